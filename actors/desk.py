@@ -1,0 +1,130 @@
+"""What a gateway answers to each request."""
+
+import time
+from typing import Any
+
+from msgspec import to_builtins
+
+from rota.actors import health
+from rota.actors.directory import SCHEDULER
+from rota.actors.library import Library
+from rota.actors.peers import PATIENCE, Peers
+from rota.config import commands, requests
+from rota.config.site import present, read_settings
+from rota.model.events import Action, Answer, Close, Command, Configure, Control
+from rota.model.hosts import HostView
+from rota.model.jobs import Cause, Target
+from rota.model.states import LABELS, labelled
+from rota.model.views import JobView, Overview, Selection
+from rota.protocol.home import Home
+from rota.store import accounting, details, listing
+
+_CONFIRM_TIMEOUT = 10.0
+_IN_LINE = Cause("in_line", "there is room, and it is about to start")
+
+
+class Desk:
+    def __init__(self, home: Home, head: str, peers: Peers, library: Library) -> None:
+        self._home = home
+        self._head = head
+        self._peers = peers
+        self._library = library
+
+    async def answer(self, request: requests.DeskRequest, payload: bytes, user: str) -> object:
+        match request:
+            case requests.SubmitRequest():
+                return await self._command(
+                    request.token, commands.submission(request, payload, user)
+                )
+            case requests.ControlRequest():
+                targets = await self._targets(request.select.selection(user))
+                states = labelled(request.select.states or LABELS)
+                return await self._command(
+                    request.token, Control(Action(request.op), targets, states)
+                )
+            case requests.AlterRequest():
+                targets = await self._targets(request.select.selection(user))
+                return await self._command(
+                    request.token, commands.alteration(request.options, targets)
+                )
+            case requests.ApplyRequest():
+                settings = read_settings(payload, request.file)
+                return await self._command(request.token, Configure(settings))
+            case requests.CloseRequest():
+                return await self._command(request.token, Close(request.kill))
+            case requests.JobsRequest():
+                return await self._jobs(request.select.selection(user))
+            case requests.ShowRequest():
+                return await self._show(request.id)
+            case requests.WaitRequest():
+                return await self._wait(request.ids, request.timeout)
+            case requests.UsageRequest():
+                return await self._library.read(accounting.usage, request.by)
+            case requests.StatusRequest():
+                return await health.status(self._home, self._head, self._peers)
+            case requests.HostsRequest():
+                return [_host_fields(host) for host in (await self._overview()).hosts]
+            case requests.SettingsRequest():
+                return present((await self._overview()).settings)
+
+    async def _overview(self) -> Overview:
+        overview: Overview = await self._peers.call(SCHEDULER, "overview")
+        return overview
+
+    async def _command(self, token: str, command: Command) -> dict[str, object]:
+        answer: Answer = await self._peers.call(SCHEDULER, "command", token, command)
+        problems = []
+        if answer.awaiting:
+            silent = await self._peers.call(SCHEDULER, "confirm", answer.awaiting, _CONFIRM_TIMEOUT)
+            problems = [
+                f"host {host} does not answer; its tasks get the order when it is back"
+                for host in silent
+            ]
+        return {
+            "id": answer.job and str(answer.job),
+            "changed": answer.changed,
+            "unaffected": answer.unaffected,
+            "problems": problems,
+            "notes": answer.notes,
+        }
+
+    async def _targets(self, selection: Selection) -> list[Target]:
+        if selection.targets is not None and selection == Selection(selection.targets):
+            return selection.targets
+        return await self._library.read(listing.select, selection)
+
+    async def _jobs(self, selection: Selection) -> list[JobView]:
+        found = await self._library.read(listing.list_jobs, selection, time.time())
+
+        # Asked even with nothing to explain, so that a cluster with no scheduler never looks idle.
+        causes = await self._peers.call(SCHEDULER, "explain", list(found.unexplained))
+        for cause, positions in zip(causes, found.unexplained.values(), strict=True):
+            for position in positions:
+                job = found.jobs[position]
+                job.reason, job.message = (cause or _IN_LINE).code, (cause or _IN_LINE).message
+        return found.jobs
+
+    async def _show(self, target: Target) -> dict[str, Any]:
+        (job,) = await self._jobs(Selection([target]))
+        fields: dict[str, Any] = to_builtins(job)
+        return fields | await self._library.read(details.details, target)
+
+    async def _wait(self, targets: list[Target], timeout: float) -> dict[str, object]:
+        patience = timeout + PATIENCE
+        settled = await self._peers.call(SCHEDULER, "wait", targets, timeout, patience=patience)
+        found = await self._library.read(listing.list_jobs, Selection(targets), time.time())
+        return {"settled": settled, "jobs": found.jobs}
+
+
+def _host_fields(host: HostView) -> dict[str, object]:
+    return {
+        "name": host.info.name,
+        "state": host.state,
+        "running": host.running,
+        "cpus": host.info.cpus,
+        "cpus_used": host.used.cpus,
+        "memory": host.info.memory,
+        "memory_used": host.used.memory,
+        "gpus": len(host.info.gpus),
+        "gpus_used": host.used.gpus,
+    }

@@ -1,0 +1,123 @@
+"""The state machine and the store on one event loop. Nothing leaves before it is on disk."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from rota.actors.vital import vital
+from rota.model.events import Answer, Command, News
+from rota.model.jobs import Target
+from rota.model.orders import Order
+from rota.model.states import settled
+from rota.model.units import Seconds
+from rota.state.cluster import ClusterState
+from rota.store.writer import Store
+
+_LONGEST_SLEEP: Seconds = 60.0  # deadlines are by the wall clock, which can be set
+
+
+class Engine:
+    def __init__(self, store: Store, send: Callable[[str, list[Order]], None]) -> None:
+        self.store = store
+        self.state = ClusterState(store.load(), store, time.time())
+        self.has_new_usage = asyncio.Event()
+        self._send = send
+        self._loop = asyncio.get_running_loop()
+        self._answers: dict[str, Answer] = {}  # by token, until they are committed
+        self._next_commit: asyncio.Future[None] | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._watchers: dict[int, set[asyncio.Event]] = {}  # by job
+        self._after_commit: set[asyncio.Event] = set()
+        self.commit_soon()
+
+    async def command(self, token: str, command: Command) -> Answer:
+        """A token that was seen before gets its first answer again, and changes nothing."""
+        committed = self.commit_soon()
+        with vital():
+            answer = self._answers.get(token) or self.store.answer(token)
+            if answer is None:
+                answer = self._answers[token] = self.state.command(command, time.time())
+        await asyncio.shield(committed)
+        return answer
+
+    def learn(self, news: News) -> "asyncio.Future[None]":
+        """The result is done once the consequences are on disk."""
+        with vital():
+            self.state.learn(news, time.time())
+        return asyncio.shield(self.commit_soon())
+
+    def commit_soon(self) -> "asyncio.Future[None]":
+        """All that arrives before the loop's next turn shares one cycle and one commit."""
+        if self._next_commit is None:
+            self._next_commit = self._loop.create_future()
+            self._loop.call_soon(self._commit, self._next_commit)
+        return self._next_commit
+
+    def _commit(self, done: "asyncio.Future[None]") -> None:
+        now = time.time()
+        with vital():
+            changes = self.state.advance(now)
+            self.store.commit(changes, self._answers, now)
+            self.state.committed()
+            self._answers.clear()
+            self._next_commit = None
+            for host, orders in changes.orders.items():
+                self._send(host, orders)
+
+        done.set_result(None)
+        for job_id in self._watchers.keys() & changes.jobs.keys():
+            for watcher in self._watchers[job_id]:
+                watcher.set()
+        for watcher in self._after_commit:
+            watcher.set()
+        if changes.attempts:
+            self.has_new_usage.set()
+        self._set_timer(now)
+
+    def _set_timer(self, now: float) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        if (deadline := self.state.next_deadline) is not None:
+            self._timer = self._loop.call_later(
+                min(deadline - now, _LONGEST_SLEEP), self.commit_soon
+            )
+
+    async def wait(self, targets: list[Target], timeout: Seconds) -> bool:
+        """Whether these jobs or tasks all settled in time."""
+        try:
+            async with asyncio.timeout(timeout):
+                for target in targets:
+                    await self._wait_for(target)
+        except TimeoutError:
+            return False
+        finally:
+            await asyncio.shield(self.commit_soon())  # what was seen may not be on disk yet
+        return True
+
+    async def _wait_for(self, target: Target) -> None:
+        changed = asyncio.Event()
+        watchers = self._watchers.setdefault(target.job, set())
+        watchers.add(changed)
+        try:
+            while not settled(self.state.counts(target)):
+                await changed.wait()
+                changed.clear()
+        finally:
+            watchers.remove(changed)
+            if not watchers:
+                del self._watchers[target.job]
+
+    async def confirm(self, attempts: list[int], timeout: Seconds) -> list[str]:
+        """Wait for hosts to answer recalls. Gives the hosts that have not."""
+        changed = asyncio.Event()
+        self._after_commit.add(changed)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                while self.state.hosts_yet_to_confirm(attempts):
+                    await changed.wait()
+                    changed.clear()
+        self._after_commit.remove(changed)
+        silent = self.state.hosts_yet_to_confirm(attempts)
+        await asyncio.shield(self.commit_soon())
+        return silent

@@ -1,0 +1,152 @@
+"""The gateway actor: its node's door to the cluster, on a Unix socket."""
+
+import asyncio
+import json
+import logging
+import os
+import pwd
+import socket
+import struct
+from collections.abc import Callable
+from contextlib import closing, suppress
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from rota.actors import directory
+from rota.actors.desk import Desk
+from rota.actors.library import Library
+from rota.actors.peers import Peers
+from rota.actors.relay import Relay
+from rota.actors.vital import in_background
+from rota.config.requests import CallRequest, ListenRequest, read_request
+from rota.model.errors import Invalid, Refused, RotaError
+from rota.node.spool import Spool
+from rota.protocol import frames
+from rota.protocol.home import Home
+
+_RELAY_PATIENCE = 120.0
+
+log = logging.getLogger(__name__)
+
+
+class Gateway:
+    def __init__(self, home: str, host: str, head: str) -> None:
+        self._spool = Spool(Home(home), host)
+        self._spool.prepare()
+        directory.start_log(self._spool.home, f"gateway-{host}")
+        self._peers = Peers()
+        self._library = Library(self._spool.home.store, host, head, self._peers)
+        self._desk = Desk(self._spool.home, head, self._peers, self._library)
+        self._relay = Relay()
+        self._owner = _user_name(os.getuid())
+        in_background(self._serve())
+
+    def __repr__(self) -> str:
+        return f"rota gateway {self._spool.host}"
+
+    async def pid(self) -> int:
+        return os.getpid()
+
+    async def read(self, query: Callable[..., object], arguments: Any, keywords: Any) -> object:
+        """Read the store for another gateway."""
+        try:
+            return await self._library.read(query, *arguments, **keywords)
+        except RotaError as error:
+            return error
+
+    async def relay(self, user: str, channel: str, payload: bytes) -> bytes | RotaError:
+        """Call a listener here for another gateway."""
+        try:
+            return await self._relay.call(user, channel, payload)
+        except RotaError as error:
+            return error
+
+    async def _serve(self) -> None:
+        path = self._spool.home.gateway_socket(self._spool.host)
+        server = await asyncio.start_unix_server(self._attend, path, backlog=1024, limit=1 << 20)
+        await server.serve_forever()
+
+    async def _attend(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        send, receive = partial(_send, writer), partial(_receive, reader)
+        with closing(writer), suppress(asyncio.IncompleteReadError, ConnectionError):
+            try:
+                while True:
+                    message, payload = await receive()
+                    user = self._identify(writer.get_extra_info("socket"))
+                    await self._answer(message, payload, user, send, receive)
+                    await writer.drain()
+            except RotaError as error:  # the connection itself is at fault
+                send(frames.failure(error))
+
+    async def _answer(
+        self, message: dict[str, Any], payload: bytes, user: str, send: Any, receive: Any
+    ) -> None:
+        try:
+            if (version := message.pop("version", None)) != frames.VERSION:
+                raise Refused(
+                    f"this client speaks version {version} of the protocol and the cluster "
+                    f"{frames.VERSION}; use the rota that the cluster runs, or restart the cluster"
+                )
+            request = read_request(message)
+            if isinstance(request, ListenRequest):
+                send({"result": self._spool.host})
+                await self._relay.listen(user, request.channel, send, receive)
+            elif isinstance(request, CallRequest):
+                send({"result": None}, await self._call(request, payload, user))
+            else:
+                send({"result": await self._desk.answer(request, payload, user)})
+        except RotaError as error:
+            send(frames.failure(error))
+        except (asyncio.IncompleteReadError, ConnectionError):
+            raise
+        except Exception as error:
+            log.exception("a %s request failed", message.get("op"))
+            logs = self._spool.home.logs
+            send(frames.failure(RotaError(f"the gateway failed with {error!r}; see {logs}")))
+
+    async def _call(self, request: CallRequest, payload: bytes, user: str) -> bytes:
+        if request.host == self._spool.host:
+            return await self._relay.call(user, request.channel, payload)
+        gateway = directory.gateway_name(request.host)
+        reply: bytes = await self._peers.call(
+            gateway, "relay", user, request.channel, payload, patience=_RELAY_PATIENCE
+        )
+        return reply
+
+    def _identify(self, connection: socket.socket) -> str:
+        """The kernel says who is calling. Nothing in a request can."""
+        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        _, uid, _ = struct.unpack("iII", credentials)
+        if uid != os.getuid():
+            raise Refused(f"this cluster serves only {self._owner}, and not {_user_name(uid)}")
+        return self._owner
+
+
+def _user_name(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:  # containers often run under an id with no name
+        return str(uid)
+
+
+async def _receive(reader: asyncio.StreamReader) -> tuple[dict[str, Any], bytes]:
+    message_size, payload_size = frames.HEADER.unpack(await reader.readexactly(frames.HEADER.size))
+    frames.check_sizes(message_size, payload_size)
+    body, payload = await reader.readexactly(message_size), await reader.readexactly(payload_size)
+    try:
+        message = json.loads(body)
+    except (ValueError, RecursionError):
+        message = None
+    if not isinstance(message, dict):
+        raise Invalid("a request must be a JSON object")
+    return message, payload
+
+
+def _send(writer: asyncio.StreamWriter, message: object, payload: bytes = b"") -> None:
+    try:
+        body = msgspec.json.encode(message)
+    except UnicodeEncodeError:  # a path that is not UTF-8; the slower encoder can escape it
+        body = frames.encode(msgspec.to_builtins(message))
+    writer.write(frames.frame(body, payload))

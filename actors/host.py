@@ -1,0 +1,116 @@
+"""The host actor: the bridge between the scheduler and its node's keeper."""
+
+import asyncio
+import logging
+import os
+import secrets
+import subprocess
+from contextlib import suppress
+
+from msgspec import Struct, msgpack
+
+from rota.actors import directory
+from rota.capacity.nodes import Node, gpu_devices
+from rota.model.hosts import HostInfo
+from rota.model.reports import Inventory
+from rota.node import daemon, wire
+from rota.node.notes import take_frames
+from rota.node.spool import Spool
+from rota.protocol.home import Home
+
+HEARTBEAT = 20.0
+_KEEPER_TIMEOUT = 20.0
+_SUMMON_EVERY = 1.0
+
+log = logging.getLogger(__name__)
+
+
+class Session(Struct, frozen=True):
+    id: str
+    info: HostInfo
+    inventory: Inventory
+    actor_pid: int
+
+
+class Host:
+    def __init__(self, home: str, name: str, node: Node) -> None:
+        self._spool = Spool(Home(home), name)
+        self._spool.prepare()
+        directory.start_log(self._spool.home, f"host-{name}")
+        self._node = node
+        self._opening = asyncio.Lock()
+        self._session = ""
+        self._received = bytearray()
+        self._reader: asyncio.StreamReader
+        self._writer: asyncio.StreamWriter | None = None
+
+    def __repr__(self) -> str:
+        return f"rota host {self._spool.host}"
+
+    async def ping(self) -> None:
+        pass
+
+    async def open(self) -> Session | str:
+        """Start a session and end the last one, or say why not."""
+        async with self._opening:
+            self._session = ""
+            try:
+                async with asyncio.timeout(_KEEPER_TIMEOUT):
+                    reader, writer, hello = await self._reach_keeper()
+            except (OSError, subprocess.CalledProcessError) as error:
+                log.error("cannot reach the keeper: %r", error)
+                return f"its keeper does not start; see {self._spool.home.logs} there"
+
+            # Only now: a keeper with neither a host actor nor a task would leave.
+            if self._writer is not None:
+                self._writer.close()
+            self._reader, self._writer, self._received = reader, writer, bytearray()
+            if hello.version != wire.VERSION:
+                return f"its keeper speaks version {hello.version}, and not {wire.VERSION}"
+
+            self._session = secrets.token_hex(8)
+            node, inventory = self._node, hello.inventory
+            gpus = gpu_devices(node)
+            info = HostInfo(self._spool.host, node.cpus, node.memory, gpus, inventory.incarnation)
+            return Session(self._session, info, inventory, os.getpid())
+
+    async def _reach_keeper(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter, wire.Hello]:
+        loop = asyncio.get_running_loop()
+        next_summons = 0.0
+        while True:
+            with suppress(ConnectionError, FileNotFoundError, asyncio.IncompleteReadError):
+                reader, writer = await asyncio.open_unix_connection(self._spool.keeper_socket)
+                return (
+                    reader,
+                    writer,
+                    msgpack.decode(await wire.read_frame(reader), type=wire.Hello),
+                )
+            if loop.time() >= next_summons:
+                self._spool.prepare()
+                await asyncio.to_thread(daemon.summon, self._spool)
+                next_summons = loop.time() + _SUMMON_EVERY
+            await asyncio.sleep(0.01)
+
+    async def deliver(self, session: str, orders: bytes) -> bool:
+        """False if the session is over."""
+        if session != self._session or self._writer is None or self._writer.is_closing():
+            return False
+        self._writer.write(orders)
+        return True
+
+    async def collect(self, session: str, receipt: bytes) -> list[bytes] | None:
+        """Wait for frames of reports. Empty after a heartbeat; None if the session is over."""
+        if not await self.deliver(session, receipt):
+            return None
+        reader, received = self._reader, self._received
+        try:
+            async with asyncio.timeout(HEARTBEAT):
+                while not (frames := take_frames(received)):
+                    if not (data := await reader.read(1 << 20)):
+                        return None
+                    received += data
+        except TimeoutError:
+            return []
+        except ConnectionError:
+            return None
+        return frames

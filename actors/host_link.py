@@ -1,0 +1,116 @@
+"""The scheduler's conversation with one host: one call in flight in each direction.
+
+A session opens with the host's inventory. If any call of it fails, nothing is sent again. A new
+session opens instead, and its inventory shows what had arrived.
+"""
+
+import asyncio
+import logging
+from collections.abc import Iterator
+
+from msgspec import msgpack
+
+from rota.actors.directory import Handle, NoAnswer, answer
+from rota.actors.engine import Engine
+from rota.actors.host import HEARTBEAT, Session
+from rota.model.events import HostDown, HostReported, HostUp
+from rota.model.launch import Launch
+from rota.model.orders import Acknowledge, Forget, Order, Start, Supply
+from rota.model.reports import Ended, Report
+from rota.node import wire
+
+_CALL_TIMEOUT = 30.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
+_MOST_SUPPLIES, _MOST_SUPPLIED_BYTES = 2000, 64 << 20
+
+log = logging.getLogger(__name__)
+
+
+class HostLink:
+    def __init__(self, name: str, actor: Handle, engine: Engine) -> None:
+        self.name = name
+        self.actor = actor
+        self.session: Session | None = None
+        self._engine = engine
+        self._outgoing: list[Order] = []
+        self._has_outgoing = asyncio.Event()
+        self._supplied: set[bytes] = set()
+        self._supplied_bytes = 0
+
+    def send(self, orders: list[Order]) -> None:
+        if self.session is not None:
+            self._outgoing += orders
+            self._has_outgoing.set()
+
+    async def run(self) -> None:
+        pause = _FIRST_PAUSE
+        while True:
+            try:
+                session = await answer(self.actor.open.remote(), _CALL_TIMEOUT)
+                if isinstance(session, str):
+                    raise NoAnswer(session)
+                pause = _FIRST_PAUSE
+                await self._converse(session)
+            except* NoAnswer as failure:
+                if pause < _LONGEST_PAUSE:
+                    log.warning("host %s does not answer: %s", self.name, failure.exceptions[0])
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+    async def _converse(self, session: Session) -> None:
+        log.info("host %s is up, with %s", self.name, session.info.resources)
+        self.session = session
+        self._outgoing.clear()
+        self._supplied.clear()
+        self._supplied_bytes = 0
+        try:
+            await self._engine.learn(HostUp(session.info, session.inventory))
+            async with asyncio.TaskGroup() as directions:
+                directions.create_task(self._deliver(session))
+                directions.create_task(self._collect(session))
+        finally:
+            self.session = None
+            self._engine.learn(HostDown(self.name))
+
+    async def _deliver(self, session: Session) -> None:
+        while True:
+            await self._has_outgoing.wait()
+            self._has_outgoing.clear()
+            frame = wire.frame(list(self._with_supplies(self._outgoing)))
+            self._outgoing.clear()
+            if not await answer(self.actor.deliver.remote(session.id, frame), _CALL_TIMEOUT):
+                raise NoAnswer("its keeper has gone")
+
+    async def _collect(self, session: Session) -> None:
+        reports: list[Report] = list(session.inventory.ended)
+        while True:
+            committed = [report.attempt for report in reports if isinstance(report, Ended)]
+            receipt = wire.frame([Acknowledge(committed)]) if committed else b""
+            call = self.actor.collect.remote(session.id, receipt)
+            frames = await answer(call, HEARTBEAT + _CALL_TIMEOUT)
+            if frames is None:
+                raise NoAnswer("its keeper has gone")
+            reports = [report for frame in frames for report in wire.decode_reports(frame)]
+            if reports:
+                await self._engine.learn(HostReported(self.name, reports))
+
+    def _with_supplies(self, orders: list[Order]) -> Iterator[Order]:
+        """Put a launch, its environment and its script before the first start that needs them."""
+        for order in orders:
+            if isinstance(order, Start) and order.launch not in self._supplied:
+                yield from self._supplies(order.launch)
+            yield order
+
+    def _supplies(self, launch_digest: bytes) -> Iterator[Order]:
+        if len(self._supplied) > _MOST_SUPPLIES or self._supplied_bytes > _MOST_SUPPLIED_BYTES:
+            self._supplied.clear()
+            self._supplied_bytes = 0
+            yield Forget()
+
+        launch = msgpack.decode(self._engine.store.blob(launch_digest), type=Launch)
+        for digest in (launch_digest, launch.environment, launch.script):
+            if digest is not None and digest not in self._supplied:
+                content = self._engine.store.blob(digest)
+                self._supplied.add(digest)
+                self._supplied_bytes += len(content)
+                yield Supply(digest, content)

@@ -1,0 +1,89 @@
+"""The scheduler actor: the only writer of the cluster's state."""
+
+import asyncio
+import logging
+import os
+import time
+
+from rota.actors import directory
+from rota.actors.directory import NoAnswer
+from rota.actors.engine import Engine
+from rota.actors.fleet import Fleet
+from rota.actors.vital import in_background
+from rota.model.errors import Refused, RotaError
+from rota.model.events import Answer, Command
+from rota.model.jobs import Cause, Request, Target
+from rota.model.units import Seconds
+from rota.model.views import Overview
+from rota.protocol.home import Home
+from rota.store.schema import StoreError
+from rota.store.writer import Store
+
+_STANDING_EVERY: Seconds = 1.0
+_PAUSE_BEFORE_RESTART: Seconds = 1.0
+
+log = logging.getLogger(__name__)
+
+
+class Scheduler:
+    def __init__(self, home: str, head: str) -> None:
+        directory.start_log(Home(home), "scheduler")
+        try:
+            store = Store(Home(home).store)
+        except StoreError as error:
+            # Ray would give up for good on a constructor that raises.
+            log.error("%s", error)
+            time.sleep(_PAUSE_BEFORE_RESTART)
+            os._exit(1)
+
+        self._fleet = Fleet(home, head)
+        self._engine = Engine(store, self._fleet.send)
+        in_background(self._follow_usage())
+        in_background(self._fleet.follow_nodes(self._engine))
+        log.info("the scheduler has started")
+
+    def __repr__(self) -> str:
+        return "rota scheduler"
+
+    async def command(self, token: str, command: Command) -> Answer | RotaError:
+        try:
+            return await self._engine.command(token, command)
+        except Refused as refusal:
+            return refusal
+
+    async def confirm(self, attempts: list[int], timeout: Seconds) -> list[str]:
+        return await self._engine.confirm(attempts, timeout)
+
+    async def wait(self, targets: list[Target], timeout: Seconds) -> bool | RotaError:
+        try:
+            return await self._engine.wait(targets, timeout)
+        except Refused as refusal:
+            return refusal
+
+    async def explain(self, requests: list[Request]) -> list[Cause | None]:
+        return [self._engine.state.refusal(request) for request in requests]
+
+    async def overview(self) -> Overview:
+        state = self._engine.state
+        pids = {
+            name: (link.session.actor_pid, link.session.inventory.keeper_pid)
+            for name, link in self._fleet.links.items()
+            if link.session is not None
+        }
+        return Overview(os.getpid(), state.closed, state.settings, state.hosts(), pids)
+
+    async def _follow_usage(self) -> None:
+        """Decay alone changes nobody's place, so an idle cluster has no need to ask."""
+        engine = self._engine
+        while True:
+            engine.has_new_usage.clear()
+            try:
+                share_tree = await asyncio.to_thread(directory.find, directory.SHARE_TREE)
+                call = share_tree.standing.remote(engine.state.settings.shares.half_life)
+                engine.learn(await directory.answer(call, timeout=60))
+            except NoAnswer as failure:
+                log.warning("the share tree does not answer: %s", failure)
+                engine.has_new_usage.set()
+            await asyncio.sleep(_STANDING_EVERY)
+            if not engine.state.is_busy:
+                await engine.has_new_usage.wait()

@@ -1,0 +1,36 @@
+"""Work that an actor cannot go on without."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from rota.model.errors import Refused
+
+log = logging.getLogger(__name__)
+_tasks: set[asyncio.Task[None]] = set()  # the loop holds its tasks only weakly
+
+
+@contextmanager
+def vital() -> Iterator[None]:
+    """After an unexpected error memory is suspect. Ray restarts the actor, and it reloads."""
+    try:
+        yield
+    except Refused:
+        raise
+    except Exception:
+        log.exception("restarting after an error")
+        os._exit(1)
+
+
+def in_background(work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    async def guarded() -> None:
+        with vital():
+            await work
+
+    task = asyncio.get_running_loop().create_task(guarded())
+    _tasks.add(task)
+    task.add_done_callback(_tasks.discard)
+    return task

@@ -1,0 +1,51 @@
+"""rota, a batch scheduler made of Ray actors.
+
+Names are imported on first use. Every command and every shepherd imports this package, and most
+need none of them.
+"""
+
+__version__ = "0.1.0"
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rota.client.cluster import Cluster, connect
+    from rota.client.executor import Executor, WorkerLost
+    from rota.client.job import Job
+    from rota.client.record import Record
+    from rota.model.errors import Invalid, NotFound, Refused, RotaError, Unreachable
+
+__all__ = [
+    "Cluster",
+    "Executor",
+    "Invalid",
+    "Job",
+    "NotFound",
+    "Record",
+    "Refused",
+    "RotaError",
+    "Unreachable",
+    "WorkerLost",
+    "connect",
+]
+
+_MODULES = {
+    "Cluster": "client.cluster",
+    "connect": "client.cluster",
+    "Executor": "client.executor",
+    "WorkerLost": "client.executor",
+    "Job": "client.job",
+    "Record": "client.record",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module 'rota' has no attribute '{name}'")
+    from importlib import import_module
+
+    from rota.model import errors
+
+    if name not in _MODULES:
+        return getattr(errors, name)
+    errors.require_linux()
+    return getattr(import_module(f"rota.{_MODULES[name]}"), name)

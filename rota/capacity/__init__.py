@@ -1,0 +1,1 @@
+"""What rota asks of Ray: which nodes there are, and what they have."""

@@ -1,0 +1,38 @@
+"""Results go to stdout, and everything else to stderr."""
+
+from __future__ import annotations
+
+import json
+import sys
+
+from rota.views.text import printable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import TextIO
+
+
+def note(text: str) -> None:
+    for line in text.split("\n"):
+        print(f"rota: {printable(line)}", file=sys.stderr)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2 if sys.stdout.isatty() else None))
+
+
+def print_text(text: str) -> None:
+    """Characters that the terminal's encoding lacks are escaped, and not an error."""
+    encoding = sys.stdout.encoding
+    print(text.encode(encoding, "backslashreplace").decode(encoding))
+
+
+def writer(stream: TextIO) -> Callable[[bytes], None]:
+    """Passes a job's bytes on unchanged, and at once."""
+
+    def write(chunk: bytes) -> None:
+        stream.buffer.write(chunk)
+        stream.buffer.flush()
+
+    return write

@@ -1,0 +1,79 @@
+"""The entry point. It imports only the command that was asked for, since start-up time counts."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from rota.model.errors import Invalid, RotaError, require_linux, suggestion
+
+# By name: the module that has a function of that name, and what the command does.
+COMMANDS = {
+    "submit": ("submitting", "Queue a script or command, and print the job's id"),
+    "run": ("submitting", "Submit, show the output, and exit with the job's status"),
+    "wait": ("watching", "Wait for jobs to end; exit 0 if all succeeded"),
+    "jobs": ("watching", "List unfinished jobs"),
+    "show": ("watching", "Describe a job or task"),
+    "logs": ("watching", "Print a job's output"),
+    "cancel": ("controlling", "End jobs or tasks, with all their processes"),
+    "hold": ("controlling", "Keep tasks from starting"),
+    "release": ("controlling", "Let held tasks, and those in error, start"),
+    "requeue": ("controlling", "Run tasks again, ending them first if they run"),
+    "alter": ("controlling", "Change the options of tasks that have not started"),
+    "hosts": ("reporting", "List the hosts, and what is in use on each"),
+    "usage": ("reporting", "Sum up what has been used"),
+    "start": ("operating", "Start a cluster on this machine"),
+    "stop": ("operating", "Stop the cluster; running jobs go on"),
+    "status": ("operating", "Say whether the cluster takes jobs"),
+    "config": ("operating", "Check, apply or show the site's policy"),
+}
+
+
+def main(words: list[str] | None = None) -> int:
+    try:
+        status = _dispatch(sys.argv[1:] if words is None else words)
+        sys.stdout.flush()
+    except RotaError as error:
+        from rota.cli.console import note
+
+        note(str(error))
+        return 2 if isinstance(error, Invalid) else 1
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the flush at exit
+        return 0
+    except KeyboardInterrupt:
+        return 130
+    return status
+
+
+def _dispatch(words: list[str]) -> int:
+    require_linux()
+    if words[:1] == ["help"]:
+        words = [*words[1:2], "--help"]
+    if not words or words[0] in ("-h", "--help"):
+        print(_overview(), file=sys.stdout if words else sys.stderr)
+        return 0 if words else 2
+    if words[0] == "--version":
+        from rota import __version__
+
+        print(f"rota {__version__}")
+        return 0
+
+    name, *rest = words
+    if name not in COMMANDS:
+        raise Invalid(f'there is no command "{name}"{suggestion(name, COMMANDS)}')
+    from rota.cli.parsing import Parser
+
+    module_name, summary = COMMANDS[name]
+    module = __import__(f"rota.cli.{module_name}", fromlist=[name])
+    status: int | None = getattr(module, name)(Parser(name, summary, rest))
+    return status or 0
+
+
+def _overview() -> str:
+    commands = "\n".join(f"  {name:<12}{summary}" for name, (_, summary) in COMMANDS.items())
+    return (
+        "usage: rota COMMAND [OPTION...]\n\nA batch scheduler made of Ray actors.\n\n"
+        f"commands:\n{commands}\n\n"
+        "`rota COMMAND --help` tells more.\n\nexample:\n  rota run --cpus 2 --time 10m make -j2"
+    )

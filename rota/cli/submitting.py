@@ -1,0 +1,102 @@
+"""`rota submit` and `rota run`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+
+from rota.cli.console import note, print_json, writer
+from rota.cli.parsing import Parser, job_options
+from rota.client import output
+from rota.client.cluster import Cluster
+from rota.client.submission import Submission
+from rota.model.errors import Invalid
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rota.client.job import Job
+
+_USAGE = """[OPTION...] SCRIPT [ARG...]
+       {0} [OPTION...] [--] COMMAND...
+       {0} [OPTION...] --shell LINE"""
+
+
+def submit(parser: Parser) -> None:
+    parser.offer_json()
+    arguments = _read(
+        parser,
+        "rota submit --cpus 4 --memory 8G --time 2h train.py --epochs 10",
+        "rota submit --array 1-100 --shell 'gzip part-$ROTA_TASK_ID.csv'",
+    )
+    job = _send(_submission(arguments))
+    if arguments.json:
+        print_json({"id": job.id})
+    else:
+        print(job.id)
+
+
+def run(parser: Parser) -> int:
+    import signal
+
+    from rota.views.jobs import outcome
+
+    submission = _submission(_read(parser, "rota run --cpus 2 make -j2"))
+    sizes_before = _named_file_sizes(submission)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
+
+    job = _send(submission)
+    try:
+        streams = {"stdout": writer(sys.stdout), "stderr": writer(sys.stderr)}
+        output.follow(job.cluster, job.record(), streams, sizes_before)
+    except (KeyboardInterrupt, BrokenPipeError) as interruption:
+        job.cancel()
+        if isinstance(interruption, KeyboardInterrupt):
+            note(f"cancelled job {job.id}")
+            job.wait()
+        raise
+
+    record = job.wait()
+    if record.state == "succeeded":
+        return 0
+    if record.reason not in ("exit_code", "cannot_start") or "tasks" in record:
+        note(outcome(record))
+    if record.state == "error":
+        job.cancel()  # nobody would be there for its output
+    return record.exit_code or 1
+
+
+def _read(parser: Parser, *examples: str) -> argparse.Namespace:
+    parser.offer_job_options()
+    parser.add_argument("--shell", metavar="LINE", help="run LINE with /bin/sh")
+    parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    return parser.read(*examples, usage=_USAGE.format(parser.prog))
+
+
+def _submission(arguments: argparse.Namespace) -> Submission:
+    options, command = job_options(arguments), arguments.command
+    if arguments.shell is not None:
+        if command:
+            raise Invalid(f'--shell takes one line in quotes, but "{command[0]}" follows it')
+        return Submission.of_shell_line(arguments.shell, options)
+    if command[:1] == ["--"]:
+        return Submission(command[1:], options, must_exist=False)
+    return Submission(command, options, must_exist=True)
+
+
+def _send(submission: Submission) -> Job:
+    cluster = Cluster()
+    cluster.start_if_personal()
+    job, notes = cluster.send(submission)
+    for text in notes:
+        note(text)
+    return job
+
+
+def _named_file_sizes(submission: Submission) -> dict[str, int]:
+    """A file that the user named is added to, and what it held before is not the job's output."""
+    names = [submission.fields["options"].get(stream) for stream in ("stdout", "stderr")]
+    paths = [os.path.join(submission.fields["cwd"], name) for name in names if name]
+    return {path: os.path.getsize(path) for path in paths if os.path.isfile(path)}

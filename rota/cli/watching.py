@@ -1,0 +1,144 @@
+"""`rota jobs`, `show`, `logs` and `wait`."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+
+from rota.cli.console import note, print_json, print_text, writer
+from rota.cli.parsing import Parser, selectors
+from rota.client import output
+from rota.client.cluster import Cluster
+from rota.client.job import Job
+from rota.client.options import duration
+from rota.model.errors import RotaError
+from rota.model.ids import parse_id
+from rota.views.jobs import job_description, job_table, outcome
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from rota.client.record import Record
+
+_SELECTED = "[OPTION...] [JOB...]"
+_REDRAW_EVERY = 0.2
+_MOST_TOLD = 20
+
+
+def jobs(parser: Parser) -> None:
+    parser.offer_selectors()
+    parser.switch("--all", help="finished jobs too")
+    parser.offer_json()
+    arguments = parser.read("rota jobs --mine", "rota jobs --all --name 'train*'", usage=_SELECTED)
+
+    select = selectors(arguments)
+    found = Cluster().gateway.ask("jobs", select=select | {"all": arguments.all})
+    if arguments.json:
+        print_json(found)
+    elif found:
+        print_text(job_table(found))
+    elif any(select.values()):
+        note("no job matches")
+    else:
+        note("no jobs" if arguments.all else "no unfinished jobs; --all shows the finished ones")
+
+
+def show(parser: Parser) -> None:
+    _offer_one_job(parser)
+    parser.offer_json()
+    arguments = parser.read("rota show 12", "rota show 12.3 --json", usage="[OPTION...] JOB")
+
+    record = Job(Cluster(), arguments.job).record()
+    if arguments.json:
+        print_json(record)
+    else:
+        print_text(job_description(record))
+
+
+def logs(parser: Parser) -> None:
+    _offer_one_job(parser)
+    parser.switch("-f", "--follow", help="go on until the job ends")
+    parser.switch("--stderr", help="print the file that --stderr named at submission")
+    parser.offer_json()
+    arguments = parser.read("rota logs 12 -f", "rota logs 12.3", usage="[OPTION...] JOB")
+    if arguments.json and arguments.follow:
+        parser.error("--json cannot go with --follow")
+
+    job = Job(Cluster(), arguments.job)
+    record, stream = job.record(), "stderr" if arguments.stderr else "stdout"
+    if arguments.json:
+        print_json({"id": record.id, "output": job.logs(stderr=arguments.stderr)})
+    elif arguments.follow:
+        output.follow(job.cluster, record, {stream: writer(sys.stdout)})
+    elif record.started_at is None or record.state == "error":
+        note(f"there is no output: {outcome(record)}")
+    else:
+        _print_files(record, stream)
+
+
+def _print_files(record: Record, stream: str) -> None:
+
+    write, missing = writer(sys.stdout), None
+    found = False
+    for task, path in output.files(record, stream):
+        if not os.path.exists(path):
+            missing = missing or path
+            continue
+        found = True
+        if task != record.id and sys.stdout.isatty():
+            write(f"==> {task} <==\n".encode())
+        for chunk in output.Tail(record, stream, path).read():
+            write(chunk)
+    if not found and record.ended_at is not None:
+        raise RotaError(f"the output of job {record.id} is not at {missing} on this host")
+
+
+def wait(parser: Parser) -> int:
+    parser.offer_selectors()
+    parser.value("--timeout", duration, "TIME", "give up after this long, such as 10m")
+    parser.offer_json()
+    arguments = parser.read("rota wait 12 13 --timeout 1h", "rota wait --mine", usage=_SELECTED)
+
+    cluster = Cluster()
+    select = selectors(arguments, required=True)
+    found = cluster.gateway.ask("jobs", select=select)
+    ids = [job["id"] for job in found]
+    deadline = time.monotonic() + (float("inf") if arguments.timeout is None else arguments.timeout)
+    if sys.stderr.isatty() and (len(found) > 1 or any("tasks" in job for job in found)):
+        from rota.views.progress import progress_bar
+
+        with progress_bar() as update:
+            settled, records = _wait(cluster, ids, deadline, update)
+    else:
+        settled, records = _wait(cluster, ids, deadline, None)
+
+    if arguments.json:
+        print_json(records)
+    unsuccessful = [record for record in records if record.state != "succeeded"]
+    if not found:
+        note("no job matches")
+    if not settled:
+        note("timed out; the jobs go on")
+    for record in unsuccessful[:_MOST_TOLD]:
+        note(outcome(record))
+    if len(unsuccessful) > _MOST_TOLD:
+        note(f"{len(unsuccessful) - _MOST_TOLD:,} more have not succeeded")
+    return 1 if unsuccessful else 0
+
+
+def _wait(
+    cluster: Cluster, ids: list[str], deadline: float, update: Callable[[list[Record]], None] | None
+) -> tuple[bool, list[Record]]:
+    while True:
+        left = deadline - time.monotonic()
+        settled, records = cluster.poll(ids, min(left, _REDRAW_EVERY) if update else left)
+        if update:
+            update(records)
+        if settled or time.monotonic() >= deadline:
+            return settled, records
+
+
+def _offer_one_job(parser: Parser) -> None:
+    parser.value("job", lambda text: parse_id(text) and text, "JOB", "12, 12.3 or 12.3-9")

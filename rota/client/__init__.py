@@ -1,0 +1,1 @@
+"""The Python API. It needs only the standard library to start."""

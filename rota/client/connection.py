@@ -1,0 +1,135 @@
+"""Requests to this host's gateway, tried again while it restarts."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from _socket import AF_UNIX, socket  # `socket` itself would add a tenth to a command's time
+
+from rota.model.errors import Unreachable
+from rota.protocol import frames
+from rota.protocol.home import Home, this_host
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_PATIENCE = 60.0  # long enough for the supervisor to start Ray again
+_REPLY_TIMEOUT = 180.0
+_PAUSE = 0.05
+
+
+class Connection:
+    """One socket. Its methods raise OSError when it fails."""
+
+    def __init__(self, home: Home) -> None:
+        self._socket = socket(AF_UNIX)
+        try:
+            self._socket.connect(socket_path(home))
+        except OSError:
+            self._socket.close()
+            raise
+
+    def close(self) -> None:
+        self._socket.close()
+
+    __del__ = close
+
+    def interrupt(self) -> None:
+        """Make a `receive` in another thread fail."""
+        self._socket.shutdown(2)
+
+    def send(self, message: dict[str, Any], payload: bytes = b"") -> None:
+        body = frames.encode(message)
+        frames.check_sizes(len(body), len(payload))
+        self._socket.sendall(frames.frame(body, payload))
+
+    def receive(self) -> tuple[dict[str, Any], bytes]:
+        message_size, payload_size = frames.HEADER.unpack(self._read(frames.HEADER.size))
+        return json.loads(self._read(message_size)), bytes(self._read(payload_size))
+
+    def request(
+        self, message: dict[str, Any], payload: bytes = b"", timeout: float | None = None
+    ) -> tuple[Any, bytes]:
+        self._socket.settimeout(timeout)
+        self.send({"version": frames.VERSION, **message}, payload)
+        reply, content = self.receive()
+        if "error" in reply:
+            raise frames.error_of(reply["error"], reply["message"])
+        return reply["result"], content
+
+    def _read(self, size: int) -> bytearray:
+        buffer = bytearray(size)
+        unfilled = memoryview(buffer)
+        while unfilled:
+            if not (count := self._socket.recv_into(unfilled)):
+                raise ConnectionResetError("the gateway closed the connection")
+            unfilled = unfilled[count:]
+        return buffer
+
+
+class Gateway:
+    """A pool of connections, safe to share among threads and across a fork."""
+
+    def __init__(
+        self, home: Home, patience: float = _PATIENCE, timeout: float = _REPLY_TIMEOUT
+    ) -> None:
+        self.home = home
+        self._patience = patience
+        self._timeout = timeout
+        self._idle: list[Connection] = []
+        self._pid = os.getpid()
+
+    def ask(self, op: str, **fields: object) -> Any:
+        return self.exchange({"op": op, **fields})[0]
+
+    def tell(self, op: str, payload: bytes = b"", **fields: object) -> Any:
+        """Send a request that changes something. Its token makes a second try harmless."""
+        return self.exchange({"op": op, "token": os.urandom(12).hex(), **fields}, payload)[0]
+
+    def exchange(self, message: dict[str, Any], payload: bytes = b"") -> tuple[Any, bytes]:
+        deadline = None
+        while True:
+            try:
+                connection = self._connection()
+                reply = connection.request(message, payload, self._timeout)
+            except PermissionError:
+                raise Unreachable(f"the cluster in {self.home.path} is another user's") from None
+            except TimeoutError:
+                raise self._silent(self._timeout) from None
+            except OSError:
+                self._idle.clear()
+                deadline = deadline or time.monotonic() + self._patience
+                if not self.home.is_running and "ROTA_JOB_ID" not in os.environ:
+                    raise not_running(self.home) from None
+                if time.monotonic() >= deadline:
+                    raise self._silent(self._patience) from None
+                time.sleep(_PAUSE)
+            else:
+                self._idle.append(connection)
+                return reply
+
+    def _connection(self) -> Connection:
+        if self._pid != os.getpid():
+            self._idle, self._pid = [], os.getpid()
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return Connection(self.home)
+
+    def _silent(self, seconds: float) -> Unreachable:
+        return Unreachable(
+            f"the cluster in {self.home.path} has not answered for {seconds:g}s; "
+            f"its logs are in {self.home.logs}"
+        )
+
+
+def not_running(home: Home) -> Unreachable:
+    return Unreachable(f"the cluster in {home.path} is not running; start it with `rota start`")
+
+
+def socket_path(home: Home) -> str:
+    """A job uses the gateway of its own host, whose name need not be the machine's."""
+    host = os.environ.get("ROTA_HOST")
+    return home.gateway_socket(host if host and os.path.isdir(home.spool(host)) else this_host())

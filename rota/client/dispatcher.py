@@ -1,0 +1,196 @@
+"""An executor's calls: which wait, which are with which worker, and what came of them."""
+
+import math
+import pickle
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, Future
+from typing import Any, NamedTuple
+
+from rota.client.calls import Batch, Call, Outcome, Visit
+from rota.model.errors import RotaError
+
+_BATCH_SECONDS = 0.05
+_MOST_CALLS, _MOST_BYTES = 2000, 16 << 20  # in one batch
+_IDLE_SECONDS = 2.0
+
+Reply = Callable[[Batch], None]
+
+
+class WorkerLost(RotaError, BrokenExecutor):
+    """The job that had a call ended with no result. The call may have run; it is not repeated."""
+
+
+class RemoteTraceback(Exception):
+    """The cause of an exception that a call raised: it shows where, on the worker."""
+
+
+class Pending(NamedTuple):
+    call: Call
+    future: Future[Any]
+
+
+class _Worker:
+    def __init__(self) -> None:
+        self.visit = -1
+        self.batch: list[Pending] = []
+        self.last_reply: Batch | None = None
+        self.reply: Reply | None = None  # set while it waits for work
+        self.idle_since = 0.0
+
+
+class Dispatcher:
+    def __init__(self) -> None:
+        self.changed = threading.Event()
+        self._lock = threading.Lock()
+        self._waiting: deque[Pending] = deque()
+        self._workers: dict[str, _Worker] = {}
+        self._gone: set[str] = set()
+        self._seconds_each = math.inf
+        self._closing = False
+
+    def add(self, calls: list[Pending]) -> None:
+        with self._lock:
+            if self._closing:
+                raise RuntimeError("cannot schedule new futures after shutdown")
+            was_empty = not self._waiting
+            self._waiting += calls
+            self._hand_out()
+        if was_empty or len(calls) > 1:
+            self.changed.set()
+
+    def close(self, cancel_futures: bool) -> None:
+        with self._lock:
+            self._closing = True
+            waiting = list(self._waiting)
+        for pending in waiting if cancel_futures else ():
+            pending.future.cancel()
+        self.changed.set()
+
+    @property
+    def backlog(self) -> int:
+        with self._lock:
+            while self._waiting and self._waiting[0].future.cancelled():
+                self._waiting.popleft().future.set_running_or_notify_cancel()
+            return len(self._waiting)
+
+    @property
+    def is_finished(self) -> bool:
+        return self._closing and not self.backlog and not self.present()
+
+    def present(self) -> set[str]:
+        """The workers that have come, and have not been told to leave."""
+        with self._lock:
+            return set(self._workers)
+
+    def has_left(self, name: str) -> bool:
+        return name in self._gone
+
+    def receive(self, visit: Visit, reply: Reply) -> None:
+        done: list[Pending] = []
+        with self._lock:
+            if visit.worker in self._gone or visit.number < self._last_visit(visit.worker):
+                reply(Batch([]))
+                return
+            worker = self._workers.setdefault(visit.worker, _Worker())
+            if visit.number == worker.visit and worker.last_reply is not None:
+                reply(worker.last_reply)
+                return
+
+            if visit.number > worker.visit:
+                done = self._take_in(worker, visit)
+            worker.visit, worker.last_reply = visit.number, None
+            worker.reply, worker.idle_since = reply, time.monotonic()
+            if visit.leaving:
+                self._dismiss(visit.worker, reply)
+            self._hand_out()
+
+        for pending, outcome in zip(done, visit.outcomes, strict=False):
+            _settle(pending.future, outcome)  # outside the lock, since callbacks may submit
+        if visit.number == 0 or visit.leaving or not self._waiting:
+            self.changed.set()
+
+    def _last_visit(self, name: str) -> int:
+        """A worker whose job is requeued starts from 0. It is sent away, and found to be lost."""
+        return self._workers[name].visit if name in self._workers else -1
+
+    def _take_in(self, worker: _Worker, visit: Visit) -> list[Pending]:
+        count = len(visit.outcomes)
+        done, unstarted, worker.batch = worker.batch[:count], worker.batch[count:], []
+        self._waiting.extendleft(reversed(unstarted))
+        if count:
+            self._seconds_each = visit.seconds / count
+        return done
+
+    def _hand_out(self) -> None:
+        for worker in self._workers.values():
+            if self._waiting and worker.reply is not None and (batch := self._next_batch()):
+                path = list(sys.path) if worker.visit == 0 else None
+                worker.batch = batch
+                worker.last_reply = Batch([pending.call for pending in batch], path)
+                reply, worker.reply = worker.reply, None
+                reply(worker.last_reply)
+
+    def _next_batch(self) -> list[Pending]:
+        """Enough to make a round trip cheap, but never so many that other workers go without."""
+        by_time = _BATCH_SECONDS / max(self._seconds_each, 1e-6)
+        wanted = max(1, min(by_time, len(self._waiting) / len(self._workers), _MOST_CALLS))
+        batch: list[Pending] = []
+        size = 0
+        while self._waiting and len(batch) < wanted and size < _MOST_BYTES:
+            pending = self._waiting.popleft()
+            if pending.future.running() or pending.future.set_running_or_notify_cancel():
+                batch.append(pending)
+                size += len(pending.call.arguments) + len(pending.call.function)
+        return batch
+
+    def dismiss_idle(self) -> None:
+        with self._lock:
+            patience = 0.0 if self._closing else _IDLE_SECONDS
+            for name, worker in list(self._workers.items()):
+                if worker.reply is not None and time.monotonic() - worker.idle_since >= patience:
+                    self._dismiss(name, worker.reply)
+
+    def _dismiss(self, name: str, reply: Reply) -> None:
+        del self._workers[name]
+        self._gone.add(name)
+        reply(Batch([]))
+
+    def turn_away(self, name: str) -> None:
+        """Send a worker away when it comes, unless it has just come."""
+        with self._lock:
+            if name not in self._workers:
+                self._gone.add(name)
+
+    def lose(self, name: str, error: Exception) -> None:
+        with self._lock:
+            self._gone.add(name)
+            worker = self._workers.pop(name, _Worker())
+        for pending in worker.batch:
+            pending.future.set_exception(error)
+
+    def fail_waiting(self, error: Exception) -> None:
+        with self._lock:
+            waiting, self._waiting = self._waiting, deque()
+        for pending in waiting:
+            if pending.future.running() or pending.future.set_running_or_notify_cancel():
+                pending.future.set_exception(error)
+
+
+def _settle(future: Future[Any], outcome: Outcome) -> None:
+    try:
+        value = pickle.loads(outcome.value)
+    except Exception as error:
+        if outcome.traceback is None:
+            future.set_exception(error)
+            return
+        value = RuntimeError(outcome.traceback.strip().splitlines()[-1])
+
+    if outcome.traceback is None:
+        future.set_result(value)
+    else:
+        value.__cause__ = RemoteTraceback(f'\n"""\n{outcome.traceback}"""')
+        future.set_exception(value)

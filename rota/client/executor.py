@@ -1,0 +1,160 @@
+"""A `concurrent.futures.Executor` whose workers are jobs.
+
+Workers are scheduled and charged like any other job. There are more of them while calls wait, and
+each gives its slot up when it is idle or its time slice is over. They fetch their calls through a
+channel of the gateway. All state is here, so a restart of any part of rota loses none.
+"""
+
+import atexit
+import concurrent.futures
+import os
+import pickle
+import secrets
+import sys
+import threading
+import time
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+from typing import Any, ParamSpec, TypeVar
+
+import cloudpickle
+
+from rota.client.calls import Batch, Call
+from rota.client.cluster import Cluster
+from rota.client.connection import Connection
+from rota.client.crew import Crew
+from rota.client.dispatcher import Dispatcher, Pending, WorkerLost
+from rota.client.options import read_keywords, whole_number
+from rota.client.submission import Submission
+from rota.model.errors import Invalid
+from rota.protocol.frames import LARGEST_PAYLOAD
+
+__all__ = ["Executor", "WorkerLost"]
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+_TIME_SLICE = 60.0
+_WORKER_DEFAULTS: dict[str, Any] = {"name": "executor", "stdout": os.devnull}
+_NOT_FOR_WORKERS = ("array", "max_running", "retries", "now", "after_each")
+
+
+class Executor(concurrent.futures.Executor):
+    def __init__(self, cluster: Cluster, max_workers: int | None = None, **options: object) -> None:
+        values = _WORKER_DEFAULTS | read_keywords(options)
+        for name in values.keys() & _NOT_FOR_WORKERS:
+            raise Invalid(f'an executor does not take "{name}"')
+        if max_workers is not None:
+            max_workers = whole_number(1)(max_workers)
+
+        self._cluster = cluster
+        self._channel = secrets.token_hex(12)
+        self._dispatcher = Dispatcher()
+        self._sending = threading.Lock()
+        self._stopped = False
+
+        host = self._open_channel()
+        time_slice = min(_TIME_SLICE, values.get("time", 2 * _TIME_SLICE) / 2)
+        command = [sys.executable, "-m", "rota.client.worker", host, self._channel, str(time_slice)]
+        worker = Submission(command, values, must_exist=False)
+        self._crew = Crew(cluster, self._dispatcher, worker, max_workers)
+
+        self._manager = threading.Thread(target=self._manage, name="rota executor", daemon=True)
+        self._manager.start()
+        threading.Thread(target=self._listen, name="rota executor channel", daemon=True).start()
+        atexit.register(self.shutdown)
+
+    def submit(
+        self,
+        fn: Callable[Arguments, Result],
+        /,
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Future[Result]:
+        return self._submit_all(fn, [(args, kwargs)])[0]
+
+    def map(
+        self,
+        fn: Callable[..., Result],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+    ) -> Iterator[Result]:
+        """Calls travel in batches sized by how long they take, so `chunksize` is not needed."""
+        if chunksize != 1:
+            warnings.warn("rota sizes batches itself, so chunksize has no effect", stacklevel=2)
+        deadline = None if timeout is None else time.monotonic() + timeout
+        futures = self._submit_all(fn, [(each, {}) for each in zip(*iterables, strict=False)])
+        return _in_order(futures[::-1], deadline)
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self._dispatcher.close(cancel_futures)
+        if wait:
+            self._manager.join()
+
+    def _submit_all(
+        self, function: Callable[..., Result], calls: list[Any]
+    ) -> list[Future[Result]]:
+        futures: list[Future[Result]] = [Future() for _ in calls]
+        pending, pickled = [], b""
+        for future, arguments in zip(futures, calls, strict=True):
+            try:
+                pickled = pickled or cloudpickle.dumps(function)
+                call = Call(pickled, cloudpickle.dumps(arguments))
+                if (size := len(call.function) + len(call.arguments)) > LARGEST_PAYLOAD // 2:
+                    raise ValueError(f"a call of {size:,} bytes is too large; pass a file's name")
+            except Exception as error:
+                future.set_exception(error)
+            else:
+                pending.append(Pending(call, future))
+        self._dispatcher.add(pending)
+        return futures
+
+    def _manage(self) -> None:
+        try:
+            self._crew.manage()
+        finally:
+            self._stopped = True
+            atexit.unregister(self.shutdown)
+            with suppress(OSError):
+                self._connection.interrupt()
+
+    def _open_channel(self) -> str:
+        connection = Connection(self._cluster.gateway.home)
+        host: str = connection.request({"op": "listen", "channel": self._channel})[0]
+        self._connection = connection
+        return host
+
+    def _listen(self) -> None:
+        while not self._stopped:
+            connection = self._connection
+            try:
+                message, payload = connection.receive()
+            except OSError:
+                time.sleep(0.1)
+                with suppress(OSError):
+                    if not self._stopped:
+                        self._open_channel()
+                continue
+            reply = partial(self._reply, connection, message["call"])
+            self._dispatcher.receive(pickle.loads(payload), reply)
+
+    def _reply(self, connection: Connection, call: str, batch: Batch) -> None:
+        with self._sending, suppress(OSError):  # the worker asks again if this is lost
+            connection.send({"call": call}, pickle.dumps(batch))
+
+
+def _in_order(last_first: list[Future[Result]], deadline: float | None) -> Iterator[Result]:
+    try:
+        while last_first:
+            result = last_first[-1].result(
+                None if deadline is None else deadline - time.monotonic()
+            )
+            last_first.pop()
+            yield result
+    finally:
+        for future in last_first:
+            future.cancel()

@@ -1,0 +1,96 @@
+"""A handle on a job, or on some of its tasks."""
+
+from __future__ import annotations
+
+from rota.client import output
+from rota.client.options import read_keywords
+from rota.client.record import Record
+from rota.model.errors import Refused
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Generator
+    from datetime import timedelta
+    from typing import Any
+
+    from rota.client.cluster import Cluster
+
+
+class Job:
+    """It holds nothing but an id, so it is as good in another process or after a restart."""
+
+    def __init__(self, cluster: Cluster, id: str) -> None:
+        self.cluster = cluster
+        self.id = id
+
+    def __repr__(self) -> str:
+        return f"<rota.Job {self.id}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Job) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    @property
+    def _identity(self) -> tuple[str, str]:
+        return self.cluster.home, self.id
+
+    def record(self) -> Record:
+        """The fields of `rota show`, as they are now."""
+        return Record(self.cluster.gateway.ask("show", id=self.id))
+
+    @property
+    def state(self) -> str:
+        return self.record().state
+
+    def wait(self, timeout: float | str | timedelta | None = None) -> Record:
+        """Wait until the job has ended or is in `error`. A job that failed raises nothing."""
+        self.cluster.wait([self], timeout)
+        return self.record()
+
+    def __await__(self) -> Generator[Any, None, Record]:
+        from rota.client.awaiting import wait
+
+        return wait(self).__await__()
+
+    def logs(self, *, stderr: bool = False) -> str:
+        """What the job has written so far; for an array, task after task."""
+        record, stream = self.record(), "stderr" if stderr else "stdout"
+        if record.started_at is None:
+            return ""
+        tails = (output.Tail(record, stream, path) for _, path in output.files(record, stream))
+        return b"".join(chunk for tail in tails for chunk in tail.read()).decode(errors="replace")
+
+    def why(self) -> str:
+        """Why the job waits, or how it ended."""
+        record = self.record()
+        return f"job {self.id}: {record.state}" + (f": {record.message}" if record.message else "")
+
+    def cancel(self) -> bool:
+        """This and the next three say whether any task was affected."""
+        return self._control("cancel")
+
+    def hold(self) -> bool:
+        return self._control("hold")
+
+    def release(self) -> bool:
+        return self._control("release")
+
+    def requeue(self) -> bool:
+        return self._control("requeue")
+
+    def alter(self, **options: object) -> None:
+        """Change submit options, for the tasks that have not started."""
+        values = read_keywords(options, altering=True)
+        answer = self.cluster.gateway.tell("alter", select={"ids": [self.id]}, options=values)
+        if answer["problems"]:
+            raise Refused("; ".join(answer["problems"]))
+
+    def _control(self, action: str) -> bool:
+        answer = self.cluster.gateway.tell(action, select={"ids": [self.id]})
+        if answer["problems"]:
+            import warnings
+
+            warnings.warn("; ".join(answer["problems"]), stacklevel=3)
+        return bool(answer["changed"])

@@ -1,0 +1,196 @@
+"""The options of a job, read the same way from the command line, `#ROTA` lines and Python."""
+
+from __future__ import annotations
+
+import math
+import os
+import time
+
+from rota.model.errors import Invalid, suggestion
+from rota.model.ids import TaskIds, parse_id
+from rota.model.units import parse_duration, parse_moment, parse_size
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
+    from typing import Any
+
+
+class Option:
+    """`read` takes text or a Python value, and gives the value that the gateway takes."""
+
+    def __init__(
+        self,
+        read: Callable[[Any], Any],
+        metavar: str | None,
+        help: str,
+        *,
+        alterable: bool = False,
+        repeats: bool = False,
+    ) -> None:
+        self.read = read
+        self.metavar = metavar  # None for a switch
+        self.help = help
+        self.alterable = alterable
+        self.repeats = repeats
+
+
+def whole_number(least: int, most: int = 2**31 - 1) -> Callable[[Any], int]:
+    def read(value: Any) -> int:
+        try:
+            number = int(value) if isinstance(value, str) else value.__index__()
+        except (ValueError, AttributeError):
+            raise Invalid(f'"{value}" is not a whole number') from None
+        if not least <= number <= most:
+            bound = f"at least {least}" if number < least else f"at most {most}"
+            raise Invalid(f"it must be {bound}, not {number}")
+        return number
+
+    return read
+
+
+def _amount(value: Any, what: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
+        raise Invalid(f"{value!r} is not {what}")
+    return float(value)
+
+
+def duration(value: Any) -> float:
+    if hasattr(value, "total_seconds"):
+        value = value.total_seconds()
+    return _amount(parse_duration(value) if isinstance(value, str) else value, "a duration")
+
+
+def _time_limit(value: Any) -> float:
+    if (seconds := duration(value)) == 0:
+        raise Invalid("a time limit must be more than 0; leave it out for no limit")
+    return seconds
+
+
+def size(value: Any) -> int:
+    amount = parse_size(value) if isinstance(value, str) else round(_amount(value, "a size"))
+    if amount >= 2**60:
+        raise Invalid(f"{value} is too large a size")
+    return amount
+
+
+def _moment(value: Any) -> float:
+    if hasattr(value, "timestamp"):
+        value = value.timestamp()
+    moment = (
+        parse_moment(value, time.time()) if isinstance(value, str) else _amount(value, "a time")
+    )
+    if not 0 <= moment < 2**37:
+        raise Invalid(f'"{value}" is too far from now')
+    return moment
+
+
+def _text(value: Any) -> str:
+    text = os.fsdecode(value) if isinstance(value, os.PathLike | bytes) else value
+    if not isinstance(text, str) or not text:
+        raise Invalid(f"expected some text, not {value!r}")
+    return text
+
+
+def _switch(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise Invalid(f"expected True or False, not {value!r}")
+    return value
+
+
+def _array(value: Any) -> str:
+    if isinstance(value, range) and value and value.step > 0:
+        value = f"{value[0]}-{value[-1]}:{value.step}"
+    elif isinstance(value, list | tuple | set):
+        value = ",".join(map(str, value))
+    elif not isinstance(value, str):
+        raise Invalid(f"{value!r} is not a range of tasks; write range(100) or '0-99:2,150'")
+    return str(TaskIds.parse(value))
+
+
+def job_ids(value: Any) -> list[str]:
+    if isinstance(value, str):
+        value = value.split(",")
+    elif not hasattr(value, "__iter__") or hasattr(value, "id"):
+        value = [value]
+    ids = [str(getattr(job, "id", job)).strip() for job in value]
+    for text in ids:
+        parse_id(text)
+    return ids
+
+
+def _variables(value: Any) -> list[tuple[str, str]]:
+    if hasattr(value, "items"):
+        pairs = [
+            (_text(name), os.fsdecode(text) if isinstance(text, bytes) else str(text))
+            for name, text in value.items()
+        ]
+    else:
+        pairs = []
+        for assignment in [value] if isinstance(value, str) else value:
+            name, equals, text = _text(assignment).partition("=")
+            if not equals:
+                raise Invalid(f'"{assignment}" has no value; write it as NAME=VALUE')
+            pairs.append((name, text))
+    for name, _ in pairs:
+        if not name or "=" in name:
+            raise Invalid(f'"{name}" cannot be the name of a variable')
+    return pairs
+
+
+OPTIONS = {
+    "name": Option(_text, "NAME", "what to call the job (the command's name)", alterable=True),
+    "cpus": Option(whole_number(1), "N", "CPUs for each task (1)", alterable=True),
+    "gpus": Option(whole_number(0), "N", "GPUs for each task (0)", alterable=True),
+    "memory": Option(size, "SIZE", "memory for each task, such as 8G", alterable=True),
+    "time": Option(_time_limit, "TIME", "time limit for each task, such as 1h30m", alterable=True),
+    "queue": Option(_text, "QUEUE", "the queue (all.q)", alterable=True),
+    "project": Option(_text, "NAME", "the project to account it to", alterable=True),
+    "priority": Option(
+        whole_number(-1023, 1024), "N", "-1023 to 1024; higher starts first (0)", alterable=True
+    ),
+    "array": Option(_array, "RANGE", "one task for each id, such as 0-99:2,150"),
+    "max_running": Option(whole_number(1), "N", "most tasks to run at once", alterable=True),
+    "after": Option(job_ids, "JOB", "start once JOB has succeeded", repeats=True),
+    "after_any": Option(job_ids, "JOB", "start once JOB has ended, in any way", repeats=True),
+    "after_each": Option(job_ids, "JOB", "start each task after that task of JOB", repeats=True),
+    "at": Option(_moment, "TIME", "not before 22:30, 2030-01-31T22:30 or +2h", alterable=True),
+    "hold": Option(_switch, None, "keep it until `rota release`"),
+    "now": Option(_switch, None, "start at once, or fail"),
+    "retries": Option(
+        whole_number(0), "N", "run a failed task again up to N times", alterable=True
+    ),
+    "env": Option(_variables, "NAME=VALUE", "set a variable for the job", repeats=True),
+    "cwd": Option(_text, "DIR", "the folder to run in (this one)"),
+    "stdout": Option(_text, "FILE", "add output to FILE, which may hold {job} and {task}"),
+    "stderr": Option(_text, "FILE", "add errors to FILE (where the output goes)"),
+}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def read_keywords(keywords: Mapping[str, object], *, altering: bool = False) -> dict[str, Any]:
+    """Read Python's keyword arguments. None stands for an option that is not given."""
+    known = [name for name, option in OPTIONS.items() if option.alterable or not altering]
+    values = {}
+    for name, value in keywords.items():
+        if name not in known:
+            problem = "cannot be altered" if name in OPTIONS else "is not an option"
+            raise Invalid(f'"{name}" {problem}{suggestion(name, known)}')
+        if value is not None:
+            try:
+                values[name] = OPTIONS[name].read(value)
+            except Invalid as error:
+                raise Invalid(f"{name}: {error}") from None
+    return values
+
+
+def merge(weaker: dict[str, Any], stronger: Mapping[str, Any]) -> dict[str, Any]:
+    """Options that repeat add up. Of the others, the stronger one counts."""
+    merged = weaker | dict(stronger)
+    for name in weaker.keys() & stronger.keys():
+        if OPTIONS[name].repeats:
+            merged[name] = [*weaker[name], *stronger[name]]
+    return merged

@@ -1,0 +1,46 @@
+"""What is known of a job at one moment."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    _Fields = dict[str, Any]
+else:
+    _Fields = dict
+
+ENDED = ("succeeded", "failed", "cancelled")
+
+
+class Record(_Fields):
+    """The fields of `rota show --json`, as `record.state` or `record["state"]`."""
+
+    id: str
+    name: str
+    user: str
+    project: str | None
+    queue: str
+    state: str
+    reason: str | None
+    message: str | None
+    exit_code: int | None
+    priority: int
+    cpus: int
+    memory: int | None
+    gpus: float
+    time_limit: float | None
+    hosts: list[str]
+    attempts: int
+    submitted_at: float
+    started_at: float | None
+    ended_at: float | None
+    cpu_seconds: float | None
+    max_rss: int | None
+    efficiency: float | None
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(f"the record of job {self.get('id')} has no {name}") from None

@@ -1,0 +1,142 @@
+"""Putting a job together on the submitter's side, where the files and the environment are."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from rota.client.options import merge
+from rota.client.scripts import Script
+from rota.model.errors import Invalid
+from rota.model.ids import TaskIds
+from rota.model.outputs import default_name, output_path
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import Any
+
+_SCRIPT_ENDINGS = (".sh", ".bash", ".py", ".r", ".pl", ".job")
+
+
+class Submission:
+    """A job that has passed every check that needs no cluster."""
+
+    def __init__(
+        self, command: Sequence[str], options: dict[str, Any], *, must_exist: bool
+    ) -> None:
+        """Without `must_exist`, a program that is not here is left for the job's host to find."""
+        if not command or not command[0]:
+            raise Invalid("there is no command to run")
+        here = _current_folder()
+        self.notes: list[str] = []
+        self.payload = b""
+        self.fields: dict[str, Any] = {"umask": _umask()}
+
+        program = _file_named(command[0], here, options)
+        script = None if program is None else Script.read(program, command[0])
+        if script is not None:
+            options = merge(script.options, options)
+            self.notes, self.payload = script.notes, script.content
+            self.fields["interpreter"] = script.interpreter
+
+        options = dict(options)
+        cwd = os.path.abspath(os.path.join(here, os.path.expanduser(options.pop("cwd", "."))))
+        if not os.path.isdir(cwd):
+            raise Invalid(f"--cwd: there is no folder {cwd}")
+        environment = _environment() | dict(options.pop("env", ()))
+        if program is None:
+            _check_on_path(command[0], environment, must_exist)
+        elif script is not None and script.is_python:
+            # The copy runs from the spool, but should import what lies beside the original.
+            paths = [os.path.dirname(program), environment.get("PYTHONPATH")]
+            environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+
+        _check_outputs(cwd, options)
+        self.fields |= {
+            "command": [program or command[0], *command[1:]],
+            "cwd": cwd,
+            "environment": environment,
+            "options": options,
+        }
+
+    @classmethod
+    def of_shell_line(cls, line: str, options: dict[str, Any]) -> Submission:
+        if not line.strip():
+            raise Invalid("there is no command to run")
+        first_word = re.search(r"[\w.-]+(?=\s|;|$)", re.sub(r"^(\s*\w+=\S*)+", "", line))
+        options = {"name": first_word[0][:64] if first_word else "sh"} | options
+        return cls(["/bin/sh", "-c", line], options, must_exist=False)
+
+
+def _current_folder() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        raise Invalid("the current folder has been removed; change to another") from None
+
+
+def _umask() -> int:
+    """`os.umask` can only read it by setting it, which other threads would see."""
+    with open("/proc/self/status", "rb") as status:
+        return int(status.read().partition(b"\nUmask:")[2].split()[0], 8)
+
+
+def _file_named(name: str, here: str, options: dict[str, Any]) -> str | None:
+    """The file that a command's first word names, here or else in the job's folder."""
+    for folder in (here, os.path.join(here, os.path.expanduser(options.get("cwd", ".")))):
+        if os.path.isfile(path := os.path.join(folder, name)):
+            return path if ".." in name else os.path.normpath(path)
+    return None
+
+
+def _environment() -> dict[str, str]:
+    environment = dict(os.environ)
+    environment.pop("", None)
+    if "ROTA_JOB_ID" in environment and environment.get("OMP_NUM_THREADS") == environment.get(
+        "ROTA_CPUS"
+    ):
+        environment.pop("OMP_NUM_THREADS", None)  # rota set it, for the job that is submitting
+    return environment
+
+
+def _check_on_path(name: str, environment: dict[str, str], must_exist: bool) -> None:
+    if not must_exist and not name.lower().endswith(_SCRIPT_ENDINGS):
+        return
+    if "/" in name:
+        problem = "is a folder, not a script" if os.path.isdir(name) else "does not exist"
+        raise Invalid(f"{name} {problem}")
+
+    candidates = (os.path.join(folder, name) for folder in os.get_exec_path(environment))
+    if not any(os.path.isfile(path) and os.access(path, os.X_OK) for path in candidates):
+        hint = "; for a shell line, use --shell" if " " in name else ""
+        raise Invalid(f'"{name}" is neither a file here nor a command on PATH{hint}')
+
+
+def _check_outputs(cwd: str, options: dict[str, Any]) -> None:
+    """A folder given for a stream stands for the usual file name in it."""
+    array = options.get("array")
+    usual = default_name(array is not None)
+    for stream in ("stdout", "stderr"):
+        if stream not in options:
+            continue
+        name = options[stream] = os.path.expanduser(options[stream])
+        if name.endswith("/") or os.path.isdir(os.path.join(cwd, name)):
+            in_folder = usual if stream == "stdout" else usual.removesuffix("out") + "err"
+            options[stream] = os.path.join(name, in_folder)
+
+    first_task = array and TaskIds.parse(array)[0]
+    for stream, name in (
+        ("stdout", options.get("stdout", usual)),
+        ("stderr", options.get("stderr")),
+    ):
+        if name is None:
+            continue
+        path = output_path(cwd, name, "{job}", first_task)
+        folder = os.path.dirname(path)
+        if not os.path.isdir(folder):
+            raise Invalid(f"--{stream}: there is no folder {folder}; make it first")
+        if not os.access(path if os.path.exists(path) else folder, os.W_OK):
+            raise Invalid(
+                f"cannot write the job's output in {folder}; choose a place with --{stream}"
+            )

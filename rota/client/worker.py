@@ -1,0 +1,79 @@
+"""The job that runs an executor's calls: `python -m rota.client.worker HOST CHANNEL SLICE`."""
+
+import os
+import pickle
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
+from itertools import count
+from typing import Any
+
+import cloudpickle
+
+from rota.client.calls import Batch, Call, Outcome, Visit
+from rota.client.connection import Gateway
+from rota.protocol.frames import LARGEST_PAYLOAD, NoListener
+from rota.protocol.home import Home
+
+_LONGEST_BATCH = 0.25
+_LARGEST_BATCH = 16 << 20
+
+
+def work(host: str, channel: str, time_slice: float) -> None:
+    gateway = Gateway(Home.find())
+    leave_at = time.monotonic() + time_slice
+    outcomes: list[Outcome] = []
+    seconds = 0.0
+    for number in count():
+        leaving = number > 0 and time.monotonic() >= leave_at
+        visit = Visit(os.environ["ROTA_JOB_ID"], number, outcomes, seconds, leaving)
+        request = {"op": "call", "host": host, "channel": channel}
+        batch: Batch = pickle.loads(gateway.exchange(request, pickle.dumps(visit))[1])
+        if not batch.calls:
+            return
+        if batch.path is not None:
+            sys.path[:0] = [folder for folder in batch.path if folder not in sys.path]
+
+        started = time.monotonic()
+        outcomes = _run_batch(batch.calls)
+        seconds = time.monotonic() - started
+        sys.stdout.flush()
+
+
+def _run_batch(calls: list[Call]) -> list[Outcome]:
+    """Stop early if the calls are slower or larger than they seemed; the rest goes back."""
+    outcomes, size, stop_at = [], 0, time.monotonic() + _LONGEST_BATCH
+    for call in calls:
+        outcomes.append(_run(call))
+        size += len(outcomes[-1].value)
+        if time.monotonic() >= stop_at or size >= _LARGEST_BATCH:
+            break
+    return outcomes
+
+
+def _run(call: Call) -> Outcome:
+    try:
+        arguments, keywords = pickle.loads(call.arguments)
+        value = cloudpickle.dumps(_function(call.function)(*arguments, **keywords))
+        if len(value) > LARGEST_PAYLOAD // 2:
+            raise ValueError(f"a result of {len(value):,} bytes is too large; write it to a file")
+        return Outcome(value)
+    except BaseException as error:
+        remote = "".join(traceback.format_exception(error))
+        with suppress(Exception):
+            return Outcome(cloudpickle.dumps(error), remote)
+        return Outcome(pickle.dumps(RuntimeError(f"{error!r}, which cannot be pickled")), remote)
+
+
+@lru_cache(maxsize=1)
+def _function(pickled: bytes) -> Callable[..., Any]:
+    function: Callable[..., Any] = pickle.loads(pickled)
+    return function
+
+
+if __name__ == "__main__":
+    with suppress(NoListener):  # the client has gone, so nobody wants the results
+        work(sys.argv[1], sys.argv[2], float(sys.argv[3]))

@@ -1,0 +1,1 @@
+"""Checks `rota.yaml` and requests, and turns them into the values of the model."""

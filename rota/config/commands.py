@@ -1,0 +1,78 @@
+"""Checked requests as commands for the state machine."""
+
+import os
+
+from msgspec import msgpack
+
+from rota.config.requests import Alterable, SubmitRequest
+from rota.model.errors import Invalid
+from rota.model.events import Alter, Submit
+from rota.model.jobs import After, Dependency, JobSpec, Request, Resources, Target
+from rota.model.launch import Launch, digest
+
+_encode = msgpack.Encoder().encode
+
+
+def submission(request: SubmitRequest, script: bytes, user: str) -> Submit:
+    options = request.options
+    dependencies = tuple(
+        Dependency(kind, target)
+        for kind in After
+        for target in dict.fromkeys(getattr(options, kind.value))
+    )
+    if options.now and (options.hold or options.at or options.max_running or dependencies):
+        raise Invalid("--now cannot go with --hold, --at, --max-running or a dependency")
+    if options.max_running and options.array is None:
+        raise Invalid("--max-running caps the tasks of an array, so it needs --array")
+
+    blobs: dict[bytes, bytes] = {}
+
+    def keep(content: bytes) -> bytes:
+        key = digest(content)
+        blobs[key] = content
+        return key
+
+    launch = Launch(
+        command=tuple(request.command),
+        cwd=request.cwd,
+        environment=keep(_encode(dict(sorted(request.environment.items())))),
+        umask=request.umask,
+        stdout=options.stdout,
+        stderr=options.stderr,
+        script=keep(script) if request.interpreter else None,
+        interpreter=tuple(request.interpreter),
+    )
+    resources = Resources(options.cpus, options.memory, options.gpus)
+    spec = JobSpec(
+        user=user,
+        name=options.name or os.path.basename(request.command[0]).decode(errors="replace"),
+        launch=keep(_encode(launch)),
+        request=Request(resources, options.time, options.queue),
+        project=options.project,
+        priority=options.priority,
+        array=options.array,
+        max_running=options.max_running,
+        retries=options.retries,
+        start_at=options.at,
+        dependencies=dependencies,
+    )
+    return Submit(spec, blobs, options.hold, options.now, request.must_fit)
+
+
+def alteration(options: Alterable, targets: list[Target]) -> Alter:
+    given = {name: getattr(options, name) for name in options.model_fields_set}
+    if not given:
+        raise Invalid("nothing to alter; give an option such as --priority or --time")
+    if given.get("name", "") is None:
+        raise Invalid("a job needs a name")
+
+    command = Alter(targets)
+    for option, value in given.items():
+        name = {"time": "time_limit", "at": "start_at"}.get(option, option)
+        if name in Resources.__struct_fields__:
+            command.resources[name] = value
+        elif name in Request.__struct_fields__:
+            command.request[name] = value
+        else:
+            command.spec[name] = value
+    return command

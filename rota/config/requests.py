@@ -1,0 +1,208 @@
+"""The requests that a gateway takes. This is the edge: nothing behind it checks values again."""
+
+import os
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    TypeAdapter,
+    ValidationError,
+)
+
+from rota.model.errors import Invalid, suggestion
+from rota.model.ids import TaskIds, parse_id
+from rota.model.jobs import Target
+from rota.model.states import LABELS
+from rota.model.views import Selection
+
+
+def _raw(text: object) -> bytes:
+    if not isinstance(text, str) or "\0" in text:
+        raise ValueError("expected text with no NUL character")
+    return os.fsencode(text)
+
+
+def _target(text: object) -> Target:
+    return Target(*parse_id(str(text)))
+
+
+def _state(label: str) -> str:
+    if label not in LABELS:
+        raise ValueError(f'there is no state "{label}"{suggestion(label, LABELS)}')
+    return label
+
+
+def _readable(text: object) -> object:
+    return os.fsencode(text).decode(errors="replace") if isinstance(text, str) else text
+
+
+Raw = Annotated[bytes, PlainValidator(_raw)]
+Id = Annotated[Target, PlainValidator(_target)]
+Text = Annotated[str, BeforeValidator(_readable)]
+Name = Annotated[str, Field(min_length=1, max_length=512), BeforeValidator(_readable)]
+Token = Annotated[str, Field(min_length=1, max_length=128)]
+Count = Annotated[int, Field(ge=0, lt=2**31)]
+PositiveCount = Annotated[int, Field(ge=1, lt=2**31)]
+
+
+class _Model(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class Alterable(_Model):
+    """The options that `alter` shares with `submit`. Durations and sizes are numbers here."""
+
+    name: Name | None = None
+    cpus: PositiveCount = 1
+    gpus: Count = 0
+    memory: Annotated[int, Field(ge=0, lt=2**60)] = 0
+    time: Annotated[float, Field(gt=0)] | None = None
+    queue: Name = "all.q"
+    project: Name | None = None
+    priority: Annotated[int, Field(ge=-1023, le=1024)] = 0
+    max_running: PositiveCount | None = None
+    retries: Count = 0
+    at: Annotated[float, Field(ge=0, lt=2**37)] | None = None
+
+
+class Options(Alterable):
+    array: Annotated[str, AfterValidator(lambda text: str(TaskIds.parse(text)))] | None = None
+    after: list[Id] = []
+    after_any: list[Id] = []
+    after_each: list[Id] = []
+    hold: bool = False
+    now: bool = False
+    stdout: Raw | None = None
+    stderr: Raw | None = None
+
+
+class Selectors(_Model):
+    ids: list[Id] | None = None
+    users: list[Text] = []
+    names: list[Text] = []
+    states: list[Annotated[str, AfterValidator(_state)]] = []
+    mine: bool = False
+    all: bool = False
+
+    def selection(self, caller: str) -> Selection:
+        users = [*self.users, caller] if self.mine else self.users
+        return Selection(self.ids, users, self.names, self.states, self.all)
+
+
+class SubmitRequest(_Model):
+    """With an interpreter, the frame's payload is the script."""
+
+    op: Literal["submit"]
+    token: Token
+    command: Annotated[list[Raw], Field(min_length=1)]
+    interpreter: list[Raw] = []
+    cwd: Raw
+    environment: dict[Raw, Raw]
+    umask: Annotated[int, Field(ge=0, le=0o777)]
+    options: Options
+    must_fit: bool = True
+
+
+class ControlRequest(_Model):
+    op: Literal["cancel", "hold", "release", "requeue"]
+    token: Token
+    select: Selectors
+
+
+class AlterRequest(_Model):
+    op: Literal["alter"]
+    token: Token
+    select: Selectors
+    options: Alterable
+
+
+class JobsRequest(_Model):
+    op: Literal["jobs"]
+    select: Selectors
+
+
+class ShowRequest(_Model):
+    op: Literal["show"]
+    id: Id
+
+
+class WaitRequest(_Model):
+    op: Literal["wait"]
+    ids: list[Id]
+    timeout: Annotated[float, Field(ge=0, le=60)]
+
+
+class UsageRequest(_Model):
+    op: Literal["usage"]
+    by: Literal["user", "project", "queue"]
+
+
+class ApplyRequest(_Model):
+    """The frame's payload is the file."""
+
+    op: Literal["apply"]
+    token: Token
+    file: Text
+
+
+class CloseRequest(_Model):
+    op: Literal["close"]
+    token: Token
+    kill: bool
+
+
+class StatusRequest(_Model):
+    op: Literal["status"]
+
+
+class HostsRequest(_Model):
+    op: Literal["hosts"]
+
+
+class SettingsRequest(_Model):
+    op: Literal["settings"]
+
+
+class ListenRequest(_Model):
+    op: Literal["listen"]
+    channel: Token
+
+
+class CallRequest(_Model):
+    op: Literal["call"]
+    host: Name
+    channel: Token
+
+
+DeskRequest = (
+    SubmitRequest
+    | ControlRequest
+    | AlterRequest
+    | JobsRequest
+    | ShowRequest
+    | WaitRequest
+    | UsageRequest
+    | ApplyRequest
+    | CloseRequest
+    | StatusRequest
+    | HostsRequest
+    | SettingsRequest
+)
+Request = DeskRequest | ListenRequest | CallRequest
+_REQUEST: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminator="op")])
+
+
+def read_request(message: dict[str, Any]) -> Request:
+    try:
+        return _REQUEST.validate_python(message)
+    except ValidationError as error:
+        first = error.errors()[0]
+        if first["type"] == "value_error":
+            raise Invalid(str(first["ctx"]["error"])) from None
+        place = ".".join(map(str, first["loc"][1:])) or "request"
+        raise Invalid(f"{place}: {first['msg']}") from None

@@ -1,0 +1,1 @@
+"""Starting and stopping Ray and the actors."""

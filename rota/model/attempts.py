@@ -1,0 +1,52 @@
+"""An attempt is one start of one task. It ends in exactly one accounting record."""
+
+from enum import IntEnum
+
+from msgspec import Struct
+
+from rota.model.jobs import Cause, JobSpec, Resources
+from rota.model.states import State
+from rota.model.units import Bytes, Moment, Seconds
+
+
+class Intent(IntEnum):
+    """What a user has asked for a task that is on a host. A higher one overrides a lower one."""
+
+    NONE = 0
+    HOLD = 1
+    REQUEUE = 2
+    CANCEL = 3
+
+
+class Attempt(Struct, eq=False, gc=False):
+    id: int  # never used again, so news of a stale attempt cannot be taken for the present one
+    job: int
+    index: int
+    host: str
+    resources: Resources
+    gpus: tuple[str, ...] = ()
+    started_at: Moment | None = None  # None while it waits on its host as look-ahead
+    intent: Intent = Intent.NONE
+    expected: Seconds = 0.0  # its run time if it is thought to be short, or else 0
+
+
+class Usage(Struct, omit_defaults=True, gc=False):
+    user_cpu: Seconds = 0.0
+    system_cpu: Seconds = 0.0
+    max_rss: Bytes = 0
+
+    @property
+    def cpu_seconds(self) -> Seconds:
+        return self.user_cpu + self.system_cpu
+
+
+class Record(Struct, frozen=True, gc=False):
+    attempt: Attempt
+    spec: JobSpec
+    submitted_at: Moment
+    started_at: Moment
+    ended_at: Moment
+    state: State
+    exit_code: int | None
+    cause: Cause | None
+    usage: Usage

@@ -1,0 +1,40 @@
+"""What passes between the state machine and the store."""
+
+from typing import Protocol
+
+from msgspec import Struct, field
+
+from rota.model.attempts import Attempt, Record
+from rota.model.hosts import HostInfo
+from rota.model.jobs import Job
+from rota.model.orders import Order
+from rota.model.settings import Settings
+
+
+class Changes(Struct):
+    """One transaction, and the orders that may leave once it is on disk."""
+
+    jobs: dict[int, Job] = field(default_factory=dict)
+    attempts: dict[int, Attempt | None] = field(default_factory=dict)  # None: it is over
+    records: list[Record] = field(default_factory=list)
+    blobs: dict[bytes, bytes] = field(default_factory=dict)
+    hosts: dict[str, HostInfo] = field(default_factory=dict)
+    settings: Settings | None = None
+    orders: dict[str, list[Order]] = field(default_factory=dict)  # by host
+
+
+class Snapshot(Struct):
+    """All that a scheduler needs to go on where the last one stopped."""
+
+    settings: Settings = Settings()
+    jobs: list[Job] = field(default_factory=list)  # the unfinished ones
+    attempts: list[Attempt] = field(default_factory=list)
+    hosts: list[HostInfo] = field(default_factory=list)
+    last_job: int = 0
+    last_attempt: int = 0
+
+
+class Archive(Protocol):
+    """Where jobs are found once they have ended and left memory."""
+
+    def job(self, job_id: int) -> Job | None: ...

@@ -1,0 +1,39 @@
+"""The errors that users meet. Each message says what is wrong, where, and what to do."""
+
+import sys
+from collections.abc import Iterable
+
+
+class RotaError(Exception):
+    """The base of every error that rota raises on purpose."""
+
+
+class Invalid(RotaError, ValueError):
+    """A value or a file is malformed, whatever the state of the cluster."""
+
+
+class Refused(RotaError):
+    """The request is well formed, but the cluster will not carry it out. Nothing has changed."""
+
+
+class NotFound(Refused):
+    """No such job or task."""
+
+
+class Unreachable(RotaError):
+    """The cluster is not running, or does not answer."""
+
+
+def require_linux() -> None:
+    if not sys.platform.startswith("linux"):
+        raise RotaError(f"rota runs only on Linux, and this system is {sys.platform}")
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown word: the nearest known one, or all of them."""
+    import difflib
+
+    choices = sorted(known)
+    if nearest := difflib.get_close_matches(word.lower(), choices, n=1):
+        return f' (did you mean "{nearest[0]}"?)'
+    return f" (known: {', '.join(choices)})" if choices else ""

@@ -1,0 +1,88 @@
+"""What the state machine is told: commands, which get an answer, and news, which does not."""
+
+from enum import Enum
+from typing import Any
+
+from msgspec import Struct, field
+
+from rota.model.hosts import HostInfo
+from rota.model.jobs import JobSpec, Target
+from rota.model.reports import Inventory, Report
+from rota.model.settings import Settings
+from rota.model.states import State
+from rota.model.units import Moment
+
+
+class Submit(Struct, frozen=True):
+    spec: JobSpec
+    blobs: dict[bytes, bytes] = field(default_factory=dict)  # by digest
+    hold: bool = False
+    immediate: bool = False
+    must_fit: bool = True  # refuse a request that no known host could ever fit
+
+
+class Action(Enum):
+    CANCEL = "cancel"
+    HOLD = "hold"
+    RELEASE = "release"
+    REQUEUE = "requeue"
+
+
+class Control(Struct, frozen=True):
+    action: Action
+    targets: list[Target]
+    states: frozenset[State] = frozenset(State)  # only tasks in these states
+
+
+class Alter(Struct, frozen=True):
+    """New values for fields of a job's spec, request and resources."""
+
+    targets: list[Target]
+    spec: dict[str, Any] = field(default_factory=dict)
+    request: dict[str, Any] = field(default_factory=dict)
+    resources: dict[str, Any] = field(default_factory=dict)
+
+
+class Configure(Struct, frozen=True):
+    settings: Settings
+
+
+class Close(Struct, frozen=True):
+    """Start nothing more, because the cluster is about to stop."""
+
+    kill: bool = False
+
+
+Command = Submit | Control | Alter | Configure | Close
+
+
+class Answer(Struct, omit_defaults=True):
+    job: int | None = None
+    changed: dict[str, int] = field(default_factory=dict)  # the number of tasks, by target
+    unaffected: list[str] = field(default_factory=list)  # why it could not apply to a target
+    notes: list[str] = field(default_factory=list)
+    awaiting: list[int] = field(default_factory=list)  # attempts whose hosts have yet to confirm
+
+
+class HostUp(Struct, frozen=True):
+    info: HostInfo
+    inventory: Inventory
+
+
+class HostDown(Struct, frozen=True):
+    host: str
+
+
+class HostReported(Struct, frozen=True):
+    host: str
+    reports: list[Report]
+
+
+class Standing(Struct, frozen=True):
+    """The share tree's answer: each user's decayed usage, in slot seconds."""
+
+    at: Moment
+    usage: dict[str, float]
+
+
+News = HostUp | HostDown | HostReported | Standing

@@ -1,0 +1,156 @@
+"""A job: what was asked for, and how far it has come."""
+
+from enum import Enum
+from functools import lru_cache
+
+from msgspec import Struct, field
+
+from rota.model.errors import NotFound
+from rota.model.ids import Span, TaskIds
+from rota.model.states import ENDED, State, overall
+from rota.model.taskmap import TaskMap
+from rota.model.units import Bytes, Moment, Seconds, format_size, plural
+
+DEFAULT_QUEUE = "all.q"
+
+_task_ids = lru_cache(maxsize=1024)(TaskIds.parse)
+
+
+class Cause(Struct, frozen=True, gc=False):
+    """Why something waits or how it ended: a code for programs and a sentence for people."""
+
+    code: str
+    message: str
+
+
+class Resources(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=False):
+    """What one task holds on its host."""
+
+    cpus: int = 1
+    memory: Bytes = 0
+    gpus: int = 0
+
+    def __str__(self) -> str:
+        parts = [plural(self.cpus, "CPU")]
+        if self.memory:
+            parts.append(f"{format_size(self.memory)} of memory")
+        if self.gpus:
+            parts.append(plural(self.gpus, "GPU"))
+        return ", ".join(parts)
+
+
+class Request(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=False):
+    """All that decides where a task can run. Jobs with equal requests form a category."""
+
+    resources: Resources = Resources()
+    time_limit: Seconds | None = None
+    queue: str = DEFAULT_QUEUE
+
+
+class Target(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A job, or its tasks from one id to another."""
+
+    job: int
+    tasks: tuple[int, int] | None = None
+
+    def __str__(self) -> str:
+        if self.tasks is None:
+            return str(self.job)
+        first, last = self.tasks
+        return f"{self.job}.{first}" if first == last else f"{self.job}.{first}-{last}"
+
+
+class After(Enum):
+    SUCCESS = "after"
+    ANY = "after_any"
+    EACH = "after_each"
+
+
+class Dependency(Struct, frozen=True, gc=False):
+    kind: After
+    target: Target
+
+
+class JobSpec(Struct, frozen=True, omit_defaults=True, gc=False):
+    """What the scheduler needs to know of a job. How to launch it stays in the store."""
+
+    user: str
+    name: str
+    launch: bytes  # the digest of a Launch
+    request: Request = Request()
+    project: str | None = None
+    priority: int = 0
+    array: str | None = None
+    max_running: int | None = None
+    retries: int = 0
+    start_at: Moment | None = None
+    dependencies: tuple[Dependency, ...] = ()
+
+    @property
+    def task_ids(self) -> TaskIds | None:
+        return None if self.array is None else _task_ids(self.array)
+
+    @property
+    def size(self) -> int:
+        return 1 if self.array is None else len(_task_ids(self.array))
+
+    def task_id(self, index: int) -> int | None:
+        return None if self.array is None else _task_ids(self.array)[index]
+
+    def span(self, target: Target) -> Span:
+        if target.tasks is None:
+            return 0, self.size
+        if self.array is None:
+            raise NotFound(f"there is no task {target}: job {target.job} is not an array")
+        start, stop = _task_ids(self.array).span(*target.tasks)
+        if start == stop:
+            raise NotFound(f"there is no task {target}: job {target.job} has tasks {self.array}")
+        return start, stop
+
+
+class Progress(Struct, omit_defaults=True, gc=False):
+    """A running summary of a job's attempts, so that a listing need not read them."""
+
+    submitted_at: Moment
+    started_at: Moment | None = None
+    ended_at: Moment | None = None
+    exit_code: int | None = None  # of the task that `cause` tells of, or else 0
+    cause: Cause | None = None  # of the latest task that did not succeed
+    withdrawn: Cause | None = None  # of the latest tasks to be cancelled before they started
+    hosts: tuple[str, ...] = ()
+    attempts: int = 0
+    cpu_seconds: Seconds = 0.0
+    slot_seconds: Seconds = 0.0
+    max_rss: Bytes = 0
+    requeued: bool = False
+    retries_used: dict[int, int] = field(default_factory=dict)  # by index, for unfinished tasks
+
+
+class Job(Struct, eq=False, gc=False):
+    id: int
+    spec: JobSpec
+    progress: Progress
+    tasks: TaskMap
+
+    @property
+    def whole(self) -> Span:
+        return 0, self.tasks.size
+
+    @property
+    def state(self) -> State:
+        return overall(self.tasks.counts)
+
+    @property
+    def ended(self) -> bool:
+        return sum(self.tasks.counts[state] for state in ENDED) == self.tasks.size
+
+    @property
+    def ready(self) -> bool:
+        """Whether a task could start now, given room."""
+        return self.tasks.counts[State.PENDING] > 0 and not at_cap(self.spec, self.tasks.counts)
+
+
+def at_cap(spec: JobSpec, counts: list[int]) -> bool:
+    if spec.max_running is None:
+        return False
+    return counts[State.RUNNING] + counts[State.AHEAD] + counts[State.SUSPENDED] >= spec.max_running

@@ -1,0 +1,61 @@
+"""What the scheduler tells a host to do."""
+
+from msgspec import Struct
+
+from rota.model.jobs import Resources
+from rota.model.units import Seconds
+
+
+class _Order(Struct, frozen=True, tag=True, omit_defaults=True, gc=False):
+    pass
+
+
+class Start(_Order, frozen=True):
+    """Put a task at the end of its lane, and let `width` of the lane's tasks run at once.
+
+    A lane is a host's tasks with equal resources, first in, first out.
+    """
+
+    attempt: int
+    job: int
+    task: int | None
+    launch: bytes
+    resources: Resources
+    width: int
+    kill_grace: Seconds
+    patience: Seconds  # how long it may wait in the lane before the host gives the lane back
+    time_limit: Seconds | None = None
+    gpus: tuple[str, ...] = ()
+    rerun: bool = False
+
+
+class Recall(_Order, frozen=True):
+    """Give a task back, unless it has started."""
+
+    attempt: int
+
+
+class Stop(_Order, frozen=True):
+    """Give a task back, or end it with all its processes if it has started."""
+
+    attempt: int
+
+
+class Supply(_Order, frozen=True):
+    """Keep a launch, script or environment for the starts that follow."""
+
+    digest: bytes
+    content: bytes
+
+
+class Forget(_Order, frozen=True):
+    """Drop all that was supplied."""
+
+
+class Acknowledge(_Order, frozen=True):
+    """These ends are in the store, so the host need not keep them."""
+
+    attempts: list[int]
+
+
+Order = Start | Recall | Stop | Supply | Forget | Acknowledge

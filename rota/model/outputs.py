@@ -1,0 +1,16 @@
+"""The names of a task's output files."""
+
+import os
+import re
+
+_PLACEHOLDER = re.compile(r"\{(job|task)\}")
+
+
+def default_name(is_array: bool) -> str:
+    return "rota-{job}.{task}.out" if is_array else "rota-{job}.out"
+
+
+def output_path(folder: str, name: str, job: int | str, task: int | None) -> str:
+    """Only `name` has placeholders: braces in the job's folder are just braces."""
+    values = {"job": str(job), "task": "" if task is None else str(task)}
+    return os.path.join(folder, _PLACEHOLDER.sub(lambda found: values[found[1]], name))

@@ -1,0 +1,49 @@
+"""What a host tells the scheduler."""
+
+from msgspec import Struct
+
+from rota.model.attempts import Usage
+from rota.model.jobs import Cause
+from rota.model.units import Moment
+
+STOPPED = "stopped"  # the code of an end that a Stop order brought about
+SETUP_FAILED = "setup_failed"  # the task's folder or output could not be opened; nothing ran
+
+
+class _Report(Struct, frozen=True, tag=True, omit_defaults=True, gc=False):
+    pass
+
+
+class Ended(_Report, frozen=True):
+    """A task has ended, and none of its processes is left."""
+
+    attempt: int
+    started_at: Moment
+    ended_at: Moment
+    exit_code: int | None
+    usage: Usage
+    cause: Cause | None = None
+
+
+class Returned(_Report, frozen=True):
+    """A task has not started, and will not."""
+
+    attempt: int
+
+
+class Kept(_Report, frozen=True):
+    """A task cannot be given back, because it has started."""
+
+    attempt: int
+
+
+Report = Ended | Returned | Kept
+
+
+class Inventory(Struct, frozen=True):
+    """All that a host holds. It has never started any other unacknowledged attempt."""
+
+    incarnation: str
+    running: list[int]
+    ended: list[Ended]
+    keeper_pid: int = 0

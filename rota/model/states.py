@@ -1,0 +1,72 @@
+"""The states of a task, the legal moves between them, and the state that they add up to."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+
+
+class State(IntEnum):
+    """The numbers are stored, so they never change."""
+
+    PENDING = 0
+    HELD = 1
+    WAITING = 2
+    AHEAD = 3  # sent to a host before a slot is free; users see it as pending
+    RUNNING = 4
+    SUSPENDED = 5
+    ERROR = 6
+    SUCCEEDED = 7
+    FAILED = 8
+    CANCELLED = 9
+
+    @property
+    def label(self) -> str:
+        return _LABELS[self]
+
+
+_LABELS = ["pending" if state is State.AHEAD else state.name.lower() for state in State]
+
+LABELS = tuple(dict.fromkeys(_LABELS))
+ENDED = frozenset({State.SUCCEEDED, State.FAILED, State.CANCELLED})
+QUEUED = frozenset({State.PENDING, State.HELD, State.WAITING, State.ERROR})
+
+_OFF_HOST = ENDED | QUEUED
+TRANSITIONS = {
+    State.WAITING: {State.PENDING, State.HELD, State.CANCELLED},
+    State.HELD: {State.WAITING, State.CANCELLED},
+    State.PENDING: {State.RUNNING, State.AHEAD, State.WAITING, State.HELD, State.CANCELLED},
+    State.AHEAD: {State.RUNNING, *_OFF_HOST},
+    State.RUNNING: {State.SUSPENDED, *_OFF_HOST},
+    State.SUSPENDED: {State.RUNNING, *_OFF_HOST},
+    State.ERROR: {State.WAITING, State.HELD, State.CANCELLED},
+    State.SUCCEEDED: {State.WAITING},
+    State.FAILED: {State.WAITING},
+    State.CANCELLED: {State.WAITING},
+}
+
+_MOST_TELLING_FIRST = (
+    State.RUNNING,
+    State.SUSPENDED,
+    State.PENDING,
+    State.AHEAD,
+    State.WAITING,
+    State.ERROR,
+    State.HELD,
+    State.FAILED,
+    State.CANCELLED,
+    State.SUCCEEDED,
+)
+
+
+def overall(counts: Sequence[int]) -> State:
+    """The state of several tasks, given how many are in each state."""
+    state = next(state for state in _MOST_TELLING_FIRST if counts[state])
+    return State.PENDING if state is State.AHEAD else state
+
+
+def settled(counts: Sequence[int]) -> bool:
+    """Whether to stop waiting for these tasks: each has ended, or could not start."""
+    return sum(counts) == counts[State.ERROR] + sum(counts[state] for state in ENDED)
+
+
+def labelled(labels: Sequence[str]) -> frozenset[State]:
+    return frozenset(state for state in State if state.label in labels)

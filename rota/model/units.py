@@ -1,0 +1,98 @@
+"""Durations, sizes and moments, as people write and read them."""
+
+import re
+import time
+
+from rota.model.errors import Invalid
+
+Seconds = float
+Bytes = int
+Moment = float  # Unix seconds
+
+_NUMBER = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
+_SECONDS_IN = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
+_SIZE_UNITS = "BKMGTP"
+_DURATION_FORMS = "write it as 90s, 5m, 1h30m, 7d or 1:30:00"
+
+
+def parse_duration(text: str) -> Seconds:
+    word = text.strip().lower()
+    if clock := re.fullmatch(r"([0-9]+):([0-5]?[0-9]):([0-5]?[0-9])", word):
+        hours, minutes, seconds = map(float, clock.groups())
+        return hours * 3600 + minutes * 60 + seconds
+
+    part = rf"({_NUMBER}) ?(ms|[wdhms]) ?"
+    if re.fullmatch(f"(?:{part})+", word):
+        return sum(float(amount) * _SECONDS_IN[unit] for amount, unit in re.findall(part, word))
+
+    if word == "0":
+        return 0.0
+    if re.fullmatch(rf"{_NUMBER}(:[0-9]+)?", word):
+        raise Invalid(f'the duration "{text}" could mean several things; {_DURATION_FORMS}')
+    raise Invalid(f'"{text}" is not a duration; {_DURATION_FORMS}')
+
+
+def parse_size(text: str) -> Bytes:
+    """Every unit is binary: 4g, 4GB and 4GiB are the same."""
+    word = text.strip().upper()
+    if word == "0":
+        return 0
+    size = re.fullmatch(rf"({_NUMBER}) ?(?:([KMGTP])(?:I?B|I)?|B)", word)
+    if size is None or len(word) > 30:
+        problem = "has no unit" if re.fullmatch(_NUMBER, word) else "is not a size"
+        raise Invalid(f'"{text}" {problem}; write it as 512M, 1.5G or 4GiB')
+    return round(float(size[1]) * (1 << 10 * _SIZE_UNITS.index(size[2] or "B")))
+
+
+def parse_moment(text: str, now: Moment) -> Moment:
+    """Read `+2h`, a time of day (its next occurrence) or an ISO 8601 date, in local time."""
+    from datetime import datetime, timedelta
+
+    word = text.strip()
+    if word == "now":
+        return now
+    if word.startswith(("+", "now+")):
+        return now + parse_duration(word.partition("+")[2])
+    try:
+        if re.fullmatch(r"[0-9]{1,2}:[0-9]{2}(:[0-9]{2})?", word):
+            hour, minute, second = map(int, [*word.split(":"), "0"][:3])
+            today = datetime.fromtimestamp(now)
+            moment = today.replace(hour=hour, minute=minute, second=second, microsecond=0)
+            return (moment if moment > today else moment + timedelta(days=1)).timestamp()
+        if "-" in word:
+            return datetime.fromisoformat(word).timestamp()
+    except (ValueError, OverflowError):
+        pass
+    raise Invalid(f'"{text}" is not a time; write it as 22:30, 2030-01-31T22:30 or +2h')
+
+
+def format_duration(seconds: Seconds, *, exact: bool = False) -> str:
+    """The two largest units, or with `exact` all that it takes to read the value back."""
+    if seconds < 60:
+        if exact:
+            return f"{seconds:.6f}".rstrip("0").rstrip(".") + "s"
+        return f"{round(seconds, 2 if seconds < 1 else 1 if seconds < 10 else 0):g}s"
+
+    rest = seconds if exact else round(seconds)
+    parts: list[str] = []
+    for unit in "dhm":
+        amount, rest = divmod(rest, _SECONDS_IN[unit])
+        if amount or parts:
+            parts.append(f"{amount:.0f}{unit}" if amount else "")
+    parts.append(format_duration(rest, exact=True) if rest else "")
+    return "".join(parts if exact else parts[:2])
+
+
+def format_size(size: float) -> str:
+    power = min(max(int(size).bit_length() - 1, 0) // 10, len(_SIZE_UNITS) - 1)
+    amount = size / (1 << 10 * power)
+    return f"{round(amount, 1 if amount < 100 else 0):g}{_SIZE_UNITS[power]}"
+
+
+def format_moment(moment: Moment) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment))
+
+
+def plural(count: float, noun: str) -> str:
+    amount = f"{int(count):,}" if count == int(count) else f"{count:g}"
+    return f"{amount} {noun}" if count == 1 else f"{amount} {noun}s"

@@ -1,0 +1,72 @@
+"""Jobs and usage as users see them. The fields are those of the commands' JSON."""
+
+from msgspec import Struct, field
+
+from rota.model.hosts import HostView
+from rota.model.jobs import Request, Target
+from rota.model.settings import Settings
+from rota.model.units import Bytes, Moment, Seconds
+
+
+class Selection(Struct, frozen=True):
+    """Which jobs a command is about. A job must meet every condition that is given."""
+
+    targets: list[Target] | None = None
+    users: list[str] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)  # with shell wildcards
+    states: list[str] = field(default_factory=list)  # it has a task in one of them
+    ended_too: bool = False
+
+
+class JobView(Struct, kw_only=True, omit_defaults=True, gc=False):
+    id: str
+    name: str
+    user: str
+    project: str | None
+    queue: str
+    state: str
+    reason: str | None
+    message: str | None
+    exit_code: int | None
+    priority: int
+    cpus: int
+    memory: Bytes | None
+    gpus: int
+    time_limit: Seconds | None
+    hosts: list[str]
+    attempts: int
+    submitted_at: Moment
+    started_at: Moment | None
+    ended_at: Moment | None
+    cpu_seconds: Seconds | None
+    max_rss: Bytes | None
+    efficiency: float | None
+    array: str | None = None
+    tasks: dict[str, int] | None = None
+
+
+class Listing(Struct):
+    jobs: list[JobView]
+    # The positions of the jobs that wait for room, which only the scheduler can explain.
+    unexplained: dict[Request, list[int]]
+
+
+class UsageRow(Struct):
+    name: str | None
+    jobs: int
+    attempts: int
+    failed: int
+    run_seconds: Seconds
+    slot_seconds: Seconds
+    gpu_seconds: Seconds
+    cpu_seconds: Seconds
+    max_rss: Bytes
+    efficiency: float | None
+
+
+class Overview(Struct):
+    scheduler_pid: int
+    closed: bool
+    settings: Settings
+    hosts: list[HostView]
+    host_pids: dict[str, tuple[int, int]]  # of the actor and the keeper

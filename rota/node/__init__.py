@@ -1,0 +1,1 @@
+"""What runs on each host, outside Ray: the keeper and its shepherds."""

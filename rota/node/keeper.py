@@ -1,0 +1,184 @@
+"""The keeper: the daemon that runs a host's tasks, whatever happens to Ray.
+
+It serves one host actor at a time, and leaves when it has neither a host actor nor a task. All
+that it knows is on disk, so any keeper can be followed by another.
+"""
+
+import asyncio
+import math
+import os
+import signal
+from contextlib import suppress
+
+from rota.model.jobs import Resources
+from rota.model.orders import Acknowledge, Forget, Order, Recall, Start, Stop, Supply
+from rota.model.reports import Ended, Inventory, Kept, Report, Returned
+from rota.node import outcomes, wire
+from rota.node.flock import Flock
+from rota.node.journal import Journal
+from rota.node.lanes import Lanes
+from rota.node.launches import Launches, run_of
+from rota.node.spool import Spool
+
+_FIRST_CALL_TIMEOUT = 30.0
+_TICK = 0.1  # only while look-ahead waits or ends are unacknowledged
+_SYNC_AFTER = 0.5
+_DISMISS_AFTER = 60.0
+
+
+class Keeper:
+    def __init__(self, spool: Spool) -> None:
+        self._spool = spool
+        self._loop = asyncio.get_running_loop()
+        self._journal = Journal(spool.journal)
+        self._launches = Launches(spool)
+        self._lanes = Lanes()
+        self._flock = Flock(spool, self)
+        self._host: asyncio.StreamWriter | None = None
+        self._unsent: list[Report] = []
+        self._ticker: asyncio.TimerHandle | None = None
+        self._dismisser: asyncio.TimerHandle | None = None
+        self._may_leave = asyncio.Event()
+
+    async def serve(self) -> None:
+        self._loop.add_signal_handler(signal.SIGCHLD, self._flock.reap)
+        await self._flock.adopt()
+        for order in self._flock.orders:
+            self._lanes.adopt(order)
+        self._journal.sync()
+
+        server = await asyncio.start_unix_server(self._attend, self._spool.keeper_socket)
+        self._loop.call_later(_FIRST_CALL_TIMEOUT, self._may_leave.set)
+        while True:
+            await self._may_leave.wait()
+            self._may_leave.clear()
+            if self._host is None and not self._flock.busy:
+                break
+
+        server.close()
+        self._journal.close()
+        self._launches.forget(in_use=())
+        self._flock.dismiss_idle(keep=0)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(2):
+                while self._flock.reap():
+                    await asyncio.sleep(0.005)
+
+    async def _attend(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._part_with_host()
+        self._host = writer
+        self._launches.forget(in_use=self._flock.orders)
+        ended = sorted(self._journal.ended.values(), key=lambda report: report.ended_at)
+        inventory = Inventory(self._spool.incarnation, list(self._flock.busy), ended, os.getpid())
+        writer.write(wire.frame(wire.Hello(wire.VERSION, inventory)))
+        with suppress(OSError):
+            self._flock.keep_one_ready()
+
+        try:
+            while True:
+                orders = wire.decode_orders(await wire.read_frame(reader))
+                if self._host is not writer:
+                    break  # the inventory that its successor was given must stay true
+                for order in orders:
+                    self._obey(order)
+                self._send_if_urgent()
+        except (asyncio.IncompleteReadError, ConnectionError):
+            pass
+        finally:
+            if self._host is writer:
+                self._part_with_host()
+                self._may_leave.set()
+
+    def _part_with_host(self) -> None:
+        """What has not started is dropped: the next inventory leaves it out, which returns it."""
+        if self._host is not None:
+            self._host.close()
+        self._host = None
+        self._lanes.take_overdue(math.inf)
+        self._unsent.clear()
+
+    def _obey(self, order: Order) -> None:
+        match order:
+            case Start():
+                self._line_up(order)
+            case Recall() | Stop():
+                taken_out = self._lanes.take_out(order.attempt)
+                self._unsent.append((Returned if taken_out else Kept)(order.attempt))
+                if isinstance(order, Stop) and (shepherd := self._flock.busy.get(order.attempt)):
+                    shepherd.send(("stop", None))
+            case Acknowledge():
+                self._journal.acknowledge(order.attempts)
+            case Supply():
+                self._launches.supply(order.digest, order.content)
+            case Forget():
+                self._launches.forget(in_use=[*self._flock.orders, *self._lanes])
+
+    def _line_up(self, order: Start) -> None:
+        try:
+            prepared = self._launches.prepare(order.launch)
+        except OSError as error:
+            why = f"cannot write the script on {self._spool.host}: {error.strerror}"
+            self._report(outcomes.not_started(order, why))
+            return
+        self._lanes.line_up(order, prepared, self._loop.time())
+        self._fill(order.resources)
+        self._keep_ticking()
+
+    def _fill(self, resources: Resources) -> None:
+        while (waiting := self._lanes.next_to_start(resources)) is not None:
+            try:
+                self._flock.run(waiting.order, run_of(waiting.order, waiting.prepared))
+            except OSError as error:
+                why = f"cannot start a process on {self._spool.host}: {error.strerror}"
+                self._lanes.vacate(resources)
+                self._report(outcomes.not_started(waiting.order, why))
+
+    def task_ended(self, order: Start, report: Ended) -> None:
+        self._report(report)  # before the shepherd's next task overwrites its status file
+        self._lanes.vacate(order.resources)
+        self._fill(order.resources)
+
+        # A report costs far more than a short task, so reports gather until half of the
+        # look-ahead is used up. The rest keeps the slots busy while more is on its way.
+        if len(self._unsent) >= self._lanes.length(order.resources):
+            self._send()
+        if self._host is None:
+            self._may_leave.set()
+        if self._dismisser is None:
+            self._dismisser = self._loop.call_later(_DISMISS_AFTER, self._dismiss)
+
+    def task_found(self, report: Ended) -> None:
+        self._journal.add(report)
+
+    def task_never_started(self, order: Start) -> None:
+        why = f"a rota process on {self._spool.host} died before it could start the task"
+        self.task_ended(order, outcomes.not_started(order, why))
+
+    def _report(self, report: Ended) -> None:
+        self._journal.add(report)
+        self._unsent.append(report)
+        self._keep_ticking()
+
+    def _send_if_urgent(self) -> None:
+        if not all(isinstance(report, Ended) for report in self._unsent):
+            self._send()
+
+    def _send(self) -> None:
+        if self._unsent and self._host is not None:
+            self._host.write(wire.frame(self._unsent))
+        self._unsent.clear()
+
+    def _keep_ticking(self) -> None:
+        if self._ticker is None:
+            self._ticker = self._loop.call_later(_TICK, self._tick)
+
+    def _tick(self) -> None:
+        self._ticker = None
+        self._unsent += map(Returned, self._lanes.take_overdue(self._loop.time()))
+        self._send()
+        if self._journal.sync_older_than(_SYNC_AFTER) or any(self._lanes):
+            self._keep_ticking()
+
+    def _dismiss(self) -> None:
+        self._dismisser = None
+        self._flock.dismiss_idle()

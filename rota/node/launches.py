@@ -1,0 +1,105 @@
+"""Turning start orders into what a shepherd runs."""
+
+import os
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec import msgpack
+
+from rota.model.launch import Environment, Launch
+from rota.model.orders import Start
+from rota.model.outputs import default_name, output_path
+from rota.node import notes
+from rota.node.spool import Spool
+
+if TYPE_CHECKING:
+    from rota.node.notes import Output, Run, Setting
+
+
+class Prepared(NamedTuple):
+    launch: Launch
+    setting: bytes
+    sets_threads: bool
+
+
+class Launches:
+    def __init__(self, spool: Spool) -> None:
+        self._spool = spool
+        self._supplied: dict[bytes, bytes] = {}
+        self._prepared: dict[bytes, Prepared] = {}
+
+    def supply(self, digest: bytes, content: bytes) -> None:
+        self._supplied[digest] = content
+
+    def forget(self, in_use: Iterable[Start]) -> None:
+        self._supplied.clear()
+        self._prepared.clear()
+        keep = {order.launch.hex() for order in in_use}
+        for script in self._spool.scripts.iterdir():
+            if script.name.partition("-")[0] not in keep:
+                script.unlink()
+
+    def prepare(self, digest: bytes) -> Prepared:
+        if digest not in self._prepared:
+            self._prepared[digest] = self._prepare(digest)
+        return self._prepared[digest]
+
+    def _prepare(self, digest: bytes) -> Prepared:
+        launch = msgpack.decode(self._supplied[digest], type=Launch)
+        environment = msgpack.decode(self._supplied[launch.environment], type=Environment)
+        environment.pop(b"ROTA_TASK_ID", None)
+        environment[b"ROTA_HOME"] = os.fsencode(self._spool.home.path)
+        environment[b"ROTA_HOST"] = self._spool.host.encode()
+        environment[b"PWD"] = launch.cwd
+
+        command = list(launch.command)
+        if launch.script is not None:
+            name = os.fsdecode(os.path.basename(command[0])[-100:])
+            script = self._spool.scripts / f"{digest.hex()}-{name}"
+            draft = self._spool.scripts / "draft"  # a shell may be reading the script now
+            draft.write_bytes(self._supplied[launch.script])
+            draft.chmod(0o700)
+            draft.replace(script)
+            command[:1] = [*launch.interpreter, os.fsencode(script)]
+
+        setting: Setting = {
+            "command": command,
+            "cwd": launch.cwd,
+            "environment": environment,
+            "umask": launch.umask,
+        }
+        return Prepared(launch, notes.dump(setting), b"OMP_NUM_THREADS" in environment)
+
+
+def run_of(order: Start, prepared: Prepared) -> "Run":
+    cpus = b"%d" % order.resources.cpus
+    variables = {
+        b"ROTA_JOB_ID": b"%d" % order.job,
+        b"ROTA_CPUS": cpus,
+        b"CUDA_VISIBLE_DEVICES": ",".join(order.gpus).encode(),
+    }
+    if order.task is not None:
+        variables[b"ROTA_TASK_ID"] = b"%d" % order.task
+    if not prepared.sets_threads:
+        variables[b"OMP_NUM_THREADS"] = cpus
+
+    launch = prepared.launch
+    stdout = _output(order, launch, launch.stdout)
+    return {
+        "order": msgpack.encode(order),
+        "setting": prepared.setting,
+        "variables": variables,
+        "stdout": stdout,
+        "stderr": None if launch.stderr is None else _output(order, launch, launch.stderr),
+        "time_limit": order.time_limit,
+        "kill_grace": order.kill_grace,
+    }
+
+
+def _output(order: Start, launch: Launch, name: bytes | None) -> "Output":
+    """A file that the user named is only ever added to, since other jobs may share it."""
+    pattern = default_name(order.task is not None) if name is None else os.fsdecode(name)
+    return {
+        "path": output_path(os.fsdecode(launch.cwd), pattern, order.job, order.task),
+        "truncate": name is None and not order.rerun,
+    }

@@ -1,0 +1,104 @@
+"""A host's own files: what it must remember, and where its sockets are."""
+
+import fcntl
+import os
+import secrets
+import shutil
+import stat
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rota.node import notes, processes
+from rota.protocol.home import Home
+
+if TYPE_CHECKING:
+    from rota.node.notes import Status
+
+_LONGEST_TEMPORARY_FOLDER = 20  # Ray adds some 65 bytes to the paths of its sockets
+
+
+class Spool:
+    def __init__(self, home: Home, host: str) -> None:
+        self.home = home
+        self.host = host
+        self.path = Path(home.spool(host))
+        self.shepherds = self.path / "shepherds"
+        self.scripts = self.path / "scripts"
+        self.journal = self.path / "ended"
+        self.keeper_lock = self.path / "keeper.lock"
+        self._link = Path(home.runtime_link(host))
+
+    def prepare(self) -> None:
+        """Make what is missing. Several processes may do so at once."""
+        Path(self.home.path).mkdir(0o700, parents=True, exist_ok=True)
+        Path(self.home.logs).mkdir(0o700, exist_ok=True)
+        for folder in (self.path.parent, self.path, self.shepherds, self.scripts):
+            folder.mkdir(0o700, exist_ok=True)
+
+        with open(self.path / "id", "a+") as identity:
+            fcntl.flock(identity, fcntl.LOCK_EX)
+            if not os.fstat(identity.fileno()).st_size:
+                identity.write(secrets.token_hex(8))
+            if not self._has_runtime():
+                base = tempfile.gettempdir()
+                if len(os.fsencode(base)) > _LONGEST_TEMPORARY_FOLDER or not base.isascii():
+                    base = "/tmp"
+                self._link.unlink(missing_ok=True)
+                self._link.symlink_to(tempfile.mkdtemp(prefix="rota-", dir=base))
+                (self.runtime / "spool").symlink_to(self.path)
+
+    def _has_runtime(self) -> bool:
+        """The folder may have been cleaned away and its name taken, or this home be a copy."""
+        try:
+            found = self.runtime.lstat()
+            is_ours = stat.S_ISDIR(found.st_mode) and found.st_uid == os.getuid()
+            return is_ours and (self.runtime / "spool").samefile(self.path)
+        except OSError:
+            return False
+
+    @property
+    def runtime(self) -> Path:
+        return self._link.readlink()
+
+    @property
+    def keeper_socket(self) -> Path:
+        return self.runtime / "keeper.sock"
+
+    @property
+    def incarnation(self) -> str:
+        """Status files are not synced to disk, so they tell the whole truth only within a boot."""
+        return f"{(self.path / 'id').read_text()}/{processes.boot_id()}"
+
+    @property
+    def has_keeper(self) -> bool:
+        with suppress(FileNotFoundError), open(self.keeper_lock) as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+        return False
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether a task runs here, going by the shepherds' status files."""
+        statuses = (self.status(path.name) for path in self.shepherds.glob("*"))
+        return any("order" in status and "result" not in status for status in statuses)
+
+    def status(self, shepherd: str) -> "Status":
+        with suppress(OSError, ValueError, EOFError, TypeError):  # a crash may have torn it
+            status: Status | None = notes.first((self.shepherds / shepherd).read_bytes())
+            if status is not None:
+                return status
+        return {"shepherd": 0}
+
+    def tidy(self) -> None:
+        """Remove what a stopped Ray has left, and the rest too unless tasks still need it."""
+        if not self._has_runtime():
+            return
+        if self.has_keeper or self.is_busy:
+            shutil.rmtree(self.runtime / "ray", ignore_errors=True)
+        else:
+            shutil.rmtree(self.runtime, ignore_errors=True)
+            self._link.unlink()

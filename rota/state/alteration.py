@@ -1,0 +1,58 @@
+"""Changing what a job asks for. The change holds for tasks that have not started."""
+
+from msgspec.structs import replace
+
+from rota.model.errors import Refused
+from rota.model.events import Alter, Answer
+from rota.model.jobs import Job, JobSpec, Target
+from rota.model.states import QUEUED, State
+from rota.model.units import Moment, plural
+from rota.state.admission import check_request
+from rota.state.tables import Tables
+
+_MEANINGFUL_WHILE_RUNNING = {"name", "project", "retries"}
+
+
+def alter(tables: Tables, command: Alter, now: Moment) -> Answer:
+    # Check every job first, so that a refusal changes nothing.
+    altered = [_altered(tables, target, command) for target in command.targets]
+
+    answer = Answer()
+    for job, spec in altered:
+        tables.jobs.respecify(job, spec)
+        answer.changed[str(job.id)] = job.tasks.size
+        if "start_at" in command.spec:
+            tables.jobs.move_all(job, job.whole, {State.PENDING}, State.WAITING, now)
+            tables.gates.watch(job, now)
+
+        for attempt in tables.attempts.of_job(job):
+            if attempt.started_at is None:
+                tables.attempts.recall(attempt)
+                answer.awaiting.append(attempt.id)
+        if (running := job.tasks.counts[State.RUNNING]) and (command.request or command.resources):
+            note = f"job {job.id}: the change leaves out {plural(running, 'running task')}"
+            answer.notes.append(note)
+    return answer
+
+
+def _altered(tables: Tables, target: Target, command: Alter) -> tuple[Job, JobSpec]:
+    job = tables.jobs[target.job]
+    if target.tasks is not None:
+        raise Refused(f"the tasks of an array are altered together: write {job.id}, not {target}")
+    if "max_running" in command.spec and job.spec.array is None:
+        raise Refused(f"--max-running is for arrays, and job {job.id} is not one")
+
+    counts = job.tasks.counts
+    unstarted = counts[State.AHEAD] + sum(counts[state] for state in QUEUED)
+    needs_unstarted = {*command.spec, *command.request, *command.resources}
+    needs_unstarted -= _MEANINGFUL_WHILE_RUNNING
+    if needs_unstarted and not unstarted and not job.ended:
+        raise Refused(
+            f"job {job.id} has started, so only its name, project and retries can change; "
+            "to change more, cancel it, alter it and requeue it"
+        )
+
+    resources = replace(job.spec.request.resources, **command.resources)
+    request = replace(job.spec.request, resources=resources, **command.request)
+    check_request(tables, request, must_fit=bool(command.resources) and job.state is not State.HELD)
+    return job, replace(job.spec, request=request, **command.spec)

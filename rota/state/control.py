@@ -1,0 +1,125 @@
+"""What users do to jobs: cancel, hold, release and requeue them, and close the cluster."""
+
+from collections.abc import Callable
+
+from rota.model.attempts import Attempt, Intent
+from rota.model.events import Action, Answer, Close, Control
+from rota.model.ids import Span
+from rota.model.jobs import Job, Target
+from rota.model.states import ENDED, QUEUED, State, overall
+from rota.model.units import Moment
+from rota.state.endings import CANCELLED
+from rota.state.tables import Tables
+
+
+class _Selection:
+    """The tasks of one job that a command is about."""
+
+    def __init__(self, tables: Tables, target: Target, states: frozenset[State]) -> None:
+        self.target = target
+        self.job: Job = tables.jobs[target.job]
+        self.span: Span = self.job.spec.span(target)
+        self.states = states
+        self.recalled: list[int] = []
+        self._tables = tables
+
+    def attempts(self, *states: State) -> list[Attempt]:
+        return [
+            attempt
+            for attempt in self._tables.attempts.of_job(self.job)
+            if self.span[0] <= attempt.index < self.span[1]
+            and self.job.tasks[attempt.index] in self.states.intersection(states)
+        ]
+
+    def recall(self, intent: Intent, *states: State) -> int:
+        attempts = self.attempts(*states)
+        for attempt in attempts:
+            self._tables.attempts.recall(attempt, intent)
+            self.recalled.append(attempt.id)
+        return len(attempts)
+
+    def move(self, states: frozenset[State], to: State, now: Moment) -> int:
+        return self._tables.jobs.move_all(self.job, self.span, states & self.states, to, now)
+
+
+def control(tables: Tables, command: Control, now: Moment) -> Answer:
+    # Look everything up first, so that one wrong id changes nothing.
+    targets = sorted(dict.fromkeys(command.targets), key=lambda target: target.job)
+    selections = [_Selection(tables, target, command.states) for target in targets]
+    act, already_done = _ACTIONS[command.action]
+
+    answer = Answer()
+    for selection in selections:
+        count = act(tables, selection, now)
+        answer.awaiting += selection.recalled
+        state = overall(selection.job.tasks.count(selection.span))
+        if count:
+            answer.changed[str(selection.target)] = count
+        elif state in already_done:
+            answer.notes.append(f"job {selection.target} is {state.label} already")
+        else:
+            verb = "has" if state in (State.SUCCEEDED, State.FAILED) else "is"
+            answer.unaffected.append(
+                f"nothing to {command.action.value}: job {selection.target} {verb} {state.label}"
+            )
+    return answer
+
+
+def close(tables: Tables, command: Close, now: Moment) -> Answer:
+    tables.closed = True
+    answer = Answer()
+    if command.kill:
+        running = {attempt.job for attempt in tables.attempts if attempt.started_at is not None}
+        answer = control(tables, Control(Action.CANCEL, [Target(job) for job in running]), now)
+    for attempt in tables.attempts.ahead.values():
+        tables.attempts.recall(attempt)
+        answer.awaiting.append(attempt.id)
+    return answer
+
+
+def _cancel(tables: Tables, tasks: _Selection, now: Moment) -> int:
+    count = tables.jobs.withdraw(tasks.job, tasks.span, QUEUED & tasks.states, CANCELLED, now)
+    return count + tasks.recall(Intent.CANCEL, State.AHEAD, State.RUNNING, State.SUSPENDED)
+
+
+def _hold(tables: Tables, tasks: _Selection, now: Moment) -> int:
+    count = tasks.move(QUEUED - {State.HELD}, State.HELD, now)
+    return count + tasks.recall(Intent.HOLD, State.AHEAD)
+
+
+def _release(tables: Tables, tasks: _Selection, now: Moment) -> int:
+    count = tasks.move(frozenset({State.HELD, State.ERROR}), State.WAITING, now)
+    for attempt in tasks.attempts(State.AHEAD, State.RUNNING):
+        if attempt.intent is Intent.HOLD:
+            tables.attempts.set_intent(attempt, Intent.NONE)
+            count += 1
+    if count:
+        _forget_cause(tasks.job)
+        tables.gates.watch(tasks.job, now)
+    return count
+
+
+def _requeue(tables: Tables, tasks: _Selection, now: Moment) -> int:
+    count = tasks.move(ENDED | {State.ERROR}, State.WAITING, now)
+    if count:
+        _forget_cause(tasks.job)
+        tables.gates.watch(tasks.job, now)
+    count += tasks.recall(Intent.REQUEUE, State.RUNNING, State.SUSPENDED)
+    if count:
+        tasks.job.progress.requeued = True
+        tables.jobs.touch(tasks.job)
+    return count
+
+
+def _forget_cause(job: Job) -> None:
+    if not any(job.tasks.counts[state] for state in (State.FAILED, State.CANCELLED, State.ERROR)):
+        job.progress.cause = job.progress.exit_code = None
+
+
+# For each action: what does it, and the states in which there is no need.
+_ACTIONS: dict[Action, tuple[Callable[[Tables, _Selection, Moment], int], set[State]]] = {
+    Action.CANCEL: (_cancel, {State.CANCELLED}),
+    Action.HOLD: (_hold, {State.HELD}),
+    Action.RELEASE: (_release, {State.PENDING, State.WAITING, State.RUNNING}),
+    Action.REQUEUE: (_requeue, {State.PENDING, State.WAITING}),
+}

@@ -1,0 +1,137 @@
+"""What becomes of a task when its attempt ends, comes back unstarted, or is lost."""
+
+from rota.model.attempts import Attempt, Intent, Record, Usage
+from rota.model.ids import format_id
+from rota.model.jobs import Cause, Job
+from rota.model.reports import SETUP_FAILED, STOPPED, Ended
+from rota.model.states import QUEUED, State
+from rota.model.units import Moment
+from rota.state.tables import Tables
+
+CANCELLED = Cause("cancelled", "it was cancelled on request")
+_REQUEUED = Cause("requeued", "it was requeued on request")
+
+
+def end(tables: Tables, attempt: Attempt, report: Ended, now: Moment) -> None:
+    job = tables.jobs[attempt.job]
+    outcome, cause = _outcome(attempt, report)
+    if report.cause is None:
+        tables.run_times.observe(job.spec, report.ended_at - report.started_at)
+    _conclude(tables, attempt, report, outcome, cause, now)
+
+
+def lose(tables: Tables, attempt: Attempt, why: str, now: Moment) -> None:
+    """Give up an attempt whose host cannot tell of it."""
+    report = Ended(attempt.id, attempt.started_at or now, now, None, Usage())
+    if attempt.intent is Intent.CANCEL:
+        _conclude(tables, attempt, report, State.CANCELLED, CANCELLED, now)
+    elif attempt.started_at is None:
+        message = f"{why}, and it is not known whether the task ran; release it to run it"
+        _conclude(tables, attempt, report, State.ERROR, Cause("host_lost", message), now)
+    else:
+        _conclude(tables, attempt, report, State.FAILED, Cause("host_lost", why), now)
+
+
+def take_back(tables: Tables, attempt: Attempt, now: Moment) -> None:
+    """Put back a task that never started. There is nothing to account for."""
+    job = tables.jobs[attempt.job]
+    span = attempt.index, attempt.index + 1
+    tables.attempts.remove(attempt, now)
+    if attempt.intent is Intent.CANCEL:
+        tables.jobs.withdraw(job, span, set(State), CANCELLED, now)
+    elif attempt.intent is Intent.HOLD:
+        tables.jobs.move(job, span, State.HELD, now)
+    else:
+        _queue_again(tables, job, attempt.index, now)
+
+    if not job.progress.attempts and not job.tasks.counts[State.RUNNING]:
+        job.progress.started_at, job.progress.hosts = None, ()
+
+
+def _outcome(attempt: Attempt, report: Ended) -> tuple[State, Cause | None]:
+    if report.cause is None:
+        if report.exit_code == 0:
+            return State.SUCCEEDED, None
+        return State.FAILED, Cause("exit_code", f"it exited with status {report.exit_code}")
+    if report.cause.code == STOPPED:
+        return State.CANCELLED, _REQUEUED if attempt.intent is Intent.REQUEUE else CANCELLED
+    if report.cause.code == SETUP_FAILED:
+        if attempt.intent is Intent.CANCEL:
+            return State.CANCELLED, CANCELLED
+        return State.ERROR, report.cause
+    return State.FAILED, report.cause
+
+
+def _conclude(
+    tables: Tables,
+    attempt: Attempt,
+    report: Ended,
+    outcome: State,
+    cause: Cause | None,
+    now: Moment,
+) -> None:
+    job = tables.jobs[attempt.job]
+    record = Record(
+        attempt=attempt,
+        spec=job.spec,
+        submitted_at=job.progress.submitted_at,
+        started_at=report.started_at,
+        ended_at=report.ended_at,
+        state=outcome,
+        exit_code=report.exit_code,
+        cause=cause,
+        usage=report.usage,
+    )
+    tables.outbox.changes.records.append(record)
+    tables.attempts.remove(attempt, now)
+    _add_up(job, record)
+
+    span = attempt.index, attempt.index + 1
+    retries_used = job.progress.retries_used.pop(attempt.index, 0)
+    if attempt.intent is Intent.REQUEUE:
+        _queue_again(tables, job, attempt.index, now)
+    elif _may_retry(job, record, retries_used):
+        job.progress.retries_used[attempt.index] = retries_used + 1
+        if attempt.intent is Intent.HOLD:
+            tables.jobs.move(job, span, State.HELD, now)
+        else:
+            _queue_again(tables, job, attempt.index, now)
+    else:
+        _note_outcome(job, record)
+        tables.jobs.move(job, span, outcome, now if outcome in QUEUED else report.ended_at)
+
+
+def _may_retry(job: Job, record: Record, retries_used: int) -> bool:
+    if retries_used >= job.spec.retries or record.attempt.intent is Intent.CANCEL:
+        return False
+    was_lost = record.cause is not None and record.cause.code == "host_lost"
+    return record.state is State.FAILED or was_lost
+
+
+def _queue_again(tables: Tables, job: Job, index: int, now: Moment) -> None:
+    """Its dependencies were met when it was sent, but its start time may have been altered."""
+    too_early = (job.spec.start_at or now) > now
+    tables.jobs.move(job, (index, index + 1), State.WAITING if too_early else State.PENDING, now)
+
+
+def _add_up(job: Job, record: Record) -> None:
+    progress = job.progress
+    progress.attempts += 1
+    progress.cpu_seconds += record.usage.cpu_seconds
+    progress.slot_seconds += (record.ended_at - record.started_at) * record.attempt.resources.cpus
+    progress.max_rss = max(progress.max_rss, record.usage.max_rss)
+    if job.spec.array is None or progress.started_at is None or progress.attempts == 1:
+        progress.started_at = record.started_at
+    else:
+        progress.started_at = min(progress.started_at, record.started_at)
+
+
+def _note_outcome(job: Job, record: Record) -> None:
+    """An array tells of its latest failure, or else of its latest task that did not succeed."""
+    progress = job.progress
+    if job.spec.array is None:
+        progress.cause, progress.exit_code = record.cause, record.exit_code
+    elif record.cause and (record.state is State.FAILED or not job.tasks.counts[State.FAILED]):
+        task = format_id(job.id, job.spec.task_id(record.attempt.index))
+        progress.cause = Cause(record.cause.code, f"task {task}: {record.cause.message}")
+        progress.exit_code = record.exit_code

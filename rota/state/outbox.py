@@ -1,0 +1,16 @@
+"""Where every part of the state machine leaves its changes and orders."""
+
+from rota.model.changes import Changes
+from rota.model.orders import Order
+
+
+class Outbox:
+    def __init__(self) -> None:
+        self.changes = Changes()
+
+    def order(self, host: str, order: Order) -> None:
+        self.changes.orders.setdefault(host, []).append(order)
+
+    def take(self) -> Changes:
+        changes, self.changes = self.changes, Changes()
+        return changes

@@ -1,0 +1,83 @@
+"""Hosts coming, reporting, going and being given up."""
+
+from rota.model.attempts import Attempt, Intent
+from rota.model.events import HostReported, HostUp
+from rota.model.orders import Stop
+from rota.model.reports import Ended, Kept, Returned
+from rota.model.units import Moment, format_duration
+from rota.state import endings
+from rota.state.tables import Tables
+
+
+def welcome(tables: Tables, event: HostUp, now: Moment) -> None:
+    """Bring the tables into line with what a host says that it holds."""
+    name, inventory = event.info.name, event.inventory
+    known = tables.hosts.get(name)
+    remembers = known is not None and known.info.incarnation == event.info.incarnation
+    if known is None or known.info != event.info:
+        tables.outbox.changes.hosts[name] = event.info
+    host = tables.hosts.describe(event.info)
+
+    # Orders that were decided before now may or may not have arrived; the inventory says which.
+    tables.outbox.changes.orders.pop(name, None)
+    held = {*inventory.running, *(report.attempt for report in inventory.ended)}
+    for attempt in _last_first(tables, name):
+        if attempt.id in held:
+            continue
+        if remembers:
+            endings.take_back(tables, attempt, now)
+        else:
+            endings.lose(tables, attempt, f"host {name} was restarted", now)
+    receive(tables, HostReported(name, list(inventory.ended)), now)
+
+    host.stale.clear()
+    for attempt_id in inventory.running:
+        running = tables.attempts.get(attempt_id)
+        if running is None or running.host != name:
+            host.stale.add(attempt_id)
+            tables.outbox.order(name, Stop(attempt_id))
+        else:
+            tables.attempts.confirm(running)
+            if running.intent >= Intent.REQUEUE:
+                tables.attempts.recall(running, running.intent)
+    tables.hosts.mark_up(host)
+
+
+def receive(tables: Tables, event: HostReported, now: Moment) -> None:
+    host = tables.hosts[event.host]
+    for report in event.reports:
+        attempt = tables.attempts.get(report.attempt)
+        if attempt is None or attempt.host != event.host:
+            # It was given up, or this is a repeat. Either way it has its record.
+            if isinstance(report, Ended) and report.attempt in host.stale:
+                host.stale.remove(report.attempt)
+                if host.up:
+                    tables.hosts.mark_up(host)
+            continue
+        match report:
+            case Ended():
+                endings.end(tables, attempt, report, now)
+            case Returned():
+                endings.take_back(tables, attempt, now)
+            case Kept():
+                tables.attempts.confirm(attempt)
+
+
+def next_loss(tables: Tables) -> Moment | None:
+    for since in tables.hosts.down_since.values():
+        return since + tables.settings.scheduler.host_grace
+    return None
+
+
+def give_up_silent(tables: Tables, now: Moment) -> None:
+    while (deadline := next_loss(tables)) is not None and deadline <= now:
+        name = next(iter(tables.hosts.down_since))
+        del tables.hosts.down_since[name]
+        grace = format_duration(tables.settings.scheduler.host_grace)
+        for attempt in _last_first(tables, name):
+            endings.lose(tables, attempt, f"host {name} did not answer for {grace}", now)
+
+
+def _last_first(tables: Tables, host: str) -> list[Attempt]:
+    """In this order no look-ahead moves up into a slot only to be removed next."""
+    return tables.attempts.on_host(host)[::-1]

@@ -1,0 +1,1 @@
+"""The cluster on disk, in SQLite: jobs, attempts and accounting."""

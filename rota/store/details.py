@@ -1,0 +1,51 @@
+"""What `rota show` adds to a job's line in a listing: how it is launched, and its attempts."""
+
+import os
+import sqlite3
+from typing import Any
+
+from msgspec import msgpack
+
+from rota.model.jobs import After, Target
+from rota.model.launch import Launch
+from rota.model.outputs import default_name
+from rota.model.views import Selection
+from rota.store import listing, rows
+
+_MOST_ATTEMPTS = 100
+_HISTORY = (
+    "host", "started_at", "ended_at", "state", "exit_code", "reason", "message", "max_rss"
+)  # fmt: skip
+
+
+def details(database: sqlite3.Connection, target: Target) -> dict[str, Any]:
+    """`stdout` and `stderr` are as they were submitted: relative to `cwd`, with placeholders."""
+    (found,) = listing.find(database, Selection([target]))
+    spec = found.spec
+    launch = msgpack.decode(rows.read_blob(database, spec.launch), type=Launch)
+    stdout = os.fsdecode(launch.stdout or default_name(spec.array is not None))
+    fields: dict[str, Any] = {
+        "command": [os.fsdecode(word) for word in launch.command],
+        "cwd": os.fsdecode(launch.cwd),
+        "stdout": stdout,
+        "stderr": os.fsdecode(launch.stderr or stdout),
+        "start_at": spec.start_at,
+        "retries": spec.retries,
+        "max_running": spec.max_running,
+    }
+    for kind in After:
+        fields[kind.value] = [str(each.target) for each in spec.dependencies if each.kind is kind]
+
+    start, stop = spec.span(target)
+    if stop - start == 1:
+        fields["history"] = _history(database, target.job, start)
+    return fields
+
+
+def _history(database: sqlite3.Connection, job: int, index: int) -> list[dict[str, Any]]:
+    records = database.execute(
+        f"SELECT {', '.join(_HISTORY)}, user_cpu + system_cpu FROM records "
+        "WHERE job = ? AND task_index = ? ORDER BY attempt DESC LIMIT ?",
+        (job, index, _MOST_ATTEMPTS),
+    )
+    return [dict(zip((*_HISTORY, "cpu_seconds"), row, strict=True)) for row in records][::-1]

@@ -1,0 +1,55 @@
+"""Decayed usage, kept up to date from the accounting records.
+
+The ledger's own file only saves time. It names the last record that it covers, so whatever is
+lost in a crash is charged again from the records, and nothing is charged twice.
+"""
+
+import os
+
+from msgspec import DecodeError, msgpack
+
+from rota.model.events import Standing
+from rota.model.units import Moment, Seconds
+from rota.policies.decay import Ledger
+from rota.store import accounting
+from rota.store.reader import reading
+
+_SAVE_EVERY: Seconds = 60.0
+
+
+class UsageLedger:
+    def __init__(self, store: str) -> None:
+        self._store = store
+        self._path = f"{store}.ledger"
+        try:
+            with open(self._path, "rb") as file:
+                self._ledger = msgpack.decode(file.read(), type=Ledger)
+        except (FileNotFoundError, DecodeError):
+            self._ledger = Ledger()
+        self._saved_at = self._ledger.at
+
+    def standing(self, now: Moment, half_life: Seconds) -> Standing:
+        """Usage so far, that of running tasks included."""
+        with reading(self._store) as database:
+            last = accounting.last_record(database)
+            if last < self._ledger.through:  # the store was put back from an older copy
+                self._ledger = Ledger()
+            ledger = self._ledger
+            ledger.advance(now, half_life)
+            for holding in accounting.held_after(database, ledger.through):
+                ledger.charge(*holding, half_life)
+            ledger.through = last
+
+            with_running = Ledger(now, last, dict(ledger.usage))
+            for holding in accounting.held_now(database, now):
+                with_running.charge(*holding, half_life)
+
+        if abs(now - self._saved_at) >= _SAVE_EVERY:
+            self._save()
+        return Standing(now, with_running.usage)
+
+    def _save(self) -> None:
+        with open(f"{self._path}.new", "wb") as file:
+            file.write(msgpack.encode(self._ledger))
+        os.replace(file.name, self._path)
+        self._saved_at = self._ledger.at

@@ -1,0 +1,201 @@
+"""Finding jobs, and describing them and their tasks."""
+
+import sqlite3
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from rota.model.errors import NotFound
+from rota.model.ids import Span
+from rota.model.jobs import After, Cause, JobSpec, Progress, Target, at_cap
+from rota.model.states import ENDED, LABELS, State, labelled, overall
+from rota.model.taskmap import TaskMap
+from rota.model.units import Moment, format_moment, plural
+from rota.model.views import JobView, Listing, Selection
+from rota.store import rows
+
+_COLUMNS = "SELECT id, spec, progress, counts FROM jobs"
+_MOST_NAMED = 5
+_HELD = Cause("held", "held until it is released")
+
+
+class Found(NamedTuple):
+    """A job, or some of its tasks. `progress` and `counts` cover just those tasks."""
+
+    target: Target
+    spec: JobSpec
+    progress: Progress
+    counts: list[int]
+    capped: bool
+
+
+def find(database: sqlite3.Connection, selection: Selection) -> Iterator[Found]:
+    states = labelled(selection.states)
+    for found in _candidates(database, selection, ended_too=not states.isdisjoint(ENDED)):
+        spec = found.spec
+        if selection.users and spec.user not in selection.users:
+            continue
+        if selection.names and not any(_is_named(spec, name) for name in selection.names):
+            continue
+        if not states or any(found.counts[state] for state in states):
+            yield found
+
+
+def select(database: sqlite3.Connection, selection: Selection) -> list[Target]:
+    return [found.target for found in find(database, selection)]
+
+
+def list_jobs(database: sqlite3.Connection, selection: Selection, now: Moment) -> Listing:
+    listing = Listing([], {})
+    for found in find(database, selection):
+        view = describe(found, now)
+        if view.state == "pending" and view.reason is None:
+            listing.unexplained.setdefault(found.spec.request, []).append(len(listing.jobs))
+        listing.jobs.append(view)
+    return listing
+
+
+def _is_named(spec: JobSpec, pattern: str) -> bool:
+    return spec.name == pattern or fnmatchcase(spec.name, pattern)
+
+
+def _candidates(
+    database: sqlite3.Connection, selection: Selection, ended_too: bool
+) -> Iterator[Found]:
+    if selection.targets is None:
+        condition = "" if ended_too or selection.ended_too else "WHERE NOT ended"
+        for row in database.execute(f"{_COLUMNS} {condition} ORDER BY id"):
+            yield _whole(*row)
+        return
+
+    for target in selection.targets:
+        row = database.execute(f"{_COLUMNS} WHERE id = ?", (target.job,)).fetchone()
+        if row is None:
+            raise NotFound(f"there is no job {target.job}")
+        yield _whole(*row) if target.tasks is None else _part(database, _whole(*row), target)
+
+
+def _whole(job_id: int, encoded_spec: bytes, progress: bytes, encoded_counts: bytes) -> Found:
+    spec, counts = rows.decode_spec(encoded_spec), rows.decode_counts(encoded_counts)
+    return Found(Target(job_id), spec, rows.decode_progress(progress), counts, at_cap(spec, counts))
+
+
+def _part(database: sqlite3.Connection, job: Found, target: Target) -> Found:
+    span = start, stop = job.spec.span(target)
+    runs = database.execute(
+        "SELECT max(start - :start, 0), state FROM runs WHERE job = :job AND start < :stop "
+        "AND start >= (SELECT max(start) FROM runs WHERE job = :job AND start <= :start) "
+        "ORDER BY start",
+        {"job": target.job, "start": start, "stop": stop},
+    )
+    counts = TaskMap(stop - start, runs).counts
+    progress = _progress_of(database, job, span, overall(counts))
+    return Found(target, job.spec, progress, counts, job.capped)
+
+
+def _progress_of(database: sqlite3.Connection, job: Found, span: Span, state: State) -> Progress:
+    """Sum up some tasks from their records, as the scheduler does for the whole job."""
+    records = "FROM records WHERE job = ? AND task_index >= ? AND task_index < ?"
+    which = (job.target.job, *span)
+    progress = Progress(job.progress.submitted_at)
+    (
+        progress.attempts,
+        progress.started_at,
+        last_end,
+        progress.cpu_seconds,
+        progress.slot_seconds,
+        progress.max_rss,
+    ) = database.execute(
+        "SELECT count(*), min(started_at), max(ended_at), total(user_cpu + system_cpu), "
+        f"total((ended_at - started_at) * cpus), coalesce(max(max_rss), 0) {records}",
+        which,
+    ).fetchone()
+    hosts = [host for (host,) in database.execute(f"SELECT DISTINCT host {records}", which)]
+
+    for (body,) in database.execute("SELECT body FROM attempts WHERE job = ?", which[:1]):
+        attempt = rows.decode_attempt(body)
+        if span[0] <= attempt.index < span[1] and attempt.started_at is not None:
+            progress.started_at = min(attempt.started_at, progress.started_at or attempt.started_at)
+            hosts.append(attempt.host)
+    progress.hosts = tuple(dict.fromkeys(hosts))
+
+    if state in ENDED:
+        progress.ended_at = last_end or job.progress.ended_at
+    latest = database.execute(
+        f"SELECT exit_code, reason, message {records} AND state = ? ORDER BY number DESC LIMIT 1",
+        (*which, state.label),
+    ).fetchone()
+    if latest is not None and latest[1] not in (None, "requeued"):
+        progress.exit_code, progress.cause = latest[0], Cause(*latest[1:])
+    elif state is State.CANCELLED:
+        progress.cause = job.progress.withdrawn
+    return progress
+
+
+def describe(found: Found, now: Moment) -> JobView:
+    target, spec, progress, counts, _ = found
+    state = overall(counts)
+    cause = _cause(found, state, now)
+    resources = spec.request.resources
+    measured = progress.attempts > 0
+    has_exit_code = state in ENDED or state is State.ERROR
+    view = JobView(
+        id=str(target),
+        name=spec.name,
+        user=spec.user,
+        project=spec.project,
+        queue=spec.request.queue,
+        state=state.label,
+        reason=cause.code if cause else None,
+        message=cause.message if cause else None,
+        exit_code=0 if state is State.SUCCEEDED else progress.exit_code if has_exit_code else None,
+        priority=spec.priority,
+        cpus=resources.cpus,
+        memory=resources.memory or None,
+        gpus=resources.gpus,
+        time_limit=spec.request.time_limit,
+        hosts=list(progress.hosts),
+        attempts=progress.attempts + counts[State.RUNNING] + counts[State.SUSPENDED],
+        submitted_at=progress.submitted_at,
+        started_at=progress.started_at,
+        ended_at=progress.ended_at,
+        cpu_seconds=progress.cpu_seconds if measured else None,
+        max_rss=progress.max_rss if measured else None,
+        efficiency=progress.cpu_seconds / progress.slot_seconds if progress.slot_seconds else None,
+    )
+    ids = spec.task_ids
+    if ids is not None and (target.tasks is None or target.tasks[0] != target.tasks[1]):
+        view.array = spec.array if target.tasks is None else str(ids.part(spec.span(target)))
+        view.tasks = dict.fromkeys(LABELS, 0)
+        for each in State:
+            view.tasks[each.label] += counts[each]
+    return view
+
+
+def _cause(found: Found, state: State, now: Moment) -> Cause | None:
+    spec = found.spec
+    match state:
+        case State.HELD:
+            return _HELD
+        case State.PENDING if found.capped:
+            cap = plural(spec.max_running or 0, "task")
+            return Cause("max_running", f"the array may run only {cap} at once")
+        case State.WAITING if spec.start_at is not None and spec.start_at > now:
+            return Cause("start_time", f"waits until {format_moment(spec.start_at)}")
+        case State.WAITING:
+            return Cause("dependency", _awaited(spec))
+        case State.FAILED | State.CANCELLED | State.ERROR:
+            return found.progress.cause
+    return None
+
+
+def _awaited(spec: JobSpec) -> str:
+    wording = {
+        After.SUCCESS: "{} to succeed",
+        After.ANY: "{} to end",
+        After.EACH: "{}, task by task",
+    }
+    named = [wording[each.kind].format(each.target) for each in spec.dependencies[:_MOST_NAMED]]
+    if len(spec.dependencies) > _MOST_NAMED:
+        named.append(f"{len(spec.dependencies) - _MOST_NAMED} more")
+    return f"waits for job {' and '.join(named)}" if named else "waits for its start time"

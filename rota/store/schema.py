@@ -1,0 +1,126 @@
+"""The store's format, and the migrations that lead up to it."""
+
+import os
+import sqlite3
+from collections.abc import Sequence
+from urllib.parse import quote
+
+from rota.model.errors import RotaError
+
+_APPLICATION_ID = 0x726F7461  # "rota"
+
+# Entry n takes a store from format n to n + 1. A released entry is never edited.
+# Columns called spec, progress, counts and body hold the model's structs in MessagePack.
+MIGRATIONS: Sequence[str] = (
+    """
+    CREATE TABLE meta (key TEXT PRIMARY KEY, value) WITHOUT ROWID;
+
+    CREATE TABLE jobs (
+        id INTEGER PRIMARY KEY,
+        user TEXT NOT NULL,
+        name TEXT NOT NULL,
+        ended INTEGER NOT NULL,
+        spec BLOB NOT NULL,
+        progress BLOB NOT NULL,
+        counts BLOB NOT NULL
+    );
+    CREATE INDEX unfinished_jobs ON jobs (id) WHERE NOT ended;
+
+    -- The tasks from index `start` up to the job's next row are all in this state.
+    CREATE TABLE runs (
+        job INTEGER, start INTEGER, state INTEGER NOT NULL, PRIMARY KEY (job, start)
+    ) WITHOUT ROWID;
+
+    CREATE TABLE attempts (
+        id INTEGER PRIMARY KEY,
+        job INTEGER NOT NULL,
+        cpus INTEGER NOT NULL,
+        started_at REAL,
+        body BLOB NOT NULL
+    );
+
+    CREATE TABLE records (
+        number INTEGER PRIMARY KEY,
+        attempt INTEGER NOT NULL,
+        job INTEGER NOT NULL,
+        task_index INTEGER NOT NULL,
+        task INTEGER,
+        name TEXT NOT NULL,
+        user TEXT NOT NULL,
+        project TEXT,
+        queue TEXT NOT NULL,
+        host TEXT NOT NULL,
+        cpus INTEGER NOT NULL,
+        memory INTEGER NOT NULL,
+        gpus REAL NOT NULL,
+        time_limit REAL,
+        submitted_at REAL NOT NULL,
+        started_at REAL NOT NULL,
+        ended_at REAL NOT NULL,
+        state TEXT NOT NULL,
+        exit_code INTEGER,
+        reason TEXT,
+        message TEXT,
+        user_cpu REAL NOT NULL,
+        system_cpu REAL NOT NULL,
+        max_rss INTEGER NOT NULL
+    );
+    CREATE UNIQUE INDEX records_by_task ON records (job, task_index, attempt);
+
+    CREATE TABLE blobs (digest BLOB PRIMARY KEY, content BLOB NOT NULL);
+    CREATE TABLE hosts (name TEXT PRIMARY KEY, body BLOB NOT NULL);
+
+    -- What each command was answered, so that a retry gets the same answer and no second effect.
+    CREATE TABLE answers (token TEXT NOT NULL UNIQUE, at REAL NOT NULL, body BLOB NOT NULL);
+    """,
+)
+
+
+class StoreError(RotaError):
+    pass
+
+
+def create(path: str) -> None:
+    """Make an empty store unless there is one. It appears whole or not at all."""
+    if os.path.exists(path):
+        return
+    draft = f"{path}.new"
+    os.close(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600))
+    database = sqlite3.connect(draft, isolation_level=None)
+    database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+    migrate(database, path)
+    database.close()
+    os.rename(draft, path)
+
+    folder = os.open(os.path.dirname(path), os.O_RDONLY)
+    os.fsync(folder)
+    os.close(folder)
+
+
+def connect(path: str, *, writable: bool) -> sqlite3.Connection:
+    """Open a store that exists. Only `create` makes one: a lost store must not look empty."""
+    uri = f"file:{quote(os.fsencode(path))}?mode={'rw' if writable else 'ro'}"
+    try:
+        database = sqlite3.connect(uri, uri=True, isolation_level=None, timeout=30)
+        (application,) = database.execute("PRAGMA application_id").fetchone()
+        if application != _APPLICATION_ID:
+            database.close()
+            raise StoreError(f"{path} is not a rota store")
+        if writable:
+            migrate(database, path)
+            database.execute("PRAGMA journal_mode = WAL")
+            database.execute("PRAGMA synchronous = FULL")
+    except sqlite3.Error as error:
+        raise StoreError(f"cannot open the store {path}: {error}") from error
+    return database
+
+
+def migrate(database: sqlite3.Connection, path: str, steps: Sequence[str] = MIGRATIONS) -> None:
+    (version,) = database.execute("PRAGMA user_version").fetchone()
+    if version > len(steps):
+        raise StoreError(
+            f"the store {path} has format {version}, but this rota reads formats up to "
+            f"{len(steps)}; install a newer rota"
+        )
+    for reached, step in enumerate(steps[version:], version + 1):
+        database.executescript(f"BEGIN; {step}; PRAGMA user_version = {reached}; COMMIT")

@@ -1,0 +1,76 @@
+"""The cluster's hosts, health and accounting."""
+
+from __future__ import annotations
+
+from rota.model.units import format_duration, format_size, plural
+from rota.views.text import fields, percent, table
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def host_table(hosts: list[dict[str, Any]]) -> str:
+    return table(
+        ("HOST", "STATE", ">TASKS", ">CPUS", ">MEMORY", ">GPUS"),
+        (
+            (
+                host["name"],
+                host["state"],
+                str(host["running"]),
+                f"{host['cpus_used']}/{host['cpus']}",
+                f"{_size(host['memory_used'])}/{_size(host['memory'])}",
+                f"{host['gpus_used']:g}/{host['gpus']}" if host["gpus"] else "-",
+            )
+            for host in hosts
+        ),
+    )
+
+
+def usage_table(by: str, rows: list[dict[str, Any]]) -> str:
+    titles = ("JOBS", "ATTEMPTS", "FAILED", "SLOT TIME", "CPU TIME", "EFFICIENCY", "GPU TIME")
+    return table(
+        (by.upper(), *(f">{title}" for title in (*titles, "PEAK MEMORY"))),
+        (
+            (
+                row["name"] or "(none)",
+                f"{row['jobs']:,}",
+                f"{row['attempts']:,}",
+                f"{row['failed']:,}",
+                format_duration(row["slot_seconds"]),
+                format_duration(row["cpu_seconds"]),
+                percent(row["efficiency"]),
+                format_duration(row["gpu_seconds"]) if row["gpu_seconds"] else "-",
+                _size(row["max_rss"]),
+            )
+            for row in rows
+        ),
+    )
+
+
+def status_description(status: dict[str, Any]) -> str:
+    health = (
+        "takes jobs"
+        if status["healthy"]
+        else "is stopping"
+        if status["stopping"]
+        else "has no host up"
+    )
+    summary = fields(
+        [
+            ("cluster", f"{status['home']} {health}"),
+            ("hosts", f"{status['hosts_up']} of {status['hosts']} up"),
+            ("running", plural(status["running"], "task")),
+            ("Ray", status["ray_address"]),
+            ("dashboard", status["dashboard_url"]),
+        ]
+    )
+    pids: dict[tuple[str, str], list[str]] = {}
+    for process in status["processes"]:
+        pids.setdefault((process["host"], process["role"]), []).append(str(process["pid"]))
+    rows = ((*key, " ".join(each)) for key, each in sorted(pids.items()))
+    return f"{summary}\n\n{table(('HOST', 'ROLE', 'PID'), rows)}"
+
+
+def _size(size: int) -> str:
+    return format_size(size) if size else "0"

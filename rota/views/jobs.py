@@ -1,0 +1,131 @@
+"""Jobs, in a table and one by one."""
+
+from __future__ import annotations
+
+import time
+
+from rota.client import output
+from rota.client.record import ENDED, Record
+from rota.model.units import format_duration, format_moment, format_size, plural
+from rota.views.text import fields, percent, printable, shorten, table
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def job_table(jobs: list[dict[str, Any]]) -> str:
+    now = time.time()
+    return table(
+        (">ID", "NAME", "USER", "STATE", ">CPUS", ">TIME", "HOST", "NOTE"),
+        (
+            (
+                job["id"],
+                shorten(job["name"], 28),
+                job["user"],
+                job["state"],
+                str(job["cpus"]),
+                _run_time(job, now) or "-",
+                _hosts(job["hosts"]),
+                "; ".join(filter(None, [task_counts(job), job["message"]])),
+            )
+            for job in jobs
+        ),
+    )
+
+
+def task_counts(job: dict[str, Any]) -> str:
+    return ", ".join(f"{count:,} {state}" for state, count in job.get("tasks", {}).items() if count)
+
+
+def outcome(job: Record) -> str:
+    """One line on how a job stands."""
+    verb = {"succeeded": "", "failed": "", "error": "is in "}.get(job.state, "is ")
+    counts = f" ({task_counts(job)})" if "tasks" in job else ""
+    cause = f": {job.message}" if job.message else ""
+    return printable(f"job {job.id} {verb}{job.state}{counts}{cause}")
+
+
+def job_description(job: Record) -> str:
+    from shlex import join
+
+    description = fields(
+        [
+            ("job", job.id),
+            ("name", job.name),
+            ("state", job.state),
+            ("reason", job.message),
+            ("exit code", None if job.exit_code is None else str(job.exit_code)),
+            ("tasks", ("tasks" in job and f"{job.array}: {task_counts(job)}") or None),
+            ("user", job.user),
+            ("project", job.project),
+            ("queue", job.queue),
+            ("priority", (job.priority and str(job.priority)) or None),
+            ("request", _request(job)),
+            *((name.replace("_", " "), ", ".join(job[name])) for name in _DEPENDENCIES),
+            ("not before", job.start_at and format_moment(job.start_at)),
+            ("command", join(job.command)),
+            ("folder", job.cwd),
+            ("output", _file(job, "stdout")),
+            ("errors", _file(job, "stderr") if job.stderr != job.stdout else None),
+            ("hosts" if len(job.hosts) > 1 else "host", ", ".join(job.hosts)),
+            ("submitted", format_moment(job.submitted_at)),
+            ("started", format_moment(job.started_at) if job.started_at else None),
+            ("ended", format_moment(job.ended_at) if job.ended_at else None),
+            ("run time", _run_time(job, time.time())),
+            ("CPU time", None if job.cpu_seconds is None else format_duration(job.cpu_seconds)),
+            ("efficiency", None if job.efficiency is None else percent(job.efficiency)),
+            ("peak memory", format_size(job.max_rss) if job.max_rss else None),
+        ]
+    )
+    history = job.get("history", [])
+    if len(history) > (job.state in (*ENDED, "error")):
+        description += "\n\n" + _attempt_table(history)
+    return description
+
+
+_DEPENDENCIES = ("after", "after_any", "after_each")
+
+
+def _request(job: Record) -> str:
+    parts = [
+        plural(job.cpus, "CPU"),
+        job.memory and f"{format_size(job.memory)} of memory",
+        job.gpus and plural(job.gpus, "GPU"),
+        job.time_limit and f"for at most {format_duration(job.time_limit, exact=True)}",
+        job.max_running and f"{job.max_running} at a time",
+        job.retries and f"up to {job.retries + 1} tries",
+    ]
+    return ", ".join(str(part) for part in parts if part)
+
+
+def _file(job: Record, stream: str) -> str:
+    task, path = next(output.files(job, stream))
+    return path if task == job.id else f"{path} and so on"
+
+
+def _attempt_table(history: list[dict[str, Any]]) -> str:
+    return table(
+        ("STARTED", ">TIME", "HOST", "STATE", "NOTE"),
+        (
+            (
+                format_moment(attempt["started_at"]),
+                format_duration(attempt["ended_at"] - attempt["started_at"]),
+                attempt["host"],
+                attempt["state"],
+                attempt["message"] or "",
+            )
+            for attempt in history
+        ),
+    )
+
+
+def _run_time(job: dict[str, Any], now: float) -> str | None:
+    end = now if job["state"] in ("running", "suspended") else job["ended_at"]
+    if job["started_at"] is None or end is None:
+        return None
+    return format_duration(max(end - job["started_at"], 0))
+
+
+def _hosts(hosts: list[str]) -> str:
+    return f"{hosts[0]} +{len(hosts) - 1}" if len(hosts) > 1 else "".join(hosts) or "-"
