@@ -1,0 +1,66 @@
+import asyncio
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+
+import rota
+
+
+def test_a_pipeline_of_words_and_a_shell_line(cluster):
+    api = rota.connect(cluster.home.path)
+    prepare = api.submit(["cp", "/etc/passwd", Path("copy")], memory="1G", hold=True)
+    count = api.submit("wc -l <copy", gpus=1, time=timedelta(hours=2), after=[prepare])
+    assert count.why() == f"job {count.id}: waiting: waits for job {prepare.id} to succeed"
+    assert api.jobs() == [prepare, count]
+
+    assert prepare.release()
+    record = count.wait()
+    assert (record.state, record["exit_code"], record.time_limit) == ("succeeded", 0, 7200)
+    assert int(count.logs()) == Path("/etc/passwd").read_text().count("\n")
+    assert not count.cancel()
+    assert pickle.loads(pickle.dumps(count)) == api.job(int(count.id))
+
+
+def test_jobs_can_be_awaited(cluster):
+    async def both():
+        slow, quick = cluster.api.submit("sleep 0.2; exit 3"), cluster.api.submit("true")
+        return await asyncio.gather(slow, quick)
+
+    assert [record.exit_code for record in asyncio.run(both())] == [3, 0]
+
+
+def test_a_wait_can_time_out(cluster):
+    job = cluster.api.submit("true", hold=True)
+    with pytest.raises(TimeoutError):
+        job.wait(timeout=0.05)
+    job.alter(priority=4)
+    assert job.record().priority == 4
+
+
+def test_threads_can_share_a_cluster(cluster):
+    with ThreadPoolExecutor(8) as threads:
+        jobs = list(threads.map(lambda n: cluster.api.submit(["echo", n]), range(40)))
+    cluster.api.wait(jobs)
+    assert [int(job.logs()) for job in jobs] == list(range(40))
+
+
+@pytest.mark.parametrize(
+    ("command", "options", "error", "message"),
+    [
+        ("true", {"cpu": 1}, rota.Invalid, 'did you mean "cpus"'),
+        ("true", {"cpus": 1.5}, rota.Invalid, "not a whole number"),
+        ("true", {"time": float("nan")}, rota.Invalid, "not a duration"),
+        ("true", {"array": 10}, rota.Invalid, "not a range"),
+        (["a\0b"], {}, rota.Invalid, "NUL"),
+        (Path("missing"), {}, rota.Invalid, "neither a file"),
+        ([], {}, rota.Invalid, "no command"),
+        ("true", {"gpus": 3}, rota.Refused, "largest host"),
+        ("true", {"after": 999999}, rota.NotFound, "no job 999999"),
+    ],
+)
+def test_a_bad_submit_raises(cluster, command, options, error, message):
+    with pytest.raises(error, match=message):
+        cluster.api.submit(command, **options)

@@ -1,0 +1,103 @@
+import asyncio
+import os
+import threading
+import time
+from concurrent.futures import as_completed
+from pathlib import Path
+
+import pytest
+
+import rota
+from tests.support.waiting import lines, open_gate, until
+
+
+def gated_call():
+    """A function that travels by value, since workers cannot import the tests."""
+
+    def call(name):
+        with open(f"{name}.started", "a") as started:
+            print(os.environ["ROTA_JOB_ID"], file=started)
+        while not Path(f"{name}.open").exists():
+            time.sleep(0.02)
+        return name
+
+    return call
+
+
+def test_closures_run_in_a_few_workers_that_are_charged_like_any_job(cluster):
+    offset = 5
+    with cluster.api.executor(name="squares") as pool:
+        results = list(pool.map(lambda x: (x * x + offset, os.getpid()), range(3000)))
+    assert [value for value, _ in results] == [x * x + 5 for x in range(3000)]
+    assert len({pid for _, pid in results}) < 20
+    assert cluster.api.jobs() == []
+    workers = cluster.api.jobs(name="squares", state="succeeded")
+    assert [len(cluster.records(worker)) for worker in workers][:1] == [1]
+
+
+def test_an_exception_comes_back_with_its_remote_traceback(cluster):
+    def divide(by):
+        return 1 / by
+
+    with cluster.api.executor() as pool:
+        error = pool.submit(divide, by=0).exception()
+        assert isinstance(error, ZeroDivisionError)
+        assert "in divide" in str(error.__cause__)
+        assert isinstance(pool.submit(threading.Lock).exception(), TypeError)
+        assert isinstance(pool.submit(print, threading.Lock()).exception(), TypeError)
+        assert pool.submit(divide, 4).result() == 0.25
+
+
+def test_it_works_with_as_completed_and_asyncio(cluster):
+    async def through_the_loop(pool):
+        return await asyncio.get_running_loop().run_in_executor(pool, pow, 2, 10)
+
+    with cluster.api.executor() as pool:
+        futures = [pool.submit(abs, -n) for n in range(50)]
+        assert sorted(future.result() for future in as_completed(futures)) == list(range(50))
+        assert asyncio.run(through_the_loop(pool)) == 1024
+    with pytest.raises(RuntimeError, match="after shutdown"):
+        pool.submit(abs, 1)
+
+
+def test_workers_grow_with_the_backlog_and_leave_when_idle(cluster):
+    with cluster.api.executor() as pool:
+        futures = [pool.submit(gated_call(), "a") for _ in range(6)]
+        until(lambda: len(set(lines("a.started"))) == 4)
+        assert futures[-1].cancel()
+        open_gate("a")
+        assert [future.result() for future in futures[:5]] == ["a"] * 5
+        until(lambda: not cluster.api.jobs())
+        assert pool.submit(abs, -1).result() == 1
+    assert len(lines("a.started")) == 5
+
+
+def test_a_worker_gives_its_slot_up_after_its_time_slice(cluster):
+    def job_id(_):
+        time.sleep(0.1)
+        return os.environ["ROTA_JOB_ID"]
+
+    with cluster.api.executor(max_workers=1, time="4s") as pool:
+        assert len(set(pool.map(job_id, range(25)))) >= 2
+
+
+def test_a_dead_worker_fails_only_its_own_call(cluster):
+    with cluster.api.executor(max_workers=1) as pool:
+        with pytest.raises(rota.WorkerLost, match="exited with status 9"):
+            pool.submit(os._exit, 9).result()
+        assert pool.submit(abs, -1).result() == 1
+
+
+def test_a_request_that_fits_no_host_fails_the_calls(cluster):
+    with cluster.api.executor(cpus=99) as pool, pytest.raises(rota.Refused, match="largest host"):
+        pool.submit(abs, 1).result()
+
+
+def test_calls_survive_a_restart_of_the_gateway(cluster):
+    with cluster.api.executor() as pool:
+        future = pool.submit(gated_call(), "a")
+        until(lambda: lines("a.started"))
+        cluster.kill("gateway")
+        open_gate("a")
+        assert future.result() == "a"
+    assert len(lines("a.started")) == 1

@@ -1,0 +1,113 @@
+import ipaddress
+import os
+import re
+import shutil
+import subprocess
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+import psutil
+import pytest
+
+from rota.protocol.home import this_host
+from tests.support.cluster import ROTA, LiveCluster, run_rota
+from tests.support.waiting import gated, is_alive, pid_in, until
+
+
+def processes_of(cluster):
+    """All of a cluster's Ray, its keeper and its shepherds."""
+    roots = [psutil.Process(cluster.pids(role)[0]) for role in ("supervisor", "keeper")]
+    return [each for root in roots for each in (root, *root.children(recursive=True))]
+
+
+def fetch(url, token=None):
+    request = urllib.request.Request(
+        url, headers={"Authorization": f"Bearer {token}"} if token else {}
+    )
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as reply:
+        return reply.read().decode()
+
+
+def test_status_lists_every_role(cluster):
+    status = until(lambda: cluster.pids("share_tree") and cluster.json("status"))
+    roles = {process["role"] for process in status["processes"]}
+    assert roles == {"scheduler", "share_tree", "host", "keeper", "gateway", "ray", "supervisor"}
+    assert all(is_alive(process["pid"]) for process in status["processes"])
+    assert {"ray_address", "dashboard_url", "metrics_url", "web_url"} <= status.keys()
+
+
+def test_ray_listens_on_loopback_only(cluster):
+    sockets = [each for process in processes_of(cluster) for each in process.net_connections()]
+    addresses = {
+        each.laddr.ip.removeprefix("::ffff:") for each in sockets if each.status == "LISTEN"
+    }
+    assert addresses
+    assert all(ipaddress.ip_address(address).is_loopback for address in addresses)
+
+
+def test_the_dashboard_needs_the_token_and_shows_the_actors(cluster):
+    status, token = cluster.api.status(), Path(cluster.home.token)
+    actors = f"{status['dashboard_url']}/api/v0/actors"
+    with pytest.raises(urllib.error.HTTPError, match="401"):
+        fetch(actors)
+    assert f"gateway:{this_host()}" in fetch(actors, token.read_text())
+    assert "python_info" in fetch(status["metrics_url"], token.read_text())
+    assert token.stat().st_mode & 0o077 == 0
+
+
+def test_a_second_start_changes_nothing_and_says_so(cluster):
+    assert "running already" in cluster.rota("start").stderr
+    assert "options were not used" in cluster.rota("start", "--cpus", 9, status=1).stderr
+
+
+def test_stop_kill_ends_all_of_its_own_and_nothing_of_another_ray(cluster, own_cluster):
+    starts = [own_cluster.popen("start"), own_cluster.popen("start")]
+    assert [start.wait() for start in starts] == [0, 0]
+    running = own_cluster.api.submit(gated("a"))
+    pid_in("a.started")
+    ours, theirs = processes_of(own_cluster), cluster.pids("ray")
+    runtime = Path(own_cluster.home.runtime_link(this_host())).readlink()
+
+    own_cluster.rota("stop", "--kill")
+    until(lambda: not any(is_alive(process.pid) for process in ours))
+    assert not runtime.exists()
+    assert [record["state"] for record in own_cluster.records(running)] == ["cancelled"]
+    assert all(map(is_alive, theirs))
+    assert cluster.api.submit("true").wait().state == "succeeded"
+
+
+def test_the_personal_cluster_starts_unasked_and_dies_whole(tmp_path):
+    env = {"XDG_STATE_HOME": str(tmp_path)}
+    personal = LiveCluster(tmp_path / "rota" / this_host())
+    try:
+        done = run_rota("run", "echo", "hello", env=env)
+        assert (done.stdout, "starting your personal cluster" in done.stderr) == ("hello\n", True)
+        everything = processes_of(personal)
+        personal.kill("supervisor")
+        until(lambda: not any(is_alive(process.pid) for process in everything))
+        assert "is not running" in run_rota("jobs", env=env, status=1).stderr
+    finally:
+        personal.close()
+
+
+def test_a_damaged_store_is_reported_by_start(own_cluster):
+    os.mkdir(own_cluster.home.path)
+    Path(own_cluster.home.store).write_text("not a database" * 100)
+    assert "cannot open the store" in own_cluster.rota("start", status=1).stderr
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
+def test_a_cluster_makes_no_outward_connection(own_cluster, tmp_path):
+    rota = " ".join(ROTA)
+    work = f"{rota} start && {rota} run sleep 10; {rota} stop --kill"
+    trace = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect,sendto", "-o", "trace"]
+    environment = os.environ | own_cluster.env | {"HOME": str(tmp_path)}
+    subprocess.run([*trace, "sh", "-c", work], env=environment, check=True)
+
+    calls = Path("trace").read_text(errors="replace")
+    found = re.findall(r'sin6?_port=htons\((\d+)\).*?(?:inet_addr\(|AF_INET6, )"([^"]+)"', calls)
+    assert len(found) > 10
+    assert {address.removeprefix("::ffff:") for _, address in found} <= {"127.0.0.1", "::1"}
+    assert "53" not in {port for port, _ in found}

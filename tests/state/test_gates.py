@@ -1,0 +1,93 @@
+import pytest
+
+from rota.model.errors import NotFound, Refused
+
+
+@pytest.fixture(autouse=True)
+def _host(scenario):
+    scenario.add_host(cpus=8)
+
+
+def test_after_waits_for_every_task_of_every_job(scenario):
+    array, single = scenario.submit(array="1-2"), scenario.submit()
+    last = scenario.submit(after=[array, single])
+    for task in ("1.1", "2", "1.2"):
+        assert scenario.show(last).reason == "dependency"
+        scenario.finish(task)
+    assert scenario.running == [str(last)]
+
+
+def test_a_failure_cancels_the_whole_chain_but_not_after_any(scenario):
+    scenario.submit()
+    for job in range(1, 1200):  # deeper than Python's stack
+        scenario.submit(after=[job], hold=job == 5)
+    anyway = scenario.submit(after_any=[1200])
+    scenario.finish(1, exit_code=1)
+    assert scenario.show(2).message == "it needed job 1 to succeed, which failed"
+    assert scenario.show(1200).reason == "dependency_failed"
+    assert scenario.running == [str(anyway)]
+
+
+def test_after_each_pairs_tasks(scenario):
+    first = scenario.submit(array="2-6:2")
+    scenario.finish("1.6")
+    scenario.submit(array="2-6:2", after_each=[first])
+    scenario.restart()
+    scenario.connect()
+    assert scenario.states("2.2", "2.4", "2.6") == ["waiting", "waiting", "running"]
+    scenario.finish("1.4", exit_code=1)
+    scenario.finish("1.2")
+    assert scenario.states("2.2", "2.4") == ["running", "cancelled"]
+    assert "job 1.4 to succeed" in scenario.show("2.4").message
+
+
+def test_a_job_can_wait_for_one_task(scenario):
+    scenario.submit(array="1-2")
+    job = scenario.submit(after=["1.2"])
+    scenario.finish("1.1", exit_code=1)
+    scenario.finish("1.2")
+    assert scenario.running == [str(job)]
+
+
+def test_jobs_that_ended_long_ago_count(scenario):
+    good, bad = scenario.submit(), scenario.submit()
+    scenario.finish(good), scenario.finish(bad, exit_code=1)
+    jobs = scenario.submit(after=[good]), scenario.submit(after=[bad])
+    assert scenario.states(*jobs) == ["running", "cancelled"]
+
+
+def test_a_retry_does_not_break_a_dependency(scenario):
+    first = scenario.submit(retries=1)
+    second = scenario.submit(after=[first])
+    scenario.finish(first, exit_code=1)
+    scenario.finish(first)
+    assert scenario.running == [str(second)]
+
+
+def test_a_requeued_chain_runs_in_order(scenario):
+    first = scenario.submit()
+    second = scenario.submit(after=[first])
+    scenario.finish(first, exit_code=1)
+    scenario.control("requeue", second, first)
+    assert scenario.states(first, second) == ["running", "waiting"]
+
+
+def test_a_start_time_holds_across_a_restart(scenario):
+    job = scenario.submit(start_at=scenario.now + 100)
+    scenario.restart()
+    scenario.connect()
+    assert scenario.state.next_deadline == scenario.now + 100
+    scenario.pass_time(99)
+    assert scenario.show(job).reason == "start_time"
+    scenario.pass_time(1)
+    assert scenario.running == [str(job)]
+
+
+def test_dependencies_that_make_no_sense_are_refused(scenario):
+    scenario.submit(array="1-3")
+    with pytest.raises(NotFound, match="no job 7"):
+        scenario.submit(after=[7])
+    with pytest.raises(NotFound, match="has tasks 1-3"):
+        scenario.submit(after=["1.4"])
+    with pytest.raises(Refused, match="same tasks"):
+        scenario.submit(array="1-4", after_each=[1])

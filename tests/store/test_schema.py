@@ -1,0 +1,61 @@
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from rota.model.changes import Changes
+from rota.model.events import Answer
+from rota.store import schema
+from rota.store.schema import StoreError
+from rota.store.writer import Store
+
+
+def test_opening_never_creates_a_store():
+    with pytest.raises(StoreError, match="cannot open"):
+        Store("rota.db")
+    assert not Path("rota.db").exists()
+
+
+def test_a_second_writer_is_kept_out(scenario):
+    with pytest.raises(StoreError, match="another scheduler"):
+        Store(scenario.path)
+
+
+def test_commits_are_synced_in_full(scenario):
+    pragmas = [
+        scenario.store._database.execute(f"PRAGMA {name}")
+        for name in ("journal_mode", "synchronous")
+    ]
+    assert [pragma.fetchone()[0] for pragma in pragmas] == ["wal", 2]
+
+
+def test_a_file_that_is_no_store_is_left_alone():
+    Path("rota.db").write_text("my thesis" * 100)
+    schema.create("rota.db")
+    with pytest.raises(StoreError, match="not a database"):
+        Store("rota.db")
+    assert Path("rota.db").read_text() == "my thesis" * 100
+
+
+def test_a_store_is_migrated_and_then_refused_by_an_older_rota(scenario):
+    scenario.submit(hold=True)
+    steps = [*schema.MIGRATIONS, "ALTER TABLE jobs ADD COLUMN colour DEFAULT 'red'"]
+    with closing(sqlite3.connect(scenario.path, isolation_level=None)) as database:
+        schema.migrate(database, scenario.path, steps)
+        assert database.execute("SELECT id, colour FROM jobs").fetchall() == [(1, "red")]
+    with pytest.raises(StoreError, match="install a newer rota"):
+        schema.connect(scenario.path, writable=True)
+
+
+def test_a_failed_commit_leaves_nothing(scenario):
+    scenario.store.commit(Changes(), {"old": Answer(job=1)}, 0)
+    with pytest.raises(sqlite3.IntegrityError):
+        scenario.store.commit(Changes(), {"new": Answer(job=2), "old": Answer(job=3)}, 0)
+    assert (scenario.store.answer("old").job, scenario.store.answer("new")) == (1, None)
+
+
+def test_answers_are_kept_for_a_day(scenario):
+    for token, moment in (("old", 0), ("recent", 80_000), ("new", 90_000)):
+        scenario.store.commit(Changes(), {token: Answer()}, moment)
+    assert scenario.query("SELECT token FROM answers ORDER BY at") == [("recent",), ("new",)]

@@ -1,0 +1,101 @@
+"""A real cluster, driven as a user would."""
+
+import json
+import os
+import signal
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+import rota
+from rota.launch.daemon import kill_session
+from rota.launch.environment import private_ray
+from rota.protocol.home import Home
+from tests.support.waiting import is_alive, until
+
+ROTA = [sys.executable, "-m", "rota"]
+
+
+def run_rota(*words, status=0, env=None):
+    done = subprocess.run(
+        [*ROTA, *map(str, words)],
+        env={**os.environ, **(env or {})},
+        capture_output=True,
+        text=True,
+        errors="surrogateescape",
+    )
+    assert "Traceback" not in done.stderr
+    assert status is None or done.returncode == status, done.stderr
+    return done
+
+
+class LiveCluster:
+    def __init__(self, path):
+        self.home = Home(path)
+        self.api = rota.Cluster(path)
+        self.env = {"ROTA_HOME": str(path)}
+        self._nodes = []
+
+    def rota(self, *words, status=0):
+        return run_rota(*words, status=status, env=self.env)
+
+    def popen(self, *words, **options):
+        return subprocess.Popen([*ROTA, *words], env=os.environ | self.env, text=True, **options)
+
+    def json(self, *words):
+        return json.loads(self.rota(*words, "--json").stdout)
+
+    def submit(self, *words):
+        return self.api.job(self.rota("submit", *words).stdout.strip())
+
+    def records(self, job):
+        """The accounting records of a job, straight from the store."""
+        with closing(sqlite3.connect(self.home.store)) as database:
+            database.row_factory = sqlite3.Row
+            query = "SELECT * FROM records WHERE job = ? ORDER BY number"
+            return [dict(row) for row in database.execute(query, (job.id,))]
+
+    def pids(self, role, host=None):
+        try:
+            processes = self.api.status()["processes"]
+        except rota.Unreachable:
+            return []
+        return [p["pid"] for p in processes if p["role"] == role and host in (None, p["host"])]
+
+    def kill(self, role, host=None):
+        pid = until(lambda: self.pids(role, host))[0]
+        os.kill(pid, signal.SIGKILL)
+        until(lambda: not is_alive(pid))
+        return pid
+
+    def host_states(self):
+        return {host["name"]: host["state"] for host in self.api.hosts()}
+
+    def add_node(self, name, cpus):
+        """Join a plain Ray node, as private as the head."""
+        command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block"]
+        command += ["--address", self.api.status()["ray_address"], "--node-name", name]
+        command += ["--num-cpus", str(cpus), "--object-store-memory", str(100 << 20)]
+        command += ["--dashboard-agent-listen-port=0", "--min-worker-port=0", "--max-worker-port=0"]
+        node = subprocess.Popen(
+            command,
+            env=private_ray(self.home, os.environ),
+            stdout=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        self._nodes.append(node)
+        return node
+
+    def remove_node(self, node):
+        kill_session(node.pid)
+        node.wait()
+        self._nodes.remove(node)
+
+    def close(self):
+        if self._nodes:
+            self.rota("cancel", "--mine", status=None)
+            until(lambda: not any(h["running"] for h in self.api.hosts() if h["state"] == "up"))
+        for node in list(self._nodes):
+            self.remove_node(node)
+        self.rota("stop", "--kill", status=None)

@@ -1,0 +1,95 @@
+"""A real keeper with real shepherds, driven as a host actor would, with no Ray."""
+
+import os
+import signal
+import socket
+from contextlib import suppress
+from itertools import count
+
+from msgspec import msgpack
+
+from rota.model.jobs import Resources
+from rota.model.launch import Launch, digest
+from rota.model.orders import Start, Stop, Supply
+from rota.model.reports import Ended
+from rota.node import daemon, wire
+from rota.node.spool import Spool
+from rota.protocol.home import Home
+from tests.support.waiting import is_alive, until
+
+
+class KeeperRig:
+    def __init__(self, folder):
+        self.spool = Spool(Home(folder), "node")
+        self.spool.prepare()
+        self._attempts = count(1)
+        self._socket = None
+        self._reports = []
+        self.connect()
+
+    def connect(self):
+        if not self.spool.has_keeper:
+            daemon.summon(self.spool)
+        connection = socket.socket(socket.AF_UNIX)
+        until(lambda: connection.connect_ex(str(self.spool.keeper_socket)) == 0)
+        connection.settimeout(60)
+        previous, self._socket = self._socket, connection
+        self.inventory = msgpack.decode(self._frame(), type=wire.Hello).inventory
+        if previous is not None:
+            previous.close()
+        return self.inventory
+
+    def _frame(self):
+        size = int.from_bytes(self._read(4), "big")
+        return self._read(size)
+
+    def _read(self, size):
+        content = b""
+        while len(content) < size:
+            more = self._socket.recv(size - len(content))
+            assert more, "the keeper has gone"
+            content += more
+        return content
+
+    def send(self, *orders):
+        self._socket.sendall(wire.frame(list(orders)))
+
+    def start(self, command, cwd=None, stdout=None, **fields):
+        """Gives the attempt, which is the job's id too."""
+        words = ["/bin/sh", "-c", command] if isinstance(command, str) else command
+        environment = msgpack.encode({b"PATH": os.environb[b"PATH"]})
+        cwd = os.fsencode(cwd or os.getcwd())
+        launch = Launch(tuple(map(os.fsencode, words)), cwd, digest(environment), 0o022, stdout)
+        content, attempt = msgpack.encode(launch), next(self._attempts)
+        defaults = {"resources": Resources(), "width": 8, "kill_grace": 0.2, "patience": 60}
+        self.send(
+            Supply(digest(environment), environment),
+            Supply(digest(content), content),
+            Start(attempt, attempt, None, digest(content), **defaults | fields),
+        )
+        return attempt
+
+    def report(self, attempt, kind=Ended):
+        while True:
+            for report in self._reports:
+                if report.attempt == attempt and isinstance(report, kind):
+                    self._reports.remove(report)
+                    return report
+            self._reports += wire.decode_reports(self._frame())
+
+    def run(self, command, **fields):
+        return self.report(self.start(command, **fields))
+
+    def kill(self):
+        os.kill(self.inventory.keeper_pid, signal.SIGKILL)
+        until(lambda: not self.spool.has_keeper)
+
+    def hang_up(self):
+        self._socket.close()
+
+    def close(self):
+        with suppress(OSError):
+            self.send(*map(Stop, self.connect().running))
+        self.hang_up()
+        until(lambda: not is_alive(self.inventory.keeper_pid))
+        self.spool.tidy()

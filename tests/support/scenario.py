@@ -1,0 +1,205 @@
+"""The real state machine and store on a virtual clock, with hosts that run nothing."""
+
+import math
+from collections import deque
+
+from rota.model.attempts import Usage
+from rota.model.events import Action, Control, HostDown, HostReported, HostUp, Submit
+from rota.model.hosts import HostInfo
+from rota.model.ids import parse_id
+from rota.model.jobs import After, Cause, Dependency, JobSpec, Request, Resources, Target
+from rota.model.orders import Start, Stop
+from rota.model.reports import STOPPED, Ended, Inventory, Kept, Returned
+from rota.model.views import Selection
+from rota.node.lanes import Lanes
+from rota.state.cluster import ClusterState
+from rota.store import listing, schema
+from rota.store.reader import reading
+from rota.store.writer import Store
+
+
+def target(text):
+    return Target(*parse_id(str(text)))
+
+
+class FakeHost:
+    """It orders its tasks with the keeper's own lanes."""
+
+    def __init__(self, info, scenario):
+        self.info = info
+        self.connected = False
+        self.lanes = Lanes()
+        self.orders = deque()  # on their way here
+        self.reports = deque()  # on their way to the scheduler
+        self.running = {}  # attempt: (order, start time)
+        self.stopping = set()
+        self.unacknowledged = {}
+        self._scenario = scenario
+
+    def obey(self):
+        order = self.orders.popleft()
+        if isinstance(order, Start):
+            self.lanes.line_up(order, None, self._scenario.now)
+            self._fill(order.resources)
+        elif self.lanes.take_out(order.attempt):
+            self.reports.append(Returned(order.attempt))
+        else:
+            self.reports.append(Kept(order.attempt))
+            if isinstance(order, Stop) and order.attempt in self.running:
+                self.stopping.add(order.attempt)
+
+    def end(self, attempt, exit_code=0, cause=None):
+        order, started_at = self.running.pop(attempt)
+        if attempt in self.stopping:
+            self.stopping.remove(attempt)
+            exit_code, cause = 143, Cause(STOPPED, "")
+        report = Ended(attempt, started_at, self._scenario.now, exit_code, Usage(), cause)
+        self.unacknowledged[attempt] = report
+        self.reports.append(report)
+        self.lanes.vacate(order.resources)
+        self._fill(order.resources)
+
+    def lose_patience(self):
+        self.reports += map(Returned, self.lanes.take_overdue(self._scenario.now))
+
+    def hang_up(self):
+        self.connected = False
+        self.orders.clear()
+        self.reports.clear()
+        self.lanes.take_overdue(math.inf)
+
+    def _fill(self, resources):
+        while waiting := self.lanes.next_to_start(resources):
+            order = waiting.order
+            self.running[order.attempt] = order, self._scenario.now
+            self._scenario.started.append(task_of(order))
+
+
+def task_of(order):
+    return str(order.job) if order.task is None else f"{order.job}.{order.task}"
+
+
+class Scenario:
+    def __init__(self, folder):
+        self.path = str(folder / "rota.db")
+        schema.create(self.path)
+        self.store = Store(self.path)
+        self.now = 1_000_000.0
+        self.state = ClusterState(self.store.load(), self.store, self.now)
+        self.hosts = {}
+        self.started = []  # the ids of tasks, in the order in which hosts started them
+        self.prompt = True  # whether messages arrive at once
+
+    # The scheduler's side
+
+    def commit(self):
+        changes = self.state.advance(self.now)
+        self.store.commit(changes, {}, self.now)
+        self.state.committed()
+        for name, orders in changes.orders.items():
+            if self.hosts[name].connected:
+                self.hosts[name].orders += orders
+        if self.prompt:
+            self.deliver()
+
+    def command(self, command):
+        answer = self.state.command(command, self.now)
+        self.commit()
+        return answer
+
+    def learn(self, news):
+        self.state.learn(news, self.now)
+        self.commit()
+
+    def restart(self):
+        for host in self.hosts.values():
+            host.hang_up()
+        self.state = ClusterState(self.store.load(), self.store, self.now)
+        self.commit()
+
+    def pass_time(self, seconds):
+        self.now += seconds
+        self.commit()
+
+    # Users
+
+    def submit(self, cpus=1, memory=0, gpus=0, time=None, hold=False, now=False, **spec):
+        spec["dependencies"] = tuple(
+            Dependency(kind, target(other)) for kind in After for other in spec.pop(kind.value, ())
+        )
+        spec = {"user": "ada", "name": "job", "launch": b""} | spec
+        request = Request(Resources(cpus, memory, gpus), time)
+        return self.command(Submit(JobSpec(request=request, **spec), {}, hold, now)).job
+
+    def control(self, action, *ids, **more):
+        return self.command(Control(Action(action), [target(each) for each in ids], **more))
+
+    def show(self, job):
+        with reading(self.path) as database:
+            return listing.list_jobs(database, Selection([target(job)]), self.now).jobs[0]
+
+    def states(self, *ids):
+        return [self.show(each).state for each in ids]
+
+    def query(self, sql):
+        with reading(self.path) as database:
+            return database.execute(sql).fetchall()
+
+    # Hosts
+
+    def add_host(self, name="node", cpus=1, memory=0, gpus=()):
+        self.hosts[name] = FakeHost(HostInfo(name, cpus, memory, tuple(gpus), "first"), self)
+        self.connect(name)
+        return self.hosts[name]
+
+    def connect(self, name="node"):
+        host = self.hosts[name]
+        host.hang_up()
+        host.connected = True
+        ended = list(host.unacknowledged.values())
+        host.unacknowledged.clear()
+        self.learn(HostUp(host.info, Inventory(host.info.incarnation, list(host.running), ended)))
+
+    def disconnect(self, name="node"):
+        self.hosts[name].hang_up()
+        self.learn(HostDown(name))
+
+    def report(self, host, count):
+        reports = [host.reports.popleft() for _ in range(count)]
+        for report in reports:
+            if isinstance(report, Ended):
+                del host.unacknowledged[report.attempt]
+        self.learn(HostReported(host.info.name, reports))
+
+    def deliver(self):
+        for host in self.hosts.values():
+            while host.orders:
+                host.obey()
+            for attempt in list(host.stopping):
+                host.end(attempt)
+            if host.connected and host.reports:
+                self.report(host, len(host.reports))
+
+    @property
+    def running(self):
+        return [task_of(order) for h in self.hosts.values() for order, _ in h.running.values()]
+
+    @property
+    def ahead(self):
+        return [task_of(order) for host in self.hosts.values() for order in host.lanes]
+
+    def finish(self, task, exit_code=0, after=1.0, cause=None):
+        self.now += after
+        ((host, attempt),) = [
+            (host, attempt)
+            for host in self.hosts.values()
+            for attempt, (order, _) in host.running.items()
+            if task_of(order) == str(task)
+        ]
+        host.end(attempt, exit_code, cause)
+        if self.prompt:
+            self.deliver()
+
+    def finish_all(self, after=1.0):
+        while self.running:
+            self.finish(self.running[0], after=after)

@@ -1,0 +1,40 @@
+"""Waiting for conditions, and jobs that wait for the test."""
+
+import time
+from pathlib import Path
+
+import psutil
+
+
+def until(condition, timeout=60):
+    """Wait for a condition to give something true, and return that."""
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition did not come true in time"
+        time.sleep(0.02)
+    return result
+
+
+def lines(name):
+    path = Path(name)
+    return path.read_text().splitlines() if path.exists() else []
+
+
+def pid_in(name):
+    return int(until(lambda: lines(name))[0])
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def gated(name, then="true"):
+    """A shell line that adds its pid to `NAME.started`, then waits for `open_gate(NAME)`."""
+    return f"echo $$ >>{name}.started; until [ -e {name}.open ]; do sleep 0.02; done; {then}"
+
+
+def open_gate(name):
+    Path(f"{name}.open").touch()
