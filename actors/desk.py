@@ -56,6 +56,8 @@ class Desk:
                 return await self._jobs(request.select.selection(user))
             case requests.ShowRequest():
                 return await self._show(request.id)
+            case requests.StartedRequest():
+                return await self._library.read(listing.started_tasks, request.id)
             case requests.WaitRequest():
                 return await self._wait(request.ids, request.timeout)
             case requests.UsageRequest():

@@ -11,7 +11,7 @@ from rota.actors.engine import Engine
 from rota.actors.fleet import Fleet
 from rota.actors.vital import in_background
 from rota.model.errors import Refused, RotaError
-from rota.model.events import Answer, Command
+from rota.model.events import Answer, Close, Command
 from rota.model.jobs import Cause, Request, Target
 from rota.model.units import Seconds
 from rota.model.views import Overview
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 class Scheduler:
-    def __init__(self, home: str, head: str) -> None:
+    def __init__(self, home: str, head: str, closed: bool) -> None:
         directory.start_log(Home(home), "scheduler")
         try:
             store = Store(Home(home).store)
@@ -38,6 +38,8 @@ class Scheduler:
 
         self._fleet = Fleet(home, head)
         self._engine = Engine(store, self._fleet.send)
+        if closed:
+            self._engine.state.command(Close(), time.time())
         in_background(self._follow_usage())
         in_background(self._fleet.follow_nodes(self._engine))
         log.info("the scheduler has started")

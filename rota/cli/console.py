@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 
 from rota.views.text import printable
@@ -36,3 +37,8 @@ def writer(stream: TextIO) -> Callable[[bytes], None]:
         stream.buffer.flush()
 
     return write
+
+
+def discard_output() -> None:
+    """After stdout has failed, so that the flush at exit does not fail too."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -51,11 +51,12 @@ def alter(parser: Parser) -> int:
     answer = Cluster().gateway.tell(
         "alter", select=selectors(arguments, required=True), options=options
     )
+    answer["problems" if arguments.jobs else "notes"] += answer["unaffected"]
     return _tell(answer, "altered", arguments.json, count_tasks=False)
 
 
 def _control(parser: Parser, action: str, done: str, *examples: str) -> int:
-    parser.offer_selectors()
+    parser.offer_selectors(by_task=True)
     parser.offer_json()
     arguments = parser.read(*examples, usage=_USAGE)
     answer = Cluster().gateway.tell(action, select=selectors(arguments, required=True))
@@ -80,7 +81,7 @@ def _tell(answer: dict[str, Any], done: str, as_json: bool, *, count_tasks: bool
             + (f" ({plural(tasks, 'task')})" if count_tasks and tasks > len(changed) else "")
         )
     elif not problems and not answer["notes"]:
-        note("no job matches")
+        note("no unfinished job matches; --state can select ended ones")
     for text in [*answer["notes"][:_MOST_NAMED], *problems]:
         note(text)
     return 1 if problems else 0

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import os
 import sys
 
+from rota.cli.console import discard_output, note
 from rota.model.errors import Invalid, RotaError, require_linux, suggestion
 
 # By name: the module that has a function of that name, and what the command does.
@@ -34,13 +34,15 @@ def main(words: list[str] | None = None) -> int:
         status = _dispatch(sys.argv[1:] if words is None else words)
         sys.stdout.flush()
     except RotaError as error:
-        from rota.cli.console import note
-
         note(str(error))
         return 2 if isinstance(error, Invalid) else 1
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the flush at exit
+        discard_output()
         return 0
+    except OSError as error:
+        discard_output()
+        note(f"{error.filename or 'input or output'}: {error.strerror}")
+        return 1
     except KeyboardInterrupt:
         return 130
     return status

@@ -62,12 +62,13 @@ class Parser(argparse.ArgumentParser):
                 action = "extend" if option.repeats else "store"
                 self.value(flag(name), option.read, option.metavar, option.help, action=action)
 
-    def offer_selectors(self, name_flag: str = "--name") -> None:
+    def offer_selectors(self, name_flag: str = "--name", *, by_task: bool = False) -> None:
+        in_state = f"only {'tasks' if by_task else 'jobs with a task'} in this state"
         self.value("jobs", job_ids, "JOB", "12, 12.3 or 12.3-9", nargs="*")
         for option, key, metavar, help in (
             ("--user", "users", "USER", "only this user's jobs"),
             (name_flag, "names", "NAME", "only jobs of this name, which may have * and ?"),
-            ("--state", "states", "STATE", "only tasks in this state"),
+            ("--state", "states", "STATE", in_state),
         ):
             read = (lambda text: [text]) if key == "names" else (lambda text: text.split(","))
             self.value(option, read, metavar, help, dest=key, action="extend", default=[])

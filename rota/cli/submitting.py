@@ -6,7 +6,7 @@ import argparse
 import os
 import sys
 
-from rota.cli.console import note, print_json, writer
+from rota.cli.console import discard_output, note, print_json, writer
 from rota.cli.parsing import Parser, job_options
 from rota.client import output
 from rota.client.cluster import Cluster
@@ -51,11 +51,14 @@ def run(parser: Parser) -> int:
     try:
         streams = {"stdout": writer(sys.stdout), "stderr": writer(sys.stderr)}
         output.follow(job.cluster, job.record(), streams, sizes_before)
-    except (KeyboardInterrupt, BrokenPipeError) as interruption:
+    except BrokenPipeError:
+        discard_output()
         job.cancel()
-        if isinstance(interruption, KeyboardInterrupt):
-            note(f"cancelled job {job.id}")
-            job.wait()
+        return 128 + signal.SIGPIPE  # as the command would end if it ran here
+    except KeyboardInterrupt:
+        job.cancel()
+        note(f"cancelled job {job.id}")
+        job.wait()
         raise
 
     record = job.wait()

@@ -12,13 +12,14 @@ from rota.client import output
 from rota.client.cluster import Cluster
 from rota.client.job import Job
 from rota.client.options import duration
-from rota.model.errors import RotaError
+from rota.model.errors import NotFound, RotaError
 from rota.model.ids import parse_id
 from rota.views.jobs import job_description, job_table, outcome
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Any
 
     from rota.client.record import Record
 
@@ -72,27 +73,23 @@ def logs(parser: Parser) -> None:
         print_json({"id": record.id, "output": job.logs(stderr=arguments.stderr)})
     elif arguments.follow:
         output.follow(job.cluster, record, {stream: writer(sys.stdout)})
-    elif record.started_at is None or record.state == "error":
-        note(f"there is no output: {outcome(record)}")
     else:
-        _print_files(record, stream)
+        _print_files(job.cluster, record, stream)
 
 
-def _print_files(record: Record, stream: str) -> None:
-
-    write, missing = writer(sys.stdout), None
-    found = False
-    for task, path in output.files(record, stream):
-        if not os.path.exists(path):
-            missing = missing or path
-            continue
-        found = True
-        if task != record.id and sys.stdout.isatty():
-            write(f"==> {task} <==\n".encode())
+def _print_files(cluster: Cluster, record: Record, stream: str) -> None:
+    write, expected = writer(sys.stdout), output.files(cluster, record, stream)
+    present = [(task, path) for task, path in expected if os.path.exists(path)]
+    for task, path in present:
+        if task is not None and sys.stdout.isatty():
+            write(f"==> task {task} <==\n".encode())
         for chunk in output.Tail(record, stream, path).read():
             write(chunk)
-    if not found and record.ended_at is not None:
-        raise RotaError(f"the output of job {record.id} is not at {missing} on this host")
+
+    if not present and expected and record.ended_at is not None:
+        raise RotaError(f"the output of job {record.id} is not at {expected[0][1]} on this host")
+    if not present:
+        note(f"there is no output: {outcome(record)}")
 
 
 def wait(parser: Parser) -> int:
@@ -102,8 +99,7 @@ def wait(parser: Parser) -> int:
     arguments = parser.read("rota wait 12 13 --timeout 1h", "rota wait --mine", usage=_SELECTED)
 
     cluster = Cluster()
-    select = selectors(arguments, required=True)
-    found = cluster.gateway.ask("jobs", select=select)
+    found = _awaited(cluster, selectors(arguments, required=True))
     ids = [job["id"] for job in found]
     deadline = time.monotonic() + (float("inf") if arguments.timeout is None else arguments.timeout)
     if sys.stderr.isatty() and (len(found) > 1 or any("tasks" in job for job in found)):
@@ -118,7 +114,7 @@ def wait(parser: Parser) -> int:
         print_json(records)
     unsuccessful = [record for record in records if record.state != "succeeded"]
     if not found:
-        note("no job matches")
+        note("no unfinished job matches")
     if not settled:
         note("timed out; the jobs go on")
     for record in unsuccessful[:_MOST_TOLD]:
@@ -126,6 +122,17 @@ def wait(parser: Parser) -> int:
     if len(unsuccessful) > _MOST_TOLD:
         note(f"{len(unsuccessful) - _MOST_TOLD:,} more have not succeeded")
     return 1 if unsuccessful else 0
+
+
+def _awaited(cluster: Cluster, select: dict[str, Any]) -> list[dict[str, Any]]:
+    """The latest job of a name counts even if it has ended, or a quick failure would be missed."""
+    found = {job["id"]: job for job in cluster.gateway.ask("jobs", select=select)}
+    for name in select["names"] if select["ids"] is None else ():
+        named = cluster.gateway.ask("jobs", select=select | {"names": [name], "all": True})
+        if not named and not select["states"]:
+            raise NotFound(f'there is no job named "{name}"')
+        found |= {job["id"]: job for job in named[-1:]}
+    return list(found.values())
 
 
 def _wait(

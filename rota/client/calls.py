@@ -19,7 +19,8 @@ class Visit(NamedTuple):
     A visit with the same number is a repeat, and gets the same reply.
     """
 
-    worker: str
+    worker: str  # its job's id
+    process: str  # differs if that job is requeued
     number: int
     outcomes: list[Outcome]
     seconds: float  # that the batch took

@@ -70,7 +70,7 @@ class Cluster:
             submission = Submission.of_shell_line(command, values)
         elif isinstance(command, os.PathLike):
             submission = Submission([os.fspath(command)], values, must_exist=True)
-        elif isinstance(command, list | tuple):
+        elif isinstance(command, list | tuple) and None not in command:
             words = [
                 os.fsdecode(word) if isinstance(word, bytes) else str(word) for word in command
             ]

@@ -1,6 +1,7 @@
 """An executor's calls: which wait, which are with which worker, and what came of them."""
 
 import math
+import os
 import pickle
 import sys
 import threading
@@ -34,7 +35,8 @@ class Pending(NamedTuple):
 
 
 class _Worker:
-    def __init__(self) -> None:
+    def __init__(self, process: str = "") -> None:
+        self.process = process
         self.visit = -1
         self.batch: list[Pending] = []
         self.last_reply: Batch | None = None
@@ -92,10 +94,12 @@ class Dispatcher:
     def receive(self, visit: Visit, reply: Reply) -> None:
         done: list[Pending] = []
         with self._lock:
-            if visit.worker in self._gone or visit.number < self._last_visit(visit.worker):
-                reply(Batch([]))
+            if visit.worker not in self._gone:
+                self._workers.setdefault(visit.worker, _Worker(visit.process))
+            worker = self._workers.get(visit.worker)
+            if worker is None or worker.process != visit.process:
+                reply(Batch([]))  # a requeued job ends at once, and its calls count as lost
                 return
-            worker = self._workers.setdefault(visit.worker, _Worker())
             if visit.number == worker.visit and worker.last_reply is not None:
                 reply(worker.last_reply)
                 return
@@ -113,10 +117,6 @@ class Dispatcher:
         if visit.number == 0 or visit.leaving or not self._waiting:
             self.changed.set()
 
-    def _last_visit(self, name: str) -> int:
-        """A worker whose job is requeued starts from 0. It is sent away, and found to be lost."""
-        return self._workers[name].visit if name in self._workers else -1
-
     def _take_in(self, worker: _Worker, visit: Visit) -> list[Pending]:
         count = len(visit.outcomes)
         done, unstarted, worker.batch = worker.batch[:count], worker.batch[count:], []
@@ -128,7 +128,7 @@ class Dispatcher:
     def _hand_out(self) -> None:
         for worker in self._workers.values():
             if self._waiting and worker.reply is not None and (batch := self._next_batch()):
-                path = list(sys.path) if worker.visit == 0 else None
+                path = list(map(os.path.abspath, sys.path)) if worker.visit == 0 else None
                 worker.batch = batch
                 worker.last_reply = Batch([pending.call for pending in batch], path)
                 reply, worker.reply = worker.reply, None
@@ -183,14 +183,19 @@ class Dispatcher:
 def _settle(future: Future[Any], outcome: Outcome) -> None:
     try:
         value = pickle.loads(outcome.value)
-    except Exception as error:
+    except BaseException as error:
         if outcome.traceback is None:
             future.set_exception(error)
             return
+        value = None
+
+    if outcome.traceback is not None and not isinstance(value, BaseException):
         value = RuntimeError(outcome.traceback.strip().splitlines()[-1])
 
     if outcome.traceback is None:
         future.set_result(value)
     else:
-        value.__cause__ = RemoteTraceback(f'\n"""\n{outcome.traceback}"""')
+        # Not by assignment, which an exception that is a frozen dataclass would refuse.
+        cause = RemoteTraceback(f'\n"""\n{outcome.traceback}"""')
+        BaseException.__setattr__(value, "__cause__", cause)
         future.set_exception(value)

@@ -58,7 +58,8 @@ class Executor(concurrent.futures.Executor):
 
         host = self._open_channel()
         time_slice = min(_TIME_SLICE, values.get("time", 2 * _TIME_SLICE) / 2)
-        command = [sys.executable, "-m", "rota.client.worker", host, self._channel, str(time_slice)]
+        command = [sys.executable, "-P", "-m", "rota.client.worker"]
+        command += [host, self._channel, str(time_slice)]
         worker = Submission(command, values, must_exist=False)
         self._crew = Crew(cluster, self._dispatcher, worker, max_workers)
 

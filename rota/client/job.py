@@ -57,9 +57,8 @@ class Job:
     def logs(self, *, stderr: bool = False) -> str:
         """What the job has written so far; for an array, task after task."""
         record, stream = self.record(), "stderr" if stderr else "stdout"
-        if record.started_at is None:
-            return ""
-        tails = (output.Tail(record, stream, path) for _, path in output.files(record, stream))
+        found = output.files(self.cluster, record, stream)
+        tails = (output.Tail(record, stream, path) for _, path in found)
         return b"".join(chunk for tail in tails for chunk in tail.read()).decode(errors="replace")
 
     def why(self) -> str:
@@ -84,8 +83,8 @@ class Job:
         """Change submit options, for the tasks that have not started."""
         values = read_keywords(options, altering=True)
         answer = self.cluster.gateway.tell("alter", select={"ids": [self.id]}, options=values)
-        if answer["problems"]:
-            raise Refused("; ".join(answer["problems"]))
+        if trouble := answer["unaffected"] + answer["problems"]:
+            raise Refused("; ".join(trouble))
 
     def _control(self, action: str) -> bool:
         answer = self.cluster.gateway.tell(action, select={"ids": [self.id]})

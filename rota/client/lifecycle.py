@@ -26,35 +26,37 @@ def start(
 ) -> bool:
     """Return once the cluster takes jobs. False if it was running already."""
     with _turn(home):
-        lock = home.claim()
-        if lock is None:
-            _await_health(home)
+        if home.is_running and not _await_hosts(home)["stopping"]:
             return False
-        try:
-            prepare(home, settings)
-            daemon.spawn(home, lock, {"cpus": None, "gpus": None, "memory": None, **(sizes or {})})
-        finally:
-            os.close(lock)
-
-        try:
-            _await_health(home)
-        except BaseException:
-            _shut_down(home)
-            raise
+        daemon.terminate(home)  # what an interrupted stop has left, if anything
+        _launch(home, settings, sizes or {}, closed=False)
         return True
+
+
+def _launch(
+    home: Home, settings: Settings | None, sizes: Mapping[str, int | None], *, closed: bool
+) -> None:
+    with home.claim() as lock:
+        prepare(home, settings)
+        daemon.spawn(home, lock.fileno(), {"sizes": sizes, "closed": closed})
+    try:
+        _await_hosts(home)
+    except BaseException:
+        _shut_down(home)
+        raise
 
 
 def stop(home: Home, *, kill: bool = False) -> int | None:
     """Gives the number of tasks that run on, or None if the scheduler could not say."""
-    if kill and not home.is_running and has_tasks(home):
-        start(home)  # only a scheduler can put their ends on record
-
     with _turn(home):
-        running = None
-        with suppress(Unreachable):
-            running = _close(Gateway(home, patience=10.0, timeout=45.0), kill)
-        _shut_down(home)
-        return running
+        if kill and not home.is_running and has_tasks(home):
+            _launch(home, None, {}, closed=True)  # only a scheduler can put their ends on record
+        try:
+            return _close(Gateway(home, patience=10.0, timeout=45.0), kill)
+        except Unreachable:
+            return None
+        finally:
+            _shut_down(home)
 
 
 def has_tasks(home: Home) -> bool:
@@ -74,21 +76,24 @@ def _turn(home: Home) -> Iterator[None]:
         raise RotaError(f"cannot use {error.filename or home.path}: {error.strerror}") from None
 
 
-def _await_health(home: Home) -> None:
+def _await_hosts(home: Home) -> dict[str, Any]:
+    """Gives the status."""
+    status: dict[str, Any] = {}
     gateway = Gateway(home, patience=0.0, timeout=15.0)
 
-    def is_healthy() -> bool:
+    def is_up() -> bool:
         if not home.is_running:
             last_lines = daemon.log_path(home).read_text(errors="replace").splitlines()[-1:]
             raise RotaError(f"Ray did not start: {''.join(last_lines)} (more in {home.logs})")
         with suppress(Unreachable):
-            status: dict[str, Any] = gateway.ask("status")
+            status.update(gateway.ask("status"))
             roles = {process["role"] for process in status["processes"]}
-            return bool(status["healthy"]) and "share_tree" in roles
+            return {"keeper", "share_tree"} <= roles
         return False
 
-    if not _within(_START_TIMEOUT, is_healthy):
+    if not _within(_START_TIMEOUT, is_up):
         raise RotaError(f"the cluster did not come up in {_START_TIMEOUT:g}s; see {home.logs}")
+    return status
 
 
 def _close(gateway: Gateway, kill: bool) -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 import time
 
@@ -14,6 +13,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
     from typing import Any
+
+_SET_BY_ROTA = (
+    "CUDA_VISIBLE_DEVICES", "ROTA_CPUS", "ROTA_HOME", "ROTA_HOST", "ROTA_JOB_ID", "ROTA_TASK_ID"
+)  # fmt: skip
 
 
 class Option:
@@ -38,6 +41,8 @@ class Option:
 def whole_number(least: int, most: int = 2**31 - 1) -> Callable[[Any], int]:
     def read(value: Any) -> int:
         try:
+            if isinstance(value, bool):
+                raise ValueError
             number = int(value) if isinstance(value, str) else value.__index__()
         except (ValueError, AttributeError):
             raise Invalid(f'"{value}" is not a whole number') from None
@@ -50,7 +55,7 @@ def whole_number(least: int, most: int = 2**31 - 1) -> Callable[[Any], int]:
 
 
 def _amount(value: Any, what: str) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 2**63:
         raise Invalid(f"{value!r} is not {what}")
     return float(value)
 
@@ -101,7 +106,7 @@ def _switch(value: Any) -> bool:
 def _array(value: Any) -> str:
     if isinstance(value, range) and value and value.step > 0:
         value = f"{value[0]}-{value[-1]}:{value.step}"
-    elif isinstance(value, list | tuple | set):
+    elif isinstance(value, list | set):
         value = ",".join(map(str, value))
     elif not isinstance(value, str):
         raise Invalid(f"{value!r} is not a range of tasks; write range(100) or '0-99:2,150'")
@@ -125,6 +130,8 @@ def _variables(value: Any) -> list[tuple[str, str]]:
             (_text(name), os.fsdecode(text) if isinstance(text, bytes) else str(text))
             for name, text in value.items()
         ]
+    elif not isinstance(value, str | list | tuple):
+        raise Invalid(f"expected a mapping of names to values, not {value!r}")
     else:
         pairs = []
         for assignment in [value] if isinstance(value, str) else value:
@@ -133,6 +140,9 @@ def _variables(value: Any) -> list[tuple[str, str]]:
                 raise Invalid(f'"{assignment}" has no value; write it as NAME=VALUE')
             pairs.append((name, text))
     for name, _ in pairs:
+        if name in _SET_BY_ROTA:
+            hint = "; ask for GPUs with --gpus" if name.startswith("CUDA") else ""
+            raise Invalid(f"rota sets {name} itself{hint}")
         if not name or "=" in name:
             raise Invalid(f'"{name}" cannot be the name of a variable')
     return pairs

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import stat
 
-from rota.client.record import ENDED, Record
+from rota.client.record import Record
 from rota.model.errors import RotaError
 from rota.model.ids import TaskIds, format_id, parse_id
 from rota.model.outputs import default_name, output_path
@@ -21,14 +21,24 @@ _LOOK_EVERY = 0.1
 _CLOCK_SLACK = 2.0  # file times are coarse, and may come from another machine's clock
 
 
-def files(record: Record, stream: str) -> Iterator[tuple[str, str]]:
-    """Each task's id and file. A file that all tasks share comes once, under the job's id."""
+def path_of(record: Record, stream: str, task: int | None = None) -> str:
+    """The file of one task of an array, or else of what the record is about."""
     job, tasks = parse_id(record.id)
-    if "array" in record and "{task}" in record[stream]:
-        for task in TaskIds.parse(record.array):
-            yield format_id(job, task), output_path(record.cwd, record[stream], job, task)
-    else:
-        yield record.id, output_path(record.cwd, record[stream], job, tasks and tasks[0])
+    return output_path(
+        record.cwd, record[stream], job, tasks and tasks[0] if task is None else task
+    )
+
+
+def is_per_task(record: Record, stream: str) -> bool:
+    return "array" in record and "{task}" in record[stream]
+
+
+def files(cluster: Cluster, record: Record, stream: str) -> list[tuple[int | None, str]]:
+    """The files that have been written to, each with its task if tasks have their own."""
+    if is_per_task(record, stream):
+        started = cluster.gateway.ask("started", id=record.id)
+        return [(task, path_of(record, stream, task)) for task in started]
+    return [] if record.started_at is None else [(None, path_of(record, stream))]
 
 
 class Tail:
@@ -71,25 +81,31 @@ def follow(
         streams = {"stdout": streams["stdout"]}
     shared: dict[str, Tail] = {}  # by stream, for a file that every task writes to
 
-    def tail(stream: str, task: int | None) -> Tail:
-        path = output_path(record.cwd, record[stream], job, task)
-        new = Tail(record, stream, path, (positions or {}).get(path, 0))
-        return new if "{task}" in record[stream] else shared.setdefault(stream, new)
-
-    job, tasks = parse_id(record.id)
-    has_ended = record.state in ENDED and record.started_at is not None
-    if "array" in record and any("{task}" in record[stream] for stream in streams):
-        parts: Iterable[tuple[str, int | None]]
-        parts = ((format_id(job, task), task) for task in TaskIds.parse(record.array))
-    else:
-        parts = [(record.id, tasks and tasks[0])]
-
-    for part, task in parts:
-        tails = [(tail(stream, task), write) for stream, write in streams.items()]
-        for _ in [None] if has_ended else _while_running(cluster, part):
-            for source, write in tails:
-                for chunk in source.read():
+    def pass_on(task: int | None, times: Iterable[None]) -> None:
+        tails = []
+        for stream, write in streams.items():
+            path = path_of(record, stream, task)
+            tail = Tail(record, stream, path, (positions or {}).get(path, 0))
+            tails.append(
+                (tail if is_per_task(record, stream) else shared.setdefault(stream, tail), write)
+            )
+        for _ in times:
+            for tail, write in tails:
+                for chunk in tail.read():
                     write(chunk)
+
+    if not any(is_per_task(record, stream) for stream in streams):
+        pass_on(None, _while_running(cluster, record.id))
+        return
+
+    job, _ = parse_id(record.id)
+    for task in TaskIds.parse(record.array):
+        if cluster.poll([record.id], 0)[0]:  # there is no need to ask after each of the rest
+            for later in cluster.gateway.ask("started", id=record.id):
+                if later >= task:
+                    pass_on(later, [None])
+            return
+        pass_on(task, _while_running(cluster, format_id(job, task)))
 
 
 def _while_running(cluster: Cluster, part: str) -> Iterator[None]:

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
+import time
 
 from rota.client.options import merge
 from rota.client.scripts import Script
 from rota.model.errors import Invalid
 from rota.model.ids import TaskIds
 from rota.model.outputs import default_name, output_path
+from rota.model.units import format_moment
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import Any
 
+_OWN_STREAMS = ("/dev/std", "/dev/fd/", "/dev/tty", "/proc/self/")
 _SCRIPT_ENDINGS = (".sh", ".bash", ".py", ".r", ".pl", ".job")
 
 
@@ -53,6 +57,10 @@ class Submission:
             environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
 
         _check_outputs(cwd, options)
+        if options.get("at", math.inf) < time.time() - 60:
+            self.notes.append(
+                f"{format_moment(options['at'])} has passed, so the job does not wait"
+            )
         self.fields |= {
             "command": [program or command[0], *command[1:]],
             "cwd": cwd,
@@ -104,7 +112,7 @@ def _check_on_path(name: str, environment: dict[str, str], must_exist: bool) -> 
     if not must_exist and not name.lower().endswith(_SCRIPT_ENDINGS):
         return
     if "/" in name:
-        problem = "is a folder, not a script" if os.path.isdir(name) else "does not exist"
+        problem = "is not a regular file" if os.path.exists(name) else "does not exist"
         raise Invalid(f"{name} {problem}")
 
     candidates = (os.path.join(folder, name) for folder in os.get_exec_path(environment))
@@ -121,6 +129,12 @@ def _check_outputs(cwd: str, options: dict[str, Any]) -> None:
         if stream not in options:
             continue
         name = options[stream] = os.path.expanduser(options[stream])
+        if name.startswith(_OWN_STREAMS):
+            raise Invalid(
+                f"--{stream}: a job cannot write to this command's {name}; try `rota run`"
+            )
+        if "{task}" in name and array is None:
+            raise Invalid(f"--{stream}: {{task}} is for arrays, and this job is not one")
         if name.endswith("/") or os.path.isdir(os.path.join(cwd, name)):
             in_folder = usual if stream == "stdout" else usual.removesuffix("out") + "err"
             options[stream] = os.path.join(name, in_folder)

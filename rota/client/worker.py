@@ -5,11 +5,8 @@ import pickle
 import sys
 import time
 import traceback
-from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache
 from itertools import count
-from typing import Any
 
 import cloudpickle
 
@@ -26,10 +23,10 @@ def work(host: str, channel: str, time_slice: float) -> None:
     gateway = Gateway(Home.find())
     leave_at = time.monotonic() + time_slice
     outcomes: list[Outcome] = []
-    seconds = 0.0
+    seconds, process = 0.0, os.urandom(8).hex()
     for number in count():
         leaving = number > 0 and time.monotonic() >= leave_at
-        visit = Visit(os.environ["ROTA_JOB_ID"], number, outcomes, seconds, leaving)
+        visit = Visit(os.environ["ROTA_JOB_ID"], process, number, outcomes, seconds, leaving)
         request = {"op": "call", "host": host, "channel": channel}
         batch: Batch = pickle.loads(gateway.exchange(request, pickle.dumps(visit))[1])
         if not batch.calls:
@@ -57,7 +54,7 @@ def _run_batch(calls: list[Call]) -> list[Outcome]:
 def _run(call: Call) -> Outcome:
     try:
         arguments, keywords = pickle.loads(call.arguments)
-        value = cloudpickle.dumps(_function(call.function)(*arguments, **keywords))
+        value = cloudpickle.dumps(pickle.loads(call.function)(*arguments, **keywords))
         if len(value) > LARGEST_PAYLOAD // 2:
             raise ValueError(f"a result of {len(value):,} bytes is too large; write it to a file")
         return Outcome(value)
@@ -66,12 +63,6 @@ def _run(call: Call) -> Outcome:
         with suppress(Exception):
             return Outcome(cloudpickle.dumps(error), remote)
         return Outcome(pickle.dumps(RuntimeError(f"{error!r}, which cannot be pickled")), remote)
-
-
-@lru_cache(maxsize=1)
-def _function(pickled: bytes) -> Callable[..., Any]:
-    function: Callable[..., Any] = pickle.loads(pickled)
-    return function
 
 
 if __name__ == "__main__":

@@ -131,6 +131,11 @@ class ShowRequest(_Model):
     id: Id
 
 
+class StartedRequest(_Model):
+    op: Literal["started"]
+    id: Id
+
+
 class WaitRequest(_Model):
     op: Literal["wait"]
     ids: list[Id]
@@ -185,6 +190,7 @@ DeskRequest = (
     | AlterRequest
     | JobsRequest
     | ShowRequest
+    | StartedRequest
     | WaitRequest
     | UsageRequest
     | ApplyRequest

@@ -32,7 +32,7 @@ def log_path(home: Home) -> Path:
     return Path(home.logs, "supervisor.log")
 
 
-def spawn(home: Home, lock: int, sizes: Mapping[str, int | None]) -> None:
+def spawn(home: Home, lock: int, plan: Mapping[str, object]) -> None:
     """Start the supervisor, which keeps `lock` for as long as it lives and writes its pid there."""
     supervisor = [
         sys.executable,
@@ -40,7 +40,7 @@ def spawn(home: Home, lock: int, sizes: Mapping[str, int | None]) -> None:
         "-m",
         "rota.launch.supervisor",
         home.path,
-        json.dumps(sizes),
+        json.dumps(plan),
     ]
     with open(log_path(home), "wb") as log:
         subprocess.run(

@@ -23,7 +23,11 @@ _VITAL = ("gcs_server", "raylet")
 
 class RayHead:
     def __init__(
-        self, runtime: Path, cpus: int | None, gpus: int | None, memory: Bytes | None
+        self,
+        runtime: Path,
+        cpus: int | None = None,
+        gpus: int | None = None,
+        memory: Bytes | None = None,
     ) -> None:
         if gpus is not None and len(os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")) < gpus:
             os.environ.pop("CUDA_VISIBLE_DEVICES", None)  # the option says that there are more

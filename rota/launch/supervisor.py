@@ -8,6 +8,7 @@ import json
 import logging
 import os
 import signal
+import subprocess
 import sys
 import time
 from typing import Any
@@ -27,7 +28,7 @@ _PAUSE_BEFORE_RESTART = 1.0
 log = logging.getLogger(__name__)
 
 
-def supervise(home: Home, sizes: dict[str, Any]) -> None:
+def supervise(home: Home, sizes: dict[str, Any], closed: bool) -> None:
     """Returns when Ray has died."""
     spool = Spool(home, this_host())
     spool.prepare()
@@ -39,7 +40,7 @@ def supervise(home: Home, sizes: dict[str, Any]) -> None:
 
     (node,) = (each for each in live_nodes() if each.id == this_node())
     directory.create(ShareTree, directory.SHARE_TREE, node.id, home.path)
-    directory.create(Scheduler, directory.SCHEDULER, node.id, home.path, spool.host)
+    directory.create(Scheduler, directory.SCHEDULER, node.id, home.path, spool.host, closed)
     staff(home.path, spool.host, node, spool.host)
     log.info("Ray is up")
 
@@ -49,10 +50,14 @@ def supervise(home: Home, sizes: dict[str, Any]) -> None:
 
 def main() -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    # Some of the dashboard's processes would outlive a supervisor that is killed. This shell's
+    # input ends when we do, and then it kills our process group.
+    undertaker = subprocess.Popen(["/bin/sh", "-c", "read _; kill -9 0"], stdin=subprocess.PIPE)
     try:
-        supervise(Home(sys.argv[1]), json.loads(sys.argv[2]))
+        supervise(Home(sys.argv[1]), **json.loads(sys.argv[2]))
     finally:
         daemon.kill_session(os.getpid())
+        undertaker.wait()
 
     log.error("Ray has died; starting it again")
     time.sleep(_PAUSE_BEFORE_RESTART)

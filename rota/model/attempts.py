@@ -10,12 +10,11 @@ from rota.model.units import Bytes, Moment, Seconds
 
 
 class Intent(IntEnum):
-    """What a user has asked for a task that is on a host. A higher one overrides a lower one."""
+    """Why a task that is on a host is being stopped."""
 
     NONE = 0
-    HOLD = 1
-    REQUEUE = 2
-    CANCEL = 3
+    REQUEUE = 1
+    CANCEL = 2
 
 
 class Attempt(Struct, eq=False, gc=False):
@@ -27,6 +26,7 @@ class Attempt(Struct, eq=False, gc=False):
     gpus: tuple[str, ...] = ()
     started_at: Moment | None = None  # None while it waits on its host as look-ahead
     intent: Intent = Intent.NONE
+    held: bool = False  # if it comes back to the queue
     expected: Seconds = 0.0  # its run time if it is thought to be short, or else 0
 
 

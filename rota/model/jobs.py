@@ -114,8 +114,8 @@ class Progress(Struct, omit_defaults=True, gc=False):
     submitted_at: Moment
     started_at: Moment | None = None
     ended_at: Moment | None = None
-    exit_code: int | None = None  # of the task that `cause` tells of, or else 0
-    cause: Cause | None = None  # of the latest task that did not succeed
+    exit_code: int | None = None  # of the latest task to end
+    cause: Cause | None = None  # likewise
     withdrawn: Cause | None = None  # of the latest tasks to be cancelled before they started
     hosts: tuple[str, ...] = ()
     attempts: int = 0

@@ -49,6 +49,8 @@ class ShepherdLink:
         connection.setblocking(False)
 
     def send(self, message: object) -> None:
+        if self.connection.fileno() < 0:
+            return  # the shepherd has died, and its task is being killed
         was_clear = not self._unsent
         self._unsent += notes.pack(message)
         if was_clear:

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import struct
+from io import FileIO
 
 _WHOLE_FILE = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
 
@@ -38,15 +39,11 @@ class Home:
     def gateway_socket(self, host: str) -> str:
         return os.path.join(os.readlink(self.runtime_link(host)), "gateway.sock")
 
-    def claim(self) -> int | None:
-        """Take the lock that marks the cluster as running. It lasts while the result is open."""
-        descriptor = os.open(self.lock, os.O_RDWR | os.O_CREAT, 0o600)
-        try:
-            fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _WHOLE_FILE)
-        except BlockingIOError:
-            os.close(descriptor)
-            return None
-        return descriptor
+    def claim(self) -> FileIO:
+        """Take the lock that marks the cluster as running. It lasts while a copy is open."""
+        lock = FileIO(self.lock, "a")
+        fcntl.fcntl(lock, fcntl.F_OFD_SETLK, _WHOLE_FILE)
+        return lock
 
     @property
     def is_running(self) -> bool:

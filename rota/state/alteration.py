@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from rota.model.attempts import Intent
 from rota.model.errors import Refused
 from rota.model.events import Alter, Answer
 from rota.model.jobs import Job, JobSpec, Target
@@ -15,9 +16,17 @@ _MEANINGFUL_WHILE_RUNNING = {"name", "project", "retries"}
 
 def alter(tables: Tables, command: Alter, now: Moment) -> Answer:
     # Check every job first, so that a refusal changes nothing.
-    altered = [_altered(tables, target, command) for target in command.targets]
-
     answer = Answer()
+    altered = []
+    for target in command.targets:
+        if _is_too_late(tables, tables.jobs[target.job], command):
+            answer.unaffected.append(
+                f"job {target.job} has started, so only its name, project and retries can change; "
+                "to change more, cancel it, alter it and requeue it"
+            )
+        else:
+            altered.append(_altered(tables, target, command))
+
     for job, spec in altered:
         tables.jobs.respecify(job, spec)
         answer.changed[str(job.id)] = job.tasks.size
@@ -35,22 +44,20 @@ def alter(tables: Tables, command: Alter, now: Moment) -> Answer:
     return answer
 
 
+def _is_too_late(tables: Tables, job: Job, command: Alter) -> bool:
+    if {*command.spec, *command.request, *command.resources} <= _MEANINGFUL_WHILE_RUNNING:
+        return False
+    if job.ended or any(job.tasks.counts[state] for state in (*QUEUED, State.AHEAD)):
+        return False
+    return all(attempt.intent is Intent.NONE for attempt in tables.attempts.of_job(job))
+
+
 def _altered(tables: Tables, target: Target, command: Alter) -> tuple[Job, JobSpec]:
     job = tables.jobs[target.job]
     if target.tasks is not None:
         raise Refused(f"the tasks of an array are altered together: write {job.id}, not {target}")
     if "max_running" in command.spec and job.spec.array is None:
         raise Refused(f"--max-running is for arrays, and job {job.id} is not one")
-
-    counts = job.tasks.counts
-    unstarted = counts[State.AHEAD] + sum(counts[state] for state in QUEUED)
-    needs_unstarted = {*command.spec, *command.request, *command.resources}
-    needs_unstarted -= _MEANINGFUL_WHILE_RUNNING
-    if needs_unstarted and not unstarted and not job.ended:
-        raise Refused(
-            f"job {job.id} has started, so only its name, project and retries can change; "
-            "to change more, cancel it, alter it and requeue it"
-        )
 
     resources = replace(job.spec.request.resources, **command.resources)
     request = replace(job.spec.request, resources=resources, **command.request)

@@ -151,9 +151,10 @@ class AttemptTable:
 
     def recall(self, attempt: Attempt, intent: Intent = Intent.NONE) -> None:
         """Ask for an attempt back. To cancel or requeue it, the host ends it if need be."""
-        if intent > attempt.intent:
-            self.set_intent(attempt, intent)
-        stopping = intent >= Intent.REQUEUE
+        stopping = intent is not Intent.NONE
+        if stopping:
+            attempt.intent = intent
+            self._outbox.changes.attempts[attempt.id] = attempt
         if stopping or attempt.id not in self.unconfirmed:
             self._outbox.order(attempt.host, Stop(attempt.id) if stopping else Recall(attempt.id))
         if attempt.id not in self.unconfirmed:
@@ -165,8 +166,8 @@ class AttemptTable:
             self.unconfirmed.remove(attempt.id)
             self._lane(attempt).recalls -= 1
 
-    def set_intent(self, attempt: Attempt, intent: Intent) -> None:
-        attempt.intent = intent
+    def set_held(self, attempt: Attempt, held: bool) -> None:
+        attempt.held = held
         self._outbox.changes.attempts[attempt.id] = attempt
 
     def _lane(self, attempt: Attempt) -> Lane:

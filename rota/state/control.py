@@ -21,6 +21,7 @@ class _Selection:
         self.span: Span = self.job.spec.span(target)
         self.states = states
         self.recalled: list[int] = []
+        self.obstacle: str | None = None
         self._tables = tables
 
     def attempts(self, *states: State) -> list[Attempt]:
@@ -55,6 +56,8 @@ def control(tables: Tables, command: Control, now: Moment) -> Answer:
         state = overall(selection.job.tasks.count(selection.span))
         if count:
             answer.changed[str(selection.target)] = count
+        elif selection.obstacle is not None:
+            answer.unaffected.append(selection.obstacle)
         elif state in already_done:
             answer.notes.append(f"job {selection.target} is {state.label} already")
         else:
@@ -83,37 +86,42 @@ def _cancel(tables: Tables, tasks: _Selection, now: Moment) -> int:
 
 
 def _hold(tables: Tables, tasks: _Selection, now: Moment) -> int:
+    """A running task goes on, but is held if it comes back for another try."""
     count = tasks.move(QUEUED - {State.HELD}, State.HELD, now)
-    return count + tasks.recall(Intent.HOLD, State.AHEAD)
+    for attempt in tasks.attempts(State.AHEAD, State.RUNNING, State.SUSPENDED):
+        if attempt.started_at is None or tasks.job.spec.retries or attempt.intent is Intent.REQUEUE:
+            tables.attempts.set_held(attempt, True)
+            count += 1
+    tasks.recall(Intent.NONE, State.AHEAD)
+    return count
 
 
 def _release(tables: Tables, tasks: _Selection, now: Moment) -> int:
     count = tasks.move(frozenset({State.HELD, State.ERROR}), State.WAITING, now)
-    for attempt in tasks.attempts(State.AHEAD, State.RUNNING):
-        if attempt.intent is Intent.HOLD:
-            tables.attempts.set_intent(attempt, Intent.NONE)
-            count += 1
     if count:
-        _forget_cause(tasks.job)
         tables.gates.watch(tasks.job, now)
+    for attempt in tasks.attempts(State.AHEAD, State.RUNNING, State.SUSPENDED):
+        if attempt.held:
+            tables.attempts.set_held(attempt, False)
+            count += 1
     return count
 
 
 def _requeue(tables: Tables, tasks: _Selection, now: Moment) -> int:
+    job = tasks.job
     count = tasks.move(ENDED | {State.ERROR}, State.WAITING, now)
     if count:
-        _forget_cause(tasks.job)
-        tables.gates.watch(tasks.job, now)
+        cancelled = job.tasks.counts[State.CANCELLED]
+        tables.gates.watch(job, now)
+        if doomed := job.tasks.counts[State.CANCELLED] - cancelled:
+            why = job.progress.withdrawn.message if job.progress.withdrawn else ""
+            tasks.obstacle = f"job {tasks.target} is cancelled again: {why}; requeue that one too"
+            count -= doomed
     count += tasks.recall(Intent.REQUEUE, State.RUNNING, State.SUSPENDED)
     if count:
-        tasks.job.progress.requeued = True
-        tables.jobs.touch(tasks.job)
+        job.progress.requeued = True
+        tables.jobs.touch(job)
     return count
-
-
-def _forget_cause(job: Job) -> None:
-    if not any(job.tasks.counts[state] for state in (State.FAILED, State.CANCELLED, State.ERROR)):
-        job.progress.cause = job.progress.exit_code = None
 
 
 # For each action: what does it, and the states in which there is no need.

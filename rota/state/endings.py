@@ -1,7 +1,6 @@
 """What becomes of a task when its attempt ends, comes back unstarted, or is lost."""
 
 from rota.model.attempts import Attempt, Intent, Record, Usage
-from rota.model.ids import format_id
 from rota.model.jobs import Cause, Job
 from rota.model.reports import SETUP_FAILED, STOPPED, Ended
 from rota.model.states import QUEUED, State
@@ -39,10 +38,8 @@ def take_back(tables: Tables, attempt: Attempt, now: Moment) -> None:
     tables.attempts.remove(attempt, now)
     if attempt.intent is Intent.CANCEL:
         tables.jobs.withdraw(job, span, set(State), CANCELLED, now)
-    elif attempt.intent is Intent.HOLD:
-        tables.jobs.move(job, span, State.HELD, now)
     else:
-        _queue_again(tables, job, attempt.index, now)
+        _queue_again(tables, job, attempt, now)
 
     if not job.progress.attempts and not job.tasks.counts[State.RUNNING]:
         job.progress.started_at, job.progress.hosts = None, ()
@@ -89,15 +86,12 @@ def _conclude(
     span = attempt.index, attempt.index + 1
     retries_used = job.progress.retries_used.pop(attempt.index, 0)
     if attempt.intent is Intent.REQUEUE:
-        _queue_again(tables, job, attempt.index, now)
+        _queue_again(tables, job, attempt, now)
     elif _may_retry(job, record, retries_used):
         job.progress.retries_used[attempt.index] = retries_used + 1
-        if attempt.intent is Intent.HOLD:
-            tables.jobs.move(job, span, State.HELD, now)
-        else:
-            _queue_again(tables, job, attempt.index, now)
+        _queue_again(tables, job, attempt, now)
     else:
-        _note_outcome(job, record)
+        job.progress.cause, job.progress.exit_code = cause, report.exit_code
         tables.jobs.move(job, span, outcome, now if outcome in QUEUED else report.ended_at)
 
 
@@ -108,10 +102,11 @@ def _may_retry(job: Job, record: Record, retries_used: int) -> bool:
     return record.state is State.FAILED or was_lost
 
 
-def _queue_again(tables: Tables, job: Job, index: int, now: Moment) -> None:
+def _queue_again(tables: Tables, job: Job, attempt: Attempt, now: Moment) -> None:
     """Its dependencies were met when it was sent, but its start time may have been altered."""
     too_early = (job.spec.start_at or now) > now
-    tables.jobs.move(job, (index, index + 1), State.WAITING if too_early else State.PENDING, now)
+    state = State.HELD if attempt.held else State.WAITING if too_early else State.PENDING
+    tables.jobs.move(job, (attempt.index, attempt.index + 1), state, now)
 
 
 def _add_up(job: Job, record: Record) -> None:
@@ -124,14 +119,3 @@ def _add_up(job: Job, record: Record) -> None:
         progress.started_at = record.started_at
     else:
         progress.started_at = min(progress.started_at, record.started_at)
-
-
-def _note_outcome(job: Job, record: Record) -> None:
-    """An array tells of its latest failure, or else of its latest task that did not succeed."""
-    progress = job.progress
-    if job.spec.array is None:
-        progress.cause, progress.exit_code = record.cause, record.exit_code
-    elif record.cause and (record.state is State.FAILED or not job.tasks.counts[State.FAILED]):
-        task = format_id(job.id, job.spec.task_id(record.attempt.index))
-        progress.cause = Cause(record.cause.code, f"task {task}: {record.cause.message}")
-        progress.exit_code = record.exit_code

@@ -44,6 +44,8 @@ class Gates:
     def watch(self, job: Job, now: Moment) -> None:
         """Take on a job that is new, reloaded or requeued, and admit what may start."""
         self._forget(job)
+        if job.ended:
+            return
         for dependency in job.spec.dependencies:
             other = dependency.target.job
             self.dependants.setdefault(other, set()).add(job.id)

@@ -88,9 +88,8 @@ class JobTable:
         """Cancel tasks that are on no host."""
         count = self.move_all(job, span, states, State.CANCELLED, now)
         if count:
-            job.progress.withdrawn = cause
-            if job.spec.array is None or not job.tasks.counts[State.FAILED]:
-                job.progress.cause, job.progress.exit_code = cause, None
+            job.progress.withdrawn = job.progress.cause = cause
+            job.progress.exit_code = None
         return count
 
     def evict(self, needed: Container[int]) -> None:

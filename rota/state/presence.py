@@ -38,7 +38,7 @@ def welcome(tables: Tables, event: HostUp, now: Moment) -> None:
             tables.outbox.order(name, Stop(attempt_id))
         else:
             tables.attempts.confirm(running)
-            if running.intent >= Intent.REQUEUE:
+            if running.intent is not Intent.NONE:
                 tables.attempts.recall(running, running.intent)
     tables.hosts.mark_up(host)
 

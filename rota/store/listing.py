@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from rota.model.attempts import Attempt
 from rota.model.errors import NotFound
 from rota.model.ids import Span
 from rota.model.jobs import After, Cause, JobSpec, Progress, Target, at_cap
@@ -15,6 +16,11 @@ from rota.model.views import JobView, Listing, Selection
 from rota.store import rows
 
 _COLUMNS = "SELECT id, spec, progress, counts FROM jobs"
+_RUNS = (  # the runs that overlap a span, with indexes counted from its start
+    "SELECT max(start - :start, 0), state FROM runs WHERE job = :job AND start < :stop "
+    "AND start >= (SELECT max(start) FROM runs WHERE job = :job AND start <= :start)"
+)
+_UNSUCCESSFUL = (State.FAILED, State.CANCELLED, State.ERROR)
 _MOST_NAMED = 5
 _HELD = Cause("held", "held until it is released")
 
@@ -48,6 +54,7 @@ def select(database: sqlite3.Connection, selection: Selection) -> list[Target]:
 def list_jobs(database: sqlite3.Connection, selection: Selection, now: Moment) -> Listing:
     listing = Listing([], {})
     for found in find(database, selection):
+        _blame(database, found)
         view = describe(found, now)
         if view.state == "pending" and view.reason is None:
             listing.unexplained.setdefault(found.spec.request, []).append(len(listing.jobs))
@@ -83,10 +90,7 @@ def _whole(job_id: int, encoded_spec: bytes, progress: bytes, encoded_counts: by
 def _part(database: sqlite3.Connection, job: Found, target: Target) -> Found:
     span = start, stop = job.spec.span(target)
     runs = database.execute(
-        "SELECT max(start - :start, 0), state FROM runs WHERE job = :job AND start < :stop "
-        "AND start >= (SELECT max(start) FROM runs WHERE job = :job AND start <= :start) "
-        "ORDER BY start",
-        {"job": target.job, "start": start, "stop": stop},
+        f"{_RUNS} ORDER BY start", {"job": target.job, "start": start, "stop": stop}
     )
     counts = TaskMap(stop - start, runs).counts
     progress = _progress_of(database, job, span, overall(counts))
@@ -97,7 +101,7 @@ def _progress_of(database: sqlite3.Connection, job: Found, span: Span, state: St
     """Sum up some tasks from their records, as the scheduler does for the whole job."""
     records = "FROM records WHERE job = ? AND task_index >= ? AND task_index < ?"
     which = (job.target.job, *span)
-    progress = Progress(job.progress.submitted_at)
+    progress = Progress(job.progress.submitted_at, withdrawn=job.progress.withdrawn)
     (
         progress.attempts,
         progress.started_at,
@@ -112,24 +116,55 @@ def _progress_of(database: sqlite3.Connection, job: Found, span: Span, state: St
     ).fetchone()
     hosts = [host for (host,) in database.execute(f"SELECT DISTINCT host {records}", which)]
 
-    for (body,) in database.execute("SELECT body FROM attempts WHERE job = ?", which[:1]):
-        attempt = rows.decode_attempt(body)
-        if span[0] <= attempt.index < span[1] and attempt.started_at is not None:
-            progress.started_at = min(attempt.started_at, progress.started_at or attempt.started_at)
-            hosts.append(attempt.host)
+    for attempt in _running(database, job.target.job, span):
+        starts = (attempt.started_at, progress.started_at)
+        progress.started_at = min(moment for moment in starts if moment is not None)
+        hosts.append(attempt.host)
     progress.hosts = tuple(dict.fromkeys(hosts))
 
     if state in ENDED:
         progress.ended_at = last_end or job.progress.ended_at
-    latest = database.execute(
-        f"SELECT exit_code, reason, message {records} AND state = ? ORDER BY number DESC LIMIT 1",
-        (*which, state.label),
-    ).fetchone()
-    if latest is not None and latest[1] not in (None, "requeued"):
-        progress.exit_code, progress.cause = latest[0], Cause(*latest[1:])
-    elif state is State.CANCELLED:
-        progress.cause = job.progress.withdrawn
     return progress
+
+
+def _blame(database: sqlite3.Connection, found: Found) -> None:
+    """Some tasks of an array take their cause from the first that shares their overall state."""
+    state, progress = overall(found.counts), found.progress
+    if found.spec.array is None or state not in _UNSUCCESSFUL:
+        return
+    start, stop = found.spec.span(found.target)
+    which = {"job": found.target.job, "start": start, "stop": stop, "state": state}
+    index = database.execute(f"{_RUNS} AND state = :state ORDER BY start", which).fetchone()[0]
+    latest = database.execute(
+        "SELECT state, exit_code, reason, message, task FROM records "
+        "WHERE job = ? AND task_index = ? ORDER BY attempt DESC",
+        (found.target.job, start + index),
+    ).fetchone()
+
+    if latest is None or latest[0] != state.label or latest[2] == "requeued":
+        progress.exit_code, progress.cause = None, progress.withdrawn
+    else:
+        _, progress.exit_code, code, message, task = latest
+        is_one_of_many = stop - start > 1 and state is not State.CANCELLED
+        prefix = f"task {found.target.job}.{task}: " if is_one_of_many else ""
+        progress.cause = Cause(code, prefix + message)
+
+
+def started_tasks(database: sqlite3.Connection, target: Target) -> list[int]:
+    """The ids of an array's tasks that have had an attempt."""
+    (found,) = _candidates(database, Selection([target]), ended_too=True)
+    start, stop = found.spec.span(target)
+    query = "SELECT task_index FROM records WHERE job = ? AND task_index >= ? AND task_index < ?"
+    indexes = {index for (index,) in database.execute(query, (target.job, start, stop))}
+    indexes.update(attempt.index for attempt in _running(database, target.job, (start, stop)))
+    ids = found.spec.task_ids
+    return [] if ids is None else [ids[index] for index in sorted(indexes)]
+
+
+def _running(database: sqlite3.Connection, job: int, span: Span) -> Iterator[Attempt]:
+    query = "SELECT body FROM attempts WHERE job = ? AND started_at IS NOT NULL"
+    attempts = (rows.decode_attempt(body) for (body,) in database.execute(query, (job,)))
+    return (attempt for attempt in attempts if span[0] <= attempt.index < span[1])
 
 
 def describe(found: Found, now: Moment) -> JobView:

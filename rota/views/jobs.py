@@ -6,6 +6,7 @@ import time
 
 from rota.client import output
 from rota.client.record import ENDED, Record
+from rota.model.ids import TaskIds
 from rota.model.units import format_duration, format_moment, format_size, plural
 from rota.views.text import fields, percent, printable, shorten, table
 
@@ -100,8 +101,9 @@ def _request(job: Record) -> str:
 
 
 def _file(job: Record, stream: str) -> str:
-    task, path = next(output.files(job, stream))
-    return path if task == job.id else f"{path} and so on"
+    if output.is_per_task(job, stream):
+        return f"{output.path_of(job, stream, TaskIds.parse(job.array)[0])} and so on"
+    return output.path_of(job, stream)
 
 
 def _attempt_table(history: list[dict[str, Any]]) -> str:

@@ -25,6 +25,9 @@ from tests.support.cluster import run_rota
         ("submit missing.sh", '"missing.sh" is neither a file here nor a command on PATH'),
         ("submit ./missing", "./missing does not exist"),
         ("submit --stdout nodir/x.log true", "--stdout: there is no folder"),
+        ("submit --stdout /dev/stdout true", "cannot write to this command's /dev/stdout"),
+        ("submit --stdout o.{task} true", "{task} is for arrays"),
+        ("submit --env CUDA_VISIBLE_DEVICES=1 true", "ask for GPUs with --gpus"),
         ("submit --cwd nodir true", "--cwd: there is no folder"),
         ("submit --shell true false", "--shell takes one line"),
         ("submit", "there is no command to run"),
@@ -73,6 +76,6 @@ def test_another_system_is_told_so_at_once(monkeypatch, capsys):
 
 
 def test_the_client_and_the_commands_load_nothing_heavy():
-    code = "import sys, rota, rota.cli.submitting, rota.cli.watching; rota.connect; print(*sys.modules)"
+    code = "import sys, rota.cli.submitting, rota.cli.watching; rota.connect; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"ray", "pydantic", "msgspec", "numpy", "rich", "asyncio"} & set(loaded)

@@ -79,7 +79,7 @@ def test_a_job_gets_the_submitters_environment_and_nothing_of_rays(cluster, monk
 
 
 def test_a_job_inherits_no_nice_value_oom_score_signal_or_descriptor(cluster):
-    line = "nice; cat /proc/self/oom_score_adj; grep -E '^Sig(Ign|Blk)' /proc/self/status; ls /proc/$$/fd"
+    line = "cd /proc/$$; nice; cat oom_score_adj; grep -E '^Sig(Ign|Blk)' ../self/status; ls fd"
     nice, score, _, blocked, _, ignored, *descriptors = cluster.rota(
         "run", "--shell", line
     ).stdout.split()

@@ -143,3 +143,19 @@ def test_config_is_applied_live_and_whole_or_not_at_all(cluster):
     half_life = cluster.json("config", "show")["shares"]["half_life"]
     cluster.rota("config", "apply", "before.yaml")
     assert half_life == 7200
+
+
+def test_waiting_by_name_does_not_miss_a_quick_failure(cluster):
+    cluster.submit("--name", "quick", "false").wait()
+    assert "failed" in cluster.rota("wait", "--name", "quick", status=1).stderr
+    assert "no job named" in cluster.rota("wait", "--name", "quack", status=1).stderr
+
+
+def test_logs_visits_only_the_tasks_that_ran(cluster):
+    job = cluster.submit("--hold", "--array", "1-100000000", "printenv", "ROTA_TASK_ID")
+    cluster.rota("release", f"{job.id}.77")
+    cluster.rota("wait", f"{job.id}.77")
+    job.cancel()
+    assert (
+        cluster.rota("logs", job.id).stdout == cluster.rota("logs", "-f", job.id).stdout == "77\n"
+    )

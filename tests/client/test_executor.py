@@ -3,6 +3,7 @@ import os
 import threading
 import time
 from concurrent.futures import as_completed
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -101,3 +102,23 @@ def test_calls_survive_a_restart_of_the_gateway(cluster):
         open_gate("a")
         assert future.result() == "a"
     assert len(lines("a.started")) == 1
+
+
+def test_a_requeued_worker_does_not_repeat_its_call(cluster):
+    with cluster.api.executor() as pool:
+        future = pool.submit(gated_call(), "a")
+        cluster.rota("requeue", until(lambda: lines("a.started"))[0])
+        assert isinstance(future.exception(), rota.WorkerLost)
+    assert len(lines("a.started")) == 1
+
+
+def test_an_exception_that_cannot_be_changed_comes_back(cluster):
+    @dataclass(frozen=True)
+    class Frozen(Exception):
+        pass
+
+    def fail():
+        raise Frozen
+
+    with cluster.api.executor() as pool:
+        assert isinstance(pool.submit(fail).exception(), Frozen)

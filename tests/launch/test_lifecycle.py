@@ -111,3 +111,13 @@ def test_a_cluster_makes_no_outward_connection(own_cluster, tmp_path):
     assert len(found) > 10
     assert {address.removeprefix("::ffff:") for _, address in found} <= {"127.0.0.1", "::1"}
     assert "53" not in {port for port, _ in found}
+
+
+def test_stop_kill_on_a_stopped_cluster_starts_nothing(own_cluster):
+    own_cluster.rota("start", "--cpus", 1)
+    running, queued = own_cluster.api.submit(gated("a")), own_cluster.api.submit("true")
+    pid = pid_in("a.started")
+    own_cluster.rota("stop")
+    own_cluster.rota("stop", "--kill")
+    assert not is_alive(pid)
+    assert [len(own_cluster.records(job)) for job in (running, queued)] == [1, 0]

@@ -71,8 +71,42 @@ def test_alter_changes_the_place_and_the_request_of_a_pending_job(scenario):
     assert scenario.running == [str(second)]
 
 
-def test_alter_refuses_what_would_have_no_effect_and_changes_no_job(scenario):
+def test_alter_says_where_it_would_have_no_effect(scenario):
     running, pending = scenario.submit(cpus=2), scenario.submit()
-    with pytest.raises(Refused, match="job 1 has started"):
-        scenario.command(Alter([Target(pending), Target(running)], spec={"priority": 1}))
-    assert scenario.show(pending).priority == 0
+    answer = scenario.command(Alter([Target(pending), Target(running)], spec={"priority": 1}))
+    assert "job 1 has started" in answer.unaffected[0]
+    assert [scenario.show(job).priority for job in (running, pending)] == [0, 1]
+    with pytest.raises(Refused, match="no host could ever"):
+        scenario.command(Alter([Target(pending)], resources={"cpus": 3}))
+
+
+def test_a_job_that_is_slow_to_end_can_be_cancelled_altered_and_requeued(scenario):
+    job = scenario.submit()
+    scenario.prompt = False
+    scenario.control("cancel", job)
+    scenario.command(Alter([Target(job)], resources={"cpus": 2}))
+    scenario.control("requeue", job)
+    scenario.deliver()
+    assert (scenario.show(job).state, scenario.show(job).cpus) == ("running", 2)
+
+
+def test_a_hold_stops_retries(scenario):
+    job = scenario.submit(retries=3)
+    scenario.control("hold", job)
+    scenario.finish(job, exit_code=1)
+    assert scenario.states(job) == ["held"]
+
+
+def test_an_array_blames_a_task_that_is_still_failed(scenario):
+    job = scenario.submit(array="1-2")
+    scenario.finish("1.1", exit_code=4), scenario.finish("1.2", exit_code=5)
+    scenario.control("requeue", "1.1")
+    scenario.finish("1.1")
+    assert scenario.show(job).message == "task 1.2: it exited with status 5"
+
+
+def test_requeue_says_when_a_dependency_is_still_broken(scenario):
+    scenario.submit(), scenario.submit(after=[1])
+    scenario.finish(1, exit_code=1)
+    answer = scenario.control("requeue", 2)
+    assert (answer.changed, "needed job 1" in answer.unaffected[0]) == ({}, True)

@@ -43,9 +43,8 @@ class Storm:
     def control(self):
         job = self.chance.choice(self.jobs[-5:] or [1])
         action = self.chance.choice(["cancel", "hold", "release", "release", "requeue"])
-        if action == "requeue" or (
-            action == "release" and self.scenario.state.counts(Target(job))[State.ERROR]
-        ):
+        in_error = self.scenario.state.counts(Target(job))[State.ERROR]
+        if action == "requeue" or in_error:  # a lost task that is released may have run
             self.may_repeat.add(job)
         self.scenario.control(action, self.chance.choice([job, f"{job}.2-6"]))
 

@@ -7,11 +7,12 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import rota
 from rota.launch.daemon import kill_session
 from rota.launch.environment import private_ray
-from rota.protocol.home import Home
+from rota.protocol.home import Home, this_host
 from tests.support.waiting import is_alive, until
 
 ROTA = [sys.executable, "-m", "rota"]
@@ -74,10 +75,9 @@ class LiveCluster:
 
     def add_node(self, name, cpus):
         """Join a plain Ray node, as private as the head."""
-        command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block"]
-        command += ["--address", self.api.status()["ray_address"], "--node-name", name]
-        command += ["--num-cpus", str(cpus), "--object-store-memory", str(100 << 20)]
-        command += ["--dashboard-agent-listen-port=0", "--min-worker-port=0", "--max-worker-port=0"]
+        command = [sys.executable, str(Path(__file__).with_name("ray_node.py"))]
+        command += [self.api.status()["ray_address"], name, str(cpus)]
+        command.append(os.readlink(self.home.runtime_link(this_host())))
         node = subprocess.Popen(
             command,
             env=private_ray(self.home, os.environ),
