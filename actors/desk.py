@@ -1,26 +1,27 @@
 """What a gateway answers to each request."""
 
+import os
 import time
-from typing import Any
 
-from msgspec import to_builtins
+from msgspec.structs import replace
 
-from rota.actors import health
+from rota.actors import audit, health
 from rota.actors.directory import SCHEDULER
+from rota.actors.inspection import Inspector
 from rota.actors.library import Library
 from rota.actors.peers import PATIENCE, Peers
 from rota.config import commands, requests
 from rota.config.site import present, read_settings
 from rota.model.events import Action, Answer, Close, Command, Configure, Control
 from rota.model.hosts import HostView
-from rota.model.jobs import Cause, Target
+from rota.model.jobs import Target
 from rota.model.states import LABELS, labelled
-from rota.model.views import JobView, Overview, Selection
+from rota.model.views import Overview, Selection
+from rota.policies.efficiency import Thresholds
 from rota.protocol.home import Home
-from rota.store import accounting, details, listing
+from rota.store import accounting, listing
 
 _CONFIRM_TIMEOUT = 10.0
-_IN_LINE = Cause("in_line", "there is room, and it is about to start")
 
 
 class Desk:
@@ -29,6 +30,7 @@ class Desk:
         self._head = head
         self._peers = peers
         self._library = library
+        self._inspector = Inspector(peers, library)
 
     async def answer(self, request: requests.DeskRequest, payload: bytes, user: str) -> object:
         match request:
@@ -53,15 +55,24 @@ class Desk:
             case requests.CloseRequest():
                 return await self._command(request.token, Close(request.kill))
             case requests.JobsRequest():
-                return await self._jobs(request.select.selection(user))
+                return await self._inspector.jobs(request.select.selection(user))
             case requests.ShowRequest():
-                return await self._show(request.id)
+                return await self._inspector.show(request.id)
             case requests.StartedRequest():
                 return await self._library.read(listing.started_tasks, request.id)
             case requests.WaitRequest():
                 return await self._wait(request.ids, request.timeout)
             case requests.UsageRequest():
                 return await self._library.read(accounting.usage, request.by)
+            case requests.EfficiencyRequest():
+                selection = replace(request.select.selection(user), ended_too=True)
+                thresholds = Thresholds(request.below, request.above)
+                return await audit.efficiency(
+                    self._library, self._inspector, selection, request.by, thresholds
+                )
+            case requests.ChargeRequest():
+                await self._inspector.charge(request.id, os.getuid(), request.pid, request.cpus)
+                return None
             case requests.StatusRequest():
                 return await health.status(self._home, self._head, self._peers)
             case requests.HostsRequest():
@@ -95,22 +106,6 @@ class Desk:
             return selection.targets
         return await self._library.read(listing.select, selection)
 
-    async def _jobs(self, selection: Selection) -> list[JobView]:
-        found = await self._library.read(listing.list_jobs, selection, time.time())
-
-        # Asked even with nothing to explain, so that a cluster with no scheduler never looks idle.
-        causes = await self._peers.call(SCHEDULER, "explain", list(found.unexplained))
-        for cause, positions in zip(causes, found.unexplained.values(), strict=True):
-            for position in positions:
-                job = found.jobs[position]
-                job.reason, job.message = (cause or _IN_LINE).code, (cause or _IN_LINE).message
-        return found.jobs
-
-    async def _show(self, target: Target) -> dict[str, Any]:
-        (job,) = await self._jobs(Selection([target]))
-        fields: dict[str, Any] = to_builtins(job)
-        return fields | await self._library.read(details.details, target)
-
     async def _wait(self, targets: list[Target], timeout: float) -> dict[str, object]:
         patience = timeout + PATIENCE
         settled = await self._peers.call(SCHEDULER, "wait", targets, timeout, patience=patience)
@@ -129,4 +124,6 @@ def _host_fields(host: HostView) -> dict[str, object]:
         "memory_used": host.used.memory,
         "gpus": len(host.info.gpus),
         "gpus_used": host.used.gpus,
+        "gpu_types": host.info.gpus,
+        "load": host.load,
     }

@@ -22,6 +22,8 @@ from rota.actors.relay import Relay
 from rota.actors.vital import in_background
 from rota.config.requests import CallRequest, ListenRequest, read_request
 from rota.model.errors import Invalid, Refused, RotaError
+from rota.model.usage import Family
+from rota.node import enquiries
 from rota.node.spool import Spool
 from rota.protocol import frames
 from rota.protocol.home import Home
@@ -53,6 +55,12 @@ class Gateway:
         """Read the store for another gateway."""
         try:
             return await self._library.read(query, *arguments, **keywords)
+        except RotaError as error:
+            return error
+
+    async def ask_keeper(self, question: enquiries.Question) -> list[Family] | RotaError:
+        try:
+            return await enquiries.ask(self._spool, question)
         except RotaError as error:
             return error
 

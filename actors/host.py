@@ -14,6 +14,7 @@ from rota.capacity.nodes import Node, gpu_devices
 from rota.model.hosts import HostInfo
 from rota.model.reports import Inventory
 from rota.node import daemon, wire
+from rota.node.gpus import Nvml
 from rota.node.notes import take_frames
 from rota.node.spool import Spool
 from rota.protocol.home import Home
@@ -70,7 +71,7 @@ class Host:
 
             self._session = secrets.token_hex(8)
             node, inventory = self._node, hello.inventory
-            gpus = gpu_devices(node)
+            gpus = await asyncio.to_thread(_gpu_types, node)
             info = HostInfo(self._spool.host, node.cpus, node.memory, gpus, inventory.incarnation)
             return Session(self._session, info, inventory, os.getpid())
 
@@ -114,3 +115,12 @@ class Host:
         except ConnectionError:
             return None
         return frames
+
+
+def _gpu_types(node: Node) -> dict[str, str]:
+    """Ray knows one type for a node. NVML, where there is any, knows each device's."""
+    loads = [reading.load for reading in Nvml().read()] if node.gpus else []
+    return {
+        device: next((load.type for load in loads if load.is_device(device)), node.gpu_type)
+        for device in gpu_devices(node)
+    }

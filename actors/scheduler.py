@@ -10,6 +10,7 @@ from rota.actors.directory import NoAnswer
 from rota.actors.engine import Engine
 from rota.actors.fleet import Fleet
 from rota.actors.vital import in_background
+from rota.model.attempts import Running
 from rota.model.errors import Refused, RotaError
 from rota.model.events import Answer, Close, Command
 from rota.model.jobs import Cause, Request, Target
@@ -62,8 +63,12 @@ class Scheduler:
         except Refused as refusal:
             return refusal
 
-    async def explain(self, requests: list[Request]) -> list[Cause | None]:
-        return [self._engine.state.refusal(request) for request in requests]
+    async def explain(
+        self, requests: list[Request], jobs: list[int]
+    ) -> tuple[list[Cause | None], list[Running]]:
+        """What the store does not have: why these requests wait, and what these jobs are using."""
+        state = self._engine.state
+        return [state.refusal(request) for request in requests], state.running(jobs)
 
     async def overview(self) -> Overview:
         state = self._engine.state

@@ -4,10 +4,11 @@ import argparse
 import os
 import platform
 
-from benchmarks import array, executor, latency, million
+from benchmarks import array, executor, latency, million, steering, watching
 
 BENCHMARKS = {
-    module.__name__.split(".")[1]: module for module in (array, latency, million, executor)
+    module.__name__.split(".")[1]: module
+    for module in (array, latency, million, executor, steering, watching)
 }
 
 

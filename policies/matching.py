@@ -1,6 +1,7 @@
-"""Where a task fits, and why it does not.
+"""Where a task's CPUs and memory fit, and why they do not.
 
-Capacity is a matrix with a row for each resource and a column for each host.
+Capacity is a matrix with a row for each resource and a column for each host. GPUs are devices and
+not an amount, so they have a policy of their own.
 """
 
 from collections.abc import Sequence
@@ -11,38 +12,34 @@ from numpy.typing import NDArray
 from rota.model.hosts import HostInfo
 from rota.model.jobs import Cause, Resources
 from rota.model.units import format_size, plural
+from rota.policies.gpus import is_type
 
 Capacity = NDArray[np.int64]
 HostMask = NDArray[np.bool_]
 
-CPUS, MEMORY, GPUS = ROWS = range(3)
+CPUS, MEMORY = ROWS = range(2)
 
 
-def column(resources: Resources) -> tuple[int, int, int]:
-    return resources.cpus, resources.memory, resources.gpus
+def column(resources: Resources) -> tuple[int, int]:
+    return resources.cpus, resources.memory
 
 
 def fitting(capacity: Capacity, need: Resources) -> HostMask:
     fits: HostMask = capacity[CPUS] >= need.cpus
     if need.memory:
         fits &= capacity[MEMORY] >= need.memory
-    if need.gpus:
-        fits &= capacity[GPUS] >= need.gpus
     return fits
 
 
-def choose(free: Capacity, open_hosts: HostMask, need: Resources) -> int | None:
-    """The host with the most free CPUs among those that have room."""
-    candidates = fitting(free, need) & open_hosts
-    if not candidates.any():
-        return None
-    return int(np.argmax(free[CPUS] * candidates))
+def choose(free: Capacity, candidates: HostMask) -> int | None:
+    """The host with the most free CPUs."""
+    return int(np.argmax(free[CPUS] * candidates)) if candidates.any() else None
 
 
-def room_for(free: Capacity, open_hosts: HostMask, need: Resources) -> int:
-    """How many such tasks could start at once."""
+def room_on_each(free: Capacity, need: Resources) -> list[int]:
+    """How many such tasks could start at once, host by host."""
     each = [free[row] // amount for row, amount in enumerate(column(need)) if amount]
-    return int(np.maximum(np.min(each, axis=0), 0)[open_hosts].sum())
+    return list(map(int, np.maximum(np.min(each, axis=0), 0)))
 
 
 def too_large(hosts: Sequence[HostInfo], need: Resources) -> Cause:
@@ -50,34 +47,30 @@ def too_large(hosts: Sequence[HostInfo], need: Resources) -> Cause:
     if not hosts:
         return Cause("no_hosts", "the cluster has no hosts")
 
+    types = {name for host in hosts for name in host.gpus.values()}
+    if types and not any(is_type(need.gpu_type, name) for name in types):
+        known = ", ".join(sorted(name or "GPUs of no known type" for name in types))
+        return Cause("too_large", f"it asks for {need}, but the hosts have only {known}")
+
     def closeness(host: HostInfo) -> list[float]:
-        amounts = zip(column(host.resources), column(need), strict=True)
+        gpus = sum(is_type(need.gpu_type, name) for name in host.gpus.values())
+        amounts = [(host.cpus, need.cpus), (host.memory, need.memory), (gpus, need.gpus)]
         return sorted(has / needs for has, needs in amounts if needs)
 
     largest = max(hosts, key=closeness)
     has = f"{largest.resources}{', no GPU' if need.gpus and not largest.gpus else ''}"
-    return Cause(
-        "too_large", f"it asks for {need}, but the largest host, {largest.name}, has {has}"
-    )
+    message = f"it asks for {need}, but the largest host, {largest.name}, has {has}"
+    return Cause("too_large", message)
 
 
-def shortage(free: Capacity, usable: HostMask, need: Resources) -> Cause | None:
-    """What keeps a request off the usable hosts, which are large enough for it."""
-    if not usable.any():
-        return Cause("hosts_down", f"no host that is large enough for {need} is up")
-
-    free = np.maximum(free[:, usable], 0)
-    if fitting(free, need).any():
-        return None
-
-    most = free.max(axis=1).tolist()
-    if most[GPUS] < need.gpus:
-        return Cause("gpus", _lacking(plural(need.gpus, "GPU"), most[GPUS]))
-    if most[MEMORY] < need.memory:
+def shortage(free: Capacity, usable: HostMask, need: Resources) -> Cause:
+    """What keeps a request off the usable hosts, each of which is large enough for it."""
+    most_cpus, most_memory = np.maximum(free[:, usable], 0).max(axis=1).tolist()
+    if most_memory < need.memory:
         asked = f"{format_size(need.memory)} of memory"
-        return Cause("memory", _lacking(asked, most[MEMORY] and format_size(most[MEMORY])))
-    if most[CPUS] < need.cpus:
-        return Cause("cpus", _lacking(plural(need.cpus, "CPU"), most[CPUS]))
+        return Cause("memory", _lacking(asked, most_memory and format_size(most_memory)))
+    if most_cpus < need.cpus:
+        return Cause("cpus", _lacking(plural(need.cpus, "CPU"), most_cpus))
     return Cause("resources", f"needs {need}; no host has all of it free")
 
 

@@ -42,11 +42,12 @@ class Backlog:
     def rank(self, job: Job) -> Rank:
         return -job.spec.priority, self._usage.get(job.spec.user, 0.0), job.id
 
-    def add(self, job: Job) -> None:
+    def add(self, job: Job, *, is_newcomer: bool = False) -> None:
+        if is_newcomer:
+            self._newcomers.add(job.id)
         if job.id in self._ready:
             return
         self._ready[job.id] = job
-        self._newcomers.add(job.id)
         spec = job.spec
         category = self._categories.get(spec.request)
         if category is None:
@@ -62,7 +63,7 @@ class Backlog:
         self._newcomers.discard(job.id)
 
     def take_newcomer(self, job: Job) -> bool:
-        """True once for each time that a job becomes ready."""
+        """True once for each time that it was added as a newcomer."""
         is_new = job.id in self._newcomers
         self._newcomers.discard(job.id)
         return is_new

@@ -16,6 +16,7 @@ class Node(Struct, frozen=True):
     cpus: int
     memory: Bytes
     gpus: int
+    gpu_type: str
 
 
 def live_nodes() -> list[Node]:
@@ -32,6 +33,7 @@ def _node(entry: dict[str, Any]) -> Node:
         cpus=int(resources.get("CPU", 0)),
         memory=int(resources.get("memory", 0)),
         gpus=int(resources.get("GPU", 0)),
+        gpu_type=entry["Labels"].get("ray.io/accelerator-type", ""),
     )
 
 

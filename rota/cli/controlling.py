@@ -1,10 +1,14 @@
-"""`rota cancel`, `hold`, `release`, `requeue` and `alter`."""
+"""`rota cancel`, `hold`, `release`, `requeue`, `suspend`, `resume`, `alter` and `charge`."""
 
 from __future__ import annotations
+
+import os
 
 from rota.cli.console import note, print_json
 from rota.cli.parsing import Parser, job_options, selectors
 from rota.client.cluster import Cluster
+from rota.client.job import Job
+from rota.client.options import number, whole_number
 from rota.model.units import plural
 
 TYPE_CHECKING = False
@@ -33,6 +37,43 @@ def requeue(parser: Parser) -> int:
     return _control(
         parser, "requeue", "requeued", "rota requeue 12", "rota requeue 13 --state failed"
     )
+
+
+def suspend(parser: Parser) -> int:
+    return _control(parser, "suspend", "suspended", "rota suspend 12")
+
+
+def resume(parser: Parser) -> int:
+    return _control(parser, "resume", "resumed", "rota resume 12")
+
+
+def charge(parser: Parser) -> None:
+    parser.add_argument(
+        "job", nargs="?", metavar="JOB", help="12 or 12.3 (the task that runs this)"
+    )
+    parser.value("--pid", whole_number(1), "PID", "a process of yours on the task's host")
+    parser.value("--utilization", number, "X", "how busy the virtual CPUs are from now on, 0 to 1")
+    parser.value("--vcpus", whole_number(1, 10**6), "N", "how many virtual CPUs there are (1)")
+    arguments = parser.read(
+        "rota charge --pid $(cat qemu.pid)",
+        "rota charge 12 --utilization 0.8 --vcpus 4",
+        usage="[JOB] (--pid PID | --utilization X [--vcpus N])",
+    )
+    if (arguments.pid is None) == (arguments.utilization is None) or (
+        arguments.pid and arguments.vcpus
+    ):
+        parser.error("give either --pid, or --utilization with --vcpus")
+    if (arguments.utilization or 0) > 1:
+        parser.error(f"--utilization goes from 0 to 1, and is not {arguments.utilization:g}")
+    own = ".".join(filter(None, map(os.environ.get, ("ROTA_JOB_ID", "ROTA_TASK_ID"))))
+    if not (arguments.job or own):
+        parser.error("outside a job, say which job to charge")
+
+    job = Job(Cluster(), arguments.job or own)
+    if arguments.pid is not None:
+        job.charge_process(arguments.pid)
+    else:
+        job.charge_utilization(arguments.utilization, arguments.vcpus or 1)
 
 
 def alter(parser: Parser) -> int:

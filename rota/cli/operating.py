@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from rota.cli.console import note, print_json, print_text
 from rota.cli.parsing import Parser
 from rota.client.cluster import Cluster
@@ -65,6 +67,8 @@ def stop(parser: Parser) -> int:
     home = Cluster().gateway.home
     go_on = "; the next `rota start` takes them up"
     if not home.is_running and not (arguments.kill and lifecycle.has_tasks(home)):
+        if os.path.isdir(home.path):
+            lifecycle.stop(home)  # it may have died, and left files behind
         still = f", but some of its jobs are{go_on}" if lifecycle.has_tasks(home) else ""
         note(f"the cluster in {home.path} is not running{still}")
         return 0

@@ -16,6 +16,7 @@ from rota.model.errors import Invalid
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rota.client.job import Job
+    from rota.client.record import Record
 
 _USAGE = """[OPTION...] SCRIPT [ARG...]
        {0} [OPTION...] [--] COMMAND...
@@ -62,13 +63,32 @@ def run(parser: Parser) -> int:
         raise
 
     record = job.wait()
-    if record.state == "succeeded":
-        return 0
-    if record.reason not in ("exit_code", "cannot_start") or "tasks" in record:
+    if record.reason not in (None, "exit_code", "cannot_start") or (
+        record.reason and "tasks" in record
+    ):
         note(outcome(record))
+    _tell_waste(job, record)
     if record.state == "error":
         job.cancel()  # nobody would be there for its output
-    return record.exit_code or 1
+    return 0 if record.state == "succeeded" else record.exit_code or 1
+
+
+def _tell_waste(job: Job, record: Record) -> None:
+    """Only where another request would have done, since only then is there anything to mend."""
+    from rota.views.efficiency import waste
+
+    gateway = job.cluster.gateway
+    if record.started_at is None or record.ended_at is None:
+        return
+    if (
+        record.ended_at - record.started_at
+        < gateway.ask("settings")["values"]["jobs"]["tell_waste_after"]
+    ):
+        return
+    select = {"ids": [job.id]}
+    for row in gateway.ask("efficiency", select=select, by="job", below=0.5, above=1.05)["rows"]:
+        if row["suggestion"]:
+            note(waste(row))
 
 
 def _read(parser: Parser, *examples: str) -> argparse.Namespace:

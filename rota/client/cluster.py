@@ -147,6 +147,13 @@ class Cluster:
         """The rows of `rota usage`."""
         return list(self.gateway.ask("usage", by=by))
 
+    def efficiency(
+        self, by: str = "job", below: float = 0.5, above: float = 1.05
+    ) -> list[dict[str, Any]]:
+        """The rows of `rota efficiency --all`."""
+        report = self.gateway.ask("efficiency", select={}, by=by, below=below, above=above)
+        return list(report["rows"])
+
     def status(self) -> dict[str, Any]:
         """The fields of `rota status`. Raises `Unreachable` within seconds."""
         return dict(Gateway(self.gateway.home, patience=5.0, timeout=10.0).ask("status"))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from rota.client import output
-from rota.client.options import read_keywords
+from rota.client.options import number, read_keywords
 from rota.client.record import Record
 from rota.model.errors import Refused
 
@@ -67,7 +67,7 @@ class Job:
         return f"job {self.id}: {record.state}" + (f": {record.message}" if record.message else "")
 
     def cancel(self) -> bool:
-        """This and the next three say whether any task was affected."""
+        """This and the next five say whether any task was affected."""
         return self._control("cancel")
 
     def hold(self) -> bool:
@@ -78,6 +78,20 @@ class Job:
 
     def requeue(self) -> bool:
         return self._control("requeue")
+
+    def suspend(self) -> bool:
+        return self._control("suspend")
+
+    def resume(self) -> bool:
+        return self._control("resume")
+
+    def charge_process(self, pid: int) -> None:
+        """Count one of your processes on the task's host, and its descendants, towards the task."""
+        self.cluster.gateway.ask("charge", id=self.id, pid=pid)
+
+    def charge_utilization(self, utilization: float, vcpus: int = 1) -> None:
+        """From now on, add `utilization * vcpus` busy CPUs to the task's usage."""
+        self.cluster.gateway.ask("charge", id=self.id, cpus=number(utilization) * number(vcpus))
 
     def alter(self, **options: object) -> None:
         """Change submit options, for the tasks that have not started."""

@@ -36,10 +36,10 @@ def start(
 def _launch(
     home: Home, settings: Settings | None, sizes: Mapping[str, int | None], *, closed: bool
 ) -> None:
-    with home.claim() as lock:
-        prepare(home, settings)
-        daemon.spawn(home, lock.fileno(), {"sizes": sizes, "closed": closed})
     try:
+        with home.claim() as lock:
+            prepare(home, settings)
+            daemon.spawn(home, lock.fileno(), {"sizes": sizes, "closed": closed})
         _await_hosts(home)
     except BaseException:
         _shut_down(home)
@@ -52,7 +52,11 @@ def stop(home: Home, *, kill: bool = False) -> int | None:
         if kill and not home.is_running and has_tasks(home):
             _launch(home, None, {}, closed=True)  # only a scheduler can put their ends on record
         try:
-            return _close(Gateway(home, patience=10.0, timeout=45.0), kill)
+            return (
+                _close(Gateway(home, patience=10.0, timeout=45.0), kill)
+                if home.is_running
+                else None
+            )
         except Unreachable:
             return None
         finally:

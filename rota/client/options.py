@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 _SET_BY_ROTA = (
-    "CUDA_VISIBLE_DEVICES", "ROTA_CPUS", "ROTA_HOME", "ROTA_HOST", "ROTA_JOB_ID", "ROTA_TASK_ID"
+    "CUDA_VISIBLE_DEVICES", "ROTA_CPUS", "ROTA_HOME", "ROTA_HOST", "ROTA_JOB_ID", "ROTA_TASK_ID",
+    "ROTA_GPUS", "TMPDIR",
 )  # fmt: skip
 
 
@@ -77,6 +78,38 @@ def size(value: Any) -> int:
     if amount >= 2**60:
         raise Invalid(f"{value} is too large a size")
     return amount
+
+
+def _size_limit(value: Any) -> int:
+    if (amount := size(value)) == 0:
+        raise Invalid("a limit must be more than 0; leave it out for no limit")
+    return amount
+
+
+def number(value: Any) -> float:
+    try:
+        return _amount(float(value) if isinstance(value, str) else value, "a number from 0 up")
+    except ValueError:
+        raise Invalid(f'"{value}" is not a number from 0 up') from None
+
+
+def _gpus(value: Any) -> float:
+    amount = number(value)
+    if amount != int(amount) and not 0.001 <= amount <= 0.999:
+        raise Invalid(f"GPUs come whole, or as one part from 0.001 to 0.999, and not {value}")
+    return amount
+
+
+def _signal(value: Any) -> tuple[int, float]:
+    from signal import Signals
+
+    word, at, before = _text(value).partition("@")
+    usable = {each.name[3:]: each.value for each in Signals if each.value < 32}
+    del usable["KILL"], usable["STOP"]
+    name = word.strip().upper().removeprefix("SIG")
+    if name not in usable and not (name.isdecimal() and int(name) in usable.values()):
+        raise Invalid(f'"{word}" is no signal that a job can catch; write it as USR1@60s')
+    return usable.get(name) or int(name), _time_limit(before) if at else 60.0
 
 
 def _moment(value: Any) -> float:
@@ -151,9 +184,16 @@ def _variables(value: Any) -> list[tuple[str, str]]:
 OPTIONS = {
     "name": Option(_text, "NAME", "what to call the job (the command's name)", alterable=True),
     "cpus": Option(whole_number(1), "N", "CPUs for each task (1)", alterable=True),
-    "gpus": Option(whole_number(0), "N", "GPUs for each task (0)", alterable=True),
-    "memory": Option(size, "SIZE", "memory for each task, such as 8G", alterable=True),
+    "gpus": Option(_gpus, "N", "GPUs for each task, or a part of one: 0.5 (0)", alterable=True),
+    "gpu_type": Option(_text, "TYPE", "words from the GPU's name, such as a100", alterable=True),
+    "memory": Option(size, "SIZE", "memory that each task holds and is limited to", alterable=True),
     "time": Option(_time_limit, "TIME", "time limit for each task, such as 1h30m", alterable=True),
+    "cpu_time": Option(_time_limit, "TIME", "limit on each task's CPU time", alterable=True),
+    "soft_time": Option(_time_limit, "TIME", "send SIGUSR1 after this long", alterable=True),
+    "soft_cpu_time": Option(_time_limit, "TIME", "send SIGXCPU past this CPU time", alterable=True),
+    "soft_memory": Option(_size_limit, "SIZE", "send SIGXCPU past this memory", alterable=True),
+    "signal": Option(_signal, "SIG@TIME", "warn before the time limit: USR1@60s", alterable=True),
+    "bind": Option(_switch, None, "keep each task on cores of its own"),
     "queue": Option(_text, "QUEUE", "the queue (all.q)", alterable=True),
     "project": Option(_text, "NAME", "the project to account it to", alterable=True),
     "priority": Option(

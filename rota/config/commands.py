@@ -9,6 +9,7 @@ from rota.model.errors import Invalid
 from rota.model.events import Alter, Submit
 from rota.model.jobs import After, Dependency, JobSpec, Request, Resources, Target
 from rota.model.launch import Launch, digest
+from rota.model.limits import Limits
 
 _encode = msgpack.Encoder().encode
 
@@ -42,12 +43,14 @@ def submission(request: SubmitRequest, script: bytes, user: str) -> Submit:
         script=keep(script) if request.interpreter else None,
         interpreter=tuple(request.interpreter),
     )
-    resources = Resources(options.cpus, options.memory, options.gpus)
+    resources = Resources(options.cpus, options.memory, options.gpus, options.gpu_type)
+    limits = Limits(**options.model_dump(include=set(Limits.__struct_fields__)))
     spec = JobSpec(
         user=user,
         name=options.name or os.path.basename(request.command[0]).decode(errors="replace"),
         launch=keep(_encode(launch)),
         request=Request(resources, options.time, options.queue),
+        limits=limits,
         project=options.project,
         priority=options.priority,
         array=options.array,
@@ -73,6 +76,8 @@ def alteration(options: Alterable, targets: list[Target]) -> Alter:
             command.resources[name] = value
         elif name in Request.__struct_fields__:
             command.request[name] = value
+        elif name in Limits.__struct_fields__:
+            command.limits[name] = value
         else:
             command.spec[name] = value
     return command

@@ -37,6 +37,14 @@ def _state(label: str) -> str:
     return label
 
 
+def _gpus(amount: float) -> float:
+    if amount == int(amount):
+        return int(amount)
+    if not 0.001 <= amount < 1:
+        raise ValueError(f"GPUs come whole, or as one part from 0.001 to 0.999, and not {amount}")
+    return round(amount, 3)
+
+
 def _readable(text: object) -> object:
     return os.fsencode(text).decode(errors="replace") if isinstance(text, str) else text
 
@@ -47,6 +55,7 @@ Text = Annotated[str, BeforeValidator(_readable)]
 Name = Annotated[str, Field(min_length=1, max_length=512), BeforeValidator(_readable)]
 Token = Annotated[str, Field(min_length=1, max_length=128)]
 Count = Annotated[int, Field(ge=0, lt=2**31)]
+Limit = Annotated[float, Field(gt=0)]
 PositiveCount = Annotated[int, Field(ge=1, lt=2**31)]
 
 
@@ -59,10 +68,18 @@ class Alterable(_Model):
 
     name: Name | None = None
     cpus: PositiveCount = 1
-    gpus: Count = 0
+    gpus: Annotated[float, Field(ge=0, lt=2**31), AfterValidator(_gpus)] = 0
+    gpu_type: Name | None = None
     memory: Annotated[int, Field(ge=0, lt=2**60)] = 0
-    time: Annotated[float, Field(gt=0)] | None = None
-    queue: Name = "all.q"
+    time: Limit | None = None
+    cpu_time: Limit | None = None
+    soft_time: Limit | None = None
+    soft_cpu_time: Limit | None = None
+    soft_memory: Annotated[int, Field(gt=0, lt=2**60)] | None = None
+    signal: (
+        Annotated[tuple[Annotated[int, Field(ge=1, le=31)], Limit], Field(strict=False)] | None
+    ) = None
+    queue: Name = ""
     project: Name | None = None
     priority: Annotated[int, Field(ge=-1023, le=1024)] = 0
     max_running: PositiveCount | None = None
@@ -75,6 +92,7 @@ class Options(Alterable):
     after: list[Id] = []
     after_any: list[Id] = []
     after_each: list[Id] = []
+    bind: bool = False
     hold: bool = False
     now: bool = False
     stdout: Raw | None = None
@@ -109,7 +127,7 @@ class SubmitRequest(_Model):
 
 
 class ControlRequest(_Model):
-    op: Literal["cancel", "hold", "release", "requeue"]
+    op: Literal["cancel", "hold", "release", "requeue", "suspend", "resume"]
     token: Token
     select: Selectors
 
@@ -145,6 +163,21 @@ class WaitRequest(_Model):
 class UsageRequest(_Model):
     op: Literal["usage"]
     by: Literal["user", "project", "queue"]
+
+
+class EfficiencyRequest(_Model):
+    op: Literal["efficiency"]
+    select: Selectors
+    by: Literal["job", "user", "project", "cluster"]
+    below: Annotated[float, Field(ge=0)]
+    above: Annotated[float, Field(ge=0)]
+
+
+class ChargeRequest(_Model):
+    op: Literal["charge"]
+    id: Id
+    pid: PositiveCount | None = None
+    cpus: Annotated[float, Field(ge=0, le=10**6)] = 0.0
 
 
 class ApplyRequest(_Model):
@@ -193,6 +226,8 @@ DeskRequest = (
     | StartedRequest
     | WaitRequest
     | UsageRequest
+    | EfficiencyRequest
+    | ChargeRequest
     | ApplyRequest
     | CloseRequest
     | StatusRequest

@@ -1,79 +1,75 @@
 """The keys of `rota.yaml`, and what their values may be."""
 
-from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import msgspec
 import yaml
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    PlainSerializer,
-    ValidationError,
-    model_validator,
-)
+from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import ErrorDetails
 
 from rota.config.document import Document, Path
+from rota.config.values import (
+    Duration,
+    Folder,
+    Interval,
+    Name,
+    OrNothing,
+    PositiveDuration,
+    Section,
+    Size,
+    between,
+)
 from rota.model.errors import Invalid, suggestion
-from rota.model.settings import JobSettings, SchedulerSettings, Settings, ShareSettings
-from rota.model.units import format_duration, parse_duration
+from rota.model.settings import (
+    DEFAULT_QUEUE,
+    ExecutionSettings,
+    JobSettings,
+    SchedulerSettings,
+    Sensor,
+    Settings,
+    ShareSettings,
+)
 
 
-def _from_text(parse: Callable[[str], object]) -> BeforeValidator:
-    """Values from a file are text. Others come from settings that were checked before."""
-    return BeforeValidator(lambda value: parse(value) if isinstance(value, str) else value)
-
-
-def _above_zero(value: float) -> float:
-    if value <= 0:
-        raise ValueError("it must be more than 0")
-    return value
-
-
-def _at_most_ten_seconds(value: float) -> float:
-    if value > 10:
-        raise ValueError("it must be at most 10s")
-    return value
-
-
-Duration = Annotated[
-    float,
-    _from_text(parse_duration),
-    PlainSerializer(lambda seconds: format_duration(seconds, exact=True)),
-]
-PositiveDuration = Annotated[Duration, AfterValidator(_above_zero)]
-
-
-class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _empty_is_default(cls, value: object) -> object:
-        return {} if value is None else value
-
-
-class _Scheduler(_Section):
-    look_ahead: Annotated[Duration, AfterValidator(_at_most_ten_seconds)] = (
-        SchedulerSettings().look_ahead
-    )
+class _Scheduler(Section):
+    look_ahead: Annotated[Duration, between(0, 10)] = SchedulerSettings().look_ahead
     host_grace: PositiveDuration = SchedulerSettings().host_grace
 
 
-class _Jobs(_Section):
+class _Jobs(Section):
     kill_grace: Duration = JobSettings().kill_grace
+    tell_waste_after: Duration = JobSettings().tell_waste_after
 
 
-class _Shares(_Section):
+class _Sensor(Section):
+    command: Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
+    interval: Interval = Sensor("").interval
+    timeout: PositiveDuration = Sensor("").timeout
+
+
+class _Execution(Section):
+    sample_interval: Interval = ExecutionSettings().sample_interval
+    cgroups: bool = ExecutionSettings().cgroups
+    reprioritize: bool = ExecutionSettings().reprioritize
+    scratch: Folder | None = None
+    sensors: Annotated[list[_Sensor], OrNothing] = []
+
+
+class _Queue(Section):
+    default_time: PositiveDuration | None = None
+    default_cpu_time: PositiveDuration | None = None
+    default_memory: Size | None = None
+
+
+class _Shares(Section):
     half_life: PositiveDuration = ShareSettings().half_life
 
 
-class _Site(_Section):
+class _Site(Section):
     scheduler: _Scheduler = _Scheduler()
     jobs: _Jobs = _Jobs()
+    execution: _Execution = _Execution()
+    queues: Annotated[dict[Name, _Queue], Field(min_length=1)] = {DEFAULT_QUEUE: _Queue()}
     shares: _Shares = _Shares()
 
 
@@ -112,7 +108,11 @@ def _explain(document: Document, error: ErrorDetails) -> str:
             problem = str(error["ctx"]["error"])
         case "model_type":
             problem = f"expected keys with values, such as {_keys_at(path)[0]}: ..."
-        case _ if error["input"] is None:
+        case "bool_parsing":
+            problem = "expected true or false"
+        case "too_short" | "string_too_short":
+            problem = "it must not be empty"
+        case _ if error["input"] is None or error["type"] == "missing":
             problem = "the value is missing"
         case _:
             problem = error["msg"].replace("Input should be", "expected")
@@ -122,5 +122,6 @@ def _explain(document: Document, error: ErrorDetails) -> str:
 def _keys_at(path: Path) -> list[str]:
     section: Any = _Site
     for key in path:
-        section = section.model_fields[key].annotation
+        inner = get_args(section)  # of a list or a mapping
+        section = inner[-1] if inner else section.model_fields[key].annotation
     return list(section.model_fields)

@@ -6,7 +6,8 @@ from msgspec import Struct
 
 from rota.model.jobs import Cause, JobSpec, Resources
 from rota.model.states import State
-from rota.model.units import Bytes, Moment, Seconds
+from rota.model.units import Moment, Seconds
+from rota.model.usage import Live, Usage
 
 
 class Intent(IntEnum):
@@ -30,16 +31,6 @@ class Attempt(Struct, eq=False, gc=False):
     expected: Seconds = 0.0  # its run time if it is thought to be short, or else 0
 
 
-class Usage(Struct, omit_defaults=True, gc=False):
-    user_cpu: Seconds = 0.0
-    system_cpu: Seconds = 0.0
-    max_rss: Bytes = 0
-
-    @property
-    def cpu_seconds(self) -> Seconds:
-        return self.user_cpu + self.system_cpu
-
-
 class Record(Struct, frozen=True, gc=False):
     attempt: Attempt
     spec: JobSpec
@@ -50,3 +41,9 @@ class Record(Struct, frozen=True, gc=False):
     exit_code: int | None
     cause: Cause | None
     usage: Usage
+
+
+class Running(Struct, frozen=True, gc=False):
+    attempt: Attempt
+    task: int | None
+    live: Live | None

@@ -26,7 +26,7 @@ class Changes(Struct):
 class Snapshot(Struct):
     """All that a scheduler needs to go on where the last one stopped."""
 
-    settings: Settings = Settings()
+    settings: Settings = field(default_factory=Settings)
     jobs: list[Job] = field(default_factory=list)  # the unfinished ones
     attempts: list[Attempt] = field(default_factory=list)
     hosts: list[HostInfo] = field(default_factory=list)

@@ -26,6 +26,8 @@ class Action(Enum):
     HOLD = "hold"
     RELEASE = "release"
     REQUEUE = "requeue"
+    SUSPEND = "suspend"
+    RESUME = "resume"
 
 
 class Control(Struct, frozen=True):
@@ -35,12 +37,13 @@ class Control(Struct, frozen=True):
 
 
 class Alter(Struct, frozen=True):
-    """New values for fields of a job's spec, request and resources."""
+    """New values for fields of a job's spec, request, resources and limits."""
 
     targets: list[Target]
     spec: dict[str, Any] = field(default_factory=dict)
     request: dict[str, Any] = field(default_factory=dict)
     resources: dict[str, Any] = field(default_factory=dict)
+    limits: dict[str, Any] = field(default_factory=dict)
 
 
 class Configure(Struct, frozen=True):

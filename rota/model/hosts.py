@@ -1,16 +1,18 @@
 """A host, as it describes itself."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from rota.model.jobs import Resources
 from rota.model.units import Bytes
+from rota.model.usage import Load
 
 
 class HostInfo(Struct, frozen=True):
     name: str
     cpus: int
     memory: Bytes
-    gpus: tuple[str, ...] = ()  # device ids, as CUDA_VISIBLE_DEVICES takes them
+    # The type of each GPU, by its id as CUDA_VISIBLE_DEVICES takes it.
+    gpus: dict[str, str] = field(default_factory=dict)
     # Changes with a reboot or a new spool, after which the host cannot say what it had started.
     incarnation: str = ""
 
@@ -24,3 +26,4 @@ class HostView(Struct, frozen=True):
     state: str
     used: Resources
     running: int
+    load: Load | None

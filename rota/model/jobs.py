@@ -7,11 +7,11 @@ from msgspec import Struct, field
 
 from rota.model.errors import NotFound
 from rota.model.ids import Span, TaskIds
+from rota.model.limits import Limits
 from rota.model.states import ENDED, State, overall
 from rota.model.taskmap import TaskMap
 from rota.model.units import Bytes, Moment, Seconds, format_size, plural
-
-DEFAULT_QUEUE = "all.q"
+from rota.model.usage import Usage
 
 _task_ids = lru_cache(maxsize=1024)(TaskIds.parse)
 
@@ -28,15 +28,20 @@ class Resources(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=Fal
 
     cpus: int = 1
     memory: Bytes = 0
-    gpus: int = 0
+    gpus: float = 0  # a whole number, or a part of one
+    gpu_type: str | None = None
 
     def __str__(self) -> str:
         parts = [plural(self.cpus, "CPU")]
         if self.memory:
             parts.append(f"{format_size(self.memory)} of memory")
         if self.gpus:
-            parts.append(plural(self.gpus, "GPU"))
+            parts.append(self.gpus_in_words)
         return ", ".join(parts)
+
+    @property
+    def gpus_in_words(self) -> str:
+        return plural(self.gpus, "GPU") + (f" of type {self.gpu_type}" if self.gpu_type else "")
 
 
 class Request(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=False):
@@ -44,7 +49,7 @@ class Request(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=False
 
     resources: Resources = Resources()
     time_limit: Seconds | None = None
-    queue: str = DEFAULT_QUEUE
+    queue: str = ""  # until admission gives it the default one
 
 
 class Target(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -78,6 +83,7 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     name: str
     launch: bytes  # the digest of a Launch
     request: Request = Request()
+    limits: Limits = Limits()
     project: str | None = None
     priority: int = 0
     array: str | None = None
@@ -119,9 +125,8 @@ class Progress(Struct, omit_defaults=True, gc=False):
     withdrawn: Cause | None = None  # of the latest tasks to be cancelled before they started
     hosts: tuple[str, ...] = ()
     attempts: int = 0
-    cpu_seconds: Seconds = 0.0
-    slot_seconds: Seconds = 0.0
-    max_rss: Bytes = 0
+    usage: Usage = field(default_factory=Usage)
+    slot_seconds: Seconds = 0.0  # while not suspended
     requeued: bool = False
     retries_used: dict[int, int] = field(default_factory=dict)  # by index, for unfinished tasks
 

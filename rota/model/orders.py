@@ -3,6 +3,8 @@
 from msgspec import Struct
 
 from rota.model.jobs import Resources
+from rota.model.limits import Limits
+from rota.model.settings import ExecutionSettings
 from rota.model.units import Seconds
 
 
@@ -27,6 +29,8 @@ class Start(_Order, frozen=True):
     time_limit: Seconds | None = None
     gpus: tuple[str, ...] = ()
     rerun: bool = False
+    limits: Limits = Limits()
+    tickets: float = 1.0
 
 
 class Recall(_Order, frozen=True):
@@ -39,6 +43,26 @@ class Stop(_Order, frozen=True):
     """Give a task back, or end it with all its processes if it has started."""
 
     attempt: int
+
+
+class Suspend(_Order, frozen=True):
+    """Stop every process of a task, or let them go on."""
+
+    attempt: int
+    suspended: bool
+
+
+class Retick(_Order, frozen=True):
+    """New tickets for running tasks, by attempt."""
+
+    tickets: dict[int, float]
+
+
+class Arrange(_Order, frozen=True):
+    """The first order of a session, and sent again when the settings change."""
+
+    settings: ExecutionSettings
+    has_gpus: bool = False
 
 
 class Supply(_Order, frozen=True):
@@ -58,4 +82,4 @@ class Acknowledge(_Order, frozen=True):
     attempts: list[int]
 
 
-Order = Start | Recall | Stop | Supply | Forget | Acknowledge
+Order = Start | Recall | Stop | Suspend | Retick | Arrange | Supply | Forget | Acknowledge

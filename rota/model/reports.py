@@ -1,10 +1,10 @@
 """What a host tells the scheduler."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from rota.model.attempts import Usage
 from rota.model.jobs import Cause
 from rota.model.units import Moment
+from rota.model.usage import Live, Load, Usage
 
 STOPPED = "stopped"  # the code of an end that a Stop order brought about
 SETUP_FAILED = "setup_failed"  # the task's folder or output could not be opened; nothing ran
@@ -32,12 +32,19 @@ class Returned(_Report, frozen=True):
 
 
 class Kept(_Report, frozen=True):
-    """A task cannot be given back, because it has started."""
+    """A task has started, so it cannot be given back; or it has been suspended or resumed."""
 
     attempt: int
 
 
-Report = Ended | Returned | Kept
+class Sampled(_Report, frozen=True):
+    """The host and its running tasks, after a pass over its processes."""
+
+    load: Load
+    tasks: list[Live]
+
+
+Report = Ended | Returned | Kept | Sampled
 
 
 class Inventory(Struct, frozen=True):
@@ -46,4 +53,5 @@ class Inventory(Struct, frozen=True):
     incarnation: str
     running: list[int]
     ended: list[Ended]
+    suspended: list[int] = field(default_factory=list)
     keeper_pid: int = 0

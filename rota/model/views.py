@@ -3,9 +3,11 @@
 from msgspec import Struct, field
 
 from rota.model.hosts import HostView
-from rota.model.jobs import Request, Target
+from rota.model.ids import Span
+from rota.model.jobs import Progress, Request, Target
 from rota.model.settings import Settings
 from rota.model.units import Bytes, Moment, Seconds
+from rota.model.usage import Usage
 
 
 class Selection(Struct, frozen=True):
@@ -31,7 +33,7 @@ class JobView(Struct, kw_only=True, omit_defaults=True, gc=False):
     priority: int
     cpus: int
     memory: Bytes | None
-    gpus: int
+    gpus: float
     time_limit: Seconds | None
     hosts: list[str]
     attempts: int
@@ -44,11 +46,25 @@ class JobView(Struct, kw_only=True, omit_defaults=True, gc=False):
     array: str | None = None
     tasks: dict[str, int] | None = None
 
+    def set_usage(self, usage: Usage, slot_seconds: Seconds) -> None:
+        self.cpu_seconds, self.max_rss = usage.cpu_seconds, usage.max_rss
+        self.efficiency = usage.cpu_seconds / slot_seconds if slot_seconds else None
+
+
+class Unsampled(Struct):
+    """A listed job with running tasks, whose usage so far only the scheduler has."""
+
+    position: int
+    job: int
+    span: Span
+    progress: Progress
+
 
 class Listing(Struct):
     jobs: list[JobView]
     # The positions of the jobs that wait for room, which only the scheduler can explain.
     unexplained: dict[Request, list[int]]
+    unsampled: list[Unsampled]
 
 
 class UsageRow(Struct):

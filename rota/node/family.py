@@ -1,7 +1,8 @@
 """One task and all its processes, inside a shepherd.
 
 The shepherd is a subreaper and runs one task at a time. So every process below it belongs to the
-task, however it tries to detach, and the task is over when the shepherd has no child left.
+task, however it tries to detach, and the task is over when the shepherd has no child left. The
+kernel adds a child's usage to whoever waits for it, so in the end all of it arrives here.
 """
 
 from __future__ import annotations
@@ -12,27 +13,32 @@ import signal
 import time
 
 from rota.node import processes
+from rota.node.surroundings import SetupFailed, Surroundings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from rota.node.notes import Output, Result, Run, Setting
+    from rota.node.cgroups import Group
+    from rota.node.notes import Alarm, Result, Run, Setting
 
 _IGNORED_BY_US = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
 _KILL_AGAIN_AFTER = 0.05  # a process can fork between our look and our signal
+_MOST_STOP_ROUNDS = 200
+_BLOCK = 512
 
 
 class Family:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, group: Group | None) -> None:
         self._run = run
-        self.started_at = time.time()
+        self.surroundings = Surroundings(run, group)
         self._started = time.monotonic()
         self.pid = 0
-        self._ending = False
-        limit = run["time_limit"]
-        self.deadline = None if limit is None else self._started + limit
-        self._result: Result = {
-            "started_at": self.started_at,
-            "ended_at": self.started_at,
+        self._alarms = list(run["alarms"])
+        self._warned: dict[int, Alarm] = {}  # by signal
+        self._kill_at: float | None = None
+        now = time.time()
+        self.result: Result = {
+            "started_at": now,
+            "ended_at": now,
             "exit_code": None,
             "signal": None,
             "reason": None,
@@ -40,28 +46,22 @@ class Family:
             "user_cpu": 0.0,
             "system_cpu": 0.0,
             "max_rss": 0,
+            "read_bytes": 0,
+            "written_bytes": 0,
+            "suspended_seconds": 0.0,
+            "suspended_since": None,
+            "out_of_memory": False,
         }
 
     def start(self, setting: Setting) -> None:
         """Spawn the task. If that fails, there is no child and the result says why."""
-        opened: list[int] = []
         try:
-            self._enter(setting, opened)
-        except OSError as error:
-            what = "open the output" if error.filename != setting["cwd"] else "enter the folder"
-            self._fail("setup_failed", None, f"cannot {what}", error.filename, error)
+            self.surroundings.enter(setting)
+        except SetupFailed as failure:
+            self.result["reason"], self.result["detail"] = "setup_failed", str(failure)
         else:
-            self._spawn(setting, opened[0], opened[-1])
-        for descriptor in opened:
-            os.close(descriptor)
-        os.chdir("/")
-
-    def _enter(self, setting: Setting, opened: list[int]) -> None:
-        os.umask(setting["umask"])
-        os.chdir(setting["cwd"])  # posix_spawn cannot do it for us
-        opened.append(_open(self._run["stdout"]))
-        if self._run["stderr"] is not None:
-            opened.append(_open(self._run["stderr"]))
+            self._spawn(setting, self.surroundings.outputs[0], self.surroundings.outputs[-1])
+        self.surroundings.leave()
 
     def _spawn(self, setting: Setting, stdout: int, stderr: int) -> None:
         command = setting["command"]
@@ -77,73 +77,119 @@ class Family:
                 setsigmask=(),
             )
         except (OSError, ValueError) as error:
-            missing = isinstance(error, FileNotFoundError)
-            self._fail("cannot_start", 127 if missing else 126, "cannot run", command[0], error)
+            program = command[0].decode(errors="replace")
+            self.result["reason"] = "cannot_start"
+            self.result["detail"] = f"cannot run {program}: {getattr(error, 'strerror', error)}"
+            self.result["exit_code"] = 127 if isinstance(error, FileNotFoundError) else 126
             try:  # noqa: SIM105 (contextlib is slow to import)
-                os.write(stderr, f"rota: {self._result['detail']}\n".encode())
+                os.write(stderr, f"rota: {self.result['detail']}\n".encode())
             except OSError:
                 pass
 
-    def _fail(
-        self, reason: str, exit_code: int | None, what: str, name: str | bytes, error: Exception
-    ) -> None:
-        shown = os.fsencode(name or "").decode(errors="replace")
-        self._result["reason"], self._result["exit_code"] = reason, exit_code
-        self._result["detail"] = f"{what} {shown}: {getattr(error, 'strerror', error)}"
-
-    def reap(self) -> Result | None:
-        """Collect the children that have ended. Once none is left, give the result."""
-        result = self._result
+    def reap(self) -> bool:
+        """Collect the children that have ended, and say whether the task is over."""
+        result = self.result
         while True:
             try:
                 pid, status, usage = os.wait4(-1, os.WNOHANG)
             except ChildProcessError:
-                result["ended_at"] = self.started_at + time.monotonic() - self._started
-                return result
+                self._conclude()
+                return True
             if pid == 0:
                 break
             result["user_cpu"] += usage.ru_utime
             result["system_cpu"] += usage.ru_stime
             result["max_rss"] = max(result["max_rss"], usage.ru_maxrss * 1024)
+            result["read_bytes"] += usage.ru_inblock * _BLOCK
+            result["written_bytes"] += usage.ru_oublock * _BLOCK
             if pid == self.pid and result["exit_code"] is None:
                 code = os.waitstatus_to_exitcode(status)
                 result["exit_code"] = code if code >= 0 else 128 - code
                 result["signal"] = None if code >= 0 else -code
 
         if result["exit_code"] is not None:
-            self.end(None)  # the command is over, and what it left behind goes with it
-        return None
+            self.end(None, "")  # the command is over, and what it left behind goes with it
+        return False
 
-    def end(self, reason: str | None) -> None:
+    def _conclude(self) -> None:
+        result = self.result
+        self._end_suspension()
+        result["ended_at"] = result["started_at"] + time.monotonic() - self._started
+        result["out_of_memory"] = self.surroundings.take_down()
+        if result["reason"] is None and (
+            fatal := self._warned.get((result["exit_code"] or 0) - 128)
+        ):
+            _, _, result["reason"], result["detail"] = fatal
+
+    @property
+    def deadline(self) -> float | None:
+        """The limits on time stand still while the task is suspended."""
+        if self._kill_at is not None:
+            return self._kill_at
+        if not self._alarms or self.result["suspended_since"] is not None:
+            return None
+        return self._started + self.result["suspended_seconds"] + self._alarms[0][0]
+
+    def meet_deadlines(self) -> None:
+        while (deadline := self.deadline) is not None and deadline <= time.monotonic():
+            if self._kill_at is None:
+                self.raise_alarm(self._alarms.pop(0))
+            else:
+                self.kill()
+
+    def raise_alarm(self, alarm: Alarm) -> None:
+        """A warning goes to the processes that are ready for it, so that wrappers survive it."""
+        _, number, reason, detail = alarm
+        if number is None:
+            self.end(reason, detail)
+            return
+        self._warned[number] = alarm
+        family = processes.family_of(os.getpid())
+        for process in [each for each in family if each.expects(number)] or family:
+            process.signal(number)
+
+    def end(self, reason: str | None, detail: str) -> None:
         """Ask every process to end, and kill those that are left after the grace time."""
-        if self._ending:
-            return
-        self._ending = True
-        self._result["reason"] = reason
-        self.deadline = time.monotonic() + self._run["kill_grace"]
-        self._signal(signal.SIGTERM, signal.SIGCONT)
+        if self._kill_at is None:
+            self._kill_at = time.monotonic() + self._run["kill_grace"]
+            self.result["reason"], self.result["detail"] = reason, detail
+            self._end_suspension()
+            self._signal(signal.SIGTERM, signal.SIGCONT)
 
-    def meet_deadline(self) -> None:
-        if self.deadline is None or time.monotonic() < self.deadline:
+    def kill(self) -> None:
+        self._signal(signal.SIGKILL)
+        self._kill_at = time.monotonic() + _KILL_AGAIN_AFTER
+
+    def suspend(self) -> None:
+        if self._kill_at is not None or self.result["suspended_since"] is not None:
             return
-        if self._ending:
-            self._signal(signal.SIGKILL)
-            self.deadline = time.monotonic() + _KILL_AGAIN_AFTER
-        else:
-            self.end("time_limit")
+        self.result["suspended_since"] = time.monotonic()
+
+        # Until none runs, since a process can fork between our look and our signal.
+        for _ in range(_MOST_STOP_ROUNDS):
+            family = processes.family_of(os.getpid())
+            if not (running := [each for each in family if each.state not in b"TtZ"]):
+                return
+            for process in running:
+                process.signal(signal.SIGSTOP)
+            time.sleep(0.005)
+
+    def resume(self) -> None:
+        if self.result["suspended_since"] is not None:
+            self._end_suspension()
+            self._signal(signal.SIGCONT)
+
+    def _end_suspension(self) -> None:
+        if (since := self.result["suspended_since"]) is not None:
+            self.result["suspended_seconds"] += time.monotonic() - since
+            self.result["suspended_since"] = None
 
     def _signal(self, *numbers: int) -> None:
-        for process in processes.descendants([os.getpid()], processes.everything()):
-            for number in numbers:
+        """Children come last for an end, so that none is replaced, and first for a resumption."""
+        family = processes.family_of(os.getpid())
+        for number in numbers:
+            for process in reversed(family) if number == signal.SIGCONT else family:
                 process.signal(number)
-
-
-def _open(output: Output) -> int:
-    # Without O_NONBLOCK, a named pipe that nobody reads would hang the shepherd.
-    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY | os.O_NONBLOCK
-    descriptor = os.open(output["path"], flags | (os.O_TRUNC if output["truncate"] else 0), 0o666)
-    os.set_blocking(descriptor, True)
-    return descriptor
 
 
 def _look_up(program: bytes, environment: dict[bytes, bytes]) -> bytes:

@@ -1,13 +1,11 @@
 """The keeper's shepherds: starting them, adopting those of an earlier keeper, and losing them."""
 
 import asyncio
-import os
 import secrets
 import socket
-import subprocess
 import sys
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -15,7 +13,11 @@ from msgspec import msgpack
 
 from rota.model.orders import Start
 from rota.model.reports import Ended
-from rota.node import notes, outcomes, remains
+from rota.node import cgroups, notes, outcomes, remains
+from rota.node.cgroups import Group
+from rota.node.children import Children
+from rota.node.sampling import Identity
+from rota.node.shepherd_link import ShepherdLink
 from rota.node.spool import Spool
 
 if TYPE_CHECKING:
@@ -34,56 +36,20 @@ class Listener(Protocol):
 
     def task_never_started(self, order: Start) -> None: ...
 
+    def task_obeyed(self, order: Start) -> None:
+        """A task has been suspended or resumed."""
 
-class ShepherdLink:
-    """The keeper's end of the connection to one shepherd."""
-
-    def __init__(self, name: str, connection: socket.socket, pid: int = 0) -> None:
-        self.name = name
-        self.pid = pid
-        self.connection = connection
-        self.order: Start | None = None
-        self.received = bytearray()
-        self.last_setting: bytes | None = None
-        self._unsent = bytearray()
-        connection.setblocking(False)
-
-    def send(self, message: object) -> None:
-        if self.connection.fileno() < 0:
-            return  # the shepherd has died, and its task is being killed
-        was_clear = not self._unsent
-        self._unsent += notes.pack(message)
-        if was_clear:
-            self._write()
-            if self._unsent:
-                asyncio.get_running_loop().add_writer(self.connection, self._write_rest)
-
-    def _write(self) -> None:
-        try:
-            del self._unsent[: self.connection.send(self._unsent)]
-        except BlockingIOError:
-            pass
-        except ConnectionError:
-            self._unsent.clear()  # the reader finds that the shepherd has gone
-
-    def _write_rest(self) -> None:
-        self._write()
-        if not self._unsent:
-            asyncio.get_running_loop().remove_writer(self.connection)
-
-    def close(self) -> None:
-        loop = asyncio.get_running_loop()
-        loop.remove_reader(self.connection)
-        loop.remove_writer(self.connection)
-        self.connection.close()
+    def last_seen(self, order: Start) -> Collection[Identity]: ...
 
 
 class Flock:
-    def __init__(self, spool: Spool, listener: Listener) -> None:
+    def __init__(self, spool: Spool, children: Children, listener: Listener) -> None:
         self._spool = spool
         self._listener = listener
         self._idle: list[ShepherdLink] = []
-        self._children: set[int] = set()
+        self._children = children
+        self.group: Group | None = None  # the one above the shepherds' own
+        self._last_group: Group | None = None
         self._burials: set[asyncio.Task[None]] = set()
         self.busy: dict[int, ShepherdLink] = {}  # by attempt
 
@@ -93,6 +59,7 @@ class Flock:
 
     def run(self, order: Start, run: "Run") -> None:
         shepherd = self._idle.pop() if self._idle else self._spawn()
+        shepherd.cores, shepherd.is_suspended = run["cores"], False
         if shepherd.last_setting is run["setting"]:
             run["setting"] = None
         else:
@@ -101,6 +68,18 @@ class Flock:
         self.busy[order.attempt] = shepherd
         shepherd.send(("run", run))
 
+    def use_cgroups(self, wanted: bool) -> None:
+        """Shepherds that were set up the other way are not used again."""
+        if wanted != (self.group is not None):
+            self.group = cgroups.establish(f"rota-{self._spool.id}") if wanted else None
+            self._last_group = self.group or self._last_group
+            if self._idle and self._idle[0].group is not self.group:
+                self.dismiss_idle(keep=0)
+
+    def remove_cgroups(self) -> None:
+        if self._last_group is not None:
+            self._last_group.remove()
+
     def keep_one_ready(self) -> None:
         """Starting Python takes longer than all the rest of starting a job."""
         if not self._idle:
@@ -108,18 +87,11 @@ class Flock:
 
     def dismiss_idle(self, keep: int = _MOST_IDLE_AT_REST) -> None:
         while len(self._idle) > keep:
-            shepherd = self._idle.pop(0)
-            shepherd.close()
-            self._remove_files(shepherd.name)
+            self._dismiss(self._idle.pop(0))
 
-    def reap(self) -> bool:
-        """Collect children that have ended, and say whether any is left."""
-        try:
-            while pid := os.waitpid(-1, os.WNOHANG)[0]:
-                self._children.discard(pid)
-        except ChildProcessError:
-            return False
-        return True
+    def _dismiss(self, shepherd: ShepherdLink) -> None:
+        shepherd.close()
+        self._remove_files(shepherd.name)
 
     async def adopt(self) -> None:
         """Take over from an earlier keeper."""
@@ -147,6 +119,9 @@ class Flock:
         if "order" in status:
             shepherd.order = msgpack.decode(status["order"], type=Start)
         if alive and shepherd.order is not None and "result" not in status:
+            shepherd.cores = status["cores"]
+            shepherd.is_suspended = status["reaped"]["suspended_since"] is not None
+            shepherd.is_adopted = True
             self.busy[shepherd.order.attempt] = shepherd
             return
         if alive and not shepherd.received:
@@ -168,16 +143,17 @@ class Flock:
                 passed = [theirs.fileno(), listener.fileno(), status.fileno()]
                 root = str(Path(__file__).parents[2])
                 command = [sys.executable, "-I", "-S", "-c", _ENTRY, root, name, *map(str, passed)]
-                process = subprocess.Popen(command, pass_fds=passed, start_new_session=True)
-                process.returncode = 0  # `reap` waits for it, so Popen must not
-                status.write(notes.pack({"shepherd": process.pid}))
+                pid, _ = self._children.spawn(command, pass_fds=passed)
+                status.write(notes.pack({"shepherd": pid}))
         except OSError:
             ours.close()
             self._remove_files(name)
             raise
 
-        self._children.add(process.pid)
-        shepherd = ShepherdLink(name, ours, process.pid)
+        shepherd = ShepherdLink(name, ours, pid)
+        if self.group is not None:
+            shepherd.group = self.group
+            shepherd.send(("join", self.group.child(name).fields))
         self._watch(shepherd)
         return shepherd
 
@@ -197,11 +173,24 @@ class Flock:
 
         shepherd.received += data
         for kind, result in notes.unpack(shepherd.received):
-            if kind == "ended" and (order := shepherd.order) is not None:
-                del self.busy[order.attempt]
-                shepherd.order = None
-                self._idle.append(shepherd)
-                self._listener.task_ended(order, outcomes.ended(order, result))
+            if kind == "done" and shepherd.order is not None:
+                self._listener.task_obeyed(shepherd.order)
+            elif kind == "ended" and shepherd.order is not None:
+                self._take_back(shepherd, shepherd.order, outcomes.ended(shepherd.order, result))
+
+    def _take_back(self, shepherd: ShepherdLink, order: Start, report: Ended) -> None:
+        del self.busy[order.attempt]
+        shepherd.order = None
+        if shepherd.is_adopted or shepherd.group is not self.group:
+            self._listener.task_ended(order, report)
+            self._dismiss(shepherd)
+            return
+        if shepherd.was_steered and self.group is not None:
+            with suppress(OSError):
+                self.group.child(shepherd.name).set_weight(1.0)
+        shepherd.was_steered = False
+        self._idle.append(shepherd)
+        self._listener.task_ended(order, report)
 
     def _lose(self, shepherd: ShepherdLink) -> None:
         shepherd.close()
@@ -216,12 +205,14 @@ class Flock:
         order, status = shepherd.order, self._spool.status(shepherd.name)
         if order is not None:
             report = None
-            if status.get("order") and msgpack.decode(status["order"], type=Start) == order:
+            if status.get("attempt") == order.attempt:
                 if "result" in status:
                     report = outcomes.ended(order, status["result"])
                 else:
-                    await remains.kill_family(status, spared=self._children)
-                    report = outcomes.shepherd_lost(order, status.get("started_at", time.time()))
+                    report = outcomes.shepherd_lost(order, status)
+                    await remains.kill_family(
+                        status, self._children, self._listener.last_seen(order)
+                    )
             self.busy.pop(order.attempt, None)
             if report is None:
                 self._listener.task_never_started(order)
@@ -235,3 +226,7 @@ class Flock:
     def _remove_files(self, name: str) -> None:
         self._socket(name).unlink(missing_ok=True)
         (self._spool.shepherds / name).unlink(missing_ok=True)
+        if self._last_group is not None:  # this one's may still be in use, and go with the next
+            self._last_group.remove_empty(
+                keep={path.name for path in self._spool.shepherds.iterdir()}
+            )

@@ -7,18 +7,34 @@ that it knows is on disk, so any keeper can be followed by another.
 import asyncio
 import math
 import os
-import signal
 from contextlib import suppress
 
 from rota.model.jobs import Resources
-from rota.model.orders import Acknowledge, Forget, Order, Recall, Start, Stop, Supply
-from rota.model.reports import Ended, Inventory, Kept, Report, Returned
+from rota.model.orders import (
+    Acknowledge,
+    Arrange,
+    Forget,
+    Order,
+    Recall,
+    Retick,
+    Start,
+    Stop,
+    Supply,
+    Suspend,
+)
+from rota.model.reports import Ended, Inventory, Kept, Report, Returned, Sampled
+from rota.model.settings import ExecutionSettings
 from rota.node import outcomes, wire
+from rota.node.binding import choose_cores
+from rota.node.children import Children
+from rota.node.enquiries import Enquiries
 from rota.node.flock import Flock
 from rota.node.journal import Journal
 from rota.node.lanes import Lanes
-from rota.node.launches import Launches, run_of
+from rota.node.launches import Launches, Prepared, run_of
+from rota.node.sampling import Identity
 from rota.node.spool import Spool
+from rota.node.watch import Watch
 
 _FIRST_CALL_TIMEOUT = 30.0
 _TICK = 0.1  # only while look-ahead waits or ends are unacknowledged
@@ -33,7 +49,10 @@ class Keeper:
         self._journal = Journal(spool.journal)
         self._launches = Launches(spool)
         self._lanes = Lanes()
-        self._flock = Flock(spool, self)
+        self._children = Children()
+        self._flock = Flock(spool, self._children, self)
+        self._watch = Watch(spool, self._flock, self._children)
+        self._scratch = ""
         self._host: asyncio.StreamWriter | None = None
         self._unsent: list[Report] = []
         self._ticker: asyncio.TimerHandle | None = None
@@ -41,38 +60,52 @@ class Keeper:
         self._may_leave = asyncio.Event()
 
     async def serve(self) -> None:
-        self._loop.add_signal_handler(signal.SIGCHLD, self._flock.reap)
         await self._flock.adopt()
         for order in self._flock.orders:
             self._lanes.adopt(order)
+            self._watch.started(order)
         self._journal.sync()
 
+        async with asyncio.TaskGroup() as group:
+            duties = [self._watch.make_passes(self._send_sample), self._watch.guard_limits()]
+            tasks = [group.create_task(duty) for duty in duties]
+            await self._serve_while_needed()
+            for task in tasks:
+                task.cancel()
+        await self._leave()
+
+    async def _serve_while_needed(self) -> None:
+        enquiries = Enquiries(self._flock, self._watch)
+        await asyncio.start_unix_server(enquiries.attend, self._spool.enquiry_socket)
         server = await asyncio.start_unix_server(self._attend, self._spool.keeper_socket)
         self._loop.call_later(_FIRST_CALL_TIMEOUT, self._may_leave.set)
         while True:
             await self._may_leave.wait()
             self._may_leave.clear()
             if self._host is None and not self._flock.busy:
-                break
+                server.close()
+                return
 
-        server.close()
+    async def _leave(self) -> None:
+        self._watch.configure(ExecutionSettings(), has_gpus=False)  # which ends the sensors
         self._journal.close()
         self._launches.forget(in_use=())
         self._flock.dismiss_idle(keep=0)
         with suppress(TimeoutError):
             async with asyncio.timeout(2):
-                while self._flock.reap():
+                while self._children.reap():
                     await asyncio.sleep(0.005)
+        self._flock.remove_cgroups()
 
     async def _attend(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._part_with_host()
         self._host = writer
         self._launches.forget(in_use=self._flock.orders)
         ended = sorted(self._journal.ended.values(), key=lambda report: report.ended_at)
-        inventory = Inventory(self._spool.incarnation, list(self._flock.busy), ended, os.getpid())
+        busy = self._flock.busy
+        suspended = [attempt for attempt, shepherd in busy.items() if shepherd.is_suspended]
+        inventory = Inventory(self._spool.incarnation, list(busy), ended, suspended, os.getpid())
         writer.write(wire.frame(wire.Hello(wire.VERSION, inventory)))
-        with suppress(OSError):
-            self._flock.keep_one_ready()
 
         try:
             while True:
@@ -106,12 +139,32 @@ class Keeper:
                 self._unsent.append((Returned if taken_out else Kept)(order.attempt))
                 if isinstance(order, Stop) and (shepherd := self._flock.busy.get(order.attempt)):
                     shepherd.send(("stop", None))
+            case Suspend():
+                if shepherd := self._flock.busy.get(order.attempt):
+                    shepherd.is_suspended = order.suspended
+                    shepherd.send(("suspend" if order.suspended else "resume", None))
+            case Retick():
+                self._watch.tickets |= {
+                    k: v for k, v in order.tickets.items() if k in self._flock.busy
+                }
+            case Arrange():
+                self._arrange(order)
             case Acknowledge():
                 self._journal.acknowledge(order.attempts)
             case Supply():
                 self._launches.supply(order.digest, order.content)
             case Forget():
                 self._launches.forget(in_use=[*self._flock.orders, *self._lanes])
+
+    def _arrange(self, order: Arrange) -> None:
+        scratch = order.settings.scratch
+        self._scratch = (
+            f"{scratch}/rota-{self._spool.id}-" if scratch else f"{self._spool.runtime}/"
+        )
+        self._flock.use_cgroups(order.settings.cgroups)
+        self._watch.configure(order.settings, order.has_gpus)
+        with suppress(OSError):
+            self._flock.keep_one_ready()
 
     def _line_up(self, order: Start) -> None:
         try:
@@ -127,14 +180,36 @@ class Keeper:
     def _fill(self, resources: Resources) -> None:
         while (waiting := self._lanes.next_to_start(resources)) is not None:
             try:
-                self._flock.run(waiting.order, run_of(waiting.order, waiting.prepared))
+                self._start(waiting.order, waiting.prepared)
             except OSError as error:
                 why = f"cannot start a process on {self._spool.host}: {error.strerror}"
                 self._lanes.vacate(resources)
                 self._report(outcomes.not_started(waiting.order, why))
 
+    def _start(self, order: Start, prepared: Prepared) -> None:
+        cores = []
+        if order.limits.bind:
+            cores = choose_cores(
+                order.resources.cpus, (each.cores for each in self._flock.busy.values())
+            )
+        self._flock.run(order, run_of(order, prepared, self._scratch, cores))
+        self._watch.started(order)
+
+    def task_obeyed(self, order: Start) -> None:
+        self._unsent.append(Kept(order.attempt))
+        self._send()
+
+    def last_seen(self, order: Start) -> set[Identity]:
+        return self._watch.last_seen(order.attempt)
+
+    def _send_sample(self, sample: Sampled) -> None:
+        self._unsent.append(sample)
+        self._send()
+
     def task_ended(self, order: Start, report: Ended) -> None:
-        self._report(report)  # before the shepherd's next task overwrites its status file
+        self._report(
+            self._watch.ended(report)
+        )  # before the shepherd's next task overwrites its status file
         self._lanes.vacate(order.resources)
         self._fill(order.resources)
 
@@ -148,7 +223,8 @@ class Keeper:
             self._dismisser = self._loop.call_later(_DISMISS_AFTER, self._dismiss)
 
     def task_found(self, report: Ended) -> None:
-        self._journal.add(report)
+        if report.attempt not in self._journal.ended:
+            self._journal.add(self._watch.ended(report))
 
     def task_never_started(self, order: Start) -> None:
         why = f"a rota process on {self._spool.host} died before it could start the task"

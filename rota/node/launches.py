@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec import msgpack
 
 from rota.model.launch import Environment, Launch
+from rota.model.limits import memory_ceiling
 from rota.model.orders import Start
 from rota.model.outputs import default_name, output_path
-from rota.node import notes
+from rota.node import limits, notes
 from rota.node.spool import Spool
 
 if TYPE_CHECKING:
@@ -47,7 +48,8 @@ class Launches:
     def _prepare(self, digest: bytes) -> Prepared:
         launch = msgpack.decode(self._supplied[digest], type=Launch)
         environment = msgpack.decode(self._supplied[launch.environment], type=Environment)
-        environment.pop(b"ROTA_TASK_ID", None)
+        for variable in (b"ROTA_TASK_ID", b"ROTA_GPUS"):  # of a job that submitted this one
+            environment.pop(variable, None)
         environment[b"ROTA_HOME"] = os.fsencode(self._spool.home.path)
         environment[b"ROTA_HOST"] = self._spool.host.encode()
         environment[b"PWD"] = launch.cwd
@@ -71,13 +73,19 @@ class Launches:
         return Prepared(launch, notes.dump(setting), b"OMP_NUM_THREADS" in environment)
 
 
-def run_of(order: Start, prepared: Prepared) -> "Run":
+def run_of(order: Start, prepared: Prepared, scratch: str, cores: list[int]) -> "Run":
+    """`scratch` is the start of the path of the task's own TMPDIR."""
+    scratch, memory = f"{scratch}{order.attempt}", order.resources.memory
     cpus = b"%d" % order.resources.cpus
     variables = {
         b"ROTA_JOB_ID": b"%d" % order.job,
         b"ROTA_CPUS": cpus,
         b"CUDA_VISIBLE_DEVICES": ",".join(order.gpus).encode(),
+        b"TMPDIR": os.fsencode(scratch),
     }
+    if order.gpus:  # so that CUDA numbers the devices as NVML does
+        variables[b"CUDA_DEVICE_ORDER"] = b"PCI_BUS_ID"
+        variables[b"ROTA_GPUS"] = b"%g" % order.resources.gpus
     if order.task is not None:
         variables[b"ROTA_TASK_ID"] = b"%d" % order.task
     if not prepared.sets_threads:
@@ -86,12 +94,16 @@ def run_of(order: Start, prepared: Prepared) -> "Run":
     launch = prepared.launch
     stdout = _output(order, launch, launch.stdout)
     return {
+        "attempt": order.attempt,
         "order": msgpack.encode(order),
         "setting": prepared.setting,
         "variables": variables,
         "stdout": stdout,
         "stderr": None if launch.stderr is None else _output(order, launch, launch.stderr),
-        "time_limit": order.time_limit,
+        "scratch": scratch,
+        "cores": cores,
+        "memory_ceiling": memory and memory_ceiling(memory),
+        "alarms": limits.time_alarms(order),
         "kill_grace": order.kill_grace,
     }
 

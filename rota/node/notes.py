@@ -10,7 +10,7 @@ import marshal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, NotRequired, TypedDict
+    from typing import Any, TypedDict
 
     class Setting(TypedDict):
         """What the tasks of one launch have in common."""
@@ -24,13 +24,21 @@ if TYPE_CHECKING:
         path: str
         truncate: bool
 
+    # After so long a run: a signal to warn with, or None to end the task; a reason; its words.
+    Alarm = tuple[float, int | None, str, str]
+    GroupFields = tuple[int, str, str | None]
+
     class Run(TypedDict):
+        attempt: int
         order: bytes  # kept for a later keeper; it means nothing to the shepherd
         setting: bytes | None  # a marshalled Setting; None if it is the same as last time
         variables: dict[bytes, bytes]
         stdout: Output
         stderr: Output | None
-        time_limit: float | None
+        scratch: str
+        cores: list[int]
+        memory_ceiling: int
+        alarms: list[Alarm]
         kill_grace: float
 
     class Result(TypedDict):
@@ -43,17 +51,28 @@ if TYPE_CHECKING:
         user_cpu: float
         system_cpu: float
         max_rss: int
+        read_bytes: int
+        written_bytes: int
+        suspended_seconds: float
+        suspended_since: float | None  # by the monotonic clock
+        out_of_memory: bool
 
-    class Status(TypedDict):
-        """What a shepherd keeps on disk, for when it or its keeper dies."""
+    class Status(TypedDict, total=False):
+        """What a shepherd keeps on disk: for the keeper's samples, and for when either dies."""
 
         shepherd: int
-        boot: NotRequired[str]
-        order: NotRequired[bytes]
-        started_at: NotRequired[float]
-        pid: NotRequired[int]
-        since_boot: NotRequired[tuple[float, float]]  # the task's pid was born between these
-        result: NotRequired[Result]
+        boot: str
+        cgroup: GroupFields | None
+        attempt: int
+        order: bytes
+        scratch: str
+        cores: list[int]
+        oom_kills_before: int
+        started: float  # by the monotonic clock
+        pid: int
+        since_boot: tuple[float, float]  # the task's pid was born between these
+        reaped: Result  # so far
+        result: Result
 
 
 _FORMAT = 4  # fixed, so that a keeper under a newer Python can adopt older shepherds

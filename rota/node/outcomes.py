@@ -4,30 +4,44 @@ import signal
 import time
 from typing import TYPE_CHECKING
 
-from rota.model.attempts import Usage
 from rota.model.jobs import Cause
+from rota.model.limits import memory_ceiling
 from rota.model.orders import Start
 from rota.model.reports import SETUP_FAILED, Ended
-from rota.model.units import Moment, format_duration
+from rota.model.usage import Usage
+from rota.node import limits
+from rota.node.cgroups import Group
 
 if TYPE_CHECKING:
-    from rota.node.notes import Result
+    from rota.node.notes import Result, Status
 
 
 def ended(order: Start, result: "Result") -> Ended:
-    usage = Usage(result["user_cpu"], result["system_cpu"], result["max_rss"])
+    usage = Usage(
+        user_cpu=result["user_cpu"],
+        system_cpu=result["system_cpu"],
+        max_rss=result["max_rss"],
+        max_processes=int(result["reason"] not in (SETUP_FAILED, "cannot_start")),
+        read_bytes=result["read_bytes"],
+        written_bytes=result["written_bytes"],
+        suspended_seconds=result["suspended_seconds"],
+    )
+    started_at, ended_at = result["started_at"], result["ended_at"]
     return Ended(
-        order.attempt,
-        result["started_at"],
-        result["ended_at"],
-        result["exit_code"],
-        usage,
-        _cause(order, result),
+        order.attempt, started_at, ended_at, result["exit_code"], usage, _cause(order, result)
     )
 
 
-def shepherd_lost(order: Start, started_at: Moment) -> Ended:
+def shepherd_lost(order: Start, status: "Status") -> Ended:
+    """It was in its task's cgroup, so the kernel may have killed it for the task's memory."""
     cause = Cause("shepherd_lost", "the rota process that watched over it died")
+    if (
+        (group := status["cgroup"])
+        and order.resources.memory
+        and Group(*group).oom_kills() > status["oom_kills_before"]
+    ):
+        cause = _out_of_memory(order)
+    started_at = status["reaped"]["started_at"]
     return Ended(order.attempt, started_at, max(time.time(), started_at), None, Usage(), cause)
 
 
@@ -38,11 +52,14 @@ def not_started(order: Start, why: str) -> Ended:
 
 def _cause(order: Start, result: "Result") -> Cause | None:
     reason = result["reason"]
-    if reason == "time_limit":
-        limit = format_duration(order.time_limit or 0, exact=True)
-        return Cause(reason, f"it reached its time limit of {limit}; ask for more with --time")
+    if result["out_of_memory"] and reason is None:
+        return _out_of_memory(order)
     if reason is not None:
         return Cause(reason, result["detail"])
     if (number := result["signal"]) is not None:
         return Cause("signal", f"it was killed by signal {number} ({signal.strsignal(number)})")
     return None
+
+
+def _out_of_memory(order: Start) -> Cause:
+    return limits.out_of_memory(order, memory_ceiling(order.resources.memory))

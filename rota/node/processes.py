@@ -7,20 +7,88 @@ import os
 import signal
 
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+_PAGE = os.sysconf("SC_PAGE_SIZE")
+_FORKED_WITHOUT_EXEC = 0x40
+_LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
 
 
 class Process:
     """One line of /proc/PID/stat. A pid and a start time together name a process for good."""
 
-    __slots__ = ("parent", "pid", "session", "started", "state")
+    __slots__ = ("_fields", "name", "parent", "pid", "started", "state")
 
     def __init__(self, pid: int, stat: bytes) -> None:
-        fields = stat[stat.rindex(b")") + 2 :].split()  # the name before it may hold anything
+        name_end = stat.rindex(b")")  # the name may hold anything
+        self._fields = fields = stat[name_end + 2 :].split()
         self.pid = pid
+        self.name = stat[stat.index(b"(") + 1 : name_end]
         self.state = fields[0]
         self.parent = int(fields[1])
-        self.session = int(fields[3])
         self.started = int(fields[19])  # in ticks since boot
+        if self.state == b"Z" and self.thread_count > 1:
+            self.state = b"S"  # only its first thread has ended
+
+    @property
+    def identity(self) -> tuple[int, int]:
+        return self.pid, self.started
+
+    @property
+    def session(self) -> int:
+        return int(self._fields[3])
+
+    @property
+    def has_terminal(self) -> bool:
+        return self._fields[4] != b"0"
+
+    @property
+    def user_cpu(self) -> float:
+        """Like `system_cpu`, with that of the children that it has waited for."""
+        return (int(self._fields[11]) + int(self._fields[13])) / TICKS_PER_SECOND
+
+    @property
+    def system_cpu(self) -> float:
+        return (int(self._fields[12]) + int(self._fields[14])) / TICKS_PER_SECOND
+
+    @property
+    def nice(self) -> int:
+        return int(self._fields[16])
+
+    @property
+    def thread_count(self) -> int:
+        return int(self._fields[17])
+
+    @property
+    def vmem(self) -> int:
+        return int(self._fields[20])
+
+    @property
+    def rss(self) -> int:
+        return int(self._fields[21]) * _PAGE
+
+    @property
+    def activity(self) -> list[bytes]:
+        """Faults, CPU time and size. While these stand still, so does the process."""
+        return self._fields[7:15] + self._fields[20:22]
+
+    @property
+    def is_fresh_fork(self) -> bool:
+        return bool(int(self._fields[6]) & _FORKED_WITHOUT_EXEC)
+
+    def is_foreground(self, leader: int) -> bool:
+        """In its terminal's foreground group; with no terminal, in the group of `leader`."""
+        group = int(self._fields[2])
+        return group == (int(self._fields[5]) if self.has_terminal else leader)
+
+    def ignores(self, number: int) -> bool:
+        return bool(int(self._fields[30]) >> number - 1 & 1)
+
+    def expects(self, number: int) -> bool:
+        """Whether it has a handler for a signal, or blocks it in order to wait for it."""
+        return bool((int(self._fields[29]) | int(self._fields[31])) >> number - 1 & 1)
+
+    def is_still_there(self) -> bool:
+        now = find(self.pid)
+        return now is not None and now.started == self.started
 
     def signal(self, number: int) -> None:
         """Signal this very process, and not a later one that was given its pid."""
@@ -29,13 +97,34 @@ class Process:
         except OSError:
             return
         try:
-            now = find(self.pid)
-            if now is not None and now.started == self.started:
-                signal.pidfd_send_signal(handle, number)
+            if self.is_still_there():
+                self._send(handle, number)
         except (ProcessLookupError, PermissionError):
             pass  # it has ended, or it is setuid and out of our reach
         finally:
             os.close(handle)
+
+    def _send(self, handle: int, number: int) -> None:
+        try:
+            signal.pidfd_send_signal(handle, number)
+        except (AttributeError, OSError):
+            # Kernels before 5.1, and some sandboxes and builds of Python, do not have that call.
+            if self.is_still_there():
+                os.kill(self.pid, number)
+
+
+class Tree:
+    def __init__(self, table: list[Process]) -> None:
+        self._children: dict[int, list[Process]] = {}
+        for process in table:
+            self._children.setdefault(process.parent, []).append(process)
+
+    def below(self, root: int) -> list[Process]:
+        """Parents come before their children. Each process is given out only once."""
+        family = self._children.pop(root, [])
+        for process in family:
+            family.extend(self._children.pop(process.pid, ()))
+        return family
 
 
 def read(path: str) -> bytes:
@@ -69,15 +158,58 @@ def everything() -> list[Process]:
     return [process for process in found if process is not None]
 
 
-def descendants(roots: list[int], table: list[Process]) -> list[Process]:
-    """Parents come before their children."""
-    children: dict[int, list[Process]] = {}
-    for process in table:
-        children.setdefault(process.parent, []).append(process)
-    family = [child for root in roots for child in children.pop(root, ())]
-    for process in family:
-        family.extend(children.pop(process.pid, ()))
+def threads(pid: int) -> list[int]:
+    try:
+        return [int(name) for name in os.listdir(f"/proc/{pid}/task")]
+    except OSError:
+        return []
+
+
+def family_of(root: int) -> list[Process]:
+    """The descendants of a process, parents first, at a cost that follows their number."""
+    if not _LISTS_CHILDREN:
+        return Tree(everything()).below(root)
+    family, parents = [], [root]
+    for parent in parents:
+        for thread in threads(parent):
+            for pid in map(int, read(f"/proc/{parent}/task/{thread}/children").split()):
+                if (child := find(pid)) is not None and child.parent in (parent, root):
+                    family.append(child)
+                    parents.append(pid)
     return family
+
+
+def ancestors(process: Process) -> list[int]:
+    pids = []
+    while (parent := find(process.parent)) is not None:
+        pids.append(parent.pid)
+        process = parent
+    return pids
+
+
+def _status_field(pid: int, name: bytes) -> int | None:
+    words = read(f"/proc/{pid}/status").partition(b"\n%s:" % name)[2].split(None, 1)
+    return int(words[0]) if words else None
+
+
+def owner(pid: int) -> int | None:
+    return _status_field(pid, b"Uid")
+
+
+def is_process(pid: int) -> bool:
+    """/proc answers for the id of any thread too."""
+    return _status_field(pid, b"Tgid") == pid
+
+
+def shares_memory(child: Process, parent: Process | None) -> bool:
+    """Between vfork and exec a child has its parent's very address space, and the parent sleeps."""
+    if (
+        parent is None
+        or not child.is_fresh_fork
+        or (child.vmem, child.rss) != (parent.vmem, parent.rss)
+    ):
+        return False
+    return parent.state == b"D" or parent.thread_count > 1
 
 
 def become_subreaper() -> None:

@@ -3,11 +3,15 @@
 import asyncio
 import os
 import signal
-from collections.abc import Container
+from collections.abc import Collection, Container
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from rota.node import processes
+from rota.node.cgroups import Group
 from rota.node.processes import Process
+from rota.node.sampling import Identity
+from rota.node.surroundings import remove_scratch
 
 if TYPE_CHECKING:
     from rota.node.notes import Status
@@ -16,24 +20,41 @@ _ROUNDS = 500
 _PAUSE = 0.01
 
 
-async def kill_family(status: "Status", spared: Container[int]) -> None:
-    """`spared` are the keeper's own children; any other child of it is an orphan of a task."""
-    for _ in range(_ROUNDS):
+async def kill_family(status: "Status", spared: Container[int], seen: Collection[Identity]) -> None:
+    """Find the task's processes in every way that there is.
+
+    `spared` are the keeper's own children; any other child of it is an orphan of a task. `seen`
+    are the processes of the latest sample.
+    """
+    is_this_boot = status["boot"] == processes.boot_id()
+    for _ in range(_ROUNDS if is_this_boot else 0):
         await asyncio.sleep(_PAUSE)  # orphans change parents just after the shepherd's files close
         table = processes.everything()
-        roots = _session(status, table)
-        roots += [each for each in table if each.parent == os.getpid() and each.pid not in spared]
-        family = roots + processes.descendants([root.pid for root in roots], table)
-        alive = [process for process in family if process.state != b"Z"]
-        if not alive:
-            return
+        grouped = Group(*status["cgroup"]).pids() if status["cgroup"] else []
+        roots = _session(status, table) + [
+            each
+            for each in table
+            if each.pid in grouped
+            or each.identity in seen
+            or (each.parent == os.getpid() and each.pid not in spared)
+        ]
+        tree = processes.Tree(table)
+        family = roots + [process for root in roots for process in tree.below(root.pid)]
+        if not (alive := [process for process in family if process.state != b"Z"]):
+            break
         for process in alive:
             process.signal(signal.SIGKILL)
+    await asyncio.to_thread(_remove_scratch, status["scratch"])
+
+
+def _remove_scratch(path: str) -> None:
+    with suppress(ChildProcessError):  # the keeper's loop may collect the `rm` first
+        remove_scratch(path)
 
 
 def _session(status: "Status", table: list[Process]) -> list[Process]:
     """The task leads a session, and its pid is not given out again while that has members."""
-    if not status.get("pid") or status.get("boot") != processes.boot_id():
+    if not status.get("pid"):
         return []
     earliest, latest = (int(moment * processes.TICKS_PER_SECOND) for moment in status["since_boot"])
     members = [process for process in table if process.session == status["pid"]]

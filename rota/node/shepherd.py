@@ -15,6 +15,7 @@ import time
 from _socket import socket
 
 from rota.node import notes, processes
+from rota.node.cgroups import Group
 from rota.node.family import Family
 
 TYPE_CHECKING = False
@@ -36,6 +37,7 @@ class Shepherd:
         self._boot = processes.boot_id()
         self._received = bytearray()
         self._setting: Setting
+        self._group: Group | None = None
 
         self._child_ended, announce = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -48,38 +50,57 @@ class Shepherd:
         while self._keeper is not None:
             messages = self._receive(self._keeper)
             for position, (kind, body) in enumerate(messages):
-                if kind == "run":  # anything before it was meant for a task that has ended
+                if kind == "run":  # other orders before it were meant for a task that has ended
                     self._send(("ended", self._run(body, messages[position + 1 :])))
+                    break
+                if kind == "join":
+                    self._join(Group(*body))
+
+    def _join(self, group: Group) -> None:
+        try:
+            group.join()
+            group.set_weight(1.0)
+        except OSError as error:
+            print(f"cannot use the cgroup {group.memory}: {error}", file=sys.stderr, flush=True)
+        else:
+            self._group = group
 
     def _run(self, run: Run, messages: list[Any]) -> Result:
         if run["setting"] is not None:
             self._setting = marshal.loads(run["setting"])
-        family = Family(run)
+        family = Family(run, self._group)
 
         # Written first, so that a task with no trace here is sure never to have started.
         status: Status = {
             "shepherd": os.getpid(),
             "boot": self._boot,
+            "cgroup": self._group.fields if self._group else None,
+            "attempt": run["attempt"],
             "order": run["order"],
-            "started_at": family.started_at,
+            "scratch": run["scratch"],
+            "cores": run["cores"],
+            "oom_kills_before": family.surroundings.oom_kills_before,
+            "started": time.monotonic(),
+            "reaped": family.result,
         }
         self._save(status)
         before = time.clock_gettime(time.CLOCK_BOOTTIME)
         family.start(self._setting)
         status["pid"] = family.pid
         status["since_boot"] = before, time.clock_gettime(time.CLOCK_BOOTTIME)
-        self._save(status)
 
-        while (result := family.reap()) is None:
-            for kind, _ in messages:
-                if kind == "stop":
-                    family.end("stopped")
-            family.meet_deadline()
+        while not family.reap():
+            for kind, body in messages:
+                _obey(family, kind, body)
+            family.meet_deadlines()
+            self._save(status)
+            if any(kind in ("suspend", "resume") for kind, _ in messages):
+                self._send(("done", None))
             messages = self._wait(family.deadline)
 
-        status["result"] = result
+        status["result"] = family.result
         self._save(status)
-        return result
+        return family.result
 
     def _wait(self, deadline: float | None) -> list[Any]:
         timeout = _LONGEST_WAIT if deadline is None else deadline - time.monotonic()
@@ -123,6 +144,20 @@ class Shepherd:
 
     def _save(self, status: Status) -> None:
         os.pwrite(self._status, notes.pack(status), 0)
+
+
+def _obey(family: Family, kind: str, body: Any) -> None:
+    match kind:
+        case "stop":
+            family.end("stopped", "")
+        case "alarm":
+            family.raise_alarm(body)
+        case "kill":
+            family.kill()
+        case "suspend":
+            family.suspend()
+        case "resume":
+            family.resume()
 
 
 def main() -> None:

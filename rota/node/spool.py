@@ -7,6 +7,7 @@ import shutil
 import stat
 import tempfile
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -27,6 +28,7 @@ class Spool:
         self.shepherds = self.path / "shepherds"
         self.scripts = self.path / "scripts"
         self.journal = self.path / "ended"
+        self.meters = self.path / "meters"
         self.keeper_lock = self.path / "keeper.lock"
         self._link = Path(home.runtime_link(host))
 
@@ -67,9 +69,17 @@ class Spool:
         return self.runtime / "keeper.sock"
 
     @property
+    def enquiry_socket(self) -> Path:
+        return self.runtime / "enquiries.sock"
+
+    @cached_property
+    def id(self) -> str:
+        return (self.path / "id").read_text()
+
+    @property
     def incarnation(self) -> str:
         """Status files are not synced to disk, so they tell the whole truth only within a boot."""
-        return f"{(self.path / 'id').read_text()}/{processes.boot_id()}"
+        return f"{self.id}/{processes.boot_id()}"
 
     @property
     def has_keeper(self) -> bool:
@@ -91,7 +101,7 @@ class Spool:
             status: Status | None = notes.first((self.shepherds / shepherd).read_bytes())
             if status is not None:
                 return status
-        return {"shepherd": 0}
+        return {}
 
     def tidy(self) -> None:
         """Remove what a stopped Ray has left, and the rest too unless tasks still need it."""

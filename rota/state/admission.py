@@ -1,17 +1,20 @@
 """Taking a new job, or refusing it."""
 
+from msgspec.structs import replace
+
 from rota.model.errors import Refused, suggestion
 from rota.model.events import Answer, Submit
-from rota.model.jobs import DEFAULT_QUEUE, JobSpec, Request
+from rota.model.jobs import JobSpec, Request
+from rota.model.settings import DEFAULT_QUEUE, QueueSettings
 from rota.model.states import State
-from rota.model.units import Moment, plural
+from rota.model.units import Moment, format_duration, plural
 from rota.state.cycle import Cycle
 from rota.state.tables import Tables
 
 
 def submit(tables: Tables, command: Submit, now: Moment) -> Answer:
-    spec = command.spec
-    check_request(tables, spec.request, must_fit=command.must_fit and not command.hold)
+    spec = _with_defaults(tables, command.spec)
+    check(tables, spec, must_fit=command.must_fit and not command.hold)
     tables.gates.check(spec)
     if command.immediate:
         _check_room(tables, spec, now)
@@ -30,15 +33,60 @@ def submit(tables: Tables, command: Submit, now: Moment) -> Answer:
     return answer
 
 
-def check_request(tables: Tables, request: Request, *, must_fit: bool) -> None:
-    if request.queue != DEFAULT_QUEUE:
-        hint = suggestion(request.queue, [DEFAULT_QUEUE])
+def _with_defaults(tables: Tables, spec: JobSpec) -> JobSpec:
+    """Give a job its queue, and that queue's limits where it names none."""
+    queues, request = tables.settings.queues, spec.request
+    name = request.queue or (DEFAULT_QUEUE if DEFAULT_QUEUE in queues else next(iter(queues)))
+    queue = queues.get(name, QueueSettings())
+    given_and_default = {
+        "time": (request.time_limit, queue.default_time),
+        "cpu_time": (spec.limits.cpu_time, queue.default_cpu_time),
+        "memory": (request.resources.memory, queue.default_memory),
+    }
+    defaulted = tuple(
+        key for key, (given, default) in given_and_default.items() if default and not given
+    )
+    if not defaulted:
+        return replace(spec, request=replace(request, queue=name))
+
+    resources = replace(
+        request.resources, memory=request.resources.memory or queue.default_memory or 0
+    )
+    request = Request(resources, request.time_limit or queue.default_time, name)
+    limits = replace(
+        spec.limits, cpu_time=spec.limits.cpu_time or queue.default_cpu_time, defaulted=defaulted
+    )
+    return replace(spec, request=request, limits=limits)
+
+
+def check(tables: Tables, spec: JobSpec, *, must_fit: bool) -> None:
+    request = spec.request
+    if request.queue not in tables.settings.queues:
+        hint = suggestion(request.queue, tables.settings.queues)
         raise Refused(f'there is no queue "{request.queue}"{hint}')
+    _check_limits(spec)
     if must_fit and (cause := tables.hosts.never_fits(request.resources)):
         raise Refused(
             f"no host could ever run this job: {cause.message}. "
             "Ask for less, or hold the job (--hold) until such a host joins"
         )
+
+
+def _check_limits(spec: JobSpec) -> None:
+    """Refuse an option that could never have an effect."""
+    limits, time_limit, resources = spec.limits, spec.request.time_limit, spec.request.resources
+    for option, soft, hard in (
+        ("time", limits.soft_time, time_limit),
+        ("cpu-time", limits.soft_cpu_time, limits.cpu_time),
+        ("memory", limits.soft_memory, resources.memory),
+    ):
+        if soft and hard and soft >= hard:
+            raise Refused(f"--soft-{option} must be less than the job's --{option}")
+    if limits.signal is not None and limits.signal[1] >= (time_limit or 0):
+        before = format_duration(limits.signal[1], exact=True)
+        raise Refused(f"--signal warns {before} before the time limit, so it needs a longer --time")
+    if resources.gpu_type and not resources.gpus:
+        raise Refused("--gpu-type needs --gpus")
 
 
 def _check_room(tables: Tables, spec: JobSpec, now: Moment) -> None:

@@ -8,7 +8,7 @@ from rota.model.events import Alter, Answer
 from rota.model.jobs import Job, JobSpec, Target
 from rota.model.states import QUEUED, State
 from rota.model.units import Moment, plural
-from rota.state.admission import check_request
+from rota.state.admission import check
 from rota.state.tables import Tables
 
 _MEANINGFUL_WHILE_RUNNING = {"name", "project", "retries"}
@@ -38,14 +38,21 @@ def alter(tables: Tables, command: Alter, now: Moment) -> Answer:
             if attempt.started_at is None:
                 tables.attempts.recall(attempt)
                 answer.awaiting.append(attempt.id)
-        if (running := job.tasks.counts[State.RUNNING]) and (command.request or command.resources):
+        if (running := job.tasks.counts[State.RUNNING]) and (
+            command.request or command.resources or command.limits
+        ):
             note = f"job {job.id}: the change leaves out {plural(running, 'running task')}"
             answer.notes.append(note)
     return answer
 
 
 def _is_too_late(tables: Tables, job: Job, command: Alter) -> bool:
-    if {*command.spec, *command.request, *command.resources} <= _MEANINGFUL_WHILE_RUNNING:
+    if {
+        *command.spec,
+        *command.request,
+        *command.resources,
+        *command.limits,
+    } <= _MEANINGFUL_WHILE_RUNNING:
         return False
     if job.ended or any(job.tasks.counts[state] for state in (*QUEUED, State.AHEAD)):
         return False
@@ -61,5 +68,12 @@ def _altered(tables: Tables, target: Target, command: Alter) -> tuple[Job, JobSp
 
     resources = replace(job.spec.request.resources, **command.resources)
     request = replace(job.spec.request, resources=resources, **command.request)
-    check_request(tables, request, must_fit=bool(command.resources) and job.state is not State.HELD)
-    return job, replace(job.spec, request=request, **command.spec)
+    given = {
+        name.removesuffix("_limit")
+        for name in {*command.resources, *command.request, *command.limits}
+    }
+    defaulted = tuple(name for name in job.spec.limits.defaulted if name not in given)
+    limits = replace(job.spec.limits, defaulted=defaulted, **command.limits)
+    spec = replace(job.spec, request=request, limits=limits, **command.spec)
+    check(tables, spec, must_fit=bool(command.resources) and job.state is not State.HELD)
+    return job, spec

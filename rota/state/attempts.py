@@ -12,10 +12,12 @@ from typing import TypeVar
 from rota.model.attempts import Attempt, Intent
 from rota.model.changes import Snapshot
 from rota.model.jobs import Job, Resources
-from rota.model.orders import Recall, Start, Stop
+from rota.model.orders import Recall, Start, Stop, Suspend
 from rota.model.settings import Settings
 from rota.model.states import State
 from rota.model.units import Moment, Seconds
+from rota.model.usage import Live
+from rota.policies.gpus import choose as choose_gpus
 from rota.policies.look_ahead import patience
 from rota.state.hosts import Host, HostTable
 from rota.state.jobs import JobTable
@@ -54,7 +56,7 @@ class AttemptTable:
         self._by_host: dict[str, dict[int, Attempt]] = {}
         self._lanes: dict[Resources, dict[str, Lane]] = {}
         self.ahead: dict[int, Attempt] = {}
-        self.unconfirmed: set[int] = set()  # recalled, and the host has not answered
+        self.unconfirmed: set[int] = set()  # the host has yet to answer an order about them
 
         for attempt in snapshot.attempts:
             lane = self._enter(attempt)
@@ -79,6 +81,9 @@ class AttemptTable:
     def on_host(self, host: str) -> list[Attempt]:
         return list(self._by_host.get(host, {}).values())
 
+    def live(self, attempt: Attempt) -> Live | None:
+        return self._hosts[attempt.host].live.get(attempt.id)
+
     def lanes(self, resources: Resources) -> Iterable[Lane]:
         return self._lanes.get(resources, {}).values()
 
@@ -96,7 +101,7 @@ class AttemptTable:
         spec = job.spec
         need = spec.request.resources
         index = job.tasks.first(State.PENDING)
-        gpus = self._hosts.choose_gpus(host, need) if need.gpus else ()
+        gpus = (choose_gpus(host.free_gpus(), need) or ()) if need.gpus else ()
         self._last_id += 1
         attempt = Attempt(self._last_id, job.id, index, host.info.name, need, gpus)
         attempt.expected = expected
@@ -120,6 +125,8 @@ class AttemptTable:
             patience=patience(settings.scheduler.look_ahead),
             time_limit=spec.request.time_limit,
             gpus=gpus,
+            limits=spec.limits,
+            tickets=need.cpus,
             rerun=job.progress.requeued or index in job.progress.retries_used,
         )
         self._outbox.order(attempt.host, order)
@@ -157,6 +164,13 @@ class AttemptTable:
             self._outbox.changes.attempts[attempt.id] = attempt
         if stopping or attempt.id not in self.unconfirmed:
             self._outbox.order(attempt.host, Stop(attempt.id) if stopping else Recall(attempt.id))
+        self._await_host(attempt)
+
+    def suspend(self, attempt: Attempt, suspended: bool) -> None:
+        self._outbox.order(attempt.host, Suspend(attempt.id, suspended))
+        self._await_host(attempt)
+
+    def _await_host(self, attempt: Attempt) -> None:
         if attempt.id not in self.unconfirmed:
             self.unconfirmed.add(attempt.id)
             self._lane(attempt).recalls += 1

@@ -4,6 +4,9 @@ The caller gives it commands and news, then calls `advance`, commits the changes
 calls `committed`, and only then lets answers and orders leave.
 """
 
+from collections.abc import Iterable
+
+from rota.model.attempts import Running
 from rota.model.changes import Archive, Changes, Snapshot
 from rota.model.events import (
     Alter,
@@ -46,6 +49,8 @@ class ClusterState:
                 answer = control.close(tables, command, now)
             case Configure():
                 tables.settings = tables.outbox.changes.settings = command.settings
+                for host in tables.hosts:
+                    presence.arrange(tables, host)
                 answer = Answer()
         tables.gates.propagate(now)
         return answer
@@ -109,6 +114,16 @@ class ClusterState:
         if self.tables.closed:
             return Cause("stopping", "the cluster is stopping")
         return self.tables.hosts.refusal(request.resources)
+
+    def running(self, jobs: Iterable[int]) -> list[Running]:
+        """The attempts of these jobs that hold a slot, each with its latest sample."""
+        tables = self.tables
+        return [
+            Running(attempt, job.spec.task_id(attempt.index), tables.attempts.live(attempt))
+            for job in (tables.jobs[job_id] for job_id in jobs if job_id in tables.jobs)
+            for attempt in tables.attempts.of_job(job)
+            if attempt.started_at is not None
+        ]
 
     def hosts(self) -> list[HostView]:
         return [self.tables.hosts.view(host) for host in self.tables.hosts]

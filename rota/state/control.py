@@ -1,4 +1,4 @@
-"""What users do to jobs: cancel, hold, release and requeue them, and close the cluster."""
+"""What users do to jobs: cancel, hold, release, requeue, suspend and resume them."""
 
 from collections.abc import Callable
 
@@ -20,7 +20,7 @@ class _Selection:
         self.job: Job = tables.jobs[target.job]
         self.span: Span = self.job.spec.span(target)
         self.states = states
-        self.recalled: list[int] = []
+        self.awaiting: list[int] = []
         self.obstacle: str | None = None
         self._tables = tables
 
@@ -36,7 +36,7 @@ class _Selection:
         attempts = self.attempts(*states)
         for attempt in attempts:
             self._tables.attempts.recall(attempt, intent)
-            self.recalled.append(attempt.id)
+            self.awaiting.append(attempt.id)
         return len(attempts)
 
     def move(self, states: frozenset[State], to: State, now: Moment) -> int:
@@ -52,7 +52,7 @@ def control(tables: Tables, command: Control, now: Moment) -> Answer:
     answer = Answer()
     for selection in selections:
         count = act(tables, selection, now)
-        answer.awaiting += selection.recalled
+        answer.awaiting += selection.awaiting
         state = overall(selection.job.tasks.count(selection.span))
         if count:
             answer.changed[str(selection.target)] = count
@@ -124,10 +124,30 @@ def _requeue(tables: Tables, tasks: _Selection, now: Moment) -> int:
     return count
 
 
+def _suspend(tables: Tables, tasks: _Selection, now: Moment) -> int:
+    return _switch(tables, tasks, State.RUNNING, State.SUSPENDED, now)
+
+
+def _resume(tables: Tables, tasks: _Selection, now: Moment) -> int:
+    return _switch(tables, tasks, State.SUSPENDED, State.RUNNING, now)
+
+
+def _switch(tables: Tables, tasks: _Selection, before: State, after: State, now: Moment) -> int:
+    """A suspended task keeps all that it holds. One that is being stopped is left to end."""
+    attempts = [attempt for attempt in tasks.attempts(before) if attempt.intent is Intent.NONE]
+    for attempt in attempts:
+        tables.jobs.move(tasks.job, (attempt.index, attempt.index + 1), after, now)
+        tables.attempts.suspend(attempt, after is State.SUSPENDED)
+        tasks.awaiting.append(attempt.id)
+    return len(attempts)
+
+
 # For each action: what does it, and the states in which there is no need.
 _ACTIONS: dict[Action, tuple[Callable[[Tables, _Selection, Moment], int], set[State]]] = {
     Action.CANCEL: (_cancel, {State.CANCELLED}),
     Action.HOLD: (_hold, {State.HELD}),
     Action.RELEASE: (_release, {State.PENDING, State.WAITING, State.RUNNING}),
+    Action.SUSPEND: (_suspend, {State.SUSPENDED}),
+    Action.RESUME: (_resume, {State.RUNNING}),
     Action.REQUEUE: (_requeue, {State.PENDING, State.WAITING}),
 }

@@ -1,10 +1,11 @@
 """What becomes of a task when its attempt ends, comes back unstarted, or is lost."""
 
-from rota.model.attempts import Attempt, Intent, Record, Usage
+from rota.model.attempts import Attempt, Intent, Record
 from rota.model.jobs import Cause, Job
 from rota.model.reports import SETUP_FAILED, STOPPED, Ended
 from rota.model.states import QUEUED, State
 from rota.model.units import Moment
+from rota.model.usage import Usage
 from rota.state.tables import Tables
 
 CANCELLED = Cause("cancelled", "it was cancelled on request")
@@ -21,7 +22,10 @@ def end(tables: Tables, attempt: Attempt, report: Ended, now: Moment) -> None:
 
 def lose(tables: Tables, attempt: Attempt, why: str, now: Moment) -> None:
     """Give up an attempt whose host cannot tell of it."""
-    report = Ended(attempt.id, attempt.started_at or now, now, None, Usage())
+    live = tables.attempts.live(attempt)
+    report = Ended(
+        attempt.id, attempt.started_at or now, now, None, live.usage if live else Usage()
+    )
     if attempt.intent is Intent.CANCEL:
         _conclude(tables, attempt, report, State.CANCELLED, CANCELLED, now)
     elif attempt.started_at is None:
@@ -112,9 +116,9 @@ def _queue_again(tables: Tables, job: Job, attempt: Attempt, now: Moment) -> Non
 def _add_up(job: Job, record: Record) -> None:
     progress = job.progress
     progress.attempts += 1
-    progress.cpu_seconds += record.usage.cpu_seconds
-    progress.slot_seconds += (record.ended_at - record.started_at) * record.attempt.resources.cpus
-    progress.max_rss = max(progress.max_rss, record.usage.max_rss)
+    progress.usage.add(record.usage)
+    run_seconds = record.ended_at - record.started_at - record.usage.suspended_seconds
+    progress.slot_seconds += max(run_seconds, 0.0) * record.attempt.resources.cpus
     if job.spec.array is None or progress.started_at is None or progress.attempts == 1:
         progress.started_at = record.started_at
     else:

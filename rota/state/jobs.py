@@ -53,16 +53,19 @@ class JobTable:
         self.backlog.discard(job)
         job.spec = spec
         self.touch(job)
-        self._file(job)
+        self._file(job, is_newcomer=True)
 
     def touch(self, job: Job) -> None:
         self._outbox.changes.jobs[job.id] = job
 
     def move(self, job: Job, span: Span, state: State, now: Moment) -> None:
         """Move tasks that are all in one state."""
+        # A task that comes back from a host is no newcomer, or two jobs could keep recalling
+        # each other's look-ahead.
+        is_newcomer = state is State.PENDING and job.tasks[span[0]] is State.WAITING
         job.tasks.move(*span, state)
         self.touch(job)
-        self._file(job)
+        self._file(job, is_newcomer)
         if state not in ENDED:
             job.progress.ended_at = None
             return
@@ -103,8 +106,8 @@ class JobTable:
         """Look again at a job that `evict` had to keep."""
         self._leaving.add(job_id)
 
-    def _file(self, job: Job) -> None:
+    def _file(self, job: Job, is_newcomer: bool = False) -> None:
         if job.ready:
-            self.backlog.add(job)
+            self.backlog.add(job, is_newcomer=is_newcomer)
         else:
             self.backlog.discard(job)

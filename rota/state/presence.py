@@ -2,10 +2,12 @@
 
 from rota.model.attempts import Attempt, Intent
 from rota.model.events import HostReported, HostUp
-from rota.model.orders import Stop
-from rota.model.reports import Ended, Kept, Returned
+from rota.model.orders import Arrange, Stop
+from rota.model.reports import Ended, Kept, Returned, Sampled
+from rota.model.states import State
 from rota.model.units import Moment, format_duration
 from rota.state import endings
+from rota.state.hosts import Host
 from rota.state.tables import Tables
 
 
@@ -20,6 +22,7 @@ def welcome(tables: Tables, event: HostUp, now: Moment) -> None:
 
     # Orders that were decided before now may or may not have arrived; the inventory says which.
     tables.outbox.changes.orders.pop(name, None)
+    arrange(tables, host)
     held = {*inventory.running, *(report.attempt for report in inventory.ended)}
     for attempt in _last_first(tables, name):
         if attempt.id in held:
@@ -40,12 +43,23 @@ def welcome(tables: Tables, event: HostUp, now: Moment) -> None:
             tables.attempts.confirm(running)
             if running.intent is not Intent.NONE:
                 tables.attempts.recall(running, running.intent)
+            suspended = tables.jobs[running.job].tasks[running.index] is State.SUSPENDED
+            if suspended != (attempt_id in inventory.suspended):
+                tables.attempts.suspend(running, suspended)
     tables.hosts.mark_up(host)
+
+
+def arrange(tables: Tables, host: Host) -> None:
+    tables.outbox.order(host.info.name, Arrange(tables.settings.execution, bool(host.info.gpus)))
 
 
 def receive(tables: Tables, event: HostReported, now: Moment) -> None:
     host = tables.hosts[event.host]
     for report in event.reports:
+        if isinstance(report, Sampled):
+            tables.hosts.note_load(host, report.load)
+            host.live = {live.attempt: live for live in report.tasks}
+            continue
         attempt = tables.attempts.get(report.attempt)
         if attempt is None or attempt.host != event.host:
             # It was given up, or this is a repeat. Either way it has its record.

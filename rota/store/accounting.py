@@ -6,6 +6,7 @@ from typing import Literal
 
 from rota.model.units import Moment
 from rota.model.views import UsageRow
+from rota.store import rows
 
 Grouping = Literal["user", "project", "queue"]
 Holding = tuple[str, int, Moment, Moment]  # a user held this many slots from then to then
@@ -19,7 +20,7 @@ def usage(database: sqlite3.Connection, by: Grouping) -> list[UsageRow]:
         f"""
         SELECT {_GROUP_COLUMNS[by]}, count(DISTINCT job), count(*), sum(state = 'failed'),
             total(run), total(run * cpus) AS slots, total(run * gpus), total(cpu), max(max_rss),
-            total(cpu) / nullif(total(run * cpus), 0)
+            total(cpu) / nullif(total({rows.RUN_SECONDS} * cpus), 0)
         FROM (SELECT *, ended_at - started_at AS run, user_cpu + system_cpu AS cpu FROM records)
         GROUP BY 1 ORDER BY slots DESC
         """

@@ -5,6 +5,7 @@ import sqlite3
 from typing import Any
 
 from msgspec import msgpack
+from msgspec.structs import asdict
 
 from rota.model.jobs import After, Target
 from rota.model.launch import Launch
@@ -32,6 +33,9 @@ def details(database: sqlite3.Connection, target: Target) -> dict[str, Any]:
         "start_at": spec.start_at,
         "retries": spec.retries,
         "max_running": spec.max_running,
+        "gpu_type": spec.request.resources.gpu_type,
+        "limits": asdict(spec.limits),
+        "usage": found.progress.usage,
     }
     for kind in After:
         fields[kind.value] = [str(each.target) for each in spec.dependencies if each.kind is kind]

@@ -12,7 +12,8 @@ from rota.model.jobs import After, Cause, JobSpec, Progress, Target, at_cap
 from rota.model.states import ENDED, LABELS, State, labelled, overall
 from rota.model.taskmap import TaskMap
 from rota.model.units import Moment, format_moment, plural
-from rota.model.views import JobView, Listing, Selection
+from rota.model.usage import Usage
+from rota.model.views import JobView, Listing, Selection, Unsampled
 from rota.store import rows
 
 _COLUMNS = "SELECT id, spec, progress, counts FROM jobs"
@@ -52,12 +53,17 @@ def select(database: sqlite3.Connection, selection: Selection) -> list[Target]:
 
 
 def list_jobs(database: sqlite3.Connection, selection: Selection, now: Moment) -> Listing:
-    listing = Listing([], {})
+    listing = Listing([], {}, [])
     for found in find(database, selection):
         _blame(database, found)
         view = describe(found, now)
         if view.state == "pending" and view.reason is None:
             listing.unexplained.setdefault(found.spec.request, []).append(len(listing.jobs))
+        if found.counts[State.RUNNING] or found.counts[State.SUSPENDED]:
+            span = found.spec.span(found.target)
+            listing.unsampled.append(
+                Unsampled(len(listing.jobs), found.target.job, span, found.progress)
+            )
         listing.jobs.append(view)
     return listing
 
@@ -102,18 +108,13 @@ def _progress_of(database: sqlite3.Connection, job: Found, span: Span, state: St
     records = "FROM records WHERE job = ? AND task_index >= ? AND task_index < ?"
     which = (job.target.job, *span)
     progress = Progress(job.progress.submitted_at, withdrawn=job.progress.withdrawn)
-    (
-        progress.attempts,
-        progress.started_at,
-        last_end,
-        progress.cpu_seconds,
-        progress.slot_seconds,
-        progress.max_rss,
-    ) = database.execute(
-        "SELECT count(*), min(started_at), max(ended_at), total(user_cpu + system_cpu), "
-        f"total((ended_at - started_at) * cpus), coalesce(max(max_rss), 0) {records}",
+    summary = database.execute(
+        f"SELECT count(*), min(started_at), max(ended_at), total({rows.RUN_SECONDS} * cpus), "
+        f"{rows.USAGE_SUMS} {records}",
         which,
     ).fetchone()
+    progress.attempts, progress.started_at, last_end, progress.slot_seconds = summary[:4]
+    progress.usage = Usage(*summary[4:])
     hosts = [host for (host,) in database.execute(f"SELECT DISTINCT host {records}", which)]
 
     for attempt in _running(database, job.target.job, span):
@@ -172,7 +173,6 @@ def describe(found: Found, now: Moment) -> JobView:
     state = overall(counts)
     cause = _cause(found, state, now)
     resources = spec.request.resources
-    measured = progress.attempts > 0
     has_exit_code = state in ENDED or state is State.ERROR
     view = JobView(
         id=str(target),
@@ -194,10 +194,12 @@ def describe(found: Found, now: Moment) -> JobView:
         submitted_at=progress.submitted_at,
         started_at=progress.started_at,
         ended_at=progress.ended_at,
-        cpu_seconds=progress.cpu_seconds if measured else None,
-        max_rss=progress.max_rss if measured else None,
-        efficiency=progress.cpu_seconds / progress.slot_seconds if progress.slot_seconds else None,
+        cpu_seconds=None,
+        max_rss=None,
+        efficiency=None,
     )
+    if progress.attempts:
+        view.set_usage(progress.usage, progress.slot_seconds)
     ids = spec.task_ids
     if ids is not None and (target.tasks is None or target.tasks[0] != target.tasks[1]):
         view.array = spec.array if target.tasks is None else str(ids.part(spec.span(target)))

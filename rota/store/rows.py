@@ -7,6 +7,13 @@ from msgspec import msgpack
 from rota.model.attempts import Attempt
 from rota.model.jobs import Job, JobSpec, Progress
 from rota.model.taskmap import TaskMap
+from rota.model.usage import Usage
+
+RUN_SECONDS = "max(ended_at - started_at - suspended_seconds, 0)"
+USAGE_SUMS = ", ".join(
+    f"coalesce({'max' if name.startswith('max_') else 'sum'}({name}), 0)"
+    for name in Usage.__struct_fields__
+)
 
 decode_spec = msgpack.Decoder(JobSpec).decode
 decode_progress = msgpack.Decoder(Progress).decode

@@ -63,7 +63,17 @@ MIGRATIONS: Sequence[str] = (
         message TEXT,
         user_cpu REAL NOT NULL,
         system_cpu REAL NOT NULL,
-        max_rss INTEGER NOT NULL
+        max_rss INTEGER NOT NULL,
+        max_vmem INTEGER NOT NULL,
+        max_swap INTEGER NOT NULL,
+        max_processes INTEGER NOT NULL,
+        max_gpu_memory INTEGER NOT NULL,
+        read_bytes INTEGER NOT NULL,
+        written_bytes INTEGER NOT NULL,
+        rss_seconds REAL NOT NULL,
+        gpu_busy_seconds REAL NOT NULL,
+        gpu_watched_seconds REAL NOT NULL,
+        suspended_seconds REAL NOT NULL
     );
     CREATE UNIQUE INDEX records_by_task ON records (job, task_index, attempt);
 

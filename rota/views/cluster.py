@@ -1,4 +1,4 @@
-"""The cluster's hosts, health and accounting."""
+"""The cluster's health and accounting."""
 
 from __future__ import annotations
 
@@ -8,23 +8,6 @@ from rota.views.text import fields, percent, table
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
-
-
-def host_table(hosts: list[dict[str, Any]]) -> str:
-    return table(
-        ("HOST", "STATE", ">TASKS", ">CPUS", ">MEMORY", ">GPUS"),
-        (
-            (
-                host["name"],
-                host["state"],
-                str(host["running"]),
-                f"{host['cpus_used']}/{host['cpus']}",
-                f"{_size(host['memory_used'])}/{_size(host['memory'])}",
-                f"{host['gpus_used']:g}/{host['gpus']}" if host["gpus"] else "-",
-            )
-            for host in hosts
-        ),
-    )
 
 
 def usage_table(by: str, rows: list[dict[str, Any]]) -> str:
@@ -41,7 +24,7 @@ def usage_table(by: str, rows: list[dict[str, Any]]) -> str:
                 format_duration(row["cpu_seconds"]),
                 percent(row["efficiency"]),
                 format_duration(row["gpu_seconds"]) if row["gpu_seconds"] else "-",
-                _size(row["max_rss"]),
+                format_size(row["max_rss"]),
             )
             for row in rows
         ),
@@ -70,7 +53,3 @@ def status_description(status: dict[str, Any]) -> str:
         pids.setdefault((process["host"], process["role"]), []).append(str(process["pid"]))
     rows = ((*key, " ".join(each)) for key, each in sorted(pids.items()))
     return f"{summary}\n\n{table(('HOST', 'ROLE', 'PID'), rows)}"
-
-
-def _size(size: int) -> str:
-    return format_size(size) if size else "0"

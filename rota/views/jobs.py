@@ -8,6 +8,7 @@ from rota.client import output
 from rota.client.record import ENDED, Record
 from rota.model.ids import TaskIds
 from rota.model.units import format_duration, format_moment, format_size, plural
+from rota.views.families import family_description
 from rota.views.text import fields, percent, printable, shorten, table
 
 TYPE_CHECKING = False
@@ -63,6 +64,7 @@ def job_description(job: Record) -> str:
             ("queue", job.queue),
             ("priority", (job.priority and str(job.priority)) or None),
             ("request", _request(job)),
+            ("limits", _limits(job)),
             *((name.replace("_", " "), ", ".join(job[name])) for name in _DEPENDENCIES),
             ("not before", job.start_at and format_moment(job.start_at)),
             ("command", join(job.command)),
@@ -74,15 +76,13 @@ def job_description(job: Record) -> str:
             ("started", format_moment(job.started_at) if job.started_at else None),
             ("ended", format_moment(job.ended_at) if job.ended_at else None),
             ("run time", _run_time(job, time.time())),
-            ("CPU time", None if job.cpu_seconds is None else format_duration(job.cpu_seconds)),
-            ("efficiency", None if job.efficiency is None else percent(job.efficiency)),
-            ("peak memory", format_size(job.max_rss) if job.max_rss else None),
+            *(_usage(job) if job.cpu_seconds is not None else ()),
         ]
     )
     history = job.get("history", [])
     if len(history) > (job.state in (*ENDED, "error")):
         description += "\n\n" + _attempt_table(history)
-    return description
+    return "\n\n".join([description, *map(family_description, job.families)])
 
 
 _DEPENDENCIES = ("after", "after_any", "after_each")
@@ -92,12 +92,59 @@ def _request(job: Record) -> str:
     parts = [
         plural(job.cpus, "CPU"),
         job.memory and f"{format_size(job.memory)} of memory",
-        job.gpus and plural(job.gpus, "GPU"),
+        job.gpus and plural(job.gpus, "GPU") + (f" of type {job.gpu_type}" if job.gpu_type else ""),
+        job.limits["bind"] and "bound to cores",
         job.time_limit and f"for at most {format_duration(job.time_limit, exact=True)}",
         job.max_running and f"{job.max_running} at a time",
         job.retries and f"up to {job.retries + 1} tries",
     ]
     return ", ".join(str(part) for part in parts if part)
+
+
+def _limits(job: Record) -> str:
+    from signal import Signals
+
+    limits, parts = job.limits, []
+    for name in ("cpu_time", "soft_time", "soft_cpu_time", "soft_memory"):
+        if value := limits[name]:
+            shown = format_size(value) if "memory" in name else format_duration(value, exact=True)
+            parts.append(f"{name.replace('_', ' ').replace('cpu', 'CPU')} {shown}")
+    if limits["signal"]:
+        number, before = limits["signal"]
+        parts.append(f"{Signals(number).name} {format_duration(before, exact=True)} before the end")
+    if limits["defaulted"]:
+        parts.append(
+            f"the queue's default {' and '.join(limits['defaulted'])}".replace("cpu_", "CPU ")
+        )
+    return ", ".join(parts)
+
+
+def _usage(job: Record) -> list[tuple[str, str | None]]:
+    usage = job.usage
+    user, system = (format_duration(usage[key]) for key in ("user_cpu", "system_cpu"))
+    peaks = {
+        "max_rss": "resident",
+        "max_vmem": "virtual",
+        "max_swap": "swapped",
+        "max_gpu_memory": "on GPUs",
+    }
+    io = {"read_bytes": "read", "written_bytes": "written"}
+    watched, suspended = usage["gpu_watched_seconds"], usage["suspended_seconds"]
+
+    def sizes(names: dict[str, str]) -> str:
+        return ", ".join(
+            f"{format_size(usage[key])} {word}" for key, word in names.items() if usage[key]
+        )
+
+    return [
+        ("suspended", format_duration(suspended) if suspended else None),
+        ("CPU time", f"{format_duration(job.cpu_seconds or 0)} ({user} user, {system} system)"),
+        ("efficiency", None if job.efficiency is None else percent(job.efficiency)),
+        ("GPU use", percent(usage["gpu_busy_seconds"] / watched) if watched else None),
+        ("peak memory", sizes(peaks)),
+        ("disk", sizes(io)),
+        ("processes", f"at most {usage['max_processes']}" if usage["max_processes"] > 1 else None),
+    ]
 
 
 def _file(job: Record, stream: str) -> str:

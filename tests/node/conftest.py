@@ -4,7 +4,16 @@ from tests.support.keeper import KeeperRig
 
 
 @pytest.fixture
-def keeper(tmp_path):
-    rig = KeeperRig(tmp_path / "cluster")
+def plain_keeper(tmp_path):
+    rig = KeeperRig(tmp_path / "cluster", cgroups=False)
     yield rig
     rig.close()
+
+
+@pytest.fixture(params=["sampling", "cgroups"])
+def keeper(request, plain_keeper):
+    if request.param == "cgroups":
+        enforcement = plain_keeper.arrange(cgroups=True).memory_enforcement
+        if enforcement == "sampling":
+            pytest.skip("this user cannot have cgroups here")
+    return plain_keeper

@@ -110,3 +110,15 @@ def test_requeue_says_when_a_dependency_is_still_broken(scenario):
     scenario.finish(1, exit_code=1)
     answer = scenario.control("requeue", 2)
     assert (answer.changed, "needed job 1" in answer.unaffected[0]) == ({}, True)
+
+
+def test_a_suspended_task_keeps_its_slots_and_an_absent_host_hears_of_it(scenario):
+    job, other = scenario.submit(cpus=2), scenario.submit()
+    scenario.disconnect()
+    scenario.control("suspend", job)
+    scenario.restart()
+    scenario.connect()
+    assert scenario.states(job, other) == ["suspended", "pending"]
+    assert scenario.hosts["node"].suspended == {1}
+    scenario.control("resume", job)
+    assert (scenario.states(job), scenario.hosts["node"].suspended) == (["running"], set())

@@ -113,3 +113,12 @@ def test_a_million_tasks_are_a_few_rows_and_ended_jobs_leave_memory(scenario):
     scenario.control("cancel", job)
     assert scenario.show(job).tasks["cancelled"] == 1_000_000
     assert list(scenario.state.tables.jobs) == []
+
+
+def test_a_job_waits_as_long_as_it_takes_and_an_ended_one_holds_nothing(scenario):
+    scenario.add_host()
+    first, second = scenario.submit(), scenario.submit()
+    scenario.pass_time(20 * 60)
+    assert scenario.states(second) == ["pending"]
+    scenario.finish(first), scenario.finish(second)
+    assert (scenario.states(second), scenario.state.hosts()[0].used.cpus) == (["succeeded"], 0)

@@ -1,5 +1,6 @@
 """Random users, late and lost messages, and restarts. A failing seed replays."""
 
+import math
 import random
 from collections import Counter
 from contextlib import suppress
@@ -31,7 +32,9 @@ class Storm:
     def submit(self):
         pick = self.chance.choice
         options = {"user": pick("uv"), "priority": pick([0, 0, 1]), "retries": pick([0, 0, 1])}
-        options |= pick([{}, {}, {}, {"cpus": 2}, {"memory": 2}, {"gpus": 1}, {"hold": True}])
+        options |= pick(
+            [{}, {}, {}, {"cpus": 2}, {"memory": 2}, {"gpus": 1}, {"gpus": 0.5}, {"hold": True}]
+        )
         options |= pick([{}, {"array": "0-11"}, {"array": "0-11", "max_running": 3}])
         options |= pick([{}, {}, {}, {"start_at": self.scenario.now + 0.05}])
         if self.jobs and self.chance.random() < 0.3:
@@ -42,7 +45,9 @@ class Storm:
 
     def control(self):
         job = self.chance.choice(self.jobs[-5:] or [1])
-        action = self.chance.choice(["cancel", "hold", "release", "release", "requeue"])
+        action = self.chance.choice(
+            ["cancel", "hold", "release", "release", "requeue", "suspend", "resume"]
+        )
         in_error = self.scenario.state.counts(Target(job))[State.ERROR]
         if action == "requeue" or in_error:  # a lost task that is released may have run
             self.may_repeat.add(job)
@@ -84,10 +89,11 @@ class Storm:
     def check_hosts(self):
         for host in self.scenario.hosts.values():
             orders = [order for order, _ in host.running.values()]
-            gpus = [gpu for order in orders for gpu in order.gpus]
             assert sum(order.resources.cpus for order in orders) <= host.info.cpus
             assert sum(order.resources.memory for order in orders) <= host.info.memory
-            assert len(gpus) == len(set(gpus)) == sum(order.resources.gpus for order in orders)
+            assert all(len(order.gpus) == math.ceil(order.resources.gpus) for order in orders)
+            for gpu in host.info.gpus:
+                assert sum(order.resources.gpus for order in orders if gpu in order.gpus) <= 1
 
     def check_store(self):
         stored = {

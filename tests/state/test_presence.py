@@ -1,6 +1,7 @@
 from msgspec.structs import replace
 
 from rota.model.events import HostReported
+from rota.model.usage import Current, Live, Usage
 from rota.node.lanes import Lanes
 
 
@@ -52,7 +53,7 @@ def test_a_stale_attempt_is_killed_before_its_host_takes_new_work(scenario):
     scenario.pass_time(300)
     scenario.prompt = False
     scenario.connect()
-    assert [type(order).__name__ for order in host.orders] == ["Stop"]
+    assert [type(order).__name__ for order in host.orders] == ["Arrange", "Stop"]
     scenario.deliver()
     assert scenario.states(lost, new) == ["failed", "running"]
     assert scenario.query("SELECT reason FROM records") == [("host_lost",)]
@@ -77,3 +78,13 @@ def test_a_cancel_reaches_a_host_that_was_away(scenario):
     scenario.restart()
     scenario.connect()
     assert (scenario.states(job), scenario.running) == (["cancelled"], [])
+
+
+def test_a_lost_task_is_charged_its_last_sample(scenario):
+    host = scenario.add_host()
+    job = scenario.submit()
+    host.report_load(tasks=[Live(1, 60, Usage(user_cpu=42), Current())])
+    scenario.deliver()
+    scenario.disconnect()
+    scenario.pass_time(300)
+    assert (scenario.show(job).reason, scenario.show(job).cpu_seconds) == ("host_lost", 42)

@@ -1,25 +1,33 @@
 """A real keeper with real shepherds, driven as a host actor would, with no Ray."""
 
+import asyncio
 import os
 import signal
 import socket
+import sys
+import textwrap
+import time
 from contextlib import suppress
 from itertools import count
 
 from msgspec import msgpack
+from msgspec.structs import replace
 
 from rota.model.jobs import Resources
 from rota.model.launch import Launch, digest
-from rota.model.orders import Start, Stop, Supply
-from rota.model.reports import Ended
-from rota.node import daemon, wire
+from rota.model.orders import Arrange, Start, Stop, Supply
+from rota.model.reports import Ended, Sampled
+from rota.model.settings import ExecutionSettings
+from rota.node import daemon, enquiries, wire
 from rota.node.spool import Spool
 from rota.protocol.home import Home
 from tests.support.waiting import is_alive, until
 
 
 class KeeperRig:
-    def __init__(self, folder):
+    def __init__(self, folder, **settings):
+        self._settings = ExecutionSettings(**settings)
+        self._has_gpus = False
         self.spool = Spool(Home(folder), "node")
         self.spool.prepare()
         self._attempts = count(1)
@@ -37,7 +45,32 @@ class KeeperRig:
         self.inventory = msgpack.decode(self._frame(), type=wire.Hello).inventory
         if previous is not None:
             previous.close()
+        self.arrange()
         return self.inventory
+
+    def arrange(self, has_gpus=None, **settings):
+        """Gives the host's report under the new settings."""
+        self._settings = replace(self._settings, **settings)
+        self._has_gpus = self._has_gpus if has_gpus is None else has_gpus
+        asked_at = time.time()
+        self.send(Arrange(self._settings, self._has_gpus))
+        return self.next_sample(asked_at).load
+
+    def next_sample(self, after=None):
+        """The report of the next pass to end."""
+        after = after or time.time()
+        while True:
+            reports = wire.decode_reports(self._frame())
+            self._reports += [report for report in reports if not isinstance(report, Sampled)]
+            for report in reports:
+                if isinstance(report, Sampled) and report.load.at >= after:
+                    return report
+
+    def ask(self, question):
+        return asyncio.run(enquiries.ask(self.spool, question))
+
+    def inspect(self, attempt):
+        return until(lambda: self.ask(enquiries.Inspect([attempt])))[0]
 
     def _frame(self):
         size = int.from_bytes(self._read(4), "big")
@@ -75,10 +108,15 @@ class KeeperRig:
                 if report.attempt == attempt and isinstance(report, kind):
                     self._reports.remove(report)
                     return report
-            self._reports += wire.decode_reports(self._frame())
+            reports = wire.decode_reports(self._frame())
+            self._reports += [report for report in reports if not isinstance(report, Sampled)]
 
     def run(self, command, **fields):
         return self.report(self.start(command, **fields))
+
+    def stop(self, attempt):
+        self.send(Stop(attempt))
+        return self.report(attempt)
 
     def kill(self):
         os.kill(self.inventory.keeper_pid, signal.SIGKILL)
@@ -93,3 +131,7 @@ class KeeperRig:
         self.hang_up()
         until(lambda: not is_alive(self.inventory.keeper_pid))
         self.spool.tidy()
+
+
+def python(code):
+    return [sys.executable, "-I", "-S", "-c", textwrap.dedent(code)]

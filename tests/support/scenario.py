@@ -3,13 +3,13 @@
 import math
 from collections import deque
 
-from rota.model.attempts import Usage
 from rota.model.events import Action, Control, HostDown, HostReported, HostUp, Submit
 from rota.model.hosts import HostInfo
 from rota.model.ids import parse_id
 from rota.model.jobs import After, Cause, Dependency, JobSpec, Request, Resources, Target
-from rota.model.orders import Start, Stop
-from rota.model.reports import STOPPED, Ended, Inventory, Kept, Returned
+from rota.model.orders import Arrange, Retick, Start, Stop, Suspend
+from rota.model.reports import STOPPED, Ended, Inventory, Kept, Returned, Sampled
+from rota.model.usage import Load, Usage
 from rota.model.views import Selection
 from rota.node.lanes import Lanes
 from rota.state.cluster import ClusterState
@@ -33,6 +33,8 @@ class FakeHost:
         self.reports = deque()  # on their way to the scheduler
         self.running = {}  # attempt: (order, start time)
         self.stopping = set()
+        self.suspended = set()
+        self.tickets = {}
         self.unacknowledged = {}
         self._scenario = scenario
 
@@ -41,6 +43,14 @@ class FakeHost:
         if isinstance(order, Start):
             self.lanes.line_up(order, None, self._scenario.now)
             self._fill(order.resources)
+        elif isinstance(order, Arrange):
+            self.report_load()
+        elif isinstance(order, Retick):
+            self.tickets |= order.tickets
+        elif isinstance(order, Suspend):
+            if order.attempt in self.running:
+                (self.suspended.add if order.suspended else self.suspended.discard)(order.attempt)
+                self.reports.append(Kept(order.attempt))
         elif self.lanes.take_out(order.attempt):
             self.reports.append(Returned(order.attempt))
         else:
@@ -48,8 +58,13 @@ class FakeHost:
             if isinstance(order, Stop) and order.attempt in self.running:
                 self.stopping.add(order.attempt)
 
+    def report_load(self, gpus=(), tasks=()):
+        load = Load(self._scenario.now, (0, 0, 0), 0, 0, 0, 0, 0, "sampling", "nice", tuple(gpus))
+        self.reports.append(Sampled(load, list(tasks)))
+
     def end(self, attempt, exit_code=0, cause=None):
         order, started_at = self.running.pop(attempt)
+        self.suspended.discard(attempt)
         if attempt in self.stopping:
             self.stopping.remove(attempt)
             exit_code, cause = 143, Cause(STOPPED, "")
@@ -128,7 +143,7 @@ class Scenario:
             Dependency(kind, target(other)) for kind in After for other in spec.pop(kind.value, ())
         )
         spec = {"user": "ada", "name": "job", "launch": b""} | spec
-        request = Request(Resources(cpus, memory, gpus), time)
+        request = Request(Resources(cpus, memory, gpus, spec.pop("gpu_type", None)), time)
         return self.command(Submit(JobSpec(request=request, **spec), {}, hold, now)).job
 
     def control(self, action, *ids, **more):
@@ -148,7 +163,8 @@ class Scenario:
     # Hosts
 
     def add_host(self, name="node", cpus=1, memory=0, gpus=()):
-        self.hosts[name] = FakeHost(HostInfo(name, cpus, memory, tuple(gpus), "first"), self)
+        gpus = gpus if isinstance(gpus, dict) else dict.fromkeys(gpus, "")
+        self.hosts[name] = FakeHost(HostInfo(name, cpus, memory, gpus, "first"), self)
         self.connect(name)
         return self.hosts[name]
 
@@ -158,7 +174,10 @@ class Scenario:
         host.connected = True
         ended = list(host.unacknowledged.values())
         host.unacknowledged.clear()
-        self.learn(HostUp(host.info, Inventory(host.info.incarnation, list(host.running), ended)))
+        inventory = Inventory(
+            host.info.incarnation, list(host.running), ended, list(host.suspended)
+        )
+        self.learn(HostUp(host.info, inventory))
 
     def disconnect(self, name="node"):
         self.hosts[name].hang_up()

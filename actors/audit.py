@@ -1,0 +1,87 @@
+"""The rows of `rota efficiency`: ended attempts from the store, and running ones from samples."""
+
+import asyncio
+from typing import Any
+
+from rota.actors.inspection import Inspector, RunningTasks
+from rota.actors.library import Library
+from rota.model.states import State, overall
+from rota.model.views import Selection
+from rota.policies.efficiency import Tally, Thresholds, fitting_request, flags
+from rota.store.efficiency import Tallied, tallies
+
+Row = dict[str, Any]
+
+
+async def efficiency(
+    library: Library, inspector: Inspector, selection: Selection, by: str, thresholds: Thresholds
+) -> dict[str, Any]:
+    jobs = await library.read(tallies, selection)
+    active = {
+        job.target.job
+        for job, _ in jobs
+        if job.counts[State.RUNNING] or job.counts[State.SUSPENDED]
+    }
+    _, running = await inspector.ask_scheduler([], list(active))
+    return await asyncio.to_thread(_report, jobs, running, by, thresholds)
+
+
+def _report(
+    jobs: list[Tallied], running: RunningTasks, by: str, thresholds: Thresholds
+) -> dict[str, Any]:
+    for job, tally in jobs:
+        for task in running.within(job.target.job, job.spec.span(job.target)):
+            if task.live is not None:
+                tally.add(Tally.of(task.attempt.resources, task.live.run_seconds, task.live.usage))
+    jobs = [each for each in jobs if each.tally.run_seconds > 0]
+
+    if by == "job":
+        rows = [_job_row(each, thresholds) for each in jobs]
+    else:
+        rows = _group_rows(jobs, by, thresholds)
+    rows.sort(key=lambda row: -abs(row["slot_seconds"] - row["cpu_seconds"]))
+    return {"rows": rows, "total": next(iter(_group_rows(jobs, "cluster", thresholds)), None)}
+
+
+def _job_row(tallied: Tallied, thresholds: Thresholds) -> Row:
+    job, tally = tallied
+    asked, measures = job.spec.request.resources, _measures(tally, thresholds)
+    return {
+        "id": str(job.target),
+        "name": job.spec.name,
+        "user": job.spec.user,
+        "project": job.spec.project,
+        "state": overall(job.counts).label,
+        "cpus": asked.cpus,
+        "memory": asked.memory or None,
+        "gpus": asked.gpus,
+        **measures,
+        "suggestion": fitting_request(tally, asked, measures["flags"]),
+    }
+
+
+def _group_rows(jobs: list[Tallied], by: str, thresholds: Thresholds) -> list[Row]:
+    groups: dict[str | None, list[Tally]] = {}
+    for job, tally in jobs:
+        groups.setdefault("cluster" if by == "cluster" else getattr(job.spec, by), []).append(tally)
+
+    rows = []
+    for name, members in groups.items():
+        total = Tally()
+        for tally in members:
+            total.add(tally)
+        rows.append({"name": name, "jobs": len(members), **_measures(total, thresholds)})
+    return rows
+
+
+def _measures(tally: Tally, thresholds: Thresholds) -> Row:
+    return {
+        "run_seconds": tally.run_seconds,
+        "slot_seconds": tally.slot_seconds,
+        "cpu_seconds": tally.cpu_seconds,
+        "max_rss": tally.max_rss,
+        "efficiency": tally.cpu,
+        "memory_efficiency": tally.memory,
+        "gpu_efficiency": tally.gpu,
+        "flags": flags(tally, thresholds),
+    }

@@ -1,0 +1,143 @@
+"""Jobs as users see them: the store's part, the scheduler's samples, and the hosts' processes."""
+
+import asyncio
+import time
+from collections import defaultdict
+from contextlib import suppress
+from typing import Any
+
+from msgspec import to_builtins
+from msgspec.structs import asdict, replace
+
+from rota.actors import directory
+from rota.actors.library import Library
+from rota.actors.peers import Peers
+from rota.model.attempts import Running
+from rota.model.errors import Refused, Unreachable
+from rota.model.ids import Span, format_id
+from rota.model.jobs import Cause, Request, Target
+from rota.model.usage import Family, Usage
+from rota.model.views import JobView, Listing, Selection
+from rota.node.enquiries import Charge, Inspect, Question
+from rota.store import details, listing
+
+_IN_LINE = Cause("in_line", "there is room, and it is about to start")
+_MOST_FAMILIES = 32
+_HOST_PATIENCE = 6.0
+
+
+class RunningTasks:
+    def __init__(self, tasks: list[Running]) -> None:
+        self._by_job: dict[int, list[Running]] = defaultdict(list)
+        for task in tasks:
+            self._by_job[task.attempt.job].append(task)
+
+    def within(self, job: int, span: Span) -> list[Running]:
+        return [
+            task for task in self._by_job.get(job, ()) if span[0] <= task.attempt.index < span[1]
+        ]
+
+
+class Inspector:
+    def __init__(self, peers: Peers, library: Library) -> None:
+        self._peers = peers
+        self._library = library
+
+    async def ask_scheduler(
+        self, requests: list[Request], jobs: list[int]
+    ) -> tuple[list[Cause | None], RunningTasks]:
+        causes, tasks = await self._peers.call(directory.SCHEDULER, "explain", requests, jobs)
+        return causes, RunningTasks(tasks)
+
+    async def jobs(self, selection: Selection) -> list[JobView]:
+        found, running = await self._list(selection)
+        for job in found.unsampled:
+            tasks = running.within(job.job, job.span)
+            _add_samples(
+                found.jobs[job.position], job.progress.usage, job.progress.slot_seconds, tasks
+            )
+        return found.jobs
+
+    async def _list(self, selection: Selection) -> tuple[Listing, RunningTasks]:
+        found = await self._library.read(listing.list_jobs, selection, time.time())
+
+        # Asked even with nothing to explain, so that a cluster with no scheduler never looks idle.
+        jobs = list({job.job for job in found.unsampled})
+        causes, running = await self.ask_scheduler(list(found.unexplained), jobs)
+        for cause, positions in zip(causes, found.unexplained.values(), strict=True):
+            for position in positions:
+                job = found.jobs[position]
+                job.reason, job.message = (cause or _IN_LINE).code, (cause or _IN_LINE).message
+        return found, running
+
+    async def show(self, target: Target) -> dict[str, Any]:
+        found, running = await self._list(Selection([target]))
+        more = await self._library.read(details.details, target)
+        usage, families = more["usage"], []
+        for job in found.unsampled:
+            tasks = running.within(job.job, job.span)
+            fresh = await self._families(tasks[:_MOST_FAMILIES])
+            tasks = [
+                replace(each, live=fresh[key].live) if (key := each.attempt.id) in fresh else each
+                for each in tasks
+            ]
+            families = [
+                _family_fields(each, fresh[each.attempt.id])
+                for each in tasks
+                if each.attempt.id in fresh
+            ]
+            usage = job.progress.usage
+            _add_samples(found.jobs[0], usage, job.progress.slot_seconds, tasks)
+
+        fields: dict[str, Any] = to_builtins(found.jobs[0])
+        return fields | more | {"usage": asdict(usage), "families": families}
+
+    async def _families(self, tasks: list[Running]) -> dict[int, Family]:
+        """A host that does not answer has only its latest sample shown."""
+        by_host = defaultdict(list)
+        for task in tasks:
+            by_host[task.attempt.host].append(task.attempt.id)
+
+        async def ask(host: str) -> list[Family]:
+            with suppress(Unreachable):
+                return await self._ask_keeper(host, Inspect(by_host[host]))
+            return []
+
+        answers = await asyncio.gather(*map(ask, by_host))
+        return {family.live.attempt: family for answer in answers for family in answer}
+
+    async def charge(self, target: Target, user: int, pid: int | None, cpus: float) -> None:
+        found, running = await self._list(Selection([target]))
+        tasks = [task for job in found.unsampled for task in running.within(job.job, job.span)]
+        if found.jobs[0].tasks is not None:
+            raise Refused(f"usage is charged to one task of an array, such as {target.job}.3")
+        if not tasks:
+            raise Refused(f"job {target} is not running")
+        attempt = tasks[0].attempt
+        await self._ask_keeper(attempt.host, Charge(attempt.id, user, pid, cpus))
+
+    async def _ask_keeper(self, host: str, question: Question) -> list[Family]:
+        gateway = directory.gateway_name(host)
+        return list(
+            await self._peers.call(gateway, "ask_keeper", question, patience=_HOST_PATIENCE)
+        )
+
+
+def _add_samples(job: JobView, usage: Usage, slot_seconds: float, tasks: list[Running]) -> None:
+    for task in tasks:
+        if task.live is not None:
+            usage.add(task.live.usage)
+            slot_seconds += task.live.run_seconds * task.attempt.resources.cpus
+            job.set_usage(usage, slot_seconds)
+
+
+def _family_fields(task: Running, family: Family) -> dict[str, Any]:
+    return {
+        "id": format_id(task.attempt.job, task.task),
+        "host": task.attempt.host,
+        "gpus": task.attempt.gpus,
+        "run_seconds": family.live.run_seconds,
+        "usage": asdict(family.live.usage),
+        **asdict(family.live.current),
+        "processes": family.processes,
+    }

@@ -1,0 +1,45 @@
+"""Which of a host's GPUs a task gets. Amounts are in thousandths, so that fractions add up."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from rota.model.jobs import Resources
+
+WHOLE = 1000
+
+
+class Device(NamedTuple):
+    id: str
+    type: str
+    free: int
+
+
+def share_of_each(need: Resources) -> int:
+    return min(round(need.gpus * WHOLE), WHOLE)
+
+
+def is_type(wanted: str | None, name: str) -> bool:
+    """By whole words, so that `a100` is an "NVIDIA A100-SXM4-80GB" and `a10` is not."""
+    return wanted is None or _words(wanted) <= _words(name)
+
+
+def choose(devices: Iterable[Device], need: Resources) -> tuple[str, ...] | None:
+    """A fraction goes to the fullest device that has room, which keeps the others whole."""
+    count = max(int(need.gpus), 1)
+    chosen = sorted(_with_room(devices, need), key=lambda device: device.free)[:count]
+    return tuple(device.id for device in chosen) if len(chosen) == count else None
+
+
+def room_for(devices: Iterable[Device], need: Resources) -> int:
+    shares = sum(device.free // share_of_each(need) for device in _with_room(devices, need))
+    return shares // max(int(need.gpus), 1)
+
+
+def _with_room(devices: Iterable[Device], need: Resources) -> list[Device]:
+    share = share_of_each(need)
+    return [each for each in devices if each.free >= share and is_type(need.gpu_type, each.type)]
+
+
+def _words(name: str) -> set[str]:
+    return set(re.findall(r"[^\W_]+", name.lower())) or {name}

@@ -1,0 +1,70 @@
+"""The kinds of value that `rota.yaml` has."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    model_validator,
+)
+
+from rota.model.units import Bytes, format_duration, format_size, parse_duration, parse_size
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_is_default(cls, value: object) -> object:
+        return {} if value is None else value
+
+
+def _from_text(parse: Callable[[str], object]) -> BeforeValidator:
+    """Values from a file are text. Others come from settings that were checked before."""
+    return BeforeValidator(lambda value: parse(value) if isinstance(value, str) else value)
+
+
+def _requiring(holds: Callable[..., bool], otherwise: str) -> AfterValidator:
+    def check(value: object) -> object:
+        if not holds(value):
+            raise ValueError(otherwise)
+        return value
+
+    return AfterValidator(check)
+
+
+def between(shortest: float, longest: float) -> AfterValidator:
+    bounds = f"it must be from {format_duration(shortest)} to {format_duration(longest)}"
+    return _requiring(lambda seconds: shortest <= seconds <= longest, bounds)
+
+
+def _exact_size(size: Bytes) -> str:
+    return format_size(size) if parse_size(format_size(size)) == size else f"{size}B"
+
+
+_ABOVE_ZERO = _requiring(lambda value: value > 0, "it must be more than 0")
+
+Duration = Annotated[
+    float,
+    _from_text(parse_duration),
+    PlainSerializer(lambda seconds: format_duration(seconds, exact=True)),
+]
+PositiveDuration = Annotated[Duration, _ABOVE_ZERO]
+Interval = Annotated[Duration, between(0.1, 86400)]
+Size = Annotated[
+    int, Field(lt=2**60), _from_text(parse_size), _ABOVE_ZERO, PlainSerializer(_exact_size)
+]
+Name = Annotated[
+    str, _requiring(lambda name: 0 < len(name) <= 512, "a name has 1 to 512 characters")
+]
+Folder = Annotated[
+    str,
+    _requiring(lambda path: path.startswith("/") and "\0" not in path, "it must be a full path"),
+]
+OrNothing = BeforeValidator(lambda value: [] if value is None else value)

@@ -1,0 +1,110 @@
+"""What tasks use, and what a host has to spare."""
+
+from msgspec import Struct, field
+
+from rota.model.units import Bytes, Moment, Seconds
+
+
+class Usage(Struct, omit_defaults=True, gc=False):
+    """Totals and peaks. The fields are columns of the accounting records, in this order."""
+
+    user_cpu: Seconds = 0.0
+    system_cpu: Seconds = 0.0
+    max_rss: Bytes = 0
+    max_vmem: Bytes = 0
+    max_swap: Bytes = 0
+    max_processes: int = 0
+    max_gpu_memory: Bytes = 0
+    read_bytes: Bytes = 0
+    written_bytes: Bytes = 0
+    rss_seconds: float = 0.0  # resident bytes, summed over time
+    gpu_busy_seconds: Seconds = 0.0
+    gpu_watched_seconds: Seconds = 0.0  # how long its GPUs could be measured, times their number
+    suspended_seconds: Seconds = 0.0
+
+    @property
+    def cpu_seconds(self) -> Seconds:
+        return self.user_cpu + self.system_cpu
+
+    def add(self, other: "Usage") -> None:
+        """Take in another task's usage. Of peaks, the larger one counts."""
+        for name in _PEAKS:
+            if (value := getattr(other, name)) > getattr(self, name):
+                setattr(self, name, value)
+        for name in _TOTALS:
+            if value := getattr(other, name):
+                setattr(self, name, getattr(self, name) + value)
+
+
+_PEAKS = tuple(name for name in Usage.__struct_fields__ if name.startswith("max_"))
+_TOTALS = tuple(name for name in Usage.__struct_fields__ if name not in _PEAKS)
+
+
+class Current(Struct, gc=False):
+    """A running task at its latest sample. 100 percent is one CPU or one GPU."""
+
+    cpu_percent: float = 0.0
+    rss: Bytes = 0
+    vmem: Bytes = 0
+    swap: Bytes = 0
+    process_count: int = 0
+    gpu_percent: float | None = None
+    gpu_memory: Bytes | None = None
+
+
+class Live(Struct, gc=False):
+    attempt: int
+    run_seconds: Seconds  # without the time that it was suspended
+    usage: Usage
+    current: Current
+
+
+class ProcessView(Struct, gc=False):
+    pid: int
+    parent: int
+    state: str
+    foreground: bool
+    adopted: bool
+    threads: int
+    nice: int
+    cpu_seconds: Seconds
+    rss: Bytes
+    command: str
+
+
+class Family(Struct):
+    """A running task with its processes, parents before children."""
+
+    live: Live
+    processes: list[ProcessView]
+
+
+class GpuLoad(Struct, frozen=True):
+    id: str
+    uuid: str
+    type: str
+    percent: float | None
+    memory_used: Bytes | None
+    memory: Bytes | None
+    outside_pids: tuple[int, ...] = ()  # processes on it that belong to no task
+
+    def is_device(self, device: str) -> bool:
+        """CUDA_VISIBLE_DEVICES names a GPU by its number, or by the start of its UUID."""
+        return device == self.id or self.uuid.startswith(device)
+
+
+class Load(Struct, frozen=True):
+    """A host's report on itself."""
+
+    at: Moment
+    load_averages: tuple[float, float, float]
+    cpu_percent: float  # of all its CPUs
+    memory_available: Bytes
+    swap_used: Bytes
+    swap: Bytes
+    scratch_free: Bytes | None
+    memory_enforcement: str
+    cpu_steering: str
+    gpus: tuple[GpuLoad, ...] = ()
+    sensors: dict[str, float | str] = field(default_factory=dict)
+    problems: tuple[str, ...] = ()

@@ -1,0 +1,103 @@
+"""One look at the processes of some tasks. It only reads, so it can run in a thread."""
+
+import time
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, NamedTuple
+
+from rota.model.units import Bytes
+from rota.node import processes
+from rota.node.processes import Process
+from rota.node.spool import Spool
+
+if TYPE_CHECKING:
+    from rota.node.notes import Status
+
+Identity = tuple[int, int]  # a pid and its start time
+
+
+class Member(NamedTuple):
+    process: Process
+    rss: Bytes  # its own pages, and its part of those that it shares
+    swap: Bytes
+    read_bytes: Bytes
+    written_bytes: Bytes
+
+
+class Subject(NamedTuple):
+    shepherd_name: str
+    shepherd_pid: int
+    adopted: list[Identity]
+    last: dict[Identity, Member]
+
+
+class Sample(NamedTuple):
+    at: float  # by the monotonic clock
+    status: "Status"
+    family: list[Member]
+    adopted: dict[Identity, list[Member]]
+
+    @property
+    def everyone(self) -> list[Member]:
+        return [*self.family, *(member for tree in self.adopted.values() for member in tree)]
+
+
+def take_samples(
+    spool: Spool, subjects: dict[int, Subject], *, one_pass: bool
+) -> dict[int, Sample]:
+    """With `one_pass`, read the whole process table once, which is cheapest for many tasks."""
+    # Statuses come first: an orphan that is reaped meanwhile is then missed, not counted twice.
+    statuses = {key: spool.status(subject.shepherd_name) for key, subject in subjects.items()}
+    below: Callable[[int], list[Process]] = processes.family_of
+    if one_pass and subjects:
+        below = processes.Tree(processes.everything()).below
+    at, has_swap = time.monotonic(), processes.read("/proc/swaps").count(b"\n") > 1
+
+    samples = {}
+    for key, subject in subjects.items():
+        adopted = {}
+        for pid, started in subject.adopted:
+            if (root := processes.find(pid)) is not None and root.started == started:
+                adopted[pid, started] = measure([root, *below(pid)], subject.last, has_swap)
+        family = measure(below(subject.shepherd_pid), subject.last, has_swap)
+        samples[key] = Sample(at, statuses[key], family, adopted)
+    return samples
+
+
+def measure(
+    family: list[Process], last: dict[Identity, Member], has_swap: bool = False
+) -> list[Member]:
+    """Sharing out pages walks the page tables, so it is skipped where it could change little."""
+    if all(_is_unchanged(process, last) for process in family) and len(family) == len(last):
+        return [last[process.identity]._replace(process=process) for process in family]
+
+    members, by_pid = [], {process.pid: process for process in family}
+    for process in family:
+        rss, swap = process.rss, 0
+        if processes.shares_memory(process, by_pid.get(process.parent)):
+            rss = 0
+        elif len(family) > 1 or has_swap:
+            rollup = processes.read(f"/proc/{process.pid}/smaps_rollup")
+            if rollup:
+                rss, swap = (1024 * _number(rollup, key) for key in (b"\nPss:", b"\nSwapPss:"))
+            elif processes.find(process.pid) is None:
+                rss = 0
+        io = processes.read(f"/proc/{process.pid}/io")
+        members.append(
+            Member(
+                process, rss, swap, _number(io, b"\nread_bytes:"), _number(io, b"\nwrite_bytes:")
+            )
+        )
+    return members
+
+
+def _is_unchanged(process: Process, last: dict[Identity, Member]) -> bool:
+    before = last.get(process.identity)
+    return before is not None and before.process.activity == process.activity
+
+
+def _number(text: bytes, key: bytes) -> int:
+    return int((text.partition(key)[2].split(None, 1) or [b"0"])[0])
+
+
+def by_identity(members: Iterable[Member]) -> dict[Identity, Member]:
+    return {member.process.identity: member for member in members}

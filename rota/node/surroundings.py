@@ -1,0 +1,92 @@
+"""What a shepherd sets up round one task, and takes down after it."""
+
+from __future__ import annotations
+
+import os
+
+from rota.node.cgroups import Group
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rota.node.notes import Output, Run, Setting
+
+_REMOVE = 'rm -rf "$0" 2>/dev/null || { chmod -R u+rwX "$0"; rm -rf "$0"; }'
+
+
+class SetupFailed(Exception):
+    def __init__(self, what: str, name: str | bytes, error: OSError) -> None:
+        shown = os.fsencode(name).decode(errors="replace")
+        super().__init__(f"cannot {what} {shown}: {error.strerror}")
+
+
+class Surroundings:
+    """posix_spawn can set none of this for the child, so the shepherd takes it on itself."""
+
+    def __init__(self, run: Run, group: Group | None) -> None:
+        self._run = run
+        self._group = group if run["memory_ceiling"] else None
+        self._own_cores: set[int] | None = None
+        self._has_scratch = False
+        self.outputs: list[int] = []
+        self.oom_kills_before = self._group.oom_kills() if self._group else 0
+
+    def enter(self, setting: Setting) -> None:
+        run = self._run
+        step: tuple[str, str | bytes] = "enter the folder", setting["cwd"]
+        try:
+            os.umask(setting["umask"])
+            os.chdir(setting["cwd"])
+            for output in filter(None, (run["stdout"], run["stderr"])):
+                step = "open the output", output["path"]
+                self.outputs.append(_open(output))
+
+            step = "make the scratch folder", run["scratch"]
+            os.mkdir(run["scratch"], 0o700)
+            self._has_scratch = True
+
+            if run["cores"]:
+                step = "bind to cores", str(run["cores"])
+                self._own_cores = os.sched_getaffinity(0)
+                os.sched_setaffinity(0, run["cores"])
+            if self._group is not None:
+                step = "limit memory in", self._group.memory
+                self._group.limit_memory(run["memory_ceiling"])
+        except OSError as error:
+            raise SetupFailed(*step, error) from None
+
+    def leave(self) -> None:
+        """Once the task has been spawned, the shepherd goes back to how it was."""
+        for descriptor in self.outputs:
+            os.close(descriptor)
+        os.chdir("/")
+        if self._own_cores is not None:
+            os.sched_setaffinity(0, self._own_cores)
+
+    def take_down(self) -> bool:
+        """Says whether the kernel killed a process for the task's memory."""
+        if self._group is not None:
+            self._group.limit_memory(None)
+        if self._has_scratch:
+            remove_scratch(self._run["scratch"])
+        return self._group is not None and self._group.oom_kills() > self.oom_kills_before
+
+
+def remove_scratch(path: str) -> None:
+    try:
+        os.rmdir(path)
+    except FileNotFoundError:
+        pass
+    except NotADirectoryError:  # the task put a link or a file in its place
+        os.unlink(path)
+    except OSError:
+        # Unlike shutil, these take a tree of any depth. Neither follows a link.
+        command = ["/bin/sh", "-c", _REMOVE, path]
+        os.waitpid(os.posix_spawn(command[0], command, {"PATH": os.defpath}), 0)
+
+
+def _open(output: Output) -> int:
+    # Without O_NONBLOCK, a named pipe that nobody reads would hang the shepherd.
+    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY | os.O_NONBLOCK
+    descriptor = os.open(output["path"], flags | (os.O_TRUNC if output["truncate"] else 0), 0o666)
+    os.set_blocking(descriptor, True)
+    return descriptor

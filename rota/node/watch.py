@@ -1,0 +1,215 @@
+"""The keeper's watch over running tasks: samples, limits, steering and reports."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from msgspec import DecodeError, msgpack
+
+from rota.model.limits import memory_ceiling
+from rota.model.orders import Start
+from rota.model.reports import Ended, Sampled
+from rota.model.settings import ExecutionSettings
+from rota.model.usage import Current, GpuLoad, Live, Usage
+from rota.node import gpus, limits, sampling, steering
+from rota.node.cgroups import Group
+from rota.node.children import Children
+from rota.node.flock import Flock
+from rota.node.guard import Guard, has_limits
+from rota.node.load import read_load
+from rota.node.meter import Meter
+from rota.node.sampling import Identity, Sample, Subject
+from rota.node.sensors import Sensors
+from rota.node.spool import Spool
+from rota.node.steering import Means, Steered, Steering
+
+_GUARD_EVERY = 0.1
+_GUARD_REST = 20  # times as long as its last look took, so that it uses at most 5% of a core
+_ONE_WAY = (
+    "nice can only be raised here, so a task never regains priority and past use is not made up for"
+)
+
+
+class Watch:
+    def __init__(self, spool: Spool, flock: Flock, children: Children) -> None:
+        self._spool = spool
+        self._flock = flock
+        self._settings = ExecutionSettings()
+        self._guard = Guard()
+        self._sensors = Sensors(children)
+        self._steering = Steering(steering.means_without_cgroups())
+        self._nvml: gpus.Nvml | None = None
+        self._looking = asyncio.Lock()
+        self._reconfigured, self._has_limits = asyncio.Event(), asyncio.Event()
+        self._is_steering = False
+        self.tickets: dict[int, float] = {}  # those that have changed since the start order
+        self.samples: dict[int, Sample] = {}
+        self.meters: dict[int, Meter] = {}
+        with suppress(FileNotFoundError, DecodeError):
+            self.meters = msgpack.decode(spool.meters.read_bytes(), type=dict[int, Meter])
+
+    def configure(self, settings: ExecutionSettings, has_gpus: bool) -> None:
+        self._settings = settings
+        self._sensors.configure(settings.sensors)
+        if has_gpus and self._nvml is None:
+            self._nvml = gpus.Nvml()
+        self._reconfigured.set()
+
+    def started(self, order: Start) -> None:
+        if has_limits(order):
+            self._guard.watch(order, None, time.monotonic())
+            self._has_limits.set()
+
+    def ended(self, report: Ended) -> Ended:
+        self._guard.forget(report.attempt)
+        self.tickets.pop(report.attempt, None)
+        self.samples.pop(report.attempt, None)
+        meter = self.meters.pop(report.attempt, None)
+        return report if meter is None else meter.complete(report)
+
+    def last_seen(self, attempt: int) -> set[Identity]:
+        return self.meters[attempt].family if attempt in self.meters else set()
+
+    def save(self) -> None:
+        with suppress(OSError):  # with a full disk, only a successor's peaks would be lower
+            draft = self._spool.meters.with_suffix(".new")
+            draft.write_bytes(msgpack.encode(self.meters))
+            draft.replace(self._spool.meters)
+
+    async def make_passes(self, send: Callable[[Sampled], None]) -> None:
+        while True:
+            interval = self._settings.sample_interval
+            if self._settings.reprioritize and self._flock.busy:
+                interval = min(interval, steering.INTERVAL)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._reconfigured.wait(), interval)
+            self._reconfigured.clear()
+            send(await self.make_pass())
+
+    async def make_pass(self) -> Sampled:
+        holders = {order.attempt: order.gpus for order in self._flock.orders}
+        readings = await asyncio.to_thread(self._nvml.read) if self._nvml else []
+        had_meters = bool(self.meters)
+        await self.look(list(self._flock.busy), one_pass=True)
+        holders |= {order.attempt: order.gpus for order in self._flock.orders}
+        gpu_loads = self._charge_gpus(readings, holders)
+        self._steer()
+        self.meters = {key: self.meters[key] for key in self._flock.busy if key in self.meters}
+        if self.meters or had_meters:
+            self.save()
+
+        group = self._flock.group
+        means = Means.CGROUP if group and group.cpu else self._steering.fallback
+        problems = self._sensors.problems
+        if self._nvml is not None and self._nvml.problem is not None:
+            problems.append(self._nvml.problem)
+        if self._settings.reprioritize and means is Means.NICE_ONE_WAY:
+            problems.append(_ONE_WAY)
+        scratch = self._settings.scratch or str(self._spool.runtime)
+        load = read_load(scratch, group, means, gpu_loads, self._sensors.values, problems)
+        return Sampled(load, [meter.live for meter in self.meters.values()])
+
+    async def guard_limits(self) -> None:
+        while True:
+            await self._has_limits.wait()
+            started = time.monotonic()
+            await self.look(self._guard.due(started))
+            await asyncio.sleep(
+                max(_GUARD_EVERY, _GUARD_REST * min(time.monotonic() - started, 0.1))
+            )
+            if not self._guard:
+                self._has_limits.clear()
+
+    async def look(self, attempts: Iterable[int], *, one_pass: bool = False) -> None:
+        """Sample some tasks, and act on the limits that they are past."""
+        async with self._looking:
+            subjects = {key: self._subject(key) for key in attempts if key in self._flock.busy}
+            if not subjects:
+                return
+            take = sampling.take_samples
+            samples = await asyncio.to_thread(take, self._spool, subjects, one_pass=one_pass)
+
+        for attempt, sample in samples.items():
+            # Its shepherd may not have begun it yet, or have gone on to another meanwhile.
+            shepherd = self._flock.busy.get(attempt)
+            if shepherd and shepherd.order and sample.status.get("attempt") == attempt:
+                if "result" in sample.status:
+                    continue
+                if attempt not in self.meters:
+                    started = sample.status["started"]
+                    self.meters[attempt] = Meter(
+                        started, started, Live(attempt, 0, Usage(), Current())
+                    )
+                self.meters[attempt].update(sample, subjects[attempt].last)
+                self.samples[attempt] = sample
+                self._enforce(shepherd.order, sample, shepherd.send)
+
+    def _subject(self, attempt: int) -> Subject:
+        shepherd = self._flock.busy[attempt]
+        meter, last = self.meters.get(attempt), self.samples.get(attempt)
+        adopted = [adoption.identity for adoption in meter.adoptions] if meter else []
+        return Subject(
+            shepherd.name,
+            shepherd.pid,
+            adopted,
+            sampling.by_identity(last.everyone if last else ()),
+        )
+
+    def _enforce(self, order: Start, sample: Sample, tell: Callable[[object], None]) -> None:
+        if not has_limits(order):
+            return
+        meter, memory = self.meters[order.attempt], order.resources.memory
+        if "memory_limit" in meter.crossed and meter.live.current.rss > memory_ceiling(memory):
+            tell(("kill", None))
+
+        alarms = list(limits.crossed(order, meter.live))
+        group = _group_of(sample)
+        if memory and group and group.oom_kills() > sample.status["oom_kills_before"]:
+            cause = limits.out_of_memory(order, memory_ceiling(memory))
+            alarms.append((0.0, None, cause.code, cause.message))
+        for alarm in alarms:
+            if alarm[2] not in meter.crossed:
+                meter.crossed.add(alarm[2])
+                tell(("alarm", alarm))
+        self._guard.watch(order, meter.live, sample.at)
+
+    def _charge_gpus(
+        self, readings: list[gpus.Reading], held: dict[int, tuple[str, ...]]
+    ) -> list[GpuLoad]:
+        if not readings:
+            return []
+        pids = {key: {m.process.pid for m in each.everyone} for key, each in self.samples.items()}
+        holders = {key: gpus.Holder(devices, pids.get(key, ())) for key, devices in held.items()}
+        loads, uses = gpus.attribute(readings, holders)
+        for order in self._flock.orders:
+            if order.attempt in uses and order.attempt in self.meters:
+                self.meters[order.attempt].charge_gpus(*uses[order.attempt], order.resources.gpus)
+        return loads
+
+    def _steer(self) -> None:
+        if not self._settings.reprioritize and not self._is_steering:
+            return
+        tasks = {
+            order.attempt: Steered(
+                self.tickets.get(order.attempt, order.tickets),
+                self.meters[order.attempt].live.usage.cpu_seconds,
+                sample.status.get("pid", 0),
+                [member.process for member in sample.family],
+                _group_of(sample),
+            )
+            for order in self._flock.orders
+            if (sample := self.samples.get(order.attempt))
+        }
+        self._is_steering = self._settings.reprioritize
+        if self._is_steering:
+            for attempt in tasks:
+                self._flock.busy[attempt].was_steered = True
+            self._steering.steer(tasks, time.monotonic())
+        else:
+            self._steering.relax(tasks)
+
+
+def _group_of(sample: Sample) -> Group | None:
+    fields = sample.status.get("cgroup")
+    return Group(*fields) if fields else None
