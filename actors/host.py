@@ -42,6 +42,8 @@ class Host:
         self._opening = asyncio.Lock()
         self._session = ""
         self._received = bytearray()
+        self._next_parcel = 0
+        self._early: dict[int, bytes] = {}
         self._reader: asyncio.StreamReader
         self._writer: asyncio.StreamWriter | None = None
 
@@ -66,6 +68,7 @@ class Host:
             if self._writer is not None:
                 self._writer.close()
             self._reader, self._writer, self._received = reader, writer, bytearray()
+            self._next_parcel, self._early = 0, {}
             if hello.version != wire.VERSION:
                 return f"its keeper speaks version {hello.version}, and not {wire.VERSION}"
 
@@ -92,16 +95,19 @@ class Host:
                 next_summons = loop.time() + _SUMMON_EVERY
             await asyncio.sleep(0.01)
 
-    async def deliver(self, session: str, orders: bytes) -> bool:
-        """False if the session is over."""
+    async def deliver(self, session: str, number: int, orders: bytes) -> bool:
+        """Pass parcels of orders on by their numbers. False if the session is over."""
         if session != self._session or self._writer is None or self._writer.is_closing():
             return False
-        self._writer.write(orders)
+        self._early[number] = orders
+        while self._next_parcel in self._early:
+            self._writer.write(self._early.pop(self._next_parcel))
+            self._next_parcel += 1
         return True
 
-    async def collect(self, session: str, receipt: bytes) -> list[bytes] | None:
-        """Wait for frames of reports. Empty after a heartbeat; None if the session is over."""
-        if not await self.deliver(session, receipt):
+    async def collect(self, session: str, number: int, orders: bytes) -> list[bytes] | None:
+        """Deliver, then wait for reports. Empty after a heartbeat; None if the session is over."""
+        if not await self.deliver(session, number, orders):
             return None
         reader, received = self._reader, self._received
         try:

@@ -7,6 +7,7 @@ session opens instead, and its inventory shows what had arrived.
 import asyncio
 import logging
 from collections.abc import Iterator
+from itertools import count
 
 from msgspec import msgpack
 
@@ -34,6 +35,8 @@ class HostLink:
         self._engine = engine
         self._outgoing: list[Order] = []
         self._has_outgoing = asyncio.Event()
+        self._is_collecting_soon = False
+        self._numbers = count()
         self._supplied: set[bytes] = set()
         self._supplied_bytes = 0
 
@@ -60,6 +63,7 @@ class HostLink:
     async def _converse(self, session: Session) -> None:
         log.info("host %s is up, with %s", self.name, session.info.resources)
         self.session = session
+        self._numbers = count()
         self._outgoing.clear()
         self._supplied.clear()
         self._supplied_bytes = 0
@@ -76,22 +80,31 @@ class HostLink:
         while True:
             await self._has_outgoing.wait()
             self._has_outgoing.clear()
-            frame = wire.frame(list(self._with_supplies(self._outgoing)))
-            self._outgoing.clear()
-            if not await answer(self.actor.deliver.remote(session.id, frame), _CALL_TIMEOUT):
-                raise NoAnswer("its keeper has gone")
+            if self._outgoing and not self._is_collecting_soon:
+                call = self.actor.deliver.remote(session.id, *self._next_parcel())
+                if not await answer(call, _CALL_TIMEOUT):
+                    raise NoAnswer("its keeper has gone")
+
+    def _next_parcel(self) -> tuple[int, bytes]:
+        """Parcels are numbered, since two calls can overtake each other."""
+        frame = wire.frame(list(self._with_supplies(self._outgoing)))
+        self._outgoing.clear()
+        return next(self._numbers), frame
 
     async def _collect(self, session: Session) -> None:
+        """The orders that follow from some reports ride on the call for the next."""
         reports: list[Report] = list(session.inventory.ended)
         while True:
             committed = [report.attempt for report in reports if isinstance(report, Ended)]
-            receipt = wire.frame([Acknowledge(committed)]) if committed else b""
-            call = self.actor.collect.remote(session.id, receipt)
+            self._outgoing.append(Acknowledge(committed))
+            self._is_collecting_soon = False
+            call = self.actor.collect.remote(session.id, *self._next_parcel())
             frames = await answer(call, HEARTBEAT + _CALL_TIMEOUT)
             if frames is None:
                 raise NoAnswer("its keeper has gone")
             reports = [report for frame in frames for report in wire.decode_reports(frame)]
             if reports:
+                self._is_collecting_soon = True
                 await self._engine.learn(HostReported(self.name, reports))
 
     def _with_supplies(self, orders: list[Order]) -> Iterator[Order]:

@@ -17,7 +17,6 @@ from rota.node.surroundings import SetupFailed, Surroundings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from rota.node.cgroups import Group
     from rota.node.notes import Alarm, Result, Run, Setting
 
 _IGNORED_BY_US = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
@@ -27,9 +26,9 @@ _BLOCK = 512
 
 
 class Family:
-    def __init__(self, run: Run, group: Group | None) -> None:
+    def __init__(self, run: Run, surroundings: Surroundings) -> None:
         self._run = run
-        self.surroundings = Surroundings(run, group)
+        self.surroundings = surroundings
         self._started = time.monotonic()
         self.pid = 0
         self._alarms = list(run["alarms"])

@@ -1,6 +1,7 @@
 """The keeper's shepherds: starting them, adopting those of an earlier keeper, and losing them."""
 
 import asyncio
+import os
 import secrets
 import socket
 import sys
@@ -17,6 +18,7 @@ from rota.node import cgroups, notes, outcomes, remains
 from rota.node.cgroups import Group
 from rota.node.children import Children
 from rota.node.sampling import Identity
+from rota.node.scratch import spare_of
 from rota.node.shepherd_link import ShepherdLink
 from rota.node.spool import Spool
 
@@ -218,6 +220,9 @@ class Flock:
                 self._listener.task_never_started(order)
             else:
                 tell(order, report)
+        if "scratch" in status:
+            with suppress(OSError):
+                os.rmdir(spare_of(status["scratch"]))
         self._remove_files(shepherd.name)
 
     def _socket(self, name: str) -> Path:

@@ -55,6 +55,7 @@ class Keeper:
         self._scratch = ""
         self._host: asyncio.StreamWriter | None = None
         self._unsent: list[Report] = []
+        self._sent_at = 0.0
         self._ticker: asyncio.TimerHandle | None = None
         self._dismisser: asyncio.TimerHandle | None = None
         self._may_leave = asyncio.Event()
@@ -242,6 +243,7 @@ class Keeper:
     def _send(self) -> None:
         if self._unsent and self._host is not None:
             self._host.write(wire.frame(self._unsent))
+            self._sent_at = self._loop.time()
         self._unsent.clear()
 
     def _keep_ticking(self) -> None:
@@ -250,9 +252,11 @@ class Keeper:
 
     def _tick(self) -> None:
         self._ticker = None
-        self._unsent += map(Returned, self._lanes.take_overdue(self._loop.time()))
-        self._send()
-        if self._journal.sync_older_than(_SYNC_AFTER) or any(self._lanes):
+        overdue = self._lanes.take_overdue(self._loop.time())
+        self._unsent += map(Returned, overdue)
+        if overdue or self._loop.time() - self._sent_at >= _TICK:
+            self._send()
+        if self._journal.sync_older_than(_SYNC_AFTER) or self._unsent or any(self._lanes):
             self._keep_ticking()
 
     def _dismiss(self) -> None:

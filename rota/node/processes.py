@@ -127,15 +127,15 @@ class Tree:
         return family
 
 
-def read(path: str) -> bytes:
-    """A file of /proc, or nothing if its process has gone."""
+def read(path: str, *, is_short: bool = False) -> bytes:
+    """A file of /proc, or nothing if its process has gone. A short one takes only one call."""
     try:
         descriptor = os.open(path, os.O_RDONLY)
     except OSError:
         return b""
     try:
-        content = b""
-        while more := os.read(descriptor, 65536):
+        content = os.read(descriptor, _PAGE)
+        while not is_short and (more := os.read(descriptor, 65536)):
             content += more
         return content
     except OSError:
@@ -149,7 +149,7 @@ def boot_id() -> str:
 
 
 def find(pid: int) -> Process | None:
-    stat = read(f"/proc/{pid}/stat")
+    stat = read(f"/proc/{pid}/stat", is_short=True)
     return Process(pid, stat) if stat else None
 
 

@@ -11,7 +11,7 @@ from rota.node import processes
 from rota.node.cgroups import Group
 from rota.node.processes import Process
 from rota.node.sampling import Identity
-from rota.node.surroundings import remove_scratch
+from rota.node.scratch import remove_scratch
 
 if TYPE_CHECKING:
     from rota.node.notes import Status

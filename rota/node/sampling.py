@@ -12,6 +12,8 @@ from rota.node.spool import Spool
 if TYPE_CHECKING:
     from rota.node.notes import Status
 
+_SMALL = 4 << 20
+
 Identity = tuple[int, int]  # a pid and its start time
 
 
@@ -73,15 +75,18 @@ def measure(
     members, by_pid = [], {process.pid: process for process in family}
     for process in family:
         rss, swap = process.rss, 0
+        if rss < _SMALL and _is_unchanged(process, last):  # such as a shell that waits
+            members.append(last[process.identity]._replace(process=process))
+            continue
         if processes.shares_memory(process, by_pid.get(process.parent)):
             rss = 0
         elif len(family) > 1 or has_swap:
-            rollup = processes.read(f"/proc/{process.pid}/smaps_rollup")
+            rollup = processes.read(f"/proc/{process.pid}/smaps_rollup", is_short=True)
             if rollup:
                 rss, swap = (1024 * _number(rollup, key) for key in (b"\nPss:", b"\nSwapPss:"))
             elif processes.find(process.pid) is None:
                 rss = 0
-        io = processes.read(f"/proc/{process.pid}/io")
+        io = processes.read(f"/proc/{process.pid}/io", is_short=True)
         members.append(
             Member(
                 process, rss, swap, _number(io, b"\nread_bytes:"), _number(io, b"\nwrite_bytes:")

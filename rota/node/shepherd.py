@@ -17,6 +17,8 @@ from _socket import socket
 from rota.node import notes, processes
 from rota.node.cgroups import Group
 from rota.node.family import Family
+from rota.node.scratch import Scratch
+from rota.node.surroundings import Surroundings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,6 +40,7 @@ class Shepherd:
         self._received = bytearray()
         self._setting: Setting
         self._group: Group | None = None
+        self._scratch = Scratch()
 
         self._child_ended, announce = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -55,6 +58,7 @@ class Shepherd:
                     break
                 if kind == "join":
                     self._join(Group(*body))
+        self._scratch.close()
 
     def _join(self, group: Group) -> None:
         try:
@@ -68,7 +72,7 @@ class Shepherd:
     def _run(self, run: Run, messages: list[Any]) -> Result:
         if run["setting"] is not None:
             self._setting = marshal.loads(run["setting"])
-        family = Family(run, self._group)
+        family = Family(run, Surroundings(run, self._group, self._scratch))
 
         # Written first, so that a task with no trace here is sure never to have started.
         status: Status = {

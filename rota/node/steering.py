@@ -3,6 +3,7 @@
 import asyncio
 import os
 import resource
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from enum import StrEnum
@@ -29,6 +30,7 @@ class Means(StrEnum):
 class Steered(NamedTuple):
     tickets: float
     cpu_seconds: Seconds
+    started: float
     leader: int
     family: list[Process]
     group: Group | None
@@ -53,12 +55,15 @@ class Steering:
         self._best = os.getpriority(os.PRIO_PROCESS, 0)
         self._balance = Balance()
         self._cpu_before: dict[int, Seconds] = {}
-        self._steered_at = 0.0
+        self._steered_at = time.monotonic()
         self._nice_given: dict[int, int] = {}
         self._autogroups: dict[int, tuple[Process, int]] = {}  # to be written, by session
         self._writer: asyncio.TimerHandle | None = None
 
     def steer(self, tasks: Mapping[int, Steered], now: float) -> None:
+        for key, task in tasks.items():
+            if task.started >= self._steered_at:
+                self._cpu_before[key] = 0.0
         claims = {
             key: Claim(
                 task.tickets,

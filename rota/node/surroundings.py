@@ -5,12 +5,11 @@ from __future__ import annotations
 import os
 
 from rota.node.cgroups import Group
+from rota.node.scratch import Scratch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rota.node.notes import Output, Run, Setting
-
-_REMOVE = 'rm -rf "$0" 2>/dev/null || { chmod -R u+rwX "$0"; rm -rf "$0"; }'
 
 
 class SetupFailed(Exception):
@@ -22,10 +21,11 @@ class SetupFailed(Exception):
 class Surroundings:
     """posix_spawn can set none of this for the child, so the shepherd takes it on itself."""
 
-    def __init__(self, run: Run, group: Group | None) -> None:
+    def __init__(self, run: Run, group: Group | None, scratch: Scratch) -> None:
         self._run = run
         self._group = group if run["memory_ceiling"] else None
         self._own_cores: set[int] | None = None
+        self._scratch = scratch
         self._has_scratch = False
         self.outputs: list[int] = []
         self.oom_kills_before = self._group.oom_kills() if self._group else 0
@@ -41,7 +41,7 @@ class Surroundings:
                 self.outputs.append(_open(output))
 
             step = "make the scratch folder", run["scratch"]
-            os.mkdir(run["scratch"], 0o700)
+            self._scratch.make(run["scratch"])
             self._has_scratch = True
 
             if run["cores"]:
@@ -67,21 +67,8 @@ class Surroundings:
         if self._group is not None:
             self._group.limit_memory(None)
         if self._has_scratch:
-            remove_scratch(self._run["scratch"])
+            self._scratch.take_away(self._run["scratch"])
         return self._group is not None and self._group.oom_kills() > self.oom_kills_before
-
-
-def remove_scratch(path: str) -> None:
-    try:
-        os.rmdir(path)
-    except FileNotFoundError:
-        pass
-    except NotADirectoryError:  # the task put a link or a file in its place
-        os.unlink(path)
-    except OSError:
-        # Unlike shutil, these take a tree of any depth. Neither follows a link.
-        command = ["/bin/sh", "-c", _REMOVE, path]
-        os.waitpid(os.posix_spawn(command[0], command, {"PATH": os.defpath}), 0)
 
 
 def _open(output: Output) -> int:

@@ -80,7 +80,7 @@ class Watch:
     async def make_passes(self, send: Callable[[Sampled], None]) -> None:
         while True:
             interval = self._settings.sample_interval
-            if self._settings.reprioritize and self._flock.busy:
+            if self._settings.reprioritize:
                 interval = min(interval, steering.INTERVAL)
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._reconfigured.wait(), interval)
@@ -194,6 +194,7 @@ class Watch:
             order.attempt: Steered(
                 self.tickets.get(order.attempt, order.tickets),
                 self.meters[order.attempt].live.usage.cpu_seconds,
+                self.meters[order.attempt].started,
                 sample.status.get("pid", 0),
                 [member.process for member in sample.family],
                 _group_of(sample),

@@ -1,10 +1,11 @@
 import os
+import time
 from pathlib import Path
 
 import pytest
 
 from rota.model.orders import Retick
-from rota.node import processes, steering
+from rota.node import processes
 from rota.node.steering import Means, Steered, Steering
 from tests.support.keeper import python
 from tests.support.waiting import lines, pid_in, until
@@ -64,10 +65,10 @@ def steer_by_nice(*tasks):
     means = Means.NICE if os.geteuid() == 0 else Means.NICE_ONE_WAY
     families = [[processes.find(pid), *processes.family_of(pid)] for _, pid in tasks]
     steered = [
-        Steered(tickets, 0, pid, family, None)
+        Steered(tickets, 0, 0, pid, family, None)
         for (tickets, pid), family in zip(tasks, families, strict=True)
     ]
-    Steering(means).steer(dict(enumerate(steered)), steering.INTERVAL)
+    Steering(means).steer(dict(enumerate(steered)), time.monotonic())
 
 
 def test_nice_is_set_for_each_thread(plain_keeper):

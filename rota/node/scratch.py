@@ -1,0 +1,58 @@
+"""The TMPDIR of each task."""
+
+import os
+import stat
+
+_REMOVE = 'rm -rf "$0" 2>/dev/null || { chmod -R u+rwX "$0"; rm -rf "$0"; }'
+_PRIVATE_FOLDER = stat.S_IFDIR | 0o700
+
+
+class Scratch:
+    """A folder that a task leaves empty is renamed and used again, at a fifth of the cost."""
+
+    def __init__(self) -> None:
+        self._spare: str | None = None
+
+    def make(self, path: str) -> None:
+        if self._spare is not None and os.path.dirname(self._spare) == os.path.dirname(path):
+            try:
+                os.rename(self._spare, path)
+            except FileNotFoundError:
+                pass  # it was cleaned away
+            else:
+                self._spare = None
+                return
+        self.close()
+        os.mkdir(path, 0o700)
+
+    def take_away(self, path: str) -> None:
+        try:
+            if os.lstat(path).st_mode == _PRIVATE_FOLDER and not os.listdir(path):
+                self._spare = spare_of(path)
+                os.rename(path, self._spare)
+                return
+        except OSError:
+            pass
+        remove_scratch(path)
+
+    def close(self) -> None:
+        if self._spare is not None:
+            remove_scratch(self._spare)
+        self._spare = None
+
+
+def spare_of(path: str) -> str:
+    return f"{path}.spare"
+
+
+def remove_scratch(path: str) -> None:
+    try:
+        os.rmdir(path)
+    except FileNotFoundError:
+        pass
+    except NotADirectoryError:  # the task put a link or a file in its place
+        os.unlink(path)
+    except OSError:
+        # Unlike shutil, these take a tree of any depth. Neither follows a link.
+        command = ["/bin/sh", "-c", _REMOVE, path]
+        os.waitpid(os.posix_spawn(command[0], command, {"PATH": os.defpath}), 0)
