@@ -34,18 +34,19 @@ def _report(
             if task.live is not None:
                 tally.add(Tally.of(task.attempt.resources, task.live.run_seconds, task.live.usage))
     jobs = [each for each in jobs if each.tally.run_seconds > 0]
+    jobs.sort(key=lambda each: -each.tally.waste)
 
     if by == "job":
         rows = [_job_row(each, thresholds) for each in jobs]
     else:
         rows = _group_rows(jobs, by, thresholds)
-    rows.sort(key=lambda row: -abs(row["slot_seconds"] - row["cpu_seconds"]))
     return {"rows": rows, "total": next(iter(_group_rows(jobs, "cluster", thresholds)), None)}
 
 
 def _job_row(tallied: Tallied, thresholds: Thresholds) -> Row:
     job, tally = tallied
     asked, measures = job.spec.request.resources, _measures(tally, thresholds)
+    was_cut_off = job.progress.cause is not None and job.progress.cause.code == "memory_limit"
     return {
         "id": str(job.target),
         "name": job.spec.name,
@@ -56,7 +57,7 @@ def _job_row(tallied: Tallied, thresholds: Thresholds) -> Row:
         "memory": asked.memory or None,
         "gpus": asked.gpus,
         **measures,
-        "suggestion": fitting_request(tally, asked, measures["flags"]),
+        "suggestion": fitting_request(tally, asked, measures["flags"], was_cut_off=was_cut_off),
     }
 
 
@@ -65,13 +66,14 @@ def _group_rows(jobs: list[Tallied], by: str, thresholds: Thresholds) -> list[Ro
     for job, tally in jobs:
         groups.setdefault("cluster" if by == "cluster" else getattr(job.spec, by), []).append(tally)
 
-    rows = []
+    totals = {name: Tally() for name in groups}
     for name, members in groups.items():
-        total = Tally()
         for tally in members:
-            total.add(tally)
-        rows.append({"name": name, "jobs": len(members), **_measures(total, thresholds)})
-    return rows
+            totals[name].add(tally)
+    return [
+        {"name": name, "jobs": len(groups[name]), **_measures(total, thresholds)}
+        for name, total in sorted(totals.items(), key=lambda item: -item[1].waste)
+    ]
 
 
 def _measures(tally: Tally, thresholds: Thresholds) -> Row:

@@ -12,9 +12,10 @@ from rota.actors.library import Library
 from rota.actors.peers import PATIENCE, Peers
 from rota.config import commands, requests
 from rota.config.site import present, read_settings
-from rota.model.events import Action, Answer, Close, Command, Configure, Control
+from rota.model.events import Action, Answer, Close, Command, Configure, Control, ResetUsage
 from rota.model.hosts import HostView
 from rota.model.jobs import Target
+from rota.model.people import Caller
 from rota.model.states import LABELS, labelled
 from rota.model.views import Overview, Selection
 from rota.policies.efficiency import Thresholds
@@ -32,11 +33,12 @@ class Desk:
         self._library = library
         self._inspector = Inspector(peers, library)
 
-    async def answer(self, request: requests.DeskRequest, payload: bytes, user: str) -> object:
+    async def answer(self, request: requests.DeskRequest, payload: bytes, caller: Caller) -> object:
+        user = caller.user
         match request:
             case requests.SubmitRequest():
                 return await self._command(
-                    request.token, commands.submission(request, payload, user)
+                    request.token, commands.submission(request, payload, caller)
                 )
             case requests.ControlRequest():
                 targets = await self._targets(request.select.selection(user))
@@ -47,7 +49,7 @@ class Desk:
             case requests.AlterRequest():
                 targets = await self._targets(request.select.selection(user))
                 return await self._command(
-                    request.token, commands.alteration(request.options, targets)
+                    request.token, commands.alteration(request, targets, caller)
                 )
             case requests.ApplyRequest():
                 settings = read_settings(payload, request.file)
@@ -73,6 +75,13 @@ class Desk:
             case requests.ChargeRequest():
                 await self._inspector.charge(request.id, os.getuid(), request.pid, request.cpus)
                 return None
+            case requests.SharesRequest():
+                return await self._peers.call(SCHEDULER, "shares")
+            case requests.ResetRequest():
+                await self._peers.call(SCHEDULER, "shares")  # so that it knows every account
+                return await self._command(
+                    request.token, ResetUsage(caller, "/" + request.path.strip("/"))
+                )
             case requests.StatusRequest():
                 return await health.status(self._home, self._head, self._peers)
             case requests.HostsRequest():

@@ -1,11 +1,13 @@
 """The state machine and the store on one event loop. Nothing leaves before it is on disk."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
 
 from rota.actors.vital import vital
+from rota.config.plug_ins import load_order
 from rota.model.events import Answer, Command, News
 from rota.model.jobs import Target
 from rota.model.orders import Order
@@ -16,13 +18,16 @@ from rota.store.writer import Store
 
 _LONGEST_SLEEP: Seconds = 60.0  # deadlines are by the wall clock, which can be set
 
+log = logging.getLogger(__name__)
+
 
 class Engine:
     def __init__(self, store: Store, send: Callable[[str, list[Order]], None]) -> None:
         self.store = store
-        self.state = ClusterState(store.load(), store, time.time())
+        self.state = ClusterState(store.load(), store, load_order, time.time())
         self.has_new_usage = asyncio.Event()
         self._send = send
+        self._problems: list[str] = []
         self._loop = asyncio.get_running_loop()
         self._answers: dict[str, Answer] = {}  # by token, until they are committed
         self._next_commit: asyncio.Future[None] | None = None
@@ -71,7 +76,11 @@ class Engine:
                 watcher.set()
         for watcher in self._after_commit:
             watcher.set()
-        if changes.attempts:
+        if self.state.problems != self._problems:
+            self._problems = self.state.problems
+            for problem in self._problems:
+                log.error("%s", problem)
+        if changes.attempts or changes.settings:
             self.has_new_usage.set()
         self._set_timer(now)
 

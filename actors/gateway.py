@@ -1,6 +1,7 @@
 """The gateway actor: its node's door to the cluster, on a Unix socket."""
 
 import asyncio
+import grp
 import json
 import logging
 import os
@@ -22,8 +23,9 @@ from rota.actors.relay import Relay
 from rota.actors.vital import in_background
 from rota.config.requests import CallRequest, ListenRequest, read_request
 from rota.model.errors import Invalid, Refused, RotaError
+from rota.model.people import Caller
 from rota.model.usage import Family
-from rota.node import enquiries
+from rota.node import enquiries, processes
 from rota.node.spool import Spool
 from rota.protocol import frames
 from rota.protocol.home import Home
@@ -42,7 +44,7 @@ class Gateway:
         self._library = Library(self._spool.home.store, host, head, self._peers)
         self._desk = Desk(self._spool.home, head, self._peers, self._library)
         self._relay = Relay()
-        self._owner = _user_name(os.getuid())
+        self._owner = Caller(_user_name(os.getuid()), _own_groups(), started_cluster=True)
         in_background(self._serve())
 
     def __repr__(self) -> str:
@@ -60,6 +62,8 @@ class Gateway:
 
     async def ask_keeper(self, question: enquiries.Question) -> list[Family] | RotaError:
         try:
+            if isinstance(question, enquiries.Charge) and _is_of_our_ray(question.pid):
+                raise Refused(f"process {question.pid} belongs to rota")
             return await enquiries.ask(self._spool, question)
         except RotaError as error:
             return error
@@ -82,14 +86,14 @@ class Gateway:
             try:
                 while True:
                     message, payload = await receive()
-                    user = self._identify(writer.get_extra_info("socket"))
-                    await self._answer(message, payload, user, send, receive)
+                    caller = self._identify(writer.get_extra_info("socket"))
+                    await self._answer(message, payload, caller, send, receive)
                     await writer.drain()
             except RotaError as error:  # the connection itself is at fault
                 send(frames.failure(error))
 
     async def _answer(
-        self, message: dict[str, Any], payload: bytes, user: str, send: Any, receive: Any
+        self, message: dict[str, Any], payload: bytes, caller: Caller, send: Any, receive: Any
     ) -> None:
         try:
             if (version := message.pop("version", None)) != frames.VERSION:
@@ -100,11 +104,11 @@ class Gateway:
             request = read_request(message)
             if isinstance(request, ListenRequest):
                 send({"result": self._spool.host})
-                await self._relay.listen(user, request.channel, send, receive)
+                await self._relay.listen(caller.user, request.channel, send, receive)
             elif isinstance(request, CallRequest):
-                send({"result": None}, await self._call(request, payload, user))
+                send({"result": None}, await self._call(request, payload, caller.user))
             else:
-                send({"result": await self._desk.answer(request, payload, user)})
+                send({"result": await self._desk.answer(request, payload, caller)})
         except RotaError as error:
             send(frames.failure(error))
         except (asyncio.IncompleteReadError, ConnectionError):
@@ -123,13 +127,18 @@ class Gateway:
         )
         return reply
 
-    def _identify(self, connection: socket.socket) -> str:
+    def _identify(self, connection: socket.socket) -> Caller:
         """The kernel says who is calling. Nothing in a request can."""
         credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
         _, uid, _ = struct.unpack("iII", credentials)
         if uid != os.getuid():
-            raise Refused(f"this cluster serves only {self._owner}, and not {_user_name(uid)}")
+            raise Refused(f"this cluster serves only {self._owner.user}, and not {_user_name(uid)}")
         return self._owner
+
+
+def _is_of_our_ray(pid: int | None) -> bool:
+    process = None if pid is None else processes.find(pid)
+    return process is not None and process.session == os.getsid(0)
 
 
 def _user_name(uid: int) -> str:
@@ -137,6 +146,14 @@ def _user_name(uid: int) -> str:
         return pwd.getpwuid(uid).pw_name
     except KeyError:  # containers often run under an id with no name
         return str(uid)
+
+
+def _own_groups() -> frozenset[str]:
+    names = set()
+    for gid in {os.getgid(), *os.getgroups()}:
+        with suppress(KeyError):
+            names.add(grp.getgrgid(gid).gr_name)
+    return frozenset(names)
 
 
 async def _receive(reader: asyncio.StreamReader) -> tuple[dict[str, Any], bytes]:

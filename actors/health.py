@@ -43,6 +43,7 @@ async def status(home: Home, head: str, peers: Peers) -> dict[str, Any]:
     return {
         "healthy": not overview.closed and bool(overview.host_pids),
         "stopping": overview.closed,
+        "problems": overview.problems,
         "home": home.path,
         "hosts": len(overview.hosts),
         "hosts_up": len(overview.host_pids),

@@ -15,9 +15,9 @@ from rota.actors.peers import Peers
 from rota.model.attempts import Running
 from rota.model.errors import Refused, Unreachable
 from rota.model.ids import Span, format_id
-from rota.model.jobs import Cause, Request, Target
+from rota.model.jobs import Cause, Target
 from rota.model.usage import Family, Usage
-from rota.model.views import JobView, Listing, Selection
+from rota.model.views import JobView, Listing, Selection, Waiter
 from rota.node.enquiries import Charge, Inspect, Question
 from rota.store import details, listing
 
@@ -44,9 +44,9 @@ class Inspector:
         self._library = library
 
     async def ask_scheduler(
-        self, requests: list[Request], jobs: list[int]
+        self, waiters: list[Waiter], jobs: list[int]
     ) -> tuple[list[Cause | None], RunningTasks]:
-        causes, tasks = await self._peers.call(directory.SCHEDULER, "explain", requests, jobs)
+        causes, tasks = await self._peers.call(directory.SCHEDULER, "explain", waiters, jobs)
         return causes, RunningTasks(tasks)
 
     async def jobs(self, selection: Selection) -> list[JobView]:
@@ -89,6 +89,12 @@ class Inspector:
             usage = job.progress.usage
             _add_samples(found.jobs[0], usage, job.progress.slot_seconds, tasks)
 
+        has_ended = found.jobs[0].ended_at is not None
+        more["priority_parts"] = (
+            None
+            if has_ended
+            else await self._peers.call(directory.SCHEDULER, "breakdown", target.job)
+        )
         fields: dict[str, Any] = to_builtins(found.jobs[0])
         return fields | more | {"usage": asdict(usage), "families": families}
 

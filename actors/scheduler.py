@@ -4,23 +4,27 @@ import asyncio
 import logging
 import os
 import time
+from contextlib import suppress
+from itertools import count
 
 from rota.actors import directory
 from rota.actors.directory import NoAnswer
 from rota.actors.engine import Engine
 from rota.actors.fleet import Fleet
-from rota.actors.vital import in_background
+from rota.actors.vital import in_background, vital
 from rota.model.attempts import Running
 from rota.model.errors import Refused, RotaError
 from rota.model.events import Answer, Close, Command
-from rota.model.jobs import Cause, Request, Target
+from rota.model.jobs import Cause, Target
+from rota.model.priority import Breakdown, ShareRow
 from rota.model.units import Seconds
-from rota.model.views import Overview
+from rota.model.views import Overview, Waiter
 from rota.protocol.home import Home
 from rota.store.schema import StoreError
 from rota.store.writer import Store
 
 _STANDING_EVERY: Seconds = 1.0
+_QUIET_STANDING_EVERY: Seconds = 9.0  # more, while no task starts or ends
 _PAUSE_BEFORE_RESTART: Seconds = 1.0
 
 log = logging.getLogger(__name__)
@@ -37,6 +41,7 @@ class Scheduler:
             time.sleep(_PAUSE_BEFORE_RESTART)
             os._exit(1)
 
+        self._standings = count(1)
         self._fleet = Fleet(home, head)
         self._engine = Engine(store, self._fleet.send)
         if closed:
@@ -64,11 +69,20 @@ class Scheduler:
             return refusal
 
     async def explain(
-        self, requests: list[Request], jobs: list[int]
+        self, waiters: list[Waiter], jobs: list[int]
     ) -> tuple[list[Cause | None], list[Running]]:
-        """What the store does not have: why these requests wait, and what these jobs are using."""
+        """What the store does not have: why jobs wait, and what these jobs are using."""
         state = self._engine.state
-        return [state.refusal(request) for request in requests], state.running(jobs)
+        return [state.refusal(*waiter) for waiter in waiters], state.running(jobs)
+
+    async def breakdown(self, job: int) -> Breakdown | None:
+        with vital():
+            return self._engine.state.breakdown(job, time.time())
+
+    async def shares(self) -> list[ShareRow]:
+        """With the usage of this moment, or else the last that the share tree gave."""
+        await self._ask_share_tree(timeout=5)
+        return self._engine.state.shares()
 
     async def overview(self) -> Overview:
         state = self._engine.state
@@ -77,20 +91,31 @@ class Scheduler:
             for name, link in self._fleet.links.items()
             if link.session is not None
         }
-        return Overview(os.getpid(), state.closed, state.settings, state.hosts(), pids)
+        return Overview(
+            os.getpid(), state.closed, state.settings, state.hosts(), state.problems, pids
+        )
 
     async def _follow_usage(self) -> None:
         """Decay alone changes nobody's place, so an idle cluster has no need to ask."""
         engine = self._engine
         while True:
             engine.has_new_usage.clear()
-            try:
-                share_tree = await asyncio.to_thread(directory.find, directory.SHARE_TREE)
-                call = share_tree.standing.remote(engine.state.settings.shares.half_life)
-                engine.learn(await directory.answer(call, timeout=60))
-            except NoAnswer as failure:
-                log.warning("the share tree does not answer: %s", failure)
+            if not await self._ask_share_tree(timeout=60):
                 engine.has_new_usage.set()
             await asyncio.sleep(_STANDING_EVERY)
-            if not engine.state.is_busy:
-                await engine.has_new_usage.wait()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_QUIET_STANDING_EVERY if engine.state.is_busy else None):
+                    await engine.has_new_usage.wait()
+
+    async def _ask_share_tree(self, timeout: Seconds) -> bool:
+        state = self._engine.state
+        try:
+            share_tree = await asyncio.to_thread(directory.find, directory.SHARE_TREE)
+            call = share_tree.standing.remote(
+                next(self._standings), state.settings.shares, state.samples()
+            )
+            self._engine.learn(await directory.answer(call, timeout))
+        except NoAnswer as failure:
+            log.warning("the share tree does not answer: %s", failure)
+            return False
+        return True

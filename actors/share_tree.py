@@ -1,11 +1,12 @@
-"""The share-tree actor: each user's decayed usage, worked out away from the scheduler's loop."""
+"""The share-tree actor: each account's decayed usage, worked out away from the scheduler's loop."""
 
 import os
 import time
 
 from rota.actors import directory
 from rota.model.events import Standing
-from rota.model.units import Seconds
+from rota.model.ordering import ShareSettings
+from rota.model.usage import Usage
 from rota.protocol.home import Home
 from rota.store.ledger import UsageLedger
 
@@ -18,8 +19,11 @@ class ShareTree:
     def __repr__(self) -> str:
         return "rota share tree"
 
-    async def standing(self, half_life: Seconds) -> Standing:
-        return self._ledger.standing(time.time(), half_life)
+    async def standing(
+        self, number: int, settings: ShareSettings, samples: dict[int, Usage]
+    ) -> Standing:
+        """`samples` has the running totals of attempts, so a repeated message adds nothing."""
+        return Standing(number, self._ledger.usage(settings, samples, time.time()))
 
     async def pid(self) -> int:
         return os.getpid()

@@ -4,11 +4,11 @@ import argparse
 import os
 import platform
 
-from benchmarks import array, executor, latency, million, steering, watching
+from benchmarks import array, executor, latency, million, order, shares, steering, watching
 
 BENCHMARKS = {
     module.__name__.split(".")[1]: module
-    for module in (array, latency, million, executor, steering, watching)
+    for module in (array, latency, million, executor, steering, watching, order, shares)
 }
 
 
@@ -28,7 +28,7 @@ def main() -> int:
             target = ", ".join(f"{word} {at:g}" for word, at in bounds.items() if at is not None)
             verdict = f"{'met' if figure.is_met else 'MISSED'}: {target}" if target else ""
             print(
-                f"{figure.name:<36}{figure.value:>8.2f}  {verdict:<34}{figure.detail}", flush=True
+                f"{figure.name:<46}{figure.value:>8.2f}  {verdict:<34}{figure.detail}", flush=True
             )
             all_met &= figure.is_met
     return 0 if all_met else 1

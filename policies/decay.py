@@ -1,10 +1,15 @@
 """Usage that fades with a half-life."""
 
 import math
+from typing import NamedTuple
 
 from msgspec import Struct, field
 
-from rota.model.units import Moment, Seconds
+from rota.model.ordering import UsageWeights
+from rota.model.people import Account
+from rota.model.units import Bytes, Moment, Seconds
+
+_GIB = 1 << 30
 
 
 def remaining(age: Seconds, half_life: Seconds) -> float:
@@ -23,19 +28,65 @@ def decayed(rate: float, start: Moment, end: Moment, now: Moment, half_life: Sec
     return at_end * remaining(now - end, half_life)
 
 
+class Holding(NamedTuple):
+    """What one attempt held from start to end, and what it used, spread evenly over that time."""
+
+    user: str
+    project: str
+    start: Moment
+    end: Moment
+    slots: int
+    gpus: float
+    cpu_seconds: Seconds = 0.0
+    rss_seconds: float = 0.0
+    io: Bytes = 0
+
+
 class Ledger(Struct):
-    """Each user's decayed usage from the accounting records up to number `through`."""
+    """Each account's decayed usage from the accounting records up to number `through`.
+
+    The kinds of usage are kept apart, in the order of `UsageWeights`, so weights can change.
+    """
 
     at: Moment = 0.0
     through: int = 0
-    usage: dict[str, float] = field(default_factory=dict)
+    usage: dict[Account, list[float]] = field(default_factory=dict)
+    resets: dict[Account, Moment] = field(default_factory=dict)
 
     def advance(self, now: Moment, half_life: Seconds) -> None:
         factor = remaining(now - self.at, half_life)
-        self.usage = {user: amount * factor for user, amount in self.usage.items()}
+        self.usage = {key: [factor * each for each in kinds] for key, kinds in self.usage.items()}
         self.at = now
 
-    def charge(
-        self, user: str, rate: float, start: Moment, end: Moment, half_life: Seconds
-    ) -> None:
-        self.usage[user] = self.usage.get(user, 0.0) + decayed(rate, start, end, self.at, half_life)
+    def reset(self, account: Account, at: Moment) -> None:
+        """Forget what was used before `at`. Nothing that ended later may have been charged yet."""
+        if self.resets.get(account) != at:
+            self.resets[account] = at
+            self.usage.pop(account, None)
+
+    def charge(self, holding: Holding, half_life: Seconds) -> None:
+        account, length = (holding.user, holding.project), holding.end - holding.start
+        start = max(holding.start, self.resets.get(account, holding.start))
+        if length <= 0 or start >= holding.end:
+            return
+        seconds = decayed(1.0, start, holding.end, self.at, half_life)
+        used = (holding.cpu_seconds, holding.rss_seconds / _GIB, holding.io / _GIB)
+        rates = (holding.slots, holding.gpus, *(amount / length for amount in used))
+        before = self.usage.get(account, [0.0] * len(rates))
+        self.usage[account] = [
+            had + rate * seconds for had, rate in zip(before, rates, strict=True)
+        ]
+
+    def weighted(self, weights: UsageWeights) -> dict[Account, float]:
+        factors = (weights.slots, weights.gpus, weights.cpu, weights.memory, weights.io)
+        return {
+            account: sum(factor * amount for factor, amount in zip(factors, kinds, strict=True))
+            for account, kinds in self.usage.items()
+        }
+
+
+def expected_rate(cpus: int, gpus: float, memory: Bytes, weights: UsageWeights) -> float:
+    """How fast a task's usage grows if it uses all that it holds."""
+    return (
+        cpus * (weights.slots + weights.cpu) + gpus * weights.gpus + memory / _GIB * weights.memory
+    )

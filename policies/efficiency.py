@@ -51,6 +51,13 @@ class Tally(Struct):
             setattr(self, name, max(ours, theirs) if name.startswith("max_") else ours + theirs)
 
     @property
+    def waste(self) -> float:
+        """To sort by, in slot seconds. A GPU counts as 8 slots, and 4G of memory as one."""
+        idle_gpus = max(self.gpu_watched_seconds - self.gpu_busy_seconds, 0)
+        unused_memory = max(self.memory_asked - self.memory_peaked, 0)
+        return abs(self.slot_seconds - self.cpu_seconds) + 8 * idle_gpus + unused_memory / (4 << 30)
+
+    @property
     def cpu(self) -> float:
         return self.cpu_seconds / self.slot_seconds
 
@@ -76,15 +83,22 @@ def flags(tally: Tally, thresholds: Thresholds) -> list[str]:
     return [flag for flag, holds in conditions.items() if holds]
 
 
-def fitting_request(tally: Tally, asked: Resources, raised: list[str]) -> str | None:
-    """The options to change, for those flags that a different request would mend."""
+def fitting_request(
+    tally: Tally, asked: Resources, raised: list[str], *, was_cut_off: bool = False
+) -> str | None:
+    """The options to change, for those flags that a different request would mend.
+
+    Nobody knows how much memory a job needs if it was killed for it.
+    """
     options = []
     cpus = max(math.ceil(tally.cpu_seconds / tally.run_seconds / Thresholds().above), 1)
     if ("cpu_over" in raised and cpus > asked.cpus) or ("cpu_idle" in raised and cpus < asked.cpus):
         options.append(f"--cpus {cpus}")
 
     memory = _rounded_up(tally.max_rss * _MEMORY_MARGIN)
-    if "memory_over" in raised or ("memory_unused" in raised and memory < asked.memory):
+    if ("memory_over" in raised and not was_cut_off) or (
+        "memory_unused" in raised and memory < asked.memory
+    ):
         options.append(f"--memory {format_size(memory)}")
 
     if "gpu_idle" in raised and tally.gpu is not None:

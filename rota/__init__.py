@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from rota.client.job import Job
     from rota.client.record import Record
     from rota.model.errors import Invalid, NotFound, Refused, RotaError, Unreachable
+    from rota.model.priority import QueuedJob
 
 __all__ = [
     "Cluster",
@@ -20,6 +21,7 @@ __all__ = [
     "Invalid",
     "Job",
     "NotFound",
+    "QueuedJob",
     "Record",
     "Refused",
     "RotaError",
@@ -35,6 +37,7 @@ _MODULES = {
     "WorkerLost": "client.executor",
     "Job": "client.job",
     "Record": "client.record",
+    "QueuedJob": "model.priority",
 }
 
 

@@ -79,6 +79,7 @@ def charge(parser: Parser) -> None:
 def alter(parser: Parser) -> int:
     parser.offer_selectors(name_flag="--named")
     parser.offer_job_options(altering=True)
+    parser.switch("--first", help="put it ahead of its owner's other jobs")
     parser.offer_json()
     parser.description = (
         f"{parser.description}\nWith a job's id, --name renames it. With none, --name selects."
@@ -90,7 +91,7 @@ def alter(parser: Parser) -> int:
     if "name" in options and not arguments.jobs and not arguments.names:
         arguments.names = [options.pop("name")]
     answer = Cluster().gateway.tell(
-        "alter", select=selectors(arguments, required=True), options=options
+        "alter", select=selectors(arguments, required=True), options=options, first=arguments.first
     )
     answer["problems" if arguments.jobs else "notes"] += answer["unaffected"]
     return _tell(answer, "altered", arguments.json, count_tasks=False)

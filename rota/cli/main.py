@@ -24,6 +24,7 @@ COMMANDS = {
     "alter": ("controlling", "Change the options of tasks that have not started"),
     "hosts": ("reporting", "List the hosts, and what is in use on each"),
     "usage": ("reporting", "Sum up what has been used"),
+    "shares": ("reporting", "Show the share tree: what each was promised, and has had"),
     "efficiency": ("reporting", "Show who wastes or oversteps what they hold"),
     "charge": ("controlling", "Count usage outside a task's processes towards it"),
     "start": ("operating", "Start a cluster on this machine"),

@@ -119,7 +119,8 @@ def config(parser: Parser) -> None:
     path = arguments.file or _DEFAULT_CONFIG
     content, _ = _check(path)
     if arguments.action == "apply":
-        Cluster().gateway.tell("apply", content, file=path)
+        for text in Cluster().gateway.tell("apply", content, file=path)["notes"]:
+            note(text)
     note(f"{path} is {'valid' if arguments.action == 'check' else 'in force'}")
     if arguments.json:
         print_json({"file": path, "valid": True, "applied": arguments.action == "apply"})

@@ -1,4 +1,4 @@
-"""`rota hosts`, `usage` and `efficiency`."""
+"""`rota hosts`, `usage`, `shares` and `efficiency`."""
 
 from rota.cli.console import note, print_json, print_text
 from rota.cli.parsing import Parser, selectors
@@ -7,6 +7,7 @@ from rota.client.options import number
 from rota.views import efficiency as views
 from rota.views.cluster import usage_table
 from rota.views.hosts import host_report
+from rota.views.shares import share_table
 
 _MOST_ROWS = 40
 
@@ -35,20 +36,44 @@ def usage(parser: Parser) -> None:
         note("no task has ended yet")
 
 
+def shares(parser: Parser) -> None:
+    parser.add_argument(
+        "--reset", metavar="PATH", help="forget the usage at and below PATH, such as / or /physics"
+    )
+    parser.offer_json()
+    arguments = parser.read("rota shares", "rota shares --reset /physics")
+    cluster = Cluster()
+    if arguments.reset is not None:
+        cluster.reset_usage(arguments.reset)
+        note(f"the usage of {arguments.reset} is reset")
+
+    rows = cluster.shares()
+    if arguments.json:
+        print_json(rows)
+    elif rows:
+        print_text(share_table(rows))
+    else:
+        note("all users have equal shares, and nobody has used any yet")
+
+
 def efficiency(parser: Parser) -> None:
     parser.offer_selectors()
     groups = ("job", "user", "project", "cluster")
     parser.add_argument("--by", choices=groups, default="job", help="what each row is (job)")
-    parser.value("--below", number, "X", "flag what uses less than this part (0.5)", default=0.5)
-    parser.value("--above", number, "X", "flag what uses more than this part (1.05)", default=1.05)
+    parser.value("--below", number, "X", "flag what uses less than this part (0.5)")
+    parser.value("--above", number, "X", "flag what uses more than this part (1.05)")
     parser.switch("--all", help="every job, and not only the worst of those that are flagged")
     parser.offer_json()
     arguments = parser.read(
         "rota efficiency --mine", "rota efficiency --by project", usage="[OPTION...] [JOB...]"
     )
 
+    if None not in (arguments.below, arguments.above) and arguments.below > arguments.above:
+        parser.error(f"--below {arguments.below:g} is more than --above {arguments.above:g}")
     select = selectors(arguments)
-    thresholds = {"below": arguments.below, "above": arguments.above}
+    thresholds = {
+        key: value for key in ("below", "above") if (value := getattr(arguments, key)) is not None
+    }
     report = Cluster().gateway.ask("efficiency", select=select, by=arguments.by, **thresholds)
     shows_all = arguments.all or arguments.jobs or arguments.by != "job"
     rows = [row for row in report["rows"] if shows_all or row["flags"]]

@@ -86,7 +86,7 @@ def _tell_waste(job: Job, record: Record) -> None:
     ):
         return
     select = {"ids": [job.id]}
-    for row in gateway.ask("efficiency", select=select, by="job", below=0.5, above=1.05)["rows"]:
+    for row in gateway.ask("efficiency", select=select, by="job")["rows"]:
         if row["suggestion"]:
             note(waste(row))
 

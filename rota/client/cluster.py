@@ -154,6 +154,14 @@ class Cluster:
         report = self.gateway.ask("efficiency", select={}, by=by, below=below, above=above)
         return list(report["rows"])
 
+    def shares(self) -> list[dict[str, Any]]:
+        """The rows of `rota shares`."""
+        return list(self.gateway.ask("shares"))
+
+    def reset_usage(self, path: str = "/") -> None:
+        """Make fair share forget what a part of the share tree has used. Accounting stays."""
+        self.gateway.tell("reset", path=path)
+
     def status(self) -> dict[str, Any]:
         """The fields of `rota status`. Raises `Unreachable` within seconds."""
         return dict(Gateway(self.gateway.home, patience=5.0, timeout=10.0).ask("status"))

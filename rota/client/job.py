@@ -93,10 +93,12 @@ class Job:
         """From now on, add `utilization * vcpus` busy CPUs to the task's usage."""
         self.cluster.gateway.ask("charge", id=self.id, cpus=number(utilization) * number(vcpus))
 
-    def alter(self, **options: object) -> None:
-        """Change submit options, for the tasks that have not started."""
+    def alter(self, *, first: bool = False, **options: object) -> None:
+        """Change submit options, for the tasks that have not started. `first` is `--first`."""
         values = read_keywords(options, altering=True)
-        answer = self.cluster.gateway.tell("alter", select={"ids": [self.id]}, options=values)
+        answer = self.cluster.gateway.tell(
+            "alter", select={"ids": [self.id]}, options=values, first=first
+        )
         if trouble := answer["unaffected"] + answer["problems"]:
             raise Refused("; ".join(trouble))
 

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 _SET_BY_ROTA = (
-    "CUDA_VISIBLE_DEVICES", "ROTA_CPUS", "ROTA_HOME", "ROTA_HOST", "ROTA_JOB_ID", "ROTA_TASK_ID",
+    "CUDA_DEVICE_ORDER", "CUDA_VISIBLE_DEVICES",
+    "ROTA_CPUS", "ROTA_HOME", "ROTA_HOST", "ROTA_JOB_ID", "ROTA_TASK_ID",
     "ROTA_GPUS", "TMPDIR",
 )  # fmt: skip
 
@@ -174,7 +175,7 @@ def _variables(value: Any) -> list[tuple[str, str]]:
             pairs.append((name, text))
     for name, _ in pairs:
         if name in _SET_BY_ROTA:
-            hint = "; ask for GPUs with --gpus" if name.startswith("CUDA") else ""
+            hint = "; ask for GPUs with --gpus" if name.endswith("DEVICES") else ""
             raise Invalid(f"rota sets {name} itself{hint}")
         if not name or "=" in name:
             raise Invalid(f'"{name}" cannot be the name of a variable')
@@ -197,7 +198,12 @@ OPTIONS = {
     "queue": Option(_text, "QUEUE", "the queue (all.q)", alterable=True),
     "project": Option(_text, "NAME", "the project to account it to", alterable=True),
     "priority": Option(
-        whole_number(-1023, 1024), "N", "-1023 to 1024; higher starts first (0)", alterable=True
+        whole_number(-1023, 1024), "N", "-1023 to 1024; above 0 for operators (0)", alterable=True
+    ),
+    "job_share": Option(whole_number(0), "N", "its weight among your jobs (0)", alterable=True),
+    "deadline": Option(_moment, "TIME", "grow more urgent as this time nears", alterable=True),
+    "override_tickets": Option(
+        whole_number(0), "N", "extra tickets; for operators", alterable=True
     ),
     "array": Option(_array, "RANGE", "one task for each id, such as 0-99:2,150"),
     "max_running": Option(whole_number(1), "N", "most tasks to run at once", alterable=True),

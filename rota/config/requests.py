@@ -19,6 +19,7 @@ from rota.model.ids import TaskIds, parse_id
 from rota.model.jobs import Target
 from rota.model.states import LABELS
 from rota.model.views import Selection
+from rota.policies.efficiency import Thresholds
 
 
 def _raw(text: object) -> bytes:
@@ -84,6 +85,9 @@ class Alterable(_Model):
     priority: Annotated[int, Field(ge=-1023, le=1024)] = 0
     max_running: PositiveCount | None = None
     retries: Count = 0
+    job_share: Count = 0
+    override_tickets: Count = 0
+    deadline: Annotated[float, Field(ge=0, lt=2**37)] | None = None
     at: Annotated[float, Field(ge=0, lt=2**37)] | None = None
 
 
@@ -137,6 +141,7 @@ class AlterRequest(_Model):
     token: Token
     select: Selectors
     options: Alterable
+    first: bool = False
 
 
 class JobsRequest(_Model):
@@ -169,8 +174,8 @@ class EfficiencyRequest(_Model):
     op: Literal["efficiency"]
     select: Selectors
     by: Literal["job", "user", "project", "cluster"]
-    below: Annotated[float, Field(ge=0)]
-    above: Annotated[float, Field(ge=0)]
+    below: Annotated[float, Field(ge=0)] = Thresholds().below
+    above: Annotated[float, Field(ge=0)] = Thresholds().above
 
 
 class ChargeRequest(_Model):
@@ -178,6 +183,16 @@ class ChargeRequest(_Model):
     id: Id
     pid: PositiveCount | None = None
     cpus: Annotated[float, Field(ge=0, le=10**6)] = 0.0
+
+
+class SharesRequest(_Model):
+    op: Literal["shares"]
+
+
+class ResetRequest(_Model):
+    op: Literal["reset"]
+    token: Token
+    path: Text
 
 
 class ApplyRequest(_Model):
@@ -228,6 +243,8 @@ DeskRequest = (
     | UsageRequest
     | EfficiencyRequest
     | ChargeRequest
+    | SharesRequest
+    | ResetRequest
     | ApplyRequest
     | CloseRequest
     | StatusRequest

@@ -1,18 +1,22 @@
 """The keys of `rota.yaml`, and what their values may be."""
 
-from typing import Annotated, Any, get_args
+from types import UnionType
+from typing import Annotated, Any, get_args, get_origin
 
 import msgspec
 import yaml
 from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import ErrorDetails
 
+from rota.config import ordering, references
 from rota.config.document import Document, Path
 from rota.config.values import (
     Duration,
     Folder,
     Interval,
+    Members,
     Name,
+    OrEmpty,
     OrNothing,
     PositiveDuration,
     Section,
@@ -27,7 +31,6 @@ from rota.model.settings import (
     SchedulerSettings,
     Sensor,
     Settings,
-    ShareSettings,
 )
 
 
@@ -56,13 +59,10 @@ class _Execution(Section):
 
 
 class _Queue(Section):
+    priority: Annotated[int, Field(ge=-(2**31), lt=2**31)] = 0
     default_time: PositiveDuration | None = None
     default_cpu_time: PositiveDuration | None = None
     default_memory: Size | None = None
-
-
-class _Shares(Section):
-    half_life: PositiveDuration = ShareSettings().half_life
 
 
 class _Site(Section):
@@ -70,7 +70,16 @@ class _Site(Section):
     jobs: _Jobs = _Jobs()
     execution: _Execution = _Execution()
     queues: Annotated[dict[Name, _Queue], Field(min_length=1)] = {DEFAULT_QUEUE: _Queue()}
-    shares: _Shares = _Shares()
+    order: ordering.Order = ordering.Order()
+    shares: ordering.Shares = ordering.Shares()
+    tickets: ordering.Tickets = ordering.Tickets()
+    urgency: ordering.Urgency = ordering.Urgency()
+    caps: ordering.Caps = ordering.Caps()
+    access: ordering.Access = ordering.Access()
+    groups: Annotated[dict[Name, Members], OrEmpty] = {}
+    users: Annotated[dict[Name, ordering.User], OrEmpty] = {}
+    departments: Annotated[dict[Name, ordering.Department], OrEmpty] = {}
+    projects: Annotated[dict[Name, ordering.Project], OrEmpty] = {}
 
 
 def read_settings(content: bytes, name: str) -> Settings:
@@ -80,13 +89,17 @@ def read_settings(content: bytes, name: str) -> Settings:
         site = _Site.model_validate(document.value)
     except ValidationError as error:
         raise Invalid("\n".join(_explain(document, each) for each in error.errors())) from None
-    return msgspec.convert(_plain(site), Settings)
+    settings = msgspec.convert(_plain(site), Settings)
+    if found := [_placed(document, *each) for each in references.mistakes(settings)]:
+        raise Invalid("\n".join(found))
+    return settings
 
 
 def present(settings: Settings) -> dict[str, Any]:
     """Every key: as `values` for JSON, and as `yaml` that reads back as the same settings."""
-    values = msgspec.to_builtins(settings)
-    text = yaml.safe_dump(_Site.model_validate(values).model_dump(), sort_keys=False)
+    values = msgspec.json.decode(msgspec.json.encode(settings))
+    site = _Site.model_validate(values, context={"checked": True})
+    text = yaml.safe_dump(site.model_dump(), sort_keys=False)
     return {"values": values, "yaml": text}
 
 
@@ -99,7 +112,7 @@ def _plain(value: Any) -> Any:
 
 def _explain(document: Document, error: ErrorDetails) -> str:
     path: Path = error["loc"]
-    place = document.place(path)
+    line_of = path
     match error["type"]:
         case "extra_forbidden":
             path, key = path[:-1], str(path[-1])
@@ -108,6 +121,12 @@ def _explain(document: Document, error: ErrorDetails) -> str:
             problem = str(error["ctx"]["error"])
         case "model_type":
             problem = f"expected keys with values, such as {_keys_at(path)[0]}: ..."
+        case "dict_type":
+            problem = "expected names with their settings"
+        case "float_parsing" | "finite_number":
+            problem = f'"{error["input"]}" is not a number'
+        case "int_parsing":
+            problem = f'"{error["input"]}" is not a whole number'
         case "bool_parsing":
             problem = "expected true or false"
         case "too_short" | "string_too_short":
@@ -116,12 +135,21 @@ def _explain(document: Document, error: ErrorDetails) -> str:
             problem = "the value is missing"
         case _:
             problem = error["msg"].replace("Input should be", "expected")
-    return ": ".join(filter(None, [place, ".".join(map(str, path)), problem]))
+    return _placed(document, path, problem, line_of)
+
+
+def _placed(document: Document, path: Path, problem: str, line_of: Path | None = None) -> str:
+    keys = ".".join(str(key) for key in path if key != "[key]")
+    return ": ".join(filter(None, [document.place(line_of or path), keys, problem]))
 
 
 def _keys_at(path: Path) -> list[str]:
     section: Any = _Site
     for key in path:
-        inner = get_args(section)  # of a list or a mapping
-        section = inner[-1] if inner else section.model_fields[key].annotation
+        if get_origin(section) in (list, dict):
+            section = get_args(section)[-1]
+        else:
+            section = section.model_fields[key].annotation
+        if get_origin(section) is UnionType:  # of a section and None
+            section = get_args(section)[0]
     return list(section.model_fields)

@@ -67,4 +67,11 @@ Folder = Annotated[
     str,
     _requiring(lambda path: path.startswith("/") and "\0" not in path, "it must be a full path"),
 ]
+Amount = Annotated[
+    float, Field(le=1e15), _requiring(lambda value: value >= 0, "it cannot be negative")
+]
+Count = Annotated[int, Field(lt=2**31), _ABOVE_ZERO]
+OrEmpty = BeforeValidator(lambda value: {} if value is None else value)
+OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value or [])
+Members = Annotated[list[Name], OneOrMore]
 OrNothing = BeforeValidator(lambda value: [] if value is None else value)

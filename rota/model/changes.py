@@ -8,7 +8,9 @@ from rota.model.attempts import Attempt, Record
 from rota.model.hosts import HostInfo
 from rota.model.jobs import Job
 from rota.model.orders import Order
+from rota.model.people import Account
 from rota.model.settings import Settings
+from rota.model.units import Moment
 
 
 class Changes(Struct):
@@ -20,6 +22,7 @@ class Changes(Struct):
     blobs: dict[bytes, bytes] = field(default_factory=dict)
     hosts: dict[str, HostInfo] = field(default_factory=dict)
     settings: Settings | None = None
+    resets: dict[Account, Moment] = field(default_factory=dict)  # usage before then is forgotten
     orders: dict[str, list[Order]] = field(default_factory=dict)  # by host
 
 

@@ -7,13 +7,14 @@ from msgspec import Struct, field
 
 from rota.model.hosts import HostInfo
 from rota.model.jobs import JobSpec, Target
+from rota.model.people import Account, Caller
 from rota.model.reports import Inventory, Report
 from rota.model.settings import Settings
 from rota.model.states import State
-from rota.model.units import Moment
 
 
 class Submit(Struct, frozen=True):
+    caller: Caller
     spec: JobSpec
     blobs: dict[bytes, bytes] = field(default_factory=dict)  # by digest
     hold: bool = False
@@ -39,7 +40,9 @@ class Control(Struct, frozen=True):
 class Alter(Struct, frozen=True):
     """New values for fields of a job's spec, request, resources and limits."""
 
+    caller: Caller
     targets: list[Target]
+    first: bool = False  # put it ahead of its owner's other jobs
     spec: dict[str, Any] = field(default_factory=dict)
     request: dict[str, Any] = field(default_factory=dict)
     resources: dict[str, Any] = field(default_factory=dict)
@@ -50,13 +53,18 @@ class Configure(Struct, frozen=True):
     settings: Settings
 
 
+class ResetUsage(Struct, frozen=True):
+    caller: Caller
+    path: str
+
+
 class Close(Struct, frozen=True):
     """Start nothing more, because the cluster is about to stop."""
 
     kill: bool = False
 
 
-Command = Submit | Control | Alter | Configure | Close
+Command = Submit | Control | Alter | Configure | ResetUsage | Close
 
 
 class Answer(Struct, omit_defaults=True):
@@ -82,10 +90,10 @@ class HostReported(Struct, frozen=True):
 
 
 class Standing(Struct, frozen=True):
-    """The share tree's answer: each user's decayed usage, in slot seconds."""
+    """The share tree's answer: each account's decayed usage. A later answer has a higher number."""
 
-    at: Moment
-    usage: dict[str, float]
+    number: int
+    usage: dict[Account, float]
 
 
 News = HostUp | HostDown | HostReported | Standing

@@ -8,7 +8,8 @@ from msgspec import Struct, field
 from rota.model.errors import NotFound
 from rota.model.ids import Span, TaskIds
 from rota.model.limits import Limits
-from rota.model.states import ENDED, State, overall
+from rota.model.people import Account
+from rota.model.states import ENDED, State, on_hosts, overall
 from rota.model.taskmap import TaskMap
 from rota.model.units import Bytes, Moment, Seconds, format_size, plural
 from rota.model.usage import Usage
@@ -85,12 +86,21 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     request: Request = Request()
     limits: Limits = Limits()
     project: str | None = None
+    department: str | None = None
     priority: int = 0
+    job_share: int = 0
+    override_tickets: int = 0
+    deadline: Moment | None = None
+    place: int | None = None  # in the order of arrival, if it is not the job's id
     array: str | None = None
     max_running: int | None = None
     retries: int = 0
     start_at: Moment | None = None
     dependencies: tuple[Dependency, ...] = ()
+
+    @property
+    def account(self) -> Account:
+        return self.user, self.project or ""
 
     @property
     def task_ids(self) -> TaskIds | None:
@@ -118,6 +128,7 @@ class Progress(Struct, omit_defaults=True, gc=False):
     """A running summary of a job's attempts, so that a listing need not read them."""
 
     submitted_at: Moment
+    waiting_since: Moment = 0.0  # when it became ready, or last had a task started
     started_at: Moment | None = None
     ended_at: Moment | None = None
     exit_code: int | None = None  # of the latest task to end
@@ -138,6 +149,10 @@ class Job(Struct, eq=False, gc=False):
     tasks: TaskMap
 
     @property
+    def place(self) -> int:
+        return self.spec.place or self.id
+
+    @property
     def whole(self) -> Span:
         return 0, self.tasks.size
 
@@ -156,6 +171,4 @@ class Job(Struct, eq=False, gc=False):
 
 
 def at_cap(spec: JobSpec, counts: list[int]) -> bool:
-    if spec.max_running is None:
-        return False
-    return counts[State.RUNNING] + counts[State.AHEAD] + counts[State.SUSPENDED] >= spec.max_running
+    return spec.max_running is not None and on_hosts(counts) >= spec.max_running

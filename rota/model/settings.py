@@ -2,6 +2,18 @@
 
 from msgspec import Struct, field
 
+from rota.model.ordering import (
+    Access,
+    Caps,
+    Department,
+    Members,
+    OrderSettings,
+    Project,
+    ShareSettings,
+    TicketSettings,
+    UrgencySettings,
+    User,
+)
 from rota.model.units import Bytes, Seconds
 
 DEFAULT_QUEUE = "all.q"
@@ -34,13 +46,10 @@ class ExecutionSettings(Struct, frozen=True):
 
 
 class QueueSettings(Struct, frozen=True):
+    priority: int = 0
     default_time: Seconds | None = None
     default_cpu_time: Seconds | None = None
     default_memory: Bytes | None = None
-
-
-class ShareSettings(Struct, frozen=True):
-    half_life: Seconds = 7 * 86400.0
 
 
 class Settings(Struct, frozen=True):
@@ -50,4 +59,13 @@ class Settings(Struct, frozen=True):
     queues: dict[str, QueueSettings] = field(
         default_factory=lambda: {DEFAULT_QUEUE: QueueSettings()}
     )
-    shares: ShareSettings = ShareSettings()
+    order: OrderSettings = OrderSettings()
+    shares: ShareSettings = field(default_factory=ShareSettings)
+    tickets: TicketSettings = TicketSettings()
+    urgency: UrgencySettings = UrgencySettings()
+    caps: Caps = Caps()
+    access: Access = Access()
+    groups: dict[str, Members] = field(default_factory=dict)
+    users: dict[str, User] = field(default_factory=dict)
+    departments: dict[str, Department] = field(default_factory=dict)
+    projects: dict[str, Project] = field(default_factory=dict)

@@ -29,6 +29,7 @@ LABELS = tuple(dict.fromkeys(_LABELS))
 ENDED = frozenset({State.SUCCEEDED, State.FAILED, State.CANCELLED})
 QUEUED = frozenset({State.PENDING, State.HELD, State.WAITING, State.ERROR})
 
+_AHEAD, _RUNNING, _SUSPENDED = State.AHEAD, State.RUNNING, State.SUSPENDED  # a hot path
 _OFF_HOST = ENDED | QUEUED
 TRANSITIONS = {
     State.WAITING: {State.PENDING, State.HELD, State.CANCELLED},
@@ -66,6 +67,10 @@ def overall(counts: Sequence[int]) -> State:
 def settled(counts: Sequence[int]) -> bool:
     """Whether to stop waiting for these tasks: each has ended, or could not start."""
     return sum(counts) == counts[State.ERROR] + sum(counts[state] for state in ENDED)
+
+
+def on_hosts(counts: Sequence[int]) -> int:
+    return counts[_AHEAD] + counts[_RUNNING] + counts[_SUSPENDED]
 
 
 def labelled(labels: Sequence[str]) -> frozenset[State]:

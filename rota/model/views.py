@@ -9,6 +9,8 @@ from rota.model.settings import Settings
 from rota.model.units import Bytes, Moment, Seconds
 from rota.model.usage import Usage
 
+Waiter = tuple[str, Request]  # jobs of one user with one request wait for the same reason
+
 
 class Selection(Struct, frozen=True):
     """Which jobs a command is about. A job must meet every condition that is given."""
@@ -63,7 +65,7 @@ class Unsampled(Struct):
 class Listing(Struct):
     jobs: list[JobView]
     # The positions of the jobs that wait for room, which only the scheduler can explain.
-    unexplained: dict[Request, list[int]]
+    unexplained: dict[Waiter, list[int]]
     unsampled: list[Unsampled]
 
 
@@ -85,4 +87,5 @@ class Overview(Struct):
     closed: bool
     settings: Settings
     hosts: list[HostView]
+    problems: list[str]
     host_pids: dict[str, tuple[int, int]]  # of the actor and the keeper

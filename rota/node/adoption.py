@@ -44,8 +44,7 @@ class Adoptions:
 
 
 def report_rate(meter: Meter, cpus: float) -> None:
-    """From now on, and in place of any earlier rate."""
+    """From the latest sample on, and in place of any earlier rate."""
     if meter.adoptions:
         raise Refused(_EITHER_OR)
-    meter.count_time(time.monotonic())
     meter.reported_cpus = cpus

@@ -76,7 +76,7 @@ class Group:
 
 
 def establish(name: str) -> Group | None:
-    """Make a group for this host's shepherds, without leaving any limit that we are under."""
+    """Make a group for this host's shepherds, under the same limits on CPU and memory as we are."""
     own = own_folders()
     candidates = [_unified(own[""], name)] if "" in own else []
     if "memory" in own:
@@ -102,15 +102,24 @@ def establish(name: str) -> Group | None:
 
 def _unified(own: str, name: str) -> Group | None:
     """A group with processes in it cannot hand controllers down, so ours is mostly a sibling."""
-    is_limited = any(
-        not read(f"{own}/{limit}").startswith(b"max") and os.path.exists(f"{own}/{limit}")
-        for limit in ("memory.max", "memory.high", "cpu.max")
-    )
+    limits = ("memory.max", "memory.high", "memory.swap.max", "cpu.max", "cpuset.cpus", "io.max")
+    is_limited = any(read(f"{own}/{limit}").split()[:1] not in ([], [b"max"]) for limit in limits)
     for parent in [own] if is_limited else [own, os.path.dirname(own)]:
+        _offer_controllers(parent)
         offered = read(f"{parent}/cgroup.subtree_control").split()
         if b"memory" in offered and os.access(f"{parent}/cgroup.procs", os.W_OK):
             return Group(2, parent, parent if b"cpu" in offered else None).child(name)
     return None
+
+
+def _offer_controllers(folder: str) -> None:
+    """systemd delegates a group to a user with its controllers still switched off."""
+    for controller in ("memory", "cpu"):
+        try:
+            if os.getuid() != 0 and os.stat(folder).st_uid == os.getuid():
+                _write(f"{folder}/cgroup.subtree_control", f"+{controller}")
+        except OSError:
+            pass  # it has processes of its own, or was not given this controller
 
 
 def own_folders() -> dict[str, str]:

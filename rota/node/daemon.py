@@ -2,6 +2,7 @@
 
 import asyncio
 import fcntl
+import gc
 import logging
 import os
 import signal
@@ -56,6 +57,8 @@ def main() -> None:
         os.setpriority(os.PRIO_PROCESS, 0, 0)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     processes.become_subreaper()
+    gc.freeze()
+    gc.set_threshold(20_000)  # a pass makes thousands of objects, and next to no cycles
     asyncio.run(_keep(spool))
 
 

@@ -144,7 +144,10 @@ class Family:
             return
         self._warned[number] = alarm
         family = processes.family_of(os.getpid())
-        for process in [each for each in family if each.expects(number)] or family:
+        ready = [each for each in family if each.expects(number)]
+        # With an EXIT trap, bash has a handler for every fatal signal, but only to die tidily.
+        surely_ready = [each for each in ready if not each.is_shell_with_exit_trap]
+        for process in surely_ready or ready or family:
             process.signal(number)
 
     def end(self, reason: str | None, detail: str) -> None:

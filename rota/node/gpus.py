@@ -29,6 +29,8 @@ class Nvml:
     def __init__(self) -> None:
         self.problem: str | None = None
         self._library: Any = None
+
+    def _start(self) -> None:
         try:
             import pynvml
         except ImportError:
@@ -42,6 +44,8 @@ class Nvml:
         self._library = pynvml
 
     def read(self) -> list[Reading]:
+        if self._library is None and self.problem is None:
+            self._start()
         if self._library is None:
             return []
         nvml, readings = self._library, []

@@ -53,7 +53,9 @@ def crossed(order: Start, live: Live) -> Iterator["Alarm"]:
 
 def out_of_memory(order: Start, reached: Bytes) -> Cause:
     shown = format_size(order.resources.memory)
-    return Cause(*_reached(order, "memory", shown, format_size(reached)))
+    return Cause(
+        *_reached(order, "memory", shown, f"{format_size(reached)} (with any files on tmpfs)")
+    )
 
 
 def _reached(order: Start, option: str, limit: str, used: str | None = None) -> tuple[str, str]:

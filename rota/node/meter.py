@@ -49,22 +49,20 @@ class Meter(Struct):
 
     def update(self, sample: Sample, last: dict[Identity, Member]) -> None:
         usage, current, everyone = self.live.usage, self.live.current, sample.everyone
-        elapsed = self.count_time(sample.at)
+        reaped = sample.status["reaped"]
+        since = reaped["suspended_since"]
+        suspended = reaped["suspended_seconds"] + (sample.at - since if since else 0)
+        elapsed = self.count_time(sample.at, suspended)
         self.family = {member.process.identity for member in sample.family}
         self._note_unreaped(sample, last)
         for adoption in self.adoptions:
             if tree := sample.adopted.get(adoption.identity):
                 _raise_to(adoption.seen, counters(tree), less=adoption.before)
 
-        reaped = sample.status["reaped"]
         total = counters(sample.family)
         total.add(Usage(**{name: reaped[name] for name in _COUNTERS}))  # type: ignore[literal-required]
         total.add(self.outside())
         _raise_to(usage, total)
-
-        since = reaped["suspended_since"]
-        usage.suspended_seconds = reaped["suspended_seconds"] + (sample.at - since if since else 0)
-        self.live.run_seconds = max(sample.at - self.started - usage.suspended_seconds, 0.0)
 
         alive = [member for member in everyone if member.process.state != b"Z"]
         current.process_count = len(alive)
@@ -82,11 +80,13 @@ class Meter(Struct):
         )
         self._update_rate(sample.at, current)
 
-    def count_time(self, now: float) -> Seconds:
+    def count_time(self, now: float, suspended: Seconds) -> Seconds:
         """Charge what holds between samples, and give the time since the last one."""
         elapsed = max(now - self.sampled_at, 0.0)
         self.sampled_at += elapsed
-        self.reported_seconds += self.reported_cpus * elapsed
+        run_seconds = max(now - self.started - suspended, self.live.run_seconds)
+        self.reported_seconds += self.reported_cpus * (run_seconds - self.live.run_seconds)
+        self.live.run_seconds, self.live.usage.suspended_seconds = run_seconds, suspended
         return elapsed
 
     def _update_rate(self, now: float, current: Current) -> None:
@@ -140,7 +140,10 @@ class Meter(Struct):
 
     def complete(self, report: Ended) -> Ended:
         """Add what the samples saw to a shepherd's report."""
-        self.count_time(min(time.monotonic(), self.started + report.ended_at - report.started_at))
+        ended = min(time.monotonic(), self.started + report.ended_at - report.started_at)
+        self.count_time(
+            ended, max(report.usage.suspended_seconds, self.live.usage.suspended_seconds)
+        )
         self.read_adopted()
         sampled, exact = self.live.usage, report.usage
         if report.exit_code is None:  # its shepherd has gone, and the samples are all there is

@@ -86,6 +86,10 @@ class Process:
         """Whether it has a handler for a signal, or blocks it in order to wait for it."""
         return bool((int(self._fields[29]) | int(self._fields[31])) >> number - 1 & 1)
 
+    @property
+    def is_shell_with_exit_trap(self) -> bool:
+        return self.name in (b"bash", b"sh") and self.expects(signal.SIGVTALRM)
+
     def is_still_there(self) -> bool:
         now = find(self.pid)
         return now is not None and now.started == self.started

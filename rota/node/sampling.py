@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from rota.node.notes import Status
 
 _SMALL = 4 << 20
+_GROWTH = 1.05
 
 Identity = tuple[int, int]  # a pid and its start time
 
@@ -72,6 +73,19 @@ def measure(
     if all(_is_unchanged(process, last) for process in family) and len(family) == len(last):
         return [last[process.identity]._replace(process=process) for process in family]
 
+    # While processes come and go, the parts of a shared page can add up to more than the page.
+    members = _read(family, last, has_swap)
+    if len(family) > 1 and _total(members) > _GROWTH * _total(last.values()) + _SMALL:
+        again = _read(family, last, has_swap)
+        return min(members, again, key=_total)
+    return members
+
+
+def _total(members: Iterable[Member]) -> Bytes:
+    return sum(member.rss for member in members)
+
+
+def _read(family: list[Process], last: dict[Identity, Member], has_swap: bool) -> list[Member]:
     members, by_pid = [], {process.pid: process for process in family}
     for process in family:
         rss, swap = process.rss, 0
@@ -84,8 +98,9 @@ def measure(
             rollup = processes.read(f"/proc/{process.pid}/smaps_rollup", is_short=True)
             if rollup:
                 rss, swap = (1024 * _number(rollup, key) for key in (b"\nPss:", b"\nSwapPss:"))
-            elif processes.find(process.pid) is None:
-                rss = 0
+            else:  # it is exiting and has no memory left, or it is setuid
+                again = processes.find(process.pid)
+                rss = again.rss if again else 0
         io = processes.read(f"/proc/{process.pid}/io", is_short=True)
         members.append(
             Member(

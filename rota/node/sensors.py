@@ -100,10 +100,11 @@ def _parse(output: bytes) -> Values:
             raise _Faulty(f"printed {line[:60]!r}, which is not name=value")
         name, text = parts.groups()
         try:
-            values[name] = number = float(text)
+            number = float(text)
         except ValueError:
             values[name] = text
             continue
         if not math.isfinite(number):
             raise _Faulty(f"gave {name} the value {text}")
+        values[name] = number if text in (str(number), f"{number:.0f}") else text  # 12.10, 007
     return values

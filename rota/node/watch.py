@@ -1,6 +1,7 @@
 """The keeper's watch over running tasks: samples, limits, steering and reports."""
 
 import asyncio
+import shutil
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -11,13 +12,14 @@ from rota.model.limits import memory_ceiling
 from rota.model.orders import Start
 from rota.model.reports import Ended, Sampled
 from rota.model.settings import ExecutionSettings
+from rota.model.units import Bytes
 from rota.model.usage import Current, GpuLoad, Live, Usage
 from rota.node import gpus, limits, sampling, steering
 from rota.node.cgroups import Group
 from rota.node.children import Children
 from rota.node.flock import Flock
 from rota.node.guard import Guard, has_limits
-from rota.node.load import read_load
+from rota.node.load import Probe, read_load
 from rota.node.meter import Meter
 from rota.node.sampling import Identity, Sample, Subject
 from rota.node.sensors import Sensors
@@ -39,7 +41,10 @@ class Watch:
         self._guard = Guard()
         self._sensors = Sensors(children)
         self._steering = Steering(steering.means_without_cgroups())
-        self._nvml: gpus.Nvml | None = None
+        self._has_gpus = False
+        self._nvml = gpus.Nvml()
+        self._gpu_probe: Probe[list[gpus.Reading]] = Probe("NVML")
+        self._scratch_probe: Probe[Bytes] = Probe("the scratch folder")
         self._looking = asyncio.Lock()
         self._reconfigured, self._has_limits = asyncio.Event(), asyncio.Event()
         self._is_steering = False
@@ -52,8 +57,7 @@ class Watch:
     def configure(self, settings: ExecutionSettings, has_gpus: bool) -> None:
         self._settings = settings
         self._sensors.configure(settings.sensors)
-        if has_gpus and self._nvml is None:
-            self._nvml = gpus.Nvml()
+        self._has_gpus = has_gpus
         self._reconfigured.set()
 
     def started(self, order: Start) -> None:
@@ -89,7 +93,9 @@ class Watch:
 
     async def make_pass(self) -> Sampled:
         holders = {order.attempt: order.gpus for order in self._flock.orders}
-        readings = await asyncio.to_thread(self._nvml.read) if self._nvml else []
+        readings = (await self._gpu_probe.ask(self._nvml.read) or []) if self._has_gpus else []
+        scratch = self._settings.scratch or str(self._spool.runtime)
+        scratch_free = await self._scratch_probe.ask(lambda: shutil.disk_usage(scratch).free)
         had_meters = bool(self.meters)
         await self.look(list(self._flock.busy), one_pass=True)
         holders |= {order.attempt: order.gpus for order in self._flock.orders}
@@ -102,12 +108,12 @@ class Watch:
         group = self._flock.group
         means = Means.CGROUP if group and group.cpu else self._steering.fallback
         problems = self._sensors.problems
-        if self._nvml is not None and self._nvml.problem is not None:
-            problems.append(self._nvml.problem)
+        problems += filter(
+            None, [self._nvml.problem, self._gpu_probe.problem, self._scratch_probe.problem]
+        )
         if self._settings.reprioritize and means is Means.NICE_ONE_WAY:
             problems.append(_ONE_WAY)
-        scratch = self._settings.scratch or str(self._spool.runtime)
-        load = read_load(scratch, group, means, gpu_loads, self._sensors.values, problems)
+        load = read_load(scratch_free, group, means, gpu_loads, self._sensors.values, problems)
         return Sampled(load, [meter.live for meter in self.meters.values()])
 
     async def guard_limits(self) -> None:
@@ -160,10 +166,8 @@ class Watch:
         if not has_limits(order):
             return
         meter, memory = self.meters[order.attempt], order.resources.memory
-        if "memory_limit" in meter.crossed and meter.live.current.rss > memory_ceiling(memory):
-            tell(("kill", None))
-
-        alarms = list(limits.crossed(order, meter.live))
+        is_suspended = sample.status["reaped"]["suspended_since"] is not None
+        alarms = [] if is_suspended else list(limits.crossed(order, meter.live))
         group = _group_of(sample)
         if memory and group and group.oom_kills() > sample.status["oom_kills_before"]:
             cause = limits.out_of_memory(order, memory_ceiling(memory))
@@ -172,6 +176,8 @@ class Watch:
             if alarm[2] not in meter.crossed:
                 meter.crossed.add(alarm[2])
                 tell(("alarm", alarm))
+        if "memory_limit" in meter.crossed and meter.live.current.rss > memory_ceiling(memory):
+            tell(("kill", None))
         self._guard.watch(order, meter.live, sample.at)
 
     def _charge_gpus(

@@ -1,5 +1,7 @@
 """Taking a new job, or refusing it."""
 
+import math
+
 from msgspec.structs import replace
 
 from rota.model.errors import Refused, suggestion
@@ -7,13 +9,16 @@ from rota.model.events import Answer, Submit
 from rota.model.jobs import JobSpec, Request
 from rota.model.settings import DEFAULT_QUEUE, QueueSettings
 from rota.model.states import State
-from rota.model.units import Moment, format_duration, plural
+from rota.model.units import Moment, format_duration, format_size, plural
+from rota.state import permission
 from rota.state.cycle import Cycle
 from rota.state.tables import Tables
 
 
 def submit(tables: Tables, command: Submit, now: Moment) -> Answer:
-    spec = _with_defaults(tables, command.spec)
+    answer = Answer()
+    spec = permission.admit_user(tables, command.caller, command.spec)
+    spec = permission.cap_array(tables, with_defaults(tables, spec), answer.notes)
     check(tables, spec, must_fit=command.must_fit and not command.hold)
     tables.gates.check(spec)
     if command.immediate:
@@ -27,13 +32,13 @@ def submit(tables: Tables, command: Submit, now: Moment) -> Answer:
         for _ in range(spec.size):
             cycle.start(job)
 
-    answer = Answer(job=job.id)
+    answer.job = job.id
     if job.ended and job.progress.cause is not None:
         answer.notes.append(f"job {job.id} is cancelled: {job.progress.cause.message}")
     return answer
 
 
-def _with_defaults(tables: Tables, spec: JobSpec) -> JobSpec:
+def with_defaults(tables: Tables, spec: JobSpec) -> JobSpec:
     """Give a job its queue, and that queue's limits where it names none."""
     queues, request = tables.settings.queues, spec.request
     name = request.queue or (DEFAULT_QUEUE if DEFAULT_QUEUE in queues else next(iter(queues)))
@@ -81,10 +86,13 @@ def _check_limits(spec: JobSpec) -> None:
         ("memory", limits.soft_memory, resources.memory),
     ):
         if soft and hard and soft >= hard:
-            raise Refused(f"--soft-{option} must be less than the job's --{option}")
+            shown = format_size(hard) if option == "memory" else format_duration(hard, exact=True)
+            whose = "the queue's default" if option.replace("-", "_") in limits.defaulted else "the"
+            raise Refused(f"--soft-{option} must be less than {whose} --{option} of {shown}")
     if limits.signal is not None and limits.signal[1] >= (time_limit or 0):
         before = format_duration(limits.signal[1], exact=True)
-        raise Refused(f"--signal warns {before} before the time limit, so it needs a longer --time")
+        needed = "a longer --time" if time_limit else "a --time"
+        raise Refused(f"--signal warns {before} before the time limit, so it needs {needed}")
     if resources.gpu_type and not resources.gpus:
         raise Refused("--gpu-type needs --gpus")
 
@@ -94,6 +102,13 @@ def _check_room(tables: Tables, spec: JobSpec, now: Moment) -> None:
         raise Refused("the job cannot start now: the cluster is stopping")
 
     Cycle(tables, now).run()  # jobs that were here first get their turn first
+    if cause := tables.held_back.get(None) or tables.held_back.get(spec.request.queue):
+        raise Refused(f"the job cannot start now: {cause.message}")
+    running = tables.jobs.backlog.owners.user_running(spec.user)
+    user_cap = tables.settings.caps.running_per_user or math.inf
+    if running + spec.size > user_cap or spec.size > (spec.max_running or spec.size):
+        raise Refused("the job cannot start now: it would pass a cap on running tasks")
+
     need = spec.request.resources
     room = tables.hosts.room_for(need)
     if room < spec.size:

@@ -8,7 +8,8 @@ from rota.model.events import Alter, Answer
 from rota.model.jobs import Job, JobSpec, Target
 from rota.model.states import QUEUED, State
 from rota.model.units import Moment, plural
-from rota.state.admission import check
+from rota.state import permission
+from rota.state.admission import check, with_defaults
 from rota.state.tables import Tables
 
 _MEANINGFUL_WHILE_RUNNING = {"name", "project", "retries"}
@@ -25,10 +26,13 @@ def alter(tables: Tables, command: Alter, now: Moment) -> Answer:
                 "to change more, cancel it, alter it and requeue it"
             )
         else:
-            altered.append(_altered(tables, target, command))
+            job, spec = _altered(tables, target, command)
+            altered.append((job, permission.cap_array(tables, spec, answer.notes)))
 
-    for job, spec in altered:
-        tables.jobs.respecify(job, spec)
+    for job, spec in reversed(altered):  # so that the first to be named is put first last
+        tables.jobs.respecify(job, replace(spec, place=job.spec.place))
+        if command.first:
+            answer.notes += _put_first(tables, job)
         answer.changed[str(job.id)] = job.tasks.size
         if "start_at" in command.spec:
             tables.jobs.move_all(job, job.whole, {State.PENDING}, State.WAITING, now)
@@ -46,13 +50,28 @@ def alter(tables: Tables, command: Alter, now: Moment) -> Answer:
     return answer
 
 
+def _put_first(tables: Tables, job: Job) -> list[str]:
+    """The owner's jobs change places among themselves, so nobody else's job moves."""
+    others = [tables.jobs[each] for each in tables.jobs.of_user(job.spec.user) if each != job.id]
+    queued = [each for each in others if any(each.tasks.counts[state] for state in QUEUED)]
+    earlier = sorted(
+        (each for each in queued if each.place < job.place), key=lambda each: each.place
+    )
+    places = [each.place for each in (*earlier, job)]
+    for each, place in zip((job, *earlier), places, strict=True):
+        tables.jobs.respecify(each, replace(each.spec, place=place))
+
+    higher = [str(each.id) for each in queued if each.spec.priority > job.spec.priority]
+    return (
+        [f"job {job.id} stays behind job {higher[0]}, which has a higher --priority"]
+        if higher
+        else []
+    )
+
+
 def _is_too_late(tables: Tables, job: Job, command: Alter) -> bool:
-    if {
-        *command.spec,
-        *command.request,
-        *command.resources,
-        *command.limits,
-    } <= _MEANINGFUL_WHILE_RUNNING:
+    fields = {*command.spec, *command.request, *command.resources, *command.limits}
+    if fields <= _MEANINGFUL_WHILE_RUNNING and not command.first:
         return False
     if job.ended or any(job.tasks.counts[state] for state in (*QUEUED, State.AHEAD)):
         return False
@@ -66,14 +85,20 @@ def _altered(tables: Tables, target: Target, command: Alter) -> tuple[Job, JobSp
     if "max_running" in command.spec and job.spec.array is None:
         raise Refused(f"--max-running is for arrays, and job {job.id} is not one")
 
-    resources = replace(job.spec.request.resources, **command.resources)
-    request = replace(job.spec.request, resources=resources, **command.request)
-    given = {
-        name.removesuffix("_limit")
-        for name in {*command.resources, *command.request, *command.limits}
-    }
-    defaulted = tuple(name for name in job.spec.limits.defaulted if name not in given)
-    limits = replace(job.spec.limits, defaulted=defaulted, **command.limits)
-    spec = replace(job.spec, request=request, limits=limits, **command.spec)
+    # What was the queue's default is looked up again, since the queue may change.
+    spec, defaulted = job.spec, job.spec.limits.defaulted
+    resources = ({"memory": 0} if "memory" in defaulted else {}) | command.resources
+    request = ({"time_limit": None} if "time" in defaulted else {}) | command.request
+    limits = ({"cpu_time": None} if "cpu_time" in defaulted else {}) | command.limits
+    spec = replace(
+        spec,
+        request=replace(
+            spec.request, resources=replace(spec.request.resources, **resources), **request
+        ),
+        limits=replace(spec.limits, defaulted=(), **limits),
+        **command.spec,
+    )
+    spec = with_defaults(tables, spec)
+    permission.check_rights(tables, command.caller, spec, job.spec)
     check(tables, spec, must_fit=bool(command.resources) and job.state is not State.HELD)
     return job, spec

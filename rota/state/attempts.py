@@ -126,10 +126,13 @@ class AttemptTable:
             time_limit=spec.request.time_limit,
             gpus=gpus,
             limits=spec.limits,
-            tickets=need.cpus,
+            tickets=self._tickets(job) if settings.execution.reprioritize else 1.0,
             rerun=job.progress.requeued or index in job.progress.retries_used,
         )
         self._outbox.order(attempt.host, order)
+
+    def _tickets(self, job: Job) -> float:
+        return sum(self._jobs.backlog.ranking.office.running(job))
 
     def remove(self, attempt: Attempt, now: Moment) -> None:
         """Take an attempt off its host. Its slot goes to the next in its lane, or is freed."""

@@ -19,21 +19,28 @@ from rota.model.events import (
     HostReported,
     HostUp,
     News,
+    ResetUsage,
     Standing,
     Submit,
 )
 from rota.model.hosts import HostView
 from rota.model.jobs import Cause, Request, Target
+from rota.model.priority import Breakdown, ShareRow
 from rota.model.settings import Settings
-from rota.model.units import Moment
-from rota.state import admission, alteration, control, presence
+from rota.model.units import Moment, plural
+from rota.model.usage import Usage
+from rota.state import admission, alteration, control, presence, standing
 from rota.state.cycle import Cycle
-from rota.state.tables import Tables
+from rota.state.tables import OrderLoader, Tables
+
+_GONE = 'the queue "{}" takes no new jobs; those that it has still run'
 
 
 class ClusterState:
-    def __init__(self, snapshot: Snapshot, archive: Archive, now: Moment) -> None:
-        self.tables = Tables(snapshot, archive, now)
+    def __init__(
+        self, snapshot: Snapshot, archive: Archive, load_order: OrderLoader, now: Moment
+    ) -> None:
+        self.tables = Tables(snapshot, archive, load_order, now)
 
     def command(self, command: Command, now: Moment) -> Answer:
         """Carry out a command, or raise `Refused` and leave it undone."""
@@ -45,13 +52,17 @@ class ClusterState:
                 answer = control.control(tables, command, now)
             case Alter():
                 answer = alteration.alter(tables, command, now)
+            case ResetUsage():
+                answer = standing.reset_usage(tables, command, now)
             case Close():
                 answer = control.close(tables, command, now)
             case Configure():
-                tables.settings = tables.outbox.changes.settings = command.settings
+                tables.configure(command.settings)
                 for host in tables.hosts:
                     presence.arrange(tables, host)
-                answer = Answer()
+                orphaned = {job.spec.request.queue for job in tables.jobs if not job.ended}
+                orphaned -= command.settings.queues.keys()
+                answer = Answer(notes=[_GONE.format(queue) for queue in sorted(orphaned)])
         tables.gates.propagate(now)
         return answer
 
@@ -66,7 +77,7 @@ class ClusterState:
                 if (host := tables.hosts.get(news.host)) is not None and host.up:
                     tables.hosts.mark_down(host, now)
             case Standing():
-                tables.jobs.backlog.set_usage(news.usage)
+                standing.take_standing(tables, news, now)
         tables.gates.propagate(now)
 
     def advance(self, now: Moment) -> Changes:
@@ -109,11 +120,39 @@ class ClusterState:
         job = self.tables.jobs[target.job]
         return job.tasks.count(job.spec.span(target))
 
-    def refusal(self, request: Request) -> Cause | None:
-        """Why tasks with this request are not starting."""
-        if self.tables.closed:
+    def refusal(self, user: str, request: Request) -> Cause | None:
+        """Why this user's tasks with this request are not starting."""
+        tables = self.tables
+        if tables.closed:
             return Cause("stopping", "the cluster is stopping")
-        return self.tables.hosts.refusal(request.resources)
+        if tables.jobs.backlog.is_capped(user):
+            cap = plural(tables.settings.caps.running_per_user or 0, "task")
+            return Cause("user_cap", f"{user} is at the cap of {cap} running for each user")
+        held_back = tables.held_back.get(None) or tables.held_back.get(request.queue)
+        return tables.hosts.refusal(request.resources) or held_back
+
+    def breakdown(self, job_id: int, now: Moment) -> Breakdown | None:
+        jobs = self.tables.jobs
+        if job_id not in jobs or jobs[job_id].ended:
+            return None
+        jobs.backlog.refresh(self.tables.hosts.slots, now)
+        return jobs.backlog.breakdown(jobs[job_id])
+
+    def shares(self) -> list[ShareRow]:
+        return self.tables.jobs.backlog.share_rows()
+
+    def samples(self) -> dict[int, Usage]:
+        """The totals of running attempts, if the site charges for anything that they use."""
+        weights = self.settings.shares.usage
+        hosts = self.tables.hosts if weights.cpu or weights.memory or weights.io else ()
+        return {attempt: live.usage for host in hosts for attempt, live in host.live.items()}
+
+    @property
+    def problems(self) -> list[str]:
+        if (failure := self.tables.jobs.backlog.ranking.failure) is None:
+            return []
+        policy = self.settings.order.policy
+        return [f'the order "{policy}" failed, so the default order is in use: {failure}']
 
     def running(self, jobs: Iterable[int]) -> list[Running]:
         """The attempts of these jobs that hold a slot, each with its latest sample."""

@@ -17,7 +17,17 @@ _FEW_HOSTS = 8
 
 
 class Host:
-    __slots__ = ("column", "gpus_taken", "info", "live", "load", "running", "stale", "up")
+    __slots__ = (
+        "column",
+        "gpus_taken",
+        "info",
+        "live",
+        "load",
+        "running",
+        "stale",
+        "tickets",
+        "up",
+    )
 
     def __init__(self, info: HostInfo, column: int) -> None:
         self.info = info
@@ -26,6 +36,7 @@ class Host:
         self.running = 0
         self.gpus_taken: Counter[str] = Counter()
         self.stale: set[int] = set()  # attempts that were given up but turned out to be running
+        self.tickets: dict[int, float] = {}  # by attempt, as it was last told them
         self.load: Load | None = None
         self.live: dict[int, Live] = {}  # by attempt
 
@@ -53,6 +64,7 @@ class HostTable:
         self._free: Capacity = self._total.copy()
         self._open: HostMask = np.zeros(1, np.bool_)
         self._has_gpus: HostMask = self._open.copy()
+        self.slots = 0
         self._refused: set[Resources] = set()
         self._freed: set[int] = set()  # the columns that gained room since the last refusal
         self.down_since: dict[str, Moment] = {}  # oldest first, until they are given up
@@ -75,6 +87,7 @@ class HostTable:
             if host.column == len(self._open):
                 self._grow()
 
+        self.slots += info.cpus - int(self._total[matching.CPUS, host.column])
         host.info = info
         self._has_gpus[host.column] = bool(info.gpus)
         total = matching.column(info.resources)
@@ -97,6 +110,7 @@ class HostTable:
     def mark_down(self, host: Host, now: Moment) -> None:
         host.up = False
         host.load = None
+        host.tickets = {}
         self.down_since.setdefault(host.info.name, now)
         self._open[host.column] = False
 
@@ -162,6 +176,9 @@ class HostTable:
 
     def large_enough(self, need: Resources) -> HostMask:
         return self._with_gpus(matching.fitting(self._total, need), need, Host.all_gpus)
+
+    def has_host_for(self, need: Resources) -> bool:
+        return bool((self.large_enough(need) & self._open).any())
 
     def room_for(self, need: Resources) -> int:
         """How many such tasks could start at once."""

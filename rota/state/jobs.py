@@ -1,7 +1,7 @@
 """The jobs in memory. Every change of a task's state goes through here."""
 
 from collections import deque
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Set
 
 from rota.model.changes import Archive, Snapshot
 from rota.model.errors import NotFound
@@ -10,21 +10,33 @@ from rota.model.jobs import Cause, Job, JobSpec, Progress
 from rota.model.states import ENDED, State
 from rota.model.taskmap import TaskMap
 from rota.model.units import Moment
-from rota.policies.order import Backlog
+from rota.policies.backlog import Backlog
 from rota.state.outbox import Outbox
 
 
 class JobTable:
-    def __init__(self, snapshot: Snapshot, archive: Archive, outbox: Outbox) -> None:
+    def __init__(
+        self, snapshot: Snapshot, archive: Archive, outbox: Outbox, backlog: Backlog
+    ) -> None:
         self._jobs = {job.id: job for job in snapshot.jobs}
         self._last_id = snapshot.last_job
         self._archive = archive
         self._outbox = outbox
         self._leaving: set[int] = set()
-        self.backlog = Backlog()
+        self._unfinished: dict[str, set[int]] = {}  # by user
         self.just_ended: deque[tuple[Job, Span]] = deque()  # for their dependants
         for job in snapshot.jobs:
-            self._file(job)
+            self._unfinished.setdefault(job.spec.user, set()).add(job.id)
+        self.refile(backlog)
+
+    def refile(self, backlog: Backlog) -> None:
+        """Put every job into a new backlog, as after a change of the order."""
+        self.backlog = backlog
+        for job in sorted(self._jobs.values(), key=lambda job: job.progress.waiting_since):
+            backlog.update(job)
+
+    def of_user(self, user: str) -> Set[int]:
+        return self._unfinished.get(user, set())
 
     def __iter__(self) -> Iterator[Job]:
         return iter(self._jobs.values())
@@ -46,14 +58,13 @@ class JobTable:
         self._last_id += 1
         job = Job(self._last_id, spec, Progress(now), TaskMap.new(spec.size, state))
         self._jobs[job.id] = job
+        self._unfinished.setdefault(spec.user, set()).add(job.id)
         self.touch(job)
         return job
 
     def respecify(self, job: Job, spec: JobSpec) -> None:
-        self.backlog.discard(job)
-        job.spec = spec
+        self.backlog.respecify(job, spec)
         self.touch(job)
-        self._file(job, is_newcomer=True)
 
     def touch(self, job: Job) -> None:
         self._outbox.changes.jobs[job.id] = job
@@ -63,17 +74,23 @@ class JobTable:
         # A task that comes back from a host is no newcomer, or two jobs could keep recalling
         # each other's look-ahead.
         is_newcomer = state is State.PENDING and job.tasks[span[0]] is State.WAITING
+        was_ready = job.ready
         job.tasks.move(*span, state)
         self.touch(job)
-        self._file(job, is_newcomer)
+        if not was_ready:
+            job.progress.waiting_since = now
+        self.backlog.update(job, is_newcomer=is_newcomer)
         if state not in ENDED:
-            job.progress.ended_at = None
+            if job.progress.ended_at is not None:
+                job.progress.ended_at = None
+                self._unfinished.setdefault(job.spec.user, set()).add(job.id)
             return
 
         self.just_ended.append((job, span))
         if job.ended:
             job.progress.ended_at = now
             job.progress.retries_used.clear()
+            self._unfinished[job.spec.user].discard(job.id)
             self._leaving.add(job.id)
 
     def move_all(
@@ -105,9 +122,3 @@ class JobTable:
     def release(self, job_id: int) -> None:
         """Look again at a job that `evict` had to keep."""
         self._leaving.add(job_id)
-
-    def _file(self, job: Job, is_newcomer: bool = False) -> None:
-        if job.ready:
-            self.backlog.add(job, is_newcomer=is_newcomer)
-        else:
-            self.backlog.discard(job)

@@ -1,15 +1,17 @@
 """Queries over the accounting records."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Literal
 
+from rota.model.people import Account
 from rota.model.units import Moment
+from rota.model.usage import Usage
 from rota.model.views import UsageRow
+from rota.policies.decay import Holding
 from rota.store import rows
 
 Grouping = Literal["user", "project", "queue"]
-Holding = tuple[str, int, Moment, Moment]  # a user held this many slots from then to then
 
 _GROUP_COLUMNS = {"user": "user", "project": "project", "queue": "queue"}
 
@@ -33,13 +35,29 @@ def last_record(database: sqlite3.Connection) -> int:
 
 
 def held_after(database: sqlite3.Connection, record: int) -> Iterator[Holding]:
-    query = "SELECT user, cpus, started_at, ended_at FROM records WHERE number > ?"
-    return database.execute(query, (record,))
-
-
-def held_now(database: sqlite3.Connection, now: Moment) -> Iterator[Holding]:
-    return database.execute(
-        "SELECT user, cpus, started_at, ? FROM attempts JOIN jobs ON jobs.id = attempts.job "
-        "WHERE started_at IS NOT NULL",
-        (now,),
+    records = database.execute(
+        "SELECT user, coalesce(project, ''), started_at, ended_at, cpus, gpus, "
+        "user_cpu + system_cpu, rss_seconds, read_bytes + written_bytes "
+        "FROM records WHERE number > ?",
+        (record,),
     )
+    return map(Holding._make, records)
+
+
+def held_now(
+    database: sqlite3.Connection, samples: Mapping[int, Usage], now: Moment
+) -> Iterator[Holding]:
+    """`samples` has the totals of running attempts. One that has its record by now is left out."""
+    for attempt, user, project, started_at, cpus, gpus in database.execute(
+        "SELECT attempts.id, user, coalesce(project, ''), started_at, cpus, gpus "
+        "FROM attempts JOIN jobs ON jobs.id = attempts.job WHERE started_at IS NOT NULL"
+    ):
+        used = samples.get(attempt) or Usage()
+        io = used.read_bytes + used.written_bytes
+        yield Holding(
+            user, project, started_at, now, cpus, gpus, used.cpu_seconds, used.rss_seconds, io
+        )
+
+
+def resets(database: sqlite3.Connection) -> dict[Account, Moment]:
+    return {(user, project): at for user, project, at in database.execute("SELECT * FROM resets")}

@@ -13,7 +13,7 @@ _SUMS = f"""
         total(run * max_rss * (memory > 0)), total(gpu_watched_seconds), total(gpu_busy_seconds),
         coalesce(max(max_rss), 0), coalesce(max(max_gpu_memory), 0)
     FROM (SELECT *, {rows.RUN_SECONDS} AS run FROM records)
-    WHERE job = ? AND task_index >= ? AND task_index < ? AND exit_code IS NOT NULL
+    WHERE job = ? AND task_index >= ? AND task_index < ? AND reason IS NOT 'host_lost'
 """
 
 

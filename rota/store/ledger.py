@@ -5,11 +5,14 @@ lost in a crash is charged again from the records, and nothing is charged twice.
 """
 
 import os
+from collections.abc import Mapping
 
 from msgspec import DecodeError, msgpack
 
-from rota.model.events import Standing
+from rota.model.ordering import ShareSettings
+from rota.model.people import Account
 from rota.model.units import Moment, Seconds
+from rota.model.usage import Usage
 from rota.policies.decay import Ledger
 from rota.store import accounting
 from rota.store.reader import reading
@@ -28,25 +31,30 @@ class UsageLedger:
             self._ledger = Ledger()
         self._saved_at = self._ledger.at
 
-    def standing(self, now: Moment, half_life: Seconds) -> Standing:
+    def usage(
+        self, settings: ShareSettings, samples: Mapping[int, Usage], now: Moment
+    ) -> dict[Account, float]:
         """Usage so far, that of running tasks included."""
+        half_life = settings.half_life
         with reading(self._store) as database:
             last = accounting.last_record(database)
             if last < self._ledger.through:  # the store was put back from an older copy
                 self._ledger = Ledger()
             ledger = self._ledger
             ledger.advance(now, half_life)
+            for account, moment in accounting.resets(database).items():
+                ledger.reset(account, moment)
             for holding in accounting.held_after(database, ledger.through):
-                ledger.charge(*holding, half_life)
+                ledger.charge(holding, half_life)
             ledger.through = last
 
-            with_running = Ledger(now, last, dict(ledger.usage))
-            for holding in accounting.held_now(database, now):
-                with_running.charge(*holding, half_life)
+            with_running = Ledger(now, last, dict(ledger.usage), ledger.resets)
+            for holding in accounting.held_now(database, samples, now):
+                with_running.charge(holding, half_life)
 
         if abs(now - self._saved_at) >= _SAVE_EVERY:
             self._save()
-        return Standing(now, with_running.usage)
+        return with_running.weighted(settings.usage)
 
     def _save(self) -> None:
         with open(f"{self._path}.new", "wb") as file:

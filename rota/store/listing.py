@@ -58,7 +58,9 @@ def list_jobs(database: sqlite3.Connection, selection: Selection, now: Moment) -
         _blame(database, found)
         view = describe(found, now)
         if view.state == "pending" and view.reason is None:
-            listing.unexplained.setdefault(found.spec.request, []).append(len(listing.jobs))
+            listing.unexplained.setdefault((found.spec.user, found.spec.request), []).append(
+                len(listing.jobs)
+            )
         if found.counts[State.RUNNING] or found.counts[State.SUSPENDED]:
             span = found.spec.span(found.target)
             listing.unsampled.append(

@@ -18,6 +18,7 @@ MIGRATIONS: Sequence[str] = (
     CREATE TABLE jobs (
         id INTEGER PRIMARY KEY,
         user TEXT NOT NULL,
+        project TEXT,
         name TEXT NOT NULL,
         ended INTEGER NOT NULL,
         spec BLOB NOT NULL,
@@ -35,6 +36,7 @@ MIGRATIONS: Sequence[str] = (
         id INTEGER PRIMARY KEY,
         job INTEGER NOT NULL,
         cpus INTEGER NOT NULL,
+        gpus REAL NOT NULL,
         started_at REAL,
         body BLOB NOT NULL
     );
@@ -48,6 +50,7 @@ MIGRATIONS: Sequence[str] = (
         name TEXT NOT NULL,
         user TEXT NOT NULL,
         project TEXT,
+        department TEXT,
         queue TEXT NOT NULL,
         host TEXT NOT NULL,
         cpus INTEGER NOT NULL,
@@ -76,6 +79,9 @@ MIGRATIONS: Sequence[str] = (
         suspended_seconds REAL NOT NULL
     );
     CREATE UNIQUE INDEX records_by_task ON records (job, task_index, attempt);
+
+    -- Fair share forgets what this account used before this moment. No project is ''.
+    CREATE TABLE resets (user TEXT, project TEXT, at REAL NOT NULL, PRIMARY KEY (user, project));
 
     CREATE TABLE blobs (digest BLOB PRIMARY KEY, content BLOB NOT NULL);
     CREATE TABLE hosts (name TEXT PRIMARY KEY, body BLOB NOT NULL);

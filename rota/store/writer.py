@@ -96,7 +96,7 @@ class Store:
     def _write_jobs(self, changes: Changes) -> None:
         write = self._database.executemany
         jobs = changes.jobs.values()
-        write("INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?)", map(_job_row, jobs))
+        write("INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?)", map(_job_row, jobs))
 
         edits = [(job.id, *edit) for job in jobs for edit in job.tasks.take_edits()]
         gone = [edit[:2] for edit in edits if edit[2] is None]
@@ -110,9 +110,16 @@ class Store:
         over = [(key,) for key, attempt in changes.attempts.items() if attempt is None]
         self._database.executemany("DELETE FROM attempts WHERE id = ?", over)
         self._database.executemany(
-            "INSERT OR REPLACE INTO attempts VALUES (?, ?, ?, ?, ?)",
+            "INSERT OR REPLACE INTO attempts VALUES (?, ?, ?, ?, ?, ?)",
             [
-                (each.id, each.job, each.resources.cpus, each.started_at, _encode(each))
+                (
+                    each.id,
+                    each.job,
+                    each.resources.cpus,
+                    each.resources.gpus,
+                    each.started_at,
+                    _encode(each),
+                )
                 for each in changes.attempts.values()
                 if each is not None
             ],
@@ -136,6 +143,8 @@ class Store:
             write("INSERT OR IGNORE INTO blobs VALUES (?, ?)", (digest, content))
         for name, host in changes.hosts.items():
             write("INSERT OR REPLACE INTO hosts VALUES (?, ?)", (name, _encode(host)))
+        for account, moment in changes.resets.items():
+            write("INSERT OR REPLACE INTO resets VALUES (?, ?, ?)", (*account, moment))
         if changes.settings is not None:
             write(
                 "INSERT OR REPLACE INTO meta VALUES ('settings', ?)", (_encode(changes.settings),)
@@ -151,7 +160,7 @@ class Store:
 
 def _job_row(job: Job) -> tuple[object, ...]:
     encoded = map(_encode, (job.spec, job.progress, job.tasks.counts))
-    return job.id, job.spec.user, job.spec.name, job.ended, *encoded
+    return job.id, job.spec.user, job.spec.project, job.spec.name, job.ended, *encoded
 
 
 def _record_row(record: Record) -> tuple[object, ...]:
@@ -164,6 +173,7 @@ def _record_row(record: Record) -> tuple[object, ...]:
         spec.name,
         spec.user,
         spec.project,
+        spec.department,
         spec.request.queue,
         attempt.host,
         attempt.resources.cpus,

@@ -44,6 +44,7 @@ def status_description(status: dict[str, Any]) -> str:
             ("cluster", f"{status['home']} {health}"),
             ("hosts", f"{status['hosts_up']} of {status['hosts']} up"),
             ("running", plural(status["running"], "task")),
+            *(("problem", problem) for problem in status["problems"]),
             ("Ray", status["ray_address"]),
             ("dashboard", status["dashboard_url"]),
         ]

@@ -18,7 +18,7 @@ _FLAGS = {
     "memory_unused": "unused memory",
     "gpu_idle": "idle GPUs",
 }
-_MEASURES = (">SLOT TIME", ">CPU", ">MEMORY", ">GPU", "FLAGS")
+_MEASURES = (">CPUS x TIME", ">CPU", ">MEMORY", ">GPU", "FLAGS")
 
 
 def efficiency_table(by: str, rows: list[Row]) -> str:

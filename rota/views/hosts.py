@@ -16,7 +16,7 @@ def host_report(hosts: list[Fields]) -> str:
     loads = [(host["name"], host["load"]) for host in hosts if host["load"]]
     gpus = [_gpu_row(name, gpu) for name, load in loads for gpu in load["gpus"]]
     sensors = [
-        (name, sensor, value if isinstance(value, str) else f"{value:g}")
+        (name, sensor, value if isinstance(value, str) else str(value).removesuffix(".0"))
         for name, load in loads
         for sensor, value in load["sensors"].items()
     ]

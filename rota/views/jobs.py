@@ -9,6 +9,7 @@ from rota.client.record import ENDED, Record
 from rota.model.ids import TaskIds
 from rota.model.units import format_duration, format_moment, format_size, plural
 from rota.views.families import family_description
+from rota.views.shares import priority_fields
 from rota.views.text import fields, percent, printable, shorten, table
 
 TYPE_CHECKING = False
@@ -61,8 +62,12 @@ def job_description(job: Record) -> str:
             ("tasks", ("tasks" in job and f"{job.array}: {task_counts(job)}") or None),
             ("user", job.user),
             ("project", job.project),
+            ("department", job.department),
             ("queue", job.queue),
             ("priority", (job.priority and str(job.priority)) or None),
+            *(priority_fields(job.priority_parts) if job.priority_parts else ()),
+            ("job share", str(job.job_share) if job.job_share else None),
+            ("deadline", job.deadline and format_moment(job.deadline)),
             ("request", _request(job)),
             ("limits", _limits(job)),
             *((name.replace("_", " "), ", ".join(job[name])) for name in _DEPENDENCIES),

@@ -9,18 +9,6 @@ from tests.support.cluster import ROTA
 from tests.support.waiting import gated, is_alive, lines, open_gate, pid_in, until
 
 
-@pytest.fixture
-def configure(cluster):
-    Path("before.yaml").write_text(cluster.rota("config", "show").stdout)
-
-    def apply(text):
-        Path("rota.yaml").write_text(text)
-        cluster.rota("config", "apply")
-
-    yield apply
-    cluster.rota("config", "apply", "before.yaml")
-
-
 def test_every_descendant_is_gone_before_the_slot_is_handed_on(cluster):
     line = "setsid sh -c 'trap \"\" TERM; echo $$ >daemon; exec sleep 600' & sleep 600"
     job = cluster.submit("--cpus", 4, "--shell", line)
@@ -51,7 +39,7 @@ def test_a_queues_default_limit_says_that_it_was_a_default(cluster, configure):
 
 def test_limits_that_could_have_no_effect_are_refused(cluster):
     for words, message in [
-        ("--signal USR1@60s", "needs a longer --time"),
+        ("--signal USR1@60s", "needs a --time"),
         ("--soft-time 2h --time 1h", "--soft-time must be less"),
         ("--signal KILL@1s --time 1h", "no signal that a job can catch"),
         ("--gpus 1.5", "GPUs come whole"),

@@ -33,6 +33,24 @@ def test_a_clock_duration_is_read_however_the_file_was_saved(encoding):
         (b"shares:\n  half_life:", "f:2: shares.half_life: the value is missing"),
         (b"jobs: {}\njobs: {}", 'f:2: the key "jobs" is on line 1 already'),
         (b"jobs:\n\tkill_grace: 1s", "indent with spaces"),
+        (b"shares:\n tree:\n  a: {shares: -1}", "f:3: shares.tree.a.shares: it cannot be negative"),
+        (b"shares:\n tree:\n  a:\n  a:", 'f:4: the key "a" is on line 3 already'),
+        (b"shares:\n tree:\n  a: {children: {b: {share: 1}}}", '(did you mean "shares"?)'),
+        (
+            b"shares:\n tree:\n  a:\n   children: {a: }",
+            "f:4: shares.tree.a.children.a: the project",
+        ),
+        (
+            b"order:\n policy: one_list\n sort_by:\n - tall",
+            "f:4: order.sort_by.0: unknown sort key",
+        ),
+        (b"order: {sort_by: fair_share}", "sort_by needs the policy"),
+        (b"order: {policy: fifo}", 'f:1: order.policy: unknown order "fifo"'),
+        (b"order: {weights: {ticket: 1}}", '(did you mean "tickets"?)'),
+        (b"tickets: {hierarchy: OO}", "at most once"),
+        (b"users:\n ada: {functional_shares: 1}", "f:2: users.ada.functional_shares: they have no"),
+        (b"groups:\n a: ['@b']\n b: ['@a']", "it contains itself"),
+        (b"access:\n operators: '@staf'", 'f:2: access.operators: there is no group "staf"'),
         (b"jobs: 3", "f:1: jobs: expected keys with values"),
         (b"- jobs", "f:1: expected keys with values"),
         (b"\n# caf\xe9", "f:2: this is not UTF-8"),
@@ -45,10 +63,19 @@ def test_a_mistake_is_named_with_its_line(text, message):
 
 
 def test_what_is_shown_reads_back():
-    settings = read_settings(b"shares: {half_life: 1d1.5s}", "f")
+    text = "shares: {half_life: 1d1.5s, tree: {a: {children: {default: }}}}\norder: {weights: {}}"
+    settings = read_settings(text.encode(), "f")
     assert read_settings(present(settings)["yaml"].encode(), "f") == settings != Settings()
 
 
 def test_the_manual_gives_the_real_defaults():
     example = re.search(r"```yaml\n(.*?)```", (DOCS / "cluster.md").read_text(), re.DOTALL)[1]
     assert read_settings(example.encode(), "cluster.md") == Settings()
+
+
+def test_every_config_in_the_manual_is_valid():
+    pages = [page.read_text() for page in DOCS.glob("*.md")]
+    examples = [
+        text for page in pages for text in re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
+    ]
+    assert len([read_settings(text.encode(), "the manual") for text in examples]) > 5

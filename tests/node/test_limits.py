@@ -174,3 +174,23 @@ def test_no_cgroup_is_left_behind(keeper):
     keeper.hang_up()
     until(lambda: not is_alive(keeper.inventory.keeper_pid))
     assert ours() == []
+
+
+def test_children_that_come_and_go_do_not_count_shared_pages_again(plain_keeper):
+    code = """
+        import os
+        held = b"x" * (150 << 20)
+        while True:
+            for child in [os.fork() or os._exit(0) for _ in range(4)]:
+                os.waitpid(child, 0)
+    """
+    attempt = plain_keeper.start(python(code), resources=Resources(memory=300 * MIB))
+    until(lambda: plain_keeper.inspect(attempt).live.usage.max_processes > 1)
+    assert max(plain_keeper.inspect(attempt).live.current.rss for _ in range(100)) < 300 * MIB
+
+
+def test_a_warning_spares_bash_with_an_exit_trap(plain_keeper):
+    inner = "trap 'exit 0' USR1; while :; do sleep 0.02; done"
+    wrapper = ["bash", "-c", f'trap "echo cleanup" EXIT; sh -c "{inner}"; echo after']
+    assert plain_keeper.run(wrapper, limits=Limits(soft_time=1)).exit_code == 0
+    assert lines("rota-1.out") == ["after", "cleanup"]

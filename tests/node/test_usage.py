@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 from rota.model.errors import Refused
+from rota.model.orders import Suspend
+from rota.model.reports import Kept
 from rota.node.enquiries import Charge
 from tests.support.keeper import python
 from tests.support.waiting import gated, lines, open_gate, pid_in, until
@@ -195,3 +197,13 @@ def test_a_reported_utilisation_is_added_for_as_long_as_it_holds(plain_keeper, o
     with pytest.raises(Refused, match="not both ways"):
         charge(plain_keeper, attempt, pid=outsider("time.sleep(600)"))
     assert plain_keeper.stop(attempt).usage.cpu_seconds >= after.usage.cpu_seconds - 0.02
+
+
+def test_a_reported_utilisation_stands_still_during_suspension(plain_keeper):
+    attempt = plain_keeper.start(["sleep", "600"])
+    charge(plain_keeper, attempt, cpus=100)
+    plain_keeper.send(Suspend(attempt, True))
+    plain_keeper.report(attempt, Kept)
+    before = plain_keeper.inspect(attempt).live.usage.cpu_seconds
+    until(lambda: plain_keeper.inspect(attempt).live.usage.suspended_seconds > 0.3)
+    assert plain_keeper.inspect(attempt).live.usage.cpu_seconds == pytest.approx(before, abs=0.5)

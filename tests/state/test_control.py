@@ -1,8 +1,7 @@
 import pytest
 
 from rota.model.errors import NotFound, Refused
-from rota.model.events import Alter
-from rota.model.jobs import Cause, Target
+from rota.model.jobs import Cause
 from rota.model.reports import SETUP_FAILED
 from rota.model.states import State
 
@@ -66,25 +65,25 @@ def test_a_task_that_could_not_start_is_kept_until_released(scenario):
 
 def test_alter_changes_the_place_and_the_request_of_a_pending_job(scenario):
     blocker, _, second = scenario.submit(cpus=2), scenario.submit(), scenario.submit()
-    scenario.command(Alter([Target(second)], spec={"priority": 1}, resources={"cpus": 2}))
+    scenario.alter(second, spec={"priority": 1}, resources={"cpus": 2})
     scenario.finish(blocker)
     assert scenario.running == [str(second)]
 
 
 def test_alter_says_where_it_would_have_no_effect(scenario):
     running, pending = scenario.submit(cpus=2), scenario.submit()
-    answer = scenario.command(Alter([Target(pending), Target(running)], spec={"priority": 1}))
+    answer = scenario.alter(pending, running, spec={"priority": 1})
     assert "job 1 has started" in answer.unaffected[0]
     assert [scenario.show(job).priority for job in (running, pending)] == [0, 1]
     with pytest.raises(Refused, match="no host could ever"):
-        scenario.command(Alter([Target(pending)], resources={"cpus": 3}))
+        scenario.alter(pending, resources={"cpus": 3})
 
 
 def test_a_job_that_is_slow_to_end_can_be_cancelled_altered_and_requeued(scenario):
     job = scenario.submit()
     scenario.prompt = False
     scenario.control("cancel", job)
-    scenario.command(Alter([Target(job)], resources={"cpus": 2}))
+    scenario.alter(job, resources={"cpus": 2})
     scenario.control("requeue", job)
     scenario.deliver()
     assert (scenario.show(job).state, scenario.show(job).cpus) == ("running", 2)
@@ -122,3 +121,10 @@ def test_a_suspended_task_keeps_its_slots_and_an_absent_host_hears_of_it(scenari
     assert scenario.hosts["node"].suspended == {1}
     scenario.control("resume", job)
     assert (scenario.states(job), scenario.hosts["node"].suspended) == (["running"], set())
+
+
+def test_a_job_that_changes_queue_gets_that_queues_defaults(scenario):
+    scenario.configure("queues: {short: {default_time: 3s}, long: {default_time: 1h}}")
+    plain, own = scenario.submit(hold=True), scenario.submit(hold=True, time=5)
+    scenario.alter(plain, own, request={"queue": "long"})
+    assert [scenario.show(job).time_limit for job in (plain, own)] == [3600, 5]

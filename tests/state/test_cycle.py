@@ -1,7 +1,6 @@
 import pytest
 
 from rota.model.errors import Refused
-from rota.model.events import Standing
 from rota.model.jobs import Request, Resources
 from rota.policies import matching
 
@@ -13,7 +12,7 @@ def test_order_is_priority_then_usage_then_arrival(scenario):
     scenario.submit(user="other")
     heavy, light, later = (scenario.submit(user=user) for user in ("heavy", "light", "light"))
     urgent, humble = scenario.submit(user="heavy", priority=1), scenario.submit(priority=-500)
-    scenario.learn(Standing(scenario.now, {"heavy": 1e6}))
+    scenario.set_usage(heavy=1e6)
     scenario.finish_all()
     assert scenario.started[1:] == [str(job) for job in (urgent, light, later, heavy, humble)]
 
@@ -39,7 +38,7 @@ def test_a_job_waits_for_what_is_taken_and_says_so(scenario, request_, code):
         scenario.submit(),
     )
     assert scenario.states(first, second, small) == ["running", "pending", "running"]
-    assert scenario.state.refusal(Request(Resources(**request_))).code == code
+    assert scenario.state.refusal("ada", Request(Resources(**request_))).code == code
     scenario.finish(first)
     assert scenario.states(second) == ["running"]
 

@@ -33,7 +33,10 @@ def test_a_device_in_use_outside_rota_is_skipped_until_it_is_free(scenario):
     scenario.deliver()
     scenario.submit(gpus=1, array="1-2")
     assert devices(host) == [("1",)]
-    assert "1 GPU in use outside rota" in scenario.state.refusal(Request(Resources(gpus=1))).message
+    assert (
+        "1 GPU in use outside rota"
+        in scenario.state.refusal("ada", Request(Resources(gpus=1))).message
+    )
     host.report_load()
     scenario.deliver()
     assert devices(host) == [("1",), ("0",)]

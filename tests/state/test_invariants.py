@@ -8,7 +8,6 @@ from contextlib import suppress
 import pytest
 
 from rota.model.errors import Refused
-from rota.model.events import Alter
 from rota.model.jobs import Target
 from rota.model.states import State
 
@@ -60,7 +59,7 @@ class Storm:
             {"spec": {"start_at": self.scenario.now + 0.05}},
         ]
         job = self.chance.choice(self.jobs[-5:] or [1])
-        self.scenario.command(Alter([Target(job)], **self.chance.choice(changes)))
+        self.scenario.alter(job, **self.chance.choice(changes))
 
     def work(self):
         host, roll = self.scenario.hosts[self.chance.choice("ab")], self.chance.random()

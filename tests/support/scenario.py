@@ -1,19 +1,34 @@
 """The real state machine and store on a virtual clock, with hosts that run nothing."""
 
 import math
+import textwrap
 from collections import deque
+from itertools import count
 
-from rota.model.events import Action, Control, HostDown, HostReported, HostUp, Submit
+from rota.config.site import read_settings
+from rota.model.events import (
+    Action,
+    Alter,
+    Configure,
+    Control,
+    HostDown,
+    HostReported,
+    HostUp,
+    Standing,
+    Submit,
+)
 from rota.model.hosts import HostInfo
 from rota.model.ids import parse_id
 from rota.model.jobs import After, Cause, Dependency, JobSpec, Request, Resources, Target
 from rota.model.orders import Arrange, Retick, Start, Stop, Suspend
+from rota.model.people import Caller
 from rota.model.reports import STOPPED, Ended, Inventory, Kept, Returned, Sampled
 from rota.model.usage import Load, Usage
 from rota.model.views import Selection
 from rota.node.lanes import Lanes
 from rota.state.cluster import ClusterState
 from rota.store import listing, schema
+from rota.store.ledger import UsageLedger
 from rota.store.reader import reading
 from rota.store.writer import Store
 
@@ -100,7 +115,9 @@ class Scenario:
         schema.create(self.path)
         self.store = Store(self.path)
         self.now = 1_000_000.0
-        self.state = ClusterState(self.store.load(), self.store, self.now)
+        self.orders = {}  # plug-ins, by name
+        self._standings = count(1)
+        self.state = ClusterState(self.store.load(), self.store, self.orders.__getitem__, self.now)
         self.hosts = {}
         self.started = []  # the ids of tasks, in the order in which hosts started them
         self.prompt = True  # whether messages arrive at once
@@ -129,7 +146,7 @@ class Scenario:
     def restart(self):
         for host in self.hosts.values():
             host.hang_up()
-        self.state = ClusterState(self.store.load(), self.store, self.now)
+        self.state = ClusterState(self.store.load(), self.store, self.orders.__getitem__, self.now)
         self.commit()
 
     def pass_time(self, seconds):
@@ -142,9 +159,35 @@ class Scenario:
         spec["dependencies"] = tuple(
             Dependency(kind, target(other)) for kind in After for other in spec.pop(kind.value, ())
         )
-        spec = {"user": "ada", "name": "job", "launch": b""} | spec
-        request = Request(Resources(cpus, memory, gpus, spec.pop("gpu_type", None)), time)
-        return self.command(Submit(JobSpec(request=request, **spec), {}, hold, now)).job
+        caller = spec.pop("caller", None) or Caller(spec.get("user", "ada"), started_cluster=True)
+        spec = {"user": caller.user, "name": "job", "launch": b""} | spec
+        request = Request(
+            Resources(cpus, memory, gpus, spec.pop("gpu_type", None)), time, spec.pop("queue", "")
+        )
+        return self.command(Submit(caller, JobSpec(request=request, **spec), {}, hold, now)).job
+
+    def alter(self, *jobs, caller=None, **changes):
+        caller = caller or Caller("ada", started_cluster=True)
+        return self.command(Alter(caller, [Target(job) for job in jobs], **changes))
+
+    def configure(self, text):
+        self.command(Configure(read_settings(textwrap.dedent(text).encode(), "rota.yaml")))
+
+    def set_usage(self, **usage):
+        """By `user`, or by `user_project`."""
+        accounts = {tuple(name.partition("_")[::2]): amount for name, amount in usage.items()}
+        self.learn(Standing(next(self._standings), accounts))
+
+    def ask_share_tree(self):
+        usage = UsageLedger(self.path).usage(
+            self.state.settings.shares, self.state.samples(), self.now
+        )
+        self.learn(Standing(next(self._standings), usage))
+
+    def pending_order(self):
+        backlog = self.state.tables.jobs.backlog
+        backlog.refresh(self.state.tables.hosts.slots, self.now)
+        return [job.id for job in sorted(backlog.longest_waiting(), key=backlog.ranking.rank)]
 
     def control(self, action, *ids, **more):
         return self.command(Control(Action(action), [target(each) for each in ids], **more))

@@ -1,0 +1,8 @@
+"""An order for rota: the job that has waited longest for its size starts first."""
+
+from rota import QueuedJob
+
+
+def response_ratio(job: QueuedJob) -> tuple[float, ...]:
+    slot_seconds = job.cpus * (job.time_limit or 86400)
+    return -job.priority, -(job.waited + 60) / slot_seconds

@@ -1,0 +1,51 @@
+"""Access lists: who is an operator, who may submit, and to which projects."""
+
+from rota.model.errors import Refused, suggestion
+from rota.model.ordering import Members, Project
+from rota.model.people import Caller
+from rota.model.settings import Settings
+
+
+def is_among(caller: Caller, members: Members, settings: Settings) -> bool:
+    return any(_is_member(caller, member, settings) for member in members)
+
+
+def _is_member(caller: Caller, member: str, settings: Settings) -> bool:
+    if member.startswith("@"):
+        return is_among(caller, settings.groups[member[1:]], settings)
+    if member.startswith("%"):
+        return member[1:] in caller.unix_groups
+    return member in ("*", caller.user)
+
+
+def is_operator(caller: Caller, settings: Settings) -> bool:
+    return caller.started_cluster or is_among(caller, settings.access.operators, settings)
+
+
+def require_operator(caller: Caller, settings: Settings, action: str) -> None:
+    if not is_operator(caller, settings):
+        raise Refused(f"only an operator may {action}, and {caller.user} is not one")
+
+
+def department_of(caller: Caller, settings: Settings) -> str | None:
+    departments = settings.departments.items()
+    return next(
+        (name for name, each in departments if is_among(caller, each.users, settings)), None
+    )
+
+
+def check_submitter(caller: Caller, settings: Settings) -> None:
+    if not _admits(caller, settings.access.users, settings.access.excluded_users, settings):
+        raise Refused(f"{caller.user} may not submit jobs to this cluster")
+
+
+def check_project(caller: Caller, name: str, known: set[str], settings: Settings) -> None:
+    if settings.access.strict_projects and name not in known:
+        raise Refused(f'there is no project "{name}"{suggestion(name, known)}')
+    project = settings.projects.get(name, Project())
+    if not _admits(caller, project.users, project.excluded_users, settings):
+        raise Refused(f'{caller.user} may not submit to the project "{name}"')
+
+
+def _admits(caller: Caller, users: Members, excluded: Members, settings: Settings) -> bool:
+    return is_among(caller, users, settings) and not is_among(caller, excluded, settings)

@@ -1,0 +1,164 @@
+"""A job's rank under the site's order. The lowest starts first, and ties go by arrival."""
+
+import math
+from collections.abc import Hashable, Iterator
+
+from msgspec.structs import replace
+
+from rota.model.jobs import Job
+from rota.model.ordering import CLASSIC_ORDERS, PRIORITY_ORDER, PriorityWeights
+from rota.model.priority import Breakdown, OrderFunction, QueuedJob, Tickets
+from rota.model.settings import Settings
+from rota.model.units import Moment
+from rota.policies.owners import Owners
+from rota.policies.sort_keys import FAIR_SHARE, SORT_KEYS
+from rota.policies.tickets import TicketOffice
+from rota.policies.urgency import urgency
+
+Keys = tuple[float, ...]
+Rank = tuple[Keys, int]
+
+
+class Ranking:
+    def __init__(self, settings: Settings, owners: Owners, plug_in: OrderFunction | None) -> None:
+        self._settings = settings
+        self._order = settings.order
+        self._owners = owners
+        self._plug_in = plug_in
+        self.failure: str | None = None  # of the plug-in, in this round
+        self._queue_keys = {
+            name: (-queue.priority, position)
+            for position, (name, queue) in enumerate(settings.queues.items())
+        }
+        self._turns: dict[str, int] = {}  # by queue: the number of its latest start
+        self._starts = 0
+        self.begin_round([], 0, 0.0)
+
+    def begin_round(self, heads: list[Job], slots: int, now: Moment) -> None:
+        """Take the sums and extremes that priorities are measured against."""
+        self.now, self.failure = now, None
+        self.office = TicketOffice(self._settings, self._owners, heads, slots)
+        self._most_tickets, self._urgencies = 0.0, (0.0, 0.0)
+        running = [job for job, _ in self._owners.running.values()] if self._order.weights else []
+        if self._order.weights is not None and (heads or running):
+            tickets = [*map(self.office.waiting, heads), *map(self.office.running, running)]
+            self._most_tickets = max(map(sum, tickets))
+            urgencies = [self._urgency(job) for job in (*heads, *running)]
+            self._urgencies = min(urgencies), max(urgencies)
+
+    def bucket(self, job: Job) -> Hashable:
+        """Jobs of one category and bucket rank in the order of their arrival."""
+        spec = job.spec
+        if self._plug_in is not None:
+            return job.id
+        tickets = spec.job_share, spec.override_tickets
+        return self._owners.of(job), spec.priority, tickets, spec.deadline, spec.limits.cpu_time
+
+    def note_start(self, job: Job) -> None:
+        self._starts += 1
+        self._turns[job.spec.request.queue] = self._starts
+
+    def rank(self, job: Job) -> Rank:
+        if self._order.policy in CLASSIC_ORDERS:
+            return self._classic(job), job.place
+        if self._plug_in is not None and self.failure is None:
+            try:
+                return self._ask_plug_in(self._plug_in, job), job.place
+            except Exception as error:
+                self.failure = f"{type(error).__name__}: {error}"
+        return self._by_priority(job), job.place
+
+    def _by_priority(self, job: Job) -> Keys:
+        spec, tickets = job.spec, self.office.waiting(job)
+        queue = self._queue_key(job)[0]
+        if (weights := self._order.weights) is not None:
+            weighted = sum(self._parts(job, tickets, weights))
+            return queue, -weighted, *self._within_top(job)
+        fair_share = -sum(tickets), *self._within_top(job)
+        return queue, -spec.priority, *fair_share, -self._urgency(job), -spec.job_share
+
+    def _parts(self, job: Job, tickets: Tickets, weights: PriorityWeights) -> Keys:
+        least, most = self._urgencies
+        urgent = (self._urgency(job) - least) / (most - least) if most > least else 0.5
+        rich = sum(tickets) / self._most_tickets if self._most_tickets else 0.5
+        return (
+            weights.priority * (job.spec.priority + 1024) / 2048,
+            weights.urgency * min(max(urgent, 0.0), 1.0),
+            weights.tickets * min(rich, 1.0),
+        )
+
+    def _within_top(self, job: Job) -> Iterator[float]:
+        """Usage for each share at the deeper levels of the tree, as many for every job."""
+        line = self._owners.of(job).leaf.line if self._settings.tickets.share_tree else ()
+        for level in range(1, self._owners.tree.depth):
+            node = line[level] if level < len(line) else None
+            yield 0.0 if node is None else node.usage / node.shares if node.shares else math.inf
+
+    def _urgency(self, job: Job) -> float:
+        return sum(urgency(job, self._settings.urgency, self.now))
+
+    def _queue_key(self, job: Job) -> Keys:
+        return self._queue_keys.get(job.spec.request.queue, (0, len(self._queue_keys)))
+
+    def _classic(self, job: Job) -> Keys:
+        keys: list[float] = []
+        if self._order.policy == "round_robin":
+            keys.append(self._turns.get(job.spec.request.queue, 0))
+        if self._order.policy in ("round_robin", "by_queue"):
+            keys += self._queue_key(job)
+        for name in self._order.sort_by:
+            if name == FAIR_SHARE:
+                keys += -self.office.waiting(job).share_tree, *self._within_top(job)
+            else:
+                keys.append(SORT_KEYS[name](job.spec))
+        return tuple(keys)
+
+    def _ask_plug_in(self, plug_in: OrderFunction, job: Job) -> Keys:
+        spec, need = job.spec, job.spec.request.resources
+        queued = QueuedJob(
+            id=job.id,
+            name=spec.name,
+            user=spec.user,
+            project=spec.project,
+            department=spec.department,
+            queue=spec.request.queue,
+            priority=spec.priority,
+            cpus=need.cpus,
+            memory=need.memory,
+            gpus=need.gpus,
+            time_limit=spec.request.time_limit,
+            deadline=spec.deadline,
+            waited=max(self.now - job.progress.waiting_since, 0.0),
+            tickets=sum(self.office.waiting(job)),
+            urgency=self._urgency(job),
+            user_running=self._owners.of(job).user.running,
+        )
+        answer = plug_in(queued)
+        keys = answer if isinstance(answer, tuple) else (answer,)
+        if any(map(math.isnan, keys)):
+            raise ValueError(f"it gave {answer!r} for job {job.id}")
+        return keys
+
+    def breakdown(self, job: Job, is_ready: bool) -> Breakdown:
+        """Of a job's next task, or else of its running ones. Other jobs draw no tickets."""
+        tickets = Tickets()
+        if is_ready or job.id in self._owners.running:
+            tickets = self.office.waiting(job) if is_ready else self.office.running(job)
+        urgent = urgency(job, self._settings.urgency, self.now)
+        policy = self._order.policy if self.failure is None else PRIORITY_ORDER
+        path, queue = self._owners.of(job).leaf.path, -int(self._queue_key(job)[0])
+        breakdown = Breakdown(
+            policy, queue, job.spec.priority, sum(tickets), *tickets, path, sum(urgent), *urgent
+        )
+        if policy != PRIORITY_ORDER or self._order.weights is None:
+            return breakdown
+        submitted, urgency_part, tickets_part = parts = self._parts(
+            job, tickets, self._order.weights
+        )
+        return replace(
+            breakdown,
+            weighted=sum(parts),
+            submitted_part=submitted,
+            urgency_part=urgency_part,
+            tickets_part=tickets_part,
+        )

@@ -1,0 +1,77 @@
+"""The mistakes in a `rota.yaml` that show only when its parts are put together."""
+
+from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
+
+from rota.config.document import Path
+from rota.model.errors import suggestion
+from rota.model.ordering import DEFAULT_LEAF, Members, ShareNode
+from rota.model.settings import Settings
+
+Mistake = tuple[Path, str]
+
+
+def mistakes(settings: Settings) -> Iterator[Mistake]:
+    projects: set[str] = set()
+    yield from _in_tree(("shares", "tree"), settings.shares.tree, projects)
+    yield from _in_groups(settings)
+
+    projects |= settings.projects.keys()
+    for name, user in settings.users.items():
+        project = user.default_project
+        if settings.access.strict_projects and project is not None and project not in projects:
+            problem = f'there is no project "{project}"{suggestion(project, projects)}'
+            yield ("users", name, "default_project"), problem
+
+    tables = {
+        "users": settings.users,
+        "projects": settings.projects,
+        "departments": settings.departments,
+    }
+    for key, table in tables.items():
+        for name, holder in table.items():  # type: ignore[attr-defined]
+            if holder.functional_shares and not settings.tickets.functional:
+                problem = "they have no effect until tickets.functional is more than 0"
+                yield (key, name, "functional_shares"), problem
+
+
+def _in_tree(path: Path, nodes: dict[str, ShareNode], projects: set[str]) -> Iterator[Mistake]:
+    for name, node in nodes.items():
+        if node.user or name == DEFAULT_LEAF:
+            if node.children:
+                yield (*path, name), "a user cannot have children"
+        elif name in projects:
+            yield (*path, name), f'the project "{name}" is in the tree already'
+        else:
+            projects.add(name)
+        yield from _in_tree((*path, name, "children"), node.children, projects)
+
+
+def _in_groups(settings: Settings) -> Iterator[Mistake]:
+    for path, members in _member_lists(settings):
+        for group in _groups_in(members):
+            if group not in settings.groups:
+                yield path, f'there is no group "{group}"{suggestion(group, settings.groups)}'
+    try:
+        TopologicalSorter(
+            {name: _groups_in(each) for name, each in settings.groups.items()}
+        ).prepare()
+    except CycleError as error:
+        circle = error.args[1]
+        yield ("groups", circle[0]), f"it contains itself: {', '.join(reversed(circle))}"
+
+
+def _member_lists(settings: Settings) -> Iterator[tuple[Path, Members]]:
+    for name, members in settings.groups.items():
+        yield ("groups", name), members
+    for name, department in settings.departments.items():
+        yield ("departments", name, "users"), department.users
+    for name, project in settings.projects.items():
+        yield ("projects", name, "users"), project.users
+        yield ("projects", name, "excluded_users"), project.excluded_users
+    for key in ("users", "excluded_users", "operators", "deadline_users"):
+        yield ("access", key), getattr(settings.access, key)
+
+
+def _groups_in(members: Members) -> list[str]:
+    return [member[1:] for member in members if member.startswith("@")]

@@ -1,0 +1,70 @@
+"""A job's priority in its parts, and a row of the share tree."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from rota.model.units import Bytes, Moment, Seconds
+
+
+class Tickets(NamedTuple):
+    share_tree: float = 0.0
+    functional: float = 0.0
+    override: float = 0.0
+
+
+class Breakdown(Struct, frozen=True):
+    """The `_part` fields are what each gives to `weighted`, where the site has set weights."""
+
+    policy: str
+    queue_priority: int
+    submitted: int
+    tickets: float
+    share_tree_tickets: float
+    functional_tickets: float
+    override_tickets: float
+    share_path: str
+    urgency: float
+    resource_urgency: float
+    waiting_urgency: float
+    deadline_urgency: float
+    weighted: float | None = None
+    submitted_part: float | None = None
+    urgency_part: float | None = None
+    tickets_part: float | None = None
+
+
+class ShareRow(Struct, frozen=True):
+    path: str
+    shares: float
+    target: float  # its part of the cluster if everybody has work
+    usage: float
+    actual: float  # its part of all usage
+    long_term: float  # its part among those who have work now
+    short_term: float  # the same, making up for past usage
+    slots: int
+
+
+class QueuedJob(NamedTuple):
+    """What a site's own order is told of a job that is ready to start."""
+
+    id: int
+    name: str
+    user: str
+    project: str | None
+    department: str | None
+    queue: str
+    priority: int
+    cpus: int
+    memory: Bytes
+    gpus: float
+    time_limit: Seconds | None
+    deadline: Moment | None
+    waited: Seconds
+    tickets: float
+    urgency: float
+    user_running: int
+
+
+OrderFunction = Callable[[QueuedJob], float | tuple[float, ...]]  # the lowest starts first

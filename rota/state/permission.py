@@ -1,0 +1,53 @@
+"""What a caller may ask for in a job, and the caps that a site sets on it."""
+
+from msgspec.structs import replace
+
+from rota.model.errors import Refused
+from rota.model.jobs import JobSpec
+from rota.model.people import Caller
+from rota.policies import access
+from rota.state.tables import Tables
+
+_PLAIN = JobSpec("", "", b"")
+
+
+def check_rights(tables: Tables, caller: Caller, spec: JobSpec, before: JobSpec = _PLAIN) -> None:
+    """Only what differs from `before` is checked, so a job keeps what an operator gave it."""
+    settings = tables.settings
+    if spec.priority > max(before.priority, 0):
+        access.require_operator(caller, settings, "raise a priority above 0")
+    if spec.override_tickets != before.override_tickets:
+        access.require_operator(caller, settings, "set override tickets")
+    if spec.deadline != before.deadline and not access.is_among(
+        caller, settings.access.deadline_users, settings
+    ):
+        access.require_operator(caller, settings, "set a deadline here")
+    if spec.project is not None and spec.project != before.project:
+        known = {*settings.projects, *tables.jobs.backlog.owners.tree.projects}
+        access.check_project(caller, spec.project, known, settings)
+
+
+def admit_user(tables: Tables, caller: Caller, spec: JobSpec) -> JobSpec:
+    """Gives the spec with the submitter's department and default project."""
+    settings = tables.settings
+    access.check_submitter(caller, settings)
+    most = settings.caps.queued_per_user
+    if most is not None and len(tables.jobs.of_user(spec.user)) >= most:
+        raise Refused(
+            f"{spec.user} has {most:,} unfinished jobs, the most that one user may have here"
+        )
+
+    user = settings.users.get(spec.user)
+    project = spec.project or (user.default_project if user else None)
+    spec = replace(spec, project=project, department=access.department_of(caller, settings))
+    check_rights(tables, caller, spec)
+    return spec
+
+
+def cap_array(tables: Tables, spec: JobSpec, notes: list[str]) -> JobSpec:
+    most = tables.settings.caps.running_per_array
+    if most is None or spec.size <= most or (spec.max_running or spec.size) <= most:
+        return spec
+    if spec.max_running is not None:
+        notes.append(f"--max-running is {most}, the most that this cluster allows")
+    return replace(spec, max_running=most)
