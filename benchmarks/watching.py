@@ -33,17 +33,16 @@ def measure() -> Iterator[Figure]:
 def _percent_of_a_core(cluster: rota.Cluster) -> tuple[float, float]:
     """Of the keeper with its shepherds, and of the actors."""
     pids = {each["role"]: psutil.Process(each["pid"]) for each in cluster.status()["processes"]}
-    groups = (
-        [pids["keeper"], *pids["keeper"].children()],
-        [pids[role] for role in ("host", "scheduler", "share_tree", "gateway")],
-    )
+    node = [pids["keeper"], *pids["keeper"].children()]
+    actors = [pids[role] for role in ("host", "scheduler", "share_tree", "gateway")]
 
-    def used(group: list[psutil.Process]) -> float:
-        return sum(sum(process.cpu_times()[:2]) for process in group)
+    def used() -> tuple[float, float]:
+        # An actor's first thread is Ray's: it polls all the time, and only adds noise.
+        threads = [each for actor in actors for each in actor.threads() if each.id != actor.pid]
+        of_node = sum(sum(process.cpu_times()[:2]) for process in node)
+        return of_node, sum(thread.user_time + thread.system_time for thread in threads)
 
-    before = [used(group) for group in groups]
+    before = used()
     time.sleep(SECONDS)
-    node, actors = (
-        100 * (used(g) - then) / SECONDS for g, then in zip(groups, before, strict=True)
-    )
-    return node, actors
+    after = used()
+    return 100 * (after[0] - before[0]) / SECONDS, 100 * (after[1] - before[1]) / SECONDS

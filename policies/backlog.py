@@ -71,7 +71,7 @@ class Backlog:
 
     def update(self, job: Job, *, is_newcomer: bool = False) -> None:
         """Call this whenever a task of the job has changed its state."""
-        self._set_running(job, on_hosts(job.tasks.counts))
+        self._set_running(job, on_hosts(job.tasks.counts), job.slots)
         if not job.ready:
             self._discard(job)
             return
@@ -83,19 +83,19 @@ class Backlog:
 
     def respecify(self, job: Job, spec: JobSpec) -> None:
         """Change a job's spec. It has waited no less for that."""
-        self._set_running(job, 0)
+        self._set_running(job, 0, 0)
         if job.id in self._ready:
             self.owners.step_out(job)
         job.spec = spec
+        self.ranking.forget_answers()
         if job.id in self._ready:
             self._file(job)
         self.update(job, is_newcomer=True)
 
-    def _set_running(self, job: Job, tasks: int) -> None:
-        if tasks == self.owners.tasks_of(job):
+    def _set_running(self, job: Job, tasks: int, slots: int) -> None:
+        if not self.owners.set_running(job, tasks, slots):
             return
         self._changes += 1
-        self.owners.set_running(job, tasks)
         if job.spec.user in self._parked and not self.is_capped(job.spec.user):
             for category, bucket in self._parked.pop(job.spec.user):
                 if category.buckets.get(bucket.key) is bucket and bucket.entry is None:

@@ -48,6 +48,7 @@ class Owners:
         self._owners: dict[tuple[str, str | None, str | None], Owner] = {}
         self._holders: dict[object, Holder] = {}
         self.running: dict[int, tuple[Job, int]] = {}  # by id, with how many tasks are on hosts
+        self._slots: dict[int, int] = {}
         self.sharing: dict[int, Job] = {}  # the ready jobs that have a job share
 
     def of(self, job: Job) -> Owner:
@@ -78,17 +79,22 @@ class Owners:
         holder = self._holders.get(("user", user))
         return holder.running if holder else 0
 
-    def set_running(self, job: Job, tasks: int) -> None:
-        more, owner = tasks - self.tasks_of(job), self.of(job)
+    def set_running(self, job: Job, tasks: int, slots: int) -> bool:
+        """Tasks sent ahead count as running, but hold no slots. Says whether anything changed."""
+        more, more_slots = tasks - self.tasks_of(job), slots - self._slots.get(job.id, 0)
+        if not more and not more_slots:
+            return False
+        owner = self.of(job)
         for holder in owner.holders.values():
             holder.running += more
         for node in owner.leaf.line:
             node.running += more
-            node.slots += more * job.spec.request.resources.cpus
+            node.slots += more_slots
         if tasks:
-            self.running[job.id] = job, tasks
+            self.running[job.id], self._slots[job.id] = (job, tasks), slots
         else:
-            self.running.pop(job.id, None)
+            del self.running[job.id], self._slots[job.id]
+        return True
 
     def line_up(self, job: Job) -> None:
         for holder in self.of(job).lined:

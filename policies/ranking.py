@@ -32,11 +32,13 @@ class Ranking:
         }
         self._turns: dict[str, int] = {}  # by queue: the number of its latest start
         self._starts = 0
+        self._answers: dict[int, Keys] = {}
         self.begin_round([], 0, 0.0)
 
     def begin_round(self, heads: list[Job], slots: int, now: Moment) -> None:
         """Take the sums and extremes that priorities are measured against."""
         self.now, self.failure = now, None
+        self.forget_answers()
         self.office = TicketOffice(self._settings, self._owners, heads, slots)
         self._most_tickets, self._urgencies = 0.0, (0.0, 0.0)
         running = [job for job, _ in self._owners.running.values()] if self._order.weights else []
@@ -49,22 +51,29 @@ class Ranking:
     def bucket(self, job: Job) -> Hashable:
         """Jobs of one category and bucket rank in the order of their arrival."""
         spec = job.spec
-        if self._plug_in is not None:
+        if self._plug_in is not None or (spec.job_share and spec.array):
             return job.id
         tickets = spec.job_share, spec.override_tickets
         return self._owners.of(job), spec.priority, tickets, spec.deadline, spec.limits.cpu_time
 
     def note_start(self, job: Job) -> None:
+        self.forget_answers()
         self._starts += 1
         self._turns[job.spec.request.queue] = self._starts
+
+    def forget_answers(self) -> None:
+        """A plug-in's answers are kept meanwhile, or one that reads a clock would never settle."""
+        self._answers.clear()
 
     def rank(self, job: Job) -> Rank:
         if self._order.policy in CLASSIC_ORDERS:
             return self._classic(job), job.place
         if self._plug_in is not None and self.failure is None:
             try:
-                return self._ask_plug_in(self._plug_in, job), job.place
-            except Exception as error:
+                if job.id not in self._answers:
+                    self._answers[job.id] = self._ask_plug_in(self._plug_in, job)
+                return self._answers[job.id], job.place
+            except (Exception, SystemExit) as error:
                 self.failure = f"{type(error).__name__}: {error}"
         return self._by_priority(job), job.place
 
@@ -75,7 +84,8 @@ class Ranking:
             weighted = sum(self._parts(job, tickets, weights))
             return queue, -weighted, *self._within_top(job)
         fair_share = -sum(tickets), *self._within_top(job)
-        return queue, -spec.priority, *fair_share, -self._urgency(job), -spec.job_share
+        job_share = spec.job_share / (self._owners.tasks_of(job) + 1)
+        return queue, -spec.priority, *fair_share, -self._urgency(job), -job_share
 
     def _parts(self, job: Job, tickets: Tickets, weights: PriorityWeights) -> Keys:
         least, most = self._urgencies

@@ -17,6 +17,7 @@ from rota.policies.owners import FUNCTIONAL, KINDS, OVERRIDE, SHARE_TREE, Holder
 from rota.policies.shares import Entitlement, Node
 
 _LEAST_USAGE = 1e-3
+_CAPPED = 1e-30  # puts a node behind all that are not capped, but keeps the order among the capped
 
 
 class _Category:
@@ -82,9 +83,9 @@ class TicketOffice:
         # Grid Engine's rule counts jobs and squares shares, which on few slots, or with jobs of
         # different widths, settles away from the shares. Least usage for each share does not.
         cap = self._shares.compensation_factor * top.shares * self._slots
-        if cap and top.slots * max(self._all_shares, top.shares) >= cap:
-            return 0.0
-        return _claim(top) / (self._all_claims or 1.0)
+        is_capped = cap and top.slots * max(self._all_shares, top.shares) >= cap
+        claim = _claim(top)  # a node that was idle when the round began is not in the sum
+        return claim / (max(self._all_claims, claim) or 1.0) * (_CAPPED if is_capped else 1.0)
 
     def _entitled(self, entitlements: dict[Node, Entitlement], node: Node) -> float:
         """A node that was idle when the round began gets its plain share until the next."""

@@ -61,6 +61,8 @@ class Submission:
             self.notes.append(
                 f"{format_moment(options['at'])} has passed, so the job does not wait"
             )
+        if options.get("deadline", math.inf) < time.time():
+            self.notes.append("the deadline has passed, so the job is as urgent as it can be")
         self.fields |= {
             "command": [program or command[0], *command[1:]],
             "cwd": cwd,

@@ -24,6 +24,9 @@ class Document:
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             hint = "; indent with spaces, not tabs" if "'\\t'" in str(error.problem) else ""
+            if b"\xc2\xa0" in content:
+                at = content[: content.index(b"\xc2\xa0")].count(b"\n") + 1
+                hint += f"; line {at} has a no-break space, which YAML does not take for a space"
             raise Invalid(f"{name}:{line}: {error.problem}{hint}") from None
         except yaml.reader.ReaderError as error:
             line = content[: error.position].count(b"\n") + 1

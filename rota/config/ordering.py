@@ -1,8 +1,8 @@
 """The sections of `rota.yaml` that decide who goes next. Their defaults are the model's."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, ValidationInfo, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo
 
 from rota.config.plug_ins import installed_orders
 from rota.config.values import (
@@ -116,16 +116,6 @@ class Order(Section):
     weights: Weights | None = None
     sort_by: Annotated[list[Annotated[str, AfterValidator(_sort_key)]], OneOrMore] = []
     max_starve: PositiveDuration | None = None
-
-    @model_validator(mode="after")
-    def _nothing_is_ignored(self) -> Self:
-        if self.sort_by and (
-            self.policy not in model.CLASSIC_ORDERS or self.policy == "strict_fifo"
-        ):
-            raise Invalid("sort_by needs the policy by_queue, round_robin or one_list")
-        if self.weights is not None and self.policy in model.CLASSIC_ORDERS:
-            raise Invalid(f"the policy {self.policy} has no use for weights")
-        return self
 
 
 class Caps(Section):

@@ -15,7 +15,7 @@ def load_order(name: str) -> OrderFunction:
     """One that cannot be loaded fails when it is called, which the cycle reports and survives."""
     try:
         function: OrderFunction = entry_points(group=GROUP)[name].load()
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         problem = f"it cannot be loaded: {error!r}"
 
         def function(_: QueuedJob) -> float:

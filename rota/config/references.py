@@ -5,8 +5,9 @@ from graphlib import CycleError, TopologicalSorter
 
 from rota.config.document import Path
 from rota.model.errors import suggestion
-from rota.model.ordering import DEFAULT_LEAF, Members, ShareNode
+from rota.model.ordering import CLASSIC_ORDERS, DEFAULT_LEAF, Members, ShareNode, UrgencySettings
 from rota.model.settings import Settings
+from rota.policies.sort_keys import FAIR_SHARE
 
 Mistake = tuple[Path, str]
 
@@ -16,8 +17,12 @@ def mistakes(settings: Settings) -> Iterator[Mistake]:
     yield from _in_tree(("shares", "tree"), settings.shares.tree, projects)
     yield from _in_groups(settings)
 
+    yield from _unheeded(settings)
+
     projects |= settings.projects.keys()
     for name, user in settings.users.items():
+        if name.startswith(("@", "%", "*")):
+            yield ("users", name), "expected one user's name; for several, use departments"
         project = user.default_project
         if settings.access.strict_projects and project is not None and project not in projects:
             problem = f'there is no project "{project}"{suggestion(project, projects)}'
@@ -33,6 +38,23 @@ def mistakes(settings: Settings) -> Iterator[Mistake]:
             if holder.functional_shares and not settings.tickets.functional:
                 problem = "they have no effect until tickets.functional is more than 0"
                 yield (key, name, "functional_shares"), problem
+
+
+def _unheeded(settings: Settings) -> Iterator[Mistake]:
+    """Settings that the chosen order would ignore."""
+    order, is_classic = settings.order, settings.order.policy in CLASSIC_ORDERS
+    no_use = f"the order {order.policy} has no use for it"
+    if order.sort_by and (not is_classic or order.policy == "strict_fifo"):
+        yield ("order", "sort_by"), "it needs the policy by_queue, round_robin or one_list"
+    if FAIR_SHARE in order.sort_by and not settings.tickets.share_tree:
+        yield ("order", "sort_by"), "fair_share needs tickets.share_tree to be more than 0"
+    if is_classic and order.weights is not None:
+        yield ("order", "weights"), no_use
+    if is_classic and settings.urgency != UrgencySettings():
+        yield ("urgency",), no_use
+    for name, queue in settings.queues.items():
+        if queue.priority and order.policy in ("strict_fifo", "one_list"):
+            yield ("queues", name, "priority"), no_use
 
 
 def _in_tree(path: Path, nodes: dict[str, ShareNode], projects: set[str]) -> Iterator[Mistake]:

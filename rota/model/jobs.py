@@ -147,6 +147,7 @@ class Job(Struct, eq=False, gc=False):
     spec: JobSpec
     progress: Progress
     tasks: TaskMap
+    slots: int = 0  # that its running tasks hold; not stored, since its attempts are
 
     @property
     def place(self) -> int:

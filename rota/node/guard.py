@@ -7,13 +7,14 @@ So a task is due once the machine has grown by its headroom, or could have used 
 
 import math
 import os
+import re
 
 from rota.model.limits import memory_ceiling
 from rota.model.orders import Start
 from rota.model.usage import Live
 from rota.node import processes
 
-_RESIDENT = (b"AnonPages:", b"Mapped:", b"Shmem:")
+_RESIDENT = re.compile(rb"\n(?:AnonPages|Mapped|Shmem): *([0-9]+)")
 _CORES = os.cpu_count() or 1
 
 
@@ -29,6 +30,7 @@ class Guard:
         self._resident = 0
         self._grown = 0  # all the growth that has been seen, with no shrinking set against it
         self._due: dict[int, tuple[float, float]] = {}  # by attempt: at what growth, and when
+        self._earliest = math.inf, math.inf  # nothing is due before this
 
     def __bool__(self) -> bool:
         return bool(self._due)
@@ -40,7 +42,8 @@ class Guard:
         limits, memory = order.limits, order.resources.memory
         headroom = _to_next(rss, limits.soft_memory, memory, memory and memory_ceiling(memory))
         cpu_left = _to_next(cpu, limits.soft_cpu_time, limits.cpu_time)
-        self._due[order.attempt] = self._grown + headroom, now + cpu_left / _CORES
+        size, at = self._due[order.attempt] = self._grown + headroom, now + cpu_left / _CORES
+        self._earliest = min(self._earliest[0], size), min(self._earliest[1], at)
 
     def forget(self, attempt: int) -> None:
         self._due.pop(attempt, None)
@@ -49,6 +52,10 @@ class Guard:
         resident = _resident()
         self._grown += max(resident - self._resident, 0)
         self._resident = resident
+        if self._grown < self._earliest[0] and now < self._earliest[1]:
+            return []
+        sizes, times = zip((math.inf, math.inf), *self._due.values(), strict=True)
+        self._earliest = min(sizes), min(times)
         return [key for key, (size, at) in self._due.items() if size <= self._grown or at <= now]
 
 
@@ -57,5 +64,5 @@ def _to_next(used: float, *limits: float | None) -> float:
 
 
 def _resident() -> int:
-    words = processes.read("/proc/meminfo").split()
-    return 1024 * sum(int(words[words.index(key) + 1]) for key in _RESIDENT if key in words)
+    meminfo = processes.read("/proc/meminfo", is_short=True)
+    return 1024 * sum(map(int, _RESIDENT.findall(meminfo)))

@@ -2,7 +2,7 @@
 
 import math
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from rota.model.errors import Refused, suggestion
 from rota.model.events import Answer, Submit
@@ -16,7 +16,7 @@ from rota.state.tables import Tables
 
 
 def submit(tables: Tables, command: Submit, now: Moment) -> Answer:
-    answer = Answer()
+    answer = Answer(notes=permission.notes_on(tables, asdict(command.spec)))
     spec = permission.admit_user(tables, command.caller, command.spec)
     spec = permission.cap_array(tables, with_defaults(tables, spec), answer.notes)
     check(tables, spec, must_fit=command.must_fit and not command.hold)

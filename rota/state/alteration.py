@@ -8,6 +8,7 @@ from rota.model.events import Alter, Answer
 from rota.model.jobs import Job, JobSpec, Target
 from rota.model.states import QUEUED, State
 from rota.model.units import Moment, plural
+from rota.policies.access import require_operator
 from rota.state import permission
 from rota.state.admission import check, with_defaults
 from rota.state.tables import Tables
@@ -32,7 +33,8 @@ def alter(tables: Tables, command: Alter, now: Moment) -> Answer:
     for job, spec in reversed(altered):  # so that the first to be named is put first last
         tables.jobs.respecify(job, replace(spec, place=job.spec.place))
         if command.first:
-            answer.notes += _put_first(tables, job)
+            answer.notes += _put_first(tables, job, now)
+        answer.notes += permission.notes_on(tables, command.spec)
         answer.changed[str(job.id)] = job.tasks.size
         if "start_at" in command.spec:
             tables.jobs.move_all(job, job.whole, {State.PENDING}, State.WAITING, now)
@@ -50,7 +52,7 @@ def alter(tables: Tables, command: Alter, now: Moment) -> Answer:
     return answer
 
 
-def _put_first(tables: Tables, job: Job) -> list[str]:
+def _put_first(tables: Tables, job: Job, now: Moment) -> list[str]:
     """The owner's jobs change places among themselves, so nobody else's job moves."""
     others = [tables.jobs[each] for each in tables.jobs.of_user(job.spec.user) if each != job.id]
     queued = [each for each in others if any(each.tasks.counts[state] for state in QUEUED)]
@@ -61,12 +63,13 @@ def _put_first(tables: Tables, job: Job) -> list[str]:
     for each, place in zip((job, *earlier), places, strict=True):
         tables.jobs.respecify(each, replace(each.spec, place=place))
 
-    higher = [str(each.id) for each in queued if each.spec.priority > job.spec.priority]
-    return (
-        [f"job {job.id} stays behind job {higher[0]}, which has a higher --priority"]
-        if higher
-        else []
-    )
+    backlog = tables.jobs.backlog
+    backlog.refresh(tables.hosts.slots, now)
+    rank = backlog.ranking.rank
+    ahead = (each for each in queued if each.ready and job.ready and rank(each) < rank(job))
+    if (other := next(ahead, None)) is None:
+        return []
+    return [f"job {job.id} stays behind job {other.id}, which ranks higher; see `rota show`"]
 
 
 def _is_too_late(tables: Tables, job: Job, command: Alter) -> bool:
@@ -82,6 +85,8 @@ def _altered(tables: Tables, target: Target, command: Alter) -> tuple[Job, JobSp
     job = tables.jobs[target.job]
     if target.tasks is not None:
         raise Refused(f"the tasks of an array are altered together: write {job.id}, not {target}")
+    if command.first and job.ended:
+        raise Refused(f"job {job.id} has ended, so it cannot go first")
     if "max_running" in command.spec and job.spec.array is None:
         raise Refused(f"--max-running is for arrays, and job {job.id} is not one")
 
@@ -99,6 +104,10 @@ def _altered(tables: Tables, target: Target, command: Alter) -> tuple[Job, JobSp
         **command.spec,
     )
     spec = with_defaults(tables, spec)
+    if spec.project != job.spec.project and job.slots:
+        require_operator(
+            command.caller, tables.settings, "move a running job's usage to another project"
+        )
     permission.check_rights(tables, command.caller, spec, job.spec)
     check(tables, spec, must_fit=bool(command.resources) and job.state is not State.HELD)
     return job, spec

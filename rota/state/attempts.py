@@ -65,6 +65,8 @@ class AttemptTable:
             else:
                 self._widen(lane, attempt)
                 lane.brisk += attempt.expected > 0
+                jobs[attempt.job].slots += attempt.resources.cpus
+                jobs.backlog.update(jobs[attempt.job])
 
     def __iter__(self) -> Iterator[Attempt]:
         return iter(self._attempts.values())
@@ -140,6 +142,7 @@ class AttemptTable:
         if attempt.id not in lane.ahead:
             lane.brisk -= attempt.expected > 0
             lane.stalled = False
+            self._jobs[attempt.job].slots -= attempt.resources.cpus
         elif attempt.id not in self.unconfirmed:
             lane.stalled = True
         self.confirm(attempt)
@@ -219,6 +222,7 @@ class AttemptTable:
         self._outbox.changes.attempts[attempt.id] = attempt
 
         job = self._jobs[attempt.job]
+        job.slots += attempt.resources.cpus
         self._jobs.move(job, (attempt.index, attempt.index + 1), State.RUNNING, now)
         progress = job.progress
         if job.spec.array is None:

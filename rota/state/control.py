@@ -9,6 +9,7 @@ from rota.model.jobs import Job, Target
 from rota.model.states import ENDED, QUEUED, State, overall
 from rota.model.units import Moment
 from rota.state.endings import CANCELLED
+from rota.state.permission import queue_is_full
 from rota.state.tables import Tables
 
 
@@ -109,6 +110,10 @@ def _release(tables: Tables, tasks: _Selection, now: Moment) -> int:
 
 def _requeue(tables: Tables, tasks: _Selection, now: Moment) -> int:
     job = tasks.job
+    if job.ended and (refusal := queue_is_full(tables, job.spec.user)) is not None:
+        tasks.obstacle = f"job {tasks.target} is not requeued: {refusal}"
+        return 0
+
     count = tasks.move(ENDED | {State.ERROR}, State.WAITING, now)
     if count:
         cancelled = job.tasks.counts[State.CANCELLED]

@@ -1,10 +1,14 @@
 """What a caller may ask for in a job, and the caps that a site sets on it."""
 
+from collections.abc import Mapping
+
 from msgspec.structs import replace
 
 from rota.model.errors import Refused
 from rota.model.jobs import JobSpec
+from rota.model.ordering import CLASSIC_ORDERS
 from rota.model.people import Caller
+from rota.model.units import plural
 from rota.policies import access
 from rota.state.tables import Tables
 
@@ -31,11 +35,8 @@ def admit_user(tables: Tables, caller: Caller, spec: JobSpec) -> JobSpec:
     """Gives the spec with the submitter's department and default project."""
     settings = tables.settings
     access.check_submitter(caller, settings)
-    most = settings.caps.queued_per_user
-    if most is not None and len(tables.jobs.of_user(spec.user)) >= most:
-        raise Refused(
-            f"{spec.user} has {most:,} unfinished jobs, the most that one user may have here"
-        )
+    if (refusal := queue_is_full(tables, spec.user)) is not None:
+        raise Refused(refusal)
 
     user = settings.users.get(spec.user)
     project = spec.project or (user.default_project if user else None)
@@ -51,3 +52,23 @@ def cap_array(tables: Tables, spec: JobSpec, notes: list[str]) -> JobSpec:
     if spec.max_running is not None:
         notes.append(f"--max-running is {most}, the most that this cluster allows")
     return replace(spec, max_running=most)
+
+
+def notes_on(tables: Tables, options: Mapping[str, object]) -> list[str]:
+    """Tell of options that the site's order pays no heed to."""
+    order = tables.settings.order
+    if order.policy not in CLASSIC_ORDERS:
+        return []
+    heeded = {"priority"} if any("priority" in key for key in order.sort_by) else set()
+    return [
+        f"--{name.replace('_', '-')} has no effect on this cluster's order, {order.policy}"
+        for name in ("priority", "deadline", "job_share", "override_tickets")
+        if options.get(name) and name not in heeded
+    ]
+
+
+def queue_is_full(tables: Tables, user: str) -> str | None:
+    most = tables.settings.caps.queued_per_user
+    if most is None or len(tables.jobs.of_user(user)) < most:
+        return None
+    return f"{user} has {plural(most, 'unfinished job')}, the most that one user may have here"

@@ -11,7 +11,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_BAR_WIDTH = 30
+_BAR_WIDTH = 20
 
 
 def share_table(rows: list[dict[str, Any]]) -> str:
@@ -21,8 +21,8 @@ def share_table(rows: list[dict[str, Any]]) -> str:
         ">TARGET",
         ">ACTUAL",
         ">USAGE",
-        ">LONG TERM",
-        ">SHORT TERM",
+        ">LONG",
+        ">SHORT",
         ">SLOTS",
     ]
     lines = [
@@ -41,7 +41,7 @@ def share_table(rows: list[dict[str, Any]]) -> str:
         for row in rows
     ]
     if sys.stdout.isatty():
-        titles.append("ACTUAL, AND | TARGET")
+        titles.append("ACTUAL, | TARGET")
         for line, row in zip(lines, rows, strict=True):
             line.append(_bar(row["actual"], row["target"]))
     return table(titles, lines)

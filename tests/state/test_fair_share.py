@@ -135,3 +135,49 @@ def test_hosts_are_told_the_tickets_of_each_task(scenario):
     scenario.submit(project="a", job_share=4), scenario.submit(project="a", job_share=1)
     scenario.set_usage()
     assert list(host.tickets.values()) == pytest.approx([10000 * n / 7 for n in (1, 1, 4, 1)])
+
+
+def test_owners_who_are_all_past_the_compensation_cap_still_share_fairly(scenario):
+    scenario.add_host(cpus=41, gpus="0")
+    for number in range(31):  # they cannot start, but make everybody's part small
+        scenario.submit(user=f"user{number}", gpus=1)
+    blocker = scenario.submit(cpus=40)
+    ada, bob = (scenario.submit(user=user, array="0-99") for user in ("ada2", "bob"))
+    scenario.finish(blocker)
+    assert [scenario.show(job).tasks["running"] for job in (ada, bob)] == [20, 20]
+
+
+def test_tasks_that_are_sent_ahead_are_shared_fairly_and_hold_no_slots(scenario):
+    scenario.configure(PROJECTS)
+    host = scenario.add_host(cpus=8)
+    for name in "cba":
+        scenario.submit(project=name, array="0-99999")
+    for step in range(200):
+        scenario.now += 0.02
+        for attempt in list(host.running):
+            host.end(attempt)
+        scenario.deliver()
+        if step % 50 == 0:
+            scenario.ask_share_tree()
+    found = [rows(scenario)[f"/{name}"] for name in "abc"]
+    assert [row.actual for row in found] == pytest.approx([5 / 8, 2 / 8, 1 / 8], abs=0.02)
+    assert (sum(row.slots for row in found), len(scenario.ahead) > 8) == (8, True)
+
+
+def test_a_newcomer_in_a_large_backlog_gets_no_more_than_the_pool(scenario):
+    scenario.add_host()
+    for number in range(60):
+        scenario.submit(user=f"user{number}", array="0-1")
+    scenario.set_usage(**{f"user{number}": 1e6 for number in range(60)})
+    assert scenario.state.breakdown(scenario.submit(user="new"), scenario.now).tickets == 10000
+
+
+@pytest.mark.parametrize("config", ["", "tickets: {functional: 1000}"])
+@pytest.mark.parametrize(("shares", "expected"), [((10, 10), [4, 4]), ((10, 30), [2, 6])])
+def test_job_shares_divide_an_owners_slots(scenario, config, shares, expected):
+    scenario.configure(config)
+    scenario.add_host(cpus=8)
+    blocker = scenario.submit(cpus=8)
+    jobs = [scenario.submit(array="0-99", job_share=share) for share in shares]
+    scenario.finish(blocker)
+    assert [scenario.show(job).tasks["running"] for job in jobs] == expected

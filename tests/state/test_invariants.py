@@ -11,6 +11,13 @@ from rota.model.errors import Refused
 from rota.model.jobs import Target
 from rota.model.states import State
 
+CONFIGS = [
+    "",
+    "{caps: {running_per_user: 4}, order: {max_starve: 0.2s}}",
+    "{order: {weights: {}}, shares: {rule: gridengine}, users: {u: {override_tickets: 9}}}",
+    "{order: {policy: strict_fifo}, execution: {reprioritize: true}}",
+]
+
 
 class Storm:
     def __init__(self, scenario, seed):
@@ -19,6 +26,7 @@ class Storm:
         self.may_repeat = set()  # the jobs that were allowed more than one run
         self.jobs = []
         scenario.prompt = False
+        scenario.configure(CONFIGS[seed % len(CONFIGS)])
         scenario.add_host("a", cpus=3, memory=4, gpus="01")
         scenario.add_host("b", cpus=2, memory=2)
 
@@ -141,3 +149,4 @@ def test_nothing_is_oversubscribed_lost_repeated_or_leaked(scenario, seed):
         host.used.cpus + host.used.memory + host.used.gpus for host in scenario.state.hosts()
     ] == [0, 0]
     assert list(scenario.state.tables.jobs) == []
+    assert {row.slots for row in scenario.state.shares()} == {0}

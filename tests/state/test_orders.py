@@ -1,4 +1,6 @@
 import random
+import sys
+from itertools import count
 
 import pytest
 
@@ -70,7 +72,8 @@ def test_departments_share_the_functional_pool(scenario):
 )
 def test_each_policy_walks_the_queues_in_its_own_way(scenario, policy, expected):
     jobs = [{"queue": queue} for queue in ("low", "low", "high", "high")]
-    assert start_order(scenario, QUEUES + f"order: {{policy: {policy}}}", *jobs) == expected
+    queues = "queues: {low: , high: }\n" if policy in ("strict_fifo", "one_list") else QUEUES
+    assert start_order(scenario, queues + f"order: {{policy: {policy}}}", *jobs) == expected
 
 
 @pytest.mark.parametrize(
@@ -99,7 +102,7 @@ def test_sort_keys(scenario, keys, expected):
 
 
 def test_under_strict_fifo_a_blocked_job_blocks_the_rest_of_its_queue_only(scenario):
-    scenario.configure(QUEUES + "order: {policy: strict_fifo}")
+    scenario.configure("{queues: {low: , high: }, order: {policy: strict_fifo}}")
     scenario.add_host(cpus=3)
     for cpus, queue in ((1, "low"), (3, "low"), (1, "low"), (1, "high")):
         scenario.submit(cpus=cpus, queue=queue)
@@ -157,7 +160,7 @@ def test_a_site_can_bring_its_own_order(scenario, site_order):
 
 
 @pytest.mark.parametrize(
-    "fault", [lambda: 1 / 0, lambda: "text", lambda: None, lambda: float("nan")]
+    "fault", [lambda: 1 / 0, lambda: "text", lambda: None, sys.exit, lambda: float("nan")]
 )
 def test_an_order_that_fails_gives_way_to_the_default_and_is_reported(scenario, site_order, fault):
     scenario.configure(site_order(lambda job: fault() if job.id == 3 else -job.id))
@@ -167,3 +170,25 @@ def test_an_order_that_fails_gives_way_to_the_default_and_is_reported(scenario, 
     assert 'the order "mine" failed, so the default order is in use' in scenario.state.problems[0]
     scenario.finish_all()
     assert scenario.started == ["1", "2", "3", "4"]
+
+
+def test_an_order_that_never_gives_the_same_answer_does_not_hang_the_cycle(scenario, site_order):
+    clock = count()
+    assert sorted(start_order(scenario, site_order(lambda job: next(clock)), {}, {}, {})) == [
+        1,
+        2,
+        3,
+    ]
+
+
+def test_first_says_when_another_job_still_ranks_higher(scenario):
+    scenario.add_host()
+    scenario.submit(), scenario.submit(deadline=scenario.now), scenario.submit()
+    assert "stays behind job 2" in scenario.alter(3, first=True).notes[0]
+
+
+def test_an_option_that_the_order_ignores_gets_a_note(scenario):
+    scenario.configure("order: {policy: by_queue}")
+    scenario.add_host()
+    (note,) = scenario.alter(scenario.submit(hold=True), spec={"priority": -1}).notes
+    assert note == "--priority has no effect on this cluster's order, by_queue"

@@ -69,3 +69,10 @@ def test_arrays_and_queued_jobs_have_caps(scenario):
         scenario.submit()
     scenario.control("cancel", 2)
     assert scenario.submit() == 3
+    assert "is not requeued: ada has 2" in scenario.control("requeue", 2).unaffected[0]
+
+
+def test_a_user_cannot_move_a_running_jobs_usage_to_another_project(scenario):
+    job = scenario.submit(caller=BOB, project="a")
+    with pytest.raises(Refused, match="only an operator may move"):
+        scenario.alter(job, caller=BOB, spec={"project": "b"})
