@@ -54,16 +54,19 @@ def _bar(actual: float, target: float) -> str:
 
 
 def priority_fields(parts: dict[str, Any]) -> list[tuple[str, str | None]]:
-    def sources(**names: str) -> str:
+    def sources(total: str, **names: str) -> str:
         named = [f"{parts[key]:,.0f} {name}" for key, name in names.items() if parts[key]]
-        return f" = {' + '.join(named)}" if named else ""
+        whole = f"{parts[total]:,.0f}"
+        return f"{whole} = {' + '.join(named)}" if len(named) > 1 else "".join(named) or whole
 
     tickets = sources(
+        "tickets",
         share_tree_tickets=f"from {parts['share_path']}",
         functional_tickets="functional",
         override_tickets="override",
     )
     urgency = sources(
+        "urgency",
         resource_urgency="for its request",
         waiting_urgency="for waiting",
         deadline_urgency="for its deadline",
@@ -80,6 +83,6 @@ def priority_fields(parts: dict[str, Any]) -> list[tuple[str, str | None]]:
         order += f"; its queue has priority {parts['queue_priority']}"
     return [
         ("order", order),
-        ("tickets", f"{parts['tickets']:,.0f}{tickets}"),
-        ("urgency", f"{parts['urgency']:,.0f}{urgency}"),
+        ("tickets", tickets),
+        ("urgency", urgency),
     ]
