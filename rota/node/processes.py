@@ -82,13 +82,21 @@ class Process:
     def ignores(self, number: int) -> bool:
         return bool(int(self._fields[30]) >> number - 1 & 1)
 
+    def catches(self, number: int) -> bool:
+        return bool(int(self._fields[31]) >> number - 1 & 1)
+
     def expects(self, number: int) -> bool:
-        """Whether it has a handler for a signal, or blocks it in order to wait for it."""
-        return bool((int(self._fields[29]) | int(self._fields[31])) >> number - 1 & 1)
+        """Whether it has a handler for a signal, or blocks it in order to wait for it.
+
+        Shells and the C library block every signal round a fork, which says nothing.
+        """
+        blocked = int(self._fields[29])
+        blocks_all = blocked >> signal.SIGSEGV - 1 & 1
+        return self.catches(number) or bool(blocked >> number - 1 & 1 and not blocks_all)
 
     @property
     def is_shell_with_exit_trap(self) -> bool:
-        return self.name in (b"bash", b"sh") and self.expects(signal.SIGVTALRM)
+        return self.name in (b"bash", b"sh") and self.catches(signal.SIGVTALRM)
 
     def is_still_there(self) -> bool:
         now = find(self.pid)

@@ -189,8 +189,8 @@ def test_children_that_come_and_go_do_not_count_shared_pages_again(plain_keeper)
     assert max(plain_keeper.inspect(attempt).live.current.rss for _ in range(100)) < 300 * MIB
 
 
-def test_a_warning_spares_bash_with_an_exit_trap(plain_keeper):
-    inner = "trap 'exit 0' USR1; while :; do sleep 0.02; done"
+def test_a_warning_spares_bash_with_an_exit_trap_and_reaches_a_shell_that_is_forking(plain_keeper):
+    inner = "trap 'exit 0' USR1; while :; do /bin/true; done"
     wrapper = ["bash", "-c", f'trap "echo cleanup" EXIT; sh -c "{inner}"; echo after']
-    assert plain_keeper.run(wrapper, limits=Limits(soft_time=1)).exit_code == 0
+    assert plain_keeper.run(wrapper, limits=Limits(soft_time=1), time_limit=30).exit_code == 0
     assert lines("rota-1.out") == ["after", "cleanup"]
