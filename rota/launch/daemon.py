@@ -61,8 +61,7 @@ def terminate(home: Home) -> None:
     while home.is_running:
         if stat := Path(home.lock).read_bytes():
             supervisor = processes.Process(int(stat.split()[0]), stat)
-            present = processes.find(supervisor.pid)
-            if present is None or present.started != supervisor.started:
+            if not supervisor.is_still_there():
                 if home.is_running:
                     raise Refused(
                         f"the cluster in {home.path} runs on another machine; stop it there"

@@ -22,7 +22,7 @@ from rota.model.orders import (
     Supply,
     Suspend,
 )
-from rota.model.reports import Ended, Inventory, Kept, Report, Returned, Sampled
+from rota.model.reports import Ended, Inventory, Kept, Report, Returned
 from rota.model.settings import ExecutionSettings
 from rota.node import outcomes, wire
 from rota.node.binding import choose_cores
@@ -68,7 +68,7 @@ class Keeper:
         self._journal.sync()
 
         async with asyncio.TaskGroup() as group:
-            duties = [self._watch.make_passes(self._send_sample), self._watch.guard_limits()]
+            duties = [self._watch.make_passes(self._send_now), self._watch.guard_limits()]
             tasks = [group.create_task(duty) for duty in duties]
             await self._serve_while_needed()
             for task in tasks:
@@ -197,20 +197,18 @@ class Keeper:
         self._watch.started(order)
 
     def task_obeyed(self, order: Start) -> None:
-        self._unsent.append(Kept(order.attempt))
-        self._send()
+        self._send_now(Kept(order.attempt))
 
     def last_seen(self, order: Start) -> set[Identity]:
         return self._watch.last_seen(order.attempt)
 
-    def _send_sample(self, sample: Sampled) -> None:
-        self._unsent.append(sample)
+    def _send_now(self, report: Report) -> None:
+        self._unsent.append(report)
         self._send()
 
     def task_ended(self, order: Start, report: Ended) -> None:
-        self._report(
-            self._watch.ended(report)
-        )  # before the shepherd's next task overwrites its status file
+        # Into the journal first, since the shepherd's next task overwrites its status file.
+        self._report(self._watch.ended(report))
         self._lanes.vacate(order.resources)
         self._fill(order.resources)
 

@@ -105,14 +105,12 @@ class Meter(Struct):
 
     def adopted_pids(self) -> list[int]:
         """Those that still run."""
-        present = (processes.find(adoption.pid) for adoption in self.adoptions)
-        identities = {adoption.identity for adoption in self.adoptions}
-        return [each.pid for each in present if each and each.identity in identities]
+        return [each.pid for each in self.adoptions if processes.find_again(each.identity)]
 
     def read_adopted(self) -> None:
         """A last look, since no shepherd waits for these processes."""
         for adoption in self.adoptions:
-            if (root := processes.find(adoption.pid)) and root.identity == adoption.identity:
+            if root := processes.find_again(adoption.identity):
                 tree = measure([root, *processes.family_of(root.pid)], {})
                 _raise_to(adoption.seen, counters(tree), less=adoption.before)
 

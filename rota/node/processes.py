@@ -99,8 +99,7 @@ class Process:
         return self.name in (b"bash", b"sh") and self.catches(signal.SIGVTALRM)
 
     def is_still_there(self) -> bool:
-        now = find(self.pid)
-        return now is not None and now.started == self.started
+        return find_again(self.identity) is not None
 
     def signal(self, number: int) -> None:
         """Signal this very process, and not a later one that was given its pid."""
@@ -163,6 +162,12 @@ def boot_id() -> str:
 def find(pid: int) -> Process | None:
     stat = read(f"/proc/{pid}/stat", is_short=True)
     return Process(pid, stat) if stat else None
+
+
+def find_again(identity: tuple[int, int]) -> Process | None:
+    """The process with this pid and start time, and never a later one with the same pid."""
+    process = find(identity[0])
+    return process if process is not None and process.identity == identity else None
 
 
 def everything() -> list[Process]:

@@ -58,9 +58,8 @@ def take_samples(
     samples = {}
     for key, subject in subjects.items():
         adopted = {}
-        for pid, started in subject.adopted:
-            if (root := processes.find(pid)) is not None and root.started == started:
-                adopted[pid, started] = measure([root, *below(pid)], subject.last, has_swap)
+        for root in filter(None, map(processes.find_again, subject.adopted)):
+            adopted[root.identity] = measure([root, *below(root.pid)], subject.last, has_swap)
         family = measure(below(subject.shepherd_pid), subject.last, has_swap)
         samples[key] = Sample(at, statuses[key], family, adopted)
     return samples

@@ -102,7 +102,7 @@ def _check_room(tables: Tables, spec: JobSpec, now: Moment) -> None:
         raise Refused("the job cannot start now: the cluster is stopping")
 
     Cycle(tables, now).run()  # jobs that were here first get their turn first
-    if cause := tables.held_back.get(None) or tables.held_back.get(spec.request.queue):
+    if cause := tables.why_held_back(spec.request.queue):
         raise Refused(f"the job cannot start now: {cause.message}")
     running = tables.jobs.backlog.owners.user_running(spec.user)
     user_cap = tables.settings.caps.running_per_user or math.inf

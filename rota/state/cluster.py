@@ -128,8 +128,7 @@ class ClusterState:
         if tables.jobs.backlog.is_capped(user):
             cap = plural(tables.settings.caps.running_per_user or 0, "task")
             return Cause("user_cap", f"{user} is at the cap of {cap} running for each user")
-        held_back = tables.held_back.get(None) or tables.held_back.get(request.queue)
-        return tables.hosts.refusal(request.resources) or held_back
+        return tables.hosts.refusal(request.resources) or tables.why_held_back(request.queue)
 
     def breakdown(self, job_id: int, now: Moment) -> Breakdown | None:
         jobs = self.tables.jobs

@@ -78,8 +78,10 @@ class Cycle:
 
     def _most_starved(self) -> Job | None:
         limit = self._tables.settings.order.max_starve
-        for job in self._backlog.longest_waiting() if limit is not None else ():
-            if limit is None or self._now - job.progress.waiting_since <= limit:
+        if limit is None:
+            return None
+        for job in self._backlog.longest_waiting():
+            if self._now - job.progress.waiting_since <= limit:
                 break
             if self._could_ever_start(job) and not self._backlog.is_capped(job.spec.user):
                 return job

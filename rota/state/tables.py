@@ -45,6 +45,9 @@ class Tables:
             if job.spec.dependencies or job.spec.start_at is not None:
                 self.gates.watch(job, now)
 
+    def why_held_back(self, queue: str) -> Cause | None:
+        return self.held_back.get(None) or self.held_back.get(queue)
+
     def configure(self, settings: Settings) -> None:
         self.settings = self.outbox.changes.settings = settings
         self.jobs.refile(self._new_backlog())
