@@ -32,7 +32,7 @@ def _report(
     for job, tally in jobs:
         for task in running.within(job.target.job, job.spec.span(job.target)):
             if task.live is not None:
-                tally.add(Tally.of(task.attempt.resources, task.live.run_seconds, task.live.usage))
+                tally.add(Tally.of(task.attempt.total, task.live.run_seconds, task.live.usage))
     jobs = [each for each in jobs if each.tally.run_seconds > 0]
     jobs.sort(key=lambda each: -each.tally.waste)
 

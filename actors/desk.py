@@ -3,16 +3,26 @@
 import os
 import time
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
-from rota.actors import audit, health
+from rota.actors import audit, explaining, health
 from rota.actors.directory import SCHEDULER
 from rota.actors.inspection import Inspector
 from rota.actors.library import Library
 from rota.actors.peers import PATIENCE, Peers
 from rota.config import commands, requests
 from rota.config.site import present, read_settings
-from rota.model.events import Action, Answer, Close, Command, Configure, Control, ResetUsage
+from rota.model.events import (
+    Action,
+    Answer,
+    Close,
+    Command,
+    Configure,
+    Control,
+    Operate,
+    ResetUsage,
+    Unreserve,
+)
 from rota.model.hosts import HostView
 from rota.model.jobs import Target
 from rota.model.people import Caller
@@ -36,6 +46,10 @@ class Desk:
     async def answer(self, request: requests.DeskRequest, payload: bytes, caller: Caller) -> object:
         user = caller.user
         match request:
+            case requests.SubmitRequest(dry_run=True):
+                command = commands.submission(request, payload, caller)
+                why, notes = await self._peers.call(SCHEDULER, "try_out", command)
+                return {"id": None, "state": None, **asdict(why), "notes": notes}
             case requests.SubmitRequest():
                 return await self._command(
                     request.token, commands.submission(request, payload, caller)
@@ -56,6 +70,21 @@ class Desk:
                 return await self._command(request.token, Configure(settings))
             case requests.CloseRequest():
                 return await self._command(request.token, Close(request.kill))
+            case requests.OperateRequest():
+                operation = Operate(
+                    caller, request.kind, request.is_on, request.patterns, request.reason
+                )
+                return await self._command(request.token, operation)
+            case requests.ReserveRequest():
+                return await self._command(request.token, commands.reservation(request, caller))
+            case requests.UnreserveRequest():
+                return await self._command(request.token, Unreserve(caller, request.ids))
+            case requests.WhyRequest():
+                return await self._inspector.why(request.id)
+            case requests.ViewRequest(op="queues"):
+                return explaining.queue_fields(*await self._peers.call(SCHEDULER, "queues"))
+            case requests.ViewRequest():
+                return await self._peers.call(SCHEDULER, request.op)
             case requests.JobsRequest():
                 return await self._inspector.jobs(request.select.selection(user))
             case requests.ShowRequest():
@@ -126,6 +155,7 @@ def _host_fields(host: HostView) -> dict[str, object]:
     return {
         "name": host.info.name,
         "state": host.state,
+        "reason": host.reason,
         "running": host.running,
         "cpus": host.info.cpus,
         "cpus_used": host.used.cpus,

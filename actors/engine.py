@@ -5,18 +5,27 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import TypeVar
 
+from rota.actors.record_file import RecordFile
 from rota.actors.vital import vital
+from rota.config.hook import SubmitHook
 from rota.config.plug_ins import load_order
 from rota.model.events import Answer, Command, News
 from rota.model.jobs import Target
 from rota.model.orders import Order
 from rota.model.states import settled
-from rota.model.units import Seconds
+from rota.model.units import Moment, Seconds
 from rota.state.cluster import ClusterState
+from rota.state.tables import Outside
 from rota.store.writer import Store
 
 _LONGEST_SLEEP: Seconds = 60.0  # deadlines are by the wall clock, which can be set
+
+_OUTSIDE = Outside(load_order, SubmitHook, time.perf_counter)
+
+Subject = TypeVar("Subject")
+Result = TypeVar("Result")
 
 log = logging.getLogger(__name__)
 
@@ -24,10 +33,11 @@ log = logging.getLogger(__name__)
 class Engine:
     def __init__(self, store: Store, send: Callable[[str, list[Order]], None]) -> None:
         self.store = store
-        self.state = ClusterState(store.load(), store, load_order, time.time())
+        self.state = ClusterState(store.load(), store, _OUTSIDE, time.time())
         self.has_new_usage = asyncio.Event()
         self._send = send
-        self._problems: list[str] = []
+        self._record = RecordFile()
+        self.problems: list[str] = []
         self._loop = asyncio.get_running_loop()
         self._answers: dict[str, Answer] = {}  # by token, until they are committed
         self._next_commit: asyncio.Future[None] | None = None
@@ -52,6 +62,14 @@ class Engine:
             self.state.learn(news, time.time())
         return asyncio.shield(self.commit_soon())
 
+    def ask(self, question: Callable[[Subject, Moment], Result], subject: Subject) -> Result:
+        """To answer, the state is brought up to this moment, which may give a cycle work."""
+        deadline, now = self.state.next_deadline, time.time()
+        if deadline is not None and deadline <= now:
+            self.commit_soon()
+        with vital():
+            return question(subject, now)
+
     def commit_soon(self) -> "asyncio.Future[None]":
         """All that arrives before the loop's next turn shares one cycle and one commit."""
         if self._next_commit is None:
@@ -63,7 +81,10 @@ class Engine:
         now = time.time()
         with vital():
             changes = self.state.advance(now)
+            began = time.perf_counter()
             self.store.commit(changes, self._answers, now)
+            if self.state.cycles and self.state.cycles[-1].at == now:
+                self.state.cycles[-1].seconds["commit"] = time.perf_counter() - began
             self.state.committed()
             self._answers.clear()
             self._next_commit = None
@@ -76,9 +97,10 @@ class Engine:
                 watcher.set()
         for watcher in self._after_commit:
             watcher.set()
-        if self.state.problems != self._problems:
-            self._problems = self.state.problems
-            for problem in self._problems:
+        self._record.add(self.state.settings.scheduler.record, changes.decisions, now)
+        if (problems := self.state.problems + self._record.problems) != self.problems:
+            self.problems = problems
+            for problem in problems:
                 log.error("%s", problem)
         if changes.attempts or changes.settings:
             self.has_new_usage.set()

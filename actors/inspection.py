@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import to_builtins
 from msgspec.structs import asdict, replace
 
-from rota.actors import directory
+from rota.actors import directory, explaining
 from rota.actors.library import Library
 from rota.actors.peers import Peers
 from rota.model.attempts import Running
@@ -98,6 +98,17 @@ class Inspector:
         fields: dict[str, Any] = to_builtins(found.jobs[0])
         return fields | more | {"usage": asdict(usage), "families": families}
 
+    async def why(self, target: Target) -> dict[str, Any]:
+        found = await self._library.read(listing.list_jobs, Selection([target]), time.time())
+        job, waiting, start_at = found.jobs[0], None, None
+        if job.state == "pending" or (job.tasks and job.tasks["pending"]):
+            waiting = await self._peers.call(directory.SCHEDULER, "why", target.job)
+        if job.state == "pending" and job.reason is None:
+            job.reason, job.message = _IN_LINE.code, _IN_LINE.message
+        if job.reason == "start_time":
+            start_at = (await self._library.read(details.details, target))["start_at"]
+        return explaining.why_fields(job, waiting, start_at)
+
     async def _families(self, tasks: list[Running]) -> dict[int, Family]:
         """A host that does not answer has only its latest sample shown."""
         by_host = defaultdict(list)
@@ -133,7 +144,7 @@ def _add_samples(job: JobView, usage: Usage, slot_seconds: float, tasks: list[Ru
     for task in tasks:
         if task.live is not None:
             usage.add(task.live.usage)
-            slot_seconds += task.live.run_seconds * task.attempt.resources.cpus
+            slot_seconds += task.live.run_seconds * task.attempt.slots
             job.set_usage(usage, slot_seconds)
 
 
@@ -141,7 +152,8 @@ def _family_fields(task: Running, family: Family) -> dict[str, Any]:
     return {
         "id": format_id(task.attempt.job, task.task),
         "host": task.attempt.host,
-        "gpus": task.attempt.gpus,
+        "gpus": task.attempt.grants[0].gpus,
+        "allocation": task.attempt.grants,
         "run_seconds": family.live.run_seconds,
         "usage": asdict(family.live.usage),
         **asdict(family.live.current),

@@ -11,15 +11,25 @@ from rota.actors import directory
 from rota.actors.directory import NoAnswer
 from rota.actors.engine import Engine
 from rota.actors.fleet import Fleet
-from rota.actors.vital import in_background, vital
+from rota.actors.vital import in_background
 from rota.model.attempts import Running
 from rota.model.errors import Refused, RotaError
-from rota.model.events import Answer, Close, Command
+from rota.model.events import Answer, Close, Command, Submit
+from rota.model.explanations import (
+    AmountView,
+    CycleStats,
+    InstanceView,
+    QuotaView,
+    ReservationView,
+    Why,
+)
 from rota.model.jobs import Cause, Target
 from rota.model.priority import Breakdown, ShareRow
+from rota.model.settings import Settings
 from rota.model.units import Seconds
 from rota.model.views import Overview, Waiter
 from rota.protocol.home import Home
+from rota.state import overview
 from rota.store.schema import StoreError
 from rota.store.writer import Store
 
@@ -73,11 +83,35 @@ class Scheduler:
     ) -> tuple[list[Cause | None], list[Running]]:
         """What the store does not have: why jobs wait, and what these jobs are using."""
         state = self._engine.state
-        return [state.refusal(*waiter) for waiter in waiters], state.running(jobs)
+        return self._engine.ask(state.refusals, waiters), state.running(jobs)
+
+    async def why(self, job: int) -> Why | None:
+        return self._engine.ask(self._engine.state.why, job)
+
+    async def try_out(self, command: Submit) -> tuple[Why, list[str]] | RotaError:
+        try:
+            return self._engine.ask(self._engine.state.try_out, command)
+        except Refused as refusal:
+            return refusal
+
+    async def queues(self) -> tuple[Settings, list[InstanceView]]:
+        state = self._engine.state
+        return state.settings, self._engine.ask(overview.instances, state.tables)
+
+    async def resources(self) -> list[AmountView]:
+        return overview.amounts(self._engine.state.tables)
+
+    async def quotas(self) -> list[QuotaView]:
+        return overview.quotas(self._engine.state.tables)
+
+    async def reservations(self) -> list[ReservationView]:
+        return self._engine.ask(overview.reservations, self._engine.state.tables)
+
+    async def cycles(self) -> list[CycleStats]:
+        return list(self._engine.state.cycles)
 
     async def breakdown(self, job: int) -> Breakdown | None:
-        with vital():
-            return self._engine.state.breakdown(job, time.time())
+        return self._engine.ask(self._engine.state.breakdown, job)
 
     async def shares(self) -> list[ShareRow]:
         """With the usage of this moment, or else the last that the share tree gave."""
@@ -92,7 +126,7 @@ class Scheduler:
             if link.session is not None
         }
         return Overview(
-            os.getpid(), state.closed, state.settings, state.hosts(), state.problems, pids
+            os.getpid(), state.closed, state.settings, state.hosts(), self._engine.problems, pids
         )
 
     async def _follow_usage(self) -> None:

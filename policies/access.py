@@ -7,15 +7,20 @@ from rota.model.settings import Settings
 
 
 def is_among(caller: Caller, members: Members, settings: Settings) -> bool:
-    return any(_is_member(caller, member, settings) for member in members)
+    return any(is_member(caller, member, settings) for member in members)
 
 
-def _is_member(caller: Caller, member: str, settings: Settings) -> bool:
+def is_member(caller: Caller, member: str, settings: Settings) -> bool:
     if member.startswith("@"):
-        return is_among(caller, settings.groups[member[1:]], settings)
+        return is_among(caller, settings.groups.get(member[1:], ()), settings)
     if member.startswith("%"):
         return member[1:] in caller.unix_groups
     return member in ("*", caller.user)
+
+
+def check_member(member: str, settings: Settings) -> None:
+    if member.startswith("@") and member[1:] not in settings.groups:
+        raise Refused(f'there is no group "{member[1:]}"{suggestion(member[1:], settings.groups)}')
 
 
 def is_operator(caller: Caller, settings: Settings) -> bool:
@@ -35,7 +40,7 @@ def department_of(caller: Caller, settings: Settings) -> str | None:
 
 
 def check_submitter(caller: Caller, settings: Settings) -> None:
-    if not _admits(caller, settings.access.users, settings.access.excluded_users, settings):
+    if not admits(caller, settings.access.users, settings.access.excluded_users, settings):
         raise Refused(f"{caller.user} may not submit jobs to this cluster")
 
 
@@ -43,9 +48,9 @@ def check_project(caller: Caller, name: str, known: set[str], settings: Settings
     if settings.access.strict_projects and name not in known:
         raise Refused(f'there is no project "{name}"{suggestion(name, known)}')
     project = settings.projects.get(name, Project())
-    if not _admits(caller, project.users, project.excluded_users, settings):
+    if not admits(caller, project.users, project.excluded_users, settings):
         raise Refused(f'{caller.user} may not submit to the project "{name}"')
 
 
-def _admits(caller: Caller, users: Members, excluded: Members, settings: Settings) -> bool:
+def admits(caller: Caller, users: Members, excluded: Members, settings: Settings) -> bool:
     return is_among(caller, users, settings) and not is_among(caller, excluded, settings)

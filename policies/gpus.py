@@ -11,12 +11,15 @@ WHOLE = 1000
 
 class Device(NamedTuple):
     id: str
-    type: str
     free: int
 
 
 def share_of_each(need: Resources) -> int:
     return min(round(need.gpus * WHOLE), WHOLE)
+
+
+def device_count(need: Resources) -> int:
+    return max(int(need.gpus), 1)
 
 
 def is_type(wanted: str | None, name: str) -> bool:
@@ -26,19 +29,10 @@ def is_type(wanted: str | None, name: str) -> bool:
 
 def choose(devices: Iterable[Device], need: Resources) -> tuple[str, ...] | None:
     """A fraction goes to the fullest device that has room, which keeps the others whole."""
-    count = max(int(need.gpus), 1)
-    chosen = sorted(_with_room(devices, need), key=lambda device: device.free)[:count]
+    count, share = device_count(need), share_of_each(need)
+    usable = [each for each in devices if each.free >= share]
+    chosen = sorted(usable, key=lambda device: device.free)[:count]
     return tuple(device.id for device in chosen) if len(chosen) == count else None
-
-
-def room_for(devices: Iterable[Device], need: Resources) -> int:
-    shares = sum(device.free // share_of_each(need) for device in _with_room(devices, need))
-    return shares // max(int(need.gpus), 1)
-
-
-def _with_room(devices: Iterable[Device], need: Resources) -> list[Device]:
-    share = share_of_each(need)
-    return [each for each in devices if each.free >= share and is_type(need.gpu_type, each.type)]
 
 
 def _words(name: str) -> set[str]:

@@ -30,8 +30,12 @@ class RunTimes:
 
 
 def is_short(spec: JobSpec, expected: Seconds, horizon: Seconds) -> bool:
-    """A task with GPUs never is, since its devices are chosen when a slot is granted."""
-    return expected <= horizon and not spec.request.resources.gpus
+    """Only a task that can take over another's slot just as it is counts as short."""
+    if expected > horizon:
+        return False
+    request = spec.request
+    is_parallel = request.environment is not None or request.host_count > 1
+    return not (request.resources.gpus or is_parallel or request.reservation)
 
 
 def patience(horizon: Seconds) -> Seconds:

@@ -8,12 +8,13 @@ from msgspec.structs import replace
 from rota.model.jobs import Job
 from rota.model.ordering import CLASSIC_ORDERS, PRIORITY_ORDER, PriorityWeights
 from rota.model.priority import Breakdown, OrderFunction, QueuedJob, Tickets
+from rota.model.queues import queue_names
 from rota.model.settings import Settings
 from rota.model.units import Moment
 from rota.policies.owners import Owners
 from rota.policies.sort_keys import FAIR_SHARE, SORT_KEYS
 from rota.policies.tickets import TicketOffice
-from rota.policies.urgency import urgency
+from rota.policies.urgency import Urgencies
 
 Keys = tuple[float, ...]
 Rank = tuple[Keys, int]
@@ -25,6 +26,7 @@ class Ranking:
         self._order = settings.order
         self._owners = owners
         self._plug_in = plug_in
+        self._urgencies_of = Urgencies(settings)
         self.failure: str | None = None  # of the plug-in, in this round
         self._queue_keys = {
             name: (-queue.priority, position)
@@ -39,7 +41,8 @@ class Ranking:
         """Take the sums and extremes that priorities are measured against."""
         self.now, self.failure = now, None
         self.forget_answers()
-        self.office = TicketOffice(self._settings, self._owners, heads, slots)
+        self._round = heads, slots
+        self._office: TicketOffice | None = None
         self._most_tickets, self._urgencies = 0.0, (0.0, 0.0)
         running = [job for job, _ in self._owners.running.values()] if self._order.weights else []
         if self._order.weights is not None and (heads or running):
@@ -48,13 +51,27 @@ class Ranking:
             urgencies = [self._urgency(job) for job in (*heads, *running)]
             self._urgencies = min(urgencies), max(urgencies)
 
-    def bucket(self, job: Job) -> Hashable:
-        """Jobs of one category and bucket rank in the order of their arrival."""
+    @property
+    def office(self) -> TicketOffice:
+        """An order that heeds no tickets never needs one."""
+        if self._office is None:
+            self._office = TicketOffice(self._settings, self._owners, *self._round)
+        return self._office
+
+    def line(self, job: Job) -> Hashable:
+        """Jobs of one line rank in the order of their arrival."""
         spec = job.spec
         if self._plug_in is not None or (spec.job_share and spec.array):
             return job.id
-        tickets = spec.job_share, spec.override_tickets
-        return self._owners.of(job), spec.priority, tickets, spec.deadline, spec.limits.cpu_time
+        if self._order.policy not in CLASSIC_ORDERS:
+            urgency = self._urgencies_of.of_request(spec.request), spec.deadline
+            tickets = spec.job_share, spec.override_tickets
+            return self._owners.of(job), self._queue_key(job)[0], spec.priority, tickets, urgency
+
+        sort_by = self._order.sort_by
+        is_personal = FAIR_SHARE in sort_by or self._settings.caps.running_per_user
+        keys = tuple(SORT_KEYS[name](spec) for name in sort_by if name != FAIR_SHARE)
+        return self._owners.of(job) if is_personal else None, spec.request.queue, keys
 
     def note_start(self, job: Job) -> None:
         self.forget_answers()
@@ -105,10 +122,15 @@ class Ranking:
             yield 0.0 if node is None else node.usage / node.shares if node.shares else math.inf
 
     def _urgency(self, job: Job) -> float:
-        return sum(urgency(job, self._settings.urgency, self.now))
+        return sum(self._urgencies_of.of(job, self.now))
 
     def _queue_key(self, job: Job) -> Keys:
-        return self._queue_keys.get(job.spec.request.queue, (0, len(self._queue_keys)))
+        """A job that names several queues counts as being in the lowest."""
+        keys, requested = self._queue_keys, job.spec.request.queue
+        if requested not in keys:
+            unknown = 0, len(self._settings.queues)
+            keys[requested] = max(keys.get(name, unknown) for name in queue_names(requested))
+        return keys[requested]
 
     def _classic(self, job: Job) -> Keys:
         keys: list[float] = []
@@ -133,7 +155,7 @@ class Ranking:
             department=spec.department,
             queue=spec.request.queue,
             priority=spec.priority,
-            cpus=need.cpus,
+            cpus=spec.request.slots,
             memory=need.memory,
             gpus=need.gpus,
             time_limit=spec.request.time_limit,
@@ -154,7 +176,7 @@ class Ranking:
         tickets = Tickets()
         if is_ready or job.id in self._owners.running:
             tickets = self.office.waiting(job) if is_ready else self.office.running(job)
-        urgent = urgency(job, self._settings.urgency, self.now)
+        urgent = self._urgencies_of.of(job, self.now)
         policy = self._order.policy if self.failure is None else PRIORITY_ORDER
         path, queue = self._owners.of(job).leaf.path, -int(self._queue_key(job)[0])
         breakdown = Breakdown(

@@ -14,6 +14,7 @@ COMMANDS = {
     "wait": ("watching", "Wait for jobs to end; exit 0 if all succeeded"),
     "jobs": ("watching", "List unfinished jobs"),
     "show": ("watching", "Describe a job or task"),
+    "why": ("watching", "Say why a job waits and when it should start, or how it ended"),
     "logs": ("watching", "Print a job's output"),
     "cancel": ("controlling", "End jobs or tasks, with all their processes"),
     "hold": ("controlling", "Keep tasks from starting"),
@@ -23,6 +24,13 @@ COMMANDS = {
     "resume": ("controlling", "Let suspended tasks go on"),
     "alter": ("controlling", "Change the options of tasks that have not started"),
     "hosts": ("reporting", "List the hosts, and what is in use on each"),
+    "queues": ("arranging", "List the queues, or disable, enable, suspend, resume or clear them"),
+    "drain": ("arranging", "Let a host finish its tasks, and give it no more"),
+    "resources": ("arranging", "List the site's resources, and what is in use of them"),
+    "quotas": ("arranging", "List what is in use of each quota"),
+    "reserve": ("arranging", "Set room aside for a later time, and print the reservation's id"),
+    "reservations": ("arranging", "List advance reservations, and the room that waiting jobs hold"),
+    "cycles": ("arranging", "Show the latest scheduling cycles, with their counts and times"),
     "usage": ("reporting", "Sum up what has been used"),
     "shares": ("reporting", "Show the share tree: what each was promised, and has had"),
     "efficiency": ("reporting", "Show who wastes or oversteps what they hold"),
@@ -78,7 +86,7 @@ def _dispatch(words: list[str]) -> int:
 
 
 def _overview() -> str:
-    commands = "\n".join(f"  {name:<12}{summary}" for name, (_, summary) in COMMANDS.items())
+    commands = "\n".join(f"  {name:<14}{summary}" for name, (_, summary) in COMMANDS.items())
     return (
         "usage: rota COMMAND [OPTION...]\n\nA batch scheduler made of Ray actors.\n\n"
         f"commands:\n{commands}\n\n"

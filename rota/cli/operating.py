@@ -43,7 +43,7 @@ def start(parser: Parser) -> None:
 
     state, hosts = cluster.status(), cluster.hosts()
     cpus, gpus, memory = (
-        sum(host[key] for host in hosts if host["state"] == "up") for key in sizes
+        sum(host[key] for host in hosts if host["state"] != "down") for key in sizes
     )
     has = f"{plural(cpus, 'CPU')}, {plural(gpus, 'GPU')} and {format_size(memory)} of memory"
     note(f"the cluster in {cluster.home} is {'up' if is_new else 'running already'}, with {has}")

@@ -9,7 +9,7 @@ from rota.model.errors import Invalid, suggestion
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Mapping
     from typing import Any, NoReturn
 
 
@@ -52,15 +52,19 @@ class Parser(argparse.ArgumentParser):
     def offer_json(self) -> None:
         self.switch("--json", help="print JSON")
 
-    def offer_job_options(self, *, altering: bool = False) -> None:
+    def offer_job_options(
+        self, *, altering: bool = False, only: Mapping[str, str] | None = None
+    ) -> None:
+        """`only` has the options to offer, each with its help."""
         for name, option in OPTIONS.items():
-            if altering and not option.alterable:
+            if (altering and not option.alterable) or (only and name not in only):
                 continue
             if option.metavar is None:
                 self.add_argument(flag(name), action="store_true", default=None, help=option.help)
             else:
                 action = "extend" if option.repeats else "store"
-                self.value(flag(name), option.read, option.metavar, option.help, action=action)
+                help = only[name] if only else option.help
+                self.value(flag(name), option.read, option.metavar, help, action=action)
 
     def offer_selectors(self, name_flag: str = "--name", *, by_task: bool = False) -> None:
         in_state = f"only {'tasks' if by_task else 'jobs with a task'} in this state"

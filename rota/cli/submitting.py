@@ -6,7 +6,7 @@ import argparse
 import os
 import sys
 
-from rota.cli.console import discard_output, note, print_json, writer
+from rota.cli.console import discard_output, note, print_json, print_text, writer
 from rota.cli.parsing import Parser, job_options
 from rota.client import output
 from rota.client.cluster import Cluster
@@ -24,12 +24,16 @@ _USAGE = """[OPTION...] SCRIPT [ARG...]
 
 
 def submit(parser: Parser) -> None:
+    parser.switch("--dry-run", help="say where and when it would start, and submit nothing")
     parser.offer_json()
     arguments = _read(
         parser,
         "rota submit --cpus 4 --memory 8G --time 2h train.py --epochs 10",
         "rota submit --array 1-100 --shell 'gzip part-$ROTA_TASK_ID.csv'",
     )
+    if arguments.dry_run:
+        _try_out(_submission(arguments), arguments.json)
+        return
     job = _send(_submission(arguments))
     if arguments.json:
         print_json({"id": job.id})
@@ -116,6 +120,20 @@ def _send(submission: Submission) -> Job:
     for text in notes:
         note(text)
     return job
+
+
+def _try_out(submission: Submission, as_json: bool) -> None:
+    from rota.views.schedule import explanation
+
+    cluster = Cluster()
+    cluster.start_if_personal()
+    answer = cluster.try_out(submission)
+    for text in answer.pop("notes"):
+        note(text)
+    if as_json:
+        print_json(answer)
+    else:
+        print_text(explanation(answer))
 
 
 def _named_file_sizes(submission: Submission) -> dict[str, int]:

@@ -1,4 +1,4 @@
-"""`rota jobs`, `show`, `logs` and `wait`."""
+"""`rota jobs`, `show`, `why`, `logs` and `wait`."""
 
 from __future__ import annotations
 
@@ -56,6 +56,20 @@ def show(parser: Parser) -> None:
         print_json(record)
     else:
         print_text(job_description(record))
+
+
+def why(parser: Parser) -> None:
+    from rota.views.schedule import explanation
+
+    _offer_one_job(parser)
+    parser.offer_json()
+    arguments = parser.read("rota why 12", usage="[OPTION...] JOB")
+
+    answer = Cluster().gateway.ask("why", id=arguments.job)
+    if arguments.json:
+        print_json(answer)
+    else:
+        print_text(explanation(answer))
 
 
 def logs(parser: Parser) -> None:

@@ -10,7 +10,7 @@ from rota.client import options as job_options
 from rota.client.connection import Gateway
 from rota.client.job import Job
 from rota.client.record import Record
-from rota.model.errors import Invalid
+from rota.model.errors import Invalid, suggestion
 from rota.protocol.home import Home
 
 TYPE_CHECKING = False
@@ -25,6 +25,33 @@ if TYPE_CHECKING:
     Path = str | os.PathLike[str]
 
 _LONGEST_POLL = 30.0
+
+# By action: the mark that it is about, and whether it puts that on.
+OPERATIONS = {
+    "disable": ("disabled", True),
+    "enable": ("disabled", False),
+    "suspend": ("suspended", True),
+    "resume": ("suspended", False),
+    "clear": ("error", False),
+    "drain": ("drained", True),
+    "undrain": ("drained", False),
+}
+RESERVATION_OPTIONS = {
+    "name": "what to call it",
+    "at": "when it begins: 22:30, 2030-01-31T22:30 or +2h (now)",
+    "time": "how long it lasts, such as 1h30m",
+    "cpus": "CPUs on each host (1)",
+    "gpus": "GPUs on each host",
+    "gpu_type": "words from the GPU's name, such as a100",
+    "memory": "memory on each host",
+    "hosts": "how many hosts (1)",
+    "pe": "a parallel environment, to spread --cpus over hosts",
+    "queue": "the queue (all.q)",
+    "resource": "a resource that it must have",
+    "host": "only here: a name, pattern or @group",
+    "exclude_host": "anywhere but here",
+    "project": "a project, for queues that take only some",
+}
 
 
 def connect(home: Path | None = None) -> Cluster:
@@ -63,22 +90,7 @@ class Cluster:
 
         Keyword arguments are the options of `rota submit`. The job is on disk when this returns.
         """
-        from rota.client.submission import Submission
-
-        values = job_options.read_keywords(options)
-        if isinstance(command, str):
-            submission = Submission.of_shell_line(command, values)
-        elif isinstance(command, os.PathLike):
-            submission = Submission([os.fspath(command)], values, must_exist=True)
-        elif isinstance(command, list | tuple) and None not in command:
-            words = [
-                os.fsdecode(word) if isinstance(word, bytes) else str(word) for word in command
-            ]
-            submission = Submission(words, values, must_exist=False)
-        else:
-            raise Invalid(f"expected a list of words, a shell line or a path, not {command!r}")
-
-        job, notes = self.send(submission)
+        job, notes = self.send(_submission(command, options))
         for note in notes:
             import warnings
 
@@ -89,6 +101,14 @@ class Cluster:
         """The job, and what its submitter should be told."""
         answer = self.gateway.tell("submit", submission.payload, **submission.fields)
         return Job(self, answer["id"]), submission.notes + answer["notes"]
+
+    def dry_run(self, command: Path | Sequence[object], **options: object) -> dict[str, Any]:
+        """The fields of `rota submit --dry-run`. Raises `Refused` where `submit` would."""
+        return self.try_out(_submission(command, options))
+
+    def try_out(self, submission: Submission) -> dict[str, Any]:
+        answer = self.gateway.tell("submit", submission.payload, **submission.fields, dry_run=True)
+        return dict(answer, notes=submission.notes + answer["notes"])
 
     def job(self, id: str | int) -> Job:
         """A job, a task (`"12.3"`) or several (`"12.3-9"`). Raises `NotFound`."""
@@ -143,6 +163,50 @@ class Cluster:
         """The rows of `rota hosts`."""
         return list(self.gateway.ask("hosts"))
 
+    def queues(self) -> list[dict[str, Any]]:
+        """The rows of `rota queues`. The next four give those of their commands too."""
+        return list(self.gateway.ask("queues"))
+
+    def resources(self) -> list[dict[str, Any]]:
+        return list(self.gateway.ask("resources"))
+
+    def quotas(self) -> list[dict[str, Any]]:
+        return list(self.gateway.ask("quotas"))
+
+    def reservations(self) -> list[dict[str, Any]]:
+        return list(self.gateway.ask("reservations"))
+
+    def cycles(self) -> list[dict[str, Any]]:
+        return list(self.gateway.ask("cycles"))
+
+    def operate(self, action: str, *names: str, reason: str | None = None) -> dict[str, Any]:
+        """Disable, enable, suspend, resume or clear queues; drain or undrain hosts."""
+        if action not in OPERATIONS:
+            raise Invalid(f'there is no action "{action}"{suggestion(action, OPERATIONS)}')
+        kind, is_on = OPERATIONS[action]
+        fields = {"kind": kind, "is_on": is_on, "patterns": names, "reason": reason or ""}
+        answer = self.gateway.tell("operate", b"", **fields)
+        return {"changed": list(answer["changed"]), "problems": answer["problems"]}
+
+    def reserve(
+        self, *, users: Sequence[str] = (), exclude_users: Sequence[str] = (), **options: object
+    ) -> str:
+        """Make an advance reservation with the options of `rota reserve`, and give its id."""
+        if unknown := options.keys() - RESERVATION_OPTIONS.keys():
+            name = min(unknown)
+            raise Invalid(f'"{name}" is not an option here{suggestion(name, RESERVATION_OPTIONS)}')
+        answer = self.gateway.tell(
+            "reserve",
+            options=job_options.read_keywords(options),
+            users=job_options.names(users),
+            excluded_users=job_options.names(exclude_users),
+        )
+        return str(answer["id"])
+
+    def cancel_reservation(self, *ids: str | int) -> None:
+        """Its jobs are cancelled with it."""
+        self.gateway.tell("unreserve", ids=list(map(job_options.whole_number(1), ids)))
+
     def usage(self, by: str = "user") -> list[dict[str, Any]]:
         """The rows of `rota usage`."""
         return list(self.gateway.ask("usage", by=by))
@@ -165,3 +229,17 @@ class Cluster:
     def status(self) -> dict[str, Any]:
         """The fields of `rota status`. Raises `Unreachable` within seconds."""
         return dict(Gateway(self.gateway.home, patience=5.0, timeout=10.0).ask("status"))
+
+
+def _submission(command: Path | Sequence[object], options: dict[str, object]) -> Submission:
+    from rota.client.submission import Submission
+
+    values = job_options.read_keywords(options)
+    if isinstance(command, str):
+        return Submission.of_shell_line(command, values)
+    if isinstance(command, os.PathLike):
+        return Submission([os.fspath(command)], values, must_exist=True)
+    if not isinstance(command, list | tuple) or None in command:
+        raise Invalid(f"expected a list of words, a shell line or a path, not {command!r}")
+    words = [os.fsdecode(word) if isinstance(word, bytes) else str(word) for word in command]
+    return Submission(words, values, must_exist=False)

@@ -62,9 +62,14 @@ class Job:
         return b"".join(chunk for tail in tails for chunk in tail.read()).decode(errors="replace")
 
     def why(self) -> str:
-        """Why the job waits, or how it ended."""
-        record = self.record()
-        return f"job {self.id}: {record.state}" + (f": {record.message}" if record.message else "")
+        """Why the job waits, or how it ended, in sentences."""
+        answer = self.explain()
+        reasons = "; ".join(reason["message"] for reason in answer["reasons"])
+        return f"job {self.id}: {answer['state']}: {reasons}"
+
+    def explain(self) -> dict[str, Any]:
+        """The fields of `rota why`."""
+        return dict(self.cluster.gateway.ask("why", id=self.id))
 
     def cancel(self) -> bool:
         """This and the next five say whether any task was affected."""

@@ -14,10 +14,11 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
     from typing import Any
 
+_MOST = 2**31 - 1
 _SET_BY_ROTA = (
     "CUDA_DEVICE_ORDER", "CUDA_VISIBLE_DEVICES",
     "ROTA_CPUS", "ROTA_HOME", "ROTA_HOST", "ROTA_JOB_ID", "ROTA_TASK_ID",
-    "ROTA_GPUS", "TMPDIR",
+    "ROTA_GPUS", "ROTA_HOSTS", "ROTA_HOST_FILE", "ROTA_PE", "ROTA_QUEUE", "ROTA_SLOTS", "TMPDIR",
 )  # fmt: skip
 
 
@@ -40,7 +41,7 @@ class Option:
         self.repeats = repeats
 
 
-def whole_number(least: int, most: int = 2**31 - 1) -> Callable[[Any], int]:
+def whole_number(least: int, most: int = _MOST) -> Callable[[Any], int]:
     def read(value: Any) -> int:
         try:
             if isinstance(value, bool):
@@ -69,8 +70,9 @@ def duration(value: Any) -> float:
 
 
 def _time_limit(value: Any) -> float:
-    if (seconds := duration(value)) == 0:
-        raise Invalid("a time limit must be more than 0; leave it out for no limit")
+    if not 0 < (seconds := duration(value)) < 2**37:
+        bound = "is too long" if seconds else "must be more than 0"
+        raise Invalid(f"a time limit {bound}; leave it out for no limit")
     return seconds
 
 
@@ -182,6 +184,37 @@ def _variables(value: Any) -> list[tuple[str, str]]:
     return pairs
 
 
+def names(value: Any) -> list[str]:
+    words = value.split(",") if isinstance(value, str) else value
+    if not isinstance(words, list | tuple | set):
+        raise Invalid(f"expected a name or a list of names, not {value!r}")
+    return [_text(word).strip() for word in words] if value else []
+
+
+def _wants(value: Any) -> list[tuple[str, str]]:
+    """A name with no value stands for a flag that is true."""
+    if hasattr(value, "items"):
+        return [(_text(name), _text(str(amount))) for name, amount in value.items()]
+    parts = (word.partition("=") for word in names(value))
+    pairs = [(name.strip(), text.strip() if equals else "true") for name, equals, text in parts]
+    if not all(name and text for name, text in pairs):
+        raise Invalid(f'"{value}" is not NAME=VALUE')
+    return pairs
+
+
+def _slots(value: Any) -> tuple[int, int]:
+    if isinstance(value, range) and value and value.step == 1:
+        value = value[0], value[-1]
+    elif isinstance(value, str) and "-" in value:
+        least, _, most = value.partition("-")
+        value = least or 1, most or _MOST
+    ends = value if isinstance(value, tuple | list) and len(value) == 2 else (value, value)
+    first, last = map(whole_number(1), ends)
+    if first > last:
+        raise Invalid(f"a range goes upwards, as in {last}-{first}")
+    return first, last
+
+
 OPTIONS = {
     "name": Option(_text, "NAME", "what to call the job (the command's name)", alterable=True),
     "cpus": Option(whole_number(1), "N", "CPUs for each task (1)", alterable=True),
@@ -195,7 +228,28 @@ OPTIONS = {
     "soft_memory": Option(_size_limit, "SIZE", "send SIGXCPU past this memory", alterable=True),
     "signal": Option(_signal, "SIG@TIME", "warn before the time limit: USR1@60s", alterable=True),
     "bind": Option(_switch, None, "keep each task on cores of its own"),
-    "queue": Option(_text, "QUEUE", "the queue (all.q)", alterable=True),
+    "queue": Option(
+        _text, "QUEUE", "the queue, or several: short,long@node01 (all.q)", alterable=True
+    ),
+    "resource": Option(
+        _wants, "NAME=VALUE", "a resource that it must have", alterable=True, repeats=True
+    ),
+    "prefer": Option(
+        _wants, "NAME=VALUE", "one that it would rather have", alterable=True, repeats=True
+    ),
+    "host": Option(
+        names, "HOST", "only here: a name, pattern or @group", alterable=True, repeats=True
+    ),
+    "exclude_host": Option(names, "HOST", "anywhere but here", alterable=True, repeats=True),
+    "hosts": Option(
+        whole_number(1), "N", "so many hosts, each with those CPUs, GPUs and memory", alterable=True
+    ),
+    "pe": Option(_text, "NAME", "a parallel environment, such as smp or mpi", alterable=True),
+    "slots": Option(_slots, "N-M", "with --pe, as many CPUs in all as can be had", alterable=True),
+    "slot_memory": Option(size, "SIZE", "memory for each CPU, on top of --memory", alterable=True),
+    "reservation": Option(
+        whole_number(0), "ID", "run inside an advance reservation", alterable=True
+    ),
     "project": Option(_text, "NAME", "the project to account it to", alterable=True),
     "priority": Option(
         whole_number(-1023, 1024), "N", "-1023 to 1024; above 0 for operators (0)", alterable=True

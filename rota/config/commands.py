@@ -1,18 +1,33 @@
 """Checked requests as commands for the state machine."""
 
 import os
+from collections.abc import Mapping
+from typing import Any
 
 from msgspec import msgpack
+from msgspec.structs import asdict
 
-from rota.config.requests import AlterRequest, SubmitRequest
+from rota.config.requests import Alterable, AlterRequest, ReserveRequest, SubmitRequest
 from rota.model.errors import Invalid
-from rota.model.events import Alter, Submit
+from rota.model.events import Alter, Reserve, Submit
 from rota.model.jobs import After, Dependency, JobSpec, Request, Resources, Target
 from rota.model.launch import Launch, digest
 from rota.model.limits import Limits
 from rota.model.people import Caller
 
 _encode = msgpack.Encoder().encode
+
+# The options whose fields have other names.
+_FIELDS = {
+    "time": "time_limit",
+    "at": "start_at",
+    "resource": "wants",
+    "prefer": "prefers",
+    "host": "hosts",
+    "exclude_host": "excluded_hosts",
+    "hosts": "host_count",
+    "pe": "environment",
+}
 
 
 def submission(request: SubmitRequest, script: bytes, caller: Caller) -> Submit:
@@ -44,43 +59,79 @@ def submission(request: SubmitRequest, script: bytes, caller: Caller) -> Submit:
         script=keep(script) if request.interpreter else None,
         interpreter=tuple(request.interpreter),
     )
-    resources = Resources(options.cpus, options.memory, options.gpus, options.gpu_type)
-    limits = Limits(**options.model_dump(include=set(Limits.__struct_fields__)))
     spec = JobSpec(
         user=caller.user,
-        name=options.name or os.path.basename(request.command[0]).decode(errors="replace"),
+        name=os.path.basename(request.command[0]).decode(errors="replace"),
         launch=keep(_encode(launch)),
-        request=Request(resources, options.time, options.queue),
-        limits=limits,
-        project=options.project,
-        priority=options.priority,
-        job_share=options.job_share,
-        override_tickets=options.override_tickets,
-        deadline=options.deadline,
+        limits=Limits(bind=options.bind),
         array=options.array,
-        max_running=options.max_running,
-        retries=options.retries,
-        start_at=options.at,
         dependencies=dependencies,
     )
-    return Submit(caller, spec, blobs, options.hold, options.now, request.must_fit)
+    return Submit(
+        caller, changed(spec, _given(options)), blobs, options.hold, options.now, request.must_fit
+    )
 
 
 def alteration(request: AlterRequest, targets: list[Target], caller: Caller) -> Alter:
-    options = request.options
-    given = {name: getattr(options, name) for name in options.model_fields_set}
+    given = _given(request.options)
     if not given and not request.first:
         raise Invalid("nothing to alter; give an option such as --priority or --time")
-    if given.get("name", "") is None:
-        raise Invalid("a job needs a name")
+    return _sorted_into(Alter(caller, targets, request.first), given)
 
-    command = Alter(caller, targets, request.first)
-    for option, value in given.items():
-        name = {"time": "time_limit", "at": "start_at"}.get(option, option)
-        if name in Resources.__struct_fields__:
+
+def reservation(request: ReserveRequest, caller: Caller) -> Reserve:
+    given = _given(request.options)
+    if given.get("time") is None:
+        raise Invalid("say for how long, with --time")
+    if given.get("reservation"):
+        raise Invalid("a reservation cannot be inside another")
+    spec = changed(JobSpec(caller.user, "", b""), given)
+    return Reserve(caller, spec, tuple(request.users), tuple(request.excluded_users))
+
+
+def changed(spec: JobSpec, options: Mapping[str, Any]) -> JobSpec:
+    return _sorted_into(Alter(Caller(spec.user), []), options).applied_to(spec)
+
+
+def options_of(spec: JobSpec) -> dict[str, Any]:
+    request = spec.request
+    fields = asdict(spec) | asdict(spec.limits) | asdict(request) | asdict(request.resources)
+    options = {name: fields.get(_FIELDS.get(name, name)) for name in Alterable.model_fields}
+    return options | {
+        "resource": dict(request.wants),
+        "prefer": dict(request.prefers),
+        "host": list(request.hosts),
+        "exclude_host": list(request.excluded_hosts),
+        "slots": request.most_slots and (request.resources.cpus, request.most_slots),
+    }
+
+
+def _given(options: Alterable) -> dict[str, Any]:
+    return {
+        name: getattr(options, name)
+        for name in options.model_fields_set
+        if name in Alterable.model_fields
+    }
+
+
+def _sorted_into(command: Alter, options: Mapping[str, Any]) -> Alter:
+    if options.get("name", "") is None:
+        raise Invalid("a job needs a name")
+    if options.get("slots") and "cpus" in options:
+        raise Invalid("--slots takes the place of --cpus; give one of them")
+    if "cpus" in options:
+        command.request["most_slots"] = None
+
+    for option, value in options.items():
+        name = _FIELDS.get(option, option)
+        value = tuple(value) if isinstance(value, list) else value
+        if name == "slots":
+            command.request["most_slots"] = value[1] if value and value[1] > value[0] else None
+            command.resources.update({"cpus": value[0]} if value else {})
+        elif name in Resources.__struct_fields__:
             command.resources[name] = value
         elif name in Request.__struct_fields__:
-            command.request[name] = value
+            command.request[name] = (value or None) if name == "reservation" else value
         elif name in Limits.__struct_fields__:
             command.limits[name] = value
         else:

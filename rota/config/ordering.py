@@ -147,4 +147,5 @@ class Access(Section):
     excluded_users: Members = []
     operators: Members = []
     deadline_users: Members = ["*"]
+    reservation_users: Members = []
     strict_projects: bool = False

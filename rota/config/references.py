@@ -1,22 +1,21 @@
 """The mistakes in a `rota.yaml` that show only when its parts are put together."""
 
 from collections.abc import Iterator
-from graphlib import CycleError, TopologicalSorter
 
 from rota.config.document import Path
+from rota.config.queue_references import Mistake, QueueCheck, circle_in
 from rota.model.errors import suggestion
 from rota.model.ordering import CLASSIC_ORDERS, DEFAULT_LEAF, Members, ShareNode, UrgencySettings
+from rota.model.patterns import patterns_in
 from rota.model.settings import Settings
 from rota.policies.sort_keys import FAIR_SHARE
-
-Mistake = tuple[Path, str]
 
 
 def mistakes(settings: Settings) -> Iterator[Mistake]:
     projects: set[str] = set()
     yield from _in_tree(("shares", "tree"), settings.shares.tree, projects)
     yield from _in_groups(settings)
-
+    yield from QueueCheck(settings).mistakes()
     yield from _unheeded(settings)
 
     projects |= settings.projects.keys()
@@ -52,6 +51,9 @@ def _unheeded(settings: Settings) -> Iterator[Mistake]:
         yield ("order", "weights"), no_use
     if is_classic and settings.urgency != UrgencySettings():
         yield ("urgency",), no_use
+    for name, resource in settings.resources.items():
+        if is_classic and resource.urgency:
+            yield ("resources", name, "urgency"), no_use
     for name, queue in settings.queues.items():
         if queue.priority and order.policy in ("strict_fifo", "one_list"):
             yield ("queues", name, "priority"), no_use
@@ -74,13 +76,8 @@ def _in_groups(settings: Settings) -> Iterator[Mistake]:
         for group in _groups_in(members):
             if group not in settings.groups:
                 yield path, f'there is no group "{group}"{suggestion(group, settings.groups)}'
-    try:
-        TopologicalSorter(
-            {name: _groups_in(each) for name, each in settings.groups.items()}
-        ).prepare()
-    except CycleError as error:
-        circle = error.args[1]
-        yield ("groups", circle[0]), f"it contains itself: {', '.join(reversed(circle))}"
+    if circle := circle_in({name: _groups_in(each) for name, each in settings.groups.items()}):
+        yield ("groups", circle[0]), f"it contains itself: {', '.join(circle)}"
 
 
 def _member_lists(settings: Settings) -> Iterator[tuple[Path, Members]]:
@@ -91,7 +88,20 @@ def _member_lists(settings: Settings) -> Iterator[tuple[Path, Members]]:
     for name, project in settings.projects.items():
         yield ("projects", name, "users"), project.users
         yield ("projects", name, "excluded_users"), project.excluded_users
-    for key in ("users", "excluded_users", "operators", "deadline_users"):
+    for key in ("users", "excluded_users"):
+        for name, queue in settings.queues.items():
+            yield ("queues", name, key), getattr(queue, key)
+            for hosts, override in queue.overrides.items():
+                yield ("queues", name, "overrides", hosts, key), getattr(override, key) or ()
+        for name, environment in settings.parallel_environments.items():
+            yield ("parallel_environments", name, key), getattr(environment, key)
+    for number, quota in enumerate(settings.quotas):
+        for rule in (quota, *quota.rules):
+            yield (
+                ("quotas", number),
+                tuple(name for each in rule.users for name in patterns_in(each)),
+            )
+    for key in ("users", "excluded_users", "operators", "deadline_users", "reservation_users"):
         yield ("access", key), getattr(settings.access, key)
 
 

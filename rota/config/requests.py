@@ -17,6 +17,7 @@ from pydantic import (
 from rota.model.errors import Invalid, suggestion
 from rota.model.ids import TaskIds, parse_id
 from rota.model.jobs import Target
+from rota.model.patterns import patterns_in
 from rota.model.states import LABELS
 from rota.model.views import Selection
 from rota.policies.efficiency import Thresholds
@@ -46,6 +47,19 @@ def _gpus(amount: float) -> float:
     return round(amount, 3)
 
 
+def _expression(text: str) -> str:
+    patterns_in(text)
+    return text
+
+
+def _queues(text: str) -> str:
+    for entry in text.split(","):
+        queue, at, hosts = entry.partition("@")
+        patterns_in(queue or "*" * bool(at))
+        patterns_in(hosts if at else "*")
+    return text
+
+
 def _readable(text: object) -> object:
     return os.fsencode(text).decode(errors="replace") if isinstance(text, str) else text
 
@@ -56,8 +70,10 @@ Text = Annotated[str, BeforeValidator(_readable)]
 Name = Annotated[str, Field(min_length=1, max_length=512), BeforeValidator(_readable)]
 Token = Annotated[str, Field(min_length=1, max_length=128)]
 Count = Annotated[int, Field(ge=0, lt=2**31)]
-Limit = Annotated[float, Field(gt=0)]
+Limit = Annotated[float, Field(gt=0, lt=2**37)]
 PositiveCount = Annotated[int, Field(ge=1, lt=2**31)]
+Pattern = Annotated[Name, AfterValidator(_expression)]
+Wants = Annotated[list[Annotated[tuple[Name, Name], Field(strict=False)]], Field(max_length=256)]
 
 
 class _Model(BaseModel):
@@ -80,7 +96,16 @@ class Alterable(_Model):
     signal: (
         Annotated[tuple[Annotated[int, Field(ge=1, le=31)], Limit], Field(strict=False)] | None
     ) = None
-    queue: Name = ""
+    queue: Annotated[Name, AfterValidator(_queues)] = ""
+    resource: Wants = []
+    prefer: Wants = []
+    host: Annotated[list[Pattern], Field(max_length=100_000)] = []
+    exclude_host: Annotated[list[Pattern], Field(max_length=100_000)] = []
+    hosts: PositiveCount = 1
+    pe: Pattern | None = None
+    slots: Annotated[tuple[PositiveCount, PositiveCount], Field(strict=False)] | None = None
+    slot_memory: Annotated[int, Field(ge=0, lt=2**60)] = 0
+    reservation: Count | None = None
     project: Name | None = None
     priority: Annotated[int, Field(ge=-1023, le=1024)] = 0
     max_running: PositiveCount | None = None
@@ -128,6 +153,7 @@ class SubmitRequest(_Model):
     umask: Annotated[int, Field(ge=0, le=0o777)]
     options: Options
     must_fit: bool = True
+    dry_run: bool = False
 
 
 class ControlRequest(_Model):
@@ -217,6 +243,38 @@ class HostsRequest(_Model):
     op: Literal["hosts"]
 
 
+class WhyRequest(_Model):
+    op: Literal["why"]
+    id: Id
+
+
+class ViewRequest(_Model):
+    op: Literal["queues", "resources", "quotas", "reservations", "cycles"]
+
+
+class OperateRequest(_Model):
+    op: Literal["operate"]
+    token: Token
+    kind: Literal["disabled", "suspended", "error", "drained"]
+    is_on: bool
+    patterns: Annotated[list[Name], Field(min_length=1)]
+    reason: Annotated[Text, Field(max_length=1024)] = ""
+
+
+class ReserveRequest(_Model):
+    op: Literal["reserve"]
+    token: Token
+    options: Alterable
+    users: list[Name] = []
+    excluded_users: list[Name] = []
+
+
+class UnreserveRequest(_Model):
+    op: Literal["unreserve"]
+    token: Token
+    ids: list[PositiveCount]
+
+
 class SettingsRequest(_Model):
     op: Literal["settings"]
 
@@ -249,6 +307,11 @@ DeskRequest = (
     | CloseRequest
     | StatusRequest
     | HostsRequest
+    | WhyRequest
+    | ViewRequest
+    | OperateRequest
+    | ReserveRequest
+    | UnreserveRequest
     | SettingsRequest
 )
 Request = DeskRequest | ListenRequest | CallRequest

@@ -1,14 +1,16 @@
 """The keys of `rota.yaml`, and what their values may be."""
 
+import re
 from types import UnionType
-from typing import Annotated, Any, get_args, get_origin
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import msgspec
 import yaml
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, Field, ValidationError
 from pydantic_core import ErrorDetails
 
 from rota.config import ordering, references
+from rota.config import queues as placing
 from rota.config.document import Document, Path
 from rota.config.values import (
     Duration,
@@ -20,12 +22,11 @@ from rota.config.values import (
     OrNothing,
     PositiveDuration,
     Section,
-    Size,
     between,
 )
 from rota.model.errors import Invalid, suggestion
+from rota.model.queues import DEFAULT_QUEUE, ONE_HOST
 from rota.model.settings import (
-    DEFAULT_QUEUE,
     ExecutionSettings,
     JobSettings,
     SchedulerSettings,
@@ -34,14 +35,24 @@ from rota.model.settings import (
 )
 
 
+def _function(source: str) -> str:
+    if not re.fullmatch(r"(/[^\0]+|[\w.]+):\w+", source):
+        raise Invalid("expected /full/path/of/file.py:function or module:function")
+    return source
+
+
 class _Scheduler(Section):
     look_ahead: Annotated[Duration, between(0, 10)] = SchedulerSettings().look_ahead
     host_grace: PositiveDuration = SchedulerSettings().host_grace
+    slot_search: Literal["auto", "upward", "downward", "bisection"] = "auto"
+    record: Folder | None = None
 
 
 class _Jobs(Section):
     kill_grace: Duration = JobSettings().kill_grace
     tell_waste_after: Duration = JobSettings().tell_waste_after
+    script_timeout: PositiveDuration = JobSettings().script_timeout
+    submit_hook: Annotated[str, AfterValidator(_function)] | None = None
 
 
 class _Sensor(Section):
@@ -58,18 +69,23 @@ class _Execution(Section):
     sensors: Annotated[list[_Sensor], OrNothing] = []
 
 
-class _Queue(Section):
-    priority: Annotated[int, Field(ge=-(2**31), lt=2**31)] = 0
-    default_time: PositiveDuration | None = None
-    default_cpu_time: PositiveDuration | None = None
-    default_memory: Size | None = None
-
-
 class _Site(Section):
     scheduler: _Scheduler = _Scheduler()
     jobs: _Jobs = _Jobs()
     execution: _Execution = _Execution()
-    queues: Annotated[dict[Name, _Queue], Field(min_length=1)] = {DEFAULT_QUEUE: _Queue()}
+    queues: Annotated[dict[placing.Word, placing.Queue], Field(min_length=1)] = {
+        DEFAULT_QUEUE: placing.Queue()
+    }
+    host_groups: Annotated[dict[placing.Word, placing.Patterns], OrEmpty] = {}
+    resources: Annotated[dict[placing.Word, placing.Resource], OrEmpty] = {}
+    parallel_environments: Annotated[dict[placing.Word, placing.ParallelEnvironment], OrEmpty] = {
+        "smp": placing.ParallelEnvironment(allocation=ONE_HOST),
+        "mpi": placing.ParallelEnvironment(),
+    }
+    quotas: Annotated[list[placing.Quota], OrNothing] = []
+    calendars: Annotated[dict[placing.Word, placing.Calendar], OrEmpty] = {}
+    load: placing.Load = placing.Load()
+    backfill: placing.Backfill = placing.Backfill()
     order: ordering.Order = ordering.Order()
     shares: ordering.Shares = ordering.Shares()
     tickets: ordering.Tickets = ordering.Tickets()
@@ -121,6 +137,10 @@ def _explain(document: Document, error: ErrorDetails) -> str:
             problem = str(error["ctx"]["error"])
         case "model_type":
             problem = f"expected keys with values, such as {_keys_at(path)[0]}: ..."
+        case "list_type":
+            problem = "expected a list"
+        case "string_type" if error["input"] is not None:
+            problem = "expected one value"
         case "dict_type":
             problem = "expected names with their settings"
         case "float_parsing" | "finite_number":
@@ -150,6 +170,6 @@ def _keys_at(path: Path) -> list[str]:
             section = get_args(section)[-1]
         else:
             section = section.model_fields[key].annotation
-        if get_origin(section) is UnionType:  # of a section and None
+        while get_origin(section) in (UnionType, Union, Annotated):  # the section comes first
             section = get_args(section)[0]
     return list(section.model_fields)

@@ -67,6 +67,9 @@ Folder = Annotated[
     str,
     _requiring(lambda path: path.startswith("/") and "\0" not in path, "it must be a full path"),
 ]
+ShellLine = Annotated[
+    str, _requiring(lambda line: "\0" not in line, "it cannot have a NUL character")
+]
 Amount = Annotated[
     float, Field(le=1e15), _requiring(lambda value: value >= 0, "it cannot be negative")
 ]

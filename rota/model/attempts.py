@@ -1,10 +1,10 @@
 """An attempt is one start of one task. It ends in exactly one accounting record."""
 
-from enum import IntEnum
+from enum import IntEnum, IntFlag
 
 from msgspec import Struct
 
-from rota.model.jobs import Cause, JobSpec, Resources
+from rota.model.jobs import Cause, JobSpec, Request, Resources
 from rota.model.states import State
 from rota.model.units import Moment, Seconds
 from rota.model.usage import Live, Usage
@@ -16,19 +16,62 @@ class Intent(IntEnum):
     NONE = 0
     REQUEUE = 1
     CANCEL = 2
+    PREEMPT = 3
+    HOST_LOST = 4  # one of its other hosts
+    EXPIRE = 5  # its advance reservation is over
 
 
-class Attempt(Struct, eq=False, gc=False):
+class Pause(IntFlag):
+    """Why a task is suspended. It goes on when no reason is left."""
+
+    NONE = 0
+    HAND = 1
+    QUEUE = 2  # by an operator or a calendar
+    PREEMPTED = 4
+    LOAD = 8
+
+
+class Grant(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A task's part of one host."""
+
+    host: str
+    queue: str
+    resources: Resources
+    gpus: tuple[str, ...] = ()
+
+
+class Attempt(Struct, eq=False, omit_defaults=True, gc=False):
     id: int  # never used again, so news of a stale attempt cannot be taken for the present one
     job: int
     index: int
-    host: str
-    resources: Resources
-    gpus: tuple[str, ...] = ()
+    request: Request  # as it was at the start, with the environment and time limit that it got
+    grants: tuple[Grant, ...]  # the command runs on the first
     started_at: Moment | None = None  # None while it waits on its host as look-ahead
     intent: Intent = Intent.NONE
     held: bool = False  # if it comes back to the queue
     expected: Seconds = 0.0  # its run time if it is thought to be short, or else 0
+    pauses: int = 0  # a Pause
+    paused_at: Moment | None = None
+    paused_for: Seconds = 0.0  # before that
+
+    @property
+    def host(self) -> str:
+        return self.grants[0].host
+
+    @property
+    def slots(self) -> int:
+        grants = self.grants
+        if len(grants) == 1:
+            return grants[0].resources.cpus
+        return sum(grant.resources.cpus for grant in grants)
+
+    @property
+    def total(self) -> Resources:
+        if len(self.grants) == 1:
+            return self.grants[0].resources
+        parts = [grant.resources for grant in self.grants]
+        memory, gpus = sum(part.memory for part in parts), sum(part.gpus for part in parts)
+        return Resources(self.slots, memory, gpus)
 
 
 class Record(Struct, frozen=True, gc=False):

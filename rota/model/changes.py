@@ -1,14 +1,17 @@
 """What passes between the state machine and the store."""
 
+from collections.abc import Collection
 from typing import Protocol
 
 from msgspec import Struct, field
 
 from rota.model.attempts import Attempt, Record
+from rota.model.explanations import Decision
 from rota.model.hosts import HostInfo
 from rota.model.jobs import Job
 from rota.model.orders import Order
 from rota.model.people import Account
+from rota.model.reservations import AdvanceReservation, Mark
 from rota.model.settings import Settings
 from rota.model.units import Moment
 
@@ -23,6 +26,9 @@ class Changes(Struct):
     hosts: dict[str, HostInfo] = field(default_factory=dict)
     settings: Settings | None = None
     resets: dict[Account, Moment] = field(default_factory=dict)  # usage before then is forgotten
+    marks: Collection[Mark] | None = None  # all of them
+    reservations: dict[int, AdvanceReservation | None] = field(default_factory=dict)
+    decisions: list[Decision] = field(default_factory=list)  # for the schedule record
     orders: dict[str, list[Order]] = field(default_factory=dict)  # by host
 
 
@@ -33,6 +39,9 @@ class Snapshot(Struct):
     jobs: list[Job] = field(default_factory=list)  # the unfinished ones
     attempts: list[Attempt] = field(default_factory=list)
     hosts: list[HostInfo] = field(default_factory=list)
+    marks: list[Mark] = field(default_factory=list)
+    reservations: list[AdvanceReservation] = field(default_factory=list)
+    last_reservation: int = 0
     last_job: int = 0
     last_attempt: int = 0
 

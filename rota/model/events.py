@@ -4,9 +4,11 @@ from enum import Enum
 from typing import Any
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from rota.model.hosts import HostInfo
 from rota.model.jobs import JobSpec, Target
+from rota.model.ordering import Members
 from rota.model.people import Account, Caller
 from rota.model.reports import Inventory, Report
 from rota.model.settings import Settings
@@ -48,6 +50,13 @@ class Alter(Struct, frozen=True):
     resources: dict[str, Any] = field(default_factory=dict)
     limits: dict[str, Any] = field(default_factory=dict)
 
+    def applied_to(self, spec: JobSpec) -> JobSpec:
+        resources = replace(spec.request.resources, **self.resources)
+        request = replace(spec.request, resources=resources, **self.request)
+        return replace(
+            spec, request=request, limits=replace(spec.limits, **self.limits), **self.spec
+        )
+
 
 class Configure(Struct, frozen=True):
     settings: Settings
@@ -64,11 +73,33 @@ class Close(Struct, frozen=True):
     kill: bool = False
 
 
-Command = Submit | Control | Alter | Configure | ResetUsage | Close
+class Operate(Struct, frozen=True):
+    """Put a mark on queue instances, or take it off."""
+
+    caller: Caller
+    kind: str
+    is_on: bool
+    patterns: list[str]  # `all.q`, `all.q@node01` or `*@@group`; for draining, hosts
+    reason: str = ""
+
+
+class Reserve(Struct, frozen=True):
+    caller: Caller
+    spec: JobSpec  # its `start_at` and time limit are the reservation's window
+    users: Members = ()
+    excluded_users: Members = ()
+
+
+class Unreserve(Struct, frozen=True):
+    caller: Caller
+    ids: list[int]
+
+
+Command = Submit | Control | Alter | Configure | ResetUsage | Close | Operate | Reserve | Unreserve
 
 
 class Answer(Struct, omit_defaults=True):
-    job: int | None = None
+    job: int | None = None  # or an advance reservation
     changed: dict[str, int] = field(default_factory=dict)  # the number of tasks, by target
     unaffected: list[str] = field(default_factory=list)  # why it could not apply to a target
     notes: list[str] = field(default_factory=list)

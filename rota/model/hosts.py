@@ -27,3 +27,4 @@ class HostView(Struct, frozen=True):
     used: Resources
     running: int
     load: Load | None
+    reason: str | None = None  # for which it is drained

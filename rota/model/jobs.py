@@ -9,6 +9,7 @@ from rota.model.errors import NotFound
 from rota.model.ids import Span, TaskIds
 from rota.model.limits import Limits
 from rota.model.people import Account
+from rota.model.resources import Wants
 from rota.model.states import ENDED, State, on_hosts, overall
 from rota.model.taskmap import TaskMap
 from rota.model.units import Bytes, Moment, Seconds, format_size, plural
@@ -50,7 +51,21 @@ class Request(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=False
 
     resources: Resources = Resources()
     time_limit: Seconds | None = None
-    queue: str = ""  # until admission gives it the default one
+    queue: str = ""  # `short,long@node01`; empty until admission gives it the default
+    wants: Wants = ()
+    prefers: Wants = ()
+    hosts: tuple[str, ...] = ()
+    excluded_hosts: tuple[str, ...] = ()
+    host_count: int = 1
+    # In a parallel environment, `resources.cpus` is the fewest slots on all hosts together.
+    environment: str | None = None
+    most_slots: int | None = None
+    slot_memory: Bytes = 0
+    reservation: int | None = None
+
+    @property
+    def slots(self) -> int:
+        return self.resources.cpus * self.host_count
 
 
 class Target(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -87,6 +102,7 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     limits: Limits = Limits()
     project: str | None = None
     department: str | None = None
+    unix_groups: frozenset[str] = frozenset()  # the user's, at submission
     priority: int = 0
     job_share: int = 0
     override_tickets: int = 0
@@ -134,7 +150,9 @@ class Progress(Struct, omit_defaults=True, gc=False):
     exit_code: int | None = None  # of the latest task to end
     cause: Cause | None = None  # likewise
     withdrawn: Cause | None = None  # of the latest tasks to be cancelled before they started
+    paused: Cause | None = None  # of the latest task to be suspended
     hosts: tuple[str, ...] = ()
+    granted: tuple[str, int] | None = None  # the latest queue and slots, if it had a choice
     attempts: int = 0
     usage: Usage = field(default_factory=Usage)
     slot_seconds: Seconds = 0.0  # while not suspended
@@ -169,6 +187,12 @@ class Job(Struct, eq=False, gc=False):
     def ready(self) -> bool:
         """Whether a task could start now, given room."""
         return self.tasks.counts[State.PENDING] > 0 and not at_cap(self.spec, self.tasks.counts)
+
+    @property
+    def startable(self) -> int:
+        """How many tasks could start now, given room."""
+        counts, cap = self.tasks.counts, self.spec.max_running
+        return min(counts[State.PENDING], cap - on_hosts(counts)) if cap else counts[State.PENDING]
 
 
 def at_cap(spec: JobSpec, counts: list[int]) -> bool:

@@ -99,4 +99,5 @@ class Access(Struct, frozen=True):
     excluded_users: Members = ()
     operators: Members = ()
     deadline_users: Members = ("*",)
+    reservation_users: Members = ()
     strict_projects: bool = False

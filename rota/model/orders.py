@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from rota.model.attempts import Grant
 from rota.model.jobs import Resources
 from rota.model.limits import Limits
 from rota.model.settings import ExecutionSettings
@@ -12,10 +13,19 @@ class _Order(Struct, frozen=True, tag=True, omit_defaults=True, gc=False):
     pass
 
 
+class Scripts(Struct, frozen=True, gc=False):
+    """Shell lines that a queue runs before and after each task."""
+
+    prolog: str | None
+    epilog: str | None
+    timeout: Seconds
+
+
 class Start(_Order, frozen=True):
     """Put a task at the end of its lane, and let `width` of the lane's tasks run at once.
 
-    A lane is a host's tasks with equal resources, first in, first out.
+    A lane is a host's short tasks with equal resources, first in, first out. A task with no
+    `width` is in no lane, and starts at once.
     """
 
     attempt: int
@@ -31,6 +41,14 @@ class Start(_Order, frozen=True):
     rerun: bool = False
     limits: Limits = Limits()
     tickets: float = 1.0
+    queue: str = ""
+    grants: tuple[Grant, ...] = ()  # of a parallel task, on all its hosts
+    environment: str | None = None
+    scripts: Scripts | None = None
+
+    @property
+    def lane(self) -> Resources | int:
+        return self.resources if self.width else self.attempt
 
 
 class Recall(_Order, frozen=True):

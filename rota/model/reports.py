@@ -8,6 +8,7 @@ from rota.model.usage import Live, Load, Usage
 
 STOPPED = "stopped"  # the code of an end that a Stop order brought about
 SETUP_FAILED = "setup_failed"  # the task's folder or output could not be opened; nothing ran
+PROLOG_FAILED = "prolog_failed"  # the command did not run
 
 
 class _Report(Struct, frozen=True, tag=True, omit_defaults=True, gc=False):
@@ -23,6 +24,7 @@ class Ended(_Report, frozen=True):
     exit_code: int | None
     usage: Usage
     cause: Cause | None = None
+    queue_fault: str | None = None  # how the prolog or epilog failed
 
 
 class Returned(_Report, frozen=True):

@@ -14,19 +14,33 @@ from rota.model.ordering import (
     UrgencySettings,
     User,
 )
-from rota.model.units import Bytes, Seconds
-
-DEFAULT_QUEUE = "all.q"
+from rota.model.queues import (
+    DEFAULT_QUEUE,
+    ONE_HOST,
+    BackfillSettings,
+    CalendarSettings,
+    LoadSettings,
+    ParallelEnvironment,
+    Patterns,
+    QueueSettings,
+    Quota,
+)
+from rota.model.resources import Resource
+from rota.model.units import Seconds
 
 
 class SchedulerSettings(Struct, frozen=True):
     look_ahead: Seconds = 0.1
     host_grace: Seconds = 300.0
+    slot_search: str = "auto"
+    record: str | None = None
 
 
 class JobSettings(Struct, frozen=True):
     kill_grace: Seconds = 10.0
     tell_waste_after: Seconds = 60.0
+    script_timeout: Seconds = 300.0
+    submit_hook: str | None = None
 
 
 class Sensor(Struct, frozen=True):
@@ -45,13 +59,6 @@ class ExecutionSettings(Struct, frozen=True):
     sensors: tuple[Sensor, ...] = ()
 
 
-class QueueSettings(Struct, frozen=True):
-    priority: int = 0
-    default_time: Seconds | None = None
-    default_cpu_time: Seconds | None = None
-    default_memory: Bytes | None = None
-
-
 class Settings(Struct, frozen=True):
     scheduler: SchedulerSettings = SchedulerSettings()
     jobs: JobSettings = JobSettings()
@@ -59,6 +66,15 @@ class Settings(Struct, frozen=True):
     queues: dict[str, QueueSettings] = field(
         default_factory=lambda: {DEFAULT_QUEUE: QueueSettings()}
     )
+    host_groups: dict[str, Patterns] = field(default_factory=dict)
+    resources: dict[str, Resource] = field(default_factory=dict)
+    parallel_environments: dict[str, ParallelEnvironment] = field(
+        default_factory=lambda: {"smp": ParallelEnvironment(ONE_HOST), "mpi": ParallelEnvironment()}
+    )
+    quotas: tuple[Quota, ...] = ()
+    calendars: dict[str, CalendarSettings] = field(default_factory=dict)
+    load: LoadSettings = field(default_factory=LoadSettings)
+    backfill: BackfillSettings = BackfillSettings()
     order: OrderSettings = OrderSettings()
     shares: ShareSettings = field(default_factory=ShareSettings)
     tickets: TicketSettings = TicketSettings()

@@ -1,15 +1,29 @@
 """Jobs and usage as users see them. The fields are those of the commands' JSON."""
 
+from typing import NamedTuple
+
 from msgspec import Struct, field
 
 from rota.model.hosts import HostView
 from rota.model.ids import Span
-from rota.model.jobs import Progress, Request, Target
+from rota.model.jobs import JobSpec, Progress, Request, Target
 from rota.model.settings import Settings
 from rota.model.units import Bytes, Moment, Seconds
 from rota.model.usage import Usage
 
-Waiter = tuple[str, Request]  # jobs of one user with one request wait for the same reason
+
+class Waiter(NamedTuple):
+    """All of a job that decides where it may run. Equal waiters wait for the same reason."""
+
+    user: str
+    project: str | None
+    unix_groups: frozenset[str]
+    request: Request
+    cpu_time: Seconds | None
+
+    @classmethod
+    def of(cls, spec: JobSpec) -> "Waiter":
+        return cls(spec.user, spec.project, spec.unix_groups, spec.request, spec.limits.cpu_time)
 
 
 class Selection(Struct, frozen=True):

@@ -17,12 +17,15 @@ from rota.node.surroundings import SetupFailed, Surroundings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+
     from rota.node.notes import Alarm, Result, Run, Setting
 
 _IGNORED_BY_US = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
 _KILL_AGAIN_AFTER = 0.05  # a process can fork between our look and our signal
 _MOST_STOP_ROUNDS = 200
 _BLOCK = 512
+_JOBS_FAULT = 100  # a prolog that exits with this blames the job, and not the queue
 
 
 class Family:
@@ -50,21 +53,61 @@ class Family:
             "suspended_seconds": 0.0,
             "suspended_since": None,
             "out_of_memory": False,
+            "queue_fault": None,
         }
 
-    def start(self, setting: Setting) -> None:
-        """Spawn the task. If that fails, there is no child and the result says why."""
+    def steps(self, setting: Setting) -> Iterator[None]:
+        """Spawn the prolog, the command and the epilog in turn. The caller sees each one out."""
+        result = self.result
+        prolog, epilog, timeout = self._run["scripts"] or (None, None, 0.0)
+        if prolog:
+            yield from self._script("prolog", prolog, setting, timeout)
+        if result["reason"] is None:
+            self._start(setting, setting["command"], {})
+            yield
+        if epilog and result["reason"] not in ("setup_failed", "prolog_failed"):
+            yield from self._script("epilog", epilog, setting, timeout)
+        self._conclude()
+
+    def _script(self, name: str, line: str, setting: Setting, timeout: float) -> Iterator[None]:
+        """It has a time-out of its own, and takes nothing from the task's time or outcome."""
+        result, alarms, began = self.result, self._alarms, self._run_time
+        before = result["exit_code"], result["signal"], result["reason"], result["detail"]
+        self._alarms, self._kill_at = [(began + timeout, None, "timeout", "")], None
+        result["exit_code"] = result["reason"] = None
+        known = {} if before[0] is None else {b"ROTA_EXIT_CODE": b"%d" % before[0]}
+        self._start(setting, [b"/bin/sh", b"-c", line.encode()], known)
+        yield
+
+        status, reason = result["exit_code"], result["reason"]
+        self._alarms = [(after + self._run_time - began, *rest) for after, *rest in alarms]  # type: ignore[misc]
+        self._kill_at = None
+        if name == "prolog" and reason not in (None, "timeout"):
+            return  # the task was stopped, or could not be set up
+        result["exit_code"], result["signal"], result["reason"], result["detail"] = before
+        if reason == "timeout" or (status and reason is None):
+            how = f"took over {timeout:g}s" if reason else f"exited with status {status}"
+            self._blame(name, f"the {name} {how}", is_jobs_fault=status == _JOBS_FAULT)
+
+    def _blame(self, script: str, fault: str, *, is_jobs_fault: bool) -> None:
+        if script == "prolog":
+            self.result["reason"] = "setup_failed" if is_jobs_fault else "prolog_failed"
+            self.result["detail"] = fault
+        if script == "epilog" or not is_jobs_fault:
+            self.result["queue_fault"] = fault
+
+    def _start(self, setting: Setting, command: list[bytes], variables: dict[bytes, bytes]) -> None:
+        """If that fails, there is no child and the result says why."""
         try:
             self.surroundings.enter(setting)
         except SetupFailed as failure:
             self.result["reason"], self.result["detail"] = "setup_failed", str(failure)
         else:
-            self._spawn(setting, self.surroundings.outputs[0], self.surroundings.outputs[-1])
+            self._spawn(command, setting["environment"] | self._run["variables"] | variables)
         self.surroundings.leave()
 
-    def _spawn(self, setting: Setting, stdout: int, stderr: int) -> None:
-        command = setting["command"]
-        environment = setting["environment"] | self._run["variables"]
+    def _spawn(self, command: list[bytes], environment: dict[bytes, bytes]) -> None:
+        stdout, stderr = self.surroundings.outputs[0], self.surroundings.outputs[-1]
         try:
             self.pid = os.posix_spawn(
                 _look_up(command[0], environment),
@@ -86,13 +129,12 @@ class Family:
                 pass
 
     def reap(self) -> bool:
-        """Collect the children that have ended, and say whether the task is over."""
+        """Collect the children that have ended, and say whether the step is over."""
         result = self.result
         while True:
             try:
                 pid, status, usage = os.wait4(-1, os.WNOHANG)
             except ChildProcessError:
-                self._conclude()
                 return True
             if pid == 0:
                 break
@@ -119,6 +161,10 @@ class Family:
             fatal := self._warned.get((result["exit_code"] or 0) - 128)
         ):
             _, _, result["reason"], result["detail"] = fatal
+
+    @property
+    def _run_time(self) -> float:
+        return time.monotonic() - self._started - self.result["suspended_seconds"]
 
     @property
     def deadline(self) -> float | None:

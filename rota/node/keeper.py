@@ -9,7 +9,6 @@ import math
 import os
 from contextlib import suppress
 
-from rota.model.jobs import Resources
 from rota.model.orders import (
     Acknowledge,
     Arrange,
@@ -30,7 +29,7 @@ from rota.node.children import Children
 from rota.node.enquiries import Enquiries
 from rota.node.flock import Flock
 from rota.node.journal import Journal
-from rota.node.lanes import Lanes
+from rota.node.lanes import Key, Lanes
 from rota.node.launches import Launches, Prepared, run_of
 from rota.node.sampling import Identity
 from rota.node.spool import Spool
@@ -175,16 +174,16 @@ class Keeper:
             self._report(outcomes.not_started(order, why))
             return
         self._lanes.line_up(order, prepared, self._loop.time())
-        self._fill(order.resources)
+        self._fill(order.lane)
         self._keep_ticking()
 
-    def _fill(self, resources: Resources) -> None:
-        while (waiting := self._lanes.next_to_start(resources)) is not None:
+    def _fill(self, lane: Key) -> None:
+        while (waiting := self._lanes.next_to_start(lane)) is not None:
             try:
                 self._start(waiting.order, waiting.prepared)
             except OSError as error:
                 why = f"cannot start a process on {self._spool.host}: {error.strerror}"
-                self._lanes.vacate(resources)
+                self._lanes.vacate(lane)
                 self._report(outcomes.not_started(waiting.order, why))
 
     def _start(self, order: Start, prepared: Prepared) -> None:
@@ -209,12 +208,12 @@ class Keeper:
     def task_ended(self, order: Start, report: Ended) -> None:
         # Into the journal first, since the shepherd's next task overwrites its status file.
         self._report(self._watch.ended(report))
-        self._lanes.vacate(order.resources)
-        self._fill(order.resources)
+        self._lanes.vacate(order.lane)
+        self._fill(order.lane)
 
         # A report costs far more than a short task, so reports gather until half of the
         # look-ahead is used up. The rest keeps the slots busy while more is on its way.
-        if len(self._unsent) >= self._lanes.length(order.resources):
+        if len(self._unsent) >= self._lanes.length(order.lane):
             self._send()
         if self._host is None:
             self._may_leave.set()

@@ -7,6 +7,8 @@ from rota.model.jobs import Resources
 from rota.model.orders import Start
 from rota.node.launches import Prepared
 
+Key = Resources | int
+
 
 class Waiting(NamedTuple):
     order: Start
@@ -23,34 +25,34 @@ class _Lane:
 
 class Lanes:
     def __init__(self) -> None:
-        self._lanes: dict[Resources, _Lane] = {}
+        self._lanes: dict[Key, _Lane] = {}
 
     def __iter__(self) -> Iterator[Start]:
         """The orders that have not started."""
         return (each.order for lane in self._lanes.values() for each in lane.waiting.values())
 
     def line_up(self, order: Start, prepared: Prepared, now: float) -> None:
-        lane = self._lane(order.resources)
-        lane.width = order.width
+        lane = self._lane(order.lane)
+        lane.width = order.width or 1
         lane.waiting[order.attempt] = Waiting(order, prepared, now + order.patience)
 
     def adopt(self, order: Start) -> None:
-        self._lane(order.resources).running += 1
+        self._lane(order.lane).running += 1
 
-    def next_to_start(self, resources: Resources) -> Waiting | None:
-        lane = self._lanes[resources]
+    def next_to_start(self, key: Key) -> Waiting | None:
+        lane = self._lanes[key]
         if lane.waiting and lane.running < lane.width:
             lane.running += 1
             return lane.waiting.pop(next(iter(lane.waiting)))
         if not lane.waiting and not lane.running:
-            del self._lanes[resources]
+            del self._lanes[key]
         return None
 
-    def vacate(self, resources: Resources) -> None:
-        self._lanes[resources].running -= 1
+    def vacate(self, key: Key) -> None:
+        self._lanes[key].running -= 1
 
-    def length(self, resources: Resources) -> int:
-        return len(self._lanes[resources].waiting) if resources in self._lanes else 0
+    def length(self, key: Key) -> int:
+        return len(self._lanes[key].waiting) if key in self._lanes else 0
 
     def take_out(self, attempt: int) -> bool:
         return any(lane.waiting.pop(attempt, None) for lane in self._lanes.values())
@@ -64,7 +66,7 @@ class Lanes:
                 lane.waiting.clear()
         return overdue
 
-    def _lane(self, resources: Resources) -> _Lane:
-        if resources not in self._lanes:
-            self._lanes[resources] = _Lane()
-        return self._lanes[resources]
+    def _lane(self, key: Key) -> _Lane:
+        if key not in self._lanes:
+            self._lanes[key] = _Lane()
+        return self._lanes[key]

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import msgpack
+from msgspec.structs import astuple
 
 from rota.model.launch import Environment, Launch
 from rota.model.limits import memory_ceiling
@@ -15,6 +16,11 @@ from rota.node.spool import Spool
 
 if TYPE_CHECKING:
     from rota.node.notes import Output, Run, Setting
+
+_HOST_FILE = "hosts"
+_NOT_ALWAYS_SET = (
+    b"ROTA_TASK_ID", b"ROTA_GPUS", b"ROTA_HOSTS", b"ROTA_HOST_FILE", b"ROTA_SLOTS", b"ROTA_PE",
+)  # fmt: skip
 
 
 class Prepared(NamedTuple):
@@ -48,7 +54,7 @@ class Launches:
     def _prepare(self, digest: bytes) -> Prepared:
         launch = msgpack.decode(self._supplied[digest], type=Launch)
         environment = msgpack.decode(self._supplied[launch.environment], type=Environment)
-        for variable in (b"ROTA_TASK_ID", b"ROTA_GPUS"):  # of a job that submitted this one
+        for variable in _NOT_ALWAYS_SET:  # they would be those of a job that submitted this one
             environment.pop(variable, None)
         environment[b"ROTA_HOME"] = os.fsencode(self._spool.home.path)
         environment[b"ROTA_HOST"] = self._spool.host.encode()
@@ -80,12 +86,15 @@ def run_of(order: Start, prepared: Prepared, scratch: str, cores: list[int]) -> 
     variables = {
         b"ROTA_JOB_ID": b"%d" % order.job,
         b"ROTA_CPUS": cpus,
+        b"ROTA_QUEUE": order.queue.encode(),
         b"CUDA_VISIBLE_DEVICES": ",".join(order.gpus).encode(),
         b"TMPDIR": os.fsencode(scratch),
     }
     if order.gpus:  # so that CUDA numbers the devices as NVML does
         variables[b"CUDA_DEVICE_ORDER"] = b"PCI_BUS_ID"
         variables[b"ROTA_GPUS"] = b"%g" % order.resources.gpus
+    if order.grants:
+        variables |= _parallel_variables(order, scratch)
     if order.task is not None:
         variables[b"ROTA_TASK_ID"] = b"%d" % order.task
     if not prepared.sets_threads:
@@ -105,7 +114,23 @@ def run_of(order: Start, prepared: Prepared, scratch: str, cores: list[int]) -> 
         "memory_ceiling": memory and memory_ceiling(memory),
         "alarms": limits.time_alarms(order),
         "kill_grace": order.kill_grace,
+        "files": {_HOST_FILE: _host_file(order)} if order.grants else {},
+        "scripts": None if order.scripts is None else astuple(order.scripts),
     }
+
+
+def _parallel_variables(order: Start, scratch: str) -> dict[bytes, bytes]:
+    variables = {
+        b"ROTA_HOSTS": ",".join(grant.host for grant in order.grants).encode(),
+        b"ROTA_SLOTS": b"%d" % sum(grant.resources.cpus for grant in order.grants),
+        b"ROTA_HOST_FILE": os.fsencode(f"{scratch}/{_HOST_FILE}"),
+    }
+    return variables | ({b"ROTA_PE": order.environment.encode()} if order.environment else {})
+
+
+def _host_file(order: Start) -> bytes:
+    """As `mpirun --hostfile` reads it."""
+    return "".join(f"{each.host} slots={each.resources.cpus}\n" for each in order.grants).encode()
 
 
 def _output(order: Start, launch: Launch, name: bytes | None) -> "Output":

@@ -40,6 +40,8 @@ if TYPE_CHECKING:
         memory_ceiling: int
         alarms: list[Alarm]
         kill_grace: float
+        files: dict[str, bytes]  # to put in its scratch folder
+        scripts: tuple[str | None, str | None, float] | None  # a prolog, an epilog, their time-out
 
     class Result(TypedDict):
         started_at: float
@@ -56,6 +58,7 @@ if TYPE_CHECKING:
         suspended_seconds: float
         suspended_since: float | None  # by the monotonic clock
         out_of_memory: bool
+        queue_fault: str | None
 
     class Status(TypedDict, total=False):
         """What a shepherd keeps on disk: for the keeper's samples, and for when either dies."""

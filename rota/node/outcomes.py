@@ -27,9 +27,8 @@ def ended(order: Start, result: "Result") -> Ended:
         suspended_seconds=result["suspended_seconds"],
     )
     started_at, ended_at = result["started_at"], result["ended_at"]
-    return Ended(
-        order.attempt, started_at, ended_at, result["exit_code"], usage, _cause(order, result)
-    )
+    cause, fault = _cause(order, result), result["queue_fault"]
+    return Ended(order.attempt, started_at, ended_at, result["exit_code"], usage, cause, fault)
 
 
 def shepherd_lost(order: Start, status: "Status") -> Ended:

@@ -89,18 +89,17 @@ class Shepherd:
         }
         self._save(status)
         before = time.clock_gettime(time.CLOCK_BOOTTIME)
-        family.start(self._setting)
-        status["pid"] = family.pid
-        status["since_boot"] = before, time.clock_gettime(time.CLOCK_BOOTTIME)
-
-        while not family.reap():
-            for kind, body in messages:
-                _obey(family, kind, body)
-            family.meet_deadlines()
-            self._save(status)
-            if any(kind in ("suspend", "resume") for kind, _ in messages):
-                self._send(("done", None))
-            messages = self._wait(family.deadline)
+        for _ in family.steps(self._setting):
+            status["pid"] = family.pid
+            status["since_boot"] = before, time.clock_gettime(time.CLOCK_BOOTTIME)
+            while not family.reap():
+                for kind, body in messages:
+                    _obey(family, kind, body)
+                family.meet_deadlines()
+                self._save(status)
+                if any(kind in ("suspend", "resume") for kind, _ in messages):
+                    self._send(("done", None))
+                messages = self._wait(family.deadline)
 
         status["result"] = family.result
         self._save(status)

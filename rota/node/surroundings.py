@@ -31,18 +31,25 @@ class Surroundings:
         self.oom_kills_before = self._group.oom_kills() if self._group else 0
 
     def enter(self, setting: Setting) -> None:
-        run = self._run
+        """Once for each of the prolog, the command and the epilog."""
+        run, is_first = self._run, not self._has_scratch
         step: tuple[str, str | bytes] = "enter the folder", setting["cwd"]
         try:
             os.umask(setting["umask"])
             os.chdir(setting["cwd"])
             for output in filter(None, (run["stdout"], run["stderr"])):
                 step = "open the output", output["path"]
-                self.outputs.append(_open(output))
+                self.outputs.append(_open(output, output["truncate"] and is_first))
 
             step = "make the scratch folder", run["scratch"]
-            self._scratch.make(run["scratch"])
-            self._has_scratch = True
+            if is_first:
+                self._scratch.make(run["scratch"])
+                self._has_scratch = True
+
+            for name, content in run["files"].items():
+                step = "write", f"{run['scratch']}/{name}"
+                with open(step[1], "wb") as file:
+                    file.write(content)
 
             if run["cores"]:
                 step = "bind to cores", str(run["cores"])
@@ -56,8 +63,8 @@ class Surroundings:
 
     def leave(self) -> None:
         """Once the task has been spawned, the shepherd goes back to how it was."""
-        for descriptor in self.outputs:
-            os.close(descriptor)
+        while self.outputs:
+            os.close(self.outputs.pop())
         os.chdir("/")
         if self._own_cores is not None:
             os.sched_setaffinity(0, self._own_cores)
@@ -71,9 +78,9 @@ class Surroundings:
         return self._group is not None and self._group.oom_kills() > self.oom_kills_before
 
 
-def _open(output: Output) -> int:
+def _open(output: Output, truncate: bool) -> int:
     # Without O_NONBLOCK, a named pipe that nobody reads would hang the shepherd.
     flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY | os.O_NONBLOCK
-    descriptor = os.open(output["path"], flags | (os.O_TRUNC if output["truncate"] else 0), 0o666)
+    descriptor = os.open(output["path"], flags | (os.O_TRUNC if truncate else 0), 0o666)
     os.set_blocking(descriptor, True)
     return descriptor

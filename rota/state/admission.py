@@ -1,87 +1,107 @@
 """Taking a new job, or refusing it."""
 
-import math
+from collections.abc import Mapping
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
 
 from rota.model.errors import Refused, suggestion
 from rota.model.events import Answer, Submit
-from rota.model.jobs import JobSpec, Request
-from rota.model.settings import DEFAULT_QUEUE, QueueSettings
+from rota.model.explanations import CycleStats, Why
+from rota.model.jobs import Cause, JobSpec
 from rota.model.states import State
-from rota.model.units import Moment, format_duration, format_size, plural
-from rota.state import permission
+from rota.model.units import Moment, format_duration, format_moment, format_size
+from rota.policies import obstacles
+from rota.policies.allocation import Allocation
+from rota.state import permission, rehearsal, reserving, routing
 from rota.state.cycle import Cycle
+from rota.state.dispatch import Dispatcher
 from rota.state.tables import Tables
+from rota.state.why import why
 
 
 def submit(tables: Tables, command: Submit, now: Moment) -> Answer:
-    answer = Answer(notes=permission.notes_on(tables, asdict(command.spec)))
-    spec = permission.admit_user(tables, command.caller, command.spec)
-    spec = permission.cap_array(tables, with_defaults(tables, spec), answer.notes)
-    check(tables, spec, must_fit=command.must_fit and not command.hold)
-    tables.gates.check(spec)
-    if command.immediate:
-        _check_room(tables, spec, now)
+    answer = Answer()
+    spec = _admit(tables, command, answer.notes, now)
+    allocations = _room_at_once(tables, spec, now) if command.immediate else []
 
     tables.outbox.changes.blobs.update(command.blobs)
     job = tables.jobs.add(spec, State.HELD if command.hold else State.WAITING, now)
     tables.gates.watch(job, now)
-    if command.immediate:
-        cycle = Cycle(tables, now)
-        for _ in range(spec.size):
-            cycle.start(job)
+    for allocation in allocations:
+        Dispatcher(tables, CycleStats(now), now).start_on(job, allocation)
 
     answer.job = job.id
-    if job.ended and job.progress.cause is not None:
+    if job.progress.cause is not None and job.ended:
         answer.notes.append(f"job {job.id} is cancelled: {job.progress.cause.message}")
     return answer
 
 
-def with_defaults(tables: Tables, spec: JobSpec) -> JobSpec:
-    """Give a job its queue, and that queue's limits where it names none."""
-    queues, request = tables.settings.queues, spec.request
-    name = request.queue or (DEFAULT_QUEUE if DEFAULT_QUEUE in queues else next(iter(queues)))
-    queue = queues.get(name, QueueSettings())
-    given_and_default = {
-        "time": (request.time_limit, queue.default_time),
-        "cpu_time": (spec.limits.cpu_time, queue.default_cpu_time),
-        "memory": (request.resources.memory, queue.default_memory),
-    }
-    defaulted = tuple(
-        key for key, (given, default) in given_and_default.items() if default and not given
-    )
-    if not defaulted:
-        return replace(spec, request=replace(request, queue=name))
+def try_out(tables: Tables, command: Submit, now: Moment) -> tuple[Why, list[str]]:
+    """What would become of a job, and what its submitter would be told. Nothing is kept."""
+    notes: list[str] = []
+    spec = _admit(tables, command, notes, now)
+    if command.immediate:
+        rehearsal.room_at_once(tables, spec, now)
+    with rehearsal.on_trial(tables, spec, now) as job:
+        answer = why(tables, job, now)
 
-    resources = replace(
-        request.resources, memory=request.resources.memory or queue.default_memory or 0
-    )
-    request = Request(resources, request.time_limit or queue.default_time, name)
-    limits = replace(
-        spec.limits, cpu_time=spec.limits.cpu_time or queue.default_cpu_time, defaulted=defaulted
-    )
-    return replace(spec, request=request, limits=limits)
+    gates = []
+    if command.hold:
+        gates.append(Cause("held", "it would be held until it is released"))
+    if spec.dependencies:
+        others = ", ".join(str(each.target) for each in spec.dependencies)
+        gates.append(Cause("dependency", f"it would first wait for job {others}"))
+    if gates:
+        answer.expected_start = None
+    if spec.start_at is not None and spec.start_at > now:
+        gates.append(Cause("start_time", f"it would wait until {format_moment(spec.start_at)}"))
+        answer.expected_start = answer.expected_start and max(answer.expected_start, spec.start_at)
+    answer.reasons[:0] = gates
+    return answer, notes
 
 
-def check(tables: Tables, spec: JobSpec, *, must_fit: bool) -> None:
-    request = spec.request
-    if request.queue not in tables.settings.queues:
-        hint = suggestion(request.queue, tables.settings.queues)
-        raise Refused(f'there is no queue "{request.queue}"{hint}')
+def _admit(tables: Tables, command: Submit, notes: list[str], now: Moment) -> JobSpec:
+    spec = permission.admit_user(tables, command.caller, command.spec)
+    notes += permission.notes_on(tables, lambda: asdict(command.spec))
+    spec = complete(tables, spec, command.blobs, notes, now)
+    check_fit(tables, spec, notes, must_fit=command.must_fit and not command.hold)
+    tables.gates.check(spec)
+    return spec
+
+
+def complete(
+    tables: Tables, spec: JobSpec, blobs: Mapping[bytes, bytes], notes: list[str], now: Moment
+) -> JobSpec:
+    """The job as the site wants it, with its queues and their default limits."""
+    if (hook := tables.settings.jobs.submit_hook) is not None:
+        tables.hook = tables.hook or tables.outside.load_hook(hook)
+        spec, told = tables.hook(spec, blobs)
+        notes += told
+    spec = routing.route(tables, reserving.enter(tables, spec, now))
     _check_limits(spec)
-    if must_fit and (cause := tables.hosts.never_fits(request.resources)):
-        raise Refused(
-            f"no host could ever run this job: {cause.message}. "
-            "Ask for less, or hold the job (--hold) until such a host joins"
-        )
+    return permission.cap_array(tables, spec, notes)
+
+
+def check_fit(tables: Tables, spec: JobSpec, notes: list[str], *, must_fit: bool) -> None:
+    hosts, request = tables.hosts, spec.request
+    for pattern in (*request.hosts, *request.excluded_hosts):
+        if not any(hosts.site.covers((pattern,), host.info.name) for host in hosts):
+            known = [host.info.name for host in hosts]
+            unknown = f'there is no host "{pattern}"{suggestion(pattern, known)}'
+            if must_fit and len(request.hosts) == 1 and pattern in request.hosts:
+                raise Refused(unknown)
+            notes.append(unknown)
+    if must_fit and (cause := obstacles.never_fits(hosts.placer, hosts.catalog.of(spec))):
+        advice = ". Ask for less, or hold the job (--hold) until such a host joins"
+        is_size = cause.code in ("too_large", "no_hosts") and request.reservation is None
+        raise Refused(f"no host could ever run this job: {cause.message}{advice * is_size}")
 
 
 def _check_limits(spec: JobSpec) -> None:
     """Refuse an option that could never have an effect."""
-    limits, time_limit, resources = spec.limits, spec.request.time_limit, spec.request.resources
+    limits, request, resources = spec.limits, spec.request, spec.request.resources
     for option, soft, hard in (
-        ("time", limits.soft_time, time_limit),
+        ("time", limits.soft_time, request.time_limit),
         ("cpu-time", limits.soft_cpu_time, limits.cpu_time),
         ("memory", limits.soft_memory, resources.memory),
     ):
@@ -89,29 +109,22 @@ def _check_limits(spec: JobSpec) -> None:
             shown = format_size(hard) if option == "memory" else format_duration(hard, exact=True)
             whose = "the queue's default" if option.replace("-", "_") in limits.defaulted else "the"
             raise Refused(f"--soft-{option} must be less than {whose} --{option} of {shown}")
-    if limits.signal is not None and limits.signal[1] >= (time_limit or 0):
+    if limits.signal is not None and limits.signal[1] >= (request.time_limit or 0):
         before = format_duration(limits.signal[1], exact=True)
-        needed = "a longer --time" if time_limit else "a --time"
+        needed = "a longer --time" if request.time_limit else "a --time"
         raise Refused(f"--signal warns {before} before the time limit, so it needs {needed}")
     if resources.gpu_type and not resources.gpus:
         raise Refused("--gpu-type needs --gpus")
+    if request.environment is None and request.most_slots is not None:
+        raise Refused("a range of --slots needs a parallel environment, such as --pe mpi")
+    if request.environment is not None and request.host_count > 1:
+        raise Refused("--hosts cannot go with --pe, whose rule decides on the hosts")
 
 
-def _check_room(tables: Tables, spec: JobSpec, now: Moment) -> None:
-    if tables.closed:
-        raise Refused("the job cannot start now: the cluster is stopping")
-
-    Cycle(tables, now).run()  # jobs that were here first get their turn first
-    if cause := tables.why_held_back(spec.request.queue):
-        raise Refused(f"the job cannot start now: {cause.message}")
-    running = tables.jobs.backlog.owners.user_running(spec.user)
-    user_cap = tables.settings.caps.running_per_user or math.inf
-    if running + spec.size > user_cap or spec.size > (spec.max_running or spec.size):
-        raise Refused("the job cannot start now: it would pass a cap on running tasks")
-
-    need = spec.request.resources
-    room = tables.hosts.room_for(need)
-    if room < spec.size:
-        cause = tables.hosts.refusal(need)
-        why = cause.message if cause else f"there is room for {plural(room, 'task')} of {spec.size}"
-        raise Refused(f"the job cannot start now: {why}")
+def _room_at_once(tables: Tables, spec: JobSpec, now: Moment) -> list[Allocation]:
+    """Jobs that were here first get their turn first."""
+    while True:
+        cycle = Cycle(tables, now)
+        cycle.run()
+        if not cycle.is_cut_short:
+            return rehearsal.room_at_once(tables, spec, now)

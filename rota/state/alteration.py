@@ -10,7 +10,7 @@ from rota.model.states import QUEUED, State
 from rota.model.units import Moment, plural
 from rota.policies.access import require_operator
 from rota.state import permission
-from rota.state.admission import check, with_defaults
+from rota.state.admission import check_fit, complete
 from rota.state.tables import Tables
 
 _MEANINGFUL_WHILE_RUNNING = {"name", "project", "retries"}
@@ -27,20 +27,22 @@ def alter(tables: Tables, command: Alter, now: Moment) -> Answer:
                 "to change more, cancel it, alter it and requeue it"
             )
         else:
-            job, spec = _altered(tables, target, command)
-            altered.append((job, permission.cap_array(tables, spec, answer.notes)))
+            altered.append(_altered(tables, target, command, answer.notes, now))
 
     for job, spec in reversed(altered):  # so that the first to be named is put first last
         tables.jobs.respecify(job, replace(spec, place=job.spec.place))
         if command.first:
             answer.notes += _put_first(tables, job, now)
-        answer.notes += permission.notes_on(tables, command.spec)
+        answer.notes += permission.notes_on(tables, lambda: command.spec)
         answer.changed[str(job.id)] = job.tasks.size
         if "start_at" in command.spec:
             tables.jobs.move_all(job, job.whole, {State.PENDING}, State.WAITING, now)
             tables.gates.watch(job, now)
 
         for attempt in tables.attempts.of_job(job):
+            if "project" in command.spec:  # it counts against other quotas now
+                tables.holds.release(attempt)
+                tables.holds.restore(attempt, job.spec, now)
             if attempt.started_at is None:
                 tables.attempts.recall(attempt)
                 answer.awaiting.append(attempt.id)
@@ -81,7 +83,9 @@ def _is_too_late(tables: Tables, job: Job, command: Alter) -> bool:
     return all(attempt.intent is Intent.NONE for attempt in tables.attempts.of_job(job))
 
 
-def _altered(tables: Tables, target: Target, command: Alter) -> tuple[Job, JobSpec]:
+def _altered(
+    tables: Tables, target: Target, command: Alter, notes: list[str], now: Moment
+) -> tuple[Job, JobSpec]:
     job = tables.jobs[target.job]
     if target.tasks is not None:
         raise Refused(f"the tasks of an array are altered together: write {job.id}, not {target}")
@@ -90,24 +94,31 @@ def _altered(tables: Tables, target: Target, command: Alter) -> tuple[Job, JobSp
     if "max_running" in command.spec and job.spec.array is None:
         raise Refused(f"--max-running is for arrays, and job {job.id} is not one")
 
-    # What was the queue's default is looked up again, since the queue may change.
-    spec, defaulted = job.spec, job.spec.limits.defaulted
-    resources = ({"memory": 0} if "memory" in defaulted else {}) | command.resources
-    request = ({"time_limit": None} if "time" in defaulted else {}) | command.request
-    limits = ({"cpu_time": None} if "cpu_time" in defaulted else {}) | command.limits
-    spec = replace(
-        spec,
-        request=replace(
-            spec.request, resources=replace(spec.request.resources, **resources), **request
-        ),
-        limits=replace(spec.limits, defaulted=(), **limits),
-        **command.spec,
-    )
-    spec = with_defaults(tables, spec)
+    spec = command.applied_to(job.spec)
     if spec.project != job.spec.project and job.slots:
         require_operator(
             command.caller, tables.settings, "move a running job's usage to another project"
         )
     permission.check_rights(tables, command.caller, spec, job.spec)
-    check(tables, spec, must_fit=bool(command.resources) and job.state is not State.HELD)
+    is_moved = command.request or command.resources or command.limits or "project" in command.spec
+    if not is_moved and tables.settings.jobs.submit_hook is None:  # then its queue may even be gone
+        return job, permission.cap_array(tables, spec, notes)
+
+    spec = complete(tables, command.applied_to(_without_defaults(job.spec)), {}, notes, now)
+    is_new_request = bool(command.resources or command.request)
+    check_fit(tables, spec, notes, must_fit=is_new_request and job.state is not State.HELD)
     return job, spec
+
+
+def _without_defaults(spec: JobSpec) -> JobSpec:
+    """They are looked up again, since the queue may change."""
+    request, limits, defaulted = spec.request, spec.limits, spec.limits.defaulted
+    resources = replace(request.resources, memory=0) if "memory" in defaulted else request.resources
+    time_limit = None if "time" in defaulted else request.time_limit
+    queue = "" if "queue" in defaulted else request.queue
+    cpu_time = None if "cpu_time" in defaulted else limits.cpu_time
+    return replace(
+        spec,
+        request=replace(request, resources=resources, time_limit=time_limit, queue=queue),
+        limits=replace(limits, cpu_time=cpu_time, defaulted=()),
+    )

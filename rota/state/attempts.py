@@ -1,25 +1,28 @@
-"""The attempts that are on hosts, and the slots that they hold.
+"""The attempts that are on hosts.
 
-A host's attempts with equal resources form a lane. The first `width` of them run, and the rest
-are look-ahead. The host works through a lane in the same order, so when one attempt ends both
+A host's short attempts with equal resources form a lane. The first `width` of them run, and the
+rest are look-ahead. The host works through a lane in the same order, so when one attempt ends both
 sides know which one has taken its slot, with no message to say so. The host can only be further
 along than the scheduler thinks, so it never runs more than is booked here.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from typing import TypeVar
+
+from msgspec.structs import replace
 
 from rota.model.attempts import Attempt, Intent
 from rota.model.changes import Snapshot
 from rota.model.jobs import Job, Resources
-from rota.model.orders import Recall, Start, Stop, Suspend
-from rota.model.settings import Settings
+from rota.model.orders import Recall, Scripts, Start, Stop, Suspend
 from rota.model.states import State
 from rota.model.units import Moment, Seconds
 from rota.model.usage import Live
-from rota.policies.gpus import choose as choose_gpus
+from rota.policies.allocation import Allocation
+from rota.policies.hosts import Host
 from rota.policies.look_ahead import patience
-from rota.state.hosts import Host, HostTable
+from rota.state.holds import Holds
+from rota.state.hosts import HostTable
 from rota.state.jobs import JobTable
 from rota.state.outbox import Outbox
 
@@ -31,12 +34,11 @@ Value = TypeVar("Value")
 
 
 class Lane:
-    __slots__ = ("ahead", "brisk", "host", "recalls", "stalled", "width", "work_ahead")
+    __slots__ = ("ahead", "host", "recalls", "stalled", "width", "work_ahead")
 
     def __init__(self, host: Host) -> None:
         self.host = host
         self.width = 0
-        self.brisk = 0  # how many of the running tasks are thought to be short
         self.stalled = False  # the host gave look-ahead back unasked, and nothing has ended since
         self.ahead: dict[int, Attempt] = {}  # in the order in which they will start
         self.work_ahead: Seconds = 0.0
@@ -45,10 +47,11 @@ class Lane:
 
 class AttemptTable:
     def __init__(
-        self, snapshot: Snapshot, jobs: JobTable, hosts: HostTable, outbox: Outbox
+        self, snapshot: Snapshot, jobs: JobTable, hosts: HostTable, holds: Holds, outbox: Outbox
     ) -> None:
         self._jobs = jobs
         self._hosts = hosts
+        self._holds = holds
         self._outbox = outbox
         self._last_id = snapshot.last_attempt
         self._attempts: dict[int, Attempt] = {}
@@ -60,13 +63,13 @@ class AttemptTable:
 
         for attempt in snapshot.attempts:
             lane = self._enter(attempt)
-            if attempt.started_at is None:
+            if lane is not None and attempt.started_at is None:
                 self._line_up(lane, attempt)
-            else:
-                self._widen(lane, attempt)
-                lane.brisk += attempt.expected > 0
-                jobs[attempt.job].slots += attempt.resources.cpus
-                jobs.backlog.update(jobs[attempt.job])
+                continue
+            if lane is not None:
+                lane.width += 1
+            jobs[attempt.job].slots += attempt.slots
+            jobs.backlog.update(jobs[attempt.job])
 
     def __iter__(self) -> Iterator[Attempt]:
         return iter(self._attempts.values())
@@ -86,63 +89,90 @@ class AttemptTable:
     def live(self, attempt: Attempt) -> Live | None:
         return self._hosts[attempt.host].live.get(attempt.id)
 
-    def lanes(self, resources: Resources) -> Iterable[Lane]:
-        return self._lanes.get(resources, {}).values()
+    @property
+    def has_lanes(self) -> bool:
+        return bool(self._lanes)
+
+    def lanes(self, resources: Resources) -> Collection[Lane]:
+        return self._lanes[resources].values() if resources in self._lanes else ()
 
     def dispatch(
-        self,
-        job: Job,
-        host: Host,
-        expected: Seconds,
-        settings: Settings,
-        now: Moment,
-        *,
-        ahead: bool,
-    ) -> None:
-        """Send a job's next task to a host: with a new slot, or ahead, to wait for one."""
-        spec = job.spec
-        need = spec.request.resources
-        index = job.tasks.first(State.PENDING)
-        gpus = (choose_gpus(host.free_gpus(), need) or ()) if need.gpus else ()
+        self, job: Job, allocation: Allocation, expected: Seconds, now: Moment, *, ahead: bool
+    ) -> Attempt:
+        """Send a job's next task off. With `expected` it joins a lane, where it may wait."""
+        request, environment = job.spec.request, allocation[0].seat[0].shape.request.environment
+        if environment != request.environment:
+            request = replace(request, environment=environment)
         self._last_id += 1
-        attempt = Attempt(self._last_id, job.id, index, host.info.name, need, gpus)
+        grants = tuple([part.grant() for part in allocation])
+        attempt = Attempt(self._last_id, job.id, job.tasks.first(State.PENDING), request, grants)
         attempt.expected = expected
-        self._outbox.changes.attempts[attempt.id] = attempt
 
-        lane = self._enter(attempt)
-        self._line_up(lane, attempt)
-        self._jobs.move(job, (index, index + 1), State.AHEAD, now)
-        if not ahead:
-            self._widen(lane, attempt)
-            self._promote(lane, now)
+        if (lane := self._enter(attempt)) is None:
+            self._begin(attempt, now)
+            self._holds.take(attempt, allocation, now)
+        else:
+            self._outbox.changes.attempts[attempt.id] = attempt
+            self._line_up(lane, attempt)
+            self._jobs.move(job, (attempt.index, attempt.index + 1), State.AHEAD, now)
+            self._holds.take(attempt, allocation, now)
+            if not ahead:
+                lane.width += 1
+                self._promote(lane, now)
+        self._outbox.order(grants[0].host, self._start_order(job, attempt, allocation, lane))
+        return attempt
 
-        order = Start(
+    def _start_order(
+        self, job: Job, attempt: Attempt, allocation: Allocation, lane: Lane | None
+    ) -> Start:
+        spec, request, grant = job.spec, attempt.request, attempt.grants[0]
+        settings, terms = self._hosts.site.settings, allocation[0].seat[0].terms
+        scripts = None
+        if terms.prolog or terms.epilog:
+            scripts = Scripts(terms.prolog, terms.epilog, settings.jobs.script_timeout)
+        is_parallel = request.environment is not None or request.host_count > 1
+        return Start(
             attempt=attempt.id,
             job=job.id,
-            task=spec.task_id(index),
+            task=spec.task_id(attempt.index),
             launch=spec.launch,
-            resources=need,
-            width=lane.width,
+            resources=grant.resources,
+            width=lane.width if lane else 0,
             kill_grace=settings.jobs.kill_grace,
             patience=patience(settings.scheduler.look_ahead),
-            time_limit=spec.request.time_limit,
-            gpus=gpus,
+            time_limit=request.time_limit,
+            gpus=grant.gpus,
             limits=spec.limits,
-            tickets=self._tickets(job) if settings.execution.reprioritize else 1.0,
-            rerun=job.progress.requeued or index in job.progress.retries_used,
+            tickets=self.tickets(attempt) if settings.execution.reprioritize else 1.0,
+            rerun=job.progress.requeued or attempt.index in job.progress.retries_used,
+            queue=grant.queue,
+            grants=attempt.grants if is_parallel else (),
+            environment=request.environment,
+            scripts=scripts,
         )
-        self._outbox.order(attempt.host, order)
 
-    def _tickets(self, job: Job) -> float:
-        return sum(self._jobs.backlog.ranking.office.running(job))
+    def tickets(self, attempt: Attempt) -> float:
+        """Those of its first host: a parallel task's are split by slots."""
+        whole = sum(self._jobs.backlog.ranking.office.running(self._jobs[attempt.job]))
+        return whole * attempt.grants[0].resources.cpus / attempt.slots
 
     def remove(self, attempt: Attempt, now: Moment) -> None:
         """Take an attempt off its host. Its slot goes to the next in its lane, or is freed."""
-        lane = self._lane(attempt)
+        self._holds.release(attempt)
+        if attempt.started_at is not None:
+            self._jobs[attempt.job].slots -= attempt.slots
+        if (lane := self._lane(attempt)) is not None:
+            self._leave_lane(lane, attempt, now)
+        self.unconfirmed.discard(attempt.id)
+
+        del self._attempts[attempt.id]
+        _drop(self._by_job, attempt.job, attempt.id)
+        _drop(self._by_host, attempt.host, attempt.id)
+        self._outbox.changes.attempts[attempt.id] = None
+
+    def _leave_lane(self, lane: Lane, attempt: Attempt, now: Moment) -> None:
         if attempt.id not in lane.ahead:
-            lane.brisk -= attempt.expected > 0
             lane.stalled = False
-            self._jobs[attempt.job].slots -= attempt.resources.cpus
         elif attempt.id not in self.unconfirmed:
             lane.stalled = True
         self.confirm(attempt)
@@ -153,14 +183,17 @@ class AttemptTable:
             self._promote(lane, now)
         else:
             lane.width -= 1
-            self._hosts.give_back(lane.host, attempt.resources, attempt.gpus)
             if not lane.width:
-                _drop(self._lanes, attempt.resources, attempt.host)
+                _drop(self._lanes, attempt.grants[0].resources, attempt.host)
 
-        del self._attempts[attempt.id]
-        _drop(self._by_job, attempt.job, attempt.id)
-        _drop(self._by_host, attempt.host, attempt.id)
-        self._outbox.changes.attempts[attempt.id] = None
+    def pause(self, attempt: Attempt, pauses: int, now: Moment) -> None:
+        if bool(pauses) != bool(attempt.pauses):
+            self.suspend(attempt, bool(pauses))
+            attempt.paused_for += 0.0 if attempt.paused_at is None else now - attempt.paused_at
+            attempt.paused_at = now if pauses else None
+        attempt.pauses = pauses
+        self._holds.renew(attempt, now)
+        self._outbox.changes.attempts[attempt.id] = attempt
 
     def recall(self, attempt: Attempt, intent: Intent = Intent.NONE) -> None:
         """Ask for an attempt back. To cancel or requeue it, the host ends it if need be."""
@@ -179,32 +212,36 @@ class AttemptTable:
     def _await_host(self, attempt: Attempt) -> None:
         if attempt.id not in self.unconfirmed:
             self.unconfirmed.add(attempt.id)
-            self._lane(attempt).recalls += 1
+            if (lane := self._lane(attempt)) is not None:
+                lane.recalls += 1
 
     def confirm(self, attempt: Attempt) -> None:
         if attempt.id in self.unconfirmed:
             self.unconfirmed.remove(attempt.id)
-            self._lane(attempt).recalls -= 1
+            if (lane := self._lane(attempt)) is not None:
+                lane.recalls -= 1
 
     def set_held(self, attempt: Attempt, held: bool) -> None:
         attempt.held = held
         self._outbox.changes.attempts[attempt.id] = attempt
 
-    def _lane(self, attempt: Attempt) -> Lane:
-        return self._lanes[attempt.resources][attempt.host]
+    def _lane(self, attempt: Attempt) -> Lane | None:
+        if not attempt.expected:
+            return None
+        grant = attempt.grants[0]
+        return self._lanes[grant.resources][grant.host]
 
-    def _enter(self, attempt: Attempt) -> Lane:
+    def _enter(self, attempt: Attempt) -> Lane | None:
+        grant = attempt.grants[0]
         self._attempts[attempt.id] = attempt
         self._by_job.setdefault(attempt.job, {})[attempt.id] = attempt
-        self._by_host.setdefault(attempt.host, {})[attempt.id] = attempt
-        lanes = self._lanes.setdefault(attempt.resources, {})
-        if attempt.host not in lanes:
-            lanes[attempt.host] = Lane(self._hosts[attempt.host])
-        return lanes[attempt.host]
-
-    def _widen(self, lane: Lane, attempt: Attempt) -> None:
-        lane.width += 1
-        self._hosts.take(lane.host, attempt.resources, attempt.gpus)
+        self._by_host.setdefault(grant.host, {})[attempt.id] = attempt
+        if not attempt.expected:
+            return None
+        lanes = self._lanes.setdefault(grant.resources, {})
+        if grant.host not in lanes:
+            lanes[grant.host] = Lane(self._hosts[grant.host])
+        return lanes[grant.host]
 
     def _line_up(self, lane: Lane, attempt: Attempt) -> None:
         lane.ahead[attempt.id] = self.ahead[attempt.id] = attempt
@@ -217,16 +254,22 @@ class AttemptTable:
     def _promote(self, lane: Lane, now: Moment) -> None:
         attempt = next(iter(lane.ahead.values()))
         self._leave_line(lane, attempt)
-        lane.brisk += attempt.expected > 0
+        self._begin(attempt, now)
+        self._holds.renew(attempt, now)
+
+    def _begin(self, attempt: Attempt, now: Moment) -> None:
         attempt.started_at = now
         self._outbox.changes.attempts[attempt.id] = attempt
 
         job = self._jobs[attempt.job]
-        job.slots += attempt.resources.cpus
+        job.slots += attempt.slots
         self._jobs.move(job, (attempt.index, attempt.index + 1), State.RUNNING, now)
-        progress = job.progress
+        progress, queue = job.progress, attempt.grants[0].queue
+        had_choice = queue != attempt.request.queue or attempt.slots != attempt.request.slots
+        progress.granted = (queue, attempt.slots) if had_choice else None
         if job.spec.array is None:
-            progress.started_at, progress.hosts = now, (attempt.host,)
+            progress.started_at = now
+            progress.hosts = tuple([grant.host for grant in attempt.grants])
             return
         if progress.started_at is None:
             progress.started_at = now

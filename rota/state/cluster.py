@@ -4,6 +4,8 @@ The caller gives it commands and news, then calls `advance`, commits the changes
 calls `committed`, and only then lets answers and orders leave.
 """
 
+import math
+from collections import deque
 from collections.abc import Iterable
 
 from rota.model.attempts import Running
@@ -19,28 +21,47 @@ from rota.model.events import (
     HostReported,
     HostUp,
     News,
+    Operate,
+    Reserve,
     ResetUsage,
     Standing,
     Submit,
+    Unreserve,
 )
+from rota.model.explanations import CycleStats, Why
 from rota.model.hosts import HostView
-from rota.model.jobs import Cause, Request, Target
+from rota.model.jobs import Cause, Target
 from rota.model.priority import Breakdown, ShareRow
 from rota.model.settings import Settings
-from rota.model.units import Moment, plural
+from rota.model.units import Moment
 from rota.model.usage import Usage
-from rota.state import admission, alteration, control, presence, standing
+from rota.model.views import Waiter
+from rota.state import (
+    admission,
+    alteration,
+    configuration,
+    control,
+    operation,
+    overview,
+    presence,
+    reserving,
+    standing,
+)
 from rota.state.cycle import Cycle
-from rota.state.tables import OrderLoader, Tables
+from rota.state.rehearsal import Rehearsal
+from rota.state.schedule_record import Recorder
+from rota.state.tables import Outside, Tables
+from rota.state.why import why
 
-_GONE = 'the queue "{}" takes no new jobs; those that it has still run'
+_CYCLES_KEPT = 100
 
 
 class ClusterState:
-    def __init__(
-        self, snapshot: Snapshot, archive: Archive, load_order: OrderLoader, now: Moment
-    ) -> None:
-        self.tables = Tables(snapshot, archive, load_order, now)
+    def __init__(self, snapshot: Snapshot, archive: Archive, outside: Outside, now: Moment) -> None:
+        self.tables = Tables(snapshot, archive, outside, now)
+        self.cycles: deque[CycleStats] = deque(maxlen=_CYCLES_KEPT)  # those that had jobs to weigh
+        self._recorder = Recorder(self.tables)
+        self._is_cut_short = False
 
     def command(self, command: Command, now: Moment) -> Answer:
         """Carry out a command, or raise `Refused` and leave it undone."""
@@ -57,12 +78,14 @@ class ClusterState:
             case Close():
                 answer = control.close(tables, command, now)
             case Configure():
-                tables.configure(command.settings)
-                for host in tables.hosts:
-                    presence.arrange(tables, host)
-                orphaned = {job.spec.request.queue for job in tables.jobs if not job.ended}
-                orphaned -= command.settings.queues.keys()
-                answer = Answer(notes=[_GONE.format(queue) for queue in sorted(orphaned)])
+                answer = configuration.configure(tables, command, now)
+                self._recorder = Recorder(tables)
+            case Operate():
+                answer = operation.operate(tables, command, now)
+            case Reserve():
+                answer = reserving.reserve(tables, command, now)
+            case Unreserve():
+                answer = reserving.unreserve(tables, command, now)
         tables.gates.propagate(now)
         return answer
 
@@ -85,9 +108,16 @@ class ClusterState:
         tables = self.tables
         presence.give_up_silent(tables, now)
         tables.gates.open_due(now)
+        tables.reservations.turn(tables.jobs, tables.attempts, now)
         tables.gates.propagate(now)
-        if not tables.closed:
-            Cycle(tables, now).run()
+
+        cycle = Cycle(tables, now)
+        cycle.run()
+        self._is_cut_short = cycle.is_cut_short
+        if cycle.stats.considered:
+            self.cycles.append(cycle.stats)
+        if tables.settings.scheduler.record is not None:
+            self._recorder.note(cycle.plan)
         return tables.outbox.take()
 
     def committed(self) -> None:
@@ -96,8 +126,19 @@ class ClusterState:
     @property
     def next_deadline(self) -> Moment | None:
         """When `advance` has something to do even if nothing happens."""
-        deadlines = (self.tables.gates.next_start_time, presence.next_loss(self.tables))
-        return min((moment for moment in deadlines if moment is not None), default=None)
+        tables = self.tables
+        if self._is_cut_short or tables.hosts.changed:
+            return 0.0
+        deadlines = (
+            tables.gates.next_start_time,
+            presence.next_loss(tables),
+            tables.holds.next_end if len(tables.jobs.backlog) else None,
+            tables.conditions.next_turn,
+            tables.suspensions.next_step,
+            tables.reservations.next_turn,
+        )
+        soonest = min([moment for moment in deadlines if moment is not None])
+        return soonest if soonest < math.inf else None
 
     @property
     def settings(self) -> Settings:
@@ -120,15 +161,29 @@ class ClusterState:
         job = self.tables.jobs[target.job]
         return job.tasks.count(job.spec.span(target))
 
-    def refusal(self, user: str, request: Request) -> Cause | None:
-        """Why this user's tasks with this request are not starting."""
-        tables = self.tables
-        if tables.closed:
-            return Cause("stopping", "the cluster is stopping")
-        if tables.jobs.backlog.is_capped(user):
-            cap = plural(tables.settings.caps.running_per_user or 0, "task")
-            return Cause("user_cap", f"{user} is at the cap of {cap} running for each user")
-        return tables.hosts.refusal(request.resources) or tables.why_held_back(request.queue)
+    def refusals(self, waiters: list[Waiter], now: Moment) -> list[Cause | None]:
+        """In short, why such jobs are not starting."""
+        if not waiters:
+            return []
+        catalog = self.tables.hosts.catalog
+        with Rehearsal(self.tables, now) as rehearsal:
+            return [
+                rehearsal.cause(
+                    user,
+                    catalog.category(request, cpu_time, catalog.clearance(user, project, groups)),
+                )
+                for user, project, groups, request, cpu_time in waiters
+            ]
+
+    def why(self, job_id: int, now: Moment) -> Why | None:
+        """None unless it has a task that waits for room."""
+        jobs = self.tables.jobs
+        return (
+            why(self.tables, jobs[job_id], now) if job_id in jobs and jobs[job_id].ready else None
+        )
+
+    def try_out(self, command: Submit, now: Moment) -> tuple[Why, list[str]]:
+        return admission.try_out(self.tables, command, now)
 
     def breakdown(self, job_id: int, now: Moment) -> Breakdown | None:
         jobs = self.tables.jobs
@@ -164,4 +219,4 @@ class ClusterState:
         ]
 
     def hosts(self) -> list[HostView]:
-        return [self.tables.hosts.view(host) for host in self.tables.hosts]
+        return [overview.host(self.tables, host) for host in self.tables.hosts]

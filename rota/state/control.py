@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from rota.model.attempts import Attempt, Intent
+from rota.model.attempts import Attempt, Intent, Pause
 from rota.model.events import Action, Answer, Close, Control
 from rota.model.ids import Span
 from rota.model.jobs import Job, Target
@@ -130,19 +130,26 @@ def _requeue(tables: Tables, tasks: _Selection, now: Moment) -> int:
 
 
 def _suspend(tables: Tables, tasks: _Selection, now: Moment) -> int:
-    return _switch(tables, tasks, State.RUNNING, State.SUSPENDED, now)
+    return _switch(tables, tasks, now, to_suspend=True)
 
 
 def _resume(tables: Tables, tasks: _Selection, now: Moment) -> int:
-    return _switch(tables, tasks, State.SUSPENDED, State.RUNNING, now)
+    count = _switch(tables, tasks, now, to_suspend=False)
+    cause = tasks.job.progress.paused
+    if not count and cause is not None and any(a.pauses for a in tasks.attempts(State.SUSPENDED)):
+        tasks.obstacle = f"job {tasks.target} was not suspended by hand: {cause.message}"
+    return count
 
 
-def _switch(tables: Tables, tasks: _Selection, before: State, after: State, now: Moment) -> int:
+def _switch(tables: Tables, tasks: _Selection, now: Moment, *, to_suspend: bool) -> int:
     """A suspended task keeps all that it holds. One that is being stopped is left to end."""
-    attempts = [attempt for attempt in tasks.attempts(before) if attempt.intent is Intent.NONE]
+    attempts = [
+        attempt
+        for attempt in tasks.attempts(State.RUNNING, State.SUSPENDED)
+        if attempt.intent is Intent.NONE and bool(attempt.pauses & Pause.HAND) != to_suspend
+    ]
     for attempt in attempts:
-        tables.jobs.move(tasks.job, (attempt.index, attempt.index + 1), after, now)
-        tables.attempts.suspend(attempt, after is State.SUSPENDED)
+        tables.suspensions.set(attempt, attempt.pauses ^ Pause.HAND, None, now)
         tasks.awaiting.append(attempt.id)
     return len(attempts)
 

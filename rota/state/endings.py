@@ -2,19 +2,34 @@
 
 from rota.model.attempts import Attempt, Intent, Record
 from rota.model.jobs import Cause, Job
-from rota.model.reports import SETUP_FAILED, STOPPED, Ended
+from rota.model.reports import PROLOG_FAILED, SETUP_FAILED, STOPPED, Ended
+from rota.model.reservations import ERROR, Mark
 from rota.model.states import QUEUED, State
 from rota.model.units import Moment
 from rota.model.usage import Usage
+from rota.state.reservations import EXPIRED
 from rota.state.tables import Tables
 
 CANCELLED = Cause("cancelled", "it was cancelled on request")
-_REQUEUED = Cause("requeued", "it was requeued on request")
+
+# What comes of a task that was stopped, by what it was stopped for.
+_STOPPED = {
+    Intent.NONE: (State.CANCELLED, CANCELLED),
+    Intent.CANCEL: (State.CANCELLED, CANCELLED),
+    Intent.EXPIRE: (State.CANCELLED, EXPIRED),
+    Intent.REQUEUE: (State.CANCELLED, Cause("requeued", "it was requeued on request")),
+    Intent.PREEMPT: (State.CANCELLED, Cause("requeued", "it was requeued for a superior queue")),
+    Intent.HOST_LOST: (State.FAILED, Cause("host_lost", "one of its hosts stopped answering")),
+}
+_FOR_GOOD = (Intent.CANCEL, Intent.EXPIRE)
 
 
 def end(tables: Tables, attempt: Attempt, report: Ended, now: Moment) -> None:
     job = tables.jobs[attempt.job]
     outcome, cause = _outcome(attempt, report)
+    if report.queue_fault is not None:
+        grant = attempt.grants[0]
+        tables.conditions.put(Mark(ERROR, grant.queue, grant.host, report.queue_fault, now))
     if report.cause is None:
         tables.run_times.observe(job.spec, report.ended_at - report.started_at)
     _conclude(tables, attempt, report, outcome, cause, now)
@@ -26,8 +41,8 @@ def lose(tables: Tables, attempt: Attempt, why: str, now: Moment) -> None:
     report = Ended(
         attempt.id, attempt.started_at or now, now, None, live.usage if live else Usage()
     )
-    if attempt.intent is Intent.CANCEL:
-        _conclude(tables, attempt, report, State.CANCELLED, CANCELLED, now)
+    if attempt.intent in _FOR_GOOD:
+        _conclude(tables, attempt, report, *_STOPPED[attempt.intent], now)
     elif attempt.started_at is None:
         message = f"{why}, and it is not known whether the task ran; release it to run it"
         _conclude(tables, attempt, report, State.ERROR, Cause("host_lost", message), now)
@@ -40,13 +55,13 @@ def take_back(tables: Tables, attempt: Attempt, now: Moment) -> None:
     job = tables.jobs[attempt.job]
     span = attempt.index, attempt.index + 1
     tables.attempts.remove(attempt, now)
-    if attempt.intent is Intent.CANCEL:
-        tables.jobs.withdraw(job, span, set(State), CANCELLED, now)
+    if attempt.intent in _FOR_GOOD:
+        tables.jobs.withdraw(job, span, set(State), _STOPPED[attempt.intent][1], now)
     else:
         _queue_again(tables, job, attempt, now)
 
     if not job.progress.attempts and not job.tasks.counts[State.RUNNING]:
-        job.progress.started_at, job.progress.hosts = None, ()
+        job.progress.started_at, job.progress.hosts, job.progress.granted = None, (), None
 
 
 def _outcome(attempt: Attempt, report: Ended) -> tuple[State, Cause | None]:
@@ -55,10 +70,10 @@ def _outcome(attempt: Attempt, report: Ended) -> tuple[State, Cause | None]:
             return State.SUCCEEDED, None
         return State.FAILED, Cause("exit_code", f"it exited with status {report.exit_code}")
     if report.cause.code == STOPPED:
-        return State.CANCELLED, _REQUEUED if attempt.intent is Intent.REQUEUE else CANCELLED
-    if report.cause.code == SETUP_FAILED:
-        if attempt.intent is Intent.CANCEL:
-            return State.CANCELLED, CANCELLED
+        return _STOPPED[attempt.intent]
+    if report.cause.code in (SETUP_FAILED, PROLOG_FAILED):
+        if attempt.intent in _FOR_GOOD:
+            return _STOPPED[attempt.intent]
         return State.ERROR, report.cause
     return State.FAILED, report.cause
 
@@ -89,7 +104,12 @@ def _conclude(
 
     span = attempt.index, attempt.index + 1
     retries_used = job.progress.retries_used.pop(attempt.index, 0)
-    if attempt.intent is Intent.REQUEUE:
+    was_preempted = attempt.intent is Intent.PREEMPT and outcome is State.CANCELLED
+    is_queues_fault = cause is not None and cause.code == PROLOG_FAILED
+    if attempt.intent is Intent.REQUEUE or was_preempted or is_queues_fault:
+        job.progress.requeued = True
+        if retries_used:
+            job.progress.retries_used[attempt.index] = retries_used
         _queue_again(tables, job, attempt, now)
     elif _may_retry(job, record, retries_used):
         job.progress.retries_used[attempt.index] = retries_used + 1
@@ -100,7 +120,7 @@ def _conclude(
 
 
 def _may_retry(job: Job, record: Record, retries_used: int) -> bool:
-    if retries_used >= job.spec.retries or record.attempt.intent is Intent.CANCEL:
+    if retries_used >= job.spec.retries or record.attempt.intent in _FOR_GOOD:
         return False
     was_lost = record.cause is not None and record.cause.code == "host_lost"
     return record.state is State.FAILED or was_lost
@@ -118,7 +138,7 @@ def _add_up(job: Job, record: Record) -> None:
     progress.attempts += 1
     progress.usage.add(record.usage)
     run_seconds = record.ended_at - record.started_at - record.usage.suspended_seconds
-    progress.slot_seconds += max(run_seconds, 0.0) * record.attempt.resources.cpus
+    progress.slot_seconds += max(run_seconds, 0.0) * record.attempt.slots
     if job.spec.array is None or progress.started_at is None or progress.attempts == 1:
         progress.started_at = record.started_at
     else:

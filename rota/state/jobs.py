@@ -35,6 +35,10 @@ class JobTable:
         for job in sorted(self._jobs.values(), key=lambda job: job.progress.waiting_since):
             backlog.update(job)
 
+    @property
+    def next_id(self) -> int:
+        return self._last_id + 1
+
     def of_user(self, user: str) -> Set[int]:
         return self._unfinished.get(user, set())
 

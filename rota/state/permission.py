@@ -1,6 +1,6 @@
 """What a caller may ask for in a job, and the caps that a site sets on it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from msgspec.structs import replace
 
@@ -32,15 +32,19 @@ def check_rights(tables: Tables, caller: Caller, spec: JobSpec, before: JobSpec 
 
 
 def admit_user(tables: Tables, caller: Caller, spec: JobSpec) -> JobSpec:
-    """Gives the spec with the submitter's department and default project."""
-    settings = tables.settings
-    access.check_submitter(caller, settings)
     if (refusal := queue_is_full(tables, spec.user)) is not None:
         raise Refused(refusal)
+    return identify(tables, caller, spec)
 
+
+def identify(tables: Tables, caller: Caller, spec: JobSpec) -> JobSpec:
+    """Gives the spec with the submitter's groups, department and default project."""
+    settings = tables.settings
+    access.check_submitter(caller, settings)
     user = settings.users.get(spec.user)
     project = spec.project or (user.default_project if user else None)
-    spec = replace(spec, project=project, department=access.department_of(caller, settings))
+    department = access.department_of(caller, settings)
+    spec = replace(spec, project=project, department=department, unix_groups=caller.unix_groups)
     check_rights(tables, caller, spec)
     return spec
 
@@ -54,11 +58,12 @@ def cap_array(tables: Tables, spec: JobSpec, notes: list[str]) -> JobSpec:
     return replace(spec, max_running=most)
 
 
-def notes_on(tables: Tables, options: Mapping[str, object]) -> list[str]:
+def notes_on(tables: Tables, read_options: Callable[[], Mapping[str, object]]) -> list[str]:
     """Tell of options that the site's order pays no heed to."""
     order = tables.settings.order
     if order.policy not in CLASSIC_ORDERS:
         return []
+    options = read_options()
     heeded = {"priority"} if any("priority" in key for key in order.sort_by) else set()
     return [
         f"--{name.replace('_', '-')} has no effect on this cluster's order, {order.policy}"

@@ -6,8 +6,8 @@ from rota.model.orders import Arrange, Stop
 from rota.model.reports import Ended, Kept, Returned, Sampled
 from rota.model.states import State
 from rota.model.units import Moment, format_duration
+from rota.policies.hosts import Host
 from rota.state import endings
-from rota.state.hosts import Host
 from rota.state.tables import Tables
 
 
@@ -57,7 +57,7 @@ def receive(tables: Tables, event: HostReported, now: Moment) -> None:
     host = tables.hosts[event.host]
     for report in event.reports:
         if isinstance(report, Sampled):
-            tables.hosts.note_load(host, report.load)
+            tables.hosts.note_load(host, report.load, now)
             host.live = {live.attempt: live for live in report.tasks}
             continue
         attempt = tables.attempts.get(report.attempt)
@@ -90,6 +90,9 @@ def give_up_silent(tables: Tables, now: Moment) -> None:
         grace = format_duration(tables.settings.scheduler.host_grace)
         for attempt in _last_first(tables, name):
             endings.lose(tables, attempt, f"host {name} did not answer for {grace}", now)
+        for attempt in tables.hosts[name].attempts.values():  # parallel tasks that run elsewhere
+            if attempt.intent is Intent.NONE:
+                tables.attempts.recall(attempt, Intent.HOST_LOST)
 
 
 def _last_first(tables: Tables, host: str) -> list[Attempt]:

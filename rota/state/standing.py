@@ -27,8 +27,8 @@ def _send_tickets(tables: Tables, now: Moment) -> None:
     backlog.refresh(tables.hosts.slots, now)
     by_host: dict[str, dict[int, float]] = {}
     for job, _ in backlog.owners.running.values():
-        tickets = sum(backlog.ranking.office.running(job))
         for attempt in tables.attempts.of_job(job):
+            tickets = tables.attempts.tickets(attempt)
             told = tables.hosts[attempt.host].tickets.get(attempt.id)
             if told is not None and math.isclose(told, tickets, rel_tol=_WORTH_TELLING):
                 by_host.setdefault(attempt.host, {})[attempt.id] = told

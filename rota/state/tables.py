@@ -1,60 +1,101 @@
 """The parts of the cluster's state, which the steps of the state machine work on together."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping
+from typing import NamedTuple
 
 from rota.model.changes import Archive, Snapshot
 from rota.model.events import Standing
-from rota.model.jobs import Cause
+from rota.model.jobs import JobSpec, Request
 from rota.model.ordering import CLASSIC_ORDERS, PRIORITY_ORDER
 from rota.model.priority import OrderFunction
 from rota.model.settings import Settings
-from rota.model.units import Moment
+from rota.model.units import Moment, Seconds
 from rota.policies.backlog import Backlog
 from rota.policies.look_ahead import RunTimes
 from rota.state.attempts import AttemptTable
+from rota.state.conditions import Conditions
 from rota.state.gates import Gates
+from rota.state.holds import Holds
 from rota.state.hosts import HostTable
 from rota.state.jobs import JobTable
 from rota.state.outbox import Outbox
+from rota.state.reservations import Reservations
+from rota.state.suspension import Suspensions
 
-OrderLoader = Callable[[str], OrderFunction]
+# From a job and the blobs that came with it: the job as the site wants it, and notes on that.
+SubmitHook = Callable[[JobSpec, Mapping[bytes, bytes]], tuple[JobSpec, list[str]]]
+Routed = tuple[
+    Request, Seconds | None, tuple[str, ...]
+]  # with its CPU time, and what was filled in
+
+
+class Outside(NamedTuple):
+    """What the state machine cannot do itself. The stopwatch only times a cycle's phases."""
+
+    load_order: Callable[[str], OrderFunction]
+    load_hook: Callable[[str], SubmitHook]
+    stopwatch: Callable[[], Seconds] = float
 
 
 class Tables:
-    def __init__(
-        self, snapshot: Snapshot, archive: Archive, load_order: OrderLoader, now: Moment
-    ) -> None:
+    def __init__(self, snapshot: Snapshot, archive: Archive, outside: Outside, now: Moment) -> None:
         self.settings = snapshot.settings
+        self.outside = outside
         self.closed = False
         self.outbox = Outbox()
         self.run_times = RunTimes()
         self.standing = Standing(0, {})
-        self.held_back: dict[str | None, Cause] = {}  # by queue, or None for all, in the last cycle
-        self._load_order = load_order
+        self.routes: dict[Hashable, Routed] = {}
+        self.hook: SubmitHook | None = None  # loaded when it is first needed
 
         # Every host is down until it says otherwise, and its grace time starts now: the time
         # without a scheduler is not held against it.
-        self.hosts = HostTable()
+        self.hosts = HostTable(self.settings)
         for info in snapshot.hosts:
             self.hosts.mark_down(self.hosts.describe(info), now)
+        self.conditions = Conditions(self.hosts, snapshot.marks, self.outbox)
+        self.reservations = Reservations(snapshot, self.hosts, self.outbox)
+        self.reservations.restore()
 
+        self.holds = Holds(self.hosts)
         self.jobs = JobTable(snapshot, archive, self.outbox, self._new_backlog())
-        self.attempts = AttemptTable(snapshot, self.jobs, self.hosts, self.outbox)
+        self.attempts = AttemptTable(snapshot, self.jobs, self.hosts, self.holds, self.outbox)
+        self.suspensions = Suspensions(self.jobs, self.hosts, self.attempts, self.conditions)
+        self._restore_holds(now)
         self.gates = Gates(self.jobs)
         for job in snapshot.jobs:
             if job.spec.dependencies or job.spec.start_at is not None:
                 self.gates.watch(job, now)
 
-    def why_held_back(self, queue: str) -> Cause | None:
-        return self.held_back.get(None) or self.held_back.get(queue)
-
-    def configure(self, settings: Settings) -> None:
+    def configure(self, settings: Settings, now: Moment) -> None:
         self.settings = self.outbox.changes.settings = settings
+        self.routes.clear()
+        self.hosts.configure(settings)
+        self.conditions.reset_calendars()
+        self.reservations.restore()
         self.jobs.refile(self._new_backlog())
+        self._restore_holds(now)
+        for host in self.hosts:
+            if host.load is not None:
+                self.hosts.note_load(host, host.load, now)
+        for attempt in self.attempts.ahead.values():
+            self.attempts.recall(attempt)
+
+    def review(self, now: Moment) -> None:
+        """Bring up to date all that a placement goes by."""
+        self.reservations.turn(self.jobs, self.attempts, now)
+        self.holds.renew_overdue(now)
+        self.conditions.review(now)
+
+    def _restore_holds(self, now: Moment) -> None:
+        self.holds.forget()
+        for attempt in self.attempts:
+            self.holds.restore(attempt, self.jobs[attempt.job].spec, now)
 
     def _new_backlog(self) -> Backlog:
         policy = self.settings.order.policy
         is_built_in = policy in (PRIORITY_ORDER, *CLASSIC_ORDERS)
-        backlog = Backlog(self.settings, None if is_built_in else self._load_order(policy))
+        plug_in = None if is_built_in else self.outside.load_order(policy)
+        backlog = Backlog(self.settings, self.hosts.catalog.of, plug_in)
         backlog.set_usage(self.standing.usage)
         return backlog

@@ -22,7 +22,7 @@ _HISTORY = (
 def details(database: sqlite3.Connection, target: Target) -> dict[str, Any]:
     """`stdout` and `stderr` are as they were submitted: relative to `cwd`, with placeholders."""
     (found,) = listing.find(database, Selection([target]))
-    spec = found.spec
+    spec, request = found.spec, found.spec.request
     launch = msgpack.decode(rows.read_blob(database, spec.launch), type=Launch)
     stdout = os.fsdecode(launch.stdout or default_name(spec.array is not None))
     fields: dict[str, Any] = {
@@ -37,6 +37,15 @@ def details(database: sqlite3.Connection, target: Target) -> dict[str, Any]:
         "job_share": spec.job_share,
         "deadline": spec.deadline,
         "gpu_type": spec.request.resources.gpu_type,
+        "resources": dict(request.wants),
+        "preferred": dict(request.prefers),
+        "on_hosts": request.hosts,
+        "excluded_hosts": request.excluded_hosts,
+        "host_count": request.host_count,
+        "pe": request.environment,
+        "slots": request.environment and (request.slots, request.most_slots or request.slots),
+        "slot_memory": request.slot_memory or None,
+        "reservation": request.reservation and str(request.reservation),
         "limits": asdict(spec.limits),
         "usage": found.progress.usage,
     }

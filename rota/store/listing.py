@@ -9,11 +9,11 @@ from rota.model.attempts import Attempt
 from rota.model.errors import NotFound
 from rota.model.ids import Span
 from rota.model.jobs import After, Cause, JobSpec, Progress, Target, at_cap
-from rota.model.states import ENDED, LABELS, State, labelled, overall
+from rota.model.states import ENDED, LABELS, QUEUED, State, labelled, overall
 from rota.model.taskmap import TaskMap
 from rota.model.units import Moment, format_moment, plural
 from rota.model.usage import Usage
-from rota.model.views import JobView, Listing, Selection, Unsampled
+from rota.model.views import JobView, Listing, Selection, Unsampled, Waiter
 from rota.store import rows
 
 _COLUMNS = "SELECT id, spec, progress, counts FROM jobs"
@@ -58,9 +58,7 @@ def list_jobs(database: sqlite3.Connection, selection: Selection, now: Moment) -
         _blame(database, found)
         view = describe(found, now)
         if view.state == "pending" and view.reason is None:
-            listing.unexplained.setdefault((found.spec.user, found.spec.request), []).append(
-                len(listing.jobs)
-            )
+            listing.unexplained.setdefault(Waiter.of(found.spec), []).append(len(listing.jobs))
         if found.counts[State.RUNNING] or found.counts[State.SUSPENDED]:
             span = found.spec.span(found.target)
             listing.unsampled.append(
@@ -110,6 +108,7 @@ def _progress_of(database: sqlite3.Connection, job: Found, span: Span, state: St
     records = "FROM records WHERE job = ? AND task_index >= ? AND task_index < ?"
     which = (job.target.job, *span)
     progress = Progress(job.progress.submitted_at, withdrawn=job.progress.withdrawn)
+    progress.paused, progress.granted = job.progress.paused, job.progress.granted
     summary = database.execute(
         f"SELECT count(*), min(started_at), max(ended_at), total({rows.RUN_SECONDS} * cpus), "
         f"{rows.USAGE_SUMS} {records}",
@@ -122,7 +121,7 @@ def _progress_of(database: sqlite3.Connection, job: Found, span: Span, state: St
     for attempt in _running(database, job.target.job, span):
         starts = (attempt.started_at, progress.started_at)
         progress.started_at = min(moment for moment in starts if moment is not None)
-        hosts.append(attempt.host)
+        hosts += (grant.host for grant in attempt.grants)
     progress.hosts = tuple(dict.fromkeys(hosts))
 
     if state in ENDED:
@@ -175,19 +174,21 @@ def describe(found: Found, now: Moment) -> JobView:
     state = overall(counts)
     cause = _cause(found, state, now)
     resources = spec.request.resources
+    granted = None if state in QUEUED else progress.granted
+    queue, cpus = granted or (spec.request.queue, spec.request.slots)
     has_exit_code = state in ENDED or state is State.ERROR
     view = JobView(
         id=str(target),
         name=spec.name,
         user=spec.user,
         project=spec.project,
-        queue=spec.request.queue,
+        queue=queue,
         state=state.label,
         reason=cause.code if cause else None,
         message=cause.message if cause else None,
         exit_code=0 if state is State.SUCCEEDED else progress.exit_code if has_exit_code else None,
         priority=spec.priority,
-        cpus=resources.cpus,
+        cpus=cpus,
         memory=resources.memory or None,
         gpus=resources.gpus,
         time_limit=spec.request.time_limit,
@@ -223,6 +224,8 @@ def _cause(found: Found, state: State, now: Moment) -> Cause | None:
             return Cause("start_time", f"waits until {format_moment(spec.start_at)}")
         case State.WAITING:
             return Cause("dependency", _awaited(spec))
+        case State.SUSPENDED:
+            return found.progress.paused
         case State.FAILED | State.CANCELLED | State.ERROR:
             return found.progress.cause
     return None

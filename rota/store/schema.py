@@ -53,6 +53,9 @@ MIGRATIONS: Sequence[str] = (
         department TEXT,
         queue TEXT NOT NULL,
         host TEXT NOT NULL,
+        other_hosts TEXT,  -- of a parallel task, with commas between
+        environment TEXT,
+        reservation INTEGER,
         cpus INTEGER NOT NULL,
         memory INTEGER NOT NULL,
         gpus REAL NOT NULL,
@@ -84,6 +87,7 @@ MIGRATIONS: Sequence[str] = (
     CREATE TABLE resets (user TEXT, project TEXT, at REAL NOT NULL, PRIMARY KEY (user, project));
 
     CREATE TABLE blobs (digest BLOB PRIMARY KEY, content BLOB NOT NULL);
+    CREATE TABLE reservations (id INTEGER PRIMARY KEY, body BLOB NOT NULL);
     CREATE TABLE hosts (name TEXT PRIMARY KEY, body BLOB NOT NULL);
 
     -- What each command was answered, so that a retry gets the same answer and no second effect.

@@ -14,6 +14,7 @@ from rota.model.changes import Changes, Snapshot
 from rota.model.events import Answer
 from rota.model.hosts import HostInfo
 from rota.model.jobs import Job
+from rota.model.reservations import AdvanceReservation, Mark
 from rota.model.settings import Settings
 from rota.model.taskmap import TaskMap
 from rota.model.units import Moment, Seconds
@@ -47,11 +48,17 @@ class Store:
         meta = dict(query("SELECT key, value FROM meta"))
         attempts = query("SELECT body FROM attempts ORDER BY id")
         hosts = query("SELECT body FROM hosts ORDER BY rowid")
+        reservations = query("SELECT body FROM reservations ORDER BY id")
         return Snapshot(
             settings=msgpack.decode(meta.get("settings", _encode({})), type=Settings),
             jobs=list(self._unfinished_jobs()),
             attempts=[rows.decode_attempt(body) for (body,) in attempts],
             hosts=[msgpack.decode(body, type=HostInfo) for (body,) in hosts],
+            marks=msgpack.decode(meta.get("marks", _encode([])), type=list[Mark]),
+            reservations=[
+                msgpack.decode(body, type=AdvanceReservation) for (body,) in reservations
+            ],
+            last_reservation=meta.get("last_reservation", 0),
             last_job=meta.get("last_job", 0),
             last_attempt=meta.get("last_attempt", 0),
         )
@@ -115,8 +122,8 @@ class Store:
                 (
                     each.id,
                     each.job,
-                    each.resources.cpus,
-                    each.resources.gpus,
+                    each.slots,
+                    each.total.gpus,
                     each.started_at,
                     _encode(each),
                 )
@@ -145,6 +152,15 @@ class Store:
             write("INSERT OR REPLACE INTO hosts VALUES (?, ?)", (name, _encode(host)))
         for account, moment in changes.resets.items():
             write("INSERT OR REPLACE INTO resets VALUES (?, ?, ?)", (*account, moment))
+        for key, reservation in changes.reservations.items():
+            write("DELETE FROM reservations WHERE id = ?", (key,))
+            if reservation is not None:
+                write("INSERT INTO reservations VALUES (?, ?)", (key, _encode(reservation)))
+            self._raise_counter("last_reservation", key)
+        if changes.marks is not None:
+            write(
+                "INSERT OR REPLACE INTO meta VALUES ('marks', ?)", (_encode(list(changes.marks)),)
+            )
         if changes.settings is not None:
             write(
                 "INSERT OR REPLACE INTO meta VALUES ('settings', ?)", (_encode(changes.settings),)
@@ -165,6 +181,7 @@ def _job_row(job: Job) -> tuple[object, ...]:
 
 def _record_row(record: Record) -> tuple[object, ...]:
     attempt, spec, cause = record.attempt, record.spec, record.cause
+    (first, *others), total = attempt.grants, attempt.total
     return (
         attempt.id,
         attempt.job,
@@ -174,12 +191,15 @@ def _record_row(record: Record) -> tuple[object, ...]:
         spec.user,
         spec.project,
         spec.department,
-        spec.request.queue,
-        attempt.host,
-        attempt.resources.cpus,
-        attempt.resources.memory,
-        attempt.resources.gpus,
-        spec.request.time_limit,
+        first.queue,
+        first.host,
+        ",".join([grant.host for grant in others]) or None,
+        attempt.request.environment,
+        attempt.request.reservation,
+        total.cpus,
+        total.memory,
+        total.gpus,
+        attempt.request.time_limit,
         record.submitted_at,
         record.started_at,
         record.ended_at,

@@ -21,6 +21,7 @@ def host_report(hosts: list[Fields]) -> str:
         for sensor, value in load["sensors"].items()
     ]
     problems = [printable(f"{name}: {each}") for name, load in loads for each in load["problems"]]
+    problems += [printable(f"{h['name']} is drained: {h['reason']}") for h in hosts if h["reason"]]
 
     held = (">TASKS", ">CPUS", ">MEMORY", ">GPUS")
     measured = (">LOAD", ">BUSY", ">AVAILABLE", ">SWAP", ">SCRATCH", "LIMITS BY", "SHARES BY")

@@ -69,6 +69,7 @@ def job_description(job: Record) -> str:
             ("job share", str(job.job_share) if job.job_share else None),
             ("deadline", job.deadline and format_moment(job.deadline)),
             ("request", _request(job)),
+            *_placement(job),
             ("limits", _limits(job)),
             *((name.replace("_", " "), ", ".join(job[name])) for name in _DEPENDENCIES),
             ("not before", job.start_at and format_moment(job.start_at)),
@@ -95,7 +96,9 @@ _DEPENDENCIES = ("after", "after_any", "after_each")
 
 def _request(job: Record) -> str:
     parts = [
-        plural(job.cpus, "CPU"),
+        f"{job.host_count} hosts, each with " * (job.host_count > 1)
+        + plural(job.cpus // job.host_count, "CPU"),
+        job.slot_memory and f"{format_size(job.slot_memory)} of memory for each",
         job.memory and f"{format_size(job.memory)} of memory",
         job.gpus and plural(job.gpus, "GPU") + (f" of type {job.gpu_type}" if job.gpu_type else ""),
         job.limits["bind"] and "bound to cores",
@@ -104,6 +107,26 @@ def _request(job: Record) -> str:
         job.retries and f"up to {job.retries + 1} tries",
     ]
     return ", ".join(str(part) for part in parts if part)
+
+
+def _placement(job: Record) -> list[tuple[str, str | None]]:
+    def pairs(key: str) -> str:
+        return ", ".join(f"{name}={value}" for name, value in job[key].items())
+
+    least, most = job.slots or (0, 0)
+    slots = (
+        plural(least, "slot")
+        if least == most
+        else f"{least}-{most if most < 2**31 - 1 else ''} slots"
+    )
+    return [
+        ("parallel", job.pe and f"{job.pe}, {slots}"),
+        ("resources", pairs("resources")),
+        ("prefers", pairs("preferred")),
+        ("only on", ", ".join(job.on_hosts)),
+        ("not on", ", ".join(job.excluded_hosts)),
+        ("reservation", job.reservation),
+    ]
 
 
 def _limits(job: Record) -> str:
@@ -117,10 +140,8 @@ def _limits(job: Record) -> str:
     if limits["signal"]:
         number, before = limits["signal"]
         parts.append(f"{Signals(number).name} {format_duration(before, exact=True)} before the end")
-    if limits["defaulted"]:
-        parts.append(
-            f"the queue's default {' and '.join(limits['defaulted'])}".replace("cpu_", "CPU ")
-        )
+    if defaulted := [name for name in limits["defaulted"] if name != "queue"]:
+        parts.append(f"the queue's default {' and '.join(defaulted)}".replace("cpu_", "CPU "))
     return ", ".join(parts)
 
 

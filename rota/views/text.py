@@ -12,7 +12,12 @@ if TYPE_CHECKING:
 _COLOURS = {
     "running": "32",
     "up": "32",
+    "open": "32",
+    "active": "32",
     "held": "33",
+    "disabled": "33",
+    "draining": "33",
+    "drained": "33",
     "suspended": "33",
     "cleaning": "33",
     "error": "31",

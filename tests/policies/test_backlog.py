@@ -9,7 +9,7 @@ from rota.model.states import State
 from rota.model.taskmap import TaskMap
 from rota.policies.backlog import Backlog
 
-REQUESTS = [Request(Resources(cpus), queue=queue) for cpus, queue in ((1, "a"), (2, "b"))]
+REQUESTS = [Request(Resources(cpus), queue=queue) for cpus, queue in ((1, "a"), (2, "a"), (2, "b"))]
 CONFIGS = [
     "",
     "caps: {running_per_user: 2}",
@@ -21,9 +21,9 @@ CONFIGS = [
 
 @pytest.mark.parametrize("config", CONFIGS)
 @pytest.mark.parametrize("seed", range(6))
-def test_the_head_is_the_job_that_a_full_sort_puts_first(seed, config):
+def test_a_walk_gives_the_order_of_a_full_sort(seed, config):
     chance = random.Random(seed)
-    backlog, jobs = Backlog(read_settings(config.encode(), "config")), []
+    backlog, jobs = Backlog(read_settings(config.encode(), "config"), lambda spec: spec.request), []
     for job_id in range(1, 300):
         roll, was_start = chance.random(), False
         changes = {"request": chance.choice(REQUESTS), "priority": chance.randint(-1, 0)}
@@ -39,17 +39,21 @@ def test_the_head_is_the_job_that_a_full_sort_puts_first(seed, config):
             if job.ended:
                 jobs.remove(job)
             else:
-                backlog.note_start(job, 1, 0)
+                backlog.note_start(job, 1, 1, 0)
                 was_start = True
         elif roll < 0.95:
             backlog.respecify(job := chance.choice(jobs), replace(job.spec, **changes))
         else:
             backlog.set_usage({(user, "p"): float(chance.randint(0, 3)) for user in "uvw"})
 
-        if not was_start:  # the heaps must follow a start by themselves
+        if not was_start:  # the lines must follow a start by themselves
             backlog.refresh(100, 5.0 * job_id)
-        request = chance.choice(REQUESTS)
-        rivals = [job for job in jobs if job.spec.request == request and job.ready]
+        unwanted = chance.choice(REQUESTS)
+        rivals = [job for job in jobs if job.spec.request != unwanted and job.ready]
         rivals = [job for job in rivals if not backlog.is_capped(job.spec.user)]
-        head = backlog.head(request)
-        assert (head and head[1]) is min(rivals, key=backlog.ranking.rank, default=None)
+        walk, walked = backlog.walk(), []
+        walk.wanted.discard(unwanted)
+        while found := walk.next():
+            walked.append(found[0])
+            walk.pass_over()
+        assert walked == sorted(rivals, key=backlog.ranking.rank)

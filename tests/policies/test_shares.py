@@ -94,7 +94,10 @@ def test_targets_sum_to_one(nodes, usage, active):
 def test_more_usage_never_improves_an_owners_place(nodes, usage, account, more, rule, weighted):
     def place(usage):
         order = OrderSettings(weights=PriorityWeights() if weighted else None)
-        backlog = Backlog(Settings(order=order, shares=ShareSettings(rule=rule, tree=nodes)))
+        backlog = Backlog(
+            Settings(order=order, shares=ShareSettings(rule=rule, tree=nodes)),
+            lambda spec: spec.request,
+        )
         jobs = [
             Job(
                 n,

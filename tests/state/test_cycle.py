@@ -1,8 +1,7 @@
 import pytest
 
 from rota.model.errors import Refused
-from rota.model.jobs import Request, Resources
-from rota.policies import matching
+from rota.policies import fitting
 
 GIB = 1 << 30
 
@@ -35,10 +34,10 @@ def test_a_job_waits_for_what_is_taken_and_says_so(scenario, request_, code):
     first, second, small = (
         scenario.submit(**request_),
         scenario.submit(**request_),
-        scenario.submit(),
+        scenario.submit(time=60),
     )
     assert scenario.states(first, second, small) == ["running", "pending", "running"]
-    assert scenario.state.refusal("ada", Request(Resources(**request_))).code == code
+    assert scenario.reason(second).code == code
     scenario.finish(first)
     assert scenario.states(second) == ["running"]
 
@@ -51,16 +50,16 @@ def test_each_gpu_goes_to_one_task(scenario):
 
 
 def test_equal_requests_are_refused_once_until_room_appears(scenario, monkeypatch):
-    scenario.add_host(cpus=4)
-    scenario.submit(cpus=3), scenario.submit(cpus=1)
-    tries, choose = [], matching.choose
-    monkeypatch.setattr(matching, "choose", lambda *given: tries.append(1) or choose(*given))
+    scenario.add_host(cpus=4, memory=6)
+    scenario.submit(memory=4), scenario.submit(memory=2), scenario.submit(memory=2, hold=True)
+    scenario.control("release", 3)
+    tries, room = [], fitting.room
+    monkeypatch.setattr(fitting, "room", lambda *given: tries.append(1) or room(*given))
     for _ in range(20):
-        scenario.submit(cpus=2)
-    scenario.finish(2)  # one free CPU is no use to them
-    assert len(tries) == 1
+        scenario.submit(memory=2)
+    assert tries == []
     scenario.finish(1)
-    assert scenario.running == ["3", "4"]
+    assert scenario.running == ["2", "3", "4"]
 
 
 def test_an_array_keeps_to_its_ids_and_its_cap(scenario):

@@ -169,7 +169,8 @@ def test_a_newcomer_in_a_large_backlog_gets_no_more_than_the_pool(scenario):
     for number in range(60):
         scenario.submit(user=f"user{number}", array="0-1")
     scenario.set_usage(**{f"user{number}": 1e6 for number in range(60)})
-    assert scenario.state.breakdown(scenario.submit(user="new"), scenario.now).tickets == 10000
+    tickets = scenario.state.breakdown(scenario.submit(user="new"), scenario.now).tickets
+    assert 9999 < tickets <= 10000
 
 
 @pytest.mark.parametrize("config", ["", "tickets: {functional: 1000}"])

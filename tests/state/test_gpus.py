@@ -1,7 +1,6 @@
 import pytest
 
 from rota.model.errors import Refused
-from rota.model.jobs import Request, Resources
 from rota.model.usage import GpuLoad
 
 
@@ -12,7 +11,7 @@ def devices(host):
 def test_fractions_fill_one_device_before_the_next(scenario):
     host = scenario.add_host(cpus=9, gpus="01")
     for share in (0.7, 0.5, 0.3, 0.6, 1, 0.5):
-        scenario.submit(gpus=share)
+        scenario.submit(gpus=share, time=60)
     assert scenario.running == ["1", "2", "3", "6"]
     assert devices(host) == [("0",), ("1",), ("0",), ("1",)]
 
@@ -33,10 +32,7 @@ def test_a_device_in_use_outside_rota_is_skipped_until_it_is_free(scenario):
     scenario.deliver()
     scenario.submit(gpus=1, array="1-2")
     assert devices(host) == [("1",)]
-    assert (
-        "1 GPU in use outside rota"
-        in scenario.state.refusal("ada", Request(Resources(gpus=1))).message
-    )
+    assert "1 GPU in use outside rota" in scenario.reason(1).message
     host.report_load()
     scenario.deliver()
     assert devices(host) == [("1",), ("0",)]

@@ -1,8 +1,4 @@
-"""Orders and tickets recorded from Grid Engine 8.1.9 on 4 slots, with its default weights.
-
-A licence of those runs is a GPU here, since each is a counted resource with an urgency. A range of
-slots counts as its least, as it does for Grid Engine's urgency.
-"""
+"""Orders and tickets recorded from Grid Engine 8.1.9 on 4 slots, with its default weights."""
 
 import json
 from pathlib import Path
@@ -17,9 +13,16 @@ def config_of(case):
     pools = case.get("scheduler", {})
     config = {
         "order": {"weights": {"priority": 1, "urgency": 0.1, "tickets": 0.01}},
-        "urgency": {
-            "cpus": 1000,
-            "gpus": case.get("complexes", {}).get("licence", {}).get("urgency", 0),
+        "urgency": {"cpus": 1000},
+        "backfill": {"reservations": 0},
+        "resources": {
+            name: {
+                "consumable": True,
+                "per": "slot",
+                "urgency": each["urgency"],
+                "cluster": each["capacity"],
+            }
+            for name, each in case.get("complexes", {}).items()
         },
         "tickets": {
             "share_tree": pools.get("weight_tickets_share", 0),
@@ -45,9 +48,10 @@ def options_of(job):
         if word == "-P":
             options["project"] = value
         elif word == "-pe":
-            options["cpus"] = int(next(words).partition("-")[0])
+            least, _, most = next(words).partition("-")
+            options |= {"environment": value, "cpus": int(least), "most_slots": int(most or least)}
         elif word == "-l":
-            options["gpus"] = int(value.removeprefix("licence="))
+            options["wants"] = dict([value.split("=")])
         else:
             options[{"-p": "priority", "-js": "job_share", "-ot": "override_tickets"}[word]] = int(
                 value
@@ -57,7 +61,7 @@ def options_of(job):
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 def test_with_grid_engines_weights_the_orders_are_grid_engines(scenario, case):
-    scenario.add_host(cpus=4, gpus="0123456789")
+    scenario.add_host(cpus=4)
     scenario.disconnect()
     scenario.configure(config_of(case))
     scenario.set_usage(**case.get("earlier_cpu_seconds", {}))
@@ -73,11 +77,6 @@ def test_with_grid_engines_weights_the_orders_are_grid_engines(scenario, case):
     assert [names[job] for job in scenario.pending_order()] == case["pending_order"]
     assert tickets(names) == pytest.approx(case["pending_tickets"], **tolerance)
 
-    scenario.prompt = False  # so that its GPUs are known by the first cycle, as the licences were
-    host = scenario.hosts["node"]
-    host.report_load()
-    scenario.report(host, 1)
-    scenario.prompt = True
     scenario.connect()
     assert sorted(names[int(job)] for job in scenario.running) == case["started"]
     assert [names[job] for job in scenario.pending_order()] == case["pending_order_after_start"]

@@ -4,7 +4,6 @@ from itertools import count
 
 import pytest
 
-from rota.model.jobs import Request, Resources
 from rota.model.limits import Limits
 
 QUEUES = "queues: {low: , high: {priority: 5}}\n"
@@ -105,9 +104,9 @@ def test_under_strict_fifo_a_blocked_job_blocks_the_rest_of_its_queue_only(scena
     scenario.configure("{queues: {low: , high: }, order: {policy: strict_fifo}}")
     scenario.add_host(cpus=3)
     for cpus, queue in ((1, "low"), (3, "low"), (1, "low"), (1, "high")):
-        scenario.submit(cpus=cpus, queue=queue)
+        scenario.submit(cpus=cpus, queue=queue, time=60)
     assert scenario.running == ["1", "4"]
-    assert "job 2 came first" in scenario.state.refusal("ada", Request(queue="low")).message
+    assert "job 2 came first" in scenario.reason(3).message
 
 
 def test_first_moves_a_job_ahead_of_its_owners_others_only(scenario):
@@ -143,7 +142,7 @@ def test_without_that_help_a_wide_job_starves_and_with_it_the_others_say_why_the
         scenario.finish(scenario.running[0], after=60)
     scenario.configure("order: {max_starve: 10m}")
     scenario.finish(scenario.running[0])
-    cause = scenario.state.refusal("ada", Request(Resources(1), queue="all.q"))
+    cause = scenario.reason(1)
     assert cause.message == f"job {wide} has waited 20m1s, and goes first"
 
 
@@ -167,6 +166,7 @@ def test_an_order_that_fails_gives_way_to_the_default_and_is_reported(scenario, 
     scenario.add_host()
     for priority in (0, 1, 0, 0):
         scenario.submit(priority=priority)
+    scenario.finish(1)
     assert 'the order "mine" failed, so the default order is in use' in scenario.state.problems[0]
     scenario.finish_all()
     assert scenario.started == ["1", "2", "3", "4"]

@@ -1,7 +1,6 @@
 import pytest
 
 from rota.model.errors import Refused
-from rota.model.jobs import Request
 from rota.model.people import Caller
 
 BOB = Caller("bob")
@@ -54,9 +53,9 @@ def test_a_user_at_the_cap_waits_and_names_it_while_others_start(scenario):
     scenario.configure("caps: {running_per_user: 2}")
     scenario.submit(array="1-100"), scenario.submit(user="bob")
     assert scenario.running == ["1.1", "1.2", "2"]
-    assert "ada is at the cap of 2 tasks" in scenario.state.refusal("ada", Request()).message
+    assert "ada is at the cap of 2 tasks" in scenario.reason(1).message
     with pytest.raises(Refused, match="would pass a cap"):
-        scenario.submit(now=True)
+        scenario.submit(now=True, user="bob", array="1-2")
     scenario.finish("1.1")
     assert scenario.running == ["1.2", "2", "1.3"]
 

@@ -5,6 +5,8 @@ import textwrap
 from collections import deque
 from itertools import count
 
+from rota.client.cluster import OPERATIONS
+from rota.config.hook import SubmitHook
 from rota.config.site import read_settings
 from rota.model.events import (
     Action,
@@ -14,6 +16,8 @@ from rota.model.events import (
     HostDown,
     HostReported,
     HostUp,
+    Operate,
+    Reserve,
     Standing,
     Submit,
 )
@@ -24,9 +28,10 @@ from rota.model.orders import Arrange, Retick, Start, Stop, Suspend
 from rota.model.people import Caller
 from rota.model.reports import STOPPED, Ended, Inventory, Kept, Returned, Sampled
 from rota.model.usage import Load, Usage
-from rota.model.views import Selection
+from rota.model.views import Selection, Waiter
 from rota.node.lanes import Lanes
 from rota.state.cluster import ClusterState
+from rota.state.tables import Outside
 from rota.store import listing, schema
 from rota.store.ledger import UsageLedger
 from rota.store.reader import reading
@@ -57,7 +62,7 @@ class FakeHost:
         order = self.orders.popleft()
         if isinstance(order, Start):
             self.lanes.line_up(order, None, self._scenario.now)
-            self._fill(order.resources)
+            self._fill(order.lane)
         elif isinstance(order, Arrange):
             self.report_load()
         elif isinstance(order, Retick):
@@ -73,21 +78,22 @@ class FakeHost:
             if isinstance(order, Stop) and order.attempt in self.running:
                 self.stopping.add(order.attempt)
 
-    def report_load(self, gpus=(), tasks=()):
-        load = Load(self._scenario.now, (0, 0, 0), 0, 0, 0, 0, 0, "sampling", "nice", tuple(gpus))
-        self.reports.append(Sampled(load, list(tasks)))
+    def report_load(self, gpus=(), tasks=(), load=0, free=0, **sensors):
+        now, means = self._scenario.now, ("sampling", "nice")
+        report = Load(now, (load,) * 3, 0, free, 0, 0, 0, *means, tuple(gpus), sensors)
+        self.reports.append(Sampled(report, list(tasks)))
 
-    def end(self, attempt, exit_code=0, cause=None):
+    def end(self, attempt, exit_code=0, cause=None, fault=None):
         order, started_at = self.running.pop(attempt)
         self.suspended.discard(attempt)
         if attempt in self.stopping:
             self.stopping.remove(attempt)
             exit_code, cause = 143, Cause(STOPPED, "")
-        report = Ended(attempt, started_at, self._scenario.now, exit_code, Usage(), cause)
+        report = Ended(attempt, started_at, self._scenario.now, exit_code, Usage(), cause, fault)
         self.unacknowledged[attempt] = report
         self.reports.append(report)
-        self.lanes.vacate(order.resources)
-        self._fill(order.resources)
+        self.lanes.vacate(order.lane)
+        self._fill(order.lane)
 
     def lose_patience(self):
         self.reports += map(Returned, self.lanes.take_overdue(self._scenario.now))
@@ -98,8 +104,8 @@ class FakeHost:
         self.reports.clear()
         self.lanes.take_overdue(math.inf)
 
-    def _fill(self, resources):
-        while waiting := self.lanes.next_to_start(resources):
+    def _fill(self, lane):
+        while waiting := self.lanes.next_to_start(lane):
             order = waiting.order
             self.running[order.attempt] = order, self._scenario.now
             self._scenario.started.append(task_of(order))
@@ -116,9 +122,11 @@ class Scenario:
         self.store = Store(self.path)
         self.now = 1_000_000.0
         self.orders = {}  # plug-ins, by name
+        self.outside = Outside(self.orders.__getitem__, SubmitHook)
         self._standings = count(1)
-        self.state = ClusterState(self.store.load(), self.store, self.orders.__getitem__, self.now)
+        self.state = ClusterState(self.store.load(), self.store, self.outside, self.now)
         self.hosts = {}
+        self.decisions = []
         self.started = []  # the ids of tasks, in the order in which hosts started them
         self.prompt = True  # whether messages arrive at once
 
@@ -131,8 +139,11 @@ class Scenario:
         for name, orders in changes.orders.items():
             if self.hosts[name].connected:
                 self.hosts[name].orders += orders
+        self.decisions += changes.decisions
         if self.prompt:
             self.deliver()
+            if self.state.next_deadline == 0:
+                self.commit()
 
     def command(self, command):
         answer = self.state.command(command, self.now)
@@ -146,7 +157,7 @@ class Scenario:
     def restart(self):
         for host in self.hosts.values():
             host.hang_up()
-        self.state = ClusterState(self.store.load(), self.store, self.orders.__getitem__, self.now)
+        self.state = ClusterState(self.store.load(), self.store, self.outside, self.now)
         self.commit()
 
     def pass_time(self, seconds):
@@ -155,16 +166,44 @@ class Scenario:
 
     # Users
 
-    def submit(self, cpus=1, memory=0, gpus=0, time=None, hold=False, now=False, **spec):
+    def job(self, cpus=1, memory=0, gpus=0, time=None, hold=False, now=False, **spec):
+        """The command that submits it. Fields of the request and the spec go by their names."""
         spec["dependencies"] = tuple(
             Dependency(kind, target(other)) for kind in After for other in spec.pop(kind.value, ())
         )
         caller = spec.pop("caller", None) or Caller(spec.get("user", "ada"), started_cluster=True)
         spec = {"user": caller.user, "name": "job", "launch": b""} | spec
-        request = Request(
-            Resources(cpus, memory, gpus, spec.pop("gpu_type", None)), time, spec.pop("queue", "")
+        resources = Resources(cpus, memory, gpus, spec.pop("gpu_type", None))
+        more = {key: spec.pop(key) for key in Request.__struct_fields__ if key in spec}
+        for key in ("wants", "prefers"):
+            more[key] = tuple((name, str(value)) for name, value in more.get(key, {}).items())
+        return Submit(
+            caller, JobSpec(request=Request(resources, time, **more), **spec), {}, hold, now
         )
-        return self.command(Submit(caller, JobSpec(request=request, **spec), {}, hold, now)).job
+
+    def submit(self, *arguments, **options):
+        return self.command(self.job(*arguments, **options)).job
+
+    def reserve(self, after, time, users=(), excluded=(), **options):
+        job = self.job(time=time, start_at=self.now + after, **options)
+        return self.command(Reserve(job.caller, job.spec, users, excluded)).job
+
+    def operate(self, action, *patterns, reason="", caller=None):
+        caller = caller or Caller("ada", started_cluster=True)
+        return self.command(Operate(caller, *OPERATIONS[action], list(patterns), reason))
+
+    def reason(self, job):
+        """The short one, as a listing has it."""
+        return self.state.refusals([Waiter.of(self.state.tables.jobs[job].spec)], self.now)[0]
+
+    def why(self, job):
+        """The messages of `rota why`, by code."""
+        return {each.code: each.message for each in self.state.why(job, self.now).reasons}
+
+    def where(self, job):
+        """The slots of a job's running task, by queue instance."""
+        (attempt,) = self.state.tables.attempts.of_job(self.state.tables.jobs[job])
+        return {f"{each.queue}@{each.host}": each.resources.cpus for each in attempt.grants}
 
     def alter(self, *jobs, caller=None, **changes):
         caller = caller or Caller("ada", started_cluster=True)
@@ -226,6 +265,10 @@ class Scenario:
         self.hosts[name].hang_up()
         self.learn(HostDown(name))
 
+    def set_load(self, name="node", **values):
+        self.hosts[name].report_load(**values)
+        self.deliver()
+
     def report(self, host, count):
         reports = [host.reports.popleft() for _ in range(count)]
         for report in reports:
@@ -250,7 +293,7 @@ class Scenario:
     def ahead(self):
         return [task_of(order) for host in self.hosts.values() for order in host.lanes]
 
-    def finish(self, task, exit_code=0, after=1.0, cause=None):
+    def finish(self, task, exit_code=0, after=1.0, cause=None, fault=None):
         self.now += after
         ((host, attempt),) = [
             (host, attempt)
@@ -258,7 +301,7 @@ class Scenario:
             for attempt, (order, _) in host.running.items()
             if task_of(order) == str(task)
         ]
-        host.end(attempt, exit_code, cause)
+        host.end(attempt, exit_code, cause, fault)
         if self.prompt:
             self.deliver()
 

@@ -1,0 +1,100 @@
+"""Wildcard expressions: shell patterns joined by `|` (or), `&` (and), `!` (not) and brackets."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from functools import lru_cache
+
+from rota.model.errors import Invalid
+
+_Tree = str | tuple[str, tuple["_Tree", ...]]
+_TOKEN = re.compile(r"[|&!()]|(?:\[[^\]]*\]|[^|&!()])+")
+_MOST_TOKENS = 200
+
+
+def holds(expression: str, test: Callable[[str], bool]) -> bool:
+    """`test` says whether one pattern holds."""
+    return _evaluate(_parse(expression), test)
+
+
+def matches(expression: str, text: str) -> bool:
+    return holds(expression, lambda pattern: pattern == text or fnmatchcase(text, pattern))
+
+
+def patterns_in(expression: str) -> list[str]:
+    """Raises `Invalid` if the expression is malformed."""
+    _parse(expression)
+    return [token for token in _tokens(expression) if token not in ("|", "&", "!", "(", ")")]
+
+
+def selects(entries: Iterable[str], test: Callable[[str], bool]) -> bool:
+    """A list takes what any entry names, or all if it has only `!` entries, less what those bar."""
+    barring = [entry for entry in entries if entry.startswith("!")]
+    naming = [entry for entry in entries if not entry.startswith("!")]
+    is_named = any(holds(entry, test) for entry in naming) if naming else bool(barring)
+    return is_named and all(holds(entry, test) for entry in barring)
+
+
+def names(entries: Iterable[str], name: str) -> bool:
+    return selects(entries, lambda pattern: pattern == name or fnmatchcase(name, pattern))
+
+
+def names_host(entries: Iterable[str], host: str, groups: Mapping[str, Sequence[str]]) -> bool:
+    def test(pattern: str) -> bool:
+        if pattern.startswith("@"):
+            return names_host(groups.get(pattern[1:], ()), host, groups)
+        return fnmatchcase(host.lower(), pattern.lower())
+
+    return selects(entries, test)
+
+
+def _tokens(expression: str) -> list[str]:
+    return [token.strip() for token in _TOKEN.findall(expression) if token.strip()]
+
+
+@lru_cache(maxsize=65536)
+def _parse(expression: str) -> _Tree:
+    tokens = _tokens(expression)[::-1]
+
+    def fail(problem: str) -> Invalid:
+        return Invalid(f'the expression "{expression}" {problem}')
+
+    def joined(operator: str, part: Callable[[], _Tree]) -> _Tree:
+        parts = [part()]
+        while tokens and tokens[-1] == operator:
+            tokens.pop()
+            parts.append(part())
+        return parts[0] if len(parts) == 1 else (operator, tuple(parts))
+
+    def either() -> _Tree:
+        return joined("|", lambda: joined("&", single))
+
+    def single() -> _Tree:
+        if not tokens or tokens[-1] in ("|", "&", ")"):
+            raise fail("lacks a pattern")
+        token = tokens.pop()
+        if token == "!":
+            return "!", (single(),)
+        if token != "(":
+            return token
+        inner = either()
+        if not tokens or tokens.pop() != ")":
+            raise fail("lacks a closing bracket")
+        return inner
+
+    if len(tokens) > _MOST_TOKENS:
+        raise fail("is too long")
+    tree = either()
+    if tokens:
+        raise fail(f'has a stray "{tokens[-1]}"')
+    return tree
+
+
+def _evaluate(tree: _Tree, test: Callable[[str], bool]) -> bool:
+    if isinstance(tree, str):
+        return test(tree)
+    operator, parts = tree
+    results = (_evaluate(part, test) for part in parts)
+    return (
+        any(results) if operator == "|" else all(results) if operator == "&" else not any(results)
+    )

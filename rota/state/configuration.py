@@ -1,0 +1,49 @@
+"""Putting new settings in force, under whatever runs and waits."""
+
+from contextlib import suppress
+
+from rota.model.errors import Refused
+from rota.model.events import Answer, Configure
+from rota.model.queues import queue_names
+from rota.model.states import QUEUED
+from rota.model.units import Moment, plural
+from rota.state import presence, routing
+from rota.state.tables import Tables
+
+_MOST_NAMED = 5
+
+
+def configure(tables: Tables, command: Configure, now: Moment) -> Answer:
+    settings = command.settings
+    hook = settings.jobs.submit_hook
+    tables.hook = tables.outside.load_hook(hook) if hook else None  # which may refuse it all
+    could_run = {job.id for job in tables.jobs if not job.ended and _fits(tables, job.id)}
+    tables.configure(settings, now)
+    for host in tables.hosts:
+        presence.arrange(tables, host)
+
+    stranded = []
+    for job in [job for job in tables.jobs if any(job.tasks.counts[state] for state in QUEUED)]:
+        if not _fits(tables, job.id):  # perhaps only for want of a limit that its queue now needs
+            with suppress(Refused):
+                tables.jobs.respecify(job, routing.route(tables, job.spec))
+            if job.id in could_run and not _fits(tables, job.id):
+                stranded.append(str(job.id))
+
+    answer = Answer()
+    in_use = {
+        name for job in tables.jobs if not job.ended for name in queue_names(job.spec.request.queue)
+    }
+    for queue in sorted(in_use - settings.queues.keys()):
+        answer.notes.append(f'the queue "{queue}" is gone; its running tasks go on')
+    if stranded:
+        named = ", ".join(stranded[:_MOST_NAMED]) + ", ..." * (len(stranded) > _MOST_NAMED)
+        answer.notes.append(
+            f"no host can run {plural(len(stranded), 'waiting job')} any more ({named}); "
+            "`rota why` tells the cause, and `rota alter` mends it"
+        )
+    return answer
+
+
+def _fits(tables: Tables, job: int) -> bool:
+    return tables.hosts.placer.fits_when_idle(tables.hosts.catalog.of(tables.jobs[job].spec))

@@ -1,0 +1,135 @@
+"""A cycle that starts nothing: its reservations stand while something is asked of them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rota.model.attempts import Attempt
+from rota.model.errors import Refused
+from rota.model.jobs import Cause, Job, JobSpec, Progress
+from rota.model.queues import BackfillSettings
+from rota.model.states import State
+from rota.model.taskmap import TaskMap
+from rota.model.units import Moment, format_duration, plural
+from rota.policies import obstacles
+from rota.policies.allocation import Allocation
+from rota.policies.backfill import Plan
+from rota.policies.categories import Category
+from rota.state import precedence
+from rota.state.tables import Tables
+
+_HOSTS_SAMPLED = 200
+
+
+class Rehearsal:
+    """With `until`, only the jobs that rank above that one reserve."""
+
+    def __init__(
+        self,
+        tables: Tables,
+        now: Moment,
+        until: Job | None = None,
+        settings: BackfillSettings | None = None,
+    ) -> None:
+        self._tables, self._now, self._until = tables, now, until
+        self.plan = Plan(tables.hosts.placer, settings or tables.settings.backfill, now)
+        self._held_up: dict[str, Job] = {}  # by queue: the first in it, which waits for room
+        self._causes: dict[Category, Cause | None] = {}
+
+    def __enter__(self) -> "Rehearsal":
+        tables, until = self._tables, self._until
+        tables.review(self._now)
+        backlog = tables.jobs.backlog
+        backlog.refresh(tables.hosts.slots, self._now)
+        self._starved = precedence.most_starved(tables, self._now)
+
+        walk, rank = backlog.walk(), backlog.ranking.rank
+        while (found := walk.next()) and (until is None or rank(found[0]) < rank(until)):
+            job, category = found
+            if self.plan.reserve(job, category, job.startable):
+                walk.pass_over()
+            else:
+                walk.wanted.discard(category)
+            if precedence.holds_up_its_queue(tables, category):
+                self._held_up[category.request.queue] = job
+                walk.wanted = precedence.outside_its_queue(walk.wanted, category)
+            elif self.plan.is_full and tables.settings.order.policy != "strict_fifo":
+                break
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.plan.cancel()
+
+    def barrier(self, user: str) -> Cause | None:
+        """What keeps all of a user's jobs waiting, whatever they ask for."""
+        tables = self._tables
+        if tables.closed:
+            return Cause("stopping", "the cluster is stopping")
+        if tables.jobs.backlog.is_capped(user):
+            cap = plural(tables.settings.caps.running_per_user or 0, "task")
+            return Cause("user_cap", f"{user} is at the cap of {cap} running for each user")
+        return None
+
+    def predecessor(self, category: Category) -> Cause | None:
+        """The job that it may not pass."""
+        if (job := self._starved) is not None and job is not self._until:
+            waited = format_duration(self._now - job.progress.waiting_since)
+            return Cause("behind_starving", f"job {job.id} has waited {waited}, and goes first")
+        if (job := self._held_up.get(category.request.queue)) is not None:
+            return Cause(
+                "behind_earlier", f"job {job.id} came first to its queue, and waits for room"
+            )
+        return None
+
+    def cause(self, user: str, category: Category) -> Cause | None:
+        """The one reason for a listing, from the hosts that come nearest to taking the job."""
+        if category not in self._causes:
+            placer = self._tables.hosts.placer
+            hosts = placer.likeliest(category, _HOSTS_SAMPLED)
+            tallies = obstacles.survey(placer, category, hosts, self._now)
+            cause = obstacles.never_fits(placer, category) or (
+                tallies[0].cause if tallies else None
+            )
+            is_minor = not tallies or tallies[0].stage is obstacles.Stage.RESERVED
+            self._causes[category] = (is_minor and self.predecessor(category)) or cause
+        return self.barrier(user) or self._causes[category]
+
+
+@contextmanager
+def on_trial(tables: Tables, spec: JobSpec, now: Moment) -> Iterator[Job]:
+    """A job that has not been submitted stands in the backlog for a moment."""
+    job = Job(tables.jobs.next_id, spec, Progress(now, now), TaskMap.new(spec.size, State.PENDING))
+    tables.jobs.backlog.update(job)
+    try:
+        yield job
+    finally:
+        tables.jobs.backlog.discard(job)
+        tables.jobs.backlog.ranking.forget_answers()
+
+
+def room_at_once(tables: Tables, spec: JobSpec, now: Moment) -> list[Allocation]:
+    """For every task of an immediate job. Raises `Refused` unless all of them can start now."""
+    running = tables.jobs.backlog.owners.user_running(spec.user) + spec.size
+    category = tables.hosts.catalog.of(spec)
+    trials: list[tuple[Attempt, Allocation]] = []
+    with on_trial(tables, spec, now) as job, Rehearsal(tables, now, job) as rehearsal:
+        if cause := rehearsal.barrier(spec.user) or rehearsal.predecessor(category):
+            raise Refused(f"the job cannot start now: {cause.message}")
+        if (
+            running > (tables.settings.caps.running_per_user or running)
+            or job.startable < spec.size
+        ):
+            raise Refused("the job cannot start now: it would pass a cap on running tasks")
+
+        while len(trials) < spec.size and (found := tables.hosts.placer.place(category, now)):
+            grants = tuple(part.grant() for part in found)
+            trials.append((Attempt(-1 - len(trials), job.id, 0, spec.request, grants, now), found))
+            tables.holds.take(*trials[-1], now)
+            tables.conditions.review(now)
+        cause = rehearsal.cause(spec.user, category) if len(trials) < spec.size else None
+        for attempt, _ in trials:
+            tables.holds.release(attempt)
+
+    if len(trials) == spec.size:
+        return [allocation for _, allocation in trials]
+    why = f"there is room for {plural(len(trials), 'task')} of {spec.size}"
+    raise Refused(f"the job cannot start now: {cause.message if cause and not trials else why}")

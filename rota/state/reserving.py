@@ -1,0 +1,117 @@
+"""Granting and cancelling advance reservations, and letting jobs into them."""
+
+import math
+
+from msgspec.structs import replace
+
+from rota.model.errors import Refused
+from rota.model.events import Answer, Reserve, Unreserve
+from rota.model.jobs import JobSpec
+from rota.model.people import Caller
+from rota.model.reservations import AdvanceReservation
+from rota.model.units import Moment, format_duration, format_moment
+from rota.policies import access, foresight, obstacles
+from rota.policies.allocation import Allocation, allocate
+from rota.policies.backfill import Plan
+from rota.policies.categories import Category
+from rota.policies.placement import is_on
+from rota.policies.timeline import Window
+from rota.state import permission, routing
+from rota.state.tables import Tables
+
+
+def reserve(tables: Tables, command: Reserve, now: Moment) -> Answer:
+    settings, caller = tables.settings, command.caller
+    if not access.is_among(caller, settings.access.reservation_users, settings):
+        access.require_operator(caller, settings, "reserve in advance here")
+    for member in (*command.users, *command.excluded_users):
+        access.check_member(member, settings)
+    spec = routing.route(
+        tables, permission.identify(tables, caller, command.spec), with_defaults=False
+    )
+    start = max(spec.start_at or now, now)
+    window = Window(start, start + (spec.request.time_limit or 0), is_now=start == now)
+
+    tables.review(now)
+    allocation = _grant(tables, tables.reservations.category(spec), window, now)
+    spec = replace(
+        spec,
+        request=replace(spec.request, environment=allocation[0].seat[0].shape.request.environment),
+    )
+    grants = tuple(part.grant() for part in allocation)
+    key = tables.reservations.last_id + 1
+    users = command.users, command.excluded_users
+    tables.reservations.add(AdvanceReservation(key, spec, start, window.end, grants, *users, now))
+    for grant in grants:
+        for attempt in tables.attempts.on_host(grant.host):
+            if attempt.started_at is None:
+                tables.attempts.recall(attempt)
+    tables.review(now)
+    return Answer(job=key)
+
+
+def _grant(tables: Tables, category: Category, window: Window, now: Moment) -> Allocation:
+    placer = tables.hosts.placer
+    if (cause := obstacles.never_fits(placer, category)) is not None:
+        raise Refused(f"no host could ever hold this reservation: {cause.message}")
+
+    # A promise cannot rest on a guess, so a task with no sure end is taken never to end.
+    plan = Plan(placer, tables.settings.backfill, now)
+    unsure = [
+        hold for hold in tables.holds if hold.attempt.pauses or not hold.attempt.request.time_limit
+    ]
+    for hold in unsure:
+        plan.book(hold.charges, hold.until, math.inf, "")
+    try:
+        for shape in category.shapes:
+            seats = (
+                (offer, host)
+                for offer in shape.offers
+                if is_on(offer, window)
+                for host in placer.index.members(placer.hosts_of(offer, placer.index.reservable))
+                if placer.unmet((offer, host)) is None
+            )
+            if (allocation := allocate(shape, seats, shape.least, window)) is not None:
+                return allocation
+        later = foresight.earliest(placer, category, window.start)
+    finally:
+        plan.cancel()
+
+    if later is not None:
+        remedy = f"the earliest start is {format_moment(math.ceil(later[0]))}"
+    elif unsure:
+        job = min(hold.attempt.job for hold in unsure)
+        remedy = f"jobs with no sure end, such as job {job}, are in the way"
+    else:
+        remedy = "the hosts that could hold it are closed; see `rota queues`"
+    raise Refused(f"there is no room for it from {format_moment(window.start)}; {remedy}")
+
+
+def unreserve(tables: Tables, command: Unreserve, now: Moment) -> Answer:
+    reservations = [tables.reservations[key] for key in dict.fromkeys(command.ids)]
+    if any(each.spec.user != command.caller.user for each in reservations):
+        access.require_operator(command.caller, tables.settings, "cancel another's reservation")
+    for reservation in reservations:
+        tables.reservations.end_now(reservation.id, now)
+    tables.review(now)
+    return Answer(changed={str(each.id): 1 for each in reservations})
+
+
+def enter(tables: Tables, spec: JobSpec, now: Moment) -> JobSpec:
+    """Check a job for its reservation, and give it that one's queues if it names none."""
+    request = spec.request
+    if request.reservation is None:
+        return spec
+    reservation = tables.reservations[request.reservation]
+    users, owner = (reservation.spec.user, *reservation.users), Caller(spec.user, spec.unix_groups)
+    if not access.admits(owner, users, reservation.excluded_users, tables.settings):
+        raise Refused(f"reservation {reservation.id} is not open to {spec.user}")
+
+    left = reservation.end - max(now, reservation.start, spec.start_at or now)
+    if (request.time_limit or 0) >= left:
+        raise Refused(
+            f"reservation {reservation.id} has only {format_duration(max(left, 0))} left for it; "
+            "ask for less --time, or for none, to run until the reservation ends"
+        )
+    queues = ",".join(dict.fromkeys(grant.queue for grant in reservation.grants))
+    return replace(spec, request=replace(request, queue=request.queue or queues))

@@ -1,0 +1,195 @@
+"""The full answer to why a job waits: what blocks it, who is ahead, and when it should start."""
+
+from collections import Counter
+
+from msgspec.structs import replace
+
+from rota.model.explanations import Why
+from rota.model.jobs import Cause, Job
+from rota.model.ordering import PRIORITY_ORDER
+from rota.model.units import Moment, format_duration, format_moment, plural
+from rota.policies import foresight, obstacles
+from rota.policies.allocation import Allocation
+from rota.policies.categories import Category
+from rota.policies.obstacles import Stage, Tally
+from rota.state import remedies
+from rota.state.rehearsal import Rehearsal
+from rota.state.tables import Tables
+
+_MOST_TALLIES, _MOST_NAMED = 6, 3
+_MOST_PLANNED = 128  # tasks ahead; the work of any more is spread evenly over the cluster
+_MOST_COUNTED = 5000  # jobs ahead
+
+
+def why(tables: Tables, job: Job, now: Moment) -> Why:
+    """Of a job that has a task ready to start."""
+    category, placer = tables.jobs.backlog.category(job), tables.hosts.placer
+    answer = Why()
+    with Rehearsal(tables, now, job) as rehearsal:
+        barrier = rehearsal.barrier(job.spec.user) or rehearsal.predecessor(category)
+        if barrier is None and (allocation := placer.place(category, now)) is not None:
+            starts = Cause("in_line", f"there is room for it now on {_hosts_of(allocation)}")
+            return Why([starts], now)
+
+        tallies = obstacles.survey(placer, category, tables.hosts, now)
+        never = obstacles.never_fits(placer, category)
+        if never is not None:
+            answer.reasons.append(Cause(never.code, f"no host could run it: {never.message}"))
+        relevant = [
+            each for each in tallies if each.stage > Stage.NOT_NAMED and each.cause != never
+        ]
+        answer.reasons += filter(None, [barrier, *map(_counted, relevant[:_MOST_TALLIES])])
+        remedy = None if barrier else remedies.smallest(tables, job.spec, now)
+
+        made = len(rehearsal.plan.reservations)
+        if barrier is None:
+            rehearsal.plan.reserve(job, category, 1)
+        reserved = rehearsal.plan.reservations[made:]
+
+    ahead = _ahead_of(tables, job) if never is None else []
+    if ahead:
+        answer.reasons += _on_those_ahead(tables, job, ahead)
+    if reserved and sum(other.startable for other in ahead) <= made:  # or others will take it
+        answer.expected_start = start = reserved[0].start
+        promise = (
+            f"it has reserved room on {_hosts_of(reserved[0].allocation)} from {_when(start, now)}"
+        )
+        answer.reasons.append(Cause("reservation", promise + _guesswork(tables)))
+    elif (estimate := _estimate(tables, job, category, ahead, now)) is not None:
+        answer.expected_start = estimate
+        guess = f"it should start by about {_when(estimate, now)}{_guesswork(tables)}"
+        answer.reasons.append(Cause("estimate", guess))
+    if remedy is not None:
+        answer.suggestion, allocation = remedy
+        would = f"{answer.suggestion} it would start now on {_hosts_of(allocation)}"
+        answer.reasons.append(Cause("suggestion", would))
+    return answer
+
+
+def _counted(tally: Tally) -> Cause:
+    hosts = tally.hosts
+    if not hosts:
+        return tally.cause
+    named = ", ".join(hosts[:_MOST_NAMED]) + ", ..." * (len(hosts) > _MOST_NAMED)
+    where = f"on {named}" if len(hosts) == 1 else f"on {plural(len(hosts), 'host')} ({named})"
+    return Cause(tally.cause.code, f"{where}: {tally.cause.message}")
+
+
+def _ahead_of(tables: Tables, job: Job) -> list[Job]:
+    backlog = tables.jobs.backlog
+    walk, rank = backlog.walk(), backlog.ranking.rank
+    own = rank(job)
+    ahead: list[Job] = []
+    while len(ahead) < _MOST_COUNTED and (found := walk.next()) and rank(found[0]) < own:
+        if tables.hosts.placer.fits_when_idle(found[1]):
+            ahead.append(found[0])
+            walk.pass_over()
+        else:
+            walk.wanted.discard(found[1])
+    return ahead
+
+
+def _on_those_ahead(tables: Tables, job: Job, ahead: list[Job]) -> list[Cause]:
+    owners = Counter(other.spec.user for other in ahead).most_common()
+    whose = ", ".join(f"{count:,} of {user}" for user, count in owners[:_MOST_NAMED])
+    many = "at least " * (len(ahead) == _MOST_COUNTED) + plural(len(ahead), "job")
+    tasks = sum(other.startable for other in ahead)
+    many += f" with {plural(tasks, 'task')}" * (tasks > len(ahead))
+    code, reason = _precedence(tables, job, ahead[0])
+    verb = "is" if len(ahead) == 1 else "are"
+    told = f"{many} {verb} ahead ({whose}); the first, job {ahead[0].id}, {reason}"
+    causes = [Cause("ahead", told)]
+
+    backlog = tables.jobs.backlog
+    if code == "share":
+        rows = {row.path: row for row in backlog.share_rows()}
+        lines = (backlog.owners.of(each).leaf.line for each in (job, ahead[0]))
+        parted = [pair for pair in zip(*lines, strict=False) if pair[0] is not pair[1]]
+        for own, other in ((rows[a.path], rows[b.path]) for a, b in parted[:1]):
+            usage = (
+                f"{own.path} has had {own.actual:.0%} of recent usage against a share of "
+                f"{own.target:.0%}, and {other.path} {other.actual:.0%} against {other.target:.0%}"
+            )
+            causes.append(Cause("fair_share", usage))
+    return causes
+
+
+def _precedence(tables: Tables, job: Job, first: Job) -> tuple[str, str]:
+    backlog = tables.jobs.backlog
+    if backlog.ranking.rank(first)[0] == backlog.ranking.rank(job)[0]:
+        return "arrival", "came earlier"
+    own, other = backlog.breakdown(job), backlog.breakdown(first)
+    if own.policy != PRIORITY_ORDER:
+        return "order", f"goes first in the order {own.policy}"
+    if other.queue_priority > own.queue_priority:
+        return "queue", f'is in the queue "{first.spec.request.queue}", which has a higher priority'
+
+    gains = {
+        "priority": (other.submitted_part or 0) - (own.submitted_part or 0),
+        "urgency": (other.urgency_part or 0) - (own.urgency_part or 0),
+        "tickets": (other.tickets_part or 0) - (own.tickets_part or 0),
+    }
+    if own.weighted is not None:
+        part = max(gains, key=gains.__getitem__)
+    elif other.submitted > own.submitted:
+        part = "priority"
+    else:
+        is_other_owner = own.share_path != other.share_path
+        part = (
+            "tickets"
+            if other.tickets > own.tickets or (is_other_owner and other.urgency <= own.urgency)
+            else "urgency"
+        )
+    if part == "priority":
+        return part, f"has priority {other.submitted} against its {own.submitted}"
+    if part == "urgency":
+        return part, "is more urgent" if other.urgency > own.urgency else "has a larger job share"
+    if other.tickets - other.share_tree_tickets > own.tickets - own.share_tree_tickets:
+        return part, f"has {other.tickets:,.0f} tickets against its {own.tickets:,.0f}"
+    return "share", "goes first by fair share"
+
+
+def _estimate(
+    tables: Tables, job: Job, category: Category, ahead: list[Job], now: Moment
+) -> Moment | None:
+    settings = tables.settings.backfill
+    deep = replace(settings, reservations=_MOST_PLANNED, alike=_MOST_PLANNED)
+    with Rehearsal(tables, now, job, deep) as rehearsal:
+        prospect = foresight.earliest(tables.hosts.placer, category, now)
+    if prospect is None or tables.closed:
+        return None
+    start = prospect[0]
+    if tables.jobs.backlog.is_capped(job.spec.user):
+        own = (
+            hold
+            for hold in tables.holds
+            if tables.jobs[hold.attempt.job].spec.user == job.spec.user
+        )
+        start = max(start, min(hold.until for hold in own))
+    if not rehearsal.plan.is_full:
+        return start
+
+    planned = Counter(reservation.job for reservation in rehearsal.plan.reservations)
+    work = sum(
+        (other.startable - planned[other])
+        * other.spec.request.slots
+        * (other.spec.request.time_limit or settings.default_duration)
+        for other in ahead
+    )
+    return start + work / max(tables.hosts.slots, 1)
+
+
+def _guesswork(tables: Tables) -> str:
+    if all(attempt.request.time_limit for attempt in tables.attempts):
+        return ""
+    assumed = format_duration(tables.settings.backfill.default_duration)
+    return f", if jobs with no time limit take {assumed}"
+
+
+def _when(moment: Moment, now: Moment) -> str:
+    return f"{format_moment(moment)} (in {format_duration(max(moment - now, 0))})"
+
+
+def _hosts_of(allocation: Allocation) -> str:
+    others = len(allocation) - 1
+    return allocation[0].seat[1].info.name + f" and {plural(others, 'more host')}" * bool(others)
