@@ -95,6 +95,8 @@ class Desk:
                 return await self._wait(request.ids, request.timeout)
             case requests.UsageRequest():
                 return await self._library.read(accounting.usage, request.by)
+            case requests.HistoryRequest():
+                return await self._library.read(accounting.history, request.since, request.after)
             case requests.EfficiencyRequest():
                 selection = replace(request.select.selection(user), ended_too=True)
                 thresholds = Thresholds(request.below, request.above)

@@ -54,7 +54,10 @@ class Inspector:
         for job in found.unsampled:
             tasks = running.within(job.job, job.span)
             _add_samples(
-                found.jobs[job.position], job.progress.usage, job.progress.slot_seconds, tasks
+                found.jobs[job.position],
+                job.progress.usage or Usage(),
+                job.progress.slot_seconds,
+                tasks,
             )
         return found.jobs
 
@@ -86,7 +89,7 @@ class Inspector:
                 for each in tasks
                 if each.attempt.id in fresh
             ]
-            usage = job.progress.usage
+            usage = job.progress.usage or Usage()
             _add_samples(found.jobs[0], usage, job.progress.slot_seconds, tasks)
 
         has_ended = found.jobs[0].ended_at is not None

@@ -4,11 +4,11 @@ import argparse
 import os
 import platform
 
-from benchmarks import array, executor, latency, million, order, shares, steering, watching
+from benchmarks import array, executor, latency, million, order, scale, shares, steering, watching
 
 BENCHMARKS = {
     module.__name__.split(".")[1]: module
-    for module in (array, latency, million, executor, steering, watching, order, shares)
+    for module in (array, latency, million, executor, steering, watching, order, shares, scale)
 }
 
 
@@ -34,4 +34,5 @@ def main() -> int:
     return 0 if all_met else 1
 
 
-raise SystemExit(main())
+if __name__ == "__main__":
+    raise SystemExit(main())

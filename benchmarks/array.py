@@ -15,7 +15,7 @@ LINE = 'echo "${1:-$ROTA_TASK_ID}" >>"MARKS"'
 
 def measure() -> Iterator[Figure]:
     with throw_away_cluster(slots=2) as cluster:
-        rounds = [(_xargs_rate(), _rota_rate(cluster)) for _ in range(ROUNDS)]
+        rounds = [(xargs_rate(), _rota_rate(cluster)) for _ in range(ROUNDS)]
         (usage,) = cluster.usage()
         if usage["attempts"] != TASKS * ROUNDS:
             raise SystemExit(f"{usage['attempts']} records for {TASKS * ROUNDS} tasks")
@@ -25,11 +25,11 @@ def measure() -> Iterator[Figure]:
     yield Figure("array rate / xargs", ratio, detail, at_least=0.4)
 
 
-def _xargs_rate() -> float:
+def xargs_rate(tasks: int = TASKS) -> float:
     script = new_script(LINE)
-    ids = "".join(f"{task}\n" for task in range(TASKS)).encode()
+    ids = "".join(f"{task}\n" for task in range(tasks)).encode()
     command = ["xargs", "-P2", "-n1", "sh", str(script)]
-    return _rate(script, timed(lambda: subprocess.run(command, input=ids, check=True)))
+    return _rate(script, timed(lambda: subprocess.run(command, input=ids, check=True)), tasks)
 
 
 def _rota_rate(cluster: rota.Cluster) -> float:
@@ -38,7 +38,7 @@ def _rota_rate(cluster: rota.Cluster) -> float:
     return _rate(script, seconds)
 
 
-def _rate(script: Path, seconds: float) -> float:
-    if sorted(map(int, marks_of(script).read_text().split())) != list(range(TASKS)):
+def _rate(script: Path, seconds: float, tasks: int = TASKS) -> float:
+    if sorted(map(int, marks_of(script).read_text().split())) != list(range(tasks)):
         raise SystemExit("the tasks did not each run exactly once")
-    return TASKS / seconds
+    return tasks / seconds

@@ -1,13 +1,18 @@
 """Access lists: who is an operator, who may submit, and to which projects."""
 
+from collections.abc import Collection
+
 from rota.model.errors import Refused, suggestion
-from rota.model.ordering import Members, Project
+from rota.model.ordering import Members
 from rota.model.people import Caller
 from rota.model.settings import Settings
 
 
 def is_among(caller: Caller, members: Members, settings: Settings) -> bool:
-    return any(is_member(caller, member, settings) for member in members)
+    for member in members:  # noqa: SIM110 (every submit comes by here, and `any` is slower)
+        if is_member(caller, member, settings):
+            return True
+    return False
 
 
 def is_member(caller: Caller, member: str, settings: Settings) -> bool:
@@ -33,10 +38,10 @@ def require_operator(caller: Caller, settings: Settings, action: str) -> None:
 
 
 def department_of(caller: Caller, settings: Settings) -> str | None:
-    departments = settings.departments.items()
-    return next(
-        (name for name, each in departments if is_among(caller, each.users, settings)), None
-    )
+    for name, department in settings.departments.items():
+        if is_among(caller, department.users, settings):
+            return name
+    return None
 
 
 def check_submitter(caller: Caller, settings: Settings) -> None:
@@ -44,11 +49,11 @@ def check_submitter(caller: Caller, settings: Settings) -> None:
         raise Refused(f"{caller.user} may not submit jobs to this cluster")
 
 
-def check_project(caller: Caller, name: str, known: set[str], settings: Settings) -> None:
-    if settings.access.strict_projects and name not in known:
+def check_project(caller: Caller, name: str, in_tree: Collection[str], settings: Settings) -> None:
+    if settings.access.strict_projects and name not in (known := {*settings.projects, *in_tree}):
         raise Refused(f'there is no project "{name}"{suggestion(name, known)}')
-    project = settings.projects.get(name, Project())
-    if not admits(caller, project.users, project.excluded_users, settings):
+    project = settings.projects.get(name)
+    if project is not None and not admits(caller, project.users, project.excluded_users, settings):
         raise Refused(f'{caller.user} may not submit to the project "{name}"')
 
 

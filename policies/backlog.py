@@ -21,6 +21,7 @@ from rota.policies.categories import Category
 from rota.policies.decay import expected_rate
 from rota.policies.lines import Bucket, Entry, Line, Walk
 from rota.policies.owners import Owners
+from rota.policies.predictive import Predictor
 from rota.policies.ranking import Ranking
 
 _LINES_FOR_EACH_CHANGE = 4
@@ -34,12 +35,13 @@ class Backlog:
         settings: Settings,
         categorize: Callable[[JobSpec], Category],
         plug_in: OrderFunction | None = None,
+        predictor: Predictor | None = None,
     ) -> None:
         self._settings = settings
         self._categorize = categorize
         self._cap = settings.caps.running_per_user
         self.owners = Owners(settings)
-        self.ranking = Ranking(settings, self.owners, plug_in)
+        self.ranking = Ranking(settings, self.owners, plug_in, predictor)
         self.categories: dict[Category, int] = {}  # each with its number of buckets
         self._lines: dict[Hashable, Line] = {}
         self._order: list[Entry] = []  # no line ranks better than its entry here

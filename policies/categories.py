@@ -7,6 +7,7 @@ from collections.abc import Hashable
 from msgspec.structs import replace
 
 from rota.model.jobs import JobSpec, Request
+from rota.model.ordering import PREDICTIVE_ORDER
 from rota.model.patterns import matches
 from rota.model.people import Caller
 from rota.model.units import Seconds
@@ -19,11 +20,13 @@ _MOST_KEPT = 20_000
 
 
 class Category:
-    __slots__ = ("length", "request", "shapes", "width")
+    __slots__ = ("alike", "length", "request", "shapes", "width")
 
     def __init__(self, request: Request, shapes: list[Shape], offset: Seconds) -> None:
         self.request = request
         self.shapes = shapes  # one for each parallel environment that it names
+        # Categories with the same value here differ only in how long they take.
+        self.alike: object = shapes[0] if len(shapes) == 1 and not request.reservation else self
         # With no time limit it may never end, so it may pass no reservation.
         self.length = math.inf if request.time_limit is None else request.time_limit + offset
         # It cannot start unless some host has so many CPUs free.
@@ -56,12 +59,14 @@ class Catalog:
 
     def of(self, spec: JobSpec) -> Category:
         clearance = self.clearance(spec.user, spec.project, spec.unix_groups)
-        return self.category(spec.request, spec.limits.cpu_time, clearance)
+        # What is forecast to fit a gap depends on whose it is.
+        is_personal = self._site.settings.order.policy == PREDICTIVE_ORDER
+        return self.category(spec.request, spec.limits.cpu_time, clearance, spec.user * is_personal)
 
     def category(
-        self, request: Request, cpu_time: Seconds | None, clearance: Clearance
+        self, request: Request, cpu_time: Seconds | None, clearance: Clearance, user: str = ""
     ) -> Category:
-        key = request, self._time_class(cpu_time), clearance
+        key = request, self._time_class(cpu_time), clearance, user
         if (category := self._categories.get(key)) is None:
             if len(self._categories) >= _MOST_KEPT:  # a job that has one keeps it
                 self._categories.clear()

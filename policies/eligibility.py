@@ -47,7 +47,9 @@ def largest(
     ):
         if most is not None and (asked is None or asked > most):
             return _over(name, f"{option} {format_duration(most, exact=True)}")
-    memory = request.resources.memory + request.slot_memory
+    memory = request.resources.memory + request.slot_memory * (
+        request.most_slots or request.resources.cpus
+    )
     if queue.max_memory is not None and not 0 < memory <= queue.max_memory:
         return _over(name, f"--memory {format_size(queue.max_memory)}")
     if queue.max_cpus is not None and request.slots > queue.max_cpus:

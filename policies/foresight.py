@@ -22,8 +22,12 @@ Prospect = tuple[Moment, Allocation]
 
 def earliest(placer: Placer, category: Category, now: Moment) -> Prospect | None:
     """For the fewest slots that it can use."""
-    found = (_Sweep(placer, shape, category).run(now) for shape in category.shapes)
-    return min(filter(None, found), key=lambda prospect: prospect[0], default=None)
+    best = None
+    for shape in category.shapes:
+        found = _Sweep(placer, shape, category).run(now)
+        if found is not None and (best is None or found[0] < best[0]):
+            best = found
+    return best
 
 
 class _Sweep:

@@ -29,8 +29,8 @@ class Refuser(Protocol):
 
 class Host:
     __slots__ = (
-        "attempts", "bit", "closed", "column", "cpus", "gpus", "indexed_free", "info", "kind",
-        "live", "load", "pools", "refusers", "stale", "tickets", "up",
+        "attempts", "bit", "closed", "column", "cpus", "gpus", "has_victims", "indexed_free",
+        "info", "kind", "live", "load", "pools", "refusers", "stale", "tickets", "up",
     )  # fmt: skip
 
     def __init__(self, info: HostInfo, column: int, kind: Kind) -> None:
@@ -38,6 +38,7 @@ class Host:
         self.column = column
         self.bit = 1 << column
         self.up = False
+        self.has_victims = False  # tasks that gave way, and wait for room
         self.stale: set[int] = set()  # attempts that were given up but turned out to be running
         self.tickets: dict[int, float] = {}  # by attempt, as it was last told them
         self.load: Load | None = None
@@ -114,6 +115,7 @@ class HostIndex:
         self.with_gpus = 0
         self.open: dict[str, int] = {}  # by queue
         self.reservable: dict[str, int] = {}  # the same, and those that only a calendar closes
+        self.giving_way: dict[str, int] = {}  # closed for no other reason; see `Placer.hosts_of`
         self.sizes = 0  # goes up when a host joins or changes its size
         self._forecasts: dict[tuple[str, int], _Forecast] = {}
 

@@ -111,7 +111,9 @@ class Gauges:
         value = self.reported(host, pool.topic.name)
         foreign = 0
         if isinstance(value, int | float):
-            foreign = max(pool.capacity - pool.used - round(value * MILLI), 0)
+            foreign = max(
+                pool.capacity - pool.used - round(min(max(value * MILLI, 0), pool.capacity)), 0
+            )
         if foreign != pool.foreign:
             pool.resize(pool.capacity, foreign)
 

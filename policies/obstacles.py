@@ -1,6 +1,6 @@
 """What keeps a task off each host, in words and counted. It asks what placing asks."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -45,18 +45,28 @@ class Tally(NamedTuple):
 
 
 def survey(
-    placer: Placer, category: Category, hosts: Iterable[Host], now: Moment | None
+    placer: Placer,
+    category: Category,
+    hosts: Iterable[Host],
+    now: Moment | None,
+    own: Container[str] = (),
 ) -> list[Tally]:
     """The nearest miss comes first. With no moment, it is as if all hosts were open and idle."""
     hosts = list(hosts)
-    surveys = [_Survey(placer, shape, category, now).over(hosts) for shape in category.shapes]
+    surveys = [_Survey(placer, shape, category, now, own).over(hosts) for shape in category.shapes]
     return max(surveys, key=lambda tallies: tallies[0].stage if tallies else Stage.FITS)
 
 
 class _Survey:
     def __init__(
-        self, placer: Placer, shape: Shape, category: Category, now: Moment | None
+        self,
+        placer: Placer,
+        shape: Shape,
+        category: Category,
+        now: Moment | None,
+        own: Container[str],
     ) -> None:
+        self._own = own  # the holders whose bookings are its own
         shape.catch_up(placer.index)
         self._placer, self._shape, self._category, self._now = placer, shape, category, now or 0.0
         self._window = IDLE if now is None else window_for(shape, category, now, is_now=True)
@@ -102,6 +112,7 @@ class _Survey:
             left = format_duration(max(reservation.end - max(self._now, reservation.start), 0))
             starts = f"starts at {format_moment(reservation.start)}"
             short = f"has {left} left, too little for its time limit"
+            short = "is over" if self._now >= reservation.end else short
             why = f"reservation {reservation.id} {short if shape.enclosure.is_active else starts}"
             return Obstacle(Stage.BUSY, Cause("advance_reservation", why))
         for need in shape.common if self._window and not shape.enclosure else ():
@@ -110,7 +121,10 @@ class _Survey:
                 short_of = Shortfall(
                     need.shared, needed, need.shared.available(self._window, needed)
                 )
-                if short_of.available < needed:
+                if (
+                    need.shared.available(IDLE if self._window is IDLE else UNBOOKED, needed)
+                    < needed
+                ):
                     return self._worded(short_of, self._window, None)
         return None
 
@@ -135,7 +149,8 @@ class _Survey:
         if window is IDLE:
             return _FITS
         for cause in host.closed.get(offer.queue, ()):
-            return Obstacle(Stage.CLOSED, cause, group=(cause.code, offer.queue))
+            if shape.enclosure is None or cause.code != "subordinate":
+                return Obstacle(Stage.CLOSED, cause, group=(cause.code, offer.queue))
         if not is_on(offer, window):
             closes = f'the calendar of "{offer.queue}" would close before its time limit'
             return Obstacle(Stage.CLOSED, Cause("calendar", closes))
@@ -174,7 +189,10 @@ class _Survey:
         ]
         on_hand = pool.available(UNBOOKED, needed)
         if rivals and on_hand >= min(needed, pool.capacity):
-            holder, start = rivals[0].holder, format_moment(rivals[0].start)
+            others = [booking for booking in rivals if booking.holder not in self._own]
+            if (first := min(others, key=lambda booking: booking.start, default=None)) is None:
+                return _FITS
+            holder, start = first.holder, format_moment(first.start)
             verb = (
                 "would" if self._category.request.time_limit else "has no time limit, so it could"
             )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from itertools import islice
 
-from rota.model.units import Moment
+from rota.model.units import Moment, Seconds
 from rota.policies import eligibility, fitting
 from rota.policies.allocation import Allocation, allocate
 from rota.policies.categories import Category
@@ -23,21 +23,32 @@ class Placer:
         self.gauges = gauges
         self._search = SlotSearch(site.settings.scheduler.slot_search)
 
-    def place(self, category: Category, now: Moment) -> Allocation | None:
-        """Among several environments: the most slots, then the fewest wishes missed."""
+    def place(
+        self, category: Category, now: Moment, length: Seconds | None = None
+    ) -> Allocation | None:
+        """Among several environments: the most slots, then the fewest wishes missed.
+
+        With `length`, it need only keep clear of reservations for that long.
+        """
         if len(category.shapes) == 1:
-            return self._place(category.shapes[0], category, now)
-        found = filter(None, (self._place(shape, category, now) for shape in category.shapes))
+            return self._place(category.shapes[0], category, now, length)
+        found = filter(
+            None, (self._place(shape, category, now, length) for shape in category.shapes)
+        )
 
         def merit(parts: Allocation) -> tuple[int, int]:
             return sum(each.slots for each in parts), -sum(self.misses(each.seat) for each in parts)
 
         return max(found, key=merit, default=None)
 
-    def _place(self, shape: Shape, category: Category, now: Moment) -> Allocation | None:
+    def _place(
+        self, shape: Shape, category: Category, now: Moment, length: Seconds | None
+    ) -> Allocation | None:
         shape.catch_up(self.index)
         if (window := window_for(shape, category, now, is_now=True)) is None:
             return None
+        if length is not None:
+            window = Window(now, min(now + length, window.end), is_now=True)
         for need in shape.common if shape.enclosure is None else ():
             needed = need.amount.total(shape.least)
             if need.shared is not None and need.shared.available(window, needed) < needed:
@@ -108,7 +119,9 @@ class Placer:
 
     def hosts_of(self, offer: Offer, among: Mapping[str, int] | None) -> int:
         hosts = offer.kind.hosts & offer.shape.named[offer.queue]
-        if among is not None:
+        if among is not None and offer.shape.enclosure is not None:  # it gives way to nobody
+            hosts &= among.get(offer.queue, 0) | self.index.giving_way.get(offer.queue, 0)
+        elif among is not None:
             hosts &= among.get(offer.queue, 0)
         return hosts & self.index.with_gpus if offer.shape.request.resources.gpus else hosts
 

@@ -12,6 +12,7 @@ from rota.model.queues import queue_names
 from rota.model.settings import Settings
 from rota.model.units import Moment
 from rota.policies.owners import Owners
+from rota.policies.predictive import Predictor, Tier
 from rota.policies.sort_keys import FAIR_SHARE, SORT_KEYS
 from rota.policies.tickets import TicketOffice
 from rota.policies.urgency import Urgencies
@@ -21,11 +22,18 @@ Rank = tuple[Keys, int]
 
 
 class Ranking:
-    def __init__(self, settings: Settings, owners: Owners, plug_in: OrderFunction | None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        owners: Owners,
+        plug_in: OrderFunction | None,
+        predictor: Predictor | None,
+    ) -> None:
         self._settings = settings
         self._order = settings.order
         self._owners = owners
         self._plug_in = plug_in
+        self.predictor = predictor
         self._urgencies_of = Urgencies(settings)
         self.failure: str | None = None  # of the plug-in, in this round
         self._queue_keys = {
@@ -33,6 +41,11 @@ class Ranking:
             for position, (name, queue) in enumerate(settings.queues.items())
         }
         self._turns: dict[str, int] = {}  # by queue: the number of its latest start
+        # Whether ranks depend on nothing but the jobs themselves, so that they need no rounds.
+        policy = self._order.policy
+        self.is_timeless = policy in CLASSIC_ORDERS and policy != "round_robin"
+        self.is_timeless &= FAIR_SHARE not in self._order.sort_by
+        self.is_timeless &= not settings.execution.reprioritize  # which needs tickets
         self._starts = 0
         self._answers: dict[int, Keys] = {}
         self.begin_round([], 0, 0.0)
@@ -42,6 +55,8 @@ class Ranking:
         self.now, self.failure = now, None
         self.forget_answers()
         self._round = heads, slots
+        if self.predictor is not None:
+            self.predictor.slots = max(slots, 1)
         self._office: TicketOffice | None = None
         self._most_tickets, self._urgencies = 0.0, (0.0, 0.0)
         running = [job for job, _ in self._owners.running.values()] if self._order.weights else []
@@ -66,7 +81,15 @@ class Ranking:
         if self._order.policy not in CLASSIC_ORDERS:
             urgency = self._urgencies_of.of_request(spec.request), spec.deadline
             tickets = spec.job_share, spec.override_tickets
-            return self._owners.of(job), self._queue_key(job)[0], spec.priority, tickets, urgency
+            alike = self.predictor and (spec.request.time_limit, spec.request.slots)
+            return (
+                self._owners.of(job),
+                alike,
+                self._queue_key(job)[0],
+                spec.priority,
+                tickets,
+                urgency,
+            )
 
         sort_by = self._order.sort_by
         is_personal = FAIR_SHARE in sort_by or self._settings.caps.running_per_user
@@ -85,6 +108,8 @@ class Ranking:
     def rank(self, job: Job) -> Rank:
         if self._order.policy in CLASSIC_ORDERS:
             return self._classic(job), job.place
+        if self.predictor is not None:
+            return self._predictive(job, self.predictor), job.place
         if self._plug_in is not None and self.failure is None:
             try:
                 if job.id not in self._answers:
@@ -103,6 +128,16 @@ class Ranking:
         fair_share = -sum(tickets), *self._within_top(job)
         job_share = spec.job_share / (self._owners.tasks_of(job) + 1)
         return queue, -spec.priority, *fair_share, -self._urgency(job), -job_share
+
+    def _predictive(self, job: Job, predictor: Predictor) -> Keys:
+        first = self._queue_key(job)[0], -job.spec.priority
+        tier, cost = predictor.standing(job, self.now)
+        if tier is Tier.OVERDUE:
+            return *first, -math.inf, cost
+        tickets = self._settings.tickets
+        if tickets.share_tree or tickets.functional or self._owners.of(job).lined:
+            return *first, -sum(self.office.waiting(job)), *self._within_top(job), tier, cost
+        return *first, -job.spec.override_tickets, tier, cost
 
     def _parts(self, job: Job, tickets: Tickets, weights: PriorityWeights) -> Keys:
         least, most = self._urgencies

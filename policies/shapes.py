@@ -29,6 +29,15 @@ class Enclosure:
         self.pools: dict[Pool, Pool] = {}
         self.is_active = False
 
+    def holds(self, measure: str) -> bool:
+        """What it holds is beyond quotas."""
+        request = self.reservation.spec.request
+        amounts = {
+            "gpus": request.resources.gpus,
+            "memory": request.resources.memory or request.slot_memory,
+        }
+        return bool(amounts.get(measure, measure in ("cpus", "tasks", *dict(request.wants))))
+
 
 class Offer:
     """What one queue on one kind of host makes of a shape."""
@@ -48,9 +57,9 @@ class Offer:
 
         self.inherited = needs.of_host(request, kind, queue)
         self.own = list(needs.of_resources(site, shape.wants, request.environment, kind, queue))
-        matches = () if shape.enclosure else shape.clearance.quotas
-        for limit in quotas.limits(site, matches, kind, queue, request.environment):
-            self.own += needs.of_quota(site, limit, request, shape.wants)
+        for limit in quotas.limits(site, shape.clearance.quotas, kind, queue, request.environment):
+            if shape.enclosure is None or not shape.enclosure.holds(limit.measure):
+                self.own += needs.of_quota(site, limit, request, shape.wants)
         self.firm = [*self.inherited, *self.own, *needs.of_queue(kind, queue, is_firm=True)]
         self.own += needs.of_queue(kind, queue, is_firm=False)
         self.needs = [*self.inherited, *self.own]

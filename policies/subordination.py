@@ -44,6 +44,13 @@ class Hierarchy:
             if (slots := queues[top].subordinate_slots) is not None:
                 self.ceilings += [Ceiling(f"tree {top} {q}", q, top, slots) for q in places]
 
+    @property
+    def widest(self) -> str | None:
+        """The key of the ceiling on the host's CPUs that leaves out the most queues."""
+        on_cpus = (each for each in self.ceilings if each.top is None)
+        found = max(on_cpus, key=lambda each: len(self.below[each.viewer]), default=None)
+        return found.key if found else None
+
     def _descend(self, superior: str) -> Iterator[tuple[str, Place]]:
         """Where a queue is reached by several ways, the deepest comes last."""
         level, depth = [superior], 0
@@ -113,12 +120,15 @@ class Hierarchy:
             return not occupant.gave_way, -depth, -terms.sequence, *by_age
 
         # One that gave way to a superior that has gone still has to wait until there is room.
+        # Nor can a subordinate that was held up run on into an advance reservation.
+        has_firm = any(each.is_firm for each in running)
         for each in running:
-            if each.gave_way and each.queue not in places:
+            is_below = has_firm and any(each.queue in others for others in self.below.values())
+            if (each.gave_way or is_below) and each.queue not in places:
                 places[each.queue] = "", Place(0, Subordinate(each.queue))
         chosen = []
         for each in sorted((o for o in running if o.queue in places and not o.is_firm), key=turn):
-            if excess > 0 and (each.gave_way or places[each.queue][0]):
+            if excess > 0 and (each.gave_way or has_firm or places[each.queue][0]):
                 chosen.append(each)
                 excess -= each.slots
         for each in reversed(chosen):

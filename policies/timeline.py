@@ -59,6 +59,9 @@ class _Profile:
         first = self._step_at(start)
         last = self._step_at(end) if end < math.inf else len(self.room)
         self.room[first:last] = [room - amount for room in self.room[first:last]]
+        for step in (last, first):  # a profile that lasts must not gather steps of no height
+            if 0 < step < len(self.room) and self.room[step] == self.room[step - 1]:
+                del self.times[step], self.room[step]
 
     def earliest(self, amount: int, since: Moment, length: Seconds) -> Moment | None:
         times, room = self.times, self.room
@@ -112,10 +115,7 @@ class Pool:
         else:
             self._ends.insert(step, until)
             self._amounts.insert(step, amount)
-        if not self.bookings:
-            self._profile = None
-        elif self._profile is not None:
-            self._profile.subtract(-math.inf, until, amount)
+        self._follow(-math.inf, until, amount)
 
     def give_back(self, amount: int, until: Moment) -> None:
         self.free += amount
@@ -123,7 +123,7 @@ class Pool:
         self._amounts[step] -= amount
         if not self._amounts[step]:
             del self._ends[step], self._amounts[step]
-        self._profile = None
+        self._follow(-math.inf, until, -amount)
 
     def book(self, booking: Booking) -> None:
         self.bookings.append(booking)
@@ -131,14 +131,22 @@ class Pool:
         if self._profile is not None:
             self._profile.subtract(booking.start, booking.end, booking.amount)
 
-    def unbook(self, booking: Booking) -> None:
+    def unbook(self, booking: Booking, *, keep_profile: bool = False) -> None:
         """It is quickest to undo the latest first."""
         if self.bookings[-1] is booking:
             self.bookings.pop()
         else:
             self.bookings.remove(booking)
         self._booked -= booking.amount
-        self._profile = None
+        if not keep_profile:
+            self._profile = None
+        self._follow(booking.start, booking.end, -booking.amount)
+
+    def _follow(self, start: Moment, end: Moment, amount: int) -> None:
+        if self._profile is not None and self.bookings:
+            self._profile.subtract(start, end, amount)
+        else:
+            self._profile = None
 
     def available(self, window: Window, enough: int) -> int:
         """The least that is free during a window. From `enough` up it may be an underestimate."""

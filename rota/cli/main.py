@@ -35,6 +35,7 @@ COMMANDS = {
     "shares": ("reporting", "Show the share tree: what each was promised, and has had"),
     "efficiency": ("reporting", "Show who wastes or oversteps what they hold"),
     "charge": ("controlling", "Count usage outside a task's processes towards it"),
+    "simulate": ("simulating", "Replay a log, or the cluster's history, under other policies"),
     "start": ("operating", "Start a cluster on this machine"),
     "stop": ("operating", "Stop the cluster; running jobs go on"),
     "status": ("operating", "Say whether the cluster takes jobs"),

@@ -31,7 +31,7 @@ def start(parser: Parser) -> None:
     arguments = parser.read("rota start", "ROTA_HOME=/data/rota rota start --cpus 8")
 
     sizes = {name: getattr(arguments, name) for name in ("cpus", "gpus", "memory")}
-    settings = None if arguments.config is None else _check(arguments.config)[1]
+    settings = None if arguments.config is None else checked_config(arguments.config)[1]
     cluster = Cluster()
     home = cluster.gateway.home
     is_new = lifecycle.start(home, settings, sizes)
@@ -117,7 +117,7 @@ def config(parser: Parser) -> None:
         return
 
     path = arguments.file or _DEFAULT_CONFIG
-    content, _ = _check(path)
+    content, _ = checked_config(path)
     if arguments.action == "apply":
         for text in Cluster().gateway.tell("apply", content, file=path)["notes"]:
             note(text)
@@ -132,14 +132,14 @@ def _show(path: str | None, as_json: bool) -> None:
     else:
         from rota.config.site import present
 
-        shown = present(_check(path)[1])
+        shown = present(checked_config(path)[1])
     if as_json:
         print_json(shown["values"])
     else:
         print_text(shown["yaml"].rstrip())
 
 
-def _check(path: str) -> tuple[bytes, Settings]:
+def checked_config(path: str) -> tuple[bytes, Settings]:
     """A bad file is a failure, with exit status 1, and not a wrong use of the command."""
     from rota.config.site import read_settings
 

@@ -24,14 +24,27 @@ def hosts(parser: Parser) -> None:
 
 def usage(parser: Parser) -> None:
     groups = ("user", "project", "queue")
-    parser.add_argument("--by", choices=groups, default="user", help="what to sum up by (user)")
+    parser.add_argument("--by", choices=groups, help="what to sum up by (user)")
+    parser.switch("--swf", help="print every attempt in the Standard Workload Format")
     parser.offer_json()
-    arguments = parser.read("rota usage --by project")
-    rows = Cluster().usage(arguments.by)
+    arguments = parser.read("rota usage --by project", "rota usage --swf > history.swf")
+    cluster = Cluster()
+    if arguments.swf:
+        from rota.views.simulation import swf_lines
+
+        if arguments.by or arguments.json:
+            parser.error("--swf cannot go with --by or --json")
+        print(
+            *swf_lines(cluster.history(), sum(host["cpus"] for host in cluster.hosts())), sep="\n"
+        )
+        return
+
+    by = arguments.by or "user"
+    rows = cluster.usage(by)
     if arguments.json:
         print_json(rows)
     elif rows:
-        print_text(usage_table(arguments.by, rows))
+        print_text(usage_table(by, rows))
     else:
         note("no task has ended yet")
 

@@ -211,6 +211,16 @@ class Cluster:
         """The rows of `rota usage`."""
         return list(self.gateway.ask("usage", by=by))
 
+    def history(self, period: float | str | timedelta | None = None) -> list[dict[str, Any]]:
+        """The accounting record of each attempt that ended within so long before now, or ever."""
+        since = 0.0 if period is None else time.time() - job_options.duration(period)
+        records: list[dict[str, Any]] = []
+        while page := self.gateway.ask(
+            "history", since=since, after=records[-1]["number"] if records else 0
+        ):
+            records += page
+        return records
+
     def efficiency(
         self, by: str = "job", below: float = 0.5, above: float = 1.05
     ) -> list[dict[str, Any]]:

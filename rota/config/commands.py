@@ -28,6 +28,10 @@ _FIELDS = {
     "hosts": "host_count",
     "pe": "environment",
 }
+_RESERVABLE = {
+    "name", "at", "time", "cpus", "gpus", "gpu_type", "memory", "slot_memory", "hosts", "pe",
+    "queue", "resource", "host", "exclude_host", "project",
+}  # fmt: skip
 
 
 def submission(request: SubmitRequest, script: bytes, caller: Caller) -> Submit:
@@ -83,8 +87,8 @@ def reservation(request: ReserveRequest, caller: Caller) -> Reserve:
     given = _given(request.options)
     if given.get("time") is None:
         raise Invalid("say for how long, with --time")
-    if given.get("reservation"):
-        raise Invalid("a reservation cannot be inside another")
+    for option in sorted(given.keys() - _RESERVABLE):
+        raise Invalid(f"--{option.replace('_', '-')} has no meaning for a reservation")
     spec = changed(JobSpec(caller.user, "", b""), given)
     return Reserve(caller, spec, tuple(request.users), tuple(request.excluded_users))
 

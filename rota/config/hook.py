@@ -91,7 +91,8 @@ class SubmitHook:
 
 def _load(source: str) -> Any:
     place, _, name = source.rpartition(":")
-    names = runpy.run_path(place) if place.startswith("/") else vars(importlib.import_module(place))
+    importlib.invalidate_caches()
+    names = runpy.run_path(place) if place.startswith("/") else runpy.run_module(place)
     if not callable(names.get(name)):
         raise LookupError(f'there is no function "{name}"')
     return names[name]

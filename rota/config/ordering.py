@@ -29,7 +29,7 @@ def _sort_key(name: str) -> str:
 def _policy(name: str, info: ValidationInfo) -> str:
     if info.context:  # settings that are in force, though their plug-in may have gone
         return name
-    built_in = {model.PRIORITY_ORDER, *model.CLASSIC_ORDERS}
+    built_in = set(model.BUILT_IN_ORDERS)
     if name not in built_in and name not in (installed := installed_orders()):
         raise Invalid(f'unknown order "{name}"{suggestion(name, built_in | installed)}')
     return name
@@ -116,6 +116,7 @@ class Order(Section):
     weights: Weights | None = None
     sort_by: Annotated[list[Annotated[str, AfterValidator(_sort_key)]], OneOrMore] = []
     max_starve: PositiveDuration | None = None
+    patience: PositiveDuration = model.OrderSettings().patience
 
 
 class Caps(Section):

@@ -1,6 +1,7 @@
 """The mistakes among queues, resources and quotas that show only when they are put together."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 
 from msgspec.structs import replace
@@ -89,6 +90,14 @@ class QueueCheck:
         for key in ("load_thresholds", "suspend_thresholds"):
             for word, text in (getattr(terms, key) or {}).items():
                 yield from _failing((*path, key, word), self._vocabulary.read, word, text)
+        for word in terms.suspend_thresholds or ():
+            with suppress(RotaError):
+                name = self._vocabulary.name_of(word)
+                if self._vocabulary[name].consumable or name.startswith("cpus_"):
+                    yield (
+                        (*path, "suspend_thresholds", word),
+                        "a suspended task keeps it, so would never go on",
+                    )
 
     def _resource(self, path: Path, name: str, resource: Resource) -> Iterator[Mistake]:
         others = {other: each for other, each in self._settings.resources.items() if other != name}

@@ -202,3 +202,4 @@ class Backfill(Section):
         model.BackfillSettings().default_duration
     )
     offset: Annotated[Duration, between(0, 86400)] = model.BackfillSettings().offset
+    keep: bool = False

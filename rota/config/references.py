@@ -5,7 +5,15 @@ from collections.abc import Iterator
 from rota.config.document import Path
 from rota.config.queue_references import Mistake, QueueCheck, circle_in
 from rota.model.errors import suggestion
-from rota.model.ordering import CLASSIC_ORDERS, DEFAULT_LEAF, Members, ShareNode, UrgencySettings
+from rota.model.ordering import (
+    CLASSIC_ORDERS,
+    DEFAULT_LEAF,
+    PREDICTIVE_ORDER,
+    Members,
+    OrderSettings,
+    ShareNode,
+    UrgencySettings,
+)
 from rota.model.patterns import patterns_in
 from rota.model.settings import Settings
 from rota.policies.sort_keys import FAIR_SHARE
@@ -47,12 +55,23 @@ def _unheeded(settings: Settings) -> Iterator[Mistake]:
         yield ("order", "sort_by"), "it needs the policy by_queue, round_robin or one_list"
     if FAIR_SHARE in order.sort_by and not settings.tickets.share_tree:
         yield ("order", "sort_by"), "fair_share needs tickets.share_tree to be more than 0"
-    if is_classic and order.weights is not None:
+    is_predictive = order.policy == PREDICTIVE_ORDER
+    if order.patience != OrderSettings().patience and not is_predictive:
+        yield ("order", "patience"), no_use
+    if settings.backfill.keep and (
+        is_predictive or order.max_starve or order.policy == "strict_fifo"
+    ):
+        yield (
+            ("backfill", "keep"),
+            "it cannot go with max_starve, strict_fifo or the predictive order",
+        )
+    is_plain = is_classic or is_predictive
+    if is_plain and order.weights is not None:
         yield ("order", "weights"), no_use
-    if is_classic and settings.urgency != UrgencySettings():
+    if is_plain and settings.urgency != UrgencySettings():
         yield ("urgency",), no_use
     for name, resource in settings.resources.items():
-        if is_classic and resource.urgency:
+        if is_plain and resource.urgency:
             yield ("resources", name, "urgency"), no_use
     for name, queue in settings.queues.items():
         if queue.priority and order.policy in ("strict_fifo", "one_list"):

@@ -196,6 +196,12 @@ class UsageRequest(_Model):
     by: Literal["user", "project", "queue"]
 
 
+class HistoryRequest(_Model):
+    op: Literal["history"]
+    since: float
+    after: Annotated[int, Field(ge=0, lt=2**63)]
+
+
 class EfficiencyRequest(_Model):
     op: Literal["efficiency"]
     select: Selectors
@@ -299,6 +305,7 @@ DeskRequest = (
     | StartedRequest
     | WaitRequest
     | UsageRequest
+    | HistoryRequest
     | EfficiencyRequest
     | ChargeRequest
     | SharesRequest

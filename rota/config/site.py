@@ -12,6 +12,7 @@ from pydantic_core import ErrorDetails
 from rota.config import ordering, references
 from rota.config import queues as placing
 from rota.config.document import Document, Path
+from rota.config.presets import PRESETS, with_preset
 from rota.config.values import (
     Duration,
     Folder,
@@ -69,7 +70,14 @@ class _Execution(Section):
     sensors: Annotated[list[_Sensor], OrNothing] = []
 
 
+def _preset(name: str) -> str:
+    if name not in PRESETS:
+        raise Invalid(f'unknown preset "{name}"{suggestion(name, PRESETS)}')
+    return name
+
+
 class _Site(Section):
+    preset: Annotated[str, AfterValidator(_preset)] | None = None
     scheduler: _Scheduler = _Scheduler()
     jobs: _Jobs = _Jobs()
     execution: _Execution = _Execution()
@@ -102,7 +110,7 @@ def read_settings(content: bytes, name: str) -> Settings:
     """Raises `Invalid` with a line for each mistake."""
     document = Document(content, name)
     try:
-        site = _Site.model_validate(document.value)
+        site = _Site.model_validate(with_preset(document.value))
     except ValidationError as error:
         raise Invalid("\n".join(_explain(document, each) for each in error.errors())) from None
     settings = msgspec.convert(_plain(site), Settings)

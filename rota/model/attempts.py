@@ -1,6 +1,7 @@
 """An attempt is one start of one task. It ends in exactly one accounting record."""
 
 from enum import IntEnum, IntFlag
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -50,6 +51,7 @@ class Attempt(Struct, eq=False, omit_defaults=True, gc=False):
     intent: Intent = Intent.NONE
     held: bool = False  # if it comes back to the queue
     expected: Seconds = 0.0  # its run time if it is thought to be short, or else 0
+    forecast: Seconds | None = None  # at its start, if it has no time limit
     pauses: int = 0  # a Pause
     paused_at: Moment | None = None
     paused_for: Seconds = 0.0  # before that
@@ -84,6 +86,13 @@ class Record(Struct, frozen=True, gc=False):
     exit_code: int | None
     cause: Cause | None
     usage: Usage
+
+
+class PastRun(NamedTuple):
+    user: str
+    time_limit: Seconds | None
+    slots: int
+    seconds: Seconds
 
 
 class Running(Struct, frozen=True, gc=False):

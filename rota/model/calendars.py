@@ -16,6 +16,7 @@ ON, SUSPENDED, OFF = STATES = ("on", "suspended", "off")  # where entries overla
 _WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 _DAY = 86400
 _HORIZON_DAYS = 400
+_LAST_MOMENT = 2.0**37  # in the year 6325, well before dates run out
 
 _Range = tuple[int, int]  # both ends count for days; for seconds of a day, the first does
 
@@ -116,7 +117,7 @@ class Calendar:
     def opening(self, since: Moment, length: Seconds) -> Moment | None:
         """The first moment at which a task that long may start."""
         needed = length if self.is_strict else 0.0
-        for start, stop, state in self.spans(since):
+        for start, stop, state in self.spans(since) if since < _LAST_MOMENT else ():
             if state == ON and start + needed <= stop:
                 return start
         return None

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from msgspec import Struct, field
 
-from rota.model.attempts import Attempt, Record
+from rota.model.attempts import Attempt, PastRun, Record
 from rota.model.explanations import Decision
 from rota.model.hosts import HostInfo
 from rota.model.jobs import Job
@@ -41,6 +41,7 @@ class Snapshot(Struct):
     hosts: list[HostInfo] = field(default_factory=list)
     marks: list[Mark] = field(default_factory=list)
     reservations: list[AdvanceReservation] = field(default_factory=list)
+    past_runs: list[PastRun] = field(default_factory=list)
     last_reservation: int = 0
     last_job: int = 0
     last_attempt: int = 0

@@ -10,6 +10,7 @@ from rota.model.units import Moment, Seconds
 class Why(Struct):
     reasons: list[Cause] = field(default_factory=list)
     expected_start: Moment | None = None
+    likely_start: Moment | None = None  # if tasks run as long as they are forecast to
     suggestion: str | None = None  # the options with which it would start now
 
 

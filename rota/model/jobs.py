@@ -1,20 +1,24 @@
 """A job: what was asked for, and how far it has come."""
 
+from collections.abc import Sequence
 from enum import Enum
 from functools import lru_cache
+from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Struct
+from msgspec.structs import replace
 
 from rota.model.errors import NotFound
 from rota.model.ids import Span, TaskIds
 from rota.model.limits import Limits
 from rota.model.people import Account
 from rota.model.resources import Wants
-from rota.model.states import ENDED, State, on_hosts, overall
+from rota.model.states import FIRST_ENDED, State, on_hosts, overall
 from rota.model.taskmap import TaskMap
 from rota.model.units import Bytes, Moment, Seconds, format_size, plural
 from rota.model.usage import Usage
 
+_PENDING = int(State.PENDING)  # for a hot path
 _task_ids = lru_cache(maxsize=1024)(TaskIds.parse)
 
 
@@ -140,6 +144,26 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, gc=False):
         return start, stop
 
 
+def compact(spec: JobSpec) -> JobSpec:
+    """The same spec, with the parts that many jobs have in common held only once."""
+    return replace(
+        spec,
+        user=_shared(spec.user),
+        name=_shared(spec.name),
+        launch=_shared(spec.launch),
+        request=_shared(spec.request),
+        limits=_shared(spec.limits),
+        project=spec.project and _shared(spec.project),
+        department=spec.department and _shared(spec.department),
+        unix_groups=_shared(spec.unix_groups),
+    )
+
+
+@lru_cache(maxsize=1 << 15)
+def _shared(value: Any) -> Any:
+    return value
+
+
 class Progress(Struct, omit_defaults=True, gc=False):
     """A running summary of a job's attempts, so that a listing need not read them."""
 
@@ -154,10 +178,10 @@ class Progress(Struct, omit_defaults=True, gc=False):
     hosts: tuple[str, ...] = ()
     granted: tuple[str, int] | None = None  # the latest queue and slots, if it had a choice
     attempts: int = 0
-    usage: Usage = field(default_factory=Usage)
+    usage: Usage | None = None  # like the retries, made when needed: most jobs only wait
     slot_seconds: Seconds = 0.0  # while not suspended
     requeued: bool = False
-    retries_used: dict[int, int] = field(default_factory=dict)  # by index, for unfinished tasks
+    retries_used: dict[int, int] | None = None  # by index, for unfinished tasks
 
 
 class Job(Struct, eq=False, gc=False):
@@ -181,12 +205,15 @@ class Job(Struct, eq=False, gc=False):
 
     @property
     def ended(self) -> bool:
-        return sum(self.tasks.counts[state] for state in ENDED) == self.tasks.size
+        return sum(self.tasks.counts[FIRST_ENDED:]) == self.tasks.size
 
     @property
     def ready(self) -> bool:
         """Whether a task could start now, given room."""
-        return self.tasks.counts[State.PENDING] > 0 and not at_cap(self.spec, self.tasks.counts)
+        counts = self.tasks.counts
+        return counts[_PENDING] > 0 and (
+            self.spec.max_running is None or not at_cap(self.spec, counts)
+        )
 
     @property
     def startable(self) -> int:
@@ -195,5 +222,5 @@ class Job(Struct, eq=False, gc=False):
         return min(counts[State.PENDING], cap - on_hosts(counts)) if cap else counts[State.PENDING]
 
 
-def at_cap(spec: JobSpec, counts: list[int]) -> bool:
+def at_cap(spec: JobSpec, counts: Sequence[int]) -> bool:
     return spec.max_running is not None and on_hosts(counts) >= spec.max_running

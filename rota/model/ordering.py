@@ -6,7 +6,8 @@ from rota.model.units import Seconds
 
 DEFAULT_LEAF = "default"  # in a share tree, each user who is not named beside it
 CLASSIC_ORDERS = ("by_queue", "round_robin", "strict_fifo", "one_list")
-PRIORITY_ORDER = "priority"
+PRIORITY_ORDER, PREDICTIVE_ORDER = "priority", "predictive"
+BUILT_IN_ORDERS = (PRIORITY_ORDER, PREDICTIVE_ORDER, *CLASSIC_ORDERS)
 
 Members = tuple[str, ...]  # user names, "*", "@group" and "%unix-group"
 
@@ -68,6 +69,7 @@ class OrderSettings(Struct, frozen=True):
     weights: PriorityWeights | None = None  # None: each part outweighs the next entirely
     sort_by: tuple[str, ...] = ()
     max_starve: Seconds | None = None
+    patience: Seconds = 58 * 3600.0  # of the predictive order
 
 
 class Caps(Struct, frozen=True):

@@ -127,6 +127,7 @@ class BackfillSettings(Struct, frozen=True):
     alike: int = 4  # the most reservations for tasks with equal requests
     default_duration: Seconds = 86400.0
     offset: Seconds = 60.0
+    keep: bool = False  # from cycle to cycle, so that none moves later
 
 
 def queue_names(requested: str) -> list[str]:

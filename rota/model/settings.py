@@ -60,6 +60,7 @@ class ExecutionSettings(Struct, frozen=True):
 
 
 class Settings(Struct, frozen=True):
+    preset: str | None = None
     scheduler: SchedulerSettings = SchedulerSettings()
     jobs: JobSettings = JobSettings()
     execution: ExecutionSettings = ExecutionSettings()

@@ -27,6 +27,7 @@ _LABELS = ["pending" if state is State.AHEAD else state.name.lower() for state i
 
 LABELS = tuple(dict.fromkeys(_LABELS))
 ENDED = frozenset({State.SUCCEEDED, State.FAILED, State.CANCELLED})
+FIRST_ENDED = int(min(ENDED))  # they come last
 QUEUED = frozenset({State.PENDING, State.HELD, State.WAITING, State.ERROR})
 
 _AHEAD, _RUNNING, _SUSPENDED = State.AHEAD, State.RUNNING, State.SUSPENDED  # a hot path

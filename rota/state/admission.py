@@ -1,8 +1,7 @@
 """Taking a new job, or refusing it."""
 
 from collections.abc import Mapping
-
-from msgspec.structs import asdict
+from functools import partial
 
 from rota.model.errors import Refused, suggestion
 from rota.model.events import Answer, Submit
@@ -62,7 +61,7 @@ def try_out(tables: Tables, command: Submit, now: Moment) -> tuple[Why, list[str
 
 def _admit(tables: Tables, command: Submit, notes: list[str], now: Moment) -> JobSpec:
     spec = permission.admit_user(tables, command.caller, command.spec)
-    notes += permission.notes_on(tables, lambda: asdict(command.spec))
+    notes += permission.notes_on(tables, partial(getattr, command.spec))
     spec = complete(tables, spec, command.blobs, notes, now)
     check_fit(tables, spec, notes, must_fit=command.must_fit and not command.hold)
     tables.gates.check(spec)

@@ -33,7 +33,7 @@ def alter(tables: Tables, command: Alter, now: Moment) -> Answer:
         tables.jobs.respecify(job, replace(spec, place=job.spec.place))
         if command.first:
             answer.notes += _put_first(tables, job, now)
-        answer.notes += permission.notes_on(tables, lambda: command.spec)
+        answer.notes += permission.notes_on(tables, command.spec.get)
         answer.changed[str(job.id)] = job.tasks.size
         if "start_at" in command.spec:
             tables.jobs.move_all(job, job.whole, {State.PENDING}, State.WAITING, now)

@@ -97,7 +97,14 @@ class AttemptTable:
         return self._lanes[resources].values() if resources in self._lanes else ()
 
     def dispatch(
-        self, job: Job, allocation: Allocation, expected: Seconds, now: Moment, *, ahead: bool
+        self,
+        job: Job,
+        allocation: Allocation,
+        expected: Seconds,
+        forecast: Seconds | None,
+        now: Moment,
+        *,
+        ahead: bool,
     ) -> Attempt:
         """Send a job's next task off. With `expected` it joins a lane, where it may wait."""
         request, environment = job.spec.request, allocation[0].seat[0].shape.request.environment
@@ -106,7 +113,7 @@ class AttemptTable:
         self._last_id += 1
         grants = tuple([part.grant() for part in allocation])
         attempt = Attempt(self._last_id, job.id, job.tasks.first(State.PENDING), request, grants)
-        attempt.expected = expected
+        attempt.expected, attempt.forecast = expected, forecast
 
         if (lane := self._enter(attempt)) is None:
             self._begin(attempt, now)
@@ -144,7 +151,7 @@ class AttemptTable:
             gpus=grant.gpus,
             limits=spec.limits,
             tickets=self.tickets(attempt) if settings.execution.reprioritize else 1.0,
-            rerun=job.progress.requeued or attempt.index in job.progress.retries_used,
+            rerun=job.progress.requeued or attempt.index in (job.progress.retries_used or ()),
             queue=grant.queue,
             grants=attempt.grants if is_parallel else (),
             environment=request.environment,
@@ -158,7 +165,7 @@ class AttemptTable:
 
     def remove(self, attempt: Attempt, now: Moment) -> None:
         """Take an attempt off its host. Its slot goes to the next in its lane, or is freed."""
-        self._holds.release(attempt)
+        self._holds.end(attempt, now)
         if attempt.started_at is not None:
             self._jobs[attempt.job].slots -= attempt.slots
         if (lane := self._lane(attempt)) is not None:

@@ -6,7 +6,7 @@ calls `committed`, and only then lets answers and orders leave.
 
 import math
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from rota.model.attempts import Running
 from rota.model.changes import Archive, Changes, Snapshot
@@ -44,6 +44,7 @@ from rota.state import (
     operation,
     overview,
     presence,
+    promises,
     reserving,
     standing,
 )
@@ -62,6 +63,7 @@ class ClusterState:
         self.cycles: deque[CycleStats] = deque(maxlen=_CYCLES_KEPT)  # those that had jobs to weigh
         self._recorder = Recorder(self.tables)
         self._is_cut_short = False
+        self._advanced_at = now
 
     def command(self, command: Command, now: Moment) -> Answer:
         """Carry out a command, or raise `Refused` and leave it undone."""
@@ -113,6 +115,7 @@ class ClusterState:
 
         cycle = Cycle(tables, now)
         cycle.run()
+        self._advanced_at = now
         self._is_cut_short = cycle.is_cut_short
         if cycle.stats.considered:
             self.cycles.append(cycle.stats)
@@ -129,15 +132,15 @@ class ClusterState:
         tables = self.tables
         if self._is_cut_short or tables.hosts.changed:
             return 0.0
-        deadlines = (
+        soonest = min(
             tables.gates.next_start_time,
             presence.next_loss(tables),
-            tables.holds.next_end if len(tables.jobs.backlog) else None,
+            tables.holds.next_end if tables.jobs.backlog.categories else math.inf,
             tables.conditions.next_turn,
             tables.suspensions.next_step,
             tables.reservations.next_turn,
+            promises.next_start(tables.kept_plan, self._advanced_at),
         )
-        soonest = min([moment for moment in deadlines if moment is not None])
         return soonest if soonest < math.inf else None
 
     @property
@@ -157,7 +160,7 @@ class ClusterState:
         unconfirmed = map(table.get, table.unconfirmed.intersection(attempts))
         return sorted({attempt.host for attempt in unconfirmed if attempt is not None})
 
-    def counts(self, target: Target) -> list[int]:
+    def counts(self, target: Target) -> Sequence[int]:
         job = self.tables.jobs[target.job]
         return job.tasks.count(job.spec.span(target))
 

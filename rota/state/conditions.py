@@ -79,6 +79,8 @@ class Conditions:
             if queue in stopped:
                 yields = f'the queue "{queue}" gives way to "{stopped[queue][0]}"'
                 causes.append(Cause("subordinate", yields))
+            only_yields = queue in stopped and len(causes) == 1
+            index.giving_way[queue] = with_bit(index.giving_way.get(queue, 0), host, only_yields)
             if causes:
                 host.closed[queue] = causes
             will_open = all(each.code in (CALENDAR_CLOSED, CALENDAR_SUSPENDED) for each in causes)

@@ -36,6 +36,12 @@ def configure(tables: Tables, command: Configure, now: Moment) -> Answer:
     }
     for queue in sorted(in_use - settings.queues.keys()):
         answer.notes.append(f'the queue "{queue}" is gone; its running tasks go on')
+    for each in tables.reservations:
+        if any(grant.queue not in tables.hosts[grant.host].kind.queues for grant in each.grants):
+            answer.notes.append(
+                f"reservation {each.id} has lost its queue, but keeps its room; "
+                f"`rota reserve --cancel {each.id}` frees that"
+            )
     if stranded:
         named = ", ".join(stranded[:_MOST_NAMED]) + ", ..." * (len(stranded) > _MOST_NAMED)
         answer.notes.append(

@@ -114,6 +114,12 @@ def _requeue(tables: Tables, tasks: _Selection, now: Moment) -> int:
         tasks.obstacle = f"job {tasks.target} is not requeued: {refusal}"
         return 0
 
+    key = job.spec.request.reservation
+    if key is not None and key not in tables.reservations:
+        how = "`rota alter --reservation 0` takes it out"
+        tasks.obstacle = f"job {tasks.target} is not requeued: reservation {key} is over; {how}"
+        return 0
+
     count = tasks.move(ENDED | {State.ERROR}, State.WAITING, now)
     if count:
         cancelled = job.tasks.counts[State.CANCELLED]

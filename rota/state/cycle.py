@@ -6,7 +6,7 @@ from rota.model.units import Moment, Seconds
 from rota.policies.backfill import Plan
 from rota.policies.categories import Category
 from rota.policies.lines import Walk
-from rota.state import precedence
+from rota.state import precedence, promises
 from rota.state.dispatch import Dispatcher
 from rota.state.tables import Tables
 
@@ -20,37 +20,39 @@ class Cycle:
         self._now = now
         self._is_on_record = tables.settings.scheduler.record is not None
         self._watch = tables.outside.stopwatch
-        self._lap_began = self._watch()
+        self._lap_began = self._watch() if self._watch else 0.0
         self.stats = CycleStats(now)
         self.is_cut_short = False
         self.plan: Plan | None = None
 
     def run(self) -> None:
-        tables = self._tables
+        tables, stats = self._tables, self.stats
 
         # 1. Bring load, calendars, advance reservations and the states of queues up to date.
         tables.review(self._now)
         self._lap("review")
 
         # 2. Unless some job could start, there is nothing to decide.
-        hopeful = set() if tables.closed else self._hopeful(self._backlog.categories)
-        if hopeful or tables.attempts.ahead or (self._is_on_record and not tables.closed):
+        hopeful = self._hopeful(self._backlog.categories)
+        must_plan = tables.attempts.ahead or self._is_on_record or tables.kept_plan is not None
+        if (hopeful or must_plan) and not tables.closed:
             # 3. Bring priorities up to date.
-            self._backlog.refresh(tables.hosts.slots, self._now)
-            self.stats.ready, self.stats.categories = (
-                len(self._backlog),
-                len(self._backlog.categories),
-            )
+            if not self._backlog.ranking.is_timeless:
+                self._backlog.refresh(tables.hosts.slots, self._now)
+            stats.ready, stats.categories = len(self._backlog), len(self._backlog.categories)
+            self._dispatcher = Dispatcher(tables, stats, self._now)
             self._lap("rank")
 
             # 4. Starving jobs go first, and nothing passes one that has to wait for room.
-            self._dispatcher = Dispatcher(tables, self.stats, self._now)
-            self.plan = Plan(tables.hosts.placer, tables.settings.backfill, self._now)
-            if self._serve_starving():
-                # 5. The others start, or reserve, in order of rank.
-                self._serve(self._backlog.walk(), hopeful, self.plan)
-            self.stats.reserved = len(self.plan.reservations)
-            self.plan.cancel()
+            # 5. The others start, or reserve, in order of rank.
+            if (plan := tables.kept_plan) is not None:
+                promises.serve(tables, plan, self._dispatcher, stats, self._now)
+            else:
+                plan = tables.new_plan()
+                if self._serve_starving():
+                    self._serve(self._backlog.walk(), hopeful, plan)
+                plan.cancel()
+            self.plan, stats.reserved = plan, len(plan)
             self._lap("place")
         if not tables.attempts.ahead:
             self._backlog.forget_newcomers()
@@ -68,34 +70,34 @@ class Cycle:
             if category in hopeful and (
                 dispatcher.start(job, category) or dispatcher.send_ahead(job, category)
             ):
-                stats.backfilled += bool(plan.reservations)
+                stats.backfilled += len(plan) > 0
                 if stats.started + stats.sent_ahead >= _MOST_STARTS:
                     self.is_cut_short = True
                     return
                 if category not in self._backlog.categories:
                     hopeful.discard(category)
-                if most_free != (most_free := self._most_free()):
+                if hopeful and most_free != (most_free := self._most_free()):
                     hopeful = self._hopeful(hopeful)
                 continue
 
             # No job of its category can start in this cycle, though the first few may reserve.
             hopeful.discard(category)
             dispatcher.block(job, category)
+            if hopeful and precedence.holds_up_its_queue(tables, category, self._now):
+                walk.wanted = precedence.outside_its_queue(walk.wanted, category)
+                hopeful &= walk.wanted
             if (hopeful or self._is_on_record) and self._reserve(plan, job, category):
                 walk.pass_over()
             else:
                 walk.wanted.discard(category)
-            if hopeful and precedence.holds_up_its_queue(tables, category):
-                walk.wanted = precedence.outside_its_queue(walk.wanted, category)
-                hopeful &= walk.wanted
             if plan.is_full and not tables.attempts.has_lanes:
                 walk.wanted &= hopeful
 
     def _reserve(self, plan: Plan, job: Job, category: Category) -> bool:
-        if plan.is_full:
+        if plan.is_full or not precedence.may_reserve(self._tables, job, self._now):
             return False
         self._lap("place")
-        is_open = plan.reserve(job, category, job.startable)
+        is_open = plan.reserve(job, category, job.startable, self._now)
         self._lap("reserve")
         return is_open
 
@@ -108,7 +110,8 @@ class Cycle:
         return True
 
     def _most_free(self) -> int:
-        return max(self._tables.hosts.index.by_free, default=0)
+        by_free = self._tables.hosts.index.by_free
+        return max(by_free) if by_free else 0
 
     def _hopeful(self, categories: "set[Category] | dict[Category, int]") -> set[Category]:
         """Those for which some host has CPUs enough, or a lane to wait in."""
@@ -119,6 +122,8 @@ class Cycle:
         return hopeful
 
     def _lap(self, phase: str) -> None:
+        if self._watch is None:
+            return
         began, self._lap_began = self._lap_began, self._watch()
         seconds: dict[str, Seconds] = self.stats.seconds
         seconds[phase] = seconds.get(phase, 0.0) + self._lap_began - began

@@ -9,6 +9,7 @@ from rota.policies.allocation import Allocation, Part
 from rota.policies.categories import Category
 from rota.policies.hosts import Host
 from rota.policies.look_ahead import is_short
+from rota.policies.predictive import Tier
 from rota.policies.timeline import Window
 from rota.state.attempts import Lane
 from rota.state.tables import Tables
@@ -21,14 +22,25 @@ class Dispatcher:
     def __init__(self, tables: Tables, stats: CycleStats, now: Moment) -> None:
         self._tables, self._stats, self._now = tables, stats, now
         self._horizon = tables.settings.scheduler.look_ahead
+        self._predictor = tables.jobs.backlog.ranking.predictor  # while forecasts are trusted
+        # Room only shrinks within a cycle, so what is as long as a refused task is refused too.
+        self._refused: dict[object, Seconds] = {}
         self._blocked: dict[Category, None] = {}
         self._open_lanes: dict[Category, deque[Lane]] = {}
 
     def start(self, job: Job, category: Category) -> bool:
-        allocation = self._tables.hosts.placer.place(category, self._now)
-        if allocation is not None:
-            self.start_on(job, allocation)
-        return allocation is not None
+        length = self._predictor.length(job) if self._predictor else None
+        alike, span = category.alike, category.length if length is None else length
+        if alike in self._refused and span >= self._refused[alike]:
+            return False
+        if (allocation := self._tables.hosts.placer.place(category, self._now, length)) is None:
+            self._refused[alike] = span
+            return False
+        self.start_on(job, allocation)
+        return True
+
+    def forget_refusals(self) -> None:
+        self._refused.clear()
 
     def start_on(self, job: Job, allocation: Allocation) -> None:
         self._dispatch(job, allocation, self._expected(job), ahead=False)
@@ -37,6 +49,8 @@ class Dispatcher:
             self._tables.conditions.review(self._now)
 
     def send_ahead(self, job: Job, category: Category) -> bool:
+        if not self._tables.attempts.has_lanes:
+            return False
         expected = self._expected(job)
         if not is_short(job.spec, expected, self._horizon):
             return False
@@ -63,6 +77,8 @@ class Dispatcher:
     def block(self, job: Job, category: Category) -> None:
         """Nothing that ranks lower may keep a slot from the job through look-ahead."""
         self._blocked[category] = None
+        if self._predictor and self._predictor.standing(job, self._now)[0] is Tier.OVERDUE:
+            self._predictor = None
         if self._tables.attempts.ahead:
             self._recall_outranked(job, category)
 
@@ -106,7 +122,8 @@ class Dispatcher:
         is_in_lane = (
             is_short(job.spec, expected, self._horizon) and not allocation[0].seat[1].kind.reacts
         )
+        forecast = None if job.spec.request.time_limit else tables.likely_duration(job)
         attempt = tables.attempts.dispatch(
-            job, allocation, expected * is_in_lane, self._now, ahead=ahead
+            job, allocation, expected * is_in_lane, forecast, self._now, ahead=ahead
         )
         tables.jobs.backlog.note_start(job, attempt.slots, expected, self._now)

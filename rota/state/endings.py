@@ -1,6 +1,8 @@
 """What becomes of a task when its attempt ends, comes back unstarted, or is lost."""
 
-from rota.model.attempts import Attempt, Intent, Record
+from copy import copy
+
+from rota.model.attempts import Attempt, Intent, PastRun, Record
 from rota.model.jobs import Cause, Job
 from rota.model.reports import PROLOG_FAILED, SETUP_FAILED, STOPPED, Ended
 from rota.model.reservations import ERROR, Mark
@@ -32,6 +34,11 @@ def end(tables: Tables, attempt: Attempt, report: Ended, now: Moment) -> None:
         tables.conditions.put(Mark(ERROR, grant.queue, grant.host, report.queue_fault, now))
     if report.cause is None:
         tables.run_times.observe(job.spec, report.ended_at - report.started_at)
+    if report.exit_code is not None and outcome in (State.SUCCEEDED, State.FAILED):
+        seconds = max(report.ended_at - report.started_at - report.usage.suspended_seconds, 0.0)
+        tables.forecasts.observe(
+            PastRun(job.spec.user, attempt.request.time_limit, attempt.slots, seconds)
+        )
     _conclude(tables, attempt, report, outcome, cause, now)
 
 
@@ -103,16 +110,17 @@ def _conclude(
     _add_up(job, record)
 
     span = attempt.index, attempt.index + 1
-    retries_used = job.progress.retries_used.pop(attempt.index, 0)
+    retries = job.progress.retries_used = job.progress.retries_used or {}
+    retries_used = retries.pop(attempt.index, 0)
     was_preempted = attempt.intent is Intent.PREEMPT and outcome is State.CANCELLED
     is_queues_fault = cause is not None and cause.code == PROLOG_FAILED
     if attempt.intent is Intent.REQUEUE or was_preempted or is_queues_fault:
         job.progress.requeued = True
         if retries_used:
-            job.progress.retries_used[attempt.index] = retries_used
+            retries[attempt.index] = retries_used
         _queue_again(tables, job, attempt, now)
     elif _may_retry(job, record, retries_used):
-        job.progress.retries_used[attempt.index] = retries_used + 1
+        retries[attempt.index] = retries_used + 1
         _queue_again(tables, job, attempt, now)
     else:
         job.progress.cause, job.progress.exit_code = cause, report.exit_code
@@ -136,7 +144,10 @@ def _queue_again(tables: Tables, job: Job, attempt: Attempt, now: Moment) -> Non
 def _add_up(job: Job, record: Record) -> None:
     progress = job.progress
     progress.attempts += 1
-    progress.usage.add(record.usage)
+    if progress.usage is None:
+        progress.usage = copy(record.usage)
+    else:
+        progress.usage.add(record.usage)
     run_seconds = record.ended_at - record.started_at - record.usage.suspended_seconds
     progress.slot_seconds += max(run_seconds, 0.0) * record.attempt.slots
     if job.spec.array is None or progress.started_at is None or progress.attempts == 1:

@@ -1,6 +1,7 @@
 """Start times and dependencies: when a waiting task becomes pending, or never can."""
 
 import heapq
+import math
 
 from rota.model.errors import Refused
 from rota.model.ids import Span
@@ -10,6 +11,7 @@ from rota.model.units import Moment
 from rota.state.jobs import JobTable
 
 _NOT_ADMITTED = frozenset({State.WAITING, State.HELD})
+_WAITING = frozenset({State.WAITING})
 _BROKEN = frozenset({State.FAILED, State.CANCELLED})
 
 
@@ -43,6 +45,9 @@ class Gates:
 
     def watch(self, job: Job, now: Moment) -> None:
         """Take on a job that is new, reloaded or requeued, and admit what may start."""
+        if not job.spec.dependencies and job.spec.start_at is None:
+            self._jobs.move_all(job, job.whole, _WAITING, State.PENDING, now)
+            return
         self._forget(job)
         if job.ended:
             return
@@ -95,8 +100,8 @@ class Gates:
                 self._forget(other)
 
     @property
-    def next_start_time(self) -> Moment | None:
-        return self._start_times[0][0] if self._start_times else None
+    def next_start_time(self) -> Moment:
+        return self._start_times[0][0] if self._start_times else math.inf
 
     def open_due(self, now: Moment) -> None:
         while self._start_times and self._start_times[0][0] <= now:

@@ -2,7 +2,8 @@
 
 import heapq
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from msgspec import Struct
 
@@ -27,6 +28,7 @@ class Holds:
         self._hosts = hosts
         self._holds: dict[int, Hold] = {}
         self._ends: list[tuple[Moment, int]] = []  # a heap; some are outdated
+        self.has_surprises = False  # something has ended early, or late
 
     def __iter__(self) -> Iterator[Hold]:
         return iter(self._holds.values())
@@ -72,26 +74,50 @@ class Holds:
             self._note(part, has_gained=True)
         return hold.allocation
 
+    def end(self, attempt: Attempt, now: Moment) -> None:
+        self.has_surprises |= self._holds[attempt.id].until > now
+        self.release(attempt)
+
     def renew(self, attempt: Attempt, now: Moment) -> None:
         """It has started, been suspended or resumed, or run past its expected end."""
+        self.has_surprises = True
         self.take(attempt, self.release(attempt), now)
+
+    @contextmanager
+    def ending_at(self, ends: Callable[[Attempt], Moment]) -> Iterator[None]:
+        """For a moment, the pools expect each attempt's end when `ends` says."""
+        moved = [(hold, ends(hold.attempt)) for hold in self]
+        for hold, until in moved:
+            self._shift(hold, hold.until, until)
+        try:
+            yield
+        finally:
+            for hold, until in moved:
+                self._shift(hold, until, hold.until)
+
+    def _shift(self, hold: Hold, before: Moment, after: Moment) -> None:
+        for pool, amount in hold.charges:
+            pool.give_back(amount, before)
+            pool.take(amount, after)
+        for part in hold.allocation:
+            self._hosts.index.note(part.seat[1], has_gained=False)
 
     def _note(self, part: Part, *, has_gained: bool) -> None:
         hosts, host = self._hosts, part.seat[1]
         hosts.index.note(host, has_gained=has_gained)
         if hosts.site.reacts_everywhere:
             hosts.change_all()
-        elif host.kind.reacts or host.closed:
+        elif host.kind.reacts or host.closed or host.has_victims:
             hosts.changed[host] = None
 
     @property
-    def next_end(self) -> Moment | None:
+    def next_end(self) -> Moment:
         while self._ends:
             until, key = self._ends[0]
             if key in self._holds and self._holds[key].until == until:
                 return until
             heapq.heappop(self._ends)
-        return None
+        return math.inf
 
     def renew_overdue(self, now: Moment) -> None:
         while self._ends and self._ends[0][0] <= now:
@@ -114,10 +140,14 @@ def allocation_of(hosts: HostTable, shape: Shape, grants: tuple[Grant, ...]) -> 
 def _expected_end(
     attempt: Attempt, shape: Shape, settings: BackfillSettings, now: Moment
 ) -> Moment:
-    """Always after `now`. What overruns is put off by whole steps, so a restart finds the same."""
+    """Always after `now`. What overruns is put off in set steps, so a restart finds the same."""
     limit, unknown = attempt.request.time_limit, settings.default_duration
     started_at = now if attempt.started_at is None else attempt.started_at
-    end = started_at + ((limit or unknown) + settings.offset) + attempt.paused_for
+    end = (
+        started_at + ((limit or attempt.forecast or unknown) + settings.offset) + attempt.paused_for
+    )
+    while limit is None and end <= now:  # what has outlived a guess may well run as long again
+        end += max(end - started_at, 1.0)
     step = max(settings.offset, 1.0) if limit else unknown
     if attempt.paused_at is not None:
         end, step = end + unknown, unknown

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator, Set
 from rota.model.changes import Archive, Snapshot
 from rota.model.errors import NotFound
 from rota.model.ids import Span
-from rota.model.jobs import Cause, Job, JobSpec, Progress
+from rota.model.jobs import Cause, Job, JobSpec, Progress, compact
 from rota.model.states import ENDED, State
 from rota.model.taskmap import TaskMap
 from rota.model.units import Moment
@@ -60,7 +60,7 @@ class JobTable:
 
     def add(self, spec: JobSpec, state: State, now: Moment) -> Job:
         self._last_id += 1
-        job = Job(self._last_id, spec, Progress(now), TaskMap.new(spec.size, state))
+        job = Job(self._last_id, compact(spec), Progress(now), TaskMap.new(spec.size, state))
         self._jobs[job.id] = job
         self._unfinished.setdefault(spec.user, set()).add(job.id)
         self.touch(job)
@@ -93,7 +93,7 @@ class JobTable:
         self.just_ended.append((job, span))
         if job.ended:
             job.progress.ended_at = now
-            job.progress.retries_used.clear()
+            job.progress.retries_used = None
             self._unfinished[job.spec.user].discard(job.id)
             self._leaving.add(job.id)
 

@@ -116,7 +116,7 @@ def reservations(tables: Tables, now: Moment) -> list[ReservationView]:
                 cpus=sum(part.slots for part in each.allocation),
                 hosts=seats(each.allocation),
             )
-            for each in rehearsal.plan.reservations
+            for each in rehearsal.plan
         ]
 
     views = []

@@ -1,12 +1,12 @@
 """What a caller may ask for in a job, and the caps that a site sets on it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
 from rota.model.errors import Refused
 from rota.model.jobs import JobSpec
-from rota.model.ordering import CLASSIC_ORDERS
+from rota.model.ordering import CLASSIC_ORDERS, PREDICTIVE_ORDER
 from rota.model.people import Caller
 from rota.model.units import plural
 from rota.policies import access
@@ -27,8 +27,8 @@ def check_rights(tables: Tables, caller: Caller, spec: JobSpec, before: JobSpec 
     ):
         access.require_operator(caller, settings, "set a deadline here")
     if spec.project is not None and spec.project != before.project:
-        known = {*settings.projects, *tables.jobs.backlog.owners.tree.projects}
-        access.check_project(caller, spec.project, known, settings)
+        in_tree = tables.jobs.backlog.owners.tree.projects
+        access.check_project(caller, spec.project, in_tree, settings)
 
 
 def admit_user(tables: Tables, caller: Caller, spec: JobSpec) -> JobSpec:
@@ -58,17 +58,19 @@ def cap_array(tables: Tables, spec: JobSpec, notes: list[str]) -> JobSpec:
     return replace(spec, max_running=most)
 
 
-def notes_on(tables: Tables, read_options: Callable[[], Mapping[str, object]]) -> list[str]:
+def notes_on(tables: Tables, given: Callable[[str], object]) -> list[str]:
     """Tell of options that the site's order pays no heed to."""
     order = tables.settings.order
-    if order.policy not in CLASSIC_ORDERS:
+    if order.policy == PREDICTIVE_ORDER:
+        heeded = {"priority", "override_tickets"}
+    elif order.policy in CLASSIC_ORDERS:
+        heeded = {"priority"} if any("priority" in key for key in order.sort_by) else set()
+    else:
         return []
-    options = read_options()
-    heeded = {"priority"} if any("priority" in key for key in order.sort_by) else set()
     return [
         f"--{name.replace('_', '-')} has no effect on this cluster's order, {order.policy}"
         for name in ("priority", "deadline", "job_share", "override_tickets")
-        if options.get(name) and name not in heeded
+        if given(name) and name not in heeded
     ]
 
 

@@ -1,8 +1,13 @@
-"""The two rules by which a job that waits for room keeps all others behind it."""
+"""The rules by which a job that waits for room keeps others behind it, or does not."""
 
 from rota.model.jobs import Job
 from rota.model.units import Moment
+from rota.policies import foresight
+from rota.policies.allocation import charges
 from rota.policies.categories import Category
+from rota.policies.placement import is_on
+from rota.policies.predictive import Tier
+from rota.policies.timeline import Window
 from rota.state.tables import Tables
 
 
@@ -13,21 +18,38 @@ def most_starved(tables: Tables, now: Moment) -> Job | None:
     for job in backlog.longest_waiting():
         if now - job.progress.waiting_since <= limit:
             break
-        if not backlog.is_capped(job.spec.user) and _waits_for_room(tables, backlog.category(job)):
+        if not backlog.is_capped(job.spec.user) and _waits_for_room(
+            tables, backlog.category(job), now
+        ):
             return job
     return None
 
 
-def holds_up_its_queue(tables: Tables, category: Category) -> bool:
-    return tables.settings.order.policy == "strict_fifo" and _waits_for_room(tables, category)
+def may_reserve(tables: Tables, job: Job, now: Moment) -> bool:
+    predictor = tables.jobs.backlog.ranking.predictor
+    return predictor is None or predictor.standing(job, now)[0] is not Tier.EXPRESS
+
+
+def holds_up_its_queue(tables: Tables, category: Category, now: Moment) -> bool:
+    return tables.settings.order.policy == "strict_fifo" and _waits_for_room(tables, category, now)
 
 
 def outside_its_queue(categories: set[Category], blocked: Category) -> set[Category]:
     return {each for each in categories if each.request.queue != blocked.request.queue}
 
 
-def _waits_for_room(tables: Tables, category: Category) -> bool:
-    """And not for a host, a queue or an advance reservation to open."""
-    hosts = tables.hosts
-    is_inside = category.request.reservation is not None
-    return not is_inside and hosts.placer.fits_when_idle(category, hosts.index.open)
+def _waits_for_room(tables: Tables, category: Category, now: Moment) -> bool:
+    """For other tasks to end, and not for its own quota, a calendar or an advance reservation."""
+    placer = tables.hosts.placer
+    if category.request.reservation or not (prospect := foresight.earliest(placer, category, now)):
+        return False
+    start, allocation = prospect
+    window = Window(now, now + category.length)
+    return (
+        all(is_on(part.seat[0], window) for part in allocation)
+        and all(start != reservation.end for reservation in tables.reservations)
+        and not any(
+            pool.topic.code == "quota" and pool.free < amount
+            for pool, amount in charges(allocation)
+        )
+    )

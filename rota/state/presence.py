@@ -1,5 +1,7 @@
 """Hosts coming, reporting, going and being given up."""
 
+import math
+
 from rota.model.attempts import Attempt, Intent
 from rota.model.events import HostReported, HostUp
 from rota.model.orders import Arrange, Stop
@@ -77,14 +79,14 @@ def receive(tables: Tables, event: HostReported, now: Moment) -> None:
                 tables.attempts.confirm(attempt)
 
 
-def next_loss(tables: Tables) -> Moment | None:
+def next_loss(tables: Tables) -> Moment:
     for since in tables.hosts.down_since.values():
         return since + tables.settings.scheduler.host_grace
-    return None
+    return math.inf
 
 
 def give_up_silent(tables: Tables, now: Moment) -> None:
-    while (deadline := next_loss(tables)) is not None and deadline <= now:
+    while next_loss(tables) <= now:
         name = next(iter(tables.hosts.down_since))
         del tables.hosts.down_since[name]
         grace = format_duration(tables.settings.scheduler.host_grace)

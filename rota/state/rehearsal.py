@@ -6,13 +6,12 @@ from contextlib import contextmanager
 from rota.model.attempts import Attempt
 from rota.model.errors import Refused
 from rota.model.jobs import Cause, Job, JobSpec, Progress
-from rota.model.queues import BackfillSettings
 from rota.model.states import State
 from rota.model.taskmap import TaskMap
 from rota.model.units import Moment, format_duration, plural
 from rota.policies import obstacles
 from rota.policies.allocation import Allocation
-from rota.policies.backfill import Plan
+from rota.policies.backfill import Plan, Reservation
 from rota.policies.categories import Category
 from rota.state import precedence
 from rota.state.tables import Tables
@@ -21,43 +20,57 @@ _HOSTS_SAMPLED = 200
 
 
 class Rehearsal:
-    """With `until`, only the jobs that rank above that one reserve."""
+    """With `until`, only the jobs that rank above that one reserve.
+
+    Where reservations are kept, it takes those as they stand, less that job's own.
+    """
 
     def __init__(
-        self,
-        tables: Tables,
-        now: Moment,
-        until: Job | None = None,
-        settings: BackfillSettings | None = None,
+        self, tables: Tables, now: Moment, until: Job | None = None, plan: Plan | None = None
     ) -> None:
         self._tables, self._now, self._until = tables, now, until
-        self.plan = Plan(tables.hosts.placer, settings or tables.settings.backfill, now)
+        self.plan = next(
+            each for each in (tables.kept_plan, plan, tables.new_plan()) if each is not None
+        )
+        self.kept: list[Reservation] = []  # those of `until`
         self._held_up: dict[str, Job] = {}  # by queue: the first in it, which waits for room
         self._causes: dict[Category, Cause | None] = {}
 
     def __enter__(self) -> "Rehearsal":
-        tables, until = self._tables, self._until
+        tables = self._tables
         tables.review(self._now)
-        backlog = tables.jobs.backlog
-        backlog.refresh(tables.hosts.slots, self._now)
+        tables.jobs.backlog.refresh(tables.hosts.slots, self._now)
         self._starved = precedence.most_starved(tables, self._now)
-
-        walk, rank = backlog.walk(), backlog.ranking.rank
-        while (found := walk.next()) and (until is None or rank(found[0]) < rank(until)):
-            job, category = found
-            if self.plan.reserve(job, category, job.startable):
-                walk.pass_over()
-            else:
-                walk.wanted.discard(category)
-            if precedence.holds_up_its_queue(tables, category):
-                self._held_up[category.request.queue] = job
-                walk.wanted = precedence.outside_its_queue(walk.wanted, category)
-            elif self.plan.is_full and tables.settings.order.policy != "strict_fifo":
-                break
+        if self.plan is not tables.kept_plan:
+            self._reserve_in_order()
+        elif self._until is not None:
+            self.kept = self.plan.lift(self._until)
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.plan.cancel()
+        if self.plan is not self._tables.kept_plan:
+            self.plan.cancel()
+        elif self._until is not None:
+            self.plan.lift(self._until)
+            for reservation in self.kept:
+                self.plan.restore(reservation)
+
+    def _reserve_in_order(self) -> None:
+        tables, until, now = self._tables, self._until, self._now
+        walk, rank = tables.jobs.backlog.walk(), tables.jobs.backlog.ranking.rank
+        while (found := walk.next()) and (until is None or rank(found[0]) < rank(until)):
+            job, category = found
+            if precedence.holds_up_its_queue(tables, category, now):
+                self._held_up[category.request.queue] = job
+                walk.wanted = precedence.outside_its_queue(walk.wanted, category)
+            if precedence.may_reserve(tables, job, now) and self.plan.reserve(
+                job, category, job.startable, now
+            ):
+                walk.pass_over()
+            else:
+                walk.wanted.discard(category)
+            if self.plan.is_full and tables.settings.order.policy != "strict_fifo":
+                break
 
     def barrier(self, user: str) -> Cause | None:
         """What keeps all of a user's jobs waiting, whatever they ask for."""
@@ -85,7 +98,9 @@ class Rehearsal:
         if category not in self._causes:
             placer = self._tables.hosts.placer
             hosts = placer.likeliest(category, _HOSTS_SAMPLED)
-            tallies = obstacles.survey(placer, category, hosts, self._now)
+            tallies = obstacles.survey(
+                placer, category, hosts, self._now, self.plan.holders(category)
+            )
             cause = obstacles.never_fits(placer, category) or (
                 tallies[0].cause if tallies else None
             )

@@ -38,8 +38,11 @@ class Reservations:
     def __iter__(self) -> Iterator[AdvanceReservation]:
         return iter(self._all.values())
 
+    def __contains__(self, key: int) -> bool:
+        return key in self._all and key not in self._over
+
     def __getitem__(self, key: int) -> AdvanceReservation:
-        if key not in self._all or key in self._over:
+        if key not in self:
             raise NotFound(f"there is no reservation {key}; `rota reservations` lists them")
         return self._all[key]
 
@@ -74,6 +77,11 @@ class Reservations:
 
         enclosure = self._hosts.catalog.enclosures[reservation.id] = Enclosure(reservation)
         bookings = self._bookings[reservation.id] = []
+        # Where subordinates can give way, what they hold is no overdraft.
+        hosts = [self._hosts[grant.host] for grant in reservation.grants]
+        above = {
+            host.cpus: host.pools[key] for host in hosts if (key := host.kind.hierarchy.widest)
+        }
         for pool, amount in amounts.items():
             booking = Booking(
                 reservation.start, reservation.end, amount, f"reservation {reservation.id}"
@@ -81,10 +89,12 @@ class Reservations:
             pool.book(booking)
             bookings.append((pool, booking))
             if pool.topic.code != "exclusive" or amount > 1:
-                enclosure.pools[pool] = ReservedPool(pool, amount)
+                enclosure.pools[pool] = ReservedPool(above.get(pool, pool), amount)
 
     @property
     def next_turn(self) -> Moment:
+        if not self._all:
+            return math.inf
         enclosures = self._hosts.catalog.enclosures
         coming = (each for each in self if each.id not in self._over)
         turns = (each.end if enclosures[each.id].is_active else each.start for each in coming)

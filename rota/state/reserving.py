@@ -12,12 +12,14 @@ from rota.model.reservations import AdvanceReservation
 from rota.model.units import Moment, format_duration, format_moment
 from rota.policies import access, foresight, obstacles
 from rota.policies.allocation import Allocation, allocate
-from rota.policies.backfill import Plan
+from rota.policies.backfill import book, bookings, unbook
 from rota.policies.categories import Category
 from rota.policies.placement import is_on
 from rota.policies.timeline import Window
 from rota.state import permission, routing
 from rota.state.tables import Tables
+
+_STILL_NOW = 60.0
 
 
 def reserve(tables: Tables, command: Reserve, now: Moment) -> Answer:
@@ -29,6 +31,8 @@ def reserve(tables: Tables, command: Reserve, now: Moment) -> Answer:
     spec = routing.route(
         tables, permission.identify(tables, caller, command.spec), with_defaults=False
     )
+    if spec.start_at is not None and spec.start_at < now - _STILL_NOW:
+        raise Refused(f"{format_moment(spec.start_at)} has passed; leave --at out to begin now")
     start = max(spec.start_at or now, now)
     window = Window(start, start + (spec.request.time_limit or 0), is_now=start == now)
 
@@ -56,12 +60,14 @@ def _grant(tables: Tables, category: Category, window: Window, now: Moment) -> A
         raise Refused(f"no host could ever hold this reservation: {cause.message}")
 
     # A promise cannot rest on a guess, so a task with no sure end is taken never to end.
-    plan = Plan(placer, tables.settings.backfill, now)
     unsure = [
         hold for hold in tables.holds if hold.attempt.pauses or not hold.attempt.request.time_limit
     ]
-    for hold in unsure:
-        plan.book(hold.charges, hold.until, math.inf, "")
+    booked = [each for hold in unsure for each in bookings(hold.charges, hold.until, math.inf, "")]
+    book(booked)
+    if (kept := tables.kept_plan) is not None:  # it goes before all waiting jobs
+        for waiting in list(kept.by_job):
+            kept.lift(waiting)
     try:
         for shape in category.shapes:
             seats = (
@@ -75,7 +81,7 @@ def _grant(tables: Tables, category: Category, window: Window, now: Moment) -> A
                 return allocation
         later = foresight.earliest(placer, category, window.start)
     finally:
-        plan.cancel()
+        unbook(booked)
 
     if later is not None:
         remedy = f"the earliest start is {format_moment(math.ceil(later[0]))}"

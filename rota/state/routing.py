@@ -58,7 +58,9 @@ def _route(
     named = [each for each, cause in zip(named, barred, strict=True) if cause is None]
 
     # With what it leaves open at its least, so that only what it asks for counts against it.
-    least = replace(request.resources, memory=request.resources.memory or 1)
+    least = replace(
+        request.resources, memory=request.resources.memory or int(not request.slot_memory)
+    )
     modest = replace(request, resources=least, time_limit=request.time_limit or 1e-9)
     over = [eligibility.largest(name, terms, modest, cpu_time or 1e-9) for _, name, terms in named]
     if all(over):
@@ -68,7 +70,8 @@ def _route(
     entries = dict.fromkeys(entry for entry, _, _ in (named if request.queue else taking))
     has_choice = not request.queue and len(default_queues(site.settings)) > 1
     request = replace(request, queue=",".join(entries))
-    queues = [terms for _, _, terms in taking]
+    # An override counts only for a job that the queue as it is written would not take.
+    queues = list({name: terms for _, name, terms in reversed(taking)}.values())
     defaults = {
         "time": _most_generous((each.default_time, each.max_time) for each in queues),
         "cpu_time": _most_generous((each.default_cpu_time, each.max_cpu_time) for each in queues),

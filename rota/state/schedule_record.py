@@ -24,7 +24,7 @@ class Recorder:
             decisions.append(
                 Decision(kind, attempt.job, task, start, hold.until - start, seats(hold.allocation))
             )
-        for each in plan.reservations if plan else ():
+        for each in plan or ():
             decisions.append(
                 Decision(
                     "reserving",

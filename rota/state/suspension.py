@@ -14,6 +14,7 @@ from rota.state.conditions import CALENDAR_SUSPENDED, Conditions
 from rota.state.hosts import HostTable
 from rota.state.jobs import JobTable
 
+_PREEMPTED = int(Pause.PREEMPTED)
 _BY_HAND = Cause("suspended", "suspended on request")
 
 _Verdict = tuple[Pause, Cause]
@@ -30,7 +31,7 @@ class Suspensions:
 
     @property
     def next_step(self) -> Moment:
-        return min(self._next_steps.values(), default=math.inf)
+        return min(self._next_steps.values()) if self._next_steps else math.inf
 
     def set(self, attempt: Attempt, pauses: int, cause: Cause | None, now: Moment) -> None:
         if pauses == attempt.pauses:
@@ -70,17 +71,19 @@ class Suspensions:
     def _judge(self, host: Host) -> dict[int, _Verdict]:
         verdicts: dict[int, _Verdict] = {}
         occupants = []
+        has_victims = any(attempt.pauses & _PREEMPTED for attempt in host.attempts.values())
         for attempt, queue, slots in host.occupants():
             for cause in host.closed.get(queue, ()):
                 if cause.code in (SUSPENDED, CALENDAR_SUSPENDED):
                     verdicts[attempt.id] = Pause.QUEUE, cause
-            if attempt.intent is Intent.NONE and host.kind.hierarchy.below:
+            if attempt.intent is Intent.NONE and (host.kind.hierarchy.below or has_victims):
                 is_firm = attempt.pauses == Pause.HAND or attempt.request.reservation is not None
                 gave_way = bool(attempt.pauses & Pause.PREEMPTED)
                 started_at = attempt.started_at or 0.0
                 occupants.append(Occupant(attempt.id, queue, slots, started_at, gave_way, is_firm))
 
         victims = host.kind.hierarchy.victims(occupants, host.info.cpus) if occupants else {}
+        host.has_victims = bool(victims)
         for key, (superior, action) in victims.items():
             if action == "requeue":
                 self._attempts.recall(host.attempts[key], Intent.PREEMPT)

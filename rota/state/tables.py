@@ -5,13 +5,16 @@ from typing import NamedTuple
 
 from rota.model.changes import Archive, Snapshot
 from rota.model.events import Standing
-from rota.model.jobs import JobSpec, Request
-from rota.model.ordering import CLASSIC_ORDERS, PRIORITY_ORDER
+from rota.model.jobs import Job, JobSpec, Request
+from rota.model.ordering import BUILT_IN_ORDERS, PREDICTIVE_ORDER
 from rota.model.priority import OrderFunction
 from rota.model.settings import Settings
 from rota.model.units import Moment, Seconds
+from rota.policies.backfill import Plan
 from rota.policies.backlog import Backlog
+from rota.policies.forecast import Forecaster
 from rota.policies.look_ahead import RunTimes
+from rota.policies.predictive import Predictor
 from rota.state.attempts import AttemptTable
 from rota.state.conditions import Conditions
 from rota.state.gates import Gates
@@ -34,7 +37,7 @@ class Outside(NamedTuple):
 
     load_order: Callable[[str], OrderFunction]
     load_hook: Callable[[str], SubmitHook]
-    stopwatch: Callable[[], Seconds] = float
+    stopwatch: Callable[[], Seconds] | None = None
 
 
 class Tables:
@@ -44,6 +47,7 @@ class Tables:
         self.closed = False
         self.outbox = Outbox()
         self.run_times = RunTimes()
+        self.forecasts = Forecaster(snapshot.past_runs)
         self.standing = Standing(0, {})
         self.routes: dict[Hashable, Routed] = {}
         self.hook: SubmitHook | None = None  # loaded when it is first needed
@@ -87,15 +91,27 @@ class Tables:
         self.holds.renew_overdue(now)
         self.conditions.review(now)
 
+    def new_plan(self) -> Plan:
+        return Plan(self.hosts.placer, self.settings.backfill, self.duration)
+
+    def duration(self, job: Job) -> Seconds:
+        """How long a task is taken to hold what it gets."""
+        return job.spec.request.time_limit or self.likely_duration(job)
+
+    def likely_duration(self, job: Job) -> Seconds:
+        forecast = self.forecasts.of(job.spec.user, job.spec.request)
+        return max(forecast.mean, 1.0) if forecast else self.settings.backfill.default_duration
+
     def _restore_holds(self, now: Moment) -> None:
         self.holds.forget()
+        self.kept_plan = self.new_plan() if self.settings.backfill.keep else None
         for attempt in self.attempts:
             self.holds.restore(attempt, self.jobs[attempt.job].spec, now)
 
     def _new_backlog(self) -> Backlog:
         policy = self.settings.order.policy
-        is_built_in = policy in (PRIORITY_ORDER, *CLASSIC_ORDERS)
-        plug_in = None if is_built_in else self.outside.load_order(policy)
-        backlog = Backlog(self.settings, self.hosts.catalog.of, plug_in)
+        plug_in = None if policy in BUILT_IN_ORDERS else self.outside.load_order(policy)
+        predictor = Predictor(self.settings, self.forecasts) if policy == PREDICTIVE_ORDER else None
+        backlog = Backlog(self.settings, self.hosts.catalog.of, plug_in, predictor)
         backlog.set_usage(self.standing.usage)
         return backlog

@@ -1,23 +1,21 @@
 """The full answer to why a job waits: what blocks it, who is ahead, and when it should start."""
 
 from collections import Counter
-
-from msgspec.structs import replace
+from collections.abc import Iterator
 
 from rota.model.explanations import Why
 from rota.model.jobs import Cause, Job
 from rota.model.ordering import PRIORITY_ORDER
 from rota.model.units import Moment, format_duration, format_moment, plural
-from rota.policies import foresight, obstacles
+from rota.policies import obstacles
 from rota.policies.allocation import Allocation
-from rota.policies.categories import Category
 from rota.policies.obstacles import Stage, Tally
-from rota.state import remedies
+from rota.state import estimates, precedence, remedies
 from rota.state.rehearsal import Rehearsal
 from rota.state.tables import Tables
 
 _MOST_TALLIES, _MOST_NAMED = 6, 3
-_MOST_PLANNED = 128  # tasks ahead; the work of any more is spread evenly over the cluster
+_WORTH_TELLING = 0.8  # of the wait by time limits
 _MOST_COUNTED = 5000  # jobs ahead
 
 
@@ -27,9 +25,12 @@ def why(tables: Tables, job: Job, now: Moment) -> Why:
     answer = Why()
     with Rehearsal(tables, now, job) as rehearsal:
         barrier = rehearsal.barrier(job.spec.user) or rehearsal.predecessor(category)
-        if barrier is None and (allocation := placer.place(category, now)) is not None:
-            starts = Cause("in_line", f"there is room for it now on {_hosts_of(allocation)}")
-            return Why([starts], now)
+        may_start = barrier is None and not rehearsal.kept
+        if may_start and (allocation := placer.place(category, now)) is not None:
+            what = "it" if job.startable == 1 else "its first task"
+            return Why(
+                [Cause("in_line", f"there is room for {what} now on {_hosts_of(allocation)}")], now
+            )
 
         tallies = obstacles.survey(placer, category, tables.hosts, now)
         never = obstacles.never_fits(placer, category)
@@ -39,26 +40,31 @@ def why(tables: Tables, job: Job, now: Moment) -> Why:
             each for each in tallies if each.stage > Stage.NOT_NAMED and each.cause != never
         ]
         answer.reasons += filter(None, [barrier, *map(_counted, relevant[:_MOST_TALLIES])])
+        answer.reasons += _set_aside(tables, job, relevant, now)
         remedy = None if barrier else remedies.smallest(tables, job.spec, now)
 
-        made = len(rehearsal.plan.reservations)
-        if barrier is None:
-            rehearsal.plan.reserve(job, category, 1)
-        reserved = rehearsal.plan.reservations[made:]
+        made = len(rehearsal.plan)
+        if may_start and precedence.may_reserve(tables, job, now):
+            rehearsal.plan.reserve(job, category, 1, now)
+        reserved = rehearsal.kept or rehearsal.plan.by_job.get(job)
 
     ahead = _ahead_of(tables, job) if never is None else []
     if ahead:
         answer.reasons += _on_those_ahead(tables, job, ahead)
     if reserved and sum(other.startable for other in ahead) <= made:  # or others will take it
         answer.expected_start = start = reserved[0].start
-        promise = (
-            f"it has reserved room on {_hosts_of(reserved[0].allocation)} from {_when(start, now)}"
-        )
+        where = _hosts_of(reserved[0].allocation)
+        promise = f"room is reserved for it on {where} from {_when(start, now)}"
         answer.reasons.append(Cause("reservation", promise + _guesswork(tables)))
-    elif (estimate := _estimate(tables, job, category, ahead, now)) is not None:
+    elif (estimate := estimates.by_limits(tables, job, ahead, now)) is not None:
         answer.expected_start = estimate
         guess = f"it should start by about {_when(estimate, now)}{_guesswork(tables)}"
         answer.reasons.append(Cause("estimate", guess))
+    if answer.expected_start is not None:
+        answer.likely_start = likely = estimates.by_forecasts(tables, job, ahead, now)
+        if likely is not None and likely < now + _WORTH_TELLING * (answer.expected_start - now):
+            sooner = f"going by earlier jobs, it is likely to start about {_when(likely, now)}"
+            answer.reasons.append(Cause("forecast", sooner))
     if remedy is not None:
         answer.suggestion, allocation = remedy
         would = f"{answer.suggestion} it would start now on {_hosts_of(allocation)}"
@@ -75,13 +81,24 @@ def _counted(tally: Tally) -> Cause:
     return Cause(tally.cause.code, f"{where}: {tally.cause.message}")
 
 
+def _set_aside(tables: Tables, job: Job, tallies: list[Tally], now: Moment) -> Iterator[Cause]:
+    """An advance reservation's room counts as taken, even while nothing runs in it."""
+    busy = {host for tally in tallies if tally.stage is Stage.BUSY for host in tally.hosts}
+    for each in tables.reservations:
+        slots = sum(grant.resources.cpus for grant in each.grants if grant.host in busy)
+        if slots and each.start <= now and each.id != job.spec.request.reservation:
+            held = f"reservation {each.id} holds {plural(slots, 'CPU')} there"
+            yield Cause("advance_reservation", f"{held} until {format_moment(each.end)}")
+
+
 def _ahead_of(tables: Tables, job: Job) -> list[Job]:
     backlog = tables.jobs.backlog
     walk, rank = backlog.walk(), backlog.ranking.rank
     own = rank(job)
     ahead: list[Job] = []
     while len(ahead) < _MOST_COUNTED and (found := walk.next()) and rank(found[0]) < own:
-        if tables.hosts.placer.fits_when_idle(found[1]):
+        is_rival = found[1].request.reservation == job.spec.request.reservation
+        if is_rival and tables.hosts.placer.fits_when_idle(found[1]):
             ahead.append(found[0])
             walk.pass_over()
         else:
@@ -149,41 +166,12 @@ def _precedence(tables: Tables, job: Job, first: Job) -> tuple[str, str]:
     return "share", "goes first by fair share"
 
 
-def _estimate(
-    tables: Tables, job: Job, category: Category, ahead: list[Job], now: Moment
-) -> Moment | None:
-    settings = tables.settings.backfill
-    deep = replace(settings, reservations=_MOST_PLANNED, alike=_MOST_PLANNED)
-    with Rehearsal(tables, now, job, deep) as rehearsal:
-        prospect = foresight.earliest(tables.hosts.placer, category, now)
-    if prospect is None or tables.closed:
-        return None
-    start = prospect[0]
-    if tables.jobs.backlog.is_capped(job.spec.user):
-        own = (
-            hold
-            for hold in tables.holds
-            if tables.jobs[hold.attempt.job].spec.user == job.spec.user
-        )
-        start = max(start, min(hold.until for hold in own))
-    if not rehearsal.plan.is_full:
-        return start
-
-    planned = Counter(reservation.job for reservation in rehearsal.plan.reservations)
-    work = sum(
-        (other.startable - planned[other])
-        * other.spec.request.slots
-        * (other.spec.request.time_limit or settings.default_duration)
-        for other in ahead
-    )
-    return start + work / max(tables.hosts.slots, 1)
-
-
 def _guesswork(tables: Tables) -> str:
-    if all(attempt.request.time_limit for attempt in tables.attempts):
-        return ""
-    assumed = format_duration(tables.settings.backfill.default_duration)
-    return f", if jobs with no time limit take {assumed}"
+    guesses = {each.forecast for each in tables.attempts if each.request.time_limit is None}
+    assumed = tables.settings.backfill.default_duration
+    if guesses == {assumed}:
+        return f", if jobs with no time limit take {format_duration(assumed)}"
+    return ", if jobs with no time limit take as long as earlier ones did" * bool(guesses)
 
 
 def _when(moment: Moment, now: Moment) -> str:

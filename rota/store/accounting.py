@@ -2,8 +2,9 @@
 
 import sqlite3
 from collections.abc import Iterator, Mapping
-from typing import Literal
+from typing import Any, Literal
 
+from rota.model.attempts import PastRun
 from rota.model.people import Account
 from rota.model.units import Moment
 from rota.model.usage import Usage
@@ -13,6 +14,8 @@ from rota.store import rows
 
 Grouping = Literal["user", "project", "queue"]
 
+_PAGE = 5000
+_RECALLED = 50_000
 _GROUP_COLUMNS = {"user": "user", "project": "project", "queue": "queue"}
 
 
@@ -28,6 +31,32 @@ def usage(database: sqlite3.Connection, by: Grouping) -> list[UsageRow]:
         """
     )
     return [UsageRow(*row) for row in found]
+
+
+def history(database: sqlite3.Connection, since: Moment, after: int) -> list[dict[str, Any]]:
+    """The next page of records after the one with that number."""
+    found = database.execute(
+        f"""
+        SELECT number, job, task, name, user, project, queue, host, environment, cpus, memory, gpus,
+            coalesce(length(other_hosts) - length(replace(other_hosts, ',', '')) + 2, 1) host_count,
+            time_limit, submitted_at, started_at, ended_at, {rows.RUN_SECONDS} run_seconds,
+            state, exit_code, user_cpu + system_cpu cpu_seconds, max_rss
+        FROM records WHERE number > ? AND ended_at >= ? ORDER BY number LIMIT {_PAGE}
+        """,
+        (after, since),
+    )
+    names = [column[0] for column in found.description]
+    return [dict(zip(names, row, strict=True)) for row in found]
+
+
+def past_runs(database: sqlite3.Connection) -> list[PastRun]:
+    """The latest tasks that ran to their own end or limit, the oldest first."""
+    found = database.execute(
+        f"SELECT user, time_limit, cpus, {rows.RUN_SECONDS} FROM records "
+        "WHERE number > ? AND state IN ('succeeded', 'failed') AND exit_code IS NOT NULL",
+        (last_record(database) - _RECALLED,),
+    )
+    return list(map(PastRun._make, found))
 
 
 def last_record(database: sqlite3.Connection) -> int:

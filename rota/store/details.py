@@ -10,6 +10,7 @@ from msgspec.structs import asdict
 from rota.model.jobs import After, Target
 from rota.model.launch import Launch
 from rota.model.outputs import default_name
+from rota.model.usage import Usage
 from rota.model.views import Selection
 from rota.store import listing, rows
 
@@ -47,7 +48,7 @@ def details(database: sqlite3.Connection, target: Target) -> dict[str, Any]:
         "slot_memory": request.slot_memory or None,
         "reservation": request.reservation and str(request.reservation),
         "limits": asdict(spec.limits),
-        "usage": found.progress.usage,
+        "usage": found.progress.usage or Usage(),
     }
     for kind in After:
         fields[kind.value] = [str(each.target) for each in spec.dependencies if each.kind is kind]

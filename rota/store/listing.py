@@ -1,7 +1,7 @@
 """Finding jobs, and describing them and their tasks."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -32,7 +32,7 @@ class Found(NamedTuple):
     target: Target
     spec: JobSpec
     progress: Progress
-    counts: list[int]
+    counts: Sequence[int]
     capped: bool
 
 
@@ -98,7 +98,7 @@ def _part(database: sqlite3.Connection, job: Found, target: Target) -> Found:
     runs = database.execute(
         f"{_RUNS} ORDER BY start", {"job": target.job, "start": start, "stop": stop}
     )
-    counts = TaskMap(stop - start, runs).counts
+    counts = TaskMap.of(stop - start, runs).counts
     progress = _progress_of(database, job, span, overall(counts))
     return Found(target, job.spec, progress, counts, job.capped)
 
@@ -201,7 +201,7 @@ def describe(found: Found, now: Moment) -> JobView:
         max_rss=None,
         efficiency=None,
     )
-    if progress.attempts:
+    if progress.attempts and progress.usage is not None:
         view.set_usage(progress.usage, progress.slot_seconds)
     ids = spec.task_ids
     if ids is not None and (target.tasks is None or target.tasks[0] != target.tasks[1]):

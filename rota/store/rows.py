@@ -27,7 +27,7 @@ def read_job(database: sqlite3.Connection, job_id: int) -> Job | None:
         return None
     spec = decode_spec(row[0])
     runs = database.execute("SELECT start, state FROM runs WHERE job = ? ORDER BY start", (job_id,))
-    return Job(job_id, spec, decode_progress(row[1]), TaskMap(spec.size, runs))
+    return Job(job_id, spec, decode_progress(row[1]), TaskMap.of(spec.size, runs))
 
 
 def read_blob(database: sqlite3.Connection, digest: bytes) -> bytes:

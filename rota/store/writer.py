@@ -13,12 +13,12 @@ from rota.model.attempts import Record
 from rota.model.changes import Changes, Snapshot
 from rota.model.events import Answer
 from rota.model.hosts import HostInfo
-from rota.model.jobs import Job
+from rota.model.jobs import Job, compact
 from rota.model.reservations import AdvanceReservation, Mark
 from rota.model.settings import Settings
 from rota.model.taskmap import TaskMap
 from rota.model.units import Moment, Seconds
-from rota.store import rows, schema
+from rota.store import accounting, rows, schema
 
 _ANSWERS_KEPT: Seconds = 86400.0
 _encode = msgpack.Encoder().encode
@@ -59,6 +59,7 @@ class Store:
                 msgpack.decode(body, type=AdvanceReservation) for (body,) in reservations
             ],
             last_reservation=meta.get("last_reservation", 0),
+            past_runs=accounting.past_runs(self._database),
             last_job=meta.get("last_job", 0),
             last_attempt=meta.get("last_attempt", 0),
         )
@@ -69,8 +70,8 @@ class Store:
             "WHERE NOT ended ORDER BY id, start"
         )
         for (job_id, encoded_spec, progress), runs in groupby(found, key=itemgetter(0, 1, 2)):
-            spec = rows.decode_spec(encoded_spec)
-            tasks = TaskMap(spec.size, map(itemgetter(3, 4), runs))
+            spec = compact(rows.decode_spec(encoded_spec))
+            tasks = TaskMap.of(spec.size, map(itemgetter(3, 4), runs))
             yield Job(job_id, spec, rows.decode_progress(progress), tasks)
 
     def job(self, job_id: int) -> Job | None:

@@ -1,4 +1,4 @@
-"""A progress bar over the tasks of some jobs, for a terminal."""
+"""Progress bars, for a terminal."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -43,3 +43,14 @@ def progress_bar() -> Iterator[Callable[[list[Record]], None]]:
             )
 
         yield update
+
+
+@contextmanager
+def counter_bar(title: str, total: int) -> Iterator[Callable[[int], None]]:
+    """It is gone when the work is done."""
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
+    with Progress(
+        *columns, TimeElapsedColumn(), console=Console(stderr=True), transient=True
+    ) as progress:
+        bar = progress.add_task(printable(title), total=total)
+        yield lambda done: progress.update(bar, completed=done)

@@ -26,7 +26,7 @@ def test_the_map_and_its_stored_edits_follow_a_plain_list(seed):
             stored.update(tasks.take_edits())
             runs = sorted((index, state) for index, state in stored.items() if state is not None)
             assert len(runs) == len(list(groupby(plain)))
-            assert list(TaskMap(30, runs).runs(0, 30)) == list(tasks.runs(0, 30))
+            assert list(TaskMap.of(30, runs).runs(0, 30)) == list(tasks.runs(0, 30))
 
 
 def test_an_illegal_move_is_a_bug():

@@ -100,3 +100,19 @@ def test_its_jobs_wait_for_a_task_that_overstays(scenario):
     assert scenario.reason(inside).code == "cpus"
     scenario.control("cancel", 1)
     assert scenario.running == [str(inside)]
+
+
+def test_quotas_hold_for_what_it_does_not_and_others_are_told_of_it(scenario):
+    scenario.configure("quotas: [{limit: {gpus: 1}}]")
+    scenario.add_host(gpus="01")
+    key = scenario.reserve(after=0, time=HOUR)
+    with pytest.raises(Refused, match="allows 1"):
+        scenario.submit(reservation=key, gpus=2)
+    assert (
+        "reservation 1 holds 1 CPU there" in scenario.why(scenario.submit())["advance_reservation"]
+    )
+    inside = scenario.submit(reservation=key)
+    scenario.pass_time(HOUR)
+    assert "reservation 1 is over" in scenario.control("requeue", inside).unaffected[0]
+    with pytest.raises(Refused, match="has passed"):
+        scenario.reserve(after=-HOUR, time=2 * HOUR)

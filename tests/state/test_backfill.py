@@ -70,8 +70,8 @@ def test_the_number_of_reservations_the_default_duration_and_the_offset_are_sett
         scenario.submit(time=1),
     )
     assert planned(scenario) == [(2, 105), (2, 120), (3, 135)]
-    scenario.pass_time(110)  # the first has outlived the guess
-    assert planned(scenario)[0] == (2, 95)
+    scenario.pass_time(110)  # the first has outlived the guess, which is doubled
+    assert planned(scenario)[0] == (2, 100)
 
 
 def test_a_parallel_job_reserves_on_the_hosts_that_are_free_first(scenario):
@@ -173,3 +173,56 @@ def test_a_strict_calendar_starts_only_what_ends_in_time(scenario):
     long, short = (scenario.submit(queue="night", time=hours * HOUR) for hours in (5, 3))
     assert scenario.states(long, short) == ["pending", "running"]
     assert (scenario.reason(long).code, planned(scenario)) == ("calendar", [(long, 28 * HOUR)])
+
+
+@pytest.mark.parametrize("blocked", [{"wants": {"licence": 1}}, {"user": "capped"}, {"gpus": 1}])
+def test_jobs_that_wait_for_something_scarce_leave_a_wide_job_its_reservation(scenario, blocked):
+    scenario.configure("""
+        resources: {licence: {consumable: true, cluster: 1}}
+        quotas: [{users: capped, limit: {cpus: 1}}]
+        order: {policy: one_list}
+    """)
+    scenario.add_host(cpus=4, gpus="0")
+    for time in range(HOUR, HOUR + 12):
+        scenario.submit(time=time, **blocked)
+    wide = scenario.submit(cpus=4)
+    assert "reserved room" in scenario.reason(scenario.submit()).message
+    assert wide in dict(planned(scenario))
+
+
+def test_no_job_is_said_to_delay_itself(scenario):
+    scenario.configure("resources: {licence: {consumable: true, cluster: 1}}")
+    scenario.add_host()
+    scenario.submit(time=HOUR)
+    assert scenario.reason(scenario.submit(wants={"licence": 1})).code == "cpus"
+
+
+@pytest.mark.parametrize("order", ["max_starve: 1m", "policy: strict_fifo"])
+@pytest.mark.parametrize("old", [{"user": "capped"}, {"wants": {"mem_free": "9T"}}, {"cpus": 8}])
+def test_a_job_that_waits_for_something_else_than_room_holds_nobody_up(scenario, order, old):
+    scenario.configure(f"{{order: {{{order}}}, quotas: [{{users: capped, limit: {{cpus: 1}}}}]}}")
+    scenario.add_host(cpus=8)
+    scenario.reserve(after=999 * HOUR, time=HOUR)
+    scenario.submit(user="capped", time=HOUR), scenario.submit(**old)
+    scenario.pass_time(61)
+    assert scenario.states(2, scenario.submit(time=10)) == ["pending", "running"]
+
+
+def test_reservations_beyond_the_last_date_do_no_harm(scenario):
+    with_calendar(scenario, "week: sun", "2027-01-04 20:00")
+    scenario.submit(queue="night", cpus=2, time=2**36, array="1-9")
+    assert 1 <= len(planned(scenario)) < 4
+
+
+def test_kept_reservations_move_up_in_turn_and_never_back(scenario):
+    scenario.configure("preset: conservative")
+    scenario.add_host(cpus=2)
+    first = scenario.submit(time=100)
+    scenario.submit(time=20)
+    wide, narrow = scenario.submit(cpus=2, time=100), scenario.submit(time=80)
+    assert planned(scenario) == [(narrow, 20), (wide, 100)]
+    scenario.finish(first, after=10)  # made afresh, the wide job would now go before the narrow one
+    assert (scenario.running, planned(scenario)) == (["2", str(narrow)], [(wide, 90)])
+    assert scenario.state.why(wide, scenario.now).expected_start == scenario.now + 90
+    scenario.control("cancel", wide)
+    assert planned(scenario) == []

@@ -111,3 +111,30 @@ def test_a_parallel_victim_stops_for_a_superior_on_any_of_its_hosts(scenario):
     assert scenario.hosts["a"].suspended == {1}
     scenario.finish(2)
     assert scenario.states(1) == ["running"]
+
+
+def test_a_task_that_gave_way_waits_for_room_even_if_the_hierarchy_is_removed(scenario):
+    host = fill(scenario, AS_NEEDED, count=1, cpus=4)
+    scenario.submit(queue="urgent")
+    scenario.configure("")
+    assert host.suspended == {1}
+    scenario.finish(2)
+    assert host.suspended == set()
+
+
+@pytest.mark.parametrize("terms", ["all.q", "{queue: all.q, threshold: 1}"])
+def test_preemption_takes_nothing_from_an_advance_reservation(scenario, terms):
+    fill(
+        scenario,
+        f"queues: {{all.q: , urgent: {{subordinates: [{terms}]}}}}",
+        count=1,
+        cpus=4,
+        time=300,
+    )
+    inside = scenario.submit(reservation=scenario.reserve(after=400, time=999, cpus=3), cpus=3)
+    scenario.finish(scenario.submit(queue="urgent", time=300), after=290)
+    scenario.submit(queue="urgent", time=999)
+    scenario.pass_time(110)
+    assert scenario.states(1, inside) == ["suspended", "running"]
+    scenario.finish(4)
+    assert scenario.states(1, inside) == ["suspended", "running"]

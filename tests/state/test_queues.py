@@ -202,3 +202,14 @@ def test_a_waiting_job_gets_the_limit_that_its_queue_comes_to_need(scenario):
     scenario.configure("queues: {all.q: {max_time: 1h}}")
     scenario.finish(1)
     assert (scenario.show(2).state, scenario.show(2).time_limit) == ("running", 3600)
+
+
+def test_an_override_raises_no_default_and_slot_memory_counts_in_full(scenario):
+    scenario.configure(
+        "queues: {all.q: {max_time: 1h, max_memory: 1G, overrides: {b: {max_time: 7d}}}}"
+    )
+    scenario.add_host("a", cpus=4, memory=9 * GIB), scenario.add_host("b", memory=GIB)
+    assert scenario.show(scenario.submit(slot_memory=GIB)).time_limit == 3600
+    assert scenario.where(scenario.submit(time=7200)) == {"all.q@b": 1}
+    with pytest.raises(Refused, match="at most --memory 1G"):
+        scenario.submit(cpus=2, slot_memory=GIB)

@@ -1,0 +1,160 @@
+"""One workload under one policy. At each instant come all ends, all arrivals, then one cycle."""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from functools import lru_cache
+from itertools import count
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from rota.model.changes import Changes, Snapshot
+from rota.model.errors import Refused
+from rota.model.events import Standing, Submit
+from rota.model.jobs import JobSpec, Request, Resources
+from rota.model.ordering import CLASSIC_ORDERS
+from rota.model.people import Caller
+from rota.model.settings import Settings
+from rota.model.states import State
+from rota.model.units import Moment, Seconds
+from rota.policies.decay import Holding, Ledger
+from rota.policies.sort_keys import FAIR_SHARE
+from rota.simulator.machine import Machine
+from rota.simulator.workload import TraceJob, Workload
+
+_STANDING_EVERY: Seconds = 60.0
+_GIVE_UP_AFTER: Seconds = 400 * 86400.0  # with no arrival and nothing running
+_PROGRESS_EVERY = 500  # jobs
+
+
+class Placed(NamedTuple):
+    job: TraceJob
+    start: Moment
+    end: Moment
+
+
+class Schedule(NamedTuple):
+    placed: list[Placed]  # as they came
+    unplaced: Counter[str]  # by reason
+
+
+def replay(
+    workload: Workload, settings: Settings, progress: Callable[[int], None] | None = None
+) -> Schedule:
+    return _Replay(workload, settings).run(progress)
+
+
+class _Replay:
+    def __init__(self, workload: Workload, settings: Settings) -> None:
+        scheduler = replace(settings.scheduler, look_ahead=0.0, record=None)
+        self._settings = settings = replace(settings, scheduler=scheduler)
+        self._jobs, self._epoch = workload.jobs, workload.epoch
+        self._submitted: list[TraceJob] = []  # the one with id n is at n - 1
+        self._placed: dict[int, Placed] = {}
+        self._unplaced: Counter[str] = Counter()
+        self._request = lru_cache(maxsize=4096)(self._make_request)
+
+        began = self._epoch + (workload.jobs[0].submit if workload.jobs else 0.0)
+        self._machine = Machine(
+            Snapshot(settings), lambda order: self._submitted[order.job - 1].run, began
+        )
+        for host in workload.hosts:
+            self._machine.connect(host, began)
+
+        order = settings.order
+        heeds_usage = order.policy not in CLASSIC_ORDERS or FAIR_SHARE in order.sort_by
+        self._ledger = Ledger(began) if heeds_usage and settings.tickets.share_tree else None
+        self._ended: list[Holding] = []
+        self._standings = count(1)
+
+    def run(self, progress: Callable[[int], None] | None) -> Schedule:
+        machine, state, jobs = self._machine, self._machine.state, self._jobs
+        position, now, last_busy = 0, -math.inf, -math.inf
+        while True:
+            arrival = self._epoch + jobs[position].submit if position < len(jobs) else math.inf
+            soonest, deadline = min(arrival, machine.next_end), state.next_deadline
+            if soonest < math.inf:
+                last_busy = max(now, soonest)
+            elif (
+                deadline is None
+                or deadline > last_busy + _GIVE_UP_AFTER
+                or len(self._placed) == len(self._submitted)
+            ):
+                break
+            now = max(now, soonest if deadline is None else min(soonest, deadline))
+
+            machine.report_ends(now)
+            while position < len(jobs) and self._epoch + jobs[position].submit <= now:
+                self._submit(jobs[position], now)
+                position += 1
+                if progress is not None and not position % _PROGRESS_EVERY:
+                    progress(len(self._placed))
+            if self._ledger is not None:
+                self._tell_usage(self._ledger, now)
+            changes = state.advance(now)
+            state.committed()
+            self._take(changes)
+            machine.obey(changes, now)
+
+        if stuck := len(self._submitted) - len(self._placed):
+            self._unplaced["never started"] = stuck
+        return Schedule([self._placed[key] for key in sorted(self._placed)], self._unplaced)
+
+    def _submit(self, job: TraceJob, now: Moment) -> None:
+        request = self._request(
+            job.cpus, job.limit, job.queue, job.memory, job.gpus, job.host_count, job.environment
+        )
+        spec = JobSpec(job.user, "", b"", request, project=job.project)
+        try:
+            self._machine.state.command(Submit(Caller(job.user), spec), now)
+        except Refused as refusal:
+            self._unplaced[f"refused: {str(refusal).partition('. ')[0]}"] += 1
+        else:
+            self._submitted.append(job)
+
+    def _make_request(
+        self,
+        cpus: int,
+        limit: Seconds | None,
+        queue: str,
+        memory: int,
+        gpus: float,
+        hosts: int,
+        environment: str | None,
+    ) -> Request:
+        """A queue or environment that these settings lack is left to them to choose."""
+        queue = queue if queue in self._settings.queues else ""
+        if environment in self._settings.parallel_environments:
+            return Request(Resources(cpus, memory, gpus), limit, queue, environment=environment)
+        return Request(Resources(-(-cpus // hosts), memory, gpus), limit, queue, host_count=hosts)
+
+    def _take(self, changes: Changes) -> None:
+        for record in changes.records:
+            key, start, end = record.attempt.job, record.started_at, record.ended_at
+            if record.state is State.SUCCEEDED:
+                self._placed[key] = Placed(
+                    self._submitted[key - 1], start - self._epoch, end - self._epoch
+                )
+            if self._ledger is not None:
+                total = record.attempt.total
+                self._ended.append(
+                    Holding(*record.spec.account, start, end, total.cpus, total.gpus)
+                )
+
+    def _tell_usage(self, ledger: Ledger, now: Moment) -> None:
+        """As the share tree would, but only when there is an order to decide."""
+        tables, shares = self._machine.state.tables, self._settings.shares
+        if now - ledger.at < _STANDING_EVERY or len(tables.jobs.backlog) < 2:
+            return
+        ledger.advance(now, shares.half_life)
+        while self._ended:
+            ledger.charge(self._ended.pop(), shares.half_life)
+        with_running = Ledger(now, 0, dict(ledger.usage))
+        for attempt in tables.attempts:
+            account, total = tables.jobs[attempt.job].spec.account, attempt.total
+            holding = Holding(*account, attempt.started_at or now, now, total.cpus, total.gpus)
+            with_running.charge(holding, shares.half_life)
+        self._machine.state.learn(
+            Standing(next(self._standings), with_running.weighted(shares.usage)), now
+        )
