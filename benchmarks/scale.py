@@ -1,12 +1,11 @@
 """A million waiting jobs on 10,000 simulated hosts, through the real state machine and store."""
 
-import gc
 import random
 import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import chdir, contextmanager
+from contextlib import chdir
 from itertools import count, product
 from multiprocessing import get_context
 from pathlib import Path
@@ -16,19 +15,25 @@ import psutil
 
 from benchmarks.array import xargs_rate
 from benchmarks.rig import Figure
-from rota.actors import collector
+from rota.model.changes import Snapshot
 from rota.model.events import Standing, Submit
 from rota.model.hosts import HostInfo
 from rota.model.jobs import JobSpec, Request, Resources
 from rota.model.launch import digest
 from rota.model.people import Caller
+from rota.model.queues import BackfillSettings
+from rota.model.settings import Settings
 from rota.simulator.machine import Machine
 from rota.store import schema
 from rota.store.writer import Store
 
 HOSTS, PENDING, USERS = 10_000, 1_000_000, 1000
 CPUS, GIB = 16, 1 << 30
-CATEGORIES = list(product((1, 2, 4, 8, 16), (1, 2, 3, 4), range(3600, 26 * 3600, 3600)))
+# On a clock of real hours, each end on the small cluster would bring a new round of ranking just
+# because time had passed. That would flatter the large one.
+HOUR = 0.1
+SETTINGS = Settings(backfill=BackfillSettings(offset=HOUR / 60))
+CATEGORIES = list(product((1, 2, 4, 8, 16), (1, 2, 3, 4), [n * HOUR for n in range(1, 26)]))
 ROUNDS, SINGLE_ENDS, BATCHES, BATCH = 10, 200, 20, 100
 
 
@@ -36,12 +41,12 @@ class Rig:
     """Every end is followed by a submit, so the backlog keeps its size."""
 
     def __init__(self, path: str, hosts: int) -> None:
-        schema.create(path)
+        schema.create(path := str(Path(path).resolve()))
         self.store = Store(path)
-        self.now, self.started, self.longest_pause = 1e9, 0, 0.0
+        self.now, self.started, self.longest_pause = 1e3, 0, 0.0
         self._chance, self._numbers = random.Random(0), count(1)
         self.machine = Machine(
-            self.store.load(),
+            Snapshot(SETTINGS),
             lambda order: (order.time_limit or 0) * self._chance.uniform(0.1, 1),
             self.now,
             self.store,
@@ -49,7 +54,7 @@ class Rig:
         self.state = self.machine.state
         for number in range(hosts):
             self.machine.connect(HostInfo(f"node{number}", CPUS, 4 * CPUS * GIB), self.now)
-        self._usage = {(f"user{n}", ""): 1e6 * self._chance.random() for n in range(USERS)}
+        self._usage = {(f"user{n}", ""): 1e4 * self._chance.random() for n in range(USERS)}
         self.tell_usage()
 
     def tell_usage(self) -> None:
@@ -59,7 +64,7 @@ class Rig:
         self.state.learn(Standing(next(self._numbers), usage), self.now)
 
     def submit(self, jobs: int) -> None:
-        """Each has a name and a launch of its own, and its own copy of all else, as off the wire."""
+        """Each has a name and a launch of its own, and its own copy of all else."""
         for _ in range(jobs):
             number, user = next(self._numbers), f"user{self._chance.randrange(USERS)}"
             cpus, memory, limit = self._chance.choice(CATEGORIES)
@@ -70,7 +75,7 @@ class Rig:
     def fill(self, pending: int) -> None:
         while (lacking := pending - len(self.state.tables.jobs.backlog)) > 0:
             self.submit(min(lacking, 1000))
-            self.now += 1e-3
+            self.now += HOUR / 1e5
             self.settle()
 
     def settle(self) -> None:
@@ -79,7 +84,6 @@ class Rig:
             changes = self.state.advance(self.now)
             self.store.commit(changes, {}, self.now)
             self.state.committed()
-            collector.tidy()
             self.longest_pause = max(self.longest_pause, time.perf_counter() - began)
             self.started += sum(attempt is not None for attempt in changes.attempts.values())
             self.machine.obey(changes, self.now)
@@ -104,7 +108,7 @@ class Rig:
 
 
 def measure() -> Iterator[Figure]:
-    with tempfile.TemporaryDirectory() as folder, chdir(folder), _as_the_scheduler():
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
         small, large = Rig("small.db", 100), Rig("large.db", HOSTS)
         small.fill(1000), small.turn_over(1, 2000)
         large.fill(PENDING // 4)
@@ -143,15 +147,6 @@ def measure() -> Iterator[Figure]:
         small.store.close(), large.store.close()
 
 
-@contextmanager
-def _as_the_scheduler() -> Iterator[None]:
-    thresholds = gc.get_threshold()
-    collector.take_over()
-    yield
-    gc.set_threshold(*thresholds)
-    gc.unfreeze()
-
-
 def _memory() -> int:
     return psutil.Process().memory_info().rss
 
@@ -166,7 +161,6 @@ def _reload_time(rig: Rig) -> float:
 
 
 def _reload(path: str, now: float) -> float:
-    collector.take_over()
     began, store = time.process_time(), Store(path)
     snapshot = store.load()
     Machine(snapshot, lambda _: 0.0, now, store).state.advance(now)

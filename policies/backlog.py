@@ -24,7 +24,7 @@ from rota.policies.owners import Owners
 from rota.policies.predictive import Predictor
 from rota.policies.ranking import Ranking
 
-_LINES_FOR_EACH_CHANGE = 4
+_LINES_FOR_EACH_CHANGE = 1
 _ALWAYS_AFFORDABLE = 32  # lines
 _LONGEST_ROUND: Seconds = 5.0
 
@@ -174,7 +174,9 @@ class Backlog:
             self._order = sorted(map(self._entry, lines))
         self._outdated.clear()
         self._changes = 0
-        self._round_size = len(lines) + len(self.owners.running) + len(self.owners.sharing)
+        weighs_running = self._settings.order.weights or self._settings.tickets.functional
+        running = self.owners.running if weighs_running else self.owners.busy
+        self._round_size = len(lines) + len(running) + len(self.owners.sharing)
 
     def breakdown(self, job: Job) -> Breakdown:
         return self.ranking.breakdown(job, job in self._ready)

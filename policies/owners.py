@@ -48,6 +48,7 @@ class Owners:
         self._owners: dict[tuple[str, str | None, str | None], Owner] = {}
         self._holders: dict[object, Holder] = {}
         self.running: dict[int, tuple[Job, int]] = {}  # by id, with how many tasks are on hosts
+        self.busy: dict[Owner, int] = {}  # those with tasks on hosts, and how many
         self._slots: dict[int, int] = {}
         self.sharing: dict[int, Job] = {}  # the ready jobs that have a job share
 
@@ -85,6 +86,8 @@ class Owners:
         if not more and not more_slots:
             return False
         owner = self.of(job)
+        if count := self.busy.pop(owner, 0) + more:
+            self.busy[owner] = count
         for holder in owner.holders.values():
             holder.running += more
         for node in owner.leaf.line:

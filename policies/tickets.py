@@ -41,7 +41,7 @@ class TicketOffice:
         self._shares = settings.shares
         self._owners = owners
         self._slots = slots
-        self._running = [owners.of(job) for job, _ in owners.running.values()]
+        self._running = list(owners.busy)
         self._active = list(dict.fromkeys([*self._running, *map(owners.of, heads)]))
 
         tops = {owner.leaf.line[0] for owner in self._active}

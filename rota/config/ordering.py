@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, ValidationInfo
 
+from rota.config.gridengine import EarlierUsage
 from rota.config.plug_ins import installed_orders
 from rota.config.values import (
     Amount,
@@ -12,6 +13,7 @@ from rota.config.values import (
     Name,
     OneOrMore,
     OrEmpty,
+    OrNothing,
     PositiveDuration,
     Section,
 )
@@ -79,6 +81,7 @@ class Shares(Section):
     rule: Literal["usage", "gridengine"] = "usage"
     usage: UsageWeights = UsageWeights()
     tree: Annotated[dict[NodeName, ShareNode], OrEmpty] = {}
+    earlier_usage: Annotated[list[EarlierUsage], OrNothing] = []
 
 
 class FunctionalWeights(Section):

@@ -59,6 +59,12 @@ class QueueCheck:
         for number, quota in enumerate(settings.quotas):
             yield from self._quota(("quotas", number), quota, settings.quotas[:number])
         yield from self._load()
+        for name, meant in settings.gridengine.environments.items():
+            if meant not in (known := settings.parallel_environments):
+                yield (
+                    ("gridengine", "environments", name),
+                    _unknown("parallel environment", meant, known),
+                )
 
     def _queue(self, path: Path, queue: QueueSettings) -> Iterator[Mistake]:
         yield from self._hosts((*path, "hosts"), queue.hosts)

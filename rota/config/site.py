@@ -12,8 +12,10 @@ from pydantic_core import ErrorDetails
 from rota.config import ordering, references
 from rota.config import queues as placing
 from rota.config.document import Document, Path
+from rota.config.gridengine import GridEngine
 from rota.config.presets import PRESETS, with_preset
 from rota.config.values import (
+    Count,
     Duration,
     Folder,
     Interval,
@@ -23,6 +25,7 @@ from rota.config.values import (
     OrNothing,
     PositiveDuration,
     Section,
+    ShellLine,
     between,
 )
 from rota.model.errors import Invalid, suggestion
@@ -47,6 +50,7 @@ class _Scheduler(Section):
     host_grace: PositiveDuration = SchedulerSettings().host_grace
     slot_search: Literal["auto", "upward", "downward", "bisection"] = "auto"
     record: Folder | None = None
+    first_job_id: Count = 1
 
 
 class _Jobs(Section):
@@ -54,6 +58,7 @@ class _Jobs(Section):
     tell_waste_after: Duration = JobSettings().tell_waste_after
     script_timeout: PositiveDuration = JobSettings().script_timeout
     submit_hook: Annotated[str, AfterValidator(_function)] | None = None
+    mailer: ShellLine | None = None
 
 
 class _Sensor(Section):
@@ -104,6 +109,7 @@ class _Site(Section):
     users: Annotated[dict[Name, ordering.User], OrEmpty] = {}
     departments: Annotated[dict[Name, ordering.Department], OrEmpty] = {}
     projects: Annotated[dict[Name, ordering.Project], OrEmpty] = {}
+    gridengine: GridEngine = GridEngine()
 
 
 def read_settings(content: bytes, name: str) -> Settings:

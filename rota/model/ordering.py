@@ -2,6 +2,7 @@
 
 from msgspec import Struct, field
 
+from rota.model.gridengine import EarlierUsage
 from rota.model.units import Seconds
 
 DEFAULT_LEAF = "default"  # in a share tree, each user who is not named beside it
@@ -32,6 +33,7 @@ class ShareSettings(Struct, frozen=True):
     rule: str = "usage"
     usage: UsageWeights = UsageWeights()
     tree: dict[str, ShareNode] = field(default_factory=dict)
+    earlier_usage: tuple[EarlierUsage, ...] = ()
 
 
 class FunctionalWeights(Struct, frozen=True):

@@ -2,6 +2,7 @@
 
 from msgspec import Struct, field
 
+from rota.model.gridengine import GridEngineSettings
 from rota.model.ordering import (
     Access,
     Caps,
@@ -34,6 +35,7 @@ class SchedulerSettings(Struct, frozen=True):
     host_grace: Seconds = 300.0
     slot_search: str = "auto"
     record: str | None = None
+    first_job_id: int = 1
 
 
 class JobSettings(Struct, frozen=True):
@@ -41,6 +43,7 @@ class JobSettings(Struct, frozen=True):
     tell_waste_after: Seconds = 60.0
     script_timeout: Seconds = 300.0
     submit_hook: str | None = None
+    mailer: str | None = None
 
 
 class Sensor(Struct, frozen=True):
@@ -86,3 +89,4 @@ class Settings(Struct, frozen=True):
     users: dict[str, User] = field(default_factory=dict)
     departments: dict[str, Department] = field(default_factory=dict)
     projects: dict[str, Project] = field(default_factory=dict)
+    gridengine: GridEngineSettings = field(default_factory=GridEngineSettings)

@@ -47,7 +47,7 @@ def replay(
 
 class _Replay:
     def __init__(self, workload: Workload, settings: Settings) -> None:
-        scheduler = replace(settings.scheduler, look_ahead=0.0, record=None)
+        scheduler = replace(settings.scheduler, look_ahead=0.0, record=None, first_job_id=1)
         self._settings = settings = replace(settings, scheduler=scheduler)
         self._jobs, self._epoch = workload.jobs, workload.epoch
         self._submitted: list[TraceJob] = []  # the one with id n is at n - 1

@@ -39,6 +39,9 @@ class JobTable:
     def next_id(self) -> int:
         return self._last_id + 1
 
+    def number_from(self, first: int) -> None:
+        self._last_id = max(self._last_id, first - 1)
+
     def of_user(self, user: str) -> Set[int]:
         return self._unfinished.get(user, set())
 

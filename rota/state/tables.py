@@ -66,6 +66,7 @@ class Tables:
         self.attempts = AttemptTable(snapshot, self.jobs, self.hosts, self.holds, self.outbox)
         self.suspensions = Suspensions(self.jobs, self.hosts, self.attempts, self.conditions)
         self._restore_holds(now)
+        self.jobs.number_from(self.settings.scheduler.first_job_id)
         self.gates = Gates(self.jobs)
         for job in snapshot.jobs:
             if job.spec.dependencies or job.spec.start_at is not None:
@@ -77,6 +78,7 @@ class Tables:
         self.hosts.configure(settings)
         self.conditions.reset_calendars()
         self.reservations.restore()
+        self.jobs.number_from(settings.scheduler.first_job_id)
         self.jobs.refile(self._new_backlog())
         self._restore_holds(now)
         for host in self.hosts:

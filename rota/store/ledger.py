@@ -13,7 +13,7 @@ from rota.model.ordering import ShareSettings
 from rota.model.people import Account
 from rota.model.units import Moment, Seconds
 from rota.model.usage import Usage
-from rota.policies.decay import Ledger
+from rota.policies.decay import Ledger, remaining
 from rota.store import accounting
 from rota.store.reader import reading
 
@@ -54,7 +54,13 @@ class UsageLedger:
 
         if abs(now - self._saved_at) >= _SAVE_EVERY:
             self._save()
-        return with_running.weighted(settings.usage)
+        usage = with_running.weighted(settings.usage)
+        for each in settings.earlier_usage:
+            account = each.user, each.project or ""
+            if ledger.resets.get(account, 0.0) <= each.at:
+                left = each.usage * remaining(now - each.at, half_life)
+                usage[account] = usage.get(account, 0.0) + left
+        return usage
 
     def _save(self) -> None:
         with open(f"{self._path}.new", "wb") as file:

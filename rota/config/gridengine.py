@@ -1,0 +1,34 @@
+"""The `gridengine` section of `rota.yaml`."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from rota.config.values import Amount, Name, OneOrMore, OrEmpty, Section
+from rota.model.errors import Invalid, suggestion
+from rota.model.vocabulary import MEANINGS
+
+
+def _meaning(word: str) -> str:
+    if word not in MEANINGS:
+        raise Invalid(f'a name cannot mean "{word}"{suggestion(word, MEANINGS)}')
+    return word
+
+
+class Checkpoint(Section):
+    when: Annotated[str, Field(pattern="^[smxr]*$")] = ""
+
+
+class GridEngine(Section):
+    request: Annotated[list[str], OneOrMore] = []
+    resources: Annotated[dict[Name, Annotated[str, AfterValidator(_meaning)]], OrEmpty] = {}
+    per_slot: Annotated[dict[Name, bool], OrEmpty] = {}
+    environments: Annotated[dict[Name, Name], OrEmpty] = {}
+    checkpoints: Annotated[dict[Name, Checkpoint], OrEmpty] = {}
+
+
+class EarlierUsage(Section):
+    user: Name
+    project: Name | None = None
+    usage: Amount
+    at: Amount

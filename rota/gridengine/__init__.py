@@ -1,0 +1,1 @@
+"""Grid Engine's commands, as a translation over the client, and the import of its settings."""

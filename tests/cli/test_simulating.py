@@ -1,0 +1,80 @@
+import csv
+import json
+import time
+from pathlib import Path
+
+from tests.support.cluster import run_rota
+
+# When each comes, how long it runs, its CPUs and its limit. Whatever bears on another's start is
+# at least a unit away from it, so the little delays of a real cluster cannot change the order.
+LOG = [
+    (0, 6, 3, 9),
+    (1, 2, 4, 4),
+    (2, 1, 1, 20),
+    (3, 1, 1, 4),
+    (4, 3, 2, 5),
+    (5, 2, 1, 3),
+    (8, 1, 2, 9),
+]
+UNIT = 0.6
+
+
+def write_log():
+    rest = "-1 -1 -1 -1 -1"
+    lines = (
+        f"{number} {submit} -1 {run} {cpus} -1 -1 {cpus} {limit} -1 1 {number % 2} 1 {rest}\n"
+        for number, (submit, run, cpus, limit) in enumerate(LOG, 1)
+    )
+    Path("log.swf").write_text("; MaxProcs: 4\n" + "".join(lines))
+
+
+def test_policies_and_configs_stand_side_by_side_with_no_cluster():
+    Path("mine.yaml").write_text("preset: easy\nbackfill: {reservations: 3}\n")
+    policies = ["--policy", "easy", "--policy", "predictive", "--config", "mine.yaml"]
+    easy, predictive, _ = json.loads(run_rota("simulate", "--example", *policies, "--json").stdout)
+    assert predictive["mean_bounded_slowdown"] < 0.7 * easy["mean_bounded_slowdown"]
+
+    write_log()
+    done = run_rota("simulate", "log.swf", *policies, "--by", "user", "--cpus", 3)
+    assert "6 jobs on 3 CPUs; dropped 1 record (1 wider than the machine)" in done.stderr
+    assert done.stdout.count("mine.yaml") == 3
+    assert (
+        'did you mean "easy"'
+        in run_rota("simulate", "log.swf", "--policy", "eazy", status=2).stderr
+    )
+
+
+def test_a_real_cluster_starts_a_log_in_the_simulators_order(cluster, configure):
+    write_log()
+    run_rota("simulate", "log.swf", "--policy", "easy", "--schedule", "schedule.csv")
+    rows = list(csv.DictReader(Path("schedule.csv").read_text().splitlines()))
+    expected = [row["job"] for row in sorted(rows, key=lambda row: float(row["start"]))]
+    assert expected != sorted(expected)
+
+    configure("{preset: easy, scheduler: {look_ahead: 0s}}")
+    began = time.time() + 1.5
+    jobs = [
+        cluster.api.submit(
+            ["sleep", run * UNIT],
+            name=str(number),
+            at=began + submit * UNIT,
+            cpus=cpus,
+            time=limit * UNIT,
+        )
+        for number, (submit, run, cpus, limit) in enumerate(LOG, 1)
+    ]
+    records = cluster.api.wait(jobs)
+    assert [
+        each.name
+        for each in sorted(
+            records, key=lambda each: (round(each.started_at - began, 1), int(each.id))
+        )
+    ] == expected
+
+    # The same jobs come back from the cluster's history, and by way of an exported log.
+    assert json.loads(
+        cluster.rota("simulate", "--history", f"{time.time() - began}s", "--json").stdout
+    )["jobs"] == len(LOG)
+    Path("history.swf").write_text(cluster.rota("usage", "--swf").stdout)
+    exported = json.loads(run_rota("simulate", "history.swf", "--json").stdout)
+    assert (exported["jobs"], exported["cpus"]) == (len(cluster.api.history()), 4)

@@ -1,0 +1,83 @@
+import pytest
+
+HOUR, DAY = 3600, 86400
+
+
+def teach(scenario, seconds, **job):
+    for _ in range(3):
+        scenario.finish(scenario.submit(**job), after=seconds)
+
+
+@pytest.fixture
+def predictive(scenario):
+    scenario.configure("preset: predictive")
+    scenario.add_host(cpus=2)
+    return scenario
+
+
+@pytest.mark.parametrize("time", [DAY, None])
+def test_whoever_tends_to_be_quick_goes_first_even_after_a_restart(predictive, time):
+    (
+        teach(predictive, 9 * HOUR, user="slow", time=time),
+        teach(predictive, 60, user="quick", time=time),
+    )
+    predictive.restart()
+    slow, quick = (predictive.submit(user=user, time=time) for user in ("slow", "quick"))
+    assert predictive.pending_order() == [quick, slow]
+
+
+@pytest.mark.parametrize("time", [DAY, None])
+def test_a_job_backfills_on_its_forecast_and_is_not_ended_for_outliving_it(predictive, time):
+    teach(predictive, 60, user="quick", time=time)
+    predictive.submit(time=2 * HOUR)
+    wide = predictive.submit(cpus=2, time=DAY, priority=1)
+    unknown, quick = (
+        predictive.submit(user="new", time=time),
+        predictive.submit(user="quick", time=time),
+    )
+    assert predictive.states(wide, unknown, quick) == ["pending", "pending", "running"]
+    predictive.pass_time(5 * HOUR)
+    assert predictive.states(quick) == ["running"]
+
+
+@pytest.mark.parametrize("time", [600, DAY, None])
+def test_no_stream_of_better_jobs_starves_a_wide_one_for_long(scenario, time):
+    scenario.configure("{preset: predictive, order: {patience: 1h}}")
+    scenario.add_host(cpus=2)
+    teach(scenario, 100, time=time)
+    scenario.submit(time=time, array="0-999")
+    scenario.finish(scenario.running[0], after=50)
+    wide = scenario.submit(cpus=2, time=7 * DAY, user="bob")
+    while str(wide) not in scenario.started:
+        scenario.finish(scenario.running[0], after=50)
+    job = scenario.show(wide)
+    assert HOUR / 2 < job.started_at - job.submitted_at <= 1.75 * HOUR / 2 + 150
+
+
+def test_with_a_share_tree_fair_share_chooses_the_owner_and_the_forecast_the_job(scenario):
+    scenario.configure("{preset: predictive, shares: {tree: {a: , b: }}}")
+    scenario.add_host()
+    scenario.submit()
+    jobs = [
+        scenario.submit(project=name, time=time)
+        for name, time in (("a", 60), ("b", DAY), ("b", HOUR))
+    ]
+    scenario.set_usage(ada_a=1e6)
+    assert scenario.pending_order() == jobs[::-1]
+
+
+def test_under_any_order_forecasts_sharpen_the_answer_to_why(scenario):
+    scenario.add_host()
+    teach(scenario, 600, time=DAY), teach(scenario, HOUR, user="bob")
+    scenario.submit(time=DAY)
+    why = scenario.state.why(waiting := scenario.submit(), scenario.now)
+    assert why.expected_start - scenario.now == DAY + 60
+    assert why.likely_start - scenario.now == pytest.approx(600, rel=0.2)
+    assert "going by earlier jobs" in why.reasons[-1].message
+
+    scenario.control("cancel", waiting, waiting - 1)
+    scenario.submit(user="bob")
+    assert (
+        scenario.state.why(scenario.submit(), scenario.now).expected_start
+        == scenario.now + HOUR + 60
+    )
