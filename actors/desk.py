@@ -5,13 +5,14 @@ import time
 
 from msgspec.structs import asdict, replace
 
-from rota.actors import audit, explaining, health
+from rota.actors import audit, explaining, health, translating
 from rota.actors.directory import SCHEDULER
 from rota.actors.inspection import Inspector
 from rota.actors.library import Library
 from rota.actors.peers import PATIENCE, Peers
 from rota.config import commands, requests
 from rota.config.site import present, read_settings
+from rota.model.errors import Invalid
 from rota.model.events import (
     Action,
     Answer,
@@ -30,7 +31,7 @@ from rota.model.states import LABELS, labelled
 from rota.model.views import Overview, Selection
 from rota.policies.efficiency import Thresholds
 from rota.protocol.home import Home
-from rota.store import accounting, listing
+from rota.store import accounting, listing, tasks
 
 _CONFIRM_TIMEOUT = 10.0
 
@@ -62,9 +63,13 @@ class Desk:
                 )
             case requests.AlterRequest():
                 targets = await self._targets(request.select.selection(user))
-                return await self._command(
-                    request.token, commands.alteration(request, targets, caller)
-                )
+                change = commands.alteration(request, targets, caller)
+                if request.launch or request.dependencies:
+                    if len(targets) != 1:
+                        raise Invalid("a launch or dependencies are changed for one job at a time")
+                    job = await self._library.read(tasks.submitted, targets[0].job)
+                    commands.add_relaunch(change, request, *job)
+                return await self._command(request.token, change)
             case requests.ApplyRequest():
                 settings = read_settings(payload, request.file)
                 return await self._command(request.token, Configure(settings))
@@ -79,6 +84,17 @@ class Desk:
                 return await self._command(request.token, commands.reservation(request, caller))
             case requests.UnreserveRequest():
                 return await self._command(request.token, Unreserve(caller, request.ids))
+            case requests.TasksRequest():
+                return await translating.task_listing(self._library, self._peers, request)
+            case requests.CopyRequest():
+                return await self._command(
+                    request.token, await translating.copy_of(self._library, request, caller)
+                )
+            case requests.SuitableRequest():
+                queues = ",".join((await self._peers.call(SCHEDULER, "vocabulary"))["queues"])
+                return await self._peers.call(
+                    SCHEDULER, "suitable", commands.probes(request, caller, queues)
+                )
             case requests.WhyRequest():
                 return await self._inspector.why(request.id)
             case requests.ViewRequest(op="queues"):
@@ -96,7 +112,9 @@ class Desk:
             case requests.UsageRequest():
                 return await self._library.read(accounting.usage, request.by)
             case requests.HistoryRequest():
-                return await self._library.read(accounting.history, request.since, request.after)
+                return await self._library.read(
+                    accounting.history, request.since, request.after, request.job
+                )
             case requests.EfficiencyRequest():
                 selection = replace(request.select.selection(user), ended_too=True)
                 thresholds = Thresholds(request.below, request.above)
@@ -158,6 +176,7 @@ def _host_fields(host: HostView) -> dict[str, object]:
         "name": host.info.name,
         "state": host.state,
         "reason": host.reason,
+        "arch": host.info.arch,
         "running": host.running,
         "cpus": host.info.cpus,
         "cpus_used": host.used.cpus,

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
+from rota.actors.mail import Post
 from rota.actors.record_file import RecordFile
 from rota.actors.vital import vital
 from rota.config.hook import SubmitHook
@@ -36,6 +37,7 @@ class Engine:
         self.state = ClusterState(store.load(), store, _OUTSIDE, time.time())
         self.has_new_usage = asyncio.Event()
         self._send = send
+        self._post = Post()
         self._record = RecordFile()
         self.problems: list[str] = []
         self._loop = asyncio.get_running_loop()
@@ -97,6 +99,8 @@ class Engine:
                 watcher.set()
         for watcher in self._after_commit:
             watcher.set()
+        if (mailer := self.state.settings.jobs.mailer) is not None:
+            self._post.send(mailer, changes)
         self._record.add(self.state.settings.scheduler.record, changes.decisions, now)
         if (problems := self.state.problems + self._record.problems) != self.problems:
             self.problems = problems

@@ -75,7 +75,9 @@ class Host:
             self._session = secrets.token_hex(8)
             node, inventory = self._node, hello.inventory
             gpus = await asyncio.to_thread(_gpu_types, node)
-            info = HostInfo(self._spool.host, node.cpus, node.memory, gpus, inventory.incarnation)
+            info = HostInfo(
+                self._spool.host, node.cpus, node.memory, gpus, inventory.incarnation, _arch()
+            )
             return Session(self._session, info, inventory, os.getpid())
 
     async def _reach_keeper(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter, wire.Hello]:
@@ -121,6 +123,11 @@ class Host:
         except ConnectionError:
             return None
         return frames
+
+
+def _arch() -> str:
+    machine = os.uname().machine
+    return "lx-" + {"x86_64": "amd64", "aarch64": "arm64"}.get(machine, machine)
 
 
 def _gpu_types(node: Node) -> dict[str, str]:

@@ -5,7 +5,9 @@ import logging
 import os
 import time
 from contextlib import suppress
+from functools import partial
 from itertools import count
+from typing import Any
 
 from rota.actors import directory
 from rota.actors.directory import NoAnswer
@@ -23,13 +25,13 @@ from rota.model.explanations import (
     ReservationView,
     Why,
 )
-from rota.model.jobs import Cause, Target
+from rota.model.jobs import Cause, JobSpec, Target
 from rota.model.priority import Breakdown, ShareRow
 from rota.model.settings import Settings
 from rota.model.units import Seconds
 from rota.model.views import Overview, Waiter
 from rota.protocol.home import Home
-from rota.state import overview
+from rota.state import overview, vocabulary
 from rota.store.schema import StoreError
 from rota.store.writer import Store
 
@@ -106,6 +108,22 @@ class Scheduler:
 
     async def reservations(self) -> list[ReservationView]:
         return self._engine.ask(overview.reservations, self._engine.state.tables)
+
+    async def vocabulary(self) -> dict[str, Any]:
+        return vocabulary.vocabulary(self._engine.state.tables)
+
+    async def suitable(self, specs: list[JobSpec]) -> list[str]:
+        return vocabulary.suitable(self._engine.state.tables, specs)
+
+    async def standings(
+        self, ranked: list[int] | None, sampled: list[int], awaited: list[int]
+    ) -> tuple[list[tuple[int, Breakdown]], list[Running], list[list[int]]]:
+        """Priorities, the samples of running tasks, and who waits for each of some jobs."""
+        state, priorities = self._engine.state, []
+        if ranked is not None:
+            priorities = self._engine.ask(partial(vocabulary.priorities, state.tables), ranked)
+        waiting = [sorted(state.tables.gates.dependants.get(job, ())) for job in awaited]
+        return priorities, state.running(sampled), waiting
 
     async def cycles(self) -> list[CycleStats]:
         return list(self._engine.state.cycles)

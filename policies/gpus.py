@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from rota.model.jobs import Resources
+from rota.model.patterns import holds
 
 WHOLE = 1000
 
@@ -24,7 +25,7 @@ def device_count(need: Resources) -> int:
 
 def is_type(wanted: str | None, name: str) -> bool:
     """By whole words, so that `a100` is an "NVIDIA A100-SXM4-80GB" and `a10` is not."""
-    return wanted is None or _words(wanted) <= _words(name)
+    return wanted is None or holds(wanted, lambda words: _words(words) <= _words(name))
 
 
 def choose(devices: Iterable[Device], need: Resources) -> tuple[str, ...] | None:

@@ -99,8 +99,10 @@ class _Cursor:
 
     def next(self, wanted: set[Category]) -> tuple[Job, Bucket] | None:
         followers, ordered = self.followers, self.line.ordered
-        while followers and followers[0][2].category not in wanted:
-            heapq.heappop(followers)
+        while followers and not (followers[0][2].category in wanted and followers[0][1].ready):
+            _, job, bucket = heapq.heappop(followers)
+            if bucket.category in wanted and (follower := bucket.after(job)) is not None:
+                heapq.heappush(followers, (arrival(follower), follower, bucket))
         if not self.line.buckets.keys().isdisjoint(wanted):
             begin = 0 if self.reached is None else bisect_right(ordered, self.reached, key=_head)
             for bucket in ordered[begin:] if begin else ordered:

@@ -121,6 +121,7 @@ class Gauges:
         info, load = host.info, host.load
         known: dict[str, Value] = {
             "hostname": info.name,
+            "arch": info.arch,
             "num_proc": info.cpus,
             "mem_total": info.memory,
             "cpus_free": host.cpus.free,

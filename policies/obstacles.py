@@ -5,6 +5,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from rota.model.jobs import Cause
+from rota.model.resources import UNCHANGING
 from rota.model.units import Moment, format_duration, format_moment, format_size, plural
 from rota.policies import eligibility, fitting, sizes
 from rota.policies.categories import Category
@@ -146,6 +147,8 @@ class _Survey:
             return Obstacle(Stage.REFUSED, offer.refusal)
         for shortfall in fitting.shortfalls(seat, IDLE, shape.unit):
             return self._worded(shortfall, IDLE, host)
+        if (name := self._placer.unmet(seat, UNCHANGING)) is not None:
+            return self._mismatch(Stage.REFUSED, host, name)
         if window is IDLE:
             return _FITS
         for cause in host.closed.get(offer.queue, ()):
@@ -155,18 +158,19 @@ class _Survey:
             closes = f'the calendar of "{offer.queue}" would close before its time limit'
             return Obstacle(Stage.CLOSED, Cause("calendar", closes))
         if (name := self._placer.unmet(seat)) is not None:
-            value = self._placer.gauges.reported(host, name)
-            return Obstacle(
-                Stage.BUSY,
-                eligibility.mismatch(shape.site, name, shape.wants[name], value),
-                group=name,
-            )
+            return self._mismatch(Stage.BUSY, host, name)
 
         found = [
             self._worded(each, window, host)
             for each in fitting.shortfalls(seat, window, shape.unit)
         ]
         return min(found, key=lambda each: each.stage, default=_FITS)
+
+    def _mismatch(self, stage: Stage, host: Host, name: str) -> Obstacle:
+        shape, value = self._shape, self._placer.gauges.reported(host, name)
+        return Obstacle(
+            stage, eligibility.mismatch(shape.site, name, shape.wants[name], value), group=name
+        )
 
     def _worded(self, shortfall: Shortfall, window: Window, host: Host | None) -> Obstacle:
         pool, needed, available = shortfall

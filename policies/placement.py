@@ -1,8 +1,9 @@
 """Where a task can start now."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from itertools import islice
 
+from rota.model.resources import UNCHANGING
 from rota.model.units import Moment, Seconds
 from rota.policies import eligibility, fitting
 from rota.policies.allocation import Allocation, allocate
@@ -82,6 +83,7 @@ class Placer:
                 (offer, host)
                 for offer in shape.offers
                 for host in self.index.members(self.hosts_of(offer, among))
+                if not offer.live_wants or self.unmet((offer, host), UNCHANGING) is None
             )
             if allocate(shape, seats, shape.least, IDLE) is not None:
                 shape.fitted_at = self.index.sizes
@@ -125,10 +127,12 @@ class Placer:
             hosts &= among.get(offer.queue, 0)
         return hosts & self.index.with_gpus if offer.shape.request.resources.gpus else hosts
 
-    def unmet(self, seat: Seat) -> str | None:
+    def unmet(self, seat: Seat, among: Container[str] | None = None) -> str | None:
         """The first request for a reported value that the host does not meet."""
         offer, host = seat
         for name, wanted in offer.live_wants.items():
+            if among is not None and name not in among:
+                continue
             if not eligibility.meets(self._site, name, wanted, self.gauges.reported(host, name)):
                 return name
         return None

@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -59,3 +60,15 @@ def own_cluster(tmp_path):
     cluster = LiveCluster(tmp_path / "cluster")
     yield cluster
     cluster.close()
+
+
+@pytest.fixture
+def configure(cluster):
+    Path("before.yaml").write_text(cluster.rota("config", "show").stdout)
+
+    def apply(text):
+        Path("rota.yaml").write_text(text)
+        cluster.rota("config", "apply")
+
+    yield apply
+    cluster.rota("config", "apply", "before.yaml")

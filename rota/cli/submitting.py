@@ -109,8 +109,8 @@ def _submission(arguments: argparse.Namespace) -> Submission:
             raise Invalid(f'--shell takes one line in quotes, but "{command[0]}" follows it')
         return Submission.of_shell_line(arguments.shell, options)
     if command[:1] == ["--"]:
-        return Submission(command[1:], options, must_exist=False)
-    return Submission(command, options, must_exist=True)
+        return Submission(command[1:], options, must_exist=False, cluster=Cluster())
+    return Submission(command, options, must_exist=True, cluster=Cluster())
 
 
 def _send(submission: Submission) -> Job:

@@ -90,7 +90,7 @@ class Cluster:
 
         Keyword arguments are the options of `rota submit`. The job is on disk when this returns.
         """
-        job, notes = self.send(_submission(command, options))
+        job, notes = self.send(_submission(command, options, self))
         for note in notes:
             import warnings
 
@@ -104,7 +104,7 @@ class Cluster:
 
     def dry_run(self, command: Path | Sequence[object], **options: object) -> dict[str, Any]:
         """The fields of `rota submit --dry-run`. Raises `Refused` where `submit` would."""
-        return self.try_out(_submission(command, options))
+        return self.try_out(_submission(command, options, self))
 
     def try_out(self, submission: Submission) -> dict[str, Any]:
         answer = self.gateway.tell("submit", submission.payload, **submission.fields, dry_run=True)
@@ -211,12 +211,18 @@ class Cluster:
         """The rows of `rota usage`."""
         return list(self.gateway.ask("usage", by=by))
 
-    def history(self, period: float | str | timedelta | None = None) -> list[dict[str, Any]]:
-        """The accounting record of each attempt that ended within so long before now, or ever."""
+    def history(
+        self, period: float | str | timedelta | None = None, *, job: str | int | None = None
+    ) -> list[dict[str, Any]]:
+        """The accounting record of each attempt that ended within so long before now, or ever.
+
+        `job` is an id, or a name that may have wildcards.
+        """
         since = 0.0 if period is None else time.time() - job_options.duration(period)
+        which = {"since": since, "job": None if job is None else str(job)}
         records: list[dict[str, Any]] = []
         while page := self.gateway.ask(
-            "history", since=since, after=records[-1]["number"] if records else 0
+            "history", **which, after=records[-1]["number"] if records else 0
         ):
             records += page
         return records
@@ -241,15 +247,17 @@ class Cluster:
         return dict(Gateway(self.gateway.home, patience=5.0, timeout=10.0).ask("status"))
 
 
-def _submission(command: Path | Sequence[object], options: dict[str, object]) -> Submission:
+def _submission(
+    command: Path | Sequence[object], options: dict[str, object], cluster: Cluster
+) -> Submission:
     from rota.client.submission import Submission
 
     values = job_options.read_keywords(options)
     if isinstance(command, str):
         return Submission.of_shell_line(command, values)
     if isinstance(command, os.PathLike):
-        return Submission([os.fspath(command)], values, must_exist=True)
+        return Submission([os.fspath(command)], values, must_exist=True, cluster=cluster)
     if not isinstance(command, list | tuple) or None in command:
         raise Invalid(f"expected a list of words, a shell line or a path, not {command!r}")
     words = [os.fsdecode(word) if isinstance(word, bytes) else str(word) for word in command]
-    return Submission(words, values, must_exist=False)
+    return Submission(words, values, must_exist=False, cluster=cluster)

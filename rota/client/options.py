@@ -301,6 +301,6 @@ def merge(weaker: dict[str, Any], stronger: Mapping[str, Any]) -> dict[str, Any]
     """Options that repeat add up. Of the others, the stronger one counts."""
     merged = weaker | dict(stronger)
     for name in weaker.keys() & stronger.keys():
-        if OPTIONS[name].repeats:
+        if name in OPTIONS and OPTIONS[name].repeats:
             merged[name] = [*weaker[name], *stronger[name]]
     return merged

@@ -24,9 +24,8 @@ _CLOCK_SLACK = 2.0  # file times are coarse, and may come from another machine's
 def path_of(record: Record, stream: str, task: int | None = None) -> str:
     """The file of one task of an array, or else of what the record is about."""
     job, tasks = parse_id(record.id)
-    return output_path(
-        record.cwd, record[stream], job, tasks and tasks[0] if task is None else task
-    )
+    task = tasks and tasks[0] if task is None else task
+    return output_path(record.cwd, record[stream], job, task, *record.hosts[:1])
 
 
 def is_per_task(record: Record, stream: str) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import os
+import re
 import sys
 
 from rota.client.options import OPTIONS, flag, merge
@@ -19,12 +20,12 @@ _FOREIGN_PREFIXES = ("#SBATCH", "#PBS")
 
 
 class Script:
-    def __init__(self, path: str, content: bytes) -> None:
+    def __init__(self, path: str, content: bytes, *, is_for_qsub: bool = False) -> None:
         self.path = path
         self.notes: list[str] = []
         self.content = self._cleaned(content)
-        self.interpreter = self._interpreter()
-        self.options = self._directives()
+        self.interpreter = self._interpreter(is_for_qsub)
+        self.options = {} if is_for_qsub else self._directives()
 
     @classmethod
     def read(cls, path: str, shown: str) -> Script | None:
@@ -53,6 +54,11 @@ class Script:
     def is_python(self) -> bool:
         return any(os.path.basename(word).startswith("python") for word in self.interpreter)
 
+    @property
+    def has_grid_engine_lines(self) -> bool:
+        """Not just any line that starts with `#$`, such as a command that was commented out."""
+        return re.search(rb"^#\$[ \t]*-[A-Za-z@]", self.content, re.MULTILINE) is not None
+
     def _cleaned(self, content: bytes) -> bytes:
         if content.startswith(codecs.BOM_UTF8):
             content = content.removeprefix(codecs.BOM_UTF8)
@@ -65,12 +71,12 @@ class Script:
             self.notes.append(f"{self.path} has Windows or Mac line ends; the job's copy has LF")
         return content
 
-    def _interpreter(self) -> list[str]:
+    def _interpreter(self, is_for_qsub: bool) -> list[str]:
         first_line = self.content.partition(b"\n")[0]
         if first_line.startswith(b"#!") and first_line[2:].strip():
             # Like the kernel: the program, and the rest of the line as one argument.
             return [os.fsdecode(word) for word in first_line[2:].strip().split(None, 1)]
-        if self.path.endswith(".py"):
+        if self.path.endswith(".py") and not is_for_qsub:
             from shutil import which
 
             return [os.path.abspath(which("python") or which("python3") or sys.executable)]

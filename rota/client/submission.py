@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import Any
 
+    from rota.client.cluster import Cluster
+
 _OWN_STREAMS = ("/dev/std", "/dev/fd/", "/dev/tty", "/proc/self/")
 _SCRIPT_ENDINGS = (".sh", ".bash", ".py", ".r", ".pl", ".job")
 
@@ -27,12 +29,20 @@ class Submission:
     """A job that has passed every check that needs no cluster."""
 
     def __init__(
-        self, command: Sequence[str], options: dict[str, Any], *, must_exist: bool
+        self,
+        command: Sequence[str],
+        options: dict[str, Any],
+        *,
+        must_exist: bool,
+        cluster: Cluster | None = None,
     ) -> None:
-        """Without `must_exist`, a program that is not here is left for the job's host to find."""
+        """Without `must_exist`, a program that is not here is left for the job's host to find.
+
+        The cluster is asked for its vocabulary, but only for a script that has `#$` lines.
+        """
         if not command or not command[0]:
             raise Invalid("there is no command to run")
-        here = _current_folder()
+        here = current_folder()
         self.notes: list[str] = []
         self.payload = b""
         self.fields: dict[str, Any] = {"umask": _umask()}
@@ -41,6 +51,14 @@ class Submission:
         script = None if program is None else Script.read(program, command[0])
         if script is not None:
             options = merge(script.options, options)
+            if cluster is not None and script.has_grid_engine_lines:
+                from rota.client.gridengine import native
+
+                cluster.start_if_personal()
+                weaker, self.fields["gridengine"] = native.read(
+                    script, options, here, cluster.gateway
+                )
+                options = merge(weaker, options)
             self.notes, self.payload = script.notes, script.content
             self.fields["interpreter"] = script.interpreter
 
@@ -48,7 +66,7 @@ class Submission:
         cwd = os.path.abspath(os.path.join(here, os.path.expanduser(options.pop("cwd", "."))))
         if not os.path.isdir(cwd):
             raise Invalid(f"--cwd: there is no folder {cwd}")
-        environment = _environment() | dict(options.pop("env", ()))
+        environment = own_environment() | dict(options.pop("env", ()))
         if program is None:
             _check_on_path(command[0], environment, must_exist)
         elif script is not None and script.is_python:
@@ -79,7 +97,7 @@ class Submission:
         return cls(["/bin/sh", "-c", line], options, must_exist=False)
 
 
-def _current_folder() -> str:
+def current_folder() -> str:
     try:
         return os.getcwd()
     except FileNotFoundError:
@@ -100,7 +118,7 @@ def _file_named(name: str, here: str, options: dict[str, Any]) -> str | None:
     return None
 
 
-def _environment() -> dict[str, str]:
+def own_environment() -> dict[str, str]:
     environment = dict(os.environ)
     environment.pop("", None)
     if "ROTA_JOB_ID" in environment and environment.get("OMP_NUM_THREADS") == environment.get(

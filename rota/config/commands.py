@@ -5,12 +5,19 @@ from collections.abc import Mapping
 from typing import Any
 
 from msgspec import msgpack
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
-from rota.config.requests import Alterable, AlterRequest, ReserveRequest, SubmitRequest
+from rota.config.requests import (
+    Alterable,
+    AlterRequest,
+    Extras,
+    ReserveRequest,
+    SubmitRequest,
+    SuitableRequest,
+)
 from rota.model.errors import Invalid
 from rota.model.events import Alter, Reserve, Submit
-from rota.model.jobs import After, Dependency, JobSpec, Request, Resources, Target
+from rota.model.jobs import After, Dependency, JobSpec, Manner, Request, Resources, Target
 from rota.model.launch import Launch, digest
 from rota.model.limits import Limits
 from rota.model.people import Caller
@@ -63,13 +70,15 @@ def submission(request: SubmitRequest, script: bytes, caller: Caller) -> Submit:
         script=keep(script) if request.interpreter else None,
         interpreter=tuple(request.interpreter),
     )
+    extras = request.gridengine
     spec = JobSpec(
         user=caller.user,
         name=os.path.basename(request.command[0]).decode(errors="replace"),
-        launch=keep(_encode(launch)),
-        limits=Limits(bind=options.bind),
+        launch=keep(_encode(_with_extras(launch, extras))),
+        limits=Limits(bind=options.bind, notify=extras is not None and extras.notify),
         array=options.array,
         dependencies=dependencies,
+        manner=None if extras is None else _manner(extras),
     )
     return Submit(
         caller, changed(spec, _given(options)), blobs, options.hold, options.now, request.must_fit
@@ -78,9 +87,51 @@ def submission(request: SubmitRequest, script: bytes, caller: Caller) -> Submit:
 
 def alteration(request: AlterRequest, targets: list[Target], caller: Caller) -> Alter:
     given = _given(request.options)
-    if not given and not request.first:
+    if not (given or request.first or request.launch or request.dependencies):
         raise Invalid("nothing to alter; give an option such as --priority or --time")
-    return _sorted_into(Alter(caller, targets, request.first), given)
+    return _sorted_into(Alter(caller, targets, request.first, must_fit=request.must_fit), given)
+
+
+def add_relaunch(command: Alter, request: AlterRequest, spec: JobSpec, launch: Launch) -> None:
+    """The parts of a change that build on the one job as it is."""
+    if request.dependencies:
+        kept = [each for each in spec.dependencies if each.kind.value not in request.dependencies]
+        given = request.dependencies.items()
+        command.spec["dependencies"] = (
+            *kept,
+            *(Dependency(After(kind), each) for kind, ids in given for each in ids),
+        )
+    if (new := request.launch) is not None:
+        paths = {"cwd": new.cwd, "stdout": new.stdout, "stderr": new.stderr}
+        launch = replace(
+            launch, command=tuple(new.command), interpreter=tuple(new.interpreter), **paths
+        )
+        content = _encode(_with_extras(launch, new.gridengine))
+        command.blobs[digest(content)] = content
+        command.spec.update(launch=digest(content), manner=_manner(new.gridengine))
+        if new.gridengine.notify != spec.limits.notify:
+            command.limits["notify"] = new.gridengine.notify
+
+
+def _with_extras(launch: Launch, extras: Extras | None) -> Launch:
+    if extras is None:
+        return launch
+    return replace(launch, origin=extras.origin, variables=extras.variables, stdin=extras.stdin)
+
+
+def _manner(extras: Extras) -> Manner:
+    return Manner(
+        extras.rerunnable, extras.mail_on, tuple(extras.mail_to) if extras.mail_on else ()
+    )
+
+
+def probes(request: SuitableRequest, caller: Caller, queues: str) -> list[JobSpec]:
+    """A job for each user that is named, or for the caller."""
+    given = {"queue": queues, "time": 1e-3, "cpu_time": 1e-3, "memory": 1} | _given(request.options)
+    specs = [JobSpec(user, "", b"") for user in request.users] or [
+        JobSpec(caller.user, "", b"", unix_groups=caller.unix_groups)
+    ]
+    return [changed(spec, given) for spec in specs]
 
 
 def reservation(request: ReserveRequest, caller: Caller) -> Reserve:

@@ -53,10 +53,16 @@ def _expression(text: str) -> str:
 
 
 def _queues(text: str) -> str:
-    for entry in text.split(","):
+    for entry in text.split(",") if text else ():
         queue, at, hosts = entry.partition("@")
         patterns_in(queue or "*" * bool(at))
         patterns_in(hosts if at else "*")
+    return text
+
+
+def _address(text: str) -> str:
+    if text.startswith("-") or not text.isprintable():
+        raise ValueError(f"{text!r} is not a mail address")
     return text
 
 
@@ -86,7 +92,7 @@ class Alterable(_Model):
     name: Name | None = None
     cpus: PositiveCount = 1
     gpus: Annotated[float, Field(ge=0, lt=2**31), AfterValidator(_gpus)] = 0
-    gpu_type: Name | None = None
+    gpu_type: Pattern | None = None
     memory: Annotated[int, Field(ge=0, lt=2**60)] = 0
     time: Limit | None = None
     cpu_time: Limit | None = None
@@ -96,7 +102,7 @@ class Alterable(_Model):
     signal: (
         Annotated[tuple[Annotated[int, Field(ge=1, le=31)], Limit], Field(strict=False)] | None
     ) = None
-    queue: Annotated[Name, AfterValidator(_queues)] = ""
+    queue: Annotated[Text, Field(max_length=65536), AfterValidator(_queues)] = ""
     resource: Wants = []
     prefer: Wants = []
     host: Annotated[list[Pattern], Field(max_length=100_000)] = []
@@ -121,6 +127,7 @@ class Options(Alterable):
     after: list[Id] = []
     after_any: list[Id] = []
     after_each: list[Id] = []
+    after_each_end: list[Id] = []
     bind: bool = False
     hold: bool = False
     now: bool = False
@@ -141,6 +148,27 @@ class Selectors(_Model):
         return Selection(self.ids, users, self.names, self.states, self.all)
 
 
+class Extras(_Model):
+    """What only a job with Grid Engine's options has."""
+
+    origin: str
+    variables: dict[Raw, Raw]
+    stdin: Raw | None
+    notify: bool
+    rerunnable: bool
+    mail_on: Annotated[str, Field(pattern="^[abes]*$")]
+    mail_to: list[Annotated[Name, AfterValidator(_address)]]
+
+
+class NewLaunch(_Model):
+    command: Annotated[list[Raw], Field(min_length=1)]
+    interpreter: list[Raw]
+    cwd: Raw
+    stdout: Raw | None
+    stderr: Raw | None
+    gridengine: Extras
+
+
 class SubmitRequest(_Model):
     """With an interpreter, the frame's payload is the script."""
 
@@ -154,6 +182,7 @@ class SubmitRequest(_Model):
     options: Options
     must_fit: bool = True
     dry_run: bool = False
+    gridengine: Extras | None = None
 
 
 class ControlRequest(_Model):
@@ -168,6 +197,9 @@ class AlterRequest(_Model):
     select: Selectors
     options: Alterable
     first: bool = False
+    must_fit: bool = True
+    launch: NewLaunch | None = None  # of the one job that is selected
+    dependencies: dict[Literal["after_any", "after_each_end"], list[Id]] = {}
 
 
 class JobsRequest(_Model):
@@ -200,6 +232,7 @@ class HistoryRequest(_Model):
     op: Literal["history"]
     since: float
     after: Annotated[int, Field(ge=0, lt=2**63)]
+    job: Text | None = None
 
 
 class EfficiencyRequest(_Model):
@@ -255,7 +288,32 @@ class WhyRequest(_Model):
 
 
 class ViewRequest(_Model):
-    op: Literal["queues", "resources", "quotas", "reservations", "cycles"]
+    op: Literal["queues", "resources", "quotas", "reservations", "cycles", "vocabulary"]
+
+
+class TasksRequest(_Model):
+    op: Literal["tasks"]
+    ids: list[Annotated[int, Field(ge=0, lt=2**63)]] = []
+    names: list[Text] = []
+    users: list[Text] = []
+    ended: bool = False
+    detailed: bool = False
+    successors: bool = False
+    ranked: bool = False
+    sampled: bool = False
+
+
+class SuitableRequest(_Model):
+    op: Literal["suitable"]
+    options: Alterable
+    users: list[Name]
+
+
+class CopyRequest(_Model):
+    op: Literal["copy"]
+    token: Token
+    id: Id
+    hold: bool
 
 
 class OperateRequest(_Model):
@@ -315,6 +373,9 @@ DeskRequest = (
     | StatusRequest
     | HostsRequest
     | WhyRequest
+    | TasksRequest
+    | SuitableRequest
+    | CopyRequest
     | ViewRequest
     | OperateRequest
     | ReserveRequest

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
+from rota.client.gridengine import Complaint as Complaint
 from rota.model.errors import RotaError, Unreachable
 
 COMMANDS = (
@@ -13,12 +14,16 @@ COMMANDS = (
 )  # fmt: skip
 
 
-class Complaint(RotaError):
-    """A message in Grid Engine's own words, which goes to stderr as it is."""
+def usage(command: str) -> str:
+    from rota import __version__
+    from rota.gridengine.synopses import SYNOPSES
 
-    def __init__(self, message: str, status: int = 1) -> None:
-        super().__init__(message)
-        self.status = status
+    return f"SGE 8.1.9 (rota {__version__})\nusage: {command} [options]\n{SYNOPSES[command]}"
+
+
+def print_help(command: str) -> int:
+    print(usage(command))
+    return 0
 
 
 def complain(text: str) -> None:
@@ -50,6 +55,4 @@ def run(name: str) -> int:
 
 
 if __name__ == "__main__":  # python -m rota.gridengine.entry COMMAND ...
-    from rota.gridengine import entry
-
-    raise SystemExit(entry.run(sys.argv.pop(1)))
+    raise SystemExit(run(sys.argv.pop(1)))

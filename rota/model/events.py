@@ -21,7 +21,7 @@ class Submit(Struct, frozen=True):
     blobs: dict[bytes, bytes] = field(default_factory=dict)  # by digest
     hold: bool = False
     immediate: bool = False
-    must_fit: bool = True  # refuse a request that no known host could ever fit
+    must_fit: bool = True  # refuse a request that no known host could ever fit, or else warn of it
 
 
 class Action(Enum):
@@ -49,6 +49,8 @@ class Alter(Struct, frozen=True):
     request: dict[str, Any] = field(default_factory=dict)
     resources: dict[str, Any] = field(default_factory=dict)
     limits: dict[str, Any] = field(default_factory=dict)
+    blobs: dict[bytes, bytes] = field(default_factory=dict)
+    must_fit: bool = True
 
     def applied_to(self, spec: JobSpec) -> JobSpec:
         resources = replace(spec.request.resources, **self.resources)

@@ -43,6 +43,8 @@ class InstanceView(Struct, frozen=True):
     slots: int
     slots_used: int
     sequence: int
+    slots_reserved: int
+    environments: list[str]
     states: list[Cause]
 
 

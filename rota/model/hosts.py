@@ -15,6 +15,7 @@ class HostInfo(Struct, frozen=True):
     gpus: dict[str, str] = field(default_factory=dict)
     # Changes with a reboot or a new spool, after which the host cannot say what it had started.
     incarnation: str = ""
+    arch: str = "lx-amd64"  # as Grid Engine names it
 
     @property
     def resources(self) -> Resources:

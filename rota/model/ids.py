@@ -37,10 +37,10 @@ class TaskIds:
     costs nothing.
     """
 
-    __slots__ = ("_ranges",)
+    __slots__ = ("ranges",)
 
     def __init__(self, ranges: Sequence[range]) -> None:
-        self._ranges = tuple(ranges)
+        self.ranges = tuple(ranges)
 
     @classmethod
     def parse(cls, text: str) -> "TaskIds":
@@ -55,21 +55,21 @@ class TaskIds:
         return cls(_compress([range(task, task + 1) for task in ids]))
 
     def __len__(self) -> int:
-        return sum(map(len, self._ranges))
+        return sum(map(len, self.ranges))
 
     def __iter__(self) -> Iterator[int]:
-        for part in self._ranges:
+        for part in self.ranges:
             yield from part
 
     def __getitem__(self, index: int) -> int:
-        for part in self._ranges:
+        for part in self.ranges:
             if index < len(part):
                 return part[index]
             index -= len(part)
         raise IndexError(index)
 
     def __str__(self) -> str:
-        return ",".join(map(_format_range, self._ranges))
+        return ",".join(map(_format_range, self.ranges))
 
     def span(self, first: int, last: int) -> Span:
         """The indexes of the tasks whose ids lie from `first` to `last`."""
@@ -78,13 +78,13 @@ class TaskIds:
     def part(self, span: Span) -> "TaskIds":
         start, stop = span
         parts = []
-        for whole in self._ranges:
+        for whole in self.ranges:
             parts.append(whole[max(start, 0) : max(stop, 0)])
             start, stop = start - len(whole), stop - len(whole)
         return TaskIds([part for part in parts if part])
 
     def _count_below(self, task: int) -> int:
-        return sum(bisect_left(part, task) for part in self._ranges)
+        return sum(bisect_left(part, task) for part in self.ranges)
 
 
 def _first(part: range) -> int:

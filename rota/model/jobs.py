@@ -89,11 +89,20 @@ class After(Enum):
     SUCCESS = "after"
     ANY = "after_any"
     EACH = "after_each"
+    EACH_END = "after_each_end"  # in any way; the arrays may have different steps
 
 
 class Dependency(Struct, frozen=True, gc=False):
     kind: After
     target: Target
+
+
+class Manner(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A job that has one runs again on exit status 99, and goes into error on 100."""
+
+    rerunnable: bool = False  # it runs again if its host is lost
+    mail_on: str = ""  # of begin, end, abort and suspension, the first letters
+    mail_to: tuple[str, ...] = ()
 
 
 class JobSpec(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -117,6 +126,7 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     retries: int = 0
     start_at: Moment | None = None
     dependencies: tuple[Dependency, ...] = ()
+    manner: Manner | None = None
 
     @property
     def account(self) -> Account:
@@ -156,6 +166,7 @@ def compact(spec: JobSpec) -> JobSpec:
         project=spec.project and _shared(spec.project),
         department=spec.department and _shared(spec.department),
         unix_groups=_shared(spec.unix_groups),
+        manner=spec.manner and _shared(spec.manner),
     )
 
 

@@ -5,7 +5,7 @@ Arguments, paths and variables are bytes, as they are to the kernel.
 
 from hashlib import blake2b
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 Environment = dict[bytes, bytes]
 
@@ -19,6 +19,10 @@ class Launch(Struct, frozen=True, omit_defaults=True):
     stderr: bytes | None = None  # None: where stdout goes
     script: bytes | None = None  # a digest
     interpreter: tuple[bytes, ...] = ()
+    # Only for a job with Grid Engine's options.
+    origin: str | None = None  # those options as JSON, which only its commands read
+    variables: Environment = field(default_factory=dict)  # on top of the environment
+    stdin: bytes | None = None
 
 
 def digest(content: bytes) -> bytes:

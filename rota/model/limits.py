@@ -12,6 +12,7 @@ class Limits(Struct, frozen=True, omit_defaults=True, gc=False):
     soft_memory: Bytes | None = None
     signal: tuple[int, Seconds] | None = None  # this signal, so long before the time limit
     bind: bool = False
+    notify: bool = False  # ask it to end with SIGUSR2, and not SIGTERM
     defaulted: tuple[str, ...] = ()  # the options whose values are the queue's, not the user's
 
 

@@ -3,14 +3,16 @@
 import os
 import re
 
-_PLACEHOLDER = re.compile(r"\{(job|task)\}")
+_PLACEHOLDER = re.compile(r"\{(job|task|host)\}")
 
 
 def default_name(is_array: bool) -> str:
     return "rota-{job}.{task}.out" if is_array else "rota-{job}.out"
 
 
-def output_path(folder: str, name: str, job: int | str, task: int | None) -> str:
+def output_path(
+    folder: str, name: str, job: int | str, task: int | None, host: str = "{host}"
+) -> str:
     """Only `name` has placeholders: braces in the job's folder are just braces."""
-    values = {"job": str(job), "task": "" if task is None else str(task)}
+    values = {"job": str(job), "task": "" if task is None else str(task), "host": host}
     return os.path.join(folder, _PLACEHOLDER.sub(lambda found: values[found[1]], name))

@@ -87,6 +87,7 @@ _GROWS = Resource("number", ">=")
 _SPARE, _SPENT = Resource("size", "<="), Resource("size", ">=")
 BUILT_IN = {
     "hostname": Resource("string", "=="),
+    "arch": Resource("string", "=="),
     "qname": Resource("string", "=="),
     "num_proc": Resource("number", "=="),
     "cpus_free": Resource("number", "<="),
@@ -100,6 +101,9 @@ BUILT_IN = {
     "swap_used": _SPENT,
     "scratch_free": _SPARE,
 }
+
+
+UNCHANGING = frozenset({"hostname", "arch", "num_proc", "mem_total"})  # while a host is up
 
 
 class Vocabulary:

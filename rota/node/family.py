@@ -108,12 +108,15 @@ class Family:
 
     def _spawn(self, command: list[bytes], environment: dict[bytes, bytes]) -> None:
         stdout, stderr = self.surroundings.outputs[0], self.surroundings.outputs[-1]
+        streams = [(stdout, 1), (stderr, 2)]
+        if self.surroundings.input is not None:
+            streams.append((self.surroundings.input, 0))
         try:
             self.pid = os.posix_spawn(
                 _look_up(command[0], environment),
                 command,
                 environment,
-                file_actions=[(os.POSIX_SPAWN_DUP2, stdout, 1), (os.POSIX_SPAWN_DUP2, stderr, 2)],
+                file_actions=[(os.POSIX_SPAWN_DUP2, *pair) for pair in streams],
                 setsid=True,
                 setsigdef=_IGNORED_BY_US,
                 setsigmask=(),
@@ -202,7 +205,8 @@ class Family:
             self._kill_at = time.monotonic() + self._run["kill_grace"]
             self.result["reason"], self.result["detail"] = reason, detail
             self._end_suspension()
-            self._signal(signal.SIGTERM, signal.SIGCONT)
+            is_notice = self._run["notify"] and reason is not None
+            self._signal(signal.SIGUSR2 if is_notice else signal.SIGTERM, signal.SIGCONT)
 
     def kill(self) -> None:
         self._signal(signal.SIGKILL)

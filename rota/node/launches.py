@@ -11,7 +11,7 @@ from rota.model.launch import Environment, Launch
 from rota.model.limits import memory_ceiling
 from rota.model.orders import Start
 from rota.model.outputs import default_name, output_path
-from rota.node import limits, notes
+from rota.node import gridengine, limits, notes
 from rota.node.spool import Spool
 
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ class Prepared(NamedTuple):
     launch: Launch
     setting: bytes
     sets_threads: bool
+    host: str
 
 
 class Launches:
@@ -54,6 +55,7 @@ class Launches:
     def _prepare(self, digest: bytes) -> Prepared:
         launch = msgpack.decode(self._supplied[digest], type=Launch)
         environment = msgpack.decode(self._supplied[launch.environment], type=Environment)
+        environment |= launch.variables
         for variable in _NOT_ALWAYS_SET:  # they would be those of a job that submitted this one
             environment.pop(variable, None)
         environment[b"ROTA_HOME"] = os.fsencode(self._spool.home.path)
@@ -70,13 +72,23 @@ class Launches:
             draft.replace(script)
             command[:1] = [*launch.interpreter, os.fsencode(script)]
 
+        if launch.origin is not None:
+            position = (
+                len(launch.interpreter) if launch.script else -1 if command[1:2] == [b"-c"] else 0
+            )
+            environment[b"JOB_SCRIPT"] = (
+                command[position] if launch.script else command[position].partition(b" ")[0]
+            )
+
         setting: Setting = {
             "command": command,
             "cwd": launch.cwd,
             "environment": environment,
             "umask": launch.umask,
         }
-        return Prepared(launch, notes.dump(setting), b"OMP_NUM_THREADS" in environment)
+        return Prepared(
+            launch, notes.dump(setting), b"OMP_NUM_THREADS" in environment, self._spool.host
+        )
 
 
 def run_of(order: Start, prepared: Prepared, scratch: str, cores: list[int]) -> "Run":
@@ -101,20 +113,29 @@ def run_of(order: Start, prepared: Prepared, scratch: str, cores: list[int]) -> 
         variables[b"OMP_NUM_THREADS"] = cpus
 
     launch = prepared.launch
-    stdout = _output(order, launch, launch.stdout)
+    stdout = _output(order, prepared, launch.stdout)
+    stderr = None if launch.stderr is None else _output(order, prepared, launch.stderr)
+    stdin = None if launch.stdin is None else _output(order, prepared, launch.stdin)["path"]
+    files = {_HOST_FILE: _host_file(order)} if order.grants else {}
+    if launch.origin is not None:
+        streams = stdin or os.devnull, stdout["path"], (stderr or stdout)["path"]
+        variables |= gridengine.variables(order, prepared.host, scratch, streams)
+        files |= {gridengine.HOST_FILE: gridengine.host_file(order)} if order.environment else {}
     return {
         "attempt": order.attempt,
         "order": msgpack.encode(order),
         "setting": prepared.setting,
         "variables": variables,
         "stdout": stdout,
-        "stderr": None if launch.stderr is None else _output(order, launch, launch.stderr),
+        "stderr": stderr,
+        "stdin": stdin,
+        "notify": order.limits.notify,
         "scratch": scratch,
         "cores": cores,
         "memory_ceiling": memory and memory_ceiling(memory),
         "alarms": limits.time_alarms(order),
         "kill_grace": order.kill_grace,
-        "files": {_HOST_FILE: _host_file(order)} if order.grants else {},
+        "files": files,
         "scripts": None if order.scripts is None else astuple(order.scripts),
     }
 
@@ -133,10 +154,12 @@ def _host_file(order: Start) -> bytes:
     return "".join(f"{each.host} slots={each.resources.cpus}\n" for each in order.grants).encode()
 
 
-def _output(order: Start, launch: Launch, name: bytes | None) -> "Output":
+def _output(order: Start, prepared: Prepared, name: bytes | None) -> "Output":
     """A file that the user named is only ever added to, since other jobs may share it."""
     pattern = default_name(order.task is not None) if name is None else os.fsdecode(name)
     return {
-        "path": output_path(os.fsdecode(launch.cwd), pattern, order.job, order.task),
+        "path": output_path(
+            os.fsdecode(prepared.launch.cwd), pattern, order.job, order.task, prepared.host
+        ),
         "truncate": name is None and not order.rerun,
     }

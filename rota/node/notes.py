@@ -35,6 +35,8 @@ if TYPE_CHECKING:
         variables: dict[bytes, bytes]
         stdout: Output
         stderr: Output | None
+        stdin: str | None
+        notify: bool
         scratch: str
         cores: list[int]
         memory_ceiling: int

@@ -27,6 +27,7 @@ class Surroundings:
         self._own_cores: set[int] | None = None
         self._scratch = scratch
         self._has_scratch = False
+        self.input: int | None = None
         self.outputs: list[int] = []
         self.oom_kills_before = self._group.oom_kills() if self._group else 0
 
@@ -40,6 +41,11 @@ class Surroundings:
             for output in filter(None, (run["stdout"], run["stderr"])):
                 step = "open the output", output["path"]
                 self.outputs.append(_open(output, output["truncate"] and is_first))
+
+            if run["stdin"] is not None:
+                step = "open the input", run["stdin"]
+                self.input = os.open(run["stdin"], os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK)
+                os.set_blocking(self.input, True)
 
             step = "make the scratch folder", run["scratch"]
             if is_first:
@@ -65,6 +71,9 @@ class Surroundings:
         """Once the task has been spawned, the shepherd goes back to how it was."""
         while self.outputs:
             os.close(self.outputs.pop())
+        if self.input is not None:
+            os.close(self.input)
+            self.input = None
         os.chdir("/")
         if self._own_cores is not None:
             os.sched_setaffinity(0, self._own_cores)

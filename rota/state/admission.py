@@ -62,21 +62,27 @@ def try_out(tables: Tables, command: Submit, now: Moment) -> tuple[Why, list[str
 def _admit(tables: Tables, command: Submit, notes: list[str], now: Moment) -> JobSpec:
     spec = permission.admit_user(tables, command.caller, command.spec)
     notes += permission.notes_on(tables, partial(getattr, command.spec))
-    spec = complete(tables, spec, command.blobs, notes, now)
+    spec = complete(tables, spec, command.blobs, notes, now, insist=command.must_fit)
     check_fit(tables, spec, notes, must_fit=command.must_fit and not command.hold)
     tables.gates.check(spec)
     return spec
 
 
 def complete(
-    tables: Tables, spec: JobSpec, blobs: Mapping[bytes, bytes], notes: list[str], now: Moment
+    tables: Tables,
+    spec: JobSpec,
+    blobs: Mapping[bytes, bytes],
+    notes: list[str],
+    now: Moment,
+    *,
+    insist: bool,
 ) -> JobSpec:
     """The job as the site wants it, with its queues and their default limits."""
     if (hook := tables.settings.jobs.submit_hook) is not None:
         tables.hook = tables.hook or tables.outside.load_hook(hook)
         spec, told = tables.hook(spec, blobs)
         notes += told
-    spec = routing.route(tables, reserving.enter(tables, spec, now))
+    spec = routing.route(tables, reserving.enter(tables, spec, now), insist=insist)
     _check_limits(spec)
     return permission.cap_array(tables, spec, notes)
 
@@ -90,10 +96,13 @@ def check_fit(tables: Tables, spec: JobSpec, notes: list[str], *, must_fit: bool
             if must_fit and len(request.hosts) == 1 and pattern in request.hosts:
                 raise Refused(unknown)
             notes.append(unknown)
-    if must_fit and (cause := obstacles.never_fits(hosts.placer, hosts.catalog.of(spec))):
+    if cause := obstacles.never_fits(hosts.placer, hosts.catalog.of(spec)):
         advice = ". Ask for less, or hold the job (--hold) until such a host joins"
         is_size = cause.code in ("too_large", "no_hosts") and request.reservation is None
-        raise Refused(f"no host could ever run this job: {cause.message}{advice * is_size}")
+        unfit = f"no host could ever run this job: {cause.message}"
+        if must_fit:
+            raise Refused(unfit + advice * is_size)
+        notes.append(unfit)
 
 
 def _check_limits(spec: JobSpec) -> None:

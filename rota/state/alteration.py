@@ -13,7 +13,7 @@ from rota.state import permission
 from rota.state.admission import check_fit, complete
 from rota.state.tables import Tables
 
-_MEANINGFUL_WHILE_RUNNING = {"name", "project", "retries"}
+_MEANINGFUL_WHILE_RUNNING = {"name", "project", "retries", "launch", "manner"}
 
 
 def alter(tables: Tables, command: Alter, now: Moment) -> Answer:
@@ -29,13 +29,14 @@ def alter(tables: Tables, command: Alter, now: Moment) -> Answer:
         else:
             altered.append(_altered(tables, target, command, answer.notes, now))
 
+    tables.outbox.changes.blobs.update(command.blobs)
     for job, spec in reversed(altered):  # so that the first to be named is put first last
         tables.jobs.respecify(job, replace(spec, place=job.spec.place))
         if command.first:
             answer.notes += _put_first(tables, job, now)
         answer.notes += permission.notes_on(tables, command.spec.get)
         answer.changed[str(job.id)] = job.tasks.size
-        if "start_at" in command.spec:
+        if command.spec.keys() & {"start_at", "dependencies"}:
             tables.jobs.move_all(job, job.whole, {State.PENDING}, State.WAITING, now)
             tables.gates.watch(job, now)
 
@@ -76,6 +77,8 @@ def _put_first(tables: Tables, job: Job, now: Moment) -> list[str]:
 
 def _is_too_late(tables: Tables, job: Job, command: Alter) -> bool:
     fields = {*command.spec, *command.request, *command.resources, *command.limits}
+    if "launch" in fields:  # it comes with every change by qalter, and says nothing of what that is
+        fields -= {"priority", "job_share", "override_tickets"}
     if fields <= _MEANINGFUL_WHILE_RUNNING and not command.first:
         return False
     if job.ended or any(job.tasks.counts[state] for state in (*QUEUED, State.AHEAD)):
@@ -95,6 +98,9 @@ def _altered(
         raise Refused(f"--max-running is for arrays, and job {job.id} is not one")
 
     spec = command.applied_to(job.spec)
+    if "dependencies" in command.spec:
+        tables.gates.check(spec)
+        tables.gates.check_circle(job, spec)
     if spec.project != job.spec.project and job.slots:
         require_operator(
             command.caller, tables.settings, "move a running job's usage to another project"
@@ -104,9 +110,17 @@ def _altered(
     if not is_moved and tables.settings.jobs.submit_hook is None:  # then its queue may even be gone
         return job, permission.cap_array(tables, spec, notes)
 
-    spec = complete(tables, command.applied_to(_without_defaults(job.spec)), {}, notes, now)
+    spec = complete(
+        tables,
+        command.applied_to(_without_defaults(job.spec)),
+        command.blobs,
+        notes,
+        now,
+        insist=command.must_fit,
+    )
     is_new_request = bool(command.resources or command.request)
-    check_fit(tables, spec, notes, must_fit=is_new_request and job.state is not State.HELD)
+    if is_new_request:
+        check_fit(tables, spec, notes, must_fit=command.must_fit and job.state is not State.HELD)
     return job, spec
 
 

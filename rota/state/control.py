@@ -90,7 +90,10 @@ def _hold(tables: Tables, tasks: _Selection, now: Moment) -> int:
     """A running task goes on, but is held if it comes back for another try."""
     count = tasks.move(QUEUED - {State.HELD}, State.HELD, now)
     for attempt in tasks.attempts(State.AHEAD, State.RUNNING, State.SUSPENDED):
-        if attempt.started_at is None or tasks.job.spec.retries or attempt.intent is Intent.REQUEUE:
+        may_return = (
+            tasks.job.spec.retries or tasks.job.spec.manner or attempt.intent is Intent.REQUEUE
+        )
+        if attempt.started_at is None or may_return:
             tables.attempts.set_held(attempt, True)
             count += 1
     tasks.recall(Intent.NONE, State.AHEAD)

@@ -23,12 +23,18 @@ _STOPPED = {
     Intent.PREEMPT: (State.CANCELLED, Cause("requeued", "it was requeued for a superior queue")),
     Intent.HOST_LOST: (State.FAILED, Cause("host_lost", "one of its hosts stopped answering")),
 }
+_ASKED: dict[int | None, tuple[State, Cause | None]] = {
+    99: (State.CANCELLED, Cause("asked_again", "it exited with status 99, to be run again")),
+    100: (State.ERROR, Cause("asked_error", "it exited with status 100, to be put in error")),
+}
 _FOR_GOOD = (Intent.CANCEL, Intent.EXPIRE)
 
 
 def end(tables: Tables, attempt: Attempt, report: Ended, now: Moment) -> None:
     job = tables.jobs[attempt.job]
     outcome, cause = _outcome(attempt, report)
+    if job.spec.manner is not None and report.cause is None and attempt.intent is Intent.NONE:
+        outcome, cause = _ASKED.get(report.exit_code, (outcome, cause))
     if report.queue_fault is not None:
         grant = attempt.grants[0]
         tables.conditions.put(Mark(ERROR, grant.queue, grant.host, report.queue_fault, now))
@@ -113,8 +119,10 @@ def _conclude(
     retries = job.progress.retries_used = job.progress.retries_used or {}
     retries_used = retries.pop(attempt.index, 0)
     was_preempted = attempt.intent is Intent.PREEMPT and outcome is State.CANCELLED
-    is_queues_fault = cause is not None and cause.code == PROLOG_FAILED
-    if attempt.intent is Intent.REQUEUE or was_preempted or is_queues_fault:
+    code, manner = cause and cause.code, job.spec.manner
+    is_rerun = code == "host_lost" and manner is not None and manner.rerunnable
+    goes_again = is_rerun or code in (PROLOG_FAILED, "asked_again")
+    if attempt.intent is Intent.REQUEUE or was_preempted or goes_again:
         job.progress.requeued = True
         if retries_used:
             retries[attempt.index] = retries_used
@@ -123,6 +131,7 @@ def _conclude(
         retries[attempt.index] = retries_used + 1
         _queue_again(tables, job, attempt, now)
     else:
+        job.progress.requeued |= code == "asked_error"
         job.progress.cause, job.progress.exit_code = cause, report.exit_code
         tables.jobs.move(job, span, outcome, now if outcome in QUEUED else report.ended_at)
 

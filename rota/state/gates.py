@@ -2,6 +2,8 @@
 
 import heapq
 import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
 
 from rota.model.errors import Refused
 from rota.model.ids import Span
@@ -21,7 +23,7 @@ class Gates:
         # By job, then by the job that it waits for. Task-by-task dependencies are in a table of
         # their own, because they are never met as a whole.
         self._unmet: dict[int, dict[int, list[Dependency]]] = {}
-        self._paired: dict[int, list[int]] = {}
+        self._paired: dict[int, dict[int, After]] = {}
         self._start_times: list[tuple[Moment, int]] = []
         self.dependants: dict[int, set[int]] = {}
 
@@ -31,6 +33,8 @@ class Gates:
             target = dependency.target
             other = self._jobs[target.job].spec
             other.span(target)
+            if dependency.kind is After.EACH_END and not _cover_the_same(spec, other):
+                raise Refused(f"this array must have the same range of tasks as job {target}")
             if dependency.kind is not After.EACH:
                 continue
             if target.tasks is not None:
@@ -43,9 +47,20 @@ class Gates:
                     f"{theirs} and this one {ours}"
                 )
 
+    def check_circle(self, job: Job, spec: JobSpec) -> None:
+        ahead, seen = [each.target.job for each in spec.dependencies], set()
+        while ahead:
+            if (other := ahead.pop()) == job.id:
+                raise Refused(f'job "{job.id}" may not be its own jobnet predecessor')
+            if other not in seen and not self._jobs[other].ended:
+                seen.add(other)
+                ahead += (each.target.job for each in self._jobs[other].spec.dependencies)
+
     def watch(self, job: Job, now: Moment) -> None:
         """Take on a job that is new, reloaded or requeued, and admit what may start."""
         if not job.spec.dependencies and job.spec.start_at is None:
+            if job.id in self._unmet or job.id in self._paired:  # they were altered away
+                self._forget(job)
             self._jobs.move_all(job, job.whole, _WAITING, State.PENDING, now)
             return
         self._forget(job)
@@ -54,8 +69,8 @@ class Gates:
         for dependency in job.spec.dependencies:
             other = dependency.target.job
             self.dependants.setdefault(other, set()).add(job.id)
-            if dependency.kind is After.EACH:
-                self._paired.setdefault(job.id, []).append(other)
+            if dependency.kind in (After.EACH, After.EACH_END):
+                self._paired.setdefault(job.id, {})[other] = dependency.kind
             else:
                 self._unmet.setdefault(job.id, {}).setdefault(other, []).append(dependency)
 
@@ -67,7 +82,8 @@ class Gates:
 
     def admit(self, job: Job, span: Span, now: Moment) -> None:
         """Make pending the waiting tasks of a span that have nothing left to wait for."""
-        partners = [self._jobs[other] for other in self._paired.get(job.id, ())]
+        paired = self._paired.get(job.id, {})
+        partners = [self._jobs[other] for other in paired if paired[other] is After.EACH]
         for other in partners:
             for start, stop in other.tasks.spans(span, _BROKEN):
                 target = Target(other.id, _task_ids(other, start, stop))
@@ -81,6 +97,8 @@ class Gates:
             spans = [
                 part for whole in spans for part in other.tasks.spans(whole, {State.SUCCEEDED})
             ]
+        for other in (self._jobs[key] for key in paired if paired[key] is After.EACH_END):
+            spans = [part for whole in spans for part in _freed_by(other, job, whole)]
         for part in spans:
             self._jobs.move(job, part, State.PENDING, now)
 
@@ -95,7 +113,7 @@ class Gates:
                     if job_id not in self._unmet:
                         self.admit(job, job.whole, now)
                 if other.id in self._paired.get(job_id, ()):
-                    self.admit(job, span, now)
+                    self.admit(job, span if job.spec.array == other.spec.array else job.whole, now)
             if other.spec.dependencies and other.ended:
                 self._forget(other)
 
@@ -140,6 +158,35 @@ class Gates:
         if not self.dependants[other]:
             del self.dependants[other]
             self._jobs.release(other)
+
+
+def _cover_the_same(spec: JobSpec, other: JobSpec) -> bool:
+    """A task stands for the ids from its own up to the next task's."""
+    if spec.task_ids is None or other.task_ids is None:
+        return False
+    (own, *more), (theirs, *further) = spec.task_ids.ranges, other.task_ids.ranges
+    are_near = abs(own[-1] - theirs[-1]) < max(own.step, theirs.step) or 1 in (
+        len(own),
+        len(theirs),
+    )
+    return not more and not further and own[0] == theirs[0] and are_near
+
+
+def _freed_by(other: Job, job: Job, span: Span) -> Iterator[Span]:
+    """The tasks of a span for whose ids every task of the other array has ended."""
+    own, theirs = (
+        each.spec.task_ids.ranges[0] if each.spec.task_ids else range(1) for each in (job, other)
+    )
+    ended: list[Span] = []
+    for start, stop in other.tasks.spans(span if own == theirs else other.whole, ENDED):
+        ended.append((ended.pop()[0] if ended and ended[-1][1] == start else start, stop))
+    for start, stop in ended:
+        first = bisect_left(own, theirs[start])
+        last = len(own) if stop == len(theirs) else bisect_right(own, theirs[stop]) - 1
+        if stop < len(theirs) and len(own) > 1 and own[-1] + own.step <= theirs[stop]:
+            last = len(own)
+        if max(first, span[0]) < min(last, span[1]):
+            yield max(first, span[0]), min(last, span[1])
 
 
 def _task_ids(job: Job, start: int, stop: int) -> tuple[int, int] | None:

@@ -1,10 +1,12 @@
 """The cluster's hosts, queues, resources, quotas and reservations, as its commands list them."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from rota.model.explanations import AmountView, InstanceView, QuotaView, ReservationView
 from rota.model.hosts import HostView
 from rota.model.jobs import Resources
+from rota.model.patterns import names
 from rota.model.reservations import DRAINED
 from rota.model.resources import Value
 from rota.model.units import Moment
@@ -35,15 +37,27 @@ def host(tables: Tables, host: Host) -> HostView:
 
 def instances(tables: Tables, now: Moment) -> list[InstanceView]:
     tables.review(now)
-    views = []
+    views, reserved = list[InstanceView](), Counter[tuple[str, str]]()
+    for grant in (
+        grant for each in tables.reservations if each.start <= now for grant in each.grants
+    ):
+        reserved[grant.queue, grant.host] += grant.resources.cpus
+    known = tables.settings.parallel_environments
     for host in tables.hosts:
-        used = host.slots_used()
-        for queue, terms in host.kind.queues.items():
-            slots = host.info.cpus if terms.slots is None else terms.slots
-            states = host.closed.get(queue, [])
-            views.append(
-                InstanceView(queue, host.info.name, slots, used[queue], terms.sequence, states)
+        used, name = host.slots_used(), host.info.name
+        views += (
+            InstanceView(
+                queue=queue,
+                host=name,
+                slots=host.info.cpus if terms.slots is None else terms.slots,
+                slots_used=used[queue],
+                sequence=terms.sequence,
+                slots_reserved=reserved[queue, name],
+                environments=[each for each in known if names(terms.parallel_environments, each)],
+                states=host.closed.get(queue, []),
             )
+            for queue, terms in host.kind.queues.items()
+        )
     return views
 
 

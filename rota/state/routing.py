@@ -21,10 +21,12 @@ _MOST_KEPT = 20_000
 _Candidate = tuple[str, str, QueueSettings]  # an entry such as `short@node01`, its queue, and terms
 
 
-def route(tables: Tables, spec: JobSpec, *, with_defaults: bool = True) -> JobSpec:
-    """Raises `Refused` for an unknown name, and if none of its queues would take it."""
+def route(
+    tables: Tables, spec: JobSpec, *, with_defaults: bool = True, insist: bool = True
+) -> JobSpec:
+    """Raises `Refused` for an unknown name, and with `insist` if no queue would take it."""
     clearance = tables.hosts.catalog.clearance(spec.user, spec.project, spec.unix_groups)
-    key = spec.request, spec.limits.cpu_time, clearance, with_defaults
+    key = spec.request, spec.limits.cpu_time, clearance, with_defaults, insist
     if (routed := tables.routes.get(key)) is None:
         if len(tables.routes) >= _MOST_KEPT:
             tables.routes.clear()
@@ -49,13 +51,14 @@ def _route(
     cpu_time: Seconds | None,
     clearance: Clearance,
     with_defaults: bool,
+    insist: bool,
 ) -> Routed:
     request = _with_known_names(site, request)
     named = list(_candidates(site, request.queue))
     barred = [eligibility.access(name, terms, clearance) for _, name, terms in named]
-    if all(barred):
+    if all(barred) and insist:
         raise Refused("; ".join(dict.fromkeys(cause.message for cause in barred if cause)))
-    named = [each for each, cause in zip(named, barred, strict=True) if cause is None]
+    named = [each for each, cause in zip(named, barred, strict=True) if cause is None] or named
 
     # With what it leaves open at its least, so that only what it asks for counts against it.
     least = replace(
@@ -63,9 +66,9 @@ def _route(
     )
     modest = replace(request, resources=least, time_limit=request.time_limit or 1e-9)
     over = [eligibility.largest(name, terms, modest, cpu_time or 1e-9) for _, name, terms in named]
-    if all(over):
+    if all(over) and insist:
         raise Refused("; ".join(dict.fromkeys(cause.message for cause in over if cause)))
-    taking = [each for each, cause in zip(named, over, strict=True) if cause is None]
+    taking = [each for each, cause in zip(named, over, strict=True) if cause is None] or named
 
     entries = dict.fromkeys(entry for entry, _, _ in (named if request.queue else taking))
     has_choice = not request.queue and len(default_queues(site.settings)) > 1

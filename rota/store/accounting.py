@@ -11,6 +11,7 @@ from rota.model.usage import Usage
 from rota.model.views import UsageRow
 from rota.policies.decay import Holding
 from rota.store import rows
+from rota.store.tasks import submitted
 
 Grouping = Literal["user", "project", "queue"]
 
@@ -33,20 +34,36 @@ def usage(database: sqlite3.Connection, by: Grouping) -> list[UsageRow]:
     return [UsageRow(*row) for row in found]
 
 
-def history(database: sqlite3.Connection, since: Moment, after: int) -> list[dict[str, Any]]:
-    """The next page of records after the one with that number."""
+def history(
+    database: sqlite3.Connection, since: Moment, after: int, job: str | None
+) -> list[dict[str, Any]]:
+    """The next page of records after the one with that number.
+
+    With `job`, an id or a pattern of names, each has the `origin` of its launch too.
+    """
+    is_id = job is not None and job.isascii() and job.isdigit() and len(job) < 19
+    which = "job = ? AND +" if is_id else "name GLOB ? AND "  # the + picks the index on jobs
     found = database.execute(
         f"""
-        SELECT number, job, task, name, user, project, queue, host, environment, cpus, memory, gpus,
+        SELECT number, job, task, name, user, project, department, queue, host, environment,
             coalesce(length(other_hosts) - length(replace(other_hosts, ',', '')) + 2, 1) host_count,
-            time_limit, submitted_at, started_at, ended_at, {rows.RUN_SECONDS} run_seconds,
-            state, exit_code, user_cpu + system_cpu cpu_seconds, max_rss
-        FROM records WHERE number > ? AND ended_at >= ? ORDER BY number LIMIT {_PAGE}
+            reservation, cpus, memory, gpus, time_limit, submitted_at, started_at, ended_at,
+            {rows.RUN_SECONDS} run_seconds, state, exit_code, reason, message,
+            user_cpu + system_cpu cpu_seconds, user_cpu, max_rss, max_vmem, rss_seconds,
+            read_bytes, written_bytes
+        FROM records WHERE {which}number > ? AND ended_at >= ?
+        ORDER BY number LIMIT {_PAGE}
         """,
-        (after, since),
+        (int(job or 0) if is_id else job or "*", after, since),
     )
     names = [column[0] for column in found.description]
-    return [dict(zip(names, row, strict=True)) for row in found]
+    records = [dict(zip(names, row, strict=True)) for row in found]
+    if job is not None:
+        origins = {
+            key: submitted(database, key)[1].origin for key in {each["job"] for each in records}
+        }
+        records = [each | {"origin": origins[each["job"]]} for each in records]
+    return records
 
 
 def past_runs(database: sqlite3.Connection) -> list[PastRun]:

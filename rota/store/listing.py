@@ -236,6 +236,7 @@ def _awaited(spec: JobSpec) -> str:
         After.SUCCESS: "{} to succeed",
         After.ANY: "{} to end",
         After.EACH: "{}, task by task",
+        After.EACH_END: "{} to end, task by task",
     }
     named = [wording[each.kind].format(each.target) for each in spec.dependencies[:_MOST_NAMED]]
     if len(spec.dependencies) > _MOST_NAMED:

@@ -1,0 +1,212 @@
+"""Reading qsub's options from words, `#$` lines and request files, into one plain dict.
+
+Its keys are the options' names. It is kept with the job, so that `qstat -j` can show the request
+as it was made, and `qalter` can change it.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+
+from rota.client.gridengine import Complaint, values
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+    from typing import Any
+
+    Given = dict[str, Any]
+
+_SWITCHES = ("V", "h", "notify", "terse", "verify", "help")
+_YES_OR_NO = ("b", "j", "now", "r", "R", "shell", "sync", "pty")
+_TEXTS = ("A", "C", "P", "S", "c", "ckpt", "display", "e", "i", "jsv", "masterq", "o")
+_NUMBERS = ("ar", "js", "ot", "tc")
+_LISTS = ("M", "hold_jid", "hold_jid_ad")
+# Those of later, commercial versions, with the number of words that follow each.
+_FOREIGN = {
+    "jc": 1,
+    "adds": 3,
+    "mods": 3,
+    "clears": 2,
+    "clearp": 1,
+    "par": 1,
+    "mbind": 1,
+    "tcon": 1,
+}
+_WORD = re.compile(r"""(?:"[^"]*"?|'[^']*'?|[^\s"'#])+|#.*""")
+_QUOTED = re.compile(r""""([^"]*)"?|'([^']*)'?""")
+_DEEPEST = 8
+
+
+class Reader:
+    """Each source of options adds to `given`, or overrides it, so the weakest is read first."""
+
+    def __init__(self, given: Given | None = None, *, altering: bool = False) -> None:
+        self.given: Given = given or {}
+        self._altering = altering
+        self._depth = 0
+
+    def words(self, words: list[str]) -> list[str]:
+        """Gives the words from the first that is not an option."""
+        rest, self._is_soft = words[::-1], False
+        while rest and rest[-1].startswith("-") and rest[-1] != "-":
+            option = rest.pop()
+            if option == "--":
+                break
+
+            def take(option: str = option) -> str:
+                if not rest:
+                    raise Complaint(f"{option} option must have argument", 2)
+                return rest.pop()
+
+            self._option(option[1:], take)
+        return rest[::-1]
+
+    def lines(self, lines: Iterator[tuple[int, str]], source: str) -> None:
+        for number, line in lines:
+            try:
+                if left := self.words(split(line)):
+                    raise Complaint(f'invalid option argument "{left[0]}"', 2)
+            except Complaint as error:
+                raise Complaint(f"{error}\n(in {source}, line {number})", error.status) from None
+
+    def file(self, path: str, *, must_exist: bool = False) -> None:
+        try:
+            with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
+                lines = file.read().splitlines()
+        except OSError as error:
+            if must_exist or not isinstance(error, FileNotFoundError | NotADirectoryError):
+                raise Complaint(f"error opening {path}: {error.strerror}", 14) from None
+            return
+        self.lines(enumerate(lines, 1), path)
+
+    def _option(self, name: str, take: Callable[[], str]) -> None:
+        given = self.given
+        if name == "h" and self._altering:
+            given[name] = take()
+        elif name in _SWITCHES:
+            given[name] = True
+        elif name in _YES_OR_NO:
+            if (answer := values.truth(word := take())) is None:
+                raise Complaint(f'invalid option argument "-{name} {word}"', 7)
+            given[name] = answer
+        elif name in _TEXTS:
+            given[name] = take()
+        elif name in _NUMBERS:
+            given[name] = values.whole(take())
+        elif name in _LISTS:
+            self._extend(name, take())
+        elif name in _FOREIGN:
+            given.setdefault("foreign", []).append(
+                " ".join([f"-{name}", *(take() for _ in range(_FOREIGN[name]))])
+            )
+        else:
+            self._special(name, take)
+
+    def _special(self, name: str, take: Callable[[], str]) -> None:
+        given = self.given
+        match name:
+            case "hard" | "soft":
+                self._is_soft = name == "soft"
+            case "clear":
+                given.clear()
+                given["cleared"] = True
+            case "l":
+                given.setdefault("soft" if self._is_soft else "hard", {}).update(_resources(take()))
+            case "q":
+                self._extend("soft_q" if self._is_soft else "q", take())
+            case "v":
+                given.setdefault("v", {}).update(_assignments(take()))
+            case "ac" | "sc" | "dc":
+                given.setdefault("context", []).append([name, _assignments(take())])
+            case "N":
+                if "/" in (word := take()):
+                    raise Complaint("argument to -N option must not contain / ", 2)
+                given[name] = word
+            case "cwd" | "wd":
+                given["wd"] = take() if name == "wd" else "."
+            case "pe":
+                given[name] = [take(), take()]
+                values.slot_range(given[name][1])
+            case "t":
+                given[name] = values.task_range(take())
+            case "a" | "dl":
+                given[name] = values.moment(take(), f"-{name}")
+            case "p":
+                given[name] = _priority(take())
+            case "m":
+                given[name] = _mail_events(given.get(name, ""), take())
+            case "w":
+                if (word := take()) not in ("e", "w", "n", "v", "p"):
+                    raise Complaint(f'invalid option argument "-w {word}"', 7)
+                given[name] = word
+            case "binding":
+                word = take()
+                given[name] = f"{word} {take()}" if word in ("set", "env", "pe") else word
+            case "@":
+                self._include(take())
+            case _:
+                raise Complaint(f'invalid option argument "-{name}"', 2)
+
+    def _extend(self, name: str, text: str) -> None:
+        if not (items := [item for item in re.split(r"[,\s]", text) if item]):
+            raise Complaint(f'Wrong list format "{text}" specified to -{name} option', 7)
+        self.given[name] = list(dict.fromkeys([*self.given.get(name, ()), *items]))
+
+    def _include(self, path: str) -> None:
+        self._depth += 1
+        if self._depth > _DEEPEST:
+            raise Complaint(f"the option file {path} includes itself", 2)
+        self.file(path, must_exist=True)
+        self._depth -= 1
+
+
+def split(line: str) -> list[str]:
+    """Quotes are removed, even one that is never closed, and `#` starts a comment."""
+    words = _WORD.findall(line.replace("\xa0", " "))
+    return [_QUOTED.sub(r"\1\2", word) for word in words if not word.startswith("#")]
+
+
+def directives(script: bytes, prefix: str = "#$") -> Iterator[tuple[int, str]]:
+    """They count anywhere in a script, but only from the first column."""
+    start = os.fsencode(prefix)
+    if start and start in script:
+        for number, line in enumerate(script.split(b"\n"), 1):
+            if line.startswith(start):
+                yield number, os.fsdecode(line[len(start) :])
+
+
+def _resources(text: str) -> dict[str, str]:
+    pairs = (item.partition("=") for item in re.split(r"[,\s]", text) if item)
+    found = {name: value if equals else "TRUE" for name, equals, value in pairs}
+    if "" in found or "" in found.values():
+        raise Complaint(f'Wrong resource list format "{text}" specified to -l option', 7)
+    return found
+
+
+def _assignments(text: str) -> dict[str, str | None]:
+    """A value in quotes may have commas. A name with no value gets None."""
+    items = re.findall(r"""([^,=]+)(=(?:"[^"]*"(?=,|$)|'[^']*'(?=,|$)|[^,]*))?""", text, re.DOTALL)
+    return {
+        name.strip(): _unquoted(value[1:]) if value else None
+        for name, value in items
+        if name.strip()
+    }
+
+
+def _unquoted(text: str) -> str:
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "\"'" else text
+
+
+def _priority(text: str) -> int:
+    if not re.fullmatch(r"[+-]?[0-9]{1,4}", text) or not -1023 <= int(text) <= 1024:
+        raise Complaint(f'invalid priority "{text}".  Must be an integer from -1023 to 1024', 7)
+    return int(text)
+
+
+def _mail_events(before: str, text: str) -> str:
+    letters = set(text) - {","}
+    if not letters or not letters <= set("abens"):
+        raise Complaint(f'Wrong mail options list format "{text}" specified to -m option', 7)
+    return "" if "n" in letters else "".join(sorted(letters | set(before)))

@@ -1,0 +1,89 @@
+"""Sizes, times, dates and ranges as Grid Engine writes them."""
+
+from __future__ import annotations
+
+import re
+import time
+
+from rota.client.gridengine import Complaint
+
+MOST = 2**31 - 1
+_NUMBER = r"(?:\d+\.?\d*|\.\d+)"
+_TRUTH = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}
+
+
+def truth(text: str) -> bool | None:
+    return _TRUTH.get(text.lower())
+
+
+def size(text: str) -> float | None:
+    """A small letter counts in thousands, a capital in 1024s. `2gb` is taken as `2G`."""
+    if text.lower() == "infinity":
+        return float("inf")
+    if (found := re.fullmatch(rf"({_NUMBER})(?:([kmgtKMGT])(i?[bB])?)?", text)) is None:
+        return None
+    number, letter, ending = found.groups()
+    base = 1000 if letter and letter.islower() and not ending else 1024
+    return float(number) * int(base ** ("kmgt".index(letter.lower()) + 1 if letter else 0))
+
+
+def seconds(text: str) -> float | None:
+    """Seconds, or three fields of which any may be empty."""
+    if text.lower() == "infinity":
+        return float("inf")
+    parts = text.split(":")
+    if (
+        len(parts) not in (1, 3)
+        or not text
+        or not all(re.fullmatch(f"{_NUMBER}?", p) for p in parts)
+    ):
+        return None
+    return float(sum(float(part or 0) * 60**power for power, part in enumerate(reversed(parts))))
+
+
+def moment(text: str, option: str) -> float:
+    """`[[CC]YY]MMDDhhmm[.SS]`, in local time."""
+    if found := re.fullmatch(r"(\d\d)??(\d\d)??(\d\d)(\d\d)(\d\d)(\d\d)(?:\.(\d\d))?", text):
+        digits = "".join(filter(None, found.groups()[:2]))
+        year = int(digits) if digits else time.localtime().tm_year
+        year += (2000 if year < 70 else 1900) if len(digits) == 2 else 0
+        month, day, hour, minute, second = (int(part or 0) for part in found.groups()[2:])
+        if (
+            1970 <= year < 6000
+            and 1 <= month <= 12
+            and 1 <= day <= 31
+            and hour < 24
+            and max(minute, second) < 60
+        ):
+            return time.mktime((year, month, day, hour, minute, second, 0, 0, -1))
+    raise Complaint(f'Wrong date/time format "{text}" specified to {option} option', 7)
+
+
+def whole(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,10}", text) or int(text) > MOST:
+        told = f'The initial portion of string "{text}" contains no decimal number'
+        raise Complaint(f"Numerical value invalid!\n{told}", 7)
+    return int(text)
+
+
+def task_range(text: str) -> list[int]:
+    """The first, the last and the step. `1:10` is 1 to 10, and `1,3` has a step of 2."""
+    if "," in text:
+        ids = sorted(set(map(whole, text.split(","))))
+        step = ids[1] - ids[0] if len(ids) > 1 else 1
+        if ids != list(range(ids[0], ids[-1] + 1, step)):
+            raise Complaint("-t option only allows one range specification", 7)
+        return [ids[0], ids[-1], step]
+    numbers = [whole(part) for part in re.split("[-:]", text, maxsplit=2)]
+    first, last = sorted((numbers[0], numbers[:2][-1]))
+    step = max(numbers[2], 1) if len(numbers) == 3 and first < last else 1
+    return [first, last, step]
+
+
+def slot_range(text: str) -> tuple[int, int]:
+    """From the least to the most of a list such as `2,4-8`, `4-` or `-8`."""
+    ends = []
+    for part in text.split(","):
+        least, dash, most = part.partition("-")
+        ends += [whole(least or "1"), whole(most or str(MOST))] if dash else [whole(part)]
+    return min(ends), max(ends)

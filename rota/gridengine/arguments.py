@@ -1,0 +1,120 @@
+"""Reading the words of the q* commands other than qsub, and finding the jobs that they name."""
+
+from __future__ import annotations
+
+import re
+from fnmatch import fnmatchcase
+
+from rota.client.gridengine import Complaint, values
+from rota.client.gridengine.translation import is_number
+from rota.gridengine.entry import usage
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import Any
+
+    from rota.client.connection import Gateway
+
+    Fields = dict[str, Any]
+
+NONE, ONE, MAYBE = range(3)  # how many values follow an option
+
+
+def read(
+    command: str, words: list[str], known: Mapping[str, int]
+) -> tuple[dict[str, str], list[str]]:
+    """An option that is repeated gathers its values, with commas between."""
+    options: dict[str, str] = {}
+    others, rest = [], words[::-1]
+    while rest:
+        if not (word := rest.pop()).startswith("-"):
+            others.append(word)
+            continue
+        name = word[1:]
+        if name != "help" and name not in known:
+            raise invalid(command, word)
+        takes = known.get(name, NONE)
+        if takes == ONE and not rest:
+            raise Complaint(f"{usage(command)}\nerror: ERROR! {word} option must have argument")
+        has_value = takes == ONE or (takes == MAYBE and rest and not rest[-1].startswith("-"))
+        options[name] = ",".join(filter(None, [options.get(name), rest.pop() if has_value else ""]))
+    return options, others
+
+
+def invalid(command: str, word: str) -> Complaint:
+    return Complaint(f'{usage(command)}\nerror: ERROR! invalid option argument "{word}"')
+
+
+def own_name() -> str:
+    import os
+    import pwd
+
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return str(os.getuid())
+
+
+def is_among(name: str, patterns: str) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns.split(","))
+
+
+class Named:
+    """One word of a list of jobs, with the unfinished jobs that it names."""
+
+    def __init__(self, word: str, tasks: list[int] | None) -> None:
+        self.word, self.tasks = word, tasks  # the first, the last and the step
+        self.jobs: list[Fields] = []
+
+    def targets(self, job: Fields) -> list[str]:
+        if self.tasks is None or job["array"] is None:
+            return [str(job["id"])]
+        first, last, step = self.tasks
+        if step == 1:
+            return [f"{job['id']}.{first}-{last}"]
+        return [f"{job['id']}.{task}" for task in self.task_ids(job)]
+
+    def task_ids(self, job: Fields) -> list[int]:
+        """Those of the named tasks that have not ended."""
+        if self.tasks is None or job["array"] is None:
+            return []
+        first, last, step = self.tasks
+        ids = [task["task"] for task in job["running"]]
+        for _, start, stop, stride in job["queued"]:
+            begin = start + max(-(-(first - start) // stride), 0) * stride
+            ids += range(begin, min(stop, last) + 1, stride)
+        return sorted(task for task in ids if first <= task <= last and not (task - first) % step)
+
+
+def find(
+    gateway: Gateway, words: list[str], tasks: str | None = None, *, detailed: bool = False
+) -> list[Named]:
+    """A name means the caller's own jobs."""
+    named = []
+    for word in (each for text in words for each in text.split(",") if each):
+        found = re.fullmatch(r"(\d+)\.(\d+(?:-\d+(?::\d+)?)?)", word)
+        span = found[2] if found else tasks
+        named.append(Named(found[1] if found else word, values.task_range(span) if span else None))
+
+    ids = [int(each.word) for each in named if is_number(each.word)]
+    names = ["*" if each.word == "all" else each.word for each in named if not is_number(each.word)]
+    jobs = gateway.ask("tasks", ids=ids, names=names, detailed=detailed)["jobs"]
+    by_id, user = {job["id"]: job for job in jobs}, own_name()
+    for each in named:
+        if is_number(each.word):
+            each.jobs = list(filter(None, [by_id.get(int(each.word))]))
+        else:
+            pattern = "*" if each.word == "all" else each.word
+            each.jobs = [job for job in jobs if job["user"] == user and is_called(job, pattern)]
+    return named
+
+
+def is_called(job: Fields, pattern: str) -> bool:
+    return job["name"] == pattern or fnmatchcase(job["name"], pattern)
+
+
+def of_users(gateway: Gateway, users: str) -> Named:
+    named = Named(users, None)
+    named.jobs = gateway.ask("tasks", users=users.split(","))["jobs"]
+    return named

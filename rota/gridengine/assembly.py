@@ -1,0 +1,116 @@
+"""Putting a job together as Grid Engine does: its options, command, folder and environment."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from rota.client.gridengine import Complaint, Rejection
+from rota.client.gridengine.syntax import Reader, directives
+from rota.client.gridengine.translation import Translation, identify
+from rota.client.scripts import LARGEST_SCRIPT, Script
+from rota.client.submission import current_folder, own_environment
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    Fields = dict[str, Any]
+
+_PATH = "/usr/local/bin:/bin:/usr/bin"
+_OF_ANOTHER_JOB = ("PE", "PE_HOSTFILE", "ARC", "SGE_TASK_ID")
+
+
+def gather(words: list[str], site: Fields) -> tuple[Fields, Script | None]:
+    """The command line beats the script, that the user's request files, and those the site's."""
+    here = current_folder()
+
+    def read(script: Script | None, prefix: str) -> tuple[Fields, list[str]]:
+        reader = Reader()
+        reader.lines(enumerate(site["gridengine"]["request"], 1), "gridengine.request in rota.yaml")
+        for folder in dict.fromkeys((os.path.expanduser("~"), here)):
+            reader.file(os.path.join(folder, ".sge_request"))
+        if script is not None:
+            reader.lines(directives(script.content, prefix), script.path)
+        return reader.given, reader.words(words)
+
+    given, command = read(None, "")
+    script, is_binary = None, bool(given.get("b"))
+    if is_binary and not command and not given.get("help"):
+        raise Complaint("command required for a binary job", 2)
+    if not is_binary and not given.get("help"):
+        command = command if command and command != ["-"] else ["STDIN"]
+        script = _script(None if command == ["STDIN"] and "STDIN" not in words else command[0])
+        given, _ = read(script, given.get("C", "#$"))
+        given["interpreter"] = script.interpreter
+
+    first = (command or [""])[0]
+    given |= {"b": is_binary, "script": first, "args": command[1:]}
+    identify(
+        given,
+        os.path.basename((first.split() or ["job"])[0] if is_binary else first) or "job",
+        here,
+    )
+    return given, script
+
+
+def _script(path: str | None) -> Script:
+    unreadable = "Unable to read script file because of error: "
+    try:
+        with open(0 if path is None else path, "rb", closefd=path is not None) as file:
+            content = file.read(LARGEST_SCRIPT + 1)
+    except OSError as error:
+        status = 4 if isinstance(error, IsADirectoryError) else 14
+        raise Complaint(f"{unreadable}error opening {path}: {error.strerror}", status) from None
+    if not content and path is None:
+        raise Complaint(f"{unreadable}no input read from stdin", 4)
+    if not content:
+        raise Rejection("job rejected: no script in your request")
+    if len(content) > LARGEST_SCRIPT or content.startswith((b"\x7fELF", b"\xff\xfe", b"\xfe\xff")):
+        raise Rejection(
+            f"job rejected: {path} is not a script in UTF-8 of at most 8M",
+            "For a program, use -b y.",
+        )
+    return Script(path or "STDIN", content, is_for_qsub=True)
+
+
+def launch_fields(given: Fields, translation: Translation) -> Fields:
+    folder = given.get("wd") or given["home"]
+    if not os.path.isdir(folder):
+        translation.notes.append(
+            f"there is no folder {folder}; unless it is made, the job goes into Eqw"
+        )
+    options = translation.options | {"stdout": translation.output("o", folder)}
+    if not given.get("j"):
+        options["stderr"] = translation.output("e", folder)
+
+    shells = [entry.rpartition(":") for entry in given.get("S", "").split(",")]
+    shell = next((path for host, _, path in shells if not host), "")
+    command, interpreter = [given["script"], *given["args"]], list[str]()
+    if not given["b"]:
+        interpreter = [shell] if shell else given["interpreter"]
+    elif given.get("shell", True):
+        command = [shell or "/bin/sh", "-c", " ".join(command)]
+    extras = translation.extras(folder)
+    return {
+        "command": command,
+        "interpreter": interpreter,
+        "cwd": folder,
+        "options": options,
+        "gridengine": extras,
+    }
+
+
+def environment(given: Fields) -> dict[str, str]:
+    """The folder of the q* commands is on a bare job's PATH, so that it can submit others."""
+    own = os.path.dirname(os.path.abspath(sys.argv[0]))
+    variables = {"PATH": f"{own}:{_PATH}", "SHELL": given["login_shell"], "HOME": given["home"]}
+    variables |= {"USER": given["user"], "LOGNAME": given["user"]}
+    variables |= (
+        own_environment()
+        if given.get("V")
+        else {key: os.environ[key] for key in ("TZ",) if key in os.environ}
+    )
+    for name in _OF_ANOTHER_JOB:
+        variables.pop(name, None)
+    return variables | {"ENVIRONMENT": "BATCH"}

@@ -1,0 +1,56 @@
+"""qhold and qrls. rota has one kind of hold, whoever sets it."""
+
+from __future__ import annotations
+
+from rota.client.cluster import Cluster
+from rota.client.gridengine import Complaint
+from rota.gridengine import arguments
+from rota.gridengine.arguments import ONE, Named
+from rota.gridengine.entry import complain, print_help, usage
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rota.client.connection import Gateway
+
+_NOT_IN_ERROR = ["pending", "held", "waiting", "running", "suspended"]  # qmod -cj clears that
+
+
+def main(command: str, words: list[str]) -> int:
+    options, others = arguments.read(command, words, {"h": ONE, "t": ONE, "u": ONE})
+    if "help" in options:
+        return print_help(command)
+    if not others and "u" not in options:
+        raise Complaint(f"{usage(command)}\nERROR! no option argument")
+
+    gateway = Cluster().gateway
+    named = (
+        arguments.find(gateway, others, options.get("t"))
+        if others
+        else [arguments.of_users(gateway, options["u"])]
+    )
+    return 3 if not change(gateway, named, command == "qhold", options.get("h", "u")) else 0
+
+
+def change(gateway: Gateway, named: list[Named], to_hold: bool, kinds: str) -> bool:
+    """Says whether all that was named exists."""
+    if not set(kinds.lower()) <= set("uosn"):
+        raise Complaint(f'ERROR! unknown hold type "{kinds}"')
+    if set(kinds.lower()) & set("os"):
+        complain("warning: rota has one kind of hold, which the job's owner can release")
+
+    lines, targets, all_exist = [], [], True
+    for each in named:
+        jobs = [job for job in each.jobs if not (each.tasks and job["array"]) or each.task_ids(job)]
+        if not jobs:
+            lines.append(f'denied: job "{each.word}" does not exist')
+            all_exist = False
+        for job in jobs:
+            targets += each.targets(job)
+            tasks = [f"job-array task {job['id']}.{task}" for task in each.task_ids(job)]
+            lines += (f"modified hold of {what}" for what in tasks or [f"job {job['id']}"])
+    if targets:
+        gateway.tell(
+            "hold" if to_hold else "release", select={"ids": targets, "states": _NOT_IN_ERROR}
+        )
+    print("\n".join(lines))
+    return all_exist

@@ -1,0 +1,47 @@
+"""How an attempt ended, in Grid Engine's `failed` and `exit_status`."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+FAILURES = {
+    1: "assumedly before job",
+    8: "in prolog",
+    19: "before writing exit_status",
+    25: "rescheduling",
+    26: "opening input/output file",
+    27: "searching requested shell",
+    28: "changing into working directory",
+    30: "application error returned",
+    37: "qmaster enforced h_rt, h_cpu, or h_vmem limit",
+    100: "assumedly after job",
+}
+_KILLED = 137  # whichever signal did it, since that is what scripts look for
+_BY_REASON = {
+    "cancelled": (100, _KILLED),
+    "reservation_ended": (100, _KILLED),
+    "requeued": (25, _KILLED),
+    "asked_again": (25, 99),
+    "asked_error": (30, 100),
+    "prolog_failed": (8, 1),
+    "host_lost": (19, _KILLED),
+    "shepherd_lost": (19, _KILLED),
+}
+
+
+def outcome(record: dict[str, Any]) -> tuple[int, int]:
+    """A task that never ran has a status other than 0, since some clients read nothing else."""
+    reason, code = record["reason"] or "", record["exit_code"]
+    if reason in _BY_REASON:
+        return _BY_REASON[reason]
+    if reason == "setup_failed":
+        return 28 if "enter the folder" in record["message"] else 26 if "open the" in record[
+            "message"
+        ] else 1, 1
+    if reason.endswith("_limit") and not reason.startswith("soft"):
+        return 37, _KILLED
+    if reason == "cannot_start":
+        return 27, code
+    return 0 if reason in ("", "exit_code") else 100, 1 if code is None else code

@@ -1,0 +1,7 @@
+"""qhold."""
+
+from rota.gridengine import holding
+
+
+def main(words: list[str]) -> int:
+    return holding.main("qhold", words)

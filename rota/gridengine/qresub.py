@@ -1,0 +1,34 @@
+"""qresub."""
+
+from __future__ import annotations
+
+import json
+
+from rota.client.cluster import Cluster
+from rota.client.gridengine import Complaint
+from rota.gridengine import arguments
+from rota.gridengine.arguments import ONE
+from rota.gridengine.entry import print_help, usage
+from rota.gridengine.qsub import confirmation
+
+
+def main(words: list[str]) -> int:
+    options, others = arguments.read("qresub", words, {"h": ONE})
+    if "help" in options:
+        return print_help("qresub")
+    if not others:
+        raise Complaint(f"{usage('qresub')}\nERROR! no option argument")
+
+    gateway, status = Cluster().gateway, 0
+    for named in arguments.find(gateway, others, detailed=True):
+        if not named.jobs:
+            print(f'job "{named.word}" does not exist')
+            status = 4
+        for job in named.jobs:
+            is_held = any(state == "held" for state, *_ in job["queued"])
+            hold = options["h"] != "n" if "h" in options else is_held
+            answer = gateway.tell("copy", id=str(job["id"]), hold=hold)
+            print(
+                confirmation(answer["id"], job["name"], json.loads(job["origin"] or "{}").get("t"))
+            )
+    return status

@@ -1,0 +1,7 @@
+"""qrls."""
+
+from rota.gridengine import holding
+
+
+def main(words: list[str]) -> int:
+    return holding.main("qrls", words)

@@ -1,0 +1,174 @@
+"""qstat."""
+
+from __future__ import annotations
+
+from rota.client.cluster import Cluster
+from rota.client.gridengine import Complaint
+from rota.client.gridengine.translation import is_number
+from rota.gridengine import arguments, description, instances, listing
+from rota.gridengine.arguments import MAYBE, NONE, ONE
+from rota.gridengine.entry import print_help
+from rota.gridengine.rows import Row, rows
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import Any
+
+    Fields = dict[str, Any]
+
+_OPTIONS = (
+    dict.fromkeys(("f", "ext", "urg", "pri", "r", "t", "ne", "xml"), NONE)
+    | dict.fromkeys(("g", "s", "u", "q", "qs", "l", "pe", "U", "explain"), ONE)
+    | {"F": MAYBE, "j": MAYBE}
+)
+_ON_QUEUES = ("f", "q", "qs", "l", "pe", "U")
+_MOST_EXPLAINED = 20
+
+
+def main(words: list[str]) -> int:
+    options, others = arguments.read("qstat", words, _OPTIONS)
+    if "help" in options:
+        return print_help("qstat")
+    if "j" in options:
+        return _describe(
+            Cluster(), ",".join(filter(None, [options["j"], *others])), "xml" in options
+        )
+    if others or set(options.get("g", "")) - set("cdt,"):
+        raise arguments.invalid("qstat", others[0] if others else f"-g {options['g']}")
+    if options.keys() & {"F", "explain", "qs"}:
+        options["f"] = ""
+
+    cluster, is_summary = Cluster(), "c" in options.get("g", "")
+    found = (
+        instances.selected(cluster, options) if is_summary or options.keys() & _ON_QUEUES else None
+    )
+    if found == [] and "qs" not in options:
+        return 1
+    if is_summary:
+        return _summarize(listing.summaries(found or []), "xml" in options)
+
+    chosen = _rows(cluster, options, found)
+    if "f" in options:
+        found = _with_rows(cluster, found or [], chosen, options)
+    if "xml" in options:
+        from rota.gridengine import markup
+
+        print(markup.listing(chosen, found if "f" in options else None, options))
+    elif "f" in options:
+        _print(listing.by_queue(found or [], chosen, listing.Layout(options), "explain" in options))
+    elif chosen:
+        layout = listing.Layout(options)
+        _print([layout.heading(), *(line for row in chosen for line in layout.lines(row))])
+    return 0
+
+
+def _rows(cluster: Cluster, options: dict[str, str], found: list[Fields] | None) -> list[Row]:
+    states = options.get("s", "a")
+    if not set(states) <= set("prszhuodja,"):
+        raise arguments.invalid("qstat", f"-s {states}")
+    users = (options.get("u") or arguments.own_name()).split(",")
+    answer = cluster.gateway.ask(
+        "tasks",
+        users=users,
+        detailed="r" in options,
+        ranked=True,
+        sampled="ext" in options,
+        ended=states == "z",
+    )
+    chosen = rows(answer, each_task="d" in options.get("g", ""))
+    for row in chosen if states == "z" else ():
+        row.state = "z"
+    chosen = [row for row in chosen if _is_in(row, states)]
+    if found is None or not options.keys() & _ON_QUEUES[1:]:
+        return chosen
+
+    places, queues = {each["name"] for each in found}, {each["queue"] for each in found}
+    return [
+        row
+        for row in chosen
+        if (
+            any(name in places for name, _ in row.task["places"])
+            if row.task
+            else queues.intersection(row.job["queues"])
+        )
+    ]
+
+
+def _is_in(row: Row, states: str) -> bool:
+    if states in ("a", "z"):
+        return True
+    if states.startswith("h"):
+        waits = {
+            "ha": "h" not in row.state,
+            "hj": row.job["waits_for_jobs"],
+            "hd": row.job["waits_for_jobs"],
+        }
+        held = {state for state, *_ in row.job["queued"]} if row.task is None else set()
+        if states in waits:
+            return bool(waits[states]) and "waiting" in held
+        return (
+            "h" in row.state
+            if states == "h"
+            else "h" in row.state and ("held" in held or row.task is not None)
+        )
+    kind = "p" if row.task is None else "s" if row.task["pauses"] else "r"
+    return kind in states
+
+
+def _with_rows(
+    cluster: Cluster, found: list[Fields], chosen: list[Row], options: dict[str, str]
+) -> list[Fields]:
+    amounts = cluster.resources() if "F" in options else []
+    by_place: dict[str, list[tuple[Row, int]]] = {}
+    for row in chosen:
+        for name, slots in row.task["places"] if row.task else ():
+            by_place.setdefault(name, []).append((row, slots))
+    for each in found:
+        each["rows"], each["values"] = by_place.get(each["name"], []), []
+        if "F" in options:
+            each["values"] = instances.resource_values(
+                each["host_fields"], each["queue"], amounts, options["F"]
+            )
+    return [each for each in found if each["rows"] or "ne" not in options]
+
+
+def _summarize(totals: list[Fields], as_xml: bool) -> int:
+    from rota.gridengine import markup
+
+    _print([markup.summaries(totals)] if as_xml else listing.summary_lines(totals))
+    return 0
+
+
+def _describe(cluster: Cluster, text: str, as_xml: bool) -> int:
+    words = [
+        word.partition(".")[0] if word[:1].isdigit() else word for word in (text or "*").split(",")
+    ]
+    ids, names = (
+        [int(each) for each in words if is_number(each)],
+        [each for each in words if not is_number(each)],
+    )
+    jobs = cluster.gateway.ask(
+        "tasks", ids=ids, names=names, detailed=True, sampled=True, successors=True
+    )["jobs"]
+    waiting = [job["id"] for job in jobs if job["queued"]][:_MOST_EXPLAINED]
+    answers = {key: cluster.gateway.ask("why", id=str(key))["reasons"] for key in waiting}
+    reasons = {
+        key: [each["message"] for each in own if each["code"] != "running"]
+        for key, own in answers.items()
+    }
+    if as_xml:
+        from rota.gridengine import markup
+
+        unknown = markup.document("unknown_jobs", "", [("ST_name", word) for word in words])
+        print(markup.details(jobs, reasons) if jobs else unknown)
+    elif jobs:
+        _print(description.job_description(job, reasons.get(job["id"], [])) for job in jobs)
+    elif text:
+        raise Complaint(f"Following jobs do not exist: \n{', '.join(words)}")
+    return 0
+
+
+def _print(lines: Iterable[str]) -> None:
+    if text := "\n".join(lines):
+        print(text)
