@@ -82,7 +82,7 @@ def decode(content: bytes) -> str:
 
 def lines_of(text: str, source: str) -> Iterator[Line]:
     """Without comments, and with each line that ends in a backslash joined to the next."""
-    place, parts = "", []
+    place, parts = "", list[str]()
     for number, raw in enumerate(re.split(r"\r\n|\r|\n", text), 1):
         line = raw.replace("\xa0", " ").strip(" \t\f\x1a\ufeff\u200b")
         if not line or line.startswith("#"):

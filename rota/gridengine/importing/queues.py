@@ -49,13 +49,14 @@ def carry_queues(draft: Draft, complexes: Complexes) -> None:
 def carry_default_memory(draft: Draft, default: Field | None) -> None:
     """A job with no request gets its queue's largest, which is far more than the cell gave it."""
     for name, queue in draft.tree.get("queues", {}).items():
-        if default is not None:
+        if not any("max_memory" in each for each in (queue, *queue["overrides"].values())):
+            continue
+        difference = f"queue {name}: h_vmem is max_memory, which counts for all of a job's slots"
+        if default is None:
+            difference += "; without default_memory, a job that names no memory reserves it"
+        else:
             queue["default_memory"] = default.size()
-        if any("max_memory" in each for each in (queue, *queue["overrides"].values())):
-            draft.differences.append(
-                f"queue {name}: h_vmem is max_memory, which counts for all of a job's slots"
-                + "; without default_memory, a job that names none reserves it" * (default is None)
-            )
+        draft.differences.append(difference)
 
 
 def carry_host_groups(draft: Draft) -> None:
@@ -145,15 +146,16 @@ class _Queue:
                 self._set(hosts, ours, read(entry))
 
     def _limit(self, key: str) -> None:
+        """An override cannot lift a limit, so one that is lifted somewhere is kept from there."""
         entries = self._dump.take(key, "INFINITY").by_host()
-        free = [self._draft.hosts(hosts) for hosts, each in entries.items() if each.is_infinite]
         for hosts, entry in entries.items():
+            self._draft.hosts(hosts)
             if entry.is_infinite:
                 continue
-            # An override cannot lift a limit, so the limit is kept from those hosts.
-            lifted = [each for each in free if each and (not hosts or each[0] != "@" == hosts[0])]
-            where = "&".join([hosts or "*", *(f"!{each}" for each in lifted)]) if lifted else hosts
-            self._draft.hosts(hosts)
+            narrower = [other for other in entries if _breadth(other) < _breadth(hosts)]
+            where = hosts
+            if any(entries[other].is_infinite for other in narrower):
+                where = "&!".join([hosts or "*", *narrower])
             value = entry.size() if key == "h_vmem" else entry.duration()
             self._variants.setdefault(where, {})[_LIMITS[key]] = value
 
@@ -221,6 +223,11 @@ class _Queue:
         entry, known = self._dump.take("ckpt_list"), self._draft.cell.all("checkpoint environment")
         if any(set(each.words()) != set(known) for each in entry.by_host().values()):
             self._draft.omit(self._dump, entry, "every queue takes every checkpoint environment")
+
+
+def _breadth(hosts: str) -> int:
+    """One host, a group, or with "" the whole queue."""
+    return 2 if not hosts else int(hosts.startswith("@"))
 
 
 def _slot_wise(entry: Field) -> Tree:

@@ -101,6 +101,11 @@ class Complexes:
                 resource = {"type": self._types[name], **resource}
             if resource.get("consumable"):
                 self._mind_bare_hosts(name, resource, values)
+            if "default" in resource and RESOURCES.get(name) in _MEMORY and name in PER_SLOT:
+                self._draft.differences.append(
+                    f"complex {name}: its default is counted, but limits no job; "
+                    "a queue's default_memory does"
+                )
             self._draft.section("resources")[name] = resource | values
 
     def _add_quota(self, quota: Tree) -> None:
