@@ -160,3 +160,13 @@ def test_a_live_cell_is_asked_for_its_queues():
     settings = read_settings(run_rota("gridengine", "import").stdout.encode(), "rota.yaml")
 
     assert list(settings.queues) == queues
+
+
+def test_a_complex_named_like_an_option_of_rotas_keeps_its_built_in_meaning(dumps):
+    (dumps / "more").write_text("gpus gpus INT <= YES YES 0 0\n")
+    change(dumps / "qconf_se_node01.txt", complex_values="gpus=2")
+    settings, report = imported(dumps)
+
+    assert "gpus" not in {*settings.resources, *settings.gridengine.resources}
+    assert settings.gridengine.per_slot == {"gpus": True}
+    assert "complex gpus and its values" in report

@@ -157,3 +157,13 @@ def test_a_reservation_is_listed_until_qrdel_cancels_it(ask, cluster):
     assert ElementTree.fromstring(ask(f"qrstat -ar {id} -xml")).findtext("*/name") == "a<b"
     assert ask("qrdel a<b") == f"{getpass.getuser()} has deleted advance_reservation {id}\n"
     until(lambda: ask("qrstat") == "")
+
+
+def test_a_job_runs_on_the_imported_site(ask, apply, cluster):
+    (host,) = cluster.host_states()
+    text = run_rota("gridengine", "import", SAMPLES).stdout.replace("node01", host)
+    apply(re.sub(r" *\w+_thresholds:.*\n", "", text))  # the machine may be busy
+    job = cluster.api.submit("true")
+
+    assert cluster.api.wait([job], timeout=30)[0].state == "succeeded"
+    assert fields(ask(f"qconf -sq all.q@{host}"))["slots"] == "6"

@@ -9,6 +9,7 @@ from rota.model.vocabulary import PER_SLOT, RESOURCES
 
 _SAME_AS = {"load_medium": "load_avg", "np_load_medium": "np_load_avg"}
 _PER = {"YES": "slot", "JOB": "job", "HOST": "host"}
+_ROTAS_OWN = ("gpus", "memory", "time")  # no resource can have the name, and qsub knows it
 _MEMORY = ("memory", "soft_memory")
 
 
@@ -93,6 +94,9 @@ class Complexes:
             if name == "slots":
                 self._draft.section("urgency")["cpus"] = resource.get("urgency", 0)
                 continue
+            if name in _ROTAS_OWN:
+                self._leave_to_rota(name, resource)
+                continue
             self._give_meaning(name, resource)
             if name in COMPLEXES and not values:
                 self._leave_undefined(name, resource)
@@ -153,6 +157,13 @@ class Complexes:
                     f"complex {name}: it is only counted, as in Grid Engine; remove it from "
                     "gridengine.resources to have rota hand out the hosts' GPUs too"
                 )
+
+    def _leave_to_rota(self, name: str, resource: Tree) -> None:
+        if resource.get("per") == "slot" and name != "time":
+            self._draft.section("gridengine", "per_slot")[name] = True
+        self._draft.omissions.append(
+            f"complex {name} and its values (-l {name} asks for rota's own --{name})"
+        )
 
     def _leave_undefined(self, name: str, resource: Tree) -> None:
         for key in ("default", "forced", "urgency"):
