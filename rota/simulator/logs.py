@@ -24,7 +24,7 @@ _LARGEST = 2**37
 _LONGEST_LINE = 1 << 20
 
 
-class _Malformed(Exception):
+class Malformed(Exception):
     pass
 
 
@@ -32,8 +32,8 @@ def read_log(path: str, cpus: int | None) -> Workload:
     reader = _Reader()
     try:
         with ExitStack() as stack:
-            workload = reader.read(_lines(path, stack), cpus)
-    except _Malformed as error:
+            workload = reader.read(numbered_lines(path, stack), cpus)
+    except Malformed as error:
         raise RotaError(f"{path}{f':{reader.line}' * bool(reader.line)}: {error}") from None
     except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
         raise RotaError(
@@ -42,7 +42,7 @@ def read_log(path: str, cpus: int | None) -> Workload:
     return workload
 
 
-def _lines(path: str, stack: ExitStack) -> Lines:
+def numbered_lines(path: str, stack: ExitStack) -> Lines:
     raw = stack.enter_context(open(path, "rb"))  # noqa: SIM115
     start = raw.peek(6)
     unpacked: IO[bytes] | Any = raw
@@ -65,14 +65,14 @@ class _Reader:
         records = self._records(lines)
         if (first := next(records, None)) is None:
             self.line = 0
-            raise _Malformed("the log has no jobs")
+            raise Malformed("the log has no jobs")
         if first.count(":") > _SWF_FIELDS:
             return self._accounting(chain([first], records), cpus)
 
         jobs = list(map(_swf_job, chain([first], records)))
         size = cpus or self._number_in_header("maxprocs")
         if size is None or size < 1:
-            raise _Malformed('the log gives no machine size; add "; MaxProcs: N", or give --cpus N')
+            raise Malformed('the log gives no machine size; add "; MaxProcs: N", or give --cpus N')
         # A job with no estimate is of no use among others that have one, unless it truly had none.
         is_ours = self._header.get("computer", (0, ""))[1] == "rota"
         needs_limits = not is_ours and any(job.limit for job in jobs)
@@ -93,7 +93,7 @@ class _Reader:
         return _number(text.split()[0]) if text else None
 
     def _accounting(self, records: Iterator[str], cpus: int | None) -> Workload:
-        found = list(map(_accounted_job, records))
+        found = list(map(accounted_job, records))
         size = cpus or _most_at_once([each for each in found if each is not None])
         workload = cleaned(
             one_machine(size), (each[0] for each in found if each), needs_limits=False
@@ -111,7 +111,7 @@ class _Reader:
 def _swf_job(line: str) -> TraceJob:
     fields = line.split()
     if len(fields) < _SWF_FIELDS:
-        raise _Malformed(f"expected {_SWF_FIELDS} fields, but the line has {len(fields)}")
+        raise Malformed(f"expected {_SWF_FIELDS} fields, but the line has {len(fields)}")
     try:
         values = list(map(float, fields[:_SWF_FIELDS]))
         if not sum(map(abs, values)) < _LARGEST:
@@ -132,11 +132,11 @@ def _swf_job(line: str) -> TraceJob:
     )
 
 
-def _accounted_job(line: str) -> tuple[TraceJob, float] | None:
+def accounted_job(line: str) -> tuple[TraceJob, float] | None:
     """With its start. None for a task inside a parallel job, which has its own record."""
     fields = line.split(":")
     if len(fields) < _ACCOUNTING_FIELDS:
-        raise _Malformed(
+        raise Malformed(
             f"expected at least {_ACCOUNTING_FIELDS} fields, but the line has {len(fields)}"
         )
     job, submit, start, end, slots, task = (
@@ -177,7 +177,7 @@ def _number(text: str, largest: float = _LARGEST) -> float:
     except ValueError:
         value = math.nan
     if not abs(value) < largest:
-        raise _Malformed(
+        raise Malformed(
             f'"{text[:40]}" is {"too large" if math.isfinite(value) else "not a number"}'
         )
     return value

@@ -8,7 +8,6 @@ from xml.etree import ElementTree
 import pytest
 
 from rota.gridengine.link import link
-from tests.cli.conftest import configure  # noqa: F401
 from tests.support.cluster import run_rota
 from tests.support.waiting import until
 

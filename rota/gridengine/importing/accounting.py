@@ -9,7 +9,7 @@ from typing import NamedTuple
 from rota.gridengine.importing.draft import Tree
 from rota.model.errors import Invalid
 from rota.model.units import Moment, Seconds
-from rota.simulator.logs import _accounted_job, _lines, _Malformed
+from rota.simulator.logs import Malformed, accounted_job, numbered_lines
 
 
 class Past(NamedTuple):
@@ -24,8 +24,8 @@ def read_accounting(path: str, half_life: Seconds) -> Past:
     last_job = number = 0
     try:
         with ExitStack() as stack:
-            for number, line in _lines(path, stack):  # noqa: B007
-                if line.startswith("#") or (record := _accounted_job(line)) is None:
+            for number, line in numbered_lines(path, stack):  # noqa: B007
+                if line.startswith("#") or (record := accounted_job(line)) is None:
                     continue
                 job, start = record
                 last_job = max(last_job, job.number[0])
@@ -38,7 +38,7 @@ def read_accounting(path: str, half_life: Seconds) -> Past:
                 at = max(then, end)
                 total = before * math.exp(rate * (then - at)) + used * math.exp(rate * (end - at))
                 accounts[account] = total, at
-    except _Malformed as error:
+    except Malformed as error:
         raise Invalid(f"{path}:{number}: {error}") from None
     except (EOFError, lzma.LZMAError, zlib.error) as error:
         raise Invalid(f"cannot read {path}: {error}") from None
