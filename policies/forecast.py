@@ -10,7 +10,7 @@ from rota.model.units import Seconds
 
 RUNS_KEPT = 32
 _ALIKE = 16  # a past run counts so much more for an equal time limit, and again for equal slots
-_PRIOR = 0.4  # the weight of the time limit itself
+_PRIOR = 0.1  # the weight of the time limit itself
 _SHORTEST: Seconds = 10.0  # in the harmonic mean, which one instant failure would otherwise decide
 _MOST_KEPT = 1000  # forecasts for one user
 

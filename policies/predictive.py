@@ -12,9 +12,9 @@ from rota.model.units import Moment, Seconds
 from rota.policies.forecast import Forecast, Forecaster
 
 _EXPRESS_LIMIT: Seconds = 4500.0
-_AGEING, _HEAD_START = 0.2, 600.0
+_LIKELY_SHORT: Seconds = 600.0
 _OVERDUE = 1.75  # times its patience
-_PADDING = 2.75
+_PADDING = 2.0
 
 
 class Tier(IntEnum):
@@ -42,11 +42,17 @@ class Predictor:
                 patience - waited,
             )
 
-        unknown = self._backfill.default_duration
-        mean, harmonic = self._forecasts.of(job.spec.user, request) or Forecast(unknown, unknown)
-        cost = harmonic * max(mean, 1e-3) * math.sqrt(slots) / (waited + _HEAD_START) ** _AGEING
+        mean, harmonic = self._forecast(job)
+        cost = harmonic * max(mean, 1e-3) * math.sqrt(slots)
         is_express = request.time_limit is not None and request.time_limit <= _EXPRESS_LIMIT
         return Tier.EXPRESS if is_express else Tier.ORDINARY, cost
+
+    def may_reserve(self, job: Job, now: Moment) -> bool:
+        """Room kept idle is worth it for a job that starves, or would be gone again soon."""
+        tier = self.standing(job, now)[0]
+        if tier is Tier.ORDINARY:
+            return self._forecast(job).harmonic < _LIKELY_SHORT
+        return tier is not Tier.EXPRESS
 
     def length(self, job: Job) -> Seconds:
         """How long a gap it is trusted to fit into."""
@@ -54,3 +60,7 @@ class Predictor:
         forecast = self._forecasts.of(job.spec.user, request)
         padded = max(_PADDING * forecast.mean, 1.0) if forecast else math.inf
         return min(padded, request.time_limit or math.inf) + self._backfill.offset
+
+    def _forecast(self, job: Job) -> Forecast:
+        unknown = self._backfill.default_duration
+        return self._forecasts.of(job.spec.user, job.spec.request) or Forecast(unknown, unknown)

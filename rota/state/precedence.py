@@ -6,7 +6,6 @@ from rota.policies import foresight
 from rota.policies.allocation import charges
 from rota.policies.categories import Category
 from rota.policies.placement import is_on
-from rota.policies.predictive import Tier
 from rota.policies.timeline import Window
 from rota.state.tables import Tables
 
@@ -27,7 +26,7 @@ def most_starved(tables: Tables, now: Moment) -> Job | None:
 
 def may_reserve(tables: Tables, job: Job, now: Moment) -> bool:
     predictor = tables.jobs.backlog.ranking.predictor
-    return predictor is None or predictor.standing(job, now)[0] is not Tier.EXPRESS
+    return predictor is None or predictor.may_reserve(job, now)
 
 
 def holds_up_its_queue(tables: Tables, category: Category, now: Moment) -> bool:

@@ -17,10 +17,8 @@ def predictive(scenario):
 
 @pytest.mark.parametrize("time", [DAY, None])
 def test_whoever_tends_to_be_quick_goes_first_even_after_a_restart(predictive, time):
-    (
-        teach(predictive, 9 * HOUR, user="slow", time=time),
-        teach(predictive, 60, user="quick", time=time),
-    )
+    teach(predictive, 9 * HOUR, user="slow", time=time)
+    teach(predictive, 60, user="quick", time=time)
     predictive.restart()
     slow, quick = (predictive.submit(user=user, time=time) for user in ("slow", "quick"))
     assert predictive.pending_order() == [quick, slow]
@@ -30,7 +28,7 @@ def test_whoever_tends_to_be_quick_goes_first_even_after_a_restart(predictive, t
 def test_a_job_backfills_on_its_forecast_and_is_not_ended_for_outliving_it(predictive, time):
     teach(predictive, 60, user="quick", time=time)
     predictive.submit(time=2 * HOUR)
-    wide = predictive.submit(cpus=2, time=DAY, priority=1)
+    wide = predictive.submit(cpus=2, time=DAY, user="quick", priority=1)
     unknown, quick = (
         predictive.submit(user="new", time=time),
         predictive.submit(user="quick", time=time),
@@ -38,6 +36,15 @@ def test_a_job_backfills_on_its_forecast_and_is_not_ended_for_outliving_it(predi
     assert predictive.states(wide, unknown, quick) == ["pending", "pending", "running"]
     predictive.pass_time(5 * HOUR)
     assert predictive.states(quick) == ["running"]
+
+
+def test_no_room_is_kept_idle_for_a_job_that_is_likely_long_until_it_starves(predictive):
+    predictive.submit(time=7 * DAY)
+    wide = predictive.submit(cpus=2, time=DAY, priority=1)
+    early = predictive.submit(time=8 * DAY)
+    assert predictive.states(wide, early) == ["pending", "running"]
+    predictive.finish(predictive.running[1], after=30 * HOUR)
+    assert predictive.states(predictive.submit(time=8 * DAY, user="new")) == ["pending"]
 
 
 @pytest.mark.parametrize("time", [600, DAY, None])
