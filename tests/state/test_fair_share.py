@@ -182,3 +182,15 @@ def test_job_shares_divide_an_owners_slots(scenario, config, shares, expected):
     jobs = [scenario.submit(array="0-99", job_share=share) for share in shares]
     scenario.finish(blocker)
     assert [scenario.show(job).tasks["running"] for job in jobs] == expected
+
+
+def test_ids_and_usage_go_on_from_an_earlier_scheduler(scenario):
+    scenario.configure(f"""
+        scheduler: {{first_job_id: 500}}
+        shares: {{earlier_usage: [{{user: ada, usage: 1000000, at: {scenario.now}}}]}}
+    """)
+    scenario.add_host()
+    assert scenario.submit(user="carl") == 500
+    ada, bob = scenario.submit(), scenario.submit(user="bob")
+    scenario.ask_share_tree()
+    assert scenario.pending_order() == [bob, ada]

@@ -1,6 +1,7 @@
 from msgspec.structs import replace
 
 from rota.model.events import HostReported
+from rota.model.jobs import Manner
 from rota.model.usage import Current, Live, Usage
 from rota.node.lanes import Lanes
 
@@ -88,3 +89,15 @@ def test_a_lost_task_is_charged_its_last_sample(scenario):
     scenario.disconnect()
     scenario.pass_time(300)
     assert (scenario.show(job).reason, scenario.show(job).cpu_seconds) == ("host_lost", 42)
+
+
+def test_a_rerunnable_task_runs_again_after_a_lost_host_but_not_after_a_failure(scenario):
+    scenario.add_host()
+    job = scenario.submit(manner=Manner(rerunnable=True))
+    scenario.disconnect()
+    scenario.pass_time(300)
+    scenario.add_host("other")
+    assert scenario.where(job) == {"all.q@other": 1}
+    scenario.hosts["node"].running.clear()
+    scenario.finish(job, exit_code=1)
+    assert scenario.states(job) == ["failed"]
