@@ -6,7 +6,7 @@ The constants were tuned together with those of `forecast`; docs/simulation.md h
 import math
 from enum import IntEnum
 
-from rota.model.jobs import Job
+from rota.model.jobs import Job, Request
 from rota.model.settings import Settings
 from rota.model.units import Moment, Seconds
 from rota.policies.forecast import Forecast, Forecaster
@@ -15,6 +15,10 @@ _EXPRESS_LIMIT: Seconds = 4500.0
 _LIKELY_SHORT: Seconds = 600.0
 _OVERDUE = 1.75  # times its patience
 _PADDING = 2.0
+_HEADROOM, _LONG = (
+    0.03,
+    36_000.0,
+)  # of the cluster; a job forecast to be this long leaves half of it
 
 
 class Tier(IntEnum):
@@ -22,6 +26,10 @@ class Tier(IntEnum):
     EXPRESS = 1  # it has a short time limit; it goes if there is room, and reserves none
     STARVING = 2
     ORDINARY = 3
+
+    @property
+    def is_starved(self) -> bool:
+        return self in (Tier.OVERDUE, Tier.STARVING)
 
 
 class Predictor:
@@ -42,7 +50,7 @@ class Predictor:
                 patience - waited,
             )
 
-        mean, harmonic = self._forecast(job)
+        mean, harmonic = self._forecast(job.spec.user, request)
         cost = harmonic * max(mean, 1e-3) * math.sqrt(slots)
         is_express = request.time_limit is not None and request.time_limit <= _EXPRESS_LIMIT
         return Tier.EXPRESS if is_express else Tier.ORDINARY, cost
@@ -51,8 +59,14 @@ class Predictor:
         """Room kept idle is worth it for a job that starves, or would be gone again soon."""
         tier = self.standing(job, now)[0]
         if tier is Tier.ORDINARY:
-            return self._forecast(job).harmonic < _LIKELY_SHORT
+            return self._forecast(job.spec.user, job.spec.request).harmonic < _LIKELY_SHORT
         return tier is not Tier.EXPRESS
+
+    def headroom(self, user: str, request: Request) -> int:
+        """The CPUs that such a job must leave free for shorter ones, unless it starves."""
+        likely = self._forecast(user, request).harmonic
+        wanted = int(_HEADROOM * self.slots * likely / (likely + _LONG))
+        return max(min(wanted, self.slots - request.slots), 0)
 
     def length(self, job: Job) -> Seconds:
         """How long a gap it is trusted to fit into."""
@@ -61,6 +75,6 @@ class Predictor:
         padded = max(_PADDING * forecast.mean, 1.0) if forecast else math.inf
         return min(padded, request.time_limit or math.inf) + self._backfill.offset
 
-    def _forecast(self, job: Job) -> Forecast:
+    def _forecast(self, user: str, request: Request) -> Forecast:
         unknown = self._backfill.default_duration
-        return self._forecasts.of(job.spec.user, job.spec.request) or Forecast(unknown, unknown)
+        return self._forecasts.of(user, request) or Forecast(unknown, unknown)

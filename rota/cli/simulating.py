@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import os
 import sys
 from collections import Counter
 from importlib.resources import files
@@ -19,25 +20,24 @@ from rota.model.errors import Invalid, RotaError, suggestion
 from rota.model.settings import Settings
 from rota.model.units import plural
 from rota.simulator import logs, measures
+from rota.simulator.caveats import caveats
 from rota.simulator.replay import Schedule, replay
 from rota.simulator.workload import Workload, of_history
 from rota.views.simulation import comparison
 
-_MOST_REASONS = 8
+_MOST_REASONS = 4
+_CURRENT = "current"
 
 Policy = tuple[str, Settings]
 
 
-def simulate(parser: Parser) -> None:
+def simulate(parser: Parser) -> int:
     arguments = _read(parser)
     policies: list[Policy] = arguments.policies
     if arguments.history is not None:
         cluster = Cluster()
         workload = of_history(cluster.hosts(), cluster.history(arguments.history), arguments.cpus)
-        if not policies:
-            policies = [
-                ("current", msgspec.convert(cluster.gateway.ask("settings")["values"], Settings))
-            ]
+        policies = policies or [_preset(_CURRENT)]
     else:
         example = str(files("rota.simulator") / "example.swf")
         workload = logs.read_log(arguments.trace or example, arguments.cpus)
@@ -46,12 +46,18 @@ def simulate(parser: Parser) -> None:
 
     results = []
     for name, settings in policies or [("default", Settings())]:
+        for caveat in caveats(workload, settings):
+            note(f"{name}: {caveat}")
         schedule = _replay(workload, name, settings)
         if schedule.unplaced:
             some = plural(schedule.unplaced.total(), "job")
             note(f"{name} leaves out {some}: {_reasons(schedule.unplaced)}")
         result = {"policy": name, **measures.measure(schedule.placed, workload.cpus)}
-        result |= {"cpus": workload.cpus, "dropped": workload.dropped + schedule.unplaced}
+        result |= {
+            "left_out": schedule.unplaced.total(),
+            "cpus": workload.cpus,
+            "dropped": workload.dropped + schedule.unplaced,
+        }
         if arguments.by is not None:
             result[f"{arguments.by}s"] = measures.measure_each(
                 schedule.placed, workload.cpus, arguments.by
@@ -64,6 +70,7 @@ def simulate(parser: Parser) -> None:
         print_json(results[0] if len(results) == 1 else results)
     else:
         print_text(comparison(results, arguments.by))
+    return 0 if all(result["jobs"] for result in results) else 1
 
 
 def _read(parser: Parser) -> argparse.Namespace:
@@ -77,7 +84,7 @@ def _read(parser: Parser) -> argparse.Namespace:
         "--policy",
         _preset,
         "NAME",
-        f"{', '.join(PRESETS)} or default; repeat it to compare",
+        f"{', '.join(PRESETS)}, default, or the cluster's current one; repeat it to compare",
         **collected,
     )
     parser.value(
@@ -100,12 +107,26 @@ def _read(parser: Parser) -> argparse.Namespace:
         parser.error("give one of a log, --history and --example")
     if arguments.schedule is not None and len(arguments.policies) > 1:
         parser.error("--schedule writes one schedule, so it needs one --policy or --config")
+    if arguments.schedule is not None:
+        _check_schedule_file(parser, arguments.schedule, arguments.trace)
     return arguments
 
 
+def _check_schedule_file(parser: Parser, path: str, trace: str | None) -> None:
+    """Before the replay, which can take minutes."""
+    if trace is not None and os.path.realpath(trace) == os.path.realpath(path):
+        parser.error("--schedule would overwrite the log")
+    try:
+        open(path, "a").close()
+    except OSError as error:
+        raise RotaError(f"cannot write {path}: {error.strerror}") from None
+
+
 def _preset(name: str) -> Policy:
-    if name not in (known := [*PRESETS, "default"]):
+    if name not in (known := [*PRESETS, "default", _CURRENT]):
         raise Invalid(f'there is no policy "{name}"{suggestion(name, known)}')
+    if name == _CURRENT:
+        return name, msgspec.convert(Cluster().gateway.ask("settings")["values"], Settings)
     return name, Settings() if name == "default" else read_settings(
         f"preset: {name}".encode(), name
     )

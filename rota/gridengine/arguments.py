@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     Fields = dict[str, Any]
 
 NONE, ONE, MAYBE = range(3)  # how many values follow an option
+_TASKS_FOLLOW_JOBS = ("qdel", "qhold", "qrls")
 
 
 def read(
@@ -37,9 +38,17 @@ def read(
         takes = known.get(name, NONE)
         if takes == ONE and not rest:
             raise Complaint(f"{usage(command)}\nerror: ERROR! {word} option must have argument")
+        if name == "t" and takes == ONE and others and command in _TASKS_FOLLOW_JOBS:
+            others[-1] = with_tasks(others[-1], rest.pop())
+            continue
         has_value = takes == ONE or (takes == MAYBE and rest and not rest[-1].startswith("-"))
         options[name] = ",".join(filter(None, [options.get(name), rest.pop() if has_value else ""]))
     return options, others
+
+
+def with_tasks(jobs: str, tasks: str) -> str:
+    """`-t` is about the job before it."""
+    return "{}.{}-{}:{}".format(jobs, *values.task_range(tasks))
 
 
 def invalid(command: str, word: str) -> Complaint:
@@ -88,25 +97,31 @@ class Named:
 
 
 def find(
-    gateway: Gateway, words: list[str], tasks: str | None = None, *, detailed: bool = False
+    gateway: Gateway,
+    words: list[str],
+    tasks: str | None = None,
+    *,
+    users: str | None = None,
+    detailed: bool = False,
 ) -> list[Named]:
-    """A name means the caller's own jobs."""
+    """Only jobs of `users` are found. Without them, a name means the caller's own jobs."""
     named = []
     for word in (each for text in words for each in text.split(",") if each):
-        found = re.fullmatch(r"(\d+)\.(\d+(?:-\d+(?::\d+)?)?)", word)
+        found = re.fullmatch(r"(\d+|.+(?=\.\d+-\d+:\d+$))\.(\d+(?:-\d+(?::\d+)?)?)", word)
         span = found[2] if found else tasks
         named.append(Named(found[1] if found else word, values.task_range(span) if span else None))
 
     ids = [int(each.word) for each in named if is_number(each.word)]
     names = ["*" if each.word == "all" else each.word for each in named if not is_number(each.word)]
     jobs = gateway.ask("tasks", ids=ids, names=names, detailed=detailed)["jobs"]
-    by_id, user = {job["id"]: job for job in jobs}, own_name()
+    by_id = {job["id"]: job for job in jobs if is_among(job["user"], users or "*")}
+    named_ones = [job for job in jobs if is_among(job["user"], users or own_name())]
     for each in named:
         if is_number(each.word):
             each.jobs = list(filter(None, [by_id.get(int(each.word))]))
         else:
             pattern = "*" if each.word == "all" else each.word
-            each.jobs = [job for job in jobs if job["user"] == user and is_called(job, pattern)]
+            each.jobs = [job for job in named_ones if is_called(job, pattern)]
     return named
 
 
@@ -114,7 +129,14 @@ def is_called(job: Fields, pattern: str) -> bool:
     return job["name"] == pattern or fnmatchcase(job["name"], pattern)
 
 
-def of_users(gateway: Gateway, users: str) -> Named:
-    named = Named(users, None)
-    named.jobs = gateway.ask("tasks", users=users.split(","))["jobs"]
-    return named
+def refuse_tasks(named: list[Named]) -> None:
+    if any(each.tasks for each in named):
+        raise Complaint("denied: the selected option works only on jobs and not on tasks", 4)
+
+
+def missing(named: Named, users: str | None) -> str:
+    if users is None:
+        return f'denied: job "{named.word}" does not exist'
+    if named.word == "*":
+        return f"There is no job registered for the following users: {users}"
+    return f"The job {named.word} of user(s) {users} does not exist"

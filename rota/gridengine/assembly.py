@@ -84,8 +84,7 @@ def launch_fields(given: Fields, translation: Translation) -> Fields:
     if not given.get("j"):
         options["stderr"] = translation.output("e", folder)
 
-    shells = [entry.rpartition(":") for entry in given.get("S", "").split(",")]
-    shell = next((path for host, _, path in shells if not host), "")
+    shell = translation.path("S")
     command, interpreter = [given["script"], *given["args"]], list[str]()
     if not given["b"]:
         interpreter = [shell] if shell else given["interpreter"]

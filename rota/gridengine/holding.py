@@ -23,15 +23,14 @@ def main(command: str, words: list[str]) -> int:
         raise Complaint(f"{usage(command)}\nERROR! no option argument")
 
     gateway = Cluster().gateway
-    named = (
-        arguments.find(gateway, others, options.get("t"))
-        if others
-        else [arguments.of_users(gateway, options["u"])]
-    )
-    return 3 if not change(gateway, named, command == "qhold", options.get("h", "u")) else 0
+    users = options.get("u")
+    named = arguments.find(gateway, others or ["*"], options.get("t"), users=users)
+    return 0 if change(gateway, named, command == "qhold", options.get("h", "u"), users) else 3
 
 
-def change(gateway: Gateway, named: list[Named], to_hold: bool, kinds: str) -> bool:
+def change(
+    gateway: Gateway, named: list[Named], to_hold: bool, kinds: str, users: str | None = None
+) -> bool:
     """Says whether all that was named exists."""
     if not set(kinds.lower()) <= set("uosn"):
         raise Complaint(f'ERROR! unknown hold type "{kinds}"')
@@ -42,7 +41,7 @@ def change(gateway: Gateway, named: list[Named], to_hold: bool, kinds: str) -> b
     for each in named:
         jobs = [job for job in each.jobs if not (each.tasks and job["array"]) or each.task_ids(job)]
         if not jobs:
-            lines.append(f'denied: job "{each.word}" does not exist')
+            lines.append(arguments.missing(each, users))
             all_exist = False
         for job in jobs:
             targets += each.targets(job)

@@ -86,7 +86,7 @@ def memory(amount: float, digits: int = 1) -> str:
 
 
 def resource_values(
-    host: Fields, queue: str | None, amounts: list[Fields], wanted: str
+    host: Fields, instance: Fields | None, amounts: list[Fields], wanted: str
 ) -> list[tuple[str, str, str]]:
     """Each with its name and two letters: its level, and `l`oad, `f`ixed or `c`onsumable."""
     found = {
@@ -104,6 +104,10 @@ def resource_values(
         }
     if host["gpus"]:
         found["gpu"] = "hc", f"{host['gpus'] - host['gpus_used']:g}"
+    queue = instance and instance["queue"]
+    if instance is not None:
+        found |= {"qname": ("qf", instance["queue"]), "hostname": ("qf", host["name"])}
+        found["slots"] = "qc", str(instance["slots"] - instance["slots_used"])
 
     levels = {
         ("report", ""): "gl",

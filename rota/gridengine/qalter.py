@@ -31,6 +31,7 @@ _CALLED = {
     "r": "restart behaviour", "S": "shell list", "v": "environment", "pe": "parallel environment",
     "hold_jid": "job id hold list", "hold_jid_ad": "job id hold list", "tc": "task concurrency",
     "dl": "deadline time", "ckpt": "checkpoint object", "context": "context", "binding": "binding",
+    "args": "job arguments",
 }  # fmt: skip
 _NUMBERS = {"p": "scheduling priority", "js": "job share", "ot": "override tickets"}
 
@@ -50,15 +51,14 @@ _FIXED = ("t", "b", "V", "now", "sync", "shell", "C", "terse", "cleared", "bindi
 
 
 def main(words: list[str]) -> int:
-    reader = Reader(altering=True)
     try:
-        others = reader.words(words)
+        changes, others = _read(words)
     except Complaint as error:
         raise Complaint(f"qalter: {error}", error.status) from None
-    changes = reader.given
+    users = changes.pop("u", None)
     if changes.pop("help", False):
         return print_help("qalter")
-    if not others:
+    if not others and users is None:
         raise Complaint(f"{usage('qalter')}\nERROR! no job is named")
     for key in _FIXED:
         if key in changes:
@@ -68,13 +68,15 @@ def main(words: list[str]) -> int:
     resolve(changes, current_folder())
 
     gateway = Cluster().gateway
-    named = arguments.find(gateway, others, detailed=True)
+    named = arguments.find(gateway, others or ["*"], users=users, detailed=True)
     level, hold = changes.pop("w", "n"), changes.pop("h", None)
     is_trial = changes.pop("verify", False) or level in "vp"
+    if changes:
+        arguments.refuse_tasks(named)
     status = 0
     for each in named:
         if not each.jobs:
-            print(f'denied: job "{each.word}" does not exist')
+            print(arguments.missing(each, users))
             status = 1
         for job in each.jobs:
             status |= _verify(gateway, job) if is_trial else _alter(gateway, job, changes, level)
@@ -83,6 +85,20 @@ def main(words: list[str]) -> int:
             gateway, [each for each in named if each.jobs], hold.islower() and hold != "n", hold
         )
     return status
+
+
+def _read(words: list[str]) -> tuple[Fields, list[str]]:
+    """Options may come before and after the jobs, and the script's arguments after `--`."""
+    reader, jobs = Reader(altering=True), list[str]()
+    if "--" in words:
+        words, reader.given["args"] = words[: words.index("--")], words[words.index("--") + 1 :]
+    while True:
+        words = reader.words(words)
+        if jobs and "t" in reader.given:
+            jobs[-1] += ".{}-{}:{}".format(*reader.given.pop("t"))
+        if not words:
+            return reader.given, jobs
+        jobs.append(words.pop(0))
 
 
 def _verify(gateway: Gateway, job: Fields) -> int:
@@ -123,7 +139,7 @@ def _alter(gateway: Gateway, job: Fields, changes: Fields, level: str) -> int:
 
 
 def _request(gateway: Gateway, job: Fields, changes: Fields) -> Fields:
-    """A list such as that of -l replaces the old one, but the context and variables grow."""
+    """A list such as that of -l replaces the old one, but the context grows."""
     if job["origin"] is None and (
         changes.keys() - _OPTIONS.keys() or any(_OPTIONS[key] is _RESOURCES for key in changes)
     ):
@@ -133,10 +149,7 @@ def _request(gateway: Gateway, job: Fields, changes: Fields) -> Fields:
         "t": job["array"] and [1, 1, 1],
     }
     given = {key: value for key, value in (before | changes).items() if value is not None}
-    given |= {
-        "v": before.get("v", {}) | changes.get("v", {}),
-        "name": changes.get("N", job["name"]),
-    }
+    given["name"] = changes.get("N", job["name"])
     given["context"] = before.get("context", []) + changes.get("context", [])
 
     translation = Translation(given, gateway.ask("vocabulary"), gateway)

@@ -23,14 +23,11 @@ def main(words: list[str]) -> int:
         raise Complaint(usage("qdel"))
 
     gateway = Cluster().gateway
-    named = arguments.find(gateway, others, options.get("t")) if others else []
-    if not others or others == ["*"]:
-        named = [arguments.of_users(gateway, options["u"])] if "u" in options else named
+    named = arguments.find(gateway, others or ["*"], options.get("t"), users=options.get("u"))
     lines, targets, status = [], [], 0
     for each in named:
         if not each.jobs:
-            no_jobs = f"There is no job registered for the following users: {each.word}"
-            lines.append(f'denied: job "{each.word}" does not exist' if others else no_jobs)
+            lines.append(arguments.missing(each, options.get("u")))
             status = 1
         for job in each.jobs:
             if each.tasks and job["array"] and not each.task_ids(job):

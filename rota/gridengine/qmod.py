@@ -79,7 +79,9 @@ def _change_jobs(cluster: Cluster, option: str, word: str, is_forced: bool) -> i
     gateway, status = cluster.gateway, 0
     places = {each["name"] for each in instances(cluster, word)} if option == "rq" else None
     named = (
-        arguments.of_users(gateway, "*") if option == "rq" else arguments.find(gateway, [word])[0]
+        arguments.find(gateway, ["*"], users="*")[0]
+        if option == "rq"
+        else arguments.find(gateway, [word])[0]
     )
     if not (named.jobs if places is None else places):
         print(f'invalid queue or job "{word}"')

@@ -20,7 +20,9 @@ def main(words: list[str]) -> int:
         raise Complaint(f"{usage('qresub')}\nERROR! no option argument")
 
     gateway, status = Cluster().gateway, 0
-    for named in arguments.find(gateway, others, detailed=True):
+    found = arguments.find(gateway, others, detailed=True)
+    arguments.refuse_tasks(found)
+    for named in found:
         if not named.jobs:
             print(f'job "{named.word}" does not exist')
             status = 4

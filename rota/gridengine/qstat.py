@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import os
+import re
+
 from rota.client.cluster import Cluster
 from rota.client.gridengine import Complaint
+from rota.client.gridengine.syntax import split
 from rota.client.gridengine.translation import is_number
 from rota.gridengine import arguments, description, instances, listing
 from rota.gridengine.arguments import MAYBE, NONE, ONE
@@ -18,16 +22,21 @@ if TYPE_CHECKING:
     Fields = dict[str, Any]
 
 _OPTIONS = (
-    dict.fromkeys(("f", "ext", "urg", "pri", "r", "t", "ne", "xml"), NONE)
+    dict.fromkeys(("f", "ext", "urg", "pri", "r", "t", "ne", "ncb", "xml"), NONE)
     | dict.fromkeys(("g", "s", "u", "q", "qs", "l", "pe", "U", "explain"), ONE)
     | {"F": MAYBE, "j": MAYBE}
 )
 _ON_QUEUES = ("f", "q", "qs", "l", "pe", "U")
 _MOST_EXPLAINED = 20
+_STATES = re.compile("h[uosdja]?|.")
 
 
 def main(words: list[str]) -> int:
     options, others = arguments.read("qstat", words, _OPTIONS)
+    options = arguments.read("qstat", _own_defaults(), _OPTIONS)[0] | options
+    if "u" in options and "j" not in options:
+        users = ",".join([options["u"], *others])
+        options["u"], others = users.replace("$user", arguments.own_name()), []
     if "help" in options:
         return print_help("qstat")
     if "j" in options:
@@ -63,9 +72,19 @@ def main(words: list[str]) -> int:
     return 0
 
 
+def _own_defaults() -> list[str]:
+    try:
+        with open(
+            os.path.expanduser("~/.sge_qstat"), encoding="utf-8-sig", errors="replace"
+        ) as file:
+            return [word for line in file for word in split(line)]
+    except OSError:
+        return []
+
+
 def _rows(cluster: Cluster, options: dict[str, str], found: list[Fields] | None) -> list[Row]:
-    states = options.get("s", "a")
-    if not set(states) <= set("prszhuodja,"):
+    states = options.get("s", "a").rpartition(",")[2]
+    if not set(states) <= set("prszhuodja"):
         raise arguments.invalid("qstat", f"-s {states}")
     users = (options.get("u") or arguments.own_name()).split(",")
     answer = cluster.gateway.ask(
@@ -79,7 +98,7 @@ def _rows(cluster: Cluster, options: dict[str, str], found: list[Fields] | None)
     chosen = rows(answer, each_task="d" in options.get("g", ""))
     for row in chosen if states == "z" else ():
         row.state = "z"
-    chosen = [row for row in chosen if _is_in(row, states)]
+    chosen = [row for row in chosen if any(_is_in(row, each) for each in _STATES.findall(states))]
     if found is None or not options.keys() & _ON_QUEUES[1:]:
         return chosen
 
@@ -108,7 +127,7 @@ def _is_in(row: Row, states: str) -> bool:
         if states in waits:
             return bool(waits[states]) and "waiting" in held
         return (
-            "h" in row.state
+            "h" in row.state or "waiting" in held
             if states == "h"
             else "h" in row.state and ("held" in held or row.task is not None)
         )
@@ -128,7 +147,7 @@ def _with_rows(
         each["rows"], each["values"] = by_place.get(each["name"], []), []
         if "F" in options:
             each["values"] = instances.resource_values(
-                each["host_fields"], each["queue"], amounts, options["F"]
+                each["host_fields"], each, amounts, options["F"]
             )
     return [each for each in found if each["rows"] or "ne" not in options]
 

@@ -13,6 +13,7 @@ from rota.gridengine.entry import complain
 from rota.gridengine.outcomes import outcome
 
 _WHILE_IN_ERROR = 1.0
+_SIGNALS = {each.value: each.name for each in signal.Signals}
 
 
 def wait_for(cluster: Cluster, job: str) -> int:
@@ -36,7 +37,7 @@ def wait_for(cluster: Cluster, job: str) -> int:
         name = job if task is None else f"{job}.{task}"
         failed, code = outcome(each)
         if failed and code > 128:
-            told, code = f"exited because of signal {signal.Signals(code - 128).name}", 1
+            told, code = f"exited because of signal {_SIGNALS.get(code - 128, code - 128)}", 1
         else:
             told = f"exited with exit code {code}."
         print(f"Job {name} {told}", file=sys.stderr if code else sys.stdout)

@@ -2,6 +2,8 @@
 
 import os
 
+from rota.model.ids import format_id
+from rota.model.launch import Launch
 from rota.model.orders import Start
 
 HOST_FILE = "pe_hostfile"
@@ -39,3 +41,15 @@ def host_file(order: Start) -> bytes:
         for each in order.grants
     )
     return "".join(lines).encode()
+
+
+def job_script(launch: Launch, command: list[bytes]) -> bytes:
+    """The script's copy, or else the program, which may be the first word of a shell line."""
+    if launch.script is not None:
+        return command[len(launch.interpreter)]
+    return command[-1].partition(b" ")[0] if command[1:2] == [b"-c"] else command[0]
+
+
+def output_name(order: Start, launch: Launch, letter: str) -> str:
+    name = os.fsdecode(launch.variables.get(b"JOB_NAME", b"job"))
+    return f"{name}.{letter}{format_id(order.job, order.task)}"

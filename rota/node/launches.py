@@ -73,12 +73,7 @@ class Launches:
             command[:1] = [*launch.interpreter, os.fsencode(script)]
 
         if launch.origin is not None:
-            position = (
-                len(launch.interpreter) if launch.script else -1 if command[1:2] == [b"-c"] else 0
-            )
-            environment[b"JOB_SCRIPT"] = (
-                command[position] if launch.script else command[position].partition(b" ")[0]
-            )
+            environment[b"JOB_SCRIPT"] = gridengine.job_script(launch, command)
 
         setting: Setting = {
             "command": command,
@@ -118,6 +113,9 @@ def run_of(order: Start, prepared: Prepared, scratch: str, cores: list[int]) -> 
     stdin = None if launch.stdin is None else _output(order, prepared, launch.stdin)["path"]
     files = {_HOST_FILE: _host_file(order)} if order.grants else {}
     if launch.origin is not None:
+        for letter, output in (("o", stdout), ("e", stderr)):
+            if output is not None:
+                output["name_inside"] = gridengine.output_name(order, launch, letter)
         streams = stdin or os.devnull, stdout["path"], (stderr or stdout)["path"]
         variables |= gridengine.variables(order, prepared.host, scratch, streams)
         files |= {gridengine.HOST_FILE: gridengine.host_file(order)} if order.environment else {}
@@ -162,4 +160,5 @@ def _output(order: Start, prepared: Prepared, name: bytes | None) -> "Output":
             os.fsdecode(prepared.launch.cwd), pattern, order.job, order.task, prepared.host
         ),
         "truncate": name is None and not order.rerun,
+        "name_inside": None,
     }

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     class Output(TypedDict):
         path: str
         truncate: bool
+        name_inside: str | None  # for when the path turns out to be a folder
 
     # After so long a run: a signal to warn with, or None to end the task; a reason; its words.
     Alarm = tuple[float, int | None, str, str]

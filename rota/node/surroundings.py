@@ -90,6 +90,9 @@ class Surroundings:
 def _open(output: Output, truncate: bool) -> int:
     # Without O_NONBLOCK, a named pipe that nobody reads would hang the shepherd.
     flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY | os.O_NONBLOCK
-    descriptor = os.open(output["path"], flags | (os.O_TRUNC if truncate else 0), 0o666)
+    path = output["path"]
+    if output["name_inside"] is not None and os.path.isdir(path):
+        path = os.path.join(path, output["name_inside"])
+    descriptor = os.open(path, flags | (os.O_TRUNC if truncate else 0), 0o666)
     os.set_blocking(descriptor, True)
     return descriptor

@@ -22,6 +22,7 @@ _SWF_FIELDS = 18
 _ACCOUNTING_FIELDS = 43
 _LARGEST = 2**37
 _LONGEST_LINE = 1 << 20
+_TIME_LIMIT = re.compile(r"\b([hs])_rt=(\d*(?:[:\xff\ufffd]\d*){2}(?=[,: ])|\d+)")
 
 
 class Malformed(Exception):
@@ -73,9 +74,9 @@ class _Reader:
         size = cpus or self._number_in_header("maxprocs")
         if size is None or size < 1:
             raise Malformed('the log gives no machine size; add "; MaxProcs: N", or give --cpus N')
-        # A job with no estimate is of no use among others that have one, unless it truly had none.
+        # Where most jobs have an estimate, a record without one is taken to be faulty.
         is_ours = self._header.get("computer", (0, ""))[1] == "rota"
-        needs_limits = not is_ours and any(job.limit for job in jobs)
+        needs_limits = not is_ours and 2 * sum(bool(job.limit) for job in jobs) >= len(jobs)
         workload = cleaned(one_machine(int(size)), jobs, needs_limits=needs_limits)
         workload.epoch = max(self._number_in_header("unixstarttime") or 0, 0)
         return workload
@@ -149,8 +150,8 @@ def accounted_job(line: str) -> tuple[TraceJob, float] | None:
     if any(re.fullmatch(r"\d+\.[A-Za-z]\S*", field) for field in fields[41:]):
         return None
     limit = None
-    if found := re.search(r"\b[hs]_rt=(\d+(?:[:\xff\ufffd]\d+){2}|\d+)", ":".join(fields[39:])):
-        parts = [int(each) for each in re.findall(r"\d+", found[1])]
+    if limits := dict(_TIME_LIMIT.findall(":".join(fields[39:]))):
+        parts = [int(each or 0) for each in re.split(r"\D", limits.get("h") or limits["s"])]
         limit = min(
             sum(part * 60**power for power, part in enumerate(reversed(parts))), _LARGEST - 1
         )

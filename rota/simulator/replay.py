@@ -48,7 +48,9 @@ def replay(
 class _Replay:
     def __init__(self, workload: Workload, settings: Settings) -> None:
         scheduler = replace(settings.scheduler, look_ahead=0.0, record=None, first_job_id=1)
-        self._settings = settings = replace(settings, scheduler=scheduler)
+        self._settings = settings = replace(
+            settings, scheduler=scheduler, jobs=replace(settings.jobs, submit_hook=None)
+        )
         self._jobs, self._epoch = workload.jobs, workload.epoch
         self._submitted: list[TraceJob] = []  # the one with id n is at n - 1
         self._placed: dict[int, Placed] = {}
@@ -137,10 +139,7 @@ class _Replay:
                     self._submitted[key - 1], start - self._epoch, end - self._epoch
                 )
             if self._ledger is not None:
-                total = record.attempt.total
-                self._ended.append(
-                    Holding(*record.spec.account, start, end, total.cpus, total.gpus)
-                )
+                self._ended.append(_busy(record.spec, record.attempt.total, start, end))
 
     def _tell_usage(self, ledger: Ledger, now: Moment) -> None:
         """As the share tree would, but only when there is an order to decide."""
@@ -152,9 +151,15 @@ class _Replay:
             ledger.charge(self._ended.pop(), shares.half_life)
         with_running = Ledger(now, 0, dict(ledger.usage))
         for attempt in tables.attempts:
-            account, total = tables.jobs[attempt.job].spec.account, attempt.total
-            holding = Holding(*account, attempt.started_at or now, now, total.cpus, total.gpus)
+            holding = _busy(
+                tables.jobs[attempt.job].spec, attempt.total, attempt.started_at or now, now
+            )
             with_running.charge(holding, shares.half_life)
         self._machine.state.learn(
             Standing(next(self._standings), with_running.weighted(shares.usage)), now
         )
+
+
+def _busy(spec: JobSpec, held: Resources, start: Moment, end: Moment) -> Holding:
+    """A task is taken to keep all its CPUs busy."""
+    return Holding(*spec.account, start, end, held.cpus, held.gpus, held.cpus * (end - start))

@@ -9,6 +9,11 @@ from msgspec import Struct, field
 from rota.model.hosts import HostInfo
 from rota.model.units import Bytes, Moment, Seconds
 
+MACHINE = "machine"
+_NOT_REPLAYED = (
+    "dependencies, start times, holds, priorities, --max-running and --resource are not replayed"
+)
+
 
 class TraceJob(Struct, gc=False):
     number: tuple[int, int]  # a job and its task, or -1; it orders those of one instant
@@ -44,7 +49,7 @@ class Workload(Struct):
 
 def one_machine(cpus: int) -> list[HostInfo]:
     """A log knows nothing of hosts, so all its CPUs are in one."""
-    return [HostInfo("machine", cpus, 2**59)]
+    return [HostInfo(MACHINE, cpus, 2**59)]
 
 
 def cleaned(hosts: list[HostInfo], records: Iterable[TraceJob], *, needs_limits: bool) -> Workload:
@@ -85,12 +90,16 @@ def of_history(
         )
         for each in records
     ]
-    if cpus is not None:
-        return cleaned(one_machine(cpus), jobs, needs_limits=False)
+    ends: dict[tuple[int, int], Moment] = {}
     for job, each in zip(jobs, records, strict=True):
-        job.host_count, job.environment = each["host_count"], each["environment"]
-        job.memory, job.gpus = each["memory"] // job.host_count, each["gpus"] / job.host_count
+        job.submit = ends.get(job.number, job.submit)  # a retry comes when the last try ends
+        ends[job.number] = each["ended_at"]
+        if cpus is None:
+            job.host_count, job.environment = each["host_count"], each["environment"]
+            job.memory, job.gpus = each["memory"] // job.host_count, each["gpus"] / job.host_count
     infos = [
         HostInfo(each["name"], each["cpus"], each["memory"], each["gpu_types"]) for each in hosts
     ]
-    return cleaned(infos, jobs, needs_limits=False)
+    workload = cleaned(infos if cpus is None else one_machine(cpus), jobs, needs_limits=False)
+    workload.notes.append(_NOT_REPLAYED)
+    return workload

@@ -12,6 +12,7 @@ from rota.policies.look_ahead import is_short
 from rota.policies.predictive import Tier
 from rota.policies.timeline import Window
 from rota.state.attempts import Lane
+from rota.state.precedence import must_leave_headroom
 from rota.state.tables import Tables
 
 # What a start is charged until the share tree has seen it, when there is nothing to go by.
@@ -23,13 +24,18 @@ class Dispatcher:
         self._tables, self._stats, self._now = tables, stats, now
         self._horizon = tables.settings.scheduler.look_ahead
         self._predictor = tables.jobs.backlog.ranking.predictor  # while forecasts are trusted
+        self._keeps_headroom = self._predictor is not None
         # Room only shrinks within a cycle, so what is as long as a refused task is refused too.
         self._refused: dict[object, Seconds] = {}
         self._blocked: dict[Category, None] = {}
         self._open_lanes: dict[Category, deque[Lane]] = {}
 
-    def start(self, job: Job, category: Category) -> bool:
-        length = self._predictor.length(job) if self._predictor else None
+    def start(self, job: Job, category: Category, length: Seconds | None = None) -> bool:
+        """With `length`, it need only keep clear of reservations for that long."""
+        if self._keeps_headroom and must_leave_headroom(self._tables, job, self._now):
+            return False
+        if length is None and self._predictor:
+            length = self._predictor.length(job)
         alike, span = category.alike, category.length if length is None else length
         if alike in self._refused and span >= self._refused[alike]:
             return False

@@ -1,6 +1,6 @@
 """The rules by which a job that waits for room keeps others behind it, or does not."""
 
-from rota.model.jobs import Job
+from rota.model.jobs import Job, Request
 from rota.model.units import Moment
 from rota.policies import foresight
 from rota.policies.allocation import charges
@@ -26,7 +26,27 @@ def most_starved(tables: Tables, now: Moment) -> Job | None:
 
 def may_reserve(tables: Tables, job: Job, now: Moment) -> bool:
     predictor = tables.jobs.backlog.ranking.predictor
-    return predictor is None or predictor.may_reserve(job, now)
+    return predictor is None or (
+        predictor.may_reserve(job, now) and not must_leave_headroom(tables, job, now)
+    )
+
+
+def headroom_lacking(tables: Tables, user: str, request: Request) -> int:
+    """The CPUs that it must leave free, if there is room for it but not for those too."""
+    predictor = tables.jobs.backlog.ranking.predictor
+    if predictor is None or request.reservation is not None:
+        return 0
+    spare = tables.hosts.index.free_cpus - request.slots
+    return kept if 0 <= spare < (kept := predictor.headroom(user, request)) else 0
+
+
+def must_leave_headroom(tables: Tables, job: Job, now: Moment) -> bool:
+    predictor = tables.jobs.backlog.ranking.predictor
+    return (
+        predictor is not None
+        and headroom_lacking(tables, job.spec.user, job.spec.request) > 0
+        and not predictor.standing(job, now)[0].is_starved
+    )
 
 
 def holds_up_its_queue(tables: Tables, category: Category, now: Moment) -> bool:

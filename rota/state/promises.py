@@ -7,6 +7,7 @@ the others stand meanwhile, so no job's start ever moves later on another's acco
 import math
 
 from rota.model.explanations import CycleStats
+from rota.model.jobs import Job
 from rota.model.units import Moment
 from rota.policies.backfill import Plan
 from rota.state.dispatch import Dispatcher
@@ -32,19 +33,37 @@ def serve(
     while found := walk.next():
         job, category = found
         stats.considered += 1
+        length = None
         if own := plan.by_job.get(job):
             unvisited[category] -= len(own)
-            if not must_revise and own[0].start > now and len(own) <= job.startable:
-                walk.pass_over()
+            # Put back, a job with no time limit would come after all who have reserved behind it.
+            is_endless = category.length == math.inf
+            stays = is_endless or not must_revise
+            if stays and own[0].start > now and len(own) <= job.startable:
+                if not (is_endless and must_revise and _start_early(plan, dispatcher, job)):
+                    walk.pass_over()
                 continue
+            length = own[0].end - own[0].start if is_endless else None
             plan.lift(job)
             dispatcher.forget_refusals()
-        if category.width <= tables.hosts.index.free_cpus and dispatcher.start(job, category):
+        has_cpus = category.width <= tables.hosts.index.free_cpus
+        if has_cpus and dispatcher.start(job, category, length):
             stats.backfilled += len(plan) > 0
         elif plan.reserve(job, category, job.startable, now) or unvisited.get(category):
             walk.pass_over()
         else:
             walk.wanted.discard(category)
+
+
+def _start_early(plan: Plan, dispatcher: Dispatcher, job: Job) -> bool:
+    """If it cannot, its reservations stay as they are."""
+    own = plan.lift(job)
+    dispatcher.forget_refusals()
+    if dispatcher.start(job, own[0].category, own[0].end - own[0].start):
+        return True
+    for reservation in own:
+        plan.restore(reservation)
+    return False
 
 
 def next_start(plan: Plan | None, after: Moment) -> Moment:

@@ -93,6 +93,12 @@ class Rehearsal:
             )
         return None
 
+    def headroom(self, user: str, category: Category) -> Cause | None:
+        if not (kept := precedence.headroom_lacking(self._tables, user, category.request)):
+            return None
+        long = f"it is forecast to run long, so it must leave {plural(kept, 'CPU')} for short jobs"
+        return Cause("headroom", long)
+
     def cause(self, user: str, category: Category) -> Cause | None:
         """The one reason for a listing, from the hosts that come nearest to taking the job."""
         if category not in self._causes:
@@ -106,7 +112,7 @@ class Rehearsal:
             )
             is_minor = not tallies or tallies[0].stage is obstacles.Stage.RESERVED
             self._causes[category] = (is_minor and self.predecessor(category)) or cause
-        return self.barrier(user) or self._causes[category]
+        return self.barrier(user) or self._causes[category] or self.headroom(user, category)
 
 
 @contextmanager

@@ -25,6 +25,8 @@ def why(tables: Tables, job: Job, now: Moment) -> Why:
     answer = Why()
     with Rehearsal(tables, now, job) as rehearsal:
         barrier = rehearsal.barrier(job.spec.user) or rehearsal.predecessor(category)
+        if barrier is None and precedence.must_leave_headroom(tables, job, now):
+            barrier = rehearsal.headroom(job.spec.user, category)
         may_start = barrier is None and not rehearsal.kept
         if may_start and (allocation := placer.place(category, now)) is not None:
             what = "it" if job.startable == 1 else "its first task"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from rota.model.units import format_duration
-from rota.views.text import table
+from rota.views.text import printable, table
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,7 +19,11 @@ _STATUS = {"succeeded": 1, "cancelled": 5}
 
 
 def comparison(results: list[Fields], by: str | None) -> str:
-    overall = table(("POLICY", *_TITLES), ([each["policy"], *_cells(each)] for each in results))
+    differ = any(each["left_out"] for each in results)  # so the rows are not of the same jobs
+    overall = table(
+        ("POLICY", *_TITLES, *[">LEFT OUT"] * differ),
+        ([each["policy"], *_cells(each), *[f"{each['left_out']:,}"] * differ] for each in results),
+    )
     if by is None:
         return overall
     groups: dict[str | None, list[list[str]]] = {}
@@ -57,18 +61,20 @@ def swf_lines(records: list[Fields], cpus: int) -> Iterator[str]:
         f"; MaxProcs: {cpus}",
     )
 
-    numbers: dict[str, dict[str, int]] = {"user": {}, "project": {}, "queue": {}}
+    numbers: dict[str, dict[str, int]] = {}
+    for key in ("user", "project", "queue"):
+        names = dict.fromkeys(each[key] for each in records if each[key] is not None)
+        numbers[key] = {name: number for number, name in enumerate(names, 1)}
+        yield from (f"; Note: {key} {n} is {printable(name)}" for name, n in numbers[key].items())
+
     for position, each in enumerate(records, 1):
-        user, project, queue = (
-            -1 if each[key] is None else known.setdefault(each[key], len(known) + 1)
-            for key, known in numbers.items()
-        )
+        user, project, queue = (known.get(each[key], -1) for key, known in numbers.items())
         width = each["cpus"]
         fields = (
             position,
             math.floor(each["submitted_at"]) - epoch,
             max(round(each["started_at"] - each["submitted_at"]), 0),
-            max(math.ceil(each["run_seconds"]), 1),
+            max(round(each["run_seconds"]), 1),
             width,
             round(each["cpu_seconds"] / width),
             each["max_rss"] // 1024 // width,

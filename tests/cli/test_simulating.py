@@ -78,3 +78,15 @@ def test_a_real_cluster_starts_a_log_in_the_simulators_order(cluster, configure)
     Path("history.swf").write_text(cluster.rota("usage", "--swf").stdout)
     exported = json.loads(run_rota("simulate", "history.swf", "--json").stdout)
     assert (exported["jobs"], exported["cpus"]) == (len(cluster.api.history()), 4)
+
+
+def test_it_says_what_it_cannot_replay_and_how_many_jobs_a_config_leaves_out():
+    write_log()
+    Path("site.yaml").write_text("queues: {all.q: {slots: 3}}\nshares: {tree: {physics: }}\n")
+    done = run_rota("simulate", "log.swf", "--config", "site.yaml")
+    assert "changes the meaning of a queue's slots" in done.stderr
+    assert "no jobs of physics" in done.stderr
+    titles, row = done.stdout.splitlines()
+    assert (titles[-8:], row.split()[-1]) == ("LEFT OUT", "1")
+    told = run_rota("simulate", "log.swf", "--schedule", "./log.swf", status=2).stderr
+    assert "would overwrite the log" in told

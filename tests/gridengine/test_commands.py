@@ -244,3 +244,46 @@ def test_link_replaces_only_its_own_commands():
     Path("bin/qstat").write_text("the real one")
     assert "is not rota's" in run_rota("gridengine", "link", "bin", status=1).stderr
     assert Path("bin/qstat").read_text() == "the real one"
+
+
+def test_only_the_named_users_jobs_and_tasks_are_touched(q, cluster):
+    first, second = (submit(q, "-h -N pair -t 1-3 -b y true") for _ in range(2))
+    for jobs in ("all", "'pa*'", first):
+        assert "of user(s) nobody does not exist" in q(f"qdel -u nobody {jobs}", status=1).stdout
+    for command in ("qresub", "qalter -N other"):
+        assert "only on jobs" in q(f"{command} {first}.2", status=4).stderr
+    q(f"qdel {first} -t 1 {second} -t 2")
+    q(f"qalter -h U {first} -t 3")
+    cluster.api.wait([f"{first}.3"])
+    assert [cluster.api.job(f"{job}.{n}").state for job in (first, second) for n in (1, 2, 3)] == [
+        *("cancelled", "held", "succeeded"),
+        *("held", "cancelled", "held"),
+    ]
+
+
+def test_qalter_takes_options_after_the_job_and_a_folder_may_come_late(q, cluster):
+    job = submit(q, "-h -N late -o logs -e :at_12:30 -b y echo before")
+    q(f"qalter {job} -l h_rt=50 -- after")
+    Path("logs").mkdir()
+    q(f"qrls {job}")
+    assert cluster.api.job(job).wait().time_limit == 50
+    assert (lines(f"logs/late.o{job}"), Path("at_12:30").exists()) == (["after"], True)
+
+
+def test_qstat_reads_the_users_defaults_and_joins_states(q):
+    job = submit(q, "-h -b y true")
+    (Path.home() / ".sge_qstat").write_text("-s r -u $user\n")
+    assert q("qstat").stdout == ""
+    assert job in q("qstat -s rh").stdout
+    assert "qc:slots=4" in q("qstat -F slots").stdout
+
+
+def test_a_held_job_and_a_finished_one_outlast_a_restart_of_ray(q, cluster):
+    held, ended = submit(q, "-h -b y true"), submit(q, "-N kept -b y echo words")
+    cluster.api.wait([ended])
+    gateway = cluster.pids("gateway")[0]
+    cluster.kill("ray")
+    until(lambda: not is_alive(gateway))
+    assert field(q(f"qstat -j {held}").stdout, "job_number") == held
+    assert field(q(f"qacct -j {ended}").stdout, "exit_status") == "0"
+    assert (lines(f"kept.o{ended}"), int(submit(q, "-b y true"))) == (["words"], int(ended) + 1)

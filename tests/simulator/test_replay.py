@@ -118,3 +118,25 @@ def test_the_measures_are_those_of_the_literature():
         "mean_bounded_slowdown": (1 + 85 / 10) / 2,
         "utilization": 820 / (8 * 105),
     }
+
+
+@pytest.mark.parametrize("policy", ["fcfs", "easy", "conservative", "predictive"])
+@pytest.mark.parametrize("seed", range(3))
+def test_jobs_with_no_time_limit_all_run_and_leave_no_idle_machine(policy, seed):
+    jobs = random_jobs(seed, 40)
+    for job in jobs:
+        job.limit = None
+    placed = simulate(jobs, f"preset: {policy}").placed
+    assert len(placed) == len(jobs)
+    for each in placed:
+        assert each.start == each.job.submit or any(
+            other.start < each.start <= other.end for other in placed
+        )
+
+
+def test_fair_share_by_cpu_time_takes_jobs_to_be_busy():
+    jobs = [TraceJob((n, -1), 0, 100, 1, 200, "u", "a" if n < 200 else "b") for n in range(400)]
+    tree = "tree: {a: {shares: 3}, b: {shares: 1}}"
+    by_slots = simulate(jobs, f"shares: {{{tree}, usage: {{slots: 1}}}}").placed
+    by_cpu = simulate(jobs, f"shares: {{{tree}, usage: {{slots: 0, cpu: 1}}}}").placed
+    assert [each.start for each in by_cpu] == [each.start for each in by_slots]

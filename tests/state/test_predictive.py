@@ -88,3 +88,15 @@ def test_under_any_order_forecasts_sharpen_the_answer_to_why(scenario):
         scenario.state.why(scenario.submit(), scenario.now).expected_start
         == scenario.now + HOUR + 60
     )
+
+
+def test_long_jobs_leave_a_few_cpus_for_short_ones_until_they_starve(scenario):
+    scenario.configure("preset: predictive")
+    scenario.add_host(cpus=100)
+    scenario.submit(cpus=98, time=7 * DAY)
+    long, short = scenario.submit(time=7 * DAY), scenario.submit(time=60)
+    assert scenario.states(long, short) == ["pending", "running"]
+    assert scenario.reason(long).code == "headroom"
+    assert "must leave 2 CPUs" in scenario.why(long)["headroom"]
+    scenario.finish(short, after=59 * HOUR)
+    assert scenario.states(long) == ["running"]

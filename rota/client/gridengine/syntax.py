@@ -83,7 +83,7 @@ class Reader:
 
     def _option(self, name: str, take: Callable[[], str]) -> None:
         given = self.given
-        if name == "h" and self._altering:
+        if name in ("h", "u") and self._altering:
             given[name] = take()
         elif name in _SWITCHES:
             given[name] = True
@@ -92,7 +92,9 @@ class Reader:
                 raise Complaint(f'invalid option argument "-{name} {word}"', 7)
             given[name] = answer
         elif name in _TEXTS:
-            given[name] = take()
+            if not (word := take()) and name in ("e", "i", "o", "S"):
+                raise Complaint(f'Wrong path list format "" specified to -{name} option', 7)
+            given[name] = word
         elif name in _NUMBERS:
             given[name] = values.whole(take())
         elif name in _LISTS:

@@ -43,7 +43,7 @@ class Translation:
         demands = Demands(given, site)
         self.notes, self.sums = demands.notes, demands.sums
         self.options = demands.options | {
-            ours: given[key] for key, ours in _SAME.items() if key in given
+            ours: given[key] for key, ours in _SAME.items() if given.get(key, "") != ""
         }
         self.options["name"] = given["name"]
         if given.get("ar"):
@@ -78,14 +78,28 @@ class Translation:
                 found[ours] = [str(job["id"]) for job in own]
         return found
 
+    def path(self, key: str) -> str:
+        """From a list of `[[host]:]path`: the one for all hosts, or else for this one."""
+        entries = [
+            entry.split(":", 1) if ":" in entry else ["", entry]
+            for entry in self._given.get(key, "").split(",")
+        ]
+        here = ("", "localhost", os.uname().nodename)
+        usable = sorted((each for each in entries if each[0] in here), key=lambda each: each[0])
+        for entry in entries:
+            if entry not in usable[:1]:
+                shown = ":".join(filter(None, entry))
+                colon = "; a path with a colon in it needs one before it too" * bool(entry[0])
+                self.notes.append(
+                    f'-{key} has one path for all hosts, so "{shown}" is not used{colon}'
+                )
+        return str(usable[0][1]) if usable else ""
+
     def output(self, key: str, folder: str) -> str:
         """The path for `o`, `e` or `i`, with rota's placeholders."""
         given, is_array = self._given, "t" in self._given
         usual = f"{given['name']}.{key}{{job}}" + ".{task}" * is_array
-        entries = [entry.rpartition(":")[::2] for entry in given.get(key, "").split(",")]
-        if any(host for host, _ in entries):
-            self.notes.append(f"of -{key}, only the path for all hosts counts")
-        path = next((path for host, path in entries if not host), "")
+        path = self.path(key)
 
         meant = {"HOME": given["home"], "USER": given["user"], "JOB_NAME": given["name"]}
         meant |= {"JOB_ID": "{job}", "HOSTNAME": "{host}", "TASK_ID": "{task}" if is_array else "0"}

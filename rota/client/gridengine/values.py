@@ -20,7 +20,9 @@ def size(text: str) -> float | None:
     """A small letter counts in thousands, a capital in 1024s. `2gb` is taken as `2G`."""
     if text.lower() == "infinity":
         return float("inf")
-    if (found := re.fullmatch(rf"({_NUMBER})(?:([kmgtKMGT])(i?[bB])?)?", text)) is None:
+    if (
+        found := re.fullmatch(rf"({_NUMBER}(?:[eE]\d\d?)?)(?:([kmgtKMGT])(i?[bB])?)?", text)
+    ) is None:
         return None
     number, letter, ending = found.groups()
     base = 1000 if letter and letter.islower() and not ending else 1024
