@@ -16,8 +16,8 @@ def linked(tmp_path_factory):
 @pytest.fixture
 def on_path(cluster, linked, tmp_path, monkeypatch):
     """The q* commands come first on PATH, for the shared cluster, and HOME is an empty folder."""
-    (tmp_path / "home").mkdir()
-    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    (tmp_path / "own home").mkdir()
+    monkeypatch.setenv("HOME", str(tmp_path / "own home"))
     monkeypatch.setenv("PATH", f"{linked}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("ROTA_HOME", cluster.env["ROTA_HOME"])
 

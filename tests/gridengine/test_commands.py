@@ -142,9 +142,9 @@ def test_array_dependencies_follow_chunks_and_any_end(q):
 def test_qalter_changes_resources_and_dependencies_and_qresub_copies(q, cluster):
     first, second = (
         submit(q, "-h -b y true"),
-        submit(q, "-h -l h_rt=60,h_vmem=1G -v A=1 -b y 'echo $A $B'"),
+        submit(q, "-h -l h_rt=60,h_vmem=1G -v A=0 -b y 'echo $A $B'"),
     )
-    q(f"qalter -l h_rt=120 -pe smp 2 -v B=2 -o out -hold_jid {first} {second}")
+    q(f"qalter -l h_rt=120 -pe smp 2 -v A=1,B=2 -o out -hold_jid {first} {second}")
     record = cluster.api.job(second).record()
     assert (record.time_limit, record.memory, record.cpus, record.after_any) == (
         120,
