@@ -93,18 +93,21 @@ class Rig:
     def turn_over(self, ends: int, cycles: int) -> tuple[float, float, int]:
         """CPU seconds, seconds and starts, for so many cycles with so many ends each."""
         cpu = wall = 0.0
-        before = self.started
+        starts, backlog = 0, self.state.tables.jobs.backlog
+        pending = len(backlog)
         self.tell_usage()
         for _ in range(cycles):
-            started, began = self.started, (time.process_time(), time.perf_counter())
+            before = self.started
+            began = time.process_time(), time.perf_counter()
             for _ in range(ends):
                 self.now = max(self.now, self.machine.next_end)
                 self.machine.report_ends(self.now)
             self.settle()
             cpu, wall = cpu + time.process_time() - began[0], wall + time.perf_counter() - began[1]
-            self.submit(self.started - started)
+            starts += self.started - before
+            self.submit(pending - len(backlog))
             self.settle()
-        return cpu, wall, self.started - before
+        return cpu, wall, starts
 
 
 def measure() -> Iterator[Figure]:
