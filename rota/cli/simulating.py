@@ -43,6 +43,7 @@ def simulate(parser: Parser) -> int:
         workload = logs.read_log(arguments.trace or example, arguments.cpus)
     _introduce(workload, arguments.trace or ("the example" if arguments.example else "the history"))
     gc.freeze()  # or every full collection would go through the whole log
+    gc.set_threshold(50_000)  # a replay makes millions of objects, and next to no cycles
 
     results = []
     for name, settings in policies or [("default", Settings())]:
