@@ -1,18 +1,20 @@
 """What a gateway answers to each request."""
 
-import os
 import time
+from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from rota.actors import audit, explaining, health, translating
+from rota.actors import audit, directory, explaining, health, translating
+from rota.actors.charter import Charter
 from rota.actors.directory import SCHEDULER
+from rota.actors.discretion import Discretion
 from rota.actors.inspection import Inspector
 from rota.actors.library import Library
 from rota.actors.peers import PATIENCE, Peers
 from rota.config import commands, requests
 from rota.config.site import present, read_settings
-from rota.model.errors import Invalid
+from rota.model.errors import Invalid, Refused, Unreachable
 from rota.model.events import (
     Action,
     Answer,
@@ -30,21 +32,23 @@ from rota.model.people import Caller
 from rota.model.states import LABELS, labelled
 from rota.model.views import Overview, Selection
 from rota.policies.efficiency import Thresholds
-from rota.protocol.home import Home
-from rota.store import accounting, listing, tasks
+from rota.protocol.excerpt import Excerpt
+from rota.store import accounting, details, listing, tasks
 
 _CONFIRM_TIMEOUT = 10.0
 
 
 class Desk:
-    def __init__(self, home: Home, head: str, peers: Peers, library: Library) -> None:
-        self._home = home
-        self._head = head
+    def __init__(self, charter: Charter, host: str, peers: Peers, library: Library) -> None:
+        self._charter = charter
+        self._host = host
         self._peers = peers
         self._library = library
         self._inspector = Inspector(peers, library)
 
-    async def answer(self, request: requests.DeskRequest, payload: bytes, caller: Caller) -> object:
+    async def answer(
+        self, request: requests.DeskRequest, payload: bytes, caller: Caller, discretion: Discretion
+    ) -> object:
         user = caller.user
         match request:
             case requests.SubmitRequest(dry_run=True):
@@ -56,25 +60,28 @@ class Desk:
                     request.token, commands.submission(request, payload, caller)
                 )
             case requests.ControlRequest():
-                targets = await self._targets(request.select.selection(user))
+                targets = await self._targets(request.select.selection(user), user, discretion)
                 states = labelled(request.select.states or LABELS)
                 return await self._command(
-                    request.token, Control(Action(request.op), targets, states)
+                    request.token, Control(caller, Action(request.op), targets, states)
                 )
             case requests.AlterRequest():
-                targets = await self._targets(request.select.selection(user))
+                targets = await self._targets(request.select.selection(user), user, discretion)
                 change = commands.alteration(request, targets, caller)
                 if request.launch or request.dependencies:
                     if len(targets) != 1:
                         raise Invalid("a launch or dependencies are changed for one job at a time")
                     job = await self._library.read(tasks.submitted, targets[0].job)
+                    await discretion.require_owner(targets[0].job, job[0].user)
                     commands.add_relaunch(change, request, *job)
                 return await self._command(request.token, change)
             case requests.ApplyRequest():
-                settings = read_settings(payload, request.file)
-                return await self._command(request.token, Configure(settings))
+                return await self._apply(request, payload, caller, discretion)
             case requests.CloseRequest():
-                return await self._command(request.token, Close(request.kill))
+                if not caller.started_cluster:
+                    raise Refused(f"only {self._charter.starter} may stop this cluster")
+                only = self._host if request.only_here else None
+                return await self._command(request.token, Close(request.kill, only))
             case requests.OperateRequest():
                 operation = Operate(
                     caller, request.kind, request.is_on, request.patterns, request.reason
@@ -85,10 +92,12 @@ class Desk:
             case requests.UnreserveRequest():
                 return await self._command(request.token, Unreserve(caller, request.ids))
             case requests.TasksRequest():
-                return await translating.task_listing(self._library, self._peers, request)
+                found = await translating.task_listing(self._library, self._peers, request)
+                return found | {"jobs": await discretion.listed(found["jobs"])}
             case requests.CopyRequest():
                 return await self._command(
-                    request.token, await translating.copy_of(self._library, request, caller)
+                    request.token,
+                    await translating.copy_of(self._library, request, caller, discretion),
                 )
             case requests.SuitableRequest():
                 queues = ",".join((await self._peers.call(SCHEDULER, "vocabulary"))["queues"])
@@ -96,24 +105,28 @@ class Desk:
                     SCHEDULER, "suitable", commands.probes(request, caller, queues)
                 )
             case requests.WhyRequest():
-                return await self._inspector.why(request.id)
+                return await self._inspector.why(request.id, discretion)
             case requests.ViewRequest(op="queues"):
                 return explaining.queue_fields(*await self._peers.call(SCHEDULER, "queues"))
             case requests.ViewRequest():
                 return await self._peers.call(SCHEDULER, request.op)
             case requests.JobsRequest():
-                return await self._inspector.jobs(request.select.selection(user))
+                return await discretion.viewed(
+                    await self._inspector.jobs(request.select.selection(user))
+                )
             case requests.ShowRequest():
-                return await self._inspector.show(request.id)
+                return await discretion.shown(await self._inspector.show(request.id))
             case requests.StartedRequest():
                 return await self._library.read(listing.started_tasks, request.id)
             case requests.WaitRequest():
-                return await self._wait(request.ids, request.timeout)
+                return await self._wait(request.ids, request.timeout, discretion)
             case requests.UsageRequest():
                 return await self._library.read(accounting.usage, request.by)
             case requests.HistoryRequest():
-                return await self._library.read(
-                    accounting.history, request.since, request.after, request.job
+                return await discretion.listed(
+                    await self._library.read(
+                        accounting.history, request.since, request.after, request.job
+                    )
                 )
             case requests.EfficiencyRequest():
                 selection = replace(request.select.selection(user), ended_too=True)
@@ -122,7 +135,7 @@ class Desk:
                     self._library, self._inspector, selection, request.by, thresholds
                 )
             case requests.ChargeRequest():
-                await self._inspector.charge(request.id, os.getuid(), request.pid, request.cpus)
+                await self._inspector.charge(request.id, discretion, request.pid, request.cpus)
                 return None
             case requests.SharesRequest():
                 return await self._peers.call(SCHEDULER, "shares")
@@ -132,17 +145,44 @@ class Desk:
                     request.token, ResetUsage(caller, "/" + request.path.strip("/"))
                 )
             case requests.StatusRequest():
-                return await health.status(self._home, self._head, self._peers)
+                return await health.status(self._charter, self._host, self._peers)
             case requests.HostsRequest():
                 return [_host_fields(host) for host in (await self._overview()).hosts]
             case requests.SettingsRequest():
                 return present((await self._overview()).settings)
 
+    async def output(
+        self, request: requests.OutputRequest, discretion: Discretion
+    ) -> tuple[dict[str, object], bytes]:
+        """The store says which file it is, so a request can name no other."""
+        owner, host, path = await self._library.read(details.output, request.id, request.stream)
+        await discretion.require_owner(request.id, owner)
+        found: Excerpt | str = "the task has not started"
+        if host is not None:
+            gateway, what = directory.gateway_name(host), (request.position, request.since)
+            try:
+                await self._peers.find(gateway)
+                found = await self._peers.call(gateway, "excerpt", owner, path, *what)
+            except (Unreachable, directory.NoAnswer):
+                found = "the host does not answer"
+        if isinstance(found, str):
+            return {"problem": f"cannot read {path} on {host or 'its host'}: {found}"}, b""
+        return {"position": found[1]}, found[0]
+
+    async def _apply(
+        self, request: requests.ApplyRequest, content: bytes, caller: Caller, discretion: Discretion
+    ) -> dict[str, object]:
+        if not await discretion.is_operator():  # before the file is read, which can load plug-ins
+            raise Refused(f"only an operator may change the settings, and {caller.user} is not one")
+        settings = read_settings(content, request.file)
+        answer = await self._command(request.token, Configure(caller, settings))
+        return answer | {"notes": [*answer["notes"], *self._charter.unheeded(settings)]}
+
     async def _overview(self) -> Overview:
         overview: Overview = await self._peers.call(SCHEDULER, "overview")
         return overview
 
-    async def _command(self, token: str, command: Command) -> dict[str, object]:
+    async def _command(self, token: str, command: Command) -> dict[str, Any]:
         answer: Answer = await self._peers.call(SCHEDULER, "command", token, command)
         problems = []
         if answer.awaiting:
@@ -159,16 +199,23 @@ class Desk:
             "notes": answer.notes,
         }
 
-    async def _targets(self, selection: Selection) -> list[Target]:
+    async def _targets(
+        self, selection: Selection, user: str, discretion: Discretion
+    ) -> list[Target]:
+        """Unless it names jobs or users, only an operator's selection reaches other people's."""
+        if selection.targets is None and not selection.users and not await discretion.is_operator():
+            selection = replace(selection, users=[user])
         if selection.targets is not None and selection == Selection(selection.targets):
             return selection.targets
         return await self._library.read(listing.select, selection)
 
-    async def _wait(self, targets: list[Target], timeout: float) -> dict[str, object]:
+    async def _wait(
+        self, targets: list[Target], timeout: float, discretion: Discretion
+    ) -> dict[str, object]:
         patience = timeout + PATIENCE
         settled = await self._peers.call(SCHEDULER, "wait", targets, timeout, patience=patience)
         found = await self._library.read(listing.list_jobs, Selection(targets), time.time())
-        return {"settled": settled, "jobs": found.jobs}
+        return {"settled": settled, "jobs": await discretion.viewed(found.jobs)}
 
 
 def _host_fields(host: HostView) -> dict[str, object]:
@@ -185,5 +232,8 @@ def _host_fields(host: HostView) -> dict[str, object]:
         "gpus": len(host.info.gpus),
         "gpus_used": host.used.gpus,
         "gpu_types": host.info.gpus,
+        "cpus_leased": host.info.cpus if host.leased is None else host.leased.cpus,
+        "gpus_leased": len(host.info.gpus) if host.leased is None else host.leased.gpus,
+        "labels": host.info.labels,
         "load": host.load,
     }

@@ -87,6 +87,7 @@ async def answer(call: Awaitable[Result], timeout: float) -> Result:
 
 def start_log(home: Home, log_name: str) -> None:
     """Send this process's log to the cluster's folder and to Ray's dashboard."""
+    os.umask(0o077)  # on another's Ray it is whatever that was started with
     os.makedirs(home.logs, 0o700, exist_ok=True)
     path = os.path.join(home.logs, f"{log_name}.log")
     log = logging.getLogger("rota")

@@ -45,7 +45,7 @@ class Engine:
         self._next_commit: asyncio.Future[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._watchers: dict[int, set[asyncio.Event]] = {}  # by job
-        self._after_commit: set[asyncio.Event] = set()
+        self.after_commit: set[asyncio.Event] = set()
         self.commit_soon()
 
     async def command(self, token: str, command: Command) -> Answer:
@@ -97,7 +97,7 @@ class Engine:
         for job_id in self._watchers.keys() & changes.jobs.keys():
             for watcher in self._watchers[job_id]:
                 watcher.set()
-        for watcher in self._after_commit:
+        for watcher in self.after_commit:
             watcher.set()
         if (mailer := self.state.settings.jobs.mailer) is not None:
             self._post.send(mailer, changes)
@@ -146,13 +146,13 @@ class Engine:
     async def confirm(self, attempts: list[int], timeout: Seconds) -> list[str]:
         """Wait for hosts to answer recalls. Gives the hosts that have not."""
         changed = asyncio.Event()
-        self._after_commit.add(changed)
+        self.after_commit.add(changed)
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 while self.state.hosts_yet_to_confirm(attempts):
                     await changed.wait()
                     changed.clear()
-        self._after_commit.remove(changed)
+        self.after_commit.remove(changed)
         silent = self.state.hosts_yet_to_confirm(attempts)
         await asyncio.shield(self.commit_soon())
         return silent

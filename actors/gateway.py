@@ -1,13 +1,9 @@
 """The gateway actor: its node's door to the cluster, on a Unix socket."""
 
 import asyncio
-import grp
 import json
 import logging
 import os
-import pwd
-import socket
-import struct
 from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
@@ -16,19 +12,25 @@ from typing import Any
 import msgspec
 
 from rota.actors import directory
+from rota.actors.callers import identify
+from rota.actors.charter import Charter
 from rota.actors.desk import Desk
+from rota.actors.discretion import Discretion
 from rota.actors.library import Library
 from rota.actors.peers import Peers
 from rota.actors.relay import Relay
 from rota.actors.vital import in_background
-from rota.config.requests import CallRequest, ListenRequest, read_request
+from rota.capacity.nodes import this_node
+from rota.config.requests import CallRequest, ListenRequest, OutputRequest, read_request
 from rota.model.errors import Invalid, Refused, RotaError
 from rota.model.people import Caller
 from rota.model.usage import Family
-from rota.node import enquiries, processes
+from rota.node import enquiries, excerpts, processes
+from rota.node.identity import UnknownUser, identity_of
 from rota.node.spool import Spool
 from rota.protocol import frames
-from rota.protocol.home import Home
+from rota.protocol.excerpt import Excerpt
+from rota.protocol.home import this_host
 
 _RELAY_PATIENCE = 120.0
 
@@ -36,22 +38,44 @@ log = logging.getLogger(__name__)
 
 
 class Gateway:
-    def __init__(self, home: str, host: str, head: str) -> None:
-        self._spool = Spool(Home(home), host)
+    def __init__(self, charter: Charter, host: str) -> None:
+        self._charter, home = charter, charter.home_of(host)
+        self._spool = Spool(home, host)
         self._spool.prepare()
+        if this_host() != charter.head and not home.is_member:
+            home.record({"mode": "node"})
+        if charter.is_shared:
+            self._spool.open_to_others()
+        if charter.runs_as_submitters:
+            home.publish()
         directory.start_log(self._spool.home, f"gateway-{host}")
         self._peers = Peers()
-        self._library = Library(self._spool.home.store, host, head, self._peers)
-        self._desk = Desk(self._spool.home, head, self._peers, self._library)
+        self._library = Library(self._spool.home.store, host, charter.head, self._peers)
+        self._desk = Desk(charter, host, self._peers, self._library)
         self._relay = Relay()
-        self._owner = Caller(_user_name(os.getuid()), _own_groups(), started_cluster=True)
         in_background(self._serve())
 
     def __repr__(self) -> str:
         return f"rota gateway {self._spool.host}"
 
-    async def pid(self) -> int:
-        return os.getpid()
+    async def facts(self) -> dict[str, Any]:
+        """Its pid, and what the supervisor of its node has to tell, if there is one."""
+        with suppress(FileNotFoundError), open(self._spool.home.ray_facts) as file:
+            if (facts := json.load(file))["node"] == this_node():
+                return {**facts, "pid": os.getpid()}
+        return {"pid": os.getpid()}
+
+    async def leave(self) -> None:
+        """So that commands here do not wait for it to come back."""
+        with suppress(OSError):
+            os.unlink(self._spool.home.gateway_socket(self._spool.host))
+
+    async def excerpt(self, user: str, path: str, position: int, since: float) -> Excerpt | str:
+        try:
+            identity = await asyncio.to_thread(identity_of, user, self._spool.host)
+        except UnknownUser as error:
+            return str(error)
+        return await asyncio.to_thread(excerpts.read, identity, path, position, since)
 
     async def read(self, query: Callable[..., object], arguments: Any, keywords: Any) -> object:
         """Read the store for another gateway."""
@@ -78,15 +102,18 @@ class Gateway:
     async def _serve(self) -> None:
         path = self._spool.home.gateway_socket(self._spool.host)
         server = await asyncio.start_unix_server(self._attend, path, backlog=1024, limit=1 << 20)
+        if self._charter.is_shared:
+            os.chmod(path, 0o666)
         await server.serve_forever()
 
     async def _attend(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         send, receive = partial(_send, writer), partial(_receive, reader)
         with closing(writer), suppress(asyncio.IncompleteReadError, ConnectionError):
             try:
+                caller = None
                 while True:
                     message, payload = await receive()
-                    caller = self._identify(writer.get_extra_info("socket"))
+                    caller = caller or identify(writer.get_extra_info("socket"), self._charter)
                     await self._answer(message, payload, caller, send, receive)
                     await writer.drain()
             except RotaError as error:  # the connection itself is at fault
@@ -102,13 +129,24 @@ class Gateway:
                     f"{frames.VERSION}; use the rota that the cluster runs, or restart the cluster"
                 )
             request = read_request(message)
+            charter, discretion = self._charter, Discretion(caller, self._peers)
+            if not charter.runs_as_submitters and not await discretion.is_trusted():
+                raise Refused(
+                    f"this cluster runs all jobs as {charter.starter}, so it serves only those in "
+                    f"its access.trusted_users, and {caller.user} is not one"
+                )
+            # Both ends of a channel must be one user, and a job is whoever it runs as.
+            user = caller.user if charter.runs_as_submitters else charter.starter
             if isinstance(request, ListenRequest):
                 send({"result": self._spool.host})
-                await self._relay.listen(caller.user, request.channel, send, receive)
+                await self._relay.listen(user, request.channel, send, receive)
             elif isinstance(request, CallRequest):
-                send({"result": None}, await self._call(request, payload, caller.user))
+                send({"result": None}, await self._call(request, payload, user))
+            elif isinstance(request, OutputRequest):
+                result, content = await self._desk.output(request, discretion)
+                send({"result": result}, content)
             else:
-                send({"result": await self._desk.answer(request, payload, caller)})
+                send({"result": await self._desk.answer(request, payload, caller, discretion)})
         except RotaError as error:
             send(frames.failure(error))
         except (asyncio.IncompleteReadError, ConnectionError):
@@ -127,33 +165,10 @@ class Gateway:
         )
         return reply
 
-    def _identify(self, connection: socket.socket) -> Caller:
-        """The kernel says who is calling. Nothing in a request can."""
-        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-        _, uid, _ = struct.unpack("iII", credentials)
-        if uid != os.getuid():
-            raise Refused(f"this cluster serves only {self._owner.user}, and not {_user_name(uid)}")
-        return self._owner
-
 
 def _is_of_our_ray(pid: int | None) -> bool:
     process = None if pid is None else processes.find(pid)
     return process is not None and process.session == os.getsid(0)
-
-
-def _user_name(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:  # containers often run under an id with no name
-        return str(uid)
-
-
-def _own_groups() -> frozenset[str]:
-    names = set()
-    for gid in {os.getgid(), *os.getgroups()}:
-        with suppress(KeyError):
-            names.add(grp.getgrgid(gid).gr_name)
-    return frozenset(names)
 
 
 async def _receive(reader: asyncio.StreamReader) -> tuple[dict[str, Any], bytes]:

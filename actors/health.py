@@ -1,60 +1,59 @@
 """Whether the cluster takes jobs, and which processes make it up."""
 
 import asyncio
-import json
 from contextlib import suppress
 from typing import Any
 
 from rota.actors import directory
+from rota.actors.charter import Charter
 from rota.actors.peers import Peers
 from rota.model.errors import Unreachable
 from rota.model.views import Overview
-from rota.protocol.home import Home
 
 _SCHEDULER_PATIENCE = 5.0
 _OTHERS_PATIENCE = 2.0
 
 
-async def status(home: Home, head: str, peers: Peers) -> dict[str, Any]:
+async def status(charter: Charter, here: str, peers: Peers) -> dict[str, Any]:
     overview: Overview = await peers.call(
         directory.SCHEDULER, "overview", patience=_SCHEDULER_PATIENCE
     )
-    processes = [_process("scheduler", head, overview.scheduler_pid)]
+
+    async def ask(actor: str, method: str) -> Any:
+        with suppress(Unreachable):
+            return await peers.call(actor, method, patience=_OTHERS_PATIENCE)
+
+    head, members = charter.head, [*overview.host_pids, *overview.submit_only]
+    names = list(dict.fromkeys([head, *members]))
+    share_tree, *answers = await asyncio.gather(
+        ask(directory.SHARE_TREE, "pid"),
+        *(ask(directory.gateway_name(name), "facts") for name in names),
+    )
+    nodes = {name: facts or {} for name, facts in zip(names, answers, strict=True)}
+
+    pids = [("scheduler", head, overview.scheduler_pid), ("share_tree", head, share_tree)]
     for host, (actor, keeper) in overview.host_pids.items():
-        processes += [_process("host", host, actor), _process("keeper", host, keeper)]
-
-    async def ask(role: str, host: str, actor: str) -> list[dict[str, Any]]:
-        try:
-            return [_process(role, host, await peers.call(actor, "pid", patience=_OTHERS_PATIENCE))]
-        except Unreachable:
-            return []
-
-    asked = [ask("share_tree", head, directory.SHARE_TREE)]
-    asked += [ask("gateway", host, directory.gateway_name(host)) for host in overview.host_pids]
-    for found in await asyncio.gather(*asked):
-        processes += found
-
-    facts: dict[str, Any] = {}
-    with suppress(FileNotFoundError), open(home.ray_facts) as file:  # only the head has it
-        facts = json.load(file)
-        processes.append(_process("supervisor", head, facts["supervisor"]))
-        processes += [_process("ray", head, pid) for pid in facts["daemons"]]
+        pids += [("host", host, actor), ("keeper", host, keeper)]
+    for host, facts in nodes.items():
+        pids += [("gateway", host, facts.get("pid")), ("supervisor", host, facts.get("supervisor"))]
+        pids += [("ray", host, pid) for pid in facts.get("daemons", ())]
 
     return {
-        "healthy": not overview.closed and bool(overview.host_pids),
+        "healthy": not overview.closed and bool(overview.host_pids or overview.can_grow),
         "stopping": overview.closed,
-        "problems": overview.problems,
-        "home": home.path,
+        "problems": [*overview.problems, *charter.unheeded(overview.settings)],
+        "home": charter.home_of(here).path,
+        "head": head,
+        "host": here,
+        "has_joined": here in members and share_tree is not None,
+        "shared": charter.is_shared,
+        "jobs_run_as": None if charter.runs_as_submitters else charter.starter,
         "hosts": len(overview.hosts),
         "hosts_up": len(overview.host_pids),
         "running": sum(host.running for host in overview.hosts),
-        "ray_address": facts.get("address"),
-        "dashboard_url": facts.get("dashboard_url"),
-        "metrics_url": facts.get("metrics_url"),
+        "ray_address": nodes[head].get("address"),
+        "dashboard_url": nodes[head].get("dashboard_url"),
+        "metrics_url": nodes[head].get("metrics_url"),
         "web_url": None,
-        "processes": processes,
+        "processes": [{"role": role, "host": host, "pid": pid} for role, host, pid in pids if pid],
     }
-
-
-def _process(role: str, host: str, pid: int) -> dict[str, Any]:
-    return {"role": role, "host": host, "pid": pid}

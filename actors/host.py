@@ -10,6 +10,7 @@ from contextlib import suppress
 from msgspec import Struct, msgpack
 
 from rota.actors import directory
+from rota.actors.charter import Charter
 from rota.capacity.nodes import Node, gpu_devices
 from rota.model.hosts import HostInfo
 from rota.model.reports import Inventory
@@ -17,7 +18,6 @@ from rota.node import daemon, wire
 from rota.node.gpus import Nvml
 from rota.node.notes import take_frames
 from rota.node.spool import Spool
-from rota.protocol.home import Home
 
 HEARTBEAT = 20.0
 _KEEPER_TIMEOUT = 20.0
@@ -34,11 +34,11 @@ class Session(Struct, frozen=True):
 
 
 class Host:
-    def __init__(self, home: str, name: str, node: Node) -> None:
-        self._spool = Spool(Home(home), name)
+    def __init__(self, charter: Charter, name: str, node: Node, is_elastic: bool) -> None:
+        self._spool = Spool(charter.home_of(name), name)
         self._spool.prepare()
         directory.start_log(self._spool.home, f"host-{name}")
-        self._node = node
+        self._node, self._is_elastic = node, is_elastic
         self._opening = asyncio.Lock()
         self._session = ""
         self._received = bytearray()
@@ -76,7 +76,15 @@ class Host:
             node, inventory = self._node, hello.inventory
             gpus = await asyncio.to_thread(_gpu_types, node)
             info = HostInfo(
-                self._spool.host, node.cpus, node.memory, gpus, inventory.incarnation, _arch()
+                self._spool.host,
+                node.cpus,
+                node.memory,
+                gpus,
+                inventory.incarnation,
+                _arch(),
+                node.labels,
+                node.custom,
+                self._is_elastic,
             )
             return Session(self._session, info, inventory, os.getpid())
 

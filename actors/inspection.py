@@ -10,6 +10,7 @@ from msgspec import to_builtins
 from msgspec.structs import asdict, replace
 
 from rota.actors import directory, explaining
+from rota.actors.discretion import Discretion
 from rota.actors.library import Library
 from rota.actors.peers import Peers
 from rota.model.attempts import Running
@@ -101,9 +102,9 @@ class Inspector:
         fields: dict[str, Any] = to_builtins(found.jobs[0])
         return fields | more | {"usage": asdict(usage), "families": families}
 
-    async def why(self, target: Target) -> dict[str, Any]:
+    async def why(self, target: Target, discretion: Discretion) -> dict[str, Any]:
         found = await self._library.read(listing.list_jobs, Selection([target]), time.time())
-        job, waiting, start_at = found.jobs[0], None, None
+        (job,), waiting, start_at = await discretion.viewed(found.jobs), None, None
         if job.state == "pending" or (job.tasks and job.tasks["pending"]):
             waiting = await self._peers.call(directory.SCHEDULER, "why", target.job)
         if job.state == "pending" and job.reason is None:
@@ -126,15 +127,18 @@ class Inspector:
         answers = await asyncio.gather(*map(ask, by_host))
         return {family.live.attempt: family for answer in answers for family in answer}
 
-    async def charge(self, target: Target, user: int, pid: int | None, cpus: float) -> None:
+    async def charge(
+        self, target: Target, discretion: Discretion, pid: int | None, cpus: float
+    ) -> None:
         found, running = await self._list(Selection([target]))
         tasks = [task for job in found.unsampled for task in running.within(job.job, job.span)]
+        await discretion.require_owner(target, found.jobs[0].user)
         if found.jobs[0].tasks is not None:
             raise Refused(f"usage is charged to one task of an array, such as {target.job}.3")
         if not tasks:
             raise Refused(f"job {target} is not running")
         attempt = tasks[0].attempt
-        await self._ask_keeper(attempt.host, Charge(attempt.id, user, pid, cpus))
+        await self._ask_keeper(attempt.host, Charge(attempt.id, pid, cpus))
 
     async def _ask_keeper(self, host: str, question: Question) -> list[Family]:
         gateway = directory.gateway_name(host)

@@ -16,6 +16,11 @@ class Peers:
     def __init__(self) -> None:
         self._handles: dict[str, Handle] = {}
 
+    async def find(self, name: str) -> Handle:
+        if name not in self._handles:
+            self._handles[name] = await asyncio.to_thread(directory.find, name)
+        return self._handles[name]
+
     async def call(
         self, name: str, method: str, *arguments: object, patience: Seconds = PATIENCE
     ) -> Any:
@@ -24,9 +29,7 @@ class Peers:
         deadline = loop.time() + patience
         while True:
             try:
-                if name not in self._handles:
-                    self._handles[name] = await asyncio.to_thread(directory.find, name)
-                call = getattr(self._handles[name], method).remote(*arguments)
+                call = getattr(await self.find(name), method).remote(*arguments)
                 result = await directory.answer(call, max(deadline - loop.time(), _PAUSE))
             except NoAnswer:
                 self._handles.pop(name, None)

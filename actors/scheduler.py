@@ -7,12 +7,15 @@ import time
 from contextlib import suppress
 from functools import partial
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 from rota.actors import directory
+from rota.actors.charter import Charter
 from rota.actors.directory import NoAnswer
 from rota.actors.engine import Engine
 from rota.actors.fleet import Fleet
+from rota.actors.steward import Steward
 from rota.actors.vital import in_background
 from rota.model.attempts import Running
 from rota.model.errors import Refused, RotaError
@@ -26,10 +29,12 @@ from rota.model.explanations import (
     Why,
 )
 from rota.model.jobs import Cause, JobSpec, Target
+from rota.model.people import Caller
 from rota.model.priority import Breakdown, ShareRow
 from rota.model.settings import Settings
 from rota.model.units import Seconds
 from rota.model.views import Overview, Waiter
+from rota.policies import access
 from rota.protocol.home import Home
 from rota.state import overview, vocabulary
 from rota.store.schema import StoreError
@@ -43,10 +48,11 @@ log = logging.getLogger(__name__)
 
 
 class Scheduler:
-    def __init__(self, home: str, head: str, closed: bool) -> None:
-        directory.start_log(Home(home), "scheduler")
+    def __init__(self, charter: Charter, closed: bool) -> None:
+        self._charter, self._home = charter, Home(charter.home)
+        directory.start_log(self._home, "scheduler")
         try:
-            store = Store(Home(home).store)
+            store = Store(self._home.store)
         except StoreError as error:
             # Ray would give up for good on a constructor that raises.
             log.error("%s", error)
@@ -54,22 +60,31 @@ class Scheduler:
             os._exit(1)
 
         self._standings = count(1)
-        self._fleet = Fleet(home, head)
+        self._fleet = Fleet(charter)
         self._engine = Engine(store, self._fleet.send)
+        self._steward = Steward(charter, self._fleet, self._engine)
         if closed:
             self._engine.state.command(Close(), time.time())
         in_background(self._follow_usage())
-        in_background(self._fleet.follow_nodes(self._engine))
+        in_background(self._live_on_ray())
         log.info("the scheduler has started")
 
     def __repr__(self) -> str:
         return "rota scheduler"
 
     async def command(self, token: str, command: Command) -> Answer | RotaError:
+        if isinstance(command, Submit) and command.immediate:
+            await self._steward.lease_for(command)
         try:
             return await self._engine.command(token, command)
         except Refused as refusal:
             return refusal
+
+    async def rights(self, caller: Caller) -> tuple[bool, bool]:
+        """Whether they are an operator, and whether they are trusted."""
+        settings = self._engine.state.settings
+        is_trusted = access.is_among(caller, settings.access.trusted_users, settings)
+        return access.is_operator(caller, settings), is_trusted
 
     async def confirm(self, attempts: list[int], timeout: Seconds) -> list[str]:
         return await self._engine.confirm(attempts, timeout)
@@ -138,14 +153,35 @@ class Scheduler:
 
     async def overview(self) -> Overview:
         state = self._engine.state
+        members = self._fleet.members
         pids = {
-            name: (link.session.actor_pid, link.session.inventory.keeper_pid)
-            for name, link in self._fleet.links.items()
-            if link.session is not None
+            name: (session.actor_pid, session.inventory.keeper_pid)
+            for name, member in members.items()
+            if (session := member.link.session) is not None
         }
         return Overview(
-            os.getpid(), state.closed, state.settings, state.hosts(), self._engine.problems, pids
+            scheduler_pid=os.getpid(),
+            closed=state.closed,
+            settings=state.settings,
+            hosts=state.hosts(),
+            problems=[*self._engine.problems, *self._fleet.objections.values()],
+            host_pids=pids,
+            submit_only=[name for name, member in members.items() if not member.node.cpus],
+            can_grow=bool(state.tables.prospects),
         )
+
+    async def _live_on_ray(self) -> None:
+        """On a Ray that is not its own, rota leaves with all that it holds when it is stopped."""
+        stewarding = in_background(self._steward.run())
+        await self._fleet.follow_nodes(self._engine)
+        log.info("the cluster has been stopped, so its actors leave Ray")
+        stewarding.cancel()
+        await self._fleet.disband()
+        await self._steward.end()
+        await asyncio.to_thread(directory.remove, directory.SHARE_TREE)
+        self._engine.store.close()
+        Path(self._home.ray_facts).unlink(missing_ok=True)
+        await asyncio.to_thread(directory.remove, directory.SCHEDULER)
 
     async def _follow_usage(self) -> None:
         """Decay alone changes nobody's place, so an idle cluster has no need to ask."""

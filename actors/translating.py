@@ -6,6 +6,7 @@ from msgspec import to_builtins
 from msgspec.structs import replace
 
 from rota.actors.directory import SCHEDULER
+from rota.actors.discretion import Discretion
 from rota.actors.library import Library
 from rota.actors.peers import Peers
 from rota.config import requests
@@ -39,8 +40,11 @@ async def task_listing(
     return {"jobs": jobs, "priorities": priorities}
 
 
-async def copy_of(library: Library, request: requests.CopyRequest, caller: Caller) -> Submit:
+async def copy_of(
+    library: Library, request: requests.CopyRequest, caller: Caller, discretion: Discretion
+) -> Submit:
     spec, _ = await library.read(tasks.submitted, request.id.job)
+    await discretion.require_owner(request.id.job, spec.user)
     return Submit(
         caller, replace(spec, user=caller.user, place=None), hold=request.hold, must_fit=False
     )

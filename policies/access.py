@@ -37,6 +37,11 @@ def require_operator(caller: Caller, settings: Settings, action: str) -> None:
         raise Refused(f"only an operator may {action}, and {caller.user} is not one")
 
 
+def require_owner(caller: Caller, job: int, owner: str, settings: Settings) -> None:
+    if caller.user != owner and not is_operator(caller, settings):
+        raise Refused(f"job {job} is {owner}'s, and {caller.user} is not an operator")
+
+
 def department_of(caller: Caller, settings: Settings) -> str | None:
     for name, department in settings.departments.items():
         if is_among(caller, department.users, settings):
@@ -45,6 +50,11 @@ def department_of(caller: Caller, settings: Settings) -> str | None:
 
 
 def check_submitter(caller: Caller, settings: Settings) -> None:
+    if caller.is_shared_root and not settings.access.root_jobs:
+        raise Refused(
+            "root may not run jobs on a shared cluster; submit as another user, "
+            "or set access.root_jobs in rota.yaml"
+        )
     if not admits(caller, settings.access.users, settings.access.excluded_users, settings):
         raise Refused(f"{caller.user} may not submit jobs to this cluster")
 

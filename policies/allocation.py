@@ -11,6 +11,7 @@ from rota.model.attempts import Grant
 from rota.model.queues import FILL_UP, ONE_HOST
 from rota.policies import fitting, gpus
 from rota.policies.fitting import Role, Seat
+from rota.policies.hosts import Host
 from rota.policies.needs import Need
 from rota.policies.shapes import Shape
 from rota.policies.timeline import Pool, Window
@@ -80,13 +81,13 @@ class _Spread:
 
     def __init__(self, shape: Shape, slots: int, window: Window) -> None:
         self._shape, self._left, self._window = shape, slots, window
-        self._parts: dict[int, Part] = {}  # by host
+        self._parts: dict[Host, Part] = {}
         self._spent: Counter[Pool] = Counter()
 
     def over(self, first: Seat, others: Iterable[Seat]) -> Allocation | None:
         self._add(first, Role.FIRST)
         for seat in others:
-            if self._left and seat[1].column not in self._parts:
+            if self._left and seat[1] not in self._parts:
                 self._add(seat, Role.OTHER)
             if not self._left:
                 break
@@ -103,9 +104,9 @@ class _Spread:
         if slots < self._shape.unit:
             return False
         if role is Role.MORE:
-            self._parts[seat[1].column].slots += slots
+            self._parts[seat[1]].slots += slots
         else:
-            self._parts[seat[1].column] = part_on(seat, slots, self._window)
+            self._parts[seat[1]] = part_on(seat, slots, self._window)
         for need in seat[0].checked:
             amount = need.amount.total(slots, role is not Role.MORE, is_first=role is Role.FIRST)
             self._spent[fitting.pool_of(seat, need)] += amount

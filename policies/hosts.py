@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rota.model.attempts import Attempt
+from rota.model.capacity import Lease
 from rota.model.hosts import HostInfo
 from rota.model.jobs import Cause
 from rota.model.units import Moment
@@ -30,23 +31,23 @@ class Refuser(Protocol):
 class Host:
     __slots__ = (
         "attempts", "bit", "closed", "column", "cpus", "gpus", "has_victims", "indexed_free",
-        "info", "kind", "live", "load", "pools", "refusers", "stale", "tickets", "up",
+        "info", "kind", "lease", "live", "load", "pools", "refusers", "stale", "tickets", "up",
     )  # fmt: skip
 
     def __init__(self, info: HostInfo, column: int, kind: Kind) -> None:
         self.info = info
-        self.column = column
-        self.bit = 1 << column
+        self.lease: Lease | None = None  # unless all of it is rota's
         self.up = False
         self.has_victims = False  # tasks that gave way, and wait for room
         self.stale: set[int] = set()  # attempts that were given up but turned out to be running
         self.tickets: dict[int, float] = {}  # by attempt, as it was last told them
         self.load: Load | None = None
         self.live: dict[int, Live] = {}  # by attempt
-        self.furnish(kind)
+        self.furnish(column, kind)
 
-    def furnish(self, kind: Kind) -> None:
+    def furnish(self, column: int, kind: Kind) -> None:
         """Make its pools afresh, all empty."""
+        self.column, self.bit = column, 1 << column
         self.kind = kind
         kind.hosts |= self.bit
         self.attempts: dict[int, Attempt] = {}  # that hold CPUs here
@@ -65,9 +66,18 @@ class Host:
         self.pools["memory"].resize(info.memory)
         for pool in self.pools.values():
             if pool.topic is CPUS:
-                pool.resize(info.cpus)
+                pool.resize(info.cpus, self.unleased_cpus)
         for device in info.gpus:
             self.gpu(device)
+
+    @property
+    def unleased_cpus(self) -> int:
+        return 0 if self.lease is None else max(self.info.cpus - self.lease.cpus, 0)
+
+    @property
+    def unleased_gpus(self) -> list[str]:
+        lease = self.lease
+        return [] if lease is None else [each for each in self.info.gpus if each not in lease.gpus]
 
     def gpu(self, device: str) -> Pool:
         if device not in self.gpus:

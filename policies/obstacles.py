@@ -207,6 +207,9 @@ class _Survey:
 
         free = max(available if topic.code == "gpus" else on_hand, 0)
         message = f"needs {self._asked(topic, needed)}; {_shortage(topic, free, pool.capacity)}"
+        if host is not None and (lacking := _unleased(topic, host, needed - free)):
+            yielded = f"it waits for Ray to yield {lacking}, which rota has asked for"
+            return Obstacle(Stage.BUSY, Cause("ray", yielded), 1.0, "ray")
         if topic.code == "exclusive":
             alone = "another job has the host to itself"
             message = "needs a host to itself; none is idle" if needed == ALONE else alone
@@ -250,6 +253,13 @@ def never_fits(placer: Placer, category: Category) -> Cause | None:
         return cause
     small = {name for each in tallies if each.cause.code == "too_large" for name in each.hosts}
     return sizes.too_large([host.info for host in hosts if host.info.name in small], shape)
+
+
+def _unleased(topic: Topic, host: Host, lacking: int) -> str | None:
+    """In words, if the host has that much beyond its lease."""
+    count = -(-lacking // topic.scale)
+    beyond = {"cpus": host.unleased_cpus, "gpus": len(host.unleased_gpus)}.get(topic.code, 0)
+    return plural(count, topic.name) if 0 < count <= beyond else None
 
 
 def _number(topic: Topic, amount: int) -> str:

@@ -1,11 +1,13 @@
 """A site's settings in the form that placing needs: hosts that are set up alike form a kind."""
 
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from typing import TypeVar
 
 from msgspec.structs import asdict, replace
 
 from rota.model.calendars import Calendar
+from rota.model.errors import Invalid
 from rota.model.formula import Formula
 from rota.model.patterns import names, names_host
 from rota.model.queues import QueueSettings
@@ -80,9 +82,17 @@ class Kind:
 
 
 class Site:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(
+        self, settings: Settings, advertised: Mapping[str, Resource] | None = None
+    ) -> None:
+        """What hosts advertise is a resource too, unless the settings use the name."""
         self.settings = settings
-        self.vocabulary = Vocabulary(settings.resources)
+        taken = {
+            *BUILT_IN,
+            *(name for each in settings.resources.values() for name in each.aliases),
+        }
+        more = {name: each for name, each in (advertised or {}).items() if name not in taken}
+        self.vocabulary = Vocabulary(more | settings.resources)
         self.calendars = {name: Calendar(each) for name, each in settings.calendars.items()}
         self.formula = Formula(settings.load.formula) if settings.load.formula else None
         self.adjustments = dict(self.numbers(settings.load.adjustments))
@@ -139,7 +149,7 @@ class Site:
     def covers(self, patterns: tuple[str, ...], host: str) -> bool:
         return names_host(patterns, host, self.settings.host_groups)
 
-    def kind_of(self, host: str) -> Kind:
+    def kind_of(self, host: str, advertised: Mapping[str, str | float] | None = None) -> Kind:
         overrides = {
             name: tuple(self._matching(queue.overrides, host))
             for name, queue in self.settings.queues.items()
@@ -147,6 +157,9 @@ class Site:
         }
         values, scaling = {}, {}
         for name, resource in self.vocabulary.own.items():
+            if advertised and name in advertised:
+                with suppress(Invalid):
+                    values["", name] = resource.parse(str(advertised[name]))
             for key in self._matching(resource.hosts, host):
                 values["", name] = resource.parse(resource.hosts[key])
             for key in self._matching(resource.scaling, host):

@@ -1,13 +1,23 @@
 """Ray's nodes, and the placing of actors on them."""
 
 import os
+import re
 from typing import Any
 
 import ray
-from msgspec import Struct
+from msgspec import Struct, field
+from ray._private.state import available_resources_per_node, state
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from rota.model.units import Bytes
+from rota.model.capacity import Room
+from rota.model.units import Bytes, Moment
+
+JOINED_LABEL = "rota.io/joined"  # by `rota start --join`, which has checked that the node fits
+TYPE_LABEL = "ray.io/node-group"
+
+_RAYS_OWN = re.compile(
+    r"CPU|GPU|memory|object_store_memory|bundle|(node|accelerator_type):.*|.*_group_[0-9a-f_]+"
+)
 
 
 class Node(Struct, frozen=True):
@@ -17,6 +27,9 @@ class Node(Struct, frozen=True):
     memory: Bytes
     gpus: int
     gpu_type: str
+    labels: dict[str, str] = field(default_factory=dict)
+    custom: dict[str, float] = field(default_factory=dict)
+    was_joined: bool = False
 
 
 def live_nodes() -> list[Node]:
@@ -24,7 +37,7 @@ def live_nodes() -> list[Node]:
 
 
 def _node(entry: dict[str, Any]) -> Node:
-    resources = entry["Resources"]
+    resources, labels = entry["Resources"], entry["Labels"]
     was_named = entry["NodeName"] not in ("", entry["NodeManagerAddress"])
     name = entry["NodeName"] if was_named else entry["NodeManagerHostname"]
     return Node(
@@ -33,8 +46,28 @@ def _node(entry: dict[str, Any]) -> Node:
         cpus=int(resources.get("CPU", 0)),
         memory=int(resources.get("memory", 0)),
         gpus=int(resources.get("GPU", 0)),
-        gpu_type=entry["Labels"].get("ray.io/accelerator-type", ""),
+        gpu_type=labels.get("ray.io/accelerator-type", ""),
+        labels={k: v for k, v in labels.items() if k not in ("ray.io/node-id", JOINED_LABEL)},
+        custom=custom_resources(resources),
+        was_joined=JOINED_LABEL in labels,
     )
+
+
+def custom_resources(resources: dict[str, float]) -> dict[str, float]:
+    return {name: float(n) for name, n in resources.items() if not _RAYS_OWN.fullmatch(name)}
+
+
+def draining_nodes() -> dict[str, Moment | None]:
+    """Each with its deadline, if it has one."""
+    return {node: at / 1000 or None for node, at in state.get_draining_nodes().items()}
+
+
+def free_in_ray() -> dict[str, Room]:
+    """By node. It lags behind by a tenth of a second or so."""
+    return {
+        node: Room(int(free.get("CPU", 0)), int(free.get("GPU", 0)))
+        for node, free in available_resources_per_node().items()  # type: ignore[no-untyped-call]
+    }
 
 
 def this_node() -> str:

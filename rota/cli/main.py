@@ -37,8 +37,8 @@ COMMANDS = {
     "charge": ("controlling", "Count usage outside a task's processes towards it"),
     "simulate": ("simulating", "Replay a log, or the cluster's history, under other policies"),
     "gridengine": ("moving", "Set up qsub and its kin, or import a Grid Engine site's settings"),
-    "start": ("operating", "Start a cluster on this machine"),
-    "stop": ("operating", "Stop the cluster; running jobs go on"),
+    "start": ("starting", "Start a cluster on this machine, or join one"),
+    "stop": ("starting", "Stop the cluster; running jobs go on"),
     "status": ("operating", "Say whether the cluster takes jobs"),
     "config": ("operating", "Check, apply or show the site's policy"),
 }

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import time
+from itertools import chain
 
 from rota.cli.console import note, print_json, print_text, writer
 from rota.cli.parsing import Parser, selectors
@@ -92,17 +92,20 @@ def logs(parser: Parser) -> None:
 
 
 def _print_files(cluster: Cluster, record: Record, stream: str) -> None:
-    write, expected = writer(sys.stdout), output.files(cluster, record, stream)
-    present = [(task, path) for task, path in expected if os.path.exists(path)]
-    for task, path in present:
-        if task is not None and sys.stdout.isatty():
+    write, tails = writer(sys.stdout), output.files(cluster, record, stream)
+    for task, tail in tails:
+        chunks = tail.read()
+        first = next(chunks, b"")
+        if task is not None and tail.problem is None and sys.stdout.isatty():
             write(f"==> task {task} <==\n".encode())
-        for chunk in output.Tail(record, stream, path).read():
+        for chunk in chain([first], chunks):
             write(chunk)
 
-    if not present and expected and record.ended_at is not None:
-        raise RotaError(f"the output of job {record.id} is not at {expected[0][1]} on this host")
-    if not present:
+    problems = [tail.problem for _, tail in tails if tail.problem]
+    if problems and record.ended_at is not None:
+        more = f"; likewise for {len(problems) - 1:,} more" * (len(problems) > 1)
+        raise RotaError(problems[0] + more)
+    if len(problems) == len(tails):
         note(f"there is no output: {outcome(record)}")
 
 

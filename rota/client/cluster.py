@@ -55,7 +55,7 @@ RESERVATION_OPTIONS = {
 
 
 def connect(home: Path | None = None) -> Cluster:
-    """The cluster in `home`, else in ROTA_HOME, else the personal one, started if need be."""
+    """The cluster in `home`, ROTA_HOME or the machine's shared one, else the personal one."""
     cluster = Cluster(home)
     cluster.start_if_personal()
     cluster.gateway.ask("hosts")
@@ -79,7 +79,9 @@ class Cluster:
     def start_if_personal(self) -> None:
         """Any other cluster is somebody's to start, or colleagues would each get a scheduler."""
         home = self.gateway.home
-        if home.is_personal and not home.is_running and "ROTA_JOB_ID" not in os.environ:
+        if not home.is_personal or home.is_running or "ROTA_JOB_ID" in os.environ:
+            return
+        if (plan := home.plan)["mode"] == "local" and not plan.get("is_shared"):
             from rota.client import lifecycle
 
             print("rota: starting your personal cluster; `rota stop` ends it", file=sys.stderr)

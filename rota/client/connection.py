@@ -101,7 +101,7 @@ class Gateway:
             except OSError:
                 self._idle.clear()
                 deadline = deadline or time.monotonic() + self._patience
-                if not self.home.is_running and "ROTA_JOB_ID" not in os.environ:
+                if not self._may_come_back():
                     raise not_running(self.home) from None
                 if time.monotonic() >= deadline:
                     raise self._silent(self._patience) from None
@@ -109,6 +109,13 @@ class Gateway:
             else:
                 self._idle.append(connection)
                 return reply
+
+    def _may_come_back(self) -> bool:
+        """A node of another's Ray has no supervisor to ask."""
+        home = self.home
+        if home.plan["mode"] == "node" and home.local_gateways():
+            return True
+        return home.is_running or "ROTA_JOB_ID" in os.environ
 
     def _connection(self) -> Connection:
         if self._pid != os.getpid():
@@ -126,10 +133,22 @@ class Gateway:
 
 
 def not_running(home: Home) -> Unreachable:
-    return Unreachable(f"the cluster in {home.path} is not running; start it with `rota start`")
+    if (plan := home.plan)["mode"] == "node":
+        return Unreachable("rota has left this Ray node, since it was idle or the cluster stopped")
+    how = {"head": " --head", "join": " --join {address}", "address": " --address {address}"}
+    options = how.get(plan["mode"], "").format_map(plan) + " --shared" * plan.get(
+        "is_shared", False
+    )
+    return Unreachable(
+        f"the cluster in {home.path} is not running; start it with `rota start{options}`"
+    )
 
 
 def socket_path(home: Home) -> str:
     """A job uses the gateway of its own host, whose name need not be the machine's."""
     host = os.environ.get("ROTA_HOST")
-    return home.gateway_socket(host if host and os.path.isdir(home.spool(host)) else this_host())
+    if host and os.path.isdir(home.spool(host)):
+        return home.gateway_socket(host)
+    if os.path.exists(os.path.join(home.runtime_link(this_host()), "gateway.sock")):
+        return home.gateway_socket(this_host())
+    return next(iter(home.local_gateways()), None) or home.gateway_socket(this_host())

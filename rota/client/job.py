@@ -57,8 +57,7 @@ class Job:
     def logs(self, *, stderr: bool = False) -> str:
         """What the job has written so far; for an array, task after task."""
         record, stream = self.record(), "stderr" if stderr else "stdout"
-        found = output.files(self.cluster, record, stream)
-        tails = (output.Tail(record, stream, path) for _, path in found)
+        tails = (tail for _, tail in output.files(self.cluster, record, stream))
         return b"".join(chunk for tail in tails for chunk in tail.read()).decode(errors="replace")
 
     def why(self) -> str:

@@ -1,48 +1,105 @@
 """Starting and stopping the cluster in a folder of this machine."""
 
 import fcntl
+import json
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from rota.client.connection import Gateway
-from rota.launch import daemon
-from rota.launch.preparation import prepare
-from rota.model.errors import RotaError, Unreachable
+from rota.launch import daemon, network, preparation
+from rota.launch.plan import Plan
+from rota.model.errors import Refused, RotaError, Unreachable
 from rota.model.settings import Settings
 from rota.node.spool import Spool
-from rota.protocol.home import Home
+from rota.protocol.home import Home, private, this_host
 
 _START_TIMEOUT = 180.0
 _KEEPER_EXIT_TIMEOUT = 5.0
 _KILL_TIMEOUT = 30.0  # on top of the jobs' grace time
+_LEAVE_TIMEOUT = 60.0
+_PRIVATE = Plan("local")
+
+
+def plan_for(home: Home, mode: str, **given: Any) -> Plan:
+    """With its addresses worked out. A shared cluster stays so, since it has others' jobs."""
+    given = {key: value for key, value in given.items() if value is not None}
+    given["is_shared"] = given.get("is_shared") or (
+        home.plan.get("is_shared", False) and mode != "join"
+    )
+    if mode == "join" or given.get("address", "auto") != "auto":
+        given["address"] = network.resolved(given["address"])
+    if "ip" in given:
+        network.checked(given["ip"])
+    elif mode == "head":
+        given["ip"] = network.address_for_others()
+    elif mode == "join":
+        given["ip"] = network.address_towards(given["address"])
+    return Plan.of(given | {"mode": mode})
+
+
+def check_starter(home: Home, verb: str) -> None:
+    if os.path.isdir(home.path) and not os.access(home.path, os.W_OK):
+        raise Refused(
+            f"only {Path(home.path).owner()} may {verb} the cluster in {home.path}"
+            + "; for one of your own, set ROTA_HOME" * (verb == "start")
+        )
+    if home.plan["mode"] == "node":
+        with suppress(Unreachable):
+            head = Gateway(home, patience=0.0, timeout=15.0).ask("status")["head"]
+            raise Refused(
+                f"this machine is a node of a cluster that is started and stopped on {head}"
+            )
 
 
 def start(
-    home: Home, settings: Settings | None = None, sizes: Mapping[str, int | None] | None = None
+    home: Home,
+    settings: Settings | None = None,
+    plan: Plan = _PRIVATE,
+    token: bytes | None = None,
 ) -> bool:
     """Return once the cluster takes jobs. False if it was running already."""
+    if home.is_running and not os.access(home.path, os.W_OK):
+        return False
+    check_starter(home, "start")
     with _turn(home):
-        if home.is_running and not _await_hosts(home)["stopping"]:
-            return False
-        daemon.terminate(home)  # what an interrupted stop has left, if anything
-        _launch(home, settings, sizes or {}, closed=False)
+        if home.is_running and token not in (None, preparation.token_of(home)):
+            raise Refused(
+                f"the cluster in {home.path} is running with another token; stop it first"
+            )
+        # On a file server, the folder may be that of a head on another machine too.
+        is_elsewhere = plan.mode == "join" and not (
+            home.is_member or os.path.exists(home.ray_facts)
+        )
+        if not is_elsewhere:
+            if home.is_running and not _await_hosts(home)["stopping"]:
+                return False
+            _end_supervisor(home)  # what an interrupted stop has left, if anything
+        if home.is_member != (plan.mode == "join") and has_tasks(home):
+            raise Refused(
+                f"another cluster's jobs still run in {home.path}; set ROTA_HOME elsewhere"
+            )
+        preparation.check_folder(home, plan)
+        with preparation.using_token(home, plan, token):
+            _launch(home, settings, plan, closed=False)
         return True
 
 
-def _launch(
-    home: Home, settings: Settings | None, sizes: Mapping[str, int | None], *, closed: bool
-) -> None:
+def _launch(home: Home, settings: Settings | None, plan: Plan, *, closed: bool) -> None:
+    earlier = home.plan
+    home.record(plan.fields())
     try:
         with home.claim() as lock:
-            prepare(home, settings)
-            daemon.spawn(home, lock.fileno(), {"sizes": sizes, "closed": closed})
-        _await_hosts(home)
+            preparation.prepare(home, plan, settings)
+            daemon.spawn(home, lock.fileno(), plan, closed=closed)
+        _await_hosts(home, is_new=True)
     except BaseException:
-        _shut_down(home)
+        with suppress(RotaError):
+            _shut_down(home)
+        home.record(earlier)
         raise
 
 
@@ -50,7 +107,8 @@ def stop(home: Home, *, kill: bool = False) -> int | None:
     """Gives the number of tasks that run on, or None if the scheduler could not say."""
     with _turn(home):
         if kill and not home.is_running and has_tasks(home):
-            _launch(home, None, {}, closed=True)  # only a scheduler can put their ends on record
+            # Only a scheduler can put their ends on record.
+            _launch(home, None, Plan.of(home.plan), closed=True)
         try:
             return (
                 _close(Gateway(home, patience=10.0, timeout=45.0), kill)
@@ -72,27 +130,32 @@ def has_tasks(home: Home) -> bool:
 def _turn(home: Home) -> Iterator[None]:
     """Starts and stops of one cluster take turns."""
     try:
-        os.makedirs(home.path, 0o700, exist_ok=True)
-        with open(os.path.join(home.path, "start.lock"), "w") as turn:
+        os.makedirs(os.path.dirname(home.path), exist_ok=True)
+        for folder in (home.path, os.path.dirname(home.own), home.own):
+            os.makedirs(folder, 0o700, exist_ok=True)
+        with open(os.path.join(home.own, "start.lock"), "w", opener=private) as turn:
             fcntl.flock(turn, fcntl.LOCK_EX)
             yield
     except OSError as error:
         raise RotaError(f"cannot use {error.filename or home.path}: {error.strerror}") from None
 
 
-def _await_hosts(home: Home) -> dict[str, Any]:
+def _await_hosts(home: Home, *, is_new: bool = False) -> dict[str, Any]:
     """Gives the status."""
     status: dict[str, Any] = {}
     gateway = Gateway(home, patience=0.0, timeout=15.0)
 
     def is_up() -> bool:
-        if not home.is_running:
-            last_lines = daemon.log_path(home).read_text(errors="replace").splitlines()[-1:]
-            raise RotaError(f"Ray did not start: {''.join(last_lines)} (more in {home.logs})")
+        is_running, lines = home.is_running, []
+        if is_new or not is_running:
+            lines = daemon.log_path(home).read_text(errors="replace").splitlines()
+        for line in (each for each in lines if each.startswith(daemon.REFUSAL)):
+            raise Refused(line.removeprefix(daemon.REFUSAL))
+        if not is_running:
+            raise RotaError(f"Ray did not start: {''.join(lines[-1:])} (more in {home.logs})")
         with suppress(Unreachable):
             status.update(gateway.ask("status"))
-            roles = {process["role"] for process in status["processes"]}
-            return {"keeper", "share_tree"} <= roles
+            return bool(status["has_joined"])
         return False
 
     if not _within(_START_TIMEOUT, is_up):
@@ -101,19 +164,34 @@ def _await_hosts(home: Home) -> dict[str, Any]:
 
 
 def _close(gateway: Gateway, kill: bool) -> int:
-    def running() -> int:
-        return sum(host["running"] for host in gateway.ask("hosts"))
+    only = gateway.ask("status")["host"] if gateway.home.is_member else None
 
-    gateway.tell("close", kill=kill)
+    def running() -> int:
+        return sum(host["running"] for host in gateway.ask("hosts") if only in (None, host["name"]))
+
+    gateway.tell("close", kill=kill, only_here=only is not None)
     if kill:
         grace = gateway.ask("settings")["values"]["jobs"]["kill_grace"]
         _within(grace + _KILL_TIMEOUT, lambda: not running())
     return running()
 
 
-def _shut_down(home: Home) -> None:
+def _end_supervisor(home: Home) -> None:
+    """On another's Ray the actors then leave by themselves, and remove the facts last."""
     daemon.terminate(home)
-    Path(home.ray_facts).unlink(missing_ok=True)
+    facts = Path(home.ray_facts)
+    address = None
+    with suppress(FileNotFoundError):
+        address = json.loads(facts.read_text())["address"]
+    may_linger = address and home.plan["mode"] == "address" and network.is_listening(address)
+    has_left = not may_linger or _within(_LEAVE_TIMEOUT, lambda: not facts.exists())
+    facts.unlink(missing_ok=True)
+    if not has_left:
+        raise RotaError(f"rota may still hold leases of the Ray at {address}; see {home.logs}")
+
+
+def _shut_down(home: Home) -> None:
+    _end_supervisor(home)
     for spool in _spools(home):
         _tidy(spool)
 
@@ -125,7 +203,9 @@ def _tidy(spool: Spool) -> None:
 
 
 def _spools(home: Home) -> list[Spool]:
-    return [Spool(home, path.name) for path in Path(home.path).glob("hosts/*")]
+    """Those of this machine."""
+    spools = (Spool(home, path.name) for path in Path(home.path).glob("hosts/*"))
+    return [spool for spool in spools if spool.host == this_host() or spool.has_runtime()]
 
 
 def _within(seconds: float, condition: Callable[[], bool]) -> bool:

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import os
-import stat
-
 from rota.client.record import Record
-from rota.model.errors import RotaError
+from rota.model.errors import Refused
 from rota.model.ids import TaskIds, format_id, parse_id
 from rota.model.outputs import default_name, output_path
+from rota.protocol.excerpt import LARGEST, excerpt
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,7 +14,6 @@ if TYPE_CHECKING:
 
     from rota.client.cluster import Cluster
 
-_CHUNK = 1 << 16
 _LOOK_EVERY = 0.1
 _CLOCK_SLACK = 2.0  # file times are coarse, and may come from another machine's clock
 
@@ -29,41 +26,61 @@ def path_of(record: Record, stream: str, task: int | None = None) -> str:
 
 
 def is_per_task(record: Record, stream: str) -> bool:
+    if record.cwd is None:
+        raise Refused(f"job {record.id} is {record.user}'s, and so is its output")
     return "array" in record and "{task}" in record[stream]
 
 
-def files(cluster: Cluster, record: Record, stream: str) -> list[tuple[int | None, str]]:
+def files(cluster: Cluster, record: Record, stream: str) -> list[tuple[int | None, Tail]]:
     """The files that have been written to, each with its task if tasks have their own."""
     if is_per_task(record, stream):
         started = cluster.gateway.ask("started", id=record.id)
-        return [(task, path_of(record, stream, task)) for task in started]
-    return [] if record.started_at is None else [(None, path_of(record, stream))]
+        return [(task, Tail(cluster, record, stream, task)) for task in started]
+    return [] if record.started_at is None else [(None, Tail(cluster, record, stream, None))]
 
 
 class Tail:
-    """Gives what has been added to a file since the last look."""
+    """Gives what has been added to a file since the last look.
 
-    def __init__(self, record: Record, stream: str, path: str, position: int = 0) -> None:
-        self._path = path
-        self._position = position
+    A file that is not to be had here is read on the task's host.
+    """
+
+    def __init__(
+        self, cluster: Cluster, record: Record, stream: str, task: int | None, position: int = 0
+    ) -> None:
+        self._cluster, self._stream, self._position = cluster, stream, position
+        self._path = path_of(record, stream, task)
+        self._id = record.id if task is None else format_id(parse_id(record.id)[0], task)
         # Job 1 of another cluster may have left a file of the same name.
+        self._submitted = record.submitted_at - _CLOCK_SLACK
         is_usual = record[stream] in (default_name(True), default_name(False))
-        self._not_before = record.submitted_at - _CLOCK_SLACK if is_usual else 0.0
+        self._since = self._submitted if is_usual else 0.0
+        self.problem: str | None = None  # why the last look found no file
 
     def read(self) -> Iterator[bytes]:
-        try:
-            found = os.stat(self._path)
-            if not stat.S_ISREG(found.st_mode) or found.st_mtime < self._not_before:
+        while content := self._next():
+            yield content
+            if len(content) < LARGEST:
                 return
-            with open(self._path, "rb") as file:
-                file.seek(self._position if self._position <= found.st_size else 0)
-                while chunk := file.read(_CHUNK):
-                    self._position = file.tell()
-                    yield chunk
-        except FileNotFoundError:
-            return
-        except OSError as error:
-            raise RotaError(f"cannot read {self._path}: {error.strerror}") from None
+
+    def _next(self) -> bytes:
+        """An old file here may only be a namesake of the one there."""
+        self.problem = None
+        try:
+            content, self._position = excerpt(self._path, self._position, self._submitted)
+            return content
+        except OSError:
+            request: dict[str, object] = {"op": "output", "id": self._id, "stream": self._stream}
+            request |= {"position": self._position, "since": self._since}
+            found, content = self._cluster.gateway.exchange(request)
+        if "position" in found:
+            self._position = found["position"]
+            return content
+        try:
+            content, self._position = excerpt(self._path, self._position, self._since)
+        except OSError:
+            self.problem = found["problem"]
+        return content
 
 
 def follow(
@@ -84,7 +101,7 @@ def follow(
         tails = []
         for stream, write in streams.items():
             path = path_of(record, stream, task)
-            tail = Tail(record, stream, path, (positions or {}).get(path, 0))
+            tail = Tail(cluster, record, stream, task, (positions or {}).get(path, 0))
             tails.append(
                 (tail if is_per_task(record, stream) else shared.setdefault(stream, tail), write)
             )

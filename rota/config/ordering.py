@@ -152,4 +152,6 @@ class Access(Section):
     operators: Members = []
     deadline_users: Members = ["*"]
     reservation_users: Members = []
+    trusted_users: Members = []
+    root_jobs: bool = False
     strict_projects: bool = False

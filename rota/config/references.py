@@ -120,7 +120,8 @@ def _member_lists(settings: Settings) -> Iterator[tuple[Path, Members]]:
                 ("quotas", number),
                 tuple(name for each in rule.users for name in patterns_in(each)),
             )
-    for key in ("users", "excluded_users", "operators", "deadline_users", "reservation_users"):
+    lists = ("deadline_users", "reservation_users", "trusted_users")
+    for key in ("users", "excluded_users", "operators", *lists):
         yield ("access", key), getattr(settings.access, key)
 
 

@@ -1,6 +1,7 @@
 """The requests that a gateway takes. This is the edge: nothing behind it checks values again."""
 
 import os
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -61,7 +62,8 @@ def _queues(text: str) -> str:
 
 
 def _address(text: str) -> str:
-    if text.startswith("-") or not text.isprintable():
+    """Some mailers take a path or a pipe in its place, and the mailer may be root."""
+    if not re.fullmatch(r"\w[\w.+=%'-]*(@[\w.-]+)?", text):
         raise ValueError(f"{text!r} is not a mail address")
     return text
 
@@ -272,6 +274,7 @@ class CloseRequest(_Model):
     op: Literal["close"]
     token: Token
     kill: bool
+    only_here: bool = False
 
 
 class StatusRequest(_Model):
@@ -343,6 +346,14 @@ class SettingsRequest(_Model):
     op: Literal["settings"]
 
 
+class OutputRequest(_Model):
+    op: Literal["output"]
+    id: Id
+    stream: Literal["stdout", "stderr"]
+    position: Annotated[int, Field(ge=0, lt=2**63)]
+    since: float
+
+
 class ListenRequest(_Model):
     op: Literal["listen"]
     channel: Token
@@ -382,7 +393,7 @@ DeskRequest = (
     | UnreserveRequest
     | SettingsRequest
 )
-Request = DeskRequest | ListenRequest | CallRequest
+Request = DeskRequest | OutputRequest | ListenRequest | CallRequest
 _REQUEST: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminator="op")])
 
 

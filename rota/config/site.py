@@ -33,6 +33,7 @@ from rota.model.queues import DEFAULT_QUEUE, ONE_HOST
 from rota.model.settings import (
     ExecutionSettings,
     JobSettings,
+    RaySettings,
     SchedulerSettings,
     Sensor,
     Settings,
@@ -75,6 +76,11 @@ class _Execution(Section):
     sensors: Annotated[list[_Sensor], OrNothing] = []
 
 
+class _Ray(Section):
+    leases: Literal["auto", "whole", "on_demand"] = "auto"
+    idle_timeout: PositiveDuration = RaySettings().idle_timeout
+
+
 def _preset(name: str) -> str:
     if name not in PRESETS:
         raise Invalid(f'unknown preset "{name}"{suggestion(name, PRESETS)}')
@@ -86,6 +92,7 @@ class _Site(Section):
     scheduler: _Scheduler = _Scheduler()
     jobs: _Jobs = _Jobs()
     execution: _Execution = _Execution()
+    ray: _Ray = _Ray()
     queues: Annotated[dict[placing.Word, placing.Queue], Field(min_length=1)] = {
         DEFAULT_QUEUE: placing.Queue()
     }

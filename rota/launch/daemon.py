@@ -1,18 +1,19 @@
 """Starting and ending a cluster's supervisor. This module imports no Ray."""
 
-import json
 import os
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
 from pathlib import Path
 
-from rota.launch.environment import private_ray
+from rota.launch.environment import ray_environment
+from rota.launch.plan import Plan
 from rota.model.errors import Refused
 from rota.node import processes
-from rota.protocol.home import Home
+from rota.protocol.home import Home, this_host
+
+REFUSAL = "refused: "  # begins the line of the log that `rota start` shows as it is
 
 # The middle process exits at once, so that the supervisor is nobody's child to wait for.
 _DETACH = """
@@ -29,10 +30,10 @@ os.execv(command[0], command)
 
 
 def log_path(home: Home) -> Path:
-    return Path(home.logs, "supervisor.log")
+    return Path(home.logs, f"supervisor-{this_host()}.log" if home.is_member else "supervisor.log")
 
 
-def spawn(home: Home, lock: int, plan: Mapping[str, object]) -> None:
+def spawn(home: Home, lock: int, plan: Plan, *, closed: bool) -> None:
     """Start the supervisor, which keeps `lock` for as long as it lives and writes its pid there."""
     supervisor = [
         sys.executable,
@@ -40,7 +41,7 @@ def spawn(home: Home, lock: int, plan: Mapping[str, object]) -> None:
         "-m",
         "rota.launch.supervisor",
         home.path,
-        json.dumps(plan),
+        *["closed"] * closed,
     ]
     with open(log_path(home), "wb") as log:
         subprocess.run(
@@ -49,7 +50,7 @@ def spawn(home: Home, lock: int, plan: Mapping[str, object]) -> None:
             stdout=log,
             stderr=log,
             cwd="/",
-            env=private_ray(home, os.environ),
+            env=ray_environment(home, plan, os.environ),
             pass_fds=[lock],
             umask=0o077,
             check=True,

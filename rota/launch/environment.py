@@ -1,35 +1,42 @@
-"""The variables that keep a cluster's own Ray private: loopback only, with a token, and silent."""
+"""The variables that keep a cluster's own Ray private: with a token, and silent."""
 
 import os
 import secrets
 from collections.abc import Mapping
 from contextlib import suppress
 
-from rota.protocol.home import Home
+from rota.launch.plan import Plan
+from rota.protocol.home import NODE_HOME, Home
 
 # These would point Ray at another cluster, or its secrets.
-_FOREIGN = ("RAY_ADDRESS", "RAY_REDIS_ADDRESS", "RAY_AUTH_TOKEN", "RAY_TMPDIR", "RAY_JOB_ID")
+_FOREIGN = (
+    "RAY_ADDRESS", "RAY_REDIS_ADDRESS", "RAY_AUTH_TOKEN", "RAY_TMPDIR", "RAY_JOB_ID", NODE_HOME,
+)  # fmt: skip
 
 
-def private_ray(home: Home, inherited: Mapping[str, str]) -> dict[str, str]:
-    """The environment for any process that starts or joins this cluster's Ray."""
+def ray_environment(home: Home, plan: Plan, inherited: Mapping[str, str]) -> dict[str, str]:
+    """For any process that starts or joins this cluster's Ray. Another's Ray is taken as it is."""
+    if plan.mode == "address":
+        return dict(inherited)
     with suppress(FileExistsError):
         descriptor = os.open(home.token, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         with open(descriptor, "w") as token:
             token.write(secrets.token_hex(32))
 
     environment = {key: value for key, value in inherited.items() if key not in _FOREIGN}
+    if plan.mode == "join":
+        environment[NODE_HOME] = home.path
     return environment | {
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN_PATH": home.token,
-        # Despite its name, this binds every port to loopback on Linux too, and spares the
-        # look-up of this machine's address by way of a public host.
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        # Despite its name, 0 binds every port to loopback on Linux too.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0" if plan.is_on_loopback else "1",
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # Ray reports once even so
         "RAY_enable_worker_prestart": "0",  # or there is an idle Python for every CPU
         "RAY_prestart_worker_first_driver": "0",
         "RAY_memory_monitor_refresh_ms": "0",  # it would kill rota's actors for what jobs use
+        "RAY_raylet_liveness_self_check_interval_ms": "5000",  # so that a new head is soon noticed
     }
 
 

@@ -1,19 +1,70 @@
 """Getting a cluster's folder ready, in the process that starts the cluster."""
 
+import os
+import stat
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
 
+from rota.launch.plan import Plan
 from rota.model.changes import Changes
+from rota.model.errors import Refused
 from rota.model.settings import Settings
 from rota.node.spool import Spool
-from rota.protocol.home import Home, this_host
+from rota.protocol.home import Home, private, this_host
 from rota.store import schema
 from rota.store.writer import Store
 
 
-def prepare(home: Home, settings: Settings | None) -> None:
+def check_folder(home: Home, plan: Plan) -> None:
+    for folder in Path(home.path).resolve().parents if plan.is_shared else ():
+        if not folder.stat().st_mode & stat.S_IXOTH:
+            raise Refused(
+                f"other users cannot enter {folder}; set ROTA_HOME to a folder outside it"
+            )
+    found = os.stat(home.path)
+    if plan.is_shared and (found.st_uid != os.getuid() or found.st_mode & 0o022):
+        raise Refused(
+            f"others can write to {home.path}, so a shared cluster would not be safe there"
+        )
+
+
+def token_of(home: Home) -> bytes | None:
+    return Path(home.token).read_bytes().strip() if os.path.exists(home.token) else None
+
+
+@contextmanager
+def using_token(home: Home, plan: Plan, token: bytes | None) -> Iterator[None]:
+    """If the start fails, the token that was there comes back."""
+    before = token_of(home)
+    if plan.mode == "join" and not (token or before):
+        raise Refused(
+            "joining needs the cluster's token: copy ray-token from the head's ROTA_HOME, "
+            "and name the copy with --token-file"
+        )
+    if token is None or token == before:
+        yield
+        return
+    _write_token(home, token)
+    try:
+        yield
+    except BaseException:
+        os.unlink(home.token)
+        if before is not None:
+            _write_token(home, before)
+        raise
+
+
+def _write_token(home: Home, token: bytes) -> None:
+    with open(home.token, "wb", opener=private) as file:
+        file.write(token)
+
+
+def prepare(home: Home, plan: Plan, settings: Settings | None) -> None:
     """Opening the store here shows its faults to the user, and not in a daemon's log."""
     Spool(home, this_host()).prepare()
-    schema.create(home.store)
-    with closing(Store(home.store)) as store:
-        store.commit(Changes(settings=settings), {}, time.time())
+    if plan.mode != "join":
+        schema.create(home.store)
+        with closing(Store(home.store)) as store:
+            store.commit(Changes(settings=settings), {}, time.time())

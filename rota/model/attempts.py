@@ -20,6 +20,7 @@ class Intent(IntEnum):
     PREEMPT = 3
     HOST_LOST = 4  # one of its other hosts
     EXPIRE = 5  # its advance reservation is over
+    HOST_LEAVES = 6
 
 
 class Pause(IntFlag):

@@ -23,7 +23,7 @@ class Changes(Struct):
     attempts: dict[int, Attempt | None] = field(default_factory=dict)  # None: it is over
     records: list[Record] = field(default_factory=list)
     blobs: dict[bytes, bytes] = field(default_factory=dict)
-    hosts: dict[str, HostInfo] = field(default_factory=dict)
+    hosts: dict[str, HostInfo | None] = field(default_factory=dict)  # None: it is forgotten
     settings: Settings | None = None
     resets: dict[Account, Moment] = field(default_factory=dict)  # usage before then is forgotten
     marks: Collection[Mark] | None = None  # all of them

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from rota.model.capacity import Lease
 from rota.model.hosts import HostInfo
 from rota.model.jobs import JobSpec, Target
 from rota.model.ordering import Members
@@ -13,6 +14,7 @@ from rota.model.people import Account, Caller
 from rota.model.reports import Inventory, Report
 from rota.model.settings import Settings
 from rota.model.states import State
+from rota.model.units import Moment
 
 
 class Submit(Struct, frozen=True):
@@ -34,6 +36,7 @@ class Action(Enum):
 
 
 class Control(Struct, frozen=True):
+    caller: Caller
     action: Action
     targets: list[Target]
     states: frozenset[State] = frozenset(State)  # only tasks in these states
@@ -61,6 +64,7 @@ class Alter(Struct, frozen=True):
 
 
 class Configure(Struct, frozen=True):
+    caller: Caller
     settings: Settings
 
 
@@ -70,9 +74,10 @@ class ResetUsage(Struct, frozen=True):
 
 
 class Close(Struct, frozen=True):
-    """Start nothing more, because the cluster is about to stop."""
+    """Start nothing more, because the cluster, or one host, is about to stop."""
 
     kill: bool = False
+    host: str | None = None
 
 
 class Operate(Struct, frozen=True):
@@ -129,4 +134,24 @@ class Standing(Struct, frozen=True):
     usage: dict[Account, float]
 
 
-News = HostUp | HostDown | HostReported | Standing
+class Leased(Struct, frozen=True):
+    host: str
+    lease: Lease | None  # None: all of it
+
+
+class HostLeaving(Struct, frozen=True):
+    host: str
+    deadline: Moment | None = None
+
+
+class HostsGone(Struct, frozen=True):
+    hosts: list[str]
+
+
+class HostsOnOffer(Struct, frozen=True):
+    """All the hosts that could be had, in order of preference."""
+
+    hosts: list[HostInfo]
+
+
+News = HostUp | HostDown | HostReported | Standing | Leased | HostLeaving | HostsGone | HostsOnOffer

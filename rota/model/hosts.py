@@ -16,6 +16,9 @@ class HostInfo(Struct, frozen=True):
     # Changes with a reboot or a new spool, after which the host cannot say what it had started.
     incarnation: str = ""
     arch: str = "lx-amd64"  # as Grid Engine names it
+    labels: dict[str, str] = field(default_factory=dict)  # of its Ray node
+    custom: dict[str, float] = field(default_factory=dict)  # Ray's custom resources
+    is_elastic: bool = False  # the autoscaler may take it away, and then it is forgotten
 
     @property
     def resources(self) -> Resources:
@@ -29,3 +32,4 @@ class HostView(Struct, frozen=True):
     running: int
     load: Load | None
     reason: str | None = None  # for which it is drained
+    leased: Resources | None = None  # unless all of it is rota's

@@ -104,4 +104,6 @@ class Access(Struct, frozen=True):
     operators: Members = ()
     deadline_users: Members = ("*",)
     reservation_users: Members = ()
+    trusted_users: Members = ()  # of a cluster that is shared, but not root's
+    root_jobs: bool = False  # on root's shared cluster
     strict_projects: bool = False

@@ -45,6 +45,7 @@ class Start(_Order, frozen=True):
     grants: tuple[Grant, ...] = ()  # of a parallel task, on all its hosts
     environment: str | None = None
     scripts: Scripts | None = None
+    user: str = ""  # a keeper that is root runs it as them
 
     @property
     def lane(self) -> Resources | int:
@@ -68,6 +69,13 @@ class Suspend(_Order, frozen=True):
 
     attempt: int
     suspended: bool
+
+
+class Warn(_Order, frozen=True):
+    """Send a signal to those of a task's processes that handle it."""
+
+    attempt: int
+    signal: int
 
 
 class Retick(_Order, frozen=True):
@@ -100,4 +108,4 @@ class Acknowledge(_Order, frozen=True):
     attempts: list[int]
 
 
-Order = Start | Recall | Stop | Suspend | Retick | Arrange | Supply | Forget | Acknowledge
+Order = Start | Recall | Stop | Suspend | Warn | Retick | Arrange | Supply | Forget | Acknowledge

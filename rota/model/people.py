@@ -9,3 +9,4 @@ class Caller(Struct, frozen=True):
     user: str
     unix_groups: frozenset[str] = frozenset()
     started_cluster: bool = False  # which makes them an operator
+    is_shared_root: bool = False  # root, on a cluster that runs jobs as their submitters

@@ -62,11 +62,17 @@ class ExecutionSettings(Struct, frozen=True):
     sensors: tuple[Sensor, ...] = ()
 
 
+class RaySettings(Struct, frozen=True):
+    leases: str = "auto"
+    idle_timeout: Seconds = 10.0
+
+
 class Settings(Struct, frozen=True):
     preset: str | None = None
     scheduler: SchedulerSettings = SchedulerSettings()
     jobs: JobSettings = JobSettings()
     execution: ExecutionSettings = ExecutionSettings()
+    ray: RaySettings = RaySettings()
     queues: dict[str, QueueSettings] = field(
         default_factory=lambda: {DEFAULT_QUEUE: QueueSettings()}
     )

@@ -103,3 +103,5 @@ class Overview(Struct):
     hosts: list[HostView]
     problems: list[str]
     host_pids: dict[str, tuple[int, int]]  # of the actor and the keeper
+    submit_only: list[str]
+    can_grow: bool

@@ -42,6 +42,7 @@ def main() -> None:
     if os.fork():
         os._exit(0)
     os.setsid()
+    os.umask(0o077)
 
     spool = Spool(Home(sys.argv[1]), sys.argv[2])
     lock = os.open(spool.keeper_lock, os.O_RDWR | os.O_CREAT, 0o600)

@@ -4,6 +4,7 @@ Each connection carries one question and its answer.
 """
 
 import asyncio
+import os
 from contextlib import closing, suppress
 
 from msgspec import Struct, msgpack
@@ -29,7 +30,6 @@ class Charge(Struct, tag=True):
     """Count a process towards a task, or else a number of busy CPUs."""
 
     attempt: int
-    user: int
     pid: int | None = None
     cpus: float = 0.0
 
@@ -78,7 +78,7 @@ class Enquiries:
 
     def _charge(self, charge: Charge) -> None:
         meters = self._watch.meters
-        if charge.attempt not in meters or charge.attempt not in self._flock.busy:
+        if charge.attempt not in self._watch.samples or charge.attempt not in self._flock.busy:
             raise Refused("the task is not running")
         meter = meters[charge.attempt]
         if charge.pid is None:
@@ -87,7 +87,10 @@ class Enquiries:
             taken = {shepherd.pid for shepherd in self._flock.busy.values()}
             taken |= {pid for each in meters.values() for pid in each.adopted_pids()}
             shepherd = self._flock.busy[charge.attempt].pid
-            self._adoptions.adopt(meter, shepherd, charge.pid, charge.user, taken)
+            identity = self._watch.samples[charge.attempt].status.get("identity")
+            self._adoptions.adopt(
+                meter, shepherd, charge.pid, (identity or (os.getuid(),))[0], taken
+            )
         self._watch.save()
 
 

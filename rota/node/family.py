@@ -13,6 +13,7 @@ import signal
 import time
 
 from rota.node import processes
+from rota.node.identity import ActingAs
 from rota.node.surroundings import SetupFailed, Surroundings
 
 TYPE_CHECKING = False
@@ -99,11 +100,12 @@ class Family:
     def _start(self, setting: Setting, command: list[bytes], variables: dict[bytes, bytes]) -> None:
         """If that fails, there is no child and the result says why."""
         try:
-            self.surroundings.enter(setting)
+            self.surroundings.confine()
+            with ActingAs(self._run["identity"]):
+                self.surroundings.enter(setting)
+                self._spawn(command, setting["environment"] | self._run["variables"] | variables)
         except SetupFailed as failure:
             self.result["reason"], self.result["detail"] = "setup_failed", str(failure)
-        else:
-            self._spawn(command, setting["environment"] | self._run["variables"] | variables)
         self.surroundings.leave()
 
     def _spawn(self, command: list[bytes], environment: dict[bytes, bytes]) -> None:
@@ -198,6 +200,12 @@ class Family:
         surely_ready = [each for each in ready if not each.is_shell_with_exit_trap]
         for process in surely_ready or ready or family:
             process.signal(number)
+
+    def warn(self, number: int) -> None:
+        """Unlike an alarm, this must not end a task that does not expect it."""
+        for process in processes.family_of(os.getpid()):
+            if process.expects(number) and not process.is_shell_with_exit_trap:
+                process.signal(number)
 
     def end(self, reason: str | None, detail: str) -> None:
         """Ask every process to end, and kill those that are left after the grace time."""

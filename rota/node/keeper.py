@@ -7,6 +7,7 @@ that it knows is on disk, so any keeper can be followed by another.
 import asyncio
 import math
 import os
+import secrets
 from contextlib import suppress
 
 from rota.model.orders import (
@@ -20,6 +21,7 @@ from rota.model.orders import (
     Stop,
     Supply,
     Suspend,
+    Warn,
 )
 from rota.model.reports import Ended, Inventory, Kept, Report, Returned
 from rota.model.settings import ExecutionSettings
@@ -28,6 +30,7 @@ from rota.node.binding import choose_cores
 from rota.node.children import Children
 from rota.node.enquiries import Enquiries
 from rota.node.flock import Flock
+from rota.node.identity import UnknownUser
 from rota.node.journal import Journal
 from rota.node.lanes import Key, Lanes
 from rota.node.launches import Launches, Prepared, run_of
@@ -143,6 +146,9 @@ class Keeper:
                 if shepherd := self._flock.busy.get(order.attempt):
                     shepherd.is_suspended = order.suspended
                     shepherd.send(("suspend" if order.suspended else "resume", None))
+            case Warn():
+                if shepherd := self._flock.busy.get(order.attempt):
+                    shepherd.send(("warn", order.signal))
             case Retick():
                 self._watch.tickets |= {
                     k: v for k, v in order.tickets.items() if k in self._flock.busy
@@ -158,9 +164,7 @@ class Keeper:
 
     def _arrange(self, order: Arrange) -> None:
         scratch = order.settings.scratch
-        self._scratch = (
-            f"{scratch}/rota-{self._spool.id}-" if scratch else f"{self._spool.runtime}/"
-        )
+        self._scratch = f"{scratch}/rota-{self._spool.id}-" if scratch else ""
         self._flock.use_cgroups(order.settings.cgroups)
         self._watch.configure(order.settings, order.has_gpus)
         with suppress(OSError):
@@ -168,7 +172,10 @@ class Keeper:
 
     def _line_up(self, order: Start) -> None:
         try:
-            prepared = self._launches.prepare(order.launch)
+            prepared = self._launches.prepare(order.launch, order.user)
+        except UnknownUser as error:
+            self._report(outcomes.not_started(order, str(error)))
+            return
         except OSError as error:
             why = f"cannot write the script on {self._spool.host}: {error.strerror}"
             self._report(outcomes.not_started(order, why))
@@ -192,7 +199,10 @@ class Keeper:
             cores = choose_cores(
                 order.resources.cpus, (each.cores for each in self._flock.busy.values())
             )
-        self._flock.run(order, run_of(order, prepared, self._scratch, cores))
+        scratch = self._scratch or f"{self._spool.scratch_of(prepared.identity)}/"
+        if self._scratch and prepared.identity:  # or another user could make the folder first
+            scratch += f"{secrets.token_hex(4)}-"
+        self._flock.run(order, run_of(order, prepared, scratch, cores))
         self._watch.started(order)
 
     def task_obeyed(self, order: Start) -> None:

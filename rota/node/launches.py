@@ -12,10 +12,11 @@ from rota.model.limits import memory_ceiling
 from rota.model.orders import Start
 from rota.model.outputs import default_name, output_path
 from rota.node import gridengine, limits, notes
+from rota.node.identity import identity_of
 from rota.node.spool import Spool
 
 if TYPE_CHECKING:
-    from rota.node.notes import Output, Run, Setting
+    from rota.node.notes import Identity, Output, Run, Setting
 
 _HOST_FILE = "hosts"
 _NOT_ALWAYS_SET = (
@@ -28,13 +29,14 @@ class Prepared(NamedTuple):
     setting: bytes
     sets_threads: bool
     host: str
+    identity: "Identity | None"
 
 
 class Launches:
     def __init__(self, spool: Spool) -> None:
         self._spool = spool
         self._supplied: dict[bytes, bytes] = {}
-        self._prepared: dict[bytes, Prepared] = {}
+        self._prepared: dict[tuple[bytes, str], Prepared] = {}
 
     def supply(self, digest: bytes, content: bytes) -> None:
         self._supplied[digest] = content
@@ -47,12 +49,14 @@ class Launches:
             if script.name.partition("-")[0] not in keep:
                 script.unlink()
 
-    def prepare(self, digest: bytes) -> Prepared:
-        if digest not in self._prepared:
-            self._prepared[digest] = self._prepare(digest)
-        return self._prepared[digest]
+    def prepare(self, digest: bytes, user: str) -> Prepared:
+        if (digest, user) not in self._prepared:
+            self._prepared[digest, user] = self._prepare(
+                digest, identity_of(user, self._spool.host)
+            )
+        return self._prepared[digest, user]
 
-    def _prepare(self, digest: bytes) -> Prepared:
+    def _prepare(self, digest: bytes, identity: "Identity | None") -> Prepared:
         launch = msgpack.decode(self._supplied[digest], type=Launch)
         environment = msgpack.decode(self._supplied[launch.environment], type=Environment)
         environment |= launch.variables
@@ -65,10 +69,14 @@ class Launches:
         command = list(launch.command)
         if launch.script is not None:
             name = os.fsdecode(os.path.basename(command[0])[-100:])
+            name = name if identity is None else f"{identity[0]}-{name}"
             script = self._spool.scripts / f"{digest.hex()}-{name}"
             draft = self._spool.scripts / "draft"  # a shell may be reading the script now
+            draft.unlink(missing_ok=True)
             draft.write_bytes(self._supplied[launch.script])
             draft.chmod(0o700)
+            if identity is not None:
+                os.chown(draft, *identity[:2])
             draft.replace(script)
             command[:1] = [*launch.interpreter, os.fsencode(script)]
 
@@ -82,7 +90,11 @@ class Launches:
             "umask": launch.umask,
         }
         return Prepared(
-            launch, notes.dump(setting), b"OMP_NUM_THREADS" in environment, self._spool.host
+            launch,
+            notes.dump(setting),
+            b"OMP_NUM_THREADS" in environment,
+            self._spool.host,
+            identity,
         )
 
 
@@ -123,6 +135,7 @@ def run_of(order: Start, prepared: Prepared, scratch: str, cores: list[int]) -> 
         "attempt": order.attempt,
         "order": msgpack.encode(order),
         "setting": prepared.setting,
+        "identity": prepared.identity,
         "variables": variables,
         "stdout": stdout,
         "stderr": stderr,

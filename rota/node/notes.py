@@ -27,12 +27,14 @@ if TYPE_CHECKING:
 
     # After so long a run: a signal to warn with, or None to end the task; a reason; its words.
     Alarm = tuple[float, int | None, str, str]
+    Identity = tuple[int, int, tuple[int, ...]]  # a uid, a gid and further groups
     GroupFields = tuple[int, str, str | None]
 
     class Run(TypedDict):
         attempt: int
         order: bytes  # kept for a later keeper; it means nothing to the shepherd
         setting: bytes | None  # a marshalled Setting; None if it is the same as last time
+        identity: Identity | None  # unless it is the shepherd's own
         variables: dict[bytes, bytes]
         stdout: Output
         stderr: Output | None
@@ -72,6 +74,7 @@ if TYPE_CHECKING:
         attempt: int
         order: bytes
         scratch: str
+        identity: Identity | None
         cores: list[int]
         oom_kills_before: int
         started: float  # by the monotonic clock

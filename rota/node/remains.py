@@ -3,15 +3,16 @@
 import asyncio
 import os
 import signal
-from collections.abc import Collection, Container
+from collections.abc import Collection
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from rota.node import processes
 from rota.node.cgroups import Group
+from rota.node.children import Children
 from rota.node.processes import Process
 from rota.node.sampling import Identity
-from rota.node.scratch import remove_scratch
+from rota.node.scratch import removal
 
 if TYPE_CHECKING:
     from rota.node.notes import Status
@@ -20,11 +21,11 @@ _ROUNDS = 500
 _PAUSE = 0.01
 
 
-async def kill_family(status: "Status", spared: Container[int], seen: Collection[Identity]) -> None:
+async def kill_family(status: "Status", children: Children, seen: Collection[Identity]) -> None:
     """Find the task's processes in every way that there is.
 
-    `spared` are the keeper's own children; any other child of it is an orphan of a task. `seen`
-    are the processes of the latest sample.
+    Any child of the keeper that is not among `children` is an orphan of a task. `seen` are the
+    processes of the latest sample.
     """
     is_this_boot = status["boot"] == processes.boot_id()
     for _ in range(_ROUNDS if is_this_boot else 0):
@@ -36,7 +37,7 @@ async def kill_family(status: "Status", spared: Container[int], seen: Collection
             for each in table
             if each.pid in grouped
             or each.identity in seen
-            or (each.parent == os.getpid() and each.pid not in spared)
+            or (each.parent == os.getpid() and each.pid not in children)
         ]
         tree = processes.Tree(table)
         family = roots + [process for root in roots for process in tree.below(root.pid)]
@@ -44,12 +45,9 @@ async def kill_family(status: "Status", spared: Container[int], seen: Collection
             break
         for process in alive:
             process.signal(signal.SIGKILL)
-    await asyncio.to_thread(_remove_scratch, status["scratch"])
-
-
-def _remove_scratch(path: str) -> None:
-    with suppress(ChildProcessError):  # the keeper's loop may collect the `rm` first
-        remove_scratch(path)
+    owner = dict(zip(("user", "group", "extra_groups"), status["identity"] or (), strict=False))
+    with suppress(OSError):
+        await children.spawn(removal(status["scratch"]), env={"PATH": os.defpath}, **owner)[1]
 
 
 def _session(status: "Status", table: list[Process]) -> list[Process]:

@@ -1,7 +1,15 @@
 """The TMPDIR of each task."""
 
+from __future__ import annotations
+
 import os
 import stat
+
+from rota.node.identity import ActingAs
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rota.node.notes import Identity
 
 _REMOVE = 'rm -rf "$0" 2>/dev/null || { chmod -R u+rwX "$0"; rm -rf "$0"; }'
 _PRIVATE_FOLDER = stat.S_IFDIR | 0o700
@@ -12,8 +20,13 @@ class Scratch:
 
     def __init__(self) -> None:
         self._spare: str | None = None
+        self._owner: Identity | None = None
 
-    def make(self, path: str) -> None:
+    def make(self, path: str, owner: Identity | None) -> None:
+        """Call this as the owner."""
+        if owner != self._owner:
+            self.close()
+            self._owner = owner
         if self._spare is not None and os.path.dirname(self._spare) == os.path.dirname(path):
             try:
                 os.rename(self._spare, path)
@@ -26,10 +39,14 @@ class Scratch:
         os.mkdir(path, 0o700)
 
     def take_away(self, path: str) -> None:
+        with ActingAs(self._owner):
+            self._take_away(path)
+
+    def _take_away(self, path: str) -> None:
         try:
             if os.lstat(path).st_mode == _PRIVATE_FOLDER and not os.listdir(path):
+                os.rename(path, spare_of(path))
                 self._spare = spare_of(path)
-                os.rename(path, self._spare)
                 return
         except OSError:
             pass
@@ -37,12 +54,18 @@ class Scratch:
 
     def close(self) -> None:
         if self._spare is not None:
-            remove_scratch(self._spare)
+            with ActingAs(self._owner):
+                remove_scratch(self._spare)
         self._spare = None
 
 
 def spare_of(path: str) -> str:
     return f"{path}.spare"
+
+
+def removal(path: str) -> list[str]:
+    """Unlike shutil, it takes a tree of any depth. It follows no link."""
+    return ["/bin/sh", "-c", _REMOVE, path]
 
 
 def remove_scratch(path: str) -> None:
@@ -53,6 +76,5 @@ def remove_scratch(path: str) -> None:
     except NotADirectoryError:  # the task put a link or a file in its place
         os.unlink(path)
     except OSError:
-        # Unlike shutil, these take a tree of any depth. Neither follows a link.
-        command = ["/bin/sh", "-c", _REMOVE, path]
+        command = removal(path)
         os.waitpid(os.posix_spawn(command[0], command, {"PATH": os.defpath}), 0)

@@ -82,6 +82,7 @@ class Shepherd:
             "attempt": run["attempt"],
             "order": run["order"],
             "scratch": run["scratch"],
+            "identity": run["identity"],
             "cores": run["cores"],
             "oom_kills_before": family.surroundings.oom_kills_before,
             "started": time.monotonic(),
@@ -155,6 +156,8 @@ def _obey(family: Family, kind: str, body: Any) -> None:
             family.end("stopped", "")
         case "alarm":
             family.raise_alarm(body)
+        case "warn":
+            family.warn(body)
         case "kill":
             family.kill()
         case "suspend":

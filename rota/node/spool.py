@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rota.node import notes, processes
-from rota.protocol.home import Home
+from rota.protocol.home import Home, private
 
 if TYPE_CHECKING:
-    from rota.node.notes import Status
+    from rota.node.notes import Identity, Status
 
-_LONGEST_TEMPORARY_FOLDER = 20  # Ray adds some 65 bytes to the paths of its sockets
+_LONGEST_TEMPORARY_FOLDER = 18  # Ray adds some 65 bytes to the paths of its sockets
 
 
 class Spool:
@@ -39,11 +39,11 @@ class Spool:
         for folder in (self.path.parent, self.path, self.shepherds, self.scripts):
             folder.mkdir(0o700, exist_ok=True)
 
-        with open(self.path / "id", "a+") as identity:
+        with open(self.path / "id", "a+", opener=private) as identity:
             fcntl.flock(identity, fcntl.LOCK_EX)
             if not os.fstat(identity.fileno()).st_size:
                 identity.write(secrets.token_hex(8))
-            if not self._has_runtime():
+            if not self.has_runtime():
                 base = tempfile.gettempdir()
                 if len(os.fsencode(base)) > _LONGEST_TEMPORARY_FOLDER or not base.isascii():
                     base = "/tmp"
@@ -51,7 +51,32 @@ class Spool:
                 self._link.symlink_to(tempfile.mkdtemp(prefix="rota-", dir=base))
                 (self.runtime / "spool").symlink_to(self.path)
 
-    def _has_runtime(self) -> bool:
+    def open_to_others(self) -> None:
+        """They may pass through, to the gateway and their own files, but list nothing."""
+        for folder in (
+            Path(self.home.path),
+            self.path.parent,
+            self.path,
+            self.scripts,
+            self.runtime,
+        ):
+            folder.chmod(folder.stat().st_mode | 0o011)
+
+    def scratch_of(self, identity: "Identity | None") -> str:
+        """The folder in which a user's tasks get their own."""
+        if identity is None:
+            return self._runtime_path
+        folder = f"{self._runtime_path}/user-{identity[0]}"
+        with suppress(FileExistsError):
+            os.mkdir(folder, 0o700)
+            os.chown(folder, *identity[:2])
+        return folder
+
+    @cached_property
+    def _runtime_path(self) -> str:
+        return str(self.runtime)
+
+    def has_runtime(self) -> bool:
         """The folder may have been cleaned away and its name taken, or this home be a copy."""
         try:
             found = self.runtime.lstat()
@@ -105,10 +130,11 @@ class Spool:
 
     def tidy(self) -> None:
         """Remove what a stopped Ray has left, and the rest too unless tasks still need it."""
-        if not self._has_runtime():
+        if not self.has_runtime():
             return
         if self.has_keeper or self.is_busy:
             shutil.rmtree(self.runtime / "ray", ignore_errors=True)
+            Path(self.home.gateway_socket(self.host)).unlink(missing_ok=True)
         else:
             shutil.rmtree(self.runtime, ignore_errors=True)
             self._link.unlink()

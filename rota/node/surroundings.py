@@ -31,8 +31,22 @@ class Surroundings:
         self.outputs: list[int] = []
         self.oom_kills_before = self._group.oom_kills() if self._group else 0
 
+    def confine(self) -> None:
+        """This and `enter` come once for each of the prolog, the command and the epilog."""
+        run = self._run
+        step = "bind to cores", str(run["cores"])
+        try:
+            if run["cores"]:
+                self._own_cores = os.sched_getaffinity(0)
+                os.sched_setaffinity(0, run["cores"])
+            if self._group is not None:
+                step = "limit memory in", self._group.memory
+                self._group.limit_memory(run["memory_ceiling"])
+        except OSError as error:
+            raise SetupFailed(*step, error) from None
+
     def enter(self, setting: Setting) -> None:
-        """Once for each of the prolog, the command and the epilog."""
+        """Call this as the task's user, since a file server may give root no rights."""
         run, is_first = self._run, not self._has_scratch
         step: tuple[str, str | bytes] = "enter the folder", setting["cwd"]
         try:
@@ -49,21 +63,13 @@ class Surroundings:
 
             step = "make the scratch folder", run["scratch"]
             if is_first:
-                self._scratch.make(run["scratch"])
+                self._scratch.make(run["scratch"], run["identity"])
                 self._has_scratch = True
 
             for name, content in run["files"].items():
                 step = "write", f"{run['scratch']}/{name}"
                 with open(step[1], "wb") as file:
                     file.write(content)
-
-            if run["cores"]:
-                step = "bind to cores", str(run["cores"])
-                self._own_cores = os.sched_getaffinity(0)
-                os.sched_setaffinity(0, run["cores"])
-            if self._group is not None:
-                step = "limit memory in", self._group.memory
-                self._group.limit_memory(run["memory_ceiling"])
         except OSError as error:
             raise SetupFailed(*step, error) from None
 

@@ -1,15 +1,35 @@
 """A cluster's folder: how it is found, and what lies where in it."""
 
+from __future__ import annotations
+
 import fcntl
+import json
 import os
 import struct
 from io import FileIO
 
-_WHOLE_FILE = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import Any
+
+NODE_HOME = "ROTA_NODE_HOME"  # in the environment of a Ray node: the folder for rota's files there
+
+_WRITING = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
 
 
 def this_host() -> str:
     return os.uname().nodename
+
+
+def private(path: str, flags: int) -> int:
+    """An opener. In a shared folder, whoever could open a lock could hold it."""
+    return os.open(path, flags, 0o600)
+
+
+def shared_path() -> str:
+    """Only root can make it, so nobody can lure others' jobs to a cluster of their own."""
+    return os.environ.get("ROTA_SHARED_HOME") or "/var/lib/rota"
 
 
 class Home:
@@ -18,16 +38,58 @@ class Home:
         self.store = os.path.join(self.path, "rota.db")
         self.token = os.path.join(self.path, "ray-token")
         self.logs = os.path.join(self.path, "logs")
-        self.ray_facts = os.path.join(self.path, "ray.json")
-        self.lock = os.path.join(self.path, "running.lock")
+        # The folder may be on a file server, so each machine has these for itself.
+        self.own = self.spool(this_host())
+        self.ray_facts = os.path.join(self.own, "ray.json")
+        self._plan = os.path.join(self.own, "plan.json")
 
     @classmethod
-    def find(cls) -> "Home":
-        return cls(os.environ.get("ROTA_HOME") or _personal_path())
+    def find(cls) -> Home:
+        if path := os.environ.get("ROTA_HOME"):
+            return cls(path)
+        return (
+            cls(os.path.realpath(shared))
+            if os.path.isdir(shared := shared_path())
+            else cls.personal()
+        )
+
+    @classmethod
+    def personal(cls) -> Home:
+        """One for each host name, because a home folder may be shared by many machines."""
+        state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+        return cls(os.path.join(state, "rota", this_host()))
 
     @property
     def is_personal(self) -> bool:
-        return self.path == os.path.abspath(_personal_path())
+        return self.path == self.personal().path
+
+    def publish(self) -> None:
+        """Make it this machine's shared cluster, unless that is another which still exists."""
+        if not os.path.isdir(shared := shared_path()):
+            if os.path.islink(shared):
+                os.unlink(shared)
+            os.symlink(self.path, shared)
+
+    @property
+    def plan(self) -> dict[str, Any]:
+        """How it was last started on this machine."""
+        try:
+            with open(self._plan) as file:
+                return dict(json.load(file))
+        except (OSError, ValueError):
+            return {"mode": "local"}
+
+    def record(self, plan: Mapping[str, object]) -> None:
+        os.makedirs(self.own, 0o700, exist_ok=True)
+        with open(f"{self._plan}.{os.getpid()}", "w") as file:
+            json.dump(plan, file)
+        os.chmod(file.name, 0o644)
+        os.replace(file.name, self._plan)
+
+    @property
+    def is_member(self) -> bool:
+        """Whether the head is another machine's, or another folder's."""
+        return self.plan["mode"] in ("join", "node")
 
     def spool(self, host: str) -> str:
         return os.path.join(self.path, "hosts", host)
@@ -39,23 +101,34 @@ class Home:
     def gateway_socket(self, host: str) -> str:
         return os.path.join(os.readlink(self.runtime_link(host)), "gateway.sock")
 
+    def local_gateways(self) -> list[str]:
+        """The sockets on this machine, whatever their hosts are called."""
+        hosts = os.path.join(self.path, "hosts")
+        try:
+            names = [this_host(), *sorted(os.listdir(hosts))]
+        except OSError:
+            names = [this_host(), self.plan.get("name") or this_host()]
+        links = (name for name in names if os.path.islink(self.runtime_link(name)))
+        return [path for path in map(self.gateway_socket, links) if os.path.exists(path)]
+
+    @property
+    def lock(self) -> str:
+        return os.path.join(self.own if self.is_member else self.path, "running.lock")
+
     def claim(self) -> FileIO:
         """Take the lock that marks the cluster as running. It lasts while a copy is open."""
-        lock = FileIO(self.lock, "a")
-        fcntl.fcntl(lock, fcntl.F_OFD_SETLK, _WHOLE_FILE)
+        lock = FileIO(self.lock, "a", opener=private)
+        fcntl.fcntl(lock, fcntl.F_OFD_SETLK, _WRITING)
         return lock
 
     @property
     def is_running(self) -> bool:
+        """Whether its supervisor lives."""
         try:
             with open(self.lock, "rb") as file:
-                holder = fcntl.fcntl(file, fcntl.F_OFD_GETLK, _WHOLE_FILE)
+                holder = fcntl.fcntl(file, fcntl.F_OFD_GETLK, _WRITING)
         except (FileNotFoundError, NotADirectoryError):
             return False
+        except PermissionError:  # it is another user's
+            return bool(self.local_gateways())
         return bool(struct.unpack_from("h", holder)[0] != fcntl.F_UNLCK)
-
-
-def _personal_path() -> str:
-    """One for each host name, because a home folder may be shared by many machines."""
-    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-    return os.path.join(state, "rota", this_host())

@@ -9,7 +9,6 @@ from rota.model.explanations import CycleStats, Why
 from rota.model.jobs import Cause, JobSpec
 from rota.model.states import State
 from rota.model.units import Moment, format_duration, format_moment, format_size
-from rota.policies import obstacles
 from rota.policies.allocation import Allocation
 from rota.state import permission, rehearsal, reserving, routing
 from rota.state.cycle import Cycle
@@ -20,7 +19,7 @@ from rota.state.why import why
 
 def submit(tables: Tables, command: Submit, now: Moment) -> Answer:
     answer = Answer()
-    spec = _admit(tables, command, answer.notes, now)
+    spec = admit(tables, command, answer.notes, now)
     allocations = _room_at_once(tables, spec, now) if command.immediate else []
 
     tables.outbox.changes.blobs.update(command.blobs)
@@ -38,7 +37,7 @@ def submit(tables: Tables, command: Submit, now: Moment) -> Answer:
 def try_out(tables: Tables, command: Submit, now: Moment) -> tuple[Why, list[str]]:
     """What would become of a job, and what its submitter would be told. Nothing is kept."""
     notes: list[str] = []
-    spec = _admit(tables, command, notes, now)
+    spec = admit(tables, command, notes, now)
     if command.immediate:
         rehearsal.room_at_once(tables, spec, now)
     with rehearsal.on_trial(tables, spec, now) as job:
@@ -59,7 +58,7 @@ def try_out(tables: Tables, command: Submit, now: Moment) -> tuple[Why, list[str
     return answer, notes
 
 
-def _admit(tables: Tables, command: Submit, notes: list[str], now: Moment) -> JobSpec:
+def admit(tables: Tables, command: Submit, notes: list[str], now: Moment) -> JobSpec:
     spec = permission.admit_user(tables, command.caller, command.spec)
     notes += permission.notes_on(tables, partial(getattr, command.spec))
     spec = complete(tables, spec, command.blobs, notes, now, insist=command.must_fit)
@@ -89,14 +88,15 @@ def complete(
 
 def check_fit(tables: Tables, spec: JobSpec, notes: list[str], *, must_fit: bool) -> None:
     hosts, request = tables.hosts, spec.request
-    for pattern in (*request.hosts, *request.excluded_hosts):
-        if not any(hosts.site.covers((pattern,), host.info.name) for host in hosts):
-            known = [host.info.name for host in hosts]
+    patterns = *request.hosts, *request.excluded_hosts
+    known = [host.info.name for host in (*hosts, *tables.prospects.hosts)] if patterns else []
+    for pattern in patterns:
+        if not any(hosts.site.covers((pattern,), name) for name in known):
             unknown = f'there is no host "{pattern}"{suggestion(pattern, known)}'
             if must_fit and len(request.hosts) == 1 and pattern in request.hosts:
                 raise Refused(unknown)
             notes.append(unknown)
-    if cause := obstacles.never_fits(hosts.placer, hosts.catalog.of(spec)):
+    if cause := tables.prospects.never_fits(hosts.catalog.of(spec)):
         advice = ". Ask for less, or hold the job (--hold) until such a host joins"
         is_size = cause.code in ("too_large", "no_hosts") and request.reservation is None
         unfit = f"no host could ever run this job: {cause.message}"

@@ -8,7 +8,7 @@ from rota.model.events import Alter, Answer
 from rota.model.jobs import Job, JobSpec, Target
 from rota.model.states import QUEUED, State
 from rota.model.units import Moment, plural
-from rota.policies.access import require_operator
+from rota.policies.access import require_operator, require_owner
 from rota.state import permission
 from rota.state.admission import check_fit, complete
 from rota.state.tables import Tables
@@ -21,6 +21,9 @@ def alter(tables: Tables, command: Alter, now: Moment) -> Answer:
     answer = Answer()
     altered = []
     for target in command.targets:
+        require_owner(
+            command.caller, target.job, tables.jobs[target.job].spec.user, tables.settings
+        )
         if _is_too_late(tables, tables.jobs[target.job], command):
             answer.unaffected.append(
                 f"job {target.job} has started, so only its name, project and retries can change; "

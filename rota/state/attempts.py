@@ -156,6 +156,7 @@ class AttemptTable:
             grants=attempt.grants if is_parallel else (),
             environment=request.environment,
             scripts=scripts,
+            user=spec.user,
         )
 
     def tickets(self, attempt: Attempt) -> float:

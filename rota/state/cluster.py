@@ -6,10 +6,13 @@ calls `committed`, and only then lets answers and orders leave.
 
 import math
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 
 from rota.model.attempts import Running
+from rota.model.capacity import Demand, Room
 from rota.model.changes import Archive, Changes, Snapshot
+from rota.model.errors import Refused
 from rota.model.events import (
     Alter,
     Answer,
@@ -18,8 +21,12 @@ from rota.model.events import (
     Configure,
     Control,
     HostDown,
+    HostLeaving,
     HostReported,
+    HostsGone,
+    HostsOnOffer,
     HostUp,
+    Leased,
     News,
     Operate,
     Reserve,
@@ -41,6 +48,7 @@ from rota.state import (
     alteration,
     configuration,
     control,
+    departure,
     operation,
     overview,
     presence,
@@ -49,7 +57,8 @@ from rota.state import (
     standing,
 )
 from rota.state.cycle import Cycle
-from rota.state.rehearsal import Rehearsal
+from rota.state.demand import demand
+from rota.state.rehearsal import Rehearsal, on_trial
 from rota.state.schedule_record import Recorder
 from rota.state.tables import Outside, Tables
 from rota.state.why import why
@@ -103,12 +112,21 @@ class ClusterState:
                     tables.hosts.mark_down(host, now)
             case Standing():
                 standing.take_standing(tables, news, now)
+            case Leased():
+                tables.hosts.set_lease(news.host, news.lease)
+            case HostLeaving():
+                departure.announce(tables, news, now)
+            case HostsGone():
+                departure.forget(tables, news, now)
+            case HostsOnOffer():
+                tables.offer(news.hosts, now)
         tables.gates.propagate(now)
 
     def advance(self, now: Moment) -> Changes:
         """Act on what has come due, run a cycle, and hand over all that has changed."""
         tables = self.tables
         presence.give_up_silent(tables, now)
+        departure.evict_due(tables, now)
         tables.gates.open_due(now)
         tables.reservations.turn(tables.jobs, tables.attempts, now)
         tables.gates.propagate(now)
@@ -135,6 +153,7 @@ class ClusterState:
         soonest = min(
             tables.gates.next_start_time,
             presence.next_loss(tables),
+            departure.next_eviction(tables) if tables.hosts.leaving else math.inf,
             tables.holds.next_end if tables.jobs.backlog.categories else math.inf,
             tables.conditions.next_turn,
             tables.suspensions.next_step,
@@ -187,6 +206,15 @@ class ClusterState:
 
     def try_out(self, command: Submit, now: Moment) -> tuple[Why, list[str]]:
         return admission.try_out(self.tables, command, now)
+
+    def demand(self, at_hand: Mapping[str, Room], coming: Submit | None, now: Moment) -> Demand:
+        """`coming` is a job that must start at once, and so cannot wait in line for its lease."""
+        with ExitStack() as stack:
+            if coming is not None:
+                with suppress(Refused):
+                    spec = admission.admit(self.tables, coming, [], now)
+                    stack.enter_context(on_trial(self.tables, spec, now))
+            return demand(self.tables, at_hand, now)
 
     def breakdown(self, job_id: int, now: Moment) -> Breakdown | None:
         jobs = self.tables.jobs

@@ -22,11 +22,12 @@ class Conditions:
         self._hosts = hosts
         self._outbox = outbox
         self.marks = {(mark.kind, mark.queue, mark.host): mark for mark in marks}
+        self.reset()
+
+    def reset(self) -> None:
+        """Call this when the hosts have been furnished afresh."""
         self.unsettled: dict[Host, None] = {}  # reviewed, so their tasks may have to stop or go on
         self._young: dict[Host, None] = {}  # whose load adjustment is still wearing off
-        self.reset_calendars()
-
-    def reset_calendars(self) -> None:
         self._calendars: dict[str, tuple[str, Moment]] = {}  # the state, and until when
         self.next_turn = -math.inf if self._hosts.site.calendars else math.inf
 
@@ -97,6 +98,8 @@ class Conditions:
             yield Cause("unknown", "the host is down")
         elif host.stale:
             yield Cause("cleaning", "the host is killing tasks that were given up")
+        if host in self._hosts.leaving:
+            yield Cause("leaving", "the host is leaving the cluster")
         if (mark := self.marks.get((DRAINED, "", host.info.name))) is not None:
             yield Cause(DRAINED, _with_reason("the host is drained", mark))
 

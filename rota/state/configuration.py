@@ -7,6 +7,7 @@ from rota.model.events import Answer, Configure
 from rota.model.queues import queue_names
 from rota.model.states import QUEUED
 from rota.model.units import Moment, plural
+from rota.policies.access import require_operator
 from rota.state import presence, routing
 from rota.state.tables import Tables
 
@@ -14,6 +15,7 @@ _MOST_NAMED = 5
 
 
 def configure(tables: Tables, command: Configure, now: Moment) -> Answer:
+    require_operator(command.caller, tables.settings, "change the settings")
     settings = command.settings
     hook = settings.jobs.submit_hook
     tables.hook = tables.outside.load_hook(hook) if hook else None  # which may refuse it all
@@ -52,4 +54,7 @@ def configure(tables: Tables, command: Configure, now: Moment) -> Answer:
 
 
 def _fits(tables: Tables, job: int) -> bool:
-    return tables.hosts.placer.fits_when_idle(tables.hosts.catalog.of(tables.jobs[job].spec))
+    category = tables.hosts.catalog.of(tables.jobs[job].spec)
+    if tables.hosts.placer.fits_when_idle(category):
+        return True
+    return bool(tables.prospects) and tables.prospects.never_fits(category) is None

@@ -3,14 +3,19 @@
 from collections.abc import Callable
 
 from rota.model.attempts import Attempt, Intent, Pause
-from rota.model.events import Action, Answer, Close, Control
+from rota.model.events import Action, Answer, Close, Control, HostLeaving
 from rota.model.ids import Span
 from rota.model.jobs import Job, Target
+from rota.model.people import Caller
 from rota.model.states import ENDED, QUEUED, State, overall
 from rota.model.units import Moment
+from rota.policies.access import require_owner
+from rota.state import departure
 from rota.state.endings import CANCELLED
 from rota.state.permission import queue_is_full
 from rota.state.tables import Tables
+
+_STARTER = Caller("", started_cluster=True)
 
 
 class _Selection:
@@ -46,6 +51,10 @@ class _Selection:
 
 def control(tables: Tables, command: Control, now: Moment) -> Answer:
     # Look everything up first, so that one wrong id changes nothing.
+    for target in command.targets:
+        require_owner(
+            command.caller, target.job, tables.jobs[target.job].spec.user, tables.settings
+        )
     targets = sorted(dict.fromkeys(command.targets), key=lambda target: target.job)
     selections = [_Selection(tables, target, command.states) for target in targets]
     act, already_done = _ACTIONS[command.action]
@@ -70,15 +79,28 @@ def control(tables: Tables, command: Control, now: Moment) -> Answer:
 
 
 def close(tables: Tables, command: Close, now: Moment) -> Answer:
+    if command.host is not None:
+        return _close_host(tables, command.host, command.kill, now)
     tables.closed = True
     answer = Answer()
     if command.kill:
         running = {attempt.job for attempt in tables.attempts if attempt.started_at is not None}
-        answer = control(tables, Control(Action.CANCEL, [Target(job) for job in running]), now)
+        answer = control(
+            tables, Control(_STARTER, Action.CANCEL, [Target(job) for job in running]), now
+        )
     for attempt in tables.attempts.ahead.values():
         tables.attempts.recall(attempt)
         answer.awaiting.append(attempt.id)
     return answer
+
+
+def _close_host(tables: Tables, name: str, kill: bool, now: Moment) -> Answer:
+    departure.announce(tables, HostLeaving(name), now)
+    host = tables.hosts.get(name)
+    for attempt in host.attempts.values() if host and kill else ():
+        tables.attempts.recall(attempt, Intent.CANCEL)
+    own = {attempt.id for attempt in tables.attempts.on_host(name)}
+    return Answer(awaiting=sorted(own & tables.attempts.unconfirmed))
 
 
 def _cancel(tables: Tables, tasks: _Selection, now: Moment) -> int:

@@ -22,6 +22,7 @@ _STOPPED = {
     Intent.REQUEUE: (State.CANCELLED, Cause("requeued", "it was requeued on request")),
     Intent.PREEMPT: (State.CANCELLED, Cause("requeued", "it was requeued for a superior queue")),
     Intent.HOST_LOST: (State.FAILED, Cause("host_lost", "one of its hosts stopped answering")),
+    Intent.HOST_LEAVES: (State.FAILED, Cause("host_lost", "Ray took its node away")),
 }
 _ASKED: dict[int | None, tuple[State, Cause | None]] = {
     99: (State.CANCELLED, Cause("asked_again", "it exited with status 99, to be run again")),

@@ -1,8 +1,11 @@
 """The known hosts, whether they are up, and the policies that place tasks on them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
+from rota.model.capacity import Lease
 from rota.model.hosts import HostInfo
+from rota.model.resources import Resource
 from rota.model.settings import Settings
 from rota.model.units import Moment
 from rota.model.usage import Load
@@ -10,11 +13,15 @@ from rota.policies.categories import Catalog
 from rota.policies.hosts import Host, HostIndex
 from rota.policies.load import Gauges
 from rota.policies.placement import Placer
-from rota.policies.site import MILLI, Site
+from rota.policies.site import MILLI, Kind, Site
 
 
 class HostTable:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, advertised: dict[str, Resource] | None = None) -> None:
+        self.advertised = {} if advertised is None else advertised
+        self._leases: dict[str, Lease | None] = {}  # by name, since one can come before its host
+        self.unleased_cpus = 0
+        self.leaving: dict[Host, Moment] = {}  # with their deadlines
         self._by_name: dict[str, Host] = {}
         self.slots = 0
         self.down_since: dict[str, Moment] = {}  # oldest first, until they are given up
@@ -23,13 +30,13 @@ class HostTable:
 
     def configure(self, settings: Settings) -> None:
         """Every pool is empty after this, until the caller books what runs."""
-        self.site = Site(settings)
+        self.site = Site(settings, self.advertised)
         self.index = HostIndex()
         self.gauges = Gauges(self.site, self.index.hosts)
         self.catalog = Catalog(self.site, self.index)
         self.placer = Placer(self.site, self.index, self.gauges)
-        for name, host in self._by_name.items():
-            host.furnish(self.site.kind_of(name))
+        for column, host in enumerate(self._by_name.values()):
+            host.furnish(column, self._kind_of(host.info))
             self._enter(host)
 
     def __iter__(self) -> Iterator[Host]:
@@ -48,11 +55,59 @@ class HostTable:
             return host
         self.slots += info.cpus - (host.info.cpus if host else 0)
         if host is None:
-            host = Host(info, len(self._by_name), self.site.kind_of(info.name))
-            self._by_name[info.name] = host
-        host.resize(info)
+            host = self._by_name[info.name] = Host(info, len(self._by_name), self._kind_of(info))
+        self._resize(host, info, self._leases.get(info.name))
         self._enter(host)
         return host
+
+    def _kind_of(self, info: HostInfo) -> Kind:
+        return self.site.kind_of(info.name, {**info.labels, **info.custom})
+
+    def take_names(self, info: HostInfo) -> bool:
+        """Says whether it advertises something new. That counts from the next `configure`."""
+        before = len(self.advertised)
+        for name in info.custom:
+            self.advertised.setdefault(name, Resource("number", consumable=True, per="host"))
+        for name in info.labels:
+            self.advertised.setdefault(name, Resource("string"))
+        return len(self.advertised) > before
+
+    def forget(self, gone: list[Host]) -> None:
+        """The caller must `configure` next."""
+        for host in gone:
+            del self._by_name[host.info.name]
+            self.slots -= host.info.cpus
+            self.unleased_cpus -= host.unleased_cpus
+            self.down_since.pop(host.info.name, None)
+            self.changed.pop(host, None)
+
+    def set_lease(self, name: str, lease: Lease | None) -> None:
+        self._leases[name] = lease
+        if (host := self.get(name)) is not None:
+            self._lease(host, lease)
+            self.changed[host] = None
+
+    @contextmanager
+    def as_if_leased(self, leases: Mapping[Host, Lease | None]) -> Iterator[None]:
+        for host, lease in leases.items():
+            self._lease(host, lease)
+        try:
+            yield
+        finally:
+            for host in leases:
+                self._lease(host, self._leases.get(host.info.name))
+
+    def _lease(self, host: Host, lease: Lease | None) -> None:
+        if lease != host.lease:
+            self._resize(host, host.info, lease)
+            self._skip_busy_gpus(host)
+            self.index.note(host, has_gained=True)
+
+    def _resize(self, host: Host, info: HostInfo, lease: Lease | None) -> None:
+        self.unleased_cpus -= host.unleased_cpus
+        host.lease = lease
+        host.resize(info)
+        self.unleased_cpus += host.unleased_cpus
 
     def _enter(self, host: Host) -> None:
         self._skip_busy_gpus(host)
@@ -66,6 +121,7 @@ class HostTable:
 
     def mark_down(self, host: Host, now: Moment) -> None:
         host.up = False
+        self.leaving.pop(host, None)
         host.load = None
         host.tickets = {}
         self.down_since.setdefault(host.info.name, now)
@@ -93,7 +149,8 @@ class HostTable:
 
     def _skip_busy_gpus(self, host: Host) -> None:
         """All of them until the host has reported, since only then is it known what others use."""
-        skipped = host.info.gpus if host.load is None else host.gpus_used_outside()
+        busy = host.info.gpus if host.load is None else host.gpus_used_outside()
+        skipped = {*busy, *host.unleased_gpus}
         for device in host.info.gpus:
             if (foreign := MILLI * (device in skipped)) != host.gpus[device].foreign:
                 host.gpus[device].resize(MILLI, foreign)

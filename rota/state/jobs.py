@@ -48,6 +48,9 @@ class JobTable:
     def __iter__(self) -> Iterator[Job]:
         return iter(self._jobs.values())
 
+    def __len__(self) -> int:
+        return len(self._jobs)
+
     def __contains__(self, job_id: int) -> bool:
         return job_id in self._jobs
 

@@ -28,11 +28,11 @@ def host(tables: Tables, host: Host) -> HostView:
     )
     drain = tables.conditions.marks.get((DRAINED, "", host.info.name))
     state = "down" if not host.up else "cleaning" if host.stale else "up"
-    if drain is not None and state == "up":
+    if (drain is not None or host in tables.hosts.leaving) and state == "up":
         state = "draining" if host.attempts else "drained"
-    return HostView(
-        host.info, state, used, len(host.attempts), host.load, drain.reason if drain else None
-    )
+    reason = drain.reason if drain else "it is leaving" if host in tables.hosts.leaving else None
+    leased = None if host.lease is None else Resources(host.lease.cpus, 0, len(host.lease.gpus))
+    return HostView(host.info, state, used, len(host.attempts), host.load, reason, leased)
 
 
 def instances(tables: Tables, now: Moment) -> list[InstanceView]:

@@ -17,7 +17,7 @@ def most_starved(tables: Tables, now: Moment) -> Job | None:
     for job in backlog.longest_waiting():
         if now - job.progress.waiting_since <= limit:
             break
-        if not backlog.is_capped(job.spec.user) and _waits_for_room(
+        if not backlog.is_capped(job.spec.user) and waits_for_room(
             tables, backlog.category(job), now
         ):
             return job
@@ -36,7 +36,7 @@ def headroom_lacking(tables: Tables, user: str, request: Request) -> int:
     predictor = tables.jobs.backlog.ranking.predictor
     if predictor is None or request.reservation is not None:
         return 0
-    spare = tables.hosts.index.free_cpus - request.slots
+    spare = tables.hosts.index.free_cpus + tables.hosts.unleased_cpus - request.slots
     return kept if 0 <= spare < (kept := predictor.headroom(user, request)) else 0
 
 
@@ -50,14 +50,14 @@ def must_leave_headroom(tables: Tables, job: Job, now: Moment) -> bool:
 
 
 def holds_up_its_queue(tables: Tables, category: Category, now: Moment) -> bool:
-    return tables.settings.order.policy == "strict_fifo" and _waits_for_room(tables, category, now)
+    return tables.settings.order.policy == "strict_fifo" and waits_for_room(tables, category, now)
 
 
 def outside_its_queue(categories: set[Category], blocked: Category) -> set[Category]:
     return {each for each in categories if each.request.queue != blocked.request.queue}
 
 
-def _waits_for_room(tables: Tables, category: Category, now: Moment) -> bool:
+def waits_for_room(tables: Tables, category: Category, now: Moment) -> bool:
     """For other tasks to end, and not for its own quota, a calendar or an advance reservation."""
     placer = tables.hosts.placer
     if category.request.reservation or not (prospect := foresight.earliest(placer, category, now)):

@@ -4,6 +4,7 @@ import math
 
 from rota.model.attempts import Attempt, Intent
 from rota.model.events import HostReported, HostUp
+from rota.model.hosts import HostInfo
 from rota.model.orders import Arrange, Stop
 from rota.model.reports import Ended, Kept, Returned, Sampled
 from rota.model.states import State
@@ -20,7 +21,10 @@ def welcome(tables: Tables, event: HostUp, now: Moment) -> None:
     remembers = known is not None and known.info.incarnation == event.info.incarnation
     if known is None or known.info != event.info:
         tables.outbox.changes.hosts[name] = event.info
+    has_new_values = known is not None and _advertised(known.info) != _advertised(event.info)
     host = tables.hosts.describe(event.info)
+    if tables.hosts.take_names(event.info) or has_new_values:
+        tables.refurnish(now)
 
     # Orders that were decided before now may or may not have arrived; the inventory says which.
     tables.outbox.changes.orders.pop(name, None)
@@ -49,6 +53,10 @@ def welcome(tables: Tables, event: HostUp, now: Moment) -> None:
             if suspended != (attempt_id in inventory.suspended):
                 tables.attempts.suspend(running, suspended)
     tables.hosts.mark_up(host)
+
+
+def _advertised(info: HostInfo) -> tuple[object, ...]:
+    return info.labels, info.custom
 
 
 def arrange(tables: Tables, host: Host) -> None:

@@ -40,6 +40,8 @@ class Rehearsal:
         tables = self._tables
         tables.review(self._now)
         tables.jobs.backlog.refresh(tables.hosts.slots, self._now)
+        if tables.prospects:
+            tables.prospects.review(tables.conditions.marks.values(), self._now)
         self._starved = precedence.most_starved(tables, self._now)
         if self.plan is not tables.kept_plan:
             self._reserve_in_order()
@@ -107,9 +109,9 @@ class Rehearsal:
             tallies = obstacles.survey(
                 placer, category, hosts, self._now, self.plan.holders(category)
             )
-            cause = obstacles.never_fits(placer, category) or (
-                tallies[0].cause if tallies else None
-            )
+            prospects = self._tables.prospects
+            cause = prospects.never_fits(category) or prospects.awaited(category, self._now)
+            cause = cause or (tallies[0].cause if tallies else None)
             is_minor = not tallies or tallies[0].stage is obstacles.Stage.RESERVED
             self._causes[category] = (is_minor and self.predecessor(category)) or cause
         return self.barrier(user) or self._causes[category] or self.headroom(user, category)

@@ -37,7 +37,8 @@ def reserve(tables: Tables, command: Reserve, now: Moment) -> Answer:
     window = Window(start, start + (spec.request.time_limit or 0), is_now=start == now)
 
     tables.review(now)
-    allocation = _grant(tables, tables.reservations.category(spec), window, now)
+    with tables.hosts.as_if_leased(dict.fromkeys(tables.hosts)):  # the lease follows
+        allocation = _grant(tables, tables.reservations.category(spec), window, now)
     spec = replace(
         spec,
         request=replace(spec.request, environment=allocation[0].seat[0].shape.request.environment),

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from rota.model.changes import Archive, Snapshot
 from rota.model.events import Standing
+from rota.model.hosts import HostInfo
 from rota.model.jobs import Job, JobSpec, Request
 from rota.model.ordering import BUILT_IN_ORDERS, PREDICTIVE_ORDER
 from rota.model.priority import OrderFunction
@@ -22,6 +23,7 @@ from rota.state.holds import Holds
 from rota.state.hosts import HostTable
 from rota.state.jobs import JobTable
 from rota.state.outbox import Outbox
+from rota.state.prospects import Prospects
 from rota.state.reservations import Reservations
 from rota.state.suspension import Suspensions
 
@@ -55,6 +57,9 @@ class Tables:
         # Every host is down until it says otherwise, and its grace time starts now: the time
         # without a scheduler is not held against it.
         self.hosts = HostTable(self.settings)
+        if [info for info in snapshot.hosts if self.hosts.take_names(info)]:
+            self.hosts.configure(self.settings)
+        self.prospects = Prospects(self.hosts, [])
         for info in snapshot.hosts:
             self.hosts.mark_down(self.hosts.describe(info), now)
         self.conditions = Conditions(self.hosts, snapshot.marks, self.outbox)
@@ -74,11 +79,21 @@ class Tables:
 
     def configure(self, settings: Settings, now: Moment) -> None:
         self.settings = self.outbox.changes.settings = settings
-        self.routes.clear()
-        self.hosts.configure(settings)
-        self.conditions.reset_calendars()
-        self.reservations.restore()
         self.jobs.number_from(settings.scheduler.first_job_id)
+        self.refurnish(now)
+
+    def offer(self, infos: list[HostInfo], now: Moment) -> None:
+        if [info for info in infos if self.hosts.take_names(info)]:
+            self.refurnish(now)
+        self.prospects = Prospects(self.hosts, infos)
+
+    def refurnish(self, now: Moment) -> None:
+        """Make all pools and categories afresh, under whatever runs and waits."""
+        self.routes.clear()
+        self.hosts.configure(self.settings)
+        self.prospects = Prospects(self.hosts, self.prospects.infos)
+        self.conditions.reset()
+        self.reservations.restore()
         self.jobs.refile(self._new_backlog())
         self._restore_holds(now)
         for host in self.hosts:

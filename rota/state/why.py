@@ -35,13 +35,14 @@ def why(tables: Tables, job: Job, now: Moment) -> Why:
             )
 
         tallies = obstacles.survey(placer, category, tables.hosts, now)
-        never = obstacles.never_fits(placer, category)
+        never = tables.prospects.never_fits(category)
         if never is not None:
             answer.reasons.append(Cause(never.code, f"no host could run it: {never.message}"))
         relevant = [
             each for each in tallies if each.stage > Stage.NOT_NAMED and each.cause != never
         ]
-        answer.reasons += filter(None, [barrier, *map(_counted, relevant[:_MOST_TALLIES])])
+        awaited = None if barrier else tables.prospects.awaited(category, now)
+        answer.reasons += filter(None, [barrier, awaited, *map(_counted, relevant[:_MOST_TALLIES])])
         answer.reasons += _set_aside(tables, job, relevant, now)
         remedy = None if barrier else remedies.smallest(tables, job.spec, now)
 

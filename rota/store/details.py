@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 
 from rota.model.jobs import After, Target
 from rota.model.launch import Launch
-from rota.model.outputs import default_name
+from rota.model.outputs import default_name, output_path
 from rota.model.usage import Usage
 from rota.model.views import Selection
 from rota.store import listing, rows
@@ -57,6 +57,27 @@ def details(database: sqlite3.Connection, target: Target) -> dict[str, Any]:
     if stop - start == 1:
         fields["history"] = _history(database, target.job, start)
     return fields
+
+
+def output(
+    database: sqlite3.Connection, target: Target, stream: str
+) -> tuple[str, str | None, str]:
+    """The owner, and the host and file of the latest attempt."""
+    (found,) = listing.find(database, Selection([target]))
+    spec, span = found.spec, found.spec.span(target)
+    recorded = database.execute(
+        "SELECT attempt, host FROM records WHERE job = ? AND task_index >= ? AND task_index < ? "
+        "ORDER BY attempt DESC LIMIT 1",
+        (target.job, *span),
+    )
+    running = ((each.id, each.host) for each in listing.running(database, target.job, span))
+    _, host = max([*recorded, *running], default=(0, None))
+
+    launch = msgpack.decode(rows.read_blob(database, spec.launch), type=Launch)
+    name = (stream == "stderr" and launch.stderr) or launch.stdout
+    pattern = os.fsdecode(name or default_name(spec.array is not None))
+    folder, task = os.fsdecode(launch.cwd), spec.task_id(span[0])
+    return spec.user, host, output_path(folder, pattern, target.job, task, host or "")
 
 
 def _history(database: sqlite3.Connection, job: int, index: int) -> list[dict[str, Any]]:

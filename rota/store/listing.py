@@ -118,7 +118,7 @@ def _progress_of(database: sqlite3.Connection, job: Found, span: Span, state: St
     progress.usage = Usage(*summary[4:])
     hosts = [host for (host,) in database.execute(f"SELECT DISTINCT host {records}", which)]
 
-    for attempt in _running(database, job.target.job, span):
+    for attempt in running(database, job.target.job, span):
         starts = (attempt.started_at, progress.started_at)
         progress.started_at = min(moment for moment in starts if moment is not None)
         hosts += (grant.host for grant in attempt.grants)
@@ -158,12 +158,12 @@ def started_tasks(database: sqlite3.Connection, target: Target) -> list[int]:
     start, stop = found.spec.span(target)
     query = "SELECT task_index FROM records WHERE job = ? AND task_index >= ? AND task_index < ?"
     indexes = {index for (index,) in database.execute(query, (target.job, start, stop))}
-    indexes.update(attempt.index for attempt in _running(database, target.job, (start, stop)))
+    indexes.update(attempt.index for attempt in running(database, target.job, (start, stop)))
     ids = found.spec.task_ids
     return [] if ids is None else [ids[index] for index in sorted(indexes)]
 
 
-def _running(database: sqlite3.Connection, job: int, span: Span) -> Iterator[Attempt]:
+def running(database: sqlite3.Connection, job: int, span: Span) -> Iterator[Attempt]:
     query = "SELECT body FROM attempts WHERE job = ? AND started_at IS NOT NULL"
     attempts = (rows.decode_attempt(body) for (body,) in database.execute(query, (job,)))
     return (attempt for attempt in attempts if span[0] <= attempt.index < span[1])

@@ -150,7 +150,9 @@ class Store:
         for digest, content in changes.blobs.items():
             write("INSERT OR IGNORE INTO blobs VALUES (?, ?)", (digest, content))
         for name, host in changes.hosts.items():
-            write("INSERT OR REPLACE INTO hosts VALUES (?, ?)", (name, _encode(host)))
+            write("DELETE FROM hosts WHERE name = ?", (name,))
+            if host is not None:
+                write("INSERT INTO hosts VALUES (?, ?)", (name, _encode(host)))
         for account, moment in changes.resets.items():
             write("INSERT OR REPLACE INTO resets VALUES (?, ?, ?)", (*account, moment))
         for key, reservation in changes.reservations.items():

@@ -43,6 +43,10 @@ def status_description(status: dict[str, Any]) -> str:
         [
             ("cluster", f"{status['home']} {health}"),
             ("hosts", f"{status['hosts_up']} of {status['hosts']} up"),
+            (
+                "jobs run as",
+                (status["shared"] and (status["jobs_run_as"] or "their submitters")) or None,
+            ),
             ("running", plural(status["running"], "task")),
             *(("problem", problem) for problem in status["problems"]),
             ("Ray", status["ray_address"]),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rota.model.units import format_size
+from rota.model.units import format_size, plural
 from rota.views.text import printable, table
 
 TYPE_CHECKING = False
@@ -21,6 +21,7 @@ def host_report(hosts: list[Fields]) -> str:
         for sensor, value in load["sensors"].items()
     ]
     problems = [printable(f"{name}: {each}") for name, load in loads for each in load["problems"]]
+    problems += [printable(_lease(each)) for each in hosts if _is_partly_leased(each)]
     problems += [printable(f"{h['name']} is drained: {h['reason']}") for h in hosts if h["reason"]]
 
     held = (">TASKS", ">CPUS", ">MEMORY", ">GPUS")
@@ -34,6 +35,16 @@ def host_report(hosts: list[Fields]) -> str:
         "\n".join(problems),
     ]
     return "\n\n".join(str(section) for section in sections if section)
+
+
+def _is_partly_leased(host: Fields) -> bool:
+    leased = host["cpus_leased"], host["gpus_leased"]
+    return host["state"] != "down" and any(leased) and leased != (host["cpus"], host["gpus"])
+
+
+def _lease(host: Fields) -> str:
+    gpus = f" and {plural(host['gpus_leased'], 'GPU')}" * bool(host["gpus"])
+    return f"{host['name']}: rota has {plural(host['cpus_leased'], 'CPU')}{gpus} from Ray"
 
 
 def _held(host: Fields) -> list[str]:

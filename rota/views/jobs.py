@@ -75,7 +75,7 @@ def job_description(job: Record) -> str:
             ("not before", job.start_at and format_moment(job.start_at)),
             ("command", join(job.command)),
             ("folder", job.cwd),
-            ("output", _file(job, "stdout")),
+            ("output", job.cwd and _file(job, "stdout")),
             ("errors", _file(job, "stderr") if job.stderr != job.stdout else None),
             ("hosts" if len(job.hosts) > 1 else "host", ", ".join(job.hosts)),
             ("submitted", format_moment(job.submitted_at)),

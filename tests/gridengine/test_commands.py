@@ -116,6 +116,8 @@ def test_a_site_has_its_own_names_and_defaults(q, cluster, configure):
 
 
 def test_mail_goes_through_the_sites_command_and_without_one_qsub_says_so(q, configure):
+    for address in ("/etc/motd", "'|id'"):
+        assert "not a mail address" in q(f"qsub -m e -M {address} -b y true", status=1).stderr
     assert "no mail will be sent" in q("qsub -h -m e -b y true").stderr
     Path("mailer").write_text(f'exec >> {Path.cwd()}/mail; printf "%s|" "$@"; grep Exit || echo')
     configure(f"jobs: {{mailer: sh {Path.cwd()}/mailer}}")

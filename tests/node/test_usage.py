@@ -152,7 +152,7 @@ def outsider():
 
 def charge(keeper, attempt, **fields):
     keeper.inspect(attempt)
-    keeper.ask(Charge(attempt, **{"user": os.getuid()} | fields))
+    keeper.ask(Charge(attempt, **fields))
 
 
 def test_an_adopted_process_counts_once_for_one_task(plain_keeper, outsider):
@@ -172,8 +172,12 @@ def test_an_adopted_process_counts_once_for_one_task(plain_keeper, outsider):
 
 def test_a_task_adopts_only_what_is_its_owners_and_nobodys(plain_keeper, outsider):
     attempt, _ = plain_keeper.start(["sleep", "600"]), plain_keeper.start(gated("a"))
+    strangers = 1 if os.getuid() else outsider("import os; os.setuid(65534); time.sleep(600)")
+    until(
+        lambda: Path(f"/proc/{strangers}/status").read_text().count(f"Uid:\t{os.getuid()}\t") == 0
+    )
     for fields, message in [
-        ({"pid": outsider("time.sleep(600)"), "user": os.getuid() + 1}, "another user's"),
+        ({"pid": strangers}, "another user's"),
         ({"pid": pid_in("a.started")}, "belongs to a job"),
         ({"pid": plain_keeper.inventory.keeper_pid}, "or to rota"),
         ({"pid": int(Path("/proc/sys/kernel/pid_max").read_text())}, "no process"),

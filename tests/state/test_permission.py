@@ -75,3 +75,29 @@ def test_a_user_cannot_move_a_running_jobs_usage_to_another_project(scenario):
     job = scenario.submit(caller=BOB, project="a")
     with pytest.raises(Refused, match="only an operator may move"):
         scenario.alter(job, caller=BOB, spec={"project": "b"})
+
+
+def test_people_act_only_on_their_own_jobs_and_only_operators_on_the_settings(scenario):
+    scenario.configure("access: {operators: [olga]}")
+    scenario.add_host()
+    own, other = scenario.submit(user="bob", hold=True), scenario.submit(hold=True)
+    for act in (
+        lambda caller: scenario.alter(own, other, spec={"name": "new"}, caller=caller),
+        lambda caller: scenario.control("cancel", own, other, caller=caller),
+        lambda caller: scenario.configure("access: {operators: [olga]}", caller),
+    ):
+        before = scenario.show(own)
+        with pytest.raises(Refused, match="operator"):
+            act(Caller("bob"))
+        assert scenario.show(own) == before
+        act(Caller("olga"))
+    assert scenario.states(own, other) == ["cancelled", "cancelled"]
+
+
+def test_root_runs_no_jobs_on_a_shared_cluster_unless_allowed(scenario):
+    scenario.add_host()
+    root = Caller("root", started_cluster=True, is_shared_root=True)
+    with pytest.raises(Refused, match=r"access\.root_jobs"):
+        scenario.submit(caller=root)
+    scenario.configure("access: {root_jobs: true}")
+    assert scenario.states(scenario.submit(caller=root)) == ["running"]

@@ -6,12 +6,14 @@ import signal
 import sqlite3
 import subprocess
 import sys
+import textwrap
 from contextlib import closing
 from pathlib import Path
 
 import rota
 from rota.launch.daemon import kill_session
-from rota.launch.environment import private_ray
+from rota.launch.environment import ray_environment
+from rota.launch.plan import Plan
 from rota.protocol.home import Home, this_host
 from tests.support.waiting import is_alive, until
 
@@ -80,12 +82,19 @@ class LiveCluster:
         command.append(os.readlink(self.home.runtime_link(this_host())))
         node = subprocess.Popen(
             command,
-            env=private_ray(self.home, os.environ),
+            env=ray_environment(self.home, Plan("local"), os.environ),
             stdout=subprocess.DEVNULL,
             start_new_session=True,
         )
         self._nodes.append(node)
         return node
+
+    def on_ray(self, code):
+        """Run a driver on the cluster's own Ray."""
+        start = f"import ray\nray.init({self.api.status()['ray_address']!r})\n"
+        environment = ray_environment(self.home, Plan("local"), os.environ)
+        command = [sys.executable, "-c", start + textwrap.dedent(code)]
+        subprocess.run(command, env=environment, check=True)
 
     def remove_node(self, node):
         kill_session(node.pid)

@@ -24,7 +24,7 @@ from rota.model.events import (
 from rota.model.hosts import HostInfo
 from rota.model.ids import parse_id
 from rota.model.jobs import After, Cause, Dependency, JobSpec, Request, Resources, Target
-from rota.model.orders import Arrange, Retick, Start, Stop, Suspend
+from rota.model.orders import Arrange, Retick, Start, Stop, Suspend, Warn
 from rota.model.people import Caller
 from rota.model.reports import STOPPED, Ended, Inventory, Kept, Returned, Sampled
 from rota.model.usage import Load, Usage
@@ -36,6 +36,8 @@ from rota.store import listing, schema
 from rota.store.ledger import UsageLedger
 from rota.store.reader import reading
 from rota.store.writer import Store
+
+ADA = Caller("ada", started_cluster=True)
 
 
 def target(text):
@@ -55,6 +57,7 @@ class FakeHost:
         self.stopping = set()
         self.suspended = set()
         self.tickets = {}
+        self.warnings = []
         self.unacknowledged = {}
         self._scenario = scenario
 
@@ -65,6 +68,8 @@ class FakeHost:
             self._fill(order.lane)
         elif isinstance(order, Arrange):
             self.report_load()
+        elif isinstance(order, Warn):
+            self.warnings.append(order.signal)
         elif isinstance(order, Retick):
             self.tickets |= order.tickets
         elif isinstance(order, Suspend):
@@ -188,8 +193,7 @@ class Scenario:
         job = self.job(time=time, start_at=self.now + after, **options)
         return self.command(Reserve(job.caller, job.spec, users, excluded)).job
 
-    def operate(self, action, *patterns, reason="", caller=None):
-        caller = caller or Caller("ada", started_cluster=True)
+    def operate(self, action, *patterns, reason="", caller=ADA):
         return self.command(Operate(caller, *OPERATIONS[action], list(patterns), reason))
 
     def reason(self, job):
@@ -205,12 +209,11 @@ class Scenario:
         (attempt,) = self.state.tables.attempts.of_job(self.state.tables.jobs[job])
         return {f"{each.queue}@{each.host}": each.resources.cpus for each in attempt.grants}
 
-    def alter(self, *jobs, caller=None, **changes):
-        caller = caller or Caller("ada", started_cluster=True)
+    def alter(self, *jobs, caller=ADA, **changes):
         return self.command(Alter(caller, [Target(job) for job in jobs], **changes))
 
-    def configure(self, text):
-        self.command(Configure(read_settings(textwrap.dedent(text).encode(), "rota.yaml")))
+    def configure(self, text, caller=ADA):
+        self.command(Configure(caller, read_settings(textwrap.dedent(text).encode(), "rota.yaml")))
 
     def set_usage(self, **usage):
         """By `user`, or by `user_project`."""
@@ -228,8 +231,8 @@ class Scenario:
         backlog.refresh(self.state.tables.hosts.slots, self.now)
         return [job.id for job in sorted(backlog.longest_waiting(), key=backlog.ranking.rank)]
 
-    def control(self, action, *ids, **more):
-        return self.command(Control(Action(action), [target(each) for each in ids], **more))
+    def control(self, action, *ids, caller=ADA, **more):
+        return self.command(Control(caller, Action(action), [target(each) for each in ids], **more))
 
     def show(self, job):
         with reading(self.path) as database:
@@ -244,9 +247,9 @@ class Scenario:
 
     # Hosts
 
-    def add_host(self, name="node", cpus=1, memory=0, gpus=()):
+    def add_host(self, name="node", cpus=1, memory=0, gpus=(), **more):
         gpus = gpus if isinstance(gpus, dict) else dict.fromkeys(gpus, "")
-        self.hosts[name] = FakeHost(HostInfo(name, cpus, memory, gpus, "first"), self)
+        self.hosts[name] = FakeHost(HostInfo(name, cpus, memory, gpus, "first", **more), self)
         self.connect(name)
         return self.hosts[name]
 

@@ -1,0 +1,50 @@
+"""Who is at the other end of a socket. The kernel says so, and nothing in a request can."""
+
+import grp
+import os
+import pwd
+import socket
+import struct
+from array import array
+from contextlib import suppress
+
+from rota.actors.charter import Charter
+from rota.model.errors import Refused
+from rota.model.people import Caller
+
+_SO_PEERGROUPS = 59
+_MOST_FROM_KERNEL = 1024  # bytes; Python's getsockopt takes no more
+
+
+def identify(connection: socket.socket, charter: Charter) -> Caller:
+    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    _, uid, gid = struct.unpack("iII", credentials)
+    name = user_name(uid)
+    if uid == os.getuid():
+        groups = _groups(connection, name, gid)
+        return Caller(charter.starter, groups, True, is_shared_root=charter.runs_as_submitters)
+    if not charter.is_shared:
+        raise Refused(f"this cluster serves only {charter.starter}, and not {name}")
+    if name == str(uid):
+        raise Refused(f"the user id {uid} has no account on this host")
+    return Caller(name, _groups(connection, name, gid))
+
+
+def user_name(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:  # containers often run under an id with no name
+        return str(uid)
+
+
+def _groups(connection: socket.socket, user: str, gid: int) -> frozenset[str]:
+    try:
+        packed = connection.getsockopt(socket.SOL_SOCKET, _SO_PEERGROUPS, _MOST_FROM_KERNEL)
+        gids = list(array("I", packed))
+    except OSError:
+        gids = os.getgrouplist(user, gid)
+    names = set()
+    for each in {gid, *gids}:
+        with suppress(KeyError):
+            names.add(grp.getgrgid(each).gr_name)
+    return frozenset(names)

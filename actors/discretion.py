@@ -1,0 +1,64 @@
+"""What a caller may see of other people's jobs: what decides the order, but not what runs."""
+
+from typing import Any
+
+from rota.actors.directory import SCHEDULER
+from rota.actors.peers import Peers
+from rota.model.errors import Refused
+from rota.model.people import Caller
+from rota.model.reports import SETUP_FAILED
+from rota.model.views import JobView
+
+Fields = dict[str, Any]
+
+_NOT_SHOWN: Fields = {"command": [], "cwd": None, "stdout": None, "stderr": None, "families": []}
+_NOT_LISTED = {"origin": None, "command": [""], "cwd": ""}
+_WITHOUT_PATHS = {SETUP_FAILED: "it could not be set up", "cannot_start": "it could not be started"}
+
+
+class Discretion:
+    """For one request. The scheduler is asked about the caller only if that matters."""
+
+    def __init__(self, caller: Caller, peers: Peers) -> None:
+        self._caller, self._peers = caller, peers
+        self._rights: tuple[bool, bool] | None = (True, True) if caller.started_cluster else None
+
+    async def _ask(self) -> tuple[bool, bool]:
+        self._rights = self._rights or await self._peers.call(SCHEDULER, "rights", self._caller)
+        return self._rights
+
+    async def is_operator(self) -> bool:
+        return (await self._ask())[0]
+
+    async def is_trusted(self) -> bool:
+        return any(await self._ask())
+
+    async def may_see(self, owner: str) -> bool:
+        return owner == self._caller.user or await self.is_operator()
+
+    async def require_owner(self, job: object, owner: str) -> None:
+        if not await self.may_see(owner):
+            raise Refused(f"job {job} is {owner}'s, and {self._caller.user} is not an operator")
+
+    async def shown(self, job: Fields) -> Fields:
+        if await self.may_see(job["user"]):
+            return job
+        for each in (job, *job.get("history", ())):
+            each["message"] = _WITHOUT_PATHS.get(each["reason"], each["message"])
+        return job | _NOT_SHOWN
+
+    async def viewed(self, jobs: list[JobView]) -> list[JobView]:
+        for job in jobs:
+            if job.reason in _WITHOUT_PATHS and not await self.may_see(job.user):
+                job.message = _WITHOUT_PATHS[job.reason]
+        return jobs
+
+    async def listed(self, rows: list[Fields]) -> list[Fields]:
+        """Accounting records, or jobs as Grid Engine's commands ask for them."""
+        for row in rows:
+            if ("origin" in row or "message" in row) and not await self.may_see(row["user"]):
+                row |= {key: value for key, value in _NOT_LISTED.items() if key in row}
+                if row.get("message"):
+                    reason = row.get("reason", SETUP_FAILED)
+                    row["message"] = _WITHOUT_PATHS.get(reason, row["message"])
+        return rows

@@ -1,0 +1,192 @@
+"""`rota start` and `rota stop`."""
+
+import argparse
+import os
+import re
+
+from rota.cli.console import note, print_json
+from rota.cli.operating import checked_config
+from rota.cli.parsing import Parser
+from rota.client import lifecycle
+from rota.client.cluster import Cluster
+from rota.client.options import size, whole_number
+from rota.model.errors import Invalid, Refused, RotaError
+from rota.model.units import format_size, plural
+from rota.protocol.home import Home, shared_path
+
+_SIZES = ("cpus", "gpus", "memory")
+# The ways to start with which each of the other options has a meaning.
+_APPLIES = {
+    **dict.fromkeys(_SIZES, ("local", "head", "join")),
+    "config": ("local", "head", "address"),
+    "submit_only": ("head", "join"),
+    "ip": ("head", "join", "address"),
+    "port": ("head",),
+    "name": ("join",),
+    "token_file": ("head", "join"),
+    "autoscaling_config": ("head", "address"),
+}
+_LONGEST_TOKEN = 4096
+
+
+def start(parser: Parser) -> None:
+    arguments, mode = _read(parser)
+    is_roots = arguments.shared and os.getuid() == 0
+    cluster = Cluster(shared_path() if is_roots and Home.find().is_personal else None)
+    home = cluster.gateway.home
+    settings = None if arguments.config is None else checked_config(arguments.config)[1]
+    plan = lifecycle.plan_for(
+        home,
+        mode,
+        address=arguments.join or arguments.address,
+        ip=arguments.ip,
+        port=arguments.port,
+        name=arguments.name,
+        cpus=0 if arguments.submit_only else arguments.cpus,
+        gpus=0 if arguments.submit_only else arguments.gpus,
+        memory=arguments.memory,
+        is_shared=arguments.shared,
+        autoscaling_config=arguments.autoscaling_config
+        and os.path.abspath(arguments.autoscaling_config),
+    )
+    earlier = home.plan
+    is_new = lifecycle.start(home, settings, plan, _token(arguments.token_file))
+    is_bare = mode == "local" and not arguments.shared and not _given(arguments)
+    if not is_new and not is_bare and (settings is not None or plan.fields() != earlier):
+        raise Refused(
+            f"the cluster in {cluster.home} is running already, so these options were not used; "
+            "`rota stop` it first, or use `rota config apply`"
+        )
+    if is_new and mode == "local" and earlier["mode"] in ("head", "join", "address"):
+        note(f"this is a cluster of one machine; the last start here had --{earlier['mode']}")
+    _tell(cluster, is_new, as_json=arguments.json)
+
+
+def _read(parser: Parser) -> tuple[argparse.Namespace, str]:
+    parser.add_argument("--config", metavar="FILE", help="the site's policy (as last applied)")
+    parser.value("--cpus", whole_number(1, 10**6), "N", "CPUs for jobs; may exceed the real count")
+    parser.value("--gpus", whole_number(0, 1024), "N", "GPUs for jobs (all)")
+    parser.value("--memory", _memory, "SIZE", "memory for jobs (all)")
+    parser.switch("--shared", help="serve other users too; as root, each job runs as its submitter")
+    parser.switch("--head", help="start a cluster that other machines can join")
+    parser.add_argument("--join", metavar="HEAD", help="add this machine to one: HOST or HOST:PORT")
+    parser.add_argument("--address", metavar="RAY", help="use a running Ray: its address, or auto")
+    parser.switch("--submit-only", help="run no jobs on this machine")
+    parser.add_argument("--ip", help="this machine's address, if it has several")
+    parser.value("--port", whole_number(1, 65535), "N", "the head's port (6379)")
+    parser.value("--name", _host_name, "NAME", "what to call a host that joins (its host name)")
+    parser.add_argument("--token-file", metavar="FILE", help="the cluster's secret, for joining")
+    parser.add_argument("--autoscaling-config", metavar="FILE", help="that of Ray's autoscaler")
+    parser.offer_json()
+    arguments = parser.read(
+        "rota start",
+        "ROTA_HOME=/data/rota rota start --head --cpus 8",
+        "rota start --join head01 --token-file ray-token",
+    )
+
+    modes = [
+        name
+        for name in ("head", "join", "address")
+        if getattr(arguments, name) not in (None, False)
+    ]
+    if len(modes) > 1:
+        parser.error("give only one of --head, --join and --address")
+    mode = modes[0] if modes else "local"
+    for name in _given(arguments):
+        if mode not in (own := _APPLIES[name]):
+            needs = f"needs {' or '.join(f'--{each}' for each in own)}"
+            parser.error(
+                f"--{name.replace('_', '-')} {f'cannot go with --{mode}' if modes else needs}"
+            )
+    if arguments.submit_only and set(_SIZES) & set(_given(arguments)):
+        parser.error("--submit-only cannot go with --cpus, --gpus or --memory")
+    return arguments, mode
+
+
+def _given(arguments: argparse.Namespace) -> list[str]:
+    values = {name: getattr(arguments, name) for name in _APPLIES}
+    return [name for name, value in values.items() if value is not None and value is not False]
+
+
+def _memory(text: str) -> int:
+    if not 1 << 20 <= (amount := size(text)) <= 1 << 49:
+        raise Invalid(f"it must be from 1M to 512T, not {text}")
+    return amount
+
+
+def _host_name(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}", text):
+        raise Invalid(f'"{text}" is not a host name')
+    return text
+
+
+def _token(path: str | None) -> bytes | None:
+    if path is None:
+        return None
+    try:
+        with open(path, "rb") as file:
+            token = file.read(_LONGEST_TOKEN).strip()
+    except OSError as error:
+        raise RotaError(f"cannot read {path}: {error.strerror}") from None
+    if not token.isascii() or len(token.split()) != 1:
+        raise RotaError(f"{path} does not hold a token, which is one word")
+    return token
+
+
+def _tell(cluster: Cluster, is_new: bool, *, as_json: bool) -> None:
+    home, state, hosts = cluster.gateway.home, cluster.status(), cluster.hosts()
+    cpus, gpus, memory = (sum(h[key] for h in hosts if h["state"] != "down") for key in _SIZES)
+    has = f"{plural(cpus, 'CPU')}, {plural(gpus, 'GPU')} and {format_size(memory)} of memory"
+    plan = home.plan
+    if plan["mode"] == "join":
+        note(f"this machine has joined {state['head']} as {state['host']}; the cluster has {has}")
+    else:
+        note(f"the cluster in {home.path} is {'up' if is_new else 'running already'}, with {has}")
+    if plan["mode"] in ("local", "head"):
+        note(f"Ray's dashboard is at {state['dashboard_url']}; its token is in {home.token}")
+    if plan["mode"] == "head":
+        options = f"--join {state['ray_address']} --token-file FILE" + " --shared" * state["shared"]
+        who = "only this machine" if plan["ip"].startswith("127.") else "a machine"
+        note(f"with a copy of the token, {who} can join: rota start {options}")
+
+    if state["shared"] and state["jobs_run_as"]:
+        starter = state["jobs_run_as"]
+        note(
+            f"it is not root's, so it serves only {starter} and access.trusted_users, "
+            f"whose jobs run as {starter}"
+        )
+    elif state["shared"]:
+        note("it serves every user, and each job runs as its submitter")
+    if state["shared"] and os.path.realpath(shared_path()) != os.path.realpath(home.path):
+        note(f"its users must set ROTA_HOME={home.path}")
+    for problem in state["problems"]:
+        note(problem)
+    if as_json:
+        print_json(state)
+
+
+def stop(parser: Parser) -> int:
+    parser.switch("--kill", help="cancel the running jobs first")
+    arguments = parser.read("rota stop", "rota stop --kill")
+
+    home = Cluster().gateway.home
+    lifecycle.check_starter(home, "stop")
+    go_on = "; the next `rota start` takes them up"
+    if not home.is_running and not (arguments.kill and lifecycle.has_tasks(home)):
+        if os.path.isdir(home.path):
+            lifecycle.stop(home)  # it may have died, and left files behind
+        still = f", but some of its jobs are{go_on}" if lifecycle.has_tasks(home) else ""
+        note(f"the cluster in {home.path} is not running{still}")
+        return 0
+
+    running = lifecycle.stop(home, kill=arguments.kill)
+    if home.is_member:
+        note("this machine has left the cluster")
+        go_on = "; unless it joins again within scheduler.host_grace, they count as lost"
+    else:
+        note(f"the cluster in {home.path} has stopped")
+    if running is None:
+        note(f"its scheduler did not answer, so any running jobs go on{go_on}")
+    elif running:
+        note(f"running jobs go on ({plural(running, 'task')}){go_on}")
+    return 1 if arguments.kill and running != 0 else 0

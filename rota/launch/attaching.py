@@ -1,0 +1,76 @@
+"""rota on a Ray that somebody else runs."""
+
+import asyncio
+import os
+import time
+
+from ray._private.services import (
+    canonicalize_bootstrap_address,
+    find_gcs_addresses,
+    get_webui_url_from_internal_kv,
+)
+from ray._raylet import AuthenticationMode, get_authentication_mode  # type: ignore[attr-defined]
+
+from rota.actors import directory, vetting
+from rota.actors.directory import NoAnswer
+from rota.capacity import autoscaler
+from rota.capacity.nodes import live_nodes, this_node
+from rota.launch import founding, network
+from rota.launch.greeting import Greeter
+from rota.launch.plan import Plan
+from rota.model.errors import Refused, Unreachable
+from rota.protocol.home import Home
+
+_LOOK_EVERY = 2.0
+
+
+def attach(home: Home, plan: Plan, *, closed: bool) -> None:
+    """Returns when this machine's Ray node has gone."""
+    address = _found(plan.address or "auto")
+    greeter, config = Greeter(address), plan.autoscaling_config
+    charter = founding.charter_of(home, plan, config or autoscaler.config_in_use(address))
+    if config is not None and not charter.autoscaling.types:
+        raise Refused(
+            f"{config} has no worker in available_node_types that gives its resources.CPU"
+        )
+    if charter.runs_as_submitters and get_authentication_mode() != AuthenticationMode.TOKEN:
+        raise Refused("this Ray takes work from anybody, so --shared needs RAY_AUTH_MODE=token")
+    try:
+        founding.connect(address, plan.ip)
+    except (ConnectionError, RuntimeError) as error:
+        told = str(error).splitlines()[0]
+        raise Unreachable(f"this machine is no node of the Ray at {address}: {told}") from None
+
+    (node,) = (each for each in live_nodes() if each.id == this_node())
+    if (objection := asyncio.run(vetting.objection(node, charter))) is not None:
+        raise Refused(f"this machine's Ray node cannot take rota: {objection}")
+    other = greeter.posted()
+    if other and (other.head, other.home) != (charter.head, charter.home) and _has_scheduler():
+        raise Refused(f"this Ray has a rota already, in {other.home} on {other.head}")
+    dashboard = get_webui_url_from_internal_kv()  # type: ignore[no-untyped-call]
+    facts = {"node": this_node(), "address": address}
+    founding.write_facts(
+        home, facts | {"dashboard_url": (dashboard and f"http://{dashboard}") or None}
+    )
+    founding.found(charter, greeter, closed=closed)
+    while network.is_listening(address) and this_node() in {node.id for node in live_nodes()}:
+        time.sleep(_LOOK_EVERY)
+
+
+def _found(address: str) -> str:
+    if address != "auto" or (address := os.environ.get("RAY_ADDRESS", "auto")) != "auto":
+        return network.resolved(address)
+    if len(known := set(map(network.resolved, find_gcs_addresses()))) > 1:  # type: ignore[no-untyped-call]
+        raise Refused(f"several Rays run on this machine; name one: {', '.join(sorted(known))}")
+    try:
+        return next(iter(known), None) or str(canonicalize_bootstrap_address("auto"))
+    except ConnectionError:
+        raise Unreachable("no Ray runs on this machine; `rota start --head` starts one") from None
+
+
+def _has_scheduler() -> bool:
+    try:
+        directory.find(directory.SCHEDULER)
+    except NoAnswer:
+        return False
+    return True

@@ -1,0 +1,62 @@
+"""Putting rota's actors on a Ray, from the node that has the store."""
+
+import json
+import logging
+import os
+
+import ray
+
+import rota
+from rota.actors import directory
+from rota.actors.callers import user_name
+from rota.actors.charter import Charter
+from rota.actors.fleet import staff
+from rota.actors.scheduler import Scheduler
+from rota.actors.share_tree import ShareTree
+from rota.capacity import autoscaler
+from rota.capacity.nodes import live_nodes, this_node
+from rota.launch.greeting import Greeter
+from rota.launch.plan import Plan
+from rota.model.capacity import Autoscaling
+from rota.protocol.home import Home, this_host
+
+
+def charter_of(home: Home, plan: Plan, autoscaling_config: str | None) -> Charter:
+    return Charter(
+        version=rota.__version__,
+        head=this_host(),
+        home=home.path,
+        is_personal=home.is_personal,
+        starter=user_name(os.getuid()),
+        is_shared=plan.is_shared,
+        owns_ray=plan.mode != "address",
+        autoscaling=autoscaler.read_config(autoscaling_config)
+        if autoscaling_config
+        else Autoscaling(),
+    )
+
+
+def connect(address: str, ip: str | None, folder: str | None = None) -> None:
+    ray.init(
+        address,
+        namespace=directory.NAMESPACE,
+        log_to_driver=False,
+        logging_level=logging.WARNING,
+        _node_ip_address=ip,
+        _temp_dir=folder,
+    )
+
+
+def found(charter: Charter, greeter: Greeter, *, closed: bool) -> None:
+    greeter.post(charter)
+    (node,) = (each for each in live_nodes() if each.id == this_node())
+    directory.create(ShareTree, directory.SHARE_TREE, node.id, charter.home)
+    directory.create(Scheduler, directory.SCHEDULER, node.id, charter, closed)
+    staff(charter, charter.head, node)
+
+
+def write_facts(home: Home, facts: dict[str, object]) -> None:
+    """For `rota status`."""
+    with open(f"{home.ray_facts}.new", "w") as file:
+        json.dump(facts | {"supervisor": os.getsid(0)}, file)
+    os.replace(file.name, home.ray_facts)

@@ -1,0 +1,35 @@
+"""How a machine takes part in a cluster, as `rota start` was told."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from rota.model.units import Bytes
+
+DEFAULT_PORT = 6379
+
+
+class Plan(msgspec.Struct, frozen=True, omit_defaults=True):
+    # With a Ray of its own: private, as a head, or joined to one. Or on a Ray that runs already,
+    # as rota's head there, or as one of its other nodes, which is not started by hand.
+    mode: Literal["local", "head", "join", "address", "node"]
+    address: str | None = None  # of the Ray to join or use
+    ip: str | None = None  # of this machine
+    port: int = DEFAULT_PORT
+    name: str | None = None
+    cpus: int | None = None
+    gpus: int | None = None
+    memory: Bytes | None = None
+    is_shared: bool = False
+    autoscaling_config: str | None = None
+
+    @classmethod
+    def of(cls, fields: dict[str, Any]) -> "Plan":
+        return msgspec.convert(fields, cls)
+
+    def fields(self) -> dict[str, Any]:
+        return dict(msgspec.to_builtins(self))
+
+    @property
+    def is_on_loopback(self) -> bool:
+        return self.ip is None or self.ip.startswith("127.")

@@ -1,0 +1,104 @@
+"""A Ray node, head or not, as children of this process.
+
+This uses Ray's private `Node`, since `ray start` leaves daemons that only `ray stop` ends, and
+that kills every Ray on the machine by name.
+"""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import psutil
+from ray._common.utils import get_system_memory
+from ray._private.node import Node
+from ray._private.parameter import RayParams
+
+from rota.capacity.nodes import JOINED_LABEL
+from rota.launch.environment import decoy_home
+from rota.launch.network import LOOPBACK, free_port
+from rota.launch.plan import Plan
+
+_VITAL = ("gcs_server", "raylet")
+
+
+class RayNode:
+    def __init__(self, runtime: Path, plan: Plan) -> None:
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+        if plan.gpus is not None and len(visible) < plan.gpus:
+            os.environ.pop("CUDA_VISIBLE_DEVICES", None)  # the option says that there are more
+
+        # Ray opens its own folder to everybody, so it goes inside one that is closed.
+        (runtime / "ray").mkdir(0o700, exist_ok=True)
+        real_home, self._ip = str(Path.home()), plan.ip or LOOPBACK
+        parameters = RayParams(
+            node_ip_address=self._ip,
+            num_cpus=plan.cpus,
+            num_gpus=plan.gpus,
+            memory=plan.memory or get_system_memory(),
+            temp_dir=str(runtime / "ray" / "t"),
+            dashboard_agent_listen_port=0,
+            include_log_monitor=False,  # type: ignore[arg-type]
+            env_vars={"HOME": real_home},
+            **(_as_member(plan) if plan.mode == "join" else _as_head(plan)),
+        )
+        os.environ.setdefault("PYTHONUSERBASE", os.path.join(real_home, ".local"))
+        os.environ["HOME"] = decoy_home(str(runtime / "home"))
+        try:
+            # With a reaper, the kernel kills the daemons if this process dies.
+            self._node = Node(
+                parameters, head=plan.mode != "join", shutdown_at_exit=False, spawn_reaper=True
+            )
+        finally:
+            os.environ["HOME"] = real_home
+        if plan.autoscaling_config is not None:  # only now: its keys are in the real home
+            self._node.start_monitor()  # type: ignore[no-untyped-call]
+
+    @property
+    def address(self) -> str:
+        return str(self._node.gcs_address)
+
+    @property
+    def folder(self) -> str:
+        return str(self._node.get_temp_dir_path())  # type: ignore[no-untyped-call]
+
+    @property
+    def is_alive(self) -> bool:
+        processes = self._node.all_processes
+        vital = (each for kind in _VITAL for each in processes.get(kind, ()))
+        return all(each.process.poll() is None for each in vital)
+
+    def facts(self) -> dict[str, object]:
+        node = self._node
+        daemons = [each.process.pid for kind in node.all_processes.values() for each in kind]
+        raylet = psutil.Process(node.all_processes["raylet"][0].process.pid)
+        daemons += [child.pid for child in raylet.children() if _is_agent(child)]
+        return {
+            "node": node.node_id,
+            "address": node.gcs_address,
+            "dashboard_url": f"http://{node.webui_url}",
+            "metrics_url": f"http://{self._ip}:{node.metrics_export_port}/metrics",
+            "daemons": daemons,
+        }
+
+
+def _as_head(plan: Plan) -> dict[str, Any]:
+    """Ray's usual ports are left to another Ray, except the one that other machines must know."""
+    return {
+        "gcs_server_port": plan.port if plan.mode == "head" else None,
+        "include_dashboard": True,
+        "dashboard_host": LOOPBACK,
+        "dashboard_port": free_port(),
+        "no_monitor": True,
+        "autoscaling_config": plan.autoscaling_config,
+    }
+
+
+def _as_member(plan: Plan) -> dict[str, Any]:
+    return {"gcs_address": plan.address, "node_name": plan.name, "labels": {JOINED_LABEL: "true"}}
+
+
+def _is_agent(process: psutil.Process) -> bool:
+    try:
+        return "agent" in " ".join(process.cmdline()[:3]).lower()
+    except psutil.Error:
+        return False

@@ -1,0 +1,53 @@
+"""What rota holds of a Ray cluster that it shares, and what more it could use."""
+
+from msgspec import Struct, field
+
+from rota.model.units import Bytes
+
+
+class Lease(Struct, frozen=True):
+    """The part of a host that Ray has set aside for rota."""
+
+    cpus: int = 0
+    gpus: frozenset[str] = frozenset()
+
+
+class Room(Struct, frozen=True):
+    cpus: int = 0
+    gpus: int = 0
+
+
+class Want(Struct, frozen=True):
+    """What a host's running tasks hold, and with it what waiting ones could take."""
+
+    cpus: int = 0
+    gpus: int = 0
+    devices: frozenset[str] = frozenset()  # the GPUs in use
+
+    def __bool__(self) -> bool:
+        return bool(self.cpus or self.gpus)
+
+
+class Demand(Struct, frozen=True):
+    wants: dict[str, Want]  # by host
+    prospects: list[str]  # the hosts, not there now, on which waiting tasks could start
+
+
+class NodeType(Struct, frozen=True):
+    """A kind of node that Ray's autoscaler can add."""
+
+    name: str
+    cpus: int
+    gpus: int = 0
+    memory: Bytes | None = None
+    gpu_type: str = ""
+    least: int = 0
+    most: int = 0
+    labels: dict[str, str] = field(default_factory=dict)
+    custom: dict[str, float] = field(default_factory=dict)
+    bundle: dict[str, int] = field(default_factory=dict)  # what asks Ray for one of this type
+
+
+class Autoscaling(Struct, frozen=True):
+    types: tuple[NodeType, ...] = ()
+    most: int = 0  # nodes of all types

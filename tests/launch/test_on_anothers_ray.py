@@ -1,0 +1,206 @@
+import json
+import textwrap
+from itertools import accumulate
+from pathlib import Path
+
+import pytest
+
+from rota.protocol.home import this_host
+from tests.support.cluster import LiveCluster
+from tests.support.waiting import gated, is_alive, lines, open_gate, pid_in, until
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
+
+FREE = (
+    "import time; time.sleep(0.3); r = ray.available_resources(); print(r.get('CPU'), r.get('GPU'))"
+)
+# It notes when it held how many CPUs and which GPUs, and who it was.
+HOLD = 'a=$(date +%s.%N); sleep 0.3; echo "$0 $a $(date +%s.%N) $1 $CUDA_VISIBLE_DEVICES" >> held'
+
+
+def attach(ray, cluster, config="ray: {idle_timeout: 1s}", address=None):
+    Path("rota.yaml").write_text(config)
+    cluster.rota("start", "--address", address or ray.address, "--config", "rota.yaml")
+
+
+def most_at_once(spans):
+    changes = sorted([(a, n) for a, _, n in spans] + [(b, -n) for _, b, n in spans])
+    return max(accumulate(change for _, change in changes))
+
+
+def test_nothing_is_held_twice_and_ray_gets_it_all_back(plain_ray, own_cluster):
+    plain_ray.start("--num-cpus=4", "--num-gpus=2")
+    attach(plain_ray, own_cluster)
+    assert plain_ray.ask(FREE) == "4.0 2.0"
+    assert own_cluster.api.submit("true", gpus=1, now=True).wait().state == "succeeded"
+
+    work = plain_ray.driver(f"""
+        import os, subprocess, time
+        @ray.remote(max_calls=0)
+        def hold(has_gpu):
+            env = os.environ | {{"CUDA_VISIBLE_DEVICES": ",".join(map(str, ray.get_gpu_ids()))}}
+            subprocess.run(["sh", "-c", {HOLD!r}, "ray", "1"], env=env, cwd={str(Path.cwd())!r})
+        while not os.path.exists("enough"):
+            ray.wait([hold.options(num_gpus=n % 2).remote(n % 2) for n in range(4)], num_returns=4)
+            time.sleep(0.3)  # Ray grants no claim while its own tasks queue
+    """)
+    until(lambda: lines("held"))
+    for _ in range(3):
+        jobs = [
+            own_cluster.api.submit(
+                ["sh", "-c", HOLD, "rota", cpus], array="1-3", cpus=cpus, gpus=gpus
+            )
+            for cpus, gpus in ((1, 1), (2, 0))
+        ]
+        own_cluster.api.wait(jobs, timeout=120)
+        seen = len(lines("held"))
+        until(lambda seen=seen: len(lines("held")) > seen + 8)
+    Path("enough").touch()
+    work.communicate()
+
+    held = [line.split() for line in lines("held")]
+    assert most_at_once([(float(a), float(b), int(n)) for _, a, b, n, *_ in held]) == 4
+    for device in "01":
+        assert most_at_once([(float(e[1]), float(e[2]), 1) for e in held if e[4:] == [device]]) == 1
+    assert {each[0] for each in held if each[4:]} == {"ray", "rota"}
+    until(lambda: plain_ray.ask(FREE) == "4.0 2.0")
+
+
+def test_a_job_waits_for_ray_and_its_lease_outlasts_restarts_but_not_a_stop(plain_ray, own_cluster):
+    plain_ray.start("--num-cpus=2", "--num-gpus=2", "--labels=zone=a", '--resources={"TPU": 1}')
+    attach(plain_ray, own_cluster)
+    holder = plain_ray.driver("""
+        import os, time
+        ray.get(ray.util.placement_group([{"CPU": 2, "GPU": 1}]).ready())
+        open("holding", "w").close()
+        while not os.path.exists("yield"):
+            time.sleep(0.05)
+    """)
+    until(Path("holding").exists)
+    job = own_cluster.api.submit(gated("a"), gpus=1, resource={"zone": "a", "TPU": 1})
+    until(lambda: "waits for Ray to yield 1 CPU" in job.why())
+    Path("yield").touch()
+    holder.communicate()
+    pid = pid_in("a.started")
+    assert plain_ray.ask(FREE) == "1.0 1.0"
+
+    own_cluster.kill("scheduler")
+    until(
+        lambda: [(h["cpus_leased"], h["gpus_leased"]) for h in own_cluster.api.hosts()] == [(1, 1)]
+    )
+    assert plain_ray.ask(FREE) == "1.0 1.0"
+
+    other = LiveCluster(Path("other").resolve())
+    other.env = own_cluster.env | other.env
+    assert (
+        "has a rota already" in other.rota("start", "--address", plain_ray.address, status=1).stderr
+    )
+
+    own_cluster.rota("stop")
+    assert plain_ray.ask(FREE) == "2.0 2.0"
+    assert plain_ray.ask("print(ray.util.list_named_actors(all_namespaces=True))") == "[]"
+    assert "--address" in own_cluster.rota("jobs", status=1).stderr
+
+    attach(plain_ray, own_cluster)
+    plain_ray.kill()
+    plain_ray.start("--num-cpus=2", "--num-gpus=2")
+    until(lambda: plain_ray.ask(FREE) == "1.0 1.0", timeout=120)
+    assert is_alive(pid)
+    open_gate("a")
+    assert job.wait().state == "succeeded"
+
+
+def test_a_backlog_adds_nodes_and_an_empty_queue_removes_them(plain_ray, own_cluster):
+    provider = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
+    Path("ray.yaml").write_text(
+        textwrap.dedent(f"""
+            cluster_name: fake
+            max_workers: 3
+            idle_timeout_minutes: 0.05
+            provider:
+              type: external
+              module: {provider}
+              gcs_address: {plain_ray.address}
+              launch_multiple: true
+              head_node_id: {"f" * 51}00000
+              use_node_id_as_ip: true
+              disable_node_updaters: true
+              disable_launch_config_check: true
+            head_node_type: ray.head.default
+            available_node_types:
+              ray.head.default: {{resources: {{CPU: 0}}, node_config: {{}}, max_workers: 0}}
+              small:
+                resources: {{CPU: 2, object_store_memory: {100 << 20}}}
+                node_config: {{}}
+                min_workers: 0
+                max_workers: 3
+            auth: {{}}
+            upscaling_speed: 1.0
+            file_mounts: {{}}
+            cluster_synced_files: []
+            setup_commands: []
+            head_setup_commands: []
+            worker_setup_commands: []
+            worker_start_ray_commands: []
+        """)
+    )
+    plain_ray.start(
+        "--num-cpus=0",
+        f"--autoscaling-config={Path('ray.yaml').resolve()}",
+        RAY_FAKE_CLUSTER="1",
+        RAY_enable_autoscaler_v2="1",
+        RAY_CLOUD_INSTANCE_ID=f"{'f' * 51}00000",
+        RAY_NODE_TYPE_NAME="ray.head.default",
+        AUTOSCALER_UPDATE_INTERVAL_S="1",
+    )
+    quota = "quotas: [{name: all, limit: {cpus: 4}}]"
+    attach(plain_ray, own_cluster, f"ray: {{idle_timeout: 1s}}\n{quota}")
+    workers = "print(sum(node['Alive'] for node in ray.nodes()) - 1)"
+    assert (own_cluster.json("status")["healthy"], own_cluster.api.hosts()) == (True, [])
+    assert "Ray could add" in own_cluster.rota("submit", "--cpus", 3, "true", status=1).stderr
+
+    lasting = own_cluster.api.submit(gated("lasting"), cpus=2)
+    backlog = own_cluster.api.submit(gated("a"), array="1-8")
+    until(lambda: len(lines("a.started")) == 2 and lines("lasting.started"), timeout=180)
+    assert plain_ray.ask(workers) == "2"
+
+    open_gate("a")
+    assert backlog.wait().state == "succeeded"
+    until(lambda: plain_ray.ask(workers) == "1", timeout=120)
+    open_gate("lasting")
+    assert lasting.wait().state == "succeeded"
+    until(lambda: plain_ray.ask(workers) == "0", timeout=120)
+    assert own_cluster.api.hosts() == []
+
+
+def test_a_preempted_node_warns_its_job_and_gives_it_to_another(own_cluster):
+    Path("rota.yaml").write_text("jobs: {kill_grace: 1s}")
+    own_cluster.rota("start", "--cpus", 1, "--config", "rota.yaml")
+    own_cluster.add_node("spot", cpus=2)
+    until(lambda: own_cluster.host_states().get("spot") == "up")
+    script = 'trap "echo warned >> told" USR1; echo $ROTA_HOST >> told; '
+    script += "while [ $ROTA_HOST = spot ]; do sleep 0.1; done"
+    job = own_cluster.api.submit(script, retries=1, prefer={"hostname": "spot"})
+    until(lambda: lines("told"))
+
+    own_cluster.on_ray("""
+        import time
+        (node,) = (each["NodeID"] for each in ray.nodes() if each["NodeName"] == "spot")
+        client = ray._private.worker.global_worker.gcs_client
+        assert client.drain_node(node, 2, "preempted", int(time.time() + 12) * 1000)[0]
+    """)
+    assert job.wait(timeout=60).state == "succeeded"
+    assert lines("told") == ["spot", "warned", this_host()]
+    assert [each["reason"] for each in own_cluster.records(job)] == ["host_lost", None]
+
+
+def test_a_node_with_another_rota_is_left_out_and_named(own_cluster, monkeypatch):
+    own_cluster.rota("start", "--cpus", 1)
+    Path("old/rota").mkdir(parents=True)
+    Path("old/rota/__init__.py").write_text('__version__ = "0.0.1"')
+    with monkeypatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(Path("old").resolve()))
+        own_cluster.add_node("stale", cpus=1)
+    (problem,) = until(lambda: json.loads(own_cluster.rota("status", "--json").stdout)["problems"])
+    assert "stale is left out: it has rota 0.0.1, and the head has" in problem
+    assert list(own_cluster.host_states()) == [this_host()]

@@ -1,0 +1,139 @@
+"""Machines made of namespaces, on a network with no route out.
+
+Each has its own host name, accounts, /srv, /var/lib and /dev/shm.
+"""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+import rota
+
+PROJECT = Path(rota.__file__).parents[1]
+USERS = {"alice": 59001, "bob": 59002}
+
+# Python and the project stay where they are, but in folders that every user can enter.
+_FURNISH = """
+set -e
+ip link set lo up
+hostname "$NAME"
+mount -t tmpfs -o mode=755 none /mnt
+cp -a /etc /mnt/etc
+mount --bind /mnt/etc /etc
+for n in 1 2 3; do echo "10.77.0.$n node$n"; done >> /etc/hosts
+n=0; for path; do n=$((n + 1)); mkdir /mnt/$n; mount --bind "$path" /mnt/$n; done
+for folder in $COVERED; do mount -t tmpfs -o mode=755 none "$folder"; done
+mount -t tmpfs none /dev/shm
+n=0; for path; do n=$((n + 1)); mkdir -p "$path"; mount --bind /mnt/$n "$path"; done
+mkdir -m 755 /srv/root /srv/work
+for user in $USERS; do
+    useradd -l -m -K HOME_MODE=0700 -d /srv/${user%:*} -u ${user#*:} ${user%:*}
+done
+groupadd lab && usermod -aG lab alice
+echo ready
+exec sleep infinity
+"""
+
+
+def _holder(*command, **options):
+    process = subprocess.Popen(["unshare", *command], stdout=subprocess.PIPE, cwd="/", **options)
+    with process.stdout:
+        assert process.stdout.readline() == b"ready\n"
+    return process
+
+
+class Machine:
+    def __init__(self, number, switch):
+        self.name, self.ip = f"node{number}", f"10.77.0.{number}"
+        needed = sorted({os.path.realpath(each) for each in (sys.base_prefix, sys.prefix, PROJECT)})
+        above = {folder for each in needed for folder in Path(each).parents}
+        closed = sorted(str(each) for each in above if not each.stat().st_mode & 1)
+        settings = {
+            "NAME": self.name,
+            "COVERED": " ".join(["/srv", "/var/lib", *closed]),
+            "USERS": " ".join(f"{name}:{uid}" for name, uid in USERS.items()),
+        }
+        command = ["--net", "--uts", "--mount", "sh", "-c", _FURNISH, "sh", *needed]
+        self.holder = _holder(*command, env=os.environ | settings)
+
+        port = f"port{number}"
+        switch(f"ip link add {port} type veth peer name eth0 netns {self.holder.pid}")
+        switch(f"ip link set {port} master bridge0 up")
+        self.run(f"ip address add {self.ip}/24 dev eth0 && ip link set eth0 up")
+
+    def popen(self, line, user="root", **options):
+        environment = {"HOME": f"/srv/{user}", "USER": user, "LANG": "C.UTF-8"}
+        environment["PATH"] = f"{Path(sys.executable).parent}:/usr/sbin:/usr/bin:/sbin:/bin"
+        environment |= {key: os.environ[key] for key in ("PYTHONPATH",) if key in os.environ}
+        words = ["nsenter", "--target", str(self.holder.pid), "--net", "--uts", "--mount"]
+        words += ["setpriv", "--reuid", user, "--regid", user, "--init-groups"]
+        return subprocess.Popen(
+            [*words, "sh", "-c", f"cd && {line}"],
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            **options,
+        )
+
+    def run(self, line, user="root", status=0):
+        """Gives what it printed, or if it is to fail, what it complained of."""
+        process = self.popen(line, user)
+        out, errors = process.communicate()
+        assert "Traceback" not in errors, errors
+        assert status is None or process.returncode == status, (line, out, errors)
+        return (out + errors if status else out).strip()
+
+    def json(self, line, user="root"):
+        return json.loads(self.run(f"{line} --json", user))
+
+    def write(self, path, text, user="root"):
+        self.run(f'mkdir -p "$(dirname {path})" && printf %s {shlex.quote(text)} > {path}', user)
+
+    def close(self):
+        own = os.readlink(f"/proc/{self.holder.pid}/ns/uts")
+        self.run("rota stop --kill", status=None)
+        for process in psutil.process_iter():
+            with suppress(OSError, psutil.Error):
+                if os.readlink(f"/proc/{process.pid}/ns/uts") == own:
+                    process.kill()
+        self.holder.wait()
+
+
+class Network:
+    @staticmethod
+    def obstacle():
+        if os.getuid() != 0:
+            return "needs root"
+        lacking = [
+            each for each in ("ip", "unshare", "nsenter", "useradd") if not shutil.which(each)
+        ]
+        return lacking and f"needs {', '.join(lacking)}"
+
+    def __init__(self):
+        self._switch = _holder("--net", "sh", "-c", "echo ready; exec sleep infinity")
+        self.on_switch("ip link add bridge0 type bridge")
+        self.on_switch("ip link set bridge0 up")
+        self._machines = []
+
+    def on_switch(self, line):
+        words = ["nsenter", "--target", str(self._switch.pid), "--net", *line.split()]
+        subprocess.run(words, check=True)
+
+    def add_machine(self):
+        self._machines.append(Machine(len(self._machines) + 1, self.on_switch))
+        return self._machines[-1]
+
+    def close(self):
+        for machine in reversed(self._machines):
+            machine.close()
+        self._switch.kill()
+        self._switch.wait()

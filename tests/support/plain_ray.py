@@ -1,0 +1,60 @@
+"""A Ray that somebody else started, on loopback."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import textwrap
+from pathlib import Path
+from shutil import rmtree
+
+from rota.launch.daemon import kill_session
+from rota.launch.environment import decoy_home, ray_environment
+from rota.launch.network import free_port
+from rota.launch.plan import Plan
+from rota.protocol.home import Home
+
+RAY = str(Path(sys.executable).with_name("ray"))
+
+
+class PlainRay:
+    def __init__(self):
+        self.folder, self.port = tempfile.mkdtemp(prefix="ray-", dir="/tmp"), free_port()
+        self.address = f"127.0.0.1:{self.port}"
+        self.env = ray_environment(Home(self.folder), Plan("local"), os.environ)
+        self.env["HOME"] = decoy_home(f"{self.folder}/home")
+        self._process = None
+
+    def start(self, *options, **env):
+        words = [RAY, "start", "--head", "--block", f"--port={self.port}"]
+        words += [f"--temp-dir={self.folder}", "--include-dashboard=false"]
+        words += [f"--ray-client-server-port={free_port()}", "--dashboard-agent-listen-port=0"]
+        self._process = subprocess.Popen(
+            [*words, *options],
+            env=self.env | env | {"PYTHONUNBUFFERED": "1"},
+            stdout=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        )
+        assert any("Ray runtime started" in line for line in self._process.stdout)
+
+    def driver(self, code, **options):
+        start = f"import ray\nray.init({self.address!r}, logging_level='ERROR')\n"
+        words = [sys.executable, "-c", start + textwrap.dedent(code)]
+        return subprocess.Popen(words, env=self.env, stdout=subprocess.PIPE, text=True, **options)
+
+    def ask(self, code):
+        with self.driver(code) as process:
+            answer = process.stdout.read()
+        assert process.returncode == 0
+        return answer.strip().rpartition("\n")[2]
+
+    def kill(self):
+        if self._process is not None:
+            kill_session(self._process.pid)
+            self._process.communicate()
+            self._process = None
+
+    def close(self):
+        self.kill()
+        rmtree(self.folder, ignore_errors=True)
