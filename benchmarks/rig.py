@@ -11,6 +11,7 @@ from typing import NamedTuple
 import rota
 from rota.client import lifecycle
 from rota.config.site import read_settings
+from rota.launch.plan import Plan
 from rota.protocol.home import Home
 
 
@@ -32,7 +33,7 @@ def throw_away_cluster(slots: int, config: str = "") -> Iterator[rota.Cluster]:
     """The current folder is an empty one meanwhile."""
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         home = Home(Path(folder, "cluster"))
-        lifecycle.start(home, read_settings(config.encode(), "config"), {"cpus": slots})
+        lifecycle.start(home, read_settings(config.encode(), "config"), Plan("local", cpus=slots))
         try:
             yield rota.connect(home.path)
         finally:

@@ -23,8 +23,11 @@ def submit(tables: Tables, command: Submit, now: Moment) -> Answer:
     allocations = _room_at_once(tables, spec, now) if command.immediate else []
 
     tables.outbox.changes.blobs.update(command.blobs)
-    job = tables.jobs.add(spec, State.HELD if command.hold else State.WAITING, now)
-    tables.gates.watch(job, now)
+    if command.hold or spec.dependencies or spec.start_at is not None:
+        job = tables.jobs.add(spec, State.HELD if command.hold else State.WAITING, now)
+        tables.gates.watch(job, now)
+    else:
+        job = tables.jobs.add(spec, State.PENDING, now)
     for allocation in allocations:
         Dispatcher(tables, CycleStats(now), now).start_on(job, allocation)
 
@@ -60,7 +63,8 @@ def try_out(tables: Tables, command: Submit, now: Moment) -> tuple[Why, list[str
 
 def admit(tables: Tables, command: Submit, notes: list[str], now: Moment) -> JobSpec:
     spec = permission.admit_user(tables, command.caller, command.spec)
-    notes += permission.notes_on(tables, partial(getattr, command.spec))
+    if spec.priority or spec.deadline or spec.job_share or spec.override_tickets:
+        notes += permission.notes_on(tables, partial(getattr, command.spec))
     spec = complete(tables, spec, command.blobs, notes, now, insist=command.must_fit)
     check_fit(tables, spec, notes, must_fit=command.must_fit and not command.hold)
     tables.gates.check(spec)

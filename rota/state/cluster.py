@@ -125,8 +125,9 @@ class ClusterState:
     def advance(self, now: Moment) -> Changes:
         """Act on what has come due, run a cycle, and hand over all that has changed."""
         tables = self.tables
-        presence.give_up_silent(tables, now)
-        departure.evict_due(tables, now)
+        if tables.hosts.down_since or tables.hosts.leaving:
+            presence.give_up_silent(tables, now)
+            departure.evict_due(tables, now)
         tables.gates.open_due(now)
         tables.reservations.turn(tables.jobs, tables.attempts, now)
         tables.gates.propagate(now)

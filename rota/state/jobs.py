@@ -70,6 +70,9 @@ class JobTable:
         self._jobs[job.id] = job
         self._unfinished.setdefault(spec.user, set()).add(job.id)
         self.touch(job)
+        if state is State.PENDING:
+            job.progress.waiting_since = now
+            self.backlog.update(job, is_newcomer=True)
         return job
 
     def respecify(self, job: Job, spec: JobSpec) -> None:
