@@ -27,14 +27,14 @@ log = logging.getLogger(__name__)
 
 
 class _Claim:
-    def __init__(self, room: Room) -> None:
+    def __init__(self, room: Room, *, is_granted: bool) -> None:
         self.room = room
         self.filed_at = self.needed_at = time.monotonic()
-        self.is_granted = False
+        self.is_granted = is_granted
         self.is_usable = False  # granted, and it is known which GPU it is
         self.device = ""
         self.dropped = asyncio.Event()
-        self.settled = asyncio.get_running_loop().create_future()  # usable
+        self.settled = asyncio.get_running_loop().create_future()  # once it is usable
 
 
 class Tenancy:
@@ -79,8 +79,8 @@ class Tenancy:
         own = [each for each in self._claims if each.room == _GPU]
         own.sort(key=lambda each: each.device not in want.devices)
         gpus, usable = want.gpus, [each.device for each in own if each.is_usable]
-        if not want.devices <= set(usable):  # Ray has restarted under a task
-            gpus = min(max(gpus, len(usable) + 1), self._whole.gpus)
+        if not want.devices <= set(usable):  # the scheduler or Ray has restarted under a task
+            gpus = min(max(gpus, len(own), len(usable) + 1), self._whole.gpus)
         for room, kind, count, spare in (
             (_CPU, [each for each in self._claims if each.room == _CPU], want.cpus, free.cpus),
             (_GPU, own, gpus, free.gpus),
@@ -105,7 +105,7 @@ class Tenancy:
         await asyncio.gather(*self._holding)
 
     def _add(self, room: Room, group: PlacementGroup | None = None) -> None:
-        self._claims.append(claim := _Claim(room))
+        self._claims.append(claim := _Claim(room, is_granted=group is not None))
         self._holding.add(task := in_background(self._hold(claim, group)))
         task.add_done_callback(self._holding.discard)
 

@@ -35,14 +35,17 @@ def withdraw(group: PlacementGroup) -> None:
 
 
 def existing() -> dict[str, list[Filed]]:
-    """By node."""
+    """The granted ones, by node. Those that still wait are withdrawn."""
     found = defaultdict(list)
     for entry in ray.util.placement_group_table().values():
         if entry["name"].startswith(f"{_PREFIX}:") and entry["state"] != "REMOVED":
             _, node, cpus, gpus, _ = entry["name"].split(":")
             with suppress(ValueError):  # it has just gone
                 group = ray.util.get_placement_group(entry["name"])
-                found[node].append((Room(int(cpus), int(gpus)), group))
+                if entry["state"] == "CREATED":
+                    found[node].append((Room(int(cpus), int(gpus)), group))
+                else:
+                    withdraw(group)
     return found
 
 

@@ -18,9 +18,9 @@ FREE = (
 HOLD = 'a=$(date +%s.%N); sleep 0.3; echo "$0 $a $(date +%s.%N) $1 $CUDA_VISIBLE_DEVICES" >> held'
 
 
-def attach(ray, cluster, config="ray: {idle_timeout: 1s}", address=None):
+def attach(ray, cluster, config="ray: {idle_timeout: 1s}", options=()):
     Path("rota.yaml").write_text(config)
-    cluster.rota("start", "--address", address or ray.address, "--config", "rota.yaml")
+    cluster.rota("start", "--address", ray.address, "--config", "rota.yaml", *options)
 
 
 def most_at_once(spans):
@@ -171,6 +171,16 @@ def test_a_backlog_adds_nodes_and_an_empty_queue_removes_them(plain_ray, own_clu
     assert lasting.wait().state == "succeeded"
     until(lambda: plain_ray.ask(workers) == "0", timeout=120)
     assert own_cluster.api.hosts() == []
+
+
+def test_a_node_that_was_let_go_but_is_still_there_is_used_again(plain_ray, own_cluster):
+    plain_ray.start("--num-cpus=0")
+    plain_ray.add_node("spare", cpus=2)
+    Path("types.yaml").write_text("available_node_types: {pair: {resources: {CPU: 2}}}")
+    attach(plain_ray, own_cluster, options=["--autoscaling-config", "types.yaml"])
+    for _ in range(2):
+        assert own_cluster.api.submit("true").wait(timeout=90).hosts == ["spare"]
+        until(lambda: own_cluster.api.hosts() == [])
 
 
 def test_a_preempted_node_warns_its_job_and_gives_it_to_another(own_cluster):

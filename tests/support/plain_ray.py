@@ -24,6 +24,7 @@ class PlainRay:
         self.env = ray_environment(Home(self.folder), Plan("local"), os.environ)
         self.env["HOME"] = decoy_home(f"{self.folder}/home")
         self._process = None
+        self._nodes = []
 
     def start(self, *options, **env):
         words = [RAY, "start", "--head", "--block", f"--port={self.port}"]
@@ -37,6 +38,11 @@ class PlainRay:
             start_new_session=True,
         )
         assert any("Ray runtime started" in line for line in self._process.stdout)
+
+    def add_node(self, name, cpus):
+        script = str(Path(__file__).with_name("ray_node.py"))
+        words = [sys.executable, script, self.address, name, str(cpus), self.folder]
+        self._nodes.append(subprocess.Popen(words, env=self.env, start_new_session=True))
 
     def driver(self, code, **options):
         start = f"import ray\nray.init({self.address!r}, logging_level='ERROR')\n"
@@ -56,5 +62,8 @@ class PlainRay:
             self._process = None
 
     def close(self):
+        for node in self._nodes:
+            kill_session(node.pid)
+            node.wait()
         self.kill()
         rmtree(self.folder, ignore_errors=True)
