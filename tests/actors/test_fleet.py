@@ -1,6 +1,8 @@
 import os
 from pathlib import Path
 
+import pytest
+
 from rota.protocol.home import this_host
 from tests.support.cluster import ROTA
 from tests.support.waiting import gated, is_alive, lines, open_gate, pid_in, until
@@ -25,6 +27,7 @@ def test_jobs_spread_over_three_nodes_and_each_has_a_gateway(own_cluster):
         assert pool.submit(os.getenv, "ROTA_HOST").result() in hosts - {this_host()}
 
 
+@pytest.mark.slow
 def test_a_node_that_goes_for_too_long_loses_its_job_and_can_come_back(own_cluster):
     Path("rota.yaml").write_text("scheduler: {host_grace: 1s}")
     own_cluster.rota("start", "--cpus", 1)

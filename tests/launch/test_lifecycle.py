@@ -113,6 +113,7 @@ def test_a_cluster_makes_no_outward_connection(own_cluster, tmp_path):
     assert "53" not in {port for port, _ in found}
 
 
+@pytest.mark.slow
 def test_stop_kill_on_a_stopped_cluster_starts_nothing(own_cluster):
     own_cluster.rota("start", "--cpus", 1)
     running, queued = own_cluster.api.submit(gated("a")), own_cluster.api.submit("true")
