@@ -3,9 +3,9 @@
 import asyncio
 import os
 import time
+from contextlib import suppress
 
 from ray._private.services import (
-    canonicalize_bootstrap_address,
     find_gcs_addresses,
     get_webui_url_from_internal_kv,
 )
@@ -60,12 +60,15 @@ def attach(home: Home, plan: Plan, *, closed: bool) -> None:
 def _found(address: str) -> str:
     if address != "auto" or (address := os.environ.get("RAY_ADDRESS", "auto")) != "auto":
         return network.resolved(address)
-    if len(known := set(map(network.resolved, find_gcs_addresses()))) > 1:  # type: ignore[no-untyped-call]
-        raise Refused(f"several Rays run on this machine; name one: {', '.join(sorted(known))}")
-    try:
-        return next(iter(known), None) or str(canonicalize_bootstrap_address("auto"))
-    except ConnectionError:
-        raise Unreachable("no Ray runs on this machine; `rota start --head` starts one") from None
+    known = set()
+    for each in find_gcs_addresses():  # type: ignore[no-untyped-call]
+        with suppress(Refused):
+            known.add(network.resolved(each))
+    if len(live := sorted(filter(network.is_listening, known))) > 1:
+        raise Refused(f"several Rays run on this machine; name one: {', '.join(live)}")
+    if not live:
+        raise Unreachable("no Ray runs on this machine; `rota start --head` starts one")
+    return live[0]
 
 
 def _has_scheduler() -> bool:
