@@ -48,11 +48,12 @@ def test_a_task_that_grows_on_through_its_grace_time_is_killed(keeper):
 
 def test_memory_counts_over_the_family_and_a_small_excess_can_be_caught(keeper):
     code = """
-        import os, signal, sys
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit(print("saved")))
+        import os, signal, time
+        signal.signal(signal.SIGTERM, lambda *_: os._exit(os.write(1, b"saved\\n")))
         os.fork()
         held = b"x" * (135 << 20)
-        signal.pause()
+        while True:  # signal.pause() would sleep through a signal that came on the line before
+            time.sleep(0.02)
     """
     report = keeper.run(python(code), resources=SMALL, kill_grace=60)
     assert (report.cause.code, lines("rota-1.out")) == ("memory_limit", ["saved"] * 2)
