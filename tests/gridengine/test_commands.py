@@ -122,7 +122,7 @@ def test_mail_goes_through_the_sites_command_and_without_one_qsub_says_so(q, con
     Path("mailer").write_text(f'exec >> {Path.cwd()}/mail; printf "%s|" "$@"; grep Exit || echo')
     configure(f"jobs: {{mailer: sh {Path.cwd()}/mailer}}")
     job = submit(q, "-m be -M a@x.org,b@x.org -N '$(id)' -b y exit 4")
-    until(lambda: len(lines("mail")) == 2)
+    until(lambda: len(lines("mail")) == 2 and Path("mail").read_text().endswith("\n"))
     assert lines("mail") == [
         f"-s|Job {job} ($(id)) Started|a@x.org|b@x.org|",
         f"-s|Job {job} ($(id)) Complete|a@x.org|b@x.org| Exit Status      = 4",
