@@ -12,6 +12,7 @@ from rota.actors.discretion import Discretion
 from rota.actors.inspection import Inspector
 from rota.actors.library import Library
 from rota.actors.peers import PATIENCE, Peers
+from rota.actors.porters import Porters
 from rota.config import commands, requests
 from rota.config.site import present, read_settings
 from rota.model.errors import Invalid, Refused, Unreachable
@@ -39,11 +40,14 @@ _CONFIRM_TIMEOUT = 10.0
 
 
 class Desk:
-    def __init__(self, charter: Charter, host: str, peers: Peers, library: Library) -> None:
+    def __init__(
+        self, charter: Charter, host: str, peers: Peers, library: Library, porters: Porters
+    ) -> None:
         self._charter = charter
         self._host = host
         self._peers = peers
         self._library = library
+        self._porters = porters
         self._inspector = Inspector(peers, library)
 
     async def answer(
@@ -52,13 +56,13 @@ class Desk:
         user = caller.user
         match request:
             case requests.SubmitRequest(dry_run=True):
-                command = commands.submission(request, payload, caller)
+                command = commands.submission(request, payload, caller, self._host)
                 why, notes = await self._peers.call(SCHEDULER, "try_out", command)
                 return {"id": None, "state": None, **asdict(why), "notes": notes}
             case requests.SubmitRequest():
-                return await self._command(
-                    request.token, commands.submission(request, payload, caller)
-                )
+                key = self._porters.public_key(user) if request.options.encrypt else b""
+                command = commands.submission(request, payload, caller, self._host, key)
+                return await self._command(request.token, command)
             case requests.ControlRequest():
                 targets = await self._targets(request.select.selection(user), user, discretion)
                 states = labelled(request.select.states or LABELS)
@@ -235,5 +239,6 @@ def _host_fields(host: HostView) -> dict[str, object]:
         "cpus_leased": host.info.cpus if host.leased is None else host.leased.cpus,
         "gpus_leased": len(host.info.gpus) if host.leased is None else host.leased.gpus,
         "labels": host.info.labels,
+        "capabilities": host.info.capabilities,
         "load": host.load,
     }

@@ -11,9 +11,25 @@ from rota.model.views import JobView
 
 Fields = dict[str, Any]
 
-_NOT_SHOWN: Fields = {"command": [], "cwd": None, "stdout": None, "stderr": None, "families": []}
+_NOT_SHOWN: Fields = {
+    "command": [],
+    "cwd": None,
+    "stdout": None,
+    "stderr": None,
+    "families": [],
+    "kinds": {},
+}
 _NOT_LISTED = {"origin": None, "command": [""], "cwd": ""}
-_WITHOUT_PATHS = {SETUP_FAILED: "it could not be set up", "cannot_start": "it could not be started"}
+_WITHOUT_PATHS = {
+    SETUP_FAILED: "it could not be set up",
+    "cannot_start": "it could not be started",
+    "jvm_failed": "the JVM could not start it",
+    "java_exception": "it did not catch an exception",
+    "transfer_failed": "its inputs did not arrive",
+    "undelivered": "its outputs did not arrive",
+    "missing_output": "an output is missing",
+    "upload_failed": "an output did not reach its URL",
+}
 
 
 class Discretion:

@@ -13,21 +13,31 @@ import msgspec
 
 from rota.actors import directory
 from rota.actors.callers import identify
+from rota.actors.carriage import Carriage
 from rota.actors.charter import Charter
 from rota.actors.desk import Desk
 from rota.actors.discretion import Discretion
 from rota.actors.library import Library
 from rota.actors.peers import Peers
+from rota.actors.porters import Porters
 from rota.actors.relay import Relay
 from rota.actors.vital import in_background
 from rota.capacity.nodes import this_node
-from rota.config.requests import CallRequest, ListenRequest, OutputRequest, read_request
+from rota.config.requests import (
+    CallRequest,
+    CarryRequest,
+    DeliverRequest,
+    ListenRequest,
+    OutputRequest,
+    read_request,
+)
 from rota.model.errors import Invalid, Refused, RotaError
 from rota.model.people import Caller
 from rota.model.usage import Family
 from rota.node import enquiries, excerpts, processes
 from rota.node.identity import UnknownUser, identity_of
 from rota.node.spool import Spool
+from rota.node.transfer.parcels import Terms
 from rota.protocol import frames
 from rota.protocol.excerpt import Excerpt
 from rota.protocol.home import this_host
@@ -51,9 +61,12 @@ class Gateway:
         directory.start_log(self._spool.home, f"gateway-{host}")
         self._peers = Peers()
         self._library = Library(self._spool.home.store, host, charter.head, self._peers)
-        self._desk = Desk(charter, host, self._peers, self._library)
+        self._porters = Porters(self._spool)
+        self._desk = Desk(charter, host, self._peers, self._library, self._porters)
+        self._carriage = Carriage(charter, host, self._peers, self._library, self._porters)
         self._relay = Relay()
         in_background(self._serve())
+        in_background(self._porters.sweep())
 
     def __repr__(self) -> str:
         return f"rota gateway {self._spool.host}"
@@ -96,6 +109,12 @@ class Gateway:
         """Call a listener here for another gateway."""
         try:
             return await self._relay.call(user, channel, payload)
+        except RotaError as error:
+            return error
+
+    async def porter(self, user: str, terms: Terms, parcel: bytes) -> bytes | RotaError:
+        try:
+            return await self._porters.ask(user, terms, parcel)
         except RotaError as error:
             return error
 
@@ -142,6 +161,10 @@ class Gateway:
                 await self._relay.listen(user, request.channel, send, receive)
             elif isinstance(request, CallRequest):
                 send({"result": None}, await self._call(request, payload, user))
+            elif isinstance(request, CarryRequest):
+                send({"result": None}, await self._carriage.carry(request.id, payload, caller))
+            elif isinstance(request, DeliverRequest):
+                send({"result": await self._carriage.deliver(request, discretion)})
             elif isinstance(request, OutputRequest):
                 result, content = await self._desk.output(request, discretion)
                 send({"result": result}, content)

@@ -5,6 +5,8 @@ import logging
 import time
 from collections import Counter
 
+from msgspec.structs import replace
+
 from rota.actors.engine import Engine
 from rota.actors.fleet import Fleet
 from rota.capacity import autoscaler
@@ -58,7 +60,9 @@ class Growth:
         memory = self._memory.get(kind.name) or kind.memory or _ANY_MEMORY
         gpus = dict.fromkeys(map(str, range(kind.gpus)), kind.gpu_type)
         labels = kind.labels | {TYPE_LABEL: kind.name}
-        return HostInfo(name, kind.cpus, memory, gpus, labels=labels, custom=kind.custom)
+        known = next(iter(self._engine.state.tables.hosts), None)  # it is taken to be set up alike
+        info = HostInfo(name, kind.cpus, memory, gpus, labels=labels, custom=kind.custom)
+        return replace(info, capabilities=known.info.capabilities) if known else info
 
     async def ask(self, prospects: list[str]) -> None:
         if not self._autoscaling.types:

@@ -5,23 +5,22 @@ import logging
 import os
 import secrets
 import subprocess
-from contextlib import suppress
 
 from msgspec import Struct, msgpack
 
 from rota.actors import directory
 from rota.actors.charter import Charter
 from rota.capacity.nodes import Node, gpu_devices
+from rota.model.capabilities import Capabilities
 from rota.model.hosts import HostInfo
-from rota.model.reports import Inventory
-from rota.node import daemon, wire
+from rota.model.reports import Inventory, Probed
+from rota.node import capabilities, daemon, wire
 from rota.node.gpus import Nvml
 from rota.node.notes import take_frames
 from rota.node.spool import Spool
 
 HEARTBEAT = 20.0
 _KEEPER_TIMEOUT = 20.0
-_SUMMON_EVERY = 1.0
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +40,7 @@ class Host:
         self._node, self._is_elastic = node, is_elastic
         self._opening = asyncio.Lock()
         self._session = ""
+        self._probing: asyncio.Task[Capabilities] | None = None
         self._received = bytearray()
         self._next_parcel = 0
         self._early: dict[int, bytes] = {}
@@ -59,7 +59,7 @@ class Host:
             self._session = ""
             try:
                 async with asyncio.timeout(_KEEPER_TIMEOUT):
-                    reader, writer, hello = await self._reach_keeper()
+                    reader, writer, hello = await daemon.reach(self._spool)
             except (OSError, subprocess.CalledProcessError) as error:
                 log.error("cannot reach the keeper: %r", error)
                 return f"its keeper does not start; see {self._spool.home.logs} there"
@@ -75,6 +75,9 @@ class Host:
             self._session = secrets.token_hex(8)
             node, inventory = self._node, hello.inventory
             gpus = await asyncio.to_thread(_gpu_types, node)
+            able, is_complete = await asyncio.to_thread(capabilities.known)
+            if not is_complete and self._probing is None:
+                self._probing = asyncio.create_task(asyncio.to_thread(capabilities.probe))
             info = HostInfo(
                 self._spool.host,
                 node.cpus,
@@ -85,25 +88,10 @@ class Host:
                 node.labels,
                 node.custom,
                 self._is_elastic,
+                node.address,
+                able,
             )
             return Session(self._session, info, inventory, os.getpid())
-
-    async def _reach_keeper(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter, wire.Hello]:
-        loop = asyncio.get_running_loop()
-        next_summons = 0.0
-        while True:
-            with suppress(ConnectionError, FileNotFoundError, asyncio.IncompleteReadError):
-                reader, writer = await asyncio.open_unix_connection(self._spool.keeper_socket)
-                return (
-                    reader,
-                    writer,
-                    msgpack.decode(await wire.read_frame(reader), type=wire.Hello),
-                )
-            if loop.time() >= next_summons:
-                self._spool.prepare()
-                await asyncio.to_thread(daemon.summon, self._spool)
-                next_summons = loop.time() + _SUMMON_EVERY
-            await asyncio.sleep(0.01)
 
     async def deliver(self, session: str, number: int, orders: bytes) -> bool:
         """Pass parcels of orders on by their numbers. False if the session is over."""
@@ -119,6 +107,9 @@ class Host:
         """Deliver, then wait for reports. Empty after a heartbeat; None if the session is over."""
         if not await self.deliver(session, number, orders):
             return None
+        if self._probing is not None and self._probing.done():
+            report, self._probing = Probed(self._probing.result()), None
+            return [msgpack.encode([report])]
         reader, received = self._reader, self._received
         try:
             async with asyncio.timeout(HEARTBEAT):

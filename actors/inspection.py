@@ -13,11 +13,11 @@ from rota.actors import directory, explaining
 from rota.actors.discretion import Discretion
 from rota.actors.library import Library
 from rota.actors.peers import Peers
-from rota.model.attempts import Running
+from rota.model.attempts import Grant, Running
 from rota.model.errors import Refused, Unreachable
 from rota.model.ids import Span, format_id
 from rota.model.jobs import Cause, Target
-from rota.model.usage import Family, Usage
+from rota.model.usage import Family, Usage, live_side_by_side
 from rota.model.views import JobView, Listing, Selection, Waiter
 from rota.node.enquiries import Charge, Inspect, Question
 from rota.store import details, listing
@@ -81,15 +81,13 @@ class Inspector:
         for job in found.unsampled:
             tasks = running.within(job.job, job.span)
             fresh = await self._families(tasks[:_MOST_FAMILIES])
-            tasks = [
-                replace(each, live=fresh[key].live) if (key := each.attempt.id) in fresh else each
-                for each in tasks
-            ]
             families = [
-                _family_fields(each, fresh[each.attempt.id])
-                for each in tasks
-                if each.attempt.id in fresh
+                _family_fields(each, grant, fresh[key])
+                for each in tasks[:_MOST_FAMILIES]
+                for grant in each.attempt.grants
+                if (key := (each.attempt.id, grant.host)) in fresh
             ]
+            tasks = [_freshened(each, fresh) for each in tasks]
             usage = job.progress.usage or Usage()
             _add_samples(found.jobs[0], usage, job.progress.slot_seconds, tasks)
 
@@ -113,11 +111,12 @@ class Inspector:
             start_at = (await self._library.read(details.details, target))["start_at"]
         return explaining.why_fields(job, waiting, start_at)
 
-    async def _families(self, tasks: list[Running]) -> dict[int, Family]:
-        """A host that does not answer has only its latest sample shown."""
+    async def _families(self, tasks: list[Running]) -> dict[tuple[int, str], Family]:
+        """By attempt and host. A host that does not answer has only its latest sample shown."""
         by_host = defaultdict(list)
         for task in tasks:
-            by_host[task.attempt.host].append(task.attempt.id)
+            for host in task.attempt.hosts[:_MOST_FAMILIES]:
+                by_host[host].append(task.attempt.id)
 
         async def ask(host: str) -> list[Family]:
             with suppress(Unreachable):
@@ -125,7 +124,11 @@ class Inspector:
             return []
 
         answers = await asyncio.gather(*map(ask, by_host))
-        return {family.live.attempt: family for answer in answers for family in answer}
+        return {
+            (each.live.attempt, host): each
+            for host, found in zip(by_host, answers, strict=True)
+            for each in found
+        }
 
     async def charge(
         self, target: Target, discretion: Discretion, pid: int | None, cpus: float
@@ -155,11 +158,18 @@ def _add_samples(job: JobView, usage: Usage, slot_seconds: float, tasks: list[Ru
             job.set_usage(usage, slot_seconds)
 
 
-def _family_fields(task: Running, family: Family) -> dict[str, Any]:
+def _freshened(task: Running, fresh: dict[tuple[int, str], Family]) -> Running:
+    keys = [(task.attempt.id, host) for host in task.attempt.hosts]
+    if not all(key in fresh for key in keys):
+        return task
+    return replace(task, live=live_side_by_side([fresh[key].live for key in keys]))
+
+
+def _family_fields(task: Running, grant: Grant, family: Family) -> dict[str, Any]:
     return {
         "id": format_id(task.attempt.job, task.task),
-        "host": task.attempt.host,
-        "gpus": task.attempt.grants[0].gpus,
+        "host": grant.host,
+        "gpus": grant.gpus,
         "allocation": task.attempt.grants,
         "run_seconds": family.live.run_seconds,
         "usage": asdict(family.live.usage),

@@ -61,6 +61,7 @@ def _letters(changes: Changes) -> Iterator[_Letter]:
                 isinstance(order, Start | Suspend)
                 and (attempt := changes.attempts.get(order.attempt))
                 and attempt.job in changes.jobs
+                and host == attempt.host
             ):
                 event, word = (
                     ("b", "Started")

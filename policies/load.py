@@ -119,6 +119,8 @@ class Gauges:
 
     def _raw(self, host: Host, name: str) -> Value | None:
         info, load = host.info, host.load
+        if name in info.capabilities:
+            return info.capabilities[name]
         known: dict[str, Value] = {
             "hostname": info.name,
             "arch": info.arch,

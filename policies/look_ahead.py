@@ -35,7 +35,7 @@ def is_short(spec: JobSpec, expected: Seconds, horizon: Seconds) -> bool:
         return False
     request = spec.request
     is_parallel = request.environment is not None or request.host_count > 1
-    return not (request.resources.gpus or is_parallel or request.reservation)
+    return not (request.resources.gpus or is_parallel or request.reservation or spec.kinds)
 
 
 def patience(horizon: Seconds) -> Seconds:

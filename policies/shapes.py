@@ -102,7 +102,7 @@ class Shape:
         self.clearance, self.enclosure = clearance, enclosure
         self.refusal: Cause | None = None  # on every host
         defaults = [(n, r.default) for n, r in site.vocabulary.own.items() if r.default is not None]
-        self.wants = self._read((*defaults, *request.wants))
+        self.wants = self._read((*defaults, *request.wants, *request.needs))
         self.prefers = self._read(request.prefers)
 
         if request.reservation is not None and enclosure is None:

@@ -17,6 +17,7 @@ def _away_from_the_users_own_cluster(tmp_path_factory):
         for name in [name for name in os.environ if name.startswith(("ROTA_", "RAY_", "OMP_"))]:
             patch.delenv(name)
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("ROTA_SHARED_HOME", str(tmp_path_factory.mktemp("machine") / "rota"))
         yield
 

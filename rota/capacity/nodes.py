@@ -30,6 +30,7 @@ class Node(Struct, frozen=True):
     labels: dict[str, str] = field(default_factory=dict)
     custom: dict[str, float] = field(default_factory=dict)
     was_joined: bool = False
+    address: str = ""
 
 
 def live_nodes() -> list[Node]:
@@ -50,6 +51,7 @@ def _node(entry: dict[str, Any]) -> Node:
         labels={k: v for k, v in labels.items() if k not in ("ray.io/node-id", JOINED_LABEL)},
         custom=custom_resources(resources),
         was_joined=JOINED_LABEL in labels,
+        address=entry["NodeManagerAddress"],
     )
 
 

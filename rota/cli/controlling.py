@@ -9,6 +9,7 @@ from rota.cli.parsing import Parser, job_options, selectors
 from rota.client.cluster import Cluster
 from rota.client.job import Job
 from rota.client.options import number, whole_number
+from rota.model.errors import Refused
 from rota.model.units import plural
 
 TYPE_CHECKING = False
@@ -127,3 +128,11 @@ def _tell(answer: dict[str, Any], done: str, as_json: bool, *, count_tasks: bool
     for text in [*answer["notes"][:_MOST_NAMED], *problems]:
         note(text)
     return 1 if problems else 0
+
+
+def deliver(parser: Parser) -> None:
+    parser.add_argument("job", metavar="JOB", help="12, 12.3 or 12.3-9")
+    job = Cluster().job(parser.read("rota deliver 12", usage="JOB").job)
+    if not (tasks := job.deliver()):
+        raise Refused(f"job {job.id} has no outputs that wait to be delivered")
+    note(f"delivered the outputs of {', '.join(tasks)}")

@@ -59,12 +59,17 @@ class Parser(argparse.ArgumentParser):
         for name, option in OPTIONS.items():
             if (altering and not option.alterable) or (only and name not in only):
                 continue
+            help = only[name] if only else option.help
+            if option.is_rare and "--help-all" not in self._words:
+                help = argparse.SUPPRESS
             if option.metavar is None:
-                self.add_argument(flag(name), action="store_true", default=None, help=option.help)
+                self.add_argument(flag(name), action="store_true", default=None, help=help)
             else:
                 action = "extend" if option.repeats else "store"
-                help = only[name] if only else option.help
                 self.value(flag(name), option.read, option.metavar, help, action=action)
+        if not altering and not only:
+            rare = "show those for Java, virtual machines, tools and containers too"
+            self.add_argument("--help-all", action="help", help=rare)
 
     def offer_selectors(self, name_flag: str = "--name", *, by_task: bool = False) -> None:
         in_state = f"only {'tasks' if by_task else 'jobs with a task'} in this state"

@@ -15,6 +15,8 @@ from rota.model.errors import Invalid
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from rota.client.job import Job
     from rota.client.record import Record
 
@@ -34,7 +36,7 @@ def submit(parser: Parser) -> None:
     if arguments.dry_run:
         _try_out(_submission(arguments), arguments.json)
         return
-    job = _send(_submission(arguments))
+    job = send(_submission(arguments))
     if arguments.json:
         print_json({"id": job.id})
     else:
@@ -46,13 +48,21 @@ def run(parser: Parser) -> int:
 
     from rota.views.jobs import outcome
 
-    submission = _submission(_read(parser, "rota run --cpus 2 make -j2"))
+    parser.switch("--pty", help="give the command a terminal, joined to this one")
+    arguments = _read(parser, "rota run --cpus 2 make -j2", "rota run --pty --gpus 1 python")
+    if arguments.pty:
+        from rota.cli.interacting import interact
+        from rota.client import terminal
+
+        return interact(_submission(arguments, terminal.request(with_terminal=True)))
+
+    submission = _submission(arguments)
     sizes_before = _named_file_sizes(submission)
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
 
-    job = _send(submission)
+    job = send(submission)
     try:
         streams = {"stdout": writer(sys.stdout), "stderr": writer(sys.stderr)}
         output.follow(job.cluster, job.record(), streams, sizes_before)
@@ -68,11 +78,11 @@ def run(parser: Parser) -> int:
 
     record = job.wait()
     if record.reason not in (None, "exit_code", "cannot_start") or (
-        record.reason and "tasks" in record
+        record.reason and ("tasks" in record or len(record.hosts) > 1)
     ):
         note(outcome(record))
     _tell_waste(job, record)
-    if record.state == "error":
+    if record.state == "error" and record.reason != "undelivered":
         job.cancel()  # nobody would be there for its output
     return 0 if record.state == "succeeded" else record.exit_code or 1
 
@@ -102,18 +112,20 @@ def _read(parser: Parser, *examples: str) -> argparse.Namespace:
     return parser.read(*examples, usage=_USAGE.format(parser.prog))
 
 
-def _submission(arguments: argparse.Namespace) -> Submission:
+def _submission(
+    arguments: argparse.Namespace, terminal: dict[str, Any] | None = None
+) -> Submission:
     options, command = job_options(arguments), arguments.command
     if arguments.shell is not None:
         if command:
             raise Invalid(f'--shell takes one line in quotes, but "{command[0]}" follows it')
-        return Submission.of_shell_line(arguments.shell, options)
-    if command[:1] == ["--"]:
-        return Submission(command[1:], options, must_exist=False, cluster=Cluster())
-    return Submission(command, options, must_exist=True, cluster=Cluster())
+        return Submission.of_shell_line(arguments.shell, options, terminal=terminal)
+    must_exist = command[:1] != ["--"]
+    words = command if must_exist else command[1:]
+    return Submission(words, options, must_exist=must_exist, cluster=Cluster(), terminal=terminal)
 
 
-def _send(submission: Submission) -> Job:
+def send(submission: Submission) -> Job:
     cluster = Cluster()
     cluster.start_if_personal()
     job, notes = cluster.send(submission)

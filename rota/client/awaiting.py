@@ -4,10 +4,10 @@ import asyncio
 import json
 from contextlib import closing, suppress
 
-from rota.client.connection import socket_path
 from rota.client.job import Job
 from rota.client.record import Record
 from rota.protocol import frames
+from rota.protocol.connection import socket_path
 
 _ROUND = 30.0
 

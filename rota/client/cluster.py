@@ -7,10 +7,10 @@ import sys
 import time
 
 from rota.client import options as job_options
-from rota.client.connection import Gateway
 from rota.client.job import Job
 from rota.client.record import Record
 from rota.model.errors import Invalid, suggestion
+from rota.protocol.connection import Gateway
 from rota.protocol.home import Home
 
 TYPE_CHECKING = False

@@ -24,12 +24,12 @@ import cloudpickle
 
 from rota.client.calls import Batch, Call
 from rota.client.cluster import Cluster
-from rota.client.connection import Connection
 from rota.client.crew import Crew
 from rota.client.dispatcher import Dispatcher, Pending, WorkerLost
 from rota.client.options import read_keywords, whole_number
 from rota.client.submission import Submission
 from rota.model.errors import Invalid
+from rota.protocol.connection import Connection
 from rota.protocol.frames import LARGEST_PAYLOAD
 
 __all__ = ["Executor", "WorkerLost"]

@@ -6,6 +6,7 @@ from rota.client import output
 from rota.client.options import number, read_keywords
 from rota.client.record import Record
 from rota.model.errors import Refused
+from rota.model.ids import format_id, parse_id
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -88,6 +89,23 @@ class Job:
 
     def resume(self) -> bool:
         return self._control("resume")
+
+    def deliver(self) -> list[str]:
+        """Bring back the outputs that hosts have kept, and give the ids of their tasks."""
+        latest = {
+            each["task"]: each for each in self.cluster.history(job=self.id.partition(".")[0])
+        }
+        job, span = parse_id(self.id)
+        delivered: list[str] = []
+        for task, record in latest.items():
+            is_meant = span is None or span[0] <= task <= span[1]
+            part = Job(self.cluster, format_id(job, task))
+            if is_meant and record["reason"] == "undelivered" and part.state == "error":
+                position = 0
+                while position is not None:
+                    position = self.cluster.gateway.tell("deliver", id=part.id, position=position)
+                delivered.append(part.id)
+        return delivered
 
     def charge_process(self, pid: int) -> None:
         """Count one of your processes on the task's host, and its descendants, towards the task."""

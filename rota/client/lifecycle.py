@@ -9,12 +9,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from rota.client.connection import Gateway
 from rota.launch import daemon, network, preparation
 from rota.launch.plan import Plan
 from rota.model.errors import Refused, RotaError, Unreachable
 from rota.model.settings import Settings
 from rota.node.spool import Spool
+from rota.protocol.connection import Gateway
 from rota.protocol.home import Home, private, this_host
 
 _START_TIMEOUT = 180.0

@@ -7,7 +7,7 @@ import time
 
 from rota.model.errors import Invalid, suggestion
 from rota.model.ids import TaskIds, parse_id
-from rota.model.units import parse_duration, parse_moment, parse_size
+from rota.model.units import parse_duration, parse_moment, parse_signal, parse_size
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ _SET_BY_ROTA = (
     "CUDA_DEVICE_ORDER", "CUDA_VISIBLE_DEVICES",
     "ROTA_CPUS", "ROTA_HOME", "ROTA_HOST", "ROTA_JOB_ID", "ROTA_TASK_ID",
     "ROTA_GPUS", "ROTA_HOSTS", "ROTA_HOST_FILE", "ROTA_PE", "ROTA_QUEUE", "ROTA_SLOTS", "TMPDIR",
+    "ROTA_ATTEMPT", "ROTA_CHECKPOINT_DIR", "ROTA_RANK", "ROTA_RESTARTED",
 )  # fmt: skip
 
 
@@ -33,12 +34,14 @@ class Option:
         *,
         alterable: bool = False,
         repeats: bool = False,
+        is_rare: bool = False,
     ) -> None:
         self.read = read
         self.metavar = metavar  # None for a switch
         self.help = help
         self.alterable = alterable
         self.repeats = repeats
+        self.is_rare = is_rare  # so only --help-all tells of it
 
 
 def whole_number(least: int, most: int = _MOST) -> Callable[[Any], int]:
@@ -104,15 +107,12 @@ def _gpus(value: Any) -> float:
 
 
 def _signal(value: Any) -> tuple[int, float]:
-    from signal import Signals
-
     word, at, before = _text(value).partition("@")
-    usable = {each.name[3:]: each.value for each in Signals if each.value < 32}
-    del usable["KILL"], usable["STOP"]
-    name = word.strip().upper().removeprefix("SIG")
-    if name not in usable and not (name.isdecimal() and int(name) in usable.values()):
-        raise Invalid(f'"{word}" is no signal that a job can catch; write it as USR1@60s')
-    return usable.get(name) or int(name), _time_limit(before) if at else 60.0
+    try:
+        number = int(parse_signal(word))
+    except Invalid as error:
+        raise Invalid(f"{error}; write it as USR1@60s") from None
+    return number, _time_limit(before) if at else 60.0
 
 
 def _moment(value: Any) -> float:
@@ -131,6 +131,21 @@ def _text(value: Any) -> str:
     if not isinstance(text, str) or not text:
         raise Invalid(f"expected some text, not {value!r}")
     return text
+
+
+def _paths(value: Any) -> list[str]:
+    paths = [_text(each) for each in (value if isinstance(value, list | tuple) else [value])]
+    return [os.path.expanduser(path) for path in paths]
+
+
+def _class_path(value: Any) -> list[str]:
+    return [entry for path in _paths(value) for entry in path.split(":") if entry]
+
+
+def _boot(value: Any) -> str:
+    if value not in ("disk", "kernel"):
+        raise Invalid(f'a virtual machine boots from a "disk" or a "kernel", not "{value}"')
+    return str(value)
 
 
 def _switch(value: Any) -> bool:
@@ -274,6 +289,22 @@ OPTIONS = {
     "cwd": Option(_text, "DIR", "the folder to run in (this one)"),
     "stdout": Option(_text, "FILE", "add output to FILE, which may hold {job} and {task}"),
     "stderr": Option(_text, "FILE", "add errors to FILE (where the output goes)"),
+    "stage_in": Option(
+        _paths, "PATH|URL", "copy it to a scratch folder, and run there", repeats=True
+    ),
+    "stage_out": Option(_paths, "PATH", "bring it back from there, with the log", repeats=True),
+    "encrypt": Option(_paths, "PATTERN", "encrypt the staged files of this name", repeats=True),
+    "each_host": Option(_switch, None, "run the command on every host, as torchrun needs"),
+    "checkpoint": Option(_text, "NAME", "save and move it by this checkpoint environment"),
+    "defer": Option(_moment, "TIME", "start on this very second, or be held"),
+    "defer_window": Option(_time_limit, "TIME", "how late it may start (1s)", is_rare=True),
+    "defer_lead": Option(_time_limit, "TIME", "how early it gets its host (1m)", is_rare=True),
+    "container": Option(_text, "IMAGE", "run the command in a container", is_rare=True),
+    "java": Option(_switch, None, "the command is a Java class or jar", is_rare=True),
+    "class_path": Option(_class_path, "PATH", "Java's class path", repeats=True, is_rare=True),
+    "vm": Option(_boot, "disk|kernel", "the command is a file to boot in QEMU", is_rare=True),
+    "tool": Option(_text, "LINE", "run LINE beside the job, with $ROTA_JOB_PID", is_rare=True),
+    "tool_first": Option(_switch, None, "stop the job until the tool sends SIGCONT", is_rare=True),
 }
 
 

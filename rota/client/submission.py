@@ -35,6 +35,8 @@ class Submission:
         *,
         must_exist: bool,
         cluster: Cluster | None = None,
+        terminal: dict[str, Any] | None = None,
+        has_usual_log: bool = True,
     ) -> None:
         """Without `must_exist`, a program that is not here is left for the job's host to find.
 
@@ -48,7 +50,8 @@ class Submission:
         self.fields: dict[str, Any] = {"umask": _umask()}
 
         program = _file_named(command[0], here, options)
-        script = None if program is None else Script.read(program, command[0])
+        is_run = not options.get("java") and not options.get("vm")  # and not given to another
+        script = Script.read(program, command[0]) if program and is_run else None
         if script is not None:
             options = merge(script.options, options)
             if cluster is not None and script.has_grid_engine_lines:
@@ -67,14 +70,28 @@ class Submission:
         if not os.path.isdir(cwd):
             raise Invalid(f"--cwd: there is no folder {cwd}")
         environment = own_environment() | dict(options.pop("env", ()))
+        is_staged = bool(options.get("stage_in") or options.get("stage_out"))
         if program is None:
-            _check_on_path(command[0], environment, must_exist)
+            if options.get("vm") or (not is_run and command[0].endswith(".jar")):
+                _check_on_path(os.path.join(".", command[0]), environment, must_exist)
+            elif is_run and not options.get("container"):
+                _check_on_path(command[0], environment, must_exist)
         elif script is not None and script.is_python:
             # The copy runs from the spool, but should import what lies beside the original.
-            paths = [os.path.dirname(program), environment.get("PYTHONPATH")]
+            beside = os.path.dirname(os.path.relpath(program, cwd) if is_staged else program)
+            paths = [beside or ".", environment.get("PYTHONPATH")]
             environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
 
-        _check_outputs(cwd, options)
+        if is_staged or "defer" in options:
+            from rota.client import kinds
+
+            kinds.check(options, cwd)
+            if program is not None and script is None:
+                program = kinds.name_on_host(program, options, cwd)
+        if terminal is None:
+            _check_outputs(cwd, options, has_usual_log)
+        else:
+            self.fields["terminal"] = terminal
         if options.get("at", math.inf) < time.time() - 60:
             self.notes.append(
                 f"{format_moment(options['at'])} has passed, so the job does not wait"
@@ -89,12 +106,14 @@ class Submission:
         }
 
     @classmethod
-    def of_shell_line(cls, line: str, options: dict[str, Any]) -> Submission:
+    def of_shell_line(cls, line: str, options: dict[str, Any], **more: Any) -> Submission:
         if not line.strip():
             raise Invalid("there is no command to run")
+        if options.get("java") or options.get("vm"):
+            raise Invalid("--java and --vm take a class or a file, and not a shell line")
         first_word = re.search(r"[\w.-]+(?=\s|;|$)", re.sub(r"^(\s*\w+=\S*)+", "", line))
         options = {"name": first_word[0][:64] if first_word else "sh"} | options
-        return cls(["/bin/sh", "-c", line], options, must_exist=False)
+        return cls(["/bin/sh", "-c", line], options, must_exist=False, **more)
 
 
 def current_folder() -> str:
@@ -141,7 +160,7 @@ def _check_on_path(name: str, environment: dict[str, str], must_exist: bool) -> 
         raise Invalid(f'"{name}" is neither a file here nor a command on PATH{hint}')
 
 
-def _check_outputs(cwd: str, options: dict[str, Any]) -> None:
+def _check_outputs(cwd: str, options: dict[str, Any], has_usual_log: bool) -> None:
     """A folder given for a stream stands for the usual file name in it."""
     array = options.get("array")
     usual = default_name(array is not None)
@@ -161,7 +180,7 @@ def _check_outputs(cwd: str, options: dict[str, Any]) -> None:
 
     first_task = array and TaskIds.parse(array)[0]
     for stream, name in (
-        ("stdout", options.get("stdout", usual)),
+        ("stdout", options.get("stdout", usual if has_usual_log else None)),
         ("stderr", options.get("stderr")),
     ):
         if name is None:

@@ -11,7 +11,7 @@ from itertools import count
 import cloudpickle
 
 from rota.client.calls import Batch, Call, Outcome, Visit
-from rota.client.connection import Gateway
+from rota.protocol.connection import Gateway
 from rota.protocol.frames import LARGEST_PAYLOAD, NoListener
 from rota.protocol.home import Home
 

@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import msgpack
 from msgspec.structs import asdict, replace
 
+from rota.config.kind_options import kinds_of
 from rota.config.requests import (
     Alterable,
     AlterRequest,
@@ -41,7 +42,10 @@ _RESERVABLE = {
 }  # fmt: skip
 
 
-def submission(request: SubmitRequest, script: bytes, caller: Caller) -> Submit:
+def submission(
+    request: SubmitRequest, script: bytes, caller: Caller, host: str, key: bytes = b""
+) -> Submit:
+    """`host` is the submitter's, and `key` their public key there."""
     options = request.options
     dependencies = tuple(
         Dependency(kind, target)
@@ -56,16 +60,16 @@ def submission(request: SubmitRequest, script: bytes, caller: Caller) -> Submit:
     blobs: dict[bytes, bytes] = {}
 
     def keep(content: bytes) -> bytes:
-        key = digest(content)
-        blobs[key] = content
-        return key
+        name = digest(content)
+        blobs[name] = content
+        return name
 
     launch = Launch(
         command=tuple(request.command),
         cwd=request.cwd,
         environment=keep(_encode(dict(sorted(request.environment.items())))),
         umask=request.umask,
-        stdout=options.stdout,
+        stdout=options.stdout if request.terminal is None else b"/dev/null",
         stderr=options.stderr,
         script=keep(script) if request.interpreter else None,
         interpreter=tuple(request.interpreter),
@@ -79,6 +83,8 @@ def submission(request: SubmitRequest, script: bytes, caller: Caller) -> Submit:
         array=options.array,
         dependencies=dependencies,
         manner=None if extras is None else _manner(extras),
+        start_at=None if options.defer is None else max(options.defer - options.defer_lead, 0),
+        kinds=kinds_of(request, host, key),
     )
     return Submit(
         caller, changed(spec, _given(options)), blobs, options.hold, options.now, request.must_fit

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator
 
 from rota.config.values import Amount, Name, OneOrMore, OrEmpty, Section
 from rota.model.errors import Invalid, suggestion
@@ -15,16 +15,11 @@ def _meaning(word: str) -> str:
     return word
 
 
-class Checkpoint(Section):
-    when: Annotated[str, Field(pattern="^[smxr]*$")] = ""
-
-
 class GridEngine(Section):
     request: Annotated[list[str], OneOrMore] = []
     resources: Annotated[dict[Name, Annotated[str, AfterValidator(_meaning)]], OrEmpty] = {}
     per_slot: Annotated[dict[Name, bool], OrEmpty] = {}
     environments: Annotated[dict[Name, Name], OrEmpty] = {}
-    checkpoints: Annotated[dict[Name, Checkpoint], OrEmpty] = {}
 
 
 class EarlierUsage(Section):

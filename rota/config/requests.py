@@ -1,99 +1,45 @@
 """The requests that a gateway takes. This is the edge: nothing behind it checks values again."""
 
-import os
-import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
     Field,
-    PlainValidator,
     TypeAdapter,
     ValidationError,
 )
 
-from rota.model.errors import Invalid, suggestion
-from rota.model.ids import TaskIds, parse_id
-from rota.model.jobs import Target
-from rota.model.patterns import patterns_in
-from rota.model.states import LABELS
+from rota.config.request_values import (
+    Count,
+    Id,
+    Limit,
+    Model,
+    Name,
+    Paths,
+    Pattern,
+    PositiveCount,
+    Raw,
+    Side,
+    Text,
+    Token,
+    Wants,
+    check_address,
+    check_gpus,
+    check_queues,
+    check_state,
+)
+from rota.model.errors import Invalid
+from rota.model.ids import TaskIds
 from rota.model.views import Selection
 from rota.policies.efficiency import Thresholds
 
 
-def _raw(text: object) -> bytes:
-    if not isinstance(text, str) or "\0" in text:
-        raise ValueError("expected text with no NUL character")
-    return os.fsencode(text)
-
-
-def _target(text: object) -> Target:
-    return Target(*parse_id(str(text)))
-
-
-def _state(label: str) -> str:
-    if label not in LABELS:
-        raise ValueError(f'there is no state "{label}"{suggestion(label, LABELS)}')
-    return label
-
-
-def _gpus(amount: float) -> float:
-    if amount == int(amount):
-        return int(amount)
-    if not 0.001 <= amount < 1:
-        raise ValueError(f"GPUs come whole, or as one part from 0.001 to 0.999, and not {amount}")
-    return round(amount, 3)
-
-
-def _expression(text: str) -> str:
-    patterns_in(text)
-    return text
-
-
-def _queues(text: str) -> str:
-    for entry in text.split(",") if text else ():
-        queue, at, hosts = entry.partition("@")
-        patterns_in(queue or "*" * bool(at))
-        patterns_in(hosts if at else "*")
-    return text
-
-
-def _address(text: str) -> str:
-    """Some mailers take a path or a pipe in its place, and the mailer may be root."""
-    if not re.fullmatch(r"\w[\w.+=%'-]*(@[\w.-]+)?", text):
-        raise ValueError(f"{text!r} is not a mail address")
-    return text
-
-
-def _readable(text: object) -> object:
-    return os.fsencode(text).decode(errors="replace") if isinstance(text, str) else text
-
-
-Raw = Annotated[bytes, PlainValidator(_raw)]
-Id = Annotated[Target, PlainValidator(_target)]
-Text = Annotated[str, BeforeValidator(_readable)]
-Name = Annotated[str, Field(min_length=1, max_length=512), BeforeValidator(_readable)]
-Token = Annotated[str, Field(min_length=1, max_length=128)]
-Count = Annotated[int, Field(ge=0, lt=2**31)]
-Limit = Annotated[float, Field(gt=0, lt=2**37)]
-PositiveCount = Annotated[int, Field(ge=1, lt=2**31)]
-Pattern = Annotated[Name, AfterValidator(_expression)]
-Wants = Annotated[list[Annotated[tuple[Name, Name], Field(strict=False)]], Field(max_length=256)]
-
-
-class _Model(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
-
-
-class Alterable(_Model):
+class Alterable(Model):
     """The options that `alter` shares with `submit`. Durations and sizes are numbers here."""
 
     name: Name | None = None
     cpus: PositiveCount = 1
-    gpus: Annotated[float, Field(ge=0, lt=2**31), AfterValidator(_gpus)] = 0
+    gpus: Annotated[float, Field(ge=0, lt=2**31), AfterValidator(check_gpus)] = 0
     gpu_type: Pattern | None = None
     memory: Annotated[int, Field(ge=0, lt=2**60)] = 0
     time: Limit | None = None
@@ -104,7 +50,7 @@ class Alterable(_Model):
     signal: (
         Annotated[tuple[Annotated[int, Field(ge=1, le=31)], Limit], Field(strict=False)] | None
     ) = None
-    queue: Annotated[Text, Field(max_length=65536), AfterValidator(_queues)] = ""
+    queue: Annotated[Text, Field(max_length=65536), AfterValidator(check_queues)] = ""
     resource: Wants = []
     prefer: Wants = []
     host: Annotated[list[Pattern], Field(max_length=100_000)] = []
@@ -136,12 +82,37 @@ class Options(Alterable):
     stdout: Raw | None = None
     stderr: Raw | None = None
 
+    stage_in: Paths = []
+    stage_out: Paths = []
+    encrypt: Paths = []
+    each_host: bool = False
+    checkpoint: Name | None = None
+    defer: Annotated[float, Field(ge=0, lt=2**37)] | None = None
+    defer_window: Limit = 1.0
+    defer_lead: Limit = 60.0
+    container: Raw | None = None
+    java: bool = False
+    class_path: Paths = []
+    vm: Literal["disk", "kernel"] | None = None
+    tool: Raw | None = None
+    tool_first: bool = False
 
-class Selectors(_Model):
+    OF_KINDS: ClassVar = frozenset({
+        "stage_in", "stage_out", "encrypt", "each_host", "checkpoint", "defer", "defer_window",
+        "defer_lead", "container", "java", "class_path", "vm", "tool", "tool_first",
+    })  # fmt: skip
+
+
+class Interaction(Model):
+    channel: Token
+    size: Annotated[tuple[Side, Side], Field(strict=False)] | None
+
+
+class Selectors(Model):
     ids: list[Id] | None = None
     users: list[Text] = []
     names: list[Text] = []
-    states: list[Annotated[str, AfterValidator(_state)]] = []
+    states: list[Annotated[str, AfterValidator(check_state)]] = []
     mine: bool = False
     all: bool = False
 
@@ -150,7 +121,7 @@ class Selectors(_Model):
         return Selection(self.ids, users, self.names, self.states, self.all)
 
 
-class Extras(_Model):
+class Extras(Model):
     """What only a job with Grid Engine's options has."""
 
     origin: str
@@ -159,10 +130,10 @@ class Extras(_Model):
     notify: bool
     rerunnable: bool
     mail_on: Annotated[str, Field(pattern="^[abes]*$")]
-    mail_to: list[Annotated[Name, AfterValidator(_address)]]
+    mail_to: list[Annotated[Name, AfterValidator(check_address)]]
 
 
-class NewLaunch(_Model):
+class NewLaunch(Model):
     command: Annotated[list[Raw], Field(min_length=1)]
     interpreter: list[Raw]
     cwd: Raw
@@ -171,7 +142,7 @@ class NewLaunch(_Model):
     gridengine: Extras
 
 
-class SubmitRequest(_Model):
+class SubmitRequest(Model):
     """With an interpreter, the frame's payload is the script."""
 
     op: Literal["submit"]
@@ -185,15 +156,16 @@ class SubmitRequest(_Model):
     must_fit: bool = True
     dry_run: bool = False
     gridengine: Extras | None = None
+    terminal: Interaction | None = None
 
 
-class ControlRequest(_Model):
+class ControlRequest(Model):
     op: Literal["cancel", "hold", "release", "requeue", "suspend", "resume"]
     token: Token
     select: Selectors
 
 
-class AlterRequest(_Model):
+class AlterRequest(Model):
     op: Literal["alter"]
     token: Token
     select: Selectors
@@ -204,40 +176,40 @@ class AlterRequest(_Model):
     dependencies: dict[Literal["after_any", "after_each_end"], list[Id]] = {}
 
 
-class JobsRequest(_Model):
+class JobsRequest(Model):
     op: Literal["jobs"]
     select: Selectors
 
 
-class ShowRequest(_Model):
+class ShowRequest(Model):
     op: Literal["show"]
     id: Id
 
 
-class StartedRequest(_Model):
+class StartedRequest(Model):
     op: Literal["started"]
     id: Id
 
 
-class WaitRequest(_Model):
+class WaitRequest(Model):
     op: Literal["wait"]
     ids: list[Id]
     timeout: Annotated[float, Field(ge=0, le=60)]
 
 
-class UsageRequest(_Model):
+class UsageRequest(Model):
     op: Literal["usage"]
     by: Literal["user", "project", "queue"]
 
 
-class HistoryRequest(_Model):
+class HistoryRequest(Model):
     op: Literal["history"]
     since: float
     after: Annotated[int, Field(ge=0, lt=2**63)]
     job: Text | None = None
 
 
-class EfficiencyRequest(_Model):
+class EfficiencyRequest(Model):
     op: Literal["efficiency"]
     select: Selectors
     by: Literal["job", "user", "project", "cluster"]
@@ -245,24 +217,24 @@ class EfficiencyRequest(_Model):
     above: Annotated[float, Field(ge=0)] = Thresholds().above
 
 
-class ChargeRequest(_Model):
+class ChargeRequest(Model):
     op: Literal["charge"]
     id: Id
     pid: PositiveCount | None = None
     cpus: Annotated[float, Field(ge=0, le=10**6)] = 0.0
 
 
-class SharesRequest(_Model):
+class SharesRequest(Model):
     op: Literal["shares"]
 
 
-class ResetRequest(_Model):
+class ResetRequest(Model):
     op: Literal["reset"]
     token: Token
     path: Text
 
 
-class ApplyRequest(_Model):
+class ApplyRequest(Model):
     """The frame's payload is the file."""
 
     op: Literal["apply"]
@@ -270,31 +242,31 @@ class ApplyRequest(_Model):
     file: Text
 
 
-class CloseRequest(_Model):
+class CloseRequest(Model):
     op: Literal["close"]
     token: Token
     kill: bool
     only_here: bool = False
 
 
-class StatusRequest(_Model):
+class StatusRequest(Model):
     op: Literal["status"]
 
 
-class HostsRequest(_Model):
+class HostsRequest(Model):
     op: Literal["hosts"]
 
 
-class WhyRequest(_Model):
+class WhyRequest(Model):
     op: Literal["why"]
     id: Id
 
 
-class ViewRequest(_Model):
+class ViewRequest(Model):
     op: Literal["queues", "resources", "quotas", "reservations", "cycles", "vocabulary"]
 
 
-class TasksRequest(_Model):
+class TasksRequest(Model):
     op: Literal["tasks"]
     ids: list[Annotated[int, Field(ge=0, lt=2**63)]] = []
     names: list[Text] = []
@@ -306,20 +278,20 @@ class TasksRequest(_Model):
     sampled: bool = False
 
 
-class SuitableRequest(_Model):
+class SuitableRequest(Model):
     op: Literal["suitable"]
     options: Alterable
     users: list[Name]
 
 
-class CopyRequest(_Model):
+class CopyRequest(Model):
     op: Literal["copy"]
     token: Token
     id: Id
     hold: bool
 
 
-class OperateRequest(_Model):
+class OperateRequest(Model):
     op: Literal["operate"]
     token: Token
     kind: Literal["disabled", "suspended", "error", "drained"]
@@ -328,7 +300,7 @@ class OperateRequest(_Model):
     reason: Annotated[Text, Field(max_length=1024)] = ""
 
 
-class ReserveRequest(_Model):
+class ReserveRequest(Model):
     op: Literal["reserve"]
     token: Token
     options: Alterable
@@ -336,17 +308,17 @@ class ReserveRequest(_Model):
     excluded_users: list[Name] = []
 
 
-class UnreserveRequest(_Model):
+class UnreserveRequest(Model):
     op: Literal["unreserve"]
     token: Token
     ids: list[PositiveCount]
 
 
-class SettingsRequest(_Model):
+class SettingsRequest(Model):
     op: Literal["settings"]
 
 
-class OutputRequest(_Model):
+class OutputRequest(Model):
     op: Literal["output"]
     id: Id
     stream: Literal["stdout", "stderr"]
@@ -354,12 +326,26 @@ class OutputRequest(_Model):
     since: float
 
 
-class ListenRequest(_Model):
+class CarryRequest(Model):
+    """The frame's payload is for the porter of the job's files."""
+
+    op: Literal["carry"]
+    id: Id
+
+
+class DeliverRequest(Model):
+    op: Literal["deliver"]
+    token: Token
+    id: Id
+    position: Annotated[int, Field(ge=0, lt=2**63)]
+
+
+class ListenRequest(Model):
     op: Literal["listen"]
     channel: Token
 
 
-class CallRequest(_Model):
+class CallRequest(Model):
     op: Literal["call"]
     host: Name
     channel: Token
@@ -393,7 +379,7 @@ DeskRequest = (
     | UnreserveRequest
     | SettingsRequest
 )
-Request = DeskRequest | OutputRequest | ListenRequest | CallRequest
+Request = DeskRequest | OutputRequest | CarryRequest | DeliverRequest | ListenRequest | CallRequest
 _REQUEST: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminator="op")])
 
 

@@ -9,7 +9,7 @@ import yaml
 from pydantic import AfterValidator, BaseModel, Field, ValidationError
 from pydantic_core import ErrorDetails
 
-from rota.config import ordering, references
+from rota.config import kinds, ordering, references
 from rota.config import queues as placing
 from rota.config.document import Document, Path
 from rota.config.gridengine import GridEngine
@@ -74,6 +74,8 @@ class _Execution(Section):
     reprioritize: bool = ExecutionSettings().reprioritize
     scratch: Folder | None = None
     sensors: Annotated[list[_Sensor], OrNothing] = []
+    container: kinds.ContainerWrapper | None = None
+    vm_launcher: kinds.CommandWords | None = None
 
 
 class _Ray(Section):
@@ -102,6 +104,7 @@ class _Site(Section):
         "smp": placing.ParallelEnvironment(allocation=ONE_HOST),
         "mpi": placing.ParallelEnvironment(),
     }
+    checkpoints: Annotated[dict[Name, kinds.CheckpointEnvironment], OrEmpty] = {}
     quotas: Annotated[list[placing.Quota], OrNothing] = []
     calendars: Annotated[dict[placing.Word, placing.Calendar], OrEmpty] = {}
     load: placing.Load = placing.Load()

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
     from typing import Any
 
-    from rota.client.connection import Gateway
+    from rota.protocol.connection import Gateway
 
     Fields = dict[str, Any]
 

@@ -21,12 +21,14 @@ _PATH = "/usr/local/bin:/bin:/usr/bin"
 _OF_ANOTHER_JOB = ("PE", "PE_HOSTFILE", "ARC", "SGE_TASK_ID")
 
 
-def gather(words: list[str], site: Fields) -> tuple[Fields, Script | None]:
+def gather(
+    words: list[str], site: Fields, *, interactive: bool = False
+) -> tuple[Fields, Script | None]:
     """The command line beats the script, that the user's request files, and those the site's."""
     here = current_folder()
 
     def read(script: Script | None, prefix: str) -> tuple[Fields, list[str]]:
-        reader = Reader()
+        reader = Reader(interactive=interactive)
         reader.lines(enumerate(site["gridengine"]["request"], 1), "gridengine.request in rota.yaml")
         for folder in dict.fromkeys((os.path.expanduser("~"), here)):
             reader.file(os.path.join(folder, ".sge_request"))

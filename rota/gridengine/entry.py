@@ -10,7 +10,7 @@ from rota.model.errors import RotaError, Unreachable
 
 COMMANDS = (
     "qsub", "qstat", "qdel", "qhold", "qrls", "qalter", "qresub", "qmod", "qacct", "qhost",
-    "qselect", "qquota", "qrsub", "qrstat", "qrdel", "qconf",
+    "qselect", "qquota", "qrsub", "qrstat", "qrdel", "qconf", "qrsh", "qlogin",
 )  # fmt: skip
 
 

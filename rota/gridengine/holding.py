@@ -10,7 +10,7 @@ from rota.gridengine.entry import complain, print_help, usage
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from rota.client.connection import Gateway
+    from rota.protocol.connection import Gateway
 
 _NOT_IN_ERROR = ["pending", "held", "waiting", "running", "suspended"]  # qmod -cj clears that
 

@@ -26,6 +26,8 @@ _BY_REASON = {
     "asked_again": (25, 99),
     "asked_error": (30, 100),
     "prolog_failed": (8, 1),
+    "transfer_failed": (26, 1),
+    "missed_deferral": (1, 1),
     "host_lost": (19, _KILLED),
     "shepherd_lost": (19, _KILLED),
 }
@@ -42,6 +44,8 @@ def outcome(record: dict[str, Any]) -> tuple[int, int]:
         ] else 1, 1
     if reason.endswith("_limit") and not reason.startswith("soft"):
         return 37, _KILLED
-    if reason == "cannot_start":
+    if reason in ("cannot_start", "jvm_failed"):
         return 27, code
-    return 0 if reason in ("", "exit_code") else 100, 1 if code is None else code
+    if reason in ("", "exit_code", "java_exception"):
+        return 0, 1 if code is None else code
+    return 100, code or 1

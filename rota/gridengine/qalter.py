@@ -18,7 +18,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from rota.client.connection import Gateway
+    from rota.protocol.connection import Gateway
 
     Fields = dict[str, Any]
 
@@ -30,7 +30,7 @@ _CALLED = {
     "notify": "notify behaviour", "q": "hard queue list", "soft_q": "soft queue list",
     "r": "restart behaviour", "S": "shell list", "v": "environment", "pe": "parallel environment",
     "hold_jid": "job id hold list", "hold_jid_ad": "job id hold list", "tc": "task concurrency",
-    "dl": "deadline time", "ckpt": "checkpoint object", "context": "context", "binding": "binding",
+    "dl": "deadline time", "context": "context", "binding": "binding",
     "args": "job arguments",
 }  # fmt: skip
 _NUMBERS = {"p": "scheduling priority", "js": "job share", "ot": "override tickets"}
@@ -47,7 +47,7 @@ _OPTIONS: dict[str, Fields] = {
     "ot": {"override_tickets": 0}, "a": {"at": None}, "dl": {"deadline": None},
     "ar": {"reservation": 0}, "tc": {"max_running": None},
 }  # fmt: skip
-_FIXED = ("t", "b", "V", "now", "sync", "shell", "C", "terse", "cleared", "binding")
+_FIXED = ("t", "b", "V", "now", "sync", "shell", "C", "terse", "cleared", "binding", "ckpt")
 
 
 def main(words: list[str]) -> int:

@@ -18,7 +18,7 @@ _LISTS: dict[str, tuple[str, Callable[[Site], Iterable[str]]]] = {
     "-scall": ("calendar", lambda site: site.settings["calendars"]),
     "-sckptl": (
         "ckpt interface definition",
-        lambda site: site.settings["gridengine"]["checkpoints"],
+        lambda site: site.settings["checkpoints"],
     ),
     "-sconfl": ("config", lambda _: ()),
     "-sel": ("execution host", lambda site: site.hosts),

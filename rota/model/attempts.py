@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from rota.model.jobs import Cause, JobSpec, Request, Resources
+from rota.model.reports import Ended
 from rota.model.states import State
 from rota.model.units import Moment, Seconds
 from rota.model.usage import Live, Usage
@@ -18,9 +19,10 @@ class Intent(IntEnum):
     REQUEUE = 1
     CANCEL = 2
     PREEMPT = 3
-    HOST_LOST = 4  # one of its other hosts
+    PART_FAILED = 4  # on one of its other hosts
     EXPIRE = 5  # its advance reservation is over
     HOST_LEAVES = 6
+    MIGRATE = 7  # it saves a checkpoint first
 
 
 class Pause(IntFlag):
@@ -56,10 +58,18 @@ class Attempt(Struct, eq=False, omit_defaults=True, gc=False):
     pauses: int = 0  # a Pause
     paused_at: Moment | None = None
     paused_for: Seconds = 0.0  # before that
+    ends: dict[str, Ended] | None = None  # of a parallel task's parts, by host, the earliest first
 
     @property
     def host(self) -> str:
         return self.grants[0].host
+
+    @property
+    def hosts(self) -> list[str]:
+        return [grant.host for grant in self.grants]
+
+    def has_ended_on(self, host: str) -> bool:
+        return self.ends is not None and host in self.ends
 
     @property
     def slots(self) -> int:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from rota.model.capacity import Lease
 from rota.model.hosts import HostInfo
-from rota.model.jobs import JobSpec, Target
+from rota.model.jobs import Cause, JobSpec, Target
 from rota.model.ordering import Members
 from rota.model.people import Account, Caller
 from rota.model.reports import Inventory, Report
@@ -102,7 +102,26 @@ class Unreserve(Struct, frozen=True):
     ids: list[int]
 
 
-Command = Submit | Control | Alter | Configure | ResetUsage | Close | Operate | Reserve | Unreserve
+class Delivered(Struct, frozen=True):
+    """The kept outputs of a task have arrived after all, so it ends as its command did."""
+
+    target: Target
+    exit_code: int
+    cause: Cause | None
+
+
+Command = (
+    Submit
+    | Control
+    | Alter
+    | Configure
+    | ResetUsage
+    | Close
+    | Operate
+    | Reserve
+    | Unreserve
+    | Delivered
+)
 
 
 class Answer(Struct, omit_defaults=True):

@@ -5,16 +5,11 @@ from msgspec import Struct, field
 from rota.model.units import Moment
 
 
-class Checkpoint(Struct, frozen=True):
-    when: str = ""  # Grid Engine's letters; with `r`, a task whose host is lost runs again
-
-
 class GridEngineSettings(Struct, frozen=True):
     request: tuple[str, ...] = ()  # the lines of the site's sge_request
     resources: dict[str, str] = field(default_factory=dict)  # what more names of `-l` mean
     per_slot: dict[str, bool] = field(default_factory=dict)  # by name of memory or GPUs
     environments: dict[str, str] = field(default_factory=dict)  # more names for `-pe`
-    checkpoints: dict[str, Checkpoint] = field(default_factory=dict)
 
 
 class EarlierUsage(Struct, frozen=True):

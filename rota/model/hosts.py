@@ -2,6 +2,7 @@
 
 from msgspec import Struct, field
 
+from rota.model.capabilities import Capabilities
 from rota.model.jobs import Resources
 from rota.model.units import Bytes
 from rota.model.usage import Load
@@ -19,6 +20,8 @@ class HostInfo(Struct, frozen=True):
     labels: dict[str, str] = field(default_factory=dict)  # of its Ray node
     custom: dict[str, float] = field(default_factory=dict)  # Ray's custom resources
     is_elastic: bool = False  # the autoscaler may take it away, and then it is forgotten
+    address: str = ""  # at which the other hosts reach it
+    capabilities: Capabilities = field(default_factory=dict)
 
     @property
     def resources(self) -> Resources:

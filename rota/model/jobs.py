@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from rota.model.errors import NotFound
 from rota.model.ids import Span, TaskIds
+from rota.model.kinds import Kinds
 from rota.model.limits import Limits
 from rota.model.people import Account
 from rota.model.resources import Wants
@@ -27,6 +28,10 @@ class Cause(Struct, frozen=True, gc=False):
 
     code: str
     message: str
+
+    @classmethod
+    def of_exit(cls, status: int | None) -> "Cause":
+        return cls("exit_code", f"it exited with status {status}")
 
 
 class Resources(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=False):
@@ -66,6 +71,7 @@ class Request(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=False
     most_slots: int | None = None
     slot_memory: Bytes = 0
     reservation: int | None = None
+    needs: Wants = ()  # the capabilities that its kinds call for
 
     @property
     def slots(self) -> int:
@@ -127,6 +133,7 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     start_at: Moment | None = None
     dependencies: tuple[Dependency, ...] = ()
     manner: Manner | None = None
+    kinds: Kinds | None = None
 
     @property
     def account(self) -> Account:
@@ -139,6 +146,9 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     @property
     def size(self) -> int:
         return 1 if self.array is None else len(_task_ids(self.array))
+
+    def moves_on(self, occasion: str) -> bool:
+        return self.kinds is not None and self.kinds.moves_on(occasion)
 
     def task_id(self, index: int) -> int | None:
         return None if self.array is None else _task_ids(self.array)[index]

@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from rota.model.attempts import Grant
 from rota.model.jobs import Resources
+from rota.model.kinds import Kinds
 from rota.model.limits import Limits
 from rota.model.settings import ExecutionSettings
 from rota.model.units import Seconds
@@ -46,6 +47,9 @@ class Start(_Order, frozen=True):
     environment: str | None = None
     scripts: Scripts | None = None
     user: str = ""  # a keeper that is root runs it as them
+    kinds: Kinds | None = None
+    rank: int = 0  # this host's place among the grants
+    address: str = ""  # that of the first of them
 
     @property
     def lane(self) -> Resources | int:
@@ -62,6 +66,7 @@ class Stop(_Order, frozen=True):
     """Give a task back, or end it with all its processes if it has started."""
 
     attempt: int
+    migrate: bool = False  # let it save a checkpoint first
 
 
 class Suspend(_Order, frozen=True):

@@ -14,5 +14,9 @@ def output_path(
     folder: str, name: str, job: int | str, task: int | None, host: str = "{host}"
 ) -> str:
     """Only `name` has placeholders: braces in the job's folder are just braces."""
+    return os.path.join(folder, filled(name, job, task, host))
+
+
+def filled(name: str, job: int | str, task: int | None, host: str = "{host}") -> str:
     values = {"job": str(job), "task": "" if task is None else str(task), "host": host}
-    return os.path.join(folder, _PLACEHOLDER.sub(lambda found: values[found[1]], name))
+    return _PLACEHOLDER.sub(lambda found: values[found[1]], name)

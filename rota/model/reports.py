@@ -2,6 +2,7 @@
 
 from msgspec import Struct, field
 
+from rota.model.capabilities import Capabilities
 from rota.model.jobs import Cause
 from rota.model.units import Moment
 from rota.model.usage import Live, Load, Usage
@@ -9,6 +10,10 @@ from rota.model.usage import Live, Load, Usage
 STOPPED = "stopped"  # the code of an end that a Stop order brought about
 SETUP_FAILED = "setup_failed"  # the task's folder or output could not be opened; nothing ran
 PROLOG_FAILED = "prolog_failed"  # the command did not run
+MIGRATED = "migrated"  # a Stop order let it save a checkpoint
+MISSED = "missed_deferral"
+TRANSFER_FAILED = "transfer_failed"  # of the inputs, so the command did not run
+UNDELIVERED = "undelivered"  # the command ran, and its outputs are kept on its host
 
 
 class _Report(Struct, frozen=True, tag=True, omit_defaults=True, gc=False):
@@ -46,7 +51,13 @@ class Sampled(_Report, frozen=True):
     tasks: list[Live]
 
 
-Report = Ended | Returned | Kept | Sampled
+class Probed(_Report, frozen=True):
+    """The host has learnt more of what it can do."""
+
+    capabilities: Capabilities
+
+
+Report = Ended | Returned | Kept | Sampled | Probed
 
 
 class Inventory(Struct, frozen=True):

@@ -7,8 +7,9 @@ from collections.abc import Callable, Mapping
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from rota.model.capabilities import CAPABILITIES
 from rota.model.errors import Invalid, Refused, suggestion
-from rota.model.patterns import matches, patterns_in
+from rota.model.patterns import holds, matches, patterns_in
 from rota.model.units import format_duration, format_size, parse_duration, parse_size
 
 Value = float | str | bool
@@ -47,7 +48,7 @@ class Resource(Struct, frozen=True):
 
     def parse(self, text: str) -> Value:
         match self.type:
-            case "string":
+            case "string" | "list":
                 patterns_in(text)
                 return text
             case "flag" if text.lower() in _FLAGS:
@@ -77,7 +78,9 @@ class Resource(Struct, frozen=True):
         return format_duration(value) if self.type == "time" else f"{value:.10g}"
 
     def relates(self, left: Value, right: Value) -> bool:
-        """For strings, `left` is an expression."""
+        """For strings and lists, `left` is an expression."""
+        if self.type == "list":
+            return holds(str(left), str(right).split(",").__contains__)
         if isinstance(left, str):
             return matches(left, str(right)) == (self.relation == "==")
         return not isinstance(right, str) and RELATIONS[self.relation or "=="](left, right)
@@ -100,10 +103,14 @@ BUILT_IN = {
     "swap_free": _SPARE,
     "swap_used": _SPENT,
     "scratch_free": _SPARE,
+    **{
+        name: Resource(each.type, "<=" if each.type == "number" else "==")
+        for name, each in CAPABILITIES.items()
+    },
 }
 
-
-UNCHANGING = frozenset({"hostname", "arch", "num_proc", "mem_total"})  # while a host is up
+# While a host is up.
+UNCHANGING = frozenset({"hostname", "arch", "num_proc", "mem_total", *CAPABILITIES})
 
 
 class Vocabulary:

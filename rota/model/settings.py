@@ -3,6 +3,7 @@
 from msgspec import Struct, field
 
 from rota.model.gridengine import GridEngineSettings
+from rota.model.kinds import CheckpointEnvironment
 from rota.model.ordering import (
     Access,
     Caps,
@@ -60,6 +61,8 @@ class ExecutionSettings(Struct, frozen=True):
     reprioritize: bool = False
     scratch: str | None = None
     sensors: tuple[Sensor, ...] = ()
+    container: str | None = None
+    vm_launcher: str | None = None
 
 
 class RaySettings(Struct, frozen=True):
@@ -81,6 +84,7 @@ class Settings(Struct, frozen=True):
     parallel_environments: dict[str, ParallelEnvironment] = field(
         default_factory=lambda: {"smp": ParallelEnvironment(ONE_HOST), "mpi": ParallelEnvironment()}
     )
+    checkpoints: dict[str, CheckpointEnvironment] = field(default_factory=dict)
     quotas: tuple[Quota, ...] = ()
     calendars: dict[str, CalendarSettings] = field(default_factory=dict)
     load: LoadSettings = field(default_factory=LoadSettings)

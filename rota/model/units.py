@@ -5,6 +5,12 @@ import time
 
 from rota.model.errors import Invalid
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from signal import Signals
+
+_UNCATCHABLE = ("KILL", "9", "STOP", "19")
+
 Seconds = float
 Bytes = int
 Moment = float  # Unix seconds
@@ -64,6 +70,17 @@ def parse_moment(text: str, now: Moment) -> Moment:
     except (ValueError, OverflowError):
         pass
     raise Invalid(f'"{text}" is not a time; write it as 22:30, 2030-01-31T22:30 or +2h')
+
+
+def parse_signal(word: str) -> "Signals":
+    """One that a job can catch, by name or by number."""
+    from signal import Signals
+
+    name = word.strip().upper().removeprefix("SIG")
+    for each in Signals:
+        if name in (each.name[3:], str(each.value)) and each < 32 and name not in _UNCATCHABLE:
+            return each
+    raise Invalid(f'"{word}" is no signal that a job can catch')
 
 
 def format_duration(seconds: Seconds, *, exact: bool = False) -> str:

@@ -1,6 +1,9 @@
 """What tasks use, and what a host has to spare."""
 
+from collections.abc import Sequence
+
 from msgspec import Struct, field
+from msgspec.structs import astuple, replace
 
 from rota.model.units import Bytes, Moment, Seconds
 
@@ -40,6 +43,12 @@ _PEAKS = tuple(name for name in Usage.__struct_fields__ if name.startswith("max_
 _TOTALS = tuple(name for name in Usage.__struct_fields__ if name not in _PEAKS)
 
 
+def side_by_side(parts: Sequence[Usage]) -> Usage:
+    """Of a task on several hosts, the first one's first. Here peaks add up too."""
+    total = Usage(*map(sum, zip(*map(astuple, parts), strict=True)))
+    return replace(total, suspended_seconds=parts[0].suspended_seconds)
+
+
 class Current(Struct, gc=False):
     """A running task at its latest sample. 100 percent is one CPU or one GPU."""
 
@@ -57,6 +66,14 @@ class Live(Struct, gc=False):
     run_seconds: Seconds  # without the time that it was suspended
     usage: Usage
     current: Current
+
+
+def live_side_by_side(parts: Sequence[Live]) -> Live:
+    if len(parts) == 1:
+        return parts[0]
+    columns = zip(*(astuple(part.current) for part in parts), strict=True)
+    current = Current(*(None if None in column else sum(column) for column in columns))  # type: ignore[arg-type]
+    return replace(parts[0], usage=side_by_side([part.usage for part in parts]), current=current)
 
 
 class ProcessView(Struct, gc=False):

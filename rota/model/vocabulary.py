@@ -30,3 +30,12 @@ ONE_HOST_ENVIRONMENTS = frozenset(
     }
 )  # fmt: skip
 SPREAD_ENVIRONMENTS = frozenset({"mpi", "mpich", "openmpi", "orte", "fill"})
+
+# The parts of a checkpoint environment, by Grid Engine's names and letters.
+CHECKPOINT_COMMANDS = {
+    "ckpt_command": "command",
+    "migr_command": "migrate_command",
+    "restart_command": "restart_command",
+    "clean_command": "clean_command",
+}
+CHECKPOINT_OCCASIONS = {"x": "suspend", "s": "drain", "r": "loss"}

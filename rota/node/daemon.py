@@ -11,11 +11,14 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from rota.node import processes
+from msgspec import msgpack
+
+from rota.node import processes, wire
 from rota.node.keeper import Keeper
 from rota.node.spool import Spool
 from rota.protocol.home import Home
 
+_SUMMON_EVERY = 1.0
 _KEPT_VARIABLES = ("PATH", "LANG", "LC_", "LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONUSERBASE", "HOME")
 
 
@@ -34,6 +37,21 @@ def summon(spool: Spool) -> None:
             env=environment,
             check=True,
         )
+
+
+async def reach(spool: Spool) -> tuple[asyncio.StreamReader, asyncio.StreamWriter, wire.Hello]:
+    """Connect to the keeper, and start one for as long as none answers."""
+    loop = asyncio.get_running_loop()
+    next_summons = 0.0
+    while True:
+        with suppress(ConnectionError, FileNotFoundError, asyncio.IncompleteReadError):
+            reader, writer = await asyncio.open_unix_connection(spool.keeper_socket)
+            return reader, writer, msgpack.decode(await wire.read_frame(reader), type=wire.Hello)
+        if loop.time() >= next_summons:
+            spool.prepare()
+            await asyncio.to_thread(summon, spool)
+            next_summons = loop.time() + _SUMMON_EVERY
+        await asyncio.sleep(0.01)
 
 
 def main() -> None:

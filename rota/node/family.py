@@ -8,25 +8,35 @@ kernel adds a child's usage to whoever waits for it, so in the end all of it arr
 from __future__ import annotations
 
 import errno
+import math
 import os
 import signal
 import time
 
-from rota.node import processes
+from rota.node import notes, processes
 from rota.node.identity import ActingAs
 from rota.node.surroundings import SetupFailed, Surroundings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Generator, Iterator
 
-    from rota.node.notes import Alarm, Result, Run, Setting
+    from rota.node.notes import Alarm, Result, Run, Setting, Starter
 
 _IGNORED_BY_US = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
 _KILL_AGAIN_AFTER = 0.05  # a process can fork between our look and our signal
 _MOST_STOP_ROUNDS = 200
 _BLOCK = 512
 _JOBS_FAULT = 100  # a prolog that exits with this blames the job, and not the queue
+_ORDERED = ("stopped", "migrated")
+_STARTER_DIED = "the rota process that works {} the command ended with status {}"
+
+# A starter runs as the task's user, so it may give only reasons that bear on that task alone.
+_VERDICTS = {
+    "cannot_start", "exit_code", "java_exception", "jvm_failed", "missed_deferral",
+    "missing_output", "setup_failed", "terminal_closed", "tool_failed", "transfer_failed",
+    "undelivered", "upload_failed",
+}  # fmt: skip
 
 
 class Family:
@@ -38,6 +48,8 @@ class Family:
         self._alarms = list(run["alarms"])
         self._warned: dict[int, Alarm] = {}  # by signal
         self._kill_at: float | None = None
+        self._step: str | None = None  # the starter's, while it runs
+        self._was_stopped = False
         now = time.time()
         self.result: Result = {
             "started_at": now,
@@ -58,37 +70,90 @@ class Family:
         }
 
     def steps(self, setting: Setting) -> Iterator[None]:
-        """Spawn the prolog, the command and the epilog in turn. The caller sees each one out."""
-        result = self.result
+        """Spawn the command, and what comes before and after it. The caller sees each one out."""
+        result, starter = self.result, self._run["starter"]
         prolog, epilog, timeout = self._run["scripts"] or (None, None, 0.0)
         if prolog:
             yield from self._script("prolog", prolog, setting, timeout)
-        if result["reason"] is None:
+        if result["reason"] is None and starter is not None:
+            yield from self._with_starter(starter, setting)
+        elif result["reason"] is None:
             self._start(setting, setting["command"], {})
             yield
         if epilog and result["reason"] not in ("setup_failed", "prolog_failed"):
             yield from self._script("epilog", epilog, setting, timeout)
         self._conclude()
 
+    def _with_starter(self, starter: Starter, setting: Setting) -> Iterator[None]:
+        result = self.result
+        if "before" in starter["steps"]:
+            step = self._starter_step("before", starter, setting, {})
+            status, reason, detail = yield from self._off_the_clock(step, math.inf)
+            if reason or status:
+                result["reason"] = reason or "setup_failed"
+                result["detail"] = detail if reason else _STARTER_DIED.format("before", status)
+                return
+
+        if "run" in starter["steps"]:
+            yield from self._starter_step("run", starter, setting, {})
+        else:
+            self._start(setting, setting["command"], {})
+            yield
+
+        if "after" in starter["steps"] and result["exit_code"] is not None:
+            known = {b"ROTA_EXIT_CODE": b"%d" % result["exit_code"]}
+            known[b"ROTA_REASON"] = f"{result['reason'] or ''} {result['detail']}".encode()
+            step = self._starter_step("after", starter, setting, known)
+            status, reason, detail = yield from self._off_the_clock(step, math.inf)
+            if (reason or status) and result["reason"] not in _ORDERED:
+                result["reason"] = reason or "starter_failed"
+                result["detail"] = detail if reason else _STARTER_DIED.format("after", status)
+
+    def _starter_step(
+        self, step: str, starter: Starter, setting: Setting, variables: dict[bytes, bytes]
+    ) -> Iterator[None]:
+        ours, theirs = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._step = step
+        self._start(setting, [*starter["command"], step.encode()], variables, theirs)
+        yield
+
+        self._step = None
+        os.write(theirs, b" ")
+        code, _, detail = os.read(ours, 4096).decode(errors="replace").partition(" ")
+        os.close(ours)
+        os.close(theirs)
+        if code in _VERDICTS and self.result["reason"] is None:
+            self.result["reason"], self.result["detail"] = code, detail.strip()
+
     def _script(self, name: str, line: str, setting: Setting, timeout: float) -> Iterator[None]:
-        """It has a time-out of its own, and takes nothing from the task's time or outcome."""
+        def step(code: int | None) -> Iterator[None]:
+            known = {} if code is None else {b"ROTA_EXIT_CODE": b"%d" % code}
+            self._start(setting, [b"/bin/sh", b"-c", line.encode()], known)
+            yield
+
+        result = self.result
+        status, reason, detail = yield from self._off_the_clock(step(result["exit_code"]), timeout)
+        if name == "prolog" and reason not in (None, "timeout"):  # it was stopped, or not set up
+            result["exit_code"], result["reason"], result["detail"] = status, reason, detail
+        elif reason == "timeout" or (status and reason is None):
+            how = f"took over {timeout:g}s" if reason else f"exited with status {status}"
+            self._blame(name, f"the {name} {how}", is_jobs_fault=status == _JOBS_FAULT)
+
+    def _off_the_clock(
+        self, step: Iterator[None], timeout: float
+    ) -> Generator[None, None, tuple[int | None, str | None, str]]:
+        """The step takes nothing from the task's time or outcome. Gives its own outcome."""
         result, alarms, began = self.result, self._alarms, self._run_time
         before = result["exit_code"], result["signal"], result["reason"], result["detail"]
         self._alarms, self._kill_at = [(began + timeout, None, "timeout", "")], None
         result["exit_code"] = result["reason"] = None
-        known = {} if before[0] is None else {b"ROTA_EXIT_CODE": b"%d" % before[0]}
-        self._start(setting, [b"/bin/sh", b"-c", line.encode()], known)
-        yield
+        yield from step
 
-        status, reason = result["exit_code"], result["reason"]
+        outcome = result["exit_code"], result["reason"], result["detail"]
         self._alarms = [(after + self._run_time - began, *rest) for after, *rest in alarms]  # type: ignore[misc]
         self._kill_at = None
-        if name == "prolog" and reason not in (None, "timeout"):
-            return  # the task was stopped, or could not be set up
         result["exit_code"], result["signal"], result["reason"], result["detail"] = before
-        if reason == "timeout" or (status and reason is None):
-            how = f"took over {timeout:g}s" if reason else f"exited with status {status}"
-            self._blame(name, f"the {name} {how}", is_jobs_fault=status == _JOBS_FAULT)
+        return outcome
 
     def _blame(self, script: str, fault: str, *, is_jobs_fault: bool) -> None:
         if script == "prolog":
@@ -97,22 +162,33 @@ class Family:
         if script == "epilog" or not is_jobs_fault:
             self.result["queue_fault"] = fault
 
-    def _start(self, setting: Setting, command: list[bytes], variables: dict[bytes, bytes]) -> None:
+    def _start(
+        self,
+        setting: Setting,
+        command: list[bytes],
+        variables: dict[bytes, bytes],
+        verdict: int | None = None,
+    ) -> None:
         """If that fails, there is no child and the result says why."""
         try:
             self.surroundings.confine()
             with ActingAs(self._run["identity"]):
                 self.surroundings.enter(setting)
-                self._spawn(command, setting["environment"] | self._run["variables"] | variables)
+                environment = setting["environment"] | self._run["variables"] | variables
+                self._spawn(command, environment, verdict)
         except SetupFailed as failure:
             self.result["reason"], self.result["detail"] = "setup_failed", str(failure)
         self.surroundings.leave()
 
-    def _spawn(self, command: list[bytes], environment: dict[bytes, bytes]) -> None:
+    def _spawn(
+        self, command: list[bytes], environment: dict[bytes, bytes], verdict: int | None
+    ) -> None:
         stdout, stderr = self.surroundings.outputs[0], self.surroundings.outputs[-1]
         streams = [(stdout, 1), (stderr, 2)]
         if self.surroundings.input is not None:
             streams.append((self.surroundings.input, 0))
+        if verdict is not None:
+            streams.append((verdict, notes.VERDICT))
         try:
             self.pid = os.posix_spawn(
                 _look_up(command[0], environment),
@@ -121,7 +197,7 @@ class Family:
                 file_actions=[(os.POSIX_SPAWN_DUP2, *pair) for pair in streams],
                 setsid=True,
                 setsigdef=_IGNORED_BY_US,
-                setsigmask=(),
+                setsigmask=() if verdict is None else (notes.ENDING, notes.MIGRATE),
             )
         except (OSError, ValueError) as error:
             program = command[0].decode(errors="replace")
@@ -190,6 +266,8 @@ class Family:
     def raise_alarm(self, alarm: Alarm) -> None:
         """A warning goes to the processes that are ready for it, so that wrappers survive it."""
         _, number, reason, detail = alarm
+        if self._step == "after":
+            return  # the command is over, and its outputs must get home
         if number is None:
             self.end(reason, detail)
             return
@@ -207,12 +285,34 @@ class Family:
             if process.expects(number) and not process.is_shell_with_exit_trap:
                 process.signal(number)
 
+    def stop(self) -> None:
+        """An order that comes again does not cut short what follows the command."""
+        if not self._was_stopped or self._step != "after":
+            self.end("stopped", "")
+        self._was_stopped = True
+
+    def migrate(self) -> None:
+        """Have the starter save a checkpoint, and end the task if that takes too long."""
+        starter, result = self._run["starter"], self.result
+        if self._step == "after" or result["reason"] is not None or self._kill_at is not None:
+            return
+        if starter is None or self._step != "run":
+            self.end("migrated", "")
+            return
+        result["reason"] = "migrated"
+        self.resume()
+        self._alarms = [(self._run_time + starter["grace"], None, "migrated", "")]
+        os.kill(self.pid, notes.MIGRATE)
+
     def end(self, reason: str | None, detail: str) -> None:
         """Ask every process to end, and kill those that are left after the grace time."""
         if self._kill_at is None:
             self._kill_at = time.monotonic() + self._run["kill_grace"]
-            self.result["reason"], self.result["detail"] = reason, detail
+            if reason is not None:
+                self.result["reason"], self.result["detail"] = reason, detail
             self._end_suspension()
+            if self._step == "run" and self.result["exit_code"] is None:
+                os.kill(self.pid, notes.ENDING)
             is_notice = self._run["notify"] and reason is not None
             self._signal(signal.SIGUSR2 if is_notice else signal.SIGTERM, signal.SIGCONT)
 

@@ -32,6 +32,7 @@ from rota.node.enquiries import Enquiries
 from rota.node.flock import Flock
 from rota.node.identity import UnknownUser
 from rota.node.journal import Journal
+from rota.node.kinds.arranging import arrange
 from rota.node.lanes import Key, Lanes
 from rota.node.launches import Launches, Prepared, run_of
 from rota.node.sampling import Identity
@@ -141,7 +142,7 @@ class Keeper:
                 taken_out = self._lanes.take_out(order.attempt)
                 self._unsent.append((Returned if taken_out else Kept)(order.attempt))
                 if isinstance(order, Stop) and (shepherd := self._flock.busy.get(order.attempt)):
-                    shepherd.send(("stop", None))
+                    shepherd.send(("migrate" if order.migrate else "stop", None))
             case Suspend():
                 if shepherd := self._flock.busy.get(order.attempt):
                     shepherd.is_suspended = order.suspended
@@ -202,7 +203,10 @@ class Keeper:
         scratch = self._scratch or f"{self._spool.scratch_of(prepared.identity)}/"
         if self._scratch and prepared.identity:  # or another user could make the folder first
             scratch += f"{secrets.token_hex(4)}-"
-        self._flock.run(order, run_of(order, prepared, scratch, cores))
+        run = run_of(order, prepared, scratch, cores)
+        if order.kinds or order.grants:
+            arrange(order, prepared, run, self._spool)
+        self._flock.run(order, run)
         self._watch.started(order)
 
     def task_obeyed(self, order: Start) -> None:

@@ -13,6 +13,7 @@ from rota.model.orders import Start
 from rota.model.outputs import default_name, output_path
 from rota.node import gridengine, limits, notes
 from rota.node.identity import identity_of
+from rota.node.kinds import mpi
 from rota.node.spool import Spool
 
 if TYPE_CHECKING:
@@ -21,15 +22,17 @@ if TYPE_CHECKING:
 _HOST_FILE = "hosts"
 _NOT_ALWAYS_SET = (
     b"ROTA_TASK_ID", b"ROTA_GPUS", b"ROTA_HOSTS", b"ROTA_HOST_FILE", b"ROTA_SLOTS", b"ROTA_PE",
+    b"ROTA_ATTEMPT", b"ROTA_RANK", b"ROTA_CHECKPOINT_DIR", b"ROTA_RESTARTED",
 )  # fmt: skip
 
 
 class Prepared(NamedTuple):
     launch: Launch
     setting: bytes
-    sets_threads: bool
     host: str
     identity: "Identity | None"
+    command: list[bytes]
+    names: frozenset[bytes]  # of its variables
 
 
 class Launches:
@@ -59,6 +62,8 @@ class Launches:
     def _prepare(self, digest: bytes, identity: "Identity | None") -> Prepared:
         launch = msgpack.decode(self._supplied[digest], type=Launch)
         environment = msgpack.decode(self._supplied[launch.environment], type=Environment)
+        if b"ROTA_ATTEMPT" in environment:  # it was submitted by a parallel job
+            environment = {k: v for k, v in environment.items() if k not in mpi.VARIABLES}
         environment |= launch.variables
         for variable in _NOT_ALWAYS_SET:  # they would be those of a job that submitted this one
             environment.pop(variable, None)
@@ -92,9 +97,10 @@ class Launches:
         return Prepared(
             launch,
             notes.dump(setting),
-            b"OMP_NUM_THREADS" in environment,
             self._spool.host,
             identity,
+            command,
+            frozenset(environment),
         )
 
 
@@ -116,7 +122,7 @@ def run_of(order: Start, prepared: Prepared, scratch: str, cores: list[int]) -> 
         variables |= _parallel_variables(order, scratch)
     if order.task is not None:
         variables[b"ROTA_TASK_ID"] = b"%d" % order.task
-    if not prepared.sets_threads:
+    if b"OMP_NUM_THREADS" not in prepared.names:
         variables[b"OMP_NUM_THREADS"] = cpus
 
     launch = prepared.launch
@@ -148,6 +154,7 @@ def run_of(order: Start, prepared: Prepared, scratch: str, cores: list[int]) -> 
         "kill_grace": order.kill_grace,
         "files": files,
         "scripts": None if order.scripts is None else astuple(order.scripts),
+        "starter": None,
     }
 
 

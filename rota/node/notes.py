@@ -7,6 +7,7 @@ rota's own processes.
 from __future__ import annotations
 
 import marshal
+import signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,6 +31,15 @@ if TYPE_CHECKING:
     Identity = tuple[int, int, tuple[int, ...]]  # a uid, a gid and further groups
     GroupFields = tuple[int, str, str | None]
 
+    class Starter(TypedDict):
+        """The program that does the work of a task's kinds."""
+
+        command: list[bytes]  # it takes the step as one more word
+        steps: list[str]  # those of "before", "run" and "after" that it is needed for
+        cwd: bytes | None  # in place of the job's folder
+        folders: list[str]  # to make in the scratch folder
+        grace: float  # to save a checkpoint in
+
     class Run(TypedDict):
         attempt: int
         order: bytes  # kept for a later keeper; it means nothing to the shepherd
@@ -47,6 +57,7 @@ if TYPE_CHECKING:
         kill_grace: float
         files: dict[str, bytes]  # to put in its scratch folder
         scripts: tuple[str | None, str | None, float] | None  # a prolog, an epilog, their time-out
+        starter: Starter | None
 
     class Result(TypedDict):
         started_at: float
@@ -83,6 +94,10 @@ if TYPE_CHECKING:
         reaped: Result  # so far
         result: Result
 
+
+# A starter ignores the signals that are meant for its task, and is told things by these.
+ENDING, MIGRATE = signal.SIGRTMIN + 1, signal.SIGRTMIN + 2
+VERDICT = 3  # the descriptor on which it may give a reason: a code, a space and a message
 
 _FORMAT = 4  # fixed, so that a keeper under a newer Python can adopt older shepherds
 

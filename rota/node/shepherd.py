@@ -153,7 +153,9 @@ class Shepherd:
 def _obey(family: Family, kind: str, body: Any) -> None:
     match kind:
         case "stop":
-            family.end("stopped", "")
+            family.stop()
+        case "migrate":
+            family.migrate()
         case "alarm":
             family.raise_alarm(body)
         case "warn":

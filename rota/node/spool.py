@@ -28,6 +28,7 @@ class Spool:
         self.shepherds = self.path / "shepherds"
         self.scripts = self.path / "scripts"
         self.journal = self.path / "ended"
+        self.kept = self.path / "kept"
         self.meters = self.path / "meters"
         self.keeper_lock = self.path / "keeper.lock"
         self._link = Path(home.runtime_link(host))
@@ -66,11 +67,13 @@ class Spool:
         """The folder in which a user's tasks get their own."""
         if identity is None:
             return self._runtime_path
-        folder = f"{self._runtime_path}/user-{identity[0]}"
-        with suppress(FileExistsError):
-            os.mkdir(folder, 0o700)
-            os.chown(folder, *identity[:2])
-        return folder
+        return _given_to(identity, f"{self._runtime_path}/user-{identity[0]}")
+
+    def kept_of(self, identity: "Identity | None") -> str:
+        """The folder for those outputs of a user's tasks that could not be delivered."""
+        self.kept.mkdir(exist_ok=True)
+        self.kept.chmod(0o711)
+        return _given_to(identity, f"{self.kept}/{identity[0] if identity else os.getuid()}")
 
     @cached_property
     def _runtime_path(self) -> str:
@@ -138,3 +141,11 @@ class Spool:
         else:
             shutil.rmtree(self.runtime, ignore_errors=True)
             self._link.unlink()
+
+
+def _given_to(identity: "Identity | None", folder: str) -> str:
+    with suppress(FileExistsError):
+        os.mkdir(folder, 0o700)
+        if identity is not None:
+            os.chown(folder, *identity[:2])
+    return folder

@@ -32,7 +32,7 @@ class Surroundings:
         self.oom_kills_before = self._group.oom_kills() if self._group else 0
 
     def confine(self) -> None:
-        """This and `enter` come once for each of the prolog, the command and the epilog."""
+        """This and `enter` come once for each step of the task."""
         run = self._run
         step = "bind to cores", str(run["cores"])
         try:
@@ -48,10 +48,18 @@ class Surroundings:
     def enter(self, setting: Setting) -> None:
         """Call this as the task's user, since a file server may give root no rights."""
         run, is_first = self._run, not self._has_scratch
-        step: tuple[str, str | bytes] = "enter the folder", setting["cwd"]
+        starter = run["starter"]
+        step: tuple[str, str | bytes] = "make the scratch folder", run["scratch"]
         try:
             os.umask(setting["umask"])
-            os.chdir(setting["cwd"])
+            if is_first:
+                self._scratch.make(run["scratch"], run["identity"])
+                self._has_scratch = True
+                for folder in starter["folders"] if starter else ():
+                    os.mkdir(folder)
+
+            step = "enter the folder", (starter and starter["cwd"]) or setting["cwd"]
+            os.chdir(step[1])
             for output in filter(None, (run["stdout"], run["stderr"])):
                 step = "open the output", output["path"]
                 self.outputs.append(_open(output, output["truncate"] and is_first))
@@ -60,11 +68,6 @@ class Surroundings:
                 step = "open the input", run["stdin"]
                 self.input = os.open(run["stdin"], os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK)
                 os.set_blocking(self.input, True)
-
-            step = "make the scratch folder", run["scratch"]
-            if is_first:
-                self._scratch.make(run["scratch"], run["identity"])
-                self._has_scratch = True
 
             for name, content in run["files"].items():
                 step = "write", f"{run['scratch']}/{name}"

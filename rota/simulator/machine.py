@@ -43,6 +43,7 @@ class Machine:
             int, tuple[str, int, Moment, Moment]
         ] = {}  # its host, job, start and end
         self._suspended: dict[int, Moment] = {}  # since when
+        self._other_parts: dict[int, list[str]] = {}  # the hosts of a parallel task but its first
         self._reports: dict[str, list[Report]] = {}
 
     def connect(self, host: HostInfo, now: Moment) -> None:
@@ -70,12 +71,14 @@ class Machine:
                 self._obey(host, order, now)
 
     def _obey(self, host: str, order: Order, now: Moment) -> None:
-        if isinstance(order, Start):
+        if isinstance(order, Start) and order.rank:
+            self._other_parts.setdefault(order.attempt, []).append(host)
+        elif isinstance(order, Start):
             self._plan(order.attempt, host, order.job, now, now + self._run_time(order))
         elif isinstance(order, Stop) and order.attempt in self._running:
             self._suspended.pop(order.attempt, None)
             self._end(order.attempt, now, Cause(STOPPED, ""))
-        elif isinstance(order, Suspend) and order.attempt in self._running:
+        elif isinstance(order, Suspend) and self._running.get(order.attempt, ("",))[0] == host:
             self._reports.setdefault(host, []).append(Kept(order.attempt))
             if order.suspended:
                 self._suspended[order.attempt] = now
@@ -96,4 +99,5 @@ class Machine:
     def _end(self, attempt: int, now: Moment, cause: Cause | None) -> None:
         host, _, start, _ = self._running.pop(attempt)
         report = Ended(attempt, start, now, 0 if cause is None else None, _NO_USAGE, cause)
-        self._reports.setdefault(host, []).append(report)
+        for each in (*self._other_parts.pop(attempt, ()), host):
+            self._reports.setdefault(each, []).append(report)

@@ -10,7 +10,7 @@ from rota.model.jobs import Cause, JobSpec
 from rota.model.states import State
 from rota.model.units import Moment, format_duration, format_moment, format_size
 from rota.policies.allocation import Allocation
-from rota.state import permission, rehearsal, reserving, routing
+from rota.state import kinds, permission, rehearsal, reserving, routing
 from rota.state.cycle import Cycle
 from rota.state.dispatch import Dispatcher
 from rota.state.tables import Tables
@@ -85,6 +85,7 @@ def complete(
         tables.hook = tables.hook or tables.outside.load_hook(hook)
         spec, told = tables.hook(spec, blobs)
         notes += told
+    spec = kinds.complete(spec, tables.settings)
     spec = routing.route(tables, reserving.enter(tables, spec, now), insist=insist)
     _check_limits(spec)
     return permission.cap_array(tables, spec, notes)

@@ -11,13 +11,13 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from rota.model.attempts import Attempt, Intent
+from rota.model.attempts import Attempt, Grant, Intent
 from rota.model.changes import Snapshot
 from rota.model.jobs import Job, Resources
-from rota.model.orders import Recall, Scripts, Start, Stop, Suspend
+from rota.model.orders import Order, Recall, Scripts, Start, Stop, Suspend
 from rota.model.states import State
 from rota.model.units import Moment, Seconds
-from rota.model.usage import Live
+from rota.model.usage import Current, Live, live_side_by_side
 from rota.policies.allocation import Allocation
 from rota.policies.hosts import Host
 from rota.policies.look_ahead import patience
@@ -87,7 +87,14 @@ class AttemptTable:
         return list(self._by_host.get(host, {}).values())
 
     def live(self, attempt: Attempt) -> Live | None:
-        return self._hosts[attempt.host].live.get(attempt.id)
+        first = self._hosts[attempt.host].live.get(attempt.id)
+        if len(attempt.grants) == 1:
+            return first
+        samples = {host: self._hosts[host].live.get(attempt.id) for host in attempt.hosts}
+        for host, end in (attempt.ends or {}).items():
+            samples[host] = Live(attempt.id, end.ended_at - end.started_at, end.usage, Current())
+        known = [sample for sample in samples.values() if sample is not None]
+        return live_side_by_side(known) if known else None
 
     @property
     def has_lanes(self) -> bool:
@@ -126,17 +133,36 @@ class AttemptTable:
             if not ahead:
                 lane.width += 1
                 self._promote(lane, now)
-        self._outbox.order(grants[0].host, self._start_order(job, attempt, allocation, lane))
+        terms, scripts = allocation[0].seat[0].terms, None
+        if terms.prolog or terms.epilog:
+            timeout = self._hosts.site.settings.jobs.script_timeout
+            scripts = Scripts(terms.prolog, terms.epilog, timeout)
+        self._outbox.order(grants[0].host, self._start_order(job, attempt, 0, scripts, lane))
+        for rank in range(1, len(grants)):
+            self.start_part(attempt, rank)
         return attempt
 
+    def start_part(self, attempt: Attempt, rank: int) -> None:
+        order = self._start_order(self._jobs[attempt.job], attempt, rank, None, None)
+        self._outbox.order(attempt.grants[rank].host, order)
+        if attempt.pauses:
+            self._outbox.order(attempt.grants[rank].host, Suspend(attempt.id, True))
+
+    def stop_parts(self, attempt: Attempt) -> None:
+        """Those on all hosts but the first."""
+        for grant in attempt.grants[1:]:
+            if not attempt.has_ended_on(grant.host):
+                self._outbox.order(grant.host, Stop(attempt.id))
+
+    def tell_hosts(self, attempt: Attempt, order: Order) -> None:
+        for grant in attempt.grants:
+            self._outbox.order(grant.host, order)
+
     def _start_order(
-        self, job: Job, attempt: Attempt, allocation: Allocation, lane: Lane | None
+        self, job: Job, attempt: Attempt, rank: int, scripts: Scripts | None, lane: Lane | None
     ) -> Start:
-        spec, request, grant = job.spec, attempt.request, attempt.grants[0]
-        settings, terms = self._hosts.site.settings, allocation[0].seat[0].terms
-        scripts = None
-        if terms.prolog or terms.epilog:
-            scripts = Scripts(terms.prolog, terms.epilog, settings.jobs.script_timeout)
+        spec, request, grant = job.spec, attempt.request, attempt.grants[rank]
+        settings = self._hosts.site.settings
         is_parallel = request.environment is not None or request.host_count > 1
         return Start(
             attempt=attempt.id,
@@ -150,19 +176,22 @@ class AttemptTable:
             time_limit=request.time_limit,
             gpus=grant.gpus,
             limits=spec.limits,
-            tickets=self.tickets(attempt) if settings.execution.reprioritize else 1.0,
+            tickets=self.tickets(attempt, grant) if settings.execution.reprioritize else 1.0,
             rerun=job.progress.requeued or attempt.index in (job.progress.retries_used or ()),
             queue=grant.queue,
             grants=attempt.grants if is_parallel else (),
             environment=request.environment,
             scripts=scripts,
             user=spec.user,
+            kinds=spec.kinds,
+            rank=rank,
+            address=self._hosts[attempt.host].info.address if is_parallel else "",
         )
 
-    def tickets(self, attempt: Attempt) -> float:
-        """Those of its first host: a parallel task's are split by slots."""
+    def tickets(self, attempt: Attempt, grant: Grant) -> float:
+        """A parallel task's are split by slots."""
         whole = sum(self._jobs.backlog.ranking.office.running(self._jobs[attempt.job]))
-        return whole * attempt.grants[0].resources.cpus / attempt.slots
+        return whole * grant.resources.cpus / attempt.slots
 
     def remove(self, attempt: Attempt, now: Moment) -> None:
         """Take an attempt off its host. Its slot goes to the next in its lane, or is freed."""
@@ -172,6 +201,8 @@ class AttemptTable:
         if (lane := self._lane(attempt)) is not None:
             self._leave_lane(lane, attempt, now)
         self.unconfirmed.discard(attempt.id)
+        if len(attempt.grants) > 1:
+            self.stop_parts(attempt)
 
         del self._attempts[attempt.id]
         _drop(self._by_job, attempt.job, attempt.id)
@@ -209,12 +240,23 @@ class AttemptTable:
         if stopping:
             attempt.intent = intent
             self._outbox.changes.attempts[attempt.id] = attempt
-        if stopping or attempt.id not in self.unconfirmed:
-            self._outbox.order(attempt.host, Stop(attempt.id) if stopping else Recall(attempt.id))
+        if intent is Intent.MIGRATE:  # its other parts go on until the checkpoint is saved
+            self._outbox.order(attempt.host, Stop(attempt.id, migrate=True))
+        elif stopping:
+            self.tell_hosts(attempt, Stop(attempt.id))
+        elif attempt.id not in self.unconfirmed:
+            self._outbox.order(attempt.host, Recall(attempt.id))
         self._await_host(attempt)
 
+    def migrate(self, attempt: Attempt, occasion: str) -> bool:
+        """Says whether its checkpoint environment moves it on such an occasion."""
+        moves = self._jobs[attempt.job].spec.moves_on(occasion)
+        if moves and attempt.intent is Intent.NONE:
+            self.recall(attempt, Intent.MIGRATE)
+        return moves
+
     def suspend(self, attempt: Attempt, suspended: bool) -> None:
-        self._outbox.order(attempt.host, Suspend(attempt.id, suspended))
+        self.tell_hosts(attempt, Suspend(attempt.id, suspended))
         self._await_host(attempt)
 
     def _await_host(self, attempt: Attempt) -> None:

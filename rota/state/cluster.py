@@ -20,6 +20,7 @@ from rota.model.events import (
     Command,
     Configure,
     Control,
+    Delivered,
     HostDown,
     HostLeaving,
     HostReported,
@@ -49,6 +50,7 @@ from rota.state import (
     configuration,
     control,
     departure,
+    endings,
     operation,
     overview,
     presence,
@@ -97,6 +99,8 @@ class ClusterState:
                 answer = reserving.reserve(tables, command, now)
             case Unreserve():
                 answer = reserving.unreserve(tables, command, now)
+            case Delivered():
+                answer = endings.delivered(tables, command, now)
         tables.gates.propagate(now)
         return answer
 
@@ -230,8 +234,9 @@ class ClusterState:
     def samples(self) -> dict[int, Usage]:
         """The totals of running attempts, if the site charges for anything that they use."""
         weights = self.settings.shares.usage
-        hosts = self.tables.hosts if weights.cpu or weights.memory or weights.io else ()
-        return {attempt: live.usage for host in hosts for attempt, live in host.live.items()}
+        table = self.tables.attempts
+        attempts = table if weights.cpu or weights.memory or weights.io else ()
+        return {each.id: live.usage for each in attempts if (live := table.live(each))}
 
     @property
     def problems(self) -> list[str]:

@@ -7,6 +7,7 @@ from rota.model.events import Action, Answer, Close, Control, HostLeaving
 from rota.model.ids import Span
 from rota.model.jobs import Job, Target
 from rota.model.people import Caller
+from rota.model.reports import MISSED
 from rota.model.states import ENDED, QUEUED, State, overall
 from rota.model.units import Moment
 from rota.policies.access import require_owner
@@ -112,9 +113,9 @@ def _hold(tables: Tables, tasks: _Selection, now: Moment) -> int:
     """A running task goes on, but is held if it comes back for another try."""
     count = tasks.move(QUEUED - {State.HELD}, State.HELD, now)
     for attempt in tasks.attempts(State.AHEAD, State.RUNNING, State.SUSPENDED):
-        may_return = (
-            tasks.job.spec.retries or tasks.job.spec.manner or attempt.intent is Intent.REQUEUE
-        )
+        spec = tasks.job.spec
+        is_movable = spec.kinds is not None and spec.kinds.checkpoint is not None
+        may_return = spec.retries or spec.manner or is_movable or attempt.intent is Intent.REQUEUE
         if attempt.started_at is None or may_return:
             tables.attempts.set_held(attempt, True)
             count += 1
@@ -125,6 +126,8 @@ def _hold(tables: Tables, tasks: _Selection, now: Moment) -> int:
 def _release(tables: Tables, tasks: _Selection, now: Moment) -> int:
     count = tasks.move(frozenset({State.HELD, State.ERROR}), State.WAITING, now)
     if count:
+        if (cause := tasks.job.progress.cause) and cause.code == MISSED:
+            tasks.job.progress.cause = None
         tables.gates.watch(tasks.job, now)
     for attempt in tasks.attempts(State.AHEAD, State.RUNNING, State.SUSPENDED):
         if attempt.held:

@@ -20,8 +20,11 @@ def announce(tables: Tables, event: HostLeaving, now: Moment) -> None:
     leaving, deadline = tables.hosts.leaving, event.deadline or math.inf
     if deadline < leaving.get(host, math.inf):
         for attempt in host.attempts.values():
-            own = tables.jobs[attempt.job].spec.limits.signal
-            tables.outbox.order(attempt.host, Warn(attempt.id, own[0] if own else signal.SIGUSR1))
+            if not tables.attempts.migrate(attempt, "drain"):
+                own = tables.jobs[attempt.job].spec.limits.signal
+                tables.attempts.tell_hosts(
+                    attempt, Warn(attempt.id, own[0] if own else signal.SIGUSR1)
+                )
     leaving[host] = deadline
     tables.hosts.changed[host] = None
     for attempt in tables.attempts.on_host(event.host):

@@ -3,8 +3,18 @@
 from copy import copy
 
 from rota.model.attempts import Attempt, Intent, PastRun, Record
+from rota.model.events import Answer, Delivered
 from rota.model.jobs import Cause, Job
-from rota.model.reports import PROLOG_FAILED, SETUP_FAILED, STOPPED, Ended
+from rota.model.reports import (
+    MIGRATED,
+    MISSED,
+    PROLOG_FAILED,
+    SETUP_FAILED,
+    STOPPED,
+    TRANSFER_FAILED,
+    UNDELIVERED,
+    Ended,
+)
 from rota.model.reservations import ERROR, Mark
 from rota.model.states import QUEUED, State
 from rota.model.units import Moment
@@ -21,14 +31,15 @@ _STOPPED = {
     Intent.EXPIRE: (State.CANCELLED, EXPIRED),
     Intent.REQUEUE: (State.CANCELLED, Cause("requeued", "it was requeued on request")),
     Intent.PREEMPT: (State.CANCELLED, Cause("requeued", "it was requeued for a superior queue")),
-    Intent.HOST_LOST: (State.FAILED, Cause("host_lost", "one of its hosts stopped answering")),
     Intent.HOST_LEAVES: (State.FAILED, Cause("host_lost", "Ray took its node away")),
+    Intent.MIGRATE: (State.CANCELLED, Cause("requeued", "it was moved, with its checkpoint")),
 }
 _ASKED: dict[int | None, tuple[State, Cause | None]] = {
     99: (State.CANCELLED, Cause("asked_again", "it exited with status 99, to be run again")),
     100: (State.ERROR, Cause("asked_error", "it exited with status 100, to be put in error")),
 }
-_FOR_GOOD = (Intent.CANCEL, Intent.EXPIRE)
+FOR_GOOD = (Intent.CANCEL, Intent.EXPIRE)
+_IN_ERROR = (SETUP_FAILED, PROLOG_FAILED, TRANSFER_FAILED, UNDELIVERED, MISSED)
 
 
 def end(tables: Tables, attempt: Attempt, report: Ended, now: Moment) -> None:
@@ -55,7 +66,7 @@ def lose(tables: Tables, attempt: Attempt, why: str, now: Moment) -> None:
     report = Ended(
         attempt.id, attempt.started_at or now, now, None, live.usage if live else Usage()
     )
-    if attempt.intent in _FOR_GOOD:
+    if attempt.intent in FOR_GOOD:
         _conclude(tables, attempt, report, *_STOPPED[attempt.intent], now)
     elif attempt.started_at is None:
         message = f"{why}, and it is not known whether the task ran; release it to run it"
@@ -69,7 +80,7 @@ def take_back(tables: Tables, attempt: Attempt, now: Moment) -> None:
     job = tables.jobs[attempt.job]
     span = attempt.index, attempt.index + 1
     tables.attempts.remove(attempt, now)
-    if attempt.intent in _FOR_GOOD:
+    if attempt.intent in FOR_GOOD:
         tables.jobs.withdraw(job, span, set(State), _STOPPED[attempt.intent][1], now)
     else:
         _queue_again(tables, job, attempt, now)
@@ -78,15 +89,25 @@ def take_back(tables: Tables, attempt: Attempt, now: Moment) -> None:
         job.progress.started_at, job.progress.hosts, job.progress.granted = None, (), None
 
 
+def delivered(tables: Tables, command: Delivered, now: Moment) -> Answer:
+    job = tables.jobs[command.target.job]
+    cause = command.cause or (Cause.of_exit(command.exit_code) if command.exit_code else None)
+    state = State.SUCCEEDED if cause is None else State.FAILED
+    count = tables.jobs.move_all(job, job.spec.span(command.target), {State.ERROR}, state, now)
+    if count:
+        job.progress.cause, job.progress.exit_code = cause, command.exit_code
+    return Answer(changed={str(command.target): count})
+
+
 def _outcome(attempt: Attempt, report: Ended) -> tuple[State, Cause | None]:
     if report.cause is None:
         if report.exit_code == 0:
             return State.SUCCEEDED, None
-        return State.FAILED, Cause("exit_code", f"it exited with status {report.exit_code}")
-    if report.cause.code == STOPPED:
-        return _STOPPED[attempt.intent]
-    if report.cause.code in (SETUP_FAILED, PROLOG_FAILED):
-        if attempt.intent in _FOR_GOOD:
+        return State.FAILED, Cause.of_exit(report.exit_code)
+    if report.cause.code in (STOPPED, MIGRATED):
+        return _STOPPED.get(attempt.intent, _STOPPED[Intent.NONE])
+    if report.cause.code in _IN_ERROR:
+        if attempt.intent in FOR_GOOD:
             return _STOPPED[attempt.intent]
         return State.ERROR, report.cause
     return State.FAILED, report.cause
@@ -119,15 +140,20 @@ def _conclude(
     span = attempt.index, attempt.index + 1
     retries = job.progress.retries_used = job.progress.retries_used or {}
     retries_used = retries.pop(attempt.index, 0)
-    was_preempted = attempt.intent is Intent.PREEMPT and outcome is State.CANCELLED
+    was_moved = attempt.intent in (Intent.PREEMPT, Intent.MIGRATE) and outcome is State.CANCELLED
     code, manner = cause and cause.code, job.spec.manner
-    is_rerun = code == "host_lost" and manner is not None and manner.rerunnable
+    is_rerun = code == "host_lost" and (
+        (manner is not None and manner.rerunnable) or job.spec.moves_on("loss")
+    )
     goes_again = is_rerun or code in (PROLOG_FAILED, "asked_again")
-    if attempt.intent is Intent.REQUEUE or was_preempted or goes_again:
+    if attempt.intent is Intent.REQUEUE or was_moved or goes_again:
         job.progress.requeued = True
         if retries_used:
             retries[attempt.index] = retries_used
         _queue_again(tables, job, attempt, now)
+    elif code == MISSED:
+        job.progress.cause = cause
+        tables.jobs.move(job, span, State.HELD, now)
     elif _may_retry(job, record, retries_used):
         retries[attempt.index] = retries_used + 1
         _queue_again(tables, job, attempt, now)
@@ -138,7 +164,7 @@ def _conclude(
 
 
 def _may_retry(job: Job, record: Record, retries_used: int) -> bool:
-    if retries_used >= job.spec.retries or record.attempt.intent in _FOR_GOOD:
+    if retries_used >= job.spec.retries or record.attempt.intent in FOR_GOOD:
         return False
     was_lost = record.cause is not None and record.cause.code == "host_lost"
     return record.state is State.FAILED or was_lost

@@ -5,11 +5,14 @@ import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from rota.model.errors import Refused
 from rota.model.ids import Span
 from rota.model.jobs import After, Cause, Dependency, Job, JobSpec, Target
+from rota.model.reports import MISSED
 from rota.model.states import ENDED, State
-from rota.model.units import Moment
+from rota.model.units import Moment, format_moment
 from rota.state.jobs import JobTable
 
 _NOT_ADMITTED = frozenset({State.WAITING, State.HELD})
@@ -78,6 +81,8 @@ class Gates:
             self._judge(job, self._jobs[other], now)
         if job.spec.start_at is not None and job.spec.start_at > now:
             heapq.heappush(self._start_times, (job.spec.start_at, job.id))
+        if job.spec.kinds and (deferral := job.spec.kinds.deferral) and not deferral.is_over:
+            heapq.heappush(self._start_times, (deferral.deadline, job.id))
         self.admit(job, job.whole, now)
 
     def admit(self, job: Job, span: Span, now: Moment) -> None:
@@ -126,7 +131,20 @@ class Gates:
             _, job_id = heapq.heappop(self._start_times)
             if job_id in self._jobs:
                 job = self._jobs[job_id]
+                self._close_window(job, now)
                 self.admit(job, job.whole, now)
+
+    def _close_window(self, job: Job, now: Moment) -> None:
+        """Hold the tasks of a deferred job that no host has by now."""
+        if (kinds := job.spec.kinds) is None or (deferral := kinds.deferral) is None:
+            return
+        if deferral.is_over or now < deferral.deadline:
+            return
+        kinds = replace(kinds, deferral=replace(deferral, is_over=True))
+        self._jobs.respecify(job, replace(job.spec, kinds=kinds))
+        if self._jobs.move_all(job, job.whole, {State.PENDING, State.WAITING}, State.HELD, now):
+            late = f"it was to start at {format_moment(deferral.at)}, and had no host by then"
+            job.progress.cause = Cause(MISSED, f"{late}; release it to run it late")
 
     def _judge(self, job: Job, other: Job, now: Moment) -> None:
         """Drop the dependencies on `other` that are met; cancel the job if one never can be."""

@@ -27,6 +27,9 @@ def operate(tables: Tables, command: Operate, now: Moment) -> Answer:
         mark = Mark(command.kind, queue, host, command.reason, now)
         if command.is_on:
             tables.conditions.put(mark)
+        if command.is_on and command.kind == DRAINED:
+            for attempt in tables.hosts[host].attempts.values():
+                tables.attempts.migrate(attempt, "drain")
         if command.is_on or _lift(tables, mark):
             answer.changed["@".join(filter(None, (queue, host)))] = 1
     tables.review(now)

@@ -2,15 +2,17 @@
 
 import math
 
+from msgspec.structs import replace
+
 from rota.model.attempts import Attempt, Intent
 from rota.model.events import HostReported, HostUp
 from rota.model.hosts import HostInfo
 from rota.model.orders import Arrange, Stop
-from rota.model.reports import Ended, Kept, Returned, Sampled
+from rota.model.reports import Ended, Kept, Probed, Returned, Sampled
 from rota.model.states import State
 from rota.model.units import Moment, format_duration
 from rota.policies.hosts import Host
-from rota.state import endings
+from rota.state import parts
 from rota.state.tables import Tables
 
 
@@ -34,20 +36,23 @@ def welcome(tables: Tables, event: HostUp, now: Moment) -> None:
         if attempt.id in held:
             continue
         if remembers:
-            endings.take_back(tables, attempt, now)
+            parts.take_back(tables, attempt, name, now)
         else:
-            endings.lose(tables, attempt, f"host {name} was restarted", now)
+            parts.lose(tables, attempt, name, f"host {name} was restarted", now)
     receive(tables, HostReported(name, list(inventory.ended)), now)
 
     host.stale.clear()
     for attempt_id in inventory.running:
         running = tables.attempts.get(attempt_id)
-        if running is None or running.host != name:
+        if running is None or not _awaits(running, name):
             host.stale.add(attempt_id)
             tables.outbox.order(name, Stop(attempt_id))
         else:
-            tables.attempts.confirm(running)
-            if running.intent is not Intent.NONE:
+            if name == running.host:
+                tables.attempts.confirm(running)
+            if running.has_ended_on(running.host):
+                tables.attempts.stop_parts(running)
+            elif running.intent is not Intent.NONE:
                 tables.attempts.recall(running, running.intent)
             suspended = tables.jobs[running.job].tasks[running.index] is State.SUSPENDED
             if suspended != (attempt_id in inventory.suspended):
@@ -70,8 +75,12 @@ def receive(tables: Tables, event: HostReported, now: Moment) -> None:
             tables.hosts.note_load(host, report.load, now)
             host.live = {live.attempt: live for live in report.tasks}
             continue
+        if isinstance(report, Probed):
+            info = replace(host.info, capabilities=report.capabilities)
+            tables.outbox.changes.hosts[event.host] = tables.hosts.describe(info).info
+            continue
         attempt = tables.attempts.get(report.attempt)
-        if attempt is None or attempt.host != event.host:
+        if attempt is None or not _awaits(attempt, event.host):
             # It was given up, or this is a repeat. Either way it has its record.
             if isinstance(report, Ended) and report.attempt in host.stale:
                 host.stale.remove(report.attempt)
@@ -80,11 +89,17 @@ def receive(tables: Tables, event: HostReported, now: Moment) -> None:
             continue
         match report:
             case Ended():
-                endings.end(tables, attempt, report, now)
+                parts.end(tables, attempt, event.host, report, now)
             case Returned():
-                endings.take_back(tables, attempt, now)
-            case Kept():
+                parts.take_back(tables, attempt, event.host, now)
+            case Kept() if event.host == attempt.host:
                 tables.attempts.confirm(attempt)
+
+
+def _awaits(attempt: Attempt, host: str) -> bool:
+    if len(attempt.grants) == 1:
+        return attempt.host == host
+    return host in attempt.hosts and not attempt.has_ended_on(host)
 
 
 def next_loss(tables: Tables) -> Moment:
@@ -99,12 +114,11 @@ def give_up_silent(tables: Tables, now: Moment) -> None:
         del tables.hosts.down_since[name]
         grace = format_duration(tables.settings.scheduler.host_grace)
         for attempt in _last_first(tables, name):
-            endings.lose(tables, attempt, f"host {name} did not answer for {grace}", now)
-        for attempt in tables.hosts[name].attempts.values():  # parallel tasks that run elsewhere
-            if attempt.intent is Intent.NONE:
-                tables.attempts.recall(attempt, Intent.HOST_LOST)
+            parts.lose(tables, attempt, name, f"host {name} did not answer for {grace}", now)
 
 
 def _last_first(tables: Tables, host: str) -> list[Attempt]:
     """In this order no look-ahead moves up into a slot only to be removed next."""
-    return tables.attempts.on_host(host)[::-1]
+    guests = [each for each in tables.hosts[host].attempts.values() if each.host != host]
+    attempts = [*tables.attempts.on_host(host)[::-1], *guests]
+    return [each for each in attempts if not each.has_ended_on(host)]

@@ -28,12 +28,13 @@ def _send_tickets(tables: Tables, now: Moment) -> None:
     by_host: dict[str, dict[int, float]] = {}
     for job, _ in backlog.owners.running.values():
         for attempt in tables.attempts.of_job(job):
-            tickets = tables.attempts.tickets(attempt)
-            told = tables.hosts[attempt.host].tickets.get(attempt.id)
-            if told is not None and math.isclose(told, tickets, rel_tol=_WORTH_TELLING):
-                by_host.setdefault(attempt.host, {})[attempt.id] = told
-            elif attempt.started_at is not None:
-                by_host.setdefault(attempt.host, {})[attempt.id] = tickets
+            for grant in attempt.grants:
+                tickets = tables.attempts.tickets(attempt, grant)
+                told = tables.hosts[grant.host].tickets.get(attempt.id)
+                if told is not None and math.isclose(told, tickets, rel_tol=_WORTH_TELLING):
+                    by_host.setdefault(grant.host, {})[attempt.id] = told
+                elif attempt.started_at is not None:
+                    by_host.setdefault(grant.host, {})[attempt.id] = tickets
 
     for name, table in by_host.items():
         host = tables.hosts[name]

@@ -34,7 +34,7 @@ class Suspensions:
         return min(self._next_steps.values()) if self._next_steps else math.inf
 
     def set(self, attempt: Attempt, pauses: int, cause: Cause | None, now: Moment) -> None:
-        if pauses == attempt.pauses:
+        if pauses == attempt.pauses or (pauses and self._attempts.migrate(attempt, "suspend")):
             return
         job = self._jobs[attempt.job]
         if bool(pauses) != bool(attempt.pauses):
@@ -86,7 +86,8 @@ class Suspensions:
         host.has_victims = bool(victims)
         for key, (superior, action) in victims.items():
             if action == "requeue":
-                self._attempts.recall(host.attempts[key], Intent.PREEMPT)
+                if not self._attempts.migrate(host.attempts[key], "suspend"):
+                    self._attempts.recall(host.attempts[key], Intent.PREEMPT)
                 continue
             yields = f'gives way to the queue "{superior}"' if superior else "waits for room"
             cause = Cause("preempted", f"{yields} on {host.info.name}")

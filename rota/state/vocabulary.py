@@ -24,6 +24,7 @@ def vocabulary(tables: Tables) -> dict[str, Any]:
         "types": {name: each.type for name, each in known.resources.items()},
         "own": list(known.own),
         "aliases": {alias: name for name, each in known.own.items() for alias in each.aliases},
+        "checkpoints": list(settings.checkpoints),
         "has_mailer": settings.jobs.mailer is not None,
     }
 

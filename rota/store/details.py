@@ -8,8 +8,11 @@ from msgspec import msgpack
 from msgspec.structs import asdict
 
 from rota.model.jobs import After, Target
+from rota.model.kinds import Kinds
 from rota.model.launch import Launch
 from rota.model.outputs import default_name, output_path
+from rota.model.staging import shown
+from rota.model.states import State
 from rota.model.usage import Usage
 from rota.model.views import Selection
 from rota.store import listing, rows
@@ -47,6 +50,7 @@ def details(database: sqlite3.Connection, target: Target) -> dict[str, Any]:
         "slots": request.environment and (request.slots, request.most_slots or request.slots),
         "slot_memory": request.slot_memory or None,
         "reservation": request.reservation and str(request.reservation),
+        "kinds": _kinds(spec.kinds or Kinds()),
         "limits": asdict(spec.limits),
         "usage": found.progress.usage or Usage(),
     }
@@ -59,10 +63,32 @@ def details(database: sqlite3.Connection, target: Target) -> dict[str, Any]:
     return fields
 
 
+def _kinds(kinds: Kinds) -> dict[str, object]:
+    """By the names of their options, those that the job has."""
+    found: dict[str, object] = {
+        "each_host": kinds.each_host,
+        "interactive": kinds.terminal is not None,
+        "checkpoint": kinds.checkpoint and kinds.checkpoint.name,
+        "defer": kinds.deferral and kinds.deferral.at,
+        "container": kinds.container and os.fsdecode(kinds.container.image),
+        "java": kinds.java is not None,
+        "class_path": kinds.java and list(map(os.fsdecode, kinds.java.class_path)),
+        "vm": kinds.vm and kinds.vm.boot,
+        "tool": kinds.tool and os.fsdecode(kinds.tool.line),
+    }
+    if (staging := kinds.staging) is not None:
+        found["stage_in"] = [shown(source) for source, _ in staging.inputs]
+        found["stage_out"] = [
+            shown(name) + (f"={shown(url)}" if url else "") for name, url in staging.outputs
+        ]
+        found["encrypt"] = list(map(shown, staging.secret))
+    return {name: value for name, value in found.items() if value}
+
+
 def output(
     database: sqlite3.Connection, target: Target, stream: str
 ) -> tuple[str, str | None, str]:
-    """The owner, and the host and file of the latest attempt."""
+    """The owner, and the file of the latest attempt with the host that has it."""
     (found,) = listing.find(database, Selection([target]))
     spec, span = found.spec, found.spec.span(target)
     recorded = database.execute(
@@ -77,7 +103,18 @@ def output(
     name = (stream == "stderr" and launch.stderr) or launch.stdout
     pattern = os.fsdecode(name or default_name(spec.array is not None))
     folder, task = os.fsdecode(launch.cwd), spec.task_id(span[0])
-    return spec.user, host, output_path(folder, pattern, target.job, task, host or "")
+    path = output_path(folder, pattern, target.job, task, host or "")
+    staging = spec.kinds and spec.kinds.staging
+    return spec.user, staging.host if staging and host else host, path
+
+
+def in_error_on(database: sqlite3.Connection, target: Target, reason: str) -> str | None:
+    """The host of a task's latest attempt, if that left it in error for this reason."""
+    (found,) = listing.find(database, Selection([target]))
+    index = found.spec.span(target)[0]
+    last = _history(database, target.job, index)[-1:]
+    is_in_error = found.counts[State.ERROR]
+    return last[0]["host"] if is_in_error and last and last[0]["reason"] == reason else None
 
 
 def _history(database: sqlite3.Connection, job: int, index: int) -> list[dict[str, Any]]:

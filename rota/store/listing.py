@@ -9,6 +9,7 @@ from rota.model.attempts import Attempt
 from rota.model.errors import NotFound
 from rota.model.ids import Span
 from rota.model.jobs import After, Cause, JobSpec, Progress, Target, at_cap
+from rota.model.reports import MISSED
 from rota.model.states import ENDED, LABELS, QUEUED, State, labelled, overall
 from rota.model.taskmap import TaskMap
 from rota.model.units import Moment, format_moment, plural
@@ -109,6 +110,7 @@ def _progress_of(database: sqlite3.Connection, job: Found, span: Span, state: St
     which = (job.target.job, *span)
     progress = Progress(job.progress.submitted_at, withdrawn=job.progress.withdrawn)
     progress.paused, progress.granted = job.progress.paused, job.progress.granted
+    progress.cause = job.progress.cause if state is State.HELD else None
     summary = database.execute(
         f"SELECT count(*), min(started_at), max(ended_at), total({rows.RUN_SECONDS} * cpus), "
         f"{rows.USAGE_SUMS} {records}",
@@ -216,7 +218,8 @@ def _cause(found: Found, state: State, now: Moment) -> Cause | None:
     spec = found.spec
     match state:
         case State.HELD:
-            return _HELD
+            cause = found.progress.cause
+            return cause if cause is not None and cause.code == MISSED else _HELD
         case State.PENDING if found.capped:
             cap = plural(spec.max_running or 0, "task")
             return Cause("max_running", f"the array may run only {cap} at once")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from rota.model.units import format_size, plural
-from rota.views.text import printable, table
+from rota.views.text import fields, printable, table
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -86,3 +86,12 @@ def _gpu_row(host: str, gpu: Fields) -> tuple[str, ...]:
 
 def _size(size: int | None) -> str:
     return "-" if size is None else format_size(size) if size else "0"
+
+
+def capability_report(capabilities: dict[str, float | str | bool]) -> str:
+    def shown(value: float | str | bool) -> str:
+        if isinstance(value, bool):
+            return "yes" if value else "no"
+        return value if isinstance(value, str) else f"{value:.10g}"
+
+    return fields((name, shown(value)) for name, value in capabilities.items())

@@ -73,6 +73,7 @@ def job_description(job: Record) -> str:
             ("limits", _limits(job)),
             *((name.replace("_", " "), ", ".join(job[name])) for name in _DEPENDENCIES),
             ("not before", job.start_at and format_moment(job.start_at)),
+            *_kinds(job.kinds),
             ("command", join(job.command)),
             ("folder", job.cwd),
             ("output", job.cwd and _file(job, "stdout")),
@@ -89,6 +90,20 @@ def job_description(job: Record) -> str:
     if len(history) > (job.state in (*ENDED, "error")):
         description += "\n\n" + _attempt_table(history)
     return "\n\n".join([description, *map(family_description, job.families)])
+
+
+def local_report(job: Record) -> str:
+    """Of a job that ran with no cluster."""
+    return fields(
+        [
+            ("name", job.name),
+            ("state", job.state),
+            ("reason", job.message),
+            ("exit code", None if job.exit_code is None else str(job.exit_code)),
+            ("run time", _run_time(job, time.time())),
+            *_usage(job),
+        ]
+    )
 
 
 _DEPENDENCIES = ("after", "after_any", "after_each")
@@ -126,6 +141,29 @@ def _placement(job: Record) -> list[tuple[str, str | None]]:
         ("only on", ", ".join(job.on_hosts)),
         ("not on", ", ".join(job.excluded_hosts)),
         ("reservation", job.reservation),
+    ]
+
+
+def _kinds(kinds: dict[str, Any]) -> list[tuple[str, str | None]]:
+    runs = {
+        "interactive": "on its submitter's terminal",
+        "each_host": "on each host",
+        "java": "in a JVM",
+        "vm": "in a virtual machine, booted from a {}",
+        "container": "in a container of {}",
+    }
+    lists = {
+        "class_path": "class path",
+        "stage_in": "stages in",
+        "stage_out": "stages out",
+        "encrypt": "encrypts",
+    }
+    return [
+        ("deferred to", format_moment(kinds["defer"]) if "defer" in kinds else None),
+        ("runs", ", ".join(text.format(kinds[key]) for key, text in runs.items() if key in kinds)),
+        *((title, ", ".join(kinds.get(key, ()))) for key, title in lists.items()),
+        ("checkpoints", kinds.get("checkpoint")),
+        ("tool", kinds.get("tool")),
     ]
 
 

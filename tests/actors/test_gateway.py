@@ -6,8 +6,8 @@ import sys
 import pytest
 
 import rota
-from rota.client.connection import Connection, socket_path
 from rota.protocol import frames
+from rota.protocol.connection import Connection, socket_path
 
 
 @pytest.mark.parametrize(

@@ -88,7 +88,7 @@ def test_the_interpreter_is_that_of_dash_s_or_the_first_line_or_sh(q, first, opt
         ("-l scratch=5G", 'unknown resource "scratch"', "resources: {scratch: {type: size"),
         ("-q long.q", 'unknown queue "long.q"', "queues: {long.q"),
         ("-pe 8way 2", 'parallel environment "8way" does not exist', "gridengine: {environments"),
-        ("-ckpt restart", 'environment "restart" does not exist', "gridengine: {checkpoints"),
+        ("-ckpt restart", 'environment "restart" does not exist', "checkpoints: {restart"),
     ],
 )
 def test_an_unknown_name_is_refused_with_the_config_that_does_accept_it(
@@ -289,3 +289,11 @@ def test_a_held_job_and_a_finished_one_outlast_a_restart_of_ray(q, cluster):
     assert field(q(f"qstat -j {held}").stdout, "job_number") == held
     assert field(q(f"qacct -j {ended}").stdout, "exit_status") == "0"
     assert (lines(f"kept.o{ended}"), int(submit(q, "-b y true"))) == (["words"], int(ended) + 1)
+
+
+def test_qrsh_joins_a_command_to_its_own_streams(q):
+    done = q("qrsh -cwd -N mine 'cat; echo $JOB_NAME >&2; test -t 0 || exit 3'", 3, stdin="in\n")
+    assert (done.stdout, done.stderr, list(Path().iterdir())) == ("in\n", "mine\n", [])
+    assert q("qrsh -pty y -noshell tty").stdout.startswith("/dev/pts/")
+    assert "could not be scheduled" in q("qrsh -pe smp 99 true", status=1).stderr
+    assert "-o is only for batch jobs" in q("qrsh -o log true", status=2).stderr

@@ -68,15 +68,20 @@ class Machine:
         switch(f"ip link set {port} master bridge0 up")
         self.run(f"ip address add {self.ip}/24 dev eth0 && ip link set eth0 up")
 
-    def popen(self, line, user="root", **options):
+    def _environment(self, user):
         environment = {"HOME": f"/srv/{user}", "USER": user, "LANG": "C.UTF-8"}
         environment["PATH"] = f"{Path(sys.executable).parent}:/usr/sbin:/usr/bin:/sbin:/bin"
-        environment |= {key: os.environ[key] for key in ("PYTHONPATH",) if key in os.environ}
+        return environment | {key: os.environ[key] for key in ("PYTHONPATH",) if key in os.environ}
+
+    def words(self, line, user):
         words = ["nsenter", "--target", str(self.holder.pid), "--net", "--uts", "--mount"]
         words += ["setpriv", "--reuid", user, "--regid", user, "--init-groups"]
+        variables = (f"{name}={value}" for name, value in self._environment(user).items())
+        return [*words, "env", "-i", *variables, "sh", "-c", f"cd && {line}"]
+
+    def popen(self, line, user="root", **options):
         return subprocess.Popen(
-            [*words, "sh", "-c", f"cd && {line}"],
-            env=environment,
+            self.words(line, user),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

@@ -113,7 +113,8 @@ class FakeHost:
         while waiting := self.lanes.next_to_start(lane):
             order = waiting.order
             self.running[order.attempt] = order, self._scenario.now
-            self._scenario.started.append(task_of(order))
+            if not order.rank:
+                self._scenario.started.append(task_of(order))
 
 
 def task_of(order):
@@ -290,7 +291,8 @@ class Scenario:
 
     @property
     def running(self):
-        return [task_of(order) for h in self.hosts.values() for order, _ in h.running.values()]
+        orders = (order for host in self.hosts.values() for order, _ in host.running.values())
+        return [task_of(order) for order in orders if not order.rank]
 
     @property
     def ahead(self):
@@ -302,7 +304,7 @@ class Scenario:
             (host, attempt)
             for host in self.hosts.values()
             for attempt, (order, _) in host.running.items()
-            if task_of(order) == str(task)
+            if task_of(order) == str(task) and not order.rank
         ]
         host.end(attempt, exit_code, cause, fault)
         if self.prompt:

@@ -11,8 +11,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from rota.client.connection import Gateway
     from rota.client.scripts import Script
+    from rota.protocol.connection import Gateway
 
     Fields = dict[str, Any]
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     Given = dict[str, Any]
 
 _SWITCHES = ("V", "h", "notify", "terse", "verify", "help")
+_OF_QRSH = ("inherit", "noshell", "nostdin", "verbose")
 _YES_OR_NO = ("b", "j", "now", "r", "R", "shell", "sync", "pty")
 _TEXTS = ("A", "C", "P", "S", "c", "ckpt", "display", "e", "i", "jsv", "masterq", "o")
 _NUMBERS = ("ar", "js", "ot", "tc")
@@ -42,9 +43,12 @@ _DEEPEST = 8
 class Reader:
     """Each source of options adds to `given`, or overrides it, so the weakest is read first."""
 
-    def __init__(self, given: Given | None = None, *, altering: bool = False) -> None:
+    def __init__(
+        self, given: Given | None = None, *, altering: bool = False, interactive: bool = False
+    ) -> None:
         self.given: Given = given or {}
         self._altering = altering
+        self._switches = _SWITCHES + _OF_QRSH * interactive
         self._depth = 0
 
     def words(self, words: list[str]) -> list[str]:
@@ -85,7 +89,7 @@ class Reader:
         given = self.given
         if name in ("h", "u") and self._altering:
             given[name] = take()
-        elif name in _SWITCHES:
+        elif name in self._switches:
             given[name] = True
         elif name in _YES_OR_NO:
             if (answer := values.truth(word := take())) is None:

@@ -13,7 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from rota.client.connection import Gateway
+    from rota.protocol.connection import Gateway
 
     Fields = dict[str, Any]
 
@@ -28,7 +28,7 @@ _SAME = {
 _PLACEHOLDER = re.compile(r"\$(HOME|USER|JOB_ID|JOB_NAME|HOSTNAME|TASK_ID)")
 _NO_EFFECT = {
     "masterq": "-masterq has no effect: the first host is chosen like the others",
-    "c": "-c has no effect: rota takes no checkpoints",
+    "c": "-c has no effect: the checkpoint environment says when",
     "display": "-display has no effect",
     "pty": "-pty has no effect: a batch job has no terminal",
 }
@@ -48,6 +48,8 @@ class Translation:
         self.options["name"] = given["name"]
         if given.get("ar"):
             self.options["reservation"] = given["ar"]
+        if "ckpt" in given:
+            self.options["checkpoint"] = self._checkpoint(given["ckpt"])
         if "t" in given:
             first, last, step = given["t"]
             self.options["array"] = f"{first}-{last}:{step}"
@@ -118,7 +120,6 @@ class Translation:
     def extras(self, folder: str) -> Fields:
         """What only a job from Grid Engine has."""
         given = self._given
-        checkpoint = self._checkpoint()
         mail_to = given.get("M") or [given["user"]]
         if given.get("m") and not self._site["has_mailer"]:
             self.notes.append("no mail will be sent, since rota.yaml has no jobs.mailer")
@@ -137,22 +138,18 @@ class Translation:
             "variables": variables,
             "stdin": self.output("i", folder) or None,
             "notify": bool(given.get("notify")),
-            "rerunnable": bool(given.get("r")) or "r" in checkpoint,
+            "rerunnable": bool(given.get("r")),
             "mail_on": given.get("m", ""),
             "mail_to": mail_to,
         }
 
-    def _checkpoint(self) -> str:
-        if (name := self._given.get("ckpt")) is None:
-            return ""
-        if (known := self._site["gridengine"]["checkpoints"].get(name)) is None:
+    def _checkpoint(self, name: str) -> str:
+        if name not in self._site["checkpoints"]:
             raise Rejection(
                 f'job rejected: the requested checkpointing environment "{name}" does not exist',
-                f"{TO_ACCEPT}gridengine: {{checkpoints: {{{name}: {{when: r}}}}}}",
+                f"{TO_ACCEPT}checkpoints: {{{name}: {{when: loss}}}}",
             )
-        if set(known["when"]) - {"r"}:
-            self.notes.append(f"rota takes no checkpoints, so -ckpt {name} at most runs it again")
-        return str(known["when"])
+        return name
 
 
 def is_number(word: str) -> bool:

@@ -81,14 +81,6 @@ def carry_environments(draft: Draft) -> None:
         }
         draft.omit_rest(dump, _INERT_IN_ENVIRONMENTS)
 
-    for name, dump in draft.cell.all("checkpoint environment").items():
-        when = dump.take("when")
-        letters = "" if when.is_none else when.text
-        draft.section("gridengine", "checkpoints")[name] = {"when": letters}
-        if set(letters) - {"r"}:
-            draft.differences.append(f"{dump}: of when {letters}, only r has an effect")
-        draft.omit_rest(dump, {"interface": "userdefined", "ckpt_dir": "/tmp"})
-
 
 def carry_calendars(draft: Draft) -> None:
     for name, dump in draft.cell.all("calendar").items():

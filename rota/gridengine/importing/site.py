@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from rota.gridengine.importing import people, policy, queues, writing
 from rota.gridengine.importing.accounting import read_accounting
+from rota.gridengine.importing.checkpoints import carry_checkpoints
 from rota.gridengine.importing.draft import Draft
 from rota.gridengine.importing.dumps import Cell
 from rota.gridengine.importing.quotas import carry_quotas
@@ -25,6 +26,7 @@ def carry_over(cell: Cell, accounting: str | None = None) -> Imported:
     queues.carry_host_groups(draft)
     queues.carry_environments(draft)
     queues.carry_calendars(draft)
+    carry_checkpoints(draft)
     queues.carry_queues(draft, complexes)
     complexes.carry_hosts()
     complexes.carry_definitions()

@@ -9,6 +9,7 @@ from rota.gridengine.showing import layout
 from rota.gridengine.showing.layout import keyed, listed
 from rota.gridengine.showing.site import Site
 from rota.gridengine.showing.standard import ALLOCATIONS, FILTERS
+from rota.model.vocabulary import CHECKPOINT_COMMANDS, CHECKPOINT_OCCASIONS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -39,15 +40,17 @@ def environment(site: Site, name: str) -> list[str]:
 
 
 def checkpoint(site: Site, name: str) -> list[str]:
-    if (found := site.settings["gridengine"]["checkpoints"].get(name)) is None:
+    if (found := site.settings["checkpoints"].get(name)) is None:
         raise Complaint(f"{name} is not a checkpointing interface definition")
+    commands = {theirs: found[ours] for theirs, ours in CHECKPOINT_COMMANDS.items()}
+    letters = [letter for letter, word in CHECKPOINT_OCCASIONS.items() if word in found["when"]]
     shown = {
         "ckpt_name": name,
-        "interface": "userdefined",
-        **{f"{step}_command": "NONE" for step in ("ckpt", "migr", "restart", "clean")},
-        "ckpt_dir": "NONE",
-        "signal": "NONE",
-        "when": "r" if "r" in found["when"] else "NONE",
+        "interface": "application-level" if any(commands.values()) else "userdefined",
+        **{key: line or "NONE" for key, line in commands.items()},
+        "ckpt_dir": found["folder"] or "NONE",
+        "signal": found["signal"] or "NONE",
+        "when": "".join(letters) + "m" * bool(found["interval"]) or "NONE",
     }
     return keyed(shown, 19)
 

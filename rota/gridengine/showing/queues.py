@@ -130,7 +130,7 @@ def _attributes(site: Site, terms: Fields, separator: str = ",") -> dict[str, st
         "min_cpu_interval": "00:05:00",
         "processors": "UNDEFINED",
         "qtype": "BATCH INTERACTIVE",
-        "ckpt_list": listed(settings["gridengine"]["checkpoints"]),
+        "ckpt_list": listed(settings["checkpoints"]),
         "pe_list": listed(environments),
         "rerun": "FALSE",
         "slots": str(terms["slots"] or 0),

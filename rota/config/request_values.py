@@ -1,0 +1,86 @@
+"""The kinds of value that requests hold, each with its checks."""
+
+import os
+import re
+from typing import Annotated
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+)
+
+from rota.model.errors import suggestion
+from rota.model.ids import parse_id
+from rota.model.jobs import Target
+from rota.model.patterns import patterns_in
+from rota.model.states import LABELS
+
+
+def _raw(text: object) -> bytes:
+    if not isinstance(text, str) or "\0" in text:
+        raise ValueError("expected text with no NUL character")
+    return os.fsencode(text)
+
+
+def _target(text: object) -> Target:
+    return Target(*parse_id(str(text)))
+
+
+def check_state(label: str) -> str:
+    if label not in LABELS:
+        raise ValueError(f'there is no state "{label}"{suggestion(label, LABELS)}')
+    return label
+
+
+def check_gpus(amount: float) -> float:
+    if amount == int(amount):
+        return int(amount)
+    if not 0.001 <= amount < 1:
+        raise ValueError(f"GPUs come whole, or as one part from 0.001 to 0.999, and not {amount}")
+    return round(amount, 3)
+
+
+def _expression(text: str) -> str:
+    patterns_in(text)
+    return text
+
+
+def check_queues(text: str) -> str:
+    for entry in text.split(",") if text else ():
+        queue, at, hosts = entry.partition("@")
+        patterns_in(queue or "*" * bool(at))
+        patterns_in(hosts if at else "*")
+    return text
+
+
+def check_address(text: str) -> str:
+    """Some mailers take a path or a pipe in its place, and the mailer may be root."""
+    if not re.fullmatch(r"\w[\w.+=%'-]*(@[\w.-]+)?", text):
+        raise ValueError(f"{text!r} is not a mail address")
+    return text
+
+
+def _readable(text: object) -> object:
+    return os.fsencode(text).decode(errors="replace") if isinstance(text, str) else text
+
+
+Raw = Annotated[bytes, PlainValidator(_raw)]
+Id = Annotated[Target, PlainValidator(_target)]
+Text = Annotated[str, BeforeValidator(_readable)]
+Name = Annotated[str, Field(min_length=1, max_length=512), BeforeValidator(_readable)]
+Token = Annotated[str, Field(min_length=1, max_length=128)]
+Count = Annotated[int, Field(ge=0, lt=2**31)]
+Limit = Annotated[float, Field(gt=0, lt=2**37)]
+PositiveCount = Annotated[int, Field(ge=1, lt=2**31)]
+Pattern = Annotated[Name, AfterValidator(_expression)]
+Paths = Annotated[list[Raw], Field(max_length=4096)]
+Side = Annotated[int, Field(ge=0, lt=2**16)]
+Wants = Annotated[list[Annotated[tuple[Name, Name], Field(strict=False)]], Field(max_length=256)]
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)

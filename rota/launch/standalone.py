@@ -1,0 +1,130 @@
+"""Running one job under a keeper of its own, in a folder that goes when the job has ended."""
+
+import asyncio
+import getpass
+import os
+import signal
+import tempfile
+from collections.abc import Callable
+from contextlib import closing, suppress
+from typing import Any
+
+from msgspec.structs import asdict
+
+from rota.config import commands
+from rota.config.document import Document
+from rota.config.requests import SubmitRequest, read_request
+from rota.model.capabilities import Capabilities
+from rota.model.events import Submit
+from rota.model.jobs import Cause
+from rota.model.orders import Arrange, Start, Stop, Supply
+from rota.model.people import Caller
+from rota.model.reports import STOPPED, Ended
+from rota.model.settings import ExecutionSettings, JobSettings
+from rota.node import capabilities, daemon, wire
+from rota.node.spool import Spool
+from rota.protocol.home import Home, this_host
+
+_LOOK_EVERY = 0.05
+_SAMPLE_EVERY = 0.5
+_KEEPER_TIMEOUT = 20.0
+
+
+def capabilities_here(refresh: bool) -> Capabilities:
+    found, is_complete = capabilities.known()
+    return found if is_complete and not refresh else capabilities.probe()
+
+
+def read_description(content: bytes, name: str) -> Document:
+    return Document(content, name)
+
+
+def run(fields: dict[str, Any], script: bytes, write: Callable[[bytes], None]) -> dict[str, Any]:
+    """Gives those fields of `rota show` that need no cluster."""
+    with tempfile.TemporaryDirectory(prefix="rota-standalone-") as folder:
+        log = os.path.join(folder, "log")
+        fields = fields | {"options": {"stdout": log} | fields["options"]}
+        request = read_request({"op": "submit", "token": "alone", **fields})
+        assert isinstance(request, SubmitRequest)
+        caller = Caller(getpass.getuser(), frozenset(), True)
+        submit = commands.submission(request, script, caller, this_host())
+        spool = Spool(Home(os.path.join(folder, "home")), this_host())
+        spool.prepare()
+        try:
+            with open(log, "a+b", buffering=0) as file:
+                end = asyncio.run(_see_through(spool, submit, lambda: write(file.read())))
+        finally:
+            spool.tidy()
+    return _report(submit, end)
+
+
+async def _see_through(spool: Spool, submit: Submit, pass_on_output: Callable[[], None]) -> Ended:
+    reader, writer, _ = await asyncio.wait_for(daemon.reach(spool), _KEEPER_TIMEOUT)
+
+    def stop() -> None:
+        writer.write(wire.frame([Stop(1)]))
+
+    async def end() -> Ended:
+        while True:
+            for report in wire.decode_reports(await wire.read_frame(reader)):
+                if isinstance(report, Ended):
+                    return report
+
+    with closing(writer):
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, stop)
+        settings = ExecutionSettings(sample_interval=_SAMPLE_EVERY)
+        supplies = [Supply(*each) for each in submit.blobs.items()]
+        writer.write(wire.frame([Arrange(settings), *supplies, _order(submit)]))
+        ending = asyncio.create_task(end())
+        while not ending.done():
+            await asyncio.wait([ending], timeout=_LOOK_EVERY)
+            try:
+                pass_on_output()
+            except BrokenPipeError:
+                stop()
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_KEEPER_TIMEOUT):
+            while spool.has_keeper:
+                await asyncio.sleep(0.005)
+    return ending.result()
+
+
+def _order(submit: Submit) -> Start:
+    spec, grace = submit.spec, JobSettings().kill_grace
+    return Start(
+        attempt=1,
+        job=1,
+        task=None,
+        launch=spec.launch,
+        resources=spec.request.resources,
+        width=0,
+        kill_grace=grace,
+        patience=_KEEPER_TIMEOUT,
+        time_limit=spec.request.time_limit,
+        limits=spec.limits,
+        kinds=spec.kinds,
+    )
+
+
+def _report(submit: Submit, end: Ended) -> dict[str, Any]:
+    cause, usage, spec = end.cause, end.usage, submit.spec
+    state = "failed" if cause or end.exit_code else "succeeded"
+    if cause is None and end.exit_code:
+        cause = Cause.of_exit(end.exit_code)
+    elif cause is not None and cause.code == STOPPED:
+        state, cause = "cancelled", Cause("cancelled", "it was cancelled")
+    slot_seconds = (end.ended_at - end.started_at) * spec.request.resources.cpus
+    return {
+        "name": spec.name,
+        "state": state,
+        "reason": cause and cause.code,
+        "message": cause and cause.message,
+        "exit_code": end.exit_code,
+        "started_at": end.started_at,
+        "ended_at": end.ended_at,
+        "cpu_seconds": usage.cpu_seconds,
+        "max_rss": usage.max_rss,
+        "efficiency": usage.cpu_seconds / slot_seconds if slot_seconds else None,
+        "usage": asdict(usage),
+    }

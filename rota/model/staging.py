@@ -1,0 +1,60 @@
+"""The names of staged files. Each is relative, so that it can be put into any folder."""
+
+import os
+import re
+
+from rota.model.errors import Invalid
+
+_URL = re.compile(rb"([a-z][a-z0-9+.-]*)://", re.IGNORECASE)
+
+
+def scheme_of(place: bytes) -> str | None:
+    found = _URL.match(place)
+    return found[1].decode().lower() if found else None
+
+
+def stays_inside(name: bytes) -> bool:
+    return bool(name) and not name.startswith(b"/") and b".." not in name.split(b"/")
+
+
+def read_input(text: bytes) -> tuple[bytes, bytes]:
+    """A source and its name. A path keeps its own if it stays inside, and else its last part."""
+    name, url = _with_url(text)
+    source = url or text
+    if url is None and scheme_of(text):
+        from urllib.parse import unquote_to_bytes
+
+        path = re.split(rb"[?#]", text)[0].partition(b"://")[2]
+        name = os.path.basename(unquote_to_bytes(path.partition(b"/")[2]).rstrip(b"/"))
+    elif url is None:
+        name = os.path.normpath(text)
+        name = name if stays_inside(name) else os.path.basename(name)
+    if not stays_inside(name):
+        how = "; write it as NAME=URL" if scheme_of(source) else ""
+        raise Invalid(f"--stage-in: {shown(text)} has no name inside the job's folder{how}")
+    return source, os.path.normpath(name)
+
+
+def read_output(text: bytes) -> tuple[bytes, bytes | None]:
+    name, url = _with_url(text)
+    if scheme_of(name):
+        raise Invalid(f"--stage-out: say what goes to {shown(text)}, as NAME=URL")
+    if not stays_inside(name):
+        raise Invalid(f"--stage-out: {shown(name)} must be a relative path with no '..' in it")
+    return os.path.normpath(name), url
+
+
+def _with_url(text: bytes) -> tuple[bytes, bytes | None]:
+    name, _, url = text.partition(b"=")
+    return (name, url) if scheme_of(url) and not scheme_of(text) else (text, None)
+
+
+def shown(place: bytes) -> str:
+    """A URL's password and query are left out, since they may be credentials."""
+    if scheme_of(place):
+        place = re.sub(rb"(?<=://)[^/]*@|\?.*", b"", place)
+    return place.decode(errors="replace")
+
+
+def checkpoint_name(task: str) -> bytes:
+    return f"rota-checkpoint-{task}".encode()

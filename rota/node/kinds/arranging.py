@@ -1,0 +1,48 @@
+"""The keeper's part in a task that is more than a plain command."""
+
+import os
+from typing import TYPE_CHECKING
+
+from msgspec import msgpack
+
+from rota.model.orders import Start
+from rota.node.kinds.kind import BRIEF, Brief, Kind, Setup
+from rota.node.launches import Prepared
+from rota.node.programs import python_running
+from rota.node.spool import Spool
+
+if TYPE_CHECKING:
+    from rota.node.notes import Run, Starter
+
+_STEPS = {"before": ["before"], "run": ["prepare", "started", "ended"], "after": ["after"]}
+
+
+def arrange(order: Start, prepared: Prepared, run: "Run", spool: Spool) -> None:
+    from rota.node.kinds.catalogue import kinds_of  # a host with only plain jobs never loads them
+
+    launch, scratch = prepared.launch, run["scratch"]
+    script = None if launch.script is None else len(launch.interpreter)
+    path = os.environ.get("PATH", os.defpath)
+    brief = Brief(order, spool.host, prepared.command, script, launch.cwd, scratch, path)
+    kinds = kinds_of(brief)
+    words = [*python_running("rota.node.kinds.starter"), f"{scratch}/{BRIEF}"]
+    starter: Starter = {
+        "command": list(map(os.fsencode, words)),
+        "steps": [step for step in _STEPS if any(_acts_in(step, kind) for kind in kinds)],
+        "cwd": None,
+        "folders": [],
+        "grace": 0.0,
+    }
+    if order.rank and "after" in starter["steps"]:
+        starter["steps"].remove("after")
+    for kind in kinds:
+        kind.arrange(Setup(run, starter, spool, prepared.names))
+
+    if starter["steps"]:
+        brief.local = [*run["variables"], b"ROTA_HOME", b"ROTA_HOST"]
+        run["files"][BRIEF] = msgpack.encode(brief)
+        run["starter"] = starter
+
+
+def _acts_in(step: str, kind: Kind) -> bool:
+    return any(getattr(type(kind), name) is not getattr(Kind, name) for name in _STEPS[step])

@@ -1,0 +1,86 @@
+"""A task that saves its state when it is told to, and goes on from there when it runs again."""
+
+import os
+import shutil
+import signal
+
+from rota.model import kinds
+from rota.model.jobs import Cause
+from rota.model.staging import checkpoint_name
+from rota.model.units import parse_signal
+from rota.node.kinds.kind import Brief, Command, Kind, Setup, Verdict, tell
+from rota.node.kinds.running import Running, spawn, variables
+
+
+class Checkpoint(Kind):
+    def __init__(self, brief: Brief, terms: kinds.Checkpointing) -> None:
+        super().__init__(brief)
+        self._name, self._terms = terms.name, terms.environment
+
+    @property
+    def _folder(self) -> bytes:
+        above = os.fsencode(self._terms.folder or self.brief.folder)
+        return os.path.join(above, checkpoint_name(self.brief.id))
+
+    def arrange(self, setup: Setup) -> None:
+        setup.starter["grace"] = self._terms.grace
+        setup.run["variables"] |= {
+            b"SGE_CKPT_ENV": self._name.encode(),
+            b"SGE_CKPT_DIR": os.path.dirname(self._folder),
+            b"ROTA_CHECKPOINT_DIR": self._folder,
+        }
+
+    def prepare(self, command: Command) -> None:
+        if not self.order.rerun:  # it can only be that of another cluster's job
+            shutil.rmtree(self._folder, ignore_errors=True)
+        is_restart = os.path.isdir(self._folder)
+        try:
+            os.makedirs(self._folder, 0o700, exist_ok=True)
+        except OSError as error:
+            why = f"cannot make the checkpoint folder {os.fsdecode(self._folder)}: {error.strerror}"
+            raise Verdict("setup_failed", why) from None
+        command.variables[b"ROTA_RESTARTED"] = b"%d" % is_restart
+        if is_restart and (line := self._terms.restart_command):
+            command.words[:0] = [b"/bin/sh", b"-c", line.encode(), b"restart"]
+
+    def started(self, running: Running) -> None:
+        running.beside(lambda: self._save_when_due(running))
+
+    def _save_when_due(self, running: Running) -> None:
+        terms = self._terms
+        while not running.must_migrate.wait(terms.interval):
+            if not running.is_ending.is_set():
+                self._save(running, terms.command)
+
+        line = terms.migrate_command or terms.command
+        is_saving = self._save(running, line)
+        if not is_saving:  # else nothing tells when it has done, but its exit
+            running.finish(-signal.SIGTERM)
+
+    def _save(self, running: Running, line: str | None) -> bool:
+        """Says whether some process was signalled."""
+        if line is not None:
+            if status := running.helper(line.encode()).wait():
+                tell(f"the checkpoint command exited with status {status}")
+            return False
+        if self._terms.signal is None:
+            return False
+        number = parse_signal(self._terms.signal)
+        family = running.family()
+        ready = [
+            each for each in family if each.expects(number) and not each.is_shell_with_exit_trap
+        ]
+        for process in ready:
+            process.signal(number)
+        if not ready:
+            tell(f"no checkpoint was taken, since no process of the job handles {number.name}")
+        return bool(ready)
+
+    def after(self, status: int, cause: Cause | None) -> None:
+        if status or cause:
+            return  # it may be run again
+        if line := self._terms.clean_command:
+            cleaning = spawn(Command([b"/bin/sh", b"-c", line.encode()], variables()))
+            if failure := cleaning.wait():
+                tell(f"the checkpoint's clean command exited with status {failure}")
+        shutil.rmtree(self._folder, ignore_errors=True)

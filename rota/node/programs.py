@@ -1,0 +1,14 @@
+"""Command lines for rota's own helper programs."""
+
+import os
+import sys
+
+_SET_PATH = "import sys; sys.path[:] = sys.argv.pop(1).split(':')"
+
+
+def python_running(module: str, function: str = "main") -> list[str]:
+    """It imports what this process would, whatever a user's variables and folder hold."""
+    paths = [os.path.abspath(each) for each in sys.path if each]
+    paths.append(os.path.dirname(os.path.dirname(os.path.dirname(__file__))))
+    code = f"{_SET_PATH}; from {module} import {function}; {function}()"
+    return [sys.executable, "-I", "-S", "-B", "-c", code, ":".join(dict.fromkeys(paths))]

@@ -1,0 +1,51 @@
+"""The job's end of a transfer."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+
+from rota.node.transfer import parcels, sealing
+from rota.node.transfer.draft import Draft
+from rota.node.transfer.parcels import Entry, Reply, Request
+from rota.node.transfer.sealing import Seal
+from rota.node.transfer.source import Source, loads
+
+_TRIES = 3
+
+
+class Courier:
+    def __init__(
+        self, carry: Callable[[bytes], bytes], secret: tuple[bytes, ...] = (), key: bytes = b""
+    ) -> None:
+        """`carry` takes a parcel to the porter and brings the reply. `key` is the porter's."""
+        self._carry, self._secret = carry, secret
+        self.seal = Seal(secret, key)
+
+    def ask(self, request: Request) -> Reply:
+        parcel = parcels.wrap(request)
+        for _ in range(_TRIES):
+            try:
+                return parcels.reply_in(self._carry(parcel))
+            except parcels.Corrupt:
+                continue
+        raise parcels.Failed(f"a parcel did not match its checksum, {_TRIES} times running")
+
+    def fetch(self, folder: bytes, *, with_checkpoint: bool = False) -> Sequence[Entry]:
+        """Secret files come encrypted to a key that exists only for this call."""
+        private = os.urandom(32)
+        public = sealing.public_key(private) if self._secret else b""
+        draft, seal = Draft(folder, "inputs"), Seal(self._secret, private)
+        entries = self.ask(parcels.List(with_checkpoint)).entries
+        for spans in loads(entries):
+            for piece in self.ask(parcels.Fetch(spans, public)).pieces:
+                draft.write(seal.open(piece))
+        draft.commit(entries, sync=False)
+        return entries
+
+    def consignment(
+        self, source: Source, entries: list[Entry], *, is_checkpoint: bool = False
+    ) -> Iterator[Request]:
+        """The requests that deliver some files, to be sent now or kept for later."""
+        yield parcels.Discard()
+        for spans in loads(entries):
+            yield parcels.Put([self.seal.close(source.read(span)) for span in spans])
+        yield parcels.Commit(entries, is_checkpoint)

@@ -1,0 +1,83 @@
+"""The porter: a process that reads and writes a job's files for a gateway, as the job's owner."""
+
+import importlib
+import json
+import os
+import sys
+from contextlib import suppress
+
+from msgspec import DecodeError, msgpack
+
+from rota.model.staging import checkpoint_name
+from rota.node.transfer import kept, parcels
+from rota.node.transfer.draft import Draft
+from rota.node.transfer.parcels import Reply, Terms
+from rota.node.transfer.sealing import Seal
+from rota.node.transfer.source import Source
+
+
+def main() -> None:
+    """Each request is two frames, the terms and a parcel, and each reply is one."""
+    if identity := json.loads(sys.argv[1]):
+        with suppress(ImportError):  # the user may not be able to read where Python lives
+            importlib.import_module("cryptography.hazmat.primitives.hpke")
+        uid, gid, groups = identity
+        os.setgroups(groups)
+        os.setresgid(gid, gid, gid)
+        os.setresuid(uid, uid, uid)
+    while terms := _frame():
+        reply = answer(msgpack.decode(terms, type=Terms), _frame())
+        sys.stdout.buffer.write(len(reply).to_bytes(4, "big"))
+        sys.stdout.buffer.write(reply)
+        sys.stdout.buffer.flush()
+
+
+def _frame() -> bytes:
+    return sys.stdin.buffer.read(int.from_bytes(sys.stdin.buffer.read(4), "big"))
+
+
+def answer(terms: Terms, parcel: bytes) -> bytes:
+    os.umask(terms.umask)
+    try:
+        reply = _obey(terms, parcels.unwrap(parcel, parcels.Request))
+    except (parcels.Failed, DecodeError, RecursionError) as error:
+        reply = Reply(problem=str(error), was_corrupt=isinstance(error, parcels.Corrupt))
+    except OSError as error:
+        reply = Reply(problem=parcels.described(error))
+    return parcels.wrap(reply)
+
+
+def _obey(terms: Terms, request: parcels.Request) -> Reply:
+    draft, seal = Draft(terms.folder, terms.id), Seal(terms.secret, terms.key)
+    checkpoint = checkpoint_name(terms.id)
+    with_checkpoint = terms.inputs | {checkpoint: os.path.join(terms.folder, checkpoint)}
+    match request:
+        case parcels.List():
+            is_wanted = request.with_checkpoint and os.path.isdir(with_checkpoint[checkpoint])
+            source = Source(with_checkpoint if is_wanted else terms.inputs)
+            return Reply(entries=tuple(source.entries()))
+        case parcels.Fetch():
+            pieces = map(Source(with_checkpoint).read, request.spans)
+            return Reply(pieces=tuple(map(Seal(terms.secret, request.key).close, pieces)))
+        case parcels.Discard():
+            draft.discard()
+        case parcels.Put():
+            for piece in request.pieces:
+                draft.write(seal.open(piece))
+        case parcels.Commit():
+            replacing = checkpoint if request.is_checkpoint else None
+            draft.commit(request.entries, sync=True, replacing=replacing)
+        case parcels.Append():
+            _append(terms.logs[request.stream], seal.open(request.piece).content, request.truncate)
+        case parcels.Recall():
+            return Reply(kept=kept.recall(terms.kept, request.position))
+        case parcels.Forget():
+            with suppress(FileNotFoundError):
+                os.unlink(terms.kept)
+    return Reply()
+
+
+def _append(path: bytes, content: bytes, truncate: bool) -> None:
+    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY | os.O_NONBLOCK
+    with open(os.open(path, flags | os.O_TRUNC * truncate, 0o666), "ab") as file:
+        file.write(content)

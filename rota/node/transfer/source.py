@@ -1,0 +1,79 @@
+"""Files to be sent. Links are followed, so only plain files and folders ever arrive."""
+
+import os
+import stat
+from collections.abc import Iterable, Iterator, Mapping
+
+from rota.model.staging import shown, stays_inside
+from rota.node.transfer.draft import PREFIX
+from rota.node.transfer.parcels import LARGEST, Entry, Failed, Piece, Span
+
+_COST_OF_A_FILE = 4096  # so that a parcel has at most a thousand
+
+
+class Source:
+    def __init__(self, roots: Mapping[bytes, bytes]) -> None:
+        """By name, the path of a file or folder."""
+        self._roots = roots
+
+    def entries(self) -> list[Entry]:
+        """Folders come before what they hold."""
+        found: dict[bytes, Entry] = {}
+        for name in sorted(self._roots, key=lambda name: (name != b".", len(name))):
+            status = os.stat(path := self._roots[name])
+            if not stat.S_ISREG(status.st_mode) and not stat.S_ISDIR(status.st_mode):
+                raise Failed(f"{shown(path)} is neither a plain file nor a folder")
+            found |= {entry.name: entry for entry in _walk(name, path, frozenset())}
+        found.pop(b".", None)
+        return sorted(found.values(), key=lambda entry: entry.name)
+
+    def read(self, span: Span) -> Piece:
+        entry = span.entry
+        with open(os.open(self._path(entry.name), os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            content = os.pread(file.fileno(), min(span.length, LARGEST), span.offset)
+            status = os.fstat(file.fileno())
+        if (status.st_size, status.st_mtime_ns) != (entry.size, entry.modified):
+            raise Failed(f"{shown(entry.name)} changed while it was being sent")
+        if len(content) != span.length:
+            raise Failed(f"{shown(entry.name)} is shorter than its size says")
+        return Piece(entry.name, span.offset, content)
+
+    def _path(self, name: bytes) -> bytes:
+        """Below the innermost root that has the name."""
+        root, rest = name, b""
+        while stays_inside(name) and root not in self._roots and root != b".":
+            root, rest = os.path.dirname(root) or b".", b"/" + os.path.basename(root) + rest
+        if root not in self._roots:
+            raise Failed(f"{shown(name)} is not among the job's files")
+        return self._roots[root] + rest
+
+
+def _walk(name: bytes, path: bytes, above: frozenset[tuple[int, int]]) -> Iterator[Entry]:
+    """It passes over sockets, devices, broken links and links that lead round in a circle."""
+    if not os.path.exists(path):
+        return
+    status = os.stat(path)
+    if stat.S_ISREG(status.st_mode):
+        yield Entry(name, status.st_mode, status.st_size, status.st_mtime_ns)
+    elif stat.S_ISDIR(status.st_mode) and (place := (status.st_dev, status.st_ino)) not in above:
+        yield Entry(name, status.st_mode, 0, status.st_mtime_ns)
+        for child in os.listdir(path):
+            if not child.startswith(PREFIX):
+                inner = os.path.normpath(os.path.join(name, child))
+                yield from _walk(inner, os.path.join(path, child), above | {place})
+
+
+def loads(entries: Iterable[Entry]) -> Iterator[list[Span]]:
+    """The files' contents, cut and gathered so that each list fills one parcel."""
+    load: list[Span] = []
+    weight = 0
+    for entry in entries:
+        for offset in range(0, entry.size or 1, LARGEST) if stat.S_ISREG(entry.mode) else ():
+            length = min(LARGEST, entry.size - offset)
+            if load and weight + length > LARGEST:
+                yield load
+                load, weight = [], 0
+            load.append(Span(entry, offset, length))
+            weight += length + _COST_OF_A_FILE
+    if load:
+        yield load

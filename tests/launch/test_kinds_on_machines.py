@@ -1,0 +1,193 @@
+"""Jobs of an ordinary user over machines that share no folder. The head runs none."""
+
+import os
+import threading
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from tests.support.machines import USERS, Network
+from tests.support.programs import EXAMPLES, needs
+from tests.support.terminal import Terminal
+from tests.support.waiting import until
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
+
+
+class Site:
+    def __init__(self, network):
+        self.head, *self.workers = (network.add_machine() for _ in range(3))
+        self.head.run(f"rota start --shared --head --submit-only --config {EXAMPLES}/rota.yaml")
+        self.head.run("rota gridengine link /srv/q")
+        for worker in self.workers:
+            worker.write("token", self.head.run("cat /var/lib/rota/ray-token"))
+            worker.run("rota start --shared --join node1 --token-file token --cpus 2")
+            worker.run("rota gridengine link /srv/q")
+
+    def run(self, line, status=0):
+        return self.head.run(line, "alice", status)
+
+    def show(self, job):
+        return self.head.json(f"rota show {job}", "alice")
+
+
+@pytest.fixture(scope="module")
+def site():
+    if reason := Network.obstacle():
+        pytest.skip(reason)
+    network = Network()
+    try:
+        yield Site(network)
+    finally:
+        network.close()
+
+
+def alices():
+    """The processes of her jobs, on any machine."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.uids().real == USERS["alice"] and "ROTA_JOB_ID" in process.environ():
+                found.append(process)
+    return found
+
+
+@needs("mpirun", "mpicc")
+def test_plain_mpirun_spans_two_hosts_and_every_rank_is_charged_stopped_and_ended(site):
+    site.run(f"mpicc {EXAMPLES}/ranks.c -o ranks")
+    submit = "rota submit --time 1m --pe mpi --cpus 4 --stage-in ranks -- mpirun ./ranks"
+    job = site.run(f"{submit} 2")
+    *ranks, total = site.run(f"rota wait {job} >&2; rota logs {job}").split("\n")
+    assert sorted(line.split()[-1] for line in ranks) == ["node2", "node2", "node3", "node3"]
+    assert total == "together they used 8.0 s"
+    assert 8 <= site.show(job)["cpu_seconds"] < 14
+
+    job = site.run(f"{submit} 600")
+    until(lambda: site.run(f"rota logs {job} 2>&1; true").count("of 4 on") == 4)
+    families = site.show(job)["families"]
+    commands = [[each["command"] for each in family["processes"]] for family in families]
+    assert [each.count("./ranks 600") for each in commands] == [2, 2]
+
+    site.run(f"rota suspend {job}")
+    until(lambda: {process.status() for process in alices()} == {"stopped"})
+    site.run(f"rota resume {job}")
+    until(lambda: "stopped" not in {process.status() for process in alices()})
+    site.run(f"rota cancel {job}; rota wait {job}", status=1)
+    assert (site.show(job)["state"], alices()) == ("cancelled", [])
+
+
+def test_exec_and_qrsh_inherit_pass_streams_variables_and_status(site):
+    script = """#!/bin/sh
+        export WORD='a  $b'
+        far=${ROTA_HOSTS#*,}
+        seen=$(rota exec $far -- sh -c 'echo $ROTA_HOST $(hostname) "$WORD"')
+        [ "$seen" = "$far $far $WORD" ] && echo same
+        head -c 20000000 /dev/urandom > "$TMPDIR/a"
+        rota exec $far cat < "$TMPDIR/a" | cmp - "$TMPDIR/a" && echo whole
+        rota exec $far yes | head -n 1
+        rota exec $far nosuch 2> /dev/null; echo $?
+        /srv/q/qrsh -inherit -nostdin -V $far 'id -un; setsid sleep 600 >&- 2>&- & exit 3'
+        echo $?
+    """
+    site.head.write("job.sh", script, "alice")
+    assert site.run("rota run --time 1m --hosts 2 job.sh").split() == [
+        "same",
+        "whole",
+        "y",
+        "127",
+        "alice",
+        "3",
+    ]
+    assert alices() == []
+
+
+def test_each_host_runs_the_command_with_its_rank_and_one_failure_ends_all(site):
+    script = """
+import os, socket
+rank, place = os.environ["RANK"], (os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
+if rank == "0":
+    other = socket.create_server(place).accept()[0].recv(9).decode()
+    print("0 of", os.environ["WORLD_SIZE"], "heard", other)
+else:
+    while (link := socket.socket()).connect_ex(place): pass
+    link.send(rank.encode())
+"""
+    site.head.write("meet.py", script, "alice")
+    assert site.run("rota run --time 1m --hosts 2 --each-host meet.py") == "0 of 2 heard 1"
+    line = "[ $RANK = 0 ] && exec sleep 600; echo from afar; exit 4"
+    told = site.run(f"rota run --hosts 2 --each-host --shell '{line}'", status=4)
+    assert "from afar" in told
+    assert (", it exited with status 4" in told, alices()) == (True, [])
+
+
+def test_a_gigabyte_goes_there_and_back_in_flat_memory(site):
+    peaks, is_over = {}, threading.Event()
+
+    def own_memory():
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                title = " ".join(process.cmdline())
+                if title.startswith("ray::Gateway") or "transfer.porter" in title:
+                    yield process.pid, process.memory_info().rss
+
+    def watch():
+        while not is_over.wait(0.5):
+            for pid, rss in own_memory():
+                peaks[pid] = max(rss, peaks.get(pid, 0))
+
+    folder = f"/var/tmp/rota-test-{os.getpid()}"  # on disk, and covered on the workers
+    site.head.run(f"install -d -o alice {folder}")
+    try:
+        for worker in site.workers:
+            worker.run(f"mount -t tmpfs -o mode=0 none {folder}")
+        site.run(f"cd {folder}; head -c 1G /dev/urandom > big")
+        before = dict(own_memory())
+        threading.Thread(target=watch).start()
+        options = "--stage-in big --stage-out back --encrypt back"
+        job = site.run(f"cd {folder}; rota submit {options} mv big back")
+        site.run(f"cd {folder}; rota wait {job} && cmp big back")
+    finally:
+        is_over.set()
+        for worker in site.workers:
+            worker.run(f"umount {folder}", status=None)
+        site.head.run(f"rm -r {folder}")
+    assert len(peaks) >= 4
+    assert max(rss - before.get(pid, 0) for pid, rss in peaks.items()) < 256 << 20
+    assert site.show(job)["max_rss"] < 256 << 20
+
+
+def test_files_are_read_and_written_as_their_owner_and_for_nobody_else(site):
+    site.head.write("/srv/work/secret", "root's")
+    site.head.run("chmod 600 /srv/work/secret")
+    told = site.run("rota run --stage-in /srv/work/secret cat secret", status=1)
+    assert "Permission denied" in told
+
+    job = site.run("touch mine; rota submit --stage-out mine --encrypt '*' mkdir mine")
+    assert "a file already" in site.run(f"rota wait {job}; rota why {job}")
+    assert "mine" not in site.head.run(f"rota show {job} --json; rota why {job}", "bob")
+    assert "is alice's" in site.head.run(f"rota deliver {job}", "bob", status=1)
+    asking = f"import rota; rota.Cluster().gateway.ask('carry', id='{job}')"
+    assert "so are its files" in site.head.run(f'python -c "{asking}" 2>&1 | tail -n 1', "bob")
+    assert site.run(f"rm mine; rota deliver {job} && stat -c %U:%F mine") == "alice:directory"
+
+
+def test_a_checkpointed_job_moves_to_another_host_and_goes_on_from_where_it_was(site):
+    site.run(f"cp {EXAMPLES}/count.py .; touch data")
+    job = site.run("rota submit --checkpoint usr2 --stage-in data count.py 100")
+    first = until(lambda: site.run(f"rota logs {job} 2> /dev/null; true")).split()[1]
+    site.head.run(f"rota drain {first} --reason test")
+    site.run(f"rota wait {job}")
+    site.head.run(f"rota drain --undo {first}")
+    begun, resumed, reached = (line.split() for line in site.run(f"rota logs {job}").split("\n"))
+    assert {begun[1], resumed[1]} == {"node2", "node3"}
+    assert (begun[-1], 0 < int(resumed[-1]) < 100, reached[-1]) == ("0", True, "100")
+    assert "checkpoint" not in site.run("ls -A")
+
+
+def test_qlogin_gives_a_terminal_on_the_granted_host(site):
+    terminal = Terminal(site.head.words("/srv/q/qlogin -l hostname=node3", "alice"))
+    terminal.type("echo $(id -un) on $(hostname) $(stty size); exit 5\n")
+    terminal.expect("alice on node3 31 97")
+    assert terminal.process.wait() == 5
+    terminal.close()
