@@ -82,7 +82,7 @@ def run(parser: Parser) -> int:
     ):
         note(outcome(record))
     _tell_waste(job, record)
-    if record.state == "error" and record.reason != "undelivered":
+    if record.state == "error" and not job.undelivered():
         job.cancel()  # nobody would be there for its output
     return 0 if record.state == "succeeded" else record.exit_code or 1
 

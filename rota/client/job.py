@@ -92,20 +92,22 @@ class Job:
 
     def deliver(self) -> list[str]:
         """Bring back the outputs that hosts have kept, and give the ids of their tasks."""
-        latest = {
-            each["task"]: each for each in self.cluster.history(job=self.id.partition(".")[0])
-        }
+        for task in (tasks := self.undelivered()):
+            position = 0
+            while position is not None:
+                position = self.cluster.gateway.tell("deliver", id=task, position=position)
+        return tasks
+
+    def undelivered(self) -> list[str]:
+        """The ids of the tasks whose hosts keep their outputs."""
         job, span = parse_id(self.id)
-        delivered: list[str] = []
-        for task, record in latest.items():
-            is_meant = span is None or span[0] <= task <= span[1]
-            part = Job(self.cluster, format_id(job, task))
-            if is_meant and record["reason"] == "undelivered" and part.state == "error":
-                position = 0
-                while position is not None:
-                    position = self.cluster.gateway.tell("deliver", id=part.id, position=position)
-                delivered.append(part.id)
-        return delivered
+        latest = {each["task"]: each["reason"] for each in self.cluster.history(job=job)}
+        ids = (
+            format_id(job, task)
+            for task, reason in latest.items()
+            if reason == "undelivered" and (span is None or span[0] <= task <= span[1])
+        )
+        return [each for each in ids if Job(self.cluster, each).state == "error"]
 
     def charge_process(self, pid: int) -> None:
         """Count one of your processes on the task's host, and its descendants, towards the task."""

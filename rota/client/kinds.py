@@ -19,6 +19,18 @@ _DEPENDENCIES = ("after", "after_any", "after_each", "after_each_end")
 def check(options: dict[str, Any], cwd: str) -> None:
     if options.get("defer", time.time()) + options.get("defer_window", 1.0) < time.time():
         raise Invalid(f"--defer: {format_moment(options['defer'])} has passed")
+    for name in options.keys() & {"stage_in", "stage_out", "encrypt"}:
+        options[name] = [text.removeprefix(os.path.join(cwd, "")) or "." for text in options[name]]
+    if "encrypt" in options:  # an input from outside the folder goes by its last part
+        far = {
+            text
+            for text in options.get("stage_in", ())
+            if not staging.stays_inside(os.fsencode(text))
+        }
+        options["encrypt"] = [
+            os.path.basename(os.path.normpath(text)) if text in far else text
+            for text in options["encrypt"]
+        ]
     for text in options.get("stage_out", ()):
         staging.read_output(os.fsencode(text))
     if any(options.get(name) for name in (*_DEPENDENCIES, "hold")):

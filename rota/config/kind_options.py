@@ -14,6 +14,7 @@ from rota.model.kinds import (
     Tool,
     VirtualMachine,
 )
+from rota.model.units import format_size
 
 _PLAIN = Kinds()
 _NEEDS = {
@@ -27,6 +28,7 @@ _RIVALS = {
     "vm": ("java", "container", "each_host"),
     "java": ("container",),
 }
+_LEAST_MEMORY = {"stage_in": 96 << 20, "stage_out": 96 << 20, "vm": 144 << 20}
 _NOT_INTERACTIVE = ("array", "retries", "checkpoint", "each_host", "stdout", "stderr", "hold")
 
 
@@ -61,6 +63,9 @@ def _check(request: SubmitRequest) -> None:
             raise Invalid(f"{_flag(name)} cannot go with {_flag(rival)}")
     for name in given.intersection(_NOT_INTERACTIVE) if request.terminal else ():
         raise Invalid(f"an interactive job cannot have {_flag(name)}")
+    for name in given & _LEAST_MEMORY.keys():
+        if 0 < options.memory < (least := _LEAST_MEMORY[name]):
+            raise Invalid(f"{_flag(name)} needs --memory {format_size(least)} or more")
     if options.encrypt and not (options.stage_in or options.stage_out):
         raise Invalid("--encrypt needs --stage-in or --stage-out")
 
@@ -76,7 +81,7 @@ def _staging(options: Options, host: str, key: bytes) -> Staging | None:
             raise Invalid(f"--stage-in: {both} would both be called {staging.shown(name)}")
     inputs = tuple((source, name) for name, source in sources.items())
     outputs = tuple(dict.fromkeys(map(staging.read_output, options.stage_out)))
-    return Staging(host, inputs, outputs, tuple(options.encrypt), key)
+    return Staging(host, inputs, outputs, tuple(map(staging.read_secret, options.encrypt)), key)
 
 
 def _flag(name: str) -> str:

@@ -5,6 +5,8 @@ import re
 
 from rota.model.errors import Invalid
 
+UNFINISHED = b".rota-outputs"  # in a checkpoint, what its task had made so far
+
 _URL = re.compile(rb"([a-z][a-z0-9+.-]*)://", re.IGNORECASE)
 
 
@@ -21,6 +23,7 @@ def read_input(text: bytes) -> tuple[bytes, bytes]:
     """A source and its name. A path keeps its own if it stays inside, and else its last part."""
     name, url = _with_url(text)
     source = url or text
+    _check_url(source, "--stage-in", rb"(#sha256=[0-9a-fA-F]{64})?")
     if url is None and scheme_of(text):
         from urllib.parse import unquote_to_bytes
 
@@ -37,11 +40,34 @@ def read_input(text: bytes) -> tuple[bytes, bytes]:
 
 def read_output(text: bytes) -> tuple[bytes, bytes | None]:
     name, url = _with_url(text)
+    _check_url(url or b"", "--stage-out", b"")
     if scheme_of(name):
         raise Invalid(f"--stage-out: say what goes to {shown(text)}, as NAME=URL")
     if not stays_inside(name):
         raise Invalid(f"--stage-out: {shown(name)} must be a relative path with no '..' in it")
     return os.path.normpath(name), url
+
+
+def read_secret(text: bytes) -> bytes:
+    """A pattern that could never match would leave its file in the clear."""
+    if not stays_inside(text):
+        raise Invalid(
+            f"--encrypt: {shown(text)} must be a pattern for names inside the job's folder"
+        )
+    return re.sub(rb"\{(job|task)\}", b"*", text)
+
+
+def _check_url(place: bytes, option: str, ending: bytes) -> None:
+    if scheme_of(place):
+        from urllib.parse import urlsplit
+
+        try:
+            _ = urlsplit(os.fsdecode(place)).port
+        except ValueError as error:
+            raise Invalid(f"{option}: {shown(place)} is not a URL: {error}") from None
+        if not re.fullmatch(rb"[^#]*" + ending, place):
+            unless = ", but for #sha256= and 64 hex digits" if ending else ""
+            raise Invalid(f"{option}: a URL may not have a #{unless}")
 
 
 def _with_url(text: bytes) -> tuple[bytes, bytes | None]:

@@ -32,7 +32,10 @@ _STOPPED = {
     Intent.REQUEUE: (State.CANCELLED, Cause("requeued", "it was requeued on request")),
     Intent.PREEMPT: (State.CANCELLED, Cause("requeued", "it was requeued for a superior queue")),
     Intent.HOST_LEAVES: (State.FAILED, Cause("host_lost", "Ray took its node away")),
-    Intent.MIGRATE: (State.CANCELLED, Cause("requeued", "it was moved, with its checkpoint")),
+    Intent.MIGRATE: (
+        State.CANCELLED,
+        Cause("requeued", "it was moved by its checkpoint environment"),
+    ),
 }
 _ASKED: dict[int | None, tuple[State, Cause | None]] = {
     99: (State.CANCELLED, Cause("asked_again", "it exited with status 99, to be run again")),

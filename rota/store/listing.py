@@ -25,6 +25,7 @@ _RUNS = (  # the runs that overlap a span, with indexes counted from its start
 _UNSUCCESSFUL = (State.FAILED, State.CANCELLED, State.ERROR)
 _MOST_NAMED = 5
 _HELD = Cause("held", "held until it is released")
+_LATE = Cause(MISSED, "the time that it was deferred to has passed; release it to run it late")
 
 
 class Found(NamedTuple):
@@ -219,7 +220,10 @@ def _cause(found: Found, state: State, now: Moment) -> Cause | None:
     match state:
         case State.HELD:
             cause = found.progress.cause
-            return cause if cause is not None and cause.code == MISSED else _HELD
+            if cause is not None and cause.code == MISSED:
+                return cause
+            deferral = spec.kinds.deferral if spec.kinds else None
+            return _LATE if deferral is not None and deferral.is_over else _HELD
         case State.PENDING if found.capped:
             cap = plural(spec.max_running or 0, "task")
             return Cause("max_running", f"the array may run only {cap} at once")

@@ -8,6 +8,7 @@ from tests.support.cluster import ROTA
 from tests.support.waiting import gated, is_alive, lines, open_gate, pid_in, until
 
 
+@pytest.mark.slow
 def test_jobs_spread_over_three_nodes_and_each_has_a_gateway(own_cluster):
     own_cluster.rota("start", "--cpus", 2)
     own_cluster.add_node("twin", cpus=2), own_cluster.add_node("twin", cpus=2)

@@ -41,6 +41,7 @@ def test_jobs_survive_kill_9(cluster, role, ends):
     jobs.check()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ends", ["meanwhile", "afterwards"])
 def test_jobs_survive_stop_and_start(own_cluster, ends):
     own_cluster.rota("start", "--cpus", 1)
@@ -55,6 +56,7 @@ def test_jobs_survive_stop_and_start(own_cluster, ends):
     assert own_cluster.api.submit("true").id == "3"
 
 
+@pytest.mark.slow
 def test_jobs_survive_the_death_of_rays_head(own_cluster):
     own_cluster.rota("start", "--cpus", 1)
     held = own_cluster.api.submit("true", hold=True)

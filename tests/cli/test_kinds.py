@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+import rota
 from rota.node.capabilities import QEMU
 from tests.support.cluster import ROTA
 from tests.support.programs import EXAMPLES, needs
@@ -92,6 +93,58 @@ def test_a_missing_input_or_output_is_the_cause_and_nothing_else_is_lost(cluster
     Path("later").touch()
     early.release()
     assert early.wait().state == "succeeded"
+
+
+def test_one_bad_output_costs_only_itself_and_an_emptied_log_is_followed(cluster):
+    line = (
+        "mkdir o; echo precious > o/a; ln -s /sys/devices/system/cpu/online o/z; echo a long line; "
+    )
+    line += f"until [ -s {os.getcwd()}/log ]; do sleep 0.05; done; echo warned > /dev/stderr"
+    job = cluster.api.submit(line, stage_out=Path("o").absolute(), stdout="log")
+    assert (job.wait().reason, os.listdir("o")) == ("missing_output", ["a"])
+    assert lines("log")[:2] == ["a long line", "warned"]
+
+
+def test_a_cancel_while_outputs_travel_leaves_the_log_and_nothing_else(cluster):
+    job = cluster.api.submit("truncate -s 20G big; echo last", stage_out="big")
+    until(Path(f".rota-draft-{job.id}").exists)
+    job.cancel()
+    assert (job.wait().state, job.logs(), Path("big").exists()) == ("cancelled", "last\n", False)
+
+
+@pytest.mark.parametrize("action", ["suspend", "requeue"])
+def test_a_staged_checkpoint_brings_the_outputs_so_far_to_the_next_run(cluster, configure, action):
+    configure("checkpoints: {own: {}}")
+    line = "mkdir -p out; echo run $ROTA_RESTARTED | tee -a out/runs; "
+    line += "[ $ROTA_RESTARTED = 1 ] || sleep 600"
+    job = cluster.api.submit(line, checkpoint="own", stage_out="out", encrypt="out/r*")
+    until(job.logs)
+    getattr(job, action)()
+    assert (job.wait().state, lines("out/runs")) == ("succeeded", ["run 0", "run 1"])
+    assert not list(Path().glob("*checkpoint*"))
+
+
+@pytest.mark.parametrize(
+    ("options", "told"),
+    [
+        ({"stage_out": "a=http://[bad/x"}, "is not a URL"),
+        ({"stage_in": "http://host/a#sha256="}, "64 hex digits"),
+        ({"stage_out": "a", "encrypt": "/etc/a"}, "inside the job's folder"),
+        ({"stage_out": "a", "memory": "32M"}, "needs --memory 96M"),
+        ({"encrypt": "a"}, "needs --stage-in"),
+        ({"tool_first": True}, "needs --tool"),
+    ],
+)
+def test_options_that_could_not_work_are_refused(cluster, options, told):
+    with pytest.raises(rota.Invalid, match=told):
+        cluster.api.submit("true", **options)
+
+
+def test_piped_input_reaches_a_terminal_and_ends(cluster):
+    process = cluster.popen(
+        "run", "--pty", "wc", "-c", stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    )
+    assert process.communicate("abc")[0].endswith("3\n")
 
 
 def test_a_shell_has_a_real_terminal_with_its_size_signals_and_status(cluster):

@@ -52,6 +52,7 @@ def test_a_bad_config_leaves_the_running_one(cluster, configure):
     assert cluster.json("config", "show")["shares"]["tree"]["physics"]["shares"] == 3
 
 
+@pytest.mark.slow
 def test_the_example_order_is_found_by_its_entry_point(own_cluster, tmp_path):
     example = EXAMPLES / "site_order"
     (entry,) = tomllib.loads((example / "pyproject.toml").read_text())["project"]["entry-points"][

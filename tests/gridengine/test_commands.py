@@ -280,6 +280,7 @@ def test_qstat_reads_the_users_defaults_and_joins_states(q):
     assert "qc:slots=4" in q("qstat -F slots").stdout
 
 
+@pytest.mark.slow
 def test_a_held_job_and_a_finished_one_outlast_a_restart_of_ray(q, cluster):
     held, ended = submit(q, "-h -b y true"), submit(q, "-N kept -b y echo words")
     cluster.api.wait([ended])

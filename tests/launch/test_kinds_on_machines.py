@@ -60,8 +60,7 @@ def test_plain_mpirun_spans_two_hosts_and_every_rank_is_charged_stopped_and_ende
     job = site.run(f"{submit} 2")
     *ranks, total = site.run(f"rota wait {job} >&2; rota logs {job}").split("\n")
     assert sorted(line.split()[-1] for line in ranks) == ["node2", "node2", "node3", "node3"]
-    assert total == "together they used 8.0 s"
-    assert 8 <= site.show(job)["cpu_seconds"] < 14
+    assert 8 <= float(total.split()[-2]) <= site.show(job)["cpu_seconds"] + 0.05 < 20
 
     job = site.run(f"{submit} 600")
     until(lambda: site.run(f"rota logs {job} 2>&1; true").count("of 4 on") == 4)

@@ -21,8 +21,7 @@ from rota.model.kinds import (
     Tool,
     VirtualMachine,
 )
-from rota.model.limits import Limits
-from rota.model.orders import Stop, Suspend
+from rota.model.orders import Stop, Suspend, Warn
 from rota.model.reports import Kept
 from rota.node.capabilities import QEMU
 from tests.support.keeper import python
@@ -74,9 +73,10 @@ def test_under_a_starter_a_command_ends_as_it_would_without(plain_keeper, comman
 
 
 def test_a_warning_reaches_the_command_through_a_starter(plain_keeper):
-    code = "import signal; signal.pthread_sigmask(0, [10]); print(signal.sigwait([10]).name)"
-    report = plain_keeper.run(python(code), kinds=WRAPPED, limits=Limits(soft_time=2))
-    assert (report.exit_code, lines("rota-1.out")) == (0, ["SIGUSR1"])
+    attempt = plain_keeper.start(f"trap 'echo warned; exit' USR1; {gated('job')}", kinds=WRAPPED)
+    pid_in("job.started")
+    plain_keeper.send(Warn(attempt, signal.SIGUSR1))
+    assert (plain_keeper.report(attempt).cause, lines("rota-1.out")) == (None, ["warned"])
 
 
 def test_the_containers_wrapper_gets_the_image_as_one_word(plain_keeper):
@@ -87,8 +87,8 @@ def test_the_containers_wrapper_gets_the_image_as_one_word(plain_keeper):
 
 
 def test_a_deferred_task_waits_off_the_clock_and_one_that_is_late_does_not_run(plain_keeper):
-    at = time.time() + 2
-    report = plain_keeper.run("date +%s.%N", kinds=Kinds(Deferral(at, 60)), time_limit=1.5)
+    at = time.time() + 3
+    report = plain_keeper.run("date +%s.%N", kinds=Kinds(Deferral(at, 60)), time_limit=2.5)
     assert report.cause is None
     assert float(lines("rota-1.out")[0]) >= at
 

@@ -1,14 +1,12 @@
 """A task that runs in a scratch folder, with its files brought there and back."""
 
-import glob
 import os
-import stat
+import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
-from itertools import chain
 from pathlib import Path
 
 from msgspec import msgpack
@@ -18,12 +16,13 @@ from rota.model.errors import RotaError, Unreachable
 from rota.model.jobs import Cause
 from rota.model.outputs import filled
 from rota.model.reports import MIGRATED, STOPPED, TRANSFER_FAILED, UNDELIVERED
-from rota.model.staging import checkpoint_name, scheme_of, shown
+from rota.model.staging import checkpoint_name, scheme_of
 from rota.node.kinds.kind import Brief, Kind, Setup, Verdict, tell
 from rota.node.kinds.running import Running
 from rota.node.transfer import kept, parcels
 from rota.node.transfer.courier import Courier
 from rota.node.transfer.log import Log
+from rota.node.transfer.outputs import Outputs, restore
 from rota.node.transfer.parcels import Entry, Request, described
 from rota.node.transfer.source import Source
 from rota.node.transfer.urls import Urls
@@ -42,7 +41,6 @@ class Staging(Kind):
         self._inputs = Path(brief.scratch, ".rota-inputs")
         self._is_over = threading.Event()
         self._log_sender: threading.Thread
-        self._shortfall: Verdict | None = None
 
     def arrange(self, setup: Setup) -> None:
         brief, run = self.brief, setup.run
@@ -58,14 +56,16 @@ class Staging(Kind):
                 output["path"] = f"{brief.scratch}/{stream}"
 
     def before(self) -> None:
+        folder = self.brief.folder
         with_checkpoint = self._carries_checkpoint and self.order.rerun
         try:
-            entries = self._courier.fetch(self.brief.folder, with_checkpoint=with_checkpoint)
-            self._inputs.write_bytes(msgpack.encode(entries))
+            self._courier.fetch(folder, with_checkpoint=with_checkpoint)
             for source, name in self._terms.inputs:
                 if scheme_of(source):
-                    target = Path(os.fsdecode(self.brief.folder), self._filled(name))
+                    target = Path(os.fsdecode(folder), self._filled(name))
                     Urls(self.brief.path).get(self._filled(source), target)
+            self._inputs.write_bytes(msgpack.encode(Source({b".": folder}).entries()))
+            restore(folder, checkpoint_name(self.brief.id))
         except (RotaError, OSError) as error:
             why = f"its inputs did not reach {self.brief.host}: {_why(error)}"
             raise Verdict(TRANSFER_FAILED, why) from None
@@ -76,108 +76,97 @@ class Staging(Kind):
     def _send_logs_meanwhile(self) -> None:
         began, (least, most) = time.monotonic(), _LOG_EVERY
         while not self._is_over.wait(min(max(least, (time.monotonic() - began) / 20), most)):
-            with suppress(RotaError, OSError):  # the last try, after the command, tells why
-                for log in self._logs:
-                    log.send(self._courier)
+            self._try(self._send_logs)  # the last try, after the command, tells why not
 
     def ended(self, status: int) -> None:
         self._is_over.set()
         self._log_sender.join(5.0)
 
     def after(self, status: int, cause: Cause | None) -> None:
+        signal.signal(signal.SIGTERM, lambda *_: self._give_up())
         code, has_succeeded = cause and cause.code, not status and not cause
-        outputs = {} if code in (STOPPED, MIGRATED) else self._gather(insist=has_succeeded)
+        is_final = code not in (STOPPED, MIGRATED)
+        failure = self._try(self._send_logs)
+        outputs = Outputs(self.brief.folder, self._staged_in(), self._courier)
+        for pattern, url in self._terms.outputs:
+            outputs.add(os.fsencode(self._filled(pattern)), self._filled(url) if url else None)
+        if is_final:
+            outputs.put(Urls(self.brief.path))
 
         def files() -> Iterator[Request]:
-            if outputs:
-                yield from self._consignment(outputs, set(self._staged_in()))
-            if self._carries_checkpoint and code != STOPPED:
-                name = checkpoint_name(self.brief.id)
-                path = os.path.join(self.brief.folder, name)
-                source = Source({name: path} if os.path.isdir(path) else {})
-                yield from self._courier.consignment(source, source.entries(), is_checkpoint=True)
+            if is_final:
+                yield from outputs.consignment()
+            if self._carries_checkpoint:
+                yield from outputs.with_checkpoint(checkpoint_name(self.brief.id))
 
-        unsent: list[Iterator[Request]] = []
-        failure: RotaError | OSError | None = None
-        try:
-            for request in files():
-                self._courier.ask(request)
-        except (RotaError, OSError) as error:
-            failure, unsent = error, [files()]
-            tell(f"cannot deliver the outputs: {_why(error)}")
-        try:
-            if isinstance(failure, Unreachable):
-                raise failure
-            for log in self._logs:
-                log.send(self._courier)
+        if not isinstance(failure, Unreachable):
+            failure = self._try(lambda: outputs.despite_bad_files(lambda: self._send(files())))
             if failure is not None:
-                self._courier.ask(parcels.Discard())
+                tell(
+                    f"cannot deliver the {'outputs' if is_final else 'checkpoint'}: {_why(failure)}"
+                )
+        has_arrived = failure is None
+        shortfalls = [each for each in outputs.shortfalls if has_succeeded or not each.is_absence]
+        for each in shortfalls:
+            tell(each.message)
+        if not isinstance(failure, Unreachable):
+            failure = self._try(self._send_logs) or failure
+            if not has_arrived:
+                self._try(lambda: self._courier.ask(parcels.Discard()))
+
+        if shortfalls and has_succeeded:
+            cause = Cause(shortfalls[0].code, shortfalls[0].message)
+        if failure is not None and is_final:
+
+            def rest() -> Iterator[Request | parcels.Outcome]:
+                yield from () if has_arrived else files()
+                for log in self._logs:
+                    yield from log.rest(self._courier)
+                yield parcels.Outcome(status, cause)
+
+            self._keep(
+                lambda: outputs.despite_bad_files(
+                    lambda: kept.keep(self.brief.kept, map(parcels.wrap, rest()))
+                ),
+                failure,
+            )
+        if cause is not None and has_succeeded:
+            raise Verdict(cause.code, cause.message)
+
+    def _send(self, requests: Iterator[Request]) -> None:
+        for request in requests:
+            self._courier.ask(request)
+
+    def _send_logs(self) -> None:
+        for log in self._logs:
+            log.send(self._courier)
+
+    @staticmethod
+    def _try(work: Callable[[], object]) -> Exception | None:
+        try:
+            work()
         except (RotaError, OSError) as error:
-            failure = failure or error
-            unsent += [log.rest(self._courier) for log in self._logs]
+            return error
+        return None
 
-        shortfall = self._shortfall if has_succeeded else None
-        if failure is not None and code not in (STOPPED, MIGRATED):
-            cause = Cause(shortfall.code, shortfall.message) if shortfall else cause
-            self._keep(chain(*unsent, [parcels.Outcome(status, cause)]), _why(failure))
-        if shortfall is not None:
-            raise shortfall
-
-    def _gather(self, *, insist: bool) -> dict[bytes, bytes]:
-        """Put what goes to URLs. Gives the rest, with what could not be put, by name."""
-        folder = self.brief.folder
-        homeward: dict[bytes, bytes] = {}
-        for text, url in self._terms.outputs:
-            pattern = os.fsencode(self._filled(text))
-            is_literal = os.path.exists(os.path.join(folder, pattern))
-            names = [pattern] if is_literal else glob.glob(pattern, root_dir=folder, recursive=True)
-            paths = {os.path.normpath(name): os.path.join(folder, name) for name in names}
-            paths = {k: v for k, v in paths.items() if os.path.isfile(v) or os.path.isdir(v)}
-            if not paths and insist:
-                self._fall_short("missing_output", f'its output "{shown(pattern)}" is missing')
-            try:
-                if url is not None and paths:
-                    self._put(paths, self._filled(url), is_literal)
-                    continue
-            except (RotaError, OSError) as error:
-                self._fall_short("upload_failed", f"{_why(error)}; it went to the job's folder")
-            homeward |= paths
-        return homeward
-
-    def _put(self, paths: dict[bytes, bytes], url: str, is_literal: bool) -> None:
-        """A folder's files go below the URL, and so do those that a pattern found."""
-        for entry in Source(paths).entries():
-            if stat.S_ISREG(entry.mode):
-                inside: bytes | None = entry.name
-                if is_literal and entry.name in paths:
-                    inside = os.path.basename(entry.name) if url.endswith("/") else None
-                elif is_literal:
-                    inside = os.path.relpath(entry.name, next(iter(paths)))
-                path = os.path.join(self.brief.folder, entry.name)
-                Urls(self.brief.path).put(Path(os.fsdecode(path)), url, inside)
-
-    def _consignment(self, paths: dict[bytes, bytes], unchanged: set[Entry]) -> Iterator[Request]:
-        source = Source(paths)
-        entries = [entry for entry in source.entries() if entry not in unchanged]
-        return self._courier.consignment(source, entries)
+    def _give_up(self) -> None:
+        """The task was stopped while its outputs were on their way."""
+        for pause in (0.0, 0.2):  # the last parcel may arrive after the first try
+            time.sleep(pause)
+            self._try(lambda: self._courier.ask(parcels.Discard()))
+        os._exit(1)
 
     def _staged_in(self) -> list[Entry]:
         with suppress(OSError):
             return msgpack.decode(self._inputs.read_bytes(), type=list[Entry])
         return []
 
-    def _fall_short(self, code: str, message: str) -> None:
-        tell(message)
-        self._shortfall = self._shortfall or Verdict(code, message)
-
-    def _keep(self, requests: Iterator[Request | parcels.Outcome], why: str) -> None:
+    def _keep(self, write: Callable[[], None], failure: Exception) -> None:
         brief = self.brief
-        failed = f"its outputs did not reach {self._terms.host}: {why}"
-        try:
-            kept.keep(brief.kept, map(parcels.wrap, requests))
-        except (RotaError, OSError) as error:
+        failed = f"its outputs did not reach {self._terms.host}: {_why(failure)}"
+        if error := self._try(write):
             lost = f"{failed}. Nor could {brief.host} keep them: {_why(error)}"
-            raise Verdict("missing_output", lost) from None
+            raise Verdict("missing_output", lost)
         how = f"{brief.host} keeps them for {kept.DAYS} days; `rota deliver {brief.id}` tries again"
         raise Verdict(UNDELIVERED, f"{failed}. {how}")
 

@@ -46,7 +46,7 @@ class Streams:
         self._chunks: deque[tuple[int, bytes]] = deque()
         self._first = self._unread = self._written = 0
         self._status: int | None = None
-        self._is_input_open, self._is_last_round = True, False
+        self._is_input_open, self._is_last_round, self._is_amid_line = True, False, False
         self._pump = threading.Thread(target=self._take_output, daemon=True)
         self.is_delivered = threading.Event()
 
@@ -137,7 +137,8 @@ class Streams:
                 self._is_input_open = False
                 os.close(self._input)
                 return
-            data = data or b"\x04"
+            data = data or b"\x04" * (1 + self._is_amid_line)  # there, the first only ends the line
+            self._is_amid_line = not data.endswith((b"\n", b"\r"))
             while data:
                 data = data[os.write(self._input, data) :]
 

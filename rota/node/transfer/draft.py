@@ -43,7 +43,7 @@ class Draft:
             with suppress(FileNotFoundError):
                 os.rename(os.path.join(self._folder, replacing), os.path.join(self._path, b"old"))
         if os.path.isdir(self._files):
-            _merge(self._files, self._folder)
+            merge(self._files, self._folder)
         self.discard()
 
     def _place(self, name: bytes) -> bytes:
@@ -102,16 +102,16 @@ class Draft:
                 return
 
 
-def _merge(source: bytes, target: bytes) -> None:
+def merge(source: bytes, target: bytes) -> None:
     """A folder that is new appears at one stroke. Another task may be making it too."""
     for name in os.listdir(source):
         old, new = os.path.join(source, name), os.path.join(target, name)
         if os.path.isdir(new) and not os.path.islink(new):
-            _merge(old, new)
+            merge(old, new)
             continue
         try:
             os.rename(old, new)
         except OSError as error:
             if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
                 raise
-            _merge(old, new)
+            merge(old, new)

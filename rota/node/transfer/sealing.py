@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from rota.model.staging import shown
+from rota.model.staging import UNFINISHED, shown
 from rota.node.transfer.parcels import Failed, Piece
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class Seal:
 
     def covers(self, name: bytes) -> bool:
         """A pattern may match the name, a folder above it, or any one part of it."""
-        parts = name.split(b"/")
+        parts = name.rpartition(b"/%s/" % UNFINISHED)[2].split(b"/")
         names = [b".", *parts, *(b"/".join(parts[: end + 1]) for end in range(1, len(parts)))]
         return any(fnmatchcase(each, pattern) for pattern in self._patterns for each in names)
 
