@@ -30,6 +30,19 @@ def identify(connection: socket.socket, charter: Charter) -> Caller:
     return Caller(name, _groups(connection, name, gid))
 
 
+def caller_named(user: str, charter: Charter) -> Caller:
+    """For the holder of a token, with the groups that their account has now."""
+    groups: frozenset[str] = frozenset()
+    try:
+        groups = _names(os.getgrouplist(user, pwd.getpwnam(user).pw_gid))
+    except KeyError:
+        if user != charter.starter:
+            raise Refused(f"{user} has no account on {charter.head}") from None
+    if user == charter.starter:
+        return Caller(user, groups, True, is_shared_root=charter.runs_as_submitters)
+    return Caller(user, groups)
+
+
 def user_name(uid: int) -> str:
     try:
         return pwd.getpwuid(uid).pw_name
@@ -43,8 +56,12 @@ def _groups(connection: socket.socket, user: str, gid: int) -> frozenset[str]:
         gids = list(array("I", packed))
     except OSError:
         gids = os.getgrouplist(user, gid)
+    return _names([gid, *gids])
+
+
+def _names(gids: list[int]) -> frozenset[str]:
     names = set()
-    for each in {gid, *gids}:
+    for each in set(gids):
         with suppress(KeyError):
             names.add(grp.getgrgid(each).gr_name)
     return frozenset(names)

@@ -17,7 +17,7 @@ from rota.model.launch import Launch
 from rota.model.outputs import default_name, filled, output_path
 from rota.model.people import Caller
 from rota.model.reports import UNDELIVERED
-from rota.model.staging import scheme_of
+from rota.model.staging import scheme_of, stays_inside
 from rota.node.transfer import kept, parcels
 from rota.node.transfer.parcels import Terms
 from rota.store import details, tasks
@@ -84,7 +84,7 @@ def _terms(target: Target, spec: JobSpec, launch: Launch, host: str) -> tuple[st
         return os.fsencode(filled(os.fsdecode(text), job, task))
 
     paths = {name: source for source, name in staging.inputs if not scheme_of(source)}
-    inputs = {fill(name): os.path.join(launch.cwd, fill(path)) for name, path in paths.items()}
+    inputs = {fill(name): _input(launch, fill(path)) for name, path in paths.items()}
     stdout = launch.stdout or default_name(task is not None).encode()
     logs = {
         stream: os.fsencode(output_path(folder, os.fsdecode(name), job, task, host))
@@ -92,3 +92,9 @@ def _terms(target: Target, spec: JobSpec, launch: Launch, host: str) -> tuple[st
     }
     terms = Terms(format_id(job, task), launch.cwd, inputs, logs, launch.umask, staging.secret)
     return staging.host, terms
+
+
+def _input(launch: Launch, path: bytes) -> bytes:
+    return os.path.join(
+        launch.snapshot if launch.snapshot and stays_inside(path) else launch.cwd, path
+    )

@@ -34,7 +34,7 @@ from rota.model.states import LABELS, labelled
 from rota.model.views import Overview, Selection
 from rota.policies.efficiency import Thresholds
 from rota.protocol.excerpt import Excerpt
-from rota.store import accounting, details, listing, tasks
+from rota.store import accounting, details, listing, summary, task_rows, tasks
 
 _CONFIRM_TIMEOUT = 10.0
 
@@ -45,6 +45,7 @@ class Desk:
     ) -> None:
         self._charter = charter
         self._host = host
+        self._head = directory.gateway_name(charter.head)
         self._peers = peers
         self._library = library
         self._porters = porters
@@ -120,6 +121,24 @@ class Desk:
                 )
             case requests.ShowRequest():
                 return await discretion.shown(await self._inspector.show(request.id))
+            case requests.TaskRowsRequest():
+                owner, rows, skip = await self._library.read(
+                    task_rows.page, request.id, request.states, request.skip
+                )
+                return {"rows": await discretion.of_tasks(owner, rows), "skip": skip}
+            case requests.LatestRequest():
+                latest = Selection(await self._library.read(summary.latest_jobs, user))
+                return (await self._library.read(listing.list_jobs, latest, time.time())).jobs
+            case requests.TokenRequest():
+                if request.user not in (None, user) and not (
+                    request.revoke and await discretion.is_operator()
+                ):
+                    raise Refused(
+                        "only an operator may revoke another's token, and nobody may see it"
+                    )
+                return await self._peers.call(
+                    self._head, "token", request.user or user, request.revoke
+                )
             case requests.StartedRequest():
                 return await self._library.read(listing.started_tasks, request.id)
             case requests.WaitRequest():
@@ -180,7 +199,8 @@ class Desk:
             raise Refused(f"only an operator may change the settings, and {caller.user} is not one")
         settings = read_settings(content, request.file)
         answer = await self._command(request.token, Configure(caller, settings))
-        return answer | {"notes": [*answer["notes"], *self._charter.unheeded(settings)]}
+        problems = await self._peers.call(self._head, "reconfigure")
+        return answer | {"notes": [*answer["notes"], *self._charter.unheeded(settings), *problems]}
 
     async def _overview(self) -> Overview:
         overview: Overview = await self._peers.call(SCHEDULER, "overview")

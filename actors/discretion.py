@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from rota.actors.charter import Charter
 from rota.actors.directory import SCHEDULER
 from rota.actors.peers import Peers
 from rota.model.errors import Refused
@@ -18,11 +19,15 @@ _NOT_SHOWN: Fields = {
     "stderr": None,
     "families": [],
     "kinds": {},
+    "snapshot": None,
+    "sweep": {},
+    "parameters": {},
 }
 _NOT_LISTED = {"origin": None, "command": [""], "cwd": ""}
 _WITHOUT_PATHS = {
     SETUP_FAILED: "it could not be set up",
     "cannot_start": "it could not be started",
+    "ray_failed": "its Ray failed",
     "jvm_failed": "the JVM could not start it",
     "java_exception": "it did not catch an exception",
     "transfer_failed": "its inputs did not arrive",
@@ -46,8 +51,12 @@ class Discretion:
     async def is_operator(self) -> bool:
         return (await self._ask())[0]
 
-    async def is_trusted(self) -> bool:
-        return any(await self._ask())
+    async def require_served(self, charter: Charter) -> None:
+        if not charter.runs_as_submitters and not any(await self._ask()):
+            raise Refused(
+                f"this cluster runs all jobs as {charter.starter}, so it serves only those in "
+                f"its access.trusted_users, and {self._caller.user} is not one"
+            )
 
     async def may_see(self, owner: str) -> bool:
         return owner == self._caller.user or await self.is_operator()
@@ -62,6 +71,11 @@ class Discretion:
         for each in (job, *job.get("history", ())):
             each["message"] = _WITHOUT_PATHS.get(each["reason"], each["message"])
         return job | _NOT_SHOWN
+
+    async def of_tasks(self, owner: str, rows: list[Fields]) -> list[Fields]:
+        for row in () if await self.may_see(owner) else rows:
+            row |= {"parameters": {}, "message": _WITHOUT_PATHS.get(row["reason"], row["message"])}
+        return rows
 
     async def viewed(self, jobs: list[JobView]) -> list[JobView]:
         for job in jobs:

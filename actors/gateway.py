@@ -5,9 +5,9 @@ import json
 import logging
 import os
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -17,6 +17,7 @@ from rota.actors.carriage import Carriage
 from rota.actors.charter import Charter
 from rota.actors.desk import Desk
 from rota.actors.discretion import Discretion
+from rota.actors.idleness import Activity, Idleness
 from rota.actors.library import Library
 from rota.actors.peers import Peers
 from rota.actors.porters import Porters
@@ -41,6 +42,10 @@ from rota.node.transfer.parcels import Terms
 from rota.protocol import frames
 from rota.protocol.excerpt import Excerpt
 from rota.protocol.home import this_host
+from rota.store import summary
+
+if TYPE_CHECKING:
+    from rota.actors.web.server import WebServer
 
 _RELAY_PATIENCE = 120.0
 
@@ -65,6 +70,10 @@ class Gateway:
         self._desk = Desk(charter, host, self._peers, self._library, self._porters)
         self._carriage = Carriage(charter, host, self._peers, self._library, self._porters)
         self._relay = Relay()
+        self._activity = Activity()
+        self._idleness = Idleness(home, self._library, self._activity)
+        self._web: WebServer | None = None
+        self._is_ready = asyncio.Event()
         in_background(self._serve())
         in_background(self._porters.sweep())
 
@@ -73,10 +82,29 @@ class Gateway:
 
     async def facts(self) -> dict[str, Any]:
         """Its pid, and what the supervisor of its node has to tell, if there is one."""
+        await self._is_ready.wait()
+        own: dict[str, Any] = {"pid": os.getpid()}
+        if self._web is not None:
+            own |= {"web_url": self._web.url, "problems": self._web.problems}
         with suppress(FileNotFoundError), open(self._spool.home.ray_facts) as file:
             if (facts := json.load(file))["node"] == this_node():
-                return {**facts, "pid": os.getpid()}
-        return {"pid": os.getpid()}
+                return {**facts, **own}
+        return own
+
+    async def reconfigure(self) -> list[str]:
+        """This and `token` are for the head's gateway. Gives what stands against the settings."""
+        await self._is_ready.wait()
+        assert self._web is not None
+        self._idleness.reconfigured.set()
+        await self._web.arrange((await self._library.read(summary.settings)).web)
+        return self._web.problems
+
+    async def token(self, user: str, revoke: bool) -> dict[str, object]:
+        await self._is_ready.wait()
+        assert self._web is not None
+        if revoke:
+            return {"user": user, "revoked": self._web.store.revoke(user)}
+        return {"user": user, "token": self._web.store.token_of(user), "web_url": self._web.url}
 
     async def leave(self) -> None:
         """So that commands here do not wait for it to come back."""
@@ -119,6 +147,14 @@ class Gateway:
             return error
 
     async def _serve(self) -> None:
+        if self._spool.host == self._charter.head:
+            from rota.actors.web.server import WebServer  # the other gateways do without aiohttp
+
+            self._web = WebServer(self._charter, self._desk, self._peers, self._activity)
+            await self._web.arrange((await self._library.read(summary.settings)).web)
+            in_background(self._idleness.watch())
+        self._is_ready.set()
+
         path = self._spool.home.gateway_socket(self._spool.host)
         server = await asyncio.start_unix_server(self._attend, path, backlog=1024, limit=1 << 20)
         if self._charter.is_shared:
@@ -133,7 +169,11 @@ class Gateway:
                 while True:
                     message, payload = await receive()
                     caller = caller or identify(writer.get_extra_info("socket"), self._charter)
-                    await self._answer(message, payload, caller, send, receive)
+                    is_use = message.get("op") != "status"
+                    if is_use and self._idleness.is_stopping:
+                        return  # the client tries again, and then starts the cluster
+                    with self._activity if is_use else nullcontext():
+                        await self._answer(message, payload, caller, send, receive)
                     await writer.drain()
             except RotaError as error:  # the connection itself is at fault
                 send(frames.failure(error))
@@ -149,11 +189,7 @@ class Gateway:
                 )
             request = read_request(message)
             charter, discretion = self._charter, Discretion(caller, self._peers)
-            if not charter.runs_as_submitters and not await discretion.is_trusted():
-                raise Refused(
-                    f"this cluster runs all jobs as {charter.starter}, so it serves only those in "
-                    f"its access.trusted_users, and {caller.user} is not one"
-                )
+            await discretion.require_served(charter)
             # Both ends of a channel must be one user, and a job is whoever it runs as.
             user = caller.user if charter.runs_as_submitters else charter.starter
             if isinstance(request, ListenRequest):

@@ -41,7 +41,11 @@ async def status(charter: Charter, here: str, peers: Peers) -> dict[str, Any]:
     return {
         "healthy": not overview.closed and bool(overview.host_pids or overview.can_grow),
         "stopping": overview.closed,
-        "problems": [*overview.problems, *charter.unheeded(overview.settings)],
+        "problems": [
+            *overview.problems,
+            *charter.unheeded(overview.settings),
+            *nodes[head].get("problems", ()),
+        ],
         "home": charter.home_of(here).path,
         "head": head,
         "host": here,
@@ -54,6 +58,6 @@ async def status(charter: Charter, here: str, peers: Peers) -> dict[str, Any]:
         "ray_address": nodes[head].get("address"),
         "dashboard_url": nodes[head].get("dashboard_url"),
         "metrics_url": nodes[head].get("metrics_url"),
-        "web_url": None,
+        "web_url": nodes[head].get("web_url"),
         "processes": [{"role": role, "host": host, "pid": pid} for role, host, pid in pids if pid],
     }

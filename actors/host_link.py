@@ -121,8 +121,8 @@ class HostLink:
             yield Forget()
 
         launch = msgpack.decode(self._engine.store.blob(launch_digest), type=Launch)
-        for digest in (launch_digest, launch.environment, launch.script):
-            if digest is not None and digest not in self._supplied:
+        for digest in (launch_digest, *launch.digests):
+            if digest not in self._supplied:
                 content = self._engine.store.blob(digest)
                 self._supplied.add(digest)
                 self._supplied_bytes += len(content)

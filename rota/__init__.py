@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from rota.client.executor import Executor, WorkerLost
     from rota.client.job import Job
     from rota.client.record import Record
-    from rota.model.errors import Invalid, NotFound, Refused, RotaError, Unreachable
+    from rota.model.errors import Invalid, JobFailed, NotFound, Refused, RotaError, Unreachable
     from rota.model.priority import QueuedJob
 
 __all__ = [
@@ -20,6 +20,7 @@ __all__ = [
     "Executor",
     "Invalid",
     "Job",
+    "JobFailed",
     "NotFound",
     "QueuedJob",
     "Record",

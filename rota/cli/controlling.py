@@ -35,9 +35,9 @@ def release(parser: Parser) -> int:
 
 
 def requeue(parser: Parser) -> int:
-    return _control(
-        parser, "requeue", "requeued", "rota requeue 12", "rota requeue 13 --state failed"
-    )
+    only = {"action": "append_const", "dest": "states", "const": "failed", "default": []}
+    parser.add_argument("--failed", help="only the tasks that failed", **only)  # type: ignore[arg-type]
+    return _control(parser, "requeue", "requeued", "rota requeue 12", "rota requeue 13 --failed")
 
 
 def suspend(parser: Parser) -> int:

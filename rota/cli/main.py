@@ -40,6 +40,7 @@ COMMANDS = {
     "charge": ("controlling", "Count usage outside a task's processes towards it"),
     "simulate": ("simulating", "Replay a log, or the cluster's history, under other policies"),
     "gridengine": ("moving", "Set up qsub and its kin, or import a Grid Engine site's settings"),
+    "token": ("tokens", "Print or revoke your token for Ray's job tools"),
     "standalone": ("alone", "Run one job on this host, with no cluster"),
     "capabilities": ("alone", "Say what this host can do"),
     "start": ("starting", "Start a cluster on this machine, or join one"),

@@ -49,7 +49,7 @@ def start(parser: Parser) -> None:
         autoscaling_config=arguments.autoscaling_config
         and os.path.abspath(arguments.autoscaling_config),
     )
-    earlier = home.plan
+    earlier = {key: value for key, value in home.plan.items() if key != "is_unasked"}
     is_new = lifecycle.start(home, settings, plan, _token(arguments.token_file))
     is_bare = mode == "local" and not arguments.shared and not _given(arguments)
     if not is_new and not is_bare and (settings is not None or plan.fields() != earlier):

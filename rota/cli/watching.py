@@ -12,38 +12,60 @@ from rota.client import output
 from rota.client.cluster import Cluster
 from rota.client.job import Job
 from rota.client.options import duration
+from rota.client.record import Record
 from rota.model.errors import NotFound, RotaError
 from rota.model.ids import parse_id
-from rota.views.jobs import job_description, job_table, outcome
+from rota.model.units import format_duration
+from rota.views.jobs import job_description, job_table, outcome, task_table
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from rota.client.record import Record
-
 _SELECTED = "[OPTION...] [JOB...]"
 _REDRAW_EVERY = 0.2
 _MOST_TOLD = 20
+_MOST_FAILURES = 3
+_RECENT = 86400.0
 
 
 def jobs(parser: Parser) -> None:
     parser.offer_selectors()
     parser.switch("--all", help="finished jobs too")
+    parser.switch("--tasks", help="list each task of these jobs, with its values")
     parser.offer_json()
-    arguments = parser.read("rota jobs --mine", "rota jobs --all --name 'train*'", usage=_SELECTED)
+    arguments = parser.read(
+        "rota jobs --mine",
+        "rota jobs --all --name 'train*'",
+        "rota jobs 12 --tasks",
+        usage=_SELECTED,
+    )
 
-    select = selectors(arguments)
-    found = Cluster().gateway.ask("jobs", select=select | {"all": arguments.all})
+    cluster, select = Cluster(), selectors(arguments, required=arguments.tasks)
+    found = cluster.gateway.ask("jobs", select=select | {"all": arguments.all})
+    if arguments.tasks:
+        found = [row for job in found for row in Job(cluster, job["id"]).tasks(*select["states"])]
     if arguments.json:
         print_json(found)
     elif found:
-        print_text(job_table(found))
+        print_text(task_table(found) if arguments.tasks else job_table(found))
     elif any(select.values()):
         note("no job matches")
     else:
         note("no jobs" if arguments.all else "no unfinished jobs; --all shows the finished ones")
+    if not (found or arguments.json or arguments.all or select["ids"] or select["users"]):
+        _tell_recent_failures(cluster)
+
+
+def _tell_recent_failures(cluster: Cluster) -> None:
+    since = time.time() - _RECENT
+    latest = map(Record, cluster.gateway.ask("latest"))
+    failed = [job for job in latest if job.state == "failed" and (job.ended_at or 0) > since]
+    for job in failed[:_MOST_FAILURES]:
+        note(f"{format_duration(time.time() - (job.ended_at or 0))} ago, {outcome(job)}")
+    if len(failed) > _MOST_FAILURES:
+        note("more have failed in the last day; `rota jobs --mine --state failed` lists them")
 
 
 def show(parser: Parser) -> None:
@@ -73,15 +95,16 @@ def why(parser: Parser) -> None:
 
 
 def logs(parser: Parser) -> None:
-    _offer_one_job(parser)
+    parser.value("job", _job_id, "JOB", "12, 12.3 or 12.3-9 (your latest job)", nargs="?")
     parser.switch("-f", "--follow", help="go on until the job ends")
     parser.switch("--stderr", help="print the file that --stderr named at submission")
     parser.offer_json()
-    arguments = parser.read("rota logs 12 -f", "rota logs 12.3", usage="[OPTION...] JOB")
+    arguments = parser.read("rota logs 12 -f", "rota logs 12.3", usage="[OPTION...] [JOB]")
     if arguments.json and arguments.follow:
         parser.error("--json cannot go with --follow")
 
-    job = Job(Cluster(), arguments.job)
+    cluster = Cluster()
+    job = Job(cluster, arguments.job or _latest(cluster))
     record, stream = job.record(), "stderr" if arguments.stderr else "stdout"
     if arguments.json:
         print_json({"id": record.id, "output": job.logs(stderr=arguments.stderr)})
@@ -89,6 +112,13 @@ def logs(parser: Parser) -> None:
         output.follow(job.cluster, record, {stream: writer(sys.stdout)})
     else:
         _print_files(job.cluster, record, stream)
+
+
+def _latest(cluster: Cluster) -> str:
+    if not (latest := cluster.gateway.ask("latest")):
+        raise NotFound("you have no jobs yet")
+    note(f"the output of job {latest[0]['id']} ({latest[0]['name']}):")
+    return str(latest[0]["id"])
 
 
 def _print_files(cluster: Cluster, record: Record, stream: str) -> None:
@@ -165,4 +195,9 @@ def _wait(
 
 
 def _offer_one_job(parser: Parser) -> None:
-    parser.value("job", lambda text: parse_id(text) and text, "JOB", "12, 12.3 or 12.3-9")
+    parser.value("job", _job_id, "JOB", "12, 12.3 or 12.3-9")
+
+
+def _job_id(text: str) -> str:
+    parse_id(text)
+    return text

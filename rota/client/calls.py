@@ -1,6 +1,17 @@
-"""What passes between an executor and its workers, pickled."""
+"""Calls of Python functions in jobs, and their outcomes, pickled."""
 
-from typing import NamedTuple
+import pickle
+import traceback
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import cloudpickle
+
+from rota.protocol.frames import LARGEST_PAYLOAD
+
+
+class RemoteTraceback(Exception):
+    """The cause of an exception that a call raised: it shows where, on the worker."""
 
 
 class Call(NamedTuple):
@@ -32,3 +43,31 @@ class Batch(NamedTuple):
 
     calls: list[Call]
     path: list[str] | None = None  # the client's sys.path, on the first visit
+
+
+def run(call: Call) -> Outcome:
+    try:
+        arguments, keywords = pickle.loads(call.arguments)
+        value = cloudpickle.dumps(pickle.loads(call.function)(*arguments, **keywords))
+        if len(value) > LARGEST_PAYLOAD // 2:
+            raise ValueError(f"a result of {len(value):,} bytes is too large; write it to a file")
+        return Outcome(value)
+    except BaseException as error:
+        remote = "".join(traceback.format_exception(error))
+        with suppress(Exception):
+            return Outcome(cloudpickle.dumps(error), remote)
+        return Outcome(pickle.dumps(RuntimeError(f"{error!r}, which cannot be pickled")), remote)
+
+
+def unwrap(outcome: Outcome) -> Any:
+    """Give what the call returned, or raise what it raised."""
+    if outcome.traceback is None:
+        return pickle.loads(outcome.value)
+    error = None
+    with suppress(BaseException):
+        error = pickle.loads(outcome.value)
+    if not isinstance(error, BaseException):
+        error = RuntimeError(outcome.traceback.strip().splitlines()[-1])
+    # Not by assignment, which an exception that is a frozen dataclass would refuse.
+    BaseException.__setattr__(error, "__cause__", RemoteTraceback(f'\n"""\n{outcome.traceback}"""'))
+    raise error

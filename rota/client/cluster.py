@@ -15,7 +15,7 @@ from rota.protocol.home import Home
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Sequence
+    from collections.abc import Callable, Iterable, Sequence
     from datetime import timedelta
     from typing import Any
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from rota.client.submission import Submission
 
     Path = str | os.PathLike[str]
+    Command = Path | Sequence[object] | Callable[..., object]
 
 _LONGEST_POLL = 30.0
 
@@ -64,7 +65,7 @@ def connect(home: Path | None = None) -> Cluster:
 
 class Cluster:
     def __init__(self, home: Path | None = None) -> None:
-        self.gateway = Gateway(Home.find() if home is None else Home(home))
+        self.gateway = Gateway(Home.find() if home is None else Home(home), wake=_start_unasked)
 
     def __repr__(self) -> str:
         return f"<rota.Cluster {self.home}>"
@@ -82,15 +83,13 @@ class Cluster:
         if not home.is_personal or home.is_running or "ROTA_JOB_ID" in os.environ:
             return
         if (plan := home.plan)["mode"] == "local" and not plan.get("is_shared"):
-            from rota.client import lifecycle
+            _start_unasked(home)
 
-            print("rota: starting your personal cluster; `rota stop` ends it", file=sys.stderr)
-            lifecycle.start(home)
+    def submit(self, command: Command, **options: object) -> Job:
+        """Submit a list of words, a shell line, a script as a `pathlib.Path`, or a function.
 
-    def submit(self, command: Path | Sequence[object], **options: object) -> Job:
-        """Submit a list of words, a shell line, or a script given as a `pathlib.Path`.
-
-        Keyword arguments are the options of `rota submit`. The job is on disk when this returns.
+        A function takes `args` and `kwargs`. Other keyword arguments are the options of
+        `rota submit`. The job is on disk when this returns.
         """
         job, notes = self.send(_submission(command, options, self))
         for note in notes:
@@ -101,10 +100,17 @@ class Cluster:
 
     def send(self, submission: Submission) -> tuple[Job, list[str]]:
         """The job, and what its submitter should be told."""
-        answer = self.gateway.tell("submit", submission.payload, **submission.fields)
+        if (snapshot := submission.snapshot) is None:
+            answer = self.gateway.tell("submit", submission.payload, **submission.fields)
+        else:
+            with snapshot.taken():
+                answer = self.gateway.tell("submit", submission.payload, **submission.fields)
+            answer["notes"].append(
+                f"the job runs in {snapshot.path}, and what it writes stays there"
+            )
         return Job(self, answer["id"]), submission.notes + answer["notes"]
 
-    def dry_run(self, command: Path | Sequence[object], **options: object) -> dict[str, Any]:
+    def dry_run(self, command: Command, **options: object) -> dict[str, Any]:
         """The fields of `rota submit --dry-run`. Raises `Refused` where `submit` would."""
         return self.try_out(_submission(command, options, self))
 
@@ -244,22 +250,43 @@ class Cluster:
         """Make fair share forget what a part of the share tree has used. Accounting stays."""
         self.gateway.tell("reset", path=path)
 
+    def token(self) -> str:
+        """Your secret for the HTTP server at `status()["web_url"]`."""
+        return str(self.gateway.ask("token")["token"])
+
+    def revoke_token(self, user: str | None = None) -> bool:
+        """Yours, or for an operator anybody's. Says whether there was one."""
+        return bool(self.gateway.ask("token", revoke=True, user=user)["revoked"])
+
     def status(self) -> dict[str, Any]:
         """The fields of `rota status`. Raises `Unreachable` within seconds."""
         return dict(Gateway(self.gateway.home, patience=5.0, timeout=10.0).ask("status"))
 
 
-def _submission(
-    command: Path | Sequence[object], options: dict[str, object], cluster: Cluster
-) -> Submission:
+def _start_unasked(home: Home) -> None:
+    from rota.client import lifecycle
+
+    print("rota: starting your personal cluster; `rota stop` ends it", file=sys.stderr)
+    lifecycle.start_unasked(home)
+
+
+def _submission(command: Command, options: dict[str, object], cluster: Cluster) -> Submission:
     from rota.client.submission import Submission
 
+    if callable(command):
+        from rota.client import functions
+
+        given: dict[str, Any] = dict(options)
+        call = given.pop("args", ()), given.pop("kwargs", None) or {}
+        return functions.submission(command, *call, job_options.read_keywords(given))
     values = job_options.read_keywords(options)
     if isinstance(command, str):
         return Submission.of_shell_line(command, values)
     if isinstance(command, os.PathLike):
         return Submission([os.fspath(command)], values, must_exist=True, cluster=cluster)
     if not isinstance(command, list | tuple) or None in command:
-        raise Invalid(f"expected a list of words, a shell line or a path, not {command!r}")
+        raise Invalid(
+            f"expected a list of words, a shell line, a path or a function, not {command!r}"
+        )
     words = [os.fsdecode(word) if isinstance(word, bytes) else str(word) for word in command]
     return Submission(words, values, must_exist=False, cluster=cluster)

@@ -2,7 +2,6 @@
 
 import math
 import os
-import pickle
 import sys
 import threading
 import time
@@ -11,7 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Future
 from typing import Any, NamedTuple
 
-from rota.client.calls import Batch, Call, Outcome, Visit
+from rota.client.calls import Batch, Call, Outcome, Visit, unwrap
 from rota.model.errors import RotaError
 
 _BATCH_SECONDS = 0.05
@@ -23,10 +22,6 @@ Reply = Callable[[Batch], None]
 
 class WorkerLost(RotaError, BrokenExecutor):
     """The job that had a call ended with no result. The call may have run; it is not repeated."""
-
-
-class RemoteTraceback(Exception):
-    """The cause of an exception that a call raised: it shows where, on the worker."""
 
 
 class Pending(NamedTuple):
@@ -182,20 +177,8 @@ class Dispatcher:
 
 def _settle(future: Future[Any], outcome: Outcome) -> None:
     try:
-        value = pickle.loads(outcome.value)
+        value = unwrap(outcome)
     except BaseException as error:
-        if outcome.traceback is None:
-            future.set_exception(error)
-            return
-        value = None
-
-    if outcome.traceback is not None and not isinstance(value, BaseException):
-        value = RuntimeError(outcome.traceback.strip().splitlines()[-1])
-
-    if outcome.traceback is None:
-        future.set_result(value)
+        future.set_exception(error)
     else:
-        # Not by assignment, which an exception that is a frozen dataclass would refuse.
-        cause = RemoteTraceback(f'\n"""\n{outcome.traceback}"""')
-        BaseException.__setattr__(value, "__cause__", cause)
-        future.set_exception(value)
+        future.set_result(value)

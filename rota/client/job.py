@@ -10,7 +10,7 @@ from rota.model.ids import format_id, parse_id
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Generator
+    from collections.abc import Generator, Sequence
     from datetime import timedelta
     from typing import Any
 
@@ -50,6 +50,25 @@ class Job:
         self.cluster.wait([self], timeout)
         return self.record()
 
+    def result(self, timeout: float | str | timedelta | None = None) -> Any:
+        """Wait for a function's job, and give what it returned or raise what it raised.
+
+        Raises `JobFailed` if it did neither. An array gives a list.
+        """
+        from rota.client import functions
+
+        return functions.result(self, self.wait(timeout))
+
+    def tasks(self, *states: str) -> list[Record]:
+        """The rows of `rota jobs JOB --tasks`: all, or those in some states."""
+        rows: list[Record] = []
+        skip = 0
+        while skip is not None:
+            page = self.cluster.gateway.ask("task_rows", id=self.id, states=states, skip=skip)
+            rows += map(Record, page["rows"])
+            skip = page["skip"]
+        return rows
+
     def __await__(self) -> Generator[Any, None, Record]:
         from rota.client.awaiting import wait
 
@@ -81,8 +100,9 @@ class Job:
     def release(self) -> bool:
         return self._control("release")
 
-    def requeue(self) -> bool:
-        return self._control("requeue")
+    def requeue(self, *, failed: bool = False) -> bool:
+        """With `failed`, only the tasks that have failed."""
+        return self._control("requeue", ["failed"] * failed)
 
     def suspend(self) -> bool:
         return self._control("suspend")
@@ -126,8 +146,8 @@ class Job:
         if trouble := answer["unaffected"] + answer["problems"]:
             raise Refused("; ".join(trouble))
 
-    def _control(self, action: str) -> bool:
-        answer = self.cluster.gateway.tell(action, select={"ids": [self.id]})
+    def _control(self, action: str, states: Sequence[str] = ()) -> bool:
+        answer = self.cluster.gateway.tell(action, select={"ids": [self.id], "states": states})
         if answer["problems"]:
             import warnings
 

@@ -76,6 +76,9 @@ def start(
         )
         if not is_elsewhere:
             if home.is_running and not _await_hosts(home)["stopping"]:
+                Path(home.dozing).unlink(missing_ok=True)
+                if home.plan.get("is_unasked") and not plan.is_unasked:
+                    home.record(_PRIVATE.fields())
                 return False
             _end_supervisor(home)  # what an interrupted stop has left, if anything
         if home.is_member != (plan.mode == "join") and has_tasks(home):
@@ -96,6 +99,7 @@ def _launch(home: Home, settings: Settings | None, plan: Plan, *, closed: bool) 
             preparation.prepare(home, plan, settings)
             daemon.spawn(home, lock.fileno(), plan, closed=closed)
         _await_hosts(home, is_new=True)
+        Path(home.dozing).unlink(missing_ok=True)
     except BaseException:
         with suppress(RotaError):
             _shut_down(home)
@@ -106,6 +110,7 @@ def _launch(home: Home, settings: Settings | None, plan: Plan, *, closed: bool) 
 def stop(home: Home, *, kill: bool = False) -> int | None:
     """Gives the number of tasks that run on, or None if the scheduler could not say."""
     with _turn(home):
+        Path(home.dozing).unlink(missing_ok=True)
         if kill and not home.is_running and has_tasks(home):
             # Only a scheduler can put their ends on record.
             _launch(home, None, Plan.of(home.plan), closed=True)
@@ -118,6 +123,18 @@ def stop(home: Home, *, kill: bool = False) -> int | None:
         except Unreachable:
             return None
         finally:
+            _shut_down(home)
+
+
+def start_unasked(home: Home) -> None:
+    start(home, plan=Plan("local", is_unasked=True))
+
+
+def doze(home: Home) -> None:
+    """Stop an idle cluster, so that the next command to need it starts it again."""
+    with _turn(home):
+        if home.is_running and home.plan.get("is_unasked"):
+            Path(home.dozing).touch()
             _shut_down(home)
 
 

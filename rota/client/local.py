@@ -39,7 +39,9 @@ def run(description: bytes, name: str, write: Callable[[bytes], None]) -> Record
         submission = _submission(given["command"], options)
     except Invalid as error:
         raise Invalid(f"{document.place(('command',))}: {error}") from None
-    for key in submission.fields["options"].keys() - _USABLE:
+    for key in (
+        submission.fields["options"].keys() | submission.fields.keys() & {"snapshot"}
+    ) - set(_USABLE):
         raise Invalid(f"{submission.fields['command'][0]}: its option {key} needs a cluster")
     return Record(standalone.run(submission.fields, submission.payload, write))
 

@@ -138,6 +138,16 @@ def _paths(value: Any) -> list[str]:
     return [os.path.expanduser(path) for path in paths]
 
 
+def _axes(value: Any) -> list[tuple[str, list[str]]]:
+    from rota.client.sweeps import read_axes
+
+    return read_axes(value)
+
+
+def _runtime_env(value: Any) -> str | dict[str, Any]:
+    return dict(value) if hasattr(value, "items") else _text(value)
+
+
 def _class_path(value: Any) -> list[str]:
     return [entry for path in _paths(value) for entry in path.split(":") if entry]
 
@@ -275,6 +285,10 @@ OPTIONS = {
         whole_number(0), "N", "extra tickets; for operators", alterable=True
     ),
     "array": Option(_array, "RANGE", "one task for each id, such as 0-99:2,150"),
+    "sweep": Option(
+        _axes, "NAME=A,B", "one task for each combination; {NAME} is the value", repeats=True
+    ),
+    "each_line": Option(_text, "FILE", "one task for each line of FILE; {line} is the line"),
     "max_running": Option(whole_number(1), "N", "most tasks to run at once", alterable=True),
     "after": Option(job_ids, "JOB", "start once JOB has succeeded", repeats=True),
     "after_any": Option(job_ids, "JOB", "start once JOB has ended, in any way", repeats=True),
@@ -289,6 +303,9 @@ OPTIONS = {
     "cwd": Option(_text, "DIR", "the folder to run in (this one)"),
     "stdout": Option(_text, "FILE", "add output to FILE, which may hold {job} and {task}"),
     "stderr": Option(_text, "FILE", "add errors to FILE (where the output goes)"),
+    "snapshot": Option(_switch, None, "run in a copy of the folder, as it is now"),
+    "ray": Option(_switch, None, "give the command a Ray cluster of its own"),
+    "runtime_env": Option(_runtime_env, "FILE|JSON", "Ray's runtime environment, for --ray"),
     "stage_in": Option(
         _paths, "PATH|URL", "copy it to a scratch folder, and run there", repeats=True
     ),

@@ -53,7 +53,10 @@ class Tail:
         self._id = record.id if task is None else format_id(parse_id(record.id)[0], task)
         # Job 1 of another cluster may have left a file of the same name.
         self._submitted = record.submitted_at - _CLOCK_SLACK
-        is_usual = record[stream] in (default_name(True), default_name(False))
+        is_usual = stream == "result_file" or record[stream] in (
+            default_name(True),
+            default_name(False),
+        )
         self._since = self._submitted if is_usual else 0.0
         self.problem: str | None = None  # why the last look found no file
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from rota.client.cluster import Cluster
+    from rota.client.snapshots import Snapshot
 
 _OWN_STREAMS = ("/dev/std", "/dev/fd/", "/dev/tty", "/proc/self/")
 _SCRIPT_ENDINGS = (".sh", ".bash", ".py", ".r", ".pl", ".job")
@@ -47,6 +48,7 @@ class Submission:
         here = current_folder()
         self.notes: list[str] = []
         self.payload = b""
+        self.snapshot: Snapshot | None = None
         self.fields: dict[str, Any] = {"umask": _umask()}
 
         program = _file_named(command[0], here, options)
@@ -71,6 +73,21 @@ class Submission:
             raise Invalid(f"--cwd: there is no folder {cwd}")
         environment = own_environment() | dict(options.pop("env", ()))
         is_staged = bool(options.get("stage_in") or options.get("stage_out"))
+        if "sweep" in options or "each_line" in options:
+            from rota.client import sweeps
+
+            self.notes += sweeps.settle(options, command, self.payload)
+            must_exist = must_exist and "{" not in command[0]
+        if "runtime_env" in options:
+            self._attach_runtime_env(options)
+            must_exist = False  # it may be in the working folder, or in a package
+        if options.pop("snapshot", False):
+            from rota.client.snapshots import Snapshot
+
+            self.snapshot = Snapshot(cwd)
+            self.fields["snapshot"] = self.snapshot.path
+            if program is not None and not is_staged:
+                program = self.snapshot.moved(program)
         if program is None:
             if options.get("vm") or (not is_run and command[0].endswith(".jar")):
                 _check_on_path(os.path.join(".", command[0]), environment, must_exist)
@@ -104,6 +121,19 @@ class Submission:
             "environment": environment,
             "options": options,
         }
+
+    def attach(self, attachments: dict[str, bytes]) -> None:
+        """The job finds each in the file that `ROTA_FILE_` and its name in capitals names."""
+        self.payload += b"".join(attachments.values())
+        sizes = {name: len(content) for name, content in attachments.items()}
+        self.fields["attachments"] = self.fields.get("attachments", {}) | sizes
+
+    def _attach_runtime_env(self, options: dict[str, Any]) -> None:
+        if not options.get("ray"):
+            raise Invalid("--runtime-env needs --ray")
+        from rota.client import runtime_env
+
+        self.attach(runtime_env.pack(options.pop("runtime_env")))
 
     @classmethod
     def of_shell_line(cls, line: str, options: dict[str, Any], **more: Any) -> Submission:

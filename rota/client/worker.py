@@ -4,15 +4,12 @@ import os
 import pickle
 import sys
 import time
-import traceback
 from contextlib import suppress
 from itertools import count
 
-import cloudpickle
-
-from rota.client.calls import Batch, Call, Outcome, Visit
+from rota.client.calls import Batch, Call, Outcome, Visit, run
 from rota.protocol.connection import Gateway
-from rota.protocol.frames import LARGEST_PAYLOAD, NoListener
+from rota.protocol.frames import NoListener
 from rota.protocol.home import Home
 
 _LONGEST_BATCH = 0.25
@@ -44,25 +41,11 @@ def _run_batch(calls: list[Call]) -> list[Outcome]:
     """Stop early if the calls are slower or larger than they seemed; the rest goes back."""
     outcomes, size, stop_at = [], 0, time.monotonic() + _LONGEST_BATCH
     for call in calls:
-        outcomes.append(_run(call))
+        outcomes.append(run(call))
         size += len(outcomes[-1].value)
         if time.monotonic() >= stop_at or size >= _LARGEST_BATCH:
             break
     return outcomes
-
-
-def _run(call: Call) -> Outcome:
-    try:
-        arguments, keywords = pickle.loads(call.arguments)
-        value = cloudpickle.dumps(pickle.loads(call.function)(*arguments, **keywords))
-        if len(value) > LARGEST_PAYLOAD // 2:
-            raise ValueError(f"a result of {len(value):,} bytes is too large; write it to a file")
-        return Outcome(value)
-    except BaseException as error:
-        remote = "".join(traceback.format_exception(error))
-        with suppress(Exception):
-            return Outcome(cloudpickle.dumps(error), remote)
-        return Outcome(pickle.dumps(RuntimeError(f"{error!r}, which cannot be pickled")), remote)
 
 
 if __name__ == "__main__":

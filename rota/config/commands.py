@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from io import BytesIO
 from typing import Any
 
 from msgspec import msgpack
@@ -16,12 +17,15 @@ from rota.config.requests import (
     SubmitRequest,
     SuitableRequest,
 )
+from rota.model import packages, sweeps
 from rota.model.errors import Invalid
 from rota.model.events import Alter, Reserve, Submit
+from rota.model.ids import TaskIds
 from rota.model.jobs import After, Dependency, JobSpec, Manner, Request, Resources, Target
 from rota.model.launch import Launch, digest
 from rota.model.limits import Limits
 from rota.model.people import Caller
+from rota.model.units import format_size
 
 _encode = msgpack.Encoder().encode
 
@@ -43,7 +47,7 @@ _RESERVABLE = {
 
 
 def submission(
-    request: SubmitRequest, script: bytes, caller: Caller, host: str, key: bytes = b""
+    request: SubmitRequest, payload: bytes, caller: Caller, host: str, key: bytes = b""
 ) -> Submit:
     """`host` is the submitter's, and `key` their public key there."""
     options = request.options
@@ -57,6 +61,10 @@ def submission(
     if options.max_running and options.array is None:
         raise Invalid("--max-running caps the tasks of an array, so it needs --array")
 
+    if options.sweep and options.array != str(TaskIds.parse(f"1-{sweeps.size(options.sweep)}")):
+        raise Invalid("a sweep needs an array with a task for each combination")
+
+    script, attachments = _split(payload, request.attachments)
     blobs: dict[bytes, bytes] = {}
 
     def keep(content: bytes) -> bytes:
@@ -73,6 +81,9 @@ def submission(
         stderr=options.stderr,
         script=keep(script) if request.interpreter else None,
         interpreter=tuple(request.interpreter),
+        attachments={name: keep(content) for name, content in attachments.items()},
+        sweep=tuple((name, tuple(values)) for name, values in options.sweep),
+        snapshot=request.snapshot,
     )
     extras = request.gridengine
     spec = JobSpec(
@@ -89,6 +100,14 @@ def submission(
     return Submit(
         caller, changed(spec, _given(options)), blobs, options.hold, options.now, request.must_fit
     )
+
+
+def _split(payload: bytes, sizes: Mapping[str, int]) -> tuple[bytes, dict[str, bytes]]:
+    if (total := sum(sizes.values())) > min(len(payload), packages.LARGEST):
+        limit = format_size(packages.LARGEST)
+        raise Invalid(f"a job may carry {limit} of code and data, and not {format_size(total)}")
+    file = BytesIO(payload)
+    return file.read(len(payload) - total), {name: file.read(size) for name, size in sizes.items()}
 
 
 def alteration(request: AlterRequest, targets: list[Target], caller: Caller) -> Alter:

@@ -9,6 +9,7 @@ from rota.model.kinds import (
     Deferral,
     Java,
     Kinds,
+    OwnRay,
     Staging,
     Terminal,
     Tool,
@@ -27,6 +28,7 @@ _RIVALS = {
     "defer": ("at", "now"),
     "vm": ("java", "container", "each_host"),
     "java": ("container",),
+    "ray": ("java", "vm", "container", "each_host"),
 }
 _LEAST_MEMORY = {"stage_in": 96 << 20, "stage_out": 96 << 20, "vm": 144 << 20}
 _NOT_INTERACTIVE = ("array", "retries", "checkpoint", "each_host", "stdout", "stderr", "hold")
@@ -48,6 +50,7 @@ def kinds_of(request: SubmitRequest, host: str, key: bytes) -> Kinds | None:
         tool=None if options.tool is None else Tool(options.tool, options.tool_first),
         terminal=None if terminal is None else Terminal(terminal.channel, terminal.size),
         each_host=options.each_host,
+        ray=OwnRay(request.makes_log_folder) if options.ray else None,
     )
     return None if kinds == _PLAIN else kinds
 

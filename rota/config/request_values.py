@@ -78,6 +78,8 @@ Limit = Annotated[float, Field(gt=0, lt=2**37)]
 PositiveCount = Annotated[int, Field(ge=1, lt=2**31)]
 Pattern = Annotated[Name, AfterValidator(_expression)]
 Paths = Annotated[list[Raw], Field(max_length=4096)]
+Word = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,63}$")]
+Axis = Annotated[tuple[Word, Annotated[list[Raw], Field(min_length=1)]], Field(strict=False)]
 Side = Annotated[int, Field(ge=0, lt=2**16)]
 Wants = Annotated[list[Annotated[tuple[Name, Name], Field(strict=False)]], Field(max_length=256)]
 

@@ -10,6 +10,7 @@ from pydantic import (
 )
 
 from rota.config.request_values import (
+    Axis,
     Count,
     Id,
     Limit,
@@ -23,6 +24,7 @@ from rota.config.request_values import (
     Text,
     Token,
     Wants,
+    Word,
     check_address,
     check_gpus,
     check_queues,
@@ -96,10 +98,12 @@ class Options(Alterable):
     vm: Literal["disk", "kernel"] | None = None
     tool: Raw | None = None
     tool_first: bool = False
+    ray: bool = False
+    sweep: Annotated[list[Axis], Field(max_length=64)] = []
 
     OF_KINDS: ClassVar = frozenset({
         "stage_in", "stage_out", "encrypt", "each_host", "checkpoint", "defer", "defer_window",
-        "defer_lead", "container", "java", "class_path", "vm", "tool", "tool_first",
+        "defer_lead", "container", "java", "class_path", "vm", "tool", "tool_first", "ray",
     })  # fmt: skip
 
 
@@ -157,6 +161,9 @@ class SubmitRequest(Model):
     dry_run: bool = False
     gridengine: Extras | None = None
     terminal: Interaction | None = None
+    attachments: dict[Word, Count] = {}  # their sizes; they follow the script in the payload
+    snapshot: Raw | None = None
+    makes_log_folder: bool = False
 
 
 class ControlRequest(Model):
@@ -189,6 +196,23 @@ class ShowRequest(Model):
 class StartedRequest(Model):
     op: Literal["started"]
     id: Id
+
+
+class TaskRowsRequest(Model):
+    op: Literal["task_rows"]
+    id: Id
+    states: list[Annotated[str, AfterValidator(check_state)]] = []
+    skip: Annotated[int, Field(ge=0, lt=2**62)] = 0
+
+
+class LatestRequest(Model):
+    op: Literal["latest"]
+
+
+class TokenRequest(Model):
+    op: Literal["token"]
+    revoke: bool = False
+    user: Name | None = None
 
 
 class WaitRequest(Model):
@@ -321,7 +345,7 @@ class SettingsRequest(Model):
 class OutputRequest(Model):
     op: Literal["output"]
     id: Id
-    stream: Literal["stdout", "stderr"]
+    stream: Literal["stdout", "stderr", "result_file"]
     position: Annotated[int, Field(ge=0, lt=2**63)]
     since: float
 
@@ -378,6 +402,9 @@ DeskRequest = (
     | ReserveRequest
     | UnreserveRequest
     | SettingsRequest
+    | TaskRowsRequest
+    | LatestRequest
+    | TokenRequest
 )
 Request = DeskRequest | OutputRequest | CarryRequest | DeliverRequest | ListenRequest | CallRequest
 _REQUEST: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminator="op")])

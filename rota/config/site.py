@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import msgspec
 import yaml
-from pydantic import AfterValidator, BaseModel, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from rota.config import kinds, ordering, references
@@ -26,6 +26,7 @@ from rota.config.values import (
     PositiveDuration,
     Section,
     ShellLine,
+    Size,
     between,
 )
 from rota.model.errors import Invalid, suggestion
@@ -37,7 +38,9 @@ from rota.model.settings import (
     SchedulerSettings,
     Sensor,
     Settings,
+    WebSettings,
 )
+from rota.model.units import format_size
 
 
 def _function(source: str) -> str:
@@ -46,12 +49,19 @@ def _function(source: str) -> str:
     return source
 
 
+def _upload_size(size: int) -> int:
+    if not 0 < size <= (most := WebSettings().max_upload):
+        raise Invalid(f"it must be above 0, and at most {format_size(most)}")
+    return size
+
+
 class _Scheduler(Section):
     look_ahead: Annotated[Duration, between(0, 10)] = SchedulerSettings().look_ahead
     host_grace: PositiveDuration = SchedulerSettings().host_grace
     slot_search: Literal["auto", "upward", "downward", "bisection"] = "auto"
     record: Folder | None = None
     first_job_id: Count = 1
+    idle_stop: Duration = SchedulerSettings().idle_stop
 
 
 class _Jobs(Section):
@@ -83,6 +93,21 @@ class _Ray(Section):
     idle_timeout: PositiveDuration = RaySettings().idle_timeout
 
 
+class _Web(Section):
+    host: Annotated[str, Field(pattern=r"^[\w.:-]+$")] = WebSettings().host
+    port: Annotated[Count, between(1, 65535)] | None = None
+    certificate: Folder | None = None
+    private_key: Folder | None = None
+    max_upload: Annotated[Size, AfterValidator(_upload_size)] = WebSettings().max_upload
+    cpus: Annotated[Count, between(1, 10**6)] = WebSettings().cpus
+
+    @model_validator(mode="after")
+    def _has_key_only_for_certificate(self) -> "_Web":
+        if self.private_key and not self.certificate:
+            raise Invalid("a private_key needs a certificate")
+        return self
+
+
 def _preset(name: str) -> str:
     if name not in PRESETS:
         raise Invalid(f'unknown preset "{name}"{suggestion(name, PRESETS)}')
@@ -95,6 +120,7 @@ class _Site(Section):
     jobs: _Jobs = _Jobs()
     execution: _Execution = _Execution()
     ray: _Ray = _Ray()
+    web: _Web = _Web()
     queues: Annotated[dict[placing.Word, placing.Queue], Field(min_length=1)] = {
         DEFAULT_QUEUE: placing.Queue()
     }

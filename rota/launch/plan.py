@@ -22,6 +22,7 @@ class Plan(msgspec.Struct, frozen=True, omit_defaults=True):
     memory: Bytes | None = None
     is_shared: bool = False
     autoscaling_config: str | None = None
+    is_unasked: bool = False  # a command needed it, so it stops when it is idle
 
     @classmethod
     def of(cls, fields: dict[str, Any]) -> "Plan":

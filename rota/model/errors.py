@@ -20,6 +20,10 @@ class NotFound(Refused):
     """No such job or task."""
 
 
+class JobFailed(RotaError):
+    """A function's job ended, but the function neither returned nor raised."""
+
+
 class Unreachable(RotaError):
     """The cluster is not running, or does not answer."""
 

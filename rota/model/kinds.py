@@ -78,6 +78,10 @@ class Terminal(_Terms, frozen=True):
     size: tuple[int, int] | None = None  # rows and columns; with none it has pipes
 
 
+class OwnRay(_Terms, frozen=True):
+    makes_log_folder: bool = False  # for a job that came over HTTP, whose submitter could not
+
+
 class Kinds(_Terms, frozen=True):
     deferral: Deferral | None = None
     staging: Staging | None = None
@@ -88,6 +92,7 @@ class Kinds(_Terms, frozen=True):
     tool: Tool | None = None
     terminal: Terminal | None = None
     each_host: bool = False
+    ray: OwnRay | None = None
 
     def moves_on(self, occasion: str) -> bool:
         return self.checkpoint is not None and occasion in self.checkpoint.environment.when

@@ -19,10 +19,18 @@ class Launch(Struct, frozen=True, omit_defaults=True):
     stderr: bytes | None = None  # None: where stdout goes
     script: bytes | None = None  # a digest
     interpreter: tuple[bytes, ...] = ()
+    attachments: dict[str, bytes] = field(default_factory=dict)  # digests, by name
+    sweep: tuple[tuple[str, tuple[bytes, ...]], ...] = ()
+    snapshot: bytes | None = None  # the copy of `cwd` that it runs in
     # Only for a job with Grid Engine's options.
     origin: str | None = None  # those options as JSON, which only its commands read
     variables: Environment = field(default_factory=dict)  # on top of the environment
     stdin: bytes | None = None
+
+    @property
+    def digests(self) -> list[bytes]:
+        """Of all that a host needs besides the launch itself."""
+        return list(filter(None, [self.environment, self.script, *self.attachments.values()]))
 
 
 def digest(content: bytes) -> bytes:

@@ -10,6 +10,11 @@ def default_name(is_array: bool) -> str:
     return "rota-{job}.{task}.out" if is_array else "rota-{job}.out"
 
 
+def result_name(is_array: bool) -> str:
+    """Of the file with what a function returned or raised."""
+    return default_name(is_array).replace(".out", ".result")
+
+
 def output_path(
     folder: str, name: str, job: int | str, task: int | None, host: str = "{host}"
 ) -> str:

@@ -37,6 +37,7 @@ class SchedulerSettings(Struct, frozen=True):
     slot_search: str = "auto"
     record: str | None = None
     first_job_id: int = 1
+    idle_stop: Seconds = 1800.0  # of a personal cluster that started unasked
 
 
 class JobSettings(Struct, frozen=True):
@@ -65,6 +66,15 @@ class ExecutionSettings(Struct, frozen=True):
     vm_launcher: str | None = None
 
 
+class WebSettings(Struct, frozen=True):
+    host: str = "127.0.0.1"
+    port: int | None = None
+    certificate: str | None = None
+    private_key: str | None = None
+    max_upload: int = 100 << 20
+    cpus: int = 1  # of a job of Ray's API that asks for none
+
+
 class RaySettings(Struct, frozen=True):
     leases: str = "auto"
     idle_timeout: Seconds = 10.0
@@ -76,6 +86,7 @@ class Settings(Struct, frozen=True):
     jobs: JobSettings = JobSettings()
     execution: ExecutionSettings = ExecutionSettings()
     ray: RaySettings = RaySettings()
+    web: WebSettings = WebSettings()
     queues: dict[str, QueueSettings] = field(
         default_factory=lambda: {DEFAULT_QUEUE: QueueSettings()}
     )

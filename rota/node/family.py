@@ -34,8 +34,8 @@ _STARTER_DIED = "the rota process that works {} the command ended with status {}
 # A starter runs as the task's user, so it may give only reasons that bear on that task alone.
 _VERDICTS = {
     "cannot_start", "exit_code", "java_exception", "jvm_failed", "missed_deferral",
-    "missing_output", "setup_failed", "terminal_closed", "tool_failed", "transfer_failed",
-    "undelivered", "upload_failed",
+    "missing_output", "ray_failed", "setup_failed", "terminal_closed", "tool_failed",
+    "transfer_failed", "undelivered", "upload_failed",
 }  # fmt: skip
 
 
@@ -78,7 +78,7 @@ class Family:
         if result["reason"] is None and starter is not None:
             yield from self._with_starter(starter, setting)
         elif result["reason"] is None:
-            self._start(setting, setting["command"], {})
+            self._start(setting, self._run["command"] or setting["command"], {})
             yield
         if epilog and result["reason"] not in ("setup_failed", "prolog_failed"):
             yield from self._script("epilog", epilog, setting, timeout)
@@ -97,7 +97,7 @@ class Family:
         if "run" in starter["steps"]:
             yield from self._starter_step("run", starter, setting, {})
         else:
-            self._start(setting, setting["command"], {})
+            self._start(setting, self._run["command"] or setting["command"], {})
             yield
 
         if "after" in starter["steps"] and result["exit_code"] is not None:

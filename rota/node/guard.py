@@ -16,11 +16,12 @@ from rota.node import processes
 
 _RESIDENT = re.compile(rb"\n(?:AnonPages|Mapped|Shmem): *([0-9]+)")
 _CORES = os.cpu_count() or 1
+_RAY_EVERY = 0.5  # Ray does not wait for its workers, so only samples see what they used
 
 
-def has_limits(order: Start) -> bool:
+def needs_guard(order: Start) -> bool:
     limits = order.limits
-    return bool(
+    return _has_ray(order) or bool(
         order.resources.memory or limits.soft_memory or limits.cpu_time or limits.soft_cpu_time
     )
 
@@ -42,7 +43,8 @@ class Guard:
         limits, memory = order.limits, order.resources.memory
         headroom = _to_next(rss, limits.soft_memory, memory, memory and memory_ceiling(memory))
         cpu_left = _to_next(cpu, limits.soft_cpu_time, limits.cpu_time)
-        size, at = self._due[order.attempt] = self._grown + headroom, now + cpu_left / _CORES
+        pause = min(cpu_left / _CORES, _RAY_EVERY if _has_ray(order) else math.inf)
+        size, at = self._due[order.attempt] = self._grown + headroom, now + pause
         self._earliest = min(self._earliest[0], size), min(self._earliest[1], at)
 
     def forget(self, attempt: int) -> None:
@@ -57,6 +59,10 @@ class Guard:
         sizes, times = zip((math.inf, math.inf), *self._due.values(), strict=True)
         self._earliest = min(sizes), min(times)
         return [key for key, (size, at) in self._due.items() if size <= self._grown or at <= now]
+
+
+def _has_ray(order: Start) -> bool:
+    return order.kinds is not None and order.kinds.ray is not None
 
 
 def _to_next(used: float, *limits: float | None) -> float:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec import msgpack
 from msgspec.structs import astuple
 
+from rota.model import sweeps
 from rota.model.launch import Environment, Launch
 from rota.model.limits import memory_ceiling
 from rota.model.orders import Start
@@ -23,6 +24,7 @@ _HOST_FILE = "hosts"
 _NOT_ALWAYS_SET = (
     b"ROTA_TASK_ID", b"ROTA_GPUS", b"ROTA_HOSTS", b"ROTA_HOST_FILE", b"ROTA_SLOTS", b"ROTA_PE",
     b"ROTA_ATTEMPT", b"ROTA_RANK", b"ROTA_CHECKPOINT_DIR", b"ROTA_RESTARTED",
+    b"ROTA_SUBMIT_DIR", b"ROTA_FILE_", b"ROTA_SWEEP_",
 )  # fmt: skip
 
 
@@ -65,32 +67,29 @@ class Launches:
         if b"ROTA_ATTEMPT" in environment:  # it was submitted by a parallel job
             environment = {k: v for k, v in environment.items() if k not in mpi.VARIABLES}
         environment |= launch.variables
-        for variable in _NOT_ALWAYS_SET:  # they would be those of a job that submitted this one
-            environment.pop(variable, None)
+        for variable in [each for each in environment if each.startswith(_NOT_ALWAYS_SET)]:
+            del environment[variable]  # it would be that of a job that submitted this one
         environment[b"ROTA_HOME"] = os.fsencode(self._spool.home.path)
         environment[b"ROTA_HOST"] = self._spool.host.encode()
-        environment[b"PWD"] = launch.cwd
+        folder = environment[b"PWD"] = launch.snapshot or launch.cwd
+        if launch.snapshot is not None:
+            environment[b"ROTA_SUBMIT_DIR"] = launch.cwd
+        for name, content in launch.attachments.items():
+            path = self._write(f"{digest.hex()}-file", name, content, identity)
+            environment[b"ROTA_FILE_" + name.upper().encode()] = path
 
         command = list(launch.command)
         if launch.script is not None:
             name = os.fsdecode(os.path.basename(command[0])[-100:])
-            name = name if identity is None else f"{identity[0]}-{name}"
-            script = self._spool.scripts / f"{digest.hex()}-{name}"
-            draft = self._spool.scripts / "draft"  # a shell may be reading the script now
-            draft.unlink(missing_ok=True)
-            draft.write_bytes(self._supplied[launch.script])
-            draft.chmod(0o700)
-            if identity is not None:
-                os.chown(draft, *identity[:2])
-            draft.replace(script)
-            command[:1] = [*launch.interpreter, os.fsencode(script)]
+            script = self._write(digest.hex(), name, launch.script, identity)
+            command[:1] = [*launch.interpreter, script]
 
         if launch.origin is not None:
             environment[b"JOB_SCRIPT"] = gridengine.job_script(launch, command)
 
         setting: Setting = {
             "command": command,
-            "cwd": launch.cwd,
+            "cwd": folder,
             "environment": environment,
             "umask": launch.umask,
         }
@@ -102,6 +101,18 @@ class Launches:
             command,
             frozenset(environment),
         )
+
+    def _write(self, prefix: str, name: str, digest: bytes, identity: "Identity | None") -> bytes:
+        name = name if identity is None else f"{identity[0]}-{name}"
+        path = self._spool.scripts / f"{prefix}-{name}"
+        draft = self._spool.scripts / "draft"  # a shell may be reading the script now
+        draft.unlink(missing_ok=True)
+        draft.write_bytes(self._supplied[digest])
+        draft.chmod(0o700)
+        if identity is not None:
+            os.chown(draft, *identity[:2])
+        draft.replace(path)
+        return os.fsencode(path)
 
 
 def run_of(order: Start, prepared: Prepared, scratch: str, cores: list[int]) -> "Run":
@@ -126,6 +137,15 @@ def run_of(order: Start, prepared: Prepared, scratch: str, cores: list[int]) -> 
         variables[b"OMP_NUM_THREADS"] = cpus
 
     launch = prepared.launch
+    command = None
+    if launch.sweep:
+        values = sweeps.values_of(launch.sweep, order.task or 1)
+        variables |= {sweeps.variable(name): value for name, value in values.items()}
+        if launch.script is None:
+            command = sweeps.command_for(prepared.command, values)
+        else:
+            own = len(launch.interpreter) + 1
+            command = prepared.command[:own] + sweeps.filled(prepared.command[own:], values)
     stdout = _output(order, prepared, launch.stdout)
     stderr = None if launch.stderr is None else _output(order, prepared, launch.stderr)
     stdin = None if launch.stdin is None else _output(order, prepared, launch.stdin)["path"]
@@ -142,6 +162,7 @@ def run_of(order: Start, prepared: Prepared, scratch: str, cores: list[int]) -> 
         "order": msgpack.encode(order),
         "setting": prepared.setting,
         "identity": prepared.identity,
+        "command": command,
         "variables": variables,
         "stdout": stdout,
         "stderr": stderr,

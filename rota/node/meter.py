@@ -40,6 +40,7 @@ class Meter(Struct):
     live: Live
     family: set[Identity] = field(default_factory=set)
     unreaped: Usage = field(default_factory=Usage)  # of children that nobody waited for
+    had_careless_parent: bool = False
     adoptions: list[Adoption] = field(default_factory=list)
     gpus_charged_to: Seconds = 0.0  # of its run time
     reported_cpus: float = 0.0
@@ -100,6 +101,7 @@ class Meter(Struct):
         """If a parent ignores SIGCHLD, the kernel drops the usage of its children as they end."""
         careless = {m.process.pid for m in sample.family if m.process.ignores(signal.SIGCHLD)}
         if careless:
+            self.had_careless_parent = True
             gone = (member for identity, member in last.items() if identity not in self.family)
             self.unreaped.add(counters([each for each in gone if each.process.parent in careless]))
 
@@ -153,6 +155,8 @@ class Meter(Struct):
         usage = replace(sampled, suspended_seconds=0.0, **dict.fromkeys(_COUNTERS, 0))
         usage.add(exact)
         usage.add(self.outside())
+        if self.had_careless_parent:  # a child may have ended since the last sample
+            _raise_to(usage, sampled)
         return replace(report, usage=usage)
 
 

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
         command: list[bytes]  # it takes the step as one more word
         steps: list[str]  # those of "before", "run" and "after" that it is needed for
         cwd: bytes | None  # in place of the job's folder
-        folders: list[str]  # to make in the scratch folder
+        folders: list[str]  # to make, once the scratch folder is there
         grace: float  # to save a checkpoint in
 
     class Run(TypedDict):
@@ -45,6 +45,7 @@ if TYPE_CHECKING:
         order: bytes  # kept for a later keeper; it means nothing to the shepherd
         setting: bytes | None  # a marshalled Setting; None if it is the same as last time
         identity: Identity | None  # unless it is the shepherd's own
+        command: list[bytes] | None  # in place of the setting's
         variables: dict[bytes, bytes]
         stdout: Output
         stderr: Output | None

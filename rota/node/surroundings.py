@@ -56,7 +56,8 @@ class Surroundings:
                 self._scratch.make(run["scratch"], run["identity"])
                 self._has_scratch = True
                 for folder in starter["folders"] if starter else ():
-                    os.mkdir(folder)
+                    step = "make the folder", folder
+                    os.makedirs(folder, exist_ok=True)
 
             step = "enter the folder", (starter and starter["cwd"]) or setting["cwd"]
             os.chdir(step[1])

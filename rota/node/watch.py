@@ -18,7 +18,7 @@ from rota.node import gpus, limits, sampling, steering
 from rota.node.cgroups import Group
 from rota.node.children import Children
 from rota.node.flock import Flock
-from rota.node.guard import Guard, has_limits
+from rota.node.guard import Guard, needs_guard
 from rota.node.load import Probe, read_load
 from rota.node.meter import Meter
 from rota.node.sampling import Identity, Sample, Subject
@@ -61,7 +61,7 @@ class Watch:
         self._reconfigured.set()
 
     def started(self, order: Start) -> None:
-        if has_limits(order):
+        if needs_guard(order):
             self._guard.watch(order, None, time.monotonic())
             self._has_limits.set()
 
@@ -163,7 +163,7 @@ class Watch:
         )
 
     def _enforce(self, order: Start, sample: Sample, tell: Callable[[object], None]) -> None:
-        if not has_limits(order):
+        if not needs_guard(order):
             return
         meter, memory = self.meters[order.attempt], order.resources.memory
         is_suspended = sample.status["reaped"]["suspended_since"] is not None

@@ -13,6 +13,7 @@ from rota.protocol.home import Home, this_host
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
 _PATIENCE = 60.0  # long enough for the supervisor to start Ray again
@@ -73,8 +74,14 @@ class Gateway:
     """A pool of connections, safe to share among threads and across a fork."""
 
     def __init__(
-        self, home: Home, patience: float = _PATIENCE, timeout: float = _REPLY_TIMEOUT
+        self,
+        home: Home,
+        patience: float = _PATIENCE,
+        timeout: float = _REPLY_TIMEOUT,
+        wake: Callable[[Home], None] | None = None,
     ) -> None:
+        """`wake` starts a cluster that has stopped for idleness."""
+        self._wake = wake
         self.home = home
         self._patience = patience
         self._timeout = timeout
@@ -101,9 +108,11 @@ class Gateway:
             except OSError:
                 self._idle.clear()
                 deadline = deadline or time.monotonic() + self._patience
-                if not self._may_come_back():
+                if self._wake is not None and os.path.exists(self.home.dozing):
+                    self._wake(self.home)
+                elif not self._may_come_back():
                     raise not_running(self.home) from None
-                if time.monotonic() >= deadline:
+                elif time.monotonic() >= deadline:
                     raise self._silent(self._patience) from None
                 time.sleep(_PAUSE)
             else:
@@ -135,6 +144,10 @@ class Gateway:
 def not_running(home: Home) -> Unreachable:
     if (plan := home.plan)["mode"] == "node":
         return Unreachable("rota has left this Ray node, since it was idle or the cluster stopped")
+    if os.path.exists(home.dozing):
+        return Unreachable(
+            f"the cluster in {home.path} was idle and has stopped; any job starts it"
+        )
     how = {"head": " --head", "join": " --join {address}", "address": " --address {address}"}
     options = how.get(plan["mode"], "").format_map(plan) + " --shared" * plan.get(
         "is_shared", False

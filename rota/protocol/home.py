@@ -36,6 +36,8 @@ class Home:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = os.path.abspath(os.path.expanduser(path))
         self.store = os.path.join(self.path, "rota.db")
+        self.web_store = os.path.join(self.path, "web.db")
+        self.dozing = os.path.join(self.path, "dozing")  # there while it is stopped for idleness
         self.token = os.path.join(self.path, "ray-token")
         self.logs = os.path.join(self.path, "logs")
         # The folder may be on a file server, so each machine has these for itself.

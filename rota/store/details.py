@@ -7,10 +7,11 @@ from typing import Any
 from msgspec import msgpack
 from msgspec.structs import asdict
 
+from rota.model import sweeps
 from rota.model.jobs import After, Target
 from rota.model.kinds import Kinds
 from rota.model.launch import Launch
-from rota.model.outputs import default_name, output_path
+from rota.model.outputs import default_name, output_path, result_name
 from rota.model.staging import shown
 from rota.model.states import State
 from rota.model.usage import Usage
@@ -34,6 +35,12 @@ def details(database: sqlite3.Connection, target: Target) -> dict[str, Any]:
         "cwd": os.fsdecode(launch.cwd),
         "stdout": stdout,
         "stderr": os.fsdecode(launch.stderr or stdout),
+        "result_file": result_name(spec.array is not None)
+        if "function" in launch.attachments
+        else None,
+        "snapshot": launch.snapshot and os.fsdecode(launch.snapshot),
+        "sweep": {name: len(values) for name, values in launch.sweep},
+        "parameters": {},
         "start_at": spec.start_at,
         "retries": spec.retries,
         "max_running": spec.max_running,
@@ -59,6 +66,8 @@ def details(database: sqlite3.Connection, target: Target) -> dict[str, Any]:
 
     start, stop = spec.span(target)
     if stop - start == 1:
+        values = sweeps.values_of(launch.sweep, start + 1)
+        fields["parameters"] = {name: os.fsdecode(value) for name, value in values.items()}
         fields["history"] = _history(database, target.job, start)
     return fields
 
@@ -67,6 +76,7 @@ def _kinds(kinds: Kinds) -> dict[str, object]:
     """By the names of their options, those that the job has."""
     found: dict[str, object] = {
         "each_host": kinds.each_host,
+        "ray": kinds.ray is not None,
         "interactive": kinds.terminal is not None,
         "checkpoint": kinds.checkpoint and kinds.checkpoint.name,
         "defer": kinds.deferral and kinds.deferral.at,
@@ -102,6 +112,8 @@ def output(
     launch = msgpack.decode(rows.read_blob(database, spec.launch), type=Launch)
     name = (stream == "stderr" and launch.stderr) or launch.stdout
     pattern = os.fsdecode(name or default_name(spec.array is not None))
+    if stream == "result_file":
+        pattern = result_name(spec.array is not None)
     folder, task = os.fsdecode(launch.cwd), spec.task_id(span[0])
     path = output_path(folder, pattern, target.job, task, host or "")
     staging = spec.kinds and spec.kinds.staging

@@ -15,10 +15,9 @@ from rota.model.events import Answer
 from rota.model.hosts import HostInfo
 from rota.model.jobs import Job, compact
 from rota.model.reservations import AdvanceReservation, Mark
-from rota.model.settings import Settings
 from rota.model.taskmap import TaskMap
 from rota.model.units import Moment, Seconds
-from rota.store import accounting, rows, schema
+from rota.store import accounting, rows, schema, summary
 
 _ANSWERS_KEPT: Seconds = 86400.0
 _encode = msgpack.Encoder().encode
@@ -50,7 +49,7 @@ class Store:
         hosts = query("SELECT body FROM hosts ORDER BY rowid")
         reservations = query("SELECT body FROM reservations ORDER BY id")
         return Snapshot(
-            settings=msgpack.decode(meta.get("settings", _encode({})), type=Settings),
+            settings=summary.settings(self._database),
             jobs=list(self._unfinished_jobs()),
             attempts=[rows.decode_attempt(body) for (body,) in attempts],
             hosts=[msgpack.decode(body, type=HostInfo) for (body,) in hosts],

@@ -51,6 +51,7 @@ def status_description(status: dict[str, Any]) -> str:
             *(("problem", problem) for problem in status["problems"]),
             ("Ray", status["ray_address"]),
             ("dashboard", status["dashboard_url"]),
+            ("web", status["web_url"]),
         ]
     )
     pids: dict[tuple[str, str], list[str]] = {}

@@ -37,6 +37,26 @@ def job_table(jobs: list[dict[str, Any]]) -> str:
     )
 
 
+def task_table(tasks: list[dict[str, Any]]) -> str:
+    now, names = time.time(), list({name: None for task in tasks for name in task["parameters"]})
+    return table(
+        (">ID", *names, "STATE", ">TRIES", ">TIME", ">MEMORY", "HOST", "NOTE"),
+        (
+            (
+                task["id"],
+                *(shorten(task["parameters"].get(name, ""), 40) for name in names),
+                task["state"],
+                str(task["attempts"]),
+                _run_time(task, now) or "-",
+                format_size(task["max_rss"]) if task["max_rss"] else "-",
+                task["host"] or "-",
+                task["message"] or "",
+            )
+            for task in tasks
+        ),
+    )
+
+
 def task_counts(job: dict[str, Any]) -> str:
     return ", ".join(f"{count:,} {state}" for state, count in job.get("tasks", {}).items() if count)
 
@@ -75,7 +95,13 @@ def job_description(job: Record) -> str:
             ("not before", job.start_at and format_moment(job.start_at)),
             *_kinds(job.kinds),
             ("command", join(job.command)),
+            (
+                "sweep",
+                ", ".join(f"{plural(n, 'value')} of {name}" for name, n in job.sweep.items()),
+            ),
+            ("values", join(f"{name}={value}" for name, value in job.parameters.items())),
             ("folder", job.cwd),
+            ("runs in", job.snapshot),
             ("output", job.cwd and _file(job, "stdout")),
             ("errors", _file(job, "stderr") if job.stderr != job.stdout else None),
             ("hosts" if len(job.hosts) > 1 else "host", ", ".join(job.hosts)),
@@ -148,6 +174,7 @@ def _kinds(kinds: dict[str, Any]) -> list[tuple[str, str | None]]:
     runs = {
         "interactive": "on its submitter's terminal",
         "each_host": "on each host",
+        "ray": "with a Ray cluster of its own",
         "java": "in a JVM",
         "vm": "in a virtual machine, booted from a {}",
         "container": "in a container of {}",

@@ -190,3 +190,50 @@ def test_qlogin_gives_a_terminal_on_the_granted_host(site):
     terminal.expect("alice on node3 31 97")
     assert terminal.process.wait() == 5
     terminal.close()
+
+
+def test_a_ray_program_has_a_cluster_of_its_own_over_two_hosts(site):
+    site.run(f"cp {EXAMPLES.parent}/ray_program/driver.py .")
+    submit = "rota submit --ray --hosts 2 --cpus 1 --time 3m --stage-in driver.py python driver.py"
+    charged = []
+    for seconds in (0, 8):
+        job = site.run(f"{submit} {seconds}")
+        told = site.run(f"rota wait {job} >&2; rota logs {job}").split("\n")
+        assert told[-2:] == ["the cluster has 2 CPUs", "they are on node2 node3"]
+        charged.append(site.show(job)["cpu_seconds"])
+    assert charged[1] > 16
+    assert charged[1] - charged[0] > 10
+
+    job = site.run(f"{submit} 600")
+    until(lambda: site.run(f"rota show {job}").count("ray::Worker.work") == 2, timeout=120)
+    site.run(f"rota cancel {job}; rota wait {job}", status=1)
+    assert (site.show(job)["state"], alices()) == ("cancelled", [])
+    for worker in site.workers:  # Ray's workers overwrite their environment with their title
+        left = "pgrep -u alice --ns $$ --nslist uts; ls -A /dev/shm; ls -d /tmp/rota-*/user-*/*/ray"
+        assert worker.run(left, status=None) == ""
+
+
+def test_two_users_of_rays_client_share_the_cluster_and_are_refused_each_others_jobs(site):
+    def with_client(code, user):
+        start = "from ray.job_submission import JobSubmissionClient; c = JobSubmissionClient()"
+        site.head.write("client.py", f"{start}\n{code}", user)
+        return site.head.run('eval "$(rota token --env)"; python client.py 2>&1 | tail -n 40', user)
+
+    site.head.run("rota queues disable all.q")
+    submit = (
+        "c.submit_job(entrypoint='id -un', submission_id=f'{}{{n}}', metadata={{'hosts': '2'}}, "
+    )
+    submit += "entrypoint_num_cpus=2)"
+    for user, count in (("alice", 2), ("bob", 2)):
+        with_client(f"for n in range({count}): {submit.format(user)}", user)
+    for call in ("get_job_info", "get_job_logs", "stop_job"):
+        told = with_client(f"c.{call}('alice0')", "bob")
+        assert "AuthenticationError" in told
+        assert "is alice's" in told
+    assert with_client("print(*(job.submission_id for job in c.list_jobs()))", "bob") == "bob0 bob1"
+
+    site.head.run("rota shares --reset /; rota queues enable all.q")
+    jobs = site.head.json("rota wait --user alice,bob")
+    order = [job["user"] for job in sorted(jobs, key=lambda job: job["started_at"])]
+    assert order[:2] in (["alice", "bob"], ["bob", "alice"]), order
+    assert with_client("print(c.get_job_logs('bob1'))", "bob").split()[-1] == "bob"

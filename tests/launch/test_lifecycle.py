@@ -3,6 +3,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import urllib.error
 import urllib.request
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+import rota
 from rota.protocol.home import this_host
 from tests.support.cluster import ROTA, LiveCluster, run_rota
 from tests.support.waiting import gated, is_alive, pid_in, until
@@ -101,11 +103,13 @@ def test_a_damaged_store_is_reported_by_start(own_cluster):
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
 def test_a_cluster_makes_no_outward_connection(own_cluster, tmp_path):
     rota = " ".join(ROTA)
-    work = f"{rota} start && {rota} run sleep 10; {rota} stop --kill"
+    driver = f"{sys.executable} -c 'import ray, time; ray.init(); time.sleep(10)'"
+    work = f"{rota} start && {rota} run --ray {driver} && touch ran; {rota} stop --kill"
     trace = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect,sendto", "-o", "trace"]
     environment = os.environ | own_cluster.env | {"HOME": str(tmp_path)}
     subprocess.run([*trace, "sh", "-c", work], env=environment, check=True)
 
+    assert Path("ran").exists()
     calls = Path("trace").read_text(errors="replace")
     found = re.findall(r'sin6?_port=htons\((\d+)\).*?(?:inet_addr\(|AF_INET6, )"([^"]+)"', calls)
     assert len(found) > 10
@@ -122,3 +126,31 @@ def test_stop_kill_on_a_stopped_cluster_starts_nothing(own_cluster):
     own_cluster.rota("stop", "--kill")
     assert not is_alive(pid)
     assert [len(own_cluster.records(job)) for job in (running, queued)] == [1, 0]
+
+
+@pytest.mark.slow
+def test_a_cluster_that_started_unasked_stops_when_idle_and_any_call_wakes_it(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    cluster = rota.connect()
+    home = cluster.gateway.home
+    try:
+        held = cluster.submit("echo hello", hold=True)
+        Path("rota.yaml").write_text("scheduler: {idle_stop: 1s}")
+        run_rota("config", "apply")
+        first = cluster.status()["processes"]
+        cluster.submit("sleep 4").wait()
+        assert cluster.status()["processes"] == first
+
+        held.release()
+        until(lambda: not home.is_running)
+        assert "was idle and has stopped" in run_rota("status", status=1).stderr
+        until(lambda: not any(is_alive(each["pid"]) for each in first))
+        assert held.logs() == "hello\n"
+
+        run_rota("start")
+        assert "is_unasked" not in home.plan
+    finally:
+        run_rota("stop", "--kill", status=None)
+    assert "is not running" in run_rota("jobs", status=1).stderr

@@ -23,7 +23,8 @@ def arrange(order: Start, prepared: Prepared, run: "Run", spool: Spool) -> None:
     launch, scratch = prepared.launch, run["scratch"]
     script = None if launch.script is None else len(launch.interpreter)
     path = os.environ.get("PATH", os.defpath)
-    brief = Brief(order, spool.host, prepared.command, script, launch.cwd, scratch, path)
+    command, folder = run["command"] or prepared.command, launch.snapshot or launch.cwd
+    brief = Brief(order, spool.host, command, script, folder, scratch, path)
     kinds = kinds_of(brief)
     words = [*python_running("rota.node.kinds.starter"), f"{scratch}/{BRIEF}"]
     starter: Starter = {

@@ -9,6 +9,7 @@ from rota.node.kinds.java import Java
 from rota.node.kinds.kind import Brief, Kind
 from rota.node.kinds.mpi import Mpi
 from rota.node.kinds.outpost import Outpost
+from rota.node.kinds.own_ray import OwnRay
 from rota.node.kinds.staging import Staging
 from rota.node.kinds.terminal import Terminal
 from rota.node.kinds.tool import Tool
@@ -25,6 +26,7 @@ def kinds_of(brief: Brief) -> list[Kind]:
         Mpi(brief) if order.grants else None,
         Java(brief, terms.java) if terms.java else None,
         VirtualMachine(brief, terms.vm) if terms.vm else None,
+        OwnRay(brief, terms.ray) if terms.ray else None,
         Checkpoint(brief, terms.checkpoint) if terms.checkpoint else None,
         Container(brief, terms.container) if terms.container else None,
         Terminal(brief, terms.terminal) if terms.terminal else None,

@@ -1,0 +1,1 @@
+"""The HTTP server, in the head's gateway."""

@@ -1,0 +1,107 @@
+"""Listening where the settings say, and knowing each caller by a token."""
+
+import asyncio
+import logging
+import ssl
+from collections.abc import Awaitable, Callable
+
+from aiohttp import web
+
+from rota.actors.callers import caller_named
+from rota.actors.charter import Charter
+from rota.actors.desk import Desk
+from rota.actors.discretion import Discretion
+from rota.actors.idleness import Activity
+from rota.actors.peers import Peers
+from rota.actors.web.ray_jobs import RayJobs
+from rota.actors.web.visits import VISIT, Visit
+from rota.model.errors import Invalid, NotFound, Refused, RotaError, Unreachable
+from rota.model.settings import WebSettings
+from rota.protocol.home import Home
+from rota.store.web import WebStore
+
+_STATUSES = {NotFound: 404, Invalid: 400, Refused: 400, Unreachable: 503}
+_ALL_ADDRESSES = ("0.0.0.0", "::")
+
+log = logging.getLogger(__name__)
+
+
+class WebServer:
+    def __init__(self, charter: Charter, desk: Desk, peers: Peers, activity: Activity) -> None:
+        self._charter, self._peers, self._activity = charter, peers, activity
+        self.store = WebStore(Home(charter.home).web_store)
+        self._ray_jobs = RayJobs(charter, desk, self.store)
+        self._runner: web.AppRunner | None = None
+        self._place: tuple[object, ...] | None = None
+        self._arranging = asyncio.Lock()
+        self.url: str | None = None
+        self.problems: list[str] = []
+
+    async def arrange(self, settings: WebSettings) -> None:
+        async with self._arranging:
+            self._ray_jobs.settings = settings
+            place = settings.host, settings.port, settings.certificate, settings.private_key
+            if place == self._place and not self.problems:
+                return
+            if self._runner is not None:
+                await self._runner.cleanup()
+            self._place, self.url, self.problems = place, None, []
+            try:
+                self.url = await self._listen(settings)
+            except OSError as error:
+                where = f"{settings.host}:{settings.port}" if settings.port else settings.host
+                self.problems = [f"the web server cannot start on {where}: {error}"]
+                log.error("%s", *self.problems)
+
+    async def _listen(self, settings: WebSettings) -> str:
+        """With no port set, it keeps the one that it had, if that is free."""
+        application = web.Application(middlewares=[self._admit])
+        application.add_routes(self._ray_jobs.routes())
+        runner = self._runner = web.AppRunner(application, access_log=None, shutdown_timeout=1.0)
+        await runner.setup()
+        context = None
+        if settings.certificate is not None:
+            context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+            context.load_cert_chain(settings.certificate, settings.private_key, password="")
+        try:
+            await web.TCPSite(
+                runner, settings.host, settings.port or self.store.port, ssl_context=context
+            ).start()
+        except OSError:
+            if settings.port:
+                raise
+            await web.TCPSite(runner, settings.host, 0, ssl_context=context).start()
+
+        port = runner.addresses[0][1]
+        self.store.remember_port(port)
+        host = self._charter.head if settings.host in _ALL_ADDRESSES else settings.host
+        return f"{'https' if context else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+
+    @web.middleware
+    async def _admit(
+        self, request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
+    ) -> web.StreamResponse:
+        """Ray's client takes 401 for a missing token, and 403 for a refusal."""
+        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+        if scheme.lower() != "bearer" or not token:
+            text = "this needs a token, which `rota token` prints"
+            raise web.HTTPUnauthorized(text=text, headers={"WWW-Authenticate": "Bearer"})
+        if (user := self.store.holder_of(token)) is None:
+            raise web.HTTPForbidden(
+                text="the token is unknown or revoked; `rota token` prints yours"
+            )
+        try:
+            caller = await asyncio.to_thread(caller_named, user, self._charter)
+            discretion = Discretion(caller, self._peers)
+            await discretion.require_served(self._charter)
+        except Refused as refusal:
+            raise web.HTTPForbidden(text=str(refusal)) from None
+        except Unreachable as error:
+            raise web.HTTPServiceUnavailable(text=str(error)) from None
+
+        request[VISIT] = Visit(caller, discretion, token)
+        try:
+            with self._activity:
+                return await handler(request)
+        except RotaError as error:
+            return web.Response(status=_STATUSES.get(type(error), 500), text=str(error))

@@ -1,0 +1,13 @@
+#!/bin/sh
+# Tries six settings. Those with the widest network need more memory than was asked for.
+set -eu
+job=$(rota submit --memory 300M --sweep lr=0.02,0.3 --sweep width=4,16,128 \
+    "$(dirname "$0")/train.py" --lr '{lr}' --width '{width}')
+rota wait "$job" || true
+rota jobs "$job" --tasks
+
+rota alter "$job" --memory 1G
+rota requeue "$job" --failed
+rota wait "$job"
+rota jobs "$job" --tasks
+echo "the best: $(rota logs "$job" | sort -r | head -n 1)"

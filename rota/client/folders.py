@@ -1,0 +1,79 @@
+"""The files of a working folder, without those that git ignores."""
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+
+from rota.model.errors import Invalid
+from rota.model.units import format_size
+
+SNAPSHOTS = ".rota-snapshots"
+
+_OWN = re.compile(
+    rf"(^|/)({SNAPSHOTS}|\.rota-draft-[^/]*|rota-checkpoint-[\d.]+|rota-[\d.]+\.(out|result))(/|$)"
+)
+
+
+def files(folder: str, excludes: Sequence[str] = ()) -> list[str]:
+    """Relative names of files and links. Jobs' logs and snapshots are left out too."""
+    names = (name for name in _listed(folder, excludes) if not _OWN.search(name))
+    return sorted(name for name in set(names) if _is_file_or_link(os.path.join(folder, name)))
+
+
+def check_size(folder: str, names: list[str], limit: int) -> None:
+    sizes: dict[str, int] = {}
+    for name in names:
+        top = name.partition("/")[0]
+        sizes[top] = sizes.get(top, 0) + os.lstat(os.path.join(folder, name)).st_size
+    if (total := sum(sizes.values())) > limit:
+        largest = max(sizes, key=sizes.__getitem__)
+        raise Invalid(
+            f"{folder} has {format_size(total)}, which is over the limit of {format_size(limit)}; "
+            f"{largest} has {format_size(sizes[largest])}, and can be put in .gitignore"
+        )
+
+
+def _is_file_or_link(path: str) -> bool:
+    return os.path.islink(path) or os.path.isfile(path)
+
+
+def _listed(folder: str, excludes: Sequence[str]) -> Iterator[str]:
+    if shutil.which("git") is None:
+        if excludes or os.path.exists(os.path.join(folder, ".gitignore")):
+            raise Invalid(f"git is needed to tell which files of {folder} are ignored")
+        for above, folders, plain in os.walk(folder):
+            yield from (os.path.relpath(f"{above}/{name}", folder) for name in plain + folders)
+        return
+
+    patterns = [f"--exclude={pattern}" for pattern in excludes]
+    listing = ["ls-files", "-z", "--cached", "--others", "--exclude-standard", *patterns]
+    if _git(folder, "check-ignore", "-q", ".").returncode == 1:  # a repository has it
+        names = _names(folder, *listing)
+        if patterns:
+            names -= _names(folder, "ls-files", "-z", "--cached", "--ignored", *patterns)
+    else:
+        with tempfile.TemporaryDirectory() as empty:
+            _git(empty, "init", "--bare", "-q")
+            names = _names(folder, f"--git-dir={empty}", "--work-tree=.", *listing)
+
+    for name in names:
+        path = os.path.join(folder, name)
+        if os.path.isdir(path) and not os.path.islink(path):  # a repository of its own
+            yield from (os.path.join(name, inner) for inner in _listed(path, ()))
+        else:
+            yield name
+
+
+def _names(folder: str, *words: str) -> set[str]:
+    if (done := _git(folder, *words)).returncode:
+        raise Invalid(f"git cannot list {folder}: {done.stderr.decode(errors='replace').strip()}")
+    return set(map(os.fsdecode, done.stdout.split(b"\0"))) - {"", "./"}
+
+
+def _git(folder: str, *words: str) -> "subprocess.CompletedProcess[bytes]":
+    return subprocess.run(
+        ["git", *words], cwd=folder, stdin=subprocess.DEVNULL, capture_output=True
+    )

@@ -1,0 +1,98 @@
+"""A Python function as a job of its own: `python -m rota.client.functions` makes the call."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import pwd
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import cloudpickle
+
+from rota.client import calls, output
+from rota.client.submission import Submission
+from rota.model.errors import Invalid, JobFailed, Refused
+from rota.model.ids import TaskIds, format_id, parse_id
+from rota.model.outputs import result_name
+
+if TYPE_CHECKING:
+    from rota.client.job import Job
+    from rota.client.record import Record
+
+_NOT_FOR_FUNCTIONS = ("sweep", "each_line", "each_host", "java", "vm", "container", "snapshot")
+_RAISED = 1
+
+
+def submission(
+    function: Callable[..., object],
+    arguments: Iterable[object],
+    keywords: Mapping[str, object],
+    options: dict[str, Any],
+) -> Submission:
+    for option in (each for each in _NOT_FOR_FUNCTIONS if options.get(each)):
+        raise Invalid(f"a function cannot be submitted with {option}")
+    if isinstance(arguments, str | bytes) or not isinstance(arguments, Iterable):
+        raise Invalid(f"args: expected a tuple or list, not {arguments!r}")
+    try:
+        call = calls.Call(
+            cloudpickle.dumps(function), cloudpickle.dumps((tuple(arguments), dict(keywords)))
+        )
+    except Exception as error:
+        raise Invalid(f"the function and its arguments cannot be pickled: {error}") from error
+
+    options = {"name": getattr(function, "__name__", "function")} | options
+    if options.get("stage_in") or options.get("stage_out"):
+        options["stage_out"] = [*options.get("stage_out", ()), result_name("array" in options)]
+    job = Submission([sys.executable, "-m", __spec__.name], options, must_exist=False)
+    job.attach({"function": pickle.dumps((list(map(os.path.abspath, sys.path)), *call))})
+    return job
+
+
+def result(job: Job, record: Record) -> Any:
+    """Of a job that has settled. An array has a list of them."""
+    owner = str(os.getuid())
+    with suppress(KeyError):
+        owner = pwd.getpwuid(os.getuid()).pw_name
+    if record.user != owner:  # even for an operator, since unpickling runs code
+        raise Refused(f"job {job.id} is {record.user}'s, and so is its result")
+    if record.result_file is None:
+        raise Refused(f"job {job.id} is not a function, so it has no result")
+    if "array" in record:
+        ids = (format_id(parse_id(job.id)[0], task) for task in TaskIds.parse(record.array))
+        return [type(job)(job.cluster, each).result() for each in ids]
+
+    tail = output.Tail(job.cluster, record, "result_file", None)
+    has_returned = record.state == "succeeded"
+    has_raised = (record.reason, record.exit_code) == ("exit_code", _RAISED)
+    if not (has_returned or has_raised) or not (content := b"".join(tail.read())):
+        why = tail.problem if has_returned else record.message
+        raise JobFailed(f"job {job.id} has no result: {why}")
+    return calls.unwrap(calls.Outcome(*pickle.loads(content)))
+
+
+def main() -> int:
+    name = result_name("ROTA_TASK_ID" in os.environ).format(
+        job=os.environ["ROTA_JOB_ID"], task=os.environ.get("ROTA_TASK_ID")
+    )
+    path = os.path.abspath(name)  # the function may change folders
+    with suppress(FileNotFoundError):
+        os.unlink(path)
+    with open(os.environ["ROTA_FILE_FUNCTION"], "rb") as attachment:
+        folders, *call = pickle.load(attachment)
+    sys.path[1:1] = [folder for folder in folders if folder not in sys.path]
+
+    outcome = calls.run(calls.Call(*call))
+    with open(f"{path}.new", "wb") as file:
+        pickle.dump(tuple(outcome), file)
+        file.flush()
+        os.fsync(file.fileno())
+    os.replace(file.name, path)
+    print(outcome.traceback or "", end="", file=sys.stderr)
+    return 0 if outcome.traceback is None else _RAISED
+
+
+if __name__ == "__main__":
+    sys.exit(main())

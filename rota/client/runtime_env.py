@@ -1,0 +1,88 @@
+"""`--runtime-env`: reading Ray's description, and packing the folders that it names."""
+
+import json
+import os
+import zipfile
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from rota.client import folders
+from rota.model import packages
+from rota.model.errors import Invalid
+
+
+def pack(given: str | dict[str, Any]) -> dict[str, bytes]:
+    """The job's attachments. Paths count from the current folder, as they do for Ray."""
+    try:
+        runtime_env = _with_requirements(_read(given))
+        excludes = runtime_env.pop("excludes", None) or []
+        if not isinstance(excludes, list):
+            raise Invalid("excludes: expected a list")
+        swapped, attachments = packages.attach(
+            runtime_env, lambda key, place: _package(key, place, excludes)
+        )
+        return attachments | {"runtime_env": json.dumps(swapped, default=os.fspath).encode()}
+    except OSError as error:
+        raise Invalid(f"--runtime-env: cannot read {error.filename}: {error.strerror}") from None
+    except (Invalid, TypeError) as error:
+        raise Invalid(f"--runtime-env: {error}") from None
+
+
+def _read(given: str | dict[str, Any]) -> dict[str, Any]:
+    if isinstance(given, dict):
+        return dict(json.loads(json.dumps(given, default=os.fspath)))
+    is_inline = given.lstrip().startswith("{")
+    return _mapping(
+        given.encode() if is_inline else Path(given).read_bytes(),
+        "the text" if is_inline else given,
+    )
+
+
+def _mapping(content: bytes, name: str) -> dict[str, Any]:
+    try:
+        found = yaml.safe_load(content)
+    except yaml.YAMLError as error:
+        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
+        raise Invalid(f"{name}:{mark.line + 1 if mark else 1}: {problem or 'not UTF-8'}") from None
+    if not isinstance(found, dict):
+        raise Invalid(f"{name} should have keys and values, such as `working_dir: .`")
+    return found
+
+
+def _with_requirements(runtime_env: dict[str, Any]) -> dict[str, Any]:
+    """The job's host may not see the files that list them."""
+    for key in ("pip", "uv"):
+        if isinstance(path := runtime_env.get(key), str):
+            runtime_env[key] = Path(path).read_text("utf-8-sig", "replace").strip().splitlines()
+    if isinstance(path := runtime_env.get("conda"), str) and path.endswith((".yml", ".yaml")):
+        runtime_env["conda"] = _mapping(Path(path).read_bytes(), path)
+    return runtime_env
+
+
+def _package(key: str, place: str, excludes: list[str]) -> tuple[str, bytes] | None:
+    if "://" in place:
+        return None
+    path = Path(place).expanduser().resolve(strict=True)
+    if path.suffix in (".zip", ".whl") and path.is_file():
+        packages.check(path.name, content := path.read_bytes())
+        return path.name, content
+    if key == "working_dir" and not path.is_dir():
+        raise Invalid(f"working_dir: {place} is neither a folder nor a .zip file")
+
+    folder, names = (
+        (path, folders.files(str(path), excludes)) if path.is_dir() else (path.parent, [path.name])
+    )
+    folders.check_size(str(folder), names, packages.LARGEST)
+    above = path.name if key == "py_modules" and path.is_dir() else ""
+    with zipfile.ZipFile(
+        buffer := BytesIO(), "w", zipfile.ZIP_DEFLATED, strict_timestamps=False
+    ) as archive:
+        for name in (name for name in names if (folder / name).is_file()):
+            try:
+                archive.write(folder / name, os.path.join(above, name))
+            except UnicodeEncodeError:
+                raise Invalid(f"{key}: the name {name!r} is not UTF-8") from None
+    return "folder.zip", buffer.getvalue()

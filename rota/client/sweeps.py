@@ -1,0 +1,92 @@
+"""`--sweep` and `--each-line`, on the submitter's side."""
+
+import csv
+import os
+import re
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from rota.model import sweeps
+from rota.model.errors import Invalid
+
+Axis = tuple[str, list[str]]
+
+_MOST_TASKS = 10**7
+_LARGEST_FILE = 8 << 20
+_PATHS = ("stdout", "stderr", "stage_in", "stage_out")
+
+
+def read_axes(value: object) -> list[Axis]:
+    """`lr=0.1,0.01`, a list of those, or a mapping of names to values."""
+    if isinstance(value, Mapping):
+        return [_axis(str(name), values) for name, values in value.items()]
+    texts = value if isinstance(value, list | tuple) else [value]
+    return [_axis(*_split(str(text))) for text in texts]
+
+
+def _split(text: str) -> tuple[str, list[str]]:
+    name, _, values = text.partition("=")
+    try:
+        (row,) = csv.reader([values], skipinitialspace=True, strict=True)
+    except csv.Error:
+        raise Invalid(f'cannot read "{text}"; put a value with a comma in double quotes') from None
+    if not row:
+        raise Invalid(f'"{text}" has no values; write it as NAME=A,B')
+    if "" in row and '""' not in values:
+        raise Invalid(f'"{text}" has an empty value; write "" if that is meant')
+    return name, row
+
+
+def _axis(name: str, values: object) -> Axis:
+    if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or name in ("job", "task", "host"):
+        raise Invalid(
+            f'"{name}" cannot be a name; use letters, digits and _, but not job, task or host'
+        )
+    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+        raise Invalid(f"expected a list of values for {name}, not {values!r}")
+    texts = [os.fsdecode(each) if isinstance(each, bytes) else str(each) for each in values]
+    if not texts or any("\0" in text for text in texts):
+        raise Invalid(f"{name} needs at least one value, and none may have a NUL character")
+    return name, texts
+
+
+def settle(options: dict[str, Any], command: Sequence[str], script: bytes) -> list[str]:
+    """Turn the options into an array with its axes. Gives notes for the submitter."""
+    axes: list[Axis] = list(options.pop("sweep", ()))
+    if (path := options.pop("each_line", None)) is not None:
+        axes.insert(0, ("line", _lines(path)))
+    if "array" in options:
+        raise Invalid("--sweep and --each-line make the array, so they cannot go with --array")
+
+    names, notes = [name.upper() for name, _ in axes], []
+    text = " ".join([*command, os.fsdecode(script)])
+    for name, _ in axes:
+        if names.count(name.upper()) > 1:
+            raise Invalid(f"--sweep: {name} is given twice; put all its values in one list")
+        for option in (each for each in _PATHS if f"{{{name}}}" in str(options.get(each))):
+            raise Invalid(f"--{option.replace('_', '-')} takes {{task}}, but not {{{name}}}")
+        variable = sweeps.variable(name).decode()
+        if not any(f"{{{name}}}" in word for word in command) and variable not in text:
+            notes.append(f"the command has no {{{name}}}, so only ${variable} tells it the value")
+
+    if (count := sweeps.size(axes)) > _MOST_TASKS:  # type: ignore[arg-type]
+        raise Invalid(f"that makes {count:,} tasks, and a sweep may have {_MOST_TASKS:,}")
+    options |= {"array": f"1-{count}", "sweep": axes}
+    return notes
+
+
+def _lines(path: str) -> list[str]:
+    try:
+        with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
+            content = file.read(_LARGEST_FILE + 1)
+    except OSError as error:
+        raise Invalid(f"--each-line: cannot read {path}: {error.strerror}") from None
+    if len(content) > _LARGEST_FILE:
+        raise Invalid(f"--each-line: {path} is over 8M; split it")
+    if b"\0" in content:
+        raise Invalid(f"--each-line: {path} is not UTF-8 text; save it as UTF-8")
+    lines = content.removeprefix(b"\xef\xbb\xbf").splitlines()
+    if not (found := [os.fsdecode(line) for line in lines if line.strip()]):
+        raise Invalid(f"--each-line: {path} has no lines")
+    return found

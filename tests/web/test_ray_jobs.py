@@ -1,0 +1,215 @@
+"""Ray's own client and commands against rota's HTTP server."""
+
+import io
+import json
+import os
+import socket
+import subprocess
+import sys
+import urllib.error
+import urllib.request
+import zipfile
+from pathlib import Path
+
+import pytest
+from ray.exceptions import AuthenticationError
+from ray.job_submission import JobSubmissionClient
+
+from tests.support.programs import needs
+from tests.support.waiting import until
+
+DRIVER = """
+import os, ray, helper
+ray.init()
+look = ray.remote(lambda: (open("data").read(), os.environ["WORD"]))
+print("found", *ray.get(look.remote()), helper.NAME, ray.cluster_resources()["CPU"])
+"""
+
+
+def client_of(cluster, token=None):
+    headers = {"Authorization": f"Bearer {token or cluster.api.token()}"}
+    return JobSubmissionClient(cluster.api.status()["web_url"], headers=headers)
+
+
+def call(cluster, method, path, body=None):
+    headers = {"Authorization": f"Bearer {cluster.api.token()}"}
+    request = urllib.request.Request(
+        cluster.api.status()["web_url"] + path, body, headers, method=method
+    )
+    try:
+        with urllib.request.urlopen(request) as response:
+            return response.status, response.read().decode()
+    except urllib.error.HTTPError as error:
+        return error.code, error.read().decode()
+
+
+def zipped(name, content=b""):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.writestr(name, content)
+    return buffer.getvalue()
+
+
+def write_project():
+    for name, text in {
+        "app/driver.py": DRIVER,
+        "app/data": "data",
+        "helper/__init__.py": "NAME = 'helper'",
+    }.items():
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text(text)
+    return {"working_dir": "app", "py_modules": ["helper"], "env_vars": {"WORD": "word"}}
+
+
+def test_a_submission_queues_with_its_metadata_and_can_be_listed_stopped_and_deleted(cluster):
+    cluster.api.submit("sleep 600", cpus=4)
+    client, metadata = (
+        client_of(cluster),
+        {"project": "p", "priority": "-5", "time": "1h", "own": "x"},
+    )
+    name = client.submit_job(
+        entrypoint="python a.py", submission_id="mine", metadata=metadata, entrypoint_num_cpus=2
+    )
+    info = client.get_job_info(name)
+    record = cluster.api.job(info.job_id).record()
+    assert (info.status, info.metadata, "CPU" in info.message) == ("PENDING", metadata, True)
+    assert (record.name, record.project, record.priority, record.time_limit, record.cpus) == (
+        "mine",
+        "p",
+        -5,
+        3600,
+        2,
+    )
+    assert (client.get_job_logs(name), client.list_jobs()[-1]) == ("", info)
+
+    for attempt, told in {
+        lambda: client.submit_job(entrypoint="true", submission_id="mine"): "already exists",
+        lambda: client.submit_job(entrypoint="true", metadata={"queue": "odd"}): 'queue "odd"',
+        lambda: client.submit_job(entrypoint="true", metadata={"priority": "high"}): "priority",
+        lambda: client.submit_job(entrypoint="true", entrypoint_num_gpus=9): "no host could",
+        lambda: client.delete_job(name): "has not ended",
+    }.items():
+        with pytest.raises(RuntimeError, match=f"status code 400: .*{told}"):
+            attempt()
+
+    cluster.kill("gateway")
+    until(lambda: cluster.pids("gateway"))
+    assert (client.stop_job(name), client.stop_job(name)) == (True, False)
+    assert (client.get_job_status(name), client.delete_job(name)) == ("STOPPED", True)
+    with pytest.raises(RuntimeError, match="404"):
+        client.get_job_info(name)
+
+
+def test_a_missing_or_revoked_token_is_refused_as_rays_client_expects(cluster):
+    token = cluster.rota("token").stdout.strip()
+    client = client_of(cluster, token)
+    assert cluster.api.token() == token
+    with pytest.raises(AuthenticationError):
+        JobSubmissionClient(cluster.api.status()["web_url"], headers={"Authorization": ""})
+    cluster.rota("token", "--revoke")
+    with pytest.raises(AuthenticationError, match="revoked"):
+        client.list_jobs()
+    assert cluster.api.token() != token
+
+
+def test_bad_uploads_and_requests_are_refused(cluster, configure):
+    configure("web: {max_upload: 1M}")
+    for name, body, status, told in [
+        ("a.zip", zipped("big", bytes(2 << 20)), 413, "the limit is 1M"),
+        ("a.zip", zipped("../up"), 400, "leads out of its folder"),
+        ("a.zip", zipped("/root"), 400, "leads out of its folder"),
+        ("a.zip", b"text", 400, "not a zip file"),
+        ("..%2Fa.zip", zipped("a"), 400, "not the name of"),
+    ]:
+        answer = call(cluster, "PUT", f"/api/packages/gcs/{name}", body)
+        assert (answer[0], told in answer[1]) == (status, True), answer
+    assert call(cluster, "GET", "/api/packages/gcs/a.zip")[0] == 404
+
+    for fields, told in [
+        ({}, "entrypoint: Field required"),
+        ({"entrypoint": "a\0"}, "NUL"),
+        ({"entrypoint": "a", "runtime_env": {"working_dir": "gcs://a.zip"}}, "not been uploaded"),
+        ({"entrypoint": "a", "runtime_env": {"working_dir": "/etc"}}, "a path on the client"),
+    ]:
+        answer = call(cluster, "POST", "/api/jobs/", json.dumps(fields).encode())
+        assert (answer[0], told in answer[1]) == (400, True), answer
+
+
+def test_the_server_is_on_loopback_and_moves_when_the_settings_say(cluster, configure):
+    assert cluster.api.status()["web_url"].startswith("http://127.0.0.1:")
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        configure(f"web: {{port: {port}}}")
+        status = cluster.api.status()
+        assert (status["web_url"], "cannot start" in status["problems"][0]) == (None, True)
+    configure(f"web: {{port: {port}}}")
+    assert client_of(cluster).get_address() == f"http://127.0.0.1:{port}"
+
+
+@needs("openssl")
+def test_the_server_speaks_tls_with_the_sites_certificate(cluster, configure):
+    line = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out certificate -subj /CN=rota"
+    subprocess.run([*line.split(), "-addext", "subjectAltName=IP:127.0.0.1"], check=True)
+    here = Path.cwd()
+    configure(f"web: {{certificate: {here}/certificate, private_key: {here}/key}}")
+    url, headers = (
+        cluster.api.status()["web_url"],
+        {"Authorization": f"Bearer {cluster.api.token()}"},
+    )
+    assert url.startswith("https://")
+    assert JobSubmissionClient(url, headers=headers, verify="certificate").get_version() == "4"
+
+
+@pytest.mark.slow
+def test_rays_commands_run_a_program_with_its_working_folder(own_cluster, tmp_path):
+    own_cluster.env["HOME"] = str(tmp_path)
+    own_cluster.rota("start", "--cpus", 2)
+    variables = own_cluster.rota("token", "--env").stdout
+
+    def ray(line, status=0):
+        program = Path(sys.executable).with_name("ray")
+        done = subprocess.run(
+            f"{variables}\n{program} job {line} 2>&1", shell=True, stdout=subprocess.PIPE, text=True
+        )
+        assert done.returncode == status, done.stdout
+        return done.stdout
+
+    Path("env.json").write_text(json.dumps(write_project()))
+    submit = "submit --runtime-env env.json --entrypoint-num-cpus 2 --submission-id"
+    assert "found data word helper 2.0" in ray(f"{submit} first -- python driver.py")
+    assert "found data word helper 2.0" in ray("logs first")
+    assert "succeeded" in ray("status first")
+    assert "exited with status 3" in ray("submit -- exit 3", status=1)
+
+    ray("submit --no-wait --submission-id long -- sleep 600")
+    assert "was stopped" in ray("stop long")
+    assert ray("list").count("JobDetails(") == 3
+
+
+@pytest.mark.slow
+def test_a_runtime_env_is_taken_at_submission_with_its_packages(cluster):
+    with zipfile.ZipFile(wheel := Path("tiny-1-py3-none-any.whl").absolute(), "w") as archive:
+        archive.writestr("tiny.py", "NAME = 'from pip'")
+        archive.writestr(
+            "tiny-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1\n"
+        )
+        archive.writestr("tiny-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        archive.writestr("tiny-1.dist-info/RECORD", "")
+    Path("requirements.txt").write_text(f"--no-index\n{wheel}\n")
+    runtime_env = write_project() | {"pip": "requirements.txt", "excludes": ["*.big"]}
+    Path("app/left.big").touch()
+    Path("app/driver.py").write_text(
+        DRIVER + "import tiny; print(tiny.NAME, *sorted(os.listdir()))"
+    )
+    path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    job = cluster.api.submit(
+        ["python", "driver.py"], ray=True, runtime_env=runtime_env, env=path, hold=True
+    )
+    Path("app/data").write_text("edited")
+    job.release()
+    assert job.wait().state == "succeeded", job.logs()
+    assert job.logs().splitlines()[-2:] == ["found data word helper 1.0", "from pip data driver.py"]
+
+    broken = cluster.api.submit(
+        "true", ray=True, runtime_env={"pip": ["--no-index", "absent"]}, env=path
+    )
+    assert (broken.wait().reason, "absent" in broken.record().message) == ("ray_failed", True)
