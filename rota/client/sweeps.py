@@ -87,6 +87,6 @@ def _lines(path: str) -> list[str]:
     if b"\0" in content:
         raise Invalid(f"--each-line: {path} is not UTF-8 text; save it as UTF-8")
     lines = content.removeprefix(b"\xef\xbb\xbf").splitlines()
-    if not (found := [os.fsdecode(line) for line in lines if line.strip()]):
+    if not (found := [os.fsdecode(line.strip()) for line in lines if line.strip()]):
         raise Invalid(f"--each-line: {path} has no lines")
     return found

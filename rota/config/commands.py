@@ -8,11 +8,10 @@ from typing import Any
 from msgspec import msgpack
 from msgspec.structs import asdict, replace
 
+from rota.config.job_options import Alterable, Extras
 from rota.config.kind_options import kinds_of
 from rota.config.requests import (
-    Alterable,
     AlterRequest,
-    Extras,
     ReserveRequest,
     SubmitRequest,
     SuitableRequest,

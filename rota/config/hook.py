@@ -13,7 +13,7 @@ from msgspec import msgpack
 from pydantic import ValidationError
 
 from rota.config import commands
-from rota.config.requests import Alterable
+from rota.config.job_options import Alterable
 from rota.model.errors import Invalid, Refused, suggestion
 from rota.model.jobs import JobSpec
 from rota.model.launch import Launch

@@ -1,6 +1,7 @@
 """A request's options that make its job more than a plain command."""
 
-from rota.config.requests import Options, SubmitRequest
+from rota.config.job_options import Options
+from rota.config.requests import SubmitRequest
 from rota.model import staging
 from rota.model.errors import Invalid
 from rota.model.kinds import (

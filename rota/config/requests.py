@@ -1,6 +1,6 @@
 """The requests that a gateway takes. This is the edge: nothing behind it checks values again."""
 
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
@@ -9,107 +9,22 @@ from pydantic import (
     ValidationError,
 )
 
+from rota.config.job_options import Alterable, Extras, Interaction, NewLaunch, Options
 from rota.config.request_values import (
-    Axis,
     Count,
     Id,
-    Limit,
     Model,
     Name,
-    Paths,
-    Pattern,
     PositiveCount,
     Raw,
-    Side,
     Text,
     Token,
-    Wants,
     Word,
-    check_address,
-    check_gpus,
-    check_queues,
     check_state,
 )
 from rota.model.errors import Invalid
-from rota.model.ids import TaskIds
 from rota.model.views import Selection
 from rota.policies.efficiency import Thresholds
-
-
-class Alterable(Model):
-    """The options that `alter` shares with `submit`. Durations and sizes are numbers here."""
-
-    name: Name | None = None
-    cpus: PositiveCount = 1
-    gpus: Annotated[float, Field(ge=0, lt=2**31), AfterValidator(check_gpus)] = 0
-    gpu_type: Pattern | None = None
-    memory: Annotated[int, Field(ge=0, lt=2**60)] = 0
-    time: Limit | None = None
-    cpu_time: Limit | None = None
-    soft_time: Limit | None = None
-    soft_cpu_time: Limit | None = None
-    soft_memory: Annotated[int, Field(gt=0, lt=2**60)] | None = None
-    signal: (
-        Annotated[tuple[Annotated[int, Field(ge=1, le=31)], Limit], Field(strict=False)] | None
-    ) = None
-    queue: Annotated[Text, Field(max_length=65536), AfterValidator(check_queues)] = ""
-    resource: Wants = []
-    prefer: Wants = []
-    host: Annotated[list[Pattern], Field(max_length=100_000)] = []
-    exclude_host: Annotated[list[Pattern], Field(max_length=100_000)] = []
-    hosts: PositiveCount = 1
-    pe: Pattern | None = None
-    slots: Annotated[tuple[PositiveCount, PositiveCount], Field(strict=False)] | None = None
-    slot_memory: Annotated[int, Field(ge=0, lt=2**60)] = 0
-    reservation: Count | None = None
-    project: Name | None = None
-    priority: Annotated[int, Field(ge=-1023, le=1024)] = 0
-    max_running: PositiveCount | None = None
-    retries: Count = 0
-    job_share: Count = 0
-    override_tickets: Count = 0
-    deadline: Annotated[float, Field(ge=0, lt=2**37)] | None = None
-    at: Annotated[float, Field(ge=0, lt=2**37)] | None = None
-
-
-class Options(Alterable):
-    array: Annotated[str, AfterValidator(lambda text: str(TaskIds.parse(text)))] | None = None
-    after: list[Id] = []
-    after_any: list[Id] = []
-    after_each: list[Id] = []
-    after_each_end: list[Id] = []
-    bind: bool = False
-    hold: bool = False
-    now: bool = False
-    stdout: Raw | None = None
-    stderr: Raw | None = None
-
-    stage_in: Paths = []
-    stage_out: Paths = []
-    encrypt: Paths = []
-    each_host: bool = False
-    checkpoint: Name | None = None
-    defer: Annotated[float, Field(ge=0, lt=2**37)] | None = None
-    defer_window: Limit = 1.0
-    defer_lead: Limit = 60.0
-    container: Raw | None = None
-    java: bool = False
-    class_path: Paths = []
-    vm: Literal["disk", "kernel"] | None = None
-    tool: Raw | None = None
-    tool_first: bool = False
-    ray: bool = False
-    sweep: Annotated[list[Axis], Field(max_length=64)] = []
-
-    OF_KINDS: ClassVar = frozenset({
-        "stage_in", "stage_out", "encrypt", "each_host", "checkpoint", "defer", "defer_window",
-        "defer_lead", "container", "java", "class_path", "vm", "tool", "tool_first", "ray",
-    })  # fmt: skip
-
-
-class Interaction(Model):
-    channel: Token
-    size: Annotated[tuple[Side, Side], Field(strict=False)] | None
 
 
 class Selectors(Model):
@@ -123,27 +38,6 @@ class Selectors(Model):
     def selection(self, caller: str) -> Selection:
         users = [*self.users, caller] if self.mine else self.users
         return Selection(self.ids, users, self.names, self.states, self.all)
-
-
-class Extras(Model):
-    """What only a job with Grid Engine's options has."""
-
-    origin: str
-    variables: dict[Raw, Raw]
-    stdin: Raw | None
-    notify: bool
-    rerunnable: bool
-    mail_on: Annotated[str, Field(pattern="^[abes]*$")]
-    mail_to: list[Annotated[Name, AfterValidator(check_address)]]
-
-
-class NewLaunch(Model):
-    command: Annotated[list[Raw], Field(min_length=1)]
-    interpreter: list[Raw]
-    cwd: Raw
-    stdout: Raw | None
-    stderr: Raw | None
-    gridengine: Extras
 
 
 class SubmitRequest(Model):
