@@ -7,6 +7,7 @@ import os
 import pwd
 import secrets
 import sys
+from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from importlib.metadata import version
@@ -31,6 +32,7 @@ from rota.store.web import Submission, WebStore
 _API_VERSION = "4"
 _LOGS = ".rota/ray-jobs"  # in the user's home folder
 _PATH = "/usr/local/bin:/usr/bin:/bin"
+_LARGEST_LOG = 32  # in pieces of 1M
 _LOOK_EVERY = 0.5
 _STATUSES = {
     "running": "RUNNING",
@@ -56,11 +58,11 @@ class RayJobs:
             web.put("/api/packages/gcs/{name}", self._upload),
             web.post("/api/jobs/", self._submit),
             web.get("/api/jobs/", self._list),
-            web.get("/api/jobs/{id}", self._describe),
-            web.delete("/api/jobs/{id}", self._delete),
-            web.post("/api/jobs/{id}/stop", self._stop),
-            web.get("/api/jobs/{id}/logs", self._logs),
-            web.get("/api/jobs/{id}/logs/tail", self._tail),
+            web.get("/api/jobs/{id:[^/]+}", self._describe),
+            web.delete("/api/jobs/{id:[^/]+}", self._delete),
+            web.post("/api/jobs/{id:[^/]+}/stop", self._stop),
+            web.get("/api/jobs/{id:[^/]+}/logs", self._logs),
+            web.get("/api/jobs/{id:[^/]+}/logs/tail", self._tail),
         ]
 
     async def _version(self, request: web.Request) -> web.Response:
@@ -152,7 +154,10 @@ class RayJobs:
     async def _logs(self, request: web.Request) -> web.Response:
         _, job = await self._named_in(request)
         log = _Log(self._desk, visit_of(request), job.id)
-        return web.json_response({"logs": "".join([text async for text in log.news()])})
+        end = deque[str](maxlen=_LARGEST_LOG)
+        async for text in log.news():
+            end.append(text)
+        return web.json_response({"logs": "".join(end)})
 
     async def _tail(self, request: web.Request) -> web.WebSocketResponse:
         visit, (submission, job) = visit_of(request), await self._named_in(request)

@@ -11,6 +11,7 @@ from rota.model import packages
 from rota.model.errors import Invalid
 
 _KEPT = 86400.0
+_MOST_IN_ALL = 2 << 30
 
 
 class Uploads:
@@ -27,10 +28,7 @@ class Uploads:
     def add(self, user: str, name: str, content: bytes) -> None:
         packages.check(name, content)
         self._folder.mkdir(0o700, exist_ok=True)
-        for path in self._folder.iterdir():
-            with suppress(FileNotFoundError):
-                if path.stat().st_mtime < time.time() - _KEPT:
-                    path.unlink()
+        self._make_room(len(content))
         draft = self._folder / secrets.token_hex(8)
         with open(draft, "wb") as file:
             file.write(content)
@@ -49,6 +47,15 @@ class Uploads:
             return name, self._path(user, name).read_bytes()
         except FileNotFoundError:
             raise Invalid(f"{place} has not been uploaded") from None
+
+    def _make_room(self, size: int) -> None:
+        """They share a disk with the store."""
+        with suppress(FileNotFoundError):  # another upload is doing the same
+            files = {path: path.stat() for path in self._folder.iterdir()}
+            for path in sorted(files, key=lambda path: -files[path].st_mtime):
+                size += files[path].st_size
+                if size > _MOST_IN_ALL or files[path].st_mtime < time.time() - _KEPT:
+                    path.unlink()
 
     def _path(self, user: str, name: str) -> Path:
         """Each user has their own, so nobody can plant a package for another."""

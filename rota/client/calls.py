@@ -45,11 +45,11 @@ class Batch(NamedTuple):
     path: list[str] | None = None  # the client's sys.path, on the first visit
 
 
-def run(call: Call) -> Outcome:
+def run(call: Call, largest: int = LARGEST_PAYLOAD // 2) -> Outcome:
     try:
         arguments, keywords = pickle.loads(call.arguments)
         value = cloudpickle.dumps(pickle.loads(call.function)(*arguments, **keywords))
-        if len(value) > LARGEST_PAYLOAD // 2:
+        if len(value) > largest:
             raise ValueError(f"a result of {len(value):,} bytes is too large; write it to a file")
         return Outcome(value)
     except BaseException as error:

@@ -23,11 +23,14 @@ def files(folder: str, excludes: Sequence[str] = ()) -> list[str]:
     return sorted(name for name in set(names) if _is_file_or_link(os.path.join(folder, name)))
 
 
-def check_size(folder: str, names: list[str], limit: int) -> None:
+def check_size(folder: str, names: list[str], limit: int, *, follow_links: bool = False) -> None:
     sizes: dict[str, int] = {}
     for name in names:
         top = name.partition("/")[0]
-        sizes[top] = sizes.get(top, 0) + os.lstat(os.path.join(folder, name)).st_size
+        sizes[top] = (
+            sizes.get(top, 0)
+            + os.stat(os.path.join(folder, name), follow_symlinks=follow_links).st_size
+        )
     if (total := sum(sizes.values())) > limit:
         largest = max(sizes, key=sizes.__getitem__)
         raise Invalid(

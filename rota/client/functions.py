@@ -46,7 +46,7 @@ def submission(
     options = {"name": getattr(function, "__name__", "function")} | options
     if options.get("stage_in") or options.get("stage_out"):
         options["stage_out"] = [*options.get("stage_out", ()), result_name("array" in options)]
-    job = Submission([sys.executable, "-m", __spec__.name], options, must_exist=False)
+    job = Submission([sys.executable, "-P", "-m", __spec__.name], options, must_exist=False)
     job.attach({"function": pickle.dumps((list(map(os.path.abspath, sys.path)), *call))})
     return job
 
@@ -77,14 +77,14 @@ def main() -> int:
     name = result_name("ROTA_TASK_ID" in os.environ).format(
         job=os.environ["ROTA_JOB_ID"], task=os.environ.get("ROTA_TASK_ID")
     )
-    path = os.path.abspath(name)  # the function may change folders
+    path = os.path.abspath(os.path.join(os.environ.get("ROTA_SUBMIT_DIR", ""), name))
     with suppress(FileNotFoundError):
         os.unlink(path)
     with open(os.environ["ROTA_FILE_FUNCTION"], "rb") as attachment:
         folders, *call = pickle.load(attachment)
-    sys.path[1:1] = [folder for folder in folders if folder not in sys.path]
+    sys.path[:] = dict.fromkeys([*folders, *sys.path, os.getcwd()])
 
-    outcome = calls.run(calls.Call(*call))
+    outcome = calls.run(calls.Call(*call), largest=sys.maxsize)
     with open(f"{path}.new", "wb") as file:
         pickle.dump(tuple(outcome), file)
         file.flush()

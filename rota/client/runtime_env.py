@@ -75,12 +75,15 @@ def _package(key: str, place: str, excludes: list[str]) -> tuple[str, bytes] | N
     folder, names = (
         (path, folders.files(str(path), excludes)) if path.is_dir() else (path.parent, [path.name])
     )
-    folders.check_size(str(folder), names, packages.LARGEST)
+    for name in (name for name in names if (folder / name).is_dir()):
+        raise Invalid(f"{key}: {name} is a link to a folder; name it in py_modules or in excludes")
+    names = [name for name in names if (folder / name).exists()]
+    folders.check_size(str(folder), names, packages.LARGEST, follow_links=True)
     above = path.name if key == "py_modules" and path.is_dir() else ""
     with zipfile.ZipFile(
         buffer := BytesIO(), "w", zipfile.ZIP_DEFLATED, strict_timestamps=False
     ) as archive:
-        for name in (name for name in names if (folder / name).is_file()):
+        for name in names:
             try:
                 archive.write(folder / name, os.path.join(above, name))
             except UnicodeEncodeError:

@@ -4,7 +4,7 @@ import os
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rota.client import folders
@@ -24,7 +24,10 @@ class Snapshot:
     def moved(self, path: str) -> str:
         """Where a file or folder will be in the copy, or its own path if it is not copied."""
         name = os.path.relpath(path, self._folder)
-        is_copied = name == "." or any(f"{each}/".startswith(f"{name}/") for each in self._names)
+        is_copied = name == "." or (
+            not name.startswith("../")
+            and any(f"{each}/".startswith(f"{name}/") for each in self._names)
+        )
         return os.path.normpath(os.path.join(self.path, name)) if is_copied else path
 
     @contextmanager
@@ -49,5 +52,14 @@ class Snapshot:
                     os.symlink(self.moved(os.path.abspath(aim)), target)
                 else:
                     shutil.copy2(source, target)
+            for above in {"", *map(os.path.dirname, self._names)}:
+                self._copy_empty_folders(above)
         except OSError as error:
             raise Invalid(f"--snapshot: {error.filename or self.path}: {error.strerror}") from None
+
+    def _copy_empty_folders(self, above: str) -> None:
+        """git does not list them, and a job may count on one for its results."""
+        for entry in os.scandir(os.path.join(self._folder, above)):
+            with suppress(PermissionError):
+                if entry.is_dir(follow_symlinks=False) and not os.listdir(entry):
+                    os.makedirs(os.path.join(self.path, above, entry.name), exist_ok=True)

@@ -71,13 +71,14 @@ class Submission:
         cwd = os.path.abspath(os.path.join(here, os.path.expanduser(options.pop("cwd", "."))))
         if not os.path.isdir(cwd):
             raise Invalid(f"--cwd: there is no folder {cwd}")
-        environment = own_environment() | dict(options.pop("env", ()))
+        environment = own_environment() | dict(options.get("env", ()))
         is_staged = bool(options.get("stage_in") or options.get("stage_out"))
         if "sweep" in options or "each_line" in options:
             from rota.client import sweeps
 
             self.notes += sweeps.settle(options, command, self.payload)
             must_exist = must_exist and "{" not in command[0]
+        options.pop("env", None)
         if "runtime_env" in options:
             self._attach_runtime_env(options)
             must_exist = False  # it may be in the working folder, or in a package
@@ -88,6 +89,12 @@ class Submission:
             self.fields["snapshot"] = self.snapshot.path
             if program is not None and not is_staged:
                 program = self.snapshot.moved(program)
+            for name in environment.keys() & {"PATH", "PYTHONPATH"}:
+                paths = environment[name].split(os.pathsep)
+                moved = (
+                    self.snapshot.moved(each) if os.path.isabs(each) else each for each in paths
+                )
+                environment[name] = os.pathsep.join(moved)
         if program is None:
             if options.get("vm") or (not is_run and command[0].endswith(".jar")):
                 _check_on_path(os.path.join(".", command[0]), environment, must_exist)

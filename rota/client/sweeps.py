@@ -14,7 +14,7 @@ Axis = tuple[str, list[str]]
 
 _MOST_TASKS = 10**7
 _LARGEST_FILE = 8 << 20
-_PATHS = ("stdout", "stderr", "stage_in", "stage_out")
+_PATHS = ("stdout", "stderr", "stage_in", "stage_out", "env", "name")
 
 
 def read_axes(value: object) -> list[Axis]:
@@ -61,12 +61,17 @@ def settle(options: dict[str, Any], command: Sequence[str], script: bytes) -> li
 
     names, notes = [name.upper() for name, _ in axes], []
     text = " ".join([*command, os.fsdecode(script)])
+    at = sweeps.line_among(list(map(os.fsencode, command)))
+    line = "" if at is None else command[at]
     for name, _ in axes:
+        variable = sweeps.variable(name).decode()
         if names.count(name.upper()) > 1:
             raise Invalid(f"--sweep: {name} is given twice; put all its values in one list")
         for option in (each for each in _PATHS if f"{{{name}}}" in str(options.get(each))):
-            raise Invalid(f"--{option.replace('_', '-')} takes {{task}}, but not {{{name}}}")
-        variable = sweeps.variable(name).decode()
+            but = "" if option in ("env", "name") else " takes {task}, but"
+            raise Invalid(f"--{option.replace('_', '-')}{but} cannot have {{{name}}}")
+        if f"{{{name}}}" in line.partition("<<")[2]:
+            raise Invalid(f"after << in a shell line, write ${variable} in place of {{{name}}}")
         if not any(f"{{{name}}}" in word for word in command) and variable not in text:
             notes.append(f"the command has no {{{name}}}, so only ${variable} tells it the value")
 

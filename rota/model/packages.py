@@ -31,12 +31,15 @@ def attach(
     """
     for key in runtime_env.keys() - _KEYS:
         hint = "; it cannot be used under rota" * (key in ("container", "image_uri"))
-        raise Invalid(f'unknown key "{key}"{hint or suggestion(key, _KEYS)}')
+        raise Invalid(f'unknown key "{key}"{hint or suggestion(str(key), _KEYS)}')
     variables, modules = runtime_env.get("env_vars") or {}, runtime_env.get("py_modules") or []
     if not isinstance(variables, dict) or not all(isinstance(v, str) for v in variables.values()):
         raise Invalid("env_vars: expected names with text values; put numbers in quotes")
     if not isinstance(modules, list):
         raise Invalid("py_modules: expected a list")
+    for key in ("pip", "uv", "conda"):
+        if not isinstance(runtime_env.get(key) or "", str | list | dict):
+            raise Invalid(f"{key}: expected a file, a list or a mapping")
     attachments: dict[str, bytes] = {}
 
     def swap(key: str, place: object) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 Axes = Sequence[tuple[str, Sequence[bytes]]]
 
 _SHELLS = (b"sh", b"bash", b"dash", b"ksh", b"zsh")
-_TOKEN = re.compile(rb"""\$\{\w+\}|\{(\w+)\}|\\.|\$\(\(|\$\(|['"`()]""", re.DOTALL)
+_TOKEN = re.compile(rb"""(?<![^\s;])#|\n|\$\{\w+\}|\{(\w+)\}|\\.|\$\(\(|\$\(|['"`()]""", re.DOTALL)
 
 
 def size(axes: Axes) -> int:
@@ -39,14 +39,24 @@ def filled(words: Sequence[bytes], values: Mapping[str, bytes]) -> list[bytes]:
 
 def command_for(words: Sequence[bytes], values: Mapping[str, bytes]) -> list[bytes]:
     """In a line for a shell, a placeholder becomes its variable, so that no value is ever code."""
-    command, has_shell = filled(words, values), False
-    for at, word in enumerate(words[:-1]):
-        has_shell = has_shell or os.path.basename(word) in _SHELLS
-        if has_shell and re.fullmatch(rb"-[a-z]*c[a-z]*", word):
-            command[at + 1] = _with_variables(words[at + 1], values)
-            break
-        has_shell = has_shell and not word.endswith(b".sh")
+    command = filled(words, values)
+    if (at := line_among(words)) is not None:
+        command[at] = _with_variables(words[at], values)
     return command
+
+
+def line_among(words: Sequence[bytes]) -> int | None:
+    """The place of the line that a shell is given: its first operand, if it has the option c."""
+    for shell in (at for at, word in enumerate(words) if os.path.basename(word) in _SHELLS):
+        at, has_line = shell + 1, False
+        while at < len(words) and words[at].startswith((b"-", b"+")):
+            is_long = words[at].startswith(b"--")
+            has_line = has_line or (not is_long and b"c" in words[at])
+            takes_value = words[at].endswith((b"file",) if is_long else (b"o", b"O"))
+            at += 1 + takes_value
+        if has_line and at < len(words):
+            return at
+    return None
 
 
 def _with_variables(line: bytes, values: Mapping[str, bytes]) -> bytes:
@@ -56,11 +66,13 @@ def _with_variables(line: bytes, values: Mapping[str, bytes]) -> bytes:
         inside = opened[-1] if opened else b""
         if inside == b"'":
             del opened[len(opened) - token.endswith(b"'") :]
+        elif inside == b"#":
+            del opened[len(opened) - token.endswith(b"\n") :]
         elif token == inside and token in b'"`':
             opened.pop()
         elif token == b"$((":
             opened.extend([token, token])
-        elif token in (b"$(", b"`", b'"') or (token in b"'(" and inside != b'"'):
+        elif token in (b"$(", b"`", b'"') or (token in b"'(#" and inside != b'"'):
             opened.append(token)
         elif token == b")" and inside.endswith(b"("):
             opened.pop()

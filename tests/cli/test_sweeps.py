@@ -63,7 +63,9 @@ def test_the_tasks_of_a_large_array_come_in_pages(cluster):
         ({"sweep": ["a=1", "a=2"]}, "given twice"),
         ({"sweep": {"a": "text"}}, "expected a list of values"),
         ({"sweep": "a=1", "array": "1-3"}, "cannot go with --array"),
-        ({"sweep": "a=1", "stdout": "{a}.log"}, "takes {task}, but not {a}"),
+        ({"sweep": "a=1", "stdout": "{a}.log"}, "takes {task}, but cannot have {a}"),
+        ({"sweep": "a=1", "env": "A={a}"}, "--env cannot have {a}"),
+        ({"ray": True, "runtime_env": "{1: 5}"}, "unknown key"),
         ({"sweep": {"a": range(4000), "b": range(4000)}}, "16,000,000 tasks"),
         ({"each_line": "/dev/null"}, "has no lines"),
         ({"each_line": "nothing"}, "cannot read nothing"),
@@ -86,13 +88,17 @@ def test_a_snapshot_keeps_later_edits_and_ignored_files_out(cluster, is_reposito
     for name, text in files.items():
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_text(text)
+    Path("out").mkdir()
     if is_repository:
         subprocess.run("git init -q && git add lib && git init -q lib", shell=True, check=True)
     first, second = (cluster.submit("--snapshot", "--hold", "main.py") for _ in "12")
     Path("lib/part.py").write_text("print('after')")
     for job in (first, second):
         job.release()
-        assert (job.wait().state, job.logs()) == ("succeeded", "before\n.gitignore lib main.py\n")
+        assert (job.wait().state, job.logs()) == (
+            "succeeded",
+            "before\n.gitignore lib main.py out\n",
+        )
     assert Path(f"rota-{first.id}.out").exists()
 
     cluster.rota("submit", "--snapshot", "--cpus", "99", "true", status=1)

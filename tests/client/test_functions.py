@@ -12,13 +12,15 @@ import rota
 
 
 def test_a_function_outlives_its_client_and_another_process_gets_its_result(cluster):
-    Path("beside.py").write_text("def scale(x): return 2 * x")
-    Path("client.py").write_text(
+    Path("own").mkdir()
+    Path("own/beside.py").write_text("def scale(x): return 2 * x")
+    Path("beside.py").write_text("def scale(x): return 0")
+    Path("own/client.py").write_text(
         "import os, beside, rota\n"
         "def train(x, *, y): print('log'); return beside.scale(x) + y, os.environ['ROTA_GPUS']\n"
         "print(rota.connect().submit(train, args=[20], kwargs={'y': 2}, gpus=1, hold=True).id)"
     )
-    told = subprocess.check_output([sys.executable, "client.py"], env=os.environ | cluster.env)
+    told = subprocess.check_output([sys.executable, "own/client.py"], env=os.environ | cluster.env)
     job = cluster.api.job(int(told))
     with pytest.raises(TimeoutError):
         job.result(timeout=0)

@@ -13,6 +13,8 @@ import pytest
 
 import rota
 from rota.protocol.home import this_host
+from rota.store import summary
+from rota.store.reader import reading
 from tests.support.cluster import ROTA, LiveCluster, run_rota
 from tests.support.waiting import gated, is_alive, pid_in, until
 
@@ -140,8 +142,8 @@ def test_a_cluster_that_started_unasked_stops_when_idle_and_any_call_wakes_it(
         Path("rota.yaml").write_text("scheduler: {idle_stop: 1s}")
         run_rota("config", "apply")
         first = cluster.status()["processes"]
-        cluster.submit("sleep 4").wait()
-        assert cluster.status()["processes"] == first
+        with reading(home.store) as database:
+            assert summary.idle_since(database) is None
 
         held.release()
         until(lambda: not home.is_running)

@@ -29,6 +29,7 @@ def test_tasks_are_all_the_combinations_in_order():
         ("""printf %s 'a\\'{x}""", "a\\@"),
         ("""printf %s "$(printf %s {x} '{x}')" {x}""", "@@@"),
         ("(printf %s {x}); printf %s $(( ({n} + 1) * {n} )) {x}", "@12@"),
+        ("# it's a comment\nprintf %s a#'{x}' ' #' {x}", "a#@ #@"),
         ("x=own; printf %s ${x} {y} '{print}'", "own{y}{print}"),
     ],
 )
@@ -40,6 +41,14 @@ def test_a_value_reaches_a_shell_line_as_text(shell, line, printed):
         b"@", AWKWARD
     )
     assert os.listdir() == []
+
+
+@pytest.mark.parametrize(
+    "words", ["bash -c --", "bash -c -e", "bash -Ec", "env bash -o pipefail --norc -c"]
+)
+def test_the_line_is_found_among_a_shells_options(words):
+    command = sweeps.command_for([*words.encode().split(), b"echo {x}", b"{x}"], {"x": b"$(a)"})
+    assert command[-2:] == [b'echo "${ROTA_SWEEP_X}"', b"$(a)"]
 
 
 def test_a_value_stays_inside_its_word():

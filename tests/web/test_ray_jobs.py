@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -213,3 +214,24 @@ def test_a_runtime_env_is_taken_at_submission_with_its_packages(cluster):
         "true", ray=True, runtime_env={"pip": ["--no-index", "absent"]}, env=path
     )
     assert (broken.wait().reason, "absent" in broken.record().message) == ("ray_failed", True)
+
+
+@pytest.mark.slow
+def test_a_function_can_use_ray_and_a_job_fails_with_its_ray(cluster):
+    def look():
+        import ray
+
+        return ray.get(ray.remote(lambda: Path("data").read_text()).remote())
+
+    assert cluster.api.submit(look, ray=True, runtime_env=write_project()).result() == "data"
+
+    job = cluster.api.submit(
+        [sys.executable, "-c", "import time; print(1); time.sleep(600)"], ray=True
+    )
+    until(job.logs)
+    (family,) = job.record().families
+    (raylet,) = (
+        each for each in family["processes"] if each["command"].split()[0].endswith("/raylet")
+    )
+    os.kill(raylet["pid"], signal.SIGKILL)
+    assert job.wait().reason == "ray_failed"

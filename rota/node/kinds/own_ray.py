@@ -30,6 +30,7 @@ class OwnRay(Kind):
         self._terms = terms
         self._head: subprocess.Popen[bytes]
         self._has_failed = threading.Event()
+        self._is_ending: threading.Event
         self._failure = ""
 
     def arrange(self, setup: Setup) -> None:
@@ -53,7 +54,9 @@ class OwnRay(Kind):
             return
 
         given = command.variables | {b"RAY_AUTH_TOKEN": secrets.token_hex(32).encode()}
-        given.pop(b"RAY_ADDRESS", None)
+        given.setdefault(b"ROTA_SUBMIT_DIR", self.brief.folder)
+        for name in (b"RAY_ADDRESS", b"RAY_API_SERVER_ADDRESS"):
+            given.pop(name, None)
         ready = self._start_cluster(words, given)
         if command.words[0] == python and ready["python"]:
             command.words[0] = os.fsencode(ready["python"])
@@ -94,14 +97,26 @@ class OwnRay(Kind):
         self._head.kill()
 
     def started(self, running: Running) -> None:
+        self._is_ending = running.is_ending
+
         def fail() -> None:
             if not running.is_ending.wait(1.0):  # the other host may hear of an end first
                 raise Verdict("ray_failed", self._failure)
 
+        def outlive_head() -> None:
+            self._head.wait()
+            self._failure = self._failure or f"its Ray node on {self.brief.host} ended"
+            self._has_failed.set()
+
         running.upon(self._has_failed, fail)
+        running.beside(outlive_head)
 
     def ended(self, status: int) -> None:
         """Parents go first, so that the shepherd waits for the workers and has their usage."""
-        for process in processes.family_of(self._head.pid):
+        family = processes.family_of(self._head.pid)
+        has_lost_node = not any(each.name == b"raylet" and each.state != b"Z" for each in family)
+        for process in family:
             process.signal(signal.SIGKILL)
         self._head.kill()
+        if status and has_lost_node and not self._is_ending.is_set():  # the command noticed first
+            raise Verdict("ray_failed", self._failure or f"its Ray node on {self.brief.host} ended")
