@@ -6,7 +6,7 @@ from typing import Any
 from rota.actors.inspection import Inspector, RunningTasks
 from rota.actors.library import Library
 from rota.model.states import State, overall
-from rota.model.views import Selection
+from rota.model.views import Scope, Selection
 from rota.policies.efficiency import Tally, Thresholds, fitting_request, flags
 from rota.store.efficiency import Tallied, tallies
 
@@ -14,24 +14,31 @@ Row = dict[str, Any]
 
 
 async def efficiency(
-    library: Library, inspector: Inspector, selection: Selection, by: str, thresholds: Thresholds
+    library: Library,
+    inspector: Inspector,
+    selection: Selection,
+    by: str,
+    thresholds: Thresholds,
+    scope: Scope,
 ) -> dict[str, Any]:
-    jobs = await library.read(tallies, selection)
+    jobs = await library.read(tallies, selection, scope)
     active = {
         job.target.job
         for job, _ in jobs
-        if job.counts[State.RUNNING] or job.counts[State.SUSPENDED]
+        if (job.counts[State.RUNNING] or job.counts[State.SUSPENDED])
+        and scope.until is None
+        and (not scope.projects or job.spec.project in scope.projects)
     }
     _, running = await inspector.ask_scheduler([], list(active))
-    return await asyncio.to_thread(_report, jobs, running, by, thresholds)
+    return await asyncio.to_thread(_report, jobs, running, by, thresholds, scope.queues)
 
 
 def _report(
-    jobs: list[Tallied], running: RunningTasks, by: str, thresholds: Thresholds
+    jobs: list[Tallied], running: RunningTasks, by: str, thresholds: Thresholds, queues: list[str]
 ) -> dict[str, Any]:
     for job, tally in jobs:
         for task in running.within(job.target.job, job.spec.span(job.target)):
-            if task.live is not None:
+            if task.live is not None and (not queues or task.attempt.grants[0].queue in queues):
                 tally.add(Tally.of(task.attempt.total, task.live.run_seconds, task.live.usage))
     jobs = [each for each in jobs if each.tally.run_seconds > 0]
     jobs.sort(key=lambda each: -each.tally.waste)

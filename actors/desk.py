@@ -11,6 +11,7 @@ from rota.actors.directory import SCHEDULER
 from rota.actors.discretion import Discretion
 from rota.actors.inspection import Inspector
 from rota.actors.library import Library
+from rota.actors.panorama import Panorama
 from rota.actors.peers import PATIENCE, Peers
 from rota.actors.porters import Porters
 from rota.config import commands, requests
@@ -50,6 +51,7 @@ class Desk:
         self._library = library
         self._porters = porters
         self._inspector = Inspector(peers, library)
+        self.panorama = Panorama(peers, library, self._inspector)
 
     async def answer(
         self, request: requests.DeskRequest, payload: bytes, caller: Caller, discretion: Discretion
@@ -123,9 +125,17 @@ class Desk:
                 return await discretion.shown(await self._inspector.show(request.id))
             case requests.TaskRowsRequest():
                 owner, rows, skip = await self._library.read(
-                    task_rows.page, request.id, request.states, request.skip
+                    task_rows.page, request.id, request.states, request.skip, request.most
                 )
                 return {"rows": await discretion.of_tasks(owner, rows), "skip": skip}
+            case requests.PanoramaRequest():
+                return await self.panorama.answer(request, discretion)
+            case requests.CurveRequest():
+                return await self._inspector.curve(request.id)
+            case requests.EventsRequest():
+                return await self._peers.call(
+                    SCHEDULER, "events", request.place, request.follow, patience=2 * PATIENCE
+                )
             case requests.LatestRequest():
                 latest = Selection(await self._library.read(summary.latest_jobs, user))
                 return (await self._library.read(listing.list_jobs, latest, time.time())).jobs
@@ -144,7 +154,7 @@ class Desk:
             case requests.WaitRequest():
                 return await self._wait(request.ids, request.timeout, discretion)
             case requests.UsageRequest():
-                return await self._library.read(accounting.usage, request.by)
+                return await self._library.read(accounting.usage, request.by, request.only.scope)
             case requests.HistoryRequest():
                 return await discretion.listed(
                     await self._library.read(
@@ -155,7 +165,12 @@ class Desk:
                 selection = replace(request.select.selection(user), ended_too=True)
                 thresholds = Thresholds(request.below, request.above)
                 return await audit.efficiency(
-                    self._library, self._inspector, selection, request.by, thresholds
+                    self._library,
+                    self._inspector,
+                    selection,
+                    request.by,
+                    thresholds,
+                    request.only.scope,
                 )
             case requests.ChargeRequest():
                 await self._inspector.charge(request.id, discretion, request.pid, request.cpus)

@@ -83,6 +83,13 @@ class Discretion:
                 job.message = _WITHOUT_PATHS[job.reason]
         return jobs
 
+    def viewed_by_owners(self, jobs: list[JobView]) -> list[JobView]:
+        """For when the scheduler cannot say who is an operator."""
+        for job in jobs:
+            if job.reason in _WITHOUT_PATHS and job.user != self._caller.user:
+                job.message = _WITHOUT_PATHS[job.reason]
+        return jobs
+
     async def listed(self, rows: list[Fields]) -> list[Fields]:
         """Accounting records, or jobs as Grid Engine's commands ask for them."""
         for row in rows:

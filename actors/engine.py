@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
+from rota.actors.chronicle import Chronicle, log_command
 from rota.actors.mail import Post
 from rota.actors.record_file import RecordFile
 from rota.actors.vital import vital
@@ -38,6 +39,8 @@ class Engine:
         self.has_new_usage = asyncio.Event()
         self._send = send
         self._post = Post()
+        self.chronicle = Chronicle()
+        self.totals = {"cycles": 0.0, "cycle_seconds": 0.0, "commit_seconds": 0.0}
         self._record = RecordFile()
         self.problems: list[str] = []
         self._loop = asyncio.get_running_loop()
@@ -55,6 +58,7 @@ class Engine:
             answer = self._answers.get(token) or self.store.answer(token)
             if answer is None:
                 answer = self._answers[token] = self.state.command(command, time.time())
+                log_command(command)
         await asyncio.shield(committed)
         return answer
 
@@ -82,11 +86,16 @@ class Engine:
     def _commit(self, done: "asyncio.Future[None]") -> None:
         now = time.time()
         with vital():
+            opened = time.perf_counter()
             changes = self.state.advance(now)
             began = time.perf_counter()
             self.store.commit(changes, self._answers, now)
+            took = time.perf_counter() - began
             if self.state.cycles and self.state.cycles[-1].at == now:
-                self.state.cycles[-1].seconds["commit"] = time.perf_counter() - began
+                self.state.cycles[-1].seconds["commit"] = took
+            for name, amount in zip(self.totals, (1, began - opened, took), strict=True):
+                self.totals[name] += amount
+            self.chronicle.add(changes)
             self.state.committed()
             self._answers.clear()
             self._next_commit = None

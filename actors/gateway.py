@@ -19,6 +19,7 @@ from rota.actors.desk import Desk
 from rota.actors.discretion import Discretion
 from rota.actors.idleness import Activity, Idleness
 from rota.actors.library import Library
+from rota.actors.metrics import Metrics
 from rota.actors.peers import Peers
 from rota.actors.porters import Porters
 from rota.actors.relay import Relay
@@ -43,6 +44,7 @@ from rota.protocol import frames
 from rota.protocol.excerpt import Excerpt
 from rota.protocol.home import this_host
 from rota.store import summary
+from rota.store.web import view_key
 
 if TYPE_CHECKING:
     from rota.actors.web.server import WebServer
@@ -104,7 +106,8 @@ class Gateway:
         assert self._web is not None
         if revoke:
             return {"user": user, "revoked": self._web.store.revoke(user)}
-        return {"user": user, "token": self._web.store.token_of(user), "web_url": self._web.url}
+        token = self._web.store.token_of(user)
+        return {"user": user, "token": token, "key": view_key(token), "web_url": self._web.url}
 
     async def leave(self) -> None:
         """So that commands here do not wait for it to come back."""
@@ -153,6 +156,7 @@ class Gateway:
             self._web = WebServer(self._charter, self._desk, self._peers, self._activity)
             await self._web.arrange((await self._library.read(summary.settings)).web)
             in_background(self._idleness.watch())
+            in_background(Metrics(self._library, self._desk.panorama).publish())
         self._is_ready.set()
 
         path = self._spool.home.gateway_socket(self._spool.host)

@@ -38,6 +38,7 @@ async def status(charter: Charter, here: str, peers: Peers) -> dict[str, Any]:
         pids += [("gateway", host, facts.get("pid")), ("supervisor", host, facts.get("supervisor"))]
         pids += [("ray", host, pid) for pid in facts.get("daemons", ())]
 
+    web_url = nodes[head].get("web_url")
     return {
         "healthy": not overview.closed and bool(overview.host_pids or overview.can_grow),
         "stopping": overview.closed,
@@ -57,7 +58,7 @@ async def status(charter: Charter, here: str, peers: Peers) -> dict[str, Any]:
         "running": sum(host.running for host in overview.hosts),
         "ray_address": nodes[head].get("address"),
         "dashboard_url": nodes[head].get("dashboard_url"),
-        "metrics_url": nodes[head].get("metrics_url"),
-        "web_url": nodes[head].get("web_url"),
+        "metrics_url": web_url and f"{web_url}/metrics",
+        "web_url": web_url,
         "processes": [{"role": role, "host": host, "pid": pid} for role, host, pid in pids if pid],
     }

@@ -6,6 +6,7 @@ session opens instead, and its inventory shows what had arrived.
 
 import asyncio
 import logging
+import time
 from collections.abc import Iterator
 from itertools import count
 
@@ -61,7 +62,7 @@ class HostLink:
             pause = min(2 * pause, _LONGEST_PAUSE)
 
     async def _converse(self, session: Session) -> None:
-        log.info("host %s is up, with %s", self.name, session.info.resources)
+        self._engine.chronicle.add_host(self.name, "up", time.time())
         self.session = session
         self._numbers = count()
         self._outgoing.clear()
@@ -74,6 +75,7 @@ class HostLink:
                 directions.create_task(self._collect(session))
         finally:
             self.session = None
+            self._engine.chronicle.add_host(self.name, "down", time.time())
             self._engine.learn(HostDown(self.name))
 
     async def _deliver(self, session: Session) -> None:

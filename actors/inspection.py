@@ -20,7 +20,7 @@ from rota.model.jobs import Cause, Target
 from rota.model.usage import Family, Usage, live_side_by_side
 from rota.model.views import JobView, Listing, Selection, Waiter
 from rota.node.enquiries import Charge, Inspect, Question
-from rota.store import details, listing
+from rota.store import details, listing, panorama
 
 _IN_LINE = Cause("in_line", "there is room, and it is about to start")
 _MOST_FAMILIES = 32
@@ -110,6 +110,19 @@ class Inspector:
         if job.reason == "start_time":
             start_at = (await self._library.read(details.details, target))["start_at"]
         return explaining.why_fields(job, waiting, start_at)
+
+    async def curve(self, target: Target) -> dict[str, Any]:
+        """Of one task on its first host: one that runs, or else the latest."""
+        found, running = await self._list(Selection([target]))
+        tasks = [task for job in found.unsampled for task in running.within(job.job, job.span)][:1]
+        fresh = await self._families(tasks)
+        if tasks and (family := fresh.get((tasks[0].attempt.id, tasks[0].attempt.host))):
+            points: list[Any] = family.curve
+        else:
+            points = await self._library.read(panorama.curve, target)
+        (job,) = found.jobs
+        cpus = job.cpus if len(job.hosts) < 2 or job.tasks else None
+        return {"points": points, "cpus": cpus, "memory": job.memory or 0}
 
     async def _families(self, tasks: list[Running]) -> dict[tuple[int, str], Family]:
         """By attempt and host. A host that does not answer has only its latest sample shown."""

@@ -33,15 +33,17 @@ from rota.model.people import Caller
 from rota.model.priority import Breakdown, ShareRow
 from rota.model.settings import Settings
 from rota.model.units import Seconds
-from rota.model.views import Overview, Waiter
+from rota.model.views import Glance, Overview, Waiter
 from rota.policies import access
 from rota.protocol.home import Home
-from rota.state import overview, vocabulary
+from rota.state import glance, overview, vocabulary
 from rota.store.schema import StoreError
 from rota.store.writer import Store
 
 _STANDING_EVERY: Seconds = 1.0
 _QUIET_STANDING_EVERY: Seconds = 9.0  # more, while no task starts or ends
+_EVENTS_EVERY: Seconds = 0.1
+_LONGEST_POLL: Seconds = 20.0
 _PAUSE_BEFORE_RESTART: Seconds = 1.0
 
 log = logging.getLogger(__name__)
@@ -150,6 +152,27 @@ class Scheduler:
         """With the usage of this moment, or else the last that the share tree gave."""
         await self._ask_share_tree(timeout=5)
         return self._engine.state.shares()
+
+    async def glance(self) -> Glance:
+        engine, tables = self._engine, self._engine.state.tables
+        return Glance(
+            hosts=glance.hosts(tables),
+            queues=engine.ask(glance.queues, tables),
+            reservations=engine.ask(overview.reservations, tables),
+            shares=engine.state.shares(),
+            problems=[*engine.problems, *self._fleet.objections.values()],
+            totals=engine.totals | {"starts": engine.chronicle.starts},
+        )
+
+    async def events(self, place: str | None, follow: bool) -> dict[str, Any]:
+        """A follower who has seen all waits for more, and gets them in batches."""
+        chronicle = self._engine.chronicle
+        events, after = chronicle.after(place, with_past=not follow)
+        give_up_at = time.monotonic() + _LONGEST_POLL
+        while follow and place is not None and not events and time.monotonic() < give_up_at:
+            await asyncio.sleep(_EVENTS_EVERY)
+            events, after = chronicle.after(after, with_past=False)
+        return {"events": events, "place": after}
 
     async def overview(self) -> Overview:
         state = self._engine.state

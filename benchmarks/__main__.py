@@ -4,11 +4,33 @@ import argparse
 import os
 import platform
 
-from benchmarks import array, executor, latency, million, order, scale, shares, steering, watching
+from benchmarks import (
+    array,
+    executor,
+    latency,
+    million,
+    order,
+    scale,
+    shares,
+    steering,
+    views,
+    watching,
+)
 
 BENCHMARKS = {
     module.__name__.split(".")[1]: module
-    for module in (array, latency, million, executor, steering, watching, order, shares, scale)
+    for module in (
+        array,
+        latency,
+        million,
+        executor,
+        steering,
+        watching,
+        order,
+        shares,
+        scale,
+        views,
+    )
 }
 
 

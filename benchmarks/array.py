@@ -15,7 +15,7 @@ LINE = 'echo "${1:-$ROTA_TASK_ID}" >>"MARKS"'
 
 def measure() -> Iterator[Figure]:
     with throw_away_cluster(slots=2) as cluster:
-        rounds = [(xargs_rate(), _rota_rate(cluster)) for _ in range(ROUNDS)]
+        rounds = [(xargs_rate(), rota_rate(cluster)) for _ in range(ROUNDS)]
         (usage,) = cluster.usage()
         if usage["attempts"] != TASKS * ROUNDS:
             raise SystemExit(f"{usage['attempts']} records for {TASKS * ROUNDS} tasks")
@@ -32,7 +32,7 @@ def xargs_rate(tasks: int = TASKS) -> float:
     return _rate(script, timed(lambda: subprocess.run(command, input=ids, check=True)), tasks)
 
 
-def _rota_rate(cluster: rota.Cluster) -> float:
+def rota_rate(cluster: rota.Cluster) -> float:
     script = new_script(LINE)
     seconds = timed(lambda: cluster.submit(script, array=range(TASKS), cwd=script.parent).wait())
     return _rate(script, seconds)

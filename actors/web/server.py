@@ -4,6 +4,7 @@ import asyncio
 import logging
 import ssl
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 
 from aiohttp import web
 
@@ -13,7 +14,9 @@ from rota.actors.desk import Desk
 from rota.actors.discretion import Discretion
 from rota.actors.idleness import Activity
 from rota.actors.peers import Peers
+from rota.actors.web.exporter import export
 from rota.actors.web.ray_jobs import RayJobs
+from rota.actors.web.site import Site
 from rota.actors.web.visits import VISIT, Visit
 from rota.model.errors import Invalid, NotFound, Refused, RotaError, Unreachable
 from rota.model.settings import WebSettings
@@ -21,6 +24,8 @@ from rota.protocol.home import Home
 from rota.store.web import WebStore
 
 _STATUSES = {NotFound: 404, Invalid: 400, Refused: 400, Unreachable: 503}
+_HINT = "`rota token` prints yours, and `rota web` a link that logs in"
+_LOGIN_LASTS = 30 * 86400
 _ALL_ADDRESSES = ("0.0.0.0", "::")
 
 log = logging.getLogger(__name__)
@@ -31,6 +36,7 @@ class WebServer:
         self._charter, self._peers, self._activity = charter, peers, activity
         self.store = WebStore(Home(charter.home).web_store)
         self._ray_jobs = RayJobs(charter, desk, self.store)
+        self._site = Site(desk, charter.head)
         self._runner: web.AppRunner | None = None
         self._place: tuple[object, ...] | None = None
         self._arranging = asyncio.Lock()
@@ -56,7 +62,9 @@ class WebServer:
     async def _listen(self, settings: WebSettings) -> str:
         """With no port set, it keeps the one that it had, if that is free."""
         application = web.Application(middlewares=[self._admit])
-        application.add_routes(self._ray_jobs.routes())
+        application.add_routes(
+            [*self._ray_jobs.routes(), *self._site.routes(), web.get("/metrics", export)]
+        )
         runner = self._runner = web.AppRunner(application, access_log=None, shutdown_timeout=1.0)
         await runner.setup()
         context = None
@@ -81,15 +89,11 @@ class WebServer:
     async def _admit(
         self, request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
     ) -> web.StreamResponse:
-        """Ray's client takes 401 for a missing token, and 403 for a refusal."""
-        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not token:
-            text = "this needs a token, which `rota token` prints"
-            raise web.HTTPUnauthorized(text=text, headers={"WWW-Authenticate": "Bearer"})
-        if (user := self.store.holder_of(token)) is None:
-            raise web.HTTPForbidden(
-                text="the token is unknown or revoked; `rota token` prints yours"
-            )
+        if request.path == "/metrics" and _is_from_this_machine(request):
+            return await _answered(handler(request))
+        if not request.path.startswith("/api/") and (key := request.query.get("key")):
+            return self._log_in(request, key)
+        user, token = self._identify(request)
         try:
             caller = await asyncio.to_thread(caller_named, user, self._charter)
             discretion = Discretion(caller, self._peers)
@@ -100,8 +104,53 @@ class WebServer:
             raise web.HTTPServiceUnavailable(text=str(error)) from None
 
         request[VISIT] = Visit(caller, discretion, token)
-        try:
-            with self._activity:
-                return await handler(request)
-        except RotaError as error:
-            return web.Response(status=_STATUSES.get(type(error), 500), text=str(error))
+        with self._activity if request.path != "/metrics" else nullcontext():
+            return await _answered(handler(request))
+
+    def _identify(self, request: web.Request) -> tuple[str, str]:
+        """Ray's client takes 401 for a missing token, and 403 for a refusal."""
+        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+        key = None if request.path.startswith("/api/") else request.cookies.get(self._cookie)
+        if scheme.lower() == "bearer" and token:
+            user = self.store.holder_of(token)
+        elif key:
+            user = self.store.viewer_of(key)
+        else:
+            raise web.HTTPUnauthorized(
+                text=f"this needs a token; {_HINT}", headers={"WWW-Authenticate": "Bearer"}
+            )
+        if user is None:
+            raise web.HTTPForbidden(text=f"the token is unknown or revoked; {_HINT}")
+        return user, token
+
+    def _log_in(self, request: web.Request, key: str) -> web.Response:
+        """The key moves from the address into a cookie."""
+        if self.store.viewer_of(key) is None:
+            raise web.HTTPForbidden(text=f"the link is wrong or revoked; {_HINT}")
+        response = web.Response(status=303, headers={"Location": "/"})
+        response.set_cookie(
+            self._cookie,
+            key,
+            max_age=_LOGIN_LASTS,
+            httponly=True,
+            samesite="Lax",
+            secure=request.secure,
+        )
+        return response
+
+    @property
+    def _cookie(self) -> str:
+        """A browser shares cookies among the ports of a host, and each may be another cluster."""
+        return f"rota-{self.store.port}"
+
+
+async def _answered(response: Awaitable[web.StreamResponse]) -> web.StreamResponse:
+    try:
+        return await response
+    except RotaError as error:
+        return web.Response(status=_STATUSES.get(type(error), 500), text=str(error))
+
+
+def _is_from_this_machine(request: web.Request) -> bool:
+    own = request.get_extra_info("sockname")
+    return request.remote in ("127.0.0.1", "::1", own and own[0])

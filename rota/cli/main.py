@@ -37,6 +37,10 @@ COMMANDS = {
     "usage": ("reporting", "Sum up what has been used"),
     "shares": ("reporting", "Show the share tree: what each was promised, and has had"),
     "efficiency": ("reporting", "Show who wastes or oversteps what they hold"),
+    "top": ("seeing", "Watch jobs, hosts, queues and shares in the terminal"),
+    "web": ("seeing", "Print a link that logs in to the web page"),
+    "report": ("seeing", "Write a period's charts as one HTML file"),
+    "events": ("seeing", "Print changes of state as JSON lines"),
     "charge": ("controlling", "Count usage outside a task's processes towards it"),
     "simulate": ("simulating", "Replay a log, or the cluster's history, under other policies"),
     "gridengine": ("moving", "Set up qsub and its kin, or import a Grid Engine site's settings"),
@@ -46,6 +50,8 @@ COMMANDS = {
     "start": ("starting", "Start a cluster on this machine, or join one"),
     "stop": ("starting", "Stop the cluster; running jobs go on"),
     "status": ("operating", "Say whether the cluster takes jobs"),
+    "doctor": ("operating", "Check the set-up, and say what to mend"),
+    "completion": ("completing", "Print the completion script for bash or zsh"),
     "config": ("operating", "Check, apply or show the site's policy"),
 }
 

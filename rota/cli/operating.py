@@ -36,6 +36,23 @@ def status(parser: Parser) -> int:
     return 0 if state["healthy"] else 1
 
 
+def doctor(parser: Parser) -> int:
+    from rota.client.checkup import check
+    from rota.views.text import table
+
+    parser.offer_json()
+    arguments = parser.read("rota doctor")
+    findings = list(check(Cluster()))
+    if arguments.json:
+        print_json([each._asdict() for each in findings])
+    else:
+        lines = []
+        for each in findings:
+            lines += [each[:3], ("", "", f"to mend: {each.remedy}")][: 1 + bool(each.remedy)]
+        print_text(table(("RESULT", "OF", "FINDING"), lines))
+    return int(any(each.level == "failure" for each in findings))
+
+
 def config(parser: Parser) -> None:
     parser.add_argument(
         "action",

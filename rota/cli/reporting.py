@@ -1,13 +1,18 @@
 """`rota hosts`, `usage`, `shares` and `efficiency`."""
 
+import argparse
+from typing import Any
+
 from rota.cli.console import note, print_json, print_text
 from rota.cli.parsing import Parser, selectors
 from rota.client.cluster import Cluster
-from rota.client.options import number
+from rota.client.options import names, number
+from rota.client.periods import past
 from rota.views import efficiency as views
 from rota.views.cluster import usage_table
 from rota.views.hosts import host_report
 from rota.views.shares import share_table
+from rota.views.spreadsheets import csv_text
 
 _MOST_ROWS = 40
 
@@ -26,27 +31,29 @@ def usage(parser: Parser) -> None:
     groups = ("user", "project", "queue")
     parser.add_argument("--by", choices=groups, help="what to sum up by (user)")
     parser.switch("--swf", help="print every attempt in the Standard Workload Format")
-    parser.offer_json()
-    arguments = parser.read("rota usage --by project", "rota usage --swf > history.swf")
-    cluster = Cluster()
+    _offer_filters(parser, "user", "project", "queue")
+    arguments = parser.read(
+        "rota usage --by project --since 30d --csv", "rota usage --swf > history.swf"
+    )
+    cluster, only = Cluster(), _filters(parser, arguments)
     if arguments.swf:
         from rota.views.simulation import swf_lines
 
-        if arguments.by or arguments.json:
-            parser.error("--swf cannot go with --by or --json")
+        if arguments.by or arguments.json or arguments.csv or only:
+            parser.error("--swf cannot go with another option")
         print(
             *swf_lines(cluster.history(), sum(host["cpus"] for host in cluster.hosts())), sep="\n"
         )
         return
 
     by = arguments.by or "user"
-    rows = cluster.usage(by)
-    if arguments.json:
-        print_json(rows)
+    rows = cluster.gateway.ask("usage", by=by, only=only)
+    if arguments.json or arguments.csv:
+        _print_data(rows, arguments)
     elif rows:
         print_text(usage_table(by, rows))
     else:
-        note("no task has ended yet")
+        note("no task matches" if only else "no task has ended yet")
 
 
 def shares(parser: Parser) -> None:
@@ -76,7 +83,7 @@ def efficiency(parser: Parser) -> None:
     parser.value("--below", number, "X", "flag what uses less than this part (0.5)")
     parser.value("--above", number, "X", "flag what uses more than this part (1.05)")
     parser.switch("--all", help="every job, and not only the worst of those that are flagged")
-    parser.offer_json()
+    _offer_filters(parser, "project", "queue")
     arguments = parser.read(
         "rota efficiency --mine", "rota efficiency --by project", usage="[OPTION...] [JOB...]"
     )
@@ -87,11 +94,14 @@ def efficiency(parser: Parser) -> None:
     thresholds = {
         key: value for key in ("below", "above") if (value := getattr(arguments, key)) is not None
     }
-    report = Cluster().gateway.ask("efficiency", select=select, by=arguments.by, **thresholds)
+    only = _filters(parser, arguments)
+    report = Cluster().gateway.ask(
+        "efficiency", select=select, only=only, by=arguments.by, **thresholds
+    )
     shows_all = arguments.all or arguments.jobs or arguments.by != "job"
     rows = [row for row in report["rows"] if shows_all or row["flags"]]
-    if arguments.json:
-        print_json(rows)
+    if arguments.json or arguments.csv:
+        _print_data(rows, arguments)
         return
     if report["total"] is None:
         note("no such job has any run time yet")
@@ -100,8 +110,44 @@ def efficiency(parser: Parser) -> None:
     shown = rows if shows_all else rows[:_MOST_ROWS]
     if shown:
         print_text(views.efficiency_table(arguments.by, shown) + "\n")
-    print_text(views.summary(report["total"], is_cluster=not any(select.values())))
+    print_text(views.summary(report["total"], is_cluster=not any(select.values()) and not only))
     if len(shown) < len(rows):
         note(f"{len(rows) - len(shown):,} more jobs are flagged; --all shows every job")
     elif not shown:
         note("no job is flagged; --all shows every job")
+
+
+def _offer_filters(parser: Parser, *columns: str) -> None:
+    parser.value("--since", past, "TIME", "only tasks that ended since: 7d (ago), or a date")
+    parser.value("--until", past, "TIME", "only those that ended before")
+    for name in columns:
+        parser.value(
+            f"--{name}",
+            names,
+            name.upper(),
+            f"only this {name}'s",
+            dest=f"only_{name}s",
+            action="extend",
+        )
+    parser.switch("--csv", help="print CSV")
+    parser.offer_json()
+
+
+def _filters(parser: Parser, arguments: argparse.Namespace) -> dict[str, Any]:
+    if arguments.csv and arguments.json:
+        parser.error("give either --csv or --json")
+    if arguments.since and arguments.until and arguments.since >= arguments.until:
+        parser.error("--since must be before --until")
+    given = vars(arguments).items()
+    return {
+        key.removeprefix("only_"): value
+        for key, value in given
+        if value is not None and key.startswith(("only_", "since", "until"))
+    }
+
+
+def _print_data(rows: list[dict[str, Any]], arguments: argparse.Namespace) -> None:
+    if arguments.json:
+        print_json(rows)
+    elif rows:
+        print_text(csv_text(rows).removesuffix("\n"))

@@ -12,6 +12,7 @@ import msgspec
 from rota.cli.console import note, print_json, print_text
 from rota.cli.operating import checked_config
 from rota.cli.parsing import Parser
+from rota.cli.seeing import write_page
 from rota.client.cluster import Cluster
 from rota.client.options import duration, whole_number
 from rota.config.presets import PRESETS
@@ -41,11 +42,12 @@ def simulate(parser: Parser) -> int:
     else:
         example = str(files("rota.simulator") / "example.swf")
         workload = logs.read_log(arguments.trace or example, arguments.cpus)
-    _introduce(workload, arguments.trace or ("the example" if arguments.example else "the history"))
+    source = arguments.trace or ("the example" if arguments.example else "the history")
+    _introduce(workload, source)
     gc.freeze()  # or every full collection would go through the whole log
     gc.set_threshold(50_000)  # a replay makes millions of objects, and next to no cycles
 
-    results = []
+    results, charted = [], []
     for name, settings in policies or [("default", Settings())]:
         for caveat in caveats(workload, settings):
             note(f"{name}: {caveat}")
@@ -66,7 +68,12 @@ def simulate(parser: Parser) -> int:
         if arguments.schedule is not None:
             _write_schedule(schedule, arguments.schedule)
         results.append(result)
+        if arguments.report is not None:
+            charted.append(result | measures.charts(schedule.placed))
 
+    if arguments.report is not None:
+        title = f"rota: policies on {os.path.basename(source)}"
+        write_page(arguments.report, "comparison", {"title": title, "policies": charted})
     if arguments.json:
         print_json(results[0] if len(results) == 1 else results)
     else:
@@ -98,6 +105,7 @@ def _read(parser: Parser) -> argparse.Namespace:
     parser.value("--cpus", whole_number(1), "N", "the size of the machine (as the log says)")
     parser.add_argument("--by", choices=("user", "project"), help="measure each of them too")
     parser.add_argument("--schedule", metavar="FILE", help="write each job's start and end as CSV")
+    parser.add_argument("--report", metavar="FILE", help="write charts of each policy as HTML")
     parser.offer_json()
     arguments = parser.read(
         "rota simulate --example --policy easy --policy predictive",
@@ -108,15 +116,15 @@ def _read(parser: Parser) -> argparse.Namespace:
         parser.error("give one of a log, --history and --example")
     if arguments.schedule is not None and len(arguments.policies) > 1:
         parser.error("--schedule writes one schedule, so it needs one --policy or --config")
-    if arguments.schedule is not None:
-        _check_schedule_file(parser, arguments.schedule, arguments.trace)
+    for path in filter(None, (arguments.schedule, arguments.report)):
+        _check_file(parser, path, arguments.trace)
     return arguments
 
 
-def _check_schedule_file(parser: Parser, path: str, trace: str | None) -> None:
+def _check_file(parser: Parser, path: str, trace: str | None) -> None:
     """Before the replay, which can take minutes."""
     if trace is not None and os.path.realpath(trace) == os.path.realpath(path):
-        parser.error("--schedule would overwrite the log")
+        parser.error(f"writing {path} would overwrite the log")
     try:
         open(path, "a").close()
     except OSError as error:

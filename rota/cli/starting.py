@@ -143,7 +143,10 @@ def _tell(cluster: Cluster, is_new: bool, *, as_json: bool) -> None:
     else:
         note(f"the cluster in {home.path} is {'up' if is_new else 'running already'}, with {has}")
     if plan["mode"] in ("local", "head"):
-        note(f"Ray's dashboard is at {state['dashboard_url']}; its token is in {home.token}")
+        note(
+            f"Ray's dashboard is at {state['dashboard_url']}; log in with the token in {home.token}"
+        )
+        note("`rota web` prints a link to rota's own page")
     if plan["mode"] == "head":
         options = f"--join {state['ray_address']} --token-file FILE" + " --shared" * state["shared"]
         who = "only this machine" if plan["ip"].startswith("127.") else "a machine"

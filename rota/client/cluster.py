@@ -9,13 +9,14 @@ import time
 from rota.client import options as job_options
 from rota.client.job import Job
 from rota.client.record import Record
+from rota.client.tables import Rows
 from rota.model.errors import Invalid, suggestion
 from rota.protocol.connection import Gateway
 from rota.protocol.home import Home
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Sequence
+    from collections.abc import Callable, Iterable, Iterator, Sequence
     from datetime import timedelta
     from typing import Any
 
@@ -125,7 +126,7 @@ class Cluster:
 
     def jobs(self, **selectors: Any) -> list[Job]:
         """Handles on the jobs that `records` finds."""
-        return [Job(self, record.id) for record in self.records(**selectors)]
+        return Rows(Job(self, record.id) for record in self.records(**selectors))
 
     def records(
         self,
@@ -140,7 +141,7 @@ class Cluster:
         given = {"users": user, "names": name, "states": state}
         select = {key: [value] for key, value in given.items() if value is not None}
         found = self.gateway.ask("jobs", select={**select, "all": all, "mine": mine})
-        return [Record(fields) for fields in found]
+        return Rows(map(Record, found))
 
     def wait(
         self, jobs: Iterable[Job | str | int], timeout: float | str | timedelta | None = None
@@ -169,23 +170,23 @@ class Cluster:
 
     def hosts(self) -> list[dict[str, Any]]:
         """The rows of `rota hosts`."""
-        return list(self.gateway.ask("hosts"))
+        return Rows(self.gateway.ask("hosts"))
 
     def queues(self) -> list[dict[str, Any]]:
         """The rows of `rota queues`. The next four give those of their commands too."""
-        return list(self.gateway.ask("queues"))
+        return Rows(self.gateway.ask("queues"))
 
     def resources(self) -> list[dict[str, Any]]:
-        return list(self.gateway.ask("resources"))
+        return Rows(self.gateway.ask("resources"))
 
     def quotas(self) -> list[dict[str, Any]]:
-        return list(self.gateway.ask("quotas"))
+        return Rows(self.gateway.ask("quotas"))
 
     def reservations(self) -> list[dict[str, Any]]:
-        return list(self.gateway.ask("reservations"))
+        return Rows(self.gateway.ask("reservations"))
 
     def cycles(self) -> list[dict[str, Any]]:
-        return list(self.gateway.ask("cycles"))
+        return Rows(self.gateway.ask("cycles"))
 
     def operate(self, action: str, *names: str, reason: str | None = None) -> dict[str, Any]:
         """Disable, enable, suspend, resume or clear queues; drain or undrain hosts."""
@@ -215,9 +216,9 @@ class Cluster:
         """Its jobs are cancelled with it."""
         self.gateway.tell("unreserve", ids=list(map(job_options.whole_number(1), ids)))
 
-    def usage(self, by: str = "user") -> list[dict[str, Any]]:
-        """The rows of `rota usage`."""
-        return list(self.gateway.ask("usage", by=by))
+    def usage(self, by: str = "user", **only: object) -> list[dict[str, Any]]:
+        """The rows of `rota usage`, with its `since`, `until`, `user`, `project` and `queue`."""
+        return Rows(self.gateway.ask("usage", by=by, only=_scope(only)))
 
     def history(
         self, period: float | str | timedelta | None = None, *, job: str | int | None = None
@@ -228,7 +229,7 @@ class Cluster:
         """
         since = 0.0 if period is None else time.time() - job_options.duration(period)
         which = {"since": since, "job": None if job is None else str(job)}
-        records: list[dict[str, Any]] = []
+        records: list[dict[str, Any]] = Rows()
         while page := self.gateway.ask(
             "history", **which, after=records[-1]["number"] if records else 0
         ):
@@ -236,15 +237,28 @@ class Cluster:
         return records
 
     def efficiency(
-        self, by: str = "job", below: float = 0.5, above: float = 1.05
+        self, by: str = "job", below: float = 0.5, above: float = 1.05, **only: object
     ) -> list[dict[str, Any]]:
-        """The rows of `rota efficiency --all`."""
-        report = self.gateway.ask("efficiency", select={}, by=by, below=below, above=above)
-        return list(report["rows"])
+        """The rows of `rota efficiency --all`, with the same filters as `usage`."""
+        scope = _scope(only)
+        which = {"select": {"users": scope.get("users", [])}, "only": scope}
+        return Rows(
+            self.gateway.ask("efficiency", **which, by=by, below=below, above=above)["rows"]
+        )
+
+    def events(self, *, follow: bool = True) -> Iterator[dict[str, Any]]:
+        """Changes of state from this call on, for ever; or without `follow`, the latest ones."""
+
+        def rest(page: dict[str, Any]) -> Iterator[dict[str, Any]]:
+            while follow or page["events"]:
+                yield from page["events"]
+                page = self.gateway.ask("events", place=page["place"], follow=follow)
+
+        return rest(self.gateway.ask("events", place=None, follow=follow))
 
     def shares(self) -> list[dict[str, Any]]:
         """The rows of `rota shares`."""
-        return list(self.gateway.ask("shares"))
+        return Rows(self.gateway.ask("shares"))
 
     def reset_usage(self, path: str = "/") -> None:
         """Make fair share forget what a part of the share tree has used. Accounting stays."""
@@ -261,6 +275,20 @@ class Cluster:
     def status(self) -> dict[str, Any]:
         """The fields of `rota status`. Raises `Unreachable` within seconds."""
         return dict(Gateway(self.gateway.home, patience=5.0, timeout=10.0).ask("status"))
+
+
+def _scope(given: dict[str, object]) -> dict[str, Any]:
+    from rota.client.periods import past
+
+    scope: dict[str, Any] = {}
+    for name, value in given.items():
+        if name not in (known := ("since", "until", "user", "project", "queue")):
+            raise Invalid(f'"{name}" is not a filter{suggestion(name, known)}')
+        if value is not None:
+            scope |= (
+                {name: past(value)} if name in known[:2] else {f"{name}s": job_options.names(value)}
+            )
+    return scope
 
 
 def _start_unasked(home: Home) -> None:

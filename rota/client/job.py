@@ -5,6 +5,7 @@ from __future__ import annotations
 from rota.client import output
 from rota.client.options import number, read_keywords
 from rota.client.record import Record
+from rota.client.tables import Rows
 from rota.model.errors import Refused
 from rota.model.ids import format_id, parse_id
 
@@ -26,6 +27,9 @@ class Job:
 
     def __repr__(self) -> str:
         return f"<rota.Job {self.id}>"
+
+    def _repr_html_(self) -> str:
+        return self.record()._repr_html_()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Job) and self._identity == other._identity
@@ -61,7 +65,7 @@ class Job:
 
     def tasks(self, *states: str) -> list[Record]:
         """The rows of `rota jobs JOB --tasks`: all, or those in some states."""
-        rows: list[Record] = []
+        rows: list[Record] = Rows()
         skip = 0
         while skip is not None:
             page = self.cluster.gateway.ask("task_rows", id=self.id, states=states, skip=skip)

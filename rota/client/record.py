@@ -39,6 +39,11 @@ class Record(_Fields):
     max_rss: int | None
     efficiency: float | None
 
+    def _repr_html_(self) -> str:
+        from rota.client.tables import record_html
+
+        return record_html(self)
+
     def __getattr__(self, name: str) -> Any:
         try:
             return self[name]

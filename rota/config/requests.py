@@ -23,8 +23,22 @@ from rota.config.request_values import (
     check_state,
 )
 from rota.model.errors import Invalid
-from rota.model.views import Selection
+from rota.model.views import Scope, Selection
 from rota.policies.efficiency import Thresholds
+
+TASK_PAGE = 5000
+
+
+class Records(Model):
+    since: float = 0.0
+    until: float | None = None
+    users: list[Text] = []
+    projects: list[Text] = []
+    queues: list[Text] = []
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(**self.model_dump())
 
 
 class Selectors(Model):
@@ -97,6 +111,27 @@ class TaskRowsRequest(Model):
     id: Id
     states: list[Annotated[str, AfterValidator(check_state)]] = []
     skip: Annotated[int, Field(ge=0, lt=2**62)] = 0
+    most: Annotated[int, Field(ge=1, le=TASK_PAGE)] = TASK_PAGE
+
+
+class PanoramaRequest(Model):
+    op: Literal["panorama"]
+    parts: list[Literal["tasks", "jobs", "names", "use", "waits", "timeline", "efficiency"]]
+    period: Annotated[float, Field(ge=1, le=2**31)] = 3600.0
+    until: Annotated[float, Field(ge=0)] | None = None
+    text: Text = ""
+    state: Annotated[str, AfterValidator(check_state)] | None = None
+
+
+class CurveRequest(Model):
+    op: Literal["curve"]
+    id: Id
+
+
+class EventsRequest(Model):
+    op: Literal["events"]
+    place: Token | None
+    follow: bool
 
 
 class LatestRequest(Model):
@@ -118,6 +153,7 @@ class WaitRequest(Model):
 class UsageRequest(Model):
     op: Literal["usage"]
     by: Literal["user", "project", "queue"]
+    only: Records = Records()
 
 
 class HistoryRequest(Model):
@@ -131,6 +167,7 @@ class EfficiencyRequest(Model):
     op: Literal["efficiency"]
     select: Selectors
     by: Literal["job", "user", "project", "cluster"]
+    only: Records = Records()
     below: Annotated[float, Field(ge=0)] = Thresholds().below
     above: Annotated[float, Field(ge=0)] = Thresholds().above
 
@@ -240,7 +277,7 @@ class OutputRequest(Model):
     op: Literal["output"]
     id: Id
     stream: Literal["stdout", "stderr", "result_file"]
-    position: Annotated[int, Field(ge=0, lt=2**63)]
+    position: Annotated[int, Field(gt=-(2**63), lt=2**63)]
     since: float
 
 
@@ -298,6 +335,9 @@ DeskRequest = (
     | SettingsRequest
     | TaskRowsRequest
     | LatestRequest
+    | PanoramaRequest
+    | CurveRequest
+    | EventsRequest
     | TokenRequest
 )
 Request = DeskRequest | OutputRequest | CarryRequest | DeliverRequest | ListenRequest | CallRequest

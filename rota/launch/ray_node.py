@@ -29,9 +29,9 @@ class RayNode:
 
         # Ray opens its own folder to everybody, so it goes inside one that is closed.
         (runtime / "ray").mkdir(0o700, exist_ok=True)
-        real_home, self._ip = str(Path.home()), plan.ip or LOOPBACK
+        real_home = str(Path.home())
         parameters = RayParams(
-            node_ip_address=self._ip,
+            node_ip_address=plan.ip or LOOPBACK,
             num_cpus=plan.cpus,
             num_gpus=plan.gpus,
             memory=plan.memory or get_system_memory(),
@@ -76,7 +76,6 @@ class RayNode:
             "node": node.node_id,
             "address": node.gcs_address,
             "dashboard_url": f"http://{node.webui_url}",
-            "metrics_url": f"http://{self._ip}:{node.metrics_export_port}/metrics",
             "daemons": daemons,
         }
 

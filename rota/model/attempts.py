@@ -9,7 +9,7 @@ from rota.model.jobs import Cause, JobSpec, Request, Resources
 from rota.model.reports import Ended
 from rota.model.states import State
 from rota.model.units import Moment, Seconds
-from rota.model.usage import Live, Usage
+from rota.model.usage import Curve, Live, Usage
 
 
 class Intent(IntEnum):
@@ -97,6 +97,7 @@ class Record(Struct, frozen=True, gc=False):
     exit_code: int | None
     cause: Cause | None
     usage: Usage
+    curve: Curve | None = None
 
 
 class PastRun(NamedTuple):

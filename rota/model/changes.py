@@ -1,19 +1,33 @@
 """What passes between the state machine and the store."""
 
 from collections.abc import Collection
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from msgspec import Struct, field
 
 from rota.model.attempts import Attempt, PastRun, Record
 from rota.model.explanations import Decision
 from rota.model.hosts import HostInfo
-from rota.model.jobs import Job
+from rota.model.ids import Span
+from rota.model.jobs import Cause, Job, JobSpec
 from rota.model.orders import Order
 from rota.model.people import Account
 from rota.model.reservations import AdvanceReservation, Mark
 from rota.model.settings import Settings
+from rota.model.states import State
 from rota.model.units import Moment
+
+
+class Move(NamedTuple):
+    """Some tasks have a new state, as users know states."""
+
+    at: Moment
+    job: int
+    spec: JobSpec
+    span: Span
+    before: State | None
+    after: State
+    cause: Cause | None = None  # the job's latest
 
 
 class Changes(Struct):
@@ -29,6 +43,7 @@ class Changes(Struct):
     marks: Collection[Mark] | None = None  # all of them
     reservations: dict[int, AdvanceReservation | None] = field(default_factory=dict)
     decisions: list[Decision] = field(default_factory=list)  # for the schedule record
+    moves: list[Move] = field(default_factory=list)  # for `rota events`
     orders: dict[str, list[Order]] = field(default_factory=dict)  # by host
 
 

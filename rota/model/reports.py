@@ -5,7 +5,7 @@ from msgspec import Struct, field
 from rota.model.capabilities import Capabilities
 from rota.model.jobs import Cause
 from rota.model.units import Moment
-from rota.model.usage import Live, Load, Usage
+from rota.model.usage import Curve, Live, Load, Usage
 
 STOPPED = "stopped"  # the code of an end that a Stop order brought about
 SETUP_FAILED = "setup_failed"  # the task's folder or output could not be opened; nothing ran
@@ -30,6 +30,7 @@ class Ended(_Report, frozen=True):
     usage: Usage
     cause: Cause | None = None
     queue_fault: str | None = None  # how the prolog or epilog failed
+    curve: Curve | None = None
 
 
 class Returned(_Report, frozen=True):

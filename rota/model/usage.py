@@ -76,6 +76,9 @@ def live_side_by_side(parts: Sequence[Live]) -> Live:
     return replace(parts[0], usage=side_by_side([part.usage for part in parts]), current=current)
 
 
+Curve = list[tuple[Seconds, float, Bytes]]  # after so long a run: the CPUs busy, and the memory
+
+
 class ProcessView(Struct, gc=False):
     pid: int
     parent: int
@@ -94,6 +97,7 @@ class Family(Struct):
 
     live: Live
     processes: list[ProcessView]
+    curve: Curve = field(default_factory=list)
 
 
 class GpuLoad(Struct, frozen=True):

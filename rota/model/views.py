@@ -1,12 +1,14 @@
 """Jobs and usage as users see them. The fields are those of the commands' JSON."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import Struct, field
 
+from rota.model.explanations import ReservationView
 from rota.model.hosts import HostView
 from rota.model.ids import Span
 from rota.model.jobs import JobSpec, Progress, Request, Target
+from rota.model.priority import ShareRow
 from rota.model.settings import Settings
 from rota.model.units import Bytes, Moment, Seconds
 from rota.model.usage import Usage
@@ -34,6 +36,16 @@ class Selection(Struct, frozen=True):
     names: list[str] = field(default_factory=list)  # with shell wildcards
     states: list[str] = field(default_factory=list)  # it has a task in one of them
     ended_too: bool = False
+
+
+class Scope(Struct, frozen=True):
+    """Which accounting records count: those that ended in a period, and meet every list given."""
+
+    since: Moment = 0.0
+    until: Moment | None = None
+    users: list[str] = field(default_factory=list)
+    projects: list[str] = field(default_factory=list)
+    queues: list[str] = field(default_factory=list)
 
 
 class JobView(Struct, kw_only=True, omit_defaults=True, gc=False):
@@ -94,6 +106,15 @@ class UsageRow(Struct):
     cpu_seconds: Seconds
     max_rss: Bytes
     efficiency: float | None
+
+
+class Glance(Struct):
+    hosts: list[dict[str, Any]]
+    queues: list[dict[str, Any]]
+    reservations: list[ReservationView]
+    shares: list[ShareRow]
+    problems: list[str]
+    totals: dict[str, float]  # since the scheduler started
 
 
 class Overview(Struct):

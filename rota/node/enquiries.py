@@ -74,7 +74,11 @@ class Enquiries:
             return []
         await watch.look(question.attempts)
         sampled = [attempt for attempt in question.attempts if attempt in watch.samples]
-        return [Family(watch.meters[key].live, _views(watch.samples[key])) for key in sampled]
+        meters = watch.meters
+        return [
+            Family(meters[key].live, _views(watch.samples[key]), meters[key].curve)
+            for key in sampled
+        ]
 
     def _charge(self, charge: Charge) -> None:
         meters = self._watch.meters

@@ -6,17 +6,19 @@ samples can see: peaks, GPU use, and usage outside the family.
 
 import signal
 import time
+from itertools import pairwise
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
 from rota.model.reports import Ended
 from rota.model.units import Bytes, Seconds
-from rota.model.usage import Current, Live, Usage
+from rota.model.usage import Current, Curve, Live, Usage
 from rota.node import processes
 from rota.node.sampling import Identity, Member, Sample, measure
 
 _COUNTERS = ("user_cpu", "system_cpu", "read_bytes", "written_bytes")
+_MOST_POINTS = 64
 _SHEPHERD_SIZE = 16 << 20
 _SHORTEST_INTERVAL: Seconds = 0.2  # below this, clock ticks make a percentage meaningless
 
@@ -47,6 +49,7 @@ class Meter(Struct):
     reported_seconds: Seconds = 0.0
     rate_from: tuple[float, Seconds] | None = None  # a time, and the CPU time then
     crossed: set[str] = field(default_factory=set)  # the limits that were acted on
+    points: Curve = field(default_factory=list)  # with the CPU time so far, in place of a rate
 
     def update(self, sample: Sample, last: dict[Identity, Member]) -> None:
         usage, current, everyone = self.live.usage, self.live.current, sample.everyone
@@ -80,6 +83,30 @@ class Meter(Struct):
             )
         )
         self._update_rate(sample.at, current)
+        self._add_point()
+
+    def _add_point(self) -> None:
+        """Points grow further apart as the task runs on, and each keeps the peak that it covers."""
+        points, live = self.points, self.live
+        peak = live.current.rss
+        before = points[-2][0] if len(points) > 1 else 0.0
+        if points and points[-1][0] - before < max(2 * live.run_seconds / _MOST_POINTS, 0.9):
+            peak = max(peak, points.pop()[2])
+        points.append((round(live.run_seconds, 1), round(live.usage.cpu_seconds, 2), peak))
+        if len(points) > _MOST_POINTS:
+            at = min(
+                range(1, len(points) - 1), key=lambda at: points[at + 1][0] - points[at - 1][0]
+            )
+            merged, (when, used, rss) = points.pop(at), points[at]
+            points[at] = when, used, max(rss, merged[2])
+
+    @property
+    def curve(self) -> Curve:
+        return [
+            (at, round((used - earlier) / (at - then), 2), rss)
+            for (then, earlier, _), (at, used, rss) in pairwise([(0.0, 0.0, 0), *self.points])
+            if at > then
+        ]
 
     def count_time(self, now: float, suspended: Seconds) -> Seconds:
         """Charge what holds between samples, and give the time since the last one."""
@@ -145,6 +172,8 @@ class Meter(Struct):
             ended, max(report.usage.suspended_seconds, self.live.usage.suspended_seconds)
         )
         self.read_adopted()
+        if len(self.points) > 2:
+            report = replace(report, curve=self.curve)
         sampled, exact = self.live.usage, report.usage
         if report.exit_code is None:  # its shepherd has gone, and the samples are all there is
             return replace(report, usage=sampled)

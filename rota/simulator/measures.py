@@ -1,9 +1,12 @@
 """How good a schedule is for those who waited."""
 
 import math
+from bisect import bisect_right
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from rota.model import trends
 from rota.simulator.replay import Placed
 
 _BOUND = 10.0  # seconds; a shorter run counts as this long, or it would swamp the mean slowdown
@@ -38,3 +41,18 @@ def measure_each(placed: Sequence[Placed], cpus: int, by: str) -> list[dict[str,
     ends = [placed[0], max(placed, key=lambda each: each.end)] if placed else []
     rows = [{"name": name, **measure(own, cpus, ends)} for name, own in groups.items()]
     return sorted(rows, key=lambda row: -row["utilization"])
+
+
+def charts(placed: Sequence[Placed]) -> dict[str, Any]:
+    """`use` and `waits`, as a cluster gives them. Time counts from the first submission."""
+    first = placed[0].job.submit if placed else 0.0
+    span = max((each.end - first for each in placed), default=0.0) or 1.0
+    stretches = (
+        trends.Stretch.of(job.user, job.cpus, *(trends.STEPS * (at - first) / span for at in times))
+        for job, *times in placed
+    )
+    bands = Counter(
+        bisect_right(trends.WAIT_BOUNDS, start - job.submit) for job, start, _ in placed
+    )
+    waits = [bands[band] for band in range(len(trends.WAIT_BOUNDS) + 1)]
+    return {"use": trends.use(stretches, 0.0, span), "waits": waits}

@@ -135,6 +135,7 @@ def _conclude(
         exit_code=report.exit_code,
         cause=cause,
         usage=report.usage,
+        curve=report.curve,
     )
     tables.outbox.changes.records.append(record)
     tables.attempts.remove(attempt, now)

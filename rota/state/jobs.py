@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Container, Iterator, Set
 
-from rota.model.changes import Archive, Snapshot
+from rota.model.changes import Archive, Move, Snapshot
 from rota.model.errors import NotFound
 from rota.model.ids import Span
 from rota.model.jobs import Cause, Job, JobSpec, Progress, compact
@@ -70,6 +70,7 @@ class JobTable:
         self._jobs[job.id] = job
         self._unfinished.setdefault(spec.user, set()).add(job.id)
         self.touch(job)
+        self._outbox.changes.moves.append(Move(now, job.id, job.spec, job.whole, None, state))
         if state is State.PENDING:
             job.progress.waiting_since = now
             self.backlog.update(job, is_newcomer=True)
@@ -86,7 +87,11 @@ class JobTable:
         """Move tasks that are all in one state."""
         # A task that comes back from a host is no newcomer, or two jobs could keep recalling
         # each other's look-ahead.
-        is_newcomer = state is State.PENDING and job.tasks[span[0]] is State.WAITING
+        before = job.tasks[span[0]]
+        is_newcomer = state is State.PENDING and before is State.WAITING
+        if before.label != state.label:
+            move = Move(now, job.id, job.spec, span, before, state, job.progress.cause)
+            self._outbox.changes.moves.append(move)
         was_ready = job.ready
         job.tasks.move(*span, state)
         self.touch(job)
@@ -119,11 +124,10 @@ class JobTable:
         self, job: Job, span: Span, states: Container[State], cause: Cause, now: Moment
     ) -> int:
         """Cancel tasks that are on no host."""
-        count = self.move_all(job, span, states, State.CANCELLED, now)
-        if count:
+        if job.tasks.spans(span, states):
             job.progress.withdrawn = job.progress.cause = cause
             job.progress.exit_code = None
-        return count
+        return self.move_all(job, span, states, State.CANCELLED, now)
 
     def evict(self, needed: Container[int]) -> None:
         """Let go of ended jobs. Their last changes must have reached the archive."""

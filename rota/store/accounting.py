@@ -1,5 +1,6 @@
 """Queries over the accounting records."""
 
+import json
 import sqlite3
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
@@ -8,7 +9,7 @@ from rota.model.attempts import PastRun
 from rota.model.people import Account
 from rota.model.units import Moment
 from rota.model.usage import Usage
-from rota.model.views import UsageRow
+from rota.model.views import Scope, UsageRow
 from rota.policies.decay import Holding
 from rota.store import rows
 from rota.store.tasks import submitted
@@ -20,18 +21,36 @@ _RECALLED = 50_000
 _GROUP_COLUMNS = {"user": "user", "project": "project", "queue": "queue"}
 
 
-def usage(database: sqlite3.Connection, by: Grouping) -> list[UsageRow]:
+def usage(database: sqlite3.Connection, by: Grouping, scope: Scope) -> list[UsageRow]:
     """Totals over the attempts that have ended, the largest first."""
+    condition, values = within(scope)
     found = database.execute(
         f"""
         SELECT {_GROUP_COLUMNS[by]}, count(DISTINCT job), count(*), sum(state = 'failed'),
             total(run), total(run * cpus) AS slots, total(run * gpus), total(cpu), max(max_rss),
             total(cpu) / nullif(total({rows.RUN_SECONDS} * cpus), 0)
         FROM (SELECT *, ended_at - started_at AS run, user_cpu + system_cpu AS cpu FROM records)
-        GROUP BY 1 ORDER BY slots DESC
-        """
+        WHERE {condition} GROUP BY 1 ORDER BY slots DESC
+        """,
+        values,
     )
     return [UsageRow(*row) for row in found]
+
+
+def within(scope: Scope) -> tuple[str, list[object]]:
+    """A condition on records, and the values for its marks."""
+    conditions, values = (
+        ["ended_at BETWEEN ? AND ?"],
+        list[object]([scope.since, scope.until or 1e99]),
+    )
+    for column, names in (
+        ("user", scope.users),
+        ("project", scope.projects),
+        ("queue", scope.queues),
+    ):
+        conditions += [f"{column} IN (SELECT value FROM json_each(?))"] * bool(names)
+        values += [json.dumps(names)] * bool(names)
+    return " AND ".join(conditions), values
 
 
 def history(

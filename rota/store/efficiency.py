@@ -3,9 +3,9 @@
 import sqlite3
 from typing import NamedTuple
 
-from rota.model.views import Selection
+from rota.model.views import Scope, Selection
 from rota.policies.efficiency import Tally
-from rota.store import listing, rows
+from rota.store import accounting, listing, rows
 from rota.store.listing import Found
 
 _SUMS = f"""
@@ -22,14 +22,12 @@ class Tallied(NamedTuple):
     tally: Tally
 
 
-def tallies(database: sqlite3.Connection, selection: Selection) -> list[Tallied]:
+def tallies(database: sqlite3.Connection, selection: Selection, scope: Scope) -> list[Tallied]:
     """Lost attempts are left out, since nobody knows for how long they ran."""
-    return [
-        Tallied(
-            job,
-            Tally(
-                *database.execute(_SUMS, (job.target.job, *job.spec.span(job.target))).fetchone()
-            ),
-        )
-        for job in listing.find(database, selection)
-    ]
+    condition, values = accounting.within(scope)
+
+    def tally(job: Found) -> Tally:
+        which = job.target.job, *job.spec.span(job.target), *values
+        return Tally(*database.execute(f"{_SUMS} AND {condition}", which).fetchone())
+
+    return [Tallied(job, tally(job)) for job in listing.find(database, selection)]

@@ -93,6 +93,13 @@ MIGRATIONS: Sequence[str] = (
     -- What each command was answered, so that a retry gets the same answer and no second effect.
     CREATE TABLE answers (token TEXT NOT NULL UNIQUE, at REAL NOT NULL, body BLOB NOT NULL);
     """,
+    """
+    -- CPU and memory over time, of the attempts that ran for several samples.
+    CREATE TABLE curves (
+        job INTEGER, task_index INTEGER, attempt INTEGER, body BLOB NOT NULL,
+        PRIMARY KEY (job, task_index, attempt)
+    );
+    """,
 )
 
 

@@ -12,8 +12,6 @@ from rota.model.states import ENDED, LABELS, State, labelled
 from rota.model.views import Selection
 from rota.store import listing, rows, tasks
 
-PAGE = 5000
-
 _OF_RECORD = (
     "host",
     "started_at",
@@ -32,7 +30,7 @@ _LATEST = (  # with max(), SQLite takes the other columns from that row
 
 
 def page(
-    database: sqlite3.Connection, target: Target, labels: list[str], skip: int
+    database: sqlite3.Connection, target: Target, labels: list[str], skip: int, most: int
 ) -> tuple[str, list[dict[str, Any]], int | None]:
     """The owner, the rows from the index `skip` on, and the index to go on from."""
     (found,) = listing.find(database, Selection([Target(target.job)]))
@@ -44,7 +42,7 @@ def page(
     each = (
         (index, state) for low, high, state in runs if state in wanted for index in range(low, high)
     )
-    if not (states := dict(islice(each, PAGE))):
+    if not (states := dict(islice(each, most))):
         return spec.user, [], None
 
     first, last = min(states), max(states)
@@ -68,4 +66,4 @@ def page(
             row |= {"reason": cause.code, "message": cause.message}
         values = sweeps.values_of(launch.sweep, task or 1)
         listed.append(row | {"parameters": {k: os.fsdecode(v) for k, v in values.items()}})
-    return spec.user, listed, last + 1 if len(states) == PAGE else None
+    return spec.user, listed, last + 1 if len(states) == most else None

@@ -63,6 +63,12 @@ class WebStore:
         row = self._database.execute(query, (_digest(token),)).fetchone()
         return row[0] if row else None
 
+    def viewer_of(self, key: str) -> str | None:
+        for user, token in self._database.execute("SELECT user, token FROM tokens"):
+            if secrets.compare_digest(view_key(token).encode(), key.encode(errors="replace")):
+                return str(user)
+        return None
+
     def reserve(self, id: str, user: str, body: bytes) -> bool:
         query = "INSERT OR IGNORE INTO submissions VALUES (?, ?, NULL, ?)"
         return self._database.execute(query, (id, user, body)).rowcount > 0
@@ -87,6 +93,11 @@ class WebStore:
     def of_user(self, user: str) -> list[Submission]:
         query = "SELECT * FROM submissions WHERE user = ? AND job IS NOT NULL ORDER BY job"
         return [Submission(*row) for row in self._database.execute(query, (user,))]
+
+
+def view_key(token: str) -> str:
+    """It opens only the page, so it can stand in a link, and it is revoked with the token."""
+    return _digest(f"view {token}").hex()[:40]
 
 
 def _digest(token: str) -> bytes:

@@ -96,6 +96,8 @@ class Store:
                 values = [_record_row(record) for record in changes.records]
                 marks = ", ?" * len(values[0])
                 self._database.executemany(f"INSERT INTO records VALUES (NULL{marks})", values)
+                if curves := [_curve_row(each) for each in changes.records if each.curve]:
+                    self._database.executemany("INSERT INTO curves VALUES (?, ?, ?, ?)", curves)
             if answers:
                 self._write_answers(answers, now)
             self._write_the_rest(changes)
@@ -179,6 +181,10 @@ class Store:
 def _job_row(job: Job) -> tuple[object, ...]:
     encoded = map(_encode, (job.spec, job.progress, job.tasks.counts))
     return job.id, job.spec.user, job.spec.project, job.spec.name, job.ended, *encoded
+
+
+def _curve_row(record: Record) -> tuple[object, ...]:
+    return record.attempt.job, record.attempt.index, record.attempt.id, _encode(record.curve)
 
 
 def _record_row(record: Record) -> tuple[object, ...]:

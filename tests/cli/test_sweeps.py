@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import rota
-from rota.store import task_rows
+from rota.config.requests import TASK_PAGE
 from tests.support.machines import PROJECT
 from tests.support.waiting import lines
 
@@ -46,11 +46,9 @@ def test_a_script_gets_its_values_as_arguments_and_variables(cluster):
 
 
 def test_the_tasks_of_a_large_array_come_in_pages(cluster):
-    job = cluster.api.submit(["echo", "{n}"], sweep={"n": range(task_rows.PAGE + 2)}, hold=True)
-    assert [each.parameters["n"] for each in job.tasks()] == list(
-        map(str, range(task_rows.PAGE + 2))
-    )
-    cluster.api.job(f"{job.id}.{task_rows.PAGE + 2}").cancel()
+    job = cluster.api.submit(["echo", "{n}"], sweep={"n": range(TASK_PAGE + 2)}, hold=True)
+    assert [each.parameters["n"] for each in job.tasks()] == list(map(str, range(TASK_PAGE + 2)))
+    cluster.api.job(f"{job.id}.{TASK_PAGE + 2}").cancel()
     assert [each.reason for each in job.tasks("cancelled")] == ["cancelled"]
 
 

@@ -1,0 +1,72 @@
+"""`rota top`, `web`, `report` and `events`."""
+
+import json
+import sys
+import time
+from importlib.util import find_spec
+from typing import Any
+
+from rota.cli.console import note, print_json
+from rota.cli.parsing import Parser
+from rota.client.cluster import Cluster
+from rota.client.periods import past
+from rota.model.errors import RotaError
+from rota.model.units import format_moment
+
+
+def top(parser: Parser) -> None:
+    parser.read("rota top")
+    if find_spec("textual") is None:
+        raise RotaError("this needs textual: pip install 'rota[top]'")
+    if not sys.stdout.isatty():
+        raise RotaError("this needs a terminal; `rota jobs` prints a table")
+    from rota.cli.screens.top import Top
+
+    Top(Cluster()).run()
+
+
+def web(parser: Parser) -> None:
+    parser.offer_json()
+    arguments = parser.read("rota web", 'xdg-open "$(rota web)"')
+    cluster = Cluster()
+    cluster.start_if_personal()
+    answer = cluster.gateway.ask("token")
+    if answer["web_url"] is None:
+        raise RotaError("the web server is not up; `rota status` says why")
+    link = f"{answer['web_url']}/?key={answer['key']}"
+    if arguments.json:
+        print_json({"url": link})
+    else:
+        print(link)
+        note("whoever has this link sees what you can; `rota token --revoke` ends that")
+
+
+def report(parser: Parser) -> None:
+    parser.add_argument("--out", metavar="FILE", required=True, help="the HTML file to write")
+    parser.value("--since", past, "TIME", "7d (ago), or a date (7d)", default=past("7d"))
+    parser.value("--until", past, "TIME", "likewise (now)", default=time.time())
+    arguments = parser.read("rota report --out march.html --since 2030-03-01 --until 2030-04-01")
+    since, until = arguments.since, min(arguments.until, time.time())
+    if until - since < 1:
+        parser.error("--since must be before --until, and in the past")
+
+    parts = ["use", "waits", "timeline", "efficiency"]
+    view = Cluster().gateway.ask("panorama", parts=parts, period=until - since, until=until)
+    title = f"rota, from {format_moment(since)} to {format_moment(until)}"
+    write_page(arguments.out, "report", view | {"title": title})
+
+
+def write_page(path: str, name: str, view: dict[str, Any]) -> None:
+    from rota.pages import render
+
+    text = render.page(name, view)
+    with open(path, "w", encoding="utf-8", errors="replace") as file:
+        file.write(text)
+    note(f"wrote {path}")
+
+
+def events(parser: Parser) -> None:
+    parser.switch("-f", "--follow", help="print changes as they come, and not the past ones")
+    arguments = parser.read("rota events -f | jq 'select(.state == \"failed\")'")
+    for event in Cluster().events(follow=arguments.follow):
+        print(json.dumps(event), flush=arguments.follow)

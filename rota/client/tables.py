@@ -1,0 +1,74 @@
+"""Lists and records that a notebook shows as tables."""
+
+from __future__ import annotations
+
+from rota.model.units import format_duration, format_moment, format_size
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping, Sequence
+    from typing import Any
+
+_MOST_ROWS = 100
+_OF_JOBS = (
+    "id",
+    "name",
+    "user",
+    "state",
+    "cpus",
+    "hosts",
+    "started_at",
+    "cpu_seconds",
+    "max_rss",
+    "message",
+)
+
+
+class Rows(list["Any"]):
+    """A plain list in every other way."""
+
+    def _repr_html_(self) -> str:
+        shown = [each.record() if hasattr(each, "record") else each for each in self[:_MOST_ROWS]]
+        if not shown:
+            return "<p>none</p>"
+        is_of_jobs = all(key in shown[0] for key in _OF_JOBS)
+        keys = _OF_JOBS if is_of_jobs else [key for key in shown[0] if _is_brief(shown, key)]
+        rest = f"<p>and {len(self) - len(shown):,} more</p>" * (len(self) > len(shown))
+        return _table(keys, ([_shown(key, row.get(key)) for key in keys] for row in shown)) + rest
+
+
+def record_html(record: Mapping[str, Any]) -> str:
+    pairs = ((key, _shown(key, value)) for key, value in record.items() if _is_brief([record], key))
+    return _table((), (pair for pair in pairs if pair[1]))
+
+
+def _is_brief(rows: Sequence[Mapping[str, Any]], key: str) -> bool:
+    return all(len(repr(row.get(key))) < 120 or isinstance(row.get(key), str) for row in rows)
+
+
+def _shown(key: str, value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{name}: {each}" for name, each in value.items() if each)
+    if isinstance(value, list):
+        return " ".join(map(str, value))
+    if not isinstance(value, int | float) or isinstance(value, bool):
+        return "" if value is None else str(value)
+    if key.endswith("efficiency"):
+        return f"{value:.0%}"
+    if key.endswith("_at"):
+        return format_moment(value)
+    if key.endswith("_seconds") or key == "time_limit":
+        return format_duration(value)
+    return format_size(value) if key.startswith(("memory", "max_rss")) else f"{value:.8g}"
+
+
+def _table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    from html import escape
+
+    def line(tag: str, cells: Sequence[str]) -> str:
+        # Without the class, Jupyter takes text between dollar signs for mathematics.
+        start = f'<{tag} class="mathjax_ignore tex2jax_ignore" style="text-align: left">'
+        return f"<tr>{''.join(f'{start}{escape(cell)}</{tag}>' for cell in cells)}</tr>"
+
+    body = "".join(line("td", row) for row in rows)
+    return f"<table>{line('th', titles) * bool(titles)}{body}</table>"

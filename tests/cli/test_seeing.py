@@ -1,0 +1,130 @@
+"""Events, CSV, reports, notebooks, completion and the doctor."""
+
+import csv
+import json
+import os
+import shlex
+import subprocess
+import sys
+from html.parser import HTMLParser
+from itertools import islice
+from pathlib import Path
+
+from tests.support.cluster import run_rota
+from tests.support.programs import needs
+from tests.support.terminal import Terminal
+
+HOSTILE = '=1+1<script>alert("x")</script>\x1b[2J[b]'
+
+
+class Tags(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.text = set(), ""
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags |= {tag, *(name for name, _ in attributes if name in ("src", "href"))}
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_events_tell_each_change_of_state_in_order_and_own_up_to_a_gap(cluster):
+    events = cluster.api.events()
+    job = cluster.api.submit("exit 3", array="4-5", hold=True, max_running=1)
+    cluster.api.job(f"{job.id}.5").cancel()
+    job.release()
+    own = (each for each in events if each.get("id", "").partition(".")[0] == job.id)
+    seen = [
+        (each["id"].removeprefix(job.id), each["state"], each["reason"]) for each in islice(own, 6)
+    ]
+    assert seen == [
+        ("", "held", None),
+        (".5", "cancelled", "cancelled"),
+        *((".4", state, None) for state in ("waiting", "pending", "running")),
+        (".4", "failed", "exit_code"),
+    ]
+    last = json.loads(cluster.rota("events").stdout.splitlines()[-1])
+    assert (last["id"], last["before"]) == (f"{job.id}.4", "running")
+
+    cluster.kill("scheduler")
+    assert [each["event"] for each in islice(events, 2)] == ["gap", "host"]
+
+
+def test_usage_and_efficiency_filter_and_their_csv_has_no_formula(cluster):
+    cluster.api.submit("sleep 0.1", name=HOSTILE, project="@sum").wait()
+    only = ["--project", "@sum", "--since", "1h", "--queue", "all.q", "--csv"]
+    (usage,) = csv.DictReader(cluster.rota("usage", "--by", "project", *only).stdout.splitlines())
+    (job,) = csv.DictReader(cluster.rota("efficiency", "--all", *only).stdout.splitlines())
+    assert (usage["name"], usage["attempts"]) == ("'@sum", "1")
+    assert job["name"] == "'" + HOSTILE.replace("\x1b", "\\x1b")
+    assert cluster.api.usage(project="@sum", until="1h") == []
+    assert cluster.api.efficiency(project="@sum", user="nobody-at-all") == []
+
+
+def test_reports_and_notebook_tables_stand_alone_and_keep_text_as_text(cluster):
+    job = cluster.api.submit("sleep 0.1", name=HOSTILE, cpus=4)
+    job.wait()
+    cluster.rota("report", "--out", "report.html", "--since", "3s")
+    policies = ["--policy", "fcfs", "--policy", "easy"]
+    run_rota("simulate", "--example", *policies, "--report", "policies.html")
+
+    report, comparison = (Tags(Path(name).read_text()) for name in ("report.html", "policies.html"))
+    for page in (report, comparison):
+        assert {"svg", "polygon"} <= page.tags
+        assert not page.tags & {"script", "src", "href"}
+    assert "easy: CPUs held" in comparison.text
+    shown = [
+        job,
+        job.record(),
+        cluster.api.records(all=True, name="=1*"),
+        cluster.api.jobs(all=True, name="=1*"),
+    ]
+    for page in (report, *(Tags(each._repr_html_()) for each in shown)):
+        assert ("script" in page.tags, '<script>alert("x")' in page.text) == (False, True)
+    assert "8G" in cluster.api.hosts()._repr_html_()
+
+
+def test_the_doctor_says_what_to_mend(cluster):
+    assert "takes jobs" in cluster.rota("doctor").stdout
+    (host,) = cluster.api.hosts()
+    cluster.api.operate("drain", host["name"], reason="a new fan")
+    try:
+        (found,) = (each for each in cluster.json("doctor") if "a new fan" in each["message"])
+    finally:
+        cluster.api.operate("undrain", host["name"])
+    assert (found["level"], found["remedy"]) == ("warning", f"`rota drain --undo {host['name']}`")
+    assert "to mend: `rota start`" in run_rota("doctor", status=1, env={"ROTA_HOME": "none"}).stdout
+
+
+def on_path(cluster):
+    return cluster.env | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+
+
+def test_bash_completes_commands_options_choices_and_jobs(cluster):
+    job = cluster.api.submit("true", hold=True)
+
+    def complete(line):
+        script = f'eval "$(rota completion bash)"; COMP_WORDS=({line})\n'
+        script += f'COMP_CWORD={len(shlex.split(line)) - 1}; _rota; echo "${{COMPREPLY[@]}}"'
+        return subprocess.check_output(
+            ["bash", "-c", script], env=os.environ | on_path(cluster), text=True
+        ).split()
+
+    assert complete("rota su") == ["submit", "suspend"]
+    assert complete("rota submit --stage") == ["--stage-in", "--stage-out"]
+    assert complete("rota usage --by p") == ["project"]
+    assert (complete("rota why ''")[0], complete("rota submit ''")) == (job.id, [])
+
+
+@needs("zsh")
+def test_zsh_completes_at_a_real_terminal(cluster, tmp_path):
+    terminal = Terminal(["zsh", "-f"], on_path(cluster) | {"HOME": str(tmp_path), "TERM": "dumb"})
+    terminal.type(
+        'autoload -U compinit; compinit -u -D; eval "$(rota completion zsh)"; echo $((6*7))\n'
+    )
+    terminal.expect(r"42\s")
+    terminal.type("rota effi\t--bel\t")
+    terminal.expect("ciency.*ow")
+    terminal.close()

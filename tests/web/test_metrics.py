@@ -1,0 +1,118 @@
+"""Ray's dashboard, the metrics, and the Prometheus and Grafana files that go with them."""
+
+import json
+import re
+import socket
+import subprocess
+import urllib.parse
+import urllib.request
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from tests.support.machines import PROJECT
+from tests.support.programs import needs
+from tests.support.waiting import until
+
+MONITORING = PROJECT / "examples/monitoring"
+
+
+def get(url, **headers):
+    with (
+        suppress(OSError),
+        urllib.request.urlopen(urllib.request.Request(url, headers=headers)) as response,
+    ):
+        return response.read().decode()
+    return ""
+
+
+def value(text, name, **labels):
+    lines = re.findall(rf"(?m)^ray_rota_{name}{{(.*)}} (\S+)$", text)
+    found = [float(n) for own, n in lines if all(f'{k}="{v}"' in own for k, v in labels.items())]
+    return sum(found) if found else None
+
+
+def test_the_dashboard_has_the_actors_by_name_and_an_admins_events_in_their_log(cluster):
+    status, (host,) = cluster.api.status(), cluster.api.hosts()
+    token = {"Authorization": f"Bearer {Path(cluster.home.token).read_text()}"}
+    actors = json.loads(get(f"{status['dashboard_url']}/api/v0/actors?detail=1", **token))
+    alive = {
+        each["repr_name"]: each
+        for each in actors["data"]["result"]["result"]
+        if each["state"] == "ALIVE"
+    }
+    assert alive.keys() == {
+        "rota scheduler",
+        "rota share tree",
+        *(f"rota {role} {host['name']}" for role in ("host", "gateway")),
+    }
+
+    cluster.api.operate("disable", "all.q", reason="a test")
+    cluster.api.operate("enable", "all.q")
+    log = f"{status['dashboard_url']}/api/v0/logs/file?suffix=err"
+    log += f"&actor_id={alive['rota scheduler']['actor_id']}"
+    until(lambda: "set disabled on ['all.q']: 'a test'" in get(log, **token))
+
+
+@pytest.mark.slow
+def test_the_metrics_have_the_right_values_and_need_no_token_here(own_cluster):
+    own_cluster.rota("start", "--cpus", 3, "--gpus", 1)
+    api = own_cluster.api
+    api.submit("exit $ROTA_TASK_ID", array="0-2").wait()
+    api.submit("sleep 600", cpus=2, gpus=1)
+    api.submit("true", cpus=3, array="1-7")
+    wanted = [
+        ("jobs", {"state": "pending", "queue": "all.q"}, 1),
+        ("tasks", {"state": "pending"}, 7),
+        ("tasks", {"state": "running"}, 1),
+        ("starts_total", {}, 4),
+        ("ends_total", {"state": "failed"}, 2),
+        ("wait_seconds_count", {}, 3),
+        ("cpus_used", {}, 2),
+        ("gpus_used", {}, 1),
+        ("slots", {"queue": "all.q"}, 3),
+        ("hosts", {"state": "up"}, 1),
+        ("hosts", {"state": "down"}, 0),
+        ("share_actual", {}, 1),
+    ]
+
+    def seen():
+        text = get(api.status()["metrics_url"])
+        return [(name, labels, value(text, name, **labels)) for name, labels, _ in wanted]
+
+    with suppress(AssertionError):
+        until(lambda: seen() == wanted)
+    assert seen() == wanted
+
+
+@needs("prometheus")
+def test_prometheus_scrapes_them_and_every_query_of_the_dashboard_has_data(cluster):
+    place = urllib.parse.urlsplit(cluster.api.status()["metrics_url"]).netloc
+    config = (MONITORING / "prometheus.yml").read_text()
+    Path("config.yml").write_text(config.replace("127.0.0.1:8266", place).replace("10s", "2s"))
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    words = [
+        "--config.file=config.yml",
+        "--storage.tsdb.path=data",
+        f"--web.listen-address={address}",
+    ]
+    panels = json.loads((MONITORING / "grafana.json").read_text())["panels"]
+    left = {target["expr"] for panel in panels for target in panel["targets"]}
+
+    def has_data(query):
+        asked = urllib.parse.urlencode({"query": query.replace("$__rate_interval", "2m")})
+        found = json.loads(get(f"http://{address}/api/v1/query?{asked}") or "{}").get("data")
+        return bool(found) and any(each["value"][1] != "NaN" for each in found["result"])
+
+    def work_and_ask():
+        cluster.api.submit("sleep 0.5").wait()
+        left.difference_update([query for query in left if has_data(query)])
+        return not left
+
+    with subprocess.Popen(["prometheus", *words], stderr=subprocess.DEVNULL) as prometheus:
+        with suppress(AssertionError):
+            until(work_and_ask, timeout=120)
+        prometheus.kill()
+    assert left == set()
