@@ -1,6 +1,8 @@
 """The rows of `rota efficiency`: ended attempts from the store, and running ones from samples."""
 
 import asyncio
+import math
+import time
 from typing import Any
 
 from rota.actors.inspection import Inspector, RunningTasks
@@ -26,7 +28,7 @@ async def efficiency(
         job.target.job
         for job, _ in jobs
         if (job.counts[State.RUNNING] or job.counts[State.SUSPENDED])
-        and scope.until is None
+        and scope.since <= time.time() <= (math.inf if scope.until is None else scope.until)
         and (not scope.projects or job.spec.project in scope.projects)
     }
     _, running = await inspector.ask_scheduler([], list(active))

@@ -57,6 +57,8 @@ class Chronicle:
             if place is None and not with_past
             else min(max(number, oldest), self._count)
         )
+        if place is None and with_past:
+            number = max(number, self._count - _PAGE)
         stop = min(number + _PAGE, self._count)
         entries = (self._entries[each - oldest] for each in range(number, stop))
         events += (_event(each) if isinstance(each, Move) else each for each in entries)

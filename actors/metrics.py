@@ -4,16 +4,15 @@ Every label's values come from the settings or from a fixed list, so there are n
 """
 
 import asyncio
+import logging
 import time
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from contextlib import suppress
 
 from ray.util import metrics
 
 from rota.actors.library import Library
 from rota.actors.panorama import Panorama
-from rota.model.errors import RotaError
 from rota.model.states import ENDED, LABELS, State
 from rota.model.trends import WAIT_BOUNDS
 from rota.model.views import Glance
@@ -52,6 +51,8 @@ _COUNTERS = {
 
 Labels = tuple[str, ...]
 
+log = logging.getLogger(__name__)
+
 
 class Metrics:
     def __init__(self, library: Library, view: Panorama) -> None:
@@ -73,16 +74,21 @@ class Metrics:
     async def publish(self) -> None:
         self._record = await self._library.read(accounting.last_record)
         while True:
-            with suppress(RotaError):
-                glance = await self._view.glance()
-                self._set("up", {(): glance is not None})
-                if glance is not None:
-                    queues = [each["name"] for each in glance.queues]
-                    self._set_cluster(glance)
-                    await self._set_jobs(queues)
-                    await self._count_ends(queues)
-                    self._follow_totals(glance)
+            try:
+                await self._publish_once()
+            except Exception:  # it is no reason to restart the gateway
+                log.exception("cannot set the metrics")
             await asyncio.sleep(_EVERY)
+
+    async def _publish_once(self) -> None:
+        glance = await self._view.glance()
+        self._set("up", {(): glance is not None})
+        if glance is not None:
+            queues = [each["name"] for each in glance.queues]
+            self._set_cluster(glance)
+            await self._set_jobs(queues)
+            await self._count_ends(queues)
+            self._follow_totals(glance)
 
     def _set_cluster(self, glance: Glance) -> None:
         states = Counter(host["state"] for host in glance.hosts)

@@ -46,7 +46,7 @@ class Panorama:
             "waits": lambda: read(panorama.waits, *period),
             "timeline": lambda: read(panorama.bars, *period, now),
             "efficiency": lambda: self._efficiency(
-                period, Scope(period[0], request.until if until < now - 60 else None)
+                period, Scope(period[0], until if until < now - 60 else None)
             ),
         }
         found: dict[str, Any] = {"now": now, "is_down": glance is None} | _fields(glance)
@@ -94,7 +94,10 @@ class Panorama:
         return await asyncio.shield(self._kept[key][1])
 
     async def _jobs(self, request: PanoramaRequest, is_down: bool, discretion: Discretion) -> Any:
-        selection = Selection(await self._library.read(panorama.jobs, request.text, request.state))
+        which = request.text, request.state
+        selection = Selection(
+            await self._shared(which, lambda: self._library.read(panorama.jobs, *which))
+        )
         if is_down:
             jobs = (await self._library.read(listing.list_jobs, selection, time.time())).jobs
             return to_builtins(discretion.viewed_by_owners(jobs))

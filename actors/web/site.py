@@ -69,14 +69,19 @@ class Site:
         if "tasks" in job:
             view["rows"] = (await self._ask(request, op="task_rows", id=name, most=100))["rows"]
         else:
-            view["log"] = await self._log(request, name)
+            streams = {"Log": "stdout"} | (
+                {"Errors": "stderr"} if job["stderr"] != job["stdout"] else {}
+            )
+            view["logs"] = {
+                title: await self._log(request, name, each) for title, each in streams.items()
+            }
         return await self._respond(request, "job", view)
 
-    async def _log(self, request: web.Request, job: str) -> dict[str, Any]:
+    async def _log(self, request: web.Request, job: str, stream: str) -> dict[str, Any]:
         fields = {
             "op": "output",
             "id": job,
-            "stream": "stdout",
+            "stream": stream,
             "since": 0.0,
             "position": -_LOG_TAIL,
         }

@@ -151,3 +151,5 @@ def _print_data(rows: list[dict[str, Any]], arguments: argparse.Namespace) -> No
         print_json(rows)
     elif rows:
         print_text(csv_text(rows).removesuffix("\n"))
+    else:
+        note("there are no rows")

@@ -46,7 +46,7 @@ def report(parser: Parser) -> None:
     parser.value("--since", past, "TIME", "7d (ago), or a date (7d)", default=past("7d"))
     parser.value("--until", past, "TIME", "likewise (now)", default=time.time())
     arguments = parser.read("rota report --out march.html --since 2030-03-01 --until 2030-04-01")
-    since, until = arguments.since, min(arguments.until, time.time())
+    since, until = max(arguments.since, 0.0), min(arguments.until, time.time())
     if until - since < 1:
         parser.error("--since must be before --until, and in the past")
 

@@ -250,8 +250,10 @@ class Cluster:
         """Changes of state from this call on, for ever; or without `follow`, the latest ones."""
 
         def rest(page: dict[str, Any]) -> Iterator[dict[str, Any]]:
-            while follow or page["events"]:
+            while True:
                 yield from page["events"]
+                if not follow:
+                    return
                 page = self.gateway.ask("events", place=page["place"], follow=follow)
 
         return rest(self.gateway.ask("events", place=None, follow=follow))
@@ -288,6 +290,8 @@ def _scope(given: dict[str, object]) -> dict[str, Any]:
             scope |= (
                 {name: past(value)} if name in known[:2] else {f"{name}s": job_options.names(value)}
             )
+    if scope.get("since", 0.0) > scope.get("until", float("inf")):
+        raise Invalid("since must be before until")
     return scope
 
 

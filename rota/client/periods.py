@@ -8,13 +8,13 @@ from rota.model.units import parse_duration
 
 
 def past(value: object) -> float:
-    """A date, or how long ago: `7d`, seconds or a `timedelta`."""
+    """A date or a Unix time; or how long ago, as `7d` or a `timedelta`."""
     if isinstance(value, datetime):
         return value.timestamp()
     if isinstance(value, timedelta):
-        value = value.total_seconds()
+        return time.time() - value.total_seconds()
     if isinstance(value, int | float):
-        return time.time() - value
+        return float(value)
     try:
         text = str(value).strip()
         if "-" in text:

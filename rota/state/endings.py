@@ -96,9 +96,9 @@ def delivered(tables: Tables, command: Delivered, now: Moment) -> Answer:
     job = tables.jobs[command.target.job]
     cause = command.cause or (Cause.of_exit(command.exit_code) if command.exit_code else None)
     state = State.SUCCEEDED if cause is None else State.FAILED
-    count = tables.jobs.move_all(job, job.spec.span(command.target), {State.ERROR}, state, now)
-    if count:
+    if job.tasks.spans(span := job.spec.span(command.target), {State.ERROR}):
         job.progress.cause, job.progress.exit_code = cause, command.exit_code
+    count = tables.jobs.move_all(job, span, {State.ERROR}, state, now)
     return Answer(changed={str(command.target): count})
 
 

@@ -41,7 +41,7 @@ def within(scope: Scope) -> tuple[str, list[object]]:
     """A condition on records, and the values for its marks."""
     conditions, values = (
         ["ended_at BETWEEN ? AND ?"],
-        list[object]([scope.since, scope.until or 1e99]),
+        list[object]([scope.since, 1e99 if scope.until is None else scope.until]),
     )
     for column, names in (
         ("user", scope.users),

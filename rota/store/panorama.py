@@ -11,7 +11,7 @@ from msgspec import Struct, msgpack
 from rota.model import trends
 from rota.model.ids import format_id
 from rota.model.jobs import Target
-from rota.model.states import State, labelled, overall
+from rota.model.states import ENDED, State, labelled, overall
 from rota.model.trends import STEPS, WAIT_BOUNDS, Stretch
 from rota.model.units import Moment
 from rota.store import accounting, rows, tasks
@@ -20,7 +20,7 @@ Fields = dict[str, Any]
 
 MOST_JOBS = 200
 _MOST_NAMES, _JOBS_FOR_NAMES = 30, 20_000
-_MOST_BARS = 1200
+_MOST_BARS, _MOST_RUNNING = 1200, 10_000
 _MOST_WASTERS = 60
 
 
@@ -37,19 +37,19 @@ _queue_in = msgpack.Decoder(_Spec).decode
 
 def jobs(database: sqlite3.Connection, text: str, state: str | None) -> list[Target]:
     """Running jobs, then those that wait, then the latest to be submitted."""
-    matches = (
-        "(instr(lower(name || ' ' || user || ' ' || coalesce(project, '')), :text) OR id = :text)"
-    )
+    words = "name || ' ' || user || ' ' || coalesce(project, '')"
+    matches = f"(instr(lower({words}), lower(:text)) OR id = :text)"  # it folds only ASCII
+    is_unfinished = state is not None and labelled([state]).isdisjoint(ENDED)
     candidates = chain.from_iterable(
         database.execute(
             f"SELECT id, counts FROM jobs WHERE {which} AND {matches if text else 1} "
             f"ORDER BY {order} LIMIT {-1 if state else most}",
-            {"text": text.lower()},
+            {"text": text},
         )
         for which, order, most in (
             ("id IN (SELECT job FROM attempts)", "id", MOST_JOBS // 2),
             ("NOT ended", "id", MOST_JOBS * 3 // 4),
-            ("1", "id DESC", MOST_JOBS),
+            ("0" if is_unfinished else "1", "id DESC", MOST_JOBS),
         )
     )
     wanted, found = labelled([state or ""]), dict[int, None]()
@@ -145,7 +145,8 @@ def bars(database: sqlite3.Connection, since: Moment, until: Moment, now: Moment
     query = (
         "SELECT body, spec FROM attempts JOIN jobs ON jobs.id = job WHERE started_at < ? LIMIT ?"
     )
-    for body, encoded in database.execute(query, (until, _MOST_BARS)):
+    running = database.execute(query, (until, _MOST_RUNNING + 1))
+    for body, encoded in islice(running, _MOST_RUNNING):
         attempt, spec = rows.decode_attempt(body), rows.decode_spec(encoded)
         limit, start = attempt.request.time_limit, attempt.started_at or now
         bar = {"id": format_id(attempt.job, spec.task_id(attempt.index)), "name": spec.name}
@@ -173,7 +174,13 @@ def bars(database: sqlite3.Connection, since: Moment, until: Moment, now: Moment
         fields = {"id": format_id(job, task), "name": name, "user": user, "state": state}
         fields |= {"start": start, "end": end, "limit": None, "cpus": cpus / len(hosts)}
         found += (fields | {"host": each} for each in hosts)
-    return {"since": since, "until": until, "bars": found, "is_whole": ended.fetchone() is None}
+    return {
+        "since": since,
+        "until": until,
+        "bars": found,
+        "is_whole": ended.fetchone() is None,
+        "has_all_running": running.fetchone() is None,
+    }
 
 
 def wasters(database: sqlite3.Connection, since: Moment, until: Moment) -> list[Target]:
@@ -211,7 +218,7 @@ def ends_after(database: sqlite3.Connection, record: int) -> list[tuple[Any, ...
     return database.execute(
         "SELECT number, queue, state, max(started_at - submitted_at, 0), "
         f"{rows.RUN_SECONDS} * cpus, user_cpu + system_cpu FROM records "
-        "WHERE number > ? LIMIT 50000",
+        "WHERE number > ? LIMIT 2000",
         (record,),
     ).fetchall()
 

@@ -62,7 +62,7 @@ def test_jobs_are_filtered_sorted_opened_held_and_cancelled(cluster):
         await until(lambda: waiting.state == "cancelled")
         assert running.state == "running"
 
-        await pilot.press("slash", "ctrl+u", "enter")
+        await pilot.press("slash", "escape")
         for key, name, cell in (("2", "hosts", "4/4"), ("3", "queues", "all.q")):
             await pilot.press(key)
             await until(lambda name=name, cell=cell: any(cell in row for row in rows(app, name)))

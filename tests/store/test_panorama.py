@@ -14,7 +14,7 @@ from rota.store.writer import Store
 def began(scenario):
     """Two CPUs: bob's job has both for 100 s, then ada's one for 20 s, and then her next runs."""
     scenario.add_host(cpus=2)
-    began, first = scenario.now, scenario.submit(2, user="bob", name="Wide", project="p")
+    began, first = scenario.now, scenario.submit(2, user="bob", name="Wide É", project="p")
     second = scenario.submit(name="narrow")
     scenario.finish(first, after=100)
     scenario.finish(second, 1, after=20)
@@ -45,7 +45,7 @@ def test_jobs_are_found_by_text_and_state_and_gathered_by_name(scenario, began):
             return [target.job for target in panorama.jobs(database, text, state)]
 
         assert found() == [3, 4, 2, 1]
-        assert (found("wIDE"), found("2"), found("ada", "failed"), found("%'")) == (
+        assert (found("wIDE É"), found("2"), found("ada", "failed"), found("%'")) == (
             [1],
             [2],
             [2],

@@ -33,7 +33,7 @@ def get(url, **headers):
 
 
 def test_the_page_needs_a_key_which_opens_nothing_else_and_goes_with_the_token(cluster):
-    job = cluster.api.submit(["echo", HOSTILE], name=HOSTILE)
+    job = cluster.api.submit(["ls", HOSTILE], name=HOSTILE, stderr="errors")
     job.wait()
     url, _, key = cluster.rota("web").stdout.strip().partition("/?key=")
     cookie = f"rota-{url.rpartition(':')[2]}={key}"
@@ -42,6 +42,7 @@ def test_the_page_needs_a_key_which_opens_nothing_else_and_goes_with_the_token(c
         status, text = get(url + path, Cookie=cookie)
         assert (status, "<img" in text) == (200, False), path
     assert text.count("&lt;img") >= 3
+    assert "No such file" in text
 
     for path, status in (
         ("/jobs/999999", 404),

@@ -46,15 +46,17 @@ class JobScreen(Screen[None]):
         try:
             record = self.job.record()
             texts = {"why": explanation(self.job.explain()), "details": job_description(record)}
-            texts["log"] = self._log(record)
+            texts["log"] = self._log(record, "stdout")
+            if record.stderr != record.stdout and record.started_at is not None:
+                texts["log"] += f"\n\nerrors:\n{self._log(record, 'stderr')}"
         except RotaError as error:
             texts = {"why": printable(str(error))}
         self.app.call_from_thread(self._show, texts)
 
-    def _log(self, record: Record) -> str:
+    def _log(self, record: Record, stream: str) -> str:
         if record.started_at is None or record.cwd is None:
             return "it has not started" if record.cwd else f"it is {record.user}'s"
-        request = {"op": "output", "id": record.id, "stream": "stdout", "since": 0.0}
+        request = {"op": "output", "id": record.id, "stream": stream, "since": 0.0}
         found, content = self.job.cluster.gateway.exchange(request | {"position": -_LOG_TAIL})
         text = re.sub(r"\x1b\[[0-9;]*[mK]", "", content.decode(errors="replace"))
         lines = (found.get("problem") or text).rstrip().split("\n")[-_LOG_LINES:]

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from rich.text import Text
 from textual import on, work
 from textual.app import App, ComposeResult
-from textual.binding import BindingType
+from textual.binding import Binding, BindingType
 from textual.widgets import DataTable, Footer, Input, Static, TabbedContent, TabPane
 
 from rota.cli.screens.columns import TABLES, Column, Row
@@ -44,6 +44,7 @@ class Top(App[None]):
     BINDINGS: ClassVar[list[BindingType]] = [
         *((str(at), f"show('{name}')", name.title()) for at, name in enumerate(TABLES, 1)),
         ("slash", "filter", "Filter"),
+        Binding("escape", "leave_filter", show=False),
         ("s", "sort", "Sort"),
         ("r", "reverse", "Reverse"),
         ("h", "hold", "Hold/release"),
@@ -115,7 +116,7 @@ class Top(App[None]):
             rest = [row for row in rows if value(row) is None]
             rows = sorted(known, key=value, reverse=is_reversed) + rest
 
-        place = table.scroll_offset
+        place, line = table.scroll_offset, table.cursor_row
         table.clear(columns=True)
         for number, column in enumerate(columns):
             table.add_column(
@@ -128,6 +129,8 @@ class Top(App[None]):
             )
         if chosen is not None and chosen in table.rows:
             table.move_cursor(row=table.get_row_index(chosen), scroll=False)
+        else:
+            table.move_cursor(row=line, scroll=False)
         table.scroll_to(*place, animate=False)
 
         empty = self._main.query_one(f"#{name} .empty", Static)
@@ -159,6 +162,11 @@ class Top(App[None]):
         field = self._main.query_one(Input)
         field.display = True
         field.focus()
+
+    def action_leave_filter(self) -> None:
+        field = self._main.query_one(Input)
+        field.value, field.display = "", False
+        self._table.focus()
 
     @on(Input.Changed)
     @on(Input.Submitted)
