@@ -62,6 +62,7 @@ class _Scheduler(Section):
     record: Folder | None = None
     first_job_id: Count = 1
     idle_stop: Duration = SchedulerSettings().idle_stop
+    close_after: Annotated[int, Field(ge=0, lt=2**31)] = SchedulerSettings().close_after
 
 
 class _Jobs(Section):

@@ -38,6 +38,7 @@ class SchedulerSettings(Struct, frozen=True):
     record: str | None = None
     first_job_id: int = 1
     idle_stop: Seconds = 1800.0  # of a personal cluster that started unasked
+    close_after: int = 10  # tasks in a row that fail at once on a host; 0 is never
 
 
 class JobSettings(Struct, frozen=True):
