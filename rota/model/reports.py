@@ -9,6 +9,7 @@ from rota.model.usage import Curve, Live, Load, Usage
 
 STOPPED = "stopped"  # the code of an end that a Stop order brought about
 SETUP_FAILED = "setup_failed"  # the task's folder or output could not be opened; nothing ran
+HOST_FAULT = "host_fault"  # the host could not write, fork or the like; the command did not run
 PROLOG_FAILED = "prolog_failed"  # the command did not run
 MIGRATED = "migrated"  # a Stop order let it save a checkpoint
 MISSED = "missed_deferral"
