@@ -52,6 +52,8 @@ def _holder(*command, **options):
 class Machine:
     def __init__(self, number, switch):
         self.name, self.ip = f"node{number}", f"10.77.0.{number}"
+        self.port = f"port{number}"  # of the switch
+        self.variables = {}  # for every command
         needed = sorted({os.path.realpath(each) for each in (sys.base_prefix, sys.prefix, PROJECT)})
         above = {folder for each in needed for folder in Path(each).parents}
         closed = sorted(str(each) for each in above if not each.stat().st_mode & 1)
@@ -63,15 +65,15 @@ class Machine:
         command = ["--net", "--uts", "--mount", "sh", "-c", _FURNISH, "sh", *needed]
         self.holder = _holder(*command, env=os.environ | settings)
 
-        port = f"port{number}"
-        switch(f"ip link add {port} type veth peer name eth0 netns {self.holder.pid}")
-        switch(f"ip link set {port} master bridge0 up")
+        switch(f"ip link add {self.port} type veth peer name eth0 netns {self.holder.pid}")
+        switch(f"ip link set {self.port} master bridge0 up")
         self.run(f"ip address add {self.ip}/24 dev eth0 && ip link set eth0 up")
 
     def _environment(self, user):
         environment = {"HOME": f"/srv/{user}", "USER": user, "LANG": "C.UTF-8"}
         environment["PATH"] = f"{Path(sys.executable).parent}:/usr/sbin:/usr/bin:/sbin:/bin"
-        return environment | {key: os.environ[key] for key in ("PYTHONPATH",) if key in os.environ}
+        inherited = {key: os.environ[key] for key in ("PYTHONPATH",) if key in os.environ}
+        return environment | inherited | self.variables
 
     def words(self, line, user):
         words = ["nsenter", "--target", str(self.holder.pid), "--net", "--uts", "--mount"]
@@ -103,13 +105,21 @@ class Machine:
     def write(self, path, text, user="root"):
         self.run(f'mkdir -p "$(dirname {path})" && printf %s {shlex.quote(text)} > {path}', user)
 
-    def close(self):
-        own = os.readlink(f"/proc/{self.holder.pid}/ns/uts")
-        self.run("rota stop --kill", status=None)
-        for process in psutil.process_iter():
+    def processes(self):
+        """All that live on it, but for the one that holds its namespaces."""
+        own, found = os.readlink(f"/proc/{self.holder.pid}/ns/uts"), []
+        for pid in psutil.pids():
             with suppress(OSError, psutil.Error):
-                if os.readlink(f"/proc/{process.pid}/ns/uts") == own:
-                    process.kill()
+                if pid != self.holder.pid and os.readlink(f"/proc/{pid}/ns/uts") == own:
+                    found.append(psutil.Process(pid))
+        return found
+
+    def close(self):
+        self.run("rota stop --kill", status=None)
+        for process in self.processes():
+            with suppress(psutil.Error):
+                process.kill()
+        self.holder.kill()
         self.holder.wait()
 
 
@@ -132,6 +142,13 @@ class Network:
     def on_switch(self, line):
         words = ["nsenter", "--target", str(self._switch.pid), "--net", *line.split()]
         subprocess.run(words, check=True)
+
+    def cut(self, machine):
+        """Its own link stays up, so its packets vanish and it is told nothing."""
+        self.on_switch(f"ip link set {machine.port} nomaster")
+
+    def mend(self, machine):
+        self.on_switch(f"ip link set {machine.port} master bridge0")
 
     def add_machine(self):
         self._machines.append(Machine(len(self._machines) + 1, self.on_switch))

@@ -6,12 +6,12 @@ from pathlib import Path
 import psutil
 
 
-def until(condition, timeout=60):
+def until(condition, timeout=60, pause=0.02):
     """Wait for a condition to give something true, and return that."""
     deadline = time.monotonic() + timeout
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition did not come true in time"
-        time.sleep(0.02)
+        time.sleep(pause)
     return result
 
 

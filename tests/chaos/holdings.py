@@ -1,0 +1,33 @@
+"""Run on the head: it prints what rota holds of Ray, by host."""
+
+import json
+import os
+from collections import Counter
+
+from rota.launch.environment import ray_environment
+from rota.launch.plan import Plan
+from rota.protocol.home import Home
+
+
+def main():
+    home = Home.find()
+    plan = Plan.of(home.plan)
+    os.environ.update(ray_environment(home, plan, os.environ))  # Ray reads it as it is imported
+    import ray
+
+    from rota.capacity.nodes import live_nodes
+    from rota.launch.founding import connect
+
+    connect(f"{plan.ip}:{plan.port}", plan.ip)
+    names = {node.id: node.name for node in live_nodes()}
+    leased = Counter()
+    for group in ray.util.placement_group_table().values():
+        if group["state"] != "REMOVED":
+            _, node, cpus, *_ = group["name"].split(":")
+            leased[names.get(node, "a node that has gone")] += int(cpus)
+    actors = sorted(name.partition("@")[0] for name in ray.util.list_named_actors())
+    print(json.dumps({"leased": leased, "actors": actors}))
+
+
+if __name__ == "__main__":
+    main()
