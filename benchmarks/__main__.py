@@ -3,6 +3,7 @@
 import argparse
 import os
 import platform
+from functools import partial
 
 from benchmarks import (
     array,
@@ -12,13 +13,14 @@ from benchmarks import (
     order,
     scale,
     shares,
+    soak,
     steering,
     views,
     watching,
 )
 
 BENCHMARKS = {
-    module.__name__.split(".")[1]: module
+    module.__name__.split(".")[1]: module.measure
     for module in (
         array,
         latency,
@@ -36,16 +38,22 @@ BENCHMARKS = {
 
 def main() -> int:
     parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
-    names = parser.parse_args().names or list(BENCHMARKS)
-    for name in set(names) - set(BENCHMARKS):
+    known = f"{', '.join(BENCHMARKS)}; and soak, which runs only if it is named"
+    parser.add_argument("names", nargs="*", metavar="NAME", help=known)
+    parser.add_argument("--tasks", type=int, help=f"of the soak ({soak.TASKS})")
+    given = parser.parse_args()
+    names = given.names or list(BENCHMARKS)
+    benchmarks = BENCHMARKS | {"soak": partial(soak.measure, given.tasks or soak.TASKS)}
+    for name in set(names) - set(benchmarks):
         parser.error(f"there is no benchmark {name}")
+    if given.tasks is not None and ("soak" not in names or given.tasks < 1000):
+        parser.error("--tasks is for the soak, and must be at least 1000")
 
     cores, load = len(os.sched_getaffinity(0)), os.getloadavg()[0]
     print(f"{cores} cores, load {load:.1f}, Python {platform.python_version()}")
     all_met = True
     for name in names:
-        for figure in BENCHMARKS[name].measure():
+        for figure in benchmarks[name]():
             bounds = {"at least": figure.at_least, "at most": figure.at_most}
             target = ", ".join(f"{word} {at:g}" for word, at in bounds.items() if at is not None)
             verdict = f"{'met' if figure.is_met else 'MISSED'}: {target}" if target else ""

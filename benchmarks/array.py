@@ -29,16 +29,18 @@ def xargs_rate(tasks: int = TASKS) -> float:
     script = new_script(LINE)
     ids = "".join(f"{task}\n" for task in range(tasks)).encode()
     command = ["xargs", "-P2", "-n1", "sh", str(script)]
-    return _rate(script, timed(lambda: subprocess.run(command, input=ids, check=True)), tasks)
+    return rate_by_marks(
+        script, timed(lambda: subprocess.run(command, input=ids, check=True)), tasks
+    )
 
 
 def rota_rate(cluster: rota.Cluster) -> float:
     script = new_script(LINE)
     seconds = timed(lambda: cluster.submit(script, array=range(TASKS), cwd=script.parent).wait())
-    return _rate(script, seconds)
+    return rate_by_marks(script, seconds)
 
 
-def _rate(script: Path, seconds: float, tasks: int = TASKS) -> float:
+def rate_by_marks(script: Path, seconds: float, tasks: int = TASKS) -> float:
     if sorted(map(int, marks_of(script).read_text().split())) != list(range(tasks)):
         raise SystemExit("the tasks did not each run exactly once")
     return tasks / seconds
