@@ -1,9 +1,8 @@
 """The share-tree actor: each account's decayed usage, worked out away from the scheduler's loop."""
 
 import os
-import time
 
-from rota.actors import directory
+from rota.actors import clock, directory
 from rota.model.events import Standing
 from rota.model.ordering import ShareSettings
 from rota.model.usage import Usage
@@ -23,7 +22,7 @@ class ShareTree:
         self, number: int, settings: ShareSettings, samples: dict[int, Usage]
     ) -> Standing:
         """`samples` has the running totals of attempts, so a repeated message adds nothing."""
-        return Standing(number, self._ledger.usage(settings, samples, time.time()))
+        return Standing(number, self._ledger.usage(settings, samples, *clock.read()))
 
     async def pid(self) -> int:
         return os.getpid()

@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
+from rota.model.clock import Clock
 from rota.model.ordering import UsageWeights
 from rota.model.people import Account
 from rota.model.units import Bytes, Moment, Seconds
 
 _GIB = 1 << 30
+_WRONG_BY: Seconds = 3600.0
 
 
 def remaining(age: Seconds, half_life: Seconds) -> float:
@@ -41,6 +43,12 @@ class Holding(NamedTuple):
     rss_seconds: float = 0.0
     io: Bytes = 0
 
+    def ending_between(self, earliest: Moment, latest: Moment) -> "Holding":
+        """Moved to `latest` if it is so far outside that its host's clock must be wrong."""
+        if earliest - _WRONG_BY <= self.end <= latest + _WRONG_BY:
+            return self
+        return self._replace(start=latest - (self.end - self.start), end=latest)
+
 
 class Ledger(Struct):
     """Each account's decayed usage from the accounting records up to number `through`.
@@ -52,6 +60,14 @@ class Ledger(Struct):
     through: int = 0
     usage: dict[Account, list[float]] = field(default_factory=dict)
     resets: dict[Account, Moment] = field(default_factory=dict)
+    clock: Clock = Clock()  # by which `at` is
+
+    def follow(self, clock: Clock) -> Seconds:
+        """Setting the clock ages nothing. Gives by how much it was set."""
+        jump = clock.jump_since(self.clock)
+        if jump or clock.boot != self.clock.boot:
+            self.at, self.clock = self.at + jump, clock
+        return jump
 
     def advance(self, now: Moment, half_life: Seconds) -> None:
         factor = remaining(now - self.at, half_life)
@@ -66,7 +82,8 @@ class Ledger(Struct):
 
     def charge(self, holding: Holding, half_life: Seconds) -> None:
         account, length = (holding.user, holding.project), holding.end - holding.start
-        start = max(holding.start, self.resets.get(account, holding.start))
+        reset = self.resets.get(account, math.inf)  # one in the future is by an earlier clock
+        start = max(holding.start, reset) if reset <= self.at else holding.start
         if length <= 0 or start >= holding.end:
             return
         seconds = decayed(1.0, start, holding.end, self.at, half_life)

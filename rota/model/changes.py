@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 from msgspec import Struct, field
 
 from rota.model.attempts import Attempt, PastRun, Record
+from rota.model.clock import Clock
 from rota.model.explanations import Decision
 from rota.model.hosts import HostInfo
 from rota.model.ids import Span
@@ -39,6 +40,7 @@ class Changes(Struct):
     blobs: dict[bytes, bytes] = field(default_factory=dict)
     hosts: dict[str, HostInfo | None] = field(default_factory=dict)  # None: it is forgotten
     settings: Settings | None = None
+    clock: Clock | None = None
     resets: dict[Account, Moment] = field(default_factory=dict)  # usage before then is forgotten
     marks: Collection[Mark] | None = None  # all of them
     reservations: dict[int, AdvanceReservation | None] = field(default_factory=dict)
@@ -60,6 +62,7 @@ class Snapshot(Struct):
     last_reservation: int = 0
     last_job: int = 0
     last_attempt: int = 0
+    clock: Clock = Clock()  # by which the stored times are
 
 
 class Archive(Protocol):

@@ -15,6 +15,7 @@ MIGRATED = "migrated"  # a Stop order let it save a checkpoint
 MISSED = "missed_deferral"
 TRANSFER_FAILED = "transfer_failed"  # of the inputs, so the command did not run
 UNDELIVERED = "undelivered"  # the command ran, and its outputs are kept on its host
+RESTORED = "restored"  # from a backup; also the incarnation of every host in such a store
 
 
 class _Report(Struct, frozen=True, tag=True, omit_defaults=True, gc=False):

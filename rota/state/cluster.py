@@ -12,6 +12,7 @@ from contextlib import ExitStack, suppress
 from rota.model.attempts import Running
 from rota.model.capacity import Demand, Room
 from rota.model.changes import Archive, Changes, Snapshot
+from rota.model.clock import Clock
 from rota.model.errors import Refused
 from rota.model.events import (
     Alter,
@@ -41,7 +42,7 @@ from rota.model.hosts import HostView
 from rota.model.jobs import Cause, Target
 from rota.model.priority import Breakdown, ShareRow
 from rota.model.settings import Settings
-from rota.model.units import Moment
+from rota.model.units import Moment, Seconds
 from rota.model.usage import Usage
 from rota.model.views import Waiter
 from rota.state import (
@@ -57,6 +58,7 @@ from rota.state import (
     promises,
     reserving,
     standing,
+    timekeeping,
 )
 from rota.state.cycle import Cycle
 from rota.state.demand import demand
@@ -66,11 +68,20 @@ from rota.state.tables import Outside, Tables
 from rota.state.why import why
 
 _CYCLES_KEPT = 100
+_ANY_CLOCK = Clock()
 
 
 class ClusterState:
-    def __init__(self, snapshot: Snapshot, archive: Archive, outside: Outside, now: Moment) -> None:
-        self.tables = Tables(snapshot, archive, outside, now)
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        archive: Archive,
+        outside: Outside,
+        now: Moment,
+        clock: Clock = _ANY_CLOCK,
+    ) -> None:
+        self.tables = Tables(snapshot, archive, outside, now - clock.jump_since(snapshot.clock))
+        timekeeping.follow(self.tables, clock, now)
         self.cycles: deque[CycleStats] = deque(maxlen=_CYCLES_KEPT)  # those that had jobs to weigh
         self._recorder = Recorder(self.tables)
         self._is_cut_short = False
@@ -126,7 +137,7 @@ class ClusterState:
                 tables.offer(news.hosts, now)
         tables.gates.propagate(now)
 
-    def advance(self, now: Moment) -> Changes:
+    def advance(self, now: Moment, *, may_start: bool = True) -> Changes:
         """Act on what has come due, run a cycle, and hand over all that has changed."""
         tables = self.tables
         if tables.hosts.down_since or tables.hosts.leaving:
@@ -136,7 +147,7 @@ class ClusterState:
         tables.reservations.turn(tables.jobs, tables.attempts, now)
         tables.gates.propagate(now)
 
-        cycle = Cycle(tables, now)
+        cycle = Cycle(tables, now, may_start=may_start)
         cycle.run()
         self._advanced_at = now
         self._is_cut_short = cycle.is_cut_short
@@ -145,6 +156,14 @@ class ClusterState:
         if tables.settings.scheduler.record is not None:
             self._recorder.note(cycle.plan)
         return tables.outbox.take()
+
+    def not_committed(self, changes: Changes) -> None:
+        """Take back what `advance` has just given, to give it again with all that follows."""
+        self.tables.outbox.changes = changes
+
+    def follow_clock(self, clock: Clock, now: Moment) -> Seconds:
+        """Call this with each reading of the time. Gives by how much the clock has been set."""
+        return timekeeping.follow(self.tables, clock, now)
 
     def committed(self) -> None:
         self.tables.jobs.evict(needed=self.tables.gates.dependants)
@@ -161,6 +180,7 @@ class ClusterState:
             departure.next_eviction(tables) if tables.hosts.leaving else math.inf,
             tables.holds.next_end if tables.jobs.backlog.categories else math.inf,
             tables.conditions.next_turn,
+            tables.quarantine.next_opening if tables.hosts.failing else math.inf,
             tables.suspensions.next_step,
             tables.reservations.next_turn,
             promises.next_start(tables.kept_plan, self._advanced_at),

@@ -100,6 +100,8 @@ class Conditions:
             yield Cause("cleaning", "the host is killing tasks that were given up")
         if host in self._hosts.leaving:
             yield Cause("leaving", "the host is leaving the cluster")
+        if (why := self._hosts.failing.get(host.info.name)) is not None:
+            yield Cause("failing", f"the host is closed for a while: {why}")
         if (mark := self.marks.get((DRAINED, "", host.info.name))) is not None:
             yield Cause(DRAINED, _with_reason("the host is drained", mark))
 

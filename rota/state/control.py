@@ -7,7 +7,7 @@ from rota.model.events import Action, Answer, Close, Control, HostLeaving
 from rota.model.ids import Span
 from rota.model.jobs import Job, Target
 from rota.model.people import Caller
-from rota.model.reports import MISSED
+from rota.model.reports import MISSED, RESTORED
 from rota.model.states import ENDED, QUEUED, State, overall
 from rota.model.units import Moment
 from rota.policies.access import require_owner
@@ -126,7 +126,7 @@ def _hold(tables: Tables, tasks: _Selection, now: Moment) -> int:
 def _release(tables: Tables, tasks: _Selection, now: Moment) -> int:
     count = tasks.move(frozenset({State.HELD, State.ERROR}), State.WAITING, now)
     if count:
-        if (cause := tasks.job.progress.cause) and cause.code == MISSED:
+        if (cause := tasks.job.progress.cause) and cause.code in (MISSED, RESTORED):
             tasks.job.progress.cause = None
         tables.gates.watch(tasks.job, now)
     for attempt in tasks.attempts(State.AHEAD, State.RUNNING, State.SUSPENDED):

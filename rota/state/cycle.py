@@ -14,8 +14,9 @@ _MOST_STARTS = 500  # then its orders leave and requests are heard, and the next
 
 
 class Cycle:
-    def __init__(self, tables: Tables, now: Moment) -> None:
+    def __init__(self, tables: Tables, now: Moment, *, may_start: bool = True) -> None:
         self._tables = tables
+        self._may_start = may_start and not tables.closed
         self._backlog = tables.jobs.backlog
         self._now = now
         self._is_on_record = tables.settings.scheduler.record is not None
@@ -35,7 +36,7 @@ class Cycle:
         # 2. Unless some job could start, there is nothing to decide.
         hopeful = self._hopeful(self._backlog.categories)
         must_plan = tables.attempts.ahead or self._is_on_record or tables.kept_plan is not None
-        if (hopeful or must_plan) and not tables.closed:
+        if (hopeful or must_plan) and self._may_start:
             # 3. Bring priorities up to date.
             if not self._backlog.ranking.is_timeless:
                 self._backlog.refresh(tables.hosts.slots, self._now)

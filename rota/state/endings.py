@@ -6,9 +6,11 @@ from rota.model.attempts import Attempt, Intent, PastRun, Record
 from rota.model.events import Answer, Delivered
 from rota.model.jobs import Cause, Job
 from rota.model.reports import (
+    HOST_FAULT,
     MIGRATED,
     MISSED,
     PROLOG_FAILED,
+    RESTORED,
     SETUP_FAILED,
     STOPPED,
     TRANSFER_FAILED,
@@ -19,6 +21,7 @@ from rota.model.reservations import ERROR, Mark
 from rota.model.states import QUEUED, State
 from rota.model.units import Moment
 from rota.model.usage import Usage
+from rota.policies.black_holes import AT_ONCE
 from rota.state.reservations import EXPIRED
 from rota.state.tables import Tables
 
@@ -42,28 +45,49 @@ _ASKED: dict[int | None, tuple[State, Cause | None]] = {
     100: (State.ERROR, Cause("asked_error", "it exited with status 100, to be put in error")),
 }
 FOR_GOOD = (Intent.CANCEL, Intent.EXPIRE)
-_IN_ERROR = (SETUP_FAILED, PROLOG_FAILED, TRANSFER_FAILED, UNDELIVERED, MISSED)
+_IN_ERROR = (
+    SETUP_FAILED,
+    PROLOG_FAILED,
+    TRANSFER_FAILED,
+    UNDELIVERED,
+    MISSED,
+    HOST_FAULT,
+    RESTORED,
+)
 
 
 def end(tables: Tables, attempt: Attempt, report: Ended, now: Moment) -> None:
     job = tables.jobs[attempt.job]
+    if _was_not_started(attempt, report) and tables.quarantine.may_try_again(attempt):
+        take_back(tables, attempt, now)
+        return
     outcome, cause = _outcome(attempt, report)
     if job.spec.manner is not None and report.cause is None and attempt.intent is Intent.NONE:
         outcome, cause = _ASKED.get(report.exit_code, (outcome, cause))
     if report.queue_fault is not None:
         grant = attempt.grants[0]
         tables.conditions.put(Mark(ERROR, grant.queue, grant.host, report.queue_fault, now))
-    if report.cause is None:
-        tables.run_times.observe(job.spec, report.ended_at - report.started_at)
+    run_time = report.ended_at - report.started_at
+    failed_at_once = outcome in (State.FAILED, State.ERROR) and run_time < AT_ONCE
+    if outcome is not State.CANCELLED and len(attempt.grants) == 1:
+        tables.quarantine.note_end(attempt.host, job.spec, cause if failed_at_once else None, now)
+    if report.cause is None and not failed_at_once:  # look-ahead would feed a failing host
+        tables.run_times.observe(job.spec, run_time)
     if report.exit_code is not None and outcome in (State.SUCCEEDED, State.FAILED):
-        seconds = max(report.ended_at - report.started_at - report.usage.suspended_seconds, 0.0)
+        seconds = max(run_time - report.usage.suspended_seconds, 0.0)
         tables.forecasts.observe(
             PastRun(job.spec.user, attempt.request.time_limit, attempt.slots, seconds)
         )
     _conclude(tables, attempt, report, outcome, cause, now)
 
 
-def lose(tables: Tables, attempt: Attempt, why: str, now: Moment) -> None:
+def _was_not_started(attempt: Attempt, report: Ended) -> bool:
+    """For a fault of the host that was to run its command."""
+    cause = (attempt.ends[attempt.host] if attempt.ends else report).cause
+    return cause is not None and cause.code == HOST_FAULT
+
+
+def lose(tables: Tables, attempt: Attempt, cause: Cause, now: Moment) -> None:
     """Give up an attempt whose host cannot tell of it."""
     live = tables.attempts.live(attempt)
     report = Ended(
@@ -71,11 +95,12 @@ def lose(tables: Tables, attempt: Attempt, why: str, now: Moment) -> None:
     )
     if attempt.intent in FOR_GOOD:
         _conclude(tables, attempt, report, *_STOPPED[attempt.intent], now)
-    elif attempt.started_at is None:
-        message = f"{why}, and it is not known whether the task ran; release it to run it"
-        _conclude(tables, attempt, report, State.ERROR, Cause("host_lost", message), now)
+    elif attempt.started_at is None and cause.code != RESTORED:
+        message = f"{cause.message}, and it is not known whether the task ran; release it to run it"
+        _conclude(tables, attempt, report, State.ERROR, Cause(cause.code, message), now)
     else:
-        _conclude(tables, attempt, report, State.FAILED, Cause("host_lost", why), now)
+        outcome = State.ERROR if cause.code in _IN_ERROR else State.FAILED
+        _conclude(tables, attempt, report, outcome, cause, now)
 
 
 def take_back(tables: Tables, attempt: Attempt, now: Moment) -> None:

@@ -23,6 +23,7 @@ class HostTable:
         self.unleased_cpus = 0
         self.leaving: dict[Host, Moment] = {}  # with their deadlines
         self._by_name: dict[str, Host] = {}
+        self.failing: dict[str, str] = {}  # why each is closed
         self.slots = 0
         self.down_since: dict[str, Moment] = {}  # oldest first, until they are given up
         self.changed: dict[Host, None] = {}  # so their queues' states are due for a review
@@ -127,6 +128,14 @@ class HostTable:
         self.down_since.setdefault(host.info.name, now)
         self._skip_busy_gpus(host)
         self.changed[host] = None
+
+    def set_failing(self, name: str, why: str | None) -> None:
+        if why is None:
+            self.failing.pop(name, None)
+        else:
+            self.failing[name] = why
+        if (host := self.get(name)) is not None:
+            self.changed[host] = None
 
     def note_load(self, host: Host, load: Load, now: Moment) -> None:
         host.load = load

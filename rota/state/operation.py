@@ -30,7 +30,9 @@ def operate(tables: Tables, command: Operate, now: Moment) -> Answer:
         if command.is_on and command.kind == DRAINED:
             for attempt in tables.hosts[host].attempts.values():
                 tables.attempts.migrate(attempt, "drain")
-        if command.is_on or _lift(tables, mark):
+        is_undrain = command.kind == DRAINED and not command.is_on
+        was_failing = is_undrain and tables.quarantine.pardon(host)
+        if command.is_on or _lift(tables, mark) or was_failing:
             answer.changed["@".join(filter(None, (queue, host)))] = 1
     tables.review(now)
     tables.suspensions.settle(now)

@@ -31,6 +31,8 @@ def host(tables: Tables, host: Host) -> HostView:
     if (drain is not None or host in tables.hosts.leaving) and state == "up":
         state = "draining" if host.attempts else "drained"
     reason = drain.reason if drain else "it is leaving" if host in tables.hosts.leaving else None
+    if state == "up" and (why := tables.hosts.failing.get(host.info.name)) is not None:
+        state, reason = "failing", why
     leased = None if host.lease is None else Resources(host.lease.cpus, 0, len(host.lease.gpus))
     return HostView(host.info, state, used, len(host.attempts), host.load, reason, leased)
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from rota.model.attempts import Attempt, Intent
 from rota.model.jobs import Cause
-from rota.model.reports import STOPPED, Ended
+from rota.model.reports import HOST_FAULT, STOPPED, Ended
 from rota.model.units import Moment
 from rota.model.usage import Usage, side_by_side
 from rota.state import endings
@@ -18,6 +18,8 @@ _STOPPED = Cause(STOPPED, "")
 
 
 def end(tables: Tables, attempt: Attempt, host: str, report: Ended, now: Moment) -> None:
+    if report.cause is not None and report.cause.code == HOST_FAULT:
+        tables.quarantine.note_fault(host, report.cause, now)
     if len(attempt.grants) == 1:
         endings.end(tables, attempt, report, now)
         return
@@ -33,13 +35,13 @@ def end(tables: Tables, attempt: Attempt, host: str, report: Ended, now: Moment)
         tables.attempts.recall(attempt, Intent.PART_FAILED)
 
 
-def lose(tables: Tables, attempt: Attempt, host: str, why: str, now: Moment) -> None:
+def lose(tables: Tables, attempt: Attempt, host: str, cause: Cause, now: Moment) -> None:
     """Give up what a host cannot tell of."""
     if len(attempt.grants) == 1:
-        endings.lose(tables, attempt, why, now)
+        endings.lose(tables, attempt, cause, now)
         return
     live = tables.hosts[host].live.get(attempt.id)
-    cause = _STOPPED if attempt.intent in endings.FOR_GOOD else Cause("host_lost", why)
+    cause = _STOPPED if attempt.intent in endings.FOR_GOOD else cause
     usage = live.usage if live else Usage()
     report = Ended(attempt.id, attempt.started_at or now, now, None, usage, cause)
     end(tables, attempt, host, report, now)

@@ -7,8 +7,9 @@ from msgspec.structs import replace
 from rota.model.attempts import Attempt, Intent
 from rota.model.events import HostReported, HostUp
 from rota.model.hosts import HostInfo
+from rota.model.jobs import Cause
 from rota.model.orders import Arrange, Stop
-from rota.model.reports import Ended, Kept, Probed, Returned, Sampled
+from rota.model.reports import RESTORED, Ended, Kept, Probed, Returned, Sampled
 from rota.model.states import State
 from rota.model.units import Moment, format_duration
 from rota.policies.hosts import Host
@@ -21,6 +22,7 @@ def welcome(tables: Tables, event: HostUp, now: Moment) -> None:
     name, inventory = event.info.name, event.inventory
     known = tables.hosts.get(name)
     remembers = known is not None and known.info.incarnation == event.info.incarnation
+    loss = _loss(known, f"host {name} was restarted")
     if known is None or known.info != event.info:
         tables.outbox.changes.hosts[name] = event.info
     has_new_values = known is not None and _advertised(known.info) != _advertised(event.info)
@@ -38,7 +40,7 @@ def welcome(tables: Tables, event: HostUp, now: Moment) -> None:
         if remembers:
             parts.take_back(tables, attempt, name, now)
         else:
-            parts.lose(tables, attempt, name, f"host {name} was restarted", now)
+            parts.lose(tables, attempt, name, loss, now)
     receive(tables, HostReported(name, list(inventory.ended)), now)
 
     host.stale.clear()
@@ -113,8 +115,19 @@ def give_up_silent(tables: Tables, now: Moment) -> None:
         name = next(iter(tables.hosts.down_since))
         del tables.hosts.down_since[name]
         grace = format_duration(tables.settings.scheduler.host_grace)
+        loss = _loss(tables.hosts[name], f"host {name} did not answer for {grace}")
         for attempt in _last_first(tables, name):
-            parts.lose(tables, attempt, name, f"host {name} did not answer for {grace}", now)
+            parts.lose(tables, attempt, name, loss, now)
+
+
+def _loss(host: Host | None, why: str) -> Cause:
+    if host is None or host.info.incarnation != RESTORED:
+        return Cause("host_lost", why)
+    return Cause(
+        RESTORED,
+        f"the store was restored from a backup, and host {host.info.name} cannot tell of the task, "
+        "which has probably run; release it to run it again",
+    )
 
 
 def _last_first(tables: Tables, host: str) -> list[Attempt]:

@@ -6,7 +6,7 @@ from rota.model.attempts import Attempt, Intent, Pause
 from rota.model.jobs import Cause
 from rota.model.reservations import SUSPENDED
 from rota.model.states import State
-from rota.model.units import Moment
+from rota.model.units import Moment, Seconds
 from rota.policies.hosts import Host
 from rota.policies.subordination import Occupant
 from rota.state.attempts import AttemptTable
@@ -32,6 +32,9 @@ class Suspensions:
     @property
     def next_step(self) -> Moment:
         return min(self._next_steps.values()) if self._next_steps else math.inf
+
+    def shift(self, by: Seconds) -> None:
+        self._next_steps = {key: moment + by for key, moment in self._next_steps.items()}
 
     def set(self, attempt: Attempt, pauses: int, cause: Cause | None, now: Moment) -> None:
         if pauses == attempt.pauses or (pauses and self._attempts.migrate(attempt, "suspend")):

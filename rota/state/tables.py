@@ -24,6 +24,7 @@ from rota.state.hosts import HostTable
 from rota.state.jobs import JobTable
 from rota.state.outbox import Outbox
 from rota.state.prospects import Prospects
+from rota.state.quarantine import Quarantine
 from rota.state.reservations import Reservations
 from rota.state.suspension import Suspensions
 
@@ -47,6 +48,7 @@ class Tables:
         self.settings = snapshot.settings
         self.outside = outside
         self.closed = False
+        self.clock = snapshot.clock
         self.outbox = Outbox()
         self.run_times = RunTimes()
         self.forecasts = Forecaster(snapshot.past_runs)
@@ -70,6 +72,7 @@ class Tables:
         self.jobs = JobTable(snapshot, archive, self.outbox, self._new_backlog())
         self.attempts = AttemptTable(snapshot, self.jobs, self.hosts, self.holds, self.outbox)
         self.suspensions = Suspensions(self.jobs, self.hosts, self.attempts, self.conditions)
+        self.quarantine = Quarantine(self.hosts, self.jobs)
         self._restore_holds(now)
         self.jobs.number_from(self.settings.scheduler.first_job_id)
         self.gates = Gates(self.jobs)
@@ -81,6 +84,7 @@ class Tables:
         self.settings = self.outbox.changes.settings = settings
         self.jobs.number_from(settings.scheduler.first_job_id)
         self.refurnish(now)
+        self.quarantine.reconfigure()
 
     def offer(self, infos: list[HostInfo], now: Moment) -> None:
         if [info for info in infos if self.hosts.take_names(info)]:
@@ -106,6 +110,8 @@ class Tables:
         """Bring up to date all that a placement goes by."""
         self.reservations.turn(self.jobs, self.attempts, now)
         self.holds.renew_overdue(now)
+        if self.hosts.failing:
+            self.quarantine.open_due(now)
         self.conditions.review(now)
 
     def new_plan(self) -> Plan:

@@ -6,9 +6,11 @@ lost in a crash is charged again from the records, and nothing is charged twice.
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 
 from msgspec import DecodeError, msgpack
 
+from rota.model.clock import Clock
 from rota.model.ordering import ShareSettings
 from rota.model.people import Account
 from rota.model.units import Moment, Seconds
@@ -32,7 +34,7 @@ class UsageLedger:
         self._saved_at = self._ledger.at
 
     def usage(
-        self, settings: ShareSettings, samples: Mapping[int, Usage], now: Moment
+        self, settings: ShareSettings, samples: Mapping[int, Usage], now: Moment, clock: Clock
     ) -> dict[Account, float]:
         """Usage so far, that of running tasks included."""
         half_life = settings.half_life
@@ -41,18 +43,21 @@ class UsageLedger:
             if last < self._ledger.through:  # the store was put back from an older copy
                 self._ledger = Ledger()
             ledger = self._ledger
+            jump = ledger.follow(clock)
+            # A record that a ledger has not seen cannot have ended long before it last looked.
+            last_look = min(ledger.at, now) if ledger.through else 0.0
             ledger.advance(now, half_life)
             for account, moment in accounting.resets(database).items():
                 ledger.reset(account, moment)
             for holding in accounting.held_after(database, ledger.through):
-                ledger.charge(holding, half_life)
+                ledger.charge(holding.ending_between(last_look, now), half_life)
             ledger.through = last
 
             with_running = Ledger(now, last, dict(ledger.usage), ledger.resets)
             for holding in accounting.held_now(database, samples, now):
                 with_running.charge(holding, half_life)
 
-        if abs(now - self._saved_at) >= _SAVE_EVERY:
+        if jump or abs(now - self._saved_at) >= _SAVE_EVERY:
             self._save()
         usage = with_running.weighted(settings.usage)
         for each in settings.earlier_usage:
@@ -63,7 +68,8 @@ class UsageLedger:
         return usage
 
     def _save(self) -> None:
-        with open(f"{self._path}.new", "wb") as file:
-            file.write(msgpack.encode(self._ledger))
-        os.replace(file.name, self._path)
+        with suppress(OSError):
+            with open(f"{self._path}.new", "wb") as file:
+                file.write(msgpack.encode(self._ledger))
+            os.replace(file.name, self._path)
         self._saved_at = self._ledger.at

@@ -20,7 +20,7 @@ def test_usage_is_charged_once_whatever_happens_to_the_ledger(scenario, fate):
             Path(f"{scenario.path}.ledger").write_bytes(b"\x93torn")
         if fate != "lives":
             ledger = UsageLedger(scenario.path)
-        usage = ledger.usage(ShareSettings(HALF_LIFE), {}, scenario.now)
+        usage = ledger.usage(ShareSettings(HALF_LIFE), {}, scenario.now, scenario.clock)
 
     one_slot = decayed(1, start, scenario.now, scenario.now, HALF_LIFE)
     assert usage == pytest.approx({("ada", ""): one_slot, ("bob", ""): 2 * one_slot})

@@ -8,6 +8,7 @@ from itertools import count
 from rota.client.cluster import OPERATIONS
 from rota.config.hook import SubmitHook
 from rota.config.site import read_settings
+from rota.model.clock import Clock
 from rota.model.events import (
     Action,
     Alter,
@@ -127,10 +128,11 @@ class Scenario:
         schema.create(self.path)
         self.store = Store(self.path)
         self.now = 1_000_000.0
+        self.clock = Clock("first")
         self.orders = {}  # plug-ins, by name
         self.outside = Outside(self.orders.__getitem__, SubmitHook)
         self._standings = count(1)
-        self.state = ClusterState(self.store.load(), self.store, self.outside, self.now)
+        self.state = self._load()
         self.hosts = {}
         self.decisions = []
         self.started = []  # the ids of tasks, in the order in which hosts started them
@@ -138,7 +140,11 @@ class Scenario:
 
     # The scheduler's side
 
+    def _load(self):
+        return ClusterState(self.store.load(), self.store, self.outside, self.now, self.clock)
+
     def commit(self):
+        self.state.follow_clock(self.clock, self.now)
         changes = self.state.advance(self.now)
         self.store.commit(changes, {}, self.now)
         self.state.committed()
@@ -163,12 +169,18 @@ class Scenario:
     def restart(self):
         for host in self.hosts.values():
             host.hang_up()
-        self.state = ClusterState(self.store.load(), self.store, self.outside, self.now)
+        self.state = self._load()
         self.commit()
 
     def pass_time(self, seconds):
         self.now += seconds
         self.commit()
+
+    def set_clock(self, by, unnoticed=False):
+        self.now += by
+        self.clock = Clock(self.clock.boot, self.clock.booted_at + by)
+        if not unnoticed:
+            self.commit()
 
     # Users
 
@@ -223,7 +235,7 @@ class Scenario:
 
     def ask_share_tree(self):
         usage = UsageLedger(self.path).usage(
-            self.state.settings.shares, self.state.samples(), self.now
+            self.state.settings.shares, self.state.samples(), self.now, self.clock
         )
         self.learn(Standing(next(self._standings), usage))
 
