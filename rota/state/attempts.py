@@ -201,8 +201,6 @@ class AttemptTable:
         if (lane := self._lane(attempt)) is not None:
             self._leave_lane(lane, attempt, now)
         self.unconfirmed.discard(attempt.id)
-        if len(attempt.grants) > 1:
-            self.stop_parts(attempt)
 
         del self._attempts[attempt.id]
         _drop(self._by_job, attempt.job, attempt.id)

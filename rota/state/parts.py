@@ -15,6 +15,7 @@ from rota.state import endings
 from rota.state.tables import Tables
 
 _STOPPED = Cause(STOPPED, "")
+_UNSTARTED = Cause("unstarted", "")
 
 
 def end(tables: Tables, attempt: Attempt, host: str, report: Ended, now: Moment) -> None:
@@ -27,7 +28,9 @@ def end(tables: Tables, attempt: Attempt, host: str, report: Ended, now: Moment)
         return
     ends = attempt.ends = (attempt.ends or {}) | {host: report}
     tables.outbox.changes.attempts[attempt.id] = attempt
-    if len(ends) == len(attempt.grants):
+    if len(ends) == len(attempt.grants) and ends[attempt.host].cause == _UNSTARTED:
+        endings.take_back(tables, attempt, now)
+    elif len(ends) == len(attempt.grants):
         endings.end(tables, attempt, _whole(attempt, ends), now)
     elif host == attempt.host:
         tables.attempts.stop_parts(attempt)
@@ -49,8 +52,10 @@ def lose(tables: Tables, attempt: Attempt, host: str, cause: Cause, now: Moment)
 
 def take_back(tables: Tables, attempt: Attempt, host: str, now: Moment) -> None:
     """Its order never reached the host, or was withdrawn there."""
-    if host == attempt.host:
+    if len(attempt.grants) == 1:
         endings.take_back(tables, attempt, now)
+    elif host == attempt.host:  # its other parts hold their slots until they have been stopped
+        end(tables, attempt, host, Ended(attempt.id, now, now, None, Usage(), _UNSTARTED), now)
     elif attempt.ends is None and attempt.intent is Intent.NONE:
         tables.attempts.start_part(attempt, attempt.hosts.index(host))
     else:
