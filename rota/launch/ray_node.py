@@ -5,6 +5,7 @@ that kills every Ray on the machine by name.
 """
 
 import os
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,9 @@ from rota.launch.network import LOOPBACK, free_port
 from rota.launch.plan import Plan
 
 _VITAL = ("gcs_server", "raylet")
+_EARLIER_SESSIONS_KEPT = 2
+# Each of Ray's processes logs its statistics every minute, and would keep 3 GB of them.
+_ROTATION = {"RAY_ROTATION_MAX_BYTES": str(10 << 20), "RAY_ROTATION_BACKUP_COUNT": "1"}
 
 
 class RayNode:
@@ -29,13 +33,17 @@ class RayNode:
 
         # Ray opens its own folder to everybody, so it goes inside one that is closed.
         (runtime / "ray").mkdir(0o700, exist_ok=True)
+        folder = runtime / "ray" / "t"
+        remove_old_sessions(folder)
+        for name, value in _ROTATION.items():
+            os.environ.setdefault(name, value)
         real_home = str(Path.home())
         parameters = RayParams(
             node_ip_address=plan.ip or LOOPBACK,
             num_cpus=plan.cpus,
             num_gpus=plan.gpus,
             memory=plan.memory or get_system_memory(),
-            temp_dir=str(runtime / "ray" / "t"),
+            temp_dir=str(folder),
             dashboard_agent_listen_port=0,
             include_log_monitor=False,  # type: ignore[arg-type]
             env_vars={"HOME": real_home},
@@ -78,6 +86,12 @@ class RayNode:
             "dashboard_url": f"http://{node.webui_url}",
             "daemons": daemons,
         }
+
+
+def remove_old_sessions(folder: Path) -> None:
+    """Each run of the head's Ray has a folder of logs on every node, named after its start."""
+    for session in sorted(folder.glob("session_[0-9]*"))[:-_EARLIER_SESSIONS_KEPT]:
+        shutil.rmtree(session, ignore_errors=True)
 
 
 def _as_head(plan: Plan) -> dict[str, Any]:
