@@ -34,12 +34,15 @@ def gateway_name(host: str) -> str:
     return f"gateway:{host}"
 
 
+def existing() -> set[str]:
+    """Those that Ray is restarting too."""
+    return {str(name) for name in ray.util.list_named_actors()}
+
+
 def existing_hosts() -> dict[str, str]:
     """The names of the hosts that have an actor, by the start of their node's id."""
-    names = (str(name) for name in ray.util.list_named_actors())
-    pairs = (
-        name.removeprefix("host:").rpartition("@") for name in names if name.startswith("host:")
-    )
+    names = (name for name in existing() if name.startswith("host:"))
+    pairs = (name.removeprefix("host:").rpartition("@") for name in names)
     return {node: host for host, _, node in pairs}
 
 

@@ -25,6 +25,7 @@ from rota.protocol.home import Home
 
 LOOK_EVERY = 2.0  # Ray has no public way to be told of nodes
 _VET_AGAIN_AFTER = 60.0
+_COUNT_ACTORS_EVERY = 10.0
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +57,7 @@ class Fleet:
         self.objections: dict[str, str] = {}  # by node id
         self._vettings: dict[str, tuple[float, asyncio.Task[str | None]]] = {}
         self._filed: dict[str, list[claims.Filed]] = {}  # by an earlier scheduler
+        self._counted_at = time.monotonic()
         self._engine: Engine
 
     def send(self, host: str, orders: list[Order]) -> None:
@@ -78,6 +80,8 @@ class Fleet:
         await self._take_over()
         while self._charter.owns_ray or home.is_running:
             await self._look()
+            if time.monotonic() - self._counted_at >= _COUNT_ACTORS_EVERY:
+                await self._replace_missing_actors()
             self.has_changed.set()
             await asyncio.sleep(LOOK_EVERY)
 
@@ -127,6 +131,17 @@ class Fleet:
         elastic = (host.info.name for host in hosts if host.info.is_elastic)
         if gone := [name for name in elastic if name not in self.members]:
             self._engine.learn(HostsGone(gone))
+
+    async def _replace_missing_actors(self) -> None:
+        """Ray gives an actor up for good if its constructor raises, as it may on a full disk."""
+        existing, self._counted_at = await asyncio.to_thread(directory.existing), time.monotonic()
+        for name, member in list(self.members.items()):
+            own = {directory.gateway_name(name), directory.host_name(name, member.node.id)}
+            if missing := own - existing:
+                log.warning("Ray has given up %s; creating it again", " and ".join(sorted(missing)))
+                member.link.actor = await asyncio.to_thread(
+                    staff, self._charter, name, member.node, is_elastic=member.kind is not None
+                )
 
     def _is_fit(self, node: Node) -> bool:
         """False while it is being looked at."""

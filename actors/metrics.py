@@ -23,7 +23,7 @@ _REST = 50  # times as long as counting the jobs took
 _MOST_SHARES = 50
 _OTHER = "other"
 _UNFINISHED = [label for label in LABELS if label not in {state.label for state in ENDED}]
-_HOST_STATES = ("up", "down", "draining", "drained", "cleaning")
+_HOST_STATES = ("up", "down", "draining", "drained", "cleaning", "failing")
 
 _GAUGES = {
     "up": ("Whether the scheduler answers", ()),

@@ -45,3 +45,17 @@ def test_a_node_that_goes_for_too_long_loses_its_job_and_can_come_back(own_clust
     own_cluster.add_node("worker", cpus=2)
     assert own_cluster.api.submit("true", cpus=2).wait().hosts == ["worker"]
     assert (is_alive(pid), len(own_cluster.records(job))) == (False, 1)
+
+
+@pytest.mark.slow
+def test_actors_that_ray_has_given_up_are_created_again(own_cluster):
+    own_cluster.rota("start", "--cpus", 1)
+    job = own_cluster.api.submit(gated("a"))
+    pid_in("a.started")
+    own_cluster.on_ray("""
+        for actor in ray.util.list_named_actors(all_namespaces=True):
+            if actor["name"].startswith(("host:", "gateway:")):
+                ray.kill(ray.get_actor(**actor), no_restart=True)
+    """)
+    open_gate("a")
+    assert (job.wait(120).state, len(own_cluster.records(job))) == ("succeeded", 1)
