@@ -98,6 +98,7 @@ class Evidence(Struct):
     account: Account
     strikes: list[Strike] = field(default_factory=list)
     leftovers: list[str] = field(default_factory=list)
+    logs: dict[str, str] = field(default_factory=dict)  # of rota's own daemons, by name
 
     @classmethod
     def read(cls, folder, slots):
@@ -108,6 +109,11 @@ class Evidence(Struct):
             json.decode((folder / ACCOUNT).read_bytes(), type=Account),
             read_lines(folder / STRIKES, Strike),
             json.decode((folder / LEFTOVERS).read_bytes()),
+            {
+                path.name: path.read_text(errors="replace")
+                for path in folder.glob("*/logs/*.log")
+                if not path.name.startswith("supervisor")  # which has Ray's complaints
+            },
         )
 
     def entries(self, kind):

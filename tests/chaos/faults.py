@@ -1,5 +1,7 @@
 """The faults: a seeded plan of them, and how each is dealt and healed."""
 
+import os
+import re
 import signal
 import threading
 import time
@@ -8,7 +10,7 @@ from typing import NamedTuple
 
 import psutil
 
-from tests.chaos.evidence import STRIKES, Strike, append
+from tests.chaos.evidence import DIARY, MARKS, STRIKES, Strike, append
 from tests.chaos.site import GRACE, ON_HEAD
 from tests.support.waiting import until
 
@@ -16,6 +18,7 @@ _RAY_GIVES_UP = 20  # seconds of silence, after which Ray takes a node for dead
 _BRIEF, _LONG = (1, 6), (_RAY_GIVES_UP + GRACE + 5, _RAY_GIVES_UP + GRACE + 10)
 _ACTORS = ("scheduler", "share tree", "gateway", "host actor")
 _OF_A_HOST = ("keeper", "shepherd")
+_WAIT_FOR_CUE, _WAIT_FOR_VICTIM = 8.0, 400.0
 
 
 class Kind(NamedTuple):
@@ -28,10 +31,13 @@ class Kind(NamedTuple):
         return " ".join(filter(None, (self.verb, self.role, self.note)))
 
 
+_AT_A_SUBMIT = Kind("kill", "scheduler", note="as an id is printed")
+
 # The cluster is whole again within seconds of a light fault. A heavy one takes a machine out.
 LIGHT = [
     *(Kind("kill", role) for role in (*_ACTORS, *_OF_A_HOST)),
-    *(Kind("kill", role) for role in ("scheduler", "host actor", *_OF_A_HOST)),
+    *(Kind("kill", role) for role in ("host actor", *_OF_A_HOST)),
+    _AT_A_SUBMIT,
     *(Kind("freeze", role, _BRIEF) for role in (*_ACTORS, *_OF_A_HOST, "raylet", "GCS")),
     Kind("cut", None, _BRIEF, "briefly"),
 ]
@@ -49,6 +55,7 @@ class Fault(NamedTuple):
     host: str
     seconds: float
     choice: float  # among several victims
+    delay: float  # after short tasks are seen on the host
 
 
 def plan(random, count, hosts):
@@ -58,7 +65,8 @@ def plan(random, count, hosts):
     for number in range(1, count + 1):
         kind = next(light if number % _HEAVY_EVERY else heavy)
         host = hosts[0] if kind.role in ON_HEAD else random.choice(hosts)
-        faults.append(Fault(kind, host, random.uniform(*kind.seconds), random.random()))
+        seconds = random.uniform(*kind.seconds)
+        faults.append(Fault(kind, host, seconds, random.random(), random.uniform(0, 0.3)))
     return faults
 
 
@@ -75,17 +83,14 @@ class Saboteur:
         self._cures = {}  # by victim: a process, or the name of a machine
 
     def strike(self, fault):
-        """Waits until there is a victim."""
-        machine, verb = self._site.machines[fault.host], fault.kind.verb
-        if verb == "cut":
+        machine = self._site.machines[fault.host]
+        if fault.kind.verb == "cut":
             self._await_cure(machine.name)
+            self._await_cue(fault)
             self._site.network.cut(machine)
             self._cure_later(machine.name, fault.seconds, self._site.network.mend, machine)
         else:
-            number = signal.SIGKILL if verb == "kill" else signal.SIGSTOP
-            victim = until(lambda: self._hit(machine, fault, number), timeout=300, pause=0.2)
-            if verb == "freeze":
-                self._cure_later(victim, fault.seconds, _thaw, victim)
+            until(lambda: self._hit(machine, fault), timeout=_WAIT_FOR_VICTIM, pause=0.2)
         strike = Strike(str(fault.kind), fault.host, time.time(), fault.seconds)
         append(self._site.folder / STRIKES, strike)
 
@@ -93,18 +98,28 @@ class Saboteur:
         for victim in list(self._cures):
             self._await_cure(victim)
 
-    def _hit(self, machine, fault, number):
+    def _hit(self, machine, fault):
+        """Says whether there was a victim."""
+        is_kill = fault.kind.verb == "kill"
         with suppress(psutil.NoSuchProcess):
             found = self._site.holders(machine, fault.kind.role)
-            if number == signal.SIGSTOP:
+            if not is_kill:
                 found = [each for each in found if each.status() != psutil.STATUS_STOPPED]
-            if fault.kind.role == "shepherd":
-                found = [each for each in found if each.children()] or found
             if found:
                 victim = found[int(fault.choice * len(found))]
-                victim.send_signal(number)
-                return victim
-        return None
+                self._await_cue(fault)
+                victim.send_signal(signal.SIGKILL if is_kill else signal.SIGSTOP)
+                if not is_kill:
+                    self._cure_later(victim, fault.seconds, _thaw, victim)
+                return True
+        return False
+
+    def _await_cue(self, fault):
+        """A fault should meet work in flight, unless earlier ones have stopped all of it."""
+        if fault.kind is _AT_A_SUBMIT:
+            _await_line(self._site.folder / DIARY, '"Printed"')
+        elif _await_line(self._site.folder / MARKS, f"^array.* {fault.host} "):
+            time.sleep(fault.delay)
 
     def _cure_later(self, victim, seconds, cure, subject):
         self._cures[victim] = threading.Timer(seconds, cure, [subject])
@@ -113,6 +128,18 @@ class Saboteur:
     def _await_cure(self, victim):
         if victim in self._cures:
             self._cures.pop(victim).join()
+
+
+def _await_line(path, pattern):
+    """Says whether such a line was added to the file in time."""
+    deadline = time.monotonic() + _WAIT_FOR_CUE
+    with open(path) as file:
+        file.seek(0, os.SEEK_END)
+        while time.monotonic() < deadline:
+            if re.search(pattern, file.read(), re.MULTILINE):
+                return True
+            time.sleep(0.002)
+    return False
 
 
 def _thaw(process):

@@ -220,6 +220,13 @@ def nothing_leaks(evidence):
     yield from evidence.leftovers
 
 
+def no_daemon_trips_over_a_fault(evidence):
+    """Its successor would hide the bug."""
+    for name, text in evidence.logs.items():
+        if count := text.count("Traceback (most recent call last)"):
+            yield f"{name} has {count} tracebacks"
+
+
 def _grouped(things, key):
     groups = defaultdict(list)
     for thing in things:
@@ -236,6 +243,7 @@ PROMISES = (
     no_task_starts_before_it_may,
     no_slot_is_given_twice,
     nothing_leaks,
+    no_daemon_trips_over_a_fault,
 )
 
 

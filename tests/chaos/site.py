@@ -14,7 +14,7 @@ from tests.support.machines import Network
 from tests.support.waiting import until
 
 SLOTS = 4
-GRACE = 15
+GRACE = 20
 _CONFIG = """
 scheduler: {{host_grace: {grace}s, look_ahead: 0.3s}}
 jobs: {{kill_grace: 1s}}

@@ -83,6 +83,7 @@ OUTCOMES = promises.outcomes_agree_with_the_marks
 EARLY = promises.no_task_starts_before_it_may
 SLOTS = promises.no_slot_is_given_twice
 LEAKS = promises.nothing_leaks
+TRIPS = promises.no_daemon_trips_over_a_fault
 
 FORGERIES = [
     (LOST, "rota does not have it", lambda e: e.account.jobs.pop(PLAIN)),
@@ -118,6 +119,7 @@ FORGERIES = [
     (EARLY, "before task 4.0 had ended", lambda e: request_again(e, PLAIN, after_any=HELD)),
     (SLOTS, "2 tasks at once", lambda e: set_fields(e.runs[0], ended=30.5)),
     (LEAKS, "a process", lambda e: e.leftovers.append("a process")),
+    (TRIPS, "a has 1", lambda e: e.logs.update(a="Traceback (most recent call last):")),
 ]  # fmt: skip
 
 

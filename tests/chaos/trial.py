@@ -11,7 +11,6 @@ from tests.chaos import faults, leftovers, stories
 from tests.chaos.evidence import DIARY, LEFTOVERS, MARKS, STRIKES, Evidence
 from tests.chaos.site import SLOTS, Site
 
-_WAIT_FOR_WORK = 10.0
 _WAIT_FOR_USERS = 400.0
 
 
@@ -42,25 +41,12 @@ def _torment(site, random, fault_count, tasks, tell):
         for number, fault in enumerate(faults.plan(random, fault_count, list(site.machines))):
             for story, size in stories.of_round(number, math.ceil(tasks / fault_count)):
                 print(story, number, size, file=random.choice(users).stdin)
-            _await_work(site.folder / MARKS, fault.host)
-            time.sleep(random.uniform(0, 0.5))
             saboteur.strike(fault)
             tell(f"{number + 1}: {fault.kind} on {fault.host}")
             time.sleep(random.uniform(0, 3))
         saboteur.await_cures()
         for user in users:
             _finish(user, _WAIT_FOR_USERS)
-
-
-def _await_work(marks, host):
-    """So that a fault meets short tasks in flight, unless an earlier one has stopped them."""
-    deadline = time.monotonic() + _WAIT_FOR_WORK
-    with open(marks) as file:
-        file.seek(0, 2)
-        while time.monotonic() < deadline:
-            if any(line.startswith("array") and f" {host} " in line for line in file):
-                return
-            time.sleep(0.02)
 
 
 def _finish(program, timeout):

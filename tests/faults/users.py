@@ -105,7 +105,9 @@ class Users:
         for state, action in _REMEDIES.items():
             if counts[state]:
                 wish.reruns += state is State.ERROR
-                command = Control(Caller(wish.spec.user), action, [Target(job.id)], frozenset({state}))
+                command = Control(
+                    Caller(wish.spec.user), action, [Target(job.id)], frozenset({state})
+                )
                 self._request(command, lambda _: None)
 
     def _request(self, command, take):
