@@ -1,4 +1,8 @@
-"""The state machine and the store on one event loop. Nothing leaves before it is on disk."""
+"""The state machine and the store on one event loop. Nothing leaves before it is on disk.
+
+If a commit fails, its changes stay in memory and later news is added to them. No order, answer or
+acknowledgement leaves, and commands are refused, until another try succeeds.
+"""
 
 import asyncio
 import logging
@@ -7,22 +11,27 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
+from rota.actors import clock
 from rota.actors.chronicle import Chronicle, log_command
 from rota.actors.mail import Post
 from rota.actors.record_file import RecordFile
 from rota.actors.vital import vital
 from rota.config.hook import SubmitHook
 from rota.config.plug_ins import load_order
-from rota.model.events import Answer, Command, News
+from rota.model.changes import Changes
+from rota.model.errors import Refused
+from rota.model.events import Alter, Answer, Command, News, Reserve, Submit
 from rota.model.jobs import Target
 from rota.model.orders import Order
 from rota.model.states import settled
 from rota.model.units import Moment, Seconds
 from rota.state.cluster import ClusterState
 from rota.state.tables import Outside
+from rota.store.faults import WriteFailed
 from rota.store.writer import Store
 
 _LONGEST_SLEEP: Seconds = 60.0  # deadlines are by the wall clock, which can be set
+_TRY_AGAIN_AFTER: Seconds = 1.0
 
 _OUTSIDE = Outside(load_order, SubmitHook, time.perf_counter)
 
@@ -35,7 +44,7 @@ log = logging.getLogger(__name__)
 class Engine:
     def __init__(self, store: Store, send: Callable[[str, list[Order]], None]) -> None:
         self.store = store
-        self.state = ClusterState(store.load(), store, _OUTSIDE, time.time())
+        self.state = ClusterState(store.load(), store, _OUTSIDE, *clock.read())
         self.has_new_usage = asyncio.Event()
         self._send = send
         self._post = Post()
@@ -45,11 +54,37 @@ class Engine:
         self.problems: list[str] = []
         self._loop = asyncio.get_running_loop()
         self._answers: dict[str, Answer] = {}  # by token, until they are committed
-        self._next_commit: asyncio.Future[None] | None = None
+        self._next_commit: asyncio.Future[bool] | None = None  # whether it succeeded
+        self._on_disk: asyncio.Future[None] = self._loop.create_future()
+        self._has_new_work = False  # that is yet to be committed
+        self._failure: str | None = None  # of the last write
+        self._shortage = store.shortage()
         self._timer: asyncio.TimerHandle | None = None
         self._watchers: dict[int, set[asyncio.Event]] = {}  # by job
         self.after_commit: set[asyncio.Event] = set()
+        try:
+            store.probe()
+        except WriteFailed as failure:
+            self._failure = str(failure)
         self.commit_soon()
+
+    def now(self) -> Moment:
+        now, reading = clock.read()
+        if jump := self.state.follow_clock(reading, now):
+            log.warning("the clock has been set by %+.0f s", jump)
+            self.commit_soon()
+        return now
+
+    @property
+    def refusal(self) -> str | None:
+        """Why the store takes no new jobs."""
+        return self._failure or self._shortage
+
+    async def settle(self) -> None:
+        """Returns at a moment when the store has all that the state has."""
+        while self._next_commit is not None:
+            await asyncio.shield(self._next_commit)
+        self.state.committed()  # a question may have brought an ended job into memory
 
     async def command(self, token: str, command: Command) -> Answer:
         """A token that was seen before gets its first answer again, and changes nothing."""
@@ -57,52 +92,98 @@ class Engine:
         with vital():
             answer = self._answers.get(token) or self.store.answer(token)
             if answer is None:
-                answer = self._answers[token] = self.state.command(command, time.time())
+                self._require_room(command)
+                answer = self._answers[token] = self.state.command(command, self.now())
+                self._has_new_work |= isinstance(command, Submit | Reserve)
                 log_command(command)
         await asyncio.shield(committed)
+        if self._failure is not None and token in self._answers:
+            raise WriteFailed(f"{self._failure}; this takes effect only once that is mended")
         return answer
+
+    def _require_room(self, command: Command) -> None:
+        """The last of the disk is for ends, and for commands that add nothing, such as cancel."""
+        obstacle = self._failure
+        if obstacle is None and isinstance(command, Submit | Alter | Reserve):
+            blobs = {} if isinstance(command, Reserve) else command.blobs
+            obstacle = self.store.shortage(sum(map(len, blobs.values())))
+        if obstacle is not None:
+            raise Refused(f"{obstacle}, so this was not taken; running jobs go on")
 
     def learn(self, news: News) -> "asyncio.Future[None]":
         """The result is done once the consequences are on disk."""
         with vital():
-            self.state.learn(news, time.time())
-        return asyncio.shield(self.commit_soon())
+            self.state.learn(news, self.now())
+        self.commit_soon()
+        return asyncio.shield(self._on_disk)
 
     def ask(self, question: Callable[[Subject, Moment], Result], subject: Subject) -> Result:
         """To answer, the state is brought up to this moment, which may give a cycle work."""
-        deadline, now = self.state.next_deadline, time.time()
+        deadline, now = self.state.next_deadline, self.now()
         if deadline is not None and deadline <= now:
             self.commit_soon()
         with vital():
             return question(subject, now)
 
-    def commit_soon(self) -> "asyncio.Future[None]":
+    def commit_soon(self) -> "asyncio.Future[bool]":
         """All that arrives before the loop's next turn shares one cycle and one commit."""
         if self._next_commit is None:
             self._next_commit = self._loop.create_future()
-            self._loop.call_soon(self._commit, self._next_commit)
+            if self._failure is None:
+                self._loop.call_soon(self._commit, self._next_commit)
+            else:
+                self._loop.call_later(_TRY_AGAIN_AFTER, self._commit, self._next_commit)
         return self._next_commit
 
-    def _commit(self, done: "asyncio.Future[None]") -> None:
-        now = time.time()
+    def _commit(self, done: "asyncio.Future[bool]") -> None:
+        now, self._next_commit = self.now(), None
         with vital():
-            opened = time.perf_counter()
-            changes = self.state.advance(now)
-            began = time.perf_counter()
-            self.store.commit(changes, self._answers, now)
-            took = time.perf_counter() - began
-            if self.state.cycles and self.state.cycles[-1].at == now:
-                self.state.cycles[-1].seconds["commit"] = took
-            for name, amount in zip(self.totals, (1, began - opened, took), strict=True):
-                self.totals[name] += amount
+            try:
+                changes = self._write(now)
+            except WriteFailed as failure:
+                if self._has_new_work:
+                    # Only a restart takes a job out of memory again. Its submitter's gateway
+                    # tries once more, and is told the truth by the next scheduler.
+                    raise
+                self._failure = str(failure)
+                self._review_problems()
+                done.set_result(False)
+                self.commit_soon()
+                return
             self.chronicle.add(changes)
             self.state.committed()
             self._answers.clear()
-            self._next_commit = None
+            self._failure, self._has_new_work = None, False
             for host, orders in changes.orders.items():
                 self._send(host, orders)
 
-        done.set_result(None)
+        done.set_result(True)
+        self._on_disk.set_result(None)
+        self._on_disk = self._loop.create_future()
+        self._publish(changes, now)
+
+    def _write(self, now: Moment) -> Changes:
+        """On a full disk nothing starts, since it would only fail or use up the reserve."""
+        if self._failure is not None:
+            self.store.probe()
+        self._shortage = self.store.shortage()
+        opened = time.perf_counter()
+        changes = self.state.advance(now, may_start=self._shortage is None)
+        began = time.perf_counter()
+        try:
+            self.store.commit(changes, self._answers, now)
+        except WriteFailed:
+            self.state.not_committed(changes)
+            raise
+        took = time.perf_counter() - began
+        self._shortage = self._shortage or self.store.shortage()
+        if self.state.cycles and self.state.cycles[-1].at == now:
+            self.state.cycles[-1].seconds["commit"] = took
+        for name, amount in zip(self.totals, (1, began - opened, took), strict=True):
+            self.totals[name] += amount
+        return changes
+
+    def _publish(self, changes: Changes, now: Moment) -> None:
         for job_id in self._watchers.keys() & changes.jobs.keys():
             for watcher in self._watchers[job_id]:
                 watcher.set()
@@ -111,18 +192,27 @@ class Engine:
         if (mailer := self.state.settings.jobs.mailer) is not None:
             self._post.send(mailer, changes)
         self._record.add(self.state.settings.scheduler.record, changes.decisions, now)
-        if (problems := self.state.problems + self._record.problems) != self.problems:
-            self.problems = problems
-            for problem in problems:
-                log.error("%s", problem)
+        self._review_problems()
         if changes.attempts or changes.settings:
             self.has_new_usage.set()
         self._set_timer(now)
 
+    def _review_problems(self) -> None:
+        problems = self.state.problems + self._record.problems
+        if self.refusal is not None:
+            problems.append(f"{self.refusal}; until that is mended, no job is taken or started")
+        if problems != self.problems:
+            self.problems = problems
+            for problem in problems:
+                log.error("%s", problem)
+
     def _set_timer(self, now: float) -> None:
         if self._timer is not None:
             self._timer.cancel()
-        if (deadline := self.state.next_deadline) is not None:
+        deadline = self.state.next_deadline
+        if self._shortage is not None:
+            deadline = now + _TRY_AGAIN_AFTER
+        if deadline is not None:
             self._timer = self._loop.call_later(
                 min(deadline - now, _LONGEST_SLEEP), self.commit_soon
             )
@@ -136,8 +226,8 @@ class Engine:
         except TimeoutError:
             return False
         finally:
-            await asyncio.shield(self.commit_soon())  # what was seen may not be on disk yet
-        return True
+            is_on_disk = await asyncio.shield(self.commit_soon())  # what was seen may be new
+        return is_on_disk
 
     async def _wait_for(self, target: Target) -> None:
         changed = asyncio.Event()

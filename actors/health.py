@@ -9,15 +9,19 @@ from rota.actors.charter import Charter
 from rota.actors.peers import Peers
 from rota.model.errors import Unreachable
 from rota.model.views import Overview
+from rota.store.faults import FaultNote
 
 _SCHEDULER_PATIENCE = 5.0
 _OTHERS_PATIENCE = 2.0
 
 
 async def status(charter: Charter, here: str, peers: Peers) -> dict[str, Any]:
-    overview: Overview = await peers.call(
-        directory.SCHEDULER, "overview", patience=_SCHEDULER_PATIENCE
-    )
+    try:
+        overview: Overview = await peers.call(
+            directory.SCHEDULER, "overview", patience=_SCHEDULER_PATIENCE
+        )
+    except Unreachable as silence:
+        raise Unreachable(FaultNote(charter.home_of(here).store).read() or str(silence)) from None
 
     async def ask(actor: str, method: str) -> Any:
         with suppress(Unreachable):
@@ -39,8 +43,10 @@ async def status(charter: Charter, here: str, peers: Peers) -> dict[str, Any]:
         pids += [("ray", host, pid) for pid in facts.get("daemons", ())]
 
     web_url = nodes[head].get("web_url")
+    has_hosts = bool(overview.host_pids or overview.can_grow)
     return {
-        "healthy": not overview.closed and bool(overview.host_pids or overview.can_grow),
+        "healthy": has_hosts and not overview.closed and overview.refusal is None,
+        "refusal": overview.refusal,
         "stopping": overview.closed,
         "problems": [
             *overview.problems,

@@ -4,13 +4,13 @@ import asyncio
 import logging
 import os
 import time
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from rota.actors import directory
+from rota.actors import directory, retention
 from rota.actors.charter import Charter
 from rota.actors.directory import NoAnswer
 from rota.actors.engine import Engine
@@ -37,14 +37,17 @@ from rota.model.views import Glance, Overview, Waiter
 from rota.policies import access
 from rota.protocol.home import Home
 from rota.state import glance, overview, vocabulary
-from rota.store.schema import StoreError
+from rota.store import soundness
+from rota.store.faults import Damaged, FaultNote, StoreError, WriteFailed
+from rota.store.reserve import Reserve
 from rota.store.writer import Store
 
 _STANDING_EVERY: Seconds = 1.0
 _QUIET_STANDING_EVERY: Seconds = 9.0  # more, while no task starts or ends
 _EVENTS_EVERY: Seconds = 0.1
 _LONGEST_POLL: Seconds = 20.0
-_PAUSE_BEFORE_RESTART: Seconds = 1.0
+_PAUSE: Seconds = 1.0
+_PAUSE_IF_DAMAGED: Seconds = 30.0
 
 log = logging.getLogger(__name__)
 
@@ -53,23 +56,36 @@ class Scheduler:
     def __init__(self, charter: Charter, closed: bool) -> None:
         self._charter, self._home = charter, Home(charter.home)
         directory.start_log(self._home, "scheduler")
-        try:
-            store = Store(self._home.store)
-        except StoreError as error:
-            # Ray would give up for good on a constructor that raises.
-            log.error("%s", error)
-            time.sleep(_PAUSE_BEFORE_RESTART)
-            os._exit(1)
-
         self._standings = count(1)
         self._fleet = Fleet(charter)
-        self._engine = Engine(store, self._fleet.send)
+        self._engine = self._open_store()
         self._steward = Steward(charter, self._fleet, self._engine)
         if closed:
-            self._engine.state.command(Close(), time.time())
+            self._engine.state.command(Close(), self._engine.now())
         in_background(self._follow_usage())
         in_background(self._live_on_ray())
+        in_background(retention.follow(self._engine, self._home))
         log.info("the scheduler has started")
+
+    def _open_store(self) -> Engine:
+        """Waits until it can, since Ray would give up for good on a constructor that raises."""
+        path = self._home.store
+        note = FaultNote(path)
+        while True:
+            try:
+                if note.read() is not None:  # the damage may be where loading does not look
+                    soundness.check(path)
+                with ExitStack() as on_failure:
+                    store = on_failure.enter_context(closing(Store(path, Reserve(path))))
+                    engine = Engine(store, self._fleet.send)
+                    on_failure.pop_all()
+            except StoreError as fault:
+                log.error("%s", fault)
+                note.write(fault)
+                time.sleep(_PAUSE_IF_DAMAGED if isinstance(fault, Damaged) else _PAUSE)
+            else:
+                note.clear()
+                return engine
 
     def __repr__(self) -> str:
         return "rota scheduler"
@@ -79,7 +95,7 @@ class Scheduler:
             await self._steward.lease_for(command)
         try:
             return await self._engine.command(token, command)
-        except Refused as refusal:
+        except (Refused, WriteFailed) as refusal:
             return refusal
 
     async def rights(self, caller: Caller) -> tuple[bool, bool]:
@@ -191,6 +207,7 @@ class Scheduler:
             host_pids=pids,
             submit_only=[name for name, member in members.items() if not member.node.cpus],
             can_grow=bool(state.tables.prospects),
+            refusal=self._engine.refusal,
         )
 
     async def _live_on_ray(self) -> None:

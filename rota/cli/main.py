@@ -51,6 +51,8 @@ COMMANDS = {
     "stop": ("starting", "Stop the cluster; running jobs go on"),
     "status": ("operating", "Say whether the cluster takes jobs"),
     "doctor": ("operating", "Check the set-up, and say what to mend"),
+    "backup": ("keeping", "Copy the jobs, accounting and settings to a file, even while it runs"),
+    "restore": ("keeping", "Make a stopped or new cluster from a backup"),
     "completion": ("completing", "Print the completion script for bash or zsh"),
     "config": ("operating", "Check, apply or show the site's policy"),
 }

@@ -9,16 +9,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import psutil
-
 from rota.client.cluster import Cluster
+from rota.client.lifecycle import file_server_of, store_fault
 from rota.model.errors import RotaError
 from rota.model.units import format_duration, format_size, plural
 
 _LEAST_SPACE = 1 << 30
 _LEAST_FILES = 4096
 _MOST_SKEW = 30.0
-_REMOTE = ("nfs", "cifs", "smb", "lustre", "gpfs", "ceph", "beegfs", "fuse.", "9p")
 
 
 class Finding(NamedTuple):
@@ -33,7 +31,9 @@ def check(cluster: Cluster) -> Iterator[Finding]:
     try:
         status = cluster.status()
     except RotaError as error:
-        if cluster.gateway.home.is_personal and not cluster.gateway.home.is_running:
+        if (fault := store_fault(cluster.gateway.home)) is not None:
+            yield Finding("failure", "store", fault)
+        elif cluster.gateway.home.is_personal and not cluster.gateway.home.is_running:
             yield Finding("ok", "cluster", "your personal cluster is stopped; a job starts it")
         else:
             yield Finding(
@@ -47,10 +47,13 @@ def check(cluster: Cluster) -> Iterator[Finding]:
         yield Finding(
             "ok", "cluster", f"it takes jobs, with {plural(status['hosts_up'], 'host')} up"
         )
+    elif status.get("refusal"):
+        yield Finding("failure", "store", status["refusal"], "make room; it then goes on by itself")
     else:
         yield Finding("failure", "cluster", "it takes no jobs", "`rota start` it, or join a host")
     for problem in status["problems"]:
-        yield Finding("warning", "cluster", problem, "mend that, and `rota config apply` again")
+        if not status.get("refusal") or status["refusal"] not in problem:
+            yield Finding("warning", "cluster", problem, "mend that, and `rota config apply` again")
     yield from _hosts(
         cluster.hosts(), cluster.gateway.ask("settings")["values"]["execution"]["sample_interval"]
     )
@@ -59,15 +62,11 @@ def check(cluster: Cluster) -> Iterator[Finding]:
 
 def _machine(home: Path) -> Iterator[Finding]:
     folder = next(each for each in (home, *home.parents) if each.exists()).resolve()
-    mounts = (
-        each for each in psutil.disk_partitions(all=True) if folder.is_relative_to(each.mountpoint)
-    )
-    kind = max(mounts, key=lambda each: len(each.mountpoint), default=None)
-    if kind is not None and kind.fstype.startswith(_REMOTE):
-        why = f"{home} is on {kind.fstype}, where SQLite's locks may fail"
+    if (kind := file_server_of(home)) is not None:
+        why = f"{home} is on {kind}, so it cannot be a head's"
         yield Finding("warning", "folder", why, "on the head, set ROTA_HOME to a local disk")
     else:
-        yield Finding("ok", "folder", f"{home} is local")
+        yield Finding("ok", "folder", f"{folder if home.is_symlink() else home} is local")
 
     for subject, path in (("disk", folder), ("/tmp", "/tmp"), ("/dev/shm", "/dev/shm")):
         free = shutil.disk_usage(path).free if os.path.isdir(path) else 0
@@ -87,7 +86,7 @@ def _hosts(hosts: list[dict[str, Any]], sample_interval: float) -> Iterator[Find
         name, load = host["name"], host["load"]
         if host["state"] == "down":
             yield Finding("failure", name, "it does not answer", "run `rota start --join` there")
-        elif host["state"] in ("draining", "drained"):
+        elif host["state"] in ("draining", "drained", "failing"):
             why = f"it is {host['state']}: {host['reason'] or 'no reason was given'}"
             yield Finding("warning", name, why, f"`rota drain --undo {name}`")
         if load is None or host["state"] == "down":

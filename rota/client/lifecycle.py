@@ -3,16 +3,19 @@
 import fcntl
 import json
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from rota.launch import daemon, network, preparation
+from rota.launch import backups, daemon, network, placing, preparation
+from rota.launch.environment import token_of
 from rota.launch.plan import Plan
 from rota.model.errors import Refused, RotaError, Unreachable
 from rota.model.settings import Settings
+from rota.node import processes
 from rota.node.spool import Spool
 from rota.protocol.connection import Gateway
 from rota.protocol.home import Home, private, this_host
@@ -65,8 +68,9 @@ def start(
     if home.is_running and not os.access(home.path, os.W_OK):
         return False
     check_starter(home, "start")
+    _settle(home)
     with _turn(home):
-        if home.is_running and token not in (None, preparation.token_of(home)):
+        if home.is_running and token not in (None, token_of(home)):
             raise Refused(
                 f"the cluster in {home.path} is running with another token; stop it first"
             )
@@ -86,6 +90,8 @@ def start(
                 f"another cluster's jobs still run in {home.path}; set ROTA_HOME elsewhere"
             )
         preparation.check_folder(home, plan)
+        if plan.mode != "join":
+            preparation.check_store(home)
         with preparation.using_token(home, plan, token):
             _launch(home, settings, plan, closed=False)
         return True
@@ -103,7 +109,8 @@ def _launch(home: Home, settings: Settings | None, plan: Plan, *, closed: bool) 
     except BaseException:
         with suppress(RotaError):
             _shut_down(home)
-        home.record(earlier)
+        with suppress(OSError):
+            home.record(earlier)
         raise
 
 
@@ -113,6 +120,8 @@ def stop(home: Home, *, kill: bool = False) -> int | None:
         Path(home.dozing).unlink(missing_ok=True)
         if kill and not home.is_running and has_tasks(home):
             # Only a scheduler can put their ends on record.
+            if not home.is_member:
+                preparation.check_store(home)
             _launch(home, None, Plan.of(home.plan), closed=True)
         try:
             return (
@@ -136,6 +145,40 @@ def doze(home: Home) -> None:
         if home.is_running and home.plan.get("is_unasked"):
             Path(home.dozing).touch()
             _shut_down(home)
+
+
+def back_up(home: Home, path: str) -> dict[str, Any]:
+    check_starter(home, "back up")
+    return backups.make(home, path)
+
+
+def restore(home: Home, path: str, *, replace: bool) -> dict[str, Any]:
+    check_starter(home, "restore")
+    _settle(home)
+    with _turn(home):
+        if home.is_running:
+            raise Refused(f"the cluster in {home.path} is running; `rota stop` it first")
+        _end_supervisor(home)
+        return backups.restore(home, path, replace=replace)
+
+
+def store_fault(home: Home) -> str | None:
+    """What would keep this machine from starting on its store."""
+    if not home.is_member and os.access(home.path, os.W_OK):
+        try:
+            preparation.check_store(home)
+        except RotaError as fault:
+            return str(fault)
+    return None
+
+
+def file_server_of(path: Path) -> str | None:
+    return placing.network_file_system(str(path))
+
+
+def _settle(home: Home) -> None:
+    if (told := placing.settle(home)) is not None:
+        print(f"rota: {told}", file=sys.stderr)
 
 
 def has_tasks(home: Home) -> bool:
@@ -186,7 +229,12 @@ def _close(gateway: Gateway, kill: bool) -> int:
     def running() -> int:
         return sum(host["running"] for host in gateway.ask("hosts") if only in (None, host["name"]))
 
-    gateway.tell("close", kill=kill, only_here=only is not None)
+    try:
+        gateway.tell("close", kill=kill, only_here=only is not None)
+    except RotaError as error:
+        if isinstance(error, Unreachable) or not gateway.ask("status").get("refusal"):
+            raise
+        return running()  # a scheduler that cannot write starts nothing, and cancels nothing
     if kill:
         grace = gateway.ask("settings")["values"]["jobs"]["kill_grace"]
         _within(grace + _KILL_TIMEOUT, lambda: not running())
@@ -198,8 +246,10 @@ def _end_supervisor(home: Home) -> None:
     daemon.terminate(home)
     facts = Path(home.ray_facts)
     address = None
-    with suppress(FileNotFoundError):
-        address = json.loads(facts.read_text())["address"]
+    with suppress(FileNotFoundError, ValueError):  # a power cut may have left it empty
+        known = json.loads(facts.read_text())
+        if known.get("boot") in (None, processes.boot_id()):  # no actor outlives a reboot
+            address = known["address"]
     may_linger = address and home.plan["mode"] == "address" and network.is_listening(address)
     has_left = not may_linger or _within(_LEAVE_TIMEOUT, lambda: not facts.exists())
     facts.unlink(missing_ok=True)

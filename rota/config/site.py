@@ -35,6 +35,7 @@ from rota.model.settings import (
     ExecutionSettings,
     JobSettings,
     RaySettings,
+    RetentionSettings,
     SchedulerSettings,
     Sensor,
     Settings,
@@ -53,6 +54,13 @@ def _upload_size(size: int) -> int:
     if not 0 < size <= (most := WebSettings().max_upload):
         raise Invalid(f"it must be above 0, and at most {format_size(most)}")
     return size
+
+
+def _history(seconds: float) -> float:
+    """A slip, as of `30` or `6m` for days or months, would wipe out the accounting."""
+    if seconds < 3600:
+        raise Invalid("it must be at least 1h, such as 180d; leave it out to keep all")
+    return seconds
 
 
 class _Scheduler(Section):
@@ -109,6 +117,11 @@ class _Web(Section):
         return self
 
 
+class _Retention(Section):
+    history: Annotated[Duration, AfterValidator(_history)] | None = None
+    logs: PositiveDuration = RetentionSettings().logs
+
+
 def _preset(name: str) -> str:
     if name not in PRESETS:
         raise Invalid(f'unknown preset "{name}"{suggestion(name, PRESETS)}')
@@ -122,6 +135,7 @@ class _Site(Section):
     execution: _Execution = _Execution()
     ray: _Ray = _Ray()
     web: _Web = _Web()
+    retention: _Retention = _Retention()
     queues: Annotated[dict[placing.Word, placing.Queue], Field(min_length=1)] = {
         DEFAULT_QUEUE: placing.Queue()
     }

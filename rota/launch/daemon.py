@@ -43,7 +43,8 @@ def spawn(home: Home, lock: int, plan: Plan, *, closed: bool) -> None:
         home.path,
         *["closed"] * closed,
     ]
-    with open(log_path(home), "wb") as log:
+    with open(log_path(home), "ab") as log:  # appending, so that it can be cut short while open
+        log.truncate(0)
         subprocess.run(
             [sys.executable, "-I", "-S", "-c", _DETACH, str(lock), *supervisor],
             stdin=subprocess.DEVNULL,

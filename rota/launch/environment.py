@@ -3,10 +3,10 @@
 import os
 import secrets
 from collections.abc import Mapping
-from contextlib import suppress
+from pathlib import Path
 
 from rota.launch.plan import Plan
-from rota.protocol.home import NODE_HOME, Home
+from rota.protocol.home import NODE_HOME, Home, private, put_in_place
 
 # These would point Ray at another cluster, or its secrets.
 _FOREIGN = (
@@ -14,14 +14,22 @@ _FOREIGN = (
 )  # fmt: skip
 
 
+def token_of(home: Home) -> bytes | None:
+    return Path(home.token).read_bytes().strip() if os.path.exists(home.token) else None
+
+
+def write_token(home: Home, token: bytes) -> None:
+    with open(f"{home.token}.new", "wb", opener=private) as file:
+        file.write(token)
+    put_in_place(file.name, home.token)
+
+
 def ray_environment(home: Home, plan: Plan, inherited: Mapping[str, str]) -> dict[str, str]:
     """For any process that starts or joins this cluster's Ray. Another's Ray is taken as it is."""
     if plan.mode == "address":
         return dict(inherited)
-    with suppress(FileExistsError):
-        descriptor = os.open(home.token, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-        with open(descriptor, "w") as token:
-            token.write(secrets.token_hex(32))
+    if not token_of(home):
+        write_token(home, secrets.token_hex(32).encode())
 
     environment = {key: value for key, value in inherited.items() if key not in _FOREIGN}
     if plan.mode == "join":

@@ -18,6 +18,7 @@ from rota.capacity.nodes import live_nodes, this_node
 from rota.launch.greeting import Greeter
 from rota.launch.plan import Plan
 from rota.model.capacity import Autoscaling
+from rota.node import processes
 from rota.protocol.home import Home, this_host
 
 
@@ -58,5 +59,5 @@ def found(charter: Charter, greeter: Greeter, *, closed: bool) -> None:
 def write_facts(home: Home, facts: dict[str, object]) -> None:
     """For `rota status`."""
     with open(f"{home.ray_facts}.new", "w") as file:
-        json.dump(facts | {"supervisor": os.getsid(0)}, file)
+        json.dump(facts | {"supervisor": os.getsid(0), "boot": processes.boot_id()}, file)
     os.replace(file.name, home.ray_facts)

@@ -7,13 +7,17 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from rota.launch import placing
+from rota.launch.environment import token_of, write_token
 from rota.launch.plan import Plan
 from rota.model.changes import Changes
 from rota.model.errors import Refused
 from rota.model.settings import Settings
 from rota.node.spool import Spool
-from rota.protocol.home import Home, private, this_host
-from rota.store import schema
+from rota.protocol.home import Home, this_host
+from rota.store import schema, soundness
+from rota.store.faults import FaultNote, StoreError
+from rota.store.reserve import Reserve
 from rota.store.writer import Store
 
 
@@ -30,10 +34,6 @@ def check_folder(home: Home, plan: Plan) -> None:
         )
 
 
-def token_of(home: Home) -> bytes | None:
-    return Path(home.token).read_bytes().strip() if os.path.exists(home.token) else None
-
-
 @contextmanager
 def using_token(home: Home, plan: Plan, token: bytes | None) -> Iterator[None]:
     """If the start fails, the token that was there comes back."""
@@ -46,19 +46,27 @@ def using_token(home: Home, plan: Plan, token: bytes | None) -> Iterator[None]:
     if token is None or token == before:
         yield
         return
-    _write_token(home, token)
+    write_token(home, token)
     try:
         yield
     except BaseException:
         os.unlink(home.token)
         if before is not None:
-            _write_token(home, before)
+            write_token(home, before)
         raise
 
 
-def _write_token(home: Home, token: bytes) -> None:
-    with open(home.token, "wb", opener=private) as file:
-        file.write(token)
+def check_store(home: Home) -> None:
+    """Before anything is changed, so that a store that is refused stays as it was."""
+    placing.require_local(home)
+    if os.path.lexists(home.store):
+        soundness.check(home.store)
+        soundness.check_web(home.web_store)
+    elif any(map(os.path.exists, (f"{home.store}.lock", f"{home.store}-wal", home.web_store))):
+        raise StoreError(
+            f"the store {home.store} is missing, though this cluster has had one; `rota restore "
+            f"FILE` puts a backup there, or move {home.path} away to start afresh"
+        )
 
 
 def prepare(home: Home, plan: Plan, settings: Settings | None) -> None:
@@ -66,5 +74,6 @@ def prepare(home: Home, plan: Plan, settings: Settings | None) -> None:
     Spool(home, this_host()).prepare()
     if plan.mode != "join":
         schema.create(home.store)
-        with closing(Store(home.store)) as store:
+        with closing(Store(home.store, Reserve(home.store))) as store:
             store.commit(Changes(settings=settings), {}, time.time())
+        FaultNote(home.store).clear()

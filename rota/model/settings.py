@@ -81,6 +81,11 @@ class RaySettings(Struct, frozen=True):
     idle_timeout: Seconds = 10.0
 
 
+class RetentionSettings(Struct, frozen=True):
+    history: Seconds | None = None  # of ended jobs, with their records; None is for ever
+    logs: Seconds = 30 * 86400.0
+
+
 class Settings(Struct, frozen=True):
     preset: str | None = None
     scheduler: SchedulerSettings = SchedulerSettings()
@@ -88,6 +93,7 @@ class Settings(Struct, frozen=True):
     execution: ExecutionSettings = ExecutionSettings()
     ray: RaySettings = RaySettings()
     web: WebSettings = WebSettings()
+    retention: RetentionSettings = RetentionSettings()
     queues: dict[str, QueueSettings] = field(
         default_factory=lambda: {DEFAULT_QUEUE: QueueSettings()}
     )

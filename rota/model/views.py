@@ -126,3 +126,4 @@ class Overview(Struct):
     host_pids: dict[str, tuple[int, int]]  # of the actor and the keeper
     submit_only: list[str]
     can_grow: bool
+    refusal: str | None = None  # why the store takes no new jobs

@@ -27,6 +27,21 @@ def private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 
+def put_in_place(draft: str, path: str) -> None:
+    """Rename a file so that, even after a power cut, `path` is the old one or all of the new."""
+    _sync(draft)
+    os.replace(draft, path)
+    _sync(os.path.dirname(os.path.abspath(path)))
+
+
+def _sync(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def shared_path() -> str:
     """Only root can make it, so nobody can lure others' jobs to a cluster of their own."""
     return os.environ.get("ROTA_SHARED_HOME") or "/var/lib/rota"
@@ -86,7 +101,7 @@ class Home:
         with open(f"{self._plan}.{os.getpid()}", "w") as file:
             json.dump(plan, file)
         os.chmod(file.name, 0o644)
-        os.replace(file.name, self._plan)
+        put_in_place(file.name, self._plan)
 
     @property
     def is_member(self) -> bool:

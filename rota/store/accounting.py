@@ -2,15 +2,17 @@
 
 import json
 import sqlite3
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
+
+from msgspec import msgpack
 
 from rota.model.attempts import PastRun
 from rota.model.people import Account
 from rota.model.units import Moment
 from rota.model.usage import Usage
 from rota.model.views import Scope, UsageRow
-from rota.policies.decay import Holding
+from rota.policies.decay import Holding, Ledger
 from rota.store import rows
 from rota.store.tasks import submitted
 
@@ -96,15 +98,31 @@ def past_runs(database: sqlite3.Connection) -> list[PastRun]:
 
 
 def last_record(database: sqlite3.Connection) -> int:
-    return int(database.execute("SELECT coalesce(max(number), 0) FROM records").fetchone()[0])
+    """The highest number so far, even if that record has been pruned."""
+    query = "SELECT max(through, coalesce((SELECT max(number) FROM records), 0)) FROM pruned"
+    return int(database.execute(query).fetchone()[0])
+
+
+def pruned(database: sqlite3.Connection) -> Ledger:
+    """The usage of the pruned records. Some with numbers below its `through` may remain."""
+    through, usage = database.execute("SELECT through, usage FROM pruned").fetchone()
+    ledger = Ledger() if usage is None else msgpack.decode(usage, type=Ledger)
+    ledger.through = through
+    return ledger
 
 
 def held_after(database: sqlite3.Connection, record: int) -> Iterator[Holding]:
+    return held_where(database, "number > ?", [record])
+
+
+def held_where(
+    database: sqlite3.Connection, condition: str, values: Sequence[object]
+) -> Iterator[Holding]:
     records = database.execute(
         "SELECT user, coalesce(project, ''), started_at, ended_at, cpus, gpus, "
         "user_cpu + system_cpu, rss_seconds, read_bytes + written_bytes "
-        "FROM records WHERE number > ?",
-        (record,),
+        f"FROM records WHERE {condition}",
+        values,
     )
     return map(Holding._make, records)
 

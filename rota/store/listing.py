@@ -9,7 +9,7 @@ from rota.model.attempts import Attempt
 from rota.model.errors import NotFound
 from rota.model.ids import Span
 from rota.model.jobs import After, Cause, JobSpec, Progress, Target, at_cap
-from rota.model.reports import MISSED
+from rota.model.reports import MISSED, RESTORED
 from rota.model.states import ENDED, LABELS, QUEUED, State, labelled, overall
 from rota.model.taskmap import TaskMap
 from rota.model.units import Moment, format_moment, plural
@@ -220,7 +220,7 @@ def _cause(found: Found, state: State, now: Moment) -> Cause | None:
     match state:
         case State.HELD:
             cause = found.progress.cause
-            if cause is not None and cause.code == MISSED:
+            if cause is not None and cause.code in (MISSED, RESTORED):
                 return cause
             deferral = spec.kinds.deferral if spec.kinds else None
             return _LATE if deferral is not None and deferral.is_over else _HELD

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 from rota.store import schema
+from rota.store.faults import translated
 
 
 @contextmanager
 def reading(path: str) -> Iterator[sqlite3.Connection]:
     """A connection that sees one commit throughout."""
-    with closing(schema.connect(path, writable=False)) as database:
+    with translated(path, "read"), closing(schema.connect(path, writable=False)) as database:
         database.execute("BEGIN")
         yield database

@@ -30,6 +30,10 @@ def read_job(database: sqlite3.Connection, job_id: int) -> Job | None:
     return Job(job_id, spec, decode_progress(row[1]), TaskMap.of(spec.size, runs))
 
 
+def has_job(database: sqlite3.Connection, job_id: int) -> bool:
+    return bool(database.execute("SELECT 1 FROM jobs WHERE id = ?", (job_id,)).fetchall())
+
+
 def read_blob(database: sqlite3.Connection, digest: bytes) -> bytes:
     found = database.execute("SELECT content FROM blobs WHERE digest = ?", (digest,))
     return bytes(found.fetchone()[0])

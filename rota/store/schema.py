@@ -3,11 +3,16 @@
 import os
 import sqlite3
 from collections.abc import Sequence
+from contextlib import ExitStack, closing
 from urllib.parse import quote
 
-from rota.model.errors import RotaError
+from rota.model.units import plural
+from rota.protocol.home import put_in_place
+from rota.store.faults import Damaged, StoreError, translated
 
 _APPLICATION_ID = 0x726F7461  # "rota"
+_SMALLEST_PAGE = 512
+_LARGEST_IDLE_LOG = 64 << 20  # it outgrows this only while a long read holds it up
 
 # Entry n takes a store from format n to n + 1. A released entry is never edited.
 # Columns called spec, progress, counts and body hold the model's structs in MessagePack.
@@ -100,54 +105,66 @@ MIGRATIONS: Sequence[str] = (
         PRIMARY KEY (job, task_index, attempt)
     );
     """,
+    """
+    -- What is left of pruned records: the highest of their numbers, and their decayed usage.
+    CREATE TABLE pruned (through INTEGER NOT NULL, usage BLOB, at REAL);  -- of the last whole pass
+    INSERT INTO pruned VALUES (0, NULL, NULL);
+    """,
 )
-
-
-class StoreError(RotaError):
-    pass
 
 
 def create(path: str) -> None:
     """Make an empty store unless there is one. It appears whole or not at all."""
-    if os.path.exists(path):
+    if os.path.lexists(path):
         return
     draft = f"{path}.new"
     os.close(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600))
-    database = sqlite3.connect(draft, isolation_level=None)
-    database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-    migrate(database, path)
-    database.close()
-    os.rename(draft, path)
-
-    folder = os.open(os.path.dirname(path), os.O_RDONLY)
-    os.fsync(folder)
-    os.close(folder)
+    with translated(path), closing(sqlite3.connect(draft, isolation_level=None)) as database:
+        database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+        migrate(database, path)
+    put_in_place(draft, path)
 
 
 def connect(path: str, *, writable: bool) -> sqlite3.Connection:
     """Open a store that exists. Only `create` makes one: a lost store must not look empty."""
-    uri = f"file:{quote(os.fsencode(path))}?mode={'rw' if writable else 'ro'}"
     try:
+        size = os.path.getsize(path)
+    except OSError as error:
+        raise StoreError(f"cannot open the store {path}: {error.strerror}") from None
+    if size < _SMALLEST_PAGE:  # SQLite would take it for a new one, and delete its log
+        raise Damaged(path, f"it has only {plural(size, 'byte')}")
+
+    uri = f"file:{quote(os.fsencode(path))}?mode={'rw' if writable else 'ro'}"
+    with translated(path, "write" if writable else "read"), ExitStack() as on_failure:
         database = sqlite3.connect(uri, uri=True, isolation_level=None, timeout=30)
+        on_failure.callback(database.close)
         (application,) = database.execute("PRAGMA application_id").fetchone()
         if application != _APPLICATION_ID:
-            database.close()
-            raise StoreError(f"{path} is not a rota store")
+            raise Damaged(path, "it is not a rota store")
+        _format_of(database, path, MIGRATIONS)
         if writable:
+            database.execute("PRAGMA synchronous = FULL")
             migrate(database, path)
             database.execute("PRAGMA journal_mode = WAL")
-            database.execute("PRAGMA synchronous = FULL")
-    except sqlite3.Error as error:
-        raise StoreError(f"cannot open the store {path}: {error}") from error
+            database.execute(f"PRAGMA journal_size_limit = {_LARGEST_IDLE_LOG}")
+        on_failure.pop_all()
     return database
 
 
 def migrate(database: sqlite3.Connection, path: str, steps: Sequence[str] = MIGRATIONS) -> None:
+    """All the steps are one transaction, so after a failure the older rota can still read it."""
+    if due := steps[_format_of(database, path, steps) :]:
+        with database:
+            database.executescript(
+                f"BEGIN; {';'.join(due)}; PRAGMA user_version = {len(steps)}; COMMIT"
+            )
+
+
+def _format_of(database: sqlite3.Connection, path: str, steps: Sequence[str]) -> int:
     (version,) = database.execute("PRAGMA user_version").fetchone()
     if version > len(steps):
         raise StoreError(
             f"the store {path} has format {version}, but this rota reads formats up to "
             f"{len(steps)}; install a newer rota"
         )
-    for reached, step in enumerate(steps[version:], version + 1):
-        database.executescript(f"BEGIN; {step}; PRAGMA user_version = {reached}; COMMIT")
+    return int(version)

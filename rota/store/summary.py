@@ -4,7 +4,9 @@ import sqlite3
 
 from msgspec import msgpack
 
+from rota.model.clock import Clock
 from rota.model.jobs import Target
+from rota.model.reservations import Mark
 from rota.model.settings import Settings
 from rota.model.units import Moment
 
@@ -14,6 +16,16 @@ _RECENT = 100
 def settings(database: sqlite3.Connection) -> Settings:
     row = database.execute("SELECT value FROM meta WHERE key = 'settings'").fetchone()
     return Settings() if row is None else msgpack.decode(row[0], type=Settings)
+
+
+def marks(database: sqlite3.Connection) -> list[Mark]:
+    row = database.execute("SELECT value FROM meta WHERE key = 'marks'").fetchone()
+    return [] if row is None else msgpack.decode(row[0], type=list[Mark])
+
+
+def clock(database: sqlite3.Connection) -> Clock:
+    row = database.execute("SELECT value FROM meta WHERE key = 'clock'").fetchone()
+    return Clock() if row is None else msgpack.decode(row[0], type=Clock)
 
 
 def idle_since(database: sqlite3.Connection) -> Moment | None:

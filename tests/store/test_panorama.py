@@ -72,7 +72,7 @@ def test_usage_is_filtered(scenario, began, scope, users):
 def test_a_store_of_format_1_opens_whole(scenario, began):
     scenario.store.close()
     with closing(sqlite3.connect(scenario.path)) as database:
-        database.executescript("DROP TABLE curves; PRAGMA user_version = 1")
+        database.executescript("DROP TABLE curves; DROP TABLE pruned; PRAGMA user_version = 1")
     scenario.store = Store(scenario.path)
     assert [job.id for job in scenario.store.load().jobs] == [3, 4]
     assert scenario.query("SELECT count(*) FROM curves") == [(0,)]

@@ -7,7 +7,7 @@ import pytest
 from rota.model.changes import Changes
 from rota.model.events import Answer
 from rota.store import schema
-from rota.store.schema import StoreError
+from rota.store.faults import StoreError
 from rota.store.writer import Store
 
 
@@ -55,7 +55,21 @@ def test_a_failed_commit_leaves_nothing(scenario):
     assert (scenario.store.answer("old").job, scenario.store.answer("new")) == (1, None)
 
 
-def test_answers_are_kept_for_a_day(scenario):
-    for token, moment in (("old", 0), ("recent", 80_000), ("new", 90_000)):
-        scenario.store.commit(Changes(), {token: Answer()}, moment)
-    assert scenario.query("SELECT token FROM answers ORDER BY at") == [("recent",), ("new",)]
+def test_answers_are_kept_for_a_day_and_the_latest_through_any_jump_of_the_clock(scenario):
+    store, many = scenario.store, dict.fromkeys(map(str, range(10_000)), Answer())
+    store.commit(Changes(), {"old": Answer()}, 0)
+    store.commit(Changes(), {"recent": Answer()}, 80_000)
+    store.commit(Changes(), many, 90_000)
+    assert (store.answer("old"), store.answer("recent")) == (None, Answer())
+
+    store.commit(Changes(), {f"later {n}": Answer() for n in range(5000)}, 1e9)
+    assert (store.answer("4999"), store.answer("5000")) == (None, Answer())
+
+
+def test_a_migration_that_fails_leaves_the_older_format_whole(scenario):
+    steps = [*schema.MIGRATIONS, "CREATE TABLE first (a)", "CREATE TABLE jobs (a)"]
+    with closing(sqlite3.connect(scenario.path, isolation_level=None)) as database:
+        with pytest.raises(sqlite3.OperationalError, match="already exists"):
+            schema.migrate(database, scenario.path, steps)
+        assert not database.execute("SELECT * FROM sqlite_schema WHERE name = 'first'").fetchall()
+    assert scenario.query("PRAGMA user_version") == [(len(schema.MIGRATIONS),)]

@@ -1,0 +1,83 @@
+"""Pruning history from time to time, in the gaps of the scheduler's work."""
+
+import asyncio
+import json
+import logging
+import os
+import sqlite3
+import time
+from contextlib import closing
+from functools import partial
+
+from rota.actors.engine import Engine
+from rota.model.units import Moment, Seconds
+from rota.protocol.home import Home
+from rota.store.faults import StoreError, translated
+
+_LOOK_EVERY: Seconds = 1.0
+_PASS_EVERY: Seconds = 3600.0
+_PAUSE_FACTOR = 4  # so that it takes at most a fifth of the scheduler's time
+_SUSPECT_GAP: Seconds = 7 * 86400.0
+
+log = logging.getLogger(__name__)
+
+
+class Calendar:
+    """When a pass is due, and what time to take it to be, for a wall clock that may be wrong."""
+
+    def __init__(self, now: Moment, last_pass: Moment | None) -> None:
+        self._started_at, self._origin = now, _uptime()
+        # After so long a gap the clock may have been wrong at boot, so it gets time to be set.
+        is_suspect = last_pass is not None and abs(now - last_pass) > _SUSPECT_GAP
+        self._not_before = self._origin + _PASS_EVERY * is_suspect
+        self._last_pass = -_PASS_EVERY
+        self._history: Seconds | None = None
+
+    def take_turn(self, history: Seconds, now: Moment) -> Moment | None:
+        """The time, if a pass is due. A jump ahead since the start does not count."""
+        uptime = _uptime()
+        is_new = history != self._history
+        if uptime < self._not_before or not (is_new or uptime >= self._last_pass + _PASS_EVERY):
+            return None
+        self._history, self._last_pass = history, uptime
+        return min(now, self._started_at + uptime - self._origin)
+
+
+async def follow(engine: Engine, home: Home) -> None:
+    calendar = Calendar(engine.now(), engine.store.pruned_at)
+    while True:
+        history = engine.state.settings.retention.history
+        if history is not None and (now := calendar.take_turn(history, engine.now())):
+            try:
+                await prune(engine, home, history, now)
+            except StoreError as fault:
+                log.warning("history is not pruned this time: %s", fault)
+        await asyncio.sleep(_LOOK_EVERY)
+
+
+async def prune(engine: Engine, home: Home, history: Seconds, now: Moment) -> None:
+    """One pass, which ends early if the setting changes."""
+    forget = partial(_forget_submissions, home.web_store)
+    with closing(engine.store.prune(now - history, now, forget)) as steps:
+        is_over = False
+        while not is_over:
+            await engine.settle()
+            if engine.state.settings.retention.history != history:
+                return
+            began = time.perf_counter()
+            is_over = next(steps, True) is True
+            await asyncio.sleep(_PAUSE_FACTOR * (time.perf_counter() - began))
+
+
+def _forget_submissions(path: str, jobs: list[int]) -> None:
+    """Ray's Jobs API must not know of a job that the store lacks."""
+    if not os.path.exists(path):
+        return
+    with translated(path), closing(sqlite3.connect(path, isolation_level=None)) as database:
+        if database.execute("PRAGMA user_version").fetchone()[0]:  # or it is only being made
+            query = "DELETE FROM submissions WHERE job IN (SELECT value FROM json_each(?))"
+            database.execute(query, (json.dumps(jobs),))
+
+
+def _uptime() -> Seconds:
+    return time.clock_gettime(time.CLOCK_BOOTTIME)  # it goes on while a laptop sleeps

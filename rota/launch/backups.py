@@ -1,0 +1,186 @@
+"""A backup is a zip file of the store, the web server's store, Ray's token and a manifest."""
+
+import os
+import shutil
+import sqlite3
+import tempfile
+import time
+import zlib
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
+
+from msgspec import DecodeError, Struct, json
+
+import rota
+from rota.launch import placing
+from rota.model.errors import Refused, RotaError
+from rota.model.units import Moment
+from rota.protocol.home import Home, private, put_in_place, this_host
+from rota.store import rewinding, schema, soundness, writer
+from rota.store.faults import Damaged, StoreError, translated
+from rota.store.reader import reading
+
+_MANIFEST = "rota-backup.json"
+_OF_THE_STORE = ("", "-wal", "-shm", "-journal", ".ledger", ".fault")
+
+
+class _Manifest(Struct):
+    rota: str
+    made_at: Moment
+    head: str
+    is_shared: bool
+
+
+def make(home: Home, path: str) -> dict[str, Any]:
+    """The store is read as of one commit, so the scheduler need not know of this."""
+    if home.is_member:
+        raise Refused("this machine is not the head; run `rota backup` there")
+    placing.require_local(home)
+    if os.path.lexists(path) and not _is_backup(path):
+        raise Refused(f"{path} exists and is no backup of rota's, so it is not overwritten")
+
+    is_shared = home.plan.get("is_shared", False)
+    manifest = _Manifest(rota.__version__, time.time(), this_host(), is_shared)
+    with _workshop(os.path.dirname(os.path.abspath(path)), f"cannot write {path}") as copy:
+        _copy_stores(home, copy, path)
+        with reading(copy.store) as database:
+            jobs, unfinished = database.execute(
+                "SELECT count(*), count(nullif(ended, 1)) FROM jobs"
+            ).fetchone()
+        if os.path.exists(home.token):
+            shutil.copyfile(home.token, copy.token)
+        draft = os.path.join(copy.path, "draft")
+        with (
+            open(draft, "wb", opener=private) as file,
+            ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive,
+        ):
+            archive.writestr(_MANIFEST, json.encode(manifest))
+            for part in filter(os.path.exists, _parts(copy)):
+                os.chmod(part, 0o600)
+                archive.write(part, os.path.basename(part))
+        put_in_place(draft, path)
+    return {
+        "file": os.path.abspath(path),
+        "bytes": os.path.getsize(path),
+        "made_at": manifest.made_at,
+        "jobs": jobs,
+        "unfinished": unfinished,
+    }
+
+
+def _copy_stores(home: Home, copy: Home, path: str) -> None:
+    """The web server's goes first, so that each job that it names is in the other."""
+    if os.path.exists(home.web_store):
+        with closing(sqlite3.connect(home.web_store)) as database:
+            _copy(database, home.web_store, copy.web_store, path)
+    with closing(schema.connect(home.store, writable=False)) as database:
+        _copy(database, home.store, copy.store, path)
+    try:
+        soundness.check(copy.store)  # or it might take the place of the last good backup
+    except Damaged as damage:
+        raise Damaged(home.store, damage.args[1]) from None
+
+
+def _copy(database: sqlite3.Connection, source: str, target: str, path: str) -> None:
+    try:
+        with translated(source, "read"):
+            database.execute("VACUUM INTO CAST(? AS TEXT)", (os.fsencode(target),))
+    except Damaged:
+        raise
+    except StoreError as error:
+        raise RotaError(f"cannot copy {source} to {path}: {error.__cause__}") from None
+
+
+def restore(home: Home, path: str, *, replace: bool) -> dict[str, Any]:
+    """All is got ready aside, and the store moves in last. What was there is kept."""
+    placing.require_local(home)
+    if os.path.lexists(home.store) and not replace:
+        raise Refused(f"{home.path} has a store already; with --replace it is set aside")
+
+    with _workshop(home.path, f"cannot restore into {home.path}") as copy:
+        manifest = _unpack(path, copy)
+        rewound = rewinding.rewind(
+            copy.store,
+            manifest.made_at,
+            time.time(),
+            used=_counters(home),
+            old_head=None if manifest.head == this_host() else manifest.head,
+        )
+        with open(writer.lock(home.store)):
+            if manifest.is_shared:  # it has others' jobs, which must not run as the starter
+                home.record(home.plan | {"is_shared": True})
+            aside = _set_aside(home)
+            for source, target in zip(_parts(copy), _parts(home), strict=True):
+                if os.path.exists(source):
+                    put_in_place(source, target)
+    return {
+        "home": home.path,
+        "made_at": manifest.made_at,
+        "head": manifest.head,
+        "held": list(map(str, rewound.held)),
+        "running": list(map(str, rewound.running)),
+        "next_id": str(rewound.next_job),
+        "set_aside": aside,
+    }
+
+
+def _unpack(path: str, copy: Home) -> _Manifest:
+    try:
+        file = open(path, "rb")  # noqa: SIM115
+    except OSError as error:
+        raise RotaError(f"cannot read {path}: {error.strerror}") from None
+    try:
+        with file, ZipFile(file) as archive:
+            manifest = json.decode(archive.read(_MANIFEST), type=_Manifest)
+            for part in _parts(copy):
+                if (name := os.path.basename(part)) in archive.namelist() or part == copy.store:
+                    with archive.open(name) as source, open(part, "wb", opener=private) as target:
+                        shutil.copyfileobj(source, target)
+        soundness.check(copy.store)
+    except (BadZipFile, KeyError, DecodeError, EOFError, zlib.error, RuntimeError, Damaged):
+        raise Refused(f"{path} is no backup of rota's, or it is damaged") from None
+    except StoreError as error:
+        raise Refused(str(error).replace(copy.store, f"in {path}")) from None
+    return manifest
+
+
+def _counters(home: Home) -> dict[str, int]:
+    with suppress(StoreError, sqlite3.Error), reading(home.store) as database:
+        return rewinding.counters(database)
+    return {}
+
+
+def _set_aside(home: Home) -> str | None:
+    paths = [f"{home.store}{ending}" for ending in _OF_THE_STORE]
+    paths += [home.web_store, f"{home.web_store}-journal", home.token]
+    if not (paths := list(filter(os.path.lexists, paths))):
+        return None
+    folder = tempfile.mkdtemp(prefix=time.strftime("replaced-%Y%m%d-"), dir=home.path)
+    for path in paths:
+        os.rename(path, os.path.join(folder, os.path.basename(path)))
+    return folder
+
+
+def _parts(home: Home) -> list[str]:
+    return [home.token, home.web_store, home.store]
+
+
+def _is_backup(path: str) -> bool:
+    with suppress(OSError, BadZipFile):
+        if Path(path).is_file():
+            with ZipFile(path) as archive:
+                return _MANIFEST in archive.namelist()
+    return False
+
+
+@contextmanager
+def _workshop(folder: str, failure: str) -> Iterator[Home]:
+    """A private folder from which a file can be renamed into this one."""
+    try:
+        with tempfile.TemporaryDirectory(prefix=".rota-draft-", dir=folder) as path:
+            yield Home(path)
+    except OSError as error:
+        raise RotaError(f"{failure}: {error.strerror}") from None

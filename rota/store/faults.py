@@ -1,0 +1,78 @@
+"""What can be wrong with a store, in words that say what to do."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from msgspec import DecodeError
+
+from rota.model.errors import RotaError
+
+RESTORE = "`rota restore FILE --replace` puts a backup in its place"
+
+_OF_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_OF_THE_DISK = (
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_IOERR,  # a quota shows as this
+    sqlite3.SQLITE_READONLY,
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_BUSY,
+)
+
+
+class StoreError(RotaError):
+    pass
+
+
+class WriteFailed(StoreError):
+    """Nothing was written, and another try may succeed."""
+
+
+class Damaged(StoreError):
+    def __init__(self, path: str, how: object) -> None:
+        super().__init__(path, str(how))
+
+    def __str__(self) -> str:
+        path, how = self.args
+        return f"cannot open the store {path}: it is damaged ({how}), and is left alone; {RESTORE}"
+
+
+@contextmanager
+def translated(path: str, verb: str = "write") -> Iterator[None]:
+    """Name the faults of the file and its disk. A mistake in a query stays what it is."""
+    try:
+        yield
+    except (DecodeError, UnicodeDecodeError) as error:
+        raise Damaged(path, f"a row cannot be read: {error}") from error
+    except sqlite3.DatabaseError as error:
+        # Python's own complaints, as of text that is not UTF-8, have no code.
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code in _OF_DAMAGE or (not code and isinstance(error, sqlite3.OperationalError)):
+            raise Damaged(path, error) from error
+        if code not in _OF_THE_DISK:
+            raise
+        kind = WriteFailed if verb == "write" else StoreError
+        cause = "its disk is full" if code == sqlite3.SQLITE_FULL else error
+        raise kind(f"cannot {verb} the store {path}: {cause}") from error
+
+
+class FaultNote:
+    """Why the scheduler cannot use its store, left for its successor and for `rota status`."""
+
+    def __init__(self, store: str) -> None:
+        self._path = Path(f"{store}.fault")
+
+    def read(self) -> str | None:
+        try:
+            return self._path.read_text(errors="replace")
+        except OSError:
+            return None
+
+    def write(self, fault: StoreError) -> None:
+        with suppress(OSError):
+            self._path.write_text(str(fault), errors="replace")
+
+    def clear(self) -> None:
+        with suppress(OSError):
+            self._path.unlink()

@@ -1,0 +1,97 @@
+"""Checking a store from end to end, without writing to it."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import groupby
+from operator import itemgetter
+
+from msgspec import msgpack
+
+from rota.model.events import Answer
+from rota.model.hosts import HostInfo
+from rota.model.launch import Launch, digest
+from rota.model.reservations import AdvanceReservation
+from rota.model.taskmap import TaskMap
+from rota.store import rows, summary
+from rota.store.faults import Damaged, translated
+from rota.store.reader import reading
+
+_BODIES = {"hosts": HostInfo, "reservations": AdvanceReservation, "answers": Answer}
+
+
+def check(path: str) -> None:
+    """Raises `Damaged`, or `StoreError` if it is no store or a newer rota's."""
+    with reading(path) as database:
+        try:
+            for flaw in _flaws(database):
+                raise Damaged(path, flaw)
+        except (sqlite3.OperationalError, TypeError, LookupError) as error:
+            with translated(path, "read"):
+                if getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) != sqlite3.SQLITE_ERROR:
+                    raise
+            raise Damaged(path, f"a row cannot be read: {error}") from error
+
+
+def check_web(path: str) -> None:
+    """It has only tokens and the ids of `ray job`, so the cluster can do without it."""
+    if not os.path.exists(path):
+        return
+    try:
+        with translated(path, "read"), closing(sqlite3.connect(path)) as database:
+            for flaw in _flaws_of_pages(database):
+                raise Damaged(path, flaw)
+    except Damaged as damage:
+        raise Damaged(path, f"{damage.args[1]}; without it, only web tokens are lost") from None
+
+
+def _flaws(database: sqlite3.Connection) -> Iterator[str]:
+    yield from _flaws_of_pages(database)
+    summary.settings(database)
+    summary.marks(database)
+    summary.clock(database)
+    for table, kind in _BODIES.items():
+        decode = msgpack.Decoder(kind).decode
+        for (body,) in database.execute(f"SELECT body FROM {table}"):
+            decode(body)
+    for (body,) in database.execute("SELECT body FROM attempts"):
+        if not rows.has_job(database, job := rows.decode_attempt(body).job):
+            yield f"job {job} is missing"
+    yield from _flaws_of_jobs(database)
+
+
+def _flaws_of_pages(database: sqlite3.Connection) -> Iterator[str]:
+    (verdict,) = database.execute("PRAGMA integrity_check(1)").fetchone()
+    if verdict != "ok":
+        yield verdict.splitlines()[-1]
+
+
+def _flaws_of_jobs(database: sqlite3.Connection) -> Iterator[str]:
+    launches = set()
+    found = database.execute(
+        "SELECT id, ended, spec, progress, counts, start, state "
+        "FROM jobs LEFT JOIN runs ON runs.job = jobs.id ORDER BY id, start"
+    )
+    for (job, has_ended, encoded, progress, counts), runs in groupby(
+        found, key=itemgetter(0, 1, 2, 3, 4)
+    ):
+        spec = rows.decode_spec(encoded)
+        rows.decode_progress(progress)
+        tasks = TaskMap.of(spec.size, map(itemgetter(5, 6), runs))
+        if list(tasks.counts) != rows.decode_counts(counts):
+            yield f"the tasks of job {job} do not add up"
+        for each in () if has_ended else spec.dependencies:
+            if not rows.has_job(database, each.target.job):
+                yield f"job {each.target.job} is missing"
+        if spec.launch and not has_ended:
+            launches.add(spec.launch)
+
+    # A flipped bit in a script or an environment would otherwise be run.
+    parts = set()
+    for name in launches:
+        if digest(content := rows.read_blob(database, name)) != name:
+            yield "the command of a job has changed"
+        parts.update(msgpack.decode(content, type=Launch).digests)
+    if any(digest(rows.read_blob(database, name)) != name for name in parts):
+        yield "the script or environment of a job has changed"

@@ -1,0 +1,214 @@
+"""What `rota start` makes of a store that is damaged, newer, or on a file server."""
+
+import os
+import shutil
+import signal
+import sqlite3
+import subprocess
+from contextlib import closing
+from pathlib import Path
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+import rota
+from rota.client import lifecycle
+from rota.launch import placing
+from rota.launch.daemon import kill_session
+from rota.protocol.home import Home, this_host
+from rota.store.writer import Store
+from tests.support.cluster import run_rota
+from tests.support.disks import stored
+from tests.support.waiting import gated, is_alive, lines, pid_in, until
+
+PAGE = 4096
+
+
+def execute(statement):
+    def harm(path):
+        with closing(sqlite3.connect(path, isolation_level=None)) as database:
+            database.execute(statement)
+
+    return harm
+
+
+def overwrite(start, stop, change):
+    def harm(path):
+        content = bytearray(path.read_bytes())
+        content[start:stop] = map(change, content[start:stop])
+        path.write_bytes(content)
+
+    return harm
+
+
+HARMS = {
+    "emptied": lambda path: os.truncate(path, 0),
+    "cut short": lambda path: os.truncate(path, path.stat().st_size // 2),
+    "zeroed": overwrite(0, None, lambda _: 0),
+    "a page zeroed": overwrite(5 * PAGE, 6 * PAGE, lambda _: 0),
+    "a page flipped": overwrite(-PAGE, None, lambda byte: byte ^ 0xFF),
+    "a script changed": lambda path: path.write_bytes(
+        path.read_bytes().replace(b"sh\ntrue", b"sh\ntrUe")
+    ),
+    "another's database": execute("PRAGMA application_id = 7"),
+    "a job undecodable": execute("UPDATE jobs SET spec = x'c1' WHERE id = 2"),
+    "a job as text": execute("UPDATE jobs SET progress = 'text' WHERE id = 5"),
+    "settings undecodable": execute("UPDATE meta SET value = x'93' WHERE key = 'settings'"),
+    "tasks missing": execute("DELETE FROM runs WHERE job = 5"),
+    "a state unknown": execute("UPDATE runs SET state = 77 WHERE job = 4"),
+    "a job missing": execute("DELETE FROM jobs WHERE id = 5"),
+    "blobs missing": execute("DELETE FROM blobs"),
+    "a table missing": execute("DROP TABLE hosts"),
+}
+
+
+def refusal(home):
+    with pytest.raises(rota.RotaError) as caught:
+        lifecycle.start(home)
+    assert not home.is_running
+    return str(caught.value)
+
+
+@pytest.fixture
+def home(tmp_path):
+    yield (home := Home(tmp_path / "cluster"))
+    if home.is_running:
+        lifecycle.stop(home, kill=True)
+
+
+@pytest.mark.parametrize("harm", HARMS)
+def test_a_damaged_store_is_named_and_left_as_it_is(home, harm):
+    path = stored(home.path)
+    HARMS[harm](path)
+    before = path.read_bytes()
+    told = refusal(home)
+    assert all(part in told for part in (home.store, "damaged", "rota restore"))
+    assert path.read_bytes() == before
+
+
+def test_an_emptied_store_keeps_its_log(home):
+    os.truncate(stored(home.path), 0)
+    (log := Path(f"{home.store}-wal")).write_bytes(b"the latest jobs")
+    refusal(home)
+    assert log.read_bytes() == b"the latest jobs"
+
+
+def test_a_missing_store_is_not_replaced_by_an_empty_one(home):
+    Store(str(stored(home.path))).close()
+    os.unlink(home.store)
+    assert "is missing, though this cluster has had one" in refusal(home)
+    assert not os.path.exists(home.store)
+
+
+def test_a_damaged_web_store_is_named(home):
+    stored(home.path)
+    Path(home.web_store).write_text("rubbish" * 999)
+    assert "only web tokens are lost" in refusal(home)
+
+
+def test_a_newer_store_is_refused_untouched(home):
+    execute("PRAGMA user_version = 999")(path := stored(home.path))
+    before = path.read_bytes()
+    assert "install a newer rota" in refusal(home)
+    assert (
+        "install a newer rota" in run_rota("doctor", status=1, env={"ROTA_HOME": home.path}).stdout
+    )
+    assert path.read_bytes() == before
+
+
+@pytest.fixture
+def on_nfs(tmp_path, monkeypatch):
+    """Only the table of mounts is made up: it has this folder as the automounter would."""
+    folder = tmp_path / "served"
+    folder.mkdir()
+    mounts = psutil.disk_partitions(all=True)
+    mounts += [SimpleNamespace(mountpoint=str(folder), fstype=kind) for kind in ("autofs", "nfs4")]
+    monkeypatch.setattr(psutil, "disk_partitions", lambda all: mounts)
+    monkeypatch.setattr(placing, "LOCAL_FOLDER", str(tmp_path))
+    monkeypatch.setenv("XDG_STATE_HOME", str(folder))
+    return folder
+
+
+def test_a_heads_folder_on_nfs_is_refused_with_advice(on_nfs):
+    home = Home(on_nfs / "cluster")
+    assert "is on nfs4, where the store would not be safe; set ROTA_HOME" in refusal(home)
+    assert not os.path.exists(home.store)
+    stored(home.path)
+    assert "to a local disk, and leave a link" in refusal(home)
+
+
+def test_the_personal_folder_on_nfs_becomes_a_link_that_is_missed_if_cleared(on_nfs):
+    home = Home.personal()
+    assert "are kept in" in placing.settle(home)
+    assert placing.settle(home) is None
+    placing.require_local(home)
+    assert os.stat(home.path).st_mode & 0o077 == 0
+    shutil.rmtree(os.readlink(home.path))
+    assert "which is gone" in refusal(home)
+
+
+def test_a_local_folder_that_is_not_ones_own_is_not_used(on_nfs, tmp_path):
+    (tmp_path / f"rota-{os.getuid()}-{this_host()}").symlink_to(tmp_path / "work")
+    assert "is not a folder of yours" in refusal(Home.personal())
+
+
+@pytest.mark.slow
+def test_the_personal_cluster_just_works_with_a_home_folder_on_nfs(on_nfs):
+    cluster = rota.connect()
+    try:
+        assert cluster.submit("true").wait().state == "succeeded"
+        assert not Path(cluster.gateway.home.store).resolve().is_relative_to(on_nfs)
+    finally:
+        lifecycle.stop(cluster.gateway.home, kill=True)
+
+
+@pytest.mark.slow
+def test_many_starts_at_once_give_one_cluster(own_cluster):
+    starts = [own_cluster.popen("start", stderr=subprocess.PIPE) for _ in range(4)]
+    told = [start.communicate()[1] for start in starts]
+    assert [start.returncode for start in starts] == [0] * 4
+    assert sum("running already" in each for each in told) == 3
+    commands = (each.info["cmdline"] or [] for each in psutil.process_iter(["cmdline"]))
+    wanted = ["rota.launch.supervisor", own_cluster.home.path]
+    assert sum(command[-2:] == wanted for command in commands) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tmp", ["is kept", "is cleared"])
+def test_what_a_power_cut_leaves_stops_no_start_and_gets_nobody_killed(own_cluster, tmp):
+    home = own_cluster.home
+    own_cluster.rota("start", "--cpus", 1)
+    running, queued = own_cluster.api.submit(gated("a")), own_cluster.api.submit("true")
+    pid_in("a.started")
+    keeper = psutil.Process(own_cluster.pids("keeper")[0])
+    doomed, supervisor = [keeper, *keeper.children(recursive=True)], own_cluster.pids("supervisor")
+    for process in doomed[:3]:
+        process.send_signal(signal.SIGSTOP)
+    kill_session(*supervisor)
+    for process in filter(psutil.Process.is_running, doomed[:3]):
+        process.kill()
+    until(lambda: not any(is_alive(process.pid) for process in doomed))
+
+    if tmp == "is cleared":
+        shutil.rmtree(os.readlink(home.runtime_link(this_host())))
+    for unsynced in (home.ray_facts, home.token):
+        os.truncate(unsynced, 0)
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, start_new_session=True) as bystander:
+        Path(home.lock).write_bytes(Path(f"/proc/{bystander.pid}/stat").read_bytes())
+        own_cluster.rota("start", "--cpus", 1)
+        assert [job.wait(60).state for job in (running, queued)] == ["failed", "succeeded"]
+        own_cluster.rota("stop")
+        assert bystander.poll() is None
+    assert len(lines("a.started")) == 1
+
+
+@pytest.mark.slow
+def test_a_store_removed_under_a_running_cluster_takes_no_job_and_is_named(own_cluster):
+    own_cluster.rota("start", "--cpus", 1)
+    os.unlink(own_cluster.home.store)
+    assert own_cluster.rota("submit", "true", status=1).stdout == ""
+    assert f"cannot open the store {own_cluster.home.store}" in (
+        own_cluster.rota("status", status=1).stderr
+    )
+    assert not os.path.exists(own_cluster.home.store)

@@ -1,0 +1,89 @@
+"""Stores as each earlier rota left them."""
+
+import sqlite3
+from contextlib import closing
+
+import pytest
+from msgspec import msgpack
+
+from rota.model.attempts import Attempt
+from rota.model.events import Answer, HostUp
+from rota.model.hosts import HostInfo
+from rota.model.jobs import JobSpec, Progress, Target
+from rota.model.launch import Launch
+from rota.model.reports import Ended, Inventory
+from rota.model.reservations import AdvanceReservation, Mark
+from rota.model.settings import Settings
+from rota.model.usage import Usage
+from rota.model.views import Selection
+from rota.store import accounting, details, listing, panorama, schema, soundness
+from rota.store.reader import reading
+from tests.support.disks import FORMATS, stored
+from tests.support.scenario import Scenario
+
+STRUCTS = {
+    "SELECT spec FROM jobs": JobSpec,
+    "SELECT progress FROM jobs": Progress,
+    "SELECT body FROM attempts": Attempt,
+    "SELECT body FROM hosts": HostInfo,
+    "SELECT body FROM reservations": AdvanceReservation,
+    "SELECT body FROM answers": Answer,
+    "SELECT value FROM meta WHERE key = 'settings'": Settings,
+    "SELECT value FROM meta WHERE key = 'marks'": list[Mark],
+    "SELECT content FROM blobs WHERE instr(content, CAST('umask' AS BLOB))": Launch,
+}
+each_format = pytest.mark.parametrize("dump", FORMATS, ids=lambda path: path.stem)
+
+
+def lost(old, new, place=""):
+    """The places in `old` whose values `new` lacks. It may have more keys."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return [each for key in old for each in lost(old[key], new.get(key), f"{place}.{key}")]
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        return [each for pair in zip(old, new, strict=True) for each in lost(*pair, place)]
+    return [] if old == new else [place]
+
+
+def test_the_present_format_has_a_fixture():
+    assert int(FORMATS[-1].stem) == len(schema.MIGRATIONS), "python -m tests.store.formats.make"
+
+
+@each_format
+def test_no_stored_field_is_dropped_by_todays_structs(tmp_path, dump):
+    with closing(sqlite3.connect(stored(tmp_path, dump))) as database:
+        for query, kind in STRUCTS.items():
+            bodies = [body for (body,) in database.execute(query)]
+            assert bodies
+            for body in bodies:
+                again = msgpack.encode(msgpack.decode(body, type=kind))
+                assert lost(msgpack.decode(body), msgpack.decode(again)) == []
+
+
+@each_format
+def test_a_stored_cluster_is_opened_whole_and_its_running_jobs_are_taken_over(tmp_path, dump):
+    soundness.check(str(stored(tmp_path, dump)))
+    scenario = Scenario(tmp_path)
+    scenario.now += 300
+    with closing(scenario.store):
+        with reading(scenario.path) as database:
+            jobs = listing.list_jobs(database, Selection(ended_too=True), scenario.now).jobs
+            shown = [details.details(database, Target(int(job.id))) for job in jobs]
+            assert len(accounting.history(database, 0, 0, None)) == 4
+            assert len(panorama.curve(database, Target(1))) == 2
+        assert [job.state for job in jobs] == [
+            *("succeeded", "failed", "cancelled", "running", "running", "running", "suspended"),
+            *("waiting", "waiting", *["held"] * 9),
+        ]
+        assert {tuple(each["command"]) for each in shown} == {("run.sh", "an argument")}
+        assert all(each["kinds"] for each in shown[9:])
+        snapshot = scenario.store.load()
+        assert (len(snapshot.reservations), len(snapshot.marks)) == (1, 1)
+        assert snapshot.settings.queues["urgent"].priority == 10
+
+        for info in snapshot.hosts:
+            held = [each.id for each in snapshot.attempts if info.name in each.hosts]
+            ends = [Ended(each, scenario.now - 9, scenario.now, 0, Usage()) for each in held]
+            scenario.state.learn(HostUp(info, Inventory(info.incarnation, [], ends)), scenario.now)
+        scenario.store.commit(scenario.state.advance(scenario.now), {}, scenario.now)
+        assert scenario.states(5, 6, 7, 8) == ["succeeded"] * 3 + ["running"]
+        assert scenario.state.command(scenario.job(), scenario.now).job == 19
