@@ -1,5 +1,8 @@
 """What a run leaves behind: the users' diary, the tasks' marks, and rota's own account."""
 
+import os
+import re
+import time
 from pathlib import Path
 
 from msgspec import Struct, field, json
@@ -98,7 +101,7 @@ class Evidence(Struct):
     account: Account
     strikes: list[Strike] = field(default_factory=list)
     leftovers: list[str] = field(default_factory=list)
-    logs: dict[str, str] = field(default_factory=dict)  # of rota's own daemons, by name
+    logs: dict[str, str] = field(default_factory=dict)  # of rota's daemons and the users, by path
 
     @classmethod
     def read(cls, folder, slots):
@@ -110,7 +113,7 @@ class Evidence(Struct):
             read_lines(folder / STRIKES, Strike),
             json.decode((folder / LEFTOVERS).read_bytes()),
             {
-                path.name: path.read_text(errors="replace")
+                str(path): path.read_text(errors="replace")
                 for path in folder.glob("*/logs/*.log")
                 if not path.name.startswith("supervisor")  # which has Ray's complaints
             },
@@ -124,6 +127,18 @@ def append(path, entry):
     """In one write, so that the lines of several processes do not mix."""
     with open(path, "ab", buffering=0) as file:
         file.write(json.encode(entry) + b"\n")
+
+
+def await_line(path, pattern, timeout, *, from_start=False):
+    """Says whether such a line was added to the file in time."""
+    deadline = time.monotonic() + timeout
+    with open(path) as file:
+        file.seek(0, os.SEEK_SET if from_start else os.SEEK_END)
+        while time.monotonic() < deadline:
+            if re.search(pattern, file.read(), re.MULTILINE):
+                return True
+            time.sleep(0.005)
+    return False
 
 
 def read_lines(path, kind):

@@ -1,7 +1,5 @@
 """The faults: a seeded plan of them, and how each is dealt and healed."""
 
-import os
-import re
 import signal
 import threading
 import time
@@ -10,7 +8,7 @@ from typing import NamedTuple
 
 import psutil
 
-from tests.chaos.evidence import DIARY, MARKS, STRIKES, Strike, append
+from tests.chaos.evidence import DIARY, MARKS, STRIKES, Strike, append, await_line
 from tests.chaos.site import GRACE, ON_HEAD
 from tests.support.waiting import until
 
@@ -117,8 +115,8 @@ class Saboteur:
     def _await_cue(self, fault):
         """A fault should meet work in flight, unless earlier ones have stopped all of it."""
         if fault.kind is _AT_A_SUBMIT:
-            _await_line(self._site.folder / DIARY, '"Printed"')
-        elif _await_line(self._site.folder / MARKS, f"^array.* {fault.host} "):
+            await_line(self._site.folder / DIARY, '"Printed"', _WAIT_FOR_CUE)
+        elif await_line(self._site.folder / MARKS, f"^array.* {fault.host} ", _WAIT_FOR_CUE):
             time.sleep(fault.delay)
 
     def _cure_later(self, victim, seconds, cure, subject):
@@ -128,18 +126,6 @@ class Saboteur:
     def _await_cure(self, victim):
         if victim in self._cures:
             self._cures.pop(victim).join()
-
-
-def _await_line(path, pattern):
-    """Says whether such a line was added to the file in time."""
-    deadline = time.monotonic() + _WAIT_FOR_CUE
-    with open(path) as file:
-        file.seek(0, os.SEEK_END)
-        while time.monotonic() < deadline:
-            if re.search(pattern, file.read(), re.MULTILINE):
-                return True
-            time.sleep(0.002)
-    return False
 
 
 def _thaw(process):

@@ -220,8 +220,8 @@ def nothing_leaks(evidence):
     yield from evidence.leftovers
 
 
-def no_daemon_trips_over_a_fault(evidence):
-    """Its successor would hide the bug."""
+def nothing_trips_over_a_fault(evidence):
+    """Neither a user's call nor a daemon, whose successor would hide the bug."""
     for name, text in evidence.logs.items():
         if count := text.count("Traceback (most recent call last)"):
             yield f"{name} has {count} tracebacks"
@@ -243,7 +243,7 @@ PROMISES = (
     no_task_starts_before_it_may,
     no_slot_is_given_twice,
     nothing_leaks,
-    no_daemon_trips_over_a_fault,
+    nothing_trips_over_a_fault,
 )
 
 

@@ -78,9 +78,9 @@ class Site:
     def run(self, machine, line, **options):
         return machine.run(f"cd {self.folder} && {line}", **options)
 
-    def spawn(self, machine, module):
-        """One of this package's programs, with its input on a pipe."""
-        line = f"cd {self.folder} && exec python -m tests.chaos.{module} 2>>{module}.log"
+    def seat_user(self, machine):
+        """The process reads stories from its input."""
+        line = f"cd {self.folder} && exec python -m tests.chaos.user 2>>$ROTA_HOME/logs/user.log"
         words = machine.words(line, "root")
         return subprocess.Popen(words, stdin=subprocess.PIPE, text=True, bufsize=1)
 

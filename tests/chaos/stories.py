@@ -41,15 +41,16 @@ def parallel(user, _):
 
 
 def cancelled(user, _):
-    jobs = user.submit(_FOR_EVER, "untidy"), user.submit(_SHORT, tasks=40)
-    for job, longest in zip(jobs[::-1], (0.5, 8), strict=True):
+    short, endless = user.submit(_SHORT, tasks=40), user.submit(_FOR_EVER, "untidy")
+    for job, longest in ((short, 0.2), (endless, 5)):
+        user.await_start(job)
         user.pause(longest)
         user.control("cancel", job)
 
 
 def held(user, _):
     jobs = [user.submit(_SHORT, tasks=3, hold=True), user.submit(_SHORT, tasks=30)]
-    user.pause(0.3)
+    user.await_start(jobs[1])
     user.control("hold", jobs[1])
     user.pause(5)
     user.control(user.random.choice(["release", "cancel"]), jobs[0])

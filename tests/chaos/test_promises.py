@@ -83,7 +83,7 @@ OUTCOMES = promises.outcomes_agree_with_the_marks
 EARLY = promises.no_task_starts_before_it_may
 SLOTS = promises.no_slot_is_given_twice
 LEAKS = promises.nothing_leaks
-TRIPS = promises.no_daemon_trips_over_a_fault
+TRIPS = promises.nothing_trips_over_a_fault
 
 FORGERIES = [
     (LOST, "rota does not have it", lambda e: e.account.jobs.pop(PLAIN)),

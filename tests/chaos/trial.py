@@ -22,7 +22,7 @@ def run(folder, seed, fault_count, tasks, tell):
         site.start()
         _torment(site, Random(seed), fault_count, tasks, tell)
         tell("settling")
-        _finish(site.spawn(site.head, "auditor"), timeout=None)
+        site.run(site.head, "python -m tests.chaos.auditor")
         found = leftovers.lasting(leftovers.at_rest, site)
         site.stop()
         found += leftovers.lasting(leftovers.after_stop, site)
@@ -32,7 +32,7 @@ def run(folder, seed, fault_count, tasks, tell):
 
 def _torment(site, random, fault_count, tasks, tell):
     saboteur = faults.Saboteur(site)
-    users = [site.spawn(machine, "user") for machine in site.machines.values()]
+    users = [site.seat_user(machine) for machine in site.machines.values()]
     with ExitStack() as stack:
         for user in users:
             stack.callback(user.wait)
@@ -46,9 +46,4 @@ def _torment(site, random, fault_count, tasks, tell):
             time.sleep(random.uniform(0, 3))
         saboteur.await_cures()
         for user in users:
-            _finish(user, _WAIT_FOR_USERS)
-
-
-def _finish(program, timeout):
-    program.communicate(timeout=timeout)
-    assert program.returncode == 0, f"{program.args[-1]} failed"
+            user.communicate(timeout=_WAIT_FOR_USERS)

@@ -13,11 +13,12 @@ from pathlib import Path
 from random import Random
 
 import rota
-from tests.chaos.evidence import DIARY, Control, Printed, Request, append
+from tests.chaos.evidence import DIARY, MARKS, Control, Printed, Request, append, await_line
 from tests.chaos.stories import STORIES
 
 TASK = Path(__file__).with_name("task.sh")
 _PAUSE = 0.5
+_WAIT_FOR_START = 60.0
 _OUT_OF_REACH = ("has not answered", "is not running")
 
 
@@ -45,6 +46,10 @@ class User:
             with suppress(rota.Unreachable):
                 return getattr(rota.Job(self._cluster, str(job)), action)()
             time.sleep(_PAUSE)
+
+    def await_start(self, job):
+        """For a while at most, since the job may be lost or far back in the queue."""
+        await_line(MARKS, rf"^\S+ {job} ", _WAIT_FOR_START, from_start=True)
 
     def pause(self, longest):
         time.sleep(self.random.uniform(0, longest))
