@@ -5,6 +5,7 @@ import logging
 import os
 import secrets
 import subprocess
+from contextlib import suppress
 
 from msgspec import Struct, msgpack
 
@@ -12,9 +13,10 @@ from rota.actors import directory
 from rota.actors.charter import Charter
 from rota.capacity.nodes import Node, gpu_devices
 from rota.model.capabilities import Capabilities
+from rota.model.errors import Refused, Unreachable
 from rota.model.hosts import HostInfo
 from rota.model.reports import Inventory, Probed
-from rota.node import capabilities, daemon, wire
+from rota.node import capabilities, daemon, enquiries
 from rota.node.gpus import Nvml
 from rota.node.notes import take_frames
 from rota.node.spool import Spool
@@ -35,7 +37,8 @@ class Session(Struct, frozen=True):
 class Host:
     def __init__(self, charter: Charter, name: str, node: Node, is_elastic: bool) -> None:
         self._spool = Spool(charter.home_of(name), name)
-        self._spool.prepare()
+        with suppress(Refused, OSError):  # each `open` tries again, and says why not
+            self._spool.prepare()
         directory.start_log(self._spool.home, f"host-{name}")
         self._node, self._is_elastic = node, is_elastic
         self._opening = asyncio.Lock()
@@ -60,6 +63,8 @@ class Host:
             try:
                 async with asyncio.timeout(_KEEPER_TIMEOUT):
                     reader, writer, hello = await daemon.reach(self._spool)
+            except Refused as refusal:
+                return str(refusal)
             except (OSError, subprocess.CalledProcessError) as error:
                 log.error("cannot reach the keeper: %r", error)
                 return f"its keeper does not start; see {self._spool.home.logs} there"
@@ -69,8 +74,6 @@ class Host:
                 self._writer.close()
             self._reader, self._writer, self._received = reader, writer, bytearray()
             self._next_parcel, self._early = 0, {}
-            if hello.version != wire.VERSION:
-                return f"its keeper speaks version {hello.version}, and not {wire.VERSION}"
 
             self._session = secrets.token_hex(8)
             node, inventory = self._node, hello.inventory
@@ -97,6 +100,9 @@ class Host:
         """Pass parcels of orders on by their numbers. False if the session is over."""
         if session != self._session or self._writer is None or self._writer.is_closing():
             return False
+        if number < self._next_parcel or number in self._early:
+            self._session = ""  # a repeated call would be a second reader of the reports
+            return False
         self._early[number] = orders
         while self._next_parcel in self._early:
             self._writer.write(self._early.pop(self._next_parcel))
@@ -118,10 +124,19 @@ class Host:
                         return None
                     received += data
         except TimeoutError:
-            return []
+            return [] if await self._keeper_answers() else None
         except ConnectionError:
             return None
         return frames
+
+    async def _keeper_answers(self) -> bool:
+        """If it does not, the next session replaces it."""
+        daemon.thaw(self._spool)
+        try:
+            await enquiries.ask(self._spool, enquiries.Inspect([]))
+        except Unreachable:
+            return False
+        return True
 
 
 def _arch() -> str:

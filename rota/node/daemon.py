@@ -1,24 +1,32 @@
-"""Starting a keeper outside Ray's process tree, clean of all that Ray gives its workers."""
+"""Starting a keeper outside Ray's process tree, clean of all that Ray gives its workers.
+
+A keeper may die at any moment and lose nothing. So one that is in the way is simply killed.
+"""
 
 import asyncio
 import fcntl
 import gc
 import logging
 import os
+import re
 import signal
 import subprocess
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from msgspec import msgpack
 
-from rota.node import processes, wire
+from rota.model.errors import Refused
+from rota.node import processes, release, wire
 from rota.node.keeper import Keeper
+from rota.node.processes import Process
 from rota.node.spool import Spool
 from rota.protocol.home import Home
 
 _SUMMON_EVERY = 1.0
+_HELLO_TIMEOUT = 10.0
 _KEPT_VARIABLES = ("PATH", "LANG", "LC_", "LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONUSERBASE", "HOME")
 
 
@@ -27,7 +35,11 @@ def summon(spool: Spool) -> None:
     environment = {
         key: value for key, value in os.environ.items() if key.startswith(_KEPT_VARIABLES)
     }
-    with open(Path(spool.home.logs, f"keeper-{spool.host}.log"), "ab") as log:
+    with ExitStack() as files:
+        log = subprocess.DEVNULL
+        with suppress(OSError):  # on a full disk, it does without
+            path = Path(spool.home.logs, f"keeper-{spool.host}.log")
+            log = files.enter_context(open(path, "ab")).fileno()
         subprocess.run(
             [sys.executable, "-P", "-m", "rota.node.daemon", spool.home.path, spool.host],
             stdin=subprocess.DEVNULL,
@@ -40,18 +52,78 @@ def summon(spool: Spool) -> None:
 
 
 async def reach(spool: Spool) -> tuple[asyncio.StreamReader, asyncio.StreamWriter, wire.Hello]:
-    """Connect to the keeper, and start one for as long as none answers."""
+    """Connect to a keeper of this release, and start one for as long as none answers."""
     loop = asyncio.get_running_loop()
-    next_summons = 0.0
+    next_summons, has_replaced = 0.0, False
+    spool.check_format()
+    thaw(spool)
     while True:
         with suppress(ConnectionError, FileNotFoundError, asyncio.IncompleteReadError):
             reader, writer = await asyncio.open_unix_connection(spool.keeper_socket)
-            return reader, writer, msgpack.decode(await wire.read_frame(reader), type=wire.Hello)
+            with ExitStack() as unless_kept:
+                unless_kept.callback(writer.close)
+                hello = await _hello(reader, may_replace=not has_replaced)
+                if hello is not None:
+                    unless_kept.pop_all()
+                    return reader, writer, hello
+                await _kill(spool)
+                next_summons, has_replaced = 0.0, True
         if loop.time() >= next_summons:
             spool.prepare()
+            thaw(spool)
             await asyncio.to_thread(summon, spool)
             next_summons = loop.time() + _SUMMON_EVERY
         await asyncio.sleep(0.01)
+
+
+async def _hello(reader: asyncio.StreamReader, *, may_replace: bool) -> wire.Hello | None:
+    """None if this keeper should give way to another."""
+    try:
+        frame = await asyncio.wait_for(wire.read_frame(reader), _HELLO_TIMEOUT)
+    except TimeoutError:
+        return None
+    greeting = msgpack.decode(frame, type=wire.Greeting)
+    # If the files have changed under this process, a new keeper would suit it no better.
+    is_other = greeting.release != release.RUNNING
+    if is_other and may_replace and release.installed() == release.RUNNING:
+        return None
+    if greeting.version != wire.VERSION:
+        raise Refused(
+            f"its keeper speaks version {greeting.version}, and not {wire.VERSION}, since rota was "
+            "changed to another release while it ran; stop and start it there"
+        )
+    return msgpack.decode(frame, type=wire.Hello)
+
+
+def thaw(spool: Spool) -> None:
+    if (keeper := _find(spool)) is not None and keeper.state == b"T":
+        keeper.signal(signal.SIGCONT)
+
+
+async def _kill(spool: Spool) -> None:
+    if (keeper := _find(spool)) is not None:
+        keeper.signal(signal.SIGKILL)
+        while (now := _find(spool)) is not None and now.identity == keeper.identity:
+            await asyncio.sleep(0.01)
+
+
+def _find(spool: Spool) -> Process | None:
+    """The keeper is whoever holds the lock, so no pid is on file to go stale."""
+    with suppress(OSError):
+        lock = spool.keeper_lock.stat()
+        held = rb"(?m)^\d+: FLOCK +ADVISORY +WRITE +(\d+) \w+:\w+:%d " % lock.st_ino
+        for pid in map(int, re.findall(held, processes.read("/proc/locks"))):
+            # Devices are numbered otherwise there on some file systems, so look at its files.
+            if str(spool.keeper_lock.resolve()) in _open_files(pid):
+                return processes.find(pid)
+    return None
+
+
+def _open_files(pid: int) -> Iterator[str]:
+    with suppress(OSError):
+        for link in Path(f"/proc/{pid}/fd").iterdir():
+            with suppress(OSError):
+                yield os.readlink(link)
 
 
 def main() -> None:
@@ -70,6 +142,10 @@ def main() -> None:
         return
 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    try:
+        spool.take_over()
+    except Refused as refusal:
+        sys.exit(str(refusal))
     with suppress(OSError):  # Ray marks its workers as the first to go when memory runs out
         Path("/proc/self/oom_score_adj").write_text("0")
     with suppress(PermissionError):
@@ -88,7 +164,12 @@ async def _keep(spool: Spool) -> None:
         os._exit(1)
 
     asyncio.get_running_loop().set_exception_handler(die)
-    await Keeper(spool).serve()
+    try:
+        await Keeper(spool).serve()
+    except Exception:
+        logging.exception("the keeper failed")
+        os._exit(1)
+    os._exit(0)  # or a thread that hangs on some file system would keep the lock from the next
 
 
 if __name__ == "__main__":

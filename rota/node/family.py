@@ -7,7 +7,6 @@ kernel adds a child's usage to whoever waits for it, so in the end all of it arr
 
 from __future__ import annotations
 
-import errno
 import math
 import os
 import signal
@@ -19,16 +18,19 @@ from rota.node.surroundings import SetupFailed, Surroundings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Generator, Iterator
+    from collections.abc import Callable, Generator, Iterator
 
-    from rota.node.notes import Alarm, Result, Run, Setting, Starter
+    from rota.node.notes import Alarm, Outcome, Result, Run, Setting, Spawning, Starter
 
-_IGNORED_BY_US = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
 _KILL_AGAIN_AFTER = 0.05  # a process can fork between our look and our signal
+_UNKILLABLE_AFTER = 10.0
 _MOST_STOP_ROUNDS = 200
 _BLOCK = 512
+_KILL = int(signal.SIGKILL)  # marshal takes no enum
 _JOBS_FAULT = 100  # a prolog that exits with this blames the job, and not the queue
 _ORDERED = ("stopped", "migrated")
+_NOT_SET_UP = ("setup_failed", "prolog_failed", "host_fault")
+_HUNG = "its folder, output or program did not answer"
 _STARTER_DIED = "the rota process that works {} the command ended with status {}"
 
 # A starter runs as the task's user, so it may give only reasons that bear on that task alone.
@@ -40,14 +42,21 @@ _VERDICTS = {
 
 
 class Family:
-    def __init__(self, run: Run, surroundings: Surroundings) -> None:
+    def __init__(
+        self, run: Run, surroundings: Surroundings, announce: Callable[[Spawning], None]
+    ) -> None:
+        """`announce` is called before each spawn. If it raises, there is none."""
         self._run = run
+        self._announce = announce
         self.surroundings = surroundings
         self._started = time.monotonic()
         self.pid = 0
         self._alarms = list(run["alarms"])
         self._warned: dict[int, Alarm] = {}  # by signal
         self._kill_at: float | None = None
+        self._first_killed_at = math.inf
+        self.has_unkillable = False
+        self._set_aside: Outcome = None, None, None, ""  # the task's own, during another step
         self._step: str | None = None  # the starter's, while it runs
         self._was_stopped = False
         now = time.time()
@@ -80,7 +89,7 @@ class Family:
         elif result["reason"] is None:
             self._start(setting, self._run["command"] or setting["command"], {})
             yield
-        if epilog and result["reason"] not in ("setup_failed", "prolog_failed"):
+        if epilog and result["reason"] not in _NOT_SET_UP:
             yield from self._script("epilog", epilog, setting, timeout)
         self._conclude()
 
@@ -106,7 +115,8 @@ class Family:
             step = self._starter_step("after", starter, setting, known)
             status, reason, detail = yield from self._off_the_clock(step, math.inf)
             if (reason or status) and result["reason"] not in _ORDERED:
-                result["reason"] = reason or "starter_failed"
+                # The command has run, so this must not pass for a task that never started.
+                result["reason"] = "starter_failed" if reason in (None, "host_fault") else reason
                 result["detail"] = detail if reason else _STARTER_DIED.format("after", status)
 
     def _starter_step(
@@ -144,7 +154,7 @@ class Family:
     ) -> Generator[None, None, tuple[int | None, str | None, str]]:
         """The step takes nothing from the task's time or outcome. Gives its own outcome."""
         result, alarms, began = self.result, self._alarms, self._run_time
-        before = result["exit_code"], result["signal"], result["reason"], result["detail"]
+        self._set_aside = result["exit_code"], result["signal"], result["reason"], result["detail"]
         self._alarms, self._kill_at = [(began + timeout, None, "timeout", "")], None
         result["exit_code"] = result["reason"] = None
         yield from step
@@ -152,7 +162,7 @@ class Family:
         outcome = result["exit_code"], result["reason"], result["detail"]
         self._alarms = [(after + self._run_time - began, *rest) for after, *rest in alarms]  # type: ignore[misc]
         self._kill_at = None
-        result["exit_code"], result["signal"], result["reason"], result["detail"] = before
+        result["exit_code"], result["signal"], result["reason"], result["detail"] = self._set_aside
         return outcome
 
     def _blame(self, script: str, fault: str, *, is_jobs_fault: bool) -> None:
@@ -170,44 +180,31 @@ class Family:
         verdict: int | None = None,
     ) -> None:
         """If that fails, there is no child and the result says why."""
+        self._announce(self._spawning())
+        self.pid, self._first_killed_at = 0, math.inf
         try:
             self.surroundings.confine()
             with ActingAs(self._run["identity"]):
                 self.surroundings.enter(setting)
                 environment = setting["environment"] | self._run["variables"] | variables
-                self._spawn(command, environment, verdict)
+                self.pid = self.surroundings.spawn(command, environment, verdict)
         except SetupFailed as failure:
-            self.result["reason"], self.result["detail"] = "setup_failed", str(failure)
+            self.result["reason"], self.result["detail"] = failure.reason, str(failure)
+            self.result["exit_code"] = failure.exit_code
         self.surroundings.leave()
 
-    def _spawn(
-        self, command: list[bytes], environment: dict[bytes, bytes], verdict: int | None
-    ) -> None:
-        stdout, stderr = self.surroundings.outputs[0], self.surroundings.outputs[-1]
-        streams = [(stdout, 1), (stderr, 2)]
-        if self.surroundings.input is not None:
-            streams.append((self.surroundings.input, 0))
-        if verdict is not None:
-            streams.append((verdict, notes.VERDICT))
-        try:
-            self.pid = os.posix_spawn(
-                _look_up(command[0], environment),
-                command,
-                environment,
-                file_actions=[(os.POSIX_SPAWN_DUP2, *pair) for pair in streams],
-                setsid=True,
-                setsigdef=_IGNORED_BY_US,
-                setsigmask=() if verdict is None else (notes.ENDING, notes.MIGRATE),
-            )
-        except (OSError, ValueError) as error:
-            program = command[0].decode(errors="replace")
-            self.result["reason"] = "cannot_start"
-            self.result["detail"] = f"cannot run {program}: {getattr(error, 'strerror', error)}"
-            self.result["exit_code"] = 127 if isinstance(error, FileNotFoundError) else 126
-            try:  # noqa: SIM105 (contextlib is slow to import)
-                os.write(stderr, f"rota: {self.result['detail']}\n".encode())
-            except OSError:
-                pass
+    def _spawning(self) -> Spawning:
+        """A shepherd that hangs keeps no limit, so it leaves word for the keeper of what to do."""
+        deadline, outcome = math.inf, self._set_aside
+        for after, number, reason, detail in self._alarms:
+            if number is None:
+                deadline = self._started + self.result["suspended_seconds"] + after
+                if reason != "timeout":
+                    outcome = None, None, reason, f"{_HUNG} before {detail.partition(';')[0]}"
+                elif outcome[0] is None and outcome[2] is None:  # in the prolog
+                    outcome = None, None, "setup_failed", _HUNG
+                break
+        return {"since": time.monotonic(), "deadline": deadline, "outcome": outcome}
 
     def reap(self) -> bool:
         """Collect the children that have ended, and say whether the step is over."""
@@ -231,7 +228,20 @@ class Family:
 
         if result["exit_code"] is not None:
             self.end(None, "")  # the command is over, and what it left behind goes with it
-        return False
+        is_overdue = time.monotonic() > self._first_killed_at + _UNKILLABLE_AFTER
+        return (is_overdue or self.has_unkillable) and self._leave_doomed(is_overdue)
+
+    def _leave_doomed(self, is_overdue: bool) -> bool:
+        """A file system that hangs can hold on to killed processes. They need keep no slot."""
+        left = processes.family_of(os.getpid())
+        if not all(each.is_doomed for each in left):
+            return False
+        if not is_overdue and any(each.pid == self.pid for each in left):
+            return False  # a later step is on its way out, and has an exit code to give
+        self.has_unkillable = True
+        if self.pid and self.result["exit_code"] is None:
+            self.result["exit_code"], self.result["signal"] = 128 + _KILL, _KILL
+        return True
 
     def _conclude(self) -> None:
         result = self.result
@@ -319,6 +329,7 @@ class Family:
     def kill(self) -> None:
         self._signal(signal.SIGKILL)
         self._kill_at = time.monotonic() + _KILL_AGAIN_AFTER
+        self._first_killed_at = min(self._first_killed_at, self._kill_at)
 
     def suspend(self) -> None:
         if self._kill_at is not None or self.result["suspended_since"] is not None:
@@ -350,14 +361,3 @@ class Family:
         for number in numbers:
             for process in reversed(family) if number == signal.SIGCONT else family:
                 process.signal(number)
-
-
-def _look_up(program: bytes, environment: dict[bytes, bytes]) -> bytes:
-    """posix_spawnp would search the shepherd's PATH, and not the task's."""
-    if b"/" in program:
-        return program
-    for folder in environment.get(b"PATH", os.defpath.encode()).split(b":"):
-        path = os.path.join(folder, program)
-        if os.access(path, os.X_OK) and not os.path.isdir(path):
-            return path
-    raise FileNotFoundError(errno.ENOENT, "command not found")

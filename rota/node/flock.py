@@ -1,47 +1,51 @@
 """The keeper's shepherds: starting them, adopting those of an earlier keeper, and losing them."""
 
 import asyncio
+import errno
+import logging
 import os
 import secrets
 import socket
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from msgspec import msgpack
+from msgspec import DecodeError, msgpack
 
 from rota.model.orders import Start
-from rota.model.reports import Ended
-from rota.node import cgroups, notes, outcomes, remains
+from rota.model.reports import HOST_FAULT, Ended
+from rota.node import cgroups, notes, outcomes, processes, remains
 from rota.node.cgroups import Group
 from rota.node.children import Children
 from rota.node.sampling import Identity
-from rota.node.scratch import spare_of
 from rota.node.shepherd_link import ShepherdLink
 from rota.node.spool import Spool
 
 if TYPE_CHECKING:
-    from rota.node.notes import Run
+    from rota.node.notes import Outcome, Run, Status
 
 _MOST_IDLE_AT_REST = 2
 _HELLO_TIMEOUT = 5.0
 _ENTRY = "import sys; sys.path.append(sys.argv[1]); from rota.node.shepherd import main; main()"
 
+log = logging.getLogger(__name__)
+
 
 class Listener(Protocol):
-    def task_ended(self, order: Start, report: Ended) -> None: ...
+    def task_ended(self, report: Ended) -> None:
+        """It may have done so while there was no keeper."""
 
-    def task_found(self, report: Ended) -> None:
-        """A task ended while there was no keeper."""
-
-    def task_never_started(self, order: Start) -> None: ...
+    def slot_freed(self, order: Start) -> None: ...
 
     def task_obeyed(self, order: Start) -> None:
         """A task has been suspended or resumed."""
 
     def last_seen(self, order: Start) -> Collection[Identity]: ...
+
+    def is_unwritten(self, attempt: int) -> bool:
+        """Whether its end has reached neither the journal nor the scheduler's store."""
 
 
 class Flock:
@@ -53,6 +57,7 @@ class Flock:
         self.group: Group | None = None  # the one above the shepherds' own
         self._last_group: Group | None = None
         self._burials: set[asyncio.Task[None]] = set()
+        self._witnesses: dict[str, int] = {}  # status files with the only record of an attempt
         self.busy: dict[int, ShepherdLink] = {}  # by attempt
 
     @property
@@ -61,7 +66,7 @@ class Flock:
 
     def run(self, order: Start, run: "Run") -> None:
         shepherd = self._idle.pop() if self._idle else self._spawn()
-        shepherd.cores, shepherd.is_suspended = run["cores"], False
+        shepherd.cores, shepherd.is_suspended, shepherd.stopped_as = run["cores"], False, None
         if shepherd.last_setting is run["setting"]:
             run["setting"] = None
         else:
@@ -91,9 +96,20 @@ class Flock:
         while len(self._idle) > keep:
             self._dismiss(self._idle.pop(0))
 
-    def _dismiss(self, shepherd: ShepherdLink) -> None:
+    def _dismiss(self, shepherd: ShepherdLink, attempt: int | None = None) -> None:
         shepherd.close()
-        self._remove_files(shepherd.name)
+        shepherd.thaw()
+        remains.remove_spares(self._spool.status(shepherd.name))
+        if attempt is not None and self._listener.is_unwritten(attempt):
+            self._witnesses[shepherd.name] = attempt
+        else:
+            self._remove_files(shepherd.name)
+
+    def release_witnesses(self) -> None:
+        for name, attempt in list(self._witnesses.items()):
+            if not self._listener.is_unwritten(attempt):
+                del self._witnesses[name]
+                self._remove_files(name)
 
     async def adopt(self) -> None:
         """Take over from an earlier keeper."""
@@ -104,32 +120,32 @@ class Flock:
     async def _adopt(self, name: str) -> None:
         # A shepherd answers only once it has read all that the last keeper sent. So after its
         # hello, or its exit, its status file is the whole truth.
-        shepherd = ShepherdLink(name, socket.socket(socket.AF_UNIX))
-        alive = False
-        try:
-            shepherd.connection.connect(str(self._socket(name)))
-            hello = asyncio.get_running_loop().sock_recv(shepherd.connection, 1)
-            shepherd.received += await asyncio.wait_for(hello, _HELLO_TIMEOUT)
-            alive = bool(shepherd.received)
-        except TimeoutError:
-            alive = True  # it is frozen, or its file system hangs
-        except OSError:
-            pass
+        first = self._spool.sure_status(name)
+        pid = _pid_of(name) if first is None else first.get("shepherd", 0)
+        shepherd = ShepherdLink(name, socket.socket(socket.AF_UNIX), pid)
+        shepherd.thaw()
+        is_alive = await self._greet(shepherd)
 
-        status = self._spool.status(name)
-        shepherd.pid = status.get("shepherd", 0)
-        if "order" in status:
-            shepherd.order = msgpack.decode(status["order"], type=Start)
-        if alive and shepherd.order is not None and "result" not in status:
+        status = self._spool.sure_status(name) or {}
+        if is_alive and "result" not in status and (order := _order_in(status)):
+            shepherd.order, shepherd.pid = order, status["shepherd"]
             shepherd.cores = status["cores"]
             shepherd.is_suspended = status["reaped"]["suspended_since"] is not None
-            shepherd.is_adopted = True
-            self.busy[shepherd.order.attempt] = shepherd
-            return
-        if alive and not shepherd.received:
-            remains.kill_shepherd(shepherd.pid, name)  # it must not wake up and start a task
-        shepherd.close()
-        await self._bury(shepherd, lambda order, report: self._listener.task_found(report))
+            shepherd.is_spent = shepherd.was_told = True
+            self.busy[order.attempt] = shepherd
+        else:
+            await self._bury_inherited(shepherd)
+
+    async def _greet(self, shepherd: ShepherdLink) -> bool:
+        try:
+            shepherd.connection.connect(str(self._socket(shepherd.name)))
+            hello = asyncio.get_running_loop().sock_recv(shepherd.connection, 1)
+            shepherd.received += await asyncio.wait_for(hello, _HELLO_TIMEOUT)
+        except TimeoutError:
+            return True  # its file system hangs, or a debugger holds it
+        except OSError:
+            return False
+        return bool(shepherd.received)
 
     def _spawn(self) -> ShepherdLink:
         name = secrets.token_hex(6)
@@ -140,13 +156,15 @@ class Flock:
                 socket.socket(socket.AF_UNIX) as listener,
                 open(self._spool.shepherds / name, "wb", buffering=0) as status,
             ):
+                if status.write(bytes(notes.STATUS_ROOM)) < notes.STATUS_ROOM:
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
                 listener.bind(str(self._socket(name)))
                 listener.listen()
                 passed = [theirs.fileno(), listener.fileno(), status.fileno()]
                 root = str(Path(__file__).parents[2])
                 command = [sys.executable, "-I", "-S", "-c", _ENTRY, root, name, *map(str, passed)]
                 pid, _ = self._children.spawn(command, pass_fds=passed)
-                status.write(notes.pack({"shepherd": pid}))
+                os.pwrite(status.fileno(), notes.pack({"shepherd": pid}), 0)
         except OSError:
             ours.close()
             self._remove_files(name)
@@ -174,64 +192,117 @@ class Flock:
             return
 
         shepherd.received += data
-        for kind, result in notes.unpack(shepherd.received):
-            if kind == "done" and shepherd.order is not None:
-                self._listener.task_obeyed(shepherd.order)
-            elif kind == "ended" and shepherd.order is not None:
-                self._take_back(shepherd, shepherd.order, outcomes.ended(shepherd.order, result))
+        for kind, body in notes.unpack(shepherd.received):
+            match kind, shepherd.order:
+                case "log", _:
+                    log.warning("%s", body)
+                case "spent", _:
+                    shepherd.is_spent = True
+                case "done", Start() as order:
+                    self._listener.task_obeyed(order)
+                case "ended", Start() as order:
+                    self._take_back(shepherd, order, outcomes.ended(order, body))
+                case "refused", Start() as order:
+                    shepherd.is_spent = True
+                    why = f"on {self._spool.host}, {body}"
+                    self._take_back(shepherd, order, outcomes.not_started(order, HOST_FAULT, why))
 
     def _take_back(self, shepherd: ShepherdLink, order: Start, report: Ended) -> None:
+        """The end is put on record first, since the next task overwrites the status file."""
         del self.busy[order.attempt]
         shepherd.order = None
-        if shepherd.is_adopted or shepherd.group is not self.group:
-            self._listener.task_ended(order, report)
-            self._dismiss(shepherd)
-            return
+        self._listener.task_ended(report)
+        is_fit = not shepherd.is_spent and shepherd.group is self.group
+        if is_fit and not self._listener.is_unwritten(order.attempt):
+            self._rest(shepherd)
+        else:
+            self._dismiss(shepherd, order.attempt)
+        self._listener.slot_freed(order)
+
+    def _rest(self, shepherd: ShepherdLink) -> None:
         if shepherd.was_steered and self.group is not None:
             with suppress(OSError):
                 self.group.child(shepherd.name).set_weight(1.0)
         shepherd.was_steered = False
         self._idle.append(shepherd)
-        self._listener.task_ended(order, report)
 
     def _lose(self, shepherd: ShepherdLink) -> None:
-        shepherd.close()
         if shepherd in self._idle:
             self._idle.remove(shepherd)
-        burial = asyncio.create_task(self._bury(shepherd, self._listener.task_ended))
+        self.give_up(shepherd, None)
+
+    def give_up(self, shepherd: ShepherdLink, outcome: "Outcome | None") -> None:
+        """Kill a shepherd, if it lives. With no `outcome`, its task counts as lost."""
+        shepherd.close()
+        burial = asyncio.create_task(self._bury(shepherd, outcome))
         self._burials.add(burial)
         burial.add_done_callback(self._burials.discard)
 
-    async def _bury(self, shepherd: ShepherdLink, tell: Callable[[Start, Ended], None]) -> None:
-        """Account for the task of a shepherd that has gone, and leave nothing of either."""
-        order, status = shepherd.order, self._spool.status(shepherd.name)
-        if order is not None:
-            report = None
-            if status.get("attempt") == order.attempt:
-                if "result" in status:
-                    report = outcomes.ended(order, status["result"])
-                else:
-                    report = outcomes.shepherd_lost(order, status)
-                    await remains.kill_family(
-                        status, self._children, self._listener.last_seen(order)
-                    )
-            self.busy.pop(order.attempt, None)
-            if report is None:
-                self._listener.task_never_started(order)
-            else:
-                tell(order, report)
-        if "scratch" in status:
-            with suppress(OSError):
-                os.rmdir(spare_of(status["scratch"]))
-        self._remove_files(shepherd.name)
+    async def _bury(self, shepherd: ShepherdLink, outcome: "Outcome | None") -> None:
+        """Account for the task of a shepherd, and leave nothing of either."""
+        order, seen = shepherd.order, shepherd.kill()
+        if order is None:
+            self._dismiss(shepherd)
+            return
+        if (status := self._spool.sure_status(shepherd.name)) is None:
+            report = outcomes.without_trace(order)
+            await remains.kill_family({}, self._children, {*seen, *self._listener.last_seen(order)})
+        else:
+            report = await self._settle(order, status, outcome, seen)
+        shepherd.is_spent = True
+        self._take_back(shepherd, order, report)
+
+    async def _bury_inherited(self, shepherd: ShepherdLink) -> None:
+        """Only its status file can tell what it was given."""
+        seen = shepherd.kill()
+        status = self._spool.sure_status(shepherd.name)
+        if status and (order := _order_in(status)):
+            self._listener.task_ended(await self._settle(order, status, None, seen))
+            self._dismiss(shepherd, order.attempt)
+            return
+        if status is None or "order" in status:
+            self._spool.set_aside(self._spool.shepherds / shepherd.name)
+            await remains.kill_family({}, self._children, seen)
+        self._dismiss(shepherd)
+
+    async def _settle(
+        self, order: Start, status: "Status", outcome: "Outcome | None", seen: set[Identity]
+    ) -> Ended:
+        if status.get("attempt") != order.attempt:
+            why = f"a rota process on {self._spool.host} died before it could start the task"
+            return outcomes.not_started(order, HOST_FAULT, why)
+        if "result" in status:
+            return outcomes.ended(order, status["result"])
+        report = outcomes.shepherd_lost(order, status)
+        if outcome is not None:
+            report = outcomes.given_up(order, status, outcome)
+        await remains.kill_family(status, self._children, {*seen, *self._listener.last_seen(order)})
+        await remains.remove_scratch(status, self._children, self._spool)
+        return report
 
     def _socket(self, name: str) -> Path:
         return self._spool.runtime / f"{name}.sock"
 
     def _remove_files(self, name: str) -> None:
-        self._socket(name).unlink(missing_ok=True)
-        (self._spool.shepherds / name).unlink(missing_ok=True)
-        if self._last_group is not None:  # this one's may still be in use, and go with the next
-            self._last_group.remove_empty(
-                keep={path.name for path in self._spool.shepherds.iterdir()}
-            )
+        """What cannot be removed now is found by the next keeper."""
+        with suppress(OSError):
+            self._socket(name).unlink()
+        with suppress(OSError):
+            (self._spool.shepherds / name).unlink(missing_ok=True)
+            if self._last_group is not None:  # this one's may be in use, and go with the next
+                self._last_group.remove_empty(keep=set(os.listdir(self._spool.shepherds)))
+
+
+def _pid_of(name: str) -> int:
+    """For when its status file does not say."""
+    for process in processes.everything():
+        words = processes.read(f"/proc/{process.pid}/cmdline").split(b"\0")
+        if _ENTRY.encode() in words and name.encode() in words:
+            return process.pid
+    return 0
+
+
+def _order_in(status: "Status") -> Start | None:
+    with suppress(KeyError, TypeError, DecodeError, UnicodeDecodeError):
+        return msgpack.decode(status["order"], type=Start)
+    return None

@@ -5,6 +5,8 @@ that it knows is on disk, so any keeper can be followed by another.
 """
 
 import asyncio
+import importlib
+import logging
 import math
 import os
 import secrets
@@ -23,11 +25,21 @@ from rota.model.orders import (
     Suspend,
     Warn,
 )
-from rota.model.reports import Ended, Inventory, Kept, Report, Returned
+from rota.model.reports import (
+    HOST_FAULT,
+    SETUP_FAILED,
+    Ended,
+    Inventory,
+    Kept,
+    Report,
+    Returned,
+    Sampled,
+)
 from rota.model.settings import ExecutionSettings
-from rota.node import outcomes, wire
+from rota.node import outcomes, release, wire
 from rota.node.binding import choose_cores
 from rota.node.children import Children
+from rota.node.doors import Doors
 from rota.node.enquiries import Enquiries
 from rota.node.flock import Flock
 from rota.node.identity import UnknownUser
@@ -35,6 +47,7 @@ from rota.node.journal import Journal
 from rota.node.kinds.arranging import arrange
 from rota.node.lanes import Key, Lanes
 from rota.node.launches import Launches, Prepared, run_of
+from rota.node.oversight import Oversight
 from rota.node.sampling import Identity
 from rota.node.spool import Spool
 from rota.node.watch import Watch
@@ -43,18 +56,23 @@ _FIRST_CALL_TIMEOUT = 30.0
 _TICK = 0.1  # only while look-ahead waits or ends are unacknowledged
 _SYNC_AFTER = 0.5
 _DISMISS_AFTER = 60.0
+_ROUND = 1.0
+_MOST_UNREAD = 1 << 20  # bytes, beyond which a host actor gets no more samples
+
+log = logging.getLogger(__name__)
 
 
 class Keeper:
     def __init__(self, spool: Spool) -> None:
         self._spool = spool
         self._loop = asyncio.get_running_loop()
-        self._journal = Journal(spool.journal)
+        self._journal = Journal(spool)
         self._launches = Launches(spool)
         self._lanes = Lanes()
         self._children = Children()
         self._flock = Flock(spool, self._children, self)
         self._watch = Watch(spool, self._flock, self._children)
+        self._doors = Doors(spool, self._attend, Enquiries(self._flock, self._watch).attend)
         self._scratch = ""
         self._host: asyncio.StreamWriter | None = None
         self._unsent: list[Report] = []
@@ -62,6 +80,7 @@ class Keeper:
         self._ticker: asyncio.TimerHandle | None = None
         self._dismisser: asyncio.TimerHandle | None = None
         self._may_leave = asyncio.Event()
+        self._is_leaving = False
 
     async def serve(self) -> None:
         await self._flock.adopt()
@@ -70,25 +89,40 @@ class Keeper:
             self._watch.started(order)
         self._journal.sync()
 
+        await self._doors.open()
         async with asyncio.TaskGroup() as group:
-            duties = [self._watch.make_passes(self._send_now), self._watch.guard_limits()]
-            tasks = [group.create_task(duty) for duty in duties]
+            duties = self._watch.make_passes(self._send_sample), self._watch.guard_limits()
+            tasks = [group.create_task(duty) for duty in (*duties, self._make_rounds())]
             await self._serve_while_needed()
             for task in tasks:
                 task.cancel()
         await self._leave()
 
     async def _serve_while_needed(self) -> None:
-        enquiries = Enquiries(self._flock, self._watch)
-        await asyncio.start_unix_server(enquiries.attend, self._spool.enquiry_socket)
-        server = await asyncio.start_unix_server(self._attend, self._spool.keeper_socket)
         self._loop.call_later(_FIRST_CALL_TIMEOUT, self._may_leave.set)
         while True:
             await self._may_leave.wait()
             self._may_leave.clear()
             if self._host is None and not self._flock.busy:
-                server.close()
+                self._is_leaving = True
+                self._doors.close()
                 return
+
+    async def _make_rounds(self) -> None:
+        """Mend what can go wrong with no word of it reaching the keeper."""
+        await asyncio.sleep(_ROUND)
+        # Not at the start, which it would slow; nor when needed, since an upgrade may come first.
+        importlib.import_module("rota.node.kinds.catalogue")
+        oversight = Oversight(self._spool, self._flock)
+        while True:
+            oversight.make_round()
+            self._journal.recover()
+            self._flock.release_witnesses()
+            failure = self._journal.failure
+            self._watch.spool_problem = failure and f"cannot write to {self._spool.path}: {failure}"
+            if await self._doors.reopen_if_gone():
+                self._flock.dismiss_idle(keep=0)  # their sockets have gone too
+            await asyncio.sleep(_ROUND)
 
     async def _leave(self) -> None:
         self._watch.configure(ExecutionSettings(), has_gpus=False)  # which ends the sensors
@@ -102,6 +136,9 @@ class Keeper:
         self._flock.remove_cgroups()
 
     async def _attend(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        if self._is_leaving:  # it was accepted as the doors closed, and will call again
+            writer.close()
+            return
         self._part_with_host()
         self._host = writer
         self._launches.forget(in_use=self._flock.orders)
@@ -109,7 +146,7 @@ class Keeper:
         busy = self._flock.busy
         suspended = [attempt for attempt, shepherd in busy.items() if shepherd.is_suspended]
         inventory = Inventory(self._spool.incarnation, list(busy), ended, suspended, os.getpid())
-        writer.write(wire.frame(wire.Hello(wire.VERSION, inventory)))
+        writer.write(wire.frame(wire.Hello(wire.VERSION, inventory, release.RUNNING)))
 
         try:
             while True:
@@ -142,7 +179,7 @@ class Keeper:
                 taken_out = self._lanes.take_out(order.attempt)
                 self._unsent.append((Returned if taken_out else Kept)(order.attempt))
                 if isinstance(order, Stop) and (shepherd := self._flock.busy.get(order.attempt)):
-                    shepherd.send(("migrate" if order.migrate else "stop", None))
+                    shepherd.stop(order.migrate)
             case Suspend():
                 if shepherd := self._flock.busy.get(order.attempt):
                     shepherd.is_suspended = order.suspended
@@ -174,12 +211,8 @@ class Keeper:
     def _line_up(self, order: Start) -> None:
         try:
             prepared = self._launches.prepare(order.launch, order.user)
-        except UnknownUser as error:
-            self._report(outcomes.not_started(order, str(error)))
-            return
-        except OSError as error:
-            why = f"cannot write the script on {self._spool.host}: {error.strerror}"
-            self._report(outcomes.not_started(order, why))
+        except Exception as error:
+            self._refuse(order, "write the script", error)
             return
         self._lanes.line_up(order, prepared, self._loop.time())
         self._fill(order.lane)
@@ -189,10 +222,21 @@ class Keeper:
         while (waiting := self._lanes.next_to_start(lane)) is not None:
             try:
                 self._start(waiting.order, waiting.prepared)
-            except OSError as error:
-                why = f"cannot start a process on {self._spool.host}: {error.strerror}"
+            except Exception as error:
                 self._lanes.vacate(lane)
-                self._report(outcomes.not_started(waiting.order, why))
+                self._refuse(waiting.order, "start a process", error)
+
+    def _refuse(self, order: Start, what: str, error: Exception) -> None:
+        """An order that killed the keeper would be sent to the next one too, and so for ever."""
+        code, why = SETUP_FAILED, f"cannot {what} on {self._spool.host}: "
+        if isinstance(error, UnknownUser):
+            why = str(error)
+        elif isinstance(error, OSError):
+            code, why = HOST_FAULT, f"{why}{error.strerror or error}"
+        else:
+            log.error("cannot start attempt %d", order.attempt, exc_info=error)
+            why += str(error)
+        self._report(outcomes.not_started(order, code, why))
 
     def _start(self, order: Start, prepared: Prepared) -> None:
         cores = []
@@ -215,13 +259,23 @@ class Keeper:
     def last_seen(self, order: Start) -> set[Identity]:
         return self._watch.last_seen(order.attempt)
 
+    def is_unwritten(self, attempt: int) -> bool:
+        return attempt in self._journal.unwritten
+
     def _send_now(self, report: Report) -> None:
         self._unsent.append(report)
         self._send()
 
-    def task_ended(self, order: Start, report: Ended) -> None:
-        # Into the journal first, since the shepherd's next task overwrites its status file.
-        self._report(self._watch.ended(report))
+    def _send_sample(self, report: Sampled) -> None:
+        if self._host is not None and self._host.transport.get_write_buffer_size() < _MOST_UNREAD:
+            self._send_now(report)
+
+    def task_ended(self, report: Ended) -> None:
+        """An earlier keeper may have seen this end already, and knew more of it."""
+        report = self._watch.ended(report)
+        self._report(self._journal.ended.get(report.attempt, report))
+
+    def slot_freed(self, order: Start) -> None:
         self._lanes.vacate(order.lane)
         self._fill(order.lane)
 
@@ -233,14 +287,6 @@ class Keeper:
             self._may_leave.set()
         if self._dismisser is None:
             self._dismisser = self._loop.call_later(_DISMISS_AFTER, self._dismiss)
-
-    def task_found(self, report: Ended) -> None:
-        if report.attempt not in self._journal.ended:
-            self._journal.add(self._watch.ended(report))
-
-    def task_never_started(self, order: Start) -> None:
-        why = f"a rota process on {self._spool.host} died before it could start the task"
-        self.task_ended(order, outcomes.not_started(order, why))
 
     def _report(self, report: Ended) -> None:
         self._journal.add(report)

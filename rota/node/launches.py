@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import msgpack
@@ -50,9 +51,10 @@ class Launches:
         self._supplied.clear()
         self._prepared.clear()
         keep = {order.launch.hex() for order in in_use}
-        for script in self._spool.scripts.iterdir():
-            if script.name.partition("-")[0] not in keep:
-                script.unlink()
+        with suppress(OSError):  # they go with the next ones
+            for script in self._spool.scripts.iterdir():
+                if script.name.partition("-")[0] not in keep:
+                    script.unlink()
 
     def prepare(self, digest: bytes, user: str) -> Prepared:
         if (digest, user) not in self._prepared:
@@ -107,11 +109,14 @@ class Launches:
         path = self._spool.scripts / f"{prefix}-{name}"
         draft = self._spool.scripts / "draft"  # a shell may be reading the script now
         draft.unlink(missing_ok=True)
-        draft.write_bytes(self._supplied[digest])
-        draft.chmod(0o700)
-        if identity is not None:
-            os.chown(draft, *identity[:2])
-        draft.replace(path)
+        try:
+            draft.write_bytes(self._supplied[digest])
+            draft.chmod(0o700)
+            if identity is not None:
+                os.chown(draft, *identity[:2])
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
         return os.fsencode(path)
 
 
@@ -158,6 +163,7 @@ def run_of(order: Start, prepared: Prepared, scratch: str, cores: list[int]) -> 
         variables |= gridengine.variables(order, prepared.host, scratch, streams)
         files |= {gridengine.HOST_FILE: gridengine.host_file(order)} if order.environment else {}
     return {
+        "version": notes.VERSION,
         "attempt": order.attempt,
         "order": msgpack.encode(order),
         "setting": prepared.setting,

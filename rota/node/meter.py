@@ -167,6 +167,9 @@ class Meter(Struct):
 
     def complete(self, report: Ended) -> Ended:
         """Add what the samples saw to a shepherd's report."""
+        if report.exit_code is None:  # after a reboot, it is known to have run up to then
+            last_seen = report.started_at + self.sampled_at - self.started
+            report = replace(report, ended_at=max(report.ended_at, last_seen))
         ended = min(time.monotonic(), self.started + report.ended_at - report.started_at)
         self.count_time(
             ended, max(report.usage.suspended_seconds, self.live.usage.suspended_seconds)

@@ -1,7 +1,8 @@
 """The messages between a keeper and a shepherd: a length, then a value in `marshal` format.
 
 `marshal` is built into the interpreter, so a shepherd needs no import for it. Both ends are
-rota's own processes.
+rota's own processes, but an upgrade can leave them of different releases. A shepherd runs a task
+only for a keeper of its own `VERSION`. A keeper adopts the shepherds of any version up to its own.
 """
 
 from __future__ import annotations
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
     # After so long a run: a signal to warn with, or None to end the task; a reason; its words.
     Alarm = tuple[float, int | None, str, str]
+    Outcome = tuple[int | None, int | None, str | None, str]  # exit code, signal, reason, words
     Identity = tuple[int, int, tuple[int, ...]]  # a uid, a gid and further groups
     GroupFields = tuple[int, str, str | None]
 
@@ -41,6 +43,7 @@ if TYPE_CHECKING:
         grace: float  # to save a checkpoint in
 
     class Run(TypedDict):
+        version: int
         attempt: int
         order: bytes  # kept for a later keeper; it means nothing to the shepherd
         setting: bytes | None  # a marshalled Setting; None if it is the same as last time
@@ -77,24 +80,37 @@ if TYPE_CHECKING:
         out_of_memory: bool
         queue_fault: str | None
 
+    class Spawning(TypedDict):
+        """A shepherd is at its task's folder, output or program, any of which may hang."""
+
+        since: float  # by the monotonic clock
+        deadline: float
+        outcome: Outcome  # if the deadline passes
+
     class Status(TypedDict, total=False):
         """What a shepherd keeps on disk: for the keeper's samples, and for when either dies."""
 
+        version: int
         shepherd: int
         boot: str
         cgroup: GroupFields | None
         attempt: int
         order: bytes
         scratch: str
+        spare: str | None  # the scratch folder that the last task left empty
         identity: Identity | None
         cores: list[int]
         oom_kills_before: int
         started: float  # by the monotonic clock
+        spawning: Spawning | None
         pid: int
         since_boot: tuple[float, float]  # the task's pid was born between these
         reaped: Result  # so far
         result: Result
 
+
+VERSION = 1  # what has none is of version 1
+STATUS_ROOM = 8192  # a status file has this size from the start, so that a full disk leaves it be
 
 # A starter ignores the signals that are meant for its task, and is told things by these.
 ENDING, MIGRATE = signal.SIGRTMIN + 1, signal.SIGRTMIN + 2

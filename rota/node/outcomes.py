@@ -7,13 +7,16 @@ from typing import TYPE_CHECKING
 from rota.model.jobs import Cause
 from rota.model.limits import memory_ceiling
 from rota.model.orders import Start
-from rota.model.reports import SETUP_FAILED, Ended
+from rota.model.reports import HOST_FAULT, SETUP_FAILED, Ended
+from rota.model.units import Moment
 from rota.model.usage import Usage
-from rota.node import limits
+from rota.node import limits, processes
 from rota.node.cgroups import Group
 
 if TYPE_CHECKING:
-    from rota.node.notes import Result, Status
+    from rota.node.notes import Outcome, Result, Status
+
+_RAN_NOTHING = (SETUP_FAILED, HOST_FAULT, "cannot_start")
 
 
 def ended(order: Start, result: "Result") -> Ended:
@@ -21,7 +24,7 @@ def ended(order: Start, result: "Result") -> Ended:
         user_cpu=result["user_cpu"],
         system_cpu=result["system_cpu"],
         max_rss=result["max_rss"],
-        max_processes=int(result["reason"] not in (SETUP_FAILED, "cannot_start")),
+        max_processes=int(result["reason"] not in _RAN_NOTHING),
         read_bytes=result["read_bytes"],
         written_bytes=result["written_bytes"],
         suspended_seconds=result["suspended_seconds"],
@@ -40,13 +43,38 @@ def shepherd_lost(order: Start, status: "Status") -> Ended:
         and Group(*group).oom_kills() > status["oom_kills_before"]
     ):
         cause = _out_of_memory(order)
-    started_at = status["reaped"]["started_at"]
-    return Ended(order.attempt, started_at, max(time.time(), started_at), None, Usage(), cause)
+    return Ended(order.attempt, status["reaped"]["started_at"], _now(status), None, Usage(), cause)
 
 
-def not_started(order: Start, why: str) -> Ended:
+def given_up(order: Start, status: "Status", outcome: "Outcome") -> Ended:
+    """Of a task whose shepherd hung before it could spawn a step."""
+    result = status["reaped"].copy()
+    result["exit_code"], result["signal"], result["reason"], result["detail"] = outcome
+    result["ended_at"] = _now(status)
+    return ended(order, result)
+
+
+def without_trace(order: Start) -> Ended:
+    """Its shepherd has gone, and so has the record of how far it had come."""
+    why = "the rota process that watched over it died, and its status file cannot be read"
+    return not_started(order, "shepherd_lost", why)
+
+
+def not_started(order: Start, code: str, why: str) -> Ended:
     now = time.time()
-    return Ended(order.attempt, now, now, None, Usage(), Cause(SETUP_FAILED, why))
+    return Ended(order.attempt, now, now, None, Usage(), Cause(code, legible(why)))
+
+
+def legible(text: str) -> str:
+    """A name that is not UTF-8 leaves characters in a text that no report can carry."""
+    return text.encode(errors="replace").decode()
+
+
+def _now(status: "Status") -> Moment:
+    """By the clock as it was when the task began. After a reboot only samples can tell more."""
+    is_this_boot = status["boot"] == processes.boot_id()
+    elapsed = time.monotonic() - status["started"] if is_this_boot else 0.0
+    return status["reaped"]["started_at"] + elapsed
 
 
 def _cause(order: Start, result: "Result") -> Cause | None:
@@ -54,7 +82,7 @@ def _cause(order: Start, result: "Result") -> Cause | None:
     if result["out_of_memory"] and reason is None:
         return _out_of_memory(order)
     if reason is not None:
-        return Cause(reason, result["detail"])
+        return Cause(reason, legible(result["detail"]))
     if (number := result["signal"]) is not None:
         return Cause("signal", f"it was killed by signal {number} ({signal.strsignal(number)})")
     return None

@@ -8,7 +8,7 @@ import signal
 
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _PAGE = os.sysconf("SC_PAGE_SIZE")
-_FORKED_WITHOUT_EXEC = 0x40
+_EXITING, _FORKED_WITHOUT_EXEC = 0x4, 0x40
 _LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
 
 
@@ -73,6 +73,12 @@ class Process:
     @property
     def is_fresh_fork(self) -> bool:
         return bool(int(self._fields[6]) & _FORKED_WITHOUT_EXEC)
+
+    @property
+    def is_doomed(self) -> bool:
+        """Whether it will never run its own code again, however long the kernel holds it."""
+        is_killed = int(self._fields[28]) >> signal.SIGKILL - 1 & 1
+        return bool(is_killed or int(self._fields[6]) & _EXITING)
 
     def is_foreground(self, leader: int) -> bool:
         """In its terminal's foreground group; with no terminal, in the group of `leader`."""

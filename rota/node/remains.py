@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import time
 from collections.abc import Collection
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -12,31 +13,39 @@ from rota.node.cgroups import Group
 from rota.node.children import Children
 from rota.node.processes import Process
 from rota.node.sampling import Identity
-from rota.node.scratch import removal
+from rota.node.scratch import removal, spare_of
+from rota.node.spool import Spool
 
 if TYPE_CHECKING:
     from rota.node.notes import Status
 
-_ROUNDS = 500
-_PAUSE = 0.01
+_PATIENCE = 5.0  # with processes that a file system does not let go
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 0.2
 
 
 async def kill_family(status: "Status", children: Children, seen: Collection[Identity]) -> None:
     """Find the task's processes in every way that there is.
 
     Any child of the keeper that is not among `children` is an orphan of a task. `seen` are the
-    processes of the latest sample.
+    processes that are known to be this task's. `status` is empty if it could not be read.
     """
-    is_this_boot = status["boot"] == processes.boot_id()
-    for _ in range(_ROUNDS if is_this_boot else 0):
-        await asyncio.sleep(_PAUSE)  # orphans change parents just after the shepherd's files close
+    if status and status["boot"] != processes.boot_id():
+        return
+    known, group = set(seen), status.get("cgroup")
+    if status:
+        with suppress(TimeoutError):
+            known |= await asyncio.wait_for(asyncio.to_thread(_with_tmpdir, status), _PATIENCE)
+
+    deadline, pause = time.monotonic() + _PATIENCE, _FIRST_PAUSE
+    while time.monotonic() < deadline:
+        await asyncio.sleep(pause)  # orphans change parents just after the shepherd's files close
         table = processes.everything()
-        grouped = Group(*status["cgroup"]).pids() if status["cgroup"] else []
+        grouped = Group(*group).pids() if group else []
         roots = _session(status, table) + [
             each
             for each in table
             if each.pid in grouped
-            or each.identity in seen
+            or each.identity in known
             or (each.parent == os.getpid() and each.pid not in children)
         ]
         tree = processes.Tree(table)
@@ -45,9 +54,33 @@ async def kill_family(status: "Status", children: Children, seen: Collection[Ide
             break
         for process in alive:
             process.signal(signal.SIGKILL)
-    owner = dict(zip(("user", "group", "extra_groups"), status["identity"] or (), strict=False))
-    with suppress(OSError):
-        await children.spawn(removal(status["scratch"]), env={"PATH": os.defpath}, **owner)[1]
+        pause = min(2 * pause, _LONGEST_PAUSE)
+
+
+async def remove_scratch(status: "Status", children: Children, spool: Spool) -> None:
+    if spool.is_own_scratch(status["scratch"]):
+        owner = dict(zip(("user", "group", "extra_groups"), status["identity"] or (), strict=False))
+        with suppress(OSError):
+            _, done = children.spawn(removal(status["scratch"]), env={"PATH": os.defpath}, **owner)
+            await asyncio.wait([done], timeout=_PATIENCE)  # and then it goes on by itself
+
+
+def remove_spares(status: "Status") -> None:
+    for spare in (status.get("spare"), "scratch" in status and spare_of(status["scratch"])):
+        if spare:
+            with suppress(OSError):
+                os.rmdir(spare)
+
+
+def _with_tmpdir(status: "Status") -> set[Identity]:
+    """If the keeper died too, and before any sample, nothing else marks them as the task's."""
+    variable = b"\0TMPDIR=" + os.fsencode(status["scratch"])
+    found = set()
+    for process in processes.everything():
+        environment = b"\0" + processes.read(f"/proc/{process.pid}/environ")
+        if variable + b"\0" in environment or variable + b"/" in environment:
+            found.add(process.identity)
+    return found
 
 
 def _session(status: "Status", table: list[Process]) -> list[Process]:
@@ -61,9 +94,3 @@ def _session(status: "Status", table: list[Process]) -> list[Process]:
         if process.started < earliest or (is_leader and process.started > latest):
             return []
     return members
-
-
-def kill_shepherd(pid: int, name: str) -> None:
-    process = processes.find(pid)
-    if process is not None and name.encode() in processes.read(f"/proc/{pid}/cmdline"):
-        process.signal(signal.SIGKILL)

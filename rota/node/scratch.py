@@ -19,7 +19,7 @@ class Scratch:
     """A folder that a task leaves empty is renamed and used again, at a fifth of the cost."""
 
     def __init__(self) -> None:
-        self._spare: str | None = None
+        self.spare: str | None = None
         self._owner: Identity | None = None
 
     def make(self, path: str, owner: Identity | None) -> None:
@@ -27,13 +27,13 @@ class Scratch:
         if owner != self._owner:
             self.close()
             self._owner = owner
-        if self._spare is not None and os.path.dirname(self._spare) == os.path.dirname(path):
+        if self.spare is not None and os.path.dirname(self.spare) == os.path.dirname(path):
             try:
-                os.rename(self._spare, path)
+                os.rename(self.spare, path)
             except FileNotFoundError:
                 pass  # it was cleaned away
             else:
-                self._spare = None
+                self.spare = None
                 return
         self.close()
         os.mkdir(path, 0o700)
@@ -46,17 +46,17 @@ class Scratch:
         try:
             if os.lstat(path).st_mode == _PRIVATE_FOLDER and not os.listdir(path):
                 os.rename(path, spare_of(path))
-                self._spare = spare_of(path)
+                self.spare = spare_of(path)
                 return
         except OSError:
             pass
         remove_scratch(path)
 
     def close(self) -> None:
-        if self._spare is not None:
+        if self.spare is not None:
             with ActingAs(self._owner):
-                remove_scratch(self._spare)
-        self._spare = None
+                remove_scratch(self.spare)
+        self.spare = None
 
 
 def spare_of(path: str) -> str:

@@ -6,6 +6,7 @@ the time limit itself, leaves the result in its status file, and takes a call fr
 
 from __future__ import annotations
 
+import errno
 import marshal
 import os
 import select
@@ -24,9 +25,41 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from rota.node.notes import Result, Run, Setting, Status
+    from rota.node.notes import Run, Setting, Spawning, Status
 
 _LONGEST_WAIT = 3600.0  # poll takes its time-out as a 32-bit number
+_SAVE_AGAIN_AFTER = 1.0
+_ROOM_TO_GROW = 4096
+_OTHER_VERSION = "rota was changed to another release while it ran; stop and start it there"
+
+
+class _Unrecorded(Exception):
+    pass
+
+
+class StatusFile:
+    """It is overwritten in place, within room that it has already, which a full disk allows."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._room = os.fstat(descriptor).st_size
+        self.failure = ""
+
+    def save(self, status: Status, room_to_grow: int = 0) -> bool:
+        content = notes.pack(status)
+        try:
+            if (lacking := len(content) + room_to_grow - self._room) > 0:
+                self._write(bytes(lacking), self._room)
+                self._room += lacking
+            self._write(content, 0)
+        except OSError as error:
+            self.failure = f"cannot write to rota's spool: {error.strerror}"
+            return False
+        return True
+
+    def _write(self, content: bytes, position: int) -> None:
+        if os.pwrite(self._descriptor, content, position) < len(content):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
 class Shepherd:
@@ -35,7 +68,8 @@ class Shepherd:
             os.set_inheritable(descriptor, False)
         self._keeper: int | None = keeper
         self._listener = socket(fileno=listener)
-        self._status = status
+        self._file = StatusFile(status)
+        self._is_spent = False
         self._boot = processes.boot_id()
         self._received = bytearray()
         self._setting: Setting
@@ -50,11 +84,11 @@ class Shepherd:
         self._events.register(keeper, select.POLLIN)
 
     def serve(self) -> None:
-        while self._keeper is not None:
+        while self._keeper is not None and not self._is_spent:
             messages = self._receive(self._keeper)
             for position, (kind, body) in enumerate(messages):
                 if kind == "run":  # other orders before it were meant for a task that has ended
-                    self._send(("ended", self._run(body, messages[position + 1 :])))
+                    self._take(body, messages[position + 1 :])
                     break
                 if kind == "join":
                     self._join(Group(*body))
@@ -65,46 +99,78 @@ class Shepherd:
             group.join()
             group.set_weight(1.0)
         except OSError as error:
-            print(f"cannot use the cgroup {group.memory}: {error}", file=sys.stderr, flush=True)
+            self._send(("log", f"cannot use the cgroup {group.memory}: {error}"))
         else:
             self._group = group
 
-    def _run(self, run: Run, messages: list[Any]) -> Result:
+    def _take(self, run: Run, messages: list[Any]) -> None:
+        if run.get("version", 1) != notes.VERSION:
+            self._refuse(_OTHER_VERSION)
+            return
+        try:
+            self._run(run, messages)
+        except _Unrecorded:
+            self._refuse(self._file.failure)
+
+    def _refuse(self, why: str) -> None:
+        self._is_spent = True
+        self._send(("refused", why))
+
+    def _run(self, run: Run, messages: list[Any]) -> None:
+        def announce(spawning: Spawning) -> None:
+            """Written first, so that a task with no trace here is sure never to have started."""
+            is_first = "spawning" not in status
+            status["spawning"] = spawning
+            if not self._file.save(status, _ROOM_TO_GROW) and is_first:
+                raise _Unrecorded
+
         if run["setting"] is not None:
             self._setting = marshal.loads(run["setting"])
-        family = Family(run, Surroundings(run, self._group, self._scratch))
-
-        # Written first, so that a task with no trace here is sure never to have started.
+        family = Family(run, Surroundings(run, self._group, self._scratch), announce)
         status: Status = {
+            "version": notes.VERSION,
             "shepherd": os.getpid(),
             "boot": self._boot,
             "cgroup": self._group.fields if self._group else None,
             "attempt": run["attempt"],
             "order": run["order"],
             "scratch": run["scratch"],
+            "spare": self._scratch.spare,
             "identity": run["identity"],
             "cores": run["cores"],
             "oom_kills_before": family.surroundings.oom_kills_before,
             "started": time.monotonic(),
             "reaped": family.result,
         }
-        self._save(status)
         before = time.clock_gettime(time.CLOCK_BOOTTIME)
         for _ in family.steps(self._setting):
-            status["pid"] = family.pid
+            status["spawning"], status["pid"] = None, family.pid
             status["since_boot"] = before, time.clock_gettime(time.CLOCK_BOOTTIME)
             while not family.reap():
                 for kind, body in messages:
                     _obey(family, kind, body)
                 family.meet_deadlines()
-                self._save(status)
+                self._file.save(status)
                 if any(kind in ("suspend", "resume") for kind, _ in messages):
                     self._send(("done", None))
                 messages = self._wait(family.deadline)
 
         status["result"] = family.result
-        self._save(status)
-        return family.result
+        self._is_spent = family.has_unkillable or family.surroundings.is_soiled
+        self._hand_in(status)
+
+    def _hand_in(self, status: Status) -> None:
+        """A result that the disk does not take waits here for a keeper."""
+        while not self._file.save(status):
+            self._is_spent = True  # the file would show this task as running during the next
+            if self._keeper is not None:
+                self._wait(time.monotonic())  # to learn whether it is still there
+            if self._keeper is not None:
+                break
+            self._wait(time.monotonic() + _SAVE_AGAIN_AFTER)
+        if self._is_spent:
+            self._send(("spent", None))
+        self._send(("ended", status["result"]))
 
     def _wait(self, deadline: float | None) -> list[Any]:
         timeout = _LONGEST_WAIT if deadline is None else deadline - time.monotonic()
@@ -145,9 +211,6 @@ class Shepherd:
                 os.write(self._keeper, notes.pack(message))
             except ConnectionError:
                 pass  # the next read finds that the keeper has gone
-
-    def _save(self, status: Status) -> None:
-        os.pwrite(self._status, notes.pack(status), 0)
 
 
 def _obey(family: Family, kind: str, body: Any) -> None:

@@ -1,11 +1,14 @@
 """The keeper's end of the connection to one shepherd."""
 
 import asyncio
+import signal
 import socket
 
 from rota.model.orders import Start
-from rota.node import notes
+from rota.model.reports import MIGRATED, STOPPED
+from rota.node import notes, processes
 from rota.node.cgroups import Group
+from rota.node.processes import Process
 
 
 class ShepherdLink:
@@ -17,16 +20,49 @@ class ShepherdLink:
         self.group: Group | None = None
         self.cores: list[int] = []
         self.is_suspended = False
-        self.is_adopted = False
+        self.is_spent = False  # it takes no further task
         self.was_steered = False
+        self.was_told = False  # something, since it was last seen to be well
+        self.stopped_as: str | None = None  # the reason, once its task is to be stopped
         self.received = bytearray()
         self.last_setting: bytes | None = None
         self._unsent = bytearray()
         connection.setblocking(False)
 
+    @property
+    def is_closed(self) -> bool:
+        return self.connection.fileno() < 0
+
+    @property
+    def process(self) -> Process | None:
+        """None if it has gone, though another may have its pid by now."""
+        process = processes.find(self.pid)
+        is_ours = self.name.encode() in processes.read(f"/proc/{self.pid}/cmdline")
+        return process if is_ours else None
+
+    def thaw(self) -> None:
+        """Nothing in rota stops a shepherd, and one that is stopped keeps no limit."""
+        is_stopped = (found := processes.find(self.pid)) is not None and found.state == b"T"
+        if is_stopped and (process := self.process) is not None:
+            process.signal(signal.SIGCONT)
+
+    def kill(self) -> set[tuple[int, int]]:
+        """After this it starts nothing. Gives it and its descendants, if it was still there."""
+        self.close()
+        if (process := self.process) is None:
+            return set()
+        family = [process, *processes.family_of(process.pid)]
+        process.signal(signal.SIGKILL)
+        return {each.identity for each in family}
+
+    def stop(self, migrate: bool) -> None:
+        self.stopped_as = MIGRATED if migrate else STOPPED
+        self.send(("migrate" if migrate else "stop", None))
+
     def send(self, message: object) -> None:
-        if self.connection.fileno() < 0:
+        if self.is_closed:
             return  # the shepherd has died, and its task is being killed
+        self.was_told = True
         was_clear = not self._unsent
         self._unsent += notes.pack(message)
         if was_clear:
@@ -48,6 +84,8 @@ class ShepherdLink:
             asyncio.get_running_loop().remove_writer(self.connection)
 
     def close(self) -> None:
+        if self.is_closed:
+            return
         loop = asyncio.get_running_loop()
         loop.remove_reader(self.connection)
         loop.remove_writer(self.connection)

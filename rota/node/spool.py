@@ -11,13 +11,22 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rota.model.errors import Refused
 from rota.node import notes, processes
 from rota.protocol.home import Home, private
 
 if TYPE_CHECKING:
     from rota.node.notes import Identity, Status
 
+# Of the journal, the meters, the status files and a starter's brief. A release reads every format
+# up to its own. A new field with a default needs no new format.
+FORMAT = 1
+
 _LONGEST_TEMPORARY_FOLDER = 18  # Ray adds some 65 bytes to the paths of its sockets
+_OF_A_TASK = {
+    "shepherd", "boot", "cgroup", "attempt", "order", "scratch", "identity", "cores",
+    "oom_kills_before", "started", "reaped",
+}  # fmt: skip
 
 
 class Spool:
@@ -31,10 +40,13 @@ class Spool:
         self.kept = self.path / "kept"
         self.meters = self.path / "meters"
         self.keeper_lock = self.path / "keeper.lock"
+        self._format = self.path / "format"
+        self._damaged = self.path / "damaged"
         self._link = Path(home.runtime_link(host))
 
     def prepare(self) -> None:
         """Make what is missing. Several processes may do so at once."""
+        self.check_format()
         Path(self.home.path).mkdir(0o700, parents=True, exist_ok=True)
         Path(self.home.logs).mkdir(0o700, exist_ok=True)
         for folder in (self.path.parent, self.path, self.shepherds, self.scripts):
@@ -43,14 +55,63 @@ class Spool:
         with open(self.path / "id", "a+", opener=private) as identity:
             fcntl.flock(identity, fcntl.LOCK_EX)
             if not os.fstat(identity.fileno()).st_size:
+                self._format.write_text(f"{FORMAT}\n")
                 identity.write(secrets.token_hex(8))
             if not self.has_runtime():
-                base = tempfile.gettempdir()
-                if len(os.fsencode(base)) > _LONGEST_TEMPORARY_FOLDER or not base.isascii():
-                    base = "/tmp"
-                self._link.unlink(missing_ok=True)
-                self._link.symlink_to(tempfile.mkdtemp(prefix="rota-", dir=base))
-                (self.runtime / "spool").symlink_to(self.path)
+                self._make_runtime()
+        with suppress(AttributeError):
+            del self._runtime_path
+
+    def _make_runtime(self) -> None:
+        try:
+            base = tempfile.gettempdir()
+        except FileNotFoundError:  # no candidate has room for a file, but sockets need none
+            base = "/tmp"
+        if len(os.fsencode(base)) > _LONGEST_TEMPORARY_FOLDER or not base.isascii():
+            base = "/tmp"
+        folder = Path(tempfile.mkdtemp(prefix="rota-", dir=base))
+        try:
+            (folder / "spool").symlink_to(self.path)
+            self._link.unlink(missing_ok=True)
+            self._link.symlink_to(folder)
+        except OSError:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+
+    @property
+    def format(self) -> int:
+        try:
+            return int(self._format.read_text())
+        except (FileNotFoundError, NotADirectoryError, ValueError):
+            return 1
+
+    def check_format(self) -> None:
+        if self._is_newer:
+            raise Refused(
+                f"a newer rota has used {self.path}, and this one cannot read what it left; "
+                f"upgrade rota on {self.host}"
+            )
+
+    @property
+    def _is_newer(self) -> bool:
+        versions = (self.status(path.name).get("version", 1) for path in self.shepherds.glob("*"))
+        return self.format > FORMAT or any(each > notes.VERSION for each in versions)
+
+    def take_over(self) -> None:
+        """For the keeper, before it writes anything that an older release would misread."""
+        self.check_format()
+        if self.format < FORMAT:
+            with open(draft := self._format.with_suffix(".new"), "w") as file:
+                file.write(f"{FORMAT}\n")
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(self._format)
+
+    def set_aside(self, damaged: Path) -> None:
+        """Keep a file that cannot be read, and stop vouching for what it may have told of."""
+        self._damaged.mkdir(0o700, exist_ok=True)
+        with suppress(FileNotFoundError):
+            damaged.rename(self._damaged / f"{damaged.name}-{secrets.token_hex(4)}")
 
     def open_to_others(self) -> None:
         """They may pass through, to the gateway and their own files, but list nothing."""
@@ -68,6 +129,11 @@ class Spool:
         if identity is None:
             return self._runtime_path
         return _given_to(identity, f"{self._runtime_path}/user-{identity[0]}")
+
+    def is_own_scratch(self, path: str) -> bool:
+        """After a reboot, another may have made a folder by the name of an earlier runtime."""
+        is_named_for_us = os.path.basename(path).startswith(f"rota-{self.id}-")
+        return is_named_for_us or path.startswith(f"{self._runtime_path}/")
 
     def kept_of(self, identity: "Identity | None") -> str:
         """The folder for those outputs of a user's tasks that could not be delivered."""
@@ -106,8 +172,12 @@ class Spool:
 
     @property
     def incarnation(self) -> str:
-        """Status files are not synced to disk, so they tell the whole truth only within a boot."""
-        return f"{self.id}/{processes.boot_id()}"
+        """Status files are not synced to disk, so they tell the whole truth only within a boot.
+
+        Nor do they once one of them, or the journal, has been damaged.
+        """
+        lapses = sorted(path.name[-8:] for path in self._damaged.glob("*"))
+        return "/".join([self.id, processes.boot_id(), *lapses])
 
     @property
     def has_keeper(self) -> bool:
@@ -122,25 +192,49 @@ class Spool:
     def is_busy(self) -> bool:
         """Whether a task runs here, going by the shepherds' status files."""
         statuses = (self.status(path.name) for path in self.shepherds.glob("*"))
-        return any("order" in status and "result" not in status for status in statuses)
+        boot = processes.boot_id()
+        return any(each.get("boot") == boot and "result" not in each for each in statuses)
 
     def status(self, shepherd: str) -> "Status":
-        with suppress(OSError, ValueError, EOFError, TypeError):  # a crash may have torn it
-            status: Status | None = notes.first((self.shepherds / shepherd).read_bytes())
-            if status is not None:
-                return status
+        """A glance, which a write may spoil. It is then empty."""
+        with suppress(OSError):
+            return _parse((self.shepherds / shepherd).read_bytes()) or {}
         return {}
+
+    def sure_status(self, shepherd: str) -> "Status | None":
+        """None if it is damaged. A read can overlap a write, so it takes two that agree."""
+        path, last = self.shepherds / shepherd, None
+        try:
+            while (content := path.read_bytes()) != last:
+                last = content
+        except OSError:
+            return None
+        return _parse(content)
 
     def tidy(self) -> None:
         """Remove what a stopped Ray has left, and the rest too unless tasks still need it."""
         if not self.has_runtime():
             return
-        if self.has_keeper or self.is_busy:
+        if self._is_newer or self.has_keeper or self.is_busy:
             shutil.rmtree(self.runtime / "ray", ignore_errors=True)
             Path(self.home.gateway_socket(self.host)).unlink(missing_ok=True)
         else:
             shutil.rmtree(self.runtime, ignore_errors=True)
             self._link.unlink()
+
+
+def _parse(content: bytes) -> "Status | None":
+    if not any(content[:4]):
+        return {}  # nothing has been written yet
+    try:
+        status: Status = notes.first(content)
+    except (ValueError, EOFError, TypeError, MemoryError):
+        return None
+    if not isinstance(status, dict):
+        return None
+    if status.get("version", 1) != notes.VERSION:
+        return status if isinstance(status.get("version", 1), int) else None
+    return status if status.keys() == {"shepherd"} or status.keys() >= _OF_A_TASK else None
 
 
 def _given_to(identity: "Identity | None", folder: str) -> str:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import errno
 import os
+import signal
 
+from rota.node import notes
 from rota.node.cgroups import Group
 from rota.node.scratch import Scratch
 
@@ -12,10 +15,22 @@ if TYPE_CHECKING:
     from rota.node.notes import Output, Run, Setting
 
 
+_IGNORED_BY_US = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
+_OUT_OF_DESCRIPTORS = (errno.EMFILE, errno.ENFILE)
+_BAD_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS)
+_LONGEST_NAME = 1000
+
+
 class SetupFailed(Exception):
-    def __init__(self, what: str, name: str | bytes, error: OSError) -> None:
-        shown = os.fsencode(name).decode(errors="replace")
-        super().__init__(f"cannot {what} {shown}: {error.strerror}")
+    def __init__(
+        self, reason: str, what: str, name: str | bytes, error: OSError | ValueError
+    ) -> None:
+        shown = os.fsencode(name)[:_LONGEST_NAME].decode(errors="replace")
+        super().__init__(f"cannot {what} {shown}: {getattr(error, 'strerror', error)}")
+        self.reason = reason
+        self.exit_code: int | None = None
+        if reason == "cannot_start":  # as a shell has it
+            self.exit_code = 127 if isinstance(error, FileNotFoundError) else 126
 
 
 class Surroundings:
@@ -27,20 +42,21 @@ class Surroundings:
         self._own_cores: set[int] | None = None
         self._scratch = scratch
         self._has_scratch = False
-        self.input: int | None = None
-        self.outputs: list[int] = []
+        self.is_soiled = False  # it could not be taken down, so no other task may follow
+        self._input: int | None = None
+        self._outputs: list[int] = []
         self.oom_kills_before = self._group.oom_kills() if self._group else 0
 
     def confine(self) -> None:
         """This and `enter` come once for each step of the task."""
         run = self._run
-        step = "bind to cores", str(run["cores"])
+        step = "host_fault", "bind to cores", str(run["cores"])
         try:
             if run["cores"]:
                 self._own_cores = os.sched_getaffinity(0)
                 os.sched_setaffinity(0, run["cores"])
-            if self._group is not None:
-                step = "limit memory in", self._group.memory
+            if self._group is not None:  # the kernel refuses a limit that is too small
+                step = "setup_failed", "limit memory in", self._group.memory
                 self._group.limit_memory(run["memory_ceiling"])
         except OSError as error:
             raise SetupFailed(*step, error) from None
@@ -59,41 +75,86 @@ class Surroundings:
                     step = "make the folder", folder
                     os.makedirs(folder, exist_ok=True)
 
+            for name, content in run["files"].items():
+                step = "write", f"{run['scratch']}/{name}"
+                if not os.path.exists(step[1]):  # by now the disk may be full
+                    with open(step[1], "wb") as file:
+                        file.write(content)
+
             step = "enter the folder", (starter and starter["cwd"]) or setting["cwd"]
             os.chdir(step[1])
             for output in filter(None, (run["stdout"], run["stderr"])):
                 step = "open the output", output["path"]
-                self.outputs.append(_open(output, output["truncate"] and is_first))
+                self._outputs.append(_open(output, output["truncate"] and is_first))
 
             if run["stdin"] is not None:
                 step = "open the input", run["stdin"]
-                self.input = os.open(run["stdin"], os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK)
-                os.set_blocking(self.input, True)
+                self._input = os.open(run["stdin"], os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK)
+                os.set_blocking(self._input, True)
+        except (OSError, ValueError) as error:
+            number = getattr(error, "errno", None)
+            is_in_scratch = os.fsdecode(step[1]).startswith(f"{run['scratch']}/")
+            is_ours = not self._has_scratch or (is_in_scratch and number in _BAD_DISK)
+            reason = "host_fault" if is_ours or number in _OUT_OF_DESCRIPTORS else "setup_failed"
+            raise SetupFailed(reason, *step, error) from None
 
-            for name, content in run["files"].items():
-                step = "write", f"{run['scratch']}/{name}"
-                with open(step[1], "wb") as file:
-                    file.write(content)
-        except OSError as error:
-            raise SetupFailed(*step, error) from None
+    def spawn(
+        self, command: list[bytes], environment: dict[bytes, bytes], verdict: int | None
+    ) -> int:
+        stdout, stderr = self._outputs[0], self._outputs[-1]
+        pairs = [(stdout, 1), (stderr, 2), (self._input, 0), (verdict, notes.VERDICT)]
+        actions: list[tuple[int, ...]] = [
+            (os.POSIX_SPAWN_DUP2, ours, theirs) for ours, theirs in pairs if ours is not None
+        ]
+        # A close can hang. If it did so within the exec, so would all that look at /proc.
+        actions += [(os.POSIX_SPAWN_CLOSE, each) for each in self._opened]
+        try:
+            return os.posix_spawn(
+                _look_up(command[0], environment),
+                command,
+                environment,
+                file_actions=actions,
+                setsid=True,
+                setsigdef=_IGNORED_BY_US,
+                setsigmask=() if verdict is None else (notes.ENDING, notes.MIGRATE),
+            )
+        except (OSError, ValueError) as error:
+            number = getattr(error, "errno", None)
+            is_short_of_memory = number == errno.ENOMEM and self._group is None
+            if is_short_of_memory or number in (errno.EAGAIN, *_OUT_OF_DESCRIPTORS):
+                raise SetupFailed("host_fault", "start a process for", command[0], error) from None
+            failure = SetupFailed("cannot_start", "run", command[0], error)
+            try:  # noqa: SIM105 (contextlib is slow to import)
+                os.write(stderr, f"rota: {failure}\n".encode())
+            except OSError:
+                pass
+            raise failure from None
+
+    @property
+    def _opened(self) -> list[int]:
+        return self._outputs if self._input is None else [*self._outputs, self._input]
 
     def leave(self) -> None:
         """Once the task has been spawned, the shepherd goes back to how it was."""
-        while self.outputs:
-            os.close(self.outputs.pop())
-        if self.input is not None:
-            os.close(self.input)
-            self.input = None
+        for descriptor in self._opened:
+            try:  # noqa: SIM105 (contextlib is slow to import)
+                os.close(descriptor)
+            except OSError:
+                pass  # a file server tells of a failed write here; it is closed all the same
+        self._outputs, self._input = [], None
         os.chdir("/")
         if self._own_cores is not None:
             os.sched_setaffinity(0, self._own_cores)
 
     def take_down(self) -> bool:
         """Says whether the kernel killed a process for the task's memory."""
-        if self._group is not None:
-            self._group.limit_memory(None)
-        if self._has_scratch:
-            self._scratch.take_away(self._run["scratch"])
+        try:
+            if self._group is not None:
+                self._group.limit_memory(None)
+            if self._has_scratch:
+                self._scratch.take_away(self._run["scratch"])
+        except OSError:
+            self.is_soiled = True
         return self._group is not None and self._group.oom_kills() > self.oom_kills_before
 
 
@@ -106,3 +167,14 @@ def _open(output: Output, truncate: bool) -> int:
     descriptor = os.open(path, flags | (os.O_TRUNC if truncate else 0), 0o666)
     os.set_blocking(descriptor, True)
     return descriptor
+
+
+def _look_up(program: bytes, environment: dict[bytes, bytes]) -> bytes:
+    """posix_spawnp would search the shepherd's PATH, and not the task's."""
+    if b"/" in program:
+        return program
+    for folder in environment.get(b"PATH", os.defpath.encode()).split(b":"):
+        path = os.path.join(folder, program)
+        if os.access(path, os.X_OK) and not os.path.isdir(path):
+            return path
+    raise FileNotFoundError(errno.ENOENT, "command not found")

@@ -21,6 +21,7 @@ from rota.node.flock import Flock
 from rota.node.guard import Guard, needs_guard
 from rota.node.load import Probe, read_load
 from rota.node.meter import Meter
+from rota.node.outcomes import legible
 from rota.node.sampling import Identity, Sample, Subject
 from rota.node.sensors import Sensors
 from rota.node.spool import Spool
@@ -48,10 +49,11 @@ class Watch:
         self._looking = asyncio.Lock()
         self._reconfigured, self._has_limits = asyncio.Event(), asyncio.Event()
         self._is_steering = False
+        self.spool_problem: str | None = None
         self.tickets: dict[int, float] = {}  # those that have changed since the start order
         self.samples: dict[int, Sample] = {}
         self.meters: dict[int, Meter] = {}
-        with suppress(FileNotFoundError, DecodeError):
+        with suppress(OSError, DecodeError, UnicodeDecodeError):
             self.meters = msgpack.decode(spool.meters.read_bytes(), type=dict[int, Meter])
 
     def configure(self, settings: ExecutionSettings, has_gpus: bool) -> None:
@@ -76,10 +78,13 @@ class Watch:
         return self.meters[attempt].family if attempt in self.meters else set()
 
     def save(self) -> None:
-        with suppress(OSError):  # with a full disk, only a successor's peaks would be lower
-            draft = self._spool.meters.with_suffix(".new")
+        draft = self._spool.meters.with_suffix(".new")
+        try:
             draft.write_bytes(msgpack.encode(self.meters))
             draft.replace(self._spool.meters)
+        except OSError:  # only a successor's peaks would be lower
+            with suppress(OSError):
+                draft.unlink()
 
     async def make_passes(self, send: Callable[[Sampled], None]) -> None:
         while True:
@@ -94,8 +99,9 @@ class Watch:
     async def make_pass(self) -> Sampled:
         holders = {order.attempt: order.gpus for order in self._flock.orders}
         readings = (await self._gpu_probe.ask(self._nvml.read) or []) if self._has_gpus else []
-        scratch = self._settings.scratch or str(self._spool.runtime)
-        scratch_free = await self._scratch_probe.ask(lambda: shutil.disk_usage(scratch).free)
+        scratch_free = await self._scratch_probe.ask(
+            lambda: shutil.disk_usage(self._settings.scratch or self._spool.runtime).free
+        )
         had_meters = bool(self.meters)
         await self.look(list(self._flock.busy), one_pass=True)
         holders |= {order.attempt: order.gpus for order in self._flock.orders}
@@ -107,10 +113,9 @@ class Watch:
 
         group = self._flock.group
         means = Means.CGROUP if group and group.cpu else self._steering.fallback
+        probed = self._nvml.problem, self._gpu_probe.problem, self._scratch_probe.problem
         problems = self._sensors.problems
-        problems += filter(
-            None, [self._nvml.problem, self._gpu_probe.problem, self._scratch_probe.problem]
-        )
+        problems += map(legible, filter(None, [*probed, self.spool_problem]))
         if self._settings.reprioritize and means is Means.NICE_ONE_WAY:
             problems.append(_ONE_WAY)
         load = read_load(scratch_free, group, means, gpu_loads, self._sensors.values, problems)

@@ -20,6 +20,14 @@ decode_reports = msgpack.Decoder(list[Report]).decode
 class Hello(Struct, frozen=True):
     version: int
     inventory: Inventory
+    release: str = ""
+
+
+class Greeting(Struct, frozen=True):
+    """As much of a `Hello` as is the same in every version."""
+
+    version: int
+    release: str = ""
 
 
 def frame(value: object) -> bytes:

@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 import socket
+import subprocess
 import sys
 import textwrap
 import time
@@ -15,8 +16,8 @@ from msgspec.structs import replace
 
 from rota.model.jobs import Resources
 from rota.model.launch import Launch, digest
-from rota.model.orders import Arrange, Start, Stop, Supply
-from rota.model.reports import Ended, Sampled
+from rota.model.orders import Acknowledge, Arrange, Recall, Start, Stop, Supply
+from rota.model.reports import Ended, Kept, Sampled
 from rota.model.settings import ExecutionSettings
 from rota.node import daemon, enquiries, wire
 from rota.node.spool import Spool
@@ -25,7 +26,9 @@ from tests.support.waiting import is_alive, until
 
 
 class KeeperRig:
-    def __init__(self, folder, **settings):
+    def __init__(self, folder, summon=daemon.summon, **settings):
+        self.summon = summon
+        self.clock_offset = 0.0  # of the keeper's clock
         self._settings = ExecutionSettings(**settings)
         self._has_gpus = False
         self.spool = Spool(Home(folder), "node")
@@ -36,13 +39,24 @@ class KeeperRig:
         self.connect()
 
     def connect(self):
-        if not self.spool.has_keeper:
-            daemon.summon(self.spool)
-        connection = socket.socket(socket.AF_UNIX)
-        until(lambda: connection.connect_ex(str(self.spool.keeper_socket)) == 0)
-        connection.settimeout(60)
-        previous, self._socket = self._socket, connection
-        self.inventory = msgpack.decode(self._frame(), type=wire.Hello).inventory
+        previous, next_summons = self._socket, 0.0
+
+        def greet():
+            """A keeper that is dying or leaving may still take a call, and then drop it."""
+            nonlocal next_summons
+            if time.monotonic() >= next_summons and not self.spool.has_keeper:
+                self.summon(self.spool)
+                next_summons = time.monotonic() + 1
+            self._socket = socket.socket(socket.AF_UNIX)
+            self._socket.settimeout(60)
+            with suppress(ConnectionError, FileNotFoundError):
+                self._socket.connect(str(self.spool.keeper_socket))
+                if self._socket.recv(1, socket.MSG_PEEK):
+                    return msgpack.decode(self._frame(), type=wire.Hello)
+            self._socket.close()
+            return None
+
+        self.inventory = until(greet).inventory
         if previous is not None:
             previous.close()
         self.arrange()
@@ -52,13 +66,13 @@ class KeeperRig:
         """Gives the host's report under the new settings."""
         self._settings = replace(self._settings, **settings)
         self._has_gpus = self._has_gpus if has_gpus is None else has_gpus
-        asked_at = time.time()
+        asked_at = time.time() + self.clock_offset
         self.send(Arrange(self._settings, self._has_gpus))
         return self.next_sample(asked_at).load
 
     def next_sample(self, after=None):
         """The report of the next pass to end."""
-        after = after or time.time()
+        after = after or time.time() + self.clock_offset
         while True:
             reports = wire.decode_reports(self._frame())
             self._reports += [report for report in reports if not isinstance(report, Sampled)]
@@ -87,12 +101,15 @@ class KeeperRig:
     def send(self, *orders):
         self._socket.sendall(wire.frame(list(orders)))
 
-    def start(self, command, cwd=None, stdout=None, **fields):
+    def start(self, command, cwd=None, stdout=None, script=None, variables=None, **fields):
         """Gives the attempt, which is the job's id too."""
         words = ["/bin/sh", "-c", command] if isinstance(command, str) else command
-        environment = msgpack.encode({b"PATH": os.environb[b"PATH"]})
+        environment = msgpack.encode({b"PATH": os.environb[b"PATH"]} | (variables or {}))
         cwd = os.fsencode(cwd or os.getcwd())
         launch = Launch(tuple(map(os.fsencode, words)), cwd, digest(environment), 0o022, stdout)
+        if script is not None:
+            launch = replace(launch, script=digest(script), interpreter=(b"/bin/sh",))
+            self.send(Supply(digest(script), script))
         content, attempt = msgpack.encode(launch), next(self._attempts)
         defaults = {"resources": Resources(), "width": 8, "kill_grace": 0.2, "patience": 60}
         self.send(
@@ -118,6 +135,26 @@ class KeeperRig:
         self.send(Stop(attempt))
         return self.report(attempt)
 
+    def acknowledge(self, *attempts):
+        self.send(Acknowledge(list(attempts)), Recall(0))
+        self.report(0, Kept)
+
+    def ends(self, *attempts):
+        """Open a new session, and give the ends of these, whether they came before it or after."""
+        inventory = self.connect()
+        ended = {report.attempt: report for report in inventory.ended}
+        assert set(attempts) <= {*ended, *inventory.running}, "the host denies having started it"
+        return [ended.get(attempt) or self.report(attempt) for attempt in attempts]
+
+    def shepherd_of(self, attempt):
+        """Its status, once it has taken the attempt."""
+
+        def find():
+            statuses = (self.spool.status(path.name) for path in self.spool.shepherds.iterdir())
+            return next((each for each in statuses if each.get("attempt") == attempt), None)
+
+        return until(find)
+
     def kill(self):
         os.kill(self.inventory.keeper_pid, signal.SIGKILL)
         until(lambda: not self.spool.has_keeper)
@@ -129,8 +166,18 @@ class KeeperRig:
         with suppress(OSError):
             self.send(*map(Stop, self.connect().running))
         self.hang_up()
-        until(lambda: not is_alive(self.inventory.keeper_pid))
+        until(lambda: not is_alive(self.inventory.keeper_pid) and not self.spool.has_keeper)
         self.spool.tidy()
+
+
+def summoner(**variables):
+    """Starts keepers with more variables than a host actor would pass on."""
+
+    def summon(spool):
+        words = [sys.executable, "-P", "-m", "rota.node.daemon", spool.home.path, spool.host]
+        subprocess.run(words, env=os.environ | variables, cwd="/", check=True)
+
+    return summon
 
 
 def python(code):

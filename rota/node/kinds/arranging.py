@@ -8,6 +8,7 @@ from msgspec import msgpack
 from rota.model.orders import Start
 from rota.node.kinds.kind import BRIEF, Brief, Kind, Setup
 from rota.node.launches import Prepared
+from rota.node.outcomes import legible
 from rota.node.programs import python_running
 from rota.node.spool import Spool
 
@@ -18,11 +19,11 @@ _STEPS = {"before": ["before"], "run": ["prepare", "started", "ended"], "after":
 
 
 def arrange(order: Start, prepared: Prepared, run: "Run", spool: Spool) -> None:
-    from rota.node.kinds.catalogue import kinds_of  # a host with only plain jobs never loads them
+    from rota.node.kinds.catalogue import kinds_of  # the keeper loads them once it is up
 
     launch, scratch = prepared.launch, run["scratch"]
     script = None if launch.script is None else len(launch.interpreter)
-    path = os.environ.get("PATH", os.defpath)
+    path = ":".join(each for each in os.get_exec_path() if legible(each) == each)
     command, folder = run["command"] or prepared.command, launch.snapshot or launch.cwd
     brief = Brief(order, spool.host, command, script, folder, scratch, path)
     kinds = kinds_of(brief)

@@ -9,6 +9,7 @@ from pathlib import Path
 from rota.node.transfer.parcels import Corrupt
 
 DAYS = 7
+_DAY = 86400
 _LENGTH = 4
 
 
@@ -40,7 +41,21 @@ def next_position(position: int, parcel: bytes) -> int:
 
 
 def sweep(folder: Path) -> None:
+    """Only the time between regular sweeps counts, so a jump of the clock removes nothing."""
+    mark, now = folder.with_name(f"{folder.name}.swept"), time.time()
+    last = now
+    with suppress(OSError):
+        last = mark.stat().st_mtime
+    has_jumped = not 0 <= now - last <= _DAY
+
     for path in folder.glob("*/*"):
         with suppress(OSError):
-            if path.lstat().st_mtime < time.time() - DAYS * 86400:
+            written = path.lstat().st_mtime
+            if has_jumped:  # it was written by one of the two clocks
+                written = now - min(abs(now - written), abs(last - written))
+                os.utime(path, (written, written), follow_symlinks=False)
+            if written < now - DAYS * _DAY:
                 path.unlink()
+    with suppress(OSError):
+        mark.touch(0o600)
+        os.utime(mark, (now, now))

@@ -1,5 +1,6 @@
 """What a courier and a porter say to each other. Each parcel starts with its own SHA-256."""
 
+import os
 from hashlib import sha256
 from typing import Any
 
@@ -134,5 +135,6 @@ def reply_in(parcel: bytes) -> Reply:
 
 def described(error: OSError) -> str:
     name = error.filename2 or error.filename
-    text = name.decode(errors="replace") if isinstance(name, bytes) else name
-    return f"{text}: {error.strerror}" if isinstance(text, str) else str(error.strerror or error)
+    if isinstance(name, str | bytes | os.PathLike):
+        return f"{os.fsencode(name).decode(errors='replace')}: {error.strerror}"
+    return str(error.strerror or error)

@@ -1,0 +1,23 @@
+"""Telling whether two processes run the same code, and whether that is still what is installed."""
+
+import os
+import sys
+from contextlib import suppress
+from hashlib import blake2b
+from pathlib import Path
+
+_PACKAGE = Path(__file__).parents[1]
+
+
+def installed() -> str:
+    """A mark of what a keeper would be made of, if it were started now."""
+    mark = blake2b(os.fsencode(f"{sys.prefix} {sys.version} {_PACKAGE.resolve()}"), digest_size=8)
+    files = [_PACKAGE / "__init__.py", *_PACKAGE.glob("model/*.py"), *_PACKAGE.glob("node/**/*.py")]
+    for path in sorted(files):
+        with suppress(OSError):  # an upgrade may be under way
+            found = path.stat()
+            mark.update(b"%d %d " % (found.st_size, found.st_mtime_ns))
+    return mark.hexdigest()
+
+
+RUNNING = installed()
