@@ -1,5 +1,6 @@
 """What a gateway answers to each request."""
 
+import asyncio
 import time
 from typing import Any
 
@@ -14,6 +15,7 @@ from rota.actors.library import Library
 from rota.actors.panorama import Panorama
 from rota.actors.peers import PATIENCE, Peers
 from rota.actors.porters import Porters
+from rota.actors.rations import Rations
 from rota.config import commands, requests
 from rota.config.site import present, read_settings
 from rota.model.errors import Invalid, Refused, Unreachable
@@ -38,11 +40,28 @@ from rota.protocol.excerpt import Excerpt
 from rota.store import accounting, details, listing, summary, task_rows, tasks
 
 _CONFIRM_TIMEOUT = 10.0
+# Their cost grows with the store, so each user has only a few under way.
+_LISTINGS = (
+    requests.JobsRequest,
+    requests.TasksRequest,
+    requests.TaskRowsRequest,
+    requests.StartedRequest,
+    requests.UsageRequest,
+    requests.HistoryRequest,
+    requests.EfficiencyRequest,
+    requests.PanoramaRequest,
+)
 
 
 class Desk:
     def __init__(
-        self, charter: Charter, host: str, peers: Peers, library: Library, porters: Porters
+        self,
+        charter: Charter,
+        host: str,
+        peers: Peers,
+        library: Library,
+        porters: Porters,
+        rations: Rations,
     ) -> None:
         self._charter = charter
         self._host = host
@@ -50,10 +69,19 @@ class Desk:
         self._peers = peers
         self._library = library
         self._porters = porters
+        self._rations = rations
         self._inspector = Inspector(peers, library)
         self.panorama = Panorama(peers, library, self._inspector)
 
     async def answer(
+        self, request: requests.DeskRequest, payload: bytes, caller: Caller, discretion: Discretion
+    ) -> object:
+        if not isinstance(request, _LISTINGS):
+            return await self._answer(request, payload, caller, discretion)
+        async with self._rations.turn(caller.user):
+            return await self._answer(request, payload, caller, discretion)
+
+    async def _answer(
         self, request: requests.DeskRequest, payload: bytes, caller: Caller, discretion: Discretion
     ) -> object:
         user = caller.user
@@ -212,7 +240,7 @@ class Desk:
     ) -> dict[str, object]:
         if not await discretion.is_operator():  # before the file is read, which can load plug-ins
             raise Refused(f"only an operator may change the settings, and {caller.user} is not one")
-        settings = read_settings(content, request.file)
+        settings = await asyncio.to_thread(read_settings, content, request.file)
         answer = await self._command(request.token, Configure(caller, settings))
         problems = await self._peers.call(self._head, "reconfigure")
         return answer | {"notes": [*answer["notes"], *self._charter.unheeded(settings), *problems]}

@@ -4,12 +4,10 @@ import asyncio
 import json
 import logging
 import os
+import resource
 from collections.abc import Callable
 from contextlib import closing, nullcontext, suppress
-from functools import partial
 from typing import TYPE_CHECKING, Any
-
-import msgspec
 
 from rota.actors import directory
 from rota.actors.callers import identify
@@ -19,9 +17,11 @@ from rota.actors.desk import Desk
 from rota.actors.discretion import Discretion
 from rota.actors.idleness import Activity, Idleness
 from rota.actors.library import Library
+from rota.actors.line import Line, framed
 from rota.actors.metrics import Metrics
 from rota.actors.peers import Peers
 from rota.actors.porters import Porters
+from rota.actors.rations import Rations
 from rota.actors.relay import Relay
 from rota.actors.vital import in_background
 from rota.capacity.nodes import this_node
@@ -33,7 +33,7 @@ from rota.config.requests import (
     OutputRequest,
     read_request,
 )
-from rota.model.errors import Invalid, Refused, RotaError
+from rota.model.errors import Refused, RotaError
 from rota.model.people import Caller
 from rota.model.usage import Family
 from rota.node import enquiries, excerpts, processes
@@ -67,9 +67,10 @@ class Gateway:
             home.publish()
         directory.start_log(self._spool.home, f"gateway-{host}")
         self._peers = Peers()
+        self._rations = Rations()
         self._library = Library(self._spool.home.store, host, charter.head, self._peers)
         self._porters = Porters(self._spool)
-        self._desk = Desk(charter, host, self._peers, self._library, self._porters)
+        self._desk = Desk(charter, host, self._peers, self._library, self._porters, self._rations)
         self._carriage = Carriage(charter, host, self._peers, self._library, self._porters)
         self._relay = Relay()
         self._activity = Activity()
@@ -150,56 +151,68 @@ class Gateway:
             return error
 
     async def _serve(self) -> None:
+        descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (descriptors, descriptors))
         if self._spool.host == self._charter.head:
             from rota.actors.web.server import WebServer  # the other gateways do without aiohttp
 
-            self._web = WebServer(self._charter, self._desk, self._peers, self._activity)
+            self._web = WebServer(
+                self._charter, self._desk, self._library, self._peers, self._activity, self._rations
+            )
             await self._web.arrange((await self._library.read(summary.settings)).web)
+            in_background(self._web.sendings.watch())
             in_background(self._idleness.watch())
             in_background(Metrics(self._library, self._desk.panorama).publish())
         self._is_ready.set()
 
         path = self._spool.home.gateway_socket(self._spool.host)
-        server = await asyncio.start_unix_server(self._attend, path, backlog=1024, limit=1 << 20)
+        server = await asyncio.start_unix_server(self._attend, path, backlog=1024, limit=1 << 18)
         if self._charter.is_shared:
             os.chmod(path, 0o666)
         await server.serve_forever()
 
     async def _attend(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        send, receive = partial(_send, writer), partial(_receive, reader)
         with closing(writer), suppress(asyncio.IncompleteReadError, ConnectionError):
             try:
-                caller = None
-                while True:
-                    message, payload = await receive()
-                    caller = caller or identify(writer.get_extra_info("socket"), self._charter)
-                    is_use = message.get("op") != "status"
-                    if is_use and self._idleness.is_stopping:
-                        return  # the client tries again, and then starts the cluster
-                    with self._activity if is_use else nullcontext():
-                        await self._answer(message, payload, caller, send, receive)
-                    await writer.drain()
+                caller = identify(writer.get_extra_info("socket"), self._charter)
+                line = Line(reader, writer, caller.user, self._rations)
+                with self._rations.connection(caller.user), closing(line):
+                    await self._converse(line, caller)
             except RotaError as error:  # the connection itself is at fault
-                send(frames.failure(error))
+                writer.write(framed(frames.failure(error)))
+
+    async def _converse(self, line: Line, caller: Caller) -> None:
+        while True:
+            message, payload = await line.receive()
+            is_use = message.get("op") != "status"
+            if is_use and self._idleness.is_stopping:
+                return  # the client tries again, and then starts the cluster
+            with self._activity if is_use else nullcontext():
+                await self._answer(message, payload, caller, line)
+            del message, payload  # an idle connection holds nothing
+            await line.flush()
 
     async def _answer(
-        self, message: dict[str, Any], payload: bytes, caller: Caller, send: Any, receive: Any
+        self, message: dict[str, Any], payload: bytes, caller: Caller, line: Line
     ) -> None:
+        send = line.send
         try:
             if (version := message.pop("version", None)) != frames.VERSION:
                 raise Refused(
-                    f"this client speaks version {version} of the protocol and the cluster "
+                    f"this client speaks version {version!r:.20} of the protocol and the cluster "
                     f"{frames.VERSION}; use the rota that the cluster runs, or restart the cluster"
                 )
-            request = read_request(message)
+            request = await line.read(read_request, message)
             charter, discretion = self._charter, Discretion(caller, self._peers)
             await discretion.require_served(charter)
             # Both ends of a channel must be one user, and a job is whoever it runs as.
             user = caller.user if charter.runs_as_submitters else charter.starter
             if isinstance(request, ListenRequest):
                 send({"result": self._spool.host})
-                await self._relay.listen(user, request.channel, send, receive)
-            elif isinstance(request, CallRequest):
+                with suppress(RotaError):
+                    await self._relay.listen(user, request.channel, send, line.receive)
+                raise ConnectionAbortedError  # after a bad frame; a listener expects only calls
+            if isinstance(request, CallRequest):
                 send({"result": None}, await self._call(request, payload, user))
             elif isinstance(request, CarryRequest):
                 send({"result": None}, await self._carriage.carry(request.id, payload, caller))
@@ -232,24 +245,3 @@ class Gateway:
 def _is_of_our_ray(pid: int | None) -> bool:
     process = None if pid is None else processes.find(pid)
     return process is not None and process.session == os.getsid(0)
-
-
-async def _receive(reader: asyncio.StreamReader) -> tuple[dict[str, Any], bytes]:
-    message_size, payload_size = frames.HEADER.unpack(await reader.readexactly(frames.HEADER.size))
-    frames.check_sizes(message_size, payload_size)
-    body, payload = await reader.readexactly(message_size), await reader.readexactly(payload_size)
-    try:
-        message = json.loads(body)
-    except (ValueError, RecursionError):
-        message = None
-    if not isinstance(message, dict):
-        raise Invalid("a request must be a JSON object")
-    return message, payload
-
-
-def _send(writer: asyncio.StreamWriter, message: object, payload: bytes = b"") -> None:
-    try:
-        body = msgspec.json.encode(message)
-    except UnicodeEncodeError:  # a path that is not UTF-8; the slower encoder can escape it
-        body = frames.encode(msgspec.to_builtins(message))
-    writer.write(frames.frame(body, payload))

@@ -18,12 +18,14 @@ from aiohttp import web
 
 from rota.actors.charter import Charter
 from rota.actors.desk import Desk
+from rota.actors.rations import Rations
+from rota.actors.web.sendings import Sendings
 from rota.actors.web.uploads import Uploads
 from rota.actors.web.visits import Visit, visit_of
 from rota.config import requests
 from rota.config.ray_jobs import RaySubmission
-from rota.model import packages
-from rota.model.errors import Invalid, NotFound, Refused, RotaError
+from rota.model import bounds, packages
+from rota.model.errors import Invalid, NotFound, Refused
 from rota.model.settings import WebSettings
 from rota.model.units import format_size
 from rota.model.views import JobView
@@ -46,8 +48,11 @@ _OVER = ("succeeded", "failed", "error", "cancelled")
 
 
 class RayJobs:
-    def __init__(self, charter: Charter, desk: Desk, store: WebStore) -> None:
+    def __init__(
+        self, charter: Charter, desk: Desk, store: WebStore, sendings: Sendings, rations: Rations
+    ) -> None:
         self._charter, self._desk, self._store = charter, desk, store
+        self._sendings, self._rations = sendings, rations
         self._uploads = Uploads(Path(charter.home, "uploads"))
         self.settings = WebSettings()
 
@@ -75,33 +80,35 @@ class RayJobs:
         return web.Response()
 
     async def _upload(self, request: web.Request) -> web.Response:
-        content, limit = bytearray(), self.settings.max_upload
-        size = 0
-        async for chunk in request.content.iter_chunked(1 << 20):
-            if (size := size + len(chunk)) <= limit:  # the client hears only once it has sent all
-                content += chunk
-        if size > limit:
-            text = f"the upload has {format_size(size)}, and the limit is {format_size(limit)}"
-            raise web.HTTPRequestEntityTooLarge(limit, size, text=f"{text}; use `excludes`")
         user, name = visit_of(request).caller.user, request.match_info["name"]
-        await asyncio.to_thread(self._uploads.add, user, name, bytes(content))
+        content, size, limit = bytearray(), 0, self.settings.max_upload
+        with self._rations.room(user, min(request.content_length or limit, limit)):
+            async for chunk in request.content.iter_chunked(1 << 20):
+                if (size := size + len(chunk)) <= limit:  # the client hears once it has sent all
+                    content += chunk
+            if size > limit:
+                text = f"the upload has {format_size(size)}, and the limit is {format_size(limit)}"
+                raise web.HTTPRequestEntityTooLarge(limit, size, text=f"{text}; use `excludes`")
+            async with self._rations.turn(user):
+                await asyncio.to_thread(self._uploads.add, user, name, bytes(content))
         return web.Response()
 
     async def _submit(self, request: web.Request) -> web.Response:
-        visit, body = visit_of(request), await request.read()
-        given, user = RaySubmission.read(body), visit.caller.user
+        visit, most = visit_of(request), bounds.HTTP_REQUEST.most
+        try:
+            given = RaySubmission.read(await request.read())
+        except web.HTTPRequestEntityTooLarge:
+            text = bounds.HTTP_REQUEST.objection("the request")
+            raise web.HTTPRequestEntityTooLarge(most, most + 1, text=text) from None
+        user = visit.caller.user
         fields, payload = await asyncio.to_thread(self._job_of, given, user)
         name = given.submission_id or given.job_id or f"raysubmit_{secrets.token_hex(8)}"
-        if not self._store.reserve(name, user, body):
-            raise Invalid(f"Job with submission_id {name} already exists. Please use another.")
-        try:
-            answer = await self._ask(
-                visit, payload, op="submit", token=secrets.token_hex(12), **fields
-            )
-        except RotaError:
-            self._store.forget(name, user)
-            raise
-        self._store.confirm(name, user, int(answer["id"]))
+
+        async def send(token: str) -> int:
+            answer = await self._ask(visit, payload, op="submit", token=token, **fields)
+            return int(answer["id"])
+
+        await self._sendings.send_once(name, user, given.without_id(), send)
         return web.json_response({"job_id": name, "submission_id": name})
 
     def _job_of(self, given: RaySubmission, user: str) -> tuple[dict[str, Any], bytes]:
@@ -132,6 +139,7 @@ class RayJobs:
 
     async def _list(self, request: web.Request) -> web.Response:
         visit = visit_of(request)
+        await self._sendings.settle()
         own = self._store.of_user(visit.caller.user)
         return web.json_response(list(map(_details, own, await self._views(visit, own))))
 
@@ -177,6 +185,7 @@ class RayJobs:
 
     async def _named_in(self, request: web.Request) -> tuple[Submission, JobView]:
         visit, name = visit_of(request), request.match_info["id"]
+        await self._sendings.settle()
         if (submission := self._store.find(name, visit.caller.user)) is None:
             raise NotFound(f"Job {name} does not exist")
         if not await visit.discretion.may_see(submission.user):

@@ -5,6 +5,7 @@ import logging
 import ssl
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
+from functools import partial
 
 from aiohttp import web
 
@@ -13,31 +14,51 @@ from rota.actors.charter import Charter
 from rota.actors.desk import Desk
 from rota.actors.discretion import Discretion
 from rota.actors.idleness import Activity
+from rota.actors.library import Library
 from rota.actors.peers import Peers
+from rota.actors.rations import Excess, Rations
 from rota.actors.web.exporter import export
+from rota.actors.web.lobby import Lobby
 from rota.actors.web.ray_jobs import RayJobs
+from rota.actors.web.sendings import Sendings
 from rota.actors.web.site import Site
 from rota.actors.web.visits import VISIT, Visit
+from rota.model import bounds
 from rota.model.errors import Invalid, NotFound, Refused, RotaError, Unreachable
 from rota.model.settings import WebSettings
 from rota.protocol.home import Home
 from rota.store.web import WebStore
 
-_STATUSES = {NotFound: 404, Invalid: 400, Refused: 400, Unreachable: 503}
+_STATUSES = {NotFound: 404, Invalid: 400, Refused: 400, Excess: 429, Unreachable: 503}
 _HINT = "`rota token` prints yours, and `rota web` a link that logs in"
+_HANDSHAKE_TIMEOUT = 10.0
 _LOGIN_LASTS = 30 * 86400
 _ALL_ADDRESSES = ("0.0.0.0", "::")
+
+_Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 log = logging.getLogger(__name__)
 
 
 class WebServer:
-    def __init__(self, charter: Charter, desk: Desk, peers: Peers, activity: Activity) -> None:
+    def __init__(
+        self,
+        charter: Charter,
+        desk: Desk,
+        library: Library,
+        peers: Peers,
+        activity: Activity,
+        rations: Rations,
+    ) -> None:
         self._charter, self._peers, self._activity = charter, peers, activity
+        self._rations, self._lobby = rations, Lobby()
+        self._exporting = asyncio.Lock()
         self.store = WebStore(Home(charter.home).web_store)
-        self._ray_jobs = RayJobs(charter, desk, self.store)
+        self.sendings = Sendings(self.store, library)
+        self._ray_jobs = RayJobs(charter, desk, self.store, self.sendings, rations)
         self._site = Site(desk, charter.head)
         self._runner: web.AppRunner | None = None
+        self._listener: asyncio.Server | None = None
         self._place: tuple[object, ...] | None = None
         self._arranging = asyncio.Lock()
         self.url: str | None = None
@@ -49,6 +70,8 @@ class WebServer:
             place = settings.host, settings.port, settings.certificate, settings.private_key
             if place == self._place and not self.problems:
                 return
+            if self._listener is not None:
+                self._listener.close()
             if self._runner is not None:
                 await self._runner.cleanup()
             self._place, self.url, self.problems = place, None, []
@@ -61,7 +84,9 @@ class WebServer:
 
     async def _listen(self, settings: WebSettings) -> str:
         """With no port set, it keeps the one that it had, if that is free."""
-        application = web.Application(middlewares=[self._admit])
+        application = web.Application(
+            middlewares=[self._admit], client_max_size=bounds.HTTP_REQUEST.most
+        )
         application.add_routes(
             [*self._ray_jobs.routes(), *self._site.routes(), web.get("/metrics", export)]
         )
@@ -71,41 +96,53 @@ class WebServer:
         if settings.certificate is not None:
             context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
             context.load_cert_chain(settings.certificate, settings.private_key, password="")
+        connect = runner.server
+        assert connect is not None
+        listen = partial(
+            asyncio.get_running_loop().create_server,
+            lambda: self._lobby.enter(connect()),
+            settings.host,
+            ssl=context,
+            ssl_handshake_timeout=_HANDSHAKE_TIMEOUT if context else None,
+        )
         try:
-            await web.TCPSite(
-                runner, settings.host, settings.port or self.store.port, ssl_context=context
-            ).start()
+            self._listener = await listen(settings.port or self.store.port)
         except OSError:
             if settings.port:
                 raise
-            await web.TCPSite(runner, settings.host, 0, ssl_context=context).start()
+            self._listener = await listen(0)
 
-        port = runner.addresses[0][1]
+        port = self._listener.sockets[0].getsockname()[1]
         self.store.remember_port(port)
         host = self._charter.head if settings.host in _ALL_ADDRESSES else settings.host
         return f"{'https' if context else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
 
     @web.middleware
-    async def _admit(
-        self, request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
-    ) -> web.StreamResponse:
+    async def _admit(self, request: web.Request, handler: _Handler) -> web.StreamResponse:
         if request.path == "/metrics" and _is_from_this_machine(request):
-            return await _answered(handler(request))
+            async with self._exporting:
+                return await _answered(handler(request))
         if not request.path.startswith("/api/") and (key := request.query.get("key")):
             return self._log_in(request, key)
         user, token = self._identify(request)
+        return await _answered(self._serve(request, handler, user, token))
+
+    async def _serve(
+        self, request: web.Request, handler: _Handler, user: str, token: str
+    ) -> web.StreamResponse:
+        with self._rations.connection(user), self._lobby.left_by(request.protocol):
+            request[VISIT] = await self._visit(user, token)
+            with self._activity if request.path != "/metrics" else nullcontext():
+                return await handler(request)
+
+    async def _visit(self, user: str, token: str) -> Visit:
         try:
             caller = await asyncio.to_thread(caller_named, user, self._charter)
             discretion = Discretion(caller, self._peers)
             await discretion.require_served(self._charter)
         except Refused as refusal:
             raise web.HTTPForbidden(text=str(refusal)) from None
-        except Unreachable as error:
-            raise web.HTTPServiceUnavailable(text=str(error)) from None
-
-        request[VISIT] = Visit(caller, discretion, token)
-        with self._activity if request.path != "/metrics" else nullcontext():
-            return await _answered(handler(request))
+        return Visit(caller, discretion, token)
 
     def _identify(self, request: web.Request) -> tuple[str, str]:
         """Ray's client takes 401 for a missing token, and 403 for a refusal."""

@@ -1,6 +1,7 @@
 """`rota hosts`, `usage`, `shares` and `efficiency`."""
 
 import argparse
+from collections.abc import Sequence
 from typing import Any
 
 from rota.cli.console import note, print_json, print_text
@@ -12,7 +13,7 @@ from rota.views import efficiency as views
 from rota.views.cluster import usage_table
 from rota.views.hosts import host_report
 from rota.views.shares import share_table
-from rota.views.spreadsheets import csv_text
+from rota.views.spreadsheets import USAGE_COLUMNS, csv_text, efficiency_columns
 
 _MOST_ROWS = 40
 
@@ -49,7 +50,7 @@ def usage(parser: Parser) -> None:
     by = arguments.by or "user"
     rows = cluster.gateway.ask("usage", by=by, only=only)
     if arguments.json or arguments.csv:
-        _print_data(rows, arguments)
+        _print_data(rows, USAGE_COLUMNS, arguments)
     elif rows:
         print_text(usage_table(by, rows))
     else:
@@ -101,7 +102,7 @@ def efficiency(parser: Parser) -> None:
     shows_all = arguments.all or arguments.jobs or arguments.by != "job"
     rows = [row for row in report["rows"] if shows_all or row["flags"]]
     if arguments.json or arguments.csv:
-        _print_data(rows, arguments)
+        _print_data(rows, efficiency_columns(arguments.by), arguments)
         return
     if report["total"] is None:
         note("no such job has any run time yet")
@@ -146,10 +147,10 @@ def _filters(parser: Parser, arguments: argparse.Namespace) -> dict[str, Any]:
     }
 
 
-def _print_data(rows: list[dict[str, Any]], arguments: argparse.Namespace) -> None:
+def _print_data(
+    rows: list[dict[str, Any]], columns: Sequence[str], arguments: argparse.Namespace
+) -> None:
     if arguments.json:
         print_json(rows)
-    elif rows:
-        print_text(csv_text(rows).removesuffix("\n"))
     else:
-        note("there are no rows")
+        print_text(csv_text(rows, columns).removesuffix("\n"))

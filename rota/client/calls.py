@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
-from rota.protocol.frames import LARGEST_PAYLOAD
+from rota.model import bounds
 
 
 class RemoteTraceback(Exception):
@@ -45,7 +45,7 @@ class Batch(NamedTuple):
     path: list[str] | None = None  # the client's sys.path, on the first visit
 
 
-def run(call: Call, largest: int = LARGEST_PAYLOAD // 2) -> Outcome:
+def run(call: Call, largest: int = bounds.PAYLOAD.most // 2) -> Outcome:
     try:
         arguments, keywords = pickle.loads(call.arguments)
         value = cloudpickle.dumps(pickle.loads(call.function)(*arguments, **keywords))

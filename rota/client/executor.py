@@ -28,9 +28,9 @@ from rota.client.crew import Crew
 from rota.client.dispatcher import Dispatcher, Pending, WorkerLost
 from rota.client.options import read_keywords, whole_number
 from rota.client.submission import Submission
-from rota.model.errors import Invalid
+from rota.model import bounds
+from rota.model.errors import Invalid, RotaError
 from rota.protocol.connection import Connection
-from rota.protocol.frames import LARGEST_PAYLOAD
 
 __all__ = ["Executor", "WorkerLost"]
 
@@ -105,7 +105,7 @@ class Executor(concurrent.futures.Executor):
             try:
                 pickled = pickled or cloudpickle.dumps(function)
                 call = Call(pickled, cloudpickle.dumps(arguments))
-                if (size := len(call.function) + len(call.arguments)) > LARGEST_PAYLOAD // 2:
+                if (size := len(call.function) + len(call.arguments)) > bounds.PAYLOAD.most // 2:
                     raise ValueError(f"a call of {size:,} bytes is too large; pass a file's name")
             except Exception as error:
                 future.set_exception(error)
@@ -136,7 +136,7 @@ class Executor(concurrent.futures.Executor):
                 message, payload = connection.receive()
             except OSError:
                 time.sleep(0.1)
-                with suppress(OSError):
+                with suppress(OSError, RotaError):
                     if not self._stopped:
                         self._open_channel()
                 continue

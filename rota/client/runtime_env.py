@@ -7,10 +7,9 @@ from io import BytesIO
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from rota.client import folders
-from rota.model import packages
+from rota.config import document
+from rota.model import bounds, decoding, packages
 from rota.model.errors import Invalid
 
 
@@ -36,17 +35,13 @@ def _read(given: str | dict[str, Any]) -> dict[str, Any]:
         return dict(json.loads(json.dumps(given, default=os.fspath)))
     is_inline = given.lstrip().startswith("{")
     return _mapping(
-        given.encode() if is_inline else Path(given).read_bytes(),
+        os.fsencode(given) if is_inline else Path(given).read_bytes(),
         "the text" if is_inline else given,
     )
 
 
 def _mapping(content: bytes, name: str) -> dict[str, Any]:
-    try:
-        found = yaml.safe_load(content)
-    except yaml.YAMLError as error:
-        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
-        raise Invalid(f"{name}:{mark.line + 1 if mark else 1}: {problem or 'not UTF-8'}") from None
+    found = document.typed(content, name)
     if not isinstance(found, dict):
         raise Invalid(f"{name} should have keys and values, such as `working_dir: .`")
     return found
@@ -56,7 +51,11 @@ def _with_requirements(runtime_env: dict[str, Any]) -> dict[str, Any]:
     """The job's host may not see the files that list them."""
     for key in ("pip", "uv"):
         if isinstance(path := runtime_env.get(key), str):
-            runtime_env[key] = Path(path).read_text("utf-8-sig", "replace").strip().splitlines()
+            runtime_env[key] = (
+                decoding.decode(Path(path).read_bytes(), path, decoding.LATIN_1)
+                .strip()
+                .splitlines()
+            )
     if isinstance(path := runtime_env.get("conda"), str) and path.endswith((".yml", ".yaml")):
         runtime_env["conda"] = _mapping(Path(path).read_bytes(), path)
     return runtime_env
@@ -78,7 +77,7 @@ def _package(key: str, place: str, excludes: list[str]) -> tuple[str, bytes] | N
     for name in (name for name in names if (folder / name).is_dir()):
         raise Invalid(f"{key}: {name} is a link to a folder; name it in py_modules or in excludes")
     names = [name for name in names if (folder / name).exists()]
-    folders.check_size(str(folder), names, packages.LARGEST, follow_links=True)
+    folders.check_size(str(folder), names, bounds.ATTACHMENTS.most, follow_links=True)
     above = path.name if key == "py_modules" and path.is_dir() else ""
     with zipfile.ZipFile(
         buffer := BytesIO(), "w", zipfile.ZIP_DEFLATED, strict_timestamps=False

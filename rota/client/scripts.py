@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 import re
 import sys
 
 from rota.client.options import OPTIONS, flag, merge
+from rota.model import bounds, decoding
 from rota.model.errors import Invalid, suggestion
-from rota.model.units import format_size
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-LARGEST_SCRIPT = 8 << 20
 _FOREIGN_PREFIXES = ("#SBATCH", "#PBS")
 
 
@@ -23,6 +21,7 @@ class Script:
     def __init__(self, path: str, content: bytes, *, is_for_qsub: bool = False) -> None:
         self.path = path
         self.notes: list[str] = []
+        bounds.SCRIPT.check(len(content), f"the script {path}")
         self.content = self._cleaned(content)
         self.interpreter = self._interpreter(is_for_qsub)
         self.options = {} if is_for_qsub else self._directives()
@@ -33,21 +32,13 @@ class Script:
         try:
             with open(path, "rb") as file:
                 start = file.read(1024)
-                if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-                    raise Invalid(f"{shown} is saved as UTF-16; save it as UTF-8")
-                if start.startswith(b"\x7fELF") or (b"\0" in start and not start.startswith(b"#!")):
+                if _is_program(start):
                     return None
-                content = start + file.read(LARGEST_SCRIPT)
+                content = start + file.read(bounds.SCRIPT.most)
         except OSError as error:
             if os.access(path, os.X_OK):
                 return None
             raise Invalid(f"cannot read {shown}: {error.strerror}") from None
-
-        if len(content) > LARGEST_SCRIPT:
-            raise Invalid(
-                f"{shown} is over the {format_size(LARGEST_SCRIPT)} that a script may have; "
-                "run it in place with --shell"
-            )
         return cls(shown, content)
 
     @property
@@ -60,15 +51,23 @@ class Script:
         return re.search(rb"^#\$[ \t]*-[A-Za-z@]", self.content, re.MULTILINE) is not None
 
     def _cleaned(self, content: bytes) -> bytes:
-        if content.startswith(codecs.BOM_UTF8):
-            content = content.removeprefix(codecs.BOM_UTF8)
-            self.notes.append(f"{self.path} starts with a byte-order mark; the job's copy has none")
+        if (recoded := decoding.recode(content, self.path)) != content:
+            is_wide = decoding.encoding_of(content) != decoding.UTF_8
+            self.notes.append(
+                f"{self.path} is not saved as UTF-8; the job's copy is"
+                if is_wide
+                else f"{self.path} starts with a byte-order mark; the job's copy has none"
+            )
+            content = recoded
 
         # Only the first line decides, since a script may carry binary data further down.
         first_line, newline, _ = content.partition(b"\n")
         if first_line.endswith(b"\r") or (not newline and b"\r" in first_line):
             content = content.replace(b"\r\n" if newline else b"\r", b"\n")
             self.notes.append(f"{self.path} has Windows or Mac line ends; the job's copy has LF")
+        elif (at := content.find(b"\r\n")) >= 0 and b"\0" not in content:
+            line = content.count(b"\n", 0, at) + 1
+            self.notes.append(f"{self.path}:{line}: this line has a Windows line end, which stays")
         return content
 
     def _interpreter(self, is_for_qsub: bool) -> list[str]:
@@ -106,6 +105,12 @@ class Script:
                 warned.add(word)
                 self.notes.append(f"{place}: {word} lines have no effect; write #ROTA lines")
         return options
+
+
+def _is_program(start: bytes) -> bool:
+    if start.startswith(b"#!") or decoding.encoding_of(start) != decoding.UTF_8:
+        return False
+    return start.startswith(b"\x7fELF") or b"\0" in start
 
 
 def _read_directive(text: str) -> dict[str, Any]:

@@ -7,13 +7,11 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from rota.model import sweeps
+from rota.model import bounds, decoding, sweeps
 from rota.model.errors import Invalid
 
 Axis = tuple[str, list[str]]
 
-_MOST_TASKS = 10**7
-_LARGEST_FILE = 8 << 20
 _PATHS = ("stdout", "stderr", "stage_in", "stage_out", "env", "name")
 
 
@@ -75,8 +73,8 @@ def settle(options: dict[str, Any], command: Sequence[str], script: bytes) -> li
         if not any(f"{{{name}}}" in word for word in command) and variable not in text:
             notes.append(f"the command has no {{{name}}}, so only ${variable} tells it the value")
 
-    if (count := sweeps.size(axes)) > _MOST_TASKS:  # type: ignore[arg-type]
-        raise Invalid(f"that makes {count:,} tasks, and a sweep may have {_MOST_TASKS:,}")
+    count = sweeps.size(axes)  # type: ignore[arg-type]
+    bounds.SWEEP.check(count, f"a sweep of {count:,} tasks")
     options |= {"array": f"1-{count}", "sweep": axes}
     return notes
 
@@ -84,14 +82,13 @@ def settle(options: dict[str, Any], command: Sequence[str], script: bytes) -> li
 def _lines(path: str) -> list[str]:
     try:
         with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
-            content = file.read(_LARGEST_FILE + 1)
+            content = file.read(bounds.LIST_FILE.most + 1)
     except OSError as error:
         raise Invalid(f"--each-line: cannot read {path}: {error.strerror}") from None
-    if len(content) > _LARGEST_FILE:
-        raise Invalid(f"--each-line: {path} is over 8M; split it")
-    if b"\0" in content:
-        raise Invalid(f"--each-line: {path} is not UTF-8 text; save it as UTF-8")
-    lines = content.removeprefix(b"\xef\xbb\xbf").splitlines()
+    bounds.LIST_FILE.check(len(content), f"--each-line: {path}")
+    if b"\0" in (content := decoding.recode(content, path)):
+        raise Invalid(f"--each-line: {path} is not text, since it has a NUL character")
+    lines = content.splitlines()
     if not (found := [os.fsdecode(line.strip()) for line in lines if line.strip()]):
         raise Invalid(f"--each-line: {path} has no lines")
     return found

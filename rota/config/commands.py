@@ -16,7 +16,7 @@ from rota.config.requests import (
     SubmitRequest,
     SuitableRequest,
 )
-from rota.model import packages, sweeps
+from rota.model import bounds, sweeps
 from rota.model.errors import Invalid
 from rota.model.events import Alter, Reserve, Submit
 from rota.model.ids import TaskIds
@@ -24,7 +24,6 @@ from rota.model.jobs import After, Dependency, JobSpec, Manner, Request, Resourc
 from rota.model.launch import Launch, digest
 from rota.model.limits import Limits
 from rota.model.people import Caller
-from rota.model.units import format_size
 
 _encode = msgpack.Encoder().encode
 
@@ -55,15 +54,19 @@ def submission(
         for kind in After
         for target in dict.fromkeys(getattr(options, kind.value))
     )
+    bounds.DEPENDENCIES.check(len(dependencies), "the list of dependencies")
     if options.now and (options.hold or options.at or options.max_running or dependencies):
         raise Invalid("--now cannot go with --hold, --at, --max-running or a dependency")
     if options.max_running and options.array is None:
         raise Invalid("--max-running caps the tasks of an array, so it needs --array")
 
-    if options.sweep and options.array != str(TaskIds.parse(f"1-{sweeps.size(options.sweep)}")):
-        raise Invalid("a sweep needs an array with a task for each combination")
+    if options.sweep:
+        bounds.SWEEP.check(size := sweeps.size(options.sweep), "the sweep")
+        if options.array != str(TaskIds.parse(f"1-{size}")):
+            raise Invalid("a sweep needs an array with a task for each combination")
 
     script, attachments = _split(payload, request.attachments)
+    _check_words(request)
     blobs: dict[bytes, bytes] = {}
 
     def keep(content: bytes) -> bytes:
@@ -102,11 +105,25 @@ def submission(
 
 
 def _split(payload: bytes, sizes: Mapping[str, int]) -> tuple[bytes, dict[str, bytes]]:
-    if (total := sum(sizes.values())) > min(len(payload), packages.LARGEST):
-        limit = format_size(packages.LARGEST)
-        raise Invalid(f"a job may carry {limit} of code and data, and not {format_size(total)}")
+    total = sum(sizes.values())
+    bounds.ATTACHMENTS.check(total, "the job's code and data")
+    bounds.RUNTIME_ENV.check(sizes.get("runtime_env", 0), "the runtime environment")
+    bounds.SCRIPT.check(len(payload) - total, "the script")
+    if total > len(payload):
+        raise Invalid("the request has less data than its attachments need")
     file = BytesIO(payload)
     return file.read(len(payload) - total), {name: file.read(size) for name, size in sizes.items()}
+
+
+def _check_words(request: SubmitRequest) -> None:
+    """As they will be for the task of a sweep that has the longest values."""
+    longest = {name: max(values, key=len) for name, values in request.options.sweep}
+    variables = request.environment | (request.gridengine.variables if request.gridengine else {})
+    variables |= {sweeps.variable(name): value for name, value in longest.items()}
+    words = [*request.command, *request.interpreter]
+    bounds.check_command(map(len, words), variables)
+    if longest:
+        bounds.check_command(sweeps.lengths(words, longest), variables)
 
 
 def alteration(request: AlterRequest, targets: list[Target], caller: Caller) -> Alter:
@@ -125,7 +142,9 @@ def add_relaunch(command: Alter, request: AlterRequest, spec: JobSpec, launch: L
             *kept,
             *(Dependency(After(kind), each) for kind, ids in given for each in ids),
         )
+        bounds.DEPENDENCIES.check(len(command.spec["dependencies"]), "the list of dependencies")
     if (new := request.launch) is not None:
+        bounds.check_command(map(len, [*new.command, *new.interpreter]), new.gridengine.variables)
         paths = {"cwd": new.cwd, "stdout": new.stdout, "stderr": new.stderr}
         launch = replace(
             launch, command=tuple(new.command), interpreter=tuple(new.interpreter), **paths

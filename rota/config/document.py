@@ -4,35 +4,24 @@ YAML's own typing would turn `1:30:00` into 5400 and `no` into False, and let a 
 silently. Here every scalar stays text, for the schema to read.
 """
 
+import re
+
 import yaml
 
+from rota.model import bounds, decoding
 from rota.model.errors import Invalid
 
 Path = tuple[str | int, ...]
 Value = str | list["Value"] | dict[str, "Value"] | None
 
-_MOST_VALUES = 1_000_000
-_DEEPEST = 64
+_MERGE = "tag:yaml.org,2002:merge"
 
 
 class Document:
     def __init__(self, content: bytes, name: str) -> None:
         self.name = name
         self._lines: dict[Path, int] = {}
-        try:
-            root = yaml.compose(content, yaml.SafeLoader)
-        except yaml.MarkedYAMLError as error:
-            line = error.problem_mark.line + 1 if error.problem_mark else 1
-            hint = "; indent with spaces, not tabs" if "'\\t'" in str(error.problem) else ""
-            if b"\xc2\xa0" in content:
-                at = content[: content.index(b"\xc2\xa0")].count(b"\n") + 1
-                hint += f"; line {at} has a no-break space, which YAML does not take for a space"
-            raise Invalid(f"{name}:{line}: {error.problem}{hint}") from None
-        except yaml.reader.ReaderError as error:
-            line = content[: error.position].count(b"\n") + 1
-            raise Invalid(f"{name}:{line}: this is not UTF-8 text; save it as UTF-8") from None
-        except RecursionError:
-            raise Invalid(f"{name}: nested more than {_DEEPEST} levels deep") from None
+        root = compose(content, name)
         self.value: Value = None if root is None else self._read(root, (), root.start_mark.line)
 
     def place(self, path: Path) -> str:
@@ -43,24 +32,112 @@ class Document:
 
     def _read(self, node: yaml.Node, path: Path, line: int) -> Value:
         self._lines[path] = line
-        if len(path) > _DEEPEST:
-            raise Invalid(f"{self.place(path)}: nested more than {_DEEPEST} levels deep")
-        if len(self._lines) > _MOST_VALUES:
-            raise Invalid(f"{self.place(path)}: aliases expand to over {_MOST_VALUES:,} values")
-
         if isinstance(node, yaml.ScalarNode):
             return None if node.tag.endswith(":null") else str(node.value)
         if isinstance(node, yaml.SequenceNode):
             items = enumerate(node.value)
             return [self._read(item, (*path, at), item.start_mark.line) for at, item in items]
+        return {
+            word: self._read(item, (*path, word), key.start_mark.line)
+            for word, (key, item) in self._entries(node).items()
+        }
 
-        mapping: dict[str, Value] = {}
+    def _entries(self, node: yaml.Node) -> dict[str, tuple[yaml.Node, yaml.Node]]:
+        """A mapping's own keys beat those that `<<` brings in, and of those the first counts."""
+        own: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+        merged: dict[str, tuple[yaml.Node, yaml.Node]] = {}
         for key, item in node.value:
-            place = f"{self.name}:{key.start_mark.line + 1}"
-            if not isinstance(key, yaml.ScalarNode):
+            place = _place(self.name, key)
+            if key.tag == _MERGE:
+                for other in item.value if isinstance(item, yaml.SequenceNode) else [item]:
+                    if not isinstance(other, yaml.MappingNode):
+                        raise Invalid(f"{place}: << takes keys with values, such as by an *alias")
+                    merged = self._entries(other) | merged
+            elif not isinstance(key, yaml.ScalarNode):
                 raise Invalid(f"{place}: a key must be a plain word")
-            if key.value in mapping:
-                first = self._lines[(*path, key.value)] + 1
+            elif key.value in own:
+                first = own[key.value][0].start_mark.line + 1
                 raise Invalid(f'{place}: the key "{key.value}" is on line {first} already')
-            mapping[key.value] = self._read(item, (*path, key.value), key.start_mark.line)
-        return mapping
+            else:
+                own[key.value] = key, item
+        return merged | own
+
+
+def typed(content: bytes, name: str) -> object:
+    """With YAML's own typing, for the files that are Ray's and not rota's."""
+    if (root := compose(content, name)) is None:
+        return None
+    try:
+        return yaml.SafeLoader("").construct_document(root)
+    except yaml.MarkedYAMLError as error:
+        raise Invalid(_problem(error, name)) from None
+    except (ValueError, LookupError, AttributeError, TypeError) as error:  # 2030-02-31, !!bool x
+        raise Invalid(f"{name}: a value is not of its type: {error}") from None
+
+
+def compose(content: bytes, name: str) -> yaml.Node | None:
+    """A tree that is safe to walk, aliases and all."""
+    bounds.YAML_FILE.check(len(content), name)
+    text = decoding.decode(content, name, decoding.REFUSED)
+    try:
+        root: yaml.Node | None = yaml.compose(text, yaml.SafeLoader)
+        if root is not None:
+            _Extent(name).of(root)
+    except yaml.MarkedYAMLError as error:
+        hint = "; indent with spaces, not tabs" if "'\\t'" in str(error.problem) else ""
+        if "\xa0" in text:
+            at = _line_at(text, text.index("\xa0"))
+            hint += f"; line {at} has a no-break space, which YAML does not take for a space"
+        raise Invalid(_problem(error, name) + hint) from None
+    except yaml.reader.ReaderError as error:
+        place = f"{name}:{_line_at(text, error.position)}"
+        raise Invalid(f"{place}: YAML may not have {text[error.position]!a}") from None
+    except RecursionError:
+        raise Invalid(bounds.YAML_DEPTH.objection(f"{name}: the nesting")) from None
+    except Invalid:
+        raise
+    except (ValueError, OverflowError) as error:  # such as the escape \UFFFFFFFF
+        raise Invalid(f"{name}: this is not YAML: {error}") from None
+    return root
+
+
+class _Extent:
+    """What nodes come to with their aliases written out. Each node is looked at only once."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._known: dict[yaml.Node, tuple[int, int, int] | None] = {}  # None: not yet
+
+    def of(self, node: yaml.Node) -> tuple[int, int, int]:
+        """Levels, values and characters."""
+        if isinstance(node, yaml.ScalarNode):
+            if not node.value.isprintable() and re.search("[\ud800-\udfff]", node.value):
+                raise Invalid(f"{_place(self._name, node)}: an escape is half of a character")
+            return 0, 1, len(node.value)
+        place = _place(self._name, node)
+        if node in self._known:
+            if (known := self._known[node]) is None:
+                raise Invalid(f"{place}: an alias stands inside what it names")
+            return known
+
+        self._known[node] = None
+        is_mapping = isinstance(node, yaml.MappingNode)
+        parts = [part for pair in node.value for part in pair] if is_mapping else node.value
+        levels, values, characters = zip((0, 1, 0), *map(self.of, parts), strict=True)
+        extent = self._known[node] = max(levels) + 1, sum(values), sum(characters)
+        bounds.YAML_DEPTH.check(extent[0], f"{place}: the nesting")
+        bounds.YAML_VALUES.check(extent[1], f"{place}: with its aliases written out, this")
+        bounds.YAML_TEXT.check(extent[2], f"{place}: with its aliases written out, this")
+        return extent
+
+
+def _place(name: str, node: yaml.Node) -> str:
+    return f"{name}:{node.start_mark.line + 1}"
+
+
+def _problem(error: yaml.MarkedYAMLError, name: str) -> str:
+    return f"{name}:{error.problem_mark.line + 1 if error.problem_mark else 1}: {error.problem}"
+
+
+def _line_at(text: str, position: int) -> int:
+    return text.count("\n", 0, position) + 1

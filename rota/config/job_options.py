@@ -12,6 +12,7 @@ from rota.config.request_values import (
     Count,
     Id,
     Limit,
+    Many,
     Model,
     Name,
     Paths,
@@ -21,12 +22,13 @@ from rota.config.request_values import (
     Side,
     Text,
     Token,
+    Variables,
     Wants,
     check_address,
+    check_array,
     check_gpus,
     check_queues,
 )
-from rota.model.ids import TaskIds
 
 
 class Alterable(Model):
@@ -48,8 +50,8 @@ class Alterable(Model):
     queue: Annotated[Text, Field(max_length=65536), AfterValidator(check_queues)] = ""
     resource: Wants = []
     prefer: Wants = []
-    host: Annotated[list[Pattern], Field(max_length=100_000)] = []
-    exclude_host: Annotated[list[Pattern], Field(max_length=100_000)] = []
+    host: Annotated[Many[Pattern], Field(max_length=100_000)] = []
+    exclude_host: Annotated[Many[Pattern], Field(max_length=100_000)] = []
     hosts: PositiveCount = 1
     pe: Pattern | None = None
     slots: Annotated[tuple[PositiveCount, PositiveCount], Field(strict=False)] | None = None
@@ -66,11 +68,11 @@ class Alterable(Model):
 
 
 class Options(Alterable):
-    array: Annotated[str, AfterValidator(lambda text: str(TaskIds.parse(text)))] | None = None
-    after: list[Id] = []
-    after_any: list[Id] = []
-    after_each: list[Id] = []
-    after_each_end: list[Id] = []
+    array: Annotated[Text, AfterValidator(check_array)] | None = None
+    after: Many[Id] = []
+    after_any: Many[Id] = []
+    after_each: Many[Id] = []
+    after_each_end: Many[Id] = []
     bind: bool = False
     hold: bool = False
     now: bool = False
@@ -92,7 +94,7 @@ class Options(Alterable):
     tool: Raw | None = None
     tool_first: bool = False
     ray: bool = False
-    sweep: Annotated[list[Axis], Field(max_length=64)] = []
+    sweep: Annotated[Many[Axis], Field(max_length=64)] = []
 
     OF_KINDS: ClassVar = frozenset({
         "stage_in", "stage_out", "encrypt", "each_host", "checkpoint", "defer", "defer_window",
@@ -108,18 +110,18 @@ class Interaction(Model):
 class Extras(Model):
     """What only a job with Grid Engine's options has."""
 
-    origin: str
-    variables: dict[Raw, Raw]
+    origin: Text
+    variables: Variables
     stdin: Raw | None
     notify: bool
     rerunnable: bool
     mail_on: Annotated[str, Field(pattern="^[abes]*$")]
-    mail_to: list[Annotated[Name, AfterValidator(check_address)]]
+    mail_to: Many[Annotated[Name, AfterValidator(check_address)]]
 
 
 class NewLaunch(Model):
-    command: Annotated[list[Raw], Field(min_length=1)]
-    interpreter: list[Raw]
+    command: Annotated[Many[Raw], Field(min_length=1)]
+    interpreter: Many[Raw]
     cwd: Raw
     stdout: Raw | None
     stderr: Raw | None

@@ -49,6 +49,9 @@ class RaySubmission(Model):
                 f"{'.'.join(map(str, first['loc'])) or 'the request'}: {first['msg']}"
             ) from None
 
+    def without_id(self) -> bytes:
+        return self.model_dump_json(exclude={"submission_id", "job_id"}).encode()
+
     def options(self, usual_cpus: int) -> dict[str, Any]:
         """What Ray would reserve for the entrypoint is the size of the whole job."""
         wants = {name: f"{amount:g}" for name, amount in (self.entrypoint_resources or {}).items()}

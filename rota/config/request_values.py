@@ -1,8 +1,7 @@
 """The kinds of value that requests hold, each with its checks."""
 
-import os
 import re
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -11,23 +10,43 @@ from pydantic import (
     ConfigDict,
     Field,
     PlainValidator,
+    ValidationInfo,
 )
 
 from rota.model.errors import suggestion
-from rota.model.ids import parse_id
+from rota.model.ids import TaskIds, parse_id
 from rota.model.jobs import Target
 from rota.model.patterns import patterns_in
 from rota.model.states import LABELS
 
+Item = TypeVar("Item")
 
-def _raw(text: object) -> bytes:
+
+def _raw(text: object, info: ValidationInfo) -> bytes:
+    """The bytes that the client had. The context is the encoding of its locale."""
     if not isinstance(text, str) or "\0" in text:
         raise ValueError("expected text with no NUL character")
-    return os.fsencode(text)
+    encoding = info.context or "utf-8"
+    try:
+        return text.encode(encoding, "surrogateescape")
+    except UnicodeEncodeError as error:
+        raise ValueError(f"{text[error.start]!a} cannot be written in {encoding}") from None
+
+
+def _variable_name(name: bytes) -> bytes:
+    if not name or b"=" in name:
+        raise ValueError(f'"{name.decode(errors="replace")}" cannot be the name of a variable')
+    return name
 
 
 def _target(text: object) -> Target:
-    return Target(*parse_id(str(text)))
+    if not isinstance(text, str | int):
+        raise ValueError("expected a job id")
+    return Target(*parse_id(str(_readable(text))))
+
+
+def check_array(text: str) -> str:
+    return str(TaskIds.parse(text))
 
 
 def check_state(label: str) -> str:
@@ -65,23 +84,33 @@ def check_address(text: str) -> str:
 
 
 def _readable(text: object) -> object:
-    return os.fsencode(text).decode(errors="replace") if isinstance(text, str) else text
+    if not isinstance(text, str):
+        return text
+    if "\0" in text:
+        raise ValueError("expected text with no NUL character")
+    try:
+        return text.encode(errors="surrogateescape").decode(errors="replace")
+    except UnicodeEncodeError as error:
+        raise ValueError(f"{text[error.start]!a} is not a character") from None
 
 
+Many = Annotated[list[Item], Field(fail_fast=True)]  # a million mistakes cost no more than one
 Raw = Annotated[bytes, PlainValidator(_raw)]
+Variables = dict[Annotated[Raw, AfterValidator(_variable_name)], Raw]
 Id = Annotated[Target, PlainValidator(_target)]
 Text = Annotated[str, BeforeValidator(_readable)]
 Name = Annotated[str, Field(min_length=1, max_length=512), BeforeValidator(_readable)]
+Glob = Annotated[str, Field(max_length=4096), BeforeValidator(_readable)]  # SQLite has a limit
 Token = Annotated[str, Field(min_length=1, max_length=128)]
 Count = Annotated[int, Field(ge=0, lt=2**31)]
 Limit = Annotated[float, Field(gt=0, lt=2**37)]
 PositiveCount = Annotated[int, Field(ge=1, lt=2**31)]
 Pattern = Annotated[Name, AfterValidator(_expression)]
-Paths = Annotated[list[Raw], Field(max_length=4096)]
+Paths = Annotated[Many[Raw], Field(max_length=4096)]
 Word = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,63}$")]
-Axis = Annotated[tuple[Word, Annotated[list[Raw], Field(min_length=1)]], Field(strict=False)]
+Axis = Annotated[tuple[Word, Annotated[Many[Raw], Field(min_length=1)]], Field(strict=False)]
 Side = Annotated[int, Field(ge=0, lt=2**16)]
-Wants = Annotated[list[Annotated[tuple[Name, Name], Field(strict=False)]], Field(max_length=256)]
+Wants = Annotated[Many[Annotated[tuple[Name, Name], Field(strict=False)]], Field(max_length=256)]
 
 
 class Model(BaseModel):

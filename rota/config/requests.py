@@ -1,5 +1,6 @@
 """The requests that a gateway takes. This is the edge: nothing behind it checks values again."""
 
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -12,13 +13,16 @@ from pydantic import (
 from rota.config.job_options import Alterable, Extras, Interaction, NewLaunch, Options
 from rota.config.request_values import (
     Count,
+    Glob,
     Id,
+    Many,
     Model,
     Name,
     PositiveCount,
     Raw,
     Text,
     Token,
+    Variables,
     Word,
     check_state,
 )
@@ -27,14 +31,15 @@ from rota.model.views import Scope, Selection
 from rota.policies.efficiency import Thresholds
 
 TASK_PAGE = 5000
+_MOST_MISTAKES = 10_000  # to list more would take seconds
 
 
 class Records(Model):
     since: float = 0.0
     until: float | None = None
-    users: list[Text] = []
-    projects: list[Text] = []
-    queues: list[Text] = []
+    users: Many[Text] = []
+    projects: Many[Text] = []
+    queues: Many[Text] = []
 
     @property
     def scope(self) -> Scope:
@@ -42,10 +47,10 @@ class Records(Model):
 
 
 class Selectors(Model):
-    ids: list[Id] | None = None
-    users: list[Text] = []
-    names: list[Text] = []
-    states: list[Annotated[str, AfterValidator(check_state)]] = []
+    ids: Many[Id] | None = None
+    users: Many[Text] = []
+    names: Many[Glob] = []
+    states: Many[Annotated[Text, AfterValidator(check_state)]] = []
     mine: bool = False
     all: bool = False
 
@@ -59,10 +64,10 @@ class SubmitRequest(Model):
 
     op: Literal["submit"]
     token: Token
-    command: Annotated[list[Raw], Field(min_length=1)]
-    interpreter: list[Raw] = []
+    command: Annotated[Many[Raw], Field(min_length=1)]
+    interpreter: Many[Raw] = []
     cwd: Raw
-    environment: dict[Raw, Raw]
+    environment: Variables
     umask: Annotated[int, Field(ge=0, le=0o777)]
     options: Options
     must_fit: bool = True
@@ -88,7 +93,7 @@ class AlterRequest(Model):
     first: bool = False
     must_fit: bool = True
     launch: NewLaunch | None = None  # of the one job that is selected
-    dependencies: dict[Literal["after_any", "after_each_end"], list[Id]] = {}
+    dependencies: dict[Literal["after_any", "after_each_end"], Many[Id]] = {}
 
 
 class JobsRequest(Model):
@@ -109,18 +114,18 @@ class StartedRequest(Model):
 class TaskRowsRequest(Model):
     op: Literal["task_rows"]
     id: Id
-    states: list[Annotated[str, AfterValidator(check_state)]] = []
+    states: Many[Annotated[Text, AfterValidator(check_state)]] = []
     skip: Annotated[int, Field(ge=0, lt=2**62)] = 0
     most: Annotated[int, Field(ge=1, le=TASK_PAGE)] = TASK_PAGE
 
 
 class PanoramaRequest(Model):
     op: Literal["panorama"]
-    parts: list[Literal["tasks", "jobs", "names", "use", "waits", "timeline", "efficiency"]]
+    parts: Many[Literal["tasks", "jobs", "names", "use", "waits", "timeline", "efficiency"]]
     period: Annotated[float, Field(ge=1, le=2**31)] = 3600.0
     until: Annotated[float, Field(ge=0)] | None = None
-    text: Text = ""
-    state: Annotated[str, AfterValidator(check_state)] | None = None
+    text: Glob = ""
+    state: Annotated[Text, AfterValidator(check_state)] | None = None
 
 
 class CurveRequest(Model):
@@ -146,7 +151,7 @@ class TokenRequest(Model):
 
 class WaitRequest(Model):
     op: Literal["wait"]
-    ids: list[Id]
+    ids: Many[Id]
     timeout: Annotated[float, Field(ge=0, le=60)]
 
 
@@ -160,7 +165,7 @@ class HistoryRequest(Model):
     op: Literal["history"]
     since: float
     after: Annotated[int, Field(ge=0, lt=2**63)]
-    job: Text | None = None
+    job: Glob | None = None
 
 
 class EfficiencyRequest(Model):
@@ -223,9 +228,9 @@ class ViewRequest(Model):
 
 class TasksRequest(Model):
     op: Literal["tasks"]
-    ids: list[Annotated[int, Field(ge=0, lt=2**63)]] = []
-    names: list[Text] = []
-    users: list[Text] = []
+    ids: Many[Annotated[int, Field(ge=0, lt=2**63)]] = []
+    names: Many[Glob] = []
+    users: Many[Text] = []
     ended: bool = False
     detailed: bool = False
     successors: bool = False
@@ -236,7 +241,7 @@ class TasksRequest(Model):
 class SuitableRequest(Model):
     op: Literal["suitable"]
     options: Alterable
-    users: list[Name]
+    users: Many[Name]
 
 
 class CopyRequest(Model):
@@ -251,7 +256,7 @@ class OperateRequest(Model):
     token: Token
     kind: Literal["disabled", "suspended", "error", "drained"]
     is_on: bool
-    patterns: Annotated[list[Name], Field(min_length=1)]
+    patterns: Annotated[Many[Name], Field(min_length=1)]
     reason: Annotated[Text, Field(max_length=1024)] = ""
 
 
@@ -259,14 +264,14 @@ class ReserveRequest(Model):
     op: Literal["reserve"]
     token: Token
     options: Alterable
-    users: list[Name] = []
-    excluded_users: list[Name] = []
+    users: Many[Name] = []
+    excluded_users: Many[Name] = []
 
 
 class UnreserveRequest(Model):
     op: Literal["unreserve"]
     token: Token
-    ids: list[PositiveCount]
+    ids: Many[PositiveCount]
 
 
 class SettingsRequest(Model):
@@ -345,11 +350,22 @@ _REQUEST: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discrimina
 
 
 def read_request(message: dict[str, Any]) -> Request:
+    encoding = _known_encoding(message.pop("encoding", "utf-8"))
     try:
-        return _REQUEST.validate_python(message)
+        return _REQUEST.validate_python(message, context=encoding)
     except ValidationError as error:
+        if error.error_count() > _MOST_MISTAKES:
+            raise Invalid(f"the request has {error.error_count():,} mistakes") from None
         first = error.errors()[0]
         if first["type"] == "value_error":
             raise Invalid(str(first["ctx"]["error"])) from None
         place = ".".join(map(str, first["loc"][1:])) or "request"
         raise Invalid(f"{place}: {first['msg']}") from None
+
+
+def _known_encoding(name: Any) -> str:
+    """That of a locale writes ASCII as ASCII."""
+    with suppress(LookupError, TypeError, ValueError):
+        if "/ \\\n=+".encode(name, "surrogateescape") == b"/ \\\n=+":
+            return str(name)
+    raise Invalid(f"encoding: {name!r:.40} is not that of a locale")

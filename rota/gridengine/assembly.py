@@ -8,8 +8,9 @@ import sys
 from rota.client.gridengine import Complaint, Rejection
 from rota.client.gridengine.syntax import Reader, directives
 from rota.client.gridengine.translation import Translation, identify
-from rota.client.scripts import LARGEST_SCRIPT, Script
+from rota.client.scripts import Script
 from rota.client.submission import current_folder, own_environment
+from rota.model import bounds
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -60,7 +61,7 @@ def _script(path: str | None) -> Script:
     unreadable = "Unable to read script file because of error: "
     try:
         with open(0 if path is None else path, "rb", closefd=path is not None) as file:
-            content = file.read(LARGEST_SCRIPT + 1)
+            content = file.read(bounds.SCRIPT.most + 1)
     except OSError as error:
         status = 4 if isinstance(error, IsADirectoryError) else 14
         raise Complaint(f"{unreadable}error opening {path}: {error.strerror}", status) from None
@@ -68,11 +69,8 @@ def _script(path: str | None) -> Script:
         raise Complaint(f"{unreadable}no input read from stdin", 4)
     if not content:
         raise Rejection("job rejected: no script in your request")
-    if len(content) > LARGEST_SCRIPT or content.startswith((b"\x7fELF", b"\xff\xfe", b"\xfe\xff")):
-        raise Rejection(
-            f"job rejected: {path} is not a script in UTF-8 of at most 8M",
-            "For a program, use -b y.",
-        )
+    if content.startswith(b"\x7fELF"):
+        raise Rejection(f"job rejected: {path} is not a script", "For a program, use -b y.")
     return Script(path or "STDIN", content, is_for_qsub=True)
 
 

@@ -7,7 +7,7 @@ import re
 
 from rota.client.cluster import Cluster
 from rota.client.gridengine import Complaint
-from rota.client.gridengine.syntax import split
+from rota.client.gridengine.syntax import option_lines, split
 from rota.client.gridengine.translation import is_number
 from rota.gridengine import arguments, description, instances, listing
 from rota.gridengine.arguments import MAYBE, NONE, ONE
@@ -74,12 +74,10 @@ def main(words: list[str]) -> int:
 
 def _own_defaults() -> list[str]:
     try:
-        with open(
-            os.path.expanduser("~/.sge_qstat"), encoding="utf-8-sig", errors="replace"
-        ) as file:
-            return [word for line in file for word in split(line)]
+        lines = option_lines(os.path.expanduser("~/.sge_qstat"))
     except OSError:
         return []
+    return [word for line in lines for word in split(line)]
 
 
 def _rows(cluster: Cluster, options: dict[str, str], found: list[Fields] | None) -> list[Row]:

@@ -1,9 +1,11 @@
 """The ids of jobs and tasks, and the ranges that make an array."""
 
 import re
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 
+from rota.model import bounds
 from rota.model.errors import Invalid
 
 LARGEST_TASK_ID = 2**31 - 1
@@ -37,36 +39,39 @@ class TaskIds:
     costs nothing.
     """
 
-    __slots__ = ("ranges",)
+    __slots__ = ("_starts", "ranges")
 
     def __init__(self, ranges: Sequence[range]) -> None:
         self.ranges = tuple(ranges)
+        self._starts = list(accumulate(map(len, ranges), initial=0))  # indexes, then the size
 
     @classmethod
     def parse(cls, text: str) -> "TaskIds":
         """Read `0-99:2,150`."""
-        ranges = sorted((_parse_range(part, text) for part in text.split(",")), key=_first)
-        if all(ranges[at - 1][-1] < ranges[at][0] for at in range(1, len(ranges))):
-            return cls(_compress(ranges))
+        ranges = sorted(map(_parse_range, text.split(",")), key=_first)
+        if any(ranges[at - 1][-1] >= ranges[at][0] for at in range(1, len(ranges))):
+            if sum(map(len, ranges)) > _MOST_INTERLEAVED:
+                raise Invalid(
+                    f'the ranges of "{text:.200}" overlap; write them one after the other'
+                )
+            ids = sorted({task for part in ranges for task in part})
+            ranges = [range(task, task + 1) for task in ids]
 
-        if sum(map(len, ranges)) > _MOST_INTERLEAVED:
-            raise Invalid(f'the ranges of "{text}" overlap; write them one after the other')
-        ids = sorted({task for part in ranges for task in part})
-        return cls(_compress([range(task, task + 1) for task in ids]))
+        tasks = cls(_compress(ranges))
+        bounds.ARRAY.check(len(tasks), "the array")
+        bounds.RANGES.check(len(tasks.ranges), "the array")
+        return tasks
 
     def __len__(self) -> int:
-        return sum(map(len, self.ranges))
+        return self._starts[-1]
 
     def __iter__(self) -> Iterator[int]:
         for part in self.ranges:
             yield from part
 
     def __getitem__(self, index: int) -> int:
-        for part in self.ranges:
-            if index < len(part):
-                return part[index]
-            index -= len(part)
-        raise IndexError(index)
+        at = bisect_right(self._starts, index) - 1
+        return self.ranges[at][index - self._starts[at]]
 
     def __str__(self) -> str:
         return ",".join(map(_format_range, self.ranges))
@@ -84,17 +89,18 @@ class TaskIds:
         return TaskIds([part for part in parts if part])
 
     def _count_below(self, task: int) -> int:
-        return sum(bisect_left(part, task) for part in self.ranges)
+        at = bisect_left(self.ranges, task, key=_first) - 1
+        return 0 if at < 0 else self._starts[at] + bisect_left(self.ranges[at], task)
 
 
 def _first(part: range) -> int:
     return part[0]
 
 
-def _parse_range(part: str, whole: str) -> range:
+def _parse_range(part: str) -> range:
     numbers = re.fullmatch(r"([0-9]{1,18})(?:-([0-9]{1,18})(?::([0-9]{1,18}))?)?", part.strip())
     if numbers is None:
-        raise Invalid(f'"{whole}" is not a range of tasks; write it as 1-100 or 0-99:2,150')
+        raise Invalid(f'"{part}" is not a range of tasks; write it as 1-100 or 0-99:2,150')
 
     first, last, step = int(numbers[1]), int(numbers[2] or numbers[1]), int(numbers[3] or 1)
     if last < first:

@@ -10,7 +10,6 @@ from rota.model.errors import Invalid, suggestion
 from rota.model.staging import stays_inside
 from rota.model.units import format_size
 
-LARGEST = 100 << 20  # all that is attached to one job
 SCHEME = "rota://"  # then the name of an attachment, a slash and the file's own name
 
 _MOST_UNPACKED = 1 << 30

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 Axes = Sequence[tuple[str, Sequence[bytes]]]
 
 _SHELLS = (b"sh", b"bash", b"dash", b"ksh", b"zsh")
+_PLACEHOLDER = re.compile(rb"\{(\w+)\}")
 _TOKEN = re.compile(rb"""(?<![^\s;])#|\n|\$\{\w+\}|\{(\w+)\}|\\.|\$\(\(|\$\(|['"`()]""", re.DOTALL)
 
 
@@ -32,9 +33,21 @@ def filled(words: Sequence[bytes], values: Mapping[str, bytes]) -> list[bytes]:
     """A value stays inside its word, and is never looked at again."""
 
     def fill(word: bytes) -> bytes:
-        return re.sub(rb"\{(\w+)\}", lambda found: values.get(found[1].decode(), found[0]), word)
+        return _PLACEHOLDER.sub(lambda found: values.get(found[1].decode(), found[0]), word)
 
     return list(map(fill, words))
+
+
+def lengths(words: Sequence[bytes], values: Mapping[str, bytes]) -> list[int]:
+    """Of the words of `command_for`, without making them, since they could be vast."""
+    growth = {name.encode(): len(value) - len(name) - 2 for name, value in values.items()}
+    found = [
+        len(word) + sum(growth.get(name, 0) for name in _PLACEHOLDER.findall(word))
+        for word in words
+    ]
+    if (at := line_among(words)) is not None:
+        found[at] = len(_with_variables(words[at], values))
+    return found
 
 
 def command_for(words: Sequence[bytes], values: Mapping[str, bytes]) -> list[bytes]:

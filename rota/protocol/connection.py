@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 import time
 from _socket import AF_UNIX, socket  # `socket` itself would add a tenth to a command's time
 
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
 _PATIENCE = 60.0  # long enough for the supervisor to start Ray again
 _REPLY_TIMEOUT = 180.0
 _PAUSE = 0.05
+_HEADING: dict[str, object] = {"version": frames.VERSION}
+if sys.getfilesystemencoding() != "utf-8":
+    _HEADING["encoding"] = sys.getfilesystemencoding()
 
 
 class Connection:
@@ -54,7 +58,10 @@ class Connection:
         self, message: dict[str, Any], payload: bytes = b"", timeout: float | None = None
     ) -> tuple[Any, bytes]:
         self._socket.settimeout(timeout)
-        self.send({"version": frames.VERSION, **message}, payload)
+        try:  # noqa: SIM105  (`contextlib` is slow to import)
+            self.send({**_HEADING, **message}, payload)
+        except ConnectionError:
+            pass  # the gateway may have said why before it hung up
         reply, content = self.receive()
         if "error" in reply:
             raise frames.error_of(reply["error"], reply["message"])

@@ -2,19 +2,18 @@
 
 A frame is two 32-bit lengths, a JSON object, and a payload of raw bytes. A request is
 `{"version", "op", ...}`, and its reply `{"result"}` or `{"error", "message"}`. Text that is not
-UTF-8 travels as the lone surrogates of `os.fsdecode`.
+UTF-8 travels as the lone surrogates of `os.fsdecode`, and a client whose locale has another
+`encoding` names it in each request.
 """
 
 import json
 import struct
 
+from rota.model import bounds
 from rota.model.errors import Invalid, NotFound, Refused, RotaError, Unreachable
-from rota.model.units import format_size
 
 VERSION = 1
 HEADER = struct.Struct("!II")
-LARGEST_MESSAGE = 16 << 20
-LARGEST_PAYLOAD = 1 << 30
 
 
 class NoListener(RotaError):
@@ -25,11 +24,8 @@ _ERRORS = {kind.__name__: kind for kind in (Invalid, NotFound, Refused, Unreacha
 
 
 def check_sizes(message: int, payload: int) -> None:
-    for size, limit in ((message, LARGEST_MESSAGE), (payload, LARGEST_PAYLOAD)):
-        if size > limit:
-            raise Invalid(
-                f"a request of {format_size(size)} is over the limit of {format_size(limit)}"
-            )
+    bounds.REQUEST.check(message, "the request")
+    bounds.PAYLOAD.check(payload, "the request's data")
 
 
 def frame(message: bytes, payload: bytes = b"") -> bytes:
@@ -41,7 +37,9 @@ def encode(message: object) -> bytes:
 
 
 def failure(error: RotaError) -> dict[str, str]:
-    return {"error": type(error).__name__, "message": str(error)}
+    """Under the name of the nearest kind that clients know."""
+    known = (kind for kind in type(error).__mro__ if kind in _ERRORS.values())
+    return {"error": next(known, type(error)).__name__, "message": str(error)}
 
 
 def error_of(kind: str, message: str) -> RotaError:

@@ -10,8 +10,9 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
 from itertools import accumulate, chain
-from typing import IO, Any
+from typing import Any
 
+from rota.model import decoding
 from rota.model.errors import RotaError
 from rota.model.units import plural
 from rota.simulator.workload import TraceJob, Workload, cleaned, one_machine
@@ -46,13 +47,12 @@ def read_log(path: str, cpus: int | None) -> Workload:
 def numbered_lines(path: str, stack: ExitStack) -> Lines:
     raw = stack.enter_context(open(path, "rb"))  # noqa: SIM115
     start = raw.peek(6)
-    unpacked: IO[bytes] | Any = raw
+    unpacked: Any = raw
     if start.startswith(b"\x1f\x8b"):
         unpacked = gzip.GzipFile(fileobj=raw)
     elif start.startswith(b"\xfd7zXZ"):
         unpacked = lzma.LZMAFile(raw)  # noqa: SIM115
-    is_wide = start.startswith((b"\xff\xfe", b"\xfe\xff"))
-    text = io.TextIOWrapper(unpacked, "utf-16" if is_wide else "utf-8-sig", errors="replace")
+    text = io.TextIOWrapper(unpacked, decoding.encoding_of(unpacked.peek(8)), decoding.LATIN_1)
     stripped = map(str.strip, iter(lambda: text.readline(_LONGEST_LINE), ""))
     return ((number, line) for number, line in enumerate(stripped, 1) if line)
 

@@ -6,12 +6,18 @@ It is a file of its own, since the head's gateway writes it and the scheduler wr
 import os
 import secrets
 import sqlite3
+from contextlib import suppress
 from hashlib import sha256
 from typing import NamedTuple
 
+from msgspec import msgpack
+
+from rota.model.errors import Refused
+from rota.model.events import Answer
+from rota.model.units import Moment
 from rota.store import schema
 
-_MIGRATIONS = (
+MIGRATIONS = (
     """
     CREATE TABLE meta (key TEXT PRIMARY KEY, value) WITHOUT ROWID;
     CREATE TABLE tokens (user TEXT PRIMARY KEY, token TEXT NOT NULL, digest BLOB NOT NULL UNIQUE);
@@ -19,22 +25,39 @@ _MIGRATIONS = (
         id TEXT, user TEXT, job INTEGER UNIQUE, body BLOB NOT NULL, PRIMARY KEY (id, user)
     );
     """,
+    """
+    -- Until `job` is known: the token that it was sent to the scheduler with, and when.
+    DELETE FROM submissions WHERE job IS NULL;
+    ALTER TABLE submissions ADD COLUMN token TEXT;
+    ALTER TABLE submissions ADD COLUMN sent_at REAL;
+    """,
 )
+_SUBMISSIONS = "SELECT id, user, job, body FROM submissions"
 
 
 class Submission(NamedTuple):
     id: str
     user: str
     job: int
-    body: bytes  # the request, as it came
+    body: bytes  # the request, as JSON
+
+
+class Sending(NamedTuple):
+    """A submission that may or may not have become a job."""
+
+    id: str
+    user: str
+    body: bytes
+    token: str
+    sent_at: Moment
 
 
 class WebStore:
     def __init__(self, path: str) -> None:
         os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
         self._database = sqlite3.connect(path, isolation_level=None)
-        schema.migrate(self._database, path, _MIGRATIONS)
-        self._database.execute("DELETE FROM submissions WHERE job IS NULL")  # nobody was answered
+        schema.migrate(self._database, path, MIGRATIONS)
+        self._path = path
 
     @property
     def port(self) -> int:
@@ -42,20 +65,20 @@ class WebStore:
         return int(row[0]) if row else 0
 
     def remember_port(self, port: int) -> None:
+        """It is only a convenience, so a full disk does not keep the server from starting."""
         if port != self.port:
-            self._database.execute("INSERT OR REPLACE INTO meta VALUES ('port', ?)", (port,))
+            with suppress(Refused):
+                self._write("INSERT OR REPLACE INTO meta VALUES ('port', ?)", port)
 
     def token_of(self, user: str) -> str:
         new = f"rota-{secrets.token_urlsafe(32)}"
-        self._database.execute(
-            "INSERT OR IGNORE INTO tokens VALUES (?, ?, ?)", (user, new, _digest(new))
-        )
+        self._write("INSERT OR IGNORE INTO tokens VALUES (?, ?, ?)", user, new, _digest(new))
         return str(
             self._database.execute("SELECT token FROM tokens WHERE user = ?", (user,)).fetchone()[0]
         )
 
     def revoke(self, user: str) -> bool:
-        return self._database.execute("DELETE FROM tokens WHERE user = ?", (user,)).rowcount > 0
+        return self._write("DELETE FROM tokens WHERE user = ?", user)
 
     def holder_of(self, token: str) -> str | None:
         """By digest, so that the time taken tells nothing of any token."""
@@ -69,30 +92,55 @@ class WebStore:
                 return str(user)
         return None
 
-    def reserve(self, id: str, user: str, body: bytes) -> bool:
-        query = "INSERT OR IGNORE INTO submissions VALUES (?, ?, NULL, ?)"
-        return self._database.execute(query, (id, user, body)).rowcount > 0
+    def reserve(self, sending: Sending) -> Sending | None:
+        """Gives the first sending of that id, which may be this one; None if it has its job."""
+        self._write(
+            "INSERT INTO submissions (id, user, body, token, sent_at) VALUES (?, ?, ?, ?, ?) "
+            "ON CONFLICT DO UPDATE SET sent_at = excluded.sent_at WHERE job IS NULL",
+            *sending,
+        )
+        return next((each for each in self.in_doubt() if each[:2] == sending[:2]), None)
 
-    def confirm(self, id: str, user: str, job: int) -> None:
-        query = "UPDATE OR REPLACE submissions SET job = ? WHERE id = ? AND user = ?"
-        self._database.execute(query, (job, id, user))
+    def in_doubt(self) -> list[Sending]:
+        query = "SELECT id, user, body, token, sent_at FROM submissions WHERE job IS NULL"
+        return [Sending(*row) for row in self._database.execute(query)]
+
+    def confirm(self, sending: Sending, job: int) -> None:
+        query = "INSERT OR REPLACE INTO submissions (id, user, body, job) VALUES (?, ?, ?, ?)"
+        self._write(query, sending.id, sending.user, sending.body, job)
+
+    def withdraw(self, sending: Sending) -> None:
+        self._write("DELETE FROM submissions WHERE job IS NULL AND token = ?", sending.token)
 
     def forget(self, id: str, user: str) -> None:
-        self._database.execute("DELETE FROM submissions WHERE id = ? AND user = ?", (id, user))
+        self._write("DELETE FROM submissions WHERE id = ? AND user = ?", id, user)
 
     def find(self, id: str, user: str) -> Submission | None:
         """By its own id or its job's. Ids may repeat among users, and then one's own counts."""
         job = int(id) if id.isascii() and id.isdigit() and len(id) < 18 else None
         row = self._database.execute(
-            "SELECT * FROM submissions WHERE (id = :id OR job = :job) AND job IS NOT NULL "
+            f"{_SUBMISSIONS} WHERE (id = :id OR job = :job) AND job IS NOT NULL "
             "ORDER BY user != :user, id != :id, job DESC",
             {"id": id, "job": job, "user": user},
         ).fetchone()
         return row and Submission(*row)
 
     def of_user(self, user: str) -> list[Submission]:
-        query = "SELECT * FROM submissions WHERE user = ? AND job IS NOT NULL ORDER BY job"
+        query = f"{_SUBMISSIONS} WHERE user = ? AND job IS NOT NULL ORDER BY job"
         return [Submission(*row) for row in self._database.execute(query, (user,))]
+
+    def _write(self, statement: str, *values: object) -> bool:
+        """Says whether it changed anything."""
+        try:
+            return self._database.execute(statement, values).rowcount > 0
+        except sqlite3.OperationalError as error:
+            raise Refused(f"cannot write {self._path}: {error}") from None
+
+
+def job_made_by(database: sqlite3.Connection, token: str) -> int | None:
+    """A query of the scheduler's store, which keeps each answer for a day."""
+    row = database.execute("SELECT body FROM answers WHERE token = ?", (token,)).fetchone()
+    return None if row is None else msgpack.decode(row[0], type=Answer).job
 
 
 def view_key(token: str) -> str:

@@ -37,6 +37,8 @@ def status_description(status: dict[str, Any]) -> str:
         if status["healthy"]
         else "is stopping"
         if status["stopping"]
+        else "takes no new jobs"
+        if status.get("refusal")
         else "has no host up"
     )
     summary = fields(

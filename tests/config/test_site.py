@@ -59,7 +59,7 @@ def test_a_clock_duration_is_read_however_the_file_was_saved(encoding):
         (b"jobs: 3", "f:1: jobs: expected keys with values"),
         (b"- jobs", "f:1: expected keys with values"),
         (b"\n# caf\xe9", "f:2: this is not UTF-8"),
-        (b"jobs: &loop [*loop]", "nested more than 64"),
+        (b"jobs: &loop [*loop]", "f:1: an alias stands inside what it names"),
     ],
 )
 def test_a_mistake_is_named_with_its_line(text, message):

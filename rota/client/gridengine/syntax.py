@@ -10,6 +10,7 @@ import os
 import re
 
 from rota.client.gridengine import Complaint, values
+from rota.model import bounds, decoding
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -77,8 +78,7 @@ class Reader:
 
     def file(self, path: str, *, must_exist: bool = False) -> None:
         try:
-            with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
-                lines = file.read().splitlines()
+            lines = option_lines(path)
         except OSError as error:
             if must_exist or not isinstance(error, FileNotFoundError | NotADirectoryError):
                 raise Complaint(f"error opening {path}: {error.strerror}", 14) from None
@@ -166,6 +166,13 @@ class Reader:
             raise Complaint(f"the option file {path} includes itself", 2)
         self.file(path, must_exist=True)
         self._depth -= 1
+
+
+def option_lines(path: str) -> list[str]:
+    with open(path, "rb") as file:
+        content = file.read(bounds.LIST_FILE.most + 1)
+    bounds.LIST_FILE.check(len(content), path)
+    return list(map(os.fsdecode, decoding.recode(content, path).splitlines()))
 
 
 def split(line: str) -> list[str]:

@@ -71,15 +71,6 @@ class Cell:
         return bool(dumps)
 
 
-def decode(content: bytes) -> str:
-    if content.startswith((b"\xff\xfe", b"\xfe\xff")):
-        return content.decode("utf-16", "replace")
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("latin-1")
-
-
 def lines_of(text: str, source: str) -> Iterator[Line]:
     """Without comments, and with each line that ends in a backslash joined to the next."""
     place, parts = "", list[str]()

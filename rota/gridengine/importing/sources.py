@@ -5,7 +5,8 @@ import re
 import subprocess
 from pathlib import Path
 
-from rota.gridengine.importing.dumps import Cell, decode, lines_of
+from rota.gridengine.importing.dumps import Cell, lines_of
+from rota.model.decoding import LATIN_1, decode
 from rota.model.errors import Invalid, RotaError
 
 # By kind: the option that lists the names, and the one that shows each.
@@ -40,7 +41,7 @@ def from_folder(folder: Path) -> Cell:
         is_hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
         if not path.is_file() or is_hidden:
             continue
-        text = decode(path.read_bytes()) if path.stat().st_size <= _LARGEST_DUMP else "\0"
+        text = _text_of(path) if path.stat().st_size <= _LARGEST_DUMP else "\0"
         lines = [line for _, line in lines_of(text, "")]
         listed = _LISTS.get(re.split(r"[\W_]", path.stem)[-1])
 
@@ -75,7 +76,11 @@ def from_live_cell() -> Cell:
 
 
 def read_request(path: Path) -> list[str]:
-    return [line for _, line in lines_of(decode(path.read_bytes()), str(path))]
+    return [line for _, line in lines_of(_text_of(path), str(path))]
+
+
+def _text_of(path: Path) -> str:
+    return decode(path.read_bytes(), str(path), LATIN_1)
 
 
 def _real_qconf() -> Path:
@@ -98,9 +103,9 @@ def _ask(qconf: Path, words: list[str]) -> str:
         )
     except subprocess.TimeoutExpired:
         raise RotaError(f"{qconf} {words[0]} gave no answer in {_PATIENCE}s") from None
-    said = decode(done.stderr or done.stdout).strip()
+    said = decode(done.stderr or done.stdout, str(qconf), LATIN_1).strip()
     if _NOTHING.fullmatch(said):
         return ""
     if done.returncode:
         raise RotaError(f"{qconf} {words[0]} failed: {said}")
-    return decode(done.stdout)
+    return decode(done.stdout, str(qconf), LATIN_1)

@@ -1,0 +1,72 @@
+"""How much one job, request, file or user may bring. `docs/limits.md` has the same table."""
+
+from __future__ import annotations
+
+from rota.model.errors import Invalid
+from rota.model.units import format_size
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping
+
+_WORD_OVERHEAD = 9  # the kernel counts a pointer and a NUL with each argument and variable
+
+
+class Bound:
+    def __init__(self, most: int, unit: str | None, advice: str) -> None:
+        """With no `unit`, it counts bytes."""
+        self.most = most
+        self._unit = unit
+        self._advice = advice
+
+    def __str__(self) -> str:
+        return f"{self.most:,} {self._unit}" if self._unit else format_size(self.most)
+
+    def objection(self, subject: str) -> str:
+        return f"{subject} is over the limit of {self}; {self._advice}"
+
+    def check(self, amount: int, subject: str) -> None:
+        if amount > self.most:
+            raise Invalid(self.objection(subject))
+
+
+SCRIPT = Bound(8 << 20, None, "keep data in files of its own, or run it in place as a shell line")
+# Linux starts no program with a longer word, or with more than 2M in all under the usual stack
+# limit. The rest of that is for the variables that rota sets.
+WORD = Bound((128 << 10) - 1, "bytes", "pass it in a file")
+COMMAND = Bound(1920 << 10, None, "pass long lists in a file, and unset large variables")
+ATTACHMENTS = Bound(100 << 20, None, "pass large data in files")
+# Ray hands it to each worker as one argument, with additions of its own.
+RUNTIME_ENV = Bound(100 << 10, None, "pass large values in files")
+
+ARRAY = Bound(100_000_000, "tasks", "split it into several jobs")
+RANGES = Bound(100_000, "ranges", "split it into several jobs")
+SWEEP = Bound(10_000_000, "tasks", "split it into several jobs")
+LIST_FILE = Bound(8 << 20, None, "split it")
+DEPENDENCIES = Bound(50_000, "jobs", "wait for an array, or through a job for each part")
+
+YAML_FILE = Bound(4 << 20, None, "name hosts and users by patterns and groups")
+YAML_DEPTH = Bound(64, "levels", "look for a missing bracket")
+YAML_VALUES = Bound(1_000_000, "values", "use fewer aliases")
+YAML_TEXT = Bound(32 << 20, None, "use fewer aliases")
+
+REQUEST = Bound(16 << 20, None, "split it")
+HTTP_REQUEST = Bound(1 << 20, None, "upload large data as a package")
+PAYLOAD = Bound(1 << 30, None, "pass large data in files")
+CONNECTIONS = Bound(2048, "connections", "wait for many jobs with one command")
+UNDER_WAY = Bound(4 << 30, None, "send fewer large requests at once")
+STRANGERS = Bound(1024, "connections", "send a request with a token")
+
+
+def check_command(lengths: Iterable[int], environment: Mapping[bytes, bytes]) -> None:
+    """Refuse now what the kernel would when the job starts. `lengths` are the arguments'."""
+    total = 0
+    for place, length in enumerate(lengths):
+        if length > WORD.most:
+            raise Invalid(WORD.objection(f"argument {place} of the command"))
+        total += length + _WORD_OVERHEAD
+    for name, value in environment.items():
+        if (size := len(name) + 1 + len(value)) > WORD.most:
+            raise Invalid(WORD.objection(f"the variable {name[:100].decode(errors='replace')}"))
+        total += size + _WORD_OVERHEAD
+    COMMAND.check(total, "the command with its environment")
