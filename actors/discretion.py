@@ -26,6 +26,7 @@ _NOT_SHOWN: Fields = {
 _NOT_LISTED = {"origin": None, "command": [""], "cwd": ""}
 _WITHOUT_PATHS = {
     SETUP_FAILED: "it could not be set up",
+    "host_fault": "its host could not start it",
     "cannot_start": "it could not be started",
     "ray_failed": "its Ray failed",
     "jvm_failed": "the JVM could not start it",

@@ -56,7 +56,7 @@ class Line:
                     body, payload = [await self._reader.readexactly(size) for size in sizes]
             except TimeoutError:
                 raise ConnectionAbortedError from None  # a client that wakes up sends it again
-        return await self.read(_message_in, body), payload
+        return await self.read(message_in, body), payload
 
     async def read(self, reader: Callable[[Given], Read], given: Given) -> Read:
         """Work on the latest message: aside if it is large, so that others are served meanwhile."""
@@ -81,7 +81,7 @@ def framed(message: object, payload: bytes = b"") -> bytes:
     return frames.frame(body, payload)
 
 
-def _message_in(body: bytes) -> dict[str, Any]:
+def message_in(body: bytes) -> dict[str, Any]:
     try:
         message = json.loads(body)
     except (ValueError, RecursionError):

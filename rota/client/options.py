@@ -130,6 +130,8 @@ def _text(value: Any) -> str:
     text = os.fsdecode(value) if isinstance(value, os.PathLike | bytes) else value
     if not isinstance(text, str) or not text:
         raise Invalid(f"expected some text, not {value!r}")
+    if "\0" in text:
+        raise Invalid("expected text with no NUL character")
     return text
 
 

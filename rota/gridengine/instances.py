@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _LETTERS = {
     "alarmed": "a", "overloaded": "A", "calendar_suspended": "C", "calendar_closed": "D",
     "disabled": "d", "drained": "d", "cleaning": "d", "suspended": "s", "unknown": "u",
-    "subordinate": "S", "error": "E",
+    "subordinate": "S", "error": "E", "failing": "E",
 }  # fmt: skip
 
 

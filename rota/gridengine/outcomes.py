@@ -29,6 +29,8 @@ _BY_REASON = {
     "transfer_failed": (26, 1),
     "missed_deferral": (1, 1),
     "host_lost": (19, _KILLED),
+    "host_fault": (1, 1),
+    "restored": (19, _KILLED),
     "shepherd_lost": (19, _KILLED),
 }
 

@@ -17,12 +17,15 @@ Moment = float  # Unix seconds
 
 _NUMBER = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
 _SECONDS_IN = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
+_LONGEST = 100  # characters, which keeps a duration finite
 _SIZE_UNITS = "BKMGTP"
 _DURATION_FORMS = "write it as 90s, 5m, 1h30m, 7d or 1:30:00"
 
 
 def parse_duration(text: str) -> Seconds:
     word = text.strip().lower()
+    if len(word) > _LONGEST:
+        raise Invalid(f'"{text:.{_LONGEST}}..." is not a duration; {_DURATION_FORMS}')
     if clock := re.fullmatch(r"([0-9]+):([0-5]?[0-9]):([0-5]?[0-9])", word):
         hours, minutes, seconds = map(float, clock.groups())
         return hours * 3600 + minutes * 60 + seconds

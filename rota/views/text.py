@@ -23,6 +23,7 @@ _COLOURS = {
     "error": "31",
     "failed": "31",
     "down": "31",
+    "failing": "31",
     "cancelled": "2",
 }
 

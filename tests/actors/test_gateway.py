@@ -26,28 +26,15 @@ def test_a_bad_request_is_refused_and_the_connection_lives_on(cluster, request_,
     assert connection.request({"op": "hosts"})[0][0]["cpus"] == 4
 
 
-@pytest.mark.parametrize(
-    ("rubbish", "message"),
-    [(b"GET / HTTP/1.1\r\n", b"over the limit"), (frames.frame(b"[1"), b"JSON")],
-)
-def test_rubbish_gets_a_refusal(cluster, rubbish, message):
-    with socket.socket(socket.AF_UNIX) as connection:
-        connection.connect(socket_path(cluster.home))
-        connection.sendall(rubbish)
-        assert message in connection.recv(4096)
-
-
 @pytest.mark.slow
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to be another user")
 def test_the_kernel_says_who_is_calling(cluster):
     path = socket_path(cluster.home)
     code = f"""
 import os, socket
-from rota.protocol import frames
 os.setuid(65534)
 connection = socket.socket(socket.AF_UNIX)
 connection.connect({path!r})
-connection.sendall(frames.frame(b'{{"version": 1, "op": "hosts"}}'))
 print(connection.recv(4096))
 """
     assert (

@@ -18,6 +18,7 @@ from ray.job_submission import JobSubmissionClient
 
 from tests.support.programs import needs
 from tests.support.waiting import until
+from tests.support.web import call
 
 DRIVER = """
 import os, ray, helper
@@ -30,18 +31,6 @@ print("found", *ray.get(look.remote()), helper.NAME, ray.cluster_resources()["CP
 def client_of(cluster, token=None):
     headers = {"Authorization": f"Bearer {token or cluster.api.token()}"}
     return JobSubmissionClient(cluster.api.status()["web_url"], headers=headers)
-
-
-def call(cluster, method, path, body=None):
-    headers = {"Authorization": f"Bearer {cluster.api.token()}"}
-    request = urllib.request.Request(
-        cluster.api.status()["web_url"] + path, body, headers, method=method
-    )
-    try:
-        with urllib.request.urlopen(request) as response:
-            return response.status, response.read().decode()
-    except urllib.error.HTTPError as error:
-        return error.code, error.read().decode()
 
 
 def zipped(name, content=b""):

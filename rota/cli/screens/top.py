@@ -21,7 +21,7 @@ from rota.views.text import printable
 _EVERY = 2.0
 _MOST_ROWS = 500
 _STYLES = {"running": "green", "up": "green", "cancelled": "dim", "succeeded": "dim"}
-_STYLES |= dict.fromkeys(("failed", "error", "down"), "red")
+_STYLES |= dict.fromkeys(("failed", "error", "down", "failing"), "red")
 _STYLES |= dict.fromkeys(("held", "suspended", "draining", "drained"), "yellow")
 _EMPTY = {
     "jobs": "There are no jobs yet. Try `rota run echo hello`.",

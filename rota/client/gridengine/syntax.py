@@ -71,6 +71,8 @@ class Reader:
     def lines(self, lines: Iterator[tuple[int, str]], source: str) -> None:
         for number, line in lines:
             try:
+                if "\0" in line:
+                    raise Complaint("an option cannot have a NUL character", 2)
                 if left := self.words(split(line)):
                     raise Complaint(f'invalid option argument "{left[0]}"', 2)
             except Complaint as error:

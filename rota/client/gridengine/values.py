@@ -73,7 +73,7 @@ def task_range(text: str) -> list[int]:
     if "," in text:
         ids = sorted(set(map(whole, text.split(","))))
         step = ids[1] - ids[0] if len(ids) > 1 else 1
-        if ids != list(range(ids[0], ids[-1] + 1, step)):
+        if any(task != ids[0] + place * step for place, task in enumerate(ids)):
             raise Complaint("-t option only allows one range specification", 7)
         return [ids[0], ids[-1], step]
     numbers = [whole(part) for part in re.split("[-:]", text, maxsplit=2)]

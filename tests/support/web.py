@@ -1,0 +1,16 @@
+"""A request to a cluster's web server, with its user's token."""
+
+import urllib.error
+import urllib.request
+
+
+def call(cluster, method, path, body=None):
+    headers = {"Authorization": f"Bearer {cluster.api.token()}"}
+    request = urllib.request.Request(
+        cluster.api.status()["web_url"] + path, body, headers, method=method
+    )
+    try:
+        with urllib.request.urlopen(request) as response:
+            return response.status, response.read().decode()
+    except urllib.error.HTTPError as error:
+        return error.code, error.read().decode()

@@ -1,0 +1,254 @@
+"""Whatever a parser is given, it gives a value or raises rota's own error."""
+
+import math
+import os
+import re
+import shlex
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from rota.actors.line import framed, message_in
+from rota.client import runtime_env
+from rota.client.gridengine import syntax, values
+from rota.client.gridengine.translation import Translation, identify
+from rota.client.options import OPTIONS, flag
+from rota.client.periods import past
+from rota.client.scripts import Script
+from rota.client.sweeps import read_axes
+from rota.config.ray_jobs import RaySubmission
+from rota.config.site import present, read_settings
+from rota.gridengine.importing.dumps import Cell
+from rota.gridengine.importing.site import carry_over
+from rota.model import calendars, decoding, patterns, staging, sweeps, units
+from rota.model.errors import RotaError
+from rota.model.formula import Formula
+from rota.model.ids import TaskIds, format_id, parse_id
+from rota.model.queues import CalendarSettings
+from rota.model.resources import Resource
+from rota.protocol import frames
+from rota.simulator.logs import read_log
+from rota.state.vocabulary import vocabulary
+from tests.support.rubbish import SITE
+from tests.support.scenario import Scenario
+
+SAMPLES = Path(__file__).parent / "gridengine" / "samples"
+EXAMPLES = int(os.environ.get("PARSER_EXAMPLES", 25))
+quick = settings(max_examples=EXAMPLES, suppress_health_check=list(HealthCheck))
+
+# As the kernel hands them over: any bytes, of which some are not UTF-8.
+ANY_TEXT = st.binary(max_size=12).map(os.fsdecode) | st.text(max_size=12)
+ODDITIES = [
+    *"0123456789-:.,=+*/\\ \t\r\n\0\"'#[]{}()|&!@~", "", "²", "٣", "\xa0", "\udcff", "é", "nan",
+    "inf", "1e999", "9" * 30, "9" * 400, "9" * 5000, "-1", "NONE", "INFINITY", "..", "://",
+]  # fmt: skip
+
+
+def near(*samples):
+    """Good input with a few pieces changed, which gets further into a parser than noise does."""
+
+    @st.composite
+    def changed(draw):
+        pieces = re.findall(r"\w+|\W", draw(st.sampled_from(samples)))
+        others = st.sampled_from(ODDITIES) | st.sampled_from(pieces) | ANY_TEXT
+        chance = draw(st.randoms(use_true_random=True))
+        for _ in range(draw(st.integers(1, 3))):
+            at = chance.randrange(len(pieces) + 1)
+            pieces[at : at + chance.randint(0, 1)] = [draw(others)]
+        return "".join(pieces)
+
+    return changed()
+
+
+def finite(number):
+    assert math.isfinite(number)
+
+
+def read_calendar(text, field):
+    calendar = calendars.Calendar(CalendarSettings(**{field: (text,)}))
+    assert next(calendar.spans(1e9))[0] == 1e9
+
+
+def read_formula(text):
+    with suppress(ZeroDivisionError):  # which its one caller expects
+        Formula(text).value(lambda _: 2.0)
+
+
+def read_log_text(text):
+    Path("log").write_bytes(os.fsencode(text))
+    read_log("log", None)
+
+
+def read_site(text):
+    read = read_settings(os.fsencode(text), "f")
+    assert read_settings(present(read)["yaml"].encode(), "f") == read
+
+
+def read_runtime_env(text):
+    Path("env").write_bytes(os.fsencode(text))
+    runtime_env.pack("env")
+
+
+SWF = "; MaxProcs: 8\n; UnixStartTime: 9\n1 0 5 60 2 -1 -1 2 100 -1 1 3 4 -1 1 -1 -1 -1\n"
+PARSERS = {
+    "duration": (lambda text: finite(units.parse_duration(text)), near("1h30m", "1:30:00", "9s")),
+    "size": (units.parse_size, near("1.5GiB", "512M")),
+    "moment": (
+        lambda text: finite(units.parse_moment(text, 1e9)),
+        near("22:30", "2030-01-31T22:30+01:00", "0001-01-01", "+2h"),
+    ),
+    "past": (lambda text: finite(past(text)), near("7d", "2030-01-31")),
+    "signal": (units.parse_signal, near("SIGUSR1", "10")),
+    "id": (parse_id, near("12.3-9")),
+    "ranges": (lambda text: TaskIds.parse(text)[0], near("0-99:2,150", "1-9:2,2-8:2")),
+    "week": (lambda text: read_calendar(text, "week"), near("mon-fri,sun 8-18,22:30-6 off")),
+    "year": (
+        lambda text: read_calendar(text, "year"),
+        near("2030-12-24..2030-12-26 on", "1.1.2030-3.1.2030=8-9=suspended"),
+    ),
+    "zone": (calendars.parse_zone, near("Europe/Berlin")),
+    "formula": (read_formula, near("min(cpu, 2) * -np_load_avg + 1.5 / 100")),
+    "pattern": (lambda text: patterns.matches(text, "node1"), near("!(a*|node[0-9])&b?")),
+    "amount": (lambda text: finite(Resource("number").parse(text)), near("1.5")),
+    "sweep": (read_axes, near('lr=0.1,"a,b"')),
+    "sweep line": (
+        lambda text: sweeps.command_for([b"sh", b"-c", os.fsencode(text)], {"x": b"'"}),
+        near("echo '{x}' \"$(a {x})\" $(({x})) # `{x}`"),
+    ),
+    "stage in": (
+        lambda text: staging.read_input(os.fsencode(text)),
+        near("a/b", "n=https://u:p@host:80/a%20b?q"),
+    ),
+    "stage out": (lambda text: staging.read_output(os.fsencode(text)), near("a/*=s3://[::1]/c")),
+    "directives": (
+        lambda text: Script("s", os.fsencode(text)),
+        near("#!/bin/sh -e\n#ROTA --name 'a b' --time=1h --hold # why\n#ROTA --sweep a=1,2\n"),
+    ),
+    "qsub size": (values.size, near("1.5e3G", "2gb")),
+    "qsub seconds": (values.seconds, near("1::30.5")),
+    "qsub date": (lambda text: values.moment(text, "-a"), near("203001312230.15", "01312230")),
+    "qsub tasks": (values.task_range, near("1-10:2", "1,3,5", "1,2,2000000000")),
+    "qsub slots": (values.slot_range, near("2,4-8", "-8")),
+    "rota.yaml": (read_site, near(SITE, "jobs: &a {kill_grace: 1s}\nray: {<<: *a}", 'a: "\\u0041"')),
+    "runtime env": (
+        read_runtime_env,
+        near("env_vars: {A: '1'}\nconfig: {a: 2030-01-31, b: !!int 3}\nworking_dir: s3://a"),
+    ),
+    "http job": (
+        lambda text: RaySubmission.read(os.fsencode(text)).options(1),
+        near('{"entrypoint":"a","entrypoint_num_cpus":1,"metadata":{"gpus":"1","time":"1h"}}'),
+    ),
+    "swf": (read_log_text, near(SWF)),
+    "accounting": (read_log_text, near(*(SAMPLES / "accounting").read_text().splitlines()[4:])),
+    "frame": (lambda text: message_in(os.fsencode(text)), near('{"op":"jobs","a":[1.5,null]}')),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", PARSERS)
+@quick
+@given(st.data())
+def test_a_parser_gives_a_value_or_a_message(name, data):
+    parse, texts = PARSERS[name]
+    with suppress(RotaError):
+        parse(data.draw(texts))
+
+
+@quick
+@given(near("1", "0.5", "1h", "2G", "a=1,b", "1-4", "USR1@9s", "22:30", "~/a:b"))
+def test_every_option_gives_a_value_or_a_message(text):
+    for name, option in OPTIONS.items():
+        with suppress(RotaError):
+            option.read(text)
+        with suppress(RotaError):
+            Script("s", os.fsencode(f"#ROTA {flag(name)} {shlex.quote(text)}"))
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    scenario = Scenario(tmp_path_factory.mktemp("site"))
+    scenario.configure(SITE)
+    scenario.store.close()
+    return msgspec.to_builtins(vocabulary(scenario.state.tables))
+
+
+@quick
+@given(
+    line=near(
+        "-l h_rt=1:0:0,h_vmem=2G,gpu=1,licence=1,span=9,disk=1G -pe smp 2-4 -q all.q@@big",
+        "-N a -t 1-9:2 -tc 2 -p -5 -m abe -M a@b -v A='1,2',B -o ~/$JOB_ID -e host:e -wd ~",
+        "-soft -l colour=red -q night -hard -l slots=2 -a 01312230 -binding linear:2 -@ none",
+    )
+)
+def test_qsubs_options_give_a_job_or_a_complaint(site, line):
+    with suppress(RotaError):
+        reader = syntax.Reader()
+        reader.lines(syntax.directives(os.fsencode(f"#$ {line}")), "s")
+        identify(reader.given, "job", "/")
+        translation = Translation(reader.given, site, None)
+        translation.output("o", "/")
+        assert translation.extras("/")["origin"]
+
+
+DUMPS = {path.name: path.read_text() for path in sorted((SAMPLES / "qconf").iterdir())}
+
+
+@settings(quick, max_examples=EXAMPLES // 5)
+@given(st.data())
+def test_a_damaged_qconf_dump_gives_settings_or_a_message(data):
+    name = data.draw(st.sampled_from(list(DUMPS)))
+    damaged = os.fsencode(data.draw(near(DUMPS[name])))
+    with suppress(RotaError):
+        cell = Cell()
+        for source, text in (
+            DUMPS | {name: decoding.decode(damaged, name, decoding.LATIN_1)}
+        ).items():
+            cell.read(text, source)
+        assert carry_over(cell).yaml.encode()
+
+
+@quick
+@given(st.integers(0, 2**40), st.integers(0, 2**50), st.integers(0, 10**17), st.integers(0, 2**31))
+def test_what_is_written_reads_back(milliseconds, size, job, task):
+    seconds = milliseconds / 1000
+    exact = units.format_duration(seconds, exact=True)
+    assert units.parse_duration(exact) == pytest.approx(seconds, abs=1e-5, rel=0)
+    assert units.parse_size(units.format_size(size)) == pytest.approx(size, rel=0.05)
+    assert parse_id(format_id(job, task)) == (job, (task, task))
+
+
+@quick
+@given(st.sets(st.integers(0, 60), min_size=1), st.integers(0, 60), st.integers(0, 60))
+def test_an_array_has_the_ids_that_were_given(ids, first, last):
+    tasks = TaskIds.parse(str(TaskIds.parse(",".join(map(str, ids)))))
+    assert [tasks[index] for index in range(len(tasks))] == sorted(ids)
+    assert list(tasks.part(tasks.span(first, last))) == [
+        n for n in sorted(ids) if first <= n <= last
+    ]
+
+
+@quick
+@given(st.lists(ANY_TEXT.filter(lambda text: "\0" not in text), min_size=1))
+def test_quoted_values_of_a_sweep_read_back(texts):
+    quoted = ",".join('"' + text.replace('"', '""') + '"' for text in texts)
+    assert read_axes(f"x={quoted}") == [("x", texts)]
+
+
+@quick
+@given(st.dictionaries(ANY_TEXT, ANY_TEXT | st.integers(-(2**63), 2**63)), st.binary())
+def test_a_frame_reads_back(message, payload):
+    for frame in (framed(message, payload), frames.frame(frames.encode(message), payload)):
+        size, _ = frames.HEADER.unpack_from(frame)
+        rest = frame[frames.HEADER.size :]
+        assert (message_in(rest[:size]), rest[size:]) == (message, payload)
+
+
+@quick
+@given(st.text(), st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"]))
+def test_text_reads_back_in_any_unicode_encoding(text, encoding):
+    content = f"text{text}".encode(encoding)
+    assert decoding.decode(content, "f", decoding.REFUSED) == f"text{text}"
+    assert decoding.recode(content, "f") == f"text{text}".encode()
