@@ -133,7 +133,7 @@ PARSERS = {
     "qsub date": (lambda text: values.moment(text, "-a"), near("203001312230.15", "01312230")),
     "qsub tasks": (values.task_range, near("1-10:2", "1,3,5", "1,2,2000000000")),
     "qsub slots": (values.slot_range, near("2,4-8", "-8")),
-    "rota.yaml": (read_site, near(SITE, "jobs: &a {kill_grace: 1s}\nray: {<<: *a}", 'a: "\\u0041"')),
+    "rota.yaml": (read_site, near(SITE, "jobs: &a {mailer: m}\nray: {<<: *a}", 'a: "\\u0041"')),
     "runtime env": (
         read_runtime_env,
         near("env_vars: {A: '1'}\nconfig: {a: 2030-01-31, b: !!int 3}\nworking_dir: s3://a"),

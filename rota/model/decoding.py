@@ -15,14 +15,14 @@ LATIN_1 = "rota.latin-1"  # for what older systems wrote, and nobody can save ag
 _STARTS = {
     rb"\xff\xfe\0\0|\0\0\xfe\xff": "utf-32",
     rb"\xff\xfe|\xfe\xff": "utf-16",
-    rb"(?:[\t-~]\0){4}": "utf-16-le",
-    rb"(?:\0[\t-~]){4}": "utf-16-be",
+    rb"(?:[\t-~]\0){2}": "utf-16-le",
+    rb"(?:\0[\t-~]){2}": "utf-16-be",
 }
 UTF_8 = "utf-8-sig"
 
 
 def encoding_of(content: bytes) -> str:
-    """Its first eight bytes are enough."""
+    """Its first four bytes are enough."""
     if content[:1] in b"\xff\xfe" or b"\0" in content[:2]:
         return next((name for start, name in _STARTS.items() if re.match(start, content)), UTF_8)
     return UTF_8

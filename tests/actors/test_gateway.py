@@ -1,12 +1,10 @@
 import os
-import socket
 import subprocess
 import sys
 
 import pytest
 
 import rota
-from rota.protocol import frames
 from rota.protocol.connection import Connection, socket_path
 
 

@@ -162,10 +162,17 @@ def test_rubbish_on_the_web_port_is_the_clients_error(unharmed, connect):
     bodies += [{"metadata": {key: str(junk)}} for key in ("gpus", "time", "queue") for junk in JUNK]
     bodies += [{"runtime_env": {key: junk}} for key in ("working_dir", "env_vars") for junk in JUNK]
     too_large = {"entrypoint": "true", "entrypoint_memory": 2**50}  # so that none becomes a job
-    for body in [b"[" * 100_000, b"\xff", *(json.dumps(too_large | each).encode() for each in bodies)]:
+    for body in [
+        b"[" * 100_000,
+        b"\xff",
+        *(json.dumps(too_large | each).encode() for each in bodies),
+    ]:
         assert call(unharmed, "POST", "/api/jobs/", body)[0] == 400, body[:200]
 
-    for head in (b"\0\xff" * 99, b"GET / HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer \xff\r\n\r\n"):
+    for head in (
+        b"\0\xff" * 99,
+        b"GET / HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer \xff\r\n\r\n",
+    ):
         (connection := connect(web=True)).sendall(head)
         assert connection.recv(4096).split()[1] in (b"400", b"403")
 

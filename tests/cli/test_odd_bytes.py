@@ -17,7 +17,7 @@ from tests.support.programs import needs
 from tests.support.waiting import gated, open_gate, until
 from tests.support.web import call
 
-ODD = os.fsdecode(b"caf\xe9 \xc3\xa9 'a\" \n\t\\ $HOME `b` %s \x1b[31m")
+ODD = os.fsdecode(b"caf\xe9 \xc3\xa9 'a\" \n\t\\ $PATH `b` %s \x1b[31m")
 TELL = b'#!/bin/sh\nprintf "%s|" "$1" "$ODD" "$(pwd -P)"\n'
 
 
@@ -116,7 +116,7 @@ def test_a_cluster_works_in_a_home_with_an_odd_name(tmp_path):
 
 @pytest.mark.slow
 def test_a_job_just_under_the_limits_runs_and_one_past_them_is_refused(submit):
-    Path("large.sh").write_bytes(b'echo ${#1} ${#V0}\n'.ljust(bounds.SCRIPT.most, b"#"))
+    Path("large.sh").write_bytes(b"echo ${#1} ${#V0}\n".ljust(bounds.SCRIPT.most, b"#"))
     word = "x" * bounds.WORD.most
     usual = sum(len(name) + len(value) + 10 for name, value in os.environb.items())
     count, rest = divmod(bounds.COMMAND.most - 2 * usual - 4096 - len(word), len(word) + 9)
