@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import closing, nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
-from rota.actors import directory
+from rota.actors import directory, janitor
 from rota.actors.callers import identify
 from rota.actors.carriage import Carriage
 from rota.actors.charter import Charter
@@ -79,6 +79,7 @@ class Gateway:
         self._is_ready = asyncio.Event()
         in_background(self._serve())
         in_background(self._porters.sweep())
+        in_background(janitor.watch(self._spool, self._library))
 
     def __repr__(self) -> str:
         return f"rota gateway {self._spool.host}"

@@ -13,6 +13,7 @@ from contextlib import suppress
 from rota.actors.library import Library
 from rota.model.errors import Invalid, Refused, RotaError, Unreachable
 from rota.model.units import Seconds
+from rota.store.faults import StoreError
 from rota.store.web import Sending, WebStore, job_made_by
 
 _LOOK_EVERY: Seconds = 600.0
@@ -40,20 +41,20 @@ class Sendings:
         except (Invalid, Refused):
             self._store.withdraw(sending)
             raise
-        with suppress(Refused):  # the disk is full, but the job is there, and `settle` finds it
+        with suppress(StoreError):  # the job is there all the same, and `settle` finds it
             self._store.confirm(sending, job)
 
     async def settle(self) -> None:
-        for sending in self._store.in_doubt():
-            job = await self._library.read(job_made_by, sending.token)
-            if job is not None:
-                self._store.confirm(sending, job)
-            elif sending.sent_at < time.time() - _GIVEN_UP_AFTER:
-                self._store.withdraw(sending)
+        with suppress(RotaError):  # what is in doubt stays so, and the rest can still be listed
+            for sending in self._store.in_doubt():
+                job = await self._library.read(job_made_by, sending.token)
+                if job is not None:
+                    self._store.confirm(sending, job)
+                elif sending.sent_at < time.time() - _GIVEN_UP_AFTER:
+                    self._store.withdraw(sending)
 
     async def watch(self) -> None:
         """So that none stays in doubt until the scheduler has forgotten its token."""
         while True:
-            with suppress(RotaError):
-                await self.settle()
+            await self.settle()
             await asyncio.sleep(_LOOK_EVERY)

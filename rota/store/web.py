@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 from msgspec import msgpack
 
-from rota.model.errors import Refused
 from rota.model.events import Answer
 from rota.model.units import Moment
 from rota.store import schema
+from rota.store.faults import StoreError, translated
 
-MIGRATIONS = (
+_MIGRATIONS = (
     """
     CREATE TABLE meta (key TEXT PRIMARY KEY, value) WITHOUT ROWID;
     CREATE TABLE tokens (user TEXT PRIMARY KEY, token TEXT NOT NULL, digest BLOB NOT NULL UNIQUE);
@@ -56,7 +56,7 @@ class WebStore:
     def __init__(self, path: str) -> None:
         os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
         self._database = sqlite3.connect(path, isolation_level=None)
-        schema.migrate(self._database, path, MIGRATIONS)
+        schema.migrate(self._database, path, _MIGRATIONS)
         self._path = path
 
     @property
@@ -67,7 +67,7 @@ class WebStore:
     def remember_port(self, port: int) -> None:
         """It is only a convenience, so a full disk does not keep the server from starting."""
         if port != self.port:
-            with suppress(Refused):
+            with suppress(StoreError):
                 self._write("INSERT OR REPLACE INTO meta VALUES ('port', ?)", port)
 
     def token_of(self, user: str) -> str:
@@ -131,10 +131,8 @@ class WebStore:
 
     def _write(self, statement: str, *values: object) -> bool:
         """Says whether it changed anything."""
-        try:
+        with translated(self._path):
             return self._database.execute(statement, values).rowcount > 0
-        except sqlite3.OperationalError as error:
-            raise Refused(f"cannot write {self._path}: {error}") from None
 
 
 def job_made_by(database: sqlite3.Connection, token: str) -> int | None:
