@@ -40,12 +40,14 @@ class UsageLedger:
         half_life = settings.half_life
         with reading(self._store) as database:
             last = accounting.last_record(database)
-            if last < self._ledger.through:  # the store was put back from an older copy
-                self._ledger = Ledger()
+            pruned = accounting.pruned(database)
+            # The store may be an older copy, or records may have been pruned before they were read.
+            if not pruned.through <= self._ledger.through <= last:
+                self._ledger = Ledger(pruned.at, 0, pruned.usage, pruned.resets)
             ledger = self._ledger
-            jump = ledger.follow(clock)
+            is_rebuilt, jump = ledger.clock == Clock(), ledger.follow(clock)
             # A record that a ledger has not seen cannot have ended long before it last looked.
-            last_look = min(ledger.at, now) if ledger.through else 0.0
+            last_look = 0.0 if is_rebuilt else min(ledger.at, now)
             ledger.advance(now, half_life)
             for account, moment in accounting.resets(database).items():
                 ledger.reset(account, moment)
@@ -57,7 +59,7 @@ class UsageLedger:
             for holding in accounting.held_now(database, samples, now):
                 with_running.charge(holding, half_life)
 
-        if jump or abs(now - self._saved_at) >= _SAVE_EVERY:
+        if jump or is_rebuilt or abs(now - self._saved_at) >= _SAVE_EVERY:
             self._save()
         usage = with_running.weighted(settings.usage)
         for each in settings.earlier_usage:

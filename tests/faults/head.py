@@ -8,7 +8,8 @@ from rota.actors.directory import NoAnswer
 from rota.actors.engine import Engine
 from rota.actors.host_link import HostLink
 from rota.actors.vital import in_background
-from rota.model.errors import Refused
+from rota.model.errors import RotaError
+from rota.store.faults import WriteFailed
 from rota.store.writer import Store
 from tests.faults.agenda import Loop
 
@@ -24,16 +25,15 @@ class MortalStore(Store):
 
     def commit(self, *arguments, **options):
         self._scheduler.may_die("before a commit")
-        result = super().commit(*arguments, **options)
+        self._scheduler.may_fail_to_write()
+        super().commit(*arguments, **options)
         self._scheduler.may_die("after a commit")
-        return result
 
 
 class Scheduler:
     def __init__(self, world):
         self._world = world
         self.is_alive = True
-        self.has_failed_to_write = False
         self.engine = None
         self._links = {}
         self._standings = count(1)
@@ -75,7 +75,7 @@ class Scheduler:
         async def serve():
             try:
                 answer = await self.engine.command(token, command)
-            except Refused as refusal:
+            except RotaError as refusal:
                 answer = refusal
             if self.is_alive:
                 reply(answer)
@@ -99,6 +99,11 @@ class Scheduler:
             self.kill(when)
         if not self.is_alive:
             raise Killed
+
+    def may_fail_to_write(self):
+        if self._world.chance.random() < self._world.write_failures:
+            self._world.note("write failed")
+            raise WriteFailed("the disk is full")
 
     def kill(self, when="between commits"):
         if self.is_alive:

@@ -14,6 +14,7 @@ from rota.model.events import Standing
 from rota.model.ordering import ShareSettings
 from rota.model.settings import SchedulerSettings, Settings
 from rota.store import schema
+from rota.store.faults import WriteFailed
 from rota.store.ledger import UsageLedger
 from rota.store.writer import Store
 from tests.faults import promises
@@ -57,6 +58,7 @@ class World:
         with self._in_place_of_the_machine():
             self.restart()
             self._restart_share_tree()
+            self.ledger.usage(self.SETTINGS.shares, {}, *clock.read())  # as at every start
             self._storm()
             self._calm()
             self.broken += promises.check(self)
@@ -150,7 +152,7 @@ class World:
 
     def _exit(self, _):
         """rota gives up after a failed write of a new job, and for no other reason."""
-        if self.scheduler.is_alive and not self.scheduler.has_failed_to_write:
+        if self.scheduler.is_alive and not isinstance(sys.exception(), WriteFailed):
             self.broken.append(f"the scheduler gave up after {sys.exception()!r}")
             self.errors.append(sys.exception())
         self.scheduler.kill("by itself")
