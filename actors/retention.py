@@ -12,7 +12,7 @@ from functools import partial
 from rota.actors.engine import Engine
 from rota.model.units import Moment, Seconds
 from rota.protocol.home import Home
-from rota.store.faults import StoreError, translated
+from rota.store.faults import translated
 
 _LOOK_EVERY: Seconds = 1.0
 _PASS_EVERY: Seconds = 3600.0
@@ -50,8 +50,8 @@ async def follow(engine: Engine, home: Home) -> None:
         if history is not None and (now := calendar.take_turn(history, engine.now())):
             try:
                 await prune(engine, home, history, now)
-            except StoreError as fault:
-                log.warning("history is not pruned this time: %s", fault)
+            except Exception:  # it has not touched the state, so a restart would mend nothing
+                log.exception("history is not pruned this time")
         await asyncio.sleep(_LOOK_EVERY)
 
 

@@ -125,7 +125,8 @@ def test_no_json_field_goes_or_changes(own_cluster):
     def note(*words):
         label = " ".join(word for word in words[:2] if word.isalpha())
         printed = own_cluster.rota(words[0], "--json", *words[1:], status=None).stdout
-        assert (seen := [f"{label} {each}" for each in fields(json.loads(printed))]), label
+        seen = [f"{label} {each}" for each in fields(json.loads(printed))]
+        assert seen, label
         found.update(seen)
 
     note("start", "--cpus=1", "--config=rota.yaml")
