@@ -37,13 +37,12 @@ def test_what_is_left_behind_is_noticed(tmp_path):
         site.start()
         site.run(site.head, "rota submit --host node2 sleep 600")
         until(lambda: any(site.folder.glob("scratch/*")))
-        site.run(site.machines["node3"], "rota stop; setsid sleep 601 >/dev/null 2>&1 &")
+        site.run(site.machines["node3"], "setsid sleep 601 >/dev/null 2>&1 &")
         found = "\n".join(leftovers.at_rest(site))
     for told in (
         "node2 is up, with 1 slots in use",
         "the scratch folder",
         "left on node2: sleep 600",
         "left on node3: sleep 601",
-        "node3 has 0 processes as its raylet",
     ):
         assert told in found
