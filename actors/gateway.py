@@ -36,8 +36,9 @@ from rota.config.requests import (
 from rota.model.errors import Refused, RotaError
 from rota.model.people import Caller
 from rota.model.usage import Family
-from rota.node import enquiries, excerpts, processes
+from rota.node import enquiries, processes
 from rota.node.identity import UnknownUser, identity_of
+from rota.node.reading import Reader
 from rota.node.spool import Spool
 from rota.node.transfer.parcels import Terms
 from rota.protocol import frames
@@ -73,6 +74,7 @@ class Gateway:
         self._desk = Desk(charter, host, self._peers, self._library, self._porters, self._rations)
         self._carriage = Carriage(charter, host, self._peers, self._library, self._porters)
         self._relay = Relay()
+        self._reader = Reader()
         self._activity = Activity()
         self._idleness = Idleness(home, self._library, self._activity)
         self._web: WebServer | None = None
@@ -121,7 +123,7 @@ class Gateway:
             identity = await asyncio.to_thread(identity_of, user, self._spool.host)
         except UnknownUser as error:
             return str(error)
-        return await asyncio.to_thread(excerpts.read, identity, path, position, since)
+        return await self._reader.read(identity, path, position, since)
 
     async def read(self, query: Callable[..., object], arguments: Any, keywords: Any) -> object:
         """Read the store for another gateway."""

@@ -37,7 +37,7 @@ from tests.support.rubbish import SITE
 from tests.support.scenario import Scenario
 
 SAMPLES = Path(__file__).parent / "gridengine" / "samples"
-EXAMPLES = int(os.environ.get("PARSER_EXAMPLES", 25))
+EXAMPLES = 25
 quick = settings(max_examples=EXAMPLES, suppress_health_check=list(HealthCheck))
 
 # As the kernel hands them over: any bytes, of which some are not UTF-8.

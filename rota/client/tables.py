@@ -71,4 +71,5 @@ def _table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
         return f"<tr>{''.join(f'{start}{escape(cell)}</{tag}>' for cell in cells)}</tr>"
 
     body = "".join(line("td", row) for row in rows)
-    return f"<table>{line('th', titles) * bool(titles)}{body}</table>"
+    table = f"<table>{line('th', titles) * bool(titles)}{body}</table>"
+    return table.encode(errors="backslashreplace").decode()  # a path need not be UTF-8

@@ -14,6 +14,7 @@ from rota.model.errors import Invalid
 Path = tuple[str | int, ...]
 Value = str | list["Value"] | dict[str, "Value"] | None
 
+_NO_BREAK = "a no-break space, which YAML does not take for a space"
 _MERGE = "tag:yaml.org,2002:merge"
 
 
@@ -87,7 +88,7 @@ def compose(content: bytes, name: str) -> yaml.Node | None:
         hint = "; indent with spaces, not tabs" if "'\\t'" in str(error.problem) else ""
         if "\xa0" in text:
             at = _line_at(text, text.index("\xa0"))
-            hint += f"; line {at} has a no-break space, which YAML does not take for a space"
+            hint += f"; line {at} has {_NO_BREAK}"
         raise Invalid(_problem(error, name) + hint) from None
     except yaml.reader.ReaderError as error:
         place = f"{name}:{_line_at(text, error.position)}"
@@ -111,8 +112,8 @@ class _Extent:
     def of(self, node: yaml.Node) -> tuple[int, int, int]:
         """Levels, values and characters."""
         if isinstance(node, yaml.ScalarNode):
-            if not node.value.isprintable() and re.search("[\ud800-\udfff]", node.value):
-                raise Invalid(f"{_place(self._name, node)}: an escape is half of a character")
+            if not node.value.isprintable():
+                _check_characters(node, _place(self._name, node))
             return 0, 1, len(node.value)
         place = _place(self._name, node)
         if node in self._known:
@@ -129,6 +130,13 @@ class _Extent:
         bounds.YAML_VALUES.check(extent[1], f"{place}: with its aliases written out, this")
         bounds.YAML_TEXT.check(extent[2], f"{place}: with its aliases written out, this")
         return extent
+
+
+def _check_characters(node: yaml.ScalarNode, place: str) -> None:
+    if re.search("[\ud800-\udfff]", node.value):
+        raise Invalid(f"{place}: an escape is half of a character")
+    if node.style is None and re.match(r"([\w.-]+:|-)?\xa0", node.value):
+        raise Invalid(f"{place}: this has {_NO_BREAK}")
 
 
 def _place(name: str, node: yaml.Node) -> str:

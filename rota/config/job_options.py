@@ -10,6 +10,7 @@ from pydantic import (
 from rota.config.request_values import (
     Axis,
     Count,
+    Hosts,
     Id,
     Limit,
     Many,
@@ -50,8 +51,8 @@ class Alterable(Model):
     queue: Annotated[Text, Field(max_length=65536), AfterValidator(check_queues)] = ""
     resource: Wants = []
     prefer: Wants = []
-    host: Annotated[Many[Pattern], Field(max_length=100_000)] = []
-    exclude_host: Annotated[Many[Pattern], Field(max_length=100_000)] = []
+    host: Hosts = []
+    exclude_host: Hosts = []
     hosts: PositiveCount = 1
     pe: Pattern | None = None
     slots: Annotated[tuple[PositiveCount, PositiveCount], Field(strict=False)] | None = None

@@ -13,6 +13,7 @@ from pydantic import (
     ValidationInfo,
 )
 
+from rota.model import bounds
 from rota.model.errors import suggestion
 from rota.model.ids import TaskIds, parse_id
 from rota.model.jobs import Target
@@ -47,6 +48,11 @@ def _target(text: object) -> Target:
 
 def check_array(text: str) -> str:
     return str(TaskIds.parse(text))
+
+
+def _host_list(patterns: list[str]) -> list[str]:
+    bounds.HOSTS.check(len(patterns), "the list of hosts")
+    return patterns
 
 
 def check_state(label: str) -> str:
@@ -106,6 +112,7 @@ Count = Annotated[int, Field(ge=0, lt=2**31)]
 Limit = Annotated[float, Field(gt=0, lt=2**37)]
 PositiveCount = Annotated[int, Field(ge=1, lt=2**31)]
 Pattern = Annotated[Name, AfterValidator(_expression)]
+Hosts = Annotated[Many[Pattern], AfterValidator(_host_list)]
 Paths = Annotated[Many[Raw], Field(max_length=4096)]
 Word = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,63}$")]
 Axis = Annotated[tuple[Word, Annotated[Many[Raw], Field(min_length=1)]], Field(strict=False)]

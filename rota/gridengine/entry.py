@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from io import TextIOWrapper
 
 from rota.client.gridengine import Complaint as Complaint
 from rota.model.errors import RotaError, Unreachable
@@ -33,6 +34,8 @@ def complain(text: str) -> None:
 
 
 def run(name: str) -> int:
+    if isinstance(sys.stdout, TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # a job's name may be in any script
     try:
         status: int = __import__(f"rota.gridengine.{name}", fromlist=["main"]).main(sys.argv[1:])
         sys.stdout.flush()

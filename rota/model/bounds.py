@@ -44,6 +44,7 @@ RANGES = Bound(100_000, "ranges", "split it into several jobs")
 SWEEP = Bound(10_000_000, "tasks", "split it into several jobs")
 LIST_FILE = Bound(8 << 20, None, "split it")
 DEPENDENCIES = Bound(50_000, "jobs", "wait for an array, or through a job for each part")
+HOSTS = Bound(10_000, "patterns", "use wildcards or a host group")
 
 YAML_FILE = Bound(4 << 20, None, "name hosts and users by patterns and groups")
 YAML_DEPTH = Bound(64, "levels", "look for a missing bracket")

@@ -10,6 +10,7 @@ from rota.model.errors import Invalid
 _Tree = str | tuple[str, tuple["_Tree", ...]]
 _TOKEN = re.compile(r"[|&!()]|(?:\[[^\]]*\]|[^|&!()])+")
 _MOST_TOKENS = 200
+_MOST_SETS = 100  # each [ that is never closed costs a pass over the rest
 
 
 def holds(expression: str, test: Callable[[str], bool]) -> bool:
@@ -54,10 +55,12 @@ def _tokens(expression: str) -> list[str]:
 
 @lru_cache(maxsize=65536)
 def _parse(expression: str) -> _Tree:
-    tokens = _tokens(expression)[::-1]
-
     def fail(problem: str) -> Invalid:
-        return Invalid(f'the expression "{expression}" {problem}')
+        return Invalid(f'the expression "{expression:.200}" {problem}')
+
+    if expression.count("[") > _MOST_SETS:
+        raise fail("has too many square brackets")
+    tokens = _tokens(expression)[::-1]
 
     def joined(operator: str, part: Callable[[], _Tree]) -> _Tree:
         parts = [part()]

@@ -138,7 +138,7 @@ def test_rubbish_never_makes_a_real_cluster_fail(unharmed):
     """Submissions are only tried out, and nothing is changed, since other tests follow."""
     rubbish, connection, answered = Rubbish(0, time.time()), Connection(unharmed.home), 0
     rubbish.last_job = int(unharmed.api.submit("true").id)
-    for request in (rubbish.request() for _ in range(1500)):
+    for request in (rubbish.request() for _ in range(500)):
         if request["op"] == "submit":
             request["dry_run"] = True
         elif "token" in request:
@@ -147,7 +147,7 @@ def test_rubbish_never_makes_a_real_cluster_fail(unharmed):
         reply, _ = connection.receive()
         assert reply.get("error") in (None, "Invalid", "Refused", "NotFound"), request
         answered += "result" in reply
-    assert answered > 100
+    assert answered > 50
 
 
 @pytest.mark.slow

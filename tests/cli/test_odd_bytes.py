@@ -70,7 +70,7 @@ def test_an_odd_job_shows_in_every_listing(cluster, submit, command):
     Path(f"{ODD}.sh").write_text(gated("odd", 'echo "$1"'))
     job = submit(f"{ODD}.sh", [ODD], {"ODD": ODD})
     until(Path("odd.started").exists)
-    strict = {"PYTHONIOENCODING": "utf-8:strict"}  # as in any locale but C
+    strict = {"PYTHONIOENCODING": "ascii:strict"}  # as in a locale that lacks these characters
 
     def check(*lines):
         for line in lines:

@@ -60,6 +60,7 @@ def test_the_manual_gives_every_limit_as_the_code_has_it():
         ("RUNTIME_ENV", lambda size: submit(b" " * size, attachments={"runtime_env": size})),
         ("ARRAY", lambda count: submit(options={"array": f"1-{count}"})),
         ("DEPENDENCIES", lambda count: submit(options={"after": list(range(count))})),
+        ("HOSTS", lambda count: submit(options={"host": ["node"] * count})),
         ("YAML_DEPTH", lambda depth: Document(b"[" * depth + b"]" * depth, "f")),
         pytest.param("RANGES", with_ranges, marks=pytest.mark.slow),
         pytest.param(

@@ -56,6 +56,7 @@ def test_a_clock_duration_is_read_however_the_file_was_saved(encoding):
         (b"groups:\n a: ['@b']\n b: ['@a']", "it contains itself"),
         (b"access:\n operators: '@staf'", 'f:2: access.operators: there is no group "staf"'),
         (b"jobs:\xc2\xa0\n  kill_grace: 1s", "line 1 has a no-break space"),
+        (b"groups:\n  a:\xc2\xa0ada", "f:2: this has a no-break space"),
         (b"jobs: 3", "f:1: jobs: expected keys with values"),
         (b"- jobs", "f:1: expected keys with values"),
         (b"\n# caf\xe9", "f:2: this is not UTF-8"),

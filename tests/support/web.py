@@ -5,10 +5,9 @@ import urllib.request
 
 
 def call(cluster, method, path, body=None):
-    headers = {"Authorization": f"Bearer {cluster.api.token()}"}
-    request = urllib.request.Request(
-        cluster.api.status()["web_url"] + path, body, headers, method=method
-    )
+    login = cluster.api.gateway.ask("token")
+    headers = {"Authorization": f"Bearer {login['token']}"}
+    request = urllib.request.Request(login["web_url"] + path, body, headers, method=method)
     try:
         with urllib.request.urlopen(request) as response:
             return response.status, response.read().decode()

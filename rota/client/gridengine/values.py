@@ -8,7 +8,7 @@ import time
 from rota.client.gridengine import Complaint
 
 MOST = 2**31 - 1
-_NUMBER = r"(?:\d+\.?\d*|\.\d+)"
+_NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)"
 _TRUTH = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}
 
 
