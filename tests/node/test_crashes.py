@@ -65,6 +65,7 @@ def test_the_time_limit_of_a_frozen_shepherd_holds(plain_keeper):
     assert plain_keeper.report(attempt).cause.code == "time_limit"
 
 
+@pytest.mark.slow
 def test_a_new_keeper_learns_of_a_task_that_a_frozen_shepherd_has_yet_to_read(plain_keeper):
     shepherd = plain_keeper.shepherd_of(plain_keeper.run("true").attempt)["shepherd"]
     os.kill(shepherd, signal.SIGSTOP)

@@ -2,6 +2,8 @@
 
 import os
 import resource
+from contextlib import suppress
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -9,15 +11,27 @@ import pytest
 from rota.model.kinds import Container, Kinds
 from rota.model.orders import Scripts
 from rota.model.reports import HOST_FAULT
+from tests.support.disks import SmallDisk, small_disk
 from tests.support.keeper import KeeperRig
-from tests.support.mounts import small_disk
 from tests.support.waiting import gated, is_alive, lines, open_gate, pid_in, until
+
+
+class DiskOfFewFiles(SmallDisk):
+    def fill(self, inodes=False):
+        super().fill()
+        with suppress(OSError):
+            for number in count() if inodes else ():
+                (self.path / f"filler-{number}").touch()
+
+    def free(self):
+        for path in self.path.glob("filler*"):
+            path.unlink()
 
 
 @pytest.fixture
 def disk(tmp_path):
-    with small_disk(tmp_path / "disk") as disk:
-        yield disk
+    with small_disk(tmp_path / "disk", "1m,nr_inodes=200") as disk:
+        yield DiskOfFewFiles(disk.path)
 
 
 @pytest.fixture
@@ -121,6 +135,7 @@ def test_a_task_that_cannot_be_written_down_is_not_started(plain_keeper):
     assert plain_keeper.run("true").exit_code == 0
 
 
+@pytest.mark.slow
 def test_a_result_that_the_disk_does_not_take_waits_for_the_next_keeper(plain_keeper):
     attempt = plain_keeper.start(gated("job", "exit 6"))
     pid, shepherd = pid_in("job.started"), plain_keeper.shepherd_of(attempt)["shepherd"]
@@ -139,6 +154,7 @@ def test_a_shepherd_that_is_out_of_descriptors_blames_the_host(plain_keeper):
     assert (cause.code, "Too many open files" in cause.message) == (HOST_FAULT, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("what", ["journal", "status"])
 def test_a_host_with_a_damaged_record_no_longer_vouches_for_what_it_lacks(plain_keeper, what):
     keeper, spool = plain_keeper, plain_keeper.spool

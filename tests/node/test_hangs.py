@@ -9,16 +9,16 @@ import pytest
 from rota.model.jobs import Resources
 from rota.model.orders import Scripts, Stop
 from rota.node.reading import Reader
-from tests.support import mounts
-from tests.support.mounts import hanging_disk
+from tests.support import fuse
+from tests.support.fuse import hanging_disk
 from tests.support.waiting import gated, lines, open_gate, pid_in, until
 
 HANGS = {
-    "entering the folder": (mounts.LOOKUP, "touch ran", {"cwd": "../hung/folder"}),
-    "opening the output": (mounts.OPEN, "touch ran", {"stdout": b"../hung/log"}),
-    "closing the output": (mounts.FLUSH, "sleep 600", {"stdout": b"../hung/log"}),
-    "writing the output": (mounts.WRITE, "echo words", {"stdout": b"../hung/log"}),
-    "loading the program": (mounts.READ, ["../hung/program"], {}),
+    "entering the folder": (fuse.LOOKUP, "touch ran", {"cwd": "../hung/folder"}),
+    "opening the output": (fuse.OPEN, "touch ran", {"stdout": b"../hung/log"}),
+    "closing the output": (fuse.FLUSH, "sleep 600", {"stdout": b"../hung/log"}),
+    "writing the output": (fuse.WRITE, "echo words", {"stdout": b"../hung/log"}),
+    "loading the program": (fuse.READ, ["../hung/program"], {}),
 }
 
 
@@ -56,7 +56,7 @@ def test_a_task_that_hangs_on_a_file_system_stalls_nobody_and_can_be_ended(
 
 @pytest.mark.slow
 def test_a_new_keeper_takes_over_a_shepherd_that_hangs(tmp_path, plain_keeper):
-    with hanging_disk(tmp_path / "hung", mounts.OPEN) as hung:
+    with hanging_disk(tmp_path / "hung", fuse.OPEN) as hung:
         attempt = plain_keeper.start("true", stdout=b"../hung/log", time_limit=1)
         until(hung.exists)
         plain_keeper.kill()
@@ -68,7 +68,7 @@ def test_a_new_keeper_takes_over_a_shepherd_that_hangs(tmp_path, plain_keeper):
 
 @pytest.mark.slow
 def test_an_epilog_that_hangs_on_the_output_leaves_the_commands_outcome(tmp_path, plain_keeper):
-    with hanging_disk(tmp_path / "hung", mounts.OPEN):
+    with hanging_disk(tmp_path / "hung", fuse.OPEN):
         line, scripts = "ln -sf ../hung/log log; exit 3", Scripts(None, "true", 1)
         report = plain_keeper.run(line, stdout=b"log", scripts=scripts)
     assert (report.exit_code, report.cause) == (3, None)
@@ -92,6 +92,6 @@ def test_outputs_that_hang_keep_no_other_from_being_read(tmp_path):
         hung = [reader.read(None, f"../hung/{number}", 0, 0) for number in range(40)]
         return await asyncio.gather(*hung, reader.read(None, "log", 0, 0))
 
-    with hanging_disk(tmp_path / "hung", mounts.LOOKUP):
+    with hanging_disk(tmp_path / "hung", fuse.LOOKUP):
         *hung, sound = asyncio.run(read_all())
     assert (set(hung), sound) == ({"its file system does not answer"}, (b"words", 5))

@@ -1,4 +1,4 @@
-"""Real file systems that fill up or hang. Mounting takes root, or the test is skipped."""
+"""A real file system that hangs. Mounting takes root, or the test is skipped."""
 
 import ctypes
 import errno
@@ -6,8 +6,7 @@ import os
 import struct
 import subprocess
 import sys
-from contextlib import contextmanager, suppress
-from itertools import count
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -18,38 +17,15 @@ _UNANSWERED = (2, 36, 42)  # forgets and interrupts
 
 
 @contextmanager
-def _mounted(folder, kind, options):
+def _mounted(folder, options):
     libc = ctypes.CDLL(None, use_errno=True)
     folder.mkdir()
-    if libc.mount(b"test", bytes(folder), kind.encode(), 0, options.encode()):
-        pytest.skip(f"cannot mount {kind} here: {os.strerror(ctypes.get_errno())}")
+    if libc.mount(b"test", bytes(folder), b"fuse", 0, options.encode()):
+        pytest.skip(f"cannot mount FUSE here: {os.strerror(ctypes.get_errno())}")
     try:
         yield
     finally:
         libc.umount2(bytes(folder), _DETACH)
-
-
-class SmallDisk:
-    def __init__(self, path):
-        self.path = path
-
-    def fill(self, inodes=False):
-        with suppress(OSError), open(self.path / "filler", "ab", buffering=0) as file:
-            while True:
-                file.write(bytes(4096))
-        with suppress(OSError):
-            for number in count() if inodes else ():
-                (self.path / f"filler-{number}").touch()
-
-    def free(self):
-        for path in self.path.glob("filler*"):
-            path.unlink()
-
-
-@contextmanager
-def small_disk(folder):
-    with _mounted(folder, "tmpfs", "size=1m,nr_inodes=200"):
-        yield SmallDisk(folder)
 
 
 @contextmanager
@@ -63,7 +39,7 @@ def hanging_disk(folder, at):
     except OSError as error:
         pytest.skip(f"no FUSE here: {error.strerror}")
     owner = f"user_id={os.getuid()},group_id={os.getgid()}"
-    with open(device), _mounted(folder, "fuse", f"fd={device},rootmode=40000,{owner}"):
+    with open(device), _mounted(folder, f"fd={device},rootmode=40000,{owner}"):
         hung = folder.with_name(f"{folder.name}.hung")
         command = [sys.executable, "-P", __file__, str(device), str(at), hung]
         with subprocess.Popen(command, pass_fds=[device]) as server:
