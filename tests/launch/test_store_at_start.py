@@ -5,7 +5,8 @@ import shutil
 import signal
 import sqlite3
 import subprocess
-from contextlib import closing
+from contextlib import closing, suppress
+from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -183,11 +184,10 @@ def test_what_a_power_cut_leaves_stops_no_start_and_gets_nobody_killed(own_clust
     pid_in("a.started")
     keeper = psutil.Process(own_cluster.pids("keeper")[0])
     doomed, supervisor = [keeper, *keeper.children(recursive=True)], own_cluster.pids("supervisor")
-    for process in doomed[:3]:
-        process.send_signal(signal.SIGSTOP)
     kill_session(*supervisor)
-    for process in filter(psutil.Process.is_running, doomed[:3]):
-        process.kill()
+    for number, process in product((signal.SIGSTOP, signal.SIGKILL), doomed):
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
     until(lambda: not any(is_alive(process.pid) for process in doomed))
 
     if tmp == "is cleared":
