@@ -105,10 +105,11 @@ def test_bytes_are_kept_in_a_locale_that_is_not_utf8(command, tmp_path):
 
 @pytest.mark.slow
 def test_a_cluster_works_in_a_home_with_an_odd_name(tmp_path):
-    cluster = LiveCluster(tmp_path / ODD)
+    home = tmp_path / ODD.replace("\udce9", "")  # Ray takes only paths in UTF-8
+    cluster = LiveCluster(home)
     try:
         cluster.rota("start", "--cpus", 1)
-        assert cluster.rota("run", "printenv", "ROTA_HOME").stdout == f"{tmp_path / ODD}\n"
+        assert cluster.rota("run", "printenv", "ROTA_HOME").stdout == f"{home}\n"
         assert "takes jobs" in cluster.rota("status").stdout
     finally:
         cluster.close()
