@@ -32,6 +32,7 @@ from rota.store.writer import Store
 
 _LONGEST_SLEEP: Seconds = 60.0  # deadlines are by the wall clock, which can be set
 _TRY_AGAIN_AFTER: Seconds = 1.0
+_STOOD_STILL_AFTER: Seconds = 2.0
 
 _OUTSIDE = Outside(load_order, SubmitHook, time.perf_counter)
 
@@ -167,6 +168,8 @@ class Engine:
         if self._failure is not None:
             self.store.probe()
         self._shortage = self.store.shortage()
+        if self._timer is not None and self._loop.time() - self._timer.when() > _STOOD_STILL_AFTER:
+            self.state.stood_still(now)
         opened = time.perf_counter()
         changes = self.state.advance(now, may_start=self._shortage is None)
         began = time.perf_counter()
@@ -209,12 +212,13 @@ class Engine:
     def _set_timer(self, now: float) -> None:
         if self._timer is not None:
             self._timer.cancel()
+            self._timer = None
         deadline = self.state.next_deadline
         if self._shortage is not None:
             deadline = now + _TRY_AGAIN_AFTER
         if deadline is not None:
             self._timer = self._loop.call_later(
-                min(deadline - now, _LONGEST_SLEEP), self.commit_soon
+                min(max(deadline - now, 0.0), _LONGEST_SLEEP), self.commit_soon
             )
 
     async def wait(self, targets: list[Target], timeout: Seconds) -> bool:

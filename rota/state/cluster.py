@@ -165,6 +165,10 @@ class ClusterState:
         """Call this with each reading of the time. Gives by how much the clock has been set."""
         return timekeeping.follow(self.tables, clock, now)
 
+    def stood_still(self, now: Moment) -> None:
+        """Call this before `advance` if that comes long after `next_deadline`."""
+        presence.excuse(self.tables, now)
+
     def committed(self) -> None:
         self.tables.jobs.evict(needed=self.tables.gates.dependants)
 

@@ -11,10 +11,12 @@ from rota.model.jobs import Cause
 from rota.model.orders import Arrange, Stop
 from rota.model.reports import RESTORED, Ended, Kept, Probed, Returned, Sampled
 from rota.model.states import State
-from rota.model.units import Moment, format_duration
+from rota.model.units import Moment, Seconds, format_duration
 from rota.policies.hosts import Host
 from rota.state import parts
 from rota.state.tables import Tables
+
+_TO_CALL_AGAIN: Seconds = 30.0
 
 
 def welcome(tables: Tables, event: HostUp, now: Moment) -> None:
@@ -108,6 +110,13 @@ def next_loss(tables: Tables) -> Moment:
     for since in tables.hosts.down_since.values():
         return since + tables.settings.scheduler.host_grace
     return math.inf
+
+
+def excuse(tables: Tables, now: Moment) -> None:
+    """The scheduler has stood still, so a host may have been calling in vain."""
+    grace, hosts = tables.settings.scheduler.host_grace, tables.hosts
+    earliest = now - max(grace - _TO_CALL_AGAIN, 0.0)
+    hosts.down_since = {name: max(since, earliest) for name, since in hosts.down_since.items()}
 
 
 def give_up_silent(tables: Tables, now: Moment) -> None:

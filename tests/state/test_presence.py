@@ -101,3 +101,15 @@ def test_a_rerunnable_task_runs_again_after_a_lost_host_but_not_after_a_failure(
     scenario.hosts["node"].running.clear()
     scenario.finish(job, exit_code=1)
     assert scenario.states(job) == ["failed"]
+
+
+def test_a_host_gets_time_to_call_again_after_the_scheduler_has_stood_still(scenario):
+    scenario.add_host()
+    job = scenario.submit()
+    scenario.disconnect()
+    scenario.now += 1000
+    scenario.state.stood_still(scenario.now)
+    scenario.pass_time(29)
+    assert scenario.states(job) == ["running"]
+    scenario.pass_time(2)
+    assert scenario.states(job) == ["failed"]
