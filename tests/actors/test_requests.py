@@ -91,6 +91,8 @@ async def bombard(scenario, seed, count):
             scenario.restart()
             scenario.connect("a")
             scenario.connect("b")
+            for action in ("undrain", "enable", "resume"):  # or little would ever run
+                scenario.operate(action, "*")
 
 
 @pytest.mark.parametrize(
