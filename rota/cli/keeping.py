@@ -25,7 +25,7 @@ def restore(parser: Parser) -> None:
     parser.add_argument("file", metavar="FILE", help="that `rota backup` wrote")
     parser.switch("--replace", help="set the cluster's present store aside")
     parser.offer_json()
-    arguments = parser.read("ROTA_HOME=/data/rota rota restore rota.zip", usage="FILE [--replace]")
+    arguments = parser.read("rota restore /backups/rota.zip", usage="FILE [--replace]")
 
     done = lifecycle.restore(Home.find(), arguments.file, replace=arguments.replace)
     when = format_moment(done["made_at"])
