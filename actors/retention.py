@@ -18,6 +18,7 @@ _LOOK_EVERY: Seconds = 1.0
 _PASS_EVERY: Seconds = 3600.0
 _PAUSE_FACTOR = 4  # so that it takes at most a fifth of the scheduler's time
 _SUSPECT_GAP: Seconds = 7 * 86400.0
+_TO_SET_THE_CLOCK: Seconds = 600.0  # a personal cluster may stay up for only half an hour
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +30,7 @@ class Calendar:
         self._started_at, self._origin = now, _uptime()
         # After so long a gap the clock may have been wrong at boot, so it gets time to be set.
         is_suspect = last_pass is not None and abs(now - last_pass) > _SUSPECT_GAP
-        self._not_before = self._origin + _PASS_EVERY * is_suspect
+        self._not_before = self._origin + _TO_SET_THE_CLOCK * is_suspect
         self._last_pass = -_PASS_EVERY
         self._history: Seconds | None = None
 

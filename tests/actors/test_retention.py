@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from rota.actors import janitor
+from rota.actors import janitor, retention
 from rota.actors.retention import Calendar
 from rota.config.site import read_settings
 from rota.model.errors import Invalid
@@ -28,6 +28,13 @@ def test_a_jump_of_the_clock_prunes_nothing_early():
     now = 50 * YEAR
     assert Calendar(now, now - DAY).take_turn(DAY, now + YEAR) < now + 600
     assert Calendar(now + YEAR, now).take_turn(DAY, now + YEAR) is None
+
+
+def test_a_cluster_that_was_long_unused_prunes_before_it_stops_for_being_idle(monkeypatch):
+    calendar, stay = Calendar(YEAR, YEAR - 30 * DAY), Settings().scheduler.idle_stop
+    later = retention._uptime() + stay / 2
+    monkeypatch.setattr(retention, "_uptime", lambda: later)
+    assert calendar.take_turn(DAY, YEAR) == YEAR
 
 
 def test_a_pass_is_due_at_the_start_and_when_the_setting_changes():
