@@ -54,6 +54,8 @@ def rewind(
     with translated(path), closing(schema.connect(path, writable=True)) as database:
         for key, value in last.items():
             statements.raise_counter(database, key, value)
+        # Only the file itself is moved into place, and closing would hide a failure of this.
+        database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
     running = sorted({attempt.job for attempt in snapshot.attempts})
     return Rewound(sorted(changes.jobs), running, last["last_job"] + 1)
 

@@ -4,6 +4,7 @@ import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
+from zipfile import ZipFile
 
 import pytest
 
@@ -55,11 +56,34 @@ def test_no_task_runs_twice_after_a_restore_unless_it_is_released(scenario, old,
     new = restored()
     assert new.started == []
     assert new.states(goes_on, ends, queued, dependent) == ["running", "error", "held", "held"]
-    assert new.states(retriable)[0] in ("held", "error")
+    assert new.states(retriable) == ["error"]
     assert all("backup" in new.show(job).message for job in (ends, queued))
     new.finish(goes_on)
     new.control("release", queued)
     assert (new.states(goes_on), new.started) == (["succeeded"], [str(queued)])
+
+
+def test_a_task_that_is_taken_up_after_a_restore_is_held_before_a_retry(scenario, old, restored):
+    scenario.add_host()
+    job = scenario.submit(retries=2)
+    lifecycle.back_up(old, "backup.zip")
+    new = restored()
+    new.finish(job, 1)
+    assert (new.states(job), new.started) == (["held"], [])
+
+
+def test_a_restore_with_no_room_to_hold_the_queued_tasks_is_refused(scenario, old, tmp_path):
+    scenario.add_host()
+    for _ in range(100):
+        scenario.submit()
+    scenario.store._database.execute("INSERT INTO blobs VALUES (x'00', zeroblob(1000000))")
+    lifecycle.back_up(old, "backup.zip")
+    with ZipFile("backup.zip") as archive:
+        size = archive.getinfo("rota.db").file_size
+    new = Home(tmp_path / "new")
+    with pytest.raises(rota.RotaError, match="cannot write"), failing_writes(beyond=size):
+        lifecycle.restore(new, "backup.zip", replace=False)
+    assert not os.path.exists(new.store)
 
 
 def test_ids_given_out_after_the_backup_are_not_given_out_again(scenario, old, restored):

@@ -50,10 +50,10 @@ def small_disk(path, size):
 
 
 @contextmanager
-def failing_writes(pid=0):
-    """The kernel refuses a process's every write to a file, as for a quota."""
+def failing_writes(pid=0, beyond=0):
+    """The kernel refuses a process's every write to a file beyond that size, as for a quota."""
     before = resource.prlimit(pid, resource.RLIMIT_FSIZE)
-    resource.prlimit(pid, resource.RLIMIT_FSIZE, (0, before[1]))
+    resource.prlimit(pid, resource.RLIMIT_FSIZE, (beyond, before[1]))
     try:
         yield
     finally:
