@@ -20,6 +20,7 @@ from rota.client.options import OPTIONS, flag
 from rota.client.periods import past
 from rota.client.scripts import Script
 from rota.client.sweeps import read_axes
+from rota.config.origin import check_origin
 from rota.config.ray_jobs import RaySubmission
 from rota.config.site import present, read_settings
 from rota.gridengine.importing.dumps import Cell
@@ -190,7 +191,7 @@ def test_qsubs_options_give_a_job_or_a_complaint(site, line):
         identify(reader.given, "job", "/")
         translation = Translation(reader.given, site, None)
         translation.output("o", "/")
-        assert translation.extras("/")["origin"]
+        assert check_origin(translation.extras("/")["origin"])
 
 
 DUMPS = {path.name: path.read_text() for path in sorted((SAMPLES / "qconf").iterdir())}

@@ -7,6 +7,7 @@ from pydantic import (
     Field,
 )
 
+from rota.config.origin import check_origin
 from rota.config.request_values import (
     Axis,
     Count,
@@ -111,7 +112,7 @@ class Interaction(Model):
 class Extras(Model):
     """What only a job with Grid Engine's options has."""
 
-    origin: Text
+    origin: Annotated[Text, AfterValidator(check_origin)]
     variables: Variables
     stdin: Raw | None
     notify: bool

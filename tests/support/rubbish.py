@@ -135,7 +135,7 @@ class Rubbish:
 
     def _extras(self):
         return {
-            "origin": self.chance.choice(["{}", "[", "\udcff"]),
+            "origin": self.chance.choice(['{"user": "ada"}'] * 3 + ["{}", "[", "\udcff"]),
             "variables": {"B": "\udcff"},
             "stdin": None,
             "notify": True,
