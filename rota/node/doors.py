@@ -41,7 +41,7 @@ class Doors:
     async def reopen_if_gone(self) -> bool:
         """Says whether it did. A spool that has been removed is not made again."""
         with suppress(OSError, Refused):
-            if not self._spool.keeper_socket.exists():
+            if not (self._spool.keeper_socket.exists() and self._spool.enquiry_socket.exists()):
                 self.close()
                 self._spool.prepare()
                 await self.open()

@@ -231,6 +231,13 @@ def test_a_runtime_folder_that_is_cleaned_away_is_made_again(plain_keeper):
     assert plain_keeper.report(attempt).cause.code == "stopped"
 
 
+def test_the_socket_for_enquiries_is_made_again_if_it_alone_is_cleaned_away(plain_keeper):
+    plain_keeper.spool.enquiry_socket.unlink()
+    until(plain_keeper.spool.enquiry_socket.exists)
+    attempt = plain_keeper.start("sleep 600")
+    assert plain_keeper.inspect(attempt).live.attempt == attempt
+
+
 @pytest.mark.slow
 def test_memory_and_descriptors_do_not_grow_with_the_number_of_tasks(plain_keeper):
     def run(count):
