@@ -1,5 +1,6 @@
 """The keeper's eye on its shepherds, any of which may be frozen, or hang on its task's files."""
 
+import math
 import time
 from itertools import count
 
@@ -35,7 +36,10 @@ class Oversight:
         shepherd.was_told = True
         if now - spawning["since"] < _HUNG_AFTER:
             return
-        if shepherd.stopped_as is not None:
+        is_in_epilog = spawning["outcome"][0] is not None and spawning["deadline"] < math.inf
+        if shepherd.stopped_as is not None and is_in_epilog:  # the command's outcome stands
+            self._flock.give_up(shepherd, spawning["outcome"])
+        elif shepherd.stopped_as is not None:
             self._flock.give_up(shepherd, (None, None, shepherd.stopped_as, ""))
         elif now >= spawning["deadline"]:
             self._flock.give_up(shepherd, spawning["outcome"])

@@ -3,7 +3,7 @@
 import asyncio
 import shutil
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from msgspec import DecodeError, msgpack
@@ -132,8 +132,10 @@ class Watch:
             if not self._guard:
                 self._has_limits.clear()
 
-    async def look(self, attempts: Iterable[int], *, one_pass: bool = False) -> None:
+    async def look(self, attempts: Collection[int], *, one_pass: bool = False) -> None:
         """Sample some tasks, and act on the limits that they are past."""
+        if not attempts:
+            return  # so that a sample which hangs does not make the keeper seem dead
         async with self._looking:
             subjects = {key: self._subject(key) for key in attempts if key in self._flock.busy}
             if not subjects:

@@ -8,7 +8,13 @@ import pytest
 
 from rota.model.jobs import Resources
 from rota.model.orders import Scripts, Stop
+from rota.node import enquiries
+from rota.node.children import Children
+from rota.node.flock import Flock
 from rota.node.reading import Reader
+from rota.node.spool import Spool
+from rota.node.watch import Watch
+from rota.protocol.home import Home
 from tests.support import fuse
 from tests.support.fuse import hanging_disk
 from tests.support.waiting import gated, lines, open_gate, pid_in, until
@@ -72,6 +78,35 @@ def test_an_epilog_that_hangs_on_the_output_leaves_the_commands_outcome(tmp_path
         line, scripts = "ln -sf ../hung/log log; exit 3", Scripts(None, "true", 1)
         report = plain_keeper.run(line, stdout=b"log", scripts=scripts)
     assert (report.exit_code, report.cause) == (3, None)
+
+
+@pytest.mark.slow
+def test_a_finished_command_is_not_migrated_for_an_epilog_that_hangs(tmp_path, plain_keeper):
+    with hanging_disk(tmp_path / "hung", fuse.OPEN) as hung:
+        line, scripts = "ln -sf ../hung/log log", Scripts(None, "true", 600)
+        attempt = plain_keeper.start(line, stdout=b"log", scripts=scripts)
+        until(hung.exists)
+        plain_keeper.send(Stop(attempt, migrate=True))
+        report = plain_keeper.report(attempt)
+    assert (report.exit_code, report.cause) == (0, None)
+
+
+def test_a_keeper_whose_sample_hangs_still_answers_its_host(tmp_path):
+    spool = Spool(Home(str(tmp_path / "home")), "node")
+    spool.prepare()
+
+    async def ask():
+        children = Children()
+        flock = Flock(spool, children, None)
+        watch = Watch(spool, flock, children)
+        attend = enquiries.Enquiries(flock, watch).attend
+        async with await asyncio.start_unix_server(attend, spool.enquiry_socket), watch._looking:
+            return await enquiries.ask(spool, enquiries.Inspect([]))
+
+    try:
+        assert asyncio.run(ask()) == []
+    finally:
+        spool.tidy()
 
 
 def test_a_task_that_fills_a_pipe_which_nobody_empties_keeps_its_time_limit(plain_keeper):
