@@ -10,13 +10,16 @@ from collections.abc import Collection, Iterable
 from functools import lru_cache
 
 from rota.model.jobs import JobSpec
-from rota.model.units import Seconds
+from rota.model.units import Moment, Seconds
 
 AT_ONCE: Seconds = 5.0
+_RECENT: Seconds = 300.0  # an older success may be of a script that has been edited since
 _MANY_USERS = 3
 _MOST_KINDS, _MOST_HOSTS = 1000, 32
 
 Kind = tuple[str, str]
+# Of a kind on a host: how many more must end well there to live down a failure, and as of when.
+_Standing = tuple[int, Moment]
 
 
 def kind_of(spec: JobSpec) -> Kind:
@@ -34,25 +37,24 @@ class Evidence:
     def __init__(self, enough: int) -> None:
         self.enough = enough
         self.runs: dict[str, deque[Kind]] = {}  # by host: its latest tasks, if all have failed
-        # By kind and host: how many more must end well there before a failure is lived down.
-        self._doubts: dict[Kind, dict[str, int]] = {}
+        self._standings: dict[Kind, dict[str, _Standing]] = {}
 
-    def observe(self, host: str, kind: Kind, *, failed_at_once: bool) -> None:
-        doubts = self._doubts[kind] = self._doubts.pop(kind, {})
-        doubt = doubts.pop(host, 0)
+    def observe(self, host: str, kind: Kind, now: Moment, *, failed_at_once: bool) -> None:
+        by_host = self._standings[kind] = self._standings.pop(kind, {})
+        doubt, _ = by_host.pop(host, (0, now))
         if failed_at_once:
-            doubts[host] = self.enough
+            by_host[host] = self.enough, now
             self.runs.setdefault(host, deque(maxlen=self.enough)).append(kind)
         else:
-            doubts[host] = max(doubt - 1, 0)
+            by_host[host] = max(doubt - 1, 0), now
             self.runs.pop(host, None)
-        if len(doubts) > _MOST_HOSTS:
-            del doubts[next(iter(doubts))]
-        if len(self._doubts) > _MOST_KINDS:
-            del self._doubts[next(iter(self._doubts))]
+        if len(by_host) > _MOST_HOSTS:
+            del by_host[next(iter(by_host))]
+        if len(self._standings) > _MOST_KINDS:
+            del self._standings[next(iter(self._standings))]
 
     def is_to_blame(
-        self, host: str, others: Collection[str], running: Iterable[tuple[str, Kind]]
+        self, host: str, others: Collection[str], running: Iterable[tuple[str, Kind]], now: Moment
     ) -> bool:
         """`others` are the hosts to compare it with, and `running` has what runs on them."""
         run = self.runs.get(host, ())
@@ -62,7 +64,12 @@ class Evidence:
         if len({user for user, _ in kinds}) >= _MANY_USERS:
             tried, failing = set(others), set(self.runs)
         else:
-            doubts = [each for kind in kinds for each in self._doubts.get(kind, {}).items()]
+            doubts = [
+                (name, doubt)
+                for kind in kinds
+                for name, (doubt, at) in self._standings.get(kind, {}).items()
+                if abs(now - at) < _RECENT
+            ]
             failing = {name for name, doubt in doubts if doubt}
             tried = {name for name, _ in doubts} | {name for name, kind in running if kind in kinds}
         failing.discard(host)

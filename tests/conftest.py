@@ -31,6 +31,7 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def scenario(tmp_path):
     scenario = Scenario(tmp_path)
+    scenario.store._database.execute("PRAGMA synchronous = OFF")  # no test here cuts the power
     yield scenario
     scenario.store.close()
 

@@ -151,7 +151,7 @@ def _options(given: Fields, job: Fields) -> Pairs:
 
     submitter = given.get("submitter", {})
     yield "deadline", given.get("dl") and time.ctime(given["dl"])
-    yield from (("owner", given["user"]), ("uid", str(given.get("uid", ""))))
+    yield from (("owner", job["user"]), ("uid", str(given.get("uid", ""))))
     yield from (("group", group_name(given.get("gid"))), ("gid", str(given.get("gid", ""))))
     yield from (
         (f"sge_o_{key.replace('logname', 'log_name')}", value) for key, value in submitter.items()
@@ -220,7 +220,7 @@ def _text(pairs: list[tuple[str, Any]]) -> str:
 def requests(row: Row) -> Iterator[str]:
     job, given = row.job, given_of(row.job)
     more = f"\n{' ' * 25}"
-    parallel = " ".join(given.get("pe", ()))
+    parallel = printable(" ".join(given.get("pe", ())))
     pairs = [
         ("Full jobname", printable(job["name"])),
         ("Master Queue", row.queue or None),
@@ -229,7 +229,7 @@ def requests(row: Row) -> Iterator[str]:
             "Granted PE",
             (parallel and row.task and f"{row.task['environment']} {row.slots}") or None,
         ),
-        ("Checkpoint Env.", given.get("ckpt")),
+        ("Checkpoint Env.", printable(given.get("ckpt", "")) or None),
         (
             "Hard Resources",
             more.join(
@@ -244,6 +244,6 @@ def requests(row: Row) -> Iterator[str]:
         ("Hard requested queues", printable(", ".join(given.get("q", ()))) or None),
         ("Predecessor Jobs (request)", printable(", ".join(given.get("hold_jid", ()))) or None),
         ("Predecessor Jobs", ", ".join(map(str, job["predecessors"])) or None),
-        ("Binding", given.get("binding", "NONE")),
+        ("Binding", printable(given.get("binding", "NONE"))),
     ]
     return (f"       {key + ':':<17} {value}" for key, value in pairs if value is not None)

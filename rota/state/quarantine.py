@@ -52,22 +52,24 @@ class Quarantine:
     def note_end(self, host: str, spec: JobSpec, failure: Cause | None, now: Moment) -> None:
         """`failure` is its cause if it failed at once."""
         evidence = self._evidence
+        if failure is not None and spec.request.hosts:
+            return  # or anybody could close a host, by sending it bad jobs
         if evidence.enough:
-            evidence.observe(host, kind_of(spec), failed_at_once=failure is not None)
+            evidence.observe(host, kind_of(spec), now, failed_at_once=failure is not None)
         if failure is None:
             self._pauses.pop(host, None)
         elif evidence.enough and host not in self._closures:
-            if self._is_to_blame(host):
+            if self._is_to_blame(host, now):
                 why = f"{evidence.enough} tasks in a row failed at once here, and not elsewhere"
                 self._close(host, f"{why} ({failure.code})", now, is_for_failures=True)
             for name, closure in list(self._closures.items()):
-                if closure.is_for_failures and not self._is_to_blame(name):
+                if closure.is_for_failures and not self._is_to_blame(name, now):
                     self.pardon(name)
 
-    def _is_to_blame(self, host: str) -> bool:
+    def _is_to_blame(self, host: str, now: Moment) -> bool:
         others = (each.info.name for each in self._hosts if each.up and each.info.name != host)
         compared = list(islice(others, _MOST_COMPARED))
-        return self._evidence.is_to_blame(host, compared, self._running_on(compared))
+        return self._evidence.is_to_blame(host, compared, self._running_on(compared), now)
 
     def _running_on(self, names: list[str]) -> Iterator[tuple[str, Kind]]:
         for name in names:

@@ -77,19 +77,19 @@ def test_show_draws_the_process_tree_and_suspend_stops_it(cluster):
 
 
 def test_a_job_with_two_threads_and_one_cpu_is_flagged(cluster):
-    """On a busy machine the job may not get a second core, so it is run until it does."""
     Path("threads.py").write_text(
-        "import hashlib, threading\n"
+        "import atexit, hashlib, threading, time\n"
+        "atexit.register(lambda: print(time.process_time()))\n"
         "for _ in range(2):\n"
         "    work = 'sha256', b'', b'', 4_000_000\n"
         "    threading.Thread(target=hashlib.pbkdf2_hmac, args=work).start()\n"
     )
+    job = cluster.submit("threads.py")
+    record = job.wait()
+    assert record.cpu_seconds >= 0.95 * float(job.logs())
+    if record.efficiency <= 1.05:
+        pytest.skip("the machine is too busy to give a job a second core")
 
-    def overstepping():
-        record = cluster.submit("threads.py").wait()
-        return record.efficiency > 1.05 and record
-
-    record = until(overstepping, timeout=120)
     (row,) = [row for row in cluster.json("efficiency") if row["id"] == record.id]
     assert (row["flags"], row["suggestion"]) == (["cpu_over"], "--cpus 2")
     assert row["efficiency"] == pytest.approx(

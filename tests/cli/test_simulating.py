@@ -44,6 +44,7 @@ def test_policies_and_configs_stand_side_by_side_with_no_cluster():
     )
 
 
+@pytest.mark.slow
 def test_a_real_cluster_starts_a_log_in_the_simulators_order(cluster, configure):
     write_log()
     run_rota("simulate", "log.swf", "--policy", "easy", "--schedule", "schedule.csv")

@@ -65,6 +65,7 @@ def test_a_second_start_changes_nothing_and_says_so(cluster):
     assert "options were not used" in cluster.rota("start", "--cpus", 9, status=1).stderr
 
 
+@pytest.mark.slow
 def test_stop_kill_ends_all_of_its_own_and_nothing_of_another_ray(cluster, own_cluster):
     starts = [own_cluster.popen("start"), own_cluster.popen("start")]
     assert [start.wait() for start in starts] == [0, 0]

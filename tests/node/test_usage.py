@@ -133,10 +133,10 @@ def test_processes_are_marked_foreground_or_background(plain_keeper):
     attempt = plain_keeper.start("(setsid sleep 601 &); sleep 602; true")
 
     def places():
-        found = {each.command: each.foreground for each in plain_keeper.inspect(attempt).processes}
-        return {"sleep 601", "sleep 602"} <= found.keys() and found
+        return {each.command: each.foreground for each in plain_keeper.inspect(attempt).processes}
 
-    found = until(places)
+    until(lambda: {"sleep 601", "sleep 602"} <= places().keys())
+    found = places()  # the first look may have read a group before `setsid`, and a name after it
     assert (found["sleep 601"], found["sleep 602"]) == (False, True)
 
 

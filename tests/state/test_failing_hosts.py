@@ -113,3 +113,17 @@ def test_a_task_that_three_hosts_cannot_start_goes_to_error_and_closes_no_more(s
         scenario.finish(job, None, after=0.01, cause=NO_SPACE)
     assert scenario.states(job) == ["error"]
     assert list(host_states(scenario).values()).count("up") == 1
+
+
+def test_nobody_closes_a_host_by_sending_it_bad_jobs(two):
+    two.submit(hosts=("good",))
+    two.submit(array="1-50", hosts=("bad",))
+    assert end_on(two, "bad") == 50
+
+
+def test_an_old_success_elsewhere_is_no_evidence(two):
+    two.finish(two.submit(hosts=("good",)))
+    two.submit(name="other", hosts=("good",))
+    two.pass_time(3600)
+    two.submit(array="1-50")
+    assert end_on(two, "bad") == 50
