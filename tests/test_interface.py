@@ -19,7 +19,7 @@ from rota.actors.web.site import Site
 from rota.cli.completing import _actions_of
 from rota.cli.main import COMMANDS
 from rota.client.options import OPTIONS
-from rota.config.site import _Site
+from rota.config import site
 from rota.gridengine.synopses import SYNOPSES
 
 LISTED = Path(__file__).with_name("interface.txt")
@@ -78,7 +78,7 @@ def commands():
         yield from (f"{command} {flag}" for flag in re.findall(r"(?<=[\[|])-[\w@]+", synopsis))
 
 
-def keys(kind=_Site, path="", above=()):
+def keys(kind=site.Site, path="", above=()):
     if inspect.isclass(kind) and issubclass(kind, BaseModel) and kind not in above:
         for name, field in kind.model_fields.items():
             yield (key := f"{path}.{field.alias or name}".lstrip("."))

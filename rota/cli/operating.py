@@ -56,14 +56,23 @@ def doctor(parser: Parser) -> int:
 def config(parser: Parser) -> None:
     parser.add_argument(
         "action",
-        choices=("check", "apply", "show"),
-        help="check FILE, which needs no cluster; apply it live; show it, or the cluster's policy",
+        choices=("check", "apply", "show", "schema"),
+        help="check FILE, which needs no cluster; apply it live; show it, or the cluster's policy; "
+        "print a JSON Schema, for editors",
     )
     parser.add_argument("file", nargs="?", metavar="FILE", help=f"({_DEFAULT_CONFIG})")
     parser.offer_json()
     arguments = parser.read(
-        "rota config check rota.yaml", "rota config show", usage="check|apply|show [FILE]"
+        "rota config check rota.yaml",
+        "rota config show",
+        "rota config schema > rota.schema.json",
+        usage="check|apply|show [FILE] | schema",
     )
+    if arguments.action == "schema":
+        if arguments.file is not None:
+            parser.error("schema takes no FILE")
+        _schema()
+        return
     if arguments.action == "show":
         _show(arguments.file, arguments.json)
         return
@@ -76,6 +85,14 @@ def config(parser: Parser) -> None:
     note(f"{path} is {'valid' if arguments.action == 'check' else 'in force'}")
     if arguments.json:
         print_json({"file": path, "valid": True, "applied": arguments.action == "apply"})
+
+
+def _schema() -> None:
+    import json
+
+    from rota.config.schema import json_schema
+
+    print(json.dumps(json_schema(), indent=2))
 
 
 def _show(path: str | None, as_json: bool) -> None:

@@ -67,6 +67,7 @@ def write_page(path: str, name: str, view: dict[str, Any]) -> None:
 
 def events(parser: Parser) -> None:
     parser.switch("-f", "--follow", help="print changes as they come, and not the past ones")
+    parser.switch("--json", help="print JSON lines, as it does anyway")
     arguments = parser.read("rota events -f | jq 'select(.state == \"failed\")'")
     for event in Cluster().events(follow=arguments.follow):
         print(json.dumps(event), flush=arguments.follow)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from rota.config.values import Amount, Name, OneOrMore, OrEmpty, Section
+from rota.config.values import Amount, Name, OneOrMore, OrEmpty, Section, Shape
 from rota.model.errors import Invalid, suggestion
 from rota.model.vocabulary import MEANINGS
 
@@ -17,7 +17,9 @@ def _meaning(word: str) -> str:
 
 class GridEngine(Section):
     request: Annotated[list[str], OneOrMore] = []
-    resources: Annotated[dict[Name, Annotated[str, AfterValidator(_meaning)]], OrEmpty] = {}
+    resources: Annotated[
+        dict[Name, Annotated[str, AfterValidator(_meaning), Shape(enum=list(MEANINGS))]], OrEmpty
+    ] = {}
     per_slot: Annotated[dict[Name, bool], OrEmpty] = {}
     environments: Annotated[dict[Name, Name], OrEmpty] = {}
 

@@ -16,6 +16,7 @@ from rota.config.values import (
     OrNothing,
     PositiveDuration,
     Section,
+    Shape,
 )
 from rota.model import ordering as model
 from rota.model.errors import Invalid, suggestion
@@ -115,9 +116,14 @@ class Weights(Section):
 
 
 class Order(Section):
-    policy: Annotated[str, AfterValidator(_policy)] = model.PRIORITY_ORDER
+    policy: Annotated[str, AfterValidator(_policy), Shape(examples=list(model.BUILT_IN_ORDERS))] = (
+        model.PRIORITY_ORDER
+    )
     weights: Weights | None = None
-    sort_by: Annotated[list[Annotated[str, AfterValidator(_sort_key)]], OneOrMore] = []
+    sort_by: Annotated[
+        list[Annotated[str, AfterValidator(_sort_key), Shape(enum=[*SORT_KEYS, FAIR_SHARE])]],
+        OneOrMore,
+    ] = []
     max_starve: PositiveDuration | None = None
     patience: PositiveDuration = model.OrderSettings().patience
 

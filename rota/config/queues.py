@@ -18,6 +18,7 @@ from rota.config.values import (
     OrNothing,
     PositiveDuration,
     Section,
+    Shape,
     ShellLine,
     Size,
     between,
@@ -73,14 +74,14 @@ Slots = Annotated[int, Field(ge=0, lt=2**31)]
 
 class Subordinate(Section):
     queue: Name
-    threshold: Annotated[int | str, _count_or("full")] | None = None
+    threshold: Annotated[int | str, _count_or("full"), Shape(Count | Literal["full"])] | None = None
     action: Literal["suspend", "requeue"] = "suspend"
     sequence: Whole = 0
     victim: Literal["shortest", "longest"] = "shortest"
 
 
-_OR_ITS_NAME = BeforeValidator(lambda value: {"queue": value} if isinstance(value, str) else value)
-Subordinates = Annotated[list[Annotated[Subordinate, _OR_ITS_NAME]], OneOrMore]
+OrItsName = BeforeValidator(lambda value: {"queue": value} if isinstance(value, str) else value)
+Subordinates = Annotated[list[Annotated[Subordinate, OrItsName]], OneOrMore]
 
 
 class Override(Section):
@@ -153,12 +154,16 @@ class Resource(Section):
 
 class ParallelEnvironment(Section):
     allocation: Annotated[
-        int | str, _count_or(model.ONE_HOST, model.FILL_UP, model.ROUND_ROBIN)
+        int | str,
+        _count_or(model.ONE_HOST, model.FILL_UP, model.ROUND_ROBIN),
+        Shape(Count | Literal[model.ONE_HOST, model.FILL_UP, model.ROUND_ROBIN]),
     ] = model.FILL_UP
     slots: Slots | None = None
     users: Members = ["*"]
     excluded_users: Members = []
-    urgency_slots: Annotated[int | str, _count_or("min", "max", "avg")] = "min"
+    urgency_slots: Annotated[
+        int | str, _count_or("min", "max", "avg"), Shape(Count | Literal["min", "max", "avg"])
+    ] = "min"
 
 
 class QuotaRule(Section):
@@ -168,7 +173,11 @@ class QuotaRule(Section):
     queues: Patterns = []
     hosts: Patterns = []
     parallel_environments: Patterns = []
-    each: Annotated[bool | list[str], PlainValidator(_each)] = False
+    each: Annotated[
+        bool | list[str],
+        PlainValidator(_each),
+        Shape(bool | Annotated[list[Literal[*model.QUOTA_FILTERS]], OneOrMore]),
+    ] = False
     limit: Values = {}
 
 

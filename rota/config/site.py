@@ -25,6 +25,7 @@ from rota.config.values import (
     OrNothing,
     PositiveDuration,
     Section,
+    Shape,
     ShellLine,
     Size,
     between,
@@ -104,11 +105,11 @@ class _Ray(Section):
 
 class _Web(Section):
     host: Annotated[str, Field(pattern=r"^[\w.:-]+$")] = WebSettings().host
-    port: Annotated[Count, between(1, 65535)] | None = None
+    port: Annotated[int, Field(ge=1, le=65535)] | None = None
     certificate: Folder | None = None
     private_key: Folder | None = None
     max_upload: Annotated[Size, AfterValidator(_upload_size)] = WebSettings().max_upload
-    cpus: Annotated[Count, between(1, 10**6)] = WebSettings().cpus
+    cpus: Annotated[int, Field(ge=1, le=10**6)] = WebSettings().cpus
 
     @model_validator(mode="after")
     def _has_key_only_for_certificate(self) -> "_Web":
@@ -128,8 +129,8 @@ def _preset(name: str) -> str:
     return name
 
 
-class _Site(Section):
-    preset: Annotated[str, AfterValidator(_preset)] | None = None
+class Site(Section):
+    preset: Annotated[str, AfterValidator(_preset), Shape(enum=list(PRESETS))] | None = None
     scheduler: _Scheduler = _Scheduler()
     jobs: _Jobs = _Jobs()
     execution: _Execution = _Execution()
@@ -167,7 +168,7 @@ def read_settings(content: bytes, name: str) -> Settings:
     """Raises `Invalid` with a line for each mistake."""
     document = Document(content, name)
     try:
-        site = _Site.model_validate(with_preset(document.value))
+        site = Site.model_validate(with_preset(document.value))
     except ValidationError as error:
         raise Invalid("\n".join(_explain(document, each) for each in error.errors())) from None
     settings = msgspec.convert(_plain(site), Settings)
@@ -179,7 +180,7 @@ def read_settings(content: bytes, name: str) -> Settings:
 def present(settings: Settings) -> dict[str, Any]:
     """Every key: as `values` for JSON, and as `yaml` that reads back as the same settings."""
     values = msgspec.json.decode(msgspec.json.encode(settings))
-    site = _Site.model_validate(values, context={"checked": True})
+    site = Site.model_validate(values, context={"checked": True})
     text = yaml.safe_dump(site.model_dump(), sort_keys=False)
     return {"values": values, "yaml": text}
 
@@ -214,6 +215,10 @@ def _explain(document: Document, error: ErrorDetails) -> str:
             problem = f'"{error["input"]}" is not a whole number'
         case "bool_parsing":
             problem = "expected true or false"
+        case "greater_than_equal":
+            problem = f"it must be at least {error['ctx']['ge']:,.0f}"
+        case "less_than_equal":
+            problem = f"it must be at most {error['ctx']['le']:,.0f}"
         case "too_short" | "string_too_short":
             problem = "it must not be empty"
         case _ if error["input"] is None or error["type"] == "missing":
@@ -229,7 +234,7 @@ def _placed(document: Document, path: Path, problem: str, line_of: Path | None =
 
 
 def _keys_at(path: Path) -> list[str]:
-    section: Any = _Site
+    section: Any = Site
     for key in path:
         if get_origin(section) in (list, dict):
             section = get_args(section)[-1]

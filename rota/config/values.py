@@ -16,6 +16,17 @@ from pydantic import (
 from rota.model.units import Bytes, format_duration, format_size, parse_duration, parse_size
 
 
+class Shape:
+    """What the JSON Schema says of a value, where its type does not tell.
+
+    `written_as` is one of the schema's forms, or another type. `keywords` are JSON Schema's.
+    """
+
+    def __init__(self, written_as: object = None, **keywords: object) -> None:
+        self.written_as = written_as
+        self.keywords = keywords
+
+
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
@@ -52,28 +63,38 @@ _ABOVE_ZERO = _requiring(lambda value: value > 0, "it must be more than 0")
 
 Duration = Annotated[
     float,
+    Shape("duration"),
     _from_text(parse_duration),
     PlainSerializer(lambda seconds: format_duration(seconds, exact=True)),
 ]
 PositiveDuration = Annotated[Duration, _ABOVE_ZERO]
 Interval = Annotated[Duration, between(0.1, 86400)]
 Size = Annotated[
-    int, Field(lt=2**60), _from_text(parse_size), _ABOVE_ZERO, PlainSerializer(_exact_size)
+    int,
+    Shape("size"),
+    Field(lt=2**60),
+    _from_text(parse_size),
+    _ABOVE_ZERO,
+    PlainSerializer(_exact_size),
 ]
 Name = Annotated[
     str, _requiring(lambda name: 0 < len(name) <= 512, "a name has 1 to 512 characters")
 ]
 Folder = Annotated[
     str,
+    Shape(title="full path", type="string", pattern="^/"),
     _requiring(lambda path: path.startswith("/") and "\0" not in path, "it must be a full path"),
 ]
 ShellLine = Annotated[
     str, _requiring(lambda line: "\0" not in line, "it cannot have a NUL character")
 ]
 Amount = Annotated[
-    float, Field(le=1e15), _requiring(lambda value: value >= 0, "it cannot be negative")
+    float,
+    Field(le=1e15),
+    Shape(minimum=0),
+    _requiring(lambda value: value >= 0, "it cannot be negative"),
 ]
-Count = Annotated[int, Field(lt=2**31), _ABOVE_ZERO]
+Count = Annotated[int, Field(lt=2**31), Shape(minimum=1), _ABOVE_ZERO]
 OrEmpty = BeforeValidator(lambda value: {} if value is None else value)
 OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value or [])
 Members = Annotated[list[Name], OneOrMore]

@@ -34,6 +34,22 @@ def test_a_consumable_lets_only_so_many_run(cluster, configure):
     assert "status 0" in job.why()
 
 
+def test_host_is_a_must_and_prefer_only_a_wish(cluster):
+    (host,) = cluster.host_states()
+    job = cluster.submit("--host", host, "--exclude-host", "x*", "--prefer", "hostname=x", "true")
+    assert (job.wait().hosts, job.record().preferred) == ([host], {"hostname": "x"})
+    for words in (["--exclude-host", host], ["--host", "x"], ["--resource", "hostname=x"]):
+        assert cluster.rota("submit", *words, "true", status=1).stdout == ""
+
+
+def test_a_higher_priority_starts_first(cluster):
+    whole = ["--hold", "--cpus", 4, "--shell"]
+    jobs = [cluster.submit("--priority", n, *whole, f"echo {n} >> order") for n in (-5, 0, 5)]
+    cluster.rota("release", *(job.id for job in jobs))
+    cluster.api.wait(jobs)
+    assert lines("order") == ["5", "0", "-5"]
+
+
 def test_a_subordinates_processes_really_stop_and_go_on(cluster, configure):
     configure("queues: {all.q: , urgent: {priority: 10, max_time: 1h, subordinates: [all.q]}}")
     low = cluster.submit("--cpus", 4, "--shell", "sleep 600 & echo $! > pid; wait")

@@ -105,6 +105,7 @@ def test_efficiency_covers_running_jobs_and_leaves_out_those_with_no_run_time(cl
     (row,) = until(lambda: cluster.json("efficiency", idle.id))
     assert (row["state"], row["suggestion"]) == ("running", "--cpus 1 --memory 64M")
     assert cluster.json("jobs", idle.id)[0]["max_rss"] > 0
+    assert cluster.json("efficiency", idle.id, "--below", 0)[0]["flags"] == []
 
     projects = {row["name"]: row for row in cluster.json("efficiency", "--by", "project")}
     assert (projects["idlers"]["jobs"], projects["idlers"]["flags"]) == (

@@ -30,6 +30,12 @@ class Tags(HTMLParser):
         self.text += data
 
 
+def test_events_takes_json_like_every_command_that_shows_something(cluster):
+    job = cluster.submit("--hold", "true")
+    printed = cluster.rota("events", "--json").stdout.splitlines()
+    assert job.id in [json.loads(line).get("id") for line in printed]
+
+
 def test_events_tell_each_change_of_state_in_order_and_own_up_to_a_gap(cluster):
     events = cluster.api.events()
     job = cluster.api.submit("exit 3", array="4-5", hold=True, max_running=1)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.waiting import gated, open_gate, pid_in
+from tests.support.waiting import gated, open_gate, pid_in, until
 
 FIELDS = {
     "id", "name", "user", "project", "queue", "state", "reason", "exit_code", "cpus", "hosts",
@@ -40,6 +40,32 @@ def test_selectors_narrow_one_another(cluster):
     assert 'did you mean "held"' in cluster.rota("jobs", "--state", "hel", status=2).stderr
     cluster.rota("cancel", "--state", "held", "--name", "pick-*")
     assert found() == [later.id, other.id]
+
+
+def test_every_command_that_acts_or_waits_selects_without_ids(cluster):
+    job = cluster.submit("--name", "chosen", "--shell", gated("go"))
+    bystander = cluster.submit("--name", "bystander", "--hold", "true")
+    chosen = ["--mine", "--user", job.record().user, "--name", "cho*"]
+    pid_in("go.started")
+
+    def act(command, state, *more):
+        cluster.rota(command, *chosen, "--state", state, *more)
+        return job.state
+
+    act("suspend", "running")
+    until(lambda: job.state == "suspended")
+    act("resume", "suspended")
+    until(lambda: job.state == "running")
+    act("cancel", "running")
+    assert job.wait().state == "cancelled"
+    cluster.rota("alter", job.id, "--at", "+1h")
+    assert act("requeue", "cancelled") == "waiting"
+    assert act("hold", "waiting") == "held"
+    assert act("alter", "held", "--at", "now") == "held"
+    open_gate("go")
+    act("release", "held")
+    assert [each["id"] for each in cluster.json("wait", *chosen)] == [job.id]
+    assert (job.state, bystander.state) == ("succeeded", "held")
 
 
 def test_a_name_cannot_reach_the_terminal(cluster):
@@ -132,6 +158,9 @@ def test_usage_adds_up_the_records(cluster):
     assert (row["jobs"], row["attempts"], row["failed"]) == (1, 3, 1)
     assert row["slot_seconds"] == pytest.approx(2 * run_time)
     assert "sums" in cluster.rota("usage", "--by", "project").stdout
+    for by in ("user", "queue"):
+        (same,) = cluster.json("usage", "--by", by, "--project", "sums")
+        assert same == row | {"name": cluster.api.records(all=True)[-1][by]}
 
 
 def test_config_is_applied_live_and_whole_or_not_at_all(cluster):

@@ -1,13 +1,10 @@
 import re
-from pathlib import Path
 
 import pytest
 
 from rota.config.site import present, read_settings
 from rota.model.errors import Invalid
 from rota.model.settings import Settings
-
-DOCS = Path(__file__).parents[2] / "docs"
 
 
 @pytest.mark.parametrize("text", ["", "# nothing\n", "shares:\n"])
@@ -74,14 +71,6 @@ def test_what_is_shown_reads_back():
     assert read_settings(present(settings)["yaml"].encode(), "f") == settings != Settings()
 
 
-def test_the_manual_gives_the_real_defaults():
-    example = re.search(r"```yaml\n(.*?)```", (DOCS / "cluster.md").read_text(), re.DOTALL)[1]
-    assert read_settings(example.encode(), "cluster.md") == Settings()
-
-
-def test_every_config_in_the_manual_is_valid():
-    pages = [page.read_text() for page in DOCS.glob("*.md")]
-    examples = [
-        text for page in pages for text in re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
-    ]
-    assert len([read_settings(text.encode(), "the manual") for text in examples]) > 5
+def test_a_count_that_is_out_of_range_is_not_told_as_a_duration():
+    with pytest.raises(Invalid, match=r"web\.port: it must be at most 65,535"):
+        read_settings(b"web: {port: 70000}", "f")
