@@ -57,7 +57,10 @@ RESERVATION_OPTIONS = {
 
 
 def connect(home: Path | None = None) -> Cluster:
-    """The cluster in `home`, ROTA_HOME or the machine's shared one, else the personal one."""
+    """The cluster in `home`, ROTA_HOME or the machine's shared one, else the personal one.
+
+    The personal one is started if need be. Raises `Unreachable` if any other is not running.
+    """
     cluster = Cluster(home)
     cluster.start_if_personal()
     cluster.gateway.ask("hosts")
@@ -65,6 +68,8 @@ def connect(home: Path | None = None) -> Cluster:
 
 
 class Cluster:
+    """A cluster, as `connect` gives it. Threads may share one, and it can be pickled."""
+
     def __init__(self, home: Path | None = None) -> None:
         self.gateway = Gateway(Home.find() if home is None else Home(home), wake=_start_unasked)
 
@@ -76,6 +81,7 @@ class Cluster:
 
     @property
     def home(self) -> str:
+        """The cluster's folder."""
         return self.gateway.home.path
 
     def start_if_personal(self) -> None:
@@ -173,23 +179,27 @@ class Cluster:
         return Rows(self.gateway.ask("hosts"))
 
     def queues(self) -> list[dict[str, Any]]:
-        """The rows of `rota queues`. The next four give those of their commands too."""
+        """The rows of `rota queues`."""
         return Rows(self.gateway.ask("queues"))
 
     def resources(self) -> list[dict[str, Any]]:
+        """The rows of `rota resources`."""
         return Rows(self.gateway.ask("resources"))
 
     def quotas(self) -> list[dict[str, Any]]:
+        """The rows of `rota quotas`."""
         return Rows(self.gateway.ask("quotas"))
 
     def reservations(self) -> list[dict[str, Any]]:
+        """The rows of `rota reservations`."""
         return Rows(self.gateway.ask("reservations"))
 
     def cycles(self) -> list[dict[str, Any]]:
+        """The rows of `rota cycles`."""
         return Rows(self.gateway.ask("cycles"))
 
     def operate(self, action: str, *names: str, reason: str | None = None) -> dict[str, Any]:
-        """Disable, enable, suspend, resume or clear queues; drain or undrain hosts."""
+        """`disable`, `enable`, `suspend`, `resume` or `clear` queues; `drain`, `undrain` hosts."""
         if action not in OPERATIONS:
             raise Invalid(f'there is no action "{action}"{suggestion(action, OPERATIONS)}')
         kind, is_on = OPERATIONS[action]
@@ -213,11 +223,14 @@ class Cluster:
         return str(answer["id"])
 
     def cancel_reservation(self, *ids: str | int) -> None:
-        """Its jobs are cancelled with it."""
+        """End advance reservations. Their jobs are cancelled with them."""
         self.gateway.tell("unreserve", ids=list(map(job_options.whole_number(1), ids)))
 
     def usage(self, by: str = "user", **only: object) -> list[dict[str, Any]]:
-        """The rows of `rota usage`, with its `since`, `until`, `user`, `project` and `queue`."""
+        """The rows of `rota usage`, with its `since`, `until`, `user`, `project` and `queue`.
+
+        The first two take a `datetime`, a Unix time, or how long ago.
+        """
         return Rows(self.gateway.ask("usage", by=by, only=_scope(only)))
 
     def history(

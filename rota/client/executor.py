@@ -43,6 +43,8 @@ _NOT_FOR_WORKERS = ("array", "max_running", "retries", "now", "after_each")
 
 
 class Executor(concurrent.futures.Executor):
+    """An executor whose workers are jobs, as `Cluster.executor` gives it."""
+
     def __init__(self, cluster: Cluster, max_workers: int | None = None, **options: object) -> None:
         values = _WORKER_DEFAULTS | read_keywords(options)
         for name in values.keys() & _NOT_FOR_WORKERS:
@@ -75,6 +77,7 @@ class Executor(concurrent.futures.Executor):
         *args: Arguments.args,
         **kwargs: Arguments.kwargs,
     ) -> Future[Result]:
+        """Have a worker make the call, at most once. The future may raise `WorkerLost`."""
         return self._submit_all(fn, [(args, kwargs)])[0]
 
     def map(
@@ -92,6 +95,7 @@ class Executor(concurrent.futures.Executor):
         return _in_order(futures[::-1], deadline)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Take no more calls. With `wait`, return once those that it has are done."""
         self._dispatcher.close(cancel_futures)
         if wait:
             self._manager.join()

@@ -19,7 +19,11 @@ if TYPE_CHECKING:
 
 
 class Job:
-    """It holds nothing but an id, so it is as good in another process or after a restart."""
+    """A job, a task or a range of tasks.
+
+    It holds nothing but its `cluster` and `id`, so it is as good in another process or after a
+    restart.
+    """
 
     def __init__(self, cluster: Cluster, id: str) -> None:
         self.cluster = cluster
@@ -47,10 +51,14 @@ class Job:
 
     @property
     def state(self) -> str:
+        """As it is now, such as `pending` or `succeeded`."""
         return self.record().state
 
     def wait(self, timeout: float | str | timedelta | None = None) -> Record:
-        """Wait until the job has ended or is in `error`. A job that failed raises nothing."""
+        """Wait until the job has ended or is in `error`.
+
+        A job that failed raises nothing. A time-out raises `TimeoutError`.
+        """
         self.cluster.wait([self], timeout)
         return self.record()
 
@@ -74,6 +82,7 @@ class Job:
         return rows
 
     def __await__(self) -> Generator[Any, None, Record]:
+        """`await job` is `wait` for asyncio."""
         from rota.client.awaiting import wait
 
         return wait(self).__await__()
@@ -95,23 +104,27 @@ class Job:
         return dict(self.cluster.gateway.ask("why", id=self.id))
 
     def cancel(self) -> bool:
-        """This and the next five say whether any task was affected."""
+        """End its tasks, with all their processes. Says whether any was affected."""
         return self._control("cancel")
 
     def hold(self) -> bool:
+        """Keep its tasks from starting. Says whether any was affected."""
         return self._control("hold")
 
     def release(self) -> bool:
+        """Let its held tasks, and those in `error`, start. Says whether any was affected."""
         return self._control("release")
 
     def requeue(self, *, failed: bool = False) -> bool:
-        """With `failed`, only the tasks that have failed."""
+        """Run its tasks again, or only those that `failed`. Says whether any was affected."""
         return self._control("requeue", ["failed"] * failed)
 
     def suspend(self) -> bool:
+        """Stop every process of its running tasks. Says whether any was affected."""
         return self._control("suspend")
 
     def resume(self) -> bool:
+        """Let its suspended tasks go on. Says whether any was affected."""
         return self._control("resume")
 
     def deliver(self) -> list[str]:
