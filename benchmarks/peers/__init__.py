@@ -1,0 +1,1 @@
+"""rota beside the real peers, on the same work."""
