@@ -28,6 +28,7 @@ from rota.model.events import (
     Control,
     Operate,
     ResetUsage,
+    Submit,
     Unreserve,
 )
 from rota.model.hosts import HostView
@@ -36,6 +37,7 @@ from rota.model.people import Caller
 from rota.model.states import LABELS, labelled
 from rota.model.views import Overview, Selection
 from rota.policies.efficiency import Thresholds
+from rota.protocol import frames
 from rota.protocol.excerpt import Excerpt
 from rota.store import accounting, details, listing, summary, task_rows, tasks
 
@@ -91,9 +93,10 @@ class Desk:
                 why, notes = await self._peers.call(SCHEDULER, "try_out", command)
                 return {"id": None, "state": None, **asdict(why), "notes": notes}
             case requests.SubmitRequest():
-                key = self._porters.public_key(user) if request.options.encrypt else b""
-                command = commands.submission(request, payload, caller, self._host, key)
+                command = self._submission(request, payload, caller)
                 return await self._command(request.token, command)
+            case requests.SubmitManyRequest():
+                return await self._submit_many(request, payload, caller)
             case requests.ControlRequest():
                 targets = await self._targets(request.select.selection(user), user, discretion)
                 states = labelled(request.select.states or LABELS)
@@ -234,6 +237,23 @@ class Desk:
         if isinstance(found, str):
             return {"problem": f"cannot read {path} on {host or 'its host'}: {found}"}, b""
         return {"position": found[1]}, found[0]
+
+    def _submission(
+        self, request: requests.SubmitRequest, payload: bytes, caller: Caller
+    ) -> Submit:
+        key = self._porters.public_key(caller.user) if request.options.encrypt else b""
+        return commands.submission(request, payload, caller, self._host, key)
+
+    async def _submit_many(
+        self, request: requests.SubmitManyRequest, payload: bytes, caller: Caller
+    ) -> dict[str, object]:
+        submissions = {
+            f"{request.token}/{job.token}": self._submission(job, own, caller)
+            for job, own in zip(request.jobs, request.payloads(payload), strict=True)
+        }
+        answers, refusal = await self._peers.call(SCHEDULER, "submit_many", submissions)
+        taken = [{"id": str(answer.job), "notes": answer.notes} for answer in answers]
+        return {"taken": taken, "refusal": refusal and frames.failure(refusal)}
 
     async def _apply(
         self, request: requests.ApplyRequest, content: bytes, caller: Caller, discretion: Discretion

@@ -88,8 +88,19 @@ class Engine:
         self.state.committed()  # a question may have brought an ended job into memory
 
     async def command(self, token: str, command: Command) -> Answer:
-        """A token that was seen before gets its first answer again, and changes nothing."""
         committed = self.commit_soon()
+        answer = self.apply(token, command)
+        await asyncio.shield(committed)
+        if self._failure is not None and token in self._answers:
+            raise WriteFailed(f"{self._failure}; this takes effect only once that is mended")
+        return answer
+
+    def apply(self, token: str, command: Command) -> Answer:
+        """The answer must not leave before the next commit.
+
+        A token that was seen before gets its first answer again, and changes nothing.
+        """
+        self.commit_soon()
         with vital():
             answer = self._answers.get(token) or self.store.answer(token)
             if answer is None:
@@ -97,9 +108,6 @@ class Engine:
                 answer = self._answers[token] = self.state.command(command, self.now())
                 self._has_new_work |= isinstance(command, Submit | Reserve)
                 log_command(command)
-        await asyncio.shield(committed)
-        if self._failure is not None and token in self._answers:
-            raise WriteFailed(f"{self._failure}; this takes effect only once that is mended")
         return answer
 
     def _require_room(self, command: Command) -> None:

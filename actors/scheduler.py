@@ -98,6 +98,21 @@ class Scheduler:
         except (Refused, WriteFailed) as refusal:
             return refusal
 
+    async def submit_many(
+        self, submissions: dict[str, Submit]
+    ) -> tuple[list[Answer], RotaError | None]:
+        """By token. They are taken in order up to the first refusal, and share a commit."""
+        answers, refusal = [], None
+        try:
+            for token, command in submissions.items():
+                if command.immediate:
+                    await self._steward.lease_for(command)
+                answers.append(self._engine.apply(token, command))
+        except Refused as error:
+            refusal = error
+        await asyncio.shield(self._engine.commit_soon())  # if it fails, the scheduler restarts
+        return answers, refusal
+
     async def rights(self, caller: Caller) -> tuple[bool, bool]:
         """Whether they are an operator, and whether they are trusted."""
         settings = self._engine.state.settings

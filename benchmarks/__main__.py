@@ -18,6 +18,7 @@ from benchmarks import (
     views,
     watching,
 )
+from benchmarks.peers import comparison
 
 BENCHMARKS = {
     module.__name__.split(".")[1]: module.measure
@@ -38,12 +39,15 @@ BENCHMARKS = {
 
 def main() -> int:
     parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
-    known = f"{', '.join(BENCHMARKS)}; and soak, which runs only if it is named"
+    known = f"{', '.join(BENCHMARKS)}; and peers and soak, which run only if named"
     parser.add_argument("names", nargs="*", metavar="NAME", help=known)
     parser.add_argument("--tasks", type=int, help=f"of the soak ({soak.TASKS})")
     given = parser.parse_args()
     names = given.names or list(BENCHMARKS)
-    benchmarks = BENCHMARKS | {"soak": partial(soak.measure, given.tasks or soak.TASKS)}
+    benchmarks = BENCHMARKS | {
+        "peers": comparison.measure,
+        "soak": partial(soak.measure, given.tasks or soak.TASKS),
+    }
     for name in set(names) - set(benchmarks):
         parser.error(f"there is no benchmark {name}")
     if given.tasks is not None and ("soak" not in names or given.tasks < 1000):

@@ -10,7 +10,7 @@ from rota.client import options as job_options
 from rota.client.job import Job
 from rota.client.record import Record
 from rota.client.tables import Rows
-from rota.model.errors import Invalid, suggestion
+from rota.model.errors import Invalid, RotaError, suggestion
 from rota.protocol.connection import Gateway
 from rota.protocol.home import Home
 
@@ -104,6 +104,27 @@ class Cluster:
 
             warnings.warn(note, stacklevel=2)
         return job
+
+    def submit_many(self, commands: Iterable[Command], **options: object) -> list[Job]:
+        """Submit a job for each command, in order, with the same options and far fewer commits.
+
+        An error's `submitted` has the jobs that were taken; they are the first ones.
+        """
+        import warnings
+
+        from rota.client import bulk
+
+        jobs: list[Job] = []
+        try:
+            for batch in bulk.batches(_submission(each, options, self) for each in commands):
+                for job_id, notes in bulk.send(self.gateway, batch):
+                    jobs.append(Job(self, job_id))
+                    for note in notes:
+                        warnings.warn(note, stacklevel=2)
+        except RotaError as error:
+            error.submitted = jobs
+            raise
+        return Rows(jobs)
 
     def send(self, submission: Submission) -> tuple[Job, list[str]]:
         """The job, and what its submitter should be told."""

@@ -1,6 +1,7 @@
 """The requests that a gateway takes. This is the edge: nothing behind it checks values again."""
 
 from contextlib import suppress
+from io import BytesIO
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -29,6 +30,7 @@ from rota.config.request_values import (
 from rota.model.errors import Invalid
 from rota.model.views import Scope, Selection
 from rota.policies.efficiency import Thresholds
+from rota.protocol.frames import MOST_JOBS
 
 TASK_PAGE = 5000
 _MOST_MISTAKES = 10_000  # to list more would take seconds
@@ -77,6 +79,23 @@ class SubmitRequest(Model):
     attachments: dict[Word, Count] = {}  # their sizes; they follow the script in the payload
     snapshot: Raw | None = None
     makes_log_folder: bool = False
+
+
+class SubmitManyRequest(Model):
+    """The frame's payload is that of each job in turn."""
+
+    op: Literal["submit_many"]
+    token: Token
+    jobs: Annotated[Many[SubmitRequest], Field(min_length=1, max_length=MOST_JOBS)]
+    sizes: Many[Count]
+
+    def payloads(self, whole: bytes) -> list[bytes]:
+        if len(self.sizes) != len(self.jobs) or sum(self.sizes) != len(whole):
+            raise Invalid("sizes: they must divide the request's data among its jobs")
+        if any(job.dry_run for job in self.jobs):
+            raise Invalid("dry_run: it is for one job at a time")
+        file = BytesIO(whole)
+        return [file.read(size) for size in self.sizes]
 
 
 class ControlRequest(Model):
@@ -313,6 +332,7 @@ class CallRequest(Model):
 
 DeskRequest = (
     SubmitRequest
+    | SubmitManyRequest
     | ControlRequest
     | AlterRequest
     | JobsRequest

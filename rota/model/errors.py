@@ -1,11 +1,13 @@
 """The errors that users meet. Each message says what is wrong, where, and what to do."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class RotaError(Exception):
     """The base of every error that rota raises on purpose."""
+
+    submitted: "Sequence[object]" = ()  # the jobs that `submit_many` had taken by then
 
 
 class Invalid(RotaError, ValueError):

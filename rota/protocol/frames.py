@@ -14,6 +14,7 @@ from rota.model.errors import Invalid, NotFound, Refused, RotaError, Unreachable
 
 VERSION = 1
 HEADER = struct.Struct("!II")
+MOST_JOBS = 100  # in one request, since the scheduler takes them without a pause
 
 
 class NoListener(RotaError):

@@ -64,3 +64,20 @@ def test_threads_can_share_a_cluster(cluster):
 def test_a_bad_submit_raises(cluster, command, options, error, message):
     with pytest.raises(error, match=message):
         cluster.api.submit(command, **options)
+
+
+def test_many_jobs_are_submitted_in_order_each_with_its_own_command(cluster):
+    Path("script.sh").write_text("#!/bin/sh\necho script\n")
+    commands = [*(["echo", number] for number in range(130)), Path("script.sh"), "echo line"]
+    jobs = cluster.api.submit_many(iter(commands), name="many")
+    assert [int(job.id) - int(jobs[0].id) for job in jobs] == list(range(132))
+    assert {record.state for record in cluster.api.wait(jobs)} == {"succeeded"}
+    assert [job.logs().strip() for job in jobs[128:]] == ["128", "129", "script", "line"]
+
+
+def test_a_refusal_among_many_jobs_stops_the_rest_and_names_those_taken(cluster):
+    Path("huge.sh").write_text("#!/bin/sh\n#ROTA --cpus 1000\n")
+    with pytest.raises(rota.Refused, match="no host could ever") as refusal:
+        cluster.api.submit_many(["sleep 60", Path("huge.sh"), "sleep 60"])
+    assert [job.id for job in refusal.value.submitted] == [job.id for job in cluster.api.jobs()]
+    assert len(refusal.value.submitted) == 1
