@@ -3,6 +3,8 @@ import json
 import time
 from pathlib import Path
 
+import pytest
+
 from tests.support.cluster import run_rota
 
 # When each comes, how long it runs, its CPUs and its limit. Whatever bears on another's start is
