@@ -20,7 +20,7 @@ from rota.model.reports import UNDELIVERED
 from rota.model.staging import scheme_of, stays_inside
 from rota.node.transfer import kept, parcels
 from rota.node.transfer.parcels import Terms
-from rota.store import details, tasks
+from rota.store import details, rows
 
 _PATIENCE = 150.0  # a commit waits for the disk
 
@@ -33,7 +33,7 @@ class Carriage:
         self._peers, self._library, self._porters = peers, library, porters
 
     async def carry(self, target: Target, parcel: bytes, caller: Caller) -> bytes:
-        spec, launch = await self._library.read(tasks.submitted, target.job)
+        spec, launch = await self._library.read(rows.read_submitted, target.job)
         if self._charter.runs_as_submitters and caller.user != spec.user:  # not even an operator
             raise Refused(f"job {target} is {spec.user}'s, and so are its files")
         home, terms = _terms(target, spec, launch, self._host)
@@ -42,7 +42,7 @@ class Carriage:
     async def deliver(self, request: DeliverRequest, discretion: Discretion) -> int | None:
         """Move one kept parcel. Gives the position of the next, if there is one."""
         target = request.id
-        spec, launch = await self._library.read(tasks.submitted, target.job)
+        spec, launch = await self._library.read(rows.read_submitted, target.job)
         await discretion.require_owner(target, spec.user)
         if (host := await self._library.read(details.in_error_on, target, UNDELIVERED)) is None:
             raise Refused(f"job {target} has no outputs that wait to be delivered")

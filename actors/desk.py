@@ -39,7 +39,7 @@ from rota.model.views import Overview, Selection
 from rota.policies.efficiency import Thresholds
 from rota.protocol import frames
 from rota.protocol.excerpt import Excerpt
-from rota.store import accounting, details, listing, summary, task_rows, tasks
+from rota.store import accounting, details, listing, rows, summary, task_rows
 
 _CONFIRM_TIMEOUT = 10.0
 # Their cost grows with the store, so each user has only a few under way.
@@ -109,7 +109,7 @@ class Desk:
                 if request.launch or request.dependencies:
                     if len(targets) != 1:
                         raise Invalid("a launch or dependencies are changed for one job at a time")
-                    job = await self._library.read(tasks.submitted, targets[0].job)
+                    job = await self._library.read(rows.read_submitted, targets[0].job)
                     await discretion.require_owner(targets[0].job, job[0].user)
                     commands.add_relaunch(change, request, *job)
                 return await self._command(request.token, change)
@@ -155,10 +155,10 @@ class Desk:
             case requests.ShowRequest():
                 return await discretion.shown(await self._inspector.show(request.id))
             case requests.TaskRowsRequest():
-                owner, rows, skip = await self._library.read(
+                owner, page, skip = await self._library.read(
                     task_rows.page, request.id, request.states, request.skip, request.most
                 )
-                return {"rows": await discretion.of_tasks(owner, rows), "skip": skip}
+                return {"rows": await discretion.of_tasks(owner, page), "skip": skip}
             case requests.PanoramaRequest():
                 return await self.panorama.answer(request, discretion)
             case requests.CurveRequest():

@@ -1,10 +1,7 @@
 """Pruning history from time to time, in the gaps of the scheduler's work."""
 
 import asyncio
-import json
 import logging
-import os
-import sqlite3
 import time
 from contextlib import closing
 from functools import partial
@@ -12,7 +9,7 @@ from functools import partial
 from rota.actors.engine import Engine
 from rota.model.units import Moment, Seconds
 from rota.protocol.home import Home
-from rota.store.faults import translated
+from rota.store.web import forget_submissions
 
 _LOOK_EVERY: Seconds = 1.0
 _PASS_EVERY: Seconds = 3600.0
@@ -58,7 +55,7 @@ async def follow(engine: Engine, home: Home) -> None:
 
 async def prune(engine: Engine, home: Home, history: Seconds, now: Moment) -> None:
     """One pass, which ends early if the setting changes."""
-    forget = partial(_forget_submissions, home.web_store)
+    forget = partial(forget_submissions, home.web_store)
     with closing(engine.store.prune(now - history, now, forget)) as steps:
         is_over = False
         while not is_over:
@@ -68,16 +65,6 @@ async def prune(engine: Engine, home: Home, history: Seconds, now: Moment) -> No
             began = time.perf_counter()
             is_over = next(steps, True) is True
             await asyncio.sleep(_PAUSE_FACTOR * (time.perf_counter() - began))
-
-
-def _forget_submissions(path: str, jobs: list[int]) -> None:
-    """Ray's Jobs API must not know of a job that the store lacks."""
-    if not os.path.exists(path):
-        return
-    with translated(path), closing(sqlite3.connect(path, isolation_level=None)) as database:
-        if database.execute("PRAGMA user_version").fetchone()[0]:  # or it is only being made
-            query = "DELETE FROM submissions WHERE job IN (SELECT value FROM json_each(?))"
-            database.execute(query, (json.dumps(jobs),))
 
 
 def _uptime() -> Seconds:

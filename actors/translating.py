@@ -12,7 +12,7 @@ from rota.actors.peers import Peers
 from rota.config import requests
 from rota.model.events import Submit
 from rota.model.people import Caller
-from rota.store import tasks
+from rota.store import rows, tasks
 
 
 async def task_listing(
@@ -43,7 +43,7 @@ async def task_listing(
 async def copy_of(
     library: Library, request: requests.CopyRequest, caller: Caller, discretion: Discretion
 ) -> Submit:
-    spec, _ = await library.read(tasks.submitted, request.id.job)
+    spec, _ = await library.read(rows.read_submitted, request.id.job)
     await discretion.require_owner(request.id.job, spec.user)
     return Submit(
         caller, replace(spec, user=caller.user, place=None), hold=request.hold, must_fit=False

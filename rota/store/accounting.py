@@ -14,7 +14,6 @@ from rota.model.usage import Usage
 from rota.model.views import Scope, UsageRow
 from rota.policies.decay import Holding, Ledger
 from rota.store import rows
-from rota.store.tasks import submitted
 
 Grouping = Literal["user", "project", "queue"]
 
@@ -41,17 +40,16 @@ def usage(database: sqlite3.Connection, by: Grouping, scope: Scope) -> list[Usag
 
 def within(scope: Scope) -> tuple[str, list[object]]:
     """A condition on records, and the values for its marks."""
-    conditions, values = (
-        ["ended_at BETWEEN ? AND ?"],
-        list[object]([scope.since, 1e99 if scope.until is None else scope.until]),
-    )
+    conditions = ["ended_at BETWEEN ? AND ?"]
+    values: list[object] = [scope.since, 1e99 if scope.until is None else scope.until]
     for column, names in (
         ("user", scope.users),
         ("project", scope.projects),
         ("queue", scope.queues),
     ):
-        conditions += [f"{column} IN (SELECT value FROM json_each(?))"] * bool(names)
-        values += [json.dumps(names)] * bool(names)
+        if names:
+            conditions.append(f"{column} {rows.AMONG}")
+            values.append(json.dumps(names))
     return " AND ".join(conditions), values
 
 
@@ -80,9 +78,8 @@ def history(
     names = [column[0] for column in found.description]
     records = [dict(zip(names, row, strict=True)) for row in found]
     if job is not None:
-        origins = {
-            key: submitted(database, key)[1].origin for key in {each["job"] for each in records}
-        }
+        jobs = {each["job"] for each in records}
+        origins = {key: rows.read_submitted(database, key)[1].origin for key in jobs}
         records = [each | {"origin": origins[each["job"]]} for each in records]
     return records
 

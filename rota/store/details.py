@@ -4,13 +4,11 @@ import os
 import sqlite3
 from typing import Any
 
-from msgspec import msgpack
 from msgspec.structs import asdict
 
 from rota.model import sweeps
 from rota.model.jobs import After, Target
 from rota.model.kinds import Kinds
-from rota.model.launch import Launch
 from rota.model.outputs import default_name, output_path, result_name
 from rota.model.staging import shown
 from rota.model.states import State
@@ -28,7 +26,7 @@ def details(database: sqlite3.Connection, target: Target) -> dict[str, Any]:
     """`stdout` and `stderr` are as they were submitted: relative to `cwd`, with placeholders."""
     (found,) = listing.find(database, Selection([target]))
     spec, request = found.spec, found.spec.request
-    launch = msgpack.decode(rows.read_blob(database, spec.launch), type=Launch)
+    launch = rows.read_launch(database, spec.launch)
     stdout = os.fsdecode(launch.stdout or default_name(spec.array is not None))
     fields: dict[str, Any] = {
         "command": [os.fsdecode(word) for word in launch.command],
@@ -109,7 +107,7 @@ def output(
     running = ((each.id, each.host) for each in listing.running(database, target.job, span))
     _, host = max([*recorded, *running], default=(0, None))
 
-    launch = msgpack.decode(rows.read_blob(database, spec.launch), type=Launch)
+    launch = rows.read_launch(database, spec.launch)
     name = (stream == "stderr" and launch.stderr) or launch.stdout
     pattern = os.fsdecode(name or default_name(spec.array is not None))
     if stream == "result_file":

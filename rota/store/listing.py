@@ -17,7 +17,6 @@ from rota.model.usage import Usage
 from rota.model.views import JobView, Listing, Selection, Unsampled, Waiter
 from rota.store import rows
 
-_COLUMNS = "SELECT id, spec, progress, counts FROM jobs"
 _RUNS = (  # the runs that overlap a span, with indexes counted from its start
     "SELECT max(start - :start, 0), state FROM runs WHERE job = :job AND start < :stop "
     "AND start >= (SELECT max(start) FROM runs WHERE job = :job AND start <= :start)"
@@ -79,12 +78,12 @@ def _candidates(
 ) -> Iterator[Found]:
     if selection.targets is None:
         condition = "" if ended_too or selection.ended_too else "WHERE NOT ended"
-        for row in database.execute(f"{_COLUMNS} {condition} ORDER BY id"):
+        for row in database.execute(f"{rows.JOBS} {condition} ORDER BY id"):
             yield _whole(*row)
         return
 
     for target in selection.targets:
-        row = database.execute(f"{_COLUMNS} WHERE id = ?", (target.job,)).fetchone()
+        row = database.execute(f"{rows.JOBS} WHERE id = ?", (target.job,)).fetchone()
         if row is None:
             raise NotFound(f"there is no job {target.job}")
         yield _whole(*row) if target.tasks is None else _part(database, _whole(*row), target)
@@ -167,8 +166,7 @@ def started_tasks(database: sqlite3.Connection, target: Target) -> list[int]:
 
 
 def running(database: sqlite3.Connection, job: int, span: Span) -> Iterator[Attempt]:
-    query = "SELECT body FROM attempts WHERE job = ? AND started_at IS NOT NULL"
-    attempts = (rows.decode_attempt(body) for (body,) in database.execute(query, (job,)))
+    attempts = rows.read_started(database, job)
     return (attempt for attempt in attempts if span[0] <= attempt.index < span[1])
 
 

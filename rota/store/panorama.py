@@ -14,7 +14,7 @@ from rota.model.jobs import Target
 from rota.model.states import ENDED, State, labelled, overall
 from rota.model.trends import STEPS, WAIT_BOUNDS, Stretch
 from rota.model.units import Moment
-from rota.store import accounting, rows, tasks
+from rota.store import accounting, rows
 
 Fields = dict[str, Any]
 
@@ -208,7 +208,7 @@ def curve(database: sqlite3.Connection, target: Target) -> list[list[float]]:
     row = database.execute(
         "SELECT body FROM curves WHERE job = ? AND task_index >= ? AND task_index < ? "
         "ORDER BY attempt DESC LIMIT 1",
-        (target.job, *tasks.submitted(database, target.job)[0].span(target)),
+        (target.job, *rows.read_submitted(database, target.job)[0].span(target)),
     ).fetchone()
     return msgpack.decode(row[0]) if row else []
 

@@ -9,14 +9,12 @@ from msgspec import msgpack
 
 from rota.model.changes import Changes
 from rota.model.jobs import JobSpec
-from rota.model.launch import Launch
 from rota.model.units import Moment
 from rota.store import accounting, rows, summary
 
 _ROWS_A_STEP = 250
 _BLOBS_A_STEP = 20
 _BLOBS_A_SWEEP = 200_000  # whose digests are held in memory
-_AMONG = "IN (SELECT value FROM json_each(?))"
 
 Steps = Iterator[None]
 
@@ -76,7 +74,7 @@ class Pruning:
         """A job goes after its records, so no record is ever without its job."""
         while jobs := [job for job in jobs if job not in self._needed]:
             which = (json.dumps(jobs),)
-            query = f"SELECT number FROM records WHERE job {_AMONG} LIMIT {_ROWS_A_STEP}"
+            query = f"SELECT number FROM records WHERE job {rows.AMONG} LIMIT {_ROWS_A_STEP}"
             if numbers := [number for (number,) in self._database.execute(query, which)]:
                 with self._transaction():
                     self._forget_records(numbers, now)
@@ -84,8 +82,8 @@ class Pruning:
                 continue
             self._before_forgetting(jobs)
             with self._transaction():
-                self._database.execute(f"DELETE FROM runs WHERE job {_AMONG}", which)
-                self._database.execute(f"DELETE FROM jobs WHERE id {_AMONG}", which)
+                self._database.execute(f"DELETE FROM runs WHERE job {rows.AMONG}", which)
+                self._database.execute(f"DELETE FROM jobs WHERE id {rows.AMONG}", which)
             return
 
     def _forget_records(self, numbers: list[int], now: Moment) -> None:
@@ -96,7 +94,7 @@ class Pruning:
         ledger.advance(now, half_life)
         for account, moment in accounting.resets(database).items():
             ledger.reset(account, moment)
-        for holding in accounting.held_where(database, f"number {_AMONG}", which):
+        for holding in accounting.held_where(database, f"number {rows.AMONG}", which):
             ledger.charge(holding, half_life)
         database.execute(
             "UPDATE pruned SET through = max(through, ?), usage = ?",
@@ -104,10 +102,10 @@ class Pruning:
         )
         database.execute(
             "DELETE FROM curves WHERE (job, task_index, attempt) IN "
-            f"(SELECT job, task_index, attempt FROM records WHERE number {_AMONG})",
+            f"(SELECT job, task_index, attempt FROM records WHERE number {rows.AMONG})",
             which,
         )
-        database.execute(f"DELETE FROM records WHERE number {_AMONG}", which)
+        database.execute(f"DELETE FROM records WHERE number {rows.AMONG}", which)
 
     def _sweep_blobs(self) -> Steps:
         """Take some blobs to be unused, strike off those that a job has, and delete the rest."""
@@ -132,5 +130,5 @@ class Pruning:
 
     def _keep_blobs(self, specs: Iterable[JobSpec]) -> None:
         for name in {spec.launch for spec in specs if spec.launch} if self._unused else ():
-            launch = msgpack.decode(rows.read_blob(self._database, name), type=Launch)
+            launch = rows.read_launch(self._database, name)
             self._unused.difference_update([name, *launch.digests])

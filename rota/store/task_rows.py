@@ -10,7 +10,7 @@ from rota.model.ids import format_id
 from rota.model.jobs import Target
 from rota.model.states import ENDED, LABELS, State, labelled
 from rota.model.views import Selection
-from rota.store import listing, rows, tasks
+from rota.store import listing, rows
 
 _OF_RECORD = (
     "host",
@@ -34,7 +34,7 @@ def page(
 ) -> tuple[str, list[dict[str, Any]], int | None]:
     """The owner, the rows from the index `skip` on, and the index to go on from."""
     (found,) = listing.find(database, Selection([Target(target.job)]))
-    spec, launch = tasks.submitted(database, target.job)
+    spec, launch = rows.read_submitted(database, target.job)
     start, stop = spec.span(target)
     job, wanted = rows.read_job(database, target.job), labelled(labels or LABELS)
     assert job is not None

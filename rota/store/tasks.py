@@ -1,4 +1,4 @@
-"""Jobs task by task, and as they were submitted, for Grid Engine's commands."""
+"""Jobs task by task, for Grid Engine's commands."""
 
 import os
 import sqlite3
@@ -6,20 +6,14 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
-from msgspec import msgpack
-
 from rota.model.attempts import Attempt, Intent
-from rota.model.errors import NotFound
 from rota.model.jobs import After, JobSpec, Progress
-from rota.model.launch import Launch
 from rota.model.queues import queue_names
 from rota.model.states import ENDED, State, overall
-from rota.model.taskmap import TaskMap
 from rota.store import rows
 
 Fields = dict[str, Any]
 
-_COLUMNS = "SELECT id, spec, progress, counts FROM jobs"
 _RECENT = 100  # of ended jobs
 _NOT_LISTED = ENDED | {State.RUNNING, State.SUSPENDED}
 
@@ -46,20 +40,12 @@ def tasks(database: sqlite3.Connection, query: Query) -> list[Fields]:
     return found
 
 
-def submitted(database: sqlite3.Connection, job: int) -> tuple[JobSpec, Launch]:
-    row = database.execute("SELECT spec FROM jobs WHERE id = ?", (job,)).fetchone()
-    if row is None:
-        raise NotFound(f"there is no job {job}")
-    spec = rows.decode_spec(row[0])
-    return spec, msgpack.decode(rows.read_blob(database, spec.launch), type=Launch)
-
-
 def _candidates(
     database: sqlite3.Connection, query: Query
 ) -> Iterator[tuple[int, bytes, bytes, bytes]]:
     if not query.names and not query.users:
         for key in sorted(set(query.ids)):
-            yield from database.execute(f"{_COLUMNS} WHERE id = ? AND NOT ended", (key,))
+            yield from database.execute(f"{rows.JOBS} WHERE id = ? AND NOT ended", (key,))
         return
     condition = (
         f"ended ORDER BY id DESC LIMIT {_RECENT}" if query.ended else "NOT ended ORDER BY id"
@@ -106,31 +92,23 @@ def _add_tasks(
     database: sqlite3.Connection, job: Fields, spec: JobSpec, counts: list[int], ended: bool
 ) -> None:
     """`queued` has a state with a first id, a last and a step. A plain job's ids are 0."""
-    job["queued"], job["running"] = [], []
-    if spec.task_ids is None:
-        if (state := overall(counts)) not in _NOT_LISTED or ended:
-            job["queued"].append(("ended" if ended else state.label, 0, 0, 1))
-    else:
-        runs = database.execute(
-            "SELECT start, state FROM runs WHERE job = ? ORDER BY start", (job["id"],)
-        )
-        for start, stop, state in TaskMap.of(spec.size, runs).runs(0, spec.size):
-            for part in (
-                spec.task_ids.part((start, stop)).ranges
-                if state not in _NOT_LISTED or ended
-                else ()
-            ):
-                job["queued"].append(
-                    ("ended" if ended else state.label, part[0], part[-1], part.step)
-                )
 
+    def add_queued(state: State, ids: range) -> None:
+        job["queued"].append(("ended" if ended else state.label, ids[0], ids[-1], ids.step))
+
+    job["queued"], job["running"] = [], []
+    left_out = frozenset() if ended else _NOT_LISTED
+    if spec.task_ids is not None:
+        tasks = rows.read_tasks(database, job["id"], spec.size)
+        for start, stop, state in tasks.runs(0, spec.size):
+            if state not in left_out:
+                for ids in spec.task_ids.part((start, stop)).ranges:
+                    add_queued(state, ids)
+    elif (state := overall(counts)) not in left_out:
+        add_queued(state, range(1))
     if counts[State.RUNNING] or counts[State.SUSPENDED]:
-        query = "SELECT body FROM attempts WHERE job = ? AND started_at IS NOT NULL"
-        attempts = (rows.decode_attempt(body) for (body,) in database.execute(query, (job["id"],)))
-        job["running"] = [
-            _running(each, spec, job["is_rerun"])
-            for each in sorted(attempts, key=lambda each: each.index)
-        ]
+        attempts = sorted(rows.read_started(database, job["id"]), key=lambda each: each.index)
+        job["running"] = [_running(each, spec, job["is_rerun"]) for each in attempts]
 
 
 def _running(attempt: Attempt, spec: JobSpec, is_rerun: bool) -> Fields:
@@ -150,7 +128,7 @@ def _running(attempt: Attempt, spec: JobSpec, is_rerun: bool) -> Fields:
 
 
 def _details(database: sqlite3.Connection, key: int, spec: JobSpec, progress: Progress) -> Fields:
-    launch = msgpack.decode(rows.read_blob(database, spec.launch), type=Launch)
+    launch = rows.read_launch(database, spec.launch)
     unfinished = [
         each
         for each in spec.dependencies
@@ -159,12 +137,12 @@ def _details(database: sqlite3.Connection, key: int, spec: JobSpec, progress: Pr
         ).fetchone()
     ]
     whole = (After.SUCCESS, After.ANY)
-    latest = "SELECT ended_at, message FROM records WHERE job = ? AND state = 'error'"
-    latest += " ORDER BY attempt DESC"
-    failed_at, message = database.execute(latest, (key,)).fetchone() or (
-        progress.submitted_at,
-        None,
-    )
+    latest_error = database.execute(
+        "SELECT ended_at, message FROM records WHERE job = ? AND state = 'error' "
+        "ORDER BY attempt DESC",
+        (key,),
+    ).fetchone()
+    failed_at, message = latest_error or (progress.submitted_at, None)
     return {
         "origin": launch.origin,
         "request": spec.request,

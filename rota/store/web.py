@@ -3,18 +3,16 @@
 It is a file of its own, since the head's gateway writes it and the scheduler writes the store.
 """
 
+import json
 import os
 import secrets
 import sqlite3
-from contextlib import suppress
+from contextlib import closing, suppress
 from hashlib import sha256
 from typing import NamedTuple
 
-from msgspec import msgpack
-
-from rota.model.events import Answer
 from rota.model.units import Moment
-from rota.store import schema
+from rota.store import rows, schema
 from rota.store.faults import StoreError, translated
 
 _MIGRATIONS = (
@@ -135,10 +133,20 @@ class WebStore:
             return self._database.execute(statement, values).rowcount > 0
 
 
+def forget_submissions(path: str, jobs: list[int]) -> None:
+    """Ray's Jobs API must not know of a job that the store lacks."""
+    if not os.path.exists(path):
+        return
+    with translated(path), closing(sqlite3.connect(path, isolation_level=None)) as database:
+        if database.execute("PRAGMA user_version").fetchone()[0]:  # or it is only being made
+            query = f"DELETE FROM submissions WHERE job {rows.AMONG}"
+            database.execute(query, (json.dumps(jobs),))
+
+
 def job_made_by(database: sqlite3.Connection, token: str) -> int | None:
     """A query of the scheduler's store, which keeps each answer for a day."""
-    row = database.execute("SELECT body FROM answers WHERE token = ?", (token,)).fetchone()
-    return None if row is None else msgpack.decode(row[0], type=Answer).job
+    answer = rows.read_answer(database, token)
+    return None if answer is None else answer.job
 
 
 def view_key(token: str) -> str:

@@ -98,9 +98,7 @@ class Store:
 
     def answer(self, token: str) -> Answer | None:
         with self._faults("read"):
-            found = self._database.execute("SELECT body FROM answers WHERE token = ?", (token,))
-            row = found.fetchone()
-            return None if row is None else msgpack.decode(row[0], type=Answer)
+            return rows.read_answer(self._database, token)
 
     def commit(self, changes: Changes, answers: Mapping[str, Answer], now: Moment) -> None:
         """When this returns, all of it is on disk; if it raises, none of it is.
