@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from rota.model.jobs import Cause
 from rota.model.resources import UNCHANGING
-from rota.model.units import Moment, format_duration, format_moment, format_size, plural
-from rota.policies import eligibility, fitting, sizes
+from rota.model.units import Moment, format_duration, format_moment, plural
+from rota.policies import eligibility, fitting, sizes, wording
 from rota.policies.categories import Category
 from rota.policies.fitting import Role, Seat, Shortfall
 from rota.policies.hosts import Host
@@ -116,17 +116,18 @@ class _Survey:
             short = "is over" if self._now >= reservation.end else short
             why = f"reservation {reservation.id} {short if shape.enclosure.is_active else starts}"
             return Obstacle(Stage.BUSY, Cause("advance_reservation", why))
-        for need in shape.common if self._window and not shape.enclosure else ():
-            needed = need.amount.total(shape.least)
-            if need.shared is not None and self._window is not None:
-                short_of = Shortfall(
-                    need.shared, needed, need.shared.available(self._window, needed)
-                )
-                if (
-                    need.shared.available(IDLE if self._window is IDLE else UNBOOKED, needed)
-                    < needed
-                ):
-                    return self._worded(short_of, self._window, None)
+        if self._window is None or shape.enclosure is not None:
+            return None
+        return self._shared_shortage(self._window)
+
+    def _shared_shortage(self, window: Window) -> Obstacle | None:
+        """Of a pool that it needs wherever it runs, whatever is booked there."""
+        unbooked = IDLE if window is IDLE else UNBOOKED
+        for need in self._shape.common:
+            pool, needed = need.shared, need.amount.total(self._shape.least)
+            if pool is not None and pool.available(unbooked, needed) < needed:
+                shortfall = Shortfall(pool, needed, pool.available(window, needed))
+                return self._worded(shortfall, window, None)
         return None
 
     def _on(self, host: Host) -> Iterator[Obstacle]:
@@ -180,11 +181,11 @@ class _Survey:
         if capacity < needed and topic.code in ("cpus", "memory", "gpus"):
             asked = self._asked(topic, needed)
             there = "its reservation has" if self._shape.enclosure else "a host there has at most"
-            small = Cause("too_large", f"needs {asked}; {there} {_number(topic, capacity)}")
+            small = Cause("too_large", f"needs {asked}; {there} {wording.number(topic, capacity)}")
             return Obstacle(Stage.TOO_SMALL, small, capacity / needed, group)
         if capacity < needed:
             small = Cause(
-                topic.code, f"needs {self._asked(topic, needed)}; {_supply(topic, capacity)}"
+                topic.code, f"needs {self._asked(topic, needed)}; {wording.supply(topic, capacity)}"
             )
             return Obstacle(Stage.TOO_SMALL, small, capacity / needed, group)
 
@@ -206,8 +207,10 @@ class _Survey:
             return Obstacle(Stage.RESERVED, delay, group=holder)
 
         free = max(available if topic.code == "gpus" else on_hand, 0)
-        message = f"needs {self._asked(topic, needed)}; {_shortage(topic, free, pool.capacity)}"
-        if host is not None and (lacking := _unleased(topic, host, needed - free)):
+        message = (
+            f"needs {self._asked(topic, needed)}; {wording.shortage(topic, free, pool.capacity)}"
+        )
+        if host is not None and (lacking := wording.unleased(topic, host, needed - free)):
             yielded = f"it waits for Ray to yield {lacking}, which rota has asked for"
             return Obstacle(Stage.BUSY, Cause("ray", yielded), 1.0, "ray")
         if topic.code == "exclusive":
@@ -216,13 +219,13 @@ class _Survey:
         elif topic.code == "gpus" and host is not None and (outside := host.gpus_used_outside()):
             message += f", with {plural(len(outside), 'GPU')} in use outside rota"
         elif pool.foreign and topic.code == "resource":
-            message += f", with {_number(topic, pool.foreign)} in use outside rota"
+            message += f", with {wording.number(topic, pool.foreign)} in use outside rota"
         return Obstacle(Stage.BUSY, Cause(topic.code, message), free / needed, group)
 
     def _asked(self, topic: Topic, amount: int) -> str:
         if topic.code == "gpus":
             return self._shape.request.resources.gpus_in_words
-        return _amount(topic, amount)
+        return wording.quantity(topic, amount)
 
     def _too_few(self, hosts: list[Host]) -> Cause | None:
         """Of a task on several hosts, each of which has some room."""
@@ -253,37 +256,3 @@ def never_fits(placer: Placer, category: Category) -> Cause | None:
         return cause
     small = {name for each in tallies if each.cause.code == "too_large" for name in each.hosts}
     return sizes.too_large([host.info for host in hosts if host.info.name in small], shape)
-
-
-def _unleased(topic: Topic, host: Host, lacking: int) -> str | None:
-    """In words, if the host has that much beyond its lease."""
-    count = -(-lacking // topic.scale)
-    beyond = {"cpus": host.unleased_cpus, "gpus": len(host.unleased_gpus)}.get(topic.code, 0)
-    return plural(count, topic.name) if 0 < count <= beyond else None
-
-
-def _number(topic: Topic, amount: int) -> str:
-    return topic.resource.format(amount / topic.scale)
-
-
-def _amount(topic: Topic, amount: int) -> str:
-    if topic.code == "memory" or (topic.code == "quota" and topic.name == "memory"):
-        return f"{format_size(amount / topic.scale)} of memory"
-    nouns = {"CPU": "CPU", "slot": "slot", "cpus": "CPU", "gpus": "GPU", "tasks": "task"}
-    if topic.code != "resource" and topic.name in nouns:
-        return plural(amount / topic.scale, nouns[topic.name])
-    return f"{topic.name}={_number(topic, amount)}"
-
-
-def _supply(topic: Topic, capacity: int) -> str:
-    if topic.code == "quota":
-        return f"{topic.place} allows {_number(topic, capacity)}"
-    return f"there are {_number(topic, capacity)} {topic.place}"
-
-
-def _shortage(topic: Topic, free: int, capacity: int) -> str:
-    if not topic.place:
-        return f"at most {_number(topic, free)} free on a host" if free else "none free"
-    if topic.code == "quota":
-        return f"{_supply(topic, capacity)}, with {_number(topic, capacity - free)} in use"
-    return f"{_number(topic, free)} of {_number(topic, capacity)} free {topic.place}"

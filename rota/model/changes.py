@@ -11,9 +11,10 @@ from rota.model.explanations import Decision
 from rota.model.hosts import HostInfo
 from rota.model.ids import Span
 from rota.model.jobs import Cause, Job, JobSpec
+from rota.model.marks import Mark
 from rota.model.orders import Order
 from rota.model.people import Account
-from rota.model.reservations import AdvanceReservation, Mark
+from rota.model.reservations import AdvanceReservation
 from rota.model.settings import Settings
 from rota.model.states import State
 from rota.model.units import Moment

@@ -1,4 +1,4 @@
-"""Advance reservations, and the marks that operators and failures leave on queues."""
+"""An advance reservation: room that is set aside for some users, from one time to another."""
 
 from msgspec import Struct
 
@@ -6,8 +6,6 @@ from rota.model.attempts import Grant
 from rota.model.jobs import JobSpec
 from rota.model.ordering import Members
 from rota.model.units import Moment
-
-DISABLED, SUSPENDED, ERROR, DRAINED = "disabled", "suspended", "error", "drained"
 
 
 class AdvanceReservation(Struct, frozen=True):
@@ -19,13 +17,3 @@ class AdvanceReservation(Struct, frozen=True):
     users: Members = ()  # besides its owner
     excluded_users: Members = ()
     submitted_at: Moment = 0.0
-
-
-class Mark(Struct, frozen=True):
-    """An empty queue or host stands for all of them."""
-
-    kind: str
-    queue: str
-    host: str
-    reason: str = ""
-    at: Moment = 0.0

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from rota.model import calendars
 from rota.model.jobs import Cause
+from rota.model.marks import DISABLED, DRAINED, ERROR, SUSPENDED, Mark
 from rota.model.queues import QueueSettings
-from rota.model.reservations import DISABLED, DRAINED, ERROR, SUSPENDED, Mark
 from rota.model.units import Moment, format_moment
 from rota.policies.hosts import Host, with_bit
 from rota.state.hosts import HostTable

@@ -5,6 +5,7 @@ from copy import copy
 from rota.model.attempts import Attempt, Intent, PastRun, Record
 from rota.model.events import Answer, Delivered
 from rota.model.jobs import Cause, Job
+from rota.model.marks import ERROR, Mark
 from rota.model.reports import (
     HOST_FAULT,
     MIGRATED,
@@ -17,7 +18,6 @@ from rota.model.reports import (
     UNDELIVERED,
     Ended,
 )
-from rota.model.reservations import ERROR, Mark
 from rota.model.states import QUEUED, State
 from rota.model.units import Moment
 from rota.model.usage import Usage

@@ -4,8 +4,8 @@ from msgspec.structs import replace
 
 from rota.model.errors import Invalid, NotFound, Refused, suggestion
 from rota.model.events import Answer, Operate
+from rota.model.marks import DRAINED, Mark
 from rota.model.patterns import matches
-from rota.model.reservations import DRAINED, Mark
 from rota.model.units import Moment
 from rota.policies.access import require_operator
 from rota.state.tables import Tables

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from rota.model.explanations import AmountView, InstanceView, QuotaView, ReservationView
 from rota.model.hosts import HostView
 from rota.model.jobs import Resources
+from rota.model.marks import DRAINED
 from rota.model.patterns import names
-from rota.model.reservations import DRAINED
 from rota.model.resources import Value
 from rota.model.units import Moment
 from rota.policies.allocation import Allocation

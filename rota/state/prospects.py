@@ -5,7 +5,7 @@ from itertools import chain
 
 from rota.model.hosts import HostInfo
 from rota.model.jobs import Cause
-from rota.model.reservations import Mark
+from rota.model.marks import Mark
 from rota.model.resources import UNCHANGING
 from rota.model.units import Moment
 from rota.model.usage import Load

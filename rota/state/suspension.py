@@ -4,7 +4,7 @@ import math
 
 from rota.model.attempts import Attempt, Intent, Pause
 from rota.model.jobs import Cause
-from rota.model.reservations import SUSPENDED
+from rota.model.marks import SUSPENDED
 from rota.model.states import State
 from rota.model.units import Moment, Seconds
 from rota.policies.hosts import Host

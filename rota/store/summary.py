@@ -6,7 +6,7 @@ from msgspec import msgpack
 
 from rota.model.clock import Clock
 from rota.model.jobs import Target
-from rota.model.reservations import Mark
+from rota.model.marks import Mark
 from rota.model.settings import Settings
 from rota.model.units import Moment
 

@@ -11,8 +11,9 @@ from rota.model.events import Answer, HostUp
 from rota.model.hosts import HostInfo
 from rota.model.jobs import JobSpec, Progress, Target
 from rota.model.launch import Launch
+from rota.model.marks import Mark
 from rota.model.reports import Ended, Inventory
-from rota.model.reservations import AdvanceReservation, Mark
+from rota.model.reservations import AdvanceReservation
 from rota.model.settings import Settings
 from rota.model.usage import Usage
 from rota.model.views import Selection
