@@ -20,7 +20,7 @@ _TO_SET_THE_CLOCK: Seconds = 600.0  # a personal cluster may stay up for only ha
 log = logging.getLogger(__name__)
 
 
-class Calendar:
+class Timetable:
     """When a pass is due, and what time to take it to be, for a wall clock that may be wrong."""
 
     def __init__(self, now: Moment, last_pass: Moment | None) -> None:
@@ -42,10 +42,10 @@ class Calendar:
 
 
 async def follow(engine: Engine, home: Home) -> None:
-    calendar = Calendar(engine.now(), engine.store.pruned_at)
+    timetable = Timetable(engine.now(), engine.store.pruned_at)
     while True:
         history = engine.state.settings.retention.history
-        if history is not None and (now := calendar.take_turn(history, engine.now())):
+        if history is not None and (now := timetable.take_turn(history, engine.now())):
             try:
                 await prune(engine, home, history, now)
             except Exception:  # it has not touched the state, so a restart would mend nothing

@@ -62,9 +62,9 @@ class Plan:
                 or len(self._by_scarce) > settings.reservations
             ):
                 return False
-            if (prospect := foresight.earliest(self._placer, category, now)) is None:
+            if (opening := foresight.earliest(self._placer, category, now)) is None:
                 return False
-            start, allocation = prospect
+            start, allocation = opening
             end = start + (self._duration(job) + settings.offset)
             booked = bookings(charges(allocation), start, end, f"job {job.id}")
             self.restore(Reservation(job, category, start, end, allocation, booked, scarce))

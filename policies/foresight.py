@@ -17,10 +17,10 @@ from rota.policies.placement import Placer, is_on, window_for
 from rota.policies.shapes import Shape
 from rota.policies.timeline import Window
 
-Prospect = tuple[Moment, Allocation]
+Opening = tuple[Moment, Allocation]  # when and where
 
 
-def earliest(placer: Placer, category: Category, now: Moment) -> Prospect | None:
+def earliest(placer: Placer, category: Category, now: Moment) -> Opening | None:
     """For the fewest slots that it can use."""
     best = None
     for shape in category.shapes:
@@ -40,7 +40,7 @@ class _Sweep:
         self._total = 0
         self._retries = {math.inf}
 
-    def run(self, now: Moment) -> Prospect | None:
+    def run(self, now: Moment) -> Opening | None:
         placer, shape = self._placer, self._shape
         shape.catch_up(placer.index)
         if (since := self._first_chance(now)) is None:
@@ -76,7 +76,7 @@ class _Sweep:
         if (moment := fitting.earliest(seat, slots, self._role, since, length)) is not None:
             heapq.heappush(self._events, (moment, next(self._serial), seat))
 
-    def _sweep_to(self, limit: Moment) -> Prospect | None:
+    def _sweep_to(self, limit: Moment) -> Opening | None:
         shape = self._shape
         while self._events and self._events[0][0] <= limit:
             moment, _, seat = heapq.heappop(self._events)

@@ -42,10 +42,10 @@ def _estimate(
     placer, backlog = tables.hosts.placer, tables.jobs.backlog
     deep = replace(tables.settings.backfill, reservations=_MOST_PLANNED, alike=_MOST_PLANNED)
     with Rehearsal(tables, now, job, Plan(placer, deep, duration)) as rehearsal:
-        prospect = foresight.earliest(placer, backlog.category(job), now)
-    if prospect is None or tables.closed:
+        opening = foresight.earliest(placer, backlog.category(job), now)
+    if opening is None or tables.closed:
         return None
-    start, plan = prospect[0], rehearsal.plan
+    start, plan = opening[0], rehearsal.plan
     if backlog.is_capped(job.spec.user):
         own = (
             each for each in tables.holds if each.attempt.job in tables.jobs.of_user(job.spec.user)

@@ -60,9 +60,9 @@ def outside_its_queue(categories: set[Category], blocked: Category) -> set[Categ
 def waits_for_room(tables: Tables, category: Category, now: Moment) -> bool:
     """For other tasks to end, and not for its own quota, a calendar or an advance reservation."""
     placer = tables.hosts.placer
-    if category.request.reservation or not (prospect := foresight.earliest(placer, category, now)):
+    if category.request.reservation or not (opening := foresight.earliest(placer, category, now)):
         return False
-    start, allocation = prospect
+    start, allocation = opening
     window = Window(now, now + category.length)
     return (
         all(is_on(part.seat[0], window) for part in allocation)

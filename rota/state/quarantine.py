@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rota.model.attempts import Attempt
 from rota.model.jobs import Cause, JobSpec
 from rota.model.units import Moment, Seconds
-from rota.policies.black_holes import Evidence, Kind, kind_of
+from rota.policies.black_holes import Evidence, Likeness, likeness_of
 from rota.state.hosts import HostTable
 from rota.state.jobs import JobTable
 
@@ -55,7 +55,7 @@ class Quarantine:
         if failure is not None and spec.request.hosts:
             return  # or anybody could close a host, by sending it bad jobs
         if evidence.enough:
-            evidence.observe(host, kind_of(spec), now, failed_at_once=failure is not None)
+            evidence.observe(host, likeness_of(spec), now, failed_at_once=failure is not None)
         if failure is None:
             self._pauses.pop(host, None)
         elif evidence.enough and host not in self._closures:
@@ -71,10 +71,10 @@ class Quarantine:
         compared = list(islice(others, _MOST_COMPARED))
         return self._evidence.is_to_blame(host, compared, self._running_on(compared), now)
 
-    def _running_on(self, names: list[str]) -> Iterator[tuple[str, Kind]]:
+    def _running_on(self, names: list[str]) -> Iterator[tuple[str, Likeness]]:
         for name in names:
             for job in {attempt.job for attempt in self._hosts[name].attempts.values()}:
-                yield name, kind_of(self._jobs[job].spec)
+                yield name, likeness_of(self._jobs[job].spec)
 
     def _close(self, host: str, why: str, now: Moment, *, is_for_failures: bool) -> None:
         if host in self._closures:

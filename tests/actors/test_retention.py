@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from rota.actors import janitor, retention
-from rota.actors.retention import Calendar
+from rota.actors.retention import Timetable
 from rota.config.site import read_settings
 from rota.model.errors import Invalid
 from rota.model.settings import Settings
@@ -26,20 +26,20 @@ def test_history_is_kept_unless_a_long_enough_time_is_set():
 
 def test_a_jump_of_the_clock_prunes_nothing_early():
     now = 50 * YEAR
-    assert Calendar(now, now - DAY).take_turn(DAY, now + YEAR) < now + 600
-    assert Calendar(now + YEAR, now).take_turn(DAY, now + YEAR) is None
+    assert Timetable(now, now - DAY).take_turn(DAY, now + YEAR) < now + 600
+    assert Timetable(now + YEAR, now).take_turn(DAY, now + YEAR) is None
 
 
 def test_a_cluster_that_was_long_unused_prunes_before_it_stops_for_being_idle(monkeypatch):
-    calendar, stay = Calendar(YEAR, YEAR - 30 * DAY), Settings().scheduler.idle_stop
+    timetable, stay = Timetable(YEAR, YEAR - 30 * DAY), Settings().scheduler.idle_stop
     later = retention._uptime() + stay / 2
     monkeypatch.setattr(retention, "_uptime", lambda: later)
-    assert calendar.take_turn(DAY, YEAR) == YEAR
+    assert timetable.take_turn(DAY, YEAR) == YEAR
 
 
 def test_a_pass_is_due_at_the_start_and_when_the_setting_changes():
-    calendar = Calendar(YEAR, None)
-    assert [calendar.take_turn(days * DAY, YEAR) for days in (9, 9, 5)] == [YEAR, None, YEAR]
+    timetable = Timetable(YEAR, None)
+    assert [timetable.take_turn(days * DAY, YEAR) for days in (9, 9, 5)] == [YEAR, None, YEAR]
 
 
 def test_old_logs_and_uploads_go_and_a_large_log_is_rotated_under_its_writer(tmp_path):
