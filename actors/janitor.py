@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 
 from rota.actors.library import Library
+from rota.actors.web import uploads
 from rota.model.errors import RotaError
 from rota.model.units import Bytes, Moment, Seconds
 from rota.node.spool import Spool
@@ -21,7 +22,6 @@ from rota.store import summary
 LARGEST_LOG: Bytes = 10 << 20
 
 _SWEEP_EVERY: Seconds = 600.0
-_UPLOADS_KEPT: Seconds = 86400.0
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ async def watch(spool: Spool, library: Library) -> None:
 def sweep(spool: Spool, kept: Seconds, now: Moment) -> None:
     logs = Path(spool.home.logs)
     _remove_older(logs.glob("*.log.[0-9]"), now - kept)
-    _remove_older(Path(spool.home.path).glob("uploads/*"), now - _UPLOADS_KEPT)
+    _remove_older(Path(spool.home.path).glob("uploads/*"), now - uploads.KEPT)
 
     # Ray leaves files for every worker that it has had.
     in_use = _open_in_this_session()

@@ -191,7 +191,7 @@ class Scheduler:
             queues=engine.ask(glance.queues, tables),
             reservations=engine.ask(overview.reservations, tables),
             shares=engine.state.shares(),
-            problems=[*engine.problems, *self._fleet.objections.values()],
+            problems=self._problems(),
             totals=engine.totals | {"starts": engine.chronicle.starts},
         )
 
@@ -218,12 +218,15 @@ class Scheduler:
             closed=state.closed,
             settings=state.settings,
             hosts=state.hosts(),
-            problems=[*self._engine.problems, *self._fleet.objections.values()],
+            problems=self._problems(),
             host_pids=pids,
             submit_only=[name for name, member in members.items() if not member.node.cpus],
             can_grow=bool(state.tables.prospects),
             refusal=self._engine.refusal,
         )
+
+    def _problems(self) -> list[str]:
+        return [*self._engine.problems, *self._fleet.objections.values()]
 
     async def _live_on_ray(self) -> None:
         """On a Ray that is not its own, rota leaves with all that it holds when it is stopped."""

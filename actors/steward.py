@@ -100,7 +100,7 @@ class Steward:
         tables = self._engine.state.tables
         staying = [each for each in self._fleet.members.values() if not each.is_leaving]
         counts = Counter(each.kind.name for each in staying if each.kind)
-        reserved = {grant.host for each in tables.reservations for grant in each.grants}
+        reserved = tables.reservations.hosts
         for member in staying:
             is_idle = now - member.busy_at >= tables.settings.ray.idle_timeout
             is_free = is_idle and not member.tenancy and member.link.name not in reserved

@@ -47,7 +47,7 @@ class Catalog:
         self._categories: dict[Hashable, Category] = {}
 
         # Time limits between the same two of these are all alike to every queue.
-        places = [each for queue in site.settings.queues.values() for each in queue.variants]
+        places = site.settings.queue_variants
         bounds = {bound for each in places for bound in (each.max_time, each.max_cpu_time)}
         self._time_bounds = sorted(filter(None, bounds))
 

@@ -20,7 +20,7 @@ class Clearance(NamedTuple):
 
 
 def clearance_of(caller: Caller, project: str | None, settings: Settings) -> Clearance:
-    places = [each for queue in settings.queues.values() for each in queue.variants]
+    places = settings.queue_variants
     lists = {members or () for each in places for members in (each.users, each.excluded_users)}
     for environment in settings.parallel_environments.values():
         lists |= {environment.users, environment.excluded_users}

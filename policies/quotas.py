@@ -43,7 +43,7 @@ class Limit(NamedTuple):
 
 def owners_matches(caller: Caller, project: str | None, settings: Settings) -> Iterator[Match]:
     for number, quota in enumerate(settings.quotas):
-        for position, rule in enumerate(quota.rules or [quota] if quota.enabled else ()):
+        for position, rule in enumerate(quota.all_rules if quota.enabled else ()):
             has_user = not rule.users or selects(
                 rule.users, lambda m: is_member(caller, m, settings)
             )
@@ -58,7 +58,7 @@ def limits(
     settled = set()
     for number, position, owner in matches:
         quota = site.settings.quotas[number]
-        rule = (quota.rules or [quota])[position]
+        rule = quota.all_rules[position]
         is_here = (number, position) in kind.quota_rules and takes(rule.queues, queue)
         if number in settled or not is_here or not takes(rule.parallel_environments, environment):
             continue

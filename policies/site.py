@@ -111,10 +111,9 @@ class Site:
                 self.pools["environment", name] = Pool(environment.slots, topic)
 
         # Whether a start on one host can trip a threshold on another.
-        queues = [each for queue in settings.queues.values() for each in queue.variants]
         words = {
             word
-            for each in queues
+            for each in settings.queue_variants
             for word in (*(each.load_thresholds or ()), *(each.suspend_thresholds or ()))
         }
         watched = set(map(self.vocabulary.name_of, words))
@@ -174,7 +173,7 @@ class Site:
         rules = frozenset(
             (number, position)
             for number, quota in enumerate(self.settings.quotas)
-            for position, rule in enumerate(quota.rules or [quota])
+            for position, rule in enumerate(quota.all_rules)
             if not rule.hosts or self.covers(rule.hosts, host)
         )
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from rota.model import packages
 from rota.model.errors import Invalid
 
-_KEPT = 86400.0
+KEPT = 86400.0
 _MOST_IN_ALL = 2 << 30
 
 
@@ -54,7 +54,7 @@ class Uploads:
             files = {path: path.stat() for path in self._folder.iterdir()}
             for path in sorted(files, key=lambda path: -files[path].st_mtime):
                 size += files[path].st_size
-                if size > _MOST_IN_ALL or files[path].st_mtime < time.time() - _KEPT:
+                if size > _MOST_IN_ALL or files[path].st_mtime < time.time() - KEPT:
                     path.unlink()
 
     def _path(self, user: str, name: str) -> Path:

@@ -76,6 +76,11 @@ def this_node() -> str:
     return ray.get_runtime_context().get_node_id()
 
 
+def own_node() -> Node:
+    (node,) = (each for each in live_nodes() if each.id == this_node())
+    return node
+
+
 def gpu_devices(node: Node) -> tuple[str, ...]:
     """Call this on the node. Ray numbers its GPUs by the list that its own daemons were given."""
     listed = [each for each in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if each]

@@ -14,7 +14,7 @@ from ray._raylet import AuthenticationMode, get_authentication_mode  # type: ign
 from rota.actors import directory, vetting
 from rota.actors.directory import NoAnswer
 from rota.capacity import autoscaler
-from rota.capacity.nodes import live_nodes, this_node
+from rota.capacity.nodes import live_nodes, own_node, this_node
 from rota.launch import founding, network
 from rota.launch.greeting import Greeter
 from rota.launch.plan import Plan
@@ -41,7 +41,7 @@ def attach(home: Home, plan: Plan, *, closed: bool) -> None:
         told = str(error).splitlines()[0]
         raise Unreachable(f"this machine is no node of the Ray at {address}: {told}") from None
 
-    (node,) = (each for each in live_nodes() if each.id == this_node())
+    node = own_node()
     if (objection := asyncio.run(vetting.objection(node, charter))) is not None:
         raise Refused(f"this machine's Ray node cannot take rota: {objection}")
     other = greeter.posted()

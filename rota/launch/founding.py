@@ -14,7 +14,7 @@ from rota.actors.fleet import staff
 from rota.actors.scheduler import Scheduler
 from rota.actors.share_tree import ShareTree
 from rota.capacity import autoscaler
-from rota.capacity.nodes import live_nodes, this_node
+from rota.capacity.nodes import own_node
 from rota.launch.greeting import Greeter
 from rota.launch.plan import Plan
 from rota.model.capacity import Autoscaling
@@ -50,7 +50,7 @@ def connect(address: str, ip: str | None, folder: str | None = None) -> None:
 
 def found(charter: Charter, greeter: Greeter, *, closed: bool) -> None:
     greeter.post(charter)
-    (node,) = (each for each in live_nodes() if each.id == this_node())
+    node = own_node()
     directory.create(ShareTree, directory.SHARE_TREE, node.id, charter.home)
     directory.create(Scheduler, directory.SCHEDULER, node.id, charter, closed)
     staff(charter, charter.head, node)

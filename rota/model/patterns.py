@@ -13,13 +13,18 @@ _MOST_TOKENS = 200
 _MOST_SETS = 100  # each [ that is never closed costs a pass over the rest
 
 
+def fits(pattern: str, text: str) -> bool:
+    """Of one shell pattern. A name with square brackets fits itself too."""
+    return pattern == text or fnmatchcase(text, pattern)
+
+
 def holds(expression: str, test: Callable[[str], bool]) -> bool:
     """`test` says whether one pattern holds."""
     return _evaluate(_parse(expression), test)
 
 
 def matches(expression: str, text: str) -> bool:
-    return holds(expression, lambda pattern: pattern == text or fnmatchcase(text, pattern))
+    return holds(expression, lambda pattern: fits(pattern, text))
 
 
 def patterns_in(expression: str) -> list[str]:
@@ -37,7 +42,7 @@ def selects(entries: Iterable[str], test: Callable[[str], bool]) -> bool:
 
 
 def names(entries: Iterable[str], name: str) -> bool:
-    return selects(entries, lambda pattern: pattern == name or fnmatchcase(name, pattern))
+    return selects(entries, lambda pattern: fits(pattern, name))
 
 
 def names_host(entries: Iterable[str], host: str, groups: Mapping[str, Sequence[str]]) -> bool:

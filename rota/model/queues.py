@@ -107,6 +107,10 @@ class Quota(QuotaRule, frozen=True):
     enabled: bool = True
     rules: tuple[QuotaRule, ...] = ()
 
+    @property
+    def all_rules(self) -> tuple[QuotaRule, ...]:
+        return self.rules or (self,)
+
 
 class CalendarSettings(Struct, frozen=True):
     timezone: str | None = None

@@ -22,6 +22,7 @@ from rota.model.queues import (
     BackfillSettings,
     CalendarSettings,
     LoadSettings,
+    Override,
     ParallelEnvironment,
     Patterns,
     QueueSettings,
@@ -118,3 +119,7 @@ class Settings(Struct, frozen=True):
     departments: dict[str, Department] = field(default_factory=dict)
     projects: dict[str, Project] = field(default_factory=dict)
     gridengine: GridEngineSettings = field(default_factory=GridEngineSettings)
+
+    @property
+    def queue_variants(self) -> list[QueueSettings | Override]:
+        return [each for queue in self.queues.values() for each in queue.variants]

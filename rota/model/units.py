@@ -116,3 +116,7 @@ def format_moment(moment: Moment) -> str:
 def plural(count: float, noun: str) -> str:
     amount = f"{int(count):,}" if count == int(count) else f"{count:g}"
     return f"{amount} {noun}" if count == 1 else f"{amount} {noun}s"
+
+
+def first_few(names: list[str], most: int) -> str:
+    return ", ".join(names[:most]) + (", ..." if len(names) > most else "")

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from rota.model.ordering import ShareNode
+from rota.model.ordering import DEFAULT_LEAF, ShareNode
 from rota.model.settings import Settings
+from rota.model.units import first_few
 from rota.simulator.workload import MACHINE, Workload
 
 _MOST_NAMED = 5
@@ -20,10 +21,10 @@ def caveats(workload: Workload, settings: Settings) -> Iterator[str]:
         yield "jobs.submit_hook is not run"
 
     if foreign := {job.queue for job in workload.jobs} - {"", *settings.queues}:
-        yield f"the jobs of {_some(foreign)} go to the default queue"
+        yield f"the jobs of {first_few(sorted(foreign), _MOST_NAMED)} go to the default queue"
     owners = {name for job in workload.jobs for name in (job.user, job.project)}
-    if idle := set(_leaves(settings.shares.tree)) - {"default", *owners}:
-        yield f"the log has no jobs of {_some(idle)} in the share tree"
+    if idle := set(_leaves(settings.shares.tree)) - {DEFAULT_LEAF, *owners}:
+        yield f"the log has no jobs of {first_few(sorted(idle), _MOST_NAMED)} in the share tree"
 
 
 def _on_hosts(settings: Settings) -> str:
@@ -31,9 +32,7 @@ def _on_hosts(settings: Settings) -> str:
     used = {
         "a queue's hosts": any(each.hosts != ("*",) or each.overrides for each in queues),
         "a queue's slots": any(each.slots is not None for each in queues),
-        "quotas on hosts": any(
-            rule.hosts for quota in settings.quotas for rule in quota.rules or [quota]
-        ),
+        "quotas on hosts": any(rule.hosts for quota in settings.quotas for rule in quota.all_rules),
     }
     return ", ".join(key for key, is_used in used.items() if is_used)
 
@@ -41,7 +40,3 @@ def _on_hosts(settings: Settings) -> str:
 def _leaves(tree: dict[str, ShareNode]) -> Iterator[str]:
     for name, node in tree.items():
         yield from _leaves(node.children) if node.children else [name]
-
-
-def _some(names: set[str]) -> str:
-    return ", ".join(sorted(names)[:_MOST_NAMED]) + ", ..." * (len(names) > _MOST_NAMED)

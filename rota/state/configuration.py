@@ -6,7 +6,7 @@ from rota.model.errors import Refused
 from rota.model.events import Answer, Configure
 from rota.model.queues import queue_names
 from rota.model.states import QUEUED
-from rota.model.units import Moment, plural
+from rota.model.units import Moment, first_few, plural
 from rota.policies.access import require_operator
 from rota.state import presence, routing
 from rota.state.tables import Tables
@@ -45,7 +45,7 @@ def configure(tables: Tables, command: Configure, now: Moment) -> Answer:
                 f"`rota reserve --cancel {each.id}` frees that"
             )
     if stranded:
-        named = ", ".join(stranded[:_MOST_NAMED]) + ", ..." * (len(stranded) > _MOST_NAMED)
+        named = first_few(stranded, _MOST_NAMED)
         answer.notes.append(
             f"no host can run {plural(len(stranded), 'waiting job')} any more ({named}); "
             "`rota why` tells the cause, and `rota alter` mends it"

@@ -54,7 +54,7 @@ def _notice(tables: Tables) -> Seconds:
 
 def forget(tables: Tables, event: HostsGone, now: Moment) -> None:
     """This files every job afresh, so under a long queue they are left as down until it pays."""
-    reserved = {grant.host for each in tables.reservations for grant in each.grants}
+    reserved = tables.reservations.hosts
     gone = [
         host
         for host in filter(None, map(tables.hosts.get, set(event.hosts) - reserved))

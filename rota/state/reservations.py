@@ -46,6 +46,10 @@ class Reservations:
             raise NotFound(f"there is no reservation {key}; `rota reservations` lists them")
         return self._all[key]
 
+    @property
+    def hosts(self) -> set[str]:
+        return {grant.host for each in self for grant in each.grants}
+
     def category(self, spec: JobSpec) -> Category:
         """Quotas have no say in a reservation."""
         catalog = self._hosts.catalog

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from rota.model.explanations import Why
 from rota.model.jobs import Cause, Job
 from rota.model.ordering import PRIORITY_ORDER
-from rota.model.units import Moment, format_duration, format_moment, plural
+from rota.model.units import Moment, first_few, format_duration, format_moment, plural
 from rota.policies import obstacles
 from rota.policies.allocation import Allocation
 from rota.policies.obstacles import Stage, Tally
@@ -79,7 +79,7 @@ def _counted(tally: Tally) -> Cause:
     hosts = tally.hosts
     if not hosts:
         return tally.cause
-    named = ", ".join(hosts[:_MOST_NAMED]) + ", ..." * (len(hosts) > _MOST_NAMED)
+    named = first_few(hosts, _MOST_NAMED)
     where = f"on {named}" if len(hosts) == 1 else f"on {plural(len(hosts), 'host')} ({named})"
     return Cause(tally.cause.code, f"{where}: {tally.cause.message}")
 

@@ -2,13 +2,13 @@
 
 import sqlite3
 from collections.abc import Iterator, Sequence
-from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from rota.model.attempts import Attempt
 from rota.model.errors import NotFound
 from rota.model.ids import Span
 from rota.model.jobs import After, Cause, JobSpec, Progress, Target, at_cap
+from rota.model.patterns import fits
 from rota.model.reports import MISSED, RESTORED
 from rota.model.states import ENDED, LABELS, QUEUED, State, labelled, overall
 from rota.model.taskmap import TaskMap
@@ -43,7 +43,7 @@ def find(database: sqlite3.Connection, selection: Selection) -> Iterator[Found]:
         spec = found.spec
         if selection.users and spec.user not in selection.users:
             continue
-        if selection.names and not any(_is_named(spec, name) for name in selection.names):
+        if selection.names and not any(fits(name, spec.name) for name in selection.names):
             continue
         if not states or any(found.counts[state] for state in states):
             yield found
@@ -67,10 +67,6 @@ def list_jobs(database: sqlite3.Connection, selection: Selection, now: Moment) -
             )
         listing.jobs.append(view)
     return listing
-
-
-def _is_named(spec: JobSpec, pattern: str) -> bool:
-    return spec.name == pattern or fnmatchcase(spec.name, pattern)
 
 
 def _candidates(

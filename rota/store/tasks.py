@@ -3,11 +3,11 @@
 import os
 import sqlite3
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from rota.model.attempts import Attempt, Intent
 from rota.model.jobs import After, JobSpec, Progress
+from rota.model.patterns import fits
 from rota.model.queues import queue_names
 from rota.model.states import ENDED, State, overall
 from rota.store import rows
@@ -64,7 +64,7 @@ def _candidates(
 
 
 def _is_among(text: str, patterns: list[str]) -> bool:
-    return any(text == pattern or fnmatchcase(text, pattern) for pattern in patterns)
+    return any(fits(pattern, text) for pattern in patterns)
 
 
 def _brief(key: int, spec: JobSpec, progress: Progress) -> Fields:
