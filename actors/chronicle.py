@@ -51,14 +51,14 @@ class Chronicle:
         epoch, _, digits = (place or "").partition(":")
         oldest = self._count - len(self._entries)
         number = int(digits) if epoch == self._epoch and digits.isdecimal() else -1
-        events: list[Event] = [{"event": "gap"}] * (place is not None and number < oldest)
-        number = (
-            self._count
-            if place is None and not with_past
-            else min(max(number, oldest), self._count)
-        )
-        if place is None and with_past:
-            number = max(number, self._count - _PAGE)
+        events: list[Event] = []
+        if place is None:
+            number = max(oldest, self._count - _PAGE) if with_past else self._count
+        elif number < oldest:
+            events.append({"event": "gap"})
+            number = oldest
+        else:
+            number = min(number, self._count)
         stop = min(number + _PAGE, self._count)
         entries = (self._entries[each - oldest] for each in range(number, stop))
         events += (_event(each) if isinstance(each, Move) else each for each in entries)

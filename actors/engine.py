@@ -190,8 +190,9 @@ class Engine:
         self._shortage = self._shortage or self.store.shortage()
         if self.state.cycles and self.state.cycles[-1].at == now:
             self.state.cycles[-1].seconds["commit"] = took
-        for name, amount in zip(self.totals, (1, began - opened, took), strict=True):
-            self.totals[name] += amount
+        self.totals["cycles"] += 1
+        self.totals["cycle_seconds"] += began - opened
+        self.totals["commit_seconds"] += took
         return changes
 
     def _publish(self, changes: Changes, now: Moment) -> None:

@@ -42,8 +42,12 @@ class Idleness:
         self.reconfigured = asyncio.Event()
         self.is_stopping = False  # so no request may be taken
 
+    @property
+    def _is_unasked(self) -> bool:
+        return bool(self._home.plan.get("is_unasked"))
+
     async def watch(self) -> None:
-        while self._home.plan.get("is_unasked"):
+        while self._is_unasked:
             limit = (await self._library.read(summary.settings)).scheduler.idle_stop
             with suppress(TimeoutError):
                 await asyncio.wait_for(
@@ -57,9 +61,7 @@ class Idleness:
                 continue
             # No request has come since before the store was read, and none is taken from now on.
             quiet_for = self._activity.quiet_for
-            if quiet_for >= max(limit, time.monotonic() - began) and self._home.plan.get(
-                "is_unasked"
-            ):
+            if quiet_for >= max(limit, time.monotonic() - began) and self._is_unasked:
                 await self._stop()
 
     async def _stop(self) -> None:
@@ -68,6 +70,6 @@ class Idleness:
         command = [sys.executable, "-P", "-m", "rota.client.dozing", self._home.path]
         await asyncio.to_thread(subprocess.run, command, cwd="/")
         deadline = time.monotonic() + _STOP_TIMEOUT
-        while time.monotonic() < deadline and self._home.plan.get("is_unasked"):
+        while time.monotonic() < deadline and self._is_unasked:
             await asyncio.sleep(0.1)  # `rota start` may have come first
         self.is_stopping = False

@@ -38,9 +38,8 @@ class Steward:
                     member.tenancy.take_all()
             if self._charter.autoscaling.types or not all(map(self._is_whole, members)):
                 self._engine.after_commit.add(stirred)
-                await asyncio.sleep(
-                    max(_PAUSE_FACTOR * await self._follow_queue(), _SHORTEST_PAUSE)
-                )
+                took = await self._follow_queue()
+                await asyncio.sleep(max(_PAUSE_FACTOR * took, _SHORTEST_PAUSE))
             else:
                 self._engine.after_commit.discard(stirred)
 

@@ -15,10 +15,8 @@ _EXPRESS_LIMIT: Seconds = 4500.0
 _LIKELY_SHORT: Seconds = 600.0
 _OVERDUE = 1.75  # times its patience
 _PADDING = 2.0
-_HEADROOM, _LONG = (
-    0.03,
-    36_000.0,
-)  # of the cluster; a job forecast to be this long leaves half of it
+_HEADROOM = 0.03  # of the cluster
+_LONG: Seconds = 36_000.0  # a job that is forecast to be this long leaves half the headroom
 
 
 class Tier(IntEnum):

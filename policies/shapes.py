@@ -142,7 +142,8 @@ class Shape:
         values = {}
         for word, text in wants:
             try:
-                name, values[name] = self.site.vocabulary.read(word, text)
+                name, value = self.site.vocabulary.read(word, text)
+                values[name] = value
             except Refused as error:  # the settings have changed since it was submitted
                 self.refusal = Cause("resource", str(error))
         return values

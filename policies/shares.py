@@ -64,9 +64,8 @@ class ShareTree:
         self._root = Node("", ShareNode(children=settings.tree), None)
         named = sorted(self._root.walk(), key=lambda node: -len(node.line))
         self.projects = {node.name: node for node in named if not node.is_user}
-        self._users = {
-            node.name: node for node in named if node.is_user
-        }  # the highest of each name
+        # Of several nodes with one name, the highest counts.
+        self._users = {node.name: node for node in named if node.is_user}
         self.depth = 1 + max((len(node.line) for node in named), default=0)
         self._leaves: dict[Account, Node] = {}
 

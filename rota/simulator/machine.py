@@ -39,9 +39,8 @@ class Machine:
         self.state = ClusterState(snapshot, archive or _NoArchive(), _OUTSIDE, now)
         self._run_time = run_time
         self._ends: list[tuple[Moment, int, int]] = []  # a heap, with the job and the attempt
-        self._running: dict[
-            int, tuple[str, int, Moment, Moment]
-        ] = {}  # its host, job, start and end
+        # By attempt: its host, job, start and end.
+        self._running: dict[int, tuple[str, int, Moment, Moment]] = {}
         self._suspended: dict[int, Moment] = {}  # since when
         self._other_parts: dict[int, list[str]] = {}  # the hosts of a parallel task but its first
         self._reports: dict[str, list[Report]] = {}

@@ -1,5 +1,7 @@
 """One scheduling cycle: which tasks go to which hosts, and which reserve room for later."""
 
+from collections.abc import Collection
+
 from rota.model.explanations import CycleStats
 from rota.model.jobs import Job
 from rota.model.units import Moment, Seconds
@@ -27,7 +29,7 @@ class Cycle:
         self.plan: Plan | None = None
 
     def run(self) -> None:
-        tables, stats = self._tables, self.stats
+        tables = self._tables
 
         # 1. Bring load, calendars, advance reservations and the states of queues up to date.
         tables.review(self._now)
@@ -38,29 +40,38 @@ class Cycle:
         must_plan = tables.attempts.ahead or self._is_on_record or tables.kept_plan is not None
         if (hopeful or must_plan) and self._may_start:
             # 3. Bring priorities up to date.
-            if not self._backlog.ranking.is_timeless:
-                self._backlog.refresh(tables.hosts.slots, self._now)
-            stats.ready, stats.categories = len(self._backlog), len(self._backlog.categories)
-            self._dispatcher = Dispatcher(tables, stats, self._now)
+            self._rank()
             self._lap("rank")
 
-            # 4. Starving jobs go first, and nothing passes one that has to wait for room.
-            # 5. The others start, or reserve, in order of rank.
-            if (plan := tables.kept_plan) is not None:
-                promises.serve(tables, plan, self._dispatcher, stats, self._now)
-            else:
-                plan = tables.new_plan()
-                if self._serve_starving():
-                    self._serve(self._backlog.walk(), hopeful, plan)
-                plan.cancel()
-            self.plan, stats.reserved = plan, len(plan)
+            # 4. Start jobs, or reserve room for them, in order of rank.
+            self.plan = self._place(hopeful)
+            self.stats.reserved = len(self.plan)
             self._lap("place")
         if not tables.attempts.ahead:
             self._backlog.forget_newcomers()
 
-        # 6. Suspend, requeue and resume tasks, as the queues' states now require.
+        # 5. Suspend, requeue and resume tasks, as the queues' states now require.
         tables.suspensions.settle(self._now)
         self._lap("preempt")
+
+    def _rank(self) -> None:
+        backlog = self._backlog
+        if not backlog.ranking.is_timeless:
+            backlog.refresh(self._tables.hosts.slots, self._now)
+        self.stats.ready, self.stats.categories = len(backlog), len(backlog.categories)
+
+    def _place(self, hopeful: set[Category]) -> Plan:
+        tables = self._tables
+        self._dispatcher = Dispatcher(tables, self.stats, self._now)
+        if (plan := tables.kept_plan) is not None:
+            promises.serve(tables, plan, self._dispatcher, self.stats, self._now)
+            return plan
+
+        plan = tables.new_plan()
+        if self._serve_starving():
+            self._serve(self._backlog.walk(), hopeful, plan)
+        plan.cancel()
+        return plan
 
     def _serve(self, walk: Walk, hopeful: set[Category], plan: Plan) -> None:
         tables, stats, dispatcher = self._tables, self.stats, self._dispatcher
@@ -103,7 +114,7 @@ class Cycle:
         return is_open
 
     def _serve_starving(self) -> bool:
-        """False if a starving job is left waiting."""
+        """They go first. False if one is left waiting for room, since nothing may pass it."""
         while (job := precedence.most_starved(self._tables, self._now)) is not None:
             self.stats.considered += 1
             if not self._dispatcher.start(job, self._backlog.category(job)):
@@ -114,7 +125,7 @@ class Cycle:
         by_free = self._tables.hosts.index.by_free
         return max(by_free) if by_free else 0
 
-    def _hopeful(self, categories: "set[Category] | dict[Category, int]") -> set[Category]:
+    def _hopeful(self, categories: Collection[Category]) -> set[Category]:
         """Those for which some host has CPUs enough, or a lane to wait in."""
         most_free, attempts = self._most_free(), self._tables.attempts
         hopeful = {each for each in categories if each.width <= most_free}

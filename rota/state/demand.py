@@ -102,11 +102,10 @@ class _Trial:
         """Room can be reserved only within a lease, or a wide job would starve."""
         tables = self._tables
         for category in refused[: tables.settings.backfill.reservations]:
-            if precedence.waits_for_room(tables, category, self._now):
-                _, allocation = foresight.earliest(tables.hosts.placer, category, self._now) or (
-                    0,
-                    (),
-                )
+            if not precedence.waits_for_room(tables, category, self._now):
+                continue
+            if opening := foresight.earliest(tables.hosts.placer, category, self._now):
+                _, allocation = opening
                 self._reserved.update(part.seat[1] for part in allocation)
 
     def wants(self) -> dict[str, Want]:

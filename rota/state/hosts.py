@@ -64,13 +64,14 @@ class HostTable:
     def _kind_of(self, info: HostInfo) -> Kind:
         return self.site.kind_of(info.name, {**info.labels, **info.custom})
 
-    def take_names(self, info: HostInfo) -> bool:
-        """Says whether it advertises something new. That counts from the next `configure`."""
+    def take_names(self, infos: list[HostInfo]) -> bool:
+        """Says whether they advertise something new. That counts from the next `configure`."""
         before = len(self.advertised)
-        for name in info.custom:
-            self.advertised.setdefault(name, Resource("number", consumable=True, per="host"))
-        for name in info.labels:
-            self.advertised.setdefault(name, Resource("string"))
+        for info in infos:
+            for name in info.custom:
+                self.advertised.setdefault(name, Resource("number", consumable=True, per="host"))
+            for name in info.labels:
+                self.advertised.setdefault(name, Resource("string"))
         return len(self.advertised) > before
 
     def forget(self, gone: list[Host]) -> None:

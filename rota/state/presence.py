@@ -29,7 +29,7 @@ def welcome(tables: Tables, event: HostUp, now: Moment) -> None:
         tables.outbox.changes.hosts[name] = event.info
     has_new_values = known is not None and _advertised(known.info) != _advertised(event.info)
     host = tables.hosts.describe(event.info)
-    if tables.hosts.take_names(event.info) or has_new_values:
+    if tables.hosts.take_names([event.info]) or has_new_values:
         tables.refurnish(now)
 
     # Orders that were decided before now may or may not have arrived; the inventory says which.

@@ -30,9 +30,8 @@ from rota.state.suspension import Suspensions
 
 # From a job and the blobs that came with it: the job as the site wants it, and notes on that.
 SubmitHook = Callable[[JobSpec, Mapping[bytes, bytes]], tuple[JobSpec, list[str]]]
-Routed = tuple[
-    Request, Seconds | None, tuple[str, ...]
-]  # with its CPU time, and what was filled in
+# A request with its CPU time, and the options that were filled in.
+Routed = tuple[Request, Seconds | None, tuple[str, ...]]
 
 
 class Outside(NamedTuple):
@@ -59,7 +58,7 @@ class Tables:
         # Every host is down until it says otherwise, and its grace time starts now: the time
         # without a scheduler is not held against it.
         self.hosts = HostTable(self.settings)
-        if [info for info in snapshot.hosts if self.hosts.take_names(info)]:
+        if self.hosts.take_names(snapshot.hosts):
             self.hosts.configure(self.settings)
         self.prospects = Prospects(self.hosts, [])
         for info in snapshot.hosts:
@@ -87,7 +86,7 @@ class Tables:
         self.quarantine.reconfigure()
 
     def offer(self, infos: list[HostInfo], now: Moment) -> None:
-        if [info for info in infos if self.hosts.take_names(info)]:
+        if self.hosts.take_names(infos):
             self.refurnish(now)
         self.prospects = Prospects(self.hosts, infos)
 
