@@ -7,14 +7,15 @@ from rota.model.errors import Refused
 from rota.model.usage import Usage
 from rota.node import processes
 from rota.node.meter import Adoption, Meter, counters
-from rota.node.sampling import Identity, Member, measure
+from rota.node.processes import ProcessIdentity
+from rota.node.sampling import Member, measure
 
 _EITHER_OR = "a task's outside usage is counted by pid or by its reports, and not both ways"
 
 
 class Adoptions:
     def __init__(self) -> None:
-        self._ever: set[Identity] = set()
+        self._ever: set[ProcessIdentity] = set()
 
     def adopt(self, meter: Meter, shepherd: int, pid: int, user: int, taken: set[int]) -> None:
         """`taken` are the roots of all that is counted or is rota's: shepherds, and the adopted."""

@@ -19,7 +19,7 @@ from rota.model.reports import HOST_FAULT, Ended
 from rota.node import cgroups, notes, outcomes, processes, remains
 from rota.node.cgroups import Group
 from rota.node.children import Children
-from rota.node.sampling import Identity
+from rota.node.processes import ProcessIdentity
 from rota.node.shepherd_link import ShepherdLink
 from rota.node.spool import Spool
 
@@ -42,7 +42,7 @@ class Listener(Protocol):
     def task_obeyed(self, order: Start) -> None:
         """A task has been suspended or resumed."""
 
-    def last_seen(self, order: Start) -> Collection[Identity]: ...
+    def last_seen(self, order: Start) -> Collection[ProcessIdentity]: ...
 
     def is_unwritten(self, attempt: int) -> bool:
         """Whether its end has reached neither the journal nor the scheduler's store."""
@@ -266,7 +266,7 @@ class Flock:
         self._dismiss(shepherd)
 
     async def _settle(
-        self, order: Start, status: "Status", outcome: "Outcome | None", seen: set[Identity]
+        self, order: Start, status: "Status", outcome: "Outcome | None", seen: set[ProcessIdentity]
     ) -> Ended:
         if status.get("attempt") != order.attempt:
             why = f"a rota process on {self._spool.host} died before it could start the task"

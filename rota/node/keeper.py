@@ -48,7 +48,7 @@ from rota.node.kinds.arranging import arrange
 from rota.node.lanes import Key, Lanes
 from rota.node.launches import Launches, Prepared, run_of
 from rota.node.oversight import Oversight
-from rota.node.sampling import Identity
+from rota.node.processes import ProcessIdentity
 from rota.node.spool import Spool
 from rota.node.watch import Watch
 
@@ -256,7 +256,7 @@ class Keeper:
     def task_obeyed(self, order: Start) -> None:
         self._send_now(Kept(order.attempt))
 
-    def last_seen(self, order: Start) -> set[Identity]:
+    def last_seen(self, order: Start) -> set[ProcessIdentity]:
         return self._watch.last_seen(order.attempt)
 
     def is_unwritten(self, attempt: int) -> bool:

@@ -76,8 +76,8 @@ class Launches:
         folder = environment[b"PWD"] = launch.snapshot or launch.cwd
         if launch.snapshot is not None:
             environment[b"ROTA_SUBMIT_DIR"] = launch.cwd
-        for name, content in launch.attachments.items():
-            path = self._write(f"{digest.hex()}-file", name, content, identity)
+        for name, attachment in launch.attachments.items():
+            path = self._write(f"{digest.hex()}-file", name, attachment, identity)
             environment[b"ROTA_FILE_" + name.upper().encode()] = path
 
         command = list(launch.command)
@@ -123,24 +123,7 @@ class Launches:
 def run_of(order: Start, prepared: Prepared, scratch: str, cores: list[int]) -> "Run":
     """`scratch` is the start of the path of the task's own TMPDIR."""
     scratch, memory = f"{scratch}{order.attempt}", order.resources.memory
-    cpus = b"%d" % order.resources.cpus
-    variables = {
-        b"ROTA_JOB_ID": b"%d" % order.job,
-        b"ROTA_CPUS": cpus,
-        b"ROTA_QUEUE": order.queue.encode(),
-        b"CUDA_VISIBLE_DEVICES": ",".join(order.gpus).encode(),
-        b"TMPDIR": os.fsencode(scratch),
-    }
-    if order.gpus:  # so that CUDA numbers the devices as NVML does
-        variables[b"CUDA_DEVICE_ORDER"] = b"PCI_BUS_ID"
-        variables[b"ROTA_GPUS"] = b"%g" % order.resources.gpus
-    if order.grants:
-        variables |= _parallel_variables(order, scratch)
-    if order.task is not None:
-        variables[b"ROTA_TASK_ID"] = b"%d" % order.task
-    if b"OMP_NUM_THREADS" not in prepared.names:
-        variables[b"OMP_NUM_THREADS"] = cpus
-
+    variables = _variables(order, prepared, scratch)
     launch = prepared.launch
     command = None
     if launch.sweep:
@@ -183,6 +166,28 @@ def run_of(order: Start, prepared: Prepared, scratch: str, cores: list[int]) -> 
         "scripts": None if order.scripts is None else astuple(order.scripts),
         "starter": None,
     }
+
+
+def _variables(order: Start, prepared: Prepared, scratch: str) -> dict[bytes, bytes]:
+    """Those that differ among the tasks of one launch."""
+    cpus = b"%d" % order.resources.cpus
+    variables = {
+        b"ROTA_JOB_ID": b"%d" % order.job,
+        b"ROTA_CPUS": cpus,
+        b"ROTA_QUEUE": order.queue.encode(),
+        b"CUDA_VISIBLE_DEVICES": ",".join(order.gpus).encode(),
+        b"TMPDIR": os.fsencode(scratch),
+    }
+    if order.gpus:  # so that CUDA numbers the devices as NVML does
+        variables[b"CUDA_DEVICE_ORDER"] = b"PCI_BUS_ID"
+        variables[b"ROTA_GPUS"] = b"%g" % order.resources.gpus
+    if order.grants:
+        variables |= _parallel_variables(order, scratch)
+    if order.task is not None:
+        variables[b"ROTA_TASK_ID"] = b"%d" % order.task
+    if b"OMP_NUM_THREADS" not in prepared.names:
+        variables[b"OMP_NUM_THREADS"] = cpus
+    return variables
 
 
 def _parallel_variables(order: Start, scratch: str) -> dict[bytes, bytes]:

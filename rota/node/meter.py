@@ -15,7 +15,8 @@ from rota.model.reports import Ended
 from rota.model.units import Bytes, Seconds
 from rota.model.usage import Current, Curve, Live, Usage
 from rota.node import processes
-from rota.node.sampling import Identity, Member, Sample, measure
+from rota.node.processes import ProcessIdentity
+from rota.node.sampling import Member, Sample, measure
 
 _COUNTERS = ("user_cpu", "system_cpu", "read_bytes", "written_bytes")
 _MOST_POINTS = 64
@@ -30,7 +31,7 @@ class Adoption(Struct):
     seen: Usage = field(default_factory=Usage)
 
     @property
-    def identity(self) -> Identity:
+    def identity(self) -> ProcessIdentity:
         return self.pid, self.started
 
 
@@ -40,7 +41,7 @@ class Meter(Struct):
     started: float  # by the monotonic clock, like the other times here
     sampled_at: float
     live: Live
-    family: set[Identity] = field(default_factory=set)
+    family: set[ProcessIdentity] = field(default_factory=set)
     unreaped: Usage = field(default_factory=Usage)  # of children that nobody waited for
     had_careless_parent: bool = False
     adoptions: list[Adoption] = field(default_factory=list)
@@ -51,7 +52,7 @@ class Meter(Struct):
     crossed: set[str] = field(default_factory=set)  # the limits that were acted on
     points: Curve = field(default_factory=list)  # with the CPU time so far, in place of a rate
 
-    def update(self, sample: Sample, last: dict[Identity, Member]) -> None:
+    def update(self, sample: Sample, last: dict[ProcessIdentity, Member]) -> None:
         usage, current, everyone = self.live.usage, self.live.current, sample.everyone
         reaped = sample.status["reaped"]
         since = reaped["suspended_since"]
@@ -124,7 +125,7 @@ class Meter(Struct):
             current.cpu_percent = 100 * (cpu - cpu_then) / (now - then)
             self.rate_from = now, cpu
 
-    def _note_unreaped(self, sample: Sample, last: dict[Identity, Member]) -> None:
+    def _note_unreaped(self, sample: Sample, last: dict[ProcessIdentity, Member]) -> None:
         """If a parent ignores SIGCHLD, the kernel drops the usage of its children as they end."""
         careless = {m.process.pid for m in sample.family if m.process.ignores(signal.SIGCHLD)}
         if careless:

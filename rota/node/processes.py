@@ -11,6 +11,8 @@ _PAGE = os.sysconf("SC_PAGE_SIZE")
 _EXITING, _FORKED_WITHOUT_EXEC = 0x4, 0x40
 _LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
 
+ProcessIdentity = tuple[int, int]  # a pid and its start time
+
 
 class Process:
     """One line of /proc/PID/stat. A pid and a start time together name a process for good."""
@@ -29,7 +31,7 @@ class Process:
             self.state = b"S"  # only its first thread has ended
 
     @property
-    def identity(self) -> tuple[int, int]:
+    def identity(self) -> ProcessIdentity:
         return self.pid, self.started
 
     @property
@@ -170,7 +172,7 @@ def find(pid: int) -> Process | None:
     return Process(pid, stat) if stat else None
 
 
-def find_again(identity: tuple[int, int]) -> Process | None:
+def find_again(identity: ProcessIdentity) -> Process | None:
     """The process with this pid and start time, and never a later one with the same pid."""
     process = find(identity[0])
     return process if process is not None and process.identity == identity else None

@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING
 from rota.node import processes
 from rota.node.cgroups import Group
 from rota.node.children import Children
-from rota.node.processes import Process
-from rota.node.sampling import Identity
+from rota.node.processes import Process, ProcessIdentity
 from rota.node.scratch import removal, spare_of
 from rota.node.spool import Spool
 
@@ -23,7 +22,9 @@ _PATIENCE = 5.0  # with processes that a file system does not let go
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 0.2
 
 
-async def kill_family(status: "Status", children: Children, seen: Collection[Identity]) -> None:
+async def kill_family(
+    status: "Status", children: Children, seen: Collection[ProcessIdentity]
+) -> None:
     """Find the task's processes in every way that there is.
 
     Any child of the keeper that is not among `children` is an orphan of a task. `seen` are the
@@ -72,7 +73,7 @@ def remove_spares(status: "Status") -> None:
                 os.rmdir(spare)
 
 
-def _with_tmpdir(status: "Status") -> set[Identity]:
+def _with_tmpdir(status: "Status") -> set[ProcessIdentity]:
     """If the keeper died too, and before any sample, nothing else marks them as the task's."""
     variable = b"\0TMPDIR=" + os.fsencode(status["scratch"])
     found = set()

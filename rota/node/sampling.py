@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from rota.model.units import Bytes
 from rota.node import processes
-from rota.node.processes import Process
+from rota.node.processes import Process, ProcessIdentity
 from rota.node.spool import Spool
 
 if TYPE_CHECKING:
@@ -14,8 +14,6 @@ if TYPE_CHECKING:
 
 _SMALL = 4 << 20
 _GROWTH = 1.05
-
-Identity = tuple[int, int]  # a pid and its start time
 
 
 class Member(NamedTuple):
@@ -29,15 +27,15 @@ class Member(NamedTuple):
 class Subject(NamedTuple):
     shepherd_name: str
     shepherd_pid: int
-    adopted: list[Identity]
-    last: dict[Identity, Member]
+    adopted: list[ProcessIdentity]
+    last: dict[ProcessIdentity, Member]
 
 
 class Sample(NamedTuple):
     at: float  # by the monotonic clock
     status: "Status"
     family: list[Member]
-    adopted: dict[Identity, list[Member]]
+    adopted: dict[ProcessIdentity, list[Member]]
 
     @property
     def everyone(self) -> list[Member]:
@@ -66,7 +64,7 @@ def take_samples(
 
 
 def measure(
-    family: list[Process], last: dict[Identity, Member], has_swap: bool = False
+    family: list[Process], last: dict[ProcessIdentity, Member], has_swap: bool = False
 ) -> list[Member]:
     """Sharing out pages walks the page tables, so it is skipped where it could change little."""
     if all(_is_unchanged(process, last) for process in family) and len(family) == len(last):
@@ -84,7 +82,9 @@ def _total(members: Iterable[Member]) -> Bytes:
     return sum(member.rss for member in members)
 
 
-def _read(family: list[Process], last: dict[Identity, Member], has_swap: bool) -> list[Member]:
+def _read(
+    family: list[Process], last: dict[ProcessIdentity, Member], has_swap: bool
+) -> list[Member]:
     members, by_pid = [], {process.pid: process for process in family}
     for process in family:
         rss, swap = process.rss, 0
@@ -109,7 +109,7 @@ def _read(family: list[Process], last: dict[Identity, Member], has_swap: bool) -
     return members
 
 
-def _is_unchanged(process: Process, last: dict[Identity, Member]) -> bool:
+def _is_unchanged(process: Process, last: dict[ProcessIdentity, Member]) -> bool:
     before = last.get(process.identity)
     return before is not None and before.process.activity == process.activity
 
@@ -118,5 +118,5 @@ def _number(text: bytes, key: bytes) -> int:
     return int((text.partition(key)[2].split(None, 1) or [b"0"])[0])
 
 
-def by_identity(members: Iterable[Member]) -> dict[Identity, Member]:
+def by_identity(members: Iterable[Member]) -> dict[ProcessIdentity, Member]:
     return {member.process.identity: member for member in members}

@@ -34,7 +34,7 @@ _OTHER_VERSION = "rota was changed to another release while it ran; stop and sta
 
 
 class _Unrecorded(Exception):
-    pass
+    """The status file did not take the attempt, so nothing was spawned."""
 
 
 class StatusFile:

@@ -8,7 +8,7 @@ from rota.model.orders import Start
 from rota.model.reports import MIGRATED, STOPPED
 from rota.node import notes, processes
 from rota.node.cgroups import Group
-from rota.node.processes import Process
+from rota.node.processes import Process, ProcessIdentity
 
 
 class ShepherdLink:
@@ -46,7 +46,7 @@ class ShepherdLink:
         if is_stopped and (process := self.process) is not None:
             process.signal(signal.SIGCONT)
 
-    def kill(self) -> set[tuple[int, int]]:
+    def kill(self) -> set[ProcessIdentity]:
         """After this it starts nothing. Gives it and its descendants, if it was still there."""
         self.close()
         if (process := self.process) is None:

@@ -22,7 +22,8 @@ from rota.node.guard import Guard, needs_guard
 from rota.node.load import Probe, read_load
 from rota.node.meter import Meter
 from rota.node.outcomes import legible
-from rota.node.sampling import Identity, Sample, Subject
+from rota.node.processes import ProcessIdentity
+from rota.node.sampling import Sample, Subject
 from rota.node.sensors import Sensors
 from rota.node.spool import Spool
 from rota.node.steering import Means, Steered, Steering
@@ -74,7 +75,7 @@ class Watch:
         meter = self.meters.pop(report.attempt, None)
         return report if meter is None else meter.complete(report)
 
-    def last_seen(self, attempt: int) -> set[Identity]:
+    def last_seen(self, attempt: int) -> set[ProcessIdentity]:
         return self.meters[attempt].family if attempt in self.meters else set()
 
     def save(self) -> None:
