@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import msgpack
 from msgspec.structs import asdict, replace
 
-from rota.config.job_options import Alterable, Extras
+from rota.config.job_options import Alterable, Extras, flag
 from rota.config.kind_options import kinds_of
 from rota.config.requests import (
     AlterRequest,
@@ -182,7 +182,7 @@ def reservation(request: ReserveRequest, caller: Caller) -> Reserve:
     if given.get("time") is None:
         raise Invalid("say for how long, with --time")
     for option in sorted(given.keys() - _RESERVABLE):
-        raise Invalid(f"--{option.replace('_', '-')} has no meaning for a reservation")
+        raise Invalid(f"{flag(option)} has no meaning for a reservation")
     spec = changed(JobSpec(caller.user, "", b""), given)
     return Reserve(caller, spec, tuple(request.users), tuple(request.excluded_users))
 

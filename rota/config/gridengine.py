@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from rota.config.values import Amount, Name, OneOrMore, OrEmpty, Section, Shape
+from rota.config.values import Name, OneOrMore, OrEmpty, Section, Shape
 from rota.model.errors import Invalid, suggestion
 from rota.model.vocabulary import MEANINGS
 
@@ -22,10 +22,3 @@ class GridEngine(Section):
     ] = {}
     per_slot: Annotated[dict[Name, bool], OrEmpty] = {}
     environments: Annotated[dict[Name, Name], OrEmpty] = {}
-
-
-class EarlierUsage(Section):
-    user: Name
-    project: Name | None = None
-    usage: Amount
-    at: Amount

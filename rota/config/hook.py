@@ -13,7 +13,7 @@ from msgspec import msgpack
 from pydantic import ValidationError
 
 from rota.config import commands
-from rota.config.job_options import Alterable
+from rota.config.job_options import Alterable, flag
 from rota.model.errors import Invalid, Refused, suggestion
 from rota.model.jobs import JobSpec
 from rota.model.launch import Launch
@@ -59,7 +59,7 @@ class SubmitHook:
             raise self._fault(f"made a bad change: {error}") from None
 
         notes = [
-            f"the site set --{_flag(key)} to {_shown(key, values[key])}" for key in sorted(values)
+            f"the site set {flag(key)} to {_shown(key, values[key])}" for key in sorted(values)
         ]
         return spec, notes + ([told] if isinstance(told, str) else [])
 
@@ -114,10 +114,6 @@ def _read(key: str, value: object) -> object:
     if key in ("resource", "prefer") and isinstance(value, dict):
         return [(name, str(amount)) for name, amount in value.items()]
     return value
-
-
-def _flag(key: str) -> str:
-    return key.replace("_", "-")
 
 
 def _shown(key: str, value: Any) -> str:

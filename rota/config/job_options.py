@@ -16,6 +16,7 @@ from rota.config.request_values import (
     Limit,
     Many,
     Model,
+    Moment,
     Name,
     Paths,
     Pattern,
@@ -65,8 +66,8 @@ class Alterable(Model):
     retries: Count = 0
     job_share: Count = 0
     override_tickets: Count = 0
-    deadline: Annotated[float, Field(ge=0, lt=2**37)] | None = None
-    at: Annotated[float, Field(ge=0, lt=2**37)] | None = None
+    deadline: Moment | None = None
+    at: Moment | None = None
 
 
 class Options(Alterable):
@@ -86,7 +87,7 @@ class Options(Alterable):
     encrypt: Paths = []
     each_host: bool = False
     checkpoint: Name | None = None
-    defer: Annotated[float, Field(ge=0, lt=2**37)] | None = None
+    defer: Moment | None = None
     defer_window: Limit = 1.0
     defer_lead: Limit = 60.0
     container: Raw | None = None
@@ -128,3 +129,7 @@ class NewLaunch(Model):
     stdout: Raw | None
     stderr: Raw | None
     gridengine: Extras
+
+
+def flag(option: str) -> str:
+    return "--" + option.replace("_", "-")

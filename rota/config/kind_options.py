@@ -1,6 +1,6 @@
 """A request's options that make its job more than a plain command."""
 
-from rota.config.job_options import Options
+from rota.config.job_options import Options, flag
 from rota.config.requests import SubmitRequest
 from rota.model import staging
 from rota.model.errors import Invalid
@@ -61,15 +61,15 @@ def _check(request: SubmitRequest) -> None:
     given = {name for name in options.model_fields_set if getattr(options, name)}
     for name, needed in _NEEDS.items():
         if name in given and needed not in given:
-            raise Invalid(f"{_flag(name)} needs {_flag(needed)}")
+            raise Invalid(f"{flag(name)} needs {flag(needed)}")
     for name in given & _RIVALS.keys():
         for rival in given.intersection(_RIVALS[name]):
-            raise Invalid(f"{_flag(name)} cannot go with {_flag(rival)}")
+            raise Invalid(f"{flag(name)} cannot go with {flag(rival)}")
     for name in given.intersection(_NOT_INTERACTIVE) if request.terminal else ():
-        raise Invalid(f"an interactive job cannot have {_flag(name)}")
+        raise Invalid(f"an interactive job cannot have {flag(name)}")
     for name in given & _LEAST_MEMORY.keys():
         if 0 < options.memory < (least := _LEAST_MEMORY[name]):
-            raise Invalid(f"{_flag(name)} needs --memory {format_size(least)} or more")
+            raise Invalid(f"{flag(name)} needs --memory {format_size(least)} or more")
     if options.encrypt and not (options.stage_in or options.stage_out):
         raise Invalid("--encrypt needs --stage-in or --stage-out")
 
@@ -86,7 +86,3 @@ def _staging(options: Options, host: str, key: bytes) -> Staging | None:
     inputs = tuple((source, name) for name, source in sources.items())
     outputs = tuple(dict.fromkeys(map(staging.read_output, options.stage_out)))
     return Staging(host, inputs, outputs, tuple(map(staging.read_secret, options.encrypt)), key)
-
-
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")

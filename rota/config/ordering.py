@@ -2,9 +2,8 @@
 
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, ValidationInfo
+from pydantic import AfterValidator, ValidationInfo
 
-from rota.config.gridengine import EarlierUsage
 from rota.config.plug_ins import installed_orders
 from rota.config.values import (
     Amount,
@@ -17,6 +16,7 @@ from rota.config.values import (
     PositiveDuration,
     Section,
     Shape,
+    SignedAmount,
 )
 from rota.model import ordering as model
 from rota.model.errors import Invalid, suggestion
@@ -74,6 +74,13 @@ class UsageWeights(Section):
     io: Amount = 0.0
 
 
+class EarlierUsage(Section):
+    user: Name
+    project: Name | None = None
+    usage: Amount
+    at: Amount
+
+
 class Shares(Section):
     half_life: PositiveDuration = model.ShareSettings().half_life
     compensation_factor: Annotated[Amount, AfterValidator(_compensation)] = (
@@ -102,9 +109,9 @@ class Tickets(Section):
 
 
 class Urgency(Section):
-    cpus: Annotated[float, Field(ge=-1e15, le=1e15)] = 0.0
-    gpus: Annotated[float, Field(ge=-1e15, le=1e15)] = 0.0
-    memory: Annotated[float, Field(ge=-1e15, le=1e15)] = 0.0
+    cpus: SignedAmount = 0.0
+    gpus: SignedAmount = 0.0
+    memory: SignedAmount = 0.0
     waiting_time: Amount = 0.0
     deadline: Amount = model.UrgencySettings().deadline
 

@@ -63,7 +63,7 @@ class QueueCheck:
             if meant not in (known := settings.parallel_environments):
                 yield (
                     ("gridengine", "environments", name),
-                    _unknown("parallel environment", meant, known),
+                    unknown("parallel environment", meant, known),
                 )
 
     def _queue(self, path: Path, queue: QueueSettings) -> Iterator[Mistake]:
@@ -88,10 +88,10 @@ class QueueCheck:
             if each.queue not in settings.queues:
                 yield (
                     (*path, "subordinates", position),
-                    _unknown("queue", each.queue, settings.queues),
+                    unknown("queue", each.queue, settings.queues),
                 )
         if terms.calendar and terms.calendar not in settings.calendars:
-            yield (*path, "calendar"), _unknown("calendar", terms.calendar, settings.calendars)
+            yield (*path, "calendar"), unknown("calendar", terms.calendar, settings.calendars)
         yield from self._environments((*path, "parallel_environments"), terms.parallel_environments)
         for key in ("load_thresholds", "suspend_thresholds"):
             for word, text in (getattr(terms, key) or {}).items():
@@ -186,7 +186,7 @@ class QueueCheck:
     def _hosts(self, path: Path, expressions: Iterable[str]) -> Iterator[Mistake]:
         for group in _groups_in(expressions):
             if group not in self._settings.host_groups:
-                yield path, _unknown("host group", group, self._settings.host_groups)
+                yield path, unknown("host group", group, self._settings.host_groups)
 
     def _environments(self, path: Path, expressions: Iterable[str] | None) -> Iterator[Mistake]:
         return _named(
@@ -218,7 +218,7 @@ def _named(
 ) -> Iterator[Mistake]:
     for pattern in (each for expression in expressions for each in patterns_in(expression)):
         if pattern != "*" and not any(matches(pattern, name) for name in known):
-            yield path, _unknown(noun, pattern, known)
+            yield path, unknown(noun, pattern, known)
 
 
 def _failing(path: Path, check: Callable[..., object], *arguments: str) -> Iterator[Mistake]:
@@ -228,7 +228,7 @@ def _failing(path: Path, check: Callable[..., object], *arguments: str) -> Itera
         yield path, str(error)
 
 
-def _unknown(noun: str, name: str, known: Iterable[str]) -> str:
+def unknown(noun: str, name: str, known: Iterable[str]) -> str:
     return f'there is no {noun} "{name}"{suggestion(name, known)}'
 
 

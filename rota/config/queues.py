@@ -20,6 +20,7 @@ from rota.config.values import (
     Section,
     Shape,
     ShellLine,
+    SignedAmount,
     Size,
     between,
 )
@@ -144,7 +145,7 @@ class Resource(Section):
     aliases: Annotated[list[Word], OneOrMore] = []
     forced: bool = False
     exclusive: bool = False
-    urgency: Annotated[float, Field(ge=-1e15, le=1e15)] = 0.0
+    urgency: SignedAmount = 0.0
     cluster_wide: bool = False
     cluster: Name | None = None
     hosts: Annotated[dict[Pattern, Name], OrEmpty] = {}

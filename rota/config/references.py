@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from rota.config.document import Path
-from rota.config.queue_references import Mistake, QueueCheck, circle_in
-from rota.model.errors import suggestion
+from rota.config.queue_references import Mistake, QueueCheck, circle_in, unknown
 from rota.model.ordering import (
     CLASSIC_ORDERS,
     DEFAULT_LEAF,
@@ -32,8 +31,7 @@ def mistakes(settings: Settings) -> Iterator[Mistake]:
             yield ("users", name), "expected one user's name; for several, use departments"
         project = user.default_project
         if settings.access.strict_projects and project is not None and project not in projects:
-            problem = f'there is no project "{project}"{suggestion(project, projects)}'
-            yield ("users", name, "default_project"), problem
+            yield ("users", name, "default_project"), unknown("project", project, projects)
 
     tables = {
         "users": settings.users,
@@ -94,7 +92,7 @@ def _in_groups(settings: Settings) -> Iterator[Mistake]:
     for path, members in _member_lists(settings):
         for group in _groups_in(members):
             if group not in settings.groups:
-                yield path, f'there is no group "{group}"{suggestion(group, settings.groups)}'
+                yield path, unknown("group", group, settings.groups)
     if circle := circle_in({name: _groups_in(each) for name, each in settings.groups.items()}):
         yield ("groups", circle[0]), f"it contains itself: {', '.join(circle)}"
 

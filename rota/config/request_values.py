@@ -55,7 +55,7 @@ def _host_list(patterns: list[str]) -> list[str]:
     return patterns
 
 
-def check_state(label: str) -> str:
+def _state(label: str) -> str:
     if label not in LABELS:
         raise ValueError(f'there is no state "{label}"{suggestion(label, LABELS)}')
     return label
@@ -111,6 +111,8 @@ Token = Annotated[str, Field(min_length=1, max_length=128)]
 Count = Annotated[int, Field(ge=0, lt=2**31)]
 Limit = Annotated[float, Field(gt=0, lt=2**37)]
 PositiveCount = Annotated[int, Field(ge=1, lt=2**31)]
+Moment = Annotated[float, Field(ge=0, lt=2**37)]
+State = Annotated[Text, AfterValidator(_state)]
 Pattern = Annotated[Name, AfterValidator(_expression)]
 Hosts = Annotated[Many[Pattern], AfterValidator(_host_list)]
 Paths = Annotated[Many[Raw], Field(max_length=4096)]

@@ -5,7 +5,6 @@ from io import BytesIO
 from typing import Annotated, Any, Literal
 
 from pydantic import (
-    AfterValidator,
     Field,
     TypeAdapter,
     ValidationError,
@@ -21,11 +20,11 @@ from rota.config.request_values import (
     Name,
     PositiveCount,
     Raw,
+    State,
     Text,
     Token,
     Variables,
     Word,
-    check_state,
 )
 from rota.model.errors import Invalid
 from rota.model.views import Scope, Selection
@@ -52,7 +51,7 @@ class Selectors(Model):
     ids: Many[Id] | None = None
     users: Many[Text] = []
     names: Many[Glob] = []
-    states: Many[Annotated[Text, AfterValidator(check_state)]] = []
+    states: Many[State] = []
     mine: bool = False
     all: bool = False
 
@@ -133,7 +132,7 @@ class StartedRequest(Model):
 class TaskRowsRequest(Model):
     op: Literal["task_rows"]
     id: Id
-    states: Many[Annotated[Text, AfterValidator(check_state)]] = []
+    states: Many[State] = []
     skip: Annotated[int, Field(ge=0, lt=2**62)] = 0
     most: Annotated[int, Field(ge=1, le=TASK_PAGE)] = TASK_PAGE
 
@@ -144,7 +143,7 @@ class PanoramaRequest(Model):
     period: Annotated[float, Field(ge=1, le=2**31)] = 3600.0
     until: Annotated[float, Field(ge=0)] | None = None
     text: Glob = ""
-    state: Annotated[Text, AfterValidator(check_state)] | None = None
+    state: State | None = None
 
 
 class CurveRequest(Model):

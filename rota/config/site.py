@@ -1,17 +1,15 @@
 """The keys of `rota.yaml`, and what their values may be."""
 
 import re
-from types import UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Literal
 
 import msgspec
 import yaml
 from pydantic import AfterValidator, BaseModel, Field, ValidationError, model_validator
-from pydantic_core import ErrorDetails
 
-from rota.config import kinds, ordering, references
+from rota.config import kinds, ordering, references, wording
 from rota.config import queues as placing
-from rota.config.document import Document, Path
+from rota.config.document import Document
 from rota.config.gridengine import GridEngine
 from rota.config.presets import PRESETS, with_preset
 from rota.config.values import (
@@ -170,9 +168,10 @@ def read_settings(content: bytes, name: str) -> Settings:
     try:
         site = Site.model_validate(with_preset(document.value))
     except ValidationError as error:
-        raise Invalid("\n".join(_explain(document, each) for each in error.errors())) from None
+        lines = (wording.explained(document, Site, each) for each in error.errors())
+        raise Invalid("\n".join(lines)) from None
     settings = msgspec.convert(_plain(site), Settings)
-    if found := [_placed(document, *each) for each in references.mistakes(settings)]:
+    if found := [wording.placed(document, *each) for each in references.mistakes(settings)]:
         raise Invalid("\n".join(found))
     return settings
 
@@ -190,56 +189,3 @@ def _plain(value: Any) -> Any:
     if isinstance(value, BaseModel | dict):
         return {key: _plain(item) for key, item in dict(value).items()}
     return [_plain(item) for item in value] if isinstance(value, list) else value
-
-
-def _explain(document: Document, error: ErrorDetails) -> str:
-    path: Path = error["loc"]
-    line_of = path
-    match error["type"]:
-        case "extra_forbidden":
-            path, key = path[:-1], str(path[-1])
-            problem = f'unknown key "{key}"{suggestion(key, _keys_at(path))}'
-        case "value_error":
-            problem = str(error["ctx"]["error"])
-        case "model_type":
-            problem = f"expected keys with values, such as {_keys_at(path)[0]}: ..."
-        case "list_type":
-            problem = "expected a list"
-        case "string_type" if error["input"] is not None:
-            problem = "expected one value"
-        case "dict_type":
-            problem = "expected names with their settings"
-        case "float_parsing" | "finite_number":
-            problem = f'"{error["input"]}" is not a number'
-        case "int_parsing":
-            problem = f'"{error["input"]}" is not a whole number'
-        case "bool_parsing":
-            problem = "expected true or false"
-        case "greater_than_equal":
-            problem = f"it must be at least {error['ctx']['ge']:,.0f}"
-        case "less_than_equal":
-            problem = f"it must be at most {error['ctx']['le']:,.0f}"
-        case "too_short" | "string_too_short":
-            problem = "it must not be empty"
-        case _ if error["input"] is None or error["type"] == "missing":
-            problem = "the value is missing"
-        case _:
-            problem = error["msg"].replace("Input should be", "expected")
-    return _placed(document, path, problem, line_of)
-
-
-def _placed(document: Document, path: Path, problem: str, line_of: Path | None = None) -> str:
-    keys = ".".join(str(key) for key in path if key != "[key]")
-    return ": ".join(filter(None, [document.place(line_of or path), keys, problem]))
-
-
-def _keys_at(path: Path) -> list[str]:
-    section: Any = Site
-    for key in path:
-        if get_origin(section) in (list, dict):
-            section = get_args(section)[-1]
-        else:
-            section = section.model_fields[key].annotation
-        while get_origin(section) in (UnionType, Union, Annotated):  # the section comes first
-            section = get_args(section)[0]
-    return list(section.model_fields)

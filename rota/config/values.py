@@ -94,6 +94,7 @@ Amount = Annotated[
     Shape(minimum=0),
     _requiring(lambda value: value >= 0, "it cannot be negative"),
 ]
+SignedAmount = Annotated[float, Field(ge=-1e15, le=1e15)]
 Count = Annotated[int, Field(lt=2**31), Shape(minimum=1), _ABOVE_ZERO]
 OrEmpty = BeforeValidator(lambda value: {} if value is None else value)
 OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value or [])
