@@ -18,6 +18,7 @@ def standalone(parser: Parser) -> int:
         usage="[--json] [FILE]",
     )
     from rota.client import local
+    from rota.client.record import exit_status
     from rota.views.jobs import local_report
 
     if arguments.file == "-":
@@ -33,7 +34,7 @@ def standalone(parser: Parser) -> int:
         print_json(dict(record))
     else:
         print(local_report(record), file=sys.stderr)
-    return 0 if record.state == "succeeded" else record.exit_code or 1
+    return exit_status(record)
 
 
 def capabilities(parser: Parser) -> None:

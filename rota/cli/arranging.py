@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-from rota.cli.console import note, print_json, print_text
+from rota.cli.console import note, print_json, print_result
 from rota.cli.parsing import Parser, job_options
 from rota.client.cluster import OPERATIONS, RESERVATION_OPTIONS, Cluster
 from rota.client.options import whole_number
 from rota.model.units import format_moment
 from rota.views import queues as views
 from rota.views import schedule
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
 
 _DONE = {
     "clear": "cleared",
@@ -46,7 +41,8 @@ def queues(parser: Parser) -> int:
         parser.error("--reason goes with disable or suspend")
     if arguments.action is None:
         view = views.instance_table if arguments.hosts else views.queue_report
-        return _list(Cluster().queues(), view, arguments.json, "")
+        print_result(Cluster().queues(), view, as_json=arguments.json)
+        return 0
     if not arguments.names or arguments.hosts:
         parser.error(f"say which queues to {arguments.action}, such as all.q or all.q@node01")
     return _operate(arguments.action, arguments.names, arguments.reason, arguments.json)
@@ -69,20 +65,18 @@ def drain(parser: Parser) -> int:
     )
 
 
-def resources(parser: Parser) -> int:
+def resources(parser: Parser) -> None:
     parser.offer_json()
     as_json = parser.read("rota resources").json
-    return _list(
-        Cluster().resources(), views.resource_table, as_json, "rota.yaml gives no resource a value"
-    )
+    if_none = "rota.yaml gives no resource a value"
+    print_result(Cluster().resources(), views.resource_table, as_json=as_json, if_none=if_none)
 
 
-def quotas(parser: Parser) -> int:
+def quotas(parser: Parser) -> None:
     parser.offer_json()
     as_json = parser.read("rota quotas").json
-    return _list(
-        Cluster().quotas(), views.quota_table, as_json, "no running task counts against a quota"
-    )
+    if_none = "no running task counts against a quota"
+    print_result(Cluster().quotas(), views.quota_table, as_json=as_json, if_none=if_none)
 
 
 def reserve(parser: Parser) -> None:
@@ -115,40 +109,33 @@ def reserve(parser: Parser) -> None:
         span = f"{format_moment(made['start'])} to {format_moment(made['end'])}"
         room = schedule.places(made["hosts"])
         note(f"reserved {room} from {span}; submit with --reservation {key}")
-    print_json({"id": key}) if arguments.json else print(key)
+    if arguments.json:
+        print_json({"id": key})
+    else:
+        print(key)
 
 
-def reservations(parser: Parser) -> int:
+def reservations(parser: Parser) -> None:
     parser.offer_json()
     as_json = parser.read("rota reservations").json
-    return _list(
-        Cluster().reservations(), schedule.reservation_table, as_json, "nothing is reserved"
+    if_none = "nothing is reserved"
+    print_result(
+        Cluster().reservations(), schedule.reservation_table, as_json=as_json, if_none=if_none
     )
 
 
-def cycles(parser: Parser) -> int:
+def cycles(parser: Parser) -> None:
     parser.value("--last", whole_number(1, 100), "N", "how many to show (20)", default=20)
     parser.offer_json()
     arguments = parser.read("rota cycles --last 5")
     found = Cluster().cycles()[-arguments.last :]
-    return _list(found, schedule.cycle_table, arguments.json, "no cycle has had a job to place yet")
-
-
-def _list(
-    rows: list[dict[str, Any]], view: Callable[[Any], str], as_json: bool, if_none: str
-) -> int:
-    if as_json:
-        print_json(rows)
-    elif rows:
-        print_text(view(rows))
-    else:
-        note(if_none)
-    return 0
+    if_none = "no cycle has had a job to place yet"
+    print_result(found, schedule.cycle_table, as_json=arguments.json, if_none=if_none)
 
 
 def _operate(action: str, patterns: list[str], reason: str | None, as_json: bool) -> int:
     answer = Cluster().operate(action, *patterns, reason=reason)
-    changed, problems = list(answer["changed"]), answer["problems"]
+    changed, problems = answer["changed"], answer["problems"]
     if as_json:
         print_json({"changed": changed, "problems": problems})
     elif changed:

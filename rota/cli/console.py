@@ -11,7 +11,7 @@ from rota.views.text import printable
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import TextIO
+    from typing import Any, TextIO
 
 
 def note(text: str) -> None:
@@ -27,6 +27,18 @@ def print_text(text: str) -> None:
     """Characters that the terminal's encoding lacks are escaped, and not an error."""
     encoding = sys.stdout.encoding
     print(text.encode(encoding, "backslashreplace").decode(encoding))
+
+
+def print_result(
+    result: object, view: Callable[[Any], str], *, as_json: bool, if_none: str | None = None
+) -> None:
+    """`if_none` is told in place of the view of an empty result."""
+    if as_json:
+        print_json(result)
+    elif result or if_none is None:
+        print_text(view(result))
+    else:
+        note(if_none)
 
 
 def writer(stream: TextIO) -> Callable[[bytes], None]:

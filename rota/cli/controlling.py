@@ -1,4 +1,4 @@
-"""`rota cancel`, `hold`, `release`, `requeue`, `suspend`, `resume`, `alter` and `charge`."""
+"""The commands that act on jobs: `rota cancel` and its kin, `alter`, `charge` and `deliver`."""
 
 from __future__ import annotations
 

@@ -28,6 +28,7 @@ def shell(parser: Parser) -> int:
 def interact(submission: Submission) -> int:
     from rota.cli.submitting import send
     from rota.client import terminal
+    from rota.client.record import exit_status
     from rota.views.jobs import outcome
 
     job = send(submission)
@@ -37,7 +38,7 @@ def interact(submission: Submission) -> int:
         return signal.status
     if record.reason not in (None, "exit_code"):
         note(outcome(record))
-    return 0 if record.state == "succeeded" else record.exit_code or 1
+    return exit_status(record)
 
 
 def exec(parser: Parser) -> int:

@@ -1,8 +1,8 @@
-"""`rota status` and `rota config`."""
+"""`rota status`, `doctor` and `config`."""
 
 from __future__ import annotations
 
-from rota.cli.console import note, print_json, print_text
+from rota.cli.console import note, print_json, print_result, print_text
 from rota.cli.parsing import Parser
 from rota.client.cluster import Cluster
 from rota.model.errors import Invalid, RotaError, Unreachable
@@ -29,10 +29,7 @@ def status(parser: Parser) -> int:
             print_json({"healthy": False, "error": str(error), **addresses, "processes": []})
         raise
 
-    if arguments.json:
-        print_json(state)
-    else:
-        print_text(status_description(state))
+    print_result(state, status_description, as_json=arguments.json)
     return 0 if state["healthy"] else 1
 
 

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from typing import Any
 
-from rota.cli.console import note, print_json, print_text
+from rota.cli.console import note, print_json, print_result, print_text
 from rota.cli.parsing import Parser, selectors
 from rota.client.cluster import Cluster
 from rota.client.options import names, number
@@ -22,10 +22,7 @@ def hosts(parser: Parser) -> None:
     parser.offer_json()
     arguments = parser.read("rota hosts")
     found = Cluster().hosts()
-    if arguments.json:
-        print_json(found)
-    else:
-        print_text(host_report(found))
+    print_result(found, host_report, as_json=arguments.json)
 
 
 def usage(parser: Parser) -> None:
@@ -68,13 +65,8 @@ def shares(parser: Parser) -> None:
         cluster.reset_usage(arguments.reset)
         note(f"the usage of {arguments.reset} is reset")
 
-    rows = cluster.shares()
-    if arguments.json:
-        print_json(rows)
-    elif rows:
-        print_text(share_table(rows))
-    else:
-        note("all users have equal shares, and nobody has used any yet")
+    if_none = "all users have equal shares, and nobody has used any yet"
+    print_result(cluster.shares(), share_table, as_json=arguments.json, if_none=if_none)
 
 
 def efficiency(parser: Parser) -> None:

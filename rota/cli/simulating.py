@@ -136,9 +136,9 @@ def _preset(name: str) -> Policy:
         raise Invalid(f'there is no policy "{name}"{suggestion(name, known)}')
     if name == _CURRENT:
         return name, msgspec.convert(Cluster().gateway.ask("settings")["values"], Settings)
-    return name, Settings() if name == "default" else read_settings(
-        f"preset: {name}".encode(), name
-    )
+    if name == "default":
+        return name, Settings()
+    return name, read_settings(f"preset: {name}".encode(), name)
 
 
 def _introduce(workload: Workload, source: str) -> None:

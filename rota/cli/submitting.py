@@ -6,10 +6,11 @@ import argparse
 import os
 import sys
 
-from rota.cli.console import discard_output, note, print_json, print_text, writer
+from rota.cli.console import discard_output, note, print_json, print_result, writer
 from rota.cli.parsing import Parser, job_options
 from rota.client import output
 from rota.client.cluster import Cluster
+from rota.client.record import Record, exit_status
 from rota.client.submission import Submission
 from rota.model.errors import Invalid
 
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from typing import Any
 
     from rota.client.job import Job
-    from rota.client.record import Record
 
 _USAGE = """[OPTION...] SCRIPT [ARG...]
        {0} [OPTION...] [--] COMMAND...
@@ -84,7 +84,7 @@ def run(parser: Parser) -> int:
     _tell_waste(job, record)
     if record.state == "error" and not job.undelivered():
         job.cancel()  # nobody would be there for its output
-    return 0 if record.state == "succeeded" else record.exit_code or 1
+    return exit_status(record)
 
 
 def _tell_waste(job: Job, record: Record) -> None:
@@ -142,10 +142,7 @@ def _try_out(submission: Submission, as_json: bool) -> None:
     answer = cluster.try_out(submission)
     for text in answer.pop("notes"):
         note(text)
-    if as_json:
-        print_json(answer)
-    else:
-        print_text(explanation(answer))
+    print_result(answer, explanation, as_json=as_json)
 
 
 def _named_file_sizes(submission: Submission) -> dict[str, int]:

@@ -6,7 +6,7 @@ import sys
 import time
 from itertools import chain
 
-from rota.cli.console import note, print_json, print_text, writer
+from rota.cli.console import note, print_json, print_result, print_text, writer
 from rota.cli.parsing import Parser, selectors
 from rota.client import output
 from rota.client.cluster import Cluster
@@ -74,10 +74,7 @@ def show(parser: Parser) -> None:
     arguments = parser.read("rota show 12", "rota show 12.3 --json", usage="[OPTION...] JOB")
 
     record = Job(Cluster(), arguments.job).record()
-    if arguments.json:
-        print_json(record)
-    else:
-        print_text(job_description(record))
+    print_result(record, job_description, as_json=arguments.json)
 
 
 def why(parser: Parser) -> None:
@@ -88,10 +85,7 @@ def why(parser: Parser) -> None:
     arguments = parser.read("rota why 12", usage="[OPTION...] JOB")
 
     answer = Cluster().gateway.ask("why", id=arguments.job)
-    if arguments.json:
-        print_json(answer)
-    else:
-        print_text(explanation(answer))
+    print_result(answer, explanation, as_json=arguments.json)
 
 
 def logs(parser: Parser) -> None:

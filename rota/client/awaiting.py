@@ -1,7 +1,6 @@
 """Waiting for a job on an event loop, with no thread held for it."""
 
 import asyncio
-import json
 from contextlib import closing, suppress
 
 from rota.client.job import Job
@@ -24,5 +23,5 @@ async def _wait_one_round(job: Job) -> None:
     reader, writer = await asyncio.open_unix_connection(socket_path(job.cluster.gateway.home))
     with closing(writer):
         request = {"version": frames.VERSION, "op": "wait", "ids": [job.id], "timeout": _ROUND}
-        writer.write(frames.frame(json.dumps(request).encode()))
+        writer.write(frames.frame(frames.encode(request)))
         await reader.readexactly(frames.HEADER.size)

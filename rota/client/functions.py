@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import pickle
-import pwd
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -17,6 +16,7 @@ from rota.client.submission import Submission
 from rota.model.errors import Invalid, JobFailed, Refused
 from rota.model.ids import TaskIds, format_id, parse_id
 from rota.model.outputs import result_name
+from rota.protocol.home import this_user
 
 if TYPE_CHECKING:
     from rota.client.job import Job
@@ -53,10 +53,7 @@ def submission(
 
 def result(job: Job, record: Record) -> Any:
     """Of a job that has settled. An array has a list of them."""
-    owner = str(os.getuid())
-    with suppress(KeyError):
-        owner = pwd.getpwuid(os.getuid()).pw_name
-    if record.user != owner:  # even for an operator, since unpickling runs code
+    if record.user != this_user():  # even for an operator, since unpickling runs code
         raise Refused(f"job {job.id} is {record.user}'s, and so is its result")
     if record.result_file is None:
         raise Refused(f"job {job.id} is not a function, so it has no result")

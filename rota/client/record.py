@@ -49,3 +49,8 @@ class Record(_Fields):
             return self[name]
         except KeyError:
             raise AttributeError(f"the record of job {self.get('id')} has no {name}") from None
+
+
+def exit_status(record: Record) -> int:
+    """For a command that stands in for the job, and ends as it did."""
+    return 0 if record.state == "succeeded" else record.exit_code or 1

@@ -55,18 +55,7 @@ class Submission:
         is_run = not options.get("java") and not options.get("vm")  # and not given to another
         script = Script.read(program, command[0]) if program and is_run else None
         if script is not None:
-            options = merge(script.options, options)
-            if cluster is not None and script.has_grid_engine_lines:
-                from rota.client.gridengine import native
-
-                cluster.start_if_personal()
-                weaker, self.fields["gridengine"] = native.read(
-                    script, options, here, cluster.gateway
-                )
-                options = merge(weaker, options)
-            self.notes, self.payload = script.notes, script.content
-            self.fields["interpreter"] = script.interpreter
-
+            options = self._take_script(script, options, here, cluster)
         options = dict(options)
         cwd = os.path.abspath(os.path.join(here, os.path.expanduser(options.pop("cwd", "."))))
         if not os.path.isdir(cwd):
@@ -83,18 +72,9 @@ class Submission:
             self._attach_runtime_env(options)
             must_exist = False  # it may be in the working folder, or in a package
         if options.pop("snapshot", False):
-            from rota.client.snapshots import Snapshot
-
-            self.snapshot = Snapshot(cwd)
-            self.fields["snapshot"] = self.snapshot.path
+            snapshot = self._plan_snapshot(cwd, environment)
             if program is not None and not is_staged:
-                program = self.snapshot.moved(program)
-            for name in environment.keys() & {"PATH", "PYTHONPATH"}:
-                paths = environment[name].split(os.pathsep)
-                moved = (
-                    self.snapshot.moved(each) if os.path.isabs(each) else each for each in paths
-                )
-                environment[name] = os.pathsep.join(moved)
+                program = snapshot.moved(program)
         if program is None:
             if options.get("vm") or (not is_run and command[0].endswith(".jar")):
                 _check_on_path(os.path.join(".", command[0]), environment, must_exist)
@@ -116,12 +96,7 @@ class Submission:
             _check_outputs(cwd, options, has_usual_log)
         else:
             self.fields["terminal"] = terminal
-        if options.get("at", math.inf) < time.time() - 60:
-            self.notes.append(
-                f"{format_moment(options['at'])} has passed, so the job does not wait"
-            )
-        if options.get("deadline", math.inf) < time.time():
-            self.notes.append("the deadline has passed, so the job is as urgent as it can be")
+        self._note_past_times(options)
         self.fields |= {
             "command": [program or command[0], *command[1:]],
             "cwd": cwd,
@@ -134,6 +109,41 @@ class Submission:
         self.payload += b"".join(attachments.values())
         sizes = {name: len(content) for name, content in attachments.items()}
         self.fields["attachments"] = self.fields.get("attachments", {}) | sizes
+
+    def _take_script(
+        self, script: Script, options: dict[str, Any], here: str, cluster: Cluster | None
+    ) -> dict[str, Any]:
+        """Gives the options, with those of the script's own lines beneath them."""
+        options = merge(script.options, options)
+        if cluster is not None and script.has_grid_engine_lines:
+            from rota.client.gridengine import native
+
+            cluster.start_if_personal()
+            weaker, self.fields["gridengine"] = native.read(script, options, here, cluster.gateway)
+            options = merge(weaker, options)
+        self.notes, self.payload = script.notes, script.content
+        self.fields["interpreter"] = script.interpreter
+        return options
+
+    def _plan_snapshot(self, cwd: str, environment: dict[str, str]) -> Snapshot:
+        """The environment's search paths are made to lead into the copy."""
+        from rota.client.snapshots import Snapshot
+
+        snapshot = self.snapshot = Snapshot(cwd)
+        self.fields["snapshot"] = snapshot.path
+        for name in environment.keys() & {"PATH", "PYTHONPATH"}:
+            paths = environment[name].split(os.pathsep)
+            moved = (snapshot.moved(each) if os.path.isabs(each) else each for each in paths)
+            environment[name] = os.pathsep.join(moved)
+        return snapshot
+
+    def _note_past_times(self, options: dict[str, Any]) -> None:
+        if options.get("at", math.inf) < time.time() - 60:
+            self.notes.append(
+                f"{format_moment(options['at'])} has passed, so the job does not wait"
+            )
+        if options.get("deadline", math.inf) < time.time():
+            self.notes.append("the deadline has passed, so the job is as urgent as it can be")
 
     def _attach_runtime_env(self, options: dict[str, Any]) -> None:
         if not options.get("ray"):

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from rota.client.gridengine import Complaint, values
 from rota.client.gridengine.translation import is_number
 from rota.gridengine.entry import usage
+from rota.protocol.home import this_host, this_user
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -55,14 +56,8 @@ def invalid(command: str, word: str) -> Complaint:
     return Complaint(f'{usage(command)}\nerror: ERROR! invalid option argument "{word}"')
 
 
-def own_name() -> str:
-    import os
-    import pwd
-
-    try:
-        return pwd.getpwuid(os.getuid()).pw_name
-    except KeyError:
-        return str(os.getuid())
+def caller() -> str:
+    return f"{this_user()}@{this_host()}"
 
 
 def is_among(name: str, patterns: str) -> bool:
@@ -115,7 +110,7 @@ def find(
     names = ["*" if each.word == "all" else each.word for each in named if not is_number(each.word)]
     jobs = gateway.ask("tasks", ids=ids, names=names, detailed=detailed)["jobs"]
     by_id = {job["id"]: job for job in jobs if is_among(job["user"], users or "*")}
-    named_ones = [job for job in jobs if is_among(job["user"], users or own_name())]
+    named_ones = [job for job in jobs if is_among(job["user"], users or this_user())]
     for each in named:
         if is_number(each.word):
             each.jobs = list(filter(None, [by_id.get(int(each.word))]))

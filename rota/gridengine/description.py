@@ -138,72 +138,57 @@ def _options(given: Fields, job: Fields) -> Pairs:
         return ",".join(given.get(key, ()))
 
     def paths(key: str) -> str:
-        return (
-            ",".join(
-                f"NONE:{'' if ':' in each else 'NONE:'}{each}" for each in given[key].split(",")
-            )
-            if key in given
-            else ""
-        )
+        entries = given[key].split(",") if key in given else []
+        return ",".join(f"NONE:{'' if ':' in each else 'NONE:'}{each}" for each in entries)
 
     def ids(key: str) -> str:
         return ",".join(map(str, job.get(key, ())))
 
     submitter = given.get("submitter", {})
     yield "deadline", given.get("dl") and time.ctime(given["dl"])
-    yield from (("owner", job["user"]), ("uid", str(given.get("uid", ""))))
-    yield from (("group", group_name(given.get("gid"))), ("gid", str(given.get("gid", ""))))
+    yield "owner", job["user"]
+    yield "uid", str(given.get("uid", ""))
+    yield "group", group_name(given.get("gid"))
+    yield "gid", str(given.get("gid", ""))
     yield from (
         (f"sge_o_{key.replace('logname', 'log_name')}", value) for key, value in submitter.items()
     )
     yield "execution_time", given.get("a") and time.ctime(given["a"])
-    yield from (
-        ("account", given.get("A", "sge")),
-        ("checkpoint_object", given.get("ckpt")),
-        ("cwd", given.get("wd")),
-    )
-    yield from (
-        ("stderr_path_list", paths("e")),
-        ("reserve", given.get("R") and "y"),
-        ("merge", given.get("j") and "y"),
-    )
+    yield "account", given.get("A", "sge")
+    yield "checkpoint_object", given.get("ckpt")
+    yield "cwd", given.get("wd")
+    yield "stderr_path_list", paths("e")
+    yield "reserve", given.get("R") and "y"
+    yield "merge", given.get("j") and "y"
     yield from ((f"{key} resource_list", _assigned(given.get(key, {}))) for key in ("hard", "soft"))
     yield "mail_options", given.get("m")
     yield "mail_list", joined("M") or f"{given['user']}@{submitter.get('host', 'localhost')}"
-    yield from (("notify", "TRUE" if given.get("notify") else "FALSE"), ("job_name", given["name"]))
-    yield from (
-        ("stdout_path_list", paths("o")),
-        ("stdin_path_list", paths("i")),
-        ("priority", given.get("p")),
-    )
-    yield from (
-        ("jobshare", str(given.get("js", 0))),
-        ("hard_queue_list", joined("q")),
-        ("soft_queue_list", joined("soft_q")),
-    )
+    yield "notify", "TRUE" if given.get("notify") else "FALSE"
+    yield "job_name", given["name"]
+    yield "stdout_path_list", paths("o")
+    yield "stdin_path_list", paths("i")
+    yield "priority", given.get("p")
+    yield "jobshare", str(given.get("js", 0))
+    yield "hard_queue_list", joined("q")
+    yield "soft_queue_list", joined("soft_q")
     yield "restart", "r" in given and "ny"[given["r"]]
-    yield from (
-        ("shell_list", given.get("S") and f"NONE:{given['S']}"),
-        ("env_list", _assigned(given.get("v", {}))),
-    )
-    yield from (("job_args", joined("args")), ("script_file", given.get("script")))
+    yield "shell_list", given.get("S") and f"NONE:{given['S']}"
+    yield "env_list", _assigned(given.get("v", {}))
+    yield "job_args", joined("args")
+    yield "script_file", given.get("script")
     yield "parallel environment", "pe" in given and "{} range: {}".format(*given["pe"])
-    yield from (
-        ("jid_predecessor_list (req)", joined("hold_jid")),
-        ("jid_predecessor_list", ids("predecessors")),
-    )
+    yield "jid_predecessor_list (req)", joined("hold_jid")
+    yield "jid_predecessor_list", ids("predecessors")
     yield "jid_successor_list", ids("successors")
-    yield from (
-        ("ja_ad_predecessor_list (req)", joined("hold_jid_ad") * bool(job)),
-        ("ja_ad_predecessor_list", ids("partners")),
-    )
-    yield from (("project", given.get("P")), ("ar_id", given.get("ar")))
+    yield "ja_ad_predecessor_list (req)", joined("hold_jid_ad") * bool(job)
+    yield "ja_ad_predecessor_list", ids("partners")
+    yield "project", given.get("P")
+    yield "ar_id", given.get("ar")
     yield "job-array tasks", "{}-{}:{}".format(*given["t"]) if "t" in given else job.get("array")
-    yield from (("maximum concurrency", given.get("tc")), ("context", _assigned(context(given))))
-    yield from (
-        ("binding", given.get("binding", "NONE")),
-        ("job_type", "binary" if given.get("b") else "NONE"),
-    )
+    yield "maximum concurrency", given.get("tc")
+    yield "context", _assigned(context(given))
+    yield "binding", given.get("binding", "NONE")
+    yield "job_type", "binary" if given.get("b") else "NONE"
 
 
 def _assigned(pairs: dict[str, str | None]) -> str:

@@ -120,20 +120,17 @@ def resource_values(
         for each in amounts:
             if (each["level"], each["place"]) == place:
                 value = each["value"] if each["used"] is None else each["value"] - each["used"]
-                shown = (
-                    value
-                    if isinstance(value, str)
-                    else memory(value, 3)
-                    if each["type"] == "size"
-                    else f"{float(value):g}"
-                )
-                found[each["resource"]] = (
-                    (level + ("f" if each["used"] is None else "c"))[:2],
-                    shown,
-                )
+                letters = (level + ("f" if each["used"] is None else "c"))[:2]
+                found[each["resource"]] = letters, _shown(value, each["type"])
     patterns = (wanted or "*").split(",")
     return [
         (name, *both)
         for name, both in found.items()
         if any(fnmatchcase(name, each) for each in patterns)
     ]
+
+
+def _shown(value: float | str, resource_type: str) -> str:
+    if isinstance(value, str):
+        return value
+    return memory(value, 3) if resource_type == "size" else f"{float(value):g}"

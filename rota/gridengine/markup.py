@@ -1,4 +1,4 @@
-"""qstat's answers as XML."""
+"""Writing XML as Grid Engine does, and qstat's answers in it."""
 
 from __future__ import annotations
 

@@ -41,9 +41,9 @@ def outcome(record: dict[str, Any]) -> tuple[int, int]:
     if reason in _BY_REASON:
         return _BY_REASON[reason]
     if reason == "setup_failed":
-        return 28 if "enter the folder" in record["message"] else 26 if "open the" in record[
-            "message"
-        ] else 1, 1
+        if "enter the folder" in record["message"]:
+            return 28, 1
+        return (26 if "open the" in record["message"] else 1), 1
     if reason.endswith("_limit") and not reason.startswith("soft"):
         return 37, _KILLED
     if reason in ("cannot_start", "jvm_failed"):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 
 from rota.client.cluster import Cluster
 from rota.client.gridengine import Complaint, Rejection
@@ -129,7 +128,7 @@ def _alter(gateway: Gateway, job: Fields, changes: Fields, level: str) -> int:
 
     for note in answer["notes"]:
         complain(f"qalter: warning: {note}")
-    caller = f"{arguments.own_name()}@{os.uname().nodename}"
+    caller = arguments.caller()
     for key, value in changes.items():
         if key in _NUMBERS:
             print(f"{caller} sets {_NUMBERS[key]} of job {job['id']} to {value}")

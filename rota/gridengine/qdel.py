@@ -7,6 +7,7 @@ from rota.client.gridengine import Complaint
 from rota.gridengine import arguments
 from rota.gridengine.arguments import NONE, ONE, Named
 from rota.gridengine.entry import complain, print_help, usage
+from rota.protocol.home import this_user
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ def main(words: list[str]) -> int:
                 status = 1
             else:
                 targets += each.targets(job)
-                lines += _told(each, job, arguments.own_name())
+                lines += _told(each, job, this_user())
 
     problems = gateway.tell("cancel", select={"ids": targets})["problems"] if targets else []
     print("\n".join(lines))

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
-
 from rota.client.cluster import Cluster
 from rota.client.gridengine import Complaint
 from rota.gridengine import arguments
 from rota.gridengine.entry import print_help, usage
 from rota.gridengine.instances import instances
+from rota.protocol.home import this_user
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -57,10 +56,6 @@ def main(words: list[str]) -> int:
     return status
 
 
-def _caller() -> str:
-    return f"{arguments.own_name()}@{os.uname().nodename}"
-
-
 def _change_queues(cluster: Cluster, option: str, pattern: str) -> int:
     action, state, is_on, word = _ON_QUEUES[option]
     if not (found := instances(cluster, pattern)):
@@ -71,7 +66,7 @@ def _change_queues(cluster: Cluster, option: str, pattern: str) -> int:
         if any(cause["code"] == state for cause in each["states"]) == is_on:
             print(f'Queue instance "{each["name"]}" is already in the specified state: {word}')
         else:
-            print(f'{_caller()} changed state of "{each["name"]}" ({word})')
+            print(f'{arguments.caller()} changed state of "{each["name"]}" ({word})')
     return 0
 
 
@@ -106,7 +101,7 @@ def _clear(cluster: Cluster, job: Fields, targets: list[str]) -> int:
     if not cluster.gateway.tell("release", select={"ids": targets, "states": ["error"]})["changed"]:
         print(f"Job {job['id']} is not in error state")
         return 1
-    print(f"{_caller()} cleared error state of job {job['id']}")
+    print(f"{arguments.caller()} cleared error state of job {job['id']}")
     return 0
 
 
@@ -116,7 +111,7 @@ def _change_task(cluster: Cluster, option: str, job: Fields, task: Fields, is_fo
     if option in ("sj", "usj"):
         action, done = ("suspend", "suspended") if option == "sj" else ("resume", "unsuspended")
         has_changed = cluster.gateway.tell(action, select={"ids": [key]})["changed"]
-        return f"{arguments.own_name()} - " + (
+        return f"{this_user()} - " + (
             f"{done} {what}" if has_changed else f"{what} is already {done}"
         )
 

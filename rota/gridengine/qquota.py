@@ -8,8 +8,9 @@ from rota.gridengine.showing import layout
 from rota.gridengine.showing.objects import limit_name, quotas_by_name
 from rota.gridengine.showing.site import Site
 from rota.gridengine.showing.standard import FILTERS
-from rota.gridengine.showing.words import escaped, own_name, read
+from rota.gridengine.showing.words import escaped, read
 from rota.model.patterns import names, selects
+from rota.protocol.home import this_user
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ _SCHEMA = (
 
 
 def main(words: list[str]) -> int:
-    given = {"-u": [own_name()]} | read(words, (*_OPTIONS, "-l"), ("-xml", "-help"))
+    given = {"-u": [this_user()]} | read(words, (*_OPTIONS, "-l"), ("-xml", "-help"))
     if "-help" in given:
         print(_HELP)
         return 0

@@ -7,8 +7,9 @@ from fnmatch import fnmatchcase
 from rota.client.cluster import Cluster
 from rota.gridengine.entry import Complaint, complain
 from rota.gridengine.showing.layout import show
-from rota.gridengine.showing.words import own_name, read
+from rota.gridengine.showing.words import read
 from rota.model.errors import Refused
+from rota.protocol.home import this_user
 
 _HELP = """\
 SGE 8.1.9 (rota)
@@ -27,7 +28,7 @@ def main(words: list[str]) -> int:
     if not given.keys() & {"", "-u"}:
         raise Complaint(f"{_HELP}\nERROR! no option argument")
 
-    cluster, me, status = Cluster(), own_name(), 0
+    cluster, me, status = Cluster(), this_user(), 0
     users = given.get("-u", [me])
     left = {each["id"]: each for each in cluster.reservations() if each["id"] is not None}
     for word in given.get("", ["*"]):

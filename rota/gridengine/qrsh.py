@@ -10,6 +10,7 @@ from rota.client.gridengine import Complaint, Rejection
 from rota.client.gridengine.syntax import Reader
 from rota.client.gridengine.translation import Translation
 from rota.client.job import Job
+from rota.client.record import exit_status
 from rota.gridengine import assembly
 from rota.gridengine.entry import complain, print_help
 from rota.model.errors import Refused
@@ -90,4 +91,4 @@ def _submit(words: list[str], name: str, *, is_login: bool) -> int:
         return signal.status
     if record.reason not in (None, "exit_code"):
         complain(f"{name}: job {job.id} has ended: {record.message}")
-    return 0 if record.state == "succeeded" else record.exit_code or 1
+    return exit_status(record)

@@ -8,7 +8,8 @@ from fnmatch import fnmatchcase
 from rota.gridengine.entry import Complaint
 from rota.gridengine.showing import layout
 from rota.gridengine.showing.site import Site
-from rota.gridengine.showing.words import escaped, own_name, read
+from rota.gridengine.showing.words import escaped, read
+from rota.protocol.home import this_user
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ def main(words: list[str]) -> int:
         raise Complaint("error: ERROR! invalid id, must be an unsigned integer")
     ids = [word.lstrip("0") or "0" for word in given.get("-ar", ())]
 
-    site, users = Site(), given.get("-u", [own_name()])
+    site, users = Site(), given.get("-u", [this_user()])
     found = [
         each
         for each in sorted(site.cluster.reservations(), key=lambda each: int(each["id"] or 0))

@@ -13,6 +13,7 @@ from rota.gridengine import arguments, description, instances, listing
 from rota.gridengine.arguments import MAYBE, NONE, ONE
 from rota.gridengine.entry import print_help
 from rota.gridengine.rows import Row, rows
+from rota.protocol.home import this_user
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ def main(words: list[str]) -> int:
     options = arguments.read("qstat", _own_defaults(), _OPTIONS)[0] | options
     if "u" in options and "j" not in options:
         users = ",".join([options["u"], *others])
-        options["u"], others = users.replace("$user", arguments.own_name()), []
+        options["u"], others = users.replace("$user", this_user()), []
     if "help" in options:
         return print_help("qstat")
     if "j" in options:
@@ -84,7 +85,7 @@ def _rows(cluster: Cluster, options: dict[str, str], found: list[Fields] | None)
     states = options.get("s", "a").rpartition(",")[2]
     if not set(states) <= set("prszhuodja"):
         raise arguments.invalid("qstat", f"-s {states}")
-    users = (options.get("u") or arguments.own_name()).split(",")
+    users = (options.get("u") or this_user()).split(",")
     answer = cluster.gateway.ask(
         "tasks",
         users=users,

@@ -112,13 +112,9 @@ def _joined(spans: list[list[int]]) -> list[list[int]]:
 
 
 def _span(first: int, last: int, step: int) -> str:
-    return (
-        str(first)
-        if first == last
-        else f"{first},{last}"
-        if last == first + step
-        else f"{first}-{last}:{step}"
-    )
+    if first == last:
+        return str(first)
+    return f"{first},{last}" if last == first + step else f"{first}-{last}:{step}"
 
 
 def _priorities(ranked: list[tuple[int, Fields]]) -> dict[int, Fields]:

@@ -37,15 +37,7 @@ def time_ticks(since: Moment, until: Moment, *, elapsed: bool = False) -> list[T
     steps = (*_TICKS, *(days * 86400 for days in _DAYS))
     step = next((each for each in steps if span / each <= 5), span)
     offset = 0 if elapsed else time.localtime(since).tm_gmtoff
-    form = (
-        "%b %d"
-        if step >= 86400
-        else "%a %H:%M"
-        if span > 86400
-        else "%H:%M"
-        if step >= 60
-        else "%H:%M:%S"
-    )
+    form = _tick_format(step, span)
     moments = (
         each * step - offset
         for each in range(math.ceil((since + offset) / step), int((until + offset) / step) + 1)
@@ -58,6 +50,14 @@ def time_ticks(since: Moment, until: Moment, *, elapsed: bool = False) -> list[T
         for each in moments
         if 0.03 < (each - since) / span < 0.96
     ]
+
+
+def _tick_format(step: float, span: float) -> str:
+    if step >= 86400:
+        return "%b %d"
+    if span > 86400:
+        return "%a %H:%M"
+    return "%H:%M" if step >= 60 else "%H:%M:%S"
 
 
 def round_top(value: float) -> float:

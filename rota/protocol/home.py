@@ -22,6 +22,20 @@ def this_host() -> str:
     return os.uname().nodename
 
 
+def user_name(uid: int) -> str:
+    """An account that this host does not know goes by its number."""
+    import pwd
+
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)
+
+
+def this_user() -> str:
+    return user_name(os.getuid())
+
+
 def private(path: str, flags: int) -> int:
     """An opener. In a shared folder, whoever could open a lock could hold it."""
     return os.open(path, flags, 0o600)

@@ -32,18 +32,9 @@ def usage_table(by: str, rows: list[dict[str, Any]]) -> str:
 
 
 def status_description(status: dict[str, Any]) -> str:
-    health = (
-        "takes jobs"
-        if status["healthy"]
-        else "is stopping"
-        if status["stopping"]
-        else "takes no new jobs"
-        if status.get("refusal")
-        else "has no host up"
-    )
     summary = fields(
         [
-            ("cluster", f"{status['home']} {health}"),
+            ("cluster", f"{status['home']} {_health(status)}"),
             ("hosts", f"{status['hosts_up']} of {status['hosts']} up"),
             (
                 "jobs run as",
@@ -61,3 +52,11 @@ def status_description(status: dict[str, Any]) -> str:
         pids.setdefault((process["host"], process["role"]), []).append(str(process["pid"]))
     rows = ((*key, " ".join(each)) for key, each in sorted(pids.items()))
     return f"{summary}\n\n{table(('HOST', 'ROLE', 'PID'), rows)}"
+
+
+def _health(status: dict[str, Any]) -> str:
+    if status["healthy"]:
+        return "takes jobs"
+    if status["stopping"]:
+        return "is stopping"
+    return "takes no new jobs" if status.get("refusal") else "has no host up"

@@ -16,6 +16,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+_DEPENDENCIES = ("after", "after_any", "after_each")
+
 
 def job_table(jobs: list[dict[str, Any]]) -> str:
     now = time.time()
@@ -130,9 +132,6 @@ def local_report(job: Record) -> str:
             *_usage(job),
         ]
     )
-
-
-_DEPENDENCIES = ("after", "after_any", "after_each")
 
 
 def _request(job: Record) -> str:

@@ -44,12 +44,11 @@ _DEEPEST = 8
 class Reader:
     """Each source of options adds to `given`, or overrides it, so the weakest is read first."""
 
-    def __init__(
-        self, given: Given | None = None, *, altering: bool = False, interactive: bool = False
-    ) -> None:
-        self.given: Given = given or {}
+    def __init__(self, *, altering: bool = False, interactive: bool = False) -> None:
+        self.given: Given = {}
         self._altering = altering
         self._switches = _SWITCHES + _OF_QRSH * interactive
+        self._is_soft = False
         self._depth = 0
 
     def words(self, words: list[str]) -> list[str]:

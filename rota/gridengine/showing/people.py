@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-import pwd
 
 from rota.gridengine.entry import Complaint
 from rota.gridengine.showing import layout
 from rota.gridengine.showing.layout import keyed, listed, number
 from rota.gridengine.showing.site import Site
 from rota.gridengine.showing.standard import SPECIAL_LISTS
+from rota.protocol.home import user_name
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,11 +23,7 @@ _NOT_ENTITLED = {"functional_shares": 0, "override_tickets": 0}
 def managers(site: Site) -> list[str]:
     """Whoever started the cluster, and so owns its folder."""
     site.cluster.gateway.ask("hosts")  # like every option, it fails if no cluster answers
-    owner = os.stat(site.cluster.home).st_uid
-    try:
-        return [pwd.getpwuid(owner).pw_name]
-    except KeyError:
-        return [str(owner)]
+    return [user_name(os.stat(site.cluster.home).st_uid)]
 
 
 def operators(site: Site) -> list[str]:

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import pwd
-
 from rota.gridengine.entry import Complaint
 
 
@@ -25,13 +22,6 @@ def read(
         else:
             raise Complaint(f'error: no option argument provided to "{option}"')
     return given
-
-
-def own_name() -> str:
-    try:
-        return pwd.getpwuid(os.getuid()).pw_name
-    except KeyError:
-        return str(os.getuid())
 
 
 def escaped(text: object) -> str:
