@@ -5,8 +5,8 @@ from __future__ import annotations
 from rota.cli.console import note, print_json, print_result, print_text
 from rota.cli.parsing import Parser
 from rota.client.cluster import Cluster
+from rota.model import bounds
 from rota.model.errors import Invalid, RotaError, Unreachable
-from rota.model.units import format_size
 from rota.views.cluster import status_description
 
 TYPE_CHECKING = False
@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from rota.model.settings import Settings
 
 _DEFAULT_CONFIG = "rota.yaml"
-_LARGEST_CONFIG = 8 << 20
 
 
 def status(parser: Parser) -> int:
@@ -111,11 +110,7 @@ def checked_config(path: str) -> tuple[bytes, Settings]:
 
     try:
         with open(path, "rb") as file:
-            content = file.read(_LARGEST_CONFIG + 1)
-        if len(content) > _LARGEST_CONFIG:
-            raise Invalid(
-                f"{path} is over the {format_size(_LARGEST_CONFIG)} that a config may have"
-            )
+            content = file.read(bounds.YAML_FILE.most + 1)  # enough to be refused as too large
         return content, read_settings(content, path)
     except OSError as error:
         raise RotaError(f"cannot read {path}: {error.strerror}") from None
