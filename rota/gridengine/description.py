@@ -146,7 +146,7 @@ def _options(given: Fields, job: Fields) -> Pairs:
 
     submitter = given.get("submitter", {})
     yield "deadline", given.get("dl") and time.ctime(given["dl"])
-    yield "owner", job["user"]
+    yield "owner", (job or given)["user"]  # with -verify there is no job
     yield "uid", str(given.get("uid", ""))
     yield "group", group_name(given.get("gid"))
     yield "gid", str(given.get("gid", ""))
