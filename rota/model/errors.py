@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 class RotaError(Exception):
     """The base of every error that rota raises on purpose."""
 
-    submitted: "Sequence[object]" = ()  # the jobs that `submit_many` had taken by then
+    submitted: Sequence[object] = ()  # the jobs that `submit_many` had taken by then
 
 
 class Invalid(RotaError, ValueError):

@@ -7,13 +7,13 @@ from hashlib import blake2b
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parents[1]
+_SOURCES = ("__init__.py", "model/*.py", "policies/*.py", "protocol/*.py", "node/**/*.py")
 
 
 def installed() -> str:
     """A mark of what a keeper would be made of, if it were started now."""
     mark = blake2b(os.fsencode(f"{sys.prefix} {sys.version} {_PACKAGE.resolve()}"), digest_size=8)
-    files = [_PACKAGE / "__init__.py", *_PACKAGE.glob("model/*.py"), *_PACKAGE.glob("node/**/*.py")]
-    for path in sorted(files):
+    for path in sorted(path for pattern in _SOURCES for path in _PACKAGE.glob(pattern)):
         with suppress(OSError):  # an upgrade may be under way
             found = path.stat()
             mark.update(b"%d %d " % (found.st_size, found.st_mtime_ns))

@@ -22,12 +22,12 @@ def test_a_second_writer_is_kept_out(scenario):
         Store(scenario.path)
 
 
-def test_commits_are_synced_in_full(scenario):
-    pragmas = [
-        scenario.store._database.execute(f"PRAGMA {name}")
-        for name in ("journal_mode", "synchronous")
-    ]
-    assert [pragma.fetchone()[0] for pragma in pragmas] == ["wal", 2]
+def test_commits_are_synced_in_full(tmp_path):
+    schema.create(path := str(tmp_path / "rota.db"))
+    with closing(Store(path)) as store:
+        names = "journal_mode", "synchronous"
+        found = [store._database.execute(f"PRAGMA {name}").fetchone()[0] for name in names]
+    assert found == ["wal", 2]
 
 
 def test_a_file_that_is_no_store_is_left_alone():
