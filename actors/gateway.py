@@ -1,6 +1,7 @@
 """The gateway actor: its node's door to the cluster, on a Unix socket."""
 
 import asyncio
+import gc
 import json
 import logging
 import os
@@ -166,6 +167,7 @@ class Gateway:
             in_background(self._web.sendings.watch())
             in_background(self._idleness.watch())
             in_background(Metrics(self._library, self._desk.panorama).publish())
+        gc.freeze()  # or each large answer would pay for a walk through all of Ray's objects
         self._is_ready.set()
 
         path = self._spool.home.gateway_socket(self._spool.host)

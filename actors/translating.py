@@ -18,7 +18,9 @@ from rota.store import rows, tasks
 async def task_listing(
     library: Library, peers: Peers, request: requests.TasksRequest
 ) -> dict[str, Any]:
-    query = tasks.Query(request.ids, request.names, request.users, request.ended, request.detailed)
+    query = tasks.Query(
+        request.ids, request.names, request.users, request.ended, request.bare, request.detailed
+    )
     jobs = await library.read(tasks.tasks, query)
 
     # The scheduler is always asked, so that a cluster with none never looks idle.

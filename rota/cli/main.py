@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import sys
 
 from rota.cli.console import discard_output, note
@@ -59,6 +61,7 @@ COMMANDS = {
 
 
 def main(words: list[str] | None = None) -> int:
+    atexit.register(gc.freeze)  # the collections at exit would be an eighth of a short command
     try:
         status = _dispatch(sys.argv[1:] if words is None else words)
         sys.stdout.flush()

@@ -250,6 +250,7 @@ class TasksRequest(Model):
     names: Many[Glob] = []
     users: Many[Text] = []
     ended: bool = False
+    bare: bool = False
     detailed: bool = False
     successors: bool = False
     ranked: bool = False

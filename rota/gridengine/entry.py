@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import os
 import sys
 from io import TextIOWrapper
@@ -34,6 +36,8 @@ def complain(text: str) -> None:
 
 
 def run(name: str) -> int:
+    gc.set_threshold(100_000)  # a long listing makes many objects, and no cycles
+    atexit.register(gc.freeze)  # the collections at exit would be an eighth of a short command
     if isinstance(sys.stdout, TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="backslashreplace")  # a job's name may be in any script
     try:

@@ -29,7 +29,6 @@ _OPTIONS = (
 )
 _ON_QUEUES = ("f", "q", "qs", "l", "pe", "U")
 _MOST_EXPLAINED = 20
-_STATES = re.compile("h[uosdja]?|.")
 
 
 def main(words: list[str]) -> int:
@@ -89,6 +88,7 @@ def _rows(cluster: Cluster, options: dict[str, str], found: list[Fields] | None)
     answer = cluster.gateway.ask(
         "tasks",
         users=users,
+        bare=options.keys() <= {"g", "s", "u"},
         detailed="r" in options,
         ranked=True,
         sampled="ext" in options,
@@ -97,7 +97,9 @@ def _rows(cluster: Cluster, options: dict[str, str], found: list[Fields] | None)
     chosen = rows(answer, each_task="d" in options.get("g", ""))
     for row in chosen if states == "z" else ():
         row.state = "z"
-    chosen = [row for row in chosen if any(_is_in(row, each) for each in _STATES.findall(states))]
+    if states != "a":
+        wanted = re.findall("h[uosdja]?|.", states)
+        chosen = [row for row in chosen if any(_is_in(row, each) for each in wanted)]
     if found is None or not options.keys() & _ON_QUEUES[1:]:
         return chosen
 

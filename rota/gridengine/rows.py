@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import re
 import time
+from functools import lru_cache
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterable, Iterator
     from typing import Any
 
     Fields = dict[str, Any]
 
 _PAUSES = {1: "s", 2: "S", 4: "S", 8: "T"}
 _MARKS = {"is_ending": "d", "is_held": "h", "is_rerun": "R"}
+_FIXED_STATES = {"error": "Eqw", "ended": "qw"}
 _NO_PARTS = dict.fromkeys(
     ("tickets", "share_tree_tickets", "functional_tickets", "override_tickets", "urgency",
      "resource_urgency", "waiting_urgency", "deadline_urgency", "nurg", "ntckts", "prior", "share"),
@@ -39,11 +40,9 @@ class Row:
     def name(self) -> str:
         """Clients split rows at blanks, and a job from `rota submit` may have some in its name."""
         name: str = self.job["name"]
-        return (
-            name
-            if name.isalnum()
-            else "".join(each if each.isprintable() else "?" for each in re.sub(r"\s", "_", name))
-        )
+        if name.isprintable():  # the only blank that counts as printable is the space
+            return name.replace(" ", "_")
+        return "".join("_" if c.isspace() else c if c.isprintable() else "?" for c in name)
 
 
 def rows(answer: Fields, *, each_task: bool) -> list[Row]:
@@ -82,16 +81,25 @@ def _running_state(task: Fields) -> str:
     return "".join(letter for key, letter in _MARKS.items() if task[key]) + (paused or "r")
 
 
-def _waiting(job: Fields, each_task: bool) -> Iterator[tuple[str, str]]:
+def _waiting_state(job: Fields, state: str) -> str:
+    if state in _FIXED_STATES:
+        return _FIXED_STATES[state]
+    is_held = state == "held" or (state == "waiting" and job["waits_for_jobs"])
+    return ("h" if is_held else "") + ("Rq" if job["is_rerun"] else "qw")
+
+
+def _waiting(job: Fields, each_task: bool) -> Iterable[tuple[str, str]]:
+    if job["array"] is not None:
+        return _waiting_tasks(job, each_task)
+    return [(_waiting_state(job, job["queued"][0][0]), "")] if job["queued"] else []
+
+
+def _waiting_tasks(job: Fields, each_task: bool) -> Iterator[tuple[str, str]]:
     by_state: dict[str, list[list[int]]] = {}
     for state, *span in job["queued"]:
-        is_held = state == "held" or (state == "waiting" and job["waits_for_jobs"])
-        shown = "Eqw" if state == "error" else "h" * is_held + ("Rq" if job["is_rerun"] else "qw")
-        by_state.setdefault("qw" if state == "ended" else shown, []).append(span)
+        by_state.setdefault(_waiting_state(job, state), []).append(span)
     for state, spans in by_state.items():
-        if job["array"] is None:
-            yield state, ""
-        elif each_task:
+        if each_task:
             yield from (
                 (state, str(task))
                 for first, last, step in spans
@@ -133,7 +141,12 @@ def _priorities(ranked: list[tuple[int, Fields]]) -> dict[int, Fields]:
 
 
 def stamp(moment: float) -> str:
-    return time.strftime("%m/%d/%Y %H:%M:%S", time.localtime(moment))
+    return _stamp(int(moment))
+
+
+@lru_cache(maxsize=1)  # neighbouring rows are often of the same second
+def _stamp(second: int) -> str:
+    return time.strftime("%m/%d/%Y %H:%M:%S", time.localtime(second))
 
 
 def clock(seconds: float) -> str:

@@ -3,6 +3,7 @@
 import os
 import sqlite3
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from rota.model.attempts import Attempt, Intent
@@ -15,7 +16,8 @@ from rota.store import rows
 Fields = dict[str, Any]
 
 _RECENT = 100  # of ended jobs
-_NOT_LISTED = ENDED | {State.RUNNING, State.SUSPENDED}
+_LISTED = {state: state.label for state in set(State) - ENDED - {State.RUNNING, State.SUSPENDED}}
+_ALL_ENDED = dict.fromkeys(State, "ended")
 
 
 class Query(NamedTuple):
@@ -25,17 +27,22 @@ class Query(NamedTuple):
     names: list[str]
     users: list[str]
     ended: bool
+    bare: bool  # no more than the usual columns show
     detailed: bool
 
 
 def tasks(database: sqlite3.Connection, query: Query) -> list[Fields]:
     found = []
-    for key, encoded_spec, progress, counts in _candidates(database, query):
-        spec = rows.decode_spec(encoded_spec)
-        job = _brief(key, spec, rows.decode_progress(progress))
-        _add_tasks(database, job, spec, rows.decode_counts(counts), query.ended)
+    for key, encoded_spec, encoded_progress, counts in _candidates(database, query):
+        spec, progress = rows.decode_spec(encoded_spec), rows.decode_progress(encoded_progress)
+        state, has_started = _read_counts(counts)
+        job = _row(key, spec, progress)
+        job["queued"] = _queued(database, key, spec, state, query.ended)
+        job["running"] = _started(database, key, spec, job["is_rerun"]) if has_started else ()
+        if not query.bare:
+            job |= _terms(spec)
         if query.detailed:
-            job |= _details(database, key, spec, rows.decode_progress(progress))
+            job |= _details(database, key, spec, progress)
         found.append(job)
     return found
 
@@ -51,64 +58,74 @@ def _candidates(
         f"ended ORDER BY id DESC LIMIT {_RECENT}" if query.ended else "NOT ended ORDER BY id"
     )
     ids = set(query.ids)
-    for user, name, *row in database.execute(
+    for user, name, key, spec, progress, counts in database.execute(
         f"SELECT user, name, id, spec, progress, counts FROM jobs WHERE {condition}"
     ):
         if (
             user in query.users
-            or row[0] in ids
+            or key in ids
             or _is_among(user, query.users)
             or _is_among(name, query.names)
         ):
-            yield row[0], row[1], row[2], row[3]
+            yield key, spec, progress, counts
 
 
 def _is_among(text: str, patterns: list[str]) -> bool:
     return any(fits(pattern, text) for pattern in patterns)
 
 
-def _brief(key: int, spec: JobSpec, progress: Progress) -> Fields:
+def _row(key: int, spec: JobSpec, progress: Progress) -> Fields:
     return {
         "id": key,
         "name": spec.name,
         "user": spec.user,
+        "submitted_at": progress.submitted_at,
+        "cpus": spec.request.slots,
+        "array": spec.array,
+        "is_rerun": progress.requeued and spec.array is None,
+        "waits_for_jobs": bool(spec.dependencies),
+    }
+
+
+def _terms(spec: JobSpec) -> Fields:
+    return {
         "project": spec.project,
         "department": spec.department,
         "priority": spec.priority,
         "job_share": spec.job_share,
         "override_tickets": spec.override_tickets,
         "deadline": spec.deadline,
-        "submitted_at": progress.submitted_at,
-        "cpus": spec.request.slots,
         "queues": queue_names(spec.request.queue),
-        "array": spec.array,
-        "is_rerun": progress.requeued and spec.array is None,
         "rerunnable": bool(spec.retries or (spec.manner and spec.manner.rerunnable)),
-        "waits_for_jobs": bool(spec.dependencies),
     }
 
 
-def _add_tasks(
-    database: sqlite3.Connection, job: Fields, spec: JobSpec, counts: list[int], ended: bool
-) -> None:
-    """`queued` has a state with a first id, a last and a step. A plain job's ids are 0."""
+@lru_cache(maxsize=256)
+def _read_counts(encoded: bytes) -> tuple[State, bool]:
+    """A job's state as a whole, and whether any of its tasks has started."""
+    counts = rows.decode_counts(encoded)
+    return overall(counts), bool(counts[State.RUNNING] or counts[State.SUSPENDED])
 
-    def add_queued(state: State, ids: range) -> None:
-        job["queued"].append(("ended" if ended else state.label, ids[0], ids[-1], ids.step))
 
-    job["queued"], job["running"] = [], []
-    left_out = frozenset() if ended else _NOT_LISTED
-    if spec.task_ids is not None:
-        tasks = rows.read_tasks(database, job["id"], spec.size)
-        for start, stop, state in tasks.runs(0, spec.size):
-            if state not in left_out:
-                for ids in spec.task_ids.part((start, stop)).ranges:
-                    add_queued(state, ids)
-    elif (state := overall(counts)) not in left_out:
-        add_queued(state, range(1))
-    if counts[State.RUNNING] or counts[State.SUSPENDED]:
-        attempts = sorted(rows.read_started(database, job["id"]), key=lambda each: each.index)
-        job["running"] = [_running(each, spec, job["is_rerun"]) for each in attempts]
+def _queued(
+    database: sqlite3.Connection, key: int, spec: JobSpec, state: State, ended: bool
+) -> list[tuple[str, int, int, int]]:
+    """States, each with a first id, a last and a step. A plain job's ids are 0."""
+    labels = _ALL_ENDED if ended else _LISTED
+    if spec.array is None:
+        return [(labels[state], 0, 0, 1)] if state in labels else []
+    assert spec.task_ids is not None
+    return [
+        (labels[own], ids[0], ids[-1], ids.step)
+        for start, stop, own in rows.read_tasks(database, key, spec.size).runs(0, spec.size)
+        if own in labels
+        for ids in spec.task_ids.part((start, stop)).ranges
+    ]
+
+
+def _started(database: sqlite3.Connection, key: int, spec: JobSpec, is_rerun: bool) -> list[Fields]:
+    attempts = sorted(rows.read_started(database, key), key=lambda each: each.index)
+    return [_running(each, spec, is_rerun) for each in attempts]
 
 
 def _running(attempt: Attempt, spec: JobSpec, is_rerun: bool) -> Fields:
