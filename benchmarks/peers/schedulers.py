@@ -119,6 +119,7 @@ class RotaPython(Peer):
     def __init__(self, slots: int) -> None:
         import rota
 
+        super().__init__(slots)
         self.cluster = rota.connect()
 
     def submit(self, script: Path, task: int) -> None:
