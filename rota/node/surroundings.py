@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import errno
 import os
-import signal
 
-from rota.node import notes
+from rota.node import notes, spawning
 from rota.node.cgroups import Group
 from rota.node.scratch import Scratch
 
@@ -15,7 +14,6 @@ if TYPE_CHECKING:
     from rota.node.notes import Output, Run, Setting
 
 
-_IGNORED_BY_US = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
 _OUT_OF_DESCRIPTORS = (errno.EMFILE, errno.ENFILE)
 _BAD_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS)
 _LONGEST_NAME = 1000
@@ -103,21 +101,12 @@ class Surroundings:
     ) -> int:
         stdout, stderr = self._outputs[0], self._outputs[-1]
         pairs = [(stdout, 1), (stderr, 2), (self._input, 0), (verdict, notes.VERDICT)]
-        actions: list[tuple[int, ...]] = [
-            (os.POSIX_SPAWN_DUP2, ours, theirs) for ours, theirs in pairs if ours is not None
-        ]
-        # A close can hang. If it did so within the exec, so would all that look at /proc.
-        actions += [(os.POSIX_SPAWN_CLOSE, each) for each in self._opened]
+        copies = [(ours, theirs) for ours, theirs in pairs if ours is not None]
+        blocked = () if verdict is None else (notes.ENDING, notes.MIGRATE)
         try:
-            return os.posix_spawn(
-                _look_up(command[0], environment),
-                command,
-                environment,
-                file_actions=actions,
-                setsid=True,
-                setsigdef=_IGNORED_BY_US,
-                setsigmask=() if verdict is None else (notes.ENDING, notes.MIGRATE),
-            )
+            path = _look_up(command[0], environment)
+            # A close can hang. If it did so within the exec, so would all that look at /proc.
+            return spawning.spawn(path, command, environment, copies, self._opened, blocked)
         except (OSError, ValueError) as error:
             number = getattr(error, "errno", None)
             is_short_of_memory = number == errno.ENOMEM and self._group is None
