@@ -18,7 +18,7 @@ from rota.actors.fleet import Fleet
 from rota.actors.steward import Steward
 from rota.actors.vital import in_background
 from rota.model.attempts import Running
-from rota.model.errors import Refused, RotaError
+from rota.model.errors import Invalid, Refused, RotaError
 from rota.model.events import Answer, Close, Command, Submit
 from rota.model.explanations import (
     AmountView,
@@ -108,7 +108,7 @@ class Scheduler:
                 if command.immediate:
                     await self._steward.lease_for(command)
                 answers.append(self._engine.apply(token, command))
-        except Refused as error:
+        except (Invalid, Refused) as error:
             refusal = error
         await asyncio.shield(self._engine.commit_soon())  # if it fails, the scheduler restarts
         return answers, refusal

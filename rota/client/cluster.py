@@ -10,7 +10,7 @@ from rota.client import options as job_options
 from rota.client.job import Job
 from rota.client.record import Record
 from rota.client.tables import Rows
-from rota.model.errors import Invalid, RotaError, suggestion
+from rota.model.errors import Invalid, Refused, suggestion
 from rota.protocol.connection import Gateway
 from rota.protocol.home import Home
 
@@ -98,7 +98,7 @@ class Cluster:
         A function takes `args` and `kwargs`. Other keyword arguments are the options of
         `rota submit`. The job is on disk when this returns.
         """
-        job, notes = self.send(_submission(command, options, self))
+        job, notes = self.send(_submitter(options, self)(command))
         for note in notes:
             import warnings
 
@@ -108,21 +108,28 @@ class Cluster:
     def submit_many(self, commands: Iterable[Command], **options: object) -> list[Job]:
         """Submit a job for each command, in order, with the same options and far fewer commits.
 
-        An error's `submitted` has the jobs that were taken; they are the first ones.
+        It stops at the first error, whose `submitted` has the jobs of all the commands before.
         """
         import warnings
 
         from rota.client import bulk
 
+        if isinstance(commands, str | bytes | dict) or not hasattr(commands, "__iter__"):
+            raise Invalid(f"expected several commands, such as in a list, not {commands!r}")
+        submissions = map(_submitter(options, self), commands)
         jobs: list[Job] = []
+        notes: list[str] = []
         try:
-            for batch in bulk.batches(_submission(each, options, self) for each in commands):
-                for job_id, notes in bulk.send(self.gateway, batch):
-                    jobs.append(Job(self, job_id))
-                    for note in notes:
-                        warnings.warn(note, stacklevel=2)
-        except RotaError as error:
-            error.submitted = jobs
+            for job_id, own_notes in bulk.submit(self.gateway, submissions):
+                jobs.append(Job(self, job_id))
+                notes += own_notes
+            for note in dict.fromkeys(notes):
+                warnings.warn(note, stacklevel=2)
+        except BaseException as error:
+            if isinstance(error, Invalid | Refused):
+                error.args = (f"commands[{len(jobs)}]: {error}",)
+            error.submitted = jobs  # type: ignore[attr-defined]
+            error.add_note(f"rota has taken {len(jobs)} of the jobs; see this error's `submitted`")
             raise
         return Rows(jobs)
 
@@ -140,7 +147,7 @@ class Cluster:
 
     def dry_run(self, command: Command, **options: object) -> dict[str, Any]:
         """The fields of `rota submit --dry-run`. Raises `Refused` where `submit` would."""
-        return self.try_out(_submission(command, options, self))
+        return self.try_out(_submitter(options, self)(command))
 
     def try_out(self, submission: Submission) -> dict[str, Any]:
         answer = self.gateway.tell("submit", submission.payload, **submission.fields, dry_run=True)
@@ -336,16 +343,26 @@ def _start_unasked(home: Home) -> None:
     lifecycle.start_unasked(home)
 
 
-def _submission(command: Command, options: dict[str, object], cluster: Cluster) -> Submission:
+def _submitter(options: dict[str, Any], cluster: Cluster) -> Callable[[Command], Submission]:
+    """The options are read here, and only once, since any of them may be an iterator."""
+    call = {name: options.pop(name) for name in options.keys() & {"args", "kwargs"}}
+    if hasattr(call.get("args"), "__next__"):
+        call["args"] = tuple(call["args"])
+    values = job_options.read_keywords(options)
+    return lambda command: _submission(command, call, values, cluster)
+
+
+def _submission(
+    command: Command, call: dict[str, Any], values: dict[str, Any], cluster: Cluster
+) -> Submission:
     from rota.client.submission import Submission
 
     if callable(command):
         from rota.client import functions
 
-        given: dict[str, Any] = dict(options)
-        call = given.pop("args", ()), given.pop("kwargs", None) or {}
-        return functions.submission(command, *call, job_options.read_keywords(given))
-    values = job_options.read_keywords(options)
+        return functions.submission(command, call.get("args", ()), call.get("kwargs") or {}, values)
+    for name in call:
+        raise Invalid(f'"{name}" is not an option of a command, but only of a function')
     if isinstance(command, str):
         return Submission.of_shell_line(command, values)
     if isinstance(command, os.PathLike):

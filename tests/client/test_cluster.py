@@ -81,3 +81,37 @@ def test_a_refusal_among_many_jobs_stops_the_rest_and_names_those_taken(cluster)
         cluster.api.submit_many(["sleep 60", Path("huge.sh"), "sleep 60"])
     assert [job.id for job in refusal.value.submitted] == [job.id for job in cluster.api.jobs()]
     assert len(refusal.value.submitted) == 1
+
+
+@pytest.mark.parametrize(
+    ("bad", "message"),
+    [("", "no command"), (["echo", "a\0b"], "NUL"), (["echo", "x" * (1 << 17)], "limit")],
+)
+def test_a_bad_command_among_many_is_named_and_all_before_it_are_taken(cluster, bad, message):
+    with pytest.raises(rota.Invalid, match=rf"commands\[3\]: .*{message}") as failure:
+        cluster.api.submit_many(["true", "true", "true", bad, "true"], hold=True)
+    assert [job.id for job in failure.value.submitted] == [job.id for job in cluster.api.jobs()]
+    assert len(failure.value.submitted) == 3
+
+
+def test_a_failure_of_the_callers_own_among_many_jobs_names_those_taken(cluster):
+    commands = ({0: "true", 1: "true"}[number] for number in range(3))
+    with pytest.raises(KeyError) as failure:
+        cluster.api.submit_many(commands, hold=True)
+    assert [job.id for job in failure.value.submitted] == [job.id for job in cluster.api.jobs()]
+    assert len(failure.value.submitted) == 2
+
+
+def test_an_option_that_is_an_iterator_holds_for_each_of_many_jobs(cluster):
+    first = cluster.api.submit("true", hold=True)
+    jobs = cluster.api.submit_many([max, min], args=iter([1, 2]), after=iter([first]))
+    assert [job.record().state for job in jobs] == ["waiting", "waiting"]
+    first.release()
+    assert [job.result() for job in jobs] == [2, 1]
+
+
+@pytest.mark.parametrize("commands", ["hostname", b"ls", {"true": 1}, Path("job.sh"), None])
+def test_one_command_is_not_taken_for_many(cluster, commands):
+    with pytest.raises(rota.Invalid, match="expected several commands"):
+        cluster.api.submit_many(commands)
+    assert not cluster.api.jobs()
