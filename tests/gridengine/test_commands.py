@@ -251,7 +251,7 @@ def test_link_replaces_only_its_own_commands():
 def test_only_the_named_users_jobs_and_tasks_are_touched(q, cluster):
     first, second = (submit(q, "-h -N pair -t 1-3 -b y true") for _ in range(2))
     for jobs in ("all", "'pa*'", first):
-        assert "of user(s) nobody does not exist" in q(f"qdel -u nobody {jobs}", status=1).stdout
+        assert "of user(s) daemon does not exist" in q(f"qdel -u daemon {jobs}", status=1).stdout
     for command in ("qresub", "qalter -N other"):
         assert "only on jobs" in q(f"{command} {first}.2", status=4).stderr
     q(f"qdel {first} -t 1 {second} -t 2")

@@ -139,7 +139,7 @@ def test_qquota_shows_what_is_in_use(ask, apply, cluster):
 
     row = f"a&b/1              slots=2/3            users {getpass.getuser()} queues all.q"
     assert ask("qquota").splitlines()[2:] == [row]
-    assert ask("qquota -u nobody") == ask("qquota -q other") == ask("qquota -l gpu") == ""
+    assert ask("qquota -u daemon") == ask("qquota -q other") == ask("qquota -l gpu") == ""
     (rule,) = ElementTree.fromstring(ask("qquota -u * -xml"))
     assert rule.get("name") == "a&b/1"
     assert rule[-1].attrib == {"resource": "slots", "limit": "3", "value": "2"}
@@ -151,7 +151,7 @@ def test_a_reservation_is_listed_until_qrdel_cancels_it(ask, cluster):
 
     row = ask("qrstat").splitlines()[2].split()
     assert row[:4] + row[-1:] == [id, "a<b", getpass.getuser(), "w", "02:00:00"]
-    assert ask("qrstat -u nobody") == ""
+    assert ask("qrstat -u daemon") == ""
     assert fields(ask(f"qrstat -ar {id}"))["granted_slots_list"] == f"all.q@{host}=2"
     assert ElementTree.fromstring(ask(f"qrstat -ar {id} -xml")).findtext("*/name") == "a<b"
     assert ask("qrdel a<b") == f"{getpass.getuser()} has deleted advance_reservation {id}\n"

@@ -135,7 +135,8 @@ def test_a_damaged_backup_is_refused_and_replaces_nothing(tmp_path, harm):
     before = stored(home.path).read_bytes()
     lifecycle.back_up(home, "backup.zip")
     content = Path("backup.zip").read_bytes()
-    flipped = content[:2000] + bytes([content[2000] ^ 4]) + content[2001:]
+    # One bit is not enough: it may only point a match at another copy of the same bytes.
+    flipped = content[:2000] + bytes(each ^ 4 for each in content[2000:2064]) + content[2064:]
     Path("backup.zip").write_bytes({"cut short": content[:-99], "flipped": flipped}.get(harm, b"x"))
     with pytest.raises(rota.Refused, match=r"backup\.zip is no backup of rota's, or it is damaged"):
         lifecycle.restore(home, "backup.zip", replace=True)

@@ -68,7 +68,7 @@ def test_odd_text_in_a_cause_breaks_no_report(plain_keeper):
 
 def test_an_order_that_makes_no_sense_fails_alone(plain_keeper):
     report = plain_keeper.run([b"a\0b"], script=b"true")
-    assert (report.cause.code, "null byte" in report.cause.message) == ("setup_failed", True)
+    assert (report.cause.code, "embedded null" in report.cause.message) == ("setup_failed", True)
     assert plain_keeper.run("true").exit_code == 0
 
 
