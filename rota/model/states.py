@@ -39,7 +39,7 @@ TRANSITIONS = {
     State.AHEAD: {State.RUNNING, *_OFF_HOST},
     State.RUNNING: {State.SUSPENDED, *_OFF_HOST},
     State.SUSPENDED: {State.RUNNING, *_OFF_HOST},
-    State.ERROR: {State.WAITING, State.HELD, *ENDED},
+    State.ERROR: {State.WAITING, *ENDED},
     State.SUCCEEDED: {State.WAITING},
     State.FAILED: {State.WAITING},
     State.CANCELLED: {State.WAITING},

@@ -110,8 +110,11 @@ def _cancel(tables: Tables, tasks: _Selection, now: Moment) -> int:
 
 
 def _hold(tables: Tables, tasks: _Selection, now: Moment) -> int:
-    """A running task goes on, but is held if it comes back for another try."""
-    count = tasks.move(QUEUED - {State.HELD}, State.HELD, now)
+    """A running task goes on, but is held if it comes back for another try.
+
+    One in error stays so: it may have run, which whoever lifts the hold would not know.
+    """
+    count = tasks.move(frozenset({State.PENDING, State.WAITING}), State.HELD, now)
     for attempt in tasks.attempts(State.AHEAD, State.RUNNING, State.SUSPENDED):
         spec = tasks.job.spec
         is_movable = spec.kinds is not None and spec.kinds.checkpoint is not None

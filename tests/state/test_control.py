@@ -29,6 +29,13 @@ def test_hold_and_release_act_on_the_named_tasks(scenario):
     assert scenario.running == ["1.3", "1.4"]
 
 
+def test_a_hold_does_not_hide_that_a_task_is_in_error(scenario):
+    job = scenario.submit()
+    scenario.finish(job, cause=Cause(SETUP_FAILED, "no folder"))
+    assert scenario.control("hold", job).changed == {}
+    assert scenario.states(job) == ["error"]
+
+
 def test_one_wrong_id_changes_nothing(scenario):
     job = scenario.submit()
     with pytest.raises(NotFound):
