@@ -120,11 +120,13 @@ class Cluster:
         jobs: list[Job] = []
         notes: list[str] = []
         try:
-            for job_id, own_notes in bulk.submit(self.gateway, submissions):
-                jobs.append(Job(self, job_id))
-                notes += own_notes
-            for note in dict.fromkeys(notes):
-                warnings.warn(note, stacklevel=2)
+            try:
+                for job_id, own_notes in bulk.submit(self.gateway, submissions):
+                    jobs.append(Job(self, job_id))
+                    notes += own_notes
+            finally:  # only once `jobs` is whole, since a warning can be made to raise
+                for note in dict.fromkeys(notes):
+                    warnings.warn(note, stacklevel=2)
         except BaseException as error:
             if isinstance(error, Invalid | Refused):
                 error.args = (f"commands[{len(jobs)}]: {error}",)

@@ -102,6 +102,11 @@ def test_a_failure_of_the_callers_own_among_many_jobs_names_those_taken(cluster)
     assert len(failure.value.submitted) == 2
 
 
+def test_the_notes_of_those_taken_outlast_a_failure_among_many_jobs(cluster):
+    with pytest.warns(UserWarning, match="has passed"), pytest.raises(rota.Invalid):
+        cluster.api.submit_many(["true", ""], hold=True, at="2020-01-01T00:00")
+
+
 def test_an_option_that_is_an_iterator_holds_for_each_of_many_jobs(cluster):
     first = cluster.api.submit("true", hold=True)
     jobs = cluster.api.submit_many([max, min], args=iter([1, 2]), after=iter([first]))
