@@ -12,7 +12,7 @@ import os
 import signal
 import time
 
-from rota.node import notes, processes
+from rota.node import listeners, notes, processes
 from rota.node.identity import ActingAs
 from rota.node.surroundings import SetupFailed, Surroundings
 
@@ -283,17 +283,14 @@ class Family:
             return
         self._warned[number] = alarm
         family = processes.family_of(os.getpid())
-        ready = [each for each in family if each.expects(number)]
-        # With an EXIT trap, bash has a handler for every fatal signal, but only to die tidily.
-        surely_ready = [each for each in ready if not each.is_shell_with_exit_trap]
-        for process in surely_ready or ready or family:
+        ready = listeners.among(family, number)
+        for process in ready or listeners.among(family, number, even_exit_traps=True) or family:
             process.signal(number)
 
     def warn(self, number: int) -> None:
         """Unlike an alarm, this must not end a task that does not expect it."""
-        for process in processes.family_of(os.getpid()):
-            if process.expects(number) and not process.is_shell_with_exit_trap:
-                process.signal(number)
+        for process in listeners.among(processes.family_of(os.getpid()), number):
+            process.signal(number)
 
     def stop(self) -> None:
         """An order that comes again does not cut short what follows the command."""

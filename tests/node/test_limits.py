@@ -7,7 +7,7 @@ import pytest
 
 from rota.model.jobs import Resources
 from rota.model.limits import Limits
-from rota.model.orders import Suspend
+from rota.model.orders import Suspend, Warn
 from rota.model.reports import Kept
 from rota.node import cgroups, processes
 from tests.support.keeper import python
@@ -195,3 +195,31 @@ def test_a_warning_spares_bash_with_an_exit_trap_and_reaches_a_shell_that_is_for
     wrapper = ["bash", "-c", f'trap "echo cleanup" EXIT; sh -c "{inner}"; echo after']
     assert plain_keeper.run(wrapper, limits=Limits(soft_time=1), time_limit=30).exit_code == 0
     assert lines("rota-1.out") == ["after", "cleanup"]
+
+
+@pytest.mark.parametrize("shell", ["sh", "bash"])
+def test_a_warning_spares_a_child_that_has_its_parents_handler_until_it_execs(plain_keeper, shell):
+    loop = "echo $$ >a.started; until [ -e a.open ]; do /bin/true || echo $? >>struck; done"
+    attempt = plain_keeper.start([shell, "-c", f"trap 'echo warned >>heard' USR1; {loop}"])
+    pid_in("a.started")
+    for count in range(1, 201):
+        plain_keeper.send(Warn(attempt, signal.SIGUSR1))
+        until(lambda count=count: len(lines("heard")) == count)
+    open_gate("a")
+    assert plain_keeper.report(attempt).exit_code == 0
+    assert lines("struck") == []
+
+
+def test_a_warning_reaches_a_forked_worker_that_keeps_its_parents_handler(plain_keeper):
+    code = """
+        import os, signal
+        signal.signal(signal.SIGUSR1, lambda *_: os._exit(7) if child == 0 else None)
+        if child := os.fork():
+            os._exit(os.waitstatus_to_exitcode(os.wait()[1]))
+        print(os.getpid(), file=open("a.started", "w"), flush=True)
+        while True: pass
+    """
+    attempt = plain_keeper.start(python(code))
+    pid_in("a.started")
+    plain_keeper.send(Warn(attempt, signal.SIGUSR1))
+    assert plain_keeper.report(attempt).exit_code == 7

@@ -8,6 +8,7 @@ from rota.model import kinds
 from rota.model.jobs import Cause
 from rota.model.staging import checkpoint_name
 from rota.model.units import parse_signal
+from rota.node import listeners
 from rota.node.kinds.kind import Brief, Command, Kind, Setup, Verdict, tell
 from rota.node.kinds.running import Running, spawn, variables
 
@@ -66,10 +67,7 @@ class Checkpoint(Kind):
         if self._terms.signal is None:
             return False
         number = parse_signal(self._terms.signal)
-        family = running.family()
-        ready = [
-            each for each in family if each.expects(number) and not each.is_shell_with_exit_trap
-        ]
+        ready = listeners.among(running.family(), number)
         for process in ready:
             process.signal(number)
         if not ready:
