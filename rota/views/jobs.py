@@ -16,7 +16,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_DEPENDENCIES = ("after", "after_any", "after_each")
+_DEPENDENCIES = ("after", "after_any", "after_each", "after_each_end")
 
 
 def job_table(jobs: list[dict[str, Any]]) -> str:

@@ -298,3 +298,9 @@ def test_qrsh_joins_a_command_to_its_own_streams(q):
     assert q("qrsh -pty y -noshell tty").stdout.startswith("/dev/pts/")
     assert "could not be scheduled" in q("qrsh -pe smp 99 true", status=1).stderr
     assert "-o is only for batch jobs" in q("qrsh -o log true", status=2).stderr
+
+
+def test_rota_show_names_a_task_by_task_dependency(q, cluster):
+    first = submit(q, "-h -t 1-2 -b y true")
+    second = submit(q, f"-t 1-2 -hold_jid_ad {first} -b y true")
+    assert field(cluster.rota("show", second).stdout, "after each end") == first
