@@ -15,12 +15,6 @@ if TYPE_CHECKING:
     from typing import Any
 
 _MOST = 2**31 - 1
-_SET_BY_ROTA = (
-    "CUDA_DEVICE_ORDER", "CUDA_VISIBLE_DEVICES",
-    "ROTA_CPUS", "ROTA_HOME", "ROTA_HOST", "ROTA_JOB_ID", "ROTA_TASK_ID",
-    "ROTA_GPUS", "ROTA_HOSTS", "ROTA_HOST_FILE", "ROTA_PE", "ROTA_QUEUE", "ROTA_SLOTS", "TMPDIR",
-    "ROTA_ATTEMPT", "ROTA_CHECKPOINT_DIR", "ROTA_RANK", "ROTA_RESTARTED",
-)  # fmt: skip
 
 
 class Option:
@@ -188,6 +182,8 @@ def job_ids(value: Any) -> list[str]:
 
 
 def _variables(value: Any) -> list[tuple[str, str]]:
+    from rota.model.variables import is_rotas
+
     if hasattr(value, "items"):
         pairs = [
             (_text(name), os.fsdecode(text) if isinstance(text, bytes) else str(text))
@@ -203,7 +199,7 @@ def _variables(value: Any) -> list[tuple[str, str]]:
                 raise Invalid(f'"{assignment}" has no value; write it as NAME=VALUE')
             pairs.append((name, text))
     for name, _ in pairs:
-        if name in _SET_BY_ROTA:
+        if is_rotas(name):
             hint = "; ask for GPUs with --gpus" if name.endswith("DEVICES") else ""
             raise Invalid(f"rota sets {name} itself{hint}")
         if not name or "=" in name:

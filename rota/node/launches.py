@@ -13,6 +13,7 @@ from rota.model.launch import Environment, Launch
 from rota.model.limits import memory_ceiling
 from rota.model.orders import Start
 from rota.model.outputs import default_name, output_path
+from rota.model.variables import NOT_ALWAYS_SET
 from rota.node import gridengine, limits, notes
 from rota.node.identity import identity_of
 from rota.node.kinds import mpi
@@ -22,11 +23,6 @@ if TYPE_CHECKING:
     from rota.node.notes import Identity, Output, Run, Setting
 
 _HOST_FILE = "hosts"
-_NOT_ALWAYS_SET = (
-    b"ROTA_TASK_ID", b"ROTA_GPUS", b"ROTA_HOSTS", b"ROTA_HOST_FILE", b"ROTA_SLOTS", b"ROTA_PE",
-    b"ROTA_ATTEMPT", b"ROTA_RANK", b"ROTA_CHECKPOINT_DIR", b"ROTA_RESTARTED",
-    b"ROTA_SUBMIT_DIR", b"ROTA_FILE_", b"ROTA_SWEEP_",
-)  # fmt: skip
 
 
 class Prepared(NamedTuple):
@@ -69,7 +65,7 @@ class Launches:
         if b"ROTA_ATTEMPT" in environment:  # it was submitted by a parallel job
             environment = {k: v for k, v in environment.items() if k not in mpi.VARIABLES}
         environment |= launch.variables
-        for variable in [each for each in environment if each.startswith(_NOT_ALWAYS_SET)]:
+        for variable in [each for each in environment if each.startswith(NOT_ALWAYS_SET)]:
             del environment[variable]  # it would be that of a job that submitted this one
         environment[b"ROTA_HOME"] = os.fsencode(self._spool.home.path)
         environment[b"ROTA_HOST"] = self._spool.host.encode()

@@ -4,6 +4,8 @@ import signal
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from tests.support.cluster import ROTA
 from tests.support.waiting import gated, is_alive, lines, open_gate, pid_in, until
 
@@ -93,6 +95,12 @@ def test_odd_arguments_and_paths_reach_the_job_unchanged(cluster):
     odd = os.fsdecode(b"caf\xe9 {task} '$(x)'\n")
     Path(odd).mkdir()
     assert cluster.rota("run", "--cwd", odd, "--name", odd, "printf", "%s", odd).stdout == odd
+
+
+@pytest.mark.parametrize("name", ["TMPDIR", "ROTA_SUBMIT_DIR", "ROTA_FILE_A", "ROTA_SWEEP_A"])
+def test_env_refuses_a_variable_that_the_job_would_not_get(cluster, name):
+    refusal = cluster.rota("submit", "--env", f"{name}=given", "true", status=2).stderr
+    assert f"--env: rota sets {name} itself" in refusal
 
 
 def test_jobs_get_different_gpus(cluster):
