@@ -283,8 +283,7 @@ class Family:
             return
         self._warned[number] = alarm
         family = processes.family_of(os.getpid())
-        ready = listeners.among(family, number)
-        for process in ready or listeners.among(family, number, even_exit_traps=True) or family:
+        for process in listeners.among(family, number, else_exit_traps=True) or family:
             process.signal(number)
 
     def warn(self, number: int) -> None:
