@@ -28,20 +28,25 @@ async def efficiency(
         job.target.job
         for job, _ in jobs
         if (job.counts[State.RUNNING] or job.counts[State.SUSPENDED])
-        and scope.since <= time.time() <= (math.inf if scope.until is None else scope.until)
+        and scope.since <= time.time()
         and (not scope.projects or job.spec.project in scope.projects)
     }
     _, running = await inspector.ask_scheduler([], list(active))
-    return await asyncio.to_thread(_report, jobs, running, by, thresholds, scope.queues)
+    return await asyncio.to_thread(_report, jobs, running, by, thresholds, scope)
 
 
 def _report(
-    jobs: list[Tallied], running: RunningTasks, by: str, thresholds: Thresholds, queues: list[str]
+    jobs: list[Tallied], running: RunningTasks, by: str, thresholds: Thresholds, scope: Scope
 ) -> dict[str, Any]:
+    now, queues = time.time(), scope.queues
     for job, tally in jobs:
         for task in running.within(job.target.job, job.spec.span(job.target)):
             if task.live is not None and (not queues or task.attempt.grants[0].queue in queues):
-                tally.add(Tally.of(task.attempt.total, task.live.run_seconds, task.live.usage))
+                began = task.attempt.started_at or now
+                overlap = min(now, scope.until or math.inf) - max(began, scope.since)
+                if overlap > 0:
+                    held, live = task.attempt.total, task.live
+                    tally.add(Tally.of(held, live.run_seconds, live.usage, overlap / (now - began)))
     jobs = [each for each in jobs if each.tally.run_seconds > 0]
     jobs.sort(key=lambda each: -each.tally.waste)
 

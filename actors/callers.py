@@ -11,6 +11,8 @@ from contextlib import suppress
 from rota.actors.charter import Charter
 from rota.model.errors import Refused
 from rota.model.people import Caller
+from rota.node import processes
+from rota.node.flock import is_shepherd
 
 _SO_PEERGROUPS = 59
 _MOST_FROM_KERNEL = 1024  # bytes; Python's getsockopt takes no more
@@ -28,6 +30,19 @@ def identify(connection: socket.socket, charter: Charter) -> Caller:
     if name == str(uid):
         raise Refused(f"the user id {uid} has no account on this host")
     return Caller(name, _groups(connection, name, gid))
+
+
+def task_of(connection: socket.socket) -> int | None:
+    """If the caller is a process of a task, the pid of that task's shepherd."""
+    pid, _, _ = struct.unpack(
+        "iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    )
+    process = processes.find(pid)
+    while process is not None and process.parent > 1:
+        if is_shepherd(process.parent):
+            return process.parent
+        process = processes.find(process.parent)
+    return None
 
 
 def caller_named(user: str, charter: Charter) -> Caller:

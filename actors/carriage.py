@@ -2,25 +2,34 @@
 
 import os
 
+from msgspec.structs import replace
+
 from rota.actors import directory
 from rota.actors.charter import Charter
 from rota.actors.discretion import Discretion
 from rota.actors.library import Library
 from rota.actors.peers import Peers
 from rota.actors.porters import Porters
-from rota.config.requests import DeliverRequest
-from rota.model.errors import Invalid, Refused
+from rota.config.requests import CarryRequest, DeliverRequest
+from rota.model import sweeps
+from rota.model.errors import Invalid, NotFound, Refused
 from rota.model.events import Delivered
 from rota.model.ids import format_id
 from rota.model.jobs import JobSpec, Target
 from rota.model.launch import Launch
-from rota.model.outputs import default_name, filled, output_path
+from rota.model.outputs import (
+    default_name,
+    is_chosen_by_rota,
+    makes_folder,
+    output_path,
+    placeholders,
+    result_name,
+)
 from rota.model.people import Caller
-from rota.model.reports import UNDELIVERED
-from rota.model.staging import scheme_of, stays_inside
+from rota.model.staging import checkpoint_name, inputs_of_task, scheme_of, stays_inside
 from rota.node.transfer import kept, parcels
 from rota.node.transfer.parcels import Terms
-from rota.store import details, rows
+from rota.store import deliveries, rows
 
 _PATIENCE = 150.0  # a commit waits for the disk
 
@@ -32,11 +41,15 @@ class Carriage:
         self._charter, self._host = charter, host
         self._peers, self._library, self._porters = peers, library, porters
 
-    async def carry(self, target: Target, parcel: bytes, caller: Caller) -> bytes:
+    async def carry(self, request: CarryRequest, parcel: bytes, caller: Caller) -> bytes:
+        target = request.id
         spec, launch = await self._library.read(rows.read_submitted, target.job)
         if self._charter.runs_as_submitters and caller.user != spec.user:  # not even an operator
             raise Refused(f"job {target} is {spec.user}'s, and so are its files")
         home, terms = _terms(target, spec, launch, self._host)
+        if request.attempt is not None:
+            latest = await self._library.read(deliveries.latest_attempt, target)
+            terms = replace(terms, is_superseded=latest > request.attempt)
         return await self._ask(home, spec.user, terms, parcel)
 
     async def deliver(self, request: DeliverRequest, discretion: Discretion) -> int | None:
@@ -44,14 +57,17 @@ class Carriage:
         target = request.id
         spec, launch = await self._library.read(rows.read_submitted, target.job)
         await discretion.require_owner(target, spec.user)
-        if (host := await self._library.read(details.in_error_on, target, UNDELIVERED)) is None:
-            raise Refused(f"job {target} has no outputs that wait to be delivered")
+        nothing = NotFound(f"job {target} has no outputs that wait to be delivered")
+        host = await self._library.read(deliveries.keeping_host, target)
+        if host is None or spec.kinds is None or spec.kinds.staging is None:
+            raise nothing
         home, terms = _terms(target, spec, launch, host)
 
         async def ask(where: str, parcel: bytes) -> parcels.Reply:
             return parcels.reply_in(await self._ask(where, spec.user, terms, parcel))
 
-        parcel = (await ask(host, parcels.wrap(parcels.Recall(request.position)))).kept
+        if not (parcel := (await ask(host, parcels.wrap(parcels.Recall(request.position)))).kept):
+            raise nothing
         message = parcels.unwrap(parcel, parcels.Request | parcels.Outcome)
         if not isinstance(message, parcels.Outcome):
             await ask(home, parcel)
@@ -80,17 +96,38 @@ def _terms(target: Target, spec: JobSpec, launch: Launch, host: str) -> tuple[st
         raise Invalid(f"name one task of job {target.job}")
     job, task, folder = target.job, spec.task_id(start), os.fsdecode(launch.cwd)
 
-    def fill(text: bytes) -> bytes:
-        return os.fsencode(filled(os.fsdecode(text), job, task))
-
-    paths = {name: source for source, name in staging.inputs if not scheme_of(source)}
-    inputs = {fill(name): _input(launch, fill(path)) for name, path in paths.items()}
-    stdout = launch.stdout or default_name(task is not None).encode()
-    logs = {
-        stream: os.fsencode(output_path(folder, os.fsdecode(name), job, task, host))
-        for stream, name in (("stdout", stdout), ("stderr", launch.stderr or stdout))
+    sweep, task_id = sweeps.values_of(launch.sweep, task or 1), format_id(job, task)
+    values = placeholders(job, task, host, sweep)
+    inputs = {
+        name: _input(launch, source)
+        for source, name in inputs_of_task(staging.inputs, placeholders(job, task, sweep=sweep))
+        if not scheme_of(source)
     }
-    terms = Terms(format_id(job, task), launch.cwd, inputs, logs, launch.umask, staging.secret)
+
+    def path_of(name: str) -> bytes:
+        return os.fsencode(output_path(folder, name, values))
+
+    stdout = os.fsdecode(launch.stdout or default_name(task is not None))
+    logs = {"stdout": stdout, "stderr": os.fsdecode(launch.stderr or stdout)}
+    named_by_rota = set(filter(is_chosen_by_rota, logs.values()))
+    if "function" in launch.attachments:
+        named_by_rota.add(result_name(task is not None))
+    if spec.kinds.checkpoint is not None:
+        named_by_rota.add(checkpoint_name(task_id).decode())
+    terms = Terms(
+        task_id,
+        launch.cwd,
+        inputs,
+        {stream: path_of(name) for stream, name in logs.items()},
+        launch.umask,
+        staging.secret,
+        named_by_rota=tuple(map(path_of, named_by_rota)),
+        log_folders=tuple(
+            os.path.dirname(path_of(name))
+            for name in logs.values()
+            if makes_folder(name, values, is_native=launch.is_native)
+        ),
+    )
     return staging.host, terms
 
 

@@ -45,6 +45,7 @@ _CONFIRM_TIMEOUT = 10.0
 # Their cost grows with the store, so each user has only a few under way.
 _LISTINGS = (
     requests.JobsRequest,
+    requests.ScriptsRequest,
     requests.TasksRequest,
     requests.TaskRowsRequest,
     requests.StartedRequest,
@@ -100,18 +101,21 @@ class Desk:
             case requests.ControlRequest():
                 targets = await self._targets(request.select.selection(user), user, discretion)
                 states = labelled(request.select.states or LABELS)
+                are_named = request.select.ids is not None
                 return await self._command(
-                    request.token, Control(caller, Action(request.op), targets, states)
+                    request.token, Control(caller, Action(request.op), targets, states, are_named)
                 )
             case requests.AlterRequest():
                 targets = await self._targets(request.select.selection(user), user, discretion)
                 change = commands.alteration(request, targets, caller)
-                if request.launch or request.dependencies:
+                if request.launch or request.dependencies or request.interpreter:
                     if len(targets) != 1:
                         raise Invalid("a launch or dependencies are changed for one job at a time")
                     job = await self._library.read(rows.read_submitted, targets[0].job)
                     await discretion.require_owner(targets[0].job, job[0].user)
                     commands.add_relaunch(change, request, *job)
+                    if request.interpreter:
+                        commands.add_script(change, request.interpreter, payload, job[1])
                 return await self._command(request.token, change)
             case requests.ApplyRequest():
                 return await self._apply(request, payload, caller, discretion)
@@ -152,6 +156,10 @@ class Desk:
                 return await discretion.viewed(
                     await self._inspector.jobs(request.select.selection(user))
                 )
+            case requests.ScriptsRequest():
+                return await self._library.read(
+                    details.scripts, request.select.selection(user), user
+                )
             case requests.ShowRequest():
                 return await discretion.shown(await self._inspector.show(request.id))
             case requests.TaskRowsRequest():
@@ -185,7 +193,9 @@ class Desk:
             case requests.WaitRequest():
                 return await self._wait(request.ids, request.timeout, discretion)
             case requests.UsageRequest():
-                return await self._library.read(accounting.usage, request.by, request.only.scope)
+                samples = await self._peers.call(SCHEDULER, "samples")
+                scope = request.only.scope
+                return await self._library.read(accounting.usage, request.by, scope, samples)
             case requests.HistoryRequest():
                 return await discretion.listed(
                     await self._library.read(
@@ -282,6 +292,7 @@ class Desk:
             "id": answer.job and str(answer.job),
             "changed": answer.changed,
             "unaffected": answer.unaffected,
+            "left_out": answer.left_out,
             "problems": problems,
             "notes": answer.notes,
         }

@@ -1,7 +1,8 @@
 """The state machine and the store on one event loop. Nothing leaves before it is on disk.
 
 If a commit fails, its changes stay in memory and later news is added to them. No order, answer or
-acknowledgement leaves, and commands are refused, until another try succeeds.
+acknowledgement leaves, and commands are refused, until another try succeeds. New jobs and
+reservations among those changes are taken back, and refused too.
 """
 
 import asyncio
@@ -11,9 +12,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from rota.actors import clock
-from rota.actors.chronicle import Chronicle, log_command
-from rota.actors.mail import Post
+from rota.actors import admin_log, clock
+from rota.actors.letters import letters_on
 from rota.actors.record_file import RecordFile
 from rota.actors.vital import vital
 from rota.config.hook import SubmitHook
@@ -23,7 +23,7 @@ from rota.model.errors import Refused
 from rota.model.events import Alter, Answer, Command, News, Reserve, Submit
 from rota.model.jobs import Target
 from rota.model.orders import Order
-from rota.model.states import settled
+from rota.model.states import State, settled
 from rota.model.units import Moment, Seconds
 from rota.state.cluster import ClusterState
 from rota.state.tables import Outside
@@ -34,7 +34,6 @@ _LONGEST_SLEEP: Seconds = 60.0  # deadlines are by the wall clock, which can be 
 _TRY_AGAIN_AFTER: Seconds = 1.0
 _STOOD_STILL_AFTER: Seconds = 2.0
 
-_OUTSIDE = Outside(load_order, SubmitHook, time.perf_counter)
 
 Subject = TypeVar("Subject")
 Result = TypeVar("Result")
@@ -43,21 +42,29 @@ log = logging.getLogger(__name__)
 
 
 class Engine:
-    def __init__(self, store: Store, send: Callable[[str, list[Order]], None]) -> None:
+    def __init__(
+        self,
+        store: Store,
+        send: Callable[[str, list[Order]], None],
+        starter: str = "",
+        head: str = "",
+    ) -> None:
         self.store = store
-        self.state = ClusterState(store.load(), store, _OUTSIDE, *clock.read())
+        outside = Outside(load_order, SubmitHook, time.perf_counter, starter, head)
+        self.state = ClusterState(store.load(), store, outside, *clock.read())
         self.has_new_usage = asyncio.Event()
+        self.has_new_mail = asyncio.Event()
         self._send = send
-        self._post = Post()
-        self.chronicle = Chronicle()
-        self.totals = {"cycles": 0.0, "cycle_seconds": 0.0, "commit_seconds": 0.0}
+        self.totals = {"cycles": 0.0, "cycle_seconds": 0.0, "commit_seconds": 0.0, "starts": 0.0}
         self._record = RecordFile()
         self.problems: list[str] = []
         self._loop = asyncio.get_running_loop()
         self._answers: dict[str, Answer] = {}  # by token, until they are committed
         self._next_commit: asyncio.Future[bool] | None = None  # whether it succeeded
         self._on_disk: asyncio.Future[None] = self._loop.create_future()
-        self._has_new_work = False  # that is yet to be committed
+        self._new_work: dict[str, Submit | Reserve] = {}  # by token, until it is committed
+        self._altered_blobs: set[bytes] = set()  # likewise
+        self._sent_letters: list[int] = []
         self._failure: str | None = None  # of the last write
         self._shortage = store.shortage()
         self._timer: asyncio.TimerHandle | None = None
@@ -90,7 +97,9 @@ class Engine:
     async def command(self, token: str, command: Command) -> Answer:
         committed = self.commit_soon()
         answer = self.apply(token, command)
-        await asyncio.shield(committed)
+        is_new_work = token in self._new_work
+        if not await asyncio.shield(committed) and is_new_work:
+            raise self.not_taken()
         if self._failure is not None and token in self._answers:
             raise WriteFailed(f"{self._failure}; this takes effect only once that is mended")
         return answer
@@ -106,9 +115,21 @@ class Engine:
             if answer is None:
                 self._require_room(command)
                 answer = self._answers[token] = self.state.command(command, self.now())
-                self._has_new_work |= isinstance(command, Submit | Reserve)
-                log_command(command)
+                if isinstance(command, Submit | Reserve):
+                    self._new_work[token] = command
+                elif isinstance(command, Alter):
+                    self._altered_blobs.update(command.blobs)
+                admin_log.log_command(command)
         return answer
+
+    def not_taken(self, obstacle: str | None = None) -> Refused:
+        return Refused(f"{obstacle or self.refusal}, so this was not taken; running jobs go on")
+
+    def forget_letter(self, number: int) -> "asyncio.Future[None]":
+        """The result is done once it has left the store."""
+        self._sent_letters.append(number)
+        self.commit_soon()
+        return asyncio.shield(self._on_disk)
 
     def _require_room(self, command: Command) -> None:
         """The last of the disk is for ends, and for commands that add nothing, such as cancel."""
@@ -117,7 +138,7 @@ class Engine:
             blobs = {} if isinstance(command, Reserve) else command.blobs
             obstacle = self.store.shortage(sum(map(len, blobs.values())))
         if obstacle is not None:
-            raise Refused(f"{obstacle}, so this was not taken; running jobs go on")
+            raise self.not_taken(obstacle)
 
     def learn(self, news: News) -> "asyncio.Future[None]":
         """The result is done once the consequences are on disk."""
@@ -150,19 +171,21 @@ class Engine:
             try:
                 changes = self._write(now)
             except WriteFailed as failure:
-                if self._has_new_work:
-                    # Only a restart takes a job out of memory again. Its submitter's gateway
-                    # tries once more, and is told the truth by the next scheduler.
-                    raise
+                self._retract_new_work(now)
                 self._failure = str(failure)
                 self._review_problems()
                 done.set_result(False)
                 self.commit_soon()
                 return
-            self.chronicle.add(changes)
             self.state.committed()
-            self._answers.clear()
-            self._failure, self._has_new_work = None, False
+            for uncommitted in (
+                self._answers,
+                self._new_work,
+                self._altered_blobs,
+                self._sent_letters,
+            ):
+                uncommitted.clear()
+            self._failure = None
             for host, orders in changes.orders.items():
                 self._send(host, orders)
 
@@ -170,6 +193,14 @@ class Engine:
         self._on_disk.set_result(None)
         self._on_disk = self._loop.create_future()
         self._publish(changes, now)
+
+    def _retract_new_work(self, now: Moment) -> None:
+        ids: dict[type, set[int]] = {Submit: set(), Reserve: set()}
+        for token, command in self._new_work.items():
+            ids[type(command)].add(self._answers.pop(token).job or 0)
+        self._new_work.clear()
+        self.state.retract(ids[Submit], ids[Reserve], self._altered_blobs, now)
+        self.store.forget_unwritten(ids[Submit])
 
     def _write(self, now: Moment) -> Changes:
         """On a full disk nothing starts, since it would only fail or use up the reserve."""
@@ -181,6 +212,9 @@ class Engine:
         opened = time.perf_counter()
         changes = self.state.advance(now, may_start=self._shortage is None)
         began = time.perf_counter()
+        changes.sent_letters = self._sent_letters.copy()
+        if self.state.settings.jobs.mailer is not None:
+            changes.letters = list(letters_on(changes, now))
         try:
             self.store.commit(changes, self._answers, now)
         except WriteFailed:
@@ -201,8 +235,13 @@ class Engine:
                 watcher.set()
         for watcher in self.after_commit:
             watcher.set()
-        if (mailer := self.state.settings.jobs.mailer) is not None:
-            self._post.send(mailer, changes)
+        if changes.letters or changes.settings:
+            self.has_new_mail.set()
+        admin_log.log_changes(changes)
+        self.totals["starts"] += sum(
+            move.after is State.RUNNING and move.before is not State.SUSPENDED
+            for move in changes.moves
+        )
         self._record.add(self.state.settings.scheduler.record, changes.decisions, now)
         self._review_problems()
         if changes.attempts or changes.settings:

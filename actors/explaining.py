@@ -12,7 +12,9 @@ from rota.model.views import JobView
 from rota.state.routing import default_queues
 
 
-def why_fields(job: JobView, waiting: Why | None, start_at: float | None) -> dict[str, Any]:
+def why_fields(
+    job: JobView, waiting: Why | None, start_at: float | None, warning: str | None
+) -> dict[str, Any]:
     """`waiting` is the scheduler's answer, if some of the job's tasks wait for room."""
     why = waiting or Why()
     if job.state == "running":
@@ -24,6 +26,9 @@ def why_fields(job: JobView, waiting: Why | None, start_at: float | None) -> dic
         why.reasons = [Cause("succeeded", f"it ended with status 0 at {ended}")]
     elif job.reason is not None and (waiting is None or job.state != "pending"):
         why.reasons.insert(0, Cause(job.reason, job.message or ""))
+    if warning is not None:
+        doubt = ", so it may have stopped before its work was done" * (job.state == "succeeded")
+        why.reasons.append(Cause("warned", warning + doubt))
     if job.reason == "start_time":
         why.expected_start = start_at
     return {"id": job.id, "state": job.state, **asdict(why)}

@@ -11,7 +11,7 @@ from contextlib import closing, nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
 from rota.actors import directory, janitor
-from rota.actors.callers import identify
+from rota.actors.callers import identify, task_of
 from rota.actors.carriage import Carriage
 from rota.actors.charter import Charter
 from rota.actors.desk import Desk
@@ -81,7 +81,6 @@ class Gateway:
         self._web: WebServer | None = None
         self._is_ready = asyncio.Event()
         in_background(self._serve())
-        in_background(self._porters.sweep())
         in_background(janitor.watch(self._spool, self._library))
 
     def __repr__(self) -> str:
@@ -179,9 +178,10 @@ class Gateway:
     async def _attend(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with closing(writer), suppress(asyncio.IncompleteReadError, ConnectionError):
             try:
-                caller = identify(writer.get_extra_info("socket"), self._charter)
+                connection = writer.get_extra_info("socket")
+                caller = identify(connection, self._charter)
                 line = Line(reader, writer, caller.user, self._rations)
-                with self._rations.connection(caller.user), closing(line):
+                with self._rations.connection(caller.user, task_of(connection)), closing(line):
                     await self._converse(line, caller)
             except RotaError as error:  # the connection itself is at fault
                 writer.write(framed(frames.failure(error)))
@@ -220,7 +220,7 @@ class Gateway:
             if isinstance(request, CallRequest):
                 send({"result": None}, await self._call(request, payload, user))
             elif isinstance(request, CarryRequest):
-                send({"result": None}, await self._carriage.carry(request.id, payload, caller))
+                send({"result": None}, await self._carriage.carry(request, payload, caller))
             elif isinstance(request, DeliverRequest):
                 send({"result": await self._carriage.deliver(request, discretion)})
             elif isinstance(request, OutputRequest):

@@ -15,8 +15,9 @@ from rota.capacity.nodes import Node, gpu_devices
 from rota.model.capabilities import Capabilities
 from rota.model.errors import Refused, Unreachable
 from rota.model.hosts import HostInfo
+from rota.model.orders import RenewLeases
 from rota.model.reports import Inventory, Probed
-from rota.node import capabilities, daemon, enquiries
+from rota.node import capabilities, daemon, enquiries, lease, wire
 from rota.node.gpus import Nvml
 from rota.node.notes import take_frames
 from rota.node.spool import Spool
@@ -95,6 +96,16 @@ class Host:
                 able,
             )
             return Session(self._session, info, inventory, os.getpid())
+
+    async def read_clock(self) -> float:
+        return lease.now()
+
+    async def renew_leases(self, session: str, contact: float) -> bool:
+        """False if the session is over."""
+        if session != self._session or self._writer is None or self._writer.is_closing():
+            return False
+        self._writer.write(wire.frame([RenewLeases(contact)]))
+        return True
 
     async def deliver(self, session: str, number: int, orders: bytes) -> bool:
         """Pass parcels of orders on by their numbers. False if the session is over."""

@@ -6,8 +6,8 @@ session opens instead, and its inventory shows what had arrived.
 
 import asyncio
 import logging
-import time
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import count
 
 from msgspec import msgpack
@@ -17,8 +17,9 @@ from rota.actors.engine import Engine
 from rota.actors.host import HEARTBEAT, Session
 from rota.model.events import HostDown, HostReported, HostUp
 from rota.model.launch import Launch
-from rota.model.orders import Acknowledge, Forget, Order, Start, Supply
+from rota.model.orders import Acknowledge, Arrange, Forget, Order, Start, Supply
 from rota.model.reports import Ended, Report
+from rota.model.settings import RENEWALS_IN_A_LEASE
 from rota.node import wire
 
 _CALL_TIMEOUT = 30.0
@@ -36,6 +37,7 @@ class HostLink:
         self._engine = engine
         self._outgoing: list[Order] = []
         self._has_outgoing = asyncio.Event()
+        self._is_reconfigured = asyncio.Event()
         self._is_collecting_soon = False
         self._numbers = count()
         self._supplied: set[bytes] = set()
@@ -45,6 +47,8 @@ class HostLink:
         if self.session is not None:
             self._outgoing += orders
             self._has_outgoing.set()
+            if any(isinstance(order, Arrange) for order in orders):
+                self._is_reconfigured.set()
 
     async def run(self) -> None:
         pause = _FIRST_PAUSE
@@ -62,21 +66,43 @@ class HostLink:
             pause = min(2 * pause, _LONGEST_PAUSE)
 
     async def _converse(self, session: Session) -> None:
-        self._engine.chronicle.add_host(self.name, "up", time.time())
         self.session = session
         self._numbers = count()
         self._outgoing.clear()
         self._supplied.clear()
         self._supplied_bytes = 0
         try:
-            await self._engine.learn(HostUp(session.info, session.inventory))
+            on_disk = self._engine.learn(HostUp(session.info, session.inventory))
+            await self._renew_leases(session)  # before any task can start there
             async with asyncio.TaskGroup() as directions:
+                directions.create_task(self._keep_renewing(session))
+                await on_disk
                 directions.create_task(self._deliver(session))
                 directions.create_task(self._collect(session))
         finally:
             self.session = None
-            self._engine.chronicle.add_host(self.name, "down", time.time())
             self._engine.learn(HostDown(self.name))
+
+    async def _keep_renewing(self, session: Session) -> None:
+        """This goes on while commits fail, since the host still counts as up then."""
+        while True:
+            state = self._engine.state
+            running = state.tables.hosts[self.name].attempts.values()
+            leases = [
+                state.settings.scheduler.lease,
+                *(each.lease for each in running if each.lease),
+            ]
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(leases) / RENEWALS_IN_A_LEASE):
+                    await self._is_reconfigured.wait()
+            self._is_reconfigured.clear()
+            await self._renew_leases(session)
+
+    async def _renew_leases(self, session: Session) -> None:
+        """A lease counts from a reading of the host's own clock, so a late call gains nothing."""
+        contact = await answer(self.actor.read_clock.remote(), _CALL_TIMEOUT)
+        if not await answer(self.actor.renew_leases.remote(session.id, contact), _CALL_TIMEOUT):
+            raise NoAnswer("its keeper has gone")
 
     async def _deliver(self, session: Session) -> None:
         while True:

@@ -88,6 +88,7 @@ class Inspector:
                 if (key := (each.attempt.id, grant.host)) in fresh
             ]
             tasks = [_freshened(each, fresh) for each in tasks]
+            more["warning"] = _warning(tasks) or more["warning"]
             usage = job.progress.usage or Usage()
             _add_samples(found.jobs[0], usage, job.progress.slot_seconds, tasks)
 
@@ -109,7 +110,12 @@ class Inspector:
             job.reason, job.message = _IN_LINE.code, _IN_LINE.message
         if job.reason == "start_time":
             start_at = (await self._library.read(details.details, target))["start_at"]
-        return explaining.why_fields(job, waiting, start_at)
+        warning = await self._library.read(details.latest_warning, target)
+        for each in found.unsampled:
+            tasks = (await self.ask_scheduler([], [each.job]))[1].within(each.job, each.span)
+            fresh = await self._families(tasks) if len(tasks) == 1 else {}
+            warning = _warning([_freshened(task, fresh) for task in tasks]) or warning
+        return explaining.why_fields(job, waiting, start_at, warning)
 
     async def curve(self, target: Target) -> dict[str, Any]:
         """Of one task on its first host: one that runs, or else the latest."""
@@ -169,6 +175,15 @@ def _add_samples(job: JobView, usage: Usage, slot_seconds: float, tasks: list[Ru
             usage.add(task.live.usage)
             slot_seconds += task.live.run_seconds * task.attempt.slots
             job.set_usage(usage, slot_seconds)
+
+
+def _warning(tasks: list[Running]) -> str | None:
+    """That of the first running task that has been warned of a limit."""
+    for each in tasks:
+        if each.live is not None and each.live.warning is not None:
+            which = f"task {format_id(each.attempt.job, each.task)}: " if len(tasks) > 1 else ""
+            return which + each.live.warning
+    return None
 
 
 def _freshened(task: Running, fresh: dict[tuple[int, str], Family]) -> Running:

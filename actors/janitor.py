@@ -1,4 +1,4 @@
-"""Keeping a machine's logs and uploads from growing for ever."""
+"""Keeping a machine's logs, uploads and undelivered outputs from growing for ever."""
 
 import asyncio
 import logging
@@ -16,8 +16,9 @@ from rota.actors.web import uploads
 from rota.model.errors import RotaError
 from rota.model.units import Bytes, Moment, Seconds
 from rota.node.spool import Spool
+from rota.node.transfer.kept import files_in
 from rota.protocol.home import private
-from rota.store import summary
+from rota.store import deliveries, summary
 
 LARGEST_LOG: Bytes = 10 << 20
 
@@ -29,11 +30,20 @@ log = logging.getLogger(__name__)
 async def watch(spool: Spool, library: Library) -> None:
     while True:
         try:
-            kept = (await library.read(summary.settings)).retention.logs
-            await asyncio.to_thread(sweep, spool, kept, time.time())
+            retention = (await library.read(summary.settings)).retention
+            await asyncio.to_thread(sweep, spool, retention.logs, time.time())
+            await remove_unwanted_outputs(spool, library)
         except (RotaError, OSError) as error:
-            log.warning("logs are not swept this time: %s", error)
+            log.warning("old files are not removed this time: %s", error)
         await asyncio.sleep(_SWEEP_EVERY)
+
+
+async def remove_unwanted_outputs(spool: Spool, library: Library) -> None:
+    """Undelivered outputs stay, however old, until their task is cancelled or has run again."""
+    if files := await asyncio.to_thread(files_in, spool.kept):
+        unwanted = await library.read(deliveries.settled, set(files.values()))
+        for path in (path for path, task in files.items() if task in unwanted):
+            path.unlink(missing_ok=True)
 
 
 def sweep(spool: Spool, kept: Seconds, now: Moment) -> None:

@@ -14,13 +14,12 @@ from rota.node import capabilities, wire
 from rota.node.identity import UnknownUser, identity_of
 from rota.node.programs import python_running
 from rota.node.spool import Spool
-from rota.node.transfer import kept, sealing
+from rota.node.transfer import sealing
 from rota.node.transfer.parcels import LARGEST, Failed, Terms
 from rota.protocol.home import private
 
 _MOST_FOR_A_USER = 4
 _DISMISS_AFTER = 30.0
-_SWEEP_EVERY = 3600.0
 
 
 class Porters:
@@ -89,8 +88,3 @@ class Porters:
         del self._idle[user][porter]
         with suppress(ProcessLookupError):
             porter.kill()
-
-    async def sweep(self) -> None:
-        while True:
-            await asyncio.to_thread(kept.sweep, self._spool.kept)
-            await asyncio.sleep(_SWEEP_EVERY)

@@ -6,11 +6,11 @@ import os
 import time
 from contextlib import ExitStack, closing, suppress
 from functools import partial
-from itertools import count
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
-from rota.actors import directory, retention
+from rota.actors import directory, mail, retention
 from rota.actors.charter import Charter
 from rota.actors.directory import NoAnswer
 from rota.actors.engine import Engine
@@ -33,11 +33,13 @@ from rota.model.people import Caller
 from rota.model.priority import Breakdown, ShareRow
 from rota.model.settings import Settings
 from rota.model.units import Seconds
+from rota.model.usage import Usage
 from rota.model.views import Glance, Overview, Waiter
 from rota.policies import access
 from rota.protocol.home import Home
 from rota.state import glance, overview, vocabulary
 from rota.store import soundness
+from rota.store.events import PAGE
 from rota.store.faults import Damaged, FaultNote, StoreError, WriteFailed
 from rota.store.reserve import Reserve
 from rota.store.writer import Store
@@ -64,6 +66,7 @@ class Scheduler:
             self._engine.state.command(Close(), self._engine.now())
         in_background(self._follow_usage())
         in_background(self._live_on_ray())
+        in_background(mail.send_stored(self._engine))
         in_background(retention.follow(self._engine, self._home))
         log.info("the scheduler has started")
 
@@ -74,10 +77,12 @@ class Scheduler:
         while True:
             try:
                 if note.read() is not None:  # the damage may be where loading does not look
-                    soundness.check(path)
+                    soundness.check(path, with_history=False)
                 with ExitStack() as on_failure:
                     store = on_failure.enter_context(closing(Store(path, Reserve(path))))
-                    engine = Engine(store, self._fleet.send)
+                    engine = Engine(
+                        store, self._fleet.send, self._charter.starter, self._charter.head
+                    )
                     on_failure.pop_all()
             except StoreError as fault:
                 log.error("%s", fault)
@@ -102,16 +107,21 @@ class Scheduler:
         self, submissions: dict[str, Submit]
     ) -> tuple[list[Answer], RotaError | None]:
         """By token. They are taken in order up to the first refusal, and share a commit."""
-        answers, refusal = [], None
+        answers: dict[str, Answer] = {}
+        refusal: RotaError | None = None
         try:
             for token, command in submissions.items():
                 if command.immediate:
                     await self._steward.lease_for(command)
-                answers.append(self._engine.apply(token, command))
+                answers[token] = self._engine.apply(token, command)
         except (Invalid, Refused) as error:
             refusal = error
-        await asyncio.shield(self._engine.commit_soon())  # if it fails, the scheduler restarts
-        return answers, refusal
+        await asyncio.shield(self._engine.commit_soon())
+
+        taken = list(takewhile(self._engine.store.answer, answers))
+        if len(taken) < len(answers):
+            refusal = self._engine.not_taken()
+        return [answers[token] for token in taken], refusal
 
     async def rights(self, caller: Caller) -> tuple[bool, bool]:
         """Whether they are an operator, and whether they are trusted."""
@@ -134,6 +144,9 @@ class Scheduler:
         """What the store does not have: why jobs wait, and what these jobs are using."""
         state = self._engine.state
         return self._engine.ask(state.refusals, waiters), state.running(jobs)
+
+    async def samples(self) -> dict[int, Usage]:
+        return self._engine.state.samples()
 
     async def why(self, job: int) -> Why | None:
         return self._engine.ask(self._engine.state.why, job)
@@ -192,17 +205,24 @@ class Scheduler:
             reservations=engine.ask(overview.reservations, tables),
             shares=engine.state.shares(),
             problems=self._problems(),
-            totals=engine.totals | {"starts": engine.chronicle.starts},
+            totals=engine.totals,
         )
 
-    async def events(self, place: str | None, follow: bool) -> dict[str, Any]:
+    async def events(self, place: int | None, follow: bool) -> dict[str, Any]:
         """A follower who has seen all waits for more, and gets them in batches."""
-        chronicle = self._engine.chronicle
-        events, after = chronicle.after(place, with_past=not follow)
+        store = self._engine.store
+        if place is None and follow:
+            return {"events": [], "place": store.latest_event}
+        if place is None:
+            events, after = store.events_after(max(store.latest_event - PAGE, 0))
+            return {"events": [each for each in events if each["event"] != "gap"], "place": after}
+        if place > store.latest_event:  # it followed another store
+            return {"events": [{"event": "gap"}], "place": store.latest_event}
+
         give_up_at = time.monotonic() + _LONGEST_POLL
-        while follow and place is not None and not events and time.monotonic() < give_up_at:
+        while follow and store.latest_event == place and time.monotonic() < give_up_at:
             await asyncio.sleep(_EVENTS_EVERY)
-            events, after = chronicle.after(after, with_past=False)
+        events, after = store.events_after(place)
         return {"events": events, "place": after}
 
     async def overview(self) -> Overview:
@@ -258,7 +278,7 @@ class Scheduler:
         try:
             share_tree = await asyncio.to_thread(directory.find, directory.SHARE_TREE)
             call = share_tree.standing.remote(
-                next(self._standings), state.settings.shares, state.samples()
+                next(self._standings), state.settings.shares, state.charged_samples()
             )
             self._engine.learn(await directory.answer(call, timeout))
         except NoAnswer as failure:

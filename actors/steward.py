@@ -104,5 +104,8 @@ class Steward:
             is_idle = now - member.busy_at >= tables.settings.ray.idle_timeout
             is_free = is_idle and not member.tenancy and member.link.name not in reserved
             if is_free and member.kind and counts[member.kind.name] > member.kind.least:
+                if member.link.name in self._engine.store.hosts_keeping_outputs():
+                    member.busy_at = now
+                    continue
                 counts[member.kind.name] -= 1
                 self._fleet.dismiss(member)

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from rota.model.errors import Refused, suggestion
 from rota.model.ordering import Members
 from rota.model.people import Caller
+from rota.model.queues import QueueSettings
 from rota.model.settings import Settings
 
 
@@ -60,11 +61,19 @@ def check_submitter(caller: Caller, settings: Settings) -> None:
 
 
 def check_project(caller: Caller, name: str, in_tree: Collection[str], settings: Settings) -> None:
-    if settings.access.strict_projects and name not in (known := {*settings.projects, *in_tree}):
+    known = {*settings.projects, *in_tree}
+    if name not in known and settings.access.takes_only_known(known):
         raise Refused(f'there is no project "{name}"{suggestion(name, known)}')
     project = settings.projects.get(name)
     if project is not None and not admits(caller, project.users, project.excluded_users, settings):
         raise Refused(f'{caller.user} may not submit to the project "{name}"')
+
+
+def users_of(queue: QueueSettings, settings: Settings) -> Members:
+    """A queue that suspends other people's jobs is for operators, unless it says otherwise."""
+    if queue.users is not None:
+        return queue.users
+    return settings.access.operators if queue.subordinates else ("*",)
 
 
 def admits(caller: Caller, users: Members, excluded: Members, settings: Settings) -> bool:

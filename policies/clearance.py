@@ -15,13 +15,14 @@ class Clearance(NamedTuple):
     foreign_projects: frozenset[Patterns]  # the lists of projects that do not take theirs
     quotas: tuple[quotas.Match, ...]
 
-    def passes(self, users: Members, excluded: Members) -> bool:
+    def passes(self, users: Members | None, excluded: Members) -> bool:
         return users not in self.outside and excluded in self.outside
 
 
 def clearance_of(caller: Caller, project: str | None, settings: Settings) -> Clearance:
     places = settings.queue_variants
     lists = {members or () for each in places for members in (each.users, each.excluded_users)}
+    lists.add(settings.access.operators)
     for environment in settings.parallel_environments.values():
         lists |= {environment.users, environment.excluded_users}
     projects = {each.projects or () for each in places}

@@ -11,6 +11,7 @@ from rota.model.usage import Usage
 _MEMORY_MARGIN = 1.2
 _LEAST_MEMORY = 64 << 20
 _UNUSED_GPU = 0.01
+_SHORTEST_JUDGED: Seconds = 1.0  # a shorter task is mostly the start of its process
 
 
 class Thresholds(Struct, frozen=True):
@@ -30,19 +31,23 @@ class Tally(Struct):
     gpu_busy_seconds: Seconds = 0.0
     max_rss: Bytes = 0
     max_gpu_memory: Bytes = 0
+    attempts: float = 0.0
 
     @classmethod
-    def of(cls, held: Resources, run_seconds: Seconds, usage: Usage) -> "Tally":
+    def of(cls, held: Resources, run_seconds: Seconds, usage: Usage, part: float = 1.0) -> "Tally":
+        """Of one attempt, or of the part of it that lies in some period."""
+        run_seconds *= part
         return cls(
             run_seconds,
             run_seconds * held.cpus,
-            usage.cpu_seconds,
+            part * usage.cpu_seconds,
             run_seconds * held.memory,
             run_seconds * usage.max_rss if held.memory else 0.0,
-            usage.gpu_watched_seconds,
-            usage.gpu_busy_seconds,
+            part * usage.gpu_watched_seconds,
+            part * usage.gpu_busy_seconds,
             usage.max_rss,
             usage.max_gpu_memory,
+            part,
         )
 
     def add(self, other: "Tally") -> None:
@@ -73,6 +78,8 @@ class Tally(Struct):
 
 def flags(tally: Tally, thresholds: Thresholds) -> list[str]:
     memory, gpu = tally.memory, tally.gpu
+    if tally.run_seconds < _SHORTEST_JUDGED * tally.attempts:
+        return ["memory_over"] if memory is not None and memory > thresholds.above else []
     conditions = {
         "cpu_over": tally.cpu > thresholds.above,
         "cpu_idle": tally.cpu < thresholds.below,

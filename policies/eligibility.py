@@ -31,7 +31,9 @@ def refusal(application: Application) -> Cause | None:
 
 def access(name: str, queue: QueueSettings, clearance: Clearance) -> Cause | None:
     if not clearance.passes(queue.users, queue.excluded_users):
-        return Cause("access", f'the queue "{name}" is not open to its owner')
+        since = "; a queue that suspends other jobs is for operators and its `users`"
+        closed = f'the queue "{name}" is not open to its owner'
+        return Cause("access", closed + since * bool(queue.subordinates))
     if queue.projects in clearance.foreign_projects:
         projects = ", ".join(queue.projects)
         return Cause("access", f'the queue "{name}" takes only the projects {projects}')

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rota.model.jobs import Cause
 from rota.model.resources import UNCHANGING
-from rota.model.units import Moment, format_duration, format_moment, plural
+from rota.model.units import Moment, format_duration, format_moment, format_size, plural
 from rota.policies import eligibility, fitting, sizes, wording
 from rota.policies.categories import Category
 from rota.policies.fitting import Role, Seat, Shortfall
@@ -218,6 +218,8 @@ class _Survey:
             message = "needs a host to itself; none is idle" if needed == ALONE else alone
         elif topic.code == "gpus" and host is not None and (outside := host.gpus_used_outside()):
             message += f", with {plural(len(outside), 'GPU')} in use outside rota"
+        elif pool.foreign and topic.code == "memory":
+            message += f", with {format_size(pool.foreign)} in use by jobs that asked for none"
         elif pool.foreign and topic.code == "resource":
             message += f", with {wording.number(topic, pool.foreign)} in use outside rota"
         return Obstacle(Stage.BUSY, Cause(topic.code, message), free / needed, group)

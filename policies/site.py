@@ -13,6 +13,7 @@ from rota.model.patterns import names, names_host
 from rota.model.queues import QueueSettings
 from rota.model.resources import BUILT_IN, Resource, Value, Vocabulary
 from rota.model.settings import Settings
+from rota.policies.access import users_of
 from rota.policies.subordination import Hierarchy
 from rota.policies.timeline import Pool, Topic
 
@@ -194,4 +195,4 @@ class Site:
         for override in [queue.overrides[key] for key in keys]:
             given = {key: value for key, value in asdict(override).items() if value is not None}
             queue = replace(queue, **given)
-        return queue
+        return replace(queue, users=users_of(queue, self.settings))

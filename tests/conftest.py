@@ -16,6 +16,8 @@ def _away_from_the_users_own_cluster(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith(("ROTA_", "RAY_", "OMP_"))]:
             patch.delenv(name)
+        for name in ("PYTHONUNBUFFERED", "CUDA_VISIBLE_DEVICES"):  # which could hide a fault
+            patch.delenv(name, raising=False)
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("ROTA_SHARED_HOME", str(tmp_path_factory.mktemp("machine") / "rota"))
@@ -53,7 +55,8 @@ def cluster(_shared_cluster):
     """An idle cluster of 4 CPUs, 2 GPUs and 8G, which other tests have used before."""
     yield _shared_cluster
     jobs = _shared_cluster.api.jobs()
-    _shared_cluster.rota("cancel", "--mine")
+    if jobs:
+        _shared_cluster.rota("cancel", *(job.id for job in jobs), status=None)
     _shared_cluster.api.wait(jobs, timeout=60)
 
 

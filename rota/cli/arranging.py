@@ -145,4 +145,4 @@ def _operate(action: str, patterns: list[str], reason: str | None, as_json: bool
         note(f"there was nothing to {action}")
     for problem in problems:
         note(problem)
-    return 1 if problems else 0
+    return 1 if problems or not changed else 0

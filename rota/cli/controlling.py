@@ -14,6 +14,7 @@ from rota.model.units import plural
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from argparse import Namespace
     from typing import Any
 
 _USAGE = "[OPTION...] [JOB...]"
@@ -31,13 +32,22 @@ def hold(parser: Parser) -> int:
 
 
 def release(parser: Parser) -> int:
-    return _control(parser, "release", "released", "rota release 12", "rota release --state error")
+    return _control(parser, "release", "released", "rota release 12", "rota release --state held")
 
 
 def requeue(parser: Parser) -> int:
+    from rota.client import requeueing
+
     only = {"action": "append_const", "dest": "states", "const": "failed", "default": []}
     parser.add_argument("--failed", help="only the tasks that failed", **only)  # type: ignore[arg-type]
-    return _control(parser, "requeue", "requeued", "rota requeue 12", "rota requeue 13 --failed")
+    parser.switch("--new-script", help="run the script as it is now, if it has been edited")
+    parser.switch("--old-script", help="run the copy that was submitted all the same")
+    arguments = _read(parser, "rota requeue 12", "rota requeue 13 --failed --new-script")
+    if arguments.new_script and arguments.old_script:
+        parser.error("give either --new-script or --old-script")
+    script = "new" if arguments.new_script else "old" if arguments.old_script else None
+    answer = requeueing.requeue(Cluster().gateway, selectors(arguments, required=True), script)
+    return _tell(answer, "requeued", arguments, count_tasks=True)
 
 
 def suspend(parser: Parser) -> int:
@@ -94,23 +104,32 @@ def alter(parser: Parser) -> int:
     answer = Cluster().gateway.tell(
         "alter", select=selectors(arguments, required=True), options=options, first=arguments.first
     )
-    answer["problems" if arguments.jobs else "notes"] += answer["unaffected"]
-    return _tell(answer, "altered", arguments.json, count_tasks=False)
+    if not arguments.jobs:
+        answer["notes"], answer["unaffected"] = answer["notes"] + answer["unaffected"], []
+    return _tell(answer, "altered", arguments, count_tasks=False)
+
+
+def _read(parser: Parser, *examples: str) -> Namespace:
+    parser.offer_selectors(by_task=True)
+    parser.offer_json()
+    return parser.read(*examples, usage=_USAGE)
 
 
 def _control(parser: Parser, action: str, done: str, *examples: str) -> int:
-    parser.offer_selectors(by_task=True)
-    parser.offer_json()
-    arguments = parser.read(*examples, usage=_USAGE)
+    arguments = _read(parser, *examples)
     answer = Cluster().gateway.tell(action, select=selectors(arguments, required=True))
-    if arguments.jobs:  # it is no mistake if a selector catches jobs with nothing to do
-        answer["problems"] += answer["unaffected"]
-    return _tell(answer, done, arguments.json, count_tasks=True)
+    return _tell(answer, done, arguments, count_tasks=True)
 
 
-def _tell(answer: dict[str, Any], done: str, as_json: bool, *, count_tasks: bool) -> int:
-    changed, problems = answer["changed"], answer["problems"]
-    if as_json:
+def _tell(answer: dict[str, Any], done: str, arguments: Namespace, *, count_tasks: bool) -> int:
+    """A selector may catch jobs with nothing to do, as long as it changes some job."""
+    changed, notes = answer["changed"], answer["notes"]
+    problems = answer["problems"] + answer["left_out"]
+    if arguments.jobs:
+        problems += answer["unaffected"]
+    elif not changed:
+        notes += answer["unaffected"]
+    if arguments.json:
         print_json({"changed": changed, "problems": problems})
     elif changed:
         named = (
@@ -123,11 +142,19 @@ def _tell(answer: dict[str, Any], done: str, as_json: bool, *, count_tasks: bool
             f"{done} {named}"
             + (f" ({plural(tasks, 'task')})" if count_tasks and tasks > len(changed) else "")
         )
-    elif not problems and not answer["notes"]:
-        note("no unfinished job matches; --state can select ended ones")
-    for text in [*answer["notes"][:_MOST_NAMED], *problems]:
+    if not changed:
+        note(f"nothing was {done}" + _why_nothing(arguments) * (not problems and not notes))
+    for text in [*notes[:_MOST_NAMED], *problems]:
         note(text)
-    return 1 if problems else 0
+    if len(notes) > _MOST_NAMED:
+        note(f"and {len(notes) - _MOST_NAMED:,} more like that")
+    return 1 if problems or not changed else 0
+
+
+def _why_nothing(arguments: Namespace) -> str:
+    if arguments.states:
+        return f": no such job has a task that is {' or '.join(arguments.states)}"
+    return ": no unfinished job matches; --state can select ended ones"
 
 
 def deliver(parser: Parser) -> None:

@@ -7,9 +7,11 @@ import os
 
 from rota.cli.console import note
 from rota.cli.parsing import Parser, job_options
+from rota.model.units import format_duration
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from rota.client.record import Record
     from rota.client.submission import Submission
 
 
@@ -21,23 +23,41 @@ def shell(parser: Parser) -> int:
     arguments = parser.read("rota shell --gpus 1 --time 2h")
     options = {"name": "shell"} | job_options(arguments)
     program = "/bin/sh" if "container" in options else os.environ.get("SHELL") or "/bin/sh"
+    options["env"] = [*_prompt_variables().items(), *options.get("env", ())]
     request = terminal.request(with_terminal=True)
-    return interact(Submission([program, "-i"], options, must_exist=False, terminal=request))
+    submission = Submission([program, "-i"], options, must_exist=False, terminal=request)
+    return interact(submission, is_announced=True)
 
 
-def interact(submission: Submission) -> int:
+def _prompt_variables() -> dict[str, str]:
+    """A start-up file may set the prompt anew, so bash adds the mark each time that it shows it."""
+    mark = '[[ $PS1 == "(rota "* ]] || PS1="(rota $ROTA_JOB_ID) $PS1"'
+    return {
+        "PS1": "(rota {job}) " + os.environ.get("PS1", "$ "),
+        "PROMPT_COMMAND": "\n".join(filter(None, [os.environ.get("PROMPT_COMMAND"), mark])),
+    }
+
+
+def interact(submission: Submission, *, is_announced: bool = False) -> int:
     from rota.cli.submitting import send
     from rota.client import terminal
     from rota.client.record import exit_status
     from rota.views.jobs import outcome
 
-    job = send(submission)
+    def announce(started: Record) -> None:
+        limit = started.time_limit and f" for at most {format_duration(started.time_limit)}"
+        note(f"you are in job {job.id} on {started.hosts[0]}{limit or ''}; `exit` ends it")
+
+    job = send(submission, is_attended=True)
     try:
-        record = terminal.attend(job, submission.fields["terminal"], note)
+        request = submission.fields["terminal"]
+        record = terminal.attend(job, request, note, on_start=announce if is_announced else None)
     except terminal.HungUp as signal:
         return signal.status
     if record.reason not in (None, "exit_code"):
         note(outcome(record))
+    elif is_announced:
+        note(f"you have left job {job.id}")
     return exit_status(record)
 
 

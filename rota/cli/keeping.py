@@ -9,10 +9,10 @@ from rota.protocol.home import Home
 
 def backup(parser: Parser) -> None:
     parser.add_argument("file", metavar="FILE", help="to write; an earlier backup is replaced")
+    parser.switch("--accept-changes", help="take rows that fail their checksums as they now are")
     parser.offer_json()
     arguments = parser.read("rota backup /backups/rota.zip", usage="FILE")
-
-    made = lifecycle.back_up(Home.find(), arguments.file)
+    made = lifecycle.back_up(Home.find(), arguments.file, accept_changes=arguments.accept_changes)
     note(
         f"wrote {arguments.file} ({format_size(made['bytes'])}), with "
         f"{plural(made['jobs'], 'job')}; it has their environments, so keep it private"

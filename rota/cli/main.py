@@ -75,7 +75,9 @@ def main(words: list[str] | None = None) -> int:
         discard_output()
         note(f"{error.filename or 'input or output'}: {error.strerror}")
         return 1
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as interrupt:
+        for text in getattr(interrupt, "__notes__", ()):
+            note(text)
         return 130
     return status
 

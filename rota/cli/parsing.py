@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from rota.client.options import OPTIONS, flag, job_ids
+from rota.client.options import OPTIONS, add, flag, job_ids
 from rota.model.errors import Invalid, suggestion
 
 TYPE_CHECKING = False
@@ -18,6 +18,21 @@ class _Formatter(argparse.RawDescriptionHelpFormatter):
         super().__init__(prog, max_help_position=28, width=100)  # a set width spares `shutil`
 
 
+class _StoreOnce(argparse.Action):
+    """Refuses an option that is given twice, where argparse would keep the last value."""
+
+    def __call__(self, parser: Any, found: Any, value: Any, option: str | None = None) -> None:
+        if option is not None and self.dest in parser.given:
+            raise _BadValue(f"{option} is given twice; give it once")
+        parser.given.add(self.dest)
+        setattr(found, self.dest, value)
+
+
+class _AddJobOption(argparse.Action):
+    def __call__(self, parser: Any, found: Any, value: Any, option: str | None = None) -> None:
+        setattr(found, self.dest, add(self.dest, getattr(found, self.dest), value))
+
+
 class Parser(argparse.ArgumentParser):
     def __init__(self, name: str, summary: str, words: list[str]) -> None:
         super().__init__(
@@ -27,6 +42,8 @@ class Parser(argparse.ArgumentParser):
             allow_abbrev=False,
         )
         self._words = words
+        self.given: set[str] = set()
+        self.register("action", None, _StoreOnce)
 
     def error(self, message: str) -> NoReturn:
         raise Invalid(f"{message.removeprefix('argument ')}; see `{self.prog} --help`")
@@ -65,8 +82,7 @@ class Parser(argparse.ArgumentParser):
             if option.metavar is None:
                 self.add_argument(flag(name), action="store_true", default=None, help=help)
             else:
-                action = "extend" if option.repeats else "store"
-                self.value(flag(name), option.read, option.metavar, help, action=action)
+                self.value(flag(name), option.read, option.metavar, help, action=_AddJobOption)
         if not altering and not only:
             rare = "show those for Java, virtual machines, tools and containers too"
             self.add_argument("--help-all", action="help", help=rare)

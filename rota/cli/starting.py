@@ -3,6 +3,8 @@
 import argparse
 import os
 import re
+from collections.abc import Callable
+from typing import Any
 
 from rota.cli.console import note, print_json
 from rota.cli.operating import checked_config
@@ -30,10 +32,12 @@ _LONGEST_TOKEN = 4096
 
 
 def start(parser: Parser) -> None:
-    arguments, mode = _read(parser)
+    arguments = _read(parser)
     is_roots = arguments.shared and os.getuid() == 0
     cluster = Cluster(shared_path() if is_roots and Home.find().is_personal else None)
     home = cluster.gateway.home
+    lifecycle.settle(home)
+    mode = _mode(parser, arguments, lifecycle.usual_mode(home))
     settings = None if arguments.config is None else checked_config(arguments.config)[1]
     plan = lifecycle.plan_for(
         home,
@@ -51,22 +55,40 @@ def start(parser: Parser) -> None:
     )
     earlier = {key: value for key, value in home.plan.items() if key != "is_unasked"}
     is_new = lifecycle.start(home, settings, plan, _token(arguments.token_file))
-    is_bare = mode == "local" and not arguments.shared and not _given(arguments)
+    is_bare = not _modes(arguments) and not arguments.shared and not _given(arguments)
     if not is_new and not is_bare and (settings is not None or plan.fields() != earlier):
         raise Refused(
             f"the cluster in {cluster.home} is running already, so these options were not used; "
             "`rota stop` it first, or use `rota config apply`"
         )
-    if is_new and mode == "local" and earlier["mode"] in ("head", "join", "address"):
-        note(f"this is a cluster of one machine; the last start here had --{earlier['mode']}")
+    if is_new and (kept := _kept(plan.fields(), arguments)):
+        note(f"as at its last start, it has {kept}")
     _tell(cluster, is_new, as_json=arguments.json)
 
 
-def _read(parser: Parser) -> tuple[argparse.Namespace, str]:
+def _kept(plan: dict[str, Any], arguments: argparse.Namespace) -> str:
+    """The options that hold from an earlier start."""
+    words = [] if plan["mode"] == "local" or _modes(arguments) else [f"--{plan['mode']}"]
+    for name in _SIZES:
+        if name in plan and getattr(arguments, name) is None and not arguments.submit_only:
+            words.append(f"--{name} {format_size(plan[name]) if name == 'memory' else plan[name]}")
+    if "visible_gpus" in plan and "CUDA_VISIBLE_DEVICES" not in os.environ:
+        words.append(f'CUDA_VISIBLE_DEVICES="{plan["visible_gpus"]}"')
+    return " ".join(words)
+
+
+def _or_all(read: Callable[[str], int]) -> Callable[[str], object]:
+    return lambda text: lifecycle.ALL if text == "all" else read(text)
+
+
+def _read(parser: Parser) -> argparse.Namespace:
+    parser.description = f"{parser.description}\nWhat is not given is as at the last start."
     parser.add_argument("--config", metavar="FILE", help="the site's policy (as last applied)")
-    parser.value("--cpus", whole_number(1, 10**6), "N", "CPUs for jobs; may exceed the real count")
-    parser.value("--gpus", whole_number(0, 1024), "N", "GPUs for jobs (all)")
-    parser.value("--memory", _memory, "SIZE", "memory for jobs (all)")
+    cpus = "CPUs for jobs, or all; may exceed the real count (all)"
+    parser.value("--cpus", _or_all(whole_number(1, 10**6)), "N", cpus)
+    parser.value("--gpus", _or_all(whole_number(0, 1024)), "N", "GPUs for jobs, or all (all)")
+    parser.value("--memory", _or_all(_memory), "SIZE", "memory for jobs, or all (all)")
+    parser.switch("--local", help="start a cluster of this machine alone, as is the first default")
     parser.switch("--shared", help="serve other users too; as root, each job runs as its submitter")
     parser.switch("--head", help="start a cluster that other machines can join")
     parser.add_argument("--join", metavar="HEAD", help="add this machine to one: HOST or HOST:PORT")
@@ -78,20 +100,22 @@ def _read(parser: Parser) -> tuple[argparse.Namespace, str]:
     parser.add_argument("--token-file", metavar="FILE", help="the cluster's secret, for joining")
     parser.add_argument("--autoscaling-config", metavar="FILE", help="that of Ray's autoscaler")
     parser.offer_json()
-    arguments = parser.read(
+    return parser.read(
         "rota start",
         "ROTA_HOME=/data/rota rota start --head --cpus 8",
         "rota start --join head01 --token-file ray-token",
     )
 
-    modes = [
-        name
-        for name in ("head", "join", "address")
-        if getattr(arguments, name) not in (None, False)
-    ]
-    if len(modes) > 1:
-        parser.error("give only one of --head, --join and --address")
-    mode = modes[0] if modes else "local"
+
+def _modes(arguments: argparse.Namespace) -> list[str]:
+    modes = ("local", "head", "join", "address")
+    return [name for name in modes if getattr(arguments, name) not in (None, False)]
+
+
+def _mode(parser: Parser, arguments: argparse.Namespace, usual: str) -> str:
+    if len(modes := _modes(arguments)) > 1:
+        parser.error("give only one of --local, --head, --join and --address")
+    mode = modes[0] if modes else usual
     for name in _given(arguments):
         if mode not in (own := _APPLIES[name]):
             needs = f"needs {' or '.join(f'--{each}' for each in own)}"
@@ -100,7 +124,7 @@ def _read(parser: Parser) -> tuple[argparse.Namespace, str]:
             )
     if arguments.submit_only and set(_SIZES) & set(_given(arguments)):
         parser.error("--submit-only cannot go with --cpus, --gpus or --memory")
-    return arguments, mode
+    return mode
 
 
 def _given(arguments: argparse.Namespace) -> list[str]:

@@ -62,7 +62,7 @@ def run(parser: Parser) -> int:
         if signal.getsignal(number) is signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
 
-    job = send(submission)
+    job = send(submission, is_attended=True)
     try:
         streams = {"stdout": writer(sys.stdout), "stderr": writer(sys.stderr)}
         output.follow(job.cluster, job.record(), streams, sizes_before)
@@ -77,7 +77,11 @@ def run(parser: Parser) -> int:
         raise
 
     record = job.wait()
-    if record.reason not in (None, "exit_code", "cannot_start") or (
+    is_in_view = sys.stdout.isatty() and "tasks" not in record and record.stdout != os.devnull
+    is_told = is_in_view and (record.reason or "").endswith("_limit")  # by the log's last line
+    if record.warning is not None and record.state == "succeeded":
+        note(f"job {job.id} exited with status 0, but {record.warning}")
+    if (record.reason not in (None, "exit_code", "cannot_start") and not is_told) or (
         record.reason and ("tasks" in record or len(record.hosts) > 1)
     ):
         note(outcome(record))
@@ -125,10 +129,17 @@ def _submission(
     return Submission(words, options, must_exist=must_exist, cluster=Cluster(), terminal=terminal)
 
 
-def send(submission: Submission) -> Job:
+def send(submission: Submission, *, is_attended: bool = False) -> Job:
+    """A job that `is_attended` goes with this command, so an interrupt cancels it."""
     cluster = Cluster()
     cluster.start_if_personal()
-    job, notes = cluster.send(submission)
+    try:
+        job, notes = cluster.send(submission)
+    except KeyboardInterrupt as interrupt:
+        for taken in getattr(interrupt, "submitted", ()) if is_attended else ():
+            taken.cancel()
+            interrupt.add_note(f"cancelled job {taken.id}")
+        raise
     for text in notes:
         note(text)
     return job

@@ -21,7 +21,6 @@ from rota.views.jobs import job_description, job_table, outcome, task_table
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any
 
 _SELECTED = "[OPTION...] [JOB...]"
 _REDRAW_EVERY = 0.2
@@ -42,7 +41,7 @@ def jobs(parser: Parser) -> None:
         usage=_SELECTED,
     )
 
-    cluster, select = Cluster(), selectors(arguments, required=arguments.tasks)
+    cluster, select = Cluster(), selectors(arguments)
     found = cluster.gateway.ask("jobs", select=select | {"all": arguments.all})
     if arguments.tasks:
         found = [row for job in found for row in Job(cluster, job["id"]).tasks(*select["states"])]
@@ -140,7 +139,12 @@ def wait(parser: Parser) -> int:
     arguments = parser.read("rota wait 12 13 --timeout 1h", "rota wait --mine", usage=_SELECTED)
 
     cluster = Cluster()
-    found = _awaited(cluster, selectors(arguments, required=True))
+    select, unreported = selectors(arguments, required=True), None
+    if select["ids"] is None and not select["states"]:
+        from rota.client.unreported import Unreported
+
+        unreported = Unreported(cluster, select)
+    found = cluster.gateway.ask("jobs", select=select) if unreported is None else unreported.jobs()
     ids = [job["id"] for job in found]
     deadline = time.monotonic() + (float("inf") if arguments.timeout is None else arguments.timeout)
     if sys.stderr.isatty() and (len(found) > 1 or any("tasks" in job for job in found)):
@@ -154,8 +158,10 @@ def wait(parser: Parser) -> int:
     if arguments.json:
         print_json(records)
     unsuccessful = [record for record in records if record.state != "succeeded"]
+    if unreported is not None and settled:
+        unreported.mark_reported(records)
     if not found:
-        note("no unfinished job matches")
+        note("no job matches")
     if not settled:
         note("timed out; the jobs go on")
     for record in unsuccessful[:_MOST_TOLD]:
@@ -163,17 +169,6 @@ def wait(parser: Parser) -> int:
     if len(unsuccessful) > _MOST_TOLD:
         note(f"{len(unsuccessful) - _MOST_TOLD:,} more have not succeeded")
     return 1 if unsuccessful else 0
-
-
-def _awaited(cluster: Cluster, select: dict[str, Any]) -> list[dict[str, Any]]:
-    """The latest job of a name counts even if it has ended, or a quick failure would be missed."""
-    found = {job["id"]: job for job in cluster.gateway.ask("jobs", select=select)}
-    for name in select["names"] if select["ids"] is None else ():
-        named = cluster.gateway.ask("jobs", select=select | {"names": [name], "all": True})
-        if not named and not select["states"]:
-            raise NotFound(f'there is no job named "{name}"')
-        found |= {job["id"]: job for job in named[-1:]}
-    return list(found.values())
 
 
 def _wait(

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from rota.model.errors import Invalid
+import os
+
+from rota.model.errors import Invalid, Refused, Unreachable
 from rota.protocol import frames
 
 TYPE_CHECKING = False
@@ -15,10 +17,73 @@ if TYPE_CHECKING:
 _FULL_AT = 200 << 10  # bytes; the gateway reads a request of over 256K in a slower lane
 
 
-def submit(gateway: Gateway, submissions: Iterable[Submission]) -> Iterator[tuple[str, list[str]]]:
-    """The id and notes of each job up to the first that fails, and then that failure."""
-    for batch in _batches(submissions):
-        yield from _send(gateway, batch)
+class Sender:
+    """Sends jobs in order, up to the first that fails, and knows which the cluster has taken."""
+
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self.taken: list[tuple[str, list[str]]] = []  # the id and the notes of each
+        # The latest batch until its answer is known: its token, the jobs before it, and its own.
+        self._unanswered: tuple[str, int, list[Submission]] | None = None
+
+    @property
+    def in_doubt(self) -> int:
+        """How many more jobs the cluster may have taken."""
+        return 0 if self._unanswered is None else len(self._unanswered[2])
+
+    def send(self, submissions: Iterable[Submission]) -> None:
+        try:
+            for batch in _batches(submissions):
+                self._send(batch)
+        except Unreachable:
+            raise
+        except BaseException:
+            # After an interrupt, the same token gets the same answer, and makes no second job.
+            if self._unanswered is not None:
+                try:  # noqa: SIM105 (contextlib is slow to import)
+                    self._ask(self._gateway.impatient(), *self._unanswered)
+                except (Invalid, Refused, Unreachable):
+                    pass
+            raise
+
+    def _send(self, batch: list[Submission]) -> None:
+        before = len(self.taken)
+        self._unanswered = os.urandom(12).hex(), before, batch
+        try:
+            refusal = self._ask(self._gateway, *self._unanswered)
+        except Invalid:  # the gateway has taken none of them, and does not say which is at fault
+            if len(batch) == 1:
+                raise
+            for submission in batch:
+                self._send([submission])
+            return
+        if refusal:
+            raise frames.error_of(refusal["error"], refusal["message"])
+
+    def _ask(
+        self, gateway: Gateway, token: str, before: int, batch: list[Submission]
+    ) -> dict[str, str] | None:
+        """Gives the refusal of the first job that was not taken, if there is one."""
+        try:
+            reply = gateway.tell(
+                "submit_many",
+                b"".join(each.payload for each in batch),
+                token=token,
+                jobs=[
+                    {"op": "submit", "token": str(at), **it.fields} for at, it in enumerate(batch)
+                ],
+                sizes=[len(each.payload) for each in batch],
+            )
+        except (Invalid, Refused):
+            self._unanswered = None
+            raise
+        answers = zip(batch, reply["taken"], strict=False)
+        self.taken[before:] = [
+            (answer["id"], job.notes + answer["notes"]) for job, answer in answers
+        ]
+        self._unanswered = None
+        refusal: dict[str, str] | None = reply["refusal"]
+        return refusal
 
 
 def _batches(submissions: Iterable[Submission]) -> Iterator[list[Submission]]:
@@ -40,23 +105,3 @@ def _batches(submissions: Iterable[Submission]) -> Iterator[list[Submission]]:
         yield batch
     if failure is not None:
         raise failure
-
-
-def _send(gateway: Gateway, batch: list[Submission]) -> Iterator[tuple[str, list[str]]]:
-    try:
-        reply = gateway.tell(
-            "submit_many",
-            b"".join(each.payload for each in batch),
-            jobs=[{"op": "submit", "token": str(at), **it.fields} for at, it in enumerate(batch)],
-            sizes=[len(each.payload) for each in batch],
-        )
-    except Invalid:  # the gateway has taken none of them, and does not say which is at fault
-        if len(batch) == 1:
-            raise
-        for submission in batch:
-            yield from _send(gateway, [submission])
-        return
-    for submission, answer in zip(batch, reply["taken"], strict=False):
-        yield answer["id"], submission.notes + answer["notes"]
-    if refusal := reply["refusal"]:
-        raise frames.error_of(refusal["error"], refusal["message"])

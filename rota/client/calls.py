@@ -2,12 +2,14 @@
 
 import pickle
 import traceback
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import cloudpickle
 
 from rota.model import bounds
+from rota.model.errors import JobFailed
 
 
 class RemoteTraceback(Exception):
@@ -30,12 +32,15 @@ class Visit(NamedTuple):
     A visit with the same number is a repeat, and gets the same reply.
     """
 
-    worker: str  # its job's id
-    process: str  # differs if that job is requeued
-    number: int
-    outcomes: list[Outcome]
-    seconds: float  # that the batch took
-    leaving: bool
+    outcomes: Sequence[Outcome] = ()
+    seconds: float = 0.0  # that the batch took
+    leaving: bool = False
+    printed: Mapping[int, bytes] = {}  # by descriptor
+    has_died: bool = False  # in the call after those that have outcomes
+    is_busy: bool = False  # so it brings only what was printed, and wants no batch
+    worker: str = ""  # its job's id
+    process: str = ""  # differs if that job is requeued
+    number: int = 0
 
 
 class Batch(NamedTuple):
@@ -68,6 +73,8 @@ def unwrap(outcome: Outcome) -> Any:
         error = pickle.loads(outcome.value)
     if not isinstance(error, BaseException):
         error = RuntimeError(outcome.traceback.strip().splitlines()[-1])
+    elif not isinstance(error, Exception):  # such as SystemExit, which would end the caller
+        error = JobFailed(f"the function did not return, but ended with {error!r}")
     # Not by assignment, which an exception that is a frozen dataclass would refuse.
     BaseException.__setattr__(error, "__cause__", RemoteTraceback(f'\n"""\n{outcome.traceback}"""'))
     raise error

@@ -28,12 +28,14 @@ class Finding(NamedTuple):
 
 def check(cluster: Cluster) -> Iterator[Finding]:
     yield from _machine(Path(cluster.home))
+    if (fault := store_fault(cluster.gateway.home)) is not None:
+        yield Finding("failure", "store", fault)
     try:
         status = cluster.status()
     except RotaError as error:
-        if (fault := store_fault(cluster.gateway.home)) is not None:
-            yield Finding("failure", "store", fault)
-        elif cluster.gateway.home.is_personal and not cluster.gateway.home.is_running:
+        if fault is not None:
+            return
+        if cluster.gateway.home.is_personal and not cluster.gateway.home.is_running:
             yield Finding("ok", "cluster", "your personal cluster is stopped; a job starts it")
         else:
             yield Finding(
@@ -117,4 +119,4 @@ def _work(cluster: Cluster) -> Iterator[Finding]:
         why = (
             f"{plural(len(stuck), 'job')} of yours in error; job {stuck[0].id}: {stuck[0].message}"
         )
-        yield Finding("warning", "jobs", why, "mend the cause, and `rota release --state error`")
+        yield Finding("warning", "jobs", why, f"`rota why {stuck[0].id}` says what to do")

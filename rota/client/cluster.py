@@ -10,7 +10,7 @@ from rota.client import options as job_options
 from rota.client.job import Job
 from rota.client.record import Record
 from rota.client.tables import Rows
-from rota.model.errors import Invalid, Refused, suggestion
+from rota.model.errors import Invalid, Refused, RotaError, Unreachable, suggestion
 from rota.protocol.connection import Gateway
 from rota.protocol.home import Home
 
@@ -116,36 +116,56 @@ class Cluster:
 
         if isinstance(commands, str | bytes | dict) or not hasattr(commands, "__iter__"):
             raise Invalid(f"expected several commands, such as in a list, not {commands!r}")
-        submissions = map(_submitter(options, self), commands)
-        jobs: list[Job] = []
-        notes: list[str] = []
+        submissions, sender = map(_submitter(options, self), commands), bulk.Sender(self.gateway)
         try:
             try:
-                for job_id, own_notes in bulk.submit(self.gateway, submissions):
-                    jobs.append(Job(self, job_id))
-                    notes += own_notes
-            finally:  # only once `jobs` is whole, since a warning can be made to raise
-                for note in dict.fromkeys(notes):
+                sender.send(submissions)
+            finally:
+                for note in dict.fromkeys(note for _, notes in sender.taken for note in notes):
                     warnings.warn(note, stacklevel=2)
+            return Rows(Job(self, job_id) for job_id, _ in sender.taken)
         except BaseException as error:
+            jobs = [Job(self, job_id) for job_id, _ in sender.taken]
             if isinstance(error, Invalid | Refused):
                 error.args = (f"commands[{len(jobs)}]: {error}",)
-            error.submitted = jobs  # type: ignore[attr-defined]
+            error.submitted, error.in_doubt = jobs, sender.in_doubt  # type: ignore[attr-defined]
             error.add_note(f"rota has taken {len(jobs)} of the jobs; see this error's `submitted`")
+            if sender.in_doubt:
+                error.add_note(
+                    f"it did not answer for the next {sender.in_doubt}, and may have them"
+                )
             raise
-        return Rows(jobs)
 
     def send(self, submission: Submission) -> tuple[Job, list[str]]:
-        """The job, and what its submitter should be told."""
+        """The job, and what its submitter should be told.
+
+        After an interrupt, the error's `submitted` has the job if the cluster has taken it.
+        """
         if (snapshot := submission.snapshot) is None:
-            answer = self.gateway.tell("submit", submission.payload, **submission.fields)
+            answer = self._submit(submission)
         else:
             with snapshot.taken():
-                answer = self.gateway.tell("submit", submission.payload, **submission.fields)
+                answer = self._submit(submission)
+            snapshot.register(self, answer["id"])
             answer["notes"].append(
                 f"the job runs in {snapshot.path}, and what it writes stays there"
             )
         return Job(self, answer["id"]), submission.notes + answer["notes"]
+
+    def _submit(self, submission: Submission) -> dict[str, Any]:
+        fields = submission.fields | {"token": os.urandom(12).hex()}
+        try:
+            return dict(self.gateway.tell("submit", submission.payload, **fields))
+        except KeyboardInterrupt as interrupt:
+            try:  # the same token gets the same answer, and makes no second job
+                answer = self.gateway.impatient().tell("submit", submission.payload, **fields)
+                interrupt.submitted = [Job(self, answer["id"])]  # type: ignore[attr-defined]
+                interrupt.add_note(f"rota has taken the job, as job {answer['id']}")
+            except Unreachable:
+                interrupt.add_note("the cluster does not answer, and may have taken the job")
+            except RotaError:
+                pass
+            raise
 
     def dry_run(self, command: Command, **options: object) -> dict[str, Any]:
         """The fields of `rota submit --dry-run`. Raises `Refused` where `submit` would."""

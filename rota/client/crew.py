@@ -80,8 +80,8 @@ class Crew:
             self._cancel({record.id})
 
         how = record.message or "it exited"
-        if record.state == "failed":
-            how += "; to see what workers print, give the executor a stdout"
+        if record.state == "failed" and never_came:
+            how += "; to see why it did not start, give the executor a stdout"
         error = WorkerLost(f"worker job {record.id} has gone ({record.state}): {how}")
         self._dispatcher.lose(record.id, error)
         if never_came and not self._dispatcher.present():

@@ -1,5 +1,6 @@
 """An executor's calls: which wait, which are with which worker, and what came of them."""
 
+import codecs
 import math
 import os
 import sys
@@ -8,6 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Future
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from rota.client.calls import Batch, Call, Outcome, Visit, unwrap
@@ -39,6 +41,31 @@ class _Worker:
         self.idle_since = 0.0
 
 
+class _Printer:
+    """Shows what calls print on this program's own streams, as a process pool does."""
+
+    def __init__(self) -> None:
+        self._latest: dict[str, int] = {}  # by process, the number of a visit
+        self._decoders: dict[tuple[str, int], codecs.IncrementalDecoder] = {}
+
+    def show(self, visit: Visit) -> None:
+        if not visit.printed or visit.number <= self._latest.get(visit.process, -1):
+            return
+        self._latest[visit.process] = visit.number
+        for descriptor, content in visit.printed.items():
+            new = codecs.getincrementaldecoder("utf-8")("replace")
+            text = self._decoders.setdefault((visit.process, descriptor), new).decode(content)
+            stream = sys.stdout if descriptor == 1 else sys.stderr
+            encoding = getattr(stream, "encoding", None) or "utf-8"
+            with suppress(OSError, ValueError):  # the stream is closed, which is no call's fault
+                print(
+                    text.encode(encoding, "replace").decode(encoding),
+                    end="",
+                    file=stream,
+                    flush=True,
+                )
+
+
 class Dispatcher:
     def __init__(self) -> None:
         self.changed = threading.Event()
@@ -46,6 +73,8 @@ class Dispatcher:
         self._waiting: deque[Pending] = deque()
         self._workers: dict[str, _Worker] = {}
         self._gone: set[str] = set()
+        self._fatal: dict[str, list[Pending]] = {}  # by worker, until its job says how it ended
+        self._printer = _Printer()
         self._seconds_each = math.inf
         self._closing = False
 
@@ -76,7 +105,7 @@ class Dispatcher:
 
     @property
     def is_finished(self) -> bool:
-        return self._closing and not self.backlog and not self.present()
+        return self._closing and not self.backlog and not self.present() and not self._fatal
 
     def present(self) -> set[str]:
         """The workers that have come, and have not been told to leave."""
@@ -87,6 +116,11 @@ class Dispatcher:
         return name in self._gone
 
     def receive(self, visit: Visit, reply: Reply) -> None:
+        self._printer.show(visit)
+        if visit.is_busy:
+            reply(Batch([]))
+            return
+
         done: list[Pending] = []
         with self._lock:
             if visit.worker not in self._gone:
@@ -115,6 +149,8 @@ class Dispatcher:
     def _take_in(self, worker: _Worker, visit: Visit) -> list[Pending]:
         count = len(visit.outcomes)
         done, unstarted, worker.batch = worker.batch[:count], worker.batch[count:], []
+        if visit.has_died and unstarted:
+            self._fatal[visit.worker] = [unstarted.pop(0)]
         self._waiting.extendleft(reversed(unstarted))
         if count:
             self._seconds_each = visit.seconds / count
@@ -164,8 +200,10 @@ class Dispatcher:
         with self._lock:
             self._gone.add(name)
             worker = self._workers.pop(name, _Worker())
-        for pending in worker.batch:
+            fatal = self._fatal.get(name, [])
+        for pending in (*worker.batch, *fatal):
             pending.future.set_exception(error)
+        self._fatal.pop(name, None)
 
     def fail_waiting(self, error: Exception) -> None:
         with self._lock:

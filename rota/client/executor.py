@@ -46,7 +46,10 @@ class Executor(concurrent.futures.Executor):
     """An executor whose workers are jobs, as `Cluster.executor` gives it."""
 
     def __init__(self, cluster: Cluster, max_workers: int | None = None, **options: object) -> None:
-        values = _WORKER_DEFAULTS | read_keywords(options)
+        given = read_keywords(options)
+        values = _WORKER_DEFAULTS | given
+        # What has no file of its own comes to this program. Errors go where the output goes.
+        forwarded = "" if "stdout" in given else "1" if "stderr" in given else "1,2"
         for name in values.keys() & _NOT_FOR_WORKERS:
             raise Invalid(f'an executor does not take "{name}"')
         if max_workers is not None:
@@ -61,7 +64,7 @@ class Executor(concurrent.futures.Executor):
         host = self._open_channel()
         time_slice = min(_TIME_SLICE, values.get("time", 2 * _TIME_SLICE) / 2)
         command = [sys.executable, "-P", "-m", "rota.client.worker"]
-        command += [host, self._channel, str(time_slice)]
+        command += [host, self._channel, str(time_slice), forwarded]
         worker = Submission(command, values, must_exist=False)
         self._crew = Crew(cluster, self._dispatcher, worker, max_workers)
 

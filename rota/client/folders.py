@@ -13,7 +13,8 @@ from rota.model.units import format_size
 SNAPSHOTS = ".rota-snapshots"
 
 _OWN = re.compile(
-    rf"(^|/)({SNAPSHOTS}|\.rota-draft-[^/]*|rota-checkpoint-[\d.]+|rota-[\d.]+\.(out|result))(/|$)"
+    rf"(^|/)({SNAPSHOTS}|\.rota-draft-[^/]*|rota-checkpoint-[\d.]+|rota-[\d.]+\.(out|result))"
+    r"(\.~\d+~)?(/|$)"
 )
 
 

@@ -6,7 +6,7 @@ import os
 import pickle
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import cloudpickle
@@ -16,6 +16,7 @@ from rota.client.submission import Submission
 from rota.model.errors import Invalid, JobFailed, Refused
 from rota.model.ids import TaskIds, format_id, parse_id
 from rota.model.outputs import result_name
+from rota.node.set_aside import move_aside
 from rota.protocol.home import this_user
 
 if TYPE_CHECKING:
@@ -44,7 +45,7 @@ def submission(
         raise Invalid(f"the function and its arguments cannot be pickled: {error}") from error
 
     options = {"name": getattr(function, "__name__", "function")} | options
-    if options.get("stage_in") or options.get("stage_out"):
+    if options.get("stage_out"):  # with none, all that is new comes back
         options["stage_out"] = [*options.get("stage_out", ()), result_name("array" in options)]
     job = Submission([sys.executable, "-P", "-m", __spec__.name], options, must_exist=False)
     job.attach({"function": pickle.dumps((list(map(os.path.abspath, sys.path)), *call))})
@@ -75,8 +76,10 @@ def main() -> int:
         job=os.environ["ROTA_JOB_ID"], task=os.environ.get("ROTA_TASK_ID")
     )
     path = os.path.abspath(os.path.join(os.environ.get("ROTA_SUBMIT_DIR", ""), name))
-    with suppress(FileNotFoundError):
-        os.unlink(path)
+    if os.environ.get("ROTA_RESTARTED") == "1":
+        Path(path).unlink(missing_ok=True)
+    else:
+        move_aside(path)
     with open(os.environ["ROTA_FILE_FUNCTION"], "rb") as attachment:
         folders, *call = pickle.load(attachment)
     sys.path[:] = dict.fromkeys([*folders, *sys.path, os.getcwd()])

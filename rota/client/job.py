@@ -6,12 +6,11 @@ from rota.client import output
 from rota.client.options import number, read_keywords
 from rota.client.record import Record
 from rota.client.tables import Rows
-from rota.model.errors import Refused
-from rota.model.ids import format_id, parse_id
+from rota.model.errors import NotFound, Refused
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Generator, Sequence
+    from collections.abc import Generator
     from datetime import timedelta
     from typing import Any
 
@@ -115,9 +114,15 @@ class Job:
         """Let its held tasks, and those in `error`, start. Says whether any was affected."""
         return self._control("release")
 
-    def requeue(self, *, failed: bool = False) -> bool:
-        """Run its tasks again, or only those that `failed`. Says whether any was affected."""
-        return self._control("requeue", ["failed"] * failed)
+    def requeue(self, *, failed: bool = False, script: str | None = None) -> bool:
+        """Run its tasks again, or only those that `failed`. Says whether any was affected.
+
+        If its script has been edited since, `script` must say which is to run: "new" or "old".
+        """
+        from rota.client.requeueing import requeue
+
+        select = {"ids": [self.id], "states": ["failed"] * failed}
+        return _has_changed(requeue(self.cluster.gateway, select, script), stacklevel=3)
 
     def suspend(self) -> bool:
         """Stop every process of its running tasks. Says whether any was affected."""
@@ -129,22 +134,27 @@ class Job:
 
     def deliver(self) -> list[str]:
         """Bring back the outputs that hosts have kept, and give the ids of their tasks."""
-        for task in (tasks := self.undelivered()):
+        delivered: list[str] = []
+        for task, reason in self._ended_for("undelivered", "host_lost").items():
             position = 0
-            while position is not None:
-                position = self.cluster.gateway.tell("deliver", id=task, position=position)
-        return tasks
+            try:
+                while position is not None:
+                    position = self.cluster.gateway.tell("deliver", id=task, position=position)
+            except NotFound:
+                if reason == "undelivered":
+                    raise
+            else:
+                delivered.append(task)
+        return delivered
 
     def undelivered(self) -> list[str]:
         """The ids of the tasks whose hosts keep their outputs."""
-        job, span = parse_id(self.id)
-        latest = {each["task"]: each["reason"] for each in self.cluster.history(job=job)}
-        ids = (
-            format_id(job, task)
-            for task, reason in latest.items()
-            if reason == "undelivered" and (span is None or span[0] <= task <= span[1])
-        )
-        return [each for each in ids if Job(self.cluster, each).state == "error"]
+        return list(self._ended_for("undelivered"))
+
+    def _ended_for(self, *reasons: str) -> dict[str, str]:
+        """By id, the tasks in error, or failed, whose latest attempts had one of these reasons."""
+        rows = self.tasks("error", "failed")
+        return {row.id: row.reason for row in rows if row.reason and row.reason in reasons}
 
     def charge_process(self, pid: int) -> None:
         """Count one of your processes on the task's host, and its descendants, towards the task."""
@@ -163,10 +173,14 @@ class Job:
         if trouble := answer["unaffected"] + answer["problems"]:
             raise Refused("; ".join(trouble))
 
-    def _control(self, action: str, states: Sequence[str] = ()) -> bool:
-        answer = self.cluster.gateway.tell(action, select={"ids": [self.id], "states": states})
-        if answer["problems"]:
-            import warnings
+    def _control(self, action: str) -> bool:
+        answer = self.cluster.gateway.tell(action, select={"ids": [self.id]})
+        return _has_changed(answer, stacklevel=4)
 
-            warnings.warn("; ".join(answer["problems"]), stacklevel=3)
-        return bool(answer["changed"])
+
+def _has_changed(answer: dict[str, Any], stacklevel: int) -> bool:
+    if answer["problems"]:
+        import warnings
+
+        warnings.warn("; ".join(answer["problems"]), stacklevel=stacklevel)
+    return bool(answer["changed"])

@@ -35,9 +35,10 @@ def check(options: dict[str, Any], cwd: str) -> None:
         staging.read_output(os.fsencode(text))
     if any(options.get(name) for name in (*_DEPENDENCIES, "hold")):
         return  # its inputs may be yet to come
+    varying = ["job", "task", *(axis for axis, _ in options.get("sweep", ()))]
     for text in options.get("stage_in", ()):
         source = staging.read_input(os.fsencode(text))[0]
-        is_known = not staging.scheme_of(source) and "{job}" not in text and "{task}" not in text
+        is_known = not staging.scheme_of(source) and not any(f"{{{n}}}" in text for n in varying)
         if is_known and not os.path.exists(os.path.join(cwd, text)):
             raise Invalid(f"--stage-in: there is no {os.path.join(cwd, text)}")
 

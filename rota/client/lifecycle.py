@@ -25,23 +25,50 @@ _KEEPER_EXIT_TIMEOUT = 5.0
 _KILL_TIMEOUT = 30.0  # on top of the jobs' grace time
 _LEAVE_TIMEOUT = 60.0
 _PRIVATE = Plan("local")
+_SIZES = ("cpus", "gpus", "memory", "visible_gpus")
+ALL = object()
+
+
+def usual_mode(home: Home) -> str:
+    """How it was last started here, which holds until it is told otherwise."""
+    mode: str = home.plan["mode"]
+    return "local" if mode == "node" else mode
 
 
 def plan_for(home: Home, mode: str, **given: Any) -> Plan:
-    """With its addresses worked out. A shared cluster stays so, since it has others' jobs."""
+    """With its addresses worked out. What is not given is as at the last start.
+
+    A size that is given as `ALL` is the machine's again. A shared cluster stays so, since it has
+    others' jobs.
+    """
+    earlier = home.plan
     given = {key: value for key, value in given.items() if value is not None}
-    given["is_shared"] = given.get("is_shared") or (
-        home.plan.get("is_shared", False) and mode != "join"
-    )
-    if mode == "join" or given.get("address", "auto") != "auto":
-        given["address"] = network.resolved(given["address"])
     if "ip" in given:
         network.checked(given["ip"])
-    elif mode == "head":
-        given["ip"] = network.address_for_others()
-    elif mode == "join":
-        given["ip"] = network.address_towards(given["address"])
-    return Plan.of(given | {"mode": mode})
+    if "address" in given and (mode == "join" or given["address"] != "auto"):
+        given["address"] = network.resolved(given["address"])
+
+    kept = {key: earlier[key] for key in _SIZES if key in earlier and earlier.get("cpus") != 0}
+    if mode == earlier["mode"] and given.get("address") in (None, earlier.get("address")):
+        kept = {key: value for key, value in earlier.items() if key != "is_unasked"}
+        if "ip" in kept and kept["ip"] not in network.own_addresses():
+            del kept["ip"]
+    if given.get("gpus") is ALL:
+        kept.pop("visible_gpus", None)
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        kept["visible_gpus"] = visible
+
+    fields = {key: value for key, value in (kept | given).items() if value is not ALL}
+    if mode == "address":  # the sizes are those of that Ray's nodes
+        fields = {key: value for key, value in fields.items() if key not in _SIZES}
+    joins_anew = mode == "join" and "address" in given
+    stays_shared = earlier.get("is_shared", False) and not joins_anew
+    fields["is_shared"] = given.get("is_shared") or stays_shared
+    if "ip" not in fields and mode == "head":
+        fields["ip"] = network.address_for_others()
+    elif "ip" not in fields and mode == "join":
+        fields["ip"] = network.address_towards(fields["address"])
+    return Plan.of(fields | {"mode": mode})
 
 
 def check_starter(home: Home, verb: str) -> None:
@@ -68,7 +95,7 @@ def start(
     if home.is_running and not os.access(home.path, os.W_OK):
         return False
     check_starter(home, "start")
-    _settle(home)
+    settle(home)
     with _turn(home):
         if home.is_running and token not in (None, token_of(home)):
             raise Refused(
@@ -82,13 +109,14 @@ def start(
             if home.is_running and not _await_hosts(home)["stopping"]:
                 Path(home.dozing).unlink(missing_ok=True)
                 if home.plan.get("is_unasked") and not plan.is_unasked:
-                    home.record(_PRIVATE.fields())
+                    home.record({k: v for k, v in home.plan.items() if k != "is_unasked"})
                 return False
             _end_supervisor(home)  # what an interrupted stop has left, if anything
         if home.is_member != (plan.mode == "join") and has_tasks(home):
             raise Refused(
                 f"another cluster's jobs still run in {home.path}; set ROTA_HOME elsewhere"
             )
+        plan.check_gpus()
         preparation.check_folder(home, plan)
         if plan.mode != "join":
             preparation.check_store(home)
@@ -105,6 +133,7 @@ def _launch(home: Home, settings: Settings | None, plan: Plan, *, closed: bool) 
             preparation.prepare(home, plan, settings)
             daemon.spawn(home, lock.fileno(), plan, closed=closed)
         _await_hosts(home, is_new=True)
+        placing.save_plan(home)
         Path(home.dozing).unlink(missing_ok=True)
     except BaseException:
         with suppress(RotaError):
@@ -136,7 +165,8 @@ def stop(home: Home, *, kill: bool = False) -> int | None:
 
 
 def start_unasked(home: Home) -> None:
-    start(home, plan=Plan("local", is_unasked=True))
+    settle(home)
+    start(home, plan=plan_for(home, "local", is_unasked=True))
 
 
 def doze(home: Home) -> None:
@@ -147,14 +177,14 @@ def doze(home: Home) -> None:
             _shut_down(home)
 
 
-def back_up(home: Home, path: str) -> dict[str, Any]:
+def back_up(home: Home, path: str, *, accept_changes: bool) -> dict[str, Any]:
     check_starter(home, "back up")
-    return backups.make(home, path)
+    return backups.make(home, path, accept_changes=accept_changes)
 
 
 def restore(home: Home, path: str, *, replace: bool) -> dict[str, Any]:
     check_starter(home, "restore")
-    _settle(home)
+    settle(home)
     with _turn(home):
         if home.is_running:
             raise Refused(f"the cluster in {home.path} is running; `rota stop` it first")
@@ -163,10 +193,10 @@ def restore(home: Home, path: str, *, replace: bool) -> dict[str, Any]:
 
 
 def store_fault(home: Home) -> str | None:
-    """What would keep this machine from starting on its store."""
+    """What is wrong with this machine's store, its history included."""
     if not home.is_member and os.access(home.path, os.W_OK):
         try:
-            preparation.check_store(home)
+            preparation.check_store(home, with_history=True)
         except RotaError as fault:
             return str(fault)
     return None
@@ -176,8 +206,13 @@ def file_server_of(path: Path) -> str | None:
     return placing.network_file_system(str(path))
 
 
-def _settle(home: Home) -> None:
-    if (told := placing.settle(home)) is not None:
+def settle(home: Home) -> None:
+    """Get the folder of a personal cluster ready, if its owner's home is on a file server."""
+    notes = [placing.settle(home)]
+    if placing.is_mirrored(home):
+        with _turn(home):
+            notes.append(None if home.is_running else placing.recover(home))
+    for told in filter(None, notes):
         print(f"rota: {told}", file=sys.stderr)
 
 

@@ -13,7 +13,7 @@ from rota.model.errors import Invalid, suggestion
 _USABLE = (
     "name", "cpus", "memory", "time", "cpu_time", "soft_time", "soft_cpu_time", "soft_memory",
     "signal", "bind", "env", "cwd", "stdout", "stderr", "defer", "defer_window", "java",
-    "class_path", "vm", "tool", "tool_first",
+    "class_path", "vm", "tool", "tool_first", "ignore_other_directives",
 )  # fmt: skip
 _TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 

@@ -7,7 +7,7 @@ import time
 
 from rota.model.errors import Invalid, suggestion
 from rota.model.ids import TaskIds, parse_id
-from rota.model.units import parse_duration, parse_moment, parse_signal, parse_size
+from rota.model.units import check_memory, parse_duration, parse_moment, parse_signal, parse_size
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 _MOST = 2**31 - 1
+# These are lists of names with values, so each name may have only one.
+_NAMED_VALUES = ("env", "resource", "prefer", "sweep")
 
 
 class Option:
@@ -80,8 +82,12 @@ def size(value: Any) -> int:
     return amount
 
 
+def _memory(value: Any) -> int:
+    return check_memory(size(value))
+
+
 def _size_limit(value: Any) -> int:
-    if (amount := size(value)) == 0:
+    if (amount := _memory(value)) == 0:
         raise Invalid("a limit must be more than 0; leave it out for no limit")
     return amount
 
@@ -243,7 +249,9 @@ OPTIONS = {
     "cpus": Option(whole_number(1), "N", "CPUs for each task (1)", alterable=True),
     "gpus": Option(_gpus, "N", "GPUs for each task, or a part of one: 0.5 (0)", alterable=True),
     "gpu_type": Option(_text, "TYPE", "words from the GPU's name, such as a100", alterable=True),
-    "memory": Option(size, "SIZE", "memory that each task holds and is limited to", alterable=True),
+    "memory": Option(
+        _memory, "SIZE", "memory that each task holds and is limited to", alterable=True
+    ),
     "time": Option(_time_limit, "TIME", "time limit for each task, such as 1h30m", alterable=True),
     "cpu_time": Option(_time_limit, "TIME", "limit on each task's CPU time", alterable=True),
     "soft_time": Option(_time_limit, "TIME", "send SIGUSR1 after this long", alterable=True),
@@ -269,7 +277,9 @@ OPTIONS = {
     ),
     "pe": Option(_text, "NAME", "a parallel environment, such as smp or mpi", alterable=True),
     "slots": Option(_slots, "N-M", "with --pe, as many CPUs in all as can be had", alterable=True),
-    "slot_memory": Option(size, "SIZE", "memory for each CPU, on top of --memory", alterable=True),
+    "slot_memory": Option(
+        _memory, "SIZE", "memory for each CPU, on top of --memory", alterable=True
+    ),
     "reservation": Option(
         whole_number(0), "ID", "run inside an advance reservation", alterable=True
     ),
@@ -302,6 +312,9 @@ OPTIONS = {
     "stdout": Option(_text, "FILE", "add output to FILE, which may hold {job} and {task}"),
     "stderr": Option(_text, "FILE", "add errors to FILE (where the output goes)"),
     "snapshot": Option(_switch, None, "run in a copy of the folder, as it is now"),
+    "ignore_other_directives": Option(
+        _switch, None, "submit a script although its #SBATCH, #PBS or #BSUB lines are not read"
+    ),
     "ray": Option(_switch, None, "give the command a Ray cluster of its own"),
     "runtime_env": Option(_runtime_env, "FILE|JSON", "Ray's runtime environment, for --ray"),
     "stage_in": Option(
@@ -337,16 +350,42 @@ def read_keywords(keywords: Mapping[str, object], *, altering: bool = False) -> 
             raise Invalid(f'"{name}" {problem}{suggestion(name, known)}')
         if value is not None:
             try:
-                values[name] = OPTIONS[name].read(value)
+                values[name] = add(name, None, OPTIONS[name].read(value))
             except Invalid as error:
                 raise Invalid(f"{name}: {error}") from None
     return values
 
 
+def add(name: str, earlier: Any, value: Any) -> Any:
+    """The value of an option that may have been given earlier in the same place.
+
+    Values add up where that has a meaning. Otherwise the option is refused, so that none is lost.
+    """
+    option = OPTIONS[name]
+    if earlier is not None and option.metavar is not None:
+        if not option.repeats:
+            raise Invalid(f"{flag(name)} is given twice; give it once")
+        value = [*earlier, *value]
+    seen: dict[str, object] = {}
+    for key, each in value if name in _NAMED_VALUES else ():
+        if seen.setdefault(key, each) != each:
+            raise Invalid(f"{flag(name)}: {key} is given twice, with different values")
+    return value
+
+
 def merge(weaker: dict[str, Any], stronger: Mapping[str, Any]) -> dict[str, Any]:
-    """Options that repeat add up. Of the others, the stronger one counts."""
+    """The options of two places, such as a script's lines and the command line, as one.
+
+    The stronger place overrides the weaker: by name in a list of named values, and otherwise as a
+    whole. Lists of files, dependencies and excluded hosts add up.
+    """
     merged = weaker | dict(stronger)
+    for name, rival in (("cpus", "slots"), ("slots", "cpus")):
+        if name in stronger and rival not in stronger:
+            merged.pop(rival, None)
     for name in weaker.keys() & stronger.keys():
-        if name in OPTIONS and OPTIONS[name].repeats:
+        if name in _NAMED_VALUES:
+            merged[name] = list((dict(weaker[name]) | dict(stronger[name])).items())
+        elif name in OPTIONS and OPTIONS[name].repeats and name != "host":
             merged[name] = [*weaker[name], *stronger[name]]
     return merged

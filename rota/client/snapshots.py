@@ -6,9 +6,13 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from rota.client import folders
-from rota.model.errors import Invalid, Refused
+from rota.client import folders, snapshot_pruning
+from rota.model.errors import Invalid, Refused, RotaError
+
+if TYPE_CHECKING:
+    from rota.client.cluster import Cluster
 
 _LARGEST = 1 << 30
 
@@ -40,6 +44,12 @@ class Snapshot:
             shutil.rmtree(self.path, ignore_errors=True)
             raise
 
+    def register(self, cluster: "Cluster", job: str) -> None:
+        """Note whose it is, so that it can be pruned, and prune the folder's old snapshots."""
+        with suppress(OSError, RotaError):  # the job is submitted, and its id must be told
+            snapshot_pruning.write_manifest(self.path, cluster, job, self._marks)
+            snapshot_pruning.prune(os.path.dirname(self.path), cluster)
+
     def _copy(self) -> None:
         try:
             os.makedirs(self.path)
@@ -54,6 +64,7 @@ class Snapshot:
                     shutil.copy2(source, target)
             for above in {"", *map(os.path.dirname, self._names)}:
                 self._copy_empty_folders(above)
+            self._marks = {name: snapshot_pruning.mark_of(self.path, name) for name in self._names}
         except OSError as error:
             raise Invalid(f"--snapshot: {error.filename or self.path}: {error.strerror}") from None
 

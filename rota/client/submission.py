@@ -10,8 +10,7 @@ import time
 from rota.client.options import merge
 from rota.client.scripts import Script
 from rota.model.errors import Invalid
-from rota.model.ids import TaskIds
-from rota.model.outputs import default_name, output_path
+from rota.model.outputs import default_name, error_name
 from rota.model.units import format_moment
 
 TYPE_CHECKING = False
@@ -49,7 +48,7 @@ class Submission:
         self.notes: list[str] = []
         self.payload = b""
         self.snapshot: Snapshot | None = None
-        self.fields: dict[str, Any] = {"umask": _umask()}
+        self.fields: dict[str, Any] = {"umask": _umask(), "is_native": True}
 
         program = _file_named(command[0], here, options)
         is_run = not options.get("java") and not options.get("vm")  # and not given to another
@@ -67,7 +66,9 @@ class Submission:
 
             self.notes += sweeps.settle(options, command, self.payload)
             must_exist = must_exist and "{" not in command[0]
-        options.pop("env", None)
+        options.pop("ignore_other_directives", None)
+        if templates := [name for name, value in options.pop("env", ()) if "{" in value]:
+            self.fields["filled_variables"] = templates
         if "runtime_env" in options:
             self._attach_runtime_env(options)
             must_exist = False  # it may be in the working folder, or in a package
@@ -114,8 +115,17 @@ class Submission:
         self, script: Script, options: dict[str, Any], here: str, cluster: Cluster | None
     ) -> dict[str, Any]:
         """Gives the options, with those of the script's own lines beneath them."""
-        options = merge(script.options, options)
-        if cluster is not None and script.has_grid_engine_lines:
+        options = merge(script.directives.options(), options)
+        prefixes = script.directives.prefixes()
+        readable = ("#ROTA",) if cluster is None else ("#ROTA", "#$")
+        for prefix, place in prefixes.items():
+            if prefix not in readable and not options.get("ignore_other_directives"):
+                raise Invalid(
+                    f"{place}: {prefix} lines are not read, so the job would not get what they "
+                    "ask for. Write them as #ROTA lines, or submit the script as it is with "
+                    "--ignore-other-directives"
+                )
+        if cluster is not None and "#$" in prefixes:
             from rota.client.gridengine import native
 
             cluster.start_if_personal()
@@ -222,18 +232,20 @@ def _check_outputs(cwd: str, options: dict[str, Any], has_usual_log: bool) -> No
         if "{task}" in name and array is None:
             raise Invalid(f"--{stream}: {{task}} is for arrays, and this job is not one")
         if name.endswith("/") or os.path.isdir(os.path.join(cwd, name)):
-            in_folder = usual if stream == "stdout" else usual.removesuffix("out") + "err"
+            in_folder = usual if stream == "stdout" else error_name(array is not None)
             options[stream] = os.path.join(name, in_folder)
 
-    first_task = array and TaskIds.parse(array)[0]
+    placeholders = ["{job}", "{task}", *(f"{{{axis}}}" for axis, _ in options.get("sweep", ()))]
     for stream, name in (
         ("stdout", options.get("stdout", usual if has_usual_log else None)),
         ("stderr", options.get("stderr")),
     ):
         if name is None:
             continue
-        path = output_path(cwd, name, "{job}", first_task)
-        folder = os.path.dirname(path)
+        # The host makes the folders from the first that has a placeholder on.
+        fixed = name[: min((name.index(at) for at in placeholders if at in name), default=None)]
+        path = os.path.join(cwd, name)
+        folder = os.path.dirname(os.path.join(cwd, fixed))
         if not os.path.isdir(folder):
             raise Invalid(f"--{stream}: there is no folder {folder}; make it first")
         if not os.access(path if os.path.exists(path) else folder, os.W_OK):

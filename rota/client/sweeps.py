@@ -7,12 +7,14 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from rota.client.options import flag
 from rota.model import bounds, decoding, sweeps
 from rota.model.errors import Invalid
 
 Axis = tuple[str, list[str]]
 
-_PATHS = ("stdout", "stderr", "stage_in", "stage_out", "env", "name")
+_WITH_PLACEHOLDERS = ("stdout", "stderr", "stage_in", "stage_out", "env")
+_SAME_FOR_ALL_TASKS = ("name", "container", "class_path", "project", "queue")
 
 
 def read_axes(value: object) -> list[Axis]:
@@ -33,7 +35,18 @@ def _split(text: str) -> tuple[str, list[str]]:
         raise Invalid(f'"{text}" has no values; write it as NAME=A,B')
     if "" in row and '""' not in values:
         raise Invalid(f'"{text}" has an empty value; write "" if that is meant')
+    quoted = re.findall(r'"([^"]*)"', values)
+    for value in (each for each in row if each not in quoted and _looks_like_a_range(each)):
+        raise Invalid(
+            f"{name}={value} could be a range or one value. For a range, list the values, as "
+            f"{name}=$(seq -s, 1 3) does, or use --array. For one value, write '{name}=\"{value}\"'"
+        )
     return name, row
+
+
+def _looks_like_a_range(value: str) -> bool:
+    ends = re.fullmatch(r"(\d{1,9})(?:-|\.\.)(\d{1,9})(:\d+)?", value)
+    return ends is not None and int(ends[1]) < int(ends[2])
 
 
 def _axis(name: str, values: object) -> Axis:
@@ -65,12 +78,13 @@ def settle(options: dict[str, Any], command: Sequence[str], script: bytes) -> li
         variable = sweeps.variable(name).decode()
         if names.count(name.upper()) > 1:
             raise Invalid(f"--sweep: {name} is given twice; put all its values in one list")
-        for option in (each for each in _PATHS if f"{{{name}}}" in str(options.get(each))):
-            but = "" if option in ("env", "name") else " takes {task}, but"
-            raise Invalid(f"--{option.replace('_', '-')}{but} cannot have {{{name}}}")
+        for option in _SAME_FOR_ALL_TASKS:
+            if f"{{{name}}}" in str(options.get(option)):
+                raise Invalid(f"{flag(option)} holds for all tasks, so it cannot have {{{name}}}")
         if f"{{{name}}}" in line.partition("<<")[2]:
             raise Invalid(f"after << in a shell line, write ${variable} in place of {{{name}}}")
-        if not any(f"{{{name}}}" in word for word in command) and variable not in text:
+        places = [*command, *(str(options.get(each)) for each in _WITH_PLACEHOLDERS)]
+        if not any(f"{{{name}}}" in place for place in places) and variable not in text:
             notes.append(f"the command has no {{{name}}}, so only ${variable} tells it the value")
 
     count = sweeps.size(axes)  # type: ignore[arg-type]

@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 import signal
 import termios
+import threading
 import time
 import tty
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
+from rota.model.units import format_duration
 from rota.protocol.remote import Gone, Remote
 
 if TYPE_CHECKING:
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 _USUAL_SIZE = 24, 80
 _TELL_WAITING_AFTER = 2.0
 _LOOK_EVERY = 0.05
+_LONGEST_NOTICE, _NOTICE_PART = 300.0, 1 / 3
 
 
 class HungUp(Exception):
@@ -36,7 +39,12 @@ def request(*, with_terminal: bool) -> dict[str, Any]:
 
 
 def attend(
-    job: Job, terminal: dict[str, Any], tell: Callable[[str], None], *, with_input: bool = True
+    job: Job,
+    terminal: dict[str, Any],
+    tell: Callable[[str], None],
+    *,
+    with_input: bool = True,
+    on_start: Callable[[Record], None] | None = None,
 ) -> Record:
     """Until the job has ended. If this process is told to go, the job is cancelled first."""
 
@@ -49,7 +57,10 @@ def attend(
         seen = None
         while (record := _next_run(job, seen, tell)) is not None:
             seen = _number_of_run(record)
-            with suppress(Gone):  # it ended before we came, or it was requeued
+            if on_start is not None:
+                on_start(record)
+            # It is gone if it ended before we came, or was requeued.
+            with suppress(Gone), _warning_of_time_limit(record, terminal["size"] is not None):
                 _join(job, record, terminal, with_input)
     except BaseException:
         for number in (signal.SIGTERM, signal.SIGHUP):
@@ -75,6 +86,25 @@ def _next_run(job: Job, seen: int | None, tell: Callable[[str], None]) -> Record
         elif is_patient and record.reason != told:
             told = record.reason
             tell(f"job {job.id} waits: {job.why().partition(f'{record.state}: ')[2]}")
+
+
+@contextmanager
+def _warning_of_time_limit(record: Record, is_wanted: bool) -> Iterator[None]:
+    """Tell whoever sits at the terminal in time to save their work."""
+    if not is_wanted or record.time_limit is None:
+        yield
+        return
+    notice = min(_LONGEST_NOTICE, record.time_limit * _NOTICE_PART)
+    run_seconds = record.families[0]["run_seconds"] if record.families else 0.0
+    text = f"job {record.id} reaches its time limit in about {format_duration(notice)}"
+    line = f"\a\r\nrota: {text}; save your work\r\n".encode()  # the terminal is in raw mode
+    timer = threading.Timer(record.time_limit - notice - run_seconds, os.write, (2, line))
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def _number_of_run(record: Record) -> int | None:

@@ -24,6 +24,7 @@ from rota.model.jobs import After, Dependency, JobSpec, Manner, Request, Resourc
 from rota.model.launch import Launch, digest
 from rota.model.limits import Limits
 from rota.model.people import Caller
+from rota.model.units import check_memory
 
 _encode = msgpack.Encoder().encode
 
@@ -86,6 +87,8 @@ def submission(
         attachments={name: keep(content) for name, content in attachments.items()},
         sweep=tuple((name, tuple(values)) for name, values in options.sweep),
         snapshot=request.snapshot,
+        is_native=request.is_native,
+        filled_variables=tuple(request.filled_variables),
     )
     extras = request.gridengine
     spec = JobSpec(
@@ -128,7 +131,9 @@ def _check_words(request: SubmitRequest) -> None:
 
 def alteration(request: AlterRequest, targets: list[Target], caller: Caller) -> Alter:
     given = _given(request.options)
-    if not (given or request.first or request.launch or request.dependencies):
+    if not (
+        given or request.first or request.launch or request.dependencies or request.interpreter
+    ):
         raise Invalid("nothing to alter; give an option such as --priority or --time")
     return _sorted_into(Alter(caller, targets, request.first, must_fit=request.must_fit), given)
 
@@ -154,6 +159,16 @@ def add_relaunch(command: Alter, request: AlterRequest, spec: JobSpec, launch: L
         command.spec.update(launch=digest(content), manner=_manner(new.gridengine))
         if new.gridengine.notify != spec.limits.notify:
             command.limits["notify"] = new.gridengine.notify
+
+
+def add_script(command: Alter, interpreter: list[bytes], script: bytes, launch: Launch) -> None:
+    if launch.script is None:
+        raise Invalid("a job that was submitted with no script cannot be given one")
+    bounds.SCRIPT.check(len(script), "the script")
+    bounds.check_command(map(len, interpreter), {})
+    content = _encode(replace(launch, script=digest(script), interpreter=tuple(interpreter)))
+    command.blobs.update({digest(script): script, digest(content): content})
+    command.spec["launch"] = digest(content)
 
 
 def _with_extras(launch: Launch, extras: Extras | None) -> Launch:
@@ -205,6 +220,8 @@ def options_of(spec: JobSpec) -> dict[str, Any]:
 
 
 def _given(options: Alterable) -> dict[str, Any]:
+    for amount in (options.memory, options.slot_memory, options.soft_memory):
+        check_memory(amount or 0)
     return {
         name: getattr(options, name)
         for name in options.model_fields_set

@@ -163,8 +163,8 @@ class Access(Section):
     users: Members = ["*"]
     excluded_users: Members = []
     operators: Members = []
-    deadline_users: Members = ["*"]
+    deadline_users: Members = []
     reservation_users: Members = []
     trusted_users: Members = []
     root_jobs: bool = False
-    strict_projects: bool = False
+    strict_projects: bool | None = None

@@ -120,7 +120,7 @@ class Queue(Section):
     max_cpu_time: PositiveDuration | None = None
     max_memory: Size | None = None
     max_cpus: Count | None = None
-    users: Members = ["*"]
+    users: Members | None = None
     excluded_users: Members = []
     projects: Patterns = []
     parallel_environments: Patterns = ["*"]

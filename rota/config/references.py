@@ -30,7 +30,8 @@ def mistakes(settings: Settings) -> Iterator[Mistake]:
         if name.startswith(("@", "%", "*")):
             yield ("users", name), "expected one user's name; for several, use departments"
         project = user.default_project
-        if settings.access.strict_projects and project is not None and project not in projects:
+        is_strict = settings.access.takes_only_known(projects)
+        if is_strict and project is not None and project not in projects:
             yield ("users", name, "default_project"), unknown("project", project, projects)
 
     tables = {
@@ -107,7 +108,7 @@ def _member_lists(settings: Settings) -> Iterator[tuple[Path, Members]]:
         yield ("projects", name, "excluded_users"), project.excluded_users
     for key in ("users", "excluded_users"):
         for name, queue in settings.queues.items():
-            yield ("queues", name, key), getattr(queue, key)
+            yield ("queues", name, key), getattr(queue, key) or ()
             for hosts, override in queue.overrides.items():
                 yield ("queues", name, "overrides", hosts, key), getattr(override, key) or ()
         for name, environment in settings.parallel_environments.items():

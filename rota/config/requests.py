@@ -54,10 +54,11 @@ class Selectors(Model):
     states: Many[State] = []
     mine: bool = False
     all: bool = False
+    ended_after: float = 0.0
 
     def selection(self, caller: str) -> Selection:
         users = [*self.users, caller] if self.mine else self.users
-        return Selection(self.ids, users, self.names, self.states, self.all)
+        return Selection(self.ids, users, self.names, self.states, self.all, self.ended_after)
 
 
 class SubmitRequest(Model):
@@ -78,6 +79,8 @@ class SubmitRequest(Model):
     attachments: dict[Word, Count] = {}  # their sizes; they follow the script in the payload
     snapshot: Raw | None = None
     makes_log_folder: bool = False
+    is_native: bool = False  # as in a Launch, like the next
+    filled_variables: Many[Raw] = []
 
 
 class SubmitManyRequest(Model):
@@ -112,6 +115,14 @@ class AlterRequest(Model):
     must_fit: bool = True
     launch: NewLaunch | None = None  # of the one job that is selected
     dependencies: dict[Literal["after_any", "after_each_end"], Many[Id]] = {}
+    interpreter: Many[Raw] = []  # of that job's new script, which is the frame's payload
+
+
+class ScriptsRequest(Model):
+    """For the scripts that a requeue of the caller's own jobs would run."""
+
+    op: Literal["scripts"]
+    select: Selectors
 
 
 class JobsRequest(Model):
@@ -153,7 +164,7 @@ class CurveRequest(Model):
 
 class EventsRequest(Model):
     op: Literal["events"]
-    place: Token | None
+    place: Annotated[int, Field(ge=0, lt=2**63)] | None
     follow: bool
 
 
@@ -310,6 +321,7 @@ class CarryRequest(Model):
 
     op: Literal["carry"]
     id: Id
+    attempt: Annotated[int, Field(ge=0, lt=2**63)] | None = None
 
 
 class DeliverRequest(Model):
@@ -336,6 +348,7 @@ DeskRequest = (
     | ControlRequest
     | AlterRequest
     | JobsRequest
+    | ScriptsRequest
     | ShowRequest
     | StartedRequest
     | WaitRequest

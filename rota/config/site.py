@@ -119,6 +119,7 @@ class _Web(Section):
 class _Retention(Section):
     history: Annotated[Duration, AfterValidator(_history)] | None = None
     logs: PositiveDuration = RetentionSettings().logs
+    snapshots: PositiveDuration = RetentionSettings().snapshots
 
 
 def _preset(name: str) -> str:

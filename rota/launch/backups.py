@@ -19,7 +19,7 @@ from rota.launch import placing
 from rota.model.errors import Refused, RotaError
 from rota.model.units import Moment
 from rota.protocol.home import Home, private, put_in_place, this_host
-from rota.store import rewinding, schema, soundness, writer
+from rota.store import mirror, rewinding, schema, soundness, writer
 from rota.store.faults import Damaged, StoreError, translated
 from rota.store.reader import reading
 
@@ -34,8 +34,11 @@ class _Manifest(Struct):
     is_shared: bool
 
 
-def make(home: Home, path: str) -> dict[str, Any]:
-    """The store is read as of one commit, so the scheduler need not know of this."""
+def make(home: Home, path: str, *, accept_changes: bool = False) -> dict[str, Any]:
+    """The store is read as of one commit, so the scheduler need not know of this.
+
+    With `accept_changes`, a row that fails its checksum is taken as it is.
+    """
     if home.is_member:
         raise Refused("this machine is not the head; run `rota backup` there")
     placing.require_local(home)
@@ -45,7 +48,7 @@ def make(home: Home, path: str) -> dict[str, Any]:
     is_shared = home.plan.get("is_shared", False)
     manifest = _Manifest(rota.__version__, time.time(), this_host(), is_shared)
     with _workshop(os.path.dirname(os.path.abspath(path)), f"cannot write {path}") as copy:
-        _copy_stores(home, copy, path)
+        _copy_stores(home, copy, path, accept_changes)
         with reading(copy.store) as database:
             jobs, unfinished = database.execute(
                 "SELECT count(*), count(nullif(ended, 1)) FROM jobs"
@@ -71,7 +74,7 @@ def make(home: Home, path: str) -> dict[str, Any]:
     }
 
 
-def _copy_stores(home: Home, copy: Home, path: str) -> None:
+def _copy_stores(home: Home, copy: Home, path: str, accept_changes: bool) -> None:
     """The web server's goes first, so that each job that it names is in the other."""
     if os.path.exists(home.web_store):
         with closing(sqlite3.connect(home.web_store)) as database:
@@ -79,6 +82,8 @@ def _copy_stores(home: Home, copy: Home, path: str) -> None:
     with closing(schema.connect(home.store, writable=False)) as database:
         _copy(database, home.store, copy.store, path)
     try:
+        if accept_changes:
+            soundness.accept_changes(copy.store)
         soundness.check(copy.store)  # or it might take the place of the last good backup
     except Damaged as damage:
         raise Damaged(home.store, damage.args[1]) from None
@@ -155,12 +160,12 @@ def _counters(home: Home) -> dict[str, int]:
 
 def _set_aside(home: Home) -> str | None:
     paths = [f"{home.store}{ending}" for ending in _OF_THE_STORE]
-    paths += [home.web_store, f"{home.web_store}-journal", home.token]
+    paths += [home.web_store, f"{home.web_store}-journal", home.token, *mirror.files_of(home.store)]
     if not (paths := list(filter(os.path.lexists, paths))):
         return None
     folder = tempfile.mkdtemp(prefix=time.strftime("replaced-%Y%m%d-"), dir=home.path)
     for path in paths:
-        os.rename(path, os.path.join(folder, os.path.basename(path)))
+        shutil.move(path, os.path.join(folder, os.path.basename(path)))
     return folder
 
 

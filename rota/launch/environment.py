@@ -32,6 +32,8 @@ def ray_environment(home: Home, plan: Plan, inherited: Mapping[str, str]) -> dic
         write_token(home, secrets.token_hex(32).encode())
 
     environment = {key: value for key, value in inherited.items() if key not in _FOREIGN}
+    if plan.visible_gpus is not None:
+        environment["CUDA_VISIBLE_DEVICES"] = plan.visible_gpus
     if plan.mode == "join":
         environment[NODE_HOME] = home.path
     return environment | {

@@ -5,6 +5,7 @@ network file system vouches for neither, and the price would be a damaged store.
 """
 
 import os
+import shutil
 import stat
 from contextlib import suppress
 from pathlib import Path
@@ -13,9 +14,11 @@ import psutil
 
 from rota.model.errors import Refused
 from rota.protocol.home import Home, this_host
+from rota.store import mirror
 
 LOCAL_FOLDER = "/var/tmp"  # anybody may write there, and it outlasts a reboot
 
+_MIRROR = "mirror.db"
 _OF_NETWORKS = {
     "afs", "beegfs", "ceph", "ceph-fuse", "cifs", "gcsfuse", "glusterfs", "gpfs", "juicefs",
     "lustre", "nfs", "nfs4", "panfs", "rclone", "s3fs", "smb3", "smbfs", "sshfs", "wekafs",
@@ -44,38 +47,75 @@ def require_local(home: Home) -> None:
 
 
 def settle(home: Home) -> str | None:
-    """Make a new personal cluster on a file server a link to a local folder. Says so, if it did."""
-    if os.path.islink(home.path) and not os.path.exists(home.path):
+    """Make a personal cluster on a file server a link to a local folder. Says so, if it is new.
+
+    The system may clear that folder, so all that must last is saved beside the link as well.
+    """
+    local = _local_folder()
+    if is_linked := is_mirrored(home):
+        can_be_made = os.path.exists(_saved(home, _MIRROR))
+    else:
+        is_new = home.is_personal and not os.path.lexists(home.path)
+        is_remote = is_new and network_file_system(home.path) is not None
+        can_be_made = is_remote and network_file_system(local) is None
+    if os.path.islink(home.path) and not os.path.exists(home.path) and not can_be_made:
         raise Refused(
             f"{home.path} leads to {os.readlink(home.path)}, which is gone; "
             "bring that back, or remove the link to start afresh"
         )
-    if not home.is_personal:
-        return None
-    local = os.path.join(LOCAL_FOLDER, f"rota-{os.getuid()}-{this_host()}")
-    if os.path.lexists(home.path):
-        if os.path.islink(home.path) and os.readlink(home.path) == local:
-            _require_own(local)
-        return None
-    if (kind := network_file_system(home.path)) is None or network_file_system(local):
+    if not is_linked and not can_be_made:
         return None
 
     try:
-        os.makedirs(os.path.dirname(home.path), exist_ok=True)
+        os.makedirs(_saved(home), 0o700, exist_ok=True)
         with suppress(FileExistsError):
             os.mkdir(local, 0o700)
         _require_own(local)
-        with suppress(FileExistsError):  # another start was quicker
+        with suppress(FileExistsError):  # it is there, or another start was quicker
             os.symlink(local, home.path)
     except OSError as error:
         raise Refused(
-            f"{home.path} is on {kind}, and {error.filename} cannot be used ({error.strerror}); "
-            "set ROTA_HOME to a folder on a local disk"
+            f"{home.path} is on a file server, and {error.filename} cannot be used "
+            f"({error.strerror}); set ROTA_HOME to a folder on a local disk"
         ) from None
+    if is_linked:
+        return None
     return (
-        f"your home folder is on {kind}, so your cluster's files are kept in {local}; "
-        "the system may clear that after weeks of no use, and `rota backup` keeps a copy"
+        f"your home folder is on {network_file_system(_saved(home))}, so your cluster runs in "
+        f"{local}, and saves each change to {_saved(home)} as well"
     )
+
+
+def is_mirrored(home: Home) -> bool:
+    is_link = home.is_personal and os.path.islink(home.path)
+    return is_link and os.readlink(home.path) == _local_folder()
+
+
+def recover(home: Home) -> str | None:
+    """Bring back what has been cleared from the folder of a stopped cluster. Says so, if it did."""
+    os.makedirs(_saved(home, "kept"), 0o700, exist_ok=True)
+    links = {mirror.link_of(home.store): _MIRROR, os.path.join(home.own, "kept"): "kept"}
+    for path, name in links.items():
+        with suppress(FileExistsError):
+            os.symlink(_saved(home, name), path)
+    if not os.path.exists(home.plan_file) and os.path.exists(_saved(home, "plan.json")):
+        shutil.copy(_saved(home, "plan.json"), home.plan_file)
+    if mirror.recover(home.store):
+        return f"{_local_folder()} had lost its store, which is now back from {_saved(home)}"
+    return None
+
+
+def save_plan(home: Home) -> None:
+    if is_mirrored(home):
+        shutil.copy(home.plan_file, _saved(home, "plan.json"))
+
+
+def _local_folder() -> str:
+    return os.path.join(LOCAL_FOLDER, f"rota-{os.getuid()}-{this_host()}")
+
+
+def _saved(home: Home, *names: str) -> str:
+    return os.path.join(f"{home.path}.saved", *names)
 
 
 def _require_own(folder: str) -> None:

@@ -1,10 +1,13 @@
 """How a machine takes part in a cluster, as `rota start` was told."""
 
+import re
+from itertools import takewhile
 from typing import Any, Literal
 
 import msgspec
 
-from rota.model.units import Bytes
+from rota.model.errors import Refused
+from rota.model.units import Bytes, plural
 
 DEFAULT_PORT = 6379
 
@@ -20,6 +23,7 @@ class Plan(msgspec.Struct, frozen=True, omit_defaults=True):
     cpus: int | None = None
     gpus: int | None = None
     memory: Bytes | None = None
+    visible_gpus: str | None = None  # CUDA_VISIBLE_DEVICES
     is_shared: bool = False
     autoscaling_config: str | None = None
     is_unasked: bool = False  # a command needed it, so it stops when it is idle
@@ -30,6 +34,19 @@ class Plan(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def fields(self) -> dict[str, Any]:
         return dict(msgspec.to_builtins(self))
+
+    def check_gpus(self) -> None:
+        """The cards that CUDA_VISIBLE_DEVICES leaves out may be somebody else's."""
+        if self.visible_gpus is None or not self.gpus:
+            return
+        # As for CUDA, the list ends at the first entry that names no card, such as -1.
+        entries = (entry.strip() for entry in self.visible_gpus.split(","))
+        count = len(list(takewhile(re.compile(r"\d+|(GPU|MIG)-.+").fullmatch, entries)))
+        if self.gpus > count:
+            raise Refused(
+                f"--gpus {self.gpus} is more than the {plural(count, 'GPU')} that "
+                f'CUDA_VISIBLE_DEVICES="{self.visible_gpus}" allows; ask for fewer, or set it anew'
+            )
 
     @property
     def is_on_loopback(self) -> bool:

@@ -56,11 +56,11 @@ def using_token(home: Home, plan: Plan, token: bytes | None) -> Iterator[None]:
         raise
 
 
-def check_store(home: Home) -> None:
+def check_store(home: Home, *, with_history: bool = False) -> None:
     """Before anything is changed, so that a store that is refused stays as it was."""
     placing.require_local(home)
     if os.path.lexists(home.store):
-        soundness.check(home.store)
+        soundness.check(home.store, with_history=with_history)
         soundness.check_web(home.web_store)
     elif any(map(os.path.exists, (f"{home.store}.lock", f"{home.store}-wal", home.web_store))):
         raise StoreError(

@@ -27,9 +27,6 @@ _ROTATION = {"RAY_ROTATION_MAX_BYTES": str(10 << 20), "RAY_ROTATION_BACKUP_COUNT
 
 class RayNode:
     def __init__(self, runtime: Path, plan: Plan) -> None:
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
-        if plan.gpus is not None and len(visible) < plan.gpus:
-            os.environ.pop("CUDA_VISIBLE_DEVICES", None)  # the option says that there are more
 
         # Ray opens its own folder to everybody, so it goes inside one that is closed.
         (runtime / "ray").mkdir(0o700, exist_ok=True)

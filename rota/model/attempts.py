@@ -59,6 +59,11 @@ class Attempt(Struct, eq=False, omit_defaults=True, gc=False):
     paused_at: Moment | None = None
     paused_for: Seconds = 0.0  # before that
     ends: dict[str, Ended] | None = None  # of a parallel task's parts, by host, the earliest first
+    lease: Seconds | None = None  # as in its start order
+    # If it has a lease: after so long with no word from the scheduler, it is sure to have ended.
+    ends_unheard_after: Seconds = 0.0
+    lease_lifted_on: tuple[str, ...] = ()  # hosts, while the cluster is stopped
+    may_still_run: bool = False  # it was given up on a host that had no lease for it
 
     @property
     def host(self) -> str:
@@ -98,6 +103,7 @@ class Record(Struct, frozen=True, gc=False):
     cause: Cause | None
     usage: Usage
     curve: Curve | None = None
+    warning: str | None = None
 
 
 class PastRun(NamedTuple):

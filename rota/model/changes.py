@@ -1,6 +1,6 @@
 """What passes between the state machine and the store."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import NamedTuple, Protocol
 
 from msgspec import Struct, field
@@ -32,6 +32,21 @@ class Move(NamedTuple):
     cause: Cause | None = None  # the job's latest
 
 
+class HostMove(NamedTuple):
+    at: Moment
+    host: str
+    state: str  # up or down
+
+
+class Letter(Struct, frozen=True):
+    """Mail about a task. It is stored until the mailer has taken it."""
+
+    written_at: Moment
+    subject: str
+    addressees: tuple[str, ...]
+    text: str
+
+
 class Changes(Struct):
     """One transaction, and the orders that may leave once it is on disk."""
 
@@ -46,7 +61,10 @@ class Changes(Struct):
     marks: Collection[Mark] | None = None  # all of them
     reservations: dict[int, AdvanceReservation | None] = field(default_factory=dict)
     decisions: list[Decision] = field(default_factory=list)  # for the schedule record
-    moves: list[Move] = field(default_factory=list)  # for `rota events`
+    moves: list[Move] = field(default_factory=list)  # for `rota events`, like the next
+    host_moves: list[HostMove] = field(default_factory=list)
+    letters: list[Letter] = field(default_factory=list)
+    sent_letters: list[int] = field(default_factory=list)  # by their numbers in the store
     orders: dict[str, list[Order]] = field(default_factory=dict)  # by host
 
 
@@ -70,3 +88,9 @@ class Archive(Protocol):
     """Where jobs are found once they have ended and left memory."""
 
     def job(self, job_id: int) -> Job | None: ...
+
+    def reasons(self, job_id: int, index: int) -> list[str | None]:
+        """Why each attempt of a task ended, the oldest first."""
+
+    def specs_with_failed_dependencies(self) -> Iterable[tuple[int, JobSpec]]:
+        """The jobs of which some task was cancelled for a dependency."""

@@ -8,6 +8,7 @@ class RotaError(Exception):
     """The base of every error that rota raises on purpose."""
 
     submitted: Sequence[object] = ()  # the jobs that `submit_many` had taken by then
+    in_doubt: int = 0  # how many more it had sent to a cluster that did not answer
 
 
 class Invalid(RotaError, ValueError):

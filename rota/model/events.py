@@ -40,6 +40,7 @@ class Control(Struct, frozen=True):
     action: Action
     targets: list[Target]
     states: frozenset[State] = frozenset(State)  # only tasks in these states
+    are_named: bool = True  # the caller gave their ids, and did not only select them
 
 
 class Alter(Struct, frozen=True):
@@ -128,6 +129,7 @@ class Answer(Struct, omit_defaults=True):
     job: int | None = None  # or an advance reservation
     changed: dict[str, int] = field(default_factory=dict)  # the number of tasks, by target
     unaffected: list[str] = field(default_factory=list)  # why it could not apply to a target
+    left_out: list[str] = field(default_factory=list)  # why a selector did not reach some tasks
     notes: list[str] = field(default_factory=list)
     awaiting: list[int] = field(default_factory=list)  # attempts whose hosts have yet to confirm
 

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 
 from rota.model import bounds
@@ -30,6 +30,29 @@ def parse_id(text: str) -> tuple[int, tuple[int, int] | None]:
 
 def format_id(job: int, task: int | None = None) -> str:
     return str(job) if task is None else f"{job}.{task}"
+
+
+def joined(spans: Iterable[Span]) -> tuple[Span, ...]:
+    """The same tasks as the fewest spans, in order."""
+    found: list[Span] = []
+    for start, stop in sorted(spans):
+        if found and start <= found[-1][1]:
+            found[-1] = found[-1][0], max(found[-1][1], stop)
+        else:
+            found.append((start, stop))
+    return tuple(found)
+
+
+def without(spans: Iterable[Span], gaps: Sequence[Span]) -> Iterator[Span]:
+    """The parts of some spans that lie outside `gaps`, which are as `joined` gives them."""
+    for start, stop in spans:
+        at = bisect_right(gaps, start, key=lambda gap: gap[1])
+        while at < len(gaps) and gaps[at][0] < stop:
+            if start < gaps[at][0]:
+                yield start, gaps[at][0]
+            start, at = gaps[at][1], at + 1
+        if start < stop:
+            yield start, stop
 
 
 class TaskIds:

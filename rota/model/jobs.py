@@ -201,7 +201,12 @@ class Progress(Struct, omit_defaults=True, gc=False):
     attempts: int = 0
     usage: Usage | None = None  # like the retries, made when needed: most jobs only wait
     slot_seconds: Seconds = 0.0  # while not suspended
-    requeued: bool = False
+    requeued: bool = False  # some task has come back to the queue after an attempt
+    was_warned: bool = False  # some attempt was, of a limit
+    # Only for a job with dependencies, so that it can come back when one of them is requeued.
+    dependency_failed: bool = False  # the store has an index on this name
+    cancelled_on_request: tuple[Span, ...] = ()
+    cancelled_while_held: tuple[Span, ...] = ()
     retries_used: dict[int, int] | None = None  # by index, for unfinished tasks
 
 
@@ -235,6 +240,13 @@ class Job(Struct, eq=False, gc=False):
         return counts[_PENDING] > 0 and (
             self.spec.max_running is None or not at_cap(self.spec, counts)
         )
+
+    def survives_loss(self, index: int) -> bool:
+        """Whether a task would run again if its host were lost."""
+        spec = self.spec
+        if spec.retries and (self.progress.retries_used or {}).get(index, 0) < spec.retries:
+            return True
+        return (spec.manner is not None and spec.manner.rerunnable) or spec.moves_on("loss")
 
     @property
     def startable(self) -> int:

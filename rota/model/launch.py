@@ -22,6 +22,10 @@ class Launch(Struct, frozen=True, omit_defaults=True):
     attachments: dict[str, bytes] = field(default_factory=dict)  # digests, by name
     sweep: tuple[tuple[str, tuple[bytes, ...]], ...] = ()
     snapshot: bytes | None = None  # the copy of `cwd` that it runs in
+    # It follows rota's own rules, and not those of another scheduler's command: {job} and {task}
+    # are filled in its words, and its script goes by the path that it was submitted from.
+    is_native: bool = False
+    filled_variables: tuple[bytes, ...] = ()  # those of --env that may have placeholders
     # Only for a job with Grid Engine's options.
     origin: str | None = None  # those options as JSON, which only its commands read
     variables: Environment = field(default_factory=dict)  # on top of the environment

@@ -4,6 +4,9 @@ from msgspec import Struct
 
 from rota.model.units import Bytes, Seconds
 
+# A task that asked for no memory may always use this much, even if all of its host's is reserved.
+UNRESERVED_ALLOWANCE: Bytes = 128 << 20
+
 
 class Limits(Struct, frozen=True, omit_defaults=True, gc=False):
     cpu_time: Seconds | None = None

@@ -1,5 +1,7 @@
 """The settings that decide who goes next."""
 
+from collections.abc import Collection
+
 from msgspec import Struct, field
 
 from rota.model.gridengine import EarlierUsage
@@ -102,8 +104,11 @@ class Access(Struct, frozen=True):
     users: Members = ("*",)
     excluded_users: Members = ()
     operators: Members = ()
-    deadline_users: Members = ("*",)
+    deadline_users: Members = ()
     reservation_users: Members = ()
     trusted_users: Members = ()  # of a cluster that is shared, but not root's
     root_jobs: bool = False  # on root's shared cluster
-    strict_projects: bool = False
+    strict_projects: bool | None = None  # None: as soon as the site names any project
+
+    def takes_only_known(self, projects: Collection[str]) -> bool:
+        return bool(projects) if self.strict_projects is None else self.strict_projects

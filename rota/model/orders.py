@@ -7,7 +7,7 @@ from rota.model.jobs import Resources
 from rota.model.kinds import Kinds
 from rota.model.limits import Limits
 from rota.model.settings import ExecutionSettings
-from rota.model.units import Seconds
+from rota.model.units import Bytes, Seconds
 
 
 class _Order(Struct, frozen=True, tag=True, omit_defaults=True, gc=False):
@@ -39,7 +39,7 @@ class Start(_Order, frozen=True):
     patience: Seconds  # how long it may wait in the lane before the host gives the lane back
     time_limit: Seconds | None = None
     gpus: tuple[str, ...] = ()
-    rerun: bool = False
+    rerun: bool = False  # the command of this task has been started before
     limits: Limits = Limits()
     tickets: float = 1.0
     queue: str = ""
@@ -50,6 +50,8 @@ class Start(_Order, frozen=True):
     kinds: Kinds | None = None
     rank: int = 0  # this host's place among the grants
     address: str = ""  # that of the first of them
+    # If it could be started elsewhere: how long it may run with no word from the scheduler.
+    lease: Seconds | None = None
 
     @property
     def lane(self) -> Resources | int:
@@ -67,6 +69,8 @@ class Stop(_Order, frozen=True):
 
     attempt: int
     migrate: bool = False  # let it save a checkpoint first
+    why: str = ""  # for the last line of its log
+    abort: bool = False  # do not wait for its staged outputs to be sent
 
 
 class Suspend(_Order, frozen=True):
@@ -94,6 +98,19 @@ class Arrange(_Order, frozen=True):
 
     settings: ExecutionSettings
     has_gpus: bool = False
+    memory: Bytes | None = None  # that the host offers to jobs
+
+
+class RenewLeases(_Order, frozen=True):
+    """The scheduler still counted the host as up at this time, by the host's boot clock."""
+
+    contact: float
+
+
+class LiftLeases(_Order, frozen=True):
+    """The cluster is being stopped, so no lease runs out until the next session."""
+
+    attempts: list[int]  # for the host to confirm
 
 
 class Supply(_Order, frozen=True):
@@ -113,4 +130,17 @@ class Acknowledge(_Order, frozen=True):
     attempts: list[int]
 
 
-Order = Start | Recall | Stop | Suspend | Warn | Retick | Arrange | Supply | Forget | Acknowledge
+Order = (
+    Start
+    | Recall
+    | Stop
+    | Suspend
+    | Warn
+    | Retick
+    | Arrange
+    | RenewLeases
+    | LiftLeases
+    | Supply
+    | Forget
+    | Acknowledge
+)

@@ -12,10 +12,16 @@ SETUP_FAILED = "setup_failed"  # the task's folder or output could not be opened
 HOST_FAULT = "host_fault"  # the host could not write, fork or the like; the command did not run
 PROLOG_FAILED = "prolog_failed"  # the command did not run
 MIGRATED = "migrated"  # a Stop order let it save a checkpoint
+LEASE_EXPIRED = "lease_expired"  # its host lost touch with the scheduler, and so ended it
+HOST_LOST = "host_lost"
 MISSED = "missed_deferral"
 TRANSFER_FAILED = "transfer_failed"  # of the inputs, so the command did not run
 UNDELIVERED = "undelivered"  # the command ran, and its outputs are kept on its host
 RESTORED = "restored"  # from a backup; also the incarnation of every host in such a store
+DEPENDENCY_FAILED = "dependency_failed"
+
+# An attempt that ended for one of these did not get as far as its command.
+NEVER_STARTED = frozenset({SETUP_FAILED, HOST_FAULT, PROLOG_FAILED, MISSED, TRANSFER_FAILED})
 
 
 class _Report(Struct, frozen=True, tag=True, omit_defaults=True, gc=False):
@@ -33,6 +39,7 @@ class Ended(_Report, frozen=True):
     cause: Cause | None = None
     queue_fault: str | None = None  # how the prolog or epilog failed
     curve: Curve | None = None
+    warning: str | None = None  # the latest signal that warned it of a limit, as a sentence
 
 
 class Returned(_Report, frozen=True):

@@ -31,6 +31,9 @@ from rota.model.queues import (
 from rota.model.resources import Resource
 from rota.model.units import Seconds
 
+RENEWALS_IN_A_LEASE = 11
+_SHORTEST_LEASE: Seconds = 10.0
+
 
 class SchedulerSettings(Struct, frozen=True):
     look_ahead: Seconds = 0.1
@@ -40,6 +43,14 @@ class SchedulerSettings(Struct, frozen=True):
     first_job_id: int = 1
     idle_stop: Seconds = 1800.0  # of a personal cluster that started unasked
     close_after: int = 10  # tasks in a row that fail at once on a host; 0 is never
+
+    @property
+    def lease(self) -> Seconds:
+        """For how long a host lets a retryable task run on after the latest renewal.
+
+        It is the grace time and one interval between renewals, and outlasts a scheduler's restart.
+        """
+        return max(self.host_grace, _SHORTEST_LEASE) * (1 + 1 / (RENEWALS_IN_A_LEASE - 1))
 
 
 class JobSettings(Struct, frozen=True):
@@ -85,6 +96,7 @@ class RaySettings(Struct, frozen=True):
 class RetentionSettings(Struct, frozen=True):
     history: Seconds | None = None  # of ended jobs, with their records; None is for ever
     logs: Seconds = 30 * 86400.0
+    snapshots: Seconds = 7 * 86400.0  # after the job's end
 
 
 class Settings(Struct, frozen=True):

@@ -2,10 +2,13 @@
 
 import os
 import re
+from collections.abc import Iterable, Iterator, Mapping
 
 from rota.model.errors import Invalid
+from rota.model.outputs import filled
 
 UNFINISHED = b".rota-outputs"  # in a checkpoint, what its task had made so far
+WORK_FOLDER = "work"  # in the scratch folder, where a staged task runs
 
 _URL = re.compile(rb"([a-z][a-z0-9+.-]*)://", re.IGNORECASE)
 
@@ -38,6 +41,24 @@ def read_input(text: bytes) -> tuple[bytes, bytes]:
     return source, os.path.normpath(name)
 
 
+def fill(text: bytes, values: Mapping[str, str]) -> bytes:
+    return os.fsencode(filled(os.fsdecode(text), values))
+
+
+def inputs_of_task(
+    inputs: Iterable[tuple[bytes, bytes]], values: Mapping[str, str]
+) -> Iterator[tuple[bytes, bytes]]:
+    """Each source and its name. A sweep's value may be a whole path or URL, which is named anew."""
+    for source, name in inputs:
+        own_source, own_name = fill(source, values), fill(name, values)
+        is_path = not scheme_of(source)
+        if own_source != source and is_path and scheme_of(own_source):
+            own_source, own_name = read_input(own_source)
+        elif not stays_inside(own_name):
+            own_name = os.path.basename(os.path.normpath(own_name))
+        yield own_source, os.path.normpath(own_name)
+
+
 def read_output(text: bytes) -> tuple[bytes, bytes | None]:
     name, url = _with_url(text)
     _check_url(url or b"", "--stage-out", b"")
@@ -54,7 +75,7 @@ def read_secret(text: bytes) -> bytes:
         raise Invalid(
             f"--encrypt: {shown(text)} must be a pattern for names inside the job's folder"
         )
-    return re.sub(rb"\{(job|task)\}", b"*", text)
+    return re.sub(rb"\{\w+\}", b"*", text)
 
 
 def _check_url(place: bytes, option: str, ending: bytes) -> None:

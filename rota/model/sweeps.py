@@ -9,6 +9,7 @@ Axes = Sequence[tuple[str, Sequence[bytes]]]
 
 _SHELLS = (b"sh", b"bash", b"dash", b"ksh", b"zsh")
 _PLACEHOLDER = re.compile(rb"\{(\w+)\}")
+_ID = re.compile(rb"\{(\{(job|task)\})\}|(?<!\$)\{(job|task)\}")
 _TOKEN = re.compile(rb"""(?<![^\s;])#|\n|\$\{\w+\}|\{(\w+)\}|\\.|\$\(\(|\$\(|['"`()]""", re.DOTALL)
 
 
@@ -27,6 +28,18 @@ def values_of(axes: Axes, task: int) -> dict[str, bytes]:
 
 def variable(name: str) -> bytes:
     return b"ROTA_SWEEP_" + name.upper().encode()
+
+
+def with_ids(words: Sequence[bytes], job: int, task: int | None) -> list[bytes]:
+    """Fill in {job}, and in an array {task}. {{job}} stands for the text {job}."""
+    ids = {b"job": job, b"task": task}
+
+    def fill(found: "re.Match[bytes]") -> bytes:
+        if (number := ids[found[2] or found[3]]) is None:
+            return found[0]
+        return found[1] or b"%d" % number
+
+    return [_ID.sub(fill, word) for word in words]
 
 
 def filled(words: Sequence[bytes], values: Mapping[str, bytes]) -> list[bytes]:

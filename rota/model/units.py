@@ -53,6 +53,16 @@ def parse_size(text: str) -> Bytes:
     return round(float(size[1]) * (1 << 10 * _SIZE_UNITS.index(size[2] or "B")))
 
 
+def check_memory(amount: Bytes) -> Bytes:
+    """A request for so little is a number that was meant in another unit. 0 is no request."""
+    if 0 < amount < 1 << 20:
+        raise Invalid(
+            f"no process can run in {plural(amount, 'byte')} of memory; "
+            'give the size with its unit, such as "4G"'
+        )
+    return amount
+
+
 def parse_moment(text: str, now: Moment) -> Moment:
     """Read `+2h`, a time of day (its next occurrence) or an ISO 8601 date, in local time."""
     from datetime import datetime, timedelta

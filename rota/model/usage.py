@@ -66,6 +66,7 @@ class Live(Struct, gc=False):
     run_seconds: Seconds  # without the time that it was suspended
     usage: Usage
     current: Current
+    warning: str | None = None  # as in the report of its end
 
 
 def live_side_by_side(parts: Sequence[Live]) -> Live:

@@ -36,10 +36,11 @@ class Selection(Struct, frozen=True):
     names: list[str] = field(default_factory=list)  # with shell wildcards
     states: list[str] = field(default_factory=list)  # it has a task in one of them
     ended_too: bool = False
+    ended_after: Moment = 0.0  # of those that have ended
 
 
 class Scope(Struct, frozen=True):
-    """Which accounting records count: those that ended in a period, and meet every list given."""
+    """Which use counts: that within a period, of the attempts that meet every list given."""
 
     since: Moment = 0.0
     until: Moment | None = None

@@ -12,7 +12,7 @@ import os
 import signal
 import time
 
-from rota.node import listeners, notes, processes
+from rota.node import lease, listeners, notes, processes
 from rota.node.identity import ActingAs
 from rota.node.surroundings import SetupFailed, Surroundings
 
@@ -28,7 +28,10 @@ _MOST_STOP_ROUNDS = 200
 _BLOCK = 512
 _KILL = int(signal.SIGKILL)  # marshal takes no enum
 _JOBS_FAULT = 100  # a prolog that exits with this blames the job, and not the queue
-_ORDERED = ("stopped", "migrated")
+_ORDERED = ("stopped", "migrated", "lease_expired")
+_LAST_LINE_TIMEOUT = 10.0
+_LONGEST_LEASE_SLEEP = 5.0  # the monotonic clock stands still while a machine sleeps
+_AFTER_THE_COMMAND = ("after", "tell", "last")
 _NOT_SET_UP = ("setup_failed", "prolog_failed", "host_fault")
 _HUNG = "its folder, output or program did not answer"
 _STARTER_DIED = "the rota process that works {} the command ended with status {}"
@@ -39,6 +42,8 @@ _VERDICTS = {
     "missing_output", "ray_failed", "setup_failed", "terminal_closed", "tool_failed",
     "transfer_failed", "undelivered", "upload_failed",
 }  # fmt: skip
+# With these, the command ended by itself, or the log has been told why it did not.
+_NOT_ENDED_BY_ROTA = (None, "cannot_start", "exit_code", "java_exception", "jvm_failed")
 
 
 class Family:
@@ -57,8 +62,9 @@ class Family:
         self._first_killed_at = math.inf
         self.has_unkillable = False
         self._set_aside: Outcome = None, None, None, ""  # the task's own, during another step
-        self._step: str | None = None  # the starter's, while it runs
-        self._was_stopped = False
+        self._step: str | None = None  # while it is the starter's, or the writing of the last line
+        self._lease_due = math.inf
+        self._is_over = False  # the command has ended, and what follows it is under way
         now = time.time()
         self.result: Result = {
             "started_at": now,
@@ -82,42 +88,79 @@ class Family:
         """Spawn the command, and what comes before and after it. The caller sees each one out."""
         result, starter = self.result, self._run["starter"]
         prolog, epilog, timeout = self._run["scripts"] or (None, None, 0.0)
-        if prolog:
+        if self._run["lease"] is not None:
+            self._check_lease()
+        if prolog and result["reason"] is None:
             yield from self._script("prolog", prolog, setting, timeout)
-        if result["reason"] is None and starter is not None:
-            yield from self._with_starter(starter, setting)
-        elif result["reason"] is None:
-            self._start(setting, self._run["command"] or setting["command"], {})
-            yield
-        if epilog and result["reason"] not in _NOT_SET_UP:
+        if result["reason"] is None and starter is not None and "before" in starter["steps"]:
+            yield from self._before(starter, setting)
+        steps: list[str] = []
+        if result["reason"] is None:
+            yield from self._command(starter, setting)
+            steps = starter["steps"] if starter and result["exit_code"] is not None else []
+        self._is_over = True
+        last_words = self._last_words()
+
+        if starter is not None and "after" in steps:
+            yield from self._after("after", starter, setting)
+        has_epilog = bool(epilog) and result["reason"] not in _NOT_SET_UP
+        if epilog and has_epilog:
             yield from self._script("epilog", epilog, setting, timeout)
+        if last_words:
+            yield from self._off_the_clock(self._tell(last_words, setting), _LAST_LINE_TIMEOUT)
+        if starter is not None and "last" in steps and (has_epilog or last_words):
+            yield from self._after("last", starter, setting)
         self._conclude()
 
-    def _with_starter(self, starter: Starter, setting: Setting) -> Iterator[None]:
-        result = self.result
-        if "before" in starter["steps"]:
-            step = self._starter_step("before", starter, setting, {})
-            status, reason, detail = yield from self._off_the_clock(step, math.inf)
-            if reason or status:
-                result["reason"] = reason or "setup_failed"
-                result["detail"] = detail if reason else _STARTER_DIED.format("before", status)
-                return
+    def _before(self, starter: Starter, setting: Setting) -> Iterator[None]:
+        step = self._starter_step("before", starter, setting, {})
+        status, reason, detail = yield from self._off_the_clock(step, math.inf)
+        if reason or status:
+            self.result["reason"] = reason or "setup_failed"
+            self.result["detail"] = detail if reason else _STARTER_DIED.format("before", status)
 
-        if "run" in starter["steps"]:
+    def _command(self, starter: Starter | None, setting: Setting) -> Iterator[None]:
+        result = self.result
+        if starter is not None and "run" in starter["steps"]:
             yield from self._starter_step("run", starter, setting, {})
         else:
             self._start(setting, self._run["command"] or setting["command"], {})
             yield
 
-        if "after" in starter["steps"] and result["exit_code"] is not None:
-            known = {b"ROTA_EXIT_CODE": b"%d" % result["exit_code"]}
-            known[b"ROTA_REASON"] = f"{result['reason'] or ''} {result['detail']}".encode()
-            step = self._starter_step("after", starter, setting, known)
-            status, reason, detail = yield from self._off_the_clock(step, math.inf)
-            if (reason or status) and result["reason"] not in _ORDERED:
-                # The command has run, so this must not pass for a task that never started.
-                result["reason"] = "starter_failed" if reason in (None, "host_fault") else reason
-                result["detail"] = detail if reason else _STARTER_DIED.format("after", status)
+        result["out_of_memory"] = self.surroundings.ran_out_of_memory
+        if result["reason"] is None and result["out_of_memory"]:
+            result["reason"], result["detail"] = "memory_limit", self._run["out_of_memory"]
+        fatal = self._warned.get((result["exit_code"] or 0) - 128)
+        if result["reason"] is None and fatal is not None:
+            _, _, result["reason"], result["detail"] = fatal
+
+    def _after(self, name: str, starter: Starter, setting: Setting) -> Iterator[None]:
+        result = self.result
+        known = {b"ROTA_EXIT_CODE": b"%d" % (result["exit_code"] or 0)}
+        known[b"ROTA_REASON"] = f"{result['reason'] or ''} {result['detail']}".encode()
+        step = self._starter_step(name, starter, setting, known)
+        status, reason, detail = yield from self._off_the_clock(step, math.inf)
+        if reason == "undelivered" or (
+            name == "after" and (reason or status) and result["reason"] not in _ORDERED
+        ):
+            # The command has run, so this must not pass for a task that never started.
+            result["reason"] = "starter_failed" if reason in (None, "host_fault") else reason
+            result["detail"] = detail if reason else _STARTER_DIED.format("after", status)
+
+    def _last_words(self) -> str:
+        """Why rota has ended the task, if it has, for the end of the task's log."""
+        result = self.result
+        was_started = result["exit_code"] is not None
+        return (
+            result["detail"] if was_started and result["reason"] not in _NOT_ENDED_BY_ROTA else ""
+        )
+
+    def _tell(self, words: str, setting: Setting) -> Iterator[None]:
+        """A process writes the line, since the log's file system may hang."""
+        self._step = "tell"
+        self._start(setting, [b"/bin/sh", b"-c", notes.LAST_LINE.encode(), words.encode()], {})
+        yield
+        self._step = None
 
     def _starter_step(
         self, step: str, starter: Starter, setting: Setting, variables: dict[bytes, bytes]
@@ -132,6 +175,8 @@ class Family:
         code, _, detail = os.read(ours, 4096).decode(errors="replace").partition(" ")
         os.close(ours)
         os.close(theirs)
+        if code == "finished" and self.result["reason"] == "migrated":
+            self.result["reason"], self.result["detail"] = None, ""  # there is nothing left to move
         if code in _VERDICTS and self.result["reason"] is None:
             self.result["reason"], self.result["detail"] = code, detail.strip()
 
@@ -247,11 +292,8 @@ class Family:
         result = self.result
         self._end_suspension()
         result["ended_at"] = result["started_at"] + time.monotonic() - self._started
-        result["out_of_memory"] = self.surroundings.take_down()
-        if result["reason"] is None and (
-            fatal := self._warned.get((result["exit_code"] or 0) - 128)
-        ):
-            _, _, result["reason"], result["detail"] = fatal
+        result["out_of_memory"] = result["out_of_memory"] or self.surroundings.ran_out_of_memory
+        self.surroundings.take_down()
 
     @property
     def _run_time(self) -> float:
@@ -259,29 +301,46 @@ class Family:
 
     @property
     def deadline(self) -> float | None:
-        """The limits on time stand still while the task is suspended."""
         if self._kill_at is not None:
             return self._kill_at
+        soonest = min(self._next_alarm, math.inf if self._is_over else self._lease_due)
+        return None if soonest == math.inf else soonest
+
+    @property
+    def _next_alarm(self) -> float:
+        """The limits on time stand still while the task is suspended."""
         if not self._alarms or self.result["suspended_since"] is not None:
-            return None
+            return math.inf
         return self._started + self.result["suspended_seconds"] + self._alarms[0][0]
 
     def meet_deadlines(self) -> None:
         while (deadline := self.deadline) is not None and deadline <= time.monotonic():
-            if self._kill_at is None:
+            if self._kill_at is not None:
+                self.kill()
+            elif deadline == self._next_alarm:
                 self.raise_alarm(self._alarms.pop(0))
             else:
-                self.kill()
+                self._check_lease()
+
+    def _check_lease(self) -> None:
+        assert self._run["lease"] is not None
+        path, length, words = self._run["lease"]
+        if (left := lease.seconds_left(path, length)) > 0:
+            self._lease_due = time.monotonic() + min(left, _LONGEST_LEASE_SLEEP)
+        else:
+            self._lease_due = math.inf
+            self.end("lease_expired", words)
 
     def raise_alarm(self, alarm: Alarm) -> None:
         """A warning goes to the processes that are ready for it, so that wrappers survive it."""
         _, number, reason, detail = alarm
-        if self._step == "after":
+        if self._step in _AFTER_THE_COMMAND and reason != "timeout":
             return  # the command is over, and its outputs must get home
         if number is None:
             self.end(reason, detail)
             return
         self._warned[number] = alarm
+        self.result["warned"] = reason, number
         family = processes.family_of(os.getpid())
         for process in listeners.among(family, number, else_exit_traps=True) or family:
             process.signal(number)
@@ -291,23 +350,22 @@ class Family:
         for process in listeners.among(processes.family_of(os.getpid()), number):
             process.signal(number)
 
-    def stop(self) -> None:
-        """An order that comes again does not cut short what follows the command."""
-        if not self._was_stopped or self._step != "after":
-            self.end("stopped", "")
-        self._was_stopped = True
+    def stop(self, why: str) -> None:
+        """This does not cut short the sending of a staged task's outputs."""
+        if self._step not in _AFTER_THE_COMMAND:
+            self.end("stopped", why)
 
-    def migrate(self) -> None:
+    def migrate(self, why: str) -> None:
         """Have the starter save a checkpoint, and end the task if that takes too long."""
         starter, result = self._run["starter"], self.result
-        if self._step == "after" or result["reason"] is not None or self._kill_at is not None:
+        if self._is_over or result["reason"] is not None or self._kill_at is not None:
             return
         if starter is None or self._step != "run":
-            self.end("migrated", "")
+            self.end("migrated", why)
             return
-        result["reason"] = "migrated"
+        result["reason"], result["detail"] = "migrated", why
         self.resume()
-        self._alarms = [(self._run_time + starter["grace"], None, "migrated", "")]
+        self._alarms = [(self._run_time + starter["grace"], None, "migrated", why)]
         os.kill(self.pid, notes.MIGRATE)
 
     def end(self, reason: str | None, detail: str) -> None:
@@ -326,6 +384,12 @@ class Family:
         self._signal(signal.SIGKILL)
         self._kill_at = time.monotonic() + _KILL_AGAIN_AFTER
         self._first_killed_at = min(self._first_killed_at, self._kill_at)
+
+    def kill_some(self, pids: list[int]) -> None:
+        """The other processes keep their grace time, in which they can tell what has happened."""
+        for process in processes.family_of(os.getpid()):
+            if process.pid in pids and self._step not in _AFTER_THE_COMMAND:
+                process.signal(signal.SIGKILL)
 
     def suspend(self) -> None:
         if self._kill_at is not None or self.result["suspended_since"] is not None:

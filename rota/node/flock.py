@@ -261,8 +261,10 @@ class Flock:
             self._dismiss(shepherd, order.attempt)
             return
         if status is None or "order" in status:
-            self._spool.set_aside(self._spool.shepherds / shepherd.name)
+            is_set_aside = self._spool.set_aside(self._spool.shepherds / shepherd.name)
             await remains.kill_family({}, self._children, seen)
+            if not is_set_aside:
+                return  # the next keeper must find it damaged too
         self._dismiss(shepherd)
 
     async def _settle(
@@ -277,6 +279,8 @@ class Flock:
         if outcome is not None:
             report = outcomes.given_up(order, status, outcome)
         await remains.kill_family(status, self._children, {*seen, *self._listener.last_seen(order)})
+        if outcome is None and report.cause is not None:  # otherwise its files hang
+            await remains.write_last_line(status, self._children, report.cause.message)
         await remains.remove_scratch(status, self._children, self._spool)
         return report
 
@@ -291,6 +295,14 @@ class Flock:
             (self._spool.shepherds / name).unlink(missing_ok=True)
             if self._last_group is not None:  # this one's may be in use, and go with the next
                 self._last_group.remove_empty(keep=set(os.listdir(self._spool.shepherds)))
+
+
+def is_shepherd(pid: int) -> bool:
+    """Another user's process that only looks like one is not."""
+    with suppress(OSError):
+        if os.stat(f"/proc/{pid}/task").st_uid in (0, os.getuid()):
+            return _ENTRY.encode() in processes.read(f"/proc/{pid}/cmdline").split(b"\0")
+    return False
 
 
 def _pid_of(name: str) -> int:

@@ -43,10 +43,8 @@ def host_file(order: Start) -> bytes:
     return "".join(lines).encode()
 
 
-def job_script(launch: Launch, command: list[bytes]) -> bytes:
-    """The script's copy, or else the program, which may be the first word of a shell line."""
-    if launch.script is not None:
-        return command[len(launch.interpreter)]
+def program_of(command: list[bytes]) -> bytes:
+    """Of a job with no script. It may be the first word of a shell line."""
     return command[-1].partition(b" ")[0] if command[1:2] == [b"-c"] else command[0]
 
 

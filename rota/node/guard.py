@@ -36,15 +36,23 @@ class Guard:
     def __bool__(self) -> bool:
         return bool(self._due)
 
+    def __contains__(self, key: int) -> bool:
+        return key in self._due
+
     def watch(self, order: Start, live: Live | None, now: float) -> None:
-        if not self._due:
-            self._resident = _resident()
         rss, cpu = (live.current.rss, live.usage.cpu_seconds) if live else (0, 0.0)
         limits, memory = order.limits, order.resources.memory
         headroom = _to_next(rss, limits.soft_memory, memory, memory and memory_ceiling(memory))
         cpu_left = _to_next(cpu, limits.soft_cpu_time, limits.cpu_time)
         pause = min(cpu_left / _CORES, _RAY_EVERY if _has_ray(order) else math.inf)
-        size, at = self._due[order.attempt] = self._grown + headroom, now + pause
+        self.expect(order.attempt, headroom, now + pause)
+
+    def expect(self, key: int, headroom: float, at: float = math.inf) -> None:
+        """Make a key due once the machine has grown by `headroom`, or at a time."""
+        if not self._due:
+            self._resident = _resident()
+        size = self._grown + headroom
+        self._due[key] = size, at
         self._earliest = min(self._earliest[0], size), min(self._earliest[1], at)
 
     def forget(self, attempt: int) -> None:

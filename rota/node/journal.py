@@ -22,7 +22,8 @@ _REWRITE_ABOVE = 1 << 20
 
 class Journal:
     def __init__(self, spool: Spool) -> None:
-        self._path = spool.journal
+        self._spool, self._path = spool, spool.journal
+        self._is_damaged = False  # until the file has been set aside
         self.ended: dict[int, Ended] = {}
         self.unwritten: set[int] = set()  # a successor would not find these here
         self.failure: str | None = None
@@ -34,7 +35,7 @@ class Journal:
         except FileNotFoundError:
             pass
         except (OSError, DecodeError, UnicodeDecodeError):
-            spool.set_aside(self._path)
+            self._is_damaged = True
         self._file = -1
         self._size = self._rewrite_at = 0
         self._unsynced: dict[int, float] = {}  # when each was added, oldest first
@@ -83,6 +84,10 @@ class Journal:
 
     def _rewrite(self) -> None:
         """Until the draft is whole, the old file stays as it is."""
+        if self._is_damaged and not self._spool.set_aside(self._path):
+            self.failure = "its journal is damaged, and cannot be set aside"
+            return
+        self._is_damaged = False
         draft = self._path.with_suffix(".new")
         self._close()
         try:

@@ -16,8 +16,10 @@ from rota.model.orders import (
     Acknowledge,
     Arrange,
     Forget,
+    LiftLeases,
     Order,
     Recall,
+    RenewLeases,
     Retick,
     Start,
     Stop,
@@ -36,7 +38,7 @@ from rota.model.reports import (
     Sampled,
 )
 from rota.model.settings import ExecutionSettings
-from rota.node import outcomes, release, wire
+from rota.node import lease, outcomes, release, wire
 from rota.node.binding import choose_cores
 from rota.node.children import Children
 from rota.node.doors import Doors
@@ -74,6 +76,7 @@ class Keeper:
         self._watch = Watch(spool, self._flock, self._children)
         self._doors = Doors(spool, self._attend, Enquiries(self._flock, self._watch).attend)
         self._scratch = ""
+        self._leases_are_lifted = False
         self._host: asyncio.StreamWriter | None = None
         self._unsent: list[Report] = []
         self._sent_at = 0.0
@@ -125,7 +128,7 @@ class Keeper:
             await asyncio.sleep(_ROUND)
 
     async def _leave(self) -> None:
-        self._watch.configure(ExecutionSettings(), has_gpus=False)  # which ends the sensors
+        self._watch.configure(Arrange(ExecutionSettings()))  # which ends the sensors
         self._journal.close()
         self._launches.forget(in_use=())
         self._flock.dismiss_idle(keep=0)
@@ -140,7 +143,7 @@ class Keeper:
             writer.close()
             return
         self._part_with_host()
-        self._host = writer
+        self._host, self._leases_are_lifted = writer, False
         self._launches.forget(in_use=self._flock.orders)
         ended = sorted(self._journal.ended.values(), key=lambda report: report.ended_at)
         busy = self._flock.busy
@@ -179,7 +182,7 @@ class Keeper:
                 taken_out = self._lanes.take_out(order.attempt)
                 self._unsent.append((Returned if taken_out else Kept)(order.attempt))
                 if isinstance(order, Stop) and (shepherd := self._flock.busy.get(order.attempt)):
-                    shepherd.stop(order.migrate)
+                    shepherd.stop(order)
             case Suspend():
                 if shepherd := self._flock.busy.get(order.attempt):
                     shepherd.is_suspended = order.suspended
@@ -193,6 +196,12 @@ class Keeper:
                 }
             case Arrange():
                 self._arrange(order)
+            case RenewLeases() if not self._leases_are_lifted:
+                lease.renew(self._spool.lease, order.contact)
+            case LiftLeases():
+                self._leases_are_lifted = True
+                lease.renew(self._spool.lease, math.inf)
+                self._unsent += map(Kept, order.attempts)
             case Acknowledge():
                 self._journal.acknowledge(order.attempts)
             case Supply():
@@ -204,7 +213,7 @@ class Keeper:
         scratch = order.settings.scratch
         self._scratch = f"{scratch}/rota-{self._spool.id}-" if scratch else ""
         self._flock.use_cgroups(order.settings.cgroups)
-        self._watch.configure(order.settings, order.has_gpus)
+        self._watch.configure(order)
         with suppress(OSError):
             self._flock.keep_one_ready()
 
@@ -212,7 +221,7 @@ class Keeper:
         try:
             prepared = self._launches.prepare(order.launch, order.user)
         except Exception as error:
-            self._refuse(order, "write the script", error)
+            self._refuse(order, "write the job's files", error)
             return
         self._lanes.line_up(order, prepared, self._loop.time())
         self._fill(order.lane)
@@ -247,7 +256,7 @@ class Keeper:
         scratch = self._scratch or f"{self._spool.scratch_of(prepared.identity)}/"
         if self._scratch and prepared.identity:  # or another user could make the folder first
             scratch += f"{secrets.token_hex(4)}-"
-        run = run_of(order, prepared, scratch, cores)
+        run = run_of(order, prepared, scratch, cores, self._spool.lease)
         if order.kinds or order.grants:
             arrange(order, prepared, run, self._spool)
         self._flock.run(order, run)

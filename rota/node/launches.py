@@ -12,9 +12,17 @@ from rota.model import sweeps
 from rota.model.launch import Environment, Launch
 from rota.model.limits import memory_ceiling
 from rota.model.orders import Start
-from rota.model.outputs import default_name, output_path
+from rota.model.outputs import (
+    PRUNED_MARK,
+    default_name,
+    is_chosen_by_rota,
+    makes_folder,
+    output_path,
+    placeholders,
+)
+from rota.model.staging import WORK_FOLDER, stays_inside
 from rota.model.variables import NOT_ALWAYS_SET
-from rota.node import gridengine, limits, notes
+from rota.node import gridengine, job_script, limits, notes
 from rota.node.identity import identity_of
 from rota.node.kinds import mpi
 from rota.node.spool import Spool
@@ -23,6 +31,9 @@ if TYPE_CHECKING:
     from rota.node.notes import Identity, Output, Run, Setting
 
 _HOST_FILE = "hosts"
+# These would otherwise hold their output back, and lose it when the task is killed.
+_UNBUFFERED = {b"PYTHONUNBUFFERED": b"1", b"GFORTRAN_UNBUFFERED_PRECONNECTED": b"y"}
+_PRUNED = "its snapshot was pruned long after it ended; submit it again"
 
 
 class Prepared(NamedTuple):
@@ -30,8 +41,10 @@ class Prepared(NamedTuple):
     setting: bytes
     host: str
     identity: "Identity | None"
-    command: list[bytes]
-    names: frozenset[bytes]  # of its variables
+    script: bytes | None
+    names: frozenset[bytes]  # of the submitter's variables
+    templates: dict[bytes, bytes]  # the variables that may have placeholders
+    has_ids: bool  # whether {job} or {task} is to be filled in its words
 
 
 class Launches:
@@ -76,19 +89,10 @@ class Launches:
             path = self._write(f"{digest.hex()}-file", name, attachment, identity)
             environment[b"ROTA_FILE_" + name.upper().encode()] = path
 
-        command = list(launch.command)
-        if launch.script is not None:
-            name = os.fsdecode(os.path.basename(command[0])[-100:])
-            script = self._write(digest.hex(), name, launch.script, identity)
-            command[:1] = [*launch.interpreter, script]
-
-        if launch.origin is not None:
-            environment[b"JOB_SCRIPT"] = gridengine.job_script(launch, command)
-
         setting: Setting = {
-            "command": command,
+            "command": list(launch.command),
             "cwd": folder,
-            "environment": environment,
+            "environment": _UNBUFFERED | environment,
             "umask": launch.umask,
         }
         return Prepared(
@@ -96,14 +100,16 @@ class Launches:
             notes.dump(setting),
             self._spool.host,
             identity,
-            command,
+            None if launch.script is None else self._supplied[launch.script],
             frozenset(environment),
+            {name: environment[name] for name in environment.keys() & launch.filled_variables},
+            launch.is_native and sweeps.with_ids(launch.command, 1, 1) != list(launch.command),
         )
 
     def _write(self, prefix: str, name: str, digest: bytes, identity: "Identity | None") -> bytes:
         name = name if identity is None else f"{identity[0]}-{name}"
         path = self._spool.scripts / f"{prefix}-{name}"
-        draft = self._spool.scripts / "draft"  # a shell may be reading the script now
+        draft = self._spool.scripts / "draft"  # a task may be reading the file now
         draft.unlink(missing_ok=True)
         try:
             draft.write_bytes(self._supplied[digest])
@@ -116,25 +122,32 @@ class Launches:
         return os.fsencode(path)
 
 
-def run_of(order: Start, prepared: Prepared, scratch: str, cores: list[int]) -> "Run":
-    """`scratch` is the start of the path of the task's own TMPDIR."""
+def run_of(order: Start, prepared: Prepared, scratch: str, cores: list[int], lease: str) -> "Run":
+    """`scratch` is the start of the path of the task's own TMPDIR, and `lease` a file."""
     scratch, memory = f"{scratch}{order.attempt}", order.resources.memory
-    variables = _variables(order, prepared, scratch)
     launch = prepared.launch
-    command = None
-    if launch.sweep:
-        values = sweeps.values_of(launch.sweep, order.task or 1)
-        variables |= {sweeps.variable(name): value for name, value in values.items()}
-        if launch.script is None:
-            command = sweeps.command_for(prepared.command, values)
-        else:
-            own = len(launch.interpreter) + 1
-            command = prepared.command[:own] + sweeps.filled(prepared.command[own:], values)
-    stdout = _output(order, prepared, launch.stdout)
-    stderr = None if launch.stderr is None else _output(order, prepared, launch.stderr)
-    stdin = None if launch.stdin is None else _output(order, prepared, launch.stdin)["path"]
+    values = sweeps.values_of(launch.sweep, order.task or 1)
+    variables = _variables(order, prepared, scratch, values)
     files = {_HOST_FILE: _host_file(order)} if order.grants else {}
+
+    words = list(launch.command)
+    if prepared.has_ids:
+        words = sweeps.with_ids(words, order.job, order.task)
+    copy = None
+    if prepared.script is not None:
+        invocation = _invocation(order, prepared, scratch)
+        words, copy = invocation.words + sweeps.filled(words[1:], values), invocation.copy
+        files |= invocation.files
+    elif values:
+        words = sweeps.command_for(words, values)
+
+    names = placeholders(order.job, order.task, prepared.host, values)
+    stdout = _output(launch, launch.stdout or default_name(order.task is not None), names)
+    stderr = None if launch.stderr is None else _output(launch, launch.stderr, names)
+    stdin = None if launch.stdin is None else _output(launch, launch.stdin, names)["path"]
+    pruned = launch.snapshot and (os.path.join(os.fsdecode(launch.snapshot), PRUNED_MARK), _PRUNED)
     if launch.origin is not None:
+        variables[b"JOB_SCRIPT"] = copy or gridengine.program_of(words)
         for letter, output in (("o", stdout), ("e", stderr)):
             if output is not None:
                 output["name_inside"] = gridengine.output_name(order, launch, letter)
@@ -147,15 +160,19 @@ def run_of(order: Start, prepared: Prepared, scratch: str, cores: list[int]) -> 
         "order": msgpack.encode(order),
         "setting": prepared.setting,
         "identity": prepared.identity,
-        "command": command,
+        "command": None if words == list(launch.command) else words,
         "variables": variables,
         "stdout": stdout,
         "stderr": stderr,
         "stdin": stdin,
+        "rerun": order.rerun,
+        "must_not_exist": pruned or None,
+        "lease": None if order.lease is None else (lease, order.lease, limits.out_of_touch(order)),
         "notify": order.limits.notify,
         "scratch": scratch,
         "cores": cores,
         "memory_ceiling": memory and memory_ceiling(memory),
+        "out_of_memory": limits.out_of_memory(order).message if memory else "",
         "alarms": limits.time_alarms(order),
         "kill_grace": order.kill_grace,
         "files": files,
@@ -164,7 +181,27 @@ def run_of(order: Start, prepared: Prepared, scratch: str, cores: list[int]) -> 
     }
 
 
-def _variables(order: Start, prepared: Prepared, scratch: str) -> dict[bytes, bytes]:
+def _invocation(order: Start, prepared: Prepared, scratch: str) -> job_script.Invocation:
+    launch, original = prepared.launch, prepared.launch.command[0]
+    if order.kinds is not None and order.kinds.staging is not None:
+        # The script goes by the name that it would get as an input.
+        name = os.path.relpath(os.path.join(launch.cwd, original), launch.cwd)
+        name = name if stays_inside(name) else os.path.basename(name)
+        original = os.path.join(os.fsencode(f"{scratch}/{WORK_FOLDER}"), name)
+    shares_output = order.task is not None and b"{task}" not in (launch.stdout or b"{task}")
+    return job_script.invoke(
+        launch.interpreter,
+        prepared.script or b"",
+        original,
+        scratch,
+        keeps_path=launch.is_native,
+        in_whole_lines=shares_output and b"PYTHONUNBUFFERED" not in prepared.names,
+    )
+
+
+def _variables(
+    order: Start, prepared: Prepared, scratch: str, values: dict[str, bytes]
+) -> dict[bytes, bytes]:
     """Those that differ among the tasks of one launch."""
     cpus = b"%d" % order.resources.cpus
     variables = {
@@ -181,6 +218,11 @@ def _variables(order: Start, prepared: Prepared, scratch: str) -> dict[bytes, by
         variables |= _parallel_variables(order, scratch)
     if order.task is not None:
         variables[b"ROTA_TASK_ID"] = b"%d" % order.task
+    if order.rerun:
+        variables[b"ROTA_RESTARTED"] = b"1"
+    variables |= {sweeps.variable(axis): value for axis, value in values.items()}
+    for name, text in prepared.templates.items():
+        (variables[name],) = sweeps.filled(sweeps.with_ids([text], order.job, order.task), values)
     if b"OMP_NUM_THREADS" not in prepared.names:
         variables[b"OMP_NUM_THREADS"] = cpus
     return variables
@@ -200,13 +242,11 @@ def _host_file(order: Start) -> bytes:
     return "".join(f"{each.host} slots={each.resources.cpus}\n" for each in order.grants).encode()
 
 
-def _output(order: Start, prepared: Prepared, name: bytes | None) -> "Output":
-    """A file that the user named is only ever added to, since other jobs may share it."""
-    pattern = default_name(order.task is not None) if name is None else os.fsdecode(name)
+def _output(launch: Launch, name: str | bytes, values: dict[str, str]) -> "Output":
+    name = os.fsdecode(name)
     return {
-        "path": output_path(
-            os.fsdecode(prepared.launch.cwd), pattern, order.job, order.task, prepared.host
-        ),
-        "truncate": name is None and not order.rerun,
+        "path": output_path(os.fsdecode(launch.cwd), name, values),
+        "is_named_by_rota": is_chosen_by_rota(name),
+        "makes_folder": makes_folder(name, values, is_native=launch.is_native),
         "name_inside": None,
     }

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from rota.model.jobs import Cause
+from rota.model.limits import memory_ceiling
 from rota.model.orders import Start
-from rota.model.units import Bytes, format_duration, format_size
+from rota.model.units import format_duration, format_size
 from rota.model.usage import Live
 
 if TYPE_CHECKING:
-    from rota.node.notes import Alarm
+    from rota.node.notes import Alarm, Result
 
 _KINDS = {"time": "time", "cpu_time": "CPU time", "memory": "memory"}
 
@@ -51,11 +52,30 @@ def crossed(order: Start, live: Live) -> Iterator["Alarm"]:
             yield 0.0, number, *_reached(order, option, shown, reached)
 
 
-def out_of_memory(order: Start, reached: Bytes) -> Cause:
-    shown = format_size(order.resources.memory)
-    return Cause(
-        *_reached(order, "memory", shown, f"{format_size(reached)} (with any files on tmpfs)")
+def out_of_memory(order: Start) -> Cause:
+    """For a task that the kernel has killed in its cgroup."""
+    memory = order.resources.memory
+    reached = f"{format_size(memory_ceiling(memory))} (with any files on tmpfs)"
+    return Cause(*_reached(order, "memory", format_size(memory), reached))
+
+
+def out_of_touch(order: Start) -> str:
+    return (
+        f"its host had no word from the scheduler for {_exact(order.lease or 0)}, "
+        "so it was ended before it could be started elsewhere"
     )
+
+
+def warning(order: Start, result: "Result") -> str | None:
+    """The latest warning that a task was sent, as a sentence."""
+    if "warned" not in result:
+        return None
+    reason, number = result["warned"]
+    if reason == "time_limit" and order.limits.signal is not None:
+        when = f"{_exact(order.limits.signal[1])} before its time limit"
+    else:
+        when = f"at its {reason.replace('_', ' ').replace('cpu', 'CPU')}"
+    return f"it was warned with {signal.Signals(number).name} {when}"
 
 
 def _reached(order: Start, option: str, limit: str, used: str | None = None) -> tuple[str, str]:

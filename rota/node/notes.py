@@ -12,7 +12,7 @@ import signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, TypedDict
+    from typing import Any, NotRequired, TypedDict
 
     class Setting(TypedDict):
         """What the tasks of one launch have in common."""
@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 
     class Output(TypedDict):
         path: str
-        truncate: bool
+        is_named_by_rota: bool  # so on the first run, a file of that name is another job's
+        makes_folder: bool
         name_inside: str | None  # for when the path turns out to be a folder
 
     # After so long a run: a signal to warn with, or None to end the task; a reason; its words.
@@ -37,7 +38,7 @@ if TYPE_CHECKING:
         """The program that does the work of a task's kinds."""
 
         command: list[bytes]  # it takes the step as one more word
-        steps: list[str]  # those of "before", "run" and "after" that it is needed for
+        steps: list[str]  # those of "before", "run", "after" and "last" that it is needed for
         cwd: bytes | None  # in place of the job's folder
         folders: list[str]  # to make, once the scratch folder is there
         grace: float  # to save a checkpoint in
@@ -53,10 +54,14 @@ if TYPE_CHECKING:
         stdout: Output
         stderr: Output | None
         stdin: str | None
+        rerun: bool
+        must_not_exist: tuple[str, str] | None  # a path, and why the task cannot start if it does
+        lease: tuple[str, float, str] | None  # its file, its length, and the words for its end
         notify: bool
         scratch: str
         cores: list[int]
         memory_ceiling: int
+        out_of_memory: str  # the words for a task that the kernel kills at that ceiling
         alarms: list[Alarm]
         kill_grace: float
         files: dict[str, bytes]  # to put in its scratch folder
@@ -79,6 +84,7 @@ if TYPE_CHECKING:
         suspended_since: float | None  # by the monotonic clock
         out_of_memory: bool
         queue_fault: str | None
+        warned: NotRequired[tuple[str, int]]  # the reason and signal of the latest warning
 
     class Spawning(TypedDict):
         """A shepherd is at its task's folder, output or program, any of which may hang."""
@@ -97,6 +103,7 @@ if TYPE_CHECKING:
         attempt: int
         order: bytes
         scratch: str
+        error_file: str
         spare: str | None  # the scratch folder that the last task left empty
         identity: Identity | None
         cores: list[int]
@@ -109,13 +116,18 @@ if TYPE_CHECKING:
         result: Result
 
 
-VERSION = 1  # what has none is of version 1
+VERSION = 2  # what has none is of version 1
 STATUS_ROOM = 8192  # a status file has this size from the start, so that a full disk leaves it be
 
 # A starter ignores the signals that are meant for its task, and is told things by these.
 ENDING, MIGRATE = signal.SIGRTMIN + 1, signal.SIGRTMIN + 2
 VERDICT = 3  # the descriptor on which it may give a reason: a code, a space and a message
 
+# A shell line that ends its stderr with the line in $0. It starts a new line first, if need be.
+LAST_LINE = """
+[ -f /dev/stderr ] && [ -n "$(command -p tail -c 1 /dev/stderr)" ] && echo >&2
+printf 'rota: %s\\n' "$0" >&2
+"""
 _FORMAT = 4  # fixed, so that a keeper under a newer Python can adopt older shepherds
 
 

@@ -4,8 +4,9 @@ import signal
 import time
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from rota.model.jobs import Cause
-from rota.model.limits import memory_ceiling
 from rota.model.orders import Start
 from rota.model.reports import HOST_FAULT, SETUP_FAILED, Ended
 from rota.model.units import Moment
@@ -31,7 +32,8 @@ def ended(order: Start, result: "Result") -> Ended:
     )
     started_at, ended_at = result["started_at"], result["ended_at"]
     cause, fault = _cause(order, result), result["queue_fault"]
-    return Ended(order.attempt, started_at, ended_at, result["exit_code"], usage, cause, fault)
+    report = Ended(order.attempt, started_at, ended_at, result["exit_code"], usage, cause, fault)
+    return replace(report, warning=limits.warning(order, result)) if "warned" in result else report
 
 
 def shepherd_lost(order: Start, status: "Status") -> Ended:
@@ -42,7 +44,7 @@ def shepherd_lost(order: Start, status: "Status") -> Ended:
         and order.resources.memory
         and Group(*group).oom_kills() > status["oom_kills_before"]
     ):
-        cause = _out_of_memory(order)
+        cause = limits.out_of_memory(order)
     return Ended(order.attempt, status["reaped"]["started_at"], _now(status), None, Usage(), cause)
 
 
@@ -80,13 +82,9 @@ def _now(status: "Status") -> Moment:
 def _cause(order: Start, result: "Result") -> Cause | None:
     reason = result["reason"]
     if result["out_of_memory"] and reason is None:
-        return _out_of_memory(order)
+        return limits.out_of_memory(order)
     if reason is not None:
         return Cause(reason, legible(result["detail"]))
     if (number := result["signal"]) is not None:
         return Cause("signal", f"it was killed by signal {number} ({signal.strsignal(number)})")
     return None
-
-
-def _out_of_memory(order: Start) -> Cause:
-    return limits.out_of_memory(order, memory_ceiling(order.resources.memory))

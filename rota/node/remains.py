@@ -8,7 +8,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from rota.node import processes
+from rota.node import notes, processes
 from rota.node.cgroups import Group
 from rota.node.children import Children
 from rota.node.processes import Process, ProcessIdentity
@@ -58,12 +58,22 @@ async def kill_family(
         pause = min(2 * pause, _LONGEST_PAUSE)
 
 
+async def write_last_line(status: "Status", children: Children, why: str) -> None:
+    if path := status.get("error_file"):
+        line = f'[ -f "$1" ] && exec 2>>"$1" || exit\n{notes.LAST_LINE}'
+        await _run_as_owner(["/bin/sh", "-c", line, why, path], status, children)
+
+
 async def remove_scratch(status: "Status", children: Children, spool: Spool) -> None:
     if spool.is_own_scratch(status["scratch"]):
-        owner = dict(zip(("user", "group", "extra_groups"), status["identity"] or (), strict=False))
-        with suppress(OSError):
-            _, done = children.spawn(removal(status["scratch"]), env={"PATH": os.defpath}, **owner)
-            await asyncio.wait([done], timeout=_PATIENCE)  # and then it goes on by itself
+        await _run_as_owner(removal(status["scratch"]), status, children)
+
+
+async def _run_as_owner(command: list[str], status: "Status", children: Children) -> None:
+    owner = dict(zip(("user", "group", "extra_groups"), status["identity"] or (), strict=False))
+    with suppress(OSError):
+        _, done = children.spawn(command, env={"PATH": os.defpath}, **owner)
+        await asyncio.wait([done], timeout=_PATIENCE)  # and then it goes on by itself
 
 
 def remove_spares(status: "Status") -> None:

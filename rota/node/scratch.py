@@ -9,6 +9,8 @@ from rota.node.identity import ActingAs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
     from rota.node.notes import Identity
 
 _REMOVE = 'rm -rf "$0" 2>/dev/null || { chmod -R u+rwX "$0"; rm -rf "$0"; }'
@@ -38,8 +40,10 @@ class Scratch:
         self.close()
         os.mkdir(path, 0o700)
 
-    def take_away(self, path: str) -> None:
+    def take_away(self, path: str, own_files: Iterable[str]) -> None:
+        """`own_files` are those that rota put there. Most tasks leave nothing else."""
         with ActingAs(self._owner):
+            _remove_own(path, own_files)
             self._take_away(path)
 
     def _take_away(self, path: str) -> None:
@@ -57,6 +61,18 @@ class Scratch:
             with ActingAs(self._owner):
                 remove_scratch(self.spare)
         self.spare = None
+
+
+def _remove_own(folder: str, names: Iterable[str]) -> None:
+    """With the folders that they leave empty."""
+    for name in names if not os.path.islink(folder) else ():
+        path = f"{folder}/{name}"
+        try:
+            os.unlink(path)
+            while (path := os.path.dirname(path)) != folder:
+                os.rmdir(path)
+        except OSError:
+            pass
 
 
 def spare_of(path: str) -> str:

@@ -135,6 +135,7 @@ class Shepherd:
             "attempt": run["attempt"],
             "order": run["order"],
             "scratch": run["scratch"],
+            "error_file": (run["stderr"] or run["stdout"])["path"],
             "spare": self._scratch.spare,
             "identity": run["identity"],
             "cores": run["cores"],
@@ -216,15 +217,17 @@ class Shepherd:
 def _obey(family: Family, kind: str, body: Any) -> None:
     match kind:
         case "stop":
-            family.stop()
+            family.stop(body)
+        case "abort":
+            family.end("stopped", body)
         case "migrate":
-            family.migrate()
+            family.migrate(body)
         case "alarm":
             family.raise_alarm(body)
         case "warn":
             family.warn(body)
         case "kill":
-            family.kill()
+            family.kill_some(body)
         case "suspend":
             family.suspend()
         case "resume":

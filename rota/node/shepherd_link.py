@@ -4,7 +4,7 @@ import asyncio
 import signal
 import socket
 
-from rota.model.orders import Start
+from rota.model.orders import Start, Stop
 from rota.model.reports import MIGRATED, STOPPED
 from rota.node import notes, processes
 from rota.node.cgroups import Group
@@ -55,9 +55,11 @@ class ShepherdLink:
         process.signal(signal.SIGKILL)
         return {each.identity for each in family}
 
-    def stop(self, migrate: bool) -> None:
-        self.stopped_as = MIGRATED if migrate else STOPPED
-        self.send(("migrate" if migrate else "stop", None))
+    def stop(self, order: Stop) -> None:
+        self.stopped_as = MIGRATED if order.migrate else STOPPED
+        self.send(("migrate" if order.migrate else "stop", order.why))
+        if order.abort:
+            self.send(("abort", order.why))
 
     def send(self, message: object) -> None:
         if self.is_closed:

@@ -39,9 +39,11 @@ class Spool:
         self.journal = self.path / "ended"
         self.kept = self.path / "kept"
         self.meters = self.path / "meters"
+        self.lease = str(self.path / "lease")
         self.keeper_lock = self.path / "keeper.lock"
         self._format = self.path / "format"
         self._damaged = self.path / "damaged"
+        self._lapses_in_memory: dict[Path, str] = {}
         self._link = Path(home.runtime_link(host))
 
     def prepare(self) -> None:
@@ -107,11 +109,20 @@ class Spool:
                 os.fsync(file.fileno())
             draft.replace(self._format)
 
-    def set_aside(self, damaged: Path) -> None:
-        """Keep a file that cannot be read, and stop vouching for what it may have told of."""
-        self._damaged.mkdir(0o700, exist_ok=True)
-        with suppress(FileNotFoundError):
-            damaged.rename(self._damaged / f"{damaged.name}-{secrets.token_hex(4)}")
+    def set_aside(self, damaged: Path) -> bool:
+        """Keep a file that cannot be read, and stop vouching for what it may have told of.
+
+        On a full disk it may have to stay where it is, and then this gives False.
+        """
+        mark = self._lapses_in_memory.setdefault(damaged, secrets.token_hex(4))
+        try:
+            self._damaged.mkdir(0o700, exist_ok=True)
+            with suppress(FileNotFoundError):
+                damaged.rename(self._damaged / f"{damaged.name}-{mark}")
+        except OSError:
+            return False
+        del self._lapses_in_memory[damaged]
+        return True
 
     def open_to_others(self) -> None:
         """They may pass through, to the gateway and their own files, but list nothing."""
@@ -176,7 +187,8 @@ class Spool:
 
         Nor do they once one of them, or the journal, has been damaged.
         """
-        lapses = sorted(path.name[-8:] for path in self._damaged.glob("*"))
+        on_disk = (path.name[-8:] for path in self._damaged.glob("*"))
+        lapses = sorted([*on_disk, *self._lapses_in_memory.values()])
         return "/".join([self.id, processes.boot_id(), *lapses])
 
     @property
@@ -232,7 +244,7 @@ def _parse(content: bytes) -> "Status | None":
         return None
     if not isinstance(status, dict):
         return None
-    if status.get("version", 1) != notes.VERSION:
+    if status.get("version", 1) not in range(1, notes.VERSION + 1):
         return status if isinstance(status.get("version", 1), int) else None
     return status if status.keys() == {"shepherd"} or status.keys() >= _OF_A_TASK else None
 

@@ -8,6 +8,7 @@ import os
 from rota.node import notes, spawning
 from rota.node.cgroups import Group
 from rota.node.scratch import Scratch
+from rota.node.set_aside import move_aside
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -76,14 +77,16 @@ class Surroundings:
             for name, content in run["files"].items():
                 step = "write", f"{run['scratch']}/{name}"
                 if not os.path.exists(step[1]):  # by now the disk may be full
-                    with open(step[1], "wb") as file:
-                        file.write(content)
+                    _write(step[1], content)
 
             step = "enter the folder", (starter and starter["cwd"]) or setting["cwd"]
             os.chdir(step[1])
+            if run["must_not_exist"] and os.path.exists(run["must_not_exist"][0]):
+                raise ValueError(run["must_not_exist"][1])
             for output in filter(None, (run["stdout"], run["stderr"])):
                 step = "open the output", output["path"]
-                self._outputs.append(_open(output, output["truncate"] and is_first))
+                is_second = bool(self._outputs) and output == run["stdout"]
+                self._outputs.append(_open(output, is_first and not run["rerun"] and not is_second))
 
             if run["stdin"] is not None:
                 step = "open the input", run["stdin"]
@@ -135,25 +138,42 @@ class Surroundings:
         if self._own_cores is not None:
             os.sched_setaffinity(0, self._own_cores)
 
-    def take_down(self) -> bool:
-        """Says whether the kernel killed a process for the task's memory."""
+    @property
+    def ran_out_of_memory(self) -> bool:
+        """Whether the kernel has killed a process for the task's memory."""
+        return self._group is not None and self._group.oom_kills() > self.oom_kills_before
+
+    def take_down(self) -> None:
         try:
             if self._group is not None:
                 self._group.limit_memory(None)
             if self._has_scratch:
-                self._scratch.take_away(self._run["scratch"])
+                self._scratch.take_away(self._run["scratch"], self._run["files"])
         except OSError:
             self.is_soiled = True
-        return self._group is not None and self._group.oom_kills() > self.oom_kills_before
 
 
-def _open(output: Output, truncate: bool) -> int:
+def _write(path: str, content: bytes) -> None:
+    """It may be a script, which is private and may run itself."""
+    os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o700), "wb") as file:
+        file.write(content)
+
+
+def _open(output: Output, is_first_time: bool) -> int:
+    """An output is only ever added to."""
     # Without O_NONBLOCK, a named pipe that nobody reads would hang the shepherd.
     flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY | os.O_NONBLOCK
-    path = output["path"]
-    if output["name_inside"] is not None and os.path.isdir(path):
-        path = os.path.join(path, output["name_inside"])
-    descriptor = os.open(path, flags | (os.O_TRUNC if truncate else 0), 0o666)
+    path, must_be_new = output["path"], is_first_time and output["is_named_by_rota"]
+    if output["name_inside"] is not None and not must_be_new and os.path.isdir(path):
+        path, must_be_new = os.path.join(path, output["name_inside"]), is_first_time
+    if output["makes_folder"]:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+    try:
+        descriptor = os.open(path, flags | (os.O_EXCL if must_be_new else 0), 0o666)
+    except FileExistsError:
+        move_aside(path)
+        descriptor = os.open(path, flags, 0o666)
     os.set_blocking(descriptor, True)
     return descriptor
 

@@ -5,16 +5,17 @@ import shutil
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from itertools import accumulate
 
 from msgspec import DecodeError, msgpack
 
-from rota.model.limits import memory_ceiling
-from rota.model.orders import Start
+from rota.model.limits import UNRESERVED_ALLOWANCE, memory_ceiling
+from rota.model.orders import Arrange, Start
 from rota.model.reports import Ended, Sampled
 from rota.model.settings import ExecutionSettings
 from rota.model.units import Bytes
 from rota.model.usage import Current, GpuLoad, Live, Usage
-from rota.node import gpus, limits, sampling, steering
+from rota.node import gpus, limits, sampling, steering, unreserved
 from rota.node.cgroups import Group
 from rota.node.children import Children
 from rota.node.flock import Flock
@@ -28,6 +29,7 @@ from rota.node.sensors import Sensors
 from rota.node.spool import Spool
 from rota.node.steering import Means, Steered, Steering
 
+_UNRESERVED = 0  # for the guard, all the tasks that asked for no memory; no attempt has this number
 _GUARD_EVERY = 0.1
 _GUARD_REST = 20  # times as long as its last look took, so that it uses at most 5% of a core
 _ONE_WAY = (
@@ -44,6 +46,7 @@ class Watch:
         self._sensors = Sensors(children)
         self._steering = Steering(steering.means_without_cgroups())
         self._has_gpus = False
+        self._memory: Bytes | None = None
         self._nvml = gpus.Nvml()
         self._gpu_probe: Probe[list[gpus.Reading]] = Probe("NVML")
         self._scratch_probe: Probe[Bytes] = Probe("the scratch folder")
@@ -57,16 +60,19 @@ class Watch:
         with suppress(OSError, DecodeError, UnicodeDecodeError):
             self.meters = msgpack.decode(spool.meters.read_bytes(), type=dict[int, Meter])
 
-    def configure(self, settings: ExecutionSettings, has_gpus: bool) -> None:
-        self._settings = settings
-        self._sensors.configure(settings.sensors)
-        self._has_gpus = has_gpus
+    def configure(self, order: Arrange) -> None:
+        self._settings, self._has_gpus, self._memory = order.settings, order.has_gpus, order.memory
+        self._sensors.configure(order.settings.sensors)
         self._reconfigured.set()
 
     def started(self, order: Start) -> None:
         if needs_guard(order):
             self._guard.watch(order, None, time.monotonic())
-            self._has_limits.set()
+        if order.resources.memory:  # which leaves less for the tasks that asked for none
+            self._guard.expect(_UNRESERVED, 0)
+        elif _UNRESERVED not in self._guard:
+            self._guard.expect(_UNRESERVED, UNRESERVED_ALLOWANCE)
+        self._has_limits.set()
 
     def ended(self, report: Ended) -> Ended:
         self._guard.forget(report.attempt)
@@ -105,6 +111,7 @@ class Watch:
         )
         had_meters = bool(self.meters)
         await self.look(list(self._flock.busy), one_pass=True)
+        self._enforce_unreserved()
         holders |= {order.attempt: order.gpus for order in self._flock.orders}
         gpu_loads = self._charge_gpus(readings, holders)
         self._steer()
@@ -126,7 +133,11 @@ class Watch:
         while True:
             await self._has_limits.wait()
             started = time.monotonic()
-            await self.look(self._guard.due(started))
+            if _UNRESERVED in (due := self._guard.due(started)):
+                await self.look({*due, *self._unreserved()})
+                self._enforce_unreserved()
+            else:
+                await self.look(due)
             await asyncio.sleep(
                 max(_GUARD_EVERY, _GUARD_REST * min(time.monotonic() - started, 0.1))
             )
@@ -156,6 +167,9 @@ class Watch:
                         started, started, Live(attempt, 0, Usage(), Current())
                     )
                 self.meters[attempt].update(sample, subjects[attempt].last)
+                self.meters[attempt].live.warning = limits.warning(
+                    shepherd.order, sample.status["reaped"]
+                )
                 self.samples[attempt] = sample
                 self._enforce(shepherd.order, sample, shepherd.send)
 
@@ -178,15 +192,47 @@ class Watch:
         alarms = [] if is_suspended else list(limits.crossed(order, meter.live))
         group = _group_of(sample)
         if memory and group and group.oom_kills() > sample.status["oom_kills_before"]:
-            cause = limits.out_of_memory(order, memory_ceiling(memory))
+            cause = limits.out_of_memory(order)
             alarms.append((0.0, None, cause.code, cause.message))
         for alarm in alarms:
             if alarm[2] not in meter.crossed:
                 meter.crossed.add(alarm[2])
                 tell(("alarm", alarm))
-        if "memory_limit" in meter.crossed and meter.live.current.rss > memory_ceiling(memory):
-            tell(("kill", None))
+        is_far_past = memory and meter.live.current.rss > memory_ceiling(memory)
+        if "memory_limit" in meter.crossed and is_far_past:
+            tell(("kill", _largest_processes(sample, leaving=memory)))
         self._guard.watch(order, meter.live, sample.at)
+
+    def _unreserved(self) -> list[int]:
+        return [order.attempt for order in self._flock.orders if not order.resources.memory]
+
+    def _enforce_unreserved(self) -> None:
+        """Call this when they have just been sampled."""
+        if not (attempts := self._unreserved()):
+            self._guard.forget(_UNRESERVED)
+            return
+        using = {
+            key: self.meters[key].live.current.rss if key in self.samples else 0 for key in attempts
+        }
+        # One that is being ended goes first, so that no other is ended for what it still holds.
+        ending = [
+            key
+            for key in attempts
+            if key in self.samples and "memory_limit" in self.meters[key].crossed
+        ]
+        for key in ending:
+            self._kill_largest(key)
+            using[key] = 0
+        headroom, victim, cause = unreserved.review(self._memory, self._flock.orders, using)
+        if victim is not None and cause is not None:
+            self.meters[victim].crossed.add(cause.code)
+            self._flock.busy[victim].send(("alarm", (0.0, None, cause.code, cause.message)))
+            self._kill_largest(victim)
+        self._guard.expect(_UNRESERVED, 0 if ending else headroom)
+
+    def _kill_largest(self, attempt: int) -> None:
+        if pids := _largest_processes(self.samples[attempt], leaving=UNRESERVED_ALLOWANCE):
+            self._flock.busy[attempt].send(("kill", pids))
 
     def _charge_gpus(
         self, readings: list[gpus.Reading], held: dict[int, tuple[str, ...]]
@@ -223,6 +269,15 @@ class Watch:
             self._steering.steer(tasks, time.monotonic())
         else:
             self._steering.relax(tasks)
+
+
+def _largest_processes(sample: Sample, leaving: Bytes) -> list[int]:
+    """The fewest processes of a task that must go for the rest to use no more than `leaving`."""
+    members = sorted(sample.family, key=lambda member: member.rss)
+    totals = accumulate(member.rss for member in members)
+    return [
+        each.process.pid for each, total in zip(members, totals, strict=True) if total > leaving
+    ]
 
 
 def _group_of(sample: Sample) -> Group | None:

@@ -10,7 +10,7 @@ from msgspec import Struct, msgpack
 from rota.model.orders import Order
 from rota.model.reports import Inventory, Report
 
-VERSION = 1
+VERSION = 2
 
 _encode = msgpack.Encoder().encode
 decode_orders = msgpack.Decoder(list[Order]).decode

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _PATIENCE = 60.0  # long enough for the supervisor to start Ray again
 _REPLY_TIMEOUT = 180.0
+_SHORT_TIMEOUT = 15.0
 _PAUSE = 0.05
 _HEADING: dict[str, object] = {"version": frames.VERSION}
 if sys.getfilesystemencoding() != "utf-8":
@@ -98,6 +99,10 @@ class Gateway:
     def ask(self, op: str, **fields: object) -> Any:
         return self.exchange({"op": op, **fields})[0]
 
+    def impatient(self) -> Gateway:
+        """One that tries once, and does not wait long."""
+        return Gateway(self.home, patience=0.0, timeout=_SHORT_TIMEOUT)
+
     def tell(self, op: str, payload: bytes = b"", **fields: object) -> Any:
         """Send a request that changes something. Its token makes a second try harmless."""
         return self.exchange({"op": op, "token": os.urandom(12).hex(), **fields}, payload)[0]
@@ -149,19 +154,13 @@ class Gateway:
 
 
 def not_running(home: Home) -> Unreachable:
-    if (plan := home.plan)["mode"] == "node":
+    if home.plan["mode"] == "node":
         return Unreachable("rota has left this Ray node, since it was idle or the cluster stopped")
     if os.path.exists(home.dozing):
         return Unreachable(
             f"the cluster in {home.path} was idle and has stopped; any job starts it"
         )
-    how = {"head": " --head", "join": " --join {address}", "address": " --address {address}"}
-    options = how.get(plan["mode"], "").format_map(plan) + " --shared" * plan.get(
-        "is_shared", False
-    )
-    return Unreachable(
-        f"the cluster in {home.path} is not running; start it with `rota start{options}`"
-    )
+    return Unreachable(f"the cluster in {home.path} is not running; start it with `rota start`")
 
 
 def socket_path(home: Home) -> str:

@@ -61,6 +61,12 @@ def shared_path() -> str:
     return os.environ.get("ROTA_SHARED_HOME") or "/var/lib/rota"
 
 
+def state_folder() -> str:
+    """Where rota keeps what is this user's own."""
+    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    return os.path.join(state, "rota")
+
+
 class Home:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = os.path.abspath(os.path.expanduser(path))
@@ -72,7 +78,7 @@ class Home:
         # The folder may be on a file server, so each machine has these for itself.
         self.own = self.spool(this_host())
         self.ray_facts = os.path.join(self.own, "ray.json")
-        self._plan = os.path.join(self.own, "plan.json")
+        self.plan_file = os.path.join(self.own, "plan.json")
 
     @classmethod
     def find(cls) -> Home:
@@ -87,8 +93,7 @@ class Home:
     @classmethod
     def personal(cls) -> Home:
         """One for each host name, because a home folder may be shared by many machines."""
-        state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-        return cls(os.path.join(state, "rota", this_host()))
+        return cls(os.path.join(state_folder(), this_host()))
 
     @property
     def is_personal(self) -> bool:
@@ -105,17 +110,17 @@ class Home:
     def plan(self) -> dict[str, Any]:
         """How it was last started on this machine."""
         try:
-            with open(self._plan) as file:
+            with open(self.plan_file) as file:
                 return dict(json.load(file))
         except (OSError, ValueError):
             return {"mode": "local"}
 
     def record(self, plan: Mapping[str, object]) -> None:
         os.makedirs(self.own, 0o700, exist_ok=True)
-        with open(f"{self._plan}.{os.getpid()}", "w") as file:
+        with open(f"{self.plan_file}.{os.getpid()}", "w") as file:
             json.dump(plan, file)
         os.chmod(file.name, 0o644)
-        put_in_place(file.name, self._plan)
+        put_in_place(file.name, self.plan_file)
 
     @property
     def is_member(self) -> bool:

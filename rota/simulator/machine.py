@@ -4,12 +4,14 @@ import heapq
 import math
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from rota.config.hook import SubmitHook
 from rota.config.plug_ins import load_order
 from rota.model.changes import Archive, Changes, Snapshot
 from rota.model.events import HostReported, HostUp
 from rota.model.hosts import HostInfo
-from rota.model.jobs import Cause, Job
+from rota.model.jobs import Cause, Job, JobSpec
 from rota.model.orders import Order, Start, Stop, Suspend
 from rota.model.reports import STOPPED, Ended, Inventory, Kept, Report, Sampled
 from rota.model.units import Moment, Seconds
@@ -17,12 +19,18 @@ from rota.model.usage import Load, Usage
 from rota.state.cluster import ClusterState
 from rota.state.tables import Outside
 
-_OUTSIDE = Outside(load_order, SubmitHook)
+_OUTSIDE = Outside(load_order, SubmitHook, starter="*")  # a log does not say who was an operator
 _IDLE = Load(0.0, (0, 0, 0), 0, 2**59, 0, 0, None, "", "")
 _NO_USAGE = Usage()
 
 
 class _NoArchive:
+    def reasons(self, job_id: int, index: int) -> list[str | None]:
+        return []
+
+    def specs_with_failed_dependencies(self) -> list[tuple[int, JobSpec]]:
+        return []
+
     def job(self, job_id: int) -> Job | None:
         return None
 
@@ -36,6 +44,9 @@ class Machine:
         archive: Archive | None = None,
     ) -> None:
         """`run_time` is asked only when a task starts, and the state machine never sees it."""
+        if (access := snapshot.settings.access).strict_projects is None:  # a log's are as they were
+            access = replace(access, strict_projects=False)
+            snapshot.settings = replace(snapshot.settings, access=access)
         self.state = ClusterState(snapshot, archive or _NoArchive(), _OUTSIDE, now)
         self._run_time = run_time
         self._ends: list[tuple[Moment, int, int]] = []  # a heap, with the job and the attempt

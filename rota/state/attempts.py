@@ -27,6 +27,17 @@ from rota.state.jobs import JobTable
 from rota.state.outbox import Outbox
 
 _MOST_HOSTS_LISTED = 16
+_TO_BE_KILLED: Seconds = 2.0  # from a SIGKILL until a task's processes have gone
+# For the last line of a task's log.
+_WHY_STOPPED = {
+    Intent.CANCEL: "it was cancelled on request",
+    Intent.REQUEUE: "it was requeued on request, and will run again",
+    Intent.PREEMPT: "it was requeued to make room for a superior queue, and will run again",
+    Intent.PART_FAILED: "its part on another host failed",
+    Intent.EXPIRE: "its advance reservation was over; reserve for longer with --time",
+    Intent.HOST_LEAVES: "Ray took its node away; with --retries it runs again elsewhere",
+    Intent.MIGRATE: "it was moved by its checkpoint environment, and will run again",
+}
 
 Outer = TypeVar("Outer")
 Inner = TypeVar("Inner")
@@ -47,8 +58,15 @@ class Lane:
 
 class AttemptTable:
     def __init__(
-        self, snapshot: Snapshot, jobs: JobTable, hosts: HostTable, holds: Holds, outbox: Outbox
+        self,
+        snapshot: Snapshot,
+        jobs: JobTable,
+        hosts: HostTable,
+        holds: Holds,
+        outbox: Outbox,
+        head: str,
     ) -> None:
+        self._head = head
         self._jobs = jobs
         self._hosts = hosts
         self._holds = holds
@@ -121,6 +139,10 @@ class AttemptTable:
         grants = tuple([part.grant() for part in allocation])
         attempt = Attempt(self._last_id, job.id, job.tasks.first(State.PENDING), request, grants)
         attempt.expected, attempt.forecast = expected, forecast
+        if job.survives_loss(attempt.index):
+            settings = self._hosts.site.settings
+            attempt.lease = settings.scheduler.lease
+            attempt.ends_unheard_after = attempt.lease + settings.jobs.kill_grace + _TO_BE_KILLED
 
         if (lane := self._enter(attempt)) is None:
             self._begin(attempt, now)
@@ -177,7 +199,7 @@ class AttemptTable:
             gpus=grant.gpus,
             limits=spec.limits,
             tickets=self.tickets(attempt, grant) if settings.execution.reprioritize else 1.0,
-            rerun=job.progress.requeued or attempt.index in (job.progress.retries_used or ()),
+            rerun=self._jobs.has_run(job, attempt.index),
             queue=grant.queue,
             grants=attempt.grants if is_parallel else (),
             environment=request.environment,
@@ -186,6 +208,7 @@ class AttemptTable:
             kinds=spec.kinds,
             rank=rank,
             address=self._hosts[attempt.host].info.address if is_parallel else "",
+            lease=None if grant.host == self._head else attempt.lease,
         )
 
     def tickets(self, attempt: Attempt, grant: Grant) -> float:
@@ -232,19 +255,21 @@ class AttemptTable:
         self._holds.renew(attempt, now)
         self._outbox.changes.attempts[attempt.id] = attempt
 
-    def recall(self, attempt: Attempt, intent: Intent = Intent.NONE) -> None:
+    def recall(
+        self, attempt: Attempt, intent: Intent = Intent.NONE, *, abort: bool = False
+    ) -> None:
         """Ask for an attempt back. To cancel or requeue it, the host ends it if need be."""
         stopping = intent is not Intent.NONE
         if stopping:
             attempt.intent = intent
             self._outbox.changes.attempts[attempt.id] = attempt
         if intent is Intent.MIGRATE:  # its other parts go on until the checkpoint is saved
-            self._outbox.order(attempt.host, Stop(attempt.id, migrate=True))
+            self._outbox.order(attempt.host, Stop(attempt.id, True, _why_stopped(attempt)))
         elif stopping:
-            self.tell_hosts(attempt, Stop(attempt.id))
+            self.tell_hosts(attempt, Stop(attempt.id, False, _why_stopped(attempt), abort))
         elif attempt.id not in self.unconfirmed:
             self._outbox.order(attempt.host, Recall(attempt.id))
-        self._await_host(attempt)
+        self.await_host(attempt)
 
     def migrate(self, attempt: Attempt, occasion: str) -> bool:
         """Says whether its checkpoint environment moves it on such an occasion."""
@@ -255,9 +280,9 @@ class AttemptTable:
 
     def suspend(self, attempt: Attempt, suspended: bool) -> None:
         self.tell_hosts(attempt, Suspend(attempt.id, suspended))
-        self._await_host(attempt)
+        self.await_host(attempt)
 
-    def _await_host(self, attempt: Attempt) -> None:
+    def await_host(self, attempt: Attempt) -> None:
         if attempt.id not in self.unconfirmed:
             self.unconfirmed.add(attempt.id)
             if (lane := self._lane(attempt)) is not None:
@@ -323,6 +348,13 @@ class AttemptTable:
             progress.started_at = now
         if attempt.host not in progress.hosts and len(progress.hosts) < _MOST_HOSTS_LISTED:
             progress.hosts += (attempt.host,)
+
+
+def _why_stopped(attempt: Attempt) -> str:
+    host, first = next(iter((attempt.ends or {}).items()), ("", None))
+    if attempt.intent is Intent.PART_FAILED and first is not None and first.cause is not None:
+        return f"on {host}, {first.cause.message}"
+    return _WHY_STOPPED[attempt.intent]
 
 
 def _drop(table: dict[Outer, dict[Inner, Value]], outer: Outer, inner: Inner) -> None:

@@ -6,7 +6,7 @@ calls `committed`, and only then lets answers and orders leave.
 
 import math
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 
 from rota.model.attempts import Running
@@ -40,6 +40,7 @@ from rota.model.events import (
 from rota.model.explanations import CycleStats, Why
 from rota.model.hosts import HostView
 from rota.model.jobs import Cause, Target
+from rota.model.people import Caller
 from rota.model.priority import Breakdown, ShareRow
 from rota.model.settings import Settings
 from rota.model.units import Moment, Seconds
@@ -52,11 +53,13 @@ from rota.state import (
     control,
     departure,
     endings,
+    lost_hosts,
     operation,
     overview,
     presence,
     promises,
     reserving,
+    retraction,
     standing,
     timekeeping,
 )
@@ -123,8 +126,7 @@ class ClusterState:
             case HostUp():
                 presence.welcome(tables, news, now)
             case HostDown():
-                if (host := tables.hosts.get(news.host)) is not None and host.up:
-                    tables.hosts.mark_down(host, now)
+                presence.part_with(tables, news, now)
             case Standing():
                 standing.take_standing(tables, news, now)
             case Leased():
@@ -140,8 +142,8 @@ class ClusterState:
     def advance(self, now: Moment, *, may_start: bool = True) -> Changes:
         """Act on what has come due, run a cycle, and hand over all that has changed."""
         tables = self.tables
-        if tables.hosts.down_since or tables.hosts.leaving:
-            presence.give_up_silent(tables, now)
+        if tables.hosts.down_since or tables.hosts.past_grace or tables.hosts.leaving:
+            lost_hosts.give_up_silent(tables, now)
             departure.evict_due(tables, now)
         tables.gates.open_due(now)
         tables.reservations.turn(tables.jobs, tables.attempts, now)
@@ -161,13 +163,27 @@ class ClusterState:
         """Take back what `advance` has just given, to give it again with all that follows."""
         self.tables.outbox.changes = changes
 
+    def retract(
+        self,
+        jobs: Collection[int],
+        reservations: Collection[int],
+        needed_blobs: Collection[bytes],
+        now: Moment,
+    ) -> None:
+        """After `not_committed`, forget the new jobs and reservations among the changes."""
+        retraction.retract_jobs(self.tables, jobs, now)
+        changes = self.tables.outbox.changes
+        changes.blobs = {name: each for name, each in changes.blobs.items() if name in needed_blobs}
+        keys = [key for key in reservations if key in self.tables.reservations]
+        self.command(Unreserve(Caller("", started_cluster=True), keys), now)
+
     def follow_clock(self, clock: Clock, now: Moment) -> Seconds:
         """Call this with each reading of the time. Gives by how much the clock has been set."""
         return timekeeping.follow(self.tables, clock, now)
 
     def stood_still(self, now: Moment) -> None:
         """Call this before `advance` if that comes long after `next_deadline`."""
-        presence.excuse(self.tables, now)
+        lost_hosts.excuse(self.tables, now)
 
     def committed(self) -> None:
         self.tables.jobs.evict(needed=self.tables.gates.dependants)
@@ -180,7 +196,7 @@ class ClusterState:
             return 0.0
         soonest = min(
             tables.gates.next_start_time,
-            presence.next_loss(tables),
+            lost_hosts.next_loss(tables),
             departure.next_eviction(tables) if tables.hosts.leaving else math.inf,
             tables.holds.next_end if tables.jobs.backlog.categories else math.inf,
             tables.conditions.next_turn,
@@ -256,11 +272,14 @@ class ClusterState:
         return self.tables.jobs.backlog.share_rows()
 
     def samples(self) -> dict[int, Usage]:
-        """The totals of running attempts, if the site charges for anything that they use."""
-        weights = self.settings.shares.usage
+        """The totals of running attempts."""
         table = self.tables.attempts
-        attempts = table if weights.cpu or weights.memory or weights.io else ()
-        return {each.id: live.usage for each in attempts if (live := table.live(each))}
+        return {each.id: live.usage for each in table if (live := table.live(each))}
+
+    def charged_samples(self) -> dict[int, Usage]:
+        """The same, but only if the site charges for anything that they use."""
+        weights = self.settings.shares.usage
+        return self.samples() if weights.cpu or weights.memory or weights.io else {}
 
     @property
     def problems(self) -> list[str]:

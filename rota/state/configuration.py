@@ -38,6 +38,12 @@ def configure(tables: Tables, command: Configure, now: Moment) -> Answer:
     }
     for queue in sorted(in_use - settings.queues.keys()):
         answer.notes.append(f'the queue "{queue}" is gone; its running tasks go on')
+    for name in routing.default_queues(settings):
+        if settings.queues[name].users is None and settings.queues[name].subordinates:
+            answer.notes.append(
+                f'the default queue "{name}" has subordinates, so only operators may use it; '
+                'to open it to everybody, give it `users: ["*"]`'
+            )
     for each in tables.reservations:
         if any(grant.queue not in tables.hosts[grant.host].kind.queues for grant in each.grants):
             answer.notes.append(

@@ -1,17 +1,17 @@
 """What users do to jobs: cancel, hold, release, requeue, suspend and resume them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Set
 
 from rota.model.attempts import Attempt, Intent, Pause
 from rota.model.events import Action, Answer, Close, Control, HostLeaving
-from rota.model.ids import Span
+from rota.model.ids import Span, joined, without
 from rota.model.jobs import Job, Target
 from rota.model.people import Caller
-from rota.model.reports import MISSED, RESTORED
+from rota.model.reports import MISSED, NEVER_STARTED, RESTORED, UNDELIVERED
 from rota.model.states import ENDED, QUEUED, State, overall
-from rota.model.units import Moment
+from rota.model.units import Moment, plural
 from rota.policies.access import require_owner
-from rota.state import departure
+from rota.state import departure, dependants, lost_hosts
 from rota.state.endings import CANCELLED
 from rota.state.permission import queue_is_full
 from rota.state.tables import Tables
@@ -22,11 +22,12 @@ _STARTER = Caller("", started_cluster=True)
 class _Selection:
     """The tasks of one job that a command is about."""
 
-    def __init__(self, tables: Tables, target: Target, states: frozenset[State]) -> None:
+    def __init__(self, tables: Tables, target: Target, command: Control) -> None:
         self.target = target
         self.job: Job = tables.jobs[target.job]
         self.span: Span = self.job.spec.span(target)
-        self.states = states
+        self.states, self.is_named = command.states, command.are_named
+        self.left_out: str | None = None
         self.awaiting: list[int] = []
         self.obstacle: str | None = None
         self._tables = tables
@@ -42,12 +43,31 @@ class _Selection:
     def recall(self, intent: Intent, *states: State) -> int:
         attempts = self.attempts(*states)
         for attempt in attempts:
-            self._tables.attempts.recall(attempt, intent)
+            is_insistent = intent is Intent.CANCEL and attempt.intent is intent and self.is_named
+            self._tables.attempts.recall(attempt, intent, abort=is_insistent)
             self.awaiting.append(attempt.id)
         return len(attempts)
 
     def move(self, states: frozenset[State], to: State, now: Moment) -> int:
         return self._tables.jobs.move_all(self.job, self.span, states & self.states, to, now)
+
+    def spans(self, states: Set[State]) -> list[Span]:
+        return self.job.tasks.spans(self.span, states & self.states)
+
+    def in_error_for(self, test: Callable[[str | None], bool]) -> list[Span]:
+        """The tasks that are in error, and whose latest attempt ended for such a reason."""
+        indexes = (index for span in self.spans({State.ERROR}) for index in range(*span))
+        latest = ((index, self._tables.jobs.reasons(self.job, index)[-1:]) for index in indexes)
+        return [(index, index + 1) for index, reasons in latest if any(map(test, reasons))]
+
+    def leave_out(self, spans: list[Span], why: str) -> tuple[Span, ...]:
+        """Only naming a job does what cannot be undone to these tasks."""
+        if self.is_named or not spans:
+            return ()
+        count = sum(stop - start for start, stop in spans)
+        what = f"{plural(count, 'task')} of " if self.job.spec.array else ""
+        self.left_out = f"left out {what}job {self.target}: {why}"
+        return joined(spans)
 
 
 def control(tables: Tables, command: Control, now: Moment) -> Answer:
@@ -57,7 +77,7 @@ def control(tables: Tables, command: Control, now: Moment) -> Answer:
             command.caller, target.job, tables.jobs[target.job].spec.user, tables.settings
         )
     targets = sorted(dict.fromkeys(command.targets), key=lambda target: target.job)
-    selections = [_Selection(tables, target, command.states) for target in targets]
+    selections = [_Selection(tables, target, command) for target in targets]
     act, already_done = _ACTIONS[command.action]
 
     answer = Answer()
@@ -65,8 +85,12 @@ def control(tables: Tables, command: Control, now: Moment) -> Answer:
         count = act(tables, selection, now)
         answer.awaiting += selection.awaiting
         state = overall(selection.job.tasks.count(selection.span))
+        if selection.left_out is not None:
+            answer.left_out.append(selection.left_out)
         if count:
             answer.changed[str(selection.target)] = count
+        elif selection.left_out is not None:
+            continue
         elif selection.obstacle is not None:
             answer.unaffected.append(selection.obstacle)
         elif state in already_done:
@@ -76,6 +100,13 @@ def control(tables: Tables, command: Control, now: Moment) -> Answer:
             answer.unaffected.append(
                 f"nothing to {command.action.value}: job {selection.target} {verb} {state.label}"
             )
+
+    if command.action is Action.REQUEUE:
+        requeued = [each.job for each in selections if str(each.target) in answer.changed]
+        answer.notes += [
+            f"job {job} waits again, since it was cancelled only for a job that it needs"
+            for job in dependants.bring_back(tables, requeued, now)
+        ]
     return answer
 
 
@@ -92,6 +123,8 @@ def close(tables: Tables, command: Close, now: Moment) -> Answer:
     for attempt in tables.attempts.ahead.values():
         tables.attempts.recall(attempt)
         answer.awaiting.append(attempt.id)
+    for host in (host for host in tables.hosts if host.up):
+        answer.awaiting += lost_hosts.lift_leases(tables, host)
     return answer
 
 
@@ -105,7 +138,16 @@ def _close_host(tables: Tables, name: str, kill: bool, now: Moment) -> Answer:
 
 
 def _cancel(tables: Tables, tasks: _Selection, now: Moment) -> int:
-    count = tables.jobs.withdraw(tasks.job, tasks.span, QUEUED & tasks.states, CANCELLED, now)
+    job, progress = tasks.job, tasks.job.progress
+    how = f"`rota deliver {job.id}` brings its outputs, and `rota cancel {job.id}` gives them up"
+    kept = tasks.leave_out(tasks.in_error_for(lambda reason: reason == UNDELIVERED), how)
+    if job.spec.dependencies and (spans := tasks.spans(set(State) - ENDED | {State.CANCELLED})):
+        progress.cancelled_on_request = joined([*progress.cancelled_on_request, *spans])
+        tables.jobs.touch(job)
+    count = sum(
+        tables.jobs.withdraw(job, span, QUEUED, CANCELLED, now)
+        for span in without(tasks.spans(QUEUED), kept)
+    )
     return count + tasks.recall(Intent.CANCEL, State.AHEAD, State.RUNNING, State.SUSPENDED)
 
 
@@ -127,11 +169,20 @@ def _hold(tables: Tables, tasks: _Selection, now: Moment) -> int:
 
 
 def _release(tables: Tables, tasks: _Selection, now: Moment) -> int:
-    count = tasks.move(frozenset({State.HELD, State.ERROR}), State.WAITING, now)
-    if count:
-        if (cause := tasks.job.progress.cause) and cause.code in (MISSED, RESTORED):
-            tasks.job.progress.cause = None
-        tables.gates.watch(tasks.job, now)
+    job, cause = tasks.job, tasks.job.progress.cause
+    doubtful = tasks.in_error_for(lambda reason: reason not in NEVER_STARTED)
+    if cause is not None and cause.code == RESTORED:
+        doubtful += tasks.spans({State.HELD})
+    how = f"it may have run already, and `rota release {job.id}` runs it again"
+    spans = list(without(tasks.spans({State.HELD, State.ERROR}), tasks.leave_out(doubtful, how)))
+
+    job.progress.requeued |= bool(tasks.spans({State.ERROR}))
+    for span in spans:
+        tables.jobs.move(job, span, State.WAITING, now)
+    if count := sum(stop - start for start, stop in spans):
+        if cause is not None and cause.code in (MISSED, RESTORED) and tasks.left_out is None:
+            job.progress.cause = None
+        tables.gates.watch(job, now)
     for attempt in tasks.attempts(State.AHEAD, State.RUNNING, State.SUSPENDED):
         if attempt.held:
             tables.attempts.set_held(attempt, False)
@@ -151,6 +202,9 @@ def _requeue(tables: Tables, tasks: _Selection, now: Moment) -> int:
         tasks.obstacle = f"job {tasks.target} is not requeued: reservation {key} is over; {how}"
         return 0
 
+    progress, returning = job.progress, joined(tasks.spans(ENDED | {State.ERROR}))
+    progress.cancelled_on_request = tuple(without(progress.cancelled_on_request, returning))
+    progress.cancelled_while_held = tuple(without(progress.cancelled_while_held, returning))
     count = tasks.move(ENDED | {State.ERROR}, State.WAITING, now)
     if count:
         cancelled = job.tasks.counts[State.CANCELLED]

@@ -8,6 +8,8 @@ from rota.model.jobs import Cause, Job
 from rota.model.marks import ERROR, Mark
 from rota.model.reports import (
     HOST_FAULT,
+    HOST_LOST,
+    LEASE_EXPIRED,
     MIGRATED,
     MISSED,
     PROLOG_FAILED,
@@ -121,6 +123,9 @@ def delivered(tables: Tables, command: Delivered, now: Moment) -> Answer:
     job = tables.jobs[command.target.job]
     cause = command.cause or (Cause.of_exit(command.exit_code) if command.exit_code else None)
     state = State.SUCCEEDED if cause is None else State.FAILED
+    if cause is not None and cause.code == STOPPED:
+        state, cause = State.CANCELLED, CANCELLED
+        job.progress.withdrawn = cause
     if job.tasks.spans(span := job.spec.span(command.target), {State.ERROR}):
         job.progress.cause, job.progress.exit_code = cause, command.exit_code
     count = tables.jobs.move_all(job, span, {State.ERROR}, state, now)
@@ -134,8 +139,11 @@ def _outcome(attempt: Attempt, report: Ended) -> tuple[State, Cause | None]:
         return State.FAILED, Cause.of_exit(report.exit_code)
     if report.cause.code in (STOPPED, MIGRATED):
         return _STOPPED.get(attempt.intent, _STOPPED[Intent.NONE])
+    if report.cause.code == LEASE_EXPIRED:  # rota ended it, so it uses up no retry
+        is_for_good = attempt.intent in FOR_GOOD
+        return _STOPPED[attempt.intent] if is_for_good else (State.CANCELLED, report.cause)
     if report.cause.code in _IN_ERROR:
-        if attempt.intent in FOR_GOOD:
+        if attempt.intent in FOR_GOOD and report.cause.code != UNDELIVERED:
             return _STOPPED[attempt.intent]
         return State.ERROR, report.cause
     return State.FAILED, report.cause
@@ -150,6 +158,11 @@ def _conclude(
     now: Moment,
 ) -> None:
     job = tables.jobs[attempt.job]
+    would_run_again = attempt.intent is Intent.REQUEUE or job.survives_loss(attempt.index)
+    would_overlap = attempt.may_still_run and would_run_again and attempt.intent not in FOR_GOOD
+    if would_overlap and cause is not None and outcome is not State.ERROR:
+        how = "and the task may still be running there; release it to run it all the same"
+        outcome, cause = State.ERROR, Cause(HOST_LOST, f"{cause.message}, {how}")
     record = Record(
         attempt=attempt,
         spec=job.spec,
@@ -161,6 +174,7 @@ def _conclude(
         cause=cause,
         usage=report.usage,
         curve=report.curve,
+        warning=report.warning,
     )
     tables.outbox.changes.records.append(record)
     tables.attempts.remove(attempt, now)
@@ -171,11 +185,12 @@ def _conclude(
     retries_used = retries.pop(attempt.index, 0)
     was_moved = attempt.intent in (Intent.PREEMPT, Intent.MIGRATE) and outcome is State.CANCELLED
     code, manner = cause and cause.code, job.spec.manner
-    is_rerun = code == "host_lost" and (
+    is_rerun = code == HOST_LOST and (
         (manner is not None and manner.rerunnable) or job.spec.moves_on("loss")
     )
-    goes_again = is_rerun or code in (PROLOG_FAILED, "asked_again")
-    if attempt.intent is Intent.REQUEUE or was_moved or goes_again:
+    goes_again = is_rerun or code in (PROLOG_FAILED, LEASE_EXPIRED, "asked_again")
+    may_go_on = not (would_overlap and outcome is State.ERROR)
+    if may_go_on and (attempt.intent is Intent.REQUEUE or was_moved or goes_again):
         job.progress.requeued = True
         if retries_used:
             retries[attempt.index] = retries_used
@@ -183,11 +198,10 @@ def _conclude(
     elif code == MISSED:
         job.progress.cause = cause
         tables.jobs.move(job, span, State.HELD, now)
-    elif _may_retry(job, record, retries_used):
+    elif may_go_on and _may_retry(job, record, retries_used):
         retries[attempt.index] = retries_used + 1
         _queue_again(tables, job, attempt, now)
     else:
-        job.progress.requeued |= code == "asked_error"
         job.progress.cause, job.progress.exit_code = cause, report.exit_code
         tables.jobs.move(job, span, outcome, now if outcome in QUEUED else report.ended_at)
 
@@ -195,7 +209,7 @@ def _conclude(
 def _may_retry(job: Job, record: Record, retries_used: int) -> bool:
     if retries_used >= job.spec.retries or record.attempt.intent in FOR_GOOD:
         return False
-    was_lost = record.cause is not None and record.cause.code == "host_lost"
+    was_lost = record.cause is not None and record.cause.code == HOST_LOST
     return record.state is State.FAILED or was_lost
 
 
@@ -209,6 +223,7 @@ def _queue_again(tables: Tables, job: Job, attempt: Attempt, now: Moment) -> Non
 def _add_up(job: Job, record: Record) -> None:
     progress = job.progress
     progress.attempts += 1
+    progress.was_warned |= record.warning is not None
     if progress.usage is None:
         progress.usage = copy(record.usage)
     else:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from rota.model.errors import Refused
 from rota.model.ids import Span
 from rota.model.jobs import After, Cause, Dependency, Job, JobSpec, Target
-from rota.model.reports import MISSED
+from rota.model.reports import DEPENDENCY_FAILED, MISSED
 from rota.model.states import ENDED, State
 from rota.model.units import Moment, format_moment
 from rota.state.jobs import JobTable
@@ -214,4 +214,4 @@ def _task_ids(job: Job, start: int, stop: int) -> tuple[int, int] | None:
 
 def _unmeetable(target: Target, state: State) -> Cause:
     fate = "failed" if state is State.FAILED else "was cancelled"
-    return Cause("dependency_failed", f"it needed job {target} to succeed, which {fate}")
+    return Cause(DEPENDENCY_FAILED, f"it needed job {target} to succeed, which {fate}")

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from rota.model.capacity import Lease
 from rota.model.hosts import HostInfo
+from rota.model.limits import UNRESERVED_ALLOWANCE
 from rota.model.resources import Resource
 from rota.model.settings import Settings
 from rota.model.units import Moment
@@ -25,7 +26,8 @@ class HostTable:
         self._by_name: dict[str, Host] = {}
         self.failing: dict[str, str] = {}  # why each is closed
         self.slots = 0
-        self.down_since: dict[str, Moment] = {}  # oldest first, until they are given up
+        self.down_since: dict[str, Moment] = {}  # oldest first, until their grace time is over
+        self.past_grace: dict[str, Moment] = {}  # and from then until their tasks are given up
         self.changed: dict[Host, None] = {}  # so their queues' states are due for a review
         self.configure(settings)
 
@@ -81,6 +83,7 @@ class HostTable:
             self.slots -= host.info.cpus
             self.unleased_cpus -= host.unleased_cpus
             self.down_since.pop(host.info.name, None)
+            self.past_grace.pop(host.info.name, None)
             self.changed.pop(host, None)
 
     def set_lease(self, name: str, lease: Lease | None) -> None:
@@ -118,6 +121,7 @@ class HostTable:
 
     def mark_up(self, host: Host) -> None:
         host.up = True
+        self.past_grace.pop(host.info.name, None)
         self.down_since.pop(host.info.name, None)
         self.changed[host] = None
 
@@ -153,6 +157,19 @@ class HostTable:
             self.index.note(host, has_gained=True)
         if host.kind.has_thresholds:
             self.changed[host] = None
+
+    def count_unreserved(self, host: Host) -> None:
+        """What tasks use that asked for no memory is not given out, or the host would end them."""
+        using = [
+            live.current.rss
+            for key, live in host.live.items()
+            if key in host.attempts and not host.attempts[key].total.memory
+        ]
+        used = sum(using) if max(using, default=0) > UNRESERVED_ALLOWANCE else 0
+        if used != (pool := host.pools["memory"]).foreign:
+            has_gained = used < pool.foreign
+            pool.resize(pool.capacity, used)
+            self.index.note(host, has_gained=has_gained)
 
     def change_all(self) -> None:
         self.changed = dict.fromkeys(self)

@@ -5,8 +5,9 @@ from collections.abc import Container, Iterator, Set
 
 from rota.model.changes import Archive, Move, Snapshot
 from rota.model.errors import NotFound
-from rota.model.ids import Span
+from rota.model.ids import Span, joined
 from rota.model.jobs import Cause, Job, JobSpec, Progress, compact
+from rota.model.reports import DEPENDENCY_FAILED, NEVER_STARTED
 from rota.model.states import ENDED, State
 from rota.model.taskmap import TaskMap
 from rota.model.units import Moment
@@ -63,6 +64,36 @@ class JobTable:
             self._jobs[job_id] = job
             self._leaving.add(job_id)
         return job
+
+    def reasons(self, job: Job, index: int) -> list[str | None]:
+        """Why each attempt of a task ended, the oldest first."""
+        unwritten = (
+            None if record.cause is None else record.cause.code
+            for record in self._outbox.changes.records
+            if record.attempt.job == job.id and record.attempt.index == index
+        )
+        return [*self._archive.reasons(job.id, index), *unwritten]
+
+    def has_run(self, job: Job, index: int) -> bool:
+        """Whether a task's command has been started before."""
+        if not job.progress.requeued and index not in (job.progress.retries_used or ()):
+            return False
+        return any(reason not in NEVER_STARTED for reason in self.reasons(job, index))
+
+    def cancelled_for_dependencies(self) -> dict[int, set[int]]:
+        """By job, those that wait for it and have had a task cancelled for some dependency."""
+        specs = dict(self._archive.specs_with_failed_dependencies())
+        unwritten = self._outbox.changes.jobs.values()
+        specs |= {job.id: job.spec for job in unwritten if job.progress.dependency_failed}
+        found: dict[int, set[int]] = {}
+        for job_id, spec in specs.items():
+            for dependency in spec.dependencies:
+                found.setdefault(dependency.target.job, set()).add(job_id)
+        return found
+
+    def erase(self, job_id: int) -> None:
+        """Forget an ended job that has never reached the store."""
+        del self._jobs[job_id], self._outbox.changes.jobs[job_id]
 
     def add(self, spec: JobSpec, state: State, now: Moment) -> Job:
         self._last_id += 1
@@ -124,9 +155,14 @@ class JobTable:
         self, job: Job, span: Span, states: Container[State], cause: Cause, now: Moment
     ) -> int:
         """Cancel tasks that are on no host."""
+        progress = job.progress
         if job.tasks.spans(span, states):
-            job.progress.withdrawn = job.progress.cause = cause
-            job.progress.exit_code = None
+            progress.withdrawn = progress.cause = cause
+            progress.exit_code = None
+            if cause.code == DEPENDENCY_FAILED:
+                progress.dependency_failed = True
+                if held := job.tasks.spans(span, {State.HELD}):
+                    progress.cancelled_while_held = joined([*progress.cancelled_while_held, *held])
         return self.move_all(job, span, states, State.CANCELLED, now)
 
     def evict(self, needed: Container[int]) -> None:

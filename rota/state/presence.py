@@ -1,22 +1,26 @@
-"""Hosts coming, reporting, going and being given up."""
-
-import math
+"""Hosts coming, reporting and going."""
 
 from msgspec.structs import replace
 
 from rota.model.attempts import Attempt, Intent
-from rota.model.events import HostReported, HostUp
+from rota.model.changes import HostMove
+from rota.model.events import HostDown, HostReported, HostUp
 from rota.model.hosts import HostInfo
-from rota.model.jobs import Cause
 from rota.model.orders import Arrange, Stop
-from rota.model.reports import RESTORED, Ended, Kept, Probed, Returned, Sampled
+from rota.model.reports import Ended, Kept, Probed, Returned, Sampled
 from rota.model.states import State
-from rota.model.units import Moment, Seconds, format_duration
+from rota.model.units import Moment
 from rota.policies.hosts import Host
-from rota.state import parts
+from rota.state import lost_hosts, parts
 from rota.state.tables import Tables
 
-_TO_CALL_AGAIN: Seconds = 30.0
+_GIVEN_UP = "the scheduler had given it up while its host was out of touch"
+
+
+def part_with(tables: Tables, event: HostDown, now: Moment) -> None:
+    if (host := tables.hosts.get(event.host)) is not None and host.up:
+        tables.hosts.mark_down(host, now)
+        tables.outbox.changes.host_moves.append(HostMove(now, event.host, "down"))
 
 
 def welcome(tables: Tables, event: HostUp, now: Moment) -> None:
@@ -24,7 +28,8 @@ def welcome(tables: Tables, event: HostUp, now: Moment) -> None:
     name, inventory = event.info.name, event.inventory
     known = tables.hosts.get(name)
     remembers = known is not None and known.info.incarnation == event.info.incarnation
-    loss = _loss(known, f"host {name} was restarted")
+    loss = lost_hosts.loss(known, f"host {name} was restarted")
+    tables.outbox.changes.host_moves.append(HostMove(now, name, "up"))
     if known is None or known.info != event.info:
         tables.outbox.changes.hosts[name] = event.info
     has_new_values = known is not None and _advertised(known.info) != _advertised(event.info)
@@ -36,7 +41,7 @@ def welcome(tables: Tables, event: HostUp, now: Moment) -> None:
     tables.outbox.changes.orders.pop(name, None)
     arrange(tables, host)
     held = {*inventory.running, *(report.attempt for report in inventory.ended)}
-    for attempt in _last_first(tables, name):
+    for attempt in lost_hosts.attempts_on(tables, name):
         if attempt.id in held:
             continue
         if remembers:
@@ -50,7 +55,7 @@ def welcome(tables: Tables, event: HostUp, now: Moment) -> None:
         running = tables.attempts.get(attempt_id)
         if running is None or not _awaits(running, name):
             host.stale.add(attempt_id)
-            tables.outbox.order(name, Stop(attempt_id))
+            tables.outbox.order(name, Stop(attempt_id, why=_GIVEN_UP))
         else:
             if name == running.host:
                 tables.attempts.confirm(running)
@@ -62,6 +67,8 @@ def welcome(tables: Tables, event: HostUp, now: Moment) -> None:
             if suspended != (attempt_id in inventory.suspended):
                 tables.attempts.suspend(running, suspended)
     tables.hosts.mark_up(host)
+    if tables.closed:
+        lost_hosts.lift_leases(tables, host)
 
 
 def _advertised(info: HostInfo) -> tuple[object, ...]:
@@ -69,7 +76,8 @@ def _advertised(info: HostInfo) -> tuple[object, ...]:
 
 
 def arrange(tables: Tables, host: Host) -> None:
-    tables.outbox.order(host.info.name, Arrange(tables.settings.execution, bool(host.info.gpus)))
+    info = host.info
+    tables.outbox.order(info.name, Arrange(tables.settings.execution, bool(info.gpus), info.memory))
 
 
 def receive(tables: Tables, event: HostReported, now: Moment) -> None:
@@ -78,6 +86,8 @@ def receive(tables: Tables, event: HostReported, now: Moment) -> None:
         if isinstance(report, Sampled):
             tables.hosts.note_load(host, report.load, now)
             host.live = {live.attempt: live for live in report.tasks}
+            tables.hosts.count_unreserved(host)
+            lost_hosts.restore_leases(tables, host)
             continue
         if isinstance(report, Probed):
             info = replace(host.info, capabilities=report.capabilities)
@@ -98,49 +108,11 @@ def receive(tables: Tables, event: HostReported, now: Moment) -> None:
                 parts.take_back(tables, attempt, event.host, now)
             case Kept() if event.host == attempt.host:
                 tables.attempts.confirm(attempt)
+    if host.pools["memory"].foreign:
+        tables.hosts.count_unreserved(host)
 
 
 def _awaits(attempt: Attempt, host: str) -> bool:
     if len(attempt.grants) == 1:
         return attempt.host == host
     return host in attempt.hosts and not attempt.has_ended_on(host)
-
-
-def next_loss(tables: Tables) -> Moment:
-    for since in tables.hosts.down_since.values():
-        return since + tables.settings.scheduler.host_grace
-    return math.inf
-
-
-def excuse(tables: Tables, now: Moment) -> None:
-    """The scheduler has stood still, so a host may have been calling in vain."""
-    grace, hosts = tables.settings.scheduler.host_grace, tables.hosts
-    earliest = now - max(grace - _TO_CALL_AGAIN, 0.0)
-    hosts.down_since = {name: max(since, earliest) for name, since in hosts.down_since.items()}
-
-
-def give_up_silent(tables: Tables, now: Moment) -> None:
-    while next_loss(tables) <= now:
-        name = next(iter(tables.hosts.down_since))
-        del tables.hosts.down_since[name]
-        grace = format_duration(tables.settings.scheduler.host_grace)
-        loss = _loss(tables.hosts[name], f"host {name} did not answer for {grace}")
-        for attempt in _last_first(tables, name):
-            parts.lose(tables, attempt, name, loss, now)
-
-
-def _loss(host: Host | None, why: str) -> Cause:
-    if host is None or host.info.incarnation != RESTORED:
-        return Cause("host_lost", why)
-    return Cause(
-        RESTORED,
-        f"the store was restored from a backup, and host {host.info.name} cannot tell of the task, "
-        "which has probably run; release it to run it again",
-    )
-
-
-def _last_first(tables: Tables, host: str) -> list[Attempt]:
-    """In this order no look-ahead moves up into a slot only to be removed next."""
-    guests = [each for each in tables.hosts[host].attempts.values() if each.host != host]
-    attempts = [*tables.attempts.on_host(host)[::-1], *guests]
-    return [each for each in attempts if not each.has_ended_on(host)]

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Hashable, Mapping
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from rota.model.changes import Archive, Snapshot
 from rota.model.events import Standing
 from rota.model.hosts import HostInfo
@@ -35,11 +37,13 @@ Routed = tuple[Request, Seconds | None, tuple[str, ...]]
 
 
 class Outside(NamedTuple):
-    """What the state machine cannot do itself. The stopwatch only times a cycle's phases."""
+    """What the state machine cannot do or know itself. The stopwatch times a cycle's phases."""
 
     load_order: Callable[[str], OrderFunction]
     load_hook: Callable[[str], SubmitHook]
     stopwatch: Callable[[], Seconds] | None = None
+    starter: str = ""  # the user who started the cluster
+    head: str = ""  # the host that the scheduler runs on
 
 
 class Tables:
@@ -57,9 +61,9 @@ class Tables:
 
         # Every host is down until it says otherwise, and its grace time starts now: the time
         # without a scheduler is not held against it.
-        self.hosts = HostTable(self.settings)
+        self.hosts = HostTable(self._settings_for_hosts())
         if self.hosts.take_names(snapshot.hosts):
-            self.hosts.configure(self.settings)
+            self.hosts.configure(self._settings_for_hosts())
         self.prospects = Prospects(self.hosts, [])
         for info in snapshot.hosts:
             self.hosts.mark_down(self.hosts.describe(info), now)
@@ -69,7 +73,9 @@ class Tables:
 
         self.holds = Holds(self.hosts)
         self.jobs = JobTable(snapshot, archive, self.outbox, self._new_backlog())
-        self.attempts = AttemptTable(snapshot, self.jobs, self.hosts, self.holds, self.outbox)
+        self.attempts = AttemptTable(
+            snapshot, self.jobs, self.hosts, self.holds, self.outbox, outside.head
+        )
         self.suspensions = Suspensions(self.jobs, self.hosts, self.attempts, self.conditions)
         self.quarantine = Quarantine(self.hosts, self.jobs)
         self._restore_holds(now)
@@ -93,7 +99,7 @@ class Tables:
     def refurnish(self, now: Moment) -> None:
         """Make all pools and categories afresh, under whatever runs and waits."""
         self.routes.clear()
-        self.hosts.configure(self.settings)
+        self.hosts.configure(self._settings_for_hosts())
         self.prospects = Prospects(self.hosts, self.prospects.infos)
         self.conditions.reset()
         self.reservations.restore()
@@ -123,6 +129,12 @@ class Tables:
     def likely_duration(self, job: Job) -> Seconds:
         forecast = self.forecasts.of(job.spec.user, job.spec.request)
         return max(forecast.mean, 1.0) if forecast else self.settings.backfill.default_duration
+
+    def _settings_for_hosts(self) -> Settings:
+        """Queues go by lists of users, so there the starter is listed among the operators."""
+        access = self.settings.access
+        operators = (*access.operators, self.outside.starter)
+        return replace(self.settings, access=replace(access, operators=operators))
 
     def _restore_holds(self, now: Moment) -> None:
         self.holds.forget()

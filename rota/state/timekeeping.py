@@ -22,6 +22,7 @@ def follow(tables: Tables, clock: Clock, now: Moment) -> Seconds:
 def _shift(tables: Tables, by: Seconds) -> None:
     hosts = tables.hosts
     hosts.down_since = {name: since + by for name, since in hosts.down_since.items()}
+    hosts.past_grace = {name: since + by for name, since in hosts.past_grace.items()}
     hosts.leaving = {host: deadline + by for host, deadline in hosts.leaving.items()}
     tables.quarantine.shift(by)
     tables.suspensions.shift(by)

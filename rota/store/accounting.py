@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
@@ -20,28 +21,79 @@ Grouping = Literal["user", "project", "queue"]
 _PAGE = 5000
 _RECALLED = 50_000
 _GROUP_COLUMNS = {"user": "user", "project": "project", "queue": "queue"}
+_OF_USE = (
+    "job", "user", "project", "queue", "state", "started_at", "ended_at", "cpus", "gpus",
+    "user_cpu", "system_cpu", "max_rss", "suspended_seconds",
+)  # fmt: skip
 
 
-def usage(database: sqlite3.Connection, by: Grouping, scope: Scope) -> list[UsageRow]:
-    """Totals over the attempts that have ended, the largest first."""
+def usage(
+    database: sqlite3.Connection,
+    by: Grouping,
+    scope: Scope,
+    samples: Mapping[int, Usage] | None = None,
+) -> list[UsageRow]:
+    """Totals over the attempts that ran in a period, running ones too, the largest first.
+
+    An attempt counts for the part of it that lies in the period, as if its use were even, and fails
+    in the period in which it ended. `samples` has what running attempts have used so far.
+    """
     condition, values = within(scope)
+    running = ", ".join(f"json_extract(value, '$[{at}]')" for at in range(len(_OF_USE)))
     found = database.execute(
         f"""
-        SELECT {_GROUP_COLUMNS[by]}, count(DISTINCT job), count(*), sum(state = 'failed'),
+        SELECT {_GROUP_COLUMNS[by]}, count(DISTINCT job), count(*),
+            sum(state = 'failed' AND ended_at < {_end_of(scope)!r}),
             total(run), total(run * cpus) AS slots, total(run * gpus), total(cpu), max(max_rss),
-            total(cpu) / nullif(total({rows.RUN_SECONDS} * cpus), 0)
-        FROM (SELECT *, ended_at - started_at AS run, user_cpu + system_cpu AS cpu FROM records)
+            total(cpu) / nullif(total(part * {rows.RUN_SECONDS} * cpus), 0)
+        FROM (
+            SELECT *, part * (ended_at - started_at) AS run, part * (user_cpu + system_cpu) AS cpu
+            FROM (
+                SELECT *, {part_within(scope)} AS part FROM (
+                    SELECT {", ".join(_OF_USE)} FROM records
+                    UNION ALL SELECT {running} FROM json_each(?)
+                )
+            )
+        )
         WHERE {condition} GROUP BY 1 ORDER BY slots DESC
         """,
-        values,
+        [json.dumps(list(_running_use(database, samples or {}))), *values],
     )
     return [UsageRow(*row) for row in found]
 
 
+def _running_use(
+    database: sqlite3.Connection, samples: Mapping[int, Usage]
+) -> Iterator[tuple[object, ...]]:
+    """As records would have it if the running attempts ended now."""
+    now = time.time()
+    for body, user, project in database.execute(
+        "SELECT body, user, project FROM attempts JOIN jobs ON jobs.id = attempts.job "
+        "WHERE started_at IS NOT NULL"
+    ):
+        attempt = rows.decode_attempt(body)
+        used, held = samples.get(attempt.id) or Usage(), attempt.total
+        yield (
+            *(attempt.job, user, project, attempt.grants[0].queue, "running"),
+            *(attempt.started_at, max(now, attempt.started_at or now), held.cpus, held.gpus),
+            *(used.user_cpu, used.system_cpu, used.max_rss, used.suspended_seconds),
+        )
+
+
+def part_within(scope: Scope) -> str:
+    """An expression for the part of a record's run that lies in the period, from 0 to 1."""
+    overlap = f"min(ended_at, {_end_of(scope)!r}) - max(started_at, {float(scope.since)!r})"
+    return f"coalesce(({overlap}) / nullif(ended_at - started_at, 0), 1)"
+
+
+def _end_of(scope: Scope) -> float:
+    return 1e99 if scope.until is None else float(scope.until)
+
+
 def within(scope: Scope) -> tuple[str, list[object]]:
     """A condition on records, and the values for its marks."""
-    conditions = ["ended_at BETWEEN ? AND ?"]
-    values: list[object] = [scope.since, 1e99 if scope.until is None else scope.until]
+    conditions = ["ended_at >= ? AND started_at < ?"]
+    values: list[object] = [scope.since, _end_of(scope)]
     for column, names in (
         ("user", scope.users),
         ("project", scope.projects),
@@ -140,4 +192,5 @@ def held_now(
 
 
 def resets(database: sqlite3.Connection) -> dict[Account, Moment]:
-    return {(user, project): at for user, project, at in database.execute("SELECT * FROM resets")}
+    found = database.execute("SELECT user, project, at FROM resets")
+    return {(user, project): at for user, project, at in found}

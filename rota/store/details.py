@@ -9,16 +9,19 @@ from msgspec.structs import asdict
 from rota.model import sweeps
 from rota.model.jobs import After, Target
 from rota.model.kinds import Kinds
-from rota.model.outputs import default_name, output_path, result_name
+from rota.model.launch import Launch
+from rota.model.outputs import default_name, output_path, placeholders, result_name
 from rota.model.staging import shown
-from rota.model.states import State
+from rota.model.states import ENDED, State
 from rota.model.usage import Usage
 from rota.model.views import Selection
 from rota.store import listing, rows
 
 _MOST_ATTEMPTS = 100
+_REQUEUED_FROM = (*ENDED, State.ERROR, State.RUNNING, State.SUSPENDED)
 _HISTORY = (
-    "host", "started_at", "ended_at", "state", "exit_code", "reason", "message", "max_rss"
+    "host", "started_at", "ended_at", "state", "exit_code", "reason", "message", "warning",
+    "max_rss",
 )  # fmt: skip
 
 
@@ -58,6 +61,7 @@ def details(database: sqlite3.Connection, target: Target) -> dict[str, Any]:
         "kinds": _kinds(spec.kinds or Kinds()),
         "limits": asdict(spec.limits),
         "usage": found.progress.usage or Usage(),
+        "warning": latest_warning(database, target),
     }
     for kind in After:
         fields[kind.value] = [str(each.target) for each in spec.dependencies if each.kind is kind]
@@ -113,18 +117,63 @@ def output(
     if stream == "result_file":
         pattern = result_name(spec.array is not None)
     folder, task = os.fsdecode(launch.cwd), spec.task_id(span[0])
-    path = output_path(folder, pattern, target.job, task, host or "")
+    sweep = sweeps.values_of(launch.sweep, task or 1)
+    path = output_path(folder, pattern, placeholders(target.job, task, host or "", sweep))
     staging = spec.kinds and spec.kinds.staging
     return spec.user, staging.host if staging and host else host, path
 
 
-def in_error_on(database: sqlite3.Connection, target: Target, reason: str) -> str | None:
-    """The host of a task's latest attempt, if that left it in error for this reason."""
+def scripts(database: sqlite3.Connection, selection: Selection, user: str) -> list[dict[str, Any]]:
+    """The scripts of a user's selected jobs, each with its original's path and its jobs."""
+    by_launch: dict[bytes, dict[str, None]] = {}
+    for found in listing.find(database, selection):
+        has_run = any(found.counts[state] for state in _REQUEUED_FROM)
+        if found.spec.user == user and has_run:
+            by_launch.setdefault(found.spec.launch, {})[str(found.target.job)] = None
+
+    found_scripts: dict[object, dict[str, Any]] = {}
+    for name, ids in by_launch.items():
+        launch = rows.read_launch(database, name)
+        if launch.script is None:
+            continue
+        key = _original_path(launch), launch.script, launch.interpreter
+        if key not in found_scripts:
+            found_scripts[key] = {
+                "path": os.fsdecode(key[0]),
+                "copy": rows.read_blob(database, launch.script),
+                "interpreter": list(map(os.fsdecode, launch.interpreter)),
+                "is_from_qsub": launch.origin is not None and not launch.is_native,
+                "ids": [],
+            }
+        found_scripts[key]["ids"] += ids
+    return list(found_scripts.values())
+
+
+def _original_path(launch: Launch) -> bytes:
+    """qsub keeps the path as it was typed, and a snapshot has its own copy."""
+    path = os.path.join(launch.variables.get(b"SGE_O_WORKDIR", launch.cwd), launch.command[0])
+    if launch.snapshot is not None and path.startswith(launch.snapshot + b"/"):
+        return launch.cwd + path.removeprefix(launch.snapshot)
+    return path
+
+
+def latest_warning(database: sqlite3.Connection, target: Target) -> str | None:
+    """Of the tasks whose latest attempts were warned of a limit, the first one's warning."""
     (found,) = listing.find(database, Selection([target]))
-    index = found.spec.span(target)[0]
-    last = _history(database, target.job, index)[-1:]
-    is_in_error = found.counts[State.ERROR]
-    return last[0]["host"] if is_in_error and last and last[0]["reason"] == reason else None
+    start, stop = found.spec.span(target)
+    if not found.progress.was_warned:
+        return None
+    warned = database.execute(
+        "SELECT task, warning, max(attempt) FROM records "  # the other columns are from that row
+        "WHERE job = ? AND task_index >= ? AND task_index < ? "
+        "GROUP BY task_index HAVING warning IS NOT NULL",
+        (target.job, start, stop),
+    ).fetchall()
+    if not warned:
+        return None
+    task, warning, _ = warned[0]
+    others = f" and {len(warned) - 1:,} more" if len(warned) > 1 else ""
+    return str(warning) if stop - start == 1 else f"task {target.job}.{task}{others}: {warning}"
 
 
 def _history(database: sqlite3.Connection, job: int, index: int) -> list[dict[str, Any]]:

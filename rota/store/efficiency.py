@@ -9,10 +9,11 @@ from rota.store import accounting, listing, rows
 from rota.store.listing import Found
 
 _SUMS = f"""
-    SELECT total(run), total(run * cpus), total(user_cpu + system_cpu), total(run * memory),
-        total(run * max_rss * (memory > 0)), total(gpu_watched_seconds), total(gpu_busy_seconds),
-        coalesce(max(max_rss), 0), coalesce(max(max_gpu_memory), 0)
-    FROM (SELECT *, {rows.RUN_SECONDS} AS run FROM records)
+    SELECT total(run), total(run * cpus), total(part * (user_cpu + system_cpu)),
+        total(run * memory), total(run * max_rss * (memory > 0)),
+        total(part * gpu_watched_seconds), total(part * gpu_busy_seconds),
+        coalesce(max(max_rss), 0), coalesce(max(max_gpu_memory), 0), total(part)
+    FROM (SELECT *, part * {rows.RUN_SECONDS} AS run FROM (SELECT *, {{part}} AS part FROM records))
     WHERE job = ? AND task_index >= ? AND task_index < ? AND reason IS NOT 'host_lost'
 """
 
@@ -25,9 +26,10 @@ class Tallied(NamedTuple):
 def tallies(database: sqlite3.Connection, selection: Selection, scope: Scope) -> list[Tallied]:
     """Lost attempts are left out, since nobody knows for how long they ran."""
     condition, values = accounting.within(scope)
+    sums = _SUMS.format(part=accounting.part_within(scope))
 
     def tally(job: Found) -> Tally:
         which = job.target.job, *job.spec.span(job.target), *values
-        return Tally(*database.execute(f"{_SUMS} AND {condition}", which).fetchone())
+        return Tally(*database.execute(f"{sums} AND {condition}", which).fetchone())
 
     return [Tallied(job, tally(job)) for job in listing.find(database, selection)]

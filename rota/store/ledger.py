@@ -7,6 +7,7 @@ lost in a crash is charged again from the records, and nothing is charged twice.
 import os
 from collections.abc import Mapping
 from contextlib import suppress
+from zlib import crc32
 
 from msgspec import DecodeError, msgpack
 
@@ -20,6 +21,7 @@ from rota.store import accounting
 from rota.store.reader import reading
 
 _SAVE_EVERY: Seconds = 60.0
+_CHECKSUM = 4  # bytes, at the start of the file; one that fails it is rebuilt from the store
 
 
 class UsageLedger:
@@ -28,7 +30,9 @@ class UsageLedger:
         self._path = f"{store}.ledger"
         try:
             with open(self._path, "rb") as file:
-                self._ledger = msgpack.decode(file.read(), type=Ledger)
+                stored, body = file.read(_CHECKSUM), file.read()
+            is_whole = stored == crc32(body).to_bytes(_CHECKSUM)
+            self._ledger = msgpack.decode(body, type=Ledger) if is_whole else Ledger()
         except (FileNotFoundError, DecodeError):
             self._ledger = Ledger()
         self._saved_at = self._ledger.at
@@ -72,6 +76,7 @@ class UsageLedger:
     def _save(self) -> None:
         with suppress(OSError):
             with open(f"{self._path}.new", "wb") as file:
-                file.write(msgpack.encode(self._ledger))
+                body = msgpack.encode(self._ledger)
+                file.write(crc32(body).to_bytes(_CHECKSUM) + body)
             os.replace(file.name, self._path)
         self._saved_at = self._ledger.at

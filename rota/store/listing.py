@@ -1,5 +1,6 @@
 """Finding jobs, and describing them and their tasks."""
 
+import math
 import sqlite3
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -44,6 +45,8 @@ def find(database: sqlite3.Connection, selection: Selection) -> Iterator[Found]:
         if selection.users and spec.user not in selection.users:
             continue
         if selection.names and not any(fits(name, spec.name) for name in selection.names):
+            continue
+        if (found.progress.ended_at or math.inf) <= selection.ended_after:
             continue
         if not states or any(found.counts[state] for state in states):
             yield found
@@ -106,6 +109,7 @@ def _progress_of(database: sqlite3.Connection, job: Found, span: Span, state: St
     which = (job.target.job, *span)
     progress = Progress(job.progress.submitted_at, withdrawn=job.progress.withdrawn)
     progress.paused, progress.granted = job.progress.paused, job.progress.granted
+    progress.was_warned = job.progress.was_warned
     progress.cause = job.progress.cause if state is State.HELD else None
     summary = database.execute(
         f"SELECT count(*), min(started_at), max(ended_at), total({rows.RUN_SECONDS} * cpus), "

@@ -10,7 +10,7 @@ from msgspec import msgpack
 from rota.model.changes import Changes
 from rota.model.jobs import JobSpec
 from rota.model.units import Moment
-from rota.store import accounting, rows, summary
+from rota.store import accounting, checksums, rows, summary
 
 _ROWS_A_STEP = 250
 _BLOBS_A_STEP = 20
@@ -46,6 +46,7 @@ class Pruning:
         yield from self._sweep_blobs()
         with self._transaction():
             self._database.execute("UPDATE pruned SET at = ?", (now,))
+            checksums.recompute(self._database, ["pruned"])
 
     def spare(self, changes: Changes) -> None:
         """These jobs may be new, altered or requeued, and so need what the pass has marked."""
@@ -100,6 +101,7 @@ class Pruning:
             "UPDATE pruned SET through = max(through, ?), usage = ?",
             (max(numbers), msgpack.encode(ledger)),
         )
+        checksums.recompute(database, ["pruned"])
         database.execute(
             "DELETE FROM curves WHERE (job, task_index, attempt) IN "
             f"(SELECT job, task_index, attempt FROM records WHERE number {rows.AMONG})",

@@ -15,11 +15,14 @@ from rota.model.jobs import Cause
 from rota.model.reports import RESTORED
 from rota.model.states import State
 from rota.model.units import Moment, format_moment
-from rota.store import schema, statements
+from rota.store import events, schema, statements
 from rota.store.faults import translated
 from rota.store.writer import Store
 
 _IDS_SKIPPED = {"last_job": 1_000_000, "last_reservation": 10_000}
+
+
+_EVENTS_SKIPPED = 10**10
 
 
 class Rewound(NamedTuple):
@@ -54,6 +57,8 @@ def rewind(
     with translated(path), closing(schema.connect(path, writable=True)) as database:
         for key, value in last.items():
             statements.raise_counter(database, key, value)
+        events.skip(database, _EVENTS_SKIPPED)
+        database.execute("DELETE FROM mail")  # it has probably been sent
         # Only the file itself is moved into place, and closing would hide a failure of this.
         database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
     running = sorted({attempt.job for attempt in snapshot.attempts})

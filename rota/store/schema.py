@@ -6,8 +6,12 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from urllib.parse import quote
 
+from msgspec import msgpack
+
+from rota.model.queues import DEFAULT_QUEUE
 from rota.model.units import plural
 from rota.protocol.home import put_in_place
+from rota.store import checksums
 from rota.store.faults import Damaged, StoreError, translated
 
 _APPLICATION_ID = 0x726F7461  # "rota"
@@ -110,6 +114,44 @@ MIGRATIONS: Sequence[str] = (
     CREATE TABLE pruned (through INTEGER NOT NULL, usage BLOB, at REAL);  -- of the last whole pass
     INSERT INTO pruned VALUES (0, NULL, NULL);
     """,
+    """
+    ALTER TABLE records ADD COLUMN warning TEXT;
+    CREATE INDEX jobs_with_failed_dependencies ON jobs (id)
+        WHERE instr(progress, CAST('dependency_failed' AS BLOB));
+    -- The events of one commit, up to and including this number.
+    CREATE TABLE events (through INTEGER PRIMARY KEY, body BLOB NOT NULL, checksum INTEGER);
+    CREATE TABLE mail (number INTEGER PRIMARY KEY, body BLOB NOT NULL, checksum INTEGER);
+    UPDATE meta SET value = with_defaults_of_format_4(value) WHERE key = 'settings';
+
+    ALTER TABLE meta ADD COLUMN checksum INTEGER;
+    UPDATE meta SET checksum = checksum(key, value);
+    ALTER TABLE jobs ADD COLUMN checksum INTEGER;
+    UPDATE jobs SET checksum = checksum(id, user, project, name, ended, spec, progress, counts);
+    ALTER TABLE runs ADD COLUMN checksum INTEGER;
+    UPDATE runs SET checksum = checksum(job, start, state);
+    ALTER TABLE attempts ADD COLUMN checksum INTEGER;
+    UPDATE attempts SET checksum = checksum(id, job, cpus, gpus, started_at, body);
+    ALTER TABLE records ADD COLUMN checksum INTEGER;
+    UPDATE records SET checksum = checksum(
+        number, attempt, job, task_index, task, name, user, project, department, queue, host,
+        other_hosts, environment, reservation, cpus, memory, gpus, time_limit, submitted_at,
+        started_at, ended_at, state, exit_code, reason, message, user_cpu, system_cpu, max_rss,
+        max_vmem, max_swap, max_processes, max_gpu_memory, read_bytes, written_bytes, rss_seconds,
+        gpu_busy_seconds, gpu_watched_seconds, suspended_seconds, warning
+    );
+    ALTER TABLE resets ADD COLUMN checksum INTEGER;
+    UPDATE resets SET checksum = checksum(user, project, at);
+    ALTER TABLE reservations ADD COLUMN checksum INTEGER;
+    UPDATE reservations SET checksum = checksum(id, body);
+    ALTER TABLE hosts ADD COLUMN checksum INTEGER;
+    UPDATE hosts SET checksum = checksum(name, body);
+    ALTER TABLE answers ADD COLUMN checksum INTEGER;
+    UPDATE answers SET checksum = checksum(token, at, body);
+    ALTER TABLE curves ADD COLUMN checksum INTEGER;
+    UPDATE curves SET checksum = checksum(job, task_index, attempt, body);
+    ALTER TABLE pruned ADD COLUMN checksum INTEGER;
+    UPDATE pruned SET checksum = checksum(through, usage, at);
+    """,
 )
 
 
@@ -153,11 +195,31 @@ def connect(path: str, *, writable: bool) -> sqlite3.Connection:
 
 def migrate(database: sqlite3.Connection, path: str, steps: Sequence[str] = MIGRATIONS) -> None:
     """All the steps are one transaction, so after a failure the older rota can still read it."""
+    database.create_function("checksum", -1, checksums.checksum, deterministic=True)
+    database.create_function("with_defaults_of_format_4", 1, _with_defaults_of_format_4)
     if due := steps[_format_of(database, path, steps) :]:
         with database:
             database.executescript(
                 f"BEGIN; {';'.join(due)}; PRAGMA user_version = {len(steps)}; COMMIT"
             )
+
+
+def _with_defaults_of_format_4(encoded: bytes) -> bytes:
+    """Settings were stored with their defaults written out, and three of those were unsafe.
+
+    A default queue stays open to everybody, since a site could not do without it.
+    """
+    settings = msgpack.decode(encoded)
+    access, queues = settings["access"], settings["queues"]
+    if access["deadline_users"] == ["*"]:
+        access["deadline_users"] = []
+    access["strict_projects"] = access["strict_projects"] or None
+    marked = [name for name, queue in queues.items() if queue["default"]]
+    defaults = marked or ([DEFAULT_QUEUE] if DEFAULT_QUEUE in queues else list(queues))
+    for name, queue in queues.items():
+        if queue["users"] == ["*"] and not (name in defaults and queue["subordinates"]):
+            queue["users"] = None
+    return msgpack.encode(settings)
 
 
 def _format_of(database: sqlite3.Connection, path: str, steps: Sequence[str]) -> int:

@@ -14,18 +14,26 @@ from rota.model.hosts import HostInfo
 from rota.model.launch import Launch, digest
 from rota.model.reservations import AdvanceReservation
 from rota.model.taskmap import TaskMap
-from rota.store import rows, summary
+from rota.store import checksums, rows, schema, statements, summary
 from rota.store.faults import Damaged, translated
 from rota.store.reader import reading
+
+_CHANGED = (
+    "has changed since it was written; if there is no good backup, "
+    "`rota backup --accept-changes` makes one with it as it is"
+)
 
 _BODIES = {"hosts": HostInfo, "reservations": AdvanceReservation, "answers": Answer}
 
 
-def check(path: str) -> None:
-    """Raises `Damaged`, or `StoreError` if it is no store or a newer rota's."""
+def check(path: str, *, with_history: bool = True) -> None:
+    """Raises `Damaged`, or `StoreError` if it is no store or a newer rota's.
+
+    Without the history, it checks what a scheduler would act on.
+    """
     with reading(path) as database:
         try:
-            for flaw in _flaws(database):
+            for flaw in _flaws(database, with_history):
                 raise Damaged(path, flaw)
         except (sqlite3.OperationalError, TypeError, LookupError) as error:
             with translated(path, "read"):
@@ -46,7 +54,7 @@ def check_web(path: str) -> None:
         raise Damaged(path, f"{damage.args[1]}; without it, only web tokens are lost") from None
 
 
-def _flaws(database: sqlite3.Connection) -> Iterator[str]:
+def _flaws(database: sqlite3.Connection, with_history: bool) -> Iterator[str]:
     yield from _flaws_of_pages(database)
     summary.settings(database)
     summary.marks(database)
@@ -59,6 +67,32 @@ def _flaws(database: sqlite3.Connection) -> Iterator[str]:
         if not rows.has_job(database, job := rows.decode_attempt(body).job):
             yield f"job {job} is missing"
     yield from _flaws_of_jobs(database)
+
+    if database.execute("PRAGMA user_version").fetchone()[0] >= checksums.FIRST_FORMAT:
+        for row in checksums.changed_rows(database, with_history=with_history):
+            yield f"{row} {_CHANGED}"
+    for _ in _changed_blobs(database) if with_history else ():
+        yield f"the script or environment of an ended job {_CHANGED}"
+
+
+def _changed_blobs(database: sqlite3.Connection) -> Iterator[tuple[bytes, bytes]]:
+    accepted = {key for (key,) in database.execute("SELECT key FROM meta")}
+    for name, content in database.execute("SELECT digest, content FROM blobs"):
+        if (found := digest(content)) != name and _acceptance(found) not in accepted:
+            yield name, found
+
+
+def _acceptance(found: bytes) -> str:
+    return f"accepted blob {found.hex()}"
+
+
+def accept_changes(path: str) -> None:
+    """For a copy of a store with no good backup: take each changed row as it now is."""
+    with translated(path), closing(schema.connect(path, writable=True)) as database:
+        for _, found in list(_changed_blobs(database)):
+            statements.raise_counter(database, _acceptance(found), 1)
+        checksums.recompute(database)
+        database.execute("PRAGMA journal_mode = DELETE")  # so that the one file has it all
 
 
 def _flaws_of_pages(database: sqlite3.Connection) -> Iterator[str]:

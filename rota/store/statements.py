@@ -11,7 +11,8 @@ from rota.model.changes import Changes
 from rota.model.events import Answer
 from rota.model.jobs import Job
 from rota.model.units import Moment, Seconds
-from rota.store import accounting
+from rota.store import accounting, events
+from rota.store.checksums import checksum, put
 
 Edits = dict[tuple[int, int], int | None]  # by job and index: the state of a run that starts there
 
@@ -27,56 +28,49 @@ def write_changes(database: sqlite3.Connection, changes: Changes, edits: Edits) 
         _write_attempts(database, changes)
     if changes.records:
         _write_records(database, changes.records)
+    if changes.moves or changes.host_moves:
+        events.write(database, changes)
+    if changes.letters or changes.sent_letters:
+        _write_mail(database, changes)
     _write_the_rest(database, changes)
 
 
 def _write_records(database: sqlite3.Connection, records: list[Record]) -> None:
     numbered = enumerate(records, accounting.last_record(database) + 1)
-    values = [(number, *_record_row(record)) for number, record in numbered]
-    marks = ", ".join("?" * len(values[0]))
-    database.executemany(f"INSERT INTO records VALUES ({marks})", values)
-    if curves := [_curve_row(each) for each in records if each.curve]:
-        database.executemany("INSERT INTO curves VALUES (?, ?, ?, ?)", curves)
+    put(database, "INSERT INTO records", ((at, *_record_row(each)) for at, each in numbered))
+    put(database, "INSERT INTO curves", (_curve_row(each) for each in records if each.curve))
+
+
+def _write_mail(database: sqlite3.Connection, changes: Changes) -> None:
+    (last,) = database.execute("SELECT coalesce(max(number), 0) FROM mail").fetchone()
+    put(database, "INSERT INTO mail", enumerate(map(_encode, changes.letters), last + 1))
+    database.executemany("DELETE FROM mail WHERE number = ?", zip(changes.sent_letters))
 
 
 def _write_jobs(database: sqlite3.Connection, changes: Changes, edits: Edits) -> None:
-    write = database.executemany
-    jobs = changes.jobs.values()
-    write("INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?)", map(_job_row, jobs))
-
+    put(database, "INSERT OR REPLACE INTO jobs", map(_job_row, changes.jobs.values()))
     gone = [run for run, state in edits.items() if state is None]
-    write("DELETE FROM runs WHERE job = ? AND start = ?", gone)
-    new = [(*run, state) for run, state in edits.items() if state is not None]
-    write("INSERT OR REPLACE INTO runs VALUES (?, ?, ?)", new)
+    database.executemany("DELETE FROM runs WHERE job = ? AND start = ?", gone)
+    new = ((*run, state) for run, state in edits.items() if state is not None)
+    put(database, "INSERT OR REPLACE INTO runs", new)
     raise_counter(database, "last_job", max(changes.jobs))
 
 
 def _write_attempts(database: sqlite3.Connection, changes: Changes) -> None:
     over = [(key,) for key, attempt in changes.attempts.items() if attempt is None]
     database.executemany("DELETE FROM attempts WHERE id = ?", over)
-    database.executemany(
-        "INSERT OR REPLACE INTO attempts VALUES (?, ?, ?, ?, ?, ?)",
-        [
-            (
-                each.id,
-                each.job,
-                each.slots,
-                each.total.gpus,
-                each.started_at,
-                _encode(each),
-            )
-            for each in changes.attempts.values()
-            if each is not None
-        ],
+    rows = (
+        (each.id, each.job, each.slots, each.total.gpus, each.started_at, _encode(each))
+        for each in changes.attempts.values()
+        if each is not None
     )
+    put(database, "INSERT OR REPLACE INTO attempts", rows)
     raise_counter(database, "last_attempt", max(changes.attempts))
 
 
 def write_answers(database: sqlite3.Connection, answers: Mapping[str, Answer], now: Moment) -> None:
-    database.executemany(
-        "INSERT INTO answers VALUES (?, ?, ?)",
-        [(token, now, _encode(answer)) for token, answer in answers.items()],
-    )
+    rows = ((token, now, _encode(answer)) for token, answer in answers.items())
+    put(database, "INSERT INTO answers", rows)
     # Old answers go a little faster than new ones come, so there is never a big clean-up.
     database.execute(
         "DELETE FROM answers WHERE at < ? AND rowid < min("
@@ -92,28 +86,33 @@ def _write_the_rest(database: sqlite3.Connection, changes: Changes) -> None:
     for name, host in changes.hosts.items():
         write("DELETE FROM hosts WHERE name = ?", (name,))
         if host is not None:
-            write("INSERT INTO hosts VALUES (?, ?)", (name, _encode(host)))
+            put(database, "INSERT INTO hosts", [(name, _encode(host))])
     for account, moment in changes.resets.items():
-        write("INSERT OR REPLACE INTO resets VALUES (?, ?, ?)", (*account, moment))
+        put(database, "INSERT OR REPLACE INTO resets", [(*account, moment)])
     for key, reservation in changes.reservations.items():
         write("DELETE FROM reservations WHERE id = ?", (key,))
         if reservation is not None:
-            write("INSERT INTO reservations VALUES (?, ?)", (key, _encode(reservation)))
+            put(database, "INSERT INTO reservations", [(key, _encode(reservation))])
         raise_counter(database, "last_reservation", key)
-    if changes.marks is not None:
-        write("INSERT OR REPLACE INTO meta VALUES ('marks', ?)", (_encode(list(changes.marks)),))
-    if changes.clock is not None:
-        write("INSERT OR REPLACE INTO meta VALUES ('clock', ?)", (_encode(changes.clock),))
-    if changes.settings is not None:
-        write("INSERT OR REPLACE INTO meta VALUES ('settings', ?)", (_encode(changes.settings),))
+
+    marks = None if changes.marks is None else list(changes.marks)
+    for name, value in (("marks", marks), ("clock", changes.clock), ("settings", changes.settings)):
+        if value is not None:
+            put(database, "INSERT OR REPLACE INTO meta", [(name, _encode(value))])
 
 
 def raise_counter(database: sqlite3.Connection, key: str, value: int) -> None:
     database.execute(
-        "INSERT INTO meta VALUES (?, ?) "
-        "ON CONFLICT DO UPDATE SET value = excluded.value WHERE value < excluded.value",
-        (key, value),
+        "INSERT INTO meta VALUES (?, ?, ?) ON CONFLICT DO UPDATE "
+        "SET value = excluded.value, checksum = excluded.checksum WHERE value < excluded.value",
+        (key, value, checksum(key, value)),
     )
+
+
+def count_commit(database: sqlite3.Connection) -> None:
+    """It tells which of a store and its mirror is the later."""
+    found = database.execute("SELECT value FROM meta WHERE key = 'commits'").fetchone()
+    raise_counter(database, "commits", found[0] + 1 if found else 1)
 
 
 def _job_row(job: Job) -> tuple[object, ...]:
@@ -154,4 +153,5 @@ def _record_row(record: Record) -> tuple[object, ...]:
         cause and cause.code,
         cause and cause.message,
         *astuple(record.usage),
+        record.warning,
     )

@@ -2,7 +2,8 @@
 
 import fcntl
 import os
-from collections.abc import Callable, Generator, Iterator, Mapping
+import sqlite3
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import groupby
 from operator import itemgetter
@@ -11,14 +12,14 @@ from typing import TypeVar
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from rota.model.changes import Changes, Snapshot
+from rota.model.changes import Changes, Letter, Snapshot
 from rota.model.events import Answer
 from rota.model.hosts import HostInfo
-from rota.model.jobs import Job, compact
+from rota.model.jobs import Job, JobSpec, compact
 from rota.model.reservations import AdvanceReservation
 from rota.model.taskmap import TaskMap
 from rota.model.units import Bytes, Moment, format_size
-from rota.store import accounting, rows, schema, statements, summary
+from rota.store import accounting, deliveries, events, mirror, rows, schema, statements, summary
 from rota.store.faults import Damaged, FaultNote, StoreError, WriteFailed, translated
 from rota.store.pruning import Pruning
 from rota.store.reserve import Reserve
@@ -40,8 +41,11 @@ class Store:
             os.close(self._lock)
             raise
         self._file = os.stat(path)
+        self._mirror = mirror.Mirror(path) if os.path.islink(mirror.link_of(path)) else None
 
     def close(self) -> None:
+        if self._mirror is not None:
+            self._mirror.close()
         self._database.close()
         os.close(self._lock)
 
@@ -92,6 +96,39 @@ class Store:
                 job.spec = replace(job.spec, dependencies=tuple(known))
             return job
 
+    def reasons(self, job_id: int, index: int) -> list[str | None]:
+        query = "SELECT reason FROM records WHERE job = ? AND task_index = ? ORDER BY attempt"
+        with self._faults("read"):
+            return [reason for (reason,) in self._database.execute(query, (job_id, index))]
+
+    def specs_with_failed_dependencies(self) -> list[tuple[int, JobSpec]]:
+        query = (
+            "SELECT id, spec FROM jobs INDEXED BY jobs_with_failed_dependencies "
+            "WHERE instr(progress, CAST('dependency_failed' AS BLOB))"
+        )
+        with self._faults("read"):
+            return [(job, rows.decode_spec(spec)) for job, spec in self._database.execute(query)]
+
+    def hosts_keeping_outputs(self) -> set[str]:
+        with self._faults("read"):
+            return deliveries.keeping_hosts(self._database)
+
+    def events_after(self, number: int) -> tuple[list[events.Event], int]:
+        with self._faults("read"):
+            return events.after(self._database, number)
+
+    @property
+    def latest_event(self) -> int:
+        with self._faults("read"):
+            return events.latest(self._database)
+
+    def letter_after(self, number: int) -> tuple[int, Letter] | None:
+        """The next piece of unsent mail, with its number."""
+        query = "SELECT number, body FROM mail WHERE number > ? ORDER BY number LIMIT 1"
+        with self._faults("read"):
+            found = self._database.execute(query, (number,)).fetchone()
+            return (found[0], msgpack.decode(found[1], type=Letter)) if found else None
+
     def blob(self, digest: bytes) -> bytes:
         with self._faults("read"):
             return rows.read_blob(self._database, digest)
@@ -108,23 +145,25 @@ class Store:
         for job in changes.jobs.values():
             for start, state in job.tasks.take_edits():
                 self._edits[job.id, start] = state
-        self._with_reserve(lambda: self._write(changes, answers, now))
+
+        def write(database: sqlite3.Connection) -> None:
+            statements.write_changes(database, changes, self._edits)
+            if answers:
+                statements.write_answers(database, answers, now)
+
+        self._with_reserve(lambda: self._write(write))
         self._edits.clear()
         if self._pruning is not None:
             with self._faults("read"):
                 self._pruning.spare(changes)
 
+    def forget_unwritten(self, jobs: Collection[int]) -> None:
+        """These new jobs were in a commit that failed, and will not be in the next."""
+        self._edits = {run: state for run, state in self._edits.items() if run[0] not in jobs}
+
     def probe(self) -> None:
         """Raises `WriteFailed` unless a write reaches the disk. An empty commit makes none."""
-
-        def write() -> None:
-            with self._transaction():
-                self._database.execute(
-                    "INSERT INTO meta VALUES ('probes', 1) "
-                    "ON CONFLICT DO UPDATE SET value = value + 1"
-                )
-
-        self._with_reserve(write)
+        self._with_reserve(lambda: self._write(statements.count_commit))
 
     def shortage(self, wanted: Bytes = 0) -> str | None:
         """Why there is no room for new work of this size, if there is none."""
@@ -187,11 +226,23 @@ class Store:
                 if self._reserve is None or not self._reserve.give_up_some():
                     raise
 
-    def _write(self, changes: Changes, answers: Mapping[str, Answer], now: Moment) -> None:
-        with self._transaction():
-            statements.write_changes(self._database, changes, self._edits)
-            if answers:
-                statements.write_answers(self._database, answers, now)
+    def _write(self, write: Callable[[sqlite3.Connection], None]) -> None:
+        if self._mirror is None:
+            with self._transaction():
+                write(self._database)
+            return
+        self._mirror.catch_up(self._database)
+        try:
+            with self._transaction(), self._mirror.transaction() as copy:
+                before = self._database.total_changes
+                write(self._database)
+                if self._database.total_changes > before:
+                    write(copy)
+                    statements.count_commit(self._database)
+                    statements.count_commit(copy)
+        except WriteFailed:
+            self._mirror.close()  # it may have what the store has not
+            raise
 
 
 def lock(path: str) -> int:

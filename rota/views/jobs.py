@@ -80,6 +80,7 @@ def job_description(job: Record) -> str:
             ("name", job.name),
             ("state", job.state),
             ("reason", job.message),
+            ("warning", job.warning),
             ("exit code", None if job.exit_code is None else str(job.exit_code)),
             ("tasks", ("tasks" in job and f"{job.array}: {task_counts(job)}") or None),
             ("user", job.user),
@@ -252,7 +253,7 @@ def _attempt_table(history: list[dict[str, Any]]) -> str:
                 format_duration(attempt["ended_at"] - attempt["started_at"]),
                 attempt["host"],
                 attempt["state"],
-                attempt["message"] or "",
+                "; ".join(filter(None, [attempt["warning"], attempt["message"]])),
             )
             for attempt in history
         ),

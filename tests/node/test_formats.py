@@ -69,6 +69,8 @@ ORDERS = [
     orders.Warn(7, 10),
     orders.Retick({7: 2.0}),
     orders.Arrange(ExecutionSettings(scratch="/scratch", sensors=(Sensor("true", 1, 2),)), True),
+    orders.RenewLeases(100.0),
+    orders.LiftLeases([7]),
     orders.Supply(b"digest", b"content"),
     orders.Forget(),
     orders.Acknowledge([7]),
@@ -85,7 +87,7 @@ VALUES = {
     "reports": (REPORTS, list[reports.Report]),
     "hello": (wire.Hello(1, reports.Inventory("id/boot", [9], [ENDED], [9], 5), "r"), wire.Hello),
     "launch": (Launch((b"job.sh",), b"/work", b"digest", 0o22, b"log", script=b"s"), Launch),
-    "brief": (Brief(start(7), "node", [b"job"], None, b"/work", "/scratch/7", "/bin"), Brief),
+    "brief": (Brief(start(7), "node", [b"job"], b"/work", "/scratch/7", "/bin"), Brief),
     "meters": ({9: Meter(100.0, 140.0, LIVE, {(1, 1)})}, dict[int, Meter]),
 }
 

@@ -25,7 +25,7 @@ from rota.model.events import (
 from rota.model.hosts import HostInfo
 from rota.model.ids import parse_id
 from rota.model.jobs import After, Cause, Dependency, JobSpec, Request, Resources, Target
-from rota.model.orders import Arrange, Retick, Start, Stop, Suspend, Warn
+from rota.model.orders import Arrange, LiftLeases, Retick, Start, Stop, Suspend, Warn
 from rota.model.people import Caller
 from rota.model.reports import STOPPED, Ended, Inventory, Kept, Returned, Sampled
 from rota.model.usage import Load, Usage
@@ -69,6 +69,8 @@ class FakeHost:
             self._fill(order.lane)
         elif isinstance(order, Arrange):
             self.report_load()
+        elif isinstance(order, LiftLeases):
+            self.reports += map(Kept, order.attempts)
         elif isinstance(order, Warn):
             self.warnings.append(order.signal)
         elif isinstance(order, Retick):
@@ -130,7 +132,7 @@ class Scenario:
         self.now = 1_000_000.0
         self.clock = Clock("first")
         self.orders = {}  # plug-ins, by name
-        self.outside = Outside(self.orders.__getitem__, SubmitHook)
+        self.outside = Outside(self.orders.__getitem__, SubmitHook, starter="ada", head="head")
         self._standings = count(1)
         self.state = self._load()
         self.hosts = {}

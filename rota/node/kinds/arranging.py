@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import msgpack
 
+from rota.model import sweeps
 from rota.model.orders import Start
 from rota.node.kinds.kind import BRIEF, Brief, Kind, Setup
 from rota.node.launches import Prepared
@@ -15,17 +16,22 @@ from rota.node.spool import Spool
 if TYPE_CHECKING:
     from rota.node.notes import Run, Starter
 
-_STEPS = {"before": ["before"], "run": ["prepare", "started", "ended"], "after": ["after"]}
+_STEPS = {
+    "before": ["before"],
+    "run": ["prepare", "started", "ended"],
+    "after": ["after"],
+    "last": ["last"],
+}
 
 
 def arrange(order: Start, prepared: Prepared, run: "Run", spool: Spool) -> None:
     from rota.node.kinds.catalogue import kinds_of  # the keeper loads them once it is up
 
     launch, scratch = prepared.launch, run["scratch"]
-    script = None if launch.script is None else len(launch.interpreter)
     path = ":".join(each for each in os.get_exec_path() if legible(each) == each)
-    command, folder = run["command"] or prepared.command, launch.snapshot or launch.cwd
-    brief = Brief(order, spool.host, command, script, folder, scratch, path)
+    command, folder = run["command"] or list(launch.command), launch.snapshot or launch.cwd
+    brief = Brief(order, spool.host, command, folder, scratch, path)
+    brief.values = sweeps.values_of(launch.sweep, order.task or 1)
     kinds = kinds_of(brief)
     words = [*python_running("rota.node.kinds.starter"), f"{scratch}/{BRIEF}"]
     starter: Starter = {
@@ -35,8 +41,8 @@ def arrange(order: Start, prepared: Prepared, run: "Run", spool: Spool) -> None:
         "folders": [],
         "grace": 0.0,
     }
-    if order.rank and "after" in starter["steps"]:
-        starter["steps"].remove("after")
+    if order.rank:
+        starter["steps"] = [step for step in starter["steps"] if step in ("before", "run")]
     for kind in kinds:
         kind.arrange(Setup(run, starter, spool, prepared.names))
 

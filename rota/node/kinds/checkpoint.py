@@ -3,6 +3,9 @@
 import os
 import shutil
 import signal
+import time
+from contextlib import suppress
+from pathlib import Path
 
 from rota.model import kinds
 from rota.model.jobs import Cause
@@ -11,12 +14,20 @@ from rota.model.units import parse_signal
 from rota.node import listeners
 from rota.node.kinds.kind import Brief, Command, Kind, Setup, Verdict, tell
 from rota.node.kinds.running import Running, spawn, variables
+from rota.node.set_aside import move_aside
+
+_LEAVES_WITHIN = 0.5  # seconds after its last write, for a command that exits because it has saved
 
 
 class Checkpoint(Kind):
     def __init__(self, brief: Brief, terms: kinds.Checkpointing) -> None:
         super().__init__(brief)
         self._name, self._terms = terms.name, terms.environment
+        self._running: Running
+        self._saved_before_move: dict[Path, int] | None = None
+        self._has_outlived_a_save = False
+        self._ended_at = 0.0
+        self._keep_mark = Path(brief.scratch, ".rota-keep-checkpoint")  # for the next step
 
     @property
     def _folder(self) -> bytes:
@@ -32,26 +43,31 @@ class Checkpoint(Kind):
         }
 
     def prepare(self, command: Command) -> None:
-        if not self.order.rerun:  # it can only be that of another cluster's job
-            shutil.rmtree(self._folder, ignore_errors=True)
-        is_restart = os.path.isdir(self._folder)
         try:
+            if not self.order.rerun:  # it can only be that of another cluster's job
+                move_aside(self._folder)
+            is_restart = os.path.isdir(self._folder)
             os.makedirs(self._folder, 0o700, exist_ok=True)
         except OSError as error:
             why = f"cannot make the checkpoint folder {os.fsdecode(self._folder)}: {error.strerror}"
             raise Verdict("setup_failed", why) from None
-        command.variables[b"ROTA_RESTARTED"] = b"%d" % is_restart
+        command.variables.setdefault(b"ROTA_RESTARTED", b"0")
         if is_restart and (line := self._terms.restart_command):
             command.words[:0] = [b"/bin/sh", b"-c", line.encode(), b"restart"]
 
     def started(self, running: Running) -> None:
+        self._running = running
         running.beside(lambda: self._save_when_due(running))
 
     def _save_when_due(self, running: Running) -> None:
         terms = self._terms
+        has_asked = False
         while not running.must_migrate.wait(terms.interval):
+            self._has_outlived_a_save = has_asked and terms.migrate_command is None
             if not running.is_ending.is_set():
-                self._save(running, terms.command)
+                has_asked = self._save(running, terms.command) or terms.command is not None
+
+        self._saved_before_move = self._saved_files()
 
         line = terms.migrate_command or terms.command
         is_saving = self._save(running, line)
@@ -74,8 +90,40 @@ class Checkpoint(Kind):
             tell(f"no checkpoint was taken, since no process of the job handles {number.name}")
         return bool(ready)
 
+    def _saved_files(self) -> dict[Path, int]:
+        """The time of the latest change to the checkpoint's folder, and to each file in it."""
+        folder, found = Path(os.fsdecode(self._folder)), {}
+        for path in (folder, *folder.rglob("*")):
+            with suppress(OSError):
+                found[path] = path.lstat().st_ctime_ns
+        return found
+
+    def ended(self, status: int) -> None:
+        self._ended_at = time.time()
+
+    def has_finished(self, status: int) -> bool:
+        """Whether the command has done all its work, even if it was asked to save and move.
+
+        The status 0 says so, unless the command exits straight after saving, and has not been seen
+        to go on after a save.
+        """
+        if status or self._running.is_ending.is_set():
+            return False
+        if self._saved_before_move is None or self._has_outlived_a_save:
+            return True
+        if (saved := self._saved_files()) == self._saved_before_move or not saved:
+            return True
+        if self._ended_at - max(saved.values()) / 1e9 < _LEAVES_WITHIN:
+            return False
+        self._keep_mark.touch()
+        tell(
+            "it exited with status 0 some time after it had saved, so it counts as finished. "
+            f"If it has not, `rota requeue {self.brief.id}` goes on from its checkpoint"
+        )
+        return True
+
     def after(self, status: int, cause: Cause | None) -> None:
-        if status or cause:
+        if status or cause or self._keep_mark.exists():
             return  # it may be run again
         if line := self._terms.clean_command:
             cleaning = spawn(Command([b"/bin/sh", b"-c", line.encode()], variables()))

@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import shutil
 
 from rota.model import kinds
 from rota.node.kinds.kind import Brief, Command, Kind
@@ -20,11 +19,6 @@ class Container(Kind):
 
     def prepare(self, command: Command) -> None:
         brief, scratch = self.brief, os.fsencode(self.brief.scratch)
-        if brief.script is not None:  # the container may not see the spool
-            script = brief.command[brief.script]
-            copy = os.path.join(scratch, os.path.basename(script))
-            shutil.copy(os.fsdecode(script), os.fsdecode(copy))
-            command.words = [copy if word == script else word for word in command.words]
 
         values = {b"image": self._terms.image, b"cwd": brief.folder, b"scratch": scratch}
         wrapper = map(os.fsencode, shlex.split(self._terms.wrapper))

@@ -13,7 +13,7 @@ from rota.model.orders import Start
 
 if TYPE_CHECKING:
     from rota.node.kinds.running import Running
-    from rota.node.notes import Run, Starter
+    from rota.node.notes import Output, Run, Starter
     from rota.node.spool import Spool
 
 BRIEF = ".rota-brief"
@@ -25,12 +25,14 @@ class Brief(Struct):
     order: Start
     host: str
     command: list[bytes]
-    script: int | None  # which word of the command is the job's script
     folder: bytes  # where the command runs
     scratch: str
     path: str  # the host's own PATH, on which its capabilities were probed
     local: list[bytes] = field(default_factory=list)  # variables that differ from host to host
-    logs: dict[str, tuple[bytes, bool]] = field(default_factory=dict)  # a name; whether to empty it
+    values: dict[str, bytes] = field(default_factory=dict)  # of its sweep
+    logs: dict[str, tuple[bytes, bool]] = field(
+        default_factory=dict
+    )  # a name; whether it is rota's
     kept: str = ""  # the file for outputs that cannot be delivered
 
     @property
@@ -67,7 +69,8 @@ class Kind:
 
     A starter is started for each step that some kind of the task has a method for: one for
     `before`; one for `prepare`, `started` and `ended`, which is the command's parent; and one for
-    `after`. The first and the last take nothing from the time limit.
+    `after`. Then `last` has one, if the epilog or rota has written to the log since. Only the
+    command's step counts towards the time limit.
     """
 
     on_every_host = False  # of a parallel task; and if so, only up to `prepare` on the others
@@ -93,6 +96,13 @@ class Kind:
 
     def after(self, status: int, cause: Cause | None) -> None:
         pass
+
+    def last(self, status: int, cause: Cause | None) -> None:
+        pass
+
+
+def plain_output(path: str) -> "Output":
+    return {"path": path, "is_named_by_rota": False, "makes_folder": False, "name_inside": None}
 
 
 def tell(text: str) -> None:

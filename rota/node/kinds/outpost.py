@@ -5,7 +5,7 @@ import subprocess
 import threading
 from typing import Any
 
-from rota.node.kinds.kind import Brief, Command, Kind, Setup, Verdict
+from rota.node.kinds.kind import Brief, Command, Kind, Setup, Verdict, plain_output
 from rota.node.kinds.running import Running, spawn
 from rota.node.kinds.streams import Answer, Server, Streams
 from rota.protocol.remote_exec import channel_of
@@ -29,7 +29,7 @@ class Outpost(Kind):
         if self.order.rank:
             run, starter = setup.run, setup.starter
             starter["cwd"] = starter["cwd"] or os.fsencode(self.brief.scratch)
-            run["stdout"] = {"path": os.devnull, "truncate": False, "name_inside": None}
+            run["stdout"] = plain_output(os.devnull)
             run["stderr"] = run["stdin"] = None
             run["alarms"] = [alarm for alarm in run["alarms"] if alarm[1] is not None]
 

@@ -14,10 +14,10 @@ from msgspec import msgpack
 from rota.model import kinds
 from rota.model.errors import RotaError, Unreachable
 from rota.model.jobs import Cause
-from rota.model.outputs import filled
-from rota.model.reports import MIGRATED, STOPPED, TRANSFER_FAILED, UNDELIVERED
-from rota.model.staging import checkpoint_name, scheme_of
-from rota.node.kinds.kind import Brief, Kind, Setup, Verdict, tell
+from rota.model.outputs import placeholders
+from rota.model.reports import LEASE_EXPIRED, MIGRATED, TRANSFER_FAILED, UNDELIVERED
+from rota.model.staging import WORK_FOLDER, checkpoint_name, fill, inputs_of_task, scheme_of
+from rota.node.kinds.kind import Brief, Kind, Setup, Verdict, plain_output, tell
 from rota.node.kinds.running import Running
 from rota.node.transfer import kept, parcels
 from rota.node.transfer.courier import Courier
@@ -39,12 +39,13 @@ class Staging(Kind):
         super().__init__(brief)
         self._terms = terms
         self._inputs = Path(brief.scratch, ".rota-inputs")
+        self._values = placeholders(self.order.job, self.order.task, sweep=brief.values)
         self._is_over = threading.Event()
         self._log_sender: threading.Thread
 
     def arrange(self, setup: Setup) -> None:
         brief, run = self.brief, setup.run
-        work, temporary = f"{brief.scratch}/work", f"{brief.scratch}/tmp"
+        work, temporary = f"{brief.scratch}/{WORK_FOLDER}", f"{brief.scratch}/tmp"
         setup.starter["folders"] += [work, temporary]
         brief.folder = setup.starter["cwd"] = run["variables"][b"PWD"] = os.fsencode(work)
         run["variables"][b"TMPDIR"] = os.fsencode(temporary)
@@ -52,18 +53,19 @@ class Staging(Kind):
         for stream, output in (("stdout", run["stdout"]), ("stderr", run["stderr"])):
             if output is not None and output["path"] != os.devnull:
                 name = os.fsencode(os.path.basename(output["path"]))
-                brief.logs[stream] = name, output["truncate"]
-                output["path"] = f"{brief.scratch}/{stream}"
+                brief.logs[stream] = name, output["is_named_by_rota"]
+                output.update(plain_output(f"{brief.scratch}/{stream}"))
 
     def before(self) -> None:
         folder = self.brief.folder
         with_checkpoint = self._carries_checkpoint and self.order.rerun
         try:
-            self._courier.fetch(folder, with_checkpoint=with_checkpoint)
-            for source, name in self._terms.inputs:
+            is_first_run = not self.order.rerun and not self.order.rank
+            self._courier.fetch(folder, with_checkpoint=with_checkpoint, is_first_run=is_first_run)
+            for source, name in inputs_of_task(self._terms.inputs, self._values):
                 if scheme_of(source):
-                    target = Path(os.fsdecode(folder), self._filled(name))
-                    Urls(self.brief.path).get(self._filled(source), target)
+                    target = Path(os.fsdecode(os.path.join(folder, name)))
+                    Urls(self.brief.path).get(os.fsdecode(source), target)
             self._inputs.write_bytes(msgpack.encode(Source({b".": folder}).entries()))
             restore(folder, checkpoint_name(self.brief.id))
         except (RotaError, OSError) as error:
@@ -85,11 +87,14 @@ class Staging(Kind):
     def after(self, status: int, cause: Cause | None) -> None:
         signal.signal(signal.SIGTERM, lambda *_: self._give_up())
         code, has_succeeded = cause and cause.code, not status and not cause
-        is_final = code not in (STOPPED, MIGRATED)
+        is_final = code not in (MIGRATED, LEASE_EXPIRED)
         failure = self._try(self._send_logs)
         outputs = Outputs(self.brief.folder, self._staged_in(), self._courier)
         for pattern, url in self._terms.outputs:
-            outputs.add(os.fsencode(self._filled(pattern)), self._filled(url) if url else None)
+            own_url = os.fsdecode(fill(url, self._values)) if url else None
+            outputs.add(fill(pattern, self._values), own_url)
+        if not self._terms.outputs:
+            outputs.add_all_that_is_new()
         if is_final:
             outputs.put(Urls(self.brief.path))
 
@@ -133,6 +138,16 @@ class Staging(Kind):
         if cause is not None and has_succeeded:
             raise Verdict(cause.code, cause.message)
 
+    def last(self, status: int, cause: Cause | None) -> None:
+        """Send what the epilog and rota have added to the log, or keep it with the outputs."""
+        rest = (parcels.wrap(each) for log in self._logs for each in log.rest(self._courier))
+        code = None if cause is None else cause.code
+        if code == UNDELIVERED:
+            self._try(lambda: kept.keep_more(self.brief.kept, rest))
+        elif (failure := self._try(self._send_logs)) and code not in (MIGRATED, LEASE_EXPIRED):
+            outcome = parcels.wrap(parcels.Outcome(status, cause))
+            self._keep(lambda: kept.keep(self.brief.kept, [*rest, outcome]), failure)
+
     def _send(self, requests: Iterator[Request]) -> None:
         for request in requests:
             self._courier.ask(request)
@@ -150,7 +165,7 @@ class Staging(Kind):
         return None
 
     def _give_up(self) -> None:
-        """The task was stopped while its outputs were on their way."""
+        """The task was cancelled for a second time while its outputs were on their way."""
         for pause in (0.0, 0.2):  # the last parcel may arrive after the first try
             time.sleep(pause)
             self._try(lambda: self._courier.ask(parcels.Discard()))
@@ -167,27 +182,26 @@ class Staging(Kind):
         if error := self._try(write):
             lost = f"{failed}. Nor could {brief.host} keep them: {_why(error)}"
             raise Verdict("missing_output", lost)
-        how = f"{brief.host} keeps them for {kept.DAYS} days; `rota deliver {brief.id}` tries again"
+        how = f"{brief.host} keeps them; `rota deliver {brief.id}` tries again"
         raise Verdict(UNDELIVERED, f"{failed}. {how}")
 
     @cached_property
     def _courier(self) -> Courier:
-        gateway, request = Gateway(Home.find()), {"op": "carry", "id": self.brief.id}
-        terms = self._terms
+        request = {"op": "carry", "id": self.brief.id, "attempt": self.order.attempt}
+        gateway, terms = Gateway(Home.find()), self._terms
         return Courier(lambda parcel: gateway.exchange(request, parcel)[1], terms.secret, terms.key)
 
     @property
     def _logs(self) -> list[Log]:
-        logs = self.brief.logs.items()
-        return [Log(f"{self.brief.scratch}/{stream}", stream, *rest) for stream, rest in logs]
+        return [
+            Log(f"{self.brief.scratch}/{stream}", stream, name, self.order.attempt)
+            for stream, (name, _) in self.brief.logs.items()
+        ]
 
     @property
     def _carries_checkpoint(self) -> bool:
         checkpoint = self.order.kinds.checkpoint if self.order.kinds else None
         return checkpoint is not None and checkpoint.environment.folder is None
-
-    def _filled(self, text: bytes) -> str:
-        return filled(os.fsdecode(text), self.order.job, self.order.task)
 
 
 def _why(error: Exception) -> str:

@@ -12,6 +12,7 @@ from msgspec import msgpack
 from rota.model.jobs import Cause
 from rota.node import notes
 from rota.node.kinds.catalogue import kinds_of
+from rota.node.kinds.checkpoint import Checkpoint
 from rota.node.kinds.kind import Brief, Command, Kind, Verdict, tell
 from rota.node.kinds.outpost import Outpost
 from rota.node.kinds.running import Running, variables
@@ -23,7 +24,7 @@ def main() -> None:
     os.set_inheritable(notes.VERDICT, False)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     brief = msgpack.decode(Path(sys.argv[1]).read_bytes(), type=Brief)
-    step = {"before": _before, "run": _run, "after": _after}[sys.argv[2]]
+    step = {"before": _before, "run": _run, "after": _after, "last": _last}[sys.argv[2]]
     try:
         status = step(brief, kinds_of(brief))
     except Verdict as verdict:
@@ -53,14 +54,26 @@ def _run(brief: Brief, kinds: list[Kind]) -> int:
     status = running.wait()
     for kind in reversed(kinds):
         kind.ended(status)
+    if any(isinstance(kind, Checkpoint) and kind.has_finished(status) for kind in kinds):
+        raise Verdict("finished", "", status)
     return status
 
 
 def _after(brief: Brief, kinds: list[Kind]) -> int:
-    code, _, message = os.environ["ROTA_REASON"].partition(" ")
     for kind in reversed(kinds):
-        kind.after(int(os.environ["ROTA_EXIT_CODE"]), Cause(code, message) if code else None)
+        kind.after(*_outcome())
     return 0
+
+
+def _last(brief: Brief, kinds: list[Kind]) -> int:
+    for kind in reversed(kinds):
+        kind.last(*_outcome())
+    return 0
+
+
+def _outcome() -> tuple[int, Cause | None]:
+    code, _, message = os.environ["ROTA_REASON"].partition(" ")
+    return int(os.environ["ROTA_EXIT_CODE"]), Cause(code, message) if code else None
 
 
 def _exit_with(status: int) -> None:

@@ -29,12 +29,14 @@ class Courier:
                 continue
         raise parcels.Failed(f"a parcel did not match its checksum, {_TRIES} times running")
 
-    def fetch(self, folder: bytes, *, with_checkpoint: bool = False) -> Sequence[Entry]:
+    def fetch(
+        self, folder: bytes, *, with_checkpoint: bool = False, is_first_run: bool = False
+    ) -> Sequence[Entry]:
         """Secret files come encrypted to a key that exists only for this call."""
         private = os.urandom(32)
         public = sealing.public_key(private) if self._secret else b""
         draft, seal = Draft(folder, "inputs"), Seal(self._secret, private)
-        entries = self.ask(parcels.List(with_checkpoint)).entries
+        entries = self.ask(parcels.List(with_checkpoint, is_first_run)).entries
         for spans in loads(entries):
             for piece in self.ask(parcels.Fetch(spans, public)).pieces:
                 draft.write(seal.open(piece))

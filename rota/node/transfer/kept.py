@@ -1,15 +1,14 @@
 """Outputs that could not be delivered: a task's parcels, one after another in a file."""
 
 import os
-import time
-from collections.abc import Iterable
-from contextlib import suppress
+import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from rota.model.ids import parse_id
+from rota.model.jobs import Target
 from rota.node.transfer.parcels import Corrupt
 
-DAYS = 7
-_DAY = 86400
 _LENGTH = 4
 
 
@@ -27,6 +26,20 @@ def keep(path: str, parcels: Iterable[bytes]) -> None:
         draft.unlink(missing_ok=True)
 
 
+def keep_more(path: str, parcels: Iterable[bytes]) -> None:
+    """Add parcels before the last one, which is the task's outcome."""
+
+    def extended() -> Iterator[bytes]:
+        position, size = 0, os.path.getsize(path)
+        while position < size:
+            parcel = recall(path, position)
+            if (position := next_position(position, parcel)) == size:
+                yield from parcels
+            yield parcel
+
+    keep(path, extended())
+
+
 def recall(path: str, position: int) -> bytes:
     with open(path, "rb") as file:
         file.seek(position)
@@ -40,22 +53,12 @@ def next_position(position: int, parcel: bytes) -> int:
     return position + _LENGTH + len(parcel)
 
 
-def sweep(folder: Path) -> None:
-    """Only the time between regular sweeps counts, so a jump of the clock removes nothing."""
-    mark, now = folder.with_name(f"{folder.name}.swept"), time.time()
-    last = now
-    with suppress(OSError):
-        last = mark.stat().st_mtime
-    has_jumped = not 0 <= now - last <= _DAY
+def receipt_of(path: str, stream: str) -> str:
+    """Where the submitter's host notes how much of a task's log has arrived."""
+    return f"{path}+{stream}"
 
-    for path in folder.glob("*/*"):
-        with suppress(OSError):
-            written = path.lstat().st_mtime
-            if has_jumped:  # it was written by one of the two clocks
-                written = now - min(abs(now - written), abs(last - written))
-                os.utime(path, (written, written), follow_symlinks=False)
-            if written < now - DAYS * _DAY:
-                path.unlink()
-    with suppress(OSError):
-        mark.touch(0o600)
-        os.utime(mark, (now, now))
+
+def files_in(folder: Path) -> dict[Path, Target]:
+    """The kept outputs and the receipts of all users, each with its task."""
+    names = {path: re.match(r"\d{1,18}(\.\d{1,10})?", path.name) for path in folder.glob("*/*")}
+    return {path: Target(*parse_id(name[0])) for path, name in names.items() if name}

@@ -50,6 +50,17 @@ class Outputs:
         self._matches.append(_Match(paths, url, is_literal))
         self._homeward |= {} if url else paths
 
+    def add_all_that_is_new(self) -> None:
+        """For a task that names no outputs. What its links lead to is not of its making."""
+        paths = {}
+        for above, folders, files in os.walk(self._folder):
+            folders[:] = [name for name in folders if not _is_by_product(name)]
+            for path in (os.path.join(above, name) for name in files if not is_rotas(name)):
+                if os.path.isfile(path) and not os.path.islink(path):
+                    paths[os.path.relpath(path, self._folder)] = path
+        self._matches.append(_Match(paths, None, is_literal=True))
+        self._homeward |= paths
+
     def put(self, urls: Urls) -> None:
         """What a URL does not take goes home."""
         for match in self._matches:
@@ -101,6 +112,10 @@ class Outputs:
         if error.name not in self._left_out:
             self._left_out.add(error.name)
             self.shortfalls.append(Shortfall("missing_output", f"an output was left out: {error}"))
+
+
+def _is_by_product(folder: bytes) -> bool:
+    return is_rotas(folder) or folder == b"__pycache__"
 
 
 def restore(folder: bytes, checkpoint: bytes) -> None:

@@ -47,6 +47,7 @@ class _Message(Struct, frozen=True, tag=True):
 
 class List(_Message, frozen=True):
     with_checkpoint: bool
+    is_first_run: bool = False  # so files of the names that rota chose for it are another job's
 
 
 class Fetch(_Message, frozen=True):
@@ -70,7 +71,8 @@ class Commit(_Message, frozen=True):
 class Append(_Message, frozen=True):
     stream: str
     piece: Piece
-    truncate: bool
+    attempt: int = 0
+    position: int = 0  # among all that the attempt has written to this stream
 
 
 class Recall(_Message, frozen=True):
@@ -112,6 +114,9 @@ class Terms(Struct, frozen=True):
     secret: tuple[bytes, ...] = ()
     key: bytes = b""  # the owner's private one, which the porter's own gateway adds
     kept: str = ""
+    named_by_rota: tuple[bytes, ...] = ()  # the paths of its log, result and checkpoint
+    log_folders: tuple[bytes, ...] = ()  # to be made
+    is_superseded: bool = False  # a later attempt has started, whose outputs must stand
 
 
 def wrap(message: _Message) -> bytes:

@@ -9,7 +9,8 @@ from contextlib import suppress
 from msgspec import DecodeError, msgpack
 
 from rota.model.staging import checkpoint_name
-from rota.node.transfer import kept, parcels
+from rota.node.set_aside import move_aside
+from rota.node.transfer import kept, log, parcels
 from rota.node.transfer.draft import Draft
 from rota.node.transfer.parcels import Reply, Terms
 from rota.node.transfer.sealing import Seal
@@ -52,7 +53,11 @@ def _obey(terms: Terms, request: parcels.Request) -> Reply:
     checkpoint = checkpoint_name(terms.id)
     with_checkpoint = terms.inputs | {checkpoint: os.path.join(terms.folder, checkpoint)}
     match request:
+        case parcels.Discard() | parcels.Put() | parcels.Commit() if terms.is_superseded:
+            pass
         case parcels.List():
+            for path in terms.named_by_rota if request.is_first_run else ():
+                move_aside(path)
             is_wanted = request.with_checkpoint and os.path.isdir(with_checkpoint[checkpoint])
             source = Source(with_checkpoint if is_wanted else terms.inputs)
             return Reply(entries=tuple(source.entries()))
@@ -68,16 +73,13 @@ def _obey(terms: Terms, request: parcels.Request) -> Reply:
             replacing = checkpoint if request.is_checkpoint else None
             draft.commit(request.entries, sync=True, replacing=replacing)
         case parcels.Append():
-            _append(terms.logs[request.stream], seal.open(request.piece).content, request.truncate)
-        case parcels.Recall():
+            for folder in terms.log_folders:
+                os.makedirs(folder, exist_ok=True)
+            path, content = terms.logs[request.stream], seal.open(request.piece).content
+            log.append_once(path, content, request, kept.receipt_of(terms.kept, request.stream))
+        case parcels.Recall() if os.path.exists(terms.kept):
             return Reply(kept=kept.recall(terms.kept, request.position))
         case parcels.Forget():
             with suppress(FileNotFoundError):
                 os.unlink(terms.kept)
     return Reply()
-
-
-def _append(path: bytes, content: bytes, truncate: bool) -> None:
-    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY | os.O_NONBLOCK
-    with open(os.open(path, flags | os.O_TRUNC * truncate, 0o666), "ab") as file:
-        file.write(content)

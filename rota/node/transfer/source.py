@@ -10,7 +10,7 @@ from rota.model.staging import shown, stays_inside
 from rota.node.transfer.draft import PREFIX
 from rota.node.transfer.parcels import LARGEST, Entry, Failed, Piece, Span, described
 
-_OF_JOBS = re.compile(rb"rota-[\d.]+\.out|rota-checkpoint-[\d.]+")
+_OF_JOBS = re.compile(rb"(rota-[\d.]+\.out|rota-checkpoint-[\d.]+)(\.~\d+~)?")
 _COST_OF_A_FILE = 4096  # so that a parcel has at most a thousand
 
 

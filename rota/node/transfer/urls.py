@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 from urllib.parse import quote, unquote, urlsplit
 
-from rota.model.staging import shown
+from rota.model.staging import shown, stays_inside
 from rota.node.capabilities import PLUG_IN
 from rota.node.transfer.draft import PREFIX
 from rota.node.transfer.parcels import Failed, described
@@ -41,10 +41,7 @@ class Urls:
                 source = _local(url)
                 (shutil.copytree if source.is_dir() else shutil.copy)(source, target)
             else:
-                import fsspec
-
-                system, remote = fsspec.url_to_fs(url)
-                system.get(remote, str(target), recursive=system.isdir(remote))
+                _get_by_fsspec(url, target)
             if not target.exists():
                 raise Failed("nothing arrived")
             if digest:
@@ -88,6 +85,23 @@ def _naming(verb: str, url: str) -> Iterator[None]:
         why = described(error) if isinstance(error, OSError) and error.strerror else str(error)
         public = shown(os.fsencode(url))
         raise Failed(f"cannot {verb} {public}: {why.replace(url, public) or repr(error)}") from None
+
+
+def _get_by_fsspec(url: str, target: Path) -> None:
+    """File by file, since its `get` takes `[`, `*` and `?` in a name for a pattern."""
+    import fsspec
+
+    system, remote = fsspec.url_to_fs(url)
+    if not system.isdir(remote):
+        system.get_file(remote, str(target))
+        return
+    target.mkdir(exist_ok=True)
+    for path in system.find(remote):
+        name = os.path.relpath(f"/{path}", f"/{remote}")
+        if path.endswith("/") or not stays_inside(os.fsencode(name)):
+            continue  # an object store may list a folder's marker, or any key at all
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        system.get_file(path, str(target / name))
 
 
 def _local(url: str) -> Path:

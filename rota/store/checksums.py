@@ -1,0 +1,56 @@
+"""Each row of the store ends in a checksum, since a flipped bit often leaves a valid value."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+from zlib import crc32
+
+from msgspec import msgpack
+
+FIRST_FORMAT = 4  # that has them
+
+# By table, a condition for the rows that the scheduler would act on, and words for one row.
+TABLES = {
+    "meta": ("true", "the setting or counter {0}"),
+    "jobs": ("NOT ended", "job {0}"),
+    "runs": ("job IN (SELECT id FROM jobs WHERE NOT ended)", "the state of a task of job {0}"),
+    "attempts": ("true", "a running task of job {1}"),
+    "reservations": ("true", "reservation {0}"),
+    "hosts": ("true", "host {0}"),
+    "records": ("false", "an accounting record of job {2}"),
+    "resets": ("false", "the reset of the usage of {0}"),
+    "answers": ("false", "the answer to a request"),
+    "curves": ("false", "a curve of job {0}"),
+    "pruned": ("false", "the usage of pruned jobs"),
+    "events": ("false", "event {0}"),
+    "mail": ("false", "unsent mail"),
+}
+
+_encode = msgpack.Encoder().encode
+_NUMBERS = (int, float)
+
+
+def checksum(*values: object) -> int:
+    """Every number counts as a float, since SQLite may give back 1.0 for 1."""
+    return crc32(_encode([each + 0.0 if isinstance(each, _NUMBERS) else each for each in values]))
+
+
+def put(database: sqlite3.Connection, how: str, rows: Iterable[tuple[object, ...]]) -> None:
+    """Write whole rows. `how` is the start of the statement, such as `INSERT INTO jobs`."""
+    if sealed := [(*row, checksum(*row)) for row in rows]:
+        database.executemany(f"{how} VALUES ({', '.join('?' * len(sealed[0]))})", sealed)
+
+
+def changed_rows(database: sqlite3.Connection, *, with_history: bool) -> Iterator[str]:
+    """Words for each row that is no longer as it was written."""
+    for table, (is_live, words) in TABLES.items():
+        condition = "true" if with_history else is_live
+        for *values, stored in database.execute(f"SELECT * FROM {table} WHERE {condition}"):
+            if checksum(*values) != stored:
+                yield words.format(*values)
+
+
+def recompute(database: sqlite3.Connection, tables: Iterable[str] = TABLES) -> None:
+    """Take all rows as they are now to be right. The connection must be a writable one."""
+    for table in tables:
+        *columns, _ = (name for _, name, *_ in database.execute(f"PRAGMA table_info({table})"))
+        database.execute(f"UPDATE {table} SET checksum = checksum({', '.join(columns)})")
