@@ -98,7 +98,8 @@ class Engine:
         committed = self.commit_soon()
         answer = self.apply(token, command)
         is_new_work = token in self._new_work
-        if not await asyncio.shield(committed) and is_new_work:
+        await asyncio.shield(committed)
+        if is_new_work and not committed.result():
             raise self.not_taken()
         if self._failure is not None and token in self._answers:
             raise WriteFailed(f"{self._failure}; this takes effect only once that is mended")

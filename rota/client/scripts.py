@@ -49,9 +49,12 @@ class Script:
             )
             content = recoded
 
-        # A script may carry binary data, which stays as it is from the line of its first NUL on.
-        text_end = content.rfind(b"\n", 0, content.find(b"\0")) + 1 if b"\0" in content else None
-        text = content[:text_end]
+        text = content
+        if (
+            b"\0" in content
+        ):  # it carries binary data, so only its first line tells how it was saved
+            before_data = content[: content.rfind(b"\n", 0, content.find(b"\0")) + 1]
+            text = before_data if content.partition(b"\n")[0].endswith(b"\r") else b""
         cleaned = re.sub(rb"(?<!\r)\r+\n" if b"\n" in text else rb"\r", b"\n", text)
         if cleaned != text:
             self.notes.append(f"{self.path} has Windows or Mac line ends; the job's copy has LF")

@@ -71,7 +71,7 @@ def _remove_own(folder: str, names: Iterable[str]) -> None:
             os.unlink(path)
             while (path := os.path.dirname(path)) != folder:
                 os.rmdir(path)
-        except OSError:
+        except (OSError, ValueError):
             pass
 
 

@@ -77,6 +77,29 @@ def test_nothing_leaves_while_writes_fail_and_all_is_recorded_once_they_succeed(
     soundness.check(scenario.path)
 
 
+def test_a_submit_whose_write_fails_is_refused_and_leaves_no_trace(scenario, monkeypatch):
+    monkeypatch.setattr(os, "_exit", lambda _: pytest.fail("the scheduler gave up"))
+
+    async def story():
+        head = Head(scenario.store)
+        await head.command(scenario.job(hold=True))
+        jobs = scenario.job(array="1-3"), replace(scenario.job(after=[2]), blobs={b"a": b"b"})
+        with failing_writes():
+            refusals = await asyncio.gather(*map(head.command, jobs), return_exceptions=True)
+        assert [type(each) for each in refusals] == [Refused] * 2
+        assert await head.engine.commit_soon()
+        assert head.started == []
+        taken = await head.command(scenario.job())
+        assert [order.job for order in head.started] == [taken.job]
+
+    asyncio.run(story())
+    counts = [
+        scenario.query(f"SELECT count(*) FROM {table}") for table in ("jobs", "runs", "blobs")
+    ]
+    assert counts == [[(2,)], [(2,)], [(0,)]]
+    soundness.check(scenario.path)
+
+
 @pytest.fixture
 def disk(tmp_path):
     with small_disk(tmp_path / "disk", "32M") as disk:

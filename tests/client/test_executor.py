@@ -1,5 +1,6 @@
 import asyncio
 import os
+import signal
 import threading
 import time
 from concurrent.futures import as_completed
@@ -9,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import rota
-from tests.support.waiting import lines, open_gate, until
+from tests.support.waiting import gated, lines, open_gate, until
 
 
 def gated_call():
@@ -122,3 +123,54 @@ def test_an_exception_that_cannot_be_changed_comes_back(cluster):
 
     with cluster.api.executor() as pool:
         assert isinstance(pool.submit(fail).exception(), Frozen)
+
+
+def test_what_calls_print_reaches_the_programs_own_streams(cluster, capsys):
+    def chatter(word):
+        print(word, "é")
+        os.system("echo from a child >&2")
+
+    with cluster.api.executor(1) as pool:
+        pool.submit(chatter, "hello").result()
+        assert capsys.readouterr() == ("hello é\n", "from a child\n")
+        waiting = pool.submit(os.system, "echo meanwhile; " + gated("call"))
+        until(lambda: capsys.readouterr().out == "meanwhile\n")
+        open_gate("call")
+        assert waiting.result() == 0
+
+
+@pytest.mark.parametrize("how", ["exit", "kill", "memory"])
+def test_only_the_call_that_kills_its_worker_fails(cluster, how):
+    def call(number):
+        with open("runs", "a") as runs:
+            print(number, file=runs)
+        if number == 150 and how == "exit":
+            os._exit(0)
+        if number == 150 and how == "kill":
+            os.killpg(0, signal.SIGKILL)
+        if number == 150:
+            held = b"x" * (600 << 20)
+            time.sleep(len(held))
+        return number
+
+    with cluster.api.executor(1, memory="200M") as pool:
+        futures = [pool.submit(call, number) for number in range(300)]
+    assert [at for at, future in enumerate(futures) if future.exception()] == [150]
+    assert isinstance(futures[150].exception(), rota.WorkerLost)
+    assert ("memory limit" in str(futures[150].exception())) == (how == "memory")
+    assert sorted(map(int, lines("runs"))) == list(range(300))
+
+
+@pytest.mark.parametrize("ending", [SystemExit(0), KeyboardInterrupt()])
+def test_a_function_that_exits_does_not_end_its_caller(cluster, ending):
+    def leave():
+        raise ending
+
+    with cluster.api.executor(1) as pool:
+        for result in (pool.submit(leave).result, cluster.api.submit(leave).result):
+            try:
+                result()
+            except BaseException as error:
+                raised = error
+            assert isinstance(raised, rota.JobFailed)
+            assert type(ending).__name__ in str(raised)

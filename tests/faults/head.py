@@ -33,7 +33,7 @@ class MortalStore(Store):
 class Scheduler:
     def __init__(self, world):
         self._world = world
-        self.is_alive = True
+        self.is_alive, self._is_buried = True, False
         self.engine = None
         self._links = {}
         self._standings = count(1)
@@ -46,7 +46,7 @@ class Scheduler:
         for name, host in self._world.hosts.items():
             methods = {
                 method: SimpleNamespace(remote=partial(self._call, name, getattr(host, method)))
-                for method in ("open", "deliver", "collect")
+                for method in ("open", "deliver", "collect", "read_clock", "renew_leases")
             }
             self._links[name] = HostLink(name, SimpleNamespace(**methods), self.engine)
             in_background(self._links[name].run())
@@ -115,8 +115,10 @@ class Scheduler:
 
     def bury(self):
         self.is_alive = False
-        self._loop.wind_up()
-        self._store.close()
+        if not self._is_buried:
+            self._is_buried = True
+            self._loop.wind_up()
+            self._store.close()
 
     def _on_error(self, context):
         error = context.get("exception")

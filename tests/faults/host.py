@@ -10,7 +10,7 @@ from rota.actors.host import HEARTBEAT, Session
 from rota.model.hosts import HostInfo
 from rota.model.jobs import Cause
 from rota.model.orders import Acknowledge, Recall, Start, Stop, Suspend
-from rota.model.reports import HOST_FAULT, STOPPED, Ended, Inventory, Kept, Returned
+from rota.model.reports import HOST_FAULT, LEASE_EXPIRED, STOPPED, Ended, Inventory, Kept, Returned
 from rota.model.usage import Usage
 from rota.node import wire
 from rota.node.lanes import Lanes
@@ -34,6 +34,7 @@ class Host:
         self.info = HostInfo(name, cpus, 0, {}, "boot 0")
         self.skew = 0.0  # of its clock
         self._full_until = 0.0
+        self._contact = -math.inf
         self.running = {}
         self.journal = {}
         self._acknowledged = {}  # still in the journal's file, so a new keeper reports them again
@@ -53,6 +54,14 @@ class Host:
         self._session = str(self._sessions)
         held = [*self.running], [*self.journal.values()], sorted(self._suspended)
         reply(Session(self._session, self.info, Inventory(self.info.incarnation, *held), 0))
+
+    def read_clock(self, reply):
+        reply(self._agenda.now)
+
+    def renew_leases(self, reply, session, contact):
+        if session == self._session:
+            self._contact = contact
+        reply(session == self._session)
 
     def deliver(self, reply, session, number, parcel):
         reply(self._take(session, number, parcel))
@@ -139,9 +148,21 @@ class Host:
                 continue
             run = self.running[order.attempt] = Run(order, self.name, self._agenda.now)
             self._world.note_run(run, self)
+            if order.lease is not None:
+                self._agenda.after(0, self._check_lease, run)
             if not order.rank:  # the other parts of a parallel task wait to be stopped
                 seconds, exit_code = self._world.users.behaviour(order)
                 self._agenda.after(seconds, self._end, run, exit_code)
+
+    def _check_lease(self, run):
+        if run.ended is not None:
+            return
+        if (left := self._contact + run.order.lease - self._agenda.now) > 1e-6:
+            self._agenda.after(left, self._check_lease, run)
+        else:
+            self._world.ended_for_leases.add(run.order.attempt)
+            grace = self._world.chance.choice([0, run.order.kill_grace])
+            self._agenda.after(grace, self._end, run, 143, Cause(LEASE_EXPIRED, "out of touch"))
 
     def _refuse(self, order):
         at, cause = self._world.EPOCH + self._agenda.now + self.skew, Cause(HOST_FAULT, "no space")

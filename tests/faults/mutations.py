@@ -9,19 +9,25 @@ from unittest import mock
 from rota.actors.engine import Engine
 from rota.state import presence
 from rota.state.attempts import AttemptTable
+from tests.faults.host import Host
 
 
-def _without(owner, name, line):
+def _without(owner, name, line, in_its_place):
     function = getattr(owner, name)
     source = textwrap.dedent(inspect.getsource(function))
     assert line in source, f"{name} no longer has `{line}`"
     scope = {}
-    exec(source.replace(line, "pass"), vars(sys.modules[function.__module__]), scope)
+    exec(source.replace(line, in_its_place), vars(sys.modules[function.__module__]), scope)
     return mock.patch.object(owner, name, scope[name])
 
 
 def commit_before_reply():
-    return _without(Engine, "command", "await asyncio.shield(committed)")
+    return _without(Engine, "command", "await asyncio.shield(committed)", "return answer")
+
+
+def leases():
+    """Hosts let retryable tasks run on, however long they are cut off."""
+    return mock.patch.object(Host, "_check_lease", return_value=None)
 
 
 @contextmanager
@@ -46,4 +52,8 @@ def _is_unfinished(attempt, host):
     return len(attempt.grants) == 1 or (host in attempt.hosts and not attempt.has_ended_on(host))
 
 
-MUTATIONS = {"commit-before-reply": commit_before_reply, "attempt-check": attempt_check}
+MUTATIONS = {
+    "commit-before-reply": commit_before_reply,
+    "attempt-check": attempt_check,
+    "leases": leases,
+}

@@ -22,6 +22,7 @@ def check(world):
         (attempts,) = database.execute("SELECT count(*) FROM attempts").fetchone()
     yield from _no_job_is_lost(world, jobs)
     yield from _tasks_run_no_more_than_they_allow(world)
+    yield from _no_retry_overlaps_an_earlier_run(world)
     yield from _each_attempt_has_one_record(world, records)
     yield from _outcomes_are_true(world, jobs)
     yield from _usage_is_charged_once(world, jobs, records)
@@ -43,7 +44,12 @@ def _commands(world):
 
 
 def _tasks_run_no_more_than_they_allow(world):
-    counts = Counter((run.order.launch, run.order.job, run.order.task) for run in _commands(world))
+    """A run that its host ended for its lease uses up no retry."""
+    counts = Counter(
+        (run.order.launch, run.order.job, run.order.task)
+        for run in _commands(world)
+        if run.order.attempt not in world.ended_for_leases
+    )
     for (launch, job, task), count in counts.items():
         wish = world.users.wishes[launch]
         if count > (1 + wish.spec.retries) * (1 + wish.reruns):
@@ -51,6 +57,16 @@ def _tasks_run_no_more_than_they_allow(world):
     for (attempt, host), count in Counter((r.order.attempt, r.host) for r in world.runs).items():
         if count > 1:
             yield f"attempt {attempt} ran {count} times on {host}"
+
+
+def _no_retry_overlaps_an_earlier_run(world):
+    """A person may choose to run a lost task again all the same."""
+    ends = {}
+    for run in _commands(world):
+        task = run.order.job, run.order.task
+        if ends.get(task, 0) > run.began and not world.users.wishes[run.order.launch].reruns:
+            yield f"task {task} started again while it still ran"
+        ends[task] = math.inf if run.ended is None else run.ended
 
 
 def _each_attempt_has_one_record(world, records):

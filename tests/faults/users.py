@@ -57,6 +57,7 @@ class Users:
                 ("short", 0.02, "1-6", Request(Resources(1))),
                 ("short", pick([0.02, 40]), None, Request(Resources(1))),
                 ("long", 40, pick([None, "1-3"]), Request(Resources(pick([1, 2])))),
+                ("longer", 200, None, Request(Resources(1))),  # than a host's grace time
                 ("parallel", 20, None, Request(Resources(1), host_count=2)),
             ]
         )

@@ -14,7 +14,6 @@ from rota.model.events import Standing
 from rota.model.ordering import ShareSettings
 from rota.model.settings import SchedulerSettings, Settings
 from rota.store import schema
-from rota.store.faults import WriteFailed
 from rota.store.ledger import UsageLedger
 from rota.store.writer import Store
 from tests.faults import promises
@@ -43,6 +42,7 @@ class World:
         self.skew = 0.0  # of the head's clock
         self.mortality = self.write_failures = 0.0  # the chances at each commit
         self.runs = []
+        self.ended_for_leases = set()  # attempts
         self.story = []
         self.counts = Counter()
         self.broken = []
@@ -151,8 +151,8 @@ class World:
             self.broken.append(f"host {host.name} ran more than it has slots for")
 
     def _exit(self, _):
-        """rota gives up after a failed write of a new job, and for no other reason."""
-        if self.scheduler.is_alive and not isinstance(sys.exception(), WriteFailed):
+        """No fault is a reason for the scheduler to give up."""
+        if self.scheduler.is_alive:
             self.broken.append(f"the scheduler gave up after {sys.exception()!r}")
             self.errors.append(sys.exception())
         self.scheduler.kill("by itself")

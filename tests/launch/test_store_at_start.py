@@ -15,8 +15,10 @@ import pytest
 
 import rota
 from rota.client import lifecycle
-from rota.launch import placing
+from rota.launch import daemon, placing
 from rota.launch.daemon import kill_session
+from rota.launch.plan import Plan
+from rota.node.spool import Spool
 from rota.protocol.home import Home, this_host
 from rota.store.writer import Store
 from tests.support.cluster import run_rota
@@ -139,9 +141,9 @@ def test_a_heads_folder_on_nfs_is_refused_with_advice(on_nfs):
     assert "to a local disk, and leave a link" in refusal(home)
 
 
-def test_the_personal_folder_on_nfs_becomes_a_link_that_is_missed_if_cleared(on_nfs):
+def test_the_personal_folder_on_nfs_becomes_a_link_that_is_missed_if_nothing_was_saved(on_nfs):
     home = Home.personal()
-    assert "are kept in" in placing.settle(home)
+    assert "saves each change to" in placing.settle(home)
     assert placing.settle(home) is None
     placing.require_local(home)
     assert os.stat(home.path).st_mode & 0o077 == 0
@@ -155,11 +157,24 @@ def test_a_local_folder_that_is_not_ones_own_is_not_used(on_nfs, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_personal_cluster_just_works_with_a_home_folder_on_nfs(on_nfs):
+def test_a_personal_cluster_with_a_home_on_nfs_outlives_the_clearing_of_its_local_folder(on_nfs):
+    home = Home.personal()
+    lifecycle.start(home, plan=Plan("local", cpus=3))
     cluster = rota.connect()
     try:
-        assert cluster.submit("true").wait().state == "succeeded"
-        assert not Path(cluster.gateway.home.store).resolve().is_relative_to(on_nfs)
+        done = cluster.submit("true")
+        assert done.wait().state == "succeeded"
+        assert not Path(home.store).resolve().is_relative_to(on_nfs)
+        held = cluster.submit("echo ran", hold=True)
+        daemon.terminate(home)  # with no chance to save anything more
+        until(lambda: not Spool(home, this_host()).has_keeper)
+        Spool(home, this_host()).tidy()
+        shutil.rmtree(os.readlink(home.path))
+
+        rota.connect()
+        held.release()
+        assert (done.state, held.wait().state, held.logs()) == ("succeeded", "succeeded", "ran\n")
+        assert (cluster.submit("true").id, cluster.hosts()[0]["cpus"]) == ("3", 3)
     finally:
         lifecycle.stop(cluster.gateway.home, kill=True)
 

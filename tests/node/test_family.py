@@ -37,7 +37,7 @@ def test_a_time_limit_gives_a_catchable_signal_first(keeper):
     assert report.cause.code == "time_limit"
     assert "limit of 0.5s; ask for more with --time" in report.cause.message
     assert report.ended_at - report.started_at >= 0.5
-    assert lines("rota-1.out") == ["saved"]
+    assert lines("rota-1.out") == ["saved", f"rota: {report.cause.message}"]
 
 
 def test_a_command_that_cannot_start_says_why(keeper):

@@ -175,3 +175,20 @@ def test_a_host_with_a_damaged_record_no_longer_vouches_for_what_it_lacks(plain_
     assert keeper.connect().incarnation != before
     assert len(list(spool.path.glob("damaged/*"))) == 1
     assert is_alive(pid) == (what == "journal")
+
+
+@pytest.mark.slow
+def test_a_keeper_comes_up_with_a_damaged_journal_on_a_full_disk(cramped, disk):
+    attempt, before = cramped.start(gated("job")), cramped.inventory.incarnation
+    pid_in("job.started")
+    cramped.kill()
+    cramped.spool.journal.write_bytes(damage := b"\0\0\0\4junk")
+    disk.fill(inodes=True)
+
+    inventory = cramped.connect()
+    assert (inventory.running, inventory.incarnation != before) == ([attempt], True)
+    open_gate("job")
+    assert cramped.report(attempt).exit_code == 0
+    disk.free()
+    (kept,) = until(lambda: list(cramped.spool.path.glob("damaged/*")))
+    assert (kept.read_bytes(), cramped.connect().incarnation) == (damage, inventory.incarnation)

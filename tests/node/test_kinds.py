@@ -143,6 +143,35 @@ def test_a_signal_takes_the_checkpoint_of_a_migration_even_from_a_suspended_task
     assert (Path("cleaned").exists(), Path("rota-checkpoint-2").exists()) == (True, False)
 
 
+@pytest.mark.parametrize("means", [{"signal": "USR2"}, {"command": "touch asked; sleep 600"}])
+def test_a_task_that_finishes_within_its_checkpoint_grace_has_succeeded(plain_keeper, means):
+    line = "trap 'touch asked' USR2; " + gated("job")
+    attempt = plain_keeper.start(line, kinds=saved_by(**means, grace=600))
+    pid_in("job.started")
+    plain_keeper.send(Stop(attempt, migrate=True))
+    until(Path("asked").exists)
+    open_gate("job")
+    report = plain_keeper.report(attempt)
+    assert (report.exit_code, report.cause, Path("rota-checkpoint-1").exists()) == (0, None, False)
+
+
+def test_so_has_one_that_is_known_to_go_on_after_it_saves(plain_keeper):
+    line = "trap 'echo >> $ROTA_CHECKPOINT_DIR/saves' USR2; " + gated("job")
+    attempt = plain_keeper.start(line, kinds=saved_by(signal="USR2", interval=0.1, grace=600))
+    until(lambda: len(lines("rota-checkpoint-1/saves")) > 2)
+    plain_keeper.send(Stop(attempt, migrate=True))
+    plain_keeper.report(attempt, Kept)
+    open_gate("job")
+    assert plain_keeper.report(attempt).cause is None
+
+
+def test_another_jobs_checkpoint_is_moved_aside(plain_keeper):
+    Path("rota-checkpoint-1").mkdir()
+    Path("rota-checkpoint-1/weights").write_text("precious")
+    plain_keeper.run("ls $ROTA_CHECKPOINT_DIR", kinds=saved_by())
+    assert (lines("rota-1.out"), lines("rota-checkpoint-1.~1~/weights")) == ([], ["precious"])
+
+
 def test_commands_take_checkpoints_at_an_interval_and_restart_from_them(plain_keeper):
     kinds = saved_by(
         interval=0.05,

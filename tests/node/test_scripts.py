@@ -34,7 +34,10 @@ def test_a_failed_epilog_blames_the_queue_and_leaves_the_outcome(keeper):
 def test_the_time_limit_is_the_commands_alone_and_the_epilog_follows_it(keeper):
     scripts = Scripts("sleep 0.6; echo x > $TMPDIR/note", "echo after $ROTA_EXIT_CODE", 9)
     report = keeper.run("cat $TMPDIR/note; sleep 60", scripts=scripts, time_limit=0.5)
-    assert (report.cause.code, output(report.attempt)) == ("time_limit", ["x", "after", "143"])
+    assert (report.cause.code, output(report.attempt)[:4]) == (
+        "time_limit",
+        ["x", "after", "143", "rota:"],
+    )
 
 
 def test_a_task_that_is_stopped_in_its_prolog_skips_its_command(keeper):

@@ -11,8 +11,9 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from rota.node.transfer import kept, parcels, porter, sealing
+from rota.node.transfer import parcels, porter, sealing
 from rota.node.transfer.courier import Courier
+from rota.node.transfer.log import Log
 from rota.node.transfer.parcels import (
     LARGEST,
     Commit,
@@ -200,11 +201,60 @@ def test_a_checkpoint_replaces_the_last_one_and_comes_back_only_if_it_is_asked_f
     assert os.listdir("home") == ["in"]
 
 
-def test_kept_outputs_go_after_their_time():
-    write({"kept/0/old": b"", "kept/0/new": b""})
-    os.utime("kept/0/old", (0, 0))
-    kept.sweep(Path("kept"))
-    assert os.listdir("kept/0") == ["new"]
+def logging_way():
+    way = Way()
+    way.terms = replace(way.terms, logs={"stdout": b"home/log"}, kept="kept")
+    return way, Log("work/log", "stdout", b"log", 1)
+
+
+def add(path, text):
+    with open(path, "a") as file:
+        file.write(text)
+
+
+def test_a_log_arrives_once_however_often_its_pieces_are_sent():
+    way, log = logging_way()
+    way.repeats = 2
+    for line in ("same\n", "same\n", "other\n"):
+        add("work/log", line)
+        log.send(way.courier)
+        add("home/log", "another task's\n")
+    assert Path("home/log").read_text().replace("another task's\n", "") == "same\nsame\nother\n"
+
+
+@pytest.mark.parametrize("arrived", ["one\n", "on", ""])
+def test_a_log_goes_on_from_what_arrived_of_a_piece_whose_reply_was_lost(arrived):
+    def lose(_):
+        raise ConnectionResetError
+
+    way, log = logging_way()
+    add("work/log", "one\n")
+    way.back = lose
+    with pytest.raises(ConnectionResetError):
+        log.send(way.courier)
+    Path("home/log").write_text(arrived)
+
+    way.back = lambda reply: reply
+    add("work/log", "two\n")
+    log.send(way.courier)
+    assert Path("home/log").read_text() == "one\ntwo\n"
+
+
+def test_the_outputs_of_an_attempt_that_was_given_up_do_not_replace_those_of_a_later_one():
+    way = Way()
+    write({"work/result": b"stale", "home/result": b"fresh"})
+    way.terms = replace(way.terms, is_superseded=True)
+    way.send("result")
+    assert Path("home/result").read_bytes() == b"fresh"
+
+
+@pytest.mark.parametrize("name", ["a[1].txt", "a*.txt", "d[1]"])
+def test_a_url_is_never_taken_for_a_pattern(name):
+    write({"far/a1.txt": b"wrong", "far/d1/f1": b"wrong"})
+    write({"far/a[1].txt": b"right", "far/a*.txt": b"right", "far/d[1]/f[1]": b"right"})
+    Urls("").get(f"local://{Path('far', name).absolute()}", target := Path("got"))
+    files = [target] if target.is_file() else list(target.iterdir())
+    assert [file.read_bytes() for file in files] == [b"right"]
 
 
 @pytest.fixture

@@ -36,3 +36,11 @@ def test_a_group_weighs_each_job_by_what_it_held():
     total = Tally.of(Resources(9), 100, Usage(0))
     total.add(Tally.of(Resources(1, GIB), 100, Usage(100, max_rss=GIB)))
     assert (total.cpu, total.memory) == (0.1, 1)
+
+
+def test_a_task_of_under_a_second_is_not_called_idle():
+    brief, array = Tally.of(Resources(1, 1 << 30), 0.2, Usage()), Tally()
+    for _ in range(1000):
+        array.add(brief)
+    assert flags(brief, Thresholds()) == flags(array, Thresholds()) == []
+    assert flags(Tally.of(Resources(), 2.0, Usage()), Thresholds()) == ["cpu_idle"]

@@ -72,7 +72,8 @@ def test_a_checkpointed_task_moves_on_the_occasions_of_its_environment(
     first = only(pair[0])
     scenario.prompt = False
     scenario.control("suspend", job) if occasion == "suspend" else scenario.operate("drain", "a")
-    assert (Stop(first, migrate=True) in pair[0].orders) == (occasion == when)
+    moved = [each.attempt for each in pair[0].orders if isinstance(each, Stop) and each.migrate]
+    assert (first in moved) == (occasion == when)
 
     scenario.prompt = True
     scenario.deliver()

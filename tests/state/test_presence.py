@@ -13,7 +13,7 @@ def test_a_silent_host_keeps_its_tasks_for_the_grace_time(scenario):
     scenario.pass_time(299)
     assert scenario.states(once, again) == ["running", "running"]
     scenario.pass_time(1)
-    assert scenario.states(once, again) == ["failed", "pending"]
+    assert scenario.states(once, again) == ["failed", "running"]
     assert scenario.show(once).reason == "host_lost"
 
 
@@ -95,7 +95,7 @@ def test_a_rerunnable_task_runs_again_after_a_lost_host_but_not_after_a_failure(
     scenario.add_host()
     job = scenario.submit(manner=Manner(rerunnable=True))
     scenario.disconnect()
-    scenario.pass_time(300)
+    scenario.pass_time(350)
     scenario.add_host("other")
     assert scenario.where(job) == {"all.q@other": 1}
     scenario.hosts["node"].running.clear()

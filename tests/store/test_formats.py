@@ -17,7 +17,7 @@ from rota.model.reservations import AdvanceReservation
 from rota.model.settings import Settings
 from rota.model.usage import Usage
 from rota.model.views import Selection
-from rota.store import accounting, details, listing, panorama, schema, soundness
+from rota.store import accounting, details, listing, panorama, schema, soundness, summary
 from rota.store.reader import reading
 from tests.support.disks import FORMATS, stored
 from tests.support.scenario import Scenario
@@ -88,3 +88,22 @@ def test_a_stored_cluster_is_opened_whole_and_its_running_jobs_are_taken_over(tm
         scenario.store.commit(scenario.state.advance(scenario.now), {}, scenario.now)
         assert scenario.states(5, 6, 7, 8) == ["succeeded"] * 3 + ["running"]
         assert scenario.state.command(scenario.job(), scenario.now).job == 19
+
+
+def test_a_released_store_gets_the_safe_defaults_but_keeps_what_a_site_chose(tmp_path):
+    path = stored(tmp_path, FORMATS[1])
+    with closing(sqlite3.connect(path)) as database, database:
+        query = "SELECT value FROM meta WHERE key = 'settings'"
+        settings = msgpack.decode(database.execute(query).fetchone()[0])
+        usual, urgent = (settings["queues"][name] for name in ("all.q", "urgent"))
+        usual["subordinates"] = urgent["subordinates"] = [{"queue": "chosen"}]
+        settings["queues"]["chosen"] = urgent | {"users": ["bob"], "subordinates": []}
+        database.execute(
+            "UPDATE meta SET value = ? WHERE key = 'settings'", [msgpack.encode(settings)]
+        )
+
+    with closing(schema.connect(str(path), writable=True)) as database:
+        migrated = summary.settings(database)
+    users = {name: queue.users for name, queue in migrated.queues.items()}
+    assert (users["all.q"], users["urgent"], users["chosen"]) == (("*",), None, ("bob",))
+    assert (migrated.access.deadline_users, migrated.access.strict_projects) == ((), None)

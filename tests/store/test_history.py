@@ -23,10 +23,11 @@ def test_a_large_history_and_its_housekeeping_make_no_job_dearer(scenario):
     for power in range(11):
         shift = 100 << power
         record = ", ".join(["NULL", f"attempt + {shift}", f"job + {shift}", *names[3:]])
-        job = f"id + {shift}, user, project, name, ended, spec, progress, counts"
+        job = f"id + {shift}, user, project, name, ended, spec, progress, counts, checksum"
         database.execute(f"INSERT INTO records SELECT {record} FROM records")
         database.execute(f"INSERT INTO jobs SELECT {job} FROM jobs")
-        database.execute(f"INSERT INTO answers SELECT token || '-{power}', at, body FROM answers")
+        answer = f"token || '-{power}', at, body, checksum"
+        database.execute(f"INSERT INTO answers SELECT {answer} FROM answers")
     scenario.now += 365 * 86400  # so that every answer is due to be pruned
 
     before = scenario.query("SELECT count(*) FROM answers")

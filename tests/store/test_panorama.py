@@ -1,13 +1,9 @@
-import sqlite3
-from contextlib import closing
-
 import pytest
 
 from rota.model.trends import STEPS
 from rota.model.views import Scope
-from rota.store import accounting, panorama, schema
+from rota.store import accounting, panorama
 from rota.store.reader import reading
-from rota.store.writer import Store
 
 
 @pytest.fixture
@@ -57,7 +53,7 @@ def test_jobs_are_found_by_text_and_state_and_gathered_by_name(scenario, began):
 
 @pytest.mark.parametrize(
     ("scope", "users"),
-    [({}, ["bob", "ada"]), ({"since": 110}, ["ada"]), ({"until": 110}, ["bob"]),
+    [({"until": 150}, ["bob", "ada"]), ({"since": 110}, ["ada"]), ({"until": 100}, ["bob"]),
      ({"projects": ["p"]}, ["bob"]), ({"users": ["ada", "' OR 1"]}, ["ada"]),
      ({"queues": ["x"]}, [])],
 )  # fmt: skip
@@ -67,13 +63,3 @@ def test_usage_is_filtered(scenario, began, scope, users):
     }
     with reading(scenario.path) as database:
         assert [row.name for row in accounting.usage(database, "user", Scope(**scope))] == users
-
-
-def test_a_store_of_format_1_opens_whole(scenario, began):
-    scenario.store.close()
-    with closing(sqlite3.connect(scenario.path)) as database:
-        database.executescript("DROP TABLE curves; DROP TABLE pruned; PRAGMA user_version = 1")
-    scenario.store = Store(scenario.path)
-    assert [job.id for job in scenario.store.load().jobs] == [3, 4]
-    assert scenario.query("SELECT count(*) FROM curves") == [(0,)]
-    assert scenario.query("PRAGMA user_version") == [(len(schema.MIGRATIONS),)]

@@ -6,7 +6,7 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from rota.model.launch import Launch, digest
-from rota.store import soundness
+from rota.store import checksums, soundness
 from rota.store.ledger import UsageLedger
 
 DAY = 86400.0
@@ -44,7 +44,7 @@ def _with_a_host(scenario):
 
 def test_old_jobs_go_with_all_that_is_theirs_and_the_rest_stays(scenario):
     old, held = run(scenario, b"old", array="1-3"), submit(scenario, b"held", hold=True)
-    scenario.store._database.execute("INSERT INTO curves VALUES (?, 0, 1, x'90')", (old,))
+    checksums.put(scenario.store._database, "INSERT INTO curves", [(old, 0, 1, b"\x90")])
     run(scenario, b"shared")
     scenario.pass_time(2 * DAY)
     new = run(scenario, b"shared")
