@@ -13,6 +13,7 @@ from typing import Any
 from rota.launch import backups, daemon, network, placing, preparation
 from rota.launch.environment import token_of
 from rota.launch.plan import Plan
+from rota.launch.progress import STALL_TIMEOUT, StartProgress, describe_load
 from rota.model.errors import Refused, RotaError, Unreachable
 from rota.model.settings import Settings
 from rota.node import processes
@@ -20,7 +21,7 @@ from rota.node.spool import Spool
 from rota.protocol.connection import Gateway
 from rota.protocol.home import Home, private, this_host
 
-_START_TIMEOUT = 180.0
+_SLOW_START = 30.0
 _KEEPER_EXIT_TIMEOUT = 5.0
 _KILL_TIMEOUT = 30.0  # on top of the jobs' grace time
 _LEAVE_TIMEOUT = 60.0
@@ -177,7 +178,7 @@ def doze(home: Home) -> None:
             _shut_down(home)
 
 
-def back_up(home: Home, path: str, *, accept_changes: bool) -> dict[str, Any]:
+def back_up(home: Home, path: str, *, accept_changes: bool = False) -> dict[str, Any]:
     check_starter(home, "back up")
     return backups.make(home, path, accept_changes=accept_changes)
 
@@ -247,14 +248,24 @@ def _await_hosts(home: Home, *, is_new: bool = False) -> dict[str, Any]:
         for line in (each for each in lines if each.startswith(daemon.REFUSAL)):
             raise Refused(line.removeprefix(daemon.REFUSAL))
         if not is_running:
-            raise RotaError(f"Ray did not start: {''.join(lines[-1:])} (more in {home.logs})")
+            cause = "".join(lines[-1:])
+            raise RotaError(f"Ray did not start: {cause} ({describe_load()}; more in {home.logs})")
         with suppress(Unreachable):
             status.update(gateway.ask("status"))
             return bool(status["has_joined"])
         return False
 
-    if not _within(_START_TIMEOUT, is_up):
-        raise RotaError(f"the cluster did not come up in {_START_TIMEOUT:g}s; see {home.logs}")
+    progress, has_told = StartProgress(home), False
+    while not is_up():
+        if progress.has_stalled():
+            raise RotaError(
+                f"the cluster did not come up, and has made no progress for {STALL_TIMEOUT:g}s "
+                f"({describe_load()}; more in {home.logs})"
+            )
+        if progress.elapsed > _SLOW_START and not has_told:
+            print(f"rota: the cluster is still starting; {describe_load()}", file=sys.stderr)
+            has_told = True
+        time.sleep(0.02)
     return status
 
 

@@ -13,6 +13,14 @@ _FOREIGN = (
     "RAY_ADDRESS", "RAY_REDIS_ADDRESS", "RAY_AUTH_TOKEN", "RAY_TMPDIR", "RAY_JOB_ID", NODE_HOME,
 )  # fmt: skip
 
+# Ray gives each of its processes a minute or less to start, which a busy machine cannot meet.
+_START_TIMEOUTS = {
+    "RAY_DASHBOARD_STARTUP_TIMEOUT_S": "900",
+    "RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT": "900",
+    "RAY_agent_register_timeout_ms": "300000",
+    "RAY_worker_register_timeout_seconds": "300",
+}
+
 
 def token_of(home: Home) -> bytes | None:
     return Path(home.token).read_bytes().strip() if os.path.exists(home.token) else None
@@ -32,6 +40,7 @@ def ray_environment(home: Home, plan: Plan, inherited: Mapping[str, str]) -> dic
         write_token(home, secrets.token_hex(32).encode())
 
     environment = {key: value for key, value in inherited.items() if key not in _FOREIGN}
+    environment = _START_TIMEOUTS | environment
     if plan.visible_gpus is not None:
         environment["CUDA_VISIBLE_DEVICES"] = plan.visible_gpus
     if plan.mode == "join":

@@ -1,7 +1,9 @@
 """This machine's address. Left to itself, Ray would find it by way of a public host."""
 
+import random
 import socket
 from contextlib import suppress
+from itertools import islice
 
 import psutil
 
@@ -10,6 +12,8 @@ from rota.model.errors import Invalid, Refused
 from rota.protocol.home import this_host
 
 LOOPBACK = "127.0.0.1"
+# Above the ports of Ray's workers, and below those that Linux hands out by itself.
+_SPARE_PORTS = range(20000, 32768)
 
 
 def own_addresses() -> list[str]:
@@ -64,10 +68,19 @@ def is_listening(address: str) -> bool:
     return True
 
 
-def free_port() -> int:
+def free_ports(count: int) -> list[int]:
+    """Ports that are free now, and that no socket will be given by chance before they are used."""
+    in_any_order = random.SystemRandom().sample(_SPARE_PORTS, 500)
+    return list(islice(filter(_is_free, in_any_order), count))
+
+
+def _is_free(port: int) -> bool:
     with socket.socket() as probe:
-        probe.bind((LOOPBACK, 0))
-        return int(probe.getsockname()[1])
+        try:
+            probe.bind(("", port))
+        except OSError:
+            return False
+    return True
 
 
 def _pair(address: str) -> tuple[str, int]:

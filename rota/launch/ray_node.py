@@ -16,7 +16,7 @@ from ray._private.parameter import RayParams
 
 from rota.capacity.nodes import JOINED_LABEL
 from rota.launch.environment import decoy_home
-from rota.launch.network import LOOPBACK, free_port
+from rota.launch.network import LOOPBACK, free_ports
 from rota.launch.plan import Plan
 
 _VITAL = ("gcs_server", "raylet")
@@ -35,16 +35,21 @@ class RayNode:
         for name, value in _ROTATION.items():
             os.environ.setdefault(name, value)
         real_home = str(Path.home())
+        # Left to choose their ports, Ray's agents have 15 s to name them, or the raylet aborts.
+        dashboard_port, *agent_ports = free_ports(5)
         parameters = RayParams(
             node_ip_address=plan.ip or LOOPBACK,
             num_cpus=plan.cpus,
             num_gpus=plan.gpus,
             memory=plan.memory or get_system_memory(),
             temp_dir=str(folder),
-            dashboard_agent_listen_port=0,
+            dashboard_agent_listen_port=agent_ports[0],
+            metrics_agent_port=agent_ports[1],
+            metrics_export_port=agent_ports[2],
+            runtime_env_agent_port=agent_ports[3],
             include_log_monitor=False,  # type: ignore[arg-type]
             env_vars={"HOME": real_home},
-            **(_as_member(plan) if plan.mode == "join" else _as_head(plan)),
+            **(_as_member(plan) if plan.mode == "join" else _as_head(plan, dashboard_port)),
         )
         os.environ.setdefault("PYTHONUSERBASE", os.path.join(real_home, ".local"))
         os.environ["HOME"] = decoy_home(str(runtime / "home"))
@@ -91,13 +96,13 @@ def remove_old_sessions(folder: Path) -> None:
         shutil.rmtree(session, ignore_errors=True)
 
 
-def _as_head(plan: Plan) -> dict[str, Any]:
+def _as_head(plan: Plan, dashboard_port: int) -> dict[str, Any]:
     """Ray's usual ports are left to another Ray, except the one that other machines must know."""
     return {
         "gcs_server_port": plan.port if plan.mode == "head" else None,
         "include_dashboard": True,
         "dashboard_host": LOOPBACK,
-        "dashboard_port": free_port(),
+        "dashboard_port": dashboard_port,
         "no_monitor": True,
         "autoscaling_config": plan.autoscaling_config,
     }

@@ -3,10 +3,13 @@
 import asyncio
 import json
 import resource
+import signal
 import socket
 import threading
 import time
 from contextlib import ExitStack, closing, suppress
+from functools import partial
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
@@ -193,6 +196,24 @@ def test_a_user_has_only_so_many_connections(cluster, many_descriptors, connect)
     until(lambda: is_served(cluster))
 
 
+@pytest.mark.slow
+def test_the_connections_of_a_users_jobs_do_not_keep_the_user_out(unharmed, many_descriptors):
+    def hold_connections(path, count):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (4096, 4096))
+        held = [socket.socket(socket.AF_UNIX) for _ in range(count)]
+        for connection in held:
+            connection.connect(path)
+            connection.sendall(HOSTS)
+            connection.recv(1)
+        Path("connected").touch()
+        signal.pause()
+
+    Path("gateway").symlink_to(socket_path(unharmed.home))
+    job = unharmed.api.submit(partial(hold_connections, "gateway", bounds.CONNECTIONS.most))
+    until(Path("connected").exists)
+    unharmed.rota("cancel", job.id)
+
+
 def test_a_user_has_only_so_much_under_way(cluster, connect):
     def refusal():
         try:
@@ -224,7 +245,7 @@ def test_one_users_ration_is_not_anothers():
         for _ in range(bounds.CONNECTIONS.most):
             held.enter_context(rations.connection("ada"))
         for more in (rations.room("ada", 1), rations.connection("ada")):
-            with pytest.raises(rota.Refused, match="what ada has under way"):
+            with pytest.raises(rota.Refused, match="under way on this host for ada"):
                 held.enter_context(more)
         held.enter_context(rations.room("bob", 1))
         held.enter_context(rations.connection("bob"))

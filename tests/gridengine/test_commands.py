@@ -304,3 +304,10 @@ def test_rota_show_names_a_task_by_task_dependency(q, cluster):
     first = submit(q, "-h -t 1-2 -b y true")
     second = submit(q, f"-t 1-2 -hold_jid_ad {first} -b y true")
     assert field(cluster.rota("show", second).stdout, "after each end") == first
+
+
+def test_no_two_jobs_share_the_folder_of_the_scripts_copy(q):
+    Path("job.sh").write_text('echo "$(dirname "$0")" >>folders\n')
+    for _ in range(2):
+        q("qsub -cwd -sync y job.sh")
+    assert len(set(lines("folders"))) == 2

@@ -158,6 +158,30 @@ def test_a_backup_is_private_and_one_that_fails_leaves_the_last(scenario, old):
     assert (os.listdir(), Path("backup.zip").read_bytes()) == (["backup.zip"], before)
 
 
+def test_a_flipped_bit_is_noticed_by_doctor_backup_and_restore(scenario, old, tmp_path):
+    def flipped(data):
+        assert b"my-thesis" in data
+        return data.replace(b"my-thesis", b"my-thesir")
+
+    scenario.add_host()
+    scenario.finish(scenario.submit(name="my-thesis"))
+    cluster = LiveCluster(tmp_path)
+    cluster.rota("backup", "good.zip")
+    scenario.store.close()
+    with ZipFile("good.zip") as good, ZipFile("bad.zip", "w") as bad:
+        for name in good.namelist():
+            data = good.read(name)
+            bad.writestr(name, flipped(data) if b"my-thesis" in data else data)
+    refusal = LiveCluster(tmp_path / "new").rota("restore", "bad.zip", status=1).stderr
+    assert "has changed since it was written" in refusal
+
+    Path(old.store).write_bytes(flipped(Path(old.store).read_bytes()))
+    assert "has changed since it was written" in cluster.rota("doctor", status=1).stdout
+    assert "--accept-changes" in cluster.rota("backup", "good.zip", status=1).stderr
+    cluster.rota("backup", "accepted.zip", "--accept-changes")
+    LiveCluster(tmp_path / "new").rota("restore", "accepted.zip")
+
+
 def test_a_backup_overwrites_no_other_file(scenario, old):
     Path("thesis").write_text("mine")
     with pytest.raises(rota.Refused, match="not overwritten"):

@@ -95,6 +95,30 @@ def test_three_machines_make_one_cluster_which_outlasts_its_head_and_the_network
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(400)
+def test_a_retry_never_overlaps_the_attempt_on_a_host_that_is_cut_off(network):
+    head, second = network.add_machine(), network.add_machine()
+    head.write("rota.yaml", "jobs: {host_grace: 5s, kill_grace: 1s}")
+    head.run(f"{PROJECT}/scripts/start-head --cpus 1 --config rota.yaml")
+    second.write(TOKEN, head.run(f"cat {TOKEN}"))
+    second.run(f"{PROJECT}/scripts/start-worker node1 --cpus 1")
+    head.run("rota drain node1")
+    ticking = "trap : TERM; while :; do date +%s.%N >>ticks; sleep 0.1; done"
+    job = head.run(f"cd /srv/work && rota submit --retries 1 --shell '{ticking}'")
+
+    def ticks(machine):
+        return [float(each) for each in machine.run("cat /srv/work/ticks || true").split()]
+
+    until(lambda: ticks(second))
+    head.run("rota drain --undo node1")
+    network.cut(second)
+    until(lambda: len(ticks(head)) > 10, timeout=200, pause=0.5)
+    assert max(ticks(second)) < min(ticks(head))
+    network.mend(second)
+    head.run(f"rota cancel {job}")
+
+
+@pytest.mark.slow
 @pytest.mark.timeout(300)
 def test_on_a_plain_ray_commands_work_on_every_node(network):
     head, worker = network.add_machine(), network.add_machine()

@@ -10,7 +10,7 @@ from shutil import rmtree
 
 from rota.launch.daemon import kill_session
 from rota.launch.environment import decoy_home, ray_environment
-from rota.launch.network import free_port
+from rota.launch.network import free_ports
 from rota.launch.plan import Plan
 from rota.protocol.home import Home
 
@@ -19,7 +19,7 @@ RAY = str(Path(sys.executable).with_name("ray"))
 
 class PlainRay:
     def __init__(self):
-        self.folder, self.port = tempfile.mkdtemp(prefix="ray-", dir="/tmp"), free_port()
+        self.folder, self.port = tempfile.mkdtemp(prefix="ray-", dir="/tmp"), free_ports(1)[0]
         self.address = f"127.0.0.1:{self.port}"
         self.env = ray_environment(Home(self.folder), Plan("local"), os.environ)
         self.env["HOME"] = decoy_home(f"{self.folder}/home")
@@ -29,7 +29,7 @@ class PlainRay:
     def start(self, *options, **env):
         words = [RAY, "start", "--head", "--block", f"--port={self.port}"]
         words += [f"--temp-dir={self.folder}", "--include-dashboard=false"]
-        words += [f"--ray-client-server-port={free_port()}", "--dashboard-agent-listen-port=0"]
+        words += [f"--ray-client-server-port={free_ports(1)[0]}", "--dashboard-agent-listen-port=0"]
         self._process = subprocess.Popen(
             [*words, *options],
             env=self.env | env | {"PYTHONUNBUFFERED": "1"},
