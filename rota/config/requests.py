@@ -139,11 +139,24 @@ class TaskRowsRequest(Model):
 
 class PanoramaRequest(Model):
     op: Literal["panorama"]
-    parts: Many[Literal["tasks", "jobs", "names", "use", "waits", "timeline", "efficiency"]]
+    parts: Many[
+        Literal[
+            "tasks", "jobs", "job_tasks", "names", "use", "usage", "waits", "timeline", "efficiency"
+        ]
+    ]
     period: Annotated[float, Field(ge=1, le=2**31)] = 3600.0
+    since: Annotated[float, Field(ge=0)] | None = None  # in place of `period`
     until: Annotated[float, Field(ge=0)] | None = None
     text: Glob = ""
     state: State | None = None
+    host: Name | None = None  # the only one on the timeline
+    id: Id | None = None  # the array whose tasks `job_tasks` lists
+    page: Annotated[int, Field(ge=1, lt=2**31)] = 1  # of `jobs` or `job_tasks`
+    sort: (
+        Literal["id", "name", "user", "state", "cpus", "time", "efficiency", "max_rss", "reason"]
+        | None
+    ) = None
+    reverse: bool = False
 
 
 class CurveRequest(Model):
