@@ -5,6 +5,7 @@ import logging
 import os
 
 import ray
+from ray.job_config import JobConfig
 
 import rota
 from rota.actors import directory
@@ -20,6 +21,8 @@ from rota.launch.plan import Plan
 from rota.model.capacity import Autoscaling
 from rota.node import processes
 from rota.protocol.home import Home, this_host
+
+_NAME_ON_DASHBOARD = "rota: see Overview > Events, or `rota web`"
 
 
 def charter_of(home: Home, plan: Plan, autoscaling_config: str | None) -> Charter:
@@ -41,6 +44,7 @@ def connect(address: str, ip: str | None, folder: str | None = None) -> None:
     ray.init(
         address,
         namespace=directory.NAMESPACE,
+        job_config=JobConfig(metadata={"job_name": _NAME_ON_DASHBOARD}),
         log_to_driver=False,
         logging_level=logging.WARNING,
         _node_ip_address=ip,
