@@ -1,28 +1,36 @@
-"""rota's metrics, set by the head's gateway so that they cost the scheduler next to nothing.
+"""rota's metrics, in Prometheus's text format. The head's gateway reads them when it is scraped.
 
-Every label's values come from the settings or from a fixed list, so there are never many series.
+They do not go through Ray's metrics agent, which cannot start a series at 0, and which shows every
+series to whoever may read any.
 """
 
 import asyncio
-import logging
-import time
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import accumulate
 
-from ray.util import metrics
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+from prometheus_client.registry import Collector
 
 from rota.actors.library import Library
 from rota.actors.panorama import Panorama
 from rota.model.states import ENDED, LABELS, State
 from rota.model.trends import WAIT_BOUNDS
 from rota.model.views import Glance
-from rota.store import accounting, panorama
+from rota.store import accounting, summary
+from rota.store import metrics as queries
 
-_EVERY = 5.0  # Ray drops a gauge that is not set again within some 20 s
-_REST = 50  # times as long as counting the jobs took
-_MOST_SHARES = 50
+PREFIX = "ray_rota_"
+
 _OTHER = "other"
 _UNFINISHED = [label for label in LABELS if label not in {state.label for state in ENDED}]
+_OUTCOMES = [state.label for state in (*ENDED, State.ERROR)]
 _HOST_STATES = ("up", "down", "draining", "drained", "cleaning", "failing")
 
 _GAUGES = {
@@ -50,89 +58,61 @@ _COUNTERS = {
 }
 
 Labels = tuple[str, ...]
-
-log = logging.getLogger(__name__)
+Series = Mapping[Labels, float]
 
 
 class Metrics:
     def __init__(self, library: Library, view: Panorama) -> None:
         self._library, self._view = library, view
-        self._gauges = {
-            name: metrics.Gauge(f"rota_{name}", *rest) for name, rest in _GAUGES.items()
-        }
-        self._counters = {
-            name: metrics.Counter(f"rota_{name}", *rest) for name, rest in _COUNTERS.items()
-        }
-        self._waits = metrics.Histogram(
-            "rota_wait_seconds", "From submission to start", list(WAIT_BOUNDS), ("queue",)
-        )
-        self._totals: dict[str, float] = {}
+        self._reading = asyncio.Lock()
         self._record = 0
-        self._queued: list[tuple[str, str, int, list[int]]] = []
-        self._count_at = 0.0
-
-    async def publish(self) -> None:
-        self._record = await self._library.read(accounting.last_record)
-        while True:
-            try:
-                await self._publish_once()
-            except Exception:  # it is no reason to restart the gateway
-                log.exception("cannot set the metrics")
-            await asyncio.sleep(_EVERY)
-
-    async def _publish_once(self) -> None:
-        glance = await self._view.glance()
-        self._set("up", {(): glance is not None})
-        if glance is not None:
-            queues = [each["name"] for each in glance.queues]
-            self._set_cluster(glance)
-            await self._set_jobs(queues)
-            await self._count_ends(queues)
-            self._follow_totals(glance)
-
-    def _set_cluster(self, glance: Glance) -> None:
-        states = Counter(host["state"] for host in glance.hosts)
-        self._set("hosts", {(state,): states[state] for state in {*_HOST_STATES, *states}})
-        for name in ("cpus", "cpus_used", "gpus", "gpus_used"):
-            self._set(
-                name, {(): sum(host[name] for host in glance.hosts if host["state"] != "down")}
-            )
-        for name in ("slots", "slots_used"):
-            self._set(name, {(queue["name"],): queue[name] for queue in glance.queues})
-        rows = sorted(glance.shares, key=lambda row: (row.path.count("/"), -row.usage))[
-            :_MOST_SHARES
-        ]
-        self._set("share_target", {(row.path,): row.target for row in rows})
-        self._set("share_actual", {(row.path,): row.actual for row in rows})
-
-    async def _set_jobs(self, queues: list[str]) -> None:
-        if (began := time.monotonic()) >= self._count_at:
-            self._queued = await self._library.read(panorama.queued)
-            self._count_at = began + _REST * (time.monotonic() - began)
-        jobs: dict[Labels, float] = {
-            (queue, state): 0 for queue in (*queues, _OTHER) for state in _UNFINISHED
+        self._totals: dict[str, float] = {}  # the scheduler's, as they were last seen
+        self._counters: dict[str, dict[Labels, float]] = {
+            name: {} if labels else {(): 0.0} for name, (_, labels) in _COUNTERS.items()
         }
-        tasks = dict(jobs)
-        for wanted, state, count, counts in self._queued:
-            queue = wanted if wanted in queues else _OTHER
-            jobs[queue, state] += count
-            for each in (each for each in State if each not in ENDED):
-                tasks[queue, each.label] += count * counts[each]
-        self._set("jobs", jobs)
-        self._set("tasks", tasks)
+        self._wait_bands: dict[str, list[int]] = {}  # by queue
+        self._wait_seconds: dict[str, float] = defaultdict(float)
+
+    async def start(self) -> None:
+        """The counters count the tasks that end from now on."""
+        self._record = await self._library.read(accounting.last_record)
+
+    async def text(self, *, with_shares: bool) -> bytes:
+        """The paths of the share tree are the only labels that name users and projects."""
+        async with self._reading:
+            glance = await self._view.glance()
+            queues = [*(await self._library.read(summary.settings)).queues, _OTHER]
+            self._start_at_zero(queues)
+            await self._count_ends(queues)
+            gauges: dict[str, Series] = {"up": {(): glance is not None}}
+            if glance is not None:
+                self._follow_totals(glance)
+                gauges |= _cluster_gauges(glance) | await self._job_gauges(queues)
+                if with_shares:
+                    gauges |= _share_gauges(glance)
+            registry = CollectorRegistry()
+            registry.register(_Families(list(self._families(gauges))))
+        return generate_latest(registry)
+
+    def _start_at_zero(self, queues: list[str]) -> None:
+        """Prometheus misses the first rise of a series that it has not seen at 0."""
+        for queue in queues:
+            self._wait_bands.setdefault(queue, [0] * (len(WAIT_BOUNDS) + 1))
+            for name in ("slot_seconds", "cpu_seconds"):
+                self._add(name, (queue,), 0)
+            for state in _OUTCOMES:
+                self._add("ends", (queue, state), 0)
 
     async def _count_ends(self, queues: list[str]) -> None:
-        while ends := await self._library.read(panorama.ends_after, self._record):
-            sums: dict[tuple[str, Labels], float] = defaultdict(float)
-            for _, own, state, wait, held, used in ends:
-                queue = own if own in queues else _OTHER
-                sums["ends", (queue, state)] += 1
-                sums["slot_seconds", (queue,)] += held
-                sums["cpu_seconds", (queue,)] += used
-                self._waits.observe(wait, {"queue": queue})
-            for (name, labels), amount in sums.items():
-                self._add(name, labels, amount)
-            self._record = ends[-1][0]
+        ends, self._record = await self._library.read(queries.ends_after, self._record)
+        for each in ends:
+            queue = each.queue if each.queue in queues else _OTHER
+            self._add("ends", (queue, each.state), each.attempts)
+            self._add("slot_seconds", (queue,), each.slot_seconds)
+            self._add("cpu_seconds", (queue,), each.cpu_seconds)
+            if each.wait_band is not None:
+                self._wait_bands[queue][each.wait_band] += each.attempts
+                self._wait_seconds[queue] += each.wait_seconds
 
     def _follow_totals(self, glance: Glance) -> None:
         """The scheduler's own start again from 0 when it restarts."""
@@ -141,10 +121,64 @@ class Metrics:
             self._add(name, (), total - before if total >= before else total)
         self._totals = glance.totals
 
-    def _set(self, name: str, values: Mapping[Labels, float]) -> None:
-        for labels, value in values.items():
-            self._gauges[name].set(float(value), dict(zip(_GAUGES[name][1], labels, strict=True)))
-
     def _add(self, name: str, labels: Labels, amount: float) -> None:
-        if amount > 0:
-            self._counters[name].inc(amount, dict(zip(_COUNTERS[name][1], labels, strict=True)))
+        series = self._counters[name]
+        series[labels] = series.get(labels, 0.0) + amount
+
+    async def _job_gauges(self, queues: list[str]) -> dict[str, Series]:
+        jobs: dict[Labels, float] = {(queue, state): 0 for queue in queues for state in _UNFINISHED}
+        tasks = dict(jobs)
+        for wanted, state, count, counts in await self._view.cached_read(queries.queued):
+            queue = wanted if wanted in queues else _OTHER
+            jobs[queue, state] += count
+            for each in (each for each in State if each not in ENDED):
+                tasks[queue, each.label] += count * counts[each]
+        return {"jobs": jobs, "tasks": tasks}
+
+    def _families(self, gauges: dict[str, Series]) -> Iterator[Metric]:
+        for kind, table, found in (
+            (GaugeMetricFamily, _GAUGES, gauges),
+            (CounterMetricFamily, _COUNTERS, self._counters),
+        ):
+            for name, series in found.items():
+                description, label_names = table[name]
+                family = kind(PREFIX + name, description, labels=label_names)
+                for labels, value in series.items():
+                    family.add_metric(labels, float(value))
+                yield family
+
+        waits = HistogramMetricFamily(
+            f"{PREFIX}wait_seconds", "From submission to the first start", labels=["queue"]
+        )
+        bounds = [*(str(float(bound)) for bound in WAIT_BOUNDS), "+Inf"]
+        for queue, bands in self._wait_bands.items():
+            buckets = list(zip(bounds, accumulate(bands), strict=True))
+            waits.add_metric([queue], buckets, self._wait_seconds[queue])
+        yield waits
+
+
+class _Families(Collector):
+    def __init__(self, families: list[Metric]) -> None:
+        self._families = families
+
+    def collect(self) -> list[Metric]:
+        return self._families
+
+
+def _cluster_gauges(glance: Glance) -> dict[str, Series]:
+    states = Counter(host["state"] for host in glance.hosts)
+    gauges: dict[str, Series] = {
+        "hosts": {(state,): states[state] for state in (*_HOST_STATES, *states)}
+    }
+    for name in ("cpus", "cpus_used", "gpus", "gpus_used"):
+        gauges[name] = {(): sum(host[name] for host in glance.hosts if host["state"] != "down")}
+    for name in ("slots", "slots_used"):
+        gauges[name] = {(queue["name"],): queue[name] for queue in glance.queues}
+    return gauges
+
+
+def _share_gauges(glance: Glance) -> dict[str, Series]:
+    return {
+        "share_target": {(row.path,): row.target for row in glance.shares},
+        "share_actual": {(row.path,): row.actual for row in glance.shares},
+    }

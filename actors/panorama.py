@@ -3,10 +3,11 @@
 Nearly all of it is read from the store. The scheduler gives only a glance, which viewers share.
 """
 
-import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from typing import Any
+from functools import partial
+from sqlite3 import Connection
+from typing import Any, TypeVar
 
 from msgspec import to_builtins
 
@@ -14,51 +15,58 @@ from rota.actors import audit
 from rota.actors.directory import SCHEDULER
 from rota.actors.discretion import Discretion
 from rota.actors.inspection import Inspector
+from rota.actors.job_lists import JobLists
 from rota.actors.library import Library
 from rota.actors.peers import Peers
+from rota.actors.query_cache import QueryCache
 from rota.config.requests import PanoramaRequest
-from rota.model.errors import Unreachable
+from rota.model.errors import Invalid, Unreachable
+from rota.model.units import Moment
 from rota.model.views import Glance, Scope, Selection
 from rota.policies.efficiency import Thresholds
-from rota.store import listing, panorama
+from rota.store import accounting, panorama, timeline
+
+Fields = dict[str, Any]
+Result = TypeVar("Result")
 
 _PATIENCE = 3.0
-_FRESH_FOR = 1.0
-_REST = 30  # times as long as a query took, so that a view costs little however large the store
-_MOST_KEPT = 64
-_MOST_ROWS = 15
+_OF_A_PERIOD = {"use", "usage", "waits", "timeline", "efficiency"}
 
 
 class Panorama:
     def __init__(self, peers: Peers, library: Library, inspector: Inspector) -> None:
         self._peers, self._library, self._inspector = peers, library, inspector
-        self._kept: dict[object, tuple[float, asyncio.Future[Any]]] = {}
+        self._cache = QueryCache()
+        self._lists = JobLists(library, inspector, self._cache)
 
-    async def answer(self, request: PanoramaRequest, discretion: Discretion) -> dict[str, Any]:
-        now = time.time()
+    async def answer(self, request: PanoramaRequest, discretion: Discretion) -> Fields:
         glance = await self.glance()
-        until = min(request.until or now, now)
-        period, read = (until - request.period, until), self._library.read
+        now, is_down = time.time(), glance is None
+        since, until = period = _period(request, now)
+        scope, read = Scope(since, None if until == now else until), self._library.read
         queries: dict[str, Callable[[], Awaitable[Any]]] = {
-            "tasks": lambda: read(panorama.task_counts),
-            "names": lambda: read(panorama.names),
-            "use": lambda: read(panorama.use, *period, now),
-            "waits": lambda: read(panorama.waits, *period),
-            "timeline": lambda: read(panorama.bars, *period, now),
-            "efficiency": lambda: self._efficiency(
-                period, Scope(period[0], until if until < now - 60 else None)
-            ),
+            "tasks": partial(read, panorama.task_counts),
+            "names": partial(read, panorama.names),
+            "use": partial(read, panorama.use, *period, now),
+            "usage": partial(self._usage, scope),
+            "waits": partial(read, panorama.waits, *period),
+            "timeline": partial(read, timeline.timeline, *period, now, request.host),
+            "efficiency": partial(self._efficiency, scope, until),
         }
-        found: dict[str, Any] = {"now": now, "is_down": glance is None} | _fields(glance)
+        found: Fields = {"now": now, "is_down": is_down, "pruned_before": None} | _fields(glance)
         for part in request.parts:
             if part == "jobs":
-                found[part] = await self._jobs(request, glance is None, discretion)
-            elif part == "efficiency" and glance is None:
-                found[part] = []
+                found[part] = await self._lists.jobs(request, is_down, discretion)
+            elif part == "job_tasks":
+                found[part] = await self._lists.tasks(request, discretion)
+            elif part == "efficiency" and is_down:
+                found[part] = None
             else:
-                found[part] = await self._shared(
-                    (part, request.period, request.until), queries[part]
-                )
+                key = part, request.period, request.since, request.until, request.host
+                found[part] = await self._cache.get(key, queries[part])
+        if _OF_A_PERIOD.intersection(request.parts):
+            horizon = await self.cached_read(panorama.pruned_before)
+            found["pruned_before"] = horizon if horizon and horizon > since else None
         return found
 
     async def glance(self) -> Glance | None:
@@ -71,47 +79,36 @@ class Panorama:
                 return None
             return glance
 
-        answer: Glance | None = await self._shared("glance", ask)
-        return answer
+        return await self._cache.get("glance", ask)
 
-    async def _shared(self, key: object, query: Callable[[], Awaitable[Any]]) -> Any:
-        async def timed() -> Any:
-            began, spent = time.monotonic(), time.process_time()
-            try:
-                result = await query()
-            except BaseException:
-                self._kept.pop(key, None)
-                raise
-            took = min(time.monotonic() - began, time.process_time() - spent)
-            self._kept[key] = time.monotonic() + max(_FRESH_FOR, _REST * took), task
-            return result
+    async def cached_read(self, query: Callable[[Connection], Result]) -> Result:
+        return await self._cache.get(query, partial(self._library.read, query))
 
-        if key not in self._kept or self._kept[key][0] < time.monotonic():
-            if len(self._kept) >= _MOST_KEPT:
-                self._kept.clear()
-            task = asyncio.ensure_future(timed())
-            self._kept[key] = float("inf"), task
-        return await asyncio.shield(self._kept[key][1])
+    async def _usage(self, scope: Scope) -> Fields:
+        return {
+            by: to_builtins(await self._library.read(accounting.usage, by, scope))
+            for by in ("user", "project")
+        }
 
-    async def _jobs(self, request: PanoramaRequest, is_down: bool, discretion: Discretion) -> Any:
-        which = request.text, request.state
-        selection = Selection(
-            await self._shared(which, lambda: self._library.read(panorama.jobs, *which))
-        )
-        if is_down:
-            jobs = (await self._library.read(listing.list_jobs, selection, time.time())).jobs
-            return to_builtins(discretion.viewed_by_owners(jobs))
-        return to_builtins(await discretion.viewed(await self._inspector.jobs(selection)))
-
-    async def _efficiency(self, period: tuple[float, float], scope: Scope) -> list[dict[str, Any]]:
-        selection = Selection(await self._library.read(panorama.wasters, *period))
+    async def _efficiency(self, scope: Scope, until: Moment) -> Fields:
+        """The jobs that `rota efficiency` flags, and how many it has looked at."""
+        selection = Selection(await self._library.read(panorama.jobs_that_ran, scope.since, until))
         report = await audit.efficiency(
             self._library, self._inspector, selection, "job", Thresholds(), scope
         )
-        return list(report["rows"][:_MOST_ROWS])
+        flagged = [row for row in report["rows"] if row["flags"]]
+        return {"flagged": flagged, "jobs": len(report["rows"])}
 
 
-def _fields(glance: Glance | None) -> dict[str, Any]:
+def _period(request: PanoramaRequest, now: Moment) -> tuple[Moment, Moment]:
+    until = now if request.until is None else min(request.until, now)
+    since = until - request.period if request.since is None else request.since
+    if since >= until:
+        raise Invalid("the period must begin before it ends, and in the past")
+    return since, until
+
+
+def _fields(glance: Glance | None) -> Fields:
     if glance is None:
         return {"problems": [], "hosts": [], "queues": [], "reservations": [], "shares": []}
     return {

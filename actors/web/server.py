@@ -2,9 +2,10 @@
 
 import asyncio
 import logging
+import os
 import ssl
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import partial
 
 from aiohttp import web
@@ -15,21 +16,24 @@ from rota.actors.desk import Desk
 from rota.actors.discretion import Discretion
 from rota.actors.idleness import Activity
 from rota.actors.library import Library
+from rota.actors.metrics import Metrics
 from rota.actors.peers import Peers
-from rota.actors.rations import Excess, Rations
+from rota.actors.rations import Rations
 from rota.actors.web.exporter import export
 from rota.actors.web.lobby import Lobby
+from rota.actors.web.local_clients import is_from_this_machine, uid_of_client
+from rota.actors.web.ray_dashboard import RayDashboard
 from rota.actors.web.ray_jobs import RayJobs
+from rota.actors.web.responses import with_error_pages, with_text_errors
 from rota.actors.web.sendings import Sendings
-from rota.actors.web.site import Site
+from rota.actors.web.site import ASSETS, Site
 from rota.actors.web.visits import VISIT, Visit
 from rota.model import bounds
-from rota.model.errors import Invalid, NotFound, Refused, RotaError, Unreachable
+from rota.model.errors import Refused
 from rota.model.settings import WebSettings
 from rota.protocol.home import Home
 from rota.store.web import WebStore
 
-_STATUSES = {NotFound: 404, Invalid: 400, Refused: 400, Excess: 429, Unreachable: 503}
 _HINT = "`rota token` prints yours, and `rota web` a link that logs in"
 _HANDSHAKE_TIMEOUT = 10.0
 _LOGIN_LASTS = 30 * 86400
@@ -57,12 +61,17 @@ class WebServer:
         self.sendings = Sendings(self.store, library)
         self._ray_jobs = RayJobs(charter, desk, self.store, self.sendings, rations)
         self._site = Site(desk, charter.head)
+        self.metrics = Metrics(library, desk.panorama)
+        self._dashboard = RayDashboard(desk.panorama, charter.head, lambda: self.url)
         self._runner: web.AppRunner | None = None
         self._listener: asyncio.Server | None = None
         self._place: tuple[object, ...] | None = None
         self._arranging = asyncio.Lock()
         self.url: str | None = None
         self.problems: list[str] = []
+
+    async def show_on_ray_dashboard(self) -> None:
+        await self._dashboard.follow()
 
     async def arrange(self, settings: WebSettings) -> None:
         async with self._arranging:
@@ -88,7 +97,7 @@ class WebServer:
             middlewares=[self._admit], client_max_size=bounds.HTTP_REQUEST.most
         )
         application.add_routes(
-            [*self._ray_jobs.routes(), *self._site.routes(), web.get("/metrics", export)]
+            [*self._ray_jobs.routes(), *self._site.routes(), web.get("/metrics", self._export)]
         )
         runner = self._runner = web.AppRunner(application, access_log=None, shutdown_timeout=1.0)
         await runner.setup()
@@ -119,13 +128,29 @@ class WebServer:
 
     @web.middleware
     async def _admit(self, request: web.Request, handler: _Handler) -> web.StreamResponse:
-        if request.path == "/metrics" and _is_from_this_machine(request):
+        is_for_programs = request.path == "/metrics" or request.path.startswith("/api/")
+        with_errors = with_text_errors if is_for_programs else with_error_pages
+        return await with_errors(self._authenticate(request, handler))
+
+    async def _authenticate(self, request: web.Request, handler: _Handler) -> web.StreamResponse:
+        if request.path in ASSETS:  # the page that asks for a login needs them too
+            return await handler(request)
+        if request.path == "/metrics" and is_from_this_machine(request):
+            with suppress(web.HTTPUnauthorized, web.HTTPForbidden):
+                return await self._serve(request, handler, *self._identify(request))
             async with self._exporting:
-                return await _answered(handler(request))
+                return await handler(request)
         if not request.path.startswith("/api/") and (key := request.query.get("key")):
             return self._log_in(request, key)
-        user, token = self._identify(request)
-        return await _answered(self._serve(request, handler, user, token))
+        return await self._serve(request, handler, *self._identify(request))
+
+    async def _export(self, request: web.Request) -> web.Response:
+        """Only the cluster's users may see names. A personal cluster knows its one user's uid."""
+        is_user = VISIT in request or (
+            not self._charter.is_shared
+            and await asyncio.to_thread(uid_of_client, request) == os.getuid()
+        )
+        return await export(self.metrics, with_shares=is_user)
 
     async def _serve(
         self, request: web.Request, handler: _Handler, user: str, token: str
@@ -179,15 +204,3 @@ class WebServer:
     def _cookie(self) -> str:
         """A browser shares cookies among the ports of a host, and each may be another cluster."""
         return f"rota-{self.store.port}"
-
-
-async def _answered(response: Awaitable[web.StreamResponse]) -> web.StreamResponse:
-    try:
-        return await response
-    except RotaError as error:
-        return web.Response(status=_STATUSES.get(type(error), 500), text=str(error))
-
-
-def _is_from_this_machine(request: web.Request) -> bool:
-    own = request.get_extra_info("sockname")
-    return request.remote in ("127.0.0.1", "::1", own and own[0])

@@ -1,7 +1,9 @@
 # For a Prometheus on the head, with `web: {port: 8266}` in rota.yaml.
-# From another machine, add `authorization: {credentials_file: FILE}`, with what `rota token` prints.
+# Put a token beside this file with `rota token > rota-token`, readable only by Prometheus.
 scrape_configs:
   - job_name: rota
     scrape_interval: 10s
+    authorization:
+      credentials_file: rota-token
     static_configs:
       - targets: ["127.0.0.1:8266"]

@@ -44,16 +44,24 @@ def web(parser: Parser) -> None:
 def report(parser: Parser) -> None:
     parser.add_argument("--out", metavar="FILE", required=True, help="the HTML file to write")
     parser.value("--since", past, "TIME", "7d (ago), or a date (7d)", default=past("7d"))
-    parser.value("--until", past, "TIME", "likewise (now)", default=time.time())
+    parser.value("--until", past, "TIME", "likewise (now)")
     arguments = parser.read("rota report --out march.html --since 2030-03-01 --until 2030-04-01")
-    since, until = max(arguments.since, 0.0), min(arguments.until, time.time())
+    now = time.time()
+    is_past = arguments.until is not None and arguments.until < now
+    since, until = max(arguments.since, 0.0), arguments.until if is_past else now
     if until - since < 1:
         parser.error("--since must be before --until, and in the past")
 
-    parts = ["use", "waits", "timeline", "efficiency"]
-    view = Cluster().gateway.ask("panorama", parts=parts, period=until - since, until=until)
-    title = f"rota, from {format_moment(since)} to {format_moment(until)}"
-    write_page(arguments.out, "report", view | {"title": title})
+    parts = ["usage", "use", "waits", "timeline", "efficiency"]
+    view = Cluster().gateway.ask(
+        "panorama", parts=parts, since=since, until=until if is_past else None
+    )
+    zone = time.strftime("%Z", time.localtime(until))
+    title = f"rota, from {format_moment(since)} to {format_moment(until)} {zone}"
+    period = f"--since '{format_moment(since)}' --until '{format_moment(until)}'"
+    write_page(
+        arguments.out, "report", view | {"title": title, "is_past": is_past, "period": period}
+    )
 
 
 def write_page(path: str, name: str, view: dict[str, Any]) -> None:

@@ -41,5 +41,5 @@ def use(stretches: Iterable[Stretch], since: Moment, until: Moment) -> dict[str,
     shown = {name: series[name] for name in ranked[:_MOST_SERIES]}
     if rest := [series[name] for name in ranked[_MOST_SERIES:]]:
         shown[f"{len(rest):,} more"] = list(map(math.fsum, zip(*rest, strict=True)))
-    rounded = {name: [round(each, 4) for each in values[:STEPS]] for name, values in shown.items()}
-    return {"since": since, "until": until, "series": rounded}
+    rounded = {name: [round(each, 9) for each in values[:STEPS]] for name, values in shown.items()}
+    return {"since": since, "until": until, "series": rounded, "users_left_out": len(rest)}

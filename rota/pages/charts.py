@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from rota.model.paging import page_of
 from rota.model.trends import WAIT_BOUNDS
-from rota.model.units import Moment, format_duration
+from rota.model.units import Moment, format_duration, plural
 
 Fields = dict[str, Any]
 
-_MOST_HOSTS = 40
+_HOSTS_A_PAGE = 40
 _TICKS = (1, 2, 5, 15, 30, 60, 120, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600, 86400)
 _DAYS = (2, 4, 7, 14, 30, 60, 180, 365, 3650)
 
@@ -29,6 +30,12 @@ class Box(NamedTuple):
     kind: str
     title: str
     job: str | None = None
+
+
+class FailureMark(NamedTuple):
+    x: float
+    title: str
+    job: str
 
 
 def time_ticks(since: Moment, until: Moment, *, elapsed: bool = False) -> list[Tick]:
@@ -121,8 +128,12 @@ def timeline(
     now: Moment,
     *,
     with_future: bool,
+    page: int | None,
 ) -> Fields:
-    """A row for each host, as high as its CPUs."""
+    """A row for each host, as high as its CPUs.
+
+    The first page has the hosts with failures, and the busiest. With no `page`, all are shown.
+    """
     since, until = found["since"], found["until"]
     promised = reservations if with_future else []
     if promised or (with_future and any(bar["limit"] for bar in found["bars"])):
@@ -131,6 +142,10 @@ def timeline(
     by_host: dict[str, list[Fields]] = {host["name"]: [] for host in hosts}
     for bar in found["bars"]:
         by_host.setdefault(bar["host"], []).append(bar)
+    marks: dict[str, list[FailureMark]] = {}
+    for each in found["failures"]:
+        by_host.setdefault(each["host"], [])
+        marks.setdefault(each["host"], []).append(_failure_mark(each, since, until))
     for each in promised:
         bar = {"id": each["job"], "name": each["name"], "user": each["user"], "limit": None}
         bar |= {"state": "reserved", "start": max(each["start"], now), "end": each["end"] or until}
@@ -141,15 +156,24 @@ def timeline(
         return float(sum((bar["end"] - bar["start"]) * bar["cpus"] for bar in by_host[name]))
 
     sizes = {host["name"]: host["cpus"] for host in hosts}
-    shown = sorted(sorted(by_host, key=held, reverse=True)[:_MOST_HOSTS])
+    names = [name for name in sorted(by_host) if found["host"] in (None, name)]
+    names.sort(key=lambda name: (name in marks, held(name)), reverse=True)
+    shown = page_of(names, page or 1, _HOSTS_A_PAGE if page else max(len(names), 1))
     return {
         "rows": [
-            (name, _packed(by_host[name], sizes.get(name, 1), since, until)) for name in shown
+            (name, _packed(by_host[name], sizes.get(name, 1), since, until), marks.get(name, []))
+            for name in sorted(shown["rows"])
         ],
-        "more": len(by_host) - len(shown),
+        "page": shown,
         "ticks": time_ticks(since, until),
         "now": 100 * (now - since) / (until - since) if now < until else None,
     }
+
+
+def _failure_mark(failures: Fields, since: Moment, until: Moment) -> FailureMark:
+    task, count = failures["id"], failures["count"]
+    title = f"{task} failed" if count == 1 else f"{plural(count, 'task')} failed, the last {task}"
+    return FailureMark(round(100 * (failures["at"] - since) / (until - since), 2), title, task)
 
 
 def _packed(bars: list[Fields], cpus: int, since: Moment, until: Moment) -> list[Box]:

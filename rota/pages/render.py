@@ -1,14 +1,18 @@
 """Filling the templates. Jinja escapes every value, so users' text stays text."""
 
+import math
 import re
 import shlex
 import time
 from functools import cache
 from importlib.resources import files
 from typing import Any
+from urllib.parse import urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
+from rota.model.paging import page_of
 from rota.model.states import LABELS
 from rota.model.units import format_duration, format_moment, format_size, plural
 from rota.pages import charts
@@ -18,7 +22,9 @@ _COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
 
 
 def page(name: str, view: dict[str, Any]) -> str:
-    return _environment().get_template(f"{name}.html").render(view, page=name)
+    """A view with no `query` is for a file, in which nothing is a link."""
+    defaults = {"page": name, "query": {}, "linked": "query" in view}
+    return _environment().get_template(f"{name}.html").render(defaults | view)
 
 
 @cache
@@ -37,17 +43,41 @@ def _environment() -> Environment:
         finalize=_visible,
     )
     environment.globals |= {"charts": charts, "states": LABELS, "asset": asset, "plural": plural}
+    environment.globals |= {"page_of": page_of, "address": _address}
     environment.filters |= {
         "duration": lambda seconds: "" if seconds is None else format_duration(seconds),
         "size": lambda size: format_size(size) if size else "",
         "moment": lambda moment: format_moment(moment) if moment else "",
-        "clock": lambda moment: time.strftime("%H:%M:%S", time.localtime(moment)),
+        "clock": lambda moment: time.strftime("%H:%M:%S %Z", time.localtime(moment)),
         "percent": lambda part: "" if part is None else f"{part:.0%}",
-        "number": lambda number: f"{number:,.0f}" if number >= 100 else f"{number:.3g}",
+        "number": _number,
+        "hours": lambda seconds: _number(seconds / 3600),
+        "sentence": _sentence,
         "shell": shlex.join,
         "log": _as_on_a_terminal,
     }
     return environment
+
+
+def _address(query: dict[str, str], changes: dict[str, object]) -> str:
+    """This page with other parameters. None takes one away."""
+    return "?" + urlencode({name: value for name, value in (query | changes).items() if value})
+
+
+def _number(number: float) -> str:
+    """Three digits that matter, and never an exponent."""
+    if number >= 100 or number <= 0:
+        return f"{max(number, 0):,.0f}"
+    return f"{number:.{2 - math.floor(math.log10(number))}f}".rstrip("0").rstrip(".")
+
+
+def _sentence(message: str) -> Markup:
+    """A message of rota's as a sentence, with its `commands` set as code."""
+    pieces = str(_visible(message[:1].upper() + message[1:].removesuffix(".") + ".")).split("`")
+    return Markup().join(
+        Markup("<code>{}</code>").format(piece) if at % 2 else piece
+        for at, piece in enumerate(pieces)
+    )
 
 
 def _visible(value: object) -> object:

@@ -1,64 +1,30 @@
-"""The queries behind the page, the report and `rota top`. Each gives a bounded number of rows."""
+"""The counts and charts behind the page, the report and `rota top`."""
 
 import sqlite3
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import Counter
-from itertools import chain, islice
+from itertools import chain
 from typing import Any
 
-from msgspec import Struct, msgpack
+from msgspec import msgpack
 
 from rota.model import trends
-from rota.model.ids import format_id
 from rota.model.jobs import Target
-from rota.model.states import ENDED, State, labelled, overall
+from rota.model.states import State
 from rota.model.trends import STEPS, WAIT_BOUNDS, Stretch
 from rota.model.units import Moment
-from rota.store import accounting, rows
+from rota.store import accounting, rows, summary
 
 Fields = dict[str, Any]
 
-MOST_JOBS = 200
+# These two are expressions over a row of `records`.
+WAIT_BAND = " + ".join(f"(started_at - submitted_at >= {bound})" for bound in WAIT_BOUNDS)
+IS_FIRST_ATTEMPT = (
+    "NOT EXISTS (SELECT 1 FROM records AS earlier WHERE earlier.job = records.job "
+    "AND earlier.task_index = records.task_index AND earlier.attempt < records.attempt)"
+)
+
 _MOST_NAMES, _JOBS_FOR_NAMES = 30, 20_000
-_MOST_BARS, _MOST_RUNNING = 1200, 10_000
-_MOST_WASTERS = 60
-
-
-class _Request(Struct):
-    queue: str = ""
-
-
-class _Spec(Struct):
-    request: _Request | None = None
-
-
-_queue_in = msgpack.Decoder(_Spec).decode
-
-
-def jobs(database: sqlite3.Connection, text: str, state: str | None) -> list[Target]:
-    """Running jobs, then those that wait, then the latest to be submitted."""
-    words = "name || ' ' || user || ' ' || coalesce(project, '')"
-    matches = f"(instr(lower({words}), lower(:text)) OR id = :text)"  # it folds only ASCII
-    is_unfinished = state is not None and labelled([state]).isdisjoint(ENDED)
-    candidates = chain.from_iterable(
-        database.execute(
-            f"SELECT id, counts FROM jobs WHERE {which} AND {matches if text else 1} "
-            f"ORDER BY {order} LIMIT {-1 if state else most}",
-            {"text": text},
-        )
-        for which, order, most in (
-            ("id IN (SELECT job FROM attempts)", "id", MOST_JOBS // 2),
-            ("NOT ended", "id", MOST_JOBS * 3 // 4),
-            ("0" if is_unfinished else "1", "id DESC", MOST_JOBS),
-        )
-    )
-    wanted, found = labelled([state or ""]), dict[int, None]()
-    for job, counts in candidates:
-        if state is None or any(map(rows.decode_counts(counts).__getitem__, wanted)):
-            found[job] = None
-            if len(found) == MOST_JOBS:
-                break
-    return list(map(Target, found))
 
 
 def task_counts(database: sqlite3.Connection) -> dict[str, int]:
@@ -72,18 +38,8 @@ def task_counts(database: sqlite3.Connection) -> dict[str, int]:
     return dict(totals)
 
 
-def queued(database: sqlite3.Connection) -> list[tuple[str, str, int, list[int]]]:
-    """The unfinished jobs that are alike: their queue and state, their number, and their counts."""
-    found = database.execute("SELECT spec, counts FROM jobs WHERE NOT ended")
-    alike = Counter(
-        ((_queue_in(spec).request or _Request()).queue, counts) for spec, counts in found
-    )
-    decoded = ((queue, rows.decode_counts(counts), jobs) for (queue, counts), jobs in alike.items())
-    return [(queue, overall(counts).label, jobs, counts) for queue, counts, jobs in decoded]
-
-
-def names(database: sqlite3.Connection) -> list[Fields]:
-    """The latest jobs, gathered by name and user."""
+def names(database: sqlite3.Connection) -> Fields:
+    """The latest jobs, gathered by name and user, with how many jobs were left out."""
     groups: dict[tuple[str, str], Fields] = {}
     for name, user, counts, jobs, latest in database.execute(
         "SELECT name, user, counts, count(*), max(id) FROM "
@@ -102,7 +58,11 @@ def names(database: sqlite3.Connection) -> list[Fields]:
             group["jobs"] += jobs
             for state, count in zip(State, rows.decode_counts(counts), strict=True):
                 group["tasks"][state.label] += count * jobs
-    return [group | {"tasks": dict(group["tasks"])} for group in groups.values()]
+    (total,) = database.execute("SELECT count(*) FROM jobs").fetchone()
+    return {
+        "groups": [group | {"tasks": dict(group["tasks"])} for group in groups.values()],
+        "jobs_left_out": total - sum(group["jobs"] for group in groups.values()),
+    }
 
 
 def use(database: sqlite3.Connection, since: Moment, until: Moment, now: Moment) -> Fields:
@@ -117,7 +77,7 @@ def use(database: sqlite3.Connection, since: Moment, until: Moment, now: Moment)
             FROM records WHERE number >= :first AND ended_at > :since AND started_at < :until
         ) GROUP BY 1, 2, 3
         """,
-        _period(database, since, until) | {"step": step},
+        period_values(database, since, until) | {"step": step},
     )
     running = (
         Stretch.of(each.user, each.slots, (each.start - since) / step, (now - since) / step)
@@ -127,80 +87,49 @@ def use(database: sqlite3.Connection, since: Moment, until: Moment, now: Moment)
 
 
 def waits(database: sqlite3.Connection, since: Moment, until: Moment) -> list[int]:
-    """Of the tasks that ended in the period, how many waited up to each bound, or longer."""
-    band = " + ".join(f"(started_at - submitted_at >= {bound})" for bound in WAIT_BOUNDS)
-    counts = dict(
-        database.execute(
-            f"SELECT {band}, count(*) FROM records "
-            "WHERE number >= :first AND ended_at BETWEEN :since AND :until GROUP BY 1",
-            _period(database, since, until),
+    """Of the tasks that first started in the period, how many waited for each band of time."""
+    counts = Counter(
+        dict(
+            database.execute(
+                f"SELECT {WAIT_BAND}, count(*) FROM records WHERE number >= :first "
+                f"AND started_at BETWEEN :since AND :until AND {IS_FIRST_ATTEMPT} GROUP BY 1",
+                period_values(database, since, until),
+            )
         )
     )
-    return [counts.get(band, 0) for band in range(len(WAIT_BOUNDS) + 1)]
+    for body, progress, started_at in database.execute(
+        "SELECT body, progress, started_at FROM attempts JOIN jobs ON jobs.id = job "
+        "WHERE started_at BETWEEN ? AND ?",
+        (since, until),
+    ):
+        attempt = rows.decode_attempt(body)
+        earlier = "SELECT 1 FROM records WHERE job = ? AND task_index = ?"
+        if not database.execute(earlier, (attempt.job, attempt.index)).fetchone():
+            wait = started_at - rows.decode_progress(progress).submitted_at
+            counts[bisect_right(WAIT_BOUNDS, wait)] += 1
+    return [counts[band] for band in range(len(WAIT_BOUNDS) + 1)]
 
 
-def bars(database: sqlite3.Connection, since: Moment, until: Moment, now: Moment) -> Fields:
-    """Running tasks, and the longest of those that have ended, on each of their hosts."""
-    found: list[Fields] = []
-    query = (
-        "SELECT body, spec FROM attempts JOIN jobs ON jobs.id = job WHERE started_at < ? LIMIT ?"
+def jobs_that_ran(database: sqlite3.Connection, since: Moment, until: Moment) -> list[Target]:
+    found = database.execute(
+        "SELECT +job FROM records WHERE number >= :first AND ended_at >= :since "
+        "AND started_at <= :until UNION SELECT job FROM attempts WHERE started_at <= :until",
+        period_values(database, since, until),
     )
-    running = database.execute(query, (until, _MOST_RUNNING + 1))
-    for body, encoded in islice(running, _MOST_RUNNING):
-        attempt, spec = rows.decode_attempt(body), rows.decode_spec(encoded)
-        limit, start = attempt.request.time_limit, attempt.started_at or now
-        bar = {"id": format_id(attempt.job, spec.task_id(attempt.index)), "name": spec.name}
-        bar_times = {"start": start, "end": now, "limit": limit and start + limit}
-        found += (
-            bar
-            | bar_times
-            | {
-                "user": spec.user,
-                "state": "running",
-                "host": each.host,
-                "cpus": each.resources.cpus,
-            }
-            for each in attempt.grants
-        )
-
-    ended = database.execute(
-        "SELECT job, task, name, user, state, started_at, ended_at, host, other_hosts, cpus "
-        "FROM records WHERE number >= :first AND ended_at > :since AND started_at < :until "
-        f"ORDER BY (ended_at - started_at) * cpus DESC LIMIT {_MOST_BARS + 1}",
-        _period(database, since, until),
-    )
-    for job, task, name, user, state, start, end, host, others, cpus in islice(ended, _MOST_BARS):
-        hosts = [host, *(others.split(",") if others else ())]
-        fields = {"id": format_id(job, task), "name": name, "user": user, "state": state}
-        fields |= {"start": start, "end": end, "limit": None, "cpus": cpus / len(hosts)}
-        found += (fields | {"host": each} for each in hosts)
-    return {
-        "since": since,
-        "until": until,
-        "bars": found,
-        "is_whole": ended.fetchone() is None,
-        "has_all_running": running.fetchone() is None,
-    }
+    return [Target(job) for (job,) in found]
 
 
-def wasters(database: sqlite3.Connection, since: Moment, until: Moment) -> list[Target]:
-    """The jobs that held the most in vain in the period, and those that have run the longest."""
-    ended = database.execute(
-        f"""
-        SELECT job FROM records WHERE number >= :first AND ended_at BETWEEN :since AND :until
-        GROUP BY +job ORDER BY total(
-            abs({rows.RUN_SECONDS} * cpus - user_cpu - system_cpu)
-            + 8 * (gpu_watched_seconds - gpu_busy_seconds)
-            + {rows.RUN_SECONDS} * max(memory - max_rss, 0) / 4e9
-        ) DESC LIMIT {_MOST_WASTERS}
-        """,
-        _period(database, since, until),
-    )
-    running = database.execute(
-        f"SELECT job FROM attempts WHERE started_at < ? ORDER BY started_at LIMIT {_MOST_WASTERS}",
-        (until,),
-    )
-    return [Target(job) for (job,) in {*ended, *running}]
+def pruned_before(database: sqlite3.Connection) -> Moment | None:
+    """The jobs that ended before this moment have been pruned, and are in no figure."""
+    through, pruned_at = database.execute("SELECT through, at FROM pruned").fetchone()
+    if not through:
+        return None
+    history = summary.settings(database).retention.history
+    if history is not None and pruned_at is not None:
+        return float(pruned_at - history)
+    oldest = database.execute("SELECT ended_at FROM records ORDER BY number LIMIT 1").fetchone()
+    horizon: Moment | None = oldest[0] if oldest else pruned_at
+    return horizon
 
 
 def curve(database: sqlite3.Connection, target: Target) -> list[list[float]]:
@@ -213,17 +142,7 @@ def curve(database: sqlite3.Connection, target: Target) -> list[list[float]]:
     return msgpack.decode(row[0]) if row else []
 
 
-def ends_after(database: sqlite3.Connection, record: int) -> list[tuple[Any, ...]]:
-    """For the metrics: number, queue, state, wait, slot seconds and CPU seconds."""
-    return database.execute(
-        "SELECT number, queue, state, max(started_at - submitted_at, 0), "
-        f"{rows.RUN_SECONDS} * cpus, user_cpu + system_cpu FROM records "
-        "WHERE number > ? LIMIT 2000",
-        (record,),
-    ).fetchall()
-
-
-def _period(database: sqlite3.Connection, since: Moment, until: Moment) -> dict[str, float]:
+def period_values(database: sqlite3.Connection, since: Moment, until: Moment) -> dict[str, float]:
     """Records are written as tasks end, so a search by number finds where a period begins.
 
     One that was reported late has an earlier end than its neighbours, so a probe takes many.

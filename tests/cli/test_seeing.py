@@ -3,12 +3,16 @@
 import csv
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
+from datetime import datetime
 from html.parser import HTMLParser
 from itertools import islice
 from pathlib import Path
+
+import pytest
 
 from tests.support.cluster import run_rota
 from tests.support.programs import needs
@@ -90,6 +94,47 @@ def test_reports_and_notebook_tables_stand_alone_and_keep_text_as_text(cluster):
     for page in (report, *(Tags(each._repr_html_()) for each in shown)):
         assert ("script" in page.tags, '<script>alert("x")' in page.text) == (False, True)
     assert "8G" in cluster.api.hosts()._repr_html_()
+
+
+def report_of(cluster, *options):
+    cluster.rota("report", "--out", "report.html", *options)
+    return Path("report.html").read_text()
+
+
+def table_under(heading, page):
+    """The cells of each row, by the first."""
+    section = page.partition(f"<h2>{heading}")[2].partition("</section>")[0]
+    rows = (re.findall(r"(?s)<t[dh].*?</t[dh]>", row) for row in section.split("<tr")[1:])
+    cells = ([Tags(cell).text.strip() for cell in row] for row in rows)
+    return {row[0]: row for row in cells}
+
+
+def test_the_report_has_hours_and_failures_by_user_and_project_for_its_period(cluster):
+    since = datetime.now().isoformat()
+    line = "sleep 0.6; [ $ROTA_TASK_ID != 2 ]"
+    job = cluster.api.submit(line, array="1-3", cpus=2, gpus=1, project="reported")
+    job.wait()
+    until = datetime.now().isoformat()
+    cluster.api.submit("true", project="later").wait()
+    seconds = sum(each["ended_at"] - each["started_at"] for each in cluster.records(job))
+
+    page = report_of(cluster, "--since", since, "--until", until)
+    for by, name in (("user", job.record().user), ("project", "reported")):
+        table = table_under(f"Usage, by {by}", page)
+        assert list(table) == [by.title(), name, "Total"]
+        row = dict(zip(table[by.title()], table[name], strict=True))
+        assert float(row["CPU-hours held"]) == pytest.approx(2 * seconds / 3600, rel=0.01)
+        assert float(row["GPU-hours"]) == pytest.approx(seconds / 3600, rel=0.01)
+        assert (row["Jobs"], row["Task attempts"], row["Failed"]) == ("1", "3", "1")
+    assert "mean 0" not in report_of(cluster)
+
+
+def test_a_report_on_the_past_has_nothing_of_today(cluster):
+    cluster.api.submit("sleep 0.1").wait()
+    (host,) = cluster.api.hosts()
+    today = ["Fair share", "all 4", f"Tasks on {host['name']}"]
+    present, past = report_of(cluster), report_of(cluster, "--since", "9d", "--until", "2d")
+    assert [(each in present, each in past) for each in today] == [(True, False)] * 3
 
 
 def test_the_doctor_says_what_to_mend(cluster):

@@ -3,9 +3,10 @@
 import asyncio
 import time
 
-from textual.widgets import DataTable
+from textual.widgets import DataTable, Input
 
 import rota
+from rota.cli.screens.job import JobScreen
 from rota.cli.screens.top import Top
 
 NAME = "[red]a[/] \x1b[2J"
@@ -52,7 +53,7 @@ def test_jobs_are_filtered_sorted_opened_held_and_cancelled(cluster):
         await until(lambda: "one \\x1b]0;title\\x07two" in text(app, "#log"))
         assert "sleep 600" in text(app, "#details").partition("COMMAND")[2]
         await pilot.press("escape", "s", "r")
-        assert [row[0] for row in rows(app)] == [waiting.id, running.id]
+        await until(lambda: [row[0] for row in rows(app)] == [waiting.id, running.id])
 
         await pilot.press("up", "enter")
         await until(lambda: "CPU" in text(app, "#why"))
@@ -77,3 +78,56 @@ def test_a_cluster_that_is_down_is_shown_as_down():
         assert len(app.screen_stack) == 1
 
     drive("nowhere", steps)
+
+
+def test_the_filter_ignores_letter_case_in_every_alphabet_and_finds_a_task(cluster):
+    job = cluster.api.submit("true", name="Überprüfung", array="1-200", hold=True)
+
+    async def steps(app, pilot, until):
+        for typed, found in ((" üBERPRÜFUNG ", job.id), (f"{job.id}.102", f"{job.id}.102")):
+            await pilot.press("slash")
+            app.query_one(Input).value = typed
+            await until(lambda found=found: [row[0] for row in rows(app)] == [found])
+
+    drive(cluster.home.path, steps)
+
+
+def test_every_job_can_be_reached_and_sorting_covers_those_on_other_pages(cluster):
+    names = [f"paged-{number:03}" for number in range(230)]
+    names[170] = "paged-zzz"
+    ids = [cluster.api.submit("true", name=name, hold=True).id for name in names]
+
+    async def steps(app, pilot, until):
+        await pilot.press("slash", *"paged-", "enter")
+        await until(lambda: "Jobs 1 to 200 of 230" in text(app, "#jobs .pages"))
+        first = [row[0] for row in rows(app)]
+        await pilot.press("n")
+        await until(lambda: len(rows(app)) == 30)
+        assert first + [row[0] for row in rows(app)] == ids
+
+        await pilot.press("s", "r")
+        await until(lambda: [row[0] for row in rows(app)] == ids[::-1][:200])
+        await pilot.press("s", "r")
+        await until(lambda: [row[1] for row in rows(app)[:2]] == ["paged-zzz", "paged-229"])
+
+    drive(cluster.home.path, steps)
+
+
+def test_a_cut_log_and_a_cut_list_of_tasks_say_where_the_rest_is(cluster):
+    long = cluster.api.submit("seq 100")
+    array = cluster.api.submit("[ $ROTA_TASK_ID != 49 ]", array="1-50")
+    cluster.api.wait([long, array])
+
+    async def steps(app, pilot, until):
+        for job, wanted in (
+            (long, [f"`rota logs {long.id}`", "100"]),
+            (
+                array,
+                ["40 of 50 tasks", f"`rota jobs {array.id} --tasks`", f"{array.id}.49  failed"],
+            ),
+        ):
+            await app.push_screen(JobScreen(job))
+            await until(lambda: text(app, "#log"))
+            assert [each for each in wanted if each not in text(app, "#log")] == []
+
+    drive(cluster.home.path, steps)

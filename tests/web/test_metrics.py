@@ -1,7 +1,9 @@
 """Ray's dashboard, the metrics, and the Prometheus and Grafana files that go with them."""
 
 import json
+import os
 import re
+import shutil
 import socket
 import subprocess
 import urllib.parse
@@ -28,7 +30,7 @@ def get(url, **headers):
 
 
 def value(text, name, **labels):
-    lines = re.findall(rf"(?m)^ray_rota_{name}{{(.*)}} (\S+)$", text)
+    lines = re.findall(rf"(?m)^ray_rota_{name}(?:{{(.*)}})? (\S+)$", text)
     found = [float(n) for own, n in lines if all(f'{k}="{v}"' in own for k, v in labels.items())]
     return sum(found) if found else None
 
@@ -86,10 +88,62 @@ def test_the_metrics_have_the_right_values_and_need_no_token_here(own_cluster):
     assert seen() == wanted
 
 
+@pytest.mark.slow
+def test_every_counter_is_there_at_0_from_the_start_and_for_a_new_queue(own_cluster, tmp_path):
+    own_cluster.rota("start", "--cpus", 1)
+    (tmp_path / "rota.yaml").write_text("queues: {all.q: {}, short: {}}")
+    url = own_cluster.api.status()["metrics_url"]
+
+    def assert_zeros(queue):
+        text = get(url)
+        for name in ("slot_seconds_total", "cpu_seconds_total", "wait_seconds_count"):
+            assert value(text, name, queue=queue) == 0, name
+        for state in ("succeeded", "failed", "cancelled", "error"):
+            assert value(text, "ends_total", queue=queue, state=state) == 0, state
+        assert value(text, "wait_seconds_bucket", queue=queue, le="+Inf") == 0
+        assert value(text, "starts_total") == 0
+
+    until(lambda: value(get(url), "up"))
+    assert_zeros("all.q")
+    assert_zeros("other")
+    own_cluster.rota("config", "apply", tmp_path / "rota.yaml")
+    assert_zeros("short")
+
+
+@pytest.mark.skipif(os.getuid() != 0 or not shutil.which("curl"), reason="needs root and curl")
+def test_a_personal_clusters_metrics_name_its_user_to_no_other_account(cluster):
+    cluster.api.submit("sleep 0.1").wait()
+    url = cluster.api.status()["metrics_url"]
+    until(lambda: value(get(url), "share_actual") is not None)
+    text = subprocess.check_output(["curl", "-sq", url], user=65534, cwd="/", text=True)
+    assert (value(text, "cpus"), value(text, "share_actual")) == (4, None)
+
+
+def test_the_dashboard_shows_what_runs_on_each_host_and_leads_to_the_page(cluster):
+    status, (host,) = cluster.api.status(), cluster.api.hosts()
+    token = {"Authorization": f"Bearer {Path(cluster.home.token).read_text()}"}
+
+    def shown():
+        found = json.loads(get(f"{status['dashboard_url']}/events", **token))["data"]["events"]
+        return "\n".join(each["message"] for events in found.values() for each in events)
+
+    job = cluster.api.submit("sleep 600 # hunter2", name="align\\njob 0", array="1-2", cpus=2)
+    until(lambda: f"rota runs 2 tasks on {host['name']}:\njob {job.id} align" in shown())
+    assert f"2 tasks running on 4 CPUs, {status['web_url']}/jobs/{job.id}" in shown()
+    assert f"Its own page is {status['web_url']}/ " in shown()
+    assert [each for each in ("hunter2", "key=", "\njob 0") if each in shown()] == []
+    assert "rota web" in get(f"{status['dashboard_url']}/api/jobs/", **token)
+
+    job.cancel()
+    until(lambda: f"rota runs nothing on {host['name']}" in shown())
+    assert "align" not in shown()
+
+
 @needs("prometheus")
 def test_prometheus_scrapes_them_and_every_query_of_the_dashboard_has_data(cluster):
     place = urllib.parse.urlsplit(cluster.api.status()["metrics_url"]).netloc
     config = (MONITORING / "prometheus.yml").read_text()
+    Path("rota-token").write_text(cluster.rota("token").stdout)
     Path("config.yml").write_text(config.replace("127.0.0.1:8266", place).replace("10s", "2s"))
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"

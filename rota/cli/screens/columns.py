@@ -15,10 +15,11 @@ class Column(NamedTuple):
     title: str  # one that starts with > is aligned to the right
     value: Callable[[Row], Any]
     form: Callable[[Any], str] = str
+    sort: str | None = None  # its name for the cluster, which sorts the jobs
 
 
 def _field(title: str, key: str, form: Callable[[Any], str] = str) -> Column:
-    return Column(title, lambda row: row[key], form)
+    return Column(title, lambda row: row[key], form, key)
 
 
 def _use(title: str, key: str, form: Callable[[Any], str] = "{:g}".format) -> Column:
@@ -38,20 +39,24 @@ def _run_time(job: Row) -> float | None:
     return (job["ended_at"] or time.time()) - job["started_at"] if is_timed else None
 
 
+def _note(job: Row) -> str:
+    return "; ".join(filter(None, [task_counts(job), job["message"]]))
+
+
 # By the field of a panorama: the field that names a row, and the columns.
 TABLES = {
     "jobs": (
         "id",
         [
-            Column(">ID", lambda job: int(job["id"])),
+            Column(">ID", lambda job: job["id"], sort="id"),
             _field("NAME", "name", lambda name: shorten(name, 24)),
             _field("USER", "user"),
             _field("STATE", "state"),
             _field(">CPUS", "cpus"),
-            Column(">TIME", _run_time, format_duration),
+            Column(">TIME", _run_time, format_duration, "time"),
             _field(">CPU", "efficiency", percent),
             _field(">MEMORY", "max_rss", format_size),
-            Column("NOTE", lambda job: "; ".join(filter(None, [task_counts(job), job["message"]]))),
+            Column("NOTE", _note, sort="reason"),
         ],
     ),
     "hosts": (

@@ -13,13 +13,15 @@ from textual.widgets import Footer, Label, Static
 
 from rota.client.job import Job
 from rota.client.record import Record
-from rota.model.errors import RotaError
-from rota.views.jobs import job_description
+from rota.model.errors import Refused, RotaError
+from rota.views.jobs import job_description, task_table
 from rota.views.schedule import explanation
 from rota.views.text import printable
 
 _EVERY = 2.0
 _LOG_TAIL, _LOG_LINES = 1 << 14, 40
+_MOST_TASKS = 40
+_PARTS = ("why", "log", "details")
 
 
 class JobScreen(Screen[None]):
@@ -31,7 +33,7 @@ class JobScreen(Screen[None]):
 
     def compose(self) -> ComposeResult:
         with VerticalScroll():
-            for name in ("why", "log", "details"):
+            for name in _PARTS:
                 part = Static(id=name, classes="part")
                 part.border_title = name
                 yield part
@@ -45,13 +47,32 @@ class JobScreen(Screen[None]):
     def _look(self) -> None:
         try:
             record = self.job.record()
-            texts = {"why": explanation(self.job.explain()), "details": job_description(record)}
-            texts["log"] = self._log(record, "stdout")
-            if record.stderr != record.stdout and record.started_at is not None:
-                texts["log"] += f"\n\nerrors:\n{self._log(record, 'stderr')}"
+            texts = {"why": explanation(self.job.explain()), "details": _details(record)}
+            texts["log"] = self._tasks(record) if "tasks" in record else self._logs(record)
+        except Refused as refusal:
+            texts = dict.fromkeys(_PARTS, "") | {"why": printable(str(refusal))}
         except RotaError as error:
-            texts = {"why": printable(str(error))}
+            texts = {"why": f"{printable(str(error))}\nThe rest is how the job last looked."}
         self.app.call_from_thread(self._show, texts)
+
+    def _tasks(self, record: Record) -> str:
+        """An array has no log of its own."""
+        gateway = self.job.cluster.gateway
+        page = gateway.ask("panorama", parts=["job_tasks"], id=record.id)["job_tasks"]
+        rows = page["rows"][:_MOST_TASKS]
+        lines = [f"Each task has its own log. To open one, filter the jobs by {rows[0]['id']}."]
+        if len(rows) < page["total"]:
+            lines.append(
+                f"These are {len(rows)} of {page['total']:,} tasks, failed ones first; "
+                f"`rota jobs {record.id} --tasks` lists all."
+            )
+        return "\n".join([*lines, "", task_table(rows)])
+
+    def _logs(self, record: Record) -> str:
+        text = self._log(record, "stdout")
+        if record.stderr != record.stdout and record.started_at is not None:
+            text += f"\n\nerrors:\n{self._log(record, 'stderr')}"
+        return text
 
     def _log(self, record: Record, stream: str) -> str:
         if record.started_at is None or record.cwd is None:
@@ -59,7 +80,10 @@ class JobScreen(Screen[None]):
         request = {"op": "output", "id": record.id, "stream": stream, "since": 0.0}
         found, content = self.job.cluster.gateway.exchange(request | {"position": -_LOG_TAIL})
         text = re.sub(r"\x1b\[[0-9;]*[mK]", "", content.decode(errors="replace"))
-        lines = (found.get("problem") or text).rstrip().split("\n")[-_LOG_LINES:]
+        lines = (found.get("problem") or text).rstrip().split("\n")
+        if len(lines) > _LOG_LINES or found.get("position", 0) > len(content):
+            command = f"rota logs {record.id}" + " --stderr" * (stream == "stderr")
+            lines = [f"(This is only its end; `{command}` prints all.)", *lines[-_LOG_LINES:]]
         return "\n".join(
             printable(line.rstrip("\r").rpartition("\r")[2].expandtabs()) for line in lines
         )
@@ -68,6 +92,16 @@ class JobScreen(Screen[None]):
         for name, text in texts.items():
             for part in self.query(f"#{name}").results(Static):  # none, once the screen has gone
                 part.update(Text.from_ansi(text))
+
+
+def _details(record: Record) -> str:
+    """The cluster sends the processes of only so many of an array's tasks."""
+    text, shown = job_description(record), len({family["id"] for family in record.families})
+    running = record.tasks["running"] + record.tasks["suspended"] if "tasks" in record else 0
+    if 0 < shown < running:
+        text += f"\n\nThese are the processes of {shown} of {running:,} tasks. "
+        text += "To see another's, filter the jobs by its id."
+    return text
 
 
 class Confirmation(ModalScreen[bool]):

@@ -14,12 +14,14 @@ from rota.cli.screens.columns import TABLES, Column, Row
 from rota.cli.screens.job import Confirmation, JobScreen
 from rota.client.cluster import Cluster
 from rota.client.job import Job
-from rota.model.errors import RotaError
+from rota.model.errors import Invalid, Refused, RotaError
+from rota.model.paging import page_of
+from rota.model.search import has_words, search_words
 from rota.protocol.connection import Gateway
 from rota.views.text import printable
 
 _EVERY = 2.0
-_MOST_ROWS = 500
+_ROWS_A_PAGE = 500
 _STYLES = {"running": "green", "up": "green", "cancelled": "dim", "succeeded": "dim"}
 _STYLES |= dict.fromkeys(("failed", "error", "down", "failing"), "red")
 _STYLES |= dict.fromkeys(("held", "suspended", "draining", "drained"), "yellow")
@@ -35,7 +37,7 @@ class Top(App[None]):
     ENABLE_COMMAND_PALETTE = False
     AUTO_FOCUS = "DataTable, VerticalScroll"
     CSS = """
-    #summary, .empty { padding: 0 1; }
+    #summary, .empty, .pages { padding: 0 1; }
     TabbedContent, DataTable { height: 1fr; }
     Input { display: none; }
     .part { border: round $primary; padding: 0 1; }
@@ -47,6 +49,8 @@ class Top(App[None]):
         Binding("escape", "leave_filter", show=False),
         ("s", "sort", "Sort"),
         ("r", "reverse", "Reverse"),
+        Binding("n", "turn(1)", show=False),
+        Binding("p", "turn(-1)", show=False),
         ("h", "hold", "Hold/release"),
         ("c", "cancel", "Cancel"),
         ("q", "quit", "Quit"),
@@ -59,6 +63,7 @@ class Top(App[None]):
         self._view: dict[str, Any] = {}
         self._filter = ""
         self._orders: dict[str, tuple[int, bool]] = {}  # by table: a column, and whether reversed
+        self._pages: dict[str, int] = {}  # by table
         self._looking = threading.Lock()
 
     def compose(self) -> ComposeResult:
@@ -68,6 +73,7 @@ class Top(App[None]):
                 with TabPane(name.title(), id=name):
                     yield Static(classes="empty")
                     yield DataTable(cursor_type="row", name=name)
+                    yield Static(classes="pages")
         yield Input(placeholder="Filter; Enter to go back")
         yield Footer()
 
@@ -80,17 +86,32 @@ class Top(App[None]):
     def _look(self) -> None:
         if not self._looking.acquire(blocking=False):
             return
+        query = self._job_query()
         try:
-            view = self._cluster.gateway.ask("panorama", parts=["tasks", "jobs"], text=self._filter)
+            view = self._cluster.gateway.ask("panorama", parts=["tasks", "jobs"], **query)
             summary = _summary(view)
+        except (Invalid, Refused) as refusal:
+            view, summary = {}, Text(printable(str(refusal)), "bold red")
         except RotaError as error:
             view, summary = self._view, Text(printable(f"The cluster is down: {error}"), "bold red")
+            summary.append("\nThis is how it last looked." * bool(view))
         finally:
             self._looking.release()
         if self.is_running:
-            self.call_from_thread(self._take, view, summary)
+            self.call_from_thread(self._take, query, view, summary)
 
-    def _take(self, view: dict[str, Any], summary: Text) -> None:
+    def _job_query(self) -> dict[str, Any]:
+        """The cluster filters, sorts and pages the jobs, since it has more than it can send."""
+        query: dict[str, Any] = {"text": self._filter, "page": self._pages.get("jobs", 1)}
+        if "jobs" in self._orders:
+            column, is_reversed = self._orders["jobs"]
+            query |= {"sort": TABLES["jobs"][1][column].sort, "reverse": is_reversed}
+        return query
+
+    def _take(self, query: dict[str, Any], view: dict[str, Any], summary: Text) -> None:
+        if query != self._job_query():
+            self._look()
+            return
         self._view = view
         for line in self._main.query("#summary").results(Static):
             line.update(summary)
@@ -102,19 +123,26 @@ class Top(App[None]):
             f"#{self._main.query_one(TabbedContent).active} DataTable", DataTable
         )
 
-    def _fill(self) -> None:
-        table = self._table
-        name, chosen = table.name or "", self._chosen_key()
+    def _page(self, name: str) -> dict[str, Any]:
+        if name == "jobs":
+            return self._view.get(name) or page_of([], 1, _ROWS_A_PAGE)
         key, columns = TABLES[name]
-        rows: list[Row] = self._view.get(name, [])
-        if name != "jobs":  # those are filtered by the cluster, which has more than it sends
-            rows = [row for row in rows if self._filter.lower() in row[key].lower()]
-        at, is_reversed = self._orders.get(name, (None, False))
-        if at is not None:
+        words = search_words(self._filter)
+        rows: list[Row] = [row for row in self._view.get(name, []) if has_words(row[key], words)]
+        if name in self._orders:
+            at, is_reversed = self._orders[name]
             value = columns[at].value
             known = [row for row in rows if value(row) is not None]
             rest = [row for row in rows if value(row) is None]
             rows = sorted(known, key=value, reverse=is_reversed) + rest
+        return page_of(rows, self._pages.get(name, 1), _ROWS_A_PAGE)
+
+    def _fill(self) -> None:
+        table = self._table
+        name, chosen = table.name or "", self._chosen_key()
+        key, columns = TABLES[name]
+        page = self._page(name)
+        at, is_reversed = self._orders.get(name, (None, False))
 
         place, line = table.scroll_offset, table.cursor_row
         table.clear(columns=True)
@@ -122,7 +150,7 @@ class Top(App[None]):
             table.add_column(
                 _cell(column, column.title.lstrip(">") + "▲▼"[is_reversed] * (number == at))
             )
-        for row in rows[:_MOST_ROWS]:
+        for row in page["rows"]:
             values = ((column, column.value(row)) for column in columns)
             table.add_row(
                 *(_cell(c, "" if v is None else c.form(v)) for c, v in values), key=row[key]
@@ -135,7 +163,12 @@ class Top(App[None]):
 
         empty = self._main.query_one(f"#{name} .empty", Static)
         empty.update(Text("Nothing matches." if self._filter else _EMPTY[name]))
-        empty.display = not rows and bool(self._view) and not self._view["is_down"]
+        empty.display = not page["rows"] and bool(self._view) and not self._view["is_down"]
+
+        pages = self._main.query_one(f"#{name} .pages", Static)
+        shown = f"{name.title()} {page['first']:,} to {page['last']:,} of {page['total']:,}"
+        pages.update(Text(f"{shown}. Press n for the next page, and p for the previous."))
+        pages.display = page["pages"] > 1
 
     def _chosen_key(self) -> str | None:
         table = self._table
@@ -148,7 +181,8 @@ class Top(App[None]):
         return None if key is None else Job(self._cluster, key)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return action not in ("show", "filter", "sort", "reverse") or len(self.screen_stack) == 1
+        is_for_tables = action in ("show", "filter", "sort", "reverse", "turn")
+        return not is_for_tables or len(self.screen_stack) == 1
 
     def action_show(self, name: str) -> None:
         self._main.query_one(TabbedContent).active = name
@@ -171,10 +205,18 @@ class Top(App[None]):
     @on(Input.Changed)
     @on(Input.Submitted)
     def _take_filter(self, event: Input.Changed | Input.Submitted) -> None:
-        self._filter = event.value
+        self._filter, self._pages = event.value, {}
         if isinstance(event, Input.Submitted):
             event.input.display = bool(event.value)
             self._table.focus()
+        self._look()
+
+    def action_turn(self, step: int) -> None:
+        name = self._table.name or ""
+        last = self._page(name)["pages"]
+        self._pages[name] = min(max(min(self._pages.get(name, 1), last) + step, 1), last)
+        self._table.move_cursor(row=0)
+        self._fill()
         self._look()
 
     def action_sort(self) -> None:
@@ -192,7 +234,9 @@ class Top(App[None]):
         """The same column again turns the order round."""
         name = self._table.name or ""
         self._orders[name] = column, self._orders.get(name) == (column, False)
+        self._pages.pop(name, None)
         self._fill()
+        self._look()
 
     @on(DataTable.RowSelected)
     def _open(self) -> None:

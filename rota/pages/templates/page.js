@@ -1,38 +1,128 @@
-// Fetches the page again every few seconds, and swaps its main part without losing the reader's place.
+// Fetches the page again every few seconds, and changes only what differs, so that the reader keeps
+// their place, their focus and the text that they have selected.
 "use strict";
 
-const places = (main) => [...main.querySelectorAll("a, [tabindex]")];
+// Nodes with the same key stand for the same thing, before and after.
+function keyed(parent) {
+  const seen = new Map();
+  return new Map([...parent.childNodes].map((node) => {
+    const name = `${node.nodeName} ${node.id || node.dataset?.key || ""}`;
+    seen.set(name, (seen.get(name) ?? 0) + 1);
+    return [`${name} ${seen.get(name)}`, node];
+  }));
+}
 
-function swap(fresh) {
-  const main = document.querySelector("main");
-  const active = document.activeElement;
-  const focused = places(main).indexOf(active);
-  const scrolls = [...main.querySelectorAll(".scroll, .log")].map((box) => [box.scrollLeft, box.scrollTop]);
-  main.replaceWith(fresh);
-  fresh.querySelectorAll(".scroll, .log").forEach((box, at) => box.scrollTo(...(scrolls[at] ?? [0, 0])));
-  if (focused >= 0) {
-    const link = active.getAttribute("href");
-    const same = link && places(fresh).find((each) => each.getAttribute("href") === link);
-    (same || places(fresh)[focused])?.focus({ preventScroll: true });
+function updateText(node, text) {
+  let same = 0;
+  while (same < text.length && node.data[same] === text[same]) same++;
+  if (node.data !== text) node.replaceData(same, node.length - same, text.slice(same));
+}
+
+function update(node, fresh) {
+  if (node.nodeType !== Node.ELEMENT_NODE) return updateText(node, fresh.data);
+  if (node.matches(".log")) return updateLog(node, fresh);
+  for (const name of node.getAttributeNames()) {
+    if (!fresh.hasAttribute(name)) node.removeAttribute(name);
+  }
+  for (const { name, value } of fresh.attributes) {
+    if (node.getAttribute(name) !== value) node.setAttribute(name, value);
+  }
+
+  const present = keyed(node), wanted = keyed(fresh);
+  for (const [key, child] of present) {
+    if (!wanted.has(key)) child.remove();
+  }
+  let next = node.firstChild;
+  for (const [key, child] of wanted) {
+    const kept = present.get(key);
+    if (kept && kept === next) next = next.nextSibling;
+    else node.insertBefore(kept ?? child, next);
+    if (kept) update(kept, child);
   }
 }
+
+// The server sends only the end of a long log. While somebody reads it, no line may go.
+function updateLog(log, fresh) {
+  log.normalize(); // a browser splits a long text into several nodes
+  const text = log.querySelector("pre").firstChild, freshText = fresh.querySelector("pre").textContent;
+  const isAtEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 4;
+  const selection = getSelection();
+  const isRead = !isAtEnd || (!selection.isCollapsed && selection.containsNode(text, true));
+  const hasOnlyGrown = freshText.startsWith(text.data.slice(0, text.data.lastIndexOf("\n") + 1));
+  const isPaused = isRead && !hasOnlyGrown;
+  log.querySelector(".pause")?.remove();
+  if (isPaused) {
+    const note = Object.assign(document.createElement("p"), { className: "pause", role: "status" });
+    note.textContent = "The log is paused. It goes on when you scroll to its end and select none of it.";
+    log.append(note);
+    return;
+  }
+  updateText(text, freshText);
+  if (!isRead) log.scrollTop = log.scrollHeight;
+}
+
+const knownLogs = new WeakSet();
+
+function scrollNewLogsToEnd() {
+  for (const log of document.querySelectorAll(".log")) {
+    if (!knownLogs.has(log)) log.scrollTop = log.scrollHeight;
+    knownLogs.add(log);
+  }
+}
+
+// A row that has moved has lost the focus and the selection, so they are given back.
+function show(page) {
+  const active = document.activeElement, selection = getSelection();
+  const ends = () => [selection.anchorNode, selection.anchorOffset, selection.focusNode, selection.focusOffset];
+  const [anchor, , focus] = ends(), before = selection.isCollapsed ? null : ends();
+  update(document.querySelector("main"), page.querySelector("main"));
+  document.title = page.title;
+  if (active.isConnected && active !== document.activeElement) active.focus({ preventScroll: true });
+  const hasMoved = selection.anchorNode !== anchor || selection.focusNode !== focus;
+  if (before && hasMoved && anchor.isConnected && focus.isConnected) {
+    const size = (node) => node.length ?? node.childNodes.length;
+    selection.setBaseAndExtent(anchor, Math.min(before[1], size(anchor)), focus, Math.min(before[3], size(focus)));
+  }
+  scrollNewLogsToEnd();
+}
+
+// Gives what stands against showing the present state, if anything does.
+async function fetchAndShow() {
+  let response, text;
+  try {
+    response = await fetch(location.href, { signal: AbortSignal.timeout(30000) });
+    text = await response.text();
+  } catch {
+    return "The cluster does not answer.";
+  }
+  const page = new DOMParser().parseFromString(text, "text/html");
+  if (!page.querySelector("main")) return `The server answers with status ${response.status}.`;
+  if (response.status === 429 || response.status >= 500) return page.querySelector(".problem").textContent;
+  show(page); // even a refusal: what the reader may no longer see has to go
+  return "";
+}
+
+let timer;
 
 async function refresh() {
-  const stale = document.getElementById("stale");
+  timer = null;
   const began = performance.now();
-  if (!document.hidden && getSelection().isCollapsed) {
-    try {
-      const response = await fetch(location.href, { signal: AbortSignal.timeout(30000) });
-      const text = await response.text();
-      const fresh = new DOMParser().parseFromString(text, "text/html").querySelector("main");
-      if (fresh) swap(fresh);
-      stale.textContent = fresh ? "" : text;
-    } catch {
-      stale.textContent = "The cluster does not answer. This is how it last looked.";
-    }
-    stale.hidden = !stale.textContent;
+  try {
+    if (document.hidden) return;
+    const problem = await fetchAndShow();
+    const stale = document.getElementById("stale"), shownAt = document.querySelector("footer time");
+    stale.textContent = problem && shownAt ? `${problem} This is how it looked at ${shownAt.textContent}.` : problem;
+    stale.hidden = !problem;
+  } finally {
+    timer = setTimeout(refresh, Math.min(Math.max(3000, 20 * (performance.now() - began)), 10000));
   }
-  setTimeout(refresh, Math.min(Math.max(3000, 20 * (performance.now() - began)), 10000));
 }
 
-setTimeout(refresh, 3000);
+document.addEventListener("visibilitychange", () => {
+  if (timer && !document.hidden) {
+    clearTimeout(timer);
+    refresh();
+  }
+});
+scrollNewLogsToEnd();
+timer = setTimeout(refresh, 3000);

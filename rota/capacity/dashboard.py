@@ -1,0 +1,66 @@
+"""Writing to the list of events on the first page of Ray's dashboard.
+
+This uses the route by which Ray's own agents report events, which is private. An event replaces
+an earlier one with the same id, so the list can show a present state without growing.
+"""
+
+import asyncio
+import json
+import os
+from typing import NamedTuple
+
+from aiohttp import ClientError, ClientSession, ClientTimeout
+from ray._private import ray_constants
+from ray._private.authentication.http_token_authentication import get_auth_headers_if_auth_enabled
+from ray.experimental.internal_kv import _internal_kv_get
+
+from rota.model.units import Moment
+
+_TIMEOUT = ClientTimeout(10)
+_EVENTS_A_REQUEST = 50
+
+
+class DashboardEvent(NamedTuple):
+    id: str
+    at: Moment  # the dashboard lists the latest first
+    host: str
+    message: str
+
+
+async def post_events(events: list[DashboardEvent]) -> bool:
+    """Says whether the dashboard took them. A Ray may have none."""
+    address = await asyncio.to_thread(
+        _internal_kv_get,
+        ray_constants.DASHBOARD_ADDRESS,
+        namespace=ray_constants.KV_NAMESPACE_DASHBOARD,
+    )
+    if not address:
+        return False
+    url = address.decode() if b"://" in address else f"http://{address.decode()}"
+    headers = get_auth_headers_if_auth_enabled({})
+    try:
+        async with ClientSession(headers=headers, timeout=_TIMEOUT) as session:
+            for start in range(0, len(events), _EVENTS_A_REQUEST):
+                lines = list(map(_line, events[start : start + _EVENTS_A_REQUEST]))
+                async with session.post(f"{url}/report_events", json=lines) as response:
+                    response.raise_for_status()
+    except (ClientError, TimeoutError):
+        return False
+    return True
+
+
+def _line(event: DashboardEvent) -> str:
+    return json.dumps(
+        {
+            "event_id": event.id,
+            "timestamp": int(event.at),
+            # Ray would turn a backslash and an n or r into a line break.
+            "message": event.message.replace("\\", "\N{SMALL REVERSE SOLIDUS}"),
+            "severity": "INFO",
+            "label": "rota",
+            "source_type": "JOBS",
+            "source_hostname": event.host,
+            "source_pid": os.getpid(),
+            "custom_fields": {},
+        }
+    )
