@@ -19,7 +19,6 @@ from rota.actors.discretion import Discretion
 from rota.actors.idleness import Activity, Idleness
 from rota.actors.library import Library
 from rota.actors.line import Line, framed
-from rota.actors.metrics import Metrics
 from rota.actors.peers import Peers
 from rota.actors.porters import Porters
 from rota.actors.rations import Rations
@@ -163,10 +162,11 @@ class Gateway:
             self._web = WebServer(
                 self._charter, self._desk, self._library, self._peers, self._activity, self._rations
             )
+            await self._web.metrics.start()
             await self._web.arrange((await self._library.read(summary.settings)).web)
             in_background(self._web.sendings.watch())
             in_background(self._idleness.watch())
-            in_background(Metrics(self._library, self._desk.panorama).publish())
+            in_background(self._web.show_on_ray_dashboard())
         gc.freeze()  # or each large answer would pay for a walk through all of Ray's objects
         self._is_ready.set()
 
