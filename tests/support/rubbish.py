@@ -80,7 +80,16 @@ class Rubbish:
             "history": lambda: {"since": 0, "after": 0, "job": pick([job(), *_WORDS])},
             "efficiency": lambda: {"select": self._select(), "by": "job", "only": only},
             "panorama": lambda: {
-                "parts": ["tasks", "jobs", "names", "use", "waits", "timeline", "efficiency"],
+                "parts": [
+                    "tasks",
+                    "jobs",
+                    "names",
+                    "use",
+                    "usage",
+                    "waits",
+                    "timeline",
+                    "efficiency",
+                ],
                 "period": pick([1, 3600, 2**31]),
                 "until": pick(self._moments),
                 "text": pick([job(), "²", *_WORDS]),
