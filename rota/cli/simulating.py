@@ -55,9 +55,12 @@ def simulate(parser: Parser) -> int:
         if schedule.unplaced:
             some = plural(schedule.unplaced.total(), "job")
             note(f"{name} leaves out {some}: {_reasons(schedule.unplaced)}")
+        if schedule.cut_short:
+            note(f"{name} ends {plural(schedule.cut_short, 'job')} early, at a time limit")
         result = {"policy": name, **measures.measure(schedule.placed, workload.cpus)}
         result |= {
             "left_out": schedule.unplaced.total(),
+            "cut_short": schedule.cut_short,
             "cpus": workload.cpus,
             "dropped": workload.dropped + schedule.unplaced,
         }

@@ -20,6 +20,7 @@ from rota.simulator.workload import TraceJob, Workload, cleaned, one_machine
 Lines = Iterator[tuple[int, str]]  # those that are not blank, with their numbers
 
 _SWF_FIELDS = 18
+_PARTIAL_RUNS = (2, 3, 4)  # values of the status field
 _ACCOUNTING_FIELDS = 43
 _LARGEST = 2**37
 _LONGEST_LINE = 1 << 20
@@ -70,14 +71,16 @@ class _Reader:
         if first.count(":") > _SWF_FIELDS:
             return self._accounting(chain([first], records), cpus)
 
-        jobs = list(map(_swf_job, chain([first], records)))
+        found = list(map(_swf_job, chain([first], records)))
         size = cpus or self._number_in_header("maxprocs")
         if size is None or size < 1:
             raise Malformed('the log gives no machine size; add "; MaxProcs: N", or give --cpus N')
-        # Where most jobs have an estimate, a record without one is taken to be faulty.
-        is_ours = self._header.get("computer", (0, ""))[1] == "rota"
-        needs_limits = not is_ours and 2 * sum(bool(job.limit) for job in jobs) >= len(jobs)
-        workload = cleaned(one_machine(int(size)), jobs, needs_limits=needs_limits)
+        # A job that was swapped out can have a line for each part of its run, and one for it all.
+        whole = {job.number for job, is_part in found if not is_part}
+        jobs = [job for job, is_part in found if not (is_part and job.number in whole)]
+        workload = cleaned(one_machine(int(size)), jobs)
+        if parts := len(found) - len(jobs):
+            workload.dropped["part of another record"] = parts
         workload.epoch = max(self._number_in_header("unixstarttime") or 0, 0)
         return workload
 
@@ -96,9 +99,7 @@ class _Reader:
     def _accounting(self, records: Iterator[str], cpus: int | None) -> Workload:
         found = list(map(accounted_job, records))
         size = cpus or _most_at_once([each for each in found if each is not None])
-        workload = cleaned(
-            one_machine(size), (each[0] for each in found if each), needs_limits=False
-        )
+        workload = cleaned(one_machine(size), (each[0] for each in found if each))
         if parts := found.count(None):
             workload.dropped["part of a parallel job"] = parts
         if cpus is None:
@@ -109,7 +110,8 @@ class _Reader:
         return workload
 
 
-def _swf_job(line: str) -> TraceJob:
+def _swf_job(line: str) -> tuple[TraceJob, bool]:
+    """The job, and whether the line has only a part of its run."""
     fields = line.split()
     if len(fields) < _SWF_FIELDS:
         raise Malformed(f"expected {_SWF_FIELDS} fields, but the line has {len(fields)}")
@@ -119,7 +121,7 @@ def _swf_job(line: str) -> TraceJob:
             raise ValueError
     except ValueError:
         values = list(map(_number, fields[:_SWF_FIELDS]))
-    job, submit, _, run, given, _, _, asked, limit, _, _, user, group = values[:13]
+    job, submit, _, run, given, _, _, asked, limit, _, status, user, group = values[:13]
     cpus = math.ceil(asked if asked > 0 else given)
     user_name, project = (sys.intern(str(int(each))) for each in (user, group))
     return TraceJob(
@@ -130,7 +132,7 @@ def _swf_job(line: str) -> TraceJob:
         limit if limit > 0 else None,
         user_name,
         project if group >= 0 else None,
-    )
+    ), status in _PARTIAL_RUNS
 
 
 def accounted_job(line: str) -> tuple[TraceJob, float] | None:
@@ -156,10 +158,13 @@ def accounted_job(line: str) -> tuple[TraceJob, float] | None:
             sum(part * 60**power for power, part in enumerate(reversed(parts))), _LARGEST - 1
         )
     run = max(end - start, 1.0) if start else 0.0  # it has whole seconds only
+    if limit and run > limit and "h" not in limits:  # a soft limit only sends a signal
+        limit = None
+    submit = submit or start or -1
     project = None if fields[31] == "NONE" else fields[31]
     number = int(job), int(task) or -1
     return TraceJob(
-        number, submit or -1, run, int(slots), limit or None, fields[3], project, fields[0]
+        number, submit, run, int(slots), limit or None, fields[3], project, fields[0]
     ), start
 
 

@@ -14,6 +14,7 @@ from rota.model.errors import Refused
 from rota.model.events import Standing, Submit
 from rota.model.jobs import JobSpec, Request, Resources
 from rota.model.ordering import CLASSIC_ORDERS
+from rota.model.orders import Start
 from rota.model.people import Caller
 from rota.model.settings import Settings
 from rota.model.states import State
@@ -37,6 +38,7 @@ class Placed(NamedTuple):
 class Schedule(NamedTuple):
     placed: list[Placed]  # as they came
     unplaced: Counter[str]  # by reason
+    cut_short: int  # how many jobs a time limit ended before they had run as long as in the log
 
 
 def replay(
@@ -55,12 +57,11 @@ class _Replay:
         self._submitted: list[TraceJob] = []  # the one with id n is at n - 1
         self._placed: dict[int, Placed] = {}
         self._unplaced: Counter[str] = Counter()
+        self._cut_short = 0
         self._request = lru_cache(maxsize=4096)(self._make_request)
 
         began = self._epoch + (workload.jobs[0].submit if workload.jobs else 0.0)
-        self._machine = Machine(
-            Snapshot(settings), lambda order: self._submitted[order.job - 1].run, began
-        )
+        self._machine = Machine(Snapshot(settings), self._run_time, began)
         for host in workload.hosts:
             self._machine.connect(host, began)
 
@@ -101,7 +102,17 @@ class _Replay:
 
         if stuck := len(self._submitted) - len(self._placed):
             self._unplaced["never started"] = stuck
-        return Schedule([self._placed[key] for key in sorted(self._placed)], self._unplaced)
+        placed = [self._placed[key] for key in sorted(self._placed)]
+        return Schedule(placed, self._unplaced, self._cut_short)
+
+    def _run_time(self, order: Start) -> Seconds:
+        """A task ends at its time limit, whether that is its own or its queue's."""
+        job = self._submitted[order.job - 1]
+        if order.time_limit is None or job.run <= order.time_limit:
+            return job.run
+        self._cut_short += 1
+        self._submitted[order.job - 1] = replace(job, run=order.time_limit)
+        return order.time_limit
 
     def _submit(self, job: TraceJob, now: Moment) -> None:
         request = self._request(

@@ -52,7 +52,7 @@ def one_machine(cpus: int) -> list[HostInfo]:
     return [HostInfo(MACHINE, cpus, 2**59)]
 
 
-def cleaned(hosts: list[HostInfo], records: Iterable[TraceJob], *, needs_limits: bool) -> Workload:
+def cleaned(hosts: list[HostInfo], records: Iterable[TraceJob]) -> Workload:
     workload = Workload(hosts, [])
     size = workload.cpus
     for job in records:
@@ -60,14 +60,11 @@ def cleaned(hosts: list[HostInfo], records: Iterable[TraceJob], *, needs_limits:
             workload.dropped["no run time"] += 1
         elif job.cpus <= 0:
             workload.dropped["no CPUs"] += 1
-        elif job.limit is None and needs_limits:
-            workload.dropped["no time limit"] += 1
         elif job.cpus > size:
             workload.dropped["wider than the machine"] += 1
         elif job.submit < 0:
             workload.dropped["no submit time"] += 1
         else:
-            job.run = min(job.run, job.limit or job.run)  # it would be killed there
             workload.jobs.append(job)
     workload.jobs.sort(key=lambda job: (job.submit, job.number))
     return workload
@@ -100,6 +97,6 @@ def of_history(
     infos = [
         HostInfo(each["name"], each["cpus"], each["memory"], each["gpu_types"]) for each in hosts
     ]
-    workload = cleaned(infos if cpus is None else one_machine(cpus), jobs, needs_limits=False)
+    workload = cleaned(infos if cpus is None else one_machine(cpus), jobs)
     workload.notes.append(_NOT_REPLAYED)
     return workload

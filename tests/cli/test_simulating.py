@@ -93,3 +93,22 @@ def test_it_says_what_it_cannot_replay_and_how_many_jobs_a_config_leaves_out():
     assert (titles[-8:], row.split()[-1]) == ("LEFT OUT", "1")
     told = run_rota("simulate", "log.swf", "--schedule", "./log.swf", status=2).stderr
     assert "would overwrite the log" in told
+
+
+@pytest.mark.parametrize(
+    ("queue", "ends", "cut_short"),
+    [("", [60, 560, 570], 1), ("{default_time: 100s}", [60, 160, 170], 2)],
+)
+def test_a_job_runs_until_its_own_or_its_queues_time_limit(queue, ends, cut_short):
+    lines = (
+        f"{number} 0 -1 {run} 1 -1 -1 1 {limit} -1 1 1 1 -1 -1 -1 -1 -1\n"
+        for number, (run, limit) in enumerate([(90, 60), (500, -1), (10, 60)], 1)
+    )
+    Path("log.swf").write_text("; MaxProcs: 1\n" + "".join(lines))
+    Path("site.yaml").write_text(f"preset: fcfs\nqueues:\n  all.q: {queue}\n")
+    done = run_rota("simulate", "log.swf", "--config", "site.yaml", "--schedule", "s.csv", "--json")
+    rows = csv.DictReader(Path("s.csv").read_text().splitlines())
+    assert [int(row["end"]) for row in rows] == ends
+    result = json.loads(done.stdout)
+    assert (result["cut_short"], result["utilization"]) == (cut_short, 1)
+    assert f"site.yaml ends {cut_short} job" in done.stderr

@@ -8,8 +8,8 @@ from rota.model.errors import RotaError
 from rota.simulator.logs import read_log
 
 
-def record(number, submit=0, run=10, cpus=2, limit=60):
-    return f"{number} {submit} -1 {run} {cpus} -1 -1 -1 {limit} -1 1 7 3 -1 -1 -1 -1 -1"
+def record(number, submit=0, run=10, cpus=2, limit=60, status=1):
+    return f"{number} {submit} -1 {run} {cpus} -1 -1 -1 {limit} -1 {status} 7 3 -1 -1 -1 -1 -1"
 
 
 RECORDS = [record(1), record(2), record(3, submit=5, run=99)]
@@ -45,22 +45,34 @@ def test_what_cannot_be_replayed_is_dropped_and_counted():
     odd = [
         record(4, run=0),
         record(5, cpus=-1),
-        record(6, limit=-1),
         record(7, cpus=5),
         record(8, submit=-1),
     ]
     workload = read(CLEAN + "\n".join(odd))
     assert [(job.run, job.user, job.project) for job in workload.jobs] == [(10, "7", "3")] * 2 + [
-        (60, "7", "3")
+        (99, "7", "3")
     ]
     assert list(workload.dropped) == [
         "no run time",
         "no CPUs",
-        "no time limit",
         "wider than the machine",
         "no submit time",
     ]
-    assert len(read(CLEAN + odd[3], cpus=5).jobs) == 4
+    assert len(read(CLEAN + odd[2], cpus=5).jobs) == 4
+
+
+@pytest.mark.parametrize("limit", [-1, 0])
+def test_a_record_with_no_time_limit_is_kept_among_others_that_have_one(limit):
+    workload = read(CLEAN + record(4, submit=9, run=5000, limit=limit))
+    last = workload.jobs[-1]
+    assert (last.name, last.run, last.limit, workload.dropped) == ("4", 5000, None, {})
+
+
+def test_a_job_with_lines_for_the_parts_of_its_run_counts_once():
+    lines = [record(4, 9, run=30), record(4, 9, run=10, status=2), record(4, 9, run=20, status=3)]
+    workload = read(CLEAN + "\n".join(lines))
+    assert [job.run for job in workload.jobs if job.name == "4"] == [30]
+    assert workload.dropped == {"part of another record": 2}
 
 
 @pytest.mark.parametrize(
@@ -82,10 +94,10 @@ def test_a_bad_log_is_refused_with_its_line(content, message):
         read(content)
 
 
-def accounted(job, start, end, slots=1, task=0, category="-u ada", part="NONE"):
+def accounted(job, start, end, slots=1, task=0, category="-u ada", part="NONE", submit=100):
     usage = ":0" * 17
     return (
-        f"all.q:n1:staff:ada:x:{job}:sge:0:100:{start}:{end}:0:0:0{usage}"
+        f"all.q:n1:staff:ada:x:{job}:sge:0:{submit}:{start}:{end}:0:0:0{usage}"
         f":genome:dept:NONE:{slots}:{task}:0:0:0:{category}:0:{part}:0:0:0"
     )
 
@@ -103,3 +115,9 @@ def test_a_grid_engine_accounting_file_is_a_log_too():
     assert found == [("1", 60, 4, 3600, "genome"), ("2.3", 1, 1, 90, "genome")]
     assert (workload.cpus, workload.dropped) == (5, {"no run time": 1, "part of a parallel job": 1})
     assert "gives no machine size" in workload.notes[0]
+
+
+def test_an_accounted_job_is_kept_whole_past_a_soft_limit_or_with_no_submit_time():
+    lines = [accounted(1, 100, 400, category="-l s_rt=60"), accounted(2, 150, 160, submit=0)]
+    found = [(job.submit, job.run, job.limit) for job in read("\n".join(lines)).jobs]
+    assert found == [(100, 300, None), (150, 10, None)]
