@@ -133,7 +133,7 @@ PARSERS = {
     "qsub seconds": (values.seconds, near("1::30.5")),
     "qsub date": (lambda text: values.moment(text, "-a"), near("203001312230.15", "01312230")),
     "qsub tasks": (values.task_range, near("1-10:2", "1,3,5", "1,2,2000000000")),
-    "qsub slots": (values.slot_range, near("2,4-8", "-8")),
+    "qsub slots": (values.slot_ranges, near("2,4-8", "-8")),
     "rota.yaml": (read_site, near(SITE, "jobs: &a {mailer: m}\nray: {<<: *a}", 'a: "\\u0041"')),
     "runtime env": (
         read_runtime_env,

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 NONE, ONE, MAYBE = range(3)  # how many values follow an option
 _TASKS_FOLLOW_JOBS = ("qdel", "qhold", "qrls")
+_JOB_AND_TASKS = re.compile(r"(\d+|.+(?=\.\d+-\d+:\d+$))\.([\d:-]*)")
 
 
 def read(
@@ -39,17 +40,31 @@ def read(
         takes = known.get(name, NONE)
         if takes == ONE and not rest:
             raise Complaint(f"{usage(command)}\nerror: ERROR! {word} option must have argument")
-        if name == "t" and takes == ONE and others and command in _TASKS_FOLLOW_JOBS:
-            others[-1] = with_tasks(others[-1], rest.pop())
-            continue
+        if name == "t" and command in _TASKS_FOLLOW_JOBS:
+            tasks = _read_tasks(command, rest[-1])
+            if others:
+                others[-1] = with_tasks(others[-1], tasks)
+                rest.pop()
+                continue
         has_value = takes == ONE or (takes == MAYBE and rest and not rest[-1].startswith("-"))
         options[name] = ",".join(filter(None, [options.get(name), rest.pop() if has_value else ""]))
     return options, others
 
 
-def with_tasks(jobs: str, tasks: str) -> str:
-    """`-t` is about the job before it."""
-    return "{}.{}-{}:{}".format(jobs, *values.task_range(tasks))
+def _read_tasks(command: str, text: str) -> list[int]:
+    try:
+        return values.task_range(text)
+    except Complaint as error:
+        if command == "qdel":
+            raise Complaint(f"error: {error}") from None
+        raise Complaint(f"{command}: {error}", error.status) from None
+
+
+def with_tasks(jobs: str, tasks: list[int]) -> str:
+    """`-t` is about the job before it, and adds to the tasks that are named there already."""
+    if found := _JOB_AND_TASKS.fullmatch(jobs.rpartition(",")[2]):
+        jobs += f",{found[1]}"
+    return "{}.{}-{}:{}".format(jobs, *tasks)
 
 
 def invalid(command: str, word: str) -> Complaint:
@@ -70,6 +85,13 @@ class Named:
     def __init__(self, word: str, tasks: list[int] | None) -> None:
         self.word, self.tasks = word, tasks  # the first, the last and the step
         self.jobs: list[Fields] = []
+
+    def covers(self, job: Fields) -> bool:
+        """Whether the job has any of the named tasks. One that is no array has only task 1."""
+        if self.tasks is None:
+            return True
+        first, last, step = self.tasks
+        return bool(self.task_ids(job)) if job["array"] else 1 in range(first, last + 1, step)
 
     def targets(self, job: Fields) -> list[str]:
         if self.tasks is None or job["array"] is None:
@@ -100,12 +122,7 @@ def find(
     detailed: bool = False,
 ) -> list[Named]:
     """Only jobs of `users` are found. Without them, a name means the caller's own jobs."""
-    named = []
-    for word in (each for text in words for each in text.split(",") if each):
-        found = re.fullmatch(r"(\d+|.+(?=\.\d+-\d+:\d+$))\.(\d+(?:-\d+(?::\d+)?)?)", word)
-        span = found[2] if found else tasks
-        named.append(Named(found[1] if found else word, values.task_range(span) if span else None))
-
+    named = [_named(word, tasks) for text in words for word in text.split(",") if word]
     ids = [int(each.word) for each in named if is_number(each.word)]
     names = ["*" if each.word == "all" else each.word for each in named if not is_number(each.word)]
     jobs = gateway.ask("tasks", ids=ids, names=names, detailed=detailed)["jobs"]
@@ -118,6 +135,17 @@ def find(
             pattern = "*" if each.word == "all" else each.word
             each.jobs = [job for job in named_ones if is_called(job, pattern)]
     return named
+
+
+def _named(word: str, tasks: str | None) -> Named:
+    if (found := _JOB_AND_TASKS.fullmatch(word)) is None:
+        return Named(word, None if tasks is None else values.task_range(tasks))
+    if tasks is not None:
+        raise Complaint(f'ERROR! "-t {tasks}" cannot come before "{word}", which names its tasks')
+    try:
+        return Named(found[1], values.task_range(found[2]))
+    except Complaint:
+        raise Complaint(f'ERROR! "{word}" is an invalid job-task identifier') from None
 
 
 def is_called(job: Fields, pattern: str) -> bool:

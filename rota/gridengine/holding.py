@@ -39,7 +39,7 @@ def change(
 
     lines, targets, all_exist = [], [], True
     for each in named:
-        jobs = [job for job in each.jobs if not (each.tasks and job["array"]) or each.task_ids(job)]
+        jobs = list(filter(each.covers, each.jobs))
         if not jobs:
             lines.append(arguments.missing(each, users))
             all_exist = False

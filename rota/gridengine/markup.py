@@ -270,7 +270,9 @@ def _details(job: Fields) -> list[Element]:
             each(
                 "ranges",
                 "RN_min RN_max RN_step",
-                [(*values.slot_range(given["pe"][1]), 1)] if "pe" in given else (),
+                [(*ends, 1) for ends in values.slot_ranges(given["pe"][1])]
+                if "pe" in given
+                else (),
             ),
         ),
         ("JB_override_tickets", job["override_tickets"]),

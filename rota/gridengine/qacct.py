@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import time
 
 from rota.client.cluster import Cluster
@@ -51,8 +52,15 @@ def main(words: list[str]) -> int:
 
     job = options.get("j") or ("*" if "j" in options or "A" in options else None)
     if job is not None and job[0].isdigit() and "." in job:
-        job, _, options["t"] = job.partition(".")
-    records = [each for each in Cluster().history(job=job) if _is_wanted(each, options)]
+        job, _, own = job.partition(".")
+        options["t"] = f"{options['t']},{own}" if "t" in options else own
+    tasks = _tasks(options["t"]) if "t" in options else None
+    begin, end = _period(options)
+    records = [
+        each
+        for each in Cluster().history(job=job)
+        if begin <= each["started_at"] <= end and _is_wanted(each, options, tasks)
+    ]
     if "j" not in options:
         print("\n".join(_summary(records, [_GROUPS[key] for key in _GROUPS if key in options])))
     elif records:
@@ -62,7 +70,25 @@ def main(words: list[str]) -> int:
     return 0
 
 
-def _is_wanted(record: Fields, options: dict[str, str]) -> bool:
+def _tasks(text: str) -> list[range]:
+    try:
+        ranges = list(map(values.task_range, text.split(",")))
+    except Complaint:
+        raise Complaint(f"invalid list of task id ranges: {text}") from None
+    return [range(first, last + 1, step) for first, last, step in ranges]
+
+
+def _period(options: dict[str, str]) -> tuple[float, float]:
+    begin, end = (
+        values.moment(options[key], f"-{key}") if key in options else None for key in "be"
+    )
+    if "d" in options:
+        days = values.whole(options["d"]) * 86400
+        begin, end = (begin, end or begin + days) if begin else ((end or time.time()) - days, end)
+    return begin or 0, math.inf if end is None else end
+
+
+def _is_wanted(record: Fields, options: dict[str, str], tasks: list[range] | None) -> bool:
     for key, (field, _) in _GROUPS.items():
         shown = (
             f"{record['queue']}@{record['host']}"
@@ -71,20 +97,9 @@ def _is_wanted(record: Fields, options: dict[str, str]) -> bool:
         )
         if options.get(key) and not arguments.is_among(shown, options[key]):
             return False
-    if "t" in options:
-        first, last, step = values.task_range(options["t"])
-        if record["task"] not in range(first, last + 1, step):
-            return False
-    if "A" in options and _given(record).get("A", "sge") != options["A"]:
+    if tasks is not None and not any((record["task"] or 0) in each for each in tasks):
         return False
-
-    begin, end = (
-        values.moment(options[key], f"-{key}") if key in options else None for key in "be"
-    )
-    if "d" in options:
-        days = values.whole(options["d"]) * 86400
-        begin, end = (begin, end or begin + days) if begin else ((end or time.time()) - days, end)
-    return (begin or 0) <= record["started_at"] and (end is None or record["started_at"] <= end)
+    return "A" not in options or _given(record).get("A", "sge") == options["A"]
 
 
 def _given(record: Fields) -> Fields:

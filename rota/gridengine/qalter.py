@@ -94,7 +94,7 @@ def _read(words: list[str]) -> tuple[Fields, list[str]]:
     while True:
         words = reader.words(words)
         if jobs and "t" in reader.given:
-            jobs[-1] += ".{}-{}:{}".format(*reader.given.pop("t"))
+            jobs[-1] = arguments.with_tasks(jobs[-1], reader.given.pop("t"))
         if not words:
             return reader.given, jobs
         jobs.append(words.pop(0))

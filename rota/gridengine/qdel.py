@@ -31,7 +31,7 @@ def main(words: list[str]) -> int:
             lines.append(arguments.missing(each, options.get("u")))
             status = 1
         for job in each.jobs:
-            if each.tasks and job["array"] and not each.task_ids(job):
+            if each.tasks and not each.covers(job):
                 lines.append(f'job "{job["id"]}" task "{each.tasks[0]}" does not exist')
                 status = 1
             else:

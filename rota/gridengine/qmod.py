@@ -78,12 +78,13 @@ def _change_jobs(cluster: Cluster, option: str, word: str, is_forced: bool) -> i
         if option == "rq"
         else arguments.find(gateway, [word])[0]
     )
-    if not (named.jobs if places is None else places):
+    jobs = list(filter(named.covers, named.jobs))
+    if not (jobs if places is None else places):
         print(f'invalid queue or job "{word}"')
         return 1
-    for job in named.jobs:
+    for job in jobs:
         chosen = set(named.task_ids(job))
-        running = [task for task in job["running"] if not named.tasks or task["task"] in chosen]
+        running = [task for task in job["running"] if not chosen or task["task"] in chosen]
         running = [task for task in running if places is None or task["places"][0][0] in places]
         if option == "cj":
             status |= _clear(cluster, job, named.targets(job))

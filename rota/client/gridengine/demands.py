@@ -155,11 +155,12 @@ class Demands:
             )
             return cpus
         name, text = parallel
-        least, most = values.slot_range(text)
+        (least, most), *larger = values.slot_ranges(text)
         if least < 1:
             raise Rejection('"job" rejected: pe range must be greater than zero')
-        if "," in text:
-            self.notes.append(f"the slots {text} are taken as {least}-{most}")
+        if larger:  # one range over them all could give a count that is in a gap
+            taken = f"{least}-{most}" if most > least else least
+            self.notes.append(f"rota takes one range of slots, so of {text} the job gets {taken}")
         self.options |= {"pe": self._environment(name), "slots": (least, most)}
         return least
 

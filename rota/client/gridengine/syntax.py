@@ -23,7 +23,7 @@ _SWITCHES = ("V", "h", "notify", "terse", "verify", "help")
 _OF_QRSH = ("inherit", "noshell", "nostdin", "verbose")
 _YES_OR_NO = ("b", "j", "now", "r", "R", "shell", "sync", "pty")
 _TEXTS = ("A", "C", "P", "S", "c", "ckpt", "display", "e", "i", "jsv", "masterq", "o")
-_NUMBERS = ("ar", "js", "ot", "tc")
+_NUMBERS = ("ar", "js", "ot")
 _LISTS = ("M", "hold_jid", "hold_jid_ad")
 # Those of later, commercial versions, with the number of words that follow each.
 _FOREIGN = {
@@ -135,9 +135,11 @@ class Reader:
                 given["wd"] = take() if name == "wd" else "."
             case "pe":
                 given[name] = [take(), take()]
-                values.slot_range(given[name][1])
+                values.slot_ranges(given[name][1])
             case "t":
                 given[name] = values.task_range(take())
+            case "tc":
+                given[name] = _concurrency(take())
             case "a" | "dl":
                 given[name] = values.moment(take(), f"-{name}")
             case "p":
@@ -217,6 +219,14 @@ def _priority(text: str) -> int:
     if not re.fullmatch(r"[+-]?[0-9]{1,4}", text) or not -1023 <= int(text) <= 1024:
         raise Complaint(f'invalid priority "{text}".  Must be an integer from -1023 to 1024', 7)
     return int(text)
+
+
+def _concurrency(text: str) -> int:
+    try:
+        return values.whole(text)
+    except Complaint:
+        wanted = "Must be an integer greater or equal to 0."
+        raise Complaint(f'invalid task concurrency number "{text}". {wanted}', 7) from None
 
 
 def _mail_events(before: str, text: str) -> str:

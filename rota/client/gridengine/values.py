@@ -6,6 +6,7 @@ import re
 import time
 
 from rota.client.gridengine import Complaint
+from rota.model.errors import Invalid
 
 MOST = 2**31 - 1
 _NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)"
@@ -70,22 +71,47 @@ def whole(text: str) -> int:
 
 def task_range(text: str) -> list[int]:
     """The first, the last and the step. `1:10` is 1 to 10, and `1,3` has a step of 2."""
-    if "," in text:
-        ids = sorted(set(map(whole, text.split(","))))
-        step = ids[1] - ids[0] if len(ids) > 1 else 1
-        if any(task != ids[0] + place * step for place, task in enumerate(ids)):
-            raise Complaint("-t option only allows one range specification", 7)
-        return [ids[0], ids[-1], step]
-    numbers = [whole(part) for part in re.split("[-:]", text, maxsplit=2)]
-    first, last = sorted((numbers[0], numbers[:2][-1]))
-    step = max(numbers[2], 1) if len(numbers) == 3 and first < last else 1
-    return [first, last, step]
+    ranges = [_range(part, has_step=True) for part in _parts(text)]
+    if len(ranges) == 1:
+        return ranges[0]
+    from rota.model.ids import TaskIds
+
+    try:
+        (joined,) = TaskIds.parse(",".join("{}-{}:{}".format(*each) for each in ranges)).ranges
+    except (Invalid, ValueError):
+        raise Complaint("-t option only allows one range specification", 7) from None
+    return [joined[0], joined[-1], joined.step]
 
 
-def slot_range(text: str) -> tuple[int, int]:
-    """From the least to the most of a list such as `2,4-8`, `4-` or `-8`."""
-    ends = []
+def slot_ranges(text: str) -> list[tuple[int, int]]:
+    """Of a list such as `2,4-8`, `4-` or `-8`, the ranges that have gaps between them, in order."""
+    ranges = []
     for part in text.split(","):
         least, dash, most = part.partition("-")
-        ends += [whole(least or "1"), whole(most or str(MOST))] if dash else [whole(part)]
-    return min(ends), max(ends)
+        closed = f"{least or 1}-{most or MOST}" if dash else str(whole(part))
+        ranges.append(_range(closed, has_step=False))
+
+    joined: list[tuple[int, int]] = []
+    for first, last, _ in sorted(ranges):
+        if joined and first <= joined[-1][1] + 1:
+            joined[-1] = joined[-1][0], max(joined[-1][1], last)
+        else:
+            joined.append((first, last))
+    return joined
+
+
+def _parts(text: str) -> list[str]:
+    return [part for part in text.split(",") if part] or [text]
+
+
+def _range(text: str, *, has_step: bool) -> list[int]:
+    """Grid Engine takes the two ends in either order."""
+    first, *others = re.split("[-:]", text, maxsplit=1)
+    if not others:
+        return [whole(first), whole(first), 1]
+    last, colon, step = others[0].partition(":")
+    if found := re.fullmatch("[0-9]+([^0-9].*)", last if has_step else others[0]):
+        raise Complaint(f'Range specifier "{others[0]}" has unknown trailer "{found[1]}"', 7)
+    if re.fullmatch("0+|-[0-9]+", step):
+        raise Complaint("Negative or zero step in range is not allowed", 7)
+    return [*sorted((whole(first), whole(last))), whole(step) if colon else 1]
