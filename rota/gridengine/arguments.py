@@ -12,7 +12,7 @@ from rota.protocol.home import this_host, this_user
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Collection, Mapping
     from typing import Any
 
     from rota.protocol.connection import Gateway
@@ -25,9 +25,9 @@ _JOB_AND_TASKS = re.compile(r"(\d+|.+(?=\.\d+-\d+:\d+$))\.([\d:-]*)")
 
 
 def read(
-    command: str, words: list[str], known: Mapping[str, int]
+    command: str, words: list[str], known: Mapping[str, int], once: Collection[str] = ()
 ) -> tuple[dict[str, str], list[str]]:
-    """An option that is repeated gathers its values, with commas between."""
+    """A repeated option gathers its values, with commas between, unless it is among `once`."""
     options: dict[str, str] = {}
     others, rest = [], words[::-1]
     while rest:
@@ -37,6 +37,8 @@ def read(
         name = word[1:]
         if name != "help" and name not in known:
             raise invalid(command, word)
+        if name in once and name in options:
+            raise Complaint(f'error: "{word}" option has already been set, and takes one value')
         takes = known.get(name, NONE)
         if takes == ONE and not rest:
             raise Complaint(f"{usage(command)}\nerror: ERROR! {word} option must have argument")

@@ -14,6 +14,7 @@ from rota.model import bounds
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
     from typing import Any
 
     Fields = dict[str, Any]
@@ -23,29 +24,36 @@ _OF_ANOTHER_JOB = ("PE", "PE_HOSTFILE", "ARC", "SGE_TASK_ID")
 
 
 def gather(
-    words: list[str], site: Fields, *, interactive: bool = False
-) -> tuple[Fields, Script | None]:
-    """The command line beats the script, that the user's request files, and those the site's."""
+    words: list[str], site: Fields, *, implied: Sequence[str] = (), interactive: bool = False
+) -> tuple[Fields, Script | None, list[str]]:
+    """The options, the script, and the notes on the options.
+
+    The command line beats the options that are `implied` by the command, those the script, that the
+    user's request files, and those the site's.
+    """
     here = current_folder()
 
-    def read(script: Script | None, prefix: str) -> tuple[Fields, list[str]]:
+    def read(script: Script | None, prefix: str) -> tuple[Reader, list[str]]:
         reader = Reader(interactive=interactive)
         reader.lines(enumerate(site["gridengine"]["request"], 1), "gridengine.request in rota.yaml")
         for folder in dict.fromkeys((os.path.expanduser("~"), here)):
             reader.file(os.path.join(folder, ".sge_request"))
         if script is not None:
             reader.lines(directives(script.content, prefix), script.path)
-        return reader.given, reader.words(words)
+        reader.words(list(implied))
+        reader.end_source()
+        return reader, reader.words(words)
 
-    given, command = read(None, "")
+    reader, command = read(None, "")
+    given = reader.given
     script, is_binary = None, bool(given.get("b"))
     if is_binary and not command and not given.get("help"):
         raise Complaint("command required for a binary job", 2)
     if not is_binary and not given.get("help"):
         command = command if command and command != ["-"] else ["STDIN"]
         script = _script(None if command == ["STDIN"] and "STDIN" not in words else command[0])
-        given, _ = read(script, given.get("C", "#$"))
-        given["interpreter"] = script.interpreter
+        reader, _ = read(script, given.get("C", "#$"))
+        given = reader.given | {"interpreter": script.interpreter}
 
     first = (command or [""])[0]
     given |= {"b": is_binary, "script": first, "args": command[1:]}
@@ -54,7 +62,7 @@ def gather(
         os.path.basename((first.split() or ["job"])[0] if is_binary else first) or "job",
         here,
     )
-    return given, script
+    return given, script, reader.notes
 
 
 def _script(path: str | None) -> Script:

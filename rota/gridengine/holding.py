@@ -32,7 +32,7 @@ def change(
     gateway: Gateway, named: list[Named], to_hold: bool, kinds: str, users: str | None = None
 ) -> bool:
     """Says whether all that was named exists."""
-    if not set(kinds.lower()) <= set("uosn"):
+    if not set(kinds.lower()) <= set("uosn,"):
         raise Complaint(f'ERROR! unknown hold type "{kinds}"')
     if set(kinds.lower()) & set("os"):
         complain("warning: rota has one kind of hold, which the job's owner can release")

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from rota.client.gridengine import Complaint, Rejection
 from rota.client.gridengine.demands import Demands
 from rota.client.gridengine.syntax import Reader
+from rota.gridengine.entry import complain
 from rota.model.patterns import matches, names, names_host
 
 TYPE_CHECKING = False
@@ -62,6 +63,8 @@ def selected(cluster: Cluster, options: dict[str, str]) -> list[Fields]:
     if options.keys() & {"l", "U"}:
         reader = Reader()
         reader.words(["-l", options["l"]] if "l" in options else [])
+        for note in reader.notes:
+            complain(f"warning: {note}")
         try:
             wanted = Demands(reader.given, cluster.gateway.ask("vocabulary")).options
         except Rejection as error:

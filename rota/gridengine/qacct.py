@@ -44,7 +44,7 @@ _GIB = 1 << 30
 
 
 def main(words: list[str]) -> int:
-    options, others = arguments.read("qacct", words, _OPTIONS)
+    options, others = arguments.read("qacct", words, _OPTIONS, once=("j", "b", "e", "d"))
     if "help" in options:
         return print_help("qacct")
     if others:
@@ -99,7 +99,7 @@ def _is_wanted(record: Fields, options: dict[str, str], tasks: list[range] | Non
             return False
     if tasks is not None and not any((record["task"] or 0) in each for each in tasks):
         return False
-    return "A" not in options or _given(record).get("A", "sge") == options["A"]
+    return "A" not in options or arguments.is_among(_given(record).get("A", "sge"), options["A"])
 
 
 def _given(record: Fields) -> Fields:

@@ -93,11 +93,14 @@ def _read(words: list[str]) -> tuple[Fields, list[str]]:
         words, reader.given["args"] = words[: words.index("--")], words[words.index("--") + 1 :]
     while True:
         words = reader.words(words)
-        if jobs and "t" in reader.given:
-            jobs[-1] = arguments.with_tasks(jobs[-1], reader.given.pop("t"))
+        for tasks in reader.given.pop("t", ()) if jobs else ():
+            jobs[-1] = arguments.with_tasks(jobs[-1], tasks)
         if not words:
-            return reader.given, jobs
+            break
         jobs.append(words.pop(0))
+    for note in reader.notes:
+        complain(f"qalter: warning: {note}")
+    return reader.given, jobs
 
 
 def _verify(gateway: Gateway, job: Fields) -> int:

@@ -13,7 +13,7 @@ from rota.gridengine.qsub import confirmation
 
 
 def main(words: list[str]) -> int:
-    options, others = arguments.read("qresub", words, {"h": ONE})
+    options, others = arguments.read("qresub", words, {"h": ONE}, once=("h",))
     if "help" in options:
         return print_help("qresub")
     if not others:

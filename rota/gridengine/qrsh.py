@@ -32,6 +32,8 @@ def main(words: list[str], name: str = "qrsh") -> int:
         if command and name == "qlogin":
             raise Complaint(f'invalid option argument "{command[0]}"', 2)
         if reader.given.get("inherit"):
+            for note in reader.notes:
+                complain(f"{name}: warning: {note}")
             return _inherit(reader.given, command)
         for key in (key for key in _OF_BATCH_JOBS if key in reader.given):
             raise Complaint(f"-{key} is only for batch jobs", 2)
@@ -58,9 +60,11 @@ def _submit(words: list[str], name: str, *, is_login: bool) -> int:
     cluster = Cluster()
     cluster.start_if_personal()
     site = cluster.gateway.ask("vocabulary")
+    implied = ["-b", "y"]
     if is_login:
-        words = ["-N", "QLOGIN" if name == "qlogin" else "QRLOGIN", "-pty", "y", *words, "login"]
-    given, script = assembly.gather(["-b", "y", *words], site, interactive=True)
+        implied += ["-N", "QLOGIN" if name == "qlogin" else "QRLOGIN", "-pty", "y"]
+        words = [*words, "login"]
+    given, script, notes = assembly.gather(words, site, implied=implied, interactive=True)
     given = {key: value for key, value in given.items() if key not in _OF_BATCH_JOBS}
     request = terminal.request(with_terminal=given.pop("pty", False))
     given["shell"] = given.get("shell", True) and not given.get("noshell")
@@ -74,7 +78,7 @@ def _submit(words: list[str], name: str, *, is_login: bool) -> int:
     environment = assembly.environment(given)
     environment |= {"TERM": os.environ["TERM"]} if request["size"] and "TERM" in os.environ else {}
     fields |= {"environment": environment, "umask": 0o022, "terminal": request}
-    for note in translation.notes:
+    for note in notes + translation.notes:
         complain(f"{name}: warning: {note}")
     try:
         answer = cluster.gateway.tell("submit", script.content if script else b"", **fields)

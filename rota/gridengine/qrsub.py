@@ -7,7 +7,7 @@ import time
 from rota.client.cluster import Cluster
 from rota.client.gridengine import Complaint, values
 from rota.client.gridengine.demands import Demands
-from rota.client.gridengine.syntax import Reader
+from rota.client.gridengine.syntax import Reader, overridden
 from rota.gridengine.entry import complain, print_help, usage
 from rota.model.errors import Refused
 
@@ -19,13 +19,17 @@ _NOT_RESERVED = ("time", "cpu_time", "soft_time", "soft_cpu_time", "soft_memory"
 def main(words: list[str]) -> int:
     if "-help" in words:
         return print_help("qrsub")
-    own, shared, rest = {}, [], iter(words)
+    own: dict[str, str] = {}
+    reader, shared, rest = Reader(), [], iter(words)
     for word in rest:
-        if word in _OWN:
-            own[word] = next(rest, "")
+        if word == "-u":
+            own[word] = f"{own.get(word, '')},{next(rest, '')}"
+        elif word in _OWN:
+            earlier, own[word] = own.get(word), next(rest, "")
+            if earlier not in (None, own[word]):
+                reader.notes.append(overridden(word, f"{word} {earlier}"))
         else:
             shared.append(word)
-    reader = Reader()
     if reader.words(shared) or not own.keys() & {"-e", "-d"}:
         raise Complaint(usage("qrsub"))
     given = reader.given
@@ -37,6 +41,8 @@ def main(words: list[str]) -> int:
         raise Complaint(f'error: Wrong time format "{own["-d"]}" specified to -d option')
     if "-e" in own:
         end = values.moment(own["-e"], "-e")
+        if start is not None and length and end - start != length:
+            raise Complaint("difference between end and start time does not correspond to duration")
         start = end - length if start is None and length else start
         length = end - (start or time.time())
     if not 0 < length < 2**36:
@@ -51,7 +57,7 @@ def main(words: list[str]) -> int:
     options |= {"time": length} | {
         ours: value for ours, value in (("at", start), ("name", given.get("N"))) if value
     }
-    for note in demands.notes:
+    for note in reader.notes + demands.notes:
         complain(f"qrsub: warning: {note}")
 
     users = [name for name in own.get("-u", "").split(",") if name]

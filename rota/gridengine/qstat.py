@@ -81,25 +81,16 @@ def _own_defaults() -> list[str]:
 
 
 def _rows(cluster: Cluster, options: dict[str, str], found: list[Fields] | None) -> list[Row]:
-    states = options.get("s", "a").rpartition(",")[2]
-    if not set(states) <= set("prszhuodja"):
+    states = options.get("s", "a")
+    if not set(states) <= set("prszhuodja,"):
         raise arguments.invalid("qstat", f"-s {states}")
-    users = (options.get("u") or this_user()).split(",")
-    answer = cluster.gateway.ask(
-        "tasks",
-        users=users,
-        bare=options.keys() <= {"g", "s", "u"},
-        detailed="r" in options,
-        ranked=True,
-        sampled="ext" in options,
-        ended=states == "z",
-    )
-    chosen = rows(answer, each_task="d" in options.get("g", ""))
-    for row in chosen if states == "z" else ():
-        row.state = "z"
-    if states != "a":
-        wanted = re.findall("h[uosdja]?|.", states)
+    wanted = set(re.findall("h[uosdja]?|[^,]", states))
+    chosen = _all_rows(cluster, options, ended=False) if wanted != {"z"} else []
+    if "a" not in wanted:
         chosen = [row for row in chosen if any(_is_in(row, each) for each in wanted)]
+    for row in _all_rows(cluster, options, ended=True) if "z" in wanted else ():
+        row.state = "z"
+        chosen.append(row)
     if found is None or not options.keys() & _ON_QUEUES[1:]:
         return chosen
 
@@ -115,9 +106,20 @@ def _rows(cluster: Cluster, options: dict[str, str], found: list[Fields] | None)
     ]
 
 
+def _all_rows(cluster: Cluster, options: dict[str, str], *, ended: bool) -> list[Row]:
+    answer = cluster.gateway.ask(
+        "tasks",
+        users=(options.get("u") or this_user()).split(","),
+        bare=options.keys() <= {"g", "s", "u"},
+        detailed="r" in options,
+        ranked=True,
+        sampled="ext" in options,
+        ended=ended,
+    )
+    return rows(answer, each_task="d" in options.get("g", ""))
+
+
 def _is_in(row: Row, states: str) -> bool:
-    if states in ("a", "z"):
-        return True
     if states.startswith("h"):
         waits = {
             "ha": "h" not in row.state,

@@ -39,7 +39,7 @@ def _submit(words: list[str]) -> int:
     cluster = Cluster()
     cluster.start_if_personal()
     site = cluster.gateway.ask("vocabulary")
-    given, script = assembly.gather(words, site)
+    given, script, notes = assembly.gather(words, site)
     if given.get("help"):
         return print_help("qsub")
 
@@ -48,7 +48,7 @@ def _submit(words: list[str]) -> int:
     fields["options"] |= translation.dependencies()
     fields |= {"environment": assembly.environment(given), "umask": 0o022}
     payload = script.content if script else b""
-    for note in [*(script.notes if script else ()), *translation.notes]:
+    for note in [*notes, *(script.notes if script else ()), *translation.notes]:
         complain(f"qsub: warning: {note}")
     if given.get("verify"):
         from rota.gridengine.description import verification

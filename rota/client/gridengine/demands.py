@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from rota.client.gridengine import Rejection, values
+from rota.client.gridengine.syntax import overridden
 from rota.model import vocabulary
 from rota.model.errors import suggestion
 from rota.model.patterns import matches
@@ -33,12 +34,15 @@ class Demands:
         self._site, self._settings = site, site["gridengine"]
         self.notes: list[str] = []
         self.sums: list[str] = []
-        self.options: Fields = {"resource": [], "prefer": [], "host": []}
+        self.options: Fields = {"prefer": [], "host": []}
+        self._wanted: dict[str, str] = {}  # by resource
+        self._written: dict[str, tuple[str, str]] = {}  # by resource or meaning: a name and value
         self._queues: list[str] = list(given.get("q", ()))
         self._amounts: dict[str, list[tuple[str, float]]] = {}  # by meaning, with their names
 
         for name, text in given.get("hard", {}).items():
             self._demand(name, text)
+        self.options["resource"] = list(self._wanted.items())
         for name, text in given.get("soft", {}).items():
             self._wish(name, text)
         self._choose_queues(given.get("soft_q", ()))
@@ -88,7 +92,10 @@ class Demands:
     def _demand(self, name: str, text: str) -> None:
         meaning, resource = self._look_up(name, text)
         if resource is not None:
-            self.options["resource"].append((resource, self._value(name, resource, text)))
+            self._note_repeat(resource, name, text)
+            self._wanted[resource] = self._value(name, resource, text)
+        elif meaning in ("host", "gpu_type"):
+            self._note_repeat(meaning, name, text)
         if meaning == "host":
             self.options["host"] = [text]
         elif meaning == "queue":
@@ -103,6 +110,13 @@ class Demands:
                 self._amounts.setdefault(meaning, []).append((name, amount))
             elif not amount and kind == "time":
                 self.notes.append(f"{name} is 0, which is taken as no limit")
+
+    def _note_repeat(self, what: str, name: str, text: str) -> None:
+        """Of two names for what has one value, the later counts."""
+        earlier_name, earlier_text = self._written.get(what, (name, text))
+        if earlier_text != text:
+            self.notes.append(overridden(f"-l {name}", f"-l {earlier_name}={earlier_text}"))
+        self._written[what] = name, text
 
     def _wish(self, name: str, text: str) -> None:
         meaning, resource = self._look_up(name, text)
@@ -158,6 +172,9 @@ class Demands:
         (least, most), *larger = values.slot_ranges(text)
         if least < 1:
             raise Rejection('"job" rejected: pe range must be greater than zero')
+        for word, count in self._amounts.get("cpus", ()):
+            if (count, count) != (least, most):
+                self.notes.append(f"-l {word} has no effect, since -pe gives the slots")
         if larger:  # one range over them all could give a count that is in a gap
             taken = f"{least}-{most}" if most > least else least
             self.notes.append(f"rota takes one range of slots, so of {text} the job gets {taken}")

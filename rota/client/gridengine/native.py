@@ -47,7 +47,7 @@ def read(script: Script, own: Fields, here: str, gateway: Gateway) -> tuple[Fiel
         script.interpreter = [given["S"].rpartition(":")[2]]
 
     extras = translation.extras(folder)
-    script.notes += translation.notes
+    script.notes += [f"{script.path}: {note}" for note in reader.notes] + translation.notes
     script.notes += [
         f"{script.path}: -{key} has an effect only with qsub"
         for key in _ONLY_FOR_QSUB

@@ -36,16 +36,22 @@ _FOREIGN = {
     "mbind": 1,
     "tcon": 1,
 }
+_ADDING_UP = (*_LISTS, *_FOREIGN, "q", "u", "dc", "@")
 _WORD = re.compile(r"""(?:"[^"]*"?|'[^']*'?|[^\s"'#])+|#.*""")
 _QUOTED = re.compile(r""""([^"]*)"?|'([^']*)'?""")
 _DEEPEST = 8
 
 
 class Reader:
-    """Each source of options adds to `given`, or overrides it, so the weakest is read first."""
+    """Each source of options adds to `given`, or overrides it, so the weakest is read first.
+
+    Within one source the later of two values counts, as in Grid Engine, and `notes` says so.
+    """
 
     def __init__(self, *, altering: bool = False, interactive: bool = False) -> None:
         self.given: Given = {}
+        self.notes: list[str] = []
+        self._set_here: dict[str, tuple[object, str]] = {}  # by this source: a value and its words
         self._altering = altering
         self._switches = _SWITCHES + _OF_QRSH * interactive
         self._is_soft = False
@@ -59,13 +65,21 @@ class Reader:
             if option == "--":
                 break
 
-            def take(option: str = option) -> str:
+            taken: list[str] = []
+
+            def take(option: str = option, taken: list[str] = taken) -> str:
                 if not rest:
                     raise Complaint(f"{option} option must have argument", 2)
-                return rest.pop()
+                taken.append(rest.pop())
+                return taken[-1]
 
             self._option(option[1:], take)
+            self._note_repeats(option[1:], taken)
         return rest[::-1]
+
+    def end_source(self) -> None:
+        """What is read next may override the options so far without a note."""
+        self._set_here.clear()
 
     def lines(self, lines: Iterator[tuple[int, str]], source: str) -> None:
         for number, line in lines:
@@ -76,6 +90,8 @@ class Reader:
                     raise Complaint(f'invalid option argument "{left[0]}"', 2)
             except Complaint as error:
                 raise Complaint(f"{error}\n(in {source}, line {number})", error.status) from None
+        if not self._depth:  # a file of -@ is part of the source that names it
+            self.end_source()
 
     def file(self, path: str, *, must_exist: bool = False) -> None:
         try:
@@ -88,8 +104,10 @@ class Reader:
 
     def _option(self, name: str, take: Callable[[], str]) -> None:
         given = self.given
-        if name in ("h", "u") and self._altering:
+        if name == "h" and self._altering:
             given[name] = take()
+        elif name == "u" and self._altering:
+            given[name] = ",".join(filter(None, [given.get(name), take()]))
         elif name in self._switches:
             given[name] = True
         elif name in _YES_OR_NO:
@@ -119,14 +137,18 @@ class Reader:
             case "clear":
                 given.clear()
                 given["cleared"] = True
+                self.end_source()
             case "l":
-                given.setdefault("soft" if self._is_soft else "hard", {}).update(_resources(take()))
+                resources = given.setdefault("soft" if self._is_soft else "hard", {})
+                for key, value in _resources(take()):
+                    resources.pop(key, None)  # so that it comes after any other name for it
+                    resources[key] = value
             case "q":
                 self._extend("soft_q" if self._is_soft else "q", take())
             case "v":
                 given.setdefault("v", {}).update(_assignments(take()))
             case "ac" | "sc" | "dc":
-                given.setdefault("context", []).append([name, _assignments(take())])
+                given.setdefault("context", []).append([name, dict(_assignments(take()))])
             case "N":
                 if "/" in (word := take()):
                     raise Complaint("argument to -N option must not contain / ", 2)
@@ -136,6 +158,8 @@ class Reader:
             case "pe":
                 given[name] = [take(), take()]
                 values.slot_ranges(given[name][1])
+            case "t" if self._altering:
+                given.setdefault(name, []).append(values.task_range(take()))
             case "t":
                 given[name] = values.task_range(take())
             case "tc":
@@ -158,6 +182,30 @@ class Reader:
             case _:
                 raise Complaint(f'invalid option argument "-{name}"', 2)
 
+    def _note_repeats(self, name: str, taken: list[str]) -> None:
+        option = f"-{name}"
+        if name in ("l", "v", "ac"):  # these add up, but each name in them has one value
+            is_soft = name == "l" and self._is_soft
+            for key, value in (_resources if name == "l" else _assignments)(taken[0]):
+                words = f"{option} {key}" + f"={value}" * (value is not None)
+                self._note_repeat(f"{'-soft ' * is_soft}{option} {key}", value, words)
+        elif name == "m":  # the letters add up, but n takes the place of the others
+            self._note_repeat(option, "n" in taken[0], f"{option} {taken[0]}")
+        elif name == "sc":
+            self._note_repeat(option, taken, f"{option} {taken[0]}")
+        elif name in ("cwd", "wd"):
+            self._note_repeat("-wd", self.given["wd"], " ".join([option, *taken]))
+        elif name == "t" and self._altering:  # it names the tasks of the job beside it
+            return
+        elif taken and name not in _ADDING_UP:
+            self._note_repeat(option, self.given[name], " ".join([option, *taken]))
+
+    def _note_repeat(self, option: str, value: object, words: str) -> None:
+        earlier_value, earlier_words = self._set_here.get(option, (value, words))
+        if earlier_value != value:
+            self.notes.append(overridden(option, earlier_words))
+        self._set_here[option] = value, words
+
     def _extend(self, name: str, text: str) -> None:
         if not (items := [item for item in re.split(r"[,\s]", text) if item]):
             raise Complaint(f'Wrong list format "{text}" specified to -{name} option', 7)
@@ -169,6 +217,11 @@ class Reader:
             raise Complaint(f"the option file {path} includes itself", 2)
         self.file(path, must_exist=True)
         self._depth -= 1
+
+
+def overridden(option: str, earlier: str) -> str:
+    """Grid Engine's warning, and after it the words that no longer count."""
+    return f'"{option}" option has already been set, overriding previous setting ({earlier})'
 
 
 def option_lines(path: str) -> list[str]:
@@ -193,22 +246,22 @@ def directives(script: bytes, prefix: str = "#$") -> Iterator[tuple[int, str]]:
                 yield number, os.fsdecode(line[len(start) :])
 
 
-def _resources(text: str) -> dict[str, str]:
+def _resources(text: str) -> list[tuple[str, str]]:
     pairs = (item.partition("=") for item in re.split(r"[,\s]", text) if item)
-    found = {name: value if equals else "TRUE" for name, equals, value in pairs}
-    if "" in found or "" in found.values():
+    found = [(name, value if equals else "TRUE") for name, equals, value in pairs]
+    if any("" in pair for pair in found):
         raise Complaint(f'Wrong resource list format "{text}" specified to -l option', 7)
     return found
 
 
-def _assignments(text: str) -> dict[str, str | None]:
+def _assignments(text: str) -> list[tuple[str, str | None]]:
     """A value in quotes may have commas. A name with no value gets None."""
     items = re.findall(r"""([^,=]+)(=(?:"[^"]*"(?=,|$)|'[^']*'(?=,|$)|[^,]*))?""", text, re.DOTALL)
-    return {
-        name.strip(): _unquoted(value[1:]) if value else None
+    return [
+        (name.strip(), _unquoted(value[1:]) if value else None)
         for name, value in items
         if name.strip()
-    }
+    ]
 
 
 def _unquoted(text: str) -> str:
