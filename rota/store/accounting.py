@@ -58,7 +58,8 @@ def history(
 ) -> list[dict[str, Any]]:
     """The next page of records after the one with that number.
 
-    With `job`, an id or a pattern of names, each has the `origin` of its launch too.
+    With `job`, an id or a pattern of names, each has the `origin` of its launch and its job's
+    `cpu_time_limit` and `slot_memory` too.
     """
     is_id = job is not None and job.isascii() and job.isdigit() and len(job) < 19
     which = "job = ? AND +" if is_id else "name GLOB ? AND "  # the + picks the index on jobs
@@ -79,9 +80,18 @@ def history(
     records = [dict(zip(names, row, strict=True)) for row in found]
     if job is not None:
         jobs = {each["job"] for each in records}
-        origins = {key: rows.read_submitted(database, key)[1].origin for key in jobs}
-        records = [each | {"origin": origins[each["job"]]} for each in records]
+        submitted = {key: _submitted(database, key) for key in jobs}
+        records = [each | submitted[each["job"]] for each in records]
     return records
+
+
+def _submitted(database: sqlite3.Connection, job: int) -> dict[str, Any]:
+    spec, launch = rows.read_submitted(database, job)
+    return {
+        "origin": launch.origin,
+        "cpu_time_limit": spec.limits.cpu_time,
+        "slot_memory": spec.request.slot_memory or None,
+    }
 
 
 def past_runs(database: sqlite3.Connection) -> list[PastRun]:
