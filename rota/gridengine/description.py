@@ -7,6 +7,7 @@ import re
 import time
 
 from rota.client.gridengine import values
+from rota.gridengine.granted import with_limits
 from rota.gridengine.instances import memory
 from rota.gridengine.rows import Row, clock, stamp
 from rota.model.vocabulary import RESOURCES
@@ -24,12 +25,24 @@ _GIB = 1 << 30
 
 
 def given_of(job: Fields) -> Fields:
-    """Its options as qsub was given them, or would have been. Times are in seconds."""
+    """Its options as qsub was given them, or would have been, with the limits that it got.
+
+    Times are in seconds.
+    """
     given: Fields = json.loads(job["origin"]) if job["origin"] else _as_options(job)
+    request = job["request"]
+    given["hard"] = with_limits(
+        given.get("hard", {}),
+        time=request.get("time_limit"),
+        cpu_time=job["cpu_time"],
+        memory=request.get("resources", {}).get("memory"),
+        slot_memory=request.get("slot_memory"),
+        slots=job["cpus"],
+    )
     for key in ("hard", "soft"):
         for name, text in given.get(key, {}).items():
             if "time" in RESOURCES.get(name, "") and (seconds := values.seconds(text)) is not None:
-                given[key][name] = f"{seconds:.0f}" if seconds < 2**60 else "INFINITY"
+                given[key][name] = f"{seconds:.15g}" if seconds < 10**15 else "INFINITY"
     return given | {
         "name": job["name"],
         "P": job["project"],
@@ -40,17 +53,8 @@ def given_of(job: Fields) -> Fields:
 
 def _as_options(job: Fields) -> Fields:
     request = job["request"]
-    need = request.get("resources", {})
-    amounts = {
-        "h_rt": request.get("time_limit"),
-        "h_rss": need.get("memory"),
-        "gpu": need.get("gpus"),
-    }
-    hard = {
-        name: f"{value:.0f}" if value >= 1 else str(value)
-        for name, value in amounts.items()
-        if value
-    }
+    gpus = request.get("resources", {}).get("gpus")
+    hard = {"gpu": f"{gpus:g}"} if gpus else {}
     given = {
         "hard": hard | dict(request.get("wants", ())),
         "q": [request["queue"]],

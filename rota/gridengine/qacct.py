@@ -13,6 +13,7 @@ from rota.gridengine import arguments
 from rota.gridengine.arguments import MAYBE, ONE
 from rota.gridengine.description import group_name
 from rota.gridengine.entry import print_help
+from rota.gridengine.granted import with_limits
 from rota.gridengine.instances import memory
 from rota.gridengine.outcomes import FAILURES, outcome
 from rota.views.text import printable
@@ -113,7 +114,16 @@ def _shown(record: Fields, field: str) -> str:
 
 def _record(record: Fields) -> Iterator[str]:
     given, (failed, status) = _given(record), outcome(record)
-    asked = ",".join(f"{name}={text}" for name, text in given.get("hard", {}).items())
+    is_per_slot = bool(record["slot_memory"])
+    limits = with_limits(
+        given.get("hard", {}),
+        time=record["time_limit"],
+        cpu_time=record["cpu_time_limit"],
+        memory=None if is_per_slot else record["memory"] // record["host_count"],
+        slot_memory=record["memory"] // record["cpus"] if is_per_slot else None,
+        slots=record["cpus"],
+    )
+    asked = ",".join(f"{name}={text}" for name, text in limits.items())
     category = [
         f"-u {record['user']}",
         asked and f"-l {asked}",

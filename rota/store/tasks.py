@@ -163,6 +163,7 @@ def _details(database: sqlite3.Connection, key: int, spec: JobSpec, progress: Pr
     return {
         "origin": launch.origin,
         "request": spec.request,
+        "cpu_time": spec.limits.cpu_time,
         "command": [os.fsdecode(word) for word in launch.command],
         "cwd": os.fsdecode(launch.cwd),
         "predecessors": [each.target.job for each in unfinished if each.kind in whole],
