@@ -310,6 +310,7 @@ def _host_fields(host: HostView) -> dict[str, object]:
         "name": host.info.name,
         "state": host.state,
         "reason": host.reason,
+        "address": host.info.address,
         "arch": host.info.arch,
         "running": host.running,
         "cpus": host.info.cpus,

@@ -20,6 +20,7 @@ _NOT_SHOWN: Fields = {
     "families": [],
     "kinds": {},
     "snapshot": None,
+    "kept_files": None,
     "sweep": {},
     "parameters": {},
 }

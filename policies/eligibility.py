@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from rota.model.jobs import Cause, Request
-from rota.model.patterns import names
+from rota.model.patterns import names, patterns_in
 from rota.model.queues import QueueSettings
-from rota.model.resources import BUILT_IN, Value
+from rota.model.resources import BUILT_IN, NO_VALUE, Value
 from rota.model.units import Seconds, format_duration, format_size, plural
 from rota.policies.clearance import Clearance
 from rota.policies.site import Kind, Site
@@ -64,12 +64,14 @@ def is_reported(site: Site, kind: Kind, queue: str, name: str) -> bool:
 
 
 def meets(site: Site, name: str, wanted: Value, value: Value | None) -> bool:
-    """A flag that a host does not have is false. Any other value must be there."""
+    """A flag that a host does not have is false. Other values must be there, or be waived."""
     resource = site.vocabulary[name]
     if resource.exclusive and not wanted:
         return True
     if value is None and resource.type == "flag":
         value = False
+    if value is None and resource.type == "string":
+        return NO_VALUE in patterns_in(str(wanted))
     return value is not None and resource.relates(wanted, value)
 
 

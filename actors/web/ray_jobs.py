@@ -2,12 +2,12 @@
 
 import asyncio
 import codecs
+import errno
 import json
 import os
 import pwd
 import secrets
 import sys
-from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from importlib.metadata import version
@@ -19,22 +19,24 @@ from aiohttp import web
 from rota.actors.charter import Charter
 from rota.actors.desk import Desk
 from rota.actors.rations import Rations
+from rota.actors.web.ray_placement import Cluster, placement
 from rota.actors.web.sendings import Sendings
 from rota.actors.web.uploads import Uploads
 from rota.actors.web.visits import Visit, visit_of
+from rota.capacity import nodes
 from rota.config import requests
 from rota.config.ray_jobs import RaySubmission
 from rota.model import bounds, packages
-from rota.model.errors import Invalid, NotFound, Refused
+from rota.model.errors import Invalid, NotFound, Refused, RotaError
+from rota.model.ray_files import HTTP_JOBS
 from rota.model.settings import WebSettings
 from rota.model.units import format_size
 from rota.model.views import JobView
+from rota.protocol.excerpt import LARGEST
 from rota.store.web import Submission, WebStore
 
 _API_VERSION = "4"
-_LOGS = ".rota/ray-jobs"  # in the user's home folder
 _PATH = "/usr/local/bin:/usr/bin:/bin"
-_LARGEST_LOG = 32  # in pieces of 1M
 _LOOK_EVERY = 0.5
 _STATUSES = {
     "running": "RUNNING",
@@ -102,6 +104,7 @@ class RayJobs:
             raise web.HTTPRequestEntityTooLarge(most, most + 1, text=text) from None
         user = visit.caller.user
         fields, payload = await asyncio.to_thread(self._job_of, given, user)
+        fields["options"] |= await self._placement(visit, given, fields["options"])
         name = given.submission_id or given.job_id or f"raysubmit_{secrets.token_hex(8)}"
 
         async def send(token: str) -> int:
@@ -125,7 +128,7 @@ class RayJobs:
         home = str(Path.home()) if runs_as == self._charter.starter else pwd.getpwnam(user).pw_dir
         environment = {"HOME": home, "USER": runs_as, "LOGNAME": runs_as, "LANG": "C.UTF-8"}
         environment["PATH"] = f"{os.path.dirname(sys.executable)}:{_PATH}"
-        log = f"{_LOGS}/{{job}}-{secrets.token_hex(4)}.out"
+        log = f"{HTTP_JOBS}/{{job}}-{secrets.token_hex(4)}.out"
         fields = {
             "command": ["/bin/sh", "-c", given.entrypoint],
             "cwd": home,
@@ -136,6 +139,20 @@ class RayJobs:
             "makes_log_folder": True,
         }
         return fields, b"".join(attachments.values())
+
+    async def _placement(
+        self, visit: Visit, given: RaySubmission, options: dict[str, Any]
+    ) -> dict[str, Any]:
+        selector = given.entrypoint_label_selector or {}
+        if not selector and not given.entrypoint_resources:
+            return {}
+        cluster = Cluster(
+            await self._ask(visit, op="hosts"),
+            self._charter.head,
+            (await self._ask(visit, op="vocabulary"))["types"],
+            await asyncio.to_thread(nodes.live_nodes) if nodes.ID_LABEL in selector else [],
+        )
+        return placement(given, cluster, has_gpus=bool(options.get("gpus")))
 
     async def _list(self, request: web.Request) -> web.Response:
         visit = visit_of(request)
@@ -159,13 +176,18 @@ class RayJobs:
         self._store.forget(submission.id, submission.user)
         return web.json_response({"deleted": True})
 
-    async def _logs(self, request: web.Request) -> web.Response:
+    async def _logs(self, request: web.Request) -> web.StreamResponse:
+        """The JSON is sent piece by piece, so a log of any size takes little memory."""
         _, job = await self._named_in(request)
         log = _Log(self._desk, visit_of(request), job.id)
-        end = deque[str](maxlen=_LARGEST_LOG)
-        async for text in log.news():
-            end.append(text)
-        return web.json_response({"logs": "".join(end)})
+        response = web.StreamResponse(headers={"Content-Type": "application/json"})
+        await response.prepare(request)
+        with suppress(ConnectionError):
+            await response.write(b'{"logs": "')
+            async for text in log.news():
+                await response.write(json.dumps(text)[1:-1].encode())
+            await response.write_eof(json.dumps(log.gap(job))[1:].encode() + b"}")
+        return response
 
     async def _tail(self, request: web.Request) -> web.WebSocketResponse:
         visit, (submission, job) = visit_of(request), await self._named_in(request)
@@ -177,6 +199,8 @@ class RayJobs:
                 async for text in log.news():
                     await socket.send_str(text)
                 if job.state in _OVER:
+                    if gap := log.gap(job):
+                        await socket.send_str(gap)
                     break
                 with suppress(TimeoutError):
                     await socket.receive(_LOOK_EVERY)  # which notices a client that has gone
@@ -210,15 +234,28 @@ class _Log:
         self._desk, self._visit = desk, visit
         self._fields = {"op": "output", "id": job, "stream": "stdout", "since": 0.0, "position": 0}
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._problem = ""  # why the latest read failed
 
     async def news(self) -> AsyncIterator[str]:
         while True:
             request = requests.OutputRequest.model_validate(self._fields)
-            found, content = await self._desk.output(request, self._visit.discretion)
-            if not content:
+            try:
+                found, content = await self._desk.output(request, self._visit.discretion)
+            except RotaError as error:  # the answer has begun, so it is too late for a status
+                found, content = {"problem": f"cannot read the log: {error}"}, b""
+            self._problem = str(found.get("problem", ""))
+            if content:
+                self._fields |= found
+                yield self._decoder.decode(content)
+            if len(content) < LARGEST:
                 return
-            self._fields |= found
-            yield self._decoder.decode(content)
+
+    def gap(self, job: JobView) -> str:
+        """A line that says why the log stops short, if it does."""
+        is_early = job.state not in _OVER and self._problem.endswith(os.strerror(errno.ENOENT))
+        if not self._problem or job.started_at is None or is_early:
+            return ""
+        return f"\nrota: {self._problem}\n"
 
 
 def _details(submission: Submission, job: JobView) -> dict[str, Any]:

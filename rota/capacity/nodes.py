@@ -14,6 +14,8 @@ from rota.model.units import Bytes, Moment
 
 JOINED_LABEL = "rota.io/joined"  # by `rota start --join`, which has checked that the node fits
 TYPE_LABEL = "ray.io/node-group"
+ID_LABEL = "ray.io/node-id"
+ACCELERATOR_LABEL, ACCELERATOR_RESOURCE = "ray.io/accelerator-type", "accelerator_type:"
 
 _RAYS_OWN = re.compile(
     r"CPU|GPU|memory|object_store_memory|bundle|(node|accelerator_type):.*|.*_group_[0-9a-f_]+"
@@ -39,6 +41,9 @@ def live_nodes() -> list[Node]:
 
 def _node(entry: dict[str, Any]) -> Node:
     resources, labels = entry["Resources"], entry["Labels"]
+    for key in (key for key in resources if key.startswith(ACCELERATOR_RESOURCE)):
+        if not labels.get(ACCELERATOR_LABEL):  # Ray sets it only for a type that it found itself
+            labels = labels | {ACCELERATOR_LABEL: key.removeprefix(ACCELERATOR_RESOURCE)}
     was_named = entry["NodeName"] not in ("", entry["NodeManagerAddress"])
     name = entry["NodeName"] if was_named else entry["NodeManagerHostname"]
     return Node(
@@ -47,8 +52,8 @@ def _node(entry: dict[str, Any]) -> Node:
         cpus=int(resources.get("CPU", 0)),
         memory=int(resources.get("memory", 0)),
         gpus=int(resources.get("GPU", 0)),
-        gpu_type=labels.get("ray.io/accelerator-type", ""),
-        labels={k: v for k, v in labels.items() if k not in ("ray.io/node-id", JOINED_LABEL)},
+        gpu_type=labels.get(ACCELERATOR_LABEL, ""),
+        labels={k: v for k, v in labels.items() if k not in (ID_LABEL, JOINED_LABEL)},
         custom=custom_resources(resources),
         was_joined=JOINED_LABEL in labels,
         address=entry["NodeManagerAddress"],

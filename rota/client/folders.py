@@ -14,6 +14,7 @@ SNAPSHOTS = ".rota-snapshots"
 
 _OWN = re.compile(
     rf"(^|/)({SNAPSHOTS}|\.rota-draft-[^/]*|rota-checkpoint-[\d.]+|rota-[\d.]+\.(out|result))(/|$)"
+    r"|(^|/)rota-\d+(\.[^/]+)?\.files(\.~\d+~)?/"
 )
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import zipfile
 from io import BytesIO
 from pathlib import Path
@@ -65,11 +66,13 @@ def _package(key: str, place: str, excludes: list[str]) -> tuple[str, bytes] | N
     if "://" in place:
         return None
     path = Path(place).expanduser().resolve(strict=True)
-    if path.suffix in (".zip", ".whl") and path.is_file():
-        packages.check(path.name, content := path.read_bytes())
-        return path.name, content
+    if place.endswith(packages.ENDINGS) and path.is_file():
+        name = re.sub(r"^\W|[^\w.+-]", "_", Path(place).name[-200:], flags=re.ASCII)
+        packages.check(name, content := path.read_bytes())
+        return name, content
     if key == "working_dir" and not path.is_dir():
-        raise Invalid(f"working_dir: {place} is neither a folder nor a .zip file")
+        endings = ", ".join(packages.ENDINGS)
+        raise Invalid(f"working_dir: {place} is neither a folder nor a file that ends in {endings}")
 
     folder, names = (
         (path, folders.files(str(path), excludes)) if path.is_dir() else (path.parent, [path.name])

@@ -54,14 +54,11 @@ class RaySubmission(Model):
 
     def options(self, usual_cpus: int) -> dict[str, Any]:
         """What Ray would reserve for the entrypoint is the size of the whole job."""
-        wants = {name: f"{amount:g}" for name, amount in (self.entrypoint_resources or {}).items()}
-        wants |= self.entrypoint_label_selector or {}
         given = {
             "name": self.submission_id or self.job_id or _name_in(self.entrypoint),
             "cpus": math.ceil(self.entrypoint_num_cpus or usual_cpus),
             "gpus": self.entrypoint_num_gpus,
             "memory": int(self.entrypoint_memory or 0),
-            "resource": list(map(list, wants.items())),
         }
         options = {name: value for name, value in given.items() if value}
         for key, text in (self.metadata or {}).items():

@@ -1,7 +1,11 @@
-"""Folders of code, as the zip files that a Ray runtime environment names."""
+"""Folders of code, as the archives that a Ray runtime environment names."""
 
+import gzip
+import lzma
 import re
+import tarfile
 import zipfile
+import zlib
 from collections.abc import Callable
 from io import BytesIO
 from typing import Any
@@ -11,6 +15,9 @@ from rota.model.staging import stays_inside
 from rota.model.units import format_size
 
 SCHEME = "rota://"  # then the name of an attachment, a slash and the file's own name
+
+_TAR_ENDINGS = (".tar.gz", ".tgz", ".tar.xz")
+ENDINGS = (".zip", *_TAR_ENDINGS, ".whl")
 
 _MOST_UNPACKED = 1 << 30
 _KEYS = (
@@ -59,14 +66,39 @@ def attach(
 
 
 def check(name: str, content: bytes) -> None:
-    if not re.fullmatch(r"\w[\w.+-]{0,200}\.(zip|whl)", name, re.ASCII):
-        raise Invalid(f"{name!r} is not the name of a .zip or .whl file")
+    if not re.fullmatch(r"\w[\w.+-]{0,200}", name, re.ASCII) or not name.endswith(ENDINGS):
+        raise Invalid(f"{name!r} is not the name of a package, which ends in {', '.join(ENDINGS)}")
+    members = _tar_members if name.endswith(_TAR_ENDINGS) else _zip_members
+    total = 0
+    for member, size in members(name, content):
+        if not stays_inside(member.replace("\\", "/").encode(errors="replace")):
+            raise Invalid(f"{name} has the name {member!r}, which leads out of its folder")
+        total += size
+    _check_size(name, total)
+
+
+def _zip_members(name: str, content: bytes) -> list[tuple[str, int]]:
     try:
         members = zipfile.ZipFile(BytesIO(content)).infolist()
     except (zipfile.BadZipFile, ValueError, NotImplementedError):
         raise Invalid(f"{name} is not a zip file") from None
-    for member in members:
-        if not stays_inside(member.filename.replace("\\", "/").encode(errors="replace")):
-            raise Invalid(f"{name} has the name {member.filename!r}, which leads out of its folder")
-    if (size := sum(member.file_size for member in members)) > _MOST_UNPACKED:
-        raise Invalid(f"{name} unpacks to {format_size(size)}, over {format_size(_MOST_UNPACKED)}")
+    return [(member.filename, member.file_size) for member in members]
+
+
+def _tar_members(name: str, content: bytes) -> list[tuple[str, int]]:
+    """The size is checked first, since tarfile reads a header of any length into memory."""
+    unpacked = (lzma if content.startswith(b"\xfd7zXZ") else gzip).open(BytesIO(content))
+    try:
+        with unpacked:
+            while unpacked.read(1 << 20):
+                _check_size(name, unpacked.tell())
+            unpacked.seek(0)
+            with tarfile.open(fileobj=unpacked, mode="r:") as archive:
+                return [(member.name, member.size) for member in archive]
+    except (tarfile.TarError, OSError, EOFError, lzma.LZMAError, zlib.error):
+        raise Invalid(f"{name} is not a whole tar file that is packed with gzip or xz") from None
+
+
+def _check_size(name: str, size: int) -> None:
+    if size > _MOST_UNPACKED:
+        raise Invalid(f"{name} unpacks to over {format_size(_MOST_UNPACKED)}")

@@ -15,6 +15,7 @@ from rota.model.units import format_duration, format_size, parse_duration, parse
 Value = float | str | bool
 Wants = tuple[tuple[str, str], ...]  # names and values as they were written, sorted by name
 
+NO_VALUE = "<none>"  # in a request for a string, it stands for a host that has no value
 NUMERIC = ("number", "size", "time")
 RELATIONS: dict[str, Callable[[float, float], bool]] = {
     "==": operator.eq,

@@ -7,9 +7,11 @@ from typing import Any
 from msgspec.structs import asdict
 
 from rota.model import sweeps
-from rota.model.jobs import After, Target
+from rota.model.jobs import After, JobSpec, Target
 from rota.model.kinds import Kinds
+from rota.model.launch import Launch
 from rota.model.outputs import default_name, output_path, result_name
+from rota.model.ray_files import kept_name
 from rota.model.staging import shown
 from rota.model.states import State
 from rota.model.usage import Usage
@@ -37,6 +39,7 @@ def details(database: sqlite3.Connection, target: Target) -> dict[str, Any]:
         if "function" in launch.attachments
         else None,
         "snapshot": launch.snapshot and os.fsdecode(launch.snapshot),
+        "kept_files": _kept_files(database, spec, launch),
         "sweep": {name: len(values) for name, values in launch.sweep},
         "parameters": {},
         "start_at": spec.start_at,
@@ -68,6 +71,16 @@ def details(database: sqlite3.Connection, target: Target) -> dict[str, Any]:
         fields["parameters"] = {name: os.fsdecode(value) for name, value in values.items()}
         fields["history"] = _history(database, target.job, start)
     return fields
+
+
+def _kept_files(database: sqlite3.Connection, spec: JobSpec, launch: Launch) -> str | None:
+    """The folder for what a `--ray` job writes in the working folder of its runtime environment."""
+    ray, runtime_env = spec.kinds and spec.kinds.ray, launch.attachments.get("runtime_env")
+    if not ray or not runtime_env or b'"working_dir"' not in rows.read_blob(database, runtime_env):
+        return None
+    if spec.kinds and spec.kinds.staging and spec.kinds.staging.outputs:
+        return None  # the files that --stage-out names come back instead
+    return kept_name(is_array=spec.array is not None, is_over_http=ray.makes_log_folder)
 
 
 def _kinds(kinds: Kinds) -> dict[str, object]:

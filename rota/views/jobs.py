@@ -106,6 +106,7 @@ def job_description(job: Record) -> str:
             ("runs in", job.snapshot),
             ("output", job.cwd and _file(job, "stdout")),
             ("errors", _file(job, "stderr") if job.stderr != job.stdout else None),
+            ("kept files", job.get("kept_files") and _kept_files(job)),
             ("hosts" if len(job.hosts) > 1 else "host", ", ".join(job.hosts)),
             ("submitted", format_moment(job.submitted_at)),
             ("started", format_moment(job.started_at) if job.started_at else None),
@@ -241,6 +242,11 @@ def _file(job: Record, stream: str) -> str:
     if output.is_per_task(job, stream):
         return f"{output.path_of(job, stream, TaskIds.parse(job.array)[0])} and so on"
     return output.path_of(job, stream)
+
+
+def _kept_files(job: Record) -> str:
+    others = ", and from each other host in a folder beside it that has the host's name"
+    return _file(job, "kept_files") + (others if job.host_count > 1 else "")
 
 
 def _attempt_table(history: list[dict[str, Any]]) -> str:

@@ -75,11 +75,12 @@ class LiveCluster:
     def host_states(self):
         return {host["name"]: host["state"] for host in self.api.hosts()}
 
-    def add_node(self, name, cpus):
+    def add_node(self, name, cpus, **parameters):
         """Join a plain Ray node, as private as the head."""
         command = [sys.executable, str(Path(__file__).with_name("ray_node.py"))]
         command += [self.api.status()["ray_address"], name, str(cpus)]
         command.append(os.readlink(self.home.runtime_link(this_host())))
+        command.append(json.dumps(parameters))
         node = subprocess.Popen(
             command,
             env=ray_environment(self.home, Plan("local"), os.environ),

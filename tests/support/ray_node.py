@@ -1,5 +1,9 @@
-"""A further Ray node on loopback, which `ray start` will not make: ADDRESS NAME CPUS FOLDER."""
+"""A further Ray node on loopback, which `ray start` will not make: ADDRESS NAME CPUS FOLDER.
 
+A last word may have more of its parameters, as JSON.
+"""
+
+import json
 import os
 import signal
 import sys
@@ -7,7 +11,7 @@ import sys
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 
-address, name, cpus, folder = sys.argv[1:]
+address, name, cpus, folder, *more = sys.argv[1:]
 parameters = RayParams(
     gcs_address=address,
     node_ip_address="127.0.0.1",
@@ -19,6 +23,7 @@ parameters = RayParams(
     plasma_store_socket_name=f"{folder}/plasma-{os.getpid()}",
     raylet_socket_name=f"{folder}/raylet-{os.getpid()}",
     include_log_monitor=False,
+    **json.loads(more[0] if more else "{}"),
 )
 node = Node(parameters, shutdown_at_exit=False)
 signal.pause()

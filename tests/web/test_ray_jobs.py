@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tarfile
 import zipfile
 from pathlib import Path
 
@@ -34,6 +35,15 @@ def client_of(cluster, token=None):
 def zipped(name, content=b""):
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
         archive.writestr(name, content)
+    return buffer.getvalue()
+
+
+def tarred(files, packing="gz"):
+    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode=f"w:{packing}") as archive:
+        for name, text in files.items():
+            member = tarfile.TarInfo(name)
+            member.size, member.mode = len(text), 0o755
+            archive.addfile(member, io.BytesIO(text.encode()))
     return buffer.getvalue()
 
 
@@ -106,6 +116,8 @@ def test_bad_uploads_and_requests_are_refused(cluster, configure):
         ("a.zip", zipped("../up"), 400, "leads out of its folder"),
         ("a.zip", zipped("/root"), 400, "leads out of its folder"),
         ("a.zip", b"text", 400, "not a zip file"),
+        ("a.tar.gz", tarred({"../up": ""}), 400, "leads out of its folder"),
+        ("a.tar.xz", tarred({"a": "text"}, "xz")[:-20], 400, "not a whole tar file"),
         ("..%2Fa.zip", zipped("a"), 400, "not the name of"),
     ]:
         answer = call(cluster, "PUT", f"/api/packages/gcs/{name}", body)
@@ -148,10 +160,8 @@ def test_the_server_speaks_tls_with_the_sites_certificate(cluster, configure):
 
 
 @pytest.mark.slow
-def test_rays_commands_run_a_program_with_its_working_folder(own_cluster, tmp_path):
-    own_cluster.env["HOME"] = str(tmp_path)
-    own_cluster.rota("start", "--cpus", 2)
-    variables = own_cluster.rota("token", "--env").stdout
+def test_rays_commands_run_a_program_with_its_working_folder(at_home):
+    variables = at_home.rota("token", "--env").stdout
 
     def ray(line, status=0):
         program = Path(sys.executable).with_name("ray")
@@ -222,3 +232,38 @@ def test_a_function_can_use_ray_and_a_job_fails_with_its_ray(cluster):
     )
     os.kill(raylet["pid"], signal.SIGKILL)
     assert job.wait().reason == "ray_failed"
+
+
+@pytest.fixture
+def at_home(own_cluster, tmp_path):
+    """A cluster whose jobs from HTTP have their home folder in the test's."""
+    own_cluster.env["HOME"] = str(tmp_path)
+    own_cluster.rota("start", "--cpus", 2)
+    return own_cluster
+
+
+@pytest.mark.slow
+def test_a_tar_file_is_a_working_folder_and_what_is_written_there_is_kept(at_home, tmp_path):
+    files = {"run.sh": "#!/bin/sh\ncat venv/data > result\n", "venv/data": "words"}
+    Path("app.tar.gz").write_bytes(tarred(files))
+    client = client_of(at_home)
+    name = client.submit_job(entrypoint="./run.sh", runtime_env={"working_dir": "app.tar.gz"})
+    job = at_home.api.job(client.get_job_info(name).job_id)
+    assert job.wait().state == "succeeded", job.logs()
+
+    kept = tmp_path / f".rota/ray-jobs/rota-{job.id}.files"
+    assert {path.name: path.read_text() for path in kept.iterdir()} == {"result": "words"}
+    assert str(kept) in at_home.rota("show", job.id).stdout
+
+
+@pytest.mark.slow
+def test_the_logs_are_whole_however_long_and_say_if_they_cannot_be_read(at_home, tmp_path):
+    client = client_of(at_home)
+    name = client.submit_job(entrypoint="""echo first; yes 'é"' | head -n 9000000; echo last""")
+    at_home.api.wait([client.get_job_info(name).job_id])
+    logs = client.get_job_logs(name)
+    assert (logs[:6], logs.count('é"\n'), logs[-5:]) == ("first\n", 9000000, "last\n")
+
+    (log,) = tmp_path.glob(".rota/ray-jobs/*.out")
+    log.unlink()
+    assert f"cannot read {log}" in client.get_job_logs(name)

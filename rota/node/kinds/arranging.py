@@ -35,7 +35,8 @@ def arrange(order: Start, prepared: Prepared, run: "Run", spool: Spool) -> None:
         "folders": [],
         "grace": 0.0,
     }
-    if order.rank and "after" in starter["steps"]:
+    has_after = not order.rank or any(kind.ends_on_every_host for kind in kinds)
+    if "after" in starter["steps"] and not has_after:
         starter["steps"].remove("after")
     for kind in kinds:
         kind.arrange(Setup(run, starter, spool, prepared.names))

@@ -71,6 +71,7 @@ class Kind:
     """
 
     on_every_host = False  # of a parallel task; and if so, only up to `prepare` on the others
+    ends_on_every_host = False  # and there `after` too
 
     def __init__(self, brief: Brief) -> None:
         self.brief = brief

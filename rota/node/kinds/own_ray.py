@@ -12,8 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from rota.model import kinds
+from rota.model.jobs import Cause
 from rota.node import processes
 from rota.node.kinds.kind import Brief, Command, Kind, Setup, Verdict
+from rota.node.kinds.ray_files import RayFiles
 from rota.node.kinds.running import Running, spawn
 from rota.protocol import remote_exec
 
@@ -23,7 +25,7 @@ _THREADS = b"OMP_NUM_THREADS"
 
 
 class OwnRay(Kind):
-    on_every_host = True
+    on_every_host = ends_on_every_host = True
 
     def __init__(self, brief: Brief, terms: kinds.OwnRay) -> None:
         super().__init__(brief)
@@ -32,6 +34,7 @@ class OwnRay(Kind):
         self._has_failed = threading.Event()
         self._is_ending: threading.Event
         self._failure = ""
+        self._files = RayFiles(brief, is_over_http=terms.makes_log_folder)
 
     def arrange(self, setup: Setup) -> None:
         setup.run["variables"].pop(_THREADS, None)  # Ray sets it for each task, unless it is set
@@ -45,9 +48,15 @@ class OwnRay(Kind):
             "gpus": math.ceil(order.resources.gpus),
             "memory": order.resources.memory,
             "hosts": max(len(order.grants), 1),
+            "totals": {
+                "num_cpus": sum(each.resources.cpus for each in order.grants),
+                "num_gpus": sum(math.ceil(each.resources.gpus) for each in order.grants),
+            },
             "head": order.address if len(order.grants) > 1 else "127.0.0.1",
             "scratch": self.brief.scratch,
         }
+        if not order.rerun:
+            self._files.clear_the_way()
         words = [python, _PROGRAM, json.dumps(share).encode()]
         if order.rank:
             command.words = words
@@ -120,3 +129,7 @@ class OwnRay(Kind):
         self._head.kill()
         if status and has_lost_node and not self._is_ending.is_set():  # the command noticed first
             raise Verdict("ray_failed", self._failure or f"its Ray node on {self.brief.host} ended")
+
+    def after(self, status: int, cause: Cause | None) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a cancel must not cut this short
+        self._files.keep()

@@ -59,7 +59,8 @@ def _run(brief: Brief, kinds: list[Kind]) -> int:
 def _after(brief: Brief, kinds: list[Kind]) -> int:
     code, _, message = os.environ["ROTA_REASON"].partition(" ")
     for kind in reversed(kinds):
-        kind.after(int(os.environ["ROTA_EXIT_CODE"]), Cause(code, message) if code else None)
+        if kind.ends_on_every_host or not brief.order.rank:
+            kind.after(int(os.environ["ROTA_EXIT_CODE"]), Cause(code, message) if code else None)
     return 0
 
 

@@ -1,0 +1,80 @@
+"""Unpacking the archives that came with a job, for Ray to send them on to the job's nodes."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+import tarfile
+import zipfile
+from pathlib import Path
+from typing import Any
+
+
+def unpacked(runtime_env: dict[str, Any], scratch: str) -> dict[str, Any]:
+    """With local paths in place of the job's attachments, which were checked at submission."""
+    if place := runtime_env.get("working_dir"):
+        runtime_env["working_dir"] = str(_unpack(place, scratch) or place)
+    if places := runtime_env.get("py_modules"):
+        runtime_env["py_modules"] = [path for each in places for path in _modules(each, scratch)]
+    return runtime_env
+
+
+def _modules(place: str, scratch: str) -> list[str]:
+    """Ray takes each folder, Python file or wheel as a module, and refuses any other file."""
+    if (folder := _unpack(place, scratch)) is None:
+        return [place]
+    modules = []
+    for path in folder.iterdir():
+        if path.is_dir() or path.suffix in (".py", ".whl"):
+            modules.append(str(path))
+        else:
+            print(f"rota: py_modules: {path.name} is no module, and is left out", file=sys.stderr)
+    return modules
+
+
+def _unpack(place: str, scratch: str) -> Path | None:
+    """None for a URL that Ray can fetch itself."""
+    if not place.startswith("rota://"):
+        return None
+    attachment, name = place.removeprefix("rota://").split("/")
+    source, folder = os.environ[f"ROTA_FILE_{attachment.upper()}"], Path(scratch, attachment)
+    folder.mkdir()
+    if name.endswith(".whl"):
+        shutil.copyfile(source, folder / name)
+    elif name.endswith(".zip"):
+        _unzip(source, folder)
+    else:
+        _untar(source, folder)
+    return folder
+
+
+def _unzip(source: str, folder: Path) -> None:
+    with zipfile.ZipFile(source) as archive:
+        for member in archive.infolist():
+            _keep_executable(archive.extract(member, folder), member.external_attr >> 16)
+
+
+def _untar(source: str, folder: Path) -> None:
+    """No link is made: one that leads to a file of the archive becomes a copy of that."""
+    with tarfile.open(source) as archive:
+        for member in archive:
+            path = folder / member.name
+            if member.isdir():
+                path.mkdir(parents=True, exist_ok=True)
+                continue
+            try:
+                content = archive.extractfile(member)
+            except (KeyError, RecursionError):  # the link leads outside, or in a circle
+                content = None
+            if content is None:
+                print(f"rota: {member.name} is no file, and is left out", file=sys.stderr)
+                continue
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with open(path, "wb") as file:
+                shutil.copyfileobj(content, file)
+            _keep_executable(str(path), member.mode)
+
+
+def _keep_executable(path: str, mode: int) -> None:
+    os.chmod(path, os.stat(path).st_mode | mode & 0o111)

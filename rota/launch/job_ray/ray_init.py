@@ -1,0 +1,153 @@
+"""`ray.init` inside a job, for a program that expects to start a Ray of its own.
+
+Ray refuses `num_cpus` and its like when a cluster is running. If the job's Ray is what the program
+asks for, or the most that it can have, the program joins that. Otherwise it gets a second Ray with
+its own settings, within the job's allocation.
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+from typing import Any
+
+SHARE = "ROTA_RAY_SHARE"
+JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
+
+# The arguments that describe a node. Each size has the option of rota that bounds it.
+_SIZES = {
+    "num_cpus": "cpus",
+    "num_gpus": "gpus",
+    "object_store_memory": "memory",
+    "_memory": "memory",
+}
+_SETTINGS = ("resources", "labels", "_system_config", "_enable_object_reconstruction", "_node_name")
+# Ray takes these on a running cluster too, but does nothing with them.
+_MINOR_SETTINGS = ("object_spilling_directory", "_plasma_directory", "_tracing_startup_hook")
+# These are rota's to decide.
+_DECIDED = {
+    "include_dashboard": "a job's Ray has no dashboard",
+    "_temp_dir": "a job's Ray keeps its files in $TMPDIR",
+    "_node_ip_address": "a job's Ray listens where its hosts can reach it",
+    "_metrics_export_port": "a job's Ray takes a free port, since jobs share their host",
+    "enable_resource_isolation": "it is rota that confines the job",
+}
+
+# The command runs inside these parts of the runtime environment, and so does a Ray that it starts.
+_INHERITED = ("working_dir", "py_modules", "pip", "uv", "conda")
+
+
+def adapt(ray: Any) -> None:
+    share = json.loads(os.environ.get(SHARE, "{}"))
+    if not share or share["job"] != os.environ.get("ROTA_JOB_ID"):
+        return  # this job was only submitted by the one that set the variable
+    original, second = ray.init, _SecondRay(share)
+
+    @functools.wraps(original)
+    def init(address: str | None = None, **arguments: Any) -> Any:
+        if not ray.is_initialized():
+            second.stop()
+            wanted = address or os.environ.get("RAY_ADDRESS")
+            if wanted in (None, "local") or (address is None and wanted == share["address"]):
+                node = _take_node_arguments(arguments, share)
+                address = second.start(node) if node else share["address"]
+        return original(address, **arguments)
+
+    ray.init = ray._private.worker.init = init
+
+
+def _take_node_arguments(arguments: dict[str, Any], share: dict[str, Any]) -> dict[str, Any]:
+    """Remove them from `arguments`, and give them if they call for a second Ray."""
+    sizes = {name: size for name in _SIZES if (size := arguments.pop(name, None)) is not None}
+    settings = {name: value for name in _SETTINGS if (value := arguments.pop(name, None))}
+    minor = {name: value for name in _MINOR_SETTINGS if (value := arguments.pop(name, None))}
+    for name, answer in _DECIDED.items():
+        if value := arguments.pop(name, None):
+            _tell(f"{name}={value}", answer)
+
+    if share["hosts"] > 1 and not settings:
+        _tell_of_whole_cluster(sizes | minor, share)
+        return {}
+    node = _smaller_than_job(sizes, share) | settings | minor
+    if share["hosts"] > 1:
+        _tell(", ".join(settings), "for that it gets a Ray on only the first of the job's hosts")
+    return node
+
+
+def _tell_of_whole_cluster(asked: dict[str, Any], share: dict[str, Any]) -> None:
+    for name, value in asked.items():
+        if value != share["totals"].get(name):
+            totals = "{num_cpus} CPUs and {num_gpus} GPUs".format(**share["totals"])
+            _tell(f"{name}={value}", f"it joins the job's Ray, with {totals} on all its hosts")
+
+
+def _smaller_than_job(sizes: dict[str, Any], share: dict[str, Any]) -> dict[str, Any]:
+    smaller = {}
+    for name, size in sizes.items():
+        option = _SIZES[name]
+        most = share[option]
+        if size < most or (option == "memory" and not most):  # then the job has no limit
+            smaller[name] = size
+        elif option == "memory":
+            _tell(
+                f"{name}={size}", f"the job's --memory is {most} bytes, so it gets a part of that"
+            )
+        elif size > most:
+            _tell(f"{name}={size}", f"the job has --{option} {most}, so it gets {most}")
+    return smaller
+
+
+def _tell(asked: str, answer: str) -> None:
+    print(f"rota: ray.init was given {asked}, but {answer}", file=sys.stderr, flush=True)
+
+
+class _SecondRay:
+    """It ends before the program's next `ray.init`, or when the program's exit closes its input."""
+
+    def __init__(self, share: dict[str, Any]) -> None:
+        self._share = share
+        self._process: subprocess.Popen[bytes] | None = None
+        self._replaced: dict[str, str | None] = {}  # variables, with the values that they had
+
+    def start(self, arguments: dict[str, Any]) -> str:
+        folder = tempfile.mkdtemp(prefix="ray-", dir=self._share["scratch"])
+        share = self._share | {"hosts": 1, "scratch": folder, "is_second": True}
+        process = self._process = subprocess.Popen(
+            [sys.executable, os.path.dirname(__file__), json.dumps(share)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"},
+        )
+        assert process.stdin is not None
+        assert process.stdout is not None
+        pickle.dump(arguments, process.stdin)
+        process.stdin.flush()
+        news = json.loads(process.stdout.readline() or '{"failure": "Ray ended as it started"}')
+        if "failure" in news:
+            raise RuntimeError(news["failure"])
+
+        variables = {"RAY_ADDRESS": news["address"]}
+        if JOB_CONFIG in os.environ:
+            runtime_env = json.loads(os.environ[JOB_CONFIG])["runtime_env"]
+            rest = {key: value for key, value in runtime_env.items() if key not in _INHERITED}
+            variables[JOB_CONFIG] = json.dumps({"runtime_env": rest})
+        self._replaced = {name: os.environ.get(name) for name in variables}
+        os.environ.update(variables)
+        return str(news["address"])
+
+    def stop(self) -> None:
+        if self._process is not None:
+            self._process.terminate()
+            self._process.wait()
+            self._process = None
+        while self._replaced:
+            name, value = self._replaced.popitem()
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
