@@ -48,7 +48,7 @@ class Panorama:
             "tasks": partial(read, panorama.task_counts),
             "names": partial(read, panorama.names),
             "use": partial(read, panorama.use, *period, now),
-            "usage": partial(self._usage, scope),
+            "usage": partial(self._usage, scope, is_down),
             "waits": partial(read, panorama.waits, *period),
             "timeline": partial(read, timeline.timeline, *period, now, request.host),
             "efficiency": partial(self._efficiency, scope, until),
@@ -84,9 +84,10 @@ class Panorama:
     async def cached_read(self, query: Callable[[Connection], Result]) -> Result:
         return await self._cache.get(query, partial(self._library.read, query))
 
-    async def _usage(self, scope: Scope) -> Fields:
+    async def _usage(self, scope: Scope, is_down: bool) -> Fields:
+        samples = {} if is_down else await self._peers.call(SCHEDULER, "samples")
         return {
-            by: to_builtins(await self._library.read(accounting.usage, by, scope))
+            by: to_builtins(await self._library.read(accounting.usage, by, scope, samples))
             for by in ("user", "project")
         }
 

@@ -39,7 +39,7 @@ from rota.policies import access
 from rota.protocol.home import Home
 from rota.state import glance, overview, vocabulary
 from rota.store import soundness
-from rota.store.events import PAGE
+from rota.store.events import GAP
 from rota.store.faults import Damaged, FaultNote, StoreError, WriteFailed
 from rota.store.reserve import Reserve
 from rota.store.writer import Store
@@ -213,11 +213,11 @@ class Scheduler:
         store = self._engine.store
         if place is None and follow:
             return {"events": [], "place": store.latest_event}
-        if place is None:
-            events, after = store.events_after(max(store.latest_event - PAGE, 0))
-            return {"events": [each for each in events if each["event"] != "gap"], "place": after}
+        if place is None:  # the oldest that are kept
+            events, after = store.events_after(0)
+            return {"events": events[1:] if events[:1] == [GAP] else events, "place": after}
         if place > store.latest_event:  # it followed another store
-            return {"events": [{"event": "gap"}], "place": store.latest_event}
+            return {"events": [GAP], "place": store.latest_event}
 
         give_up_at = time.monotonic() + _LONGEST_POLL
         while follow and store.latest_event == place and time.monotonic() < give_up_at:

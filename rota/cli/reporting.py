@@ -51,7 +51,7 @@ def usage(parser: Parser) -> None:
     elif rows:
         print_text(usage_table(by, rows))
     else:
-        note("no task matches" if only else "no task has ended yet")
+        note("no task matches" if only else "no task has run yet")
 
 
 def shares(parser: Parser) -> None:
@@ -111,8 +111,8 @@ def efficiency(parser: Parser) -> None:
 
 
 def _offer_filters(parser: Parser, *columns: str) -> None:
-    parser.value("--since", past, "TIME", "only tasks that ended since: 7d (ago), or a date")
-    parser.value("--until", past, "TIME", "only those that ended before")
+    parser.value("--since", past, "TIME", "only what was used since: 7d (ago), or a date")
+    parser.value("--until", past, "TIME", "only what was used before")
     for name in columns:
         parser.value(
             f"--{name}",

@@ -23,12 +23,12 @@ def token(parser: Parser) -> None:
     answer = cluster.gateway.ask("token", revoke=arguments.revoke, user=arguments.user)
     if arguments.json:
         print_json(answer)
-    elif arguments.revoke:
-        note(
-            f"revoked the token of {answer['user']}"
-            if answer["revoked"]
-            else f"{answer['user']} has no token"
-        )
+    if arguments.revoke and not answer["revoked"]:
+        raise RotaError(f"nothing was changed: {answer['user']} has no token")
+    if arguments.json:
+        return
+    if arguments.revoke:
+        note(f"revoked the token of {answer['user']}")
     elif not arguments.env:
         print(answer["token"])
     elif answer["web_url"] is None:

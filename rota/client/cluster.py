@@ -310,16 +310,18 @@ class Cluster:
         )
 
     def events(self, *, follow: bool = True) -> Iterator[dict[str, Any]]:
-        """Changes of state from this call on, for ever; or without `follow`, the latest ones."""
+        """Changes of state from this call on, for ever; or without `follow`, all that are kept."""
 
         def rest(page: dict[str, Any]) -> Iterator[dict[str, Any]]:
             while True:
                 yield from page["events"]
-                if not follow:
+                if not follow and page["place"] >= end:
                     return
                 page = self.gateway.ask("events", place=page["place"], follow=follow)
 
-        return rest(self.gateway.ask("events", place=None, follow=follow))
+        now = self.gateway.ask("events", place=None, follow=True)
+        end = now["place"]
+        return rest(now if follow else self.gateway.ask("events", place=None, follow=False))
 
     def shares(self) -> list[dict[str, Any]]:
         """The rows of `rota shares`."""

@@ -309,7 +309,9 @@ OPTIONS = {
     ),
     "env": Option(_variables, "NAME=VALUE", "set a variable for the job", repeats=True),
     "cwd": Option(_text, "DIR", "the folder to run in (this one)"),
-    "stdout": Option(_text, "FILE", "add output to FILE, which may hold {job} and {task}"),
+    "stdout": Option(
+        _text, "FILE", "add output to FILE; it may hold {job}, {task} or a sweep name"
+    ),
     "stderr": Option(_text, "FILE", "add errors to FILE (where the output goes)"),
     "snapshot": Option(_switch, None, "run in a copy of the folder, as it is now"),
     "ignore_other_directives": Option(

@@ -32,14 +32,14 @@ def change(
     gateway: Gateway, named: list[Named], to_hold: bool, kinds: str, users: str | None = None
 ) -> bool:
     """Says whether all that was named exists."""
-    if not set(kinds.lower()) <= set("uosn"):
+    if not set(kinds.lower()) <= set("uosn,"):
         raise Complaint(f'ERROR! unknown hold type "{kinds}"')
     if set(kinds.lower()) & set("os"):
         complain("warning: rota has one kind of hold, which the job's owner can release")
 
     lines, targets, all_exist = [], [], True
     for each in named:
-        jobs = [job for job in each.jobs if not (each.tasks and job["array"]) or each.task_ids(job)]
+        jobs = list(filter(each.covers, each.jobs))
         if not jobs:
             lines.append(arguments.missing(each, users))
             all_exist = False

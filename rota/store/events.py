@@ -14,6 +14,7 @@ KEPT = 50_000
 PAGE = 2000
 
 Event = dict[str, Any]
+GAP: Event = {"event": "gap"}
 
 # An event is stored as a list of the values of these.
 _OF_A_JOB = ("at", "id", "name", "user", "state", "before", "reason")
@@ -40,7 +41,7 @@ def after(database: sqlite3.Connection, number: int) -> tuple[list[Event], int]:
     for through, body in database.execute(query, (number,)):
         entries = msgpack.decode(body)
         if through - len(entries) > number:
-            page.append({"event": "gap"})
+            page.append(GAP)
             number = through - len(entries)
         wanted = entries[len(entries) - (through - number) :][: PAGE - len(page)]
         page += map(_event, wanted)

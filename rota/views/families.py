@@ -28,7 +28,8 @@ def family_description(family: Fields) -> str:
 
     rows = [_row(process, branch) for process, branch in _walk(family["processes"])]
     titles = (">PID", "DOING", "PLACE", ">THREADS", ">NICE", ">CPU TIME", ">MEMORY", "COMMAND")
-    rest = f"\nand {len(rows) - _MOST_PROCESSES:,} more" if len(rows) > _MOST_PROCESSES else ""
+    left_out = len(rows) - _MOST_PROCESSES
+    rest = f"\nand {left_out:,} more, which `rota show --json` lists" if left_out > 0 else ""
     return f"{heading}\n{table(titles, rows[:_MOST_PROCESSES])}{rest}"
 
 

@@ -40,6 +40,20 @@ def test_events_takes_json_like_every_command_that_shows_something(cluster):
     assert job.id in [json.loads(line).get("id") for line in printed]
 
 
+def test_events_prints_all_that_are_kept_and_not_only_the_last_page(cluster):
+    first = cluster.submit("--hold", "true")
+    later = cluster.api.submit_many(["true"] * 2100, hold=True)
+    printed = [json.loads(line).get("id") for line in cluster.rota("events").stdout.splitlines()]
+    assert printed[-2101:] == [first.id, *(job.id for job in later)]
+    cluster.rota("cancel", "--mine")
+
+
+def test_revoking_a_token_that_is_not_there_says_so_and_fails(cluster):
+    cluster.rota("token")
+    cluster.rota("token", "--revoke")
+    assert "has no token" in cluster.rota("token", "--revoke", status=1).stderr
+
+
 def test_events_tell_each_change_of_state_in_order_and_own_up_to_a_gap(cluster):
     events = cluster.api.events()
     job = cluster.api.submit("exit 3", array="4-5", hold=True, max_running=1)

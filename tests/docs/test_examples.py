@@ -161,7 +161,7 @@ def reader(page, request, tmp_path):
     else:
         cluster = request.getfixturevalue("_large_cluster")
         yield Reader(tmp_path, variables | cluster.env)
-        cluster.rota("cancel", "--mine")
+        cluster.rota("cancel", "--mine", status=None)
         cluster.rota("config", "apply", os.devnull)
 
 

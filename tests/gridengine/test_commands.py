@@ -306,6 +306,17 @@ def test_rota_show_names_a_task_by_task_dependency(q, cluster):
     assert field(cluster.rota("show", second).stdout, "after each end") == first
 
 
+@pytest.mark.parametrize("line", ["#SBATCH -n 2", "#PBS -l mem=1gb", "#BSUB -n 4", "#ROTA --hold"])
+def test_a_script_with_only_another_schedulers_directives_is_refused(q, line):
+    Path("other.sh").write_text(f"#!/bin/sh\n{line}\ntrue\n")
+    refusal = q("qsub -h other.sh", status=1).stderr
+    assert f"other.sh:2 has a {line.split()[0]} line" in refusal
+    assert "-C '#$'" in refusal
+    q("qsub -h -C '#$' other.sh")
+    Path("both.sh").write_text(f"#!/bin/sh\n{line}\n#$ -h\ntrue\n")
+    q("qsub both.sh")
+
+
 def test_no_two_jobs_share_the_folder_of_the_scripts_copy(q):
     Path("job.sh").write_text('echo "$(dirname "$0")" >>folders\n')
     for _ in range(2):

@@ -71,7 +71,7 @@ def test_values_for_single_hosts_become_overrides(dumps):
     assert (first.max_time, second.max_time) == (3600, None)
     assert (first.calendar, second.calendar) == ("nights", "")
     assert first.prolog == '/site/start "$JOB_ID"'
-    assert first.subordinate_slots == 4
+    assert (first.subordinate_slots, first.users) == (4, ("*",))
     assert first.subordinates[0] == Subordinate("night.q", sequence=2, victim="longest")
 
 

@@ -108,7 +108,9 @@ def test_rotas_own_forms_are_shown_in_grid_engines(ask, apply, cluster):
     low, calendar = fields(ask("qconf -sq low")), fields(ask("qconf -scal rest"))
     assert low["h_rt"] == f"INFINITY,[{host}=01:30:00]"
     assert fields(ask(f"qconf -sq low@{host}"))["h_vmem"] == "1536M"
-    assert fields(ask("qconf -sq top"))["subordinate_list"] == "slots=3(low:0:lr)"
+    top = fields(ask("qconf -sq top"))
+    assert top["subordinate_list"] == "slots=3(low:0:lr)"
+    assert (low["xuser_lists"], top["xuser_lists"]) == ("NONE", "*")  # it is for operators
     assert (calendar["week"], calendar["year"]) == ("sat=2-4=suspended", "2.1.2030-26.12.2030=on")
 
 

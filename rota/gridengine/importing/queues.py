@@ -126,6 +126,7 @@ class _Queue:
         self._checkpoints()
         draft.omit_rest(dump, _INERT)
 
+        self._open_to_all()
         own = {key: value for key, value in self._variants.pop("").items() if value != ""}
         return {"default": True, "hosts": hosts, **own, "overrides": self._variants}
 
@@ -200,6 +201,14 @@ class _Queue:
                     for name, each in entry.pairs().items()
                 ]
             self._set(hosts, "subordinates", below)
+
+    def _open_to_all(self) -> None:
+        """rota keeps a queue with subordinates for operators, unless it says that it is open."""
+        own = self._variants[""]
+        if own.setdefault("users", ["*"]) == ["*"] and not any(
+            variant.get("subordinates") for variant in self._variants.values()
+        ):
+            del own["users"]
 
     def _values(self) -> None:
         dump, entries = self._dump, self._dump.take("complex_values").by_host()

@@ -112,7 +112,10 @@ def _values(site: Site, queue: str, places: list[str]) -> dict[str, str]:
 def _attributes(site: Site, terms: Fields, separator: str = ",") -> dict[str, str]:
     """What rota lacks has the value with which Grid Engine behaves as rota does."""
     settings = site.settings
-    users, excluded = layout.access_lists(terms["users"], terms["excluded_users"])
+    members = terms["users"]
+    if members is None:
+        members = settings["access"]["operators"] if terms["subordinates"] else ["*"]
+    users, excluded = layout.access_lists(members, terms["excluded_users"])
     known = settings["parallel_environments"]
     environments = terms["parallel_environments"]
     if not all(map(is_plain, environments)):

@@ -42,7 +42,8 @@ def arrange(order: Start, prepared: Prepared, run: "Run", spool: Spool) -> None:
         "grace": 0.0,
     }
     if order.rank:
-        starter["steps"] = [step for step in starter["steps"] if step in ("before", "run")]
+        kept = ["before", "run"] + ["after"] * any(kind.ends_on_every_host for kind in kinds)
+        starter["steps"] = [step for step in starter["steps"] if step in kept]
     for kind in kinds:
         kind.arrange(Setup(run, starter, spool, prepared.names))
 

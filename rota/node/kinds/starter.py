@@ -61,7 +61,8 @@ def _run(brief: Brief, kinds: list[Kind]) -> int:
 
 def _after(brief: Brief, kinds: list[Kind]) -> int:
     for kind in reversed(kinds):
-        kind.after(*_outcome())
+        if kind.ends_on_every_host or not brief.order.rank:
+            kind.after(*_outcome())
     return 0
 
 
