@@ -18,12 +18,27 @@ _LARGEST = 1 << 30
 
 
 class Snapshot:
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, import_folders: list[str]) -> None:
         self._folder = folder
         self._names = folders.files(folder)
+        self._names += self._built_modules(import_folders)
         folders.check_size(folder, self._names, _LARGEST)
         name = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
         self.path = os.path.join(folder, folders.SNAPSHOTS, name)
+
+    def _built_modules(self, import_folders: list[str]) -> list[str]:
+        """An editable install builds modules inside its packages, and git ignores them."""
+        markers = (
+            Path(self._folder, name) for name in self._names if name.endswith("/__init__.py")
+        )
+        built = {
+            os.path.relpath(path, self._folder)
+            for marker in markers
+            if any(map(marker.is_relative_to, import_folders))
+            for path in marker.parent.iterdir()
+            if path.suffix in (".py", ".so")
+        }
+        return sorted(built.difference(self._names))
 
     def moved(self, path: str) -> str:
         """Where a file or folder will be in the copy, or its own path if it is not copied."""

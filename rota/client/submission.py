@@ -73,7 +73,8 @@ class Submission:
             self._attach_runtime_env(options)
             must_exist = False  # it may be in the working folder, or in a package
         if options.pop("snapshot", False):
-            snapshot = self._plan_snapshot(cwd, environment)
+            programs = [command[0], *(script.interpreter[:1] if script else ()), "python"]
+            snapshot = self._plan_snapshot(cwd, environment, programs)
             if program is not None and not is_staged:
                 program = snapshot.moved(program)
         if program is None:
@@ -135,16 +136,21 @@ class Submission:
         self.fields["interpreter"] = script.interpreter
         return options
 
-    def _plan_snapshot(self, cwd: str, environment: dict[str, str]) -> Snapshot:
-        """The environment's search paths are made to lead into the copy."""
+    def _plan_snapshot(self, cwd: str, variables: dict[str, str], programs: list[str]) -> Snapshot:
+        """The search paths and the editable installs are made to lead into the copy."""
+        from rota.client.editable_installs import import_folders
         from rota.client.snapshots import Snapshot
 
-        snapshot = self.snapshot = Snapshot(cwd)
+        installed = import_folders(programs, variables)
+        snapshot = self.snapshot = Snapshot(cwd, installed)
         self.fields["snapshot"] = snapshot.path
-        for name in environment.keys() & {"PATH", "PYTHONPATH"}:
-            paths = environment[name].split(os.pathsep)
-            moved = (snapshot.moved(each) if os.path.isabs(each) else each for each in paths)
-            environment[name] = os.pathsep.join(moved)
+        if copied := [folder for folder in installed if snapshot.moved(folder) != folder]:
+            paths = filter(None, [variables.get("PYTHONPATH"), *copied])
+            variables["PYTHONPATH"] = os.pathsep.join(paths)
+        for name in variables.keys() & {"PATH", "PYTHONPATH"}:
+            entries = variables[name].split(os.pathsep)
+            moved = (snapshot.moved(each) if os.path.isabs(each) else each for each in entries)
+            variables[name] = os.pathsep.join(moved)
         return snapshot
 
     def _note_past_times(self, options: dict[str, Any]) -> None:

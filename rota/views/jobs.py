@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _DEPENDENCIES = ("after", "after_any", "after_each", "after_each_end")
+_ON_A_HOST = ("running", "suspended")
 
 
 def job_table(jobs: list[dict[str, Any]]) -> str:
@@ -119,7 +120,13 @@ def job_description(job: Record) -> str:
     history = job.get("history", [])
     if len(history) > (job.state in (*ENDED, "error")):
         description += "\n\n" + _attempt_table(history)
-    return "\n\n".join([description, *map(family_description, job.families)])
+    if history and (earlier := job.attempts - len(history) - (job.state in _ON_A_HOST)) > 0:
+        description += f"\nand {earlier:,} earlier attempts, which `cluster.history()` lists"
+    parts = [description, *map(family_description, job.families)]
+    running = sum((job.get("tasks") or {}).get(state, 0) for state in _ON_A_HOST)
+    if job.families and (rest := running - len({each["id"] for each in job.families})) > 0:
+        parts.append(f"and {rest:,} more running tasks, which `rota jobs {job.id} --tasks` lists")
+    return "\n\n".join(parts)
 
 
 def local_report(job: Record) -> str:

@@ -104,6 +104,33 @@ def test_a_snapshot_keeps_later_edits_and_ignored_files_out(cluster, is_reposito
     assert sorted(os.listdir(".rota-snapshots")) == sorted([".gitignore", *copies])
 
 
+@pytest.mark.parametrize("is_by_finder", [False, True])
+def test_a_snapshot_keeps_later_edits_out_of_an_editable_install(cluster, is_by_finder):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", "env"], check=True)
+    (site,), package = Path("env").glob("lib/*/site-packages"), Path("src/lab").absolute()
+    package.mkdir(parents=True)
+    (package / "__init__.py").write_text("from . import built; print('before')")
+    (package / "built.py").write_text("")
+    Path(".gitignore").write_text("env\nbuilt.py\n__pycache__")
+    if is_by_finder:
+        finder = f"MAPPING: dict[str, str] = {{'lab': '{package}'}}\n"
+        finder += f"import sys; sys.path.append('{package.parent}')"
+        (site / "__editable___lab_finder.py").write_text(finder)
+    line = "import __editable___lab_finder" if is_by_finder else package.parent
+    (site / "lab.pth").write_text(f"{line}\n")
+
+    job = cluster.submit("--snapshot", "--hold", "env/bin/python", "-c", "import lab")
+    (package / "__init__.py").write_text("print('after')")
+    job.release()
+    assert (job.wait().state, job.logs()) == ("succeeded", "before\n")
+
+
+def test_show_says_that_it_leaves_out_early_attempts(cluster):
+    job = cluster.submit("--retries", 102, "false")
+    job.wait()
+    assert "and 3 earlier attempts" in cluster.rota("show", job.id).stdout
+
+
 def test_logs_and_an_empty_listing_lead_to_the_latest_job(cluster):
     job = cluster.api.submit("echo latest; exit 3")
     job.wait()
