@@ -130,7 +130,7 @@ def test_no_json_field_goes_or_changes(own_cluster):
         found.update(seen)
 
     note("start", "--cpus=1", "--config=rota.yaml")
-    note("submit", "--array=1-2", "sleep", "0.1")
+    note("submit", "--array=1-2", "sleep", "1.1")
     note("wait", "1")
     note("submit", "--time=1h", "sleep", "3600")
     note("submit", "--time=1h", "true")

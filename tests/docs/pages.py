@@ -10,6 +10,7 @@ from markdown_it import MarkdownIt
 PROJECT = Path(__file__).parents[2]
 PAGES = [
     "README.md",
+    "CHANGELOG.md",
     *sorted(str(path.relative_to(PROJECT)) for path in PROJECT.glob("docs/**/*.md")),
 ]
 WRITTEN_PAGES = [page for page in PAGES if not page.startswith("docs/reference/")]
