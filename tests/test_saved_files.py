@@ -29,7 +29,7 @@ WAYS = {
 def script(path):
     read = Script.read(path, path)
     (reader := Reader()).lines(directives(read.content), path)
-    return read.content.rstrip(), read.interpreter, read.options, reader.given
+    return read.content.rstrip(), read.interpreter, read.directives.options(), reader.given
 
 
 def lines(path):
@@ -104,5 +104,5 @@ def test_utf_16_that_is_cut_short_is_named():
 
 def test_a_script_with_mixed_line_ends_gets_a_note():
     assert Script("s", b"#!/bin/sh\n\necho\r\n").notes == [
-        "s:3: this line has a Windows line end, which stays"
+        "s has Windows or Mac line ends; the job's copy has LF"
     ]

@@ -10,4 +10,4 @@ rota alter "$job" --memory 1G
 rota requeue "$job" --failed
 rota wait "$job"
 rota jobs "$job" --tasks
-echo "the best: $(rota logs "$job" | sort -r | head -n 1)"
+echo "the best: $(rota logs "$job" | grep -v '^rota:' | sort -r | head -n 1)"

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
     from typing import Any
 
+INDENTED = "indented #$"  # Grid Engine reads its lines only from the first column
+
 _OWN = rb"(?P<own>#[ \t]*rota)[ \t]*(?:\xc2\xa0)*(?=-)|(?-i:(?P<bare>#ROTA)(?!\S))"
 _OTHERS = rb"(?P<other>#(?:SBATCH|PBS|BSUB|MSUB|COBALT|OAR|PJM|FLUX:?|HQ)|#\$)[ \t]*(?=-[-\w@])"
 _DIRECTIVE = rb"(?im)^[ \t]*(?:%s|%s)(?P<rest>.*)" % (_OWN, _OTHERS)
@@ -61,7 +63,7 @@ class Directives:
     def prefixes(self) -> dict[str, str]:
         """Each prefix that the script uses, such as `#SBATCH`, with the place of its first line."""
         first_lines = {
-            (line["other"] or b"#ROTA").upper().decode(): line
+            _prefix_of(line): line
             for line in reversed(self._lines)
             if line["other"] or _is_meant_for_rota(line)
         }
@@ -79,6 +81,12 @@ class Directives:
     def _place(self, line: re.Match[bytes]) -> str:
         number = self._content.count(b"\n", 0, line.start()) + 1
         return f"{self._path}:{number}"
+
+
+def _prefix_of(line: re.Match[bytes]) -> str:
+    if line["other"] == b"#$" and line.start("other") > line.start():
+        return INDENTED
+    return (line["other"] or b"#ROTA").upper().decode()
 
 
 def _is_meant_for_rota(line: re.Match[bytes]) -> bool:

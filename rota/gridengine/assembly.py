@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
+from rota.client.directives import INDENTED
 from rota.client.gridengine import Complaint, Rejection
 from rota.client.gridengine.syntax import Reader, directives
 from rota.client.gridengine.translation import Translation, identify
@@ -53,7 +54,7 @@ def gather(
         command = command if command and command != ["-"] else ["STDIN"]
         script = _script(None if command == ["STDIN"] and "STDIN" not in words else command[0])
         if "C" not in given:
-            _refuse_other_directives(script)
+            _check_other_directives(script)
         reader, _ = read(script, given.get("C", "#$"))
         given = reader.given | {"interpreter": script.interpreter}
 
@@ -84,9 +85,11 @@ def _script(path: str | None) -> Script:
     return Script(path or "STDIN", content, is_for_qsub=True)
 
 
-def _refuse_other_directives(script: Script) -> None:
+def _check_other_directives(script: Script) -> None:
     """A script with `#$` lines too was written for several schedulers, and has its options."""
     prefixes = script.directives.prefixes()
+    if place := prefixes.pop(INDENTED, None):
+        script.notes.append(f"{place}: an indented #$ line is a comment, as in Grid Engine")
     if prefixes and not any(directives(script.content)):
         prefix, place = min(prefixes.items())
         raise Rejection(

@@ -145,7 +145,10 @@ def _unpack(path: str, copy: Home) -> _Manifest:
                     with archive.open(name) as source, open(part, "wb", opener=private) as target:
                         shutil.copyfileobj(source, target)
         soundness.check(copy.store)
-    except (BadZipFile, KeyError, DecodeError, EOFError, zlib.error, RuntimeError, Damaged):
+    except Damaged as damage:
+        flaw = damage.args[1].partition(";")[0]  # the advice after that is for a cluster's store
+        raise Refused(f"{path} is damaged: {flaw}") from None
+    except (BadZipFile, KeyError, DecodeError, EOFError, zlib.error, RuntimeError):
         raise Refused(f"{path} is no backup of rota's, or it is damaged") from None
     except StoreError as error:
         raise Refused(str(error).replace(copy.store, f"in {path}")) from None

@@ -6,6 +6,8 @@ that kills every Ray on the machine by name.
 
 import os
 import shutil
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ import psutil
 from ray._common.utils import get_system_memory
 from ray._private.node import Node
 from ray._private.parameter import RayParams
+from ray._private.services import get_node
 
 from rota.capacity.nodes import JOINED_LABEL
 from rota.launch.environment import decoy_home
@@ -25,9 +28,20 @@ _EARLIER_SESSIONS_KEPT = 2
 _ROTATION = {"RAY_ROTATION_MAX_BYTES": str(10 << 20), "RAY_ROTATION_BACKUP_COUNT": "1"}
 
 
+class _PatientNode(Node):
+    """Ray gives a raylet a fixed 30 s to register. This waits for as long as the raylet lives."""
+
+    def start_ray_processes(self) -> None:
+        super().start_ray_processes()  # type: ignore[no-untyped-call]
+        while self.all_processes["raylet"][0].process.poll() is None:
+            with suppress(RuntimeError):  # it has not registered yet
+                get_node(self.gcs_address, self.node_id)  # type: ignore[no-untyped-call]
+                return
+            time.sleep(0.05)
+
+
 class RayNode:
     def __init__(self, runtime: Path, plan: Plan) -> None:
-
         # Ray opens its own folder to everybody, so it goes inside one that is closed.
         (runtime / "ray").mkdir(0o700, exist_ok=True)
         folder = runtime / "ray" / "t"
@@ -55,7 +69,7 @@ class RayNode:
         os.environ["HOME"] = decoy_home(str(runtime / "home"))
         try:
             # With a reaper, the kernel kills the daemons if this process dies.
-            self._node = Node(
+            self._node = _PatientNode(
                 parameters, head=plan.mode != "join", shutdown_at_exit=False, spawn_reaper=True
             )
         finally:

@@ -30,6 +30,7 @@ class _Selection:
         self.left_out: str | None = None
         self.awaiting: list[int] = []
         self.obstacle: str | None = None
+        self.notes: list[str] = []
         self._tables = tables
 
     def attempts(self, *states: State) -> list[Attempt]:
@@ -84,6 +85,7 @@ def control(tables: Tables, command: Control, now: Moment) -> Answer:
     for selection in selections:
         count = act(tables, selection, now)
         answer.awaiting += selection.awaiting
+        answer.notes += selection.notes
         state = overall(selection.job.tasks.count(selection.span))
         if selection.left_out is not None:
             answer.left_out.append(selection.left_out)
@@ -144,6 +146,12 @@ def _cancel(tables: Tables, tasks: _Selection, now: Moment) -> int:
     if job.spec.dependencies and (spans := tasks.spans(set(State) - ENDED | {State.CANCELLED})):
         progress.cancelled_on_request = joined([*progress.cancelled_on_request, *spans])
         tables.jobs.touch(job)
+    running = tasks.attempts(State.RUNNING, State.SUSPENDED)
+    is_staged = job.spec.kinds is not None and job.spec.kinds.staging is not None
+    if is_staged and any(attempt.intent is not Intent.CANCEL for attempt in running):
+        tasks.notes.append(
+            f"job {tasks.target} first sends what it has made; to give that up, cancel it again"
+        )
     count = sum(
         tables.jobs.withdraw(job, span, QUEUED, CANCELLED, now)
         for span in without(tasks.spans(QUEUED), kept)

@@ -44,6 +44,7 @@ class SchedulerWithoutRay:
             "resources": lambda: overview.amounts(state.tables),
             "quotas": lambda: overview.quotas(state.tables),
             "shares": state.shares,
+            "samples": dict,
             "rights": lambda _: (False, True),
             "confirm": lambda *_: [],
         }

@@ -244,9 +244,9 @@ def test_one_users_ration_is_not_anothers():
         held.enter_context(rations.room("ada", bounds.UNDER_WAY.most))
         for _ in range(bounds.CONNECTIONS.most):
             held.enter_context(rations.connection("ada"))
-        for more in (rations.room("ada", 1), rations.connection("ada")):
+        for more in (lambda: rations.room("ada", 1), lambda: rations.connection("ada")):
             with pytest.raises(rota.Refused, match="under way on this host for ada"):
-                held.enter_context(more)
+                held.enter_context(more())
         held.enter_context(rations.room("bob", 1))
         held.enter_context(rations.connection("bob"))
     assert rations.turn("ada") is not rations.turn("bob")

@@ -25,7 +25,8 @@ def test_a_job_on_stdin_is_limited_and_reported_and_leaves_nothing():
         text=True,
     )
     report = json.loads(done.stdout)
-    assert (done.returncode, done.stderr, report["reason"]) == (143, "hello\n", "time_limit")
+    assert (done.returncode, report["reason"]) == (143, "time_limit")
+    assert done.stderr == "hello\nrota: it reached its time limit of 1s; ask for more with --time\n"
     assert (os.listdir(), is_alive(pid_in("pid"))) == (["pid"], False)
 
 

@@ -42,13 +42,14 @@ def test_a_staged_array_runs_in_scratch_and_its_outputs_and_logs_come_back(clust
     assert "in-{task}, file://" in cluster.rota("show", job.id).stdout
 
 
-def test_a_staged_log_comes_home_while_it_grows_and_after_a_cancel_but_outputs_do_not(cluster):
+def test_a_staged_log_comes_home_while_it_grows_and_after_a_cancel(cluster):
     line = "trap 'echo last words; exit' TERM; echo half > out; echo begun; sleep 600 & wait"
     job = cluster.api.submit(line, stage_out="out")
     until(lambda: lines(f"rota-{job.id}.out") == ["begun"])
     job.cancel()
-    assert (job.wait().state, job.logs()) == ("cancelled", "begun\nlast words\n")
-    assert os.listdir() == [f"rota-{job.id}.out"]
+    assert job.wait().state == "cancelled"
+    assert job.logs() == "begun\nlast words\nrota: it was cancelled on request\n"
+    assert sorted(os.listdir()) == ["out", f"rota-{job.id}.out"]
 
 
 def test_a_failed_transfer_gives_the_cause_and_keeps_the_outputs_encrypted(cluster):
@@ -105,11 +106,13 @@ def test_one_bad_output_costs_only_itself_and_an_emptied_log_is_followed(cluster
     assert lines("log")[:2] == ["a long line", "warned"]
 
 
-def test_a_cancel_while_outputs_travel_leaves_the_log_and_nothing_else(cluster):
+def test_a_second_cancel_while_outputs_travel_leaves_the_log_and_nothing_else(cluster):
     job = cluster.api.submit("truncate -s 20G big; echo last", stage_out="big")
     until(Path(f".rota-draft-{job.id}").exists)
-    job.cancel()
-    assert (job.wait().state, job.logs(), Path("big").exists()) == ("cancelled", "last\n", False)
+    assert "cancel it again" in cluster.rota("cancel", job.id).stderr
+    cluster.rota("cancel", job.id)
+    assert (job.wait().state, Path("big").exists()) == ("cancelled", False)
+    assert job.logs().startswith("last\n")
 
 
 @pytest.mark.parametrize("action", ["suspend", "requeue"])
@@ -182,7 +185,7 @@ def test_a_terminal_outlasts_its_gateway_and_a_requeue_but_not_its_client(cluste
     job = cluster.api.job(terminal.expect(r"job (\d+)\.")[1])
     cluster.kill("gateway")
     terminal.type("echo $((x * 7))\n")
-    terminal.expect(r"42\s+ready> ")
+    terminal.expect(r"42\s+\(rota \d+\) ready> ")
     job.requeue()
     terminal.expect("ready> ")
     terminal.type("echo $((x + 123))\n")

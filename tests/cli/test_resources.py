@@ -102,7 +102,7 @@ def test_efficiency_covers_running_jobs_and_leaves_out_those_with_no_run_time(cl
     configure("execution: {sample_interval: 0.2s}")
     idle = cluster.submit("--project", "idlers", "--cpus", 3, "--memory", "4G", "sleep", "600")
     cluster.submit("--project", "idlers", "--hold", "true")
-    (row,) = until(lambda: cluster.json("efficiency", idle.id))
+    (row,) = until(lambda: [row for row in cluster.json("efficiency", idle.id) if row["flags"]])
     assert (row["state"], row["suggestion"]) == ("running", "--cpus 1 --memory 64M")
     assert cluster.json("jobs", idle.id)[0]["max_rss"] > 0
     assert cluster.json("efficiency", idle.id, "--below", 0)[0]["flags"] == []
@@ -118,9 +118,9 @@ def test_efficiency_covers_running_jobs_and_leaves_out_those_with_no_run_time(cl
 
 
 def test_run_tells_of_waste_only_after_a_long_job(cluster, configure):
-    assert cluster.rota("run", "--cpus", 4, "sleep", "0.3").stderr == ""
+    assert cluster.rota("run", "--cpus", 4, "sleep", "1.1").stderr == ""
     configure("jobs: {tell_waste_after: 0.2s}")
-    told = cluster.rota("run", "--cpus", 4, "sleep", "0.3").stderr
+    told = cluster.rota("run", "--cpus", 4, "sleep", "1.1").stderr
     assert re.fullmatch(
         r"rota: job \d+ used \d+% of its 4 CPUs; --cpus 1 would have fitted\n", told
     )

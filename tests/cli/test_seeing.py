@@ -9,7 +9,7 @@ import subprocess
 import sys
 from datetime import datetime
 from html.parser import HTMLParser
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 
 import pytest
@@ -54,7 +54,7 @@ def test_revoking_a_token_that_is_not_there_says_so_and_fails(cluster):
     assert "has no token" in cluster.rota("token", "--revoke", status=1).stderr
 
 
-def test_events_tell_each_change_of_state_in_order_and_own_up_to_a_gap(cluster):
+def test_events_tell_each_change_of_state_in_order_and_go_on_after_a_restart(cluster):
     events = cluster.api.events()
     job = cluster.api.submit("exit 3", array="4-5", hold=True, max_running=1)
     cluster.api.job(f"{job.id}.5").cancel()
@@ -73,7 +73,9 @@ def test_events_tell_each_change_of_state_in_order_and_own_up_to_a_gap(cluster):
     assert (last["id"], last["before"]) == (f"{job.id}.4", "running")
 
     cluster.kill("scheduler")
-    assert [each["event"] for each in islice(events, 2)] == ["gap", "host"]
+    later = cluster.api.submit("true")
+    between = takewhile(lambda each: each.get("id") != later.id, events)
+    assert "gap" not in [each["event"] for each in between]
 
 
 def test_usage_and_efficiency_filter_and_their_csv_has_no_formula(cluster):

@@ -61,8 +61,7 @@ def test_the_tasks_of_a_large_array_come_in_pages(cluster):
         ({"sweep": ["a=1", "a=2"]}, "given twice"),
         ({"sweep": {"a": "text"}}, "expected a list of values"),
         ({"sweep": "a=1", "array": "1-3"}, "cannot go with --array"),
-        ({"sweep": "a=1", "stdout": "{a}.log"}, "takes {task}, but cannot have {a}"),
-        ({"sweep": "a=1", "env": "A={a}"}, "--env cannot have {a}"),
+        ({"sweep": "a=1", "name": "run-{a}"}, "--name holds for all tasks, so it cannot have {a}"),
         ({"ray": True, "runtime_env": "{1: 5}"}, "unknown key"),
         ({"sweep": {"a": range(4000), "b": range(4000)}}, "16,000,000 tasks"),
         ({"each_line": "/dev/null"}, "has no lines"),
@@ -101,7 +100,7 @@ def test_a_snapshot_keeps_later_edits_and_ignored_files_out(cluster, is_reposito
 
     cluster.rota("submit", "--snapshot", "--cpus", "99", "true", status=1)
     copies = [Path(job.record().snapshot).name for job in (first, second)]
-    assert sorted(os.listdir(".rota-snapshots")) == sorted([".gitignore", *copies])
+    assert sorted(path.name for path in Path(".rota-snapshots").glob("*/")) == sorted(copies)
 
 
 @pytest.mark.parametrize("is_by_finder", [False, True])

@@ -38,10 +38,18 @@ def submitted(text, name="s", **options):
 
 
 @pytest.mark.parametrize(
-    "line", ["#SBATCH --array=1-5", "#PBS -l mem=1gb", "#BSUB -n 4", "#sbatch -n 2", "  #OAR -l x"]
+    "line",
+    [
+        "#SBATCH --array=1-5",
+        "#PBS -l mem=1gb",
+        "#BSUB -n 4",
+        "#sbatch -n 2",
+        "  #OAR -l x",
+        " #$ -h",
+    ],
 )
 def test_a_script_with_another_schedulers_lines_is_refused_unless_they_are_to_be_ignored(line):
-    with pytest.raises(Invalid, match=r"s:3: #[A-Z]+ lines are not read.* --ignore-other-direc"):
+    with pytest.raises(Invalid, match=r"s:3: .*#[A-Z$]+ lines are not read.* --ignore-other"):
         submitted(text := f"#!/bin/sh\n#ROTA --cpus 2\n{line}\ntrue\n")
     assert submitted(text, ignore_other_directives=True).fields["options"] == {"cpus": 2}
 

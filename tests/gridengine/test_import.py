@@ -60,6 +60,7 @@ def test_values_for_single_hosts_become_overrides(dumps):
     change(
         dumps / "qconf_sq_gpu.q.txt",
         hostlist="node01 node02",
+        user_lists="NONE",
         h_rt="3600,[node02=INFINITY]",
         calendar="nights,[node02=NONE]",
         prolog="/site/start $job_id",

@@ -11,6 +11,7 @@ import pytest
 import rota
 from rota.client import lifecycle
 from rota.launch import backups
+from rota.model.launch import digest
 from rota.protocol.home import Home
 from tests.support.cluster import LiveCluster
 from tests.support.disks import FORMATS, failing_writes, stored
@@ -76,7 +77,8 @@ def test_a_restore_with_no_room_to_hold_the_queued_tasks_is_refused(scenario, ol
     scenario.add_host()
     for _ in range(100):
         scenario.submit()
-    scenario.store._database.execute("INSERT INTO blobs VALUES (x'00', zeroblob(1000000))")
+    large = bytes(1_000_000)
+    scenario.store._database.execute("INSERT INTO blobs VALUES (?, ?)", (digest(large), large))
     lifecycle.back_up(old, "backup.zip")
     with ZipFile("backup.zip") as archive:
         size = archive.getinfo("rota.db").file_size
@@ -138,7 +140,7 @@ def test_a_damaged_backup_is_refused_and_replaces_nothing(tmp_path, harm):
     # One bit is not enough: it may only point a match at another copy of the same bytes.
     flipped = content[:2000] + bytes(each ^ 4 for each in content[2000:2064]) + content[2064:]
     Path("backup.zip").write_bytes({"cut short": content[:-99], "flipped": flipped}.get(harm, b"x"))
-    with pytest.raises(rota.Refused, match=r"backup\.zip is no backup of rota's, or it is damaged"):
+    with pytest.raises(rota.Refused, match=r"backup\.zip is (no backup of .* is )?damaged"):
         lifecycle.restore(home, "backup.zip", replace=True)
     assert Path(home.store).read_bytes() == before
 
@@ -167,7 +169,7 @@ def test_a_flipped_bit_is_noticed_by_doctor_backup_and_restore(scenario, old, tm
     scenario.finish(scenario.submit(name="my-thesis"))
     cluster = LiveCluster(tmp_path)
     cluster.rota("backup", "good.zip")
-    scenario.store.close()
+    scenario.store._database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
     with ZipFile("good.zip") as good, ZipFile("bad.zip", "w") as bad:
         for name in good.namelist():
             data = good.read(name)

@@ -178,7 +178,8 @@ def test_a_checkpointed_job_moves_to_another_host_and_goes_on_from_where_it_was(
     site.head.run(f"rota drain {first} --reason test")
     site.run(f"rota wait {job}")
     site.head.run(f"rota drain --undo {first}")
-    begun, resumed, reached = (line.split() for line in site.run(f"rota logs {job}").split("\n"))
+    begun, told, resumed, reached = map(str.split, site.run(f"rota logs {job}").split("\n"))
+    assert told[0] == "rota:"
     assert {begun[1], resumed[1]} == {"node2", "node3"}
     assert (begun[-1], 0 < int(resumed[-1]) < 100, reached[-1]) == ("0", True, "100")
     assert "checkpoint" not in site.run("ls -A")
@@ -233,7 +234,7 @@ def test_two_users_of_rays_client_share_the_cluster_and_are_refused_each_others_
     assert with_client("print(*(job.submission_id for job in c.list_jobs()))", "bob") == "bob0 bob1"
 
     site.head.run("rota shares --reset /; rota queues enable all.q")
-    jobs = site.head.json("rota wait --user alice,bob")
+    jobs = site.head.json("rota wait --name 'alice?' --name 'bob?'")
     order = [job["user"] for job in sorted(jobs, key=lambda job: job["started_at"])]
     assert order[:2] in (["alice", "bob"], ["bob", "alice"]), order
     assert with_client("print(c.get_job_logs('bob1'))", "bob").split()[-1] == "bob"

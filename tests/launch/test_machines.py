@@ -84,7 +84,7 @@ def test_three_machines_make_one_cluster_which_outlasts_its_head_and_the_network
     third.run(f"rota wait {job}")
 
     assert "has left the cluster" in third.run("rota stop 2>&1")
-    assert "rota start --join 10.77.0.1:6379" in third.run("rota run true", status=1)
+    assert "start it with `rota start`" in third.run("rota run true", status=1)
     third.run("echo wrong > wrong; rota start --join node1 --token-file wrong", status=1)
     third.run("rota start --join node1 --submit-only")
     assert "with another token" in third.run("rota start --join node1 --token-file wrong", status=1)
@@ -98,7 +98,7 @@ def test_three_machines_make_one_cluster_which_outlasts_its_head_and_the_network
 @pytest.mark.timeout(400)
 def test_a_retry_never_overlaps_the_attempt_on_a_host_that_is_cut_off(network):
     head, second = network.add_machine(), network.add_machine()
-    head.write("rota.yaml", "jobs: {host_grace: 5s, kill_grace: 1s}")
+    head.write("rota.yaml", "{scheduler: {host_grace: 5s}, jobs: {kill_grace: 1s}}")
     head.run(f"{PROJECT}/scripts/start-head --cpus 1 --config rota.yaml")
     second.write(TOKEN, head.run(f"cat {TOKEN}"))
     second.run(f"{PROJECT}/scripts/start-worker node1 --cpus 1")

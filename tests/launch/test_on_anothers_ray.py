@@ -99,7 +99,7 @@ def test_a_job_waits_for_ray_and_its_lease_outlasts_restarts_but_not_a_stop(plai
     own_cluster.rota("stop")
     assert plain_ray.ask(FREE) == "2.0 2.0"
     assert plain_ray.ask("print(ray.util.list_named_actors(all_namespaces=True))") == "[]"
-    assert "--address" in own_cluster.rota("jobs", status=1).stderr
+    assert "start it with `rota start`" in own_cluster.rota("jobs", status=1).stderr
 
     attach(plain_ray, own_cluster)
     plain_ray.kill()

@@ -161,7 +161,7 @@ def test_every_job_can_be_reached_and_the_overview_says_what_it_leaves_out(clust
     ids = [cluster.api.submit("true", name=f"many&{n}", hold=True).id for n in range(230)]
     assert listed_on_every_page(cluster, "/jobs?q=many%26&state=held") == ids
     assert listed(page_at(cluster, "/jobs?q=many%26&state=held&page=99")) == ids[200:]
-    until(lambda: re.search(r"Not counted here: [0-9]{3} earlier jobs", page_at(cluster, "/")))
+    until(lambda: re.search(r"Not counted here: [0-9,]{3,} earlier jobs", page_at(cluster, "/")))
 
 
 @pytest.mark.parametrize(
