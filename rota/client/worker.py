@@ -25,9 +25,6 @@ _LONGEST_BATCH = 0.25
 _LARGEST_BATCH = 16 << 20
 _SEND_OUTPUT_EVERY = 0.2
 _PIPE_SIZE = 1 << 20
-# A child that is killed for memory keeps it for as long as a sample of it is being taken. If this
-# process touched a new page meanwhile, the kernel would kill it too. So it first waits this long.
-_FREED_WITHIN = 0.3
 
 
 class Child:
@@ -55,13 +52,9 @@ class Child:
         for reader, writer in pipes.values():
             os.close(writer)
             os.set_blocking(reader, False)
-        self._poll, self._pause = select.poll(), 0.0
-        for descriptor in (self._orders.fileno(), *self._readers.values()):
-            self._poll.register(descriptor, select.POLLIN)
 
     def begin(self, batch: Batch) -> None:
         os.ftruncate(self._outcomes, 0)
-        self._pause = _FREED_WITHIN if batch.calls else 0.0  # with none, it is told to exit
         with suppress(OSError):  # `is_busy` then finds that it has ended
             self._orders.send(batch)
 
@@ -69,9 +62,8 @@ class Child:
         """Wait a short while for the end of its batch, and add what it prints meanwhile."""
         deadline, is_done = time.monotonic() + _SEND_OUTPUT_EVERY, False
         while not is_done and (left := deadline - time.monotonic()) > 0:
-            events = dict(self._poll.poll(left * 1000))
-            time.sleep(self._pause * any(each & select.POLLHUP for each in events.values()))
-            if self._orders.fileno() in events:
+            orders = self._orders.fileno()
+            if orders in select.select([orders, *self._readers.values()], [], [], left)[0]:
                 try:
                     self._orders.recv()
                 except (EOFError, OSError):
@@ -108,7 +100,7 @@ class Child:
                 if content := os.read(reader, _PIPE_SIZE):
                     printed[stream] = printed.get(stream, b"") + content
                 else:
-                    self._poll.unregister(self._readers.pop(stream))
+                    del self._readers[stream]
 
 
 class _ChildIsDone(Exception):

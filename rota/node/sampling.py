@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 _SMALL = 4 << 20
 _GROWTH = 1.05
+_MOST = 0.8  # of a family's memory
 
 
 class Member(NamedTuple):
@@ -86,6 +87,7 @@ def _read(
     family: list[Process], last: dict[ProcessIdentity, Member], has_swap: bool
 ) -> list[Member]:
     members, by_pid = [], {process.pid: process for process in family}
+    main = None if has_swap else _with_most_memory(family)
     for process in family:
         rss, swap = process.rss, 0
         if rss < _SMALL and _is_unchanged(process, last):  # such as a shell that waits
@@ -93,9 +95,13 @@ def _read(
             continue
         if processes.shares_memory(process, by_pid.get(process.parent)):
             rss = 0
-        elif len(family) > 1 or has_swap:
+        elif process is not main:
             rollup = processes.read(f"/proc/{process.pid}/smaps_rollup", is_short=True)
-            if rollup:
+            if rollup and main is not None:  # what they share is counted in full for that one
+                rss = 1024 * sum(
+                    _number(rollup, b"\nPrivate_%s:" % k) for k in (b"Clean", b"Dirty")
+                )
+            elif rollup:
                 rss, swap = (1024 * _number(rollup, key) for key in (b"\nPss:", b"\nSwapPss:"))
             else:  # it is exiting and has no memory left, or it is setuid
                 again = processes.find(process.pid)
@@ -107,6 +113,16 @@ def _read(
             )
         )
     return members
+
+
+def _with_most_memory(family: list[Process]) -> Process | None:
+    """The process that has nearly all the memory, if there is one. Its pages are not walked.
+
+    A walk keeps the memory from being freed. If the kernel killed the process for its memory
+    meanwhile, it would go on to kill the task's other processes, which could have told of it.
+    """
+    total = sum(process.rss for process in family)
+    return next((process for process in family if process.rss >= _MOST * total), None)
 
 
 def _is_unchanged(process: Process, last: dict[ProcessIdentity, Member]) -> bool:
