@@ -122,6 +122,7 @@ def _terms(target: Target, spec: JobSpec, launch: Launch, host: str) -> tuple[st
         launch.umask,
         staging.secret,
         named_by_rota=tuple(map(path_of, named_by_rota)),
+        names_outputs=bool(staging.outputs),
         log_folders=tuple(
             os.path.dirname(path_of(name))
             for name in logs.values()

@@ -157,9 +157,11 @@ class Desk:
                     await self._inspector.jobs(request.select.selection(user))
                 )
             case requests.ScriptsRequest():
-                return await self._library.read(
-                    details.scripts, request.select.selection(user), user
-                )
+                selection = request.select.selection(user)
+                scripts = await self._library.read(details.scripts, selection, user)
+                for each in scripts:
+                    each["jobs"] = {k: commands.options_of(v) for k, v in each["jobs"].items()}
+                return scripts
             case requests.ShowRequest():
                 return await discretion.shown(await self._inspector.show(request.id))
             case requests.TaskRowsRequest():

@@ -143,7 +143,7 @@ def _tell(answer: dict[str, Any], done: str, arguments: Namespace, *, count_task
             + (f" ({plural(tasks, 'task')})" if count_tasks and tasks > len(changed) else "")
         )
     if not changed:
-        note(f"nothing was {done}" + _why_nothing(arguments) * (not problems and not notes))
+        note(f"nothing was {done}" + _why_nothing(arguments, done) * (not problems and not notes))
     for text in [*notes[:_MOST_NAMED], *problems]:
         note(text)
     if len(notes) > _MOST_NAMED:
@@ -151,10 +151,11 @@ def _tell(answer: dict[str, Any], done: str, arguments: Namespace, *, count_task
     return 1 if problems or not changed else 0
 
 
-def _why_nothing(arguments: Namespace) -> str:
+def _why_nothing(arguments: Namespace, done: str) -> str:
     if arguments.states:
         return f": no such job has a task that is {' or '.join(arguments.states)}"
-    return ": no unfinished job matches; --state can select ended ones"
+    takes_ended = done in ("requeued", "altered")
+    return ": no unfinished job matches" + "; --state can select ended ones" * takes_ended
 
 
 def deliver(parser: Parser) -> None:

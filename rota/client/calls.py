@@ -1,6 +1,8 @@
 """Calls of Python functions in jobs, and their outcomes, pickled."""
 
+import os
 import pickle
+import sys
 import traceback
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -52,8 +54,7 @@ class Batch(NamedTuple):
 
 def run(call: Call, largest: int = bounds.PAYLOAD.most // 2) -> Outcome:
     try:
-        arguments, keywords = pickle.loads(call.arguments)
-        value = cloudpickle.dumps(pickle.loads(call.function)(*arguments, **keywords))
+        value = cloudpickle.dumps(_call_in_this_process(call))
         if len(value) > largest:
             raise ValueError(f"a result of {len(value):,} bytes is too large; write it to a file")
         return Outcome(value)
@@ -62,6 +63,27 @@ def run(call: Call, largest: int = bounds.PAYLOAD.most // 2) -> Outcome:
         with suppress(Exception):
             return Outcome(cloudpickle.dumps(error), remote)
         return Outcome(pickle.dumps(RuntimeError(f"{error!r}, which cannot be pickled")), remote)
+
+
+def _call_in_this_process(call: Call) -> object:
+    """A process that the function forks must end with it, or it would hand in outcomes too."""
+    pid, status = os.getpid(), 0
+    try:
+        arguments, keywords = pickle.loads(call.arguments)
+        return pickle.loads(call.function)(*arguments, **keywords)
+    except SystemExit as request:
+        status = request.code if isinstance(request.code, int) else int(request.code is not None)
+        raise
+    except BaseException:
+        status = 1
+        if os.getpid() != pid:
+            traceback.print_exc()
+        raise
+    finally:
+        if os.getpid() != pid:
+            with suppress(OSError, ValueError):
+                sys.stdout.flush()
+            os._exit(status)
 
 
 def unwrap(outcome: Outcome) -> Any:

@@ -15,8 +15,11 @@ if TYPE_CHECKING:
 
 INDENTED = "indented #$"  # Grid Engine reads its lines only from the first column
 
-_OWN = rb"(?P<own>#[ \t]*rota)[ \t]*(?:\xc2\xa0)*(?=-)|(?-i:(?P<bare>#ROTA)(?!\S))"
-_OTHERS = rb"(?P<other>#(?:SBATCH|PBS|BSUB|MSUB|COBALT|OAR|PJM|FLUX:?|HQ)|#\$)[ \t]*(?=-[-\w@])"
+_LONG_DASH = rb"\xe2\x80[\x93\x94]"  # which a word processor makes of hyphens
+_OWN = rb"(?P<own>#[ \t]*rota)[ \t]*(?:\xc2\xa0)*(?=-|%s)" % _LONG_DASH
+_OWN += rb"|(?P<bare>(?-i:#ROTA)(?!\S)|#rota(?=:[ \t]*-|[ \t]+[\w-]+=))"
+_OTHERS = rb"(?P<other>#(?:SBATCH|PBS|BSUB|MSUB|COBALT|OAR|PJM|FLUX|HQ)|#\$):?[ \t]*"
+_OTHERS += rb"(?=-[-\w@]|%s)" % _LONG_DASH
 _DIRECTIVE = rb"(?im)^[ \t]*(?:%s|%s)(?P<rest>.*)" % (_OWN, _OTHERS)
 
 # Text in which a line that looks like a directive is data, as when a script writes another script.
@@ -91,7 +94,7 @@ def _prefix_of(line: re.Match[bytes]) -> str:
 
 def _is_meant_for_rota(line: re.Match[bytes]) -> bool:
     """A comment such as `# rota --version` is not, but a formatter's `# ROTA --cpus 4` is."""
-    if line["bare"] or len(line["own"]) == len("#ROTA"):
+    if line["bare"] or len(line["own"]) == len("#ROTA") or line["own"].endswith(b"ROTA"):
         return True
     return os.fsdecode(re.split(rb"[\s=]", line["rest"])[0]) in map(flag, OPTIONS)
 

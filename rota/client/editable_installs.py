@@ -20,7 +20,8 @@ def import_folders(programs: Iterable[str], variables: Mapping[str, str]) -> lis
 
 
 def _named_in(site: Path) -> Iterator[str]:
-    for file in sorted(site.glob("*.pth")):
+    """Python too passes over a file that it cannot read."""
+    for file in (each for each in sorted(site.glob("*.pth")) if os.access(each, os.R_OK)):
         yield from filter(os.path.isabs, os.fsdecode(file.read_bytes()).splitlines())
     for file in sorted(site.glob("__editable___*_finder.py")):
         table = re.search(r"(?m)^MAPPING\b.*", os.fsdecode(file.read_bytes()))

@@ -15,7 +15,7 @@ SNAPSHOTS = ".rota-snapshots"
 _OWN = re.compile(
     rf"(^|/)({SNAPSHOTS}|\.rota-draft-[^/]*|rota-checkpoint-[\d.]+|rota-[\d.]+\.(out|result))"
     r"(\.~\d+~)?(/|$)"
-    r"|(^|/)rota-\d+(\.[^/]+)?\.files(\.~\d+~)?/"
+    r"|(^|/)rota-\d+(\.[^/]+)?\.(files|script)(\.~\d+~)?/"
 )
 
 

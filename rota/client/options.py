@@ -83,6 +83,8 @@ def size(value: Any) -> int:
 
 
 def _memory(value: Any) -> int:
+    if isinstance(value, float) and 0 < value < 1:  # which would be rounded to no request
+        value = 1
     return check_memory(size(value))
 
 

@@ -3,6 +3,7 @@
 Whatever a job has written or changed in its snapshot is a result, and stays where it is.
 """
 
+import filecmp
 import json
 import os
 import shutil
@@ -29,6 +30,22 @@ def write_manifest(
 ) -> None:
     manifest = {"cluster": cluster.home, "job": job, "files": marks}
     Path(f"{snapshot}.json").write_text(json.dumps(manifest))
+
+
+def edited_since(snapshot: str) -> list[str]:
+    """The paths of the originals that are no longer as they were copied."""
+    folder, edited = Path(snapshot).parents[1], []
+    try:
+        marks = json.loads(Path(f"{snapshot}.json").read_text())["files"]
+    except FileNotFoundError:  # it has been pruned, or is on another machine
+        return []
+    for name, mark in marks.items():
+        original, copy = folder / name, Path(snapshot, name)
+        with suppress(FileNotFoundError):
+            is_as_copied = copy.is_file() and mark_of(snapshot, name) == mark
+            if is_as_copied and not filecmp.cmp(original, copy):
+                edited.append(str(original))
+    return edited
 
 
 def prune(folder: str, cluster: "Cluster") -> None:

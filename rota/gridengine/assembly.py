@@ -86,14 +86,20 @@ def _script(path: str | None) -> Script:
 
 
 def _check_other_directives(script: Script) -> None:
-    """A script with `#$` lines too was written for several schedulers, and has its options."""
+    """A script that has `#$` lines too was written for several schedulers, and so it runs."""
     prefixes = script.directives.prefixes()
     if place := prefixes.pop(INDENTED, None):
         script.notes.append(f"{place}: an indented #$ line is a comment, as in Grid Engine")
-    if prefixes and not any(directives(script.content)):
-        prefix, place = min(prefixes.items())
+    if any(directives(script.content)) and "#ROTA" not in prefixes:
+        script.notes += [
+            f"{place}: {prefix} lines are not read; the #$ lines are"
+            for prefix, place in prefixes.items()
+            if prefix != "#$"
+        ]
+    elif others := prefixes.keys() - {"#$"}:
+        prefix = "#ROTA" if "#ROTA" in others else min(others)
         raise Rejection(
-            f"job rejected: {place} has a {prefix} line, and qsub reads only #$ lines",
+            f"job rejected: {prefixes[prefix]} has a {prefix} line, and qsub reads only #$ lines",
             "Write them as #$ lines, or give -C '#$' to submit the script without them.",
         )
 

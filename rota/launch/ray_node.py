@@ -16,6 +16,7 @@ from ray._common.utils import get_system_memory
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 from ray._private.services import get_node
+from ray._raylet import DASHBOARD_AGENT_LISTEN_PORT_NAME, persist_port  # type: ignore[attr-defined]
 
 from rota.capacity.nodes import JOINED_LABEL
 from rota.launch.environment import decoy_home
@@ -29,9 +30,16 @@ _ROTATION = {"RAY_ROTATION_MAX_BYTES": str(10 << 20), "RAY_ROTATION_BACKUP_COUNT
 
 
 class _PatientNode(Node):
-    """Ray gives a raylet a fixed 30 s to register. This waits for as long as the raylet lives."""
+    """It starts however slow the machine is.
+
+    A raylet aborts if its agent has not written its ports to files within 15 s. The one that cannot
+    be given as an option is therefore written here. Ray then gives the raylet a fixed 30 s to
+    register, so this first waits for as long as the raylet lives.
+    """
 
     def start_ray_processes(self) -> None:
+        port = self._ray_params.dashboard_agent_listen_port
+        persist_port(self._session_dir, self.node_id, DASHBOARD_AGENT_LISTEN_PORT_NAME, port)
         super().start_ray_processes()  # type: ignore[no-untyped-call]
         while self.all_processes["raylet"][0].process.poll() is None:
             with suppress(RuntimeError):  # it has not registered yet
@@ -49,7 +57,6 @@ class RayNode:
         for name, value in _ROTATION.items():
             os.environ.setdefault(name, value)
         real_home = str(Path.home())
-        # Left to choose their ports, Ray's agents have 15 s to name them, or the raylet aborts.
         dashboard_port, *agent_ports = free_ports(5)
         parameters = RayParams(
             node_ip_address=plan.ip or LOOPBACK,

@@ -9,7 +9,10 @@ Axes = Sequence[tuple[str, Sequence[bytes]]]
 
 _SHELLS = (b"sh", b"bash", b"dash", b"ksh", b"zsh")
 _PLACEHOLDER = re.compile(rb"\{(\w+)\}")
-_ID = re.compile(rb"\{(\{(job|task)\})\}|(?<!\$)\{(job|task)\}")
+# The braces in a format string of Python's, as after `python -c`, are that program's own.
+_FORMAT_STRING = rb"""(?<![\w'"./-])[rR]?[fF][rR]?\\?(?P<quote>['"]).*?(?P=quote)"""
+_FORMAT_STRING += rb"""|'[^']*'\.format\(|"[^"]*"\.format\("""
+_ID = re.compile(rb"\{(\{(job|task)\})\}|(?<!\$)\{(job|task)\}|" + _FORMAT_STRING)
 _TOKEN = re.compile(rb"""(?<![^\s;])#|\n|\$\{\w+\}|\{(\w+)\}|\\.|\$\(\(|\$\(|['"`()]""", re.DOTALL)
 
 
@@ -35,7 +38,7 @@ def with_ids(words: Sequence[bytes], job: int, task: int | None) -> list[bytes]:
     ids = {b"job": job, b"task": task}
 
     def fill(found: "re.Match[bytes]") -> bytes:
-        if (number := ids[found[2] or found[3]]) is None:
+        if (number := ids.get(found[2] or found[3])) is None:
             return found[0]
         return found[1] or b"%d" % number
 

@@ -18,7 +18,7 @@ from rota.node.surroundings import SetupFailed, Surroundings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Generator, Iterator
+    from collections.abc import Callable, Generator, Iterator, Sequence
 
     from rota.node.notes import Alarm, Outcome, Result, Run, Setting, Spawning, Starter
 
@@ -44,6 +44,14 @@ _VERDICTS = {
 }  # fmt: skip
 # With these, the command ended by itself, or the log has been told why it did not.
 _NOT_ENDED_BY_ROTA = (None, "cannot_start", "exit_code", "java_exception", "jvm_failed")
+
+
+def _has_files_beside(script: bytes) -> bool:
+    folder, name = os.path.split(script)
+    try:
+        return bool(set(os.listdir(folder)) - {name, b"__pycache__"})
+    except OSError:
+        return False
 
 
 class Family:
@@ -101,13 +109,17 @@ class Family:
         self._is_over = True
         last_words = self._last_words()
 
+        if (paths := self._run["beside_copy"]) and _has_files_beside(paths[0]):
+            keeping = self._shell_step(notes.KEEP_BESIDE_COPY, paths, setting)
+            yield from self._off_the_clock(keeping, math.inf)
         if starter is not None and "after" in steps:
             yield from self._after("after", starter, setting)
         has_epilog = bool(epilog) and result["reason"] not in _NOT_SET_UP
         if epilog and has_epilog:
             yield from self._script("epilog", epilog, setting, timeout)
         if last_words:
-            yield from self._off_the_clock(self._tell(last_words, setting), _LAST_LINE_TIMEOUT)
+            telling = self._shell_step(notes.LAST_LINE, [last_words.encode()], setting)
+            yield from self._off_the_clock(telling, _LAST_LINE_TIMEOUT)
         if starter is not None and "last" in steps and (has_epilog or last_words):
             yield from self._after("last", starter, setting)
         self._conclude()
@@ -155,10 +167,10 @@ class Family:
             result["detail"] if was_started and result["reason"] not in _NOT_ENDED_BY_ROTA else ""
         )
 
-    def _tell(self, words: str, setting: Setting) -> Iterator[None]:
-        """A process writes the line, since the log's file system may hang."""
+    def _shell_step(self, line: str, words: Sequence[bytes], setting: Setting) -> Iterator[None]:
+        """A process does the writing, since the file system may hang."""
         self._step = "tell"
-        self._start(setting, [b"/bin/sh", b"-c", notes.LAST_LINE.encode(), words.encode()], {})
+        self._start(setting, [b"/bin/sh", b"-c", line.encode(), *words], {})
         yield
         self._step = None
 

@@ -26,16 +26,16 @@ def _run_copy(copy, original, in_whole_lines):
     def print_exception(kind, error, frames):
         import traceback
 
-        if os.path.basename(frames.tb_frame.f_code.co_filename) == "__rota_main__.py":
-            frames = frames.tb_next.tb_next
+        while frames and frames.tb_frame.f_code.co_filename.endswith("/__rota_main__.py"):
+            frames = frames.tb_next
         traceback.print_exception(kind, error, frames)
 
     with open(copy, "rb") as file:
         source = file.read()
+    sys.excepthook = print_exception
     code = compile(source, original, "exec")
     lines = [line + "\\n" for line in decode_source(source).split("\\n")]
     linecache.cache[original] = len(source), None, lines, original
-    sys.excepthook = print_exception
     if in_whole_lines:
         sys.stdout.reconfigure(line_buffering=True, write_through=False)
 
@@ -57,6 +57,7 @@ class Invocation(NamedTuple):
     words: list[bytes]  # the script's own arguments follow these
     copy: bytes  # its path
     files: dict[str, bytes]  # to put in the scratch folder
+    shows_copy: bool = False  # the script sees the copy's path, and so may write beside it
 
 
 def invoke(
@@ -75,8 +76,9 @@ def invoke(
     name = f"{_FOLDER}/{os.fsdecode(os.path.basename(original))}"
     copy, program = os.fsencode(f"{scratch}/{name}"), _program(interpreter)
     # A script with a binary payload reads itself, so it needs the path of the copy.
-    if not keeps_path or b"\0" in content:
-        return Invocation([*interpreter, copy], copy, {name: content})
+    is_known = _PYTHON.fullmatch(program) or program in _SHELLS
+    if not keeps_path or not is_known or b"\0" in content:
+        return Invocation([*interpreter, copy], copy, {name: content}, shows_copy=True)
 
     if _PYTHON.fullmatch(program):
         main = f"{_FOLDER}/main/{_PYTHON_MAIN_NAME}.py"
@@ -84,8 +86,6 @@ def invoke(
         files = {name: content, main: (_PYTHON_MAIN + call).encode()}
         return Invocation([*interpreter, os.fsencode(f"{scratch}/{main}")], copy, files)
 
-    if program not in _SHELLS:
-        return Invocation([*interpreter, copy], copy, {name: content})
     if _ASKS_WHICH_FILE_IS_READ.search(content):
         return _by_relative_path(interpreter, content, original, scratch)
 

@@ -9,6 +9,7 @@ from msgspec import msgpack
 from msgspec.structs import astuple
 
 from rota.model import sweeps
+from rota.model.ids import format_id
 from rota.model.launch import Environment, Launch
 from rota.model.limits import memory_ceiling
 from rota.model.orders import Start
@@ -133,11 +134,13 @@ def run_of(order: Start, prepared: Prepared, scratch: str, cores: list[int], lea
     words = list(launch.command)
     if prepared.has_ids:
         words = sweeps.with_ids(words, order.job, order.task)
-    copy = None
+    copy = beside_copy = None
     if prepared.script is not None:
         invocation = _invocation(order, prepared, scratch)
         words, copy = invocation.words + sweeps.filled(words[1:], values), invocation.copy
         files |= invocation.files
+        if invocation.shows_copy:
+            beside_copy = copy, f"rota-{format_id(order.job, order.task)}.script".encode()
     elif values:
         words = sweeps.command_for(words, values)
 
@@ -167,6 +170,7 @@ def run_of(order: Start, prepared: Prepared, scratch: str, cores: list[int], lea
         "stdin": stdin,
         "rerun": order.rerun,
         "must_not_exist": pruned or None,
+        "beside_copy": beside_copy,
         "lease": None if order.lease is None else (lease, order.lease, limits.out_of_touch(order)),
         "notify": order.limits.notify,
         "scratch": scratch,
@@ -182,14 +186,15 @@ def run_of(order: Start, prepared: Prepared, scratch: str, cores: list[int], lea
 
 
 def _invocation(order: Start, prepared: Prepared, scratch: str) -> job_script.Invocation:
-    launch, original = prepared.launch, prepared.launch.command[0]
+    launch, original, staged = prepared.launch, prepared.launch.command[0], {}
     if order.kinds is not None and order.kinds.staging is not None:
         # The script goes by the name that it would get as an input.
         name = os.path.relpath(os.path.join(launch.cwd, original), launch.cwd)
         name = name if stays_inside(name) else os.path.basename(name)
         original = os.path.join(os.fsencode(f"{scratch}/{WORK_FOLDER}"), name)
+        staged = {f"{WORK_FOLDER}/{os.fsdecode(name)}": prepared.script or b""}
     shares_output = order.task is not None and b"{task}" not in (launch.stdout or b"{task}")
-    return job_script.invoke(
+    invocation = job_script.invoke(
         launch.interpreter,
         prepared.script or b"",
         original,
@@ -197,6 +202,9 @@ def _invocation(order: Start, prepared: Prepared, scratch: str) -> job_script.In
         keeps_path=launch.is_native,
         in_whole_lines=shares_output and b"PYTHONUNBUFFERED" not in prepared.names,
     )
+    if invocation.shows_copy:
+        return invocation
+    return invocation._replace(files=invocation.files | staged)
 
 
 def _variables(

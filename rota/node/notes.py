@@ -56,6 +56,7 @@ if TYPE_CHECKING:
         stdin: str | None
         rerun: bool
         must_not_exist: tuple[str, str] | None  # a path, and why the task cannot start if it does
+        beside_copy: tuple[bytes, bytes] | None  # a script's copy, and a folder for files beside it
         lease: tuple[str, float, str] | None  # its file, its length, and the words for its end
         notify: bool
         scratch: str
@@ -124,6 +125,14 @@ ENDING, MIGRATE = signal.SIGRTMIN + 1, signal.SIGRTMIN + 2
 VERDICT = 3  # the descriptor on which it may give a reason: a code, a space and a message
 
 # A shell line that ends its stderr with the line in $0. It starts a new line first, if need be.
+# $0 is the copy of a script, and $1 a folder to make for what the task has written beside that.
+KEEP_BESIDE_COPY = """
+PATH=$(command -p getconf PATH) number=1
+while [ -e "$1.~$number~" ]; do number=$((number + 1)); done
+[ ! -e "$1" ] || mv "$1" "$1.~$number~" || exit
+cp -R "${0%/*}" "$1" && rm "$1/${0##*/}" &&
+    printf 'rota: what the job wrote beside its script is kept in %s\\n' "$1" >&2
+"""
 LAST_LINE = """
 [ -f /dev/stderr ] && [ -n "$(command -p tail -c 1 /dev/stderr)" ] && echo >&2
 printf 'rota: %s\\n' "$0" >&2

@@ -136,28 +136,29 @@ def output(
 
 
 def scripts(database: sqlite3.Connection, selection: Selection, user: str) -> list[dict[str, Any]]:
-    """The scripts of a user's selected jobs, each with its original's path and its jobs."""
-    by_launch: dict[bytes, dict[str, None]] = {}
+    """The scripts and snapshots of a user's selected jobs, each with the specs of its jobs."""
+    by_launch: dict[bytes, dict[str, JobSpec]] = {}
     for found in listing.find(database, selection):
         has_run = any(found.counts[state] for state in _REQUEUED_FROM)
         if found.spec.user == user and has_run:
-            by_launch.setdefault(found.spec.launch, {})[str(found.target.job)] = None
+            by_launch.setdefault(found.spec.launch, {})[str(found.target.job)] = found.spec
 
     found_scripts: dict[object, dict[str, Any]] = {}
-    for name, ids in by_launch.items():
+    for name, specs in by_launch.items():
         launch = rows.read_launch(database, name)
-        if launch.script is None:
+        if launch.script is None and launch.snapshot is None:
             continue
-        key = _original_path(launch), launch.script, launch.interpreter
+        key = _original_path(launch), launch.script, launch.interpreter, launch.snapshot
         if key not in found_scripts:
             found_scripts[key] = {
                 "path": os.fsdecode(key[0]),
-                "copy": rows.read_blob(database, launch.script),
+                "copy": launch.script and rows.read_blob(database, launch.script),
                 "interpreter": list(map(os.fsdecode, launch.interpreter)),
                 "is_from_qsub": launch.origin is not None and not launch.is_native,
-                "ids": [],
+                "snapshot": launch.snapshot and os.fsdecode(launch.snapshot),
+                "jobs": {},
             }
-        found_scripts[key]["ids"] += ids
+        found_scripts[key]["jobs"] |= specs
     return list(found_scripts.values())
 
 

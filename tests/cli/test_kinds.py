@@ -37,7 +37,8 @@ def test_a_staged_array_runs_in_scratch_and_its_outputs_and_logs_come_back(clust
     )
     assert job.wait().state == "succeeded"
     assert [lines(f"out/{task}") for task in "12"] == [[f"part {n}", "from a URL"] for n in "12"]
-    assert (job.logs().split(), lines("errors")) == (["got", "in-1", "got", "in-2"], ["oops"] * 2)
+    assert job.logs().split() == ["got", "in-1", "tool", "got", "in-2", "tool"]
+    assert lines("errors") == ["oops"] * 2
     assert lines("put-2") == ["from a URL"]
     assert "in-{task}, file://" in cluster.rota("show", job.id).stdout
 

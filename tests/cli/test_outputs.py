@@ -81,6 +81,21 @@ def test_with_no_stage_out_the_files_that_the_job_made_come_back(cluster):
     assert (Path("app/input").stat().st_ino, Path("data").exists()) == (before.st_ino, False)
 
 
+def test_outputs_that_nobody_named_replace_no_file(cluster):
+    Path("app").mkdir()
+    Path("log.csv").write_text("mine\n")
+    line = "echo row >> log.csv; mkdir empty ck; echo 5 > ck/e5; ln -s e5 ck/best"
+    cluster.rota("run", "--stage-in", "app", "--shell", line)
+    assert (lines("log.csv"), lines("log.csv.~1~"), lines("ck/best")) == (["row"], ["mine"], ["5"])
+    assert Path("empty").is_dir()
+
+
+@pytest.mark.parametrize("text", ['f"{job}"', "rf'{job}'", "'{job}'.format(job=job)"])
+def test_the_braces_of_a_python_format_string_are_no_placeholders(cluster, text):
+    program = f"job = 'mine'; print({text}, 'id {{job}}'.count('job'))"
+    assert cluster.rota("run", sys.executable, "-c", program).stdout == "mine 0\n"
+
+
 def test_a_staged_job_that_is_cancelled_sends_what_it_has_made(cluster):
     job = cluster.api.submit("echo half > made; echo written; sleep 600", stage_out="made")
     until(job.logs)

@@ -47,6 +47,36 @@ def test_where_the_path_cannot_be_kept_no_two_jobs_share_the_copys_folder(cluste
     assert [cluster.submit("job").wait().state for _ in "ab"] == ["succeeded"] * 2
 
 
+def test_what_a_script_writes_beside_its_copy_is_kept(cluster):
+    write("job", '#!/usr/bin/perl\nuse FindBin; open F, ">$FindBin::Bin/result"; print F "42";\n')
+    job = cluster.submit("job")
+    assert job.wait().state == "succeeded"
+    (kept,) = Path(f"rota-{job.id}.script").iterdir()
+    assert (kept.name, kept.read_text(), f"rota-{job.id}.script" in job.logs()) == (
+        "result",
+        "42",
+        True,
+    )
+
+
+def test_a_staged_script_can_read_itself_and_is_not_sent_back(cluster):
+    write("data", "")
+    write("top.sh", '#!/bin/sh\nhead -n 1 "$0"\n')
+    job = cluster.submit("--stage-in", "data", "--hold", "top.sh")
+    write("top.sh", "edited")
+    job.release()
+    assert (job.wait().state, job.logs(), lines("top.sh")) == (
+        "succeeded",
+        "#!/bin/sh\n",
+        ["edited"],
+    )
+
+
+def test_a_syntax_error_is_shown_as_python_shows_it(cluster):
+    write("bad.py", "def\n")
+    assert cluster.rota("run", "bad.py", status=1).stdout.startswith('  File "')
+
+
 def test_the_children_of_a_python_script_run_the_copy_too(cluster):
     code = """\
 import inspect, multiprocessing, os

@@ -89,6 +89,27 @@ def test_a_requeue_asks_which_script_is_meant_if_it_has_been_edited(cluster):
     assert "a change to --array" in cluster.rota("requeue", job.id, "--new-script", status=1).stderr
 
 
+def test_the_command_line_still_overrides_a_line_of_the_new_script(cluster):
+    Path("job.sh").write_text("#ROTA --cpus 1 --time 1h\nfalse\n")
+    job = cluster.submit("--cpus", 3, "job.sh")
+    job.wait()
+    Path("job.sh").write_text("#ROTA --cpus 2 --time 2h\ntrue\n")
+    assert "keeps its --cpus" in cluster.rota("requeue", job.id, "--new-script").stderr
+    assert (job.wait().cpus, job.record().time_limit) == (3, 7200)
+
+
+def test_a_requeue_does_not_run_a_snapshot_that_lacks_an_edit_without_a_word(cluster):
+    Path("step.sh").write_text("exit 3")
+    job = cluster.submit("--snapshot", "sh", "step.sh")
+    job.wait()
+    cluster.rota("requeue", job.id)
+    job.wait()
+    Path("step.sh").write_text("true")
+    assert "step.sh; submit a new job" in cluster.rota("requeue", job.id, status=1).stderr
+    cluster.rota("requeue", job.id, "--old-script")
+    assert job.wait().exit_code == 3
+
+
 def test_show_and_why_tell_of_a_warning_and_later_attempts_know_that_they_are(cluster):
     line = (
         "trap 'echo ${ROTA_RESTARTED:-first}; [ $ROTA_RESTARTED ]; exit $?' USR1; sleep 600 & wait"

@@ -161,6 +161,24 @@ def test_only_the_call_that_kills_its_worker_fails(cluster, how):
     assert sorted(map(int, lines("runs"))) == list(range(300))
 
 
+@pytest.mark.parametrize("child_exits", [True, False])
+def test_a_process_that_a_call_forks_hands_in_no_outcomes(cluster, child_exits):
+    def call(number):
+        with open("runs", "a") as runs:
+            print(number, file=runs)
+        if number != 100:
+            return number
+        if pid := os.fork():
+            return number + os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        if child_exits:
+            raise SystemExit(0)
+        return -1
+
+    with cluster.api.executor(1) as pool:
+        assert list(pool.map(call, range(300))) == list(range(300))
+    assert len(lines("runs")) == 300
+
+
 @pytest.mark.parametrize("ending", [SystemExit(0), KeyboardInterrupt()])
 def test_a_function_that_exits_does_not_end_its_caller(cluster, ending):
     def leave():

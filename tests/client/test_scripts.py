@@ -54,6 +54,21 @@ def test_a_script_with_another_schedulers_lines_is_refused_unless_they_are_to_be
     assert submitted(text, ignore_other_directives=True).fields["options"] == {"cpus": 2}
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "#ROTA: --cpus 2",
+        "#rota cpus=2",
+        "# ROTA --cpsu 2",
+        "#SBATCH \u2013a 1-5",
+        "#rota \u2014hold",
+    ],
+)
+def test_a_mistyped_directive_is_refused(line):
+    with pytest.raises(Invalid, match="s:2: "):
+        submitted(f"#!/bin/sh\n{line}\ntrue\n")
+
+
 @pytest.mark.parametrize("prefix", ["#rota", "#Rota", "  #ROTA"])
 def test_the_letter_case_of_a_directive_does_not_matter(prefix):
     assert submitted(f"{prefix} --array 1-3\ntrue\n").fields["options"] == {"array": "1-3"}
@@ -113,7 +128,7 @@ def test_a_script_with_mixed_line_ends_is_the_same_as_a_clean_one(ends):
 
 
 @pytest.mark.parametrize("option", ["memory", "slot_memory", "soft_memory"])
-@pytest.mark.parametrize("amount", [4, 4096, "512K"])
+@pytest.mark.parametrize("amount", [0.5, 4, 4096, "512K"])
 def test_memory_in_which_no_process_can_run_is_refused(option, amount):
     with pytest.raises(Invalid, match="no process can run in"):
         read_keywords({option: amount})

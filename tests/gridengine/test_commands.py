@@ -314,7 +314,7 @@ def test_a_script_with_only_another_schedulers_directives_is_refused(q, line):
     assert "-C '#$'" in refusal
     q("qsub -h -C '#$' other.sh")
     Path("both.sh").write_text(f"#!/bin/sh\n{line}\n#$ -h\ntrue\n")
-    q("qsub both.sh")
+    assert "both.sh:2" in q("qsub both.sh", status=int("ROTA" in line)).stderr
 
 
 def test_no_two_jobs_share_the_folder_of_the_scripts_copy(q):

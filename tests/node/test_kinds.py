@@ -165,6 +165,32 @@ def test_so_has_one_that_is_known_to_go_on_after_it_saves(plain_keeper):
     assert plain_keeper.report(attempt).cause is None
 
 
+SAVE = "echo state > $ROTA_CHECKPOINT_DIR/{}"
+
+
+@pytest.mark.parametrize(
+    ("after_saving", "cause"),
+    [
+        (":", "migrated"),
+        ("sleep 1.5", "migrated"),  # a slow shutdown
+        (f"sleep 1.5; {SAVE.format('optimizer')}", "migrated"),  # a slow save
+        ("sleep 1.5; echo result", None),
+        ("sleep 1.5; touch result", None),
+        (f"sleep 1.5; {SAVE.format('model')}", None),  # its final checkpoint
+    ],
+)
+def test_a_task_that_saves_and_exits_with_0_has_finished_only_if_it_went_on(
+    plain_keeper, after_saving, cause
+):
+    line = f"trap '{SAVE.format('model')}; {after_saving}; exit 0' USR2; " + gated("job")
+    attempt = plain_keeper.start(line, kinds=saved_by(signal="USR2", grace=600))
+    pid_in("job.started")
+    plain_keeper.send(Stop(attempt, migrate=True))
+    report = plain_keeper.report(attempt)
+    assert (report.cause and report.cause.code) == cause
+    assert lines("rota-checkpoint-1/model") == ["state"]
+
+
 def test_another_jobs_checkpoint_is_moved_aside(plain_keeper):
     Path("rota-checkpoint-1").mkdir()
     Path("rota-checkpoint-1/weights").write_text("precious")

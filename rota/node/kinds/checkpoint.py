@@ -3,8 +3,6 @@
 import os
 import shutil
 import signal
-import time
-from contextlib import suppress
 from pathlib import Path
 
 from rota.model import kinds
@@ -14,9 +12,8 @@ from rota.model.units import parse_signal
 from rota.node import listeners
 from rota.node.kinds.kind import Brief, Command, Kind, Setup, Verdict, tell
 from rota.node.kinds.running import Running, spawn, variables
+from rota.node.kinds.save_watch import SaveWatch
 from rota.node.set_aside import move_aside
-
-_LEAVES_WITHIN = 0.5  # seconds after its last write, for a command that exits because it has saved
 
 
 class Checkpoint(Kind):
@@ -24,9 +21,8 @@ class Checkpoint(Kind):
         super().__init__(brief)
         self._name, self._terms = terms.name, terms.environment
         self._running: Running
-        self._saved_before_move: dict[Path, int] | None = None
+        self._move: SaveWatch | None = None
         self._has_outlived_a_save = False
-        self._ended_at = 0.0
         self._keep_mark = Path(brief.scratch, ".rota-keep-checkpoint")  # for the next step
 
     @property
@@ -67,8 +63,8 @@ class Checkpoint(Kind):
             if not running.is_ending.is_set():
                 has_asked = self._save(running, terms.command) or terms.command is not None
 
-        self._saved_before_move = self._saved_files()
-
+        self._move = SaveWatch(Path(os.fsdecode(self._folder)), running.family)
+        running.beside(self._move.follow)
         line = terms.migrate_command or terms.command
         is_saving = self._save(running, line)
         if not is_saving:  # else nothing tells when it has done, but its exit
@@ -90,36 +86,23 @@ class Checkpoint(Kind):
             tell(f"no checkpoint was taken, since no process of the job handles {number.name}")
         return bool(ready)
 
-    def _saved_files(self) -> dict[Path, int]:
-        """The time of the latest change to the checkpoint's folder, and to each file in it."""
-        folder, found = Path(os.fsdecode(self._folder)), {}
-        for path in (folder, *folder.rglob("*")):
-            with suppress(OSError):
-                found[path] = path.lstat().st_ctime_ns
-        return found
-
-    def ended(self, status: int) -> None:
-        self._ended_at = time.time()
-
     def has_finished(self, status: int) -> bool:
         """Whether the command has done all its work, even if it was asked to save and move.
 
-        The status 0 says so, unless the command exits straight after saving, and has not been seen
-        to go on after a save.
+        The status 0 says so, unless the command has saved and done nothing since.
         """
         if status or self._running.is_ending.is_set():
             return False
-        if self._saved_before_move is None or self._has_outlived_a_save:
+        if self._move is None or self._has_outlived_a_save:
             return True
-        if (saved := self._saved_files()) == self._saved_before_move or not saved:
-            return True
-        if self._ended_at - max(saved.values()) / 1e9 < _LEAVES_WITHIN:
+        if self._move.has_only_saved():
             return False
-        self._keep_mark.touch()
-        tell(
-            "it exited with status 0 some time after it had saved, so it counts as finished. "
-            f"If it has not, `rota requeue {self.brief.id}` goes on from its checkpoint"
-        )
+        if self._move.has_saved:
+            self._keep_mark.touch()
+            tell(
+                "it went on after it had saved and exited with status 0, so it has finished. "
+                f"Its checkpoint is kept, and `rota requeue {self.brief.id}` would go on from it"
+            )
         return True
 
     def after(self, status: int, cause: Cause | None) -> None:

@@ -1,6 +1,7 @@
 """Files that are arriving. They gather in a hidden folder, and are moved out once all are whole."""
 
 import errno
+import filecmp
 import os
 import shutil
 import stat
@@ -8,6 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from rota.model.staging import shown, stays_inside
+from rota.node.set_aside import move_aside
 from rota.node.transfer.parcels import Entry, Failed, Piece
 
 PREFIX = b".rota-draft-"
@@ -31,9 +33,17 @@ class Draft:
             file.write(piece.content)
 
     def commit(
-        self, entries: Sequence[Entry], *, sync: bool, replacing: bytes | None = None
+        self,
+        entries: Sequence[Entry],
+        *,
+        sync: bool,
+        replacing: bytes | None = None,
+        keeps_old: bool = False,
     ) -> None:
-        """It can be repeated, also after it was cut short. Folders that exist are added to."""
+        """It can be repeated, also after it was cut short. Folders that exist are added to.
+
+        With `keeps_old`, a file that is there already is moved aside, and not replaced.
+        """
         for entry in entries:
             self._finish(entry, sync)
             if replacing is None:
@@ -43,7 +53,7 @@ class Draft:
             with suppress(FileNotFoundError):
                 os.rename(os.path.join(self._folder, replacing), os.path.join(self._path, b"old"))
         if os.path.isdir(self._files):
-            merge(self._files, self._folder)
+            merge(self._files, self._folder, keeps_old=keeps_old)
         self.discard()
 
     def _place(self, name: bytes) -> bytes:
@@ -102,16 +112,18 @@ class Draft:
                 return
 
 
-def merge(source: bytes, target: bytes) -> None:
+def merge(source: bytes, target: bytes, *, keeps_old: bool = False) -> None:
     """A folder that is new appears at one stroke. Another task may be making it too."""
     for name in os.listdir(source):
         old, new = os.path.join(source, name), os.path.join(target, name)
         if os.path.isdir(new) and not os.path.islink(new):
-            merge(old, new)
+            merge(old, new, keeps_old=keeps_old)
             continue
+        if keeps_old and os.path.isfile(new) and not filecmp.cmp(old, new, shallow=False):
+            move_aside(new)
         try:
             os.rename(old, new)
         except OSError as error:
             if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
                 raise
-            merge(old, new)
+            merge(old, new, keeps_old=keeps_old)

@@ -51,13 +51,22 @@ class Outputs:
         self._homeward |= {} if url else paths
 
     def add_all_that_is_new(self) -> None:
-        """For a task that names no outputs. What its links lead to is not of its making."""
-        paths = {}
+        """For a task that names no outputs. What lies outside its folder is not of its making."""
+        paths, top = {}, os.path.join(os.path.realpath(self._folder), b"")
+        inputs = {entry.name for entry in self._inputs}
         for above, folders, files in os.walk(self._folder):
             folders[:] = [name for name in folders if not _is_by_product(name)]
-            for path in (os.path.join(above, name) for name in files if not is_rotas(name)):
-                if os.path.isfile(path) and not os.path.islink(path):
-                    paths[os.path.relpath(path, self._folder)] = path
+            for each in (name for name in (*files, *folders) if not is_rotas(name)):
+                path = os.path.join(above, each)
+                name = os.path.relpath(path, self._folder)
+                if os.path.islink(path):
+                    is_output = os.path.realpath(path).startswith(top) and os.path.exists(path)
+                elif os.path.isdir(path):  # one with files comes back with them
+                    is_output = name not in inputs and not os.listdir(path)
+                else:
+                    is_output = os.path.isfile(path)
+                if is_output:
+                    paths[name] = path
         self._matches.append(_Match(paths, None, is_literal=True))
         self._homeward |= paths
 

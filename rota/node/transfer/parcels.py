@@ -117,6 +117,7 @@ class Terms(Struct, frozen=True):
     named_by_rota: tuple[bytes, ...] = ()  # the paths of its log, result and checkpoint
     log_folders: tuple[bytes, ...] = ()  # to be made
     is_superseded: bool = False  # a later attempt has started, whose outputs must stand
+    names_outputs: bool = True  # if it does not, nobody has agreed that a file may be replaced
 
 
 def wrap(message: _Message) -> bytes:

@@ -71,7 +71,8 @@ def _obey(terms: Terms, request: parcels.Request) -> Reply:
                 draft.write(seal.open(piece))
         case parcels.Commit():
             replacing = checkpoint if request.is_checkpoint else None
-            draft.commit(request.entries, sync=True, replacing=replacing)
+            keeps_old = not terms.names_outputs and replacing is None
+            draft.commit(request.entries, sync=True, replacing=replacing, keeps_old=keeps_old)
         case parcels.Append():
             for folder in terms.log_folders:
                 os.makedirs(folder, exist_ok=True)
