@@ -48,7 +48,7 @@ class Panorama:
             "tasks": partial(read, panorama.task_counts),
             "names": partial(read, panorama.names),
             "use": partial(read, panorama.use, *period, now),
-            "usage": partial(self._usage, scope, is_down),
+            "usage": partial(self._usage, Scope(since, until), is_down),
             "waits": partial(read, panorama.waits, *period),
             "timeline": partial(read, timeline.timeline, *period, now, request.host),
             "efficiency": partial(self._efficiency, scope, until),

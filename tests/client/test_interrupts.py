@@ -7,7 +7,7 @@ from rota.protocol.connection import Connection
 
 @pytest.fixture
 def interrupt(monkeypatch):
-    """Like Ctrl-C while a request is under way: before it leaves, or before its answer is read."""
+    """Like Ctrl-C while a request is under way: before it leaves, or as its answer arrives."""
 
     def arrange(method, after):
         real, calls = getattr(Connection, method), []
@@ -15,6 +15,8 @@ def interrupt(monkeypatch):
         def interrupted(*arguments):
             calls.append(None)
             if len(calls) == after + 1:
+                if method == "receive":
+                    real(*arguments)  # so the cluster has taken the jobs by now
                 raise KeyboardInterrupt
             return real(*arguments)
 

@@ -26,6 +26,17 @@ def sizes(cluster):
 
 
 @pytest.mark.slow
+def test_the_memory_that_it_was_started_with_bounds_jobs_that_ask_for_none(own_cluster):
+    own_cluster.rota("start", "--cpus", 2, "--memory", "1G")
+    reserving = own_cluster.api.submit("sleep 600", memory="800M")
+    until(lambda: reserving.state == "running")
+    program = "import time; held = b'x' * (600 << 20); time.sleep(20)"
+    greedy = own_cluster.api.submit([sys.executable, "-c", program])
+    assert (greedy.wait().reason, reserving.state) == ("memory_limit", "running")
+    assert "not reserved by other jobs" in own_cluster.rota("why", greedy.id).stdout
+
+
+@pytest.mark.slow
 def test_a_cluster_keeps_its_sizes_until_it_is_told_otherwise(own_cluster):
     own_cluster.rota("start", "--cpus", 37, "--gpus", 1, "--memory", "2G")
     own_cluster.rota("stop")
