@@ -39,12 +39,12 @@ def text(app, selector):
 
 def test_jobs_are_filtered_sorted_opened_held_and_cancelled(cluster):
     running = cluster.api.submit(
-        "printf 'one \\033]0;title\\007two\\n'; sleep 600", name=NAME, cpus=4, project="top"
+        "printf 'one \\033]0;title\\007two\\n'; sleep 600", name=NAME, cpus=4, project="viewed"
     )
-    waiting = cluster.api.submit("true", name="next", project="top")
+    waiting = cluster.api.submit("true", name="next", project="viewed")
 
     async def steps(app, pilot, until):
-        await pilot.press("slash", *"top", "enter")
+        await pilot.press("slash", *"viewed", "enter")
         await until(lambda: [row[3] for row in rows(app)] == ["running", "pending"])
         assert rows(app)[0][1] == "[red]a[/] \\x1b[2J"
         assert "4 of 4 CPUs" in text(app, "#summary")

@@ -65,7 +65,6 @@ def test_only_a_task_that_has_run_before_is_told_that_it_runs_again(scenario):
         return {order.task: order.rerun for order, _ in host.running.values()}
 
     scenario.control("requeue", f"{job}.1")
-    scenario.finish(f"{job}.1", after=100)
     told = reruns()
     scenario.finish(f"{job}.{min(told)}", after=100)
     assert told | reruns() == {1: True, 2: False}
