@@ -90,6 +90,14 @@ def test_outputs_that_nobody_named_replace_no_file(cluster):
     assert Path("empty").is_dir()
 
 
+def test_tasks_that_send_files_of_the_same_names_at_once_lose_none(cluster):
+    Path("app").mkdir()
+    line = "for n in $(seq 50); do echo $ROTA_TASK_ID > result-$n; done"
+    assert cluster.api.submit(line, array="1-4", stage_in="app").wait().state == "succeeded"
+    found = sorted(int(path.read_text()) for path in Path().glob("result-*"))
+    assert found == sorted([1, 2, 3, 4] * 50)
+
+
 @pytest.mark.parametrize("text", ['f"{job}"', "rf'{job}'", "'{job}'.format(job=job)"])
 def test_the_braces_of_a_python_format_string_are_no_placeholders(cluster, text):
     program = f"job = 'mine'; print({text}, 'id {{job}}'.count('job'))"

@@ -1,5 +1,6 @@
 """The porter: a process that reads and writes a job's files for a gateway, as the job's owner."""
 
+import fcntl
 import importlib
 import json
 import os
@@ -69,10 +70,17 @@ def _obey(terms: Terms, request: parcels.Request) -> Reply:
         case parcels.Put():
             for piece in request.pieces:
                 draft.write(seal.open(piece))
+        case parcels.Commit(is_checkpoint=False) if not terms.names_outputs:
+            # Porters take turns, or one could replace the file that another has just put there.
+            lock = os.open(os.path.dirname(terms.kept), os.O_RDONLY)  # the owner's folder
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                draft.commit(request.entries, sync=True, keeps_old=True)
+            finally:
+                os.close(lock)
         case parcels.Commit():
             replacing = checkpoint if request.is_checkpoint else None
-            keeps_old = not terms.names_outputs and replacing is None
-            draft.commit(request.entries, sync=True, replacing=replacing, keeps_old=keeps_old)
+            draft.commit(request.entries, sync=True, replacing=replacing)
         case parcels.Append():
             for folder in terms.log_folders:
                 os.makedirs(folder, exist_ok=True)
