@@ -47,7 +47,7 @@ def test_jobs_are_filtered_sorted_opened_held_and_cancelled(cluster):
         await pilot.press("slash", *"viewed", "enter")
         await until(lambda: [row[3] for row in rows(app)] == ["running", "pending"])
         assert rows(app)[0][1] == "[red]a[/] \\x1b[2J"
-        assert "4 of 4 CPUs" in text(app, "#summary")
+        await until(lambda: "4 of 4 CPUs" in text(app, "#summary"))  # it is cached for a second
 
         await pilot.press("home", "up", "enter")
         await until(lambda: "one \\x1b]0;title\\x07two" in text(app, "#log"))
