@@ -19,8 +19,7 @@ _MOST_FROM_KERNEL = 1024  # bytes; Python's getsockopt takes no more
 
 
 def identify(connection: socket.socket, charter: Charter) -> Caller:
-    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-    _, uid, gid = struct.unpack("iII", credentials)
+    _, uid, gid = _credentials(connection)
     name = user_name(uid)
     if uid == os.getuid():
         groups = _groups(connection, name, gid)
@@ -34,15 +33,18 @@ def identify(connection: socket.socket, charter: Charter) -> Caller:
 
 def task_of(connection: socket.socket) -> int | None:
     """If the caller is a process of a task, the pid of that task's shepherd."""
-    pid, _, _ = struct.unpack(
-        "iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-    )
+    pid, _, _ = _credentials(connection)
     process = processes.find(pid)
     while process is not None and process.parent > 1:
         if is_shepherd(process.parent):
             return process.parent
         process = processes.find(process.parent)
     return None
+
+
+def _credentials(connection: socket.socket) -> tuple[int, ...]:
+    """The caller's pid, uid and gid."""
+    return struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
 
 
 def caller_named(user: str, charter: Charter) -> Caller:

@@ -50,9 +50,7 @@ class Script:
             content = recoded
 
         text = content
-        if (
-            b"\0" in content
-        ):  # it carries binary data, so only its first line tells how it was saved
+        if b"\0" in content:  # it has binary data, so only its first line tells how it was saved
             before_data = content[: content.rfind(b"\n", 0, content.find(b"\0")) + 1]
             text = before_data if content.partition(b"\n")[0].endswith(b"\r") else b""
         cleaned = re.sub(rb"(?<!\r)\r+\n" if b"\n" in text else rb"\r", b"\n", text)

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 Axes = Sequence[tuple[str, Sequence[bytes]]]
 
-_SHELLS = (b"sh", b"bash", b"dash", b"ksh", b"zsh")
+SHELLS = (b"sh", b"bash", b"dash", b"ksh", b"zsh")
 _PLACEHOLDER = re.compile(rb"\{(\w+)\}")
 # The braces in a format string of Python's, as after `python -c`, are that program's own.
 _FORMAT_STRING = rb"""(?<![\w'"./-])[rR]?[fF][rR]?\\?(?P<quote>['"]).*?(?P=quote)"""
@@ -76,7 +76,7 @@ def command_for(words: Sequence[bytes], values: Mapping[str, bytes]) -> list[byt
 
 def line_among(words: Sequence[bytes]) -> int | None:
     """The place of the line that a shell is given: its first operand, if it has the option c."""
-    for shell in (at for at, word in enumerate(words) if os.path.basename(word) in _SHELLS):
+    for shell in (at for at, word in enumerate(words) if os.path.basename(word) in SHELLS):
         at, has_line = shell + 1, False
         while at < len(words) and words[at].startswith((b"-", b"+")):
             is_long = words[at].startswith(b"--")

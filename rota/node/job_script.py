@@ -8,9 +8,10 @@ import os
 import re
 from typing import NamedTuple
 
+from rota.model.sweeps import SHELLS
+
 _FOLDER = ".rota-script"
 _PYTHON = re.compile(rb"python(3[\d.]*t?)?|pypy3?")
-_SHELLS = (b"sh", b"dash", b"bash", b"ksh", b"zsh")
 _ASKS_WHICH_FILE_IS_READ = re.compile(rb"BASH_SOURCE|\(%\):-%[xN]|\.sh\.file")
 _DEEPEST_FOLDER = 24
 
@@ -76,7 +77,7 @@ def invoke(
     name = f"{_FOLDER}/{os.fsdecode(os.path.basename(original))}"
     copy, program = os.fsencode(f"{scratch}/{name}"), _program(interpreter)
     # A script with a binary payload reads itself, so it needs the path of the copy.
-    is_known = _PYTHON.fullmatch(program) or program in _SHELLS
+    is_known = _PYTHON.fullmatch(program) or program in SHELLS
     if not keeps_path or not is_known or b"\0" in content:
         return Invocation([*interpreter, copy], copy, {name: content}, shows_copy=True)
 

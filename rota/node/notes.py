@@ -124,7 +124,6 @@ STATUS_ROOM = 8192  # a status file has this size from the start, so that a full
 ENDING, MIGRATE = signal.SIGRTMIN + 1, signal.SIGRTMIN + 2
 VERDICT = 3  # the descriptor on which it may give a reason: a code, a space and a message
 
-# A shell line that ends its stderr with the line in $0. It starts a new line first, if need be.
 # $0 is the copy of a script, and $1 a folder to make for what the task has written beside that.
 KEEP_BESIDE_COPY = """
 PATH=$(command -p getconf PATH) number=1
@@ -133,6 +132,7 @@ while [ -e "$1.~$number~" ]; do number=$((number + 1)); done
 cp -R "${0%/*}" "$1" && rm "$1/${0##*/}" &&
     printf 'rota: what the job wrote beside its script is kept in %s\\n' "$1" >&2
 """
+# A shell line that ends its stderr with the line in $0. It starts a new line first, if need be.
 LAST_LINE = """
 [ -f /dev/stderr ] && [ -n "$(command -p tail -c 1 /dev/stderr)" ] && echo >&2
 printf 'rota: %s\\n' "$0" >&2

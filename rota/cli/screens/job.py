@@ -47,7 +47,7 @@ class JobScreen(Screen[None]):
     def _look(self) -> None:
         try:
             record = self.job.record()
-            texts = {"why": explanation(self.job.explain()), "details": _details(record)}
+            texts = {"why": explanation(self.job.explain()), "details": job_description(record)}
             texts["log"] = self._tasks(record) if "tasks" in record else self._logs(record)
         except Refused as refusal:
             texts = dict.fromkeys(_PARTS, "") | {"why": printable(str(refusal))}
@@ -92,16 +92,6 @@ class JobScreen(Screen[None]):
         for name, text in texts.items():
             for part in self.query(f"#{name}").results(Static):  # none, once the screen has gone
                 part.update(Text.from_ansi(text))
-
-
-def _details(record: Record) -> str:
-    """The cluster sends the processes of only so many of an array's tasks."""
-    text, shown = job_description(record), len({family["id"] for family in record.families})
-    running = record.tasks["running"] + record.tasks["suspended"] if "tasks" in record else 0
-    if 0 < shown < running:
-        text += f"\n\nThese are the processes of {shown} of {running:,} tasks. "
-        text += "To see another's, filter the jobs by its id."
-    return text
 
 
 class Confirmation(ModalScreen[bool]):

@@ -22,7 +22,6 @@ def prepare(address: str, share: dict[str, Any], variables: dict[str, str]) -> d
     """Wait for the other nodes, and set the runtime environment up. Says how to run the command."""
     variables = variables | {"RAY_ADDRESS": address}
     variables[SHARE] = json.dumps(share | {"address": address, "job": variables["ROTA_JOB_ID"]})
-    variables.setdefault("PYTHONUNBUFFERED", "1")
     path = variables.get("ROTA_FILE_RUNTIME_ENV")
     runtime_env = unpacked(json.loads(Path(path).read_text()), share["scratch"]) if path else {}
     cwd, python = os.getcwd(), None
