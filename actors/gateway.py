@@ -10,22 +10,35 @@ from collections.abc import Callable
 from contextlib import closing, nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
-from rota.actors import directory, janitor
-from rota.actors.callers import identify, task_of
-from rota.actors.carriage import Carriage
-from rota.actors.charter import Charter
-from rota.actors.desk import Desk
-from rota.actors.discretion import Discretion
-from rota.actors.idleness import Activity, Idleness
-from rota.actors.library import Library
-from rota.actors.line import Line, framed
-from rota.actors.peers import Peers
-from rota.actors.porters import Porters
-from rota.actors.rations import Rations
-from rota.actors.relay import Relay
-from rota.actors.vital import in_background
+from rota.actors import registry
+from rota.actors.calls import Peers
+from rota.api import log_cleanup
+from rota.api.channel_relay import Relay
+from rota.api.connection import Line, framed
+from rota.api.dispatch import Desk
+from rota.api.identity import identify, task_of
+from rota.api.idle_shutdown import Activity, Idleness
+from rota.api.queries.store_reader import Library
+from rota.api.rate_limits import Rations
+from rota.api.staging.forwarding import Carriage
+from rota.api.staging.worker_pool import Porters
+from rota.api.visibility import Discretion
 from rota.capacity.nodes import this_node
-from rota.config.requests import (
+from rota.engine.background_tasks import in_background
+from rota.model.cluster.usage import Family
+from rota.model.errors import Refused, RotaError
+from rota.model.users import Caller
+from rota.node import processes
+from rota.node.keeper import query_server
+from rota.node.spool import Spool
+from rota.node.staging.protocol import Terms
+from rota.node.tasks.output_reader import Reader
+from rota.node.user_identity import UnknownUser, identity_of
+from rota.protocol import framing
+from rota.protocol.cluster_folder import this_host
+from rota.protocol.deployment import Charter
+from rota.protocol.output_excerpt import Excerpt
+from rota.protocol.requests import (
     CallRequest,
     CarryRequest,
     DeliverRequest,
@@ -33,22 +46,11 @@ from rota.config.requests import (
     OutputRequest,
     read_request,
 )
-from rota.model.errors import Refused, RotaError
-from rota.model.people import Caller
-from rota.model.usage import Family
-from rota.node import enquiries, processes
-from rota.node.identity import UnknownUser, identity_of
-from rota.node.reading import Reader
-from rota.node.spool import Spool
-from rota.node.transfer.parcels import Terms
-from rota.protocol import frames
-from rota.protocol.excerpt import Excerpt
-from rota.protocol.home import this_host
-from rota.store import summary
-from rota.store.web import view_key
+from rota.store.http_state import view_key
+from rota.store.queries import totals
 
 if TYPE_CHECKING:
-    from rota.actors.web.server import WebServer
+    from rota.api.http.server import WebServer
 
 _RELAY_PATIENCE = 120.0
 
@@ -66,7 +68,7 @@ class Gateway:
             self._spool.open_to_others()
         if charter.runs_as_submitters:
             home.publish()
-        directory.start_log(self._spool.home, f"gateway-{host}")
+        registry.start_log(self._spool.home, f"gateway-{host}")
         self._peers = Peers()
         self._rations = Rations()
         self._library = Library(self._spool.home.store, host, charter.head, self._peers)
@@ -80,7 +82,7 @@ class Gateway:
         self._web: WebServer | None = None
         self._is_ready = asyncio.Event()
         in_background(self._serve())
-        in_background(janitor.watch(self._spool, self._library))
+        in_background(log_cleanup.watch(self._spool, self._library))
 
     def __repr__(self) -> str:
         return f"rota gateway {self._spool.host}"
@@ -101,7 +103,7 @@ class Gateway:
         await self._is_ready.wait()
         assert self._web is not None
         self._idleness.reconfigured.set()
-        await self._web.arrange((await self._library.read(summary.settings)).web)
+        await self._web.arrange((await self._library.read(totals.settings)).web)
         return self._web.problems
 
     async def token(self, user: str, revoke: bool) -> dict[str, object]:
@@ -131,11 +133,11 @@ class Gateway:
         except RotaError as error:
             return error
 
-    async def ask_keeper(self, question: enquiries.Question) -> list[Family] | RotaError:
+    async def ask_keeper(self, question: query_server.Question) -> list[Family] | RotaError:
         try:
-            if isinstance(question, enquiries.Charge) and _is_of_our_ray(question.pid):
+            if isinstance(question, query_server.Charge) and _is_of_our_ray(question.pid):
                 raise Refused(f"process {question.pid} belongs to rota")
-            return await enquiries.ask(self._spool, question)
+            return await query_server.ask(self._spool, question)
         except RotaError as error:
             return error
 
@@ -156,13 +158,13 @@ class Gateway:
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (descriptors, descriptors))
         if self._spool.host == self._charter.head:
-            from rota.actors.web.server import WebServer  # the other gateways do without aiohttp
+            from rota.api.http.server import WebServer  # the other gateways do without aiohttp
 
             self._web = WebServer(
                 self._charter, self._desk, self._library, self._peers, self._activity, self._rations
             )
             await self._web.metrics.start()
-            await self._web.arrange((await self._library.read(summary.settings)).web)
+            await self._web.arrange((await self._library.read(totals.settings)).web)
             in_background(self._web.sendings.watch())
             in_background(self._idleness.watch())
             in_background(self._web.show_on_ray_dashboard())
@@ -184,7 +186,7 @@ class Gateway:
                 with self._rations.connection(caller.user, task_of(connection)), closing(line):
                     await self._converse(line, caller)
             except RotaError as error:  # the connection itself is at fault
-                writer.write(framed(frames.failure(error)))
+                writer.write(framed(framing.failure(error)))
 
     async def _converse(self, line: Line, caller: Caller) -> None:
         while True:
@@ -202,10 +204,10 @@ class Gateway:
     ) -> None:
         send = line.send
         try:
-            if (version := message.pop("version", None)) != frames.VERSION:
+            if (version := message.pop("version", None)) != framing.VERSION:
                 raise Refused(
                     f"this client speaks version {version!r:.20} of the protocol and the cluster "
-                    f"{frames.VERSION}; use the rota that the cluster runs, or restart the cluster"
+                    f"{framing.VERSION}; use the rota that the cluster runs, or restart the cluster"
                 )
             request = await line.read(read_request, message)
             charter, discretion = self._charter, Discretion(caller, self._peers)
@@ -229,18 +231,18 @@ class Gateway:
             else:
                 send({"result": await self._desk.answer(request, payload, caller, discretion)})
         except RotaError as error:
-            send(frames.failure(error))
+            send(framing.failure(error))
         except (asyncio.IncompleteReadError, ConnectionError):
             raise
         except Exception as error:
             log.exception("a %s request failed", message.get("op"))
             logs = self._spool.home.logs
-            send(frames.failure(RotaError(f"the gateway failed with {error!r}; see {logs}")))
+            send(framing.failure(RotaError(f"the gateway failed with {error!r}; see {logs}")))
 
     async def _call(self, request: CallRequest, payload: bytes, user: str) -> bytes:
         if request.host == self._spool.host:
             return await self._relay.call(user, request.channel, payload)
-        gateway = directory.gateway_name(request.host)
+        gateway = registry.gateway_name(request.host)
         reply: bytes = await self._peers.call(
             gateway, "relay", user, request.channel, payload, patience=_RELAY_PATIENCE
         )

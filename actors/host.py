@@ -9,18 +9,20 @@ from contextlib import suppress
 
 from msgspec import Struct, msgpack
 
-from rota.actors import directory
-from rota.actors.charter import Charter
+from rota.actors import registry
 from rota.capacity.nodes import Node, gpu_devices
-from rota.model.capabilities import Capabilities
+from rota.model.cluster.capabilities import Capabilities
+from rota.model.cluster.hosts import HostInfo
 from rota.model.errors import Refused, Unreachable
-from rota.model.hosts import HostInfo
-from rota.model.orders import RenewLeases
-from rota.model.reports import Inventory, Probed
-from rota.node import capabilities, daemon, enquiries, lease, wire
-from rota.node.gpus import Nvml
-from rota.node.notes import take_frames
+from rota.model.messages.host_orders import RenewLeases
+from rota.model.messages.host_reports import Inventory, Probed
+from rota.node import capabilities
+from rota.node.keeper import daemon, framing, query_server
+from rota.node.shepherd import host_lease
+from rota.node.shepherd.protocol import take_frames
 from rota.node.spool import Spool
+from rota.node.usage.gpus import Nvml
+from rota.protocol.deployment import Charter
 
 HEARTBEAT = 20.0
 _KEEPER_TIMEOUT = 20.0
@@ -40,7 +42,7 @@ class Host:
         self._spool = Spool(charter.home_of(name), name)
         with suppress(Refused, OSError):  # each `open` tries again, and says why not
             self._spool.prepare()
-        directory.start_log(self._spool.home, f"host-{name}")
+        registry.start_log(self._spool.home, f"host-{name}")
         self._node, self._is_elastic = node, is_elastic
         self._opening = asyncio.Lock()
         self._session = ""
@@ -98,13 +100,13 @@ class Host:
             return Session(self._session, info, inventory, os.getpid())
 
     async def read_clock(self) -> float:
-        return lease.now()
+        return host_lease.now()
 
     async def renew_leases(self, session: str, contact: float) -> bool:
         """False if the session is over."""
         if session != self._session or self._writer is None or self._writer.is_closing():
             return False
-        self._writer.write(wire.frame([RenewLeases(contact)]))
+        self._writer.write(framing.frame([RenewLeases(contact)]))
         return True
 
     async def deliver(self, session: str, number: int, orders: bytes) -> bool:
@@ -144,7 +146,7 @@ class Host:
         """If it does not, the next session replaces it."""
         daemon.thaw(self._spool)
         try:
-            await enquiries.ask(self._spool, enquiries.Inspect([]))
+            await query_server.ask(self._spool, query_server.Inspect([]))
         except Unreachable:
             return False
         return True

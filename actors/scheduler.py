@@ -10,17 +10,23 @@ from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
-from rota.actors import directory, mail, retention
-from rota.actors.charter import Charter
-from rota.actors.directory import NoAnswer
-from rota.actors.engine import Engine
-from rota.actors.fleet import Fleet
-from rota.actors.steward import Steward
-from rota.actors.vital import in_background
-from rota.model.attempts import Running
+from rota.actors import registry
+from rota.actors.node_actors import Fleet
+from rota.actors.registry import NoAnswer
+from rota.capacity.lease_controller import Steward
+from rota.engine import history_retention, mail_sender
+from rota.engine.background_tasks import in_background
+from rota.engine.commit_loop import Engine
+from rota.model.cluster.usage import Usage
 from rota.model.errors import Invalid, Refused, RotaError
-from rota.model.events import Answer, Close, Command, Submit
-from rota.model.explanations import (
+from rota.model.jobs.attempts import Running
+from rota.model.jobs.job import Cause, JobSpec, Target
+from rota.model.messages.events import Answer, Close, Command, Submit
+from rota.model.priority import Breakdown, ShareRow
+from rota.model.settings.site import Settings
+from rota.model.units import Seconds
+from rota.model.users import Caller
+from rota.model.views.explanations import (
     AmountView,
     CycleStats,
     InstanceView,
@@ -28,20 +34,15 @@ from rota.model.explanations import (
     ReservationView,
     Why,
 )
-from rota.model.jobs import Cause, JobSpec, Target
-from rota.model.people import Caller
-from rota.model.priority import Breakdown, ShareRow
-from rota.model.settings import Settings
-from rota.model.units import Seconds
-from rota.model.usage import Usage
-from rota.model.views import Glance, Overview, Waiter
-from rota.policies import access
-from rota.protocol.home import Home
-from rota.state import glance, overview, vocabulary
-from rota.store import soundness
-from rota.store.events import GAP
-from rota.store.faults import Damaged, FaultNote, StoreError, WriteFailed
-from rota.store.reserve import Reserve
+from rota.model.views.listings import Glance, Overview, Waiter
+from rota.policies.limits import access_lists
+from rota.protocol.cluster_folder import Home
+from rota.protocol.deployment import Charter
+from rota.state.explain import listings, site_info, summary
+from rota.store.errors import Damaged, FaultNote, StoreError, WriteFailed
+from rota.store.event_log import GAP
+from rota.store.maintenance import integrity_check
+from rota.store.maintenance.reserved_space import Reserve
 from rota.store.writer import Store
 
 _STANDING_EVERY: Seconds = 1.0
@@ -57,7 +58,7 @@ log = logging.getLogger(__name__)
 class Scheduler:
     def __init__(self, charter: Charter, closed: bool) -> None:
         self._charter, self._home = charter, Home(charter.home)
-        directory.start_log(self._home, "scheduler")
+        registry.start_log(self._home, "scheduler")
         self._standings = count(1)
         self._fleet = Fleet(charter)
         self._engine = self._open_store()
@@ -66,8 +67,8 @@ class Scheduler:
             self._engine.state.command(Close(), self._engine.now())
         in_background(self._follow_usage())
         in_background(self._live_on_ray())
-        in_background(mail.send_stored(self._engine))
-        in_background(retention.follow(self._engine, self._home))
+        in_background(mail_sender.send_stored(self._engine))
+        in_background(history_retention.follow(self._engine, self._home))
         log.info("the scheduler has started")
 
     def _open_store(self) -> Engine:
@@ -77,7 +78,7 @@ class Scheduler:
         while True:
             try:
                 if note.read() is not None:  # the damage may be where loading does not look
-                    soundness.check(path, with_history=False)
+                    integrity_check.check(path, with_history=False)
                 with ExitStack() as on_failure:
                     store = on_failure.enter_context(closing(Store(path, Reserve(path))))
                     engine = Engine(
@@ -126,8 +127,8 @@ class Scheduler:
     async def rights(self, caller: Caller) -> tuple[bool, bool]:
         """Whether they are an operator, and whether they are trusted."""
         settings = self._engine.state.settings
-        is_trusted = access.is_among(caller, settings.access.trusted_users, settings)
-        return access.is_operator(caller, settings), is_trusted
+        is_trusted = access_lists.is_among(caller, settings.access.trusted_users, settings)
+        return access_lists.is_operator(caller, settings), is_trusted
 
     async def confirm(self, attempts: list[int], timeout: Seconds) -> list[str]:
         return await self._engine.confirm(attempts, timeout)
@@ -159,22 +160,22 @@ class Scheduler:
 
     async def queues(self) -> tuple[Settings, list[InstanceView]]:
         state = self._engine.state
-        return state.settings, self._engine.ask(overview.instances, state.tables)
+        return state.settings, self._engine.ask(listings.instances, state.tables)
 
     async def resources(self) -> list[AmountView]:
-        return overview.amounts(self._engine.state.tables)
+        return listings.amounts(self._engine.state.tables)
 
     async def quotas(self) -> list[QuotaView]:
-        return overview.quotas(self._engine.state.tables)
+        return listings.quotas(self._engine.state.tables)
 
     async def reservations(self) -> list[ReservationView]:
-        return self._engine.ask(overview.reservations, self._engine.state.tables)
+        return self._engine.ask(listings.reservations, self._engine.state.tables)
 
     async def vocabulary(self) -> dict[str, Any]:
-        return vocabulary.vocabulary(self._engine.state.tables)
+        return site_info.vocabulary(self._engine.state.tables)
 
     async def suitable(self, specs: list[JobSpec]) -> list[str]:
-        return vocabulary.suitable(self._engine.state.tables, specs)
+        return site_info.suitable(self._engine.state.tables, specs)
 
     async def standings(
         self, ranked: list[int] | None, sampled: list[int], awaited: list[int]
@@ -182,7 +183,7 @@ class Scheduler:
         """Priorities, the samples of running tasks, and who waits for each of some jobs."""
         state, priorities = self._engine.state, []
         if ranked is not None:
-            priorities = self._engine.ask(partial(vocabulary.priorities, state.tables), ranked)
+            priorities = self._engine.ask(partial(site_info.priorities, state.tables), ranked)
         waiting = [sorted(state.tables.gates.dependants.get(job, ())) for job in awaited]
         return priorities, state.running(sampled), waiting
 
@@ -200,9 +201,9 @@ class Scheduler:
     async def glance(self) -> Glance:
         engine, tables = self._engine, self._engine.state.tables
         return Glance(
-            hosts=glance.hosts(tables),
-            queues=engine.ask(glance.queues, tables),
-            reservations=engine.ask(overview.reservations, tables),
+            hosts=summary.hosts(tables),
+            queues=engine.ask(summary.queues, tables),
+            reservations=engine.ask(listings.reservations, tables),
             shares=engine.state.shares(),
             problems=self._problems(),
             totals=engine.totals,
@@ -256,10 +257,10 @@ class Scheduler:
         stewarding.cancel()
         await self._fleet.disband()
         await self._steward.end()
-        await asyncio.to_thread(directory.remove, directory.SHARE_TREE)
+        await asyncio.to_thread(registry.remove, registry.SHARE_TREE)
         self._engine.store.close()
         Path(self._home.ray_facts).unlink(missing_ok=True)
-        await asyncio.to_thread(directory.remove, directory.SCHEDULER)
+        await asyncio.to_thread(registry.remove, registry.SCHEDULER)
 
     async def _follow_usage(self) -> None:
         """Decay alone changes nobody's place, so an idle cluster has no need to ask."""
@@ -276,11 +277,11 @@ class Scheduler:
     async def _ask_share_tree(self, timeout: Seconds) -> bool:
         state = self._engine.state
         try:
-            share_tree = await asyncio.to_thread(directory.find, directory.SHARE_TREE)
+            share_tree = await asyncio.to_thread(registry.find, registry.SHARE_TREE)
             call = share_tree.standing.remote(
                 next(self._standings), state.settings.shares, state.charged_samples()
             )
-            self._engine.learn(await directory.answer(call, timeout))
+            self._engine.learn(await registry.answer(call, timeout))
         except NoAnswer as failure:
             log.warning("the share tree does not answer: %s", failure)
             return False

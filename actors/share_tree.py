@@ -2,17 +2,18 @@
 
 import os
 
-from rota.actors import clock, directory
-from rota.model.events import Standing
-from rota.model.ordering import ShareSettings
-from rota.model.usage import Usage
-from rota.protocol.home import Home
-from rota.store.ledger import UsageLedger
+from rota.actors import registry
+from rota.engine import clock
+from rota.model.cluster.usage import Usage
+from rota.model.messages.events import Standing
+from rota.model.settings.ordering import ShareSettings
+from rota.protocol.cluster_folder import Home
+from rota.store.usage_ledger import UsageLedger
 
 
 class ShareTree:
     def __init__(self, home: str) -> None:
-        directory.start_log(Home(home), "share-tree")
+        registry.start_log(Home(home), "share-tree")
         self._ledger = UsageLedger(Home(home).store)
 
     def __repr__(self) -> str:

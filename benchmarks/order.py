@@ -9,9 +9,9 @@ from pathlib import Path
 from statistics import mean
 
 from benchmarks.rig import Figure
-from rota.model.events import Submit
-from rota.model.jobs import JobSpec, Request
-from rota.model.people import Caller
+from rota.model.jobs.job import JobSpec, Request
+from rota.model.messages.events import Submit
+from rota.model.users import Caller
 from tests.support.scenario import Scenario
 
 USERS = 1000

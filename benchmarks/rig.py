@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import rota
-from rota.client import lifecycle
-from rota.config.site import read_settings
-from rota.launch.plan import Plan
-from rota.protocol.home import Home
+from rota.client.admin import start_stop
+from rota.config.site_file import read_settings
+from rota.launch.start_options import Plan
+from rota.protocol.cluster_folder import Home
 
 
 class Figure(NamedTuple):
@@ -33,11 +33,11 @@ def throw_away_cluster(slots: int, config: str = "") -> Iterator[rota.Cluster]:
     """The current folder is an empty one meanwhile."""
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         home = Home(Path(folder, "cluster"))
-        lifecycle.start(home, read_settings(config.encode(), "config"), Plan("local", cpus=slots))
+        start_stop.start(home, read_settings(config.encode(), "config"), Plan("local", cpus=slots))
         try:
             yield rota.connect(home.path)
         finally:
-            lifecycle.stop(home, kill=True)
+            start_stop.stop(home, kill=True)
 
 
 def new_script(line: str) -> Path:

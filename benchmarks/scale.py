@@ -15,15 +15,15 @@ import psutil
 
 from benchmarks.array import xargs_rate
 from benchmarks.rig import Figure
-from rota.model.changes import Snapshot
-from rota.model.events import Standing, Submit
-from rota.model.hosts import HostInfo
-from rota.model.jobs import JobSpec, Request, Resources
-from rota.model.launch import digest
-from rota.model.people import Caller
-from rota.model.queues import BackfillSettings
-from rota.model.settings import Settings
-from rota.simulator.machine import Machine
+from rota.model.cluster.hosts import HostInfo
+from rota.model.jobs.job import JobSpec, Request, Resources
+from rota.model.jobs.launch import digest
+from rota.model.messages.events import Standing, Submit
+from rota.model.messages.store_changes import Snapshot
+from rota.model.settings.queues import BackfillSettings
+from rota.model.settings.site import Settings
+from rota.model.users import Caller
+from rota.simulator.simulated_cluster import Machine
 from rota.store import schema
 from rota.store.writer import Store
 

@@ -15,7 +15,7 @@ import psutil
 import rota
 from benchmarks.array import LINE, rate_by_marks, xargs_rate
 from benchmarks.rig import Figure, new_script, throw_away_cluster
-from rota.protocol.home import Home, this_host
+from rota.protocol.cluster_folder import Home, this_host
 
 TASKS = 500_000
 TASKS_FOR_EACH_SEPARATE_JOB = 20

@@ -14,13 +14,13 @@ import pytest
 from pydantic import BaseModel
 
 import rota
-from rota.actors.web.ray_jobs import RayJobs
-from rota.actors.web.site import Site
-from rota.cli.completing import _actions_of
+from rota.api.http.pages import Site
+from rota.api.http.ray_jobs.routes import RayJobs
+from rota.cli.commands.completion import _actions_of
 from rota.cli.main import COMMANDS
-from rota.client.options import OPTIONS
-from rota.config import site
-from rota.gridengine.synopses import SYNOPSES
+from rota.config import site_file
+from rota.dialects.gridengine.output.help_text import SYNOPSES
+from rota.protocol.options.table import OPTIONS
 
 LISTED = Path(__file__).with_name("interface.txt")
 
@@ -78,7 +78,7 @@ def commands():
         yield from (f"{command} {flag}" for flag in re.findall(r"(?<=[\[|])-[\w@]+", synopsis))
 
 
-def keys(kind=site.Site, path="", above=()):
+def keys(kind=site_file.Site, path="", above=()):
     if inspect.isclass(kind) and issubclass(kind, BaseModel) and kind not in above:
         for name, field in kind.model_fields.items():
             yield (key := f"{path}.{field.alias or name}".lstrip("."))

@@ -12,32 +12,35 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from rota.actors.line import framed, message_in
-from rota.client import runtime_env
-from rota.client.gridengine import syntax, values
-from rota.client.gridengine.translation import Translation, identify
-from rota.client.options import OPTIONS, flag
-from rota.client.periods import past
-from rota.client.scripts import Script
-from rota.client.sweeps import read_axes
-from rota.config.origin import check_origin
-from rota.config.ray_jobs import RaySubmission
-from rota.config.site import present, read_settings
-from rota.gridengine.importing.dumps import Cell
-from rota.gridengine.importing.site import carry_over
-from rota.model import calendars, decoding, patterns, staging, sweeps, units
+from rota.api.connection import framed, message_in
+from rota.api.http.ray_jobs.submission import RaySubmission
+from rota.client.submit import runtime_env
+from rota.client.submit.scripts import Script
+from rota.client.submit.sweeps import read_axes
+from rota.client.time_filters import past
+from rota.config.site_file import present, read_settings
+from rota.dialects.gridengine.hooks.stored_options import check_origin
+from rota.dialects.gridengine.importer.convert import carry_over
+from rota.dialects.gridengine.importer.qconf_parser import Cell
+from rota.dialects.gridengine.options import parser, values
+from rota.dialects.gridengine.options.translation import Translation, identify
+from rota.model import units, wildcards
+from rota.model.cluster.resources import Resource
 from rota.model.errors import RotaError
-from rota.model.formula import Formula
-from rota.model.ids import TaskIds, format_id, parse_id
-from rota.model.queues import CalendarSettings
-from rota.model.resources import Resource
-from rota.protocol import frames
-from rota.simulator.logs import read_log
-from rota.state.vocabulary import vocabulary
-from tests.support.rubbish import SITE
+from rota.model.files import staged_paths, text_encoding
+from rota.model.jobs import sweeps
+from rota.model.jobs.ids import TaskIds, format_id, parse_id
+from rota.model.settings import calendars
+from rota.model.settings.load_formula import Formula
+from rota.model.settings.queues import CalendarSettings
+from rota.protocol import framing
+from rota.protocol.options.table import OPTIONS, flag
+from rota.simulator.trace_files import read_log
+from rota.state.explain.site_info import vocabulary
+from tests.support.bad_input import SITE
 from tests.support.scenario import Scenario
 
-SAMPLES = Path(__file__).parent / "gridengine" / "samples"
+SAMPLES = Path(__file__).parent / "dialects" / "gridengine" / "samples"
 EXAMPLES = 25
 quick = settings(max_examples=EXAMPLES, suppress_health_check=list(HealthCheck))
 
@@ -113,7 +116,7 @@ PARSERS = {
     ),
     "zone": (calendars.parse_zone, near("Europe/Berlin")),
     "formula": (read_formula, near("min(cpu, 2) * -np_load_avg + 1.5 / 100")),
-    "pattern": (lambda text: patterns.matches(text, "node1"), near("!(a*|node[0-9])&b?")),
+    "pattern": (lambda text: wildcards.matches(text, "node1"), near("!(a*|node[0-9])&b?")),
     "amount": (lambda text: finite(Resource("number").parse(text)), near("1.5")),
     "sweep": (read_axes, near('lr=0.1,"a,b"')),
     "sweep line": (
@@ -121,10 +124,10 @@ PARSERS = {
         near("echo '{x}' \"$(a {x})\" $(({x})) # `{x}`"),
     ),
     "stage in": (
-        lambda text: staging.read_input(os.fsencode(text)),
+        lambda text: staged_paths.read_input(os.fsencode(text)),
         near("a/b", "n=https://u:p@host:80/a%20b?q"),
     ),
-    "stage out": (lambda text: staging.read_output(os.fsencode(text)), near("a/*=s3://[::1]/c")),
+    "stage out": (lambda text: staged_paths.read_output(os.fsencode(text)), near("a/*=s3://[::1]/c")),
     "directives": (
         lambda text: Script("s", os.fsencode(text)),
         near("#!/bin/sh -e\n#ROTA --name 'a b' --time=1h --hold # why\n#ROTA --sweep a=1,2\n"),
@@ -186,8 +189,8 @@ def site(tmp_path_factory):
 )
 def test_qsubs_options_give_a_job_or_a_complaint(site, line):
     with suppress(RotaError):
-        reader = syntax.Reader()
-        reader.lines(syntax.directives(os.fsencode(f"#$ {line}")), "s")
+        reader = parser.Reader()
+        reader.lines(parser.directives(os.fsencode(f"#$ {line}")), "s")
         identify(reader.given, "job", "/")
         translation = Translation(reader.given, site, None)
         translation.output("o", "/")
@@ -205,7 +208,7 @@ def test_a_damaged_qconf_dump_gives_settings_or_a_message(data):
     with suppress(RotaError):
         cell = Cell()
         for source, text in (
-            DUMPS | {name: decoding.decode(damaged, name, decoding.LATIN_1)}
+            DUMPS | {name: text_encoding.decode(damaged, name, text_encoding.LATIN_1)}
         ).items():
             cell.read(text, source)
         assert carry_over(cell).yaml.encode()
@@ -241,9 +244,9 @@ def test_quoted_values_of_a_sweep_read_back(texts):
 @quick
 @given(st.dictionaries(ANY_TEXT, ANY_TEXT | st.integers(-(2**63), 2**63)), st.binary())
 def test_a_frame_reads_back(message, payload):
-    for frame in (framed(message, payload), frames.frame(frames.encode(message), payload)):
-        size, _ = frames.HEADER.unpack_from(frame)
-        rest = frame[frames.HEADER.size :]
+    for frame in (framed(message, payload), framing.frame(framing.encode(message), payload)):
+        size, _ = framing.HEADER.unpack_from(frame)
+        rest = frame[framing.HEADER.size :]
         assert (message_in(rest[:size]), rest[size:]) == (message, payload)
 
 
@@ -251,5 +254,5 @@ def test_a_frame_reads_back(message, payload):
 @given(st.text(), st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"]))
 def test_text_reads_back_in_any_unicode_encoding(text, encoding):
     content = f"text{text}".encode(encoding)
-    assert decoding.decode(content, "f", decoding.REFUSED) == f"text{text}"
-    assert decoding.recode(content, "f") == f"text{text}".encode()
+    assert text_encoding.decode(content, "f", text_encoding.REFUSED) == f"text{text}"
+    assert text_encoding.recode(content, "f") == f"text{text}".encode()

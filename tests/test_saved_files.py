@@ -5,16 +5,16 @@ from pathlib import Path
 
 import pytest
 
-from rota.client import runtime_env, sweeps
-from rota.client.gridengine.syntax import Reader, directives
-from rota.client.scripts import Script
-from rota.config.site import read_settings
-from rota.gridengine.importing.site import carry_over
-from rota.gridengine.importing.sources import from_folder
+from rota.client.submit import runtime_env, sweeps
+from rota.client.submit.scripts import Script
+from rota.config.site_file import read_settings
+from rota.dialects.gridengine.importer.convert import carry_over
+from rota.dialects.gridengine.importer.input_sources import from_folder
+from rota.dialects.gridengine.options.parser import Reader, directives
 from rota.model.errors import Invalid
-from rota.simulator.logs import read_log
+from rota.simulator.trace_files import read_log
 
-SAMPLES = Path(__file__).parent / "gridengine" / "samples"
+SAMPLES = Path(__file__).parent / "dialects" / "gridengine" / "samples"
 RECORD = (SAMPLES / "accounting").read_text().splitlines()[-1].split(":")
 WAYS = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),

@@ -106,7 +106,7 @@ class RotaCommands(GridEngine):
 
     def fill(self, script: Path, count: int) -> None:
         """The same `qsub`, without a start of Python for each."""
-        from rota.gridengine import qsub
+        from rota.dialects.gridengine.commands import qsub
 
         with redirect_stdout(io.StringIO()):
             for _ in range(count):

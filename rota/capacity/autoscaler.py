@@ -9,7 +9,7 @@ import yaml
 from ray.autoscaler.sdk import request_resources
 
 from rota.capacity.nodes import TYPE_LABEL, Node, custom_resources
-from rota.model.capacity import Autoscaling, NodeType
+from rota.model.cluster.ray_capacity import Autoscaling, NodeType
 from rota.model.errors import Invalid
 
 _RAYS_MOST_WORKERS = 2  # where the config does not say

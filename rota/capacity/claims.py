@@ -12,7 +12,7 @@ import ray
 from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from rota.model.capacity import Room
+from rota.model.cluster.ray_capacity import Room
 
 _PREFIX = "rota-lease"
 

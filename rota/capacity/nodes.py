@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from ray._private.state import available_resources_per_node, state
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from rota.model.capacity import Room
+from rota.model.cluster.ray_capacity import Room
 from rota.model.units import Bytes, Moment
 
 JOINED_LABEL = "rota.io/joined"  # by `rota start --join`, which has checked that the node fits

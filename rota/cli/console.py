@@ -6,7 +6,7 @@ import json
 import os
 import sys
 
-from rota.views.text import printable
+from rota.model.terminal_text import printable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

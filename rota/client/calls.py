@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
-from rota.model import bounds
+from rota.model import size_limits
 from rota.model.errors import JobFailed
 
 
@@ -52,7 +52,7 @@ class Batch(NamedTuple):
     path: list[str] | None = None  # the client's sys.path, on the first visit
 
 
-def run(call: Call, largest: int = bounds.PAYLOAD.most // 2) -> Outcome:
+def run(call: Call, largest: int = size_limits.PAYLOAD.most // 2) -> Outcome:
     try:
         value = cloudpickle.dumps(_call_in_this_process(call))
         if len(value) > largest:

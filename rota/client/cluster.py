@@ -6,13 +6,13 @@ import os
 import sys
 import time
 
-from rota.client import options as job_options
 from rota.client.job import Job
 from rota.client.record import Record
 from rota.client.tables import Rows
 from rota.model.errors import Invalid, Refused, RotaError, Unreachable, suggestion
+from rota.protocol.cluster_folder import Home
 from rota.protocol.connection import Gateway
-from rota.protocol.home import Home
+from rota.protocol.options import table as job_options
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from rota.client.executor import Executor
-    from rota.client.submission import Submission
+    from rota.client.submit.submission import Submission
 
     Path = str | os.PathLike[str]
     Command = Path | Sequence[object] | Callable[..., object]
@@ -112,7 +112,7 @@ class Cluster:
         """
         import warnings
 
-        from rota.client import bulk
+        from rota.client.submit import bulk
 
         if isinstance(commands, str | bytes | dict) or not hasattr(commands, "__iter__"):
             raise Invalid(f"expected several commands, such as in a list, not {commands!r}")
@@ -345,7 +345,7 @@ class Cluster:
 
 
 def _scope(given: dict[str, object]) -> dict[str, Any]:
-    from rota.client.periods import past
+    from rota.client.time_filters import past
 
     scope: dict[str, Any] = {}
     for name, value in given.items():
@@ -361,10 +361,10 @@ def _scope(given: dict[str, object]) -> dict[str, Any]:
 
 
 def _start_unasked(home: Home) -> None:
-    from rota.client import lifecycle
+    from rota.client.admin import start_stop
 
     print("rota: starting your personal cluster; `rota stop` ends it", file=sys.stderr)
-    lifecycle.start_unasked(home)
+    start_stop.start_unasked(home)
 
 
 def _submitter(options: dict[str, Any], cluster: Cluster) -> Callable[[Command], Submission]:
@@ -379,7 +379,7 @@ def _submitter(options: dict[str, Any], cluster: Cluster) -> Callable[[Command],
 def _submission(
     command: Command, call: dict[str, Any], values: dict[str, Any], cluster: Cluster
 ) -> Submission:
-    from rota.client.submission import Submission
+    from rota.client.submit.submission import Submission
 
     if callable(command):
         from rota.client import functions

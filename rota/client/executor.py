@@ -24,13 +24,13 @@ import cloudpickle
 
 from rota.client.calls import Batch, Call
 from rota.client.cluster import Cluster
-from rota.client.crew import Crew
 from rota.client.dispatcher import Dispatcher, Pending, WorkerLost
-from rota.client.options import read_keywords, whole_number
-from rota.client.submission import Submission
-from rota.model import bounds
+from rota.client.submit.submission import Submission
+from rota.client.worker_pool import Crew
+from rota.model import size_limits
 from rota.model.errors import Invalid, RotaError
 from rota.protocol.connection import Connection
+from rota.protocol.options.table import read_keywords, whole_number
 
 __all__ = ["Executor", "WorkerLost"]
 
@@ -112,7 +112,9 @@ class Executor(concurrent.futures.Executor):
             try:
                 pickled = pickled or cloudpickle.dumps(function)
                 call = Call(pickled, cloudpickle.dumps(arguments))
-                if (size := len(call.function) + len(call.arguments)) > bounds.PAYLOAD.most // 2:
+                if (
+                    size := len(call.function) + len(call.arguments)
+                ) > size_limits.PAYLOAD.most // 2:
                     raise ValueError(f"a call of {size:,} bytes is too large; pass a file's name")
             except Exception as error:
                 future.set_exception(error)

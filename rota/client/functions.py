@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 import cloudpickle
 
-from rota.client import calls, output
-from rota.client.submission import Submission
+from rota.client import calls, job_output
+from rota.client.submit.submission import Submission
 from rota.model.errors import Invalid, JobFailed, Refused
-from rota.model.ids import TaskIds, format_id, parse_id
-from rota.model.outputs import result_name
-from rota.node.set_aside import move_aside
-from rota.protocol.home import this_user
+from rota.model.files.output_names import result_name
+from rota.model.jobs.ids import TaskIds, format_id, parse_id
+from rota.node.shepherd.move_aside import move_aside
+from rota.protocol.cluster_folder import this_user
 
 if TYPE_CHECKING:
     from rota.client.job import Job
@@ -62,7 +62,7 @@ def result(job: Job, record: Record) -> Any:
         ids = (format_id(parse_id(job.id)[0], task) for task in TaskIds.parse(record.array))
         return [type(job)(job.cluster, each).result() for each in ids]
 
-    tail = output.Tail(job.cluster, record, "result_file", None)
+    tail = job_output.Tail(job.cluster, record, "result_file", None)
     has_returned = record.state == "succeeded"
     has_raised = (record.reason, record.exit_code) == ("exit_code", _RAISED)
     if not (has_returned or has_raised) or not (content := b"".join(tail.read())):

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from rota.client import output
-from rota.client.options import number, read_keywords
+from rota.client import job_output
 from rota.client.record import Record
 from rota.client.tables import Rows
 from rota.model.errors import NotFound, Refused
+from rota.protocol.options.table import number, read_keywords
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -82,14 +82,14 @@ class Job:
 
     def __await__(self) -> Generator[Any, None, Record]:
         """`await job` is `wait` for asyncio."""
-        from rota.client.awaiting import wait
+        from rota.client.async_wait import wait
 
         return wait(self).__await__()
 
     def logs(self, *, stderr: bool = False) -> str:
         """What the job has written so far; for an array, task after task."""
         record, stream = self.record(), "stderr" if stderr else "stdout"
-        tails = (tail for _, tail in output.files(self.cluster, record, stream))
+        tails = (tail for _, tail in job_output.files(self.cluster, record, stream))
         return b"".join(chunk for tail in tails for chunk in tail.read()).decode(errors="replace")
 
     def why(self) -> str:
@@ -119,7 +119,7 @@ class Job:
 
         If its script has been edited since, `script` must say which is to run: "new" or "old".
         """
-        from rota.client.requeueing import requeue
+        from rota.client.requeue import requeue
 
         select = {"ids": [self.id], "states": ["failed"] * failed}
         return _has_changed(requeue(self.cluster.gateway, select, script), stacklevel=3)

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from rota.model.units import format_duration
-from rota.protocol.remote import Gone, Remote
+from rota.protocol.remote_process import Gone, Remote
 
 if TYPE_CHECKING:
     from rota.client.job import Job

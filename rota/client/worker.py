@@ -17,9 +17,9 @@ from itertools import count
 from multiprocessing.connection import Connection, Pipe
 
 from rota.client.calls import Batch, Outcome, Visit, run
+from rota.protocol.cluster_folder import Home
 from rota.protocol.connection import Gateway
-from rota.protocol.frames import NoListener
-from rota.protocol.home import Home
+from rota.protocol.framing import NoListener
 
 _LONGEST_BATCH = 0.25
 _LARGEST_BATCH = 16 << 20

@@ -7,8 +7,8 @@ from pydantic import (
     Field,
 )
 
-from rota.config.origin import check_origin
-from rota.config.request_values import (
+from rota.dialects.gridengine.hooks.stored_options import check_origin
+from rota.protocol.request_fields import (
     Axis,
     Count,
     Hosts,

@@ -1,10 +1,9 @@
 """A request's options that make its job more than a plain command."""
 
 from rota.config.job_options import Options, flag
-from rota.config.requests import SubmitRequest
-from rota.model import staging
 from rota.model.errors import Invalid
-from rota.model.kinds import (
+from rota.model.files import staged_paths
+from rota.model.jobs.kinds import (
     Checkpointing,
     Container,
     Deferral,
@@ -17,6 +16,7 @@ from rota.model.kinds import (
     VirtualMachine,
 )
 from rota.model.units import format_size
+from rota.protocol.requests import SubmitRequest
 
 _PLAIN = Kinds()
 _NEEDS = {
@@ -78,11 +78,13 @@ def _staging(options: Options, host: str, key: bytes) -> Staging | None:
     if not options.stage_in and not options.stage_out:
         return None
     sources: dict[bytes, bytes] = {}
-    for source, name in map(staging.read_input, options.stage_in):
+    for source, name in map(staged_paths.read_input, options.stage_in):
         other = sources.setdefault(name, source)
         if other.strip(b"./") != source.strip(b"./") or (b".." in other) != (b".." in source):
-            both = f"{staging.shown(other)} and {staging.shown(source)}"
-            raise Invalid(f"--stage-in: {both} would both be called {staging.shown(name)}")
+            both = f"{staged_paths.shown(other)} and {staged_paths.shown(source)}"
+            raise Invalid(f"--stage-in: {both} would both be called {staged_paths.shown(name)}")
     inputs = tuple((source, name) for name, source in sources.items())
-    outputs = tuple(dict.fromkeys(map(staging.read_output, options.stage_out)))
-    return Staging(host, inputs, outputs, tuple(map(staging.read_secret, options.encrypt)), key)
+    outputs = tuple(dict.fromkeys(map(staged_paths.read_output, options.stage_out)))
+    return Staging(
+        host, inputs, outputs, tuple(map(staged_paths.read_secret, options.encrypt)), key
+    )

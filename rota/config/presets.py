@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rota.config.document import Value
+from rota.config.yaml_document import Value
 
 _ALL = str(2**31 - 1)
 _BY_ARRIVAL = {"policy": "one_list"}

@@ -1,1 +1,1 @@
-"""Grid Engine's commands, as a translation over the client, and the import of its settings."""
+"""Only the entry point of Grid Engine's commands is here. See `rota.dialects.gridengine`."""

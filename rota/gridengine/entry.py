@@ -1,4 +1,8 @@
-"""What each q* command runs: the module of its name, whose `main` takes the command's words."""
+"""The entry point of `qsub`, `qstat` and the other Grid Engine commands.
+
+`rota gridengine link` writes this module's path into programs in users' folders, so the module
+cannot move into `rota.dialects.gridengine`, where everything else of Grid Engine is.
+"""
 
 from __future__ import annotations
 
@@ -8,31 +12,9 @@ import os
 import sys
 from io import TextIOWrapper
 
-from rota.client.gridengine import Complaint as Complaint
+from rota.dialects.gridengine.errors import Complaint
+from rota.dialects.gridengine.messages import complain
 from rota.model.errors import RotaError, Unreachable
-
-COMMANDS = (
-    "qsub", "qstat", "qdel", "qhold", "qrls", "qalter", "qresub", "qmod", "qacct", "qhost",
-    "qselect", "qquota", "qrsub", "qrstat", "qrdel", "qconf", "qrsh", "qlogin",
-)  # fmt: skip
-
-
-def usage(command: str) -> str:
-    from rota import __version__
-    from rota.gridengine.synopses import SYNOPSES
-
-    return f"SGE 8.1.9 (rota {__version__})\nusage: {command} [options]\n{SYNOPSES[command]}"
-
-
-def print_help(command: str) -> int:
-    print(usage(command))
-    return 0
-
-
-def complain(text: str) -> None:
-    from rota.views.text import printable
-
-    print("\n".join(map(printable, text.split("\n"))), file=sys.stderr)
 
 
 def run(name: str) -> int:
@@ -41,7 +23,8 @@ def run(name: str) -> int:
     if isinstance(sys.stdout, TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="backslashreplace")  # a job's name may be in any script
     try:
-        status: int = __import__(f"rota.gridengine.{name}", fromlist=["main"]).main(sys.argv[1:])
+        command = __import__(f"rota.dialects.gridengine.commands.{name}", fromlist=["main"])
+        status: int = command.main(sys.argv[1:])
         sys.stdout.flush()
     except Complaint as error:
         complain(str(error))

@@ -15,12 +15,14 @@ from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 from msgspec import DecodeError, Struct, json
 
 import rota
-from rota.launch import placing
+from rota.launch import store_location
 from rota.model.errors import Refused, RotaError
 from rota.model.units import Moment
-from rota.protocol.home import Home, private, put_in_place, this_host
-from rota.store import mirror, rewinding, schema, soundness, writer
-from rota.store.faults import Damaged, StoreError, translated
+from rota.protocol.cluster_folder import Home, private, put_in_place, this_host
+from rota.store import schema, writer
+from rota.store.errors import Damaged, StoreError, translated
+from rota.store.maintenance import integrity_check, mirror
+from rota.store.maintenance import restore as rewinding
 from rota.store.reader import reading
 
 _MANIFEST = "rota-backup.json"
@@ -41,7 +43,7 @@ def make(home: Home, path: str, *, accept_changes: bool = False) -> dict[str, An
     """
     if home.is_member:
         raise Refused("this machine is not the head; run `rota backup` there")
-    placing.require_local(home)
+    store_location.require_local(home)
     if os.path.lexists(path) and not _is_backup(path):
         raise Refused(f"{path} exists and is no backup of rota's, so it is not overwritten")
 
@@ -83,8 +85,8 @@ def _copy_stores(home: Home, copy: Home, path: str, accept_changes: bool) -> Non
         _copy(database, home.store, copy.store, path)
     try:
         if accept_changes:
-            soundness.accept_changes(copy.store)
-        soundness.check(copy.store)  # or it might take the place of the last good backup
+            integrity_check.accept_changes(copy.store)
+        integrity_check.check(copy.store)  # or it might take the place of the last good backup
     except Damaged as damage:
         raise Damaged(home.store, damage.args[1]) from None
 
@@ -101,7 +103,7 @@ def _copy(database: sqlite3.Connection, source: str, target: str, path: str) -> 
 
 def restore(home: Home, path: str, *, replace: bool) -> dict[str, Any]:
     """All is got ready aside, and the store moves in last. What was there is kept."""
-    placing.require_local(home)
+    store_location.require_local(home)
     if os.path.lexists(home.store) and not replace:
         raise Refused(f"{home.path} has a store already; with --replace it is set aside")
 
@@ -144,7 +146,7 @@ def _unpack(path: str, copy: Home) -> _Manifest:
                 if (name := os.path.basename(part)) in archive.namelist() or part == copy.store:
                     with archive.open(name) as source, open(part, "wb", opener=private) as target:
                         shutil.copyfileobj(source, target)
-        soundness.check(copy.store)
+        integrity_check.check(copy.store)
     except Damaged as damage:
         flaw = damage.args[1].partition(";")[0]  # the advice after that is for a cluster's store
         raise Refused(f"{path} is damaged: {flaw}") from None

@@ -19,9 +19,9 @@ from ray._private.services import get_node
 from ray._raylet import DASHBOARD_AGENT_LISTEN_PORT_NAME, persist_port  # type: ignore[attr-defined]
 
 from rota.capacity.nodes import JOINED_LABEL
-from rota.launch.environment import decoy_home
-from rota.launch.network import LOOPBACK, free_ports
-from rota.launch.plan import Plan
+from rota.launch.host_address import LOOPBACK, free_ports
+from rota.launch.ray_environment import decoy_home
+from rota.launch.start_options import Plan
 
 _VITAL = ("gcs_server", "raylet")
 _EARLIER_SESSIONS_KEPT = 2

@@ -11,19 +11,20 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from rota.config import commands
-from rota.config.document import Document
-from rota.config.requests import SubmitRequest, read_request
-from rota.model.capabilities import Capabilities
-from rota.model.events import Submit
-from rota.model.jobs import Cause
-from rota.model.orders import Arrange, Start, Stop, Supply
-from rota.model.people import Caller
-from rota.model.reports import STOPPED, Ended
-from rota.model.settings import ExecutionSettings, JobSettings
-from rota.node import capabilities, daemon, wire
+from rota.api import job_builder
+from rota.config.yaml_document import Document
+from rota.model.cluster.capabilities import Capabilities
+from rota.model.jobs.job import Cause
+from rota.model.messages.events import Submit
+from rota.model.messages.host_orders import Arrange, Start, Stop, Supply
+from rota.model.messages.host_reports import STOPPED, Ended
+from rota.model.settings.site import ExecutionSettings, JobSettings
+from rota.model.users import Caller
+from rota.node import capabilities
+from rota.node.keeper import daemon, framing
 from rota.node.spool import Spool
-from rota.protocol.home import Home, this_host
+from rota.protocol.cluster_folder import Home, this_host
+from rota.protocol.requests import SubmitRequest, read_request
 
 _LOOK_EVERY = 0.05
 _SAMPLE_EVERY = 0.5
@@ -47,7 +48,7 @@ def run(fields: dict[str, Any], script: bytes, write: Callable[[bytes], None]) -
         request = read_request({"op": "submit", "token": "alone", **fields})
         assert isinstance(request, SubmitRequest)
         caller = Caller(getpass.getuser(), frozenset(), True)
-        submit = commands.submission(request, script, caller, this_host())
+        submit = job_builder.submission(request, script, caller, this_host())
         spool = Spool(Home(os.path.join(folder, "home")), this_host())
         spool.prepare()
         try:
@@ -62,11 +63,11 @@ async def _see_through(spool: Spool, submit: Submit, pass_on_output: Callable[[]
     reader, writer, _ = await asyncio.wait_for(daemon.reach(spool), _KEEPER_TIMEOUT)
 
     def stop() -> None:
-        writer.write(wire.frame([Stop(1)]))
+        writer.write(framing.frame([Stop(1)]))
 
     async def end() -> Ended:
         while True:
-            for report in wire.decode_reports(await wire.read_frame(reader)):
+            for report in framing.decode_reports(await framing.read_frame(reader)):
                 if isinstance(report, Ended):
                     return report
 
@@ -75,7 +76,7 @@ async def _see_through(spool: Spool, submit: Submit, pass_on_output: Callable[[]
             asyncio.get_running_loop().add_signal_handler(number, stop)
         settings = ExecutionSettings(sample_interval=_SAMPLE_EVERY)
         supplies = [Supply(*each) for each in submit.blobs.items()]
-        writer.write(wire.frame([Arrange(settings), *supplies, _order(submit)]))
+        writer.write(framing.frame([Arrange(settings), *supplies, _order(submit)]))
         ending = asyncio.create_task(end())
         while not ending.done():
             await asyncio.wait([ending], timeout=_LOOK_EVERY)

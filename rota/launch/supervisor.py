@@ -11,8 +11,8 @@ import subprocess
 import sys
 import time
 
-from rota.launch import daemon
-from rota.protocol.home import Home
+from rota.launch import supervisor_control
+from rota.protocol.cluster_folder import Home
 
 _PAUSE, _PAUSE_IF_REFUSED = 1.0, 5.0
 
@@ -26,8 +26,10 @@ def main() -> None:
         # Some of the dashboard's processes would outlive a supervisor that is killed. This shell's
         # input ends when we do, and then it kills our process group.
         undertaker = subprocess.Popen(["/bin/sh", "-c", "read _; kill -9 0"], stdin=subprocess.PIPE)
-        term = subprocess.run([sys.executable, "-P", "-m", "rota.launch.term", *sys.argv[1:]])
-        daemon.kill_session(os.getpid())
+        term = subprocess.run(
+            [sys.executable, "-P", "-m", "rota.launch.ray_session", *sys.argv[1:]]
+        )
+        supervisor_control.kill_session(os.getpid())
         undertaker.wait()
         has_been_up = has_been_up or os.path.exists(home.ray_facts)
         if not has_been_up:  # `rota start` is waiting, and shows the last line of the log

@@ -16,10 +16,11 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from rota import __version__
-from rota.model.capabilities import CAPABILITIES, Capabilities
-from rota.node import cgroups, processes
-from rota.node.programs import python_running
-from rota.protocol.home import this_host
+from rota.model.cluster.capabilities import CAPABILITIES, Capabilities
+from rota.node import processes
+from rota.node.confine import cgroups
+from rota.node.helper_programs import python_running
+from rota.protocol.cluster_folder import this_host
 
 QEMU = f"qemu-system-{os.uname().machine}"
 PLUG_IN = "rota-transfer-"

@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rota.model.errors import Refused
-from rota.node import notes, processes
-from rota.protocol.home import Home, private
+from rota.node import processes
+from rota.node.shepherd import protocol
+from rota.protocol.cluster_folder import Home, private
 
 if TYPE_CHECKING:
-    from rota.node.notes import Identity, Status
+    from rota.node.shepherd.protocol import Identity, Status
 
 # Of the journal, the meters, the status files and a starter's brief. A release reads every format
 # up to its own. A new field with a default needs no new format.
@@ -97,7 +98,7 @@ class Spool:
     @property
     def _is_newer(self) -> bool:
         versions = (self.status(path.name).get("version", 1) for path in self.shepherds.glob("*"))
-        return self.format > FORMAT or any(each > notes.VERSION for each in versions)
+        return self.format > FORMAT or any(each > protocol.VERSION for each in versions)
 
     def take_over(self) -> None:
         """For the keeper, before it writes anything that an older release would misread."""
@@ -239,12 +240,12 @@ def _parse(content: bytes) -> "Status | None":
     if not any(content[:4]):
         return {}  # nothing has been written yet
     try:
-        status: Status = notes.first(content)
+        status: Status = protocol.first(content)
     except (ValueError, EOFError, TypeError, MemoryError):
         return None
     if not isinstance(status, dict):
         return None
-    if status.get("version", 1) not in range(1, notes.VERSION + 1):
+    if status.get("version", 1) not in range(1, protocol.VERSION + 1):
         return status if isinstance(status.get("version", 1), int) else None
     return status if status.keys() == {"shepherd"} or status.keys() >= _OF_A_TASK else None
 

@@ -9,8 +9,8 @@ import time
 from _socket import AF_UNIX, socket  # `socket` itself would add a tenth to a command's time
 
 from rota.model.errors import Unreachable
-from rota.protocol import frames
-from rota.protocol.home import Home, this_host
+from rota.protocol import framing
+from rota.protocol.cluster_folder import Home, this_host
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ _PATIENCE = 60.0  # long enough for the supervisor to start Ray again
 _REPLY_TIMEOUT = 180.0
 _SHORT_TIMEOUT = 15.0
 _PAUSE = 0.05
-_HEADING: dict[str, object] = {"version": frames.VERSION}
+_HEADING: dict[str, object] = {"version": framing.VERSION}
 if sys.getfilesystemencoding() != "utf-8":
     _HEADING["encoding"] = sys.getfilesystemencoding()
 
@@ -47,12 +47,12 @@ class Connection:
         self._socket.shutdown(2)
 
     def send(self, message: dict[str, Any], payload: bytes = b"") -> None:
-        body = frames.encode(message)
-        frames.check_sizes(len(body), len(payload))
-        self._socket.sendall(frames.frame(body, payload))
+        body = framing.encode(message)
+        framing.check_sizes(len(body), len(payload))
+        self._socket.sendall(framing.frame(body, payload))
 
     def receive(self) -> tuple[dict[str, Any], bytes]:
-        message_size, payload_size = frames.HEADER.unpack(self._read(frames.HEADER.size))
+        message_size, payload_size = framing.HEADER.unpack(self._read(framing.HEADER.size))
         return json.loads(self._read(message_size)), bytes(self._read(payload_size))
 
     def request(
@@ -65,7 +65,7 @@ class Connection:
             pass  # the gateway may have said why before it hung up
         reply, content = self.receive()
         if "error" in reply:
-            raise frames.error_of(reply["error"], reply["message"])
+            raise framing.error_of(reply["error"], reply["message"])
         return reply["result"], content
 
     def _read(self, size: int) -> bytearray:

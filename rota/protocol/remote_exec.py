@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from rota.model.errors import Invalid, RotaError, suggestion
+from rota.protocol.cluster_folder import Home
 from rota.protocol.connection import Gateway
-from rota.protocol.home import Home
-from rota.protocol.remote import Remote
+from rota.protocol.remote_process import Remote
 
 _PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 

@@ -9,19 +9,19 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from rota.model.changes import Changes, Snapshot
 from rota.model.errors import Refused
-from rota.model.events import Standing, Submit
-from rota.model.jobs import JobSpec, Request, Resources
-from rota.model.ordering import CLASSIC_ORDERS
-from rota.model.orders import Start
-from rota.model.people import Caller
-from rota.model.settings import Settings
-from rota.model.states import State
+from rota.model.jobs.job import JobSpec, Request, Resources
+from rota.model.jobs.states import State
+from rota.model.messages.events import Standing, Submit
+from rota.model.messages.host_orders import Start
+from rota.model.messages.store_changes import Changes, Snapshot
+from rota.model.settings.ordering import CLASSIC_ORDERS
+from rota.model.settings.site import Settings
 from rota.model.units import Moment, Seconds
-from rota.policies.decay import Holding, Ledger
-from rota.policies.sort_keys import FAIR_SHARE
-from rota.simulator.machine import Machine
+from rota.model.users import Caller
+from rota.policies.order.sort_keys import FAIR_SHARE
+from rota.policies.order.usage_decay import Holding, Ledger
+from rota.simulator.simulated_cluster import Machine
 from rota.simulator.workload import TraceJob, Workload
 
 _STANDING_EVERY: Seconds = 60.0

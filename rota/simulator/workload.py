@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from rota.model.hosts import HostInfo
+from rota.model.cluster.hosts import HostInfo
 from rota.model.units import Bytes, Moment, Seconds
 
 MACHINE = "machine"

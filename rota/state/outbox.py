@@ -1,7 +1,7 @@
 """Where every part of the state machine leaves its changes and orders."""
 
-from rota.model.changes import Changes
-from rota.model.orders import Order
+from rota.model.messages.host_orders import Order
+from rota.model.messages.store_changes import Changes
 
 
 class Outbox:

@@ -5,30 +5,30 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from rota.model.changes import Archive, Snapshot
-from rota.model.events import Standing
-from rota.model.hosts import HostInfo
-from rota.model.jobs import Job, JobSpec, Request
-from rota.model.ordering import BUILT_IN_ORDERS, PREDICTIVE_ORDER
+from rota.model.cluster.hosts import HostInfo
+from rota.model.jobs.job import Job, JobSpec, Request
+from rota.model.messages.events import Standing
+from rota.model.messages.store_changes import Archive, Snapshot
 from rota.model.priority import OrderFunction
-from rota.model.settings import Settings
+from rota.model.settings.ordering import BUILT_IN_ORDERS, PREDICTIVE_ORDER
+from rota.model.settings.site import Settings
 from rota.model.units import Moment, Seconds
-from rota.policies.backfill import Plan
-from rota.policies.backlog import Backlog
-from rota.policies.forecast import Forecaster
-from rota.policies.look_ahead import RunTimes
-from rota.policies.predictive import Predictor
-from rota.state.attempts import AttemptTable
-from rota.state.conditions import Conditions
-from rota.state.gates import Gates
-from rota.state.holds import Holds
-from rota.state.hosts import HostTable
-from rota.state.jobs import JobTable
+from rota.policies.backfill.reservations import Plan
+from rota.policies.backfill.runtime_forecast import Forecaster
+from rota.policies.order.backlog import Backlog
+from rota.policies.order.predictive import Predictor
+from rota.policies.runtime.look_ahead import RunTimes
+from rota.state.attempts.allocations import Holds
+from rota.state.attempts.attempt_table import AttemptTable
+from rota.state.attempts.suspension import Suspensions
+from rota.state.hosts.host_table import HostTable
+from rota.state.hosts.launchable_hosts import Prospects
+from rota.state.hosts.quarantine import Quarantine
+from rota.state.hosts.queue_states import Conditions
+from rota.state.jobs.dependencies import Gates
+from rota.state.jobs.job_table import JobTable
 from rota.state.outbox import Outbox
-from rota.state.prospects import Prospects
-from rota.state.quarantine import Quarantine
-from rota.state.reservations import Reservations
-from rota.state.suspension import Suspensions
+from rota.state.reservations.reservation_table import Reservations
 
 # From a job and the blobs that came with it: the job as the site wants it, and notes on that.
 SubmitHook = Callable[[JobSpec, Mapping[bytes, bytes]], tuple[JobSpec, list[str]]]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 from rota.store import schema
-from rota.store.faults import translated
+from rota.store.errors import translated
 
 
 @contextmanager

@@ -8,11 +8,11 @@ from urllib.parse import quote
 
 from msgspec import msgpack
 
-from rota.model.queues import DEFAULT_QUEUE
+from rota.model.settings.queues import DEFAULT_QUEUE
 from rota.model.units import plural
-from rota.protocol.home import put_in_place
+from rota.protocol.cluster_folder import put_in_place
 from rota.store import checksums
-from rota.store.faults import Damaged, StoreError, translated
+from rota.store.errors import Damaged, StoreError, translated
 
 _APPLICATION_ID = 0x726F7461  # "rota"
 _SMALLEST_PAGE = 512

@@ -12,17 +12,19 @@ from typing import TypeVar
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from rota.model.changes import Changes, Letter, Snapshot
-from rota.model.events import Answer
-from rota.model.hosts import HostInfo
-from rota.model.jobs import Job, JobSpec, compact
-from rota.model.reservations import AdvanceReservation
-from rota.model.taskmap import TaskMap
+from rota.model.cluster.hosts import HostInfo
+from rota.model.cluster.reservations import AdvanceReservation
+from rota.model.jobs.job import Job, JobSpec, compact
+from rota.model.jobs.task_state_map import TaskMap
+from rota.model.messages.events import Answer
+from rota.model.messages.store_changes import Changes, Letter, Snapshot
 from rota.model.units import Bytes, Moment, format_size
-from rota.store import accounting, deliveries, events, mirror, rows, schema, statements, summary
-from rota.store.faults import Damaged, FaultNote, StoreError, WriteFailed, translated
-from rota.store.pruning import Pruning
-from rota.store.reserve import Reserve
+from rota.store import event_log, row_decoding, row_encoding, schema
+from rota.store.errors import Damaged, FaultNote, StoreError, WriteFailed, translated
+from rota.store.maintenance import mirror
+from rota.store.maintenance.pruning import Pruning
+from rota.store.maintenance.reserved_space import Reserve
+from rota.store.queries import accounting, totals, undelivered_outputs
 
 Result = TypeVar("Result")
 
@@ -33,7 +35,7 @@ class Store:
     def __init__(self, path: str, reserve: Reserve | None = None) -> None:
         self._path, self._reserve = path, reserve
         self._pruning: Pruning | None = None
-        self._edits: statements.Edits = {}  # until they are on disk
+        self._edits: row_encoding.Edits = {}  # until they are on disk
         self._lock = lock(path)
         try:
             self._database = self._with_reserve(lambda: schema.connect(path, writable=True))
@@ -58,11 +60,11 @@ class Store:
             hosts = query("SELECT body FROM hosts ORDER BY rowid")
             reservations = query("SELECT body FROM reservations ORDER BY id")
             return Snapshot(
-                settings=summary.settings(self._database),
+                settings=totals.settings(self._database),
                 jobs=list(self._unfinished_jobs()),
-                attempts=[rows.decode_attempt(body) for (body,) in attempts],
+                attempts=[row_decoding.decode_attempt(body) for (body,) in attempts],
                 hosts=[msgpack.decode(body, type=HostInfo) for (body,) in hosts],
-                marks=summary.marks(self._database),
+                marks=totals.marks(self._database),
                 reservations=[
                     msgpack.decode(body, type=AdvanceReservation) for (body,) in reservations
                 ],
@@ -70,7 +72,7 @@ class Store:
                 past_runs=accounting.past_runs(self._database),
                 last_job=meta.get("last_job", 0),
                 last_attempt=meta.get("last_attempt", 0),
-                clock=summary.clock(self._database),
+                clock=totals.clock(self._database),
             )
 
     def _unfinished_jobs(self) -> Iterator[Job]:
@@ -79,19 +81,19 @@ class Store:
             "WHERE NOT ended ORDER BY id, start"
         )
         for (job_id, encoded_spec, progress), runs in groupby(found, key=itemgetter(0, 1, 2)):
-            spec = compact(rows.decode_spec(encoded_spec))
+            spec = compact(row_decoding.decode_spec(encoded_spec))
             tasks = TaskMap.of(spec.size, map(itemgetter(3, 4), runs))
-            yield Job(job_id, spec, rows.decode_progress(progress), tasks)
+            yield Job(job_id, spec, row_decoding.decode_progress(progress), tasks)
 
     def job(self, job_id: int) -> Job | None:
         """If it is requeued, it no longer waits for jobs that have been pruned."""
         with self._faults("read"):
-            job = rows.read_job(self._database, job_id)
+            job = row_decoding.read_job(self._database, job_id)
             if job is not None and job.spec.dependencies:
                 known = [
                     each
                     for each in job.spec.dependencies
-                    if rows.has_job(self._database, each.target.job)
+                    if row_decoding.has_job(self._database, each.target.job)
                 ]
                 job.spec = replace(job.spec, dependencies=tuple(known))
             return job
@@ -107,20 +109,22 @@ class Store:
             "WHERE instr(progress, CAST('dependency_failed' AS BLOB))"
         )
         with self._faults("read"):
-            return [(job, rows.decode_spec(spec)) for job, spec in self._database.execute(query)]
+            return [
+                (job, row_decoding.decode_spec(spec)) for job, spec in self._database.execute(query)
+            ]
 
     def hosts_keeping_outputs(self) -> set[str]:
         with self._faults("read"):
-            return deliveries.keeping_hosts(self._database)
+            return undelivered_outputs.keeping_hosts(self._database)
 
-    def events_after(self, number: int) -> tuple[list[events.Event], int]:
+    def events_after(self, number: int) -> tuple[list[event_log.Event], int]:
         with self._faults("read"):
-            return events.after(self._database, number)
+            return event_log.after(self._database, number)
 
     @property
     def latest_event(self) -> int:
         with self._faults("read"):
-            return events.latest(self._database)
+            return event_log.latest(self._database)
 
     def letter_after(self, number: int) -> tuple[int, Letter] | None:
         """The next piece of unsent mail, with its number."""
@@ -131,11 +135,11 @@ class Store:
 
     def blob(self, digest: bytes) -> bytes:
         with self._faults("read"):
-            return rows.read_blob(self._database, digest)
+            return row_decoding.read_blob(self._database, digest)
 
     def answer(self, token: str) -> Answer | None:
         with self._faults("read"):
-            return rows.read_answer(self._database, token)
+            return row_decoding.read_answer(self._database, token)
 
     def commit(self, changes: Changes, answers: Mapping[str, Answer], now: Moment) -> None:
         """When this returns, all of it is on disk; if it raises, none of it is.
@@ -147,9 +151,9 @@ class Store:
                 self._edits[job.id, start] = state
 
         def write(database: sqlite3.Connection) -> None:
-            statements.write_changes(database, changes, self._edits)
+            row_encoding.write_changes(database, changes, self._edits)
             if answers:
-                statements.write_answers(database, answers, now)
+                row_encoding.write_answers(database, answers, now)
 
         self._with_reserve(lambda: self._write(write))
         self._edits.clear()
@@ -163,7 +167,7 @@ class Store:
 
     def probe(self) -> None:
         """Raises `WriteFailed` unless a write reaches the disk. An empty commit makes none."""
-        self._with_reserve(lambda: self._write(statements.count_commit))
+        self._with_reserve(lambda: self._write(row_encoding.count_commit))
 
     def shortage(self, wanted: Bytes = 0) -> str | None:
         """Why there is no room for new work of this size, if there is none."""
@@ -238,8 +242,8 @@ class Store:
                 write(self._database)
                 if self._database.total_changes > before:
                     write(copy)
-                    statements.count_commit(self._database)
-                    statements.count_commit(copy)
+                    row_encoding.count_commit(self._database)
+                    row_encoding.count_commit(copy)
         except WriteFailed:
             self._mirror.close()  # it may have what the store has not
             raise

@@ -8,12 +8,13 @@ import pytest
 
 from rota import __version__
 from rota.actors import host
-from rota.actors.charter import Charter
 from rota.capacity.nodes import Node
-from rota.model.orders import Recall
-from rota.node import capabilities, wire
+from rota.model.messages.host_orders import Recall
+from rota.node import capabilities
+from rota.node.keeper import framing
 from rota.node.spool import FORMAT, Spool
-from rota.protocol.home import Home
+from rota.protocol.cluster_folder import Home
+from rota.protocol.deployment import Charter
 from tests.support.waiting import until
 
 
@@ -47,7 +48,7 @@ def converse(spool, monkeypatch):
 
 def test_a_repeated_parcel_ends_the_session(converse):
     async def talk(actor):
-        session, parcel = await actor.open(), wire.frame([])
+        session, parcel = await actor.open(), framing.frame([])
         return [await actor.deliver(session.id, number, parcel) for number in (1, 0, 0, 2)]
 
     assert converse(talk) == [True, True, False, False]
@@ -60,10 +61,10 @@ def test_a_keeper_that_freezes_during_a_session_is_thawed(converse, monkeypatch)
     async def talk(actor):
         session = await actor.open()
         os.kill(session.inventory.keeper_pid, signal.SIGSTOP)
-        frames, number = await actor.collect(session.id, 0, wire.frame([Recall(7)])), 0
+        frames, number = await actor.collect(session.id, 0, framing.frame([Recall(7)])), 0
         while frames == []:
-            frames = await actor.collect(session.id, number := number + 1, wire.frame([]))
-        return wire.decode_reports(frames[0])
+            frames = await actor.collect(session.id, number := number + 1, framing.frame([]))
+        return framing.decode_reports(frames[0])
 
     assert converse(talk)[0].attempt == 7
 

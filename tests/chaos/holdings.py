@@ -4,9 +4,9 @@ import json
 import os
 from collections import Counter
 
-from rota.launch.environment import ray_environment
-from rota.launch.plan import Plan
-from rota.protocol.home import Home
+from rota.launch.ray_environment import ray_environment
+from rota.launch.start_options import Plan
+from rota.protocol.cluster_folder import Home
 
 
 def main():
@@ -16,7 +16,7 @@ def main():
     import ray
 
     from rota.capacity.nodes import live_nodes
-    from rota.launch.founding import connect
+    from rota.launch.create_actors import connect
 
     connect(f"{plan.ip}:{plan.port}", plan.ip)
     names = {node.id: node.name for node in live_nodes()}

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 import rota
-from rota.gridengine.link import link
-from rota.model import bounds
+from rota.dialects.gridengine.link import link
+from rota.model import size_limits
 from tests.support.cluster import ROTA, LiveCluster
 from tests.support.programs import needs
 from tests.support.waiting import gated, open_gate, until
@@ -117,23 +117,26 @@ def test_a_cluster_works_in_a_home_with_an_odd_name(tmp_path):
 
 @pytest.mark.slow
 def test_a_job_just_under_the_limits_runs_and_one_past_them_is_refused(submit):
-    Path("large.sh").write_bytes(b"echo ${#1} ${#V0}\n".ljust(bounds.SCRIPT.most, b"#"))
-    word = "x" * bounds.WORD.most
+    Path("large.sh").write_bytes(b"echo ${#1} ${#V0}\n".ljust(size_limits.SCRIPT.most, b"#"))
+    word = "x" * size_limits.WORD.most
     usual = sum(len(name) + len(value) + 10 for name, value in os.environb.items())
-    count, rest = divmod(bounds.COMMAND.most - 2 * usual - 4096 - len(word), len(word) + 9)
+    count, rest = divmod(size_limits.COMMAND.most - 2 * usual - 4096 - len(word), len(word) + 9)
     variables = {f"V{n:x}": word[3:] for n in range(count)} | {"REST": "x" * rest}
     assert submit("large.sh", [word], variables).wait().state == "succeeded"
     assert Path(f"{ODD}.out").read_text() == f"{len(word)} {len(word) - 3}\n"
 
     refusal = submit("large.sh", [word, "x" * (2 * usual + 8192)], variables, refused=True)
-    assert f"the command with its environment is over the limit of {bounds.COMMAND}" in refusal
+    assert f"the command with its environment is over the limit of {size_limits.COMMAND}" in refusal
     with open("large.sh", "ab") as script:
         script.write(b"#")
     assert "the script large.sh is over the limit of 8M" in submit("large.sh", [], refused=True)
 
 
 def test_an_array_past_the_limit_is_refused(command):
-    tasks, limit = f"1-{bounds.ARRAY.most + 1}", f"the array is over the limit of {bounds.ARRAY}"
+    tasks, limit = (
+        f"1-{size_limits.ARRAY.most + 1}",
+        f"the array is over the limit of {size_limits.ARRAY}",
+    )
     assert limit in command("rota", "submit", "--array", tasks, "true", status=2)
     assert limit in command("qsub", "-t", tasks, "-b", "y", "true", status=1)
 
@@ -141,9 +144,9 @@ def test_an_array_past_the_limit_is_refused(command):
 @pytest.mark.parametrize(
     ("fields", "status", "bound"),
     [
-        ({"entrypoint": "x" * (bounds.WORD.most + 1)}, 400, bounds.WORD),
-        ({"runtime_env": {"env_vars": {"A": "x" * (100 << 10)}}}, 400, bounds.RUNTIME_ENV),
-        ({"metadata": {"a": "x" * bounds.HTTP_REQUEST.most}}, 413, bounds.HTTP_REQUEST),
+        ({"entrypoint": "x" * (size_limits.WORD.most + 1)}, 400, size_limits.WORD),
+        ({"runtime_env": {"env_vars": {"A": "x" * (100 << 10)}}}, 400, size_limits.RUNTIME_ENV),
+        ({"metadata": {"a": "x" * size_limits.HTTP_REQUEST.most}}, 413, size_limits.HTTP_REQUEST),
     ],
 )
 def test_the_limits_hold_over_http(cluster, fields, status, bound):
@@ -154,8 +157,8 @@ def test_the_limits_hold_over_http(cluster, fields, status, bound):
 
 @pytest.mark.slow
 def test_a_job_just_under_the_limits_runs_over_http(cluster):
-    size = bounds.RUNTIME_ENV.most - 100
-    fields = {"entrypoint": "echo length ${#A} ".ljust(bounds.WORD.most, "#")}
+    size = size_limits.RUNTIME_ENV.most - 100
+    fields = {"entrypoint": "echo length ${#A} ".ljust(size_limits.WORD.most, "#")}
     fields["runtime_env"] = {"env_vars": {"A": "x" * size}}
     name = json.loads(call(cluster, "POST", "/api/jobs/", json.dumps(fields).encode())[1])["job_id"]
     job = cluster.api.job(json.loads(call(cluster, "GET", f"/api/jobs/{name}")[1])["job_id"])

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from rota.actors import janitor
-from rota.actors.library import Library
+from rota.api import log_cleanup
+from rota.api.queries.store_reader import Library
 from rota.node.spool import Spool
-from rota.protocol.home import this_host
+from rota.protocol.cluster_folder import this_host
 from tests.support.waiting import gated, lines, until
 
 
@@ -134,7 +134,7 @@ def sweep(cluster):
     for path in spool.kept.glob("*/*"):
         os.utime(path, (0, 0))
     library = Library(cluster.home.store, "head", "head", None)
-    asyncio.run(janitor.remove_unwanted_outputs(spool, library))
+    asyncio.run(log_cleanup.remove_unwanted_outputs(spool, library))
     return {path.name for path in spool.kept.glob("*/*")}
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import rota
-from rota.config.requests import TASK_PAGE
+from rota.protocol.requests import TASK_PAGE
 from tests.support.machines import PROJECT
 from tests.support.waiting import lines
 

@@ -6,8 +6,8 @@ import time
 from textual.widgets import DataTable, Input
 
 import rota
-from rota.cli.screens.job import JobScreen
-from rota.cli.screens.top import Top
+from rota.cli.top.app import Top
+from rota.cli.top.job_screen import JobScreen
 
 NAME = "[red]a[/] \x1b[2J"
 

@@ -1,6 +1,6 @@
 import pytest
 
-from rota.config.site import present, read_settings
+from rota.config.site_file import present, read_settings
 from rota.model.errors import Invalid
 
 EVERYTHING = """

@@ -2,7 +2,7 @@
 
 Every command and every block of Python or shell runs, unless `NOT_RUN` has it. Each must exit
 with 0, print what the page shows, and leave no job that has failed. Steps are named here by how
-they begin. `tests/config/test_schema.py` checks the blocks of YAML.
+they begin. `tests/config/test_json_schema.py` checks the blocks of YAML.
 """
 
 import json
@@ -42,7 +42,7 @@ TYPED_INTO = {"rota shell": ("ready> ", "exit\n"), "rota run --pty": (">>> ", "e
 GIVEN = {
     "README.md": "touch prepare.py train.py",
     "docs/gridengine-import.md": """
-        cp -r "$PROJECT"/tests/gridengine/samples/{qconf,accounting} .
+        cp -r "$PROJECT"/tests/dialects/gridengine/samples/{qconf,accounting} .
         mv qconf dumps
     """,
     "docs/gridengine.md": "touch rota.yaml; echo true > job.sh",

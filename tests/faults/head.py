@@ -4,12 +4,12 @@ from functools import partial
 from itertools import count
 from types import SimpleNamespace
 
-from rota.actors.directory import NoAnswer
-from rota.actors.engine import Engine
-from rota.actors.host_link import HostLink
-from rota.actors.vital import in_background
+from rota.actors.host_connection import HostLink
+from rota.actors.registry import NoAnswer
+from rota.engine.background_tasks import in_background
+from rota.engine.commit_loop import Engine
 from rota.model.errors import RotaError
-from rota.store.faults import WriteFailed
+from rota.store.errors import WriteFailed
 from rota.store.writer import Store
 from tests.faults.agenda import Loop
 

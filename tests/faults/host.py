@@ -7,13 +7,21 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from rota.actors.host import HEARTBEAT, Session
-from rota.model.hosts import HostInfo
-from rota.model.jobs import Cause
-from rota.model.orders import Acknowledge, Recall, Start, Stop, Suspend
-from rota.model.reports import HOST_FAULT, LEASE_EXPIRED, STOPPED, Ended, Inventory, Kept, Returned
-from rota.model.usage import Usage
-from rota.node import wire
-from rota.node.lanes import Lanes
+from rota.model.cluster.hosts import HostInfo
+from rota.model.cluster.usage import Usage
+from rota.model.jobs.job import Cause
+from rota.model.messages.host_orders import Acknowledge, Recall, Start, Stop, Suspend
+from rota.model.messages.host_reports import (
+    HOST_FAULT,
+    LEASE_EXPIRED,
+    STOPPED,
+    Ended,
+    Inventory,
+    Kept,
+    Returned,
+)
+from rota.node.keeper import framing
+from rota.node.keeper.start_queue import Lanes
 
 
 @dataclass
@@ -82,7 +90,7 @@ class Host:
             return False
         self._early[number] = parcel
         while self._next_parcel in self._early:
-            for order in wire.decode_orders(self._early.pop(self._next_parcel)[4:]):
+            for order in framing.decode_orders(self._early.pop(self._next_parcel)[4:]):
                 self._obey(order)
             self._next_parcel += 1
         return True

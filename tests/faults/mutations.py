@@ -6,9 +6,9 @@ import textwrap
 from contextlib import ExitStack, contextmanager
 from unittest import mock
 
-from rota.actors.engine import Engine
-from rota.state import presence
-from rota.state.attempts import AttemptTable
+from rota.engine.commit_loop import Engine
+from rota.state.attempts.attempt_table import AttemptTable
+from rota.state.hosts import membership
 from tests.faults.host import Host
 
 
@@ -44,7 +44,7 @@ def attempt_check():
 
     with ExitStack() as stack:
         stack.enter_context(mock.patch.multiple(AttemptTable, _enter=remember, get=get))
-        stack.enter_context(mock.patch.object(presence, "_awaits", _is_unfinished))
+        stack.enter_context(mock.patch.object(membership, "_awaits", _is_unfinished))
         yield
 
 

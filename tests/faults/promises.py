@@ -3,10 +3,10 @@
 import math
 from collections import Counter, defaultdict
 
-from rota.actors import clock
-from rota.model.jobs import After
-from rota.model.states import State
-from rota.store import rows
+from rota.engine import clock
+from rota.model.jobs.job import After
+from rota.model.jobs.states import State
+from rota.store import row_decoding
 from rota.store.reader import reading
 
 _UNKNOWN_END = ("host_lost", "cancelled", "host_fault")
@@ -15,7 +15,7 @@ _UNKNOWN_END = ("host_lost", "cancelled", "host_fault")
 def check(world):
     with reading(world.store) as database:
         ids = [job for (job,) in database.execute("SELECT id FROM jobs")]
-        jobs = {job: rows.read_job(database, job) for job in ids}
+        jobs = {job: row_decoding.read_job(database, job) for job in ids}
         found = database.execute("SELECT * FROM records")
         names = [column[0] for column in found.description]
         records = [dict(zip(names, row, strict=True)) for row in found]

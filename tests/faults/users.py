@@ -6,11 +6,11 @@ from itertools import count
 
 from msgspec import msgpack
 
-from rota.model.events import Action, Answer, Control, Submit
-from rota.model.jobs import After, Dependency, JobSpec, Request, Resources, Target
-from rota.model.launch import Launch, digest
-from rota.model.people import Caller
-from rota.model.states import State
+from rota.model.jobs.job import After, Dependency, JobSpec, Request, Resources, Target
+from rota.model.jobs.launch import Launch, digest
+from rota.model.jobs.states import State
+from rota.model.messages.events import Action, Answer, Control, Submit
+from rota.model.users import Caller
 
 _RETRY_AFTER = 3.0
 _NOT_IN_ERROR = frozenset(State) - {State.ERROR}

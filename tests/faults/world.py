@@ -8,13 +8,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
-from rota.actors import clock
-from rota.model.changes import Changes
-from rota.model.events import Standing
-from rota.model.ordering import ShareSettings
-from rota.model.settings import SchedulerSettings, Settings
+from rota.engine import clock
+from rota.model.messages.events import Standing
+from rota.model.messages.store_changes import Changes
+from rota.model.settings.ordering import ShareSettings
+from rota.model.settings.site import SchedulerSettings, Settings
 from rota.store import schema
-from rota.store.ledger import UsageLedger
+from rota.store.usage_ledger import UsageLedger
 from rota.store.writer import Store
 from tests.faults import promises
 from tests.faults.agenda import Agenda

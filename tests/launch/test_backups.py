@@ -9,10 +9,10 @@ from zipfile import ZipFile
 import pytest
 
 import rota
-from rota.client import lifecycle
+from rota.client.admin import start_stop
 from rota.launch import backups
-from rota.model.launch import digest
-from rota.protocol.home import Home
+from rota.model.jobs.launch import digest
+from rota.protocol.cluster_folder import Home
 from tests.support.cluster import LiveCluster
 from tests.support.disks import FORMATS, failing_writes, stored
 from tests.support.scenario import Scenario
@@ -31,7 +31,7 @@ def restored(scenario, tmp_path):
     made = []
 
     def restore():
-        lifecycle.restore(Home(tmp_path / "new"), "backup.zip", replace=bool(made))
+        start_stop.restore(Home(tmp_path / "new"), "backup.zip", replace=bool(made))
         made.append(new := Scenario(tmp_path / "new"))
         new.hosts, new.now = scenario.hosts, scenario.now
         for host in new.hosts.values():
@@ -50,7 +50,7 @@ def test_no_task_runs_twice_after_a_restore_unless_it_is_released(scenario, old,
     scenario.add_host(cpus=3)
     goes_on, ends, retriable = scenario.submit(), scenario.submit(), scenario.submit(retries=2)
     queued, dependent = scenario.submit(), scenario.submit(after=[ends], cpus=3)
-    lifecycle.back_up(old, "backup.zip")
+    start_stop.back_up(old, "backup.zip")
     for job in (ends, retriable, queued):
         scenario.finish(job)
 
@@ -67,7 +67,7 @@ def test_no_task_runs_twice_after_a_restore_unless_it_is_released(scenario, old,
 def test_a_task_that_is_taken_up_after_a_restore_is_held_before_a_retry(scenario, old, restored):
     scenario.add_host()
     job = scenario.submit(retries=2)
-    lifecycle.back_up(old, "backup.zip")
+    start_stop.back_up(old, "backup.zip")
     new = restored()
     new.finish(job, 1)
     assert (new.states(job), new.started) == (["held"], [])
@@ -79,19 +79,19 @@ def test_a_restore_with_no_room_to_hold_the_queued_tasks_is_refused(scenario, ol
         scenario.submit()
     large = bytes(1_000_000)
     scenario.store._database.execute("INSERT INTO blobs VALUES (?, ?)", (digest(large), large))
-    lifecycle.back_up(old, "backup.zip")
+    start_stop.back_up(old, "backup.zip")
     with ZipFile("backup.zip") as archive:
         size = archive.getinfo("rota.db").file_size
     new = Home(tmp_path / "new")
     with pytest.raises(rota.RotaError, match="cannot write"), failing_writes(beyond=size):
-        lifecycle.restore(new, "backup.zip", replace=False)
+        start_stop.restore(new, "backup.zip", replace=False)
     assert not os.path.exists(new.store)
 
 
 def test_ids_given_out_after_the_backup_are_not_given_out_again(scenario, old, restored):
     host = scenario.add_host(cpus=2)
     scenario.finish(scenario.submit())
-    lifecycle.back_up(old, "backup.zip")
+    start_stop.back_up(old, "backup.zip")
     jobs, attempts = [scenario.submit()], [*host.running]
     for _ in range(2):
         new = restored()
@@ -111,52 +111,52 @@ def test_a_backup_of_any_format_is_restored_on_another_head(tmp_path, monkeypatc
     old.record({"mode": "head", "is_shared": True})
     with monkeypatch.context() as patch:
         patch.setattr(backups, "this_host", lambda: "elsewhere")
-        assert lifecycle.back_up(old, "backup.zip")["jobs"] == 18
-    done = lifecycle.restore(new, "backup.zip", replace=False)
+        assert start_stop.back_up(old, "backup.zip")["jobs"] == 18
+    done = start_stop.restore(new, "backup.zip", replace=False)
     assert (done["head"], done["running"]) == ("elsewhere", ["4", "5", "6", "7"])
     assert done["held"] == ["4", "8", "9"]
     assert new.plan == {"mode": "local", "is_shared": True}
-    assert lifecycle.back_up(new, os.path.join(new.path, "again.zip"))["jobs"] == 18
+    assert start_stop.back_up(new, os.path.join(new.path, "again.zip"))["jobs"] == 18
 
 
 def test_restore_overwrites_nothing_unasked_and_keeps_what_it_replaces(scenario, old, tmp_path):
-    lifecycle.back_up(old, "backup.zip")
+    start_stop.back_up(old, "backup.zip")
     home = Home(tmp_path / "other")
     stored(home.path).write_bytes(b"damaged, but all that there is")
     with pytest.raises(rota.Refused, match="--replace"):
-        lifecycle.restore(home, "backup.zip", replace=False)
-    aside = lifecycle.restore(home, "backup.zip", replace=True)["set_aside"]
+        start_stop.restore(home, "backup.zip", replace=False)
+    aside = start_stop.restore(home, "backup.zip", replace=True)["set_aside"]
     assert Path(aside, "rota.db").read_bytes() == b"damaged, but all that there is"
     with pytest.raises(rota.RotaError, match="another scheduler"):
-        lifecycle.restore(old, "backup.zip", replace=True)
+        start_stop.restore(old, "backup.zip", replace=True)
 
 
 @pytest.mark.parametrize("harm", ["cut short", "flipped", "no zip"])
 def test_a_damaged_backup_is_refused_and_replaces_nothing(tmp_path, harm):
     home = Home(tmp_path / "cluster")
     before = stored(home.path).read_bytes()
-    lifecycle.back_up(home, "backup.zip")
+    start_stop.back_up(home, "backup.zip")
     content = Path("backup.zip").read_bytes()
     # One bit is not enough: it may only point a match at another copy of the same bytes.
     flipped = content[:2000] + bytes(each ^ 4 for each in content[2000:2064]) + content[2064:]
     Path("backup.zip").write_bytes({"cut short": content[:-99], "flipped": flipped}.get(harm, b"x"))
     with pytest.raises(rota.Refused, match=r"backup\.zip is (no backup of .* is )?damaged"):
-        lifecycle.restore(home, "backup.zip", replace=True)
+        start_stop.restore(home, "backup.zip", replace=True)
     assert Path(home.store).read_bytes() == before
 
 
 def test_a_backup_is_private_and_one_that_fails_leaves_the_last(scenario, old):
     scenario.submit(hold=True)
-    lifecycle.back_up(old, "backup.zip")
+    start_stop.back_up(old, "backup.zip")
     before = Path("backup.zip").read_bytes()
     assert os.stat("backup.zip").st_mode & 0o077 == 0
 
     with pytest.raises(rota.RotaError, match=r"to backup\.zip"), failing_writes():
-        lifecycle.back_up(old, "backup.zip")
+        start_stop.back_up(old, "backup.zip")
     with closing(sqlite3.connect(old.store, isolation_level=None)) as database:
         database.execute("UPDATE jobs SET spec = x'c1'")
     with pytest.raises(rota.RotaError, match=f"{old.store}: it is damaged"):
-        lifecycle.back_up(old, "backup.zip")
+        start_stop.back_up(old, "backup.zip")
     assert (os.listdir(), Path("backup.zip").read_bytes()) == (["backup.zip"], before)
 
 
@@ -187,7 +187,7 @@ def test_a_flipped_bit_is_noticed_by_doctor_backup_and_restore(scenario, old, tm
 def test_a_backup_overwrites_no_other_file(scenario, old):
     Path("thesis").write_text("mine")
     with pytest.raises(rota.Refused, match="not overwritten"):
-        lifecycle.back_up(old, "thesis")
+        start_stop.back_up(old, "thesis")
     assert Path("thesis").read_text() == "mine"
 
 

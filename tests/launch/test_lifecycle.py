@@ -12,8 +12,8 @@ import psutil
 import pytest
 
 import rota
-from rota.protocol.home import this_host
-from rota.store import summary
+from rota.protocol.cluster_folder import this_host
+from rota.store.queries import totals
 from rota.store.reader import reading
 from tests.support.cluster import ROTA, LiveCluster, run_rota
 from tests.support.waiting import gated, is_alive, pid_in, until
@@ -144,7 +144,7 @@ def test_a_cluster_that_started_unasked_stops_when_idle_and_any_call_wakes_it(
         run_rota("config", "apply")
         first = cluster.status()["processes"]
         with reading(home.store) as database:
-            assert summary.idle_since(database) is None
+            assert totals.idle_since(database) is None
 
         held.release()
         until(lambda: not home.is_running)

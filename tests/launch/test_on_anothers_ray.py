@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from rota.protocol.home import this_host
+from rota.protocol.cluster_folder import this_host
 from tests.support.cluster import LiveCluster
 from tests.support.waiting import gated, is_alive, lines, open_gate, pid_in, until
 

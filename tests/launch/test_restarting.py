@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from rota.launch.progress import STALL_TIMEOUT, StartProgress
-from rota.protocol.home import Home
+from rota.launch.start_progress import STALL_TIMEOUT, StartProgress
+from rota.protocol.cluster_folder import Home
 from tests.support.waiting import lines, until
 
 # Run by every Python that has its folder on its path. It stands in for a machine under load.

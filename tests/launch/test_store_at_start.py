@@ -14,12 +14,12 @@ import psutil
 import pytest
 
 import rota
-from rota.client import lifecycle
-from rota.launch import daemon, placing
-from rota.launch.daemon import kill_session
-from rota.launch.plan import Plan
+from rota.client.admin import start_stop
+from rota.launch import store_location, supervisor_control
+from rota.launch.start_options import Plan
+from rota.launch.supervisor_control import kill_session
 from rota.node.spool import Spool
-from rota.protocol.home import Home, this_host
+from rota.protocol.cluster_folder import Home, this_host
 from rota.store.writer import Store
 from tests.support.cluster import run_rota
 from tests.support.disks import stored
@@ -68,7 +68,7 @@ HARMS = {
 
 def refusal(home):
     with pytest.raises(rota.RotaError) as caught:
-        lifecycle.start(home)
+        start_stop.start(home)
     assert not home.is_running
     return str(caught.value)
 
@@ -77,7 +77,7 @@ def refusal(home):
 def home(tmp_path):
     yield (home := Home(tmp_path / "cluster"))
     if home.is_running:
-        lifecycle.stop(home, kill=True)
+        start_stop.stop(home, kill=True)
 
 
 @pytest.mark.parametrize("harm", HARMS)
@@ -128,7 +128,7 @@ def on_nfs(tmp_path, monkeypatch):
     mounts = psutil.disk_partitions(all=True)
     mounts += [SimpleNamespace(mountpoint=str(folder), fstype=kind) for kind in ("autofs", "nfs4")]
     monkeypatch.setattr(psutil, "disk_partitions", lambda all: mounts)
-    monkeypatch.setattr(placing, "LOCAL_FOLDER", str(tmp_path))
+    monkeypatch.setattr(store_location, "LOCAL_FOLDER", str(tmp_path))
     monkeypatch.setenv("XDG_STATE_HOME", str(folder))
     return folder
 
@@ -143,9 +143,9 @@ def test_a_heads_folder_on_nfs_is_refused_with_advice(on_nfs):
 
 def test_the_personal_folder_on_nfs_becomes_a_link_that_is_missed_if_nothing_was_saved(on_nfs):
     home = Home.personal()
-    assert "saves each change to" in placing.settle(home)
-    assert placing.settle(home) is None
-    placing.require_local(home)
+    assert "saves each change to" in store_location.settle(home)
+    assert store_location.settle(home) is None
+    store_location.require_local(home)
     assert os.stat(home.path).st_mode & 0o077 == 0
     shutil.rmtree(os.readlink(home.path))
     assert "which is gone" in refusal(home)
@@ -159,14 +159,14 @@ def test_a_local_folder_that_is_not_ones_own_is_not_used(on_nfs, tmp_path):
 @pytest.mark.slow
 def test_a_personal_cluster_with_a_home_on_nfs_outlives_the_clearing_of_its_local_folder(on_nfs):
     home = Home.personal()
-    lifecycle.start(home, plan=Plan("local", cpus=3))
+    start_stop.start(home, plan=Plan("local", cpus=3))
     cluster = rota.connect()
     try:
         done = cluster.submit("true")
         assert done.wait().state == "succeeded"
         assert not Path(home.store).resolve().is_relative_to(on_nfs)
         held = cluster.submit("echo ran", hold=True)
-        daemon.terminate(home)  # with no chance to save anything more
+        supervisor_control.terminate(home)  # with no chance to save anything more
         until(lambda: not Spool(home, this_host()).has_keeper)
         Spool(home, this_host()).tidy()
         shutil.rmtree(os.readlink(home.path))
@@ -176,7 +176,7 @@ def test_a_personal_cluster_with_a_home_on_nfs_outlives_the_clearing_of_its_loca
         assert (done.state, held.wait().state, held.logs()) == ("succeeded", "succeeded", "ran\n")
         assert (cluster.submit("true").id, cluster.hosts()[0]["cpus"]) == ("3", 3)
     finally:
-        lifecycle.stop(cluster.gateway.home, kill=True)
+        start_stop.stop(cluster.gateway.home, kill=True)
 
 
 @pytest.mark.slow

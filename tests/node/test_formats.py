@@ -14,29 +14,32 @@ from typing import get_args
 import pytest
 from msgspec import msgpack
 
-from rota.model import kinds, orders, reports
-from rota.model.attempts import Grant
-from rota.model.jobs import Cause, Resources
-from rota.model.launch import Launch
-from rota.model.limits import Limits
-from rota.model.settings import ExecutionSettings, Sensor
-from rota.model.usage import Current, Live, Load, Usage
-from rota.node import notes, processes, spool, wire
-from rota.node.kinds.kind import Brief
-from rota.node.meter import Meter
+from rota.model.cluster.usage import Current, Live, Load, Usage
+from rota.model.jobs import kinds
+from rota.model.jobs.attempts import Grant
+from rota.model.jobs.job import Cause, Resources
+from rota.model.jobs.launch import Launch
+from rota.model.jobs.limits import Limits
+from rota.model.messages import host_orders, host_reports
+from rota.model.settings.site import ExecutionSettings, Sensor
+from rota.node import processes, spool
+from rota.node.keeper import framing
+from rota.node.kinds.base import Brief
+from rota.node.shepherd import protocol
 from rota.node.spool import Spool
-from rota.protocol.home import Home
+from rota.node.usage.task_meter import Meter
+from rota.protocol.cluster_folder import Home
 from tests.support.keeper import KeeperRig
 from tests.support.waiting import gated, is_alive, pid_in
 
 FOLDER = Path(__file__).with_name("formats")
-CURRENT = FOLDER / f"spool-{spool.FORMAT}-notes-{notes.VERSION}-wire-{wire.VERSION}.json"
+CURRENT = FOLDER / f"spool-{spool.FORMAT}-notes-{protocol.VERSION}-wire-{framing.VERSION}.json"
 SAMPLES = sorted(FOLDER.glob("*.json"))
 BEGAN = 1_700_000_000.0
 
 
 def start(attempt):
-    return orders.Start(
+    return host_orders.Start(
         attempt=attempt,
         job=3,
         task=4,
@@ -49,7 +52,7 @@ def start(attempt):
         limits=Limits(cpu_time=30.0),
         queue="all",
         grants=(Grant("node", "all", Resources(2)),),
-        scripts=orders.Scripts("true", None, 5.0),
+        scripts=host_orders.Scripts("true", None, 5.0),
         user="ada",
         kinds=kinds.Kinds(
             container=kinds.Container(b"image", "run {image}"),
@@ -60,32 +63,37 @@ def start(attempt):
 
 USAGE = Usage(user_cpu=1.5, max_rss=1 << 25)
 LIVE = Live(9, 40.0, USAGE, Current(50.0, 1 << 24))
-ENDED = reports.Ended(7, BEGAN, BEGAN + 2, 143, USAGE, Cause("time_limit", "words"))
+ENDED = host_reports.Ended(7, BEGAN, BEGAN + 2, 143, USAGE, Cause("time_limit", "words"))
 ORDERS = [
     start(7),
-    orders.Recall(7),
-    orders.Stop(7, migrate=True),
-    orders.Suspend(7, True),
-    orders.Warn(7, 10),
-    orders.Retick({7: 2.0}),
-    orders.Arrange(ExecutionSettings(scratch="/scratch", sensors=(Sensor("true", 1, 2),)), True),
-    orders.RenewLeases(100.0),
-    orders.LiftLeases([7]),
-    orders.Supply(b"digest", b"content"),
-    orders.Forget(),
-    orders.Acknowledge([7]),
+    host_orders.Recall(7),
+    host_orders.Stop(7, migrate=True),
+    host_orders.Suspend(7, True),
+    host_orders.Warn(7, 10),
+    host_orders.Retick({7: 2.0}),
+    host_orders.Arrange(
+        ExecutionSettings(scratch="/scratch", sensors=(Sensor("true", 1, 2),)), True
+    ),
+    host_orders.RenewLeases(100.0),
+    host_orders.LiftLeases([7]),
+    host_orders.Supply(b"digest", b"content"),
+    host_orders.Forget(),
+    host_orders.Acknowledge([7]),
 ]
 REPORTS = [
     ENDED,
-    reports.Returned(7),
-    reports.Kept(7),
-    reports.Sampled(Load(BEGAN, (1.0, 2.0, 3.0), 4.0, 5, 6, 7, 8, "sampling", "nice"), [LIVE]),
-    reports.Probed({"has_java": True}),
+    host_reports.Returned(7),
+    host_reports.Kept(7),
+    host_reports.Sampled(Load(BEGAN, (1.0, 2.0, 3.0), 4.0, 5, 6, 7, 8, "sampling", "nice"), [LIVE]),
+    host_reports.Probed({"has_java": True}),
 ]
 VALUES = {
-    "orders": (ORDERS, list[orders.Order]),
-    "reports": (REPORTS, list[reports.Report]),
-    "hello": (wire.Hello(1, reports.Inventory("id/boot", [9], [ENDED], [9], 5), "r"), wire.Hello),
+    "orders": (ORDERS, list[host_orders.Order]),
+    "reports": (REPORTS, list[host_reports.Report]),
+    "hello": (
+        framing.Hello(1, host_reports.Inventory("id/boot", [9], [ENDED], [9], 5), "r"),
+        framing.Hello,
+    ),
     "launch": (Launch((b"job.sh",), b"/work", b"digest", 0o22, b"log", script=b"s"), Launch),
     "brief": (Brief(start(7), "node", [b"job"], b"/work", "/scratch/7", "/bin"), Brief),
     "meters": ({9: Meter(100.0, 140.0, LIVE, {(1, 1)})}, dict[int, Meter]),
@@ -102,8 +110,8 @@ def shape(value):
 
 def test_there_is_a_sample_of_the_present_format_with_every_order_and_report():
     assert CURRENT in SAMPLES
-    assert set(map(type, ORDERS)) == set(get_args(orders.Order))
-    assert set(map(type, REPORTS)) == set(get_args(reports.Report))
+    assert set(map(type, ORDERS)) == set(get_args(host_orders.Order))
+    assert set(map(type, REPORTS)) == set(get_args(host_reports.Report))
 
 
 @pytest.mark.parametrize("name", VALUES)
@@ -115,7 +123,7 @@ def test_stored_messages_mean_what_they_did(name):
 
 def test_a_shepherd_writes_all_that_the_sample_has(plain_keeper):
     written = shape(plain_keeper.shepherd_of(plain_keeper.run("true").attempt))
-    stored = shape(notes.first(load(CURRENT)["status of an ended task"]))
+    stored = shape(protocol.first(load(CURRENT)["status of an ended task"]))
     assert written.keys() >= stored.keys()
     assert written["result"].keys() >= stored["result"].keys()
 
@@ -132,11 +140,11 @@ def test_a_stored_spool_is_taken_over_after_a_reboot_and_its_pids_are_left_alone
 
     with subprocess.Popen(["sleep", "600"], start_new_session=True) as stranger:
         try:
-            status = notes.first(stored["status of a running task"])
+            status = protocol.first(stored["status of a running task"])
             born = processes.find(stranger.pid).started / processes.TICKS_PER_SECOND
             status |= {"shepherd": stranger.pid, "pid": stranger.pid}
             status |= {"since_boot": (born - 1, born + 1), "scratch": os.path.abspath("9")}
-            (old.shepherds / "running").write_bytes(notes.pack(status))
+            (old.shepherds / "running").write_bytes(protocol.pack(status))
             assert not old.is_busy
 
             keeper = KeeperRig(tmp_path / "cluster", cgroups=False)
@@ -161,11 +169,11 @@ def make_sample():
         keeper.close()
 
     sample = {name: msgpack.encode(value) for name, (value, _) in VALUES.items()}
-    sample["journal"] = wire.frame(ENDED)
+    sample["journal"] = framing.frame(ENDED)
     for name, (number, status) in statuses.items():
         status |= {"boot": "an earlier one", "attempt": number, "started": 100.0}
         status |= {"order": msgpack.encode(start(number)), "scratch": f"/scratch/{number}"}
-        sample[f"status of {name} task"] = notes.pack(status)
+        sample[f"status of {name} task"] = protocol.pack(status)
     with open(CURRENT, "x") as file:
         print(json.dumps({name: each.hex() for name, each in sample.items()}, indent=1), file=file)
 

@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from rota.config.site import read_settings
-from rota.simulator.measures import measure
+from rota.config.site_file import read_settings
 from rota.simulator.replay import replay
+from rota.simulator.schedule_metrics import measure
 from rota.simulator.workload import TraceJob, Workload, one_machine
 
 SIZE = 8

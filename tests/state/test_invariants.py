@@ -8,8 +8,8 @@ from contextlib import suppress
 import pytest
 
 from rota.model.errors import Refused
-from rota.model.jobs import Target
-from rota.model.states import State
+from rota.model.jobs.job import Target
+from rota.model.jobs.states import State
 
 CONFIGS = [
     "",

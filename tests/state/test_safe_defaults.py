@@ -2,9 +2,9 @@
 
 import pytest
 
+from rota.model.cluster.usage import Current, Live, Usage
 from rota.model.errors import Refused
-from rota.model.people import Caller
-from rota.model.usage import Current, Live, Usage
+from rota.model.users import Caller
 
 BOB = Caller("bob")
 QUEUES = "queues: {all.q: {}, urgent: {subordinates: [all.q]%s}}\naccess: {operators: [eve]}"

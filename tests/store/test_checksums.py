@@ -5,8 +5,9 @@ from contextlib import closing
 
 import pytest
 
-from rota.store import schema, soundness
-from rota.store.faults import Damaged
+from rota.store import schema
+from rota.store.errors import Damaged
+from rota.store.maintenance import integrity_check
 from tests.support.disks import FORMATS, stored
 
 CHANGES = [
@@ -24,7 +25,7 @@ CHANGES = [
 def store(request, tmp_path):
     path = str(stored(tmp_path, request.param))
     schema.connect(path, writable=True).close()
-    soundness.check(path)
+    integrity_check.check(path)
     return path
 
 
@@ -33,14 +34,14 @@ def test_a_changed_value_is_noticed(store, change):
     with closing(sqlite3.connect(store)) as database, database:
         assert database.execute(change).rowcount
     with pytest.raises(Damaged, match="has changed since it was written"):
-        soundness.check(store)
+        integrity_check.check(store)
 
 
 def test_a_change_in_the_history_does_not_keep_the_scheduler_from_starting(store):
     with closing(sqlite3.connect(store)) as database, database:
         database.execute(CHANGES[0])
-    soundness.check(store, with_history=False)
+    integrity_check.check(store, with_history=False)
     with closing(sqlite3.connect(store)) as database, database:
         database.execute("UPDATE jobs SET user = 'adc' WHERE NOT ended")
     with pytest.raises(Damaged, match=r"job \d+ has changed"):
-        soundness.check(store, with_history=False)
+        integrity_check.check(store, with_history=False)

@@ -6,18 +6,20 @@ from contextlib import closing
 import pytest
 from msgspec import msgpack
 
-from rota.model.attempts import Attempt
-from rota.model.events import Answer, HostUp
-from rota.model.hosts import HostInfo
-from rota.model.jobs import JobSpec, Progress, Target
-from rota.model.launch import Launch
-from rota.model.marks import Mark
-from rota.model.reports import Ended, Inventory
-from rota.model.reservations import AdvanceReservation
-from rota.model.settings import Settings
-from rota.model.usage import Usage
-from rota.model.views import Selection
-from rota.store import accounting, details, listing, panorama, schema, soundness, summary
+from rota.model.cluster.hosts import HostInfo
+from rota.model.cluster.queue_flags import Mark
+from rota.model.cluster.reservations import AdvanceReservation
+from rota.model.cluster.usage import Usage
+from rota.model.jobs.attempts import Attempt
+from rota.model.jobs.job import JobSpec, Progress, Target
+from rota.model.jobs.launch import Launch
+from rota.model.messages.events import Answer, HostUp
+from rota.model.messages.host_reports import Ended, Inventory
+from rota.model.settings.site import Settings
+from rota.model.views.listings import Selection
+from rota.store import schema
+from rota.store.maintenance import integrity_check
+from rota.store.queries import accounting, dashboard, job_details, job_list, totals
 from rota.store.reader import reading
 from tests.support.disks import FORMATS, stored
 from tests.support.scenario import Scenario
@@ -62,15 +64,15 @@ def test_no_stored_field_is_dropped_by_todays_structs(tmp_path, dump):
 
 @each_format
 def test_a_stored_cluster_is_opened_whole_and_its_running_jobs_are_taken_over(tmp_path, dump):
-    soundness.check(str(stored(tmp_path, dump)))
+    integrity_check.check(str(stored(tmp_path, dump)))
     scenario = Scenario(tmp_path)
     scenario.now += 300
     with closing(scenario.store):
         with reading(scenario.path) as database:
-            jobs = listing.list_jobs(database, Selection(ended_too=True), scenario.now).jobs
-            shown = [details.details(database, Target(int(job.id))) for job in jobs]
+            jobs = job_list.list_jobs(database, Selection(ended_too=True), scenario.now).jobs
+            shown = [job_details.details(database, Target(int(job.id))) for job in jobs]
             assert len(accounting.history(database, 0, 0, None)) == 4
-            assert len(panorama.curve(database, Target(1))) == 2
+            assert len(dashboard.curve(database, Target(1))) == 2
         assert [job.state for job in jobs] == [
             *("succeeded", "failed", "cancelled", "running", "running", "running", "suspended"),
             *("waiting", "waiting", *["held"] * 9),
@@ -103,7 +105,7 @@ def test_a_released_store_gets_the_safe_defaults_but_keeps_what_a_site_chose(tmp
         )
 
     with closing(schema.connect(str(path), writable=True)) as database:
-        migrated = summary.settings(database)
+        migrated = totals.settings(database)
     users = {name: queue.users for name, queue in migrated.queues.items()}
     assert (users["all.q"], users["urgent"], users["chosen"]) == (("*",), None, ("bob",))
     assert (migrated.access.deadline_users, migrated.access.strict_projects) == ((), None)

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from rota.model.changes import Changes
-from rota.model.events import Answer
+from rota.model.messages.events import Answer
+from rota.model.messages.store_changes import Changes
 from rota.store import schema
-from rota.store.faults import StoreError
+from rota.store.errors import StoreError
 from rota.store.writer import Store
 
 

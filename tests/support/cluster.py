@@ -11,10 +11,10 @@ from contextlib import closing
 from pathlib import Path
 
 import rota
-from rota.launch.daemon import kill_session
-from rota.launch.environment import ray_environment
-from rota.launch.plan import Plan
-from rota.protocol.home import Home, this_host
+from rota.launch.ray_environment import ray_environment
+from rota.launch.start_options import Plan
+from rota.launch.supervisor_control import kill_session
+from rota.protocol.cluster_folder import Home, this_host
 from tests.support.waiting import is_alive, until
 
 ROTA = [sys.executable, "-m", "rota"]

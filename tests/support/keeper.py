@@ -14,14 +14,14 @@ from itertools import count
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from rota.model.jobs import Resources
-from rota.model.launch import Launch, digest
-from rota.model.orders import Acknowledge, Arrange, Recall, Start, Stop, Supply
-from rota.model.reports import Ended, Kept, Sampled
-from rota.model.settings import ExecutionSettings
-from rota.node import daemon, enquiries, wire
+from rota.model.jobs.job import Resources
+from rota.model.jobs.launch import Launch, digest
+from rota.model.messages.host_orders import Acknowledge, Arrange, Recall, Start, Stop, Supply
+from rota.model.messages.host_reports import Ended, Kept, Sampled
+from rota.model.settings.site import ExecutionSettings
+from rota.node.keeper import daemon, framing, query_server
 from rota.node.spool import Spool
-from rota.protocol.home import Home
+from rota.protocol.cluster_folder import Home
 from tests.support.waiting import is_alive, until
 
 
@@ -52,7 +52,7 @@ class KeeperRig:
             with suppress(ConnectionError, FileNotFoundError):
                 self._socket.connect(str(self.spool.keeper_socket))
                 if self._socket.recv(1, socket.MSG_PEEK):
-                    return msgpack.decode(self._frame(), type=wire.Hello)
+                    return msgpack.decode(self._frame(), type=framing.Hello)
             self._socket.close()
             return None
 
@@ -74,17 +74,17 @@ class KeeperRig:
         """The report of the next pass to end."""
         after = after or time.time() + self.clock_offset
         while True:
-            reports = wire.decode_reports(self._frame())
+            reports = framing.decode_reports(self._frame())
             self._reports += [report for report in reports if not isinstance(report, Sampled)]
             for report in reports:
                 if isinstance(report, Sampled) and report.load.at >= after:
                     return report
 
     def ask(self, question):
-        return asyncio.run(enquiries.ask(self.spool, question))
+        return asyncio.run(query_server.ask(self.spool, question))
 
     def inspect(self, attempt):
-        return until(lambda: self.ask(enquiries.Inspect([attempt])))[0]
+        return until(lambda: self.ask(query_server.Inspect([attempt])))[0]
 
     def _frame(self):
         size = int.from_bytes(self._read(4), "big")
@@ -99,7 +99,7 @@ class KeeperRig:
         return content
 
     def send(self, *orders):
-        self._socket.sendall(wire.frame(list(orders)))
+        self._socket.sendall(framing.frame(list(orders)))
 
     def start(self, command, cwd=None, stdout=None, script=None, variables=None, **fields):
         """Gives the attempt, which is the job's id too."""
@@ -125,7 +125,7 @@ class KeeperRig:
                 if report.attempt == attempt and isinstance(report, kind):
                     self._reports.remove(report)
                     return report
-            reports = wire.decode_reports(self._frame())
+            reports = framing.decode_reports(self._frame())
             self._reports += [report for report in reports if not isinstance(report, Sampled)]
 
     def run(self, command, **fields):
@@ -174,7 +174,7 @@ def summoner(**variables):
     """Starts keepers with more variables than a host actor would pass on."""
 
     def summon(spool):
-        words = [sys.executable, "-P", "-m", "rota.node.daemon", spool.home.path, spool.host]
+        words = [sys.executable, "-P", "-m", "rota.node.keeper.daemon", spool.home.path, spool.host]
         subprocess.run(words, env=os.environ | variables, cwd="/", check=True)
 
     return summon

@@ -8,11 +8,11 @@ import textwrap
 from pathlib import Path
 from shutil import rmtree
 
-from rota.launch.daemon import kill_session
-from rota.launch.environment import decoy_home, ray_environment
-from rota.launch.network import free_ports
-from rota.launch.plan import Plan
-from rota.protocol.home import Home
+from rota.launch.host_address import free_ports
+from rota.launch.ray_environment import decoy_home, ray_environment
+from rota.launch.start_options import Plan
+from rota.launch.supervisor_control import kill_session
+from rota.protocol.cluster_folder import Home
 
 RAY = str(Path(sys.executable).with_name("ray"))
 

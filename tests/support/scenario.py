@@ -6,10 +6,14 @@ from collections import deque
 from itertools import count
 
 from rota.client.cluster import OPERATIONS
-from rota.config.hook import SubmitHook
-from rota.config.site import read_settings
-from rota.model.clock import Clock
-from rota.model.events import (
+from rota.config.site_file import read_settings
+from rota.config.submit_hook import SubmitHook
+from rota.model.clock_changes import Clock
+from rota.model.cluster.hosts import HostInfo
+from rota.model.cluster.usage import Load, Usage
+from rota.model.jobs.ids import parse_id
+from rota.model.jobs.job import After, Cause, Dependency, JobSpec, Request, Resources, Target
+from rota.model.messages.events import (
     Action,
     Alter,
     Configure,
@@ -22,20 +26,17 @@ from rota.model.events import (
     Standing,
     Submit,
 )
-from rota.model.hosts import HostInfo
-from rota.model.ids import parse_id
-from rota.model.jobs import After, Cause, Dependency, JobSpec, Request, Resources, Target
-from rota.model.orders import Arrange, LiftLeases, Retick, Start, Stop, Suspend, Warn
-from rota.model.people import Caller
-from rota.model.reports import STOPPED, Ended, Inventory, Kept, Returned, Sampled
-from rota.model.usage import Load, Usage
-from rota.model.views import Selection, Waiter
-from rota.node.lanes import Lanes
-from rota.state.cluster import ClusterState
+from rota.model.messages.host_orders import Arrange, LiftLeases, Retick, Start, Stop, Suspend, Warn
+from rota.model.messages.host_reports import STOPPED, Ended, Inventory, Kept, Returned, Sampled
+from rota.model.users import Caller
+from rota.model.views.listings import Selection, Waiter
+from rota.node.keeper.start_queue import Lanes
+from rota.state.machine import ClusterState
 from rota.state.tables import Outside
-from rota.store import listing, schema
-from rota.store.ledger import UsageLedger
+from rota.store import schema
+from rota.store.queries import job_list
 from rota.store.reader import reading
+from rota.store.usage_ledger import UsageLedger
 from rota.store.writer import Store
 
 ADA = Caller("ada", started_cluster=True)
@@ -251,7 +252,7 @@ class Scenario:
 
     def show(self, job):
         with reading(self.path) as database:
-            return listing.list_jobs(database, Selection([target(job)]), self.now).jobs[0]
+            return job_list.list_jobs(database, Selection([target(job)]), self.now).jobs[0]
 
     def states(self, *ids):
         return [self.show(each).state for each in ids]

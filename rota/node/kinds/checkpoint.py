@@ -5,15 +5,15 @@ import shutil
 import signal
 from pathlib import Path
 
-from rota.model import kinds
-from rota.model.jobs import Cause
-from rota.model.staging import checkpoint_name
+from rota.model.files.staged_paths import checkpoint_name
+from rota.model.jobs import kinds
+from rota.model.jobs.job import Cause
 from rota.model.units import parse_signal
-from rota.node import listeners
-from rota.node.kinds.kind import Brief, Command, Kind, Setup, Verdict, tell
-from rota.node.kinds.running import Running, spawn, variables
-from rota.node.kinds.save_watch import SaveWatch
-from rota.node.set_aside import move_aside
+from rota.node.kinds.base import Brief, Command, Kind, Setup, Verdict, tell
+from rota.node.kinds.checkpoint_watch import SaveWatch
+from rota.node.kinds.command_process import Running, spawn, variables
+from rota.node.shepherd import signal_handlers
+from rota.node.shepherd.move_aside import move_aside
 
 
 class Checkpoint(Kind):
@@ -79,7 +79,7 @@ class Checkpoint(Kind):
         if self._terms.signal is None:
             return False
         number = parse_signal(self._terms.signal)
-        ready = listeners.among(running.family(), number)
+        ready = signal_handlers.among(running.family(), number)
         for process in ready:
             process.signal(number)
         if not ready:

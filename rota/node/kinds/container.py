@@ -4,8 +4,8 @@ import os
 import re
 import shlex
 
-from rota.model import kinds
-from rota.node.kinds.kind import Brief, Command, Kind
+from rota.model.jobs import kinds
+from rota.node.kinds.base import Brief, Command, Kind
 
 _PLACEHOLDER = re.compile(rb"\{(image|cwd|scratch)\}")
 

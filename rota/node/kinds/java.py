@@ -6,8 +6,8 @@ import shutil
 import stat
 import subprocess
 
-from rota.model import kinds
-from rota.node.kinds.kind import Brief, Command, Kind, Verdict
+from rota.model.jobs import kinds
+from rota.node.kinds.base import Brief, Command, Kind, Verdict
 
 _HEAP = 0.75  # of the memory; the JVM needs the rest for code, stacks and its collector
 _TAIL = 1 << 16

@@ -11,23 +11,29 @@ from pathlib import Path
 
 from msgspec import msgpack
 
-from rota.model import kinds
 from rota.model.errors import RotaError, Unreachable
-from rota.model.jobs import Cause
-from rota.model.outputs import placeholders
-from rota.model.reports import LEASE_EXPIRED, MIGRATED, TRANSFER_FAILED, UNDELIVERED
-from rota.model.staging import WORK_FOLDER, checkpoint_name, fill, inputs_of_task, scheme_of
-from rota.node.kinds.kind import Brief, Kind, Setup, Verdict, plain_output, tell
-from rota.node.kinds.running import Running
-from rota.node.transfer import kept, parcels
-from rota.node.transfer.courier import Courier
-from rota.node.transfer.log import Log
-from rota.node.transfer.outputs import Outputs, restore
-from rota.node.transfer.parcels import Entry, Request, described
-from rota.node.transfer.source import Source
-from rota.node.transfer.urls import Urls
+from rota.model.files.output_names import placeholders
+from rota.model.files.staged_paths import (
+    WORK_FOLDER,
+    checkpoint_name,
+    fill,
+    inputs_of_task,
+    scheme_of,
+)
+from rota.model.jobs import kinds
+from rota.model.jobs.job import Cause
+from rota.model.messages.host_reports import LEASE_EXPIRED, MIGRATED, TRANSFER_FAILED, UNDELIVERED
+from rota.node.kinds.base import Brief, Kind, Setup, Verdict, plain_output, tell
+from rota.node.kinds.command_process import Running
+from rota.node.staging import protocol, undelivered_outputs
+from rota.node.staging.job_side import Courier
+from rota.node.staging.log_shipping import Log
+from rota.node.staging.outgoing_files import Source
+from rota.node.staging.output_files import Outputs, restore
+from rota.node.staging.protocol import Entry, Request, described
+from rota.node.staging.urls import Urls
+from rota.protocol.cluster_folder import Home
 from rota.protocol.connection import Gateway
-from rota.protocol.home import Home
 
 _LOG_EVERY = 0.5, 30.0  # at first, and at most; between them, a twentieth of the run so far
 
@@ -117,21 +123,21 @@ class Staging(Kind):
         if not isinstance(failure, Unreachable):
             failure = self._try(self._send_logs) or failure
             if not has_arrived:
-                self._try(lambda: self._courier.ask(parcels.Discard()))
+                self._try(lambda: self._courier.ask(protocol.Discard()))
 
         if shortfalls and has_succeeded:
             cause = Cause(shortfalls[0].code, shortfalls[0].message)
         if failure is not None and is_final:
 
-            def rest() -> Iterator[Request | parcels.Outcome]:
+            def rest() -> Iterator[Request | protocol.Outcome]:
                 yield from () if has_arrived else files()
                 for log in self._logs:
                     yield from log.rest(self._courier)
-                yield parcels.Outcome(status, cause)
+                yield protocol.Outcome(status, cause)
 
             self._keep(
                 lambda: outputs.despite_bad_files(
-                    lambda: kept.keep(self.brief.kept, map(parcels.wrap, rest()))
+                    lambda: undelivered_outputs.keep(self.brief.kept, map(protocol.wrap, rest()))
                 ),
                 failure,
             )
@@ -140,13 +146,13 @@ class Staging(Kind):
 
     def last(self, status: int, cause: Cause | None) -> None:
         """Send what the epilog and rota have added to the log, or keep it with the outputs."""
-        rest = (parcels.wrap(each) for log in self._logs for each in log.rest(self._courier))
+        rest = (protocol.wrap(each) for log in self._logs for each in log.rest(self._courier))
         code = None if cause is None else cause.code
         if code == UNDELIVERED:
-            self._try(lambda: kept.keep_more(self.brief.kept, rest))
+            self._try(lambda: undelivered_outputs.keep_more(self.brief.kept, rest))
         elif (failure := self._try(self._send_logs)) and code not in (MIGRATED, LEASE_EXPIRED):
-            outcome = parcels.wrap(parcels.Outcome(status, cause))
-            self._keep(lambda: kept.keep(self.brief.kept, [*rest, outcome]), failure)
+            outcome = protocol.wrap(protocol.Outcome(status, cause))
+            self._keep(lambda: undelivered_outputs.keep(self.brief.kept, [*rest, outcome]), failure)
 
     def _send(self, requests: Iterator[Request]) -> None:
         for request in requests:
@@ -168,7 +174,7 @@ class Staging(Kind):
         """The task was cancelled for a second time while its outputs were on their way."""
         for pause in (0.0, 0.2):  # the last parcel may arrive after the first try
             time.sleep(pause)
-            self._try(lambda: self._courier.ask(parcels.Discard()))
+            self._try(lambda: self._courier.ask(protocol.Discard()))
         os._exit(1)
 
     def _staged_in(self) -> list[Entry]:

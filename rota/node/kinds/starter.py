@@ -9,19 +9,19 @@ from pathlib import Path
 
 from msgspec import msgpack
 
-from rota.model.jobs import Cause
-from rota.node import notes
-from rota.node.kinds.catalogue import kinds_of
+from rota.model.jobs.job import Cause
+from rota.node.kinds.base import Brief, Command, Kind, Verdict, tell
 from rota.node.kinds.checkpoint import Checkpoint
-from rota.node.kinds.kind import Brief, Command, Kind, Verdict, tell
-from rota.node.kinds.outpost import Outpost
-from rota.node.kinds.running import Running, variables
+from rota.node.kinds.command_process import Running, variables
+from rota.node.kinds.parallel.exec_server import Outpost
+from rota.node.kinds.registry import kinds_of
+from rota.node.shepherd import protocol
 
 _LONGEST_VERDICT = 2000
 
 
 def main() -> None:
-    os.set_inheritable(notes.VERDICT, False)
+    os.set_inheritable(protocol.VERDICT, False)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     brief = msgpack.decode(Path(sys.argv[1]).read_bytes(), type=Brief)
     step = {"before": _before, "run": _run, "after": _after, "last": _last}[sys.argv[2]]
@@ -31,7 +31,7 @@ def main() -> None:
         if verdict.code == "cannot_start":
             tell(verdict.message)
         text = f"{verdict.code} {verdict.message[:_LONGEST_VERDICT]}"
-        os.write(notes.VERDICT, text.encode(errors="replace"))
+        os.write(protocol.VERDICT, text.encode(errors="replace"))
         status = verdict.status
     _exit_with(status)
 

@@ -4,10 +4,10 @@ import signal
 import threading
 import time
 
-from rota.model import kinds
-from rota.node.kinds.kind import Brief, Command, Kind, Verdict
-from rota.node.kinds.running import Running
-from rota.node.kinds.streams import Server, Streams
+from rota.model.jobs import kinds
+from rota.node.kinds.base import Brief, Command, Kind, Verdict
+from rota.node.kinds.command_process import Running
+from rota.node.kinds.remote_streams import Server, Streams
 
 # Counted, and not timed, so that a suspension is not taken for the client's silence.
 MOST_SILENT_SECONDS = 30

@@ -6,10 +6,10 @@ import subprocess
 import time
 from contextlib import suppress
 
-from rota.model import kinds
+from rota.model.jobs import kinds
 from rota.node import processes
-from rota.node.kinds.kind import Brief, Command, Kind, Verdict, tell
-from rota.node.kinds.running import Running
+from rota.node.kinds.base import Brief, Command, Kind, Verdict, tell
+from rota.node.kinds.command_process import Running
 
 _PTRACE_TRACEME, _PTRACE_DETACH = 0, 17
 _PR_SET_PTRACER = 0x59616D61

@@ -10,13 +10,13 @@ import threading
 import time
 from contextlib import suppress
 
-from rota.model import kinds
 from rota.model.errors import Refused, RotaError
+from rota.model.jobs import kinds
 from rota.node import capabilities, processes
-from rota.node.kinds.kind import Brief, Command, Kind, Verdict
-from rota.node.kinds.running import Running
+from rota.node.kinds.base import Brief, Command, Kind, Verdict
+from rota.node.kinds.command_process import Running
+from rota.protocol.cluster_folder import Home
 from rota.protocol.connection import Gateway
-from rota.protocol.home import Home
 
 _MEGABYTE = 1 << 20
 _USUAL_MEMORY = 512 * _MEGABYTE

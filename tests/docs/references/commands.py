@@ -6,11 +6,11 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from rota.cli.arguments import Parser
 from rota.cli.main import COMMANDS
-from rota.cli.parsing import Parser
-from rota.client.options import OPTIONS, flag
-from rota.gridengine.entry import COMMANDS as GRID_ENGINE_COMMANDS
-from rota.gridengine.link import link
+from rota.dialects.gridengine.commands import COMMANDS as GRID_ENGINE_COMMANDS
+from rota.dialects.gridengine.link import link
+from rota.protocol.options.table import OPTIONS, flag
 from tests.docs.references.markdown import document, fenced, literal, table
 
 INTRODUCTION = """\
@@ -44,7 +44,7 @@ def described(name):
     module, summary = COMMANDS[name]
     parser = _Listener(name, summary, ["--help-all"])
     try:
-        getattr(importlib.import_module(f"rota.cli.{module}"), name)(parser)
+        getattr(importlib.import_module(f"rota.cli.commands.{module}"), name)(parser)
     except _Described:
         return parser
     raise AssertionError(f"rota {name} ran without reading its words")

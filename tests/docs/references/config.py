@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import yaml
 
-from rota.config.schema import json_schema
+from rota.config.json_schema import json_schema
 from tests.docs.pages import sections
 from tests.docs.references.markdown import document, table
 

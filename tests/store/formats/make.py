@@ -12,13 +12,13 @@ from pathlib import Path
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from rota.model import kinds
-from rota.model.events import Answer, ResetUsage
-from rota.model.jobs import Manner
-from rota.model.launch import Launch, digest
-from rota.model.limits import Limits
-from rota.model.reports import Ended
-from rota.model.usage import Usage
+from rota.model.cluster.usage import Usage
+from rota.model.jobs import kinds
+from rota.model.jobs.job import Manner
+from rota.model.jobs.launch import Launch, digest
+from rota.model.jobs.limits import Limits
+from rota.model.messages.events import Answer, ResetUsage
+from rota.model.messages.host_reports import Ended
 from tests.support.scenario import ADA, Scenario
 
 SETTINGS = """

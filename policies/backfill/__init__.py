@@ -1,0 +1,1 @@
+"""Policies that reserve room for waiting jobs, and let other jobs use the gaps."""

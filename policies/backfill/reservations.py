@@ -1,0 +1,133 @@
+"""Reservations for waiting jobs. What starts after them must fit round them, which is backfill."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeVar
+
+from rota.model.jobs.job import Job
+from rota.model.settings.queues import BackfillSettings
+from rota.model.units import Moment, Seconds
+from rota.policies.backfill import earliest_start
+from rota.policies.backfill.timeline import Booking, Pool
+from rota.policies.order.job_categories import Category
+from rota.policies.placement.host_selection import Placer
+from rota.policies.placement.slot_allocation import Allocation, Charge, charges
+
+Key = TypeVar("Key")
+Booked = list[tuple[Pool, Booking]]
+
+
+class Reservation(NamedTuple):
+    job: Job
+    category: Category
+    start: Moment
+    end: Moment
+    allocation: Allocation
+    booked: Booked
+    scarce: object | None
+
+
+class Plan:
+    """Its bookings stand in the pools until they are lifted, or it is cancelled."""
+
+    def __init__(
+        self, placer: Placer, settings: BackfillSettings, duration: Callable[[Job], Seconds]
+    ) -> None:
+        self._placer, self._settings, self._duration = placer, settings, duration
+        self.by_job: dict[Job, list[Reservation]] = {}
+        self.by_category: dict[Category, int] = {}
+        self._by_scarce: dict[object, int] = {}
+        self._count = self._ordinary = 0
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[Reservation]:
+        return (each for own in self.by_job.values() for each in own)
+
+    @property
+    def is_full(self) -> bool:
+        return self._ordinary >= self._settings.reservations
+
+    def reserve(self, job: Job, category: Category, tasks: int, now: Moment) -> bool:
+        """For up to so many of a job's tasks. Says whether a later job like it could reserve."""
+        enclosure = category.shapes[0].enclosure
+        if enclosure is not None and not enclosure.is_active:
+            return False
+        settings, scarce = self._settings, _scarce(category)
+        for _ in range(max(tasks, 1)):
+            if self.is_full or self.by_category.get(category, 0) >= settings.alike:
+                return False
+            if scarce is not None and (
+                self._by_scarce.get(scarce, 0) >= settings.alike
+                or len(self._by_scarce) > settings.reservations
+            ):
+                return False
+            if (opening := earliest_start.earliest(self._placer, category, now)) is None:
+                return False
+            start, allocation = opening
+            end = start + (self._duration(job) + settings.offset)
+            booked = bookings(charges(allocation), start, end, f"job {job.id}")
+            self.restore(Reservation(job, category, start, end, allocation, booked, scarce))
+        return True
+
+    def holders(self, category: Category) -> set[str]:
+        """What the bookings of its jobs are called."""
+        return {each.booked[0][1].holder for each in self if each.category is category}
+
+    def restore(self, reservation: Reservation) -> None:
+        book(reservation.booked)
+        self.by_job.setdefault(reservation.job, []).append(reservation)
+        self._count_in(reservation, 1)
+
+    def lift(self, job: Job) -> list[Reservation]:
+        lifted = self.by_job.pop(job, [])
+        for reservation in lifted:
+            for pool, booking in reservation.booked:
+                pool.unbook(booking, keep_profile=True)
+            self._count_in(reservation, -1)
+        return lifted
+
+    def _count_in(self, reservation: Reservation, change: int) -> None:
+        self._count += change
+        _add(self.by_category, reservation.category, change)
+        if reservation.scarce is None:
+            self._ordinary += change
+        else:
+            _add(self._by_scarce, reservation.scarce, change)
+
+    def cancel(self) -> None:
+        """It can still be read afterwards."""
+        for own in reversed(self.by_job.values()):
+            for reservation in reversed(own):
+                unbook(reservation.booked)
+
+
+def _scarce(category: Category) -> object | None:
+    """A quota, a licence or GPUs, if that is what it waits for.
+
+    Such jobs have reservations of their own, or they would leave none for a wide job behind them.
+    """
+    shape = category.shapes[0]
+    for need in shape.common:
+        if need.shared is not None and need.shared.free < need.amount.total(shape.least):
+            return need.shared
+    return "gpus" if category.request.resources.gpus else None
+
+
+def _add(counts: dict[Key, int], key: Key, change: int) -> None:
+    if count := counts.pop(key, 0) + change:
+        counts[key] = count
+
+
+def bookings(taken: list[Charge], start: Moment, end: Moment, holder: str) -> Booked:
+    return [(pool, Booking(start, end, amount, holder)) for pool, amount in taken]
+
+
+def book(booked: Booked) -> None:
+    for pool, booking in booked:
+        pool.book(booking)
+
+
+def unbook(booked: Booked) -> None:
+    for pool, booking in reversed(booked):
+        pool.unbook(booking)

@@ -1,0 +1,1 @@
+"""Policies that put the reason why a job waits into words."""

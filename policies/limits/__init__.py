@@ -1,0 +1,1 @@
+"""Policies that decide who may run what, and how much of it."""

@@ -1,0 +1,1 @@
+"""Policies that decide which waiting job goes next."""

@@ -1,0 +1,78 @@
+"""The predictive order: what is likely to be short and narrow goes first, but only for so long.
+
+The constants were tuned together with those of `forecast`; docs/simulation.md has the method.
+"""
+
+import math
+from enum import IntEnum
+
+from rota.model.jobs.job import Job, Request
+from rota.model.settings.site import Settings
+from rota.model.units import Moment, Seconds
+from rota.policies.backfill.runtime_forecast import Forecast, Forecaster
+
+_EXPRESS_LIMIT: Seconds = 4500.0
+_LIKELY_SHORT: Seconds = 600.0
+_OVERDUE = 1.75  # times its patience
+_PADDING = 2.0
+_HEADROOM = 0.03  # of the cluster
+_LONG: Seconds = 36_000.0  # a job that is forecast to be this long leaves half the headroom
+
+
+class Tier(IntEnum):
+    OVERDUE = 0  # before everything, fair share too, and nothing passes it on a forecast
+    EXPRESS = 1  # it has a short time limit; it goes if there is room, and reserves none
+    STARVING = 2
+    ORDINARY = 3
+
+    @property
+    def is_starved(self) -> bool:
+        return self in (Tier.OVERDUE, Tier.STARVING)
+
+
+class Predictor:
+    def __init__(self, settings: Settings, forecasts: Forecaster) -> None:
+        self._patience, self._backfill = settings.order.patience, settings.backfill
+        self._forecasts = forecasts
+        self.slots = 1  # of the cluster
+
+    def standing(self, job: Job, now: Moment) -> tuple[Tier, float]:
+        """The lowest goes first."""
+        request, waited = job.spec.request, max(now - job.progress.waiting_since, 0.0)
+        slots = request.slots
+        # A wide job takes longer to make room for, so its turn comes sooner.
+        patience = self._patience * (1 - min(slots / self.slots, 1) / 2)
+        if waited > patience:
+            return (
+                Tier.OVERDUE if waited > _OVERDUE * patience else Tier.STARVING,
+                patience - waited,
+            )
+
+        mean, harmonic = self._forecast(job.spec.user, request)
+        cost = harmonic * max(mean, 1e-3) * math.sqrt(slots)
+        is_express = request.time_limit is not None and request.time_limit <= _EXPRESS_LIMIT
+        return Tier.EXPRESS if is_express else Tier.ORDINARY, cost
+
+    def may_reserve(self, job: Job, now: Moment) -> bool:
+        """Room kept idle is worth it for a job that starves, or would be gone again soon."""
+        tier = self.standing(job, now)[0]
+        if tier is Tier.ORDINARY:
+            return self._forecast(job.spec.user, job.spec.request).harmonic < _LIKELY_SHORT
+        return tier is not Tier.EXPRESS
+
+    def headroom(self, user: str, request: Request) -> int:
+        """The CPUs that such a job must leave free for shorter ones, unless it starves."""
+        likely = self._forecast(user, request).harmonic
+        wanted = int(_HEADROOM * self.slots * likely / (likely + _LONG))
+        return max(min(wanted, self.slots - request.slots), 0)
+
+    def length(self, job: Job) -> Seconds:
+        """How long a gap it is trusted to fit into."""
+        request = job.spec.request
+        forecast = self._forecasts.of(job.spec.user, request)
+        padded = max(_PADDING * forecast.mean, 1.0) if forecast else math.inf
+        return min(padded, request.time_limit or math.inf) + self._backfill.offset
+
+    def _forecast(self, user: str, request: Request) -> Forecast:
+        unknown = self._backfill.default_duration
+        return self._forecasts.of(user, request) or Forecast(unknown, unknown)

@@ -1,0 +1,168 @@
+"""Lines of ready jobs, and the walk through them in order of rank.
+
+A line keeps the jobs of each category in a bucket, so that a walk passes over a category that it
+has given up at no cost for its jobs.
+"""
+
+from __future__ import annotations
+
+import heapq
+from bisect import bisect_left, bisect_right, insort
+from collections.abc import Callable, Hashable, Sequence
+
+from rota.model.jobs.job import Job
+from rota.policies.order.job_categories import Category
+from rota.policies.order.ranking import Rank
+
+Arrival = tuple[int, int]
+
+
+def arrival(job: Job) -> Arrival:
+    return job.spec.place or job.id, job.id
+
+
+class Bucket:
+    __slots__ = ("category", "gone", "jobs", "line")
+
+    def __init__(self, line: Line, category: Category, job: Job) -> None:
+        self.line, self.category = line, category
+        self.jobs = [job]  # by arrival
+        self.gone = 0  # how many at the front have left, so that the rest need not move each time
+
+    def after(self, job: Job) -> Job | None:
+        position = bisect_right(self.jobs, arrival(job), self.gone, key=arrival)
+        return self.jobs[position] if position < len(self.jobs) else None
+
+
+def _head(bucket: Bucket) -> Arrival:
+    return arrival(bucket.jobs[bucket.gone])
+
+
+class Line:
+    __slots__ = ("buckets", "entry", "key", "ordered")
+
+    def __init__(self, key: Hashable) -> None:
+        self.key = key
+        self.buckets: dict[Category, Bucket] = {}
+        self.ordered: list[Bucket] = []  # by the arrival of their first jobs
+        self.entry: Entry | None = None
+
+    @property
+    def first(self) -> Job:
+        bucket = self.ordered[0]
+        return bucket.jobs[bucket.gone]
+
+    def add(self, job: Job, category: Category) -> Bucket:
+        bucket = self.buckets.get(category)
+        if bucket is None:
+            bucket = self.buckets[category] = Bucket(self, category, job)
+        elif arrival(job) > _head(bucket):
+            insort(bucket.jobs, job, bucket.gone, key=arrival)
+            return bucket
+        else:
+            self.ordered.remove(bucket)
+            bucket.jobs.insert(bucket.gone, job)
+        if self.ordered and arrival(job) < _head(self.ordered[-1]):
+            insort(self.ordered, bucket, key=_head)
+        else:
+            self.ordered.append(bucket)
+        return bucket
+
+    def remove(self, job: Job, bucket: Bucket) -> None:
+        jobs = bucket.jobs
+        if jobs[bucket.gone] is not job:
+            del jobs[bisect_left(jobs, arrival(job), bucket.gone, key=arrival)]
+            return
+        self.ordered.remove(bucket)
+        bucket.gone += 1
+        if bucket.gone == len(jobs):
+            del self.buckets[bucket.category]
+            return
+        if 2 * bucket.gone >= len(jobs):
+            del jobs[: bucket.gone]
+            bucket.gone = 0
+        insort(self.ordered, bucket, key=_head)
+
+
+Entry = tuple[Rank, int, Line]
+
+
+class _Cursor:
+    """How far a walk has come in one line."""
+
+    __slots__ = ("followers", "line", "reached")
+
+    def __init__(self, line: Line) -> None:
+        self.line = line
+        self.reached: Arrival | None = None  # every bucket that begins up to here has been seen
+        self.followers: list[tuple[Arrival, Job, Bucket]] = []  # of jobs that were passed over
+
+    def next(self, wanted: set[Category]) -> tuple[Job, Bucket] | None:
+        followers, ordered = self.followers, self.line.ordered
+        while followers and not (followers[0][2].category in wanted and followers[0][1].ready):
+            _, job, bucket = heapq.heappop(followers)
+            if bucket.category in wanted and (follower := bucket.after(job)) is not None:
+                heapq.heappush(followers, (arrival(follower), follower, bucket))
+        if not self.line.buckets.keys().isdisjoint(wanted):
+            begin = 0 if self.reached is None else bisect_right(ordered, self.reached, key=_head)
+            for bucket in ordered[begin:] if begin else ordered:
+                if bucket.category in wanted:
+                    if followers and followers[0][0] < _head(bucket):
+                        break
+                    return bucket.jobs[bucket.gone], bucket
+        return followers[0][1:] if followers else None
+
+
+class Walk:
+    """It gives a job again until that has left the backlog, is passed over, or is not wanted."""
+
+    def __init__(
+        self,
+        order: Sequence[Entry],
+        wanted: set[Category],
+        rank: Callable[[Job], Rank],
+        is_capped: Callable[[str], bool] | None,
+        outdated: dict[Line, None],
+    ) -> None:
+        self.wanted = wanted  # the caller takes categories out of it
+        self._order, self._position = order, 0
+        self._rank, self._is_capped, self._outdated = rank, is_capped, outdated
+        self._cursors: list[tuple[Rank, int, _Cursor]] = []
+
+    def next(self) -> tuple[Job, Category] | None:
+        cursors, order = self._cursors, self._order
+        while True:
+            has_more = self._position < len(order)
+            if has_more and (not cursors or order[self._position][0] <= cursors[0][0]):
+                entered, serial, line = order[self._position]
+                self._position += 1
+                heapq.heappush(cursors, (entered, serial, _Cursor(line)))
+                continue
+            if not cursors:
+                return None
+
+            entered, serial, cursor = cursors[0]
+            found = cursor.next(self.wanted)
+            if found is None or (self._is_capped and self._is_capped(found[0].spec.user)):
+                heapq.heappop(cursors)
+                continue
+            job, bucket = found
+            if (has_more or len(cursors) > 1) and (rank := self._rank(job)) > entered:
+                heapq.heapreplace(cursors, (rank, serial, cursor))
+                if job is cursor.line.first:
+                    self._outdated[cursor.line] = None
+                is_still_first = cursors[0][2] is cursor
+                if not is_still_first or (has_more and order[self._position][0] <= rank):
+                    continue
+            self._given = job, bucket
+            return job, bucket.category
+
+    def pass_over(self) -> None:
+        """Go on from the job that was given last, to the next of its category too."""
+        (job, bucket), cursor = self._given, self._cursors[0][2]
+        if cursor.followers and cursor.followers[0][1] is job:
+            heapq.heappop(cursor.followers)
+        else:
+            cursor.reached = arrival(job)
+        if (follower := bucket.after(job)) is not None:
+            heapq.heappush(cursor.followers, (arrival(follower), follower, bucket))

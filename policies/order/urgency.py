@@ -1,0 +1,67 @@
+"""Urgency: from what a job asks for, how long it has waited, and how near its deadline is."""
+
+from typing import NamedTuple
+
+from rota.model.cluster.resources import NUMERIC, Vocabulary
+from rota.model.errors import Refused
+from rota.model.jobs.job import Job, Request
+from rota.model.settings.site import Settings
+from rota.model.units import Moment
+from rota.model.wildcards import matches
+
+
+class Urgency(NamedTuple):
+    resources: float
+    waiting: float
+    deadline: float
+
+
+class Urgencies:
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._weights = settings, settings.urgency
+        self._vocabulary = Vocabulary(settings.resources)
+        weights = self._weights
+        named = any(resource.urgency for resource in settings.resources.values())
+        self._heeds_requests = bool(weights.cpus or weights.gpus or weights.memory or named)
+
+    def of(self, job: Job, now: Moment) -> Urgency:
+        weights, deadline = self._weights, job.spec.deadline
+        return Urgency(
+            self.of_request(job.spec.request),
+            weights.waiting_time * max(now - job.progress.submitted_at, 0.0),
+            0.0 if deadline is None else weights.deadline / max(deadline - now, 1.0),
+        )
+
+    def of_request(self, request: Request) -> float:
+        if not self._heeds_requests:
+            return 0.0
+        need, weights, slots = request.resources, self._weights, self._slots(request)
+        memory = need.memory * request.host_count + request.slot_memory * slots
+        urgency = slots * weights.cpus + need.gpus * request.host_count * weights.gpus
+        urgency += memory / 2**30 * weights.memory
+        for word, text in request.wants:
+            try:
+                name, value = self._vocabulary.read(word, text)
+            except Refused:  # the resource is gone, and the job cannot start
+                continue
+            resource = self._vocabulary[name]
+            amount = float(value) if resource.type in NUMERIC else 1.0
+            is_per_slot = resource.type in NUMERIC and (
+                resource.per == "slot" or not resource.consumable
+            )
+            urgency += resource.urgency * amount * (slots if is_per_slot else 1)
+        return urgency
+
+    def _slots(self, request: Request) -> float:
+        """What a range of slots counts as."""
+        least, most = request.slots, request.most_slots
+        for name, environment in self._settings.parallel_environments.items():
+            if most is not None and matches(request.environment or name, name):
+                most, rule = min(most, environment.slots or most), environment.urgency_slots
+                choices: dict[int | str, float] = {
+                    "min": least,
+                    "max": most,
+                    "avg": (least + most) / 2,
+                }
+                return rule if isinstance(rule, int) else choices[rule]
+        return least

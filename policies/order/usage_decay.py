@@ -1,0 +1,109 @@
+"""Usage that fades with a half-life."""
+
+import math
+from typing import NamedTuple
+
+from msgspec import Struct, field
+
+from rota.model.clock_changes import Clock
+from rota.model.settings.ordering import UsageWeights
+from rota.model.units import Bytes, Moment, Seconds
+from rota.model.users import Account
+
+_GIB = 1 << 30
+_WRONG_BY: Seconds = 3600.0
+
+
+def remaining(age: Seconds, half_life: Seconds) -> float:
+    """The part of some usage that is left after `age`."""
+    return math.exp2(-max(age, 0.0) / half_life)
+
+
+def decayed(rate: float, start: Moment, end: Moment, now: Moment, half_life: Seconds) -> float:
+    """What is left at `now` of usage that grew at `rate` from `start` to `end`.
+
+    This is the integral of rate * 2^(-(now - t) / half_life), so the result does not depend on
+    how the period is cut up or on when it is charged.
+    """
+    mean_life = half_life / math.log(2)
+    at_end = -rate * mean_life * math.expm1(-max(end - start, 0.0) / mean_life)
+    return at_end * remaining(now - end, half_life)
+
+
+class Holding(NamedTuple):
+    """What one attempt held from start to end, and what it used, spread evenly over that time."""
+
+    user: str
+    project: str
+    start: Moment
+    end: Moment
+    slots: int
+    gpus: float
+    cpu_seconds: Seconds = 0.0
+    rss_seconds: float = 0.0
+    io: Bytes = 0
+
+    def ending_between(self, earliest: Moment, latest: Moment) -> "Holding":
+        """Moved to `latest` if it is so far outside that its host's clock must be wrong."""
+        if earliest - _WRONG_BY <= self.end <= latest + _WRONG_BY:
+            return self
+        return self._replace(start=latest - (self.end - self.start), end=latest)
+
+
+class Ledger(Struct):
+    """Each account's decayed usage from the accounting records up to number `through`.
+
+    The kinds of usage are kept apart, in the order of `UsageWeights`, so weights can change.
+    """
+
+    at: Moment = 0.0
+    through: int = 0
+    usage: dict[Account, list[float]] = field(default_factory=dict)
+    resets: dict[Account, Moment] = field(default_factory=dict)
+    clock: Clock = Clock()  # by which `at` is
+
+    def follow(self, clock: Clock) -> Seconds:
+        """Setting the clock ages nothing. Gives by how much it was set."""
+        jump = clock.jump_since(self.clock)
+        if jump or clock.boot != self.clock.boot:
+            self.at, self.clock = self.at + jump, clock
+        return jump
+
+    def advance(self, now: Moment, half_life: Seconds) -> None:
+        factor = remaining(now - self.at, half_life)
+        self.usage = {key: [factor * each for each in kinds] for key, kinds in self.usage.items()}
+        self.at = now
+
+    def reset(self, account: Account, at: Moment) -> None:
+        """Forget what was used before `at`. Nothing that ended later may have been charged yet."""
+        if self.resets.get(account) != at:
+            self.resets[account] = at
+            self.usage.pop(account, None)
+
+    def charge(self, holding: Holding, half_life: Seconds) -> None:
+        account, length = (holding.user, holding.project), holding.end - holding.start
+        reset = self.resets.get(account, math.inf)  # one in the future is by an earlier clock
+        start = max(holding.start, reset) if reset <= self.at else holding.start
+        if length <= 0 or start >= holding.end:
+            return
+        seconds = decayed(1.0, start, holding.end, self.at, half_life)
+        used = (holding.cpu_seconds, holding.rss_seconds / _GIB, holding.io / _GIB)
+        rates = (holding.slots, holding.gpus, *(amount / length for amount in used))
+        before = self.usage.get(account, [0.0] * len(rates))
+        self.usage[account] = [
+            had + rate * seconds for had, rate in zip(before, rates, strict=True)
+        ]
+
+    def weighted(self, weights: UsageWeights) -> dict[Account, float]:
+        factors = (weights.slots, weights.gpus, weights.cpu, weights.memory, weights.io)
+        return {
+            account: sum(factor * amount for factor, amount in zip(factors, kinds, strict=True))
+            for account, kinds in self.usage.items()
+        }
+
+
+def expected_rate(cpus: int, gpus: float, memory: Bytes, weights: UsageWeights) -> float:
+    """How fast a task's usage grows if it uses all that it holds."""
+    return (
+        cpus * (weights.slots + weights.cpu) + gpus * weights.gpus + memory / _GIB * weights.memory
+    )

@@ -1,0 +1,1 @@
+"""Policies that decide on which hosts a task runs."""

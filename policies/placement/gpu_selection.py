@@ -1,0 +1,40 @@
+"""Which of a host's GPUs a task gets. Amounts are in thousandths, so that fractions add up."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from rota.model.jobs.job import Resources
+from rota.model.wildcards import holds
+
+WHOLE = 1000
+
+
+class Device(NamedTuple):
+    id: str
+    free: int
+
+
+def share_of_each(need: Resources) -> int:
+    return min(round(need.gpus * WHOLE), WHOLE)
+
+
+def device_count(need: Resources) -> int:
+    return max(int(need.gpus), 1)
+
+
+def is_type(wanted: str | None, name: str) -> bool:
+    """By whole words, so that `a100` is an "NVIDIA A100-SXM4-80GB" and `a10` is not."""
+    return wanted is None or holds(wanted, lambda words: _words(words) <= _words(name))
+
+
+def choose(devices: Iterable[Device], need: Resources) -> tuple[str, ...] | None:
+    """A fraction goes to the fullest device that has room, which keeps the others whole."""
+    count, share = device_count(need), share_of_each(need)
+    usable = [each for each in devices if each.free >= share]
+    chosen = sorted(usable, key=lambda device: device.free)[:count]
+    return tuple(device.id for device in chosen) if len(chosen) == count else None
+
+
+def _words(name: str) -> set[str]:
+    return set(re.findall(r"[^\W_]+", name.lower())) or {name}

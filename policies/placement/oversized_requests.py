@@ -1,0 +1,37 @@
+"""The refusal of a request that is too large for the hosts, even when they are idle."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from rota.model.cluster.hosts import HostInfo
+from rota.model.jobs.job import Cause
+from rota.model.units import plural
+from rota.policies.placement.gpu_selection import is_type
+from rota.policies.placement.resolved_request import Shape
+
+
+def too_large(hosts: Sequence[HostInfo], shape: Shape) -> Cause:
+    request = shape.request
+    memory = request.resources.memory + request.slot_memory * shape.unit
+    need = replace(request.resources, cpus=shape.unit, memory=memory)
+    types = {name for host in hosts for name in host.gpus.values()}
+    if types and not any(is_type(need.gpu_type, name) for name in types):
+        known = ", ".join(sorted(name or "GPUs of no known type" for name in types))
+        return Cause("too_large", f"it asks for {need}, but the hosts have only {known}")
+
+    def closeness(host: HostInfo) -> list[float]:
+        gpus = sum(is_type(need.gpu_type, name) for name in host.gpus.values())
+        amounts = [(host.cpus, need.cpus), (host.memory, need.memory), (gpus, need.gpus)]
+        return sorted(has / needs for has, needs in amounts if needs)
+
+    largest = max(hosts, key=closeness)
+    has = f"{largest.resources}{', no GPU' if need.gpus and not largest.gpus else ''}"
+    message = f"it asks for {need}, but the largest host, {largest.name}, has {has}"
+    return Cause("too_large", message)
+
+
+def in_words(shape: Shape) -> str:
+    if isinstance(shape.allocation, int):
+        return f"{plural(shape.least // shape.unit, 'host')} with {plural(shape.unit, 'CPU')}"
+    return plural(shape.least, "slot")

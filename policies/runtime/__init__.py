@@ -1,0 +1,1 @@
+"""Policies about tasks that are already on a host."""

@@ -1,0 +1,121 @@
+"""Who wastes or oversteps what they hold, and the request that would have fitted."""
+
+import math
+
+from msgspec import Struct
+
+from rota.model.cluster.usage import Usage
+from rota.model.jobs.job import Resources
+from rota.model.units import Bytes, Seconds, format_size
+
+_MEMORY_MARGIN = 1.2
+_LEAST_MEMORY = 64 << 20
+_UNUSED_GPU = 0.01
+_SHORTEST_JUDGED: Seconds = 1.0  # a shorter task is mostly the start of its process
+
+
+class Thresholds(Struct, frozen=True):
+    below: float = 0.5
+    above: float = 1.05
+
+
+class Tally(Struct):
+    """Sums over attempts. Ratios of sums weigh each attempt by what it held, and for how long."""
+
+    run_seconds: Seconds = 0.0
+    slot_seconds: Seconds = 0.0
+    cpu_seconds: Seconds = 0.0
+    memory_asked: float = 0.0  # in byte seconds, like the next
+    memory_peaked: float = 0.0  # only of attempts that asked for memory
+    gpu_watched_seconds: Seconds = 0.0
+    gpu_busy_seconds: Seconds = 0.0
+    max_rss: Bytes = 0
+    max_gpu_memory: Bytes = 0
+    attempts: float = 0.0
+
+    @classmethod
+    def of(cls, held: Resources, run_seconds: Seconds, usage: Usage, part: float = 1.0) -> "Tally":
+        """Of one attempt, or of the part of it that lies in some period."""
+        run_seconds *= part
+        return cls(
+            run_seconds,
+            run_seconds * held.cpus,
+            part * usage.cpu_seconds,
+            run_seconds * held.memory,
+            run_seconds * usage.max_rss if held.memory else 0.0,
+            part * usage.gpu_watched_seconds,
+            part * usage.gpu_busy_seconds,
+            usage.max_rss,
+            usage.max_gpu_memory,
+            part,
+        )
+
+    def add(self, other: "Tally") -> None:
+        for name in self.__struct_fields__:
+            ours, theirs = getattr(self, name), getattr(other, name)
+            setattr(self, name, max(ours, theirs) if name.startswith("max_") else ours + theirs)
+
+    @property
+    def waste(self) -> float:
+        """To sort by, in slot seconds. A GPU counts as 8 slots, and 4G of memory as one."""
+        idle_gpus = max(self.gpu_watched_seconds - self.gpu_busy_seconds, 0)
+        unused_memory = max(self.memory_asked - self.memory_peaked, 0)
+        return abs(self.slot_seconds - self.cpu_seconds) + 8 * idle_gpus + unused_memory / (4 << 30)
+
+    @property
+    def cpu(self) -> float:
+        return self.cpu_seconds / self.slot_seconds
+
+    @property
+    def memory(self) -> float | None:
+        return self.memory_peaked / self.memory_asked if self.memory_asked else None
+
+    @property
+    def gpu(self) -> float | None:
+        watched = self.gpu_watched_seconds
+        return self.gpu_busy_seconds / watched if watched else None
+
+
+def flags(tally: Tally, thresholds: Thresholds) -> list[str]:
+    memory, gpu = tally.memory, tally.gpu
+    if tally.run_seconds < _SHORTEST_JUDGED * tally.attempts:
+        return ["memory_over"] if memory is not None and memory > thresholds.above else []
+    conditions = {
+        "cpu_over": tally.cpu > thresholds.above,
+        "cpu_idle": tally.cpu < thresholds.below,
+        "memory_over": memory is not None and memory > thresholds.above,
+        "memory_unused": memory is not None and memory < thresholds.below,
+        "gpu_idle": gpu is not None and gpu < thresholds.below,
+    }
+    return [flag for flag, holds in conditions.items() if holds]
+
+
+def fitting_request(
+    tally: Tally, asked: Resources, raised: list[str], *, was_cut_off: bool = False
+) -> str | None:
+    """The options to change, for those flags that a different request would mend.
+
+    Nobody knows how much memory a job needs if it was killed for it.
+    """
+    options = []
+    cpus = max(math.ceil(tally.cpu_seconds / tally.run_seconds / Thresholds().above), 1)
+    if ("cpu_over" in raised and cpus > asked.cpus) or ("cpu_idle" in raised and cpus < asked.cpus):
+        options.append(f"--cpus {cpus}")
+
+    memory = _rounded_up(tally.max_rss * _MEMORY_MARGIN)
+    if ("memory_over" in raised and not was_cut_off) or (
+        "memory_unused" in raised and memory < asked.memory
+    ):
+        options.append(f"--memory {format_size(memory)}")
+
+    if "gpu_idle" in raised and tally.gpu is not None:
+        if tally.gpu < _UNUSED_GPU and not tally.max_gpu_memory:
+            options.append("--gpus 0")
+        elif (gpus := max(math.ceil(tally.gpu * asked.gpus), 1)) < asked.gpus:
+            options.append(f"--gpus {gpus}")
+    return " ".join(options) or None
+
+
+def _rounded_up(size: float) -> Bytes:
+    step = _LEAST_MEMORY if size < 1 << 30 else 1 << 29 if size < 16 << 30 else 1 << 30
+    return max(math.ceil(size / step), 1) * step

@@ -1,0 +1,1 @@
+"""Serves requests: it identifies the caller, checks their rights and calls a handler."""

@@ -1,0 +1,91 @@
+"""The gateway's end of one connection. Whatever the client does, only its own user pays."""
+
+import asyncio
+import json
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from typing import Any, TypeVar
+
+import msgspec
+
+from rota.api.rate_limits import Rations
+from rota.model.errors import Invalid
+from rota.model.units import Seconds
+from rota.protocol import framing
+
+PATIENCE: Seconds = 120.0  # for a large frame to arrive, once it has begun
+_SMALL = 256 << 10
+
+Given = TypeVar("Given")
+Read = TypeVar("Read")
+
+_large_reader = ThreadPoolExecutor(1, "large requests")
+
+
+class Line:
+    def __init__(
+        self,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+        user: str,
+        rations: Rations,
+    ) -> None:
+        self._reader, self._writer = reader, writer
+        writer.transport.set_write_buffer_limits(0)
+        self._user, self._rations = user, rations
+        self._room = ExitStack()  # that the latest frame takes
+        self._is_large = False
+
+    def close(self) -> None:
+        self._room.close()
+
+    async def receive(self) -> tuple[dict[str, Any], bytes]:
+        self._room.close()
+        await asyncio.sleep(0)  # or a flood of frames that have arrived would keep the loop
+
+        sizes = framing.HEADER.unpack(await self._reader.readexactly(framing.HEADER.size))
+        framing.check_sizes(*sizes)
+        self._is_large = sizes[0] > _SMALL
+        if sum(sizes) <= _SMALL:
+            body, payload = [await self._reader.readexactly(size) for size in sizes]
+        else:
+            self._room.enter_context(self._rations.room(self._user, sum(sizes)))
+            try:
+                async with asyncio.timeout(PATIENCE):
+                    body, payload = [await self._reader.readexactly(size) for size in sizes]
+            except TimeoutError:
+                raise ConnectionAbortedError from None  # a client that wakes up sends it again
+        return await self.read(message_in, body), payload
+
+    async def read(self, reader: Callable[[Given], Read], given: Given) -> Read:
+        """Work on the latest message: aside if it is large, so that others are served meanwhile."""
+        if not self._is_large:
+            return reader(given)
+        async with self._rations.turn(self._user):
+            return await asyncio.get_running_loop().run_in_executor(_large_reader, reader, given)
+
+    def send(self, message: object, payload: bytes = b"") -> None:
+        self._writer.write(framed(message, payload))
+
+    async def flush(self) -> None:
+        """Wait for the client to take its answer, so that one who never reads gets no more."""
+        await self._writer.drain()
+
+
+def framed(message: object, payload: bytes = b"") -> bytes:
+    try:
+        body = msgspec.json.encode(message)
+    except UnicodeEncodeError:  # a path that is not UTF-8; the slower encoder can escape it
+        body = framing.encode(msgspec.to_builtins(message))
+    return framing.frame(body, payload)
+
+
+def message_in(body: bytes) -> dict[str, Any]:
+    try:
+        message = json.loads(body)
+    except (ValueError, RecursionError):
+        message = None
+    if not isinstance(message, dict):
+        raise Invalid("a request must be a JSON object")
+    return message

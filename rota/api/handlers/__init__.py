@@ -1,0 +1,1 @@
+"""One function for each request in `rota.protocol.requests`, grouped by subject."""

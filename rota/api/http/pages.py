@@ -1,0 +1,110 @@
+"""The routes of the web page. None of them changes anything."""
+
+import re
+from typing import Any
+
+from aiohttp import web
+from msgspec import to_builtins
+
+from rota.api.dispatch import Desk
+from rota.api.http.auth import visit_of
+from rota.api.http.responses import html_response
+from rota.model.errors import Invalid, Refused, Unreachable
+from rota.model.units import parse_duration
+from rota.protocol import requests
+from rota.web import render
+
+ASSETS = {"/page.css": "text/css", "/page.js": "text/javascript"}
+
+_LOG_TAIL = 1 << 16
+_PARTS = {
+    "overview": ["tasks", "names", "use", "waits"],
+    "jobs": ["jobs"],
+    "hosts": ["timeline"],
+    "shares": ["usage", "efficiency"],
+}
+
+
+class Site:
+    def __init__(self, desk: Desk, head: str) -> None:
+        self._desk, self._head = desk, head
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.get("/{page:|jobs|hosts|shares}", self._page),
+            web.get("/jobs/{id}", self._job),
+            *(web.get(path, self._asset) for path in ASSETS),
+        ]
+
+    async def _page(self, request: web.Request) -> web.Response:
+        page, query = request.match_info["page"] or "overview", request.query
+        view = await self._ask(
+            request,
+            op="panorama",
+            parts=_PARTS[page],
+            period=parse_duration(query.get("period") or "1h"),
+            text=query.get("q", ""),
+            state=query.get("state") or None,
+            host=query.get("host") or None,
+            page=_page_numbers(request).get("page", 1),
+        )
+        return await self._respond(request, page, view)
+
+    async def _job(self, request: web.Request) -> web.Response:
+        name = request.match_info["id"]
+        view = await self._ask(request, op="panorama", parts=[])
+        if view["is_down"]:
+            return await self._respond(
+                request, "missing", view | {"problem": f"Job {name} cannot be shown now."}
+            )
+        job = await self._ask(request, op="show", id=name)
+        view |= {"job": job, "why": await self._ask(request, op="why", id=name)}
+        view["curve"] = await self._ask(request, op="curve", id=name)
+        if "tasks" in job:
+            state, page = request.query.get("state") or None, _page_numbers(request).get("page", 1)
+            view |= await self._ask(
+                request, op="panorama", parts=["job_tasks"], id=name, state=state, page=page
+            )
+        else:
+            streams = ["stdout", "stderr"] if job["stderr"] != job["stdout"] else ["stdout"]
+            view["logs"] = {each: await self._log(request, name, each) for each in streams}
+        return await self._respond(request, "job", view)
+
+    async def _log(self, request: web.Request, job: str, stream: str) -> dict[str, Any]:
+        fields = {
+            "op": "output",
+            "id": job,
+            "stream": stream,
+            "since": 0.0,
+            "position": -_LOG_TAIL,
+        }
+        asked = requests.OutputRequest.model_validate(fields)
+        try:
+            found, content = await self._desk.output(asked, visit_of(request).discretion)
+        except (Refused, Unreachable) as error:
+            return {"problem": str(error)}
+        is_cut = found.get("position", 0) != len(content)
+        if is_cut:  # it begins in the middle of a line
+            content = content.partition(b"\n")[2] or content
+        return found | {"text": content.decode(errors="replace"), "is_cut": is_cut}
+
+    async def _asset(self, request: web.Request) -> web.Response:
+        return web.Response(text=render.asset(request.path[1:]), content_type=ASSETS[request.path])
+
+    async def _ask(self, request: web.Request, **fields: Any) -> Any:
+        visit, asked = visit_of(request), requests.read_request(fields)
+        return to_builtins(await self._desk.answer(asked, b"", visit.caller, visit.discretion))  # type: ignore[arg-type]
+
+    async def _respond(self, request: web.Request, page: str, view: dict[str, Any]) -> web.Response:
+        view |= {"cluster": self._head, "user": visit_of(request).caller.user}
+        view |= {"query": dict(request.query), "page_numbers": _page_numbers(request)}
+        return await html_response(page, view)
+
+
+def _page_numbers(request: web.Request) -> dict[str, int]:
+    """Each list has a parameter of its own for its page, such as `page` or `hosts_page`."""
+    numbers = {name: text for name, text in request.query.items() if name.endswith("page")}
+    for text in numbers.values():
+        if not re.fullmatch(r"[1-9][0-9]{0,8}", text):
+            raise Invalid(f'"{text:.40}" is not the number of a page; they count from 1')
+    return {name: int(text) for name, text in numbers.items()}

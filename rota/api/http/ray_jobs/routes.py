@@ -1,0 +1,276 @@
+"""Ray's Jobs API. Each submission is a `--ray` job of the token's user."""
+
+import asyncio
+import codecs
+import errno
+import json
+import os
+import pwd
+import secrets
+import sys
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from aiohttp import web
+
+from rota.api.dispatch import Desk
+from rota.api.http.auth import Visit, visit_of
+from rota.api.http.ray_jobs.idempotency import Sendings
+from rota.api.http.ray_jobs.placement import Cluster, placement
+from rota.api.http.ray_jobs.submission import RaySubmission
+from rota.api.http.ray_jobs.uploads import Uploads
+from rota.api.rate_limits import Rations
+from rota.capacity import nodes
+from rota.model import size_limits
+from rota.model.errors import Invalid, NotFound, Refused, RotaError
+from rota.model.files import code_archives
+from rota.model.files.ray_output_paths import HTTP_JOBS
+from rota.model.settings.site import WebSettings
+from rota.model.units import format_size
+from rota.model.views.listings import JobView
+from rota.protocol import requests
+from rota.protocol.deployment import Charter
+from rota.protocol.output_excerpt import LARGEST
+from rota.store.http_state import Submission, WebStore
+
+_API_VERSION = "4"
+_PATH = "/usr/local/bin:/usr/bin:/bin"
+_LOOK_EVERY = 0.5
+_STATUSES = {
+    "running": "RUNNING",
+    "suspended": "RUNNING",
+    "succeeded": "SUCCEEDED",
+    "failed": "FAILED",
+    "error": "FAILED",
+    "cancelled": "STOPPED",
+}
+_OVER = ("succeeded", "failed", "error", "cancelled")
+
+
+class RayJobs:
+    def __init__(
+        self, charter: Charter, desk: Desk, store: WebStore, sendings: Sendings, rations: Rations
+    ) -> None:
+        self._charter, self._desk, self._store = charter, desk, store
+        self._sendings, self._rations = sendings, rations
+        self._uploads = Uploads(Path(charter.home, "uploads"))
+        self.settings = WebSettings()
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.get("/api/version", self._version),
+            web.get("/api/packages/gcs/{name}", self._has_package),
+            web.put("/api/packages/gcs/{name}", self._upload),
+            web.post("/api/jobs/", self._submit),
+            web.get("/api/jobs/", self._list),
+            web.get("/api/jobs/{id:[^/]+}", self._describe),
+            web.delete("/api/jobs/{id:[^/]+}", self._delete),
+            web.post("/api/jobs/{id:[^/]+}/stop", self._stop),
+            web.get("/api/jobs/{id:[^/]+}/logs", self._logs),
+            web.get("/api/jobs/{id:[^/]+}/logs/tail", self._tail),
+        ]
+
+    async def _version(self, request: web.Request) -> web.Response:
+        fields = {"version": _API_VERSION, "ray_version": version("ray")}
+        return web.json_response(fields | {"ray_commit": "", "session_name": "rota"})
+
+    async def _has_package(self, request: web.Request) -> web.Response:
+        if not self._uploads.has(visit_of(request).caller.user, name := request.match_info["name"]):
+            raise NotFound(f"there is no package {name}")
+        return web.Response()
+
+    async def _upload(self, request: web.Request) -> web.Response:
+        user, name = visit_of(request).caller.user, request.match_info["name"]
+        content, size, limit = bytearray(), 0, self.settings.max_upload
+        with self._rations.room(user, min(request.content_length or limit, limit)):
+            async for chunk in request.content.iter_chunked(1 << 20):
+                if (size := size + len(chunk)) <= limit:  # the client hears once it has sent all
+                    content += chunk
+            if size > limit:
+                text = f"the upload has {format_size(size)}, and the limit is {format_size(limit)}"
+                raise web.HTTPRequestEntityTooLarge(limit, size, text=f"{text}; use `excludes`")
+            async with self._rations.turn(user):
+                await asyncio.to_thread(self._uploads.add, user, name, bytes(content))
+        return web.Response()
+
+    async def _submit(self, request: web.Request) -> web.Response:
+        visit, most = visit_of(request), size_limits.HTTP_REQUEST.most
+        try:
+            given = RaySubmission.read(await request.read())
+        except web.HTTPRequestEntityTooLarge:
+            text = size_limits.HTTP_REQUEST.objection("the request")
+            raise web.HTTPRequestEntityTooLarge(most, most + 1, text=text) from None
+        user = visit.caller.user
+        fields, payload = await asyncio.to_thread(self._job_of, given, user)
+        fields["options"] |= await self._placement(visit, given, fields["options"])
+        name = given.submission_id or given.job_id or f"raysubmit_{secrets.token_hex(8)}"
+
+        async def send(token: str) -> int:
+            answer = await self._ask(visit, payload, op="submit", token=token, **fields)
+            return int(answer["id"])
+
+        await self._sendings.send_once(name, user, given.without_id(), send)
+        return web.json_response({"job_id": name, "submission_id": name})
+
+    def _job_of(self, given: RaySubmission, user: str) -> tuple[dict[str, Any], bytes]:
+        """No environment comes with it, so it gets a bare one, with the cluster's own Python."""
+        try:
+            runtime_env, attachments = code_archives.attach(
+                given.runtime_env or {}, lambda _, place: self._uploads.read(user, place)
+            )
+        except Invalid as error:
+            raise Invalid(f"runtime_env: {error}") from None
+        attachments["runtime_env"] = json.dumps(runtime_env).encode()
+
+        runs_as = user if self._charter.runs_as_submitters else self._charter.starter
+        home = str(Path.home()) if runs_as == self._charter.starter else pwd.getpwnam(user).pw_dir
+        environment = {"HOME": home, "USER": runs_as, "LOGNAME": runs_as, "LANG": "C.UTF-8"}
+        environment["PATH"] = f"{os.path.dirname(sys.executable)}:{_PATH}"
+        log = f"{HTTP_JOBS}/{{job}}-{secrets.token_hex(4)}.out"
+        fields = {
+            "command": ["/bin/sh", "-c", given.entrypoint],
+            "cwd": home,
+            "environment": environment,
+            "umask": 0o077,
+            "options": given.options(self.settings.cpus) | {"ray": True, "stdout": log},
+            "attachments": {name: len(content) for name, content in attachments.items()},
+            "makes_log_folder": True,
+        }
+        return fields, b"".join(attachments.values())
+
+    async def _placement(
+        self, visit: Visit, given: RaySubmission, options: dict[str, Any]
+    ) -> dict[str, Any]:
+        selector = given.entrypoint_label_selector or {}
+        if not selector and not given.entrypoint_resources:
+            return {}
+        cluster = Cluster(
+            await self._ask(visit, op="hosts"),
+            self._charter.head,
+            (await self._ask(visit, op="vocabulary"))["types"],
+            await asyncio.to_thread(nodes.live_nodes) if nodes.ID_LABEL in selector else [],
+        )
+        return placement(given, cluster, has_gpus=bool(options.get("gpus")))
+
+    async def _list(self, request: web.Request) -> web.Response:
+        visit = visit_of(request)
+        await self._sendings.settle()
+        own = self._store.of_user(visit.caller.user)
+        return web.json_response(list(map(_details, own, await self._views(visit, own))))
+
+    async def _describe(self, request: web.Request) -> web.Response:
+        return web.json_response(_details(*await self._named_in(request)))
+
+    async def _stop(self, request: web.Request) -> web.Response:
+        _, job = await self._named_in(request)
+        return web.json_response({"stopped": await self._cancel(visit_of(request), job)})
+
+    async def _delete(self, request: web.Request) -> web.Response:
+        """It only leaves this API's list. Its accounting stays."""
+        submission, job = await self._named_in(request)
+        if job.state not in _OVER:
+            raise Refused(f"job {submission.id} has not ended, so it cannot be deleted")
+        await self._cancel(visit_of(request), job)  # one in error is still queued
+        self._store.forget(submission.id, submission.user)
+        return web.json_response({"deleted": True})
+
+    async def _logs(self, request: web.Request) -> web.StreamResponse:
+        """The JSON is sent piece by piece, so a log of any size takes little memory."""
+        _, job = await self._named_in(request)
+        log = _Log(self._desk, visit_of(request), job.id)
+        response = web.StreamResponse(headers={"Content-Type": "application/json"})
+        await response.prepare(request)
+        with suppress(ConnectionError):
+            await response.write(b'{"logs": "')
+            async for text in log.news():
+                await response.write(json.dumps(text)[1:-1].encode())
+            await response.write_eof(json.dumps(log.gap(job))[1:].encode() + b"}")
+        return response
+
+    async def _tail(self, request: web.Request) -> web.WebSocketResponse:
+        visit, (submission, job) = visit_of(request), await self._named_in(request)
+        socket, log = web.WebSocketResponse(), _Log(self._desk, visit, job.id)
+        await socket.prepare(request)
+        with suppress(ConnectionError):
+            while not socket.closed and self._store.holder_of(visit.token):
+                (job,) = await self._views(visit, [submission])
+                async for text in log.news():
+                    await socket.send_str(text)
+                if job.state in _OVER:
+                    if gap := log.gap(job):
+                        await socket.send_str(gap)
+                    break
+                with suppress(TimeoutError):
+                    await socket.receive(_LOOK_EVERY)  # which notices a client that has gone
+        await socket.close()
+        return socket
+
+    async def _named_in(self, request: web.Request) -> tuple[Submission, JobView]:
+        visit, name = visit_of(request), request.match_info["id"]
+        await self._sendings.settle()
+        if (submission := self._store.find(name, visit.caller.user)) is None:
+            raise NotFound(f"Job {name} does not exist")
+        if not await visit.discretion.may_see(submission.user):
+            raise web.HTTPForbidden(text=f"job {name} is {submission.user}'s")
+        return submission, (await self._views(visit, [submission]))[0]
+
+    async def _views(self, visit: Visit, submissions: list[Submission]) -> list[JobView]:
+        select = {"ids": [str(each.job) for each in submissions]}
+        return list(await self._ask(visit, op="jobs", select=select)) if submissions else []
+
+    async def _cancel(self, visit: Visit, job: JobView) -> bool:
+        token, select = secrets.token_hex(12), {"ids": [job.id]}
+        return bool((await self._ask(visit, op="cancel", token=token, select=select))["changed"])
+
+    async def _ask(self, visit: Visit, payload: bytes = b"", **fields: Any) -> Any:
+        request: Any = requests.read_request(fields)
+        return await self._desk.answer(request, payload, visit.caller, visit.discretion)
+
+
+class _Log:
+    def __init__(self, desk: Desk, visit: Visit, job: str) -> None:
+        self._desk, self._visit = desk, visit
+        self._fields = {"op": "output", "id": job, "stream": "stdout", "since": 0.0, "position": 0}
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._problem = ""  # why the latest read failed
+
+    async def news(self) -> AsyncIterator[str]:
+        while True:
+            request = requests.OutputRequest.model_validate(self._fields)
+            try:
+                found, content = await self._desk.output(request, self._visit.discretion)
+            except RotaError as error:  # the answer has begun, so it is too late for a status
+                found, content = {"problem": f"cannot read the log: {error}"}, b""
+            self._problem = str(found.get("problem", ""))
+            if content:
+                self._fields |= found
+                yield self._decoder.decode(content)
+            if len(content) < LARGEST:
+                return
+
+    def gap(self, job: JobView) -> str:
+        """A line that says why the log stops short, if it does."""
+        is_early = job.state not in _OVER and self._problem.endswith(os.strerror(errno.ENOENT))
+        if not self._problem or job.started_at is None or is_early:
+            return ""
+        return f"\nrota: {self._problem}\n"
+
+
+def _details(submission: Submission, job: JobView) -> dict[str, Any]:
+    given = RaySubmission.read(submission.body)
+    return {
+        "type": "SUBMISSION",
+        "job_id": job.id,
+        "submission_id": submission.id,
+        "status": _STATUSES.get(job.state, "PENDING"),
+        "entrypoint": given.entrypoint,
+        "message": f"rota job {job.id}: {job.state}" + (f": {job.message}" if job.message else ""),
+        "start_time": round(1000 * (job.started_at or job.submitted_at)),
+        "end_time": job.ended_at and round(1000 * job.ended_at),
+        "metadata": given.metadata or {},
+        "runtime_env": given.runtime_env or {},
+        "driver_exit_code": job.exit_code,
+    }

@@ -1,0 +1,77 @@
+"""A request of Ray's Jobs API, as the options of a job."""
+
+import math
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from pydantic import Field, ValidationError
+
+from rota.model.errors import Invalid
+from rota.model.units import parse_duration, parse_size
+from rota.protocol.request_fields import Model
+
+_Id = Annotated[str, Field(pattern=r"^[^/\x00-\x1f]{1,256}$")]
+_Amount = Annotated[float, Field(ge=0, lt=2**62)]
+
+_FROM_METADATA: dict[str, Callable[[str], object]] = {
+    "name": str,
+    "queue": str,
+    "project": str,
+    "priority": int,
+    "cpus": int,
+    "gpus": float,
+    "memory": parse_size,
+    "time": parse_duration,
+    "hosts": int,
+    "retries": int,
+}
+
+
+class RaySubmission(Model):
+    entrypoint: Annotated[str, Field(min_length=1)]
+    submission_id: _Id | None = None
+    job_id: _Id | None = None  # its old name
+    runtime_env: dict[str, Any] | None = None
+    metadata: dict[str, str] | None = None
+    entrypoint_num_cpus: _Amount | None = None
+    entrypoint_num_gpus: _Amount | None = None
+    entrypoint_memory: _Amount | None = None
+    entrypoint_resources: dict[str, _Amount] | None = None
+    entrypoint_label_selector: dict[str, str] | None = None
+
+    @classmethod
+    def read(cls, body: bytes) -> "RaySubmission":
+        try:
+            return cls.model_validate_json(body)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise Invalid(
+                f"{'.'.join(map(str, first['loc'])) or 'the request'}: {first['msg']}"
+            ) from None
+
+    def without_id(self) -> bytes:
+        return self.model_dump_json(exclude={"submission_id", "job_id"}).encode()
+
+    def options(self, usual_cpus: int) -> dict[str, Any]:
+        """What Ray would reserve for the entrypoint is the size of the whole job."""
+        given = {
+            "name": self.submission_id or self.job_id or _name_in(self.entrypoint),
+            "cpus": math.ceil(self.entrypoint_num_cpus or usual_cpus),
+            "gpus": self.entrypoint_num_gpus,
+            "memory": int(self.entrypoint_memory or 0),
+        }
+        options = {name: value for name, value in given.items() if value}
+        for key, text in (self.metadata or {}).items():
+            try:
+                options |= {key: _FROM_METADATA[key](text)} if key in _FROM_METADATA else {}
+            except Invalid as error:
+                raise Invalid(f"metadata: {key}: {error}") from None
+            except ValueError:
+                raise Invalid(f'metadata: {key}: expected a number, not "{text}"') from None
+        return options
+
+
+def _name_in(entrypoint: str) -> str:
+    names = (word.rpartition("/")[2] for word in entrypoint.split())
+    telling = (name for name in names if name[:1].isalnum() and not name.startswith("python"))
+    return next(telling, "ray")[:64]

@@ -1,0 +1,63 @@
+"""The server's HTML responses, and its errors: a page for browsers, and text for programs."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable
+from http import HTTPStatus
+from typing import Any
+
+from aiohttp import web
+
+from rota.api.rate_limits import Excess
+from rota.model.errors import Invalid, NotFound, Refused, RotaError, Unreachable
+from rota.web import render
+
+_STATUSES = {NotFound: 404, Invalid: 400, Refused: 400, Excess: 429, Unreachable: 503}
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; "
+    "connect-src 'self'; img-src data:; form-action 'self'; frame-ancestors 'none'",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+}
+_OF_THE_ROUTER = {404: "there is no page at this address", 405: "these pages can only be read"}
+
+log = logging.getLogger(__name__)
+
+
+async def html_response(page: str, view: dict[str, Any], status: int = 200) -> web.Response:
+    text = await asyncio.to_thread(render.page, page, view)
+    return web.Response(
+        body=text.encode(errors="replace"),
+        status=status,
+        content_type="text/html",
+        charset="utf-8",
+        headers=_HEADERS,
+    )
+
+
+async def with_text_errors(response: Awaitable[web.StreamResponse]) -> web.StreamResponse:
+    try:
+        return await response
+    except RotaError as error:
+        return web.Response(status=_STATUSES.get(type(error), 500), text=str(error))
+
+
+async def with_error_pages(response: Awaitable[web.StreamResponse]) -> web.StreamResponse:
+    try:
+        return await response
+    except RotaError as error:
+        return await _error_page(_STATUSES.get(type(error), 500), str(error))
+    except web.HTTPError as error:
+        page = await _error_page(error.status, _OF_THE_ROUTER.get(error.status, error.text or ""))
+        for name in ("WWW-Authenticate", "Allow"):
+            if name in error.headers:
+                page.headers[name] = error.headers[name]
+        return page
+    except Exception:
+        log.exception("a page failed")
+        return await _error_page(500, "the page failed; the log of the head's gateway says why")
+
+
+async def _error_page(status: int, problem: str) -> web.Response:
+    view = {"title": HTTPStatus(status).phrase.capitalize(), "problem": problem}
+    return await html_response("error", view, status)

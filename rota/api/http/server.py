@@ -1,0 +1,206 @@
+"""Listening where the settings say, and knowing each caller by a token."""
+
+import asyncio
+import logging
+import os
+import ssl
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext, suppress
+from functools import partial
+
+from aiohttp import web
+
+from rota.actors.calls import Peers
+from rota.api.dispatch import Desk
+from rota.api.http.anonymous_limits import Lobby
+from rota.api.http.auth import VISIT, Visit
+from rota.api.http.local_clients import is_from_this_machine, uid_of_client
+from rota.api.http.metrics_endpoint import export
+from rota.api.http.pages import ASSETS, Site
+from rota.api.http.ray_dashboard_events import RayDashboard
+from rota.api.http.ray_jobs.idempotency import Sendings
+from rota.api.http.ray_jobs.routes import RayJobs
+from rota.api.http.responses import with_error_pages, with_text_errors
+from rota.api.identity import caller_named
+from rota.api.idle_shutdown import Activity
+from rota.api.queries.metrics import Metrics
+from rota.api.queries.store_reader import Library
+from rota.api.rate_limits import Rations
+from rota.api.visibility import Discretion
+from rota.model import size_limits
+from rota.model.errors import Refused
+from rota.model.settings.site import WebSettings
+from rota.protocol.cluster_folder import Home
+from rota.protocol.deployment import Charter
+from rota.store.http_state import WebStore
+
+_HINT = "`rota token` prints yours, and `rota web` a link that logs in"
+_HANDSHAKE_TIMEOUT = 10.0
+_LOGIN_LASTS = 30 * 86400
+_ALL_ADDRESSES = ("0.0.0.0", "::")
+
+_Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+
+log = logging.getLogger(__name__)
+
+
+class WebServer:
+    def __init__(
+        self,
+        charter: Charter,
+        desk: Desk,
+        library: Library,
+        peers: Peers,
+        activity: Activity,
+        rations: Rations,
+    ) -> None:
+        self._charter, self._peers, self._activity = charter, peers, activity
+        self._rations, self._lobby = rations, Lobby()
+        self._exporting = asyncio.Lock()
+        self.store = WebStore(Home(charter.home).web_store)
+        self.sendings = Sendings(self.store, library)
+        self._ray_jobs = RayJobs(charter, desk, self.store, self.sendings, rations)
+        self._site = Site(desk, charter.head)
+        self.metrics = Metrics(library, desk.panorama)
+        self._dashboard = RayDashboard(desk.panorama, charter.head, lambda: self.url)
+        self._runner: web.AppRunner | None = None
+        self._listener: asyncio.Server | None = None
+        self._place: tuple[object, ...] | None = None
+        self._arranging = asyncio.Lock()
+        self.url: str | None = None
+        self.problems: list[str] = []
+
+    async def show_on_ray_dashboard(self) -> None:
+        await self._dashboard.follow()
+
+    async def arrange(self, settings: WebSettings) -> None:
+        async with self._arranging:
+            self._ray_jobs.settings = settings
+            place = settings.host, settings.port, settings.certificate, settings.private_key
+            if place == self._place and not self.problems:
+                return
+            if self._listener is not None:
+                self._listener.close()
+            if self._runner is not None:
+                await self._runner.cleanup()
+            self._place, self.url, self.problems = place, None, []
+            try:
+                self.url = await self._listen(settings)
+            except OSError as error:
+                where = f"{settings.host}:{settings.port}" if settings.port else settings.host
+                self.problems = [f"the web server cannot start on {where}: {error}"]
+                log.error("%s", *self.problems)
+
+    async def _listen(self, settings: WebSettings) -> str:
+        """With no port set, it keeps the one that it had, if that is free."""
+        application = web.Application(
+            middlewares=[self._admit], client_max_size=size_limits.HTTP_REQUEST.most
+        )
+        application.add_routes(
+            [*self._ray_jobs.routes(), *self._site.routes(), web.get("/metrics", self._export)]
+        )
+        runner = self._runner = web.AppRunner(application, access_log=None, shutdown_timeout=1.0)
+        await runner.setup()
+        context = None
+        if settings.certificate is not None:
+            context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+            context.load_cert_chain(settings.certificate, settings.private_key, password="")
+        connect = runner.server
+        assert connect is not None
+        listen = partial(
+            asyncio.get_running_loop().create_server,
+            lambda: self._lobby.enter(connect()),
+            settings.host,
+            ssl=context,
+            ssl_handshake_timeout=_HANDSHAKE_TIMEOUT if context else None,
+        )
+        try:
+            self._listener = await listen(settings.port or self.store.port)
+        except OSError:
+            if settings.port:
+                raise
+            self._listener = await listen(0)
+
+        port = self._listener.sockets[0].getsockname()[1]
+        self.store.remember_port(port)
+        host = self._charter.head if settings.host in _ALL_ADDRESSES else settings.host
+        return f"{'https' if context else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+
+    @web.middleware
+    async def _admit(self, request: web.Request, handler: _Handler) -> web.StreamResponse:
+        is_for_programs = request.path == "/metrics" or request.path.startswith("/api/")
+        with_errors = with_text_errors if is_for_programs else with_error_pages
+        return await with_errors(self._authenticate(request, handler))
+
+    async def _authenticate(self, request: web.Request, handler: _Handler) -> web.StreamResponse:
+        if request.path in ASSETS:  # the page that asks for a login needs them too
+            return await handler(request)
+        if request.path == "/metrics" and is_from_this_machine(request):
+            with suppress(web.HTTPUnauthorized, web.HTTPForbidden):
+                return await self._serve(request, handler, *self._identify(request))
+            async with self._exporting:
+                return await handler(request)
+        if not request.path.startswith("/api/") and (key := request.query.get("key")):
+            return self._log_in(request, key)
+        return await self._serve(request, handler, *self._identify(request))
+
+    async def _export(self, request: web.Request) -> web.Response:
+        """Only the cluster's users may see names. A personal cluster knows its one user's uid."""
+        is_user = VISIT in request or (
+            not self._charter.is_shared
+            and await asyncio.to_thread(uid_of_client, request) == os.getuid()
+        )
+        return await export(self.metrics, with_shares=is_user)
+
+    async def _serve(
+        self, request: web.Request, handler: _Handler, user: str, token: str
+    ) -> web.StreamResponse:
+        with self._rations.connection(user), self._lobby.left_by(request.protocol):
+            request[VISIT] = await self._visit(user, token)
+            with self._activity if request.path != "/metrics" else nullcontext():
+                return await handler(request)
+
+    async def _visit(self, user: str, token: str) -> Visit:
+        try:
+            caller = await asyncio.to_thread(caller_named, user, self._charter)
+            discretion = Discretion(caller, self._peers)
+            await discretion.require_served(self._charter)
+        except Refused as refusal:
+            raise web.HTTPForbidden(text=str(refusal)) from None
+        return Visit(caller, discretion, token)
+
+    def _identify(self, request: web.Request) -> tuple[str, str]:
+        """Ray's client takes 401 for a missing token, and 403 for a refusal."""
+        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+        key = None if request.path.startswith("/api/") else request.cookies.get(self._cookie)
+        if scheme.lower() == "bearer" and token:
+            user = self.store.holder_of(token)
+        elif key:
+            user = self.store.viewer_of(key)
+        else:
+            raise web.HTTPUnauthorized(
+                text=f"this needs a token; {_HINT}", headers={"WWW-Authenticate": "Bearer"}
+            )
+        if user is None:
+            raise web.HTTPForbidden(text=f"the token is unknown or revoked; {_HINT}")
+        return user, token
+
+    def _log_in(self, request: web.Request, key: str) -> web.Response:
+        """The key moves from the address into a cookie."""
+        if self.store.viewer_of(key) is None:
+            raise web.HTTPForbidden(text=f"the link is wrong or revoked; {_HINT}")
+        response = web.Response(status=303, headers={"Location": "/"})
+        response.set_cookie(
+            self._cookie,
+            key,
+            max_age=_LOGIN_LASTS,
+            httponly=True,
+            samesite="Lax",
+            secure=request.secure,
+        )
+        return response
+
+    @property
+    def _cookie(self) -> str:
+        """A browser shares cookies among the ports of a host, and each may be another cluster."""
+        return f"rota-{self.store.port}"

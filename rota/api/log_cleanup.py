@@ -1,0 +1,89 @@
+"""Keeping a machine's logs, uploads and undelivered outputs from growing for ever."""
+
+import asyncio
+import logging
+import os
+import shutil
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from rota.api.http.ray_jobs import uploads
+from rota.api.queries.store_reader import Library
+from rota.model.errors import RotaError
+from rota.model.units import Bytes, Moment, Seconds
+from rota.node.spool import Spool
+from rota.node.staging.undelivered_outputs import files_in
+from rota.protocol.cluster_folder import private
+from rota.store.queries import totals, undelivered_outputs
+
+LARGEST_LOG: Bytes = 10 << 20
+
+_SWEEP_EVERY: Seconds = 600.0
+
+log = logging.getLogger(__name__)
+
+
+async def watch(spool: Spool, library: Library) -> None:
+    while True:
+        try:
+            retention = (await library.read(totals.settings)).retention
+            await asyncio.to_thread(sweep, spool, retention.logs, time.time())
+            await remove_unwanted_outputs(spool, library)
+        except (RotaError, OSError) as error:
+            log.warning("old files are not removed this time: %s", error)
+        await asyncio.sleep(_SWEEP_EVERY)
+
+
+async def remove_unwanted_outputs(spool: Spool, library: Library) -> None:
+    """Undelivered outputs stay, however old, until their task is cancelled or has run again."""
+    if files := await asyncio.to_thread(files_in, spool.kept):
+        unwanted = await library.read(undelivered_outputs.settled, set(files.values()))
+        for path in (path for path, task in files.items() if task in unwanted):
+            path.unlink(missing_ok=True)
+
+
+def sweep(spool: Spool, kept: Seconds, now: Moment) -> None:
+    logs = Path(spool.home.logs)
+    _remove_older(logs.glob("*.log.[0-9]"), now - kept)
+    _remove_older(Path(spool.home.path).glob("uploads/*"), now - uploads.KEPT)
+
+    # Ray leaves files for every worker that it has had.
+    in_use = _open_in_this_session()
+    of_ray = {path.resolve() for path in spool.runtime.glob("ray/t/session_2*/logs/**/*")}
+    _remove_older(of_ray - in_use, now - kept)
+
+    # The actors rotate their own. These are the standard error of whole processes.
+    supervisor = f"supervisor-{spool.host}" if spool.home.is_member else "supervisor"
+    for name in (f"keeper-{spool.host}", supervisor):
+        _rotate(logs / f"{name}.log")
+
+
+def _remove_older(paths: Iterable[Path], moment: Moment) -> None:
+    for path in paths:
+        with suppress(FileNotFoundError, IsADirectoryError):
+            if path.stat().st_mtime < moment:
+                path.unlink()
+
+
+def _rotate(path: Path) -> None:
+    """Its writer keeps it open, so the end is copied and the file is emptied."""
+    with suppress(FileNotFoundError), open(path, "r+b") as file:
+        if file.seek(0, os.SEEK_END) > LARGEST_LOG:
+            file.seek(-LARGEST_LOG, os.SEEK_END)
+            with suppress(OSError), open(f"{path}.1", "wb", opener=private) as copy:
+                shutil.copyfileobj(file, copy)  # on a full disk, the room matters more
+            file.truncate(0)
+
+
+def _open_in_this_session() -> set[Path]:
+    """It has all of a cluster's own Ray."""
+    paths = set[Path]()
+    for pid in psutil.pids():
+        with suppress(psutil.Error, OSError):
+            if os.getsid(pid) == os.getsid(0):
+                paths.update(Path(each.path) for each in psutil.Process(pid).open_files())
+    return paths

@@ -1,0 +1,184 @@
+"""rota's metrics, in Prometheus's text format. The head's gateway reads them when it is scraped.
+
+They do not go through Ray's metrics agent, which cannot start a series at 0, and which shows every
+series to whoever may read any.
+"""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from itertools import accumulate
+
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+from prometheus_client.registry import Collector
+
+from rota.api.queries.dashboard import Panorama
+from rota.api.queries.store_reader import Library
+from rota.model.jobs.states import ENDED, LABELS, State
+from rota.model.views.listings import Glance
+from rota.model.views.trends import WAIT_BOUNDS
+from rota.store.queries import accounting, totals
+from rota.store.queries import metrics as queries
+
+PREFIX = "ray_rota_"
+
+_OTHER = "other"
+_UNFINISHED = [label for label in LABELS if label not in {state.label for state in ENDED}]
+_OUTCOMES = [state.label for state in (*ENDED, State.ERROR)]
+_HOST_STATES = ("up", "down", "draining", "drained", "cleaning", "failing")
+
+_GAUGES = {
+    "up": ("Whether the scheduler answers", ()),
+    "jobs": ("Unfinished jobs", ("queue", "state")),
+    "tasks": ("Unfinished tasks", ("queue", "state")),
+    "hosts": ("Hosts", ("state",)),
+    "cpus": ("CPUs of hosts that are not down", ()),
+    "cpus_used": ("CPUs that jobs hold", ()),
+    "gpus": ("GPUs of hosts that are not down", ()),
+    "gpus_used": ("GPUs that jobs hold", ()),
+    "slots": ("Slots of a queue", ("queue",)),
+    "slots_used": ("Slots of a queue that are in use", ("queue",)),
+    "share_target": ("A part of the share tree's due, of 1", ("path",)),
+    "share_actual": ("Its part of recent usage, of 1", ("path",)),
+}
+_COUNTERS = {
+    "starts": ("Tasks that have started", ()),
+    "ends": ("Tasks that have ended", ("queue", "state")),
+    "slot_seconds": ("CPUs times run time, of tasks that have ended", ("queue",)),
+    "cpu_seconds": ("CPU time of tasks that have ended", ("queue",)),
+    "cycles": ("Scheduling cycles, each with its commit", ()),
+    "cycle_seconds": ("Time spent in cycles", ()),
+    "commit_seconds": ("Time spent in commits", ()),
+}
+
+Labels = tuple[str, ...]
+Series = Mapping[Labels, float]
+
+
+class Metrics:
+    def __init__(self, library: Library, view: Panorama) -> None:
+        self._library, self._view = library, view
+        self._reading = asyncio.Lock()
+        self._record = 0
+        self._totals: dict[str, float] = {}  # the scheduler's, as they were last seen
+        self._counters: dict[str, dict[Labels, float]] = {
+            name: {} if labels else {(): 0.0} for name, (_, labels) in _COUNTERS.items()
+        }
+        self._wait_bands: dict[str, list[int]] = {}  # by queue
+        self._wait_seconds: dict[str, float] = defaultdict(float)
+
+    async def start(self) -> None:
+        """The counters count the tasks that end from now on."""
+        self._record = await self._library.read(accounting.last_record)
+
+    async def text(self, *, with_shares: bool) -> bytes:
+        """The paths of the share tree are the only labels that name users and projects."""
+        async with self._reading:
+            glance = await self._view.glance()
+            queues = [*(await self._library.read(totals.settings)).queues, _OTHER]
+            self._start_at_zero(queues)
+            await self._count_ends(queues)
+            gauges: dict[str, Series] = {"up": {(): glance is not None}}
+            if glance is not None:
+                self._follow_totals(glance)
+                gauges |= _cluster_gauges(glance) | await self._job_gauges(queues)
+                if with_shares:
+                    gauges |= _share_gauges(glance)
+            registry = CollectorRegistry()
+            registry.register(_Families(list(self._families(gauges))))
+        return generate_latest(registry)
+
+    def _start_at_zero(self, queues: list[str]) -> None:
+        """Prometheus misses the first rise of a series that it has not seen at 0."""
+        for queue in queues:
+            self._wait_bands.setdefault(queue, [0] * (len(WAIT_BOUNDS) + 1))
+            for name in ("slot_seconds", "cpu_seconds"):
+                self._add(name, (queue,), 0)
+            for state in _OUTCOMES:
+                self._add("ends", (queue, state), 0)
+
+    async def _count_ends(self, queues: list[str]) -> None:
+        ends, self._record = await self._library.read(queries.ends_after, self._record)
+        for each in ends:
+            queue = each.queue if each.queue in queues else _OTHER
+            self._add("ends", (queue, each.state), each.attempts)
+            self._add("slot_seconds", (queue,), each.slot_seconds)
+            self._add("cpu_seconds", (queue,), each.cpu_seconds)
+            if each.wait_band is not None:
+                self._wait_bands[queue][each.wait_band] += each.attempts
+                self._wait_seconds[queue] += each.wait_seconds
+
+    def _follow_totals(self, glance: Glance) -> None:
+        """The scheduler's own start again from 0 when it restarts."""
+        for name, total in glance.totals.items():
+            before = self._totals.get(name, 0.0)
+            self._add(name, (), total - before if total >= before else total)
+        self._totals = glance.totals
+
+    def _add(self, name: str, labels: Labels, amount: float) -> None:
+        series = self._counters[name]
+        series[labels] = series.get(labels, 0.0) + amount
+
+    async def _job_gauges(self, queues: list[str]) -> dict[str, Series]:
+        jobs: dict[Labels, float] = {(queue, state): 0 for queue in queues for state in _UNFINISHED}
+        tasks = dict(jobs)
+        for wanted, state, count, counts in await self._view.cached_read(queries.queued):
+            queue = wanted if wanted in queues else _OTHER
+            jobs[queue, state] += count
+            for each in (each for each in State if each not in ENDED):
+                tasks[queue, each.label] += count * counts[each]
+        return {"jobs": jobs, "tasks": tasks}
+
+    def _families(self, gauges: dict[str, Series]) -> Iterator[Metric]:
+        for kind, table, found in (
+            (GaugeMetricFamily, _GAUGES, gauges),
+            (CounterMetricFamily, _COUNTERS, self._counters),
+        ):
+            for name, series in found.items():
+                description, label_names = table[name]
+                family = kind(PREFIX + name, description, labels=label_names)
+                for labels, value in series.items():
+                    family.add_metric(labels, float(value))
+                yield family
+
+        waits = HistogramMetricFamily(
+            f"{PREFIX}wait_seconds", "From submission to the first start", labels=["queue"]
+        )
+        bounds = [*(str(float(bound)) for bound in WAIT_BOUNDS), "+Inf"]
+        for queue, bands in self._wait_bands.items():
+            buckets = list(zip(bounds, accumulate(bands), strict=True))
+            waits.add_metric([queue], buckets, self._wait_seconds[queue])
+        yield waits
+
+
+class _Families(Collector):
+    def __init__(self, families: list[Metric]) -> None:
+        self._families = families
+
+    def collect(self) -> list[Metric]:
+        return self._families
+
+
+def _cluster_gauges(glance: Glance) -> dict[str, Series]:
+    states = Counter(host["state"] for host in glance.hosts)
+    gauges: dict[str, Series] = {
+        "hosts": {(state,): states[state] for state in (*_HOST_STATES, *states)}
+    }
+    for name in ("cpus", "cpus_used", "gpus", "gpus_used"):
+        gauges[name] = {(): sum(host[name] for host in glance.hosts if host["state"] != "down")}
+    for name in ("slots", "slots_used"):
+        gauges[name] = {(queue["name"],): queue[name] for queue in glance.queues}
+    return gauges
+
+
+def _share_gauges(glance: Glance) -> dict[str, Series]:
+    return {
+        "share_target": {(row.path,): row.target for row in glance.shares},
+        "share_actual": {(row.path,): row.actual for row in glance.shares},
+    }

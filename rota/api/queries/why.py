@@ -1,0 +1,54 @@
+"""`rota why` and `rota queues`: what the store and the scheduler know, put together."""
+
+from typing import Any
+
+from msgspec.structs import asdict
+
+from rota.model.jobs.job import Cause
+from rota.model.settings.site import Settings
+from rota.model.units import format_moment, plural
+from rota.model.views.explanations import InstanceView, Why
+from rota.model.views.listings import JobView
+from rota.state.jobs.queue_selection import default_queues
+
+
+def why_fields(
+    job: JobView, waiting: Why | None, start_at: float | None, warning: str | None
+) -> dict[str, Any]:
+    """`waiting` is the scheduler's answer, if some of the job's tasks wait for room."""
+    why = waiting or Why()
+    if job.state == "running":
+        since = format_moment(job.started_at or job.submitted_at)
+        what = plural(job.tasks["running"], "task") + " running" if job.tasks else "it has run"
+        why.reasons.insert(0, Cause("running", f"{what} on {', '.join(job.hosts)} since {since}"))
+    elif job.state == "succeeded":
+        ended = format_moment(job.ended_at or job.submitted_at)
+        why.reasons = [Cause("succeeded", f"it ended with status 0 at {ended}")]
+    elif job.reason is not None and (waiting is None or job.state != "pending"):
+        why.reasons.insert(0, Cause(job.reason, job.message or ""))
+    if warning is not None:
+        doubt = ", so it may have stopped before its work was done" * (job.state == "succeeded")
+        why.reasons.append(Cause("warned", warning + doubt))
+    if job.reason == "start_time":
+        why.expected_start = start_at
+    return {"id": job.id, "state": job.state, **asdict(why)}
+
+
+def queue_fields(settings: Settings, instances: list[InstanceView]) -> list[dict[str, Any]]:
+    by_queue: dict[str, list[InstanceView]] = {name: [] for name in settings.queues}
+    for instance in instances:
+        by_queue.setdefault(instance.queue, []).append(instance)
+    return [
+        {
+            "name": name,
+            "default": name in default_queues(settings),
+            "priority": queue.priority,
+            "max_time": queue.max_time,
+            "calendar": queue.calendar,
+            "subordinates": [each.queue for each in queue.subordinates],
+            "slots": sum(each.slots for each in by_queue[name]),
+            "slots_used": sum(each.slots_used for each in by_queue[name]),
+            "instances": by_queue[name],
+        }
+        for name, queue in settings.queues.items()
+    ]

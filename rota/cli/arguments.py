@@ -1,0 +1,135 @@
+"""Reading a command's words, with one clear line for each mistake."""
+
+from __future__ import annotations
+
+import argparse
+
+from rota.model.errors import Invalid, suggestion
+from rota.protocol.options.table import OPTIONS, add, flag, job_ids
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
+    from typing import Any, NoReturn
+
+
+class _Formatter(argparse.RawDescriptionHelpFormatter):
+    def __init__(self, prog: str) -> None:
+        super().__init__(prog, max_help_position=28, width=100)  # a set width spares `shutil`
+
+
+class _StoreOnce(argparse.Action):
+    """Refuses an option that is given twice, where argparse would keep the last value."""
+
+    def __call__(self, parser: Any, found: Any, value: Any, option: str | None = None) -> None:
+        if option is not None and self.dest in parser.given:
+            raise _BadValue(f"{option} is given twice; give it once")
+        parser.given.add(self.dest)
+        setattr(found, self.dest, value)
+
+
+class _AddJobOption(argparse.Action):
+    def __call__(self, parser: Any, found: Any, value: Any, option: str | None = None) -> None:
+        setattr(found, self.dest, add(self.dest, getattr(found, self.dest), value))
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, name: str, summary: str, words: list[str]) -> None:
+        super().__init__(
+            f"rota {name}",
+            description=f"{summary}.",
+            formatter_class=_Formatter,
+            allow_abbrev=False,
+        )
+        self._words = words
+        self.given: set[str] = set()
+        self.register("action", None, _StoreOnce)
+
+    def error(self, message: str) -> NoReturn:
+        raise Invalid(f"{message.removeprefix('argument ')}; see `{self.prog} --help`")
+
+    def value(
+        self, name: str, read: Callable[[Any], Any], metavar: str, help: str, **more: Any
+    ) -> None:
+        """An option whose reader's own message is shown for a bad value."""
+
+        def convert(text: str) -> Any:
+            try:
+                return read(text)
+            except Invalid as error:
+                raise _BadValue(
+                    f"{name}: {error}" if name.startswith("-") else str(error)
+                ) from None
+
+        self.add_argument(name, type=convert, metavar=metavar, help=help, **more)
+
+    def switch(self, *names: str, help: str) -> None:
+        self.add_argument(*names, action="store_true", help=help)
+
+    def offer_json(self) -> None:
+        self.switch("--json", help="print JSON")
+
+    def offer_job_options(
+        self, *, altering: bool = False, only: Mapping[str, str] | None = None
+    ) -> None:
+        """`only` has the options to offer, each with its help."""
+        for name, option in OPTIONS.items():
+            if (altering and not option.alterable) or (only and name not in only):
+                continue
+            help = only[name] if only else option.help
+            if option.is_rare and "--help-all" not in self._words:
+                help = argparse.SUPPRESS
+            if option.metavar is None:
+                self.add_argument(flag(name), action="store_true", default=None, help=help)
+            else:
+                self.value(flag(name), option.read, option.metavar, help, action=_AddJobOption)
+        if not altering and not only:
+            rare = "show those for Java, virtual machines, tools and containers too"
+            self.add_argument("--help-all", action="help", help=rare)
+
+    def offer_selectors(self, name_flag: str = "--name", *, by_task: bool = False) -> None:
+        in_state = f"only {'tasks' if by_task else 'jobs with a task'} in this state"
+        self.value("jobs", job_ids, "JOB", "12, 12.3 or 12.3-9", nargs="*")
+        for option, key, metavar, help in (
+            ("--user", "users", "USER", "only this user's jobs"),
+            (name_flag, "names", "NAME", "only jobs of this name, which may have * and ?"),
+            ("--state", "states", "STATE", in_state),
+        ):
+            read = (lambda text: [text]) if key == "names" else (lambda text: text.split(","))
+            self.value(option, read, metavar, help, dest=key, action="extend", default=[])
+        self.switch("--mine", help="only your own jobs")
+
+    def read(self, *examples: str, usage: str = "[OPTION...]") -> argparse.Namespace:
+        self.usage = f"{self.prog} {usage}"
+        self.epilog = "example:\n" + "\n".join(f"  {example}" for example in examples)
+        takes_rest = any(action.nargs == argparse.REMAINDER for action in self._actions)
+        parse = self.parse_known_args if takes_rest else self.parse_known_intermixed_args
+        try:
+            arguments, unknown = parse(self._words)
+        except _BadValue as error:
+            raise Invalid(str(error)) from None
+
+        for word in unknown:
+            if not word.startswith("-"):
+                self.error(f'"{word}" is one word too many')
+            option = word.partition("=")[0]
+            known = [name for name in self._option_string_actions if name.startswith("--")]
+            raise Invalid(f'unknown option "{option}"{suggestion(option, known)}')
+        return arguments
+
+
+class _BadValue(Exception):
+    """Passes through argparse, which would reword a ValueError."""
+
+
+def job_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    given = {name: getattr(arguments, name, None) for name in OPTIONS}
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def selectors(arguments: argparse.Namespace, *, required: bool = False) -> dict[str, Any]:
+    select = {key: getattr(arguments, key) for key in ("users", "names", "states", "mine")}
+    select["ids"] = [job for word in arguments.jobs for job in word] or None
+    if required and not any(select.values()):
+        raise Invalid("say which jobs: give their ids, or --mine, --user, --name or --state")
+    return select

@@ -1,0 +1,46 @@
+"""`rota backup` and `rota restore`."""
+
+from rota.cli.arguments import Parser
+from rota.cli.console import note, print_json
+from rota.client.admin import start_stop
+from rota.model.units import format_moment, format_size, plural
+from rota.protocol.cluster_folder import Home
+
+
+def backup(parser: Parser) -> None:
+    parser.add_argument("file", metavar="FILE", help="to write; an earlier backup is replaced")
+    parser.switch("--accept-changes", help="take rows that fail their checksums as they now are")
+    parser.offer_json()
+    arguments = parser.read("rota backup /backups/rota.zip", usage="FILE")
+    made = start_stop.back_up(Home.find(), arguments.file, accept_changes=arguments.accept_changes)
+    note(
+        f"wrote {arguments.file} ({format_size(made['bytes'])}), with "
+        f"{plural(made['jobs'], 'job')}; it has their environments, so keep it private"
+    )
+    if arguments.json:
+        print_json(made)
+
+
+def restore(parser: Parser) -> None:
+    parser.add_argument("file", metavar="FILE", help="that `rota backup` wrote")
+    parser.switch("--replace", help="set the cluster's present store aside")
+    parser.offer_json()
+    arguments = parser.read("rota restore /backups/rota.zip", usage="FILE [--replace]")
+
+    done = start_stop.restore(Home.find(), arguments.file, replace=arguments.replace)
+    when = format_moment(done["made_at"])
+    note(f"{done['home']} now has the cluster of {done['head']} as of {when}")
+    if done["set_aside"]:
+        note(f"what was there is in {done['set_aside']}")
+    if done["held"]:
+        jobs = plural(len(done["held"]), "job")
+        note(f"queued tasks may have run since, so they are held ({jobs}); `rota release` them")
+    if done["running"]:
+        note(
+            f"tasks that were running ({plural(len(done['running']), 'job')}) are taken up if "
+            "they still run, and otherwise go to error"
+        )
+    note(f"later jobs are unknown, and are killed if they run; new ids begin at {done['next_id']}")
+    note("`rota start` starts it")
+    if arguments.json:
+        print_json(done)

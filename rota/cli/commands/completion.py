@@ -1,0 +1,77 @@
+"""`rota completion`. The shell asks rota each time, so the script never goes out of date."""
+
+import argparse
+from contextlib import suppress
+
+from rota.cli.arguments import Parser
+from rota.cli.main import COMMANDS
+from rota.model.errors import RotaError
+from rota.protocol.cluster_folder import Home
+from rota.protocol.connection import Gateway
+
+_SCRIPTS = {
+    "bash": """_rota() {
+    local word=${COMP_WORDS[COMP_CWORD]} each
+    COMPREPLY=()
+    while read -r each; do
+        [[ $each == "$word"* ]] && COMPREPLY+=("$each")
+    done < <(rota completion --after "${COMP_WORDS[@]:1:COMP_CWORD}" 2>/dev/null)
+}
+complete -o default -F _rota rota""",
+    "zsh": """_rota() {
+    local -a found
+    found=(${(f)"$(rota completion --after "${(@)words[2,CURRENT]}" 2>/dev/null)"})
+    compadd -a found || _files
+}
+compdef _rota rota""",
+}
+
+
+class _Found(Exception):
+    pass
+
+
+class _Listener(Parser):
+    """It stops a command once that has said what it takes."""
+
+    def read(self, *examples: str, usage: str = "") -> argparse.Namespace:
+        raise _Found(self._actions)
+
+
+def completion(parser: Parser) -> None:
+    parser.add_argument("shell", nargs="?", choices=_SCRIPTS, help="print the script for it")
+    parser.add_argument("--after", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    arguments = parser.read("rota completion bash >> ~/.bashrc", usage="bash|zsh")
+    if arguments.after:
+        print(*_choices(arguments.after), sep="\n")
+    elif arguments.shell:
+        print(_SCRIPTS[arguments.shell])
+    else:
+        parser.error("say which shell: bash or zsh")
+
+
+def _choices(words: list[str]) -> list[str]:
+    """For the last word. With none, the shell offers files."""
+    if len(words) == 1 or words[0] == "help":
+        return list(COMMANDS)
+    actions = _actions_of(words[0])
+    for action in actions:
+        if words[-2] in action.option_strings and action.nargs != 0:
+            return list(map(str, action.choices or ()))
+    if words[-1].startswith("-"):
+        return [name for action in actions for name in action.option_strings if name[1] == "-"]
+    plain = [action for action in actions if not action.option_strings]
+    if any(action.metavar == "JOB" for action in plain):
+        with suppress(RotaError):
+            return [job["id"] for job in Gateway(Home.find(), 0.0, 2.0).ask("latest")]
+    return [str(choice) for action in plain for choice in action.choices or ()]
+
+
+def _actions_of(command: str) -> list[argparse.Action]:
+    if command in COMMANDS:
+        module = __import__(f"rota.cli.commands.{COMMANDS[command][0]}", fromlist=[command])
+        try:
+            getattr(module, command)(_Listener(command, "", []))
+        except _Found as found:
+            return list(found.args[0])
+    return []

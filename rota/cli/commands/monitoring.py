@@ -1,0 +1,81 @@
+"""`rota top`, `web`, `report` and `events`."""
+
+import json
+import sys
+import time
+from importlib.util import find_spec
+from typing import Any
+
+from rota.cli.arguments import Parser
+from rota.cli.console import note, print_json
+from rota.client.cluster import Cluster
+from rota.client.time_filters import past
+from rota.model.errors import RotaError
+from rota.model.units import format_moment
+
+
+def top(parser: Parser) -> None:
+    parser.read("rota top")
+    if find_spec("textual") is None:
+        raise RotaError("this needs textual: pip install 'rota[top]'")
+    if not sys.stdout.isatty():
+        raise RotaError("this needs a terminal; `rota jobs` prints a table")
+    from rota.cli.top.app import Top
+
+    Top(Cluster()).run()
+
+
+def web(parser: Parser) -> None:
+    parser.offer_json()
+    arguments = parser.read("rota web", 'xdg-open "$(rota web)"')
+    cluster = Cluster()
+    cluster.start_if_personal()
+    answer = cluster.gateway.ask("token")
+    if answer["web_url"] is None:
+        raise RotaError("the web server is not up; `rota status` says why")
+    link = f"{answer['web_url']}/?key={answer['key']}"
+    if arguments.json:
+        print_json({"url": link})
+    else:
+        print(link)
+        note("whoever has this link sees what you can; `rota token --revoke` ends that")
+
+
+def report(parser: Parser) -> None:
+    parser.add_argument("--out", metavar="FILE", required=True, help="the HTML file to write")
+    parser.value("--since", past, "TIME", "7d (ago), or a date (7d)", default=past("7d"))
+    parser.value("--until", past, "TIME", "likewise (now)")
+    arguments = parser.read("rota report --out march.html --since 2030-03-01 --until 2030-04-01")
+    now = time.time()
+    is_past = arguments.until is not None and arguments.until < now
+    since, until = max(arguments.since, 0.0), arguments.until if is_past else now
+    if until - since < 1:
+        parser.error("--since must be before --until, and in the past")
+
+    parts = ["usage", "use", "waits", "timeline", "efficiency"]
+    view = Cluster().gateway.ask(
+        "panorama", parts=parts, since=since, until=until if is_past else None
+    )
+    zone = time.strftime("%Z", time.localtime(until))
+    title = f"rota, from {format_moment(since)} to {format_moment(until)} {zone}"
+    period = f"--since '{format_moment(since)}' --until '{format_moment(until)}'"
+    write_page(
+        arguments.out, "report", view | {"title": title, "is_past": is_past, "period": period}
+    )
+
+
+def write_page(path: str, name: str, view: dict[str, Any]) -> None:
+    from rota.web import render
+
+    text = render.page(name, view)
+    with open(path, "w", encoding="utf-8", errors="replace") as file:
+        file.write(text)
+    note(f"wrote {path}")
+
+
+def events(parser: Parser) -> None:
+    parser.switch("-f", "--follow", help="print changes as they come, and not the past ones")
+    parser.switch("--json", help="print JSON lines, as it does anyway")
+    arguments = parser.read("rota events -f | jq 'select(.state == \"failed\")'")
+    for event in Cluster().events(follow=arguments.follow):
+        print(json.dumps(event), flush=arguments.follow)

@@ -1,0 +1,178 @@
+"""`rota simulate`."""
+
+import argparse
+import gc
+import os
+import sys
+from collections import Counter
+from importlib.resources import files
+
+import msgspec
+
+from rota.cli.arguments import Parser
+from rota.cli.commands.monitoring import write_page
+from rota.cli.commands.status import checked_config
+from rota.cli.console import note, print_json, print_text
+from rota.cli.output.simulation import comparison
+from rota.client.cluster import Cluster
+from rota.config.presets import PRESETS
+from rota.config.site_file import read_settings
+from rota.model.errors import Invalid, RotaError, suggestion
+from rota.model.settings.site import Settings
+from rota.model.units import plural
+from rota.protocol.options.table import duration, whole_number
+from rota.simulator import schedule_metrics, trace_files
+from rota.simulator.replay import Schedule, replay
+from rota.simulator.unsupported_settings import caveats
+from rota.simulator.workload import Workload, of_history
+
+_MOST_REASONS = 4
+_CURRENT = "current"
+
+Policy = tuple[str, Settings]
+
+
+def simulate(parser: Parser) -> int:
+    arguments = _read(parser)
+    policies: list[Policy] = arguments.policies
+    if arguments.history is not None:
+        cluster = Cluster()
+        workload = of_history(cluster.hosts(), cluster.history(arguments.history), arguments.cpus)
+        policies = policies or [_preset(_CURRENT)]
+    else:
+        example = str(files("rota.simulator") / "example.swf")
+        workload = trace_files.read_log(arguments.trace or example, arguments.cpus)
+    source = arguments.trace or ("the example" if arguments.example else "the history")
+    _introduce(workload, source)
+    gc.freeze()  # or every full collection would go through the whole log
+    gc.set_threshold(50_000)  # a replay makes millions of objects, and next to no cycles
+
+    results, charted = [], []
+    for name, settings in policies or [("default", Settings())]:
+        for caveat in caveats(workload, settings):
+            note(f"{name}: {caveat}")
+        schedule = _replay(workload, name, settings)
+        if schedule.unplaced:
+            some = plural(schedule.unplaced.total(), "job")
+            note(f"{name} leaves out {some}: {_reasons(schedule.unplaced)}")
+        if schedule.cut_short:
+            note(f"{name} ends {plural(schedule.cut_short, 'job')} early, at a time limit")
+        result = {"policy": name, **schedule_metrics.measure(schedule.placed, workload.cpus)}
+        result |= {
+            "left_out": schedule.unplaced.total(),
+            "cut_short": schedule.cut_short,
+            "cpus": workload.cpus,
+            "dropped": workload.dropped + schedule.unplaced,
+        }
+        if arguments.by is not None:
+            result[f"{arguments.by}s"] = schedule_metrics.measure_each(
+                schedule.placed, workload.cpus, arguments.by
+            )
+        if arguments.schedule is not None:
+            _write_schedule(schedule, arguments.schedule)
+        results.append(result)
+        if arguments.report is not None:
+            charted.append(result | schedule_metrics.charts(schedule.placed))
+
+    if arguments.report is not None:
+        title = f"rota: policies on {os.path.basename(source)}"
+        write_page(arguments.report, "comparison", {"title": title, "policies": charted})
+    if arguments.json:
+        print_json(results[0] if len(results) == 1 else results)
+    else:
+        print_text(comparison(results, arguments.by))
+    return 0 if all(result["jobs"] for result in results) else 1
+
+
+def _read(parser: Parser) -> argparse.Namespace:
+    parser.add_argument(
+        "trace", nargs="?", metavar="TRACE", help="an SWF log or a Grid Engine accounting file"
+    )
+    parser.value("--history", duration, "TIME", "replay the cluster's own last 30d, say")
+    parser.switch("--example", help="replay a small made-up log")
+    collected = {"dest": "policies", "action": "append", "default": []}
+    parser.value(
+        "--policy",
+        _preset,
+        "NAME",
+        f"{', '.join(PRESETS)}, default, or the cluster's current one; repeat it to compare",
+        **collected,
+    )
+    parser.value(
+        "--config",
+        lambda path: (path, checked_config(path)[1]),
+        "FILE",
+        "a rota.yaml; likewise",
+        **collected,
+    )
+    parser.value("--cpus", whole_number(1), "N", "the size of the machine (as the log says)")
+    parser.add_argument("--by", choices=("user", "project"), help="measure each of them too")
+    parser.add_argument("--schedule", metavar="FILE", help="write each job's start and end as CSV")
+    parser.add_argument("--report", metavar="FILE", help="write charts of each policy as HTML")
+    parser.offer_json()
+    arguments = parser.read(
+        "rota simulate --example --policy easy --policy predictive",
+        "rota simulate --history 30d --config rota.yaml --config new.yaml --by project",
+        usage="(TRACE | --history TIME | --example) [OPTION...]",
+    )
+    if (arguments.trace is not None) + (arguments.history is not None) + arguments.example != 1:
+        parser.error("give one of a log, --history and --example")
+    if arguments.schedule is not None and len(arguments.policies) > 1:
+        parser.error("--schedule writes one schedule, so it needs one --policy or --config")
+    for path in filter(None, (arguments.schedule, arguments.report)):
+        _check_file(parser, path, arguments.trace)
+    return arguments
+
+
+def _check_file(parser: Parser, path: str, trace: str | None) -> None:
+    """Before the replay, which can take minutes."""
+    if trace is not None and os.path.realpath(trace) == os.path.realpath(path):
+        parser.error(f"writing {path} would overwrite the log")
+    try:
+        open(path, "a").close()
+    except OSError as error:
+        raise RotaError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _preset(name: str) -> Policy:
+    if name not in (known := [*PRESETS, "default", _CURRENT]):
+        raise Invalid(f'there is no policy "{name}"{suggestion(name, known)}')
+    if name == _CURRENT:
+        return name, msgspec.convert(Cluster().gateway.ask("settings")["values"], Settings)
+    if name == "default":
+        return name, Settings()
+    return name, read_settings(f"preset: {name}".encode(), name)
+
+
+def _introduce(workload: Workload, source: str) -> None:
+    for text in workload.notes:
+        note(text)
+    dropped = f"dropped {plural(workload.dropped.total(), 'record')}"
+    dropped += f" ({_reasons(workload.dropped)})" * bool(workload.dropped)
+    if not workload.jobs:
+        raise RotaError(f"{source} has no jobs to replay" + f"; {dropped}" * bool(workload.dropped))
+    note(f"{plural(len(workload.jobs), 'job')} on {plural(workload.cpus, 'CPU')}; {dropped}")
+
+
+def _reasons(counts: Counter[str]) -> str:
+    told = [f"{count:,} {reason}" for reason, count in counts.most_common(_MOST_REASONS)]
+    return "; ".join(told) + "; ..." * (len(counts) > _MOST_REASONS)
+
+
+def _replay(workload: Workload, name: str, settings: Settings) -> Schedule:
+    if not sys.stderr.isatty():
+        return replay(workload, settings)
+    from rota.cli.output.progress import counter_bar
+
+    with counter_bar(name, len(workload.jobs)) as update:
+        return replay(workload, settings, update)
+
+
+def _write_schedule(schedule: Schedule, path: str) -> None:
+    with open(path, "w") as file:
+        file.write("job,submit,start,end,cpus\n")
+        for job, start, end in schedule.placed:
+            times = ",".join(
+                f"{each:.6f}".rstrip("0").rstrip(".") for each in (job.submit, start, end)
+            )
+            file.write(f"{job.name},{times},{job.cpus}\n")

@@ -1,0 +1,59 @@
+"""The commands that need no cluster: `rota standalone` and `rota capabilities`."""
+
+from __future__ import annotations
+
+import json
+import sys
+
+from rota.cli.arguments import Parser
+from rota.cli.console import print_json, print_text, writer
+
+
+def standalone(parser: Parser) -> int:
+    parser.add_argument("file", nargs="?", default="-", metavar="FILE", help="YAML or JSON (stdin)")
+    parser.switch("--json", help="print the report as JSON, and the job's output on stderr")
+    arguments = parser.read(
+        "rota standalone job.yaml",
+        "echo '{command: make -j2, memory: 1G, time: 10m}' | rota standalone",
+        usage="[--json] [FILE]",
+    )
+    from rota.cli.output.jobs import local_report
+    from rota.client.admin import standalone as local
+    from rota.client.record import exit_status
+
+    if arguments.file == "-":
+        if sys.stdin.isatty():
+            parser.error("name a file that describes the job, or pipe one in")
+        content, name = sys.stdin.buffer.read(), "stdin"
+    else:
+        with open(arguments.file, "rb") as file:
+            content, name = file.read(), arguments.file
+
+    record = local.run(content, name, writer(sys.stderr if arguments.json else sys.stdout))
+    if arguments.json:
+        print_json(dict(record))
+    else:
+        print(local_report(record), file=sys.stderr)
+    return exit_status(record)
+
+
+def capabilities(parser: Parser) -> None:
+    parser.offer_json()
+    parser.switch("--classad", help="print ClassAd lines, with HTCondor's names")
+    parser.switch("--refresh", help="probe afresh, and do not use what is cached")
+    arguments = parser.read("rota capabilities --classad")
+    if arguments.json and arguments.classad:
+        parser.error("give either --json or --classad")
+    from rota.cli.output.hosts import capability_report
+    from rota.client.admin import standalone as local
+    from rota.model.cluster.capabilities import CAPABILITIES
+
+    found = local.capabilities(refresh=arguments.refresh)
+    if arguments.json:
+        print_json(found)
+    elif arguments.classad:
+        for name, value in found.items():
+            shown = f"{value:.10g}" if isinstance(value, float) else json.dumps(value)
+            print(f"{CAPABILITIES[name].class_ad} = {shown}")
+    else:
+        print_text(capability_report(found))

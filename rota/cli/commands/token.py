@@ -1,0 +1,38 @@
+"""`rota token`."""
+
+from rota.cli.arguments import Parser
+from rota.cli.console import note, print_json
+from rota.client.cluster import Cluster
+from rota.model.errors import RotaError
+
+
+def token(parser: Parser) -> None:
+    parser.switch("--env", help="print the variables that point Ray's job tools here, for `eval`")
+    parser.switch("--revoke", help="make the token worthless; the next one will differ")
+    parser.add_argument("--user", help="whose to revoke, for operators")
+    parser.offer_json()
+    arguments = parser.read("rota token --revoke", 'eval "$(rota token --env)"; ray job list')
+    if arguments.user and not arguments.revoke:
+        parser.error("--user goes with --revoke")
+    if arguments.env and (arguments.revoke or arguments.json):
+        parser.error("--env cannot go with --revoke or --json")
+
+    cluster = Cluster()
+    if not arguments.revoke:
+        cluster.start_if_personal()
+    answer = cluster.gateway.ask("token", revoke=arguments.revoke, user=arguments.user)
+    if arguments.json:
+        print_json(answer)
+    if arguments.revoke and not answer["revoked"]:
+        raise RotaError(f"nothing was changed: {answer['user']} has no token")
+    if arguments.json:
+        return
+    if arguments.revoke:
+        note(f"revoked the token of {answer['user']}")
+    elif not arguments.env:
+        print(answer["token"])
+    elif answer["web_url"] is None:
+        raise RotaError("the web server is not up; `rota status` says why")
+    else:
+        print(f"export RAY_API_SERVER_ADDRESS='{answer['web_url']}'")
+        print(f"""export RAY_AUTH_MODE=token RAY_AUTH_TOKEN={answer["token"]}""")

@@ -1,0 +1,285 @@
+"""Jobs, in a table and one by one."""
+
+from __future__ import annotations
+
+import time
+
+from rota.cli.output.process_tree import family_description
+from rota.cli.output.shares import priority_fields
+from rota.cli.output.tables import fields, percent, shorten, table
+from rota.client import job_output
+from rota.client.record import ENDED, Record
+from rota.model.jobs.ids import TaskIds
+from rota.model.terminal_text import printable
+from rota.model.units import format_duration, format_moment, format_size, plural
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_DEPENDENCIES = ("after", "after_any", "after_each", "after_each_end")
+_ON_A_HOST = ("running", "suspended")
+
+
+def job_table(jobs: list[dict[str, Any]]) -> str:
+    now = time.time()
+    return table(
+        (">ID", "NAME", "USER", "STATE", ">CPUS", ">TIME", "HOST", "NOTE"),
+        (
+            (
+                job["id"],
+                shorten(job["name"], 28),
+                job["user"],
+                job["state"],
+                str(job["cpus"]),
+                _run_time(job, now) or "-",
+                _hosts(job["hosts"]),
+                "; ".join(filter(None, [task_counts(job), job["message"]])),
+            )
+            for job in jobs
+        ),
+    )
+
+
+def task_table(tasks: list[dict[str, Any]]) -> str:
+    now, names = time.time(), list({name: None for task in tasks for name in task["parameters"]})
+    return table(
+        (">ID", *names, "STATE", ">TRIES", ">TIME", ">MEMORY", "HOST", "NOTE"),
+        (
+            (
+                task["id"],
+                *(shorten(task["parameters"].get(name, ""), 40) for name in names),
+                task["state"],
+                str(task["attempts"]),
+                _run_time(task, now) or "-",
+                format_size(task["max_rss"]) if task["max_rss"] else "-",
+                task["host"] or "-",
+                task["message"] or "",
+            )
+            for task in tasks
+        ),
+    )
+
+
+def task_counts(job: dict[str, Any]) -> str:
+    return ", ".join(f"{count:,} {state}" for state, count in job.get("tasks", {}).items() if count)
+
+
+def outcome(job: Record) -> str:
+    """One line on how a job stands."""
+    verb = {"succeeded": "", "failed": "", "error": "is in "}.get(job.state, "is ")
+    counts = f" ({task_counts(job)})" if "tasks" in job else ""
+    cause = f": {job.message}" if job.message else ""
+    return printable(f"job {job.id} {verb}{job.state}{counts}{cause}")
+
+
+def job_description(job: Record) -> str:
+    from shlex import join
+
+    description = fields(
+        [
+            ("job", job.id),
+            ("name", job.name),
+            ("state", job.state),
+            ("reason", job.message),
+            ("warning", job.warning),
+            ("exit code", None if job.exit_code is None else str(job.exit_code)),
+            ("tasks", ("tasks" in job and f"{job.array}: {task_counts(job)}") or None),
+            ("user", job.user),
+            ("project", job.project),
+            ("department", job.department),
+            ("queue", job.queue),
+            ("priority", (job.priority and str(job.priority)) or None),
+            *(priority_fields(job.priority_parts) if job.priority_parts else ()),
+            ("job share", str(job.job_share) if job.job_share else None),
+            ("deadline", job.deadline and format_moment(job.deadline)),
+            ("request", _request(job)),
+            *_placement(job),
+            ("limits", _limits(job)),
+            *((name.replace("_", " "), ", ".join(job[name])) for name in _DEPENDENCIES),
+            ("not before", job.start_at and format_moment(job.start_at)),
+            *_kinds(job.kinds),
+            ("command", join(job.command)),
+            (
+                "sweep",
+                ", ".join(f"{plural(n, 'value')} of {name}" for name, n in job.sweep.items()),
+            ),
+            ("values", join(f"{name}={value}" for name, value in job.parameters.items())),
+            ("folder", job.cwd),
+            ("runs in", job.snapshot),
+            ("output", job.cwd and _file(job, "stdout")),
+            ("errors", _file(job, "stderr") if job.stderr != job.stdout else None),
+            ("kept files", job.get("kept_files") and _kept_files(job)),
+            ("hosts" if len(job.hosts) > 1 else "host", ", ".join(job.hosts)),
+            ("submitted", format_moment(job.submitted_at)),
+            ("started", format_moment(job.started_at) if job.started_at else None),
+            ("ended", format_moment(job.ended_at) if job.ended_at else None),
+            ("run time", _run_time(job, time.time())),
+            *(_usage(job) if job.cpu_seconds is not None else ()),
+        ]
+    )
+    history = job.get("history", [])
+    if len(history) > (job.state in (*ENDED, "error")):
+        description += "\n\n" + _attempt_table(history)
+    if history and (earlier := job.attempts - len(history) - (job.state in _ON_A_HOST)) > 0:
+        description += f"\nand {earlier:,} earlier attempts, which `cluster.history()` lists"
+    parts = [description, *map(family_description, job.families)]
+    running = sum((job.get("tasks") or {}).get(state, 0) for state in _ON_A_HOST)
+    if job.families and (rest := running - len({each["id"] for each in job.families})) > 0:
+        parts.append(f"and {rest:,} more running tasks, which `rota jobs {job.id} --tasks` lists")
+    return "\n\n".join(parts)
+
+
+def local_report(job: Record) -> str:
+    """Of a job that ran with no cluster."""
+    return fields(
+        [
+            ("name", job.name),
+            ("state", job.state),
+            ("reason", job.message),
+            ("exit code", None if job.exit_code is None else str(job.exit_code)),
+            ("run time", _run_time(job, time.time())),
+            *_usage(job),
+        ]
+    )
+
+
+def _request(job: Record) -> str:
+    parts = [
+        f"{job.host_count} hosts, each with " * (job.host_count > 1)
+        + plural(job.cpus // job.host_count, "CPU"),
+        job.slot_memory and f"{format_size(job.slot_memory)} of memory for each",
+        job.memory and f"{format_size(job.memory)} of memory",
+        job.gpus and plural(job.gpus, "GPU") + (f" of type {job.gpu_type}" if job.gpu_type else ""),
+        job.limits["bind"] and "bound to cores",
+        job.time_limit and f"for at most {format_duration(job.time_limit, exact=True)}",
+        job.max_running and f"{job.max_running} at a time",
+        job.retries and f"up to {job.retries + 1} tries",
+    ]
+    return ", ".join(str(part) for part in parts if part)
+
+
+def _placement(job: Record) -> list[tuple[str, str | None]]:
+    def pairs(key: str) -> str:
+        return ", ".join(f"{name}={value}" for name, value in job[key].items())
+
+    least, most = job.slots or (0, 0)
+    slots = (
+        plural(least, "slot")
+        if least == most
+        else f"{least}-{most if most < 2**31 - 1 else ''} slots"
+    )
+    return [
+        ("parallel", job.pe and f"{job.pe}, {slots}"),
+        ("resources", pairs("resources")),
+        ("prefers", pairs("preferred")),
+        ("only on", ", ".join(job.on_hosts)),
+        ("not on", ", ".join(job.excluded_hosts)),
+        ("reservation", job.reservation),
+    ]
+
+
+def _kinds(kinds: dict[str, Any]) -> list[tuple[str, str | None]]:
+    runs = {
+        "interactive": "on its submitter's terminal",
+        "each_host": "on each host",
+        "ray": "with a Ray cluster of its own",
+        "java": "in a JVM",
+        "vm": "in a virtual machine, booted from a {}",
+        "container": "in a container of {}",
+    }
+    lists = {
+        "class_path": "class path",
+        "stage_in": "stages in",
+        "stage_out": "stages out",
+        "encrypt": "encrypts",
+    }
+    return [
+        ("deferred to", format_moment(kinds["defer"]) if "defer" in kinds else None),
+        ("runs", ", ".join(text.format(kinds[key]) for key, text in runs.items() if key in kinds)),
+        *((title, ", ".join(kinds.get(key, ()))) for key, title in lists.items()),
+        ("checkpoints", kinds.get("checkpoint")),
+        ("tool", kinds.get("tool")),
+    ]
+
+
+def _limits(job: Record) -> str:
+    from signal import Signals
+
+    limits, parts = job.limits, []
+    for name in ("cpu_time", "soft_time", "soft_cpu_time", "soft_memory"):
+        if value := limits[name]:
+            shown = format_size(value) if "memory" in name else format_duration(value, exact=True)
+            parts.append(f"{name.replace('_', ' ').replace('cpu', 'CPU')} {shown}")
+    if limits["signal"]:
+        number, before = limits["signal"]
+        parts.append(f"{Signals(number).name} {format_duration(before, exact=True)} before the end")
+    if defaulted := [name for name in limits["defaulted"] if name != "queue"]:
+        parts.append(f"the queue's default {' and '.join(defaulted)}".replace("cpu_", "CPU "))
+    return ", ".join(parts)
+
+
+def _usage(job: Record) -> list[tuple[str, str | None]]:
+    usage = job.usage
+    user, system = (format_duration(usage[key]) for key in ("user_cpu", "system_cpu"))
+    peaks = {
+        "max_rss": "resident",
+        "max_vmem": "virtual",
+        "max_swap": "swapped",
+        "max_gpu_memory": "on GPUs",
+    }
+    io = {"read_bytes": "read", "written_bytes": "written"}
+    watched, suspended = usage["gpu_watched_seconds"], usage["suspended_seconds"]
+
+    def sizes(names: dict[str, str]) -> str:
+        return ", ".join(
+            f"{format_size(usage[key])} {word}" for key, word in names.items() if usage[key]
+        )
+
+    return [
+        ("suspended", format_duration(suspended) if suspended else None),
+        ("CPU time", f"{format_duration(job.cpu_seconds or 0)} ({user} user, {system} system)"),
+        ("efficiency", None if job.efficiency is None else percent(job.efficiency)),
+        ("GPU use", percent(usage["gpu_busy_seconds"] / watched) if watched else None),
+        ("peak memory", sizes(peaks)),
+        ("disk", sizes(io)),
+        ("processes", f"at most {usage['max_processes']}" if usage["max_processes"] > 1 else None),
+    ]
+
+
+def _file(job: Record, stream: str) -> str:
+    if job_output.is_per_task(job, stream):
+        return f"{job_output.path_of(job, stream, TaskIds.parse(job.array)[0])} and so on"
+    return job_output.path_of(job, stream)
+
+
+def _kept_files(job: Record) -> str:
+    others = ", and from each other host in a folder beside it that has the host's name"
+    return _file(job, "kept_files") + (others if job.host_count > 1 else "")
+
+
+def _attempt_table(history: list[dict[str, Any]]) -> str:
+    return table(
+        ("STARTED", ">TIME", "HOST", "STATE", "NOTE"),
+        (
+            (
+                format_moment(attempt["started_at"]),
+                format_duration(attempt["ended_at"] - attempt["started_at"]),
+                attempt["host"],
+                attempt["state"],
+                "; ".join(filter(None, [attempt["warning"], attempt["message"]])),
+            )
+            for attempt in history
+        ),
+    )
+
+
+def _run_time(job: dict[str, Any], now: float) -> str | None:
+    end = now if job["state"] in ("running", "suspended") else job["ended_at"]
+    if job["started_at"] is None or end is None:
+        return None
+    return format_duration(max(end - job["started_at"], 0))
+
+
+def _hosts(hosts: list[str]) -> str:
+    return f"{hosts[0]} +{len(hosts) - 1}" if len(hosts) > 1 else "".join(hosts) or "-"

@@ -1,0 +1,68 @@
+"""A running task's processes, as a tree."""
+
+from __future__ import annotations
+
+from rota.cli.output.tables import shorten, table
+from rota.model.terminal_text import printable
+from rota.model.units import format_duration, format_size
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
+    Fields = dict[str, Any]
+
+_MOST_PROCESSES = 60
+_STATES = {"R": "running", "D": "in I/O", "T": "stopped", "t": "traced", "Z": "ended"}
+
+
+def family_description(family: Fields) -> str:
+    now = [f"{family['cpu_percent']:.0f}% CPU", f"{format_size(family['rss'])} resident"]
+    now.append(f"{format_size(family['vmem'])} virtual")
+    if family["swap"]:
+        now.append(f"{format_size(family['swap'])} swapped")
+    if family["gpu_percent"] is not None:
+        now.append(f"{family['gpu_percent']:.0f}% GPU with {format_size(family['gpu_memory'])}")
+    gpus = f" (GPU {', '.join(family['gpus'])})" if family["gpus"] else ""
+    heading = printable(f"{family['id']} on {family['host']}{gpus}: {', '.join(now)}")
+
+    rows = [_row(process, branch) for process, branch in _walk(family["processes"])]
+    titles = (">PID", "DOING", "PLACE", ">THREADS", ">NICE", ">CPU TIME", ">MEMORY", "COMMAND")
+    left_out = len(rows) - _MOST_PROCESSES
+    rest = f"\nand {left_out:,} more, which `rota show --json` lists" if left_out > 0 else ""
+    return f"{heading}\n{table(titles, rows[:_MOST_PROCESSES])}{rest}"
+
+
+def _walk(processes: list[Fields]) -> Iterator[tuple[Fields, str]]:
+    """Depth first, with the lines that lead to each process."""
+    pids = {process["pid"] for process in processes}
+    children: dict[int | None, list[Fields]] = {}
+    for process in processes:
+        children.setdefault(process["parent"] if process["parent"] in pids else None, []).append(
+            process
+        )
+
+    stack = [(root, "", "") for root in reversed(children.get(None, []))]
+    while stack:
+        process, branch, trunk = stack.pop()
+        yield process, branch
+        for position, child in enumerate(reversed(children.get(process["pid"], []))):
+            fork, line = ("|- ", "|  ") if position else ("`- ", "   ")
+            stack.append((child, trunk + fork, trunk + line))
+
+
+def _row(process: Fields, branch: str) -> tuple[str, ...]:
+    place = (
+        "adopted" if process["adopted"] else "foreground" if process["foreground"] else "background"
+    )
+    return (
+        str(process["pid"]),
+        _STATES.get(process["state"], "sleeping"),
+        place,
+        str(process["threads"]),
+        str(process["nice"]),
+        format_duration(process["cpu_seconds"]),
+        format_size(process["rss"]),
+        branch + shorten(process["command"], 70),
+    )

@@ -1,0 +1,88 @@
+"""The share tree, and a job's priority in its parts."""
+
+from __future__ import annotations
+
+import sys
+
+from rota.cli.output.tables import table
+from rota.model.units import format_duration
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_BAR_WIDTH = 20
+
+
+def share_table(rows: list[dict[str, Any]]) -> str:
+    titles = [
+        "NAME",
+        ">SHARES",
+        ">TARGET",
+        ">ACTUAL",
+        ">USAGE",
+        ">LONG",
+        ">SHORT",
+        ">SLOTS",
+    ]
+    lines = [
+        [
+            "  " * (row["path"].count("/") - 1) + row["path"].rpartition("/")[2],
+            f"{row['shares']:g}",
+            f"{row['target']:.1%}",
+            f"{row['actual']:.1%}",
+            format_duration(row["usage"]),
+            *(
+                f"{row[key]:.1%}" if row["long_term"] else "-"
+                for key in ("long_term", "short_term")
+            ),
+            str(row["slots"]),
+        ]
+        for row in rows
+    ]
+    if sys.stdout.isatty():
+        titles.append("ACTUAL, | TARGET")
+        for line, row in zip(lines, rows, strict=True):
+            line.append(_bar(row["actual"], row["target"]))
+    return table(titles, lines)
+
+
+def _bar(actual: float, target: float) -> str:
+    cells = list(("#" * round(actual * _BAR_WIDTH)).ljust(_BAR_WIDTH, "."))
+    cells.insert(round(target * _BAR_WIDTH), "|")
+    return "".join(cells)
+
+
+def priority_fields(parts: dict[str, Any]) -> list[tuple[str, str | None]]:
+    def sources(total: str, **names: str) -> str:
+        named = [f"{parts[key]:,.0f} {name}" for key, name in names.items() if parts[key]]
+        whole = f"{parts[total]:,.0f}"
+        return f"{whole} = {' + '.join(named)}" if len(named) > 1 else "".join(named) or whole
+
+    tickets = sources(
+        "tickets",
+        share_tree_tickets=f"from {parts['share_path']}",
+        functional_tickets="functional",
+        override_tickets="override",
+    )
+    urgency = sources(
+        "urgency",
+        resource_urgency="for its request",
+        waiting_urgency="for waiting",
+        deadline_urgency="for its deadline",
+    )
+    order = f"by {parts['policy']}"
+    if parts["weighted"] is not None:
+        addends = (
+            f"{parts[f'{name}_part']:.5f} {name}" for name in ("submitted", "urgency", "tickets")
+        )
+        order = f"by weighted priority {parts['weighted']:.5f} = {' + '.join(addends)}"
+    elif parts["policy"] == "priority":
+        order = f"by submitted priority ({parts['submitted']}), then tickets, then urgency"
+    if parts["queue_priority"]:
+        order += f"; its queue has priority {parts['queue_priority']}"
+    return [
+        ("order", order),
+        ("tickets", tickets),
+        ("urgency", urgency),
+    ]

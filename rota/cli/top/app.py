@@ -1,0 +1,286 @@
+"""`rota top`. Users' text goes to the screen only as `Text`, and never as markup."""
+
+import threading
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from rich.text import Text
+from textual import on, work
+from textual.app import App, ComposeResult
+from textual.binding import Binding, BindingType
+from textual.widgets import DataTable, Footer, Input, Static, TabbedContent, TabPane
+
+from rota.cli.top.columns import TABLES, Column, Row
+from rota.cli.top.job_screen import Confirmation, JobScreen
+from rota.client.cluster import Cluster
+from rota.client.job import Job
+from rota.model.errors import Invalid, Refused, RotaError
+from rota.model.paging import page_of
+from rota.model.terminal_text import printable
+from rota.model.text_search import has_words, search_words
+from rota.protocol.connection import Gateway
+
+_EVERY = 2.0
+_ROWS_A_PAGE = 500
+_STYLES = {"running": "green", "up": "green", "cancelled": "dim", "succeeded": "dim"}
+_STYLES |= dict.fromkeys(("failed", "error", "down", "failing"), "red")
+_STYLES |= dict.fromkeys(("held", "suspended", "draining", "drained"), "yellow")
+_EMPTY = {
+    "jobs": "There are no jobs yet. Try `rota run echo hello`.",
+    "hosts": "No host has joined.",
+    "queues": "There are no queues.",
+    "shares": "All users have equal shares, and nobody has used any yet.",
+}
+
+
+class Top(App[None]):
+    ENABLE_COMMAND_PALETTE = False
+    AUTO_FOCUS = "DataTable, VerticalScroll"
+    CSS = """
+    #summary, .empty, .pages { padding: 0 1; }
+    TabbedContent, DataTable { height: 1fr; }
+    Input { display: none; }
+    .part { border: round $primary; padding: 0 1; }
+    Confirmation { align: center middle; }
+    """
+    BINDINGS: ClassVar[list[BindingType]] = [
+        *((str(at), f"show('{name}')", name.title()) for at, name in enumerate(TABLES, 1)),
+        ("slash", "filter", "Filter"),
+        Binding("escape", "leave_filter", show=False),
+        ("s", "sort", "Sort"),
+        ("r", "reverse", "Reverse"),
+        Binding("n", "turn(1)", show=False),
+        Binding("p", "turn(-1)", show=False),
+        ("h", "hold", "Hold/release"),
+        ("c", "cancel", "Cancel"),
+        ("q", "quit", "Quit"),
+    ]
+
+    def __init__(self, cluster: Cluster) -> None:
+        super().__init__()
+        cluster.gateway = Gateway(cluster.gateway.home, patience=1.0, timeout=10.0)
+        self._cluster = cluster
+        self._view: dict[str, Any] = {}
+        self._filter = ""
+        self._orders: dict[str, tuple[int, bool]] = {}  # by table: a column, and whether reversed
+        self._pages: dict[str, int] = {}  # by table
+        self._looking = threading.Lock()
+
+    def compose(self) -> ComposeResult:
+        yield Static(id="summary")
+        with TabbedContent():
+            for name in TABLES:
+                with TabPane(name.title(), id=name):
+                    yield Static(classes="empty")
+                    yield DataTable(cursor_type="row", name=name)
+                    yield Static(classes="pages")
+        yield Input(placeholder="Filter; Enter to go back")
+        yield Footer()
+
+    def on_mount(self) -> None:
+        self._main = self.screen
+        self._look()
+        self.set_interval(_EVERY, self._look)
+
+    @work(thread=True)
+    def _look(self) -> None:
+        if not self._looking.acquire(blocking=False):
+            return
+        query = self._job_query()
+        try:
+            view = self._cluster.gateway.ask("panorama", parts=["tasks", "jobs"], **query)
+            summary = _summary(view)
+        except (Invalid, Refused) as refusal:
+            view, summary = {}, Text(printable(str(refusal)), "bold red")
+        except RotaError as error:
+            view, summary = self._view, Text(printable(f"The cluster is down: {error}"), "bold red")
+            summary.append("\nThis is how it last looked." * bool(view))
+        finally:
+            self._looking.release()
+        if self.is_running:
+            self.call_from_thread(self._take, query, view, summary)
+
+    def _job_query(self) -> dict[str, Any]:
+        """The cluster filters, sorts and pages the jobs, since it has more than it can send."""
+        query: dict[str, Any] = {"text": self._filter, "page": self._pages.get("jobs", 1)}
+        if "jobs" in self._orders:
+            column, is_reversed = self._orders["jobs"]
+            query |= {"sort": TABLES["jobs"][1][column].sort, "reverse": is_reversed}
+        return query
+
+    def _take(self, query: dict[str, Any], view: dict[str, Any], summary: Text) -> None:
+        if query != self._job_query():
+            self._look()
+            return
+        self._view = view
+        for line in self._main.query("#summary").results(Static):
+            line.update(summary)
+            self._fill()
+
+    @property
+    def _table(self) -> DataTable[Text]:
+        return self._main.query_one(
+            f"#{self._main.query_one(TabbedContent).active} DataTable", DataTable
+        )
+
+    def _page(self, name: str) -> dict[str, Any]:
+        if name == "jobs":
+            return self._view.get(name) or page_of([], 1, _ROWS_A_PAGE)
+        key, columns = TABLES[name]
+        words = search_words(self._filter)
+        rows: list[Row] = [row for row in self._view.get(name, []) if has_words(row[key], words)]
+        if name in self._orders:
+            at, is_reversed = self._orders[name]
+            value = columns[at].value
+            known = [row for row in rows if value(row) is not None]
+            rest = [row for row in rows if value(row) is None]
+            rows = sorted(known, key=value, reverse=is_reversed) + rest
+        return page_of(rows, self._pages.get(name, 1), _ROWS_A_PAGE)
+
+    def _fill(self) -> None:
+        table = self._table
+        name, chosen = table.name or "", self._chosen_key()
+        key, columns = TABLES[name]
+        page = self._page(name)
+        at, is_reversed = self._orders.get(name, (None, False))
+
+        place, line = table.scroll_offset, table.cursor_row
+        table.clear(columns=True)
+        for number, column in enumerate(columns):
+            table.add_column(
+                _cell(column, column.title.lstrip(">") + "▲▼"[is_reversed] * (number == at))
+            )
+        for row in page["rows"]:
+            values = ((column, column.value(row)) for column in columns)
+            table.add_row(
+                *(_cell(c, "" if v is None else c.form(v)) for c, v in values), key=row[key]
+            )
+        if chosen is not None and chosen in table.rows:
+            table.move_cursor(row=table.get_row_index(chosen), scroll=False)
+        else:
+            table.move_cursor(row=line, scroll=False)
+        table.scroll_to(*place, animate=False)
+
+        empty = self._main.query_one(f"#{name} .empty", Static)
+        empty.update(Text("Nothing matches." if self._filter else _EMPTY[name]))
+        empty.display = not page["rows"] and bool(self._view) and not self._view["is_down"]
+
+        pages = self._main.query_one(f"#{name} .pages", Static)
+        shown = f"{name.title()} {page['first']:,} to {page['last']:,} of {page['total']:,}"
+        pages.update(Text(f"{shown}. Press n for the next page, and p for the previous."))
+        pages.display = page["pages"] > 1
+
+    def _chosen_key(self) -> str | None:
+        table = self._table
+        return table.ordered_rows[table.cursor_row].key.value if table.row_count else None
+
+    def _chosen_job(self) -> Job | None:
+        if isinstance(self.screen, JobScreen):
+            return self.screen.job
+        key = self._chosen_key() if self._table.name == "jobs" else None
+        return None if key is None else Job(self._cluster, key)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        is_for_tables = action in ("show", "filter", "sort", "reverse", "turn")
+        return not is_for_tables or len(self.screen_stack) == 1
+
+    def action_show(self, name: str) -> None:
+        self._main.query_one(TabbedContent).active = name
+
+    @on(TabbedContent.TabActivated)
+    def _change_table(self) -> None:
+        self._fill()
+        self._table.focus()
+
+    def action_filter(self) -> None:
+        field = self._main.query_one(Input)
+        field.display = True
+        field.focus()
+
+    def action_leave_filter(self) -> None:
+        field = self._main.query_one(Input)
+        field.value, field.display = "", False
+        self._table.focus()
+
+    @on(Input.Changed)
+    @on(Input.Submitted)
+    def _take_filter(self, event: Input.Changed | Input.Submitted) -> None:
+        self._filter, self._pages = event.value, {}
+        if isinstance(event, Input.Submitted):
+            event.input.display = bool(event.value)
+            self._table.focus()
+        self._look()
+
+    def action_turn(self, step: int) -> None:
+        name = self._table.name or ""
+        last = self._page(name)["pages"]
+        self._pages[name] = min(max(min(self._pages.get(name, 1), last) + step, 1), last)
+        self._table.move_cursor(row=0)
+        self._fill()
+        self._look()
+
+    def action_sort(self) -> None:
+        name = self._table.name or ""
+        self._sort_by((self._orders.get(name, (-1, False))[0] + 1) % len(TABLES[name][1]))
+
+    def action_reverse(self) -> None:
+        self._sort_by(self._orders.get(self._table.name or "", (0, False))[0])
+
+    @on(DataTable.HeaderSelected)
+    def _sort_by_header(self, event: DataTable.HeaderSelected) -> None:
+        self._sort_by(event.column_index)
+
+    def _sort_by(self, column: int) -> None:
+        """The same column again turns the order round."""
+        name = self._table.name or ""
+        self._orders[name] = column, self._orders.get(name) == (column, False)
+        self._pages.pop(name, None)
+        self._fill()
+        self._look()
+
+    @on(DataTable.RowSelected)
+    def _open(self) -> None:
+        if job := self._chosen_job():
+            self.push_screen(JobScreen(job))
+
+    def action_hold(self) -> None:
+        if job := self._chosen_job():
+            self._act(
+                job,
+                lambda: "released" * job.release() if job.state == "held" else "held" * job.hold(),
+            )
+
+    def action_cancel(self) -> None:
+        if job := self._chosen_job():
+
+            def cancel(is_sure: bool | None) -> None:
+                if is_sure:
+                    self._act(job, lambda: "cancelled" * job.cancel())
+
+            self.push_screen(Confirmation(f"Cancel job {job.id}?"), cancel)
+
+    @work(thread=True)
+    def _act(self, job: Job, act: Callable[[], str]) -> None:
+        try:
+            self.notify(f"job {job.id} is {act() or 'not affected'}", markup=False)
+        except RotaError as error:
+            self.notify(printable(str(error)), severity="error", markup=False)
+        self.call_from_thread(self._look)
+
+
+def _cell(column: Column, text: str) -> Text:
+    style = _STYLES.get(text, "") if column.title == "STATE" else ""
+    return Text(printable(text), style, justify="right" if column.title[0] == ">" else "left")
+
+
+def _summary(view: dict[str, Any]) -> Text:
+    if view["is_down"]:
+        return Text("The scheduler is down. This is what it last stored.", "bold red")
+    hosts, tasks = [host for host in view["hosts"] if host["state"] != "down"], view["tasks"]
+    parts = [f"{tasks.get(state, 0):,} {state}" for state in ("running", "pending")]
+    for key, word in (("cpus", "CPUs"), ("gpus", "GPUs")):
+        if total := sum(host[key] for host in hosts):
+            parts.append(f"{sum(host[f'{key}_used'] for host in hosts):g} of {total:,} {word}")
+    parts.append(f"{sum(host['state'] == 'up' for host in hosts)} of {len(view['hosts'])} hosts up")
+    problems = "".join(f"\n{printable(each)}" for each in view["problems"])
+    return Text.assemble(("   ".join(parts), "bold"), (problems, "red"))

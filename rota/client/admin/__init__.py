@@ -1,0 +1,1 @@
+"""Starts, stops and checks the cluster on this machine."""

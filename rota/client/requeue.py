@@ -1,0 +1,129 @@
+"""Requeueing jobs whose scripts may have been edited since they were submitted."""
+
+from __future__ import annotations
+
+import os
+import re
+from base64 import b64decode
+
+from rota.client.submit.scripts import Script
+from rota.client.submit.snapshot_cleanup import edited_since
+from rota.model.errors import Invalid, Refused
+from rota.model.units import first_few
+from rota.protocol.options.table import OPTIONS, flag
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+    from typing import Any
+
+    from rota.protocol.connection import Gateway
+
+_MOST_NAMED = 5
+
+
+def requeue(gateway: Gateway, select: dict[str, Any], script: str | None) -> dict[str, Any]:
+    """`script` is "old" for the submitted copies, or "new" for the files as they are now.
+
+    With neither, it is refused if there is a difference. Gives the cluster's answer.
+    """
+    if script not in (None, "old", "new"):
+        raise Invalid(f'script: expected "old" or "new", not {script!r}')
+    edited = [] if script == "old" else list(_edited(gateway, select, must_read=script == "new"))
+    if edited and script is None:
+        jobs, _, new = edited[0]
+        raise Refused(
+            f"{new.path} has changed since job {_named(jobs)} was submitted; give "
+            "--new-script to run it as it is now, or --old-script to run the submitted copy"
+        )
+
+    notes = []
+    for jobs, old, new, changed in [(*each, _changed_options(*each[1:])) for each in edited]:
+        before = old.directives.options()
+        for job, in_force in jobs.items():
+            kept = [name for name in changed if _was_overridden(before.get(name), in_force[name])]
+            options = {name: value for name, value in changed.items() if name not in kept}
+            fields = {"select": {"ids": [job]}, "options": options, "interpreter": new.interpreter}
+            answer = gateway.tell("alter", new.content, **fields)
+            if answer["unaffected"]:
+                raise Refused("; ".join(answer["unaffected"]))
+            sets = f", which sets {', '.join(map(flag, options))} anew" if options else ""
+            notes.append(f"every task of job {job} that starts from now on runs {new.path}{sets}")
+            notes += [
+                f"job {job} keeps its {flag(name)}, which overrides the line" for name in kept
+            ]
+            notes += answer["notes"]
+    answer = gateway.tell("requeue", select=select)
+    return dict(answer, notes=notes + answer["notes"])
+
+
+def _edited(
+    gateway: Gateway, select: dict[str, Any], *, must_read: bool
+) -> Iterator[tuple[dict[str, Any], Script, Script]]:
+    """Each script that differs from its copy: its jobs' options by id, the copy, and the file."""
+    for each in gateway.ask("scripts", select=select):
+        path, is_for_qsub = each["path"], each["is_from_qsub"]
+        if each["snapshot"]:
+            _check_snapshot(each["snapshot"], each["jobs"], but=path if each["copy"] else None)
+        if each["copy"] is None:
+            continue
+        if not os.path.isfile(path):
+            if must_read:
+                raise Refused(f"there is no {path} any more, so only --old-script can run")
+            continue
+        old = Script(path, b64decode(each["copy"]), is_for_qsub=is_for_qsub)
+        if (new := Script.read(path, path, is_for_qsub=is_for_qsub)) is None:
+            if must_read:
+                raise Refused(f"{path} is no script any more, so only --old-script can run")
+        elif new.content != old.content:
+            if _first_line(new) == _first_line(old):
+                new.interpreter = each["interpreter"]  # which qsub's -S or the PATH may have chosen
+            yield each["jobs"], old, new
+
+
+def _check_snapshot(snapshot: str, jobs: dict[str, Any], but: str | None) -> None:
+    if edited := [path for path in edited_since(snapshot) if path != but]:
+        raise Refused(
+            f"job {_named(jobs)} runs in a snapshot, which lacks your edits to {_named(edited)}; "
+            "submit a new job to run them, or give --old-script to run the snapshot as it is"
+        )
+
+
+def _named(names: Iterable[str]) -> str:
+    return first_few(list(names), _MOST_NAMED)
+
+
+def _was_overridden(directive: object, in_force: object) -> bool:
+    """By the command line, or by `rota alter`."""
+    is_plain = all(isinstance(each, int | float | str) for each in (directive, in_force))
+    return is_plain and directive != in_force
+
+
+def _first_line(script: Script) -> bytes:
+    return script.content.partition(b"\n")[0] if script.content.startswith(b"#!") else b""
+
+
+def _changed_options(old: Script, new: Script) -> dict[str, Any]:
+    """What the edited `#ROTA` lines ask for. Raises `Refused` if a job cannot be given that."""
+    before, after = (each.directives.options() for each in (old, new))
+    is_same = _directive_lines(old) == _directive_lines(new)
+    changed = (
+        [] if is_same else [name for name in before | after if before.get(name) != after.get(name)]
+    )
+    fixed = [flag(name) for name in changed if name not in after or not OPTIONS[name].alterable]
+    if _directive_lines(old, rb"\$") != _directive_lines(new, rb"\$"):
+        fixed.append("its #$ lines")
+    fixed += [
+        f"its {each} lines"
+        for each in new.directives.prefixes().keys() - {"#ROTA", "#$", *old.directives.prefixes()}
+    ]
+    if fixed:
+        raise Refused(
+            f"{new.path} has a change to {', '.join(fixed)}, which a requeue cannot apply; "
+            "submit it as a new job"
+        )
+    return {name: after[name] for name in changed}
+
+
+def _directive_lines(script: Script, prefix: bytes = b"rota") -> list[bytes]:
+    return re.findall(rb"(?im)^[ \t]*#%s.*" % prefix, script.content)

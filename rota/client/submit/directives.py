@@ -1,0 +1,129 @@
+"""The `#ROTA` lines of a script, and the lines of other schedulers, which rota does not read."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from rota.model.errors import Invalid, suggestion
+from rota.protocol.options.table import OPTIONS, add, flag
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
+INDENTED = "indented #$"  # Grid Engine reads its lines only from the first column
+
+_LONG_DASH = rb"\xe2\x80[\x93\x94]"  # which a word processor makes of hyphens
+_OWN = rb"(?P<own>#[ \t]*rota)[ \t]*(?:\xc2\xa0)*(?=-|%s)" % _LONG_DASH
+_OWN += rb"|(?P<bare>(?-i:#ROTA)(?!\S)|#rota(?=:[ \t]*-|[ \t]+[\w-]+=))"
+_OTHERS = rb"(?P<other>#(?:SBATCH|PBS|BSUB|MSUB|COBALT|OAR|PJM|FLUX|HQ)|#\$):?[ \t]*"
+_OTHERS += rb"(?=-[-\w@]|%s)" % _LONG_DASH
+_DIRECTIVE = rb"(?im)^[ \t]*(?:%s|%s)(?P<rest>.*)" % (_OWN, _OTHERS)
+
+# Text in which a line that looks like a directive is data, as when a script writes another script.
+# Comments and escapes are matched too, so that a quote inside one opens nothing.
+_SHELL_TEXT = rb"""(?msx)
+    (?<![^\s;]) \#[^\n]* | \\. | <<<
+  | <<[-~]?[ \t]* \\?["']? (?P<end>[^\s"';&|<>()]+) .*? ^[ \t]*(?P=end)[ \t]*$
+  | '[^']*' | "(?:\\.|[^"\\])*"
+"""
+_PYTHON_TEXT = rb"""(?sx)
+    \#[^\n]* | (?P<quote>'''|\"\"\") (?:\\.|.)*? (?P=quote)
+  | '(?:\\.|[^'\\\n])*' | "(?:\\.|[^"\\\n])*"
+"""
+
+
+class Directives:
+    """The directives of one script. Lines in a here-document or a string are left out."""
+
+    def __init__(self, path: str, content: bytes, *, is_python: bool) -> None:
+        self._path, self._content = path, content
+        first_command = re.search(rb"(?m)^[ \t]*[^#\s]", content)
+        self._header_end = first_command.start() if first_command else len(content)
+        self._lines = list(re.finditer(_DIRECTIVE, content))
+        if self._lines and self._lines[-1].start() >= self._header_end:
+            self._lines = list(self._outside(_PYTHON_TEXT if is_python else _SHELL_TEXT))
+
+    def options(self) -> dict[str, Any]:
+        """The options of the `#ROTA` lines. Raises `Invalid` for a line that would be ignored."""
+        options: dict[str, Any] = {}
+        for line in self._lines:
+            if line["other"] or not _is_meant_for_rota(line):
+                continue
+            try:
+                if line.start() >= self._header_end:
+                    raise Invalid("a #ROTA line must come before the first command; move it up")
+                if len(line["own"] or line["bare"]) > len("#ROTA"):
+                    raise Invalid('write "#ROTA" with no space in it, or "##ROTA" to turn it off')
+                for name, value in _read(os.fsdecode(line["rest"])):
+                    options[name] = add(name, options.get(name), value)
+            except Invalid as error:
+                raise Invalid(f"{self._place(line)}: {error}") from None
+        return options
+
+    def prefixes(self) -> dict[str, str]:
+        """Each prefix that the script uses, such as `#SBATCH`, with the place of its first line."""
+        first_lines = {
+            _prefix_of(line): line
+            for line in reversed(self._lines)
+            if line["other"] or _is_meant_for_rota(line)
+        }
+        return {prefix: self._place(line) for prefix, line in first_lines.items()}
+
+    def _outside(self, text_pattern: bytes) -> Iterator[re.Match[bytes]]:
+        texts = re.finditer(text_pattern, self._content)
+        start = end = 0
+        for line in self._lines:
+            while end <= line.start() and (text := next(texts, None)):
+                start, end = text.span()
+            if not start < line.start() < end:
+                yield line
+
+    def _place(self, line: re.Match[bytes]) -> str:
+        number = self._content.count(b"\n", 0, line.start()) + 1
+        return f"{self._path}:{number}"
+
+
+def _prefix_of(line: re.Match[bytes]) -> str:
+    if line["other"] == b"#$" and line.start("other") > line.start():
+        return INDENTED
+    return (line["other"] or b"#ROTA").upper().decode()
+
+
+def _is_meant_for_rota(line: re.Match[bytes]) -> bool:
+    """A comment such as `# rota --version` is not, but a formatter's `# ROTA --cpus 4` is."""
+    if line["bare"] or len(line["own"]) == len("#ROTA") or line["own"].endswith(b"ROTA"):
+        return True
+    return os.fsdecode(re.split(rb"[\s=]", line["rest"])[0]) in map(flag, OPTIONS)
+
+
+def _read(text: str) -> Iterator[tuple[str, Any]]:
+    import shlex
+
+    lexer = shlex.shlex(text.replace("\xa0", " "), posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    names = {flag(name): name for name in OPTIONS}
+    try:
+        for word in lexer:
+            if word.startswith("#"):
+                break
+            given, equals, value = word.partition("=")
+            if given not in names:
+                raise Invalid(f'unknown option "{given}"{suggestion(given, names)}')
+            option = OPTIONS[names[given]]
+            if option.metavar is None and equals:
+                raise Invalid(f"{given} takes no value")
+            if option.metavar is not None and not equals:
+                value = next(lexer, "--")
+                if value.startswith("--"):
+                    raise Invalid(f"{given} needs a value: {given} {option.metavar}")
+            try:
+                yield names[given], option.read(True if option.metavar is None else value)
+            except Invalid as error:
+                raise Invalid(f"{given}: {error}") from None
+    except Invalid:
+        raise
+    except ValueError as error:
+        raise Invalid(str(error).lower()) from None

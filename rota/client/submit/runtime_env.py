@@ -1,0 +1,96 @@
+"""`--runtime-env`: reading Ray's description, and packing the folders that it names."""
+
+import json
+import os
+import re
+import zipfile
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+from rota.client.submit import folder_files
+from rota.config import yaml_document
+from rota.model import size_limits
+from rota.model.errors import Invalid
+from rota.model.files import code_archives, text_encoding
+
+
+def pack(given: str | dict[str, Any]) -> dict[str, bytes]:
+    """The job's attachments. Paths count from the current folder, as they do for Ray."""
+    try:
+        runtime_env = _with_requirements(_read(given))
+        excludes = runtime_env.pop("excludes", None) or []
+        if not isinstance(excludes, list):
+            raise Invalid("excludes: expected a list")
+        swapped, attachments = code_archives.attach(
+            runtime_env, lambda key, place: _package(key, place, excludes)
+        )
+        return attachments | {"runtime_env": json.dumps(swapped, default=os.fspath).encode()}
+    except OSError as error:
+        raise Invalid(f"--runtime-env: cannot read {error.filename}: {error.strerror}") from None
+    except (Invalid, TypeError) as error:
+        raise Invalid(f"--runtime-env: {error}") from None
+
+
+def _read(given: str | dict[str, Any]) -> dict[str, Any]:
+    if isinstance(given, dict):
+        return dict(json.loads(json.dumps(given, default=os.fspath)))
+    is_inline = given.lstrip().startswith("{")
+    return _mapping(
+        os.fsencode(given) if is_inline else Path(given).read_bytes(),
+        "the text" if is_inline else given,
+    )
+
+
+def _mapping(content: bytes, name: str) -> dict[str, Any]:
+    found = yaml_document.typed(content, name)
+    if not isinstance(found, dict):
+        raise Invalid(f"{name} should have keys and values, such as `working_dir: .`")
+    return found
+
+
+def _with_requirements(runtime_env: dict[str, Any]) -> dict[str, Any]:
+    """The job's host may not see the files that list them."""
+    for key in ("pip", "uv"):
+        if isinstance(path := runtime_env.get(key), str):
+            runtime_env[key] = (
+                text_encoding.decode(Path(path).read_bytes(), path, text_encoding.LATIN_1)
+                .strip()
+                .splitlines()
+            )
+    if isinstance(path := runtime_env.get("conda"), str) and path.endswith((".yml", ".yaml")):
+        runtime_env["conda"] = _mapping(Path(path).read_bytes(), path)
+    return runtime_env
+
+
+def _package(key: str, place: str, excludes: list[str]) -> tuple[str, bytes] | None:
+    if "://" in place:
+        return None
+    path = Path(place).expanduser().resolve(strict=True)
+    if place.endswith(code_archives.ENDINGS) and path.is_file():
+        name = re.sub(r"^\W|[^\w.+-]", "_", Path(place).name[-200:], flags=re.ASCII)
+        code_archives.check(name, content := path.read_bytes())
+        return name, content
+    if key == "working_dir" and not path.is_dir():
+        endings = ", ".join(code_archives.ENDINGS)
+        raise Invalid(f"working_dir: {place} is neither a folder nor a file that ends in {endings}")
+
+    folder, names = (
+        (path, folder_files.files(str(path), excludes))
+        if path.is_dir()
+        else (path.parent, [path.name])
+    )
+    for name in (name for name in names if (folder / name).is_dir()):
+        raise Invalid(f"{key}: {name} is a link to a folder; name it in py_modules or in excludes")
+    names = [name for name in names if (folder / name).exists()]
+    folder_files.check_size(str(folder), names, size_limits.ATTACHMENTS.most, follow_links=True)
+    above = path.name if key == "py_modules" and path.is_dir() else ""
+    with zipfile.ZipFile(
+        buffer := BytesIO(), "w", zipfile.ZIP_DEFLATED, strict_timestamps=False
+    ) as archive:
+        for name in names:
+            try:
+                archive.write(folder / name, os.path.join(above, name))
+            except UnicodeEncodeError:
+                raise Invalid(f"{key}: the name {name!r} is not UTF-8") from None
+    return "folder.zip", buffer.getvalue()

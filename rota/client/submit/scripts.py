@@ -1,0 +1,77 @@
+"""A job script: its text, its interpreter and its directives."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+
+from rota.client.submit.directives import Directives
+from rota.model import size_limits
+from rota.model.errors import Invalid
+from rota.model.files import text_encoding
+
+
+class Script:
+    def __init__(self, path: str, content: bytes, *, is_for_qsub: bool = False) -> None:
+        self.path = path
+        self.notes: list[str] = []
+        size_limits.SCRIPT.check(len(content), f"the script {path}")
+        self.content = self._cleaned(content)
+        self.interpreter = self._interpreter(is_for_qsub)
+        self.directives = Directives(path, self.content, is_python=self.is_python)
+
+    @classmethod
+    def read(cls, path: str, shown: str, *, is_for_qsub: bool = False) -> Script | None:
+        """None if the file is a compiled program."""
+        try:
+            with open(path, "rb") as file:
+                start = file.read(1024)
+                if _is_program(start):
+                    return None
+                content = start + file.read(size_limits.SCRIPT.most)
+        except OSError as error:
+            if os.access(path, os.X_OK):
+                return None
+            raise Invalid(f"cannot read {shown}: {error.strerror}") from None
+        return cls(shown, content, is_for_qsub=is_for_qsub)
+
+    @property
+    def is_python(self) -> bool:
+        return any(os.path.basename(word).startswith("python") for word in self.interpreter)
+
+    def _cleaned(self, content: bytes) -> bytes:
+        if (recoded := text_encoding.recode(content, self.path)) != content:
+            is_wide = text_encoding.encoding_of(content) != text_encoding.UTF_8
+            self.notes.append(
+                f"{self.path} is not saved as UTF-8; the job's copy is"
+                if is_wide
+                else f"{self.path} starts with a byte-order mark; the job's copy has none"
+            )
+            content = recoded
+
+        text = content
+        if b"\0" in content:  # it has binary data, so only its first line tells how it was saved
+            before_data = content[: content.rfind(b"\n", 0, content.find(b"\0")) + 1]
+            text = before_data if content.partition(b"\n")[0].endswith(b"\r") else b""
+        cleaned = re.sub(rb"(?<!\r)\r+\n" if b"\n" in text else rb"\r", b"\n", text)
+        if cleaned != text:
+            self.notes.append(f"{self.path} has Windows or Mac line ends; the job's copy has LF")
+        return cleaned + content[len(text) :]
+
+    def _interpreter(self, is_for_qsub: bool) -> list[str]:
+        first_line = self.content.partition(b"\n")[0]
+        if first_line.startswith(b"#!") and first_line[2:].strip():
+            # Like the kernel: the program, and the rest of the line as one argument.
+            return [os.fsdecode(word) for word in first_line[2:].strip().split(None, 1)]
+        if self.path.endswith(".py") and not is_for_qsub:
+            from shutil import which
+
+            return [os.path.abspath(which("python") or which("python3") or sys.executable)]
+        return ["/bin/sh"]
+
+
+def _is_program(start: bytes) -> bool:
+    if start.startswith(b"#!") or text_encoding.encoding_of(start) != text_encoding.UTF_8:
+        return False
+    return start.startswith(b"\x7fELF") or b"\0" in start

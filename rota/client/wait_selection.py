@@ -1,0 +1,73 @@
+"""Which jobs a wait by selectors is about.
+
+A job may end before the wait begins, and its failure must not be missed. So, like a shell's `wait`,
+this covers the jobs that no earlier wait with the same selectors has reported.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from contextlib import suppress
+from hashlib import blake2b
+from typing import TYPE_CHECKING, Any
+
+from rota.model.errors import NotFound
+from rota.protocol.cluster_folder import state_folder
+
+if TYPE_CHECKING:
+    from rota.client.cluster import Cluster
+    from rota.client.record import Record
+
+_SAME_BATCH = 86400.0  # a job that ended this long before the others were submitted is old news
+
+
+class Unreported:
+    def __init__(self, cluster: Cluster, select: dict[str, Any]) -> None:
+        self._gateway, self._select = cluster.gateway, select
+        key = json.dumps([cluster.home, os.uname().nodename, select], sort_keys=True).encode()
+        self._path = os.path.join(
+            state_folder(), ".waits", blake2b(key, digest_size=12).hexdigest()
+        )
+        # The latest wait reported the jobs that ended between these two times.
+        self._since = self._until = 0.0
+        with suppress(OSError, ValueError), open(self._path) as file:
+            self._since, self._until = json.load(file)
+
+    def jobs(self) -> list[dict[str, Any]]:
+        """If there is nothing new, they are those of the latest wait again."""
+        if found := self._ended_after(self._until):
+            self._since = self._until
+        else:
+            found = self._ended_after(self._since)
+        if found:
+            unfinished = [job["submitted_at"] for job in found if job["ended_at"] is None]
+            began = min(unfinished, default=found[-1]["submitted_at"])
+            found = [job for job in found if (job["ended_at"] or began) > began - _SAME_BATCH]
+
+        by_id = {job["id"]: job for job in found}
+        for name in self._select["names"]:  # its latest job always counts
+            named = self._gateway.ask("jobs", select=self._select | {"names": [name], "all": True})
+            if not named:
+                raise NotFound(f'there is no job named "{name}"')
+            by_id.setdefault(named[-1]["id"], named[-1])
+        if not by_id and self._select["users"]:
+            raise NotFound(f"there is no job of {', '.join(self._select['users'])}")
+        return list(by_id.values())
+
+    def mark_reported(self, records: list[Record]) -> None:
+        """If this cannot be noted, the next wait only reports them again."""
+        ends = [record.ended_at or 0.0 for record in records]
+        # A job that was submitted during the wait may have ended during it too, unreported.
+        newest = max((record.submitted_at for record in records), default=0.0)
+        later = (job for job in self._ended_after(self._until) if job["submitted_at"] > newest)
+        until = min([max([self._until, *ends]), *(job["submitted_at"] for job in later)])
+        with suppress(OSError):
+            os.makedirs(os.path.dirname(self._path), 0o700, exist_ok=True)
+            with open(self._path, "w") as file:
+                json.dump([self._since, until], file)
+
+    def _ended_after(self, moment: float) -> list[dict[str, Any]]:
+        """With the unfinished ones, in the order of their ids."""
+        select = self._select | {"all": True, "ended_after": moment}
+        return list(self._gateway.ask("jobs", select=select))

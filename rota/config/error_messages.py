@@ -1,0 +1,64 @@
+"""A mistake in `rota.yaml` as one line: its place, its keys, and the problem in plain words."""
+
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
+
+from pydantic_core import ErrorDetails
+
+from rota.config.value_types import Section
+from rota.config.yaml_document import Document, Path
+from rota.model.errors import suggestion
+
+
+def explained(document: Document, root: type[Section], error: ErrorDetails) -> str:
+    """`root` is the section that the whole document was checked against."""
+    path: Path = error["loc"]
+    line_of = path
+    match error["type"]:
+        case "extra_forbidden":
+            path, key = path[:-1], str(path[-1])
+            problem = f'unknown key "{key}"{suggestion(key, _keys_at(root, path))}'
+        case "value_error":
+            problem = str(error["ctx"]["error"])
+        case "model_type":
+            problem = f"expected keys with values, such as {_keys_at(root, path)[0]}: ..."
+        case "list_type":
+            problem = "expected a list"
+        case "string_type" if error["input"] is not None:
+            problem = "expected one value"
+        case "dict_type":
+            problem = "expected names with their settings"
+        case "float_parsing" | "finite_number":
+            problem = f'"{error["input"]}" is not a number'
+        case "int_parsing":
+            problem = f'"{error["input"]}" is not a whole number'
+        case "bool_parsing":
+            problem = "expected true or false"
+        case "greater_than_equal":
+            problem = f"it must be at least {error['ctx']['ge']:,.0f}"
+        case "less_than_equal":
+            problem = f"it must be at most {error['ctx']['le']:,.0f}"
+        case "too_short" | "string_too_short":
+            problem = "it must not be empty"
+        case _ if error["input"] is None or error["type"] == "missing":
+            problem = "the value is missing"
+        case _:
+            problem = error["msg"].replace("Input should be", "expected")
+    return placed(document, path, problem, line_of)
+
+
+def placed(document: Document, path: Path, problem: str, line_of: Path | None = None) -> str:
+    keys = ".".join(str(key) for key in path if key != "[key]")
+    return ": ".join(filter(None, [document.place(line_of or path), keys, problem]))
+
+
+def _keys_at(root: type[Section], path: Path) -> list[str]:
+    section: Any = root
+    for key in path:
+        if get_origin(section) in (list, dict):
+            section = get_args(section)[-1]
+        else:
+            section = section.model_fields[key].annotation
+        while get_origin(section) in (UnionType, Union, Annotated):  # the section comes first
+            section = get_args(section)[0]
+    return list(section.model_fields)

@@ -1,0 +1,170 @@
+"""The sections of `rota.yaml` that decide who goes next. Their defaults are the model's."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, ValidationInfo
+
+from rota.config.order_plugins import installed_orders
+from rota.config.value_types import (
+    Amount,
+    Count,
+    Members,
+    Name,
+    OneOrMore,
+    OrEmpty,
+    OrNothing,
+    PositiveDuration,
+    Section,
+    Shape,
+    SignedAmount,
+)
+from rota.model.errors import Invalid, suggestion
+from rota.model.settings import ordering as model
+from rota.policies.order.sort_keys import FAIR_SHARE, SORT_KEYS
+
+
+def _sort_key(name: str) -> str:
+    if name not in (known := [*SORT_KEYS, FAIR_SHARE]):
+        raise Invalid(f'unknown sort key "{name}"{suggestion(name, known)}')
+    return name
+
+
+def _policy(name: str, info: ValidationInfo) -> str:
+    if info.context:  # settings that are in force, though their plug-in may have gone
+        return name
+    built_in = set(model.BUILT_IN_ORDERS)
+    if name not in built_in and name not in (installed := installed_orders()):
+        raise Invalid(f'unknown order "{name}"{suggestion(name, built_in | installed)}')
+    return name
+
+
+def _hierarchy(letters: str) -> str:
+    letters = "" if letters.upper() == "NONE" else letters.upper()
+    if not set(letters) <= set("OFS") or len(set(letters)) < len(letters):
+        raise Invalid("expected each of the letters O, F and S at most once, or NONE")
+    return letters
+
+
+def _node_name(name: str) -> str:
+    if "/" in name:
+        raise Invalid("a name in the share tree cannot have a /")
+    return name
+
+
+def _compensation(factor: float) -> float:
+    if 0 < factor < 1:
+        raise Invalid("it must be at least 1, or 0 for no cap")
+    return factor
+
+
+NodeName = Annotated[Name, AfterValidator(_node_name)]
+
+
+class ShareNode(Section):
+    shares: Amount = model.ShareNode().shares
+    user: bool = False
+    children: Annotated[dict[NodeName, "ShareNode"], OrEmpty] = {}
+
+
+class UsageWeights(Section):
+    slots: Amount = model.UsageWeights().slots
+    gpus: Amount = model.UsageWeights().gpus
+    cpu: Amount = 0.0
+    memory: Amount = 0.0
+    io: Amount = 0.0
+
+
+class EarlierUsage(Section):
+    user: Name
+    project: Name | None = None
+    usage: Amount
+    at: Amount
+
+
+class Shares(Section):
+    half_life: PositiveDuration = model.ShareSettings().half_life
+    compensation_factor: Annotated[Amount, AfterValidator(_compensation)] = (
+        model.ShareSettings().compensation_factor
+    )
+    rule: Literal["usage", "gridengine"] = "usage"
+    usage: UsageWeights = UsageWeights()
+    tree: Annotated[dict[NodeName, ShareNode], OrEmpty] = {}
+    earlier_usage: Annotated[list[EarlierUsage], OrNothing] = []
+
+
+class FunctionalWeights(Section):
+    user: Amount = model.FunctionalWeights().user
+    project: Amount = model.FunctionalWeights().project
+    department: Amount = model.FunctionalWeights().department
+    job: Amount = model.FunctionalWeights().job
+
+
+class Tickets(Section):
+    share_tree: Amount = model.TicketSettings().share_tree
+    functional: Amount = 0.0
+    functional_weights: FunctionalWeights = FunctionalWeights()
+    hierarchy: Annotated[str, AfterValidator(_hierarchy)] = model.TicketSettings().hierarchy
+    divide_functional: bool = True
+    divide_override: bool = True
+
+
+class Urgency(Section):
+    cpus: SignedAmount = 0.0
+    gpus: SignedAmount = 0.0
+    memory: SignedAmount = 0.0
+    waiting_time: Amount = 0.0
+    deadline: Amount = model.UrgencySettings().deadline
+
+
+class Weights(Section):
+    priority: Amount = model.PriorityWeights().priority
+    urgency: Amount = model.PriorityWeights().urgency
+    tickets: Amount = model.PriorityWeights().tickets
+
+
+class Order(Section):
+    policy: Annotated[str, AfterValidator(_policy), Shape(examples=list(model.BUILT_IN_ORDERS))] = (
+        model.PRIORITY_ORDER
+    )
+    weights: Weights | None = None
+    sort_by: Annotated[
+        list[Annotated[str, AfterValidator(_sort_key), Shape(enum=[*SORT_KEYS, FAIR_SHARE])]],
+        OneOrMore,
+    ] = []
+    max_starve: PositiveDuration | None = None
+    patience: PositiveDuration = model.OrderSettings().patience
+
+
+class Caps(Section):
+    running_per_user: Count | None = None
+    running_per_array: Count | None = None
+    queued_per_user: Count | None = None
+
+
+class _Entitled(Section):
+    functional_shares: Amount = 0.0
+    override_tickets: Amount = 0.0
+
+
+class User(_Entitled):
+    default_project: Name | None = None
+
+
+class Department(_Entitled):
+    users: Members = []
+
+
+class Project(_Entitled):
+    users: Members = ["*"]
+    excluded_users: Members = []
+
+
+class Access(Section):
+    users: Members = ["*"]
+    excluded_users: Members = []
+    operators: Members = []
+    deadline_users: Members = []
+    reservation_users: Members = []
+    trusted_users: Members = []
+    root_jobs: bool = False
+    strict_projects: bool | None = None

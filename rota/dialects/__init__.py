@@ -1,0 +1,1 @@
+"""The commands and script headers of other schedulers, translated to rota's requests."""

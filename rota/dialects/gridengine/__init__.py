@@ -1,0 +1,1 @@
+"""Grid Engine's commands and script headers, and the import of its settings."""

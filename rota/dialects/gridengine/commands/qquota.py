@@ -1,0 +1,143 @@
+"""`qquota`: what is in use of each quota."""
+
+from __future__ import annotations
+
+from fnmatch import fnmatchcase
+
+from rota.dialects.gridengine.qconf_output import layout
+from rota.dialects.gridengine.qconf_output.arguments import escaped, read
+from rota.dialects.gridengine.qconf_output.config_objects import limit_name, quotas_by_name
+from rota.dialects.gridengine.qconf_output.name_mapping import FILTERS
+from rota.dialects.gridengine.qconf_output.site_settings import Site
+from rota.model.wildcards import names, selects
+from rota.protocol.cluster_folder import this_user
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rota.dialects.gridengine.qconf_output.site_settings import Fields
+
+    Filters = dict[str, list[str]]
+
+_HELP = """\
+SGE 8.1.9 (rota)
+usage: qquota [options]
+  [-help]            print this help
+  [-h host_list]     only the rules for these hosts or groups
+  [-l name_list]     only the limits on these resources
+  [-u user_list]     only the rules for these users, or "*"; by default your own
+  [-pe pe_list]      only the rules for these parallel environments
+  [-P project_list]  only the rules for these projects
+  [-q queue_list]    only the rules for these queues
+  [-xml]             print XML"""
+_OPTIONS = {
+    "-u": "users",
+    "-P": "projects",
+    "-pe": "parallel_environments",
+    "-q": "queues",
+    "-h": "hosts",
+}
+_SCHEMA = (
+    "http://arc.liv.ac.uk/repos/darcs/sge/source/source/dist/util/resources/schemas/qquota/"
+    "qquota.xsd"
+)
+
+
+def main(words: list[str]) -> int:
+    given = {"-u": [this_user()]} | read(words, (*_OPTIONS, "-l"), ("-xml", "-help"))
+    if "-help" in given:
+        print(_HELP)
+        return 0
+
+    site, found = Site(), []
+    quotas = quotas_by_name(site)
+    rows = [row for row in site.cluster.quotas() if row["quota"] in quotas]
+    order = {name: position for position, name in enumerate(quotas)}
+    rows.sort(key=lambda row: (order[row["quota"]], _position(quotas, row), *row["scope"].values()))
+    for row in rows:
+        quota = quotas[row["quota"]]
+        filters = _filters((quota["rules"] or [quota])[_position(quotas, row)], row["scope"])
+        if _is_wanted(site, row, filters, given):
+            found.append((row, filters))
+    layout.show(_xml(found) if "-xml" in given else _table(found))
+    return 0
+
+
+def _position(quotas: Fields, row: Fields) -> int:
+    rules = enumerate(quotas[row["quota"]]["rules"])
+    return next((at for at, rule in rules if (rule["name"] or str(at + 1)) == row["rule"]), 0)
+
+
+def _filters(rule: Fields, scope: dict[str, str]) -> Filters:
+    """A rule that counts for each user, say, is shown with the one that this counter is for."""
+    filters = {key: [scope[key[:-1]]] if scope.get(key[:-1]) else rule[key] for key in FILTERS}
+    return {key: entries for key, entries in filters.items() if entries}
+
+
+def _is_wanted(site: Site, row: Fields, filters: Filters, given: Filters) -> bool:
+    if "-l" in given:
+        aliases = site.settings["resources"].get(row["resource"], {}).get("aliases", ())
+        asked = {word.partition("=")[0] for word in given["-l"]}
+        if not asked & {limit_name(row["resource"]), *aliases}:
+            return False
+    return all(
+        any(_takes(site, key, filters[key], word) for word in given[option])
+        for option, key in _OPTIONS.items()
+        if option in given and key in filters
+    )
+
+
+def _takes(site: Site, key: str, entries: list[str], word: str) -> bool:
+    if any(fnmatchcase(entry, word) for entry in entries):
+        return True
+    if key == "hosts":
+        return any(site.covers(entries, host) for host in site.resolved([word]))
+    if key == "users":
+        return selects(entries, lambda member: _is_member(site, word, member))
+    return names(entries, word)
+
+
+def _is_member(site: Site, user: str, member: str) -> bool:
+    if member.startswith("@"):
+        return any(_is_member(site, user, each) for each in site.settings["groups"][member[1:]])
+    if member.startswith("%"):
+        import grp
+        import pwd
+
+        try:
+            group = grp.getgrnam(member[1:])
+            return user in group.gr_mem or pwd.getpwnam(user).pw_gid == group.gr_gid
+        except KeyError:
+            return False
+    return member in ("*", user)
+
+
+def _amount(row: Fields, key: str) -> str:
+    if row["type"] == "size":
+        return layout.size(row[key])
+    return layout.clock(row[key]) if row["type"] == "time" else layout.number(row[key])
+
+
+def _table(found: list[tuple[Fields, Filters]]) -> list[str]:
+    lines = ["resource quota rule limit                filter", "-" * 80] if found else []
+    for row, filters in found:
+        rule = f"{row['quota']}/{row['rule']}"
+        use = f"{limit_name(row['resource'])}={_amount(row, 'used')}/{_amount(row, 'limit')}"
+        scope = " ".join(f"{FILTERS[key]} {','.join(entries)}" for key, entries in filters.items())
+        lines.append(f"{rule:<18} {use:<20} {scope or '-'}")
+    return lines
+
+
+def _xml(found: list[tuple[Fields, Filters]]) -> list[str]:
+    lines = ["<?xml version='1.0'?>", f'<qquota_result xmlns="{_SCHEMA}">']
+    for row, filters in found:
+        lines.append(f" <qquota_rule name='{escaped(row['quota'])}/{escaped(row['rule'])}'>")
+        for key, entries in filters.items():
+            for entry in entries:
+                tag = "x" * entry.startswith("!") + FILTERS[key]
+                lines.append(f"   <{tag}>{escaped(entry.removeprefix('!'))}</{tag}>")
+        name, limit = escaped(limit_name(row["resource"])), _amount(row, "limit")
+        lines.append(
+            f"   <limit resource='{name}' limit='{limit}' value='{_amount(row, 'used')}'/>"
+        )
+        lines.append(" </qquota_rule>")
+    return [*lines, "</qquota_result>"]

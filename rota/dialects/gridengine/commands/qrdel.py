@@ -1,0 +1,56 @@
+"""`qrdel`: cancel advance reservations, and with them their jobs."""
+
+from __future__ import annotations
+
+from fnmatch import fnmatchcase
+
+from rota.client.cluster import Cluster
+from rota.dialects.gridengine.errors import Complaint
+from rota.dialects.gridengine.messages import complain
+from rota.dialects.gridengine.qconf_output.arguments import read
+from rota.dialects.gridengine.qconf_output.layout import show
+from rota.model.errors import Refused
+from rota.protocol.cluster_folder import this_user
+
+_HELP = """\
+SGE 8.1.9 (rota)
+usage: qrdel [options] [ar_list]
+   [-f]             force; rota never waits for a host here, so it is always so
+   [-help]          print this help
+   [-u user_list]   the advance reservations of these users
+   ar_list          ids, or names of your own, which may have wildcards"""
+
+
+def main(words: list[str]) -> int:
+    given = read(words, ("", "-u"), ("-f", "-help"))
+    if "-help" in given:
+        print(_HELP)
+        return 0
+    if not given.keys() & {"", "-u"}:
+        raise Complaint(f"{_HELP}\nERROR! no option argument")
+
+    cluster, me, status = Cluster(), this_user(), 0
+    users = given.get("-u", [me])
+    left = {each["id"]: each for each in cluster.reservations() if each["id"] is not None}
+    for word in given.get("", ["*"]):
+        owners = ["*"] if word.isdigit() and "-u" not in given else users
+        found = [
+            id
+            for id, each in left.items()
+            if (id == word.lstrip("0") if word.isdigit() else fnmatchcase(each["name"], word))
+            and any(fnmatchcase(each["user"], owner) for owner in owners)
+        ]
+        if not found:
+            status = 1
+            nobodys = "There is no advance_reservation registered for the following users: "
+            unknown = f'denied: advance_reservation "{word}" does not exist'
+            show([unknown if "" in given else nobodys + ", ".join(users)])
+        for id in found:
+            del left[id]
+            try:
+                cluster.cancel_reservation(id)
+                show([f"{me} has deleted advance_reservation {id}"])
+            except Refused as error:
+                complain(f"denied: {error}")
+                status = 1
+    return status

@@ -1,0 +1,1 @@
+"""The parts of this dialect that rota's core loads by name."""

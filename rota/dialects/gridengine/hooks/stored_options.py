@@ -1,0 +1,79 @@
+"""qsub's options, which are kept with a job as JSON.
+
+Other users' `qstat` and `qacct` read them, so each must have the shape that qsub gives it.
+"""
+
+import json
+import re
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, ConfigDict, Field, ValidationError
+
+from rota.protocol.request_fields import Count, Many, Model, Text
+
+
+def _slot_range(text: str) -> str:
+    for part in text.split(","):
+        ends = [end for end in part.split("-", 1) if end]
+        if not part or not all(
+            re.fullmatch("[0-9]{1,10}", end) and int(end) < 2**31 for end in ends
+        ):
+            raise ValueError("expected a range of slots")
+    return text
+
+
+_Assignments = dict[Text, Text | None]
+_Change = Annotated[tuple[Literal["ac", "sc", "dc"], _Assignments], Field(strict=False)]
+_Slots = Annotated[Text, AfterValidator(_slot_range)]
+_Moment = Annotated[float, Field(ge=-86400, lt=2**37)]
+_Account = Annotated[int, Field(ge=0, lt=2**32 - 1)]
+
+
+class _Origin(Model):
+    """The defaults only let an option be left out. The others are shown as they are, if at all."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[Text, bool | int | Text | Many[Text]]
+
+    user: Text
+    uid: _Account = 0
+    gid: _Account = 0
+    submitter: dict[Text, Text] = {}
+    script: Text = ""
+    args: Many[Text] = []
+    wd: Text = ""
+    e: Text = ""
+    i: Text = ""
+    o: Text = ""
+    r: bool = False
+    a: _Moment = 0.0
+    dl: _Moment = 0.0
+    t: Annotated[tuple[Count, Count, Count], Field(strict=False)] = (1, 1, 1)
+    pe: Annotated[tuple[Text, _Slots], Field(strict=False)] = ("", "1")
+    hard: dict[Text, Text] = {}
+    soft: dict[Text, Text] = {}
+    q: Many[Text] = []
+    soft_q: Many[Text] = []
+    hold_jid: Many[Text] = []
+    hold_jid_ad: Many[Text] = []
+    ar: Count = 0
+    tc: Count = 0
+    S: Text = ""
+    A: Text = ""
+    M: Many[Text] = []
+    ckpt: Text = ""
+    binding: Text = ""
+    v: _Assignments = {}
+    context: Many[_Change] = []
+
+
+def check_origin(text: str) -> str:
+    try:
+        _Origin.model_validate(json.loads(text))
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, ["origin", *first["loc"][:1]]))
+        raise ValueError(f"{place[:100]!r} is not as qsub gives it: {first['msg']}") from None
+    except (ValueError, RecursionError):
+        raise ValueError("'origin' is not JSON") from None
+    return text

@@ -1,0 +1,53 @@
+"""What a task from `qsub` finds that only its host can tell it."""
+
+import os
+
+from rota.model.jobs.ids import format_id
+from rota.model.jobs.launch import Launch
+from rota.model.messages.host_orders import Start
+
+HOST_FILE = "pe_hostfile"
+
+
+def variables(
+    order: Start, host: str, scratch: str, streams: tuple[str, str, str]
+) -> dict[bytes, bytes]:
+    hosts = b"%d" % max(len(order.grants), 1)
+    found = {
+        b"JOB_ID": b"%d" % order.job,
+        b"SGE_TASK_ID": b"undefined" if order.task is None else b"%d" % order.task,
+        b"NSLOTS": b"%d"
+        % (sum(each.resources.cpus for each in order.grants) or order.resources.cpus),
+        b"NHOSTS": hosts,
+        b"NQUEUES": hosts,
+        b"QUEUE": order.queue.encode(),
+        b"HOSTNAME": host.encode(),
+        b"RESTARTED": b"%d" % order.rerun,
+        b"TMP": os.fsencode(scratch),
+    }
+    names = b"SGE_STDIN_PATH", b"SGE_STDOUT_PATH", b"SGE_STDERR_PATH"
+    found.update(zip(names, map(os.fsencode, streams), strict=True))
+    if order.environment is not None:
+        found |= {
+            b"PE": order.environment.encode(),
+            b"PE_HOSTFILE": os.fsencode(f"{scratch}/{HOST_FILE}"),
+        }
+    return found
+
+
+def host_file(order: Start) -> bytes:
+    lines = (
+        f"{each.host} {each.resources.cpus} {each.queue}@{each.host} UNDEFINED\n"
+        for each in order.grants
+    )
+    return "".join(lines).encode()
+
+
+def program_of(command: list[bytes]) -> bytes:
+    """Of a job with no script. It may be the first word of a shell line."""
+    return command[-1].partition(b" ")[0] if command[1:2] == [b"-c"] else command[0]
+
+
+def output_name(order: Start, launch: Launch, letter: str) -> str:
+    name = os.fsdecode(launch.variables.get(b"JOB_NAME", b"job"))
+    return f"{name}.{letter}{format_id(order.job, order.task)}"

@@ -1,0 +1,111 @@
+"""From a draft to the text of a `rota.yaml` that passes the check and repeats no default."""
+
+import json
+from typing import Any
+
+import msgspec
+import yaml
+
+from rota.config.site_file import read_settings
+from rota.dialects.gridengine.importer.settings_builder import Draft, Tree
+from rota.model.errors import Invalid
+from rota.model.settings.ordering import PriorityWeights
+from rota.model.settings.site import Settings
+from rota.model.terminal_text import printable
+
+_Step = tuple[Any, Any]  # a mapping or a list, and a key of it
+_NAME = "rota.yaml"
+_GONE = object()
+
+
+def settle(draft: Draft) -> Settings:
+    """Moves what the check refuses from the draft to its omissions, with the check's reason."""
+    while True:
+        draft.tree = json.loads(json.dumps(draft.tree))  # so that no two keys share a list
+        try:
+            return read_settings(_yaml(draft.tree).encode(), _NAME)
+        except Invalid as error:
+            mistakes = [line.partition(": ")[2] for line in str(error).split("\n")]
+            found = [_locate(draft.tree, mistake) for mistake in mistakes]
+            if not any(steps for steps, _ in found):
+                raise
+
+        for steps, problem in found:
+            keys = [str(key) for _, key in steps]
+            if keys[:1] == ["quotas"] and "limit" not in keys:  # without a filter it takes more
+                steps = steps[:4]
+            if steps:
+                holder, key = steps[-1]
+                path = ".".join(keys[: len(steps)])
+                if holder[key] is not _GONE:
+                    value = json.dumps(_swept(holder[key]), ensure_ascii=False)
+                    draft.omissions.append(f"{path}: {value} ({problem})")
+                holder[key] = _GONE
+        draft.tree = _swept(draft.tree)
+
+
+def write(draft: Draft) -> str:
+    settings = settle(draft)
+    tree = _without_defaults(draft.tree, settings)
+    heading = ["Imported from Grid Engine by `rota gridengine import`.", *report(draft)]
+    parts = ["".join(f"# {printable(line)}\n" for line in heading)]
+    parts += [_yaml({key: tree[key]}) for key in Settings.__struct_fields__ if key in tree]
+    return "\n".join(parts)
+
+
+def report(draft: Draft) -> list[str]:
+    lines = []
+    for title, entries in (
+        ("Not carried over:", draft.omissions),
+        ("Carried over with a difference:", draft.differences),
+    ):
+        if entries:
+            lines += [title, *(f"  {entry}" for entry in dict.fromkeys(entries))]
+    return lines
+
+
+def _yaml(tree: Tree) -> str:
+    return yaml.safe_dump(tree, sort_keys=False, default_flow_style=None, width=96)
+
+
+def _locate(tree: Tree, mistake: str) -> tuple[list[_Step], str]:
+    """The check joins keys with dots, which names have too, so they are matched with the tree."""
+    steps: list[_Step] = []
+    holder: Any = tree
+    while isinstance(holder, dict | list):
+        keys = holder if isinstance(holder, dict) else range(len(holder))
+        fitting = [key for key in keys if mistake.startswith((f"{key}.", f"{key}: "))]
+        if not fitting:
+            break
+        key = max(fitting, key=lambda key: len(str(key)))
+        steps.append((holder, key))
+        holder, mistake = holder[key], mistake[len(str(key)) + 1 :]
+    return steps, mistake.strip()
+
+
+def _swept(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _swept(each) for key, each in value.items() if each is not _GONE}
+    if isinstance(value, list):
+        return [_swept(each) for each in value if each is not _GONE]
+    return value
+
+
+def _without_defaults(written: Any, read: Any) -> Any:
+    if isinstance(read, PriorityWeights):  # that they are there at all is the setting
+        return written
+    if isinstance(read, msgspec.Struct):
+        defaults = {
+            each.name: each.default_factory() if callable(each.default_factory) else each.default
+            for each in msgspec.structs.fields(read)
+        }
+        return {
+            key: _without_defaults(value, getattr(read, key))
+            for key, value in written.items()
+            if getattr(read, key) != defaults[key]
+        }
+    if isinstance(read, dict):
+        return {key: _without_defaults(value, read[key]) for key, value in written.items()}
+    if isinstance(read, tuple):
+        return [_without_defaults(*pair) for pair in zip(written, read, strict=True)]
+    return written

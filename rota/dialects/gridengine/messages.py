@@ -1,0 +1,21 @@
+"""Prints the usage text and the errors of Grid Engine's commands."""
+
+import sys
+
+from rota.model.terminal_text import printable
+
+
+def usage(command: str) -> str:
+    from rota import __version__
+    from rota.dialects.gridengine.output.help_text import SYNOPSES
+
+    return f"SGE 8.1.9 (rota {__version__})\nusage: {command} [options]\n{SYNOPSES[command]}"
+
+
+def print_help(command: str) -> int:
+    print(usage(command))
+    return 0
+
+
+def complain(text: str) -> None:
+    print("\n".join(map(printable, text.split("\n"))), file=sys.stderr)

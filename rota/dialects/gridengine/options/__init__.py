@@ -1,0 +1,1 @@
+"""Reads the options of `qsub`, and translates them to rota's options."""

@@ -1,0 +1,1 @@
+"""Prints jobs and queues in Grid Engine's formats."""

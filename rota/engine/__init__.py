@@ -1,0 +1,1 @@
+"""Runs the state machine against the store, inside the scheduler actor."""

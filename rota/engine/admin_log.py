@@ -1,0 +1,38 @@
+"""The lines that the scheduler's log has for an admin."""
+
+import logging
+
+from rota.model.jobs.ids import format_id
+from rota.model.messages.events import Command, Configure, Operate, Reserve, ResetUsage, Unreserve
+from rota.model.messages.store_changes import Changes
+
+_OF_THE_SITE = ("host_lost", "lease_expired", "shepherd_lost", "prolog_failed", "starter_failed")
+
+log = logging.getLogger(__name__)
+
+
+def log_changes(changes: Changes) -> None:
+    for _, host, state in changes.host_moves:
+        log.log(logging.INFO if state == "up" else logging.WARNING, "host %s is %s", host, state)
+    for record in changes.records:
+        if record.cause is not None and record.cause.code in _OF_THE_SITE:
+            task = format_id(record.attempt.job, record.spec.task_id(record.attempt.index))
+            log.warning("job %s on %s: %s", task, record.attempt.host, record.cause.message)
+
+
+def log_command(command: Command) -> None:
+    match command:
+        case Configure():
+            what = "applied new settings"
+        case Operate():
+            what = f"{'set' if command.is_on else 'cleared'} {command.kind} on {command.patterns!r}"
+            what += f": {command.reason!r}" * bool(command.reason)
+        case Reserve():
+            what = f"made the reservation {command.spec.name!r}"
+        case Unreserve():
+            what = f"cancelled the reservations {command.ids}"
+        case ResetUsage():
+            what = f"reset the usage of {command.path!r}"
+        case _:
+            return
+    log.info("%s %s", command.caller.user if command.caller else "rota", what)

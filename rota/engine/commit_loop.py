@@ -1,0 +1,310 @@
+"""The state machine and the store on one event loop. Nothing leaves before it is on disk.
+
+If a commit fails, its changes stay in memory and later news is added to them. No order, answer or
+acknowledgement leaves, and commands are refused, until another try succeeds. New jobs and
+reservations among those changes are taken back, and refused too.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from rota.config.order_plugins import load_order
+from rota.config.submit_hook import SubmitHook
+from rota.engine import admin_log, clock
+from rota.engine.background_tasks import vital
+from rota.engine.mail_text import letters_on
+from rota.engine.schedule_log import RecordFile
+from rota.model.errors import Refused
+from rota.model.jobs.job import Target
+from rota.model.jobs.states import State, settled
+from rota.model.messages.events import Alter, Answer, Command, News, Reserve, Submit
+from rota.model.messages.host_orders import Order
+from rota.model.messages.store_changes import Changes
+from rota.model.units import Moment, Seconds
+from rota.state.machine import ClusterState
+from rota.state.tables import Outside
+from rota.store.errors import WriteFailed
+from rota.store.writer import Store
+
+_LONGEST_SLEEP: Seconds = 60.0  # deadlines are by the wall clock, which can be set
+_TRY_AGAIN_AFTER: Seconds = 1.0
+_STOOD_STILL_AFTER: Seconds = 2.0
+
+
+Subject = TypeVar("Subject")
+Result = TypeVar("Result")
+
+log = logging.getLogger(__name__)
+
+
+class Engine:
+    def __init__(
+        self,
+        store: Store,
+        send: Callable[[str, list[Order]], None],
+        starter: str = "",
+        head: str = "",
+    ) -> None:
+        self.store = store
+        outside = Outside(load_order, SubmitHook, time.perf_counter, starter, head)
+        self.state = ClusterState(store.load(), store, outside, *clock.read())
+        self.has_new_usage = asyncio.Event()
+        self.has_new_mail = asyncio.Event()
+        self._send = send
+        self.totals = {"cycles": 0.0, "cycle_seconds": 0.0, "commit_seconds": 0.0, "starts": 0.0}
+        self._record = RecordFile()
+        self.problems: list[str] = []
+        self._loop = asyncio.get_running_loop()
+        self._answers: dict[str, Answer] = {}  # by token, until they are committed
+        self._next_commit: asyncio.Future[bool] | None = None  # whether it succeeded
+        self._on_disk: asyncio.Future[None] = self._loop.create_future()
+        self._new_work: dict[str, Submit | Reserve] = {}  # by token, until it is committed
+        self._altered_blobs: set[bytes] = set()  # likewise
+        self._sent_letters: list[int] = []
+        self._failure: str | None = None  # of the last write
+        self._shortage = store.shortage()
+        self._timer: asyncio.TimerHandle | None = None
+        self._watchers: dict[int, set[asyncio.Event]] = {}  # by job
+        self.after_commit: set[asyncio.Event] = set()
+        try:
+            store.probe()
+        except WriteFailed as failure:
+            self._failure = str(failure)
+        self.commit_soon()
+
+    def now(self) -> Moment:
+        now, reading = clock.read()
+        if jump := self.state.follow_clock(reading, now):
+            log.warning("the clock has been set by %+.0f s", jump)
+            self.commit_soon()
+        return now
+
+    @property
+    def refusal(self) -> str | None:
+        """Why the store takes no new jobs."""
+        return self._failure or self._shortage
+
+    async def settle(self) -> None:
+        """Returns at a moment when the store has all that the state has."""
+        while self._next_commit is not None:
+            await asyncio.shield(self._next_commit)
+        self.state.committed()  # a question may have brought an ended job into memory
+
+    async def command(self, token: str, command: Command) -> Answer:
+        committed = self.commit_soon()
+        answer = self.apply(token, command)
+        is_new_work = token in self._new_work
+        await asyncio.shield(committed)
+        if is_new_work and not committed.result():
+            raise self.not_taken()
+        if self._failure is not None and token in self._answers:
+            raise WriteFailed(f"{self._failure}; this takes effect only once that is mended")
+        return answer
+
+    def apply(self, token: str, command: Command) -> Answer:
+        """The answer must not leave before the next commit.
+
+        A token that was seen before gets its first answer again, and changes nothing.
+        """
+        self.commit_soon()
+        with vital():
+            answer = self._answers.get(token) or self.store.answer(token)
+            if answer is None:
+                self._require_room(command)
+                answer = self._answers[token] = self.state.command(command, self.now())
+                if isinstance(command, Submit | Reserve):
+                    self._new_work[token] = command
+                elif isinstance(command, Alter):
+                    self._altered_blobs.update(command.blobs)
+                admin_log.log_command(command)
+        return answer
+
+    def not_taken(self, obstacle: str | None = None) -> Refused:
+        return Refused(f"{obstacle or self.refusal}, so this was not taken; running jobs go on")
+
+    def forget_letter(self, number: int) -> "asyncio.Future[None]":
+        """The result is done once it has left the store."""
+        self._sent_letters.append(number)
+        self.commit_soon()
+        return asyncio.shield(self._on_disk)
+
+    def _require_room(self, command: Command) -> None:
+        """The last of the disk is for ends, and for commands that add nothing, such as cancel."""
+        obstacle = self._failure
+        if obstacle is None and isinstance(command, Submit | Alter | Reserve):
+            blobs = {} if isinstance(command, Reserve) else command.blobs
+            obstacle = self.store.shortage(sum(map(len, blobs.values())))
+        if obstacle is not None:
+            raise self.not_taken(obstacle)
+
+    def learn(self, news: News) -> "asyncio.Future[None]":
+        """The result is done once the consequences are on disk."""
+        with vital():
+            self.state.learn(news, self.now())
+        self.commit_soon()
+        return asyncio.shield(self._on_disk)
+
+    def ask(self, question: Callable[[Subject, Moment], Result], subject: Subject) -> Result:
+        """To answer, the state is brought up to this moment, which may give a cycle work."""
+        deadline, now = self.state.next_deadline, self.now()
+        if deadline is not None and deadline <= now:
+            self.commit_soon()
+        with vital():
+            return question(subject, now)
+
+    def commit_soon(self) -> "asyncio.Future[bool]":
+        """All that arrives before the loop's next turn shares one cycle and one commit."""
+        if self._next_commit is None:
+            self._next_commit = self._loop.create_future()
+            if self._failure is None:
+                self._loop.call_soon(self._commit, self._next_commit)
+            else:
+                self._loop.call_later(_TRY_AGAIN_AFTER, self._commit, self._next_commit)
+        return self._next_commit
+
+    def _commit(self, done: "asyncio.Future[bool]") -> None:
+        now, self._next_commit = self.now(), None
+        with vital():
+            try:
+                changes = self._write(now)
+            except WriteFailed as failure:
+                self._retract_new_work(now)
+                self._failure = str(failure)
+                self._review_problems()
+                done.set_result(False)
+                self.commit_soon()
+                return
+            self.state.committed()
+            for uncommitted in (
+                self._answers,
+                self._new_work,
+                self._altered_blobs,
+                self._sent_letters,
+            ):
+                uncommitted.clear()
+            self._failure = None
+            for host, orders in changes.orders.items():
+                self._send(host, orders)
+
+        done.set_result(True)
+        self._on_disk.set_result(None)
+        self._on_disk = self._loop.create_future()
+        self._publish(changes, now)
+
+    def _retract_new_work(self, now: Moment) -> None:
+        ids: dict[type, set[int]] = {Submit: set(), Reserve: set()}
+        for token, command in self._new_work.items():
+            ids[type(command)].add(self._answers.pop(token).job or 0)
+        self._new_work.clear()
+        self.state.retract(ids[Submit], ids[Reserve], self._altered_blobs, now)
+        self.store.forget_unwritten(ids[Submit])
+
+    def _write(self, now: Moment) -> Changes:
+        """On a full disk nothing starts, since it would only fail or use up the reserve."""
+        if self._failure is not None:
+            self.store.probe()
+        self._shortage = self.store.shortage()
+        if self._timer is not None and self._loop.time() - self._timer.when() > _STOOD_STILL_AFTER:
+            self.state.stood_still(now)
+        opened = time.perf_counter()
+        changes = self.state.advance(now, may_start=self._shortage is None)
+        began = time.perf_counter()
+        changes.sent_letters = self._sent_letters.copy()
+        if self.state.settings.jobs.mailer is not None:
+            changes.letters = list(letters_on(changes, now))
+        try:
+            self.store.commit(changes, self._answers, now)
+        except WriteFailed:
+            self.state.not_committed(changes)
+            raise
+        took = time.perf_counter() - began
+        self._shortage = self._shortage or self.store.shortage()
+        if self.state.cycles and self.state.cycles[-1].at == now:
+            self.state.cycles[-1].seconds["commit"] = took
+        self.totals["cycles"] += 1
+        self.totals["cycle_seconds"] += began - opened
+        self.totals["commit_seconds"] += took
+        return changes
+
+    def _publish(self, changes: Changes, now: Moment) -> None:
+        for job_id in self._watchers.keys() & changes.jobs.keys():
+            for watcher in self._watchers[job_id]:
+                watcher.set()
+        for watcher in self.after_commit:
+            watcher.set()
+        if changes.letters or changes.settings:
+            self.has_new_mail.set()
+        admin_log.log_changes(changes)
+        self.totals["starts"] += sum(
+            move.after is State.RUNNING and move.before is not State.SUSPENDED
+            for move in changes.moves
+        )
+        self._record.add(self.state.settings.scheduler.record, changes.decisions, now)
+        self._review_problems()
+        if changes.attempts or changes.settings:
+            self.has_new_usage.set()
+        self._set_timer(now)
+
+    def _review_problems(self) -> None:
+        problems = self.state.problems + self._record.problems
+        if self.refusal is not None:
+            problems.append(f"{self.refusal}; until that is mended, no job is taken or started")
+        if problems != self.problems:
+            self.problems = problems
+            for problem in problems:
+                log.error("%s", problem)
+
+    def _set_timer(self, now: float) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+        deadline = self.state.next_deadline
+        if self._shortage is not None:
+            deadline = now + _TRY_AGAIN_AFTER
+        if deadline is not None:
+            self._timer = self._loop.call_later(
+                min(max(deadline - now, 0.0), _LONGEST_SLEEP), self.commit_soon
+            )
+
+    async def wait(self, targets: list[Target], timeout: Seconds) -> bool:
+        """Whether these jobs or tasks all settled in time."""
+        try:
+            async with asyncio.timeout(timeout):
+                for target in targets:
+                    await self._wait_for(target)
+        except TimeoutError:
+            return False
+        finally:
+            is_on_disk = await asyncio.shield(self.commit_soon())  # what was seen may be new
+        return is_on_disk
+
+    async def _wait_for(self, target: Target) -> None:
+        changed = asyncio.Event()
+        watchers = self._watchers.setdefault(target.job, set())
+        watchers.add(changed)
+        try:
+            while not settled(self.state.counts(target)):
+                await changed.wait()
+                changed.clear()
+        finally:
+            watchers.remove(changed)
+            if not watchers:
+                del self._watchers[target.job]
+
+    async def confirm(self, attempts: list[int], timeout: Seconds) -> list[str]:
+        """Wait for hosts to answer recalls. Gives the hosts that have not."""
+        changed = asyncio.Event()
+        self.after_commit.add(changed)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                while self.state.hosts_yet_to_confirm(attempts):
+                    await changed.wait()
+                    changed.clear()
+        self.after_commit.remove(changed)
+        silent = self.state.hosts_yet_to_confirm(attempts)
+        await asyncio.shield(self.commit_soon())
+        return silent

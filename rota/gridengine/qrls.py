@@ -1,7 +1,0 @@
-"""qrls."""
-
-from rota.gridengine import holding
-
-
-def main(words: list[str]) -> int:
-    return holding.main("qrls", words)

@@ -1,0 +1,67 @@
+"""Putting rota's actors on a Ray, from the node that has the store."""
+
+import json
+import logging
+import os
+
+import ray
+from ray.job_config import JobConfig
+
+import rota
+from rota.actors import registry
+from rota.actors.node_actors import staff
+from rota.actors.scheduler import Scheduler
+from rota.actors.share_tree import ShareTree
+from rota.api.identity import user_name
+from rota.capacity import autoscaler
+from rota.capacity.nodes import own_node
+from rota.launch.join_check import Greeter
+from rota.launch.start_options import Plan
+from rota.model.cluster.ray_capacity import Autoscaling
+from rota.node import processes
+from rota.protocol.cluster_folder import Home, this_host
+from rota.protocol.deployment import Charter
+
+_NAME_ON_DASHBOARD = "rota: see Overview > Events, or `rota web`"
+
+
+def charter_of(home: Home, plan: Plan, autoscaling_config: str | None) -> Charter:
+    return Charter(
+        version=rota.__version__,
+        head=this_host(),
+        home=home.path,
+        is_personal=home.is_personal,
+        starter=user_name(os.getuid()),
+        is_shared=plan.is_shared,
+        owns_ray=plan.mode != "address",
+        autoscaling=autoscaler.read_config(autoscaling_config)
+        if autoscaling_config
+        else Autoscaling(),
+    )
+
+
+def connect(address: str, ip: str | None, folder: str | None = None) -> None:
+    ray.init(
+        address,
+        namespace=registry.NAMESPACE,
+        job_config=JobConfig(metadata={"job_name": _NAME_ON_DASHBOARD}),
+        log_to_driver=False,
+        logging_level=logging.WARNING,
+        _node_ip_address=ip,
+        _temp_dir=folder,
+    )
+
+
+def found(charter: Charter, greeter: Greeter, *, closed: bool) -> None:
+    greeter.post(charter)
+    node = own_node()
+    registry.create(ShareTree, registry.SHARE_TREE, node.id, charter.home)
+    registry.create(Scheduler, registry.SCHEDULER, node.id, charter, closed)
+    staff(charter, charter.head, node)
+
+
+def write_facts(home: Home, facts: dict[str, object]) -> None:
+    """For `rota status`."""
+    with open(f"{home.ray_facts}.new", "w") as file:
+        json.dump(facts | {"supervisor": os.getsid(0), "boot": processes.boot_id()}, file)
+    os.replace(file.name, home.ray_facts)

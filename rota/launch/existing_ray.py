@@ -1,0 +1,79 @@
+"""rota on a Ray that somebody else runs."""
+
+import asyncio
+import os
+import time
+from contextlib import suppress
+
+from ray._private.services import (
+    find_gcs_addresses,
+    get_webui_url_from_internal_kv,
+)
+from ray._raylet import AuthenticationMode, get_authentication_mode  # type: ignore[attr-defined]
+
+from rota.actors import node_check, registry
+from rota.actors.registry import NoAnswer
+from rota.capacity import autoscaler
+from rota.capacity.nodes import live_nodes, own_node, this_node
+from rota.launch import create_actors, host_address
+from rota.launch.join_check import Greeter
+from rota.launch.start_options import Plan
+from rota.model.errors import Refused, Unreachable
+from rota.protocol.cluster_folder import Home
+
+_LOOK_EVERY = 2.0
+
+
+def attach(home: Home, plan: Plan, *, closed: bool) -> None:
+    """Returns when this machine's Ray node has gone."""
+    address = _found(plan.address or "auto")
+    greeter, config = Greeter(address), plan.autoscaling_config
+    charter = create_actors.charter_of(home, plan, config or autoscaler.config_in_use(address))
+    if config is not None and not charter.autoscaling.types:
+        raise Refused(
+            f"{config} has no worker in available_node_types that gives its resources.CPU"
+        )
+    if charter.runs_as_submitters and get_authentication_mode() != AuthenticationMode.TOKEN:
+        raise Refused("this Ray takes work from anybody, so --shared needs RAY_AUTH_MODE=token")
+    try:
+        create_actors.connect(address, plan.ip)
+    except (ConnectionError, RuntimeError) as error:
+        told = str(error).splitlines()[0]
+        raise Unreachable(f"this machine is no node of the Ray at {address}: {told}") from None
+
+    node = own_node()
+    if (objection := asyncio.run(node_check.objection(node, charter))) is not None:
+        raise Refused(f"this machine's Ray node cannot take rota: {objection}")
+    other = greeter.posted()
+    if other and (other.head, other.home) != (charter.head, charter.home) and _has_scheduler():
+        raise Refused(f"this Ray has a rota already, in {other.home} on {other.head}")
+    dashboard = get_webui_url_from_internal_kv()  # type: ignore[no-untyped-call]
+    facts = {"node": this_node(), "address": address}
+    create_actors.write_facts(
+        home, facts | {"dashboard_url": (dashboard and f"http://{dashboard}") or None}
+    )
+    create_actors.found(charter, greeter, closed=closed)
+    while host_address.is_listening(address) and this_node() in {node.id for node in live_nodes()}:
+        time.sleep(_LOOK_EVERY)
+
+
+def _found(address: str) -> str:
+    if address != "auto" or (address := os.environ.get("RAY_ADDRESS", "auto")) != "auto":
+        return host_address.resolved(address)
+    known = set()
+    for each in find_gcs_addresses():  # type: ignore[no-untyped-call]
+        with suppress(Refused):
+            known.add(host_address.resolved(each))
+    if len(live := sorted(filter(host_address.is_listening, known))) > 1:
+        raise Refused(f"several Rays run on this machine; name one: {', '.join(live)}")
+    if not live:
+        raise Unreachable("no Ray runs on this machine; `rota start --head` starts one")
+    return live[0]
+
+
+def _has_scheduler() -> bool:
+    try:
+        registry.find(registry.SCHEDULER)
+    except NoAnswer:
+        return False
+    return True

@@ -1,0 +1,80 @@
+"""Getting a cluster's folder ready, in the process that starts the cluster."""
+
+import os
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from rota.launch import store_location
+from rota.launch.ray_environment import token_of, write_token
+from rota.launch.start_options import Plan
+from rota.model.errors import Refused
+from rota.model.messages.store_changes import Changes
+from rota.model.settings.site import Settings
+from rota.node.spool import Spool
+from rota.protocol.cluster_folder import Home, this_host
+from rota.store import schema
+from rota.store.errors import FaultNote, StoreError
+from rota.store.maintenance import integrity_check
+from rota.store.maintenance.reserved_space import Reserve
+from rota.store.writer import Store
+
+
+def check_folder(home: Home, plan: Plan) -> None:
+    for folder in Path(home.path).resolve().parents if plan.is_shared else ():
+        if not folder.stat().st_mode & stat.S_IXOTH:
+            raise Refused(
+                f"other users cannot enter {folder}; set ROTA_HOME to a folder outside it"
+            )
+    found = os.stat(home.path)
+    if plan.is_shared and (found.st_uid != os.getuid() or found.st_mode & 0o022):
+        raise Refused(
+            f"others can write to {home.path}, so a shared cluster would not be safe there"
+        )
+
+
+@contextmanager
+def using_token(home: Home, plan: Plan, token: bytes | None) -> Iterator[None]:
+    """If the start fails, the token that was there comes back."""
+    before = token_of(home)
+    if plan.mode == "join" and not (token or before):
+        raise Refused(
+            "joining needs the cluster's token: copy ray-token from the head's ROTA_HOME, "
+            "and name the copy with --token-file"
+        )
+    if token is None or token == before:
+        yield
+        return
+    write_token(home, token)
+    try:
+        yield
+    except BaseException:
+        os.unlink(home.token)
+        if before is not None:
+            write_token(home, before)
+        raise
+
+
+def check_store(home: Home, *, with_history: bool = False) -> None:
+    """Before anything is changed, so that a store that is refused stays as it was."""
+    store_location.require_local(home)
+    if os.path.lexists(home.store):
+        integrity_check.check(home.store, with_history=with_history)
+        integrity_check.check_web(home.web_store)
+    elif any(map(os.path.exists, (f"{home.store}.lock", f"{home.store}-wal", home.web_store))):
+        raise StoreError(
+            f"the store {home.store} is missing, though this cluster has had one; `rota restore "
+            f"FILE` puts a backup there, or move {home.path} away to start afresh"
+        )
+
+
+def prepare(home: Home, plan: Plan, settings: Settings | None) -> None:
+    """Opening the store here shows its faults to the user, and not in a daemon's log."""
+    Spool(home, this_host()).prepare()
+    if plan.mode != "join":
+        schema.create(home.store)
+        with closing(Store(home.store, Reserve(home.store))) as store:
+            store.commit(Changes(settings=settings), {}, time.time())
+        FaultNote(home.store).clear()

@@ -1,0 +1,70 @@
+"""The variables that keep a cluster's own Ray private: with a token, and silent."""
+
+import os
+import secrets
+from collections.abc import Mapping
+from pathlib import Path
+
+from rota.launch.start_options import Plan
+from rota.protocol.cluster_folder import NODE_HOME, Home, private, put_in_place
+
+# These would point Ray at another cluster, or its secrets.
+_FOREIGN = (
+    "RAY_ADDRESS", "RAY_REDIS_ADDRESS", "RAY_AUTH_TOKEN", "RAY_TMPDIR", "RAY_JOB_ID", NODE_HOME,
+)  # fmt: skip
+
+# Ray gives each of its processes a minute or less to start, which a busy machine cannot meet.
+_START_TIMEOUTS = {
+    "RAY_DASHBOARD_STARTUP_TIMEOUT_S": "900",
+    "RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT": "900",
+    "RAY_agent_register_timeout_ms": "300000",
+    "RAY_worker_register_timeout_seconds": "300",
+}
+
+
+def token_of(home: Home) -> bytes | None:
+    return Path(home.token).read_bytes().strip() if os.path.exists(home.token) else None
+
+
+def write_token(home: Home, token: bytes) -> None:
+    with open(f"{home.token}.new", "wb", opener=private) as file:
+        file.write(token)
+    put_in_place(file.name, home.token)
+
+
+def ray_environment(home: Home, plan: Plan, inherited: Mapping[str, str]) -> dict[str, str]:
+    """For any process that starts or joins this cluster's Ray. Another's Ray is taken as it is."""
+    if plan.mode == "address":
+        return dict(inherited)
+    if not token_of(home):
+        write_token(home, secrets.token_hex(32).encode())
+
+    environment = {key: value for key, value in inherited.items() if key not in _FOREIGN}
+    environment = _START_TIMEOUTS | environment
+    if plan.visible_gpus is not None:
+        environment["CUDA_VISIBLE_DEVICES"] = plan.visible_gpus
+    if plan.mode == "join":
+        environment[NODE_HOME] = home.path
+    return environment | {
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN_PATH": home.token,
+        # Despite its name, 0 binds every port to loopback on Linux too.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0" if plan.is_on_loopback else "1",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # Ray reports once even so
+        "RAY_enable_worker_prestart": "0",  # or there is an idle Python for every CPU
+        "RAY_prestart_worker_first_driver": "0",
+        "RAY_memory_monitor_refresh_ms": "0",  # it would kill rota's actors for what jobs use
+        "RAY_raylet_liveness_self_check_interval_ms": "5000",  # so that a new head is soon noticed
+    }
+
+
+def decoy_home(folder: str) -> str:
+    """Make a HOME for Ray's head that spares it from asking cloud metadata addresses who it is.
+
+    Ray has no switch for that probe, but skips it when this file names a provider.
+    """
+    os.makedirs(folder, exist_ok=True)
+    with open(os.path.join(folder, "ray_bootstrap_config.yaml"), "w") as file:
+        file.write("provider: {type: local}\n")
+    return folder

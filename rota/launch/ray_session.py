@@ -1,0 +1,59 @@
+"""One run of this machine's Ray node, with rota on it. It ends when that Ray has gone."""
+
+import logging
+import os
+import signal
+import sys
+
+from rota.launch import create_actors
+from rota.launch.existing_ray import attach
+from rota.launch.host_address import is_listening
+from rota.launch.join_check import Greeter
+from rota.launch.ray_node import RayNode
+from rota.launch.start_options import Plan
+from rota.launch.supervisor_control import REFUSAL
+from rota.model.errors import Refused, RotaError
+from rota.node.spool import Spool
+from rota.protocol.cluster_folder import Home, this_host
+
+log = logging.getLogger(__name__)
+
+
+def run(home: Home, plan: Plan, *, closed: bool) -> None:
+    spool = Spool(home, this_host())
+    spool.prepare()
+    if plan.mode == "address":
+        attach(home, plan, closed=closed)
+        return
+
+    if plan.mode == "join":
+        Greeter(plan.address or "").check_fit(plan)
+        node = RayNode(spool.runtime, plan)
+    else:
+        charter = create_actors.charter_of(home, plan, plan.autoscaling_config)
+        if plan.mode == "head" and is_listening(f"{plan.ip}:{plan.port}"):
+            raise Refused(f"port {plan.port} is in use; choose another with --port")
+        node = RayNode(spool.runtime, plan)
+        create_actors.connect(node.address, plan.ip, node.folder)
+    create_actors.write_facts(home, node.facts())
+    if plan.mode != "join":
+        create_actors.found(charter, Greeter(node.address), closed=closed)
+    log.info("Ray is up")
+
+    while node.is_alive:
+        signal.sigtimedwait([signal.SIGCHLD], 1.0)
+
+
+def main() -> None:
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    home, status = Home(sys.argv[1]), 0
+    try:
+        run(home, Plan.of(home.plan), closed="closed" in sys.argv[2:])
+    except RotaError as error:
+        print(f"{REFUSAL}{error}", flush=True)
+        status = 1
+    os._exit(status)  # Ray's own farewells would wait for a Ray that has gone
+
+
+if __name__ == "__main__":
+    main()

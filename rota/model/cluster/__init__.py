@@ -1,0 +1,1 @@
+"""Hosts, their resources and their usage."""

@@ -1,0 +1,1 @@
+"""The names and formats of the files that go with a job."""

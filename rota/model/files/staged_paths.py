@@ -1,0 +1,107 @@
+"""The names of staged files. Each is relative, so that it can be put into any folder."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+
+from rota.model.errors import Invalid
+from rota.model.files.output_names import filled
+
+UNFINISHED = b".rota-outputs"  # in a checkpoint, what its task had made so far
+WORK_FOLDER = "work"  # in the scratch folder, where a staged task runs
+
+_URL = re.compile(rb"([a-z][a-z0-9+.-]*)://", re.IGNORECASE)
+
+
+def scheme_of(place: bytes) -> str | None:
+    found = _URL.match(place)
+    return found[1].decode().lower() if found else None
+
+
+def stays_inside(name: bytes) -> bool:
+    return bool(name) and not name.startswith(b"/") and b".." not in name.split(b"/")
+
+
+def read_input(text: bytes) -> tuple[bytes, bytes]:
+    """A source and its name. A path keeps its own if it stays inside, and else its last part."""
+    name, url = _with_url(text)
+    source = url or text
+    _check_url(source, "--stage-in", rb"(#sha256=[0-9a-fA-F]{64})?")
+    if url is None and scheme_of(text):
+        from urllib.parse import unquote_to_bytes
+
+        path = re.split(rb"[?#]", text)[0].partition(b"://")[2]
+        name = os.path.basename(unquote_to_bytes(path.partition(b"/")[2]).rstrip(b"/"))
+    elif url is None:
+        name = os.path.normpath(text)
+        name = name if stays_inside(name) else os.path.basename(name)
+    if not stays_inside(name):
+        how = "; write it as NAME=URL" if scheme_of(source) else ""
+        raise Invalid(f"--stage-in: {shown(text)} has no name inside the job's folder{how}")
+    return source, os.path.normpath(name)
+
+
+def fill(text: bytes, values: Mapping[str, str]) -> bytes:
+    return os.fsencode(filled(os.fsdecode(text), values))
+
+
+def inputs_of_task(
+    inputs: Iterable[tuple[bytes, bytes]], values: Mapping[str, str]
+) -> Iterator[tuple[bytes, bytes]]:
+    """Each source and its name. A sweep's value may be a whole path or URL, which is named anew."""
+    for source, name in inputs:
+        own_source, own_name = fill(source, values), fill(name, values)
+        is_path = not scheme_of(source)
+        if own_source != source and is_path and scheme_of(own_source):
+            own_source, own_name = read_input(own_source)
+        elif not stays_inside(own_name):
+            own_name = os.path.basename(os.path.normpath(own_name))
+        yield own_source, os.path.normpath(own_name)
+
+
+def read_output(text: bytes) -> tuple[bytes, bytes | None]:
+    name, url = _with_url(text)
+    _check_url(url or b"", "--stage-out", b"")
+    if scheme_of(name):
+        raise Invalid(f"--stage-out: say what goes to {shown(text)}, as NAME=URL")
+    if not stays_inside(name):
+        raise Invalid(f"--stage-out: {shown(name)} must be a relative path with no '..' in it")
+    return os.path.normpath(name), url
+
+
+def read_secret(text: bytes) -> bytes:
+    """A pattern that could never match would leave its file in the clear."""
+    if not stays_inside(text):
+        raise Invalid(
+            f"--encrypt: {shown(text)} must be a pattern for names inside the job's folder"
+        )
+    return re.sub(rb"\{\w+\}", b"*", text)
+
+
+def _check_url(place: bytes, option: str, ending: bytes) -> None:
+    if scheme_of(place):
+        from urllib.parse import urlsplit
+
+        try:
+            _ = urlsplit(os.fsdecode(place)).port
+        except ValueError as error:
+            raise Invalid(f"{option}: {shown(place)} is not a URL: {error}") from None
+        if not re.fullmatch(rb"[^#]*" + ending, place):
+            unless = ", but for #sha256= and 64 hex digits" if ending else ""
+            raise Invalid(f"{option}: a URL may not have a #{unless}")
+
+
+def _with_url(text: bytes) -> tuple[bytes, bytes | None]:
+    name, _, url = text.partition(b"=")
+    return (name, url) if scheme_of(url) and not scheme_of(text) else (text, None)
+
+
+def shown(place: bytes) -> str:
+    """A URL's password and query are left out, since they may be credentials."""
+    if scheme_of(place):
+        place = re.sub(rb"(?<=://)[^/]*@|\?.*", b"", place)
+    return place.decode(errors="replace")
+
+
+def checkpoint_name(task: str) -> bytes:
+    return f"rota-checkpoint-{task}".encode()

@@ -1,0 +1,259 @@
+"""A job: what was asked for, and how far it has come."""
+
+from collections.abc import Sequence
+from enum import Enum
+from functools import lru_cache
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rota.model.cluster.resources import Wants
+from rota.model.cluster.usage import Usage
+from rota.model.errors import NotFound
+from rota.model.jobs.ids import Span, TaskIds
+from rota.model.jobs.kinds import Kinds
+from rota.model.jobs.limits import Limits
+from rota.model.jobs.states import FIRST_ENDED, State, on_hosts, overall
+from rota.model.jobs.task_state_map import TaskMap
+from rota.model.units import Bytes, Moment, Seconds, format_size, plural
+from rota.model.users import Account
+
+_PENDING = int(State.PENDING)  # for a hot path
+_task_ids = lru_cache(maxsize=1024)(TaskIds.parse)
+
+
+class Cause(Struct, frozen=True, gc=False):
+    """Why something waits or how it ended: a code for programs and a sentence for people."""
+
+    code: str
+    message: str
+
+    @classmethod
+    def of_exit(cls, status: int | None) -> "Cause":
+        return cls("exit_code", f"it exited with status {status}")
+
+
+class Resources(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=False):
+    """What one task holds on its host."""
+
+    cpus: int = 1
+    memory: Bytes = 0
+    gpus: float = 0  # a whole number, or a part of one
+    gpu_type: str | None = None
+
+    def __str__(self) -> str:
+        parts = [plural(self.cpus, "CPU")]
+        if self.memory:
+            parts.append(f"{format_size(self.memory)} of memory")
+        if self.gpus:
+            parts.append(self.gpus_in_words)
+        return ", ".join(parts)
+
+    @property
+    def gpus_in_words(self) -> str:
+        return plural(self.gpus, "GPU") + (f" of type {self.gpu_type}" if self.gpu_type else "")
+
+
+class Request(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=False):
+    """All that decides where a task can run. Jobs with equal requests form a category."""
+
+    resources: Resources = Resources()
+    time_limit: Seconds | None = None
+    queue: str = ""  # `short,long@node01`; empty until admission gives it the default
+    wants: Wants = ()
+    prefers: Wants = ()
+    hosts: tuple[str, ...] = ()
+    excluded_hosts: tuple[str, ...] = ()
+    host_count: int = 1
+    # In a parallel environment, `resources.cpus` is the fewest slots on all hosts together.
+    environment: str | None = None
+    most_slots: int | None = None
+    slot_memory: Bytes = 0
+    reservation: int | None = None
+    needs: Wants = ()  # the capabilities that its kinds call for
+
+    @property
+    def slots(self) -> int:
+        return self.resources.cpus * self.host_count
+
+
+class Target(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A job, or its tasks from one id to another."""
+
+    job: int
+    tasks: tuple[int, int] | None = None
+
+    def __str__(self) -> str:
+        if self.tasks is None:
+            return str(self.job)
+        first, last = self.tasks
+        return f"{self.job}.{first}" if first == last else f"{self.job}.{first}-{last}"
+
+
+class After(Enum):
+    SUCCESS = "after"
+    ANY = "after_any"
+    EACH = "after_each"
+    EACH_END = "after_each_end"  # in any way; the arrays may have different steps
+
+
+class Dependency(Struct, frozen=True, gc=False):
+    kind: After
+    target: Target
+
+
+class Manner(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A job that has one runs again on exit status 99, and goes into error on 100."""
+
+    rerunnable: bool = False  # it runs again if its host is lost
+    mail_on: str = ""  # of begin, end, abort and suspension, the first letters
+    mail_to: tuple[str, ...] = ()
+
+
+class JobSpec(Struct, frozen=True, omit_defaults=True, gc=False):
+    """What the scheduler needs to know of a job. How to launch it stays in the store."""
+
+    user: str
+    name: str
+    launch: bytes  # the digest of a Launch
+    request: Request = Request()
+    limits: Limits = Limits()
+    project: str | None = None
+    department: str | None = None
+    unix_groups: frozenset[str] = frozenset()  # the user's, at submission
+    priority: int = 0
+    job_share: int = 0
+    override_tickets: int = 0
+    deadline: Moment | None = None
+    place: int | None = None  # in the order of arrival, if it is not the job's id
+    array: str | None = None
+    max_running: int | None = None
+    retries: int = 0
+    start_at: Moment | None = None
+    dependencies: tuple[Dependency, ...] = ()
+    manner: Manner | None = None
+    kinds: Kinds | None = None
+
+    @property
+    def account(self) -> Account:
+        return self.user, self.project or ""
+
+    @property
+    def task_ids(self) -> TaskIds | None:
+        return None if self.array is None else _task_ids(self.array)
+
+    @property
+    def size(self) -> int:
+        return 1 if self.array is None else len(_task_ids(self.array))
+
+    def moves_on(self, occasion: str) -> bool:
+        return self.kinds is not None and self.kinds.moves_on(occasion)
+
+    def task_id(self, index: int) -> int | None:
+        return None if self.array is None else _task_ids(self.array)[index]
+
+    def span(self, target: Target) -> Span:
+        if target.tasks is None:
+            return 0, self.size
+        if self.array is None:
+            raise NotFound(f"there is no task {target}: job {target.job} is not an array")
+        start, stop = _task_ids(self.array).span(*target.tasks)
+        if start == stop:
+            raise NotFound(f"there is no task {target}: job {target.job} has tasks {self.array}")
+        return start, stop
+
+
+def compact(spec: JobSpec) -> JobSpec:
+    """The same spec, with the parts that many jobs have in common held only once."""
+    return replace(
+        spec,
+        user=_shared(spec.user),
+        name=_shared(spec.name),
+        launch=_shared(spec.launch),
+        request=_shared(spec.request),
+        limits=_shared(spec.limits),
+        project=spec.project and _shared(spec.project),
+        department=spec.department and _shared(spec.department),
+        unix_groups=_shared(spec.unix_groups),
+        manner=spec.manner and _shared(spec.manner),
+    )
+
+
+@lru_cache(maxsize=1 << 15)
+def _shared(value: Any) -> Any:
+    return value
+
+
+class Progress(Struct, omit_defaults=True, gc=False):
+    """A running summary of a job's attempts, so that a listing need not read them."""
+
+    submitted_at: Moment
+    waiting_since: Moment = 0.0  # when it became ready, or last had a task started
+    started_at: Moment | None = None
+    ended_at: Moment | None = None
+    exit_code: int | None = None  # of the latest task to end
+    cause: Cause | None = None  # likewise
+    withdrawn: Cause | None = None  # of the latest tasks to be cancelled before they started
+    paused: Cause | None = None  # of the latest task to be suspended
+    hosts: tuple[str, ...] = ()
+    granted: tuple[str, int] | None = None  # the latest queue and slots, if it had a choice
+    attempts: int = 0
+    usage: Usage | None = None  # like the retries, made when needed: most jobs only wait
+    slot_seconds: Seconds = 0.0  # while not suspended
+    requeued: bool = False  # some task has come back to the queue after an attempt
+    was_warned: bool = False  # some attempt was, of a limit
+    # Only for a job with dependencies, so that it can come back when one of them is requeued.
+    dependency_failed: bool = False  # the store has an index on this name
+    cancelled_on_request: tuple[Span, ...] = ()
+    cancelled_while_held: tuple[Span, ...] = ()
+    retries_used: dict[int, int] | None = None  # by index, for unfinished tasks
+
+
+class Job(Struct, eq=False, gc=False):
+    id: int
+    spec: JobSpec
+    progress: Progress
+    tasks: TaskMap
+    slots: int = 0  # that its running tasks hold; not stored, since its attempts are
+
+    @property
+    def place(self) -> int:
+        return self.spec.place or self.id
+
+    @property
+    def whole(self) -> Span:
+        return 0, self.tasks.size
+
+    @property
+    def state(self) -> State:
+        return overall(self.tasks.counts)
+
+    @property
+    def ended(self) -> bool:
+        return sum(self.tasks.counts[FIRST_ENDED:]) == self.tasks.size
+
+    @property
+    def ready(self) -> bool:
+        """Whether a task could start now, given room."""
+        counts = self.tasks.counts
+        return counts[_PENDING] > 0 and (
+            self.spec.max_running is None or not at_cap(self.spec, counts)
+        )
+
+    def survives_loss(self, index: int) -> bool:
+        """Whether a task would run again if its host were lost."""
+        spec = self.spec
+        if spec.retries and (self.progress.retries_used or {}).get(index, 0) < spec.retries:
+            return True
+        return (spec.manner is not None and spec.manner.rerunnable) or spec.moves_on("loss")
+
+    @property
+    def startable(self) -> int:
+        """How many tasks could start now, given room."""
+        counts, cap = self.tasks.counts, self.spec.max_running
+        return min(counts[State.PENDING], cap - on_hosts(counts)) if cap else counts[State.PENDING]
+
+
+def at_cap(spec: JobSpec, counts: Sequence[int]) -> bool:
+    return spec.max_running is not None and on_hosts(counts) >= spec.max_running

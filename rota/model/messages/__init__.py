@@ -1,0 +1,1 @@
+"""The messages between the state machine, the store and the hosts."""

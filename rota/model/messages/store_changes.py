@@ -1,0 +1,96 @@
+"""What passes between the state machine and the store."""
+
+from collections.abc import Collection, Iterable
+from typing import NamedTuple, Protocol
+
+from msgspec import Struct, field
+
+from rota.model.clock_changes import Clock
+from rota.model.cluster.hosts import HostInfo
+from rota.model.cluster.queue_flags import Mark
+from rota.model.cluster.reservations import AdvanceReservation
+from rota.model.jobs.attempts import Attempt, PastRun, Record
+from rota.model.jobs.ids import Span
+from rota.model.jobs.job import Cause, Job, JobSpec
+from rota.model.jobs.states import State
+from rota.model.messages.host_orders import Order
+from rota.model.settings.site import Settings
+from rota.model.units import Moment
+from rota.model.users import Account
+from rota.model.views.explanations import Decision
+
+
+class Move(NamedTuple):
+    """Some tasks have a new state, as users know states."""
+
+    at: Moment
+    job: int
+    spec: JobSpec
+    span: Span
+    before: State | None
+    after: State
+    cause: Cause | None = None  # the job's latest
+
+
+class HostMove(NamedTuple):
+    at: Moment
+    host: str
+    state: str  # up or down
+
+
+class Letter(Struct, frozen=True):
+    """Mail about a task. It is stored until the mailer has taken it."""
+
+    written_at: Moment
+    subject: str
+    addressees: tuple[str, ...]
+    text: str
+
+
+class Changes(Struct):
+    """One transaction, and the orders that may leave once it is on disk."""
+
+    jobs: dict[int, Job] = field(default_factory=dict)
+    attempts: dict[int, Attempt | None] = field(default_factory=dict)  # None: it is over
+    records: list[Record] = field(default_factory=list)
+    blobs: dict[bytes, bytes] = field(default_factory=dict)
+    hosts: dict[str, HostInfo | None] = field(default_factory=dict)  # None: it is forgotten
+    settings: Settings | None = None
+    clock: Clock | None = None
+    resets: dict[Account, Moment] = field(default_factory=dict)  # usage before then is forgotten
+    marks: Collection[Mark] | None = None  # all of them
+    reservations: dict[int, AdvanceReservation | None] = field(default_factory=dict)
+    decisions: list[Decision] = field(default_factory=list)  # for the schedule record
+    moves: list[Move] = field(default_factory=list)  # for `rota events`, like the next
+    host_moves: list[HostMove] = field(default_factory=list)
+    letters: list[Letter] = field(default_factory=list)
+    sent_letters: list[int] = field(default_factory=list)  # by their numbers in the store
+    orders: dict[str, list[Order]] = field(default_factory=dict)  # by host
+
+
+class Snapshot(Struct):
+    """All that a scheduler needs to go on where the last one stopped."""
+
+    settings: Settings = field(default_factory=Settings)
+    jobs: list[Job] = field(default_factory=list)  # the unfinished ones
+    attempts: list[Attempt] = field(default_factory=list)
+    hosts: list[HostInfo] = field(default_factory=list)
+    marks: list[Mark] = field(default_factory=list)
+    reservations: list[AdvanceReservation] = field(default_factory=list)
+    past_runs: list[PastRun] = field(default_factory=list)
+    last_reservation: int = 0
+    last_job: int = 0
+    last_attempt: int = 0
+    clock: Clock = Clock()  # by which the stored times are
+
+
+class Archive(Protocol):
+    """Where jobs are found once they have ended and left memory."""
+
+    def job(self, job_id: int) -> Job | None: ...
+
+    def reasons(self, job_id: int, index: int) -> list[str | None]:
+        """Why each attempt of a task ended, the oldest first."""
+
+    def specs_with_failed_dependencies(self) -> Iterable[tuple[int, JobSpec]]:
+        """The jobs of which some task was cancelled for a dependency."""

@@ -1,0 +1,1 @@
+"""The site's settings, as `rota.yaml` sets them."""

@@ -1,0 +1,114 @@
+"""The settings that decide who goes next."""
+
+from collections.abc import Collection
+
+from msgspec import Struct, field
+
+from rota.model.settings.gridengine import EarlierUsage
+from rota.model.units import Seconds
+
+DEFAULT_LEAF = "default"  # in a share tree, each user who is not named beside it
+CLASSIC_ORDERS = ("by_queue", "round_robin", "strict_fifo", "one_list")
+PRIORITY_ORDER, PREDICTIVE_ORDER = "priority", "predictive"
+BUILT_IN_ORDERS = (PRIORITY_ORDER, PREDICTIVE_ORDER, *CLASSIC_ORDERS)
+
+Members = tuple[str, ...]  # user names, "*", "@group" and "%unix-group"
+
+
+class ShareNode(Struct, frozen=True):
+    shares: float = 1.0
+    user: bool = False
+    children: dict[str, "ShareNode"] = field(default_factory=dict)
+
+
+class UsageWeights(Struct, frozen=True):
+    slots: float = 1.0  # for each second that one is held, like the next
+    gpus: float = 1.0
+    cpu: float = 0.0  # for each second used
+    memory: float = 0.0  # for each resident GiB, each second
+    io: float = 0.0  # for each GiB read or written
+
+
+class ShareSettings(Struct, frozen=True):
+    half_life: Seconds = 7 * 86400.0
+    compensation_factor: float = 5.0
+    rule: str = "usage"
+    usage: UsageWeights = UsageWeights()
+    tree: dict[str, ShareNode] = field(default_factory=dict)
+    earlier_usage: tuple[EarlierUsage, ...] = ()
+
+
+class FunctionalWeights(Struct, frozen=True):
+    user: float = 0.25
+    project: float = 0.25
+    department: float = 0.25
+    job: float = 0.25
+
+
+class TicketSettings(Struct, frozen=True):
+    share_tree: float = 10000.0
+    functional: float = 0.0
+    functional_weights: FunctionalWeights = FunctionalWeights()
+    hierarchy: str = "OFS"
+    divide_functional: bool = True
+    divide_override: bool = True
+
+
+class UrgencySettings(Struct, frozen=True):
+    cpus: float = 0.0
+    gpus: float = 0.0
+    memory: float = 0.0  # for each GiB
+    waiting_time: float = 0.0
+    deadline: float = 3_600_000.0
+
+
+class PriorityWeights(Struct, frozen=True):
+    priority: float = 1.0
+    urgency: float = 0.1
+    tickets: float = 0.01
+
+
+class OrderSettings(Struct, frozen=True):
+    policy: str = PRIORITY_ORDER
+    weights: PriorityWeights | None = None  # None: each part outweighs the next entirely
+    sort_by: tuple[str, ...] = ()
+    max_starve: Seconds | None = None
+    patience: Seconds = 58 * 3600.0  # of the predictive order
+
+
+class Caps(Struct, frozen=True):
+    running_per_user: int | None = None
+    running_per_array: int | None = None
+    queued_per_user: int | None = None
+
+
+class Entitled(Struct, frozen=True):
+    functional_shares: float = 0.0
+    override_tickets: float = 0.0
+
+
+class User(Entitled, frozen=True):
+    default_project: str | None = None
+
+
+class Department(Entitled, frozen=True):
+    users: Members = ()
+
+
+class Project(Entitled, frozen=True):
+    users: Members = ("*",)
+    excluded_users: Members = ()
+
+
+class Access(Struct, frozen=True):
+    users: Members = ("*",)
+    excluded_users: Members = ()
+    operators: Members = ()
+    deadline_users: Members = ()
+    reservation_users: Members = ()
+    trusted_users: Members = ()  # of a cluster that is shared, but not root's
+    root_jobs: bool = False  # on root's shared cluster
+    strict_projects: bool | None = None  # None: as soon as the site names any project
+
+    def takes_only_known(self, projects: Collection[str]) -> bool:
+        return bool(projects) if self.strict_projects is None else self.strict_projects

@@ -1,0 +1,1 @@
+"""What users are shown of jobs and of the cluster."""

@@ -1,0 +1,39 @@
+"""The keeper's socket: frames of a length and MessagePack.
+
+The keeper opens with a `Hello`. After that, lists of orders go in and lists of reports come out.
+"""
+
+import asyncio
+
+from msgspec import Struct, msgpack
+
+from rota.model.messages.host_orders import Order
+from rota.model.messages.host_reports import Inventory, Report
+
+VERSION = 2
+
+_encode = msgpack.Encoder().encode
+decode_orders = msgpack.Decoder(list[Order]).decode
+decode_reports = msgpack.Decoder(list[Report]).decode
+
+
+class Hello(Struct, frozen=True):
+    version: int
+    inventory: Inventory
+    release: str = ""
+
+
+class Greeting(Struct, frozen=True):
+    """As much of a `Hello` as is the same in every version."""
+
+    version: int
+    release: str = ""
+
+
+def frame(value: object) -> bytes:
+    body = _encode(value)
+    return len(body).to_bytes(4, "big") + body
+
+
+async def read_frame(reader: asyncio.StreamReader) -> bytes:
+    return await reader.readexactly(int.from_bytes(await reader.readexactly(4), "big"))

@@ -1,0 +1,121 @@
+"""The keeper's second socket, on which its gateway asks about running tasks.
+
+Each connection carries one question and its answer.
+"""
+
+import asyncio
+import os
+from contextlib import closing, suppress
+
+from msgspec import Struct, msgpack
+
+from rota.model.cluster.usage import Family, ProcessView
+from rota.model.errors import Refused, Unreachable
+from rota.node import processes
+from rota.node.keeper import framing
+from rota.node.keeper.shepherd_pool import Flock
+from rota.node.spool import Spool
+from rota.node.usage.adopted_processes import Adoptions, report_rate
+from rota.node.usage.monitor import Watch
+from rota.node.usage.sampler import Member, Sample
+
+_TIMEOUT = 5.0
+_LONGEST_COMMAND = 300
+
+
+class Inspect(Struct, tag=True):
+    attempts: list[int]
+
+
+class Charge(Struct, tag=True):
+    """Count a process towards a task, or else a number of busy CPUs."""
+
+    attempt: int
+    pid: int | None = None
+    cpus: float = 0.0
+
+
+Question = Inspect | Charge
+
+
+async def ask(spool: Spool, question: Question) -> list[Family]:
+    try:
+        async with asyncio.timeout(_TIMEOUT):
+            reader, writer = await asyncio.open_unix_connection(spool.enquiry_socket)
+            with closing(writer):
+                writer.write(framing.frame(question))
+                answer = msgpack.decode(await framing.read_frame(reader), type=list[Family] | str)
+    except (OSError, asyncio.IncompleteReadError):
+        raise Unreachable(f"the keeper of host {spool.host} does not answer") from None
+    if isinstance(answer, str):
+        raise Refused(answer)
+    return list(answer)
+
+
+class Enquiries:
+    def __init__(self, flock: Flock, watch: Watch) -> None:
+        self._flock = flock
+        self._watch = watch
+        self._adoptions = Adoptions()
+
+    async def attend(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with closing(writer), suppress(asyncio.IncompleteReadError, ConnectionError):
+            question = msgpack.decode(await framing.read_frame(reader), type=Question)
+            try:
+                writer.write(framing.frame(await self._answer(question)))
+            except Refused as refusal:
+                writer.write(framing.frame(str(refusal)))
+            await writer.drain()
+
+    async def _answer(self, question: Question) -> list[Family]:
+        watch = self._watch
+        if isinstance(question, Charge):
+            await watch.look([question.attempt])
+            self._charge(question)
+            return []
+        await watch.look(question.attempts)
+        sampled = [attempt for attempt in question.attempts if attempt in watch.samples]
+        meters = watch.meters
+        return [
+            Family(meters[key].live, _views(watch.samples[key]), meters[key].curve)
+            for key in sampled
+        ]
+
+    def _charge(self, charge: Charge) -> None:
+        meters = self._watch.meters
+        if charge.attempt not in self._watch.samples or charge.attempt not in self._flock.busy:
+            raise Refused("the task is not running")
+        meter = meters[charge.attempt]
+        if charge.pid is None:
+            report_rate(meter, charge.cpus)
+        else:
+            taken = {shepherd.pid for shepherd in self._flock.busy.values()}
+            taken |= {pid for each in meters.values() for pid in each.adopted_pids()}
+            shepherd = self._flock.busy[charge.attempt].pid
+            identity = self._watch.samples[charge.attempt].status.get("identity")
+            self._adoptions.adopt(
+                meter, shepherd, charge.pid, (identity or (os.getuid(),))[0], taken
+            )
+        self._watch.save()
+
+
+def _views(sample: Sample) -> list[ProcessView]:
+    leader, own = sample.status.get("pid", 0), len(sample.family)
+    return [_view(member, leader, at >= own) for at, member in enumerate(sample.everyone)]
+
+
+def _view(member: Member, leader: int, adopted: bool) -> ProcessView:
+    process = member.process
+    words = processes.read(f"/proc/{process.pid}/cmdline").rstrip(b"\0").replace(b"\0", b" ")
+    return ProcessView(
+        pid=process.pid,
+        parent=process.parent,
+        state=process.state.decode(),
+        foreground=not adopted and process.is_foreground(leader),
+        adopted=adopted,
+        threads=process.thread_count,
+        nice=process.nice,
+        cpu_seconds=process.user_cpu + process.system_cpu,
+        rss=member.rss,
+        command=(words or b"[%s]" % process.name)[:_LONGEST_COMMAND].decode(errors="replace"),
+    )

@@ -1,0 +1,1 @@
+"""The kinds of job that can span several hosts."""

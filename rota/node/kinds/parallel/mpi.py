@@ -1,0 +1,63 @@
+"""The variables by which `mpirun` finds a parallel task's hosts, and reaches them with no ssh."""
+
+import os
+import shlex
+
+from rota.node.helper_programs import python_running
+from rota.node.kinds.base import Kind, Setup
+from rota.node.spool import Spool
+
+# Open MPI looks for the agent's first word on every host, and the agent's own path differs there.
+_AGENT, _HOSTS = b"/bin/sh {agent}", b"{hosts}"
+
+VARIABLES = {
+    # Open MPI 4. It would bind each job's ranks from core 0 on, and take qsub's jobs for its own.
+    b"OMPI_MCA_plm_rsh_agent": _AGENT,
+    b"OMPI_MCA_orte_default_hostfile": _HOSTS,
+    b"OMPI_MCA_plm_rsh_no_tree_spawn": b"1",
+    b"OMPI_MCA_plm_rsh_disable_qrsh": b"1",
+    b"OMPI_MCA_orte_keep_fqdn_hostnames": b"1",
+    b"OMPI_MCA_hwloc_base_binding_policy": b"none",
+    # Open MPI 5
+    b"PRTE_MCA_plm_ssh_agent": _AGENT,
+    b"PRTE_MCA_prte_default_hostfile": _HOSTS,
+    b"PRTE_MCA_plm_ssh_no_tree_spawn": b"1",
+    b"PRTE_MCA_plm_ssh_disable_qrsh": b"1",
+    b"PRTE_MCA_prte_keep_fqdn_hostnames": b"1",
+    b"PRTE_MCA_hwloc_default_binding_policy": b"none",
+    # MPICH
+    b"HYDRA_LAUNCHER": b"rsh",
+    b"HYDRA_LAUNCHER_EXEC": b"{agent}",
+    b"HYDRA_HOST_FILE": b"{machines}",
+}
+
+
+class Mpi(Kind):
+    on_every_host = True
+
+    def arrange(self, setup: Setup) -> None:
+        order, variables = self.order, setup.run["variables"]
+        machines = "".join(f"{each.host}:{each.resources.cpus}\n" for each in order.grants)
+        setup.run["files"]["hydra_hosts"] = machines.encode()
+        values = {
+            b"{agent}": (agent := _agent(setup.spool)),
+            _AGENT: b"/bin/sh " + agent,
+            _HOSTS: variables[b"ROTA_HOST_FILE"],
+            b"{machines}": os.fsencode(f"{self.brief.scratch}/hydra_hosts"),
+        }
+        for name in VARIABLES.keys() - setup.given:
+            variables[name] = values.get(VARIABLES[name], VARIABLES[name])
+        variables |= {b"ROTA_ATTEMPT": b"%d" % order.attempt, b"ROTA_RANK": b"%d" % order.rank}
+
+
+def _agent(spool: Spool) -> bytes:
+    """It lies in the spool, where programs may run, and is named by a path with no space in it."""
+    path = spool.runtime / "spool" / "rota-agent"
+    line = shlex.join(python_running("rota.protocol.remote_exec", "as_rsh"))
+    script = os.fsencode(f'#!/bin/sh\nexec {line} "$@"\n')
+    if not path.exists() or path.read_bytes() != script:
+        draft = path.with_suffix(".new")
+        draft.write_bytes(script)
+        draft.chmod(0o755)
+        draft.replace(path)
+    return os.fsencode(path)

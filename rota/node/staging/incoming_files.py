@@ -1,0 +1,129 @@
+"""Files that are arriving. They gather in a hidden folder, and are moved out once all are whole."""
+
+import errno
+import filecmp
+import os
+import shutil
+import stat
+from collections.abc import Sequence
+from contextlib import suppress
+
+from rota.model.files.staged_paths import shown, stays_inside
+from rota.node.shepherd.move_aside import move_aside
+from rota.node.staging.protocol import Entry, Failed, Piece
+
+PREFIX = b".rota-draft-"
+
+
+class Draft:
+    def __init__(self, folder: bytes, name: str) -> None:
+        self._folder = folder
+        self._path = os.path.join(folder, PREFIX + name.encode())
+        self._files = os.path.join(self._path, b"files")
+
+    def discard(self) -> None:
+        with suppress(FileNotFoundError):
+            shutil.rmtree(self._path)
+
+    def write(self, piece: Piece) -> None:
+        with open(os.open(self._place(piece.name), os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+            if piece.offset > os.fstat(file.fileno()).st_size:
+                raise Failed(f"the start of {shown(piece.name)} was removed while it was arriving")
+            file.seek(piece.offset)
+            file.write(piece.content)
+
+    def commit(
+        self,
+        entries: Sequence[Entry],
+        *,
+        sync: bool,
+        replacing: bytes | None = None,
+        keeps_old: bool = False,
+    ) -> None:
+        """It can be repeated, also after it was cut short. Folders that exist are added to.
+
+        With `keeps_old`, a file that is there already is moved aside, and not replaced.
+        """
+        for entry in entries:
+            self._finish(entry, sync)
+            if replacing is None:
+                self._check_way(entry)
+        if replacing is not None and (not entries or os.path.exists(self._place(replacing))):
+            self._place(replacing)
+            with suppress(FileNotFoundError):
+                os.rename(os.path.join(self._folder, replacing), os.path.join(self._path, b"old"))
+        if os.path.isdir(self._files):
+            merge(self._files, self._folder, keeps_old=keeps_old)
+        self.discard()
+
+    def _place(self, name: bytes) -> bytes:
+        """The draft has only what was made here, so no link leads out of it."""
+        if not stays_inside(name) or b"\0" in name or name.startswith(PREFIX):
+            raise Failed(f"the name {shown(name)} leads out of the job's folder")
+        with suppress(FileExistsError):
+            os.mkdir(self._path, 0o700)
+        if (found := os.lstat(self._path)).st_uid != os.getuid() or not stat.S_ISDIR(found.st_mode):
+            raise Failed(f"{shown(self._path)} is in the way, and is not rota's")
+        path = os.path.join(self._files, name)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        return path
+
+    def _finish(self, entry: Entry, sync: bool) -> None:
+        is_there = stays_inside(entry.name) and os.path.exists(
+            os.path.join(self._files, entry.name)
+        )
+        if not is_there and self._has_arrived(entry):
+            return
+        path = self._place(entry.name)
+        if stat.S_ISDIR(entry.mode):
+            os.makedirs(path, exist_ok=True)
+            os.chmod(path, entry.mode & 0o777 | 0o700 | os.stat(path).st_mode & stat.S_ISGID)
+            return
+        if not is_there or os.path.getsize(path) != entry.size:
+            raise Failed(f"{shown(entry.name)} has not arrived whole")
+        with open(path, "rb") as file:
+            os.chmod(file.fileno(), entry.mode & 0o777 | 0o400)
+            os.utime(file.fileno(), ns=(entry.modified, entry.modified))
+            if sync:
+                os.fsync(file.fileno())
+
+    def _has_arrived(self, entry: Entry) -> bool:
+        with suppress(OSError, ValueError):
+            found = os.lstat(os.path.join(self._folder, entry.name))
+            if stat.S_ISDIR(entry.mode):
+                return stat.S_ISDIR(found.st_mode) and not os.path.exists(self._files)
+            slack = 1000 if found.st_mtime_ns % 10**9 else 2 * 10**9  # some keep whole seconds
+            return found.st_size == entry.size and abs(found.st_mtime_ns - entry.modified) < slack
+        return False
+
+    def _check_way(self, entry: Entry) -> None:
+        """Before anything is moved, so that one obstacle does not leave half of the files."""
+        path, parts = self._folder, entry.name.split(b"/")
+        for depth, part in enumerate(parts, 1):
+            above, path = path, os.path.join(path, part)
+            is_folder = depth < len(parts) or stat.S_ISDIR(entry.mode)
+            if is_folder and os.path.islink(path):
+                raise Failed(f"{shown(path)} is a link, and outputs stay inside the job's folder")
+            if os.path.lexists(path) and is_folder != stat.S_ISDIR(os.lstat(path).st_mode):
+                raise Failed(f"{shown(path)} is a {'file' if is_folder else 'folder'} already")
+            if not is_folder or not os.path.lexists(path):
+                if not os.access(above, os.W_OK):
+                    raise Failed(f"{shown(above)} may not be written to")
+                return
+
+
+def merge(source: bytes, target: bytes, *, keeps_old: bool = False) -> None:
+    """A folder that is new appears at one stroke. Another task may be making it too."""
+    for name in os.listdir(source):
+        old, new = os.path.join(source, name), os.path.join(target, name)
+        if os.path.isdir(new) and not os.path.islink(new):
+            merge(old, new, keeps_old=keeps_old)
+            continue
+        if keeps_old and os.path.isfile(new) and not filecmp.cmp(old, new, shallow=False):
+            move_aside(new)
+        try:
+            os.rename(old, new)
+        except OSError as error:
+            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+                raise
+            merge(old, new, keeps_old=keeps_old)

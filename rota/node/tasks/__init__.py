@@ -1,0 +1,1 @@
+"""How a keeper prepares a task's start, reads its output and reports its end."""

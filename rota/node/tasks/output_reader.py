@@ -1,0 +1,51 @@
+"""A gateway's reads of tasks' outputs, any of which may hang for good on its file system."""
+
+import asyncio
+import threading
+from collections import Counter
+from concurrent.futures import Future
+from typing import TYPE_CHECKING
+
+from rota.node.tasks import output_reader_process
+from rota.protocol.output_excerpt import Excerpt
+
+if TYPE_CHECKING:
+    from rota.node.shepherd.protocol import Identity
+
+_TIMEOUT = 10.0
+_MOST_HUNG = 64  # for each user
+_HANGS = "its file system does not answer"
+
+
+class Reader:
+    """Each read has a thread of its own, since one from a pool would be missed by others."""
+
+    def __init__(self, timeout: float = _TIMEOUT) -> None:
+        self._timeout = timeout
+        self._hung: dict[tuple[Identity | None, str], Future[Excerpt | str]] = {}
+
+    async def read(
+        self, identity: "Identity | None", path: str, position: int, since: float
+    ) -> Excerpt | str:
+        """Text says why there is none."""
+        self._hung = {key: each for key, each in self._hung.items() if not each.done()}
+        if (identity, path) in self._hung:
+            return _HANGS
+        if Counter(owner for owner, _ in self._hung)[identity] >= _MOST_HUNG:
+            return f"{_MOST_HUNG} of your outputs hang on this host, so no more are read for now"
+
+        found: Future[Excerpt | str] = Future()
+        found.set_running_or_notify_cancel()
+
+        def work() -> None:
+            try:
+                found.set_result(output_reader_process.read(identity, path, position, since))
+            except (OSError, ValueError) as error:
+                found.set_result(str(error))
+
+        threading.Thread(target=work, daemon=True).start()
+        try:
+            return await asyncio.wait_for(asyncio.wrap_future(found), self._timeout)
+        except TimeoutError:
+            self._hung[identity, path] = found
+            return _HANGS

@@ -1,0 +1,1 @@
+"""Measures what tasks use, and how loaded the host is."""

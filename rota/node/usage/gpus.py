@@ -1,0 +1,106 @@
+"""A host's GPUs, through NVML: how busy they are, and for whom."""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from rota.model.cluster.usage import GpuLoad
+from rota.model.units import Bytes
+from rota.node import processes
+
+
+class Reading(NamedTuple):
+    load: GpuLoad
+    memory_by_pid: dict[int, Bytes]
+
+
+class Holder(NamedTuple):
+    devices: tuple[str, ...]
+    pids: Collection[int]
+
+
+class GpuUse(NamedTuple):
+    busy: float  # in GPUs
+    memory: Bytes
+
+
+class Nvml:
+    def __init__(self) -> None:
+        self.problem: str | None = None
+        self._library: Any = None
+
+    def _start(self) -> None:
+        try:
+            import pynvml
+        except ImportError:
+            self.problem = "GPUs are not measured, since rota was installed without [gpu]"
+            return
+        try:
+            pynvml.nvmlInit()
+        except pynvml.NVMLError as error:
+            self.problem = f"GPUs are not measured, since NVML does not start: {error}"
+            return
+        self._library = pynvml
+
+    def read(self) -> list[Reading]:
+        if self._library is None and self.problem is None:
+            self._start()
+        if self._library is None:
+            return []
+        nvml, readings = self._library, []
+        for number in range(self._ask(nvml.nvmlDeviceGetCount) or 0):
+            if (device := self._ask(nvml.nvmlDeviceGetHandleByIndex, number)) is None:
+                continue
+            rates = self._ask(nvml.nvmlDeviceGetUtilizationRates, device)
+            memory = self._ask(nvml.nvmlDeviceGetMemoryInfo, device)
+            load = GpuLoad(
+                id=str(number),
+                uuid=self._ask(nvml.nvmlDeviceGetUUID, device) or "",
+                type=self._ask(nvml.nvmlDeviceGetName, device) or "",
+                percent=None if rates is None else float(rates.gpu),
+                memory_used=None if memory is None else memory.used,
+                memory=None if memory is None else memory.total,
+            )
+            users = self._ask(nvml.nvmlDeviceGetComputeRunningProcesses, device) or ()
+            readings.append(Reading(load, {each.pid: each.usedGpuMemory or 0 for each in users}))
+        return readings
+
+    def _ask(self, function: Callable[..., Any], *arguments: object) -> Any:
+        """Many devices support only some questions."""
+        try:
+            return function(*arguments)
+        except self._library.NVMLError:
+            return None
+
+
+def attribute(
+    readings: list[Reading], holders: Mapping[int, Holder]
+) -> tuple[list[GpuLoad], dict[int, GpuUse]]:
+    """Divide each device's use among the tasks on it, and name the processes of nobody's task.
+
+    In a container NVML gives pids of the machine outside. Those go to the device's holders.
+    """
+    owners = {pid: attempt for attempt, holder in holders.items() for pid in holder.pids}
+    loads = []
+    uses: dict[int, GpuUse] = {}
+    for load, memory_by_pid in readings:
+        holding = [key for key, each in holders.items() if any(map(load.is_device, each.devices))]
+        memory: dict[int, Bytes] = {}
+        outside = []
+        for pid, size in memory_by_pid.items():
+            if pid in owners:
+                memory[owners[pid]] = memory.get(owners[pid], 0) + size
+            elif holding and processes.find(pid) is None:
+                memory |= {key: memory.get(key, 0) + size // len(holding) for key in holding}
+            else:
+                outside.append(pid)
+        loads.append(replace(load, outside_pids=tuple(outside)))
+
+        if load.percent is not None:
+            users = list(memory) or ([] if outside else holding)
+            for key in {*holding, *users}:
+                busy = load.percent / 100 / (len(users) + bool(outside)) if key in users else 0.0
+                before = uses.get(key, GpuUse(0.0, 0))
+                uses[key] = GpuUse(before.busy + busy, before.memory + memory.get(key, 0))
+    return loads, uses

@@ -1,0 +1,110 @@
+"""A site's load sensors: shell lines that print `name=value` lines."""
+
+import asyncio
+import math
+import os
+import re
+import signal
+import subprocess
+from contextlib import suppress
+
+from rota.model.settings.site import Sensor
+from rota.model.units import format_duration
+from rota.node.keeper.child_processes import Children
+
+Values = dict[str, float | str]
+
+_MOST_OUTPUT = 16 << 10
+_LINE = re.compile(r"([A-Za-z_][\w.-]{0,63})\s*=\s*(\S.{0,255})")
+
+
+class _Faulty(Exception):
+    pass
+
+
+class Sensors:
+    def __init__(self, children: Children) -> None:
+        self._children = children
+        self._loops: dict[Sensor, asyncio.Task[None]] = {}
+        self._latest: dict[Sensor, Values | str] = {}  # its values, or what is wrong with it
+
+    def configure(self, sensors: tuple[Sensor, ...]) -> None:
+        for sensor in self._loops.keys() - set(sensors):
+            self._loops.pop(sensor).cancel()
+            self._latest.pop(sensor, None)
+        for sensor in set(sensors) - self._loops.keys():
+            self._loops[sensor] = asyncio.create_task(self._follow(sensor))
+
+    @property
+    def values(self) -> Values:
+        readings = (each for each in self._latest.values() if isinstance(each, dict))
+        return {name: value for values in readings for name, value in values.items()}
+
+    @property
+    def problems(self) -> list[str]:
+        return [each for each in self._latest.values() if isinstance(each, str)]
+
+    async def _follow(self, sensor: Sensor) -> None:
+        while True:
+            try:
+                self._latest[sensor] = _parse(await self._run(sensor))
+            except TimeoutError:
+                self._fault(sensor, f"did not finish in {format_duration(sensor.timeout)}")
+            except (_Faulty, OSError) as fault:
+                self._fault(sensor, str(fault))
+            await asyncio.sleep(sensor.interval)
+
+    def _fault(self, sensor: Sensor, what: str) -> None:
+        self._latest[sensor] = f'the sensor "{sensor.command}" {what}'
+
+    async def _run(self, sensor: Sensor) -> bytes:
+        reading, writing = os.pipe()
+        with open(reading, "rb", buffering=0) as pipe:
+            try:
+                command = ["/bin/sh", "-c", sensor.command]
+                pid, exit_code = self._children.spawn(
+                    command, stdout=writing, stderr=subprocess.DEVNULL
+                )
+            finally:
+                os.close(writing)
+
+            output = asyncio.StreamReader()
+            loop = asyncio.get_running_loop()
+            transport, _ = await loop.connect_read_pipe(
+                lambda: asyncio.StreamReaderProtocol(output), pipe
+            )
+            try:
+                async with asyncio.timeout(sensor.timeout):
+                    await output.readexactly(_MOST_OUTPUT)
+                raise _Faulty(f"printed more than {_MOST_OUTPUT:,} bytes")
+            except asyncio.IncompleteReadError as end:
+                if status := await asyncio.wait_for(exit_code, sensor.timeout):
+                    raise _Faulty(f"exited with status {status}") from None
+                return end.partial
+            finally:
+                transport.close()
+                _kill_group(pid, is_ours=pid in self._children)
+
+
+def _kill_group(pid: int, *, is_ours: bool) -> None:
+    """Once its leader is reaped, the number is still the group's only if no process has it."""
+    if is_ours or not os.path.exists(f"/proc/{pid}"):
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(pid, signal.SIGKILL)
+
+
+def _parse(output: bytes) -> Values:
+    values: Values = {}
+    for line in filter(None, map(str.strip, output.decode(errors="replace").splitlines())):
+        if (parts := _LINE.fullmatch(line)) is None:
+            raise _Faulty(f"printed {line[:60]!r}, which is not name=value")
+        name, text = parts.groups()
+        try:
+            number = float(text)
+        except ValueError:
+            values[name] = text
+            continue
+        if not math.isfinite(number):
+            raise _Faulty(f"gave {name} the value {text}")
+        values[name] = number if text in (str(number), f"{number:.0f}") else text  # 12.10, 007
+    return values

@@ -1,0 +1,210 @@
+"""One task's usage, built up from samples.
+
+The shepherd's result has the exact CPU time and I/O of the family. The meter adds what only
+samples can see: peaks, GPU use, and usage outside the family.
+"""
+
+import signal
+import time
+from itertools import pairwise
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from rota.model.cluster.usage import Current, Curve, Live, Usage
+from rota.model.messages.host_reports import Ended
+from rota.model.units import Bytes, Seconds
+from rota.node import processes
+from rota.node.processes import ProcessIdentity
+from rota.node.usage.sampler import Member, Sample, measure
+
+_COUNTERS = ("user_cpu", "system_cpu", "read_bytes", "written_bytes")
+_MOST_POINTS = 64
+_SHEPHERD_SIZE = 16 << 20
+_SHORTEST_INTERVAL: Seconds = 0.2  # below this, clock ticks make a percentage meaningless
+
+
+class Adoption(Struct):
+    pid: int
+    started: int
+    before: Usage  # what it had used when it became this task's
+    seen: Usage = field(default_factory=Usage)
+
+    @property
+    def identity(self) -> ProcessIdentity:
+        return self.pid, self.started
+
+
+class Meter(Struct):
+    """It is saved after each pass, for the next keeper."""
+
+    started: float  # by the monotonic clock, like the other times here
+    sampled_at: float
+    live: Live
+    family: set[ProcessIdentity] = field(default_factory=set)
+    unreaped: Usage = field(default_factory=Usage)  # of children that nobody waited for
+    had_careless_parent: bool = False
+    adoptions: list[Adoption] = field(default_factory=list)
+    gpus_charged_to: Seconds = 0.0  # of its run time
+    reported_cpus: float = 0.0
+    reported_seconds: Seconds = 0.0
+    rate_from: tuple[float, Seconds] | None = None  # a time, and the CPU time then
+    crossed: set[str] = field(default_factory=set)  # the limits that were acted on
+    points: Curve = field(default_factory=list)  # with the CPU time so far, in place of a rate
+
+    def update(self, sample: Sample, last: dict[ProcessIdentity, Member]) -> None:
+        usage, current, everyone = self.live.usage, self.live.current, sample.everyone
+        reaped = sample.status["reaped"]
+        since = reaped["suspended_since"]
+        suspended = reaped["suspended_seconds"] + (sample.at - since if since else 0)
+        elapsed = self.count_time(sample.at, suspended)
+        self.family = {member.process.identity for member in sample.family}
+        self._note_unreaped(sample, last)
+        for adoption in self.adoptions:
+            if tree := sample.adopted.get(adoption.identity):
+                _raise_to(adoption.seen, counters(tree), less=adoption.before)
+
+        total = counters(sample.family)
+        total.add(Usage(**{name: reaped[name] for name in _COUNTERS}))  # type: ignore[literal-required]
+        total.add(self.outside())
+        _raise_to(usage, total)
+
+        alive = [member for member in everyone if member.process.state != b"Z"]
+        current.process_count = len(alive)
+        current.rss = sum(member.rss for member in alive)
+        current.swap = sum(member.swap for member in alive)
+        current.vmem = sum(member.process.vmem for member in alive)
+        usage.add(
+            Usage(
+                max_rss=current.rss,
+                max_vmem=current.vmem,
+                max_swap=current.swap,
+                max_processes=current.process_count,
+                rss_seconds=current.rss * elapsed,
+            )
+        )
+        self._update_rate(sample.at, current)
+        self._add_point()
+
+    def _add_point(self) -> None:
+        """Points grow further apart as the task runs on, and each keeps the peak that it covers."""
+        points, live = self.points, self.live
+        peak = live.current.rss
+        before = points[-2][0] if len(points) > 1 else 0.0
+        if points and points[-1][0] - before < max(2 * live.run_seconds / _MOST_POINTS, 0.9):
+            peak = max(peak, points.pop()[2])
+        points.append((round(live.run_seconds, 1), round(live.usage.cpu_seconds, 2), peak))
+        if len(points) > _MOST_POINTS:
+            at = min(
+                range(1, len(points) - 1), key=lambda at: points[at + 1][0] - points[at - 1][0]
+            )
+            merged, (when, used, rss) = points.pop(at), points[at]
+            points[at] = when, used, max(rss, merged[2])
+
+    @property
+    def curve(self) -> Curve:
+        return [
+            (at, round((used - earlier) / (at - then), 2), rss)
+            for (then, earlier, _), (at, used, rss) in pairwise([(0.0, 0.0, 0), *self.points])
+            if at > then
+        ]
+
+    def count_time(self, now: float, suspended: Seconds) -> Seconds:
+        """Charge what holds between samples, and give the time since the last one."""
+        elapsed = max(now - self.sampled_at, 0.0)
+        self.sampled_at += elapsed
+        run_seconds = max(now - self.started - suspended, self.live.run_seconds)
+        self.reported_seconds += self.reported_cpus * (run_seconds - self.live.run_seconds)
+        self.live.run_seconds, self.live.usage.suspended_seconds = run_seconds, suspended
+        return elapsed
+
+    def _update_rate(self, now: float, current: Current) -> None:
+        then, cpu_then = self.rate_from or (self.started, 0.0)
+        if now - then >= _SHORTEST_INTERVAL:
+            cpu = self.live.usage.cpu_seconds
+            current.cpu_percent = 100 * (cpu - cpu_then) / (now - then)
+            self.rate_from = now, cpu
+
+    def _note_unreaped(self, sample: Sample, last: dict[ProcessIdentity, Member]) -> None:
+        """If a parent ignores SIGCHLD, the kernel drops the usage of its children as they end."""
+        careless = {m.process.pid for m in sample.family if m.process.ignores(signal.SIGCHLD)}
+        if careless:
+            self.had_careless_parent = True
+            gone = (member for identity, member in last.items() if identity not in self.family)
+            self.unreaped.add(counters([each for each in gone if each.process.parent in careless]))
+
+    def adopted_pids(self) -> list[int]:
+        """Those that still run."""
+        return [each.pid for each in self.adoptions if processes.find_again(each.identity)]
+
+    def read_adopted(self) -> None:
+        """A last look, since no shepherd waits for these processes."""
+        for adoption in self.adoptions:
+            if root := processes.find_again(adoption.identity):
+                tree = measure([root, *processes.family_of(root.pid)], {})
+                _raise_to(adoption.seen, counters(tree), less=adoption.before)
+
+    def charge_gpus(self, busy: float, memory: Bytes, held: float) -> None:
+        usage, current = self.live.usage, self.live.current
+        elapsed, self.gpus_charged_to = (
+            self.live.run_seconds - self.gpus_charged_to,
+            self.live.run_seconds,
+        )
+        current.gpu_percent, current.gpu_memory = 100 * busy, memory
+        usage.add(
+            Usage(
+                max_gpu_memory=memory,
+                gpu_busy_seconds=busy * elapsed,
+                gpu_watched_seconds=held * elapsed,
+            )
+        )
+
+    def outside(self) -> Usage:
+        """The usage that never reaches the shepherd."""
+        total = replace(self.unreaped, user_cpu=self.unreaped.user_cpu + self.reported_seconds)
+        for adoption in self.adoptions:
+            total.add(adoption.seen)
+        return total
+
+    def complete(self, report: Ended) -> Ended:
+        """Add what the samples saw to a shepherd's report."""
+        if report.exit_code is None:  # after a reboot, it is known to have run up to then
+            last_seen = report.started_at + self.sampled_at - self.started
+            report = replace(report, ended_at=max(report.ended_at, last_seen))
+        ended = min(time.monotonic(), self.started + report.ended_at - report.started_at)
+        self.count_time(
+            ended, max(report.usage.suspended_seconds, self.live.usage.suspended_seconds)
+        )
+        self.read_adopted()
+        if len(self.points) > 2:
+            report = replace(report, curve=self.curve)
+        sampled, exact = self.live.usage, report.usage
+        if report.exit_code is None:  # its shepherd has gone, and the samples are all there is
+            return replace(report, usage=sampled)
+
+        # The kernel's peak is that of one process, and starts from the size of the shepherd.
+        if exact.max_rss <= _SHEPHERD_SIZE and sampled.max_rss:
+            exact = replace(exact, max_rss=0)
+        usage = replace(sampled, suspended_seconds=0.0, **dict.fromkeys(_COUNTERS, 0))
+        usage.add(exact)
+        usage.add(self.outside())
+        if self.had_careless_parent:  # a child may have ended since the last sample
+            _raise_to(usage, sampled)
+        return replace(report, usage=usage)
+
+
+def counters(members: list[Member]) -> Usage:
+    """The CPU time and I/O of some processes, and of the children that they have waited for."""
+    return Usage(
+        user_cpu=sum(member.process.user_cpu for member in members),
+        system_cpu=sum(member.process.system_cpu for member in members),
+        read_bytes=sum(member.read_bytes for member in members),
+        written_bytes=sum(member.written_bytes for member in members),
+    )
+
+
+def _raise_to(usage: Usage, seen: Usage, less: Usage | None = None) -> None:
+    """A sample can miss a process that is being reaped, but a counter never goes back."""
+    for name in _COUNTERS:
+        value = getattr(seen, name) - (getattr(less, name) if less else 0)
+        setattr(usage, name, max(getattr(usage, name), value))

@@ -1,0 +1,118 @@
+"""Driving a process of a job from another host, by calls on a channel.
+
+Every call can be repeated, so nothing is lost or doubled when a gateway restarts.
+"""
+
+import json
+import os
+import select
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from rota.model.errors import RotaError, Unreachable
+from rota.protocol import framing
+from rota.protocol.connection import Gateway
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
+_HEARTBEAT = 5.0
+_LAST_CALL_TIMEOUT = 5.0
+
+
+class Gone(RotaError):
+    """The job's end of the channel is no longer waited for."""
+
+
+def pack(message: dict[str, Any], data: bytes = b"") -> bytes:
+    return framing.frame(framing.encode(message), data)
+
+
+def unpack(payload: bytes) -> tuple[dict[str, Any], bytes]:
+    start = framing.HEADER.size
+    end = start + framing.HEADER.unpack_from(payload)[0]
+    return json.loads(payload[start:end]), payload[end:]
+
+
+class Remote:
+    def __init__(
+        self, gateway: Gateway, host: str, channel: str, is_due: Callable[[], bool] = lambda: True
+    ) -> None:
+        """While nobody answers, `is_due` says whether somebody still may."""
+        self._gateway, self._is_due = gateway, is_due
+        self._request = {"op": "call", "host": host, "channel": channel}
+        self._id = os.urandom(8).hex()
+        self._is_over = threading.Event()
+
+    def call(self, op: str, data: bytes = b"", **fields: object) -> tuple[dict[str, Any], bytes]:
+        payload, pause = pack({"op": op, "id": self._id, **fields}, data), _FIRST_PAUSE
+        while True:
+            try:
+                return unpack(self._gateway.exchange(self._request, payload)[1])
+            except (framing.NoListener, Unreachable) as error:
+                if self._is_over.is_set() or not self._is_due():
+                    raise Gone(str(error)) from None
+            time.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+    def tell(self, op: str, **fields: Any) -> None:
+        """Call without waiting, as a signal handler must."""
+        _in_background(lambda: self.call(op, **fields))
+
+    def attend(self, stdin: int | None, outputs: tuple[int, int] = (1, 2)) -> int:
+        """Join the streams to ours until the process ends. Below zero, the status is a signal's."""
+        _in_background(lambda: self._pass_input(stdin))
+        _in_background(self._beat)
+        try:
+            status = self._pass_output(outputs)
+        finally:
+            self._is_over.set()
+        _in_background(lambda: self.call("done")).join(_LAST_CALL_TIMEOUT)
+        return status
+
+    def _pass_output(self, outputs: tuple[int, int]) -> int:
+        position = 0
+        while True:
+            answer, data = self.call("read", position=position)
+            rest = memoryview(data)
+            for stream, size in answer["chunks"]:
+                _write_all(outputs[stream - 1], rest[:size])
+                rest, position = rest[size:], position + 1
+            if answer["status"] is not None:
+                return int(answer["status"])
+
+    def _pass_input(self, stdin: int | None) -> None:
+        offset = 0
+        with suppress(OSError):
+            while stdin is not None and not self._is_over.is_set():
+                if select.select([stdin], [], [], _LONGEST_PAUSE)[0] and not self._is_over.is_set():
+                    if not (data := os.read(stdin, 1 << 18)):
+                        break
+                    self.call("write", data, offset=offset)
+                    offset += len(data)
+        if not self._is_over.is_set():
+            self.call("write", offset=offset)
+
+    def _beat(self) -> None:
+        """Reads show that we are there, but none is made while our own output is blocked."""
+        while not self._is_over.wait(_HEARTBEAT):
+            self.call("beat")
+
+
+def _write_all(descriptor: int, data: memoryview) -> None:
+    while data:
+        try:
+            data = data[os.write(descriptor, data) :]
+        except BlockingIOError:  # mpirun makes the streams that it shares non-blocking
+            select.select([], [descriptor], [])
+
+
+def _in_background(work: Callable[[], object]) -> threading.Thread:
+    def guarded() -> None:
+        with suppress(RotaError):  # the reads find out too
+            work()
+
+    thread = threading.Thread(target=guarded, daemon=True)
+    thread.start()
+    return thread

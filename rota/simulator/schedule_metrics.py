@@ -1,0 +1,58 @@
+"""How good a schedule is for those who waited."""
+
+import math
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from rota.model.views import trends
+from rota.simulator.replay import Placed
+
+_BOUND = 10.0  # seconds; a shorter run counts as this long, or it would swamp the mean slowdown
+
+
+def measure(
+    placed: Sequence[Placed], cpus: int, whole: Sequence[Placed] | None = None
+) -> dict[str, Any]:
+    """`whole` is the schedule that these are part of. Time spent suspended counts as waiting."""
+    if not placed:
+        names = ("mean_wait", "p99_wait", "max_wait", "mean_bounded_slowdown", "utilization")
+        return {"jobs": 0, **dict.fromkeys(names)}
+    waits = sorted(max(end - job.run - job.submit, 0.0) for job, _, end in placed)
+    slowdowns = (max((end - job.submit) / max(job.run, _BOUND), 1.0) for job, _, end in placed)
+    whole = whole or placed
+    span = max(each.end for each in whole) - whole[0].job.submit
+    return {
+        "jobs": len(placed),
+        "mean_wait": math.fsum(waits) / len(waits),
+        "p99_wait": waits[math.ceil(len(waits) * 99 / 100) - 1],
+        "max_wait": waits[-1],
+        "mean_bounded_slowdown": math.fsum(slowdowns) / len(waits),
+        "utilization": math.fsum(job.cpus * job.run for job, _, _ in placed) / (cpus * span or 1),
+    }
+
+
+def measure_each(placed: Sequence[Placed], cpus: int, by: str) -> list[dict[str, Any]]:
+    """For each user or project, the one with the most work first."""
+    groups: dict[str | None, list[Placed]] = {}
+    for each in placed:
+        groups.setdefault(getattr(each.job, by), []).append(each)
+    ends = [placed[0], max(placed, key=lambda each: each.end)] if placed else []
+    rows = [{"name": name, **measure(own, cpus, ends)} for name, own in groups.items()]
+    return sorted(rows, key=lambda row: -row["utilization"])
+
+
+def charts(placed: Sequence[Placed]) -> dict[str, Any]:
+    """`use` and `waits`, as a cluster gives them. Time counts from the first submission."""
+    first = placed[0].job.submit if placed else 0.0
+    span = max((each.end - first for each in placed), default=0.0) or 1.0
+    stretches = (
+        trends.Stretch.of(job.user, job.cpus, *(trends.STEPS * (at - first) / span for at in times))
+        for job, *times in placed
+    )
+    bands = Counter(
+        bisect_right(trends.WAIT_BOUNDS, start - job.submit) for job, start, _ in placed
+    )
+    waits = [bands[band] for band in range(len(trends.WAIT_BOUNDS) + 1)]
+    return {"use": trends.use(stretches, 0.0, span), "waits": waits}

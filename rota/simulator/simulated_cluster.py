@@ -1,0 +1,113 @@
+"""The real state machine with hosts that run nothing: a task ends when its run time is up."""
+
+import heapq
+import math
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from rota.config.order_plugins import load_order
+from rota.config.submit_hook import SubmitHook
+from rota.model.cluster.hosts import HostInfo
+from rota.model.cluster.usage import Load, Usage
+from rota.model.jobs.job import Cause, Job, JobSpec
+from rota.model.messages.events import HostReported, HostUp
+from rota.model.messages.host_orders import Order, Start, Stop, Suspend
+from rota.model.messages.host_reports import STOPPED, Ended, Inventory, Kept, Report, Sampled
+from rota.model.messages.store_changes import Archive, Changes, Snapshot
+from rota.model.units import Moment, Seconds
+from rota.state.machine import ClusterState
+from rota.state.tables import Outside
+
+_OUTSIDE = Outside(load_order, SubmitHook, starter="*")  # a log does not say who was an operator
+_IDLE = Load(0.0, (0, 0, 0), 0, 2**59, 0, 0, None, "", "")
+_NO_USAGE = Usage()
+
+
+class _NoArchive:
+    def reasons(self, job_id: int, index: int) -> list[str | None]:
+        return []
+
+    def specs_with_failed_dependencies(self) -> list[tuple[int, JobSpec]]:
+        return []
+
+    def job(self, job_id: int) -> Job | None:
+        return None
+
+
+class Machine:
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        run_time: Callable[[Start], Seconds],
+        now: Moment,
+        archive: Archive | None = None,
+    ) -> None:
+        """`run_time` is asked only when a task starts, and the state machine never sees it."""
+        if (access := snapshot.settings.access).strict_projects is None:  # a log's are as they were
+            access = replace(access, strict_projects=False)
+            snapshot.settings = replace(snapshot.settings, access=access)
+        self.state = ClusterState(snapshot, archive or _NoArchive(), _OUTSIDE, now)
+        self._run_time = run_time
+        self._ends: list[tuple[Moment, int, int]] = []  # a heap, with the job and the attempt
+        # By attempt: its host, job, start and end.
+        self._running: dict[int, tuple[str, int, Moment, Moment]] = {}
+        self._suspended: dict[int, Moment] = {}  # since when
+        self._other_parts: dict[int, list[str]] = {}  # the hosts of a parallel task but its first
+        self._reports: dict[str, list[Report]] = {}
+
+    def connect(self, host: HostInfo, now: Moment) -> None:
+        self.state.learn(HostUp(host, Inventory(host.incarnation, [], [])), now)
+        self.state.learn(HostReported(host.name, [Sampled(_IDLE, [])]), now)
+
+    @property
+    def next_end(self) -> Moment:
+        if self._reports:
+            return -math.inf
+        while self._ends and not self._is_due(*self._ends[0]):
+            heapq.heappop(self._ends)
+        return self._ends[0][0] if self._ends else math.inf
+
+    def report_ends(self, now: Moment) -> None:
+        while self._ends and self._ends[0][0] <= now:
+            if self._is_due(*(entry := heapq.heappop(self._ends))):
+                self._end(entry[2], entry[0], None)
+        while self._reports:
+            self.state.learn(HostReported(*self._reports.popitem()), now)
+
+    def obey(self, changes: Changes, now: Moment) -> None:
+        for host, orders in changes.orders.items():
+            for order in orders:
+                self._obey(host, order, now)
+
+    def _obey(self, host: str, order: Order, now: Moment) -> None:
+        if isinstance(order, Start) and order.rank:
+            self._other_parts.setdefault(order.attempt, []).append(host)
+        elif isinstance(order, Start):
+            self._plan(order.attempt, host, order.job, now, now + self._run_time(order))
+        elif isinstance(order, Stop) and order.attempt in self._running:
+            self._suspended.pop(order.attempt, None)
+            self._end(order.attempt, now, Cause(STOPPED, ""))
+        elif isinstance(order, Suspend) and self._running.get(order.attempt, ("",))[0] == host:
+            self._reports.setdefault(host, []).append(Kept(order.attempt))
+            if order.suspended:
+                self._suspended[order.attempt] = now
+            else:
+                _, job, start, end = self._running[order.attempt]
+                self._plan(
+                    order.attempt, host, job, start, end + now - self._suspended.pop(order.attempt)
+                )
+
+    def _plan(self, attempt: int, host: str, job: int, start: Moment, end: Moment) -> None:
+        self._running[attempt] = host, job, start, end
+        heapq.heappush(self._ends, (end, job, attempt))
+
+    def _is_due(self, end: Moment, _: int, attempt: int) -> bool:
+        running = self._running.get(attempt)
+        return running is not None and running[3] == end and attempt not in self._suspended
+
+    def _end(self, attempt: int, now: Moment, cause: Cause | None) -> None:
+        host, _, start, _ = self._running.pop(attempt)
+        report = Ended(attempt, start, now, 0 if cause is None else None, _NO_USAGE, cause)
+        for each in (*self._other_parts.pop(attempt, ()), host):
+            self._reports.setdefault(each, []).append(report)

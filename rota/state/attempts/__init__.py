@@ -1,0 +1,1 @@
+"""Attempts, which are the starts of tasks on hosts."""

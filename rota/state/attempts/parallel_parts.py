@@ -1,0 +1,74 @@
+"""A parallel task has a part on each of its hosts, and has ended only when all of them have.
+
+The first part runs the command. The others wait for what `rota exec` sends them, so one that ends
+unasked has failed, and the whole task with it.
+"""
+
+from msgspec.structs import replace
+
+from rota.model.cluster.usage import Usage, side_by_side
+from rota.model.jobs.attempts import Attempt, Intent
+from rota.model.jobs.job import Cause
+from rota.model.messages.host_reports import HOST_FAULT, STOPPED, Ended
+from rota.model.units import Moment
+from rota.state.attempts import completion
+from rota.state.tables import Tables
+
+_STOPPED = Cause(STOPPED, "")
+_UNSTARTED = Cause("unstarted", "")
+
+
+def end(tables: Tables, attempt: Attempt, host: str, report: Ended, now: Moment) -> None:
+    if report.cause is not None and report.cause.code == HOST_FAULT:
+        tables.quarantine.note_fault(host, report.cause, now)
+    if len(attempt.grants) == 1:
+        completion.end(tables, attempt, report, now)
+        return
+    if attempt.has_ended_on(host):
+        return
+    ends = attempt.ends = (attempt.ends or {}) | {host: report}
+    tables.outbox.changes.attempts[attempt.id] = attempt
+    if len(ends) == len(attempt.grants) and ends[attempt.host].cause == _UNSTARTED:
+        completion.take_back(tables, attempt, now)
+    elif len(ends) == len(attempt.grants):
+        completion.end(tables, attempt, _whole(attempt, ends), now)
+    elif host == attempt.host:
+        tables.attempts.stop_parts(attempt)
+    elif attempt.intent is Intent.NONE and attempt.host not in ends:
+        tables.attempts.recall(attempt, Intent.PART_FAILED)
+
+
+def lose(tables: Tables, attempt: Attempt, host: str, cause: Cause, now: Moment) -> None:
+    """Give up what a host cannot tell of."""
+    if len(attempt.grants) == 1:
+        completion.lose(tables, attempt, cause, now)
+        return
+    live = tables.hosts[host].live.get(attempt.id)
+    cause = _STOPPED if attempt.intent in completion.FOR_GOOD else cause
+    usage = live.usage if live else Usage()
+    report = Ended(attempt.id, attempt.started_at or now, now, None, usage, cause)
+    end(tables, attempt, host, report, now)
+
+
+def take_back(tables: Tables, attempt: Attempt, host: str, now: Moment) -> None:
+    """Its order never reached the host, or was withdrawn there."""
+    if len(attempt.grants) == 1:
+        completion.take_back(tables, attempt, now)
+    elif host == attempt.host:  # its other parts hold their slots until they have been stopped
+        end(tables, attempt, host, Ended(attempt.id, now, now, None, Usage(), _UNSTARTED), now)
+    elif attempt.ends is None and attempt.intent is Intent.NONE:
+        tables.attempts.start_part(attempt, attempt.hosts.index(host))
+    else:
+        end(tables, attempt, host, Ended(attempt.id, now, now, None, Usage(), _STOPPED), now)
+
+
+def _whole(attempt: Attempt, ends: dict[str, Ended]) -> Ended:
+    first = ends[attempt.host]
+    cause = first.cause
+    if attempt.intent is Intent.PART_FAILED and cause is not None and cause.code == STOPPED:
+        host, culprit = next(iter(ends.items()))
+        cause = culprit.cause or Cause("part_failed", "the process that serves `rota exec` ended")
+        if cause.code != "host_lost":
+            cause = Cause(cause.code, f"on {host}, {cause.message}")
+    usage = side_by_side([ends[host].usage for host in attempt.hosts])
+    return replace(first, usage=usage, cause=cause)

@@ -1,0 +1,39 @@
+"""When the clock is set, all that measures a duration moves with it.
+
+Start times, calendars and advance reservations name a time of day, so they follow the new clock.
+"""
+
+from rota.model.clock_changes import Clock
+from rota.model.units import Moment, Seconds
+from rota.state.tables import Tables
+
+
+def follow(tables: Tables, clock: Clock, now: Moment) -> Seconds:
+    """Gives the size of the jump, if there was one."""
+    jump = clock.jump_since(tables.clock)
+    if jump or clock.boot != tables.clock.boot:
+        tables.clock = tables.outbox.changes.clock = clock
+    if jump:
+        _shift(tables, jump)
+        tables.refurnish(now)
+    return jump
+
+
+def _shift(tables: Tables, by: Seconds) -> None:
+    hosts = tables.hosts
+    hosts.down_since = {name: since + by for name, since in hosts.down_since.items()}
+    hosts.past_grace = {name: since + by for name, since in hosts.past_grace.items()}
+    hosts.leaving = {host: deadline + by for host, deadline in hosts.leaving.items()}
+    tables.quarantine.shift(by)
+    tables.suspensions.shift(by)
+    for job in tables.jobs:
+        job.progress.waiting_since += by
+        if tables.attempts.of_job(job) and job.progress.started_at is not None:
+            job.progress.started_at += by
+            tables.jobs.touch(job)
+    for attempt in tables.attempts:
+        if attempt.started_at is not None:
+            attempt.started_at += by
+            tables.outbox.changes.attempts[attempt.id] = attempt
+        if attempt.paused_at is not None:
+            attempt.paused_at += by

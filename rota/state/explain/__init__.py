@@ -1,0 +1,1 @@
+"""Answers questions about the cluster's state without changing it."""

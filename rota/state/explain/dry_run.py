@@ -1,0 +1,158 @@
+"""A cycle that starts nothing: its reservations stand while something is asked of them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rota.model.errors import Refused
+from rota.model.jobs.attempts import Attempt
+from rota.model.jobs.job import Cause, Job, JobSpec, Progress
+from rota.model.jobs.states import State
+from rota.model.jobs.task_state_map import TaskMap
+from rota.model.units import Moment, format_duration, plural
+from rota.policies.backfill.reservations import Plan, Reservation
+from rota.policies.explain import blocking_reasons
+from rota.policies.order.job_categories import Category
+from rota.policies.placement.slot_allocation import Allocation
+from rota.state.scheduling import blocking_rules
+from rota.state.tables import Tables
+
+_HOSTS_SAMPLED = 200
+
+
+class Rehearsal:
+    """With `until`, only the jobs that rank above that one reserve.
+
+    Where reservations are kept, it takes those as they stand, less that job's own.
+    """
+
+    def __init__(
+        self, tables: Tables, now: Moment, until: Job | None = None, plan: Plan | None = None
+    ) -> None:
+        self._tables, self._now, self._until = tables, now, until
+        self.plan = next(
+            each for each in (tables.kept_plan, plan, tables.new_plan()) if each is not None
+        )
+        self.kept: list[Reservation] = []  # those of `until`
+        self._held_up: dict[str, Job] = {}  # by queue: the first in it, which waits for room
+        self._causes: dict[Category, Cause | None] = {}
+
+    def __enter__(self) -> "Rehearsal":
+        tables = self._tables
+        tables.review(self._now)
+        tables.jobs.backlog.refresh(tables.hosts.slots, self._now)
+        if tables.prospects:
+            tables.prospects.review(tables.conditions.marks.values(), self._now)
+        self._starved = blocking_rules.most_starved(tables, self._now)
+        if self.plan is not tables.kept_plan:
+            self._reserve_in_order()
+        elif self._until is not None:
+            self.kept = self.plan.lift(self._until)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.plan is not self._tables.kept_plan:
+            self.plan.cancel()
+        elif self._until is not None:
+            self.plan.lift(self._until)
+            for reservation in self.kept:
+                self.plan.restore(reservation)
+
+    def _reserve_in_order(self) -> None:
+        tables, until, now = self._tables, self._until, self._now
+        walk, rank = tables.jobs.backlog.walk(), tables.jobs.backlog.ranking.rank
+        while (found := walk.next()) and (until is None or rank(found[0]) < rank(until)):
+            job, category = found
+            if blocking_rules.holds_up_its_queue(tables, category, now):
+                self._held_up[category.request.queue] = job
+                walk.wanted = blocking_rules.outside_its_queue(walk.wanted, category)
+            if blocking_rules.may_reserve(tables, job, now) and self.plan.reserve(
+                job, category, job.startable, now
+            ):
+                walk.pass_over()
+            else:
+                walk.wanted.discard(category)
+            if self.plan.is_full and tables.settings.order.policy != "strict_fifo":
+                break
+
+    def barrier(self, user: str) -> Cause | None:
+        """What keeps all of a user's jobs waiting, whatever they ask for."""
+        tables = self._tables
+        if tables.closed:
+            return Cause("stopping", "the cluster is stopping")
+        if tables.jobs.backlog.is_capped(user):
+            cap = plural(tables.settings.caps.running_per_user or 0, "task")
+            return Cause("user_cap", f"{user} is at the cap of {cap} running for each user")
+        return None
+
+    def predecessor(self, category: Category) -> Cause | None:
+        """The job that it may not pass."""
+        if (job := self._starved) is not None and job is not self._until:
+            waited = format_duration(self._now - job.progress.waiting_since)
+            return Cause("behind_starving", f"job {job.id} has waited {waited}, and goes first")
+        if (job := self._held_up.get(category.request.queue)) is not None:
+            return Cause(
+                "behind_earlier", f"job {job.id} came first to its queue, and waits for room"
+            )
+        return None
+
+    def headroom(self, user: str, category: Category) -> Cause | None:
+        if not (kept := blocking_rules.headroom_lacking(self._tables, user, category.request)):
+            return None
+        long = f"it is forecast to run long, so it must leave {plural(kept, 'CPU')} for short jobs"
+        return Cause("headroom", long)
+
+    def cause(self, user: str, category: Category) -> Cause | None:
+        """The one reason for a listing, from the hosts that come nearest to taking the job."""
+        if category not in self._causes:
+            placer = self._tables.hosts.placer
+            hosts = placer.likeliest(category, _HOSTS_SAMPLED)
+            tallies = blocking_reasons.survey(
+                placer, category, hosts, self._now, self.plan.holders(category)
+            )
+            prospects = self._tables.prospects
+            cause = prospects.never_fits(category) or prospects.awaited(category, self._now)
+            cause = cause or (tallies[0].cause if tallies else None)
+            is_minor = not tallies or tallies[0].stage is blocking_reasons.Stage.RESERVED
+            self._causes[category] = (is_minor and self.predecessor(category)) or cause
+        return self.barrier(user) or self._causes[category] or self.headroom(user, category)
+
+
+@contextmanager
+def on_trial(tables: Tables, spec: JobSpec, now: Moment) -> Iterator[Job]:
+    """A job that has not been submitted stands in the backlog for a moment."""
+    job = Job(tables.jobs.next_id, spec, Progress(now, now), TaskMap.new(spec.size, State.PENDING))
+    tables.jobs.backlog.update(job)
+    try:
+        yield job
+    finally:
+        tables.jobs.backlog.discard(job)
+        tables.jobs.backlog.ranking.forget_answers()
+
+
+def room_at_once(tables: Tables, spec: JobSpec, now: Moment) -> list[Allocation]:
+    """For every task of an immediate job. Raises `Refused` unless all of them can start now."""
+    running = tables.jobs.backlog.owners.user_running(spec.user) + spec.size
+    category = tables.hosts.catalog.of(spec)
+    trials: list[tuple[Attempt, Allocation]] = []
+    with on_trial(tables, spec, now) as job, Rehearsal(tables, now, job) as rehearsal:
+        if cause := rehearsal.barrier(spec.user) or rehearsal.predecessor(category):
+            raise Refused(f"the job cannot start now: {cause.message}")
+        if (
+            running > (tables.settings.caps.running_per_user or running)
+            or job.startable < spec.size
+        ):
+            raise Refused("the job cannot start now: it would pass a cap on running tasks")
+
+        while len(trials) < spec.size and (found := tables.hosts.placer.place(category, now)):
+            grants = tuple(part.grant() for part in found)
+            trials.append((Attempt(-1 - len(trials), job.id, 0, spec.request, grants, now), found))
+            tables.holds.take(*trials[-1], now)
+            tables.conditions.review(now)
+        cause = rehearsal.cause(spec.user, category) if len(trials) < spec.size else None
+        for attempt, _ in trials:
+            tables.holds.release(attempt)
+
+    if len(trials) == spec.size:
+        return [allocation for _, allocation in trials]
+    why = f"there is room for {plural(len(trials), 'task')} of {spec.size}"
+    raise Refused(f"the job cannot start now: {cause.message if cause and not trials else why}")

@@ -1,0 +1,167 @@
+"""The cluster's hosts, queues, resources, quotas and reservations, as its commands list them."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from rota.model.cluster.hosts import HostView
+from rota.model.cluster.queue_flags import DRAINED
+from rota.model.cluster.resources import Value
+from rota.model.jobs.job import Resources
+from rota.model.units import Moment
+from rota.model.views.explanations import AmountView, InstanceView, QuotaView, ReservationView
+from rota.model.wildcards import names
+from rota.policies.backfill.timeline import Pool
+from rota.policies.placement.host_classes import MILLI, host_key, queue_key
+from rota.policies.placement.host_index import Host
+from rota.policies.placement.resource_demand import QuotaKey
+from rota.policies.placement.slot_allocation import Allocation
+from rota.state.explain.dry_run import Rehearsal
+from rota.state.tables import Tables
+
+
+def host(tables: Tables, host: Host) -> HostView:
+    gpus = sum(pool.used for pool in host.gpus.values()) / MILLI
+    used = Resources(
+        min(host.cpus.used, host.info.cpus) if host.kind.hierarchy.below else host.cpus.used,
+        host.pools["memory"].used,
+        gpus,
+    )
+    drain = tables.conditions.marks.get((DRAINED, "", host.info.name))
+    state = "down" if not host.up else "cleaning" if host.stale else "up"
+    if (drain is not None or host in tables.hosts.leaving) and state == "up":
+        state = "draining" if host.attempts else "drained"
+    reason = drain.reason if drain else "it is leaving" if host in tables.hosts.leaving else None
+    if state == "up" and (why := tables.hosts.failing.get(host.info.name)) is not None:
+        state, reason = "failing", why
+    leased = None if host.lease is None else Resources(host.lease.cpus, 0, len(host.lease.gpus))
+    return HostView(host.info, state, used, len(host.attempts), host.load, reason, leased)
+
+
+def instances(tables: Tables, now: Moment) -> list[InstanceView]:
+    tables.review(now)
+    views, reserved = list[InstanceView](), Counter[tuple[str, str]]()
+    for grant in (
+        grant for each in tables.reservations if each.start <= now for grant in each.grants
+    ):
+        reserved[grant.queue, grant.host] += grant.resources.cpus
+    known = tables.settings.parallel_environments
+    for host in tables.hosts:
+        used, name = host.slots_used(), host.info.name
+        views += (
+            InstanceView(
+                queue=queue,
+                host=name,
+                slots=host.info.cpus if terms.slots is None else terms.slots,
+                slots_used=used[queue],
+                sequence=terms.sequence,
+                slots_reserved=reserved[queue, name],
+                environments=[each for each in known if names(terms.parallel_environments, each)],
+                states=host.closed.get(queue, []),
+            )
+            for queue, terms in host.kind.queues.items()
+        )
+    return views
+
+
+def amounts(tables: Tables) -> list[AmountView]:
+    return [view for name in tables.hosts.site.vocabulary.own for view in _amounts_of(tables, name)]
+
+
+def _amounts_of(tables: Tables, name: str) -> Iterator[AmountView]:
+    site, resource = tables.hosts.site, tables.hosts.site.vocabulary[name]
+
+    def view(level: str, place: str, value: Value, pool: Pool | None) -> AmountView:
+        if pool is None or not resource.consumable:
+            return AmountView(name, resource.type or "", level, place, value)
+        return AmountView(
+            name, resource.type or "", level, place, value, pool.used / MILLI, pool.foreign / MILLI
+        )
+
+    if name in site.values:
+        yield view("cluster", "", site.values[name], site.pools.get(name))
+    for host in tables.hosts:
+        for (queue, resource_name), value in host.kind.values.items():
+            if resource_name == name and queue:
+                yield view(
+                    "queue",
+                    f"{queue}@{host.info.name}",
+                    value,
+                    host.pools.get(queue_key(queue, name)),
+                )
+            elif resource_name == name:
+                yield view("host", host.info.name, value, host.pools.get(host_key(name)))
+        if (reported := tables.hosts.gauges.reported(host, name)) is not None:
+            yield view("report", "" if resource.cluster_wide else host.info.name, reported, None)
+            if resource.cluster_wide:
+                break
+
+
+def quotas(tables: Tables) -> list[QuotaView]:
+    """The counters that something is charged to."""
+    tables_of_pools = [
+        ({}, tables.hosts.site.pools),
+        *(({"host": h.info.name}, h.pools) for h in tables.hosts),
+    ]
+    return [
+        QuotaView(
+            key.quota,
+            key.rule,
+            dict(key.scope) | where,
+            key.measure,
+            pool.topic.resource.type or "",
+            pool.capacity / MILLI,
+            pool.used / MILLI,
+        )
+        for where, pools in tables_of_pools
+        for key, pool in pools.items()
+        if isinstance(key, QuotaKey) and pool.used
+    ]
+
+
+def reservations(tables: Tables, now: Moment) -> list[ReservationView]:
+    with Rehearsal(tables, now) as rehearsal:
+        promised = [
+            ReservationView(
+                id=None,
+                job=str(each.job.id),
+                name=each.job.spec.name,
+                user=each.job.spec.user,
+                state="planned",
+                start=each.start,
+                end=each.end,
+                cpus=sum(part.slots for part in each.allocation),
+                hosts=seats(each.allocation),
+            )
+            for each in rehearsal.plan
+        ]
+
+    views = []
+    for each in tables.reservations:
+        inside = (attempt for attempt in tables.attempts if attempt.request.reservation == each.id)
+        views.append(
+            ReservationView(
+                id=str(each.id),
+                job=None,
+                name=each.spec.name,
+                user=each.spec.user,
+                state="waiting" if now < each.start else "active" if now < each.end else "ending",
+                start=each.start,
+                end=each.end,
+                cpus=sum(grant.resources.cpus for grant in each.grants),
+                hosts={
+                    f"{grant.queue}@{grant.host}": grant.resources.cpus for grant in each.grants
+                },
+                cpus_used=sum(attempt.slots for attempt in inside),
+                memory=sum(grant.resources.memory for grant in each.grants),
+                gpus=sum(grant.resources.gpus for grant in each.grants),
+                users=each.users,
+                excluded_users=each.excluded_users,
+                resources=dict(each.spec.request.wants),
+                submitted_at=each.submitted_at,
+            )
+        )
+    return sorted([*views, *promised], key=lambda view: view.start)
+
+
+def seats(allocation: Allocation) -> dict[str, int]:
+    return {f"{part.seat[0].queue}@{part.seat[1].info.name}": part.slots for part in allocation}

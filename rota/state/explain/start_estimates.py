@@ -1,0 +1,59 @@
+"""When a waiting job should start: if tasks run to their limits, or as long as is forecast."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from rota.model.jobs.attempts import Attempt
+from rota.model.jobs.job import Job
+from rota.model.units import Moment, Seconds
+from rota.policies.backfill import earliest_start
+from rota.policies.backfill.reservations import Plan
+from rota.state.explain.dry_run import Rehearsal
+from rota.state.tables import Tables
+
+_MOST_PLANNED = 128  # tasks ahead; the work of any more is spread evenly over the cluster
+_MOST_FORECAST = 5000  # running tasks; more would hold the scheduler up
+
+
+def by_limits(tables: Tables, job: Job, ahead: list[Job], now: Moment) -> Moment | None:
+    return _estimate(tables, job, ahead, now, tables.duration)
+
+
+def by_forecasts(tables: Tables, job: Job, ahead: list[Job], now: Moment) -> Moment | None:
+    if len(tables.attempts) > _MOST_FORECAST or tables.kept_plan is not None:
+        return None
+    latest = {hold.attempt.id: hold.until for hold in tables.holds}
+
+    def end(attempt: Attempt) -> Moment:
+        """One that has outlived its forecast is taken to run as long again."""
+        ran = now - (attempt.started_at or now)
+        left = tables.likely_duration(tables.jobs[attempt.job]) - ran
+        likely = now + (left if left > 0 else ran)
+        return latest[attempt.id] if attempt.pauses else min(likely, latest[attempt.id])
+
+    with tables.holds.ending_at(end):
+        return _estimate(tables, job, ahead, now, tables.likely_duration)
+
+
+def _estimate(
+    tables: Tables, job: Job, ahead: list[Job], now: Moment, duration: Callable[[Job], Seconds]
+) -> Moment | None:
+    placer, backlog = tables.hosts.placer, tables.jobs.backlog
+    deep = replace(tables.settings.backfill, reservations=_MOST_PLANNED, alike=_MOST_PLANNED)
+    with Rehearsal(tables, now, job, Plan(placer, deep, duration)) as rehearsal:
+        opening = earliest_start.earliest(placer, backlog.category(job), now)
+    if opening is None or tables.closed:
+        return None
+    start, plan = opening[0], rehearsal.plan
+    if backlog.is_capped(job.spec.user):
+        own = (
+            each for each in tables.holds if each.attempt.job in tables.jobs.of_user(job.spec.user)
+        )
+        start = max(start, min(hold.until for hold in own))
+    if not plan.is_full:
+        return start
+
+    unplanned = ((each, each.startable - len(plan.by_job.get(each, ()))) for each in ahead)
+    work = sum(tasks * each.spec.request.slots * duration(each) for each, tasks in unplanned)
+    return start + work / max(tables.hosts.slots, 1)

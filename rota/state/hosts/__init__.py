@@ -1,0 +1,1 @@
+"""Hosts: their membership, their states and their failures."""

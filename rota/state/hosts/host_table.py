@@ -1,0 +1,183 @@
+"""The known hosts, whether they are up, and the policies that place tasks on them."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from rota.model.cluster.hosts import HostInfo
+from rota.model.cluster.ray_capacity import Lease
+from rota.model.cluster.resources import Resource
+from rota.model.cluster.usage import Load
+from rota.model.jobs.limits import UNRESERVED_ALLOWANCE
+from rota.model.settings.site import Settings
+from rota.model.units import Moment
+from rota.policies.order.job_categories import Catalog
+from rota.policies.placement.host_classes import MILLI, Kind, Site
+from rota.policies.placement.host_index import Host, HostIndex
+from rota.policies.placement.host_selection import Placer
+from rota.policies.placement.load_values import Gauges
+
+
+class HostTable:
+    def __init__(self, settings: Settings, advertised: dict[str, Resource] | None = None) -> None:
+        self.advertised = {} if advertised is None else advertised
+        self._leases: dict[str, Lease | None] = {}  # by name, since one can come before its host
+        self.unleased_cpus = 0
+        self.leaving: dict[Host, Moment] = {}  # with their deadlines
+        self._by_name: dict[str, Host] = {}
+        self.failing: dict[str, str] = {}  # why each is closed
+        self.slots = 0
+        self.down_since: dict[str, Moment] = {}  # oldest first, until their grace time is over
+        self.past_grace: dict[str, Moment] = {}  # and from then until their tasks are given up
+        self.changed: dict[Host, None] = {}  # so their queues' states are due for a review
+        self.configure(settings)
+
+    def configure(self, settings: Settings) -> None:
+        """Every pool is empty after this, until the caller books what runs."""
+        self.site = Site(settings, self.advertised)
+        self.index = HostIndex()
+        self.gauges = Gauges(self.site, self.index.hosts)
+        self.catalog = Catalog(self.site, self.index)
+        self.placer = Placer(self.site, self.index, self.gauges)
+        for column, host in enumerate(self._by_name.values()):
+            host.furnish(column, self._kind_of(host.info))
+            self._enter(host)
+
+    def __iter__(self) -> Iterator[Host]:
+        return iter(self.index.hosts)
+
+    def __getitem__(self, name: str) -> Host:
+        return self._by_name[name]
+
+    def get(self, name: str) -> Host | None:
+        return self._by_name.get(name)
+
+    def describe(self, info: HostInfo) -> Host:
+        """Add a host, or change its size under whatever runs there."""
+        host = self._by_name.get(info.name)
+        if host is not None and host.info == info:
+            return host
+        self.slots += info.cpus - (host.info.cpus if host else 0)
+        if host is None:
+            host = self._by_name[info.name] = Host(info, len(self._by_name), self._kind_of(info))
+        self._resize(host, info, self._leases.get(info.name))
+        self._enter(host)
+        return host
+
+    def _kind_of(self, info: HostInfo) -> Kind:
+        return self.site.kind_of(info.name, {**info.labels, **info.custom})
+
+    def take_names(self, infos: list[HostInfo]) -> bool:
+        """Says whether they advertise something new. That counts from the next `configure`."""
+        before = len(self.advertised)
+        for info in infos:
+            for name in info.custom:
+                self.advertised.setdefault(name, Resource("number", consumable=True, per="host"))
+            for name in info.labels:
+                self.advertised.setdefault(name, Resource("string"))
+        return len(self.advertised) > before
+
+    def forget(self, gone: list[Host]) -> None:
+        """The caller must `configure` next."""
+        for host in gone:
+            del self._by_name[host.info.name]
+            self.slots -= host.info.cpus
+            self.unleased_cpus -= host.unleased_cpus
+            self.down_since.pop(host.info.name, None)
+            self.past_grace.pop(host.info.name, None)
+            self.changed.pop(host, None)
+
+    def set_lease(self, name: str, lease: Lease | None) -> None:
+        self._leases[name] = lease
+        if (host := self.get(name)) is not None:
+            self._lease(host, lease)
+            self.changed[host] = None
+
+    @contextmanager
+    def as_if_leased(self, leases: Mapping[Host, Lease | None]) -> Iterator[None]:
+        for host, lease in leases.items():
+            self._lease(host, lease)
+        try:
+            yield
+        finally:
+            for host in leases:
+                self._lease(host, self._leases.get(host.info.name))
+
+    def _lease(self, host: Host, lease: Lease | None) -> None:
+        if lease != host.lease:
+            self._resize(host, host.info, lease)
+            self._skip_busy_gpus(host)
+            self.index.note(host, has_gained=True)
+
+    def _resize(self, host: Host, info: HostInfo, lease: Lease | None) -> None:
+        self.unleased_cpus -= host.unleased_cpus
+        host.lease = lease
+        host.resize(info)
+        self.unleased_cpus += host.unleased_cpus
+
+    def _enter(self, host: Host) -> None:
+        self._skip_busy_gpus(host)
+        self.index.enter(host)
+        self.changed[host] = None
+
+    def mark_up(self, host: Host) -> None:
+        host.up = True
+        self.past_grace.pop(host.info.name, None)
+        self.down_since.pop(host.info.name, None)
+        self.changed[host] = None
+
+    def mark_down(self, host: Host, now: Moment) -> None:
+        host.up = False
+        self.leaving.pop(host, None)
+        host.load = None
+        host.tickets = {}
+        self.down_since.setdefault(host.info.name, now)
+        self._skip_busy_gpus(host)
+        self.changed[host] = None
+
+    def set_failing(self, name: str, why: str | None) -> None:
+        if why is None:
+            self.failing.pop(name, None)
+        else:
+            self.failing[name] = why
+        if (host := self.get(name)) is not None:
+            self.changed[host] = None
+
+    def note_load(self, host: Host, load: Load, now: Moment) -> None:
+        host.load = load
+        self.gauges.set_time(now)
+        if self.gauges.take_report(load) and self.site.watches_cluster:
+            self.change_all()
+        self._skip_busy_gpus(host)
+        for name, pool in self.site.pools.items() if self.site.vocabulary.own else ():
+            if isinstance(name, str) and self.site.vocabulary[name].cluster_wide:
+                self.gauges.correct(pool, host)
+        for key in host.kind.corrected:
+            self.gauges.correct(host.pools[key], host)
+        if host.kind.corrected:
+            self.index.note(host, has_gained=True)
+        if host.kind.has_thresholds:
+            self.changed[host] = None
+
+    def count_unreserved(self, host: Host) -> None:
+        """What tasks use that asked for no memory is not given out, or the host would end them."""
+        using = [
+            live.current.rss
+            for key, live in host.live.items()
+            if key in host.attempts and not host.attempts[key].total.memory
+        ]
+        used = sum(using) if max(using, default=0) > UNRESERVED_ALLOWANCE else 0
+        if used != (pool := host.pools["memory"]).foreign:
+            has_gained = used < pool.foreign
+            pool.resize(pool.capacity, used)
+            self.index.note(host, has_gained=has_gained)
+
+    def change_all(self) -> None:
+        self.changed = dict.fromkeys(self)
+
+    def _skip_busy_gpus(self, host: Host) -> None:
+        """All of them until the host has reported, since only then is it known what others use."""
+        busy = host.info.gpus if host.load is None else host.gpus_used_outside()
+        skipped = {*busy, *host.unleased_gpus}
+        for device in host.info.gpus:
+            if (foreign := MILLI * (device in skipped)) != host.gpus[device].foreign:
+                host.gpus[device].resize(MILLI, foreign)

@@ -1,0 +1,108 @@
+"""Giving up the tasks of a host that has gone silent, without ever running one twice at once.
+
+A task that would run again has a lease: its host ends it after so long with no word from the
+scheduler. It is given up only once that must have happened. The head's own tasks need no lease,
+since the scheduler cannot be cut off from them for good; they wait until it can tell of them.
+"""
+
+import math
+
+from rota.model.jobs.attempts import Attempt, Intent
+from rota.model.jobs.job import Cause
+from rota.model.messages.host_orders import LiftLeases
+from rota.model.messages.host_reports import HOST_LOST, RESTORED
+from rota.model.units import Moment, Seconds, format_duration
+from rota.policies.placement.host_index import Host
+from rota.state.attempts import completion, parallel_parts
+from rota.state.tables import Tables
+
+_TO_CALL_AGAIN: Seconds = 30.0
+
+
+def next_loss(tables: Tables) -> Moment:
+    hosts, grace = tables.hosts, tables.settings.scheduler.host_grace
+    soonest = next(iter(hosts.down_since.values()), math.inf) + grace
+    for name, since in hosts.past_grace.items():
+        for attempt in attempts_on(tables, name):
+            soonest = min(soonest, since + _patience(tables, attempt, name))
+    return soonest
+
+
+def give_up_silent(tables: Tables, now: Moment) -> None:
+    hosts, grace = tables.hosts, tables.settings.scheduler.host_grace
+    while hosts.down_since and next(iter(hosts.down_since.values())) + grace <= now:
+        name = next(iter(hosts.down_since))
+        hosts.past_grace[name] = hosts.down_since.pop(name)
+
+    for name, since in list(hosts.past_grace.items()):
+        cause = loss(hosts[name], f"host {name} did not answer for {format_duration(grace)}")
+        for attempt in attempts_on(tables, name):
+            if since + _patience(tables, attempt, name) <= now:
+                attempt.may_still_run |= not _has_lease_on(attempt, name, tables)
+                parallel_parts.lose(tables, attempt, name, cause, now)
+        if not attempts_on(tables, name):
+            del hosts.past_grace[name]
+
+
+def _patience(tables: Tables, attempt: Attempt, host: str) -> Seconds:
+    """For how long the host must have been silent, beyond the grace time."""
+    is_retryable = tables.jobs[attempt.job].survives_loss(attempt.index)
+    would_run_again = is_retryable or attempt.intent is Intent.REQUEUE
+    is_restored = tables.hosts[host].info.incarnation == RESTORED
+    if not would_run_again or attempt.intent in completion.FOR_GOOD or is_restored:
+        return 0.0
+    if host == tables.outside.head:
+        return math.inf
+    return attempt.ends_unheard_after if _has_lease_on(attempt, host, tables) else 0.0
+
+
+def _has_lease_on(attempt: Attempt, host: str, tables: Tables) -> bool:
+    is_exempt = host == tables.outside.head or host in attempt.lease_lifted_on
+    return bool(attempt.ends_unheard_after) and not is_exempt
+
+
+def lift_leases(tables: Tables, host: Host) -> list[int]:
+    """Let a host's tasks run on while the cluster is stopped. Gives the attempts to confirm."""
+    name = host.info.name
+    leased = [each for each in attempts_on(tables, name) if each.ends_unheard_after]
+    for attempt in leased:
+        attempt.lease_lifted_on = (*{*attempt.lease_lifted_on, name},)
+        tables.outbox.changes.attempts[attempt.id] = attempt
+        if attempt.host == name:
+            tables.attempts.await_host(attempt)
+    if leased:
+        tables.outbox.order(name, LiftLeases([attempt.id for attempt in leased]))
+    return [attempt.id for attempt in leased]
+
+
+def restore_leases(tables: Tables, host: Host) -> None:
+    """Call this when a host reports, since its session began with a renewal."""
+    name = host.info.name
+    for attempt in () if tables.closed else host.attempts.values():
+        if name in attempt.lease_lifted_on:
+            attempt.lease_lifted_on = (*{*attempt.lease_lifted_on} - {name},)
+            tables.outbox.changes.attempts[attempt.id] = attempt
+
+
+def excuse(tables: Tables, now: Moment) -> None:
+    """The scheduler has stood still, so a host may have been calling in vain."""
+    grace, hosts = tables.settings.scheduler.host_grace, tables.hosts
+    earliest = now - max(grace - _TO_CALL_AGAIN, 0.0)
+    hosts.down_since = {name: max(since, earliest) for name, since in hosts.down_since.items()}
+
+
+def loss(host: Host | None, why: str) -> Cause:
+    if host is None or host.info.incarnation != RESTORED:
+        return Cause(HOST_LOST, why)
+    return Cause(
+        RESTORED,
+        f"the store was restored from a backup, and host {host.info.name} cannot tell of the task, "
+        "which has probably run; release it to run it again",
+    )
+
+
+def attempts_on(tables: Tables, host: str) -> list[Attempt]:
+    """The latest first, so that no look-ahead moves up into a slot only to be removed next."""
+    guests = [each for each in tables.hosts[host].attempts.values() if each.host != host]
+    attempts = [*tables.attempts.on_host(host)[::-1], *guests]
+    return [each for each in attempts if not each.has_ended_on(host)]

@@ -1,0 +1,129 @@
+"""The states of queue instances: all that closes a queue on a host to new tasks."""
+
+import math
+from collections.abc import Iterator
+
+from rota.model.cluster.queue_flags import DISABLED, DRAINED, ERROR, SUSPENDED, Mark
+from rota.model.jobs.job import Cause
+from rota.model.settings import calendars
+from rota.model.settings.queues import QueueSettings
+from rota.model.units import Moment, format_moment
+from rota.policies.placement.host_index import Host, with_bit
+from rota.state.hosts.host_table import HostTable
+from rota.state.outbox import Outbox
+
+CALENDAR_CLOSED, CALENDAR_SUSPENDED = "calendar_closed", "calendar_suspended"
+
+_WORDS = {DISABLED: "is disabled", SUSPENDED: "is suspended", ERROR: "is in error"}
+
+
+class Conditions:
+    def __init__(self, hosts: HostTable, marks: list[Mark], outbox: Outbox) -> None:
+        self._hosts = hosts
+        self._outbox = outbox
+        self.marks = {(mark.kind, mark.queue, mark.host): mark for mark in marks}
+        self.reset()
+
+    def reset(self) -> None:
+        """Call this when the hosts have been furnished afresh."""
+        self.unsettled: dict[Host, None] = {}  # reviewed, so their tasks may have to stop or go on
+        self._young: dict[Host, None] = {}  # whose load adjustment is still wearing off
+        self._calendars: dict[str, tuple[str, Moment]] = {}  # the state, and until when
+        self.next_turn = -math.inf if self._hosts.site.calendars else math.inf
+
+    def put(self, mark: Mark) -> None:
+        self.marks[mark.kind, mark.queue, mark.host] = mark
+        self._note(mark)
+
+    def lift(self, mark: Mark) -> None:
+        del self.marks[mark.kind, mark.queue, mark.host]
+        self._note(mark)
+
+    def _note(self, mark: Mark) -> None:
+        self._outbox.changes.marks = self.marks.values()
+        if not mark.host:
+            self._hosts.change_all()
+        elif (host := self._hosts.get(mark.host)) is not None:
+            self._hosts.changed[host] = None
+
+    def mark_on(self, kind: str, queue: str, host: str) -> Mark | None:
+        return self.marks.get((kind, queue, host)) or self.marks.get((kind, queue, ""))
+
+    def review(self, now: Moment) -> None:
+        hosts = self._hosts
+        if now >= self.next_turn:
+            self._turn_calendars(now)
+        if now != hosts.gauges.now and self._young:
+            if hosts.gauges.adjusts_cluster:
+                hosts.change_all()
+            hosts.changed |= self._young
+        hosts.gauges.set_time(now)
+        if hosts.changed:
+            for host in hosts.changed:
+                self._review(host)
+            self.unsettled |= hosts.changed
+            hosts.changed.clear()
+
+    def _turn_calendars(self, now: Moment) -> None:
+        for name, calendar in self._hosts.site.calendars.items():
+            _, until, state = next(calendar.spans(now))
+            self._calendars[name] = state, until
+        self.next_turn = min(until for _, until in self._calendars.values())
+        self._hosts.change_all()
+
+    def _review(self, host: Host) -> None:
+        index, hierarchy = self._hosts.index, host.kind.hierarchy
+        stopped = hierarchy.stopped(host.slots_used(), host.info.cpus) if hierarchy.below else {}
+        host.closed = {}
+        for queue, terms in host.kind.queues.items():
+            causes = [*self._of_host(host), *self._of_queue(host, queue, terms)]
+            if queue in stopped:
+                yields = f'the queue "{queue}" gives way to "{stopped[queue][0]}"'
+                causes.append(Cause("subordinate", yields))
+            only_yields = queue in stopped and len(causes) == 1
+            index.giving_way[queue] = with_bit(index.giving_way.get(queue, 0), host, only_yields)
+            if causes:
+                host.closed[queue] = causes
+            will_open = all(each.code in (CALENDAR_CLOSED, CALENDAR_SUSPENDED) for each in causes)
+            index.open[queue] = with_bit(index.open.get(queue, 0), host, not causes)
+            index.reservable[queue] = with_bit(index.reservable.get(queue, 0), host, will_open)
+
+        if self._hosts.site.adjustments and self._hosts.gauges.novelty(host):
+            self._young[host] = None
+        else:
+            self._young.pop(host, None)
+
+    def _of_host(self, host: Host) -> Iterator[Cause]:
+        if not host.up:
+            yield Cause("unknown", "the host is down")
+        elif host.stale:
+            yield Cause("cleaning", "the host is killing tasks that were given up")
+        if host in self._hosts.leaving:
+            yield Cause("leaving", "the host is leaving the cluster")
+        if (why := self._hosts.failing.get(host.info.name)) is not None:
+            yield Cause("failing", f"the host is closed for a while: {why}")
+        if (mark := self.marks.get((DRAINED, "", host.info.name))) is not None:
+            yield Cause(DRAINED, _with_reason("the host is drained", mark))
+
+    def _of_queue(self, host: Host, queue: str, terms: QueueSettings) -> Iterator[Cause]:
+        subject = f'the queue "{queue}"'
+        for kind, words in _WORDS.items() if self.marks else ():
+            if (mark := self.mark_on(kind, queue, host.info.name)) is not None:
+                yield Cause(kind, _with_reason(f"{subject} {words}", mark))
+
+        state, until = self._calendars.get(terms.calendar or "", (calendars.ON, math.inf))
+        if state != calendars.ON:
+            is_off = state == calendars.OFF
+            words = f"{subject} is {'closed' if is_off else 'suspended'} by its calendar"
+            words += f" until {format_moment(until)}" if until < math.inf else ""
+            yield Cause(CALENDAR_CLOSED if is_off else CALENDAR_SUSPENDED, words)
+
+        tripped = self._hosts.gauges.tripped
+        if alarm := tripped(host, queue, terms.load_thresholds, adjusted=True):
+            yield Cause("alarmed", f"{subject} is alarmed: {alarm}")
+        if alarm := tripped(host, queue, terms.suspend_thresholds, adjusted=False):
+            yield Cause("overloaded", f"{subject} is overloaded: {alarm}")
+
+
+def _with_reason(words: str, mark: Mark) -> str:
+    return f"{words}: {mark.reason}" if mark.reason else words

@@ -1,0 +1,1 @@
+"""Jobs: taking them, changing them and tracking their dependencies."""

@@ -1,0 +1,145 @@
+"""Taking a new job, or refusing it."""
+
+from collections.abc import Mapping
+from functools import partial
+
+from rota.model.errors import Refused, suggestion
+from rota.model.jobs.job import Cause, JobSpec
+from rota.model.jobs.states import State
+from rota.model.messages.events import Answer, Submit
+from rota.model.units import Moment, format_duration, format_moment, format_size
+from rota.model.views.explanations import CycleStats, Why
+from rota.policies.placement.slot_allocation import Allocation
+from rota.state.explain import dry_run
+from rota.state.explain.why import why
+from rota.state.jobs import kind_requirements, permissions, queue_selection
+from rota.state.reservations import admission
+from rota.state.scheduling.cycle import Cycle
+from rota.state.scheduling.dispatch import Dispatcher
+from rota.state.tables import Tables
+
+
+def submit(tables: Tables, command: Submit, now: Moment) -> Answer:
+    answer = Answer()
+    spec = admit(tables, command, answer.notes, now)
+    allocations = _room_at_once(tables, spec, now) if command.immediate else []
+
+    tables.outbox.changes.blobs.update(command.blobs)
+    if command.hold or spec.dependencies or spec.start_at is not None:
+        job = tables.jobs.add(spec, State.HELD if command.hold else State.WAITING, now)
+        tables.gates.watch(job, now)
+    else:
+        job = tables.jobs.add(spec, State.PENDING, now)
+    for allocation in allocations:
+        Dispatcher(tables, CycleStats(now), now).start_on(job, allocation)
+
+    answer.job = job.id
+    if job.progress.cause is not None and job.ended:
+        answer.notes.append(f"job {job.id} is cancelled: {job.progress.cause.message}")
+    return answer
+
+
+def try_out(tables: Tables, command: Submit, now: Moment) -> tuple[Why, list[str]]:
+    """What would become of a job, and what its submitter would be told. Nothing is kept."""
+    notes: list[str] = []
+    spec = admit(tables, command, notes, now)
+    if command.immediate:
+        dry_run.room_at_once(tables, spec, now)
+    with dry_run.on_trial(tables, spec, now) as job:
+        answer = why(tables, job, now)
+
+    gates = []
+    if command.hold:
+        gates.append(Cause("held", "it would be held until it is released"))
+    if spec.dependencies:
+        others = ", ".join(str(each.target) for each in spec.dependencies)
+        gates.append(Cause("dependency", f"it would first wait for job {others}"))
+    if gates:
+        answer.expected_start = None
+    if spec.start_at is not None and spec.start_at > now:
+        gates.append(Cause("start_time", f"it would wait until {format_moment(spec.start_at)}"))
+        answer.expected_start = answer.expected_start and max(answer.expected_start, spec.start_at)
+    answer.reasons[:0] = gates
+    return answer, notes
+
+
+def admit(tables: Tables, command: Submit, notes: list[str], now: Moment) -> JobSpec:
+    spec = permissions.admit_user(tables, command.caller, command.spec)
+    if spec.priority or spec.deadline or spec.job_share or spec.override_tickets:
+        notes += permissions.notes_on(tables, partial(getattr, command.spec))
+    spec = complete(tables, spec, command.blobs, notes, now, insist=command.must_fit)
+    check_fit(tables, spec, notes, must_fit=command.must_fit and not command.hold)
+    tables.gates.check(spec)
+    return spec
+
+
+def complete(
+    tables: Tables,
+    spec: JobSpec,
+    blobs: Mapping[bytes, bytes],
+    notes: list[str],
+    now: Moment,
+    *,
+    insist: bool,
+) -> JobSpec:
+    """The job as the site wants it, with its queues and their default limits."""
+    if (hook := tables.settings.jobs.submit_hook) is not None:
+        tables.hook = tables.hook or tables.outside.load_hook(hook)
+        spec, told = tables.hook(spec, blobs)
+        notes += told
+    spec = kind_requirements.complete(spec, tables.settings)
+    spec = queue_selection.route(tables, admission.enter(tables, spec, now), insist=insist)
+    _check_limits(spec)
+    return permissions.cap_array(tables, spec, notes)
+
+
+def check_fit(tables: Tables, spec: JobSpec, notes: list[str], *, must_fit: bool) -> None:
+    hosts, request = tables.hosts, spec.request
+    patterns = *request.hosts, *request.excluded_hosts
+    known = [host.info.name for host in (*hosts, *tables.prospects.hosts)] if patterns else []
+    for pattern in patterns:
+        if not any(hosts.site.covers((pattern,), name) for name in known):
+            unknown = f'there is no host "{pattern}"{suggestion(pattern, known)}'
+            if must_fit and len(request.hosts) == 1 and pattern in request.hosts:
+                raise Refused(unknown)
+            notes.append(unknown)
+    if cause := tables.prospects.never_fits(hosts.catalog.of(spec)):
+        advice = ". Ask for less, or hold the job (--hold) until such a host joins"
+        is_size = cause.code in ("too_large", "no_hosts") and request.reservation is None
+        unfit = f"no host could ever run this job: {cause.message}"
+        if must_fit:
+            raise Refused(unfit + advice * is_size)
+        notes.append(unfit)
+
+
+def _check_limits(spec: JobSpec) -> None:
+    """Refuse an option that could never have an effect."""
+    limits, request, resources = spec.limits, spec.request, spec.request.resources
+    for option, soft, hard in (
+        ("time", limits.soft_time, request.time_limit),
+        ("cpu-time", limits.soft_cpu_time, limits.cpu_time),
+        ("memory", limits.soft_memory, resources.memory),
+    ):
+        if soft and hard and soft >= hard:
+            shown = format_size(hard) if option == "memory" else format_duration(hard, exact=True)
+            whose = "the queue's default" if option.replace("-", "_") in limits.defaulted else "the"
+            raise Refused(f"--soft-{option} must be less than {whose} --{option} of {shown}")
+    if limits.signal is not None and limits.signal[1] >= (request.time_limit or 0):
+        before = format_duration(limits.signal[1], exact=True)
+        needed = "a longer --time" if request.time_limit else "a --time"
+        raise Refused(f"--signal warns {before} before the time limit, so it needs {needed}")
+    if resources.gpu_type and not resources.gpus:
+        raise Refused("--gpu-type needs --gpus")
+    if request.environment is None and request.most_slots is not None:
+        raise Refused("a range of --slots needs a parallel environment, such as --pe mpi")
+    if request.environment is not None and request.host_count > 1:
+        raise Refused("--hosts cannot go with --pe, whose rule decides on the hosts")
+
+
+def _room_at_once(tables: Tables, spec: JobSpec, now: Moment) -> list[Allocation]:
+    """Jobs that were here first get their turn first."""
+    while True:
+        cycle = Cycle(tables, now)
+        cycle.run()
+        if not cycle.is_cut_short:
+            return dry_run.room_at_once(tables, spec, now)

@@ -1,0 +1,141 @@
+"""Changing what a job asks for. The change holds for tasks that have not started."""
+
+from msgspec.structs import replace
+
+from rota.model.errors import Refused
+from rota.model.jobs.attempts import Intent
+from rota.model.jobs.job import Job, JobSpec, Target
+from rota.model.jobs.states import QUEUED, State
+from rota.model.messages.events import Alter, Answer
+from rota.model.units import Moment, plural
+from rota.policies.limits.access_lists import require_operator, require_owner
+from rota.state.jobs import permissions
+from rota.state.jobs.admission import check_fit, complete
+from rota.state.tables import Tables
+
+_MEANINGFUL_WHILE_RUNNING = {"name", "project", "retries", "launch", "manner"}
+
+
+def alter(tables: Tables, command: Alter, now: Moment) -> Answer:
+    # Check every job first, so that a refusal changes nothing.
+    answer = Answer()
+    altered = []
+    for target in command.targets:
+        require_owner(
+            command.caller, target.job, tables.jobs[target.job].spec.user, tables.settings
+        )
+        if _is_too_late(tables, tables.jobs[target.job], command):
+            answer.unaffected.append(
+                f"job {target.job} has started, so only its name, project and retries can change; "
+                "to change more, cancel it, alter it and requeue it"
+            )
+        else:
+            altered.append(_altered(tables, target, command, answer.notes, now))
+
+    tables.outbox.changes.blobs.update(command.blobs)
+    for job, spec in reversed(altered):  # so that the first to be named is put first last
+        tables.jobs.respecify(job, replace(spec, place=job.spec.place))
+        if command.first:
+            answer.notes += _put_first(tables, job, now)
+        answer.notes += permissions.notes_on(tables, command.spec.get)
+        answer.changed[str(job.id)] = job.tasks.size
+        if command.spec.keys() & {"start_at", "dependencies"}:
+            tables.jobs.move_all(job, job.whole, {State.PENDING}, State.WAITING, now)
+            tables.gates.watch(job, now)
+
+        for attempt in tables.attempts.of_job(job):
+            if "project" in command.spec:  # it counts against other quotas now
+                tables.holds.release(attempt)
+                tables.holds.restore(attempt, job.spec, now)
+            if attempt.started_at is None:
+                tables.attempts.recall(attempt)
+                answer.awaiting.append(attempt.id)
+        if (running := job.tasks.counts[State.RUNNING]) and (
+            command.request or command.resources or command.limits
+        ):
+            note = f"job {job.id}: the change leaves out {plural(running, 'running task')}"
+            answer.notes.append(note)
+    return answer
+
+
+def _put_first(tables: Tables, job: Job, now: Moment) -> list[str]:
+    """The owner's jobs change places among themselves, so nobody else's job moves."""
+    others = [tables.jobs[each] for each in tables.jobs.of_user(job.spec.user) if each != job.id]
+    queued = [each for each in others if any(each.tasks.counts[state] for state in QUEUED)]
+    earlier = sorted(
+        (each for each in queued if each.place < job.place), key=lambda each: each.place
+    )
+    places = [each.place for each in (*earlier, job)]
+    for each, place in zip((job, *earlier), places, strict=True):
+        tables.jobs.respecify(each, replace(each.spec, place=place))
+
+    backlog = tables.jobs.backlog
+    backlog.refresh(tables.hosts.slots, now)
+    rank = backlog.ranking.rank
+    ahead = (each for each in queued if each.ready and job.ready and rank(each) < rank(job))
+    if (other := next(ahead, None)) is None:
+        return []
+    return [f"job {job.id} stays behind job {other.id}, which ranks higher; see `rota show`"]
+
+
+def _is_too_late(tables: Tables, job: Job, command: Alter) -> bool:
+    fields = {*command.spec, *command.request, *command.resources, *command.limits}
+    if "launch" in fields:  # it comes with every change by qalter, and says nothing of what that is
+        fields -= {"priority", "job_share", "override_tickets"}
+    if fields <= _MEANINGFUL_WHILE_RUNNING and not command.first:
+        return False
+    if job.ended or any(job.tasks.counts[state] for state in (*QUEUED, State.AHEAD)):
+        return False
+    return all(attempt.intent is Intent.NONE for attempt in tables.attempts.of_job(job))
+
+
+def _altered(
+    tables: Tables, target: Target, command: Alter, notes: list[str], now: Moment
+) -> tuple[Job, JobSpec]:
+    job = tables.jobs[target.job]
+    if target.tasks is not None:
+        raise Refused(f"the tasks of an array are altered together: write {job.id}, not {target}")
+    if command.first and job.ended:
+        raise Refused(f"job {job.id} has ended, so it cannot go first")
+    if "max_running" in command.spec and job.spec.array is None:
+        raise Refused(f"--max-running is for arrays, and job {job.id} is not one")
+
+    spec = command.applied_to(job.spec)
+    if "dependencies" in command.spec:
+        tables.gates.check(spec)
+        tables.gates.check_circle(job, spec)
+    if spec.project != job.spec.project and job.slots:
+        require_operator(
+            command.caller, tables.settings, "move a running job's usage to another project"
+        )
+    permissions.check_rights(tables, command.caller, spec, job.spec)
+    is_moved = command.request or command.resources or command.limits or "project" in command.spec
+    if not is_moved and tables.settings.jobs.submit_hook is None:  # then its queue may even be gone
+        return job, permissions.cap_array(tables, spec, notes)
+
+    spec = complete(
+        tables,
+        command.applied_to(_without_defaults(job.spec)),
+        command.blobs,
+        notes,
+        now,
+        insist=command.must_fit,
+    )
+    is_new_request = bool(command.resources or command.request)
+    if is_new_request:
+        check_fit(tables, spec, notes, must_fit=command.must_fit and job.state is not State.HELD)
+    return job, spec
+
+
+def _without_defaults(spec: JobSpec) -> JobSpec:
+    """They are looked up again, since the queue may change."""
+    request, limits, defaulted = spec.request, spec.limits, spec.limits.defaulted
+    resources = replace(request.resources, memory=0) if "memory" in defaulted else request.resources
+    time_limit = None if "time" in defaulted else request.time_limit
+    queue = "" if "queue" in defaulted else request.queue
+    cpu_time = None if "cpu_time" in defaulted else limits.cpu_time
+    return replace(
+        spec,
+        request=replace(request, resources=resources, time_limit=time_limit, queue=queue),
+        limits=replace(limits, cpu_time=cpu_time, defaulted=()),
+    )

@@ -1,0 +1,265 @@
+"""What users do to jobs: cancel, hold, release, requeue, suspend and resume them."""
+
+from collections.abc import Callable, Set
+
+from rota.model.jobs.attempts import Attempt, Intent, Pause
+from rota.model.jobs.ids import Span, joined, without
+from rota.model.jobs.job import Job, Target
+from rota.model.jobs.states import ENDED, QUEUED, State, overall
+from rota.model.messages.events import Action, Answer, Close, Control, HostLeaving
+from rota.model.messages.host_reports import MISSED, NEVER_STARTED, RESTORED, UNDELIVERED
+from rota.model.units import Moment, plural
+from rota.model.users import Caller
+from rota.policies.limits.access_lists import require_owner
+from rota.state.attempts.completion import CANCELLED
+from rota.state.hosts import lost_hosts, removal
+from rota.state.jobs import dependent_requeue
+from rota.state.jobs.permissions import queue_is_full
+from rota.state.tables import Tables
+
+_STARTER = Caller("", started_cluster=True)
+
+
+class _Selection:
+    """The tasks of one job that a command is about."""
+
+    def __init__(self, tables: Tables, target: Target, command: Control) -> None:
+        self.target = target
+        self.job: Job = tables.jobs[target.job]
+        self.span: Span = self.job.spec.span(target)
+        self.states, self.is_named = command.states, command.are_named
+        self.left_out: str | None = None
+        self.awaiting: list[int] = []
+        self.obstacle: str | None = None
+        self.notes: list[str] = []
+        self._tables = tables
+
+    def attempts(self, *states: State) -> list[Attempt]:
+        return [
+            attempt
+            for attempt in self._tables.attempts.of_job(self.job)
+            if self.span[0] <= attempt.index < self.span[1]
+            and self.job.tasks[attempt.index] in self.states.intersection(states)
+        ]
+
+    def recall(self, intent: Intent, *states: State) -> int:
+        attempts = self.attempts(*states)
+        for attempt in attempts:
+            is_insistent = intent is Intent.CANCEL and attempt.intent is intent and self.is_named
+            self._tables.attempts.recall(attempt, intent, abort=is_insistent)
+            self.awaiting.append(attempt.id)
+        return len(attempts)
+
+    def move(self, states: frozenset[State], to: State, now: Moment) -> int:
+        return self._tables.jobs.move_all(self.job, self.span, states & self.states, to, now)
+
+    def spans(self, states: Set[State]) -> list[Span]:
+        return self.job.tasks.spans(self.span, states & self.states)
+
+    def in_error_for(self, test: Callable[[str | None], bool]) -> list[Span]:
+        """The tasks that are in error, and whose latest attempt ended for such a reason."""
+        indexes = (index for span in self.spans({State.ERROR}) for index in range(*span))
+        latest = ((index, self._tables.jobs.reasons(self.job, index)[-1:]) for index in indexes)
+        return [(index, index + 1) for index, reasons in latest if any(map(test, reasons))]
+
+    def leave_out(self, spans: list[Span], why: str) -> tuple[Span, ...]:
+        """Only naming a job does what cannot be undone to these tasks."""
+        if self.is_named or not spans:
+            return ()
+        count = sum(stop - start for start, stop in spans)
+        what = f"{plural(count, 'task')} of " if self.job.spec.array else ""
+        self.left_out = f"left out {what}job {self.target}: {why}"
+        return joined(spans)
+
+
+def control(tables: Tables, command: Control, now: Moment) -> Answer:
+    # Look everything up first, so that one wrong id changes nothing.
+    for target in command.targets:
+        require_owner(
+            command.caller, target.job, tables.jobs[target.job].spec.user, tables.settings
+        )
+    targets = sorted(dict.fromkeys(command.targets), key=lambda target: target.job)
+    selections = [_Selection(tables, target, command) for target in targets]
+    act, already_done = _ACTIONS[command.action]
+
+    answer = Answer()
+    for selection in selections:
+        count = act(tables, selection, now)
+        answer.awaiting += selection.awaiting
+        answer.notes += selection.notes
+        state = overall(selection.job.tasks.count(selection.span))
+        if selection.left_out is not None:
+            answer.left_out.append(selection.left_out)
+        if count:
+            answer.changed[str(selection.target)] = count
+        elif selection.left_out is not None:
+            continue
+        elif selection.obstacle is not None:
+            answer.unaffected.append(selection.obstacle)
+        elif state in already_done:
+            answer.notes.append(f"job {selection.target} is {state.label} already")
+        else:
+            verb = "has" if state in (State.SUCCEEDED, State.FAILED) else "is"
+            answer.unaffected.append(
+                f"nothing to {command.action.value}: job {selection.target} {verb} {state.label}"
+            )
+
+    if command.action is Action.REQUEUE:
+        requeued = [each.job for each in selections if str(each.target) in answer.changed]
+        answer.notes += [
+            f"job {job} waits again, since it was cancelled only for a job that it needs"
+            for job in dependent_requeue.bring_back(tables, requeued, now)
+        ]
+    return answer
+
+
+def close(tables: Tables, command: Close, now: Moment) -> Answer:
+    if command.host is not None:
+        return _close_host(tables, command.host, command.kill, now)
+    tables.closed = True
+    answer = Answer()
+    if command.kill:
+        running = {attempt.job for attempt in tables.attempts if attempt.started_at is not None}
+        answer = control(
+            tables, Control(_STARTER, Action.CANCEL, [Target(job) for job in running]), now
+        )
+    for attempt in tables.attempts.ahead.values():
+        tables.attempts.recall(attempt)
+        answer.awaiting.append(attempt.id)
+    for host in (host for host in tables.hosts if host.up):
+        answer.awaiting += lost_hosts.lift_leases(tables, host)
+    return answer
+
+
+def _close_host(tables: Tables, name: str, kill: bool, now: Moment) -> Answer:
+    removal.announce(tables, HostLeaving(name), now)
+    host = tables.hosts.get(name)
+    for attempt in host.attempts.values() if host and kill else ():
+        tables.attempts.recall(attempt, Intent.CANCEL)
+    own = {attempt.id for attempt in tables.attempts.on_host(name)}
+    return Answer(awaiting=sorted(own & tables.attempts.unconfirmed))
+
+
+def _cancel(tables: Tables, tasks: _Selection, now: Moment) -> int:
+    job, progress = tasks.job, tasks.job.progress
+    how = f"`rota deliver {job.id}` brings its outputs, and `rota cancel {job.id}` gives them up"
+    kept = tasks.leave_out(tasks.in_error_for(lambda reason: reason == UNDELIVERED), how)
+    if job.spec.dependencies and (spans := tasks.spans(set(State) - ENDED | {State.CANCELLED})):
+        progress.cancelled_on_request = joined([*progress.cancelled_on_request, *spans])
+        tables.jobs.touch(job)
+    running = tasks.attempts(State.RUNNING, State.SUSPENDED)
+    is_staged = job.spec.kinds is not None and job.spec.kinds.staging is not None
+    if is_staged and any(attempt.intent is not Intent.CANCEL for attempt in running):
+        tasks.notes.append(
+            f"job {tasks.target} first sends what it has made; to give that up, cancel it again"
+        )
+    count = sum(
+        tables.jobs.withdraw(job, span, QUEUED, CANCELLED, now)
+        for span in without(tasks.spans(QUEUED), kept)
+    )
+    return count + tasks.recall(Intent.CANCEL, State.AHEAD, State.RUNNING, State.SUSPENDED)
+
+
+def _hold(tables: Tables, tasks: _Selection, now: Moment) -> int:
+    """A running task goes on, but is held if it comes back for another try.
+
+    One in error stays so: it may have run, which whoever lifts the hold would not know.
+    """
+    count = tasks.move(frozenset({State.PENDING, State.WAITING}), State.HELD, now)
+    for attempt in tasks.attempts(State.AHEAD, State.RUNNING, State.SUSPENDED):
+        spec = tasks.job.spec
+        is_movable = spec.kinds is not None and spec.kinds.checkpoint is not None
+        may_return = spec.retries or spec.manner or is_movable or attempt.intent is Intent.REQUEUE
+        if attempt.started_at is None or may_return:
+            tables.attempts.set_held(attempt, True)
+            count += 1
+    tasks.recall(Intent.NONE, State.AHEAD)
+    return count
+
+
+def _release(tables: Tables, tasks: _Selection, now: Moment) -> int:
+    job, cause = tasks.job, tasks.job.progress.cause
+    doubtful = tasks.in_error_for(lambda reason: reason not in NEVER_STARTED)
+    if cause is not None and cause.code == RESTORED:
+        doubtful += tasks.spans({State.HELD})
+    how = f"it may have run already, and `rota release {job.id}` runs it again"
+    spans = list(without(tasks.spans({State.HELD, State.ERROR}), tasks.leave_out(doubtful, how)))
+
+    job.progress.requeued |= bool(tasks.spans({State.ERROR}))
+    for span in spans:
+        tables.jobs.move(job, span, State.WAITING, now)
+    if count := sum(stop - start for start, stop in spans):
+        if cause is not None and cause.code in (MISSED, RESTORED) and tasks.left_out is None:
+            job.progress.cause = None
+        tables.gates.watch(job, now)
+    for attempt in tasks.attempts(State.AHEAD, State.RUNNING, State.SUSPENDED):
+        if attempt.held:
+            tables.attempts.set_held(attempt, False)
+            count += 1
+    return count
+
+
+def _requeue(tables: Tables, tasks: _Selection, now: Moment) -> int:
+    job = tasks.job
+    if job.ended and (refusal := queue_is_full(tables, job.spec.user)) is not None:
+        tasks.obstacle = f"job {tasks.target} is not requeued: {refusal}"
+        return 0
+
+    key = job.spec.request.reservation
+    if key is not None and key not in tables.reservations:
+        how = "`rota alter --reservation 0` takes it out"
+        tasks.obstacle = f"job {tasks.target} is not requeued: reservation {key} is over; {how}"
+        return 0
+
+    progress, returning = job.progress, joined(tasks.spans(ENDED | {State.ERROR}))
+    progress.cancelled_on_request = tuple(without(progress.cancelled_on_request, returning))
+    progress.cancelled_while_held = tuple(without(progress.cancelled_while_held, returning))
+    count = tasks.move(ENDED | {State.ERROR}, State.WAITING, now)
+    if count:
+        cancelled = job.tasks.counts[State.CANCELLED]
+        tables.gates.watch(job, now)
+        if doomed := job.tasks.counts[State.CANCELLED] - cancelled:
+            why = job.progress.withdrawn.message if job.progress.withdrawn else ""
+            tasks.obstacle = f"job {tasks.target} is cancelled again: {why}; requeue that one too"
+            count -= doomed
+    count += tasks.recall(Intent.REQUEUE, State.RUNNING, State.SUSPENDED)
+    if count:
+        job.progress.requeued = True
+        tables.jobs.touch(job)
+    return count
+
+
+def _suspend(tables: Tables, tasks: _Selection, now: Moment) -> int:
+    return _switch(tables, tasks, now, to_suspend=True)
+
+
+def _resume(tables: Tables, tasks: _Selection, now: Moment) -> int:
+    count = _switch(tables, tasks, now, to_suspend=False)
+    cause = tasks.job.progress.paused
+    if not count and cause is not None and any(a.pauses for a in tasks.attempts(State.SUSPENDED)):
+        tasks.obstacle = f"job {tasks.target} was not suspended by hand: {cause.message}"
+    return count
+
+
+def _switch(tables: Tables, tasks: _Selection, now: Moment, *, to_suspend: bool) -> int:
+    """A suspended task keeps all that it holds. One that is being stopped is left to end."""
+    attempts = [
+        attempt
+        for attempt in tasks.attempts(State.RUNNING, State.SUSPENDED)
+        if attempt.intent is Intent.NONE and bool(attempt.pauses & Pause.HAND) != to_suspend
+    ]
+    for attempt in attempts:
+        tables.suspensions.set(attempt, attempt.pauses ^ Pause.HAND, None, now)
+        tasks.awaiting.append(attempt.id)
+    return len(attempts)
+
+
+# For each action: what does it, and the states in which there is no need.
+_ACTIONS: dict[Action, tuple[Callable[[Tables, _Selection, Moment], int], set[State]]] = {
+    Action.CANCEL: (_cancel, {State.CANCELLED}),
+    Action.HOLD: (_hold, {State.HELD}),
+    Action.RELEASE: (_release, {State.PENDING, State.WAITING, State.RUNNING}),
+    Action.SUSPEND: (_suspend, {State.SUSPENDED}),
+    Action.RESUME: (_resume, {State.RUNNING}),
+    Action.REQUEUE: (_requeue, {State.PENDING, State.WAITING}),
+}

@@ -1,0 +1,217 @@
+"""Start times and dependencies: when a waiting task becomes pending, or never can."""
+
+import heapq
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from rota.model.errors import Refused
+from rota.model.jobs.ids import Span
+from rota.model.jobs.job import After, Cause, Dependency, Job, JobSpec, Target
+from rota.model.jobs.states import ENDED, State
+from rota.model.messages.host_reports import DEPENDENCY_FAILED, MISSED
+from rota.model.units import Moment, format_moment
+from rota.state.jobs.job_table import JobTable
+
+_NOT_ADMITTED = frozenset({State.WAITING, State.HELD})
+_WAITING = frozenset({State.WAITING})
+_BROKEN = frozenset({State.FAILED, State.CANCELLED})
+
+
+class Gates:
+    def __init__(self, jobs: JobTable) -> None:
+        self._jobs = jobs
+        # By job, then by the job that it waits for. Task-by-task dependencies are in a table of
+        # their own, because they are never met as a whole.
+        self._unmet: dict[int, dict[int, list[Dependency]]] = {}
+        self._paired: dict[int, dict[int, After]] = {}
+        self._start_times: list[tuple[Moment, int]] = []
+        self.dependants: dict[int, set[int]] = {}
+
+    def check(self, spec: JobSpec) -> None:
+        """Refuse dependencies that make no sense."""
+        for dependency in spec.dependencies:
+            target = dependency.target
+            other = self._jobs[target.job].spec
+            other.span(target)
+            if dependency.kind is After.EACH_END and not _cover_the_same(spec, other):
+                raise Refused(f"this array must have the same range of tasks as job {target}")
+            if dependency.kind is not After.EACH:
+                continue
+            if target.tasks is not None:
+                raise Refused(f"--after-each takes a whole array: write {target.job}, not {target}")
+            if spec.array is None or spec.array != other.array:
+                theirs = f"has tasks {other.array}" if other.array else "is not an array"
+                ours = f"has tasks {spec.array}" if spec.array else "is not an array"
+                raise Refused(
+                    f"--after-each needs two arrays with the same tasks, but job {target} "
+                    f"{theirs} and this one {ours}"
+                )
+
+    def check_circle(self, job: Job, spec: JobSpec) -> None:
+        ahead, seen = [each.target.job for each in spec.dependencies], set()
+        while ahead:
+            if (other := ahead.pop()) == job.id:
+                raise Refused(f'job "{job.id}" may not be its own jobnet predecessor')
+            if other not in seen and not self._jobs[other].ended:
+                seen.add(other)
+                ahead += (each.target.job for each in self._jobs[other].spec.dependencies)
+
+    def watch(self, job: Job, now: Moment) -> None:
+        """Take on a job that is new, reloaded or requeued, and admit what may start."""
+        if not job.spec.dependencies and job.spec.start_at is None:
+            if job.id in self._unmet or job.id in self._paired:  # they were altered away
+                self._forget(job)
+            self._jobs.move_all(job, job.whole, _WAITING, State.PENDING, now)
+            return
+        self._forget(job)
+        if job.ended:
+            return
+        for dependency in job.spec.dependencies:
+            other = dependency.target.job
+            self.dependants.setdefault(other, set()).add(job.id)
+            if dependency.kind in (After.EACH, After.EACH_END):
+                self._paired.setdefault(job.id, {})[other] = dependency.kind
+            else:
+                self._unmet.setdefault(job.id, {}).setdefault(other, []).append(dependency)
+
+        for other in list(self._unmet.get(job.id, ())):
+            self._judge(job, self._jobs[other], now)
+        if job.spec.start_at is not None and job.spec.start_at > now:
+            heapq.heappush(self._start_times, (job.spec.start_at, job.id))
+        if job.spec.kinds and (deferral := job.spec.kinds.deferral) and not deferral.is_over:
+            heapq.heappush(self._start_times, (deferral.deadline, job.id))
+        self.admit(job, job.whole, now)
+
+    def admit(self, job: Job, span: Span, now: Moment) -> None:
+        """Make pending the waiting tasks of a span that have nothing left to wait for."""
+        paired = self._paired.get(job.id, {})
+        partners = [self._jobs[other] for other in paired if paired[other] is After.EACH]
+        for other in partners:
+            for start, stop in other.tasks.spans(span, _BROKEN):
+                target = Target(other.id, _task_ids(other, start, stop))
+                cause = _unmeetable(target, other.tasks[start])
+                self._jobs.withdraw(job, (start, stop), _NOT_ADMITTED, cause, now)
+
+        if job.id in self._unmet or (job.spec.start_at or now) > now:
+            return
+        spans = job.tasks.spans(span, {State.WAITING})
+        for other in partners:
+            spans = [
+                part for whole in spans for part in other.tasks.spans(whole, {State.SUCCEEDED})
+            ]
+        for other in (self._jobs[key] for key in paired if paired[key] is After.EACH_END):
+            spans = [part for whole in spans for part in _freed_by(other, job, whole)]
+        for part in spans:
+            self._jobs.move(job, part, State.PENDING, now)
+
+    def propagate(self, now: Moment) -> None:
+        """Pass the ends of tasks on to their dependants, and so on down the line."""
+        while self._jobs.just_ended:
+            other, span = self._jobs.just_ended.popleft()
+            for job_id in sorted(self.dependants.get(other.id, ())):
+                job = self._jobs[job_id]
+                if other.id in self._unmet.get(job_id, ()):
+                    self._judge(job, other, now)
+                    if job_id not in self._unmet:
+                        self.admit(job, job.whole, now)
+                if other.id in self._paired.get(job_id, ()):
+                    self.admit(job, span if job.spec.array == other.spec.array else job.whole, now)
+            if other.spec.dependencies and other.ended:
+                self._forget(other)
+
+    @property
+    def next_start_time(self) -> Moment:
+        return self._start_times[0][0] if self._start_times else math.inf
+
+    def open_due(self, now: Moment) -> None:
+        while self._start_times and self._start_times[0][0] <= now:
+            _, job_id = heapq.heappop(self._start_times)
+            if job_id in self._jobs:
+                job = self._jobs[job_id]
+                self._close_window(job, now)
+                self.admit(job, job.whole, now)
+
+    def _close_window(self, job: Job, now: Moment) -> None:
+        """Hold the tasks of a deferred job that no host has by now."""
+        if (kinds := job.spec.kinds) is None or (deferral := kinds.deferral) is None:
+            return
+        if deferral.is_over or now < deferral.deadline:
+            return
+        kinds = replace(kinds, deferral=replace(deferral, is_over=True))
+        self._jobs.respecify(job, replace(job.spec, kinds=kinds))
+        if self._jobs.move_all(job, job.whole, {State.PENDING, State.WAITING}, State.HELD, now):
+            late = f"it was to start at {format_moment(deferral.at)}, and had no host by then"
+            job.progress.cause = Cause(MISSED, f"{late}; release it to run it late")
+
+    def _judge(self, job: Job, other: Job, now: Moment) -> None:
+        """Drop the dependencies on `other` that are met; cancel the job if one never can be."""
+        left = []
+        for dependency in self._unmet[job.id][other.id]:
+            counts = other.tasks.count(other.spec.span(dependency.target))
+            broken = [state for state in (State.FAILED, State.CANCELLED) if counts[state]]
+            if dependency.kind is After.SUCCESS and broken:
+                cause = _unmeetable(dependency.target, broken[0])
+                self._jobs.withdraw(job, job.whole, _NOT_ADMITTED, cause, now)
+                left.append(dependency)
+            elif sum(counts[state] for state in ENDED) < sum(counts):
+                left.append(dependency)
+
+        self._unmet[job.id][other.id] = left
+        if not left:
+            del self._unmet[job.id][other.id]
+            if not self._unmet[job.id]:
+                del self._unmet[job.id]
+            if other.id not in self._paired.get(job.id, ()):
+                self._detach(job, other.id)
+
+    def _forget(self, job: Job) -> None:
+        for other in {*self._unmet.pop(job.id, ()), *self._paired.pop(job.id, ())}:
+            self._detach(job, other)
+
+    def _detach(self, job: Job, other: int) -> None:
+        self.dependants[other].discard(job.id)
+        if not self.dependants[other]:
+            del self.dependants[other]
+            self._jobs.release(other)
+
+
+def _cover_the_same(spec: JobSpec, other: JobSpec) -> bool:
+    """A task stands for the ids from its own up to the next task's."""
+    if spec.task_ids is None or other.task_ids is None:
+        return False
+    (own, *more), (theirs, *further) = spec.task_ids.ranges, other.task_ids.ranges
+    are_near = abs(own[-1] - theirs[-1]) < max(own.step, theirs.step) or 1 in (
+        len(own),
+        len(theirs),
+    )
+    return not more and not further and own[0] == theirs[0] and are_near
+
+
+def _freed_by(other: Job, job: Job, span: Span) -> Iterator[Span]:
+    """The tasks of a span for whose ids every task of the other array has ended."""
+    own, theirs = (
+        each.spec.task_ids.ranges[0] if each.spec.task_ids else range(1) for each in (job, other)
+    )
+    ended: list[Span] = []
+    for start, stop in other.tasks.spans(span if own == theirs else other.whole, ENDED):
+        ended.append((ended.pop()[0] if ended and ended[-1][1] == start else start, stop))
+    for start, stop in ended:
+        first = bisect_left(own, theirs[start])
+        last = len(own) if stop == len(theirs) else bisect_right(own, theirs[stop]) - 1
+        if stop < len(theirs) and len(own) > 1 and own[-1] + own.step <= theirs[stop]:
+            last = len(own)
+        if max(first, span[0]) < min(last, span[1]):
+            yield max(first, span[0]), min(last, span[1])
+
+
+def _task_ids(job: Job, start: int, stop: int) -> tuple[int, int] | None:
+    ids = job.spec.task_ids
+    return None if ids is None else (ids[start], ids[stop - 1])
+
+
+def _unmeetable(target: Target, state: State) -> Cause:
+    fate = "failed" if state is State.FAILED else "was cancelled"
+    return Cause(DEPENDENCY_FAILED, f"it needed job {target} to succeed, which {fate}")

@@ -1,0 +1,44 @@
+"""Bringing back the jobs that were cancelled only because a job that they needed had failed."""
+
+from collections import deque
+
+from rota.model.jobs.ids import without
+from rota.model.jobs.job import Job
+from rota.model.jobs.states import State
+from rota.model.units import Moment
+from rota.state.tables import Tables
+
+_CANCELLED = frozenset({State.CANCELLED})
+
+
+def bring_back(tables: Tables, requeued: list[Job], now: Moment) -> list[int]:
+    """Follow the dependencies down from these jobs. Gives the jobs that wait again."""
+    if not requeued:
+        return []
+    cancelled_for = tables.jobs.cancelled_for_dependencies()
+    ahead, returned = deque(job.id for job in requeued), set()
+    while ahead:
+        for job_id in sorted(cancelled_for.get(ahead.popleft(), ())):
+            if _bring_back(tables, tables.jobs[job_id], now):
+                returned.add(job_id)
+                ahead.append(job_id)
+    return sorted(returned)
+
+
+def _bring_back(tables: Tables, job: Job, now: Moment) -> bool:
+    """The tasks that still need a job which has failed are cancelled again at once."""
+    spec, progress = job.spec, job.progress
+    reservation = spec.request.reservation
+    is_interactive = spec.kinds is not None and spec.kinds.terminal is not None
+    if is_interactive or (reservation is not None and reservation not in tables.reservations):
+        return False
+
+    before = job.tasks.counts[State.CANCELLED]
+    for span in without(job.tasks.spans(job.whole, _CANCELLED), progress.cancelled_on_request):
+        tables.jobs.move(job, span, State.WAITING, now)
+        for start, stop in progress.cancelled_while_held:
+            if (overlap := (max(start, span[0]), min(stop, span[1])))[0] < overlap[1]:
+                tables.jobs.move_all(job, overlap, {State.WAITING}, State.HELD, now)
+    progress.cancelled_while_held = ()
+    tables.gates.watch(job, now)
+    return job.tasks.counts[State.CANCELLED] < before

@@ -1,0 +1,177 @@
+"""The jobs in memory. Every change of a task's state goes through here."""
+
+from collections import deque
+from collections.abc import Container, Iterator, Set
+
+from rota.model.errors import NotFound
+from rota.model.jobs.ids import Span, joined
+from rota.model.jobs.job import Cause, Job, JobSpec, Progress, compact
+from rota.model.jobs.states import ENDED, State
+from rota.model.jobs.task_state_map import TaskMap
+from rota.model.messages.host_reports import DEPENDENCY_FAILED, NEVER_STARTED
+from rota.model.messages.store_changes import Archive, Move, Snapshot
+from rota.model.units import Moment
+from rota.policies.order.backlog import Backlog
+from rota.state.outbox import Outbox
+
+
+class JobTable:
+    def __init__(
+        self, snapshot: Snapshot, archive: Archive, outbox: Outbox, backlog: Backlog
+    ) -> None:
+        self._jobs = {job.id: job for job in snapshot.jobs}
+        self._last_id = snapshot.last_job
+        self._archive = archive
+        self._outbox = outbox
+        self._leaving: set[int] = set()
+        self._unfinished: dict[str, set[int]] = {}  # by user
+        self.just_ended: deque[tuple[Job, Span]] = deque()  # for their dependants
+        for job in snapshot.jobs:
+            self._unfinished.setdefault(job.spec.user, set()).add(job.id)
+        self.refile(backlog)
+
+    def refile(self, backlog: Backlog) -> None:
+        """Put every job into a new backlog, as after a change of the order."""
+        self.backlog = backlog
+        for job in sorted(self._jobs.values(), key=lambda job: job.progress.waiting_since):
+            backlog.update(job)
+
+    @property
+    def next_id(self) -> int:
+        return self._last_id + 1
+
+    def number_from(self, first: int) -> None:
+        self._last_id = max(self._last_id, first - 1)
+
+    def of_user(self, user: str) -> Set[int]:
+        return self._unfinished.get(user, set())
+
+    def __iter__(self) -> Iterator[Job]:
+        return iter(self._jobs.values())
+
+    def __len__(self) -> int:
+        return len(self._jobs)
+
+    def __contains__(self, job_id: int) -> bool:
+        return job_id in self._jobs
+
+    def __getitem__(self, job_id: int) -> Job:
+        job = self._jobs.get(job_id)
+        if job is None:
+            job = self._archive.job(job_id)
+            if job is None:
+                raise NotFound(f"there is no job {job_id}")
+            self._jobs[job_id] = job
+            self._leaving.add(job_id)
+        return job
+
+    def reasons(self, job: Job, index: int) -> list[str | None]:
+        """Why each attempt of a task ended, the oldest first."""
+        unwritten = (
+            None if record.cause is None else record.cause.code
+            for record in self._outbox.changes.records
+            if record.attempt.job == job.id and record.attempt.index == index
+        )
+        return [*self._archive.reasons(job.id, index), *unwritten]
+
+    def has_run(self, job: Job, index: int) -> bool:
+        """Whether a task's command has been started before."""
+        if not job.progress.requeued and index not in (job.progress.retries_used or ()):
+            return False
+        return any(reason not in NEVER_STARTED for reason in self.reasons(job, index))
+
+    def cancelled_for_dependencies(self) -> dict[int, set[int]]:
+        """By job, those that wait for it and have had a task cancelled for some dependency."""
+        specs = dict(self._archive.specs_with_failed_dependencies())
+        unwritten = self._outbox.changes.jobs.values()
+        specs |= {job.id: job.spec for job in unwritten if job.progress.dependency_failed}
+        found: dict[int, set[int]] = {}
+        for job_id, spec in specs.items():
+            for dependency in spec.dependencies:
+                found.setdefault(dependency.target.job, set()).add(job_id)
+        return found
+
+    def erase(self, job_id: int) -> None:
+        """Forget an ended job that has never reached the store."""
+        del self._jobs[job_id], self._outbox.changes.jobs[job_id]
+
+    def add(self, spec: JobSpec, state: State, now: Moment) -> Job:
+        self._last_id += 1
+        job = Job(self._last_id, compact(spec), Progress(now), TaskMap.new(spec.size, state))
+        self._jobs[job.id] = job
+        self._unfinished.setdefault(spec.user, set()).add(job.id)
+        self.touch(job)
+        self._outbox.changes.moves.append(Move(now, job.id, job.spec, job.whole, None, state))
+        if state is State.PENDING:
+            job.progress.waiting_since = now
+            self.backlog.update(job, is_newcomer=True)
+        return job
+
+    def respecify(self, job: Job, spec: JobSpec) -> None:
+        self.backlog.respecify(job, spec)
+        self.touch(job)
+
+    def touch(self, job: Job) -> None:
+        self._outbox.changes.jobs[job.id] = job
+
+    def move(self, job: Job, span: Span, state: State, now: Moment) -> None:
+        """Move tasks that are all in one state."""
+        # A task that comes back from a host is no newcomer, or two jobs could keep recalling
+        # each other's look-ahead.
+        before = job.tasks[span[0]]
+        is_newcomer = state is State.PENDING and before is State.WAITING
+        if before.label != state.label:
+            move = Move(now, job.id, job.spec, span, before, state, job.progress.cause)
+            self._outbox.changes.moves.append(move)
+        was_ready = job.ready
+        job.tasks.move(*span, state)
+        self.touch(job)
+        if not was_ready:
+            job.progress.waiting_since = now
+        self.backlog.update(job, is_newcomer=is_newcomer)
+        if state not in ENDED:
+            if job.progress.ended_at is not None:
+                job.progress.ended_at = None
+                self._unfinished.setdefault(job.spec.user, set()).add(job.id)
+            return
+
+        self.just_ended.append((job, span))
+        if job.ended:
+            job.progress.ended_at = now
+            job.progress.retries_used = None
+            self._unfinished[job.spec.user].discard(job.id)
+            self._leaving.add(job.id)
+
+    def move_all(
+        self, job: Job, span: Span, states: Container[State], to: State, now: Moment
+    ) -> int:
+        """Move the tasks of a span that are in one of `states`, and count them."""
+        parts = job.tasks.spans(span, states)
+        for part in parts:
+            self.move(job, part, to, now)
+        return sum(stop - start for start, stop in parts)
+
+    def withdraw(
+        self, job: Job, span: Span, states: Container[State], cause: Cause, now: Moment
+    ) -> int:
+        """Cancel tasks that are on no host."""
+        progress = job.progress
+        if job.tasks.spans(span, states):
+            progress.withdrawn = progress.cause = cause
+            progress.exit_code = None
+            if cause.code == DEPENDENCY_FAILED:
+                progress.dependency_failed = True
+                if held := job.tasks.spans(span, {State.HELD}):
+                    progress.cancelled_while_held = joined([*progress.cancelled_while_held, *held])
+        return self.move_all(job, span, states, State.CANCELLED, now)
+
+    def evict(self, needed: Container[int]) -> None:
+        """Let go of ended jobs. Their last changes must have reached the archive."""
+        for job_id in self._leaving:
+            if job_id in self._jobs and job_id not in needed and self._jobs[job_id].ended:
+                del self._jobs[job_id]
+        self._leaving.clear()
+
+    def release(self, job_id: int) -> None:
+        """Look again at a job that `evict` had to keep."""
+        self._leaving.add(job_id)

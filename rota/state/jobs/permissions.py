@@ -1,0 +1,81 @@
+"""What a caller may ask for in a job, and the caps that a site sets on it."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from rota.model.errors import Refused
+from rota.model.jobs.job import JobSpec
+from rota.model.settings.ordering import CLASSIC_ORDERS, PREDICTIVE_ORDER
+from rota.model.units import plural
+from rota.model.users import Caller
+from rota.policies.limits import access_lists
+from rota.state.tables import Tables
+
+_PLAIN = JobSpec("", "", b"")
+
+
+def check_rights(tables: Tables, caller: Caller, spec: JobSpec, before: JobSpec = _PLAIN) -> None:
+    """Only what differs from `before` is checked, so a job keeps what an operator gave it."""
+    settings = tables.settings
+    if spec.priority > max(before.priority, 0):
+        access_lists.require_operator(caller, settings, "raise a priority above 0")
+    if spec.override_tickets != before.override_tickets:
+        access_lists.require_operator(caller, settings, "set override tickets")
+    if spec.deadline != before.deadline and not access_lists.is_among(
+        caller, settings.access.deadline_users, settings
+    ):
+        access_lists.require_operator(caller, settings, "set a deadline here")
+    if spec.project is not None and spec.project != before.project:
+        in_tree = tables.jobs.backlog.owners.tree.projects
+        access_lists.check_project(caller, spec.project, in_tree, settings)
+
+
+def admit_user(tables: Tables, caller: Caller, spec: JobSpec) -> JobSpec:
+    if (refusal := queue_is_full(tables, spec.user)) is not None:
+        raise Refused(refusal)
+    return identify(tables, caller, spec)
+
+
+def identify(tables: Tables, caller: Caller, spec: JobSpec) -> JobSpec:
+    """Gives the spec with the submitter's groups, department and default project."""
+    settings = tables.settings
+    access_lists.check_submitter(caller, settings)
+    user = settings.users.get(spec.user)
+    project = spec.project or (user.default_project if user else None)
+    department = access_lists.department_of(caller, settings)
+    spec = replace(spec, project=project, department=department, unix_groups=caller.unix_groups)
+    check_rights(tables, caller, spec)
+    return spec
+
+
+def cap_array(tables: Tables, spec: JobSpec, notes: list[str]) -> JobSpec:
+    most = tables.settings.caps.running_per_array
+    if most is None or spec.size <= most or (spec.max_running or spec.size) <= most:
+        return spec
+    if spec.max_running is not None:
+        notes.append(f"--max-running is {most}, the most that this cluster allows")
+    return replace(spec, max_running=most)
+
+
+def notes_on(tables: Tables, given: Callable[[str], object]) -> list[str]:
+    """Tell of options that the site's order pays no heed to."""
+    order = tables.settings.order
+    if order.policy == PREDICTIVE_ORDER:
+        heeded = {"priority", "override_tickets"}
+    elif order.policy in CLASSIC_ORDERS:
+        heeded = {"priority"} if any("priority" in key for key in order.sort_by) else set()
+    else:
+        return []
+    return [
+        f"--{name.replace('_', '-')} has no effect on this cluster's order, {order.policy}"
+        for name in ("priority", "deadline", "job_share", "override_tickets")
+        if given(name) and name not in heeded
+    ]
+
+
+def queue_is_full(tables: Tables, user: str) -> str | None:
+    most = tables.settings.caps.queued_per_user
+    if most is None or len(tables.jobs.of_user(user)) < most:
+        return None
+    return f"{user} has {plural(most, 'unfinished job')}, the most that one user may have here"

@@ -1,0 +1,292 @@
+"""The state machine's one entrance.
+
+The caller gives it commands and news, then calls `advance`, commits the changes that it returns,
+calls `committed`, and only then lets answers and orders leave.
+"""
+
+import math
+from collections import deque
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+
+from rota.model.clock_changes import Clock
+from rota.model.cluster.hosts import HostView
+from rota.model.cluster.ray_capacity import Demand, Room
+from rota.model.cluster.usage import Usage
+from rota.model.errors import Refused
+from rota.model.jobs.attempts import Running
+from rota.model.jobs.job import Cause, Target
+from rota.model.messages.events import (
+    Alter,
+    Answer,
+    Close,
+    Command,
+    Configure,
+    Control,
+    Delivered,
+    HostDown,
+    HostLeaving,
+    HostReported,
+    HostsGone,
+    HostsOnOffer,
+    HostUp,
+    Leased,
+    News,
+    Operate,
+    Reserve,
+    ResetUsage,
+    Standing,
+    Submit,
+    Unreserve,
+)
+from rota.model.messages.store_changes import Archive, Changes, Snapshot
+from rota.model.priority import Breakdown, ShareRow
+from rota.model.settings.site import Settings
+from rota.model.units import Moment, Seconds
+from rota.model.users import Caller
+from rota.model.views.explanations import CycleStats, Why
+from rota.model.views.listings import Waiter
+from rota.state import clock_changes, reconfiguration, rollback, share_usage
+from rota.state.attempts import completion
+from rota.state.explain import listings
+from rota.state.explain.dry_run import Rehearsal, on_trial
+from rota.state.explain.why import why
+from rota.state.hosts import admin_actions, lost_hosts, membership, removal
+from rota.state.hosts.ray_demand import demand
+from rota.state.jobs import admission, alter, control
+from rota.state.reservations import admission as reserving
+from rota.state.scheduling import conservative_reservations
+from rota.state.scheduling.cycle import Cycle
+from rota.state.scheduling.decision_log import Recorder
+from rota.state.tables import Outside, Tables
+
+_CYCLES_KEPT = 100
+_ANY_CLOCK = Clock()
+
+
+class ClusterState:
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        archive: Archive,
+        outside: Outside,
+        now: Moment,
+        clock: Clock = _ANY_CLOCK,
+    ) -> None:
+        self.tables = Tables(snapshot, archive, outside, now - clock.jump_since(snapshot.clock))
+        clock_changes.follow(self.tables, clock, now)
+        self.cycles: deque[CycleStats] = deque(maxlen=_CYCLES_KEPT)  # those that had jobs to weigh
+        self._recorder = Recorder(self.tables)
+        self._is_cut_short = False
+        self._advanced_at = now
+
+    def command(self, command: Command, now: Moment) -> Answer:
+        """Carry out a command, or raise `Refused` and leave it undone."""
+        tables = self.tables
+        match command:
+            case Submit():
+                answer = admission.submit(tables, command, now)
+            case Control():
+                answer = control.control(tables, command, now)
+            case Alter():
+                answer = alter.alter(tables, command, now)
+            case ResetUsage():
+                answer = share_usage.reset_usage(tables, command, now)
+            case Close():
+                answer = control.close(tables, command, now)
+            case Configure():
+                answer = reconfiguration.configure(tables, command, now)
+                self._recorder = Recorder(tables)
+            case Operate():
+                answer = admin_actions.operate(tables, command, now)
+            case Reserve():
+                answer = reserving.reserve(tables, command, now)
+            case Unreserve():
+                answer = reserving.unreserve(tables, command, now)
+            case Delivered():
+                answer = completion.delivered(tables, command, now)
+        tables.gates.propagate(now)
+        return answer
+
+    def learn(self, news: News, now: Moment) -> None:
+        tables = self.tables
+        match news:
+            case HostReported():
+                membership.receive(tables, news, now)
+            case HostUp():
+                membership.welcome(tables, news, now)
+            case HostDown():
+                membership.part_with(tables, news, now)
+            case Standing():
+                share_usage.take_standing(tables, news, now)
+            case Leased():
+                tables.hosts.set_lease(news.host, news.lease)
+            case HostLeaving():
+                removal.announce(tables, news, now)
+            case HostsGone():
+                removal.forget(tables, news, now)
+            case HostsOnOffer():
+                tables.offer(news.hosts, now)
+        tables.gates.propagate(now)
+
+    def advance(self, now: Moment, *, may_start: bool = True) -> Changes:
+        """Act on what has come due, run a cycle, and hand over all that has changed."""
+        tables = self.tables
+        if tables.hosts.down_since or tables.hosts.past_grace or tables.hosts.leaving:
+            lost_hosts.give_up_silent(tables, now)
+            removal.evict_due(tables, now)
+        tables.gates.open_due(now)
+        tables.reservations.turn(tables.jobs, tables.attempts, now)
+        tables.gates.propagate(now)
+
+        cycle = Cycle(tables, now, may_start=may_start)
+        cycle.run()
+        self._advanced_at = now
+        self._is_cut_short = cycle.is_cut_short
+        if cycle.stats.considered:
+            self.cycles.append(cycle.stats)
+        if tables.settings.scheduler.record is not None:
+            self._recorder.note(cycle.plan)
+        return tables.outbox.take()
+
+    def not_committed(self, changes: Changes) -> None:
+        """Take back what `advance` has just given, to give it again with all that follows."""
+        self.tables.outbox.changes = changes
+
+    def retract(
+        self,
+        jobs: Collection[int],
+        reservations: Collection[int],
+        needed_blobs: Collection[bytes],
+        now: Moment,
+    ) -> None:
+        """After `not_committed`, forget the new jobs and reservations among the changes."""
+        rollback.retract_jobs(self.tables, jobs, now)
+        changes = self.tables.outbox.changes
+        changes.blobs = {name: each for name, each in changes.blobs.items() if name in needed_blobs}
+        keys = [key for key in reservations if key in self.tables.reservations]
+        self.command(Unreserve(Caller("", started_cluster=True), keys), now)
+
+    def follow_clock(self, clock: Clock, now: Moment) -> Seconds:
+        """Call this with each reading of the time. Gives by how much the clock has been set."""
+        return clock_changes.follow(self.tables, clock, now)
+
+    def stood_still(self, now: Moment) -> None:
+        """Call this before `advance` if that comes long after `next_deadline`."""
+        lost_hosts.excuse(self.tables, now)
+
+    def committed(self) -> None:
+        self.tables.jobs.evict(needed=self.tables.gates.dependants)
+
+    @property
+    def next_deadline(self) -> Moment | None:
+        """When `advance` has something to do even if nothing happens."""
+        tables = self.tables
+        if self._is_cut_short or tables.hosts.changed:
+            return 0.0
+        soonest = min(
+            tables.gates.next_start_time,
+            lost_hosts.next_loss(tables),
+            removal.next_eviction(tables) if tables.hosts.leaving else math.inf,
+            tables.holds.next_end if tables.jobs.backlog.categories else math.inf,
+            tables.conditions.next_turn,
+            tables.quarantine.next_opening if tables.hosts.failing else math.inf,
+            tables.suspensions.next_step,
+            tables.reservations.next_turn,
+            conservative_reservations.next_start(tables.kept_plan, self._advanced_at),
+        )
+        return soonest if soonest < math.inf else None
+
+    @property
+    def settings(self) -> Settings:
+        return self.tables.settings
+
+    @property
+    def closed(self) -> bool:
+        return self.tables.closed
+
+    @property
+    def is_busy(self) -> bool:
+        return len(self.tables.attempts) > 0
+
+    def hosts_yet_to_confirm(self, attempts: list[int]) -> list[str]:
+        table = self.tables.attempts
+        unconfirmed = map(table.get, table.unconfirmed.intersection(attempts))
+        return sorted({attempt.host for attempt in unconfirmed if attempt is not None})
+
+    def counts(self, target: Target) -> Sequence[int]:
+        job = self.tables.jobs[target.job]
+        return job.tasks.count(job.spec.span(target))
+
+    def refusals(self, waiters: list[Waiter], now: Moment) -> list[Cause | None]:
+        """In short, why such jobs are not starting."""
+        if not waiters:
+            return []
+        catalog = self.tables.hosts.catalog
+        with Rehearsal(self.tables, now) as rehearsal:
+            return [
+                rehearsal.cause(
+                    user,
+                    catalog.category(request, cpu_time, catalog.clearance(user, project, groups)),
+                )
+                for user, project, groups, request, cpu_time in waiters
+            ]
+
+    def why(self, job_id: int, now: Moment) -> Why | None:
+        """None unless it has a task that waits for room."""
+        jobs = self.tables.jobs
+        return (
+            why(self.tables, jobs[job_id], now) if job_id in jobs and jobs[job_id].ready else None
+        )
+
+    def try_out(self, command: Submit, now: Moment) -> tuple[Why, list[str]]:
+        return admission.try_out(self.tables, command, now)
+
+    def demand(self, at_hand: Mapping[str, Room], coming: Submit | None, now: Moment) -> Demand:
+        """`coming` is a job that must start at once, and so cannot wait in line for its lease."""
+        with ExitStack() as stack:
+            if coming is not None:
+                with suppress(Refused):
+                    spec = admission.admit(self.tables, coming, [], now)
+                    stack.enter_context(on_trial(self.tables, spec, now))
+            return demand(self.tables, at_hand, now)
+
+    def breakdown(self, job_id: int, now: Moment) -> Breakdown | None:
+        jobs = self.tables.jobs
+        if job_id not in jobs or jobs[job_id].ended:
+            return None
+        jobs.backlog.refresh(self.tables.hosts.slots, now)
+        return jobs.backlog.breakdown(jobs[job_id])
+
+    def shares(self) -> list[ShareRow]:
+        return self.tables.jobs.backlog.share_rows()
+
+    def samples(self) -> dict[int, Usage]:
+        """The totals of running attempts."""
+        table = self.tables.attempts
+        return {each.id: live.usage for each in table if (live := table.live(each))}
+
+    def charged_samples(self) -> dict[int, Usage]:
+        """The same, but only if the site charges for anything that they use."""
+        weights = self.settings.shares.usage
+        return self.samples() if weights.cpu or weights.memory or weights.io else {}
+
+    @property
+    def problems(self) -> list[str]:
+        if (failure := self.tables.jobs.backlog.ranking.failure) is None:
+            return []
+        policy = self.settings.order.policy
+        return [f'the order "{policy}" failed, so the default order is in use: {failure}']
+
+    def running(self, jobs: Iterable[int]) -> list[Running]:
+        """The attempts of these jobs that hold a slot, each with its latest sample."""
+        tables = self.tables
+        return [
+            Running(attempt, job.spec.task_id(attempt.index), tables.attempts.live(attempt))
+            for job in (tables.jobs[job_id] for job_id in jobs if job_id in tables.jobs)
+            for attempt in tables.attempts.of_job(job)
+            if attempt.started_at is not None
+        ]
+
+    def hosts(self) -> list[HostView]:
+        return [listings.host(self.tables, host) for host in self.tables.hosts]

@@ -1,0 +1,67 @@
+"""Putting new settings in force, under whatever runs and waits."""
+
+from contextlib import suppress
+
+from rota.model.errors import Refused
+from rota.model.jobs.states import QUEUED
+from rota.model.messages.events import Answer, Configure
+from rota.model.settings.queues import queue_names
+from rota.model.units import Moment, first_few, plural
+from rota.policies.limits.access_lists import require_operator
+from rota.state.hosts import membership
+from rota.state.jobs import queue_selection
+from rota.state.tables import Tables
+
+_MOST_NAMED = 5
+
+
+def configure(tables: Tables, command: Configure, now: Moment) -> Answer:
+    require_operator(command.caller, tables.settings, "change the settings")
+    settings = command.settings
+    hook = settings.jobs.submit_hook
+    tables.hook = tables.outside.load_hook(hook) if hook else None  # which may refuse it all
+    could_run = {job.id for job in tables.jobs if not job.ended and _fits(tables, job.id)}
+    tables.configure(settings, now)
+    for host in tables.hosts:
+        membership.arrange(tables, host)
+
+    stranded = []
+    for job in [job for job in tables.jobs if any(job.tasks.counts[state] for state in QUEUED)]:
+        if not _fits(tables, job.id):  # perhaps only for want of a limit that its queue now needs
+            with suppress(Refused):
+                tables.jobs.respecify(job, queue_selection.route(tables, job.spec))
+            if job.id in could_run and not _fits(tables, job.id):
+                stranded.append(str(job.id))
+
+    answer = Answer()
+    in_use = {
+        name for job in tables.jobs if not job.ended for name in queue_names(job.spec.request.queue)
+    }
+    for queue in sorted(in_use - settings.queues.keys()):
+        answer.notes.append(f'the queue "{queue}" is gone; its running tasks go on')
+    for name in queue_selection.default_queues(settings):
+        if settings.queues[name].users is None and settings.queues[name].subordinates:
+            answer.notes.append(
+                f'the default queue "{name}" has subordinates, so only operators may use it; '
+                'to open it to everybody, give it `users: ["*"]`'
+            )
+    for each in tables.reservations:
+        if any(grant.queue not in tables.hosts[grant.host].kind.queues for grant in each.grants):
+            answer.notes.append(
+                f"reservation {each.id} has lost its queue, but keeps its room; "
+                f"`rota reserve --cancel {each.id}` frees that"
+            )
+    if stranded:
+        named = first_few(stranded, _MOST_NAMED)
+        answer.notes.append(
+            f"no host can run {plural(len(stranded), 'waiting job')} any more ({named}); "
+            "`rota why` tells the cause, and `rota alter` mends it"
+        )
+    return answer
+
+
+def _fits(tables: Tables, job: int) -> bool:
+    category = tables.hosts.catalog.of(tables.jobs[job].spec)
+    if tables.hosts.placer.fits_when_idle(category):
+        return True
+    return bool(tables.prospects) and tables.prospects.never_fits(category) is None

@@ -1,0 +1,76 @@
+"""The rules by which a job that waits for room keeps others behind it, or does not."""
+
+from rota.model.jobs.job import Job, Request
+from rota.model.units import Moment
+from rota.policies.backfill import earliest_start
+from rota.policies.backfill.timeline import Window
+from rota.policies.order.job_categories import Category
+from rota.policies.placement.host_selection import is_on
+from rota.policies.placement.slot_allocation import charges
+from rota.state.tables import Tables
+
+
+def most_starved(tables: Tables, now: Moment) -> Job | None:
+    limit, backlog = tables.settings.order.max_starve, tables.jobs.backlog
+    if limit is None:
+        return None
+    for job in backlog.longest_waiting():
+        if now - job.progress.waiting_since <= limit:
+            break
+        if not backlog.is_capped(job.spec.user) and waits_for_room(
+            tables, backlog.category(job), now
+        ):
+            return job
+    return None
+
+
+def may_reserve(tables: Tables, job: Job, now: Moment) -> bool:
+    predictor = tables.jobs.backlog.ranking.predictor
+    return predictor is None or (
+        predictor.may_reserve(job, now) and not must_leave_headroom(tables, job, now)
+    )
+
+
+def headroom_lacking(tables: Tables, user: str, request: Request) -> int:
+    """The CPUs that it must leave free, if there is room for it but not for those too."""
+    predictor = tables.jobs.backlog.ranking.predictor
+    if predictor is None or request.reservation is not None:
+        return 0
+    spare = tables.hosts.index.free_cpus + tables.hosts.unleased_cpus - request.slots
+    return kept if 0 <= spare < (kept := predictor.headroom(user, request)) else 0
+
+
+def must_leave_headroom(tables: Tables, job: Job, now: Moment) -> bool:
+    predictor = tables.jobs.backlog.ranking.predictor
+    return (
+        predictor is not None
+        and headroom_lacking(tables, job.spec.user, job.spec.request) > 0
+        and not predictor.standing(job, now)[0].is_starved
+    )
+
+
+def holds_up_its_queue(tables: Tables, category: Category, now: Moment) -> bool:
+    return tables.settings.order.policy == "strict_fifo" and waits_for_room(tables, category, now)
+
+
+def outside_its_queue(categories: set[Category], blocked: Category) -> set[Category]:
+    return {each for each in categories if each.request.queue != blocked.request.queue}
+
+
+def waits_for_room(tables: Tables, category: Category, now: Moment) -> bool:
+    """For other tasks to end, and not for its own quota, a calendar or an advance reservation."""
+    placer = tables.hosts.placer
+    if category.request.reservation or not (
+        opening := earliest_start.earliest(placer, category, now)
+    ):
+        return False
+    start, allocation = opening
+    window = Window(now, now + category.length)
+    return (
+        all(is_on(part.seat[0], window) for part in allocation)
+        and all(start != reservation.end for reservation in tables.reservations)
+        and not any(
+            pool.topic.code == "quota" and pool.free < amount
+            for pool, amount in charges(allocation)
+        )
+    )

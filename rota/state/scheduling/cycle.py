@@ -1,0 +1,141 @@
+"""One scheduling cycle: which tasks go to which hosts, and which reserve room for later."""
+
+from collections.abc import Collection
+
+from rota.model.jobs.job import Job
+from rota.model.units import Moment, Seconds
+from rota.model.views.explanations import CycleStats
+from rota.policies.backfill.reservations import Plan
+from rota.policies.order.job_categories import Category
+from rota.policies.order.ready_queues import Walk
+from rota.state.scheduling import blocking_rules, conservative_reservations
+from rota.state.scheduling.dispatch import Dispatcher
+from rota.state.tables import Tables
+
+_MOST_STARTS = 500  # then its orders leave and requests are heard, and the next cycle goes on
+
+
+class Cycle:
+    def __init__(self, tables: Tables, now: Moment, *, may_start: bool = True) -> None:
+        self._tables = tables
+        self._may_start = may_start and not tables.closed
+        self._backlog = tables.jobs.backlog
+        self._now = now
+        self._is_on_record = tables.settings.scheduler.record is not None
+        self._watch = tables.outside.stopwatch
+        self._lap_began = self._watch() if self._watch else 0.0
+        self.stats = CycleStats(now)
+        self.is_cut_short = False
+        self.plan: Plan | None = None
+
+    def run(self) -> None:
+        tables = self._tables
+
+        # 1. Bring load, calendars, advance reservations and the states of queues up to date.
+        tables.review(self._now)
+        self._lap("review")
+
+        # 2. Unless some job could start, there is nothing to decide.
+        hopeful = self._hopeful(self._backlog.categories)
+        must_plan = tables.attempts.ahead or self._is_on_record or tables.kept_plan is not None
+        if (hopeful or must_plan) and self._may_start:
+            # 3. Bring priorities up to date.
+            self._rank()
+            self._lap("rank")
+
+            # 4. Start jobs, or reserve room for them, in order of rank.
+            self.plan = self._place(hopeful)
+            self.stats.reserved = len(self.plan)
+            self._lap("place")
+        if not tables.attempts.ahead:
+            self._backlog.forget_newcomers()
+
+        # 5. Suspend, requeue and resume tasks, as the queues' states now require.
+        tables.suspensions.settle(self._now)
+        self._lap("preempt")
+
+    def _rank(self) -> None:
+        backlog = self._backlog
+        if not backlog.ranking.is_timeless:
+            backlog.refresh(self._tables.hosts.slots, self._now)
+        self.stats.ready, self.stats.categories = len(backlog), len(backlog.categories)
+
+    def _place(self, hopeful: set[Category]) -> Plan:
+        tables = self._tables
+        self._dispatcher = Dispatcher(tables, self.stats, self._now)
+        if (plan := tables.kept_plan) is not None:
+            conservative_reservations.serve(tables, plan, self._dispatcher, self.stats, self._now)
+            return plan
+
+        plan = tables.new_plan()
+        if self._serve_starving():
+            self._serve(self._backlog.walk(), hopeful, plan)
+        plan.cancel()
+        return plan
+
+    def _serve(self, walk: Walk, hopeful: set[Category], plan: Plan) -> None:
+        tables, stats, dispatcher = self._tables, self.stats, self._dispatcher
+        most_free = self._most_free()
+        while (hopeful or tables.attempts.ahead or self._is_on_record) and (found := walk.next()):
+            job, category = found
+            stats.considered += 1
+            if category in hopeful and (
+                dispatcher.start(job, category) or dispatcher.send_ahead(job, category)
+            ):
+                stats.backfilled += len(plan) > 0
+                if stats.started + stats.sent_ahead >= _MOST_STARTS:
+                    self.is_cut_short = True
+                    return
+                if category not in self._backlog.categories:
+                    hopeful.discard(category)
+                if hopeful and most_free != (most_free := self._most_free()):
+                    hopeful = self._hopeful(hopeful)
+                continue
+
+            # No job of its category can start in this cycle, though the first few may reserve.
+            hopeful.discard(category)
+            dispatcher.block(job, category)
+            if hopeful and blocking_rules.holds_up_its_queue(tables, category, self._now):
+                walk.wanted = blocking_rules.outside_its_queue(walk.wanted, category)
+                hopeful &= walk.wanted
+            if (hopeful or self._is_on_record) and self._reserve(plan, job, category):
+                walk.pass_over()
+            else:
+                walk.wanted.discard(category)
+            if plan.is_full and not tables.attempts.has_lanes:
+                walk.wanted &= hopeful
+
+    def _reserve(self, plan: Plan, job: Job, category: Category) -> bool:
+        if plan.is_full or not blocking_rules.may_reserve(self._tables, job, self._now):
+            return False
+        self._lap("place")
+        is_open = plan.reserve(job, category, job.startable, self._now)
+        self._lap("reserve")
+        return is_open
+
+    def _serve_starving(self) -> bool:
+        """They go first. False if one is left waiting for room, since nothing may pass it."""
+        while (job := blocking_rules.most_starved(self._tables, self._now)) is not None:
+            self.stats.considered += 1
+            if not self._dispatcher.start(job, self._backlog.category(job)):
+                return False
+        return True
+
+    def _most_free(self) -> int:
+        by_free = self._tables.hosts.index.by_free
+        return max(by_free) if by_free else 0
+
+    def _hopeful(self, categories: Collection[Category]) -> set[Category]:
+        """Those for which some host has CPUs enough, or a lane to wait in."""
+        most_free, attempts = self._most_free(), self._tables.attempts
+        hopeful = {each for each in categories if each.width <= most_free}
+        if attempts.has_lanes:
+            hopeful.update(each for each in categories if attempts.lanes(each.request.resources))
+        return hopeful
+
+    def _lap(self, phase: str) -> None:
+        if self._watch is None:
+            return
+        began, self._lap_began = self._lap_began, self._watch()
+        seconds: dict[str, Seconds] = self.stats.seconds
+        seconds[phase] = seconds.get(phase, 0.0) + self._lap_began - began

@@ -1,0 +1,56 @@
+"""The share tree's answers, the resetting of usage, and the tickets that hosts steer by."""
+
+import math
+
+from rota.model.errors import NotFound
+from rota.model.messages.events import Answer, ResetUsage, Standing
+from rota.model.messages.host_orders import Retick
+from rota.model.units import Moment
+from rota.policies.limits.access_lists import require_operator
+from rota.state.tables import Tables
+
+_WORTH_TELLING = 0.05
+
+
+def take_standing(tables: Tables, standing: Standing, now: Moment) -> None:
+    """Each is a whole picture, so one that is repeated or overtaken has nothing to add."""
+    if standing.number <= tables.standing.number:
+        return
+    tables.standing = standing
+    tables.jobs.backlog.set_usage(standing.usage)
+    if tables.settings.execution.reprioritize:
+        _send_tickets(tables, now)
+
+
+def _send_tickets(tables: Tables, now: Moment) -> None:
+    backlog = tables.jobs.backlog
+    backlog.refresh(tables.hosts.slots, now)
+    by_host: dict[str, dict[int, float]] = {}
+    for job, _ in backlog.owners.running.values():
+        for attempt in tables.attempts.of_job(job):
+            for grant in attempt.grants:
+                tickets = tables.attempts.tickets(attempt, grant)
+                told = tables.hosts[grant.host].tickets.get(attempt.id)
+                if told is not None and math.isclose(told, tickets, rel_tol=_WORTH_TELLING):
+                    by_host.setdefault(grant.host, {})[attempt.id] = told
+                elif attempt.started_at is not None:
+                    by_host.setdefault(grant.host, {})[attempt.id] = tickets
+
+    for name, table in by_host.items():
+        host = tables.hosts[name]
+        if host.up and table != host.tickets:
+            host.tickets = table
+            tables.outbox.order(name, Retick(table))
+
+
+def reset_usage(tables: Tables, command: ResetUsage, now: Moment) -> Answer:
+    require_operator(command.caller, tables.settings, "reset usage")
+    accounts = tables.jobs.backlog.owners.tree.accounts_under(command.path)
+    if accounts is None:
+        raise NotFound(f"the share tree has no {command.path}; `rota shares` lists its paths")
+
+    tables.outbox.changes.resets.update(dict.fromkeys(accounts, now))
+    for account in accounts:
+        tables.standing.usage.pop(account, None)
+    tables.jobs.backlog.set_usage(tables.standing.usage)
+    return Answer()

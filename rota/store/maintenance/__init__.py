@@ -1,0 +1,1 @@
+"""Checks, prunes, copies and restores the store."""

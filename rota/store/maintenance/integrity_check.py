@@ -1,0 +1,132 @@
+"""Checking a store from end to end, without writing to it."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import groupby
+from operator import itemgetter
+
+from msgspec import msgpack
+
+from rota.model.cluster.hosts import HostInfo
+from rota.model.cluster.reservations import AdvanceReservation
+from rota.model.jobs.launch import Launch, digest
+from rota.model.jobs.task_state_map import TaskMap
+from rota.model.messages.events import Answer
+from rota.store import checksums, row_decoding, row_encoding, schema
+from rota.store.errors import Damaged, translated
+from rota.store.queries import totals
+from rota.store.reader import reading
+
+_CHANGED = (
+    "has changed since it was written; if there is no good backup, "
+    "`rota backup --accept-changes` makes one with it as it is"
+)
+
+_BODIES = {"hosts": HostInfo, "reservations": AdvanceReservation, "answers": Answer}
+
+
+def check(path: str, *, with_history: bool = True) -> None:
+    """Raises `Damaged`, or `StoreError` if it is no store or a newer rota's.
+
+    Without the history, it checks what a scheduler would act on.
+    """
+    with reading(path) as database:
+        try:
+            for flaw in _flaws(database, with_history):
+                raise Damaged(path, flaw)
+        except (sqlite3.OperationalError, TypeError, LookupError) as error:
+            with translated(path, "read"):
+                if getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) != sqlite3.SQLITE_ERROR:
+                    raise
+            raise Damaged(path, f"a row cannot be read: {error}") from error
+
+
+def check_web(path: str) -> None:
+    """It has only tokens and the ids of `ray job`, so the cluster can do without it."""
+    if not os.path.exists(path):
+        return
+    try:
+        with translated(path, "read"), closing(sqlite3.connect(path)) as database:
+            for flaw in _flaws_of_pages(database):
+                raise Damaged(path, flaw)
+    except Damaged as damage:
+        raise Damaged(path, f"{damage.args[1]}; without it, only web tokens are lost") from None
+
+
+def _flaws(database: sqlite3.Connection, with_history: bool) -> Iterator[str]:
+    yield from _flaws_of_pages(database)
+    totals.settings(database)
+    totals.marks(database)
+    totals.clock(database)
+    for table, kind in _BODIES.items():
+        decode = msgpack.Decoder(kind).decode
+        for (body,) in database.execute(f"SELECT body FROM {table}"):
+            decode(body)
+    for (body,) in database.execute("SELECT body FROM attempts"):
+        if not row_decoding.has_job(database, job := row_decoding.decode_attempt(body).job):
+            yield f"job {job} is missing"
+    yield from _flaws_of_jobs(database)
+
+    if database.execute("PRAGMA user_version").fetchone()[0] >= checksums.FIRST_FORMAT:
+        for row in checksums.changed_rows(database, with_history=with_history):
+            yield f"{row} {_CHANGED}"
+    for _ in _changed_blobs(database) if with_history else ():
+        yield f"the script or environment of an ended job {_CHANGED}"
+
+
+def _changed_blobs(database: sqlite3.Connection) -> Iterator[tuple[bytes, bytes]]:
+    accepted = {key for (key,) in database.execute("SELECT key FROM meta")}
+    for name, content in database.execute("SELECT digest, content FROM blobs"):
+        if (found := digest(content)) != name and _acceptance(found) not in accepted:
+            yield name, found
+
+
+def _acceptance(found: bytes) -> str:
+    return f"accepted blob {found.hex()}"
+
+
+def accept_changes(path: str) -> None:
+    """For a copy of a store with no good backup: take each changed row as it now is."""
+    with translated(path), closing(schema.connect(path, writable=True)) as database:
+        for _, found in list(_changed_blobs(database)):
+            row_encoding.raise_counter(database, _acceptance(found), 1)
+        checksums.recompute(database)
+        database.execute("PRAGMA journal_mode = DELETE")  # so that the one file has it all
+
+
+def _flaws_of_pages(database: sqlite3.Connection) -> Iterator[str]:
+    (verdict,) = database.execute("PRAGMA integrity_check(1)").fetchone()
+    if verdict != "ok":
+        yield verdict.splitlines()[-1]
+
+
+def _flaws_of_jobs(database: sqlite3.Connection) -> Iterator[str]:
+    launches = set()
+    found = database.execute(
+        "SELECT id, ended, spec, progress, counts, start, state "
+        "FROM jobs LEFT JOIN runs ON runs.job = jobs.id ORDER BY id, start"
+    )
+    for (job, has_ended, encoded, progress, counts), runs in groupby(
+        found, key=itemgetter(0, 1, 2, 3, 4)
+    ):
+        spec = row_decoding.decode_spec(encoded)
+        row_decoding.decode_progress(progress)
+        tasks = TaskMap.of(spec.size, map(itemgetter(5, 6), runs))
+        if list(tasks.counts) != row_decoding.decode_counts(counts):
+            yield f"the tasks of job {job} do not add up"
+        for each in () if has_ended else spec.dependencies:
+            if not row_decoding.has_job(database, each.target.job):
+                yield f"job {each.target.job} is missing"
+        if spec.launch and not has_ended:
+            launches.add(spec.launch)
+
+    # A flipped bit in a script or an environment would otherwise be run.
+    parts = set()
+    for name in launches:
+        if digest(content := row_decoding.read_blob(database, name)) != name:
+            yield "the command of a job has changed"
+        parts.update(msgpack.decode(content, type=Launch).digests)
+    if any(digest(row_decoding.read_blob(database, name)) != name for name in parts):
+        yield "the script or environment of a job has changed"

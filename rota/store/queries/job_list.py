@@ -1,0 +1,254 @@
+"""Finding jobs, and describing them and their tasks."""
+
+import math
+import sqlite3
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from rota.model.cluster.usage import Usage
+from rota.model.errors import NotFound
+from rota.model.jobs.attempts import Attempt
+from rota.model.jobs.ids import Span
+from rota.model.jobs.job import After, Cause, JobSpec, Progress, Target, at_cap
+from rota.model.jobs.states import ENDED, LABELS, QUEUED, State, labelled, overall
+from rota.model.jobs.task_state_map import TaskMap
+from rota.model.messages.host_reports import MISSED, RESTORED
+from rota.model.units import Moment, format_moment, plural
+from rota.model.views.listings import JobView, Listing, Selection, Unsampled, Waiter
+from rota.model.wildcards import fits
+from rota.store import row_decoding
+
+_RUNS = (  # the runs that overlap a span, with indexes counted from its start
+    "SELECT max(start - :start, 0), state FROM runs WHERE job = :job AND start < :stop "
+    "AND start >= (SELECT max(start) FROM runs WHERE job = :job AND start <= :start)"
+)
+_UNSUCCESSFUL = (State.FAILED, State.CANCELLED, State.ERROR)
+_MOST_NAMED = 5
+_HELD = Cause("held", "held until it is released")
+_LATE = Cause(MISSED, "the time that it was deferred to has passed; release it to run it late")
+
+
+class Found(NamedTuple):
+    """A job, or some of its tasks. `progress` and `counts` cover just those tasks."""
+
+    target: Target
+    spec: JobSpec
+    progress: Progress
+    counts: Sequence[int]
+    capped: bool
+
+
+def find(database: sqlite3.Connection, selection: Selection) -> Iterator[Found]:
+    states = labelled(selection.states)
+    for found in _candidates(database, selection, ended_too=not states.isdisjoint(ENDED)):
+        spec = found.spec
+        if selection.users and spec.user not in selection.users:
+            continue
+        if selection.names and not any(fits(name, spec.name) for name in selection.names):
+            continue
+        if (found.progress.ended_at or math.inf) <= selection.ended_after:
+            continue
+        if not states or any(found.counts[state] for state in states):
+            yield found
+
+
+def select(database: sqlite3.Connection, selection: Selection) -> list[Target]:
+    return [found.target for found in find(database, selection)]
+
+
+def list_jobs(database: sqlite3.Connection, selection: Selection, now: Moment) -> Listing:
+    listing = Listing([], {}, [])
+    for found in find(database, selection):
+        _blame(database, found)
+        view = describe(found, now)
+        if view.state == "pending" and view.reason is None:
+            listing.unexplained.setdefault(Waiter.of(found.spec), []).append(len(listing.jobs))
+        if found.counts[State.RUNNING] or found.counts[State.SUSPENDED]:
+            span = found.spec.span(found.target)
+            listing.unsampled.append(
+                Unsampled(len(listing.jobs), found.target.job, span, found.progress)
+            )
+        listing.jobs.append(view)
+    return listing
+
+
+def _candidates(
+    database: sqlite3.Connection, selection: Selection, ended_too: bool
+) -> Iterator[Found]:
+    if selection.targets is None:
+        condition = "" if ended_too or selection.ended_too else "WHERE NOT ended"
+        for row in database.execute(f"{row_decoding.JOBS} {condition} ORDER BY id"):
+            yield _whole(*row)
+        return
+
+    for target in selection.targets:
+        row = database.execute(f"{row_decoding.JOBS} WHERE id = ?", (target.job,)).fetchone()
+        if row is None:
+            raise NotFound(f"there is no job {target.job}")
+        yield _whole(*row) if target.tasks is None else _part(database, _whole(*row), target)
+
+
+def _whole(job_id: int, encoded_spec: bytes, progress: bytes, encoded_counts: bytes) -> Found:
+    spec, counts = (
+        row_decoding.decode_spec(encoded_spec),
+        row_decoding.decode_counts(encoded_counts),
+    )
+    return Found(
+        Target(job_id), spec, row_decoding.decode_progress(progress), counts, at_cap(spec, counts)
+    )
+
+
+def _part(database: sqlite3.Connection, job: Found, target: Target) -> Found:
+    span = start, stop = job.spec.span(target)
+    runs = database.execute(
+        f"{_RUNS} ORDER BY start", {"job": target.job, "start": start, "stop": stop}
+    )
+    counts = TaskMap.of(stop - start, runs).counts
+    progress = _progress_of(database, job, span, overall(counts))
+    return Found(target, job.spec, progress, counts, job.capped)
+
+
+def _progress_of(database: sqlite3.Connection, job: Found, span: Span, state: State) -> Progress:
+    """Sum up some tasks from their records, as the scheduler does for the whole job."""
+    records = "FROM records WHERE job = ? AND task_index >= ? AND task_index < ?"
+    which = (job.target.job, *span)
+    progress = Progress(job.progress.submitted_at, withdrawn=job.progress.withdrawn)
+    progress.paused, progress.granted = job.progress.paused, job.progress.granted
+    progress.was_warned = job.progress.was_warned
+    progress.cause = job.progress.cause if state is State.HELD else None
+    summary = database.execute(
+        f"SELECT count(*), min(started_at), max(ended_at), total({row_decoding.RUN_SECONDS} * cpus), "
+        f"{row_decoding.USAGE_SUMS} {records}",
+        which,
+    ).fetchone()
+    progress.attempts, progress.started_at, last_end, progress.slot_seconds = summary[:4]
+    progress.usage = Usage(*summary[4:])
+    hosts = [host for (host,) in database.execute(f"SELECT DISTINCT host {records}", which)]
+
+    for attempt in running(database, job.target.job, span):
+        starts = (attempt.started_at, progress.started_at)
+        progress.started_at = min(moment for moment in starts if moment is not None)
+        hosts += (grant.host for grant in attempt.grants)
+    progress.hosts = tuple(dict.fromkeys(hosts))
+
+    if state in ENDED:
+        progress.ended_at = last_end or job.progress.ended_at
+    return progress
+
+
+def _blame(database: sqlite3.Connection, found: Found) -> None:
+    """Some tasks of an array take their cause from the first that shares their overall state."""
+    state, progress = overall(found.counts), found.progress
+    if found.spec.array is None or state not in _UNSUCCESSFUL:
+        return
+    start, stop = found.spec.span(found.target)
+    which = {"job": found.target.job, "start": start, "stop": stop, "state": state}
+    index = database.execute(f"{_RUNS} AND state = :state ORDER BY start", which).fetchone()[0]
+    latest = database.execute(
+        "SELECT state, exit_code, reason, message, task FROM records "
+        "WHERE job = ? AND task_index = ? ORDER BY attempt DESC",
+        (found.target.job, start + index),
+    ).fetchone()
+
+    if latest is None or latest[0] != state.label or latest[2] == "requeued":
+        progress.exit_code, progress.cause = None, progress.withdrawn
+    else:
+        _, progress.exit_code, code, message, task = latest
+        is_one_of_many = stop - start > 1 and state is not State.CANCELLED
+        prefix = f"task {found.target.job}.{task}: " if is_one_of_many else ""
+        progress.cause = Cause(code, prefix + message)
+
+
+def started_tasks(database: sqlite3.Connection, target: Target) -> list[int]:
+    """The ids of an array's tasks that have had an attempt."""
+    (found,) = _candidates(database, Selection([target]), ended_too=True)
+    start, stop = found.spec.span(target)
+    query = "SELECT task_index FROM records WHERE job = ? AND task_index >= ? AND task_index < ?"
+    indexes = {index for (index,) in database.execute(query, (target.job, start, stop))}
+    indexes.update(attempt.index for attempt in running(database, target.job, (start, stop)))
+    ids = found.spec.task_ids
+    return [] if ids is None else [ids[index] for index in sorted(indexes)]
+
+
+def running(database: sqlite3.Connection, job: int, span: Span) -> Iterator[Attempt]:
+    attempts = row_decoding.read_started(database, job)
+    return (attempt for attempt in attempts if span[0] <= attempt.index < span[1])
+
+
+def describe(found: Found, now: Moment) -> JobView:
+    target, spec, progress, counts, _ = found
+    state = overall(counts)
+    cause = _cause(found, state, now)
+    resources = spec.request.resources
+    granted = None if state in QUEUED else progress.granted
+    queue, cpus = granted or (spec.request.queue, spec.request.slots)
+    has_exit_code = state in ENDED or state is State.ERROR
+    view = JobView(
+        id=str(target),
+        name=spec.name,
+        user=spec.user,
+        project=spec.project,
+        queue=queue,
+        state=state.label,
+        reason=cause.code if cause else None,
+        message=cause.message if cause else None,
+        exit_code=0 if state is State.SUCCEEDED else progress.exit_code if has_exit_code else None,
+        priority=spec.priority,
+        cpus=cpus,
+        memory=resources.memory or None,
+        gpus=resources.gpus,
+        time_limit=spec.request.time_limit,
+        hosts=list(progress.hosts),
+        attempts=progress.attempts + counts[State.RUNNING] + counts[State.SUSPENDED],
+        submitted_at=progress.submitted_at,
+        started_at=progress.started_at,
+        ended_at=progress.ended_at,
+        cpu_seconds=None,
+        max_rss=None,
+        efficiency=None,
+    )
+    if progress.attempts and progress.usage is not None:
+        view.set_usage(progress.usage, progress.slot_seconds)
+    ids = spec.task_ids
+    if ids is not None and (target.tasks is None or target.tasks[0] != target.tasks[1]):
+        view.array = spec.array if target.tasks is None else str(ids.part(spec.span(target)))
+        view.tasks = dict.fromkeys(LABELS, 0)
+        for each in State:
+            view.tasks[each.label] += counts[each]
+    return view
+
+
+def _cause(found: Found, state: State, now: Moment) -> Cause | None:
+    spec = found.spec
+    match state:
+        case State.HELD:
+            cause = found.progress.cause
+            if cause is not None and cause.code in (MISSED, RESTORED):
+                return cause
+            deferral = spec.kinds.deferral if spec.kinds else None
+            return _LATE if deferral is not None and deferral.is_over else _HELD
+        case State.PENDING if found.capped:
+            cap = plural(spec.max_running or 0, "task")
+            return Cause("max_running", f"the array may run only {cap} at once")
+        case State.WAITING if spec.start_at is not None and spec.start_at > now:
+            return Cause("start_time", f"waits until {format_moment(spec.start_at)}")
+        case State.WAITING:
+            return Cause("dependency", _awaited(spec))
+        case State.SUSPENDED:
+            return found.progress.paused
+        case State.FAILED | State.CANCELLED | State.ERROR:
+            return found.progress.cause
+    return None
+
+
+def _awaited(spec: JobSpec) -> str:
+    wording = {
+        After.SUCCESS: "{} to succeed",
+        After.ANY: "{} to end",
+        After.EACH: "{}, task by task",
+        After.EACH_END: "{} to end, task by task",
+    }
+    named = [wording[each.kind].format(each.target) for each in spec.dependencies[:_MOST_NAMED]]
+    if len(spec.dependencies) > _MOST_NAMED:
+        named.append(f"{len(spec.dependencies) - _MOST_NAMED} more")
+    return f"waits for job {' and '.join(named)}" if named else "waits for its start time"

@@ -1,0 +1,130 @@
+"""Searching jobs and paging through jobs and tasks, for the page and `rota top`."""
+
+import sqlite3
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import chain, islice
+from typing import Any, NamedTuple
+
+from rota.model.errors import Invalid, NotFound
+from rota.model.jobs.ids import parse_id
+from rota.model.jobs.job import Target
+from rota.model.jobs.states import ENDED, LABELS, State, labelled
+from rota.model.text_search import fold, has_words, search_words
+from rota.model.views.listings import Selection
+from rota.store import row_decoding
+from rota.store.queries import job_list, task_list
+
+_TEXT = "(name || ' ' || user || ' ' || coalesce(project, ''))"
+_IS_ASCII = f"length({_TEXT}) = length(cast({_TEXT} AS BLOB))"
+_IS_RUNNING = "id IN (SELECT job FROM attempts WHERE started_at IS NOT NULL)"
+_FAILURES = ("failed", "error")
+
+
+class Search(NamedTuple):
+    text: str = ""
+    state: str | None = None  # the job has a task in it
+
+
+def jobs(
+    database: sqlite3.Connection, search: Search, skip: int = 0, most: int | None = None
+) -> list[Target]:
+    """What the text names as an id, the running jobs, the other unfinished ones, and the rest.
+
+    Unfinished jobs come oldest first, and ended ones newest first.
+    """
+    named = _named(database, search)
+    condition, values = _condition(database, search, named)
+    found = chain.from_iterable(
+        database.execute(f"SELECT id FROM jobs WHERE {which} AND {condition} ORDER BY {by}", values)
+        for which, by in (
+            (_IS_RUNNING, "id"),
+            (f"NOT ended AND NOT {_IS_RUNNING}", "id"),
+            ("ended" if _may_have_ended(search) else "0", "id DESC"),
+        )
+    )
+    targets = chain(named, (Target(job) for (job,) in found))
+    return list(islice(targets, skip, most and skip + most))
+
+
+def count_jobs(database: sqlite3.Connection, search: Search) -> int:
+    named = _named(database, search)
+    condition, values = _condition(database, search, named)
+    which = "1" if _may_have_ended(search) else "NOT ended"
+    query = f"SELECT count(*) FROM jobs WHERE {which} AND {condition}"
+    return len(named) + int(database.execute(query, values).fetchone()[0])
+
+
+def _may_have_ended(search: Search) -> bool:
+    return search.state is None or not labelled([search.state]).isdisjoint(ENDED)
+
+
+def _named(database: sqlite3.Connection, search: Search) -> list[Target]:
+    """The job or the tasks whose id the text is."""
+    try:
+        target = Target(*parse_id(fold(search.text)))
+        states = [search.state] if search.state else []
+        return job_list.select(database, Selection([target], states=states))
+    except (Invalid, NotFound):
+        return []
+
+
+def _condition(
+    database: sqlite3.Connection, search: Search, named: list[Target]
+) -> tuple[str, list[object]]:
+    conditions = ["1"]
+    values: list[object] = []
+    for target in named:
+        if target.tasks is None:
+            conditions.append("id != ?")
+            values.append(target.job)
+
+    if words := search_words(search.text):
+        # SQLite folds only ASCII, but it rules most jobs out many times faster than Python does.
+        database.create_function("has_words", 1, lambda text: has_words(text, words))
+        conditions.append(f"(instr(lower({_TEXT}), ?) OR NOT {_IS_ASCII}) AND has_words({_TEXT})")
+        values.append(max(words, key=len))
+
+    if search.state is not None:
+        states = labelled([search.state])
+
+        @lru_cache(maxsize=256)
+        def has_state(counts: bytes) -> bool:
+            return any(map(row_decoding.decode_counts(counts).__getitem__, states))
+
+        database.create_function("has_state", 1, has_state)
+        conditions.append("has_state(counts)")
+    return " AND ".join(conditions), values
+
+
+def tasks(
+    database: sqlite3.Connection, target: Target, state: str | None, skip: int, most: int
+) -> tuple[str, list[dict[str, Any]], int]:
+    """The owner, a page of the tasks with the failed ones first, and how many tasks there are.
+
+    If `skip` is past the end, the page is the last one.
+    """
+    spec = row_decoding.read_submitted(database, target.job)[0]
+    runs = list(row_decoding.read_tasks(database, target.job, spec.size).runs(*spec.span(target)))
+    others = tuple(label for label in LABELS if label not in _FAILURES)
+    groups = [(state,)] if state else [_FAILURES, others]
+    spans = {group: list(_spans(runs, labelled(group))) for group in groups}
+    total = sum(map(len, chain.from_iterable(spans.values())))
+
+    skip = min(skip, max(total - 1, 0) // most * most)
+    found: list[dict[str, Any]] = []
+    for group, own in spans.items():
+        for span in own:
+            if skip < len(span):
+                wanted = most - len(found)
+                found += task_list.page(database, target, list(group), span[skip], wanted)[1]
+                skip = 0
+                break
+            skip -= len(span)
+        if len(found) == most:
+            break
+    return spec.user, found, total
+
+
+def _spans(runs: list[tuple[int, int, State]], states: frozenset[State]) -> Iterator[range]:
+    return (range(start, stop) for start, stop, state in runs if state in states)

@@ -1,0 +1,44 @@
+"""Small questions about the whole store."""
+
+import sqlite3
+
+from msgspec import msgpack
+
+from rota.model.clock_changes import Clock
+from rota.model.cluster.queue_flags import Mark
+from rota.model.jobs.job import Target
+from rota.model.settings.site import Settings
+from rota.model.units import Moment
+
+_RECENT = 100
+
+
+def settings(database: sqlite3.Connection) -> Settings:
+    row = database.execute("SELECT value FROM meta WHERE key = 'settings'").fetchone()
+    return Settings() if row is None else msgpack.decode(row[0], type=Settings)
+
+
+def marks(database: sqlite3.Connection) -> list[Mark]:
+    row = database.execute("SELECT value FROM meta WHERE key = 'marks'").fetchone()
+    return [] if row is None else msgpack.decode(row[0], type=list[Mark])
+
+
+def clock(database: sqlite3.Connection) -> Clock:
+    row = database.execute("SELECT value FROM meta WHERE key = 'clock'").fetchone()
+    return Clock() if row is None else msgpack.decode(row[0], type=Clock)
+
+
+def idle_since(database: sqlite3.Connection) -> Moment | None:
+    """When the last task ended. None while there is an unfinished job or a reservation."""
+    (is_busy, last_end) = database.execute(
+        "SELECT EXISTS (SELECT 1 FROM jobs WHERE NOT ended) "
+        "OR EXISTS (SELECT 1 FROM reservations), "
+        "(SELECT ended_at FROM records ORDER BY number DESC LIMIT 1)"
+    ).fetchone()
+    return None if is_busy else last_end or 0.0
+
+
+def latest_jobs(database: sqlite3.Connection, user: str) -> list[Target]:
+    """The newest first."""
+    query = f"SELECT id FROM jobs WHERE user = ? ORDER BY id DESC LIMIT {_RECENT}"
+    return [Target(job) for (job,) in database.execute(query, (user,))]

@@ -1,0 +1,101 @@
+"""A submission over HTTP becomes one job, whatever fails on the way."""
+
+import asyncio
+import json
+import os
+import signal
+import sqlite3
+import threading
+from contextlib import closing, suppress
+
+import pytest
+
+from rota.api.http.ray_jobs.idempotency import Sendings
+from rota.api.queries.store_reader import Library
+from rota.model.errors import Invalid, Refused, Unreachable
+from rota.store.http_state import WebStore
+from tests.support.waiting import until
+from tests.support.web import call
+
+
+@pytest.fixture
+def gateway(scenario, tmp_path):
+    """Each call is a new life of the gateway, on the same files."""
+
+    def start():
+        store = WebStore(str(tmp_path / "web.db"))
+        return store, Sendings(store, Library(scenario.path, "head", "head", None))
+
+    scenario.add_host()
+    return start
+
+
+def send(sendings, scenario, *, arrives=True, then=None, body=b"{}"):
+    async def to_scheduler(token):
+        if arrives and scenario.store.answer(token) is None:
+            answer = scenario.state.command(scenario.job(), scenario.now)
+            scenario.store.commit(scenario.state.advance(scenario.now), {token: answer}, 0)
+            scenario.state.committed()
+        if then:
+            raise then
+        return scenario.store.answer(token).job
+
+    asyncio.run(sendings.send_once("mine", "ada", body, to_scheduler))
+
+
+@pytest.mark.parametrize("arrives", [True, False])
+@pytest.mark.parametrize("failure", [Unreachable, SystemExit])
+def test_sending_again_after_no_answer_gives_one_job(scenario, gateway, arrives, failure):
+    with pytest.raises(failure):
+        send(gateway()[1], scenario, arrives=arrives, then=failure())
+    store, sendings = gateway()
+    with pytest.raises(Invalid, match="already exists"):
+        send(sendings, scenario, body=b"another")
+    send(sendings, scenario)
+    assert scenario.query("SELECT id FROM jobs") == [(store.find("mine", "ada").job,)]
+
+
+def test_a_job_that_was_made_unheard_is_found(scenario, gateway):
+    with pytest.raises(Unreachable, match="again with the submission_id mine"):
+        send(gateway()[1], scenario, then=Unreachable())
+    store, sendings = gateway()
+    asyncio.run(sendings.settle())
+    assert [each.job for each in store.of_user("ada")] == [1]
+
+
+def test_a_refused_submission_frees_its_id(scenario, gateway):
+    store, sendings = gateway()
+    with pytest.raises(Refused):
+        send(sendings, scenario, arrives=False, then=Refused())
+    send(sendings, scenario, body=b"mended")
+    assert store.find("mine", "ada").body == b"mended"
+
+
+@pytest.mark.slow
+def test_a_gateway_that_dies_in_mid_submit_leaves_one_job_under_its_id(own_cluster):
+    def post():
+        with suppress(OSError):
+            return call(own_cluster, "POST", "/api/jobs/", body)
+
+    def is_in_doubt():
+        with closing(sqlite3.connect(own_cluster.home.web_store)) as database:
+            return database.execute("SELECT * FROM submissions").fetchone()
+
+    own_cluster.rota("start", "--cpus", 1)
+    own_cluster.api.operate("disable", "all.q")
+    body = json.dumps({"entrypoint": "true", "submission_id": "mine"}).encode()
+    (scheduler,), (gateway,) = own_cluster.pids("scheduler"), own_cluster.pids("gateway")
+    os.kill(scheduler, signal.SIGSTOP)
+    try:
+        (poster := threading.Thread(target=post)).start()
+        until(is_in_doubt)
+        os.kill(gateway, signal.SIGKILL)
+        poster.join()
+    finally:
+        os.kill(scheduler, signal.SIGCONT)
+
+    until(lambda: own_cluster.pids("gateway") not in ([], [gateway]))
+    status, text = until(post)
+    assert status == 200 or "already exists" in text
+    (job,) = own_cluster.api.jobs(all=True)
+    assert json.loads(call(own_cluster, "GET", "/api/jobs/mine")[1])["job_id"] == job.id

@@ -1,0 +1,33 @@
+import os
+import shlex
+import subprocess
+
+import pytest
+
+from rota.dialects.gridengine.link import link
+
+
+@pytest.fixture(scope="session")
+def linked(tmp_path_factory):
+    link(folder := tmp_path_factory.mktemp("q commands"))
+    return folder
+
+
+@pytest.fixture
+def on_path(cluster, linked, tmp_path, monkeypatch):
+    """The q* commands come first on PATH, for the shared cluster, and HOME is an empty folder."""
+    (tmp_path / "own home").mkdir()
+    monkeypatch.setenv("HOME", str(tmp_path / "own home"))
+    monkeypatch.setenv("PATH", f"{linked}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("ROTA_HOME", cluster.env["ROTA_HOME"])
+
+
+@pytest.fixture
+def q(on_path):
+    def run(line, status=0, stdin=""):
+        done = subprocess.run(shlex.split(line), input=stdin, capture_output=True, text=True)
+        assert "Traceback" not in done.stderr, done.stderr
+        assert status is None or done.returncode == status, done
+        return done
+
+    return run

@@ -1,7 +1,0 @@
-import re
-
-from rota.gridengine.description import verification
-
-
-def test_a_job_that_is_only_verified_has_its_submitter_as_owner():
-    assert re.search(r"(?m)^owner: +ada$", verification({"name": "job.sh", "user": "ada"}))

@@ -1,0 +1,85 @@
+import os
+import time
+from pathlib import Path
+
+import pytest
+
+from rota.model.messages.host_orders import Retick
+from rota.node import processes
+from rota.node.confine.cpu_weights import Means, Steered, Steering
+from tests.support.keeper import python
+from tests.support.waiting import lines, pid_in, until
+
+THREADS = """
+import os, threading, time
+threading.Thread(target=time.sleep, args=[600]).start()
+print(os.getpid(), file=open("{}", "w"))
+"""
+INTERACTIVE = """
+import os, pty, time
+_, terminal = pty.openpty()
+os.open(os.ttyname(terminal), os.O_RDWR)
+name = "foreground" if os.fork() else os.setpgid(0, 0) or "background"
+print(os.getpid(), file=open(name, "w"))
+time.sleep(600)
+"""
+
+
+def nice_values(pid):
+    return {
+        os.getpriority(os.PRIO_PROCESS, thread) - os.nice(0) for thread in processes.threads(pid)
+    }
+
+
+def weight_of(keeper, pid):
+    """The weight that the kernel gives a task, by whatever means this host has, up to 1."""
+    means = keeper.arrange().cpu_steering
+    if means == "cgroup":
+        statuses = (keeper.spool.status(path.name) for path in keeper.spool.shepherds.iterdir())
+        version, _, folder = next(each["cgroup"] for each in statuses if each.get("pid") == pid)
+        name, most = ("cpu.shares", 102400) if version == 1 else ("cpu.weight", 10000)
+        return int(Path(folder, name).read_text()) / most
+    if means == "autogroup":
+        return 1.25 ** -int(lines(f"/proc/{pid}/autogroup")[0].split()[-1])
+    return 1.25 ** -max(nice_values(pid))
+
+
+def test_weights_follow_tickets_only_when_asked_to(keeper):
+    first, second = (keeper.start(python(THREADS.format(n)), tickets=n) for n in (3, 1))
+    pids = [pid_in("3"), pid_in("1")]
+
+    def weights_are(*expected):
+        return [weight_of(keeper, pid) for pid in pids] == pytest.approx(expected, rel=0.05)
+
+    assert weights_are(1, 1)
+    means = keeper.arrange(reprioritize=True).cpu_steering
+    until(lambda: weights_are(1, 1 / 3))
+    if means != Means.NICE_ONE_WAY:
+        keeper.send(Retick({first: 1, second: 3}))
+        until(lambda: weights_are(1 / 3, 1))
+        keeper.arrange(reprioritize=False)
+        until(lambda: weights_are(1, 1))
+
+
+def steer_by_nice(*tasks):
+    means = Means.NICE if os.geteuid() == 0 else Means.NICE_ONE_WAY
+    families = [[processes.find(pid), *processes.family_of(pid)] for _, pid in tasks]
+    steered = [
+        Steered(tickets, 0, 0, pid, family, None)
+        for (tickets, pid), family in zip(tasks, families, strict=True)
+    ]
+    Steering(means).steer(dict(enumerate(steered)), time.monotonic())
+
+
+def test_nice_is_set_for_each_thread(plain_keeper):
+    for name in "ab":
+        plain_keeper.start(python(THREADS.format(name)))
+    steer_by_nice((3, pid_in("a")), (1, pid_in("b")))
+    assert (nice_values(pid_in("a")), nice_values(pid_in("b"))) == ({0}, {5})
+
+
+def test_an_interactive_task_keeps_the_best_value_in_the_foreground(plain_keeper):
+    plain_keeper.start(python(THREADS.format("a"))), plain_keeper.start(python(INTERACTIVE))
+    background = pid_in("background")
+    steer_by_nice((3, pid_in("a")), (1, pid_in("foreground")))
+    assert (nice_values(pid_in("foreground")), nice_values(background)) == ({0}, {5})
