@@ -29,13 +29,13 @@ def page(name: str, view: dict[str, Any]) -> str:
 
 @cache
 def asset(name: str) -> str:
-    return (files("rota.pages") / "templates" / name).read_text()
+    return (files("rota.web") / "templates" / name).read_text()
 
 
 @cache
 def _environment() -> Environment:
     environment = Environment(
-        loader=PackageLoader("rota.pages"),
+        loader=PackageLoader("rota.web"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

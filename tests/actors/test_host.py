@@ -32,7 +32,7 @@ def spool(tmp_path):
 def converse(spool, monkeypatch):
     """Runs a coroutine function with the actor."""
     monkeypatch.setattr(capabilities, "known", lambda: ({}, True))
-    monkeypatch.setattr(host.directory, "start_log", lambda *_: None)
+    monkeypatch.setattr(host.registry, "start_log", lambda *_: None)
 
     async def with_actor(talk):
         charter = Charter(__version__, "node", spool.home.path, False, "")
