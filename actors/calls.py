@@ -1,44 +1,114 @@
-"""A gateway's calls to other actors, tried again while Ray restarts them."""
+"""A gateway's typed calls to other actors, which are repeated while Ray restarts them."""
 
 import asyncio
-from typing import Any
+import inspect
+from collections.abc import Awaitable, Callable
+from functools import partial, wraps
+from typing import Any, TypeVar, cast
 
 from rota.actors import registry
 from rota.actors.registry import Handle, NoAnswer
+from rota.api.actor_interfaces import (
+    DEFAULT_TIMEOUT,
+    GatewayInterface,
+    SchedulerInterface,
+    ShareTreeInterface,
+)
 from rota.model.errors import RotaError, Unreachable
 from rota.model.units import Seconds
 
-PATIENCE: Seconds = 30.0
+Method = Callable[..., Awaitable[Any]]
+Actor = TypeVar("Actor", bound=type)
+
 _PAUSE: Seconds = 0.1
 
 
-class Peers:
-    def __init__(self) -> None:
+def returns_errors(actor: Actor) -> Actor:
+    """Makes an actor's public methods return a `RotaError` that they raise.
+
+    `RayActors` raises it again. An exception that comes from Ray then always means that there was
+    no answer, and that the call can be repeated.
+    """
+
+    def wrapped(method: Method) -> Method:
+        @wraps(method)
+        async def call(*arguments: object) -> object:
+            try:
+                return await method(*arguments)
+            except RotaError as error:
+                return error
+
+        return call
+
+    for name, method in inspect.getmembers(actor, inspect.iscoroutinefunction):
+        if not name.startswith("_"):
+            setattr(actor, name, wrapped(method))
+    return actor
+
+
+class RayActors:
+    """The cluster's actors, as the gateway on `host` sees them. It calls itself without Ray."""
+
+    def __init__(self, host: str, own_gateway: GatewayInterface) -> None:
+        self._own_name, self._own_gateway = registry.gateway_name(host), own_gateway
         self._handles: dict[str, Handle] = {}
 
-    async def find(self, name: str) -> Handle:
-        if name not in self._handles:
-            self._handles[name] = await asyncio.to_thread(registry.find, name)
-        return self._handles[name]
+    def scheduler(self, timeout: Seconds = DEFAULT_TIMEOUT) -> SchedulerInterface:
+        return cast(SchedulerInterface, self._proxy(registry.SCHEDULER, timeout))
 
-    async def call(
-        self, name: str, method: str, *arguments: object, patience: Seconds = PATIENCE
-    ) -> Any:
-        """The call must be safe to repeat. A `RotaError` that it returns is raised."""
+    def share_tree(self, timeout: Seconds = DEFAULT_TIMEOUT) -> ShareTreeInterface:
+        return cast(ShareTreeInterface, self._proxy(registry.SHARE_TREE, timeout))
+
+    def gateway(self, host: str, timeout: Seconds = DEFAULT_TIMEOUT) -> GatewayInterface:
+        return cast(GatewayInterface, self._proxy(registry.gateway_name(host), timeout))
+
+    async def has_gateway(self, host: str) -> bool:
+        try:
+            await self._find(registry.gateway_name(host))
+        except NoAnswer:
+            return False
+        return True
+
+    def _proxy(self, name: str, timeout: Seconds) -> "_Proxy":
+        return _Proxy(partial(self._call, name, timeout))
+
+    async def _call(self, name: str, timeout: Seconds, method: str, *arguments: object) -> object:
+        if name == self._own_name:
+            result = await getattr(self._own_gateway, method)(*arguments)
+        else:
+            result = await self._call_remote(name, timeout, method, arguments)
+        if isinstance(result, RotaError):
+            raise result
+        return result
+
+    async def _call_remote(
+        self, name: str, timeout: Seconds, method: str, arguments: tuple[object, ...]
+    ) -> object:
         loop = asyncio.get_running_loop()
-        deadline = loop.time() + patience
+        deadline = loop.time() + timeout
         while True:
             try:
-                call = getattr(await self.find(name), method).remote(*arguments)
-                result = await registry.answer(call, max(deadline - loop.time(), _PAUSE))
+                call = getattr(await self._find(name), method).remote(*arguments)
+                return await registry.answer(call, max(deadline - loop.time(), _PAUSE))
             except NoAnswer:
                 self._handles.pop(name, None)
                 if loop.time() + _PAUSE >= deadline:
                     raise Unreachable(
-                        f"the {name.replace('_', ' ')} has not answered for {patience:.0f}s"
+                        f"the {name.replace('_', ' ')} has not answered for {timeout:.0f}s"
                     ) from None
                 await asyncio.sleep(_PAUSE)
-                continue
-            if isinstance(result, RotaError):
-                raise result
-            return result
+
+    async def _find(self, name: str) -> Handle:
+        if name not in self._handles:
+            self._handles[name] = await asyncio.to_thread(registry.find, name)
+        return self._handles[name]
+
+
+class _Proxy:
+    """Turns `proxy.method(*arguments)` into `call("method", *arguments)`."""
+
+    def __init__(self, call: Method) -> None:
+        self._call = call
+
+    def __getattr__(self, method: str) -> Method:
+        return partial(self._call, method)

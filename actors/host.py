@@ -22,7 +22,7 @@ from rota.node.shepherd import host_lease
 from rota.node.shepherd.protocol import take_frames
 from rota.node.spool import Spool
 from rota.node.usage.gpus import Nvml
-from rota.protocol.deployment import Charter
+from rota.protocol.deployment import Deployment
 
 HEARTBEAT = 20.0
 _KEEPER_TIMEOUT = 20.0
@@ -38,8 +38,8 @@ class Session(Struct, frozen=True):
 
 
 class Host:
-    def __init__(self, charter: Charter, name: str, node: Node, is_elastic: bool) -> None:
-        self._spool = Spool(charter.home_of(name), name)
+    def __init__(self, deployment: Deployment, name: str, node: Node, is_elastic: bool) -> None:
+        self._spool = Spool(deployment.home_of(name), name)
         with suppress(Refused, OSError):  # each `open` tries again, and says why not
             self._spool.prepare()
         registry.start_log(self._spool.home, f"host-{name}")

@@ -21,7 +21,7 @@ from rota.model.cluster.ray_capacity import Lease, NodeType
 from rota.model.messages.events import HostLeaving, HostsGone, Leased
 from rota.model.messages.host_orders import Order
 from rota.protocol.cluster_folder import Home
-from rota.protocol.deployment import Charter
+from rota.protocol.deployment import Deployment
 
 LOOK_EVERY = 2.0  # Ray has no public way to be told of nodes
 _VET_AGAIN_AFTER = 60.0
@@ -30,11 +30,11 @@ _COUNT_ACTORS_EVERY = 10.0
 log = logging.getLogger(__name__)
 
 
-def staff(charter: Charter, name: str, node: Node, *, is_elastic: bool = False) -> Handle:
+def staff(deployment: Deployment, name: str, node: Node, *, is_elastic: bool = False) -> Handle:
     """Put a node's two actors on it, unless they are there. Gives the host actor."""
-    registry.create(Gateway, registry.gateway_name(name), node.id, charter, name)
+    registry.create(Gateway, registry.gateway_name(name), node.id, deployment, name)
     actor = registry.host_name(name, node.id)
-    return registry.create(Host, actor, node.id, charter, name, node, is_elastic)
+    return registry.create(Host, actor, node.id, deployment, name, node, is_elastic)
 
 
 class Member:
@@ -48,8 +48,8 @@ class Member:
 
 
 class Fleet:
-    def __init__(self, charter: Charter) -> None:
-        self._charter = charter
+    def __init__(self, deployment: Deployment) -> None:
+        self._deployment = deployment
         self.members: dict[str, Member] = {}  # by host name
         self.nodes: dict[str, Node] = {}  # all but those that Ray drains, by id
         self.resting: dict[str, HostInfo] = {}  # let go for the autoscaler to take, by node id
@@ -65,7 +65,7 @@ class Fleet:
             self.members[host].link.send(orders)
 
     def type_of(self, node: Node) -> NodeType | None:
-        autoscaling = self._charter.autoscaling
+        autoscaling = self._deployment.autoscaling
         is_head = not autoscaling.types or node.id == this_node()
         return None if is_head else autoscaler.type_of(node, autoscaling)
 
@@ -76,9 +76,9 @@ class Fleet:
 
     async def follow_nodes(self, engine: Engine) -> None:
         """Returns when the cluster has been stopped on a Ray that goes on."""
-        self._engine, home = engine, Home(self._charter.home)
+        self._engine, home = engine, Home(self._deployment.home)
         await self._take_over()
-        while self._charter.owns_ray or home.is_running:
+        while self._deployment.owns_ray or home.is_running:
             await self._look()
             if time.monotonic() - self._counted_at >= _COUNT_ACTORS_EVERY:
                 await self._replace_missing_actors()
@@ -91,7 +91,7 @@ class Fleet:
     async def _take_over(self) -> None:
         """Nodes keep the names and the claims that an earlier scheduler left them."""
         earlier = await asyncio.to_thread(registry.existing_hosts)
-        earlier[this_node()[:8]] = self._charter.head
+        earlier[this_node()[:8]] = self._deployment.head
         self._filed = await asyncio.to_thread(claims.existing)
         for node in await asyncio.to_thread(live_nodes):
             if (name := earlier.pop(node.id[:8], None)) is not None:
@@ -118,7 +118,7 @@ class Fleet:
                 continue
             if node_id in draining:
                 self.dismiss(member, draining[node_id])
-            if member.is_leaving and name != self._charter.head and not (host and host.attempts):
+            if member.is_leaving and name != self._deployment.head and not (host and host.attempts):
                 log.info("host %s is let go", name)
                 if host is not None and node_id in nodes:
                     self.resting[node_id] = host.info
@@ -140,7 +140,7 @@ class Fleet:
             if missing := own - existing:
                 log.warning("Ray has given up %s; creating it again", " and ".join(sorted(missing)))
                 member.link.actor = await asyncio.to_thread(
-                    staff, self._charter, name, member.node, is_elastic=member.kind is not None
+                    staff, self._deployment, name, member.node, is_elastic=member.kind is not None
                 )
 
     def _is_fit(self, node: Node) -> bool:
@@ -159,7 +159,7 @@ class Fleet:
                 log.error("%s", problem)
             self.objections[node.id] = problem
         if vetting_task is None or time.monotonic() > began + _VET_AGAIN_AFTER:
-            task = asyncio.create_task(node_check.objection(node, self._charter))
+            task = asyncio.create_task(node_check.objection(node, self._deployment))
             self._vettings[node.id] = time.monotonic(), task
         return False
 
@@ -185,7 +185,7 @@ class Fleet:
 
         kind = self.type_of(node)
         actor = await asyncio.to_thread(
-            staff, self._charter, name, node, is_elastic=kind is not None
+            staff, self._deployment, name, node, is_elastic=kind is not None
         )
         tenancy = Tenancy(node, self._filed.pop(node.id, []), tell)
         self.members[name] = Member(node, kind, HostLink(name, actor, self._engine), tenancy)

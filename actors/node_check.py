@@ -8,13 +8,13 @@ from msgspec import msgpack
 from rota.actors import registry
 from rota.capacity.nodes import Node, pinned_to
 from rota.protocol.cluster_folder import this_host
-from rota.protocol.deployment import Charter
+from rota.protocol.deployment import Deployment
 
 _TIMEOUT = 120.0
 
 
-async def objection(node: Node, charter: Charter) -> str | None:
-    version, encoded = charter.version, msgpack.encode(charter)
+async def objection(node: Node, deployment: Deployment) -> str | None:
+    version, encoded = deployment.version, msgpack.encode(deployment)
 
     def look() -> str | None:
         """It travels by value, since the node may have another rota, or none."""
@@ -40,8 +40,8 @@ async def objection(node: Node, charter: Charter) -> str | None:
 
 
 def look_closer(encoded: bytes) -> str | None:
-    charter = msgpack.decode(encoded, type=Charter)
-    home = charter.home_of("")
-    if this_host() != charter.head and home.path != charter.home and home.is_running:
+    deployment = msgpack.decode(encoded, type=Deployment)
+    home = deployment.home_of("")
+    if this_host() != deployment.head and home.path != deployment.home and home.is_running:
         return f"another cluster runs there in {home.path}; stop that one"
-    return charter.objection(charter.version)
+    return deployment.objection(deployment.version)

@@ -4,15 +4,18 @@ import asyncio
 import logging
 import os
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from itertools import count, takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from rota.actors import registry
+from rota.actors.calls import returns_errors
 from rota.actors.node_actors import Fleet
 from rota.actors.registry import NoAnswer
+from rota.api.actor_interfaces import SchedulerInterface
 from rota.capacity.lease_controller import Steward
 from rota.engine import history_retention, mail_sender
 from rota.engine.background_tasks import in_background
@@ -20,26 +23,22 @@ from rota.engine.commit_loop import Engine
 from rota.model.cluster.usage import Usage
 from rota.model.errors import Invalid, Refused, RotaError
 from rota.model.jobs.attempts import Running
-from rota.model.jobs.job import Cause, JobSpec, Target
+from rota.model.jobs.job import Cause, Target
 from rota.model.messages.events import Answer, Close, Command, Submit
 from rota.model.priority import Breakdown, ShareRow
-from rota.model.settings.site import Settings
-from rota.model.units import Seconds
+from rota.model.units import Moment, Seconds
 from rota.model.users import Caller
 from rota.model.views.explanations import (
-    AmountView,
     CycleStats,
-    InstanceView,
-    QuotaView,
-    ReservationView,
     Why,
 )
 from rota.model.views.listings import Glance, Overview, Waiter
 from rota.policies.limits import access_lists
 from rota.protocol.cluster_folder import Home
-from rota.protocol.deployment import Charter
+from rota.protocol.deployment import Deployment
 from rota.state.explain import listings, site_info, summary
-from rota.store.errors import Damaged, FaultNote, StoreError, WriteFailed
+from rota.state.tables import Tables
+from rota.store.errors import Damaged, FaultNote, StoreError
 from rota.store.event_log import GAP
 from rota.store.maintenance import integrity_check
 from rota.store.maintenance.reserved_space import Reserve
@@ -52,17 +51,20 @@ _LONGEST_POLL: Seconds = 20.0
 _PAUSE: Seconds = 1.0
 _PAUSE_IF_DAMAGED: Seconds = 30.0
 
+Result = TypeVar("Result")
+
 log = logging.getLogger(__name__)
 
 
-class Scheduler:
-    def __init__(self, charter: Charter, closed: bool) -> None:
-        self._charter, self._home = charter, Home(charter.home)
+@returns_errors
+class Scheduler(SchedulerInterface):
+    def __init__(self, deployment: Deployment, closed: bool) -> None:
+        self._deployment, self._home = deployment, Home(deployment.home)
         registry.start_log(self._home, "scheduler")
         self._standings = count(1)
-        self._fleet = Fleet(charter)
+        self._fleet = Fleet(deployment)
         self._engine = self._open_store()
-        self._steward = Steward(charter, self._fleet, self._engine)
+        self._steward = Steward(deployment, self._fleet, self._engine)
         if closed:
             self._engine.state.command(Close(), self._engine.now())
         in_background(self._follow_usage())
@@ -82,7 +84,7 @@ class Scheduler:
                 with ExitStack() as on_failure:
                     store = on_failure.enter_context(closing(Store(path, Reserve(path))))
                     engine = Engine(
-                        store, self._fleet.send, self._charter.starter, self._charter.head
+                        store, self._fleet.send, self._deployment.starter, self._deployment.head
                     )
                     on_failure.pop_all()
             except StoreError as fault:
@@ -96,18 +98,14 @@ class Scheduler:
     def __repr__(self) -> str:
         return "rota scheduler"
 
-    async def command(self, token: str, command: Command) -> Answer | RotaError:
+    async def command(self, token: str, command: Command) -> Answer:
         if isinstance(command, Submit) and command.immediate:
             await self._steward.lease_for(command)
-        try:
-            return await self._engine.command(token, command)
-        except (Refused, WriteFailed) as refusal:
-            return refusal
+        return await self._engine.command(token, command)
 
     async def submit_many(
         self, submissions: dict[str, Submit]
     ) -> tuple[list[Answer], RotaError | None]:
-        """By token. They are taken in order up to the first refusal, and share a commit."""
         answers: dict[str, Answer] = {}
         refusal: RotaError | None = None
         try:
@@ -125,7 +123,6 @@ class Scheduler:
         return [answers[token] for token in taken], refusal
 
     async def rights(self, caller: Caller) -> tuple[bool, bool]:
-        """Whether they are an operator, and whether they are trusted."""
         settings = self._engine.state.settings
         is_trusted = access_lists.is_among(caller, settings.access.trusted_users, settings)
         return access_lists.is_operator(caller, settings), is_trusted
@@ -133,16 +130,15 @@ class Scheduler:
     async def confirm(self, attempts: list[int], timeout: Seconds) -> list[str]:
         return await self._engine.confirm(attempts, timeout)
 
-    async def wait(self, targets: list[Target], timeout: Seconds) -> bool | RotaError:
-        try:
-            return await self._engine.wait(targets, timeout)
-        except Refused as refusal:
-            return refusal
+    async def wait(self, targets: list[Target], timeout: Seconds) -> bool:
+        return await self._engine.wait(targets, timeout)
+
+    async def query(self, question: Callable[[Tables, Moment], Result]) -> Result:
+        return self._engine.ask(question, self._engine.state.tables)
 
     async def explain(
         self, waiters: list[Waiter], jobs: list[int]
     ) -> tuple[list[Cause | None], list[Running]]:
-        """What the store does not have: why jobs wait, and what these jobs are using."""
         state = self._engine.state
         return self._engine.ask(state.refusals, waiters), state.running(jobs)
 
@@ -152,35 +148,12 @@ class Scheduler:
     async def why(self, job: int) -> Why | None:
         return self._engine.ask(self._engine.state.why, job)
 
-    async def try_out(self, command: Submit) -> tuple[Why, list[str]] | RotaError:
-        try:
-            return self._engine.ask(self._engine.state.try_out, command)
-        except Refused as refusal:
-            return refusal
-
-    async def queues(self) -> tuple[Settings, list[InstanceView]]:
-        state = self._engine.state
-        return state.settings, self._engine.ask(listings.instances, state.tables)
-
-    async def resources(self) -> list[AmountView]:
-        return listings.amounts(self._engine.state.tables)
-
-    async def quotas(self) -> list[QuotaView]:
-        return listings.quotas(self._engine.state.tables)
-
-    async def reservations(self) -> list[ReservationView]:
-        return self._engine.ask(listings.reservations, self._engine.state.tables)
-
-    async def vocabulary(self) -> dict[str, Any]:
-        return site_info.vocabulary(self._engine.state.tables)
-
-    async def suitable(self, specs: list[JobSpec]) -> list[str]:
-        return site_info.suitable(self._engine.state.tables, specs)
+    async def dry_run(self, command: Submit) -> tuple[Why, list[str]]:
+        return self._engine.ask(self._engine.state.try_out, command)
 
     async def standings(
         self, ranked: list[int] | None, sampled: list[int], awaited: list[int]
     ) -> tuple[list[tuple[int, Breakdown]], list[Running], list[list[int]]]:
-        """Priorities, the samples of running tasks, and who waits for each of some jobs."""
         state, priorities = self._engine.state, []
         if ranked is not None:
             priorities = self._engine.ask(partial(site_info.priorities, state.tables), ranked)

@@ -16,7 +16,6 @@ from rota.api.connection import framed, message_in
 from rota.api.http.ray_jobs.submission import RaySubmission
 from rota.client.submit import runtime_env
 from rota.client.submit.scripts import Script
-from rota.client.submit.sweeps import read_axes
 from rota.client.time_filters import past
 from rota.config.site_file import present, read_settings
 from rota.dialects.gridengine.hooks.stored_options import check_origin
@@ -34,9 +33,10 @@ from rota.model.settings import calendars
 from rota.model.settings.load_formula import Formula
 from rota.model.settings.queues import CalendarSettings
 from rota.protocol import framing
+from rota.protocol.options.sweep_values import read_axes
 from rota.protocol.options.table import OPTIONS, flag
 from rota.simulator.trace_files import read_log
-from rota.state.explain.site_info import vocabulary
+from rota.state.explain.site_info import site_info
 from tests.support.bad_input import SITE
 from tests.support.scenario import Scenario
 
@@ -176,7 +176,7 @@ def site(tmp_path_factory):
     scenario = Scenario(tmp_path_factory.mktemp("site"))
     scenario.configure(SITE)
     scenario.store.close()
-    return msgspec.to_builtins(vocabulary(scenario.state.tables))
+    return msgspec.to_builtins(site_info(scenario.state.tables, scenario.now))
 
 
 @quick

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from rota.api.rate_limits import Rations
+from rota.api.rate_limits import RateLimits
 from rota.model.errors import Invalid
 from rota.model.units import Seconds
 from rota.protocol import framing
@@ -23,17 +23,17 @@ Read = TypeVar("Read")
 _large_reader = ThreadPoolExecutor(1, "large requests")
 
 
-class Line:
+class ClientConnection:
     def __init__(
         self,
         reader: asyncio.StreamReader,
         writer: asyncio.StreamWriter,
         user: str,
-        rations: Rations,
+        rate_limits: RateLimits,
     ) -> None:
         self._reader, self._writer = reader, writer
         writer.transport.set_write_buffer_limits(0)
-        self._user, self._rations = user, rations
+        self._user, self._rate_limits = user, rate_limits
         self._room = ExitStack()  # that the latest frame takes
         self._is_large = False
 
@@ -50,7 +50,7 @@ class Line:
         if sum(sizes) <= _SMALL:
             body, payload = [await self._reader.readexactly(size) for size in sizes]
         else:
-            self._room.enter_context(self._rations.room(self._user, sum(sizes)))
+            self._room.enter_context(self._rate_limits.room(self._user, sum(sizes)))
             try:
                 async with asyncio.timeout(PATIENCE):
                     body, payload = [await self._reader.readexactly(size) for size in sizes]
@@ -62,7 +62,7 @@ class Line:
         """Work on the latest message: aside if it is large, so that others are served meanwhile."""
         if not self._is_large:
             return reader(given)
-        async with self._rations.turn(self._user):
+        async with self._rate_limits.turn(self._user):
             return await asyncio.get_running_loop().run_in_executor(_large_reader, reader, given)
 
     def send(self, message: object, payload: bytes = b"") -> None:

@@ -12,20 +12,22 @@ from rota.model.errors import Refused
 from rota.model.users import Caller
 from rota.node import processes
 from rota.node.keeper.shepherd_pool import is_shepherd
-from rota.protocol.deployment import Charter
+from rota.protocol.deployment import Deployment
 
 _SO_PEERGROUPS = 59
 _MOST_FROM_KERNEL = 1024  # bytes; Python's getsockopt takes no more
 
 
-def identify(connection: socket.socket, charter: Charter) -> Caller:
+def identify(connection: socket.socket, deployment: Deployment) -> Caller:
     _, uid, gid = _credentials(connection)
     name = user_name(uid)
     if uid == os.getuid():
         groups = _groups(connection, name, gid)
-        return Caller(charter.starter, groups, True, is_shared_root=charter.runs_as_submitters)
-    if not charter.is_shared:
-        raise Refused(f"this cluster serves only {charter.starter}, and not {name}")
+        return Caller(
+            deployment.starter, groups, True, is_shared_root=deployment.runs_as_submitters
+        )
+    if not deployment.is_shared:
+        raise Refused(f"this cluster serves only {deployment.starter}, and not {name}")
     if name == str(uid):
         raise Refused(f"the user id {uid} has no account on this host")
     return Caller(name, _groups(connection, name, gid))
@@ -47,16 +49,16 @@ def _credentials(connection: socket.socket) -> tuple[int, ...]:
     return struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
 
 
-def caller_named(user: str, charter: Charter) -> Caller:
+def caller_named(user: str, deployment: Deployment) -> Caller:
     """For the holder of a token, with the groups that their account has now."""
     groups: frozenset[str] = frozenset()
     try:
         groups = _names(os.getgrouplist(user, pwd.getpwnam(user).pw_gid))
     except KeyError:
-        if user != charter.starter:
-            raise Refused(f"{user} has no account on {charter.head}") from None
-    if user == charter.starter:
-        return Caller(user, groups, True, is_shared_root=charter.runs_as_submitters)
+        if user != deployment.starter:
+            raise Refused(f"{user} has no account on {deployment.head}") from None
+    if user == deployment.starter:
+        return Caller(user, groups, True, is_shared_root=deployment.runs_as_submitters)
     return Caller(user, groups)
 
 

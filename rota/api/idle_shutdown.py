@@ -7,7 +7,7 @@ import sys
 import time
 from contextlib import suppress
 
-from rota.api.queries.store_reader import Library
+from rota.api.queries.store_reader import StoreReader
 from rota.protocol.cluster_folder import Home
 from rota.store.queries import totals
 
@@ -36,9 +36,9 @@ class Activity:
         return 0.0 if self._open else time.monotonic() - self._last
 
 
-class Idleness:
-    def __init__(self, home: Home, library: Library, activity: Activity) -> None:
-        self._home, self._library, self._activity = home, library, activity
+class IdleShutdown:
+    def __init__(self, home: Home, store_reader: StoreReader, activity: Activity) -> None:
+        self._home, self._store_reader, self._activity = home, store_reader, activity
         self.reconfigured = asyncio.Event()
         self.is_stopping = False  # so no request may be taken
 
@@ -48,7 +48,7 @@ class Idleness:
 
     async def watch(self) -> None:
         while self._is_unasked:
-            limit = (await self._library.read(totals.settings)).scheduler.idle_stop
+            limit = (await self._store_reader.read(totals.settings)).scheduler.idle_stop
             with suppress(TimeoutError):
                 await asyncio.wait_for(
                     self.reconfigured.wait(), min(limit / 4 or _LOOK_EVERY, _LOOK_EVERY)
@@ -56,7 +56,7 @@ class Idleness:
                 self.reconfigured.clear()
                 continue
             began = time.monotonic()
-            last_end = await self._library.read(totals.idle_since)
+            last_end = await self._store_reader.read(totals.idle_since)
             if last_end is None or not limit or time.time() - last_end < limit:
                 continue
             # No request has come since before the store was read, and none is taken from now on.

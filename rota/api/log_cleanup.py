@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from rota.api.http.ray_jobs import uploads
-from rota.api.queries.store_reader import Library
+from rota.api.queries.store_reader import StoreReader
 from rota.model.errors import RotaError
 from rota.model.units import Bytes, Moment, Seconds
 from rota.node.spool import Spool
@@ -27,21 +27,21 @@ _SWEEP_EVERY: Seconds = 600.0
 log = logging.getLogger(__name__)
 
 
-async def watch(spool: Spool, library: Library) -> None:
+async def watch(spool: Spool, store_reader: StoreReader) -> None:
     while True:
         try:
-            retention = (await library.read(totals.settings)).retention
+            retention = (await store_reader.read(totals.settings)).retention
             await asyncio.to_thread(sweep, spool, retention.logs, time.time())
-            await remove_unwanted_outputs(spool, library)
+            await remove_unwanted_outputs(spool, store_reader)
         except (RotaError, OSError) as error:
             log.warning("old files are not removed this time: %s", error)
         await asyncio.sleep(_SWEEP_EVERY)
 
 
-async def remove_unwanted_outputs(spool: Spool, library: Library) -> None:
+async def remove_unwanted_outputs(spool: Spool, store_reader: StoreReader) -> None:
     """Undelivered outputs stay, however old, until their task is cancelled or has run again."""
     if files := await asyncio.to_thread(files_in, spool.kept):
-        unwanted = await library.read(undelivered_outputs.settled, set(files.values()))
+        unwanted = await store_reader.read(undelivered_outputs.settled, set(files.values()))
         for path in (path for path, task in files.items() if task in unwanted):
             path.unlink(missing_ok=True)
 

@@ -20,7 +20,7 @@ class Excess(Refused):
     """The user has too much under way. The same request may do later."""
 
 
-class Rations:
+class RateLimits:
     def __init__(self) -> None:
         self._connections: Counter[str] = Counter()
         self._of_tasks: Counter[int] = Counter()

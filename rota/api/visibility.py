@@ -2,13 +2,12 @@
 
 from typing import Any
 
-from rota.actors.calls import Peers
-from rota.actors.registry import SCHEDULER
+from rota.api.actor_interfaces import Actors
 from rota.model.errors import Refused
 from rota.model.messages.host_reports import SETUP_FAILED
 from rota.model.users import Caller
 from rota.model.views.listings import JobView
-from rota.protocol.deployment import Charter
+from rota.protocol.deployment import Deployment
 
 Fields = dict[str, Any]
 
@@ -39,24 +38,24 @@ _WITHOUT_PATHS = {
 }
 
 
-class Discretion:
+class Visibility:
     """For one request. The scheduler is asked about the caller only if that matters."""
 
-    def __init__(self, caller: Caller, peers: Peers) -> None:
-        self._caller, self._peers = caller, peers
+    def __init__(self, caller: Caller, actors: Actors) -> None:
+        self._caller, self._actors = caller, actors
         self._rights: tuple[bool, bool] | None = (True, True) if caller.started_cluster else None
 
     async def _ask(self) -> tuple[bool, bool]:
-        self._rights = self._rights or await self._peers.call(SCHEDULER, "rights", self._caller)
+        self._rights = self._rights or await self._actors.scheduler().rights(self._caller)
         return self._rights
 
     async def is_operator(self) -> bool:
         return (await self._ask())[0]
 
-    async def require_served(self, charter: Charter) -> None:
-        if not charter.runs_as_submitters and not any(await self._ask()):
+    async def require_served(self, deployment: Deployment) -> None:
+        if not deployment.runs_as_submitters and not any(await self._ask()):
             raise Refused(
-                f"this cluster runs all jobs as {charter.starter}, so it serves only those in "
+                f"this cluster runs all jobs as {deployment.starter}, so it serves only those in "
                 f"its access.trusted_users, and {self._caller.user} is not one"
             )
 

@@ -12,7 +12,7 @@ from rota.engine.commit_loop import Engine
 from rota.model.cluster.ray_capacity import Room, Want
 from rota.model.messages.events import Submit
 from rota.model.units import Seconds
-from rota.protocol.deployment import Charter
+from rota.protocol.deployment import Deployment
 
 _SHORTEST_PAUSE: Seconds = 0.02
 _PAUSE_FACTOR = 9  # so that it takes at most a tenth of the scheduler's time
@@ -20,9 +20,9 @@ _WAIT_FOR_IMMEDIATE: Seconds = 5.0
 
 
 class Steward:
-    def __init__(self, charter: Charter, fleet: Fleet, engine: Engine) -> None:
-        self._charter, self._fleet, self._engine = charter, fleet, engine
-        self._growth = Growth(charter.autoscaling, fleet, engine)
+    def __init__(self, deployment: Deployment, fleet: Fleet, engine: Engine) -> None:
+        self._deployment, self._fleet, self._engine = deployment, fleet, engine
+        self._growth = Growth(deployment.autoscaling, fleet, engine)
         self._coming: Submit | None = None
         self._one_coming = asyncio.Lock()
         self._is_served = asyncio.Event()
@@ -36,7 +36,7 @@ class Steward:
             for member in members:
                 if self._is_whole(member) and not member.is_leaving:
                     member.tenancy.take_all()
-            if self._charter.autoscaling.types or not all(map(self._is_whole, members)):
+            if self._deployment.autoscaling.types or not all(map(self._is_whole, members)):
                 self._engine.after_commit.add(stirred)
                 took = await self._follow_queue()
                 await asyncio.sleep(max(_PAUSE_FACTOR * took, _SHORTEST_PAUSE))
@@ -63,7 +63,7 @@ class Steward:
         leases = self._engine.state.settings.ray.leases
         if member.kind is not None or leases == "on_demand":
             return False
-        return leases == "whole" or self._charter.owns_ray
+        return leases == "whole" or self._deployment.owns_ray
 
     async def _follow_queue(self) -> Seconds:
         """Gives the time for which it held the scheduler up."""

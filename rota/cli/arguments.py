@@ -5,7 +5,9 @@ from __future__ import annotations
 import argparse
 
 from rota.model.errors import Invalid, suggestion
-from rota.protocol.options.table import OPTIONS, add, flag, job_ids
+from rota.protocol.options.combining import add
+from rota.protocol.options.table import OPTIONS, RESERVATION_OPTIONS, Option, flag
+from rota.protocol.options.value_types import job_ids
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -69,22 +71,20 @@ class Parser(argparse.ArgumentParser):
     def offer_json(self) -> None:
         self.switch("--json", help="print JSON")
 
-    def offer_job_options(
-        self, *, altering: bool = False, only: Mapping[str, str] | None = None
-    ) -> None:
-        """`only` has the options to offer, each with its help."""
-        for name, option in OPTIONS.items():
-            if (altering and not option.alterable) or (only and name not in only):
-                continue
-            help = only[name] if only else option.help
-            if option.is_rare and "--help-all" not in self._words:
+    def offer_job_options(self, options: Mapping[str, Option] = OPTIONS) -> None:
+        """Offers all submit options, or only `ALTER_OPTIONS` or `RESERVATION_OPTIONS`."""
+        for name, option in options.items():
+            help = option.help
+            if options is RESERVATION_OPTIONS:
+                help = option.reservation_help or help
+            if option.shown == "help_all" and "--help-all" not in self._words:
                 help = argparse.SUPPRESS
             if option.metavar is None:
                 self.add_argument(flag(name), action="store_true", default=None, help=help)
             else:
                 self.value(flag(name), option.read, option.metavar, help, action=_AddJobOption)
-        if not altering and not only:
-            rare = "show those for Java, virtual machines, tools and containers too"
+        if any(option.shown == "help_all" for option in options.values()):
+            rare = "also show the options for Java, virtual machines, tools and containers"
             self.add_argument("--help-all", action="help", help=rare)
 
     def offer_selectors(self, name_flag: str = "--name", *, by_task: bool = False) -> None:

@@ -12,7 +12,9 @@ from rota.client.tables import Rows
 from rota.model.errors import Invalid, Refused, RotaError, Unreachable, suggestion
 from rota.protocol.cluster_folder import Home
 from rota.protocol.connection import Gateway
-from rota.protocol.options import table as job_options
+from rota.protocol.options import value_types
+from rota.protocol.options.combining import read_keywords
+from rota.protocol.options.table import RESERVATION_OPTIONS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -37,22 +39,6 @@ OPERATIONS = {
     "clear": ("error", False),
     "drain": ("drained", True),
     "undrain": ("drained", False),
-}
-RESERVATION_OPTIONS = {
-    "name": "what to call it",
-    "at": "when it begins: 22:30, 2030-01-31T22:30 or +2h (now)",
-    "time": "how long it lasts, such as 1h30m",
-    "cpus": "CPUs on each host (1)",
-    "gpus": "GPUs on each host",
-    "gpu_type": "words from the GPU's name, such as a100",
-    "memory": "memory on each host",
-    "hosts": "how many hosts (1)",
-    "pe": "a parallel environment, to spread --cpus over hosts",
-    "queue": "the queue (all.q)",
-    "resource": "a resource that it must have",
-    "host": "only here: a name, pattern or @group",
-    "exclude_host": "anywhere but here",
-    "project": "a project, for queues that take only some",
 }
 
 
@@ -172,7 +158,7 @@ class Cluster:
         return self.try_out(_submitter(options, self)(command))
 
     def try_out(self, submission: Submission) -> dict[str, Any]:
-        answer = self.gateway.tell("submit", submission.payload, **submission.fields, dry_run=True)
+        answer = self.gateway.tell("dry_run", submission.payload, **submission.fields)
         return dict(answer, notes=submission.notes + answer["notes"])
 
     def job(self, id: str | int) -> Job:
@@ -203,8 +189,8 @@ class Cluster:
         self, jobs: Iterable[Job | str | int], timeout: float | str | timedelta | None = None
     ) -> list[Record]:
         """Wait until each job has ended or is in `error`. Raises `TimeoutError`."""
-        ids = job_options.job_ids(jobs)
-        seconds = float("inf") if timeout is None else job_options.duration(timeout)
+        ids = value_types.job_ids(jobs)
+        seconds = float("inf") if timeout is None else value_types.duration(timeout)
         deadline = time.monotonic() + seconds
         while True:
             settled, records = self.poll(ids, deadline - time.monotonic())
@@ -261,20 +247,17 @@ class Cluster:
         self, *, users: Sequence[str] = (), exclude_users: Sequence[str] = (), **options: object
     ) -> str:
         """Make an advance reservation with the options of `rota reserve`, and give its id."""
-        if unknown := options.keys() - RESERVATION_OPTIONS.keys():
-            name = min(unknown)
-            raise Invalid(f'"{name}" is not an option here{suggestion(name, RESERVATION_OPTIONS)}')
         answer = self.gateway.tell(
             "reserve",
-            options=job_options.read_keywords(options),
-            users=job_options.names(users),
-            excluded_users=job_options.names(exclude_users),
+            options=read_keywords(options, RESERVATION_OPTIONS),
+            users=value_types.names(users),
+            excluded_users=value_types.names(exclude_users),
         )
         return str(answer["id"])
 
     def cancel_reservation(self, *ids: str | int) -> None:
         """End advance reservations. Their jobs are cancelled with them."""
-        self.gateway.tell("unreserve", ids=list(map(job_options.whole_number(1), ids)))
+        self.gateway.tell("unreserve", ids=list(map(value_types.whole_number(1), ids)))
 
     def usage(self, by: str = "user", **only: object) -> list[dict[str, Any]]:
         """The rows of `rota usage`, with its `since`, `until`, `user`, `project` and `queue`.
@@ -290,7 +273,7 @@ class Cluster:
 
         `job` is an id, or a name that may have wildcards.
         """
-        since = 0.0 if period is None else time.time() - job_options.duration(period)
+        since = 0.0 if period is None else time.time() - value_types.duration(period)
         which = {"since": since, "job": None if job is None else str(job)}
         records: list[dict[str, Any]] = Rows()
         while page := self.gateway.ask(
@@ -353,7 +336,7 @@ def _scope(given: dict[str, object]) -> dict[str, Any]:
             raise Invalid(f'"{name}" is not a filter{suggestion(name, known)}')
         if value is not None:
             scope |= (
-                {name: past(value)} if name in known[:2] else {f"{name}s": job_options.names(value)}
+                {name: past(value)} if name in known[:2] else {f"{name}s": value_types.names(value)}
             )
     if scope.get("since", 0.0) > scope.get("until", float("inf")):
         raise Invalid("since must be before until")
@@ -372,7 +355,7 @@ def _submitter(options: dict[str, Any], cluster: Cluster) -> Callable[[Command],
     call = {name: options.pop(name) for name in options.keys() & {"args", "kwargs"}}
     if hasattr(call.get("args"), "__next__"):
         call["args"] = tuple(call["args"])
-    values = job_options.read_keywords(options)
+    values = read_keywords(options)
     return lambda command: _submission(command, call, values, cluster)
 
 

@@ -30,7 +30,8 @@ from rota.client.worker_pool import Crew
 from rota.model import size_limits
 from rota.model.errors import Invalid, RotaError
 from rota.protocol.connection import Connection
-from rota.protocol.options.table import read_keywords, whole_number
+from rota.protocol.options.combining import read_keywords
+from rota.protocol.options.value_types import whole_number
 
 __all__ = ["Executor", "WorkerLost"]
 

@@ -6,7 +6,9 @@ from rota.client import job_output
 from rota.client.record import Record
 from rota.client.tables import Rows
 from rota.model.errors import NotFound, Refused
-from rota.protocol.options.table import number, read_keywords
+from rota.protocol.options.combining import read_keywords
+from rota.protocol.options.table import ALTER_OPTIONS
+from rota.protocol.options.value_types import number
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -166,7 +168,7 @@ class Job:
 
     def alter(self, *, first: bool = False, **options: object) -> None:
         """Change submit options, for the tasks that have not started. `first` is `--first`."""
-        values = read_keywords(options, altering=True)
+        values = read_keywords(options, ALTER_OPTIONS)
         answer = self.cluster.gateway.tell(
             "alter", select={"ids": [self.id]}, options=values, first=first
         )

@@ -8,6 +8,7 @@ from base64 import b64decode
 
 from rota.client.submit.scripts import Script
 from rota.client.submit.snapshot_cleanup import edited_since
+from rota.model.dialects import DIALECTS
 from rota.model.errors import Invalid, Refused
 from rota.model.units import first_few
 from rota.protocol.options.table import OPTIONS, flag
@@ -62,7 +63,7 @@ def _edited(
 ) -> Iterator[tuple[dict[str, Any], Script, Script]]:
     """Each script that differs from its copy: its jobs' options by id, the copy, and the file."""
     for each in gateway.ask("scripts", select=select):
-        path, is_for_qsub = each["path"], each["is_from_qsub"]
+        path, is_native = each["path"], each["is_native"]
         if each["snapshot"]:
             _check_snapshot(each["snapshot"], each["jobs"], but=path if each["copy"] else None)
         if each["copy"] is None:
@@ -71,13 +72,13 @@ def _edited(
             if must_read:
                 raise Refused(f"there is no {path} any more, so only --old-script can run")
             continue
-        old = Script(path, b64decode(each["copy"]), is_for_qsub=is_for_qsub)
-        if (new := Script.read(path, path, is_for_qsub=is_for_qsub)) is None:
+        old = Script(path, b64decode(each["copy"]), is_native=is_native)
+        if (new := Script.read(path, path, is_native=is_native)) is None:
             if must_read:
                 raise Refused(f"{path} is no script any more, so only --old-script can run")
         elif new.content != old.content:
             if _first_line(new) == _first_line(old):
-                new.interpreter = each["interpreter"]  # which qsub's -S or the PATH may have chosen
+                new.interpreter = each["interpreter"]  # which a dialect or the PATH may have chosen
             yield each["jobs"], old, new
 
 
@@ -111,11 +112,15 @@ def _changed_options(old: Script, new: Script) -> dict[str, Any]:
         [] if is_same else [name for name in before | after if before.get(name) != after.get(name)]
     )
     fixed = [flag(name) for name in changed if name not in after or not OPTIONS[name].alterable]
-    if _directive_lines(old, rb"\$") != _directive_lines(new, rb"\$"):
-        fixed.append("its #$ lines")
+    fixed += [
+        f"its {prefix} lines"
+        for prefix in DIALECTS
+        if _directive_lines(old, prefix) != _directive_lines(new, prefix)
+    ]
     fixed += [
         f"its {each} lines"
-        for each in new.directives.prefixes().keys() - {"#ROTA", "#$", *old.directives.prefixes()}
+        for each in new.directives.prefixes().keys()
+        - {"#ROTA", *DIALECTS, *old.directives.prefixes()}
     ]
     if fixed:
         raise Refused(
@@ -125,5 +130,5 @@ def _changed_options(old: Script, new: Script) -> dict[str, Any]:
     return {name: after[name] for name in changed}
 
 
-def _directive_lines(script: Script, prefix: bytes = b"rota") -> list[bytes]:
-    return re.findall(rb"(?im)^[ \t]*#%s.*" % prefix, script.content)
+def _directive_lines(script: Script, prefix: str = "#ROTA") -> list[bytes]:
+    return re.findall(rb"(?im)^[ \t]*%s.*" % re.escape(prefix.encode()), script.content)

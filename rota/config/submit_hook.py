@@ -10,18 +10,17 @@ from concurrent.futures import Future
 from typing import Any
 
 from msgspec import msgpack
-from pydantic import ValidationError
 
-from rota.api import job_builder
-from rota.config.job_options import Alterable, flag
 from rota.model.errors import Invalid, Refused, suggestion
-from rota.model.jobs.job import JobSpec
+from rota.model.jobs.job import JobSpec, with_changes
 from rota.model.jobs.launch import Launch
-from rota.model.units import Seconds, format_duration, format_size, parse_duration, parse_size
+from rota.model.units import Seconds, format_duration, format_size
+from rota.protocol.options import value_types
+from rota.protocol.options.job_fields import changes_for, options_of
+from rota.protocol.options.table import ALTER_OPTIONS, flag
+from rota.protocol.request_fields import checked_value
 
 _PATIENCE: Seconds = 2.0
-_SIZES = ("memory", "slot_memory", "soft_memory")
-_TIMES = ("time", "cpu_time", "soft_time", "soft_cpu_time")
 
 
 class SubmitHook:
@@ -33,28 +32,16 @@ class SubmitHook:
         self._function = self._call(_load, source)
 
     def __call__(self, spec: JobSpec, blobs: Mapping[bytes, bytes]) -> tuple[JobSpec, list[str]]:
-        before = job_builder.options_of(spec) | _facts(spec, blobs)
+        before = options_of(spec) | _facts(spec, blobs)
         job = copy.deepcopy(before)
         told = self._call(self._function, job)
         changed = {key: job.get(key) for key in {*job, *before} if job.get(key) != before.get(key)}
+        for key in changed.keys() - ALTER_OPTIONS.keys():
+            hint = "" if key in before else suggestion(str(key), ALTER_OPTIONS)
+            raise self._fault(f"set a bad {key}: it cannot be changed{hint}")
+        values = {key: self._checked(key, value) for key, value in changed.items()}
         try:
-            options = Alterable.model_validate(
-                {key: _read(key, value) for key, value in changed.items() if value is not None}
-            )
-            values = {
-                key: getattr(options, key) for key in changed if key in Alterable.model_fields
-            }
-            if unknown := changed.keys() - values.keys():
-                raise Invalid(f'it removed "{min(unknown)}"')
-            spec = job_builder.changed(spec, values)
-        except ValidationError as error:
-            key = str(error.errors()[0]["loc"][0])
-            problem = error.errors()[0]["msg"]
-            if key not in Alterable.model_fields:
-                problem = "it cannot be changed" + suggestion(key, Alterable.model_fields) * (
-                    key not in before
-                )
-            raise self._fault(f"set a bad {key}: {problem}") from None
+            spec = with_changes(spec, changes_for(values))
         except Invalid as error:
             raise self._fault(f"made a bad change: {error}") from None
 
@@ -62,6 +49,13 @@ class SubmitHook:
             f"the site set {flag(key)} to {_shown(key, values[key])}" for key in sorted(values)
         ]
         return spec, notes + ([told] if isinstance(told, str) else [])
+
+    def _checked(self, key: str, value: object) -> object:
+        """None or an empty text puts the option back to its default."""
+        try:
+            return None if value in (None, "") else checked_value(ALTER_OPTIONS[key], value)
+        except ValueError as error:
+            raise self._fault(f"set a bad {key}: {error}") from None
 
     def _call(self, function: Callable[[Any], Any], argument: object) -> Any:
         if self._latest is not None and not self._latest.done():
@@ -108,19 +102,12 @@ def _facts(spec: JobSpec, blobs: Mapping[bytes, bytes]) -> dict[str, Any]:
     }
 
 
-def _read(key: str, value: object) -> object:
-    if isinstance(value, str) and key in (*_SIZES, *_TIMES):
-        return parse_size(value) if key in _SIZES else parse_duration(value)
-    if key in ("resource", "prefer") and isinstance(value, dict):
-        return [(name, str(amount)) for name, amount in value.items()]
-    return value
-
-
 def _shown(key: str, value: Any) -> str:
-    if value and key in (*_SIZES, *_TIMES):
-        return format_size(value) if key in _SIZES else format_duration(value, exact=True)
-    if isinstance(value, list):
-        return (
-            ",".join(each if isinstance(each, str) else "=".join(each) for each in value) or "none"
-        )
-    return "none" if value is None else str(value)
+    read = ALTER_OPTIONS[key].read
+    if value and read in (value_types.memory, value_types.memory_limit):
+        return format_size(value)
+    if value and read is value_types.time_limit:
+        return format_duration(value, exact=True)
+    if value and ALTER_OPTIONS[key].repeats:
+        return ",".join(each if isinstance(each, str) else "=".join(each) for each in value)
+    return "none" if value in (None, ()) else str(value)

@@ -80,7 +80,7 @@ def typed(content: bytes, name: str) -> object:
 def compose(content: bytes, name: str) -> yaml.Node | None:
     """A tree that is safe to walk, aliases and all."""
     size_limits.YAML_FILE.check(len(content), name)
-    text = text_encoding.decode(content, name, text_encoding.REFUSED)
+    text = text_encoding.decode(content, name)
     try:
         root: yaml.Node | None = yaml.compose(text, yaml.SafeLoader)
         if root is not None:

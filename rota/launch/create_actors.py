@@ -20,13 +20,13 @@ from rota.launch.start_options import Plan
 from rota.model.cluster.ray_capacity import Autoscaling
 from rota.node import processes
 from rota.protocol.cluster_folder import Home, this_host
-from rota.protocol.deployment import Charter
+from rota.protocol.deployment import Deployment
 
 _NAME_ON_DASHBOARD = "rota: see Overview > Events, or `rota web`"
 
 
-def charter_of(home: Home, plan: Plan, autoscaling_config: str | None) -> Charter:
-    return Charter(
+def charter_of(home: Home, plan: Plan, autoscaling_config: str | None) -> Deployment:
+    return Deployment(
         version=rota.__version__,
         head=this_host(),
         home=home.path,
@@ -52,12 +52,12 @@ def connect(address: str, ip: str | None, folder: str | None = None) -> None:
     )
 
 
-def found(charter: Charter, greeter: Greeter, *, closed: bool) -> None:
-    greeter.post(charter)
+def found(deployment: Deployment, greeter: Greeter, *, closed: bool) -> None:
+    greeter.post(deployment)
     node = own_node()
-    registry.create(ShareTree, registry.SHARE_TREE, node.id, charter.home)
-    registry.create(Scheduler, registry.SCHEDULER, node.id, charter, closed)
-    staff(charter, charter.head, node)
+    registry.create(ShareTree, registry.SHARE_TREE, node.id, deployment.home)
+    registry.create(Scheduler, registry.SCHEDULER, node.id, deployment, closed)
+    staff(deployment, deployment.head, node)
 
 
 def write_facts(home: Home, facts: dict[str, object]) -> None:

@@ -28,12 +28,12 @@ def attach(home: Home, plan: Plan, *, closed: bool) -> None:
     """Returns when this machine's Ray node has gone."""
     address = _found(plan.address or "auto")
     greeter, config = Greeter(address), plan.autoscaling_config
-    charter = create_actors.charter_of(home, plan, config or autoscaler.config_in_use(address))
-    if config is not None and not charter.autoscaling.types:
+    deployment = create_actors.charter_of(home, plan, config or autoscaler.config_in_use(address))
+    if config is not None and not deployment.autoscaling.types:
         raise Refused(
             f"{config} has no worker in available_node_types that gives its resources.CPU"
         )
-    if charter.runs_as_submitters and get_authentication_mode() != AuthenticationMode.TOKEN:
+    if deployment.runs_as_submitters and get_authentication_mode() != AuthenticationMode.TOKEN:
         raise Refused("this Ray takes work from anybody, so --shared needs RAY_AUTH_MODE=token")
     try:
         create_actors.connect(address, plan.ip)
@@ -42,17 +42,21 @@ def attach(home: Home, plan: Plan, *, closed: bool) -> None:
         raise Unreachable(f"this machine is no node of the Ray at {address}: {told}") from None
 
     node = own_node()
-    if (objection := asyncio.run(node_check.objection(node, charter))) is not None:
+    if (objection := asyncio.run(node_check.objection(node, deployment))) is not None:
         raise Refused(f"this machine's Ray node cannot take rota: {objection}")
     other = greeter.posted()
-    if other and (other.head, other.home) != (charter.head, charter.home) and _has_scheduler():
+    if (
+        other
+        and (other.head, other.home) != (deployment.head, deployment.home)
+        and _has_scheduler()
+    ):
         raise Refused(f"this Ray has a rota already, in {other.home} on {other.head}")
     dashboard = get_webui_url_from_internal_kv()  # type: ignore[no-untyped-call]
     facts = {"node": this_node(), "address": address}
     create_actors.write_facts(
         home, facts | {"dashboard_url": (dashboard and f"http://{dashboard}") or None}
     )
-    create_actors.found(charter, greeter, closed=closed)
+    create_actors.found(deployment, greeter, closed=closed)
     while host_address.is_listening(address) and this_node() in {node.id for node in live_nodes()}:
         time.sleep(_LOOK_EVERY)
 

@@ -10,9 +10,9 @@ import rota
 from rota.launch.host_address import is_listening
 from rota.launch.start_options import Plan
 from rota.model.errors import Refused, Unreachable
-from rota.protocol.deployment import Charter
+from rota.protocol.deployment import Deployment
 
-_KEY, _NAMESPACE = b"charter", b"rota"
+_KEY, _NAMESPACE = b"deployment", b"rota"
 
 
 class Greeter:
@@ -37,14 +37,14 @@ class Greeter:
                 "and the head Ray {} on Python {}".format(*ours, *theirs)
             )
 
-    def post(self, charter: Charter) -> None:
-        self._client.internal_kv_put(_KEY, json.encode(charter), True, _NAMESPACE)
+    def post(self, deployment: Deployment) -> None:
+        self._client.internal_kv_put(_KEY, json.encode(deployment), True, _NAMESPACE)
 
-    def posted(self) -> Charter | None:
+    def posted(self) -> Deployment | None:
         if (found := self._client.internal_kv_get(_KEY, _NAMESPACE)) is None:
             return None
         try:
-            return json.decode(found, type=Charter)
+            return json.decode(found, type=Deployment)
         except DecodeError:
             version = json.decode(found).get("version")
             raise Refused(
@@ -52,11 +52,11 @@ class Greeter:
             ) from None
 
     def check_fit(self, plan: Plan) -> None:
-        if (charter := self.posted()) is None:
+        if (deployment := self.posted()) is None:
             raise Unreachable(f"the Ray at {self._address} has no rota on it")
-        objection = charter.objection(rota.__version__)
-        if objection is None and charter.is_shared != plan.is_shared:
-            objection = "the cluster is shared, so add" if charter.is_shared else "leave out"
+        objection = deployment.objection(rota.__version__)
+        if objection is None and deployment.is_shared != plan.is_shared:
+            objection = "the cluster is shared, so add" if deployment.is_shared else "leave out"
             objection += " --shared"
         if objection is not None:
             raise Refused(f"this machine cannot join {self._address}: {objection}")

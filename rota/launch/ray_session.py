@@ -30,14 +30,14 @@ def run(home: Home, plan: Plan, *, closed: bool) -> None:
         Greeter(plan.address or "").check_fit(plan)
         node = RayNode(spool.runtime, plan)
     else:
-        charter = create_actors.charter_of(home, plan, plan.autoscaling_config)
+        deployment = create_actors.charter_of(home, plan, plan.autoscaling_config)
         if plan.mode == "head" and is_listening(f"{plan.ip}:{plan.port}"):
             raise Refused(f"port {plan.port} is in use; choose another with --port")
         node = RayNode(spool.runtime, plan)
         create_actors.connect(node.address, plan.ip, node.folder)
     create_actors.write_facts(home, node.facts())
     if plan.mode != "join":
-        create_actors.found(charter, Greeter(node.address), closed=closed)
+        create_actors.found(deployment, Greeter(node.address), closed=closed)
     log.info("Ray is up")
 
     while node.is_alive:

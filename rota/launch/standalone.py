@@ -23,8 +23,8 @@ from rota.model.users import Caller
 from rota.node import capabilities
 from rota.node.keeper import daemon, framing
 from rota.node.spool import Spool
+from rota.protocol import requests
 from rota.protocol.cluster_folder import Home, this_host
-from rota.protocol.requests import SubmitRequest, read_request
 
 _LOOK_EVERY = 0.05
 _SAMPLE_EVERY = 0.5
@@ -45,10 +45,9 @@ def run(fields: dict[str, Any], script: bytes, write: Callable[[bytes], None]) -
     with tempfile.TemporaryDirectory(prefix="rota-standalone-") as folder:
         log = os.path.join(folder, "log")
         fields = fields | {"options": {"stdout": log} | fields["options"]}
-        request = read_request({"op": "submit", "token": "alone", **fields})
-        assert isinstance(request, SubmitRequest)
+        request = requests.Submit.read({"token": "standalone", **fields})
         caller = Caller(getpass.getuser(), frozenset(), True)
-        submit = job_builder.submission(request, script, caller, this_host())
+        submit = job_builder.submit_command(request, script, caller, this_host())
         spool = Spool(Home(os.path.join(folder, "home")), this_host())
         spool.prepare()
         try:

@@ -10,7 +10,7 @@ from rota.model.settings.site import Settings
 from rota.protocol.cluster_folder import NODE_HOME, Home, this_host
 
 
-class Charter(Struct, frozen=True):
+class Deployment(Struct, frozen=True):
     version: str
     head: str
     home: str  # on the head

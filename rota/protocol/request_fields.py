@@ -1,7 +1,8 @@
-"""The kinds of value that requests hold, each with its checks."""
+"""The types of the fields of requests, each with the checks that the gateway makes."""
 
 import re
-from typing import Annotated, TypeVar
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -13,25 +14,47 @@ from pydantic import (
     ValidationInfo,
 )
 
-from rota.model import size_limits
-from rota.model.errors import suggestion
-from rota.model.jobs.ids import TaskIds, parse_id
+from rota.model.errors import Invalid, suggestion
+from rota.model.jobs.ids import parse_id
 from rota.model.jobs.job import Target
 from rota.model.jobs.states import LABELS
-from rota.model.wildcards import patterns_in
+from rota.protocol.options.table import (
+    ALL_OPTIONS,
+    ALTER_OPTIONS,
+    RESERVATION_OPTIONS,
+    Option,
+    flag,
+)
 
 Item = TypeVar("Item")
 
+_LONGEST_MESSAGE = 1000  # A message may quote the value, which can be very long.
 
-def _raw(text: object, info: ValidationInfo) -> bytes:
-    """The bytes that the client had. The context is the encoding of its locale."""
+
+class Model(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+def _client_bytes(text: object, encoding: str) -> bytes:
+    """Returns the bytes that the client had, given the encoding of its locale."""
     if not isinstance(text, str) or "\0" in text:
         raise ValueError("expected text with no NUL character")
-    encoding = info.context or "utf-8"
     try:
         return text.encode(encoding, "surrogateescape")
     except UnicodeEncodeError as error:
         raise ValueError(f"{text[error.start]!a} cannot be written in {encoding}") from None
+
+
+def _valid_unicode(text: object) -> object:
+    """Replaces the bytes that are not UTF-8, so that the text can be stored and shown."""
+    if not isinstance(text, str):
+        return text
+    if "\0" in text:
+        raise ValueError("expected text with no NUL character")
+    try:
+        return text.encode(errors="surrogateescape").decode(errors="replace")
+    except UnicodeEncodeError as error:
+        raise ValueError(f"{text[error.start]!a} is not a character") from None
 
 
 def _variable_name(name: bytes) -> bytes:
@@ -43,16 +66,7 @@ def _variable_name(name: bytes) -> bytes:
 def _target(text: object) -> Target:
     if not isinstance(text, str | int):
         raise ValueError("expected a job id")
-    return Target(*parse_id(str(_readable(text))))
-
-
-def check_array(text: str) -> str:
-    return str(TaskIds.parse(text))
-
-
-def _host_list(patterns: list[str]) -> list[str]:
-    size_limits.HOSTS.check(len(patterns), "the list of hosts")
-    return patterns
+    return Target(*parse_id(str(_valid_unicode(text))))
 
 
 def _state(label: str) -> str:
@@ -61,66 +75,62 @@ def _state(label: str) -> str:
     return label
 
 
-def check_gpus(amount: float) -> float:
-    if amount == int(amount):
-        return int(amount)
-    if not 0.001 <= amount < 1:
-        raise ValueError(f"GPUs come whole, or as one part from 0.001 to 0.999, and not {amount}")
-    return round(amount, 3)
-
-
-def _expression(text: str) -> str:
-    patterns_in(text)
-    return text
-
-
-def check_queues(text: str) -> str:
-    for entry in text.split(",") if text else ():
-        queue, at, hosts = entry.partition("@")
-        patterns_in(queue or "*" * bool(at))
-        patterns_in(hosts if at else "*")
-    return text
-
-
-def check_address(text: str) -> str:
-    """Some mailers take a path or a pipe in its place, and the mailer may be root."""
+def _mail_address(text: str) -> str:
+    """Some mailers take a path or a pipe in place of an address, and the mailer may be root."""
     if not re.fullmatch(r"\w[\w.+=%'-]*(@[\w.-]+)?", text):
         raise ValueError(f"{text!r} is not a mail address")
     return text
 
 
-def _readable(text: object) -> object:
-    if not isinstance(text, str):
-        return text
-    if "\0" in text:
-        raise ValueError("expected text with no NUL character")
-    try:
-        return text.encode(errors="surrogateescape").decode(errors="replace")
-    except UnicodeEncodeError as error:
-        raise ValueError(f"{text[error.start]!a} is not a character") from None
+def checked_value(option: Option, value: object, encoding: str = "utf-8") -> object:
+    """Checks an option's value, and returns it as a job stores it. Raises `ValueError`."""
+
+    def stored(part: object) -> object:
+        if isinstance(part, list | tuple):
+            return tuple(map(stored, part))
+        if isinstance(part, str):
+            return _client_bytes(part, encoding) if option.as_bytes else _valid_unicode(part)
+        return part
+
+    return stored(option.read(value))
 
 
-Many = Annotated[list[Item], Field(fail_fast=True)]  # a million mistakes cost no more than one
-Raw = Annotated[bytes, PlainValidator(_raw)]
+def _options_from(known: Mapping[str, Option], purpose: str) -> PlainValidator:
+    """Checks a mapping of options with the readers in the table of options."""
+
+    def check(given: object, info: ValidationInfo) -> dict[str, Any]:
+        if not isinstance(given, dict):
+            raise Invalid("options: expected a mapping of names to values")
+        values, encoding = {}, str(info.context)
+        for name, value in given.items():
+            if (option := known.get(name)) is None:
+                raise Invalid(f"{flag(name)!a:.100} has no meaning for {purpose}")
+            try:
+                values[name] = None if value is None else checked_value(option, value, encoding)
+            except ValueError as error:
+                message = str(error).encode(errors="replace").decode()
+                raise Invalid(f"{flag(name)}: {message[:_LONGEST_MESSAGE]}") from None
+        return values
+
+    return PlainValidator(check)
+
+
+Many = Annotated[list[Item], Field(fail_fast=True)]  # A million mistakes cost no more than one.
+Raw = Annotated[bytes, PlainValidator(lambda text, info: _client_bytes(text, info.context))]
 Variables = dict[Annotated[Raw, AfterValidator(_variable_name)], Raw]
 Id = Annotated[Target, PlainValidator(_target)]
-Text = Annotated[str, BeforeValidator(_readable)]
-Name = Annotated[str, Field(min_length=1, max_length=512), BeforeValidator(_readable)]
-Glob = Annotated[str, Field(max_length=4096), BeforeValidator(_readable)]  # SQLite has a limit
+Text = Annotated[str, BeforeValidator(_valid_unicode)]
+Name = Annotated[str, Field(min_length=1, max_length=512), BeforeValidator(_valid_unicode)]
+Glob = Annotated[str, Field(max_length=4096), BeforeValidator(_valid_unicode)]  # SQLite's limit
+Identifier = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,63}$")]
+MailAddress = Annotated[Name, AfterValidator(_mail_address)]
 Token = Annotated[str, Field(min_length=1, max_length=128)]
 Count = Annotated[int, Field(ge=0, lt=2**31)]
-Limit = Annotated[float, Field(gt=0, lt=2**37)]
 PositiveCount = Annotated[int, Field(ge=1, lt=2**31)]
-Moment = Annotated[float, Field(ge=0, lt=2**37)]
+Position = Annotated[int, Field(ge=0, lt=2**63)]
 State = Annotated[Text, AfterValidator(_state)]
-Pattern = Annotated[Name, AfterValidator(_expression)]
-Hosts = Annotated[Many[Pattern], AfterValidator(_host_list)]
-Paths = Annotated[Many[Raw], Field(max_length=4096)]
-Word = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,63}$")]
-Axis = Annotated[tuple[Word, Annotated[Many[Raw], Field(min_length=1)]], Field(strict=False)]
-Side = Annotated[int, Field(ge=0, lt=2**16)]
-Wants = Annotated[Many[Annotated[tuple[Name, Name], Field(strict=False)]], Field(max_length=256)]
 
-
-class Model(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+_SENT_WITH_A_JOB = {name: option for name, option in ALL_OPTIONS.items() if not option.on_client}
+JobOptions = Annotated[dict[str, Any], _options_from(_SENT_WITH_A_JOB, "a job")]
+AlterOptions = Annotated[dict[str, Any], _options_from(ALTER_OPTIONS, "a job that exists")]
+ReservationOptions = Annotated[dict[str, Any], _options_from(RESERVATION_OPTIONS, "a reservation")]

@@ -1,276 +1,221 @@
-"""The requests that a gateway takes. This is the edge: nothing behind it checks values again."""
+"""The table of requests that a gateway serves.
 
+Each class is one request. Its first line gives the type of the reply, the request's name on the
+wire (`op`), and who may send it (`access`). Its handler is in `rota.api.handlers`. Requests are
+checked once, by `Request.read`, and nothing behind the gateway checks their values again.
+
+Running jobs use the client code of the release that started them, so an `op` must not be renamed.
+"""
+
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from io import BytesIO
-from typing import Annotated, Any, Literal
+from enum import Enum, auto
+from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar
 
-from pydantic import (
-    Field,
-    TypeAdapter,
-    ValidationError,
-)
+from pydantic import Field, ValidationError
 
-from rota.config.job_options import Alterable, Extras, Interaction, NewLaunch, Options
 from rota.model.errors import Invalid
-from rota.model.views.listings import Scope, Selection
+from rota.model.priority import ShareRow
+from rota.model.views.explanations import AmountView, CycleStats, QuotaView, ReservationView
+from rota.model.views.listings import JobView, UsageRow
 from rota.policies.runtime.efficiency import Thresholds
+from rota.protocol import replies
 from rota.protocol.framing import MOST_JOBS
 from rota.protocol.request_fields import (
+    AlterOptions,
     Count,
     Glob,
     Id,
+    Identifier,
+    JobOptions,
     Many,
     Model,
     Name,
+    Position,
     PositiveCount,
     Raw,
+    ReservationOptions,
     State,
     Text,
     Token,
     Variables,
-    Word,
+)
+from rota.protocol.request_parts import (
+    DialectFields,
+    JobSelector,
+    NewLaunch,
+    RecordFilter,
+    TerminalFields,
 )
 
 TASK_PAGE = 5000
-_MOST_MISTAKES = 10_000  # to list more would take seconds
+_MOST_MISTAKES = 10_000  # Listing more would take seconds.
+
+Reply = TypeVar("Reply")
+Context = TypeVar("Context")
+
+REQUESTS: dict[str, type["Request[Any]"]] = {}  # by op
+HANDLERS: dict[type, Callable[[Any, Any], Awaitable[Any]]] = {}  # by the class of the request
 
 
-class Records(Model):
-    since: float = 0.0
-    until: float | None = None
-    users: Many[Text] = []
-    projects: Many[Text] = []
-    queues: Many[Text] = []
+class Access(Enum):
+    """Who may send a request. `rota.api.permissions` enforces it before the handler runs.
 
-    @property
-    def scope(self) -> Scope:
-        return Scope(**self.model_dump())
+    Rights that depend on the jobs or the settings that a command would change are checked by the
+    state machine too, in the same step that makes the change.
+    """
 
-
-class Selectors(Model):
-    ids: Many[Id] | None = None
-    users: Many[Text] = []
-    names: Many[Glob] = []
-    states: Many[State] = []
-    mine: bool = False
-    all: bool = False
-    ended_after: float = 0.0
-
-    def selection(self, caller: str) -> Selection:
-        users = [*self.users, caller] if self.mine else self.users
-        return Selection(self.ids, users, self.names, self.states, self.all, self.ended_after)
+    USER = auto()  # any user that the cluster serves
+    JOB_OWNER = auto()  # the owner of the job in the request's `id`, or an operator
+    JOB_ACCOUNT = auto()  # the account that the job in `id` runs as, and not an operator
+    OPERATOR = auto()
+    CLUSTER_OWNER = auto()  # the user who started the cluster
 
 
-class SubmitRequest(Model):
-    """With an interpreter, the frame's payload is the script."""
+class Request(Model, Generic[Reply]):
+    op: ClassVar[str]
+    access: ClassVar[Access]
+    is_slow: ClassVar[bool]  # Its cost grows with the store, so a user has only a few under way.
 
-    op: Literal["submit"]
+    def __init_subclass__(
+        cls, op: str | None = None, access: Access | None = None, is_slow: bool = False
+    ) -> None:
+        if op is not None:
+            if access is None or op in REQUESTS:
+                raise TypeError(f"{cls.__name__} needs an access rule, and an op of its own")
+            cls.op, cls.access, cls.is_slow = op, access, is_slow
+            REQUESTS[op] = cls
+
+    @classmethod
+    def read(cls, fields: dict[str, Any], encoding: str = "utf-8") -> Self:
+        """Checks the request's fields. Raises `Invalid` with the first mistake in them."""
+        try:
+            return cls.model_validate(fields, context=encoding)
+        except ValidationError as error:
+            if error.error_count() > _MOST_MISTAKES:
+                raise Invalid(f"the request has {error.error_count():,} mistakes") from None
+            first = error.errors()[0]
+            if first["type"] == "value_error":
+                raise Invalid(str(first["ctx"]["error"])) from None
+            place = ".".join(map(str, first["loc"])) or "request"
+            raise Invalid(f"{place}: {first['msg']}") from None
+
+    @classmethod
+    def handler(
+        cls, function: Callable[[Self, Context], Awaitable[Reply]]
+    ) -> Callable[[Self, Context], Awaitable[Reply]]:
+        """Decorates the function that serves this request. mypy checks the type of its reply."""
+        HANDLERS[cls] = function
+        return function
+
+
+# Submitting and changing jobs. A request with a `token` is safe to repeat: the same token gets the
+# same answer, and changes nothing a second time.
+
+
+class JobFields(Model):
+    """Describes a new job. The payload has its script, if any, and then its attachments."""
+
     token: Token
     command: Annotated[Many[Raw], Field(min_length=1)]
-    interpreter: Many[Raw] = []
+    interpreter: Many[Raw] = []  # Only a job with a script has one.
     cwd: Raw
     environment: Variables
     umask: Annotated[int, Field(ge=0, le=0o777)]
-    options: Options
+    options: JobOptions
     must_fit: bool = True
-    dry_run: bool = False
-    gridengine: Extras | None = None
-    terminal: Interaction | None = None
-    attachments: dict[Word, Count] = {}  # their sizes; they follow the script in the payload
+    dialect: DialectFields | None = None
+    terminal: TerminalFields | None = None
+    attachments: dict[Identifier, Count] = {}  # their sizes
     snapshot: Raw | None = None
     makes_log_folder: bool = False
-    is_native: bool = False  # as in a Launch, like the next
+    is_native: bool = False  # `Launch` explains this field and the next.
     filled_variables: Many[Raw] = []
 
 
-class SubmitManyRequest(Model):
-    """The frame's payload is that of each job in turn."""
+class Submit(JobFields, Request[replies.Change], op="submit", access=Access.USER):
+    """Queues a job."""
 
-    op: Literal["submit_many"]
+
+class DryRun(JobFields, Request[replies.DryRun], op="dry_run", access=Access.USER):
+    """Says where and when a job would start, and submits nothing."""
+
+
+class BatchedJob(JobFields):
+    op: Literal["submit"]
+
+
+class SubmitMany(Request[replies.SubmittedMany], op="submit_many", access=Access.USER):
+    """Queues jobs in order, up to the first refusal. The payload has each job's in turn."""
+
     token: Token
-    jobs: Annotated[Many[SubmitRequest], Field(min_length=1, max_length=MOST_JOBS)]
+    jobs: Annotated[Many[BatchedJob], Field(min_length=1, max_length=MOST_JOBS)]
     sizes: Many[Count]
 
-    def payloads(self, whole: bytes) -> list[bytes]:
-        if len(self.sizes) != len(self.jobs) or sum(self.sizes) != len(whole):
-            raise Invalid("sizes: they must divide the request's data among its jobs")
-        if any(job.dry_run for job in self.jobs):
-            raise Invalid("dry_run: it is for one job at a time")
-        file = BytesIO(whole)
-        return [file.read(size) for size in self.sizes]
 
+class Copy(Request[replies.Change], op="copy", access=Access.JOB_OWNER):
+    """Queues a copy of a job as the caller's own."""
 
-class ControlRequest(Model):
-    op: Literal["cancel", "hold", "release", "requeue", "suspend", "resume"]
     token: Token
-    select: Selectors
+    id: Id
+    hold: bool
 
 
-class AlterRequest(Model):
-    op: Literal["alter"]
+class Alter(Request[replies.Change], op="alter", access=Access.USER):
+    """Changes the options of jobs. The last three fields are for one job at a time."""
+
     token: Token
-    select: Selectors
-    options: Alterable
+    select: JobSelector
+    options: AlterOptions
     first: bool = False
     must_fit: bool = True
-    launch: NewLaunch | None = None  # of the one job that is selected
+    launch: NewLaunch | None = None
     dependencies: dict[Literal["after_any", "after_each_end"], Many[Id]] = {}
-    interpreter: Many[Raw] = []  # of that job's new script, which is the frame's payload
+    interpreter: Many[Raw] = []  # With an interpreter, the payload is the job's new script.
 
 
-class ScriptsRequest(Model):
-    """For the scripts that a requeue of the caller's own jobs would run."""
+class Control(Request[replies.Change]):
+    """The base of the requests that change the state of the selected tasks."""
 
-    op: Literal["scripts"]
-    select: Selectors
-
-
-class JobsRequest(Model):
-    op: Literal["jobs"]
-    select: Selectors
-
-
-class ShowRequest(Model):
-    op: Literal["show"]
-    id: Id
-
-
-class StartedRequest(Model):
-    op: Literal["started"]
-    id: Id
-
-
-class TaskRowsRequest(Model):
-    op: Literal["task_rows"]
-    id: Id
-    states: Many[State] = []
-    skip: Annotated[int, Field(ge=0, lt=2**62)] = 0
-    most: Annotated[int, Field(ge=1, le=TASK_PAGE)] = TASK_PAGE
-
-
-class PanoramaRequest(Model):
-    op: Literal["panorama"]
-    parts: Many[
-        Literal[
-            "tasks", "jobs", "job_tasks", "names", "use", "usage", "waits", "timeline", "efficiency"
-        ]
-    ]
-    period: Annotated[float, Field(ge=1, le=2**31)] = 3600.0
-    since: Annotated[float, Field(ge=0)] | None = None  # in place of `period`
-    until: Annotated[float, Field(ge=0)] | None = None
-    text: Glob = ""
-    state: State | None = None
-    host: Name | None = None  # the only one on the timeline
-    id: Id | None = None  # the array whose tasks `job_tasks` lists
-    page: Annotated[int, Field(ge=1, lt=2**31)] = 1  # of `jobs` or `job_tasks`
-    sort: (
-        Literal["id", "name", "user", "state", "cpus", "time", "efficiency", "max_rss", "reason"]
-        | None
-    ) = None
-    reverse: bool = False
-
-
-class CurveRequest(Model):
-    op: Literal["curve"]
-    id: Id
-
-
-class EventsRequest(Model):
-    op: Literal["events"]
-    place: Annotated[int, Field(ge=0, lt=2**63)] | None
-    follow: bool
-
-
-class LatestRequest(Model):
-    op: Literal["latest"]
-
-
-class TokenRequest(Model):
-    op: Literal["token"]
-    revoke: bool = False
-    user: Name | None = None
-
-
-class WaitRequest(Model):
-    op: Literal["wait"]
-    ids: Many[Id]
-    timeout: Annotated[float, Field(ge=0, le=60)]
-
-
-class UsageRequest(Model):
-    op: Literal["usage"]
-    by: Literal["user", "project", "queue"]
-    only: Records = Records()
-
-
-class HistoryRequest(Model):
-    op: Literal["history"]
-    since: float
-    after: Annotated[int, Field(ge=0, lt=2**63)]
-    job: Glob | None = None
-
-
-class EfficiencyRequest(Model):
-    op: Literal["efficiency"]
-    select: Selectors
-    by: Literal["job", "user", "project", "cluster"]
-    only: Records = Records()
-    below: Annotated[float, Field(ge=0)] = Thresholds().below
-    above: Annotated[float, Field(ge=0)] = Thresholds().above
-
-
-class ChargeRequest(Model):
-    op: Literal["charge"]
-    id: Id
-    pid: PositiveCount | None = None
-    cpus: Annotated[float, Field(ge=0, le=10**6)] = 0.0
-
-
-class SharesRequest(Model):
-    op: Literal["shares"]
-
-
-class ResetRequest(Model):
-    op: Literal["reset"]
     token: Token
-    path: Text
+    select: JobSelector
 
 
-class ApplyRequest(Model):
-    """The frame's payload is the file."""
-
-    op: Literal["apply"]
-    token: Token
-    file: Text
+class Cancel(Control, op="cancel", access=Access.USER): ...
 
 
-class CloseRequest(Model):
-    op: Literal["close"]
-    token: Token
-    kill: bool
-    only_here: bool = False
+class Hold(Control, op="hold", access=Access.USER): ...
 
 
-class StatusRequest(Model):
-    op: Literal["status"]
+class Release(Control, op="release", access=Access.USER): ...
 
 
-class HostsRequest(Model):
-    op: Literal["hosts"]
+class Requeue(Control, op="requeue", access=Access.USER): ...
 
 
-class WhyRequest(Model):
-    op: Literal["why"]
-    id: Id
+class Suspend(Control, op="suspend", access=Access.USER): ...
 
 
-class ViewRequest(Model):
-    op: Literal["queues", "resources", "quotas", "reservations", "cycles", "vocabulary"]
+class Resume(Control, op="resume", access=Access.USER): ...
 
 
-class TasksRequest(Model):
-    op: Literal["tasks"]
-    ids: Many[Annotated[int, Field(ge=0, lt=2**63)]] = []
+# Looking at jobs
+
+
+class ListJobs(Request[list[JobView]], op="jobs", access=Access.USER, is_slow=True):
+    select: JobSelector
+
+
+class LatestJobs(Request[list[JobView]], op="latest", access=Access.USER):
+    """Lists the caller's most recent jobs."""
+
+
+class ListJobsWithTasks(
+    Request[replies.JobsWithTasks], op="tasks", access=Access.USER, is_slow=True
+):
+    """Lists jobs with a row for each running task, as other schedulers' commands show them."""
+
+    ids: Many[Position] = []
     names: Many[Glob] = []
     users: Many[Text] = []
     ended: bool = False
@@ -281,21 +226,180 @@ class TasksRequest(Model):
     sampled: bool = False
 
 
-class SuitableRequest(Model):
-    op: Literal["suitable"]
-    options: Alterable
+class ListTasks(Request[replies.TaskPage], op="task_rows", access=Access.USER, is_slow=True):
+    id: Id
+    states: Many[State] = []
+    skip: Annotated[int, Field(ge=0, lt=2**62)] = 0
+    most: Annotated[int, Field(ge=1, le=TASK_PAGE)] = TASK_PAGE
+
+
+class StartedTasks(Request[list[int]], op="started", access=Access.USER, is_slow=True):
+    """Lists the ids of an array's tasks that have had an attempt."""
+
+    id: Id
+
+
+class Show(Request[replies.JobDetails], op="show", access=Access.USER):
+    id: Id
+
+
+class Why(Request[replies.WhyReply], op="why", access=Access.USER):
+    id: Id
+
+
+class UsageCurve(Request[replies.UsageCurve], op="curve", access=Access.USER):
+    """Gives a task's CPU and memory use over time."""
+
+    id: Id
+
+
+class Wait(Request[replies.Waited], op="wait", access=Access.USER):
+    ids: Many[Id]
+    timeout: Annotated[float, Field(ge=0, le=60)]
+
+
+class Scripts(Request[list[replies.StoredScript]], op="scripts", access=Access.USER, is_slow=True):
+    """Gives the scripts that a requeue of the caller's own jobs would run."""
+
+    select: JobSelector
+
+
+class Events(Request[replies.EventPage], op="events", access=Access.USER):
+    """Gives the changes of state after `place`. With `follow`, it waits a while for some."""
+
+    place: Position | None
+    follow: bool
+
+
+# Accounting
+
+
+class Usage(Request[list[UsageRow]], op="usage", access=Access.USER, is_slow=True):
+    by: Literal["user", "project", "queue"]
+    only: RecordFilter = RecordFilter()
+
+
+class History(Request[list[replies.HistoryRow]], op="history", access=Access.USER, is_slow=True):
+    """Gives a page of accounting records, beginning after the record with the number `after`."""
+
+    since: float
+    after: Position
+    job: Glob | None = None
+
+
+class Efficiency(
+    Request[replies.EfficiencyReport], op="efficiency", access=Access.USER, is_slow=True
+):
+    select: JobSelector
+    by: Literal["job", "user", "project", "cluster"]
+    only: RecordFilter = RecordFilter()
+    below: Annotated[float, Field(ge=0)] = Thresholds().below
+    above: Annotated[float, Field(ge=0)] = Thresholds().above
+
+
+class Charge(Request[None], op="charge", access=Access.JOB_OWNER):
+    """Counts a process outside a running task, or a rate of CPU use, towards that task."""
+
+    id: Id
+    pid: PositiveCount | None = None
+    cpus: Annotated[float, Field(ge=0, le=10**6)] = 0.0
+
+
+class Shares(Request[list[ShareRow]], op="shares", access=Access.USER): ...
+
+
+class ResetUsage(Request[replies.Change], op="reset", access=Access.OPERATOR):
+    token: Token
+    path: Text
+
+
+# Looking at the cluster
+
+
+class Status(Request[replies.Status], op="status", access=Access.USER): ...
+
+
+class Hosts(Request[list[replies.HostRow]], op="hosts", access=Access.USER): ...
+
+
+class Queues(Request[list[replies.QueueRow]], op="queues", access=Access.USER): ...
+
+
+class Resources(Request[list[AmountView]], op="resources", access=Access.USER): ...
+
+
+class Quotas(Request[list[QuotaView]], op="quotas", access=Access.USER): ...
+
+
+class Cycles(Request[list[CycleStats]], op="cycles", access=Access.USER): ...
+
+
+class Settings(Request[replies.SettingsReply], op="settings", access=Access.USER): ...
+
+
+class SiteInfo(Request[replies.SiteInfo], op="site_info", access=Access.USER):
+    """Gives the names of the site's queues, resources and environments."""
+
+
+class SuitableQueues(Request[list[str]], op="suitable", access=Access.USER):
+    """Lists the queue instances that could run such a job of these users, if they were idle."""
+
+    options: AlterOptions
     users: Many[Name]
 
 
-class CopyRequest(Model):
-    op: Literal["copy"]
+class Dashboard(Request[replies.Dashboard], op="dashboard", access=Access.USER, is_slow=True):
+    """Gives the parts of the data behind the web page, `rota top` and `rota report`."""
+
+    parts: Many[
+        Literal[
+            "tasks", "jobs", "job_tasks", "names", "use", "usage", "waits", "timeline", "efficiency"
+        ]
+    ]
+    period: Annotated[float, Field(ge=1, le=2**31)] = 3600.0
+    since: Annotated[float, Field(ge=0)] | None = None  # in place of `period`
+    until: Annotated[float, Field(ge=0)] | None = None
+    text: Glob = ""
+    state: State | None = None
+    host: Name | None = None  # the only host on the timeline
+    id: Id | None = None  # the array whose tasks `job_tasks` lists
+    page: Annotated[int, Field(ge=1, lt=2**31)] = 1  # of `jobs` or `job_tasks`
+    sort: (
+        Literal["id", "name", "user", "state", "cpus", "time", "efficiency", "max_rss", "reason"]
+        | None
+    ) = None
+    reverse: bool = False
+
+
+# Advance reservations
+
+
+class Reservations(Request[list[ReservationView]], op="reservations", access=Access.USER): ...
+
+
+class Reserve(Request[replies.Change], op="reserve", access=Access.USER):
     token: Token
-    id: Id
-    hold: bool
+    options: ReservationOptions
+    users: Many[Name] = []
+    excluded_users: Many[Name] = []
 
 
-class OperateRequest(Model):
-    op: Literal["operate"]
+class CancelReservations(Request[replies.Change], op="unreserve", access=Access.USER):
+    token: Token
+    ids: Many[PositiveCount]
+
+
+# Administration
+
+
+class ApplySettings(Request[replies.Change], op="apply", access=Access.OPERATOR):
+    """Puts the `rota.yaml` in the payload in force. Reading that file can load plug-ins."""
+
+    token: Token
+    file: Text  # its name, for messages
+
+
+class SetQueueState(Request[replies.Change], op="operate", access=Access.OPERATOR):
     token: Token
     kind: Literal["disabled", "suspended", "error", "drained"]
     is_on: bool
@@ -303,114 +407,72 @@ class OperateRequest(Model):
     reason: Annotated[Text, Field(max_length=1024)] = ""
 
 
-class ReserveRequest(Model):
-    op: Literal["reserve"]
+class StopCluster(Request[replies.Change], op="close", access=Access.CLUSTER_OWNER):
+    """Starts nothing more, because the cluster, or only this host, is about to stop."""
+
     token: Token
-    options: Alterable
-    users: Many[Name] = []
-    excluded_users: Many[Name] = []
+    kill: bool
+    only_here: bool = False
 
 
-class UnreserveRequest(Model):
-    op: Literal["unreserve"]
-    token: Token
-    ids: Many[PositiveCount]
+class WebToken(Request[replies.WebToken], op="token", access=Access.USER):
+    """Gives or revokes the caller's token. An operator may revoke another user's."""
+
+    revoke: bool = False
+    user: Name | None = None
 
 
-class SettingsRequest(Model):
-    op: Literal["settings"]
+# Files and streams
 
 
-class OutputRequest(Model):
-    op: Literal["output"]
+class Output(Request[replies.WithPayload[replies.Output]], op="output", access=Access.JOB_OWNER):
+    """Reads a piece of a task's output. The store says which file that is."""
+
     id: Id
     stream: Literal["stdout", "stderr", "result_file"]
     position: Annotated[int, Field(gt=-(2**63), lt=2**63)]
     since: float
 
 
-class CarryRequest(Model):
-    """The frame's payload is for the porter of the job's files."""
+class StageFiles(Request[replies.WithPayload[None]], op="carry", access=Access.JOB_ACCOUNT):
+    """Passes a task's staging message, which is the payload, to the submitter's host."""
 
-    op: Literal["carry"]
     id: Id
-    attempt: Annotated[int, Field(ge=0, lt=2**63)] | None = None
+    attempt: Position | None = None
 
 
-class DeliverRequest(Model):
-    op: Literal["deliver"]
+class DeliverOutputs(Request[int | None], op="deliver", access=Access.JOB_OWNER):
+    """Moves one chunk of a task's undelivered outputs, and gives the position of the next."""
+
     token: Token
     id: Id
-    position: Annotated[int, Field(ge=0, lt=2**63)]
+    position: Position
 
 
-class ListenRequest(Model):
-    op: Literal["listen"]
+class Listen(Request[None], op="listen", access=Access.USER):
+    """Turns the connection into a channel, on which the caller's jobs can call the caller."""
+
     channel: Token
 
 
-class CallRequest(Model):
-    op: Literal["call"]
+class Call(Request[replies.WithPayload[None]], op="call", access=Access.USER):
+    """Sends the payload to whoever listens on a channel of a host, and gives their answer."""
+
     host: Name
     channel: Token
 
 
-DeskRequest = (
-    SubmitRequest
-    | SubmitManyRequest
-    | ControlRequest
-    | AlterRequest
-    | JobsRequest
-    | ScriptsRequest
-    | ShowRequest
-    | StartedRequest
-    | WaitRequest
-    | UsageRequest
-    | HistoryRequest
-    | EfficiencyRequest
-    | ChargeRequest
-    | SharesRequest
-    | ResetRequest
-    | ApplyRequest
-    | CloseRequest
-    | StatusRequest
-    | HostsRequest
-    | WhyRequest
-    | TasksRequest
-    | SuitableRequest
-    | CopyRequest
-    | ViewRequest
-    | OperateRequest
-    | ReserveRequest
-    | UnreserveRequest
-    | SettingsRequest
-    | TaskRowsRequest
-    | LatestRequest
-    | PanoramaRequest
-    | CurveRequest
-    | EventsRequest
-    | TokenRequest
-)
-Request = DeskRequest | OutputRequest | CarryRequest | DeliverRequest | ListenRequest | CallRequest
-_REQUEST: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminator="op")])
+def read_request(message: dict[str, Any]) -> Request[Any]:
+    """Checks a decoded message of any `op`."""
+    fields = dict(message)
+    op, encoding = fields.pop("op", None), _locale_encoding(fields.pop("encoding", "utf-8"))
+    if not isinstance(op, str) or op not in REQUESTS:
+        raise Invalid(f"op: there is no request {op!a:.40}")
+    return REQUESTS[op].read(fields, encoding)
 
 
-def read_request(message: dict[str, Any]) -> Request:
-    encoding = _known_encoding(message.pop("encoding", "utf-8"))
-    try:
-        return _REQUEST.validate_python(message, context=encoding)
-    except ValidationError as error:
-        if error.error_count() > _MOST_MISTAKES:
-            raise Invalid(f"the request has {error.error_count():,} mistakes") from None
-        first = error.errors()[0]
-        if first["type"] == "value_error":
-            raise Invalid(str(first["ctx"]["error"])) from None
-        place = ".".join(map(str, first["loc"][1:])) or "request"
-        raise Invalid(f"{place}: {first['msg']}") from None
-
-
-def _known_encoding(name: Any) -> str:
-    """That of a locale writes ASCII as ASCII."""
+def _locale_encoding(name: Any) -> str:
+    """The encoding of a locale writes ASCII as ASCII, and no other is accepted."""
     with suppress(LookupError, TypeError, ValueError):
         if "/ \\\n=+".encode(name, "surrogateescape") == b"/ \\\n=+":
             return str(name)

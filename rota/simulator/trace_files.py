@@ -54,7 +54,7 @@ def numbered_lines(path: str, stack: ExitStack) -> Lines:
     elif start.startswith(b"\xfd7zXZ"):
         unpacked = lzma.LZMAFile(raw)  # noqa: SIM115
     text = io.TextIOWrapper(
-        unpacked, text_encoding.encoding_of(unpacked.peek(8)), text_encoding.LATIN_1
+        unpacked, text_encoding.detect_encoding(unpacked.peek(8)), text_encoding.LATIN_1
     )
     stripped = map(str.strip, iter(lambda: text.readline(_LONGEST_LINE), ""))
     return ((number, line) for number, line in enumerate(stripped, 1) if line)

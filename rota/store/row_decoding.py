@@ -59,6 +59,13 @@ def read_launch(database: sqlite3.Connection, digest: bytes) -> Launch:
     return msgpack.decode(read_blob(database, digest), type=Launch)
 
 
+def read_owner(database: sqlite3.Connection, job_id: int) -> str:
+    row = database.execute("SELECT user FROM jobs WHERE id = ?", (job_id,)).fetchone()
+    if row is None:
+        raise NotFound(f"there is no job {job_id}")
+    return str(row[0])
+
+
 def read_submitted(database: sqlite3.Connection, job_id: int) -> tuple[JobSpec, Launch]:
     row = database.execute("SELECT spec FROM jobs WHERE id = ?", (job_id,)).fetchone()
     if row is None:

@@ -1,59 +1,52 @@
-"""Odd requests through the real checks, desk, state machine and store. A failing seed replays."""
+"""Odd requests through the real checks, handlers, state machine and store. A failing seed replays."""
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 
-from rota.actors.registry import SCHEDULER
+from rota.api import dispatch
 from rota.api.connection import framed
-from rota.api.dispatch import Desk
-from rota.api.queries.store_reader import Library
-from rota.api.rate_limits import Rations
-from rota.api.visibility import Discretion
+from rota.api.context import Context, Services
+from rota.api.queries.store_reader import StoreReader
+from rota.api.visibility import Visibility
 from rota.model.errors import Refused, RotaError, Unreachable
 from rota.model.users import Caller
-from rota.protocol.requests import read_request
-from rota.state.explain import listings, site_info
+from rota.protocol.deployment import Deployment
+from rota.protocol.requests import HANDLERS, REQUESTS, Access, read_request
+from rota.state.explain import site_info
 from tests.support.bad_input import SITE, Rubbish
 from tests.support.scenario import ADA
 
 
-class SchedulerWithoutRay:
-    """In the real one, any error but a refusal ends the process."""
+class ActorsWithoutRay:
+    """In the real scheduler, any error but a refusal ends the process."""
 
     def __init__(self, scenario):
         self._scenario = scenario
 
-    async def call(self, name, method, *arguments, patience=None):
-        if name != SCHEDULER or method == "glance":
-            raise Unreachable(name)
+    def scheduler(self, timeout=None):
         state, now = self._scenario.state, self._scenario.now
         answers = {
             "command": self._command,
-            "try_out": lambda command: state.try_out(command, now),
+            "query": lambda question: question(state.tables, now),
+            "dry_run": lambda command: state.try_out(command, now),
             "why": lambda job: state.why(job, now),
             "breakdown": lambda job: state.breakdown(job, now),
             "explain": lambda waiters, jobs: (state.refusals(waiters, now), state.running(jobs)),
             "standings": lambda *_: (site_info.priorities(state.tables, [], now), [], []),
-            "suitable": lambda specs: site_info.suitable(state.tables, specs),
-            "vocabulary": lambda: site_info.vocabulary(state.tables),
-            "queues": lambda: (state.settings, listings.instances(state.tables, now)),
-            "reservations": lambda: listings.reservations(state.tables, now),
-            "resources": lambda: listings.amounts(state.tables),
-            "quotas": lambda: listings.quotas(state.tables),
             "shares": state.shares,
             "samples": dict,
-            "rights": lambda _: (False, True),
+            "rights": lambda caller: (caller.started_cluster, True),
             "confirm": lambda *_: [],
         }
-        try:
-            return answers[method](*arguments)
-        except Refused:
-            raise
-        except Exception as error:
-            raise AssertionError(f"{method} would end the scheduler") from error
+        methods = {name: partial(_refusing_only, answer) for name, answer in answers.items()}
+        return SimpleNamespace(glance=_unreachable, **methods)
+
+    def gateway(self, host, timeout=None):
+        return SimpleNamespace(ask_keeper=_unreachable)
 
     def _command(self, token, command):
         scenario = self._scenario
@@ -65,24 +58,45 @@ class SchedulerWithoutRay:
         return answer
 
 
+async def _unreachable(*_):
+    raise Unreachable("there is no Ray here")
+
+
+async def _refusing_only(answer, *arguments):
+    try:
+        return answer(*arguments)
+    except Refused:
+        raise
+    except Exception as error:
+        raise AssertionError("this would end the scheduler") from error
+
+
+def services_of(scenario):
+    actors = ActorsWithoutRay(scenario)
+    deployment = Deployment("0", "a", "/nowhere", False, "root", is_shared=True)
+    return Services(deployment, "a", actors, StoreReader(scenario.path, "a", "a", actors), None)
+
+
+async def serve(services, caller, message):
+    context = Context(services, caller, Visibility(caller, services.actors))
+    return await dispatch.serve(read_request(message), context)
+
+
 async def bombard(scenario, seed, count):
     scenario.configure(SITE)
     able = {"capabilities": {"java": True, "container": True}}
     scenario.add_host("a", cpus=4, memory=4 << 30, gpus="01", **able)
     scenario.add_host("b", cpus=4, memory=4 << 30)
-    peers, rubbish = SchedulerWithoutRay(scenario), Rubbish(seed, scenario.now)
-    library = Library(scenario.path, "a", "a", peers)
-    desk = Desk(SimpleNamespace(head="a"), "a", peers, library, None, Rations())
+    services, rubbish = services_of(scenario), Rubbish(seed, scenario.now)
 
     for step in range(count):
         message, caller = rubbish.request(), rubbish.chance.choice([ADA, ADA, Caller("bob")])
         print(step, caller.user, f"{message!a:.1000}")
         with suppress(RotaError):
-            request = read_request(message)
-            answer = await desk.answer(request, b"", caller, Discretion(caller, peers))
+            answer = await serve(services, caller, message)
             framed({"result": answer})
-            if request.op in ("submit", "copy") and answer["id"]:
-                rubbish.last_job = int(answer["id"])
+            if message["op"] in ("submit", "copy"):
+                rubbish.last_job = int(answer.id)
         if step % 4 == 0 and scenario.running:
             task = rubbish.chance.choice(scenario.running)
             scenario.finish(task, rubbish.chance.choice([0, 0, 1, 99, 100]))
@@ -103,3 +117,34 @@ def test_no_request_crashes_the_scheduler_or_poisons_the_store(scenario, seed):
     asyncio.run(bombard(scenario, seed, 400))
     assert scenario.query("SELECT count(*) FROM jobs")[0][0] > 20
     assert scenario.query("SELECT count(*) FROM records")[0][0] > 0
+
+
+def test_every_request_has_a_handler():
+    assert len(REQUESTS) > 40
+    assert [op for op, kind in REQUESTS.items() if HANDLERS.keys().isdisjoint(kind.__mro__)] == []
+
+
+RESTRICTED = {
+    "copy": {"token": "t", "id": "1", "hold": False},
+    "charge": {"id": "1", "cpus": 1.0},
+    "output": {"id": "1", "stream": "stdout", "position": 0, "since": 0.0},
+    "deliver": {"token": "t", "id": "1", "position": 0},
+    "carry": {"id": "1"},
+    "reset": {"token": "t", "path": "/"},
+    "apply": {"token": "t", "file": "rota.yaml"},
+    "operate": {"token": "t", "kind": "disabled", "is_on": True, "patterns": ["*"]},
+    "close": {"token": "t", "kill": True},
+}
+
+
+@pytest.mark.parametrize(
+    "op", sorted({*RESTRICTED, *(op for op, it in REQUESTS.items() if it.access != Access.USER)})
+)
+def test_a_restricted_request_is_refused_to_another_user(scenario, op):
+    async def ask():
+        await serve(services_of(scenario), Caller("bob"), {"op": op, **RESTRICTED[op]})
+
+    scenario.add_host("a", cpus=1)
+    scenario.submit()
+    with pytest.raises(Refused, match=r"job 1 is ada's|only an operator may do this|only root"):
+        asyncio.run(ask())

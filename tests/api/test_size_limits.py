@@ -24,7 +24,7 @@ MERGES = "a0: &a0 {x: y}\n" + "".join(
 def submit(payload=b"", **fields):
     plain = {"command": ["true"], "cwd": "/", "environment": {}, "umask": 0, "options": {}}
     request = read_request({"op": "submit", "token": "t", **plain, **fields})
-    return job_builder.submission(request, payload, ADA, "host")
+    return job_builder.submit_command(request, payload, ADA, "host")
 
 
 def with_variables(size):

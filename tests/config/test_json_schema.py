@@ -26,7 +26,7 @@ EXAMPLES = {
 class Yaml12(yaml.SafeLoader):
     """It types scalars as editors do: `1:30:00` and `no` are text."""
 
-    yaml_implicit_resolvers = {}  # noqa: RUF012
+    yaml_implicit_resolvers = {}
 
 
 for tag, pattern in {

@@ -47,7 +47,7 @@ class Rubbish:
     def request(self):
         """As it is after the trip through JSON."""
         pick, requests = self.chance.choice, self._requests()
-        op = pick([*requests, *["submit"] * 20, *["alter"] * 6, "reserve", "reserve"])
+        op = pick([*requests, *["submit"] * 18, "dry_run", *["alter"] * 6, "reserve", "reserve"])
         request = json.loads(json.dumps({"op": op, **requests[op]()}))
         if self.chance.random() < 0.3:
             holder, key = pick(list(_places_in(request)))
@@ -64,6 +64,7 @@ class Rubbish:
             **dict.fromkeys(("show", "why", "started", "task_rows"), lambda: {"id": job()}),
             **dict.fromkeys(("queues", "resources", "quotas", "reservations", "latest"), dict),
             "submit": lambda: token | self._submission(),
+            "dry_run": lambda: token | self._submission(),
             "alter": lambda: token | self._alteration(),
             "reserve": lambda: token | self._reservation(),
             "unreserve": lambda: token | {"ids": some(_COUNTS)},
@@ -79,7 +80,7 @@ class Rubbish:
             "usage": lambda: {"by": "project", "only": only},
             "history": lambda: {"since": 0, "after": 0, "job": pick([job(), *_WORDS])},
             "efficiency": lambda: {"select": self._select(), "by": "job", "only": only},
-            "panorama": lambda: {
+            "dashboard": lambda: {
                 "parts": [
                     "tasks",
                     "jobs",
@@ -113,13 +114,13 @@ class Rubbish:
         options |= pick([{}] * 4 + [{"array": "1-4"}])
         fields = {"command": [pick(_WORDS), "{x}"], "cwd": "/\udcff", "umask": 0}
         fields |= {"environment": {"A": pick(_WORDS)}, "options": options}
-        fields |= {"must_fit": pick([True, False]), "dry_run": self.chance.random() < 0.15}
-        return fields | pick([{}, {}, {"gridengine": self._extras()}])
+        fields |= {"must_fit": pick([True, False])}
+        return fields | pick([{}, {}, {"dialect": self._extras()}])
 
     def _alteration(self):
         pick = self.chance.choice
         paths = {"cwd": "/", "stdout": None, "stderr": pick(_WORDS)}
-        launch = {"command": ["a"], "interpreter": [], "gridengine": self._extras(), **paths}
+        launch = {"command": ["a"], "interpreter": [], "dialect": self._extras(), **paths}
         waits = {pick(["after_any", "after_each_end"]): [self._id(), self._id()]}
         more = pick([{}, {}, {"first": True}, {"launch": launch}, {"dependencies": waits}])
         fields = {"select": self._select(), "options": self._options(self._alterable())}
@@ -144,6 +145,7 @@ class Rubbish:
 
     def _extras(self):
         return {
+            "name": "gridengine",
             "origin": self.chance.choice(['{"user": "ada"}'] * 3 + ["{}", "[", "\udcff"]),
             "variables": {"B": "\udcff"},
             "stdin": None,

@@ -225,8 +225,15 @@ class Scenario:
         (attempt,) = self.state.tables.attempts.of_job(self.state.tables.jobs[job])
         return {f"{each.queue}@{each.host}": each.resources.cpus for each in attempt.grants}
 
-    def alter(self, *jobs, caller=ADA, **changes):
-        return self.command(Alter(caller, [Target(job) for job in jobs], **changes))
+    def alter(self, *jobs, caller=ADA, **more):
+        """`spec`, `request`, `resources` and `limits` each have new values for their fields."""
+        paths = {"spec": "", "request": "request.", "resources": "request.resources."}
+        changes = {
+            path + name: value
+            for part, path in (paths | {"limits": "limits."}).items()
+            for name, value in more.pop(part, {}).items()
+        }
+        return self.command(Alter(caller, [Target(job) for job in jobs], changes, **more))
 
     def configure(self, text, caller=ADA):
         self.command(Configure(caller, read_settings(textwrap.dedent(text).encode(), "rota.yaml")))

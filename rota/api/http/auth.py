@@ -1,19 +1,32 @@
-"""Who made an HTTP request."""
+"""Sends requests on behalf of the user who made an HTTP request."""
 
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar
 
 from aiohttp import web
 
-from rota.api.visibility import Discretion
-from rota.model.users import Caller
+from rota.api import dispatch
+from rota.api.context import Context
+from rota.protocol.requests import Request
 
 VISIT = "rota.visit"
 
+Reply = TypeVar("Reply")
+
 
 class Visit(NamedTuple):
-    caller: Caller
-    discretion: Discretion
+    """The user of an HTTP request, whose token or login has been checked."""
+
+    context: Context
     token: str
+
+    @property
+    def user(self) -> str:
+        return self.context.caller.user
+
+    async def ask(self, kind: type[Request[Reply]], payload: bytes = b"", **fields: Any) -> Reply:
+        """Serves a request with the same checks, rights and limits as on the Unix socket."""
+        return await dispatch.serve(kind.read(fields), replace(self.context, payload=payload))
 
 
 def visit_of(request: web.Request) -> Visit:

@@ -6,7 +6,6 @@ from typing import Any
 from aiohttp import web
 from msgspec import to_builtins
 
-from rota.api.dispatch import Desk
 from rota.api.http.auth import visit_of
 from rota.api.http.responses import html_response
 from rota.model.errors import Invalid, Refused, Unreachable
@@ -26,8 +25,8 @@ _PARTS = {
 
 
 class Site:
-    def __init__(self, desk: Desk, head: str) -> None:
-        self._desk, self._head = desk, head
+    def __init__(self, head: str) -> None:
+        self._head = head
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -40,7 +39,7 @@ class Site:
         page, query = request.match_info["page"] or "overview", request.query
         view = await self._ask(
             request,
-            op="panorama",
+            requests.Dashboard,
             parts=_PARTS[page],
             period=parse_duration(query.get("period") or "1h"),
             text=query.get("q", ""),
@@ -52,18 +51,18 @@ class Site:
 
     async def _job(self, request: web.Request) -> web.Response:
         name = request.match_info["id"]
-        view = await self._ask(request, op="panorama", parts=[])
+        view = await self._ask(request, requests.Dashboard, parts=[])
         if view["is_down"]:
             return await self._respond(
                 request, "missing", view | {"problem": f"Job {name} cannot be shown now."}
             )
-        job = await self._ask(request, op="show", id=name)
-        view |= {"job": job, "why": await self._ask(request, op="why", id=name)}
-        view["curve"] = await self._ask(request, op="curve", id=name)
+        job = await self._ask(request, requests.Show, id=name)
+        view |= {"job": job, "why": await self._ask(request, requests.Why, id=name)}
+        view["curve"] = await self._ask(request, requests.UsageCurve, id=name)
         if "tasks" in job:
             state, page = request.query.get("state") or None, _page_numbers(request).get("page", 1)
             view |= await self._ask(
-                request, op="panorama", parts=["job_tasks"], id=name, state=state, page=page
+                request, requests.Dashboard, parts=["job_tasks"], id=name, state=state, page=page
             )
         else:
             streams = ["stdout", "stderr"] if job["stderr"] != job["stdout"] else ["stdout"]
@@ -71,18 +70,13 @@ class Site:
         return await self._respond(request, "job", view)
 
     async def _log(self, request: web.Request, job: str, stream: str) -> dict[str, Any]:
-        fields = {
-            "op": "output",
-            "id": job,
-            "stream": stream,
-            "since": 0.0,
-            "position": -_LOG_TAIL,
-        }
-        asked = requests.OutputRequest.model_validate(fields)
+        fields = {"id": job, "stream": stream, "since": 0.0, "position": -_LOG_TAIL}
         try:
-            found, content = await self._desk.output(asked, visit_of(request).discretion)
+            reply = await visit_of(request).ask(requests.Output, b"", **fields)
         except (Refused, Unreachable) as error:
             return {"problem": str(error)}
+        found: dict[str, Any] = to_builtins(reply.result)
+        content = reply.payload
         is_cut = found.get("position", 0) != len(content)
         if is_cut:  # it begins in the middle of a line
             content = content.partition(b"\n")[2] or content
@@ -91,12 +85,13 @@ class Site:
     async def _asset(self, request: web.Request) -> web.Response:
         return web.Response(text=render.asset(request.path[1:]), content_type=ASSETS[request.path])
 
-    async def _ask(self, request: web.Request, **fields: Any) -> Any:
-        visit, asked = visit_of(request), requests.read_request(fields)
-        return to_builtins(await self._desk.answer(asked, b"", visit.caller, visit.discretion))  # type: ignore[arg-type]
+    async def _ask(
+        self, request: web.Request, kind: type[requests.Request[Any]], **fields: Any
+    ) -> Any:
+        return to_builtins(await visit_of(request).ask(kind, **fields))
 
     async def _respond(self, request: web.Request, page: str, view: dict[str, Any]) -> web.Response:
-        view |= {"cluster": self._head, "user": visit_of(request).caller.user}
+        view |= {"cluster": self._head, "user": visit_of(request).user}
         view |= {"query": dict(request.query), "page_numbers": _page_numbers(request)}
         return await html_response(page, view)
 

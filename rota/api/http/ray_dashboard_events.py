@@ -8,7 +8,7 @@ import logging
 import time
 from collections.abc import Callable
 
-from rota.api.queries.dashboard import Panorama
+from rota.api.queries.dashboard import DashboardQueries
 from rota.capacity.dashboard import DashboardEvent, post_events
 from rota.model.units import Seconds, plural
 from rota.store.queries import host_timeline
@@ -22,7 +22,9 @@ log = logging.getLogger(__name__)
 
 
 class RayDashboard:
-    def __init__(self, view: Panorama, head: str, web_url: Callable[[], str | None]) -> None:
+    def __init__(
+        self, view: DashboardQueries, head: str, web_url: Callable[[], str | None]
+    ) -> None:
         self._view, self._head, self._web_url = view, head, web_url
         self._hosts: set[str] = set()  # every one that has an event
         self._posted: dict[str, str] = {}  # messages, by the id of their event

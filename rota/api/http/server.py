@@ -10,8 +10,7 @@ from functools import partial
 
 from aiohttp import web
 
-from rota.actors.calls import Peers
-from rota.api.dispatch import Desk
+from rota.api.context import Context, Services
 from rota.api.http.anonymous_limits import Lobby
 from rota.api.http.auth import VISIT, Visit
 from rota.api.http.local_clients import is_from_this_machine, uid_of_client
@@ -24,14 +23,11 @@ from rota.api.http.responses import with_error_pages, with_text_errors
 from rota.api.identity import caller_named
 from rota.api.idle_shutdown import Activity
 from rota.api.queries.metrics import Metrics
-from rota.api.queries.store_reader import Library
-from rota.api.rate_limits import Rations
-from rota.api.visibility import Discretion
+from rota.api.visibility import Visibility
 from rota.model import size_limits
 from rota.model.errors import Refused
 from rota.model.settings.site import WebSettings
 from rota.protocol.cluster_folder import Home
-from rota.protocol.deployment import Charter
 from rota.store.http_state import WebStore
 
 _HINT = "`rota token` prints yours, and `rota web` a link that logs in"
@@ -45,24 +41,17 @@ log = logging.getLogger(__name__)
 
 
 class WebServer:
-    def __init__(
-        self,
-        charter: Charter,
-        desk: Desk,
-        library: Library,
-        peers: Peers,
-        activity: Activity,
-        rations: Rations,
-    ) -> None:
-        self._charter, self._peers, self._activity = charter, peers, activity
-        self._rations, self._lobby = rations, Lobby()
+    def __init__(self, services: Services, activity: Activity) -> None:
+        deployment = services.deployment
+        self._services, self._deployment, self._activity = services, deployment, activity
+        self._rate_limits, self._lobby = services.rate_limits, Lobby()
         self._exporting = asyncio.Lock()
-        self.store = WebStore(Home(charter.home).web_store)
-        self.sendings = Sendings(self.store, library)
-        self._ray_jobs = RayJobs(charter, desk, self.store, self.sendings, rations)
-        self._site = Site(desk, charter.head)
-        self.metrics = Metrics(library, desk.panorama)
-        self._dashboard = RayDashboard(desk.panorama, charter.head, lambda: self.url)
+        self.store = WebStore(Home(deployment.home).web_store)
+        self.sendings = Sendings(self.store, services.store)
+        self._ray_jobs = RayJobs(deployment, self.store, self.sendings, services.rate_limits)
+        self._site = Site(deployment.head)
+        self.metrics = Metrics(services.store, services.dashboard)
+        self._dashboard = RayDashboard(services.dashboard, deployment.head, lambda: self.url)
         self._runner: web.AppRunner | None = None
         self._listener: asyncio.Server | None = None
         self._place: tuple[object, ...] | None = None
@@ -123,7 +112,7 @@ class WebServer:
 
         port = self._listener.sockets[0].getsockname()[1]
         self.store.remember_port(port)
-        host = self._charter.head if settings.host in _ALL_ADDRESSES else settings.host
+        host = self._deployment.head if settings.host in _ALL_ADDRESSES else settings.host
         return f"{'https' if context else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
 
     @web.middleware
@@ -147,7 +136,7 @@ class WebServer:
     async def _export(self, request: web.Request) -> web.Response:
         """Only the cluster's users may see names. A personal cluster knows its one user's uid."""
         is_user = VISIT in request or (
-            not self._charter.is_shared
+            not self._deployment.is_shared
             and await asyncio.to_thread(uid_of_client, request) == os.getuid()
         )
         return await export(self.metrics, with_shares=is_user)
@@ -155,19 +144,19 @@ class WebServer:
     async def _serve(
         self, request: web.Request, handler: _Handler, user: str, token: str
     ) -> web.StreamResponse:
-        with self._rations.connection(user), self._lobby.left_by(request.protocol):
+        with self._rate_limits.connection(user), self._lobby.left_by(request.protocol):
             request[VISIT] = await self._visit(user, token)
             with self._activity if request.path != "/metrics" else nullcontext():
                 return await handler(request)
 
     async def _visit(self, user: str, token: str) -> Visit:
         try:
-            caller = await asyncio.to_thread(caller_named, user, self._charter)
-            discretion = Discretion(caller, self._peers)
-            await discretion.require_served(self._charter)
+            caller = await asyncio.to_thread(caller_named, user, self._deployment)
+            visibility = Visibility(caller, self._services.actors)
+            await visibility.require_served(self._deployment)
         except Refused as refusal:
             raise web.HTTPForbidden(text=str(refusal)) from None
-        return Visit(caller, discretion, token)
+        return Visit(Context(self._services, caller, visibility), token)
 
     def _identify(self, request: web.Request) -> tuple[str, str]:
         """Ray's client takes 401 for a missing token, and 403 for a refusal."""

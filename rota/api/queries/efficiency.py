@@ -5,8 +5,8 @@ import math
 import time
 from typing import Any
 
-from rota.api.queries.jobs import Inspector, RunningTasks
-from rota.api.queries.store_reader import Library
+from rota.api.queries.jobs import JobQueries, RunningTasks
+from rota.api.queries.store_reader import StoreReader
 from rota.model.jobs.states import State, overall
 from rota.model.views.listings import Scope, Selection
 from rota.policies.runtime.efficiency import Tally, Thresholds, fitting_request, flags
@@ -15,15 +15,15 @@ from rota.store.queries.efficiency import Tallied, tallies
 Row = dict[str, Any]
 
 
-async def efficiency(
-    library: Library,
-    inspector: Inspector,
+async def efficiency_report(
+    store_reader: StoreReader,
+    job_queries: JobQueries,
     selection: Selection,
     by: str,
     thresholds: Thresholds,
     scope: Scope,
 ) -> dict[str, Any]:
-    jobs = await library.read(tallies, selection, scope)
+    jobs = await store_reader.read(tallies, selection, scope)
     active = {
         job.target.job
         for job, _ in jobs
@@ -31,7 +31,7 @@ async def efficiency(
         and scope.since <= time.time()
         and (not scope.projects or job.spec.project in scope.projects)
     }
-    _, running = await inspector.ask_scheduler([], list(active))
+    _, running = await job_queries.ask_scheduler([], list(active))
     return await asyncio.to_thread(_report, jobs, running, by, thresholds, scope)
 
 

@@ -8,15 +8,15 @@ from typing import Any
 from msgspec import to_builtins
 
 from rota.api.queries.cache import QueryCache
-from rota.api.queries.jobs import Inspector
-from rota.api.queries.store_reader import Library
-from rota.api.visibility import Discretion
+from rota.api.queries.jobs import JobQueries
+from rota.api.queries.store_reader import StoreReader
+from rota.api.visibility import Visibility
 from rota.model.errors import Invalid
 from rota.model.jobs.job import Target
 from rota.model.paging import page_fields, page_of
 from rota.model.text_search import fold
 from rota.model.views.listings import JobView, Selection
-from rota.protocol.requests import PanoramaRequest
+from rota.protocol import requests
 from rota.store.queries import job_list, job_search
 
 Fields = dict[str, Any]
@@ -38,10 +38,14 @@ _SORT_KEYS: dict[str, Callable[[JobView], Any]] = {
 
 
 class JobLists:
-    def __init__(self, library: Library, inspector: Inspector, cache: QueryCache) -> None:
-        self._library, self._inspector, self._cache = library, inspector, cache
+    def __init__(
+        self, store_reader: StoreReader, job_queries: JobQueries, cache: QueryCache
+    ) -> None:
+        self._store_reader, self._job_queries, self._cache = store_reader, job_queries, cache
 
-    async def jobs(self, request: PanoramaRequest, is_down: bool, discretion: Discretion) -> Fields:
+    async def jobs(
+        self, request: requests.Dashboard, is_down: bool, visibility: Visibility
+    ) -> Fields:
         wanted = job_search.Search(request.text, request.state)
         if request.sort is None:
             page = await self._page_in_usual_order(wanted, request.page)
@@ -50,22 +54,22 @@ class JobLists:
             targets = await self._cache.get(("sorted", *which), lambda: self._sorted(*which))
             page = page_of(targets, request.page, _JOBS_A_PAGE)
         jobs = await self._describe(page["rows"], is_down)
-        shown = discretion.viewed_by_owners(jobs) if is_down else await discretion.viewed(jobs)
+        shown = visibility.viewed_by_owners(jobs) if is_down else await visibility.viewed(jobs)
         return page | {"rows": to_builtins(shown)}
 
-    async def tasks(self, request: PanoramaRequest, discretion: Discretion) -> Fields:
+    async def tasks(self, request: requests.Dashboard, visibility: Visibility) -> Fields:
         if request.id is None:
             raise Invalid("id: job_tasks needs the id of a job")
         skip = (request.page - 1) * _TASKS_A_PAGE
-        owner, rows, total = await self._library.read(
+        owner, rows, total = await self._store_reader.read(
             job_search.tasks, request.id, request.state, skip, _TASKS_A_PAGE
         )
         page = page_fields(total, request.page, _TASKS_A_PAGE)
-        return page | {"rows": await discretion.of_tasks(owner, rows)}
+        return page | {"rows": await visibility.of_tasks(owner, rows)}
 
     async def _page_in_usual_order(self, wanted: job_search.Search, number: int) -> Fields:
         """Counting costs more than finding a page, so the count is kept longer and may be older."""
-        read, skip = self._library.read, (number - 1) * _JOBS_A_PAGE
+        read, skip = self._store_reader.read, (number - 1) * _JOBS_A_PAGE
         targets = await self._cache.get(
             ("jobs", wanted, skip), lambda: read(job_search.jobs, wanted, skip, _JOBS_A_PAGE + 1)
         )
@@ -84,7 +88,7 @@ class JobLists:
         self, wanted: job_search.Search, by: str, reverse: bool, is_down: bool
     ) -> list[Target]:
         """Every job that matches. Those that have no value to sort by come last."""
-        targets = await self._library.read(job_search.jobs, wanted)
+        targets = await self._store_reader.read(job_search.jobs, wanted)
         jobs = await self._describe(targets, is_down)
 
         def sort() -> list[Target]:
@@ -99,6 +103,6 @@ class JobLists:
     async def _describe(self, targets: list[Target], is_down: bool) -> list[JobView]:
         if is_down:
             return (
-                await self._library.read(job_list.list_jobs, Selection(targets), time.time())
+                await self._store_reader.read(job_list.list_jobs, Selection(targets), time.time())
             ).jobs
-        return await self._inspector.jobs(Selection(targets))
+        return await self._job_queries.jobs(Selection(targets))

@@ -9,11 +9,10 @@ from typing import Any
 from msgspec import to_builtins
 from msgspec.structs import asdict, replace
 
-from rota.actors import registry
-from rota.actors.calls import Peers
-from rota.api.queries import why as explaining
-from rota.api.queries.store_reader import Library
-from rota.api.visibility import Discretion
+from rota.api.actor_interfaces import Actors
+from rota.api.queries.store_reader import StoreReader
+from rota.api.queries.why import why_fields
+from rota.api.visibility import Visibility
 from rota.model.cluster.usage import Family, Usage, live_side_by_side
 from rota.model.errors import Refused, Unreachable
 from rota.model.jobs.attempts import Grant, Running
@@ -40,15 +39,15 @@ class RunningTasks:
         ]
 
 
-class Inspector:
-    def __init__(self, peers: Peers, library: Library) -> None:
-        self._peers = peers
-        self._library = library
+class JobQueries:
+    def __init__(self, actors: Actors, store_reader: StoreReader) -> None:
+        self._actors = actors
+        self._store_reader = store_reader
 
     async def ask_scheduler(
         self, waiters: list[Waiter], jobs: list[int]
     ) -> tuple[list[Cause | None], RunningTasks]:
-        causes, tasks = await self._peers.call(registry.SCHEDULER, "explain", waiters, jobs)
+        causes, tasks = await self._actors.scheduler().explain(waiters, jobs)
         return causes, RunningTasks(tasks)
 
     async def jobs(self, selection: Selection) -> list[JobView]:
@@ -64,7 +63,7 @@ class Inspector:
         return found.jobs
 
     async def _list(self, selection: Selection) -> tuple[Listing, RunningTasks]:
-        found = await self._library.read(job_list.list_jobs, selection, time.time())
+        found = await self._store_reader.read(job_list.list_jobs, selection, time.time())
 
         # Asked even with nothing to explain, so that a cluster with no scheduler never looks idle.
         jobs = list({job.job for job in found.unsampled})
@@ -77,7 +76,7 @@ class Inspector:
 
     async def show(self, target: Target) -> dict[str, Any]:
         found, running = await self._list(Selection([target]))
-        more = await self._library.read(job_details.details, target)
+        more = await self._store_reader.read(job_details.details, target)
         usage, families = more["usage"], []
         for job in found.unsampled:
             tasks = running.within(job.job, job.span)
@@ -95,28 +94,26 @@ class Inspector:
 
         has_ended = found.jobs[0].ended_at is not None
         more["priority_parts"] = (
-            None
-            if has_ended
-            else await self._peers.call(registry.SCHEDULER, "breakdown", target.job)
+            None if has_ended else await self._actors.scheduler().breakdown(target.job)
         )
         fields: dict[str, Any] = to_builtins(found.jobs[0])
         return fields | more | {"usage": asdict(usage), "families": families}
 
-    async def why(self, target: Target, discretion: Discretion) -> dict[str, Any]:
-        found = await self._library.read(job_list.list_jobs, Selection([target]), time.time())
-        (job,), waiting, start_at = await discretion.viewed(found.jobs), None, None
+    async def why(self, target: Target, visibility: Visibility) -> dict[str, Any]:
+        found = await self._store_reader.read(job_list.list_jobs, Selection([target]), time.time())
+        (job,), waiting, start_at = await visibility.viewed(found.jobs), None, None
         if job.state == "pending" or (job.tasks and job.tasks["pending"]):
-            waiting = await self._peers.call(registry.SCHEDULER, "why", target.job)
+            waiting = await self._actors.scheduler().why(target.job)
         if job.state == "pending" and job.reason is None:
             job.reason, job.message = _IN_LINE.code, _IN_LINE.message
         if job.reason == "start_time":
-            start_at = (await self._library.read(job_details.details, target))["start_at"]
-        warning = await self._library.read(job_details.latest_warning, target)
+            start_at = (await self._store_reader.read(job_details.details, target))["start_at"]
+        warning = await self._store_reader.read(job_details.latest_warning, target)
         for each in found.unsampled:
             tasks = (await self.ask_scheduler([], [each.job]))[1].within(each.job, each.span)
             fresh = await self._families(tasks) if len(tasks) == 1 else {}
             warning = _warning([_freshened(task, fresh) for task in tasks]) or warning
-        return explaining.why_fields(job, waiting, start_at, warning)
+        return why_fields(job, waiting, start_at, warning)
 
     async def curve(self, target: Target) -> dict[str, Any]:
         """Of one task on its first host: one that runs, or else the latest."""
@@ -126,7 +123,7 @@ class Inspector:
         if tasks and (family := fresh.get((tasks[0].attempt.id, tasks[0].attempt.host))):
             points: list[Any] = family.curve
         else:
-            points = await self._library.read(dashboard.curve, target)
+            points = await self._store_reader.read(dashboard.curve, target)
         (job,) = found.jobs
         cpus = job.cpus if len(job.hosts) < 2 or job.tasks else None
         return {"points": points, "cpus": cpus, "memory": job.memory or 0}
@@ -150,12 +147,9 @@ class Inspector:
             for each in found
         }
 
-    async def charge(
-        self, target: Target, discretion: Discretion, pid: int | None, cpus: float
-    ) -> None:
+    async def charge(self, target: Target, pid: int | None, cpus: float) -> None:
         found, running = await self._list(Selection([target]))
         tasks = [task for job in found.unsampled for task in running.within(job.job, job.span)]
-        await discretion.require_owner(target, found.jobs[0].user)
         if found.jobs[0].tasks is not None:
             raise Refused(f"usage is charged to one task of an array, such as {target.job}.3")
         if not tasks:
@@ -164,10 +158,7 @@ class Inspector:
         await self._ask_keeper(attempt.host, Charge(attempt.id, pid, cpus))
 
     async def _ask_keeper(self, host: str, question: Question) -> list[Family]:
-        gateway = registry.gateway_name(host)
-        return list(
-            await self._peers.call(gateway, "ask_keeper", question, patience=_HOST_PATIENCE)
-        )
+        return await self._actors.gateway(host, _HOST_PATIENCE).ask_keeper(question)
 
 
 def _add_samples(job: JobView, usage: Usage, slot_seconds: float, tasks: list[Running]) -> None:

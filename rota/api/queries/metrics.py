@@ -18,8 +18,8 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from rota.api.queries.dashboard import Panorama
-from rota.api.queries.store_reader import Library
+from rota.api.queries.dashboard import DashboardQueries
+from rota.api.queries.store_reader import StoreReader
 from rota.model.jobs.states import ENDED, LABELS, State
 from rota.model.views.listings import Glance
 from rota.model.views.trends import WAIT_BOUNDS
@@ -62,8 +62,8 @@ Series = Mapping[Labels, float]
 
 
 class Metrics:
-    def __init__(self, library: Library, view: Panorama) -> None:
-        self._library, self._view = library, view
+    def __init__(self, store_reader: StoreReader, view: DashboardQueries) -> None:
+        self._store_reader, self._view = store_reader, view
         self._reading = asyncio.Lock()
         self._record = 0
         self._totals: dict[str, float] = {}  # the scheduler's, as they were last seen
@@ -75,13 +75,13 @@ class Metrics:
 
     async def start(self) -> None:
         """The counters count the tasks that end from now on."""
-        self._record = await self._library.read(accounting.last_record)
+        self._record = await self._store_reader.read(accounting.last_record)
 
     async def text(self, *, with_shares: bool) -> bytes:
         """The paths of the share tree are the only labels that name users and projects."""
         async with self._reading:
             glance = await self._view.glance()
-            queues = [*(await self._library.read(totals.settings)).queues, _OTHER]
+            queues = [*(await self._store_reader.read(totals.settings)).queues, _OTHER]
             self._start_at_zero(queues)
             await self._count_ends(queues)
             gauges: dict[str, Series] = {"up": {(): glance is not None}}
@@ -104,7 +104,7 @@ class Metrics:
                 self._add("ends", (queue, state), 0)
 
     async def _count_ends(self, queues: list[str]) -> None:
-        ends, self._record = await self._library.read(queries.ends_after, self._record)
+        ends, self._record = await self._store_reader.read(queries.ends_after, self._record)
         for each in ends:
             queue = each.queue if each.queue in queues else _OTHER
             self._add("ends", (queue, each.state), each.attempts)

@@ -1,37 +1,36 @@
 """Whether the cluster takes jobs, and which processes make it up."""
 
 import asyncio
+from collections.abc import Awaitable
 from contextlib import suppress
 from typing import Any
 
-from rota.actors import registry
-from rota.actors.calls import Peers
+from rota.api.actor_interfaces import Actors
 from rota.model.errors import Unreachable
-from rota.model.views.listings import Overview
-from rota.protocol.deployment import Charter
+from rota.protocol.deployment import Deployment
 from rota.store.errors import FaultNote
 
 _SCHEDULER_PATIENCE = 5.0
 _OTHERS_PATIENCE = 2.0
 
 
-async def status(charter: Charter, here: str, peers: Peers) -> dict[str, Any]:
+async def cluster_status(deployment: Deployment, here: str, actors: Actors) -> dict[str, Any]:
     try:
-        overview: Overview = await peers.call(
-            registry.SCHEDULER, "overview", patience=_SCHEDULER_PATIENCE
-        )
+        overview = await actors.scheduler(_SCHEDULER_PATIENCE).overview()
     except Unreachable as silence:
-        raise Unreachable(FaultNote(charter.home_of(here).store).read() or str(silence)) from None
+        raise Unreachable(
+            FaultNote(deployment.home_of(here).store).read() or str(silence)
+        ) from None
 
-    async def ask(actor: str, method: str) -> Any:
+    async def ask(call: Awaitable[Any]) -> Any:
         with suppress(Unreachable):
-            return await peers.call(actor, method, patience=_OTHERS_PATIENCE)
+            return await call
 
-    head, members = charter.head, [*overview.host_pids, *overview.submit_only]
+    head, members = deployment.head, [*overview.host_pids, *overview.submit_only]
     names = list(dict.fromkeys([head, *members]))
     share_tree, *answers = await asyncio.gather(
-        ask(registry.SHARE_TREE, "pid"),
-        *(ask(registry.gateway_name(name), "facts") for name in names),
+        ask(actors.share_tree(_OTHERS_PATIENCE).pid()),
+        *(ask(actors.gateway(name, _OTHERS_PATIENCE).facts()) for name in names),
     )
     nodes = {name: facts or {} for name, facts in zip(names, answers, strict=True)}
 
@@ -50,15 +49,15 @@ async def status(charter: Charter, here: str, peers: Peers) -> dict[str, Any]:
         "stopping": overview.closed,
         "problems": [
             *overview.problems,
-            *charter.unheeded(overview.settings),
+            *deployment.unheeded(overview.settings),
             *nodes[head].get("problems", ()),
         ],
-        "home": charter.home_of(here).path,
+        "home": deployment.home_of(here).path,
         "head": head,
         "host": here,
         "has_joined": here in members and share_tree is not None,
-        "shared": charter.is_shared,
-        "jobs_run_as": None if charter.runs_as_submitters else charter.starter,
+        "shared": deployment.is_shared,
+        "jobs_run_as": None if deployment.runs_as_submitters else deployment.starter,
         "hosts": len(overview.hosts),
         "hosts_up": len(overview.host_pids),
         "running": sum(host.running for host in overview.hosts),

@@ -5,19 +5,18 @@ from collections.abc import Callable
 from sqlite3 import Connection
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from rota.actors import registry
-from rota.actors.calls import Peers
+from rota.api.actor_interfaces import Actors
 from rota.store.reader import reading
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 
-class Library:
-    def __init__(self, store: str, host: str, head: str, peers: Peers) -> None:
+class StoreReader:
+    def __init__(self, store: str, host: str, head: str, actors: Actors) -> None:
         self._store = store
-        self._head = None if host == head else registry.gateway_name(head)
-        self._peers = peers
+        self._head = None if host == head else head
+        self._actors = actors
 
     async def read(
         self,
@@ -27,8 +26,7 @@ class Library:
     ) -> Result:
         if self._head is None:
             return await asyncio.to_thread(self._read, query, arguments, keywords)
-        result: Result = await self._peers.call(self._head, "read", query, arguments, keywords)
-        return result
+        return await self._actors.gateway(self._head).read_store(query, arguments, keywords)
 
     def _read(self, query: Callable[..., Result], arguments: Any, keywords: Any) -> Result:
         with reading(self._store) as database:

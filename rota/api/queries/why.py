@@ -1,15 +1,13 @@
-"""`rota why` and `rota queues`: what the store and the scheduler know, put together."""
+"""Combines what the store and the scheduler know into the answer of `rota why`."""
 
 from typing import Any
 
 from msgspec.structs import asdict
 
 from rota.model.jobs.job import Cause
-from rota.model.settings.site import Settings
 from rota.model.units import format_moment, plural
-from rota.model.views.explanations import InstanceView, Why
+from rota.model.views.explanations import Why
 from rota.model.views.listings import JobView
-from rota.state.jobs.queue_selection import default_queues
 
 
 def why_fields(
@@ -32,23 +30,3 @@ def why_fields(
     if job.reason == "start_time":
         why.expected_start = start_at
     return {"id": job.id, "state": job.state, **asdict(why)}
-
-
-def queue_fields(settings: Settings, instances: list[InstanceView]) -> list[dict[str, Any]]:
-    by_queue: dict[str, list[InstanceView]] = {name: [] for name in settings.queues}
-    for instance in instances:
-        by_queue.setdefault(instance.queue, []).append(instance)
-    return [
-        {
-            "name": name,
-            "default": name in default_queues(settings),
-            "priority": queue.priority,
-            "max_time": queue.max_time,
-            "calendar": queue.calendar,
-            "subordinates": [each.queue for each in queue.subordinates],
-            "slots": sum(each.slots for each in by_queue[name]),
-            "slots_used": sum(each.slots_used for each in by_queue[name]),
-            "instances": by_queue[name],
-        }
-        for name, queue in settings.queues.items()
-    ]

@@ -23,7 +23,7 @@ _MOST_FOR_A_USER = 4
 _DISMISS_AFTER = 30.0
 
 
-class Porters:
+class StagingWorkers:
     def __init__(self, spool: Spool) -> None:
         self._spool = spool
         self._idle: dict[str, dict[Process, asyncio.TimerHandle]] = defaultdict(dict)

@@ -13,7 +13,7 @@ from rota.cli.output.hosts import host_report
 from rota.cli.output.shares import share_table
 from rota.client.cluster import Cluster
 from rota.client.time_filters import past
-from rota.protocol.options.table import names, number
+from rota.protocol.options.value_types import names, number
 
 _MOST_ROWS = 40
 

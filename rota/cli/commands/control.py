@@ -10,7 +10,8 @@ from rota.client.cluster import Cluster
 from rota.client.job import Job
 from rota.model.errors import Refused
 from rota.model.units import plural
-from rota.protocol.options.table import number, whole_number
+from rota.protocol.options.table import ALTER_OPTIONS
+from rota.protocol.options.value_types import number, whole_number
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -89,7 +90,7 @@ def charge(parser: Parser) -> None:
 
 def alter(parser: Parser) -> int:
     parser.offer_selectors(name_flag="--named")
-    parser.offer_job_options(altering=True)
+    parser.offer_job_options(ALTER_OPTIONS)
     parser.switch("--first", help="put it ahead of its owner's other jobs")
     parser.offer_json()
     parser.description = (

@@ -16,7 +16,7 @@ from rota.client.record import Record
 from rota.model.errors import NotFound, RotaError
 from rota.model.jobs.ids import parse_id
 from rota.model.units import format_duration
-from rota.protocol.options.table import duration
+from rota.protocol.options.value_types import duration
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

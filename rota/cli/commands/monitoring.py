@@ -54,7 +54,7 @@ def report(parser: Parser) -> None:
 
     parts = ["usage", "use", "waits", "timeline", "efficiency"]
     view = Cluster().gateway.ask(
-        "panorama", parts=parts, since=since, until=until if is_past else None
+        "dashboard", parts=parts, since=since, until=until if is_past else None
     )
     zone = time.strftime("%Z", time.localtime(until))
     title = f"rota, from {format_moment(since)} to {format_moment(until)} {zone}"

@@ -6,9 +6,10 @@ from rota.cli.arguments import Parser, job_options
 from rota.cli.console import note, print_json, print_result
 from rota.cli.output import queues as views
 from rota.cli.output import schedule
-from rota.client.cluster import OPERATIONS, RESERVATION_OPTIONS, Cluster
+from rota.client.cluster import OPERATIONS, Cluster
 from rota.model.units import format_moment
-from rota.protocol.options.table import whole_number
+from rota.protocol.options.table import RESERVATION_OPTIONS
+from rota.protocol.options.value_types import whole_number
 
 _DONE = {
     "clear": "cleared",
@@ -80,7 +81,7 @@ def quotas(parser: Parser) -> None:
 
 
 def reserve(parser: Parser) -> None:
-    parser.offer_job_options(only=RESERVATION_OPTIONS)
+    parser.offer_job_options(RESERVATION_OPTIONS)
     for flag, help in (
         ("--users", "who else may submit into it"),
         ("--exclude-users", "who may not"),

@@ -20,7 +20,7 @@ from rota.config.site_file import read_settings
 from rota.model.errors import Invalid, RotaError, suggestion
 from rota.model.settings.site import Settings
 from rota.model.units import plural
-from rota.protocol.options.table import duration, whole_number
+from rota.protocol.options.value_types import duration, whole_number
 from rota.simulator import schedule_metrics, trace_files
 from rota.simulator.replay import Schedule, replay
 from rota.simulator.unsupported_settings import caveats

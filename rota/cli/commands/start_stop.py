@@ -14,7 +14,7 @@ from rota.client.cluster import Cluster
 from rota.model.errors import Invalid, Refused, RotaError
 from rota.model.units import format_size, plural
 from rota.protocol.cluster_folder import Home, shared_path
-from rota.protocol.options.table import size, whole_number
+from rota.protocol.options.value_types import size, whole_number
 
 _SIZES = ("cpus", "gpus", "memory")
 # The ways to start with which each of the other options has a meaning.

@@ -88,7 +88,7 @@ class Top(App[None]):
             return
         query = self._job_query()
         try:
-            view = self._cluster.gateway.ask("panorama", parts=["tasks", "jobs"], **query)
+            view = self._cluster.gateway.ask("dashboard", parts=["tasks", "jobs"], **query)
             summary = _summary(view)
         except (Invalid, Refused) as refusal:
             view, summary = {}, Text(printable(str(refusal)), "bold red")

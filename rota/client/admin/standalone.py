@@ -9,12 +9,7 @@ from rota.launch import standalone
 from rota.model.errors import Invalid, suggestion
 from rota.protocol.options.table import OPTIONS
 
-# The rest are about queues, other hosts or other jobs.
-_USABLE = (
-    "name", "cpus", "memory", "time", "cpu_time", "soft_time", "soft_cpu_time", "soft_memory",
-    "signal", "bind", "env", "cwd", "stdout", "stderr", "defer", "defer_window", "java",
-    "class_path", "vm", "tool", "tool_first", "ignore_other_directives",
-)  # fmt: skip
+_USABLE = [name for name, option in OPTIONS.items() if option.standalone]
 _TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 

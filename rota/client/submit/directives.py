@@ -5,15 +5,15 @@ from __future__ import annotations
 import os
 import re
 
+from rota.model.dialects import DIALECTS
 from rota.model.errors import Invalid, suggestion
-from rota.protocol.options.table import OPTIONS, add, flag
+from rota.protocol.options.combining import add
+from rota.protocol.options.table import OPTIONS, flag
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
     from typing import Any
-
-INDENTED = "indented #$"  # Grid Engine reads its lines only from the first column
 
 _LONG_DASH = rb"\xe2\x80[\x93\x94]"  # which a word processor makes of hyphens
 _OWN = rb"(?P<own>#[ \t]*rota)[ \t]*(?:\xc2\xa0)*(?=-|%s)" % _LONG_DASH
@@ -87,9 +87,10 @@ class Directives:
 
 
 def _prefix_of(line: re.Match[bytes]) -> str:
-    if line["other"] == b"#$" and line.start("other") > line.start():
-        return INDENTED
-    return (line["other"] or b"#ROTA").upper().decode()
+    """A dialect reads its lines only from the first column, so an indented one is told apart."""
+    prefix = (line["other"] or b"#ROTA").upper().decode()
+    is_indented = prefix in DIALECTS and line.start("other") > line.start()
+    return f"indented {prefix}" if is_indented else prefix
 
 
 def _is_meant_for_rota(line: re.Match[bytes]) -> bool:

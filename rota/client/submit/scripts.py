@@ -13,16 +13,16 @@ from rota.model.files import text_encoding
 
 
 class Script:
-    def __init__(self, path: str, content: bytes, *, is_for_qsub: bool = False) -> None:
+    def __init__(self, path: str, content: bytes, *, is_native: bool = True) -> None:
         self.path = path
         self.notes: list[str] = []
         size_limits.SCRIPT.check(len(content), f"the script {path}")
         self.content = self._cleaned(content)
-        self.interpreter = self._interpreter(is_for_qsub)
+        self.interpreter = self._interpreter(is_native)
         self.directives = Directives(path, self.content, is_python=self.is_python)
 
     @classmethod
-    def read(cls, path: str, shown: str, *, is_for_qsub: bool = False) -> Script | None:
+    def read(cls, path: str, shown: str, *, is_native: bool = True) -> Script | None:
         """None if the file is a compiled program."""
         try:
             with open(path, "rb") as file:
@@ -34,15 +34,15 @@ class Script:
             if os.access(path, os.X_OK):
                 return None
             raise Invalid(f"cannot read {shown}: {error.strerror}") from None
-        return cls(shown, content, is_for_qsub=is_for_qsub)
+        return cls(shown, content, is_native=is_native)
 
     @property
     def is_python(self) -> bool:
         return any(os.path.basename(word).startswith("python") for word in self.interpreter)
 
     def _cleaned(self, content: bytes) -> bytes:
-        if (recoded := text_encoding.recode(content, self.path)) != content:
-            is_wide = text_encoding.encoding_of(content) != text_encoding.UTF_8
+        if (recoded := text_encoding.as_utf8(content, self.path)) != content:
+            is_wide = not text_encoding.detect_encoding(content).startswith("utf-8")
             self.notes.append(
                 f"{self.path} is not saved as UTF-8; the job's copy is"
                 if is_wide
@@ -59,12 +59,12 @@ class Script:
             self.notes.append(f"{self.path} has Windows or Mac line ends; the job's copy has LF")
         return cleaned + content[len(text) :]
 
-    def _interpreter(self, is_for_qsub: bool) -> list[str]:
+    def _interpreter(self, is_native: bool) -> list[str]:
         first_line = self.content.partition(b"\n")[0]
         if first_line.startswith(b"#!") and first_line[2:].strip():
             # Like the kernel: the program, and the rest of the line as one argument.
             return [os.fsdecode(word) for word in first_line[2:].strip().split(None, 1)]
-        if self.path.endswith(".py") and not is_for_qsub:
+        if self.path.endswith(".py") and is_native:
             from shutil import which
 
             return [os.path.abspath(which("python") or which("python3") or sys.executable)]
@@ -72,6 +72,5 @@ class Script:
 
 
 def _is_program(start: bytes) -> bool:
-    if start.startswith(b"#!") or text_encoding.encoding_of(start) != text_encoding.UTF_8:
-        return False
-    return start.startswith(b"\x7fELF") or b"\0" in start
+    text = start.decode(text_encoding.detect_encoding(start), "replace")
+    return not text.startswith("#!") and (text.startswith("\x7fELF") or "\0" in text)

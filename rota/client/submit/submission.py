@@ -8,10 +8,11 @@ import re
 import time
 
 from rota.client.submit.scripts import Script
+from rota.model import dialects
 from rota.model.errors import Invalid
 from rota.model.files.output_names import default_name, error_name
 from rota.model.units import format_moment
-from rota.protocol.options.table import merge
+from rota.protocol.options.combining import check_combination, merge
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from rota.client.submit.snapshots import Snapshot
 
 _OWN_STREAMS = ("/dev/std", "/dev/fd/", "/dev/tty", "/proc/self/")
+_WITH_HOME_PATHS = {"stage_in", "stage_out", "encrypt", "class_path"}
 _SCRIPT_ENDINGS = (".sh", ".bash", ".py", ".r", ".pl", ".job")
 
 
@@ -40,7 +42,7 @@ class Submission:
     ) -> None:
         """Without `must_exist`, a program that is not here is left for the job's host to find.
 
-        The cluster is asked for its vocabulary, but only for a script that has `#$` lines.
+        The cluster is asked for the site's names, but only for a script with a dialect's directives.
         """
         if not command or not command[0]:
             raise Invalid("there is no command to run")
@@ -56,6 +58,8 @@ class Submission:
         if script is not None:
             options = self._take_script(script, options, here, cluster)
         options = dict(options)
+        for name in options.keys() & _WITH_HOME_PATHS:
+            options[name] = [os.path.expanduser(path) for path in options[name]]
         cwd = os.path.abspath(os.path.join(here, os.path.expanduser(options.pop("cwd", "."))))
         if not os.path.isdir(cwd):
             raise Invalid(f"--cwd: there is no folder {cwd}")
@@ -66,6 +70,7 @@ class Submission:
 
             self.notes += sweeps.settle(options, command, self.payload)
             must_exist = must_exist and "{" not in command[0]
+        check_combination(options, is_interactive=terminal is not None)
         options.pop("ignore_other_directives", None)
         if templates := [name for name, value in options.pop("env", ()) if "{" in value]:
             self.fields["filled_variables"] = templates
@@ -118,7 +123,7 @@ class Submission:
         """Gives the options, with those of the script's own lines beneath them."""
         options = merge(script.directives.options(), options)
         prefixes = script.directives.prefixes()
-        readable = ("#ROTA",) if cluster is None else ("#ROTA", "#$")
+        readable = ("#ROTA",) if cluster is None else ("#ROTA", *dialects.DIALECTS)
         for prefix, place in prefixes.items():
             if prefix not in readable and not options.get("ignore_other_directives"):
                 raise Invalid(
@@ -126,13 +131,11 @@ class Submission:
                     "ask for. Write them as #ROTA lines, or submit the script as it is with "
                     "--ignore-other-directives"
                 )
-        if cluster is not None and "#$" in prefixes:
-            from rota.dialects.gridengine.hooks import script_headers
-
+        for prefix in prefixes.keys() & dialects.DIALECTS.keys() if cluster is not None else ():
+            assert cluster is not None
             cluster.start_if_personal()
-            weaker, self.fields["gridengine"] = script_headers.read(
-                script, options, here, cluster.gateway
-            )
+            headers = dialects.hook(dialects.DIALECTS[prefix], "script_headers")
+            weaker, self.fields["dialect"] = headers.read(script, options, here, cluster.gateway)
             options = merge(weaker, options)
         self.notes, self.payload = script.notes, script.content
         self.fields["interpreter"] = script.interpreter
@@ -164,8 +167,6 @@ class Submission:
             self.notes.append("the deadline has passed, so the job is as urgent as it can be")
 
     def _attach_runtime_env(self, options: dict[str, Any]) -> None:
-        if not options.get("ray"):
-            raise Invalid("--runtime-env needs --ray")
         from rota.client.submit import runtime_env
 
         self.attach(runtime_env.pack(options.pop("runtime_env")))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import sys
 
-from rota.client.submit.directives import INDENTED
 from rota.client.submit.scripts import Script
 from rota.client.submit.submission import current_folder, own_environment
 from rota.dialects.gridengine.errors import Complaint, Rejection
@@ -82,13 +81,13 @@ def _script(path: str | None) -> Script:
         raise Rejection("job rejected: no script in your request")
     if content.startswith(b"\x7fELF"):
         raise Rejection(f"job rejected: {path} is not a script", "For a program, use -b y.")
-    return Script(path or "STDIN", content, is_for_qsub=True)
+    return Script(path or "STDIN", content, is_native=False)
 
 
 def _check_other_directives(script: Script) -> None:
     """A script that has `#$` lines too was written for several schedulers, and so it runs."""
     prefixes = script.directives.prefixes()
-    if place := prefixes.pop(INDENTED, None):
+    if place := prefixes.pop("indented #$", None):
         script.notes.append(f"{place}: an indented #$ line is a comment, as in Grid Engine")
     if any(directives(script.content)) and "#ROTA" not in prefixes:
         script.notes += [
@@ -126,7 +125,7 @@ def launch_fields(given: Fields, translation: Translation) -> Fields:
         "interpreter": interpreter,
         "cwd": folder,
         "options": options,
-        "gridengine": extras,
+        "dialect": extras,
     }
 
 

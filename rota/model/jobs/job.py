@@ -164,6 +164,23 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, gc=False):
         return start, stop
 
 
+# New values for a spec's fields, each under its path, such as "request.resources.cpus".
+SpecChanges = dict[str, Any]
+
+
+def with_changes(spec: JobSpec, changes: SpecChanges) -> JobSpec:
+    for path, value in changes.items():
+        spec = _with_field(spec, path, value)
+    return spec
+
+
+def _with_field(struct: Any, path: str, value: object) -> Any:
+    name, _, rest = path.partition(".")
+    if rest:
+        value = _with_field(getattr(struct, name), rest, value)
+    return replace(struct, **{name: value})
+
+
 def compact(spec: JobSpec) -> JobSpec:
     """The same spec, with the parts that many jobs have in common held only once."""
     return replace(

@@ -26,8 +26,9 @@ class Launch(Struct, frozen=True, omit_defaults=True):
     # are filled in its words, and its script goes by the path that it was submitted from.
     is_native: bool = False
     filled_variables: tuple[bytes, ...] = ()  # those of --env that may have placeholders
-    # Only for a job with Grid Engine's options.
-    origin: str | None = None  # those options as JSON, which only its commands read
+    # The rest is only for a job that was described in another scheduler's terms.
+    origin: str | None = None  # the dialect's own record of the job, which the core never reads
+    dialect: str = "gridengine"  # whose record that is; stored launches rely on this default
     variables: Environment = field(default_factory=dict)  # on top of the environment
     stdin: bytes | None = None
 

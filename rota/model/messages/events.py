@@ -1,14 +1,12 @@
 """What the state machine is told: commands, which get an answer, and news, which does not."""
 
 from enum import Enum
-from typing import Any
 
 from msgspec import Struct, field
-from msgspec.structs import replace
 
 from rota.model.cluster.hosts import HostInfo
 from rota.model.cluster.ray_capacity import Lease
-from rota.model.jobs.job import Cause, JobSpec, Target
+from rota.model.jobs.job import Cause, JobSpec, SpecChanges, Target
 from rota.model.jobs.states import State
 from rota.model.messages.host_reports import Inventory, Report
 from rota.model.settings.ordering import Members
@@ -44,24 +42,16 @@ class Control(Struct, frozen=True):
 
 
 class Alter(Struct, frozen=True):
-    """New values for fields of a job's spec, request, resources and limits."""
-
     caller: Caller
     targets: list[Target]
+    changes: SpecChanges
     first: bool = False  # put it ahead of its owner's other jobs
-    spec: dict[str, Any] = field(default_factory=dict)
-    request: dict[str, Any] = field(default_factory=dict)
-    resources: dict[str, Any] = field(default_factory=dict)
-    limits: dict[str, Any] = field(default_factory=dict)
     blobs: dict[bytes, bytes] = field(default_factory=dict)
     must_fit: bool = True
 
-    def applied_to(self, spec: JobSpec) -> JobSpec:
-        resources = replace(spec.request.resources, **self.resources)
-        request = replace(spec.request, resources=resources, **self.request)
-        return replace(
-            spec, request=request, limits=replace(spec.limits, **self.limits), **self.spec
-        )
+    def touches(self, *parts: str) -> bool:
+        """Says whether it changes one of these fields of a spec, or anything inside one."""
+        return any(path.partition(".")[0] in parts for path in self.changes)
 
 
 class Configure(Struct, frozen=True):

@@ -12,6 +12,7 @@ import os
 import secrets
 from contextlib import suppress
 
+from rota.model import dialects
 from rota.model.messages.host_orders import (
     Acknowledge,
     Arrange,
@@ -118,6 +119,8 @@ class Keeper:
         await asyncio.sleep(_ROUND)
         # Not at the start, which it would slow; nor when needed, since an upgrade may come first.
         importlib.import_module("rota.node.kinds.registry")
+        for dialect in dialects.DIALECTS.values():
+            dialects.hook(dialect, "task_environment")
         oversight = Oversight(self._spool, self._flock)
         while True:
             oversight.make_round()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec import msgpack
 from msgspec.structs import astuple
 
-from rota.dialects.gridengine.hooks import task_environment
+from rota.model import dialects
 from rota.model.files.output_names import (
     PRUNED_MARK,
     default_name,
@@ -151,19 +151,7 @@ def run_of(order: Start, prepared: Prepared, scratch: str, cores: list[int], lea
     stderr = None if launch.stderr is None else _output(launch, launch.stderr, names)
     stdin = None if launch.stdin is None else _output(launch, launch.stdin, names)["path"]
     pruned = launch.snapshot and (os.path.join(os.fsdecode(launch.snapshot), PRUNED_MARK), _PRUNED)
-    if launch.origin is not None:
-        variables[b"JOB_SCRIPT"] = copy or task_environment.program_of(words)
-        for letter, output in (("o", stdout), ("e", stderr)):
-            if output is not None:
-                output["name_inside"] = task_environment.output_name(order, launch, letter)
-        streams = stdin or os.devnull, stdout["path"], (stderr or stdout)["path"]
-        variables |= task_environment.variables(order, prepared.host, scratch, streams)
-        files |= (
-            {task_environment.HOST_FILE: task_environment.host_file(order)}
-            if order.environment
-            else {}
-        )
-    return {
+    run: Run = {
         "version": protocol.VERSION,
         "attempt": order.attempt,
         "order": msgpack.encode(order),
@@ -191,6 +179,10 @@ def run_of(order: Start, prepared: Prepared, scratch: str, cores: list[int], lea
         "scripts": None if order.scripts is None else astuple(order.scripts),
         "starter": None,
     }
+    if launch.origin is not None:
+        hook = dialects.hook(launch.dialect, "task_environment")
+        hook.prepare(run, order, launch, prepared.host, copy)
+    return run
 
 
 def _invocation(order: Start, prepared: Prepared, scratch: str) -> job_script.Invocation:

@@ -1,395 +1,351 @@
-"""The options of a job, read the same way from the command line, `#ROTA` lines and Python."""
+"""The table of submit options.
+
+Each entry gives a flag of `rota submit`, a `#ROTA` directive, a Python keyword, the checks of its
+value, and a line of the reference. To add an option, add an entry here. If the entry names a
+`field` of `JobSpec`, the value is stored there, and no other code has to pass it on.
+"""
 
 from __future__ import annotations
 
-import os
-import time
-
-from rota.model.errors import Invalid, suggestion
-from rota.model.jobs.ids import TaskIds, parse_id
-from rota.model.units import check_memory, parse_duration, parse_moment, parse_signal, parse_size
+from rota.protocol.options import value_types as read
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
-    from typing import Any
-
-_MOST = 2**31 - 1
-# These are lists of names with values, so each name may have only one.
-_NAMED_VALUES = ("env", "resource", "prefer", "sweep")
+    from collections.abc import Callable
+    from typing import Any, Literal
 
 
 class Option:
-    """`read` takes text or a Python value, and gives the value that the gateway takes."""
+    """One submit option.
 
+    `read` is a reader from `value_types`. `metavar` names the value in the help, and is None for a
+    switch. The keywords have these meanings:
+
+    - `field` is the path of the `JobSpec` field that holds the value.
+    - `alterable` lets `rota alter` and a site's submit hook change the option. It needs a `field`.
+    - `default` is the value of an option that has no `field` and is not given.
+    - `repeats` lets the option be given several times. The command line then adds to the script's
+      list ("add"), replaces that list ("replace"), or replaces its entries by name ("by_name").
+    - `needs` lists options of which at least one must be given too.
+    - `conflicts` lists options that must not be given too.
+    - `instead_of` names an option that says the same thing in another way. One of the two on the
+      command line overrides the other in the script.
+    - `on_client` means that the client acts on the option, so the gateway never sees it.
+    - `as_bytes` means that the text reaches the job as the bytes that the user typed.
+    - `interactive=False` refuses the option for an interactive job.
+    - `standalone` allows the option in a job that runs with no cluster.
+    - `reservation_help` makes it an option of `rota reserve` too, with this help.
+    - `shown` says where the option is offered: in `--help`, only in `--help-all`, or, for one that
+      only dialects send, nowhere.
+    """
+
+    # This is not a dataclass, because importing `dataclasses` would slow down every command.
     def __init__(
         self,
         read: Callable[[Any], Any],
         metavar: str | None,
         help: str,
         *,
+        field: str | None = None,
         alterable: bool = False,
-        repeats: bool = False,
-        is_rare: bool = False,
+        default: Any = None,
+        repeats: Literal["add", "replace", "by_name"] | None = None,
+        needs: tuple[str, ...] = (),
+        conflicts: tuple[str, ...] = (),
+        instead_of: str | None = None,
+        on_client: bool = False,
+        as_bytes: bool = False,
+        interactive: bool = True,
+        standalone: bool = False,
+        reservation_help: str | None = None,
+        shown: Literal["help", "help_all", "nowhere"] = "help",
     ) -> None:
-        self.read = read
-        self.metavar = metavar  # None for a switch
-        self.help = help
-        self.alterable = alterable
-        self.repeats = repeats
-        self.is_rare = is_rare  # so only --help-all tells of it
-
-
-def whole_number(least: int, most: int = _MOST) -> Callable[[Any], int]:
-    def read(value: Any) -> int:
-        try:
-            if isinstance(value, bool):
-                raise ValueError
-            number = int(value) if isinstance(value, str) else value.__index__()
-        except (ValueError, AttributeError):
-            raise Invalid(f'"{value}" is not a whole number') from None
-        if not least <= number <= most:
-            bound = f"at least {least}" if number < least else f"at most {most}"
-            raise Invalid(f"it must be {bound}, not {number}")
-        return number
-
-    return read
-
-
-def _amount(value: Any, what: str) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 2**63:
-        raise Invalid(f"{value!r} is not {what}")
-    return float(value)
-
-
-def duration(value: Any) -> float:
-    if hasattr(value, "total_seconds"):
-        value = value.total_seconds()
-    return _amount(parse_duration(value) if isinstance(value, str) else value, "a duration")
-
-
-def _time_limit(value: Any) -> float:
-    if not 0 < (seconds := duration(value)) < 2**37:
-        bound = "is too long" if seconds else "must be more than 0"
-        raise Invalid(f"a time limit {bound}; leave it out for no limit")
-    return seconds
-
-
-def size(value: Any) -> int:
-    amount = parse_size(value) if isinstance(value, str) else round(_amount(value, "a size"))
-    if amount >= 2**60:
-        raise Invalid(f"{value} is too large a size")
-    return amount
-
-
-def _memory(value: Any) -> int:
-    if isinstance(value, float) and 0 < value < 1:  # which would be rounded to no request
-        value = 1
-    return check_memory(size(value))
-
-
-def _size_limit(value: Any) -> int:
-    if (amount := _memory(value)) == 0:
-        raise Invalid("a limit must be more than 0; leave it out for no limit")
-    return amount
-
-
-def number(value: Any) -> float:
-    try:
-        return _amount(float(value) if isinstance(value, str) else value, "a number from 0 up")
-    except ValueError:
-        raise Invalid(f'"{value}" is not a number from 0 up') from None
-
-
-def _gpus(value: Any) -> float:
-    amount = number(value)
-    if amount != int(amount) and not 0.001 <= amount <= 0.999:
-        raise Invalid(f"GPUs come whole, or as one part from 0.001 to 0.999, and not {value}")
-    return amount
-
-
-def _signal(value: Any) -> tuple[int, float]:
-    word, at, before = _text(value).partition("@")
-    try:
-        number = int(parse_signal(word))
-    except Invalid as error:
-        raise Invalid(f"{error}; write it as USR1@60s") from None
-    return number, _time_limit(before) if at else 60.0
-
-
-def _moment(value: Any) -> float:
-    if hasattr(value, "timestamp"):
-        value = value.timestamp()
-    moment = (
-        parse_moment(value, time.time()) if isinstance(value, str) else _amount(value, "a time")
-    )
-    if not 0 <= moment < 2**37:
-        raise Invalid(f'"{value}" is too far from now')
-    return moment
-
-
-def _text(value: Any) -> str:
-    text = os.fsdecode(value) if isinstance(value, os.PathLike | bytes) else value
-    if not isinstance(text, str) or not text:
-        raise Invalid(f"expected some text, not {value!r}")
-    if "\0" in text:
-        raise Invalid("expected text with no NUL character")
-    return text
-
-
-def _paths(value: Any) -> list[str]:
-    paths = [_text(each) for each in (value if isinstance(value, list | tuple) else [value])]
-    return [os.path.expanduser(path) for path in paths]
-
-
-def _axes(value: Any) -> list[tuple[str, list[str]]]:
-    from rota.client.submit.sweeps import read_axes
-
-    return read_axes(value)
-
-
-def _runtime_env(value: Any) -> str | dict[str, Any]:
-    return dict(value) if hasattr(value, "items") else _text(value)
-
-
-def _class_path(value: Any) -> list[str]:
-    return [entry for path in _paths(value) for entry in path.split(":") if entry]
-
-
-def _boot(value: Any) -> str:
-    if value not in ("disk", "kernel"):
-        raise Invalid(f'a virtual machine boots from a "disk" or a "kernel", not "{value}"')
-    return str(value)
-
-
-def _switch(value: Any) -> bool:
-    if not isinstance(value, bool):
-        raise Invalid(f"expected True or False, not {value!r}")
-    return value
-
-
-def _array(value: Any) -> str:
-    if isinstance(value, range) and value and value.step > 0:
-        value = f"{value[0]}-{value[-1]}:{value.step}"
-    elif isinstance(value, list | set):
-        value = ",".join(map(str, value))
-    elif not isinstance(value, str):
-        raise Invalid(f"{value!r} is not a range of tasks; write range(100) or '0-99:2,150'")
-    return str(TaskIds.parse(value))
-
-
-def job_ids(value: Any) -> list[str]:
-    if isinstance(value, str):
-        value = value.split(",")
-    elif not hasattr(value, "__iter__") or hasattr(value, "id"):
-        value = [value]
-    ids = [str(getattr(job, "id", job)).strip() for job in value]
-    for text in ids:
-        parse_id(text)
-    return ids
-
-
-def _variables(value: Any) -> list[tuple[str, str]]:
-    from rota.model.jobs.reserved_variables import is_rotas
-
-    if hasattr(value, "items"):
-        pairs = [
-            (_text(name), os.fsdecode(text) if isinstance(text, bytes) else str(text))
-            for name, text in value.items()
-        ]
-    elif not isinstance(value, str | list | tuple):
-        raise Invalid(f"expected a mapping of names to values, not {value!r}")
-    else:
-        pairs = []
-        for assignment in [value] if isinstance(value, str) else value:
-            name, equals, text = _text(assignment).partition("=")
-            if not equals:
-                raise Invalid(f'"{assignment}" has no value; write it as NAME=VALUE')
-            pairs.append((name, text))
-    for name, _ in pairs:
-        if is_rotas(name):
-            hint = "; ask for GPUs with --gpus" if name.endswith("DEVICES") else ""
-            raise Invalid(f"rota sets {name} itself{hint}")
-        if not name or "=" in name:
-            raise Invalid(f'"{name}" cannot be the name of a variable')
-    return pairs
-
-
-def names(value: Any) -> list[str]:
-    words = value.split(",") if isinstance(value, str) else value
-    if not isinstance(words, list | tuple | set):
-        raise Invalid(f"expected a name or a list of names, not {value!r}")
-    return [_text(word).strip() for word in words] if value else []
-
-
-def _wants(value: Any) -> list[tuple[str, str]]:
-    """A name with no value stands for a flag that is true."""
-    if hasattr(value, "items"):
-        return [(_text(name), _text(str(amount))) for name, amount in value.items()]
-    parts = (word.partition("=") for word in names(value))
-    pairs = [(name.strip(), text.strip() if equals else "true") for name, equals, text in parts]
-    if not all(name and text for name, text in pairs):
-        raise Invalid(f'"{value}" is not NAME=VALUE')
-    return pairs
-
-
-def _slots(value: Any) -> tuple[int, int]:
-    if isinstance(value, range) and value and value.step == 1:
-        value = value[0], value[-1]
-    elif isinstance(value, str) and "-" in value:
-        least, _, most = value.partition("-")
-        value = least or 1, most or _MOST
-    ends = value if isinstance(value, tuple | list) and len(value) == 2 else (value, value)
-    first, last = map(whole_number(1), ends)
-    if first > last:
-        raise Invalid(f"a range goes upwards, as in {last}-{first}")
-    return first, last
-
-
-OPTIONS = {
-    "name": Option(_text, "NAME", "what to call the job (the command's name)", alterable=True),
-    "cpus": Option(whole_number(1), "N", "CPUs for each task (1)", alterable=True),
-    "gpus": Option(_gpus, "N", "GPUs for each task, or a part of one: 0.5 (0)", alterable=True),
-    "gpu_type": Option(_text, "TYPE", "words from the GPU's name, such as a100", alterable=True),
-    "memory": Option(
-        _memory, "SIZE", "memory that each task holds and is limited to", alterable=True
-    ),
-    "time": Option(_time_limit, "TIME", "time limit for each task, such as 1h30m", alterable=True),
-    "cpu_time": Option(_time_limit, "TIME", "limit on each task's CPU time", alterable=True),
-    "soft_time": Option(_time_limit, "TIME", "send SIGUSR1 after this long", alterable=True),
-    "soft_cpu_time": Option(_time_limit, "TIME", "send SIGXCPU past this CPU time", alterable=True),
-    "soft_memory": Option(_size_limit, "SIZE", "send SIGXCPU past this memory", alterable=True),
-    "signal": Option(_signal, "SIG@TIME", "warn before the time limit: USR1@60s", alterable=True),
-    "bind": Option(_switch, None, "keep each task on cores of its own"),
-    "queue": Option(
-        _text, "QUEUE", "the queue, or several: short,long@node01 (all.q)", alterable=True
-    ),
-    "resource": Option(
-        _wants, "NAME=VALUE", "a resource that it must have", alterable=True, repeats=True
-    ),
-    "prefer": Option(
-        _wants, "NAME=VALUE", "one that it would rather have", alterable=True, repeats=True
-    ),
-    "host": Option(
-        names, "HOST", "only here: a name, pattern or @group", alterable=True, repeats=True
-    ),
-    "exclude_host": Option(names, "HOST", "anywhere but here", alterable=True, repeats=True),
-    "hosts": Option(
-        whole_number(1), "N", "so many hosts, each with those CPUs, GPUs and memory", alterable=True
-    ),
-    "pe": Option(_text, "NAME", "a parallel environment, such as smp or mpi", alterable=True),
-    "slots": Option(_slots, "N-M", "with --pe, as many CPUs in all as can be had", alterable=True),
-    "slot_memory": Option(
-        _memory, "SIZE", "memory for each CPU, on top of --memory", alterable=True
-    ),
-    "reservation": Option(
-        whole_number(0), "ID", "run inside an advance reservation", alterable=True
-    ),
-    "project": Option(_text, "NAME", "the project to account it to", alterable=True),
-    "priority": Option(
-        whole_number(-1023, 1024), "N", "-1023 to 1024; above 0 for operators (0)", alterable=True
-    ),
-    "job_share": Option(whole_number(0), "N", "its weight among your jobs (0)", alterable=True),
-    "deadline": Option(_moment, "TIME", "grow more urgent as this time nears", alterable=True),
-    "override_tickets": Option(
-        whole_number(0), "N", "extra tickets; for operators", alterable=True
-    ),
-    "array": Option(_array, "RANGE", "one task for each id, such as 0-99:2,150"),
-    "sweep": Option(
-        _axes, "NAME=A,B", "one task for each combination; {NAME} is the value", repeats=True
-    ),
-    "each_line": Option(_text, "FILE", "one task for each line of FILE; {line} is the line"),
-    "max_running": Option(whole_number(1), "N", "most tasks to run at once", alterable=True),
-    "after": Option(job_ids, "JOB", "start once JOB has succeeded", repeats=True),
-    "after_any": Option(job_ids, "JOB", "start once JOB has ended, in any way", repeats=True),
-    "after_each": Option(job_ids, "JOB", "start each task after that task of JOB", repeats=True),
-    "at": Option(_moment, "TIME", "not before 22:30, 2030-01-31T22:30 or +2h", alterable=True),
-    "hold": Option(_switch, None, "keep it until `rota release`"),
-    "now": Option(_switch, None, "start at once, or fail"),
-    "retries": Option(
-        whole_number(0), "N", "run a failed task again up to N times", alterable=True
-    ),
-    "env": Option(_variables, "NAME=VALUE", "set a variable for the job", repeats=True),
-    "cwd": Option(_text, "DIR", "the folder to run in (this one)"),
-    "stdout": Option(
-        _text, "FILE", "add output to FILE; it may hold {job}, {task} or a sweep name"
-    ),
-    "stderr": Option(_text, "FILE", "add errors to FILE (where the output goes)"),
-    "snapshot": Option(_switch, None, "run in a copy of the folder, as it is now"),
-    "ignore_other_directives": Option(
-        _switch, None, "submit a script although its #SBATCH, #PBS or #BSUB lines are not read"
-    ),
-    "ray": Option(_switch, None, "give the command a Ray cluster of its own"),
-    "runtime_env": Option(_runtime_env, "FILE|JSON", "Ray's runtime environment, for --ray"),
-    "stage_in": Option(
-        _paths, "PATH|URL", "copy it to a scratch folder, and run there", repeats=True
-    ),
-    "stage_out": Option(_paths, "PATH", "bring it back from there, with the log", repeats=True),
-    "encrypt": Option(_paths, "PATTERN", "encrypt the staged files of this name", repeats=True),
-    "each_host": Option(_switch, None, "run the command on every host, as torchrun needs"),
-    "checkpoint": Option(_text, "NAME", "save and move it by this checkpoint environment"),
-    "defer": Option(_moment, "TIME", "start on this very second, or be held"),
-    "defer_window": Option(_time_limit, "TIME", "how late it may start (1s)", is_rare=True),
-    "defer_lead": Option(_time_limit, "TIME", "how early it gets its host (1m)", is_rare=True),
-    "container": Option(_text, "IMAGE", "run the command in a container", is_rare=True),
-    "java": Option(_switch, None, "the command is a Java class or jar", is_rare=True),
-    "class_path": Option(_class_path, "PATH", "Java's class path", repeats=True, is_rare=True),
-    "vm": Option(_boot, "disk|kernel", "the command is a file to boot in QEMU", is_rare=True),
-    "tool": Option(_text, "LINE", "run LINE beside the job, with $ROTA_JOB_PID", is_rare=True),
-    "tool_first": Option(_switch, None, "stop the job until the tool sends SIGCONT", is_rare=True),
-}
+        self.read, self.metavar, self.help = read, metavar, help
+        self.field, self.alterable, self.default = field, alterable, default
+        self.repeats, self.instead_of = repeats, instead_of
+        self.needs, self.conflicts = needs, conflicts
+        self.on_client, self.as_bytes = on_client, as_bytes
+        self.interactive, self.standalone = interactive, standalone
+        self.reservation_help, self.shown = reservation_help, shown
 
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def read_keywords(keywords: Mapping[str, object], *, altering: bool = False) -> dict[str, Any]:
-    """Read Python's keyword arguments. None stands for an option that is not given."""
-    known = [name for name, option in OPTIONS.items() if option.alterable or not altering]
-    values = {}
-    for name, value in keywords.items():
-        if name not in known:
-            problem = "cannot be altered" if name in OPTIONS else "is not an option"
-            raise Invalid(f'"{name}" {problem}{suggestion(name, known)}')
-        if value is not None:
-            try:
-                values[name] = add(name, None, OPTIONS[name].read(value))
-            except Invalid as error:
-                raise Invalid(f"{name}: {error}") from None
-    return values
+# fmt: off
+ALL_OPTIONS = {
+    "name": Option(
+        read.name, "NAME", "the job's name (default: the command's name)",
+        field="name", alterable=True, standalone=True, reservation_help="the reservation's name",
+    ),
 
+    # What each task holds, and its limits
+    "cpus": Option(
+        read.whole_number(1), "N", "CPUs for each task (default: 1)",
+        field="request.resources.cpus", alterable=True, instead_of="slots", standalone=True,
+        reservation_help="CPUs on each host (default: 1)",
+    ),
+    "gpus": Option(
+        read.gpus, "N", "GPUs for each task, or a part of one GPU, such as 0.5",
+        field="request.resources.gpus", alterable=True, reservation_help="GPUs on each host",
+    ),
+    "gpu_type": Option(
+        read.pattern, "TYPE", "use only GPUs with this in their name, such as a100",
+        field="request.resources.gpu_type", alterable=True,
+        reservation_help="use only GPUs with this in their name, such as a100",
+    ),
+    "memory": Option(
+        read.memory, "SIZE", "memory to reserve for each task, which is also its limit",
+        field="request.resources.memory", alterable=True, standalone=True,
+        reservation_help="memory on each host",
+    ),
+    "time": Option(
+        read.time_limit, "TIME", "time limit for each task, such as 1h30m",
+        field="request.time_limit", alterable=True, standalone=True,
+        reservation_help="how long the reservation lasts, such as 1h30m",
+    ),
+    "cpu_time": Option(
+        read.time_limit, "TIME", "limit on each task's CPU time",
+        field="limits.cpu_time", alterable=True, standalone=True,
+    ),
+    "soft_time": Option(
+        read.time_limit, "TIME", "send SIGUSR1 when a task has run for this long",
+        field="limits.soft_time", alterable=True, standalone=True,
+    ),
+    "soft_cpu_time": Option(
+        read.time_limit, "TIME", "send SIGXCPU when a task has used this much CPU time",
+        field="limits.soft_cpu_time", alterable=True, standalone=True,
+    ),
+    "soft_memory": Option(
+        read.memory_limit, "SIZE", "send SIGXCPU when a task uses more memory than this",
+        field="limits.soft_memory", alterable=True, standalone=True,
+    ),
+    "signal": Option(
+        read.warning_signal, "SIG@TIME", "send a signal before the time limit, such as USR1@60s",
+        field="limits.signal", alterable=True, standalone=True,
+    ),
+    "bind": Option(
+        read.switch, None, "pin each task to cores of its own",
+        field="limits.bind", standalone=True,
+    ),
 
-def add(name: str, earlier: Any, value: Any) -> Any:
-    """The value of an option that may have been given earlier in the same place.
+    # Where it runs
+    "queue": Option(
+        read.queue_list, "QUEUE", "the queue, or a choice of queues, such as short,long@node01",
+        field="request.queue", alterable=True, reservation_help="the queue to reserve in",
+    ),
+    "resource": Option(
+        read.resource_requests, "NAME=VALUE", "a resource that the job must have",
+        field="request.wants", alterable=True, repeats="by_name",
+        reservation_help="a resource that the reservation must have",
+    ),
+    "prefer": Option(
+        read.resource_requests, "NAME=VALUE", "a resource that the job should have, if it can",
+        field="request.prefers", alterable=True, repeats="by_name",
+    ),
+    "host": Option(
+        read.host_list, "HOST", "use only these hosts: a name, a pattern or an @group",
+        field="request.hosts", alterable=True, repeats="replace",
+        reservation_help="use only these hosts: a name, a pattern or an @group",
+    ),
+    "exclude_host": Option(
+        read.host_list, "HOST", "do not use these hosts",
+        field="request.excluded_hosts", alterable=True, repeats="add",
+        reservation_help="do not use these hosts",
+    ),
+    "hosts": Option(
+        read.whole_number(1), "N", "run on N hosts, each with the given CPUs, GPUs and memory",
+        field="request.host_count", alterable=True,
+        reservation_help="the number of hosts (default: 1)",
+    ),
+    "pe": Option(
+        read.pattern, "NAME", "a parallel environment, such as smp or mpi",
+        field="request.environment", alterable=True,
+        reservation_help="a parallel environment, which spreads --cpus over hosts",
+    ),
+    "slots": Option(
+        read.slot_range, "N-M", "with --pe, take as many CPUs in this range as are free",
+        field="request.most_slots", alterable=True, instead_of="cpus",
+    ),
+    "slot_memory": Option(
+        read.memory, "SIZE", "memory for each CPU, in addition to --memory",
+        field="request.slot_memory", alterable=True,
+        reservation_help="memory for each CPU, in addition to --memory",
+    ),
+    "reservation": Option(
+        read.whole_number(0), "ID", "run inside this advance reservation",
+        field="request.reservation", alterable=True,
+    ),
 
-    Values add up where that has a meaning. Otherwise the option is refused, so that none is lost.
-    """
-    option = OPTIONS[name]
-    if earlier is not None and option.metavar is not None:
-        if not option.repeats:
-            raise Invalid(f"{flag(name)} is given twice; give it once")
-        value = [*earlier, *value]
-    seen: dict[str, object] = {}
-    for key, each in value if name in _NAMED_VALUES else ():
-        if seen.setdefault(key, each) != each:
-            raise Invalid(f"{flag(name)}: {key} is given twice, with different values")
-    return value
+    # Its place in the queue
+    "project": Option(
+        read.name, "NAME", "the project that the job's usage is charged to",
+        field="project", alterable=True,
+        reservation_help="a project, for queues that admit only some projects",
+    ),
+    "priority": Option(
+        read.whole_number(-1023, 1024), "N", "from -1023 to 1024; only operators may go above 0",
+        field="priority", alterable=True,
+    ),
+    "job_share": Option(
+        read.whole_number(0), "N", "the job's weight among your own jobs (default: 0)",
+        field="job_share", alterable=True,
+    ),
+    "deadline": Option(
+        read.moment, "TIME", "raise the job's priority as this time comes near",
+        field="deadline", alterable=True,
+    ),
+    "override_tickets": Option(
+        read.whole_number(0), "N", "extra tickets, which only operators may give",
+        field="override_tickets", alterable=True,
+    ),
 
+    # Arrays
+    "array": Option(
+        read.task_range, "RANGE", "run one task for each id, such as 0-99:2,150",
+        field="array", interactive=False,
+    ),
+    "sweep": Option(
+        read.sweep, "NAME=A,B", "run one task for each combination; {NAME} is its value",
+        repeats="by_name", as_bytes=True, default=(),
+    ),
+    "each_line": Option(
+        read.text, "FILE", "run one task for each line of FILE; {line} is its line",
+        on_client=True,
+    ),
+    "max_running": Option(
+        read.whole_number(1), "N", "run at most N tasks of the array at once",
+        field="max_running", alterable=True, needs=("array",),
+    ),
 
-def merge(weaker: dict[str, Any], stronger: Mapping[str, Any]) -> dict[str, Any]:
-    """The options of two places, such as a script's lines and the command line, as one.
+    # When it starts
+    "after": Option(
+        read.job_ids, "JOB", "start when JOB has succeeded", repeats="add", default=(),
+    ),
+    "after_any": Option(
+        read.job_ids, "JOB", "start when JOB has ended in any way", repeats="add", default=(),
+    ),
+    "after_each": Option(
+        read.job_ids, "JOB", "start each task when the same task of JOB has succeeded",
+        repeats="add", default=(),
+    ),
+    "after_each_end": Option(
+        read.job_ids, "JOB", "start each task when the same task of JOB has ended in any way",
+        repeats="add", default=(), shown="nowhere",
+    ),
+    "at": Option(
+        read.moment, "TIME", "do not start before this time: 22:30, 2030-01-31T22:30 or +2h",
+        field="start_at", alterable=True,
+        reservation_help="when it begins: 22:30, 2030-01-31T22:30 or +2h (default: now)",
+    ),
+    "hold": Option(
+        read.switch, None, "do not start until `rota release`", default=False, interactive=False,
+    ),
+    "now": Option(
+        read.switch, None, "start at once, or fail", default=False,
+        conflicts=("hold", "at", "max_running", "after", "after_any", "after_each",
+                   "after_each_end"),
+    ),
+    "retries": Option(
+        read.whole_number(0), "N", "run a failed task again, up to N times",
+        field="retries", alterable=True, interactive=False,
+    ),
 
-    The stronger place overrides the weaker: by name in a list of named values, and otherwise as a
-    whole. Lists of files, dependencies and excluded hosts add up.
-    """
-    merged = weaker | dict(stronger)
-    for name, rival in (("cpus", "slots"), ("slots", "cpus")):
-        if name in stronger and rival not in stronger:
-            merged.pop(rival, None)
-    for name in weaker.keys() & stronger.keys():
-        if name in _NAMED_VALUES:
-            merged[name] = list((dict(weaker[name]) | dict(stronger[name])).items())
-        elif name in OPTIONS and OPTIONS[name].repeats and name != "host":
-            merged[name] = [*weaker[name], *stronger[name]]
-    return merged
+    # Its environment and files
+    "env": Option(
+        read.variables, "NAME=VALUE", "set an environment variable for the job",
+        repeats="by_name", on_client=True, standalone=True,
+    ),
+    "cwd": Option(
+        read.text, "DIR", "the folder to run in (default: the current folder)",
+        on_client=True, standalone=True,
+    ),
+    "stdout": Option(
+        read.text, "FILE", "append output to FILE, which may contain {job}, {task} or a sweep name",
+        as_bytes=True, interactive=False, standalone=True,
+    ),
+    "stderr": Option(
+        read.text, "FILE", "append errors to FILE (default: the same file as the output)",
+        as_bytes=True, interactive=False, standalone=True,
+    ),
+    "snapshot": Option(
+        read.switch, None, "run in a copy of the folder as it is now", on_client=True,
+    ),
+    "ignore_other_directives": Option(
+        read.switch, None, "submit a script even though its #SBATCH, #PBS or #BSUB lines are unread",
+        on_client=True, standalone=True,
+    ),
+
+    # The kinds of job
+    "ray": Option(
+        read.switch, None, "start a Ray cluster for this job alone",
+        conflicts=("java", "vm", "container", "each_host"),
+    ),
+    "runtime_env": Option(
+        read.path_or_mapping, "FILE|JSON", "a Ray runtime environment for the --ray job",
+        needs=("ray",), on_client=True,
+    ),
+    "stage_in": Option(
+        read.paths, "PATH|URL", "copy this to a scratch folder on the host, and run there",
+        repeats="add", as_bytes=True, default=(),
+    ),
+    "stage_out": Option(
+        read.paths, "PATH", "copy this back from the scratch folder when the task ends",
+        repeats="add", as_bytes=True, default=(),
+    ),
+    "encrypt": Option(
+        read.paths, "PATTERN", "encrypt the staged files that match PATTERN on their way",
+        repeats="add", as_bytes=True, default=(), needs=("stage_in", "stage_out"),
+    ),
+    "each_host": Option(
+        read.switch, None, "run the command once on every host, as torchrun expects",
+        default=False, interactive=False,
+    ),
+    "checkpoint": Option(
+        read.name, "NAME", "save and restart the job with this checkpoint environment",
+        interactive=False,
+    ),
+    "defer": Option(
+        read.moment, "TIME", "start exactly at this time; if that fails, hold the job",
+        conflicts=("at", "now"), standalone=True,
+    ),
+    "defer_window": Option(
+        read.time_limit, "TIME", "how late a --defer job may start (default: 1s)",
+        default=1.0, needs=("defer",), standalone=True, shown="help_all",
+    ),
+    "defer_lead": Option(
+        read.time_limit, "TIME", "how early a --defer job gets its host (default: 1m)",
+        default=60.0, needs=("defer",), shown="help_all",
+    ),
+    "container": Option(
+        read.text, "IMAGE", "run the command in a container", as_bytes=True, shown="help_all",
+    ),
+    "java": Option(
+        read.switch, None, "the command is a Java class or jar",
+        conflicts=("container",), standalone=True, shown="help_all",
+    ),
+    "class_path": Option(
+        read.search_path, "PATH", "the class path of a --java job",
+        repeats="add", as_bytes=True, default=(), needs=("java",), standalone=True,
+        shown="help_all",
+    ),
+    "vm": Option(
+        read.one_of("disk", "kernel"), "disk|kernel", "the command is a file to boot in QEMU",
+        conflicts=("java", "container", "each_host"), standalone=True, shown="help_all",
+    ),
+    "tool": Option(
+        read.text, "LINE", "run the shell line LINE beside the job; $ROTA_JOB_PID is the job's pid",
+        as_bytes=True, standalone=True, shown="help_all",
+    ),
+    "tool_first": Option(
+        read.switch, None, "keep the job stopped until the --tool sends it SIGCONT",
+        default=False, needs=("tool",), standalone=True, shown="help_all",
+    ),
+}
+# fmt: on
+
+# These are the options that users can give to a job, to `rota alter` and to `rota reserve`.
+OPTIONS = {name: option for name, option in ALL_OPTIONS.items() if option.shown != "nowhere"}
+ALTER_OPTIONS = {name: option for name, option in OPTIONS.items() if option.alterable}
+RESERVATION_OPTIONS = {name: option for name, option in OPTIONS.items() if option.reservation_help}

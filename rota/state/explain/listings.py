@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 from rota.model.cluster.hosts import HostView
 from rota.model.cluster.queue_flags import DRAINED
@@ -16,6 +17,7 @@ from rota.policies.placement.host_index import Host
 from rota.policies.placement.resource_demand import QuotaKey
 from rota.policies.placement.slot_allocation import Allocation
 from rota.state.explain.dry_run import Rehearsal
+from rota.state.jobs.queue_selection import default_queues
 from rota.state.tables import Tables
 
 
@@ -63,7 +65,28 @@ def instances(tables: Tables, now: Moment) -> list[InstanceView]:
     return views
 
 
-def amounts(tables: Tables) -> list[AmountView]:
+def queues(tables: Tables, now: Moment) -> list[dict[str, Any]]:
+    settings = tables.settings
+    by_queue: dict[str, list[InstanceView]] = {name: [] for name in settings.queues}
+    for instance in instances(tables, now):
+        by_queue.setdefault(instance.queue, []).append(instance)
+    return [
+        {
+            "name": name,
+            "default": name in default_queues(settings),
+            "priority": queue.priority,
+            "max_time": queue.max_time,
+            "calendar": queue.calendar,
+            "subordinates": [each.queue for each in queue.subordinates],
+            "slots": sum(each.slots for each in by_queue[name]),
+            "slots_used": sum(each.slots_used for each in by_queue[name]),
+            "instances": by_queue[name],
+        }
+        for name, queue in settings.queues.items()
+    ]
+
+
+def amounts(tables: Tables, now: Moment) -> list[AmountView]:
     return [view for name in tables.hosts.site.vocabulary.own for view in _amounts_of(tables, name)]
 
 
@@ -96,7 +119,7 @@ def _amounts_of(tables: Tables, name: str) -> Iterator[AmountView]:
                 break
 
 
-def quotas(tables: Tables) -> list[QuotaView]:
+def quotas(tables: Tables, now: Moment) -> list[QuotaView]:
     """The counters that something is charged to."""
     tables_of_pools = [
         ({}, tables.hosts.site.pools),

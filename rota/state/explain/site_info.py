@@ -12,7 +12,7 @@ from rota.state.tables import Tables
 _MOST_RANKED = 1000  # of the running jobs, and of the waiting ones
 
 
-def vocabulary(tables: Tables) -> dict[str, Any]:
+def site_info(tables: Tables, now: Moment) -> dict[str, Any]:
     settings, known = tables.settings, tables.hosts.site.vocabulary
     return {
         "gridengine": settings.gridengine,
@@ -41,7 +41,7 @@ def priorities(tables: Tables, running: list[int], now: Moment) -> list[tuple[in
     return [(job.id, backlog.breakdown(job)) for job in dict.fromkeys([*waiting, *others])]
 
 
-def suitable(tables: Tables, specs: list[JobSpec]) -> list[str]:
+def suitable(specs: list[JobSpec], tables: Tables, now: Moment) -> list[str]:
     """The queue instances on which one of these jobs could run, if they were idle."""
     placer, found = tables.hosts.placer, []
     for shape in (shape for spec in specs for shape in tables.hosts.catalog.of(spec).shapes):

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from rota.model.errors import Refused
 from rota.model.jobs.attempts import Intent
-from rota.model.jobs.job import Job, JobSpec, Target
+from rota.model.jobs.job import Job, JobSpec, Target, with_changes
 from rota.model.jobs.states import QUEUED, State
 from rota.model.messages.events import Alter, Answer
 from rota.model.units import Moment, plural
@@ -37,22 +37,20 @@ def alter(tables: Tables, command: Alter, now: Moment) -> Answer:
         tables.jobs.respecify(job, replace(spec, place=job.spec.place))
         if command.first:
             answer.notes += _put_first(tables, job, now)
-        answer.notes += permissions.notes_on(tables, command.spec.get)
+        answer.notes += permissions.notes_on(tables, command.changes.get)
         answer.changed[str(job.id)] = job.tasks.size
-        if command.spec.keys() & {"start_at", "dependencies"}:
+        if command.changes.keys() & {"start_at", "dependencies"}:
             tables.jobs.move_all(job, job.whole, {State.PENDING}, State.WAITING, now)
             tables.gates.watch(job, now)
 
         for attempt in tables.attempts.of_job(job):
-            if "project" in command.spec:  # it counts against other quotas now
+            if "project" in command.changes:  # it counts against other quotas now
                 tables.holds.release(attempt)
                 tables.holds.restore(attempt, job.spec, now)
             if attempt.started_at is None:
                 tables.attempts.recall(attempt)
                 answer.awaiting.append(attempt.id)
-        if (running := job.tasks.counts[State.RUNNING]) and (
-            command.request or command.resources or command.limits
-        ):
+        if (running := job.tasks.counts[State.RUNNING]) and command.touches("request", "limits"):
             note = f"job {job.id}: the change leaves out {plural(running, 'running task')}"
             answer.notes.append(note)
     return answer
@@ -79,7 +77,7 @@ def _put_first(tables: Tables, job: Job, now: Moment) -> list[str]:
 
 
 def _is_too_late(tables: Tables, job: Job, command: Alter) -> bool:
-    fields = {*command.spec, *command.request, *command.resources, *command.limits}
+    fields = set(command.changes)
     if "launch" in fields:  # it comes with every change by qalter, and says nothing of what that is
         fields -= {"priority", "job_share", "override_tickets"}
     if fields <= _MEANINGFUL_WHILE_RUNNING and not command.first:
@@ -97,11 +95,11 @@ def _altered(
         raise Refused(f"the tasks of an array are altered together: write {job.id}, not {target}")
     if command.first and job.ended:
         raise Refused(f"job {job.id} has ended, so it cannot go first")
-    if "max_running" in command.spec and job.spec.array is None:
+    if "max_running" in command.changes and job.spec.array is None:
         raise Refused(f"--max-running is for arrays, and job {job.id} is not one")
 
-    spec = command.applied_to(job.spec)
-    if "dependencies" in command.spec:
+    spec = with_changes(job.spec, command.changes)
+    if "dependencies" in command.changes:
         tables.gates.check(spec)
         tables.gates.check_circle(job, spec)
     if spec.project != job.spec.project and job.slots:
@@ -109,20 +107,19 @@ def _altered(
             command.caller, tables.settings, "move a running job's usage to another project"
         )
     permissions.check_rights(tables, command.caller, spec, job.spec)
-    is_moved = command.request or command.resources or command.limits or "project" in command.spec
+    is_moved = command.touches("request", "limits", "project")
     if not is_moved and tables.settings.jobs.submit_hook is None:  # then its queue may even be gone
         return job, permissions.cap_array(tables, spec, notes)
 
     spec = complete(
         tables,
-        command.applied_to(_without_defaults(job.spec)),
+        with_changes(_without_defaults(job.spec), command.changes),
         command.blobs,
         notes,
         now,
         insist=command.must_fit,
     )
-    is_new_request = bool(command.resources or command.request)
-    if is_new_request:
+    if command.touches("request"):
         check_fit(tables, spec, notes, must_fit=command.must_fit and job.state is not State.HELD)
     return job, spec
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec.structs import asdict
 
+from rota.model import dialects
 from rota.model.cluster.usage import Usage
 from rota.model.files.output_names import default_name, output_path, placeholders, result_name
 from rota.model.files.ray_output_paths import kept_name
@@ -159,7 +160,7 @@ def scripts(database: sqlite3.Connection, selection: Selection, user: str) -> li
                 "path": os.fsdecode(key[0]),
                 "copy": launch.script and row_decoding.read_blob(database, launch.script),
                 "interpreter": list(map(os.fsdecode, launch.interpreter)),
-                "is_from_qsub": launch.origin is not None and not launch.is_native,
+                "is_native": launch.origin is None or launch.is_native,
                 "snapshot": launch.snapshot and os.fsdecode(launch.snapshot),
                 "jobs": {},
             }
@@ -168,8 +169,11 @@ def scripts(database: sqlite3.Connection, selection: Selection, user: str) -> li
 
 
 def _original_path(launch: Launch) -> bytes:
-    """qsub keeps the path as it was typed, and a snapshot has its own copy."""
-    path = os.path.join(launch.variables.get(b"SGE_O_WORKDIR", launch.cwd), launch.command[0])
+    """A dialect may keep the path as it was typed, and a snapshot has its own copy."""
+    folder = launch.cwd
+    if launch.origin is not None:
+        folder = dialects.hook(launch.dialect, "stored_options").submit_folder(launch)
+    path = os.path.join(folder, launch.command[0])
     if launch.snapshot is not None and path.startswith(launch.snapshot + b"/"):
         return launch.cwd + path.removeprefix(launch.snapshot)
     return path

@@ -6,7 +6,7 @@ import pytest
 from rota.client.submit.scripts import Script
 from rota.client.submit.submission import Submission
 from rota.model.errors import Invalid
-from rota.protocol.options.table import read_keywords
+from rota.protocol.options.combining import read_keywords
 
 
 def test_directives_are_read_as_a_shell_would_split_them():

@@ -19,9 +19,9 @@ OPTIONS = (
 
 def submitted(origin):
     extras = {"origin": origin, "variables": {}, "stdin": None, "mail_on": "", "mail_to": []}
-    extras |= {"notify": False, "rerunnable": False}
+    extras |= {"name": "gridengine", "notify": False, "rerunnable": False}
     plain = {"command": ["true"], "cwd": "/", "environment": {}, "umask": 0, "options": {}}
-    return read_request({"op": "submit", "token": "t", **plain, "gridengine": extras})
+    return read_request({"op": "submit", "token": "t", **plain, "dialect": extras})
 
 
 def test_the_options_that_qsub_gives_are_kept_as_they_are():
@@ -29,7 +29,7 @@ def test_the_options_that_qsub_gives_are_kept_as_they_are():
     assert not reader.words(shlex.split(OPTIONS))
     identify(reader.given, "job", "/")
     origin = json.dumps(reader.given)
-    assert submitted(origin).gridengine.origin == origin
+    assert submitted(origin).dialect.origin == origin
 
 
 @pytest.mark.parametrize("origin", ["[", "[]", "null", "{}", "[" * 100_000], ids=lambda it: it[:4])

@@ -10,7 +10,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from rota.api.queries.store_reader import Library
+from rota.api.queries.store_reader import StoreReader
 from rota.model.errors import Invalid, Refused, RotaError, Unreachable
 from rota.model.units import Seconds
 from rota.store.errors import StoreError
@@ -21,8 +21,8 @@ _GIVEN_UP_AFTER: Seconds = 86400.0
 
 
 class Sendings:
-    def __init__(self, store: WebStore, library: Library) -> None:
-        self._store, self._library = store, library
+    def __init__(self, store: WebStore, store_reader: StoreReader) -> None:
+        self._store, self._store_reader = store, store_reader
 
     async def send_once(
         self, name: str, user: str, body: bytes, send: Callable[[str], Awaitable[int]]
@@ -47,7 +47,7 @@ class Sendings:
     async def settle(self) -> None:
         with suppress(RotaError):  # what is in doubt stays so, and the rest can still be listed
             for sending in self._store.in_doubt():
-                job = await self._library.read(job_made_by, sending.token)
+                job = await self._store_reader.read(job_made_by, sending.token)
                 if job is not None:
                     self._store.confirm(sending, job)
                 elif sending.sent_at < time.time() - _GIVEN_UP_AFTER:

@@ -15,14 +15,14 @@ from pathlib import Path
 from typing import Any
 
 from aiohttp import web
+from msgspec import to_builtins
 
-from rota.api.dispatch import Desk
 from rota.api.http.auth import Visit, visit_of
 from rota.api.http.ray_jobs.idempotency import Sendings
 from rota.api.http.ray_jobs.placement import Cluster, placement
 from rota.api.http.ray_jobs.submission import RaySubmission
 from rota.api.http.ray_jobs.uploads import Uploads
-from rota.api.rate_limits import Rations
+from rota.api.rate_limits import RateLimits
 from rota.capacity import nodes
 from rota.model import size_limits
 from rota.model.errors import Invalid, NotFound, Refused, RotaError
@@ -32,7 +32,7 @@ from rota.model.settings.site import WebSettings
 from rota.model.units import format_size
 from rota.model.views.listings import JobView
 from rota.protocol import requests
-from rota.protocol.deployment import Charter
+from rota.protocol.deployment import Deployment
 from rota.protocol.output_excerpt import LARGEST
 from rota.store.http_state import Submission, WebStore
 
@@ -52,11 +52,11 @@ _OVER = ("succeeded", "failed", "error", "cancelled")
 
 class RayJobs:
     def __init__(
-        self, charter: Charter, desk: Desk, store: WebStore, sendings: Sendings, rations: Rations
+        self, deployment: Deployment, store: WebStore, sendings: Sendings, rate_limits: RateLimits
     ) -> None:
-        self._charter, self._desk, self._store = charter, desk, store
-        self._sendings, self._rations = sendings, rations
-        self._uploads = Uploads(Path(charter.home, "uploads"))
+        self._deployment, self._store = deployment, store
+        self._sendings, self._rate_limits = sendings, rate_limits
+        self._uploads = Uploads(Path(deployment.home, "uploads"))
         self.settings = WebSettings()
 
     def routes(self) -> list[web.RouteDef]:
@@ -78,21 +78,21 @@ class RayJobs:
         return web.json_response(fields | {"ray_commit": "", "session_name": "rota"})
 
     async def _has_package(self, request: web.Request) -> web.Response:
-        if not self._uploads.has(visit_of(request).caller.user, name := request.match_info["name"]):
+        if not self._uploads.has(visit_of(request).user, name := request.match_info["name"]):
             raise NotFound(f"there is no package {name}")
         return web.Response()
 
     async def _upload(self, request: web.Request) -> web.Response:
-        user, name = visit_of(request).caller.user, request.match_info["name"]
+        user, name = visit_of(request).user, request.match_info["name"]
         content, size, limit = bytearray(), 0, self.settings.max_upload
-        with self._rations.room(user, min(request.content_length or limit, limit)):
+        with self._rate_limits.room(user, min(request.content_length or limit, limit)):
             async for chunk in request.content.iter_chunked(1 << 20):
                 if (size := size + len(chunk)) <= limit:  # the client hears once it has sent all
                     content += chunk
             if size > limit:
                 text = f"the upload has {format_size(size)}, and the limit is {format_size(limit)}"
                 raise web.HTTPRequestEntityTooLarge(limit, size, text=f"{text}; use `excludes`")
-            async with self._rations.turn(user):
+            async with self._rate_limits.turn(user):
                 await asyncio.to_thread(self._uploads.add, user, name, bytes(content))
         return web.Response()
 
@@ -103,14 +103,15 @@ class RayJobs:
         except web.HTTPRequestEntityTooLarge:
             text = size_limits.HTTP_REQUEST.objection("the request")
             raise web.HTTPRequestEntityTooLarge(most, most + 1, text=text) from None
-        user = visit.caller.user
+        user = visit.user
         fields, payload = await asyncio.to_thread(self._job_of, given, user)
         fields["options"] |= await self._placement(visit, given, fields["options"])
         name = given.submission_id or given.job_id or f"raysubmit_{secrets.token_hex(8)}"
 
         async def send(token: str) -> int:
-            answer = await self._ask(visit, payload, op="submit", token=token, **fields)
-            return int(answer["id"])
+            answer = await visit.ask(requests.Submit, payload, token=token, **fields)
+            assert answer.id is not None
+            return int(answer.id)
 
         await self._sendings.send_once(name, user, given.without_id(), send)
         return web.json_response({"job_id": name, "submission_id": name})
@@ -125,8 +126,10 @@ class RayJobs:
             raise Invalid(f"runtime_env: {error}") from None
         attachments["runtime_env"] = json.dumps(runtime_env).encode()
 
-        runs_as = user if self._charter.runs_as_submitters else self._charter.starter
-        home = str(Path.home()) if runs_as == self._charter.starter else pwd.getpwnam(user).pw_dir
+        runs_as = user if self._deployment.runs_as_submitters else self._deployment.starter
+        home = (
+            str(Path.home()) if runs_as == self._deployment.starter else pwd.getpwnam(user).pw_dir
+        )
         environment = {"HOME": home, "USER": runs_as, "LOGNAME": runs_as, "LANG": "C.UTF-8"}
         environment["PATH"] = f"{os.path.dirname(sys.executable)}:{_PATH}"
         log = f"{HTTP_JOBS}/{{job}}-{secrets.token_hex(4)}.out"
@@ -148,9 +151,9 @@ class RayJobs:
         if not selector and not given.entrypoint_resources:
             return {}
         cluster = Cluster(
-            await self._ask(visit, op="hosts"),
-            self._charter.head,
-            (await self._ask(visit, op="vocabulary"))["types"],
+            to_builtins(await visit.ask(requests.Hosts)),
+            self._deployment.head,
+            (await visit.ask(requests.SiteInfo))["types"],
             await asyncio.to_thread(nodes.live_nodes) if nodes.ID_LABEL in selector else [],
         )
         return placement(given, cluster, has_gpus=bool(options.get("gpus")))
@@ -158,7 +161,7 @@ class RayJobs:
     async def _list(self, request: web.Request) -> web.Response:
         visit = visit_of(request)
         await self._sendings.settle()
-        own = self._store.of_user(visit.caller.user)
+        own = self._store.of_user(visit.user)
         return web.json_response(list(map(_details, own, await self._views(visit, own))))
 
     async def _describe(self, request: web.Request) -> web.Response:
@@ -180,7 +183,7 @@ class RayJobs:
     async def _logs(self, request: web.Request) -> web.StreamResponse:
         """The JSON is sent piece by piece, so a log of any size takes little memory."""
         _, job = await self._named_in(request)
-        log = _Log(self._desk, visit_of(request), job.id)
+        log = _Log(visit_of(request), job.id)
         response = web.StreamResponse(headers={"Content-Type": "application/json"})
         await response.prepare(request)
         with suppress(ConnectionError):
@@ -192,7 +195,7 @@ class RayJobs:
 
     async def _tail(self, request: web.Request) -> web.WebSocketResponse:
         visit, (submission, job) = visit_of(request), await self._named_in(request)
-        socket, log = web.WebSocketResponse(), _Log(self._desk, visit, job.id)
+        socket, log = web.WebSocketResponse(), _Log(visit, job.id)
         await socket.prepare(request)
         with suppress(ConnectionError):
             while not socket.closed and self._store.holder_of(visit.token):
@@ -211,44 +214,46 @@ class RayJobs:
     async def _named_in(self, request: web.Request) -> tuple[Submission, JobView]:
         visit, name = visit_of(request), request.match_info["id"]
         await self._sendings.settle()
-        if (submission := self._store.find(name, visit.caller.user)) is None:
+        if (submission := self._store.find(name, visit.user)) is None:
             raise NotFound(f"Job {name} does not exist")
-        if not await visit.discretion.may_see(submission.user):
+        if not await visit.context.visibility.may_see(submission.user):
             raise web.HTTPForbidden(text=f"job {name} is {submission.user}'s")
         return submission, (await self._views(visit, [submission]))[0]
 
     async def _views(self, visit: Visit, submissions: list[Submission]) -> list[JobView]:
         select = {"ids": [str(each.job) for each in submissions]}
-        return list(await self._ask(visit, op="jobs", select=select)) if submissions else []
+        return await visit.ask(requests.ListJobs, select=select) if submissions else []
 
     async def _cancel(self, visit: Visit, job: JobView) -> bool:
         token, select = secrets.token_hex(12), {"ids": [job.id]}
-        return bool((await self._ask(visit, op="cancel", token=token, select=select))["changed"])
-
-    async def _ask(self, visit: Visit, payload: bytes = b"", **fields: Any) -> Any:
-        request: Any = requests.read_request(fields)
-        return await self._desk.answer(request, payload, visit.caller, visit.discretion)
+        return bool((await visit.ask(requests.Cancel, token=token, select=select)).changed)
 
 
 class _Log:
-    def __init__(self, desk: Desk, visit: Visit, job: str) -> None:
-        self._desk, self._visit = desk, visit
-        self._fields = {"op": "output", "id": job, "stream": "stdout", "since": 0.0, "position": 0}
+    def __init__(self, visit: Visit, job: str) -> None:
+        self._visit, self._job = visit, job
+        self._position: int | None = 0
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._problem = ""  # why the latest read failed
 
     async def news(self) -> AsyncIterator[str]:
         while True:
-            request = requests.OutputRequest.model_validate(self._fields)
             try:
-                found, content = await self._desk.output(request, self._visit.discretion)
-            except RotaError as error:  # the answer has begun, so it is too late for a status
-                found, content = {"problem": f"cannot read the log: {error}"}, b""
-            self._problem = str(found.get("problem", ""))
-            if content:
-                self._fields |= found
-                yield self._decoder.decode(content)
-            if len(content) < LARGEST:
+                reply = await self._visit.ask(
+                    requests.Output,
+                    id=self._job,
+                    stream="stdout",
+                    since=0.0,
+                    position=self._position,
+                )
+            except RotaError as error:  # The answer has begun, so it is too late for a status.
+                self._problem = f"cannot read the log: {error}"
+                return
+            self._problem = reply.result.problem or ""
+            if reply.payload:
+                self._position = reply.result.position
+                yield self._decoder.decode(reply.payload)
+            if len(reply.payload) < LARGEST:
                 return
 
     def gap(self, job: JobView) -> str:

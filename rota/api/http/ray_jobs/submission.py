@@ -1,30 +1,20 @@
 """A request of Ray's Jobs API, as the options of a job."""
 
 import math
-from collections.abc import Callable
 from typing import Annotated, Any
 
 from pydantic import Field, ValidationError
 
 from rota.model.errors import Invalid
-from rota.model.units import parse_duration, parse_size
+from rota.protocol.options.table import OPTIONS
 from rota.protocol.request_fields import Model
 
 _Id = Annotated[str, Field(pattern=r"^[^/\x00-\x1f]{1,256}$")]
 _Amount = Annotated[float, Field(ge=0, lt=2**62)]
 
-_FROM_METADATA: dict[str, Callable[[str], object]] = {
-    "name": str,
-    "queue": str,
-    "project": str,
-    "priority": int,
-    "cpus": int,
-    "gpus": float,
-    "memory": parse_size,
-    "time": parse_duration,
-    "hosts": int,
-    "retries": int,
-}
+_FROM_METADATA = (
+    "name", "queue", "project", "priority", "cpus", "gpus", "memory", "time", "hosts", "retries",
+)  # fmt: skip
 
 
 class RaySubmission(Model):
@@ -63,11 +53,9 @@ class RaySubmission(Model):
         options = {name: value for name, value in given.items() if value}
         for key, text in (self.metadata or {}).items():
             try:
-                options |= {key: _FROM_METADATA[key](text)} if key in _FROM_METADATA else {}
+                options |= {key: OPTIONS[key].read(text)} if key in _FROM_METADATA else {}
             except Invalid as error:
                 raise Invalid(f"metadata: {key}: {error}") from None
-            except ValueError:
-                raise Invalid(f'metadata: {key}: expected a number, not "{text}"') from None
         return options
 
 

@@ -34,17 +34,16 @@ _CALLED = {
 }  # fmt: skip
 _NUMBERS = {"p": "scheduling priority", "js": "job share", "ot": "override tickets"}
 
-# By option of qalter: those of rota that it bears on, each with its value when it is not asked for.
-_RESOURCES: Fields = {
-    "resource": [], "prefer": [], "host": [], "queue": "", "pe": None, "memory": 0,
-    "slot_memory": 0, "gpus": 0, "gpu_type": None, "time": None, "cpu_time": None,
-    "soft_time": None, "soft_cpu_time": None, "soft_memory": None, "slots": None,
-}  # fmt: skip
-_OPTIONS: dict[str, Fields] = {
+# The options of rota that each option of qalter bears on. Those that it does not set are reset.
+_RESOURCES = (
+    "resource", "prefer", "host", "queue", "pe", "memory", "slot_memory", "gpus", "gpu_type",
+    "time", "cpu_time", "soft_time", "soft_cpu_time", "soft_memory", "slots",
+)  # fmt: skip
+_OPTIONS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("hard", "soft", "q", "soft_q", "pe"), _RESOURCES),
-    "N": {"name": None}, "P": {"project": None}, "p": {"priority": 0}, "js": {"job_share": 0},
-    "ot": {"override_tickets": 0}, "a": {"at": None}, "dl": {"deadline": None},
-    "ar": {"reservation": 0}, "tc": {"max_running": None},
+    "N": ("name",), "P": ("project",), "p": ("priority",), "js": ("job_share",),
+    "ot": ("override_tickets",), "a": ("at",), "dl": ("deadline",), "ar": ("reservation",),
+    "tc": ("max_running",),
 }  # fmt: skip
 _FIXED = ("t", "b", "V", "now", "sync", "shell", "C", "terse", "cleared", "binding", "ckpt")
 
@@ -154,9 +153,9 @@ def _request(gateway: Gateway, job: Fields, changes: Fields) -> Fields:
     given["name"] = changes.get("N", job["name"])
     given["context"] = before.get("context", []) + changes.get("context", [])
 
-    translation = Translation(given, gateway.ask("vocabulary"), gateway)
-    touched = {name: unset for key in changes for name, unset in _OPTIONS.get(key, {}).items()}
-    options = {name: translation.options.get(name, unset) for name, unset in touched.items()}
+    translation = Translation(given, gateway.ask("site_info"), gateway)
+    touched = {name for key in changes for name in _OPTIONS.get(key, ())}
+    options = {name: translation.options.get(name) for name in touched}
     if "slots" in touched and "cpus" in translation.options:
         options["cpus"] = translation.options["cpus"]
     request: Fields = {"options": options}
@@ -166,7 +165,7 @@ def _request(gateway: Gateway, job: Fields, changes: Fields) -> Fields:
         fields = job_builder.launch_fields(given, translation)
         streams = {key: fields["options"].get(key) for key in ("stdout", "stderr")}
         request["launch"] = {
-            key: fields[key] for key in ("command", "interpreter", "cwd", "gridengine")
+            key: fields[key] for key in ("command", "interpreter", "cwd", "dialect")
         } | streams
     elif changes.keys() - _OPTIONS.keys() - {"hold_jid", "hold_jid_ad"}:
         raise Refused(f"job {job['id']} was not submitted with qsub; use `rota alter`")

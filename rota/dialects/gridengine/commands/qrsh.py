@@ -59,7 +59,7 @@ def _inherit(given: dict[str, Any], command: list[str]) -> int:
 def _submit(words: list[str], name: str, *, is_login: bool) -> int:
     cluster = Cluster()
     cluster.start_if_personal()
-    site = cluster.gateway.ask("vocabulary")
+    site = cluster.gateway.ask("site_info")
     implied = ["-b", "y"]
     if is_login:
         implied += ["-N", "QLOGIN" if name == "qlogin" else "QRLOGIN", "-pty", "y"]

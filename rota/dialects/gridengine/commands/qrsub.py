@@ -50,7 +50,7 @@ def main(words: list[str]) -> int:
         raise Complaint("error: the end time must be after the start time")
 
     cluster = Cluster()
-    demands = Demands(given, cluster.gateway.ask("vocabulary"))
+    demands = Demands(given, cluster.gateway.ask("site_info"))
     options = {key: value for key, value in demands.options.items() if key not in _NOT_RESERVED}
     if "slots" in options:
         options["cpus"], most = options.pop("slots")

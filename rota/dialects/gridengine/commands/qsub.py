@@ -38,7 +38,7 @@ def _submit(words: list[str]) -> int:
         return print_help("qsub")
     cluster = Cluster()
     cluster.start_if_personal()
-    site = cluster.gateway.ask("vocabulary")
+    site = cluster.gateway.ask("site_info")
     given, script, notes = job_builder.gather(words, site)
     if given.get("help"):
         return print_help("qsub")

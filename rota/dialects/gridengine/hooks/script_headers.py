@@ -32,7 +32,7 @@ def read(script: Script, own: Fields, here: str, gateway: Gateway) -> tuple[Fiel
     reader.lines(directives(script.content), script.path)
     given = reader.given | ({"N": own["name"]} if "name" in own and "N" in reader.given else {})
     identify(given, own.get("name") or os.path.basename(script.path), here)
-    translation = Translation(given, gateway.ask("vocabulary"), gateway)
+    translation = Translation(given, gateway.ask("site_info"), gateway)
 
     folder = os.path.join(here, own.get("cwd") or given.get("wd", "."))
     options = translation.options | translation.dependencies()

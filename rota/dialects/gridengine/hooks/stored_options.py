@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, ConfigDict, Field, ValidationError
 
+from rota.model.jobs.launch import Launch
 from rota.protocol.request_fields import Count, Many, Model, Text
 
 
@@ -67,7 +68,12 @@ class _Origin(Model):
     context: Many[_Change] = []
 
 
-def check_origin(text: str) -> str:
+def submit_folder(launch: Launch) -> bytes:
+    """Returns the folder in which qsub was run, where a relative path of the script starts."""
+    return launch.variables.get(b"SGE_O_WORKDIR", launch.cwd)
+
+
+def check(text: str) -> None:
     try:
         _Origin.model_validate(json.loads(text))
     except ValidationError as error:
@@ -76,4 +82,3 @@ def check_origin(text: str) -> str:
         raise ValueError(f"{place[:100]!r} is not as qsub gives it: {first['msg']}") from None
     except (ValueError, RecursionError):
         raise ValueError("'origin' is not JSON") from None
-    return text

@@ -1,15 +1,32 @@
 """What a task from `qsub` finds that only its host can tell it."""
 
 import os
+from typing import TYPE_CHECKING
 
 from rota.model.jobs.ids import format_id
 from rota.model.jobs.launch import Launch
 from rota.model.messages.host_orders import Start
 
+if TYPE_CHECKING:
+    from rota.node.shepherd.protocol import Run
+
 HOST_FILE = "pe_hostfile"
 
 
-def variables(
+def prepare(run: "Run", order: Start, launch: Launch, host: str, script: bytes | None) -> None:
+    """Adds Grid Engine's variables and files to `run`. `script` is the path of the job's copy."""
+    stdout, stderr = run["stdout"], run["stderr"]
+    for letter, output in (("o", stdout), ("e", stderr)):
+        if output is not None:
+            output["name_inside"] = _output_name(order, launch, letter)
+    streams = run["stdin"] or os.devnull, stdout["path"], (stderr or stdout)["path"]
+    run["variables"] |= _variables(order, host, run["scratch"], streams)
+    run["variables"][b"JOB_SCRIPT"] = script or _program_of(run["command"] or list(launch.command))
+    if order.environment:
+        run["files"][HOST_FILE] = _host_file(order)
+
+
+def _variables(
     order: Start, host: str, scratch: str, streams: tuple[str, str, str]
 ) -> dict[bytes, bytes]:
     hosts = b"%d" % max(len(order.grants), 1)
@@ -35,7 +52,7 @@ def variables(
     return found
 
 
-def host_file(order: Start) -> bytes:
+def _host_file(order: Start) -> bytes:
     lines = (
         f"{each.host} {each.resources.cpus} {each.queue}@{each.host} UNDEFINED\n"
         for each in order.grants
@@ -43,11 +60,11 @@ def host_file(order: Start) -> bytes:
     return "".join(lines).encode()
 
 
-def program_of(command: list[bytes]) -> bytes:
+def _program_of(command: list[bytes]) -> bytes:
     """Of a job with no script. It may be the first word of a shell line."""
     return command[-1].partition(b" ")[0] if command[1:2] == [b"-c"] else command[0]
 
 
-def output_name(order: Start, launch: Launch, letter: str) -> str:
+def _output_name(order: Start, launch: Launch, letter: str) -> str:
     name = os.fsdecode(launch.variables.get(b"JOB_NAME", b"job"))
     return f"{name}.{letter}{format_id(order.job, order.task)}"

@@ -230,7 +230,7 @@ def option_lines(path: str) -> list[str]:
     with open(path, "rb") as file:
         content = file.read(size_limits.LIST_FILE.most + 1)
     size_limits.LIST_FILE.check(len(content), path)
-    return list(map(os.fsdecode, text_encoding.recode(content, path).splitlines()))
+    return list(map(os.fsdecode, text_encoding.as_utf8(content, path).splitlines()))
 
 
 def split(line: str) -> list[str]:

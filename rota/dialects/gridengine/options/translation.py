@@ -134,6 +134,7 @@ class Translation:
         }
         variables |= {f"SGE_O_{key.upper()}": value for key, value in given["submitter"].items()}
         return {
+            "name": "gridengine",
             "origin": json.dumps(given),
             "variables": variables,
             "stdin": self.output("i", folder) or None,

@@ -27,7 +27,7 @@ _LETTERS = {
 
 def instances(cluster: Cluster, patterns: str = "*") -> list[Fields]:
     """In order of sequence, each with its `name`, `letters` and `host_fields`."""
-    groups = cluster.gateway.ask("vocabulary")["host_groups"] if "@@" in patterns else {}
+    groups = cluster.gateway.ask("site_info")["host_groups"] if "@@" in patterns else {}
     hosts = {host["name"]: host for host in cluster.hosts()}
     wanted = [entry.partition("@")[::2] for entry in patterns.split(",")]
     found = []
@@ -66,7 +66,7 @@ def selected(cluster: Cluster, options: dict[str, str]) -> list[Fields]:
         for note in reader.notes:
             complain(f"warning: {note}")
         try:
-            wanted = Demands(reader.given, cluster.gateway.ask("vocabulary")).options
+            wanted = Demands(reader.given, cluster.gateway.ask("site_info")).options
         except Rejection as error:
             raise Complaint(f"error: {error}") from None
         users = options["U"].split(",") if "U" in options else []

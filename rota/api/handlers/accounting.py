@@ -1,0 +1,53 @@
+"""Handles the requests about usage, efficiency and fair share."""
+
+from msgspec.structs import replace
+
+from rota.api.context import Context
+from rota.api.queries.efficiency import efficiency_report
+from rota.model.messages.events import ResetUsage
+from rota.model.priority import ShareRow
+from rota.model.views.listings import UsageRow
+from rota.policies.runtime.efficiency import Thresholds
+from rota.protocol import replies, requests
+from rota.store.queries import accounting
+
+
+@requests.Usage.handler
+async def usage(request: requests.Usage, context: Context) -> list[UsageRow]:
+    samples = await context.scheduler.samples()
+    return await context.store.read(accounting.usage, request.by, request.only.scope, samples)
+
+
+@requests.History.handler
+async def history(request: requests.History, context: Context) -> list[replies.HistoryRow]:
+    rows = await context.store.read(accounting.history, request.since, request.after, request.job)
+    return await context.visibility.listed(rows)
+
+
+@requests.Efficiency.handler
+async def efficiency(request: requests.Efficiency, context: Context) -> replies.EfficiencyReport:
+    return await efficiency_report(
+        context.store,
+        context.services.jobs,
+        replace(request.select.selection(context.caller.user), ended_too=True),
+        request.by,
+        Thresholds(request.below, request.above),
+        request.only.scope,
+    )
+
+
+@requests.Charge.handler
+async def charge(request: requests.Charge, context: Context) -> None:
+    await context.services.jobs.charge(request.id, request.pid, request.cpus)
+
+
+@requests.Shares.handler
+async def shares(request: requests.Shares, context: Context) -> list[ShareRow]:
+    return await context.scheduler.shares()
+
+
+@requests.ResetUsage.handler
+async def reset_usage(request: requests.ResetUsage, context: Context) -> replies.Change:
+    await context.scheduler.shares()  # This makes the scheduler learn of every account first.
+    command = ResetUsage(context.caller, "/" + request.path.strip("/"))
+    return await context.apply(request.token, command)

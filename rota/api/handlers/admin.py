@@ -1,0 +1,41 @@
+"""Handles the requests that run the cluster: settings, queue states, tokens and stopping."""
+
+import asyncio
+
+from rota.api.context import Context
+from rota.config.site_file import read_settings
+from rota.model.errors import Refused
+from rota.model.messages.events import Close, Configure, Operate
+from rota.protocol import replies, requests
+
+
+@requests.ApplySettings.handler
+async def apply_settings(request: requests.ApplySettings, context: Context) -> replies.Change:
+    deployment = context.services.deployment
+    settings = await asyncio.to_thread(read_settings, context.payload, request.file)
+    change = await context.apply(request.token, Configure(context.caller, settings))
+    web_problems = await context.services.actors.gateway(deployment.head).reconfigure()
+    change.notes = [*change.notes, *deployment.unheeded(settings), *web_problems]
+    return change
+
+
+@requests.SetQueueState.handler
+async def set_queue_state(request: requests.SetQueueState, context: Context) -> replies.Change:
+    command = Operate(context.caller, request.kind, request.is_on, request.patterns, request.reason)
+    return await context.apply(request.token, command)
+
+
+@requests.StopCluster.handler
+async def stop_cluster(request: requests.StopCluster, context: Context) -> replies.Change:
+    only_host = context.services.host if request.only_here else None
+    return await context.apply(request.token, Close(request.kill, only_host))
+
+
+@requests.WebToken.handler
+async def web_token(request: requests.WebToken, context: Context) -> replies.WebToken:
+    user = request.user or context.caller.user
+    is_own = user == context.caller.user
+    if not is_own and not (request.revoke and await context.visibility.is_operator()):
+        raise Refused("only an operator may revoke another's token, and nobody may see it")
+    head = context.services.actors.gateway(context.services.deployment.head)
+    return await head.token(user, request.revoke)

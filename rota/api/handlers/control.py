@@ -1,0 +1,62 @@
+"""Handles the requests that change existing jobs: cancel, hold, alter and the like."""
+
+from msgspec.structs import replace
+
+from rota.api import job_builder
+from rota.api.context import Context
+from rota.model.errors import Invalid
+from rota.model.jobs.job import Target
+from rota.model.jobs.states import LABELS, labelled
+from rota.model.messages.events import Action, Alter, Control
+from rota.model.views.listings import Selection
+from rota.protocol import replies, requests
+from rota.protocol.options.job_fields import changes_for
+from rota.protocol.request_parts import JobSelector
+from rota.store import row_decoding
+from rota.store.queries import job_list
+
+
+@requests.Control.handler
+async def control(request: requests.Control, context: Context) -> replies.Change:
+    command = Control(
+        context.caller,
+        Action(request.op),
+        await _targets(request.select, context),
+        labelled(request.select.states or LABELS),
+        are_named=request.select.ids is not None,
+    )
+    return await context.apply(request.token, command)
+
+
+@requests.Alter.handler
+async def alter(request: requests.Alter, context: Context) -> replies.Change:
+    builds_on_the_job = request.launch or request.dependencies or request.interpreter
+    if not (request.options or request.first or builds_on_the_job):
+        raise Invalid("nothing to alter; give an option such as --priority or --time")
+    targets = await _targets(request.select, context)
+    changes = changes_for(request.options)
+    command = Alter(context.caller, targets, changes, request.first, must_fit=request.must_fit)
+
+    if builds_on_the_job:
+        if len(targets) != 1:
+            raise Invalid("a launch or dependencies are changed for one job at a time")
+        spec, launch = await context.store.read(row_decoding.read_submitted, targets[0].job)
+        await context.visibility.require_owner(targets[0].job, spec.user)
+        if request.dependencies:
+            job_builder.replace_dependencies(command, request, spec)
+        if request.launch is not None:
+            job_builder.replace_launch(command, request.launch, spec, launch)
+        if request.interpreter:
+            job_builder.replace_script(command, request.interpreter, context.payload, launch)
+    return await context.apply(request.token, command)
+
+
+async def _targets(selector: JobSelector, context: Context) -> list[Target]:
+    """A selector that names neither jobs nor users reaches others' jobs only for an operator."""
+    selection = selector.selection(context.caller.user)
+    is_open = selection.targets is None and not selection.users
+    if is_open and not await context.visibility.is_operator():
+        selection = replace(selection, users=[context.caller.user])
+    if selection.targets is not None and selection == Selection(selection.targets):
+        return selection.targets
+    return await context.store.read(job_list.select, selection)

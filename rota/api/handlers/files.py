@@ -1,0 +1,75 @@
+"""Handles the requests that read a task's output or move its staged files."""
+
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from rota.api.context import Context
+from rota.api.staging.allowed_paths import staging_terms
+from rota.model.errors import NotFound, Unreachable
+from rota.model.messages.events import Delivered
+from rota.model.units import Seconds
+from rota.node.staging import protocol
+from rota.node.staging.undelivered_outputs import next_position
+from rota.protocol import replies, requests
+from rota.protocol.output_excerpt import Excerpt
+from rota.store import row_decoding
+from rota.store.queries import job_details, undelivered_outputs
+
+_STAGING_TIMEOUT: Seconds = 150.0  # The last message of a transfer waits for the disk.
+
+
+@requests.Output.handler
+async def output(request: requests.Output, context: Context) -> replies.WithPayload[replies.Output]:
+    owner, host, path = await context.store.read(job_details.output, request.id, request.stream)
+    found: Excerpt | str = "the task has not started"
+    if host is not None:
+        found, actors = "the host does not answer", context.services.actors
+        with suppress(Unreachable):
+            if await actors.has_gateway(host):
+                gateway = actors.gateway(host)
+                found = await gateway.read_output(owner, path, request.position, request.since)
+    if isinstance(found, str):
+        problem = f"cannot read {path} on {host or 'its host'}: {found}"
+        return replies.WithPayload(replies.Output(problem=problem), b"")
+    content, position = found
+    return replies.WithPayload(replies.Output(position), content)
+
+
+@requests.StageFiles.handler
+async def stage_files(request: requests.StageFiles, context: Context) -> replies.WithPayload[None]:
+    spec, launch = await context.store.read(row_decoding.read_submitted, request.id.job)
+    submit_host, terms = staging_terms(request.id, spec, launch, context.services.host)
+    if request.attempt is not None:
+        latest = await context.store.read(undelivered_outputs.latest_attempt, request.id)
+        terms = replace(terms, is_superseded=latest > request.attempt)
+    gateway = context.services.actors.gateway(submit_host, _STAGING_TIMEOUT)
+    return replies.WithPayload(None, await gateway.stage_files(spec.user, terms, context.payload))
+
+
+@requests.DeliverOutputs.handler
+async def deliver_outputs(request: requests.DeliverOutputs, context: Context) -> int | None:
+    task = request.id
+    spec, launch = await context.store.read(row_decoding.read_submitted, task.job)
+    nothing = NotFound(f"job {task} has no outputs that wait to be delivered")
+    task_host = await context.store.read(undelivered_outputs.keeping_host, task)
+    if task_host is None or spec.kinds is None or spec.kinds.staging is None:
+        raise nothing
+    submit_host, terms = staging_terms(task, spec, launch, task_host)
+
+    async def send(host: str, message: bytes) -> protocol.Reply:
+        gateway = context.services.actors.gateway(host, _STAGING_TIMEOUT)
+        return protocol.reply_in(await gateway.stage_files(spec.user, terms, message))
+
+    kept = (await send(task_host, protocol.wrap(protocol.Recall(request.position)))).kept
+    if not kept:
+        raise nothing
+    message = protocol.unwrap(kept, protocol.Request | protocol.Outcome)
+    if not isinstance(message, protocol.Outcome):
+        await send(submit_host, kept)
+        return next_position(request.position, kept)
+    await context.scheduler.command(
+        request.token, Delivered(task, message.exit_code, message.cause)
+    )
+    await send(task_host, protocol.wrap(protocol.Forget()))
+    return None

@@ -1,0 +1,100 @@
+"""Handles the requests that list, describe or wait for jobs."""
+
+import time
+
+from msgspec import to_builtins
+
+from rota.api.actor_interfaces import DEFAULT_TIMEOUT
+from rota.api.context import Context
+from rota.model.views.listings import JobView, Selection
+from rota.protocol import replies, requests
+from rota.protocol.options.job_fields import options_of
+from rota.store.queries import job_details, job_list, jobs_with_tasks, task_list, totals
+
+
+@requests.ListJobs.handler
+async def list_jobs(request: requests.ListJobs, context: Context) -> list[JobView]:
+    jobs = await context.services.jobs.jobs(request.select.selection(context.caller.user))
+    return await context.visibility.viewed(jobs)
+
+
+@requests.LatestJobs.handler
+async def latest_jobs(request: requests.LatestJobs, context: Context) -> list[JobView]:
+    latest = Selection(await context.store.read(totals.latest_jobs, context.caller.user))
+    return (await context.store.read(job_list.list_jobs, latest, time.time())).jobs
+
+
+@requests.ListJobsWithTasks.handler
+async def list_jobs_with_tasks(
+    request: requests.ListJobsWithTasks, context: Context
+) -> replies.JobsWithTasks:
+    query = jobs_with_tasks.Query(
+        request.ids, request.names, request.users, request.ended, request.bare, request.detailed
+    )
+    jobs = await context.store.read(jobs_with_tasks.tasks, query)
+
+    # The scheduler is always asked, so that a cluster without one never looks idle.
+    running = [job["id"] for job in jobs if job["running"]]
+    priorities, samples, successors = await context.scheduler.standings(
+        running if request.ranked else None,
+        running if request.sampled else [],
+        [job["id"] for job in jobs] if request.successors else [],
+    )
+    for job, others in zip(jobs, successors, strict=False):
+        job["successors"] = others
+    live = {each.attempt.id: each.live for each in samples if each.live is not None}
+    for task in (task for job in jobs for task in job["running"] if task["attempt"] in live):
+        sample = live[task["attempt"]]
+        task["usage"], task["vmem"] = to_builtins(sample.usage), sample.current.vmem
+    return {"jobs": await context.visibility.listed(jobs), "priorities": priorities}
+
+
+@requests.ListTasks.handler
+async def list_tasks(request: requests.ListTasks, context: Context) -> replies.TaskPage:
+    owner, rows, skip = await context.store.read(
+        task_list.page, request.id, request.states, request.skip, request.most
+    )
+    return replies.TaskPage(await context.visibility.of_tasks(owner, rows), skip)
+
+
+@requests.StartedTasks.handler
+async def started_tasks(request: requests.StartedTasks, context: Context) -> list[int]:
+    return await context.store.read(job_list.started_tasks, request.id)
+
+
+@requests.Show.handler
+async def show(request: requests.Show, context: Context) -> replies.JobDetails:
+    return await context.visibility.shown(await context.services.jobs.show(request.id))
+
+
+@requests.Why.handler
+async def why(request: requests.Why, context: Context) -> replies.WhyReply:
+    return await context.services.jobs.why(request.id, context.visibility)
+
+
+@requests.UsageCurve.handler
+async def usage_curve(request: requests.UsageCurve, context: Context) -> replies.UsageCurve:
+    return await context.services.jobs.curve(request.id)
+
+
+@requests.Wait.handler
+async def wait(request: requests.Wait, context: Context) -> replies.Waited:
+    scheduler = context.services.actors.scheduler(request.timeout + DEFAULT_TIMEOUT)
+    settled = await scheduler.wait(request.ids, request.timeout)
+    found = await context.store.read(job_list.list_jobs, Selection(request.ids), time.time())
+    return replies.Waited(settled, await context.visibility.viewed(found.jobs))
+
+
+@requests.Scripts.handler
+async def scripts(request: requests.Scripts, context: Context) -> list[replies.StoredScript]:
+    user = context.caller.user
+    found = await context.store.read(job_details.scripts, request.select.selection(user), user)
+    for script in found:
+        script["jobs"] = {job: options_of(spec) for job, spec in script["jobs"].items()}
+    return found
+
+
+@requests.Events.handler
+async def events(request: requests.Events, context: Context) -> replies.EventPage:
+    scheduler = context.services.actors.scheduler(2 * DEFAULT_TIMEOUT)
+    return await scheduler.events(request.place, request.follow)

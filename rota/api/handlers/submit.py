@@ -1,0 +1,53 @@
+"""Handles the requests that make new jobs."""
+
+from io import BytesIO
+
+from msgspec.structs import asdict, replace
+
+from rota.api import job_builder
+from rota.api.context import Context
+from rota.model.errors import Invalid
+from rota.model.messages.events import Submit
+from rota.protocol import framing, replies, requests
+from rota.store import row_decoding
+
+
+@requests.Submit.handler
+async def submit(request: requests.Submit, context: Context) -> replies.Change:
+    return await context.apply(request.token, _command_for(request, context.payload, context))
+
+
+@requests.DryRun.handler
+async def dry_run(request: requests.DryRun, context: Context) -> replies.DryRun:
+    host = context.services.host
+    command = job_builder.submit_command(request, context.payload, context.caller, host)
+    why, notes = await context.scheduler.dry_run(command)
+    return replies.DryRun(id=None, state=None, notes=notes, **asdict(why))
+
+
+@requests.SubmitMany.handler
+async def submit_many(request: requests.SubmitMany, context: Context) -> replies.SubmittedMany:
+    if len(request.sizes) != len(request.jobs) or sum(request.sizes) != len(context.payload):
+        raise Invalid("sizes: they must divide the request's data among its jobs")
+    payloads = BytesIO(context.payload)
+    commands = {
+        f"{request.token}/{job.token}": _command_for(job, payloads.read(size), context)
+        for job, size in zip(request.jobs, request.sizes, strict=True)
+    }
+    answers, refusal = await context.scheduler.submit_many(commands)
+    taken = [replies.Submitted(str(answer.job), answer.notes) for answer in answers]
+    return replies.SubmittedMany(taken, None if refusal is None else framing.failure(refusal))
+
+
+@requests.Copy.handler
+async def copy(request: requests.Copy, context: Context) -> replies.Change:
+    original, _ = await context.store.read(row_decoding.read_submitted, request.id.job)
+    spec = replace(original, user=context.caller.user, place=None)
+    command = Submit(context.caller, spec, hold=request.hold, must_fit=False)
+    return await context.apply(request.token, command)
+
+
+def _command_for(job: requests.JobFields, payload: bytes, context: Context) -> Submit:
+    services, caller = context.services, context.caller
+    key = services.staging_workers.public_key(caller.user) if job.options.get("encrypt") else b""
+    return job_builder.submit_command(job, payload, caller, services.host, key)

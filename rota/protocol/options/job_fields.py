@@ -1,0 +1,45 @@
+"""Maps options to the fields of a `JobSpec` and back, as the table of options says."""
+
+from collections.abc import Mapping
+from operator import attrgetter
+from typing import Any
+
+from rota.model.errors import Invalid
+from rota.model.jobs.job import JobSpec, SpecChanges
+from rota.protocol.options.table import ALL_OPTIONS, ALTER_OPTIONS
+
+_FIELDS = {name: option.field for name, option in ALL_OPTIONS.items() if option.field}
+_DEFAULTS = {name: attrgetter(field)(JobSpec("", "", b"")) for name, field in _FIELDS.items()}
+
+
+def changes_for(options: Mapping[str, Any]) -> SpecChanges:
+    """Returns the new value of each field. An option that is None goes back to its default."""
+    if options.get("name", "") is None:
+        raise Invalid("a job needs a name")
+    values = {
+        name: _DEFAULTS[name] if value is None else value
+        for name, value in options.items()
+        if name in _FIELDS
+    }
+    if "reservation" in values:
+        values["reservation"] = values["reservation"] or None
+
+    # A range of slots is stored as its lower end in `cpus`, and its upper end if that is higher.
+    if values.get("slots"):
+        if "cpus" in values:
+            raise Invalid("--slots takes the place of --cpus; give one of them")
+        least, most = values["slots"]
+        values |= {"cpus": least, "slots": most if most > least else None}
+    elif "cpus" in values:
+        values["slots"] = None
+    return {_FIELDS[name]: value for name, value in values.items()}
+
+
+def options_of(spec: JobSpec) -> dict[str, Any]:
+    """Returns the alterable options of a job, as a submit hook sees them."""
+    options = {name: attrgetter(_FIELDS[name])(spec) for name in ALTER_OPTIONS}
+    for name, option in ALTER_OPTIONS.items():
+        if option.repeats:
+            options[name] = (dict if option.repeats == "by_name" else list)(options[name])
+    options["slots"] = options["slots"] and (options["cpus"], options["slots"])
+    return options
