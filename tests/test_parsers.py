@@ -18,7 +18,7 @@ from rota.client.submit import runtime_env
 from rota.client.submit.scripts import Script
 from rota.client.time_filters import past
 from rota.config.site_file import present, read_settings
-from rota.dialects.gridengine.hooks.stored_options import check_origin
+from rota.dialects.gridengine.hooks.stored_options import check as check_origin
 from rota.dialects.gridengine.importer.convert import carry_over
 from rota.dialects.gridengine.importer.qconf_parser import Cell
 from rota.dialects.gridengine.options import parser, values
@@ -194,7 +194,7 @@ def test_qsubs_options_give_a_job_or_a_complaint(site, line):
         identify(reader.given, "job", "/")
         translation = Translation(reader.given, site, None)
         translation.output("o", "/")
-        assert check_origin(translation.extras("/")["origin"])
+        check_origin(translation.extras("/")["origin"])
 
 
 DUMPS = {path.name: path.read_text() for path in sorted((SAMPLES / "qconf").iterdir())}
@@ -254,5 +254,5 @@ def test_a_frame_reads_back(message, payload):
 @given(st.text(), st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"]))
 def test_text_reads_back_in_any_unicode_encoding(text, encoding):
     content = f"text{text}".encode(encoding)
-    assert text_encoding.decode(content, "f", text_encoding.REFUSED) == f"text{text}"
-    assert text_encoding.recode(content, "f") == f"text{text}".encode()
+    assert text_encoding.decode(content, "f") == f"text{text}"
+    assert text_encoding.as_utf8(content, "f") == f"text{text}".encode()

@@ -34,7 +34,7 @@ from tests.support.cluster import run_rota
         ("submit --stage-out ../up true", "must be a relative path with no '..' in it"),
         ("submit --stage-in http://host/ true", "write it as NAME=URL"),
         ("submit --defer 2001-01-01T00:00 true", "has passed"),
-        ("submit --vm floppy image", 'boots from a "disk" or a "kernel"'),
+        ("submit --vm floppy image", 'expected "disk" or "kernel"'),
         ("submit --java missing.jar", "missing.jar does not exist"),
         ("exec host", "there is no command to run"),
         ("submit", "there is no command to run"),

@@ -7,7 +7,7 @@ from rota.model.errors import Invalid
 
 # With this value for `errors`, a byte that is not UTF-8 is Latin-1, as older systems wrote it.
 LATIN_1 = "rota.latin-1"
-codecs.register_error(LATIN_1, lambda bad: (chr(bad.object[bad.start]), bad.start + 1))  # type: ignore[attr-defined]
+codecs.register_error(LATIN_1, lambda bad: (chr(bad.object[bad.start]), bad.start + 1))  # type: ignore[arg-type]
 
 
 def decode(content: bytes, name: str, errors: str = "strict") -> str:

@@ -74,7 +74,7 @@ def _submit(words: list[str]) -> int:
 def _verify(cluster: Cluster, fields: Fields, payload: bytes, level: str, sums: list[str]) -> None:
     verdict = f"{'error' if level == 'e' else 'verification'}: no suitable queues"
     try:
-        answer = cluster.gateway.tell("submit", payload, **fields, dry_run=True)
+        answer = cluster.gateway.tell("dry_run", payload, **fields)
     except Refused as refusal:
         raise Rejection(verdict, "\n".join([_short(str(refusal)), *sums])) from None
     if level == "p" and all(reason["code"] != "in_line" for reason in answer["reasons"]):
