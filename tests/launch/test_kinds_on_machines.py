@@ -127,7 +127,7 @@ def test_a_gigabyte_goes_there_and_back_in_flat_memory(site):
         for process in psutil.process_iter():
             with suppress(psutil.Error):
                 title = " ".join(process.cmdline())
-                if title.startswith("ray::Gateway") or "transfer.porter" in title:
+                if title.startswith("ray::Gateway") or "staging.submit_side" in title:
                     yield process.pid, process.memory_info().rss
 
     def watch():

@@ -10,7 +10,7 @@ def plain_keeper(tmp_path):
     rig.close()
 
 
-@pytest.fixture(params=["sampling", "cgroups"])
+@pytest.fixture(params=["sampling", pytest.param("cgroups", marks=pytest.mark.slow)])
 def keeper(request, plain_keeper):
     if request.param == "cgroups":
         enforcement = plain_keeper.arrange(cgroups=True).memory_enforcement

@@ -5,11 +5,10 @@ import random
 from collections import Counter
 from contextlib import suppress
 
-import pytest
-
 from rota.model.errors import Refused
 from rota.model.jobs.job import Target
 from rota.model.jobs.states import State
+from tests.support import soak
 
 CONFIGS = [
     "",
@@ -122,7 +121,7 @@ class Storm:
         scenario.finish_all(after=0.001)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@soak.seeds(8, full=60)
 def test_nothing_is_oversubscribed_lost_repeated_or_leaked(scenario, seed):
     storm = Storm(scenario, seed)
     for step in range(600):

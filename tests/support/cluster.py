@@ -52,6 +52,11 @@ class LiveCluster:
     def submit(self, *words):
         return self.api.job(self.rota("submit", *words).stdout.strip())
 
+    def cancel_all(self):
+        if jobs := self.api.jobs():
+            self.rota("cancel", *(job.id for job in jobs), status=None)
+            self.api.wait(jobs, timeout=60)
+
     def records(self, job):
         """The accounting records of a job, straight from the store."""
         with closing(sqlite3.connect(self.home.store)) as database:

@@ -5,13 +5,19 @@ from pathlib import Path
 
 import psutil
 
+_LONGEST_PAUSE = 2.0
+
 
 def until(condition, timeout=60, pause=0.02):
-    """Wait for a condition to give something true, and return that."""
-    deadline = time.monotonic() + timeout
+    """Wait for a condition to give something true, and return that.
+
+    The pause grows with the wait, since a condition that runs a command would keep a core busy.
+    """
+    began = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition did not come true in time"
-        time.sleep(pause)
+        waited = time.monotonic() - began
+        assert waited < timeout, "the condition did not come true in time"
+        time.sleep(max(pause, min(waited / 8, _LONGEST_PAUSE)))
     return result
 
 
@@ -33,7 +39,7 @@ def is_alive(pid):
 
 def gated(name, then="true"):
     """A shell line that adds its pid to `NAME.started`, then waits for `open_gate(NAME)`."""
-    return f"echo $$ >>{name}.started; until [ -e {name}.open ]; do sleep 0.02; done; {then}"
+    return f"echo $$ >>{name}.started; until [ -e {name}.open ]; do sleep 0.05; done; {then}"
 
 
 def open_gate(name):

@@ -165,6 +165,11 @@ def test_a_recycled_pid_is_never_signalled(plain_keeper):
     assert plain_keeper.report(1).exit_code == 0
 
 
+def test_a_keeper_that_may_use_cgroups_runs_tasks_whether_or_not_it_gets_them(plain_keeper):
+    plain_keeper.arrange(cgroups=True)
+    assert plain_keeper.run("exit 3", resources=SMALL).exit_code == 3
+
+
 def test_no_cgroup_is_left_behind(keeper):
     def ours():
         parents = [*cgroups.own_folders().values()]

@@ -19,6 +19,7 @@ from rota.model.messages.host_orders import Stop
 from rota.model.messages.host_reports import HOST_FAULT
 from rota.node.confine import cgroups
 from rota.node.keeper import daemon, query_server
+from tests.support import soak
 from tests.support.programs import needs
 from tests.support.waiting import gated, is_alive, lines, open_gate, pid_in, until
 
@@ -239,6 +240,7 @@ def test_the_socket_for_enquiries_is_made_again_if_it_alone_is_cleaned_away(plai
     assert plain_keeper.inspect(attempt).live.attempt == attempt
 
 
+@pytest.mark.soak
 @pytest.mark.slow
 def test_memory_and_descriptors_do_not_grow_with_the_number_of_tasks(plain_keeper):
     def run(count):
@@ -254,6 +256,7 @@ def test_memory_and_descriptors_do_not_grow_with_the_number_of_tasks(plain_keepe
         pids = plain_keeper.inventory.keeper_pid, *sorted(shepherds(plain_keeper))
         return map(psutil.Process, pids)
 
-    for (size, descriptors), (later, more) in zip(run(4000), run(8000), strict=True):
+    before, after = run(soak.size(1500, full=4000)), run(soak.size(2000, full=8000))
+    for (size, descriptors), (later, more) in zip(before, after, strict=True):
         assert later - size < 8000 * 80
         assert more <= descriptors + 1  # a pass may be reading a file

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.slow
 HOST_ACTOR = """
 import asyncio, sys
 from rota.model.errors import Refused
-from rota.node import daemon
+from rota.node.keeper import daemon
 from rota.node.spool import Spool
 from rota.protocol.cluster_folder import Home
 
@@ -80,7 +80,7 @@ def runs_code_of(release, pid):
     return str(release.folder) in psutil.Process(pid).cmdline()
 
 
-@pytest.mark.parametrize("versions", [(), ("wire", "notes", "spool")])
+@pytest.mark.parametrize("versions", [(), ("keeper/framing", "shepherd/protocol", "spool")])
 def test_a_newer_release_takes_over_the_tasks_of_an_older_one(tmp_path, old, keeper, versions):
     cleaned = Kinds(
         checkpoint=Checkpointing("c", CheckpointEnvironment(clean_command="touch tidy"))
@@ -110,7 +110,7 @@ def test_a_newer_release_takes_over_the_tasks_of_an_older_one(tmp_path, old, kee
     assert runs_code_of(new, pid_in("parent"))
 
 
-@pytest.mark.parametrize("version", ["spool", "notes"])
+@pytest.mark.parametrize("version", ["spool", "shepherd/protocol"])
 def test_an_older_release_refuses_a_newer_spool_and_harms_nothing(tmp_path, old, keeper, version):
     new = Release(tmp_path / "new").raise_versions(version)
     keeper.kill()
@@ -134,7 +134,7 @@ def test_an_older_release_refuses_a_newer_spool_and_harms_nothing(tmp_path, old,
 def test_a_keeper_goes_on_while_its_files_are_replaced(old, keeper):
     attempt, pid = keeper.start(gated("job")), keeper.inventory.keeper_pid
     pid_in("job.started")
-    assert old.reach(keeper, meanwhile=lambda: old.raise_versions("wire")) == pid
+    assert old.reach(keeper, meanwhile=lambda: old.raise_versions("keeper/framing")) == pid
 
     keeper.connect()
     report = keeper.run("echo $IMAGE", kinds=Kinds(container=Container(b"i", "env IMAGE={image}")))
@@ -149,7 +149,7 @@ def test_parts_that_no_longer_fit_refuse_with_advice(old, keeper):
     pid_in("job.started")
 
     def upgrade():
-        old.raise_versions("notes", "wire")
+        old.raise_versions("shepherd/protocol", "keeper/framing")
         cause = keeper.run("touch ran").cause
         assert (cause.code, Path("ran").exists()) == (HOST_FAULT, False)
         assert cause.message.endswith("another release while it ran; stop and start it there")

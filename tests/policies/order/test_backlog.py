@@ -8,6 +8,7 @@ from rota.model.jobs.job import Job, JobSpec, Progress, Request, Resources
 from rota.model.jobs.states import State
 from rota.model.jobs.task_state_map import TaskMap
 from rota.policies.order.backlog import Backlog
+from tests.support import soak
 
 REQUESTS = [Request(Resources(cpus), queue=queue) for cpus, queue in ((1, "a"), (2, "a"), (2, "b"))]
 CONFIGS = [
@@ -20,7 +21,7 @@ CONFIGS = [
 
 
 @pytest.mark.parametrize("config", CONFIGS)
-@pytest.mark.parametrize("seed", range(6))
+@soak.seeds(2, full=6)
 def test_a_walk_gives_the_order_of_a_full_sort(seed, config):
     chance = random.Random(seed)
     backlog, jobs = Backlog(read_settings(config.encode(), "config"), lambda spec: spec.request), []

@@ -7,13 +7,12 @@ import json
 import random
 from collections import Counter
 
-import pytest
-
 from rota.model.errors import Refused
 from rota.model.messages.events import HostReported, HostUp
 from rota.model.messages.host_reports import Inventory
 from rota.state.explain import listings
 from rota.state.machine import ClusterState
+from tests.support import soak
 from tests.support.scenario import Scenario
 
 HOSTS = {"a": (4, 8, "01"), "b": (4, 4, ""), "c": (2, 8, "0")}
@@ -204,7 +203,7 @@ def check_future(scenario, site, plan):
             assert sum(slots for _, slots, _ in here) <= HOSTS[host][0]
 
 
-@pytest.mark.parametrize("seed", range(40))
+@soak.seeds(6, full=40)
 def test_no_bound_is_broken_no_reservation_delayed_and_every_wait_explained(
     scenario, tmp_path, seed
 ):
