@@ -8,6 +8,7 @@ from hypothesis import settings
 from tests.support import run_order
 from tests.support.cluster import LiveCluster
 from tests.support.scenario import Scenario
+from tests.support.shared_cluster import ClusterOnDemand
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -48,32 +49,9 @@ def scenario(tmp_path):
     scenario.store.close()
 
 
-class SharedCluster:
-    """It starts when a test needs it, and can be closed until the next one does."""
-
-    def __init__(self, tmp_path_factory):
-        self._tmp_path_factory = tmp_path_factory
-        self._cluster = None
-
-    def get(self):
-        if self._cluster is None:
-            folder = self._tmp_path_factory.mktemp("shared")
-            (folder / "rota.yaml").write_text("jobs: {kill_grace: 1s}\n")
-            # This path is too long for a socket, and has a space and an accent.
-            self._cluster = LiveCluster(folder / ("a long path é " * 10).strip())
-            sizes = ["--cpus", 4, "--gpus", 2, "--memory", "8G"]
-            self._cluster.rota("start", *sizes, "--config", folder / "rota.yaml")
-        return self._cluster
-
-    def close(self):
-        cluster, self._cluster = self._cluster, None
-        if cluster is not None:
-            cluster.close()
-
-
 @pytest.fixture(scope="session")
 def _shared_cluster(tmp_path_factory):
-    with closing(SharedCluster(tmp_path_factory)) as shared:
+    with closing(ClusterOnDemand(tmp_path_factory)) as shared:
         yield shared
 
 
@@ -81,18 +59,26 @@ def _shared_cluster(tmp_path_factory):
 def cluster(_shared_cluster, request):
     """An idle cluster of 4 CPUs, 2 GPUs and 8G, which other tests have used before."""
     yield (cluster := _shared_cluster.get())
+    if run_order.ENDS_ITS_GROUP in request.node.stash:
+        _shared_cluster.close()
+        return
     try:
         cluster.cancel_all()
     except BaseException:
         _shared_cluster.close()  # so that one broken cluster does not fail the whole group
         raise
-    if run_order.ENDS_ITS_GROUP in request.node.stash:
-        _shared_cluster.close()
+
+
+@pytest.fixture
+def disposable_cluster(_shared_cluster):
+    """The same cluster, for a test that leaves it unfit for others and so runs after them."""
+    yield _shared_cluster.get()
+    _shared_cluster.close()
 
 
 @pytest.fixture
 def own_cluster(tmp_path):
-    """A cluster that has not been started."""
+    """A cluster that has not been started. A start is costly, so prefer the `cluster` fixture."""
     cluster = LiveCluster(tmp_path / "cluster")
     yield cluster
     cluster.close()
@@ -100,11 +86,11 @@ def own_cluster(tmp_path):
 
 @pytest.fixture
 def configure(cluster):
-    Path("before.yaml").write_text(cluster.rota("config", "show").stdout)
-
     def apply(text):
         Path("rota.yaml").write_text(text)
-        cluster.rota("config", "apply")
+        cluster.apply_config("rota.yaml")
 
+    before = Path("before.yaml").absolute()
+    before.write_text(cluster.rota("config", "show").stdout)
     yield apply
-    cluster.rota("config", "apply", "before.yaml")
+    cluster.apply_config(before)

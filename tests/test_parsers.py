@@ -152,6 +152,7 @@ PARSERS = {
 }  # fmt: skip
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PARSERS)
 @quick
 @given(st.data())

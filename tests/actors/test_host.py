@@ -14,7 +14,7 @@ from rota.node import capabilities
 from rota.node.keeper import framing
 from rota.node.spool import FORMAT, Spool
 from rota.protocol.cluster_folder import Home
-from rota.protocol.deployment import Charter
+from rota.protocol.deployment import Deployment
 from tests.support.waiting import until
 
 
@@ -35,8 +35,8 @@ def converse(spool, monkeypatch):
     monkeypatch.setattr(host.registry, "start_log", lambda *_: None)
 
     async def with_actor(talk):
-        charter = Charter(__version__, "node", spool.home.path, False, "")
-        actor = host.Host(charter, "node", Node("id", "node", 1, 1 << 30, 0, ""), False)
+        deployment = Deployment(__version__, "node", spool.home.path, False, "")
+        actor = host.Host(deployment, "node", Node("id", "node", 1, 1 << 30, 0, ""), False)
         try:
             return await talk(actor)
         finally:

@@ -1,38 +1,47 @@
 """A running job and a waiting one come through each fault, with one run and one record each."""
 
 import os
+import re
 import signal
+import subprocess
 
 import pytest
 
 from rota.client.submit.submission import Submission
+from tests.support import soak
 from tests.support.waiting import gated, is_alive, lines, open_gate, pid_in, until
 
 
 class TwoJobs:
-    def __init__(self, cluster, cpus):
-        self._cluster = cluster
-        self.running = cluster.api.submit(gated("a", "echo done; exit 7"), cpus=cpus)
-        self.waiting = cluster.api.submit("echo ran >>second; exit 3", cpus=cpus)
-        self.pid = pid_in("a.started")
+    """The first runs. The second waits for it, if it is submitted when the cluster is full."""
+
+    def __init__(self, cluster, cpus, name="a"):
+        self._cluster, self._cpus, self._name = cluster, cpus, name
+        self.running = cluster.api.submit(gated(name, "echo done; exit 7"), cpus=cpus)
+        self.pid = pid_in(f"{name}.started")
+
+    def submit_the_second(self):
+        line = f"echo ran >>{self._name}.second; exit 3"
+        self.waiting = self._cluster.api.submit(line, cpus=self._cpus)
+        return self
 
     def end_the_first(self):
         assert is_alive(self.pid)
-        open_gate("a")
+        open_gate(self._name)
         until(lambda: not is_alive(self.pid))
 
     def check(self):
-        assert [job.wait(60).exit_code for job in (self.running, self.waiting)] == [7, 3]
+        assert [job.wait(120).exit_code for job in (self.running, self.waiting)] == [7, 3]
         for job, exit_code in ((self.running, 7), (self.waiting, 3)):
             assert [record["exit_code"] for record in self._cluster.records(job)] == [exit_code]
-        assert (len(lines("a.started")), lines("second")) == (1, ["ran"])
+        assert (len(lines(f"{self._name}.started")), lines(f"{self._name}.second")) == (1, ["ran"])
         assert self.running.logs() == "done\n"
 
 
-@pytest.mark.parametrize("ends", ["meanwhile", "afterwards"])
+@pytest.mark.parametrize("ends", ["meanwhile", pytest.param("afterwards", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("role", ["scheduler", "host", "keeper", "gateway", "share_tree"])
 def test_jobs_survive_kill_9(cluster, role, ends):
-    jobs = TwoJobs(cluster, cpus=4)
+    jobs = TwoJobs(cluster, cpus=4).submit_the_second()
     dead = cluster.kill(role)
     if ends == "afterwards":
         until(lambda: cluster.pids("keeper") and cluster.pids(role) not in ([], [dead]))
@@ -42,42 +51,55 @@ def test_jobs_survive_kill_9(cluster, role, ends):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("ends", ["meanwhile", "afterwards"])
-def test_jobs_survive_stop_and_start(own_cluster, ends):
-    own_cluster.rota("start", "--cpus", 1)
-    jobs = TwoJobs(own_cluster, cpus=1)
-    assert "running jobs go on (1 task)" in own_cluster.rota("stop").stderr
-    if ends == "meanwhile":
-        jobs.end_the_first()
-    own_cluster.rota("start", "--cpus", 1)
-    if ends == "afterwards":
-        jobs.end_the_first()
-    jobs.check()
-    assert own_cluster.api.submit("true").id == "3"
+def test_jobs_survive_stop_and_start(cluster):
+    ends_meanwhile, ends_afterwards = (TwoJobs(cluster, cpus=2, name=name) for name in "ab")
+    ends_meanwhile.submit_the_second()
+    last = ends_afterwards.submit_the_second().waiting
+    assert "running jobs go on (2 tasks)" in cluster.rota("stop").stderr
+    ends_meanwhile.end_the_first()
+    cluster.start()
+    ends_afterwards.end_the_first()
+    ends_meanwhile.check()
+    ends_afterwards.check()
+    assert int(cluster.api.submit("true").id) == int(last.id) + 1
 
 
 @pytest.mark.slow
-def test_jobs_survive_the_death_of_rays_head(own_cluster):
-    own_cluster.rota("start", "--cpus", 1)
-    held = own_cluster.api.submit("true", hold=True)
-    jobs = TwoJobs(own_cluster, cpus=1)
-    gateway = own_cluster.pids("gateway")[0]
-    own_cluster.kill("ray")
+def test_jobs_survive_the_death_of_rays_head(cluster):
+    def q(line):
+        words = f"bin/{line}".split()
+        return subprocess.check_output(words, env=os.environ | cluster.env, text=True).strip()
+
+    cluster.rota("gridengine", "link", "bin")
+    held, ended = q("qsub -terse -cwd -h -b y true"), q("qsub -terse -cwd -N kept -b y echo words")
+    cluster.api.wait([ended])
+    jobs = TwoJobs(cluster, cpus=4).submit_the_second()
+    gateway = cluster.pids("gateway")[0]
+    cluster.kill("ray")
     until(lambda: not is_alive(gateway))
     jobs.end_the_first()
+    until(lambda: cluster.pids("scheduler"), timeout=150)
     jobs.check()
-    assert held.state == "held"
+
+    assert cluster.api.job(held).state == "held"
+    assert re.search(rf"(?m)^job_number: +{held}$", q(f"qstat -j {held}"))
+    assert re.search(r"(?m)^exit_status +0\b", q(f"qacct -j {ended}"))
+    assert lines(f"kept.o{ended}") == ["words"]
+    assert int(q("qsub -terse -cwd -b y true")) == int(jobs.waiting.id) + 1
 
 
+@pytest.mark.slow
+@pytest.mark.soak
 def test_an_array_in_full_flow_survives_with_no_task_lost_or_repeated(cluster):
-    job = cluster.api.submit("echo $ROTA_TASK_ID >>marks", array=range(6000))
+    count = soak.size(2400, full=6000)
+    job = cluster.api.submit("echo $ROTA_TASK_ID >>marks", array=range(count))
     for role in ("scheduler", "keeper", "host"):
-        seen = len(lines("marks"))
-        until(lambda seen=seen: len(lines("marks")) >= min(seen + 500, 6000))
+        enough = min(len(lines("marks")) + count // 12, count)
+        until(lambda enough=enough: len(lines("marks")) >= enough)
         cluster.kill(role)
     assert job.wait().state == "succeeded"
-    assert sorted(map(int, lines("marks"))) == list(range(6000))
-    assert len(cluster.records(job)) == 6000
+    assert sorted(map(int, lines("marks"))) == list(range(count))
+    assert len(cluster.records(job)) == count
 
 
 def test_a_retried_submit_is_one_job_even_across_a_restart(cluster):
@@ -98,3 +120,16 @@ def test_a_frozen_scheduler_is_reported(cluster):
         assert "the scheduler has not answered" in cluster.rota("status", status=1).stderr
     finally:
         os.kill(scheduler, signal.SIGCONT)
+
+
+@pytest.mark.slow
+def test_actors_that_ray_has_given_up_are_created_again(cluster):
+    job = cluster.api.submit(gated("a"))
+    pid_in("a.started")
+    cluster.on_ray("""
+        for actor in ray.util.list_named_actors(all_namespaces=True):
+            if actor["name"].startswith(("host:", "gateway:")):
+                ray.kill(ray.get_actor(**actor), no_restart=True)
+    """)
+    open_gate("a")
+    assert (job.wait(120).state, len(cluster.records(job))) == ("succeeded", 1)

@@ -16,7 +16,7 @@ import pytest
 
 import rota
 from rota.api import connection as line
-from rota.api.rate_limits import Rations
+from rota.api.rate_limits import RateLimits
 from rota.model import size_limits
 from rota.protocol import framing
 from rota.protocol.connection import Connection, socket_path
@@ -239,23 +239,26 @@ def test_strangers_on_the_web_port_make_way(cluster, many_descriptors, connect):
 
 
 def test_one_users_ration_is_not_anothers():
-    rations = Rations()
+    limits = RateLimits()
     with ExitStack() as held:
-        held.enter_context(rations.room("ada", size_limits.UNDER_WAY.most))
+        held.enter_context(limits.room("ada", size_limits.UNDER_WAY.most))
         for _ in range(size_limits.CONNECTIONS.most):
-            held.enter_context(rations.connection("ada"))
-        for more in (lambda: rations.room("ada", 1), lambda: rations.connection("ada")):
+            held.enter_context(limits.connection("ada"))
+        for more in (lambda: limits.room("ada", 1), lambda: limits.connection("ada")):
             with pytest.raises(rota.Refused, match="under way on this host for ada"):
                 held.enter_context(more())
-        held.enter_context(rations.room("bob", 1))
-        held.enter_context(rations.connection("bob"))
-    assert rations.turn("ada") is not rations.turn("bob")
+        held.enter_context(limits.room("bob", 1))
+        held.enter_context(limits.connection("bob"))
+    assert limits.turn("ada") is not limits.turn("bob")
 
 
 def test_a_large_frame_that_never_ends_is_given_up(monkeypatch):
     async def receive():
         reader, writer = await asyncio.open_unix_connection(sock=ours)
-        with closing(writer), closing(line.Line(reader, writer, "ada", Rations())) as each:
+        with (
+            closing(writer),
+            closing(line.ClientConnection(reader, writer, "ada", RateLimits())) as each,
+        ):
             await each.receive()
 
     monkeypatch.setattr(line, "PATIENCE", 0)

@@ -48,8 +48,9 @@ def role_of(process):
 
 
 class Site:
-    def __init__(self, folder):
+    def __init__(self, folder, size=3):
         self.folder = folder
+        self._size = size
         self.network = Network()
         self.machines = {}
         self._is_over = threading.Event()
@@ -64,7 +65,7 @@ class Site:
             (self.folder / name).mkdir()
         (self.folder / "token").write_text(secrets.token_hex(32))
         (self.folder / "rota.yaml").write_text(_CONFIG.format(grace=GRACE, folder=self.folder))
-        for _ in range(3):
+        for _ in range(self._size):
             machine = self.network.add_machine()
             machine.variables["ROTA_HOME"] = str(self.folder / machine.name)
             self.machines[machine.name] = machine

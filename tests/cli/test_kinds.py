@@ -116,6 +116,7 @@ def test_a_second_cancel_while_outputs_travel_leaves_the_log_and_nothing_else(cl
     assert job.logs().startswith("last\n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("action", ["suspend", "requeue"])
 def test_a_staged_checkpoint_brings_the_outputs_so_far_to_the_next_run(cluster, configure, action):
     configure("checkpoints: {own: {}}")

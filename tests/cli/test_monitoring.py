@@ -40,6 +40,7 @@ def test_events_takes_json_like_every_command_that_shows_something(cluster):
     assert job.id in [json.loads(line).get("id") for line in printed]
 
 
+@pytest.mark.slow
 def test_events_prints_all_that_are_kept_and_not_only_the_last_page(cluster):
     first = cluster.submit("--hold", "true")
     later = cluster.api.submit_many(["true"] * 2100, hold=True)

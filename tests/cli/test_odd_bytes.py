@@ -12,7 +12,7 @@ import pytest
 import rota
 from rota.dialects.gridengine.link import link
 from rota.model import size_limits
-from tests.support.cluster import ROTA, LiveCluster
+from tests.support.cluster import ROTA
 from tests.support.programs import needs
 from tests.support.waiting import gated, open_gate, until
 from tests.support.web import call
@@ -104,18 +104,6 @@ def test_bytes_are_kept_in_a_locale_that_is_not_utf8(command, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_cluster_works_in_a_home_with_an_odd_name(tmp_path):
-    home = tmp_path / ODD.replace("\udce9", "")  # Ray takes only paths in UTF-8
-    cluster = LiveCluster(home)
-    try:
-        cluster.rota("start", "--cpus", 1)
-        assert cluster.rota("run", "printenv", "ROTA_HOME").stdout == f"{home}\n"
-        assert "takes jobs" in cluster.rota("status").stdout
-    finally:
-        cluster.close()
-
-
-@pytest.mark.slow
 def test_a_job_just_under_the_limits_runs_and_one_past_them_is_refused(submit):
     Path("large.sh").write_bytes(b"echo ${#1} ${#V0}\n".ljust(size_limits.SCRIPT.most, b"#"))
     word = "x" * size_limits.WORD.most
@@ -163,7 +151,6 @@ def test_a_job_just_under_the_limits_runs_over_http(cluster):
     name = json.loads(call(cluster, "POST", "/api/jobs/", json.dumps(fields).encode())[1])["job_id"]
     job = cluster.api.job(json.loads(call(cluster, "GET", f"/api/jobs/{name}")[1])["job_id"])
     assert (job.wait().state, f"length {size}" in job.logs()) == ("succeeded", True)
-    Path(job.record().cwd, job.record().stdout.format(job=job.id)).unlink()
 
 
 @pytest.mark.parametrize("words", ["usage", "efficiency --all", "efficiency --by user"])

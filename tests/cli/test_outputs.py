@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from rota.api import log_cleanup
-from rota.api.queries.store_reader import Library
+from rota.api.queries.store_reader import StoreReader
 from rota.node.spool import Spool
 from rota.protocol.cluster_folder import this_host
 from tests.support.waiting import gated, lines, until
@@ -133,8 +133,8 @@ def sweep(cluster):
     spool = Spool(cluster.home, this_host())
     for path in spool.kept.glob("*/*"):
         os.utime(path, (0, 0))
-    library = Library(cluster.home.store, "head", "head", None)
-    asyncio.run(log_cleanup.remove_unwanted_outputs(spool, library))
+    store_reader = StoreReader(cluster.home.store, "head", "head", None)
+    asyncio.run(log_cleanup.remove_unwanted_outputs(spool, store_reader))
     return {path.name for path in spool.kept.glob("*/*")}
 
 
@@ -172,6 +172,7 @@ def test_a_selector_does_not_run_a_command_again_that_has_run(cluster):
     assert (job.wait().state, lines("runs")) == ("succeeded", ["run", "run"])
 
 
+@pytest.mark.slow
 def test_old_snapshots_are_pruned_down_to_what_their_jobs_wrote(cluster, configure):
     for name in ("code.py", "notes"):
         Path(name).write_text("copied")

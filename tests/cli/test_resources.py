@@ -76,6 +76,7 @@ def test_show_draws_the_process_tree_and_suspend_stops_it(cluster):
     assert not is_alive(inner)
 
 
+@pytest.mark.slow
 def test_a_job_with_two_threads_and_one_cpu_is_flagged(cluster):
     Path("threads.py").write_text(
         "import atexit, hashlib, threading, time\n"
@@ -98,6 +99,7 @@ def test_a_job_with_two_threads_and_one_cpu_is_flagged(cluster):
     assert record.id not in [row["id"] for row in cluster.json("efficiency", "--above", "3")]
 
 
+@pytest.mark.slow
 def test_efficiency_covers_running_jobs_and_leaves_out_those_with_no_run_time(cluster, configure):
     configure("execution: {sample_interval: 0.2s}")
     idle = cluster.submit("--project", "idlers", "--cpus", 3, "--memory", "4G", "sleep", "600")
@@ -117,6 +119,7 @@ def test_efficiency_covers_running_jobs_and_leaves_out_those_with_no_run_time(cl
     assert "idle CPUs, unused memory" in cluster.rota("efficiency").stdout
 
 
+@pytest.mark.slow
 def test_run_tells_of_waste_only_after_a_long_job(cluster, configure):
     assert cluster.rota("run", "--cpus", 4, "sleep", "1.1").stderr == ""
     configure("jobs: {tell_waste_after: 0.2s}")

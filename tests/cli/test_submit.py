@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import soak
 from tests.support.cluster import ROTA
 from tests.support.waiting import gated, is_alive, lines, open_gate, pid_in, until
 
@@ -111,11 +112,13 @@ def test_jobs_get_different_gpus(cluster):
     assert cluster.json("show", f"{job.id}.3")["reason"] == "gpus"
 
 
+@pytest.mark.soak
 def test_many_short_tasks_each_run_once_and_have_one_record(cluster):
-    job = cluster.submit("--array", "1-1500", "--shell", "echo $ROTA_TASK_ID >>marks")
+    count = soak.size(400, full=1500)
+    job = cluster.submit("--array", f"1-{count}", "--shell", "echo $ROTA_TASK_ID >>marks")
     cluster.rota("wait", job.id)
-    assert sorted(map(int, lines("marks"))) == list(range(1, 1501))
-    assert sorted(record["task"] for record in cluster.records(job)) == list(range(1, 1501))
+    assert sorted(map(int, lines("marks"))) == list(range(1, count + 1))
+    assert sorted(record["task"] for record in cluster.records(job)) == list(range(1, count + 1))
 
 
 def test_dependencies_retries_and_start_times_work_together(cluster):

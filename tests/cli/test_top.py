@@ -3,6 +3,7 @@
 import asyncio
 import time
 
+import pytest
 from textual.widgets import DataTable, Input
 
 import rota
@@ -80,6 +81,7 @@ def test_a_cluster_that_is_down_is_shown_as_down():
     drive("nowhere", steps)
 
 
+@pytest.mark.slow
 def test_the_filter_ignores_letter_case_in_every_alphabet_and_finds_a_task(cluster):
     job = cluster.api.submit("true", name="Überprüfung", array="1-200", hold=True)
 
@@ -92,6 +94,7 @@ def test_the_filter_ignores_letter_case_in_every_alphabet_and_finds_a_task(clust
     drive(cluster.home.path, steps)
 
 
+@pytest.mark.slow
 def test_every_job_can_be_reached_and_sorting_covers_those_on_other_pages(cluster):
     names = [f"paged-{number:03}" for number in range(230)]
     names[170] = "paged-zzz"
@@ -113,6 +116,7 @@ def test_every_job_can_be_reached_and_sorting_covers_those_on_other_pages(cluste
     drive(cluster.home.path, steps)
 
 
+@pytest.mark.slow
 def test_a_cut_log_and_a_cut_list_of_tasks_say_where_the_rest_is(cluster):
     long = cluster.api.submit("seq 100")
     array = cluster.api.submit("[ $ROTA_TASK_ID != 49 ]", array="1-50")

@@ -142,6 +142,16 @@ def runnable_steps(page):
     return [step for step in steps if not entry_for(step, NOT_RUN)]
 
 
+def has_its_own_cluster(page):
+    return any(step.text.startswith(("rota start", "rota stop")) for step in runnable_steps(page))
+
+
+def pages_with_examples():
+    for page in filter(runnable_steps, WRITTEN_PAGES):
+        group = [] if has_its_own_cluster(page) else pytest.mark.xdist_group("manual")
+        yield pytest.param(page, marks=group)
+
+
 @pytest.fixture(scope="module")
 def _large_cluster(tmp_path_factory):
     cluster = LiveCluster(tmp_path_factory.mktemp("manual") / "cluster")
@@ -154,7 +164,7 @@ def _large_cluster(tmp_path_factory):
 def reader(page, request, tmp_path):
     """A page that starts or stops a cluster has no ROTA_HOME. The others share one."""
     variables = {"PROJECT": str(PROJECT), "XDG_STATE_HOME": str(tmp_path / "state")}
-    if any(step.text.startswith(("rota start", "rota stop")) for step in runnable_steps(page)):
+    if has_its_own_cluster(page):
         reader = Reader(tmp_path, variables)
         yield reader
         reader.run("rota stop --kill || true", page)
@@ -162,7 +172,7 @@ def reader(page, request, tmp_path):
         cluster = request.getfixturevalue("_large_cluster")
         yield Reader(tmp_path, variables | cluster.env)
         cluster.rota("cancel", "--mine", status=None)
-        cluster.rota("config", "apply", os.devnull)
+        cluster.apply_config(os.devnull)
 
 
 def jobs_of(reader):
@@ -183,7 +193,7 @@ def follow(reader, step):
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("page", [page for page in WRITTEN_PAGES if runnable_steps(page)])
+@pytest.mark.parametrize("page", list(pages_with_examples()))
 def test_a_pages_examples_do_what_it_says(page, reader):
     if lacking := [each for each in NEEDS.get(page, ()) if shutil.which(each) is None]:
         pytest.skip(f"needs {', '.join(lacking)}")

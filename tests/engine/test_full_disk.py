@@ -172,16 +172,16 @@ def test_a_cluster_on_a_full_disk_refuses_new_work_keeps_the_old_and_recovers(di
 
 
 @pytest.mark.slow
-def test_a_cluster_whose_writes_fail_can_be_stopped(own_cluster):
-    own_cluster.rota("start", "--cpus", 1)
-    job = own_cluster.api.submit(gated("a", "exit 7"))
+def test_a_cluster_whose_writes_fail_can_be_stopped(cluster):
+    job = cluster.api.submit(gated("a", "exit 7"))
     pid_in("a.started")
-    with failing_writes(*own_cluster.pids("scheduler")):
+    with failing_writes(*cluster.pids("scheduler")):
         open_gate("a")
-        until(lambda: own_cluster.api.status()["refusal"])
-        assert "cannot write the store" in own_cluster.rota("submit", "true", status=1).stderr
+        until(lambda: cluster.api.status()["refusal"])
+        assert "cannot write the store" in cluster.rota("submit", "true", status=1).stderr
         assert job.state == "running"
-        own_cluster.rota("stop")
-    own_cluster.rota("start", "--cpus", 1)
+        cluster.rota("stop")
+    cluster.start()
     assert job.wait(60).exit_code == 7
-    assert (len(own_cluster.api.jobs(all=True)), len(lines("a.started"))) == (1, 1)
+    assert [each for each in cluster.api.jobs(all=True) if int(each.id) >= int(job.id)] == [job]
+    assert len(lines("a.started")) == 1

@@ -13,6 +13,7 @@ from rota.client.admin import start_stop
 from rota.launch import backups
 from rota.model.jobs.launch import digest
 from rota.protocol.cluster_folder import Home
+from tests.support import soak
 from tests.support.cluster import LiveCluster
 from tests.support.disks import FORMATS, failing_writes, stored
 from tests.support.scenario import Scenario
@@ -192,12 +193,15 @@ def test_a_backup_overwrites_no_other_file(scenario, old):
 
 
 @pytest.mark.slow
+@pytest.mark.soak
+@pytest.mark.timeout(400)
 def test_a_live_cluster_is_backed_up_and_restored_in_place_and_elsewhere(own_cluster, tmp_path):
+    count = soak.size(600, full=1500)
     Path("rota.yaml").write_text("jobs: {kill_grace: 2s}")
     own_cluster.rota("start", "--cpus", 3, "--config", "rota.yaml")
     token = own_cluster.rota("token").stdout
     goes_on, ends = (own_cluster.api.submit(gated(name)) for name in "ab")
-    array = own_cluster.api.submit("echo $ROTA_TASK_ID >>marks", array=range(1500))
+    array = own_cluster.api.submit("echo $ROTA_TASK_ID >>marks", array=range(count))
     until(lambda: len(lines("marks")) > 100 and lines("a.started") and lines("b.started"))
     assert own_cluster.json("backup", "backup.zip")["jobs"] == 3
     open_gate("b")
@@ -226,5 +230,5 @@ def test_a_live_cluster_is_backed_up_and_restored_in_place_and_elsewhere(own_clu
         assert other.json("config", "show")["jobs"]["kill_grace"] == 2
     finally:
         other.close()
-    assert sorted(map(int, lines("marks"))) == list(range(1500))
+    assert sorted(map(int, lines("marks"))) == list(range(count))
     assert [len(lines(f"{name}.started")) for name in "ab"] == [1, 1]

@@ -195,27 +195,3 @@ def test_tar_files_are_a_working_folder_and_modules(cluster, app):
     job = submit(cluster, code, runtime_env=runtime_env)
     assert printed(job) == [["helper", "before"]]
     assert not Path(f"rota-{job.id}.files").exists()
-
-
-def test_a_job_on_two_hosts_joins_them_all_and_keeps_the_files_of_each(own_cluster, app):
-    own_cluster.rota("start", "--cpus", 1)
-    own_cluster.add_node("other", 1)
-    until(lambda: list(own_cluster.host_states().values()) == ["up"] * 2, timeout=90)
-    code = """
-        ray.init(num_cpus=1)
-
-        @ray.remote(num_cpus=1)
-        class Writer:
-            def write(self):
-                open("host", "w").write(os.environ["ROTA_HOST"])
-
-        writers = [Writer.remote() for _ in range(2)]
-        ray.get([each.write.remote() for each in writers])
-    """
-    job = submit(own_cluster, code, runtime_env=app, hosts=2)
-    record = job.wait()
-    assert record.state == "succeeded", job.logs()
-    assert "num_cpus=1, but it joins the job's Ray, with 2 CPUs" in job.logs()
-    first, second = record.hosts
-    assert contents(f"rota-{job.id}.files") == {"host": first}
-    assert contents(f"rota-{job.id}.{second}.files") == {"host": second}

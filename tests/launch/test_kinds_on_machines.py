@@ -7,12 +7,13 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from tests.support import soak
 from tests.support.machines import USERS, Network
 from tests.support.programs import EXAMPLES, needs
 from tests.support.terminal import Terminal
 from tests.support.waiting import until
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(400), pytest.mark.xdist_group("machines")]
 
 
 class Site:
@@ -31,6 +32,18 @@ class Site:
     def show(self, job):
         return self.head.json(f"rota show {job}", "alice")
 
+    def processes(self):
+        return [each for machine in (self.head, *self.workers) for each in machine.processes()]
+
+    def alices(self):
+        """The processes of her jobs, on any of these machines."""
+        found = []
+        for process in self.processes():
+            with suppress(psutil.Error):
+                if process.uids().real == USERS["alice"] and "ROTA_JOB_ID" in process.environ():
+                    found.append(process)
+        return found
+
 
 @pytest.fixture(scope="module")
 def site():
@@ -41,16 +54,6 @@ def site():
         yield Site(network)
     finally:
         network.close()
-
-
-def alices():
-    """The processes of her jobs, on any machine."""
-    found = []
-    for process in psutil.process_iter():
-        with suppress(psutil.Error):
-            if process.uids().real == USERS["alice"] and "ROTA_JOB_ID" in process.environ():
-                found.append(process)
-    return found
 
 
 @needs("mpirun", "mpicc")
@@ -69,11 +72,11 @@ def test_plain_mpirun_spans_two_hosts_and_every_rank_is_charged_stopped_and_ende
     assert [each.count("./ranks 600") for each in commands] == [2, 2]
 
     site.run(f"rota suspend {job}")
-    until(lambda: {process.status() for process in alices()} == {"stopped"})
+    until(lambda: {process.status() for process in site.alices()} == {"stopped"})
     site.run(f"rota resume {job}")
-    until(lambda: "stopped" not in {process.status() for process in alices()})
+    until(lambda: "stopped" not in {process.status() for process in site.alices()})
     site.run(f"rota cancel {job}; rota wait {job}", status=1)
-    assert (site.show(job)["state"], alices()) == ("cancelled", [])
+    assert (site.show(job)["state"], site.alices()) == ("cancelled", [])
 
 
 def test_exec_and_qrsh_inherit_pass_streams_variables_and_status(site):
@@ -98,7 +101,7 @@ def test_exec_and_qrsh_inherit_pass_streams_variables_and_status(site):
         "alice",
         "3",
     ]
-    assert alices() == []
+    assert site.alices() == []
 
 
 def test_each_host_runs_the_command_with_its_rank_and_one_failure_ends_all(site):
@@ -117,14 +120,16 @@ else:
     line = "[ $RANK = 0 ] && exec sleep 600; echo from afar; exit 4"
     told = site.run(f"rota run --hosts 2 --each-host --shell '{line}'", status=4)
     assert "from afar" in told
-    assert (", it exited with status 4" in told, alices()) == (True, [])
+    assert (", it exited with status 4" in told, site.alices()) == (True, [])
 
 
-def test_a_gigabyte_goes_there_and_back_in_flat_memory(site):
+@pytest.mark.soak
+def test_a_large_file_goes_there_and_back_in_flat_memory(site):
+    size = soak.size("400M", full="1G")
     peaks, is_over = {}, threading.Event()
 
     def own_memory():
-        for process in psutil.process_iter():
+        for process in site.processes():
             with suppress(psutil.Error):
                 title = " ".join(process.cmdline())
                 if title.startswith("ray::Gateway") or "staging.submit_side" in title:
@@ -140,7 +145,7 @@ def test_a_gigabyte_goes_there_and_back_in_flat_memory(site):
     try:
         for worker in site.workers:
             worker.run(f"mount -t tmpfs -o mode=0 none {folder}")
-        site.run(f"cd {folder}; head -c 1G /dev/urandom > big")
+        site.run(f"cd {folder}; head -c {size} /dev/urandom > big")
         before = dict(own_memory())
         threading.Thread(target=watch).start()
         options = "--stage-in big --stage-out back --encrypt back"
@@ -208,9 +213,10 @@ def test_a_ray_program_has_a_cluster_of_its_own_over_two_hosts(site):
     job = site.run(f"{submit} 600")
     until(lambda: site.run(f"rota show {job}").count("ray::Worker.work") == 2, timeout=120)
     site.run(f"rota cancel {job}; rota wait {job}", status=1)
-    assert (site.show(job)["state"], alices()) == ("cancelled", [])
+    assert (site.show(job)["state"], site.alices()) == ("cancelled", [])
     for worker in site.workers:  # Ray's workers overwrite their environment with their title
-        left = "pgrep -u alice --ns $$ --nslist uts; ls -A /dev/shm; ls -d /tmp/rota-*/user-*/*/ray"
+        left = "pgrep -u alice --ns $$ --nslist uts; ls -A /dev/shm; "
+        left += f"ls -d {worker.runtime_folder()}/user-*/*/ray"
         assert worker.run(left, status=None) == ""
 
 

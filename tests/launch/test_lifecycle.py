@@ -65,10 +65,29 @@ def test_a_second_start_changes_nothing_and_says_so(cluster):
     assert "options were not used" in cluster.rota("start", "--cpus", 9, status=1).stderr
 
 
+@pytest.fixture(scope="module")
+def started_at_once(tmp_path_factory):
+    """A cluster that four commands started at the same time, with what each of them said."""
+    cluster = LiveCluster(tmp_path_factory.mktemp("at-once") / "cluster")
+    starts = [cluster.popen("start", stderr=subprocess.PIPE) for _ in range(4)]
+    yield cluster, [(start.communicate()[1], start.returncode) for start in starts]
+    cluster.close()
+
+
 @pytest.mark.slow
-def test_stop_kill_ends_all_of_its_own_and_nothing_of_another_ray(cluster, own_cluster):
-    starts = [own_cluster.popen("start"), own_cluster.popen("start")]
-    assert [start.wait() for start in starts] == [0, 0]
+@pytest.mark.xdist_group("launch")  # with the next test
+def test_many_starts_at_once_give_one_cluster(started_at_once):
+    cluster, answers = started_at_once
+    assert [status for _, status in answers] == [0] * 4
+    assert sum("running already" in told for told, _ in answers) == 3
+    commands = (each.info["cmdline"] or [] for each in psutil.process_iter(["cmdline"]))
+    wanted = ["rota.launch.supervisor", cluster.home.path]
+    assert sum(command[-2:] == wanted for command in commands) == 1
+
+
+@pytest.mark.slow
+def test_stop_kill_ends_all_of_its_own_and_nothing_of_another_ray(cluster, started_at_once):
+    own_cluster, _ = started_at_once
     running = own_cluster.api.submit(gated("a"))
     pid_in("a.started")
     ours, theirs = processes_of(own_cluster), cluster.pids("ray")
@@ -82,6 +101,7 @@ def test_stop_kill_ends_all_of_its_own_and_nothing_of_another_ray(cluster, own_c
     assert cluster.api.submit("true").wait().state == "succeeded"
 
 
+@pytest.mark.slow
 def test_the_personal_cluster_starts_unasked_and_dies_whole(tmp_path):
     env = {"XDG_STATE_HOME": str(tmp_path)}
     personal = LiveCluster(tmp_path / "rota" / this_host())
@@ -102,6 +122,7 @@ def test_a_damaged_store_is_reported_by_start(own_cluster):
     assert "cannot open the store" in own_cluster.rota("start", status=1).stderr
 
 
+@pytest.mark.timeout(400)
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
 def test_a_cluster_makes_no_outward_connection(own_cluster, tmp_path):
@@ -121,16 +142,18 @@ def test_a_cluster_makes_no_outward_connection(own_cluster, tmp_path):
 
 
 @pytest.mark.slow
-def test_stop_kill_on_a_stopped_cluster_starts_nothing(own_cluster):
-    own_cluster.rota("start", "--cpus", 1)
-    running, queued = own_cluster.api.submit(gated("a")), own_cluster.api.submit("true")
+@pytest.mark.xdist_group("restarts")  # whose cluster no other test disposes of
+def test_stop_kill_on_a_stopped_cluster_starts_nothing(disposable_cluster):
+    cluster = disposable_cluster
+    running, queued = cluster.api.submit(gated("a"), cpus=4), cluster.api.submit("true")
     pid = pid_in("a.started")
-    own_cluster.rota("stop")
-    own_cluster.rota("stop", "--kill")
+    cluster.rota("stop")
+    cluster.rota("stop", "--kill")
     assert not is_alive(pid)
-    assert [len(own_cluster.records(job)) for job in (running, queued)] == [1, 0]
+    assert [len(cluster.records(job)) for job in (running, queued)] == [1, 0]
 
 
+@pytest.mark.timeout(400)
 @pytest.mark.slow
 def test_a_cluster_that_started_unasked_stops_when_idle_and_any_call_wakes_it(
     tmp_path, monkeypatch

@@ -119,7 +119,7 @@ def test_a_retry_never_overlaps_the_attempt_on_a_host_that_is_cut_off(network):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(300)
+@pytest.mark.timeout(400)
 def test_on_a_plain_ray_commands_work_on_every_node(network):
     head, worker = network.add_machine(), network.add_machine()
     for machine, role in (

@@ -1,5 +1,9 @@
+from contextlib import closing
+
 import pytest
 
+from tests.support.machines import Network
+from tests.support.programs import needs
 from tests.support.waiting import until
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
@@ -15,14 +19,66 @@ echo end
 """
 
 
-def test_each_user_runs_as_itself_and_is_refused_the_others_jobs(network):
-    head, worker = network.add_machine(), network.add_machine()
-    head.run("rota start --shared --head --submit-only && rota gridengine link /srv/q")
-    worker.write("token", head.run("cat /var/lib/rota/ray-token"))
-    join = "rota start --join node1 --token-file token --cpus 2"
-    assert "add --shared" in worker.run(join, status=1)
-    worker.run(f"{join} --shared")
+PORT_OF_RAYS_METRICS = """
+import ray, sys
+ray.init(sys.argv[1], log_to_driver=False)
+print("{NodeManagerAddress}:{MetricsExportPort}".format(**ray.nodes()[0]))
+"""
 
+
+@pytest.fixture(scope="module")
+def machines():
+    """The head of a shared cluster, which runs no jobs, and a worker."""
+    if reason := Network.obstacle():
+        pytest.skip(reason)
+    with closing(Network()) as network:
+        head, worker = network.add_machine(), network.add_machine()
+        head.run("rota start --shared --head --submit-only && rota gridengine link /srv/q")
+        worker.write("token", head.run("cat /var/lib/rota/ray-token"))
+        join = "rota start --join node1 --token-file token --cpus 2"
+        assert "add --shared" in worker.run(join, status=1)
+        worker.run(f"{join} --shared")
+        yield head, worker
+
+
+@needs("curl")
+@pytest.mark.xdist_group("users")
+def test_only_a_token_shows_names_and_only_the_owners_shows_values(machines):
+    head, _ = machines
+    head.write("rota.yaml", "shares: {tree: {secretproject: {shares: 1}}}")
+    head.run("rota config apply rota.yaml")
+    job = head.run("rota submit --project secretproject --sweep key=hunter2,x sleep 0.1", "alice")
+    head.run(f"rota wait {job} && rota run sleep 0.1", "alice")
+    status = head.json("rota status")
+    metrics, with_token = status["metrics_url"], 'curl -s -H "Authorization: Bearer $(rota token)"'
+    for path in ("/secretproject", "/alice"):
+        until(lambda path=path: path in head.run(f"{with_token} {metrics}", "bob"))
+
+    head.write("port.py", PORT_OF_RAYS_METRICS)
+    login = "RAY_AUTH_MODE=token RAY_AUTH_TOKEN_PATH=/var/lib/rota/ray-token"
+    port = head.run(f"{login} python port.py {status['ray_address']}").split()[-1]
+    as_ray = 'curl -s -H "Authorization: Bearer $(cat /var/lib/rota/ray-token)"'
+    for line, user, sign in (
+        (f"curl -s {metrics}", "bob", "ray_rota_cpus"),
+        (f"curl -s -H 'Authorization: Bearer wrong' {metrics}", "bob", "ray_rota_cpus"),
+        (f"{as_ray} http://{port}/metrics", "root", "python_info"),  # a site may open this port
+    ):
+        text = head.run(line, user)
+        assert (sign in text, "alice" in text, "secretproject" in text) == (True, False, False)
+
+    for path in (f"/jobs/{job}", f"/jobs/{job}.1"):
+        seen = [head.run(f"{with_token} {status['web_url']}{path}", u) for u in ("alice", "bob")]
+        assert [("succeeded" in each, "hunter2" in each) for each in seen] == [
+            (True, True),
+            (True, False),
+        ]
+    head.run("rota config apply /dev/null")
+
+
+@pytest.mark.xdist_group("users")
+def test_each_user_runs_as_itself_and_is_refused_the_others_jobs(machines):
+    """This is the last test on these machines, since it stops the cluster."""
+    head, worker = machines
     for user, groups in (("alice", "alice lab"), ("bob", "bob")):
         head.write("job.sh", SCRIPT, user)
         assert head.run("rota run job.sh", user).split("\n") == [user, groups, user, user, "end"]
@@ -33,11 +89,11 @@ def test_each_user_runs_as_itself_and_is_refused_the_others_jobs(network):
 
     # Files are opened as the user, when they are written and when they are read.
     head.run("chown bob /srv/work")
-    head.run("rota submit --stdout /srv/work/planted true", "bob")
+    job = head.run("rota submit --stdout /srv/work/planted true", "bob")
     until(lambda: worker.json("rota jobs --mine", "bob")[0]["state"] == "error")
-    for command in ("jobs", "show 5", "why 5", "wait 5", "jobs --json"):
+    for command in ("jobs", f"show {job}", f"why {job}", f"wait {job}", "jobs --json"):
         assert "planted" not in head.run(f"rota {command} 2>&1; true", "alice")
-    assert "planted" in head.run("rota why 5", "bob")
+    assert "planted" in head.run(f"rota why {job}", "bob")
     lure = head.run("rota submit --stdout lure ln -sf /var/lib/rota/ray-token lure", "bob")
     assert "Permission denied" in head.run(f"rota wait {lure}; rota logs {lure}", "bob", status=1)
 
@@ -60,10 +116,8 @@ def test_each_user_runs_as_itself_and_is_refused_the_others_jobs(network):
     for command in ("qdel", "qresub", "qalter -v A=1", "qmod -sj"):
         head.run(f"! /srv/q/{command} {job}", "bob")
     head.run("rota cancel --state running", "bob", status=None)
-    assert (
-        worker.run("find -L /var/lib/rota /tmp/rota-* -readable -type f -size +0; true", "bob")
-        == ""
-    )
+    folders = f"/var/lib/rota {head.runtime_folder()} {worker.runtime_folder()}"
+    assert worker.run(f"find -L {folders} -readable -type f -size +0; true", "bob") == ""
 
     head.write("/srv/work/rota.yaml", "access: {operators: [bob]}")
     for action in (

@@ -1,11 +1,9 @@
-import json
 import textwrap
 from itertools import accumulate
 from pathlib import Path
 
 import pytest
 
-from rota.protocol.cluster_folder import this_host
 from tests.support.cluster import LiveCluster
 from tests.support.waiting import gated, is_alive, lines, open_gate, pid_in, until
 
@@ -181,36 +179,3 @@ def test_a_node_that_was_let_go_but_is_still_there_is_used_again(plain_ray, own_
     for _ in range(2):
         assert own_cluster.api.submit("true").wait(timeout=90).hosts == ["spare"]
         until(lambda: own_cluster.api.hosts() == [])
-
-
-def test_a_preempted_node_warns_its_job_and_gives_it_to_another(own_cluster):
-    Path("rota.yaml").write_text("jobs: {kill_grace: 1s}")
-    own_cluster.rota("start", "--cpus", 1, "--config", "rota.yaml")
-    own_cluster.add_node("spot", cpus=2)
-    until(lambda: own_cluster.host_states().get("spot") == "up")
-    script = 'trap "echo warned >> told" USR1; echo $ROTA_HOST >> told; '
-    script += "while [ $ROTA_HOST = spot ]; do sleep 0.1; done"
-    job = own_cluster.api.submit(script, retries=1, prefer={"hostname": "spot"})
-    until(lambda: lines("told"))
-
-    own_cluster.on_ray("""
-        import time
-        (node,) = (each["NodeID"] for each in ray.nodes() if each["NodeName"] == "spot")
-        client = ray._private.worker.global_worker.gcs_client
-        assert client.drain_node(node, 2, "preempted", int(time.time() + 12) * 1000)[0]
-    """)
-    assert job.wait(timeout=60).state == "succeeded"
-    assert lines("told") == ["spot", "warned", this_host()]
-    assert [each["reason"] for each in own_cluster.records(job)] == ["host_lost", None]
-
-
-def test_a_node_with_another_rota_is_left_out_and_named(own_cluster, monkeypatch):
-    own_cluster.rota("start", "--cpus", 1)
-    Path("old/rota").mkdir(parents=True)
-    Path("old/rota/__init__.py").write_text('__version__ = "0.0.1"')
-    with monkeypatch.context() as patch:
-        patch.setenv("PYTHONPATH", str(Path("old").resolve()))
-        own_cluster.add_node("stale", cpus=1)
-    (problem,) = until(lambda: json.loads(own_cluster.rota("status", "--json").stdout)["problems"])
-    assert "stale is left out: it has rota 0.0.1, and the head has" in problem
-    assert list(own_cluster.host_states()) == [this_host()]

@@ -4,12 +4,15 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from rota.launch.start_progress import STALL_TIMEOUT, StartProgress
 from rota.protocol.cluster_folder import Home
+from tests.cli.test_odd_bytes import ODD
+from tests.support.cluster import LiveCluster, run_rota
 from tests.support.waiting import lines, until
 
 # Run by every Python that has its folder on its path. It stands in for a machine under load.
@@ -25,73 +28,90 @@ def sizes(cluster):
     return host["cpus"], host["gpus"], host["memory"]
 
 
-@pytest.mark.slow
-def test_the_memory_that_it_was_started_with_bounds_jobs_that_ask_for_none(own_cluster):
-    own_cluster.rota("start", "--cpus", 2, "--memory", "1G")
-    reserving = own_cluster.api.submit("sleep 600", memory="800M")
-    until(lambda: reserving.state == "running")
-    program = "import time; held = b'x' * (600 << 20); time.sleep(20)"
-    greedy = own_cluster.api.submit([sys.executable, "-c", program])
-    assert (greedy.wait().reason, reserving.state) == ("memory_limit", "running")
-    assert "not reserved by other jobs" in own_cluster.rota("why", greedy.id).stdout
+@pytest.fixture(scope="module")
+def restarted(tmp_path_factory):
+    """A cluster that was started with options, stopped, and then started with none.
+
+    Before the stop it ran job 1, whose mail could not be sent. The mailer has been mended since.
+    """
+    here = tmp_path_factory.mktemp("restarted")
+    cluster = LiveCluster(here / ODD.replace("\udce9", ""))  # Ray takes only paths in UTF-8
+    (here / "mailer").write_text(f'cd {here}; echo >>tries; [ -e works ] && echo "$2" >>mail')
+    (here / "rota.yaml").write_text(f"jobs: {{mailer: sh {here}/mailer}}")
+    options = ["--cpus", 37, "--gpus", 2, "--memory", "1G", "--config", here / "rota.yaml"]
+    with closing(cluster):
+        run_rota("start", *options, env=cluster.env | {"CUDA_VISIBLE_DEVICES": "6,7"})
+        cluster.rota("gridengine", "link", here / "bin")
+        qsub = ["bin/qsub", "-cwd", "-sync", "y", "-N", "letter", "-m", "e", "-b", "y", "true"]
+        subprocess.run(qsub, cwd=here, env=os.environ | cluster.env, check=True)
+        until(lambda: lines(here / "tries"))
+        cluster.rota("stop")
+
+        (here / "works").touch()
+        cluster.rota("start")
+        yield cluster
 
 
-@pytest.mark.slow
-def test_a_cluster_keeps_its_sizes_until_it_is_told_otherwise(own_cluster):
-    own_cluster.rota("start", "--cpus", 37, "--gpus", 1, "--memory", "2G")
-    own_cluster.rota("stop")
-    own_cluster.rota("start")
-    assert sizes(own_cluster) == (37, 1, 2 << 30)
-    own_cluster.rota("stop")
-    own_cluster.rota("start", "--cpus", "all", "--memory", "3G")
-    cpus, gpus, memory = sizes(own_cluster)
-    assert (gpus, memory) == (1, 3 << 30)
-    assert cpus <= os.cpu_count()
+def on_the_restarted_cluster(test):
+    for marker in (pytest.mark.slow, pytest.mark.timeout(400), pytest.mark.xdist_group("options")):
+        test = marker(test)
+    return test
 
 
-@pytest.mark.slow
-def test_only_the_visible_gpus_are_offered(own_cluster):
-    own_cluster.env["CUDA_VISIBLE_DEVICES"] = "6,7"
-    refusal = own_cluster.rota("start", "--gpus", 4, status=1).stderr
-    assert 'CUDA_VISIBLE_DEVICES="6,7"' in refusal
-    own_cluster.rota("start", "--gpus", 2)
-    del own_cluster.env["CUDA_VISIBLE_DEVICES"]
-    own_cluster.rota("stop")
-    own_cluster.rota("start")
-    seen = own_cluster.rota("run", "--gpus", 2, "--shell", "echo $CUDA_VISIBLE_DEVICES").stdout
+@on_the_restarted_cluster
+def test_a_cluster_keeps_its_sizes(restarted):
+    assert sizes(restarted) == (37, 2, 1 << 30)
+
+
+@on_the_restarted_cluster
+def test_only_the_gpus_that_were_visible_at_the_first_start_are_offered(restarted):
+    seen = restarted.rota("run", "--gpus", 2, "--shell", "echo $CUDA_VISIBLE_DEVICES").stdout
     assert seen == "6,7\n"
 
 
-@pytest.mark.slow
-def test_events_and_unsent_mail_outlast_a_stop(own_cluster):
-    here = Path.cwd()
-    Path("mailer").write_text(f'cd {here}; echo >>tries; [ -e works ] && echo "$2" >>mail')
-    Path("rota.yaml").write_text(f"jobs: {{mailer: sh {here}/mailer}}")
-    own_cluster.rota("start", "--config", "rota.yaml")
-    own_cluster.rota("gridengine", "link", "bin")
-    qsub = ["bin/qsub", "-cwd", "-sync", "y", "-N", "letter", "-m", "e", "-b", "y", "true"]
-    subprocess.run(qsub, env=os.environ | own_cluster.env, check=True)
-    until(lambda: lines("tries"))
-    own_cluster.rota("stop")
-
-    Path("works").touch()
-    own_cluster.rota("start")
-    events = map(json.loads, own_cluster.rota("events").stdout.splitlines())
-    assert [each["state"] for each in events if each.get("id") == "1"][-2:] == [
-        "running",
-        "succeeded",
-    ]
-    assert until(lambda: lines("mail")) == ["Job 1 (letter) Complete"]
+@on_the_restarted_cluster
+def test_events_and_unsent_mail_outlast_a_stop(restarted):
+    events = map(json.loads, restarted.rota("events").stdout.splitlines())
+    states = [each["state"] for each in events if each.get("id") == "1"]
+    assert states[-2:] == ["running", "succeeded"]
+    mail = Path(restarted.home.path).with_name("mail")
+    assert until(lambda: lines(mail)) == ["Job 1 (letter) Complete"]
 
 
-@pytest.mark.slow
-@pytest.mark.timeout(300)
-def test_a_start_waits_for_a_slow_ray(own_cluster, tmp_path):
-    (tmp_path / "slow").mkdir()
-    (tmp_path / "slow/sitecustomize.py").write_text(SLOW_AGENTS)
-    own_cluster.env["PYTHONPATH"] = str(tmp_path / "slow")
-    own_cluster.rota("start")
-    assert own_cluster.api.submit("true").wait().state == "succeeded"
+@on_the_restarted_cluster
+def test_a_cluster_works_in_a_home_with_an_odd_name(restarted):
+    assert restarted.rota("run", "printenv", "ROTA_HOME").stdout == f"{restarted.home.path}\n"
+    assert "takes jobs" in restarted.rota("status").stdout
+
+
+@on_the_restarted_cluster
+def test_the_memory_that_it_was_started_with_bounds_jobs_that_ask_for_none(restarted):
+    reserving = restarted.api.submit("sleep 600", memory="800M")
+    until(lambda: reserving.state == "running")
+    program = "import time; held = b'x' * (600 << 20); time.sleep(60)"
+    greedy = restarted.api.submit([sys.executable, "-c", program])
+    assert (greedy.wait().reason, reserving.state) == ("memory_limit", "running")
+    assert "not reserved by other jobs" in restarted.rota("why", greedy.id).stdout
+    restarted.cancel_all()
+
+
+@on_the_restarted_cluster
+def test_a_start_waits_for_a_slow_ray_and_changes_only_the_sizes_that_it_is_given(restarted):
+    """This is the last test on that cluster, since it changes the sizes."""
+    Path("sitecustomize.py").write_text(SLOW_AGENTS)
+    restarted.rota("stop")
+    slow = restarted.env | {"PYTHONPATH": os.getcwd()}
+    run_rota("start", "--cpus", "all", "--memory", "3G", env=slow)
+    assert restarted.api.submit("true").wait().state == "succeeded"
+    cpus, gpus, memory = sizes(restarted)
+    assert (gpus, memory) == (2, 3 << 30)
+    assert cpus <= os.cpu_count()
+
+
+def test_more_gpus_than_are_visible_are_refused(own_cluster):
+    own_cluster.env["CUDA_VISIBLE_DEVICES"] = "6,7"
+    refusal = own_cluster.rota("start", "--gpus", 4, status=1).stderr
+    assert 'CUDA_VISIBLE_DEVICES="6,7"' in refusal
 
 
 def test_a_start_has_stalled_only_when_its_memory_has_long_stopped_growing(tmp_path):

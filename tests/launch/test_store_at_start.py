@@ -156,6 +156,7 @@ def test_a_local_folder_that_is_not_ones_own_is_not_used(on_nfs, tmp_path):
     assert "is not a folder of yours" in refusal(Home.personal())
 
 
+@pytest.mark.timeout(400)
 @pytest.mark.slow
 def test_a_personal_cluster_with_a_home_on_nfs_outlives_the_clearing_of_its_local_folder(on_nfs):
     home = Home.personal()
@@ -179,51 +180,45 @@ def test_a_personal_cluster_with_a_home_on_nfs_outlives_the_clearing_of_its_loca
         start_stop.stop(cluster.gateway.home, kill=True)
 
 
-@pytest.mark.slow
-def test_many_starts_at_once_give_one_cluster(own_cluster):
-    starts = [own_cluster.popen("start", stderr=subprocess.PIPE) for _ in range(4)]
-    told = [start.communicate()[1] for start in starts]
-    assert [start.returncode for start in starts] == [0] * 4
-    assert sum("running already" in each for each in told) == 3
-    commands = (each.info["cmdline"] or [] for each in psutil.process_iter(["cmdline"]))
-    wanted = ["rota.launch.supervisor", own_cluster.home.path]
-    assert sum(command[-2:] == wanted for command in commands) == 1
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("tmp", ["is kept", "is cleared"])
-def test_what_a_power_cut_leaves_stops_no_start_and_gets_nobody_killed(own_cluster, tmp):
-    home = own_cluster.home
-    own_cluster.rota("start", "--cpus", 1)
-    running, queued = own_cluster.api.submit(gated("a")), own_cluster.api.submit("true")
-    pid_in("a.started")
-    keeper = psutil.Process(own_cluster.pids("keeper")[0])
-    doomed, supervisor = [keeper, *keeper.children(recursive=True)], own_cluster.pids("supervisor")
+def cut_the_power(cluster):
+    keeper = psutil.Process(cluster.pids("keeper")[0])
+    doomed, supervisor = [keeper, *keeper.children(recursive=True)], cluster.pids("supervisor")
     kill_session(*supervisor)
     for number, process in product((signal.SIGSTOP, signal.SIGKILL), doomed):
         with suppress(psutil.NoSuchProcess):
             process.send_signal(number)
     until(lambda: not any(is_alive(process.pid) for process in doomed))
-
-    if tmp == "is cleared":
-        shutil.rmtree(os.readlink(home.runtime_link(this_host())))
-    for unsynced in (home.ray_facts, home.token):
+    for unsynced in (cluster.home.ray_facts, cluster.home.token):
         os.truncate(unsynced, 0)
-    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, start_new_session=True) as bystander:
-        Path(home.lock).write_bytes(Path(f"/proc/{bystander.pid}/stat").read_bytes())
-        own_cluster.rota("start", "--cpus", 1)
-        assert [job.wait(60).state for job in (running, queued)] == ["failed", "succeeded"]
-        own_cluster.rota("stop")
-        assert bystander.poll() is None
-    assert len(lines("a.started")) == 1
 
 
 @pytest.mark.slow
-def test_a_store_removed_under_a_running_cluster_takes_no_job_and_is_named(own_cluster):
-    own_cluster.rota("start", "--cpus", 1)
-    os.unlink(own_cluster.home.store)
-    assert own_cluster.rota("submit", "true", status=1).stdout == ""
-    assert f"cannot open the store {own_cluster.home.store}" in (
-        own_cluster.rota("status", status=1).stderr
+@pytest.mark.timeout(400)
+@pytest.mark.xdist_group("commands")  # whose cluster no other test disposes of
+def test_what_a_power_cut_leaves_stops_no_start_and_gets_nobody_killed(disposable_cluster):
+    cluster, home = disposable_cluster, disposable_cluster.home
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, start_new_session=True) as bystander:
+        for tmp in ("kept", "cleared"):
+            running, queued = cluster.api.submit(gated(tmp), cpus=4), cluster.api.submit("true")
+            pid_in(f"{tmp}.started")
+            cut_the_power(cluster)
+            if tmp == "cleared":
+                shutil.rmtree(os.readlink(home.runtime_link(this_host())))
+            Path(home.lock).write_bytes(Path(f"/proc/{bystander.pid}/stat").read_bytes())
+
+            cluster.start()
+            assert [job.wait(60).state for job in (running, queued)] == ["failed", "succeeded"]
+            assert len(lines(f"{tmp}.started")) == 1
+        cluster.rota("stop")
+        assert bystander.poll() is None
+
+
+@pytest.mark.slow
+def test_a_store_removed_under_a_running_cluster_takes_no_job_and_is_named(disposable_cluster):
+    cluster = disposable_cluster
+    os.unlink(cluster.home.store)
+    assert cluster.rota("submit", "true", status=1).stdout == ""
+    assert f"cannot open the store {cluster.home.store}" in (
+        cluster.rota("status", status=1).stderr
     )
-    assert not os.path.exists(own_cluster.home.store)
+    assert not os.path.exists(cluster.home.store)

@@ -9,8 +9,10 @@ import sys
 import textwrap
 from contextlib import closing
 from pathlib import Path
+from unittest import mock
 
 import rota
+from rota.cli.main import main
 from rota.launch.ray_environment import ray_environment
 from rota.launch.start_options import Plan
 from rota.launch.supervisor_control import kill_session
@@ -42,6 +44,11 @@ class LiveCluster:
 
     def rota(self, *words, status=0):
         return run_rota(*words, status=status, env=self.env)
+
+    def apply_config(self, path):
+        """It runs in this process, since a new one would load libraries for half a second."""
+        with mock.patch.dict(os.environ, self.env):
+            assert main(["config", "apply", str(path)]) == 0
 
     def popen(self, *words, **options):
         return subprocess.Popen([*ROTA, *words], env=os.environ | self.env, text=True, **options)
@@ -107,10 +114,13 @@ class LiveCluster:
         node.wait()
         self._nodes.remove(node)
 
-    def close(self):
+    def remove_nodes(self):
         if self._nodes:
             self.rota("cancel", "--mine", status=None)
             until(lambda: not any(h["running"] for h in self.api.hosts() if h["state"] == "up"))
         for node in list(self._nodes):
             self.remove_node(node)
+
+    def close(self):
+        self.remove_nodes()
         self.rota("stop", "--kill", status=None)

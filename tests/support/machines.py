@@ -72,7 +72,9 @@ class Machine:
     def _environment(self, user):
         environment = {"HOME": f"/srv/{user}", "USER": user, "LANG": "C.UTF-8"}
         environment["PATH"] = f"{Path(sys.executable).parent}:/usr/sbin:/usr/bin:/sbin:/bin"
-        inherited = {key: os.environ[key] for key in ("PYTHONPATH",) if key in os.environ}
+        # Root has the tests' cache, so that not every new machine measures Java's speed.
+        kept = ("PYTHONPATH", "XDG_CACHE_HOME") if user == "root" else ("PYTHONPATH",)
+        inherited = {key: os.environ[key] for key in kept if key in os.environ}
         return environment | inherited | self.variables
 
     def words(self, line, user):
@@ -104,6 +106,10 @@ class Machine:
 
     def write(self, path, text, user="root"):
         self.run(f'mkdir -p "$(dirname {path})" && printf %s {shlex.quote(text)} > {path}', user)
+
+    def runtime_folder(self):
+        """That of its shared cluster. It is in /tmp, which the machines of all tests share."""
+        return self.run(f"readlink /var/lib/rota/hosts/{self.name}/run")
 
     def processes(self):
         """All that live on it, but for the one that holds its namespaces."""

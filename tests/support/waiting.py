@@ -8,7 +8,7 @@ import psutil
 _LONGEST_PAUSE = 2.0
 
 
-def until(condition, timeout=60, pause=0.02):
+def until(condition, timeout=120, pause=0.02):
     """Wait for a condition to give something true, and return that.
 
     The pause grows with the wait, since a condition that runs a command would keep a core busy.

@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 import pytest
 
 from rota.api.http.ray_jobs.idempotency import Sendings
-from rota.api.queries.store_reader import Library
+from rota.api.queries.store_reader import StoreReader
 from rota.model.errors import Invalid, Refused, Unreachable
 from rota.store.http_state import WebStore
 from tests.support.waiting import until
@@ -24,7 +24,7 @@ def gateway(scenario, tmp_path):
 
     def start():
         store = WebStore(str(tmp_path / "web.db"))
-        return store, Sendings(store, Library(scenario.path, "head", "head", None))
+        return store, Sendings(store, StoreReader(scenario.path, "head", "head", None))
 
     scenario.add_host()
     return start
@@ -72,19 +72,18 @@ def test_a_refused_submission_frees_its_id(scenario, gateway):
 
 
 @pytest.mark.slow
-def test_a_gateway_that_dies_in_mid_submit_leaves_one_job_under_its_id(own_cluster):
+def test_a_gateway_that_dies_in_mid_submit_leaves_one_job_under_its_id(cluster):
     def post():
         with suppress(OSError):
-            return call(own_cluster, "POST", "/api/jobs/", body)
+            return call(cluster, "POST", "/api/jobs/", body)
 
     def is_in_doubt():
-        with closing(sqlite3.connect(own_cluster.home.web_store)) as database:
-            return database.execute("SELECT * FROM submissions").fetchone()
+        with closing(sqlite3.connect(cluster.home.web_store)) as database:
+            return database.execute("SELECT * FROM submissions WHERE id = 'in-doubt'").fetchone()
 
-    own_cluster.rota("start", "--cpus", 1)
-    own_cluster.api.operate("disable", "all.q")
-    body = json.dumps({"entrypoint": "true", "submission_id": "mine"}).encode()
-    (scheduler,), (gateway,) = own_cluster.pids("scheduler"), own_cluster.pids("gateway")
+    first = cluster.api.submit("sleep 600", cpus=4)  # so that the next job never starts
+    body = json.dumps({"entrypoint": "true", "submission_id": "in-doubt"}).encode()
+    (scheduler,), (gateway,) = cluster.pids("scheduler"), cluster.pids("gateway")
     os.kill(scheduler, signal.SIGSTOP)
     try:
         (poster := threading.Thread(target=post)).start()
@@ -94,8 +93,8 @@ def test_a_gateway_that_dies_in_mid_submit_leaves_one_job_under_its_id(own_clust
     finally:
         os.kill(scheduler, signal.SIGCONT)
 
-    until(lambda: own_cluster.pids("gateway") not in ([], [gateway]))
+    until(lambda: cluster.pids("gateway") not in ([], [gateway]))
     status, text = until(post)
     assert status == 200 or "already exists" in text
-    (job,) = own_cluster.api.jobs(all=True)
-    assert json.loads(call(own_cluster, "GET", "/api/jobs/mine")[1])["job_id"] == job.id
+    (job,) = (each for each in cluster.api.jobs() if each != first)
+    assert json.loads(call(cluster, "GET", "/api/jobs/in-doubt")[1])["job_id"] == job.id

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.cluster import LiveCluster
 from tests.support.machines import PROJECT
 from tests.support.programs import needs
 from tests.support.waiting import until
@@ -57,10 +58,42 @@ def test_the_dashboard_has_the_actors_by_name_and_an_admins_events_in_their_log(
     until(lambda: "set disabled on ['all.q']: 'a test'" in get(log, **token))
 
 
+@pytest.fixture(scope="module")
+def new_cluster(tmp_path_factory):
+    """It has run no job. Of the two tests that use it, only the second submits any."""
+    cluster = LiveCluster(tmp_path_factory.mktemp("metrics") / "cluster")
+    cluster.rota("start", "--cpus", 3, "--gpus", 1)
+    yield cluster
+    cluster.close()
+
+
 @pytest.mark.slow
-def test_the_metrics_have_the_right_values_and_need_no_token_here(own_cluster):
-    own_cluster.rota("start", "--cpus", 3, "--gpus", 1)
-    api = own_cluster.api
+@pytest.mark.xdist_group("metrics")
+def test_every_counter_is_there_at_0_from_the_start_and_for_a_new_queue(new_cluster, tmp_path):
+    (tmp_path / "rota.yaml").write_text("queues: {all.q: {}, short: {}}")
+    url = new_cluster.api.status()["metrics_url"]
+
+    def assert_zeros(queue):
+        text = get(url)
+        for name in ("slot_seconds_total", "cpu_seconds_total", "wait_seconds_count"):
+            assert value(text, name, queue=queue) == 0, name
+        for state in ("succeeded", "failed", "cancelled", "error"):
+            assert value(text, "ends_total", queue=queue, state=state) == 0, state
+        assert value(text, "wait_seconds_bucket", queue=queue, le="+Inf") == 0
+        assert value(text, "starts_total") == 0
+
+    until(lambda: value(get(url), "up"))
+    assert_zeros("all.q")
+    assert_zeros("other")
+    new_cluster.rota("config", "apply", tmp_path / "rota.yaml")
+    assert_zeros("short")
+    new_cluster.apply_config(os.devnull)
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("metrics")
+def test_the_metrics_have_the_right_values_and_need_no_token_here(new_cluster):
+    api = new_cluster.api
     api.submit("exit $ROTA_TASK_ID", array="0-2").wait()
     api.submit("sleep 600", cpus=2, gpus=1)
     api.submit("true", cpus=3, array="1-7")
@@ -86,28 +119,6 @@ def test_the_metrics_have_the_right_values_and_need_no_token_here(own_cluster):
     with suppress(AssertionError):
         until(lambda: seen() == wanted)
     assert seen() == wanted
-
-
-@pytest.mark.slow
-def test_every_counter_is_there_at_0_from_the_start_and_for_a_new_queue(own_cluster, tmp_path):
-    own_cluster.rota("start", "--cpus", 1)
-    (tmp_path / "rota.yaml").write_text("queues: {all.q: {}, short: {}}")
-    url = own_cluster.api.status()["metrics_url"]
-
-    def assert_zeros(queue):
-        text = get(url)
-        for name in ("slot_seconds_total", "cpu_seconds_total", "wait_seconds_count"):
-            assert value(text, name, queue=queue) == 0, name
-        for state in ("succeeded", "failed", "cancelled", "error"):
-            assert value(text, "ends_total", queue=queue, state=state) == 0, state
-        assert value(text, "wait_seconds_bucket", queue=queue, le="+Inf") == 0
-        assert value(text, "starts_total") == 0
-
-    until(lambda: value(get(url), "up"))
-    assert_zeros("all.q")
-    assert_zeros("other")
-    own_cluster.rota("config", "apply", tmp_path / "rota.yaml")
-    assert_zeros("short")
 
 
 @pytest.mark.skipif(os.getuid() != 0 or not shutil.which("curl"), reason="needs root and curl")

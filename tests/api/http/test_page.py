@@ -205,18 +205,21 @@ def test_errors_are_pages_for_people_and_text_for_programs(cluster):
 
 
 @pytest.mark.slow
-def test_the_page_and_the_report_have_every_job_that_is_flagged(own_cluster):
-    own_cluster.rota("start", "--cpus", 2)
-    own_cluster.api.wait([own_cluster.api.submit("true") for _ in range(70)])
-    with closing(sqlite3.connect(own_cluster.home.store)) as database, database:
-        database.execute("UPDATE records SET started_at = started_at - 600")  # so each was idle
-    flagged = [row["id"] for row in own_cluster.json("efficiency")]
-    assert len(flagged) == 70
-    assert listed_on_every_page(own_cluster, "/shares", "Efficiency") == flagged
+@pytest.mark.xdist_group("dialects")  # whose cluster no other test disposes of
+def test_the_page_and_the_report_have_every_job_that_is_flagged(disposable_cluster):
+    cluster = disposable_cluster
+    jobs = [cluster.api.submit("true") for _ in range(70)]
+    cluster.api.wait(jobs)
+    with closing(sqlite3.connect(cluster.home.store)) as database, database:
+        make_idle = "UPDATE records SET started_at = started_at - 600 WHERE job >= ?"
+        database.execute(make_idle, (int(jobs[0].id),))
+    flagged = [row["id"] for row in cluster.json("efficiency")]
+    assert set(flagged) >= {job.id for job in jobs}
+    assert listed_on_every_page(cluster, "/shares", "Efficiency") == flagged
 
-    own_cluster.rota("report", "--out", "report.html")
+    cluster.rota("report", "--out", "report.html")
     table = Path("report.html").read_text().partition("Efficiency")[2]
-    assert re.findall(r'<tr[^>]*><td class="n">([0-9]+)<', table) == flagged
+    assert re.findall(r'<tr[^>]*><td class="n">([0-9.-]+)<', table) == flagged
 
 
 @pytest.fixture
@@ -241,12 +244,13 @@ SELECT = "element => getSelection().selectAllChildren(element)"
 
 
 @needs("chromium")
-def test_the_page_goes_on_while_text_is_selected_and_keeps_the_selection(own_cluster, browser):
+def test_the_page_goes_on_while_text_is_selected_and_keeps_the_selection(
+    disposable_cluster, browser
+):
     from playwright.sync_api import expect
 
-    own_cluster.rota("start", "--cpus", 1)
-    job = own_cluster.api.submit("sleep 600")
-    link, page = own_cluster.rota("web").stdout.strip(), browser.new_page()
+    job = disposable_cluster.api.submit("sleep 600")
+    link, page = disposable_cluster.rota("web").stdout.strip(), browser.new_page()
     page.goto(link)
     page.goto(f"{link.partition('/?')[0]}/jobs/{job.id}")
     expect(page.locator("h1")).to_contain_text("running")
@@ -254,7 +258,7 @@ def test_the_page_goes_on_while_text_is_selected_and_keeps_the_selection(own_clu
     job.cancel()
     expect(page.locator("h1")).to_contain_text("cancelled")
     assert "sleep 600" in page.evaluate("getSelection().toString()")
-    own_cluster.rota("stop")
+    disposable_cluster.rota("stop")
     expect(page.locator("#stale")).to_contain_text(re.compile("does not answer.*looked at"))
 
 

@@ -160,8 +160,8 @@ def test_the_server_speaks_tls_with_the_sites_certificate(cluster, configure):
 
 
 @pytest.mark.slow
-def test_rays_commands_run_a_program_with_its_working_folder(at_home):
-    variables = at_home.rota("token", "--env").stdout
+def test_rays_commands_run_a_program_with_its_working_folder(cluster):
+    variables = cluster.rota("token", "--env").stdout
 
     def ray(line, status=0):
         program = Path(sys.executable).with_name("ray")
@@ -171,6 +171,7 @@ def test_rays_commands_run_a_program_with_its_working_folder(at_home):
         assert done.returncode == status, done.stdout
         return done.stdout
 
+    earlier = len(client_of(cluster).list_jobs())
     Path("env.json").write_text(json.dumps(write_project()))
     submit = "submit --runtime-env env.json --entrypoint-num-cpus 2 --submission-id"
     assert "found data word helper 2.0" in ray(f"{submit} first -- python driver.py")
@@ -180,7 +181,7 @@ def test_rays_commands_run_a_program_with_its_working_folder(at_home):
 
     ray("submit --no-wait --submission-id long -- sleep 600")
     assert "was stopped" in ray("stop long")
-    assert ray("list").count("JobDetails(") == 3
+    assert ray("list").count("JobDetails(") == earlier + 3
 
 
 @pytest.mark.slow
@@ -234,36 +235,29 @@ def test_a_function_can_use_ray_and_a_job_fails_with_its_ray(cluster):
     assert job.wait().reason == "ray_failed"
 
 
-@pytest.fixture
-def at_home(own_cluster, tmp_path):
-    """A cluster whose jobs from HTTP have their home folder in the test's."""
-    own_cluster.env["HOME"] = str(tmp_path)
-    own_cluster.rota("start", "--cpus", 2)
-    return own_cluster
-
-
 @pytest.mark.slow
-def test_a_tar_file_is_a_working_folder_and_what_is_written_there_is_kept(at_home, tmp_path):
+def test_a_tar_file_is_a_working_folder_and_what_is_written_there_is_kept(cluster):
     files = {"run.sh": "#!/bin/sh\ncat venv/data > result\n", "venv/data": "words"}
     Path("app.tar.gz").write_bytes(tarred(files))
-    client = client_of(at_home)
+    client = client_of(cluster)
     name = client.submit_job(entrypoint="./run.sh", runtime_env={"working_dir": "app.tar.gz"})
-    job = at_home.api.job(client.get_job_info(name).job_id)
+    job = cluster.api.job(client.get_job_info(name).job_id)
     assert job.wait().state == "succeeded", job.logs()
 
-    kept = tmp_path / f".rota/ray-jobs/rota-{job.id}.files"
+    kept = cluster.users_home / f".rota/ray-jobs/rota-{job.id}.files"
     assert {path.name: path.read_text() for path in kept.iterdir()} == {"result": "words"}
-    assert str(kept) in at_home.rota("show", job.id).stdout
+    assert str(kept) in cluster.rota("show", job.id).stdout
 
 
 @pytest.mark.slow
-def test_the_logs_are_whole_however_long_and_say_if_they_cannot_be_read(at_home, tmp_path):
-    client = client_of(at_home)
+def test_the_logs_are_whole_however_long_and_say_if_they_cannot_be_read(cluster):
+    client = client_of(cluster)
     name = client.submit_job(entrypoint="""echo first; yes 'é"' | head -n 9000000; echo last""")
-    at_home.api.wait([client.get_job_info(name).job_id])
+    job = client.get_job_info(name).job_id
+    cluster.api.wait([job])
     logs = client.get_job_logs(name)
     assert (logs[:6], logs.count('é"\n'), logs[-5:]) == ("first\n", 9000000, "last\n")
 
-    (log,) = tmp_path.glob(".rota/ray-jobs/*.out")
+    (log,) = cluster.users_home.glob(f".rota/ray-jobs/{job}-*.out")
     log.unlink()
     assert f"cannot read {log}" in client.get_job_logs(name)

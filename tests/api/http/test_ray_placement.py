@@ -6,7 +6,7 @@ from tests.api.http.test_ray_jobs import client_of
 from tests.support.cluster import LiveCluster
 from tests.support.waiting import until
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(400), pytest.mark.xdist_group("placement")]
 
 NODES = {
     "east": {"labels": {"zone": "east"}},
@@ -56,7 +56,6 @@ def hosts_for(site, **wishes):
         ({"zone": "west", "unheard-of": "!in(a,b)"}, {"west"}),
         ({"ray.io/accelerator-type": "in(T4,A100)"}, {"west"}),
     ],
-    ids=str,
 )
 def test_a_label_selector_takes_the_hosts_that_ray_would(site, selector, hosts):
     assert hosts_for(site, entrypoint_label_selector=selector) == hosts

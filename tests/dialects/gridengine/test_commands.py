@@ -280,18 +280,6 @@ def test_qstat_reads_the_users_defaults_and_joins_states(q):
     assert "qc:slots=4" in q("qstat -F slots").stdout
 
 
-@pytest.mark.slow
-def test_a_held_job_and_a_finished_one_outlast_a_restart_of_ray(q, cluster):
-    held, ended = submit(q, "-h -b y true"), submit(q, "-N kept -b y echo words")
-    cluster.api.wait([ended])
-    gateway = cluster.pids("gateway")[0]
-    cluster.kill("ray")
-    until(lambda: not is_alive(gateway))
-    assert field(q(f"qstat -j {held}").stdout, "job_number") == held
-    assert field(q(f"qacct -j {ended}").stdout, "exit_status") == "0"
-    assert (lines(f"kept.o{ended}"), int(submit(q, "-b y true"))) == (["words"], int(ended) + 1)
-
-
 def test_qrsh_joins_a_command_to_its_own_streams(q):
     done = q("qrsh -cwd -N mine 'cat; echo $JOB_NAME >&2; test -t 0 || exit 3'", 3, stdin="in\n")
     assert (done.stdout, done.stderr, list(Path().iterdir())) == ("in\n", "mine\n", [])

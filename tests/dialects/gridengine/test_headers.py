@@ -7,6 +7,8 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
+
 ENTRIES = list(
     map(json.loads, Path(__file__).with_name("directives.jsonl").read_text().splitlines())
 )
@@ -29,6 +31,7 @@ def verify(number):
     )
 
 
+@pytest.mark.slow
 def test_what_grid_engine_took_is_taken_alike_and_many_more(on_path):
     with ThreadPoolExecutor(2) as pool:
         answers = list(pool.map(verify, range(len(ENTRIES))))

@@ -79,6 +79,7 @@ def test_a_default_cluster_has_one_queue_with_its_hosts_cpus(ask, cluster):
     assert ask("qconf -sm") == f"{getpass.getuser()}\n"
 
 
+@pytest.mark.slow
 def test_imported_samples_are_shown_again(ask, apply):
     apply(run_rota("gridengine", "import", SAMPLES).stdout)
 
