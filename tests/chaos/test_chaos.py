@@ -22,10 +22,10 @@ def test_a_seed_fixes_the_faults_and_a_hundred_have_every_kind():
 @pytest.mark.timeout(900)
 @needs_machines
 def test_no_promise_is_broken_by_kills_freezes_and_partitions(tmp_path):
-    evidence = trial.run(tmp_path, seed=125, fault_count=10, tasks=400, tell=print)
+    evidence = trial.run(tmp_path, seed=125, fault_count=10, tasks=1000, tell=print)
     dealt = {strike.kind for strike in evidence.strikes}
     assert dealt >= {"kill GCS", "kill keeper", "freeze shepherd", "cut past the grace time"}
-    assert len(evidence.runs) > 400
+    assert len(evidence.runs) > 1000
     assert {name: found for name, found in promises.breaches(evidence).items() if found} == {}
 
 

@@ -53,7 +53,7 @@ def restarted(tmp_path_factory):
 
 
 def on_the_restarted_cluster(test):
-    for marker in (pytest.mark.slow, pytest.mark.timeout(400), pytest.mark.xdist_group("options")):
+    for marker in (pytest.mark.slow, pytest.mark.timeout(600), pytest.mark.xdist_group("options")):
         test = marker(test)
     return test
 

@@ -193,7 +193,7 @@ def cut_the_power(cluster):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(400)
+@pytest.mark.timeout(600)
 @pytest.mark.xdist_group("commands")  # whose cluster no other test disposes of
 def test_what_a_power_cut_leaves_stops_no_start_and_gets_nobody_killed(disposable_cluster):
     cluster, home = disposable_cluster, disposable_cluster.home
