@@ -30,6 +30,7 @@ def write_log():
     Path("log.swf").write_text("; MaxProcs: 4\n" + "".join(lines))
 
 
+@pytest.mark.slow
 def test_policies_and_configs_stand_side_by_side_with_no_cluster():
     Path("mine.yaml").write_text("preset: easy\nbackfill: {reservations: 3}\n")
     policies = ["--policy", "easy", "--policy", "predictive", "--config", "mine.yaml"]

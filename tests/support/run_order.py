@@ -11,9 +11,10 @@ import pytest
 ENDS_ITS_GROUP = pytest.StashKey[bool]()
 
 # By the beginning of a test's path. All other tests of the `cluster` fixture form one more group.
-_CLUSTER_GROUPS = {"tests/cli/": "commands", "tests/dialects/": "dialects"}
+_CLUSTER_GROUPS = {"tests/cli/": "commands"}
 _SLOW_CLUSTER_GROUPS = _CLUSTER_GROUPS | {
     "tests/actors/": "restarts",
+    "tests/dialects/": "dialects",
     "tests/engine/": "restarts",
     "tests/launch/": "launch",
 }

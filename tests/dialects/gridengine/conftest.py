@@ -1,10 +1,18 @@
 import os
 import shlex
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from rota.dialects.gridengine.link import link
+
+
+def pytest_collection_modifyitems(items):
+    """The conformance tests are slow. Their files are kept as they ran on Grid Engine."""
+    for item in items:
+        if item.path.parent == Path(__file__).with_name("conformance"):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session")
