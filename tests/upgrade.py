@@ -30,13 +30,13 @@ cluster = rota.connect()
 job = cluster.job(1)
 done = cluster.submit(lambda *given: given, args=(job, job.record(), cluster.records()))
 done.result()
-print(done.id, cluster.submit(lambda job: job.state(), args=(done,), hold=True).id)
+print(done.id, cluster.submit(lambda job: job.state, args=(done,), hold=True).id)
 """
 READ_RESULTS = """
 import sys, rota
 done, held = map(rota.connect().job, sys.argv[1:])
 job, record, records = done.result()
-print(job.state(), record.id, records[0].id, held.result())
+print(job.state, record.id, records[0].id, held.result())
 """
 
 
