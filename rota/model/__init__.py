@@ -1,1 +1,1 @@
-"""The vocabulary that every other layer shares."""
+"""Defines the types that all other layers share: jobs, hosts, settings and messages."""

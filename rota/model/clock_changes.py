@@ -1,19 +1,19 @@
-"""Telling time that has passed from a clock that was set."""
+"""Detects that the wall clock has been set, as opposed to time having passed."""
 
 from msgspec import Struct
 
 from rota.model.units import Moment, Seconds
 
-_LEAST_JUMP: Seconds = 2.0
+_MIN_JUMP: Seconds = 2.0
 
 
 class Clock(Struct, frozen=True):
-    """When this boot began, by the wall clock. Only setting that clock changes it."""
+    """The time of this boot by the wall clock. It changes only when that clock is set."""
 
-    boot: str = ""
+    boot: str = ""  # the kernel's boot id
     booted_at: Moment = 0.0
 
     def jump_since(self, earlier: "Clock") -> Seconds:
-        """Across a reboot nothing is known, and the wall clock is believed."""
+        """Returns by how much the clock was set. After a reboot that is unknown, and taken as 0."""
         jump = self.booted_at - earlier.booted_at
-        return jump if self.boot == earlier.boot and abs(jump) >= _LEAST_JUMP else 0.0
+        return jump if self.boot == earlier.boot and abs(jump) >= _MIN_JUMP else 0.0

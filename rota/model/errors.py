@@ -1,4 +1,4 @@
-"""The errors that users meet. Each message says what is wrong, where, and what to do."""
+"""Defines the errors that users see. Each message says what is wrong, where, and what to do."""
 
 import sys
 from collections.abc import Iterable, Sequence
@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 class RotaError(Exception):
     """The base of every error that rota raises on purpose."""
 
-    submitted: Sequence[object] = ()  # the jobs that `submit_many` had taken by then
-    in_doubt: int = 0  # how many more it had sent to a cluster that did not answer
+    submitted: Sequence[object] = ()  # the jobs that `submit_many` submitted before the error
+    in_doubt: int = 0  # how many more it sent without getting an answer
 
 
 class Invalid(RotaError, ValueError):
@@ -20,7 +20,7 @@ class Refused(RotaError):
 
 
 class NotFound(Refused):
-    """No such job or task."""
+    """There is no such job or task."""
 
 
 class JobFailed(RotaError):
@@ -37,7 +37,7 @@ def require_linux() -> None:
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown word: the nearest known one, or all of them."""
+    """Returns the end of a message about an unknown word: the nearest known word, or all."""
     import difflib
 
     choices = sorted(known)

@@ -1,4 +1,4 @@
-"""A job's priority in its parts, and a row of the share tree."""
+"""Describes the parts of a job's priority, a row of the share tree, and an order plugin's input."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -15,7 +15,7 @@ class Tickets(NamedTuple):
 
 
 class Breakdown(Struct, frozen=True):
-    """The `_part` fields are what each gives to `weighted`, where the site has set weights."""
+    """The parts of a priority. If the site sets weights, the `_part` fields make up `weighted`."""
 
     policy: str
     queue_priority: int
@@ -38,16 +38,16 @@ class Breakdown(Struct, frozen=True):
 class ShareRow(Struct, frozen=True):
     path: str
     shares: float
-    target: float  # its part of the cluster if everybody has work
+    target: float  # its fraction of the cluster if everybody has work
     usage: float
-    actual: float  # its part of all usage
-    long_term: float  # its part among those who have work now
-    short_term: float  # the same, making up for past usage
+    actual: float  # its fraction of all usage
+    long_term: float  # its fraction among those who have work now
+    short_term: float  # the same, corrected for past usage
     slots: int
 
 
 class QueuedJob(NamedTuple):
-    """What a site's own order is told of a job that is ready to start."""
+    """What a site's order plugin is told about a job that is ready to start."""
 
     id: int
     name: str
@@ -67,4 +67,4 @@ class QueuedJob(NamedTuple):
     user_running: int
 
 
-OrderFunction = Callable[[QueuedJob], float | tuple[float, ...]]  # the lowest starts first
+OrderFunction = Callable[[QueuedJob], float | tuple[float, ...]]  # The lowest key starts first.

@@ -1,4 +1,4 @@
-"""How much one job, request, file or user may bring. `docs/limits.md` has the same table."""
+"""Limits the size of one job, request or file. `docs/limits.md` has the same table."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
 
-_WORD_OVERHEAD = 9  # the kernel counts a pointer and a NUL with each argument and variable
+_WORD_OVERHEAD = 9  # The kernel counts a pointer and a NUL with each argument and variable.
 
 
 class Bound:
     def __init__(self, most: int, unit: str | None, advice: str) -> None:
-        """With no `unit`, it counts bytes."""
+        """With no `unit`, the limit is in bytes."""
         self.most = most
         self._unit = unit
         self._advice = advice
@@ -30,13 +30,13 @@ class Bound:
             raise Invalid(self.objection(subject))
 
 
-SCRIPT = Bound(8 << 20, None, "keep data in files of its own, or run it in place as a shell line")
+SCRIPT = Bound(8 << 20, None, "keep data in separate files, or run it in place as a shell line")
 # Linux starts no program with a longer word, or with more than 2M in all under the usual stack
-# limit. The rest of that is for the variables that rota sets.
+# limit. COMMAND leaves part of the 2M for the variables that rota sets.
 WORD = Bound((128 << 10) - 1, "bytes", "pass it in a file")
 COMMAND = Bound(1920 << 10, None, "pass long lists in a file, and unset large variables")
 ATTACHMENTS = Bound(100 << 20, None, "pass large data in files")
-# Ray hands it to each worker as one argument, with additions of its own.
+# Ray passes the runtime environment to each worker as one argument, with additions of its own.
 RUNTIME_ENV = Bound(100 << 10, None, "pass large values in files")
 
 ARRAY = Bound(100_000_000, "tasks", "split it into several jobs")
@@ -60,11 +60,11 @@ STRANGERS = Bound(1024, "connections", "send a request with a token")
 
 
 def check_command(lengths: Iterable[int], environment: Mapping[bytes, bytes]) -> None:
-    """Refuse now what the kernel would when the job starts. `lengths` are the arguments'."""
+    """Refuses a command that the kernel would refuse at its start, given its arguments' lengths."""
     total = 0
-    for place, length in enumerate(lengths):
+    for position, length in enumerate(lengths):
         if length > WORD.most:
-            raise Invalid(WORD.objection(f"argument {place} of the command"))
+            raise Invalid(WORD.objection(f"argument {position} of the command"))
         total += length + _WORD_OVERHEAD
     for name, value in environment.items():
         if (size := len(name) + 1 + len(value)) > WORD.most:

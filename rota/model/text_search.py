@@ -1,15 +1,14 @@
-"""How the page and `rota top` compare what a user searches for with names."""
+"""Matches search words against names, for the web page and `rota top`."""
 
 import unicodedata
 
 
 def fold(text: str) -> str:
-    """The same text for every letter case, and for every way in which Unicode can encode it."""
+    """Normalizes text, so that letter case and Unicode's equivalent forms make no difference."""
     folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
     # Turkish pairs its dotted and dotless i with other capitals than the other languages do.
-    return folded.replace("i\N{COMBINING DOT ABOVE}", "i").replace(
-        "\N{LATIN SMALL LETTER DOTLESS I}", "i"
-    )
+    folded = folded.replace("i\N{COMBINING DOT ABOVE}", "i")
+    return folded.replace("\N{LATIN SMALL LETTER DOTLESS I}", "i")
 
 
 def search_words(search: str) -> list[str]:

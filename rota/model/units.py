@@ -1,4 +1,4 @@
-"""Durations, sizes and moments, as people write and read them."""
+"""Parses and formats durations, sizes, times and signals, as people write them."""
 
 import re
 import time
@@ -17,15 +17,15 @@ Moment = float  # Unix seconds
 
 _NUMBER = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
 _SECONDS_IN = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
-_LONGEST = 100  # characters, which keeps a duration finite
+_MAX_DURATION_LENGTH = 100  # in characters, which keeps a duration finite
 _SIZE_UNITS = "BKMGTP"
 _DURATION_FORMS = "write it as 90s, 5m, 1h30m, 7d or 1:30:00"
 
 
 def parse_duration(text: str) -> Seconds:
     word = text.strip().lower()
-    if len(word) > _LONGEST:
-        raise Invalid(f'"{text:.{_LONGEST}}..." is not a duration; {_DURATION_FORMS}')
+    if len(word) > _MAX_DURATION_LENGTH:
+        raise Invalid(f'"{text:.{_MAX_DURATION_LENGTH}}..." is not a duration; {_DURATION_FORMS}')
     if clock := re.fullmatch(r"([0-9]+):([0-5]?[0-9]):([0-5]?[0-9])", word):
         hours, minutes, seconds = map(float, clock.groups())
         return hours * 3600 + minutes * 60 + seconds
@@ -54,7 +54,7 @@ def parse_size(text: str) -> Bytes:
 
 
 def check_memory(amount: Bytes) -> Bytes:
-    """A request for so little is a number that was meant in another unit. 0 is no request."""
+    """Refuses an amount so small that another unit must have been meant. 0 means no request."""
     if 0 < amount < 1 << 20:
         raise Invalid(
             f"no process can run in {plural(amount, 'byte')} of memory; "
@@ -64,7 +64,7 @@ def check_memory(amount: Bytes) -> Bytes:
 
 
 def parse_moment(text: str, now: Moment) -> Moment:
-    """Read `+2h`, a time of day (its next occurrence) or an ISO 8601 date, in local time."""
+    """Parses `+2h`, a time of day (its next occurrence) or an ISO 8601 date, in local time."""
     from datetime import datetime, timedelta
 
     word = text.strip()
@@ -86,22 +86,24 @@ def parse_moment(text: str, now: Moment) -> Moment:
 
 
 def parse_signal(word: str) -> "Signals":
-    """One that a job can catch, by name or by number."""
+    """Parses the name or number of a signal that a job can catch."""
     from signal import Signals
 
     name = word.strip().upper().removeprefix("SIG")
     for each in Signals:
         if name in (each.name[3:], str(each.value)) and each < 32 and name not in _UNCATCHABLE:
             return each
-    raise Invalid(f'"{word}" is no signal that a job can catch')
+    raise Invalid(f'"{word}" is not a signal that a job can catch')
 
 
 def format_duration(seconds: Seconds, *, exact: bool = False) -> str:
-    """The two largest units, or with `exact` all that it takes to read the value back."""
+    """Shows the two largest units, or with `exact` as many as it takes to read the value back."""
     if seconds < 60:
         if exact:
             return f"{seconds:.6f}".rstrip("0").rstrip(".") + "s"
-        return f"{round(seconds, 2 if seconds < 1 else 1 if seconds < 10 else 0):g}s"
+        if seconds < 1:
+            return f"{round(seconds, 2):g}s"
+        return f"{round(seconds, 1 if seconds < 10 else 0):g}s"
 
     rest = seconds if exact else round(seconds)
     parts: list[str] = []

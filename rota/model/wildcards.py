@@ -1,4 +1,4 @@
-"""Wildcard expressions: shell patterns joined by `|` (or), `&` (and), `!` (not) and brackets."""
+"""Matches wildcard expressions: shell patterns joined by `|`, `&`, `!` (not) and brackets."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -9,17 +9,17 @@ from rota.model.errors import Invalid
 
 _Tree = str | tuple[str, tuple["_Tree", ...]]
 _TOKEN = re.compile(r"[|&!()]|(?:\[[^\]]*\]|[^|&!()])+")
-_MOST_TOKENS = 200
-_MOST_SETS = 100  # each [ that is never closed costs a pass over the rest
+_MAX_TOKENS = 200
+_MAX_BRACKETS = 100  # Each [ that is never closed costs a pass over the rest.
 
 
 def fits(pattern: str, text: str) -> bool:
-    """Of one shell pattern. A name with square brackets fits itself too."""
+    """Matches one shell pattern. A name that has square brackets also matches itself."""
     return pattern == text or fnmatchcase(text, pattern)
 
 
 def holds(expression: str, test: Callable[[str], bool]) -> bool:
-    """`test` says whether one pattern holds."""
+    """Evaluates an expression. `test` says whether one of its patterns is true."""
     return _evaluate(_parse(expression), test)
 
 
@@ -34,11 +34,11 @@ def patterns_in(expression: str) -> list[str]:
 
 
 def selects(entries: Iterable[str], test: Callable[[str], bool]) -> bool:
-    """A list takes what any entry names, or all if it has only `!` entries, less what those bar."""
-    barring = [entry for entry in entries if entry.startswith("!")]
-    naming = [entry for entry in entries if not entry.startswith("!")]
-    is_named = any(holds(entry, test) for entry in naming) if naming else bool(barring)
-    return is_named and all(holds(entry, test) for entry in barring)
+    """Is true if any plain entry is, or there are only `!` entries, and no `!` entry excludes."""
+    negative = [entry for entry in entries if entry.startswith("!")]
+    positive = [entry for entry in entries if not entry.startswith("!")]
+    is_included = any(holds(entry, test) for entry in positive) if positive else bool(negative)
+    return is_included and all(holds(entry, test) for entry in negative)
 
 
 def names(entries: Iterable[str], name: str) -> bool:
@@ -63,7 +63,7 @@ def _parse(expression: str) -> _Tree:
     def fail(problem: str) -> Invalid:
         return Invalid(f'the expression "{expression:.200}" {problem}')
 
-    if expression.count("[") > _MOST_SETS:
+    if expression.count("[") > _MAX_BRACKETS:
         raise fail("has too many square brackets")
     tokens = _tokens(expression)[::-1]
 
@@ -90,7 +90,7 @@ def _parse(expression: str) -> _Tree:
             raise fail("lacks a closing bracket")
         return inner
 
-    if len(tokens) > _MOST_TOKENS:
+    if len(tokens) > _MAX_TOKENS:
         raise fail("is too long")
     tree = either()
     if tokens:
@@ -103,6 +103,6 @@ def _evaluate(tree: _Tree, test: Callable[[str], bool]) -> bool:
         return test(tree)
     operator, parts = tree
     results = (_evaluate(part, test) for part in parts)
-    return (
-        any(results) if operator == "|" else all(results) if operator == "&" else not any(results)
-    )
+    if operator == "!":
+        return not any(results)
+    return any(results) if operator == "|" else all(results)

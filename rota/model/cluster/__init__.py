@@ -1,1 +1,1 @@
-"""Hosts, their resources and their usage."""
+"""Describes hosts, their resources and their usage."""

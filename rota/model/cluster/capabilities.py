@@ -1,4 +1,4 @@
-"""What a host can do. Each is a resource that jobs can request."""
+"""Lists the capabilities that a host can have, such as Java. Jobs request them as resources."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""A host, as it describes itself."""
+"""Describes a host: what it reports about itself, and what a listing shows."""
 
 from msgspec import Struct, field
 
@@ -14,13 +14,13 @@ class HostInfo(Struct, frozen=True):
     memory: Bytes
     # The type of each GPU, by its id as CUDA_VISIBLE_DEVICES takes it.
     gpus: dict[str, str] = field(default_factory=dict)
-    # Changes with a reboot or a new spool, after which the host cannot say what it had started.
+    # A reboot or a new spool changes this. The host then no longer knows what it had started.
     incarnation: str = ""
-    arch: str = "lx-amd64"  # as Grid Engine names it
-    labels: dict[str, str] = field(default_factory=dict)  # of its Ray node
+    arch: str = "lx-amd64"
+    labels: dict[str, str] = field(default_factory=dict)  # the labels of its Ray node
     custom: dict[str, float] = field(default_factory=dict)  # Ray's custom resources
-    is_elastic: bool = False  # the autoscaler may take it away, and then it is forgotten
-    address: str = ""  # at which the other hosts reach it
+    is_elastic: bool = False  # The autoscaler may remove the host, and rota then forgets it.
+    address: str = ""  # where other hosts reach it
     capabilities: Capabilities = field(default_factory=dict)
 
     @property
@@ -34,5 +34,5 @@ class HostView(Struct, frozen=True):
     used: Resources
     running: int
     load: Load | None
-    reason: str | None = None  # for which it is drained
-    leased: Resources | None = None  # unless all of it is rota's
+    reason: str | None = None  # why it is drained
+    leased: Resources | None = None  # None if rota holds the whole host

@@ -1,4 +1,4 @@
-"""The marks that operators and failures leave on queues and hosts."""
+"""Defines the flags that operators and failures set on queues and hosts."""
 
 from msgspec import Struct
 
@@ -8,7 +8,7 @@ DISABLED, SUSPENDED, ERROR, DRAINED = "disabled", "suspended", "error", "drained
 
 
 class Mark(Struct, frozen=True):
-    """An empty queue or host stands for all of them."""
+    """A flag on queue instances. An empty `queue` or `host` means all queues or all hosts."""
 
     kind: str
     queue: str

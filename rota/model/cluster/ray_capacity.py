@@ -1,4 +1,4 @@
-"""What rota holds of a Ray cluster that it shares, and what more it could use."""
+"""Describes what rota has leased from a Ray cluster, and what more it could use."""
 
 from msgspec import Struct, field
 
@@ -18,7 +18,7 @@ class Room(Struct, frozen=True):
 
 
 class Want(Struct, frozen=True):
-    """What a host's running tasks hold, and with it what waiting ones could take."""
+    """What a host's running tasks hold, plus what waiting tasks could use there."""
 
     cpus: int = 0
     gpus: int = 0
@@ -30,24 +30,24 @@ class Want(Struct, frozen=True):
 
 class Demand(Struct, frozen=True):
     wants: dict[str, Want]  # by host
-    prospects: list[str]  # the hosts, not there now, on which waiting tasks could start
+    prospects: list[str]  # hosts that would have to be launched for waiting tasks to start
 
 
 class NodeType(Struct, frozen=True):
-    """A kind of node that Ray's autoscaler can add."""
+    """A type of node that Ray's autoscaler can add."""
 
     name: str
     cpus: int
     gpus: int = 0
     memory: Bytes | None = None
     gpu_type: str = ""
-    least: int = 0
-    most: int = 0
+    min_workers: int = 0
+    max_workers: int = 0
     labels: dict[str, str] = field(default_factory=dict)
     custom: dict[str, float] = field(default_factory=dict)
-    bundle: dict[str, int] = field(default_factory=dict)  # what asks Ray for one of this type
+    bundle: dict[str, int] = field(default_factory=dict)  # the resources to request for one node
 
 
 class Autoscaling(Struct, frozen=True):
     types: tuple[NodeType, ...] = ()
-    most: int = 0  # nodes of all types
+    max_workers: int = 0  # of all types together

@@ -1,4 +1,4 @@
-"""An advance reservation: room that is set aside for some users, from one time to another."""
+"""Defines advance reservations, which set resources aside for some users for a period."""
 
 from msgspec import Struct
 
@@ -14,6 +14,6 @@ class AdvanceReservation(Struct, frozen=True):
     start: Moment
     end: Moment
     grants: tuple[Grant, ...]
-    users: Members = ()  # besides its owner
+    users: Members = ()  # who may use it besides its owner
     excluded_users: Members = ()
     submitted_at: Moment = 0.0

@@ -1,4 +1,4 @@
-"""Named resources: their types and values, and when a value meets a request."""
+"""Defines named resources: their types, their values, and when a value satisfies a request."""
 
 import math
 import operator
@@ -13,9 +13,9 @@ from rota.model.units import format_duration, format_size, parse_duration, parse
 from rota.model.wildcards import holds, matches, patterns_in
 
 Value = float | str | bool
-Wants = tuple[tuple[str, str], ...]  # names and values as they were written, sorted by name
+Wants = tuple[tuple[str, str], ...]  # names and values as the user wrote them, sorted by name
 
-NO_VALUE = "<none>"  # in a request for a string, it stands for a host that has no value
+NO_VALUE = "<none>"  # A request for this string matches the hosts that have no value.
 NUMERIC = ("number", "size", "time")
 RELATIONS: dict[str, Callable[[float, float], bool]] = {
     "==": operator.eq,
@@ -26,14 +26,14 @@ RELATIONS: dict[str, Callable[[float, float], bool]] = {
     ">": operator.gt,
 }
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
-_LARGEST = 2.0**62
+_MAX_NUMBER = 2.0**62
 
 
 class Resource(Struct, frozen=True):
-    """Values are text here, since what they mean depends on the type."""
+    """The definition of a resource. Its values are text, since their meaning depends on `type`."""
 
     type: str | None = None
-    relation: str | None = None  # the request is on its left, the host's value on its right
+    relation: str | None = None  # The request is on its left, and the host's value on its right.
     consumable: bool = False
     per: str = "job"
     default: str | None = None
@@ -41,11 +41,11 @@ class Resource(Struct, frozen=True):
     forced: bool = False
     exclusive: bool = False
     urgency: float = 0.0
-    cluster_wide: bool = False  # a sensor's report counts for the cluster, and not for its host
+    cluster_wide: bool = False  # A sensor's report applies to the cluster, and not to one host.
     cluster: str | None = None
     hosts: dict[str, str] = field(default_factory=dict)
     queues: dict[str, str] = field(default_factory=dict)
-    scaling: dict[str, float] = field(default_factory=dict)  # of reports, by host
+    scaling: dict[str, float] = field(default_factory=dict)  # factors for reported values, by host
 
     def parse(self, text: str) -> Value:
         match self.type:
@@ -63,7 +63,7 @@ class Resource(Struct, frozen=True):
             raise
         except ValueError:
             number = math.nan
-        if not abs(number) < _LARGEST:
+        if not abs(number) < _MAX_NUMBER:
             raise Invalid(f'"{text}" is not a number')
         if self.consumable and (number < 0 or 0 < number < 0.001):
             raise Invalid(f"an amount is 0, or from 0.001 up, and not {text}")
@@ -79,7 +79,7 @@ class Resource(Struct, frozen=True):
         return format_duration(value) if self.type == "time" else f"{value:.10g}"
 
     def relates(self, left: Value, right: Value) -> bool:
-        """For strings and lists, `left` is an expression."""
+        """Compares a request with a value. For strings and lists, `left` is an expression."""
         if self.type == "list":
             return holds(str(left), str(right).split(",").__contains__)
         if isinstance(left, str):
@@ -87,38 +87,38 @@ class Resource(Struct, frozen=True):
         return not isinstance(right, str) and RELATIONS[self.relation or "=="](left, right)
 
 
-_GROWS = Resource("number", ">=")
-_SPARE, _SPENT = Resource("size", "<="), Resource("size", ">=")
+_LOAD = Resource("number", ">=")
+_FREE_SIZE, _USED_SIZE = Resource("size", "<="), Resource("size", ">=")
 BUILT_IN = {
     "hostname": Resource("string", "=="),
     "arch": Resource("string", "=="),
     "qname": Resource("string", "=="),
     "num_proc": Resource("number", "=="),
     "cpus_free": Resource("number", "<="),
-    "cpus_used": _GROWS,
-    "cpu": _GROWS,
-    **{f"{per}load_{span}": _GROWS for per in ("", "np_") for span in ("short", "avg", "long")},
-    "mem_total": _SPARE,
-    "mem_free": _SPARE,
-    "mem_used": _SPENT,
-    "swap_free": _SPARE,
-    "swap_used": _SPENT,
-    "scratch_free": _SPARE,
+    "cpus_used": _LOAD,
+    "cpu": _LOAD,
+    **{f"{per}load_{span}": _LOAD for per in ("", "np_") for span in ("short", "avg", "long")},
+    "mem_total": _FREE_SIZE,
+    "mem_free": _FREE_SIZE,
+    "mem_used": _USED_SIZE,
+    "swap_free": _FREE_SIZE,
+    "swap_used": _USED_SIZE,
+    "scratch_free": _FREE_SIZE,
     **{
         name: Resource(each.type, "<=" if each.type == "number" else "==")
         for name, each in CAPABILITIES.items()
     },
 }
 
-# While a host is up.
+# These resources keep their values for as long as a host is up.
 UNCHANGING = frozenset({"hostname", "arch", "num_proc", "mem_total", *CAPABILITIES})
 
 
 class Vocabulary:
-    """The built-in resources and the site's, each with its type and relation filled in."""
+    """Holds the built-in resources and the site's, each with its type and relation filled in."""
 
     def __init__(self, own: Mapping[str, Resource]) -> None:
-        self.own = {name: _completed(name, resource) for name, resource in own.items()}
+        self.own = {name: _with_defaults(name, resource) for name, resource in own.items()}
         self.resources = BUILT_IN | self.own
         self._names = {alias: name for name, each in own.items() for alias in each.aliases}
         self._names |= {name: name for name in self.resources}
@@ -139,7 +139,7 @@ class Vocabulary:
             raise Refused(f"{word}: {error}") from None
 
 
-def _completed(name: str, resource: Resource) -> Resource:
+def _with_defaults(name: str, resource: Resource) -> Resource:
     usual = BUILT_IN.get(name, Resource("flag" if resource.exclusive else "number"))
     kind = resource.type or usual.type
     relation = resource.relation or usual.relation or ("<=" if kind in NUMERIC else "==")

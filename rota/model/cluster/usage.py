@@ -1,4 +1,4 @@
-"""What tasks use, and what a host has to spare."""
+"""Describes the measured usage of tasks and the load of hosts."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from rota.model.units import Bytes, Moment, Seconds
 
 
 class Usage(Struct, omit_defaults=True, gc=False):
-    """Totals and peaks. The fields are columns of the accounting records, in this order."""
+    """A task's totals and peaks. The fields are columns of the accounting table, in this order."""
 
     user_cpu: Seconds = 0.0
     system_cpu: Seconds = 0.0
@@ -30,7 +30,7 @@ class Usage(Struct, omit_defaults=True, gc=False):
         return self.user_cpu + self.system_cpu
 
     def add(self, other: "Usage") -> None:
-        """Take in another task's usage. Of peaks, the larger one counts."""
+        """Adds another task's totals, and keeps the larger of each peak."""
         for name in _PEAKS:
             if (value := getattr(other, name)) > getattr(self, name):
                 setattr(self, name, value)
@@ -44,13 +44,13 @@ _TOTALS = tuple(name for name in Usage.__struct_fields__ if name not in _PEAKS)
 
 
 def side_by_side(parts: Sequence[Usage]) -> Usage:
-    """Of a task on several hosts, the first one's first. Here peaks add up too."""
+    """Sums a parallel task's usage, peaks included. The first part must be its first host's."""
     total = Usage(*map(sum, zip(*map(astuple, parts), strict=True)))
     return replace(total, suspended_seconds=parts[0].suspended_seconds)
 
 
 class Current(Struct, gc=False):
-    """A running task at its latest sample. 100 percent is one CPU or one GPU."""
+    """The latest sample of a running task. 100 percent is one CPU or one GPU."""
 
     cpu_percent: float = 0.0
     rss: Bytes = 0
@@ -66,7 +66,7 @@ class Live(Struct, gc=False):
     run_seconds: Seconds  # without the time that it was suspended
     usage: Usage
     current: Current
-    warning: str | None = None  # as in the report of its end
+    warning: str | None = None  # as in `Ended.warning`
 
 
 def live_side_by_side(parts: Sequence[Live]) -> Live:
@@ -77,7 +77,7 @@ def live_side_by_side(parts: Sequence[Live]) -> Live:
     return replace(parts[0], usage=side_by_side([part.usage for part in parts]), current=current)
 
 
-Curve = list[tuple[Seconds, float, Bytes]]  # after so long a run: the CPUs busy, and the memory
+Curve = list[tuple[Seconds, float, Bytes]]  # points of run time, busy CPUs and memory
 
 
 class ProcessView(Struct, gc=False):
@@ -94,7 +94,7 @@ class ProcessView(Struct, gc=False):
 
 
 class Family(Struct):
-    """A running task with its processes, parents before children."""
+    """A running task with its processes. Parents come before their children."""
 
     live: Live
     processes: list[ProcessView]
@@ -116,8 +116,6 @@ class GpuLoad(Struct, frozen=True):
 
 
 class Load(Struct, frozen=True):
-    """A host's report on itself."""
-
     at: Moment
     load_averages: tuple[float, float, float]
     cpu_percent: float  # of all its CPUs

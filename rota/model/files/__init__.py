@@ -1,1 +1,1 @@
-"""The names and formats of the files that go with a job."""
+"""Defines the names and formats of the files that go with a job."""

@@ -1,4 +1,4 @@
-"""Folders of code, as the archives that a Ray runtime environment names."""
+"""Checks the code archives of a Ray runtime environment, and makes them attachments of a job."""
 
 import gzip
 import lzma
@@ -14,12 +14,12 @@ from rota.model.errors import Invalid, suggestion
 from rota.model.files.staged_paths import stays_inside
 from rota.model.units import format_size
 
-SCHEME = "rota://"  # then the name of an attachment, a slash and the file's own name
+SCHEME = "rota://"  # as in rota://ATTACHMENT/FILE
 
-_TAR_ENDINGS = (".tar.gz", ".tgz", ".tar.xz")
-ENDINGS = (".zip", *_TAR_ENDINGS, ".whl")
+_TAR_SUFFIXES = (".tar.gz", ".tgz", ".tar.xz")
+ENDINGS = (".zip", *_TAR_SUFFIXES, ".whl")
 
-_MOST_UNPACKED = 1 << 30
+_MAX_UNPACKED_SIZE = 1 << 30
 _KEYS = (
     "working_dir", "py_modules", "excludes", "env_vars", "pip", "uv", "conda", "config",
     "py_executable", "java_jars", "worker_process_setup_hook", "preload_modules", "nsight",
@@ -30,14 +30,16 @@ _KEYS = (
 def attach(
     runtime_env: dict[str, Any], read: Callable[[str, str], tuple[str, bytes] | None]
 ) -> tuple[dict[str, Any], dict[str, bytes]]:
-    """Swap places for attachments.
+    """Returns the runtime environment with its local paths replaced, and the new attachments.
 
-    `read` is given a key and a place. It gives a file's name and content, or None for a place that
-    Ray can fetch itself.
+    `read` gets a key and a path or URL. It returns a file's name and content, or None for a URL
+    that Ray can fetch itself.
     """
-    for key in runtime_env.keys() - _KEYS:
-        hint = "; it cannot be used under rota" * (key in ("container", "image_uri"))
-        raise Invalid(f'unknown key "{key}"{hint or suggestion(str(key), _KEYS)}')
+    for key in runtime_env:
+        if key in ("container", "image_uri"):
+            raise Invalid(f'unknown key "{key}"; it cannot be used under rota')
+        if key not in _KEYS:
+            raise Invalid(f'unknown key "{key}"{suggestion(str(key), _KEYS)}')
     variables, modules = runtime_env.get("env_vars") or {}, runtime_env.get("py_modules") or []
     if not isinstance(variables, dict) or not all(isinstance(v, str) for v in variables.values()):
         raise Invalid("env_vars: expected names with text values; put numbers in quotes")
@@ -48,27 +50,27 @@ def attach(
             raise Invalid(f"{key}: expected a file, a list or a mapping")
     attachments: dict[str, bytes] = {}
 
-    def swap(key: str, place: object) -> str:
-        if not isinstance(place, str) or place.startswith(SCHEME):
-            raise Invalid(f"{key}: expected a path or URL, not {place!r}")
-        if (file := read(key, place)) is None:
-            return place
+    def attach_one(key: str, location: object) -> str:
+        if not isinstance(location, str) or location.startswith(SCHEME):
+            raise Invalid(f"{key}: expected a path or URL, not {location!r}")
+        if (file := read(key, location)) is None:
+            return location
         name = f"package{len(attachments)}"
         attachments[name] = file[1]
         return f"{SCHEME}{name}/{file[0]}"
 
-    swapped = dict(runtime_env)
+    attached = dict(runtime_env)
     if runtime_env.get("working_dir") is not None:
-        swapped["working_dir"] = swap("working_dir", runtime_env["working_dir"])
+        attached["working_dir"] = attach_one("working_dir", runtime_env["working_dir"])
     if modules:
-        swapped["py_modules"] = [swap("py_modules", each) for each in modules]
-    return swapped, attachments
+        attached["py_modules"] = [attach_one("py_modules", each) for each in modules]
+    return attached, attachments
 
 
 def check(name: str, content: bytes) -> None:
     if not re.fullmatch(r"\w[\w.+-]{0,200}", name, re.ASCII) or not name.endswith(ENDINGS):
         raise Invalid(f"{name!r} is not the name of a package, which ends in {', '.join(ENDINGS)}")
-    members = _tar_members if name.endswith(_TAR_ENDINGS) else _zip_members
+    members = _tar_members if name.endswith(_TAR_SUFFIXES) else _zip_members
     total = 0
     for member, size in members(name, content):
         if not stays_inside(member.replace("\\", "/").encode(errors="replace")):
@@ -86,7 +88,7 @@ def _zip_members(name: str, content: bytes) -> list[tuple[str, int]]:
 
 
 def _tar_members(name: str, content: bytes) -> list[tuple[str, int]]:
-    """The size is checked first, since tarfile reads a header of any length into memory."""
+    """Checks the size first, since tarfile reads a header of any length into memory."""
     unpacked = (lzma if content.startswith(b"\xfd7zXZ") else gzip).open(BytesIO(content))
     try:
         with unpacked:
@@ -100,5 +102,5 @@ def _tar_members(name: str, content: bytes) -> list[tuple[str, int]]:
 
 
 def _check_size(name: str, size: int) -> None:
-    if size > _MOST_UNPACKED:
-        raise Invalid(f"{name} unpacks to over {format_size(_MOST_UNPACKED)}")
+    if size > _MAX_UNPACKED_SIZE:
+        raise Invalid(f"{name} unpacks to over {format_size(_MAX_UNPACKED_SIZE)}")

@@ -1,4 +1,4 @@
-"""The names of a task's output files."""
+"""Builds the names of a task's output files, and fills in their placeholders."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-PRUNED_MARK = ".rota-pruned"  # in a snapshot that now holds only what its job wrote
+PRUNED_MARK = ".rota-pruned"  # This file marks a snapshot that holds only what its job wrote.
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
-# rota's usual names, and those that qsub's jobs get.
-_CHOSEN_BY_ROTA = r"rota-\{job\}(\.\{task\})?\.(out|err)|.*\.[oe]\{job\}(\.\{task\})?"
+# These are rota's default names, and the NAME.o12 and NAME.e12 that a dialect gives.
+_DEFAULT_NAMES = r"rota-\{job\}(\.\{task\})?\.(out|err)|.*\.[oe]\{job\}(\.\{task\})?"
 
 
 def default_name(is_array: bool) -> str:
@@ -21,17 +21,17 @@ def default_name(is_array: bool) -> str:
 
 
 def error_name(is_array: bool) -> str:
-    """Of the error file, for a job that names only a folder for it."""
+    """Returns the name of the error file, for a job that names only a folder for it."""
     return default_name(is_array).replace(".out", ".err")
 
 
 def is_chosen_by_rota(name: str) -> bool:
-    """Such a file belongs to one task. One that the user named may be shared, and is added to."""
-    return re.fullmatch(_CHOSEN_BY_ROTA, os.path.basename(name), re.DOTALL) is not None
+    """A file with a default name belongs to one task. Any other may be shared, so is added to."""
+    return re.fullmatch(_DEFAULT_NAMES, os.path.basename(name), re.DOTALL) is not None
 
 
 def result_name(is_array: bool) -> str:
-    """Of the file with what a function returned or raised."""
+    """Returns the name of the file that holds what a function returned or raised."""
     return default_name(is_array).replace(".out", ".result")
 
 
@@ -41,18 +41,18 @@ def placeholders(
     host: str = "{host}",
     sweep: Mapping[str, str | bytes] | None = None,
 ) -> dict[str, str]:
-    """What each placeholder stands for in the names of one task's files."""
+    """Returns the value of each placeholder in the names of one task's files."""
     values = {name: os.fsdecode(value) for name, value in (sweep or {}).items()}
     return values | {"job": str(job), "task": "" if task is None else str(task), "host": host}
 
 
 def makes_folder(name: str, values: Mapping[str, str], *, is_native: bool) -> bool:
-    """A folder that a placeholder names is made for the task. Any other must exist."""
+    """A folder whose name has a placeholder is created for the task. Any other must exist."""
     return is_native and os.path.dirname(filled(name, values)) != os.path.dirname(name)
 
 
 def output_path(folder: str, name: str, values: Mapping[str, str]) -> str:
-    """Only `name` has placeholders: braces in the job's folder are just braces."""
+    """Fills in the placeholders of `name` only. Braces in the job's folder stay as they are."""
     return os.path.join(folder, filled(name, values))
 
 

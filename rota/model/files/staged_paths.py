@@ -1,4 +1,4 @@
-"""The names of staged files. Each is relative, so that it can be put into any folder."""
+"""Parses the paths and URLs of staged files, and gives each a name relative to the job's folder."""
 
 import os
 import re
@@ -7,14 +7,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from rota.model.errors import Invalid
 from rota.model.files.output_names import filled
 
-UNFINISHED = b".rota-outputs"  # in a checkpoint, what its task had made so far
+UNFINISHED = b".rota-outputs"  # in a checkpoint, the outputs that the task had made so far
 WORK_FOLDER = "work"  # in the scratch folder, where a staged task runs
 
 _URL = re.compile(rb"([a-z][a-z0-9+.-]*)://", re.IGNORECASE)
 
 
-def scheme_of(place: bytes) -> str | None:
-    found = _URL.match(place)
+def scheme_of(location: bytes) -> str | None:
+    found = _URL.match(location)
     return found[1].decode().lower() if found else None
 
 
@@ -23,8 +23,8 @@ def stays_inside(name: bytes) -> bool:
 
 
 def read_input(text: bytes) -> tuple[bytes, bytes]:
-    """A source and its name. A path keeps its own if it stays inside, and else its last part."""
-    name, url = _with_url(text)
+    """Returns a source and its name. A path that leaves the folder keeps only its last part."""
+    name, url = _split_url(text)
     source = url or text
     _check_url(source, "--stage-in", rb"(#sha256=[0-9a-fA-F]{64})?")
     if url is None and scheme_of(text):
@@ -48,7 +48,7 @@ def fill(text: bytes, values: Mapping[str, str]) -> bytes:
 def inputs_of_task(
     inputs: Iterable[tuple[bytes, bytes]], values: Mapping[str, str]
 ) -> Iterator[tuple[bytes, bytes]]:
-    """Each source and its name. A sweep's value may be a whole path or URL, which is named anew."""
+    """Yields each source and its name. A sweep value that is a whole path or URL is named anew."""
     for source, name in inputs:
         own_source, own_name = fill(source, values), fill(name, values)
         is_path = not scheme_of(source)
@@ -60,7 +60,7 @@ def inputs_of_task(
 
 
 def read_output(text: bytes) -> tuple[bytes, bytes | None]:
-    name, url = _with_url(text)
+    name, url = _split_url(text)
     _check_url(url or b"", "--stage-out", b"")
     if scheme_of(name):
         raise Invalid(f"--stage-out: say what goes to {shown(text)}, as NAME=URL")
@@ -70,7 +70,7 @@ def read_output(text: bytes) -> tuple[bytes, bytes | None]:
 
 
 def read_secret(text: bytes) -> bytes:
-    """A pattern that could never match would leave its file in the clear."""
+    """Refuses a pattern that could never match, since its file would travel unencrypted."""
     if not stays_inside(text):
         raise Invalid(
             f"--encrypt: {shown(text)} must be a pattern for names inside the job's folder"
@@ -78,29 +78,29 @@ def read_secret(text: bytes) -> bytes:
     return re.sub(rb"\{\w+\}", b"*", text)
 
 
-def _check_url(place: bytes, option: str, ending: bytes) -> None:
-    if scheme_of(place):
+def _check_url(location: bytes, option: str, fragment: bytes) -> None:
+    if scheme_of(location):
         from urllib.parse import urlsplit
 
         try:
-            _ = urlsplit(os.fsdecode(place)).port
+            _ = urlsplit(os.fsdecode(location)).port
         except ValueError as error:
-            raise Invalid(f"{option}: {shown(place)} is not a URL: {error}") from None
-        if not re.fullmatch(rb"[^#]*" + ending, place):
-            unless = ", but for #sha256= and 64 hex digits" if ending else ""
+            raise Invalid(f"{option}: {shown(location)} is not a URL: {error}") from None
+        if not re.fullmatch(rb"[^#]*" + fragment, location):
+            unless = ", except for #sha256= and 64 hex digits" if fragment else ""
             raise Invalid(f"{option}: a URL may not have a #{unless}")
 
 
-def _with_url(text: bytes) -> tuple[bytes, bytes | None]:
+def _split_url(text: bytes) -> tuple[bytes, bytes | None]:
     name, _, url = text.partition(b"=")
     return (name, url) if scheme_of(url) and not scheme_of(text) else (text, None)
 
 
-def shown(place: bytes) -> str:
-    """A URL's password and query are left out, since they may be credentials."""
-    if scheme_of(place):
-        place = re.sub(rb"(?<=://)[^/]*@|\?.*", b"", place)
-    return place.decode(errors="replace")
+def shown(location: bytes) -> str:
+    """Returns a path or URL for display, without a password or query, which may be credentials."""
+    if scheme_of(location):
+        location = re.sub(rb"(?<=://)[^/]*@|\?.*", b"", location)
+    return location.decode(errors="replace")
 
 
 def checkpoint_name(task: str) -> bytes:

@@ -1,1 +1,1 @@
-"""Jobs, their tasks and their attempts."""
+"""Describes jobs, their tasks and their attempts."""

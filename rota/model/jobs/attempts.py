@@ -1,9 +1,9 @@
-"""An attempt is one start of one task. It ends in exactly one accounting record."""
+"""Defines attempts. An attempt is one start of one task, and ends in one accounting record."""
 
 from enum import IntEnum, IntFlag
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from rota.model.cluster.usage import Curve, Live, Usage
 from rota.model.jobs.job import Cause, JobSpec, Request, Resources
@@ -20,13 +20,13 @@ class Intent(IntEnum):
     CANCEL = 2
     PREEMPT = 3
     PART_FAILED = 4  # on one of its other hosts
-    EXPIRE = 5  # its advance reservation is over
+    EXPIRE = 5  # Its advance reservation is over.
     HOST_LEAVES = 6
-    MIGRATE = 7  # it saves a checkpoint first
+    MIGRATE = 7  # It saves a checkpoint first.
 
 
 class Pause(IntFlag):
-    """Why a task is suspended. It goes on when no reason is left."""
+    """Why a task is suspended. It resumes when no reason is left."""
 
     NONE = 0
     HAND = 1
@@ -36,7 +36,7 @@ class Pause(IntFlag):
 
 
 class Grant(Struct, frozen=True, omit_defaults=True, gc=False):
-    """A task's part of one host."""
+    """The resources that a task is granted on one host."""
 
     host: str
     queue: str
@@ -45,25 +45,25 @@ class Grant(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class Attempt(Struct, eq=False, omit_defaults=True, gc=False):
-    id: int  # never used again, so news of a stale attempt cannot be taken for the present one
+    id: int  # Ids are never reused, so a report on a stale attempt is not taken for a later one.
     job: int
     index: int
-    request: Request  # as it was at the start, with the environment and time limit that it got
-    grants: tuple[Grant, ...]  # the command runs on the first
+    request: Request  # as at the start, with the parallel environment and time limit that it got
+    grants: tuple[Grant, ...]  # The command runs on the first.
     started_at: Moment | None = None  # None while it waits on its host as look-ahead
-    intent: Intent = Intent.NONE
-    held: bool = False  # if it comes back to the queue
-    expected: Seconds = 0.0  # its run time if it is thought to be short, or else 0
-    forecast: Seconds | None = None  # at its start, if it has no time limit
-    pauses: int = 0  # a Pause
+    intent: Intent = field(default=Intent.NONE, name="intent")
+    held: bool = False  # The task is held if it returns to the queue.
+    expected: Seconds = field(default=0.0, name="expected")  # 0 unless it should be short
+    forecast: Seconds | None = None  # the run time predicted at its start, if it has no time limit
+    pauses: int = 0  # the bits of `PauseReason`
     paused_at: Moment | None = None
-    paused_for: Seconds = 0.0  # before that
-    ends: dict[str, Ended] | None = None  # of a parallel task's parts, by host, the earliest first
-    lease: Seconds | None = None  # as in its start order
-    # If it has a lease: after so long with no word from the scheduler, it is sure to have ended.
-    ends_unheard_after: Seconds = 0.0
-    lease_lifted_on: tuple[str, ...] = ()  # hosts, while the cluster is stopped
-    may_still_run: bool = False  # it was given up on a host that had no lease for it
+    paused_for: Seconds = 0.0  # in all, before `paused_at`
+    ends: dict[str, Ended] | None = None  # a parallel task's ended parts by host, earliest first
+    lease: Seconds | None = None  # as in `Start.lease`
+    # With a lease, the task is sure to have ended once its host has been cut off for this long.
+    ends_unheard_after: Seconds = field(default=0.0, name="ends_unheard_after")
+    lease_lifted_on: tuple[str, ...] = ()  # the hosts that ignore it while the cluster is stopped
+    may_still_run: bool = False  # The scheduler gave it up on a host that had no lease for it.
 
     @property
     def host(self) -> str:

@@ -1,21 +1,23 @@
-"""The ids of jobs and tasks, and the ranges that make an array."""
+"""Parses the ids of jobs and tasks, and the ranges of task ids that make up an array."""
 
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
+from operator import itemgetter
 
 from rota.model import size_limits
 from rota.model.errors import Invalid
 
 LARGEST_TASK_ID = 2**31 - 1
-_MOST_INTERLEAVED = 100_000
+_MAX_INTERLEAVED_TASKS = 100_000
 
 Span = tuple[int, int]  # task indexes, from the first up to but not including the second
+_first = itemgetter(0)
 
 
 def parse_id(text: str) -> tuple[int, tuple[int, int] | None]:
-    """Split `12`, `12.3` or `12.3-9` into the job and its first and last task."""
+    """Splits `12`, `12.3` or `12.3-9` into the job and its first and last task."""
     parts = re.fullmatch(r"([0-9]{1,18})(?:\.([0-9]{1,10})(?:-([0-9]{1,10}))?)?", text.strip())
     if parts is None:
         raise Invalid(f'"{text}" is not a job id; write it as 12, 12.3 or 12.3-9')
@@ -33,7 +35,7 @@ def format_id(job: int, task: int | None = None) -> str:
 
 
 def joined(spans: Iterable[Span]) -> tuple[Span, ...]:
-    """The same tasks as the fewest spans, in order."""
+    """Returns the same tasks as the fewest spans, in order."""
     found: list[Span] = []
     for start, stop in sorted(spans):
         if found and start <= found[-1][1]:
@@ -44,7 +46,7 @@ def joined(spans: Iterable[Span]) -> tuple[Span, ...]:
 
 
 def without(spans: Iterable[Span], gaps: Sequence[Span]) -> Iterator[Span]:
-    """The parts of some spans that lie outside `gaps`, which are as `joined` gives them."""
+    """Yields the parts of the spans that lie outside `gaps`, which come from `merge_spans`."""
     for start, stop in spans:
         at = bisect_right(gaps, start, key=lambda gap: gap[1])
         while at < len(gaps) and gaps[at][0] < stop:
@@ -70,10 +72,10 @@ class TaskIds:
 
     @classmethod
     def parse(cls, text: str) -> "TaskIds":
-        """Read `0-99:2,150`."""
+        """Parses a list of ranges such as `0-99:2,150`."""
         ranges = sorted(map(_parse_range, text.split(",")), key=_first)
         if any(ranges[at - 1][-1] >= ranges[at][0] for at in range(1, len(ranges))):
-            if sum(map(len, ranges)) > _MOST_INTERLEAVED:
+            if sum(map(len, ranges)) > _MAX_INTERLEAVED_TASKS:
                 raise Invalid(
                     f'the ranges of "{text:.200}" overlap; write them one after the other'
                 )
@@ -100,7 +102,7 @@ class TaskIds:
         return ",".join(map(_format_range, self.ranges))
 
     def span(self, first: int, last: int) -> Span:
-        """The indexes of the tasks whose ids lie from `first` to `last`."""
+        """Returns the indexes of the tasks whose ids lie from `first` to `last`."""
         return self._count_below(first), self._count_below(last + 1)
 
     def part(self, span: Span) -> "TaskIds":
@@ -114,10 +116,6 @@ class TaskIds:
     def _count_below(self, task: int) -> int:
         at = bisect_left(self.ranges, task, key=_first) - 1
         return 0 if at < 0 else self._starts[at] + bisect_left(self.ranges[at], task)
-
-
-def _first(part: range) -> int:
-    return part[0]
 
 
 def _parse_range(part: str) -> range:
@@ -136,20 +134,20 @@ def _parse_range(part: str) -> range:
 
 
 def _compress(ranges: Sequence[range]) -> list[range]:
-    """Join ranges greedily from the left, so that equal sets of ids are written the same."""
-    joined: list[range] = []
+    """Joins ranges greedily from the left, so that equal sets of ids are written the same."""
+    merged: list[range] = []
     for part in ranges:
-        while part and joined:
-            previous = joined[-1]
+        while part and merged:
+            previous = merged[-1]
             step = part[0] - previous[-1]
             if len(previous) > 1 and previous.step != step:
                 break
             taken = part if part.step == step else part[:1]
-            joined[-1] = range(previous[0], taken[-1] + 1, step)
+            merged[-1] = range(previous[0], taken[-1] + 1, step)
             part = part[len(taken) :]
         if part:
-            joined.append(part)
-    return joined
+            merged.append(part)
+    return merged
 
 
 def _format_range(part: range) -> str:

@@ -1,11 +1,11 @@
-"""A job: what was asked for, and how far it has come."""
+"""Defines a job: what its owner requested (`JobSpec`), and how far it has come (`Progress`)."""
 
 from collections.abc import Sequence
 from enum import Enum
 from functools import lru_cache
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from rota.model.cluster.resources import Wants
@@ -39,7 +39,7 @@ class Resources(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=Fal
 
     cpus: int = 1
     memory: Bytes = 0
-    gpus: float = 0  # a whole number, or a part of one
+    gpus: float = 0  # a whole number, or a fraction of one GPU
     gpu_type: str | None = None
 
     def __str__(self) -> str:
@@ -56,22 +56,22 @@ class Resources(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=Fal
 
 
 class Request(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=False):
-    """All that decides where a task can run. Jobs with equal requests form a category."""
+    """Everything that decides where a task can run. Jobs with equal requests form a category."""
 
     resources: Resources = Resources()
     time_limit: Seconds | None = None
-    queue: str = ""  # `short,long@node01`; empty until admission gives it the default
-    wants: Wants = ()
-    prefers: Wants = ()
+    queue: str = ""  # such as `short,long@node01`; empty until admission fills in the default
+    wants: Wants = ()  # the named resources that a host must have
+    prefers: Wants = ()  # those that it should have if possible
     hosts: tuple[str, ...] = ()
     excluded_hosts: tuple[str, ...] = ()
     host_count: int = 1
-    # In a parallel environment, `resources.cpus` is the fewest slots on all hosts together.
-    environment: str | None = None
+    # In a parallel environment, `resources.cpus` is the minimum of slots on all hosts together.
+    environment: str | None = field(default=None, name="environment")
     most_slots: int | None = None
     slot_memory: Bytes = 0
     reservation: int | None = None
-    needs: Wants = ()  # the capabilities that its kinds call for
+    needs: Wants = field(default=(), name="needs")  # what the job's kinds require
 
     @property
     def slots(self) -> int:
@@ -79,7 +79,7 @@ class Request(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=False
 
 
 class Target(Struct, frozen=True, omit_defaults=True, gc=False):
-    """A job, or its tasks from one id to another."""
+    """Refers to a job, or to its tasks from one id to another."""
 
     job: int
     tasks: tuple[int, int] | None = None
@@ -95,7 +95,7 @@ class After(Enum):
     SUCCESS = "after"
     ANY = "after_any"
     EACH = "after_each"
-    EACH_END = "after_each_end"  # in any way; the arrays may have different steps
+    EACH_END = "after_each_end"  # Any outcome counts, and the arrays may have different steps.
 
 
 class Dependency(Struct, frozen=True, gc=False):
@@ -104,15 +104,15 @@ class Dependency(Struct, frozen=True, gc=False):
 
 
 class Manner(Struct, frozen=True, omit_defaults=True, gc=False):
-    """A job that has one runs again on exit status 99, and goes into error on 100."""
+    """A dialect's rules for a job. Such a job reruns on exit status 99, and is in error on 100."""
 
-    rerunnable: bool = False  # it runs again if its host is lost
-    mail_on: str = ""  # of begin, end, abort and suspension, the first letters
+    rerunnable: bool = False  # It runs again if its host is lost.
+    mail_on: str = ""  # letters: b for begin, e for end, a for abort and s for suspension
     mail_to: tuple[str, ...] = ()
 
 
 class JobSpec(Struct, frozen=True, omit_defaults=True, gc=False):
-    """What the scheduler needs to know of a job. How to launch it stays in the store."""
+    """What the scheduler needs to know about a job. Its `Launch` stays in the store."""
 
     user: str
     name: str
@@ -121,12 +121,12 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     limits: Limits = Limits()
     project: str | None = None
     department: str | None = None
-    unix_groups: frozenset[str] = frozenset()  # the user's, at submission
+    unix_groups: frozenset[str] = frozenset()  # the user's groups at submission
     priority: int = 0
     job_share: int = 0
     override_tickets: int = 0
     deadline: Moment | None = None
-    place: int | None = None  # in the order of arrival, if it is not the job's id
+    place: int | None = field(default=None, name="place")  # None: the job's id
     array: str | None = None
     max_running: int | None = None
     retries: int = 0
@@ -148,7 +148,8 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, gc=False):
         return 1 if self.array is None else len(_task_ids(self.array))
 
     def moves_on(self, occasion: str) -> bool:
-        return self.kinds is not None and self.kinds.moves_on(occasion)
+        checkpoint = self.kinds and self.kinds.checkpoint
+        return checkpoint is not None and occasion in checkpoint.environment.when
 
     def task_id(self, index: int) -> int | None:
         return None if self.array is None else _task_ids(self.array)[index]
@@ -164,7 +165,7 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, gc=False):
         return start, stop
 
 
-# New values for a spec's fields, each under its path, such as "request.resources.cpus".
+# This maps the path of a spec's field, such as "request.resources.cpus", to its new value.
 SpecChanges = dict[str, Any]
 
 
@@ -182,23 +183,23 @@ def _with_field(struct: Any, path: str, value: object) -> Any:
 
 
 def compact(spec: JobSpec) -> JobSpec:
-    """The same spec, with the parts that many jobs have in common held only once."""
+    """Returns an equal spec that shares its common parts with other specs, to save memory."""
     return replace(
         spec,
-        user=_shared(spec.user),
-        name=_shared(spec.name),
-        launch=_shared(spec.launch),
-        request=_shared(spec.request),
-        limits=_shared(spec.limits),
-        project=spec.project and _shared(spec.project),
-        department=spec.department and _shared(spec.department),
-        unix_groups=_shared(spec.unix_groups),
-        manner=spec.manner and _shared(spec.manner),
+        user=_interned(spec.user),
+        name=_interned(spec.name),
+        launch=_interned(spec.launch),
+        request=_interned(spec.request),
+        limits=_interned(spec.limits),
+        project=spec.project and _interned(spec.project),
+        department=spec.department and _interned(spec.department),
+        unix_groups=_interned(spec.unix_groups),
+        manner=spec.manner and _interned(spec.manner),
     )
 
 
 @lru_cache(maxsize=1 << 15)
-def _shared(value: Any) -> Any:
+def _interned(value: Any) -> Any:
     return value
 
 
@@ -209,19 +210,20 @@ class Progress(Struct, omit_defaults=True, gc=False):
     waiting_since: Moment = 0.0  # when it became ready, or last had a task started
     started_at: Moment | None = None
     ended_at: Moment | None = None
-    exit_code: int | None = None  # of the latest task to end
-    cause: Cause | None = None  # likewise
-    withdrawn: Cause | None = None  # of the latest tasks to be cancelled before they started
-    paused: Cause | None = None  # of the latest task to be suspended
+    exit_code: int | None = None  # of the task that ended last
+    cause: Cause | None = None  # of the same task
+    # These say why tasks were last cancelled before they started, and why one was last suspended.
+    withdrawn: Cause | None = field(default=None, name="withdrawn")
+    paused: Cause | None = field(default=None, name="paused")
     hosts: tuple[str, ...] = ()
-    granted: tuple[str, int] | None = None  # the latest queue and slots, if it had a choice
+    granted: tuple[str, int] | None = None  # the latest queue and slots, if there was a choice
     attempts: int = 0
-    usage: Usage | None = None  # like the retries, made when needed: most jobs only wait
+    usage: Usage | None = None  # This and `retries_used` are made when needed: most jobs only wait.
     slot_seconds: Seconds = 0.0  # while not suspended
-    requeued: bool = False  # some task has come back to the queue after an attempt
-    was_warned: bool = False  # some attempt was, of a limit
-    # Only for a job with dependencies, so that it can come back when one of them is requeued.
-    dependency_failed: bool = False  # the store has an index on this name
+    requeued: bool = False  # Some task has returned to the queue after an attempt.
+    was_warned: bool = False  # Some attempt was warned of a limit.
+    # The next three let a job with dependencies come back when one of those is requeued.
+    dependency_failed: bool = False  # The store has an index on this name.
     cancelled_on_request: tuple[Span, ...] = ()
     cancelled_while_held: tuple[Span, ...] = ()
     retries_used: dict[int, int] | None = None  # by index, for unfinished tasks
@@ -232,7 +234,7 @@ class Job(Struct, eq=False, gc=False):
     spec: JobSpec
     progress: Progress
     tasks: TaskMap
-    slots: int = 0  # that its running tasks hold; not stored, since its attempts are
+    slots: int = 0  # The slots that its running tasks hold. They are recounted, and not stored.
 
     @property
     def place(self) -> int:
@@ -252,14 +254,13 @@ class Job(Struct, eq=False, gc=False):
 
     @property
     def ready(self) -> bool:
-        """Whether a task could start now, given room."""
+        """Says whether a task could start now if there were room."""
         counts = self.tasks.counts
         return counts[_PENDING] > 0 and (
             self.spec.max_running is None or not at_cap(self.spec, counts)
         )
 
     def survives_loss(self, index: int) -> bool:
-        """Whether a task would run again if its host were lost."""
         spec = self.spec
         if spec.retries and (self.progress.retries_used or {}).get(index, 0) < spec.retries:
             return True
@@ -267,7 +268,7 @@ class Job(Struct, eq=False, gc=False):
 
     @property
     def startable(self) -> int:
-        """How many tasks could start now, given room."""
+        """Returns how many tasks could start now if there were room."""
         counts, cap = self.tasks.counts, self.spec.max_running
         return min(counts[State.PENDING], cap - on_hosts(counts)) if cap else counts[State.PENDING]
 

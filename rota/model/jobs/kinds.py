@@ -1,41 +1,41 @@
-"""What a job can be besides a plain command. One job may be several of these at once."""
+"""Defines the kinds of job besides a plain command. One job may be of several kinds at once."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from rota.model.files.staged_paths import scheme_of
 from rota.model.units import Moment, Seconds
 
 
-class _Terms(Struct, frozen=True, omit_defaults=True):
+class _KindOptions(Struct, frozen=True, omit_defaults=True):
     pass
 
 
-class Deferral(_Terms, frozen=True):
+class Deferral(_KindOptions, frozen=True):
     at: Moment
     window: Seconds  # how late it may start
-    is_over: bool = False  # what starts from now on was released or requeued, and does not wait
+    is_over: bool = field(default=False, name="is_over")  # after a release or requeue
 
     @property
     def deadline(self) -> Moment:
         return self.at + self.window
 
 
-class Staging(_Terms, frozen=True):
-    """Names are relative both to the job's folder on `host` and to the one that it runs in."""
+class Staging(_KindOptions, frozen=True):
+    """Files to copy. Names are relative to the job's folder on `host`, and to where it runs."""
 
-    host: str  # the submitter's
+    host: str  # where the job was submitted
     inputs: tuple[tuple[bytes, bytes], ...] = ()  # a path or URL, and the name that it gets
     outputs: tuple[tuple[bytes, bytes | None], ...] = ()  # a pattern, and perhaps a URL for it
-    secret: tuple[bytes, ...] = ()  # patterns for the names to encrypt
+    secret: tuple[bytes, ...] = field(default=(), name="secret")
     key: bytes = b""  # the owner's public key on `host`
 
     @property
     def schemes(self) -> set[str]:
-        places = [*(source for source, _ in self.inputs), *(url for _, url in self.outputs)]
-        return {scheme for place in places if place and (scheme := scheme_of(place))}
+        locations = [*(source for source, _ in self.inputs), *(url for _, url in self.outputs)]
+        return {scheme for each in locations if each and (scheme := scheme_of(each))}
 
 
-class CheckpointEnvironment(_Terms, frozen=True, omit_defaults=False):
+class CheckpointEnvironment(_KindOptions, frozen=True, omit_defaults=False):
     signal: str | None = None
     command: str | None = None
     migrate_command: str | None = None
@@ -47,42 +47,42 @@ class CheckpointEnvironment(_Terms, frozen=True, omit_defaults=False):
     folder: str | None = None
 
 
-class Checkpointing(_Terms, frozen=True):
+class Checkpointing(_KindOptions, frozen=True):
     name: str
     environment: CheckpointEnvironment = CheckpointEnvironment()  # as it was at admission
 
 
-class Java(_Terms, frozen=True):
+class Java(_KindOptions, frozen=True):
     class_path: tuple[bytes, ...] = ()
 
 
-class VirtualMachine(_Terms, frozen=True):
+class VirtualMachine(_KindOptions, frozen=True):
     boot: str  # disk or kernel
-    launcher: str | None = None  # the site's
+    launcher: str | None = None  # from the site's settings
 
 
-class Container(_Terms, frozen=True):
+class Container(_KindOptions, frozen=True):
     image: bytes
-    wrapper: str = ""  # the site's
+    wrapper: str = ""  # from the site's settings
 
 
-class Tool(_Terms, frozen=True):
+class Tool(_KindOptions, frozen=True):
     line: bytes
     goes_first: bool = False
 
 
-class Terminal(_Terms, frozen=True):
-    """The command's streams lead to the client that calls its host on this channel."""
+class Terminal(_KindOptions, frozen=True):
+    """Connects the command's standard streams to the client that calls its host on `channel`."""
 
     channel: str
-    size: tuple[int, int] | None = None  # rows and columns; with none it has pipes
+    size: tuple[int, int] | None = None  # rows and columns, or None for plain pipes
 
 
-class OwnRay(_Terms, frozen=True):
-    makes_log_folder: bool = False  # for a job that came over HTTP, whose submitter could not
+class OwnRay(_KindOptions, frozen=True):
+    makes_log_folder: bool = False  # for a job that came over HTTP, whose submitter cannot make it
 
 
-class Kinds(_Terms, frozen=True):
+class Kinds(_KindOptions, frozen=True):
     deferral: Deferral | None = None
     staging: Staging | None = None
     checkpoint: Checkpointing | None = None
@@ -93,6 +93,3 @@ class Kinds(_Terms, frozen=True):
     terminal: Terminal | None = None
     each_host: bool = False
     ray: OwnRay | None = None
-
-    def moves_on(self, occasion: str) -> bool:
-        return self.checkpoint is not None and occasion in self.checkpoint.environment.when

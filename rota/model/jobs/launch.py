@@ -1,4 +1,4 @@
-"""How to launch a job's tasks. It is stored once, by digest, like the script and environment.
+"""Describes how to launch a job's tasks. Launches, scripts and environments are stored by digest.
 
 Arguments, paths and variables are bytes, as they are to the kernel.
 """
@@ -21,20 +21,20 @@ class Launch(Struct, frozen=True, omit_defaults=True):
     interpreter: tuple[bytes, ...] = ()
     attachments: dict[str, bytes] = field(default_factory=dict)  # digests, by name
     sweep: tuple[tuple[str, tuple[bytes, ...]], ...] = ()
-    snapshot: bytes | None = None  # the copy of `cwd` that it runs in
-    # It follows rota's own rules, and not those of another scheduler's command: {job} and {task}
-    # are filled in its words, and its script goes by the path that it was submitted from.
+    snapshot: bytes | None = None  # the copy of `cwd` that the job runs in
+    # A native job follows rota's rules, and not a dialect's: {job} and {task} are filled in its
+    # arguments, and its script sees itself under the path that it was submitted from.
     is_native: bool = False
-    filled_variables: tuple[bytes, ...] = ()  # those of --env that may have placeholders
-    # The rest is only for a job that was described in another scheduler's terms.
+    filled_variables: tuple[bytes, ...] = ()  # the names from --env, which may have placeholders
+    # The remaining fields are only for a job that was submitted through a dialect.
     origin: str | None = None  # the dialect's own record of the job, which the core never reads
-    dialect: str = "gridengine"  # whose record that is; stored launches rely on this default
-    variables: Environment = field(default_factory=dict)  # on top of the environment
+    dialect: str = "gridengine"  # Stored launches rely on this default.
+    variables: Environment = field(default_factory=dict)  # added to the environment
     stdin: bytes | None = None
 
     @property
     def digests(self) -> list[bytes]:
-        """Of all that a host needs besides the launch itself."""
+        """Returns the digests of the blobs that a host needs besides the launch itself."""
         return list(filter(None, [self.environment, self.script, *self.attachments.values()]))
 
 

@@ -1,4 +1,4 @@
-"""What a task is held to, beyond the memory and the time of its request."""
+"""Defines the limits of a task, besides the memory and the time in its request."""
 
 from msgspec import Struct
 
@@ -13,12 +13,12 @@ class Limits(Struct, frozen=True, omit_defaults=True, gc=False):
     soft_time: Seconds | None = None
     soft_cpu_time: Seconds | None = None
     soft_memory: Bytes | None = None
-    signal: tuple[int, Seconds] | None = None  # this signal, so long before the time limit
+    signal: tuple[int, Seconds] | None = None  # a signal, and how long before the time limit
     bind: bool = False
-    notify: bool = False  # ask it to end with SIGUSR2, and not SIGTERM
-    defaulted: tuple[str, ...] = ()  # the options whose values are the queue's, not the user's
+    notify: bool = False  # The task is asked to end with SIGUSR2 instead of SIGTERM.
+    defaulted: tuple[str, ...] = ()  # the options whose values come from the queue, not the user
 
 
 def memory_ceiling(limit: Bytes) -> Bytes:
-    """Past its limit a task is asked to end. Past this it is killed, with no grace time."""
+    """A task over its limit is asked to end. Over this ceiling it is killed with no grace time."""
     return limit + max(limit // 4, 32 << 20)

@@ -1,11 +1,11 @@
-"""The environment variables that are rota's to set in a job, whatever the submitter's were."""
+"""Lists the environment variables that rota sets in a job, whatever values the submitter had."""
 
-_OVERWRITTEN = (
+_ALWAYS_SET = (
     "ROTA_JOB_ID", "ROTA_QUEUE", "ROTA_CPUS", "ROTA_HOME", "ROTA_HOST", "TMPDIR",
     "CUDA_DEVICE_ORDER", "CUDA_VISIBLE_DEVICES",
 )  # fmt: skip
 
-# Starts of names. A job that is not given one of these must not inherit it from its submitter.
+# Only some jobs get variables with these prefixes. No job may inherit them from its submitter.
 NOT_ALWAYS_SET = (
     b"ROTA_TASK_ID", b"ROTA_GPUS", b"ROTA_HOSTS", b"ROTA_HOST_FILE", b"ROTA_SLOTS", b"ROTA_PE",
     b"ROTA_ATTEMPT", b"ROTA_RANK", b"ROTA_CHECKPOINT_DIR", b"ROTA_RESTARTED",
@@ -14,4 +14,4 @@ NOT_ALWAYS_SET = (
 
 
 def is_rotas(name: str) -> bool:
-    return name in _OVERWRITTEN or name.encode(errors="replace").startswith(NOT_ALWAYS_SET)
+    return name in _ALWAYS_SET or name.encode(errors="replace").startswith(NOT_ALWAYS_SET)

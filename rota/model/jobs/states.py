@@ -1,16 +1,16 @@
-"""The states of a task, the legal moves between them, and the state that they add up to."""
+"""Defines the states of a task, the legal transitions, and the overall state of several tasks."""
 
 from collections.abc import Sequence
 from enum import IntEnum
 
 
 class State(IntEnum):
-    """The numbers are stored, so they never change."""
+    """The numbers are stored, so they must never change."""
 
     PENDING = 0
     HELD = 1
     WAITING = 2
-    AHEAD = 3  # sent to a host before a slot is free; users see it as pending
+    AHEAD = 3  # The task was sent to a host as look-ahead. Users see it as pending.
     RUNNING = 4
     SUSPENDED = 5
     ERROR = 6
@@ -27,10 +27,10 @@ _LABELS = ["pending" if state is State.AHEAD else state.name.lower() for state i
 
 LABELS = tuple(dict.fromkeys(_LABELS))
 ENDED = frozenset({State.SUCCEEDED, State.FAILED, State.CANCELLED})
-FIRST_ENDED = int(min(ENDED))  # they come last
+FIRST_ENDED = int(min(ENDED))  # The ended states have the highest numbers.
 QUEUED = frozenset({State.PENDING, State.HELD, State.WAITING, State.ERROR})
 
-_AHEAD, _RUNNING, _SUSPENDED = State.AHEAD, State.RUNNING, State.SUSPENDED  # a hot path
+_AHEAD, _RUNNING, _SUSPENDED = State.AHEAD, State.RUNNING, State.SUSPENDED  # for a hot path
 _OFF_HOST = ENDED | QUEUED
 TRANSITIONS = {
     State.WAITING: {State.PENDING, State.HELD, State.CANCELLED},
@@ -45,7 +45,7 @@ TRANSITIONS = {
     State.CANCELLED: {State.WAITING},
 }
 
-_MOST_TELLING_FIRST = (
+_PRECEDENCE = (
     State.RUNNING,
     State.SUSPENDED,
     State.PENDING,
@@ -60,13 +60,13 @@ _MOST_TELLING_FIRST = (
 
 
 def overall(counts: Sequence[int]) -> State:
-    """The state of several tasks, given how many are in each state."""
-    state = next(state for state in _MOST_TELLING_FIRST if counts[state])
+    """Returns the state of several tasks, given how many are in each state."""
+    state = next(state for state in _PRECEDENCE if counts[state])
     return State.PENDING if state is State.AHEAD else state
 
 
 def settled(counts: Sequence[int]) -> bool:
-    """Whether to stop waiting for these tasks: each has ended, or could not start."""
+    """Says whether every task has ended or is in error, so that a wait for them is over."""
     return sum(counts) == counts[State.ERROR] + sum(counts[state] for state in ENDED)
 
 

@@ -1,4 +1,4 @@
-"""An array whose tasks are all the combinations of some values."""
+"""Implements sweeps: arrays with one task for each combination of some parameters' values."""
 
 import math
 import os
@@ -9,7 +9,7 @@ Axes = Sequence[tuple[str, Sequence[bytes]]]
 
 SHELLS = (b"sh", b"bash", b"dash", b"ksh", b"zsh")
 _PLACEHOLDER = re.compile(rb"\{(\w+)\}")
-# The braces in a format string of Python's, as after `python -c`, are that program's own.
+# The braces in a Python format string, as after `python -c`, are not placeholders.
 _FORMAT_STRING = rb"""(?<![\w'"./-])[rR]?[fF][rR]?\\?(?P<quote>['"]).*?(?P=quote)"""
 _FORMAT_STRING += rb"""|'[^']*'\.format\(|"[^"]*"\.format\("""
 _ID = re.compile(rb"\{(\{(job|task)\})\}|(?<!\$)\{(job|task)\}|" + _FORMAT_STRING)
@@ -21,11 +21,11 @@ def size(axes: Axes) -> int:
 
 
 def values_of(axes: Axes, task: int) -> dict[str, bytes]:
-    """Tasks count from 1, and the last axis changes fastest."""
+    """Returns one task's parameters. Tasks count from 1, and the last axis changes fastest."""
     found, rest = {}, task - 1
     for name, values in reversed(axes):
-        rest, place = divmod(rest, len(values))
-        found[name] = values[place]
+        rest, index = divmod(rest, len(values))
+        found[name] = values[index]
     return dict(reversed(found.items()))
 
 
@@ -34,7 +34,7 @@ def variable(name: str) -> bytes:
 
 
 def with_ids(words: Sequence[bytes], job: int, task: int | None) -> list[bytes]:
-    """Fill in {job}, and in an array {task}. {{job}} stands for the text {job}."""
+    """Fills in {job}, and in an array {task}. {{job}} stands for the literal text {job}."""
     ids = {b"job": job, b"task": task}
 
     def fill(found: "re.Match[bytes]") -> bytes:
@@ -46,7 +46,7 @@ def with_ids(words: Sequence[bytes], job: int, task: int | None) -> list[bytes]:
 
 
 def filled(words: Sequence[bytes], values: Mapping[str, bytes]) -> list[bytes]:
-    """A value stays inside its word, and is never looked at again."""
+    """Fills in the values. A value stays within its word, and is not expanded any further."""
 
     def fill(word: bytes) -> bytes:
         return _PLACEHOLDER.sub(lambda found: values.get(found[1].decode(), found[0]), word)
@@ -55,48 +55,48 @@ def filled(words: Sequence[bytes], values: Mapping[str, bytes]) -> list[bytes]:
 
 
 def lengths(words: Sequence[bytes], values: Mapping[str, bytes]) -> list[int]:
-    """Of the words of `command_for`, without making them, since they could be vast."""
+    """Returns the lengths of the words of `command_for` without building them: they may be huge."""
     growth = {name.encode(): len(value) - len(name) - 2 for name, value in values.items()}
     found = [
         len(word) + sum(growth.get(name, 0) for name in _PLACEHOLDER.findall(word))
         for word in words
     ]
     if (at := line_among(words)) is not None:
-        found[at] = len(_with_variables(words[at], values))
+        found[at] = len(_with_shell_variables(words[at], values))
     return found
 
 
 def command_for(words: Sequence[bytes], values: Mapping[str, bytes]) -> list[bytes]:
-    """In a line for a shell, a placeholder becomes its variable, so that no value is ever code."""
+    """Returns a task's command. A shell line gets variables, so that no value is run as code."""
     command = filled(words, values)
     if (at := line_among(words)) is not None:
-        command[at] = _with_variables(words[at], values)
+        command[at] = _with_shell_variables(words[at], values)
     return command
 
 
 def line_among(words: Sequence[bytes]) -> int | None:
-    """The place of the line that a shell is given: its first operand, if it has the option c."""
+    """Returns the index of the line in `sh -c LINE`, which is the shell's first operand."""
     for shell in (at for at, word in enumerate(words) if os.path.basename(word) in SHELLS):
         at, has_line = shell + 1, False
         while at < len(words) and words[at].startswith((b"-", b"+")):
             is_long = words[at].startswith(b"--")
             has_line = has_line or (not is_long and b"c" in words[at])
             takes_value = words[at].endswith((b"file",) if is_long else (b"o", b"O"))
-            at += 1 + takes_value
+            at += 2 if takes_value else 1
         if has_line and at < len(words):
             return at
     return None
 
 
-def _with_variables(line: bytes, values: Mapping[str, bytes]) -> bytes:
-    opened: list[bytes] = []
+def _with_shell_variables(line: bytes, values: Mapping[str, bytes]) -> bytes:
+    """Replaces each placeholder by its variable, quoted to suit the place where it stands."""
+    opened: list[bytes] = []  # the quotes, brackets and comment that are open at this point
 
     def follow(token: bytes) -> None:
         inside = opened[-1] if opened else b""
-        if inside == b"'":
-            del opened[len(opened) - token.endswith(b"'") :]
-        elif inside == b"#":
-            del opened[len(opened) - token.endswith(b"\n") :]
+        if inside in (b"'", b"#"):
+            if token.endswith(b"'" if inside == b"'" else b"\n"):
+                opened.pop()
         elif token == inside and token in b'"`':
             opened.pop()
         elif token == b"$((":

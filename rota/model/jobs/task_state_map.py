@@ -1,6 +1,6 @@
-"""The state of every task of a job, as runs of equal states.
+"""Holds the state of every task of a job, as runs of equal states (a run-length encoding).
 
-A million tasks that are all pending take as much room, and as long to change, as one.
+A million pending tasks take as much memory, and as long to change, as one task.
 """
 
 from abc import ABC, abstractmethod
@@ -11,8 +11,6 @@ from rota.model.jobs.ids import Span
 from rota.model.jobs.states import TRANSITIONS, State
 
 _STATES = tuple(State)
-
-
 _COUNTS_OF_ONE = [tuple(int(each is state) for each in State) for state in State]
 
 
@@ -24,37 +22,41 @@ class TaskMap(ABC):
 
     @staticmethod
     def of(size: int, runs: Iterable[tuple[int, int]]) -> "TaskMap":
-        """`runs` gives the first index and the state of each run, in order."""
-        return _One(next(iter(runs))[1], is_edited=False) if size == 1 else _Many(size, runs, None)
+        """Builds a map from the store. `runs` has the first index and the state of each run."""
+        if size == 1:
+            return _SingleTask(next(iter(runs))[1], is_edited=False)
+        return _TaskRuns(size, runs, None)
 
     @staticmethod
     def new(size: int, state: State) -> "TaskMap":
-        return _One(state, is_edited=True) if size == 1 else _Many(size, [(0, state)], {0})
+        if size == 1:
+            return _SingleTask(state, is_edited=True)
+        return _TaskRuns(size, [(0, state)], {0})
 
     @abstractmethod
     def __getitem__(self, index: int) -> State: ...
 
     @abstractmethod
     def first(self, state: State) -> int:
-        """The lowest index in this state. There must be one."""
+        """Returns the lowest index in this state. There must be one."""
 
     @abstractmethod
     def runs(self, start: int, stop: int) -> Iterable[tuple[int, int, State]]: ...
 
     @abstractmethod
     def move(self, start: int, stop: int, state: State) -> None:
-        """Change the state of some tasks, which must lie within one run."""
+        """Changes the state of some tasks, which must lie within one run."""
 
     @abstractmethod
     def take_edits(self) -> list[tuple[int, int | None]]:
-        """Each index edited since the last call, with the state of a run that starts there."""
+        """Returns each index edited since the last call, with the state of a run starting there."""
 
     def spans(self, span: Span, states: Container[State]) -> list[Span]:
-        """The parts of a span that are in one of these states."""
+        """Returns the parts of a span that are in one of these states."""
         return [(start, stop) for start, stop, state in self.runs(*span) if state in states]
 
     def count(self, span: Span) -> Sequence[int]:
-        """How many tasks of a span are in each state."""
+        """Returns how many tasks of a span are in each state."""
         return self.counts if span == (0, self.size) else self._count(*span)
 
     def _count(self, start: int, stop: int) -> list[int]:
@@ -64,8 +66,8 @@ class TaskMap(ABC):
         return counts
 
 
-class _One(TaskMap):
-    """Most jobs are not arrays, and a million of them may wait."""
+class _SingleTask(TaskMap):
+    """A small map for a job that is not an array, since a million such jobs may be waiting."""
 
     __slots__ = ("_is_edited", "_state", "counts")
     size = 1
@@ -92,7 +94,7 @@ class _One(TaskMap):
         return [(0, int(self._state))] if was_edited else []
 
 
-class _Many(TaskMap):
+class _TaskRuns(TaskMap):
     __slots__ = ("_edited", "_starts", "_states", "counts", "size")
     counts: list[int]
 

@@ -1,1 +1,1 @@
-"""The messages between the state machine, the store and the hosts."""
+"""Defines the messages between the state machine, the store and the hosts."""

@@ -1,4 +1,4 @@
-"""What the state machine is told: commands, which get an answer, and news, which does not."""
+"""Defines the state machine's inputs: commands, which get an answer, and notifications."""
 
 from enum import Enum
 
@@ -21,7 +21,7 @@ class Submit(Struct, frozen=True):
     blobs: dict[bytes, bytes] = field(default_factory=dict)  # by digest
     hold: bool = False
     immediate: bool = False
-    must_fit: bool = True  # refuse a request that no known host could ever fit, or else warn of it
+    must_fit: bool = True  # If false, a request that fits no known host gets only a warning.
 
 
 class Action(Enum):
@@ -38,14 +38,14 @@ class Control(Struct, frozen=True):
     action: Action
     targets: list[Target]
     states: frozenset[State] = frozenset(State)  # only tasks in these states
-    are_named: bool = True  # the caller gave their ids, and did not only select them
+    are_named: bool = True  # The caller gave ids, and did not select the jobs by a filter.
 
 
 class Alter(Struct, frozen=True):
     caller: Caller
     targets: list[Target]
     changes: SpecChanges
-    first: bool = False  # put it ahead of its owner's other jobs
+    first: bool = False  # The job moves ahead of its owner's other jobs.
     blobs: dict[bytes, bytes] = field(default_factory=dict)
     must_fit: bool = True
 
@@ -65,25 +65,25 @@ class ResetUsage(Struct, frozen=True):
 
 
 class Close(Struct, frozen=True):
-    """Start nothing more, because the cluster, or one host, is about to stop."""
+    """Starts no more tasks, because the cluster, or one host, is about to stop."""
 
     kill: bool = False
     host: str | None = None
 
 
 class Operate(Struct, frozen=True):
-    """Put a mark on queue instances, or take it off."""
+    """Sets or clears a flag on queue instances."""
 
     caller: Caller
     kind: str
     is_on: bool
-    patterns: list[str]  # `all.q`, `all.q@node01` or `*@@group`; for draining, hosts
+    patterns: list[str]  # `all.q`, `all.q@node01` or `*@@group`; or hosts, for draining
     reason: str = ""
 
 
 class Reserve(Struct, frozen=True):
     caller: Caller
-    spec: JobSpec  # its `start_at` and time limit are the reservation's window
+    spec: JobSpec  # Its `start_at` and time limit give the reservation's period.
     users: Members = ()
     excluded_users: Members = ()
 
@@ -94,7 +94,7 @@ class Unreserve(Struct, frozen=True):
 
 
 class Delivered(Struct, frozen=True):
-    """The kept outputs of a task have arrived after all, so it ends as its command did."""
+    """A task's undelivered outputs have arrived, so it gets the outcome of its command."""
 
     target: Target
     exit_code: int
@@ -116,9 +116,9 @@ Command = (
 
 
 class Answer(Struct, omit_defaults=True):
-    job: int | None = None  # or an advance reservation
+    job: int | None = None  # or the id of an advance reservation
     changed: dict[str, int] = field(default_factory=dict)  # the number of tasks, by target
-    unaffected: list[str] = field(default_factory=list)  # why it could not apply to a target
+    unaffected: list[str] = field(default_factory=list)  # why it did not apply to a target
     left_out: list[str] = field(default_factory=list)  # why a selector did not reach some tasks
     notes: list[str] = field(default_factory=list)
     awaiting: list[int] = field(default_factory=list)  # attempts whose hosts have yet to confirm
@@ -147,7 +147,7 @@ class Standing(Struct, frozen=True):
 
 class Leased(Struct, frozen=True):
     host: str
-    lease: Lease | None  # None: all of it
+    lease: Lease | None  # None if rota holds the whole host
 
 
 class HostLeaving(Struct, frozen=True):
@@ -160,7 +160,7 @@ class HostsGone(Struct, frozen=True):
 
 
 class HostsOnOffer(Struct, frozen=True):
-    """All the hosts that could be had, in order of preference."""
+    """Lists all the hosts that could be launched, in order of preference."""
 
     hosts: list[HostInfo]
 

@@ -1,6 +1,6 @@
-"""What the scheduler tells a host to do."""
+"""Defines the orders that the scheduler sends to a host. Tags and field names are on the wire."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from rota.model.jobs.attempts import Grant
 from rota.model.jobs.job import Resources
@@ -23,10 +23,10 @@ class Scripts(Struct, frozen=True, gc=False):
 
 
 class Start(_Order, frozen=True):
-    """Put a task at the end of its lane, and let `width` of the lane's tasks run at once.
+    """Adds a task to its start queue, and lets `queue_width` of that queue's tasks run at once.
 
-    A lane is a host's short tasks with equal resources, first in, first out. A task with no
-    `width` is in no lane, and starts at once.
+    A start queue holds a host's short tasks with equal resources, first in, first out. A task
+    whose `queue_width` is 0 has a queue to itself, and starts at once.
     """
 
     attempt: int
@@ -34,23 +34,24 @@ class Start(_Order, frozen=True):
     task: int | None
     launch: bytes
     resources: Resources
-    width: int
+    width: int = field(name="width")
     kill_grace: Seconds
-    patience: Seconds  # how long it may wait in the lane before the host gives the lane back
+    # After waiting this long in its start queue, the host returns all that queue's waiting tasks.
+    patience: Seconds = field(name="patience")
     time_limit: Seconds | None = None
     gpus: tuple[str, ...] = ()
-    rerun: bool = False  # the command of this task has been started before
+    rerun: bool = False  # This task's command has been started before.
     limits: Limits = Limits()
     tickets: float = 1.0
     queue: str = ""
     grants: tuple[Grant, ...] = ()  # of a parallel task, on all its hosts
-    environment: str | None = None
+    environment: str | None = field(default=None, name="environment")
     scripts: Scripts | None = None
-    user: str = ""  # a keeper that is root runs it as them
+    user: str = ""  # A keeper that runs as root starts the task as this user.
     kinds: Kinds | None = None
-    rank: int = 0  # this host's place among the grants
-    address: str = ""  # that of the first of them
-    # If it could be started elsewhere: how long it may run with no word from the scheduler.
+    rank: int = 0  # this host's index in `grants`
+    address: str = ""  # the address of the first host in `grants`
+    # A task that could be rerun elsewhere may run for this long with no word from the scheduler.
     lease: Seconds | None = None
 
     @property
@@ -59,46 +60,44 @@ class Start(_Order, frozen=True):
 
 
 class Recall(_Order, frozen=True):
-    """Give a task back, unless it has started."""
+    """Returns a task to the scheduler, unless it has started."""
 
     attempt: int
 
 
 class Stop(_Order, frozen=True):
-    """Give a task back, or end it with all its processes if it has started."""
+    """Returns a task to the scheduler, or ends all its processes if it has started."""
 
     attempt: int
-    migrate: bool = False  # let it save a checkpoint first
+    migrate: bool = False  # The task may save a checkpoint first.
     why: str = ""  # for the last line of its log
-    abort: bool = False  # do not wait for its staged outputs to be sent
+    abort: bool = False  # The host does not wait for its staged outputs to be sent.
 
 
 class Suspend(_Order, frozen=True):
-    """Stop every process of a task, or let them go on."""
+    """Suspends or resumes every process of a task."""
 
     attempt: int
     suspended: bool
 
 
 class Warn(_Order, frozen=True):
-    """Send a signal to those of a task's processes that handle it."""
+    """Sends a signal to those of a task's processes that handle it."""
 
     attempt: int
     signal: int
 
 
-class Retick(_Order, frozen=True):
-    """New tickets for running tasks, by attempt."""
-
-    tickets: dict[int, float]
+class Retick(_Order, frozen=True, tag="Retick"):
+    tickets: dict[int, float]  # of running tasks, by attempt
 
 
-class Arrange(_Order, frozen=True):
-    """The first order of a session, and sent again when the settings change."""
+class Arrange(_Order, frozen=True, tag="Arrange"):
+    """This is the first order of a session, and is sent again when the settings change."""
 
     settings: ExecutionSettings
     has_gpus: bool = False
-    memory: Bytes | None = None  # that the host offers to jobs
+    memory: Bytes | None = None  # how much the host offers to jobs
 
 
 class RenewLeases(_Order, frozen=True):
@@ -113,19 +112,19 @@ class LiftLeases(_Order, frozen=True):
     attempts: list[int]  # for the host to confirm
 
 
-class Supply(_Order, frozen=True):
-    """Keep a launch, script or environment for the starts that follow."""
+class Supply(_Order, frozen=True, tag="Supply"):
+    """Gives the host a launch, script or environment for the starts that follow."""
 
     digest: bytes
     content: bytes
 
 
-class Forget(_Order, frozen=True):
-    """Drop all that was supplied."""
+class Forget(_Order, frozen=True, tag="Forget"):
+    """Makes the host drop all the blobs that it was given."""
 
 
 class Acknowledge(_Order, frozen=True):
-    """These ends are in the store, so the host need not keep them."""
+    """The ends of these attempts are in the store, so the host need not keep them."""
 
     attempts: list[int]
 

@@ -1,4 +1,4 @@
-"""What a host tells the scheduler."""
+"""Defines the reports that a host sends to the scheduler, and the codes for how a task ended."""
 
 from msgspec import Struct, field
 
@@ -7,20 +7,20 @@ from rota.model.cluster.usage import Curve, Live, Load, Usage
 from rota.model.jobs.job import Cause
 from rota.model.units import Moment
 
-STOPPED = "stopped"  # the code of an end that a Stop order brought about
-SETUP_FAILED = "setup_failed"  # the task's folder or output could not be opened; nothing ran
-HOST_FAULT = "host_fault"  # the host could not write, fork or the like; the command did not run
-PROLOG_FAILED = "prolog_failed"  # the command did not run
-MIGRATED = "migrated"  # a Stop order let it save a checkpoint
-LEASE_EXPIRED = "lease_expired"  # its host lost touch with the scheduler, and so ended it
+STOPPED = "stopped"  # A Stop order ended the task.
+SETUP_FAILED = "setup_failed"  # The task's folder or output file could not be opened.
+HOST_FAULT = "host_fault"  # The host could not write, fork or the like.
+PROLOG_FAILED = "prolog_failed"
+MIGRATED = "migrated"  # A Stop order let the task save a checkpoint.
+LEASE_EXPIRED = "lease_expired"  # The host lost touch with the scheduler, and so ended the task.
 HOST_LOST = "host_lost"
 MISSED = "missed_deferral"
-TRANSFER_FAILED = "transfer_failed"  # of the inputs, so the command did not run
-UNDELIVERED = "undelivered"  # the command ran, and its outputs are kept on its host
-RESTORED = "restored"  # from a backup; also the incarnation of every host in such a store
+TRANSFER_FAILED = "transfer_failed"  # The inputs could not be staged in.
+UNDELIVERED = "undelivered"  # The command ran, and its outputs are still on its host.
+RESTORED = "restored"  # The store is from a backup. Its hosts get this as their incarnation.
 DEPENDENCY_FAILED = "dependency_failed"
 
-# An attempt that ended for one of these did not get as far as its command.
+# An attempt that ended with one of these codes never ran its command.
 NEVER_STARTED = frozenset({SETUP_FAILED, HOST_FAULT, PROLOG_FAILED, MISSED, TRANSFER_FAILED})
 
 
@@ -39,30 +39,30 @@ class Ended(_Report, frozen=True):
     cause: Cause | None = None
     queue_fault: str | None = None  # how the prolog or epilog failed
     curve: Curve | None = None
-    warning: str | None = None  # the latest signal that warned it of a limit, as a sentence
+    warning: str | None = None  # a sentence about the latest signal that warned it of a limit
 
 
 class Returned(_Report, frozen=True):
-    """A task has not started, and will not."""
+    """A task has not started on this host, and will not."""
 
     attempt: int
 
 
-class Kept(_Report, frozen=True):
-    """A task has started, so it cannot be given back; or it has been suspended or resumed."""
+class Kept(_Report, frozen=True, tag="Kept"):
+    """A recalled task has already started, or a task has been suspended or resumed."""
 
     attempt: int
 
 
 class Sampled(_Report, frozen=True):
-    """The host and its running tasks, after a pass over its processes."""
+    """The host has measured its load and the usage of its running tasks."""
 
     load: Load
     tasks: list[Live]
 
 
 class Probed(_Report, frozen=True):
-    """The host has learnt more of what it can do."""
+    """The host has finished probing its capabilities."""
 
     capabilities: Capabilities
 
@@ -71,7 +71,7 @@ Report = Ended | Returned | Kept | Sampled | Probed
 
 
 class Inventory(Struct, frozen=True):
-    """All that a host holds. It has never started any other unacknowledged attempt."""
+    """Lists a host's attempts. The host has never started any other unacknowledged attempt."""
 
     incarnation: str
     running: list[int]

@@ -1,4 +1,4 @@
-"""What passes between the state machine and the store."""
+"""Defines what the state machine writes to the store (`Changes`) and loads from it (`Snapshot`)."""
 
 from collections.abc import Collection, Iterable
 from typing import NamedTuple, Protocol
@@ -21,7 +21,7 @@ from rota.model.views.explanations import Decision
 
 
 class Move(NamedTuple):
-    """Some tasks have a new state, as users know states."""
+    """Some tasks have changed their state in a way that users see."""
 
     at: Moment
     job: int
@@ -38,8 +38,8 @@ class HostMove(NamedTuple):
     state: str  # up or down
 
 
-class Letter(Struct, frozen=True):
-    """Mail about a task. It is stored until the mailer has taken it."""
+class Mail(Struct, frozen=True):
+    """A message about a task. It is stored until the mailer has accepted it."""
 
     written_at: Moment
     subject: str
@@ -48,28 +48,28 @@ class Letter(Struct, frozen=True):
 
 
 class Changes(Struct):
-    """One transaction, and the orders that may leave once it is on disk."""
+    """One transaction, and the host orders that may be sent once it is on disk."""
 
     jobs: dict[int, Job] = field(default_factory=dict)
-    attempts: dict[int, Attempt | None] = field(default_factory=dict)  # None: it is over
+    attempts: dict[int, Attempt | None] = field(default_factory=dict)  # None deletes one.
     records: list[Record] = field(default_factory=list)
     blobs: dict[bytes, bytes] = field(default_factory=dict)
-    hosts: dict[str, HostInfo | None] = field(default_factory=dict)  # None: it is forgotten
+    hosts: dict[str, HostInfo | None] = field(default_factory=dict)  # None deletes one.
     settings: Settings | None = None
     clock: Clock | None = None
-    resets: dict[Account, Moment] = field(default_factory=dict)  # usage before then is forgotten
-    marks: Collection[Mark] | None = None  # all of them
+    resets: dict[Account, Moment] = field(default_factory=dict)  # Earlier usage no longer counts.
+    marks: Collection[Mark] | None = None  # all of them, if any changed
     reservations: dict[int, AdvanceReservation | None] = field(default_factory=dict)
     decisions: list[Decision] = field(default_factory=list)  # for the schedule record
-    moves: list[Move] = field(default_factory=list)  # for `rota events`, like the next
+    moves: list[Move] = field(default_factory=list)
     host_moves: list[HostMove] = field(default_factory=list)
-    letters: list[Letter] = field(default_factory=list)
-    sent_letters: list[int] = field(default_factory=list)  # by their numbers in the store
+    mail: list[Mail] = field(default_factory=list)
+    sent_mail: list[int] = field(default_factory=list)  # row numbers in the store
     orders: dict[str, list[Order]] = field(default_factory=dict)  # by host
 
 
 class Snapshot(Struct):
-    """All that a scheduler needs to go on where the last one stopped."""
+    """Everything that a scheduler needs to continue where the last one stopped."""
 
     settings: Settings = field(default_factory=Settings)
     jobs: list[Job] = field(default_factory=list)  # the unfinished ones
@@ -81,16 +81,16 @@ class Snapshot(Struct):
     last_reservation: int = 0
     last_job: int = 0
     last_attempt: int = 0
-    clock: Clock = Clock()  # by which the stored times are
+    clock: Clock = Clock()  # the clock that the stored times refer to
 
 
 class Archive(Protocol):
-    """Where jobs are found once they have ended and left memory."""
+    """Looks up jobs that have ended and are no longer in memory."""
 
     def job(self, job_id: int) -> Job | None: ...
 
     def reasons(self, job_id: int, index: int) -> list[str | None]:
-        """Why each attempt of a task ended, the oldest first."""
+        """Returns why each attempt of a task ended, the oldest first."""
 
     def specs_with_failed_dependencies(self) -> Iterable[tuple[int, JobSpec]]:
-        """The jobs of which some task was cancelled for a dependency."""
+        """Returns the jobs that had a task cancelled because a dependency failed."""

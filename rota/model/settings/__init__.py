@@ -1,1 +1,1 @@
-"""The site's settings, as `rota.yaml` sets them."""
+"""Holds the site's settings, which come from `rota.yaml`."""

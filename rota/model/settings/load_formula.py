@@ -1,4 +1,4 @@
-"""Arithmetic over named values, for the load formula. Nothing of it is ever given to `eval`."""
+"""Compiles the load formula, which is arithmetic over named values, without using `eval`."""
 
 import ast
 import operator
@@ -9,7 +9,7 @@ from rota.model.errors import Invalid
 Lookup = Callable[[str], float]
 _Term = Callable[[Lookup], float]
 
-_LONGEST = 500
+_MAX_LENGTH = 500
 _OPERATORS: dict[type, Callable[[float, float], float]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -22,13 +22,13 @@ _FUNCTIONS = {"min": min, "max": max}
 class Formula:
     def __init__(self, text: str) -> None:
         self.names: set[str] = set()
-        if len(text) > _LONGEST:
-            raise Invalid(f"a formula has at most {_LONGEST} characters")
+        if len(text) > _MAX_LENGTH:
+            raise Invalid(f"a formula has at most {_MAX_LENGTH} characters")
         try:
             self.value = self._compile(ast.parse(text.strip(), mode="eval").body)
-        except (SyntaxError, ValueError, OverflowError, RecursionError) as error:
-            if isinstance(error, Invalid):
-                raise
+        except Invalid:
+            raise
+        except (SyntaxError, ValueError, OverflowError, RecursionError):
             raise Invalid(f'"{text}" is not a formula, such as np_load_avg + cpu / 100') from None
 
     def _compile(self, node: ast.expr) -> _Term:

@@ -1,4 +1,4 @@
-"""The settings that decide who goes next."""
+"""Holds the settings that decide which job starts next: shares, tickets, urgency and access."""
 
 from collections.abc import Collection
 
@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from rota.model.settings.gridengine import EarlierUsage
 from rota.model.units import Seconds
 
-DEFAULT_LEAF = "default"  # in a share tree, each user who is not named beside it
+DEFAULT_LEAF = "default"  # In a share tree, this stands for each user who is not named beside it.
 CLASSIC_ORDERS = ("by_queue", "round_robin", "strict_fifo", "one_list")
 PRIORITY_ORDER, PREDICTIVE_ORDER = "priority", "predictive"
 BUILT_IN_ORDERS = (PRIORITY_ORDER, PREDICTIVE_ORDER, *CLASSIC_ORDERS)
@@ -22,8 +22,8 @@ class ShareNode(Struct, frozen=True):
 
 
 class UsageWeights(Struct, frozen=True):
-    slots: float = 1.0  # for each second that one is held, like the next
-    gpus: float = 1.0
+    slots: float = 1.0  # for each second that a slot is held
+    gpus: float = 1.0  # for each second that a GPU is held
     cpu: float = 0.0  # for each second used
     memory: float = 0.0  # for each resident GiB, each second
     io: float = 0.0  # for each GiB read or written
@@ -70,10 +70,10 @@ class PriorityWeights(Struct, frozen=True):
 
 class OrderSettings(Struct, frozen=True):
     policy: str = PRIORITY_ORDER
-    weights: PriorityWeights | None = None  # None: each part outweighs the next entirely
+    weights: PriorityWeights | None = None  # With None, each part outweighs the next entirely.
     sort_by: tuple[str, ...] = ()
     max_starve: Seconds | None = None
-    patience: Seconds = 58 * 3600.0  # of the predictive order
+    patience: Seconds = 58 * 3600.0  # for the predictive order
 
 
 class Caps(Struct, frozen=True):
@@ -106,9 +106,9 @@ class Access(Struct, frozen=True):
     operators: Members = ()
     deadline_users: Members = ()
     reservation_users: Members = ()
-    trusted_users: Members = ()  # of a cluster that is shared, but not root's
-    root_jobs: bool = False  # on root's shared cluster
-    strict_projects: bool | None = None  # None: as soon as the site names any project
+    trusted_users: Members = ()  # for a shared cluster that is not run by root
+    root_jobs: bool = False  # for a shared cluster that is run by root
+    strict_projects: bool | None = None  # None means true as soon as the site names any project.
 
     def takes_only_known(self, projects: Collection[str]) -> bool:
         return bool(projects) if self.strict_projects is None else self.strict_projects

@@ -1,4 +1,4 @@
-"""The settings that decide where and when a task runs."""
+"""Holds the settings that decide where and when a task runs: queues, quotas, load and backfill."""
 
 from msgspec import Struct, field
 
@@ -14,14 +14,14 @@ Patterns = tuple[str, ...]
 
 class Subordinate(Struct, frozen=True):
     queue: str
-    threshold: int | str | None = None  # the superior's slots at which all of it stops, or "full"
+    threshold: int | str | None = None  # the superior's used slots that stop this queue, or "full"
     action: str = "suspend"
     sequence: int = 0
     victim: str = "shortest"
 
 
 class Override(Struct, frozen=True):
-    """What a queue can have differently on some hosts. None leaves it as it is."""
+    """The settings of a queue that differ on some hosts. None keeps the queue's own value."""
 
     slots: int | None = None
     sequence: int | None = None
@@ -57,7 +57,7 @@ class QueueSettings(Struct, frozen=True):
     max_cpu_time: Seconds | None = None
     max_memory: Bytes | None = None
     max_cpus: int | None = None
-    users: Members | None = None  # None: everybody, or operators where it has subordinates
+    users: Members | None = None  # None means everybody, or only operators if it has subordinates.
     excluded_users: Members = ()
     projects: Patterns = ()
     parallel_environments: Patterns = ("*",)
@@ -78,7 +78,7 @@ class QueueSettings(Struct, frozen=True):
 
 
 class ParallelEnvironment(Struct, frozen=True):
-    allocation: int | str = FILL_UP  # a number is the slots on each host
+    allocation: int | str = FILL_UP  # A number gives the slots on each host.
     slots: int | None = None
     users: Members = ("*",)
     excluded_users: Members = ()
@@ -102,7 +102,7 @@ class QuotaRule(Struct, frozen=True):
 
 
 class Quota(QuotaRule, frozen=True):
-    """One rule, or a set of `rules` of which the first to match counts."""
+    """One rule, or a list of `rules` of which the first that matches applies."""
 
     enabled: bool = True
     rules: tuple[QuotaRule, ...] = ()
@@ -116,12 +116,12 @@ class CalendarSettings(Struct, frozen=True):
     timezone: str | None = None
     week: tuple[str, ...] = ()
     year: tuple[str, ...] = ()
-    strict: bool = False  # a task starts only if its time limit ends while the calendar is on
+    strict: bool = False  # A task starts only if its time limit ends while the calendar is on.
 
 
 class LoadSettings(Struct, frozen=True):
     sort: str = "load"
-    formula: str | None = None  # None: the most free CPUs first
+    formula: str | None = None  # With None, the host with the most free CPUs comes first.
     adjustments: dict[str, str] = field(default_factory=dict)
     adjustment_decay: Seconds = 450.0
 
@@ -131,9 +131,9 @@ class BackfillSettings(Struct, frozen=True):
     alike: int = 4  # the most reservations for tasks with equal requests
     default_duration: Seconds = 86400.0
     offset: Seconds = 60.0
-    keep: bool = False  # from cycle to cycle, so that none moves later
+    keep: bool = False  # Reservations last from cycle to cycle, so that none moves later.
 
 
 def queue_names(requested: str) -> list[str]:
-    """The queues of a request such as `short,long@node01`."""
+    """Returns the queues in a request such as `short,long@node01`."""
     return list(dict.fromkeys(entry.partition("@")[0] for entry in requested.split(",")))
