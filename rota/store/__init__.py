@@ -1,1 +1,1 @@
-"""The cluster on disk, in SQLite: jobs, attempts and accounting."""
+"""Keeps the cluster's jobs, attempts and accounting records on disk, in SQLite."""

@@ -1,4 +1,4 @@
-"""Each row of the store ends in a checksum, since a flipped bit often leaves a valid value."""
+"""Writes and verifies a checksum on each row, since a flipped bit often leaves a valid value."""
 
 import sqlite3
 from collections.abc import Iterable, Iterator
@@ -6,9 +6,9 @@ from zlib import crc32
 
 from msgspec import msgpack
 
-FIRST_FORMAT = 4  # that has them
+FIRST_FORMAT = 4  # the first format of the store that has checksums
 
-# By table, a condition for the rows that the scheduler would act on, and words for one row.
+# Each table has a condition for the rows that the scheduler acts on, and a description of a row.
 TABLES = {
     "meta": ("true", "the setting or counter {0}"),
     "jobs": ("NOT ended", "job {0}"),
@@ -30,27 +30,28 @@ _NUMBERS = (int, float)
 
 
 def checksum(*values: object) -> int:
-    """Every number counts as a float, since SQLite may give back 1.0 for 1."""
+    """Treats every number as a float, since SQLite may return 1.0 for 1."""
     return crc32(_encode([each + 0.0 if isinstance(each, _NUMBERS) else each for each in values]))
 
 
-def put(database: sqlite3.Connection, how: str, rows: Iterable[tuple[object, ...]]) -> None:
-    """Write whole rows. `how` is the start of the statement, such as `INSERT INTO jobs`."""
-    if sealed := [(*row, checksum(*row)) for row in rows]:
-        database.executemany(f"{how} VALUES ({', '.join('?' * len(sealed[0]))})", sealed)
+def put(database: sqlite3.Connection, statement: str, rows: Iterable[tuple[object, ...]]) -> None:
+    """Writes whole rows. `statement` is only the start, such as `INSERT INTO jobs`."""
+    if with_checksums := [(*row, checksum(*row)) for row in rows]:
+        marks = ", ".join("?" * len(with_checksums[0]))
+        database.executemany(f"{statement} VALUES ({marks})", with_checksums)
 
 
 def changed_rows(database: sqlite3.Connection, *, with_history: bool) -> Iterator[str]:
-    """Words for each row that is no longer as it was written."""
-    for table, (is_live, words) in TABLES.items():
+    """Yields a description of each row that no longer matches its checksum."""
+    for table, (is_live, description) in TABLES.items():
         condition = "true" if with_history else is_live
         for *values, stored in database.execute(f"SELECT * FROM {table} WHERE {condition}"):
             if checksum(*values) != stored:
-                yield words.format(*values)
+                yield description.format(*values)
 
 
 def recompute(database: sqlite3.Connection, tables: Iterable[str] = TABLES) -> None:
-    """Take all rows as they are now to be right. The connection must be a writable one."""
+    """Accepts all rows as they are now. The connection must be writable."""
     for table in tables:
         *columns, _ = (name for _, name, *_ in database.execute(f"PRAGMA table_info({table})"))
         database.execute(f"UPDATE {table} SET checksum = checksum({', '.join(columns)})")

@@ -1,4 +1,4 @@
-"""What can be wrong with a store, in words that say what to do."""
+"""Turns SQLite's errors into errors about the store that tell the user what to do."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -9,12 +9,10 @@ from msgspec import DecodeError
 
 from rota.model.errors import RotaError
 
-RESTORE = "`rota restore FILE --replace` puts a backup in its place"
-
-_OF_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
-_OF_THE_DISK = (
+_DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_DISK_CODES = (
     sqlite3.SQLITE_FULL,
-    sqlite3.SQLITE_IOERR,  # a quota shows as this
+    sqlite3.SQLITE_IOERR,  # An exceeded disk quota shows as this.
     sqlite3.SQLITE_READONLY,
     sqlite3.SQLITE_CANTOPEN,
     sqlite3.SQLITE_BUSY,
@@ -30,27 +28,30 @@ class WriteFailed(StoreError):
 
 
 class Damaged(StoreError):
-    def __init__(self, path: str, how: object) -> None:
-        super().__init__(path, str(how))
+    def __init__(self, path: str, problem: object) -> None:
+        super().__init__(path, str(problem))
 
     def __str__(self) -> str:
-        path, how = self.args
-        return f"cannot open the store {path}: it is damaged ({how}), and is left alone; {RESTORE}"
+        path, problem = self.args
+        return (
+            f"cannot open the store {path}: it is damaged ({problem}), and is left alone; "
+            "`rota restore FILE --replace` puts a backup in its place"
+        )
 
 
 @contextmanager
 def translated(path: str, verb: str = "write") -> Iterator[None]:
-    """Name the faults of the file and its disk. A mistake in a query stays what it is."""
+    """Translates errors of the file and its disk. An error in a query is raised unchanged."""
     try:
         yield
     except (DecodeError, UnicodeDecodeError) as error:
         raise Damaged(path, f"a row cannot be read: {error}") from error
     except sqlite3.DatabaseError as error:
-        # Python's own complaints, as of text that is not UTF-8, have no code.
+        # The sqlite3 module's own errors, such as for text that is not UTF-8, have no code.
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-        if code in _OF_DAMAGE or (not code and isinstance(error, sqlite3.OperationalError)):
+        if code in _DAMAGE_CODES or (not code and isinstance(error, sqlite3.OperationalError)):
             raise Damaged(path, error) from error
-        if code not in _OF_THE_DISK:
+        if code not in _DISK_CODES:
             raise
         kind = WriteFailed if verb == "write" else StoreError
         cause = "its disk is full" if code == sqlite3.SQLITE_FULL else error
@@ -58,7 +59,7 @@ def translated(path: str, verb: str = "write") -> Iterator[None]:
 
 
 class FaultNote:
-    """Why the scheduler cannot use its store, left for its successor and for `rota status`."""
+    """A file that tells the next scheduler and `rota status` why the store cannot be used."""
 
     def __init__(self, store: str) -> None:
         self._path = Path(f"{store}.fault")

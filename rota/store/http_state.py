@@ -1,6 +1,6 @@
-"""What the web server remembers: its port, users' tokens, and the jobs of Ray's Jobs API.
+"""Stores the web server's state: its port, users' tokens, and the submissions of Ray's Jobs API.
 
-It is a file of its own, since the head's gateway writes it and the scheduler writes the store.
+This is a separate file, since the head's gateway writes it and only the scheduler writes the store.
 """
 
 import json
@@ -15,21 +15,17 @@ from rota.model.units import Moment
 from rota.store import row_decoding, schema
 from rota.store.errors import StoreError, translated
 
-_MIGRATIONS = (
-    """
+_MIGRATIONS = {
+    2: """
     CREATE TABLE meta (key TEXT PRIMARY KEY, value) WITHOUT ROWID;
     CREATE TABLE tokens (user TEXT PRIMARY KEY, token TEXT NOT NULL, digest BLOB NOT NULL UNIQUE);
+    -- Until `job` is known, a row has the token that it was sent to the scheduler with, and when.
     CREATE TABLE submissions (
-        id TEXT, user TEXT, job INTEGER UNIQUE, body BLOB NOT NULL, PRIMARY KEY (id, user)
+        id TEXT, user TEXT, job INTEGER UNIQUE, body BLOB NOT NULL, token TEXT, sent_at REAL,
+        PRIMARY KEY (id, user)
     );
-    """,
     """
-    -- Until `job` is known: the token that it was sent to the scheduler with, and when.
-    DELETE FROM submissions WHERE job IS NULL;
-    ALTER TABLE submissions ADD COLUMN token TEXT;
-    ALTER TABLE submissions ADD COLUMN sent_at REAL;
-    """,
-)
+}
 _SUBMISSIONS = "SELECT id, user, job, body FROM submissions"
 
 
@@ -63,7 +59,7 @@ class WebStore:
         return int(row[0]) if row else 0
 
     def remember_port(self, port: int) -> None:
-        """It is only a convenience, so a full disk does not keep the server from starting."""
+        """Ignores errors, since a full disk must not keep the server from starting."""
         if port != self.port:
             with suppress(StoreError):
                 self._write("INSERT OR REPLACE INTO meta VALUES ('port', ?)", port)
@@ -71,15 +67,14 @@ class WebStore:
     def token_of(self, user: str) -> str:
         new = f"rota-{secrets.token_urlsafe(32)}"
         self._write("INSERT OR IGNORE INTO tokens VALUES (?, ?, ?)", user, new, _digest(new))
-        return str(
-            self._database.execute("SELECT token FROM tokens WHERE user = ?", (user,)).fetchone()[0]
-        )
+        row = self._database.execute("SELECT token FROM tokens WHERE user = ?", (user,)).fetchone()
+        return str(row[0])
 
     def revoke(self, user: str) -> bool:
         return self._write("DELETE FROM tokens WHERE user = ?", user)
 
     def holder_of(self, token: str) -> str | None:
-        """By digest, so that the time taken tells nothing of any token."""
+        """Looks the token up by its digest, so that the time taken reveals nothing of any token."""
         query = "SELECT user FROM tokens WHERE digest = ?"
         row = self._database.execute(query, (_digest(token),)).fetchone()
         return row[0] if row else None
@@ -91,7 +86,7 @@ class WebStore:
         return None
 
     def reserve(self, sending: Sending) -> Sending | None:
-        """Gives the first sending of that id, which may be this one; None if it has its job."""
+        """Returns the first submission with this id, or None if that already has its job."""
         self._write(
             "INSERT INTO submissions (id, user, body, token, sent_at) VALUES (?, ?, ?, ?, ?) "
             "ON CONFLICT DO UPDATE SET sent_at = excluded.sent_at WHERE job IS NULL",
@@ -114,7 +109,7 @@ class WebStore:
         self._write("DELETE FROM submissions WHERE id = ? AND user = ?", id, user)
 
     def find(self, id: str, user: str) -> Submission | None:
-        """By its own id or its job's. Ids may repeat among users, and then one's own counts."""
+        """Finds a submission by its id or its job's. If users share an id, `user`'s own wins."""
         job = int(id) if id.isascii() and id.isdigit() and len(id) < 18 else None
         row = self._database.execute(
             f"{_SUBMISSIONS} WHERE (id = :id OR job = :job) AND job IS NOT NULL "
@@ -128,29 +123,29 @@ class WebStore:
         return [Submission(*row) for row in self._database.execute(query, (user,))]
 
     def _write(self, statement: str, *values: object) -> bool:
-        """Says whether it changed anything."""
+        """Returns whether it changed any row."""
         with translated(self._path):
             return self._database.execute(statement, values).rowcount > 0
 
 
 def forget_submissions(path: str, jobs: list[int]) -> None:
-    """Ray's Jobs API must not know of a job that the store lacks."""
+    """Deletes the submissions of jobs that are being pruned, which the API must no longer list."""
     if not os.path.exists(path):
         return
     with translated(path), closing(sqlite3.connect(path, isolation_level=None)) as database:
-        if database.execute("PRAGMA user_version").fetchone()[0]:  # or it is only being made
+        if database.execute("PRAGMA user_version").fetchone()[0]:  # With 0, it has no tables yet.
             query = f"DELETE FROM submissions WHERE job {row_decoding.AMONG}"
             database.execute(query, (json.dumps(jobs),))
 
 
 def job_made_by(database: sqlite3.Connection, token: str) -> int | None:
-    """A query of the scheduler's store, which keeps each answer for a day."""
+    """Queries the scheduler's store, which keeps the answer to each token for a day."""
     answer = row_decoding.read_answer(database, token)
     return None if answer is None else answer.job
 
 
 def view_key(token: str) -> str:
-    """It opens only the page, so it can stand in a link, and it is revoked with the token."""
+    """Returns a key for links, which opens only the web page and is revoked with the token."""
     return _digest(f"view {token}").hex()[:40]
 
 

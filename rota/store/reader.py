@@ -1,4 +1,4 @@
-"""Read-only access to the store. A reader never holds up the scheduler, which is the writer."""
+"""Opens the store for reading. A reader never blocks the scheduler, which is the only writer."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from rota.store.errors import translated
 
 @contextmanager
 def reading(path: str) -> Iterator[sqlite3.Connection]:
-    """A connection that sees one commit throughout."""
+    """Yields a connection that sees one commit throughout."""
     with translated(path, "read"), closing(schema.connect(path, writable=False)) as database:
         database.execute("BEGIN")
         yield database

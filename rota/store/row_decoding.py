@@ -1,4 +1,4 @@
-"""Reading the model's values out of rows, for the writer and the readers alike."""
+"""Reads the model's values from rows, for both the writer and the queries."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -41,7 +41,7 @@ def read_tasks(database: sqlite3.Connection, job_id: int, size: int) -> TaskMap:
 
 
 def read_started(database: sqlite3.Connection, job_id: int) -> Iterator[Attempt]:
-    """A job's attempts on hosts, less those that were sent ahead."""
+    """Returns a job's running attempts, without those that only wait on a host as look-ahead."""
     query = "SELECT body FROM attempts WHERE job = ? AND started_at IS NOT NULL"
     return (decode_attempt(body) for (body,) in database.execute(query, (job_id,)))
 

@@ -1,4 +1,4 @@
-"""Writing the model's values as rows, inside the writer's transaction."""
+"""Writes the model's values as rows, inside the writer's transaction."""
 
 import sqlite3
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ from rota.store.queries import accounting
 Edits = dict[tuple[int, int], int | None]  # by job and index: the state of a run that starts there
 
 _ANSWERS_KEPT: Seconds = 86400.0
-_FEWEST_ANSWERS = 10_000  # whatever their age, since the clock can jump
+_MIN_ANSWERS_KEPT = 10_000  # whatever their age, since the clock can jump
 _encode = msgpack.Encoder().encode
 
 
@@ -31,9 +31,9 @@ def write_changes(database: sqlite3.Connection, changes: Changes, edits: Edits) 
         _write_records(database, changes.records)
     if changes.moves or changes.host_moves:
         event_log.write(database, changes)
-    if changes.letters or changes.sent_letters:
+    if changes.mail or changes.sent_mail:
         _write_mail(database, changes)
-    _write_the_rest(database, changes)
+    _write_other_tables(database, changes)
 
 
 def _write_records(database: sqlite3.Connection, records: list[Record]) -> None:
@@ -44,8 +44,8 @@ def _write_records(database: sqlite3.Connection, records: list[Record]) -> None:
 
 def _write_mail(database: sqlite3.Connection, changes: Changes) -> None:
     (last,) = database.execute("SELECT coalesce(max(number), 0) FROM mail").fetchone()
-    put(database, "INSERT INTO mail", enumerate(map(_encode, changes.letters), last + 1))
-    database.executemany("DELETE FROM mail WHERE number = ?", zip(changes.sent_letters))
+    put(database, "INSERT INTO mail", enumerate(map(_encode, changes.mail), last + 1))
+    database.executemany("DELETE FROM mail WHERE number = ?", zip(changes.sent_mail))
 
 
 def _write_jobs(database: sqlite3.Connection, changes: Changes, edits: Edits) -> None:
@@ -72,15 +72,15 @@ def _write_attempts(database: sqlite3.Connection, changes: Changes) -> None:
 def write_answers(database: sqlite3.Connection, answers: Mapping[str, Answer], now: Moment) -> None:
     rows = ((token, now, _encode(answer)) for token, answer in answers.items())
     put(database, "INSERT INTO answers", rows)
-    # Old answers go a little faster than new ones come, so there is never a big clean-up.
+    # Old answers are deleted a little faster than new ones come, so no clean-up is ever large.
     database.execute(
         "DELETE FROM answers WHERE at < ? AND rowid < min("
         "(SELECT min(rowid) FROM answers) + ?, (SELECT max(rowid) FROM answers) + 1 - ?)",
-        (now - _ANSWERS_KEPT, 2 * len(answers), _FEWEST_ANSWERS),
+        (now - _ANSWERS_KEPT, 2 * len(answers), _MIN_ANSWERS_KEPT),
     )
 
 
-def _write_the_rest(database: sqlite3.Connection, changes: Changes) -> None:
+def _write_other_tables(database: sqlite3.Connection, changes: Changes) -> None:
     write = database.execute
     for digest, content in changes.blobs.items():
         write("INSERT OR IGNORE INTO blobs VALUES (?, ?)", (digest, content))
@@ -111,7 +111,7 @@ def raise_counter(database: sqlite3.Connection, key: str, value: int) -> None:
 
 
 def count_commit(database: sqlite3.Connection) -> None:
-    """It tells which of a store and its mirror is the later."""
+    """The count shows whether a store or its mirror is the newer."""
     found = database.execute("SELECT value FROM meta WHERE key = 'commits'").fetchone()
     raise_counter(database, "commits", found[0] + 1 if found else 1)
 

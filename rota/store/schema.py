@@ -1,8 +1,8 @@
-"""The store's format, and the migrations that lead up to it."""
+"""Defines the store's tables and migrations, and creates and opens a store."""
 
 import os
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from urllib.parse import quote
 
@@ -15,13 +15,13 @@ from rota.store import checksums
 from rota.store.errors import Damaged, StoreError, translated
 
 _APPLICATION_ID = 0x726F7461  # "rota"
-_SMALLEST_PAGE = 512
-_LARGEST_IDLE_LOG = 64 << 20  # it outgrows this only while a long read holds it up
+_MIN_PAGE_SIZE = 512
+_MAX_IDLE_LOG_SIZE = 64 << 20  # The write-ahead log outgrows this only during a long read.
 
-# Entry n takes a store from format n to n + 1. A released entry is never edited.
+# Entry n takes a store to format n, and the first creates it. A released entry is never edited.
 # Columns called spec, progress, counts and body hold the model's structs in MessagePack.
-MIGRATIONS: Sequence[str] = (
-    """
+MIGRATIONS = {
+    3: """
     CREATE TABLE meta (key TEXT PRIMARY KEY, value) WITHOUT ROWID;
 
     CREATE TABLE jobs (
@@ -101,20 +101,18 @@ MIGRATIONS: Sequence[str] = (
 
     -- What each command was answered, so that a retry gets the same answer and no second effect.
     CREATE TABLE answers (token TEXT NOT NULL UNIQUE, at REAL NOT NULL, body BLOB NOT NULL);
-    """,
-    """
+
     -- CPU and memory over time, of the attempts that ran for several samples.
     CREATE TABLE curves (
         job INTEGER, task_index INTEGER, attempt INTEGER, body BLOB NOT NULL,
         PRIMARY KEY (job, task_index, attempt)
     );
-    """,
-    """
+
     -- What is left of pruned records: the highest of their numbers, and their decayed usage.
     CREATE TABLE pruned (through INTEGER NOT NULL, usage BLOB, at REAL);  -- of the last whole pass
     INSERT INTO pruned VALUES (0, NULL, NULL);
     """,
-    """
+    4: """
     ALTER TABLE records ADD COLUMN warning TEXT;
     CREATE INDEX jobs_with_failed_dependencies ON jobs (id)
         WHERE instr(progress, CAST('dependency_failed' AS BLOB));
@@ -152,28 +150,28 @@ MIGRATIONS: Sequence[str] = (
     ALTER TABLE pruned ADD COLUMN checksum INTEGER;
     UPDATE pruned SET checksum = checksum(through, usage, at);
     """,
-)
+}
 
 
 def create(path: str) -> None:
-    """Make an empty store unless there is one. It appears whole or not at all."""
+    """Creates an empty store unless there is one. It appears whole or not at all."""
     if os.path.lexists(path):
         return
-    draft = f"{path}.new"
-    os.close(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600))
-    with translated(path), closing(sqlite3.connect(draft, isolation_level=None)) as database:
+    temporary = f"{path}.new"
+    os.close(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600))
+    with translated(path), closing(sqlite3.connect(temporary, isolation_level=None)) as database:
         database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
         migrate(database, path)
-    put_in_place(draft, path)
+    put_in_place(temporary, path)
 
 
 def connect(path: str, *, writable: bool) -> sqlite3.Connection:
-    """Open a store that exists. Only `create` makes one: a lost store must not look empty."""
+    """Opens an existing store. It never creates one, since a lost store must not look empty."""
     try:
         size = os.path.getsize(path)
     except OSError as error:
         raise StoreError(f"cannot open the store {path}: {error.strerror}") from None
-    if size < _SMALLEST_PAGE:  # SQLite would take it for a new one, and delete its log
+    if size < _MIN_PAGE_SIZE:  # SQLite would take it for a new database, and delete its log.
         raise Damaged(path, f"it has only {plural(size, 'byte')}")
 
     uri = f"file:{quote(os.fsencode(path))}?mode={'rw' if writable else 'ro'}"
@@ -188,24 +186,23 @@ def connect(path: str, *, writable: bool) -> sqlite3.Connection:
             database.execute("PRAGMA synchronous = FULL")
             migrate(database, path)
             database.execute("PRAGMA journal_mode = WAL")
-            database.execute(f"PRAGMA journal_size_limit = {_LARGEST_IDLE_LOG}")
+            database.execute(f"PRAGMA journal_size_limit = {_MAX_IDLE_LOG_SIZE}")
         on_failure.pop_all()
     return database
 
 
-def migrate(database: sqlite3.Connection, path: str, steps: Sequence[str] = MIGRATIONS) -> None:
-    """All the steps are one transaction, so after a failure the older rota can still read it."""
+def migrate(database: sqlite3.Connection, path: str, steps: Mapping[int, str] = MIGRATIONS) -> None:
+    """Runs all steps in one transaction, so after a failure the older rota can still read it."""
     database.create_function("checksum", -1, checksums.checksum, deterministic=True)
     database.create_function("with_defaults_of_format_4", 1, _with_defaults_of_format_4)
-    if due := steps[_format_of(database, path, steps) :]:
+    version = _format_of(database, path, steps)
+    if due := ";".join(script for number, script in steps.items() if number > version):
         with database:
-            database.executescript(
-                f"BEGIN; {';'.join(due)}; PRAGMA user_version = {len(steps)}; COMMIT"
-            )
+            database.executescript(f"BEGIN; {due}; PRAGMA user_version = {max(steps)}; COMMIT")
 
 
 def _with_defaults_of_format_4(encoded: bytes) -> bytes:
-    """Settings were stored with their defaults written out, and three of those were unsafe.
+    """Replaces three unsafe defaults, which format 3 stored as if the site had chosen them.
 
     A default queue stays open to everybody, since a site could not do without it.
     """
@@ -222,11 +219,12 @@ def _with_defaults_of_format_4(encoded: bytes) -> bytes:
     return msgpack.encode(settings)
 
 
-def _format_of(database: sqlite3.Connection, path: str, steps: Sequence[str]) -> int:
+def _format_of(database: sqlite3.Connection, path: str, steps: Mapping[int, str]) -> int:
+    """Returns 0 for a file that has no tables yet."""
     (version,) = database.execute("PRAGMA user_version").fetchone()
-    if version > len(steps):
-        raise StoreError(
-            f"the store {path} has format {version}, but this rota reads formats up to "
-            f"{len(steps)}; install a newer rota"
-        )
+    problem = f"the store {path} has format {version}, but this rota reads formats"
+    if version > max(steps):
+        raise StoreError(f"{problem} up to {max(steps)}; install a newer rota")
+    if 0 < version < min(steps):
+        raise StoreError(f"{problem} from {min(steps)} on; move its folder away to start afresh")
     return int(version)

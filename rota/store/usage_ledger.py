@@ -1,6 +1,6 @@
-"""Decayed usage, kept up to date from the accounting records.
+"""Keeps each account's decayed usage up to date from the accounting records.
 
-The ledger's own file only saves time. It names the last record that it covers, so whatever is
+The ledger's own file is only a cache. It names the last record that it covers, so whatever is
 lost in a crash is charged again from the records, and nothing is charged twice.
 """
 
@@ -20,8 +20,8 @@ from rota.policies.order.usage_decay import Ledger, remaining
 from rota.store.queries import accounting
 from rota.store.reader import reading
 
-_SAVE_EVERY: Seconds = 60.0
-_CHECKSUM = 4  # bytes, at the start of the file; one that fails it is rebuilt from the store
+_SAVE_INTERVAL: Seconds = 60.0
+_CHECKSUM_SIZE = 4  # The file starts with a checksum. If that is wrong, the ledger is rebuilt.
 
 
 class UsageLedger:
@@ -30,9 +30,9 @@ class UsageLedger:
         self._path = f"{store}.ledger"
         try:
             with open(self._path, "rb") as file:
-                stored, body = file.read(_CHECKSUM), file.read()
-            is_whole = stored == crc32(body).to_bytes(_CHECKSUM)
-            self._ledger = msgpack.decode(body, type=Ledger) if is_whole else Ledger()
+                stored, body = file.read(_CHECKSUM_SIZE), file.read()
+            is_intact = stored == crc32(body).to_bytes(_CHECKSUM_SIZE)
+            self._ledger = msgpack.decode(body, type=Ledger) if is_intact else Ledger()
         except (FileNotFoundError, DecodeError):
             self._ledger = Ledger()
         self._saved_at = self._ledger.at
@@ -40,7 +40,7 @@ class UsageLedger:
     def usage(
         self, settings: ShareSettings, samples: Mapping[int, Usage], now: Moment, clock: Clock
     ) -> dict[Account, float]:
-        """Usage so far, that of running tasks included."""
+        """Returns each account's usage so far, including that of running tasks."""
         half_life = settings.half_life
         with reading(self._store) as database:
             last = accounting.last_record(database)
@@ -50,20 +50,20 @@ class UsageLedger:
                 self._ledger = Ledger(pruned.at, 0, pruned.usage, pruned.resets)
             ledger = self._ledger
             is_rebuilt, jump = ledger.clock == Clock(), ledger.follow(clock)
-            # A record that a ledger has not seen cannot have ended long before it last looked.
-            last_look = 0.0 if is_rebuilt else min(ledger.at, now)
+            # A record that the ledger has not seen cannot have ended long before its last update.
+            last_update = 0.0 if is_rebuilt else min(ledger.at, now)
             ledger.advance(now, half_life)
             for account, moment in accounting.resets(database).items():
                 ledger.reset(account, moment)
             for holding in accounting.held_after(database, ledger.through):
-                ledger.charge(holding.ending_between(last_look, now), half_life)
+                ledger.charge(holding.ending_between(last_update, now), half_life)
             ledger.through = last
 
             with_running = Ledger(now, last, dict(ledger.usage), ledger.resets)
             for holding in accounting.held_now(database, samples, now):
                 with_running.charge(holding, half_life)
 
-        if jump or is_rebuilt or abs(now - self._saved_at) >= _SAVE_EVERY:
+        if jump or is_rebuilt or abs(now - self._saved_at) >= _SAVE_INTERVAL:
             self._save()
         usage = with_running.weighted(settings.usage)
         for each in settings.earlier_usage:
@@ -77,6 +77,6 @@ class UsageLedger:
         with suppress(OSError):
             with open(f"{self._path}.new", "wb") as file:
                 body = msgpack.encode(self._ledger)
-                file.write(crc32(body).to_bytes(_CHECKSUM) + body)
+                file.write(crc32(body).to_bytes(_CHECKSUM_SIZE) + body)
             os.replace(file.name, self._path)
         self._saved_at = self._ledger.at

@@ -1,4 +1,4 @@
-"""The scheduler's side of the store: load a snapshot, commit changes."""
+"""Gives the scheduler its access to the store: it loads a snapshot, and commits changes."""
 
 import fcntl
 import os
@@ -17,7 +17,7 @@ from rota.model.cluster.reservations import AdvanceReservation
 from rota.model.jobs.job import Job, JobSpec, compact
 from rota.model.jobs.task_state_map import TaskMap
 from rota.model.messages.events import Answer
-from rota.model.messages.store_changes import Changes, Letter, Snapshot
+from rota.model.messages.store_changes import Changes, Mail, Snapshot
 from rota.model.units import Bytes, Moment, format_size
 from rota.store import event_log, row_decoding, row_encoding, schema
 from rota.store.errors import Damaged, FaultNote, StoreError, WriteFailed, translated
@@ -30,12 +30,12 @@ Result = TypeVar("Result")
 
 
 class Store:
-    """There is one at a time for each file: a lock keeps a second writer out."""
+    """The only writer of a store. A lock keeps a second one out."""
 
     def __init__(self, path: str, reserve: Reserve | None = None) -> None:
         self._path, self._reserve = path, reserve
         self._pruning: Pruning | None = None
-        self._edits: row_encoding.Edits = {}  # until they are on disk
+        self._edits: row_encoding.Edits = {}  # changes of task states that are not yet on disk
         self._lock = lock(path)
         try:
             self._database = self._with_reserve(lambda: schema.connect(path, writable=True))
@@ -54,20 +54,18 @@ class Store:
     def load(self) -> Snapshot:
         self._edits.clear()
         query = self._database.execute
-        with self._faults("read"):
+        with self._reporting_errors("read"):
             meta = dict(query("SELECT key, value FROM meta"))
             attempts = query("SELECT body FROM attempts ORDER BY id")
             hosts = query("SELECT body FROM hosts ORDER BY rowid")
-            reservations = query("SELECT body FROM reservations ORDER BY id")
+            booked = query("SELECT body FROM reservations ORDER BY id")
             return Snapshot(
                 settings=totals.settings(self._database),
                 jobs=list(self._unfinished_jobs()),
                 attempts=[row_decoding.decode_attempt(body) for (body,) in attempts],
                 hosts=[msgpack.decode(body, type=HostInfo) for (body,) in hosts],
                 marks=totals.marks(self._database),
-                reservations=[
-                    msgpack.decode(body, type=AdvanceReservation) for (body,) in reservations
-                ],
+                reservations=[msgpack.decode(body, type=AdvanceReservation) for (body,) in booked],
                 last_reservation=meta.get("last_reservation", 0),
                 past_runs=accounting.past_runs(self._database),
                 last_job=meta.get("last_job", 0),
@@ -86,8 +84,8 @@ class Store:
             yield Job(job_id, spec, row_decoding.decode_progress(progress), tasks)
 
     def job(self, job_id: int) -> Job | None:
-        """If it is requeued, it no longer waits for jobs that have been pruned."""
-        with self._faults("read"):
+        """Leaves out dependencies on pruned jobs, so that a requeue does not wait for them."""
+        with self._reporting_errors("read"):
             job = row_decoding.read_job(self._database, job_id)
             if job is not None and job.spec.dependencies:
                 known = [
@@ -100,7 +98,7 @@ class Store:
 
     def reasons(self, job_id: int, index: int) -> list[str | None]:
         query = "SELECT reason FROM records WHERE job = ? AND task_index = ? ORDER BY attempt"
-        with self._faults("read"):
+        with self._reporting_errors("read"):
             return [reason for (reason,) in self._database.execute(query, (job_id, index))]
 
     def specs_with_failed_dependencies(self) -> list[tuple[int, JobSpec]]:
@@ -108,41 +106,40 @@ class Store:
             "SELECT id, spec FROM jobs INDEXED BY jobs_with_failed_dependencies "
             "WHERE instr(progress, CAST('dependency_failed' AS BLOB))"
         )
-        with self._faults("read"):
-            return [
-                (job, row_decoding.decode_spec(spec)) for job, spec in self._database.execute(query)
-            ]
+        with self._reporting_errors("read"):
+            rows = self._database.execute(query)
+            return [(job, row_decoding.decode_spec(spec)) for job, spec in rows]
 
-    def hosts_keeping_outputs(self) -> set[str]:
-        with self._faults("read"):
+    def hosts_with_undelivered_outputs(self) -> set[str]:
+        with self._reporting_errors("read"):
             return undelivered_outputs.keeping_hosts(self._database)
 
     def events_after(self, number: int) -> tuple[list[event_log.Event], int]:
-        with self._faults("read"):
+        with self._reporting_errors("read"):
             return event_log.after(self._database, number)
 
     @property
     def latest_event(self) -> int:
-        with self._faults("read"):
+        with self._reporting_errors("read"):
             return event_log.latest(self._database)
 
-    def letter_after(self, number: int) -> tuple[int, Letter] | None:
-        """The next piece of unsent mail, with its number."""
+    def mail_after(self, number: int) -> tuple[int, Mail] | None:
+        """Returns the next unsent mail, with its number."""
         query = "SELECT number, body FROM mail WHERE number > ? ORDER BY number LIMIT 1"
-        with self._faults("read"):
+        with self._reporting_errors("read"):
             found = self._database.execute(query, (number,)).fetchone()
-            return (found[0], msgpack.decode(found[1], type=Letter)) if found else None
+            return (found[0], msgpack.decode(found[1], type=Mail)) if found else None
 
     def blob(self, digest: bytes) -> bytes:
-        with self._faults("read"):
+        with self._reporting_errors("read"):
             return row_decoding.read_blob(self._database, digest)
 
     def answer(self, token: str) -> Answer | None:
-        with self._faults("read"):
+        with self._reporting_errors("read"):
             return row_decoding.read_answer(self._database, token)
 
     def commit(self, changes: Changes, answers: Mapping[str, Answer], now: Moment) -> None:
-        """When this returns, all of it is on disk; if it raises, none of it is.
+        """Writes everything to disk before it returns. If it raises, nothing was written.
 
         After `WriteFailed` the same changes may be given again, with more added to them.
         """
@@ -158,23 +155,23 @@ class Store:
         self._with_reserve(lambda: self._write(write))
         self._edits.clear()
         if self._pruning is not None:
-            with self._faults("read"):
-                self._pruning.spare(changes)
+            with self._reporting_errors("read"):
+                self._pruning.keep_changed(changes)
 
     def forget_unwritten(self, jobs: Collection[int]) -> None:
-        """These new jobs were in a commit that failed, and will not be in the next."""
+        """Drops the task states of new jobs whose commit failed, and will not be tried again."""
         self._edits = {run: state for run, state in self._edits.items() if run[0] not in jobs}
 
     def probe(self) -> None:
-        """Raises `WriteFailed` unless a write reaches the disk. An empty commit makes none."""
+        """Raises `WriteFailed` unless a write reaches the disk. An empty commit writes nothing."""
         self._with_reserve(lambda: self._write(row_encoding.count_commit))
 
-    def shortage(self, wanted: Bytes = 0) -> str | None:
-        """Why there is no room for new work of this size, if there is none."""
+    def space_shortage(self, wanted: Bytes = 0) -> str | None:
+        """Returns why the disk has no room for new work of this size, or None if it has."""
         if self._reserve is None:
             return None
         self._reserve.refill()
-        if not self._reserve.is_whole:
+        if not self._reserve.is_full_size:
             needed = format_size(2 * self._reserve.size)
             return f"the disk of the store {self._path} is full (it needs {needed} free)"
         if not self._reserve.has_room_for(2 * wanted):  # once in the log, and once in the file
@@ -183,23 +180,23 @@ class Store:
 
     @property
     def pruned_at(self) -> Moment | None:
-        with self._faults("read"):
+        with self._reporting_errors("read"):
             at: Moment | None = self._database.execute("SELECT at FROM pruned").fetchone()[0]
         return at
 
     def prune(
-        self, horizon: Moment, now: Moment, before_forgetting: Callable[[list[int]], None]
+        self, horizon: Moment, now: Moment, before_delete: Callable[[list[int]], None]
     ) -> Generator[None, None, None]:
-        """Each step needs all that the state machine has done so far to be committed."""
-        self._pruning = Pruning(self._database, self._transaction, before_forgetting)
+        """Yields after each step. All of the state machine's changes must be committed first."""
+        self._pruning = Pruning(self._database, self._transaction, before_delete)
         try:
-            with self._faults("write"):
+            with self._reporting_errors("write"):
                 yield from self._pruning.steps(horizon, now)
         finally:
             self._pruning = None
 
     @contextmanager
-    def _faults(self, verb: str) -> Iterator[None]:
+    def _reporting_errors(self, verb: str) -> Iterator[None]:
         try:
             with translated(self._path, verb):
                 yield
@@ -209,8 +206,8 @@ class Store:
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
-        with self._faults("write"):
-            if not self._is_in_place():  # SQLite would go on writing to a file with no name
+        with self._reporting_errors("write"):
+            if not self._is_in_place():  # SQLite would go on writing to a deleted file.
                 raise Damaged(self._path, "it was removed or replaced while in use")
             self._database.execute("BEGIN")
             with self._database:
@@ -227,7 +224,7 @@ class Store:
             try:
                 return write()
             except WriteFailed:
-                if self._reserve is None or not self._reserve.give_up_some():
+                if self._reserve is None or not self._reserve.release_some():
                     raise
 
     def _write(self, write: Callable[[sqlite3.Connection], None]) -> None:
@@ -245,12 +242,12 @@ class Store:
                     row_encoding.count_commit(self._database)
                     row_encoding.count_commit(copy)
         except WriteFailed:
-            self._mirror.close()  # it may have what the store has not
+            self._mirror.close()  # It may have a commit that the store lacks.
             raise
 
 
 def lock(path: str) -> int:
-    """Keep other writers off a store for as long as the descriptor is open."""
+    """Keeps other writers away from a store for as long as the returned descriptor is open."""
     try:
         descriptor = os.open(f"{path}.lock", os.O_RDWR | os.O_CREAT, 0o600)
     except OSError as error:

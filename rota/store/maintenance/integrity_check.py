@@ -1,4 +1,4 @@
-"""Checking a store from end to end, without writing to it."""
+"""Checks a whole store for damage, without writing to it."""
 
 import os
 import sqlite3
@@ -24,102 +24,103 @@ _CHANGED = (
     "`rota backup --accept-changes` makes one with it as it is"
 )
 
-_BODIES = {"hosts": HostInfo, "reservations": AdvanceReservation, "answers": Answer}
+_BODY_TYPES = {"hosts": HostInfo, "reservations": AdvanceReservation, "answers": Answer}
 
 
 def check(path: str, *, with_history: bool = True) -> None:
-    """Raises `Damaged`, or `StoreError` if it is no store or a newer rota's.
+    """Raises `Damaged`, or `StoreError` if the file cannot be opened or has an unknown format.
 
-    Without the history, it checks what a scheduler would act on.
+    Without the history, it checks only the rows that a scheduler would act on.
     """
     with reading(path) as database:
         try:
-            for flaw in _flaws(database, with_history):
-                raise Damaged(path, flaw)
+            if problem := next(_problems(database, with_history), None):
+                raise Damaged(path, problem)
         except (sqlite3.OperationalError, TypeError, LookupError) as error:
-            with translated(path, "read"):
-                if getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) != sqlite3.SQLITE_ERROR:
-                    raise
+            if getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) != sqlite3.SQLITE_ERROR:
+                raise  # `read_transaction` translates an error of the file or its disk.
             raise Damaged(path, f"a row cannot be read: {error}") from error
 
 
 def check_web(path: str) -> None:
-    """It has only tokens and the ids of `ray job`, so the cluster can do without it."""
+    """Checks the web server's file, which holds only tokens and the ids of `ray job`."""
     if not os.path.exists(path):
         return
     try:
         with translated(path, "read"), closing(sqlite3.connect(path)) as database:
-            for flaw in _flaws_of_pages(database):
-                raise Damaged(path, flaw)
+            if problem := _problem_in_pages(database):
+                raise Damaged(path, problem)
     except Damaged as damage:
         raise Damaged(path, f"{damage.args[1]}; without it, only web tokens are lost") from None
 
 
-def _flaws(database: sqlite3.Connection, with_history: bool) -> Iterator[str]:
-    yield from _flaws_of_pages(database)
+def _problems(database: sqlite3.Connection, with_history: bool) -> Iterator[str]:
+    if problem := _problem_in_pages(database):
+        yield problem
+    # Reading a damaged value raises an error.
     totals.settings(database)
     totals.marks(database)
     totals.clock(database)
-    for table, kind in _BODIES.items():
+    for table, kind in _BODY_TYPES.items():
         decode = msgpack.Decoder(kind).decode
         for (body,) in database.execute(f"SELECT body FROM {table}"):
             decode(body)
     for (body,) in database.execute("SELECT body FROM attempts"):
         if not row_decoding.has_job(database, job := row_decoding.decode_attempt(body).job):
             yield f"job {job} is missing"
-    yield from _flaws_of_jobs(database)
+    yield from _problems_in_jobs(database)
 
     if database.execute("PRAGMA user_version").fetchone()[0] >= checksums.FIRST_FORMAT:
         for row in checksums.changed_rows(database, with_history=with_history):
             yield f"{row} {_CHANGED}"
-    for _ in _changed_blobs(database) if with_history else ():
+    if with_history and any(_changed_blobs(database)):
         yield f"the script or environment of an ended job {_CHANGED}"
 
 
-def _changed_blobs(database: sqlite3.Connection) -> Iterator[tuple[bytes, bytes]]:
+def _changed_blobs(database: sqlite3.Connection) -> Iterator[bytes]:
     accepted = {key for (key,) in database.execute("SELECT key FROM meta")}
     for name, content in database.execute("SELECT digest, content FROM blobs"):
-        if (found := digest(content)) != name and _acceptance(found) not in accepted:
-            yield name, found
+        if (found := digest(content)) != name and _acceptance_key(found) not in accepted:
+            yield found
 
 
-def _acceptance(found: bytes) -> str:
+def _acceptance_key(found: bytes) -> str:
     return f"accepted blob {found.hex()}"
 
 
 def accept_changes(path: str) -> None:
-    """For a copy of a store with no good backup: take each changed row as it now is."""
+    """Accepts every changed row as it is now, in a copy of a store that has no good backup."""
     with translated(path), closing(schema.connect(path, writable=True)) as database:
-        for _, found in list(_changed_blobs(database)):
-            row_encoding.raise_counter(database, _acceptance(found), 1)
+        for found in list(_changed_blobs(database)):
+            row_encoding.raise_counter(database, _acceptance_key(found), 1)
         checksums.recompute(database)
-        database.execute("PRAGMA journal_mode = DELETE")  # so that the one file has it all
+        database.execute("PRAGMA journal_mode = DELETE")  # so that no data stays in a log file
 
 
-def _flaws_of_pages(database: sqlite3.Connection) -> Iterator[str]:
-    (verdict,) = database.execute("PRAGMA integrity_check(1)").fetchone()
-    if verdict != "ok":
-        yield verdict.splitlines()[-1]
+def _problem_in_pages(database: sqlite3.Connection) -> str | None:
+    (result,) = database.execute("PRAGMA integrity_check(1)").fetchone()
+    return None if result == "ok" else str(result).splitlines()[-1]
 
 
-def _flaws_of_jobs(database: sqlite3.Connection) -> Iterator[str]:
+def _problems_in_jobs(database: sqlite3.Connection) -> Iterator[str]:
     launches = set()
     found = database.execute(
         "SELECT id, ended, spec, progress, counts, start, state "
         "FROM jobs LEFT JOIN runs ON runs.job = jobs.id ORDER BY id, start"
     )
-    for (job, has_ended, encoded, progress, counts), runs in groupby(
-        found, key=itemgetter(0, 1, 2, 3, 4)
-    ):
+    for row, runs in groupby(found, key=itemgetter(0, 1, 2, 3, 4)):
+        job, has_ended, encoded, progress, counts = row
         spec = row_decoding.decode_spec(encoded)
         row_decoding.decode_progress(progress)
         tasks = TaskMap.of(spec.size, map(itemgetter(5, 6), runs))
         if list(tasks.counts) != row_decoding.decode_counts(counts):
             yield f"the tasks of job {job} do not add up"
-        for each in () if has_ended else spec.dependencies:
+        if has_ended:
+            continue
+        for each in spec.dependencies:
             if not row_decoding.has_job(database, each.target.job):
                 yield f"job {each.target.job} is missing"
-        if spec.launch and not has_ended:
+        if spec.launch:
             launches.add(spec.launch)
 
     # A flipped bit in a script or an environment would otherwise be run.

@@ -1,4 +1,4 @@
-"""A second copy of the store, for one that lives in a folder which the system may clear.
+"""Keeps a second copy of a store whose folder the system may clear, such as one in /var/tmp.
 
 The copy may be on a file server. Only the scheduler opens it, under an exclusive lock, and so
 SQLite needs no shared memory for it. Each commit reaches the copy before the store itself.
@@ -12,11 +12,11 @@ from contextlib import closing, contextmanager, suppress
 from rota.protocol.cluster_folder import private, put_in_place
 from rota.store.errors import translated
 
-_BESIDE = ("-wal", "-shm", "-journal")
+_SQLITE_SUFFIXES = ("-wal", "-shm", "-journal")
 
 
 def link_of(store: str) -> str:
-    """A store has a copy if this link exists. It leads to the copy."""
+    """Returns the path of the link to the mirror. A store has a mirror if this link exists."""
     return f"{store}.mirror"
 
 
@@ -26,19 +26,19 @@ class Mirror:
         self._database: sqlite3.Connection | None = None
 
     def close(self) -> None:
-        """The next transaction begins with a fresh copy."""
+        """Makes the next transaction begin with a fresh copy."""
         if self._database is not None:
             with suppress(sqlite3.Error):
                 self._database.close()
         self._database = None
 
     def catch_up(self, store: sqlite3.Connection) -> None:
-        """Call this outside a transaction."""
+        """Copies the whole store unless the mirror is open. Call this outside a transaction."""
         with translated(self._path):
             if self._database is None:
                 database = _connect(self._path)
                 try:
-                    store.backup(database)  # which is one transaction
+                    store.backup(database)  # This is one transaction.
                 except sqlite3.Error:
                     database.close()
                     raise
@@ -53,31 +53,31 @@ class Mirror:
 
 
 def recover(store: str) -> bool:
-    """Put the copy in place of a store that is missing or older. Says whether it did."""
+    """Replaces a missing or older store by its mirror, and returns whether it did."""
     if not os.path.exists(link_of(store)):
         return False
-    path, draft = os.readlink(link_of(store)), f"{store}.new"
+    path, temporary = os.readlink(link_of(store)), f"{store}.new"
     with translated(path, "read"), closing(_connect(path)) as copy:
-        if (commits := _commits(copy)) is None or commits <= _commits_in(store):
+        if (commits := _commit_count(copy)) is None or commits <= _commit_count_of_file(store):
             return False
-        os.close(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600))
-        with closing(sqlite3.connect(draft)) as database:
+        os.close(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600))
+        with closing(sqlite3.connect(temporary)) as database:
             copy.backup(database)
-    for ending in _BESIDE:
+    for suffix in _SQLITE_SUFFIXES:
         with suppress(FileNotFoundError):
-            os.unlink(f"{store}{ending}")
-    put_in_place(draft, store)
+            os.unlink(f"{store}{suffix}")
+    put_in_place(temporary, store)
     return True
 
 
 def files_of(store: str) -> list[str]:
     if not os.path.islink(link_of(store)):
         return []
-    return [os.readlink(link_of(store)) + ending for ending in ("", *_BESIDE)]
+    return [os.readlink(link_of(store)) + suffix for suffix in ("", *_SQLITE_SUFFIXES)]
 
 
 def _connect(path: str) -> sqlite3.Connection:
-    with suppress(OSError):  # SQLite then names the fault
+    with suppress(OSError):  # SQLite then reports the error.
         os.close(private(path, os.O_RDONLY | os.O_CREAT))
     database = sqlite3.connect(path, isolation_level=None)
     try:
@@ -89,20 +89,20 @@ def _connect(path: str) -> sqlite3.Connection:
     return database
 
 
-def _commits(database: sqlite3.Connection) -> int | None:
-    """None if the file has no store yet."""
+def _commit_count(database: sqlite3.Connection) -> int | None:
+    """Returns None if the file holds no store yet."""
     if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'meta'").fetchall():
         return None
     found = database.execute("SELECT value FROM meta WHERE key = 'commits'").fetchone()
     return found[0] if found else 0
 
 
-def _commits_in(store: str) -> float:
-    """A damaged store is left alone, for `rota start` to name."""
+def _commit_count_of_file(store: str) -> float:
+    """A damaged store counts as the newest, so that it is left for `rota start` to report."""
     if not os.path.exists(store):
         return -1
     try:
         with closing(sqlite3.connect(store)) as database:
-            return _commits(database) or 0
+            return _commit_count(database) or 0
     except sqlite3.DatabaseError:
         return float("inf")

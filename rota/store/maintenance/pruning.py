@@ -1,4 +1,4 @@
-"""Forgetting jobs that ended long ago, in steps that are each one small transaction."""
+"""Deletes jobs that ended long ago, in steps that are each one small transaction."""
 
 import json
 import sqlite3
@@ -12,47 +12,45 @@ from rota.model.messages.store_changes import Changes
 from rota.model.units import Moment
 from rota.store import checksums, row_decoding
 from rota.store.queries import accounting, totals
+from rota.store.row_decoding import AMONG
 
-_ROWS_A_STEP = 250
-_BLOBS_A_STEP = 20
-_BLOBS_A_SWEEP = 200_000  # whose digests are held in memory
-
-Steps = Iterator[None]
+_ROWS_PER_STEP = 250
+_BLOBS_PER_STEP = 20
+_BLOBS_PER_SWEEP = 200_000  # Their digests are held in memory.
 
 
 class Pruning:
-    """One pass. Between its steps the scheduler goes on, and tells it of each commit."""
+    """One pass of pruning. The scheduler runs between its steps, and reports each commit to it."""
 
     def __init__(
         self,
         database: sqlite3.Connection,
         transaction: Callable[[], AbstractContextManager[None]],
-        before_forgetting: Callable[[list[int]], None],
+        before_delete: Callable[[list[int]], None],
     ) -> None:
         self._database, self._transaction = database, transaction
-        self._before_forgetting = before_forgetting
-        self._needed: set[int] = set()  # jobs
-        self._unused: set[bytes] = set()  # blobs, for all that is known so far
+        self._before_delete = before_delete
+        self._needed: set[int] = set()  # the jobs to keep
+        self._unused: set[bytes] = set()  # the blobs for which no job has been found so far
 
-    def steps(self, horizon: Moment, now: Moment) -> Steps:
-        """Forget the jobs that ended before `horizon`, and then the blobs that no job has."""
+    def steps(self, horizon: Moment, now: Moment) -> Iterator[None]:
+        """Deletes the jobs that ended before `horizon`, and then the blobs that no job uses."""
         for page in self._pages("spec", "NOT ended"):
             for _, spec in page:
                 self._keep_dependencies(row_decoding.decode_spec(spec))
             yield
         for page in self._pages("progress", "ended"):
-            ends = (
-                (job, row_decoding.decode_progress(progress).ended_at) for job, progress in page
-            )
-            yield from self._forget([job for job, end in ends if end and end < horizon], now)
+            ends = {job: row_decoding.decode_progress(body).ended_at for job, body in page}
+            old = [job for job, end in ends.items() if end and end < horizon]
+            yield from self._delete_jobs(old, now)
             yield
         yield from self._sweep_blobs()
         with self._transaction():
             self._database.execute("UPDATE pruned SET at = ?", (now,))
             checksums.recompute(self._database, ["pruned"])
 
-    def spare(self, changes: Changes) -> None:
-        """These jobs may be new, altered or requeued, and so need what the pass has marked."""
+    def keep_changed(self, changes: Changes) -> None:
+        """Keeps what these jobs need, since they may be new, altered or requeued."""
         self._unused.difference_update(changes.blobs)
         for job in changes.jobs.values():
             self._needed.add(job.id)
@@ -62,45 +60,43 @@ class Pruning:
     def _pages(self, column: str, condition: str) -> Iterator[list[tuple[int, bytes]]]:
         query = f"SELECT id, {column} FROM jobs WHERE id > ? AND {condition} ORDER BY id LIMIT ?"
         after = 0
-        while page := self._database.execute(query, (after, _ROWS_A_STEP)).fetchall():
+        while page := self._database.execute(query, (after, _ROWS_PER_STEP)).fetchall():
             yield page
             after = page[-1][0]
 
     def _keep_dependencies(self, spec: JobSpec) -> None:
-        """And theirs: a job that is waited for stays in memory, whence it could be requeued."""
+        """Keeps theirs too: a job that is waited for stays in memory, and could be requeued."""
         for job in {each.target.job for each in spec.dependencies}:
             self._needed.add(job)
             row = self._database.execute("SELECT spec FROM jobs WHERE id = ?", (job,)).fetchone()
             further = row_decoding.decode_spec(row[0]).dependencies if row else ()
             self._needed.update(each.target.job for each in further)
 
-    def _forget(self, jobs: list[int], now: Moment) -> Steps:
-        """A job goes after its records, so no record is ever without its job."""
+    def _delete_jobs(self, jobs: list[int], now: Moment) -> Iterator[None]:
+        """Deletes a job after its records, so that no record is ever without its job."""
+        query = f"SELECT number FROM records WHERE job {AMONG} LIMIT {_ROWS_PER_STEP}"
         while jobs := [job for job in jobs if job not in self._needed]:
-            which = (json.dumps(jobs),)
-            query = (
-                f"SELECT number FROM records WHERE job {row_decoding.AMONG} LIMIT {_ROWS_A_STEP}"
-            )
-            if numbers := [number for (number,) in self._database.execute(query, which)]:
+            parameters = (json.dumps(jobs),)
+            if numbers := [number for (number,) in self._database.execute(query, parameters)]:
                 with self._transaction():
-                    self._forget_records(numbers, now)
+                    self._delete_records(numbers, now)
                 yield
                 continue
-            self._before_forgetting(jobs)
+            self._before_delete(jobs)
             with self._transaction():
-                self._database.execute(f"DELETE FROM runs WHERE job {row_decoding.AMONG}", which)
-                self._database.execute(f"DELETE FROM jobs WHERE id {row_decoding.AMONG}", which)
+                self._database.execute(f"DELETE FROM runs WHERE job {AMONG}", parameters)
+                self._database.execute(f"DELETE FROM jobs WHERE id {AMONG}", parameters)
             return
 
-    def _forget_records(self, numbers: list[int], now: Moment) -> None:
-        """What they used stays, as a decayed sum for each account."""
-        database, which = self._database, (json.dumps(numbers),)
+    def _delete_records(self, numbers: list[int], now: Moment) -> None:
+        """Their usage is kept, as a decayed sum for each account."""
+        database, parameters = self._database, (json.dumps(numbers),)
         half_life = totals.settings(database).shares.half_life
         ledger = accounting.pruned(database)
         ledger.advance(now, half_life)
         for account, moment in accounting.resets(database).items():
             ledger.reset(account, moment)
-        for holding in accounting.held_where(database, f"number {row_decoding.AMONG}", which):
+        for holding in accounting.held_where(database, f"number {AMONG}", parameters):
             ledger.charge(holding, half_life)
         database.execute(
             "UPDATE pruned SET through = max(through, ?), usage = ?",
@@ -109,17 +105,17 @@ class Pruning:
         checksums.recompute(database, ["pruned"])
         database.execute(
             "DELETE FROM curves WHERE (job, task_index, attempt) IN "
-            f"(SELECT job, task_index, attempt FROM records WHERE number {row_decoding.AMONG})",
-            which,
+            f"(SELECT job, task_index, attempt FROM records WHERE number {AMONG})",
+            parameters,
         )
-        database.execute(f"DELETE FROM records WHERE number {row_decoding.AMONG}", which)
+        database.execute(f"DELETE FROM records WHERE number {AMONG}", parameters)
 
-    def _sweep_blobs(self) -> Steps:
-        """Take some blobs to be unused, strike off those that a job has, and delete the rest."""
+    def _sweep_blobs(self) -> Iterator[None]:
+        """Takes a batch of blobs, removes those that a job uses from it, and deletes the rest."""
         query, after = "SELECT digest FROM blobs WHERE digest > ? ORDER BY digest LIMIT ?", b""
         while True:
-            while len(self._unused) < _BLOBS_A_SWEEP and (
-                page := self._database.execute(query, (after, _ROWS_A_STEP)).fetchall()
+            while len(self._unused) < _BLOBS_PER_SWEEP and (
+                page := self._database.execute(query, (after, _ROWS_PER_STEP)).fetchall()
             ):
                 self._unused.update(name for (name,) in page)
                 (after,) = page[-1]
@@ -130,12 +126,14 @@ class Pruning:
                 self._keep_blobs(row_decoding.decode_spec(spec) for _, spec in page)
                 yield
             while self._unused:
-                some = [(self._unused.pop(),) for _ in range(min(len(self._unused), _BLOBS_A_STEP))]
+                batch = [self._unused.pop() for _ in range(min(len(self._unused), _BLOBS_PER_STEP))]
                 with self._transaction():
-                    self._database.executemany("DELETE FROM blobs WHERE digest = ?", some)
+                    self._database.executemany("DELETE FROM blobs WHERE digest = ?", zip(batch))
                 yield
 
     def _keep_blobs(self, specs: Iterable[JobSpec]) -> None:
-        for name in {spec.launch for spec in specs if spec.launch} if self._unused else ():
+        if not self._unused:
+            return
+        for name in {spec.launch for spec in specs if spec.launch}:
             launch = row_decoding.read_launch(self._database, name)
             self._unused.difference_update([name, *launch.digests])

@@ -1,4 +1,4 @@
-"""Disk space set aside, so that ends and cancellations can be recorded once the disk is full."""
+"""Reserves disk space, so that task ends and cancellations can be recorded on a full disk."""
 
 import os
 import shutil
@@ -7,32 +7,32 @@ from contextlib import suppress
 from rota.model.units import Bytes
 from rota.protocol.cluster_folder import private
 
-_LARGEST: Bytes = 16 << 20
+_MAX_SIZE: Bytes = 16 << 20
 _PARTS = 8
 
 
 class Reserve:
     def __init__(self, store: str) -> None:
         self._path, self._folder = f"{store}.reserve", os.path.dirname(os.path.abspath(store))
-        self.size = min(_LARGEST, shutil.disk_usage(self._folder).total // 16)
+        self.size = min(_MAX_SIZE, shutil.disk_usage(self._folder).total // 16)
         self._held = os.path.getsize(self._path) if os.path.exists(self._path) else 0
         self.refill()
 
     @property
-    def is_whole(self) -> bool:
+    def is_full_size(self) -> bool:
         return self._held >= self.size
 
     def refill(self) -> None:
-        """Only if as much again stays free, or the next write would take from it at once."""
-        if not self.is_whole and self._extend(2 * self.size, keep=self.size):
+        """Refills only if as much again stays free, or the next write would use it up at once."""
+        if not self.is_full_size and self._extend(2 * self.size, keep=self.size):
             self._held = self.size
 
     def has_room_for(self, size: Bytes) -> bool:
-        """Beside the reserve. Only taking the room shows whether a quota allows it."""
+        """Tries to allocate this much besides the reserve. Only that shows what a quota allows."""
         return size < self.size // _PARTS or self._extend(self._held + size, keep=self._held)
 
-    def give_up_some(self) -> bool:
-        """A part at a time, since whatever has filled the disk may take what is freed."""
+    def release_some(self) -> bool:
+        """Frees only a part, since whatever has filled the disk may take what is freed."""
         left = max(self._held - self.size // _PARTS, 0)
         with suppress(OSError):
             if self._held:

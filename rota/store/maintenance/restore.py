@@ -1,7 +1,7 @@
-"""Making an old copy of the store safe to go on from.
+"""Makes the store from a backup safe to continue from.
 
-The cluster went on after the copy was made: it gave out ids, and ran tasks that the copy has as
-queued or running.
+The cluster went on after the backup was made. It gave out ids, and ran tasks that the backup has
+as queued or running.
 """
 
 import sqlite3
@@ -20,30 +20,28 @@ from rota.store.errors import translated
 from rota.store.writer import Store
 
 _IDS_SKIPPED = {"last_job": 1_000_000, "last_reservation": 10_000}
-
-
 _EVENTS_SKIPPED = 10**10
 
 
-class Rewound(NamedTuple):
-    held: list[int]  # jobs
-    running: list[int]
+class RestoreSummary(NamedTuple):
+    held: list[int]  # job ids
+    running: list[int]  # job ids
     next_job: int
 
 
-def counters(database: sqlite3.Connection) -> dict[str, int]:
+def read_counters(database: sqlite3.Connection) -> dict[str, int]:
     meta = dict(database.execute("SELECT key, value FROM meta"))
     return {key: meta.get(key, 0) for key in _IDS_SKIPPED}
 
 
-def rewind(
+def make_safe(
     path: str, made_at: Moment, now: Moment, *, used: dict[str, int], old_head: str | None
-) -> Rewound:
-    """`used` has the counters of the store that it replaces, if they could be read."""
+) -> RestoreSummary:
+    """`used` has the counters of the store that is being replaced, if they could be read."""
     with closing(Store(path)) as store:
         snapshot, changes = store.load(), Changes()
-        _hold_queued(snapshot, changes, made_at)
-        _doubt_running(snapshot, changes, old_head)
+        _hold_queued_tasks(snapshot, changes, made_at)
+        _mark_running_as_unknown(snapshot, changes, old_head)
         store.commit(changes, {}, now)
 
     snapshot.last_job = max(snapshot.last_job, snapshot.settings.scheduler.first_job_id - 1)
@@ -51,21 +49,21 @@ def rewind(
         key: max(getattr(snapshot, key) + skipped, used.get(key, 0))
         for key, skipped in _IDS_SKIPPED.items()
     }
-    # Nobody sees these, and no cluster starts a task each microsecond. So they are new even if
-    # one backup is restored twice.
+    # Users never see attempt ids, and no cluster starts a task each microsecond. So these ids are
+    # new even if one backup is restored twice.
     last["last_attempt"] = max(snapshot.last_attempt + 10**9, int(now * 1e6))
     with translated(path), closing(schema.connect(path, writable=True)) as database:
         for key, value in last.items():
             row_encoding.raise_counter(database, key, value)
         event_log.skip(database, _EVENTS_SKIPPED)
-        database.execute("DELETE FROM mail")  # it has probably been sent
-        # Only the file itself is moved into place, and closing would hide a failure of this.
+        database.execute("DELETE FROM mail")  # It has probably been sent.
+        # Only the main file is moved into place, and closing would hide a failed checkpoint.
         database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
     running = sorted({attempt.job for attempt in snapshot.attempts})
-    return Rewound(sorted(changes.jobs), running, last["last_job"] + 1)
+    return RestoreSummary(sorted(changes.jobs), running, last["last_job"] + 1)
 
 
-def _hold_queued(snapshot: Snapshot, changes: Changes, made_at: Moment) -> None:
+def _hold_queued_tasks(snapshot: Snapshot, changes: Changes, made_at: Moment) -> None:
     cause = Cause(
         RESTORED,
         f"it is from a backup of {format_moment(made_at)}, and may have run since; "
@@ -78,8 +76,8 @@ def _hold_queued(snapshot: Snapshot, changes: Changes, made_at: Moment) -> None:
             changes.jobs[job.id] = job
 
 
-def _doubt_running(snapshot: Snapshot, changes: Changes, old_head: str | None) -> None:
-    """That a host lacks an attempt no longer shows that it never started."""
+def _mark_running_as_unknown(snapshot: Snapshot, changes: Changes, old_head: str | None) -> None:
+    """If a host does not know of an attempt, that no longer proves that it never started."""
     for attempt in snapshot.attempts:
         attempt.held = True
         changes.attempts[attempt.id] = attempt
@@ -89,4 +87,4 @@ def _doubt_running(snapshot: Snapshot, changes: Changes, old_head: str | None) -
     holders = [each.grants for each in snapshot.attempts]
     holders += [each.grants for each in snapshot.reservations]
     if old_head is not None and all(each.host != old_head for grants in holders for each in grants):
-        changes.hosts[old_head] = None  # or it would be listed as down for ever
+        changes.hosts[old_head] = None  # Otherwise it would be listed as down for ever.
