@@ -1,1 +1,1 @@
-"""The Ray actors. They carry messages, and leave decisions to the layers below."""
+"""Defines the Ray actors. They carry messages, and leave decisions to the layers below."""

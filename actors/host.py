@@ -1,4 +1,4 @@
-"""The host actor: the bridge between the scheduler and its node's keeper."""
+"""Defines the host actor, which relays between the scheduler and the keeper on its node."""
 
 import asyncio
 import logging
@@ -40,7 +40,7 @@ class Session(Struct, frozen=True):
 class Host:
     def __init__(self, deployment: Deployment, name: str, node: Node, is_elastic: bool) -> None:
         self._spool = Spool(deployment.home_of(name), name)
-        with suppress(Refused, OSError):  # each `open` tries again, and says why not
+        with suppress(Refused, OSError):  # Each `open` tries again, and reports the error.
             self._spool.prepare()
         registry.start_log(self._spool.home, f"host-{name}")
         self._node, self._is_elastic = node, is_elastic
@@ -48,8 +48,8 @@ class Host:
         self._session = ""
         self._probing: asyncio.Task[Capabilities] | None = None
         self._received = bytearray()
-        self._next_parcel = 0
-        self._early: dict[int, bytes] = {}
+        self._next_batch = 0
+        self._early_batches: dict[int, bytes] = {}  # those that overtook an earlier one, by number
         self._reader: asyncio.StreamReader
         self._writer: asyncio.StreamWriter | None = None
 
@@ -60,7 +60,7 @@ class Host:
         pass
 
     async def open(self) -> Session | str:
-        """Start a session and end the last one, or say why not."""
+        """Starts a session and ends the previous one, or returns why it cannot."""
         async with self._opening:
             self._session = ""
             try:
@@ -72,30 +72,30 @@ class Host:
                 log.error("cannot reach the keeper: %r", error)
                 return f"its keeper does not start; see {self._spool.home.logs} there"
 
-            # Only now: a keeper with neither a host actor nor a task would leave.
+            # The old connection closes only now, since a keeper with no actor and no task exits.
             if self._writer is not None:
                 self._writer.close()
             self._reader, self._writer, self._received = reader, writer, bytearray()
-            self._next_parcel, self._early = 0, {}
+            self._next_batch, self._early_batches = 0, {}
 
             self._session = secrets.token_hex(8)
             node, inventory = self._node, hello.inventory
             gpus = await asyncio.to_thread(_gpu_types, node)
-            able, is_complete = await asyncio.to_thread(capabilities.known)
+            known, is_complete = await asyncio.to_thread(capabilities.known)
             if not is_complete and self._probing is None:
                 self._probing = asyncio.create_task(asyncio.to_thread(capabilities.probe))
             info = HostInfo(
-                self._spool.host,
-                node.cpus,
-                node.memory,
-                gpus,
-                inventory.incarnation,
-                _arch(),
-                node.labels,
-                node.custom,
-                self._is_elastic,
-                node.address,
-                able,
+                name=self._spool.host,
+                cpus=node.cpus,
+                memory=node.memory,
+                gpus=gpus,
+                incarnation=inventory.incarnation,
+                arch=_arch(),
+                labels=node.labels,
+                custom=node.custom,
+                is_elastic=self._is_elastic,
+                address=node.address,
+                capabilities=known,
             )
             return Session(self._session, info, inventory, os.getpid())
 
@@ -103,27 +103,27 @@ class Host:
         return host_lease.now()
 
     async def renew_leases(self, session: str, contact: float) -> bool:
-        """False if the session is over."""
+        """Returns False if the session is over."""
         if session != self._session or self._writer is None or self._writer.is_closing():
             return False
         self._writer.write(framing.frame([RenewLeases(contact)]))
         return True
 
     async def deliver(self, session: str, number: int, orders: bytes) -> bool:
-        """Pass parcels of orders on by their numbers. False if the session is over."""
+        """Passes batches of orders on in numbered order. Returns False if the session is over."""
         if session != self._session or self._writer is None or self._writer.is_closing():
             return False
-        if number < self._next_parcel or number in self._early:
-            self._session = ""  # a repeated call would be a second reader of the reports
+        if number < self._next_batch or number in self._early_batches:
+            self._session = ""  # A repeated call would be a second reader of the reports.
             return False
-        self._early[number] = orders
-        while self._next_parcel in self._early:
-            self._writer.write(self._early.pop(self._next_parcel))
-            self._next_parcel += 1
+        self._early_batches[number] = orders
+        while self._next_batch in self._early_batches:
+            self._writer.write(self._early_batches.pop(self._next_batch))
+            self._next_batch += 1
         return True
 
     async def collect(self, session: str, number: int, orders: bytes) -> list[bytes] | None:
-        """Deliver, then wait for reports. Empty after a heartbeat; None if the session is over."""
+        """Delivers, then waits up to HEARTBEAT for reports. Returns None if the session is over."""
         if not await self.deliver(session, number, orders):
             return None
         if self._probing is not None and self._probing.done():
@@ -143,7 +143,7 @@ class Host:
         return frames
 
     async def _keeper_answers(self) -> bool:
-        """If it does not, the next session replaces it."""
+        """If the keeper does not answer, the next session replaces it."""
         daemon.thaw(self._spool)
         try:
             await query_server.ask(self._spool, query_server.Inspect([]))
@@ -158,7 +158,7 @@ def _arch() -> str:
 
 
 def _gpu_types(node: Node) -> dict[str, str]:
-    """Ray knows one type for a node. NVML, where there is any, knows each device's."""
+    """Ray knows only one type for a node. NVML, where it is available, knows each device's."""
     loads = [reading.load for reading in Nvml().read()] if node.gpus else []
     return {
         device: next((load.type for load in loads if load.is_device(device)), node.gpu_type)

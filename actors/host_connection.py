@@ -1,4 +1,4 @@
-"""The scheduler's conversation with one host: one call in flight in each direction.
+"""Connects the scheduler to one host actor, with one call in flight in each direction.
 
 A session opens with the host's inventory. If any call of it fails, nothing is sent again. A new
 session opens instead, and its inventory shows what had arrived.
@@ -23,8 +23,8 @@ from rota.model.settings.site import RENEWALS_IN_A_LEASE
 from rota.node.keeper import framing
 
 _CALL_TIMEOUT = 30.0
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
-_MOST_SUPPLIES, _MOST_SUPPLIED_BYTES = 2000, 64 << 20
+_FIRST_PAUSE, _MAX_PAUSE = 0.05, 2.0
+_MAX_CACHED_BLOBS, _MAX_CACHED_BYTES = 2000, 64 << 20
 
 log = logging.getLogger(__name__)
 
@@ -40,8 +40,8 @@ class HostLink:
         self._is_reconfigured = asyncio.Event()
         self._is_collecting_soon = False
         self._numbers = count()
-        self._supplied: set[bytes] = set()
-        self._supplied_bytes = 0
+        self._cached: set[bytes] = set()
+        self._cached_bytes = 0
 
     def send(self, orders: list[Order]) -> None:
         if self.session is not None:
@@ -58,22 +58,22 @@ class HostLink:
                 if isinstance(session, str):
                     raise NoAnswer(session)
                 pause = _FIRST_PAUSE
-                await self._converse(session)
+                await self._run_session(session)
             except* NoAnswer as failure:
-                if pause < _LONGEST_PAUSE:
+                if pause < _MAX_PAUSE:
                     log.warning("host %s does not answer: %s", self.name, failure.exceptions[0])
             await asyncio.sleep(pause)
-            pause = min(2 * pause, _LONGEST_PAUSE)
+            pause = min(2 * pause, _MAX_PAUSE)
 
-    async def _converse(self, session: Session) -> None:
+    async def _run_session(self, session: Session) -> None:
         self.session = session
         self._numbers = count()
         self._outgoing.clear()
-        self._supplied.clear()
-        self._supplied_bytes = 0
+        self._cached.clear()
+        self._cached_bytes = 0
         try:
             on_disk = self._engine.learn(HostUp(session.info, session.inventory))
-            await self._renew_leases(session)  # before any task can start there
+            await self._renew_leases(session)  # This must come before any task can start there.
             async with asyncio.TaskGroup() as directions:
                 directions.create_task(self._keep_renewing(session))
                 await on_disk
@@ -88,12 +88,10 @@ class HostLink:
         while True:
             state = self._engine.state
             running = state.tables.hosts[self.name].attempts.values()
-            leases = [
-                state.settings.scheduler.lease,
-                *(each.lease for each in running if each.lease),
-            ]
+            leases = [each.lease for each in running if each.lease]
+            interval = min([state.settings.scheduler.lease, *leases]) / RENEWALS_IN_A_LEASE
             with suppress(TimeoutError):
-                async with asyncio.timeout(min(leases) / RENEWALS_IN_A_LEASE):
+                async with asyncio.timeout(interval):
                     await self._is_reconfigured.wait()
             self._is_reconfigured.clear()
             await self._renew_leases(session)
@@ -109,24 +107,24 @@ class HostLink:
             await self._has_outgoing.wait()
             self._has_outgoing.clear()
             if self._outgoing and not self._is_collecting_soon:
-                call = self.actor.deliver.remote(session.id, *self._next_parcel())
+                call = self.actor.deliver.remote(session.id, *self._next_batch())
                 if not await answer(call, _CALL_TIMEOUT):
                     raise NoAnswer("its keeper has gone")
 
-    def _next_parcel(self) -> tuple[int, bytes]:
-        """Parcels are numbered, since two calls can overtake each other."""
-        frame = framing.frame(list(self._with_supplies(self._outgoing)))
+    def _next_batch(self) -> tuple[int, bytes]:
+        """Batches are numbered, since one call can overtake another."""
+        frame = framing.frame(list(self._with_blobs(self._outgoing)))
         self._outgoing.clear()
         return next(self._numbers), frame
 
     async def _collect(self, session: Session) -> None:
-        """The orders that follow from some reports ride on the call for the next."""
+        """The orders that result from some reports travel with the call for the next reports."""
         reports: list[Report] = list(session.inventory.ended)
         while True:
             committed = [report.attempt for report in reports if isinstance(report, Ended)]
             self._outgoing.append(Acknowledge(committed))
             self._is_collecting_soon = False
-            call = self.actor.collect.remote(session.id, *self._next_parcel())
+            call = self.actor.collect.remote(session.id, *self._next_batch())
             frames = await answer(call, HEARTBEAT + _CALL_TIMEOUT)
             if frames is None:
                 raise NoAnswer("its keeper has gone")
@@ -135,23 +133,23 @@ class HostLink:
                 self._is_collecting_soon = True
                 await self._engine.learn(HostReported(self.name, reports))
 
-    def _with_supplies(self, orders: list[Order]) -> Iterator[Order]:
-        """Put a launch, its environment and its script before the first start that needs them."""
+    def _with_blobs(self, orders: list[Order]) -> Iterator[Order]:
+        """Puts a launch, its environment and its script before the first start that needs them."""
         for order in orders:
-            if isinstance(order, Start) and order.launch not in self._supplied:
-                yield from self._supplies(order.launch)
+            if isinstance(order, Start) and order.launch not in self._cached:
+                yield from self._blobs_for(order.launch)
             yield order
 
-    def _supplies(self, launch_digest: bytes) -> Iterator[Order]:
-        if len(self._supplied) > _MOST_SUPPLIES or self._supplied_bytes > _MOST_SUPPLIED_BYTES:
-            self._supplied.clear()
-            self._supplied_bytes = 0
+    def _blobs_for(self, launch_digest: bytes) -> Iterator[Order]:
+        if len(self._cached) > _MAX_CACHED_BLOBS or self._cached_bytes > _MAX_CACHED_BYTES:
+            self._cached.clear()
+            self._cached_bytes = 0
             yield Forget()
 
         launch = msgpack.decode(self._engine.store.blob(launch_digest), type=Launch)
         for digest in (launch_digest, *launch.digests):
-            if digest not in self._supplied:
+            if digest not in self._cached:
                 content = self._engine.store.blob(digest)
-                self._supplied.add(digest)
-                self._supplied_bytes += len(content)
+                self._cached.add(digest)
+                self._cached_bytes += len(content)
                 yield Supply(digest, content)

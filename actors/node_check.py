@@ -1,47 +1,40 @@
-"""Whether a node that joined Ray by itself can take rota's actors."""
+"""Checks whether a node that joined Ray without `rota start` can run rota's actors."""
 
-from typing import Any
+import pickle
+import sys
+from typing import Any, cast
 
 import ray
-from msgspec import msgpack
 
 from rota.actors import registry
 from rota.capacity.nodes import Node, pinned_to
-from rota.protocol.cluster_folder import this_host
 from rota.protocol.deployment import Deployment
 
 _TIMEOUT = 120.0
 
 
-async def objection(node: Node, deployment: Deployment) -> str | None:
-    version, encoded = deployment.version, msgpack.encode(deployment)
+async def find_problem(node: Node, deployment: Deployment) -> str | None:
+    version, pickled = deployment.version, pickle.dumps(deployment)
 
-    def look() -> str | None:
-        """It travels by value, since the node may have another rota, or none."""
-        import sys
-
+    def check() -> str | None:
+        """Runs on the node, which may have another rota or none, so it must not refer to any."""
         try:
             import rota
         except ImportError:
             return f"rota is not installed there, for {sys.executable}"
         if rota.__version__ != version:
             return f"it has rota {rota.__version__}, and the head has {version}"
-        from rota.actors.node_check import look_closer
+        from rota.protocol.cluster_folder import this_host
 
-        return look_closer(encoded)
+        cluster: Deployment = pickle.loads(pickled)
+        home = cluster.home_of("")
+        if this_host() != cluster.head and home.path != cluster.home and home.is_running:
+            return f"another cluster runs there in {home.path}; stop that one"
+        return cluster.objection(version)
 
-    task: Any = ray.remote(look)
+    task: Any = ray.remote(check)
     call = task.options(num_cpus=0, scheduling_strategy=pinned_to(node.id)).remote()
     try:
-        found: str | None = await registry.answer(call, _TIMEOUT)
+        return cast(str | None, await registry.answer(call, _TIMEOUT))
     except registry.NoAnswer as failure:
-        return f"it runs no task of rota's: {failure}"
-    return found
-
-
-def look_closer(encoded: bytes) -> str | None:
-    deployment = msgpack.decode(encoded, type=Deployment)
-    home = deployment.home_of("")
-    if this_host() != deployment.head and home.path != deployment.home and home.is_running:
-        return f"another cluster runs there in {home.path}; stop that one"
-    return deployment.objection(deployment.version)
+        return f"rota cannot run a Ray task there: {failure}"

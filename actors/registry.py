@@ -1,4 +1,4 @@
-"""The names of rota's actors, and how they are created, found and called."""
+"""Names, creates, finds and calls rota's actors."""
 
 import asyncio
 import logging
@@ -18,7 +18,7 @@ NAMESPACE = "rota"
 SCHEDULER = "scheduler"
 SHARE_TREE = "share_tree"
 
-Handle = Any  # Ray's handles are untyped
+Handle = Any  # Ray's handles are untyped.
 Result = TypeVar("Result")
 
 
@@ -35,26 +35,26 @@ def gateway_name(host: str) -> str:
 
 
 def existing() -> set[str]:
-    """Those that Ray is restarting too."""
+    """Returns the names of all actors, including those that Ray is restarting."""
     return {str(name) for name in ray.util.list_named_actors()}
 
 
 def existing_hosts() -> dict[str, str]:
-    """The names of the hosts that have an actor, by the start of their node's id."""
+    """Returns the names of the hosts that have an actor, by the start of their node's id."""
     names = (name for name in existing() if name.startswith("host:"))
     pairs = (name.removeprefix("host:").rpartition("@") for name in names)
     return {node: host for host, _, node in pairs}
 
 
 def create(actor: type, name: str, node_id: str, *arguments: object) -> Handle:
-    """Create an actor that Ray restarts for ever, unless it exists."""
+    """Creates an actor that Ray restarts for ever, unless it exists."""
     options = {
         "name": name,
         "namespace": NAMESPACE,
         "lifetime": "detached",
         "get_if_exists": True,
         "max_restarts": -1,
-        "max_concurrency": 100_000,  # every waiting client is a call in progress
+        "max_concurrency": 100_000,  # Every waiting client is a call in progress.
         "num_cpus": 0,
         "enable_task_events": False,
         "scheduling_strategy": pinned_to(node_id),
@@ -78,7 +78,7 @@ def remove(name: str) -> None:
 
 
 async def answer(call: Awaitable[Result], timeout: float) -> Result:
-    """Actors return their refusals as values, so an error from Ray always means no answer."""
+    """Awaits a call. Actors return their errors as values, so one from Ray means no answer."""
     try:
         async with asyncio.timeout(timeout):
             return await call
@@ -89,8 +89,8 @@ async def answer(call: Awaitable[Result], timeout: float) -> Result:
 
 
 def start_log(home: Home, log_name: str) -> None:
-    """Send this process's log to the cluster's folder and to Ray's dashboard."""
-    os.umask(0o077)  # on another's Ray it is whatever that was started with
+    """Sends this process's log to the cluster's folder and to Ray's dashboard."""
+    os.umask(0o077)  # On somebody else's Ray, the inherited umask could be anything.
     os.makedirs(home.logs, 0o700, exist_ok=True)
     path = os.path.join(home.logs, f"{log_name}.log")
     log = logging.getLogger("rota")

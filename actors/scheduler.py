@@ -1,4 +1,4 @@
-"""The scheduler actor: the only writer of the cluster's state."""
+"""Defines the scheduler actor, which is the only writer of the cluster's state."""
 
 import asyncio
 import logging
@@ -13,10 +13,11 @@ from typing import Any, TypeVar
 
 from rota.actors import registry
 from rota.actors.calls import returns_errors
-from rota.actors.node_actors import Fleet
+from rota.actors.node_actors import NodeActors
 from rota.actors.registry import NoAnswer
 from rota.api.actor_interfaces import SchedulerInterface
-from rota.capacity.lease_controller import Steward
+from rota.capacity.lease_controller import LeaseController
+from rota.capacity.node_table import NodeTable
 from rota.engine import history_retention, mail_sender
 from rota.engine.background_tasks import in_background
 from rota.engine.commit_loop import Engine
@@ -25,13 +26,11 @@ from rota.model.errors import Invalid, Refused, RotaError
 from rota.model.jobs.attempts import Running
 from rota.model.jobs.job import Cause, Target
 from rota.model.messages.events import Answer, Close, Command, Submit
+from rota.model.messages.host_orders import Order
 from rota.model.priority import Breakdown, ShareRow
 from rota.model.units import Moment, Seconds
 from rota.model.users import Caller
-from rota.model.views.explanations import (
-    CycleStats,
-    Why,
-)
+from rota.model.views.explanations import CycleStats, Why
 from rota.model.views.listings import Glance, Overview, Waiter
 from rota.policies.limits import access_lists
 from rota.protocol.cluster_folder import Home
@@ -44,10 +43,10 @@ from rota.store.maintenance import integrity_check
 from rota.store.maintenance.reserved_space import Reserve
 from rota.store.writer import Store
 
-_STANDING_EVERY: Seconds = 1.0
-_QUIET_STANDING_EVERY: Seconds = 9.0  # more, while no task starts or ends
-_EVENTS_EVERY: Seconds = 0.1
-_LONGEST_POLL: Seconds = 20.0
+_USAGE_INTERVAL: Seconds = 1.0
+_QUIET_USAGE_INTERVAL: Seconds = 9.0  # in addition, while no task starts or ends
+_EVENT_POLL_INTERVAL: Seconds = 0.1
+_MAX_POLL: Seconds = 20.0
 _PAUSE: Seconds = 1.0
 _PAUSE_IF_DAMAGED: Seconds = 30.0
 
@@ -61,46 +60,48 @@ class Scheduler(SchedulerInterface):
     def __init__(self, deployment: Deployment, closed: bool) -> None:
         self._deployment, self._home = deployment, Home(deployment.home)
         registry.start_log(self._home, "scheduler")
-        self._standings = count(1)
-        self._fleet = Fleet(deployment)
+        self._usage_queries = count(1)
         self._engine = self._open_store()
-        self._steward = Steward(deployment, self._fleet, self._engine)
+        self._nodes = NodeTable(deployment.autoscaling, self._engine)
+        self._node_actors = NodeActors(deployment, self._nodes, self._engine)
+        self._leases = LeaseController(deployment, self._nodes, self._engine)
         if closed:
             self._engine.state.command(Close(), self._engine.now())
         in_background(self._follow_usage())
-        in_background(self._live_on_ray())
+        in_background(self._run_until_stopped())
         in_background(mail_sender.send_stored(self._engine))
-        in_background(history_retention.follow(self._engine, self._home))
+        in_background(history_retention.prune_regularly(self._engine, self._home))
         log.info("the scheduler has started")
 
     def _open_store(self) -> Engine:
-        """Waits until it can, since Ray would give up for good on a constructor that raises."""
-        path = self._home.store
-        note = FaultNote(path)
+        """Retries until it succeeds, since Ray never restarts an actor whose constructor raised."""
+        path, deployment = self._home.store, self._deployment
+        fault_file = FaultNote(path)
         while True:
             try:
-                if note.read() is not None:  # the damage may be where loading does not look
+                if fault_file.read() is not None:  # The damage may be where loading does not look.
                     integrity_check.check(path, with_history=False)
                 with ExitStack() as on_failure:
                     store = on_failure.enter_context(closing(Store(path, Reserve(path))))
-                    engine = Engine(
-                        store, self._fleet.send, self._deployment.starter, self._deployment.head
-                    )
+                    engine = Engine(store, self._send, deployment.starter, deployment.head)
                     on_failure.pop_all()
-            except StoreError as fault:
-                log.error("%s", fault)
-                note.write(fault)
-                time.sleep(_PAUSE_IF_DAMAGED if isinstance(fault, Damaged) else _PAUSE)
+            except StoreError as error:
+                log.error("%s", error)
+                fault_file.write(error)
+                time.sleep(_PAUSE_IF_DAMAGED if isinstance(error, Damaged) else _PAUSE)
             else:
-                note.clear()
+                fault_file.clear()
                 return engine
+
+    def _send(self, host: str, orders: list[Order]) -> None:
+        self._node_actors.send(host, orders)
 
     def __repr__(self) -> str:
         return "rota scheduler"
 
     async def command(self, token: str, command: Command) -> Answer:
         if isinstance(command, Submit) and command.immediate:
-            await self._steward.lease_for(command)
+            await self._leases.lease_for(command)
         return await self._engine.command(token, command)
 
     async def submit_many(
@@ -111,7 +112,7 @@ class Scheduler(SchedulerInterface):
         try:
             for token, command in submissions.items():
                 if command.immediate:
-                    await self._steward.lease_for(command)
+                    await self._leases.lease_for(command)
                 answers[token] = self._engine.apply(token, command)
         except (Invalid, Refused) as error:
             refusal = error
@@ -119,7 +120,7 @@ class Scheduler(SchedulerInterface):
 
         taken = list(takewhile(self._engine.store.answer, answers))
         if len(taken) < len(answers):
-            refusal = self._engine.not_taken()
+            refusal = self._engine.refusal_error()
         return [answers[token] for token in taken], refusal
 
     async def rights(self, caller: Caller) -> tuple[bool, bool]:
@@ -167,7 +168,7 @@ class Scheduler(SchedulerInterface):
         return self._engine.ask(self._engine.state.breakdown, job)
 
     async def shares(self) -> list[ShareRow]:
-        """With the usage of this moment, or else the last that the share tree gave."""
+        """Uses the usage of this moment, or else the last that the share tree gave."""
         await self._ask_share_tree(timeout=5)
         return self._engine.state.shares()
 
@@ -183,29 +184,28 @@ class Scheduler(SchedulerInterface):
         )
 
     async def events(self, place: int | None, follow: bool) -> dict[str, Any]:
-        """A follower who has seen all waits for more, and gets them in batches."""
+        """Returns the events after `place`. A follower who has seen all waits for a batch."""
         store = self._engine.store
         if place is None and follow:
             return {"events": [], "place": store.latest_event}
-        if place is None:  # the oldest that are kept
+        if place is None:  # Start from the oldest that are kept.
             events, after = store.events_after(0)
             return {"events": events[1:] if events[:1] == [GAP] else events, "place": after}
-        if place > store.latest_event:  # it followed another store
+        if place > store.latest_event:  # The caller was following another store.
             return {"events": [GAP], "place": store.latest_event}
 
-        give_up_at = time.monotonic() + _LONGEST_POLL
+        give_up_at = time.monotonic() + _MAX_POLL
         while follow and store.latest_event == place and time.monotonic() < give_up_at:
-            await asyncio.sleep(_EVENTS_EVERY)
+            await asyncio.sleep(_EVENT_POLL_INTERVAL)
         events, after = store.events_after(place)
         return {"events": events, "place": after}
 
     async def overview(self) -> Overview:
         state = self._engine.state
-        members = self._fleet.members
         pids = {
             name: (session.actor_pid, session.inventory.keeper_pid)
-            for name, member in members.items()
-            if (session := member.link.session) is not None
+            for name, connection in self._node_actors.connections.items()
+            if (session := connection.session) is not None
         }
         return Overview(
             scheduler_pid=os.getpid(),
@@ -214,45 +214,45 @@ class Scheduler(SchedulerInterface):
             hosts=state.hosts(),
             problems=self._problems(),
             host_pids=pids,
-            submit_only=[name for name, member in members.items() if not member.node.cpus],
+            submit_only=[name for name, each in self._nodes.members.items() if not each.node.cpus],
             can_grow=bool(state.tables.prospects),
             refusal=self._engine.refusal,
         )
 
     def _problems(self) -> list[str]:
-        return [*self._engine.problems, *self._fleet.objections.values()]
+        return [*self._engine.problems, *self._node_actors.problems.values()]
 
-    async def _live_on_ray(self) -> None:
-        """On a Ray that is not its own, rota leaves with all that it holds when it is stopped."""
-        stewarding = in_background(self._steward.run())
-        await self._fleet.follow_nodes(self._engine)
+    async def _run_until_stopped(self) -> None:
+        """Once the cluster is stopped on somebody else's Ray, gives back all that rota holds."""
+        leasing = in_background(self._leases.run())
+        await self._node_actors.follow_nodes()
         log.info("the cluster has been stopped, so its actors leave Ray")
-        stewarding.cancel()
-        await self._fleet.disband()
-        await self._steward.end()
+        leasing.cancel()
+        await self._node_actors.remove_all()
+        await self._leases.end()
         await asyncio.to_thread(registry.remove, registry.SHARE_TREE)
         self._engine.store.close()
         Path(self._home.ray_facts).unlink(missing_ok=True)
         await asyncio.to_thread(registry.remove, registry.SCHEDULER)
 
     async def _follow_usage(self) -> None:
-        """Decay alone changes nobody's place, so an idle cluster has no need to ask."""
+        """Decay alone does not change the order of jobs, so an idle cluster does not ask."""
         engine = self._engine
         while True:
             engine.has_new_usage.clear()
             if not await self._ask_share_tree(timeout=60):
                 engine.has_new_usage.set()
-            await asyncio.sleep(_STANDING_EVERY)
+            await asyncio.sleep(_USAGE_INTERVAL)
             with suppress(TimeoutError):
-                async with asyncio.timeout(_QUIET_STANDING_EVERY if engine.state.is_busy else None):
+                async with asyncio.timeout(_QUIET_USAGE_INTERVAL if engine.state.is_busy else None):
                     await engine.has_new_usage.wait()
 
     async def _ask_share_tree(self, timeout: Seconds) -> bool:
         state = self._engine.state
         try:
             share_tree = await asyncio.to_thread(registry.find, registry.SHARE_TREE)
-            call = share_tree.standing.remote(
-                next(self._standings), state.settings.shares, state.charged_samples()
+            call = share_tree.decayed_usage.remote(
+                next(self._usage_queries), state.settings.shares, state.charged_samples()
             )
             self._engine.learn(await registry.answer(call, timeout))
         except NoAnswer as failure:

@@ -1,4 +1,4 @@
-"""The share-tree actor: each account's decayed usage, worked out away from the scheduler's loop."""
+"""Defines the share-tree actor, which computes decayed usage outside the scheduler's event loop."""
 
 import os
 
@@ -19,7 +19,7 @@ class ShareTree:
     def __repr__(self) -> str:
         return "rota share tree"
 
-    async def standing(
+    async def decayed_usage(
         self, number: int, settings: ShareSettings, samples: dict[int, Usage]
     ) -> Standing:
         """`samples` has the running totals of attempts, so a repeated message adds nothing."""

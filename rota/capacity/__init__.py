@@ -1,1 +1,1 @@
-"""What rota asks of Ray: which nodes there are, and what they have."""
+"""Gets capacity from Ray: lists its nodes, leases their CPUs and GPUs, and asks for more nodes."""

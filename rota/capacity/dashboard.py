@@ -1,4 +1,4 @@
-"""Writing to the list of events on the first page of Ray's dashboard.
+"""Posts to the list of events on the first page of Ray's dashboard.
 
 This uses the route by which Ray's own agents report events, which is private. An event replaces
 an earlier one with the same id, so the list can show a present state without growing.
@@ -17,18 +17,18 @@ from ray.experimental.internal_kv import _internal_kv_get
 from rota.model.units import Moment
 
 _TIMEOUT = ClientTimeout(10)
-_EVENTS_A_REQUEST = 50
+_EVENTS_PER_REQUEST = 50
 
 
 class DashboardEvent(NamedTuple):
     id: str
-    at: Moment  # the dashboard lists the latest first
+    at: Moment  # The dashboard lists the latest first.
     host: str
     message: str
 
 
 async def post_events(events: list[DashboardEvent]) -> bool:
-    """Says whether the dashboard took them. A Ray may have none."""
+    """Returns whether the dashboard accepted the events. A Ray may have no dashboard."""
     address = await asyncio.to_thread(
         _internal_kv_get,
         ray_constants.DASHBOARD_ADDRESS,
@@ -40,8 +40,8 @@ async def post_events(events: list[DashboardEvent]) -> bool:
     headers = get_auth_headers_if_auth_enabled({})
     try:
         async with ClientSession(headers=headers, timeout=_TIMEOUT) as session:
-            for start in range(0, len(events), _EVENTS_A_REQUEST):
-                lines = list(map(_line, events[start : start + _EVENTS_A_REQUEST]))
+            for start in range(0, len(events), _EVENTS_PER_REQUEST):
+                lines = list(map(_line, events[start : start + _EVENTS_PER_REQUEST]))
                 async with session.post(f"{url}/report_events", json=lines) as response:
                     response.raise_for_status()
     except (ClientError, TimeoutError):

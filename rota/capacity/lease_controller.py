@@ -1,111 +1,114 @@
-"""Keeping the leases, and what is asked of the autoscaler, in step with the queue."""
+"""Keeps the node leases, and the requests to the autoscaler, in step with the waiting jobs."""
 
 import asyncio
 import time
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 
-from rota.actors.node_actors import Fleet, Member
+from rota.capacity.node_table import Member, NodeTable
 from rota.capacity.nodes import free_in_ray
-from rota.capacity.scale_up import Growth
+from rota.capacity.scale_up import ScaleUp
 from rota.engine.commit_loop import Engine
 from rota.model.cluster.ray_capacity import Room, Want
 from rota.model.messages.events import Submit
 from rota.model.units import Seconds
 from rota.protocol.deployment import Deployment
 
-_SHORTEST_PAUSE: Seconds = 0.02
-_PAUSE_FACTOR = 9  # so that it takes at most a tenth of the scheduler's time
-_WAIT_FOR_IMMEDIATE: Seconds = 5.0
+_MIN_PAUSE: Seconds = 0.02
+_PAUSE_FACTOR = 9  # This keeps the controller to a tenth of the scheduler's time.
+_IMMEDIATE_TIMEOUT: Seconds = 5.0
 
 
-class Steward:
-    def __init__(self, deployment: Deployment, fleet: Fleet, engine: Engine) -> None:
-        self._deployment, self._fleet, self._engine = deployment, fleet, engine
-        self._growth = Growth(deployment.autoscaling, fleet, engine)
-        self._coming: Submit | None = None
-        self._one_coming = asyncio.Lock()
+class LeaseController:
+    def __init__(self, deployment: Deployment, table: NodeTable, engine: Engine) -> None:
+        self._deployment, self._table, self._engine = deployment, table, engine
+        self._scale_up = ScaleUp(deployment.autoscaling, table, engine)
+        self._immediate: Submit | None = None  # the job that `lease_for` is waiting with
+        self._immediate_lock = asyncio.Lock()
         self._is_served = asyncio.Event()
 
     async def run(self) -> None:
-        stirred = self._fleet.has_changed
+        wake_up = self._table.has_changed
         while True:
-            await stirred.wait()
-            stirred.clear()
-            members = [each for each in self._fleet.members.values() if each.node.cpus]
+            await wake_up.wait()
+            wake_up.clear()
+            members = [each for each in self._table.members.values() if each.node.cpus]
             for member in members:
-                if self._is_whole(member) and not member.is_leaving:
-                    member.tenancy.take_all()
-            if self._deployment.autoscaling.types or not all(map(self._is_whole, members)):
-                self._engine.after_commit.add(stirred)
+                if self._leases_whole_node(member) and not member.is_leaving:
+                    member.lease.claim_whole_node()
+            on_demand = not all(map(self._leases_whole_node, members))
+            if on_demand or self._deployment.autoscaling.types:
+                self._engine.after_commit.add(wake_up)
                 took = await self._follow_queue()
-                await asyncio.sleep(max(_PAUSE_FACTOR * took, _SHORTEST_PAUSE))
+                await asyncio.sleep(max(_PAUSE_FACTOR * took, _MIN_PAUSE))
             else:
-                self._engine.after_commit.discard(stirred)
+                self._engine.after_commit.discard(wake_up)
 
     async def lease_for(self, command: Submit) -> None:
-        """Before a job that starts at once or never: get it what Ray has free."""
+        """Leases what Ray has free for a job that must start at once or never."""
         if all(host.lease is None for host in self._engine.state.tables.hosts if host.up):
             return
-        async with self._one_coming:
-            self._coming = command
+        async with self._immediate_lock:
+            self._immediate = command
             self._is_served.clear()
-            self._fleet.has_changed.set()
+            self._table.has_changed.set()
             with suppress(TimeoutError):
-                async with asyncio.timeout(_WAIT_FOR_IMMEDIATE):
+                async with asyncio.timeout(_IMMEDIATE_TIMEOUT):
                     await self._is_served.wait()
-            self._coming = None
+            self._immediate = None
 
     async def end(self) -> None:
-        await self._growth.ask([])
+        await self._scale_up.request([])
 
-    def _is_whole(self, member: Member) -> bool:
+    def _leases_whole_node(self, member: Member) -> bool:
         leases = self._engine.state.settings.ray.leases
-        if member.kind is not None or leases == "on_demand":
+        if member.node_type is not None or leases == "on_demand":
             return False
         return leases == "whole" or self._deployment.owns_ray
 
     async def _follow_queue(self) -> Seconds:
-        """Gives the time for which it held the scheduler up."""
-        state, fleet = self._engine.state, self._fleet
-        has_work = self._coming is not None or len(state.tables.jobs.backlog) > 0
+        """Adjusts the leases once, and returns for how long that blocked the scheduler."""
+        state, members = self._engine.state, self._table.members
+        has_work = self._immediate is not None or len(state.tables.jobs.backlog) > 0
         free = await asyncio.to_thread(free_in_ray) if has_work else {}
 
         began = time.monotonic()
-        self._growth.offer()
-        at_hand = {
-            name: member.tenancy.at_hand(free.get(member.node.id, Room()))
-            for name, member in fleet.members.items()
+        self._scale_up.update_launchable_hosts()
+        available = {
+            name: member.lease.available(free.get(member.node.id, Room()))
+            for name, member in members.items()
         }
-        demand = self._engine.ask(lambda job, now: state.demand(at_hand, job, now), self._coming)
-        is_served = self._coming is not None
-        for name, member in fleet.members.items():
+        demand = self._engine.ask(partial(state.demand, available), self._immediate)
+        is_served = self._immediate is not None
+        for name, member in members.items():
             want = demand.wants.get(name, Want())
-            if member.node.cpus and not self._is_whole(member):
+            if member.node.cpus and not self._leases_whole_node(member):
                 spare = free.get(member.node.id, Room(want.cpus, want.gpus))
-                member.tenancy.adjust(want, spare, state.settings.ray.idle_timeout)
-            if want or member.link.session is None:
+                member.lease.adjust(want, spare, state.settings.ray.idle_timeout)
+            if want or not member.is_connected():
                 member.busy_at = began
-            is_served &= member.tenancy.covers(want)
+            is_served &= member.lease.covers(want)
         if is_served:
             self._is_served.set()
-        self._dismiss_idle(began)
+        self._drain_idle_nodes(began)
         seconds = time.monotonic() - began
-        await self._growth.ask(demand.prospects)
+        await self._scale_up.request(demand.prospects)
         return seconds
 
-    def _dismiss_idle(self, now: float) -> None:
-        """While an actor is on a node, the autoscaler takes it for busy."""
+    def _drain_idle_nodes(self, now: float) -> None:
+        """The autoscaler takes a node for busy as long as one of rota's actors is on it."""
         tables = self._engine.state.tables
-        staying = [each for each in self._fleet.members.values() if not each.is_leaving]
-        counts = Counter(each.kind.name for each in staying if each.kind)
+        staying = [each for each in self._table.members.values() if not each.is_leaving]
+        counts = Counter(each.node_type.name for each in staying if each.node_type)
         reserved = tables.reservations.hosts
         for member in staying:
+            node_type = member.node_type
             is_idle = now - member.busy_at >= tables.settings.ray.idle_timeout
-            is_free = is_idle and not member.tenancy and member.link.name not in reserved
-            if is_free and member.kind and counts[member.kind.name] > member.kind.least:
-                if member.link.name in self._engine.store.hosts_keeping_outputs():
+            is_free = is_idle and not member.lease and member.name not in reserved
+            if is_free and node_type and counts[node_type.name] > node_type.min_workers:
+                if member.name in self._engine.store.hosts_with_undelivered_outputs():
                     member.busy_at = now
-                    continue
-                counts[member.kind.name] -= 1
-                self._fleet.dismiss(member)
+                else:
+                    counts[node_type.name] -= 1
+                    self._table.drain(member)

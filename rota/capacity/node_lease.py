@@ -1,7 +1,7 @@
-"""The claims that make up the lease of one node.
+"""Manages the claims that make up rota's lease of one node. Each claim is a placement group.
 
-On demand each is one CPU or one GPU, since Ray grants a claim whole or not at all, and gives none
-back in part.
+A lease on demand has one claim for each CPU and each GPU, since Ray grants a placement group whole
+or not at all, and takes none back in part.
 """
 
 import asyncio
@@ -13,101 +13,107 @@ from contextlib import suppress
 from ray.exceptions import RayError
 from ray.util.placement_group import PlacementGroup
 
-from rota.capacity import claims
+from rota.capacity import placement_groups
 from rota.capacity.nodes import Node
 from rota.engine.background_tasks import in_background
 from rota.model.cluster.ray_capacity import Lease, Room, Want
 from rota.model.units import Seconds
 
 _CPU, _GPU = Room(cpus=1), Room(gpus=1)
-_BEYOND_FREE = 2  # claims that wait in Ray's queue, which Ray tries again and again
-_ABOUT_TO_COME: Seconds = 1.0
+_MAX_EXTRA_CLAIMS = 2  # beyond what is free; they wait in Ray's queue, and Ray keeps retrying them
+_GRANT_DELAY: Seconds = 1.0  # A claim younger than this is expected to be granted.
 
 log = logging.getLogger(__name__)
 
 
 class _Claim:
-    def __init__(self, room: Room, *, is_granted: bool) -> None:
-        self.room = room
-        self.filed_at = self.needed_at = time.monotonic()
+    def __init__(self, size: Room, *, is_granted: bool) -> None:
+        self.size = size
+        self.created_at = self.needed_at = time.monotonic()
         self.is_granted = is_granted
-        self.is_usable = False  # granted, and it is known which GPU it is
+        self.is_usable = False  # It is granted, and it is known which GPU it holds.
         self.device = ""
         self.dropped = asyncio.Event()
-        self.settled = asyncio.get_running_loop().create_future()  # once it is usable
+        self.became_usable = asyncio.get_running_loop().create_future()
+
+    @property
+    def is_expected(self) -> bool:
+        return self.is_granted or time.monotonic() - self.created_at < _GRANT_DELAY
 
 
-class Tenancy:
+class NodeLease:
     def __init__(
-        self, node: Node, filed: list[claims.Filed], tell: Callable[[Lease | None], None]
+        self,
+        node: Node,
+        granted: list[placement_groups.Granted],
+        notify: Callable[[Lease | None], None],
     ) -> None:
-        """`tell` must take effect at once, since what it no longer names goes back to Ray next."""
-        self._node, self._whole, self._tell = node.id, Room(node.cpus, node.gpus), tell
+        """`notify` must act at once, since what a lease no longer has goes back to Ray next."""
+        self._node, self._whole, self._notify = node.id, Room(node.cpus, node.gpus), notify
         self._claims: list[_Claim] = []
-        self._holding: set[asyncio.Task[None]] = set()
-        self._told: Lease | None = Lease()
-        tell(self._told)
-        for room, group in filed:
-            self._add(room, group)
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._reported: Lease | None = Lease()
+        notify(self._reported)
+        for size, group in granted:
+            self._add(size, group)
 
     def __bool__(self) -> bool:
         return bool(self._claims)
 
-    def at_hand(self, free: Room) -> Room:
-        """What it holds or is about to, and what Ray has free."""
-        young = time.monotonic() - _ABOUT_TO_COME
-        rooms = [free, *(e.room for e in self._claims if e.is_granted or e.filed_at > young)]
-        return Room(sum(each.cpus for each in rooms), sum(each.gpus for each in rooms))
+    def available(self, free: Room) -> Room:
+        """Returns what the lease holds or is about to hold, plus what Ray has free."""
+        return _total([free, *(each.size for each in self._claims if each.is_expected)])
 
     def covers(self, want: Want) -> bool:
-        lease = self._told
+        lease = self._reported
         return lease is None or (lease.cpus >= want.cpus and len(lease.gpus) >= want.gpus)
 
-    def take_all(self) -> None:
+    def claim_whole_node(self) -> None:
         if not self._claims:
             self._add(self._whole)
-        elif self._claims[0].room != self._whole:
+        elif self._claims[0].size != self._whole:
             self.adjust(Want(self._whole.cpus, self._whole.gpus), self._whole, 0.0)
 
-    def adjust(self, want: Want, free: Room, patience: Seconds) -> None:
-        """Claim what is lacking, and give back what has not been wanted for `patience`."""
-        whole = [each for each in self._claims if each.room not in (_CPU, _GPU)]
+    def adjust(self, want: Want, free: Room, idle_timeout: Seconds) -> None:
+        """Claims what is lacking, and gives back what has not been needed for `idle_timeout`."""
+        whole = [each for each in self._claims if each.size not in (_CPU, _GPU)]
         if whole:
-            self._keep(whole, int(bool(want) and whole[0].is_granted), patience)
+            self._keep(whole, int(bool(want) and whole[0].is_granted), idle_timeout)
             return
 
-        own = [each for each in self._claims if each.room == _GPU]
-        own.sort(key=lambda each: each.device not in want.devices)
-        gpus, usable = want.gpus, [each.device for each in own if each.is_usable]
-        if not want.devices <= set(usable):  # the scheduler or Ray has restarted under a task
-            gpus = min(max(gpus, len(own), len(usable) + 1), self._whole.gpus)
-        for room, kind, count, spare in (
-            (_CPU, [each for each in self._claims if each.room == _CPU], want.cpus, free.cpus),
-            (_GPU, own, gpus, free.gpus),
+        cpu_claims = [each for each in self._claims if each.size == _CPU]
+        gpu_claims = [each for each in self._claims if each.size == _GPU]
+        gpu_claims.sort(key=lambda each: each.device not in want.devices)
+        gpus, usable = want.gpus, [each.device for each in gpu_claims if each.is_usable]
+        if not want.devices <= set(usable):  # The scheduler or Ray has restarted under a task.
+            gpus = min(max(gpus, len(gpu_claims), len(usable) + 1), self._whole.gpus)
+        for size, claims, count, spare in (
+            (_CPU, cpu_claims, want.cpus, free.cpus),
+            (_GPU, gpu_claims, gpus, free.gpus),
         ):
-            waiting = sum(not each.is_granted for each in kind)
-            for _ in range(min(count - len(kind), spare + _BEYOND_FREE - waiting)):
-                self._add(room)
-            self._keep(kind, count, patience)
+            waiting = sum(not each.is_granted for each in claims)
+            for _ in range(min(count - len(claims), spare + _MAX_EXTRA_CLAIMS - waiting)):
+                self._add(size)
+            self._keep(claims, count, idle_timeout)
 
-    def _keep(self, kind: list[_Claim], count: int, patience: Seconds) -> None:
+    def _keep(self, claims: list[_Claim], count: int, idle_timeout: Seconds) -> None:
         now = time.monotonic()
-        kind.sort(key=lambda each: (not each.is_usable, not each.is_granted))
-        for claim in kind[:count]:
+        claims.sort(key=lambda each: (not each.is_usable, not each.is_granted))
+        for claim in claims[:count]:
             claim.needed_at = now
-        for claim in kind[count:]:
-            if not claim.is_granted or now - claim.needed_at >= patience:
+        for claim in claims[count:]:
+            if not claim.is_granted or now - claim.needed_at >= idle_timeout:
                 self._drop(claim)
 
     async def end(self) -> None:
         for claim in list(self._claims):
             self._drop(claim)
-        await asyncio.gather(*self._holding)
+        await asyncio.gather(*self._tasks)
 
-    def _add(self, room: Room, group: PlacementGroup | None = None) -> None:
-        self._claims.append(claim := _Claim(room, is_granted=group is not None))
-        self._holding.add(task := in_background(self._hold(claim, group)))
-        task.add_done_callback(self._holding.discard)
+    def _add(self, size: Room, group: PlacementGroup | None = None) -> None:
+        self._claims.append(claim := _Claim(size, is_granted=group is not None))
+        self._tasks.add(task := in_background(self._hold(claim, group)))
+        task.add_done_callback(self._tasks.discard)
 
     def _drop(self, claim: _Claim) -> None:
         if claim in self._claims:
@@ -116,44 +122,43 @@ class Tenancy:
             claim.dropped.set()
 
     async def _hold(self, claim: _Claim, group: PlacementGroup | None) -> None:
-        group = group or await asyncio.to_thread(claims.file, self._node, claim.room)
+        group = group or await asyncio.to_thread(placement_groups.create, self._node, claim.size)
         waiting = in_background(self._await_grant(claim, group))
         await claim.dropped.wait()
         waiting.cancel()
         with suppress(RayError):
-            await asyncio.to_thread(claims.withdraw, group)
+            await asyncio.to_thread(placement_groups.remove, group)
 
     async def _await_grant(self, claim: _Claim, group: PlacementGroup) -> None:
         try:
             await group.ready()
             claim.is_granted = True
-            if claim.room == _GPU:
-                claim.device = await claims.device_of(group)
+            if claim.size == _GPU:
+                claim.device = await placement_groups.device_of(group)
         except RayError as error:
             log.warning("a claim on node %s has failed: %s", self._node[:8], error)
             self._drop(claim)
         else:
             claim.is_usable, claim.needed_at = True, time.monotonic()
-            claim.settled.set_result(None)
-            await self._await_companions()
+            claim.became_usable.set_result(None)
+            await self._await_other_claims()
             self._report()
 
-    async def _await_companions(self) -> None:
-        """Told of one at a time, claims that were made for a wide job would go to narrow ones."""
-        now = time.monotonic()
-        coming = [
-            each.settled
-            for each in self._claims
-            if not each.is_usable and (each.is_granted or each.filed_at > now - _ABOUT_TO_COME)
-        ]
-        if coming:
-            await asyncio.wait(coming, timeout=_ABOUT_TO_COME)
+    async def _await_other_claims(self) -> None:
+        """If claims were reported one by one, those made for a wide job would go to narrow ones."""
+        expected = [each for each in self._claims if each.is_expected and not each.is_usable]
+        if expected:
+            await asyncio.wait([each.became_usable for each in expected], timeout=_GRANT_DELAY)
 
     def _report(self) -> None:
         usable = [each for each in self._claims if each.is_usable]
-        cpus, gpus = sum(e.room.cpus for e in usable), sum(e.room.gpus for e in usable)
-        devices = frozenset(each.device for each in usable if each.room == _GPU)
-        lease = None if Room(cpus, gpus) == self._whole else Lease(cpus, devices)
-        if lease != self._told:
-            self._told = lease
-            self._tell(lease)
+        total = _total([each.size for each in usable])
+        devices = frozenset(each.device for each in usable if each.size == _GPU)
+        lease = None if total == self._whole else Lease(total.cpus, devices)
+        if lease != self._reported:
+            self._reported = lease
+            self._notify(lease)
+
+
+def _total(sizes: list[Room]) -> Room:
+    return Room(sum(each.cpus for each in sizes), sum(each.gpus for each in sizes))

@@ -1,4 +1,4 @@
-"""Ray's nodes, and the placing of actors on them."""
+"""Lists Ray's nodes and their resources, and pins actors to them."""
 
 import os
 import re
@@ -12,19 +12,19 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from rota.model.cluster.ray_capacity import Room
 from rota.model.units import Bytes, Moment
 
-JOINED_LABEL = "rota.io/joined"  # by `rota start --join`, which has checked that the node fits
+JOINED_LABEL = "rota.io/joined"  # `rota start --join` sets this, once it has checked the node.
 TYPE_LABEL = "ray.io/node-group"
 ID_LABEL = "ray.io/node-id"
 ACCELERATOR_LABEL, ACCELERATOR_RESOURCE = "ray.io/accelerator-type", "accelerator_type:"
 
-_RAYS_OWN = re.compile(
+_BUILT_IN = re.compile(
     r"CPU|GPU|memory|object_store_memory|bundle|(node|accelerator_type):.*|.*_group_[0-9a-f_]+"
 )
 
 
 class Node(Struct, frozen=True):
     id: str
-    name: str  # what it would like to be called; two nodes may agree
+    name: str  # Two nodes may have the same name.
     cpus: int
     memory: Bytes
     gpus: int
@@ -42,7 +42,7 @@ def live_nodes() -> list[Node]:
 def _node(entry: dict[str, Any]) -> Node:
     resources, labels = entry["Resources"], entry["Labels"]
     for key in (key for key in resources if key.startswith(ACCELERATOR_RESOURCE)):
-        if not labels.get(ACCELERATOR_LABEL):  # Ray sets it only for a type that it found itself
+        if not labels.get(ACCELERATOR_LABEL):  # Ray sets it only for a type that it found itself.
             labels = labels | {ACCELERATOR_LABEL: key.removeprefix(ACCELERATOR_RESOURCE)}
     was_named = entry["NodeName"] not in ("", entry["NodeManagerAddress"])
     name = entry["NodeName"] if was_named else entry["NodeManagerHostname"]
@@ -61,16 +61,16 @@ def _node(entry: dict[str, Any]) -> Node:
 
 
 def custom_resources(resources: dict[str, float]) -> dict[str, float]:
-    return {name: float(n) for name, n in resources.items() if not _RAYS_OWN.fullmatch(name)}
+    return {name: float(n) for name, n in resources.items() if not _BUILT_IN.fullmatch(name)}
 
 
 def draining_nodes() -> dict[str, Moment | None]:
-    """Each with its deadline, if it has one."""
+    """Returns the deadline of each node that Ray is draining, or None if it has none."""
     return {node: at / 1000 or None for node, at in state.get_draining_nodes().items()}
 
 
 def free_in_ray() -> dict[str, Room]:
-    """By node. It lags behind by a tenth of a second or so."""
+    """Returns what is free on each node. It lags behind by a tenth of a second or so."""
     return {
         node: Room(int(free.get("CPU", 0)), int(free.get("GPU", 0)))
         for node, free in available_resources_per_node().items()  # type: ignore[no-untyped-call]

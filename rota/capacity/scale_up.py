@@ -1,4 +1,4 @@
-"""More hosts: idle nodes that were let go, and new ones from Ray's autoscaler."""
+"""Gets more hosts for waiting jobs: idle nodes that rota left, and new ones from the autoscaler."""
 
 import asyncio
 import logging
@@ -7,8 +7,8 @@ from collections import Counter
 
 from msgspec.structs import replace
 
-from rota.actors.node_actors import Fleet
 from rota.capacity import autoscaler
+from rota.capacity.node_table import NodeTable
 from rota.capacity.nodes import TYPE_LABEL, Node
 from rota.engine.commit_loop import Engine
 from rota.model.cluster.hosts import HostInfo
@@ -16,77 +16,79 @@ from rota.model.cluster.ray_capacity import Autoscaling, NodeType
 from rota.model.messages.events import HostsOnOffer
 from rota.model.units import Bytes, Seconds
 
-_STEADY_FOR: Seconds = 1.0  # before a node is asked for, so that a claim on its way adds none
-_MOST_OF_A_TYPE = 1000
-_ANY_MEMORY: Bytes = 1 << 49  # until a node of the type has been seen
+_REQUEST_DELAY: Seconds = 1.0  # so that a claim which is about to be granted adds no node
+_MAX_PER_TYPE = 1000
+_UNKNOWN_MEMORY: Bytes = 1 << 49  # until a node of the type has been seen
 
 log = logging.getLogger(__name__)
 
 
-class Growth:
-    def __init__(self, autoscaling: Autoscaling, fleet: Fleet, engine: Engine) -> None:
-        self._autoscaling, self._fleet, self._engine = autoscaling, fleet, engine
-        self._memory: dict[str, Bytes] = {}  # by type, as seen
-        self._new: dict[str, NodeType] = {}  # by the names under which they are offered
+class ScaleUp:
+    def __init__(self, autoscaling: Autoscaling, table: NodeTable, engine: Engine) -> None:
+        self._autoscaling, self._table, self._engine = autoscaling, table, engine
+        self._memory: dict[str, Bytes] = {}  # as seen on real nodes, by type
+        self._new: dict[str, NodeType] = {}  # by the names of their launchable hosts
         self._present: list[Node] = []
         self._wanted_since: dict[str, float] = {}
-        self._asked: object = None
+        self._last_request: object = None
 
-    def offer(self) -> None:
-        """Tell the state machine what could be had. A node that is still joining counts as new."""
+    def update_launchable_hosts(self) -> None:
+        """Tells the state machine which hosts it could get. A joining node still counts as new."""
         if not self._autoscaling.types:
             return
-        fleet, hosts = self._fleet, self._engine.state.tables.hosts
-        known = (each for name, each in fleet.members.items() if hosts.get(name))
-        settled = {*fleet.resting, *(each.node.id for each in known)}
-        self._present = [node for node in fleet.nodes.values() if node.id in settled]
+        table, hosts = self._table, self._engine.state.tables.hosts
+        joined = {each.node.id for name, each in table.members.items() if hosts.get(name)}
+        joined.update(table.idle_nodes)
+        self._present = [node for node in table.nodes.values() if node.id in joined]
         counts = Counter[str]()
         for node in self._present:
-            if (kind := fleet.type_of(node)) is not None:
-                counts[kind.name] += 1
-                self._memory[kind.name] = node.memory
+            if (node_type := table.type_of(node)) is not None:
+                counts[node_type.name] += 1
+                self._memory[node_type.name] = node.memory
 
-        room = self._autoscaling.most - counts.total()
+        room = self._autoscaling.max_workers - counts.total()
         self._new = {
-            f"{kind.name}-{number + 1}": kind
-            for kind in self._autoscaling.types
-            for number in range(min(kind.most - counts[kind.name], room, _MOST_OF_A_TYPE))
+            f"{each.name}-{number + 1}": each
+            for each in self._autoscaling.types
+            for number in range(min(each.max_workers - counts[each.name], room, _MAX_PER_TYPE))
         }
-        offered = [*fleet.resting.values(), *(self._host(*each) for each in self._new.items())]
-        if offered != self._engine.state.tables.prospects.infos:
-            self._engine.learn(HostsOnOffer(offered))
+        infos = [*table.idle_nodes.values(), *(self._host(*each) for each in self._new.items())]
+        if infos != self._engine.state.tables.prospects.infos:
+            self._engine.learn(HostsOnOffer(infos))
 
-    def _host(self, name: str, kind: NodeType) -> HostInfo:
-        memory = self._memory.get(kind.name) or kind.memory or _ANY_MEMORY
-        gpus = dict.fromkeys(map(str, range(kind.gpus)), kind.gpu_type)
-        labels = kind.labels | {TYPE_LABEL: kind.name}
-        known = next(iter(self._engine.state.tables.hosts), None)  # it is taken to be set up alike
-        info = HostInfo(name, kind.cpus, memory, gpus, labels=labels, custom=kind.custom)
+    def _host(self, name: str, node_type: NodeType) -> HostInfo:
+        """A new node is assumed to have the same capabilities as any known host."""
+        memory = self._memory.get(node_type.name) or node_type.memory or _UNKNOWN_MEMORY
+        gpus = dict.fromkeys(map(str, range(node_type.gpus)), node_type.gpu_type)
+        labels = node_type.labels | {TYPE_LABEL: node_type.name}
+        known = next(iter(self._engine.state.tables.hosts), None)
+        info = HostInfo(name, node_type.cpus, memory, gpus, labels=labels, custom=node_type.custom)
         return replace(info, capabilities=known.info.capabilities) if known else info
 
-    async def ask(self, prospects: list[str]) -> None:
+    async def request(self, hosts: list[str]) -> None:
+        """Takes back or launches those of these launchable hosts that stay wanted for a while."""
         if not self._autoscaling.types:
             return
-        now, fleet = time.monotonic(), self._fleet
-        self._wanted_since = {name: self._wanted_since.get(name, now) for name in prospects}
-        steady = [name for name, since in self._wanted_since.items() if now - since >= _STEADY_FOR]
-        for node_id, info in list(fleet.resting.items()):
-            if info.name in steady:
-                del fleet.resting[node_id]
+        now, table = time.monotonic(), self._table
+        self._wanted_since = {name: self._wanted_since.get(name, now) for name in hosts}
+        due = [name for name, since in self._wanted_since.items() if now - since >= _REQUEST_DELAY]
+        for node_id, info in list(table.idle_nodes.items()):
+            if info.name in due:
+                del table.idle_nodes[node_id]
 
-        # Ray meets a request whole or not at all, so it must stay within the cluster's bound.
-        room = self._autoscaling.most - sum(bool(fleet.type_of(each)) for each in self._present)
-        new = [self._new[name] for name in steady if name in self._new][: max(room, 0)]
-        # An idle node may go meanwhile, unless Ray would take it for one of the new ones.
+        # Ray meets a request whole or not at all, so it must stay within `max_workers`.
+        workers = sum(table.type_of(node) is not None for node in self._present)
+        room = max(self._autoscaling.max_workers - workers, 0)
+        new = [self._new[name] for name in due if name in self._new][:room]
+        # An idle node may go meanwhile, unless Ray would count it as one of the new ones.
         kept = [
             node
             for node in self._present
-            if node.id not in fleet.resting
+            if node.id not in table.idle_nodes
             or any(node.cpus >= each.cpus and node.gpus >= each.gpus for each in new)
         ]
-        if (asked := new and (new, kept)) != self._asked:
-            self._asked = asked
-            log.info(
-                "asking the autoscaler for %s", dict(Counter(e.name for e in new)) or "nothing"
-            )
-            await asyncio.to_thread(autoscaler.ask_for, kept, new)
+        if (request := new and (new, kept)) != self._last_request:
+            self._last_request = request
+            counts = dict(Counter(each.name for each in new))
+            log.info("asking the autoscaler for %s", counts or "nothing")
+            await asyncio.to_thread(autoscaler.request_nodes, kept, new)

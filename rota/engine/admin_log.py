@@ -1,4 +1,4 @@
-"""The lines that the scheduler's log has for an admin."""
+"""Logs what an admin should know: operators' commands, hosts going up or down, and their faults."""
 
 import logging
 
@@ -6,7 +6,7 @@ from rota.model.jobs.ids import format_id
 from rota.model.messages.events import Command, Configure, Operate, Reserve, ResetUsage, Unreserve
 from rota.model.messages.store_changes import Changes
 
-_OF_THE_SITE = ("host_lost", "lease_expired", "shepherd_lost", "prolog_failed", "starter_failed")
+_SITE_FAULTS = ("host_lost", "lease_expired", "shepherd_lost", "prolog_failed", "starter_failed")
 
 log = logging.getLogger(__name__)
 
@@ -15,7 +15,7 @@ def log_changes(changes: Changes) -> None:
     for _, host, state in changes.host_moves:
         log.log(logging.INFO if state == "up" else logging.WARNING, "host %s is %s", host, state)
     for record in changes.records:
-        if record.cause is not None and record.cause.code in _OF_THE_SITE:
+        if record.cause is not None and record.cause.code in _SITE_FAULTS:
             task = format_id(record.attempt.job, record.spec.task_id(record.attempt.index))
             log.warning("job %s on %s: %s", task, record.attempt.host, record.cause.message)
 
@@ -26,7 +26,8 @@ def log_command(command: Command) -> None:
             what = "applied new settings"
         case Operate():
             what = f"{'set' if command.is_on else 'cleared'} {command.kind} on {command.patterns!r}"
-            what += f": {command.reason!r}" * bool(command.reason)
+            if command.reason:
+                what += f": {command.reason!r}"
         case Reserve():
             what = f"made the reservation {command.spec.name!r}"
         case Unreserve():
@@ -35,4 +36,4 @@ def log_command(command: Command) -> None:
             what = f"reset the usage of {command.path!r}"
         case _:
             return
-    log.info("%s %s", command.caller.user if command.caller else "rota", what)
+    log.info("%s %s", command.caller.user, what)

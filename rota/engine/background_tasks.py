@@ -1,4 +1,4 @@
-"""Work that an actor cannot go on without."""
+"""Runs the background tasks that an actor depends on, and restarts the actor if one fails."""
 
 import asyncio
 import logging
@@ -10,12 +10,12 @@ from typing import Any
 from rota.model.errors import Refused
 
 log = logging.getLogger(__name__)
-_tasks: set[asyncio.Task[None]] = set()  # the loop holds its tasks only weakly
+_tasks: set[asyncio.Task[None]] = set()  # The event loop holds its tasks only weakly.
 
 
 @contextmanager
-def vital() -> Iterator[None]:
-    """After an unexpected error memory is suspect. Ray restarts the actor, and it reloads."""
+def restart_on_error() -> Iterator[None]:
+    """Exits on an unexpected error, since memory may be inconsistent. Ray restarts the actor."""
     try:
         yield
     except Refused:
@@ -27,7 +27,7 @@ def vital() -> Iterator[None]:
 
 def in_background(work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
     async def guarded() -> None:
-        with vital():
+        with restart_on_error():
             await work
 
     task = asyncio.get_running_loop().create_task(guarded())

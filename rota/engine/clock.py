@@ -1,4 +1,4 @@
-"""Reading the wall clock, together with what shows whether it has been set."""
+"""Reads the wall clock, together with the boot time, which shows whether it has been set."""
 
 import time
 
@@ -11,7 +11,7 @@ _SAME_INSTANT: Seconds = 0.1
 
 
 def read() -> tuple[Moment, Clock]:
-    while True:  # a process that is frozen between two readings would see a jump
+    while True:  # A process that is frozen between the two readings would see a false jump.
         uptime = time.clock_gettime(time.CLOCK_BOOTTIME)
         now = time.time()
         if time.clock_gettime(time.CLOCK_BOOTTIME) - uptime < _SAME_INSTANT:

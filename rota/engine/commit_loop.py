@@ -1,7 +1,7 @@
-"""The state machine and the store on one event loop. Nothing leaves before it is on disk.
+"""Runs the state machine, and commits its changes to the store before any answer or order leaves.
 
-If a commit fails, its changes stay in memory and later news is added to them. No order, answer or
-acknowledgement leaves, and commands are refused, until another try succeeds. New jobs and
+If a commit fails, its changes stay in memory and later notifications add to them. No order, answer
+or acknowledgement leaves, and commands are refused, until another try succeeds. New jobs and
 reservations among those changes are taken back, and refused too.
 """
 
@@ -15,9 +15,9 @@ from typing import TypeVar
 from rota.config.order_plugins import load_order
 from rota.config.submit_hook import SubmitHook
 from rota.engine import admin_log, clock
-from rota.engine.background_tasks import vital
-from rota.engine.mail_text import letters_on
-from rota.engine.schedule_log import RecordFile
+from rota.engine.background_tasks import restart_on_error
+from rota.engine.mail_text import mail_for
+from rota.engine.schedule_log import ScheduleLog
 from rota.model.errors import Refused
 from rota.model.jobs.job import Target
 from rota.model.jobs.states import State, settled
@@ -30,10 +30,9 @@ from rota.state.tables import Outside
 from rota.store.errors import WriteFailed
 from rota.store.writer import Store
 
-_LONGEST_SLEEP: Seconds = 60.0  # deadlines are by the wall clock, which can be set
+_MAX_SLEEP: Seconds = 60.0  # Deadlines are by the wall clock, which can be set.
 _TRY_AGAIN_AFTER: Seconds = 1.0
-_STOOD_STILL_AFTER: Seconds = 2.0
-
+_FROZEN_AFTER: Seconds = 2.0
 
 Subject = TypeVar("Subject")
 Result = TypeVar("Result")
@@ -56,17 +55,17 @@ class Engine:
         self.has_new_mail = asyncio.Event()
         self._send = send
         self.totals = {"cycles": 0.0, "cycle_seconds": 0.0, "commit_seconds": 0.0, "starts": 0.0}
-        self._record = RecordFile()
+        self._schedule_log = ScheduleLog()
         self.problems: list[str] = []
         self._loop = asyncio.get_running_loop()
         self._answers: dict[str, Answer] = {}  # by token, until they are committed
-        self._next_commit: asyncio.Future[bool] | None = None  # whether it succeeded
+        self._next_commit: asyncio.Future[bool] | None = None  # Its result is true on success.
         self._on_disk: asyncio.Future[None] = self._loop.create_future()
         self._new_work: dict[str, Submit | Reserve] = {}  # by token, until it is committed
-        self._altered_blobs: set[bytes] = set()  # likewise
-        self._sent_letters: list[int] = []
-        self._failure: str | None = None  # of the last write
-        self._shortage = store.shortage()
+        self._altered_blobs: set[bytes] = set()  # until they are committed
+        self._sent_mail: list[int] = []
+        self._failure: str | None = None  # why the last write failed
+        self._shortage = store.space_shortage()
         self._timer: asyncio.TimerHandle | None = None
         self._watchers: dict[int, set[asyncio.Event]] = {}  # by job
         self.after_commit: set[asyncio.Event] = set()
@@ -85,14 +84,14 @@ class Engine:
 
     @property
     def refusal(self) -> str | None:
-        """Why the store takes no new jobs."""
+        """Returns why the store takes no new jobs, or None if it does."""
         return self._failure or self._shortage
 
-    async def settle(self) -> None:
-        """Returns at a moment when the store has all that the state has."""
+    async def wait_until_committed(self) -> None:
+        """Returns at a moment when every change of the state is in the store."""
         while self._next_commit is not None:
             await asyncio.shield(self._next_commit)
-        self.state.committed()  # a question may have brought an ended job into memory
+        self.state.committed()  # A query may have brought an ended job into memory.
 
     async def command(self, token: str, command: Command) -> Answer:
         committed = self.commit_soon()
@@ -100,21 +99,21 @@ class Engine:
         is_new_work = token in self._new_work
         await asyncio.shield(committed)
         if is_new_work and not committed.result():
-            raise self.not_taken()
+            raise self.refusal_error()
         if self._failure is not None and token in self._answers:
             raise WriteFailed(f"{self._failure}; this takes effect only once that is mended")
         return answer
 
     def apply(self, token: str, command: Command) -> Answer:
-        """The answer must not leave before the next commit.
+        """Applies a command. The caller must not pass the answer on before the next commit.
 
         A token that was seen before gets its first answer again, and changes nothing.
         """
         self.commit_soon()
-        with vital():
+        with restart_on_error():
             answer = self._answers.get(token) or self.store.answer(token)
             if answer is None:
-                self._require_room(command)
+                self._require_disk_space(command)
                 answer = self._answers[token] = self.state.command(command, self.now())
                 if isinstance(command, Submit | Reserve):
                     self._new_work[token] = command
@@ -123,41 +122,41 @@ class Engine:
                 admin_log.log_command(command)
         return answer
 
-    def not_taken(self, obstacle: str | None = None) -> Refused:
-        return Refused(f"{obstacle or self.refusal}, so this was not taken; running jobs go on")
+    def refusal_error(self, reason: str | None = None) -> Refused:
+        return Refused(f"{reason or self.refusal}, so this was not taken; running jobs go on")
 
-    def forget_letter(self, number: int) -> "asyncio.Future[None]":
-        """The result is done once it has left the store."""
-        self._sent_letters.append(number)
+    def delete_mail(self, number: int) -> "asyncio.Future[None]":
+        """Returns a future that is done once the mail has left the store."""
+        self._sent_mail.append(number)
         self.commit_soon()
         return asyncio.shield(self._on_disk)
 
-    def _require_room(self, command: Command) -> None:
-        """The last of the disk is for ends, and for commands that add nothing, such as cancel."""
-        obstacle = self._failure
-        if obstacle is None and isinstance(command, Submit | Alter | Reserve):
+    def _require_disk_space(self, command: Command) -> None:
+        """The last disk space is kept for task ends and commands that add nothing, like cancel."""
+        reason = self._failure
+        if reason is None and isinstance(command, Submit | Alter | Reserve):
             blobs = {} if isinstance(command, Reserve) else command.blobs
-            obstacle = self.store.shortage(sum(map(len, blobs.values())))
-        if obstacle is not None:
-            raise self.not_taken(obstacle)
+            reason = self.store.space_shortage(sum(map(len, blobs.values())))
+        if reason is not None:
+            raise self.refusal_error(reason)
 
-    def learn(self, news: News) -> "asyncio.Future[None]":
-        """The result is done once the consequences are on disk."""
-        with vital():
-            self.state.learn(news, self.now())
+    def learn(self, notification: News) -> "asyncio.Future[None]":
+        """Returns a future that is done once the notification's consequences are on disk."""
+        with restart_on_error():
+            self.state.learn(notification, self.now())
         self.commit_soon()
         return asyncio.shield(self._on_disk)
 
     def ask(self, question: Callable[[Subject, Moment], Result], subject: Subject) -> Result:
-        """To answer, the state is brought up to this moment, which may give a cycle work."""
+        """Runs a query. That brings the state up to this moment, which may give a cycle work."""
         deadline, now = self.state.next_deadline, self.now()
         if deadline is not None and deadline <= now:
             self.commit_soon()
-        with vital():
+        with restart_on_error():
             return question(subject, now)
 
     def commit_soon(self) -> "asyncio.Future[bool]":
-        """All that arrives before the loop's next turn shares one cycle and one commit."""
+        """Everything that arrives before the loop's next turn shares one cycle and one commit."""
         if self._next_commit is None:
             self._next_commit = self._loop.create_future()
             if self._failure is None:
@@ -168,24 +167,21 @@ class Engine:
 
     def _commit(self, done: "asyncio.Future[bool]") -> None:
         now, self._next_commit = self.now(), None
-        with vital():
+        with restart_on_error():
             try:
                 changes = self._write(now)
             except WriteFailed as failure:
                 self._retract_new_work(now)
                 self._failure = str(failure)
-                self._review_problems()
+                self._update_problems()
                 done.set_result(False)
                 self.commit_soon()
                 return
             self.state.committed()
-            for uncommitted in (
-                self._answers,
-                self._new_work,
-                self._altered_blobs,
-                self._sent_letters,
-            ):
-                uncommitted.clear()
+            self._answers.clear()
+            self._new_work.clear()
+            self._altered_blobs.clear()
+            self._sent_mail.clear()
             self._failure = None
             for host, orders in changes.orders.items():
                 self._send(host, orders)
@@ -204,25 +200,25 @@ class Engine:
         self.store.forget_unwritten(ids[Submit])
 
     def _write(self, now: Moment) -> Changes:
-        """On a full disk nothing starts, since it would only fail or use up the reserve."""
+        """Runs a cycle and commits it. No task starts on a full disk, where it would only fail."""
         if self._failure is not None:
             self.store.probe()
-        self._shortage = self.store.shortage()
-        if self._timer is not None and self._loop.time() - self._timer.when() > _STOOD_STILL_AFTER:
+        self._shortage = self.store.space_shortage()
+        if self._timer is not None and self._loop.time() - self._timer.when() > _FROZEN_AFTER:
             self.state.stood_still(now)
         opened = time.perf_counter()
         changes = self.state.advance(now, may_start=self._shortage is None)
         began = time.perf_counter()
-        changes.sent_letters = self._sent_letters.copy()
+        changes.sent_mail = self._sent_mail.copy()
         if self.state.settings.jobs.mailer is not None:
-            changes.letters = list(letters_on(changes, now))
+            changes.mail = list(mail_for(changes, now))
         try:
             self.store.commit(changes, self._answers, now)
         except WriteFailed:
             self.state.not_committed(changes)
             raise
         took = time.perf_counter() - began
-        self._shortage = self._shortage or self.store.shortage()
+        self._shortage = self._shortage or self.store.space_shortage()
         if self.state.cycles and self.state.cycles[-1].at == now:
             self.state.cycles[-1].seconds["commit"] = took
         self.totals["cycles"] += 1
@@ -236,21 +232,21 @@ class Engine:
                 watcher.set()
         for watcher in self.after_commit:
             watcher.set()
-        if changes.letters or changes.settings:
+        if changes.mail or changes.settings:
             self.has_new_mail.set()
         admin_log.log_changes(changes)
         self.totals["starts"] += sum(
             move.after is State.RUNNING and move.before is not State.SUSPENDED
             for move in changes.moves
         )
-        self._record.add(self.state.settings.scheduler.record, changes.decisions, now)
-        self._review_problems()
+        self._schedule_log.add(self.state.settings.scheduler.record, changes.decisions, now)
+        self._update_problems()
         if changes.attempts or changes.settings:
             self.has_new_usage.set()
         self._set_timer(now)
 
-    def _review_problems(self) -> None:
-        problems = self.state.problems + self._record.problems
+    def _update_problems(self) -> None:
+        problems = self.state.problems + self._schedule_log.problems
         if self.refusal is not None:
             problems.append(f"{self.refusal}; until that is mended, no job is taken or started")
         if problems != self.problems:
@@ -266,12 +262,11 @@ class Engine:
         if self._shortage is not None:
             deadline = now + _TRY_AGAIN_AFTER
         if deadline is not None:
-            self._timer = self._loop.call_later(
-                min(max(deadline - now, 0.0), _LONGEST_SLEEP), self.commit_soon
-            )
+            delay = min(max(deadline - now, 0.0), _MAX_SLEEP)
+            self._timer = self._loop.call_later(delay, self.commit_soon)
 
     async def wait(self, targets: list[Target], timeout: Seconds) -> bool:
-        """Whether these jobs or tasks all settled in time."""
+        """Waits for jobs or tasks to end or go into error, and says whether all did in time."""
         try:
             async with asyncio.timeout(timeout):
                 for target in targets:
@@ -279,7 +274,7 @@ class Engine:
         except TimeoutError:
             return False
         finally:
-            is_on_disk = await asyncio.shield(self.commit_soon())  # what was seen may be new
+            is_on_disk = await asyncio.shield(self.commit_soon())  # The ends may be uncommitted.
         return is_on_disk
 
     async def _wait_for(self, target: Target) -> None:
@@ -296,7 +291,7 @@ class Engine:
                 del self._watchers[target.job]
 
     async def confirm(self, attempts: list[int], timeout: Seconds) -> list[str]:
-        """Wait for hosts to answer recalls. Gives the hosts that have not."""
+        """Waits for hosts to confirm their orders, and returns those that have not."""
         changed = asyncio.Event()
         self.after_commit.add(changed)
         with suppress(TimeoutError):
@@ -305,6 +300,6 @@ class Engine:
                     await changed.wait()
                     changed.clear()
         self.after_commit.remove(changed)
-        silent = self.state.hosts_yet_to_confirm(attempts)
+        unconfirmed = self.state.hosts_yet_to_confirm(attempts)
         await asyncio.shield(self.commit_soon())
-        return silent
+        return unconfirmed

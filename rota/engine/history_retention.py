@@ -1,4 +1,4 @@
-"""Pruning history from time to time, in the gaps of the scheduler's work."""
+"""Prunes old jobs from the store from time to time, in the gaps of the scheduler's work."""
 
 import asyncio
 import logging
@@ -11,55 +11,55 @@ from rota.model.units import Moment, Seconds
 from rota.protocol.cluster_folder import Home
 from rota.store.http_state import forget_submissions
 
-_LOOK_EVERY: Seconds = 1.0
-_PASS_EVERY: Seconds = 3600.0
-_PAUSE_FACTOR = 4  # so that it takes at most a fifth of the scheduler's time
+_POLL_INTERVAL: Seconds = 1.0
+_PASS_INTERVAL: Seconds = 3600.0
+_PAUSE_FACTOR = 4  # This keeps pruning to a fifth of the scheduler's time.
 _SUSPECT_GAP: Seconds = 7 * 86400.0
-_TO_SET_THE_CLOCK: Seconds = 600.0  # a personal cluster may stay up for only half an hour
+_CLOCK_SYNC_DELAY: Seconds = 600.0  # A personal cluster may stay up for only half an hour.
 
 log = logging.getLogger(__name__)
 
 
 class Timetable:
-    """When a pass is due, and what time to take it to be, for a wall clock that may be wrong."""
+    """Decides when a pass is due and what the time is, given a wall clock that may be wrong."""
 
     def __init__(self, now: Moment, last_pass: Moment | None) -> None:
         self._started_at, self._origin = now, _uptime()
         # After so long a gap the clock may have been wrong at boot, so it gets time to be set.
         is_suspect = last_pass is not None and abs(now - last_pass) > _SUSPECT_GAP
-        self._not_before = self._origin + _TO_SET_THE_CLOCK * is_suspect
-        self._last_pass = -_PASS_EVERY
+        self._not_before = self._origin + (_CLOCK_SYNC_DELAY if is_suspect else 0.0)
+        self._last_pass = -_PASS_INTERVAL
         self._history: Seconds | None = None
 
     def take_turn(self, history: Seconds, now: Moment) -> Moment | None:
-        """The time, if a pass is due. A jump ahead since the start does not count."""
+        """Returns the time if a pass is due. A jump ahead since the start does not count."""
         uptime = _uptime()
         is_new = history != self._history
-        if uptime < self._not_before or not (is_new or uptime >= self._last_pass + _PASS_EVERY):
+        if uptime < self._not_before or not (is_new or uptime >= self._last_pass + _PASS_INTERVAL):
             return None
         self._history, self._last_pass = history, uptime
         return min(now, self._started_at + uptime - self._origin)
 
 
-async def follow(engine: Engine, home: Home) -> None:
+async def prune_regularly(engine: Engine, home: Home) -> None:
     timetable = Timetable(engine.now(), engine.store.pruned_at)
     while True:
         history = engine.state.settings.retention.history
         if history is not None and (now := timetable.take_turn(history, engine.now())):
             try:
-                await prune(engine, home, history, now)
-            except Exception:  # it has not touched the state, so a restart would mend nothing
+                await _prune(engine, home, history, now)
+            except Exception:  # Pruning does not touch the state, so a restart would not help.
                 log.exception("history is not pruned this time")
-        await asyncio.sleep(_LOOK_EVERY)
+        await asyncio.sleep(_POLL_INTERVAL)
 
 
-async def prune(engine: Engine, home: Home, history: Seconds, now: Moment) -> None:
-    """One pass, which ends early if the setting changes."""
+async def _prune(engine: Engine, home: Home, history: Seconds, now: Moment) -> None:
+    """Runs one pass, which ends early if the setting changes."""
     forget = partial(forget_submissions, home.web_store)
     with closing(engine.store.prune(now - history, now, forget)) as steps:
         is_over = False
         while not is_over:
-            await engine.settle()
+            await engine.wait_until_committed()
             if engine.state.settings.retention.history != history:
                 return
             began = time.perf_counter()
@@ -68,4 +68,4 @@ async def prune(engine: Engine, home: Home, history: Seconds, now: Moment) -> No
 
 
 def _uptime() -> Seconds:
-    return time.clock_gettime(time.CLOCK_BOOTTIME)  # it goes on while a laptop sleeps
+    return time.clock_gettime(time.CLOCK_BOOTTIME)  # This clock runs on while a laptop sleeps.

@@ -1,6 +1,6 @@
-"""Sends the mail that waits in the store, one letter at a time, through the site's mailer.
+"""Sends the mail that waits in the store, one message at a time, through the site's mailer.
 
-A letter leaves the store only once the mailer has taken it, so a stop loses none.
+A message leaves the store only once the mailer has accepted it, so a stop loses none.
 """
 
 import asyncio
@@ -9,11 +9,11 @@ import subprocess
 from contextlib import suppress
 
 from rota.engine.commit_loop import Engine
-from rota.model.messages.store_changes import Letter
+from rota.model.messages.store_changes import Mail
 from rota.model.units import Seconds
 
-_PATIENCE: Seconds = 60.0
-_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 600.0
+_MAILER_TIMEOUT: Seconds = 60.0
+_FIRST_PAUSE, _MAX_PAUSE = 1.0, 600.0
 _GIVE_UP_AFTER: Seconds = 5 * 86400.0  # as mail servers do
 
 log = logging.getLogger(__name__)
@@ -28,11 +28,11 @@ async def send_stored(engine: Engine) -> None:
             await engine.has_new_mail.wait()
         else:
             with suppress(TimeoutError):
-                await asyncio.wait_for(_new_mailer(engine), pause)
-            pause = min(2 * pause, _LONGEST_PAUSE)
+                await asyncio.wait_for(_await_new_mailer(engine), pause)
+            pause = min(2 * pause, _MAX_PAUSE)
 
 
-async def _new_mailer(engine: Engine) -> None:
+async def _await_new_mailer(engine: Engine) -> None:
     mailer = engine.state.settings.jobs.mailer
     while engine.state.settings.jobs.mailer == mailer:
         engine.has_new_mail.clear()
@@ -40,32 +40,32 @@ async def _new_mailer(engine: Engine) -> None:
 
 
 async def _send_all(engine: Engine) -> bool:
-    """A letter that fails holds up no other. Says whether none failed."""
-    number, all_went = 0, True
+    """Returns whether every message was sent. One that fails does not hold up the others."""
+    number, all_sent = 0, True
     while (mailer := engine.state.settings.jobs.mailer) and (
-        found := engine.store.letter_after(number)
+        found := engine.store.mail_after(number)
     ):
-        number, letter = found
-        if await _send(mailer, letter):
-            await engine.forget_letter(number)
-        elif engine.now() - letter.written_at > _GIVE_UP_AFTER:
-            log.error("this mail could not be sent for days, and is dropped: %s", letter.subject)
-            await engine.forget_letter(number)
+        number, mail = found
+        if await _send(mailer, mail):
+            await engine.delete_mail(number)
+        elif engine.now() - mail.written_at > _GIVE_UP_AFTER:
+            log.error("this mail could not be sent for days, and is dropped: %s", mail.subject)
+            await engine.delete_mail(number)
         else:
-            all_went = False
-    return all_went
+            all_sent = False
+    return all_sent
 
 
-async def _send(mailer: str, letter: Letter) -> bool:
+async def _send(mailer: str, mail: Mail) -> bool:
     # Users' text goes in as arguments, and never into the shell line.
-    words = ["/bin/sh", "-c", f'{mailer} "$@"', "mailer", "-s", letter.subject, *letter.addressees]
+    words = ["/bin/sh", "-c", f'{mailer} "$@"', "mailer", "-s", mail.subject, *mail.addressees]
     try:
         await asyncio.to_thread(
             subprocess.run,
             words,
-            input=letter.text.encode(),
+            input=mail.text.encode(),
             capture_output=True,
-            timeout=_PATIENCE,
+            timeout=_MAILER_TIMEOUT,
             check=True,
         )
     except (OSError, ValueError, subprocess.SubprocessError) as error:

@@ -1,4 +1,4 @@
-"""The file of the schedule record: a line of JSON for each decision."""
+"""Appends the scheduler's decisions to the file in `scheduler.record`, as lines of JSON."""
 
 from collections.abc import Sequence
 
@@ -8,8 +8,8 @@ from rota.model.units import Moment
 from rota.model.views.explanations import Decision
 
 
-class RecordFile:
-    """It is opened for each cycle, so that it can be rotated. A failure stops no job."""
+class ScheduleLog:
+    """Opens the file anew for each cycle, so that it can be rotated. A failure stops no job."""
 
     def __init__(self) -> None:
         self.problems: list[str] = []

@@ -1,1 +1,1 @@
-"""Starting and stopping Ray and the actors."""
+"""Starts and stops Ray and rota's actors, and backs up and restores a cluster."""

@@ -1,4 +1,4 @@
-"""A backup is a zip file of the store, the web server's store, Ray's token and a manifest."""
+"""Makes and restores backups: zip files with the store, the web server's file and Ray's token."""
 
 import os
 import shutil
@@ -22,11 +22,11 @@ from rota.protocol.cluster_folder import Home, private, put_in_place, this_host
 from rota.store import schema, writer
 from rota.store.errors import Damaged, StoreError, translated
 from rota.store.maintenance import integrity_check, mirror
-from rota.store.maintenance import restore as rewinding
+from rota.store.maintenance.restore import make_safe, read_counters
 from rota.store.reader import reading
 
 _MANIFEST = "rota-backup.json"
-_OF_THE_STORE = ("", "-wal", "-shm", "-journal", ".ledger", ".fault")
+_STORE_SUFFIXES = ("", "-wal", "-shm", "-journal", ".ledger", ".fault")
 
 
 class _Manifest(Struct):
@@ -37,24 +37,24 @@ class _Manifest(Struct):
 
 
 def make(home: Home, path: str, *, accept_changes: bool = False) -> dict[str, Any]:
-    """The store is read as of one commit, so the scheduler need not know of this.
+    """Copies the store as of one commit, so the scheduler can run on and need not be told.
 
-    With `accept_changes`, a row that fails its checksum is taken as it is.
+    With `accept_changes`, a row that fails its checksum is accepted as it is.
     """
     if home.is_member:
         raise Refused("this machine is not the head; run `rota backup` there")
     store_location.require_local(home)
     if os.path.lexists(path) and not _is_backup(path):
-        raise Refused(f"{path} exists and is no backup of rota's, so it is not overwritten")
+        raise Refused(f"{path} exists and is not a rota backup, so it is not overwritten")
 
     is_shared = home.plan.get("is_shared", False)
     manifest = _Manifest(rota.__version__, time.time(), this_host(), is_shared)
-    with _workshop(os.path.dirname(os.path.abspath(path)), f"cannot write {path}") as copy:
+    folder = os.path.dirname(os.path.abspath(path))
+    with _temporary_folder(folder, f"cannot write {path}") as copy:
         _copy_stores(home, copy, path, accept_changes)
         with reading(copy.store) as database:
-            jobs, unfinished = database.execute(
-                "SELECT count(*), count(nullif(ended, 1)) FROM jobs"
-            ).fetchone()
+            query = "SELECT count(*), count(nullif(ended, 1)) FROM jobs"
+            jobs, unfinished = database.execute(query).fetchone()
         if os.path.exists(home.token):
             shutil.copyfile(home.token, copy.token)
         draft = os.path.join(copy.path, "draft")
@@ -63,7 +63,7 @@ def make(home: Home, path: str, *, accept_changes: bool = False) -> dict[str, An
             ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive,
         ):
             archive.writestr(_MANIFEST, json.encode(manifest))
-            for part in filter(os.path.exists, _parts(copy)):
+            for part in filter(os.path.exists, _backed_up_files(copy)):
                 os.chmod(part, 0o600)
                 archive.write(part, os.path.basename(part))
         put_in_place(draft, path)
@@ -77,7 +77,7 @@ def make(home: Home, path: str, *, accept_changes: bool = False) -> dict[str, An
 
 
 def _copy_stores(home: Home, copy: Home, path: str, accept_changes: bool) -> None:
-    """The web server's goes first, so that each job that it names is in the other."""
+    """Copies the web server's file first, so that every job that it names is in the store."""
     if os.path.exists(home.web_store):
         with closing(sqlite3.connect(home.web_store)) as database:
             _copy(database, home.web_store, copy.web_store, path)
@@ -86,7 +86,7 @@ def _copy_stores(home: Home, copy: Home, path: str, accept_changes: bool) -> Non
     try:
         if accept_changes:
             integrity_check.accept_changes(copy.store)
-        integrity_check.check(copy.store)  # or it might take the place of the last good backup
+        integrity_check.check(copy.store)  # A damaged copy could replace the last good backup.
     except Damaged as damage:
         raise Damaged(home.store, damage.args[1]) from None
 
@@ -102,34 +102,30 @@ def _copy(database: sqlite3.Connection, source: str, target: str, path: str) -> 
 
 
 def restore(home: Home, path: str, *, replace: bool) -> dict[str, Any]:
-    """All is got ready aside, and the store moves in last. What was there is kept."""
+    """Prepares everything in a temporary folder, and moves the store in last. Old files stay."""
     store_location.require_local(home)
     if os.path.lexists(home.store) and not replace:
         raise Refused(f"{home.path} has a store already; with --replace it is set aside")
 
-    with _workshop(home.path, f"cannot restore into {home.path}") as copy:
+    with _temporary_folder(home.path, f"cannot restore into {home.path}") as copy:
         manifest = _unpack(path, copy)
-        rewound = rewinding.rewind(
-            copy.store,
-            manifest.made_at,
-            time.time(),
-            used=_counters(home),
-            old_head=None if manifest.head == this_host() else manifest.head,
-        )
+        old_head = None if manifest.head == this_host() else manifest.head
+        used = _read_old_counters(home)
+        summary = make_safe(copy.store, manifest.made_at, time.time(), used=used, old_head=old_head)
         with open(writer.lock(home.store)):
-            if manifest.is_shared:  # it has others' jobs, which must not run as the starter
+            if manifest.is_shared:  # Other users' jobs must not run as the user who starts it.
                 home.record(home.plan | {"is_shared": True})
             aside = _set_aside(home)
-            for source, target in zip(_parts(copy), _parts(home), strict=True):
+            for source, target in zip(_backed_up_files(copy), _backed_up_files(home), strict=True):
                 if os.path.exists(source):
                     put_in_place(source, target)
     return {
         "home": home.path,
         "made_at": manifest.made_at,
         "head": manifest.head,
-        "held": list(map(str, rewound.held)),
-        "running": list(map(str, rewound.running)),
-        "next_id": str(rewound.next_job),
+        "held": list(map(str, summary.held)),
+        "running": list(map(str, summary.running)),
+        "next_id": str(summary.next_job),
         "set_aside": aside,
     }
 
@@ -142,29 +138,29 @@ def _unpack(path: str, copy: Home) -> _Manifest:
     try:
         with file, ZipFile(file) as archive:
             manifest = json.decode(archive.read(_MANIFEST), type=_Manifest)
-            for part in _parts(copy):
+            for part in _backed_up_files(copy):
                 if (name := os.path.basename(part)) in archive.namelist() or part == copy.store:
                     with archive.open(name) as source, open(part, "wb", opener=private) as target:
                         shutil.copyfileobj(source, target)
         integrity_check.check(copy.store)
     except Damaged as damage:
-        flaw = damage.args[1].partition(";")[0]  # the advice after that is for a cluster's store
-        raise Refused(f"{path} is damaged: {flaw}") from None
+        problem = damage.args[1].partition(";")[0]  # The advice after that is for a live store.
+        raise Refused(f"{path} is damaged: {problem}") from None
     except (BadZipFile, KeyError, DecodeError, EOFError, zlib.error, RuntimeError):
-        raise Refused(f"{path} is no backup of rota's, or it is damaged") from None
+        raise Refused(f"{path} is not a rota backup, or it is damaged") from None
     except StoreError as error:
         raise Refused(str(error).replace(copy.store, f"in {path}")) from None
     return manifest
 
 
-def _counters(home: Home) -> dict[str, int]:
+def _read_old_counters(home: Home) -> dict[str, int]:
     with suppress(StoreError, sqlite3.Error), reading(home.store) as database:
-        return rewinding.counters(database)
+        return read_counters(database)
     return {}
 
 
 def _set_aside(home: Home) -> str | None:
-    paths = [f"{home.store}{ending}" for ending in _OF_THE_STORE]
+    paths = [f"{home.store}{suffix}" for suffix in _STORE_SUFFIXES]
     paths += [home.web_store, f"{home.web_store}-journal", home.token, *mirror.files_of(home.store)]
     if not (paths := list(filter(os.path.lexists, paths))):
         return None
@@ -174,7 +170,7 @@ def _set_aside(home: Home) -> str | None:
     return folder
 
 
-def _parts(home: Home) -> list[str]:
+def _backed_up_files(home: Home) -> list[str]:
     return [home.token, home.web_store, home.store]
 
 
@@ -187,8 +183,8 @@ def _is_backup(path: str) -> bool:
 
 
 @contextmanager
-def _workshop(folder: str, failure: str) -> Iterator[Home]:
-    """A private folder from which a file can be renamed into this one."""
+def _temporary_folder(folder: str, failure: str) -> Iterator[Home]:
+    """Yields a private folder inside `folder`, so that its files can be renamed into that."""
     try:
         with tempfile.TemporaryDirectory(prefix=".rota-draft-", dir=folder) as path:
             yield Home(path)

@@ -1,4 +1,4 @@
-"""Putting rota's actors on a Ray, from the node that has the store."""
+"""Creates rota's actors on a Ray cluster, from the node that has the store."""
 
 import json
 import logging
@@ -9,13 +9,13 @@ from ray.job_config import JobConfig
 
 import rota
 from rota.actors import registry
-from rota.actors.node_actors import staff
+from rota.actors.node_actors import create_node_actors
 from rota.actors.scheduler import Scheduler
 from rota.actors.share_tree import ShareTree
 from rota.api.identity import user_name
-from rota.capacity import autoscaler
+from rota.capacity.autoscaler import read_config
 from rota.capacity.nodes import own_node
-from rota.launch.join_check import Greeter
+from rota.launch.join_check import RayHead
 from rota.launch.start_options import Plan
 from rota.model.cluster.ray_capacity import Autoscaling
 from rota.node import processes
@@ -25,7 +25,7 @@ from rota.protocol.deployment import Deployment
 _NAME_ON_DASHBOARD = "rota: see Overview > Events, or `rota web`"
 
 
-def charter_of(home: Home, plan: Plan, autoscaling_config: str | None) -> Deployment:
+def deployment_for(home: Home, plan: Plan, autoscaling_config: str | None) -> Deployment:
     return Deployment(
         version=rota.__version__,
         head=this_host(),
@@ -34,9 +34,7 @@ def charter_of(home: Home, plan: Plan, autoscaling_config: str | None) -> Deploy
         starter=user_name(os.getuid()),
         is_shared=plan.is_shared,
         owns_ray=plan.mode != "address",
-        autoscaling=autoscaler.read_config(autoscaling_config)
-        if autoscaling_config
-        else Autoscaling(),
+        autoscaling=read_config(autoscaling_config) if autoscaling_config else Autoscaling(),
     )
 
 
@@ -52,16 +50,16 @@ def connect(address: str, ip: str | None, folder: str | None = None) -> None:
     )
 
 
-def found(deployment: Deployment, greeter: Greeter, *, closed: bool) -> None:
-    greeter.post(deployment)
+def create_head_actors(deployment: Deployment, head: RayHead, *, closed: bool) -> None:
+    head.publish_deployment(deployment)
     node = own_node()
     registry.create(ShareTree, registry.SHARE_TREE, node.id, deployment.home)
     registry.create(Scheduler, registry.SCHEDULER, node.id, deployment, closed)
-    staff(deployment, deployment.head, node)
+    create_node_actors(deployment, deployment.head, node)
 
 
 def write_facts(home: Home, facts: dict[str, object]) -> None:
-    """For `rota status`."""
+    """Records the running Ray's address, node and processes, for `rota status` and `rota stop`."""
     with open(f"{home.ray_facts}.new", "w") as file:
         json.dump(facts | {"supervisor": os.getsid(0), "boot": processes.boot_id()}, file)
     os.replace(file.name, home.ray_facts)

@@ -1,34 +1,31 @@
-"""rota on a Ray that somebody else runs."""
+"""Runs rota on a Ray cluster that somebody else has started."""
 
 import asyncio
 import os
 import time
 from contextlib import suppress
 
-from ray._private.services import (
-    find_gcs_addresses,
-    get_webui_url_from_internal_kv,
-)
+from ray._private.services import find_gcs_addresses, get_webui_url_from_internal_kv
 from ray._raylet import AuthenticationMode, get_authentication_mode  # type: ignore[attr-defined]
 
 from rota.actors import node_check, registry
-from rota.actors.registry import NoAnswer
 from rota.capacity import autoscaler
 from rota.capacity.nodes import live_nodes, own_node, this_node
 from rota.launch import create_actors, host_address
-from rota.launch.join_check import Greeter
+from rota.launch.join_check import RayHead
 from rota.launch.start_options import Plan
 from rota.model.errors import Refused, Unreachable
 from rota.protocol.cluster_folder import Home
 
-_LOOK_EVERY = 2.0
+_POLL_INTERVAL = 2.0
 
 
 def attach(home: Home, plan: Plan, *, closed: bool) -> None:
-    """Returns when this machine's Ray node has gone."""
-    address = _found(plan.address or "auto")
-    greeter, config = Greeter(address), plan.autoscaling_config
-    deployment = create_actors.charter_of(home, plan, config or autoscaler.config_in_use(address))
+    """Creates rota's actors, and returns when this machine's Ray node has gone."""
+    address = _resolve_ray_address(plan.address or "auto")
+    head, config = RayHead(address), plan.autoscaling_config
+    config_in_use = config or autoscaler.config_in_use(address)
+    deployment = create_actors.deployment_for(home, plan, config_in_use)
     if config is not None and not deployment.autoscaling.types:
         raise Refused(
             f"{config} has no worker in available_node_types that gives its resources.CPU"
@@ -38,31 +35,28 @@ def attach(home: Home, plan: Plan, *, closed: bool) -> None:
     try:
         create_actors.connect(address, plan.ip)
     except (ConnectionError, RuntimeError) as error:
-        told = str(error).splitlines()[0]
-        raise Unreachable(f"this machine is no node of the Ray at {address}: {told}") from None
+        reason = str(error).splitlines()[0]
+        raise Unreachable(f"this machine is no node of the Ray at {address}: {reason}") from None
 
     node = own_node()
-    if (objection := asyncio.run(node_check.objection(node, deployment))) is not None:
-        raise Refused(f"this machine's Ray node cannot take rota: {objection}")
-    other = greeter.posted()
-    if (
-        other
-        and (other.head, other.home) != (deployment.head, deployment.home)
-        and _has_scheduler()
-    ):
+    if (problem := asyncio.run(node_check.find_problem(node, deployment))) is not None:
+        raise Refused(f"this machine's Ray node cannot take rota: {problem}")
+    other = head.read_deployment()
+    has_scheduler = registry.SCHEDULER in registry.existing()
+    if other and has_scheduler and (other.head, other.home) != (deployment.head, deployment.home):
         raise Refused(f"this Ray has a rota already, in {other.home} on {other.head}")
     dashboard = get_webui_url_from_internal_kv()  # type: ignore[no-untyped-call]
-    facts = {"node": this_node(), "address": address}
-    create_actors.write_facts(
-        home, facts | {"dashboard_url": (dashboard and f"http://{dashboard}") or None}
-    )
-    create_actors.found(deployment, greeter, closed=closed)
+    url = f"http://{dashboard}" if dashboard else None
+    create_actors.write_facts(home, {"node": this_node(), "address": address, "dashboard_url": url})
+    create_actors.create_head_actors(deployment, head, closed=closed)
     while host_address.is_listening(address) and this_node() in {node.id for node in live_nodes()}:
-        time.sleep(_LOOK_EVERY)
+        time.sleep(_POLL_INTERVAL)
 
 
-def _found(address: str) -> str:
-    if address != "auto" or (address := os.environ.get("RAY_ADDRESS", "auto")) != "auto":
+def _resolve_ray_address(address: str) -> str:
+    if address == "auto":
+        address = os.environ.get("RAY_ADDRESS", "auto")
+    if address != "auto":
         return host_address.resolved(address)
     known = set()
     for each in find_gcs_addresses():  # type: ignore[no-untyped-call]
@@ -73,11 +67,3 @@ def _found(address: str) -> str:
     if not live:
         raise Unreachable("no Ray runs on this machine; `rota start --head` starts one")
     return live[0]
-
-
-def _has_scheduler() -> bool:
-    try:
-        registry.find(registry.SCHEDULER)
-    except NoAnswer:
-        return False
-    return True

@@ -1,4 +1,4 @@
-"""This machine's address. Left to itself, Ray would find it by way of a public host."""
+"""Finds this machine's address and free ports. Ray by itself would ask by way of a public host."""
 
 import random
 import socket
@@ -12,7 +12,7 @@ from rota.model.errors import Invalid, Refused
 from rota.protocol.cluster_folder import this_host
 
 LOOPBACK = "127.0.0.1"
-# Above the ports of Ray's workers, and below those that Linux hands out by itself.
+# These lie above the ports of Ray's workers, and below those that Linux assigns by itself.
 _SPARE_PORTS = range(20000, 32768)
 
 
@@ -29,18 +29,18 @@ def checked(ip: str) -> str:
 
 
 def address_for_others() -> str:
-    """Its only one, or else the one that its name stands for."""
-    outward = [each for each in own_addresses() if not each.startswith("127.")]
-    if len(outward) <= 1:
-        return outward[0] if outward else LOOPBACK
+    """Returns this machine's only external address, or else the one that its name resolves to."""
+    external = [each for each in own_addresses() if not each.startswith("127.")]
+    if len(external) <= 1:
+        return external[0] if external else LOOPBACK
     with suppress(OSError):
-        if (named := socket.gethostbyname(this_host())) in outward:
+        if (named := socket.gethostbyname(this_host())) in external:
             return named
-    raise Refused(f"this machine has several addresses; choose with --ip: {', '.join(outward)}")
+    raise Refused(f"this machine has several addresses; choose with --ip: {', '.join(external)}")
 
 
 def resolved(address: str) -> str:
-    """HOST or HOST:PORT, as IP:PORT."""
+    """Turns HOST or HOST:PORT into IP:PORT."""
     host, _, port = address.partition(":")
     if not host or (port and not (port.isascii() and port.isdigit() and 0 < int(port) < 65536)):
         raise Invalid(f'"{address}" is neither HOST nor HOST:PORT')
@@ -51,10 +51,10 @@ def resolved(address: str) -> str:
 
 
 def address_towards(address: str) -> str:
-    """It asks the routing table, and sends nothing."""
+    """Returns this machine's address on the route to another. It sends no packet."""
     try:
         with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
-            probe.connect(_pair(address))
+            probe.connect(_split_address(address))
             return str(probe.getsockname()[0])
     except OSError as error:
         raise Refused(f"cannot reach {address}: {error.strerror}") from None
@@ -62,14 +62,14 @@ def address_towards(address: str) -> str:
 
 def is_listening(address: str) -> bool:
     try:
-        socket.create_connection(_pair(address), timeout=3.0).close()
+        socket.create_connection(_split_address(address), timeout=3.0).close()
     except OSError:
         return False
     return True
 
 
 def free_ports(count: int) -> list[int]:
-    """Ports that are free now, and that no socket will be given by chance before they are used."""
+    """Returns ports that are free now, and that Linux will not assign before they are used."""
     in_any_order = random.SystemRandom().sample(_SPARE_PORTS, 500)
     return list(islice(filter(_is_free, in_any_order), count))
 
@@ -83,6 +83,6 @@ def _is_free(port: int) -> bool:
     return True
 
 
-def _pair(address: str) -> tuple[str, int]:
+def _split_address(address: str) -> tuple[str, int]:
     host, _, port = address.rpartition(":")
     return host, int(port)

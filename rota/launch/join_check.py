@@ -1,4 +1,4 @@
-"""What a head leaves in Ray's key-value store, and what a machine checks there before it joins."""
+"""Publishes the deployment in Ray's key-value store, and checks it before a machine joins."""
 
 from msgspec import DecodeError, json
 from ray._common.usage.usage_lib import get_cluster_metadata
@@ -15,7 +15,9 @@ from rota.protocol.deployment import Deployment
 _KEY, _NAMESPACE = b"deployment", b"rota"
 
 
-class Greeter:
+class RayHead:
+    """A connection to the head of a Ray cluster that has this machine's Ray and Python versions."""
+
     def __init__(self, address: str) -> None:
         self._address = address
         if not is_listening(address):
@@ -26,9 +28,8 @@ class Greeter:
         except AuthenticationError:
             raise Refused(f"the Ray at {address} does not take this machine's token") from None
         except RayError as error:
-            raise Unreachable(
-                f"no Ray answers at {address}: {str(error).splitlines()[0]}"
-            ) from None
+            reason = str(error).splitlines()[0]
+            raise Unreachable(f"no Ray answers at {address}: {reason}") from None
 
         theirs = metadata.get("ray_version"), metadata.get("python_version")
         if theirs != (ours := compute_version_info()):  # type: ignore[no-untyped-call]
@@ -37,26 +38,24 @@ class Greeter:
                 "and the head Ray {} on Python {}".format(*ours, *theirs)
             )
 
-    def post(self, deployment: Deployment) -> None:
+    def publish_deployment(self, deployment: Deployment) -> None:
         self._client.internal_kv_put(_KEY, json.encode(deployment), True, _NAMESPACE)
 
-    def posted(self) -> Deployment | None:
+    def read_deployment(self) -> Deployment | None:
         if (found := self._client.internal_kv_get(_KEY, _NAMESPACE)) is None:
             return None
         try:
             return json.decode(found, type=Deployment)
         except DecodeError:
-            version = json.decode(found).get("version")
-            raise Refused(
-                f"this machine has rota {rota.__version__}, and the head {version}"
-            ) from None
+            ours, theirs = rota.__version__, json.decode(found).get("version")
+            raise Refused(f"this machine has rota {ours}, and the head {theirs}") from None
 
-    def check_fit(self, plan: Plan) -> None:
-        if (deployment := self.posted()) is None:
+    def check_can_join(self, plan: Plan) -> None:
+        if (deployment := self.read_deployment()) is None:
             raise Unreachable(f"the Ray at {self._address} has no rota on it")
-        objection = deployment.objection(rota.__version__)
-        if objection is None and deployment.is_shared != plan.is_shared:
-            objection = "the cluster is shared, so add" if deployment.is_shared else "leave out"
-            objection += " --shared"
-        if objection is not None:
-            raise Refused(f"this machine cannot join {self._address}: {objection}")
+        problem = deployment.objection(rota.__version__)
+        if problem is None and deployment.is_shared != plan.is_shared:
+            advice = "the cluster is shared, so add" if deployment.is_shared else "leave out"
+            problem = f"{advice} --shared"
+        if problem is not None:
+            raise Refused(f"this machine cannot join {self._address}: {problem}")

@@ -1,4 +1,4 @@
-"""Getting a cluster's folder ready, in the process that starts the cluster."""
+"""Checks and prepares a cluster's folder, in the process that starts the cluster."""
 
 import os
 import stat
@@ -23,13 +23,13 @@ from rota.store.writer import Store
 
 
 def check_folder(home: Home, plan: Plan) -> None:
-    for folder in Path(home.path).resolve().parents if plan.is_shared else ():
-        if not folder.stat().st_mode & stat.S_IXOTH:
-            raise Refused(
-                f"other users cannot enter {folder}; set ROTA_HOME to a folder outside it"
-            )
+    if not plan.is_shared:
+        return
+    for above in Path(home.path).resolve().parents:
+        if not above.stat().st_mode & stat.S_IXOTH:
+            raise Refused(f"other users cannot enter {above}; set ROTA_HOME to a folder outside it")
     found = os.stat(home.path)
-    if plan.is_shared and (found.st_uid != os.getuid() or found.st_mode & 0o022):
+    if found.st_uid != os.getuid() or found.st_mode & 0o022:
         raise Refused(
             f"others can write to {home.path}, so a shared cluster would not be safe there"
         )
@@ -37,7 +37,7 @@ def check_folder(home: Home, plan: Plan) -> None:
 
 @contextmanager
 def using_token(home: Home, plan: Plan, token: bytes | None) -> Iterator[None]:
-    """If the start fails, the token that was there comes back."""
+    """Writes Ray's token, and puts the earlier one back if the start fails."""
     before = token_of(home)
     if plan.mode == "join" and not (token or before):
         raise Refused(
@@ -58,7 +58,7 @@ def using_token(home: Home, plan: Plan, token: bytes | None) -> Iterator[None]:
 
 
 def check_store(home: Home, *, with_history: bool = False) -> None:
-    """Before anything is changed, so that a store that is refused stays as it was."""
+    """Call this before anything is changed, so that a store that is refused stays as it was."""
     store_location.require_local(home)
     if os.path.lexists(home.store):
         integrity_check.check(home.store, with_history=with_history)
@@ -71,7 +71,7 @@ def check_store(home: Home, *, with_history: bool = False) -> None:
 
 
 def prepare(home: Home, plan: Plan, settings: Settings | None) -> None:
-    """Opening the store here shows its faults to the user, and not in a daemon's log."""
+    """Opens the store once, so that its errors reach the user and not only a daemon's log."""
     Spool(home, this_host()).prepare()
     if plan.mode != "join":
         schema.create(home.store)

@@ -1,4 +1,4 @@
-"""The variables that keep a cluster's own Ray private: with a token, and silent."""
+"""Sets the variables that make a cluster's own Ray require a token and contact nobody outside."""
 
 import os
 import secrets
@@ -9,7 +9,7 @@ from rota.launch.start_options import Plan
 from rota.protocol.cluster_folder import NODE_HOME, Home, private, put_in_place
 
 # These would point Ray at another cluster, or its secrets.
-_FOREIGN = (
+_NOT_INHERITED = (
     "RAY_ADDRESS", "RAY_REDIS_ADDRESS", "RAY_AUTH_TOKEN", "RAY_TMPDIR", "RAY_JOB_ID", NODE_HOME,
 )  # fmt: skip
 
@@ -33,13 +33,13 @@ def write_token(home: Home, token: bytes) -> None:
 
 
 def ray_environment(home: Home, plan: Plan, inherited: Mapping[str, str]) -> dict[str, str]:
-    """For any process that starts or joins this cluster's Ray. Another's Ray is taken as it is."""
+    """Returns the variables of a process that starts or joins Ray. An existing Ray needs none."""
     if plan.mode == "address":
         return dict(inherited)
     if not token_of(home):
         write_token(home, secrets.token_hex(32).encode())
 
-    environment = {key: value for key, value in inherited.items() if key not in _FOREIGN}
+    environment = {key: value for key, value in inherited.items() if key not in _NOT_INHERITED}
     environment = _START_TIMEOUTS | environment
     if plan.visible_gpus is not None:
         environment["CUDA_VISIBLE_DEVICES"] = plan.visible_gpus
@@ -51,16 +51,16 @@ def ray_environment(home: Home, plan: Plan, inherited: Mapping[str, str]) -> dic
         # Despite its name, 0 binds every port to loopback on Linux too.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0" if plan.is_on_loopback else "1",
         "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # Ray reports once even so
-        "RAY_enable_worker_prestart": "0",  # or there is an idle Python for every CPU
+        "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # Ray reports once even if disabled.
+        "RAY_enable_worker_prestart": "0",  # Otherwise there is an idle Python for every CPU.
         "RAY_prestart_worker_first_driver": "0",
-        "RAY_memory_monitor_refresh_ms": "0",  # it would kill rota's actors for what jobs use
+        "RAY_memory_monitor_refresh_ms": "0",  # It would kill rota's actors for what jobs use.
         "RAY_raylet_liveness_self_check_interval_ms": "5000",  # so that a new head is soon noticed
     }
 
 
 def decoy_home(folder: str) -> str:
-    """Make a HOME for Ray's head that spares it from asking cloud metadata addresses who it is.
+    """Makes a HOME folder that keeps Ray's head from probing cloud providers' metadata addresses.
 
     Ray has no switch for that probe, but skips it when this file names a provider.
     """

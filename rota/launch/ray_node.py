@@ -1,4 +1,4 @@
-"""A Ray node, head or not, as children of this process.
+"""Starts a Ray node, either a head or a member, as children of this process.
 
 This uses Ray's private `Node`, since `ray start` leaves daemons that only `ray stop` ends, and
 that kills every Ray on the machine by name.
@@ -23,14 +23,14 @@ from rota.launch.host_address import LOOPBACK, free_ports
 from rota.launch.ray_environment import decoy_home
 from rota.launch.start_options import Plan
 
-_VITAL = ("gcs_server", "raylet")
+_ESSENTIAL_PROCESSES = ("gcs_server", "raylet")
 _EARLIER_SESSIONS_KEPT = 2
 # Each of Ray's processes logs its statistics every minute, and would keep 3 GB of them.
 _ROTATION = {"RAY_ROTATION_MAX_BYTES": str(10 << 20), "RAY_ROTATION_BACKUP_COUNT": "1"}
 
 
-class _PatientNode(Node):
-    """It starts however slow the machine is.
+class _NodeWithoutStartTimeouts(Node):
+    """A Ray node that starts however slow the machine is.
 
     A raylet aborts if its agent has not written its ports to files within 15 s. The one that cannot
     be given as an option is therefore written here. Ray then gives the raylet a fixed 30 s to
@@ -42,7 +42,7 @@ class _PatientNode(Node):
         persist_port(self._session_dir, self.node_id, DASHBOARD_AGENT_LISTEN_PORT_NAME, port)
         super().start_ray_processes()  # type: ignore[no-untyped-call]
         while self.all_processes["raylet"][0].process.poll() is None:
-            with suppress(RuntimeError):  # it has not registered yet
+            with suppress(RuntimeError):  # The raylet has not registered yet.
                 get_node(self.gcs_address, self.node_id)  # type: ignore[no-untyped-call]
                 return
             time.sleep(0.05)
@@ -50,13 +50,13 @@ class _PatientNode(Node):
 
 class RayNode:
     def __init__(self, runtime: Path, plan: Plan) -> None:
-        # Ray opens its own folder to everybody, so it goes inside one that is closed.
+        # Ray opens its own folder to everybody, so it goes inside a private one.
         (runtime / "ray").mkdir(0o700, exist_ok=True)
         folder = runtime / "ray" / "t"
         remove_old_sessions(folder)
         for name, value in _ROTATION.items():
             os.environ.setdefault(name, value)
-        real_home = str(Path.home())
+        real_home, is_head = str(Path.home()), plan.mode != "join"
         dashboard_port, *agent_ports = free_ports(5)
         parameters = RayParams(
             node_ip_address=plan.ip or LOOPBACK,
@@ -70,33 +70,27 @@ class RayNode:
             runtime_env_agent_port=agent_ports[3],
             include_log_monitor=False,  # type: ignore[arg-type]
             env_vars={"HOME": real_home},
-            **(_as_member(plan) if plan.mode == "join" else _as_head(plan, dashboard_port)),
+            **(_head_parameters(plan, dashboard_port) if is_head else _member_parameters(plan)),
         )
         os.environ.setdefault("PYTHONUSERBASE", os.path.join(real_home, ".local"))
         os.environ["HOME"] = decoy_home(str(runtime / "home"))
         try:
             # With a reaper, the kernel kills the daemons if this process dies.
-            self._node = _PatientNode(
-                parameters, head=plan.mode != "join", shutdown_at_exit=False, spawn_reaper=True
+            self._node = _NodeWithoutStartTimeouts(
+                parameters, head=is_head, shutdown_at_exit=False, spawn_reaper=True
             )
         finally:
             os.environ["HOME"] = real_home
-        if plan.autoscaling_config is not None:  # only now: its keys are in the real home
+        if plan.autoscaling_config is not None:  # The autoscaler's keys are in the real HOME.
             self._node.start_monitor()  # type: ignore[no-untyped-call]
-
-    @property
-    def address(self) -> str:
-        return str(self._node.gcs_address)
-
-    @property
-    def folder(self) -> str:
-        return str(self._node.get_temp_dir_path())  # type: ignore[no-untyped-call]
+        self.address: str = self._node.gcs_address
+        self.folder: str = self._node.get_temp_dir_path()  # type: ignore[no-untyped-call]
 
     @property
     def is_alive(self) -> bool:
         processes = self._node.all_processes
-        vital = (each for kind in _VITAL for each in processes.get(kind, ()))
-        return all(each.process.poll() is None for each in vital)
+        essential = (each for kind in _ESSENTIAL_PROCESSES for each in processes.get(kind, ()))
+        return all(each.process.poll() is None for each in essential)
 
     def facts(self) -> dict[str, object]:
         node = self._node
@@ -112,13 +106,13 @@ class RayNode:
 
 
 def remove_old_sessions(folder: Path) -> None:
-    """Each run of the head's Ray has a folder of logs on every node, named after its start."""
+    """Deletes old logs. Each run of Ray has a folder on every node, named after its start time."""
     for session in sorted(folder.glob("session_[0-9]*"))[:-_EARLIER_SESSIONS_KEPT]:
         shutil.rmtree(session, ignore_errors=True)
 
 
-def _as_head(plan: Plan, dashboard_port: int) -> dict[str, Any]:
-    """Ray's usual ports are left to another Ray, except the one that other machines must know."""
+def _head_parameters(plan: Plan, dashboard_port: int) -> dict[str, Any]:
+    """Leaves Ray's usual ports to any other Ray, except the one that other machines must know."""
     return {
         "gcs_server_port": plan.port if plan.mode == "head" else None,
         "include_dashboard": True,
@@ -129,7 +123,7 @@ def _as_head(plan: Plan, dashboard_port: int) -> dict[str, Any]:
     }
 
 
-def _as_member(plan: Plan) -> dict[str, Any]:
+def _member_parameters(plan: Plan) -> dict[str, Any]:
     return {"gcs_address": plan.address, "node_name": plan.name, "labels": {JOINED_LABEL: "true"}}
 
 

@@ -1,4 +1,4 @@
-"""One run of this machine's Ray node, with rota on it. It ends when that Ray has gone."""
+"""Runs this machine's Ray node with rota on it, as the supervisor's child, until Ray has gone."""
 
 import logging
 import os
@@ -8,7 +8,7 @@ import sys
 from rota.launch import create_actors
 from rota.launch.existing_ray import attach
 from rota.launch.host_address import is_listening
-from rota.launch.join_check import Greeter
+from rota.launch.join_check import RayHead
 from rota.launch.ray_node import RayNode
 from rota.launch.start_options import Plan
 from rota.launch.supervisor_control import REFUSAL
@@ -27,17 +27,17 @@ def run(home: Home, plan: Plan, *, closed: bool) -> None:
         return
 
     if plan.mode == "join":
-        Greeter(plan.address or "").check_fit(plan)
+        RayHead(plan.address or "").check_can_join(plan)
         node = RayNode(spool.runtime, plan)
     else:
-        deployment = create_actors.charter_of(home, plan, plan.autoscaling_config)
+        deployment = create_actors.deployment_for(home, plan, plan.autoscaling_config)
         if plan.mode == "head" and is_listening(f"{plan.ip}:{plan.port}"):
             raise Refused(f"port {plan.port} is in use; choose another with --port")
         node = RayNode(spool.runtime, plan)
         create_actors.connect(node.address, plan.ip, node.folder)
     create_actors.write_facts(home, node.facts())
     if plan.mode != "join":
-        create_actors.found(deployment, Greeter(node.address), closed=closed)
+        create_actors.create_head_actors(deployment, RayHead(node.address), closed=closed)
     log.info("Ray is up")
 
     while node.is_alive:
@@ -52,7 +52,7 @@ def main() -> None:
     except RotaError as error:
         print(f"{REFUSAL}{error}", flush=True)
         status = 1
-    os._exit(status)  # Ray's own farewells would wait for a Ray that has gone
+    os._exit(status)  # Ray's exit handlers would wait for a Ray that has gone.
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Running one job under a keeper of its own, in a folder that goes when the job has ended."""
+"""Runs one job with no cluster, under a keeper of its own in a temporary folder."""
 
 import asyncio
 import getpass
@@ -26,8 +26,8 @@ from rota.node.spool import Spool
 from rota.protocol import requests
 from rota.protocol.cluster_folder import Home, this_host
 
-_LOOK_EVERY = 0.05
-_SAMPLE_EVERY = 0.5
+_POLL_INTERVAL = 0.05
+_SAMPLE_INTERVAL = 0.5
 _KEEPER_TIMEOUT = 20.0
 
 
@@ -41,7 +41,7 @@ def read_description(content: bytes, name: str) -> Document:
 
 
 def run(fields: dict[str, Any], script: bytes, write: Callable[[bytes], None]) -> dict[str, Any]:
-    """Gives those fields of `rota show` that need no cluster."""
+    """Runs the job, and returns those fields of `rota show` that need no cluster."""
     with tempfile.TemporaryDirectory(prefix="rota-standalone-") as folder:
         log = os.path.join(folder, "log")
         fields = fields | {"options": {"stdout": log} | fields["options"]}
@@ -52,13 +52,13 @@ def run(fields: dict[str, Any], script: bytes, write: Callable[[bytes], None]) -
         spool.prepare()
         try:
             with open(log, "a+b", buffering=0) as file:
-                end = asyncio.run(_see_through(spool, submit, lambda: write(file.read())))
+                end = asyncio.run(_run_on_keeper(spool, submit, lambda: write(file.read())))
         finally:
             spool.tidy()
     return _report(submit, end)
 
 
-async def _see_through(spool: Spool, submit: Submit, pass_on_output: Callable[[], None]) -> Ended:
+async def _run_on_keeper(spool: Spool, submit: Submit, pass_on_output: Callable[[], None]) -> Ended:
     reader, writer, _ = await asyncio.wait_for(daemon.reach(spool), _KEEPER_TIMEOUT)
 
     def stop() -> None:
@@ -73,12 +73,12 @@ async def _see_through(spool: Spool, submit: Submit, pass_on_output: Callable[[]
     with closing(writer):
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, stop)
-        settings = ExecutionSettings(sample_interval=_SAMPLE_EVERY)
-        supplies = [Supply(*each) for each in submit.blobs.items()]
-        writer.write(framing.frame([Arrange(settings), *supplies, _order(submit)]))
+        settings = ExecutionSettings(sample_interval=_SAMPLE_INTERVAL)
+        blobs = [Supply(*each) for each in submit.blobs.items()]
+        writer.write(framing.frame([Arrange(settings), *blobs, _start_order(submit)]))
         ending = asyncio.create_task(end())
         while not ending.done():
-            await asyncio.wait([ending], timeout=_LOOK_EVERY)
+            await asyncio.wait([ending], timeout=_POLL_INTERVAL)
             try:
                 pass_on_output()
             except BrokenPipeError:
@@ -90,8 +90,8 @@ async def _see_through(spool: Spool, submit: Submit, pass_on_output: Callable[[]
     return ending.result()
 
 
-def _order(submit: Submit) -> Start:
-    spec, grace = submit.spec, JobSettings().kill_grace
+def _start_order(submit: Submit) -> Start:
+    spec = submit.spec
     return Start(
         attempt=1,
         job=1,
@@ -99,7 +99,7 @@ def _order(submit: Submit) -> Start:
         launch=spec.launch,
         resources=spec.request.resources,
         width=0,
-        kill_grace=grace,
+        kill_grace=JobSettings().kill_grace,
         patience=_KEEPER_TIMEOUT,
         time_limit=spec.request.time_limit,
         limits=spec.limits,

@@ -1,4 +1,4 @@
-"""How a machine takes part in a cluster, as `rota start` was told."""
+"""Holds the options of `rota start`, which say how this machine takes part in a cluster."""
 
 import re
 from itertools import takewhile
@@ -13,8 +13,8 @@ DEFAULT_PORT = 6379
 
 
 class Plan(msgspec.Struct, frozen=True, omit_defaults=True):
-    # With a Ray of its own: private, as a head, or joined to one. Or on a Ray that runs already,
-    # as rota's head there, or as one of its other nodes, which is not started by hand.
+    # With local, head and join, rota starts Ray: a private one, a head, or a member. With address,
+    # this is rota's head on an existing Ray. With node, it is another node of such a Ray.
     mode: Literal["local", "head", "join", "address", "node"]
     address: str | None = None  # of the Ray to join or use
     ip: str | None = None  # of this machine
@@ -26,7 +26,7 @@ class Plan(msgspec.Struct, frozen=True, omit_defaults=True):
     visible_gpus: str | None = None  # CUDA_VISIBLE_DEVICES
     is_shared: bool = False
     autoscaling_config: str | None = None
-    is_unasked: bool = False  # a command needed it, so it stops when it is idle
+    is_unasked: bool = False  # A command started it on demand, so it stops when it is idle.
 
     @classmethod
     def of(cls, fields: dict[str, Any]) -> "Plan":
@@ -36,7 +36,7 @@ class Plan(msgspec.Struct, frozen=True, omit_defaults=True):
         return dict(msgspec.to_builtins(self))
 
     def check_gpus(self) -> None:
-        """The cards that CUDA_VISIBLE_DEVICES leaves out may be somebody else's."""
+        """Refuses GPUs that CUDA_VISIBLE_DEVICES leaves out, since they may be somebody else's."""
         if self.visible_gpus is None or not self.gpus:
             return
         # As for CUDA, the list ends at the first entry that names no card, such as -1.

@@ -1,4 +1,4 @@
-"""Telling a start that is slow from one that is stuck. This module imports no Ray."""
+"""Tells a cluster start that is slow from one that is stuck. This module imports no Ray."""
 
 import os
 import time
@@ -9,8 +9,8 @@ from rota.node import processes
 from rota.protocol.cluster_folder import Home
 
 STALL_TIMEOUT = 180.0
-_GROWTH = 4 << 20  # bytes, more than a process gains by logging and polling
-_MEASURE_EVERY = 1.0
+_MIN_GROWTH = 4 << 20  # bytes, more than a process gains by logging and polling
+_MEASURE_INTERVAL = 1.0
 
 
 class StartProgress:
@@ -22,7 +22,7 @@ class StartProgress:
     def __init__(self, home: Home, clock: Callable[[], float] = time.monotonic) -> None:
         self._home, self._clock = home, clock
         self._began = self._measured = self._grew = clock()
-        self._most_memory = 0
+        self._peak_memory = 0
 
     @property
     def elapsed(self) -> float:
@@ -30,14 +30,14 @@ class StartProgress:
 
     def has_stalled(self) -> bool:
         now = self._clock()
-        if now - self._measured >= _MEASURE_EVERY:
+        if now - self._measured >= _MEASURE_INTERVAL:
             self._measured = now
-            if (memory := self._memory()) > self._most_memory + _GROWTH:
-                self._most_memory, self._grew = memory, now
+            if (memory := self._memory()) > self._peak_memory + _MIN_GROWTH:
+                self._peak_memory, self._grew = memory, now
         return now - self._grew > STALL_TIMEOUT
 
     def _memory(self) -> int:
-        """Of the supervisor's session, which holds all of Ray."""
+        """Returns the memory of the supervisor's session, which holds all of Ray."""
         stat = Path(self._home.lock).read_bytes()
         session = int(stat.split()[0]) if stat else None
         return sum(each.rss for each in processes.everything() if each.session == session)

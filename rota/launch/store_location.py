@@ -1,7 +1,7 @@
-"""Keeping the store on a local disk.
+"""Keeps the store on a local disk, even if the user's home folder is on a file server.
 
 The scheduler and its readers share the index of SQLite's log as mapped memory, under locks. A
-network file system vouches for neither, and the price would be a damaged store.
+network file system guarantees neither, and so would damage the store.
 """
 
 import os
@@ -16,25 +16,24 @@ from rota.model.errors import Refused
 from rota.protocol.cluster_folder import Home, this_host
 from rota.store.maintenance import mirror
 
-LOCAL_FOLDER = "/var/tmp"  # anybody may write there, and it outlasts a reboot
+LOCAL_FOLDER = "/var/tmp"  # Anybody may write there, and it survives a reboot.
 
 _MIRROR = "mirror.db"
-_OF_NETWORKS = {
+_NETWORK_FILE_SYSTEMS = {
     "afs", "beegfs", "ceph", "ceph-fuse", "cifs", "gcsfuse", "glusterfs", "gpfs", "juicefs",
     "lustre", "nfs", "nfs4", "panfs", "rclone", "s3fs", "smb3", "smbfs", "sshfs", "wekafs",
 }  # fmt: skip
 
 
 def network_file_system(path: str) -> str | None:
-    """The type of the one that this path leads to, if any. The path need not exist."""
+    """Returns the type of the network file system under a path, if any. The path need not exist."""
     real = Path(os.path.realpath(path))
-    above = [
-        each for each in psutil.disk_partitions(all=True) if real.is_relative_to(each.mountpoint)
-    ]
+    mounts = psutil.disk_partitions(all=True)
+    above = [each for each in mounts if real.is_relative_to(each.mountpoint)]
     # Of two mounts in one place, as with autofs, the later covers the earlier.
     mount = max(reversed(above), key=lambda each: len(each.mountpoint), default=None)
     kind = "" if mount is None else mount.fstype.removeprefix("fuse.")
-    return kind if kind in _OF_NETWORKS else None
+    return kind if kind in _NETWORK_FILE_SYSTEMS else None
 
 
 def require_local(home: Home) -> None:
@@ -47,13 +46,14 @@ def require_local(home: Home) -> None:
 
 
 def settle(home: Home) -> str | None:
-    """Make a personal cluster on a file server a link to a local folder. Says so, if it is new.
+    """Makes a personal cluster's folder on a file server a link to a local folder.
 
     The system may clear that folder, so all that must last is saved beside the link as well.
+    Returns a message for the user if the link is new.
     """
     local = _local_folder()
     if is_linked := is_mirrored(home):
-        can_be_made = os.path.exists(_saved(home, _MIRROR))
+        can_be_made = os.path.exists(_saved_path(home, _MIRROR))
     else:
         is_new = home.is_personal and not os.path.lexists(home.path)
         is_remote = is_new and network_file_system(home.path) is not None
@@ -67,11 +67,11 @@ def settle(home: Home) -> str | None:
         return None
 
     try:
-        os.makedirs(_saved(home), 0o700, exist_ok=True)
+        os.makedirs(_saved_path(home), 0o700, exist_ok=True)
         with suppress(FileExistsError):
             os.mkdir(local, 0o700)
         _require_own(local)
-        with suppress(FileExistsError):  # it is there, or another start was quicker
+        with suppress(FileExistsError):  # The link is there, or another start was quicker.
             os.symlink(local, home.path)
     except OSError as error:
         raise Refused(
@@ -81,8 +81,8 @@ def settle(home: Home) -> str | None:
     if is_linked:
         return None
     return (
-        f"your home folder is on {network_file_system(_saved(home))}, so your cluster runs in "
-        f"{local}, and saves each change to {_saved(home)} as well"
+        f"your home folder is on {network_file_system(_saved_path(home))}, so your cluster runs in "
+        f"{local}, and saves each change to {_saved_path(home)} as well"
     )
 
 
@@ -92,29 +92,29 @@ def is_mirrored(home: Home) -> bool:
 
 
 def recover(home: Home) -> str | None:
-    """Bring back what has been cleared from the folder of a stopped cluster. Says so, if it did."""
-    os.makedirs(_saved(home, "kept"), 0o700, exist_ok=True)
+    """Restores what the system cleared from a stopped cluster. Returns a message if it did."""
+    os.makedirs(_saved_path(home, "kept"), 0o700, exist_ok=True)
     links = {mirror.link_of(home.store): _MIRROR, os.path.join(home.own, "kept"): "kept"}
     for path, name in links.items():
         with suppress(FileExistsError):
-            os.symlink(_saved(home, name), path)
-    if not os.path.exists(home.plan_file) and os.path.exists(_saved(home, "plan.json")):
-        shutil.copy(_saved(home, "plan.json"), home.plan_file)
+            os.symlink(_saved_path(home, name), path)
+    if not os.path.exists(home.plan_file) and os.path.exists(_saved_path(home, "plan.json")):
+        shutil.copy(_saved_path(home, "plan.json"), home.plan_file)
     if mirror.recover(home.store):
-        return f"{_local_folder()} had lost its store, which is now back from {_saved(home)}"
+        return f"{_local_folder()} had lost its store, which is now back from {_saved_path(home)}"
     return None
 
 
 def save_plan(home: Home) -> None:
     if is_mirrored(home):
-        shutil.copy(home.plan_file, _saved(home, "plan.json"))
+        shutil.copy(home.plan_file, _saved_path(home, "plan.json"))
 
 
 def _local_folder() -> str:
     return os.path.join(LOCAL_FOLDER, f"rota-{os.getuid()}-{this_host()}")
 
 
-def _saved(home: Home, *names: str) -> str:
+def _saved_path(home: Home, *names: str) -> str:
     return os.path.join(f"{home.path}.saved", *names)
 
 

@@ -1,8 +1,8 @@
-"""The daemon behind `rota start`. It keeps this machine's part of the cluster going.
+"""Runs the daemon behind `rota start`, which restarts this machine's Ray whenever it has gone.
 
 It leads a session that holds all of its Ray and nothing else, so `rota stop` has no need to find
-anything by name. Keepers and jobs have sessions of their own. Each run of Ray is a child, a
-*term*, since a Ray client cannot be used again once its Ray has gone.
+anything by name. Keepers and jobs have sessions of their own. Each run of Ray is a child process,
+since a Ray client cannot be used again once its Ray has gone.
 """
 
 import logging
@@ -24,18 +24,16 @@ def main() -> None:
     home, has_been_up = Home(sys.argv[1]), False
     while True:
         # Some of the dashboard's processes would outlive a supervisor that is killed. This shell's
-        # input ends when we do, and then it kills our process group.
-        undertaker = subprocess.Popen(["/bin/sh", "-c", "read _; kill -9 0"], stdin=subprocess.PIPE)
-        term = subprocess.run(
-            [sys.executable, "-P", "-m", "rota.launch.ray_session", *sys.argv[1:]]
-        )
+        # input ends when the supervisor does, and it then kills the whole process group.
+        watchdog = subprocess.Popen(["/bin/sh", "-c", "read _; kill -9 0"], stdin=subprocess.PIPE)
+        ray = subprocess.run([sys.executable, "-P", "-m", "rota.launch.ray_session", *sys.argv[1:]])
         supervisor_control.kill_session(os.getpid())
-        undertaker.wait()
+        watchdog.wait()
         has_been_up = has_been_up or os.path.exists(home.ray_facts)
-        if not has_been_up:  # `rota start` is waiting, and shows the last line of the log
+        if not has_been_up:  # `rota start` is waiting, and shows the last line of the log.
             sys.exit(1)
         log.error("Ray has gone; starting over")
-        time.sleep(_PAUSE_IF_REFUSED if term.returncode > 0 else _PAUSE)
+        time.sleep(_PAUSE_IF_REFUSED if ray.returncode > 0 else _PAUSE)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Starting and ending a cluster's supervisor. This module imports no Ray."""
+"""Starts and kills a cluster's supervisor. This module imports no Ray."""
 
 import os
 import signal
@@ -13,7 +13,7 @@ from rota.model.errors import Refused
 from rota.node import processes
 from rota.protocol.cluster_folder import Home, this_host
 
-REFUSAL = "refused: "  # begins the line of the log that `rota start` shows as it is
+REFUSAL = "refused: "  # `rota start` shows a log line with this prefix as its error.
 
 # The middle process exits at once, so that the supervisor is nobody's child to wait for.
 _DETACH = """
@@ -34,16 +34,11 @@ def log_path(home: Home) -> Path:
 
 
 def spawn(home: Home, lock: int, plan: Plan, *, closed: bool) -> None:
-    """Start the supervisor, which keeps `lock` for as long as it lives and writes its pid there."""
-    supervisor = [
-        sys.executable,
-        "-P",
-        "-m",
-        "rota.launch.supervisor",
-        home.path,
-        *["closed"] * closed,
-    ]
-    with open(log_path(home), "ab") as log:  # appending, so that it can be cut short while open
+    """Starts the supervisor, which holds `lock` while it lives and writes its pid there."""
+    supervisor = [sys.executable, "-P", "-m", "rota.launch.supervisor", home.path]
+    if closed:
+        supervisor.append("closed")
+    with open(log_path(home), "ab") as log:  # It appends, so that it can be truncated while open.
         log.truncate(0)
         subprocess.run(
             [sys.executable, "-I", "-S", "-c", _DETACH, str(lock), *supervisor],
@@ -59,18 +54,15 @@ def spawn(home: Home, lock: int, plan: Plan, *, closed: bool) -> None:
 
 
 def terminate(home: Home) -> None:
-    """End the supervisor and its Ray. All that matters is on disk, so they are simply killed."""
+    """Kills the supervisor and its Ray. That is safe, since all that matters is on disk."""
     while home.is_running:
         if stat := Path(home.lock).read_bytes():
             supervisor = processes.Process(int(stat.split()[0]), stat)
-            if not supervisor.is_still_there():
-                if home.is_running:
-                    raise Refused(
-                        f"the cluster in {home.path} runs on another machine; stop it there"
-                    )
-                return
-            supervisor.signal(signal.SIGKILL)
-            kill_session(supervisor.pid)
+            if supervisor.is_still_there():
+                supervisor.signal(signal.SIGKILL)
+                kill_session(supervisor.pid)
+            elif home.is_running:
+                raise Refused(f"the cluster in {home.path} runs on another machine; stop it there")
         time.sleep(0.01)
 
 

@@ -1,4 +1,5 @@
-"""A job's own Ray. The job's Python runs this folder, so it imports nothing else of rota.
+"""Runs the private Ray cluster of a `--ray` job, in the job's own Python.
 
-That Python may be as old as Ray allows, and knows the package by another name.
+So it imports nothing else of rota. That Python may be as old as Ray allows, and knows this package
+by another name.
 """

@@ -12,7 +12,7 @@ _PACKAGE = "_rota_job_ray"
 
 
 def load(module: str) -> Any:
-    """Import a module of this folder, without putting the folder on the path."""
+    """Imports a module of this folder, without putting the folder on the path."""
     if _PACKAGE not in sys.modules:
         path = os.path.join(os.path.dirname(__file__), "__init__.py")
         spec = importlib.util.spec_from_file_location(_PACKAGE, path)

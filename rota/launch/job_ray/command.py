@@ -1,4 +1,4 @@
-"""Setting the job's runtime environment up, and finding out how its command must be run."""
+"""Sets up the job's runtime environment, and finds out how its command must be run."""
 
 from __future__ import annotations
 
@@ -14,12 +14,12 @@ from .packages import unpacked
 from .ray_init import JOB_CONFIG, SHARE
 
 _JOIN_TIMEOUT = 300.0
-_ACTIVATION = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "VIRTUAL_ENV", "CONDA_PREFIX")
+_ACTIVATION_VARIABLES = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "VIRTUAL_ENV", "CONDA_PREFIX")
 _STARTUP = str(Path(__file__).with_name("startup"))
 
 
 def prepare(address: str, share: dict[str, Any], variables: dict[str, str]) -> dict[str, Any]:
-    """Wait for the other nodes, and set the runtime environment up. Says how to run the command."""
+    """Waits for the other nodes, and returns the command's variables, folder and Python."""
     variables = variables | {"RAY_ADDRESS": address}
     variables[SHARE] = json.dumps(share | {"address": address, "job": variables["ROTA_JOB_ID"]})
     path = variables.get("ROTA_FILE_RUNTIME_ENV")
@@ -28,8 +28,8 @@ def prepare(address: str, share: dict[str, Any], variables: dict[str, str]) -> d
     if share["hosts"] > 1 or runtime_env:
         _connect(address, share, runtime_env)
     if runtime_env:
-        seen, cwd, python = _look_at_workers()
-        names = (*_ACTIVATION, *runtime_env.get("env_vars", ()))
+        seen, cwd, python = _inspect_workers()
+        names = (*_ACTIVATION_VARIABLES, *runtime_env.get("env_vars", ()))
         variables |= {name: seen[name] for name in names if name in seen}
         variables |= {JOB_CONFIG: _job_config(), "PWD": cwd}
     variables["PYTHONPATH"] = os.pathsep.join(filter(None, [_STARTUP, variables.get("PYTHONPATH")]))
@@ -37,10 +37,10 @@ def prepare(address: str, share: dict[str, Any], variables: dict[str, str]) -> d
 
 
 def _connect(address: str, share: dict[str, Any], runtime_env: dict[str, Any]) -> None:
-    """This driver stays, so that Ray keeps the files of the runtime environment."""
+    """This driver stays connected, so that Ray keeps the files of the runtime environment."""
     import ray
 
-    # The submitter has chosen the files.
+    # The submitter has already chosen the files, so Ray must not leave any out.
     os.environ["RAY_RUNTIME_ENV_IGNORE_GITIGNORE"] = "1"
     os.environ["RAY_OVERRIDE_RUNTIME_ENV_DEFAULT_EXCLUDES"] = ""
     ray.init(
@@ -57,18 +57,18 @@ def _connect(address: str, share: dict[str, Any], runtime_env: dict[str, Any]) -
         time.sleep(0.1)
 
 
-def _look_at_workers() -> tuple[dict[str, str], str, str]:
-    """The variables, folder and Python of a worker on the head, which the command gets too."""
+def _inspect_workers() -> tuple[dict[str, str], str, str]:
+    """Returns the variables, folder and Python of a worker on the head, for the command to use."""
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    def look() -> tuple[dict[str, str], str, str]:
+    def inspect() -> tuple[dict[str, str], str, str]:
         folder = Path.cwd()
-        if folder.parent.name == "working_dir_files":  # what is newer than this, the job wrote
+        if folder.parent.name == "working_dir_files":  # Any file newer than this is the job's.
             Path(f"{folder}.unpacked").touch()
         return dict(os.environ), str(folder), sys.executable
 
-    task = ray.remote(num_cpus=0, max_calls=1)(look)
+    task = ray.remote(num_cpus=0, max_calls=1)(inspect)
     views = {
         node["NodeID"]: task.options(
             scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)

@@ -1,4 +1,4 @@
-"""Failing the tasks and actors that need more than any node of the job's Ray has.
+"""Fails the Ray tasks and actors that need more than any node of the job's Ray has.
 
 Ray lets them wait for the autoscaler, unless that reports them as infeasible. A job's Ray cannot
 grow and has no autoscaler, so its head makes the report.
@@ -12,7 +12,7 @@ from itertools import count
 from typing import Any
 
 _TIMEOUT = 5.0
-_LOOK_EVERY = 2.0
+_POLL_INTERVAL = 2.0
 
 
 def watch(node: Any) -> None:
@@ -20,10 +20,10 @@ def watch(node: Any) -> None:
 
     gcs = node.get_gcs_client()
     if not hasattr(gcs, "report_autoscaling_state"):
-        return  # this Ray is too old
+        return  # The job's version of Ray is too old for this.
     for version in count(1):
-        time.sleep(_LOOK_EVERY)
-        with suppress(RayError):  # it is busy, or ending
+        time.sleep(_POLL_INTERVAL)
+        with suppress(RayError):  # Ray is busy, or is shutting down.
             _report(gcs, version)
 
 
@@ -41,10 +41,10 @@ def _report(gcs: Any, version: int) -> None:
         if not any(_could_fit(pending.request, node) for node in state.node_states)
     ]
     if infeasible:
-        verdict = messages.AutoscalingState(
+        report = messages.AutoscalingState(
             autoscaler_state_version=version, infeasible_resource_requests=infeasible
         )
-        gcs.report_autoscaling_state(verdict.SerializeToString(), timeout_s=_TIMEOUT)
+        gcs.report_autoscaling_state(report.SerializeToString(), timeout_s=_TIMEOUT)
 
 
 def _could_fit(request: Any, node: Any) -> bool:
@@ -52,5 +52,5 @@ def _could_fit(request: Any, node: Any) -> bool:
     return all(
         "_group_" in name or amount <= node.total_resources.get(name, 0)
         for name, amount in request.resources_bundle.items()
-        if not name.startswith("node:__internal_implicit")  # which every node has unlisted
+        if not name.startswith("node:__internal_implicit")  # Every node has these, unlisted.
     )

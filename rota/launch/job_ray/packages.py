@@ -1,4 +1,4 @@
-"""Unpacking the archives that came with a job, for Ray to send them on to the job's nodes."""
+"""Unpacks the archives that came with a job, so that Ray can send them on to the job's nodes."""
 
 from __future__ import annotations
 
@@ -12,18 +12,18 @@ from typing import Any
 
 
 def unpacked(runtime_env: dict[str, Any], scratch: str) -> dict[str, Any]:
-    """With local paths in place of the job's attachments, which were checked at submission."""
-    if place := runtime_env.get("working_dir"):
-        runtime_env["working_dir"] = str(_unpack(place, scratch) or place)
-    if places := runtime_env.get("py_modules"):
-        runtime_env["py_modules"] = [path for each in places for path in _modules(each, scratch)]
+    """Replaces the job's attachments, which were checked at submission, by local paths."""
+    if location := runtime_env.get("working_dir"):
+        runtime_env["working_dir"] = str(_unpack(location, scratch) or location)
+    if locations := runtime_env.get("py_modules"):
+        runtime_env["py_modules"] = [path for each in locations for path in _modules(each, scratch)]
     return runtime_env
 
 
-def _modules(place: str, scratch: str) -> list[str]:
+def _modules(location: str, scratch: str) -> list[str]:
     """Ray takes each folder, Python file or wheel as a module, and refuses any other file."""
-    if (folder := _unpack(place, scratch)) is None:
-        return [place]
+    if (folder := _unpack(location, scratch)) is None:
+        return [location]
     modules = []
     for path in folder.iterdir():
         if path.is_dir() or path.suffix in (".py", ".whl"):
@@ -33,11 +33,11 @@ def _modules(place: str, scratch: str) -> list[str]:
     return modules
 
 
-def _unpack(place: str, scratch: str) -> Path | None:
-    """None for a URL that Ray can fetch itself."""
-    if not place.startswith("rota://"):
+def _unpack(location: str, scratch: str) -> Path | None:
+    """Returns the unpacked folder, or None for a URL that Ray can fetch itself."""
+    if not location.startswith("rota://"):
         return None
-    attachment, name = place.removeprefix("rota://").split("/")
+    attachment, name = location.removeprefix("rota://").split("/")
     source, folder = os.environ[f"ROTA_FILE_{attachment.upper()}"], Path(scratch, attachment)
     folder.mkdir()
     if name.endswith(".whl"):
@@ -56,7 +56,7 @@ def _unzip(source: str, folder: Path) -> None:
 
 
 def _untar(source: str, folder: Path) -> None:
-    """No link is made: one that leads to a file of the archive becomes a copy of that."""
+    """Creates no links. A link to a file in the archive becomes a copy of that file."""
     with tarfile.open(source) as archive:
         for member in archive:
             path = folder / member.name
@@ -65,7 +65,7 @@ def _untar(source: str, folder: Path) -> None:
                 continue
             try:
                 content = archive.extractfile(member)
-            except (KeyError, RecursionError):  # the link leads outside, or in a circle
+            except (KeyError, RecursionError):  # The link leads outside, or in a circle.
                 content = None
             if content is None:
                 print(f"rota: {member.name} is no file, and is left out", file=sys.stderr)

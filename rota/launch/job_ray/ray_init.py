@@ -1,4 +1,4 @@
-"""`ray.init` inside a job, for a program that expects to start a Ray of its own.
+"""Adapts `ray.init` inside a job, for a program that expects to start a Ray of its own.
 
 Ray refuses `num_cpus` and its like when a cluster is running. If the job's Ray is what the program
 asks for, or the most that it can have, the program joins that. Otherwise it gets a second Ray with
@@ -19,7 +19,7 @@ from typing import Any
 SHARE = "ROTA_RAY_SHARE"
 JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 
-# The arguments that describe a node. Each size has the option of rota that bounds it.
+# These arguments describe a node. Each size maps to the option of rota that limits it.
 _SIZES = {
     "num_cpus": "cpus",
     "num_gpus": "gpus",
@@ -27,10 +27,10 @@ _SIZES = {
     "_memory": "memory",
 }
 _SETTINGS = ("resources", "labels", "_system_config", "_enable_object_reconstruction", "_node_name")
-# Ray takes these on a running cluster too, but does nothing with them.
+# Ray accepts these on a running cluster too, but ignores them.
 _MINOR_SETTINGS = ("object_spilling_directory", "_plasma_directory", "_tracing_startup_hook")
-# These are rota's to decide.
-_DECIDED = {
+# rota decides these itself, for the reasons given.
+_IGNORED = {
     "include_dashboard": "a job's Ray has no dashboard",
     "_temp_dir": "a job's Ray keeps its files in $TMPDIR",
     "_node_ip_address": "a job's Ray listens where its hosts can reach it",
@@ -45,7 +45,7 @@ _INHERITED = ("working_dir", "py_modules", "pip", "uv", "conda")
 def adapt(ray: Any) -> None:
     share = json.loads(os.environ.get(SHARE, "{}"))
     if not share or share["job"] != os.environ.get("ROTA_JOB_ID"):
-        return  # this job was only submitted by the one that set the variable
+        return  # The variable was inherited from the job that submitted this one.
     original, second = ray.init, _SecondRay(share)
 
     @functools.wraps(original)
@@ -54,36 +54,36 @@ def adapt(ray: Any) -> None:
             second.stop()
             wanted = address or os.environ.get("RAY_ADDRESS")
             if wanted in (None, "local") or (address is None and wanted == share["address"]):
-                node = _take_node_arguments(arguments, share)
+                node = _pop_node_arguments(arguments, share)
                 address = second.start(node) if node else share["address"]
         return original(address, **arguments)
 
     ray.init = ray._private.worker.init = init
 
 
-def _take_node_arguments(arguments: dict[str, Any], share: dict[str, Any]) -> dict[str, Any]:
-    """Remove them from `arguments`, and give them if they call for a second Ray."""
+def _pop_node_arguments(arguments: dict[str, Any], share: dict[str, Any]) -> dict[str, Any]:
+    """Removes the arguments that describe a node, and returns them if they need a second Ray."""
     sizes = {name: size for name in _SIZES if (size := arguments.pop(name, None)) is not None}
     settings = {name: value for name in _SETTINGS if (value := arguments.pop(name, None))}
     minor = {name: value for name in _MINOR_SETTINGS if (value := arguments.pop(name, None))}
-    for name, answer in _DECIDED.items():
+    for name, reason in _IGNORED.items():
         if value := arguments.pop(name, None):
-            _tell(f"{name}={value}", answer)
+            _warn(f"{name}={value}", reason)
 
     if share["hosts"] > 1 and not settings:
-        _tell_of_whole_cluster(sizes | minor, share)
+        _warn_of_ignored_sizes(sizes | minor, share)
         return {}
     node = _smaller_than_job(sizes, share) | settings | minor
     if share["hosts"] > 1:
-        _tell(", ".join(settings), "for that it gets a Ray on only the first of the job's hosts")
+        _warn(", ".join(settings), "for that it gets a Ray on only the first of the job's hosts")
     return node
 
 
-def _tell_of_whole_cluster(asked: dict[str, Any], share: dict[str, Any]) -> None:
+def _warn_of_ignored_sizes(asked: dict[str, Any], share: dict[str, Any]) -> None:
     for name, value in asked.items():
         if value != share["totals"].get(name):
             totals = "{num_cpus} CPUs and {num_gpus} GPUs".format(**share["totals"])
-            _tell(f"{name}={value}", f"it joins the job's Ray, with {totals} on all its hosts")
+            _warn(f"{name}={value}", f"it joins the job's Ray, with {totals} on all its hosts")
 
 
 def _smaller_than_job(sizes: dict[str, Any], share: dict[str, Any]) -> dict[str, Any]:
@@ -91,28 +91,26 @@ def _smaller_than_job(sizes: dict[str, Any], share: dict[str, Any]) -> dict[str,
     for name, size in sizes.items():
         option = _SIZES[name]
         most = share[option]
-        if size < most or (option == "memory" and not most):  # then the job has no limit
+        if size < most or (option == "memory" and not most):  # A memory of 0 means no limit.
             smaller[name] = size
         elif option == "memory":
-            _tell(
-                f"{name}={size}", f"the job's --memory is {most} bytes, so it gets a part of that"
-            )
+            _warn(f"{name}={size}", f"the job's --memory is {most} bytes, so it gets part of that")
         elif size > most:
-            _tell(f"{name}={size}", f"the job has --{option} {most}, so it gets {most}")
+            _warn(f"{name}={size}", f"the job has --{option} {most}, so it gets {most}")
     return smaller
 
 
-def _tell(asked: str, answer: str) -> None:
-    print(f"rota: ray.init was given {asked}, but {answer}", file=sys.stderr, flush=True)
+def _warn(asked: str, reason: str) -> None:
+    print(f"rota: ray.init was given {asked}, but {reason}", file=sys.stderr, flush=True)
 
 
 class _SecondRay:
-    """It ends before the program's next `ray.init`, or when the program's exit closes its input."""
+    """A Ray that ends at the program's next `ray.init`, or when the program's exit closes stdin."""
 
     def __init__(self, share: dict[str, Any]) -> None:
         self._share = share
         self._process: subprocess.Popen[bytes] | None = None
-        self._replaced: dict[str, str | None] = {}  # variables, with the values that they had
+        self._replaced: dict[str, str | None] = {}  # the earlier values of changed variables
 
     def start(self, arguments: dict[str, Any]) -> str:
         folder = tempfile.mkdtemp(prefix="ray-", dir=self._share["scratch"])
@@ -127,18 +125,18 @@ class _SecondRay:
         assert process.stdout is not None
         pickle.dump(arguments, process.stdin)
         process.stdin.flush()
-        news = json.loads(process.stdout.readline() or '{"failure": "Ray ended as it started"}')
-        if "failure" in news:
-            raise RuntimeError(news["failure"])
+        report = json.loads(process.stdout.readline() or '{"failure": "Ray ended as it started"}')
+        if "failure" in report:
+            raise RuntimeError(report["failure"])
 
-        variables = {"RAY_ADDRESS": news["address"]}
+        variables = {"RAY_ADDRESS": report["address"]}
         if JOB_CONFIG in os.environ:
             runtime_env = json.loads(os.environ[JOB_CONFIG])["runtime_env"]
             rest = {key: value for key, value in runtime_env.items() if key not in _INHERITED}
             variables[JOB_CONFIG] = json.dumps({"runtime_env": rest})
         self._replaced = {name: os.environ.get(name) for name in variables}
         os.environ.update(variables)
-        return str(news["address"])
+        return str(report["address"])
 
     def stop(self) -> None:
         if self._process is not None:

@@ -1,4 +1,4 @@
-"""Every Python of a `--ray` job runs this at its start. It adapts `ray.init` if Ray is imported."""
+"""Adapts `ray.init` once Ray is imported. Every Python of a `--ray` job runs this at its start."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _HERE = os.path.dirname(os.path.abspath(__file__))
 
 
 class _RayFinder:
-    """It leaves the finding to the others, and only adds a step to the loading."""
+    """Lets the other finders find Ray, and only adds a step to its loading."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if name != "ray":
@@ -39,7 +39,7 @@ class _RayFinder:
 
 
 def _run_hidden_sitecustomize() -> None:
-    """The user or the system may have a module of this name too, further along the path."""
+    """Runs the `sitecustomize` that the user or the system may have further along the path."""
     own = sys.modules.pop(__name__)
     sys.path[:] = [folder for folder in sys.path if os.path.abspath(folder) != _HERE]
     try:

@@ -1,6 +1,6 @@
-"""Claims on a node's CPUs and GPUs: placement groups that hold them, and in which nothing runs.
+"""Claims a node's CPUs and GPUs from Ray, as placement groups in which nothing runs.
 
-They are named and detached, so they outlast the scheduler, and its successor finds them.
+The groups are named and detached, so they outlast the scheduler, and its successor finds them.
 """
 
 import secrets
@@ -16,41 +16,41 @@ from rota.model.cluster.ray_capacity import Room
 
 _PREFIX = "rota-lease"
 
-Filed = tuple[Room, PlacementGroup]
+Granted = tuple[Room, PlacementGroup]
 
 
-def file(node: str, room: Room) -> PlacementGroup:
-    bundle = {name: float(n) for name, n in (("CPU", room.cpus), ("GPU", room.gpus)) if n}
+def create(node: str, size: Room) -> PlacementGroup:
+    bundle = {name: float(n) for name, n in (("CPU", size.cpus), ("GPU", size.gpus)) if n}
     group: PlacementGroup = ray.util.placement_group(
         [bundle],
-        name=f"{_PREFIX}:{node}:{room.cpus}:{room.gpus}:{secrets.token_hex(4)}",
+        name=f"{_PREFIX}:{node}:{size.cpus}:{size.gpus}:{secrets.token_hex(4)}",
         lifetime="detached",
         bundle_label_selector=[{"ray.io/node-id": node}],
     )
     return group
 
 
-def withdraw(group: PlacementGroup) -> None:
+def remove(group: PlacementGroup) -> None:
     ray.util.remove_placement_group(group)
 
 
-def existing() -> dict[str, list[Filed]]:
-    """The granted ones, by node. Those that still wait are withdrawn."""
+def existing() -> dict[str, list[Granted]]:
+    """Returns the groups that Ray has granted, by node, and removes those that still wait."""
     found = defaultdict(list)
     for entry in ray.util.placement_group_table().values():
         if entry["name"].startswith(f"{_PREFIX}:") and entry["state"] != "REMOVED":
             _, node, cpus, gpus, _ = entry["name"].split(":")
-            with suppress(ValueError):  # it has just gone
+            with suppress(ValueError):  # The group has just been removed.
                 group = ray.util.get_placement_group(entry["name"])
                 if entry["state"] == "CREATED":
                     found[node].append((Room(int(cpus), int(gpus)), group))
                 else:
-                    withdraw(group)
+                    remove(group)
     return found
 
 
 async def device_of(group: PlacementGroup) -> str:
-    """Only a task inside a claim of one GPU is told which that is."""
+    """Returns the device in a group of one GPU. Ray tells that only to a task inside the group."""
     probe: Any = _gpu_ids.options(scheduling_strategy=PlacementGroupSchedulingStrategy(group))
     (device,) = await probe.remote()
     return str(device)
