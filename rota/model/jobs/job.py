@@ -148,7 +148,7 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, gc=False):
         return 1 if self.array is None else len(_task_ids(self.array))
 
     def moves_on(self, occasion: str) -> bool:
-        checkpoint = self.kinds and self.kinds.checkpoint
+        checkpoint = None if self.kinds is None else self.kinds.checkpoint
         return checkpoint is not None and occasion in checkpoint.environment.when
 
     def task_id(self, index: int) -> int | None:
