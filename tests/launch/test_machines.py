@@ -21,7 +21,7 @@ def test_the_launchers_configs_pass_rays_own_validation(path):
 
 def test_node_types_are_read_from_the_examples():
     types = read_config(str(PROJECT / "examples/deploy/aws.yaml")).types
-    assert [(each.name, each.cpus, each.gpus, each.most) for each in types] == [
+    assert [(each.name, each.cpus, each.gpus, each.max_workers) for each in types] == [
         ("cpu", 16, 0, 16),
         ("gpu", 4, 1, 4),
     ]

@@ -21,7 +21,7 @@ CHANGES = [
 ]
 
 
-@pytest.fixture(params=FORMATS[1:], ids=lambda path: path.stem)
+@pytest.fixture(params=FORMATS, ids=lambda path: path.stem)
 def store(request, tmp_path):
     path = str(stored(tmp_path, request.param))
     schema.connect(path, writable=True).close()

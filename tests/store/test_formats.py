@@ -48,7 +48,7 @@ def lost(old, new, place=""):
 
 
 def test_the_present_format_has_a_fixture():
-    assert int(FORMATS[-1].stem) == len(schema.MIGRATIONS), "python -m tests.store.formats.make"
+    assert int(FORMATS[-1].stem) == max(schema.MIGRATIONS), "python -m tests.store.formats.make"
 
 
 @each_format
@@ -93,7 +93,7 @@ def test_a_stored_cluster_is_opened_whole_and_its_running_jobs_are_taken_over(tm
 
 
 def test_a_released_store_gets_the_safe_defaults_but_keeps_what_a_site_chose(tmp_path):
-    path = stored(tmp_path, FORMATS[1])
+    path = stored(tmp_path, FORMATS[0])
     with closing(sqlite3.connect(path)) as database, database:
         query = "SELECT value FROM meta WHERE key = 'settings'"
         settings = msgpack.decode(database.execute(query).fetchone()[0])

@@ -40,12 +40,19 @@ def test_a_file_that_is_no_store_is_left_alone():
 
 def test_a_store_is_migrated_and_then_refused_by_an_older_rota(scenario):
     scenario.submit(hold=True)
-    steps = [*schema.MIGRATIONS, "ALTER TABLE jobs ADD COLUMN colour DEFAULT 'red'"]
+    steps = schema.MIGRATIONS | {98: "ALTER TABLE jobs ADD COLUMN colour DEFAULT 'red'"}
     with closing(sqlite3.connect(scenario.path, isolation_level=None)) as database:
         schema.migrate(database, scenario.path, steps)
         assert database.execute("SELECT id, colour FROM jobs").fetchall() == [(1, "red")]
     with pytest.raises(StoreError, match="install a newer rota"):
         schema.connect(scenario.path, writable=True)
+
+
+@pytest.mark.parametrize("writable", [True, False])
+def test_a_store_from_before_the_first_release_is_refused(scenario, writable):
+    scenario.store._database.execute("PRAGMA user_version = 2")
+    with pytest.raises(StoreError, match="has format 2, but this rota reads formats from 3 on"):
+        schema.connect(scenario.path, writable=writable)
 
 
 def test_a_failed_commit_leaves_nothing(scenario):
@@ -67,9 +74,9 @@ def test_answers_are_kept_for_a_day_and_the_latest_through_any_jump_of_the_clock
 
 
 def test_a_migration_that_fails_leaves_the_older_format_whole(scenario):
-    steps = [*schema.MIGRATIONS, "CREATE TABLE first (a)", "CREATE TABLE jobs (a)"]
+    steps = schema.MIGRATIONS | {98: "CREATE TABLE first (a)", 99: "CREATE TABLE jobs (a)"}
     with closing(sqlite3.connect(scenario.path, isolation_level=None)) as database:
         with pytest.raises(sqlite3.OperationalError, match="already exists"):
             schema.migrate(database, scenario.path, steps)
         assert not database.execute("SELECT * FROM sqlite_schema WHERE name = 'first'").fetchall()
-    assert scenario.query("PRAGMA user_version") == [(len(schema.MIGRATIONS),)]
+    assert scenario.query("PRAGMA user_version") == [(max(schema.MIGRATIONS),)]
