@@ -1,1 +1,1 @@
-"""Pure decisions: no I/O, no clock, no randomness."""
+"""Scheduling policies. They only decide, and use no I/O, clock or randomness."""

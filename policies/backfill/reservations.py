@@ -1,6 +1,6 @@
-"""Reservations for waiting jobs. What starts after them must fit round them, which is backfill."""
+"""Plans reservations for waiting jobs. A later job may backfill if it delays none of them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
 from rota.model.jobs.job import Job
@@ -26,8 +26,8 @@ class Reservation(NamedTuple):
     scarce: object | None
 
 
-class Plan:
-    """Its bookings stand in the pools until they are lifted, or it is cancelled."""
+class BackfillPlan:
+    """The reservations of one cycle. They stay booked in the pools until they are removed."""
 
     def __init__(
         self, placer: Placer, settings: BackfillSettings, duration: Callable[[Job], Seconds]
@@ -49,11 +49,11 @@ class Plan:
         return self._ordinary >= self._settings.reservations
 
     def reserve(self, job: Job, category: Category, tasks: int, now: Moment) -> bool:
-        """For up to so many of a job's tasks. Says whether a later job like it could reserve."""
-        enclosure = category.shapes[0].enclosure
-        if enclosure is not None and not enclosure.is_active:
+        """Reserves for up to `tasks` tasks. Returns whether a later job like it could reserve."""
+        reserved = category.shapes[0].reserved
+        if reserved is not None and not reserved.is_active:
             return False
-        settings, scarce = self._settings, _scarce(category)
+        settings, scarce = self._settings, _scarce_resource(category)
         for _ in range(max(tasks, 1)):
             if self.is_full or self.by_category.get(category, 0) >= settings.alike:
                 return False
@@ -62,32 +62,32 @@ class Plan:
                 or len(self._by_scarce) > settings.reservations
             ):
                 return False
-            if (opening := earliest_start.earliest(self._placer, category, now)) is None:
+            if (opening := earliest_start.find(self._placer, category, now)) is None:
                 return False
             start, allocation = opening
             end = start + (self._duration(job) + settings.offset)
             booked = bookings(charges(allocation), start, end, f"job {job.id}")
-            self.restore(Reservation(job, category, start, end, allocation, booked, scarce))
+            self.add(Reservation(job, category, start, end, allocation, booked, scarce))
         return True
 
-    def holders(self, category: Category) -> set[str]:
-        """What the bookings of its jobs are called."""
+    def booking_names(self, category: Category) -> set[str]:
+        """Returns the names under which the category's jobs have booked."""
         return {each.booked[0][1].holder for each in self if each.category is category}
 
-    def restore(self, reservation: Reservation) -> None:
+    def add(self, reservation: Reservation) -> None:
         book(reservation.booked)
         self.by_job.setdefault(reservation.job, []).append(reservation)
-        self._count_in(reservation, 1)
+        self._update_counts(reservation, 1)
 
-    def lift(self, job: Job) -> list[Reservation]:
-        lifted = self.by_job.pop(job, [])
-        for reservation in lifted:
+    def remove(self, job: Job) -> list[Reservation]:
+        removed = self.by_job.pop(job, [])
+        for reservation in removed:
             for pool, booking in reservation.booked:
                 pool.unbook(booking, keep_profile=True)
-            self._count_in(reservation, -1)
-        return lifted
+            self._update_counts(reservation, -1)
+        return removed
 
-    def _count_in(self, reservation: Reservation, change: int) -> None:
+    def _update_counts(self, reservation: Reservation, change: int) -> None:
         self._count += change
         _add(self.by_category, reservation.category, change)
         if reservation.scarce is None:
@@ -95,22 +95,24 @@ class Plan:
         else:
             _add(self._by_scarce, reservation.scarce, change)
 
-    def cancel(self) -> None:
-        """It can still be read afterwards."""
+    def unbook_all(self) -> None:
+        """Frees all that the plan has booked. The plan can still be read afterwards."""
         for own in reversed(self.by_job.values()):
             for reservation in reversed(own):
                 unbook(reservation.booked)
 
 
-def _scarce(category: Category) -> object | None:
-    """A quota, a licence or GPUs, if that is what it waits for.
+def _scarce_resource(category: Category) -> object | None:
+    """Returns the quota, licence or GPUs that the category waits for, if any.
 
-    Such jobs have reservations of their own, or they would leave none for a wide job behind them.
+    Such jobs have their own allowance of reservations. Otherwise they would leave none for a wide
+    job behind them.
     """
-    shape = category.shapes[0]
-    for need in shape.common:
-        if need.shared is not None and need.shared.free < need.amount.total(shape.least):
-            return need.shared
+    resolved = category.shapes[0]
+    for demand in resolved.common_demands:
+        pool = demand.shared
+        if pool is not None and pool.free < demand.amount.total(resolved.min_slots):
+            return pool
     return "gpus" if category.request.resources.gpus else None
 
 
@@ -119,7 +121,7 @@ def _add(counts: dict[Key, int], key: Key, change: int) -> None:
         counts[key] = count
 
 
-def bookings(taken: list[Charge], start: Moment, end: Moment, holder: str) -> Booked:
+def bookings(taken: Iterable[Charge], start: Moment, end: Moment, holder: str) -> Booked:
     return [(pool, Booking(start, end, amount, holder)) for pool, amount in taken]
 
 

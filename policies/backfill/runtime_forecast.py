@@ -1,4 +1,4 @@
-"""Run times forecast from each user's finished tasks. Nothing is ever ended on a forecast."""
+"""Forecasts run times from each user's finished tasks. No task is ever ended on a forecast."""
 
 from collections import deque
 from collections.abc import Iterable
@@ -8,10 +8,10 @@ from rota.model.jobs.attempts import PastRun
 from rota.model.jobs.job import Request
 from rota.model.units import Seconds
 
-RUNS_KEPT = 32
-_ALIKE = 16  # a past run counts so much more for an equal time limit, and again for equal slots
+_RUNS_KEPT = 32
+_ALIKE = 16  # A past run weighs this much more for an equal time limit, and for equal slots.
 _PRIOR = 0.1  # the weight of the time limit itself
-_SHORTEST: Seconds = 10.0  # in the harmonic mean, which one instant failure would otherwise decide
+_SHORTEST: Seconds = 10.0  # Without this floor, one instant failure decides the harmonic mean.
 _MOST_KEPT = 1000  # forecasts for one user
 
 
@@ -29,12 +29,12 @@ class Forecaster:
 
     def observe(self, run: PastRun) -> None:
         if run.user not in self._runs:
-            self._runs[run.user] = deque(maxlen=RUNS_KEPT)
+            self._runs[run.user] = deque(maxlen=_RUNS_KEPT)
         self._runs[run.user].appendleft(run)
         self._forecasts.pop(run.user, None)
 
-    def of(self, user: str, request: Request) -> Forecast | None:
-        """None if it has no time limit and its user no past."""
+    def forecast(self, user: str, request: Request) -> Forecast | None:
+        """Returns None if the request has no time limit and the user has no finished tasks."""
         known, key = self._forecasts.setdefault(user, {}), (request.time_limit, request.slots)
         if key not in known:
             if len(known) >= _MOST_KEPT:
@@ -44,14 +44,13 @@ class Forecaster:
 
 
 def _forecast(runs: Iterable[PastRun], limit: Seconds | None, slots: int) -> Forecast | None:
-    """The k-th latest run weighs 1/k."""
+    """Computes weighted means, in which the k-th latest run has the weight 1/k."""
     weights = seconds = inverses = 0.0
     if limit is not None:
         weights, seconds, inverses = _PRIOR, _PRIOR * limit, _PRIOR / max(limit, _SHORTEST)
     for age, (_, past_limit, past_slots, run) in enumerate(runs, 1):
-        weight = (
-            (_ALIKE if past_limit == limit else 1) * (_ALIKE if past_slots == slots else 1) / age
-        )
+        limit_weight = _ALIKE if past_limit == limit else 1
+        weight = limit_weight * (_ALIKE if past_slots == slots else 1) / age
         if limit is not None and run > limit:
             run = limit
         weights += weight

@@ -1,7 +1,8 @@
-"""What is free when. Everything that can be counted is a pool with such a timeline.
+"""Resource pools, each with a timeline of how much is free when.
 
-A pool knows what is taken now and when that should come back, and what is booked for later.
-Backfill, reservations of both kinds and start estimates all ask it the same two questions.
+Everything that can be counted is a pool: a host's CPUs, one GPU, a licence, a quota. A pool knows
+what is taken until when, and what is booked for later. Backfill, advance reservations and start
+estimates all ask it two questions: `available` and `earliest`.
 """
 
 import math
@@ -18,7 +19,7 @@ from rota.model.units import Moment, Seconds
 class Window(Struct, frozen=True, gc=False):
     start: Moment
     end: Moment
-    is_now: bool = False  # so nothing counts as free that is only due to be
+    is_now: bool = False  # If so, what is only due to be released does not count as free.
 
 
 IDLE = Window(math.inf, math.inf)  # as if nothing ran
@@ -26,13 +27,13 @@ UNBOOKED = Window(-math.inf, -math.inf, is_now=True)  # now, as if nothing were 
 
 
 class Topic(Struct, frozen=True):
-    """What a pool counts, for telling people."""
+    """Describes what a pool counts, for use in messages."""
 
     code: str
     name: str
     place: str = ""
     resource: Resource = Resource("number")
-    scale: int = 1  # amounts are whole numbers, so that fractions add up exactly
+    scale: int = 1  # Amounts are scaled to integers, so that fractions add up exactly.
 
 
 class Booking(NamedTuple):
@@ -59,7 +60,7 @@ class _Profile:
         first = self._step_at(start)
         last = self._step_at(end) if end < math.inf else len(self.room)
         self.room[first:last] = [room - amount for room in self.room[first:last]]
-        for step in (last, first):  # a profile that lasts must not gather steps of no height
+        for step in (last, first):  # Merge equal steps, or a long-lived profile would grow.
             if 0 < step < len(self.room) and self.room[step] == self.room[step - 1]:
                 del self.times[step], self.room[step]
 
@@ -89,23 +90,23 @@ class Pool:
         "bookings", "capacity", "foreign", "free", "topic",
     )  # fmt: skip
 
-    def __init__(self, capacity: int, topic: Topic) -> None:
-        self.topic = topic
-        self.capacity = self.free = capacity  # `free` is below 0 if it shrank under its users
-        self.foreign = 0  # in use outside rota, for nobody knows how long
+    def __init__(self, capacity: int, label: Topic) -> None:
+        self.topic = label
+        self.capacity = self.free = capacity  # `free` is negative if the pool shrank while in use.
+        self.foreign = 0  # in use outside rota, for an unknown time
         self.bookings: list[Booking] = []
         self._booked = 0
         self._ends: list[Moment] = []
         self._amounts: list[int] = []
-        self._profile: _Profile | None = None  # made only when the sums do not settle a question
+        self._profile: _Profile | None = None  # built only when the totals cannot give the answer
 
     @property
     def used(self) -> int:
         return self.capacity - self.foreign - self.free
 
-    def resize(self, capacity: int, foreign: int = 0) -> None:
-        self.free = capacity - foreign - self.used
-        self.capacity, self.foreign, self._profile = capacity, foreign, None
+    def resize(self, capacity: int, external: int = 0) -> None:
+        self.free = capacity - external - self.used
+        self.capacity, self.foreign, self._profile = capacity, external, None
 
     def take(self, amount: int, until: Moment) -> None:
         self.free -= amount
@@ -115,7 +116,7 @@ class Pool:
         else:
             self._ends.insert(step, until)
             self._amounts.insert(step, amount)
-        self._follow(-math.inf, until, amount)
+        self._update_profile(-math.inf, until, amount)
 
     def give_back(self, amount: int, until: Moment) -> None:
         self.free += amount
@@ -123,7 +124,7 @@ class Pool:
         self._amounts[step] -= amount
         if not self._amounts[step]:
             del self._ends[step], self._amounts[step]
-        self._follow(-math.inf, until, -amount)
+        self._update_profile(-math.inf, until, -amount)
 
     def book(self, booking: Booking) -> None:
         self.bookings.append(booking)
@@ -132,7 +133,7 @@ class Pool:
             self._profile.subtract(booking.start, booking.end, booking.amount)
 
     def unbook(self, booking: Booking, *, keep_profile: bool = False) -> None:
-        """It is quickest to undo the latest first."""
+        """Removes a booking. This is fastest for the latest one."""
         if self.bookings[-1] is booking:
             self.bookings.pop()
         else:
@@ -140,16 +141,16 @@ class Pool:
         self._booked -= booking.amount
         if not keep_profile:
             self._profile = None
-        self._follow(booking.start, booking.end, -booking.amount)
+        self._update_profile(booking.start, booking.end, -booking.amount)
 
-    def _follow(self, start: Moment, end: Moment, amount: int) -> None:
+    def _update_profile(self, start: Moment, end: Moment, amount: int) -> None:
         if self._profile is not None and self.bookings:
             self._profile.subtract(start, end, amount)
         else:
             self._profile = None
 
     def available(self, window: Window, enough: int) -> int:
-        """The least that is free during a window. From `enough` up it may be an underestimate."""
+        """Returns the least that is free in a window. From `enough` up, it may be too low."""
         if window is IDLE:
             return self.capacity
         free = self.free
@@ -159,13 +160,13 @@ class Pool:
         return free if window.is_now and free < least else least
 
     def earliest(self, amount: int, since: Moment, length: Seconds) -> Moment | None:
-        """When so much is first free for so long."""
+        """Returns the first time from `since` on at which `amount` is free for `length`."""
         if self.free - self._booked >= amount:
             return since
         return (self._profile or self._make_profile()).earliest(amount, since, length)
 
     def soonest(self, amount: int) -> Moment:
-        """No booking can make `earliest` sooner than this."""
+        """Returns a lower bound for `earliest` that holds whatever is booked."""
         lacking = amount - self.free
         if lacking <= 0:
             return -math.inf
@@ -187,14 +188,14 @@ class Pool:
 
 
 class ReservedPool(Pool):
-    """An advance reservation's part of a pool. It lacks what others have failed to give back."""
+    """An advance reservation's part of a pool, less what overrunning tasks still hold of it."""
 
-    __slots__ = ("whole",)
+    __slots__ = ("parent",)
 
-    def __init__(self, whole: Pool, amount: int) -> None:
-        super().__init__(amount, whole.topic)
-        self.whole = whole
+    def __init__(self, parent: Pool, amount: int) -> None:
+        super().__init__(amount, parent.topic)
+        self.parent = parent
 
     def available(self, window: Window, enough: int) -> int:
-        overdraft = max(-self.whole.free, 0) if window.is_now else 0
+        overdraft = max(-self.parent.free, 0) if window.is_now else 0
         return super().available(window, enough + overdraft) - overdraft

@@ -1,4 +1,4 @@
-"""Access lists: who is an operator, who may submit, and to which projects."""
+"""Checks access lists: who is an operator, who may submit, and to which projects."""
 
 from collections.abc import Collection
 
@@ -70,7 +70,7 @@ def check_project(caller: Caller, name: str, in_tree: Collection[str], settings:
 
 
 def users_of(queue: QueueSettings, settings: Settings) -> Members:
-    """A queue that suspends other people's jobs is for operators, unless it says otherwise."""
+    """By default a queue is open to all, but only to operators if it preempts other queues."""
     if queue.users is not None:
         return queue.users
     return settings.access.operators if queue.subordinates else ("*",)

@@ -1,4 +1,7 @@
-"""All that access lists and quotas make of an owner. Owners with equal clearance are alike."""
+"""Works out which access lists and quota rules apply to a job's owner and project.
+
+Owners with an equal result are treated alike by placement, so their jobs can share a category.
+"""
 
 from typing import NamedTuple
 
@@ -10,24 +13,24 @@ from rota.policies.limits import quotas
 from rota.policies.limits.access_lists import is_among
 
 
-class Clearance(NamedTuple):
-    outside: frozenset[Members]  # the lists of users that do not have the owner
-    foreign_projects: frozenset[Patterns]  # the lists of projects that do not take theirs
-    quotas: tuple[quotas.Match, ...]
+class OwnerAccess(NamedTuple):
+    not_member_of: frozenset[Members]  # the user lists that do not contain the owner
+    rejecting_filters: frozenset[Patterns]  # the project filters that reject the job's project
+    quotas: tuple[quotas.RuleMatch, ...]
 
     def passes(self, users: Members | None, excluded: Members) -> bool:
-        return users not in self.outside and excluded in self.outside
+        return users not in self.not_member_of and excluded in self.not_member_of
 
 
-def clearance_of(caller: Caller, project: str | None, settings: Settings) -> Clearance:
-    places = settings.queue_variants
-    lists = {members or () for each in places for members in (each.users, each.excluded_users)}
+def access_of(caller: Caller, project: str | None, settings: Settings) -> OwnerAccess:
+    queues = settings.queue_variants
+    lists = {members or () for each in queues for members in (each.users, each.excluded_users)}
     lists.add(settings.access.operators)
     for environment in settings.parallel_environments.values():
         lists |= {environment.users, environment.excluded_users}
-    projects = {each.projects or () for each in places}
-    return Clearance(
+    projects = {each.projects or () for each in queues}
+    return OwnerAccess(
         frozenset(each for each in lists | {()} if not is_among(caller, each, settings)),
-        frozenset(each for each in projects if not quotas.takes(each, project)),
-        tuple(quotas.owners_matches(caller, project, settings)),
+        frozenset(each for each in projects if not quotas.filter_matches(each, project)),
+        tuple(quotas.matching_rules(caller, project, settings)),
     )

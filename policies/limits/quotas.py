@@ -1,4 +1,4 @@
-"""Quota sets: each one that is enabled holds a task to the first of its rules that matches."""
+"""Finds the quota rules that limit a task. In each enabled quota, the first matching rule wins."""
 
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
@@ -10,9 +10,9 @@ from rota.model.settings.site import Settings
 from rota.model.users import Caller
 from rota.model.wildcards import selects
 from rota.policies.limits.access_lists import is_member
-from rota.policies.placement.host_classes import MILLI, Kind, Site
+from rota.policies.placement.host_classes import MILLI, HostClass, Site
 
-# What a limit can be on, besides consumables.
+# A rule can limit these, and any consumable resource.
 MEASURES = {
     "cpus": Resource("number", consumable=True),
     "gpus": Resource("number", consumable=True),
@@ -21,12 +21,12 @@ MEASURES = {
 }
 
 
-class Match(NamedTuple):
-    """A rule whose filters on users and projects take an owner's jobs."""
+class RuleMatch(NamedTuple):
+    """A rule whose user and project filters match a job's owner."""
 
     quota: int
     position: int
-    scope: tuple[tuple[str, str], ...]  # the user and project, if it counts for each
+    scope: tuple[tuple[str, str], ...]  # the user and project, if the rule counts each separately
 
 
 class Limit(NamedTuple):
@@ -41,49 +41,51 @@ class Limit(NamedTuple):
     capacity: int
 
 
-def owners_matches(caller: Caller, project: str | None, settings: Settings) -> Iterator[Match]:
+def matching_rules(caller: Caller, project: str | None, settings: Settings) -> Iterator[RuleMatch]:
     for number, quota in enumerate(settings.quotas):
         for position, rule in enumerate(quota.all_rules if quota.enabled else ()):
-            has_user = not rule.users or selects(
-                rule.users, lambda m: is_member(caller, m, settings)
-            )
-            if has_user and takes(rule.projects, project):
-                scope = _scope(rule, users=caller.user, projects=project)
-                yield Match(number, position, scope)
+            if rule.users and not selects(rule.users, lambda m: is_member(caller, m, settings)):
+                continue
+            if filter_matches(rule.projects, project):
+                yield RuleMatch(number, position, _scope(rule, users=caller.user, projects=project))
 
 
 def limits(
-    site: Site, matches: tuple[Match, ...], kind: Kind, queue: str, environment: str | None
+    classes: Site,
+    matches: tuple[RuleMatch, ...],
+    host_class: HostClass,
+    queue: str,
+    environment: str | None,
 ) -> Iterator[Limit]:
     settled = set()
     for number, position, owner in matches:
-        quota = site.settings.quotas[number]
+        quota = classes.settings.quotas[number]
         rule = quota.all_rules[position]
-        is_here = (number, position) in kind.quota_rules and takes(rule.queues, queue)
-        if number in settled or not is_here or not takes(rule.parallel_environments, environment):
+        if number in settled or (number, position) not in host_class.quota_rules:
+            continue
+        in_environment = filter_matches(rule.parallel_environments, environment)
+        if not in_environment or not filter_matches(rule.queues, queue):
             continue
         settled.add(number)
         scope = owner + _scope(rule, queues=queue, parallel_environments=environment)
         name = (quota.rules and rule.name) or str(position + 1)
+        quota_name, by_host = quota.name or str(number + 1), rule.is_for_each("hosts")
         for word, text in rule.limit.items():
-            measure, resource = measure_of(word, site.vocabulary)
+            measure, resource = measure_of(word, classes.vocabulary)
             capacity = round(float(resource.parse(text)) * MILLI)
-            by_host = rule.is_for_each("hosts")
-            yield Limit(
-                quota.name or str(number + 1), name, scope, by_host, measure, resource, capacity
-            )
+            yield Limit(quota_name, name, scope, by_host, measure, resource, capacity)
 
 
-def measure_of(word: str, vocabulary: Vocabulary) -> tuple[str, Resource]:
+def measure_of(word: str, catalog: Vocabulary) -> tuple[str, Resource]:
     word = "cpus" if word == "slots" else word
     if word in MEASURES:
         return word, MEASURES[word]
-    name = vocabulary.name_of(word)
-    return name, vocabulary[name]
+    name = catalog.name_of(word)
+    return name, catalog[name]
 
 
-def takes(patterns: Patterns, name: str | None) -> bool:
-    """An empty filter takes everything. `*` needs a name, so `!*` takes what has none."""
+def filter_matches(patterns: Patterns, name: str | None) -> bool:
+    """An empty filter matches everything. `*` needs a name, so `!*` matches a missing one."""
     return not patterns or selects(patterns, lambda p: name is not None and fnmatchcase(name, p))
 
 

@@ -1,10 +1,10 @@
-"""The jobs that have a task ready to start, in order.
+"""Keeps the jobs that have a task ready to start, in order of rank.
 
-Jobs that differ in nothing that the order heeds but their arrival stand in one line, and only the
-lines compete. A start makes its owner's rank worse, which a walk finds out as it goes. Whatever
-makes a rank better counts from the next round, which ranks every line afresh. A round comes once
-the changes since the last have paid for it, so a small cluster has one in every cycle, and a large
-one a bounded cost.
+Jobs that the order tells apart only by arrival share a ready queue, and only the queues' first jobs
+are ranked. A start makes its owner's rank worse, which a walk notices as it goes. Anything that
+makes a rank better counts from the next re-ranking of all queues. That comes once there has been a
+change for each queue to rank, so a small cluster re-ranks in every cycle and a large one pays a
+bounded cost for each change.
 """
 
 from bisect import bisect_left, insort
@@ -21,12 +21,11 @@ from rota.policies.order.job_categories import Category
 from rota.policies.order.job_owners import Owners
 from rota.policies.order.predictive import Predictor
 from rota.policies.order.ranking import Ranking
-from rota.policies.order.ready_queues import Bucket, Entry, Line, Walk
+from rota.policies.order.ready_queues import Bucket, Entry, ReadyQueue, Walk
 from rota.policies.order.usage_decay import expected_rate
 
-_LINES_FOR_EACH_CHANGE = 1
-_ALWAYS_AFFORDABLE = 32  # lines
-_LONGEST_ROUND: Seconds = 5.0
+_ALWAYS_AFFORDABLE = 32  # So many ready queues are re-ranked after any change.
+_RERANK_INTERVAL: Seconds = 5.0
 
 
 class Backlog:
@@ -43,14 +42,14 @@ class Backlog:
         self.owners = Owners(settings)
         self.ranking = Ranking(settings, self.owners, plug_in, predictor)
         self.categories: dict[Category, int] = {}  # each with its number of buckets
-        self._lines: dict[Hashable, Line] = {}
-        self._order: list[Entry] = []  # no line ranks better than its entry here
-        self._outdated: dict[Line, None] = {}
+        self._queues: dict[Hashable, ReadyQueue] = {}
+        self._order: list[Entry] = []  # No ready queue ranks better than its entry here.
+        self._outdated: dict[ReadyQueue, None] = {}
         self._entries = 0
         # The longest waiter comes first. A plain dict is smaller, but slow to read from the front.
         self._ready: dict[Job, Bucket] = OrderedDict() if settings.order.max_starve else {}
-        self._newcomers: set[Job] = set()
-        self._round_size = 0
+        self._newly_ready: set[Job] = set()
+        self._rerank_cost = 0
         self._changes = 1
 
     def __len__(self) -> int:
@@ -65,86 +64,86 @@ class Backlog:
     def is_capped(self, user: str) -> bool:
         return self._cap is not None and self.owners.user_running(user) >= self._cap
 
-    def update(self, job: Job, *, is_newcomer: bool = False) -> None:
+    def update(self, job: Job, *, is_newly_ready: bool = False) -> None:
         """Call this whenever a task of the job has changed its state."""
         self._changes += self.owners.set_running(job, on_hosts(job.tasks.counts), job.slots)
         if not job.ready:
             self.discard(job)
             return
-        if is_newcomer:
-            self._newcomers.add(job)
+        if is_newly_ready:
+            self._newly_ready.add(job)
         if job not in self._ready:
-            self._file(job)
+            self._enqueue(job)
 
     def respecify(self, job: Job, spec: JobSpec) -> None:
-        """Change a job's spec. It has waited no less for that."""
+        """Changes a job's spec. The job keeps the time that it has waited."""
         self._changes += self.owners.set_running(job, 0, 0)
         if (bucket := self._ready.get(job)) is not None:
-            self._unfile(job, bucket)
+            self._dequeue(job, bucket)
         job.spec = spec
-        self.ranking.forget_answers()
+        self.ranking.clear_plug_in_keys()
         if bucket is not None:
-            self._file(job)
-        self.update(job, is_newcomer=True)
+            self._enqueue(job)
+        self.update(job, is_newly_ready=True)
 
     def discard(self, job: Job) -> None:
         if (bucket := self._ready.pop(job, None)) is not None:
-            self._unfile(job, bucket)
-            self._newcomers.discard(job)
+            self._dequeue(job, bucket)
+            self._newly_ready.discard(job)
 
-    def _file(self, job: Job) -> None:
+    def _enqueue(self, job: Job) -> None:
         self._changes += 1
-        self.owners.line_up(job)
-        if (line := self._lines.get(key := self.ranking.line(job))) is None:
-            line = self._lines[key] = Line(key)
+        self.owners.add_ready(job)
+        if (queue := self._queues.get(key := self.ranking.ready_queue_key(job))) is None:
+            queue = self._queues[key] = ReadyQueue(key)
         category = self._categorize(job.spec)
-        if category not in line.buckets:
+        if category not in queue.buckets:
             self.categories[category] = self.categories.get(category, 0) + 1
-        self._ready[job] = line.add(job, category)
-        if line.first is job:
-            self._outdated[line] = None
+        self._ready[job] = queue.add(job, category)
+        if queue.first is job:
+            self._outdated[queue] = None
 
-    def _unfile(self, job: Job, bucket: Bucket) -> None:
+    def _dequeue(self, job: Job, bucket: Bucket) -> None:
         self._changes += 1
-        self.owners.step_out(job)
-        line, category = bucket.line, bucket.category
-        line.remove(job, bucket)
-        self._outdated[line] = None
-        if category not in line.buckets:
+        self.owners.remove_ready(job)
+        queue, category = bucket.queue, bucket.category
+        queue.remove(job, bucket)
+        self._outdated[queue] = None
+        if category not in queue.buckets:
             self.categories[category] -= 1
             if not self.categories[category]:
                 del self.categories[category]
-        if not line.buckets:
-            del self._lines[line.key]
+        if not queue.buckets:
+            del self._queues[queue.key]
 
-    def take_newcomer(self, job: Job) -> bool:
-        """True once for each time that it was updated as a newcomer."""
-        is_new = job in self._newcomers
-        self._newcomers.discard(job)
+    def pop_newly_ready(self, job: Job) -> bool:
+        """Returns whether the job has newly become ready, and clears that mark."""
+        is_new = job in self._newly_ready
+        self._newly_ready.discard(job)
         return is_new
 
-    def forget_newcomers(self) -> None:
-        self._newcomers.clear()
+    def clear_newly_ready(self) -> None:
+        self._newly_ready.clear()
 
     def walk(self) -> Walk:
-        """The ready jobs in order, but for those of users at their cap. One at a time is valid."""
-        for line in self._outdated:
-            if line.entry is not None:
-                del self._order[bisect_left(self._order, line.entry)]
-                line.entry = None
-            if line.buckets:
-                insort(self._order, self._entry(line))
+        """Starts a walk, which skips users at their cap. It invalidates any earlier walk."""
+        for queue in self._outdated:
+            if queue.entry is not None:
+                del self._order[bisect_left(self._order, queue.entry)]
+                queue.entry = None
+            if queue.buckets:
+                insort(self._order, self._entry(queue))
         self._outdated.clear()
         is_capped = None if self._cap is None else self.is_capped
         return Walk(self._order, set(self.categories), self.ranking.rank, is_capped, self._outdated)
 
-    def _entry(self, line: Line) -> Entry:
+    def _entry(self, queue: ReadyQueue) -> Entry:
         self._entries += 1
-        line.entry = self.ranking.rank(line.first), self._entries, line
-        return line.entry
+        queue.entry = self.ranking.rank(queue.first), self._entries, queue
+        return queue.entry
 
     def note_start(self, job: Job, slots: int, expected: Seconds, now: Moment) -> None:
-        """Charge a task until the share tree has seen it, so that no owner takes a whole cycle."""
+        """Charges a start until the share tree sees it, so that no owner takes a whole cycle."""
         self.ranking.note_start(job)
         job.progress.waiting_since = now
         if job in self._ready:
@@ -152,36 +151,34 @@ class Backlog:
         if self._settings.shares.rule != "gridengine":  # that rule counts running tasks instead
             need = job.spec.request.resources
             rate = expected_rate(slots, need.gpus, need.memory, self._settings.shares.usage)
-            for node in self.owners.of(job).leaf.line:
+            for node in self.owners.of(job).leaf.lineage:
                 node.usage += rate * expected
 
     def set_usage(self, usage: Mapping[Account, float]) -> None:
         self.owners.tree.set_usage(usage)
-        self._changes += self._round_size + 1
+        self._changes += self._rerank_cost + 1
 
     def refresh(self, slots: int, now: Moment) -> None:
-        """Begin a new round if one is due. `slots` is the size of the cluster."""
-        paid_for = (
-            _ALWAYS_AFFORDABLE + self._changes * _LINES_FOR_EACH_CHANGE if self._changes else -1
-        )
-        if paid_for < self._round_size and abs(now - self.ranking.now) < _LONGEST_ROUND:
+        """Re-ranks all ready queues if that is due. `slots` is the size of the cluster."""
+        budget = _ALWAYS_AFFORDABLE + self._changes if self._changes else -1
+        if budget < self._rerank_cost and abs(now - self.ranking.now) < _RERANK_INTERVAL:
             return
 
-        lines = self._lines.values()
-        self.ranking.begin_round([line.first for line in lines], slots, now)
-        self._order = sorted(map(self._entry, lines))
-        if self.ranking.failure is not None:  # those before it are in the plug-in's order
-            self._order = sorted(map(self._entry, lines))
+        queues = self._queues.values()
+        self.ranking.rerank([queue.first for queue in queues], slots, now)
+        self._order = sorted(map(self._entry, queues))
+        if self.ranking.failure is not None:  # Earlier entries are still in the plug-in's order.
+            self._order = sorted(map(self._entry, queues))
         self._outdated.clear()
         self._changes = 0
         weighs_running = self._settings.order.weights or self._settings.tickets.functional
         running = self.owners.running if weighs_running else self.owners.busy
-        self._round_size = len(lines) + len(running) + len(self.owners.sharing)
+        self._rerank_cost = len(queues) + len(running) + len(self.owners.with_job_share)
 
     def breakdown(self, job: Job) -> Breakdown:
         return self.ranking.breakdown(job, job in self._ready)
 
     def share_rows(self) -> list[ShareRow]:
-        waiting = (line.first for line in self._lines.values())
+        waiting = (queue.first for queue in self._queues.values())
         jobs = [*waiting, *(job for job, _ in self.owners.running.values())]
         return self.owners.tree.rows([self.owners.of(job).leaf for job in jobs])

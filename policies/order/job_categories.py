@@ -1,4 +1,4 @@
-"""Categories: jobs whose requests and owners are alike in all that decides where they run."""
+"""Groups jobs into categories. The jobs of a category are alike in all that decides placement."""
 
 import math
 from bisect import bisect_left
@@ -11,10 +11,10 @@ from rota.model.settings.ordering import PREDICTIVE_ORDER
 from rota.model.units import Seconds
 from rota.model.users import Caller
 from rota.model.wildcards import matches
-from rota.policies.limits.owner_access import Clearance, clearance_of
+from rota.policies.limits.owner_access import OwnerAccess, access_of
 from rota.policies.placement.host_classes import Site
 from rota.policies.placement.host_index import HostIndex
-from rota.policies.placement.resolved_request import Enclosure, Shape
+from rota.policies.placement.resolved_request import ReservedResources, ResolvedRequest
 
 _MOST_KEPT = 20_000
 
@@ -22,73 +22,75 @@ _MOST_KEPT = 20_000
 class Category:
     __slots__ = ("alike", "length", "request", "shapes", "width")
 
-    def __init__(self, request: Request, shapes: list[Shape], offset: Seconds) -> None:
+    def __init__(self, request: Request, alternatives: list[ResolvedRequest]) -> None:
         self.request = request
-        self.shapes = shapes  # one for each parallel environment that it names
+        self.shapes = alternatives  # one for each parallel environment that it names
+        first, settings = alternatives[0], alternatives[0].classes.settings
         # Categories with the same value here differ only in how long they take.
-        self.alike: object = shapes[0] if len(shapes) == 1 and not request.reservation else self
-        # With no time limit it may never end, so it may pass no reservation.
-        self.length = math.inf if request.time_limit is None else request.time_limit + offset
-        # It cannot start unless some host has so many CPUs free.
-        queues = shapes[0].site.settings.queues
-        named = [queues[name] for name in shapes[0].named if name in queues]
+        self.alike: object = first if len(alternatives) == 1 and not request.reservation else self
+        limit = request.time_limit  # A task without one may never end, so it cannot backfill.
+        self.length = math.inf if limit is None else limit + settings.backfill.offset
+        # A task cannot start unless some host has `width` CPUs free.
+        named = [settings.queues[name] for name in first.allowed_hosts if name in settings.queues]
         is_superior = any(each.subordinates for queue in named for each in queue.variants)
-        is_inside = request.reservation is not None
-        self.width = 0 if is_superior or is_inside else min(shape.unit for shape in shapes)
+        takes_busy_cpus = is_superior or request.reservation is not None
+        self.width = 0 if takes_busy_cpus else min(each.unit for each in alternatives)
 
 
-class Catalog:
-    def __init__(self, site: Site, index: HostIndex) -> None:
-        self._site = site
+class Categories:
+    def __init__(self, classes: Site, index: HostIndex) -> None:
+        self._classes = classes
         self._index = index
-        self.enclosures: dict[int, Enclosure] = {}
-        self._clearances: dict[Hashable, Clearance] = {}
-        self._shapes: dict[Hashable, Shape] = {}
+        self.reserved: dict[int, ReservedResources] = {}
+        self._access: dict[Hashable, OwnerAccess] = {}
+        self._resolved: dict[Hashable, ResolvedRequest] = {}
         self._categories: dict[Hashable, Category] = {}
 
-        # Time limits between the same two of these are all alike to every queue.
-        places = site.settings.queue_variants
-        bounds = {bound for each in places for bound in (each.max_time, each.max_cpu_time)}
+        # Every queue treats alike the time limits that lie between the same two bounds.
+        queues = classes.settings.queue_variants
+        bounds = {bound for each in queues for bound in (each.max_time, each.max_cpu_time)}
         self._time_bounds = sorted(filter(None, bounds))
 
-    def clearance(self, user: str, project: str | None, groups: frozenset[str]) -> Clearance:
-        if (found := self._clearances.get((user, project, groups))) is None:
-            found = clearance_of(Caller(user, groups), project, self._site.settings)
-            self._clearances[user, project, groups] = found
+    def access(self, user: str, project: str | None, groups: frozenset[str]) -> OwnerAccess:
+        if (found := self._access.get((user, project, groups))) is None:
+            found = access_of(Caller(user, groups), project, self._classes.settings)
+            self._access[user, project, groups] = found
         return found
 
     def of(self, spec: JobSpec) -> Category:
-        clearance = self.clearance(spec.user, spec.project, spec.unix_groups)
-        # What is forecast to fit a gap depends on whose it is.
-        is_personal = self._site.settings.order.policy == PREDICTIVE_ORDER
-        return self.category(spec.request, spec.limits.cpu_time, clearance, spec.user * is_personal)
+        access = self.access(spec.user, spec.project, spec.unix_groups)
+        # Whether a job is forecast to fit a gap depends on its user.
+        user = spec.user if self._classes.settings.order.policy == PREDICTIVE_ORDER else ""
+        return self.category(spec.request, spec.limits.cpu_time, access, user)
 
     def category(
-        self, request: Request, cpu_time: Seconds | None, clearance: Clearance, user: str = ""
+        self, request: Request, cpu_time: Seconds | None, access: OwnerAccess, user: str = ""
     ) -> Category:
-        key = request, self._time_class(cpu_time), clearance, user
+        key = request, self._time_class(cpu_time), access, user
         if (category := self._categories.get(key)) is None:
-            if len(self._categories) >= _MOST_KEPT:  # a job that has one keeps it
+            if len(self._categories) >= _MOST_KEPT:  # Jobs keep the categories that they have.
                 self._categories.clear()
-                self._shapes.clear()
-            shapes = [self.shape(each, cpu_time, clearance) for each in self._variants(request)]
-            category = Category(request, shapes, self._site.settings.backfill.offset)
-            self._categories[key] = category
+                self._resolved.clear()
+            resolved = [self.resolve(each, cpu_time, access) for each in self._variants(request)]
+            category = self._categories[key] = Category(request, resolved)
         return category
 
-    def shape(self, request: Request, cpu_time: Seconds | None, clearance: Clearance) -> Shape:
+    def resolve(
+        self, request: Request, cpu_time: Seconds | None, access: OwnerAccess
+    ) -> ResolvedRequest:
         times = self._time_class(request.time_limit), self._time_class(cpu_time)
-        key = replace(request, time_limit=None), times, clearance
-        if (shape := self._shapes.get(key)) is None:
-            enclosure = self.enclosures.get(request.reservation or 0)
-            shape = self._shapes[key] = Shape(self._site, request, cpu_time, clearance, enclosure)
-        shape.catch_up(self._index)
-        return shape
+        key = replace(request, time_limit=None), times, access
+        if (resolved := self._resolved.get(key)) is None:
+            reserved = self.reserved.get(request.reservation or 0)
+            resolved = ResolvedRequest(self._classes, request, cpu_time, access, reserved)
+            self._resolved[key] = resolved
+        resolved.catch_up(self._index)
+        return resolved
 
     def _variants(self, request: Request) -> list[Request]:
         if request.environment is None:
             return [request]
-        known = self._site.settings.parallel_environments
+        known = self._classes.settings.parallel_environments
         named = [name for name in known if matches(request.environment, name)]
         return [replace(request, environment=name) for name in named] or [request]
 

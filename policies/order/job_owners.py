@@ -1,4 +1,4 @@
-"""Whom each job belongs to, how much each has running, and each one's line of ready jobs."""
+"""Tracks whom each job belongs to, and what each owner has running and ready."""
 
 from collections.abc import Mapping
 
@@ -14,31 +14,32 @@ KINDS = ("user", "project", "department")
 
 
 class Holder:
-    """A user, project or department, or a leaf of the share tree."""
+    """Something that earns tickets: a user, project or department, or a share tree leaf."""
 
-    __slots__ = ("functional_shares", "lines", "override_tickets", "running")
+    __slots__ = ("functional_shares", "override_tickets", "ready", "running")
 
-    def __init__(self, entitled: Entitled | None, policies: str = "") -> None:
+    def __init__(self, entitled: Entitled | None, *, in_share_tree: bool = False) -> None:
         self.functional_shares = entitled.functional_shares if entitled else 0.0
         self.override_tickets = entitled.override_tickets if entitled else 0.0
         self.running = 0  # tasks
-        policies += FUNCTIONAL * bool(self.functional_shares) + OVERRIDE * bool(
-            self.override_tickets
-        )
-        self.lines = {policy: SortedList() for policy in policies}  # only where tickets need them
+        # Its ready jobs in order, for each ticket policy that divides its tickets among them.
+        amounts = {FUNCTIONAL: self.functional_shares, OVERRIDE: self.override_tickets}
+        self.ready = {policy: SortedList() for policy, amount in amounts.items() if amount}
+        if in_share_tree:
+            self.ready[SHARE_TREE] = SortedList()
 
 
 class Owner:
     """A user in one project and department."""
 
-    __slots__ = ("holders", "leaf", "leaf_holder", "lined", "user")
+    __slots__ = ("holders", "leaf", "leaf_holder", "sharers", "user")
 
     def __init__(self, holders: dict[str, Holder], leaf: Node, leaf_holder: Holder) -> None:
         self.holders = holders  # by kind
         self.user = holders["user"]
-        self.leaf = leaf
-        self.leaf_holder = leaf_holder
-        self.lined = [holder for holder in (*holders.values(), leaf_holder) if holder.lines]
+        self.leaf, self.leaf_holder = leaf, leaf_holder
+        # The holders that share out tickets among their ready jobs.
+        self.sharers = [holder for holder in (*holders.values(), leaf_holder) if holder.ready]
 
 
 class Owners:
@@ -50,26 +51,23 @@ class Owners:
         self.running: dict[int, tuple[Job, int]] = {}  # by id, with how many tasks are on hosts
         self.busy: dict[Owner, int] = {}  # those with tasks on hosts, and how many
         self._slots: dict[int, int] = {}
-        self.sharing: dict[int, Job] = {}  # the ready jobs that have a job share
+        self.with_job_share: dict[int, Job] = {}  # the ready jobs that have a job share
 
     def of(self, job: Job) -> Owner:
         key = job.spec.user, job.spec.project, job.spec.department
         owner = self._owners.get(key)
         if owner is None:
             settings = self._settings
-            tables: list[Mapping[str, Entitled]] = [
-                settings.users,
-                settings.projects,
-                settings.departments,
-            ]
+            tables: list[Mapping[str, Entitled]]
+            tables = [settings.users, settings.projects, settings.departments]
             holders = {
                 kind: self._holders.setdefault((kind, name), Holder(table.get(name)))
                 for kind, name, table in zip(KINDS, key, tables, strict=True)
                 if name is not None
             }
             leaf = self.tree.leaf(job.spec.account)
-            lined = SHARE_TREE * (settings.shares.rule == "gridengine")
-            leaf_holder = self._holders.setdefault(leaf, Holder(None, lined))
+            counts_jobs = settings.shares.rule == "gridengine"
+            leaf_holder = self._holders.setdefault(leaf, Holder(None, in_share_tree=counts_jobs))
             owner = self._owners[key] = Owner(holders, leaf, leaf_holder)
         return owner
 
@@ -81,7 +79,7 @@ class Owners:
         return holder.running if holder else 0
 
     def set_running(self, job: Job, tasks: int, slots: int) -> bool:
-        """Tasks sent ahead count as running, but hold no slots. Says whether anything changed."""
+        """Returns whether anything changed. Look-ahead tasks count here, but hold no slots."""
         more, more_slots = tasks - self.tasks_of(job), slots - self._slots.get(job.id, 0)
         if not more and not more_slots:
             return False
@@ -90,7 +88,7 @@ class Owners:
             self.busy[owner] = count
         for holder in owner.holders.values():
             holder.running += more
-        for node in owner.leaf.line:
+        for node in owner.leaf.lineage:
             node.running += more
             node.slots += more_slots
         if tasks:
@@ -99,25 +97,25 @@ class Owners:
             del self.running[job.id], self._slots[job.id]
         return True
 
-    def line_up(self, job: Job) -> None:
-        for holder in self.of(job).lined:
-            for policy, line in holder.lines.items():
-                line.add(self._key(job, policy))
+    def add_ready(self, job: Job) -> None:
+        for holder in self.of(job).sharers:
+            for policy, ready in holder.ready.items():
+                ready.add(self._key(job, policy))
         if job.spec.job_share:
-            self.sharing[job.id] = job
+            self.with_job_share[job.id] = job
 
-    def step_out(self, job: Job) -> None:
-        for holder in self.of(job).lined:
-            for policy, line in holder.lines.items():
-                line.remove(self._key(job, policy))
-        self.sharing.pop(job.id, None)
+    def remove_ready(self, job: Job) -> None:
+        for holder in self.of(job).sharers:
+            for policy, ready in holder.ready.items():
+                ready.remove(self._key(job, policy))
+        self.with_job_share.pop(job.id, None)
 
-    def number(self, job: Job, holder: Holder, policy: str) -> int:
-        """A ready job is its holder's first, second and so on."""
-        return int(holder.lines[policy].bisect_left(self._key(job, policy))) + 1
+    def position(self, job: Job, holder: Holder, policy: str) -> int:
+        """Returns the job's position among the holder's ready jobs, counting from 1."""
+        return int(holder.ready[policy].bisect_left(self._key(job, policy))) + 1
 
     def _key(self, job: Job, policy: str) -> tuple[float, ...]:
-        """A job's own tickets from policies earlier in the hierarchy come before its arrival."""
+        """Sorts by the job's own tickets from earlier policies of the hierarchy, then arrival."""
         hierarchy = self._settings.tickets.hierarchy
         own = {OVERRIDE: job.spec.override_tickets, FUNCTIONAL: job.spec.job_share, SHARE_TREE: 0}
         earlier = hierarchy[: max(hierarchy.find(policy), 0)]

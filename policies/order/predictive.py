@@ -1,6 +1,6 @@
-"""The predictive order: what is likely to be short and narrow goes first, but only for so long.
+"""The predictive order starts short and narrow jobs first, unless another has waited too long.
 
-The constants were tuned together with those of `forecast`; docs/simulation.md has the method.
+Its constants were tuned with those of `runtime_forecast`, by the method in docs/simulation.md.
 """
 
 import math
@@ -13,15 +13,15 @@ from rota.policies.backfill.runtime_forecast import Forecast, Forecaster
 
 _EXPRESS_LIMIT: Seconds = 4500.0
 _LIKELY_SHORT: Seconds = 600.0
-_OVERDUE = 1.75  # times its patience
+_OVERDUE = 1.75  # times the `order.patience` setting
 _PADDING = 2.0
 _HEADROOM = 0.03  # of the cluster
-_LONG: Seconds = 36_000.0  # a job that is forecast to be this long leaves half the headroom
+_LONG: Seconds = 36_000.0  # A job that is forecast to be this long leaves half the headroom.
 
 
 class Tier(IntEnum):
-    OVERDUE = 0  # before everything, fair share too, and nothing passes it on a forecast
-    EXPRESS = 1  # it has a short time limit; it goes if there is room, and reserves none
+    OVERDUE = 0  # It goes before everything, even fair share, and nothing passes it on a forecast.
+    EXPRESS = 1  # It has a short time limit. It starts if there is room, but reserves none.
     STARVING = 2
     ORDINARY = 3
 
@@ -32,21 +32,19 @@ class Tier(IntEnum):
 
 class Predictor:
     def __init__(self, settings: Settings, forecasts: Forecaster) -> None:
-        self._patience, self._backfill = settings.order.patience, settings.backfill
+        self._max_wait, self._backfill = settings.order.patience, settings.backfill
         self._forecasts = forecasts
         self.slots = 1  # of the cluster
 
-    def standing(self, job: Job, now: Moment) -> tuple[Tier, float]:
-        """The lowest goes first."""
+    def tier_and_cost(self, job: Job, now: Moment) -> tuple[Tier, float]:
+        """Returns the job's tier, and its cost within that tier. The lowest goes first."""
         request, waited = job.spec.request, max(now - job.progress.waiting_since, 0.0)
         slots = request.slots
         # A wide job takes longer to make room for, so its turn comes sooner.
-        patience = self._patience * (1 - min(slots / self.slots, 1) / 2)
-        if waited > patience:
-            return (
-                Tier.OVERDUE if waited > _OVERDUE * patience else Tier.STARVING,
-                patience - waited,
-            )
+        max_wait = self._max_wait * (1 - min(slots / self.slots, 1) / 2)
+        if waited > max_wait:
+            tier = Tier.OVERDUE if waited > _OVERDUE * max_wait else Tier.STARVING
+            return tier, max_wait - waited
 
         mean, harmonic = self._forecast(job.spec.user, request)
         cost = harmonic * max(mean, 1e-3) * math.sqrt(slots)
@@ -54,25 +52,25 @@ class Predictor:
         return Tier.EXPRESS if is_express else Tier.ORDINARY, cost
 
     def may_reserve(self, job: Job, now: Moment) -> bool:
-        """Room kept idle is worth it for a job that starves, or would be gone again soon."""
-        tier = self.standing(job, now)[0]
+        """Keeping room idle is worth it only for a job that starves or is likely to be short."""
+        tier = self.tier_and_cost(job, now)[0]
         if tier is Tier.ORDINARY:
             return self._forecast(job.spec.user, job.spec.request).harmonic < _LIKELY_SHORT
         return tier is not Tier.EXPRESS
 
     def headroom(self, user: str, request: Request) -> int:
-        """The CPUs that such a job must leave free for shorter ones, unless it starves."""
+        """Returns how many CPUs such a job must leave free for shorter ones, unless it starves."""
         likely = self._forecast(user, request).harmonic
         wanted = int(_HEADROOM * self.slots * likely / (likely + _LONG))
         return max(min(wanted, self.slots - request.slots), 0)
 
     def length(self, job: Job) -> Seconds:
-        """How long a gap it is trusted to fit into."""
+        """Returns the length of the shortest backfill gap that the job is trusted to fit."""
         request = job.spec.request
-        forecast = self._forecasts.of(job.spec.user, request)
+        forecast = self._forecasts.forecast(job.spec.user, request)
         padded = max(_PADDING * forecast.mean, 1.0) if forecast else math.inf
         return min(padded, request.time_limit or math.inf) + self._backfill.offset
 
     def _forecast(self, user: str, request: Request) -> Forecast:
         unknown = self._backfill.default_duration
-        return self._forecasts.of(user, request) or Forecast(unknown, unknown)
+        return self._forecasts.forecast(user, request) or Forecast(unknown, unknown)

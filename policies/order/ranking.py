@@ -1,4 +1,4 @@
-"""A job's rank under the site's order. The lowest starts first, and ties go by arrival."""
+"""Computes a job's rank under the configured order. The lowest starts first; ties go by arrival."""
 
 import math
 from collections.abc import Hashable, Iterator
@@ -14,7 +14,7 @@ from rota.model.units import Moment
 from rota.policies.order.job_owners import Owners
 from rota.policies.order.predictive import Predictor, Tier
 from rota.policies.order.sort_keys import FAIR_SHARE, SORT_KEYS
-from rota.policies.order.tickets import TicketOffice
+from rota.policies.order.tickets import TicketCalculator
 from rota.policies.order.urgency import Urgencies
 
 Keys = tuple[float, ...]
@@ -34,62 +34,56 @@ class Ranking:
         self._owners = owners
         self._plug_in = plug_in
         self.predictor = predictor
-        self._urgencies_of = Urgencies(settings)
-        self.failure: str | None = None  # of the plug-in, in this round
+        self._urgencies = Urgencies(settings)
+        self.failure: str | None = None  # the plug-in's error since the last re-ranking
         self._queue_keys = {
             name: (-queue.priority, position)
             for position, (name, queue) in enumerate(settings.queues.items())
         }
-        self._turns: dict[str, int] = {}  # by queue: the number of its latest start
-        # Whether ranks depend on nothing but the jobs themselves, so that they need no rounds.
+        self._last_starts: dict[str, int] = {}  # by queue: the number of its latest start
+        # Ranks are static if they depend only on the jobs, and then need no re-ranking.
         policy = self._order.policy
-        self.is_timeless = policy in CLASSIC_ORDERS and policy != "round_robin"
-        self.is_timeless &= FAIR_SHARE not in self._order.sort_by
-        self.is_timeless &= not settings.execution.reprioritize  # which needs tickets
+        self.is_static = policy in CLASSIC_ORDERS and policy != "round_robin"
+        self.is_static &= FAIR_SHARE not in self._order.sort_by
+        self.is_static &= not settings.execution.reprioritize  # which needs tickets
         self._starts = 0
-        self._answers: dict[int, Keys] = {}
-        self.begin_round([], 0, 0.0)
+        self._plug_in_keys: dict[int, Keys] = {}
+        self.rerank([], 0, 0.0)
 
-    def begin_round(self, heads: list[Job], slots: int, now: Moment) -> None:
-        """Take the sums and extremes that priorities are measured against."""
+    def rerank(self, heads: list[Job], slots: int, now: Moment) -> None:
+        """Recomputes the totals and extremes that priorities are normalized against."""
         self.now, self.failure = now, None
-        self.forget_answers()
-        self._round = heads, slots
+        self.clear_plug_in_keys()
+        self._ticket_inputs = heads, slots
         if self.predictor is not None:
             self.predictor.slots = max(slots, 1)
-        self._office: TicketOffice | None = None
-        self._most_tickets, self._urgencies = 0.0, (0.0, 0.0)
+        self._tickets: TicketCalculator | None = None
+        self._most_tickets, self._urgency_range = 0.0, (0.0, 0.0)
         running = [job for job, _ in self._owners.running.values()] if self._order.weights else []
         if self._order.weights is not None and (heads or running):
-            tickets = [*map(self.office.waiting, heads), *map(self.office.running, running)]
+            tickets = [*map(self.tickets.waiting, heads), *map(self.tickets.running, running)]
             self._most_tickets = max(map(sum, tickets))
             urgencies = [self._urgency(job) for job in (*heads, *running)]
-            self._urgencies = min(urgencies), max(urgencies)
+            self._urgency_range = min(urgencies), max(urgencies)
 
     @property
-    def office(self) -> TicketOffice:
-        """An order that heeds no tickets never needs one."""
-        if self._office is None:
-            self._office = TicketOffice(self._settings, self._owners, *self._round)
-        return self._office
+    def tickets(self) -> TicketCalculator:
+        """The calculator is made on first use, since some orders ignore tickets."""
+        if self._tickets is None:
+            self._tickets = TicketCalculator(self._settings, self._owners, *self._ticket_inputs)
+        return self._tickets
 
-    def line(self, job: Job) -> Hashable:
-        """Jobs of one line rank in the order of their arrival."""
+    def ready_queue_key(self, job: Job) -> Hashable:
+        """Returns the key of the job's ready queue. Jobs with equal keys rank by arrival."""
         spec = job.spec
         if self._plug_in is not None or (spec.job_share and spec.array):
             return job.id
         if self._order.policy not in CLASSIC_ORDERS:
-            urgency = self._urgencies_of.of_request(spec.request), spec.deadline
+            urgency = self._urgencies.of_request(spec.request), spec.deadline
             tickets = spec.job_share, spec.override_tickets
             alike = self.predictor and (spec.request.time_limit, spec.request.slots)
-            return (
-                self._owners.of(job),
-                alike,
-                self._queue_key(job)[0],
-                spec.priority,
-                tickets,
-                urgency,
-            )
+            queue = self._queue_key(job)[0]
+            return self._owners.of(job), alike, queue, spec.priority, tickets, urgency
 
         sort_by = self._order.sort_by
         is_personal = FAIR_SHARE in sort_by or self._settings.caps.running_per_user
@@ -97,13 +91,13 @@ class Ranking:
         return self._owners.of(job) if is_personal else None, spec.request.queue, keys
 
     def note_start(self, job: Job) -> None:
-        self.forget_answers()
+        self.clear_plug_in_keys()
         self._starts += 1
-        self._turns[job.spec.request.queue] = self._starts
+        self._last_starts[job.spec.request.queue] = self._starts
 
-    def forget_answers(self) -> None:
-        """A plug-in's answers are kept meanwhile, or one that reads a clock would never settle."""
-        self._answers.clear()
+    def clear_plug_in_keys(self) -> None:
+        """Drops the plug-in's cached keys. Uncached, one that reads a clock would never settle."""
+        self._plug_in_keys.clear()
 
     def rank(self, job: Job) -> Rank:
         if self._order.policy in CLASSIC_ORDERS:
@@ -112,55 +106,59 @@ class Ranking:
             return self._predictive(job, self.predictor), job.place
         if self._plug_in is not None and self.failure is None:
             try:
-                if job.id not in self._answers:
-                    self._answers[job.id] = self._ask_plug_in(self._plug_in, job)
-                return self._answers[job.id], job.place
+                if job.id not in self._plug_in_keys:
+                    self._plug_in_keys[job.id] = self._ask_plug_in(self._plug_in, job)
+                return self._plug_in_keys[job.id], job.place
             except (Exception, SystemExit) as error:
                 self.failure = f"{type(error).__name__}: {error}"
         return self._by_priority(job), job.place
 
     def _by_priority(self, job: Job) -> Keys:
-        spec, tickets = job.spec, self.office.waiting(job)
+        spec, tickets = job.spec, self.tickets.waiting(job)
         queue = self._queue_key(job)[0]
         if (weights := self._order.weights) is not None:
             weighted = sum(self._parts(job, tickets, weights))
-            return queue, -weighted, *self._within_top(job)
-        fair_share = -sum(tickets), *self._within_top(job)
+            return queue, -weighted, *self._subtree_keys(job)
+        fair_share = -sum(tickets), *self._subtree_keys(job)
         job_share = spec.job_share / (self._owners.tasks_of(job) + 1)
         return queue, -spec.priority, *fair_share, -self._urgency(job), -job_share
 
     def _predictive(self, job: Job, predictor: Predictor) -> Keys:
         first = self._queue_key(job)[0], -job.spec.priority
-        tier, cost = predictor.standing(job, self.now)
+        tier, cost = predictor.tier_and_cost(job, self.now)
         if tier is Tier.OVERDUE:
             return *first, -math.inf, cost
         tickets = self._settings.tickets
-        if tickets.share_tree or tickets.functional or self._owners.of(job).lined:
-            return *first, -sum(self.office.waiting(job)), *self._within_top(job), tier, cost
+        if tickets.share_tree or tickets.functional or self._owners.of(job).sharers:
+            return *first, -sum(self.tickets.waiting(job)), *self._subtree_keys(job), tier, cost
         return *first, -job.spec.override_tickets, tier, cost
 
     def _parts(self, job: Job, tickets: Tickets, weights: PriorityWeights) -> Keys:
-        least, most = self._urgencies
+        """Returns the weighted terms for the submitted priority, the urgency and the tickets."""
+        least, most = self._urgency_range
         urgent = (self._urgency(job) - least) / (most - least) if most > least else 0.5
-        rich = sum(tickets) / self._most_tickets if self._most_tickets else 0.5
+        entitled = sum(tickets) / self._most_tickets if self._most_tickets else 0.5
         return (
             weights.priority * (job.spec.priority + 1024) / 2048,
             weights.urgency * min(max(urgent, 0.0), 1.0),
-            weights.tickets * min(rich, 1.0),
+            weights.tickets * min(entitled, 1.0),
         )
 
-    def _within_top(self, job: Job) -> Iterator[float]:
-        """Usage for each share at the deeper levels of the tree, as many for every job."""
-        line = self._owners.of(job).leaf.line if self._settings.tickets.share_tree else ()
+    def _subtree_keys(self, job: Job) -> Iterator[float]:
+        """Yields usage per share at each deeper level of the tree, padded to the tree's depth."""
+        lineage = self._owners.of(job).leaf.lineage if self._settings.tickets.share_tree else ()
         for level in range(1, self._owners.tree.depth):
-            node = line[level] if level < len(line) else None
-            yield 0.0 if node is None else node.usage / node.shares if node.shares else math.inf
+            if level >= len(lineage):
+                yield 0.0
+            else:
+                node = lineage[level]
+                yield node.usage / node.shares if node.shares else math.inf
 
     def _urgency(self, job: Job) -> float:
-        return sum(self._urgencies_of.of(job, self.now))
+        return sum(self._urgencies.of(job, self.now))
 
     def _queue_key(self, job: Job) -> Keys:
-        """A job that names several queues counts as being in the lowest."""
+        """A job that names several queues is ranked by the one with the lowest priority."""
         keys, requested = self._queue_keys, job.spec.request.queue
         if requested not in keys:
             unknown = 0, len(self._settings.queues)
@@ -170,12 +168,12 @@ class Ranking:
     def _classic(self, job: Job) -> Keys:
         keys: list[float] = []
         if self._order.policy == "round_robin":
-            keys.append(self._turns.get(job.spec.request.queue, 0))
+            keys.append(self._last_starts.get(job.spec.request.queue, 0))
         if self._order.policy in ("round_robin", "by_queue"):
             keys += self._queue_key(job)
         for name in self._order.sort_by:
             if name == FAIR_SHARE:
-                keys += -self.office.waiting(job).share_tree, *self._within_top(job)
+                keys += -self.tickets.waiting(job).share_tree, *self._subtree_keys(job)
             else:
                 keys.append(SORT_KEYS[name](job.spec))
         return tuple(keys)
@@ -196,7 +194,7 @@ class Ranking:
             time_limit=spec.request.time_limit,
             deadline=spec.deadline,
             waited=max(self.now - job.progress.waiting_since, 0.0),
-            tickets=sum(self.office.waiting(job)),
+            tickets=sum(self.tickets.waiting(job)),
             urgency=self._urgency(job),
             user_running=self._owners.of(job).user.running,
         )
@@ -207,11 +205,11 @@ class Ranking:
         return keys
 
     def breakdown(self, job: Job, is_ready: bool) -> Breakdown:
-        """Of a job's next task, or else of its running ones. Other jobs draw no tickets."""
-        tickets = Tickets()
+        """Explains the priority of a job's next task, or else that of its running tasks."""
+        tickets = Tickets()  # A job that is neither ready nor running gets none.
         if is_ready or job.id in self._owners.running:
-            tickets = self.office.waiting(job) if is_ready else self.office.running(job)
-        urgent = self._urgencies_of.of(job, self.now)
+            tickets = self.tickets.waiting(job) if is_ready else self.tickets.running(job)
+        urgent = self._urgencies.of(job, self.now)
         policy = self._order.policy if self.failure is None else PRIORITY_ORDER
         path, queue = self._owners.of(job).leaf.path, -int(self._queue_key(job)[0])
         breakdown = Breakdown(
@@ -219,13 +217,6 @@ class Ranking:
         )
         if policy != PRIORITY_ORDER or self._order.weights is None:
             return breakdown
-        submitted, urgency_part, tickets_part = parts = self._parts(
-            job, tickets, self._order.weights
-        )
-        return replace(
-            breakdown,
-            weighted=sum(parts),
-            submitted_part=submitted,
-            urgency_part=urgency_part,
-            tickets_part=tickets_part,
-        )
+        parts = self._parts(job, tickets, self._order.weights)
+        breakdown = replace(breakdown, weighted=sum(parts), submitted_part=parts[0])
+        return replace(breakdown, urgency_part=parts[1], tickets_part=parts[2])

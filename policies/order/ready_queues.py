@@ -1,7 +1,7 @@
-"""Lines of ready jobs, and the walk through them in order of rank.
+"""Ready queues, and the walk that visits their jobs in order of rank.
 
-A line keeps the jobs of each category in a bucket, so that a walk passes over a category that it
-has given up at no cost for its jobs.
+A ready queue keeps one bucket of jobs for each category. A walk that has given up on a category can
+therefore skip all of its jobs at once.
 """
 
 from __future__ import annotations
@@ -22,12 +22,12 @@ def arrival(job: Job) -> Arrival:
 
 
 class Bucket:
-    __slots__ = ("category", "gone", "jobs", "line")
+    __slots__ = ("category", "gone", "jobs", "queue")
 
-    def __init__(self, line: Line, category: Category, job: Job) -> None:
-        self.line, self.category = line, category
+    def __init__(self, queue: ReadyQueue, category: Category, job: Job) -> None:
+        self.queue, self.category = queue, category
         self.jobs = [job]  # by arrival
-        self.gone = 0  # how many at the front have left, so that the rest need not move each time
+        self.gone = 0  # So many jobs at the front have left. They are deleted in batches.
 
     def after(self, job: Job) -> Job | None:
         position = bisect_right(self.jobs, arrival(job), self.gone, key=arrival)
@@ -38,7 +38,7 @@ def _head(bucket: Bucket) -> Arrival:
     return arrival(bucket.jobs[bucket.gone])
 
 
-class Line:
+class ReadyQueue:
     __slots__ = ("buckets", "entry", "key", "ordered")
 
     def __init__(self, key: Hashable) -> None:
@@ -84,26 +84,26 @@ class Line:
         insort(self.ordered, bucket, key=_head)
 
 
-Entry = tuple[Rank, int, Line]
+Entry = tuple[Rank, int, ReadyQueue]
 
 
 class _Cursor:
-    """How far a walk has come in one line."""
+    """A walk's position in one ready queue."""
 
-    __slots__ = ("followers", "line", "reached")
+    __slots__ = ("followers", "queue", "reached")
 
-    def __init__(self, line: Line) -> None:
-        self.line = line
-        self.reached: Arrival | None = None  # every bucket that begins up to here has been seen
-        self.followers: list[tuple[Arrival, Job, Bucket]] = []  # of jobs that were passed over
+    def __init__(self, queue: ReadyQueue) -> None:
+        self.queue = queue
+        self.reached: Arrival | None = None  # Buckets that begin up to here have been visited.
+        self.followers: list[tuple[Arrival, Job, Bucket]] = []  # the next after each skipped job
 
     def next(self, wanted: set[Category]) -> tuple[Job, Bucket] | None:
-        followers, ordered = self.followers, self.line.ordered
+        followers, ordered = self.followers, self.queue.ordered
         while followers and not (followers[0][2].category in wanted and followers[0][1].ready):
             _, job, bucket = heapq.heappop(followers)
             if bucket.category in wanted and (follower := bucket.after(job)) is not None:
                 heapq.heappush(followers, (arrival(follower), follower, bucket))
-        if not self.line.buckets.keys().isdisjoint(wanted):
+        if not self.queue.buckets.keys().isdisjoint(wanted):
             begin = 0 if self.reached is None else bisect_right(ordered, self.reached, key=_head)
             for bucket in ordered[begin:] if begin else ordered:
                 if bucket.category in wanted:
@@ -114,7 +114,7 @@ class _Cursor:
 
 
 class Walk:
-    """It gives a job again until that has left the backlog, is passed over, or is not wanted."""
+    """`next` returns the same job until it leaves the backlog, is skipped, or is not wanted."""
 
     def __init__(
         self,
@@ -122,9 +122,9 @@ class Walk:
         wanted: set[Category],
         rank: Callable[[Job], Rank],
         is_capped: Callable[[str], bool] | None,
-        outdated: dict[Line, None],
+        outdated: dict[ReadyQueue, None],
     ) -> None:
-        self.wanted = wanted  # the caller takes categories out of it
+        self.wanted = wanted  # The caller removes the categories that it gives up on.
         self._order, self._position = order, 0
         self._rank, self._is_capped, self._outdated = rank, is_capped, outdated
         self._cursors: list[tuple[Rank, int, _Cursor]] = []
@@ -134,9 +134,9 @@ class Walk:
         while True:
             has_more = self._position < len(order)
             if has_more and (not cursors or order[self._position][0] <= cursors[0][0]):
-                entered, serial, line = order[self._position]
+                entered, serial, queue = order[self._position]
                 self._position += 1
-                heapq.heappush(cursors, (entered, serial, _Cursor(line)))
+                heapq.heappush(cursors, (entered, serial, _Cursor(queue)))
                 continue
             if not cursors:
                 return None
@@ -149,17 +149,17 @@ class Walk:
             job, bucket = found
             if (has_more or len(cursors) > 1) and (rank := self._rank(job)) > entered:
                 heapq.heapreplace(cursors, (rank, serial, cursor))
-                if job is cursor.line.first:
-                    self._outdated[cursor.line] = None
+                if job is cursor.queue.first:
+                    self._outdated[cursor.queue] = None
                 is_still_first = cursors[0][2] is cursor
                 if not is_still_first or (has_more and order[self._position][0] <= rank):
                     continue
-            self._given = job, bucket
+            self._current = job, bucket
             return job, bucket.category
 
     def pass_over(self) -> None:
-        """Go on from the job that was given last, to the next of its category too."""
-        (job, bucket), cursor = self._given, self._cursors[0][2]
+        """Moves past the job that `next` returned last. Later jobs of its category still come."""
+        (job, bucket), cursor = self._current, self._cursors[0][2]
         if cursor.followers and cursor.followers[0][1] is job:
             heapq.heappop(cursor.followers)
         else:

@@ -1,4 +1,4 @@
-"""The share tree: where each account belongs, and what each node is entitled to."""
+"""The fair-share tree. It maps accounts to leaves, and computes each node's entitlement."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
@@ -10,46 +10,38 @@ from rota.model.users import Account
 
 class Node:
     __slots__ = (
-        "children",
-        "default",
-        "is_user",
-        "line",
-        "name",
-        "running",
-        "shares",
-        "slots",
-        "usage",
-    )
+        "children", "default", "is_user", "lineage", "name", "running", "shares", "slots", "usage",
+    )  # fmt: skip
 
     def __init__(self, name: str, settings: ShareNode, above: "tuple[Node, ...] | None") -> None:
         self.name = name
         self.shares = settings.shares
         self.is_user = settings.user
-        self.line: tuple[Node, ...] = () if above is None else (*above, self)  # from the top down
+        self.lineage: tuple[Node, ...] = () if above is None else (*above, self)  # from the top
         self.usage = 0.0
         self.running = self.slots = 0
         self.default = settings.children.get(DEFAULT_LEAF)
         self.children = {
-            (name, child.user): Node(name, child, self.line)
+            (name, child.user): Node(name, child, self.lineage)
             for name, child in settings.children.items()
             if name != DEFAULT_LEAF
         }
 
     @property
     def path(self) -> str:
-        return "/" + "/".join(node.name for node in self.line)
+        return "/" + "/".join(node.name for node in self.lineage)
 
     def walk(self) -> Iterator["Node"]:
-        """The nodes below this one, each before its children."""
+        """Yields the nodes below this one, each before its children."""
         for child in self.children.values():
             yield child
             yield from child.walk()
 
     def leaf_for(self, user: str) -> "Node":
-        """A user who is not named gets the shares of `default`, or else 1."""
+        """A user who is not named in the tree gets the shares of `default`, or else 1."""
         if (user, True) not in self.children:
             shares = 1.0 if self.default is None else self.default.shares
-            self.children[user, True] = Node(user, ShareNode(shares, user=True), self.line)
+            self.children[user, True] = Node(user, ShareNode(shares, user=True), self.lineage)
         return self.children[user, True]
 
 
@@ -62,15 +54,15 @@ class ShareTree:
     def __init__(self, settings: ShareSettings) -> None:
         self._compensation = settings.compensation_factor
         self._root = Node("", ShareNode(children=settings.tree), None)
-        named = sorted(self._root.walk(), key=lambda node: -len(node.line))
+        named = sorted(self._root.walk(), key=lambda node: -len(node.lineage))
         self.projects = {node.name: node for node in named if not node.is_user}
-        # Of several nodes with one name, the highest counts.
+        # If several nodes have the same name, the highest one counts.
         self._users = {node.name: node for node in named if node.is_user}
-        self.depth = 1 + max((len(node.line) for node in named), default=0)
+        self.depth = 1 + max((len(node.lineage) for node in named), default=0)
         self._leaves: dict[Account, Node] = {}
 
     def leaf(self, account: Account) -> Node:
-        """With a project that the tree does not have, or with none, the usage is the user's."""
+        """Usage goes to the user's own leaf if the project is missing or is not in the tree."""
         if account not in self._leaves:
             user, project = account
             if (node := self.projects.get(project)) is None:
@@ -84,41 +76,39 @@ class ShareTree:
         for node in self._root.walk():
             node.usage = 0.0
         for account, amount in usage.items():
-            for node in self.leaf(account).line:
+            for node in self.leaf(account).lineage:
                 node.usage += amount
 
     def accounts_under(self, path: str) -> list[Account] | None:
-        """None if there is no such node."""
+        """Returns None if the tree has no node with this path."""
         nodes = [node for node in self._root.walk() if node.path == path]
         if not nodes and path != "/":
             return None
         under = self._leaves.items()
-        return [key for key, leaf in under if path == "/" or any(n in leaf.line for n in nodes)]
+        return [key for key, leaf in under if path == "/" or any(n in leaf.lineage for n in nodes)]
 
     def entitlements(self, active: Iterable[Node]) -> dict[Node, Entitlement]:
-        """Divide the cluster among the leaves that have work, so unused share goes to siblings."""
-        families: dict[Node, dict[Node, None]] = {}
+        """Divides the cluster among the leaves that have work, so unused share goes to siblings."""
+        children_of: dict[Node, dict[Node, None]] = {}
         for leaf in active:
-            for parent, node in zip((self._root, *leaf.line), leaf.line, strict=False):
-                families.setdefault(parent, {})[node] = None
+            for parent, node in zip((self._root, *leaf.lineage), leaf.lineage, strict=False):
+                children_of.setdefault(parent, {})[node] = None
 
         entitled = {self._root: Entitlement(1.0, 1.0)}
-        for parent, siblings in families.items():  # a parent always came in before its children
-            entitled.update(
-                zip(siblings, self._divide(entitled[parent], list(siblings)), strict=True)
-            )
+        for parent, siblings in children_of.items():  # A parent always comes before its children.
+            parts = self._divide(entitled[parent], list(siblings))
+            entitled.update(zip(siblings, parts, strict=True))
         return entitled
 
     def _divide(self, whole: Entitlement, siblings: list[Node]) -> list[Entitlement]:
         shares = _proportions([node.shares for node in siblings])
         long_terms = [whole.long_term * share for share in shares]
-        claims = _proportions(
-            [
-                share**2 / max(node.usage, long_term) if long_term else 0.0
-                for node, share, long_term in zip(siblings, shares, long_terms, strict=True)
-            ]
-        )
-        if self._compensation and whole.short_term:  # once only, so the cap is soft
+        claims = [
+            share**2 / max(node.usage, long_term) if long_term else 0.0
+            for node, share, long_term in zip(siblings, shares, long_terms, strict=True)
+        ]
+        claims = _proportions(claims)
+        if self._compensation and whole.short_term:  # The cap is applied only once, so it is soft.
             caps = (self._compensation * long_term / whole.short_term for long_term in long_terms)
             claims = _proportions(list(map(min, claims, caps)))
         return [
@@ -145,6 +135,6 @@ class ShareTree:
 
 
 def _proportions(amounts: list[float]) -> list[float]:
-    """If all are 0, they are equal."""
+    """Scales the amounts to a sum of 1. If all are 0, they get equal parts."""
     total = sum(amounts)
     return [amount / total if total else 1 / len(amounts) for amount in amounts]

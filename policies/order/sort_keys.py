@@ -1,11 +1,11 @@
-"""The sort keys of the classic orders. The lowest goes first; no limit counts as the longest."""
+"""The sort keys of the classic orders. The lowest goes first, and no limit counts as longest."""
 
 import math
 from collections.abc import Callable
 
 from rota.model.jobs.job import JobSpec
 
-FAIR_SHARE = "fair_share"  # it needs the share tree, so the ranking supplies it
+FAIR_SHARE = "fair_share"  # `Ranking` computes this key, since it needs the share tree.
 
 
 def _wall_time(spec: JobSpec) -> float:

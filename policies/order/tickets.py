@@ -1,49 +1,42 @@
-"""Tickets: from the share tree, from functional shares, and by override.
+"""Computes a job's share tree, functional and override tickets, after Grid Engine's formulas.
 
-The sums that tickets are divided by are taken once for a round. The counts of running tasks and
-the usage are read afresh, so that each start costs its owner at once.
+The totals that tickets are divided by are computed once for each re-ranking. Usage and the counts
+of running tasks are read afresh, so each start lowers its owner's tickets at once.
 """
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import accumulate
 
 from rota.model.jobs.job import Job
 from rota.model.priority import Tickets
 from rota.model.settings.site import Settings
-from rota.policies.order.job_owners import (
-    FUNCTIONAL,
-    KINDS,
-    OVERRIDE,
-    SHARE_TREE,
-    Holder,
-    Owner,
-    Owners,
-)
+from rota.policies.order import job_owners
+from rota.policies.order.job_owners import FUNCTIONAL, OVERRIDE, SHARE_TREE, Holder, Owner, Owners
 from rota.policies.order.share_tree import Entitlement, Node
 
 _LEAST_USAGE = 1e-3
-_CAPPED = 1e-30  # puts a node behind all that are not capped, but keeps the order among the capped
+_CAPPED = 1e-30  # This factor puts capped nodes last, and keeps the order among them.
 
 
-class _Category:
+class _FunctionalShares:
     """The functional shares of the users, projects, departments or jobs that have work."""
 
-    def __init__(self, running: Collection[float], only_waiting: Collection[float]) -> None:
-        self.running = sum(running)
+    def __init__(self, running: float, only_waiting: Iterable[float]) -> None:
+        self.running = running
         self._negated = sorted(-shares for shares in only_waiting)
         self._sums = [0.0, *accumulate(-each for each in self._negated)]
 
     def part(self, shares: float, divisor: int) -> float:
-        """Waiting jobs join one by one, the strongest claim first, and count only those before."""
+        """Returns a waiting job's fraction. It competes with running jobs and stronger claims."""
         claim = shares / divisor
         joined = self._sums[bisect_right(self._negated, -claim)]
         return claim / max(self.running + joined, shares)
 
 
-class TicketOffice:
+class TicketCalculator:
     def __init__(self, settings: Settings, owners: Owners, heads: list[Job], slots: int) -> None:
         self._settings = settings.tickets
         self._shares = settings.shares
@@ -52,83 +45,81 @@ class TicketOffice:
         self._running = list(owners.busy)
         self._active = list(dict.fromkeys([*self._running, *map(owners.of, heads)]))
 
-        tops = {owner.leaf.line[0] for owner in self._active}
+        tops = {owner.leaf.lineage[0] for owner in self._active}
         self._all_shares = sum(node.shares for node in tops)
         self._all_claims = sum(map(_claim, tops))
 
     def waiting(self, job: Job) -> Tickets:
-        """The tickets of a ready job's next task."""
-        owner, tasks = self._owners.of(job), self._owners.tasks_of(job)
+        """Returns the tickets of a ready job's next task."""
+        owner, tasks, settings = self._owners.of(job), self._owners.tasks_of(job), self._settings
         override = float(job.spec.override_tickets)
-        for each in owner.lined:
+        for each in owner.sharers:
             if each.override_tickets:
-                override += each.override_tickets / self._divisor(job, each, OVERRIDE)
+                divisor = self._position(job, each, OVERRIDE) if settings.divide_override else 1
+                override += each.override_tickets / divisor
 
         functional = 0.0
         for kind, shares, holder in self._functional_shares(job, owner):
-            divisor = self._divisor(job, holder, FUNCTIONAL) if holder else tasks + 1
-            functional += self._weights[kind] * self._categories[kind].part(shares, divisor)
+            if holder is None:
+                divisor = tasks + 1
+            elif settings.divide_functional:
+                divisor = self._position(job, holder, FUNCTIONAL)
+            else:
+                divisor = 1
+            functional += self._weights[kind] * self._shares_by_kind[kind].part(shares, divisor)
         share = self._share_of_next(job, owner)
-        return Tickets(
-            share * self._settings.share_tree, functional * self._settings.functional, override
-        )
+        return Tickets(share * settings.share_tree, functional * settings.functional, override)
 
-    def _divisor(self, job: Job, holder: Holder, policy: str) -> int:
-        divides = (
-            self._settings.divide_override
-            if policy == OVERRIDE
-            else self._settings.divide_functional
-        )
-        return holder.running + self._owners.number(job, holder, policy) if divides else 1
+    def _position(self, job: Job, holder: Holder, policy: str) -> int:
+        """Counts the holder's running tasks, and its ready jobs up to and including this one."""
+        return holder.running + self._owners.position(job, holder, policy)
 
     def _share_of_next(self, job: Job, owner: Owner) -> float:
         """The top level of the tree decides. Deeper levels only order a top node's own jobs."""
-        top = owner.leaf.line[0]
+        top = owner.leaf.lineage[0]
         if self._shares.rule == "gridengine":
-            number = self._owners.number(job, owner.leaf_holder, SHARE_TREE)
-            return self._entitled(self._of_all, top) / (top.running + number)
+            number = self._owners.position(job, owner.leaf_holder, SHARE_TREE)
+            return self._entitled(self._active_entitlements, top) / (top.running + number)
 
-        # Grid Engine's rule counts jobs and squares shares, which on few slots, or with jobs of
-        # different widths, settles away from the shares. Least usage for each share does not.
+        # Grid Engine's rule counts jobs and squares shares. On few slots, or with jobs of different
+        # widths, usage then settles away from the shares. Ranking by usage per share avoids that.
         cap = self._shares.compensation_factor * top.shares * self._slots
         is_capped = cap and top.slots * max(self._all_shares, top.shares) >= cap
-        claim = _claim(top)  # a node that was idle when the round began is not in the sum
+        claim = _claim(top)  # A node that was idle at the last re-ranking is not in the sum.
         return claim / (max(self._all_claims, claim) or 1.0) * (_CAPPED if is_capped else 1.0)
 
     def _entitled(self, entitlements: dict[Node, Entitlement], node: Node) -> float:
-        """A node that was idle when the round began gets its plain share until the next."""
+        """A node that was idle at the last re-ranking gets its plain share until the next one."""
         if node in entitlements:
             return entitlements[node].short_term
-        top = node.line[0]
+        top = node.lineage[0]
         return top.shares / ((self._all_shares + top.shares) or 1.0)
 
     def running(self, job: Job) -> Tickets:
-        """The tickets of each task that a job has on a host."""
+        """Returns the tickets of each task that the job has on a host."""
         owner, tasks = self._owners.of(job), max(self._owners.tasks_of(job), 1)
         settings = self._settings
-        override = job.spec.override_tickets + sum(
-            holder.override_tickets / (max(holder.running, 1) if settings.divide_override else 1)
-            for holder in owner.holders.values()
-        )
+        inherited = 0.0
+        for each in owner.holders.values():
+            divisor = max(each.running, 1) if settings.divide_override else 1
+            inherited += each.override_tickets / divisor
+        override = job.spec.override_tickets + inherited
 
-        functional = 0.0
-        in_use = sum(self._weights[kind] for kind, each in self._categories.items() if each.running)
+        functional, by_kind = 0.0, self._shares_by_kind
+        in_use = sum(self._weights[kind] for kind, each in by_kind.items() if each.running)
         for kind, shares, holder in self._functional_shares(job, owner):
-            divisor = max(holder.running, 1) if holder and settings.divide_functional else 1
-            part = (
-                shares
-                / (divisor if holder else tasks)
-                / max(self._categories[kind].running, shares)
-            )
+            if holder is None:
+                divisor = tasks
+            else:
+                divisor = max(holder.running, 1) if settings.divide_functional else 1
+            part = shares / divisor / max(by_kind[kind].running, shares)
             functional += part * self._weights[kind] / (in_use or 1.0)
 
-        job_shares = self._job_shares[owner.leaf]
-        part = (
-            min(job.spec.job_share / job_shares, 1)
-            if job_shares
-            else 1 / max(owner.leaf.running, 1)
-        )
-        share = part * self._entitled(self._of_running, owner.leaf)
+        if job_shares := self._job_shares[owner.leaf]:
+            part = min(job.spec.job_share / job_shares, 1)
+        else:
+            part = 1 / max(owner.leaf.running, 1)
+        share = part * self._entitled(self._running_entitlements, owner.leaf)
         return Tickets(share * settings.share_tree, functional * settings.functional, override)
 
     def _functional_shares(
@@ -143,39 +134,34 @@ class TicketOffice:
 
     @cached_property
     def _weights(self) -> dict[str, float]:
-        weights = {
-            kind: getattr(self._settings.functional_weights, kind) for kind in (*KINDS, "job")
-        }
+        given = self._settings.functional_weights
+        weights = {kind: getattr(given, kind) for kind in (*job_owners.KINDS, "job")}
         return {kind: weight / (sum(weights.values()) or 1.0) for kind, weight in weights.items()}
 
     @cached_property
-    def _categories(self) -> dict[str, _Category]:
-        categories = {}
-        for kind in KINDS:
+    def _shares_by_kind(self) -> dict[str, _FunctionalShares]:
+        by_kind = {}
+        for kind in job_owners.KINDS:
             holders = {owner.holders[kind] for owner in self._active if kind in owner.holders}
-            counts = (
-                1 if self._settings.divide_functional else each.running
-                for each in holders
-                if each.running
-            )
-            busy = (each.functional_shares for each in holders if each.running)
-            categories[kind] = _Category(
-                [shares * count for shares, count in zip(busy, counts, strict=True)],
-                [each.functional_shares for each in holders if not each.running],
-            )
+            busy = [each for each in holders if each.running]
+            if self._settings.divide_functional:
+                in_use = sum(each.functional_shares for each in busy)
+            else:
+                in_use = sum(each.functional_shares * each.running for each in busy)
+            waiting = (each.functional_shares for each in holders if not each.running)
+            by_kind[kind] = _FunctionalShares(in_use, waiting)
         running = self._owners.running
-        categories["job"] = _Category(
-            [job.spec.job_share for job, _ in running.values()],
-            [job.spec.job_share for job in self._owners.sharing.values() if job.id not in running],
-        )
-        return categories
+        in_use = sum(job.spec.job_share for job, _ in running.values())
+        jobs = (job for job in self._owners.with_job_share.values() if job.id not in running)
+        by_kind["job"] = _FunctionalShares(in_use, (job.spec.job_share for job in jobs))
+        return by_kind
 
     @cached_property
-    def _of_all(self) -> dict[Node, Entitlement]:
+    def _active_entitlements(self) -> dict[Node, Entitlement]:
         return self._owners.tree.entitlements(owner.leaf for owner in self._active)
 
     @cached_property
-    def _of_running(self) -> dict[Node, Entitlement]:
+    def _running_entitlements(self) -> dict[Node, Entitlement]:
         return self._owners.tree.entitlements(owner.leaf for owner in self._running)
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Urgency: from what a job asks for, how long it has waited, and how near its deadline is."""
+"""Computes a job's urgency from its requested resources, its waiting time and its deadline."""
 
 from typing import NamedTuple
 
@@ -19,10 +19,10 @@ class Urgency(NamedTuple):
 class Urgencies:
     def __init__(self, settings: Settings) -> None:
         self._settings, self._weights = settings, settings.urgency
-        self._vocabulary = Vocabulary(settings.resources)
+        self._catalog = Vocabulary(settings.resources)
         weights = self._weights
         named = any(resource.urgency for resource in settings.resources.values())
-        self._heeds_requests = bool(weights.cpus or weights.gpus or weights.memory or named)
+        self._weighs_requests = bool(weights.cpus or weights.gpus or weights.memory or named)
 
     def of(self, job: Job, now: Moment) -> Urgency:
         weights, deadline = self._weights, job.spec.deadline
@@ -33,7 +33,7 @@ class Urgencies:
         )
 
     def of_request(self, request: Request) -> float:
-        if not self._heeds_requests:
+        if not self._weighs_requests:
             return 0.0
         need, weights, slots = request.resources, self._weights, self._slots(request)
         memory = need.memory * request.host_count + request.slot_memory * slots
@@ -41,27 +41,23 @@ class Urgencies:
         urgency += memory / 2**30 * weights.memory
         for word, text in request.wants:
             try:
-                name, value = self._vocabulary.read(word, text)
-            except Refused:  # the resource is gone, and the job cannot start
+                name, value = self._catalog.read(word, text)
+            except Refused:  # The resource no longer exists, so the job cannot start.
                 continue
-            resource = self._vocabulary[name]
-            amount = float(value) if resource.type in NUMERIC else 1.0
-            is_per_slot = resource.type in NUMERIC and (
-                resource.per == "slot" or not resource.consumable
-            )
-            urgency += resource.urgency * amount * (slots if is_per_slot else 1)
+            resource = self._catalog[name]
+            if resource.type in NUMERIC:
+                is_per_slot = resource.per == "slot" or not resource.consumable
+                urgency += resource.urgency * float(value) * (slots if is_per_slot else 1)
+            else:
+                urgency += resource.urgency
         return urgency
 
     def _slots(self, request: Request) -> float:
-        """What a range of slots counts as."""
+        """Returns the number of slots that a request for a range of slots counts as."""
         least, most = request.slots, request.most_slots
         for name, environment in self._settings.parallel_environments.items():
             if most is not None and matches(request.environment or name, name):
                 most, rule = min(most, environment.slots or most), environment.urgency_slots
-                choices: dict[int | str, float] = {
-                    "min": least,
-                    "max": most,
-                    "avg": (least + most) / 2,
-                }
+                choices = {"min": least, "max": most, "avg": (least + most) / 2}
                 return rule if isinstance(rule, int) else choices[rule]
         return least

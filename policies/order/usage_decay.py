@@ -1,4 +1,4 @@
-"""Usage that fades with a half-life."""
+"""Adds up each account's usage for fair share, and decays it with a half-life."""
 
 import math
 from typing import NamedTuple
@@ -11,19 +11,19 @@ from rota.model.units import Bytes, Moment, Seconds
 from rota.model.users import Account
 
 _GIB = 1 << 30
-_WRONG_BY: Seconds = 3600.0
+_CLOCK_TOLERANCE: Seconds = 3600.0
 
 
 def remaining(age: Seconds, half_life: Seconds) -> float:
-    """The part of some usage that is left after `age`."""
+    """Returns the fraction of some usage that is left after `age`."""
     return math.exp2(-max(age, 0.0) / half_life)
 
 
 def decayed(rate: float, start: Moment, end: Moment, now: Moment, half_life: Seconds) -> float:
-    """What is left at `now` of usage that grew at `rate` from `start` to `end`.
+    """Returns what is left at `now` of usage that grew at `rate` from `start` to `end`.
 
-    This is the integral of rate * 2^(-(now - t) / half_life), so the result does not depend on
-    how the period is cut up or on when it is charged.
+    This is the integral of rate * 2^(-(now - t) / half_life), so the result does not depend on how
+    the period is cut up or on when it is charged.
     """
     mean_life = half_life / math.log(2)
     at_end = -rate * mean_life * math.expm1(-max(end - start, 0.0) / mean_life)
@@ -44,8 +44,8 @@ class Holding(NamedTuple):
     io: Bytes = 0
 
     def ending_between(self, earliest: Moment, latest: Moment) -> "Holding":
-        """Moved to `latest` if it is so far outside that its host's clock must be wrong."""
-        if earliest - _WRONG_BY <= self.end <= latest + _WRONG_BY:
+        """Moves the end to `latest` if it is so far off that the host's clock must be wrong."""
+        if earliest - _CLOCK_TOLERANCE <= self.end <= latest + _CLOCK_TOLERANCE:
             return self
         return self._replace(start=latest - (self.end - self.start), end=latest)
 
@@ -53,17 +53,18 @@ class Holding(NamedTuple):
 class Ledger(Struct):
     """Each account's decayed usage from the accounting records up to number `through`.
 
-    The kinds of usage are kept apart, in the order of `UsageWeights`, so weights can change.
+    The kinds of usage are stored separately, in the order of `UsageWeights`, so that the weights
+    can be changed later.
     """
 
     at: Moment = 0.0
     through: int = 0
     usage: dict[Account, list[float]] = field(default_factory=dict)
     resets: dict[Account, Moment] = field(default_factory=dict)
-    clock: Clock = Clock()  # by which `at` is
+    clock: Clock = Clock()  # the clock that `at` was read from
 
     def follow(self, clock: Clock) -> Seconds:
-        """Setting the clock ages nothing. Gives by how much it was set."""
+        """Returns by how much the clock was set, and shifts `at` so that no usage decays by it."""
         jump = clock.jump_since(self.clock)
         if jump or clock.boot != self.clock.boot:
             self.at, self.clock = self.at + jump, clock
@@ -75,24 +76,22 @@ class Ledger(Struct):
         self.at = now
 
     def reset(self, account: Account, at: Moment) -> None:
-        """Forget what was used before `at`. Nothing that ended later may have been charged yet."""
+        """Forgets the usage before `at`. Call it before charging anything that ended later."""
         if self.resets.get(account) != at:
             self.resets[account] = at
             self.usage.pop(account, None)
 
-    def charge(self, holding: Holding, half_life: Seconds) -> None:
-        account, length = (holding.user, holding.project), holding.end - holding.start
-        reset = self.resets.get(account, math.inf)  # one in the future is by an earlier clock
-        start = max(holding.start, reset) if reset <= self.at else holding.start
-        if length <= 0 or start >= holding.end:
+    def charge(self, attempt: Holding, half_life: Seconds) -> None:
+        account, length = (attempt.user, attempt.project), attempt.end - attempt.start
+        reset = self.resets.get(account, math.inf)  # A future reset predates a change of the clock.
+        start = max(attempt.start, reset) if reset <= self.at else attempt.start
+        if length <= 0 or start >= attempt.end:
             return
-        seconds = decayed(1.0, start, holding.end, self.at, half_life)
-        used = (holding.cpu_seconds, holding.rss_seconds / _GIB, holding.io / _GIB)
-        rates = (holding.slots, holding.gpus, *(amount / length for amount in used))
+        seconds = decayed(1.0, start, attempt.end, self.at, half_life)
+        used = (attempt.cpu_seconds, attempt.rss_seconds / _GIB, attempt.io / _GIB)
+        rates = (attempt.slots, attempt.gpus, *(amount / length for amount in used))
         before = self.usage.get(account, [0.0] * len(rates))
-        self.usage[account] = [
-            had + rate * seconds for had, rate in zip(before, rates, strict=True)
-        ]
+        self.usage[account] = [u + rate * seconds for u, rate in zip(before, rates, strict=True)]
 
     def weighted(self, weights: UsageWeights) -> dict[Account, float]:
         factors = (weights.slots, weights.gpus, weights.cpu, weights.memory, weights.io)
@@ -103,7 +102,6 @@ class Ledger(Struct):
 
 
 def expected_rate(cpus: int, gpus: float, memory: Bytes, weights: UsageWeights) -> float:
-    """How fast a task's usage grows if it uses all that it holds."""
-    return (
-        cpus * (weights.slots + weights.cpu) + gpus * weights.gpus + memory / _GIB * weights.memory
-    )
+    """Returns how fast a task's usage grows if it uses all that it holds."""
+    per_cpu = weights.slots + weights.cpu
+    return cpus * per_cpu + gpus * weights.gpus + memory / _GIB * weights.memory

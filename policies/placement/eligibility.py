@@ -1,4 +1,7 @@
-"""The constraints that no start or end changes. Each gives a refusal, or None."""
+"""Checks the fixed constraints of a request, which no task's start or end can change.
+
+To add one, write a function that returns a `Cause` or None, and list it in `_CONSTRAINTS`.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -8,39 +11,40 @@ from rota.model.jobs.job import Cause, Request
 from rota.model.settings.queues import QueueSettings
 from rota.model.units import Seconds, format_duration, format_size, plural
 from rota.model.wildcards import names, patterns_in
-from rota.policies.limits.owner_access import Clearance
-from rota.policies.placement.host_classes import Kind, Site
+from rota.policies.limits.owner_access import OwnerAccess
+from rota.policies.placement.host_classes import HostClass, Site
 
 
-class Application(NamedTuple):
-    """A request, put to one queue on one kind of host."""
+class Candidate(NamedTuple):
+    """A request together with one queue on one host class, which may or may not accept it."""
 
-    site: Site
-    kind: Kind
-    name: str
-    queue: QueueSettings
+    classes: Site
+    host_class: HostClass
+    queue: str
+    settings: QueueSettings
     request: Request
     cpu_time: Seconds | None
-    wants: Mapping[str, Value]
-    clearance: Clearance
+    requested: Mapping[str, Value]
+    access: OwnerAccess
 
 
-def refusal(application: Application) -> Cause | None:
-    return next(filter(None, (check(application) for check in _CONSTRAINTS)), None)
+def refusal(candidate: Candidate) -> Cause | None:
+    return next(filter(None, (check(candidate) for check in _CONSTRAINTS)), None)
 
 
-def access(name: str, queue: QueueSettings, clearance: Clearance) -> Cause | None:
-    if not clearance.passes(queue.users, queue.excluded_users):
-        since = "; a queue that suspends other jobs is for operators and its `users`"
-        closed = f'the queue "{name}" is not open to its owner'
-        return Cause("access", closed + since * bool(queue.subordinates))
-    if queue.projects in clearance.foreign_projects:
+def check_access(name: str, queue: QueueSettings, access: OwnerAccess) -> Cause | None:
+    if not access.passes(queue.users, queue.excluded_users):
+        message = f'the queue "{name}" is not open to its owner'
+        if queue.subordinates:
+            message += "; a queue that suspends other jobs is for operators and its `users`"
+        return Cause("access", message)
+    if queue.projects in access.rejecting_filters:
         projects = ", ".join(queue.projects)
         return Cause("access", f'the queue "{name}" takes only the projects {projects}')
     return None
 
 
-def largest(
+def check_limits(
     name: str, queue: QueueSettings, request: Request, cpu_time: Seconds | None
 ) -> Cause | None:
     for option, asked, most in (
@@ -48,26 +52,25 @@ def largest(
         ("--cpu-time", cpu_time, queue.max_cpu_time),
     ):
         if most is not None and (asked is None or asked > most):
-            return _over(name, f"{option} {format_duration(most, exact=True)}")
-    memory = request.resources.memory + request.slot_memory * (
-        request.most_slots or request.resources.cpus
-    )
+            return _over_limit(name, f"{option} {format_duration(most, exact=True)}")
+    slots = request.most_slots or request.resources.cpus
+    memory = request.resources.memory + request.slot_memory * slots
     if queue.max_memory is not None and not 0 < memory <= queue.max_memory:
-        return _over(name, f"--memory {format_size(queue.max_memory)}")
+        return _over_limit(name, f"--memory {format_size(queue.max_memory)}")
     if queue.max_cpus is not None and request.slots > queue.max_cpus:
-        return _over(name, plural(queue.max_cpus, "CPU"))
+        return _over_limit(name, plural(queue.max_cpus, "CPU"))
     return None
 
 
-def is_reported(site: Site, kind: Kind, queue: str, name: str) -> bool:
-    """Whether the value comes from the host as it is now, and not from the settings."""
-    has_source = name in BUILT_IN or bool(site.settings.execution.sensors)
-    return has_source and site.fixed(kind, queue, name) is None
+def is_reported(classes: Site, host_class: HostClass, queue: str, name: str) -> bool:
+    """Returns whether the value comes from the host's reports, and not from the settings."""
+    has_source = name in BUILT_IN or bool(classes.settings.execution.sensors)
+    return has_source and classes.fixed_value(host_class, queue, name) is None
 
 
-def meets(site: Site, name: str, wanted: Value, value: Value | None) -> bool:
-    """A flag that a host does not have is false. Other values must be there, or be waived."""
-    resource = site.vocabulary[name]
+def meets(classes: Site, name: str, wanted: Value, value: Value | None) -> bool:
+    """A missing flag counts as false. Any other value must exist, unless the request waives it."""
+    resource = classes.vocabulary[name]
     if resource.exclusive and not wanted:
         return True
     if value is None and resource.type == "flag":
@@ -77,53 +80,53 @@ def meets(site: Site, name: str, wanted: Value, value: Value | None) -> bool:
     return value is not None and resource.relates(wanted, value)
 
 
-def mismatch(site: Site, name: str, wanted: Value, value: Value | None) -> Cause:
-    resource = site.vocabulary[name]
-    found = "it is not to be had" if value is None else f"the value is {resource.format(value)}"
+def mismatch(classes: Site, name: str, wanted: Value, value: Value | None) -> Cause:
+    resource = classes.vocabulary[name]
+    found = "it is not available" if value is None else f"the value is {resource.format(value)}"
     return Cause("resource", f"needs {name}={resource.format(wanted)}; {found}")
 
 
-def _over(name: str, most: str) -> Cause:
+def _over_limit(name: str, most: str) -> Cause:
     return Cause("queue_limit", f'the queue "{name}" allows at most {most}')
 
 
-def _environment(application: Application) -> Cause | None:
-    name = application.request.environment
-    if name is None or names(application.queue.parallel_environments, name):
+def _check_environment(candidate: Candidate) -> Cause | None:
+    name = candidate.request.environment
+    if name is None or names(candidate.settings.parallel_environments, name):
         return None
-    lacking = f'the queue "{application.name}" has no parallel environment "{name}"'
+    lacking = f'the queue "{candidate.queue}" has no parallel environment "{name}"'
     return Cause("environment", lacking)
 
 
-def _values(application: Application) -> Cause | None:
-    site, kind, queue = application[:3]
-    for name, wanted in application.wants.items():
-        if is_reported(site, kind, queue, name):
+def _check_values(candidate: Candidate) -> Cause | None:
+    classes, host_class, queue = candidate[:3]
+    for name, wanted in candidate.requested.items():
+        if is_reported(classes, host_class, queue, name):
             continue
-        value = site.fixed(kind, queue, name)
-        if site.vocabulary[name].consumable:
-            is_asked = wanted and name in dict(application.request.wants)  # and not a default
+        value = classes.fixed_value(host_class, queue, name)
+        if classes.vocabulary[name].consumable:
+            is_asked = wanted and name in dict(candidate.request.wants)  # not only by default
             if is_asked and value is None:
-                return mismatch(site, name, wanted, None)
-        elif not meets(site, name, wanted, value):
-            return mismatch(site, name, wanted, value)
+                return mismatch(classes, name, wanted, None)
+        elif not meets(classes, name, wanted, value):
+            return mismatch(classes, name, wanted, value)
     return None
 
 
-def _forced(application: Application) -> Cause | None:
-    site, kind, queue = application[:3]
-    asked = dict(application.request.wants)
-    for name, resource in site.vocabulary.own.items():
-        is_asked = name in asked and application.wants.get(name)
-        if resource.forced and site.fixed(kind, queue, name) and not is_asked:
+def _check_forced(candidate: Candidate) -> Cause | None:
+    classes, host_class, queue = candidate[:3]
+    asked = dict(candidate.request.wants)
+    for name, resource in classes.vocabulary.own.items():
+        is_asked = name in asked and candidate.requested.get(name)
+        if resource.forced and classes.fixed_value(host_class, queue, name) and not is_asked:
             return Cause("forced", f'only jobs that ask for "{name}" may run there')
     return None
 
 
-_CONSTRAINTS: tuple[Callable[[Application], Cause | None], ...] = (
-    lambda each: access(each.name, each.queue, each.clearance),
-    lambda each: largest(each.name, each.queue, each.request, each.cpu_time),
-    _environment,
-    _values,
-    _forced,
+_CONSTRAINTS: tuple[Callable[[Candidate], Cause | None], ...] = (
+    lambda each: check_access(each.queue, each.settings, each.access),
+    lambda each: check_limits(each.queue, each.settings, each.request, each.cpu_time),
+    _check_environment,
+    _check_values,
+    _check_forced,
 )

@@ -1,4 +1,4 @@
-"""Which of a host's GPUs a task gets. Amounts are in thousandths, so that fractions add up."""
+"""Chooses which of a host's GPUs a task gets. Amounts are in thousandths of a GPU."""
 
 import re
 from collections.abc import Iterable
@@ -24,12 +24,12 @@ def device_count(need: Resources) -> int:
 
 
 def is_type(wanted: str | None, name: str) -> bool:
-    """By whole words, so that `a100` is an "NVIDIA A100-SXM4-80GB" and `a10` is not."""
+    """Compares whole words, so `a100` matches "NVIDIA A100-SXM4-80GB" and `a10` does not."""
     return wanted is None or holds(wanted, lambda words: _words(words) <= _words(name))
 
 
 def choose(devices: Iterable[Device], need: Resources) -> tuple[str, ...] | None:
-    """A fraction goes to the fullest device that has room, which keeps the others whole."""
+    """A fraction goes to the fullest GPU that has room, which keeps the others whole."""
     count, share = device_count(need), share_of_each(need)
     usable = [each for each in devices if each.free >= share]
     chosen = sorted(usable, key=lambda device: device.free)[:count]

@@ -1,6 +1,6 @@
-"""Hosts as placing sees them, and the indexes that spare it a look at each.
+"""Holds each host's pools, and the indexes that let placement avoid looking at every host.
 
-A set of hosts is an integer with a bit for each, so that sets of thousands combine at once.
+A set of hosts is an integer with one bit for each host, so large sets combine in one operation.
 """
 
 import math
@@ -18,47 +18,47 @@ from rota.model.jobs.attempts import Attempt
 from rota.model.jobs.job import Cause
 from rota.model.units import Moment
 from rota.policies.backfill.timeline import Pool
-from rota.policies.placement.host_classes import CPUS, GPUS, MEMORY, MILLI, Kind
+from rota.policies.placement.host_classes import CPUS, GPUS, MEMORY, MILLI, HostClass
 
 _FEW = 8
-_MOST_FORECASTS = 128
+_MOST_CACHED = 128
 
 
-class Refuser(Protocol):
+class TracksFullHosts(Protocol):
     full: int  # the hosts that are known to have no room for it
 
 
 class Host:
     __slots__ = (
-        "attempts", "bit", "closed", "column", "cpus", "gpus", "has_victims", "indexed_free",
-        "info", "kind", "lease", "live", "load", "pools", "refusers", "stale", "tickets", "up",
+        "attempts", "bit", "closed", "cpus", "full_for", "gpus", "has_victims", "indexed_free",
+        "info", "kind", "lease", "live", "load", "pools", "position", "stale", "tickets", "up",
     )  # fmt: skip
 
-    def __init__(self, info: HostInfo, column: int, kind: Kind) -> None:
+    def __init__(self, info: HostInfo, position: int, host_class: HostClass) -> None:
         self.info = info
-        self.lease: Lease | None = None  # unless all of it is rota's
+        self.lease: Lease | None = None  # None if rota has all of the host
         self.up = False
-        self.has_victims = False  # tasks that gave way, and wait for room
+        self.has_victims = False  # whether preempted tasks wait here for room
         self.stale: set[int] = set()  # attempts that were given up but turned out to be running
-        self.tickets: dict[int, float] = {}  # by attempt, as it was last told them
+        self.tickets: dict[int, float] = {}  # by attempt, as last sent to the host
         self.load: Load | None = None
         self.live: dict[int, Live] = {}  # by attempt
-        self.furnish(column, kind)
+        self.reset_pools(position, host_class)
 
-    def furnish(self, column: int, kind: Kind) -> None:
-        """Make its pools afresh, all empty."""
-        self.column, self.bit = column, 1 << column
-        self.kind = kind
-        kind.hosts |= self.bit
-        self.attempts: dict[int, Attempt] = {}  # that hold CPUs here
+    def reset_pools(self, position: int, host_class: HostClass) -> None:
+        """Gives the host new, empty pools."""
+        self.position, self.bit = position, 1 << position
+        self.kind = host_class
+        host_class.hosts |= self.bit
+        self.attempts: dict[int, Attempt] = {}  # those that hold CPUs here
         self.closed: dict[str, list[Cause]] = {}  # by queue: why it takes no task here
-        self.refusers: list[Refuser] = []
+        self.full_for: list[TracksFullHosts] = []  # the matches that have marked it as full
         self.indexed_free = 0
         self.cpus = Pool(0, CPUS)
         self.gpus: dict[str, Pool] = {}
         self.pools: dict[Hashable, Pool] = {"cpus": self.cpus, "memory": Pool(0, MEMORY)}
-        self.pools |= {each.key: Pool(0, CPUS) for each in kind.hierarchy.ceilings}
-        self.pools |= {key: Pool(*supply) for key, supply in kind.supplies.items()}
+        self.pools |= {each.key: Pool(0, CPUS) for each in host_class.hierarchy.limits}
+        self.pools |= {key: Pool(*supply) for key, supply in host_class.capacities.items()}
         self.resize(self.info)
 
     def resize(self, info: HostInfo) -> None:
@@ -89,7 +89,7 @@ class Host:
         return [device for device in self.info.gpus if any(gpu.is_device(device) for gpu in busy)]
 
     def occupants(self) -> Iterator[tuple[Attempt, str, int]]:
-        """Each attempt with its queue and slots here."""
+        """Yields each attempt with its queue and its slots on this host."""
         for attempt in self.attempts.values():
             for grant in attempt.grants:
                 if grant.host == self.info.name:
@@ -102,17 +102,19 @@ class Host:
         return used
 
 
-class _Forecast:
-    """For each host, the soonest that so much of its CPUs or memory can be free."""
+class _FreeTimes:
+    """Caches for each host the earliest time at which an amount of CPUs or memory can be free."""
 
     def __init__(self, hosts: list[Host], key: str, amount: int) -> None:
         self._hosts, self._key, self._amount = hosts, key, amount
-        self._moments = np.array([host.pools[key].soonest(amount) for host in hosts], np.float64)
+        moments = [host.pools[key].soonest(amount) for host in hosts]
+        self._moments = np.array(moments, np.float64)
         self.outdated: set[int] = set()
 
     def moments(self) -> NDArray[np.float64]:
-        for column in self.outdated:
-            self._moments[column] = self._hosts[column].pools[self._key].soonest(self._amount)
+        for position in self.outdated:
+            pool = self._hosts[position].pools[self._key]
+            self._moments[position] = pool.soonest(self._amount)
         self.outdated.clear()
         return self._moments
 
@@ -120,25 +122,25 @@ class _Forecast:
 class HostIndex:
     def __init__(self) -> None:
         self.hosts: list[Host] = []
-        self.by_free: dict[int, int] = {}  # by their number of free CPUs, from 1 up
+        self.by_free: dict[int, int] = {}  # sets of hosts, by their free CPUs from 1 up
         self.free_cpus = 0
         self.with_gpus = 0
-        self.open: dict[str, int] = {}  # by queue
-        self.reservable: dict[str, int] = {}  # the same, and those that only a calendar closes
-        self.giving_way: dict[str, int] = {}  # closed for no other reason; see `Placer.hosts_of`
-        self.sizes = 0  # goes up when a host joins or changes its size
-        self._forecasts: dict[tuple[str, int], _Forecast] = {}
+        self.open: dict[str, int] = {}  # by queue: the hosts on which it takes tasks
+        self.reservable: dict[str, int] = {}  # the same, plus those that only a calendar closes
+        self.subordinated: dict[str, int] = {}  # those closed only by a superior queue
+        self.size_version = 0  # goes up when a host joins or changes its size
+        self._free_times: dict[tuple[str, int], _FreeTimes] = {}
 
-    def enter(self, host: Host) -> None:
+    def add(self, host: Host) -> None:
         """Call this for a new host, and for one with a new size."""
-        if host.column == len(self.hosts):
+        if host.position == len(self.hosts):
             self.hosts.append(host)
         self.with_gpus = with_bit(self.with_gpus, host, bool(host.info.gpus))
-        self.sizes += 1
-        self._forecasts.clear()
-        self.note(host, has_gained=True)
+        self.size_version += 1
+        self._free_times.clear()
+        self.update(host, has_gained=True)
 
-    def note(self, host: Host, *, has_gained: bool) -> None:
+    def update(self, host: Host, *, has_gained: bool) -> None:
         """Call this when one of a host's pools has changed."""
         before, free = host.indexed_free, max(host.cpus.free, 0)
         if free != before:
@@ -149,10 +151,10 @@ class HostIndex:
                 by_free[free] = by_free.get(free, 0) | host.bit
             host.indexed_free = free
             self.free_cpus += free - before
-        for forecast in self._forecasts.values():
-            forecast.outdated.add(host.column)
-        while has_gained and host.refusers:
-            host.refusers.pop().full ^= host.bit
+        for times in self._free_times.values():
+            times.outdated.add(host.position)
+        while has_gained and host.full_for:
+            host.full_for.pop().full ^= host.bit
 
     def members(self, hosts: int) -> Iterator[Host]:
         while hosts:
@@ -160,8 +162,8 @@ class HostIndex:
             yield self.hosts[lowest.bit_length() - 1]
             hosts ^= lowest
 
-    def by_soonest(self, hosts: int, cpus: int, memory: int) -> Iterator[tuple[Moment, Host]]:
-        """In order, each with a moment before which it cannot have so much free."""
+    def by_free_time(self, hosts: int, cpus: int, memory: int) -> Iterator[tuple[Moment, Host]]:
+        """Yields the hosts in order of the earliest time at which so much could be free."""
         if hosts.bit_count() <= _FEW:
             yield from ((-math.inf, host) for host in self.members(hosts))
             return
@@ -169,27 +171,27 @@ class HostIndex:
         count = len(self.hosts)
         packed = np.frombuffer(hosts.to_bytes((count + 7) // 8, "little"), np.uint8)
         is_member = np.unpackbits(packed, count=count, bitorder="little").view(np.bool_)
-        moments = np.where(is_member, self._forecast("cpus", cpus), math.inf)
+        moments = np.where(is_member, self._free_at("cpus", cpus), math.inf)
         if memory:
-            np.maximum(moments, self._forecast("memory", memory), out=moments)
+            np.maximum(moments, self._free_at("memory", memory), out=moments)
 
-        # Mostly one of the first will do, which spares the sorting.
+        # One of the first few usually fits, so the rest are sorted only if none does.
         for _ in range(4 * _FEW):
-            column = int(moments.argmin())
-            if moments[column] == math.inf:
+            position = int(moments.argmin())
+            if moments[position] == math.inf:
                 return
-            yield float(moments[column]), self.hosts[column]
-            moments[column] = math.inf
+            yield float(moments[position]), self.hosts[position]
+            moments[position] = math.inf
         left = np.count_nonzero(moments < math.inf)
-        for column in np.argsort(moments, kind="stable")[:left].tolist():
-            yield float(moments[column]), self.hosts[column]
+        for position in np.argsort(moments, kind="stable")[:left].tolist():
+            yield float(moments[position]), self.hosts[position]
 
-    def _forecast(self, key: str, amount: int) -> NDArray[np.float64]:
-        if (key, amount) not in self._forecasts:
-            if len(self._forecasts) >= _MOST_FORECASTS:
-                del self._forecasts[next(iter(self._forecasts))]
-            self._forecasts[key, amount] = _Forecast(self.hosts, key, amount)
-        return self._forecasts[key, amount].moments()
+    def _free_at(self, key: str, amount: int) -> NDArray[np.float64]:
+        if (key, amount) not in self._free_times:
+            if len(self._free_times) >= _MOST_CACHED:
+                del self._free_times[next(iter(self._free_times))]
+            self._free_times[key, amount] = _FreeTimes(self.hosts, key, amount)
+        return self._free_times[key, amount].moments()
 
 
 def with_bit(hosts: int, host: Host, is_member: bool) -> int:

@@ -1,4 +1,4 @@
-"""Where a task can start now."""
+"""Chooses the hosts on which a task starts now."""
 
 from collections.abc import Container, Iterator, Mapping
 from itertools import islice
@@ -9,204 +9,214 @@ from rota.policies.backfill.timeline import IDLE, Window
 from rota.policies.order.job_categories import Category
 from rota.policies.placement import eligibility, host_fit
 from rota.policies.placement.host_classes import Site
-from rota.policies.placement.host_fit import Role, Seat
+from rota.policies.placement.host_fit import QueueInstance, Role
 from rota.policies.placement.host_index import Host, HostIndex
-from rota.policies.placement.load_values import Gauges
-from rota.policies.placement.resolved_request import Offer, Shape
+from rota.policies.placement.load_values import LoadValues
+from rota.policies.placement.resolved_request import EVERY_HOST, QueueMatch, ResolvedRequest
 from rota.policies.placement.slot_allocation import Allocation, allocate
 from rota.policies.placement.slot_range_search import SlotSearch
 
 
 class Placer:
-    def __init__(self, site: Site, index: HostIndex, gauges: Gauges) -> None:
-        self._site = site
+    def __init__(self, classes: Site, index: HostIndex, loads: LoadValues) -> None:
+        self._classes = classes
         self.index = index
-        self.gauges = gauges
-        self._search = SlotSearch(site.settings.scheduler.slot_search)
+        self.loads = loads
+        self._search = SlotSearch(classes.settings.scheduler.slot_search)
 
     def place(
         self, category: Category, now: Moment, length: Seconds | None = None
     ) -> Allocation | None:
-        """Among several environments: the most slots, then the fewest wishes missed.
+        """Returns where the task can start now. With `length`, it must fit only for that long.
 
-        With `length`, it need only keep clear of reservations for that long.
+        Among several parallel environments, the one that gives the most slots wins, and then the
+        one that misses the fewest preferences.
         """
         if len(category.shapes) == 1:
             return self._place(category.shapes[0], category, now, length)
-        found = filter(
-            None, (self._place(shape, category, now, length) for shape in category.shapes)
-        )
+        found = (self._place(resolved, category, now, length) for resolved in category.shapes)
 
-        def merit(parts: Allocation) -> tuple[int, int]:
-            return sum(each.slots for each in parts), -sum(self.misses(each.seat) for each in parts)
+        def score(parts: Allocation) -> tuple[int, int]:
+            misses = sum(self.misses(each.seat) for each in parts)
+            return sum(each.slots for each in parts), -misses
 
-        return max(found, key=merit, default=None)
+        return max(filter(None, found), key=score, default=None)
 
     def _place(
-        self, shape: Shape, category: Category, now: Moment, length: Seconds | None
+        self, resolved: ResolvedRequest, category: Category, now: Moment, length: Seconds | None
     ) -> Allocation | None:
-        shape.catch_up(self.index)
-        if (window := window_for(shape, category, now, is_now=True)) is None:
+        resolved.catch_up(self.index)
+        if (window := window_for(resolved, category, now, is_now=True)) is None:
             return None
         if length is not None:
             window = Window(now, min(now + length, window.end), is_now=True)
-        for need in shape.common if shape.enclosure is None else ():
-            needed = need.amount.total(shape.least)
-            if need.shared is not None and need.shared.available(window, needed) < needed:
+        for demand in resolved.common_demands if resolved.reserved is None else ():
+            needed = demand.amount.total(resolved.min_slots)
+            if demand.shared is not None and demand.shared.available(window, needed) < needed:
                 return None
 
-        most = shape.most if shape.takes_busy_cpus else min(shape.most, self.index.free_cpus)
-        if most < shape.least:
+        most = resolved.max_slots
+        if not resolved.takes_busy_cpus:
+            most = min(most, self.index.free_cpus)
+        if most < resolved.min_slots:
             return None
-        if shape.most == shape.least:
-            return allocate(shape, self._seats(shape, window), most, window)
+        if resolved.max_slots == resolved.min_slots:
+            return allocate(resolved, self._instances(resolved, window), most, window)
 
-        seats = list(self._seats(shape, window))
-        most = min(most, sum(host.info.cpus for _, host in seats))
-        if None not in (bounds := [offer.terms.max_cpus for offer, _ in seats]):
+        instances = list(self._instances(resolved, window))
+        most = min(most, sum(host.info.cpus for _, host in instances))
+        if None not in (bounds := [match.settings.max_cpus for match, _ in instances]):
             most = min(most, max(filter(None, bounds), default=0))
 
         def attempt(slots: int) -> Allocation | None:
-            allowed = (seat for seat in seats if slots <= (seat[0].terms.max_cpus or slots))
-            return allocate(shape, allowed, slots, window)
+            allowed = (each for each in instances if slots <= (each[0].settings.max_cpus or slots))
+            return allocate(resolved, allowed, slots, window)
 
-        step = shape.allocation if isinstance(shape.allocation, int) else 1
-        return self._search.largest(range(shape.least, most + 1, step), attempt)
+        step = resolved.rule if isinstance(resolved.rule, int) else 1
+        return self._search.largest(range(resolved.min_slots, most + 1, step), attempt)
 
-    def fits_when_idle(self, category: Category, among: Mapping[str, int] | None = None) -> bool:
-        """Whether it could run on the hosts of `among`, or on any, if nothing else did."""
-        for shape in category.shapes:
-            shape.catch_up(self.index)
-            if among is None and shape.fitted_at == self.index.sizes:
+    def fits_when_idle(self, category: Category) -> bool:
+        """Returns whether the task could run on an idle cluster."""
+        for resolved in category.shapes:
+            resolved.catch_up(self.index)
+            if resolved.fitted_at == self.index.size_version:
                 return True
-            seats = (
-                (offer, host)
-                for offer in shape.offers
-                for host in self.index.members(self.hosts_of(offer, among))
-                if not offer.live_wants or self.unmet((offer, host), UNCHANGING) is None
-            )
-            if allocate(shape, seats, shape.least, IDLE) is not None:
-                shape.fitted_at = self.index.sizes
+            instances = self.usable(resolved, IDLE, None, names=UNCHANGING)
+            if allocate(resolved, instances, resolved.min_slots, IDLE) is not None:
+                resolved.fitted_at = self.index.size_version
                 return True
         return False
 
+    def usable(
+        self,
+        resolved: ResolvedRequest,
+        window: Window,
+        among: Mapping[str, int] | None,
+        hosts: int = EVERY_HOST,
+        names: Container[str] | None = None,
+    ) -> Iterator[QueueInstance]:
+        """Yields the queue instances whose calendar and reported values allow the request."""
+        for match in resolved.offers:
+            if window is IDLE or calendar_allows(match, window):
+                for host in self.index.members(self.hosts_of(match, among) & hosts):
+                    if not match.live_requested or self.unmet((match, host), names) is None:
+                        yield match, host
+
     def could_use(self, category: Category, host: Host) -> bool:
-        """Whether any of it could run on a host, if that were idle."""
-        for shape in category.shapes:
-            shape.catch_up(self.index)
-            for offer in shape.offers:
-                is_there = self.hosts_of(offer, self.index.reservable) & host.bit
-                if (
-                    is_there
-                    and host_fit.room((offer, host), IDLE, shape.unit, Role.OTHER) == shape.unit
-                ):
+        """Returns whether any part of the task could run on the host, if that were idle."""
+        for resolved in category.shapes:
+            resolved.catch_up(self.index)
+            slots = resolved.unit
+            for match in resolved.offers:
+                is_there = self.hosts_of(match, self.index.reservable) & host.bit
+                if is_there and host_fit.room((match, host), IDLE, slots, Role.OTHER_HOST) == slots:
                     return True
         return False
 
-    def likeliest(self, category: Category, count: int) -> list[Host]:
-        """Up to so many hosts: those open to it before others, and the emptiest first."""
+    def likeliest_hosts(self, category: Category, count: int) -> list[Host]:
+        """Returns up to `count` hosts, the emptiest first. It prefers those open to the task."""
         index = self.index
         if len(index.hosts) <= count:
             return index.hosts
         is_open = named = 0
-        for shape in category.shapes:
-            shape.catch_up(index)
-            for offer in shape.offers:
-                is_open |= self.hosts_of(offer, index.open)
-                named |= self.hosts_of(offer, None)
+        for resolved in category.shapes:
+            resolved.catch_up(index)
+            for match in resolved.offers:
+                is_open |= self.hosts_of(match, index.open)
+                named |= self.hosts_of(match, None)
         chosen = is_open or named or (1 << len(index.hosts)) - 1
         levels = [index.by_free[free] & chosen for free in sorted(index.by_free, reverse=True)]
         levels.append(chosen - sum(levels))
         return list(islice((host for level in levels for host in index.members(level)), count))
 
-    def hosts_of(self, offer: Offer, among: Mapping[str, int] | None) -> int:
-        hosts = offer.kind.hosts & offer.shape.named[offer.queue]
-        if among is not None and offer.shape.enclosure is not None:  # it gives way to nobody
-            hosts &= among.get(offer.queue, 0) | self.index.giving_way.get(offer.queue, 0)
+    def hosts_of(self, match: QueueMatch, among: Mapping[str, int] | None) -> int:
+        """Returns the set of hosts that the match covers. `among` narrows that down, by queue."""
+        hosts = match.host_class.hosts & match.resolved.allowed_hosts[match.queue]
+        if among is not None and match.resolved.reserved is not None:  # It is never preempted.
+            hosts &= among.get(match.queue, 0) | self.index.subordinated.get(match.queue, 0)
         elif among is not None:
-            hosts &= among.get(offer.queue, 0)
-        return hosts & self.index.with_gpus if offer.shape.request.resources.gpus else hosts
+            hosts &= among.get(match.queue, 0)
+        return hosts & self.index.with_gpus if match.resolved.request.resources.gpus else hosts
 
-    def unmet(self, seat: Seat, among: Container[str] | None = None) -> str | None:
-        """The first request for a reported value that the host does not meet."""
-        offer, host = seat
-        for name, wanted in offer.live_wants.items():
-            if among is not None and name not in among:
+    def unmet(self, instance: QueueInstance, names: Container[str] | None = None) -> str | None:
+        """Returns the first requested resource whose reported value the host does not meet."""
+        match, host = instance
+        for name, wanted in match.live_requested.items():
+            if names is not None and name not in names:
                 continue
-            if not eligibility.meets(self._site, name, wanted, self.gauges.reported(host, name)):
+            if not eligibility.meets(self._classes, name, wanted, self.loads.reported(host, name)):
                 return name
         return None
 
-    def misses(self, seat: Seat) -> int:
-        offer, host = seat
-        return offer.misses + sum(
-            not eligibility.meets(
-                self._site, name, wanted, self.gauges.value(host, offer.queue, name)
-            )
-            for name, wanted in offer.live_prefers.items()
-        )
+    def misses(self, instance: QueueInstance) -> int:
+        match, host = instance
+        misses = match.misses
+        for name, wanted in match.live_preferred.items():
+            value = self.loads.value(host, match.queue, name)
+            misses += not eligibility.meets(self._classes, name, wanted, value)
+        return misses
 
-    def _seats(self, shape: Shape, window: Window) -> Iterator[Seat]:
-        """In order of preference. One that proves full is left out until its host gains room."""
-        seats = self._by_free_cpus(shape, window)
-        if shape.needs_sorting:
-            seats = iter(sorted(seats, key=self._preference))
-        for seat in seats:
-            offer, host = seat
-            if offer.live_wants and self.unmet(seat) is not None:
+    def _instances(self, resolved: ResolvedRequest, window: Window) -> Iterator[QueueInstance]:
+        """Yields queue instances, the best first. A full one is skipped until its host frees up."""
+        instances = self._by_free_cpus(resolved, window)
+        if resolved.needs_sorting:
+            instances = iter(sorted(instances, key=self._preference))
+        for instance in instances:
+            match, host = instance
+            if match.live_requested and self.unmet(instance) is not None:
                 continue
-            yield seat
-            if shape.enclosure is None and not offer.full & host.bit and _is_full(seat):
-                offer.full |= host.bit
-                host.refusers.append(offer)
+            yield instance
+            if resolved.reserved is None and not match.full & host.bit and _is_full(instance):
+                match.full |= host.bit
+                host.full_for.append(match)
 
-    def _by_free_cpus(self, shape: Shape, window: Window) -> Iterator[Seat]:
+    def _by_free_cpus(self, resolved: ResolvedRequest, window: Window) -> Iterator[QueueInstance]:
         index = self.index
-        levels = (
-            [-1]
-            if shape.takes_busy_cpus
-            else [
-                index.by_free[free]
-                for free in sorted(index.by_free, reverse=True)
-                if free >= shape.unit
-            ]
-        )
-        for tier in shape.tiers:
+        if resolved.takes_busy_cpus:
+            levels = [EVERY_HOST]
+        else:
+            most_first = sorted(index.by_free, reverse=True)
+            levels = [index.by_free[free] for free in most_first if free >= resolved.unit]
+        for tier in resolved.tiers:
             for level in levels:
-                for offer in tier:
-                    hosts = level & self.hosts_of(offer, index.open) & ~offer.full
-                    if hosts and (offer.calendar is None or is_on(offer, window)):
+                for match in tier:
+                    hosts = level & self.hosts_of(match, index.open) & ~match.full
+                    if hosts and (match.calendar is None or calendar_allows(match, window)):
                         for host in index.members(hosts):
-                            yield offer, host
+                            yield match, host
 
-    def _preference(self, seat: Seat) -> tuple[float, ...]:
-        offer, host = seat
-        load, sequence = self.gauges.score(host, offer.queue), offer.terms.sequence
-        keys = (sequence, load) if self._site.settings.load.sort == "sequence" else (load, sequence)
-        return self.misses(seat), *keys, host.column
+    def _preference(self, instance: QueueInstance) -> tuple[float, ...]:
+        match, host = instance
+        load, sequence = self.loads.score(host, match.queue), match.settings.sequence
+        if self._classes.settings.load.sort == "sequence":
+            return self.misses(instance), sequence, load, host.position
+        return self.misses(instance), load, sequence, host.position
 
 
-def window_for(shape: Shape, category: Category, start: Moment, *, is_now: bool) -> Window | None:
-    """None if its advance reservation has not begun, or would end under it."""
-    if shape.enclosure is None:
+def window_for(
+    resolved: ResolvedRequest, category: Category, start: Moment, *, is_now: bool
+) -> Window | None:
+    """Returns None if the task's advance reservation has not begun, or would end too soon."""
+    if resolved.reserved is None:
         return Window(start, start + category.length, is_now)
-    reservation = shape.enclosure.reservation
-    has_begun = shape.enclosure.is_active if is_now else start >= reservation.start
+    reservation = resolved.reserved.reservation
+    has_begun = resolved.reserved.is_active if is_now else start >= reservation.start
     if not has_begun or start + (category.request.time_limit or 0) >= reservation.end:
         return None
     return Window(start, min(start + category.length, reservation.end), is_now)
 
 
-def is_on(offer: Offer, window: Window) -> bool:
-    calendar = offer.calendar
+def calendar_allows(match: QueueMatch, window: Window) -> bool:
+    calendar = match.calendar
     return not calendar or calendar.opening(window.start, window.end - window.start) == window.start
 
 
-def _is_full(seat: Seat) -> bool:
-    """By the host's own pools as they are now, whatever is booked."""
-    offer, host = seat
-    for need in offer.checked:
-        needed = need.amount.total(offer.shape.unit, is_first=offer.shape.is_on_one_host)
-        if need.shared is None and needed and need.pool_on(host).free < needed:
+def _is_full(instance: QueueInstance) -> bool:
+    """Looks only at what the host's own pools have free now, and ignores their bookings."""
+    match, host = instance
+    slots, is_first = match.resolved.unit, match.resolved.is_on_one_host
+    for demand in match.checked:
+        needed = demand.amount.total(slots, is_first=is_first)
+        if demand.shared is None and needed and demand.pool_on(host).free < needed:
             return True
     return False

@@ -1,4 +1,4 @@
-"""Load values: as reported, scaled, and adjusted for tasks that are too new to show in them."""
+"""Computes load values: as hosts report them, scaled, and adjusted for tasks that just started."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -11,22 +11,22 @@ from rota.policies.backfill.timeline import Pool
 from rota.policies.placement.host_classes import MILLI, Site, host_key, queue_key
 from rota.policies.placement.host_index import Host
 
-_SPANS = {"short": 0, "avg": 1, "long": 2}
+_LOAD_AVERAGES = {"short": 0, "avg": 1, "long": 2}
 
 
-class Gauges:
-    def __init__(self, site: Site, hosts: Iterable[Host]) -> None:
-        self._site = site
+class LoadValues:
+    def __init__(self, classes: Site, hosts: Iterable[Host]) -> None:
+        self._classes = classes
         self._hosts = hosts
-        own = site.vocabulary.own
+        own = classes.vocabulary.own
         self._cluster_names = [name for name, resource in own.items() if resource.cluster_wide]
         self._cluster: dict[str, Value] = {}
-        self.adjusts_cluster = any(name in site.adjustments for name in self._cluster_names)
-        self._cluster_novelty = 0.0
+        self.adjusts_cluster = any(name in classes.adjustments for name in self._cluster_names)
+        self._cluster_new_slots = 0.0
         self.now: Moment = 0.0
 
     def take_report(self, load: Load) -> bool:
-        """Says whether a value for the whole cluster has changed."""
+        """Stores the report's cluster-wide values, and returns whether any of them changed."""
         before = dict(self._cluster)
         for name in self._cluster_names:
             if (value := self._sensed(load, name)) is not None:
@@ -36,11 +36,11 @@ class Gauges:
     def set_time(self, now: Moment) -> None:
         self.now = now
         if self.adjusts_cluster:
-            self._cluster_novelty = sum(map(self.novelty, self._hosts))
+            self._cluster_new_slots = sum(map(self.new_slots, self._hosts))
 
-    def novelty(self, host: Host) -> float:
-        """Its slots, each counting from 1 when its task starts down to 0."""
-        decay = self._site.settings.load.adjustment_decay
+    def new_slots(self, host: Host) -> float:
+        """Counts the host's newly taken slots. Each decays from 1 at its task's start to 0."""
+        decay = self._classes.settings.load.adjustment_decay
         return sum(
             slots * max(1 - (self.now - attempt.started_at) / decay, 0.0)
             for attempt, _, slots in host.occupants()
@@ -48,13 +48,13 @@ class Gauges:
         )
 
     def value(self, host: Host, queue: str, name: str, *, adjusted: bool = True) -> Value | None:
-        """Of a consumable, what is free at the tightest of its levels."""
-        if self._site.vocabulary[name].consumable:
+        """For a consumable, returns the least that is free in the queue, host or cluster."""
+        if self._classes.vocabulary[name].consumable:
             keys = (queue_key(queue, name), host_key(name))
-            pools = [*map(host.pools.get, keys), self._site.pools.get(name)]
+            pools = [*map(host.pools.get, keys), self._classes.pools.get(name)]
             if free := [pool.free / MILLI for pool in pools if pool is not None]:
                 return min(free)
-        fixed = self._site.fixed(host.kind, queue, name)
+        fixed = self._classes.fixed_value(host.kind, queue, name)
         return self.reported(host, name, adjusted=adjusted) if fixed is None else fixed
 
     def reported(self, host: Host, name: str, *, adjusted: bool = True) -> Value | None:
@@ -63,28 +63,25 @@ class Gauges:
         if value is None or isinstance(value, str | bool):
             return value
         value *= 1.0 if is_cluster_wide else host.kind.scaling.get(name, 1.0)
-        if not adjusted or name not in self._site.adjustments:
+        if not adjusted or name not in self._classes.adjustments:
             return value
-        novelty = self._cluster_novelty if is_cluster_wide else self.novelty(host)
-        change = self._site.adjustments[name] * novelty
+        new_slots = self._cluster_new_slots if is_cluster_wide else self.new_slots(host)
+        change = self._classes.adjustments[name] * new_slots
         if name.startswith("np_"):
             change /= max(host.info.cpus, 1)
-        return (
-            value + change
-            if self._site.vocabulary[name].relation in (">=", ">")
-            else value - change
-        )
+        rises_with_load = self._classes.vocabulary[name].relation in (">=", ">")
+        return value + change if rises_with_load else value - change
 
-    def tripped(
+    def exceeded_threshold(
         self, host: Host, queue: str, thresholds: Mapping[str, str], *, adjusted: bool
     ) -> str | None:
-        """The first threshold that is passed, in words. A value that is missing passes none."""
+        """Describes the first threshold that is exceeded. A missing value exceeds none."""
         for word, text in thresholds.items():
-            name, limit = self._site.vocabulary.read(word, text)
+            name, limit = self._classes.vocabulary.read(word, text)
             value = self.value(host, queue, name, adjusted=adjusted)
             if value is None:
                 continue
-            resource = self._site.vocabulary[name]
+            resource = self._classes.vocabulary[name]
             pair = (limit, value) if isinstance(limit, str) else (value, limit)
             if resource.relates(*pair):
                 shown = resource.format(round(value, 2) if type(value) is float else value)
@@ -92,30 +89,29 @@ class Gauges:
         return None
 
     def score(self, host: Host, queue: str) -> float:
-        """The lowest is preferred, and a host that lacks a value of the formula comes last."""
-        if self._site.formula is None:
+        """Scores a host. The lowest wins, and one that lacks a value of the formula comes last."""
+        if self._classes.formula is None:
             return -host.cpus.free
 
         def lookup(word: str) -> float:
-            value = self.value(host, queue, self._site.vocabulary.name_of(word))
+            value = self.value(host, queue, self._classes.vocabulary.name_of(word))
             return math.nan if value is None or isinstance(value, str) else float(value)
 
         try:
-            score = self._site.formula.value(lookup)
+            score = self._classes.formula.value(lookup)
         except ArithmeticError:
             return math.inf
         return math.inf if math.isnan(score) else score
 
-    def correct(self, pool: Pool, host: Host) -> None:
-        """Capacity correction: what a report lacks beyond the tasks' share is used from outside."""
+    def correct_capacity(self, pool: Pool, host: Host) -> None:
+        """If a host reports less free than rota's tasks explain, the rest is used externally."""
         value = self.reported(host, pool.topic.name)
-        foreign = 0
+        external = 0
         if isinstance(value, int | float):
-            foreign = max(
-                pool.capacity - pool.used - round(min(max(value * MILLI, 0), pool.capacity)), 0
-            )
-        if foreign != pool.foreign:
-            pool.resize(pool.capacity, foreign)
+            reported_free = round(min(max(value * MILLI, 0), pool.capacity))
+            external = max(pool.capacity - pool.used - reported_free, 0)
+        if external != pool.foreign:
+            pool.resize(pool.capacity, external)
 
     def _raw(self, host: Host, name: str) -> Value | None:
         info, load = host.info, host.load
@@ -133,7 +129,7 @@ class Gauges:
             return known.get(name)
         if (sensed := self._sensed(load, name)) is not None:
             return sensed
-        if (span := _SPANS.get(name.removeprefix("np_").removeprefix("load_"))) is not None:
+        if (span := _LOAD_AVERAGES.get(name.removeprefix("np_").removeprefix("load_"))) is not None:
             return load.load_averages[span] / (max(info.cpus, 1) if name.startswith("np_") else 1)
         return {
             "cpu": load.cpu_percent,
@@ -145,8 +141,8 @@ class Gauges:
         }.get(name)
 
     def _sensed(self, load: Load, name: str) -> Value | None:
-        """A sensor may give sizes and times as bare bytes and seconds."""
-        value, resource = load.sensors.get(name), self._site.vocabulary[name]
+        """Reads a sensor's value. A sensor may give sizes and times as plain bytes and seconds."""
+        value, resource = load.sensors.get(name), self._classes.vocabulary[name]
         if value is None or resource.type == "string":
             return f"{value}".removesuffix(".0") if isinstance(value, float) else value
         if isinstance(value, float):

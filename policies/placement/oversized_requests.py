@@ -1,4 +1,4 @@
-"""The refusal of a request that is too large for the hosts, even when they are idle."""
+"""Words the refusal of a request that is too large for the hosts, even when they are idle."""
 
 from collections.abc import Sequence
 
@@ -8,13 +8,13 @@ from rota.model.cluster.hosts import HostInfo
 from rota.model.jobs.job import Cause
 from rota.model.units import plural
 from rota.policies.placement.gpu_selection import is_type
-from rota.policies.placement.resolved_request import Shape
+from rota.policies.placement.resolved_request import ResolvedRequest
 
 
-def too_large(hosts: Sequence[HostInfo], shape: Shape) -> Cause:
-    request = shape.request
-    memory = request.resources.memory + request.slot_memory * shape.unit
-    need = replace(request.resources, cpus=shape.unit, memory=memory)
+def too_large(hosts: Sequence[HostInfo], resolved: ResolvedRequest) -> Cause:
+    request = resolved.request
+    memory = request.resources.memory + request.slot_memory * resolved.unit
+    need = replace(request.resources, cpus=resolved.unit, memory=memory)
     types = {name for host in hosts for name in host.gpus.values()}
     if types and not any(is_type(need.gpu_type, name) for name in types):
         known = ", ".join(sorted(name or "GPUs of no known type" for name in types))
@@ -31,7 +31,8 @@ def too_large(hosts: Sequence[HostInfo], shape: Shape) -> Cause:
     return Cause("too_large", message)
 
 
-def in_words(shape: Shape) -> str:
-    if isinstance(shape.allocation, int):
-        return f"{plural(shape.least // shape.unit, 'host')} with {plural(shape.unit, 'CPU')}"
-    return plural(shape.least, "slot")
+def in_words(resolved: ResolvedRequest) -> str:
+    if isinstance(resolved.rule, int):
+        hosts = resolved.min_slots // resolved.unit
+        return f"{plural(hosts, 'host')} with {plural(resolved.unit, 'CPU')}"
+    return plural(resolved.min_slots, "slot")

@@ -1,8 +1,8 @@
-"""A request worked out against the site, once for all the jobs that make it."""
+"""Resolves a request against the queues and host classes, once for all the jobs that make it."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from functools import partial
 from itertools import groupby
 
 from rota.model.cluster.reservations import AdvanceReservation
@@ -13,207 +13,194 @@ from rota.model.settings.queues import ONE_HOST, ParallelEnvironment, QueueSetti
 from rota.model.units import Seconds
 from rota.policies.backfill.timeline import Pool
 from rota.policies.limits import quotas
-from rota.policies.limits.owner_access import Clearance
+from rota.policies.limits.owner_access import OwnerAccess
 from rota.policies.placement import eligibility, resource_demand
-from rota.policies.placement.host_classes import Kind, Site
+from rota.policies.placement.host_classes import HostClass, Site
 from rota.policies.placement.host_index import HostIndex
-from rota.policies.placement.resource_demand import Need
+from rota.policies.placement.resource_demand import PoolDemand
 
-_EVERY_HOST = -1
+EVERY_HOST = -1  # the set of hosts with every bit set
 
 
-class Enclosure:
-    """An advance reservation, with the pools that its tasks draw on in place of the real ones."""
+class ReservedResources:
+    """An advance reservation, with the pools that its tasks use in place of the real ones."""
 
     def __init__(self, reservation: AdvanceReservation) -> None:
         self.reservation = reservation
         self.pools: dict[Pool, Pool] = {}
         self.is_active = False
 
-    def holds(self, measure: str) -> bool:
-        """What it holds is beyond quotas."""
+    def includes(self, measure: str) -> bool:
+        """Returns whether the reservation includes this resource. Quotas do not apply if so."""
         request = self.reservation.spec.request
-        amounts = {
-            "gpus": request.resources.gpus,
-            "memory": request.resources.memory or request.slot_memory,
-        }
-        return bool(amounts.get(measure, measure in ("cpus", "tasks", *dict(request.wants))))
+        if measure == "gpus":
+            return bool(request.resources.gpus)
+        if measure == "memory":
+            return bool(request.resources.memory or request.slot_memory)
+        return measure in ("cpus", "tasks", *dict(request.wants))
 
 
-class Offer:
-    """What one queue on one kind of host makes of a shape."""
+class QueueMatch:
+    """The match of a request with one queue on one host class: a refusal, or the pools it needs."""
 
-    def __init__(self, shape: Shape, kind: Kind, queue: str) -> None:
-        site, request = shape.site, shape.request
-        self.shape, self.kind, self.queue = shape, kind, queue
-        self.terms = kind.queues.get(queue) or QueueSettings()  # it may be gone under its tasks
-        self.calendar = site.calendars.get(self.terms.calendar or "")
-        self.is_superior = queue in kind.hierarchy.below
-        self.full = 0
-        self.refusal = eligibility.refusal(
-            eligibility.Application(
-                site, kind, queue, self.terms, request, shape.cpu_time, shape.wants, shape.clearance
-            )
-        )
+    def __init__(self, resolved: ResolvedRequest, host_class: HostClass, queue: str) -> None:
+        classes, request = resolved.classes, resolved.request
+        self.resolved, self.host_class, self.queue = resolved, host_class, queue
+        self.settings = host_class.queues.get(queue) or QueueSettings()  # It may have been removed.
+        self.calendar = classes.calendars.get(self.settings.calendar or "")
+        self.is_superior = queue in host_class.hierarchy.below
+        self.full = 0  # the hosts that are known to have no room for it
+        asked = request, resolved.cpu_time, resolved.requested, resolved.access
+        candidate = eligibility.Candidate(classes, host_class, queue, self.settings, *asked)
+        self.refusal = eligibility.refusal(candidate)
 
-        self.inherited = resource_demand.of_host(request, kind, queue)
-        self.own = list(
-            resource_demand.of_resources(site, shape.wants, request.environment, kind, queue)
-        )
-        for limit in quotas.limits(site, shape.clearance.quotas, kind, queue, request.environment):
-            if shape.enclosure is None or not shape.enclosure.holds(limit.measure):
-                self.own += resource_demand.of_quota(site, limit, request, shape.wants)
-        self.firm = [
-            *self.inherited,
-            *self.own,
-            *resource_demand.of_queue(kind, queue, is_firm=True),
-        ]
-        self.own += resource_demand.of_queue(kind, queue, is_firm=False)
-        self.needs = [*self.inherited, *self.own]
-        self.checked = [need for need in self.needs if need.is_checked]
-        self.shared = [need for need in self.checked if need.shared is not None]
+        on_host = resource_demand.of_host(candidate)
+        others = list(resource_demand.of_resources(candidate))
+        rules = resolved.access.quotas
+        for limit in quotas.limits(classes, rules, host_class, queue, request.environment):
+            if resolved.reserved is None or not resolved.reserved.includes(limit.measure):
+                others += resource_demand.of_quota(candidate, limit)
+        # A task takes `demands`, but `protected` if it cannot be preempted, and `ahead` while it
+        # waits on its host as look-ahead.
+        self.ahead = [*others, *resource_demand.of_queue(candidate, is_protected=False)]
+        self.protected = [*on_host, *others]
+        self.protected += resource_demand.of_queue(candidate, is_protected=True)
+        self.demands = [*on_host, *self.ahead]
+        self.checked = [demand for demand in self.demands if demand.is_checked]
+        self.shared = [demand for demand in self.checked if demand.shared is not None]
 
-        # The requests and wishes whose values only a look at the host can tell.
-        self.live_wants = self._live(shape.wants, counting=False)
-        self.live_prefers = self._live(shape.prefers, counting=True)
-        self.misses = sum(
-            not eligibility.meets(site, name, wanted, site.fixed(kind, queue, name))
-            for name, wanted in shape.prefers.items()
-            if name not in self.live_prefers
-        )
-
-    def _live(self, wants: Mapping[str, Value], *, counting: bool) -> dict[str, Value]:
-        site = self.shape.site
-        return {
-            name: wanted
-            for name, wanted in wants.items()
-            if eligibility.is_reported(site, self.kind, self.queue, name)
-            or (counting and site.vocabulary[name].consumable)
-        }
+        # These requests and preferences can be checked only against a host's current values.
+        is_reported = partial(eligibility.is_reported, classes, host_class, queue)
+        self.live_requested = {k: v for k, v in resolved.requested.items() if is_reported(k)}
+        self.live_preferred: dict[str, Value] = {}
+        self.misses = 0  # how many of the other preferences it does not meet
+        for name, wanted in resolved.preferred.items():
+            if is_reported(name) or classes.vocabulary[name].consumable:
+                self.live_preferred[name] = wanted
+            else:
+                value = classes.fixed_value(host_class, queue, name)
+                self.misses += not eligibility.meets(classes, name, wanted, value)
 
 
-class Shape:
-    """A request in one parallel environment, or none, by owners with one clearance."""
+class ResolvedRequest:
+    """A request in one parallel environment, or in none, from owners with the same access."""
 
-    allocation: int | str  # the slots on each host, or a rule
+    rule: int | str  # the slots on each host, or a rule
 
     def __init__(
         self,
-        site: Site,
+        classes: Site,
         request: Request,
         cpu_time: Seconds | None,
-        clearance: Clearance,
-        enclosure: Enclosure | None,
+        access: OwnerAccess,
+        reserved: ReservedResources | None,
     ) -> None:
-        self.site, self.request, self.cpu_time = site, request, cpu_time
-        self.clearance, self.enclosure = clearance, enclosure
-        self.refusal: Cause | None = None  # on every host
-        defaults = [(n, r.default) for n, r in site.vocabulary.own.items() if r.default is not None]
-        self.wants = self._read((*defaults, *request.wants, *request.needs))
-        self.prefers = self._read(request.prefers)
+        self.classes, self.request, self.cpu_time = classes, request, cpu_time
+        self.access, self.reserved = access, reserved
+        self.refusal: Cause | None = None  # a refusal that holds on every host
+        defaults = [
+            (n, r.default) for n, r in classes.vocabulary.own.items() if r.default is not None
+        ]
+        self.requested = self._read((*defaults, *request.wants, *request.needs))
+        self.preferred = self._read(request.prefers)
 
-        if request.reservation is not None and enclosure is None:
-            self.refusal = Cause(
-                "advance_reservation", f"reservation {request.reservation} is over"
-            )
+        if request.reservation is not None and reserved is None:
+            over = f"reservation {request.reservation} is over"
+            self.refusal = Cause("advance_reservation", over)
 
-        self.least = self.most = request.slots
-        rule = (
-            request.resources.cpus
-            if request.environment is None
-            else self._enter(request.environment)
-        )
-        self.allocation = rule
-        # The fewest slots that it can use on one host.
-        self.unit = rule if isinstance(rule, int) else self.least if rule == ONE_HOST else 1
-        self.is_on_one_host = rule == ONE_HOST or self.most == self.unit
+        self.min_slots = self.max_slots = request.slots
+        name = request.environment
+        rule = self.rule = request.resources.cpus if name is None else self._apply_environment(name)
+        self.unit = self.min_slots if rule == ONE_HOST else 1  # the fewest slots on one host
+        if isinstance(rule, int):
+            self.unit = rule
+        self.is_on_one_host = rule == ONE_HOST or self.max_slots == self.unit
 
         self._patterns: dict[str, list[str]] = {}  # for hosts, by queue
         for entry in request.queue.split(","):
             queue, _, hosts = entry.partition("@")
             self._patterns.setdefault(queue, []).append(hosts or "*")
-        self.named = dict.fromkeys(self._patterns, _EVERY_HOST)  # the hosts that it allows
-        self._is_choosy = (
-            bool(request.hosts or request.excluded_hosts or enclosure) or "@" in request.queue
-        )
-        self._hosts_seen = self._kinds_seen = 0
-        self._offers: dict[tuple[Kind, str], Offer] = {}
-        self.offers: list[Offer] = []  # those that take it, the best first
-        self.tiers: list[list[Offer]] = []  # the same; within a tier, load decides
-        self.common: list[Need] = []  # the pools that it needs wherever it runs
-        self.takes_busy_cpus = enclosure is not None
+        self.allowed_hosts = dict.fromkeys(self._patterns, EVERY_HOST)  # sets of hosts, by queue
+        names_hosts = request.hosts or request.excluded_hosts or "@" in request.queue
+        self._restricts_hosts = bool(names_hosts or reserved)
+        self._hosts_seen = self._classes_seen = 0
+        self._matches: dict[tuple[HostClass, str], QueueMatch] = {}
+        self.offers: list[QueueMatch] = []  # those that accept it, the best first
+        self.tiers: list[list[QueueMatch]] = []  # the same in groups, within which load decides
+        self.common_demands: list[PoolDemand] = []  # the pools that it needs wherever it runs
+        self.takes_busy_cpus = reserved is not None
         self.needs_sorting = False
-        self.fitted_at = -1  # the hosts' sizes when it was last seen to fit an idle cluster
+        self.fitted_at = -1  # `HostIndex.size_version` when it last fitted an idle cluster
 
-    def _read(self, wants: Wants) -> dict[str, Value]:
+    def _read(self, requested: Wants) -> dict[str, Value]:
         values = {}
-        for word, text in wants:
+        for word, text in requested:
             try:
-                name, value = self.site.vocabulary.read(word, text)
+                name, value = self.classes.vocabulary.read(word, text)
                 values[name] = value
-            except Refused as error:  # the settings have changed since it was submitted
+            except Refused as error:  # The settings have changed since the job was submitted.
                 self.refusal = Cause("resource", str(error))
         return values
 
-    def _enter(self, name: str) -> int | str:
-        environment = self.site.settings.parallel_environments.get(name)
+    def _apply_environment(self, name: str) -> int | str:
+        environment = self.classes.settings.parallel_environments.get(name)
         if environment is None:
             environment = ParallelEnvironment()
             self.refusal = Cause("environment", f'there is no parallel environment "{name}"')
-        if not self.clearance.passes(environment.users, environment.excluded_users):
-            barred = f'the parallel environment "{name}" is not open to its owner'
-            self.refusal = Cause("access", barred)
+        if not self.access.passes(environment.users, environment.excluded_users):
+            denied = f'the parallel environment "{name}" is not open to its owner'
+            self.refusal = Cause("access", denied)
 
-        self.most = self.request.most_slots or self.least
+        self.max_slots = self.request.most_slots or self.min_slots
         if isinstance(step := environment.allocation, int):
-            self.least, self.most = -(-self.least // step) * step, self.most // step * step
-            if self.least > self.most:
+            self.min_slots += -self.min_slots % step  # Both are rounded inwards to a multiple.
+            self.max_slots -= self.max_slots % step
+            if self.min_slots > self.max_slots:
                 uneven = f'the parallel environment "{name}" gives slots in multiples of {step}'
                 self.refusal = Cause("environment", uneven)
         return environment.allocation
 
-    def offer(self, kind: Kind, queue: str) -> Offer:
-        if (offer := self._offers.get((kind, queue))) is None:
-            offer = self._offers[kind, queue] = Offer(self, kind, queue)
-        return offer
+    def match(self, host_class: HostClass, queue: str) -> QueueMatch:
+        if (match := self._matches.get((host_class, queue))) is None:
+            match = self._matches[host_class, queue] = QueueMatch(self, host_class, queue)
+        return match
 
     def catch_up(self, index: HostIndex) -> None:
-        """Take in the hosts that have joined."""
+        """Extends the request to the hosts that have joined since the last call."""
         if self._hosts_seen == len(index.hosts):
             return
-        if self._is_choosy:
+        if self._restricts_hosts:
             for queue, patterns in self._patterns.items():
-                named = self.named[queue] if self._hosts_seen else 0
+                named = self.allowed_hosts[queue] if self._hosts_seen else 0
                 for host in index.hosts[self._hosts_seen :]:
                     if self._allows(queue, tuple(patterns), host.info.name):
                         named |= host.bit
-                self.named[queue] = named
+                self.allowed_hosts[queue] = named
         self._hosts_seen = len(index.hosts)
-        if self._kinds_seen < len(self.site.kinds):
-            self._kinds_seen = len(self.site.kinds)
-            self._gather_offers()
+        if self._classes_seen < len(self.classes.all):
+            self._classes_seen = len(self.classes.all)
+            self._gather_matches()
 
     def _allows(self, queue: str, patterns: tuple[str, ...], host: str) -> bool:
-        covers, request = self.site.covers, self.request
-        if self.enclosure is not None:
-            grants = self.enclosure.reservation.grants
+        covers, request = self.classes.covers, self.request
+        if self.reserved is not None:
+            grants = self.reserved.reservation.grants
             if not any(grant.host == host and grant.queue == queue for grant in grants):
                 return False
         is_named = covers(patterns, host) and covers(request.hosts or ("*",), host)
         return is_named and not covers(request.excluded_hosts, host)
 
-    def _gather_offers(self) -> None:
-        made = (self.offer(k, q) for k in self.site.kinds for q in self.named if q in k.queues)
-        usable = [offer for offer in made if not offer.refusal and not self.refusal]
-        self.offers = sorted(usable, key=lambda offer: (offer.misses, offer.terms.sequence))
-        by_sequence = self.site.settings.load.sort == "sequence"
-        tiers = groupby(
-            self.offers, lambda each: (each.misses, by_sequence and each.terms.sequence)
-        )
+    def _gather_matches(self) -> None:
+        classes = self.classes.all.values()
+        made = (self.match(c, q) for c in classes for q in self.allowed_hosts if q in c.queues)
+        usable = [match for match in made if not match.refusal and not self.refusal]
+        self.offers = sorted(usable, key=lambda match: (match.misses, match.settings.sequence))
+        by_sequence = self.classes.settings.load.sort == "sequence"
+        tiers = groupby(self.offers, lambda m: (m.misses, by_sequence and m.settings.sequence))
         self.tiers = [list(tier) for _, tier in tiers]
 
         first = usable[0].shared if usable else []
-        self.common = [need for need in first if all(need in each.shared for each in usable)]
-        self.takes_busy_cpus |= any(offer.is_superior for offer in usable)
-        is_wishful = any(offer.live_prefers for offer in usable)
-        self.needs_sorting = is_wishful or self.takes_busy_cpus or self.site.formula is not None
+        self.common_demands = [each for each in first if all(each in m.shared for m in usable)]
+        self.takes_busy_cpus |= any(match.is_superior for match in usable)
+        is_scored = self.classes.formula is not None or any(m.live_preferred for m in usable)
+        self.needs_sorting = is_scored or self.takes_busy_cpus

@@ -1,21 +1,20 @@
-"""What a task takes from each pool, if it runs in a queue on a kind of host."""
+"""Computes what a task takes from each resource pool, in one queue on one host class."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator
 
 from msgspec import Struct
 
-from rota.model.cluster.resources import Value
-from rota.model.jobs.job import Request
 from rota.policies.backfill.timeline import Pool, Topic
 from rota.policies.limits import quotas
-from rota.policies.placement.host_classes import ALONE, MILLI, Kind, Site, host_key, queue_key
+from rota.policies.placement.eligibility import Candidate
+from rota.policies.placement.host_classes import EXCLUSIVE, MILLI, host_key, queue_key
 from rota.policies.placement.host_index import Host
 
 
 class Amount(Struct, frozen=True, gc=False):
     per_slot: int = 0
     per_host: int = 0
-    once: int = 0  # where the command runs
+    once: int = 0  # only on the host where the command runs
 
     def __bool__(self) -> bool:
         return bool(self.per_slot or self.per_host or self.once)
@@ -24,10 +23,10 @@ class Amount(Struct, frozen=True, gc=False):
         return self.per_slot * slots + self.per_host * hosts + self.once * is_first
 
 
-class Need(Struct, frozen=True, gc=False):
+class PoolDemand(Struct, frozen=True, gc=False):
     key: Hashable  # of a host's own pool
     amount: Amount
-    is_checked: bool = True  # if not, the task counts there but need not fit
+    is_checked: bool = True  # If false, the task is counted in the pool but need not fit.
     shared: Pool | None = None
     limit: tuple[int, Topic] | None = None  # for a host's pool that is made when first needed
 
@@ -49,45 +48,44 @@ class QuotaKey(Struct, frozen=True):
 _SLOTS = Amount(per_slot=1)
 
 
-def of_host(request: Request, kind: Kind, queue: str) -> list[Need]:
-    """CPUs and memory, which a look-ahead task takes over from the one before it."""
-    needs = [Need("cpus", _SLOTS, is_checked=queue not in kind.hierarchy.below)]
+def of_host(candidate: Candidate) -> list[PoolDemand]:
+    """Returns the demands for CPUs and memory, which a look-ahead task gets only at its start."""
+    request, superiors = candidate.request, candidate.host_class.hierarchy.below
+    demands = [PoolDemand("cpus", _SLOTS, is_checked=candidate.queue not in superiors)]
     if memory := Amount(request.slot_memory, request.resources.memory):
-        needs.append(Need("memory", memory))
-    return needs
+        demands.append(PoolDemand("memory", memory))
+    return demands
 
 
-def of_queue(kind: Kind, queue: str, *, is_firm: bool) -> Iterator[Need]:
-    """A firm task gives way to nobody."""
-    if (key := queue_key(queue, "slots")) in kind.supplies:
-        yield Need(key, _SLOTS)
-    hierarchy = kind.hierarchy
-    for ceiling in hierarchy.ceilings:
-        counts = is_firm or not hierarchy.yields_to(queue, ceiling.viewer)
-        if counts and hierarchy.involves(ceiling, queue):
-            yield Need(ceiling.key, _SLOTS, is_checked=ceiling.viewer == queue)
+def of_queue(candidate: Candidate, *, is_protected: bool) -> Iterator[PoolDemand]:
+    """Yields the demands for queue slots. A protected task is one that cannot be preempted."""
+    queue, hierarchy = candidate.queue, candidate.host_class.hierarchy
+    if (key := queue_key(queue, "slots")) in candidate.host_class.capacities:
+        yield PoolDemand(key, _SLOTS)
+    for limit in hierarchy.limits:
+        counts = is_protected or not hierarchy.is_below(queue, limit.viewer)
+        if counts and hierarchy.involves(limit, queue):
+            yield PoolDemand(limit.key, _SLOTS, is_checked=limit.viewer == queue)
 
 
-def of_resources(
-    site: Site, wants: Mapping[str, Value], environment: str | None, kind: Kind, queue: str
-) -> Iterator[Need]:
-    if (pool := site.pools.get(("environment", environment))) is not None:
-        yield Need(None, _SLOTS, shared=pool)
-    for name, resource in site.vocabulary.own.items():
+def of_resources(candidate: Candidate) -> Iterator[PoolDemand]:
+    classes, host_class, queue = candidate[:3]
+    if (pool := classes.pools.get(("environment", candidate.request.environment))) is not None:
+        yield PoolDemand(None, _SLOTS, shared=pool)
+    for name, resource in classes.vocabulary.own.items():
         if resource.exclusive:
-            amount = Amount(per_host=ALONE if wants.get(name) else 1)
+            amount = Amount(per_host=EXCLUSIVE if candidate.requested.get(name) else 1)
         else:
-            amount = _consumed(site, wants, name)
+            amount = _consumed(candidate, name)
         if amount:
             keys = (host_key(name), queue_key(queue, name))
-            yield from (Need(key, amount) for key in keys if key in kind.supplies)
-            if name in site.pools:
-                yield Need(None, amount, shared=site.pools[name])
+            yield from (PoolDemand(key, amount) for key in keys if key in host_class.capacities)
+            if name in classes.pools:
+                yield PoolDemand(None, amount, shared=classes.pools[name])
 
 
-def of_quota(
-    site: Site, limit: quotas.Limit, request: Request, wants: Mapping[str, Value]
-) -> Iterator[Need]:
+def of_quota(candidate: Candidate, limit: quotas.Limit) -> Iterator[PoolDemand]:
+    classes, request = candidate.classes, candidate.request
     amounts = {
         "cpus": Amount(per_slot=MILLI),
         "gpus": Amount(per_host=round(request.resources.gpus * MILLI)),
@@ -95,22 +93,22 @@ def of_quota(
         "tasks": Amount(once=MILLI),
     }
     measure = limit.measure
-    amount = amounts[measure] if measure in amounts else _consumed(site, wants, measure)
+    amount = amounts[measure] if measure in amounts else _consumed(candidate, measure)
     if not amount:
         return
     scope = "".join(f" for {key.replace('_', ' ')} {name}" for key, name in limit.scope if name)
-    place = f'the quota "{limit.quota}"{scope}{" on a host" * limit.is_for_each_host}'
+    place = f'the quota "{limit.quota}"{scope}' + (" on a host" if limit.is_for_each_host else "")
     key = QuotaKey(limit.quota, limit.rule, limit.scope, measure)
-    supply = limit.capacity, Topic("quota", measure, place, limit.resource, MILLI)
+    capacity = limit.capacity, Topic("quota", measure, place, limit.resource, MILLI)
     if limit.is_for_each_host:
-        yield Need(key, amount, limit=supply)
+        yield PoolDemand(key, amount, limit=capacity)
     else:
-        yield Need(None, amount, shared=site.pools.setdefault(key, Pool(*supply)))
+        yield PoolDemand(None, amount, shared=classes.pools.setdefault(key, Pool(*capacity)))
 
 
-def _consumed(site: Site, wants: Mapping[str, Value], name: str) -> Amount:
-    resource = site.vocabulary[name]
-    amount = round(float(wants.get(name, 0)) * MILLI) if resource.consumable else 0
+def _consumed(candidate: Candidate, name: str) -> Amount:
+    resource = candidate.classes.vocabulary[name]
+    amount = round(float(candidate.requested.get(name, 0)) * MILLI) if resource.consumable else 0
     if resource.per == "slot":
         return Amount(per_slot=amount)
     return Amount(per_host=amount) if resource.per == "host" else Amount(once=amount)

@@ -1,4 +1,4 @@
-"""Spreading a task's slots over seats by its environment's rule: all of them, or none."""
+"""Spreads a task's slots over queue instances by its allocation rule. It gets all or none."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,104 +11,114 @@ from rota.model.jobs.attempts import Grant
 from rota.model.settings.queues import FILL_UP, ONE_HOST
 from rota.policies.backfill.timeline import Pool, Window
 from rota.policies.placement import gpu_selection, host_fit
-from rota.policies.placement.host_fit import Role, Seat
+from rota.policies.placement.host_fit import QueueInstance, Role
 from rota.policies.placement.host_index import Host
-from rota.policies.placement.resolved_request import Shape
-from rota.policies.placement.resource_demand import Need
+from rota.policies.placement.resolved_request import QueueMatch, ResolvedRequest
+from rota.policies.placement.resource_demand import PoolDemand
 
 Charge = tuple[Pool, int]
 
 
 class Part(Struct, gc=False):
-    seat: Seat
+    """A task's slots and GPUs on one host."""
+
+    match: QueueMatch
+    host: Host
     slots: int
     gpus: tuple[str, ...] = ()
 
+    @property
+    def seat(self) -> QueueInstance:
+        return self.match, self.host
+
     def grant(self) -> Grant:
-        offer, host = self.seat
-        request = offer.shape.request
+        request = self.match.resolved.request
         resources = request.resources
         if resources.cpus != self.slots or request.slot_memory:
             memory = resources.memory + request.slot_memory * self.slots
             resources = replace(resources, cpus=self.slots, memory=memory)
-        return Grant(host.info.name, offer.queue, resources, self.gpus)
+        return Grant(self.host.info.name, self.match.queue, resources, self.gpus)
 
-    def charges(self, needs: Iterable[Need], *, is_first: bool) -> Iterator[Charge]:
-        for need in needs:
-            if amount := need.amount.total(self.slots, is_first=is_first):
-                yield host_fit.pool_of(self.seat, need), amount
-        shape, host = self.seat[0].shape, self.seat[1]
+    def charges(self, demands: Iterable[PoolDemand], *, is_first: bool) -> Iterator[Charge]:
+        for demand in demands:
+            if amount := demand.amount.total(self.slots, is_first=is_first):
+                yield host_fit.pool_of((self.match, self.host), demand), amount
+        resolved = self.match.resolved
         for device in self.gpus:
-            pool = host.gpu(device)
-            inner = shape.enclosure.pools.get(pool, pool) if shape.enclosure else pool
-            yield inner, gpu_selection.share_of_each(shape.request.resources)
+            pool = self.host.gpu(device)
+            inner = resolved.reserved.pools.get(pool, pool) if resolved.reserved else pool
+            yield inner, gpu_selection.share_of_each(resolved.request.resources)
 
 
-Allocation = Sequence[Part]  # the command runs on the first
+Allocation = Sequence[Part]  # The command runs on the first part.
 
 
-def charges(allocation: Allocation, *, is_firm: bool = False) -> list[Charge]:
+def charges(allocation: Allocation, *, is_protected: bool = False) -> list[Charge]:
     found: list[Charge] = []
     for part in allocation:
-        offer = part.seat[0]
-        found += part.charges(offer.firm if is_firm else offer.needs, is_first=not found)
+        demands = part.match.protected if is_protected else part.match.demands
+        found += part.charges(demands, is_first=not found)
     return found
 
 
-def allocate(shape: Shape, seats: Iterable[Seat], slots: int, window: Window) -> Allocation | None:
-    """`seats` are in order of preference, and only as many are looked at as it takes."""
-    each = slots if shape.allocation == ONE_HOST else shape.unit
-    rest, passed = iter(seats), []
-    for seat in rest:
-        if host_fit.room(seat, window, each, Role.FIRST) == each:
+def allocate(
+    resolved: ResolvedRequest, instances: Iterable[QueueInstance], slots: int, window: Window
+) -> Allocation | None:
+    """Takes queue instances in order of preference, and looks at only as many as it needs."""
+    each = slots if resolved.rule == ONE_HOST else resolved.unit
+    rest, passed = iter(instances), []
+    for instance in rest:
+        if host_fit.room(instance, window, each, Role.FIRST) == each:
             break
-        passed.append(seat)
+        passed.append(instance)
     else:
         return None
     if each == slots:
-        return [part_on(seat, slots, window)]
-    return _Spread(shape, slots, window).over(seat, chain(passed, rest))
+        return [part_on(instance, slots, window)]
+    return _Spread(resolved, slots, window).over(instance, chain(passed, rest))
 
 
-def part_on(seat: Seat, slots: int, window: Window) -> Part:
-    if not seat[0].shape.request.resources.gpus:
-        return Part(seat, slots)
-    return Part(seat, slots, host_fit.devices(seat, window) or ())
+def part_on(instance: QueueInstance, slots: int, window: Window) -> Part:
+    match, host = instance
+    gpus = host_fit.devices(instance, window) if match.resolved.request.resources.gpus else None
+    return Part(match, host, slots, gpus or ())
 
 
 class _Spread:
-    """A task on several hosts. Its parts may share pools, so it counts what they take."""
+    """Places a task on several hosts. Its parts may share pools, so it adds up what they take."""
 
-    def __init__(self, shape: Shape, slots: int, window: Window) -> None:
-        self._shape, self._left, self._window = shape, slots, window
+    def __init__(self, resolved: ResolvedRequest, slots: int, window: Window) -> None:
+        self._resolved, self._left, self._window = resolved, slots, window
         self._parts: dict[Host, Part] = {}
         self._spent: Counter[Pool] = Counter()
 
-    def over(self, first: Seat, others: Iterable[Seat]) -> Allocation | None:
+    def over(self, first: QueueInstance, others: Iterable[QueueInstance]) -> Allocation | None:
         self._add(first, Role.FIRST)
-        for seat in others:
-            if self._left and seat[1] not in self._parts:
-                self._add(seat, Role.OTHER)
+        for instance in others:
+            if self._left and instance[1] not in self._parts:
+                self._add(instance, Role.OTHER_HOST)
             if not self._left:
                 break
 
         # Round robin goes on to a second slot on each host, and so on.
-        going = list(self._parts.values()) if isinstance(self._shape.allocation, str) else []
-        while going and self._left:
-            going = [part for part in going if self._left and self._add(part.seat, Role.MORE)]
+        growing = list(self._parts.values()) if isinstance(self._resolved.rule, str) else []
+        while growing and self._left:
+            growing = [p for p in growing if self._left and self._add(p.seat, Role.SAME_HOST)]
         return None if self._left else list(self._parts.values())
 
-    def _add(self, seat: Seat, role: Role) -> bool:
-        wanted = self._left if self._shape.allocation == FILL_UP else self._shape.unit
-        slots = host_fit.room(seat, self._window, wanted, role, self._spent)
-        if slots < self._shape.unit:
+    def _add(self, instance: QueueInstance, role: Role) -> bool:
+        wanted = self._left if self._resolved.rule == FILL_UP else self._resolved.unit
+        match, host = instance
+        slots = host_fit.room(instance, self._window, wanted, role, self._spent)
+        if slots < self._resolved.unit:
             return False
-        if role is Role.MORE:
-            self._parts[seat[1]].slots += slots
+        if role is Role.SAME_HOST:
+            self._parts[host].slots += slots
         else:
-            self._parts[seat[1]] = part_on(seat, slots, self._window)
-        for need in seat[0].checked:
-            amount = need.amount.total(slots, role is not Role.MORE, is_first=role is Role.FIRST)
-            self._spent[host_fit.pool_of(seat, need)] += amount
+            self._parts[host] = part_on(instance, slots, self._window)
+        hosts = 0 if role is Role.SAME_HOST else 1
+        for demand in match.checked:
+            amount = demand.amount.total(slots, hosts, is_first=role is Role.FIRST)
+            self._spent[host_fit.pool_of(instance, demand)] += amount
         self._left -= slots
         return True

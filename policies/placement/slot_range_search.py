@@ -1,4 +1,4 @@
-"""The most slots of a range that can be had, by the search that has lately been cheapest."""
+"""Finds the most slots of a range that fit, by the search method that has lately been cheapest."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -12,7 +12,7 @@ _OLD_WEIGHT = 0.66
 class SlotSearch:
     def __init__(self, method: str) -> None:
         self._method = method
-        self._probes = dict.fromkeys((BISECTION, UPWARD, DOWNWARD), 0.0)  # smoothed
+        self._probes = dict.fromkeys((BISECTION, UPWARD, DOWNWARD), 0.0)  # moving averages
 
     @property
     def method(self) -> str:
@@ -21,9 +21,9 @@ class SlotSearch:
         return min(self._probes, key=self._probes.__getitem__)
 
     def largest(self, counts: range, attempt: Callable[[int], Found | None]) -> Found | None:
-        found, position = _search(self.method, len(counts), lambda at: attempt(counts[at]))
+        found, position = last_success(self.method, len(counts), lambda at: attempt(counts[at]))
 
-        # Once the answer is known, so is what each method would have cost.
+        # The answer also shows how many probes each method would have needed.
         costs = {
             UPWARD: min(position + 2, len(counts)),
             DOWNWARD: min(len(counts) - position, len(counts)),
@@ -34,10 +34,10 @@ class SlotSearch:
         return found
 
 
-def _search(
+def last_success(
     method: str, size: int, attempt: Callable[[int], Found | None]
 ) -> tuple[Found | None, int]:
-    """The last position that works, with its result; -1 if none does."""
+    """Returns the result and position of the last attempt that works, or (None, -1)."""
     best, works, fails = None, -1, size
     while fails - works > 1:
         at = {UPWARD: works + 1, DOWNWARD: fails - 1}.get(method, (works + fails) // 2)

@@ -1,6 +1,7 @@
-"""Who wastes or oversteps what they hold, and the request that would have fitted."""
+"""Flags jobs that waste or exceed their resources, and suggests a request that would fit."""
 
 import math
+from typing import Self
 
 from msgspec import Struct
 
@@ -9,9 +10,10 @@ from rota.model.jobs.job import Resources
 from rota.model.units import Bytes, Seconds, format_size
 
 _MEMORY_MARGIN = 1.2
-_LEAST_MEMORY = 64 << 20
+# A suggested size is rounded up to 64M below 1G, to 512M below 16G, and to 1G above that.
+_MEMORY_STEPS = (1 << 30, 64 << 20), (16 << 30, 512 << 20), (math.inf, 1 << 30)
 _UNUSED_GPU = 0.01
-_SHORTEST_JUDGED: Seconds = 1.0  # a shorter task is mostly the start of its process
+_SHORTEST_JUDGED: Seconds = 1.0  # A shorter task spends most of its time starting up.
 
 
 class Thresholds(Struct, frozen=True):
@@ -34,8 +36,8 @@ class Tally(Struct):
     attempts: float = 0.0
 
     @classmethod
-    def of(cls, held: Resources, run_seconds: Seconds, usage: Usage, part: float = 1.0) -> "Tally":
-        """Of one attempt, or of the part of it that lies in some period."""
+    def of(cls, held: Resources, run_seconds: Seconds, usage: Usage, part: float = 1.0) -> Self:
+        """Returns the totals of one attempt, or of the fraction of it that lies in some period."""
         run_seconds *= part
         return cls(
             run_seconds,
@@ -57,7 +59,7 @@ class Tally(Struct):
 
     @property
     def waste(self) -> float:
-        """To sort by, in slot seconds. A GPU counts as 8 slots, and 4G of memory as one."""
+        """A sort key, in slot seconds. A GPU counts as 8 slots, and 4G of memory as one."""
         idle_gpus = max(self.gpu_watched_seconds - self.gpu_busy_seconds, 0)
         unused_memory = max(self.memory_asked - self.memory_peaked, 0)
         return abs(self.slot_seconds - self.cpu_seconds) + 8 * idle_gpus + unused_memory / (4 << 30)
@@ -76,46 +78,45 @@ class Tally(Struct):
         return self.gpu_busy_seconds / watched if watched else None
 
 
-def flags(tally: Tally, thresholds: Thresholds) -> list[str]:
-    memory, gpu = tally.memory, tally.gpu
-    if tally.run_seconds < _SHORTEST_JUDGED * tally.attempts:
+def flags(totals: Tally, thresholds: Thresholds) -> list[str]:
+    memory, gpu = totals.memory, totals.gpu
+    if totals.run_seconds < _SHORTEST_JUDGED * totals.attempts:
         return ["memory_over"] if memory is not None and memory > thresholds.above else []
     conditions = {
-        "cpu_over": tally.cpu > thresholds.above,
-        "cpu_idle": tally.cpu < thresholds.below,
+        "cpu_over": totals.cpu > thresholds.above,
+        "cpu_idle": totals.cpu < thresholds.below,
         "memory_over": memory is not None and memory > thresholds.above,
         "memory_unused": memory is not None and memory < thresholds.below,
         "gpu_idle": gpu is not None and gpu < thresholds.below,
     }
-    return [flag for flag, holds in conditions.items() if holds]
+    return [flag for flag, is_met in conditions.items() if is_met]
 
 
 def fitting_request(
-    tally: Tally, asked: Resources, raised: list[str], *, was_cut_off: bool = False
+    totals: Tally, asked: Resources, raised: list[str], *, was_cut_off: bool = False
 ) -> str | None:
-    """The options to change, for those flags that a different request would mend.
+    """Returns the options to change, for the flags that a different request would clear.
 
-    Nobody knows how much memory a job needs if it was killed for it.
+    It suggests no memory size for a job that was killed for its memory, since its need is unknown.
     """
     options = []
-    cpus = max(math.ceil(tally.cpu_seconds / tally.run_seconds / Thresholds().above), 1)
+    cpus = max(math.ceil(totals.cpu_seconds / totals.run_seconds / Thresholds().above), 1)
     if ("cpu_over" in raised and cpus > asked.cpus) or ("cpu_idle" in raised and cpus < asked.cpus):
         options.append(f"--cpus {cpus}")
 
-    memory = _rounded_up(tally.max_rss * _MEMORY_MARGIN)
-    if ("memory_over" in raised and not was_cut_off) or (
-        "memory_unused" in raised and memory < asked.memory
-    ):
+    memory = _rounded_up(totals.max_rss * _MEMORY_MARGIN)
+    needs_more = "memory_over" in raised and not was_cut_off
+    if needs_more or ("memory_unused" in raised and memory < asked.memory):
         options.append(f"--memory {format_size(memory)}")
 
-    if "gpu_idle" in raised and tally.gpu is not None:
-        if tally.gpu < _UNUSED_GPU and not tally.max_gpu_memory:
+    if "gpu_idle" in raised and totals.gpu is not None:
+        if totals.gpu < _UNUSED_GPU and not totals.max_gpu_memory:
             options.append("--gpus 0")
-        elif (gpus := max(math.ceil(tally.gpu * asked.gpus), 1)) < asked.gpus:
+        elif (gpus := max(math.ceil(totals.gpu * asked.gpus), 1)) < asked.gpus:
             options.append(f"--gpus {gpus}")
     return " ".join(options) or None
 
 
 def _rounded_up(size: float) -> Bytes:
-    step = _LEAST_MEMORY if size < 1 << 30 else 1 << 29 if size < 16 << 30 else 1 << 30
+    step = next(step for below, step in _MEMORY_STEPS if size < below)
     return max(math.ceil(size / step), 1) * step

@@ -1,7 +1,7 @@
-"""Telling a host that fails every task at once from jobs that would fail anywhere.
+"""Tells a host that fails every task at once (a black hole) from jobs that would fail anywhere.
 
-Such a host always has a free slot, so it would take the whole queue. A run of failures alone
-proves nothing: it counts against the host only if like tasks do well on others.
+Such a host always has a free slot, so it would drain the whole queue. A run of failures alone
+proves nothing. It counts against the host only if similar tasks succeed on other hosts.
 """
 
 import re
@@ -12,70 +12,70 @@ from functools import lru_cache
 from rota.model.jobs.job import JobSpec
 from rota.model.units import Moment, Seconds
 
-AT_ONCE: Seconds = 5.0
-_RECENT: Seconds = 300.0  # an older success may be of a script that has been edited since
+FAST_FAILURE: Seconds = 5.0
+_RECENT: Seconds = 300.0  # An older success may be of a script that has since been edited.
 _MANY_USERS = 3
-_MOST_LIKENESSES, _MOST_HOSTS = 1000, 32
+_MOST_GROUPS, _MOST_HOSTS = 1000, 32
 
-Likeness = tuple[str, str]  # what like tasks share: a user, and a name less its numbers
-# Of like tasks on a host: how many more must end well there to live down a failure, as of when.
-_Standing = tuple[int, Moment]
+TaskGroup = tuple[str, str]  # Similar tasks have the same user, and the same name but for digits.
+# For a task group on a host: the successes still needed to clear a failure, and when last seen.
+_Suspicion = tuple[int, Moment]
 
 
-def likeness_of(spec: JobSpec) -> Likeness:
+def group_of(spec: JobSpec) -> TaskGroup:
     return spec.user, _without_numbers(spec.name)
 
 
-@lru_cache(maxsize=_MOST_LIKENESSES)
+@lru_cache(maxsize=_MOST_GROUPS)
 def _without_numbers(name: str) -> str:
     return re.sub(r"\d+", "", name)
 
 
-class Evidence:
-    """`enough` is the length of a run of failures that is worth a verdict."""
+class FailureHistory:
+    """Records failures by host. A host is judged after `threshold` of them in a row."""
 
-    def __init__(self, enough: int) -> None:
-        self.enough = enough
-        self.runs: dict[str, deque[Likeness]] = {}  # by host: its latest tasks, if all have failed
-        self._standings: dict[Likeness, dict[str, _Standing]] = {}
+    def __init__(self, threshold: int) -> None:
+        self.threshold = threshold
+        self.runs: dict[str, deque[TaskGroup]] = {}  # by host: its latest tasks, if all have failed
+        self._suspicions: dict[TaskGroup, dict[str, _Suspicion]] = {}
 
-    def observe(self, host: str, likeness: Likeness, now: Moment, *, failed_at_once: bool) -> None:
-        by_host = self._standings[likeness] = self._standings.pop(likeness, {})
+    def observe(self, host: str, group: TaskGroup, now: Moment, *, failed_at_once: bool) -> None:
+        by_host = self._suspicions[group] = self._suspicions.pop(group, {})
         doubt, _ = by_host.pop(host, (0, now))
         if failed_at_once:
-            by_host[host] = self.enough, now
-            self.runs.setdefault(host, deque(maxlen=self.enough)).append(likeness)
+            by_host[host] = self.threshold, now
+            self.runs.setdefault(host, deque(maxlen=self.threshold)).append(group)
         else:
             by_host[host] = max(doubt - 1, 0), now
             self.runs.pop(host, None)
         if len(by_host) > _MOST_HOSTS:
             del by_host[next(iter(by_host))]
-        if len(self._standings) > _MOST_LIKENESSES:
-            del self._standings[next(iter(self._standings))]
+        if len(self._suspicions) > _MOST_GROUPS:
+            del self._suspicions[next(iter(self._suspicions))]
 
     def is_to_blame(
         self,
         host: str,
         others: Collection[str],
-        running: Iterable[tuple[str, Likeness]],
+        running: Iterable[tuple[str, TaskGroup]],
         now: Moment,
     ) -> bool:
-        """`others` are the hosts to compare it with, and `running` has what runs on them."""
+        """`others` are the hosts to compare it with, and `running` lists what runs on them."""
         run = self.runs.get(host, ())
-        if len(run) < self.enough:
+        if len(run) < self.threshold:
             return False
-        likenesses = set(run)
-        if len({user for user, _ in likenesses}) >= _MANY_USERS:
+        groups = set(run)
+        if len({user for user, _ in groups}) >= _MANY_USERS:
             tried, failing = set(others), set(self.runs)
         else:
             doubts = [
                 (name, doubt)
-                for likeness in likenesses
-                for name, (doubt, at) in self._standings.get(likeness, {}).items()
+                for group in groups
+                for name, (doubt, at) in self._suspicions.get(group, {}).items()
                 if abs(now - at) < _RECENT
             ]
             failing = {name for name, doubt in doubts if doubt}
             tried = {name for name, _ in doubts}
-            tried |= {name for name, likeness in running if likeness in likenesses}
+            tried |= {name for name, group in running if group in groups}
         failing.discard(host)
         return len(tried - failing - {host}) >= max(len(failing), 1)

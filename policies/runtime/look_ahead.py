@@ -1,4 +1,4 @@
-"""Which tasks are short enough to be sent to a host before it has a free slot.
+"""Decides which tasks are short enough to be sent to a host before it has a free slot.
 
 A round trip to the scheduler takes longer than a trivial task, so without look-ahead such tasks
 would leave their slots mostly idle.
@@ -7,9 +7,9 @@ would leave their slots mostly idle.
 from rota.model.jobs.job import JobSpec
 from rota.model.units import Seconds
 
-_SHORTEST: Seconds = 0.001  # bounds how many tasks one slot is sent
+_SHORTEST: Seconds = 0.001  # This bounds how many tasks are sent for one slot.
 _NEW_WEIGHT = 0.2
-_MOST_KINDS = 10_000
+_MOST_KEPT = 10_000
 
 
 class RunTimes:
@@ -19,10 +19,10 @@ class RunTimes:
         self._averages: dict[tuple[str, str], Seconds] = {}
 
     def observe(self, spec: JobSpec, run_time: Seconds) -> None:
-        kind = spec.user, spec.name
-        average = self._averages.pop(kind, run_time)
-        self._averages[kind] = max(average + _NEW_WEIGHT * (run_time - average), _SHORTEST)
-        if len(self._averages) > _MOST_KINDS:
+        key = spec.user, spec.name
+        average = self._averages.pop(key, run_time)
+        self._averages[key] = max(average + _NEW_WEIGHT * (run_time - average), _SHORTEST)
+        if len(self._averages) > _MOST_KEPT:
             del self._averages[next(iter(self._averages))]  # the one seen longest ago
 
     def expected(self, spec: JobSpec) -> Seconds | None:
@@ -30,7 +30,7 @@ class RunTimes:
 
 
 def is_short(spec: JobSpec, expected: Seconds, horizon: Seconds) -> bool:
-    """Only a task that can take over another's slot just as it is counts as short."""
+    """A task counts as short only if it can also take over another task's slot unchanged."""
     if expected > horizon:
         return False
     request = spec.request
@@ -38,6 +38,6 @@ def is_short(spec: JobSpec, expected: Seconds, horizon: Seconds) -> bool:
     return not (request.resources.gpus or is_parallel or request.reservation or spec.kinds)
 
 
-def patience(horizon: Seconds) -> Seconds:
-    """How long look-ahead waits for a slot before the task in that slot counts as long."""
+def return_timeout(horizon: Seconds) -> Seconds:
+    """Returns how long a look-ahead task waits for a slot before the host gives it back."""
     return max(5 * horizon, 0.5)

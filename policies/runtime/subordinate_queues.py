@@ -1,6 +1,6 @@
-"""Subordinate queues on one host: whose CPUs a superior may take, and which tasks give way.
+"""Decides preemption on one host: whose CPUs a superior queue may take, and which tasks stop.
 
-A task that gave way stays booked, so that it goes on before anything new starts beside it.
+A preempted task keeps its allocation, so that it resumes before anything new starts beside it.
 """
 
 from collections import Counter
@@ -11,12 +11,12 @@ from rota.model.settings.queues import QueueSettings, Subordinate
 from rota.model.units import Moment
 
 
-class Ceiling(NamedTuple):
-    """A bound on slots as one queue sees it: what its own subordinates hold does not count."""
+class SlotLimit(NamedTuple):
+    """A limit on slots as the queue `viewer` sees it. Its own subordinates' slots do not count."""
 
     key: str
     viewer: str
-    top: str | None  # None: the bound is the host's CPUs, and is on every queue
+    top: str | None  # If None, the limit is the host's CPUs and covers every queue.
     slots: int | None
 
 
@@ -25,13 +25,13 @@ class Occupant(NamedTuple):
     queue: str
     slots: int
     started_at: Moment
-    gave_way: bool
-    is_firm: bool  # suspended by hand, or in an advance reservation
+    is_preempted: bool
+    is_protected: bool  # It was suspended by hand, or runs in an advance reservation.
 
 
-class Place(NamedTuple):
+class Position(NamedTuple):
     depth: int
-    terms: Subordinate
+    settings: Subordinate
 
 
 class Hierarchy:
@@ -39,47 +39,48 @@ class Hierarchy:
         self._queues = queues
         below = {name: dict(self._descend(name)) for name in queues}
         self.below = {name: places for name, places in below.items() if places}
-        self.ceilings = [Ceiling(f"cpus {name}", name, None, None) for name in self.below]
+        self.limits = [SlotLimit(f"cpus {name}", name, None, None) for name in self.below]
         for top, places in self.below.items():
             if (slots := queues[top].subordinate_slots) is not None:
-                self.ceilings += [Ceiling(f"tree {top} {q}", q, top, slots) for q in places]
+                self.limits += [SlotLimit(f"tree {top} {q}", q, top, slots) for q in places]
 
     @property
     def widest(self) -> str | None:
-        """The key of the ceiling on the host's CPUs that leaves out the most queues."""
-        on_cpus = (each for each in self.ceilings if each.top is None)
+        """The key of the limit on the host's CPUs that leaves out the most queues."""
+        on_cpus = (each for each in self.limits if each.top is None)
         found = max(on_cpus, key=lambda each: len(self.below[each.viewer]), default=None)
         return found.key if found else None
 
-    def _descend(self, superior: str) -> Iterator[tuple[str, Place]]:
-        """Where a queue is reached by several ways, the deepest comes last."""
+    def _descend(self, superior: str) -> Iterator[tuple[str, Position]]:
+        """Yields the queues below a superior. Of several paths to one, the deepest comes last."""
         level, depth = [superior], 0
         while level:
             depth += 1
             found = [each for name in level for each in self._queues[name].subordinates]
             found = [each for each in found if each.queue in self._queues]
-            yield from ((each.queue, Place(depth, each)) for each in found)
+            yield from ((each.queue, Position(depth, each)) for each in found)
             level = list(dict.fromkeys(each.queue for each in found))
 
-    def involves(self, ceiling: Ceiling, queue: str) -> bool:
-        return ceiling.top in (None, queue) or queue in self.below[ceiling.top or ""]
+    def involves(self, limit: SlotLimit, queue: str) -> bool:
+        return limit.top in (None, queue) or queue in self.below[limit.top or ""]
 
-    def yields_to(self, queue: str, superior: str) -> bool:
+    def is_below(self, queue: str, superior: str) -> bool:
         return queue in self.below.get(superior, ())
 
     def stopped(self, used: Mapping[str, int], cpus: int) -> dict[str, tuple[str, Subordinate]]:
-        """The queues that are suspended whole, each with the superior that is busy enough."""
+        """Returns the queues that are suspended whole, each with the superior that caused it."""
         stopped = {}
         for name in self.below:
             full = min(self._queues[name].slots or cpus, cpus)
-            for terms in self._queues[name].subordinates:
-                threshold = full if isinstance(terms.threshold, str) else terms.threshold
+            for subordinate in self._queues[name].subordinates:
+                given = subordinate.threshold
+                threshold = full if isinstance(given, str) else given
                 if threshold is not None and used.get(name, 0) >= threshold:
-                    stopped[terms.queue] = name, terms
+                    stopped[subordinate.queue] = name, subordinate
         return stopped
 
     def victims(self, occupants: Sequence[Occupant], cpus: int) -> dict[int, tuple[str, str]]:
-        """By attempt: the superior that it gives way to, and the action."""
+        """Returns the attempts to preempt, each with the superior queue and the action."""
         used: Counter[str] = Counter()
         for occupant in occupants:
             used[occupant.queue] += occupant.slots
@@ -87,16 +88,13 @@ class Hierarchy:
         victims = {
             each.attempt: (stopped[each.queue][0], stopped[each.queue][1].action)
             for each in occupants
-            if each.queue in stopped and not each.is_firm
+            if each.queue in stopped and not each.is_protected
         }
 
         for top in sorted(self.below, key=lambda name: len(self.below[name])):
             if (slots := self._queues[top].subordinate_slots) is not None:
-                tree = [
-                    each
-                    for each in occupants
-                    if each.queue == top or self.yields_to(each.queue, top)
-                ]
+                queues = {top, *self.below[top]}
+                tree = [each for each in occupants if each.queue in queues]
                 self._make_room(tree, slots, [top], victims)
         busy = sorted((name for name in self.below if used[name]), key=lambda q: len(self.below[q]))
         self._make_room(occupants, cpus, busy, victims)
@@ -113,27 +111,28 @@ class Hierarchy:
         excess = sum(each.slots for each in running) - slots
         places = {q: (top, place) for top in superiors for q, place in self.below[top].items()}
 
-        def turn(occupant: Occupant) -> tuple[float, ...]:
-            depth, terms = places[occupant.queue][1]
+        def victim_order(occupant: Occupant) -> tuple[float, ...]:
+            depth, subordinate = places[occupant.queue][1]
             age = (occupant.started_at, occupant.attempt)
-            by_age = age if terms.victim == "longest" else (-age[0], -age[1])
-            return not occupant.gave_way, -depth, -terms.sequence, *by_age
+            by_age = age if subordinate.victim == "longest" else (-age[0], -age[1])
+            return not occupant.is_preempted, -depth, -subordinate.sequence, *by_age
 
-        # One that gave way to a superior that has gone still has to wait until there is room.
-        # Nor can a subordinate that was held up run on into an advance reservation.
-        has_firm = any(each.is_firm for each in running)
+        # A preempted task must wait for room even after its superior has gone. And a subordinate
+        # task that was delayed may not run on into an advance reservation.
+        has_protected = any(each.is_protected for each in running)
         for each in running:
-            is_below = has_firm and any(each.queue in others for others in self.below.values())
-            if (each.gave_way or is_below) and each.queue not in places:
-                places[each.queue] = "", Place(0, Subordinate(each.queue))
+            is_below = has_protected and any(each.queue in others for others in self.below.values())
+            if (each.is_preempted or is_below) and each.queue not in places:
+                places[each.queue] = "", Position(0, Subordinate(each.queue))
         chosen = []
-        for each in sorted((o for o in running if o.queue in places and not o.is_firm), key=turn):
-            if excess > 0 and (each.gave_way or has_firm or places[each.queue][0]):
+        preemptible = (each for each in running if each.queue in places and not each.is_protected)
+        for each in sorted(preemptible, key=victim_order):
+            if excess > 0 and (each.is_preempted or has_protected or places[each.queue][0]):
                 chosen.append(each)
                 excess -= each.slots
         for each in reversed(chosen):
-            if excess + each.slots <= 0:  # a wider one has made room enough
+            if excess + each.slots <= 0:  # A wider victim has made enough room without this one.
                 excess += each.slots
             else:
                 top, place = places[each.queue]
-                victims[each.attempt] = top, place.terms.action
+                victims[each.attempt] = top, place.settings.action

@@ -1,1 +1,1 @@
-"""The cluster as a state machine: events in; changes and orders out. It does no I/O."""
+"""The cluster as a state machine. It turns events into changes and host orders, with no I/O."""

@@ -1,4 +1,4 @@
-"""When the clock is set, all that measures a duration moves with it.
+"""Shifts every measured duration when the system clock is set.
 
 Start times, calendars and advance reservations name a time of day, so they follow the new clock.
 """
@@ -9,13 +9,13 @@ from rota.state.tables import Tables
 
 
 def follow(tables: Tables, clock: Clock, now: Moment) -> Seconds:
-    """Gives the size of the jump, if there was one."""
+    """Returns by how much the clock has jumped, which is usually 0."""
     jump = clock.jump_since(tables.clock)
     if jump or clock.boot != tables.clock.boot:
         tables.clock = tables.outbox.changes.clock = clock
     if jump:
         _shift(tables, jump)
-        tables.refurnish(now)
+        tables.rebuild(now)
     return jump
 
 

@@ -1,7 +1,7 @@
-"""The state machine's one entrance.
+"""The entry point of the state machine.
 
-The caller gives it commands and news, then calls `advance`, commits the changes that it returns,
-calls `committed`, and only then lets answers and orders leave.
+The caller passes in commands and notifications, calls `advance`, commits the changes that it
+returns, and calls `committed`. Only then may answers and host orders be sent.
 """
 
 import math
@@ -16,29 +16,8 @@ from rota.model.cluster.usage import Usage
 from rota.model.errors import Refused
 from rota.model.jobs.attempts import Running
 from rota.model.jobs.job import Cause, Target
-from rota.model.messages.events import (
-    Alter,
-    Answer,
-    Close,
-    Command,
-    Configure,
-    Control,
-    Delivered,
-    HostDown,
-    HostLeaving,
-    HostReported,
-    HostsGone,
-    HostsOnOffer,
-    HostUp,
-    Leased,
-    News,
-    Operate,
-    Reserve,
-    ResetUsage,
-    Standing,
-    Submit,
-    Unreserve,
-)
+from rota.model.messages import events
+from rota.model.messages.events import Answer, Command, News, Submit
 from rota.model.messages.store_changes import Archive, Changes, Snapshot
 from rota.model.priority import Breakdown, ShareRow
 from rota.model.settings.site import Settings
@@ -49,15 +28,15 @@ from rota.model.views.listings import Waiter
 from rota.state import clock_changes, reconfiguration, rollback, share_usage
 from rota.state.attempts import completion
 from rota.state.explain import listings
-from rota.state.explain.dry_run import Rehearsal, on_trial
+from rota.state.explain.dry_run import Rehearsal, trial_job
 from rota.state.explain.why import why
-from rota.state.hosts import admin_actions, lost_hosts, membership, removal
+from rota.state.hosts import admin_actions, lost_hosts, membership, removal, reports
 from rota.state.hosts.ray_demand import demand
 from rota.state.jobs import admission, alter, control
 from rota.state.reservations import admission as reserving
 from rota.state.scheduling import conservative_reservations
 from rota.state.scheduling.cycle import Cycle
-from rota.state.scheduling.decision_log import Recorder
+from rota.state.scheduling.decision_log import DecisionLog
 from rota.state.tables import Outside, Tables
 
 _CYCLES_KEPT = 100
@@ -69,74 +48,74 @@ class ClusterState:
         self,
         snapshot: Snapshot,
         archive: Archive,
-        outside: Outside,
+        externals: Outside,
         now: Moment,
         clock: Clock = _ANY_CLOCK,
     ) -> None:
-        self.tables = Tables(snapshot, archive, outside, now - clock.jump_since(snapshot.clock))
+        self.tables = Tables(snapshot, archive, externals, now - clock.jump_since(snapshot.clock))
         clock_changes.follow(self.tables, clock, now)
-        self.cycles: deque[CycleStats] = deque(maxlen=_CYCLES_KEPT)  # those that had jobs to weigh
-        self._recorder = Recorder(self.tables)
+        self.cycles: deque[CycleStats] = deque(maxlen=_CYCLES_KEPT)  # those that considered a job
+        self._decision_log = DecisionLog(self.tables)
         self._is_cut_short = False
         self._advanced_at = now
 
     def command(self, command: Command, now: Moment) -> Answer:
-        """Carry out a command, or raise `Refused` and leave it undone."""
+        """Carries out a command, or raises `Refused` and changes nothing."""
         tables = self.tables
         match command:
-            case Submit():
+            case events.Submit():
                 answer = admission.submit(tables, command, now)
-            case Control():
+            case events.Control():
                 answer = control.control(tables, command, now)
-            case Alter():
+            case events.Alter():
                 answer = alter.alter(tables, command, now)
-            case ResetUsage():
+            case events.ResetUsage():
                 answer = share_usage.reset_usage(tables, command, now)
-            case Close():
+            case events.Close():
                 answer = control.close(tables, command, now)
-            case Configure():
+            case events.Configure():
                 answer = reconfiguration.configure(tables, command, now)
-                self._recorder = Recorder(tables)
-            case Operate():
+                self._decision_log = DecisionLog(tables)
+            case events.Operate():
                 answer = admin_actions.operate(tables, command, now)
-            case Reserve():
+            case events.Reserve():
                 answer = reserving.reserve(tables, command, now)
-            case Unreserve():
+            case events.Unreserve():
                 answer = reserving.unreserve(tables, command, now)
-            case Delivered():
+            case events.Delivered():
                 answer = completion.delivered(tables, command, now)
         tables.gates.propagate(now)
         return answer
 
-    def learn(self, news: News, now: Moment) -> None:
+    def learn(self, notification: News, now: Moment) -> None:
         tables = self.tables
-        match news:
-            case HostReported():
-                membership.receive(tables, news, now)
-            case HostUp():
-                membership.welcome(tables, news, now)
-            case HostDown():
-                membership.part_with(tables, news, now)
-            case Standing():
-                share_usage.take_standing(tables, news, now)
-            case Leased():
-                tables.hosts.set_lease(news.host, news.lease)
-            case HostLeaving():
-                removal.announce(tables, news, now)
-            case HostsGone():
-                removal.forget(tables, news, now)
-            case HostsOnOffer():
-                tables.offer(news.hosts, now)
+        match notification:
+            case events.HostReported():
+                reports.receive(tables, notification, now)
+            case events.HostUp():
+                membership.host_up(tables, notification, now)
+            case events.HostDown():
+                membership.host_down(tables, notification, now)
+            case events.Standing():
+                share_usage.set_decayed_usage(tables, notification, now)
+            case events.Leased():
+                tables.hosts.set_lease(notification.host, notification.lease)
+            case events.HostLeaving():
+                removal.begin_leaving(tables, notification, now)
+            case events.HostsGone():
+                removal.forget(tables, notification, now)
+            case events.HostsOnOffer():
+                tables.set_launchable(notification.hosts, now)
         tables.gates.propagate(now)
 
     def advance(self, now: Moment, *, may_start: bool = True) -> Changes:
-        """Act on what has come due, run a cycle, and hand over all that has changed."""
+        """Acts on whatever is due, runs a cycle, and returns all that has changed."""
         tables = self.tables
         if tables.hosts.down_since or tables.hosts.past_grace or tables.hosts.leaving:
             lost_hosts.give_up_silent(tables, now)
             removal.evict_due(tables, now)
         tables.gates.open_due(now)
-        tables.reservations.turn(tables.jobs, tables.attempts, now)
+        tables.reservations.start_and_end(tables.jobs, tables.attempts, now)
         tables.gates.propagate(now)
 
         cycle = Cycle(tables, now, may_start=may_start)
@@ -146,11 +125,11 @@ class ClusterState:
         if cycle.stats.considered:
             self.cycles.append(cycle.stats)
         if tables.settings.scheduler.record is not None:
-            self._recorder.note(cycle.plan)
+            self._decision_log.note(cycle.plan)
         return tables.outbox.take()
 
     def not_committed(self, changes: Changes) -> None:
-        """Take back what `advance` has just given, to give it again with all that follows."""
+        """Takes back what `advance` has just returned, to return it again with later changes."""
         self.tables.outbox.changes = changes
 
     def retract(
@@ -160,27 +139,27 @@ class ClusterState:
         needed_blobs: Collection[bytes],
         now: Moment,
     ) -> None:
-        """After `not_committed`, forget the new jobs and reservations among the changes."""
+        """After `not_committed`, forgets the new jobs and reservations among the changes."""
         rollback.retract_jobs(self.tables, jobs, now)
         changes = self.tables.outbox.changes
         changes.blobs = {name: each for name, each in changes.blobs.items() if name in needed_blobs}
         keys = [key for key in reservations if key in self.tables.reservations]
-        self.command(Unreserve(Caller("", started_cluster=True), keys), now)
+        self.command(events.Unreserve(Caller("", started_cluster=True), keys), now)
 
     def follow_clock(self, clock: Clock, now: Moment) -> Seconds:
-        """Call this with each reading of the time. Gives by how much the clock has been set."""
+        """Call this with each reading of the time. It returns by how much the clock was set."""
         return clock_changes.follow(self.tables, clock, now)
 
     def stood_still(self, now: Moment) -> None:
         """Call this before `advance` if that comes long after `next_deadline`."""
-        lost_hosts.excuse(self.tables, now)
+        lost_hosts.extend_grace(self.tables, now)
 
     def committed(self) -> None:
         self.tables.jobs.evict(needed=self.tables.gates.dependants)
 
     @property
     def next_deadline(self) -> Moment | None:
-        """When `advance` has something to do even if nothing happens."""
+        """The time at which `advance` has work to do even if no event comes."""
         tables = self.tables
         if self._is_cut_short or tables.hosts.changed:
             return 0.0
@@ -189,10 +168,10 @@ class ClusterState:
             lost_hosts.next_loss(tables),
             removal.next_eviction(tables) if tables.hosts.leaving else math.inf,
             tables.holds.next_end if tables.jobs.backlog.categories else math.inf,
-            tables.conditions.next_turn,
+            tables.conditions.next_change,
             tables.quarantine.next_opening if tables.hosts.failing else math.inf,
             tables.suspensions.next_step,
-            tables.reservations.next_turn,
+            tables.reservations.next_change,
             conservative_reservations.next_start(tables.kept_plan, self._advanced_at),
         )
         return soonest if soonest < math.inf else None
@@ -219,36 +198,32 @@ class ClusterState:
         return job.tasks.count(job.spec.span(target))
 
     def refusals(self, waiters: list[Waiter], now: Moment) -> list[Cause | None]:
-        """In short, why such jobs are not starting."""
+        """Returns one short reason for each waiter why its jobs are not starting."""
         if not waiters:
             return []
-        catalog = self.tables.hosts.catalog
-        with Rehearsal(self.tables, now) as rehearsal:
-            return [
-                rehearsal.cause(
-                    user,
-                    catalog.category(request, cpu_time, catalog.clearance(user, project, groups)),
-                )
-                for user, project, groups, request, cpu_time in waiters
-            ]
+        categories, causes = self.tables.hosts.catalog, []
+        with Rehearsal(self.tables, now) as dry_run:
+            for user, project, groups, request, cpu_time in waiters:
+                access = categories.access(user, project, groups)
+                causes.append(dry_run.cause(user, categories.category(request, cpu_time, access)))
+        return causes
 
     def why(self, job_id: int, now: Moment) -> Why | None:
-        """None unless it has a task that waits for room."""
+        """Returns None unless the job has a task that waits for room."""
         jobs = self.tables.jobs
-        return (
-            why(self.tables, jobs[job_id], now) if job_id in jobs and jobs[job_id].ready else None
-        )
+        is_ready = job_id in jobs and jobs[job_id].ready
+        return why(self.tables, jobs[job_id], now) if is_ready else None
 
     def try_out(self, command: Submit, now: Moment) -> tuple[Why, list[str]]:
         return admission.try_out(self.tables, command, now)
 
     def demand(self, at_hand: Mapping[str, Room], coming: Submit | None, now: Moment) -> Demand:
-        """`coming` is a job that must start at once, and so cannot wait in line for its lease."""
+        """`coming` is a job that must start at once, so its lease is needed before it is queued."""
         with ExitStack() as stack:
             if coming is not None:
                 with suppress(Refused):
                     spec = admission.admit(self.tables, coming, [], now)
-                    stack.enter_context(on_trial(self.tables, spec, now))
+                    stack.enter_context(trial_job(self.tables, spec, now))
             return demand(self.tables, at_hand, now)
 
     def breakdown(self, job_id: int, now: Moment) -> Breakdown | None:
@@ -262,12 +237,12 @@ class ClusterState:
         return self.tables.jobs.backlog.share_rows()
 
     def samples(self) -> dict[int, Usage]:
-        """The totals of running attempts."""
+        """Returns the usage so far of each running attempt."""
         table = self.tables.attempts
         return {each.id: live.usage for each in table if (live := table.live(each))}
 
     def charged_samples(self) -> dict[int, Usage]:
-        """The same, but only if the site charges for anything that they use."""
+        """Returns `samples`, but only if fair share charges for measured usage."""
         weights = self.settings.shares.usage
         return self.samples() if weights.cpu or weights.memory or weights.io else {}
 
@@ -279,7 +254,7 @@ class ClusterState:
         return [f'the order "{policy}" failed, so the default order is in use: {failure}']
 
     def running(self, jobs: Iterable[int]) -> list[Running]:
-        """The attempts of these jobs that hold a slot, each with its latest sample."""
+        """Returns the attempts of these jobs that hold a slot, each with its latest sample."""
         tables = self.tables
         return [
             Running(attempt, job.spec.task_id(attempt.index), tables.attempts.live(attempt))

@@ -1,4 +1,4 @@
-"""Where every part of the state machine leaves its changes and orders."""
+"""Collects the changes and host orders that the parts of the state machine produce."""
 
 from rota.model.messages.host_orders import Order
 from rota.model.messages.store_changes import Changes

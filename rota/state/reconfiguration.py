@@ -1,4 +1,4 @@
-"""Putting new settings in force, under whatever runs and waits."""
+"""Applies new settings while jobs keep running and waiting."""
 
 from contextlib import suppress
 
@@ -18,25 +18,24 @@ _MOST_NAMED = 5
 def configure(tables: Tables, command: Configure, now: Moment) -> Answer:
     require_operator(command.caller, tables.settings, "change the settings")
     settings = command.settings
-    hook = settings.jobs.submit_hook
-    tables.hook = tables.outside.load_hook(hook) if hook else None  # which may refuse it all
+    hook = settings.jobs.submit_hook  # It is loaded first, since a failure refuses the settings.
+    tables.hook = tables.externals.load_hook(hook) if hook else None
     could_run = {job.id for job in tables.jobs if not job.ended and _fits(tables, job.id)}
     tables.configure(settings, now)
     for host in tables.hosts:
-        membership.arrange(tables, host)
+        membership.send_settings(tables, host)
 
     stranded = []
     for job in [job for job in tables.jobs if any(job.tasks.counts[state] for state in QUEUED)]:
-        if not _fits(tables, job.id):  # perhaps only for want of a limit that its queue now needs
+        if not _fits(tables, job.id):  # It may only lack a limit that its queue now requires.
             with suppress(Refused):
-                tables.jobs.respecify(job, queue_selection.route(tables, job.spec))
+                tables.jobs.set_spec(job, queue_selection.route(tables, job.spec))
             if job.id in could_run and not _fits(tables, job.id):
                 stranded.append(str(job.id))
 
     answer = Answer()
-    in_use = {
-        name for job in tables.jobs if not job.ended for name in queue_names(job.spec.request.queue)
-    }
+    unfinished = (job for job in tables.jobs if not job.ended)
+    in_use = {name for job in unfinished for name in queue_names(job.spec.request.queue)}
     for queue in sorted(in_use - settings.queues.keys()):
         answer.notes.append(f'the queue "{queue}" is gone; its running tasks go on')
     for name in queue_selection.default_queues(settings):
@@ -46,7 +45,7 @@ def configure(tables: Tables, command: Configure, now: Moment) -> Answer:
                 'to open it to everybody, give it `users: ["*"]`'
             )
     for each in tables.reservations:
-        if any(grant.queue not in tables.hosts[grant.host].kind.queues for grant in each.grants):
+        if any(g.queue not in tables.hosts[g.host].kind.queues for g in each.grants):
             answer.notes.append(
                 f"reservation {each.id} has lost its queue, but keeps its room; "
                 f"`rota reserve --cancel {each.id}` frees that"
@@ -55,7 +54,7 @@ def configure(tables: Tables, command: Configure, now: Moment) -> Answer:
         named = first_few(stranded, _MOST_NAMED)
         answer.notes.append(
             f"no host can run {plural(len(stranded), 'waiting job')} any more ({named}); "
-            "`rota why` tells the cause, and `rota alter` mends it"
+            "`rota why` gives the cause, and `rota alter` changes a job's request"
         )
     return answer
 

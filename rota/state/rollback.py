@@ -1,11 +1,10 @@
-"""Taking back new jobs and reservations that could not be written to the store.
+"""Rolls back new jobs and reservations that could not be written to the store.
 
-Nothing of them has left the scheduler: no answer, and no order. So they can go without a trace.
+No answer or host order about them has left the scheduler yet, so they can be removed completely.
 """
 
 from collections.abc import Collection
 
-from rota.model.jobs.job import Job
 from rota.model.jobs.states import QUEUED
 from rota.model.messages.host_orders import Start
 from rota.model.units import Moment
@@ -16,7 +15,10 @@ from rota.state.tables import Tables
 def retract_jobs(tables: Tables, ids: Collection[int], now: Moment) -> None:
     changes = tables.outbox.changes
     for job_id in sorted(ids, reverse=True):
-        _withdraw(tables, tables.jobs[job_id], now)
+        job = tables.jobs[job_id]
+        for attempt in reversed(tables.attempts.of_job(job)):
+            completion.take_back(tables, attempt, now)
+        tables.jobs.withdraw(job, job.whole, QUEUED, completion.CANCELLED, now)
     tables.gates.propagate(now)
     for orders in changes.orders.values():
         orders[:] = [each for each in orders if not (isinstance(each, Start) and each.job in ids)]
@@ -24,9 +26,3 @@ def retract_jobs(tables: Tables, ids: Collection[int], now: Moment) -> None:
     changes.decisions = [each for each in changes.decisions if each.job not in ids]
     for job_id in ids:
         tables.jobs.erase(job_id)
-
-
-def _withdraw(tables: Tables, job: Job, now: Moment) -> None:
-    for attempt in reversed(tables.attempts.of_job(job)):
-        completion.take_back(tables, attempt, now)
-    tables.jobs.withdraw(job, job.whole, QUEUED, completion.CANCELLED, now)

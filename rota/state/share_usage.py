@@ -1,4 +1,4 @@
-"""The share tree's answers, the resetting of usage, and the tickets that hosts steer by."""
+"""Applies decayed usage from the share tree, resets usage, and sends tickets to the hosts."""
 
 import math
 
@@ -9,15 +9,15 @@ from rota.model.units import Moment
 from rota.policies.limits.access_lists import require_operator
 from rota.state.tables import Tables
 
-_WORTH_TELLING = 0.05
+_TICKET_TOLERANCE = 0.05  # A host is sent a task's tickets again once they differ by this fraction.
 
 
-def take_standing(tables: Tables, standing: Standing, now: Moment) -> None:
-    """Each is a whole picture, so one that is repeated or overtaken has nothing to add."""
-    if standing.number <= tables.standing.number:
+def set_decayed_usage(tables: Tables, decayed: Standing, now: Moment) -> None:
+    """Each notification is complete, so one that is repeated or late is ignored."""
+    if decayed.number <= tables.decayed.number:
         return
-    tables.standing = standing
-    tables.jobs.backlog.set_usage(standing.usage)
+    tables.decayed = decayed
+    tables.jobs.backlog.set_usage(decayed.usage)
     if tables.settings.execution.reprioritize:
         _send_tickets(tables, now)
 
@@ -29,9 +29,9 @@ def _send_tickets(tables: Tables, now: Moment) -> None:
     for job, _ in backlog.owners.running.values():
         for attempt in tables.attempts.of_job(job):
             for grant in attempt.grants:
-                tickets = tables.attempts.tickets(attempt, grant)
+                tickets = tables.orders.tickets(attempt, grant)
                 told = tables.hosts[grant.host].tickets.get(attempt.id)
-                if told is not None and math.isclose(told, tickets, rel_tol=_WORTH_TELLING):
+                if told is not None and math.isclose(told, tickets, rel_tol=_TICKET_TOLERANCE):
                     by_host.setdefault(grant.host, {})[attempt.id] = told
                 elif attempt.started_at is not None:
                     by_host.setdefault(grant.host, {})[attempt.id] = tickets
@@ -51,6 +51,6 @@ def reset_usage(tables: Tables, command: ResetUsage, now: Moment) -> Answer:
 
     tables.outbox.changes.resets.update(dict.fromkeys(accounts, now))
     for account in accounts:
-        tables.standing.usage.pop(account, None)
-    tables.jobs.backlog.set_usage(tables.standing.usage)
+        tables.decayed.usage.pop(account, None)
+    tables.jobs.backlog.set_usage(tables.decayed.usage)
     return Answer()

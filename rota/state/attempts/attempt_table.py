@@ -1,56 +1,42 @@
-"""The attempts that are on hosts.
+"""Tracks the attempts that are on hosts, including those that wait there as look-ahead.
 
-A host's short attempts with equal resources form a lane. The first `width` of them run, and the
-rest are look-ahead. The host works through a lane in the same order, so when one attempt ends both
-sides know which one has taken its slot, with no message to say so. The host can only be further
-along than the scheduler thinks, so it never runs more than is booked here.
+A host's short attempts with equal resources form a start queue. The first `width` of them run, and
+the rest are look-ahead. The host works through a start queue in the same order, so when one attempt
+ends, both sides know which one has taken its slot, with no message to say so. The host can only be
+further along than the scheduler thinks, so it never runs more than is booked here.
 """
 
 from collections.abc import Collection, Iterator
-from typing import TypeVar
+from typing import Any
 
 from msgspec.structs import replace
 
 from rota.model.cluster.usage import Current, Live, live_side_by_side
-from rota.model.jobs.attempts import Attempt, Grant, Intent
+from rota.model.jobs.attempts import Attempt, Intent
 from rota.model.jobs.job import Job, Resources
 from rota.model.jobs.states import State
-from rota.model.messages.host_orders import Order, Recall, Scripts, Start, Stop, Suspend
+from rota.model.messages.host_orders import Recall, Suspend
 from rota.model.messages.store_changes import Snapshot
 from rota.model.units import Moment, Seconds
 from rota.policies.placement.host_index import Host
 from rota.policies.placement.slot_allocation import Allocation
-from rota.policies.runtime.look_ahead import patience
-from rota.state.attempts.allocations import Holds
+from rota.state.attempts.allocations import Allocations
+from rota.state.attempts.task_orders import TaskOrders
 from rota.state.hosts.host_table import HostTable
 from rota.state.jobs.job_table import JobTable
 from rota.state.outbox import Outbox
 
 _MOST_HOSTS_LISTED = 16
-_TO_BE_KILLED: Seconds = 2.0  # from a SIGKILL until a task's processes have gone
-# For the last line of a task's log.
-_WHY_STOPPED = {
-    Intent.CANCEL: "it was cancelled on request",
-    Intent.REQUEUE: "it was requeued on request, and will run again",
-    Intent.PREEMPT: "it was requeued to make room for a superior queue, and will run again",
-    Intent.PART_FAILED: "its part on another host failed",
-    Intent.EXPIRE: "its advance reservation was over; reserve for longer with --time",
-    Intent.HOST_LEAVES: "Ray took its node away; with --retries it runs again elsewhere",
-    Intent.MIGRATE: "it was moved by its checkpoint environment, and will run again",
-}
-
-Outer = TypeVar("Outer")
-Inner = TypeVar("Inner")
-Value = TypeVar("Value")
+_KILL_TIME: Seconds = 2.0  # from a SIGKILL until a task's processes have gone
 
 
-class Lane:
+class StartQueue:
     __slots__ = ("ahead", "host", "recalls", "stalled", "width", "work_ahead")
 
     def __init__(self, host: Host) -> None:
         self.host = host
         self.width = 0
-        self.stalled = False  # the host gave look-ahead back unasked, and nothing has ended since
+        self.stalled = False  # The host returned look-ahead unasked, and nothing has ended since.
         self.ahead: dict[int, Attempt] = {}  # in the order in which they will start
         self.work_ahead: Seconds = 0.0
         self.recalls = 0  # how many the host has yet to answer
@@ -62,30 +48,27 @@ class AttemptTable:
         snapshot: Snapshot,
         jobs: JobTable,
         hosts: HostTable,
-        holds: Holds,
+        allocations: Allocations,
         outbox: Outbox,
-        head: str,
+        orders: TaskOrders,
     ) -> None:
-        self._head = head
-        self._jobs = jobs
-        self._hosts = hosts
-        self._holds = holds
-        self._outbox = outbox
+        self._jobs, self._hosts, self._allocations = jobs, hosts, allocations
+        self._outbox, self._orders = outbox, orders
         self._last_id = snapshot.last_attempt
         self._attempts: dict[int, Attempt] = {}
         self._by_job: dict[int, dict[int, Attempt]] = {}
         self._by_host: dict[str, dict[int, Attempt]] = {}
-        self._lanes: dict[Resources, dict[str, Lane]] = {}
+        self._start_queues: dict[Resources, dict[str, StartQueue]] = {}
         self.ahead: dict[int, Attempt] = {}
-        self.unconfirmed: set[int] = set()  # the host has yet to answer an order about them
+        self.unconfirmed: set[int] = set()  # those with an order that the host has yet to answer
 
         for attempt in snapshot.attempts:
-            lane = self._enter(attempt)
-            if lane is not None and attempt.started_at is None:
-                self._line_up(lane, attempt)
+            start_queue = self._enter(attempt)
+            if start_queue is not None and attempt.started_at is None:
+                self._add_ahead(start_queue, attempt)
                 continue
-            if lane is not None:
-                lane.width += 1
+            if start_queue is not None:
+                start_queue.width += 1
             jobs[attempt.job].slots += attempt.slots
             jobs.backlog.update(jobs[attempt.job])
 
@@ -115,11 +98,11 @@ class AttemptTable:
         return live_side_by_side(known) if known else None
 
     @property
-    def has_lanes(self) -> bool:
-        return bool(self._lanes)
+    def has_start_queues(self) -> bool:
+        return bool(self._start_queues)
 
-    def lanes(self, resources: Resources) -> Collection[Lane]:
-        return self._lanes[resources].values() if resources in self._lanes else ()
+    def start_queues(self, resources: Resources) -> Collection[StartQueue]:
+        return self._start_queues[resources].values() if resources in self._start_queues else ()
 
     def dispatch(
         self,
@@ -131,8 +114,8 @@ class AttemptTable:
         *,
         ahead: bool,
     ) -> Attempt:
-        """Send a job's next task off. With `expected` it joins a lane, where it may wait."""
-        request, environment = job.spec.request, allocation[0].seat[0].shape.request.environment
+        """Sends a job's next task to its hosts. If `expected` is not 0, it joins a start queue."""
+        request, environment = job.spec.request, allocation[0].match.resolved.request.environment
         if environment != request.environment:
             request = replace(request, environment=environment)
         self._last_id += 1
@@ -142,87 +125,32 @@ class AttemptTable:
         if job.survives_loss(attempt.index):
             settings = self._hosts.site.settings
             attempt.lease = settings.scheduler.lease
-            attempt.ends_unheard_after = attempt.lease + settings.jobs.kill_grace + _TO_BE_KILLED
+            attempt.ends_unheard_after = attempt.lease + settings.jobs.kill_grace + _KILL_TIME
 
-        if (lane := self._enter(attempt)) is None:
-            self._begin(attempt, now)
-            self._holds.take(attempt, allocation, now)
+        if (start_queue := self._enter(attempt)) is None:
+            self._mark_started(attempt, now)
+            self._allocations.take(attempt, allocation, now)
         else:
             self._outbox.changes.attempts[attempt.id] = attempt
-            self._line_up(lane, attempt)
+            self._add_ahead(start_queue, attempt)
             self._jobs.move(job, (attempt.index, attempt.index + 1), State.AHEAD, now)
-            self._holds.take(attempt, allocation, now)
+            self._allocations.take(attempt, allocation, now)
             if not ahead:
-                lane.width += 1
-                self._promote(lane, now)
-        terms, scripts = allocation[0].seat[0].terms, None
-        if terms.prolog or terms.epilog:
-            timeout = self._hosts.site.settings.jobs.script_timeout
-            scripts = Scripts(terms.prolog, terms.epilog, timeout)
-        self._outbox.order(grants[0].host, self._start_order(job, attempt, 0, scripts, lane))
+                start_queue.width += 1
+                self._promote(start_queue, now)
+        width = start_queue.width if start_queue else 0
+        self._orders.start(attempt, 0, allocation[0].match.settings, width)
         for rank in range(1, len(grants)):
-            self.start_part(attempt, rank)
+            self._orders.start(attempt, rank)
         return attempt
 
-    def start_part(self, attempt: Attempt, rank: int) -> None:
-        order = self._start_order(self._jobs[attempt.job], attempt, rank, None, None)
-        self._outbox.order(attempt.grants[rank].host, order)
-        if attempt.pauses:
-            self._outbox.order(attempt.grants[rank].host, Suspend(attempt.id, True))
-
-    def stop_parts(self, attempt: Attempt) -> None:
-        """Those on all hosts but the first."""
-        for grant in attempt.grants[1:]:
-            if not attempt.has_ended_on(grant.host):
-                self._outbox.order(grant.host, Stop(attempt.id))
-
-    def tell_hosts(self, attempt: Attempt, order: Order) -> None:
-        for grant in attempt.grants:
-            self._outbox.order(grant.host, order)
-
-    def _start_order(
-        self, job: Job, attempt: Attempt, rank: int, scripts: Scripts | None, lane: Lane | None
-    ) -> Start:
-        spec, request, grant = job.spec, attempt.request, attempt.grants[rank]
-        settings = self._hosts.site.settings
-        is_parallel = request.environment is not None or request.host_count > 1
-        return Start(
-            attempt=attempt.id,
-            job=job.id,
-            task=spec.task_id(attempt.index),
-            launch=spec.launch,
-            resources=grant.resources,
-            width=lane.width if lane else 0,
-            kill_grace=settings.jobs.kill_grace,
-            patience=patience(settings.scheduler.look_ahead),
-            time_limit=request.time_limit,
-            gpus=grant.gpus,
-            limits=spec.limits,
-            tickets=self.tickets(attempt, grant) if settings.execution.reprioritize else 1.0,
-            rerun=self._jobs.has_run(job, attempt.index),
-            queue=grant.queue,
-            grants=attempt.grants if is_parallel else (),
-            environment=request.environment,
-            scripts=scripts,
-            user=spec.user,
-            kinds=spec.kinds,
-            rank=rank,
-            address=self._hosts[attempt.host].info.address if is_parallel else "",
-            lease=None if grant.host == self._head else attempt.lease,
-        )
-
-    def tickets(self, attempt: Attempt, grant: Grant) -> float:
-        """A parallel task's are split by slots."""
-        whole = sum(self._jobs.backlog.ranking.office.running(self._jobs[attempt.job]))
-        return whole * grant.resources.cpus / attempt.slots
-
     def remove(self, attempt: Attempt, now: Moment) -> None:
-        """Take an attempt off its host. Its slot goes to the next in its lane, or is freed."""
-        self._holds.end(attempt, now)
+        """Takes an attempt off its host. Its slot goes to the next look-ahead task, if any."""
+        self._allocations.end(attempt, now)
         if attempt.started_at is not None:
             self._jobs[attempt.job].slots -= attempt.slots
-        if (lane := self._lane(attempt)) is not None:
-            self._leave_lane(lane, attempt, now)
+        if (start_queue := self._start_queue(attempt)) is not None:
+            self._leave_start_queue(start_queue, attempt, now)
         self.unconfirmed.discard(attempt.id)
 
         del self._attempts[attempt.id]
@@ -230,21 +158,21 @@ class AttemptTable:
         _drop(self._by_host, attempt.host, attempt.id)
         self._outbox.changes.attempts[attempt.id] = None
 
-    def _leave_lane(self, lane: Lane, attempt: Attempt, now: Moment) -> None:
-        if attempt.id not in lane.ahead:
-            lane.stalled = False
+    def _leave_start_queue(self, start_queue: StartQueue, attempt: Attempt, now: Moment) -> None:
+        if attempt.id not in start_queue.ahead:
+            start_queue.stalled = False
         elif attempt.id not in self.unconfirmed:
-            lane.stalled = True
+            start_queue.stalled = True
         self.confirm(attempt)
 
-        if attempt.id in lane.ahead:
-            self._leave_line(lane, attempt)
-        elif lane.ahead:
-            self._promote(lane, now)
+        if attempt.id in start_queue.ahead:
+            self._remove_ahead(start_queue, attempt)
+        elif start_queue.ahead:
+            self._promote(start_queue, now)
         else:
-            lane.width -= 1
-            if not lane.width:
-                _drop(self._lanes, attempt.grants[0].resources, attempt.host)
+            start_queue.width -= 1
+            if not start_queue.width:
+                _drop(self._start_queues, attempt.grants[0].resources, attempt.host)
 
     def pause(self, attempt: Attempt, pauses: int, now: Moment) -> None:
         if bool(pauses) != bool(attempt.pauses):
@@ -252,85 +180,87 @@ class AttemptTable:
             attempt.paused_for += 0.0 if attempt.paused_at is None else now - attempt.paused_at
             attempt.paused_at = now if pauses else None
         attempt.pauses = pauses
-        self._holds.renew(attempt, now)
+        self._allocations.renew(attempt, now)
         self._outbox.changes.attempts[attempt.id] = attempt
 
     def recall(
         self, attempt: Attempt, intent: Intent = Intent.NONE, *, abort: bool = False
     ) -> None:
-        """Ask for an attempt back. To cancel or requeue it, the host ends it if need be."""
-        stopping = intent is not Intent.NONE
-        if stopping:
+        """Asks a host to return a task that has not started. With an intent, it stops the task."""
+        if intent is not Intent.NONE:
             attempt.intent = intent
             self._outbox.changes.attempts[attempt.id] = attempt
-        if intent is Intent.MIGRATE:  # its other parts go on until the checkpoint is saved
-            self._outbox.order(attempt.host, Stop(attempt.id, True, _why_stopped(attempt)))
-        elif stopping:
-            self.tell_hosts(attempt, Stop(attempt.id, False, _why_stopped(attempt), abort))
+            self._orders.stop(attempt, abort=abort)
         elif attempt.id not in self.unconfirmed:
             self._outbox.order(attempt.host, Recall(attempt.id))
         self.await_host(attempt)
 
+    def recall_look_ahead(self, host: str) -> None:
+        for attempt in self.on_host(host):
+            if attempt.started_at is None:
+                self.recall(attempt)
+
     def migrate(self, attempt: Attempt, occasion: str) -> bool:
-        """Says whether its checkpoint environment moves it on such an occasion."""
+        """Moves the attempt if its checkpoint environment says so, and returns whether it does."""
         moves = self._jobs[attempt.job].spec.moves_on(occasion)
         if moves and attempt.intent is Intent.NONE:
             self.recall(attempt, Intent.MIGRATE)
         return moves
 
     def suspend(self, attempt: Attempt, suspended: bool) -> None:
-        self.tell_hosts(attempt, Suspend(attempt.id, suspended))
+        self._orders.tell_hosts(attempt, Suspend(attempt.id, suspended))
         self.await_host(attempt)
 
     def await_host(self, attempt: Attempt) -> None:
         if attempt.id not in self.unconfirmed:
             self.unconfirmed.add(attempt.id)
-            if (lane := self._lane(attempt)) is not None:
-                lane.recalls += 1
+            if (start_queue := self._start_queue(attempt)) is not None:
+                start_queue.recalls += 1
 
     def confirm(self, attempt: Attempt) -> None:
         if attempt.id in self.unconfirmed:
             self.unconfirmed.remove(attempt.id)
-            if (lane := self._lane(attempt)) is not None:
-                lane.recalls -= 1
+            if (start_queue := self._start_queue(attempt)) is not None:
+                start_queue.recalls -= 1
 
     def set_held(self, attempt: Attempt, held: bool) -> None:
         attempt.held = held
         self._outbox.changes.attempts[attempt.id] = attempt
 
-    def _lane(self, attempt: Attempt) -> Lane | None:
+    def _start_queue(self, attempt: Attempt) -> StartQueue | None:
         if not attempt.expected:
             return None
         grant = attempt.grants[0]
-        return self._lanes[grant.resources][grant.host]
+        return self._start_queues[grant.resources][grant.host]
 
-    def _enter(self, attempt: Attempt) -> Lane | None:
+    def _enter(self, attempt: Attempt) -> StartQueue | None:
         grant = attempt.grants[0]
         self._attempts[attempt.id] = attempt
         self._by_job.setdefault(attempt.job, {})[attempt.id] = attempt
         self._by_host.setdefault(grant.host, {})[attempt.id] = attempt
         if not attempt.expected:
             return None
-        lanes = self._lanes.setdefault(grant.resources, {})
-        if grant.host not in lanes:
-            lanes[grant.host] = Lane(self._hosts[grant.host])
-        return lanes[grant.host]
+        start_queues = self._start_queues.setdefault(grant.resources, {})
+        if grant.host not in start_queues:
+            start_queues[grant.host] = StartQueue(self._hosts[grant.host])
+        return start_queues[grant.host]
 
-    def _line_up(self, lane: Lane, attempt: Attempt) -> None:
-        lane.ahead[attempt.id] = self.ahead[attempt.id] = attempt
-        lane.work_ahead += attempt.expected
+    def _add_ahead(self, start_queue: StartQueue, attempt: Attempt) -> None:
+        start_queue.ahead[attempt.id] = self.ahead[attempt.id] = attempt
+        start_queue.work_ahead += attempt.expected
 
-    def _leave_line(self, lane: Lane, attempt: Attempt) -> None:
-        del lane.ahead[attempt.id], self.ahead[attempt.id]
-        lane.work_ahead = lane.work_ahead - attempt.expected if lane.ahead else 0.0
+    def _remove_ahead(self, start_queue: StartQueue, attempt: Attempt) -> None:
+        del start_queue.ahead[attempt.id], self.ahead[attempt.id]
+        left = start_queue.work_ahead - attempt.expected
+        start_queue.work_ahead = left if start_queue.ahead else 0.0
 
-    def _promote(self, lane: Lane, now: Moment) -> None:
-        attempt = next(iter(lane.ahead.values()))
-        self._leave_line(lane, attempt)
-        self._begin(attempt, now)
-        self._holds.renew(attempt, now)
+    def _promote(self, start_queue: StartQueue, now: Moment) -> None:
+        attempt = next(iter(start_queue.ahead.values()))
+        self._remove_ahead(start_queue, attempt)
+        self._mark_started(attempt, now)
+        self._allocations.renew(attempt, now)
 
-    def _begin(self, attempt: Attempt, now: Moment) -> None:
+    def _mark_started(self, attempt: Attempt, now: Moment) -> None:
         attempt.started_at = now
         self._outbox.changes.attempts[attempt.id] = attempt
 
@@ -350,14 +280,7 @@ class AttemptTable:
             progress.hosts += (attempt.host,)
 
 
-def _why_stopped(attempt: Attempt) -> str:
-    host, first = next(iter((attempt.ends or {}).items()), ("", None))
-    if attempt.intent is Intent.PART_FAILED and first is not None and first.cause is not None:
-        return f"on {host}, {first.cause.message}"
-    return _WHY_STOPPED[attempt.intent]
-
-
-def _drop(table: dict[Outer, dict[Inner, Value]], outer: Outer, inner: Inner) -> None:
+def _drop(table: dict[Any, dict[Any, Any]], outer: object, inner: object) -> None:
     del table[outer][inner]
     if not table[outer]:
         del table[outer]

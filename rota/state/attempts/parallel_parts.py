@@ -1,7 +1,7 @@
-"""A parallel task has a part on each of its hosts, and has ended only when all of them have.
+"""Ends a task part by part. A parallel task has a part on each host, and ends when all have.
 
-The first part runs the command. The others wait for what `rota exec` sends them, so one that ends
-unasked has failed, and the whole task with it.
+The first part runs the command. The others wait for what `rota exec` sends them. If one of those
+ends without being told to, it has failed, and the whole task fails with it.
 """
 
 from msgspec.structs import replace
@@ -31,38 +31,38 @@ def end(tables: Tables, attempt: Attempt, host: str, report: Ended, now: Moment)
     if len(ends) == len(attempt.grants) and ends[attempt.host].cause == _UNSTARTED:
         completion.take_back(tables, attempt, now)
     elif len(ends) == len(attempt.grants):
-        completion.end(tables, attempt, _whole(attempt, ends), now)
+        completion.end(tables, attempt, _combined_report(attempt, ends), now)
     elif host == attempt.host:
-        tables.attempts.stop_parts(attempt)
+        tables.orders.stop_other_parts(attempt)
     elif attempt.intent is Intent.NONE and attempt.host not in ends:
         tables.attempts.recall(attempt, Intent.PART_FAILED)
 
 
 def lose(tables: Tables, attempt: Attempt, host: str, cause: Cause, now: Moment) -> None:
-    """Give up what a host cannot tell of."""
+    """Gives up the part that a host cannot report on."""
     if len(attempt.grants) == 1:
         completion.lose(tables, attempt, cause, now)
         return
     live = tables.hosts[host].live.get(attempt.id)
-    cause = _STOPPED if attempt.intent in completion.FOR_GOOD else cause
+    cause = _STOPPED if attempt.intent in completion.FINAL else cause
     usage = live.usage if live else Usage()
     report = Ended(attempt.id, attempt.started_at or now, now, None, usage, cause)
     end(tables, attempt, host, report, now)
 
 
 def take_back(tables: Tables, attempt: Attempt, host: str, now: Moment) -> None:
-    """Its order never reached the host, or was withdrawn there."""
+    """Handles a part whose start order never reached the host, or was recalled there."""
     if len(attempt.grants) == 1:
         completion.take_back(tables, attempt, now)
-    elif host == attempt.host:  # its other parts hold their slots until they have been stopped
+    elif host == attempt.host:  # The other parts keep their slots until they have been stopped.
         end(tables, attempt, host, Ended(attempt.id, now, now, None, Usage(), _UNSTARTED), now)
     elif attempt.ends is None and attempt.intent is Intent.NONE:
-        tables.attempts.start_part(attempt, attempt.hosts.index(host))
+        tables.orders.start(attempt, attempt.hosts.index(host))
     else:
         end(tables, attempt, host, Ended(attempt.id, now, now, None, Usage(), _STOPPED), now)
 
 
-def _whole(attempt: Attempt, ends: dict[str, Ended]) -> Ended:
+def _combined_report(attempt: Attempt, ends: dict[str, Ended]) -> Ended:
     first = ends[attempt.host]
     cause = first.cause
     if attempt.intent is Intent.PART_FAILED and cause is not None and cause.code == STOPPED:

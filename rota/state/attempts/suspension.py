@@ -1,4 +1,4 @@
-"""Stopping running tasks and letting them go on, as their queues' states require."""
+"""Suspends, requeues and resumes running tasks, as the states of their queues require."""
 
 import math
 
@@ -11,22 +11,22 @@ from rota.policies.placement.host_index import Host
 from rota.policies.runtime.subordinate_queues import Occupant
 from rota.state.attempts.attempt_table import AttemptTable
 from rota.state.hosts.host_table import HostTable
-from rota.state.hosts.queue_states import CALENDAR_SUSPENDED, Conditions
+from rota.state.hosts.queue_states import CALENDAR_SUSPENDED, QueueStates
 from rota.state.jobs.job_table import JobTable
 
 _PREEMPTED = int(Pause.PREEMPTED)
 _BY_HAND = Cause("suspended", "suspended on request")
 
-_Verdict = tuple[Pause, Cause]
+_Decision = tuple[Pause, Cause]
 
 
 class Suspensions:
     def __init__(
-        self, jobs: JobTable, hosts: HostTable, attempts: AttemptTable, conditions: Conditions
+        self, jobs: JobTable, hosts: HostTable, attempts: AttemptTable, queue_states: QueueStates
     ) -> None:
         self._jobs, self._hosts, self._attempts = jobs, hosts, attempts
-        self._conditions = conditions
-        self._verdicts: dict[str, dict[int, _Verdict]] = {}  # by host, then by attempt
+        self._queue_states = queue_states
+        self._decisions: dict[str, dict[int, _Decision]] = {}  # by host, then by attempt
         self._next_steps: dict[tuple[Host, str], Moment] = {}  # of suspend thresholds, by queue
 
     @property
@@ -48,42 +48,41 @@ class Suspensions:
             self._jobs.touch(job)
         self._attempts.pause(attempt, int(pauses), now)
 
-    def settle(self, now: Moment) -> None:
-        if not self._conditions.unsettled and not self._next_steps:
+    def apply(self, now: Moment) -> None:
+        if not self._queue_states.unsettled and not self._next_steps:
             return
         for key in [key for key, moment in self._next_steps.items() if moment <= now]:
             del self._next_steps[key]
-            self._conditions.unsettled[key[0]] = None
-        hosts, self._conditions.unsettled = self._conditions.unsettled, {}
+            self._queue_states.unsettled[key[0]] = None
+        hosts, self._queue_states.unsettled = self._queue_states.unsettled, {}
 
-        # A parallel task stops if any of its hosts says so, so all are heard first.
+        # A parallel task stops if any of its hosts requires it, so all hosts are decided first.
         for host in hosts:
-            self._verdicts[host.info.name] = self._judge(host)
+            self._decisions[host.info.name] = self._decide(host)
         for host in hosts:
             for attempt in sorted(host.attempts.values(), key=lambda attempt: attempt.id):
                 if attempt.intent is Intent.NONE:
-                    self._follow_verdicts(attempt, now)
+                    self._apply_decisions(attempt, now)
             for queue in {queue for _, queue, _ in host.occupants()}:
-                self._follow_thresholds(host, queue, now)
-            for attempt in (
-                self._attempts.on_host(host.info.name) if host.closed and host.up else ()
-            ):
-                if attempt.started_at is None and attempt.grants[0].queue in host.closed:
-                    self._attempts.recall(attempt)
+                self._apply_thresholds(host, queue, now)
+            if host.closed and host.up:
+                for attempt in self._attempts.on_host(host.info.name):
+                    if attempt.started_at is None and attempt.grants[0].queue in host.closed:
+                        self._attempts.recall(attempt)
 
-    def _judge(self, host: Host) -> dict[int, _Verdict]:
-        verdicts: dict[int, _Verdict] = {}
+    def _decide(self, host: Host) -> dict[int, _Decision]:
+        decisions: dict[int, _Decision] = {}
         occupants = []
         has_victims = any(attempt.pauses & _PREEMPTED for attempt in host.attempts.values())
         for attempt, queue, slots in host.occupants():
             for cause in host.closed.get(queue, ()):
                 if cause.code in (SUSPENDED, CALENDAR_SUSPENDED):
-                    verdicts[attempt.id] = Pause.QUEUE, cause
+                    decisions[attempt.id] = Pause.QUEUE, cause
             if attempt.intent is Intent.NONE and (host.kind.hierarchy.below or has_victims):
-                is_firm = attempt.pauses == Pause.HAND or attempt.request.reservation is not None
-                gave_way = bool(attempt.pauses & Pause.PREEMPTED)
-                started_at = attempt.started_at or 0.0
-                occupants.append(Occupant(attempt.id, queue, slots, started_at, gave_way, is_firm))
+                preempted = bool(attempt.pauses & Pause.PREEMPTED)
+                protected = attempt.pauses == Pause.HAND or attempt.request.reservation is not None
+                started = attempt.started_at or 0.0
+                occupants.append(Occupant(attempt.id, queue, slots, started, preempted, protected))
 
         victims = host.kind.hierarchy.victims(occupants, host.info.cpus) if occupants else {}
         host.has_victims = bool(victims)
@@ -94,32 +93,32 @@ class Suspensions:
                 continue
             yields = f'gives way to the queue "{superior}"' if superior else "waits for room"
             cause = Cause("preempted", f"{yields} on {host.info.name}")
-            verdicts[key] = Pause.PREEMPTED | verdicts.get(key, (Pause.NONE,))[0], cause
-        return verdicts
+            decisions[key] = Pause.PREEMPTED | decisions.get(key, (Pause.NONE,))[0], cause
+        return decisions
 
-    def _follow_verdicts(self, attempt: Attempt, now: Moment) -> None:
+    def _apply_decisions(self, attempt: Attempt, now: Moment) -> None:
         pauses, cause = attempt.pauses & (Pause.HAND | Pause.LOAD), None
         for grant in attempt.grants:
-            if (verdict := self._verdicts.get(grant.host, {}).get(attempt.id)) is not None:
-                pauses, cause = pauses | verdict[0], verdict[1]
+            if (decision := self._decisions.get(grant.host, {}).get(attempt.id)) is not None:
+                pauses, cause = pauses | decision[0], decision[1]
         self.set(attempt, pauses, cause, now)
 
-    def _follow_thresholds(self, host: Host, queue: str, now: Moment) -> None:
-        """A few tasks in each interval: the newest stop first, and the oldest go on first."""
-        terms = host.kind.queues.get(queue)
-        has_thresholds = terms is not None and bool(terms.suspend_thresholds)
+    def _apply_thresholds(self, host: Host, queue: str, now: Moment) -> None:
+        """Switches a few tasks per interval. The newest stop first, and the oldest resume first."""
+        settings = host.kind.queues.get(queue)
+        has_thresholds = settings is not None and bool(settings.suspend_thresholds)
         if has_thresholds and ((host, queue) in self._next_steps or host.load is None):
             return
         alarm = next((c for c in host.closed.get(queue, ()) if c.code == "overloaded"), None)
-        turning = [
+        switching = [
             attempt
             for attempt, own, _ in host.occupants()
             if own == queue and attempt.host == host.info.name and attempt.intent is Intent.NONE
             if (not attempt.pauses if alarm else attempt.pauses & Pause.LOAD)
         ]
-        turning.sort(key=lambda attempt: (attempt.started_at, attempt.id), reverse=bool(alarm))
-        if turning and terms is not None and has_thresholds:
-            del turning[terms.suspend_count :]
-            self._next_steps[host, queue] = now + terms.suspend_interval
-        for attempt in turning:
+        switching.sort(key=lambda attempt: (attempt.started_at, attempt.id), reverse=bool(alarm))
+        if switching and settings is not None and has_thresholds:
+            del switching[settings.suspend_count :]
+            self._next_steps[host, queue] = now + settings.suspend_interval
+        for attempt in switching:
             self.set(attempt, attempt.pauses ^ Pause.LOAD, alarm, now)

@@ -1,4 +1,4 @@
-"""A cycle that starts nothing: its reservations stand while something is asked of them."""
+"""Runs a cycle that starts nothing, so that questions can be asked against its reservations."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +9,7 @@ from rota.model.jobs.job import Cause, Job, JobSpec, Progress
 from rota.model.jobs.states import State
 from rota.model.jobs.task_state_map import TaskMap
 from rota.model.units import Moment, format_duration, plural
-from rota.policies.backfill.reservations import Plan, Reservation
+from rota.policies.backfill.reservations import BackfillPlan, Reservation
 from rota.policies.explain import blocking_reasons
 from rota.policies.order.job_categories import Category
 from rota.policies.placement.slot_allocation import Allocation
@@ -20,20 +20,25 @@ _HOSTS_SAMPLED = 200
 
 
 class Rehearsal:
-    """With `until`, only the jobs that rank above that one reserve.
+    """Books the waiting jobs' reservations for the length of a `with` block.
 
-    Where reservations are kept, it takes those as they stand, less that job's own.
+    With `until`, only the jobs that rank above that one reserve. Under conservative backfill, the
+    existing reservations are used instead, without that job's own.
     """
 
     def __init__(
-        self, tables: Tables, now: Moment, until: Job | None = None, plan: Plan | None = None
+        self,
+        tables: Tables,
+        now: Moment,
+        until: Job | None = None,
+        plan: BackfillPlan | None = None,
     ) -> None:
         self._tables, self._now, self._until = tables, now, until
-        self.plan = next(
-            each for each in (tables.kept_plan, plan, tables.new_plan()) if each is not None
-        )
+        if tables.kept_plan is not None:
+            plan = tables.kept_plan
+        self.plan = tables.new_plan() if plan is None else plan
         self.kept: list[Reservation] = []  # those of `until`
-        self._held_up: dict[str, Job] = {}  # by queue: the first in it, which waits for room
+        self._blocking: dict[str, Job] = {}  # by queue: its first job, if that waits for room
         self._causes: dict[Category, Cause | None] = {}
 
     def __enter__(self) -> "Rehearsal":
@@ -46,16 +51,16 @@ class Rehearsal:
         if self.plan is not tables.kept_plan:
             self._reserve_in_order()
         elif self._until is not None:
-            self.kept = self.plan.lift(self._until)
+            self.kept = self.plan.remove(self._until)
         return self
 
     def __exit__(self, *_: object) -> None:
         if self.plan is not self._tables.kept_plan:
-            self.plan.cancel()
+            self.plan.unbook_all()
         elif self._until is not None:
-            self.plan.lift(self._until)
+            self.plan.remove(self._until)
             for reservation in self.kept:
-                self.plan.restore(reservation)
+                self.plan.add(reservation)
 
     def _reserve_in_order(self) -> None:
         tables, until, now = self._tables, self._until, self._now
@@ -63,19 +68,18 @@ class Rehearsal:
         while (found := walk.next()) and (until is None or rank(found[0]) < rank(until)):
             job, category = found
             if blocking_rules.holds_up_its_queue(tables, category, now):
-                self._held_up[category.request.queue] = job
+                self._blocking[category.request.queue] = job
                 walk.wanted = blocking_rules.outside_its_queue(walk.wanted, category)
-            if blocking_rules.may_reserve(tables, job, now) and self.plan.reserve(
-                job, category, job.startable, now
-            ):
+            may_reserve = blocking_rules.may_reserve(tables, job, now)
+            if may_reserve and self.plan.reserve(job, category, job.startable, now):
                 walk.pass_over()
             else:
                 walk.wanted.discard(category)
             if self.plan.is_full and tables.settings.order.policy != "strict_fifo":
                 break
 
-    def barrier(self, user: str) -> Cause | None:
-        """What keeps all of a user's jobs waiting, whatever they ask for."""
+    def user_blocker(self, user: str) -> Cause | None:
+        """Returns what keeps all of a user's jobs waiting, whatever they ask for."""
         tables = self._tables
         if tables.closed:
             return Cause("stopping", "the cluster is stopping")
@@ -85,14 +89,13 @@ class Rehearsal:
         return None
 
     def predecessor(self, category: Category) -> Cause | None:
-        """The job that it may not pass."""
+        """Names an earlier job that this category may not pass."""
         if (job := self._starved) is not None and job is not self._until:
             waited = format_duration(self._now - job.progress.waiting_since)
             return Cause("behind_starving", f"job {job.id} has waited {waited}, and goes first")
-        if (job := self._held_up.get(category.request.queue)) is not None:
-            return Cause(
-                "behind_earlier", f"job {job.id} came first to its queue, and waits for room"
-            )
+        if (job := self._blocking.get(category.request.queue)) is not None:
+            message = f"job {job.id} came first to its queue, and waits for room"
+            return Cause("behind_earlier", message)
         return None
 
     def headroom(self, user: str, category: Category) -> Cause | None:
@@ -102,45 +105,42 @@ class Rehearsal:
         return Cause("headroom", long)
 
     def cause(self, user: str, category: Category) -> Cause | None:
-        """The one reason for a listing, from the hosts that come nearest to taking the job."""
+        """Returns one reason for a listing, from the hosts that come closest to taking the job."""
         if category not in self._causes:
             placer = self._tables.hosts.placer
-            hosts = placer.likeliest(category, _HOSTS_SAMPLED)
-            tallies = blocking_reasons.survey(
-                placer, category, hosts, self._now, self.plan.holders(category)
-            )
-            prospects = self._tables.prospects
-            cause = prospects.never_fits(category) or prospects.awaited(category, self._now)
-            cause = cause or (tallies[0].cause if tallies else None)
-            is_minor = not tallies or tallies[0].stage is blocking_reasons.Stage.RESERVED
+            hosts = placer.likeliest_hosts(category, _HOSTS_SAMPLED)
+            own = self.plan.booking_names(category)
+            reasons = blocking_reasons.find_reasons(placer, category, hosts, self._now, own)
+            launchable = self._tables.prospects
+            cause = launchable.never_fits(category) or launchable.wait_reason(category, self._now)
+            cause = cause or (reasons[0].cause if reasons else None)
+            is_minor = not reasons or reasons[0].stage is blocking_reasons.Stage.RESERVED
             self._causes[category] = (is_minor and self.predecessor(category)) or cause
-        return self.barrier(user) or self._causes[category] or self.headroom(user, category)
+        return self.user_blocker(user) or self._causes[category] or self.headroom(user, category)
 
 
 @contextmanager
-def on_trial(tables: Tables, spec: JobSpec, now: Moment) -> Iterator[Job]:
-    """A job that has not been submitted stands in the backlog for a moment."""
+def trial_job(tables: Tables, spec: JobSpec, now: Moment) -> Iterator[Job]:
+    """Puts a job that has not been submitted into the backlog, for a `with` block."""
     job = Job(tables.jobs.next_id, spec, Progress(now, now), TaskMap.new(spec.size, State.PENDING))
     tables.jobs.backlog.update(job)
     try:
         yield job
     finally:
         tables.jobs.backlog.discard(job)
-        tables.jobs.backlog.ranking.forget_answers()
+        tables.jobs.backlog.ranking.clear_plug_in_keys()
 
 
-def room_at_once(tables: Tables, spec: JobSpec, now: Moment) -> list[Allocation]:
-    """For every task of an immediate job. Raises `Refused` unless all of them can start now."""
+def place_immediate(tables: Tables, spec: JobSpec, now: Moment) -> list[Allocation]:
+    """Places all tasks of an immediate job. Raises `Refused` unless all can start now."""
     running = tables.jobs.backlog.owners.user_running(spec.user) + spec.size
     category = tables.hosts.catalog.of(spec)
     trials: list[tuple[Attempt, Allocation]] = []
-    with on_trial(tables, spec, now) as job, Rehearsal(tables, now, job) as rehearsal:
-        if cause := rehearsal.barrier(spec.user) or rehearsal.predecessor(category):
+    with trial_job(tables, spec, now) as job, Rehearsal(tables, now, job) as dry_run:
+        if cause := dry_run.user_blocker(spec.user) or dry_run.predecessor(category):
             raise Refused(f"the job cannot start now: {cause.message}")
-        if (
-            running > (tables.settings.caps.running_per_user or running)
-            or job.startable < spec.size
-        ):
+        cap = tables.settings.caps.running_per_user
+        if (cap and running > cap) or job.startable < spec.size:
             raise Refused("the job cannot start now: it would pass a cap on running tasks")
 
         while len(trials) < spec.size and (found := tables.hosts.placer.place(category, now)):
@@ -148,7 +148,7 @@ def room_at_once(tables: Tables, spec: JobSpec, now: Moment) -> list[Allocation]
             trials.append((Attempt(-1 - len(trials), job.id, 0, spec.request, grants, now), found))
             tables.holds.take(*trials[-1], now)
             tables.conditions.review(now)
-        cause = rehearsal.cause(spec.user, category) if len(trials) < spec.size else None
+        cause = dry_run.cause(spec.user, category) if len(trials) < spec.size else None
         for attempt, _ in trials:
             tables.holds.release(attempt)
 

@@ -1,4 +1,4 @@
-"""When a waiting job should start: if tasks run to their limits, or as long as is forecast."""
+"""Estimates when a waiting job starts, if tasks run to their limits or as long as is forecast."""
 
 from collections.abc import Callable
 
@@ -8,12 +8,12 @@ from rota.model.jobs.attempts import Attempt
 from rota.model.jobs.job import Job
 from rota.model.units import Moment, Seconds
 from rota.policies.backfill import earliest_start
-from rota.policies.backfill.reservations import Plan
+from rota.policies.backfill.reservations import BackfillPlan
 from rota.state.explain.dry_run import Rehearsal
 from rota.state.tables import Tables
 
-_MOST_PLANNED = 128  # tasks ahead; the work of any more is spread evenly over the cluster
-_MOST_FORECAST = 5000  # running tasks; more would hold the scheduler up
+_MOST_PLANNED = 128  # tasks ahead. The work of any more is spread evenly over the cluster.
+_MOST_FORECAST = 5000  # running tasks. More would delay the scheduler.
 
 
 def by_limits(tables: Tables, job: Job, ahead: list[Job], now: Moment) -> Moment | None:
@@ -23,10 +23,10 @@ def by_limits(tables: Tables, job: Job, ahead: list[Job], now: Moment) -> Moment
 def by_forecasts(tables: Tables, job: Job, ahead: list[Job], now: Moment) -> Moment | None:
     if len(tables.attempts) > _MOST_FORECAST or tables.kept_plan is not None:
         return None
-    latest = {hold.attempt.id: hold.until for hold in tables.holds}
+    latest = {held.attempt.id: held.until for held in tables.holds}
 
     def end(attempt: Attempt) -> Moment:
-        """One that has outlived its forecast is taken to run as long again."""
+        """A task that has outlived its forecast is assumed to run as long again."""
         ran = now - (attempt.started_at or now)
         left = tables.likely_duration(tables.jobs[attempt.job]) - ran
         likely = now + (left if left > 0 else ran)
@@ -41,16 +41,15 @@ def _estimate(
 ) -> Moment | None:
     placer, backlog = tables.hosts.placer, tables.jobs.backlog
     deep = replace(tables.settings.backfill, reservations=_MOST_PLANNED, alike=_MOST_PLANNED)
-    with Rehearsal(tables, now, job, Plan(placer, deep, duration)) as rehearsal:
-        opening = earliest_start.earliest(placer, backlog.category(job), now)
+    with Rehearsal(tables, now, job, BackfillPlan(placer, deep, duration)) as dry_run:
+        opening = earliest_start.find(placer, backlog.category(job), now)
     if opening is None or tables.closed:
         return None
-    start, plan = opening[0], rehearsal.plan
+    start, plan = opening[0], dry_run.plan
     if backlog.is_capped(job.spec.user):
-        own = (
-            each for each in tables.holds if each.attempt.job in tables.jobs.of_user(job.spec.user)
-        )
-        start = max(start, min(hold.until for hold in own))
+        own = tables.jobs.of_user(job.spec.user)
+        ends = (held.until for held in tables.holds if held.attempt.job in own)
+        start = max(start, min(ends))
     if not plan.is_full:
         return start
 

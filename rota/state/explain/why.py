@@ -1,4 +1,4 @@
-"""The full answer to why a job waits: what blocks it, who is ahead, and when it should start."""
+"""Explains why a job waits: what blocks it, which jobs are ahead, and when it should start."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -8,86 +8,86 @@ from rota.model.settings.ordering import PRIORITY_ORDER
 from rota.model.units import Moment, first_few, format_duration, format_moment, plural
 from rota.model.views.explanations import Why
 from rota.policies.explain import blocking_reasons
-from rota.policies.explain.blocking_reasons import Stage, Tally
+from rota.policies.explain.blocking_reasons import Reason, Stage
 from rota.policies.placement.slot_allocation import Allocation
 from rota.state.explain import start_estimates, suggestions
 from rota.state.explain.dry_run import Rehearsal
 from rota.state.scheduling import blocking_rules
 from rota.state.tables import Tables
 
-_MOST_TALLIES, _MOST_NAMED = 6, 3
-_WORTH_TELLING = 0.8  # of the wait by time limits
+_MOST_REASONS, _MOST_NAMED = 6, 3
+_MUCH_SOONER = 0.8  # A forecast is shown if it is below this fraction of the wait by time limits.
 _MOST_COUNTED = 5000  # jobs ahead
 
 
 def why(tables: Tables, job: Job, now: Moment) -> Why:
-    """Of a job that has a task ready to start."""
+    """Explains a job that has a task ready to start."""
     category, placer = tables.jobs.backlog.category(job), tables.hosts.placer
     answer = Why()
-    with Rehearsal(tables, now, job) as rehearsal:
-        barrier = rehearsal.barrier(job.spec.user) or rehearsal.predecessor(category)
-        if barrier is None and blocking_rules.must_leave_headroom(tables, job, now):
-            barrier = rehearsal.headroom(job.spec.user, category)
-        may_start = barrier is None and not rehearsal.kept
+    with Rehearsal(tables, now, job) as dry_run:
+        blocker = dry_run.user_blocker(job.spec.user) or dry_run.predecessor(category)
+        if blocker is None and blocking_rules.must_leave_headroom(tables, job, now):
+            blocker = dry_run.headroom(job.spec.user, category)
+        may_start = blocker is None and not dry_run.kept
         if may_start and (allocation := placer.place(category, now)) is not None:
             what = "it" if job.startable == 1 else "its first task"
-            return Why(
-                [Cause("in_line", f"there is room for {what} now on {_hosts_of(allocation)}")], now
-            )
+            message = f"there is room for {what} now on {_hosts_of(allocation)}"
+            return Why([Cause("in_line", message)], now)
 
-        tallies = blocking_reasons.survey(placer, category, tables.hosts, now)
+        reasons = blocking_reasons.find_reasons(placer, category, placer.index.hosts, now)
         never = tables.prospects.never_fits(category)
         if never is not None:
             answer.reasons.append(Cause(never.code, f"no host could run it: {never.message}"))
-        relevant = [
-            each for each in tallies if each.stage > Stage.NOT_NAMED and each.cause != never
-        ]
-        awaited = None if barrier else tables.prospects.awaited(category, now)
-        answer.reasons += filter(None, [barrier, awaited, *map(_counted, relevant[:_MOST_TALLIES])])
-        answer.reasons += _set_aside(tables, job, relevant, now)
-        remedy = None if barrier else suggestions.smallest(tables, job.spec, now)
+        relevant = [r for r in reasons if r.stage > Stage.NOT_NAMED and r.cause != never]
+        awaited = None if blocker else tables.prospects.wait_reason(category, now)
+        answer.reasons += filter(None, [blocker, awaited])
+        answer.reasons += map(_with_hosts, relevant[:_MOST_REASONS])
+        answer.reasons += _advance_reservations(tables, job, relevant, now)
+        suggestion = None if blocker else suggestions.smallest(tables, job.spec, now)
 
-        made = len(rehearsal.plan)
+        made = len(dry_run.plan)
         if may_start and blocking_rules.may_reserve(tables, job, now):
-            rehearsal.plan.reserve(job, category, 1, now)
-        reserved = rehearsal.kept or rehearsal.plan.by_job.get(job)
+            dry_run.plan.reserve(job, category, 1, now)
+        reserved = dry_run.kept or dry_run.plan.by_job.get(job)
 
     ahead = _ahead_of(tables, job) if never is None else []
     if ahead:
-        answer.reasons += _on_those_ahead(tables, job, ahead)
-    if reserved and sum(other.startable for other in ahead) <= made:  # or others will take it
+        answer.reasons += _describe_jobs_ahead(tables, job, ahead)
+    if reserved and sum(other.startable for other in ahead) <= made:  # Or others take its room.
         answer.expected_start = start = reserved[0].start
         where = _hosts_of(reserved[0].allocation)
-        promise = f"room is reserved for it on {where} from {_when(start, now)}"
-        answer.reasons.append(Cause("reservation", promise + _guesswork(tables)))
+        message = f"room is reserved for it on {where} from {_when(start, now)}"
+        answer.reasons.append(Cause("reservation", message + _assumption(tables)))
     elif (estimate := start_estimates.by_limits(tables, job, ahead, now)) is not None:
         answer.expected_start = estimate
-        guess = f"it should start by about {_when(estimate, now)}{_guesswork(tables)}"
+        guess = f"it should start by about {_when(estimate, now)}{_assumption(tables)}"
         answer.reasons.append(Cause("estimate", guess))
     if answer.expected_start is not None:
         answer.likely_start = likely = start_estimates.by_forecasts(tables, job, ahead, now)
-        if likely is not None and likely < now + _WORTH_TELLING * (answer.expected_start - now):
+        if likely is not None and likely < now + _MUCH_SOONER * (answer.expected_start - now):
             sooner = f"going by earlier jobs, it is likely to start about {_when(likely, now)}"
             answer.reasons.append(Cause("forecast", sooner))
-    if remedy is not None:
-        answer.suggestion, allocation = remedy
+    if suggestion is not None:
+        answer.suggestion, allocation = suggestion
         would = f"{answer.suggestion} it would start now on {_hosts_of(allocation)}"
         answer.reasons.append(Cause("suggestion", would))
     return answer
 
 
-def _counted(tally: Tally) -> Cause:
-    hosts = tally.hosts
+def _with_hosts(reason: Reason) -> Cause:
+    hosts = reason.hosts
     if not hosts:
-        return tally.cause
+        return reason.cause
     named = first_few(hosts, _MOST_NAMED)
     where = f"on {named}" if len(hosts) == 1 else f"on {plural(len(hosts), 'host')} ({named})"
-    return Cause(tally.cause.code, f"{where}: {tally.cause.message}")
+    return Cause(reason.cause.code, f"{where}: {reason.cause.message}")
 
 
-def _set_aside(tables: Tables, job: Job, tallies: list[Tally], now: Moment) -> Iterator[Cause]:
-    """An advance reservation's room counts as taken, even while nothing runs in it."""
-    busy = {host for tally in tallies if tally.stage is Stage.BUSY for host in tally.hosts}
+def _advance_reservations(
+    tables: Tables, job: Job, reasons: list[Reason], now: Moment
+) -> Iterator[Cause]:
+    """Names the advance reservations on busy hosts. Their room is taken even while idle."""
+    busy = {host for reason in reasons if reason.stage is Stage.BUSY for host in reason.hosts}
     for each in tables.reservations:
         slots = sum(grant.resources.cpus for grant in each.grants if grant.host in busy)
         if slots and each.start <= now and each.id != job.spec.request.reservation:
@@ -110,13 +110,13 @@ def _ahead_of(tables: Tables, job: Job) -> list[Job]:
     return ahead
 
 
-def _on_those_ahead(tables: Tables, job: Job, ahead: list[Job]) -> list[Cause]:
+def _describe_jobs_ahead(tables: Tables, job: Job, ahead: list[Job]) -> list[Cause]:
     owners = Counter(other.spec.user for other in ahead).most_common()
     whose = ", ".join(f"{count:,} of {user}" for user, count in owners[:_MOST_NAMED])
-    many = "at least " * (len(ahead) == _MOST_COUNTED) + plural(len(ahead), "job")
-    tasks = sum(other.startable for other in ahead)
-    many += f" with {plural(tasks, 'task')}" * (tasks > len(ahead))
-    code, reason = _precedence(tables, job, ahead[0])
+    many = ("at least " if len(ahead) == _MOST_COUNTED else "") + plural(len(ahead), "job")
+    if (tasks := sum(other.startable for other in ahead)) > len(ahead):
+        many += f" with {plural(tasks, 'task')}"
+    code, reason = _why_first(tables, job, ahead[0])
     verb = "is" if len(ahead) == 1 else "are"
     told = f"{many} {verb} ahead ({whose}); the first, job {ahead[0].id}, {reason}"
     causes = [Cause("ahead", told)]
@@ -124,9 +124,10 @@ def _on_those_ahead(tables: Tables, job: Job, ahead: list[Job]) -> list[Cause]:
     backlog = tables.jobs.backlog
     if code == "share":
         rows = {row.path: row for row in backlog.share_rows()}
-        lines = (backlog.owners.of(each).leaf.line for each in (job, ahead[0]))
-        parted = [pair for pair in zip(*lines, strict=False) if pair[0] is not pair[1]]
-        for own, other in ((rows[a.path], rows[b.path]) for a, b in parted[:1]):
+        lineages = (backlog.owners.of(each).leaf.lineage for each in (job, ahead[0]))
+        differing = [(a.path, b.path) for a, b in zip(*lineages, strict=False) if a is not b]
+        if differing:
+            own, other = (rows[path] for path in differing[0])
             usage = (
                 f"{own.path} has had {own.actual:.0%} of recent usage against a share of "
                 f"{own.target:.0%}, and {other.path} {other.actual:.0%} against {other.target:.0%}"
@@ -135,7 +136,7 @@ def _on_those_ahead(tables: Tables, job: Job, ahead: list[Job]) -> list[Cause]:
     return causes
 
 
-def _precedence(tables: Tables, job: Job, first: Job) -> tuple[str, str]:
+def _why_first(tables: Tables, job: Job, first: Job) -> tuple[str, str]:
     backlog = tables.jobs.backlog
     if backlog.ranking.rank(first)[0] == backlog.ranking.rank(job)[0]:
         return "arrival", "came earlier"
@@ -156,11 +157,8 @@ def _precedence(tables: Tables, job: Job, first: Job) -> tuple[str, str]:
         part = "priority"
     else:
         is_other_owner = own.share_path != other.share_path
-        part = (
-            "tickets"
-            if other.tickets > own.tickets or (is_other_owner and other.urgency <= own.urgency)
-            else "urgency"
-        )
+        by_share = is_other_owner and other.urgency <= own.urgency
+        part = "tickets" if other.tickets > own.tickets or by_share else "urgency"
     if part == "priority":
         return part, f"has priority {other.submitted} against its {own.submitted}"
     if part == "urgency":
@@ -170,12 +168,12 @@ def _precedence(tables: Tables, job: Job, first: Job) -> tuple[str, str]:
     return "share", "goes first by fair share"
 
 
-def _guesswork(tables: Tables) -> str:
+def _assumption(tables: Tables) -> str:
     guesses = {each.forecast for each in tables.attempts if each.request.time_limit is None}
     assumed = tables.settings.backfill.default_duration
     if guesses == {assumed}:
         return f", if jobs with no time limit take {format_duration(assumed)}"
-    return ", if jobs with no time limit take as long as earlier ones did" * bool(guesses)
+    return ", if jobs with no time limit take as long as earlier ones did" if guesses else ""
 
 
 def _when(moment: Moment, now: Moment) -> str:
@@ -183,5 +181,5 @@ def _when(moment: Moment, now: Moment) -> str:
 
 
 def _hosts_of(allocation: Allocation) -> str:
-    others = len(allocation) - 1
-    return allocation[0].seat[1].info.name + f" and {plural(others, 'more host')}" * bool(others)
+    first, others = allocation[0].host.info.name, len(allocation) - 1
+    return f"{first} and {plural(others, 'more host')}" if others else first

@@ -1,4 +1,4 @@
-"""What operators do to queues and hosts: disable, suspend, clear and drain them, and undo that."""
+"""Lets operators disable, suspend, clear and drain queues and hosts, and undo that."""
 
 from msgspec.structs import replace
 
@@ -10,7 +10,7 @@ from rota.model.wildcards import matches
 from rota.policies.limits.access_lists import require_operator
 from rota.state.tables import Tables
 
-_Place = tuple[str, str]  # a queue and a host; either may be empty, for all
+_Place = tuple[str, str]  # a queue and a host. An empty name stands for all of them.
 
 
 def operate(tables: Tables, command: Operate, now: Moment) -> Answer:
@@ -24,39 +24,39 @@ def operate(tables: Tables, command: Operate, now: Moment) -> Answer:
 
     answer = Answer()
     for queue, host in dict.fromkeys(places):
-        mark = Mark(command.kind, queue, host, command.reason, now)
+        flag = Mark(command.kind, queue, host, command.reason, now)
         if command.is_on:
-            tables.conditions.put(mark)
-        if command.is_on and command.kind == DRAINED:
+            tables.conditions.set_flag(flag)
+        was_failing = False
+        if command.kind == DRAINED and command.is_on:
             for attempt in tables.hosts[host].attempts.values():
                 tables.attempts.migrate(attempt, "drain")
-        is_undrain = command.kind == DRAINED and not command.is_on
-        was_failing = is_undrain and tables.quarantine.pardon(host)
-        if command.is_on or _lift(tables, mark) or was_failing:
+        elif command.kind == DRAINED:
+            was_failing = tables.quarantine.reopen(host)
+        if command.is_on or _clear_flag(tables, flag) or was_failing:
             answer.changed["@".join(filter(None, (queue, host)))] = 1
     tables.review(now)
-    tables.suspensions.settle(now)
+    tables.suspensions.apply(now)
     answer.awaiting = sorted(tables.attempts.unconfirmed - already_asked)
     return answer
 
 
-def _lift(tables: Tables, mark: Mark) -> bool:
-    conditions = tables.conditions
-    if mark.queue and mark.host and (whole := conditions.marks.get((mark.kind, mark.queue, ""))):
-        conditions.lift(whole)  # and it stays on the queue's other hosts, one by one
+def _clear_flag(tables: Tables, flag: Mark) -> bool:
+    states = tables.conditions
+    if flag.queue and flag.host and (whole := states.marks.get((flag.kind, flag.queue, ""))):
+        states.clear_flag(whole)  # The queue's other hosts each get a flag of their own instead.
         for host in tables.hosts:
-            if mark.queue in host.kind.queues and not conditions.mark_on(
-                mark.kind, mark.queue, host.info.name
-            ):
-                conditions.put(replace(whole, host=host.info.name))
+            name, has_queue = host.info.name, flag.queue in host.kind.queues
+            if has_queue and not states.flag_on(flag.kind, flag.queue, name):
+                states.set_flag(replace(whole, host=name))
 
-    if mark.host:
-        found = list(filter(None, [conditions.marks.get((mark.kind, mark.queue, mark.host))]))
+    if flag.host:
+        found = list(filter(None, [states.marks.get((flag.kind, flag.queue, flag.host))]))
     else:
-        marks = conditions.marks.values()
-        found = [each for each in marks if (each.kind, each.queue) == (mark.kind, mark.queue)]
+        flags = states.marks.values()
+        found = [each for each in flags if (each.kind, each.queue) == (flag.kind, flag.queue)]
     for each in found:
-        conditions.lift(each)
+        states.clear_flag(each)
     return bool(found)
 
 
@@ -76,8 +76,8 @@ def _instances(tables: Tables, entry: str) -> list[_Place]:
     if not at:
         return [(queue, "") for queue in queues]
 
-    names = [name for _, name in _hosts(tables, hosts)]
-    found = [(q, name) for name in names for q in queues if q in tables.hosts[name].kind.queues]
+    named = (tables.hosts[name] for _, name in _hosts(tables, hosts))
+    found = [(q, host.info.name) for host in named for q in queues if q in host.kind.queues]
     if not found:
         raise Refused(f'the queue "{pattern}" is not on {hosts}; `rota queues` lists where it is')
     return found

@@ -1,4 +1,4 @@
-"""The known hosts, whether they are up, and the policies that place tasks on them."""
+"""Keeps the known hosts, whether they are up, and the policies that place tasks on them."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -10,36 +10,36 @@ from rota.model.cluster.usage import Load
 from rota.model.jobs.limits import UNRESERVED_ALLOWANCE
 from rota.model.settings.site import Settings
 from rota.model.units import Moment
-from rota.policies.order.job_categories import Catalog
-from rota.policies.placement.host_classes import MILLI, Kind, Site
+from rota.policies.order.job_categories import Categories
+from rota.policies.placement.host_classes import MILLI, HostClass, Site
 from rota.policies.placement.host_index import Host, HostIndex
 from rota.policies.placement.host_selection import Placer
-from rota.policies.placement.load_values import Gauges
+from rota.policies.placement.load_values import LoadValues
 
 
 class HostTable:
     def __init__(self, settings: Settings, advertised: dict[str, Resource] | None = None) -> None:
         self.advertised = {} if advertised is None else advertised
-        self._leases: dict[str, Lease | None] = {}  # by name, since one can come before its host
+        self._leases: dict[str, Lease | None] = {}  # by name, since a lease can precede its host
         self.unleased_cpus = 0
         self.leaving: dict[Host, Moment] = {}  # with their deadlines
         self._by_name: dict[str, Host] = {}
-        self.failing: dict[str, str] = {}  # why each is closed
+        self.failing: dict[str, str] = {}  # why each quarantined host is closed
         self.slots = 0
         self.down_since: dict[str, Moment] = {}  # oldest first, until their grace time is over
-        self.past_grace: dict[str, Moment] = {}  # and from then until their tasks are given up
-        self.changed: dict[Host, None] = {}  # so their queues' states are due for a review
+        self.past_grace: dict[str, Moment] = {}  # and from then on, until their tasks are given up
+        self.changed: dict[Host, None] = {}  # those whose queue states must be recomputed
         self.configure(settings)
 
     def configure(self, settings: Settings) -> None:
-        """Every pool is empty after this, until the caller books what runs."""
+        """Rebuilds all pools. They are empty until the caller charges the running tasks again."""
         self.site = Site(settings, self.advertised)
         self.index = HostIndex()
-        self.gauges = Gauges(self.site, self.index.hosts)
-        self.catalog = Catalog(self.site, self.index)
+        self.gauges = LoadValues(self.site, self.index.hosts)
+        self.catalog = Categories(self.site, self.index)
         self.placer = Placer(self.site, self.index, self.gauges)
-        for column, host in enumerate(self._by_name.values()):
-            host.furnish(column, self._kind_of(host.info))
+        for position, host in enumerate(self._by_name.values()):
+            host.reset_pools(position, self._class_of(host.info))
             self._enter(host)
 
     def __iter__(self) -> Iterator[Host]:
@@ -51,23 +51,23 @@ class HostTable:
     def get(self, name: str) -> Host | None:
         return self._by_name.get(name)
 
-    def describe(self, info: HostInfo) -> Host:
-        """Add a host, or change its size under whatever runs there."""
+    def add_or_update(self, info: HostInfo) -> Host:
+        """Adds a host, or changes its size while its tasks keep running."""
         host = self._by_name.get(info.name)
         if host is not None and host.info == info:
             return host
         self.slots += info.cpus - (host.info.cpus if host else 0)
         if host is None:
-            host = self._by_name[info.name] = Host(info, len(self._by_name), self._kind_of(info))
+            host = self._by_name[info.name] = Host(info, len(self._by_name), self._class_of(info))
         self._resize(host, info, self._leases.get(info.name))
         self._enter(host)
         return host
 
-    def _kind_of(self, info: HostInfo) -> Kind:
+    def _class_of(self, info: HostInfo) -> HostClass:
         return self.site.kind_of(info.name, {**info.labels, **info.custom})
 
-    def take_names(self, infos: list[HostInfo]) -> bool:
-        """Says whether they advertise something new. That counts from the next `configure`."""
+    def add_advertised(self, infos: list[HostInfo]) -> bool:
+        """Adds the hosts' resources for the next `configure`, and returns whether any is new."""
         before = len(self.advertised)
         for info in infos:
             for name in info.custom:
@@ -77,7 +77,7 @@ class HostTable:
         return len(self.advertised) > before
 
     def forget(self, gone: list[Host]) -> None:
-        """The caller must `configure` next."""
+        """Removes hosts. The caller must call `configure` next."""
         for host in gone:
             del self._by_name[host.info.name]
             self.slots -= host.info.cpus
@@ -106,7 +106,7 @@ class HostTable:
         if lease != host.lease:
             self._resize(host, host.info, lease)
             self._skip_busy_gpus(host)
-            self.index.note(host, has_gained=True)
+            self.index.update(host, has_gained=True)
 
     def _resize(self, host: Host, info: HostInfo, lease: Lease | None) -> None:
         self.unleased_cpus -= host.unleased_cpus
@@ -116,7 +116,7 @@ class HostTable:
 
     def _enter(self, host: Host) -> None:
         self._skip_busy_gpus(host)
-        self.index.enter(host)
+        self.index.add(host)
         self.changed[host] = None
 
     def mark_up(self, host: Host) -> None:
@@ -150,16 +150,16 @@ class HostTable:
         self._skip_busy_gpus(host)
         for name, pool in self.site.pools.items() if self.site.vocabulary.own else ():
             if isinstance(name, str) and self.site.vocabulary[name].cluster_wide:
-                self.gauges.correct(pool, host)
+                self.gauges.correct_capacity(pool, host)
         for key in host.kind.corrected:
-            self.gauges.correct(host.pools[key], host)
+            self.gauges.correct_capacity(host.pools[key], host)
         if host.kind.corrected:
-            self.index.note(host, has_gained=True)
+            self.index.update(host, has_gained=True)
         if host.kind.has_thresholds:
             self.changed[host] = None
 
     def count_unreserved(self, host: Host) -> None:
-        """What tasks use that asked for no memory is not given out, or the host would end them."""
+        """Withholds the memory used by tasks that asked for none, or the host would end them."""
         using = [
             live.current.rss
             for key, live in host.live.items()
@@ -169,15 +169,15 @@ class HostTable:
         if used != (pool := host.pools["memory"]).foreign:
             has_gained = used < pool.foreign
             pool.resize(pool.capacity, used)
-            self.index.note(host, has_gained=has_gained)
+            self.index.update(host, has_gained=has_gained)
 
     def change_all(self) -> None:
         self.changed = dict.fromkeys(self)
 
     def _skip_busy_gpus(self, host: Host) -> None:
-        """All of them until the host has reported, since only then is it known what others use."""
+        """Withholds the GPUs that others use. Until the host has reported, that is all of them."""
         busy = host.info.gpus if host.load is None else host.gpus_used_outside()
         skipped = {*busy, *host.unleased_gpus}
         for device in host.info.gpus:
-            if (foreign := MILLI * (device in skipped)) != host.gpus[device].foreign:
-                host.gpus[device].resize(MILLI, foreign)
+            if (external := MILLI if device in skipped else 0) != host.gpus[device].foreign:
+                host.gpus[device].resize(MILLI, external)

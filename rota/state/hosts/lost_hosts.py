@@ -1,8 +1,9 @@
-"""Giving up the tasks of a host that has gone silent, without ever running one twice at once.
+"""Gives up the tasks of a host that has gone silent, without ever running one twice at once.
 
-A task that would run again has a lease: its host ends it after so long with no word from the
-scheduler. It is given up only once that must have happened. The head's own tasks need no lease,
-since the scheduler cannot be cut off from them for good; they wait until it can tell of them.
+A task that would run again has a lease: its host ends it after a set time with no word from the
+scheduler. The scheduler gives the task up only once that must have happened. Tasks on the head need
+no lease, since the scheduler cannot be cut off from them for good. They wait until the head reports
+on them again.
 """
 
 import math
@@ -16,7 +17,7 @@ from rota.policies.placement.host_index import Host
 from rota.state.attempts import completion, parallel_parts
 from rota.state.tables import Tables
 
-_TO_CALL_AGAIN: Seconds = 30.0
+_RECONNECT_TIME: Seconds = 30.0
 
 
 def next_loss(tables: Tables) -> Moment:
@@ -24,7 +25,7 @@ def next_loss(tables: Tables) -> Moment:
     soonest = next(iter(hosts.down_since.values()), math.inf) + grace
     for name, since in hosts.past_grace.items():
         for attempt in attempts_on(tables, name):
-            soonest = min(soonest, since + _patience(tables, attempt, name))
+            soonest = min(soonest, since + _timeout(tables, attempt, name))
     return soonest
 
 
@@ -35,34 +36,34 @@ def give_up_silent(tables: Tables, now: Moment) -> None:
         hosts.past_grace[name] = hosts.down_since.pop(name)
 
     for name, since in list(hosts.past_grace.items()):
-        cause = loss(hosts[name], f"host {name} did not answer for {format_duration(grace)}")
+        cause = loss_cause(hosts[name], f"host {name} did not answer for {format_duration(grace)}")
         for attempt in attempts_on(tables, name):
-            if since + _patience(tables, attempt, name) <= now:
+            if since + _timeout(tables, attempt, name) <= now:
                 attempt.may_still_run |= not _has_lease_on(attempt, name, tables)
                 parallel_parts.lose(tables, attempt, name, cause, now)
         if not attempts_on(tables, name):
             del hosts.past_grace[name]
 
 
-def _patience(tables: Tables, attempt: Attempt, host: str) -> Seconds:
-    """For how long the host must have been silent, beyond the grace time."""
+def _timeout(tables: Tables, attempt: Attempt, host: str) -> Seconds:
+    """Returns for how long the host must have been silent, in addition to the grace time."""
     is_retryable = tables.jobs[attempt.job].survives_loss(attempt.index)
     would_run_again = is_retryable or attempt.intent is Intent.REQUEUE
     is_restored = tables.hosts[host].info.incarnation == RESTORED
-    if not would_run_again or attempt.intent in completion.FOR_GOOD or is_restored:
+    if not would_run_again or attempt.intent in completion.FINAL or is_restored:
         return 0.0
-    if host == tables.outside.head:
+    if host == tables.externals.head:
         return math.inf
     return attempt.ends_unheard_after if _has_lease_on(attempt, host, tables) else 0.0
 
 
 def _has_lease_on(attempt: Attempt, host: str, tables: Tables) -> bool:
-    is_exempt = host == tables.outside.head or host in attempt.lease_lifted_on
+    is_exempt = host == tables.externals.head or host in attempt.lease_lifted_on
     return bool(attempt.ends_unheard_after) and not is_exempt
 
 
 def lift_leases(tables: Tables, host: Host) -> list[int]:
-    """Let a host's tasks run on while the cluster is stopped. Gives the attempts to confirm."""
+    """Lets a host's tasks run on while the cluster is stopped. Returns the attempts to confirm."""
     name = host.info.name
     leased = [each for each in attempts_on(tables, name) if each.ends_unheard_after]
     for attempt in leased:
@@ -76,7 +77,7 @@ def lift_leases(tables: Tables, host: Host) -> list[int]:
 
 
 def restore_leases(tables: Tables, host: Host) -> None:
-    """Call this when a host reports, since its session began with a renewal."""
+    """Call this when a host reports. Its session began by renewing the lease."""
     name = host.info.name
     for attempt in () if tables.closed else host.attempts.values():
         if name in attempt.lease_lifted_on:
@@ -84,25 +85,25 @@ def restore_leases(tables: Tables, host: Host) -> None:
             tables.outbox.changes.attempts[attempt.id] = attempt
 
 
-def excuse(tables: Tables, now: Moment) -> None:
-    """The scheduler has stood still, so a host may have been calling in vain."""
+def extend_grace(tables: Tables, now: Moment) -> None:
+    """Extends the grace time after a scheduler stall, in which hosts may have called in vain."""
     grace, hosts = tables.settings.scheduler.host_grace, tables.hosts
-    earliest = now - max(grace - _TO_CALL_AGAIN, 0.0)
+    earliest = now - max(grace - _RECONNECT_TIME, 0.0)
     hosts.down_since = {name: max(since, earliest) for name, since in hosts.down_since.items()}
 
 
-def loss(host: Host | None, why: str) -> Cause:
+def loss_cause(host: Host | None, why: str) -> Cause:
     if host is None or host.info.incarnation != RESTORED:
         return Cause(HOST_LOST, why)
     return Cause(
         RESTORED,
-        f"the store was restored from a backup, and host {host.info.name} cannot tell of the task, "
-        "which has probably run; release it to run it again",
+        f"the store was restored from a backup, and host {host.info.name} cannot report on the "
+        "task, which has probably run; release it to run it again",
     )
 
 
 def attempts_on(tables: Tables, host: str) -> list[Attempt]:
-    """The latest first, so that no look-ahead moves up into a slot only to be removed next."""
-    guests = [each for each in tables.hosts[host].attempts.values() if each.host != host]
-    attempts = [*tables.attempts.on_host(host)[::-1], *guests]
+    """Lists the latest first, so that no look-ahead task starts only to be removed next."""
+    other_parts = [each for each in tables.hosts[host].attempts.values() if each.host != host]
+    attempts = [*tables.attempts.on_host(host)[::-1], *other_parts]
     return [each for each in attempts if not each.has_ended_on(host)]

@@ -1,4 +1,4 @@
-"""The states of queue instances: all that closes a queue on a host to new tasks."""
+"""Computes the state of each queue instance: everything that closes it to new tasks."""
 
 import math
 from collections.abc import Iterator
@@ -17,81 +17,81 @@ CALENDAR_CLOSED, CALENDAR_SUSPENDED = "calendar_closed", "calendar_suspended"
 _WORDS = {DISABLED: "is disabled", SUSPENDED: "is suspended", ERROR: "is in error"}
 
 
-class Conditions:
-    def __init__(self, hosts: HostTable, marks: list[Mark], outbox: Outbox) -> None:
+class QueueStates:
+    def __init__(self, hosts: HostTable, flags: list[Mark], outbox: Outbox) -> None:
         self._hosts = hosts
         self._outbox = outbox
-        self.marks = {(mark.kind, mark.queue, mark.host): mark for mark in marks}
+        self.marks = {(flag.kind, flag.queue, flag.host): flag for flag in flags}
         self.reset()
 
     def reset(self) -> None:
-        """Call this when the hosts have been furnished afresh."""
-        self.unsettled: dict[Host, None] = {}  # reviewed, so their tasks may have to stop or go on
-        self._young: dict[Host, None] = {}  # whose load adjustment is still wearing off
+        """Call this when the hosts' pools have been rebuilt."""
+        self.unsettled: dict[Host, None] = {}  # hosts whose tasks may have to stop or resume
+        self._adjusted: dict[Host, None] = {}  # hosts whose load adjustment is still decaying
         self._calendars: dict[str, tuple[str, Moment]] = {}  # the state, and until when
-        self.next_turn = -math.inf if self._hosts.site.calendars else math.inf
+        self.next_change = -math.inf if self._hosts.site.calendars else math.inf
 
-    def put(self, mark: Mark) -> None:
-        self.marks[mark.kind, mark.queue, mark.host] = mark
-        self._note(mark)
+    def set_flag(self, flag: Mark) -> None:
+        self.marks[flag.kind, flag.queue, flag.host] = flag
+        self._flag_changed(flag)
 
-    def lift(self, mark: Mark) -> None:
-        del self.marks[mark.kind, mark.queue, mark.host]
-        self._note(mark)
+    def clear_flag(self, flag: Mark) -> None:
+        del self.marks[flag.kind, flag.queue, flag.host]
+        self._flag_changed(flag)
 
-    def _note(self, mark: Mark) -> None:
+    def _flag_changed(self, flag: Mark) -> None:
         self._outbox.changes.marks = self.marks.values()
-        if not mark.host:
+        if not flag.host:
             self._hosts.change_all()
-        elif (host := self._hosts.get(mark.host)) is not None:
+        elif (host := self._hosts.get(flag.host)) is not None:
             self._hosts.changed[host] = None
 
-    def mark_on(self, kind: str, queue: str, host: str) -> Mark | None:
+    def flag_on(self, kind: str, queue: str, host: str) -> Mark | None:
         return self.marks.get((kind, queue, host)) or self.marks.get((kind, queue, ""))
 
     def review(self, now: Moment) -> None:
         hosts = self._hosts
-        if now >= self.next_turn:
-            self._turn_calendars(now)
-        if now != hosts.gauges.now and self._young:
+        if now >= self.next_change:
+            self._update_calendars(now)
+        if now != hosts.gauges.now and self._adjusted:
             if hosts.gauges.adjusts_cluster:
                 hosts.change_all()
-            hosts.changed |= self._young
+            hosts.changed |= self._adjusted
         hosts.gauges.set_time(now)
         if hosts.changed:
             for host in hosts.changed:
-                self._review(host)
+                self._update_host(host)
             self.unsettled |= hosts.changed
             hosts.changed.clear()
 
-    def _turn_calendars(self, now: Moment) -> None:
+    def _update_calendars(self, now: Moment) -> None:
         for name, calendar in self._hosts.site.calendars.items():
             _, until, state = next(calendar.spans(now))
             self._calendars[name] = state, until
-        self.next_turn = min(until for _, until in self._calendars.values())
+        self.next_change = min(until for _, until in self._calendars.values())
         self._hosts.change_all()
 
-    def _review(self, host: Host) -> None:
+    def _update_host(self, host: Host) -> None:
         index, hierarchy = self._hosts.index, host.kind.hierarchy
         stopped = hierarchy.stopped(host.slots_used(), host.info.cpus) if hierarchy.below else {}
         host.closed = {}
-        for queue, terms in host.kind.queues.items():
-            causes = [*self._of_host(host), *self._of_queue(host, queue, terms)]
+        for queue, settings in host.kind.queues.items():
+            causes = [*self._of_host(host), *self._of_queue(host, queue, settings)]
             if queue in stopped:
                 yields = f'the queue "{queue}" gives way to "{stopped[queue][0]}"'
                 causes.append(Cause("subordinate", yields))
-            only_yields = queue in stopped and len(causes) == 1
-            index.giving_way[queue] = with_bit(index.giving_way.get(queue, 0), host, only_yields)
+            is_sole = queue in stopped and len(causes) == 1
+            index.subordinated[queue] = with_bit(index.subordinated.get(queue, 0), host, is_sole)
             if causes:
                 host.closed[queue] = causes
             will_open = all(each.code in (CALENDAR_CLOSED, CALENDAR_SUSPENDED) for each in causes)
             index.open[queue] = with_bit(index.open.get(queue, 0), host, not causes)
             index.reservable[queue] = with_bit(index.reservable.get(queue, 0), host, will_open)
 
-        if self._hosts.site.adjustments and self._hosts.gauges.novelty(host):
-            self._young[host] = None
+        if self._hosts.site.adjustments and self._hosts.gauges.new_slots(host):
+            self._adjusted[host] = None
         else:
-            self._young.pop(host, None)
+            self._adjusted.pop(host, None)
 
     def _of_host(self, host: Host) -> Iterator[Cause]:
         if not host.up:
@@ -102,28 +102,28 @@ class Conditions:
             yield Cause("leaving", "the host is leaving the cluster")
         if (why := self._hosts.failing.get(host.info.name)) is not None:
             yield Cause("failing", f"the host is closed for a while: {why}")
-        if (mark := self.marks.get((DRAINED, "", host.info.name))) is not None:
-            yield Cause(DRAINED, _with_reason("the host is drained", mark))
+        if (flag := self.marks.get((DRAINED, "", host.info.name))) is not None:
+            yield Cause(DRAINED, _with_reason("the host is drained", flag))
 
-    def _of_queue(self, host: Host, queue: str, terms: QueueSettings) -> Iterator[Cause]:
+    def _of_queue(self, host: Host, queue: str, settings: QueueSettings) -> Iterator[Cause]:
         subject = f'the queue "{queue}"'
         for kind, words in _WORDS.items() if self.marks else ():
-            if (mark := self.mark_on(kind, queue, host.info.name)) is not None:
-                yield Cause(kind, _with_reason(f"{subject} {words}", mark))
+            if (flag := self.flag_on(kind, queue, host.info.name)) is not None:
+                yield Cause(kind, _with_reason(f"{subject} {words}", flag))
 
-        state, until = self._calendars.get(terms.calendar or "", (calendars.ON, math.inf))
+        state, until = self._calendars.get(settings.calendar or "", (calendars.ON, math.inf))
         if state != calendars.ON:
             is_off = state == calendars.OFF
             words = f"{subject} is {'closed' if is_off else 'suspended'} by its calendar"
             words += f" until {format_moment(until)}" if until < math.inf else ""
             yield Cause(CALENDAR_CLOSED if is_off else CALENDAR_SUSPENDED, words)
 
-        tripped = self._hosts.gauges.tripped
-        if alarm := tripped(host, queue, terms.load_thresholds, adjusted=True):
+        exceeded = self._hosts.gauges.exceeded_threshold
+        if alarm := exceeded(host, queue, settings.load_thresholds, adjusted=True):
             yield Cause("alarmed", f"{subject} is alarmed: {alarm}")
-        if alarm := tripped(host, queue, terms.suspend_thresholds, adjusted=False):
+        if alarm := exceeded(host, queue, settings.suspend_thresholds, adjusted=False):
             yield Cause("overloaded", f"{subject} is overloaded: {alarm}")
 
 
-def _with_reason(words: str, mark: Mark) -> str:
-    return f"{words}: {mark.reason}" if mark.reason else words
+def _with_reason(words: str, flag: Mark) -> str:
+    return f"{words}: {flag.reason}" if flag.reason else words

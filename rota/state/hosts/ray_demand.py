@@ -1,4 +1,4 @@
-"""What to ask of Ray: the waiting tasks are placed, on trial, in room that rota does not hold."""
+"""Works out what to ask of Ray, by placing the waiting tasks on trial in room that rota lacks."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -8,21 +8,22 @@ from rota.model.jobs.job import Job
 from rota.model.units import Moment, Seconds
 from rota.policies.backfill import earliest_start
 from rota.policies.order.job_categories import Category
-from rota.policies.placement.host_index import Host, HostIndex
+from rota.policies.placement.host_index import Host
 from rota.policies.placement.slot_allocation import Allocation, charges
 from rota.state.scheduling import blocking_rules
 from rota.state.tables import Tables
 
-_MOST_TRIED = 1000  # tasks; once they have started, the next look goes on
+_MOST_TRIED = 1000  # tasks. The rest are tried once these have started.
 _BEFORE_RESERVATION: Seconds = 600.0
 
 
 def demand(tables: Tables, at_hand: Mapping[str, Room], now: Moment) -> Demand:
-    """`at_hand` is what rota holds of each host, and with it what Ray could give at once.
+    """Returns the leases and new nodes that the waiting tasks need.
 
-    Tasks go there first. The rest both ask for new nodes and line up for what Ray's work holds.
+    `at_hand` is, for each host, what rota holds plus what Ray could give at once. Tasks are placed
+    there first. The rest both ask for new nodes and queue for what other work on Ray holds.
     """
-    hosts, prospects = tables.hosts, tables.prospects
+    hosts, launchable = tables.hosts, tables.prospects
     trial, opened = _Trial(tables, now), list[str]()
     if tables.closed or not tables.jobs.backlog.categories:
         return Demand(trial.wants(), opened)
@@ -33,10 +34,10 @@ def demand(tables: Tables, at_hand: Mapping[str, Room], now: Moment) -> Demand:
     with hosts.as_if_leased({host: _widened(host, at_hand) for host in partly_held}):
         trial.fill(lambda category: hosts.placer.place(category, now))
         kept = len(trial.placed)
-        if prospects:
-            prospects.review(tables.conditions.marks.values(), now)
-            trial.fill(lambda category: prospects.place(category, now, trial.opened))
-            opened = [host.info.name for host in prospects.hosts.index.members(trial.opened)]
+        if launchable:
+            launchable.review(tables.conditions.marks.values(), now)
+            trial.fill(lambda category: launchable.place(category, now, trial.opened))
+            opened = [host.info.name for host in launchable.hosts.index.members(trial.opened)]
             trial.undo(kept)
     with hosts.as_if_leased(dict.fromkeys(partly_held)):
         if partly_held:
@@ -56,14 +57,14 @@ class _Trial:
     def __init__(self, tables: Tables, now: Moment) -> None:
         self._tables, self._now = tables, now
         self.placed: list[tuple[Job, Allocation]] = []
-        self.opened = 0  # the prospects in use
+        self.opened = 0  # the set of launchable hosts in use
         self._of_job: Counter[Job] = Counter()
         self._of_user: Counter[str] = Counter()
         self._reserved: set[Host] = set()
         self._in_use = {host: _devices(host) for host in tables.hosts}
 
     def fill(self, place: Callable[[Category], Allocation | None]) -> list[Category]:
-        """In order, and within every quota and cap. Gives the categories that found no room."""
+        """Places jobs in order, within quotas and caps. Returns the categories with no room."""
         backlog, refused = self._tables.jobs.backlog, []
         walk, cap = backlog.walk(), self._tables.settings.caps.running_per_user
         for _ in range(2 * _MOST_TRIED + len(backlog.categories)):
@@ -92,39 +93,36 @@ class _Trial:
         until = self._now + self._tables.duration(job)
         for pool, amount in charges(allocation):
             (pool.take if sign > 0 else pool.give_back)(amount, until)
-        for _, host in (part.seat for part in allocation):
-            is_real = host in self._in_use
-            index: HostIndex = (self._tables if is_real else self._tables.prospects).hosts.index
-            index.note(host, has_gained=sign < 0)
-            self.opened |= 0 if is_real else host.bit
+        for host in (part.host for part in allocation):
+            if host in self._in_use:
+                self._tables.hosts.index.update(host, has_gained=sign < 0)
+            else:
+                self._tables.prospects.hosts.index.update(host, has_gained=sign < 0)
+                self.opened |= host.bit
 
     def reserve_for(self, refused: list[Category]) -> None:
-        """Room can be reserved only within a lease, or a wide job would starve."""
+        """Asks for whole hosts, since a wide job can reserve only within a lease, or starves."""
         tables = self._tables
         for category in refused[: tables.settings.backfill.reservations]:
             if not blocking_rules.waits_for_room(tables, category, self._now):
                 continue
-            if opening := earliest_start.earliest(tables.hosts.placer, category, self._now):
+            if opening := earliest_start.find(tables.hosts.placer, category, self._now):
                 _, allocation = opening
-                self._reserved.update(part.seat[1] for part in allocation)
+                self._reserved.update(part.host for part in allocation)
 
     def wants(self) -> dict[str, Want]:
         soon = self._now + _BEFORE_RESERVATION
-        near = {
-            grant.host
-            for reservation in self._tables.reservations
-            if reservation.start <= soon
-            for grant in reservation.grants
-        }
+        coming = (each for each in self._tables.reservations if each.start <= soon)
+        near = {grant.host for reservation in coming for grant in reservation.grants}
         wants = {}
         for host, in_use in self._in_use.items():
             info, cpus, gpus = host.info, min(host.cpus.used, host.info.cpus), len(_devices(host))
-            # Bookings and subordinate queues reckon with all of a host.
+            # Bookings and subordinate queues assume that rota has the whole host.
             is_whole = bool(cpus and (host.cpus.bookings or host.kind.hierarchy.below))
             if is_whole or info.name in near or host in self._reserved:
                 cpus, gpus = info.cpus, len(info.gpus)
             elif gpus > len(in_use) and len(set(info.gpus.values())) > 1:
-                gpus = len(info.gpus)  # Ray cannot be asked for a certain one
+                gpus = len(info.gpus)  # Ray cannot be asked for a particular GPU.
             wants[info.name] = Want(cpus, gpus, in_use)
         return wants
 

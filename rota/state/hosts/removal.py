@@ -1,7 +1,7 @@
-"""Hosts that are about to leave, and those that have left for good."""
+"""Drains hosts that are about to leave, and forgets those that have left for good."""
 
 import math
-import signal
+from signal import SIGUSR1
 
 from rota.model.jobs.attempts import Intent
 from rota.model.messages.events import HostLeaving, HostsGone
@@ -9,12 +9,12 @@ from rota.model.messages.host_orders import Warn
 from rota.model.units import Moment, Seconds
 from rota.state.tables import Tables
 
-_TO_REPORT: Seconds = 5.0  # from a task's end until its record is safe
+_REPORT_TIME: Seconds = 5.0  # from a task's end until its record is safe
 _FEW_JOBS, _MANY_HOSTS = 20_000, 1000
 
 
-def announce(tables: Tables, event: HostLeaving, now: Moment) -> None:
-    """It takes no new work. With a deadline its tasks are warned now, and ended in time for it."""
+def begin_leaving(tables: Tables, event: HostLeaving, now: Moment) -> None:
+    """Closes a leaving host. With a deadline, its tasks are warned now and ended in time."""
     if (host := tables.hosts.get(event.host)) is None or not host.up:
         return
     leaving, deadline = tables.hosts.leaving, event.deadline or math.inf
@@ -22,14 +22,10 @@ def announce(tables: Tables, event: HostLeaving, now: Moment) -> None:
         for attempt in host.attempts.values():
             if not tables.attempts.migrate(attempt, "drain"):
                 own = tables.jobs[attempt.job].spec.limits.signal
-                tables.attempts.tell_hosts(
-                    attempt, Warn(attempt.id, own[0] if own else signal.SIGUSR1)
-                )
+                tables.orders.tell_hosts(attempt, Warn(attempt.id, own[0] if own else SIGUSR1))
     leaving[host] = deadline
     tables.hosts.changed[host] = None
-    for attempt in tables.attempts.on_host(event.host):
-        if attempt.started_at is None:
-            tables.attempts.recall(attempt)
+    tables.attempts.recall_look_ahead(event.host)
 
 
 def next_eviction(tables: Tables) -> Moment:
@@ -49,18 +45,15 @@ def evict_due(tables: Tables, now: Moment) -> None:
 
 
 def _notice(tables: Tables) -> Seconds:
-    return tables.settings.jobs.kill_grace + _TO_REPORT
+    return tables.settings.jobs.kill_grace + _REPORT_TIME
 
 
 def forget(tables: Tables, event: HostsGone, now: Moment) -> None:
-    """This files every job afresh, so under a long queue they are left as down until it pays."""
-    reserved = tables.reservations.hosts
-    gone = [
-        host
-        for host in filter(None, map(tables.hosts.get, set(event.hosts) - reserved))
-        if not host.up and not host.attempts and not tables.attempts.on_host(host.info.name)
-    ]
+    """This rebuilds the backlog, so with many jobs it waits until many hosts are gone."""
+    hosts = filter(None, map(tables.hosts.get, set(event.hosts) - tables.reservations.hosts))
+    down = (host for host in hosts if not host.up and not host.attempts)
+    gone = [host for host in down if not tables.attempts.on_host(host.info.name)]
     if gone and (len(tables.jobs) <= _FEW_JOBS or len(gone) >= _MANY_HOSTS):
         tables.outbox.changes.hosts |= dict.fromkeys(host.info.name for host in gone)
         tables.hosts.forget(gone)
-        tables.refurnish(now)
+        tables.rebuild(now)

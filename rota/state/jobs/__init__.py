@@ -1,1 +1,1 @@
-"""Jobs: taking them, changing them and tracking their dependencies."""
+"""Jobs: admitting them, changing them and tracking their dependencies."""

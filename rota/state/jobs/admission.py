@@ -1,12 +1,11 @@
-"""Taking a new job, or refusing it."""
+"""Admits a new job, or refuses it."""
 
-from collections.abc import Mapping
 from functools import partial
 
 from rota.model.errors import Refused, suggestion
 from rota.model.jobs.job import Cause, JobSpec
 from rota.model.jobs.states import State
-from rota.model.messages.events import Answer, Submit
+from rota.model.messages.events import Alter, Answer, Submit
 from rota.model.units import Moment, format_duration, format_moment, format_size
 from rota.model.views.explanations import CycleStats, Why
 from rota.policies.placement.slot_allocation import Allocation
@@ -22,7 +21,7 @@ from rota.state.tables import Tables
 def submit(tables: Tables, command: Submit, now: Moment) -> Answer:
     answer = Answer()
     spec = admit(tables, command, answer.notes, now)
-    allocations = _room_at_once(tables, spec, now) if command.immediate else []
+    allocations = _place_immediate(tables, spec, now) if command.immediate else []
 
     tables.outbox.changes.blobs.update(command.blobs)
     if command.hold or spec.dependencies or spec.start_at is not None:
@@ -40,26 +39,26 @@ def submit(tables: Tables, command: Submit, now: Moment) -> Answer:
 
 
 def try_out(tables: Tables, command: Submit, now: Moment) -> tuple[Why, list[str]]:
-    """What would become of a job, and what its submitter would be told. Nothing is kept."""
+    """Returns what would become of a job and what its submitter would be told. Keeps nothing."""
     notes: list[str] = []
     spec = admit(tables, command, notes, now)
     if command.immediate:
-        dry_run.room_at_once(tables, spec, now)
-    with dry_run.on_trial(tables, spec, now) as job:
+        dry_run.place_immediate(tables, spec, now)
+    with dry_run.trial_job(tables, spec, now) as job:
         answer = why(tables, job, now)
 
-    gates = []
+    waits = []
     if command.hold:
-        gates.append(Cause("held", "it would be held until it is released"))
+        waits.append(Cause("held", "it would be held until it is released"))
     if spec.dependencies:
         others = ", ".join(str(each.target) for each in spec.dependencies)
-        gates.append(Cause("dependency", f"it would first wait for job {others}"))
-    if gates:
+        waits.append(Cause("dependency", f"it would first wait for job {others}"))
+    if waits:
         answer.expected_start = None
     if spec.start_at is not None and spec.start_at > now:
-        gates.append(Cause("start_time", f"it would wait until {format_moment(spec.start_at)}"))
+        waits.append(Cause("start_time", f"it would wait until {format_moment(spec.start_at)}"))
         answer.expected_start = answer.expected_start and max(answer.expected_start, spec.start_at)
-    answer.reasons[:0] = gates
+    answer.reasons[:0] = waits
     return answer, notes
 
 
@@ -67,28 +66,23 @@ def admit(tables: Tables, command: Submit, notes: list[str], now: Moment) -> Job
     spec = permissions.admit_user(tables, command.caller, command.spec)
     if spec.priority or spec.deadline or spec.job_share or spec.override_tickets:
         notes += permissions.notes_on(tables, partial(getattr, command.spec))
-    spec = complete(tables, spec, command.blobs, notes, now, insist=command.must_fit)
+    spec = complete(tables, spec, command, notes, now)
     check_fit(tables, spec, notes, must_fit=command.must_fit and not command.hold)
     tables.gates.check(spec)
     return spec
 
 
 def complete(
-    tables: Tables,
-    spec: JobSpec,
-    blobs: Mapping[bytes, bytes],
-    notes: list[str],
-    now: Moment,
-    *,
-    insist: bool,
+    tables: Tables, spec: JobSpec, command: Submit | Alter, notes: list[str], now: Moment
 ) -> JobSpec:
-    """The job as the site wants it, with its queues and their default limits."""
+    """Applies the submit hook, and fills in the job's queues and their default limits."""
     if (hook := tables.settings.jobs.submit_hook) is not None:
-        tables.hook = tables.hook or tables.outside.load_hook(hook)
-        spec, told = tables.hook(spec, blobs)
+        tables.hook = tables.hook or tables.externals.load_hook(hook)
+        spec, told = tables.hook(spec, command.blobs)
         notes += told
     spec = kind_requirements.complete(spec, tables.settings)
-    spec = queue_selection.route(tables, admission.enter(tables, spec, now), insist=insist)
+    spec = admission.enter(tables, spec, now)
+    spec = queue_selection.route(tables, spec, insist=command.must_fit)
     _check_limits(spec)
     return permissions.cap_array(tables, spec, notes)
 
@@ -108,12 +102,12 @@ def check_fit(tables: Tables, spec: JobSpec, notes: list[str], *, must_fit: bool
         is_size = cause.code in ("too_large", "no_hosts") and request.reservation is None
         unfit = f"no host could ever run this job: {cause.message}"
         if must_fit:
-            raise Refused(unfit + advice * is_size)
+            raise Refused(unfit + advice if is_size else unfit)
         notes.append(unfit)
 
 
 def _check_limits(spec: JobSpec) -> None:
-    """Refuse an option that could never have an effect."""
+    """Refuses an option that could never have an effect."""
     limits, request, resources = spec.limits, spec.request, spec.request.resources
     for option, soft, hard in (
         ("time", limits.soft_time, request.time_limit),
@@ -136,10 +130,10 @@ def _check_limits(spec: JobSpec) -> None:
         raise Refused("--hosts cannot go with --pe, whose rule decides on the hosts")
 
 
-def _room_at_once(tables: Tables, spec: JobSpec, now: Moment) -> list[Allocation]:
-    """Jobs that were here first get their turn first."""
+def _place_immediate(tables: Tables, spec: JobSpec, now: Moment) -> list[Allocation]:
+    """Runs full cycles first, so that an immediate job does not pass the waiting ones."""
     while True:
         cycle = Cycle(tables, now)
         cycle.run()
         if not cycle.is_cut_short:
-            return dry_run.room_at_once(tables, spec, now)
+            return dry_run.place_immediate(tables, spec, now)

@@ -1,4 +1,4 @@
-"""Changing what a job asks for. The change holds for tasks that have not started."""
+"""Changes what a job asks for. The change applies to the tasks that have not started."""
 
 from msgspec.structs import replace
 
@@ -21,10 +21,9 @@ def alter(tables: Tables, command: Alter, now: Moment) -> Answer:
     answer = Answer()
     altered = []
     for target in command.targets:
-        require_owner(
-            command.caller, target.job, tables.jobs[target.job].spec.user, tables.settings
-        )
-        if _is_too_late(tables, tables.jobs[target.job], command):
+        job = tables.jobs[target.job]
+        require_owner(command.caller, job.id, job.spec.user, tables.settings)
+        if _is_too_late(tables, job, command):
             answer.unaffected.append(
                 f"job {target.job} has started, so only its name, project and retries can change; "
                 "to change more, cancel it, alter it and requeue it"
@@ -33,8 +32,8 @@ def alter(tables: Tables, command: Alter, now: Moment) -> Answer:
             altered.append(_altered(tables, target, command, answer.notes, now))
 
     tables.outbox.changes.blobs.update(command.blobs)
-    for job, spec in reversed(altered):  # so that the first to be named is put first last
-        tables.jobs.respecify(job, replace(spec, place=job.spec.place))
+    for job, spec in reversed(altered):  # With --first, the first one named ends up in front.
+        tables.jobs.set_spec(job, replace(spec, place=job.spec.place))
         if command.first:
             answer.notes += _put_first(tables, job, now)
         answer.notes += permissions.notes_on(tables, command.changes.get)
@@ -44,28 +43,27 @@ def alter(tables: Tables, command: Alter, now: Moment) -> Answer:
             tables.gates.watch(job, now)
 
         for attempt in tables.attempts.of_job(job):
-            if "project" in command.changes:  # it counts against other quotas now
+            if "project" in command.changes:  # It counts against other quotas now.
                 tables.holds.release(attempt)
                 tables.holds.restore(attempt, job.spec, now)
             if attempt.started_at is None:
                 tables.attempts.recall(attempt)
                 answer.awaiting.append(attempt.id)
         if (running := job.tasks.counts[State.RUNNING]) and command.touches("request", "limits"):
-            note = f"job {job.id}: the change leaves out {plural(running, 'running task')}"
+            note = f"job {job.id}: the change does not apply to {plural(running, 'running task')}"
             answer.notes.append(note)
     return answer
 
 
 def _put_first(tables: Tables, job: Job, now: Moment) -> list[str]:
-    """The owner's jobs change places among themselves, so nobody else's job moves."""
+    """Reorders the owner's jobs among themselves, so that nobody else's job moves."""
     others = [tables.jobs[each] for each in tables.jobs.of_user(job.spec.user) if each != job.id]
     queued = [each for each in others if any(each.tasks.counts[state] for state in QUEUED)]
-    earlier = sorted(
-        (each for each in queued if each.place < job.place), key=lambda each: each.place
-    )
+    earlier = [each for each in queued if each.place < job.place]
+    earlier.sort(key=lambda each: each.place)
     places = [each.place for each in (*earlier, job)]
     for each, place in zip((job, *earlier), places, strict=True):
-        tables.jobs.respecify(each, replace(each.spec, place=place))
+        tables.jobs.set_spec(each, replace(each.spec, place=place))
 
     backlog = tables.jobs.backlog
     backlog.refresh(tables.hosts.slots, now)
@@ -78,7 +76,7 @@ def _put_first(tables: Tables, job: Job, now: Moment) -> list[str]:
 
 def _is_too_late(tables: Tables, job: Job, command: Alter) -> bool:
     fields = set(command.changes)
-    if "launch" in fields:  # it comes with every change by qalter, and says nothing of what that is
+    if "launch" in fields:  # A dialect sends it with every change, even of priority alone.
         fields -= {"priority", "job_share", "override_tickets"}
     if fields <= _MEANINGFUL_WHILE_RUNNING and not command.first:
         return False
@@ -103,29 +101,22 @@ def _altered(
         tables.gates.check(spec)
         tables.gates.check_circle(job, spec)
     if spec.project != job.spec.project and job.slots:
-        require_operator(
-            command.caller, tables.settings, "move a running job's usage to another project"
-        )
+        action = "move a running job's usage to another project"
+        require_operator(command.caller, tables.settings, action)
     permissions.check_rights(tables, command.caller, spec, job.spec)
     is_moved = command.touches("request", "limits", "project")
-    if not is_moved and tables.settings.jobs.submit_hook is None:  # then its queue may even be gone
+    if not is_moved and tables.settings.jobs.submit_hook is None:  # Its queue may no longer exist.
         return job, permissions.cap_array(tables, spec, notes)
 
-    spec = complete(
-        tables,
-        with_changes(_without_defaults(job.spec), command.changes),
-        command.blobs,
-        notes,
-        now,
-        insist=command.must_fit,
-    )
+    spec = with_changes(_without_defaults(job.spec), command.changes)
+    spec = complete(tables, spec, command, notes, now)
     if command.touches("request"):
         check_fit(tables, spec, notes, must_fit=command.must_fit and job.state is not State.HELD)
     return job, spec
 
 
 def _without_defaults(spec: JobSpec) -> JobSpec:
-    """They are looked up again, since the queue may change."""
+    """Removes the queue's defaults, which are looked up again since the queue may change."""
     request, limits, defaulted = spec.request, spec.limits, spec.limits.defaulted
     resources = replace(request.resources, memory=0) if "memory" in defaulted else request.resources
     time_limit = None if "time" in defaulted else request.time_limit

@@ -1,6 +1,7 @@
-"""What users do to jobs: cancel, hold, release, requeue, suspend and resume them."""
+"""Cancels, holds, releases, requeues, suspends and resumes jobs, and stops the cluster's work."""
 
 from collections.abc import Callable, Set
+from functools import partial
 
 from rota.model.jobs.attempts import Attempt, Intent, Pause
 from rota.model.jobs.ids import Span, joined, without
@@ -17,7 +18,7 @@ from rota.state.jobs import dependent_requeue
 from rota.state.jobs.permissions import queue_is_full
 from rota.state.tables import Tables
 
-_STARTER = Caller("", started_cluster=True)
+_CLUSTER_OWNER = Caller("", started_cluster=True)
 
 
 class _Selection:
@@ -45,8 +46,8 @@ class _Selection:
     def recall(self, intent: Intent, *states: State) -> int:
         attempts = self.attempts(*states)
         for attempt in attempts:
-            is_insistent = intent is Intent.CANCEL and attempt.intent is intent and self.is_named
-            self._tables.attempts.recall(attempt, intent, abort=is_insistent)
+            is_repeated = intent is Intent.CANCEL and attempt.intent is intent and self.is_named
+            self._tables.attempts.recall(attempt, intent, abort=is_repeated)
             self.awaiting.append(attempt.id)
         return len(attempts)
 
@@ -57,13 +58,13 @@ class _Selection:
         return self.job.tasks.spans(self.span, states & self.states)
 
     def in_error_for(self, test: Callable[[str | None], bool]) -> list[Span]:
-        """The tasks that are in error, and whose latest attempt ended for such a reason."""
+        """Returns the tasks in error whose latest attempt ended for a reason that passes `test`."""
         indexes = (index for span in self.spans({State.ERROR}) for index in range(*span))
         latest = ((index, self._tables.jobs.reasons(self.job, index)[-1:]) for index in indexes)
         return [(index, index + 1) for index, reasons in latest if any(map(test, reasons))]
 
     def leave_out(self, spans: list[Span], why: str) -> tuple[Span, ...]:
-        """Only naming a job does what cannot be undone to these tasks."""
+        """Spares these tasks unless the job was named, since the action cannot be undone."""
         if self.is_named or not spans:
             return ()
         count = sum(stop - start for start, stop in spans)
@@ -75,9 +76,8 @@ class _Selection:
 def control(tables: Tables, command: Control, now: Moment) -> Answer:
     # Look everything up first, so that one wrong id changes nothing.
     for target in command.targets:
-        require_owner(
-            command.caller, target.job, tables.jobs[target.job].spec.user, tables.settings
-        )
+        owner = tables.jobs[target.job].spec.user
+        require_owner(command.caller, target.job, owner, tables.settings)
     targets = sorted(dict.fromkeys(command.targets), key=lambda target: target.job)
     selections = [_Selection(tables, target, command) for target in targets]
     act, already_done = _ACTIONS[command.action]
@@ -108,7 +108,7 @@ def control(tables: Tables, command: Control, now: Moment) -> Answer:
         requeued = [each.job for each in selections if str(each.target) in answer.changed]
         answer.notes += [
             f"job {job} waits again, since it was cancelled only for a job that it needs"
-            for job in dependent_requeue.bring_back(tables, requeued, now)
+            for job in dependent_requeue.requeue_dependants(tables, requeued, now)
         ]
     return answer
 
@@ -120,9 +120,8 @@ def close(tables: Tables, command: Close, now: Moment) -> Answer:
     answer = Answer()
     if command.kill:
         running = {attempt.job for attempt in tables.attempts if attempt.started_at is not None}
-        answer = control(
-            tables, Control(_STARTER, Action.CANCEL, [Target(job) for job in running]), now
-        )
+        targets = [Target(job) for job in running]
+        answer = control(tables, Control(_CLUSTER_OWNER, Action.CANCEL, targets), now)
     for attempt in tables.attempts.ahead.values():
         tables.attempts.recall(attempt)
         answer.awaiting.append(attempt.id)
@@ -132,7 +131,7 @@ def close(tables: Tables, command: Close, now: Moment) -> Answer:
 
 
 def _close_host(tables: Tables, name: str, kill: bool, now: Moment) -> Answer:
-    removal.announce(tables, HostLeaving(name), now)
+    removal.begin_leaving(tables, HostLeaving(name), now)
     host = tables.hosts.get(name)
     for attempt in host.attempts.values() if host and kill else ():
         tables.attempts.recall(attempt, Intent.CANCEL)
@@ -142,7 +141,7 @@ def _close_host(tables: Tables, name: str, kill: bool, now: Moment) -> Answer:
 
 def _cancel(tables: Tables, tasks: _Selection, now: Moment) -> int:
     job, progress = tasks.job, tasks.job.progress
-    how = f"`rota deliver {job.id}` brings its outputs, and `rota cancel {job.id}` gives them up"
+    how = f"`rota deliver {job.id}` fetches its outputs, and `rota cancel {job.id}` discards them"
     kept = tasks.leave_out(tasks.in_error_for(lambda reason: reason == UNDELIVERED), how)
     if job.spec.dependencies and (spans := tasks.spans(set(State) - ENDED | {State.CANCELLED})):
         progress.cancelled_on_request = joined([*progress.cancelled_on_request, *spans])
@@ -151,7 +150,7 @@ def _cancel(tables: Tables, tasks: _Selection, now: Moment) -> int:
     is_staged = job.spec.kinds is not None and job.spec.kinds.staging is not None
     if is_staged and any(attempt.intent is not Intent.CANCEL for attempt in running):
         tasks.notes.append(
-            f"job {tasks.target} first sends what it has made; to give that up, cancel it again"
+            f"job {tasks.target} first sends its output files back; to skip that, cancel it again"
         )
     count = sum(
         tables.jobs.withdraw(job, span, QUEUED, CANCELLED, now)
@@ -161,9 +160,9 @@ def _cancel(tables: Tables, tasks: _Selection, now: Moment) -> int:
 
 
 def _hold(tables: Tables, tasks: _Selection, now: Moment) -> int:
-    """A running task goes on, but is held if it comes back for another try.
+    """A running task goes on, but is held if it comes back for another attempt.
 
-    One in error stays so: it may have run, which whoever lifts the hold would not know.
+    A task in error stays in error. It may have run, and whoever releases it would not know that.
     """
     count = tasks.move(frozenset({State.PENDING, State.WAITING}), State.HELD, now)
     for attempt in tasks.attempts(State.AHEAD, State.RUNNING, State.SUSPENDED):
@@ -179,11 +178,12 @@ def _hold(tables: Tables, tasks: _Selection, now: Moment) -> int:
 
 def _release(tables: Tables, tasks: _Selection, now: Moment) -> int:
     job, cause = tasks.job, tasks.job.progress.cause
-    doubtful = tasks.in_error_for(lambda reason: reason not in NEVER_STARTED)
+    may_have_run = tasks.in_error_for(lambda reason: reason not in NEVER_STARTED)
     if cause is not None and cause.code == RESTORED:
-        doubtful += tasks.spans({State.HELD})
+        may_have_run += tasks.spans({State.HELD})
     how = f"it may have run already, and `rota release {job.id}` runs it again"
-    spans = list(without(tasks.spans({State.HELD, State.ERROR}), tasks.leave_out(doubtful, how)))
+    spared = tasks.leave_out(may_have_run, how)
+    spans = list(without(tasks.spans({State.HELD, State.ERROR}), spared))
 
     job.progress.requeued |= bool(tasks.spans({State.ERROR}))
     for span in spans:
@@ -218,19 +218,15 @@ def _requeue(tables: Tables, tasks: _Selection, now: Moment) -> int:
     if count:
         cancelled = job.tasks.counts[State.CANCELLED]
         tables.gates.watch(job, now)
-        if doomed := job.tasks.counts[State.CANCELLED] - cancelled:
+        if cancelled_again := job.tasks.counts[State.CANCELLED] - cancelled:
             why = job.progress.withdrawn.message if job.progress.withdrawn else ""
             tasks.obstacle = f"job {tasks.target} is cancelled again: {why}; requeue that one too"
-            count -= doomed
+            count -= cancelled_again
     count += tasks.recall(Intent.REQUEUE, State.RUNNING, State.SUSPENDED)
     if count:
         job.progress.requeued = True
         tables.jobs.touch(job)
     return count
-
-
-def _suspend(tables: Tables, tasks: _Selection, now: Moment) -> int:
-    return _switch(tables, tasks, now, to_suspend=True)
 
 
 def _resume(tables: Tables, tasks: _Selection, now: Moment) -> int:
@@ -242,7 +238,7 @@ def _resume(tables: Tables, tasks: _Selection, now: Moment) -> int:
 
 
 def _switch(tables: Tables, tasks: _Selection, now: Moment, *, to_suspend: bool) -> int:
-    """A suspended task keeps all that it holds. One that is being stopped is left to end."""
+    """Suspends or resumes. A suspended task keeps its allocation. A stopping one is skipped."""
     attempts = [
         attempt
         for attempt in tasks.attempts(State.RUNNING, State.SUSPENDED)
@@ -254,12 +250,12 @@ def _switch(tables: Tables, tasks: _Selection, now: Moment, *, to_suspend: bool)
     return len(attempts)
 
 
-# For each action: what does it, and the states in which there is no need.
+# For each action: its function, and the states in which a job already is as it asks.
 _ACTIONS: dict[Action, tuple[Callable[[Tables, _Selection, Moment], int], set[State]]] = {
     Action.CANCEL: (_cancel, {State.CANCELLED}),
     Action.HOLD: (_hold, {State.HELD}),
     Action.RELEASE: (_release, {State.PENDING, State.WAITING, State.RUNNING}),
-    Action.SUSPEND: (_suspend, {State.SUSPENDED}),
+    Action.SUSPEND: (partial(_switch, to_suspend=True), {State.SUSPENDED}),
     Action.RESUME: (_resume, {State.RUNNING}),
     Action.REQUEUE: (_requeue, {State.PENDING, State.WAITING}),
 }

@@ -1,4 +1,4 @@
-"""Start times and dependencies: when a waiting task becomes pending, or never can."""
+"""Tracks start times and dependencies, and makes a waiting task pending once they are met."""
 
 import heapq
 import math
@@ -17,21 +17,21 @@ from rota.state.jobs.job_table import JobTable
 
 _NOT_ADMITTED = frozenset({State.WAITING, State.HELD})
 _WAITING = frozenset({State.WAITING})
-_BROKEN = frozenset({State.FAILED, State.CANCELLED})
+_UNSUCCESSFUL = frozenset({State.FAILED, State.CANCELLED})
 
 
-class Gates:
+class Dependencies:
     def __init__(self, jobs: JobTable) -> None:
         self._jobs = jobs
         # By job, then by the job that it waits for. Task-by-task dependencies are in a table of
         # their own, because they are never met as a whole.
         self._unmet: dict[int, dict[int, list[Dependency]]] = {}
-        self._paired: dict[int, dict[int, After]] = {}
+        self._by_task: dict[int, dict[int, After]] = {}
         self._start_times: list[tuple[Moment, int]] = []
         self.dependants: dict[int, set[int]] = {}
 
     def check(self, spec: JobSpec) -> None:
-        """Refuse dependencies that make no sense."""
+        """Refuses dependencies that make no sense."""
         for dependency in spec.dependencies:
             target = dependency.target
             other = self._jobs[target.job].spec
@@ -60,9 +60,9 @@ class Gates:
                 ahead += (each.target.job for each in self._jobs[other].spec.dependencies)
 
     def watch(self, job: Job, now: Moment) -> None:
-        """Take on a job that is new, reloaded or requeued, and admit what may start."""
+        """Starts tracking a job that is new, reloaded or requeued, and admits what may start."""
         if not job.spec.dependencies and job.spec.start_at is None:
-            if job.id in self._unmet or job.id in self._paired:  # they were altered away
+            if job.id in self._unmet or job.id in self._by_task:  # They were removed by an alter.
                 self._forget(job)
             self._jobs.move_all(job, job.whole, _WAITING, State.PENDING, now)
             return
@@ -73,12 +73,12 @@ class Gates:
             other = dependency.target.job
             self.dependants.setdefault(other, set()).add(job.id)
             if dependency.kind in (After.EACH, After.EACH_END):
-                self._paired.setdefault(job.id, {})[other] = dependency.kind
+                self._by_task.setdefault(job.id, {})[other] = dependency.kind
             else:
                 self._unmet.setdefault(job.id, {}).setdefault(other, []).append(dependency)
 
         for other in list(self._unmet.get(job.id, ())):
-            self._judge(job, self._jobs[other], now)
+            self._evaluate(job, self._jobs[other], now)
         if job.spec.start_at is not None and job.spec.start_at > now:
             heapq.heappush(self._start_times, (job.spec.start_at, job.id))
         if job.spec.kinds and (deferral := job.spec.kinds.deferral) and not deferral.is_over:
@@ -86,11 +86,11 @@ class Gates:
         self.admit(job, job.whole, now)
 
     def admit(self, job: Job, span: Span, now: Moment) -> None:
-        """Make pending the waiting tasks of a span that have nothing left to wait for."""
-        paired = self._paired.get(job.id, {})
-        partners = [self._jobs[other] for other in paired if paired[other] is After.EACH]
+        """Makes pending the waiting tasks of a span that have nothing left to wait for."""
+        by_task = self._by_task.get(job.id, {})
+        partners = [self._jobs[other] for other in by_task if by_task[other] is After.EACH]
         for other in partners:
-            for start, stop in other.tasks.spans(span, _BROKEN):
+            for start, stop in other.tasks.spans(span, _UNSUCCESSFUL):
                 target = Target(other.id, _task_ids(other, start, stop))
                 cause = _unmeetable(target, other.tasks[start])
                 self._jobs.withdraw(job, (start, stop), _NOT_ADMITTED, cause, now)
@@ -99,25 +99,23 @@ class Gates:
             return
         spans = job.tasks.spans(span, {State.WAITING})
         for other in partners:
-            spans = [
-                part for whole in spans for part in other.tasks.spans(whole, {State.SUCCEEDED})
-            ]
-        for other in (self._jobs[key] for key in paired if paired[key] is After.EACH_END):
+            spans = [part for each in spans for part in other.tasks.spans(each, {State.SUCCEEDED})]
+        for other in (self._jobs[key] for key in by_task if by_task[key] is After.EACH_END):
             spans = [part for whole in spans for part in _freed_by(other, job, whole)]
         for part in spans:
             self._jobs.move(job, part, State.PENDING, now)
 
     def propagate(self, now: Moment) -> None:
-        """Pass the ends of tasks on to their dependants, and so on down the line."""
+        """Passes the ends of tasks on to their dependants, and to theirs in turn."""
         while self._jobs.just_ended:
             other, span = self._jobs.just_ended.popleft()
             for job_id in sorted(self.dependants.get(other.id, ())):
                 job = self._jobs[job_id]
                 if other.id in self._unmet.get(job_id, ()):
-                    self._judge(job, other, now)
+                    self._evaluate(job, other, now)
                     if job_id not in self._unmet:
                         self.admit(job, job.whole, now)
-                if other.id in self._paired.get(job_id, ()):
+                if other.id in self._by_task.get(job_id, ()):
                     self.admit(job, span if job.spec.array == other.spec.array else job.whole, now)
             if other.spec.dependencies and other.ended:
                 self._forget(other)
@@ -131,23 +129,23 @@ class Gates:
             _, job_id = heapq.heappop(self._start_times)
             if job_id in self._jobs:
                 job = self._jobs[job_id]
-                self._close_window(job, now)
+                self._hold_if_missed(job, now)
                 self.admit(job, job.whole, now)
 
-    def _close_window(self, job: Job, now: Moment) -> None:
-        """Hold the tasks of a deferred job that no host has by now."""
+    def _hold_if_missed(self, job: Job, now: Moment) -> None:
+        """Holds the tasks of a deferred job that have no host by its deadline."""
         if (kinds := job.spec.kinds) is None or (deferral := kinds.deferral) is None:
             return
         if deferral.is_over or now < deferral.deadline:
             return
         kinds = replace(kinds, deferral=replace(deferral, is_over=True))
-        self._jobs.respecify(job, replace(job.spec, kinds=kinds))
+        self._jobs.set_spec(job, replace(job.spec, kinds=kinds))
         if self._jobs.move_all(job, job.whole, {State.PENDING, State.WAITING}, State.HELD, now):
             late = f"it was to start at {format_moment(deferral.at)}, and had no host by then"
             job.progress.cause = Cause(MISSED, f"{late}; release it to run it late")
 
-    def _judge(self, job: Job, other: Job, now: Moment) -> None:
-        """Drop the dependencies on `other` that are met; cancel the job if one never can be."""
+    def _evaluate(self, job: Job, other: Job, now: Moment) -> None:
+        """Drops the dependencies on `other` that are met. Cancels the job if one never can be."""
         left = []
         for dependency in self._unmet[job.id][other.id]:
             counts = other.tasks.count(other.spec.span(dependency.target))
@@ -164,11 +162,11 @@ class Gates:
             del self._unmet[job.id][other.id]
             if not self._unmet[job.id]:
                 del self._unmet[job.id]
-            if other.id not in self._paired.get(job.id, ()):
+            if other.id not in self._by_task.get(job.id, ()):
                 self._detach(job, other.id)
 
     def _forget(self, job: Job) -> None:
-        for other in {*self._unmet.pop(job.id, ()), *self._paired.pop(job.id, ())}:
+        for other in {*self._unmet.pop(job.id, ()), *self._by_task.pop(job.id, ())}:
             self._detach(job, other)
 
     def _detach(self, job: Job, other: int) -> None:
@@ -179,19 +177,17 @@ class Gates:
 
 
 def _cover_the_same(spec: JobSpec, other: JobSpec) -> bool:
-    """A task stands for the ids from its own up to the next task's."""
+    """Compares two arrays' ranges. A task stands for the ids from its own up to the next's."""
     if spec.task_ids is None or other.task_ids is None:
         return False
     (own, *more), (theirs, *further) = spec.task_ids.ranges, other.task_ids.ranges
-    are_near = abs(own[-1] - theirs[-1]) < max(own.step, theirs.step) or 1 in (
-        len(own),
-        len(theirs),
-    )
+    has_one_task = len(own) == 1 or len(theirs) == 1
+    are_near = has_one_task or abs(own[-1] - theirs[-1]) < max(own.step, theirs.step)
     return not more and not further and own[0] == theirs[0] and are_near
 
 
 def _freed_by(other: Job, job: Job, span: Span) -> Iterator[Span]:
-    """The tasks of a span for whose ids every task of the other array has ended."""
+    """Yields the tasks of a span for whose ids every task of the other array has ended."""
     own, theirs = (
         each.spec.task_ids.ranges[0] if each.spec.task_ids else range(1) for each in (job, other)
     )

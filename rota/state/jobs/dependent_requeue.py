@@ -1,4 +1,4 @@
-"""Bringing back the jobs that were cancelled only because a job that they needed had failed."""
+"""Requeues the jobs that were cancelled only because a job that they depend on had failed."""
 
 from collections import deque
 
@@ -11,22 +11,22 @@ from rota.state.tables import Tables
 _CANCELLED = frozenset({State.CANCELLED})
 
 
-def bring_back(tables: Tables, requeued: list[Job], now: Moment) -> list[int]:
-    """Follow the dependencies down from these jobs. Gives the jobs that wait again."""
+def requeue_dependants(tables: Tables, requeued: list[Job], now: Moment) -> list[int]:
+    """Follows the dependencies down from these jobs, and returns the jobs that wait again."""
     if not requeued:
         return []
     cancelled_for = tables.jobs.cancelled_for_dependencies()
     ahead, returned = deque(job.id for job in requeued), set()
     while ahead:
         for job_id in sorted(cancelled_for.get(ahead.popleft(), ())):
-            if _bring_back(tables, tables.jobs[job_id], now):
+            if _requeue(tables, tables.jobs[job_id], now):
                 returned.add(job_id)
                 ahead.append(job_id)
     return sorted(returned)
 
 
-def _bring_back(tables: Tables, job: Job, now: Moment) -> bool:
-    """The tasks that still need a job which has failed are cancelled again at once."""
+def _requeue(tables: Tables, job: Job, now: Moment) -> bool:
+    """Tasks that still depend on a failed job are cancelled again at once."""
     spec, progress = job.spec, job.progress
     reservation = spec.request.reservation
     is_interactive = spec.kinds is not None and spec.kinds.terminal is not None
@@ -37,8 +37,9 @@ def _bring_back(tables: Tables, job: Job, now: Moment) -> bool:
     for span in without(job.tasks.spans(job.whole, _CANCELLED), progress.cancelled_on_request):
         tables.jobs.move(job, span, State.WAITING, now)
         for start, stop in progress.cancelled_while_held:
-            if (overlap := (max(start, span[0]), min(stop, span[1])))[0] < overlap[1]:
-                tables.jobs.move_all(job, overlap, {State.WAITING}, State.HELD, now)
+            start, stop = max(start, span[0]), min(stop, span[1])
+            if start < stop:
+                tables.jobs.move_all(job, (start, stop), {State.WAITING}, State.HELD, now)
     progress.cancelled_while_held = ()
     tables.gates.watch(job, now)
     return job.tasks.counts[State.CANCELLED] < before

@@ -1,4 +1,4 @@
-"""The jobs in memory. Every change of a task's state goes through here."""
+"""Keeps the jobs that are in memory. Every change of a task's state goes through this table."""
 
 from collections import deque
 from collections.abc import Container, Iterator, Set
@@ -23,15 +23,15 @@ class JobTable:
         self._last_id = snapshot.last_job
         self._archive = archive
         self._outbox = outbox
-        self._leaving: set[int] = set()
+        self._evictable: set[int] = set()
         self._unfinished: dict[str, set[int]] = {}  # by user
         self.just_ended: deque[tuple[Job, Span]] = deque()  # for their dependants
         for job in snapshot.jobs:
             self._unfinished.setdefault(job.spec.user, set()).add(job.id)
-        self.refile(backlog)
+        self.rebuild_backlog(backlog)
 
-    def refile(self, backlog: Backlog) -> None:
-        """Put every job into a new backlog, as after a change of the order."""
+    def rebuild_backlog(self, backlog: Backlog) -> None:
+        """Puts every job into a new backlog, for example after the order has changed."""
         self.backlog = backlog
         for job in sorted(self._jobs.values(), key=lambda job: job.progress.waiting_since):
             backlog.update(job)
@@ -62,11 +62,11 @@ class JobTable:
             if job is None:
                 raise NotFound(f"there is no job {job_id}")
             self._jobs[job_id] = job
-            self._leaving.add(job_id)
+            self._evictable.add(job_id)
         return job
 
     def reasons(self, job: Job, index: int) -> list[str | None]:
-        """Why each attempt of a task ended, the oldest first."""
+        """Returns why each attempt of a task ended, the oldest first."""
         unwritten = (
             None if record.cause is None else record.cause.code
             for record in self._outbox.changes.records
@@ -75,13 +75,13 @@ class JobTable:
         return [*self._archive.reasons(job.id, index), *unwritten]
 
     def has_run(self, job: Job, index: int) -> bool:
-        """Whether a task's command has been started before."""
+        """Returns whether a task's command has been started before."""
         if not job.progress.requeued and index not in (job.progress.retries_used or ()):
             return False
         return any(reason not in NEVER_STARTED for reason in self.reasons(job, index))
 
     def cancelled_for_dependencies(self) -> dict[int, set[int]]:
-        """By job, those that wait for it and have had a task cancelled for some dependency."""
+        """Maps each job to its dependants that have had a task cancelled by a dependency."""
         specs = dict(self._archive.specs_with_failed_dependencies())
         unwritten = self._outbox.changes.jobs.values()
         specs |= {job.id: job.spec for job in unwritten if job.progress.dependency_failed}
@@ -92,7 +92,7 @@ class JobTable:
         return found
 
     def erase(self, job_id: int) -> None:
-        """Forget an ended job that has never reached the store."""
+        """Forgets an ended job that has never reached the store."""
         del self._jobs[job_id], self._outbox.changes.jobs[job_id]
 
     def add(self, spec: JobSpec, state: State, now: Moment) -> Job:
@@ -104,10 +104,10 @@ class JobTable:
         self._outbox.changes.moves.append(Move(now, job.id, job.spec, job.whole, None, state))
         if state is State.PENDING:
             job.progress.waiting_since = now
-            self.backlog.update(job, is_newcomer=True)
+            self.backlog.update(job, is_newly_ready=True)
         return job
 
-    def respecify(self, job: Job, spec: JobSpec) -> None:
+    def set_spec(self, job: Job, spec: JobSpec) -> None:
         self.backlog.respecify(job, spec)
         self.touch(job)
 
@@ -115,11 +115,11 @@ class JobTable:
         self._outbox.changes.jobs[job.id] = job
 
     def move(self, job: Job, span: Span, state: State, now: Moment) -> None:
-        """Move tasks that are all in one state."""
-        # A task that comes back from a host is no newcomer, or two jobs could keep recalling
-        # each other's look-ahead.
+        """Moves tasks that are all in one state to another."""
+        # A task that comes back from a host does not count as newly ready. Otherwise two jobs
+        # could keep recalling each other's look-ahead.
         before = job.tasks[span[0]]
-        is_newcomer = state is State.PENDING and before is State.WAITING
+        is_newly_ready = state is State.PENDING and before is State.WAITING
         if before.label != state.label:
             move = Move(now, job.id, job.spec, span, before, state, job.progress.cause)
             self._outbox.changes.moves.append(move)
@@ -128,7 +128,7 @@ class JobTable:
         self.touch(job)
         if not was_ready:
             job.progress.waiting_since = now
-        self.backlog.update(job, is_newcomer=is_newcomer)
+        self.backlog.update(job, is_newly_ready=is_newly_ready)
         if state not in ENDED:
             if job.progress.ended_at is not None:
                 job.progress.ended_at = None
@@ -140,12 +140,12 @@ class JobTable:
             job.progress.ended_at = now
             job.progress.retries_used = None
             self._unfinished[job.spec.user].discard(job.id)
-            self._leaving.add(job.id)
+            self._evictable.add(job.id)
 
     def move_all(
         self, job: Job, span: Span, states: Container[State], to: State, now: Moment
     ) -> int:
-        """Move the tasks of a span that are in one of `states`, and count them."""
+        """Moves the tasks of a span that are in one of `states`, and returns their number."""
         parts = job.tasks.spans(span, states)
         for part in parts:
             self.move(job, part, to, now)
@@ -154,7 +154,7 @@ class JobTable:
     def withdraw(
         self, job: Job, span: Span, states: Container[State], cause: Cause, now: Moment
     ) -> int:
-        """Cancel tasks that are on no host."""
+        """Cancels tasks that are not on a host."""
         progress = job.progress
         if job.tasks.spans(span, states):
             progress.withdrawn = progress.cause = cause
@@ -166,12 +166,12 @@ class JobTable:
         return self.move_all(job, span, states, State.CANCELLED, now)
 
     def evict(self, needed: Container[int]) -> None:
-        """Let go of ended jobs. Their last changes must have reached the archive."""
-        for job_id in self._leaving:
+        """Drops ended jobs from memory. Their last changes must have reached the store."""
+        for job_id in self._evictable:
             if job_id in self._jobs and job_id not in needed and self._jobs[job_id].ended:
                 del self._jobs[job_id]
-        self._leaving.clear()
+        self._evictable.clear()
 
     def release(self, job_id: int) -> None:
-        """Look again at a job that `evict` had to keep."""
-        self._leaving.add(job_id)
+        """Makes `evict` look again at a job that it had to keep."""
+        self._evictable.add(job_id)

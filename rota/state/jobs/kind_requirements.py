@@ -1,4 +1,4 @@
-"""A job's kinds at admission: the site's part of them, and what they need of a host."""
+"""Fills in the site's settings for a job's kinds, and lists the host capabilities they need."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""What a caller may ask for in a job, and the caps that a site sets on it."""
+"""Checks what a caller may ask for in a job, and applies the site's caps to it."""
 
 from collections.abc import Callable
 
@@ -16,15 +16,14 @@ _PLAIN = JobSpec("", "", b"")
 
 
 def check_rights(tables: Tables, caller: Caller, spec: JobSpec, before: JobSpec = _PLAIN) -> None:
-    """Only what differs from `before` is checked, so a job keeps what an operator gave it."""
+    """Checks only what differs from `before`, so that a job keeps what an operator gave it."""
     settings = tables.settings
     if spec.priority > max(before.priority, 0):
         access_lists.require_operator(caller, settings, "raise a priority above 0")
     if spec.override_tickets != before.override_tickets:
         access_lists.require_operator(caller, settings, "set override tickets")
-    if spec.deadline != before.deadline and not access_lists.is_among(
-        caller, settings.access.deadline_users, settings
-    ):
+    allowed = settings.access.deadline_users
+    if spec.deadline != before.deadline and not access_lists.is_among(caller, allowed, settings):
         access_lists.require_operator(caller, settings, "set a deadline here")
     if spec.project is not None and spec.project != before.project:
         in_tree = tables.jobs.backlog.owners.tree.projects
@@ -38,7 +37,7 @@ def admit_user(tables: Tables, caller: Caller, spec: JobSpec) -> JobSpec:
 
 
 def identify(tables: Tables, caller: Caller, spec: JobSpec) -> JobSpec:
-    """Gives the spec with the submitter's groups, department and default project."""
+    """Returns the spec with the submitter's groups, department and default project."""
     settings = tables.settings
     access_lists.check_submitter(caller, settings)
     user = settings.users.get(spec.user)
@@ -59,18 +58,18 @@ def cap_array(tables: Tables, spec: JobSpec, notes: list[str]) -> JobSpec:
 
 
 def notes_on(tables: Tables, given: Callable[[str], object]) -> list[str]:
-    """Tell of options that the site's order pays no heed to."""
+    """Returns a note for each given option that the configured order ignores."""
     order = tables.settings.order
     if order.policy == PREDICTIVE_ORDER:
-        heeded = {"priority", "override_tickets"}
+        effective = {"priority", "override_tickets"}
     elif order.policy in CLASSIC_ORDERS:
-        heeded = {"priority"} if any("priority" in key for key in order.sort_by) else set()
+        effective = {"priority"} if any("priority" in key for key in order.sort_by) else set()
     else:
         return []
     return [
         f"--{name.replace('_', '-')} has no effect on this cluster's order, {order.policy}"
         for name in ("priority", "deadline", "job_share", "override_tickets")
-        if given(name) and name not in heeded
+        if given(name) and name not in effective
     ]
 
 

@@ -1,4 +1,4 @@
-"""Making sense of a request: its queues with their default limits, its resources and hosts."""
+"""Chooses a job's queues, fills in their default limits, and checks the names in its request."""
 
 from collections.abc import Iterable, Iterator
 
@@ -6,27 +6,27 @@ from msgspec.structs import replace
 
 from rota.model.cluster.resources import Wants
 from rota.model.errors import Refused, suggestion
-from rota.model.jobs.job import JobSpec, Request
+from rota.model.jobs.job import Cause, JobSpec, Request
 from rota.model.settings.queues import DEFAULT_QUEUE, QueueSettings
 from rota.model.settings.site import Settings
 from rota.model.units import Seconds
 from rota.model.wildcards import matches, patterns_in
-from rota.policies.limits.owner_access import Clearance
+from rota.policies.limits.owner_access import OwnerAccess
 from rota.policies.placement import eligibility
 from rota.policies.placement.host_classes import Site
 from rota.state.tables import Routed, Tables
 
 _MOST_KEPT = 20_000
 
-_Candidate = tuple[str, str, QueueSettings]  # an entry such as `short@node01`, its queue, and terms
+_Entry = tuple[str, str, QueueSettings]  # an entry (`short@node01`), its queue and settings
 
 
 def route(
     tables: Tables, spec: JobSpec, *, with_defaults: bool = True, insist: bool = True
 ) -> JobSpec:
-    """Raises `Refused` for an unknown name, and with `insist` if no queue would take it."""
-    clearance = tables.hosts.catalog.clearance(spec.user, spec.project, spec.unix_groups)
-    key = spec.request, spec.limits.cpu_time, clearance, with_defaults, insist
+    """Raises `Refused` for an unknown name. With `insist`, also if no queue accepts the job."""
+    access = tables.hosts.catalog.access(spec.user, spec.project, spec.unix_groups)
+    key = spec.request, spec.limits.cpu_time, access, with_defaults, insist
     if (routed := tables.routes.get(key)) is None:
         if len(tables.routes) >= _MOST_KEPT:
             tables.routes.clear()
@@ -46,35 +46,31 @@ def default_queues(settings: Settings) -> list[str]:
 
 
 def _route(
-    site: Site,
+    classes: Site,
     request: Request,
     cpu_time: Seconds | None,
-    clearance: Clearance,
+    access: OwnerAccess,
     with_defaults: bool,
     insist: bool,
 ) -> Routed:
-    request = _with_known_names(site, request)
-    named = list(_candidates(site, request.queue))
-    barred = [eligibility.access(name, terms, clearance) for _, name, terms in named]
-    if all(barred) and insist:
-        raise Refused("; ".join(dict.fromkeys(cause.message for cause in barred if cause)))
-    named = [each for each, cause in zip(named, barred, strict=True) if cause is None] or named
+    request = _with_known_names(classes, request)
+    named = list(_entries(classes, request.queue))
+    denied = [eligibility.check_access(name, queue, access) for _, name, queue in named]
+    named = _accepting(named, denied, insist)
 
-    # With what it leaves open at its least, so that only what it asks for counts against it.
-    least = replace(
-        request.resources, memory=request.resources.memory or int(not request.slot_memory)
-    )
-    modest = replace(request, resources=least, time_limit=request.time_limit or 1e-9)
-    over = [eligibility.largest(name, terms, modest, cpu_time or 1e-9) for _, name, terms in named]
-    if all(over) and insist:
-        raise Refused("; ".join(dict.fromkeys(cause.message for cause in over if cause)))
-    taking = [each for each, cause in zip(named, over, strict=True) if cause is None] or named
+    # Set each limit that the job leaves open to its minimum, so that only what it asks for counts.
+    memory = request.resources.memory or int(not request.slot_memory)
+    least = replace(request.resources, memory=memory)
+    minimal = replace(request, resources=least, time_limit=request.time_limit or 1e-9)
+    least_cpu = cpu_time or 1e-9
+    over = [eligibility.check_limits(name, queue, minimal, least_cpu) for _, name, queue in named]
+    taking = _accepting(named, over, insist)
 
     entries = dict.fromkeys(entry for entry, _, _ in (named if request.queue else taking))
-    has_choice = not request.queue and len(default_queues(site.settings)) > 1
+    has_choice = not request.queue and len(default_queues(classes.settings)) > 1
     request = replace(request, queue=",".join(entries))
-    # An override counts only for a job that the queue as it is written would not take.
-    queues = list({name: terms for _, name, terms in reversed(taking)}.values())
+    # An override counts only for a job that the queue would otherwise refuse.
+    queues = list({name: queue for _, name, queue in reversed(taking)}.values())
     defaults = {
         "time": _most_generous((each.default_time, each.max_time) for each in queues),
         "cpu_time": _most_generous((each.default_cpu_time, each.max_cpu_time) for each in queues),
@@ -85,52 +81,55 @@ def _route(
         "cpu_time": cpu_time,
         "memory": request.resources.memory or request.slot_memory,
     }
-    if not with_defaults:  # an advance reservation needs only what a queue insists on
+    if not with_defaults:  # An advance reservation gets only what a queue requires.
         insisted = all(each.max_memory for each in queues)
         defaults = {key: value for key, value in defaults.items() if key != "memory" or insisted}
     filled = {key: value for key, value in defaults.items() if value and not given[key]}
-    resources = replace(
-        request.resources, memory=int(filled.get("memory", request.resources.memory))
-    )
-    request = replace(
-        request, resources=resources, time_limit=filled.get("time", request.time_limit)
-    )
-    return request, filled.get("cpu_time", cpu_time), (*filled, *["queue"] * has_choice)
+    if "memory" in filled:
+        resources = replace(request.resources, memory=int(filled["memory"]))
+        request = replace(request, resources=resources)
+    request = replace(request, time_limit=filled.get("time", request.time_limit))
+    defaulted = (*filled, "queue") if has_choice else tuple(filled)
+    return request, filled.get("cpu_time", cpu_time), defaulted
+
+
+def _accepting(named: list[_Entry], causes: list[Cause | None], insist: bool) -> list[_Entry]:
+    if all(causes) and insist:
+        raise Refused("; ".join(dict.fromkeys(cause.message for cause in causes if cause)))
+    return [each for each, cause in zip(named, causes, strict=True) if cause is None] or named
 
 
 def _most_generous(limits: Iterable[tuple[float | None, float | None]]) -> float | None:
-    """Each queue's limit is its default or else its largest, and none is the most generous."""
+    """A queue's limit is its default, or else its maximum. Having no limit is most generous."""
     each = [min(filter(None, pair), default=None) for pair in limits]
     return None if None in each else max(filter(None, each))
 
 
-def _candidates(site: Site, requested: str) -> Iterator[_Candidate]:
-    queues = site.settings.queues
-    for entry in requested.split(",") if requested else default_queues(site.settings):
+def _entries(classes: Site, requested: str) -> Iterator[_Entry]:
+    queues = classes.settings.queues
+    for entry in requested.split(",") if requested else default_queues(classes.settings):
         pattern, at, hosts = (part.strip() for part in entry.partition("@"))
         if not (found := [name for name in queues if matches(pattern or "*", name)]):
             raise Refused(f'there is no queue "{pattern}"{suggestion(pattern, queues)}')
-        _check_groups(site.settings, [hosts] if at else [])
+        _check_groups(classes.settings, [hosts] if at else [])
         for name in found:
-            for terms in site.variants(name):
-                yield f"{name}{at}{hosts}", name, terms
+            for queue in classes.variants(name):
+                yield f"{name}{at}{hosts}", name, queue
 
 
-def _with_known_names(site: Site, request: Request) -> Request:
-    _check_groups(site.settings, (*request.hosts, *request.excluded_hosts))
-    known, wanted = site.settings.parallel_environments, request.environment
+def _with_known_names(classes: Site, request: Request) -> Request:
+    _check_groups(classes.settings, (*request.hosts, *request.excluded_hosts))
+    known, wanted = classes.settings.parallel_environments, request.environment
     if wanted is not None and not any(matches(wanted, name) for name in known):
         raise Refused(f'there is no parallel environment "{wanted}"{suggestion(wanted, known)}')
-    return replace(
-        request, wants=_named(site, request.wants), prefers=_named(site, request.prefers)
-    )
+    request = replace(request, wants=_without_aliases(classes, request.wants))
+    return replace(request, prefers=_without_aliases(classes, request.prefers))
 
 
-def _named(site: Site, wants: Wants) -> Wants:
-    """By their own names and not by aliases. Of two for one resource, the later counts."""
-    return tuple(
-        sorted({site.vocabulary.read(word, text)[0]: text for word, text in wants}.items())
-    )
+def _without_aliases(classes: Site, wants: Wants) -> Wants:
+    """Replaces aliases by resource names. If a resource is given twice, the later one counts."""
+    by_name = {classes.vocabulary.read(word, text)[0]: text for word, text in wants}
+    return tuple(sorted(by_name.items()))
 
 
 def _check_groups(settings: Settings, expressions: Iterable[str]) -> None:

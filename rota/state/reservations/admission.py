@@ -1,4 +1,4 @@
-"""Granting and cancelling advance reservations, and letting jobs into them."""
+"""Grants and cancels advance reservations, and admits jobs to them."""
 
 import math
 
@@ -16,12 +16,11 @@ from rota.policies.backfill.timeline import Window
 from rota.policies.explain import blocking_reasons
 from rota.policies.limits import access_lists
 from rota.policies.order.job_categories import Category
-from rota.policies.placement.host_selection import is_on
 from rota.policies.placement.slot_allocation import Allocation, allocate
 from rota.state.jobs import permissions, queue_selection
 from rota.state.tables import Tables
 
-_STILL_NOW = 60.0
+_STILL_NOW = 60.0  # A start that is up to so many seconds in the past means now.
 
 
 def reserve(tables: Tables, command: Reserve, now: Moment) -> Answer:
@@ -30,29 +29,24 @@ def reserve(tables: Tables, command: Reserve, now: Moment) -> Answer:
         access_lists.require_operator(caller, settings, "reserve in advance here")
     for member in (*command.users, *command.excluded_users):
         access_lists.check_member(member, settings)
-    spec = queue_selection.route(
-        tables, permissions.identify(tables, caller, command.spec), with_defaults=False
-    )
+    spec = permissions.identify(tables, caller, command.spec)
+    spec = queue_selection.route(tables, spec, with_defaults=False)
     if spec.start_at is not None and spec.start_at < now - _STILL_NOW:
         raise Refused(f"{format_moment(spec.start_at)} has passed; leave --at out to begin now")
     start = max(spec.start_at or now, now)
     window = Window(start, start + (spec.request.time_limit or 0), is_now=start == now)
 
     tables.review(now)
-    with tables.hosts.as_if_leased(dict.fromkeys(tables.hosts)):  # the lease follows
+    with tables.hosts.as_if_leased(dict.fromkeys(tables.hosts)):  # The lease will grow to cover it.
         allocation = _grant(tables, tables.reservations.category(spec), window, now)
-    spec = replace(
-        spec,
-        request=replace(spec.request, environment=allocation[0].seat[0].shape.request.environment),
-    )
+    environment = allocation[0].match.resolved.request.environment
+    spec = replace(spec, request=replace(spec.request, environment=environment))
     grants = tuple(part.grant() for part in allocation)
     key = tables.reservations.last_id + 1
     users = command.users, command.excluded_users
     tables.reservations.add(AdvanceReservation(key, spec, start, window.end, grants, *users, now))
     for grant in grants:
-        for attempt in tables.attempts.on_host(grant.host):
-            if attempt.started_at is None:
-                tables.attempts.recall(attempt)
+        tables.attempts.recall_look_ahead(grant.host)
     tables.review(now)
     return Answer(job=key)
 
@@ -62,34 +56,26 @@ def _grant(tables: Tables, category: Category, window: Window, now: Moment) -> A
     if (cause := blocking_reasons.never_fits(placer, category)) is not None:
         raise Refused(f"no host could ever hold this reservation: {cause.message}")
 
-    # A promise cannot rest on a guess, so a task with no sure end is taken never to end.
-    unsure = [
-        hold for hold in tables.holds if hold.attempt.pauses or not hold.attempt.request.time_limit
-    ]
-    booked = [each for hold in unsure for each in bookings(hold.charges, hold.until, math.inf, "")]
+    # A reservation cannot rest on a guess, so a task with no certain end counts as endless.
+    unsure = [h for h in tables.holds if h.attempt.pauses or not h.attempt.request.time_limit]
+    booked = [each for held in unsure for each in bookings(held.charges, held.until, math.inf, "")]
     book(booked)
-    if (kept := tables.kept_plan) is not None:  # it goes before all waiting jobs
+    if (kept := tables.kept_plan) is not None:  # It takes precedence over all waiting jobs.
         for waiting in list(kept.by_job):
-            kept.lift(waiting)
+            kept.remove(waiting)
     try:
-        for shape in category.shapes:
-            seats = (
-                (offer, host)
-                for offer in shape.offers
-                if is_on(offer, window)
-                for host in placer.index.members(placer.hosts_of(offer, placer.index.reservable))
-                if placer.unmet((offer, host)) is None
-            )
-            if (allocation := allocate(shape, seats, shape.least, window)) is not None:
+        for resolved in category.shapes:
+            instances = placer.usable(resolved, window, placer.index.reservable)
+            if allocation := allocate(resolved, instances, resolved.min_slots, window):
                 return allocation
-        later = earliest_start.earliest(placer, category, window.start)
+        later = earliest_start.find(placer, category, window.start)
     finally:
         unbook(booked)
 
     if later is not None:
         remedy = f"the earliest start is {format_moment(math.ceil(later[0]))}"
     elif unsure:
-        job = min(hold.attempt.job for hold in unsure)
+        job = min(held.attempt.job for held in unsure)
         remedy = f"jobs with no sure end, such as job {job}, are in the way"
     else:
         remedy = "the hosts that could hold it are closed; see `rota queues`"
@@ -99,9 +85,8 @@ def _grant(tables: Tables, category: Category, window: Window, now: Moment) -> A
 def unreserve(tables: Tables, command: Unreserve, now: Moment) -> Answer:
     reservations = [tables.reservations[key] for key in dict.fromkeys(command.ids)]
     if any(each.spec.user != command.caller.user for each in reservations):
-        access_lists.require_operator(
-            command.caller, tables.settings, "cancel another's reservation"
-        )
+        action = "cancel another's reservation"
+        access_lists.require_operator(command.caller, tables.settings, action)
     for reservation in reservations:
         tables.reservations.end_now(reservation.id, now)
     tables.review(now)
@@ -109,7 +94,7 @@ def unreserve(tables: Tables, command: Unreserve, now: Moment) -> Answer:
 
 
 def enter(tables: Tables, spec: JobSpec, now: Moment) -> JobSpec:
-    """Check a job for its reservation, and give it that one's queues if it names none."""
+    """Checks a job against its reservation, whose queues it gets if it names none."""
     request = spec.request
     if request.reservation is None:
         return spec

@@ -1,4 +1,4 @@
-"""Advance reservations: booked in the pools until they begin, and then taken from them."""
+"""Keeps the advance reservations, books them in the pools, and starts and ends them on time."""
 
 import math
 from collections import Counter
@@ -13,9 +13,10 @@ from rota.model.jobs.job import Cause, JobSpec
 from rota.model.jobs.states import QUEUED
 from rota.model.messages.store_changes import Snapshot
 from rota.model.units import Moment
-from rota.policies.backfill.timeline import Booking, Pool, ReservedPool
+from rota.policies.backfill.reservations import Booked, book, bookings
+from rota.policies.backfill.timeline import Pool, ReservedPool
 from rota.policies.order.job_categories import Category
-from rota.policies.placement.resolved_request import Enclosure
+from rota.policies.placement.resolved_request import ReservedResources
 from rota.policies.placement.slot_allocation import charges
 from rota.state.attempts.allocations import allocation_of
 from rota.state.attempts.attempt_table import AttemptTable
@@ -32,7 +33,7 @@ class Reservations:
         self._outbox = outbox
         self.last_id = snapshot.last_reservation
         self._all = {reservation.id: reservation for reservation in snapshot.reservations}
-        self._bookings: dict[int, list[tuple[Pool, Booking]]] = {}
+        self._bookings: dict[int, Booked] = {}
         self._over: set[int] = set()  # kept until their last tasks have gone
 
     def __iter__(self) -> Iterator[AdvanceReservation]:
@@ -51,13 +52,13 @@ class Reservations:
         return {grant.host for each in self for grant in each.grants}
 
     def category(self, spec: JobSpec) -> Category:
-        """Quotas have no say in a reservation."""
-        catalog = self._hosts.catalog
-        clearance = catalog.clearance(spec.user, spec.project, spec.unix_groups)
-        return catalog.category(spec.request, spec.limits.cpu_time, clearance._replace(quotas=()))
+        """Returns the category for placing a reservation, to which quotas do not apply."""
+        categories = self._hosts.catalog
+        access = categories.access(spec.user, spec.project, spec.unix_groups)
+        return categories.category(spec.request, spec.limits.cpu_time, access._replace(quotas=()))
 
     def restore(self) -> None:
-        """Book them all in pools that have been made afresh."""
+        """Books all reservations in pools that have just been rebuilt."""
         for reservation in self:
             self._book(reservation)
 
@@ -69,73 +70,67 @@ class Reservations:
     def end_now(self, key: int, now: Moment) -> None:
         shortened = replace(self[key], end=now)
         self._all[key] = self._outbox.changes.reservations[key] = shortened
-        self._hosts.catalog.enclosures[key].reservation = shortened
+        self._hosts.catalog.reserved[key].reservation = shortened
 
     def _book(self, reservation: AdvanceReservation) -> None:
-        shape = self.category(reservation.spec).shapes[0]
+        resolved = self.category(reservation.spec).shapes[0]
         amounts: Counter[Pool] = Counter()
-        for pool, amount in charges(
-            allocation_of(self._hosts, shape, reservation.grants), is_firm=True
-        ):
+        allocation = allocation_of(self._hosts, resolved, reservation.grants)
+        for pool, amount in charges(allocation, is_protected=True):
             amounts[pool] += amount
 
-        enclosure = self._hosts.catalog.enclosures[reservation.id] = Enclosure(reservation)
-        bookings = self._bookings[reservation.id] = []
-        # Where subordinates can give way, what they hold is no overdraft.
-        hosts = [self._hosts[grant.host] for grant in reservation.grants]
-        above = {
-            host.cpus: host.pools[key] for host in hosts if (key := host.kind.hierarchy.widest)
-        }
+        reserved = self._hosts.catalog.reserved[reservation.id] = ReservedResources(reservation)
+        holder = f"reservation {reservation.id}"
+        booked = bookings(amounts.items(), reservation.start, reservation.end, holder)
+        self._bookings[reservation.id] = booked
+        book(booked)
+
+        # CPUs that subordinate queues hold can be preempted, so the reservation does not lack them.
+        hosts = [part.host for part in allocation]
+        above = {h.cpus: h.pools[key] for h in hosts if (key := h.kind.hierarchy.widest)}
         for pool, amount in amounts.items():
-            booking = Booking(
-                reservation.start, reservation.end, amount, f"reservation {reservation.id}"
-            )
-            pool.book(booking)
-            bookings.append((pool, booking))
             if pool.topic.code != "exclusive" or amount > 1:
-                enclosure.pools[pool] = ReservedPool(above.get(pool, pool), amount)
+                reserved.pools[pool] = ReservedPool(above.get(pool, pool), amount)
 
     @property
-    def next_turn(self) -> Moment:
+    def next_change(self) -> Moment:
         if not self._all:
             return math.inf
-        enclosures = self._hosts.catalog.enclosures
+        reserved = self._hosts.catalog.reserved
         coming = (each for each in self if each.id not in self._over)
-        turns = (each.end if enclosures[each.id].is_active else each.start for each in coming)
-        return min(turns, default=math.inf)
+        changes = (each.end if reserved[each.id].is_active else each.start for each in coming)
+        return min(changes, default=math.inf)
 
-    def turn(self, jobs: JobTable, attempts: AttemptTable, now: Moment) -> None:
+    def start_and_end(self, jobs: JobTable, attempts: AttemptTable, now: Moment) -> None:
         for reservation in list(self) if self._all else ():
-            enclosure = self._hosts.catalog.enclosures[reservation.id]
-            if not enclosure.is_active and now >= min(reservation.start, reservation.end):
-                enclosure.is_active = True
+            reserved = self._hosts.catalog.reserved[reservation.id]
+            if not reserved.is_active and now >= min(reservation.start, reservation.end):
+                reserved.is_active = True
                 for pool, booking in self._bookings[reservation.id]:
                     pool.unbook(booking)
                     pool.take(booking.amount, booking.end)
-                self._note(reservation, has_gained=False)
+                self._hosts_changed(reservation, has_gained=False)
             if now >= reservation.end and reservation.id not in self._over:
                 self._over.add(reservation.id)
-                _clear_out(reservation.id, jobs, attempts, now)
-            if reservation.id in self._over and not any(
-                pool.used for pool in enclosure.pools.values()
-            ):
+                _cancel_jobs(reservation.id, jobs, attempts, now)
+            if reservation.id in self._over and not any(p.used for p in reserved.pools.values()):
                 self._drop(reservation)
 
     def _drop(self, reservation: AdvanceReservation) -> None:
         for pool, booking in self._bookings.pop(reservation.id):
             pool.give_back(booking.amount, booking.end)
-        self._note(reservation, has_gained=True)
+        self._hosts_changed(reservation, has_gained=True)
         self._over.remove(reservation.id)
-        del self._all[reservation.id], self._hosts.catalog.enclosures[reservation.id]
+        del self._all[reservation.id], self._hosts.catalog.reserved[reservation.id]
         self._outbox.changes.reservations[reservation.id] = None
 
-    def _note(self, reservation: AdvanceReservation, *, has_gained: bool) -> None:
+    def _hosts_changed(self, reservation: AdvanceReservation, *, has_gained: bool) -> None:
         for grant in reservation.grants:
-            self._hosts.index.note(self._hosts[grant.host], has_gained=has_gained)
+            self._hosts.index.update(self._hosts[grant.host], has_gained=has_gained)
             self._hosts.changed[self._hosts[grant.host]] = None
 
 
-def _clear_out(key: int, jobs: JobTable, attempts: AttemptTable, now: Moment) -> None:
+def _cancel_jobs(key: int, jobs: JobTable, attempts: AttemptTable, now: Moment) -> None:
     for job in [job for job in jobs if job.spec.request.reservation == key]:
         jobs.withdraw(job, job.whole, QUEUED, EXPIRED, now)
     for attempt in attempts:

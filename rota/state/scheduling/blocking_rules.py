@@ -1,11 +1,11 @@
-"""The rules by which a job that waits for room keeps others behind it, or does not."""
+"""Decides when a job that waits for room blocks the jobs behind it, and when it may reserve."""
 
 from rota.model.jobs.job import Job, Request
 from rota.model.units import Moment
 from rota.policies.backfill import earliest_start
 from rota.policies.backfill.timeline import Window
 from rota.policies.order.job_categories import Category
-from rota.policies.placement.host_selection import is_on
+from rota.policies.placement.host_selection import calendar_allows
 from rota.policies.placement.slot_allocation import charges
 from rota.state.tables import Tables
 
@@ -17,9 +17,8 @@ def most_starved(tables: Tables, now: Moment) -> Job | None:
     for job in backlog.longest_waiting():
         if now - job.progress.waiting_since <= limit:
             break
-        if not backlog.is_capped(job.spec.user) and waits_for_room(
-            tables, backlog.category(job), now
-        ):
+        is_capped = backlog.is_capped(job.spec.user)
+        if not is_capped and waits_for_room(tables, backlog.category(job), now):
             return job
     return None
 
@@ -32,7 +31,7 @@ def may_reserve(tables: Tables, job: Job, now: Moment) -> bool:
 
 
 def headroom_lacking(tables: Tables, user: str, request: Request) -> int:
-    """The CPUs that it must leave free, if there is room for it but not for those too."""
+    """Returns the CPUs that a job must leave free, if it fits but would not leave them."""
     predictor = tables.jobs.backlog.ranking.predictor
     if predictor is None or request.reservation is not None:
         return 0
@@ -45,7 +44,7 @@ def must_leave_headroom(tables: Tables, job: Job, now: Moment) -> bool:
     return (
         predictor is not None
         and headroom_lacking(tables, job.spec.user, job.spec.request) > 0
-        and not predictor.standing(job, now)[0].is_starved
+        and not predictor.tier_and_cost(job, now)[0].is_starved
     )
 
 
@@ -58,19 +57,15 @@ def outside_its_queue(categories: set[Category], blocked: Category) -> set[Categ
 
 
 def waits_for_room(tables: Tables, category: Category, now: Moment) -> bool:
-    """For other tasks to end, and not for its own quota, a calendar or an advance reservation."""
-    placer = tables.hosts.placer
-    if category.request.reservation or not (
-        opening := earliest_start.earliest(placer, category, now)
-    ):
+    """True if it waits only for tasks to end, not for a quota, calendar or advance reservation."""
+    if category.request.reservation:
+        return False
+    if (opening := earliest_start.find(tables.hosts.placer, category, now)) is None:
         return False
     start, allocation = opening
     window = Window(now, now + category.length)
-    return (
-        all(is_on(part.seat[0], window) for part in allocation)
-        and all(start != reservation.end for reservation in tables.reservations)
-        and not any(
-            pool.topic.code == "quota" and pool.free < amount
-            for pool, amount in charges(allocation)
-        )
-    )
+    if not all(calendar_allows(part.match, window) for part in allocation):
+        return False
+    if any(start == reservation.end for reservation in tables.reservations):
+        return False
+    return not any(pool.topic.code == "quota" and pool.free < n for pool, n in charges(allocation))

@@ -1,18 +1,18 @@
-"""One scheduling cycle: which tasks go to which hosts, and which reserve room for later."""
+"""Runs one scheduling cycle, which starts tasks on hosts and reserves room for those that wait."""
 
 from collections.abc import Collection
 
 from rota.model.jobs.job import Job
-from rota.model.units import Moment, Seconds
+from rota.model.units import Moment
 from rota.model.views.explanations import CycleStats
-from rota.policies.backfill.reservations import Plan
+from rota.policies.backfill.reservations import BackfillPlan
 from rota.policies.order.job_categories import Category
 from rota.policies.order.ready_queues import Walk
 from rota.state.scheduling import blocking_rules, conservative_reservations
 from rota.state.scheduling.dispatch import Dispatcher
 from rota.state.tables import Tables
 
-_MOST_STARTS = 500  # then its orders leave and requests are heard, and the next cycle goes on
+_MOST_STARTS = 500  # Then orders are sent and requests served, and the next cycle goes on.
 
 
 class Cycle:
@@ -21,12 +21,12 @@ class Cycle:
         self._may_start = may_start and not tables.closed
         self._backlog = tables.jobs.backlog
         self._now = now
-        self._is_on_record = tables.settings.scheduler.record is not None
-        self._watch = tables.outside.stopwatch
-        self._lap_began = self._watch() if self._watch else 0.0
+        self._is_logged = tables.settings.scheduler.record is not None
+        self._stopwatch = tables.externals.stopwatch
+        self._lap_began = self._stopwatch() if self._stopwatch else 0.0
         self.stats = CycleStats(now)
         self.is_cut_short = False
-        self.plan: Plan | None = None
+        self.plan: BackfillPlan | None = None
 
     def run(self) -> None:
         tables = self._tables
@@ -36,31 +36,31 @@ class Cycle:
         self._lap("review")
 
         # 2. Unless some job could start, there is nothing to decide.
-        hopeful = self._hopeful(self._backlog.categories)
-        must_plan = tables.attempts.ahead or self._is_on_record or tables.kept_plan is not None
-        if (hopeful or must_plan) and self._may_start:
+        candidates = self._candidates(self._backlog.categories)
+        must_plan = tables.attempts.ahead or self._is_logged or tables.kept_plan is not None
+        if (candidates or must_plan) and self._may_start:
             # 3. Bring priorities up to date.
             self._rank()
             self._lap("rank")
 
             # 4. Start jobs, or reserve room for them, in order of rank.
-            self.plan = self._place(hopeful)
+            self.plan = self._place(candidates)
             self.stats.reserved = len(self.plan)
             self._lap("place")
         if not tables.attempts.ahead:
-            self._backlog.forget_newcomers()
+            self._backlog.clear_newly_ready()
 
         # 5. Suspend, requeue and resume tasks, as the queues' states now require.
-        tables.suspensions.settle(self._now)
+        tables.suspensions.apply(self._now)
         self._lap("preempt")
 
     def _rank(self) -> None:
         backlog = self._backlog
-        if not backlog.ranking.is_timeless:
+        if not backlog.ranking.is_static:
             backlog.refresh(self._tables.hosts.slots, self._now)
         self.stats.ready, self.stats.categories = len(backlog), len(backlog.categories)
 
-    def _place(self, hopeful: set[Category]) -> Plan:
+    def _place(self, candidates: set[Category]) -> BackfillPlan:
         tables = self._tables
         self._dispatcher = Dispatcher(tables, self.stats, self._now)
         if (plan := tables.kept_plan) is not None:
@@ -68,18 +68,18 @@ class Cycle:
             return plan
 
         plan = tables.new_plan()
-        if self._serve_starving():
-            self._serve(self._backlog.walk(), hopeful, plan)
-        plan.cancel()
+        if self._start_starving():
+            self._start_in_order(self._backlog.walk(), candidates, plan)
+        plan.unbook_all()
         return plan
 
-    def _serve(self, walk: Walk, hopeful: set[Category], plan: Plan) -> None:
+    def _start_in_order(self, walk: Walk, candidates: set[Category], plan: BackfillPlan) -> None:
         tables, stats, dispatcher = self._tables, self.stats, self._dispatcher
         most_free = self._most_free()
-        while (hopeful or tables.attempts.ahead or self._is_on_record) and (found := walk.next()):
+        while (candidates or tables.attempts.ahead or self._is_logged) and (found := walk.next()):
             job, category = found
             stats.considered += 1
-            if category in hopeful and (
+            if category in candidates and (
                 dispatcher.start(job, category) or dispatcher.send_ahead(job, category)
             ):
                 stats.backfilled += len(plan) > 0
@@ -87,25 +87,25 @@ class Cycle:
                     self.is_cut_short = True
                     return
                 if category not in self._backlog.categories:
-                    hopeful.discard(category)
-                if hopeful and most_free != (most_free := self._most_free()):
-                    hopeful = self._hopeful(hopeful)
+                    candidates.discard(category)
+                if candidates and most_free != (most_free := self._most_free()):
+                    candidates = self._candidates(candidates)
                 continue
 
             # No job of its category can start in this cycle, though the first few may reserve.
-            hopeful.discard(category)
+            candidates.discard(category)
             dispatcher.block(job, category)
-            if hopeful and blocking_rules.holds_up_its_queue(tables, category, self._now):
+            if candidates and blocking_rules.holds_up_its_queue(tables, category, self._now):
                 walk.wanted = blocking_rules.outside_its_queue(walk.wanted, category)
-                hopeful &= walk.wanted
-            if (hopeful or self._is_on_record) and self._reserve(plan, job, category):
+                candidates &= walk.wanted
+            if (candidates or self._is_logged) and self._reserve(plan, job, category):
                 walk.pass_over()
             else:
                 walk.wanted.discard(category)
-            if plan.is_full and not tables.attempts.has_lanes:
-                walk.wanted &= hopeful
+            if plan.is_full and not tables.attempts.has_start_queues:
+                walk.wanted &= candidates
 
-    def _reserve(self, plan: Plan, job: Job, category: Category) -> bool:
+    def _reserve(self, plan: BackfillPlan, job: Job, category: Category) -> bool:
         if plan.is_full or not blocking_rules.may_reserve(self._tables, job, self._now):
             return False
         self._lap("place")
@@ -113,8 +113,8 @@ class Cycle:
         self._lap("reserve")
         return is_open
 
-    def _serve_starving(self) -> bool:
-        """They go first. False if one is left waiting for room, since nothing may pass it."""
+    def _start_starving(self) -> bool:
+        """Starts starving jobs first. Returns False if one must wait, since nothing may pass it."""
         while (job := blocking_rules.most_starved(self._tables, self._now)) is not None:
             self.stats.considered += 1
             if not self._dispatcher.start(job, self._backlog.category(job)):
@@ -125,17 +125,17 @@ class Cycle:
         by_free = self._tables.hosts.index.by_free
         return max(by_free) if by_free else 0
 
-    def _hopeful(self, categories: Collection[Category]) -> set[Category]:
-        """Those for which some host has CPUs enough, or a lane to wait in."""
+    def _candidates(self, categories: Collection[Category]) -> set[Category]:
+        """Returns the categories for which some host has enough free CPUs, or a start queue."""
         most_free, attempts = self._most_free(), self._tables.attempts
-        hopeful = {each for each in categories if each.width <= most_free}
-        if attempts.has_lanes:
-            hopeful.update(each for each in categories if attempts.lanes(each.request.resources))
-        return hopeful
+        candidates = {each for each in categories if each.width <= most_free}
+        if attempts.has_start_queues:
+            candidates.update(c for c in categories if attempts.start_queues(c.request.resources))
+        return candidates
 
     def _lap(self, phase: str) -> None:
-        if self._watch is None:
+        if self._stopwatch is None:
             return
-        began, self._lap_began = self._lap_began, self._watch()
-        seconds: dict[str, Seconds] = self.stats.seconds
+        began, self._lap_began = self._lap_began, self._stopwatch()
+        seconds = self.stats.seconds
         seconds[phase] = seconds.get(phase, 0.0) + self._lap_began - began

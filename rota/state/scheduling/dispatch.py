@@ -1,4 +1,4 @@
-"""Sending one cycle's tasks to hosts: into free slots, or ahead, to wait in a lane."""
+"""Sends one cycle's tasks to hosts: into free slots, or as look-ahead into a start queue."""
 
 from collections import deque
 
@@ -11,11 +11,11 @@ from rota.policies.order.predictive import Tier
 from rota.policies.placement.host_index import Host
 from rota.policies.placement.slot_allocation import Allocation, Part
 from rota.policies.runtime.look_ahead import is_short
-from rota.state.attempts.attempt_table import Lane
+from rota.state.attempts.attempt_table import StartQueue
 from rota.state.scheduling.blocking_rules import must_leave_headroom
 from rota.state.tables import Tables
 
-# What a start is charged until the share tree has seen it, when there is nothing to go by.
+# A start is charged this run time until the share tree sees it, if its job has no history.
 _UNKNOWN_RUN_TIME: Seconds = 60.0
 
 
@@ -25,13 +25,13 @@ class Dispatcher:
         self._horizon = tables.settings.scheduler.look_ahead
         self._predictor = tables.jobs.backlog.ranking.predictor  # while forecasts are trusted
         self._keeps_headroom = self._predictor is not None
-        # Room only shrinks within a cycle, so what is as long as a refused task is refused too.
+        # Room only shrinks within a cycle, so a task as long as a refused one is refused too.
         self._refused: dict[object, Seconds] = {}
         self._blocked: dict[Category, None] = {}
-        self._open_lanes: dict[Category, deque[Lane]] = {}
+        self._open_start_queues: dict[Category, deque[StartQueue]] = {}
 
     def start(self, job: Job, category: Category, length: Seconds | None = None) -> bool:
-        """With `length`, it need only keep clear of reservations for that long."""
+        """Starts a task if it fits. With `length`, it must fit for only that long."""
         if self._keeps_headroom and must_leave_headroom(self._tables, job, self._now):
             return False
         if length is None and self._predictor:
@@ -51,65 +51,63 @@ class Dispatcher:
     def start_on(self, job: Job, allocation: Allocation) -> None:
         self._dispatch(job, allocation, self._expected(job), ahead=False)
         self._stats.started += 1
-        if self._tables.hosts.changed:  # the start may have tripped a threshold
+        if self._tables.hosts.changed:  # The start may have exceeded a threshold.
             self._tables.conditions.review(self._now)
 
     def send_ahead(self, job: Job, category: Category) -> bool:
-        if not self._tables.attempts.has_lanes:
+        if not self._tables.attempts.has_start_queues:
             return False
         expected = self._expected(job)
         if not is_short(job.spec, expected, self._horizon):
             return False
 
         self._recall_outranked(job, category)
-        if category not in self._open_lanes:
-            self._open_lanes[category] = deque(
-                self._tables.attempts.lanes(category.request.resources)
-            )
-        lanes = self._open_lanes[category]
+        if (start_queues := self._open_start_queues.get(category)) is None:
+            start_queues = deque(self._tables.attempts.start_queues(category.request.resources))
+            self._open_start_queues[category] = start_queues
 
-        # Deal the tasks out to the lanes in turn, and drop each lane once it takes no more.
-        while lanes:
-            lane = lanes.popleft()
-            has_room = lane.work_ahead + expected <= self._horizon * lane.width
-            is_moving = not lane.recalls and not lane.stalled
-            if has_room and is_moving and (part := self._seat_ahead(category, lane.host)):
+        # Fill the start queues in turn, and drop each one once it takes no more.
+        while start_queues:
+            start_queue = start_queues.popleft()
+            has_room = start_queue.work_ahead + expected <= self._horizon * start_queue.width
+            is_moving = not start_queue.recalls and not start_queue.stalled
+            if has_room and is_moving and (part := self._place_ahead(category, start_queue.host)):
                 self._dispatch(job, [part], expected, ahead=True)
                 self._stats.sent_ahead += 1
-                lanes.append(lane)
+                start_queues.append(start_queue)
                 return True
         return False
 
     def block(self, job: Job, category: Category) -> None:
-        """Nothing that ranks lower may keep a slot from the job through look-ahead."""
+        """Notes that a job cannot start, so that no lower job's look-ahead keeps a slot from it."""
         self._blocked[category] = None
-        if self._predictor and self._predictor.standing(job, self._now)[0] is Tier.OVERDUE:
+        if self._predictor and self._predictor.tier_and_cost(job, self._now)[0] is Tier.OVERDUE:
             self._predictor = None
         if self._tables.attempts.ahead:
             self._recall_outranked(job, category)
 
-    def _seat_ahead(self, category: Category, host: Host) -> Part | None:
-        """All but the host's CPUs and memory must be free for it now."""
-        placer, (shape,) = self._tables.hosts.placer, category.shapes
-        if host.kind.reacts or host.cpus.bookings or host.cpus.free < 0:
+    def _place_ahead(self, category: Category, host: Host) -> Part | None:
+        """Everything but the host's CPUs and memory must be free for a look-ahead task now."""
+        placer, (resolved,) = self._tables.hosts.placer, category.shapes
+        if host.kind.reacts_to_tasks or host.cpus.bookings or host.cpus.free < 0:
             return None
         if any(placer.could_use(blocked, host) for blocked in self._blocked):
             return None
         window = Window(self._now, self._now + category.length, is_now=True)
-        for offer in shape.offers:
-            seat = offer, host
-            if offer.calendar or not placer.hosts_of(offer, placer.index.open) & host.bit:
+        for match in resolved.offers:
+            if match.calendar or not placer.hosts_of(match, placer.index.open) & host.bit:
                 continue
-            part = Part(seat, shape.least)
-            taken = part.charges(offer.own, is_first=True)
-            if all(pool.available(window, n) >= n for pool, n in taken) and not placer.unmet(seat):
+            part = Part(match, host, resolved.min_slots)
+            taken = part.charges(match.ahead, is_first=True)
+            has_room = all(pool.available(window, amount) >= amount for pool, amount in taken)
+            if has_room and not placer.unmet((match, host)):
                 return part
         return None
 
     def _recall_outranked(self, job: Job, category: Category) -> None:
-        """Take back the look-ahead that a newly ready job outranks, from hosts that it fits."""
+        """Recalls the look-ahead that a newly ready job outranks, from the hosts that it fits."""
         attempts, jobs, hosts = self._tables.attempts, self._tables.jobs, self._tables.hosts
-        if not jobs.backlog.take_newcomer(job) or not attempts.ahead:
+        if not jobs.backlog.pop_newly_ready(job) or not attempts.ahead:
             return
         rank = jobs.backlog.ranking.rank
         others = {attempt.job for attempt in attempts.ahead.values()}
@@ -125,11 +123,8 @@ class Dispatcher:
         self, job: Job, allocation: Allocation, expected: Seconds, *, ahead: bool
     ) -> None:
         tables = self._tables
-        is_in_lane = (
-            is_short(job.spec, expected, self._horizon) and not allocation[0].seat[1].kind.reacts
-        )
+        reacts = allocation[0].host.kind.reacts_to_tasks
+        short = expected if is_short(job.spec, expected, self._horizon) and not reacts else 0.0
         forecast = None if job.spec.request.time_limit else tables.likely_duration(job)
-        attempt = tables.attempts.dispatch(
-            job, allocation, expected * is_in_lane, forecast, self._now, ahead=ahead
-        )
+        attempt = tables.attempts.dispatch(job, allocation, short, forecast, self._now, ahead=ahead)
         tables.jobs.backlog.note_start(job, attempt.slots, expected, self._now)
