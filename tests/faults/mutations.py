@@ -8,7 +8,7 @@ from unittest import mock
 
 from rota.engine.commit_loop import Engine
 from rota.state.attempts.attempt_table import AttemptTable
-from rota.state.hosts import membership
+from rota.state.hosts import reports
 from tests.faults.host import Host
 
 
@@ -44,7 +44,7 @@ def attempt_check():
 
     with ExitStack() as stack:
         stack.enter_context(mock.patch.multiple(AttemptTable, _enter=remember, get=get))
-        stack.enter_context(mock.patch.object(membership, "_awaits", _is_unfinished))
+        stack.enter_context(mock.patch.object(reports, "is_expected_on", _is_unfinished))
         yield
 
 
