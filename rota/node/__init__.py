@@ -1,1 +1,1 @@
-"""What runs on each host, outside Ray: the keeper and its shepherds."""
+"""Contains what runs on each host outside Ray: the keeper, its shepherds and their starters."""

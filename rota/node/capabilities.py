@@ -1,7 +1,7 @@
-"""Finding out what this host can do.
+"""Finds out what this host can do, such as running Java, MPI or virtual machines.
 
-What takes seconds to learn (a JVM's speed, fsspec's back ends) is learnt in another process, and
-cached until the program in question changes.
+Probes that take seconds (a JVM's speed, fsspec's back ends) run in another process, and their
+results are cached until the probed program changes.
 """
 
 import json
@@ -12,6 +12,7 @@ import subprocess
 import sys
 import sysconfig
 from contextlib import suppress
+from glob import glob
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -25,8 +26,8 @@ from rota.protocol.cluster_folder import this_host
 QEMU = f"qemu-system-{os.uname().machine}"
 PLUG_IN = "rota-transfer-"
 
-_OWN_SCHEMES = {"file", "http", "https"}
-_NOT_PLACES = {  # these of fsspec's wrap another file system, or live inside one process
+_BUILT_IN_SCHEMES = {"file", "http", "https"}
+_NOT_STORAGE = {  # These fsspec schemes wrap another file system, or live in one process.
     "arrow_hdfs", "async_wrapper", "asyncwrapper", "blockcache", "cached", "data", "dir",
     "filecache", "generic", "local", "memory", "reference", "simplecache", "tar", "zip",
 }  # fmt: skip
@@ -35,28 +36,28 @@ _NO_PTRACE = b"3"
 
 
 def known() -> tuple[Capabilities, bool]:
-    """All that can be told at once, and whether that is all."""
+    """Returns the capabilities that are known without a slow probe, and whether that is all."""
     with suppress(OSError, ValueError, KeyError, TypeError):
-        if (cache := json.loads(_cache().read_text()))["for"] == _fingerprint():
-            return _with(cache["found"]), True
-    return _with({}), False
+        if (cache := json.loads(_cache_path().read_text()))["for"] == _fingerprint():
+            return _all_capabilities(cache["found"]), True
+    return _all_capabilities({}), False
 
 
 def probe() -> Capabilities:
     fingerprint, found = _fingerprint(), {}
     with suppress(OSError, ValueError, subprocess.SubprocessError):
-        command = python_running(__name__, "print_slow_ones")
+        command = python_running(__name__, "print_slow_probes")
         found = json.loads(
             subprocess.check_output(command, stdin=subprocess.DEVNULL, timeout=3 * _TIMEOUT)
         )
-        _cache().parent.mkdir(parents=True, exist_ok=True)
-        draft = _cache().with_suffix(f".{os.getpid()}")
+        _cache_path().parent.mkdir(parents=True, exist_ok=True)
+        draft = _cache_path().with_suffix(f".{os.getpid()}")
         draft.write_text(json.dumps({"for": fingerprint, "found": found}))
-        draft.replace(_cache())
-    return _with(found)
+        draft.replace(_cache_path())
+    return _all_capabilities(found)
 
 
-def print_slow_ones() -> None:
+def print_slow_probes() -> None:
     os.nice(19)
     print(json.dumps(_java() | {"transfer_schemes": ",".join(_fsspec_schemes())}))
 
@@ -66,17 +67,18 @@ def has_kvm() -> bool:
 
 
 def has_encryption() -> bool:
-    places = getattr(find_spec("cryptography"), "submodule_search_locations", None) or ()
-    return any(Path(each, "hazmat/primitives/hpke.py").exists() for each in places)
+    folders = getattr(find_spec("cryptography"), "submodule_search_locations", None) or ()
+    return any(Path(each, "hazmat/primitives/hpke.py").exists() for each in folders)
 
 
-def _with(slow: Capabilities) -> Capabilities:
+def _all_capabilities(slow: Capabilities) -> Capabilities:
     plug_ins = {
-        path.name.removeprefix(PLUG_IN)
+        name.removeprefix(PLUG_IN)
         for folder in os.get_exec_path()
-        for path in _plug_ins_in(folder)
+        for name in glob(f"{PLUG_IN}*", root_dir=folder)
+        if os.access(os.path.join(folder, name), os.X_OK)
     }
-    schemes = _OWN_SCHEMES | plug_ins | set(str(slow.get("transfer_schemes", "")).split(","))
+    schemes = _BUILT_IN_SCHEMES | plug_ins | set(str(slow.get("transfer_schemes", "")).split(","))
     has_vm = shutil.which(QEMU) is not None
     found: Capabilities = {
         "rota_version": __version__,
@@ -98,32 +100,26 @@ def _with(slow: Capabilities) -> Capabilities:
     return {name: found[name] for name in CAPABILITIES if name in found}
 
 
-def _plug_ins_in(folder: str) -> list[Path]:
-    with suppress(OSError):
-        return [path for path in Path(folder).glob(f"{PLUG_IN}*") if os.access(path, os.X_OK)]
-    return []
-
-
 def _has_cgroups() -> bool:
-    if (group := cgroups.establish(f"rota-probe-{os.urandom(4).hex()}")) is not None:
+    if (group := cgroups.create_host_group(f"rota-probe-{os.urandom(4).hex()}")) is not None:
         group.remove()
     return group is not None
 
 
-def _cache() -> Path:
+def _cache_path() -> Path:
     folder = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     return Path(folder, "rota", f"capabilities-{this_host()}.json")
 
 
 def _fingerprint() -> list[str]:
-    """Installing a package changes the time of the folder that holds it."""
+    """Identifies the installed software. Installing a package changes its folder's mtime."""
     paths = [shutil.which("java"), sysconfig.get_path("purelib"), sys.executable]
     real = [os.path.realpath(path) for path in paths if path and os.path.exists(path)]
     return [__version__, *(f"{path} {os.stat(path).st_mtime_ns}" for path in real)]
 
 
 def _java() -> Capabilities:
-    text = _from_java("-XshowSettings:properties", "-version")
+    text = _run_java("-XshowSettings:properties", "-version")
     properties = dict(re.findall(r"(?m)^\s+(java\.[\w.]+) = (.*)$", text))
     if "java.specification.version" not in properties:
         return {"has_java": False}
@@ -132,13 +128,13 @@ def _java() -> Capabilities:
         "java_version": properties["java.version"],
         "java_specification": float(properties["java.specification.version"].removeprefix("1.")),
     }
-    # It takes a JDK to run a source file, so a bare runtime has no figure.
-    if speed := re.search(r"MFlops (\d+)", _from_java(str(Path(__file__).with_name("Flops.java")))):
+    # Only a JDK can run a source file, so a bare runtime reports no speed.
+    if speed := re.search(r"MFlops (\d+)", _run_java(str(Path(__file__).with_name("Flops.java")))):
         found["java_mflops"] = float(speed[1])
     return found
 
 
-def _from_java(*words: str) -> str:
+def _run_java(*words: str) -> str:
     with suppress(OSError, subprocess.SubprocessError):
         return subprocess.check_output(
             ["java", "-XX:-UsePerfData", *words],
@@ -150,14 +146,14 @@ def _from_java(*words: str) -> str:
 
 
 def _fsspec_schemes() -> list[str]:
-    """Those whose packages are installed."""
+    """Returns the URL schemes whose fsspec back ends are installed."""
     if find_spec("fsspec") is None:
         return []
     import fsspec
 
     schemes = []
-    for scheme in set(fsspec.available_protocols()) - _NOT_PLACES:
-        with suppress(Exception):  # a back end's import may fail in any way
+    for scheme in set(fsspec.available_protocols()) - _NOT_STORAGE:
+        with suppress(Exception):  # Importing a back end may fail in any way.
             fsspec.get_filesystem_class(scheme)
             schemes.append(scheme)
     return schemes

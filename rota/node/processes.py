@@ -1,6 +1,6 @@
-"""What the kernel says of processes, read straight from /proc.
+"""Reads processes and process trees straight from /proc, and sends signals to them safely.
 
-Shepherds import this module, so it imports next to nothing itself.
+Shepherds import this module, so it imports almost nothing itself.
 """
 
 import os
@@ -15,12 +15,12 @@ ProcessIdentity = tuple[int, int]  # a pid and its start time
 
 
 class Process:
-    """One line of /proc/PID/stat. A pid and a start time together name a process for good."""
+    """Parses /proc/PID/stat. A pid is reused, but a pid with its start time is unique."""
 
     __slots__ = ("_fields", "name", "parent", "pid", "started", "state")
 
     def __init__(self, pid: int, stat: bytes) -> None:
-        name_end = stat.rindex(b")")  # the name may hold anything
+        name_end = stat.rindex(b")")  # The name may contain any character.
         self._fields = fields = stat[name_end + 2 :].split()
         self.pid = pid
         self.name = stat[stat.index(b"(") + 1 : name_end]
@@ -28,7 +28,7 @@ class Process:
         self.parent = int(fields[1])
         self.started = int(fields[19])  # in ticks since boot
         if self.state == b"Z" and self.thread_count > 1:
-            self.state = b"S"  # only its first thread has ended
+            self.state = b"S"  # Only its first thread has ended.
 
     @property
     def identity(self) -> ProcessIdentity:
@@ -44,7 +44,7 @@ class Process:
 
     @property
     def user_cpu(self) -> float:
-        """Like `system_cpu`, with that of the children that it has waited for."""
+        """Includes the children that the process has waited for, as `system_cpu` does."""
         return (int(self._fields[11]) + int(self._fields[13])) / TICKS_PER_SECOND
 
     @property
@@ -69,21 +69,21 @@ class Process:
 
     @property
     def activity(self) -> list[bytes]:
-        """Faults, CPU time and size. While these stand still, so does the process."""
+        """Returns the page faults, CPU time and size. If none changes, the process is idle."""
         return self._fields[7:15] + self._fields[20:22]
 
     @property
-    def is_fresh_fork(self) -> bool:
+    def is_before_exec(self) -> bool:
         return bool(int(self._fields[6]) & _FORKED_WITHOUT_EXEC)
 
     @property
-    def is_doomed(self) -> bool:
-        """Whether it will never run its own code again, however long the kernel holds it."""
+    def is_dying(self) -> bool:
+        """Says whether it is exiting or has SIGKILL pending, even if it is stuck in the kernel."""
         is_killed = int(self._fields[28]) >> signal.SIGKILL - 1 & 1
         return bool(is_killed or int(self._fields[6]) & _EXITING)
 
     def is_foreground(self, leader: int) -> bool:
-        """In its terminal's foreground group; with no terminal, in the group of `leader`."""
+        """Says whether it is in its terminal's foreground group, or else in that of `leader`."""
         group = int(self._fields[2])
         return group == (int(self._fields[5]) if self.has_terminal else leader)
 
@@ -94,9 +94,9 @@ class Process:
         return bool(int(self._fields[31]) >> number - 1 & 1)
 
     def expects(self, number: int) -> bool:
-        """Whether it has a handler for a signal, or blocks it in order to wait for it.
+        """Says whether it has a handler for a signal, or blocks it in order to wait for it.
 
-        Shells and the C library block every signal round a fork, which says nothing.
+        Shells and the C library block every signal around a fork, so that does not count.
         """
         blocked = int(self._fields[29])
         blocks_all = blocked >> signal.SIGSEGV - 1 & 1
@@ -110,7 +110,7 @@ class Process:
         return find_again(self.identity) is not None
 
     def signal(self, number: int) -> None:
-        """Signal this very process, and not a later one that was given its pid."""
+        """Signals this process, and never a later one that has reused its pid."""
         try:
             handle = os.open(f"/proc/{self.pid}", os.O_RDONLY | os.O_DIRECTORY)
         except OSError:
@@ -119,7 +119,7 @@ class Process:
             if self.is_still_there():
                 self._send(handle, number)
         except (ProcessLookupError, PermissionError):
-            pass  # it has ended, or it is setuid and out of our reach
+            pass  # It has ended, or it is setuid and we may not signal it.
         finally:
             os.close(handle)
 
@@ -132,22 +132,22 @@ class Process:
                 os.kill(self.pid, number)
 
 
-class Tree:
+class ProcessTable:
     def __init__(self, table: list[Process]) -> None:
         self._children: dict[int, list[Process]] = {}
         for process in table:
             self._children.setdefault(process.parent, []).append(process)
 
-    def below(self, root: int) -> list[Process]:
-        """Parents come before their children. Each process is given out only once."""
-        family = self._children.pop(root, [])
-        for process in family:
-            family.extend(self._children.pop(process.pid, ()))
-        return family
+    def take_descendants(self, root: int) -> list[Process]:
+        """Returns parents before their children. Each process is returned only once."""
+        tree = self._children.pop(root, [])
+        for process in tree:
+            tree.extend(self._children.pop(process.pid, ()))
+        return tree
 
 
 def read(path: str, *, is_short: bool = False) -> bytes:
-    """A file of /proc, or nothing if its process has gone. A short one takes only one call."""
+    """Reads a /proc file, or returns b"" if its process has gone. A short one takes one call."""
     try:
         descriptor = os.open(path, os.O_RDONLY)
     except OSError:
@@ -173,7 +173,7 @@ def find(pid: int) -> Process | None:
 
 
 def find_again(identity: ProcessIdentity) -> Process | None:
-    """The process with this pid and start time, and never a later one with the same pid."""
+    """Returns the process with this pid and start time, and never a later one with its pid."""
     process = find(identity[0])
     return process if process is not None and process.identity == identity else None
 
@@ -184,24 +184,39 @@ def everything() -> list[Process]:
 
 
 def threads(pid: int) -> list[int]:
+    return _numbers_in(f"/proc/{pid}/task")
+
+
+def open_files(pid: int) -> list[str]:
+    """Unlike psutil, this touches none of the files, whose file system may hang."""
+    paths = []
+    for descriptor in _numbers_in(f"/proc/{pid}/fd"):
+        try:
+            paths.append(os.readlink(f"/proc/{pid}/fd/{descriptor}"))
+        except OSError:
+            continue  # It has just been closed.
+    return paths
+
+
+def _numbers_in(folder: str) -> list[int]:
     try:
-        return [int(name) for name in os.listdir(f"/proc/{pid}/task")]
+        return [int(name) for name in os.listdir(folder) if name.isdigit()]
     except OSError:
         return []
 
 
 def family_of(root: int) -> list[Process]:
-    """The descendants of a process, parents first, at a cost that follows their number."""
+    """Returns the descendants of a process, parents first, in time proportional to their number."""
     if not _LISTS_CHILDREN:
-        return Tree(everything()).below(root)
-    family, parents = [], [root]
+        return ProcessTable(everything()).take_descendants(root)
+    tree, parents = [], [root]
     for parent in parents:
         for thread in threads(parent):
             for pid in map(int, read(f"/proc/{parent}/task/{thread}/children").split()):
                 if (child := find(pid)) is not None and child.parent in (parent, root):
-                    family.append(child)
+                    tree.append(child)
                     parents.append(pid)
-    return family
+    return tree
 
 
 def ancestors(process: Process) -> list[int]:
@@ -222,23 +237,20 @@ def owner(pid: int) -> int | None:
 
 
 def is_process(pid: int) -> bool:
-    """/proc answers for the id of any thread too."""
+    """Tells a pid from a thread id, for which /proc has an entry too."""
     return _status_field(pid, b"Tgid") == pid
 
 
 def shares_memory(child: Process, parent: Process | None) -> bool:
-    """Between vfork and exec a child has its parent's very address space, and the parent sleeps."""
-    if (
-        parent is None
-        or not child.is_fresh_fork
-        or (child.vmem, child.rss) != (parent.vmem, parent.rss)
-    ):
+    """Detects a child between vfork and exec, which uses its sleeping parent's address space."""
+    if parent is None or not child.is_before_exec:
         return False
-    return parent.state == b"D" or parent.thread_count > 1
+    is_same_size = (child.vmem, child.rss) == (parent.vmem, parent.rss)
+    return is_same_size and (parent.state == b"D" or parent.thread_count > 1)
 
 
 def become_subreaper() -> None:
-    """From now on, orphans among this process's descendants become its children."""
+    """Makes this process the parent of any of its descendants that become orphans."""
     import ctypes
 
     set_child_subreaper = 36

@@ -1,4 +1,4 @@
-"""A host's own files: what it must remember, and where its sockets are."""
+"""Manages a host's spool, which holds its state on disk, and the runtime folder for its sockets."""
 
 import fcntl
 import os
@@ -9,22 +9,21 @@ import tempfile
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from rota.model.errors import Refused
 from rota.node import processes
+from rota.node.atomic_write import write_atomically
 from rota.node.shepherd import protocol
+from rota.node.shepherd.messages import Status
+from rota.node.user_identity import Identity
 from rota.protocol.cluster_folder import Home, private
 
-if TYPE_CHECKING:
-    from rota.node.shepherd.protocol import Identity, Status
-
-# Of the journal, the meters, the status files and a starter's brief. A release reads every format
-# up to its own. A new field with a default needs no new format.
+# This is the format of the journal, the meters, the status files and a starter's input. A release
+# reads every format up to its own. A new field with a default needs no new format.
 FORMAT = 1
 
-_LONGEST_TEMPORARY_FOLDER = 18  # Ray adds some 65 bytes to the paths of its sockets
-_OF_A_TASK = {
+_LONGEST_TEMPORARY_FOLDER = 18  # Ray adds about 65 bytes to the paths of its sockets.
+_TASK_STATUS_KEYS = {
     "shepherd", "boot", "cgroup", "attempt", "order", "scratch", "identity", "cores",
     "oom_kills_before", "started", "reaped",
 }  # fmt: skip
@@ -44,11 +43,11 @@ class Spool:
         self.keeper_lock = self.path / "keeper.lock"
         self._format = self.path / "format"
         self._damaged = self.path / "damaged"
-        self._lapses_in_memory: dict[Path, str] = {}
+        self._damaged_in_place: dict[Path, str] = {}
         self._link = Path(home.runtime_link(host))
 
     def prepare(self) -> None:
-        """Make what is missing. Several processes may do so at once."""
+        """Creates whatever is missing. Several processes may do so at once."""
         self.check_format()
         Path(self.home.path).mkdir(0o700, parents=True, exist_ok=True)
         Path(self.home.logs).mkdir(0o700, exist_ok=True)
@@ -68,7 +67,7 @@ class Spool:
     def _make_runtime(self) -> None:
         try:
             base = tempfile.gettempdir()
-        except FileNotFoundError:  # no candidate has room for a file, but sockets need none
+        except FileNotFoundError:  # No temporary folder has room for a file, but sockets need none.
             base = "/tmp"
         if len(os.fsencode(base)) > _LONGEST_TEMPORARY_FOLDER or not base.isascii():
             base = "/tmp"
@@ -100,65 +99,57 @@ class Spool:
         versions = (self.status(path.name).get("version", 1) for path in self.shepherds.glob("*"))
         return self.format > FORMAT or any(each > protocol.VERSION for each in versions)
 
-    def take_over(self) -> None:
-        """For the keeper, before it writes anything that an older release would misread."""
+    def upgrade_format(self) -> None:
+        """The keeper calls this before it writes anything that an older release would misread."""
         self.check_format()
         if self.format < FORMAT:
-            with open(draft := self._format.with_suffix(".new"), "w") as file:
-                file.write(f"{FORMAT}\n")
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(self._format)
+            write_atomically(self._format, [b"%d\n" % FORMAT], sync=True)
 
-    def set_aside(self, damaged: Path) -> bool:
-        """Keep a file that cannot be read, and stop vouching for what it may have told of.
+    def quarantine(self, damaged: Path) -> bool:
+        """Moves an unreadable file away, and changes the incarnation, since tasks may be lost.
 
-        On a full disk it may have to stay where it is, and then this gives False.
+        Returns False if the file had to stay where it is, as it may on a full disk.
         """
-        mark = self._lapses_in_memory.setdefault(damaged, secrets.token_hex(4))
+        tag = self._damaged_in_place.setdefault(damaged, secrets.token_hex(4))
         try:
             self._damaged.mkdir(0o700, exist_ok=True)
             with suppress(FileNotFoundError):
-                damaged.rename(self._damaged / f"{damaged.name}-{mark}")
+                damaged.rename(self._damaged / f"{damaged.name}-{tag}")
         except OSError:
             return False
-        del self._lapses_in_memory[damaged]
+        del self._damaged_in_place[damaged]
         return True
 
     def open_to_others(self) -> None:
-        """They may pass through, to the gateway and their own files, but list nothing."""
-        for folder in (
-            Path(self.home.path),
-            self.path.parent,
-            self.path,
-            self.scripts,
-            self.runtime,
-        ):
+        """Lets other users reach the gateway and their own files, but list no folder."""
+        home = Path(self.home.path)
+        for folder in (home, self.path.parent, self.path, self.scripts, self.runtime):
             folder.chmod(folder.stat().st_mode | 0o011)
 
-    def scratch_of(self, identity: "Identity | None") -> str:
-        """The folder in which a user's tasks get their own."""
+    def scratch_parent(self, identity: Identity | None) -> str:
+        """Returns the folder in which the scratch folders of a user's tasks are made."""
         if identity is None:
             return self._runtime_path
-        return _given_to(identity, f"{self._runtime_path}/user-{identity[0]}")
+        return _make_user_folder(identity, f"{self._runtime_path}/user-{identity[0]}")
 
     def is_own_scratch(self, path: str) -> bool:
-        """After a reboot, another may have made a folder by the name of an earlier runtime."""
+        """After a reboot, another user may have taken the name of an earlier runtime folder."""
         is_named_for_us = os.path.basename(path).startswith(f"rota-{self.id}-")
         return is_named_for_us or path.startswith(f"{self._runtime_path}/")
 
-    def kept_of(self, identity: "Identity | None") -> str:
-        """The folder for those outputs of a user's tasks that could not be delivered."""
+    def kept_of(self, identity: Identity | None) -> str:
+        """Returns the folder for a user's outputs that could not be delivered."""
         self.kept.mkdir(exist_ok=True)
         self.kept.chmod(0o711)
-        return _given_to(identity, f"{self.kept}/{identity[0] if identity else os.getuid()}")
+        uid = identity[0] if identity else os.getuid()
+        return _make_user_folder(identity, f"{self.kept}/{uid}")
 
     @cached_property
     def _runtime_path(self) -> str:
         return str(self.runtime)
 
     def has_runtime(self) -> bool:
-        """The folder may have been cleaned away and its name taken, or this home be a copy."""
+        """The folder may have been removed and its name reused, or the spool may be a copy."""
         try:
             found = self.runtime.lstat()
             is_ours = stat.S_ISDIR(found.st_mode) and found.st_uid == os.getuid()
@@ -184,13 +175,14 @@ class Spool:
 
     @property
     def incarnation(self) -> str:
-        """Status files are not synced to disk, so they tell the whole truth only within a boot.
+        """Returns a value that changes whenever the spool may have lost track of a task.
 
-        Nor do they once one of them, or the journal, has been damaged.
+        That is so after a reboot, because status files are not synced to disk, and after a status
+        file or the journal has been damaged.
         """
         on_disk = (path.name[-8:] for path in self._damaged.glob("*"))
-        lapses = sorted([*on_disk, *self._lapses_in_memory.values()])
-        return "/".join([self.id, processes.boot_id(), *lapses])
+        tags = sorted([*on_disk, *self._damaged_in_place.values()])
+        return "/".join([self.id, processes.boot_id(), *tags])
 
     @property
     def has_keeper(self) -> bool:
@@ -203,19 +195,19 @@ class Spool:
 
     @property
     def is_busy(self) -> bool:
-        """Whether a task runs here, going by the shepherds' status files."""
+        """Says whether a task runs here, according to the shepherds' status files."""
         statuses = (self.status(path.name) for path in self.shepherds.glob("*"))
         boot = processes.boot_id()
         return any(each.get("boot") == boot and "result" not in each for each in statuses)
 
-    def status(self, shepherd: str) -> "Status":
-        """A glance, which a write may spoil. It is then empty."""
+    def status(self, shepherd: str) -> Status:
+        """Reads a shepherd's status once. It is empty if the read overlapped a write."""
         with suppress(OSError):
             return _parse((self.shepherds / shepherd).read_bytes()) or {}
         return {}
 
-    def sure_status(self, shepherd: str) -> "Status | None":
-        """None if it is damaged. A read can overlap a write, so it takes two that agree."""
+    def stable_status(self, shepherd: str) -> Status | None:
+        """Reads a shepherd's status until two reads agree. Returns None if it is damaged."""
         path, last = self.shepherds / shepherd, None
         try:
             while (content := path.read_bytes()) != last:
@@ -225,7 +217,7 @@ class Spool:
         return _parse(content)
 
     def tidy(self) -> None:
-        """Remove what a stopped Ray has left, and the rest too unless tasks still need it."""
+        """Removes what a stopped Ray has left, and the whole runtime folder if no task needs it."""
         if not self.has_runtime():
             return
         if self._is_newer or self.has_keeper or self.is_busy:
@@ -236,21 +228,21 @@ class Spool:
             self._link.unlink()
 
 
-def _parse(content: bytes) -> "Status | None":
+def _parse(content: bytes) -> Status | None:
     if not any(content[:4]):
-        return {}  # nothing has been written yet
+        return {}  # Nothing has been written yet.
     try:
         status: Status = protocol.first(content)
     except (ValueError, EOFError, TypeError, MemoryError):
         return None
     if not isinstance(status, dict):
         return None
-    if status.get("version", 1) not in range(1, protocol.VERSION + 1):
-        return status if isinstance(status.get("version", 1), int) else None
-    return status if status.keys() == {"shepherd"} or status.keys() >= _OF_A_TASK else None
+    if (version := status.get("version", 1)) not in range(1, protocol.VERSION + 1):
+        return status if isinstance(version, int) else None
+    return status if status.keys() == {"shepherd"} or status.keys() >= _TASK_STATUS_KEYS else None
 
 
-def _given_to(identity: "Identity | None", folder: str) -> str:
+def _make_user_folder(identity: Identity | None, folder: str) -> str:
     with suppress(FileExistsError):
         os.mkdir(folder, 0o700)
         if identity is not None:

@@ -1,16 +1,12 @@
-"""Whom a task runs as, where rota is root.
+"""Switches to the user that a task runs as, on hosts where rota runs as root.
 
 A shepherd takes its task's identity only while it opens files and spawns. It is root in between,
 so one shepherd serves every user, and no task can signal or inspect it.
 """
 
-from __future__ import annotations
-
 import os
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from rota.node.shepherd.protocol import Identity
+Identity = tuple[int, int, tuple[int, ...]]  # a uid, a gid and supplementary groups
 
 _current: Identity | None = None
 
@@ -20,7 +16,7 @@ class UnknownUser(Exception):
 
 
 def identity_of(user: str, host: str) -> Identity | None:
-    """None if there is nobody to change to."""
+    """Looks up a user's ids. Returns None if there is no need to switch users."""
     if os.getuid() != 0 or user in ("", "root"):
         return None
     import pwd
@@ -35,7 +31,7 @@ def identity_of(user: str, host: str) -> Identity | None:
 
 
 class ActingAs:
-    """Only for a process with one thread."""
+    """Switches user for the length of a `with` block. The process must have only one thread."""
 
     def __init__(self, identity: Identity | None) -> None:
         self._identity = identity
@@ -49,7 +45,7 @@ class ActingAs:
 
 
 def _become(identity: Identity | None) -> None:
-    """The saved id stays root's, which is the way back. An exec overwrites it."""
+    """The saved uid stays root's, so that we can switch back. An exec overwrites it."""
     global _current
     if identity != _current:
         uid, gid, groups = identity or (0, 0, ())

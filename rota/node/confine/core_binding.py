@@ -1,4 +1,4 @@
-"""Which cores a bound task gets."""
+"""Chooses the cores for a task that asks for core binding."""
 
 import os
 from collections import Counter
@@ -6,6 +6,6 @@ from collections.abc import Iterable
 
 
 def choose_cores(count: int, taken: Iterable[Iterable[int]]) -> list[int]:
-    """The lowest free ones. On a host with more CPUs than cores, the least shared."""
+    """Takes the lowest free cores. If the host offers more CPUs than it has, the least shared."""
     holders = Counter(core for cores in taken for core in cores)
     return sorted(sorted(os.sched_getaffinity(0), key=lambda core: (holders[core], core))[:count])

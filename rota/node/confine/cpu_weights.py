@@ -1,4 +1,4 @@
-"""Making the kernel follow the tasks' weights, by the best means that this host has."""
+"""Applies tasks' CPU weights through cgroups, autogroups or nice values, whichever the host has."""
 
 import asyncio
 import os
@@ -13,12 +13,12 @@ from typing import NamedTuple
 from rota.model.units import Seconds
 from rota.node import processes
 from rota.node.confine import cgroups
-from rota.node.confine.cgroups import Group
+from rota.node.confine.cgroups import Cgroup
 from rota.node.processes import Process
 from rota.policies.runtime.cpu_weights import WORST_NICE, Balance, Claim, nice_for
 
 INTERVAL: Seconds = 2.0
-_AUTOGROUP_PAUSE: Seconds = 0.11  # the kernel takes ten changes a second from ordinary users
+_AUTOGROUP_PAUSE: Seconds = 0.11  # The kernel allows ordinary users ten changes a second.
 
 
 class Means(StrEnum):
@@ -33,96 +33,97 @@ class Steered(NamedTuple):
     cpu_seconds: Seconds
     started: float
     leader: int
-    family: list[Process]
-    group: Group | None
+    tree: list[Process]
+    group: Cgroup | None
 
 
-def means_without_cgroups() -> Means:
+def method_without_cgroups() -> Means:
     """Under autogroup each session is scheduled as one, and nice counts only within it."""
     has_autogroup = processes.read("/proc/sys/kernel/sched_autogroup_enabled").startswith(b"1")
     if has_autogroup and not cgroups.has_cpu_group():
         return Means.AUTOGROUP
-    best = os.getpriority(os.PRIO_PROCESS, 0)
+    base_nice = os.getpriority(os.PRIO_PROCESS, 0)
     allowed = resource.getrlimit(resource.RLIMIT_NICE)[0]
     capabilities = processes.read("/proc/self/status").partition(b"CapEff:")[2].split()[0]
     has_sys_nice = int(capabilities, 16) >> 23 & 1
-    can_lower = has_sys_nice or allowed == resource.RLIM_INFINITY or 20 - allowed <= best
+    can_lower = has_sys_nice or allowed == resource.RLIM_INFINITY or 20 - allowed <= base_nice
     return Means.NICE if can_lower else Means.NICE_ONE_WAY
 
 
 class Steering:
     def __init__(self, fallback: Means) -> None:
         self.fallback = fallback
-        self._best = os.getpriority(os.PRIO_PROCESS, 0)
+        self._base_nice = os.getpriority(os.PRIO_PROCESS, 0)
         self._balance = Balance()
         self._cpu_before: dict[int, Seconds] = {}
-        self._steered_at = time.monotonic()
+        self._updated_at = time.monotonic()
         self._nice_given: dict[int, int] = {}
-        self._autogroups: dict[int, tuple[Process, int]] = {}  # to be written, by session
+        self._autogroups: dict[int, tuple[Process, int]] = {}  # pending writes, by session
         self._writer: asyncio.TimerHandle | None = None
 
     def steer(self, tasks: Mapping[int, Steered], now: float) -> None:
         for key, task in tasks.items():
-            if task.started >= self._steered_at:
+            if task.started >= self._updated_at:
                 self._cpu_before[key] = 0.0
         claims = {
             key: Claim(
                 task.tickets,
                 task.cpu_seconds - self._cpu_before.get(key, task.cpu_seconds),
-                hungry=key in self._cpu_before and any(map(_busy_threads, task.family)),
+                hungry=key in self._cpu_before and any(map(_busy_threads, task.tree)),
             )
             for key, task in tasks.items()
         }
-        elapsed, self._steered_at = now - self._steered_at, now
+        elapsed, self._updated_at = now - self._updated_at, now
         self._cpu_before = {key: task.cpu_seconds for key, task in tasks.items()}
-        self._nice_given = {key: self._nice_given.get(key, self._best) for key in tasks}
+        self._nice_given = {key: self._nice_given.get(key, self._base_nice) for key in tasks}
         if not tasks:
             return
 
         # A correction that could not be taken back would do more harm than good.
-        weighed = all(task.group and task.group.cpu for task in tasks.values())
-        correct = weighed or self.fallback is not Means.NICE_ONE_WAY
+        all_in_cgroups = all(task.group and task.group.cpu for task in tasks.values())
+        correct = all_in_cgroups or self.fallback is not Means.NICE_ONE_WAY
         weights = self._balance.weights(claims, elapsed, correct=correct)
-        each = {key: weights[key] / self._rivals_within(task) for key, task in tasks.items()}
+        each = {key: weights[key] / self._competitor_count(task) for key, task in tasks.items()}
         heaviest = max(each.values())
         for key, task in tasks.items():
             self._apply(key, task, weights[key], nice_for(each[key] / heaviest))
 
-    def relax(self, tasks: Mapping[int, Steered]) -> None:
-        """Undo the steering, as far as this host can."""
+    def reset(self, tasks: Mapping[int, Steered]) -> None:
+        """Restores equal weights, as far as this host can."""
         for key, task in tasks.items():
             self._apply(key, task, 1.0, 0)
 
-    def _rivals_within(self, task: Steered) -> int:
-        """Nice gives its weight to each session or thread, so a task's is divided among them."""
+    def _competitor_count(self, task: Steered) -> int:
+        """Nice weights each session or thread, so a task's weight is split among its busy ones."""
         if self.fallback is Means.AUTOGROUP:
-            return len({each.session for each in task.family if _busy_threads(each)}) or 1
-        return sum(map(_busy_threads, task.family)) or 1
+            return len({each.session for each in task.tree if _busy_threads(each)}) or 1
+        return sum(map(_busy_threads, task.tree)) or 1
 
     def _apply(self, key: int, task: Steered, weight: float, nice: int) -> None:
-        # A task whose command has a terminal is interactive: only its background is held back.
-        leader = next((each for each in task.family if each.pid == task.leader), None)
+        # A task whose command has a terminal is interactive, so only its background is slowed.
+        leader = next((each for each in task.tree if each.pid == task.leader), None)
         is_interactive = leader is not None and leader.has_terminal
         if task.group is not None and task.group.cpu is not None:
             with suppress(OSError):
                 task.group.set_weight(1.0 if is_interactive else weight)
         elif self.fallback is Means.AUTOGROUP:
-            for process in task.family:
+            for process in task.tree:
                 is_spared = is_interactive and process.session == task.leader
                 self._set_autogroup(process, 0 if is_spared else nice)
         elif not is_interactive:
-            self._renice(key, task.family, nice)
+            self._renice(key, task.tree, nice)
 
         if is_interactive:
-            foreground = [each for each in task.family if each.is_foreground(task.leader)]
+            foreground = [each for each in task.tree if each.is_foreground(task.leader)]
             self._renice(key, foreground, 0)
-            self._renice(key, [each for each in task.family if each not in foreground], nice)
+            self._renice(key, [each for each in task.tree if each not in foreground], nice)
 
-    def _renice(self, key: int, family: list[Process], nice: int) -> None:
-        """Nice belongs to each thread. One that is nicer than we ever made it chose to be."""
-        wanted, given = min(self._best + nice, WORST_NICE), self._nice_given.get(key, self._best)
+    def _renice(self, key: int, tree: list[Process], nice: int) -> None:
+        """Each thread has its own nice value. One above any that we set was chosen by the task."""
+        wanted = min(self._base_nice + nice, WORST_NICE)
+        given = self._nice_given.get(key, self._base_nice)
         self._nice_given[key] = max(wanted, given)
-        for process in family:
+        for process in tree:
             for thread in processes.threads(process.pid) if process.is_still_there() else ():
                 with suppress(ProcessLookupError, PermissionError):
                     present = os.getpriority(os.PRIO_PROCESS, thread)
@@ -148,15 +149,13 @@ class Steering:
                 self._writer = loop.call_later(_AUTOGROUP_PAUSE, self._write_autogroups)
                 return
             except OSError:
-                pass  # it has ended
+                pass  # The process has ended.
             del self._autogroups[session]
 
 
 def _busy_threads(process: Process) -> int:
     if process.thread_count == 1:
         return int(process.state == b"R")
-    stats = (
-        processes.read(f"/proc/{process.pid}/task/{each}/stat")
-        for each in processes.threads(process.pid)
-    )
+    pid = process.pid
+    stats = (processes.read(f"/proc/{pid}/task/{each}/stat") for each in processes.threads(pid))
     return sum(stat.rpartition(b") ")[2].startswith(b"R") for stat in stats)

@@ -15,7 +15,7 @@ _LEAST_AVAILABLE_PART = 0.02
 
 
 class Review(NamedTuple):
-    headroom: Bytes  # by how much they may grow before one of them oversteps
+    headroom: Bytes  # how much these tasks may grow before one must be ended
     victim: int | None = None  # the attempt to end
     cause: Cause | None = None
 
@@ -23,7 +23,7 @@ class Review(NamedTuple):
 def review(offered: Bytes | None, orders: Iterable[Start], using: Mapping[int, Bytes]) -> Review:
     """`offered` is the host's memory for jobs, and `using` has the tasks that reserved none.
 
-    Together they may use what is not reserved. Beyond that, the largest is the one to go.
+    Together they may use what is not reserved. Beyond that, the largest of them is ended.
     """
     machine = psutil.virtual_memory()
     reserved = sum(order.resources.memory for order in orders)
@@ -42,7 +42,7 @@ def review(offered: Bytes | None, orders: Iterable[Start], using: Mapping[int, B
         )
         return Review(0, largest, Cause("memory_limit", message))
 
-    # A task that is smaller than the shortfall could be is not what has filled the machine.
+    # A task that is smaller than the safety margin is not what has filled the machine.
     least = max(_LEAST_AVAILABLE, int(_LEAST_AVAILABLE_PART * machine.total))
     spare = machine.available + psutil.swap_memory().free - least
     if (machine_left := max(spare, least - size)) < 0:

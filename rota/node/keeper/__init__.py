@@ -1,1 +1,1 @@
-"""The keeper, which is the daemon that runs a host's tasks outside Ray."""
+"""Implements the keeper, which is the daemon that runs a host's tasks outside Ray."""

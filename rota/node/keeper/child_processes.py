@@ -1,6 +1,6 @@
-"""The keeper's child processes.
+"""Starts and reaps the keeper's child processes.
 
-As a subreaper it must wait for any child, so nothing else in it may wait for one.
+The keeper is a subreaper and must wait for any child, so no other code in it may wait for one.
 """
 
 import asyncio
@@ -21,14 +21,14 @@ class Children:
         return pid in self._exits
 
     def spawn(self, command: Sequence[str], **options: Any) -> tuple[int, "asyncio.Future[int]"]:
-        """Start a process in a session of its own. Gives its pid, and its exit code to come."""
+        """Starts a process in a new session. Returns its pid, and a future for its exit code."""
         process = subprocess.Popen(command, start_new_session=True, **options)
-        process.returncode = 0  # so that Popen does not wait for it
+        process.returncode = 0  # This keeps Popen from waiting for it.
         exit_code = self._exits[process.pid] = self._loop.create_future()
         return process.pid, exit_code
 
     def reap(self) -> bool:
-        """Collect the children that have ended, and say whether any is left."""
+        """Collects the children that have ended, and says whether any is left."""
         try:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if (exit_code := self._exits.pop(ended[0], None)) and not exit_code.done():

@@ -1,4 +1,4 @@
-"""Telling whether two processes run the same code, and whether that is still what is installed."""
+"""Fingerprints the keeper's source code, so that a process can tell that rota was upgraded."""
 
 import os
 import sys
@@ -18,13 +18,14 @@ _SOURCES = (
 
 
 def installed() -> str:
-    """A mark of what a keeper would be made of, if it were started now."""
-    mark = blake2b(os.fsencode(f"{sys.prefix} {sys.version} {_PACKAGE.resolve()}"), digest_size=8)
+    """Returns the fingerprint of the code that a keeper would run if it were started now."""
+    installation = os.fsencode(f"{sys.prefix} {sys.version} {_PACKAGE.resolve()}")
+    fingerprint = blake2b(installation, digest_size=8)
     for path in sorted(path for pattern in _SOURCES for path in _PACKAGE.glob(pattern)):
-        with suppress(OSError):  # an upgrade may be under way
+        with suppress(OSError):  # An upgrade may be under way.
             found = path.stat()
-            mark.update(b"%d %d " % (found.st_size, found.st_mtime_ns))
-    return mark.hexdigest()
+            fingerprint.update(b"%d %d " % (found.st_size, found.st_mtime_ns))
+    return fingerprint.hexdigest()
 
 
 RUNNING = installed()

@@ -1,4 +1,4 @@
-"""Starting a keeper outside Ray's process tree, clean of all that Ray gives its workers.
+"""Starts a keeper outside Ray's process tree, without the settings that Ray gives its workers.
 
 A keeper may die at any moment and lose nothing. So one that is in the way is simply killed.
 """
@@ -12,7 +12,6 @@ import re
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -26,19 +25,17 @@ from rota.node.processes import Process
 from rota.node.spool import Spool
 from rota.protocol.cluster_folder import Home
 
-_SUMMON_EVERY = 1.0
+_START_EVERY = 1.0
 _HELLO_TIMEOUT = 10.0
-_KEPT_VARIABLES = ("PATH", "LANG", "LC_", "LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONUSERBASE", "HOME")
+_INHERITED = ("PATH", "LANG", "LC_", "LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONUSERBASE", "HOME")
 
 
 def summon(spool: Spool) -> None:
-    """Start a keeper. If there is one already, the new one leaves again."""
-    environment = {
-        key: value for key, value in os.environ.items() if key.startswith(_KEPT_VARIABLES)
-    }
+    """Starts a keeper. If one is running already, the new one exits."""
+    environment = {name: os.environ[name] for name in os.environ if name.startswith(_INHERITED)}
     with ExitStack() as files:
         log = subprocess.DEVNULL
-        with suppress(OSError):  # on a full disk, it does without
+        with suppress(OSError):  # On a full disk, the keeper runs without a log.
             path = Path(spool.home.logs, f"keeper-{spool.host}.log")
             log = files.enter_context(open(path, "ab")).fileno()
         subprocess.run(
@@ -53,9 +50,9 @@ def summon(spool: Spool) -> None:
 
 
 async def reach(spool: Spool) -> tuple[asyncio.StreamReader, asyncio.StreamWriter, framing.Hello]:
-    """Connect to a keeper of this release, and start one for as long as none answers."""
+    """Connects to a keeper of this release, and keeps starting one until one answers."""
     loop = asyncio.get_running_loop()
-    next_summons, has_replaced = 0.0, False
+    next_start, has_replaced = 0.0, False
     spool.check_format()
     thaw(spool)
     while True:
@@ -63,35 +60,35 @@ async def reach(spool: Spool) -> tuple[asyncio.StreamReader, asyncio.StreamWrite
             reader, writer = await asyncio.open_unix_connection(spool.keeper_socket)
             with ExitStack() as unless_kept:
                 unless_kept.callback(writer.close)
-                hello = await _hello(reader, may_replace=not has_replaced)
+                hello = await _read_hello(reader, may_replace=not has_replaced)
                 if hello is not None:
                     unless_kept.pop_all()
                     return reader, writer, hello
                 await _kill(spool)
-                next_summons, has_replaced = 0.0, True
-        if loop.time() >= next_summons:
+                next_start, has_replaced = 0.0, True
+        if loop.time() >= next_start:
             spool.prepare()
             thaw(spool)
             await asyncio.to_thread(summon, spool)
-            next_summons = loop.time() + _SUMMON_EVERY
+            next_start = loop.time() + _START_EVERY
         await asyncio.sleep(0.01)
 
 
-async def _hello(reader: asyncio.StreamReader, *, may_replace: bool) -> framing.Hello | None:
-    """None if this keeper should give way to another."""
+async def _read_hello(reader: asyncio.StreamReader, *, may_replace: bool) -> framing.Hello | None:
+    """Returns None if this keeper should be replaced."""
     try:
         frame = await asyncio.wait_for(framing.read_frame(reader), _HELLO_TIMEOUT)
     except TimeoutError:
         return None
-    greeting = msgpack.decode(frame, type=framing.Greeting)
-    # If the files have changed under this process, a new keeper would suit it no better.
-    is_other = greeting.release != code_version.RUNNING
+    header = msgpack.decode(frame, type=framing.HelloHeader)
+    # If rota was upgraded under this process, a new keeper would not match it either.
+    is_other = header.release != code_version.RUNNING
     if is_other and may_replace and code_version.installed() == code_version.RUNNING:
         return None
-    if greeting.version != framing.VERSION:
+    if header.version != framing.VERSION:
         raise Refused(
-            f"its keeper speaks version {greeting.version}, and not {framing.VERSION}, since rota was "
-            "changed to another release while it ran; stop and start it there"
+            f"its keeper speaks version {header.version}, and not {framing.VERSION}, since "
+            "rota was changed to another release while it ran; stop and start it there"
         )
     return msgpack.decode(frame, type=framing.Hello)
 
@@ -109,22 +106,15 @@ async def _kill(spool: Spool) -> None:
 
 
 def _find(spool: Spool) -> Process | None:
-    """The keeper is whoever holds the lock, so no pid is on file to go stale."""
+    """The keeper is whichever process holds the lock, so there is no pid file to go stale."""
     with suppress(OSError):
         lock = spool.keeper_lock.stat()
         held = rb"(?m)^\d+: FLOCK +ADVISORY +WRITE +(\d+) \w+:\w+:%d " % lock.st_ino
         for pid in map(int, re.findall(held, processes.read("/proc/locks"))):
-            # Devices are numbered otherwise there on some file systems, so look at its files.
-            if str(spool.keeper_lock.resolve()) in _open_files(pid):
+            # /proc/locks has other device numbers on some file systems, so check the path too.
+            if str(spool.keeper_lock.resolve()) in processes.open_files(pid):
                 return processes.find(pid)
     return None
-
-
-def _open_files(pid: int) -> Iterator[str]:
-    with suppress(OSError):
-        for link in Path(f"/proc/{pid}/fd").iterdir():
-            with suppress(OSError):
-                yield os.readlink(link)
 
 
 def main() -> None:
@@ -144,21 +134,21 @@ def main() -> None:
 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     try:
-        spool.take_over()
+        spool.upgrade_format()
     except Refused as refusal:
         sys.exit(str(refusal))
-    with suppress(OSError):  # Ray marks its workers as the first to go when memory runs out
+    with suppress(OSError):  # Ray marks its workers as the first to be killed when memory runs out.
         Path("/proc/self/oom_score_adj").write_text("0")
     with suppress(PermissionError):
         os.setpriority(os.PRIO_PROCESS, 0, 0)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     processes.become_subreaper()
     gc.freeze()
-    gc.set_threshold(20_000)  # a pass makes thousands of objects, and next to no cycles
-    asyncio.run(_keep(spool))
+    gc.set_threshold(20_000)  # A sample makes thousands of objects, and almost no cycles.
+    asyncio.run(_run_keeper(spool))
 
 
-async def _keep(spool: Spool) -> None:
+async def _run_keeper(spool: Spool) -> None:
     def die(_: asyncio.AbstractEventLoop, context: dict[str, object]) -> None:
         """The next keeper starts from the spool, which is safer than going on half informed."""
         logging.critical("the keeper failed: %s", context, exc_info=context.get("exception"))  # type: ignore[arg-type]
@@ -170,7 +160,7 @@ async def _keep(spool: Spool) -> None:
     except Exception:
         logging.exception("the keeper failed")
         os._exit(1)
-    os._exit(0)  # or a thread that hangs on some file system would keep the lock from the next
+    os._exit(0)  # A normal exit would wait for hung threads, and hold the lock meanwhile.
 
 
 if __name__ == "__main__":

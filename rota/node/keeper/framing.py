@@ -1,4 +1,4 @@
-"""The keeper's socket: frames of a length and MessagePack.
+"""Encodes the messages between a keeper and its host actor, as a length and MessagePack.
 
 The keeper opens with a `Hello`. After that, lists of orders go in and lists of reports come out.
 """
@@ -23,8 +23,8 @@ class Hello(Struct, frozen=True):
     release: str = ""
 
 
-class Greeting(Struct, frozen=True):
-    """As much of a `Hello` as is the same in every version."""
+class HelloHeader(Struct, frozen=True):
+    """Holds the fields of a `Hello` that are the same in every version."""
 
     version: int
     release: str = ""

@@ -1,6 +1,6 @@
-"""The ends of tasks, kept on the host's disk until the scheduler has committed them.
+"""Records the ends of tasks on the host's disk, until the scheduler has committed them.
 
-A write may fail. The ends are then kept in memory, and the file is written anew once it can be.
+A write may fail. The ends are then kept in memory, and the file is rewritten once it can be.
 """
 
 import errno
@@ -23,9 +23,9 @@ _REWRITE_ABOVE = 1 << 20
 class Journal:
     def __init__(self, spool: Spool) -> None:
         self._spool, self._path = spool, spool.journal
-        self._is_damaged = False  # until the file has been set aside
+        self._is_damaged = False  # This holds until the file has been moved away.
         self.ended: dict[int, Ended] = {}
-        self.unwritten: set[int] = set()  # a successor would not find these here
+        self.unwritten: set[int] = set()  # The next keeper would not find these in the file.
         self.failure: str | None = None
         try:
             # A failed write or a crash can leave a torn entry, but only at the end.
@@ -44,7 +44,7 @@ class Journal:
     def add(self, report: Ended) -> None:
         self.ended[report.attempt] = report
         self._unsynced[report.attempt] = time.monotonic()
-        if self.failure is None:  # nothing may follow a torn entry
+        if self.failure is None:  # Nothing may follow a torn entry.
             try:
                 self._size += _write(self._file, frame(report))
                 return
@@ -69,7 +69,7 @@ class Journal:
                 self.failure = error.strerror
 
     def sync_older_than(self, age: Seconds) -> bool:
-        """Sync only if the scheduler is slow to commit. Says whether anything is still unsynced."""
+        """Syncs only if the scheduler is slow to commit. Says whether anything is unsynced."""
         if self._unsynced and time.monotonic() - next(iter(self._unsynced.values())) >= age:
             self.sync()
         return bool(self._unsynced)
@@ -83,8 +83,8 @@ class Journal:
         self._close()
 
     def _rewrite(self) -> None:
-        """Until the draft is whole, the old file stays as it is."""
-        if self._is_damaged and not self._spool.set_aside(self._path):
+        """The old file stays as it is until the new one is complete."""
+        if self._is_damaged and not self._spool.quarantine(self._path):
             self.failure = "its journal is damaged, and cannot be set aside"
             return
         self._is_damaged = False

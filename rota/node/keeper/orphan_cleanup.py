@@ -1,91 +1,100 @@
-"""Ending what is left of a task whose shepherd has died."""
+"""Kills the processes, and removes the scratch folder, of a task whose shepherd has died."""
 
 import asyncio
 import os
 import signal
 import time
-from collections.abc import Collection
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
+from rota.model.messages.host_orders import Start
+from rota.model.messages.host_reports import HOST_FAULT, Ended
 from rota.node import processes
-from rota.node.confine.cgroups import Group
+from rota.node.confine.cgroups import Cgroup
 from rota.node.keeper.child_processes import Children
 from rota.node.processes import Process, ProcessIdentity
 from rota.node.shepherd import protocol
-from rota.node.shepherd.scratch_folder import removal, spare_of
+from rota.node.shepherd.messages import Outcome, Status
+from rota.node.shepherd.scratch_folder import removal_command, spare_of
 from rota.node.spool import Spool
+from rota.node.tasks import exit_reports
 
-if TYPE_CHECKING:
-    from rota.node.shepherd.protocol import Status
-
-_PATIENCE = 5.0  # with processes that a file system does not let go
+_TIMEOUT = 5.0  # Processes may be stuck on a file system that hangs.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 0.2
 
 
-async def kill_family(
-    status: "Status", children: Children, seen: Collection[ProcessIdentity]
-) -> None:
-    """Find the task's processes in every way that there is.
+class OrphanCleanup:
+    def __init__(self, spool: Spool, children: Children) -> None:
+        self._spool, self._children = spool, children
 
-    Any child of the keeper that is not among `children` is an orphan of a task. `seen` are the
-    processes that are known to be this task's. `status` is empty if it could not be read.
-    """
-    if status and status["boot"] != processes.boot_id():
-        return
-    known, group = set(seen), status.get("cgroup")
-    if status:
-        with suppress(TimeoutError):
-            known |= await asyncio.wait_for(asyncio.to_thread(_with_tmpdir, status), _PATIENCE)
+    async def end_task(
+        self, order: Start, status: Status, outcome: Outcome | None, known: set[ProcessIdentity]
+    ) -> Ended:
+        """`outcome` is given if the shepherd was killed because it hung on the task's files."""
+        if status.get("attempt") != order.attempt:
+            why = f"a rota process on {self._spool.host} died before it could start the task"
+            return exit_reports.not_started(order, HOST_FAULT, why)
+        if "result" in status:
+            return exit_reports.ended(order, status["result"])
+        report = exit_reports.shepherd_lost(order, status)
+        if outcome is not None:
+            report = exit_reports.shepherd_hung(order, status, outcome)
+        await self.kill_processes(status, known)
+        if outcome is None and report.cause is not None and (log := status.get("error_file")):
+            line = f'[ -f "$1" ] && exec 2>>"$1" || exit\n{protocol.LAST_LINE}'
+            await self._run_as_owner(["/bin/sh", "-c", line, report.cause.message, log], status)
+        if self._spool.is_own_scratch(status["scratch"]):
+            await self._run_as_owner(removal_command(status["scratch"]), status)
+        return report
 
-    deadline, pause = time.monotonic() + _PATIENCE, _FIRST_PAUSE
-    while time.monotonic() < deadline:
-        await asyncio.sleep(pause)  # orphans change parents just after the shepherd's files close
-        table = processes.everything()
-        grouped = Group(*group).pids() if group else []
-        roots = _session(status, table) + [
-            each
-            for each in table
-            if each.pid in grouped
-            or each.identity in known
-            or (each.parent == os.getpid() and each.pid not in children)
-        ]
-        tree = processes.Tree(table)
-        family = roots + [process for root in roots for process in tree.below(root.pid)]
-        if not (alive := [process for process in family if process.state != b"Z"]):
-            break
-        for process in alive:
-            process.signal(signal.SIGKILL)
-        pause = min(2 * pause, _LONGEST_PAUSE)
+    async def kill_processes(self, status: Status, known: set[ProcessIdentity]) -> None:
+        """Kills the `known` processes of a task, and those found by session, cgroup or TMPDIR.
+
+        It also kills any child of the keeper that the keeper did not start, since that can only be
+        an orphan of a task. `status` is empty if it could not be read.
+        """
+        if status and status["boot"] != processes.boot_id():
+            return
+        group = status.get("cgroup")
+        if status:
+            with suppress(TimeoutError):
+                known |= await asyncio.wait_for(asyncio.to_thread(_with_tmpdir, status), _TIMEOUT)
+
+        deadline, pause = time.monotonic() + _TIMEOUT, _FIRST_PAUSE
+        while time.monotonic() < deadline:
+            await asyncio.sleep(pause)  # Orphans get their new parent after the socket closes.
+            everything = processes.everything()
+            grouped = Cgroup(*group).pids() if group else []
+            roots = _session(status, everything) + [
+                each
+                for each in everything
+                if each.pid in grouped
+                or each.identity in known
+                or (each.parent == os.getpid() and each.pid not in self._children)
+            ]
+            table = processes.ProcessTable(everything)
+            tree = roots + [each for root in roots for each in table.take_descendants(root.pid)]
+            if not (alive := [process for process in tree if process.state != b"Z"]):
+                break
+            for process in alive:
+                process.signal(signal.SIGKILL)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+    async def _run_as_owner(self, command: list[str], status: Status) -> None:
+        ids = dict(zip(("user", "group", "extra_groups"), status["identity"] or (), strict=False))
+        with suppress(OSError):
+            _, done = self._children.spawn(command, env={"PATH": os.defpath}, **ids)
+            await asyncio.wait([done], timeout=_TIMEOUT)  # After that, it is left to finish.
 
 
-async def write_last_line(status: "Status", children: Children, why: str) -> None:
-    if path := status.get("error_file"):
-        line = f'[ -f "$1" ] && exec 2>>"$1" || exit\n{protocol.LAST_LINE}'
-        await _run_as_owner(["/bin/sh", "-c", line, why, path], status, children)
-
-
-async def remove_scratch(status: "Status", children: Children, spool: Spool) -> None:
-    if spool.is_own_scratch(status["scratch"]):
-        await _run_as_owner(removal(status["scratch"]), status, children)
-
-
-async def _run_as_owner(command: list[str], status: "Status", children: Children) -> None:
-    owner = dict(zip(("user", "group", "extra_groups"), status["identity"] or (), strict=False))
-    with suppress(OSError):
-        _, done = children.spawn(command, env={"PATH": os.defpath}, **owner)
-        await asyncio.wait([done], timeout=_PATIENCE)  # and then it goes on by itself
-
-
-def remove_spares(status: "Status") -> None:
+def remove_spares(status: Status) -> None:
     for spare in (status.get("spare"), "scratch" in status and spare_of(status["scratch"])):
         if spare:
             with suppress(OSError):
                 os.rmdir(spare)
 
 
-def _with_tmpdir(status: "Status") -> set[ProcessIdentity]:
-    """If the keeper died too, and before any sample, nothing else marks them as the task's."""
+def _with_tmpdir(status: Status) -> set[ProcessIdentity]:
+    """If the keeper died too, before any sample, only TMPDIR identifies the task's processes."""
     variable = b"\0TMPDIR=" + os.fsencode(status["scratch"])
     found = set()
     for process in processes.everything():
@@ -95,8 +104,8 @@ def _with_tmpdir(status: "Status") -> set[ProcessIdentity]:
     return found
 
 
-def _session(status: "Status", table: list[Process]) -> list[Process]:
-    """The task leads a session, and its pid is not given out again while that has members."""
+def _session(status: Status, table: list[Process]) -> list[Process]:
+    """The task leads a session, and its pid is not reused while that session has members."""
     if not status.get("pid"):
         return []
     earliest, latest = (int(moment * processes.TICKS_PER_SECOND) for moment in status["since_boot"])

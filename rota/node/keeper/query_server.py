@@ -1,6 +1,6 @@
-"""The keeper's second socket, on which its gateway asks about running tasks.
+"""Answers a gateway's queries about running tasks, on the keeper's second socket.
 
-Each connection carries one question and its answer.
+Each connection carries one query and its answer.
 """
 
 import asyncio
@@ -28,7 +28,7 @@ class Inspect(Struct, tag=True):
 
 
 class Charge(Struct, tag=True):
-    """Count a process towards a task, or else a number of busy CPUs."""
+    """Charges a task for a process, or else for a number of busy CPUs."""
 
     attempt: int
     pid: int | None = None
@@ -38,12 +38,12 @@ class Charge(Struct, tag=True):
 Question = Inspect | Charge
 
 
-async def ask(spool: Spool, question: Question) -> list[Family]:
+async def ask(spool: Spool, query: Question) -> list[Family]:
     try:
         async with asyncio.timeout(_TIMEOUT):
             reader, writer = await asyncio.open_unix_connection(spool.enquiry_socket)
             with closing(writer):
-                writer.write(framing.frame(question))
+                writer.write(framing.frame(query))
                 answer = msgpack.decode(await framing.read_frame(reader), type=list[Family] | str)
     except (OSError, asyncio.IncompleteReadError):
         raise Unreachable(f"the keeper of host {spool.host} does not answer") from None
@@ -53,55 +53,53 @@ async def ask(spool: Spool, question: Question) -> list[Family]:
 
 
 class Enquiries:
-    def __init__(self, flock: Flock, watch: Watch) -> None:
-        self._flock = flock
-        self._watch = watch
+    def __init__(self, pool: Flock, monitor: Watch) -> None:
+        self._pool = pool
+        self._monitor = monitor
         self._adoptions = Adoptions()
 
     async def attend(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with closing(writer), suppress(asyncio.IncompleteReadError, ConnectionError):
-            question = msgpack.decode(await framing.read_frame(reader), type=Question)
+            query = msgpack.decode(await framing.read_frame(reader), type=Question)
             try:
-                writer.write(framing.frame(await self._answer(question)))
+                writer.write(framing.frame(await self._answer(query)))
             except Refused as refusal:
                 writer.write(framing.frame(str(refusal)))
             await writer.drain()
 
-    async def _answer(self, question: Question) -> list[Family]:
-        watch = self._watch
-        if isinstance(question, Charge):
-            await watch.look([question.attempt])
-            self._charge(question)
+    async def _answer(self, query: Question) -> list[Family]:
+        monitor = self._monitor
+        if isinstance(query, Charge):
+            await monitor.sample_tasks([query.attempt])
+            self._charge(query)
             return []
-        await watch.look(question.attempts)
-        sampled = [attempt for attempt in question.attempts if attempt in watch.samples]
-        meters = watch.meters
+        await monitor.sample_tasks(query.attempts)
+        meters, samples = monitor.meters, monitor.samples
+        sampled = [attempt for attempt in query.attempts if attempt in samples]
         return [
-            Family(meters[key].live, _views(watch.samples[key]), meters[key].curve)
-            for key in sampled
+            Family(meters[key].live, _views(samples[key]), meters[key].curve) for key in sampled
         ]
 
     def _charge(self, charge: Charge) -> None:
-        meters = self._watch.meters
-        if charge.attempt not in self._watch.samples or charge.attempt not in self._flock.busy:
+        meters = self._monitor.meters
+        if charge.attempt not in self._monitor.samples or charge.attempt not in self._pool.busy:
             raise Refused("the task is not running")
         meter = meters[charge.attempt]
         if charge.pid is None:
             report_rate(meter, charge.cpus)
         else:
-            taken = {shepherd.pid for shepherd in self._flock.busy.values()}
+            taken = {shepherd.pid for shepherd in self._pool.busy.values()}
             taken |= {pid for each in meters.values() for pid in each.adopted_pids()}
-            shepherd = self._flock.busy[charge.attempt].pid
-            identity = self._watch.samples[charge.attempt].status.get("identity")
-            self._adoptions.adopt(
-                meter, shepherd, charge.pid, (identity or (os.getuid(),))[0], taken
-            )
-        self._watch.save()
+            shepherd = self._pool.busy[charge.attempt].pid
+            identity = self._monitor.samples[charge.attempt].status.get("identity")
+            uid = identity[0] if identity else os.getuid()
+            self._adoptions.adopt(meter, shepherd, charge.pid, uid, taken)
+        self._monitor.save()
 
 
 def _views(sample: Sample) -> list[ProcessView]:
-    leader, own = sample.status.get("pid", 0), len(sample.family)
-    return [_view(member, leader, at >= own) for at, member in enumerate(sample.everyone)]
+    leader, own = sample.status.get("pid", 0), len(sample.tree)
+    return [_view(member, leader, at >= own) for at, member in enumerate(sample.all_processes)]
 
 
 def _view(member: Member, leader: int, adopted: bool) -> ProcessView:

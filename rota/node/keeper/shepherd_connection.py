@@ -1,60 +1,75 @@
-"""The keeper's end of the connection to one shepherd."""
+"""Holds the keeper's connection to one shepherd, and what the keeper knows about it."""
 
 import asyncio
 import signal
-import socket
+from socket import socket
 
 from rota.model.messages.host_orders import Start, Stop
 from rota.model.messages.host_reports import MIGRATED, STOPPED
 from rota.node import processes
-from rota.node.confine.cgroups import Group
+from rota.node.confine.cgroups import Cgroup
 from rota.node.processes import Process, ProcessIdentity
 from rota.node.shepherd import protocol
 
+_HELLO_TIMEOUT = 5.0
 
-class ShepherdLink:
-    def __init__(self, name: str, connection: socket.socket, pid: int = 0) -> None:
+
+class ShepherdConnection:
+    def __init__(self, name: str, connection: socket, pid: int = 0) -> None:
         self.name = name
         self.pid = pid
-        self.connection = connection
+        self.socket = connection
         self.order: Start | None = None
-        self.group: Group | None = None
+        self.group: Cgroup | None = None
         self.cores: list[int] = []
         self.is_suspended = False
-        self.is_spent = False  # it takes no further task
-        self.was_steered = False
-        self.was_told = False  # something, since it was last seen to be well
-        self.stopped_as: str | None = None  # the reason, once its task is to be stopped
+        self.must_retire = False  # If set, it gets no further task.
+        self.has_cpu_weight = False
+        self.needs_check = False  # It was sent a message since the watchdog last found it well.
+        self.stopped_as: str | None = None  # the reason code, once its task has been told to stop
         self.received = bytearray()
-        self.last_setting: bytes | None = None
+        self.last_settings: bytes | None = None
         self._unsent = bytearray()
         connection.setblocking(False)
 
     @property
     def is_closed(self) -> bool:
-        return self.connection.fileno() < 0
+        return self.socket.fileno() < 0
 
     @property
     def process(self) -> Process | None:
-        """None if it has gone, though another may have its pid by now."""
+        """Returns None if the shepherd has gone, even if another process now has its pid."""
         process = processes.find(self.pid)
         is_ours = self.name.encode() in processes.read(f"/proc/{self.pid}/cmdline")
         return process if is_ours else None
 
-    def thaw(self) -> None:
-        """Nothing in rota stops a shepherd, and one that is stopped keeps no limit."""
+    async def reconnect(self, path: str) -> bool:
+        """Connects to a shepherd of an earlier keeper, and says whether it is alive."""
+        self.resume_if_stopped()
+        try:
+            self.socket.connect(path)
+            hello = asyncio.get_running_loop().sock_recv(self.socket, 1)
+            self.received += await asyncio.wait_for(hello, _HELLO_TIMEOUT)
+        except TimeoutError:
+            return True  # Its file system hangs, or a debugger has stopped it.
+        except OSError:
+            return False
+        return bool(self.received)
+
+    def resume_if_stopped(self) -> None:
+        """rota never stops a shepherd, and one that is stopped enforces no limit."""
         is_stopped = (found := processes.find(self.pid)) is not None and found.state == b"T"
         if is_stopped and (process := self.process) is not None:
             process.signal(signal.SIGCONT)
 
     def kill(self) -> set[ProcessIdentity]:
-        """After this it starts nothing. Gives it and its descendants, if it was still there."""
+        """Kills the shepherd. Returns it and its descendants, if it was still running."""
         self.close()
         if (process := self.process) is None:
             return set()
-        family = [process, *processes.family_of(process.pid)]
+        tree = [process, *processes.family_of(process.pid)]
         process.signal(signal.SIGKILL)
-        return {each.identity for each in family}
+        return {each.identity for each in tree}
 
     def stop(self, order: Stop) -> None:
         self.stopped_as = MIGRATED if order.migrate else STOPPED
@@ -64,32 +79,32 @@ class ShepherdLink:
 
     def send(self, message: object) -> None:
         if self.is_closed:
-            return  # the shepherd has died, and its task is being killed
-        self.was_told = True
-        was_clear = not self._unsent
+            return  # The shepherd has died, and its task is being killed.
+        self.needs_check = True
+        was_empty = not self._unsent
         self._unsent += protocol.pack(message)
-        if was_clear:
+        if was_empty:
             self._write()
             if self._unsent:
-                asyncio.get_running_loop().add_writer(self.connection, self._write_rest)
+                asyncio.get_running_loop().add_writer(self.socket, self._write_rest)
 
     def _write(self) -> None:
         try:
-            del self._unsent[: self.connection.send(self._unsent)]
+            del self._unsent[: self.socket.send(self._unsent)]
         except BlockingIOError:
             pass
         except ConnectionError:
-            self._unsent.clear()  # the reader finds that the shepherd has gone
+            self._unsent.clear()  # The next read finds that the shepherd has gone.
 
     def _write_rest(self) -> None:
         self._write()
         if not self._unsent:
-            asyncio.get_running_loop().remove_writer(self.connection)
+            asyncio.get_running_loop().remove_writer(self.socket)
 
     def close(self) -> None:
         if self.is_closed:
             return
         loop = asyncio.get_running_loop()
-        loop.remove_reader(self.connection)
-        loop.remove_writer(self.connection)
-        self.connection.close()
+        loop.remove_reader(self.socket)
+        loop.remove_writer(self.socket)
+        self.socket.close()

@@ -1,4 +1,4 @@
-"""The keeper's shepherds: starting them, adopting those of an earlier keeper, and losing them."""
+"""Starts and reuses shepherds, adopts those of an earlier keeper, and handles their deaths."""
 
 import asyncio
 import errno
@@ -10,7 +10,7 @@ import sys
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from msgspec import DecodeError, msgpack
 
@@ -18,76 +18,73 @@ from rota.model.messages.host_orders import Start
 from rota.model.messages.host_reports import HOST_FAULT, Ended
 from rota.node import processes
 from rota.node.confine import cgroups
-from rota.node.confine.cgroups import Group
-from rota.node.keeper import orphan_cleanup
+from rota.node.confine.cgroups import Cgroup
 from rota.node.keeper.child_processes import Children
-from rota.node.keeper.shepherd_connection import ShepherdLink
+from rota.node.keeper.orphan_cleanup import OrphanCleanup, remove_spares
+from rota.node.keeper.shepherd_connection import ShepherdConnection
 from rota.node.processes import ProcessIdentity
 from rota.node.shepherd import protocol
+from rota.node.shepherd.messages import Outcome, Run, Status
 from rota.node.spool import Spool
 from rota.node.tasks import exit_reports
 
-if TYPE_CHECKING:
-    from rota.node.shepherd.protocol import Outcome, Run, Status
-
 _MOST_IDLE_AT_REST = 2
-_HELLO_TIMEOUT = 5.0
-# The command line of a shepherd starts like this in every release, so that each knows the others'.
+# A shepherd's command line starts like this in every release, so that any release can find it.
 _ENTRY_START = "import sys; sys.path.append(sys.argv[1]); from rota.node.shepherd"
 _ENTRY = f"{_ENTRY_START}.main import main; main()"
 
 log = logging.getLogger(__name__)
 
 
-class Listener(Protocol):
+class PoolListener(Protocol):
     def task_ended(self, report: Ended) -> None:
-        """It may have done so while there was no keeper."""
+        """The task may have ended while there was no keeper."""
 
     def slot_freed(self, order: Start) -> None: ...
 
-    def task_obeyed(self, order: Start) -> None:
-        """A task has been suspended or resumed."""
+    def task_suspended_or_resumed(self, order: Start) -> None: ...
 
     def last_seen(self, order: Start) -> Collection[ProcessIdentity]: ...
 
     def is_unwritten(self, attempt: int) -> bool:
-        """Whether its end has reached neither the journal nor the scheduler's store."""
+        """Says whether the attempt's end is in neither the journal nor the scheduler's store."""
 
 
 class Flock:
-    def __init__(self, spool: Spool, children: Children, listener: Listener) -> None:
+    def __init__(self, spool: Spool, children: Children, listener: PoolListener) -> None:
         self._spool = spool
         self._listener = listener
-        self._idle: list[ShepherdLink] = []
+        self._idle: list[ShepherdConnection] = []
         self._children = children
-        self.group: Group | None = None  # the one above the shepherds' own
-        self._last_group: Group | None = None
-        self._burials: set[asyncio.Task[None]] = set()
-        self._witnesses: dict[str, int] = {}  # status files with the only record of an attempt
-        self.busy: dict[int, ShepherdLink] = {}  # by attempt
+        self._orphans = OrphanCleanup(spool, children)
+        self.group: Cgroup | None = None  # the parent of the shepherds' own groups
+        self._last_group: Cgroup | None = None
+        self._cleanups: set[asyncio.Task[None]] = set()
+        self._retained: dict[str, int] = {}  # status files that hold the only record of an attempt
+        self.busy: dict[int, ShepherdConnection] = {}  # by attempt
 
     @property
     def orders(self) -> list[Start]:
         return [shepherd.order for shepherd in self.busy.values() if shepherd.order]
 
-    def run(self, order: Start, run: "Run") -> None:
+    def run(self, order: Start, run: Run) -> None:
         shepherd = self._idle.pop() if self._idle else self._spawn()
         shepherd.cores, shepherd.is_suspended, shepherd.stopped_as = run["cores"], False, None
-        if shepherd.last_setting is run["setting"]:
+        if shepherd.last_settings is run["setting"]:
             run["setting"] = None
         else:
-            shepherd.last_setting = run["setting"]
+            shepherd.last_settings = run["setting"]
         shepherd.order = order
         self.busy[order.attempt] = shepherd
         shepherd.send(("run", run))
 
     def use_cgroups(self, wanted: bool) -> None:
-        """Shepherds that were set up the other way are not used again."""
+        """Turns cgroups on or off. Shepherds that were set up the other way are not used again."""
         if wanted != (self.group is not None):
-            self.group = cgroups.establish(f"rota-{self._spool.id}") if wanted else None
+            self.group = cgroups.create_host_group(f"rota-{self._spool.id}") if wanted else None
             self._last_group = self.group or self._last_group
             if self._idle and self._idle[0].group is not self.group:
-                self.dismiss_idle(keep=0)
+                self.stop_idle(keep=0)
 
     def remove_cgroups(self) -> None:
         if self._last_group is not None:
@@ -98,62 +95,50 @@ class Flock:
         if not self._idle:
             self._idle.append(self._spawn())
 
-    def dismiss_idle(self, keep: int = _MOST_IDLE_AT_REST) -> None:
+    def stop_idle(self, keep: int = _MOST_IDLE_AT_REST) -> None:
         while len(self._idle) > keep:
-            self._dismiss(self._idle.pop(0))
+            self._retire(self._idle.pop(0))
 
-    def _dismiss(self, shepherd: ShepherdLink, attempt: int | None = None) -> None:
+    def _retire(self, shepherd: ShepherdConnection, attempt: int | None = None) -> None:
         shepherd.close()
-        shepherd.thaw()
-        orphan_cleanup.remove_spares(self._spool.status(shepherd.name))
+        shepherd.resume_if_stopped()
+        remove_spares(self._spool.status(shepherd.name))
         if attempt is not None and self._listener.is_unwritten(attempt):
-            self._witnesses[shepherd.name] = attempt
+            self._retained[shepherd.name] = attempt
         else:
             self._remove_files(shepherd.name)
 
-    def release_witnesses(self) -> None:
-        for name, attempt in list(self._witnesses.items()):
+    def remove_retained_files(self) -> None:
+        for name, attempt in list(self._retained.items()):
             if not self._listener.is_unwritten(attempt):
-                del self._witnesses[name]
+                del self._retained[name]
                 self._remove_files(name)
 
     async def adopt(self) -> None:
-        """Take over from an earlier keeper."""
+        """Takes over the shepherds of an earlier keeper."""
         await asyncio.gather(*(self._adopt(path.name) for path in self._spool.shepherds.iterdir()))
         for shepherd in self.busy.values():
-            self._watch(shepherd)
+            self._start_reading(shepherd)
 
     async def _adopt(self, name: str) -> None:
         # A shepherd answers only once it has read all that the last keeper sent. So after its
-        # hello, or its exit, its status file is the whole truth.
-        first = self._spool.sure_status(name)
+        # hello, or its exit, its status file is up to date.
+        first = self._spool.stable_status(name)
         pid = _pid_of(name) if first is None else first.get("shepherd", 0)
-        shepherd = ShepherdLink(name, socket.socket(socket.AF_UNIX), pid)
-        shepherd.thaw()
-        is_alive = await self._greet(shepherd)
+        shepherd = ShepherdConnection(name, socket.socket(socket.AF_UNIX), pid)
+        is_alive = await shepherd.reconnect(str(self._socket(name)))
 
-        status = self._spool.sure_status(name) or {}
+        status = self._spool.stable_status(name) or {}
         if is_alive and "result" not in status and (order := _order_in(status)):
             shepherd.order, shepherd.pid = order, status["shepherd"]
             shepherd.cores = status["cores"]
             shepherd.is_suspended = status["reaped"]["suspended_since"] is not None
-            shepherd.is_spent = shepherd.was_told = True
+            shepherd.must_retire = shepherd.needs_check = True
             self.busy[order.attempt] = shepherd
         else:
-            await self._bury_inherited(shepherd)
+            await self._clean_up_inherited(shepherd)
 
-    async def _greet(self, shepherd: ShepherdLink) -> bool:
-        try:
-            shepherd.connection.connect(str(self._socket(shepherd.name)))
-            hello = asyncio.get_running_loop().sock_recv(shepherd.connection, 1)
-            shepherd.received += await asyncio.wait_for(hello, _HELLO_TIMEOUT)
-        except TimeoutError:
-            return True  # its file system hangs, or a debugger holds it
-        except OSError:
-            return False
-        return bool(shepherd.received)
-
-    def _spawn(self) -> ShepherdLink:
+    def _spawn(self) -> ShepherdConnection:
         name = secrets.token_hex(6)
         ours, theirs = socket.socketpair()
         try:
@@ -162,7 +147,7 @@ class Flock:
                 socket.socket(socket.AF_UNIX) as listener,
                 open(self._spool.shepherds / name, "wb", buffering=0) as status,
             ):
-                if status.write(bytes(protocol.STATUS_ROOM)) < protocol.STATUS_ROOM:
+                if status.write(bytes(protocol.STATUS_FILE_SIZE)) < protocol.STATUS_FILE_SIZE:
                     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
                 listener.bind(str(self._socket(name)))
                 listener.listen()
@@ -176,25 +161,27 @@ class Flock:
             self._remove_files(name)
             raise
 
-        shepherd = ShepherdLink(name, ours, pid)
+        shepherd = ShepherdConnection(name, ours, pid)
         if self.group is not None:
             shepherd.group = self.group
             shepherd.send(("join", self.group.child(name).fields))
-        self._watch(shepherd)
+        self._start_reading(shepherd)
         return shepherd
 
-    def _watch(self, shepherd: ShepherdLink) -> None:
-        asyncio.get_running_loop().add_reader(shepherd.connection, self._read, shepherd)
+    def _start_reading(self, shepherd: ShepherdConnection) -> None:
+        asyncio.get_running_loop().add_reader(shepherd.socket, self._read, shepherd)
 
-    def _read(self, shepherd: ShepherdLink) -> None:
+    def _read(self, shepherd: ShepherdConnection) -> None:
         try:
-            data = shepherd.connection.recv(65536)
+            data = shepherd.socket.recv(65536)
         except BlockingIOError:
             return
         except ConnectionError:
             data = b""
         if not data:
-            self._lose(shepherd)
+            if shepherd in self._idle:
+                self._idle.remove(shepherd)
+            self.give_up(shepherd, None)
             return
 
         shepherd.received += data
@@ -203,98 +190,70 @@ class Flock:
                 case "log", _:
                     log.warning("%s", body)
                 case "spent", _:
-                    shepherd.is_spent = True
+                    shepherd.must_retire = True
                 case "done", Start() as order:
-                    self._listener.task_obeyed(order)
+                    self._listener.task_suspended_or_resumed(order)
                 case "ended", Start() as order:
-                    self._take_back(shepherd, order, exit_reports.ended(order, body))
+                    self._finish_task(shepherd, order, exit_reports.ended(order, body))
                 case "refused", Start() as order:
-                    shepherd.is_spent = True
+                    shepherd.must_retire = True
                     why = f"on {self._spool.host}, {body}"
-                    self._take_back(
-                        shepherd, order, exit_reports.not_started(order, HOST_FAULT, why)
-                    )
+                    report = exit_reports.not_started(order, HOST_FAULT, why)
+                    self._finish_task(shepherd, order, report)
 
-    def _take_back(self, shepherd: ShepherdLink, order: Start, report: Ended) -> None:
-        """The end is put on record first, since the next task overwrites the status file."""
+    def _finish_task(self, shepherd: ShepherdConnection, order: Start, report: Ended) -> None:
+        """Records the end first, because the shepherd's next task overwrites its status file."""
         del self.busy[order.attempt]
         shepherd.order = None
         self._listener.task_ended(report)
-        is_fit = not shepherd.is_spent and shepherd.group is self.group
-        if is_fit and not self._listener.is_unwritten(order.attempt):
-            self._rest(shepherd)
+        is_reusable = not shepherd.must_retire and shepherd.group is self.group
+        if is_reusable and not self._listener.is_unwritten(order.attempt):
+            if shepherd.has_cpu_weight and self.group is not None:
+                with suppress(OSError):
+                    self.group.child(shepherd.name).set_weight(1.0)
+            shepherd.has_cpu_weight = False
+            self._idle.append(shepherd)
         else:
-            self._dismiss(shepherd, order.attempt)
+            self._retire(shepherd, order.attempt)
         self._listener.slot_freed(order)
 
-    def _rest(self, shepherd: ShepherdLink) -> None:
-        if shepherd.was_steered and self.group is not None:
-            with suppress(OSError):
-                self.group.child(shepherd.name).set_weight(1.0)
-        shepherd.was_steered = False
-        self._idle.append(shepherd)
-
-    def _lose(self, shepherd: ShepherdLink) -> None:
-        if shepherd in self._idle:
-            self._idle.remove(shepherd)
-        self.give_up(shepherd, None)
-
-    def give_up(self, shepherd: ShepherdLink, outcome: "Outcome | None") -> None:
-        """Kill a shepherd, if it lives. With no `outcome`, its task counts as lost."""
+    def give_up(self, shepherd: ShepherdConnection, outcome: Outcome | None) -> None:
+        """Kills a shepherd, if it is alive. With no `outcome`, its task counts as lost."""
         shepherd.close()
-        burial = asyncio.create_task(self._bury(shepherd, outcome))
-        self._burials.add(burial)
-        burial.add_done_callback(self._burials.discard)
+        cleanup = asyncio.create_task(self._clean_up(shepherd, outcome))
+        self._cleanups.add(cleanup)
+        cleanup.add_done_callback(self._cleanups.discard)
 
-    async def _bury(self, shepherd: ShepherdLink, outcome: "Outcome | None") -> None:
-        """Account for the task of a shepherd, and leave nothing of either."""
+    async def _clean_up(self, shepherd: ShepherdConnection, outcome: Outcome | None) -> None:
+        """Reports the end of a shepherd's task, and kills what is left of both."""
         order, seen = shepherd.order, shepherd.kill()
         if order is None:
-            self._dismiss(shepherd)
+            self._retire(shepherd)
             return
-        if (status := self._spool.sure_status(shepherd.name)) is None:
-            report = exit_reports.without_trace(order)
-            await orphan_cleanup.kill_family(
-                {}, self._children, {*seen, *self._listener.last_seen(order)}
-            )
+        seen.update(self._listener.last_seen(order))
+        if (status := self._spool.stable_status(shepherd.name)) is None:
+            report = exit_reports.status_lost(order)
+            await self._orphans.kill_processes({}, seen)
         else:
-            report = await self._settle(order, status, outcome, seen)
-        shepherd.is_spent = True
-        self._take_back(shepherd, order, report)
+            report = await self._orphans.end_task(order, status, outcome, seen)
+        shepherd.must_retire = True
+        self._finish_task(shepherd, order, report)
 
-    async def _bury_inherited(self, shepherd: ShepherdLink) -> None:
-        """Only its status file can tell what it was given."""
+    async def _clean_up_inherited(self, shepherd: ShepherdConnection) -> None:
+        """Cleans up after an earlier keeper's shepherd. Only its status file knows its task."""
         seen = shepherd.kill()
-        status = self._spool.sure_status(shepherd.name)
+        status = self._spool.stable_status(shepherd.name)
         if status and (order := _order_in(status)):
-            self._listener.task_ended(await self._settle(order, status, None, seen))
-            self._dismiss(shepherd, order.attempt)
+            seen.update(self._listener.last_seen(order))
+            self._listener.task_ended(await self._orphans.end_task(order, status, None, seen))
+            self._retire(shepherd, order.attempt)
             return
         if status is None or "order" in status:
-            is_set_aside = self._spool.set_aside(self._spool.shepherds / shepherd.name)
-            await orphan_cleanup.kill_family({}, self._children, seen)
-            if not is_set_aside:
-                return  # the next keeper must find it damaged too
-        self._dismiss(shepherd)
-
-    async def _settle(
-        self, order: Start, status: "Status", outcome: "Outcome | None", seen: set[ProcessIdentity]
-    ) -> Ended:
-        if status.get("attempt") != order.attempt:
-            why = f"a rota process on {self._spool.host} died before it could start the task"
-            return exit_reports.not_started(order, HOST_FAULT, why)
-        if "result" in status:
-            return exit_reports.ended(order, status["result"])
-        report = exit_reports.shepherd_lost(order, status)
-        if outcome is not None:
-            report = exit_reports.given_up(order, status, outcome)
-        await orphan_cleanup.kill_family(
-            status, self._children, {*seen, *self._listener.last_seen(order)}
-        )
-        if outcome is None and report.cause is not None:  # otherwise its files hang
-            await orphan_cleanup.write_last_line(status, self._children, report.cause.message)
-        await orphan_cleanup.remove_scratch(status, self._children, self._spool)
-        return report
+            is_quarantined = self._spool.quarantine(self._spool.shepherds / shepherd.name)
+            await self._orphans.kill_processes({}, seen)
+            if not is_quarantined:
+                return  # The next keeper must find the file damaged too.
+        self._retire(shepherd)
 
     def _socket(self, name: str) -> Path:
         return self._spool.runtime / f"{name}.sock"
@@ -305,12 +264,12 @@ class Flock:
             self._socket(name).unlink()
         with suppress(OSError):
             (self._spool.shepherds / name).unlink(missing_ok=True)
-            if self._last_group is not None:  # this one's may be in use, and go with the next
+            if self._last_group is not None:  # This one's may still be in use, and go next time.
                 self._last_group.remove_empty(keep=set(os.listdir(self._spool.shepherds)))
 
 
 def is_shepherd(pid: int) -> bool:
-    """Another user's process that only looks like one is not."""
+    """A process that only looks like a shepherd, and belongs to another user, does not count."""
     with suppress(OSError):
         if os.stat(f"/proc/{pid}/task").st_uid in (0, os.getuid()):
             return f"\0{_ENTRY_START}".encode() in processes.read(f"/proc/{pid}/cmdline")
@@ -318,7 +277,7 @@ def is_shepherd(pid: int) -> bool:
 
 
 def _pid_of(name: str) -> int:
-    """For when its status file does not say."""
+    """Finds a shepherd by its command line, for when its status file is damaged."""
     for process in processes.everything():
         words = processes.read(f"/proc/{process.pid}/cmdline").split(b"\0")
         if name.encode() in words and is_shepherd(process.pid):
@@ -326,7 +285,7 @@ def _pid_of(name: str) -> int:
     return 0
 
 
-def _order_in(status: "Status") -> Start | None:
+def _order_in(status: Status) -> Start | None:
     with suppress(KeyError, TypeError, DecodeError, UnicodeDecodeError):
         return msgpack.decode(status["order"], type=Start)
     return None

@@ -1,45 +1,45 @@
-"""The keeper's eye on its shepherds, any of which may be frozen, or hang on its task's files."""
+"""Checks for shepherds that have been stopped, or that hang on their task's files."""
 
 import math
 import time
 from itertools import count
 
-from rota.node.keeper.shepherd_connection import ShepherdLink
+from rota.node.keeper.shepherd_connection import ShepherdConnection
 from rota.node.keeper.shepherd_pool import Flock
 from rota.node.spool import Spool
 
-_EVERYONE_EVERY = 10  # rounds; in the others, only those that have been told something
-_HUNG_AFTER = 5.0  # so that a slow start is not taken for a hang
+_CHECK_ALL_EVERY = 10  # The checks in between cover only the shepherds that were sent a message.
+_HUNG_AFTER = 5.0  # Before this, a spawn is only slow.
 
 
-class Oversight:
-    def __init__(self, spool: Spool, flock: Flock) -> None:
+class ShepherdWatchdog:
+    def __init__(self, spool: Spool, pool: Flock) -> None:
         self._spool = spool
-        self._flock = flock
-        self._rounds = count(1)
+        self._pool = pool
+        self._checks = count(1)
 
-    def make_round(self) -> None:
-        is_for_everyone = next(self._rounds) % _EVERYONE_EVERY == 0
-        for attempt, shepherd in self._flock.busy.items():
-            if (shepherd.was_told or is_for_everyone) and not shepherd.is_closed:
-                self._look_at(attempt, shepherd)
+    def check(self) -> None:
+        checks_all = next(self._checks) % _CHECK_ALL_EVERY == 0
+        for attempt, shepherd in self._pool.busy.items():
+            if (shepherd.needs_check or checks_all) and not shepherd.is_closed:
+                self._check_one(attempt, shepherd)
 
-    def _look_at(self, attempt: int, shepherd: ShepherdLink) -> None:
-        shepherd.thaw()
+    def _check_one(self, attempt: int, shepherd: ShepherdConnection) -> None:
+        shepherd.resume_if_stopped()
         status, now = self._spool.status(shepherd.name), time.monotonic()
         if status.get("attempt") != attempt:
             return
         if (spawning := status.get("spawning")) is None:
-            shepherd.was_told = shepherd.stopped_as is not None
+            shepherd.needs_check = shepherd.stopped_as is not None
             return
 
-        shepherd.was_told = True
+        shepherd.needs_check = True
         if now - spawning["since"] < _HUNG_AFTER:
             return
         is_in_epilog = spawning["outcome"][0] is not None and spawning["deadline"] < math.inf
-        if shepherd.stopped_as is not None and is_in_epilog:  # the command's outcome stands
-            self._flock.give_up(shepherd, spawning["outcome"])
+        if shepherd.stopped_as is not None and is_in_epilog:  # The command's outcome stands.
+            self._pool.give_up(shepherd, spawning["outcome"])
         elif shepherd.stopped_as is not None:
-            self._flock.give_up(shepherd, (None, None, shepherd.stopped_as, ""))
+            self._pool.give_up(shepherd, (None, None, shepherd.stopped_as, ""))
         elif now >= spawning["deadline"]:
-            self._flock.give_up(shepherd, spawning["outcome"])
+            self._pool.give_up(shepherd, spawning["outcome"])

@@ -1,22 +1,26 @@
-"""The order in which a host starts what it was sent. The scheduler keeps the same order."""
+"""Queues the tasks that were sent to a host until a slot is free.
 
+The scheduler keeps the same order, so it knows from a task's end which one starts next.
+"""
+
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from rota.model.jobs.job import Resources
 from rota.model.messages.host_orders import Start
-from rota.node.tasks.run_builder import Prepared
+from rota.node.tasks.run_builder import PreparedLaunch
 
-Key = Resources | int
+QueueKey = Resources | int
 
 
 class Waiting(NamedTuple):
     order: Start
-    prepared: Prepared
+    prepared: PreparedLaunch
     give_up_at: float
 
 
-class _Lane:
+class _StartQueue:
     def __init__(self) -> None:
         self.width = 0
         self.running = 0
@@ -25,48 +29,43 @@ class _Lane:
 
 class Lanes:
     def __init__(self) -> None:
-        self._lanes: dict[Key, _Lane] = {}
+        self._queues: dict[QueueKey, _StartQueue] = defaultdict(_StartQueue)
 
     def __iter__(self) -> Iterator[Start]:
-        """The orders that have not started."""
-        return (each.order for lane in self._lanes.values() for each in lane.waiting.values())
+        """Yields the orders that have not started."""
+        return (each.order for queue in self._queues.values() for each in queue.waiting.values())
 
-    def line_up(self, order: Start, prepared: Prepared, now: float) -> None:
-        lane = self._lane(order.lane)
-        lane.width = order.width or 1
-        lane.waiting[order.attempt] = Waiting(order, prepared, now + order.patience)
+    def line_up(self, order: Start, prepared: PreparedLaunch, now: float) -> None:
+        queue = self._queues[order.lane]
+        queue.width = order.width or 1
+        queue.waiting[order.attempt] = Waiting(order, prepared, now + order.patience)
 
     def adopt(self, order: Start) -> None:
-        self._lane(order.lane).running += 1
+        self._queues[order.lane].running += 1
 
-    def next_to_start(self, key: Key) -> Waiting | None:
-        lane = self._lanes[key]
-        if lane.waiting and lane.running < lane.width:
-            lane.running += 1
-            return lane.waiting.pop(next(iter(lane.waiting)))
-        if not lane.waiting and not lane.running:
-            del self._lanes[key]
+    def next_to_start(self, key: QueueKey) -> Waiting | None:
+        queue = self._queues[key]
+        if queue.waiting and queue.running < queue.width:
+            queue.running += 1
+            return queue.waiting.pop(next(iter(queue.waiting)))
+        if not queue.waiting and not queue.running:
+            del self._queues[key]
         return None
 
-    def vacate(self, key: Key) -> None:
-        self._lanes[key].running -= 1
+    def vacate(self, key: QueueKey) -> None:
+        self._queues[key].running -= 1
 
-    def length(self, key: Key) -> int:
-        return len(self._lanes[key].waiting) if key in self._lanes else 0
+    def length(self, key: QueueKey) -> int:
+        return len(self._queues[key].waiting) if key in self._queues else 0
 
     def take_out(self, attempt: int) -> bool:
-        return any(lane.waiting.pop(attempt, None) for lane in self._lanes.values())
+        return any(queue.waiting.pop(attempt, None) for queue in self._queues.values())
 
     def take_overdue(self, now: float) -> list[int]:
-        """Empty each lane whose first task has waited too long. The last in line comes first."""
+        """Empties each queue whose first task has waited too long. Returns the last tasks first."""
         overdue: list[int] = []
-        for lane in self._lanes.values():
-            if lane.waiting and next(iter(lane.waiting.values())).give_up_at <= now:
-                overdue += reversed(lane.waiting)
-                lane.waiting.clear()
+        for queue in self._queues.values():
+            if queue.waiting and next(iter(queue.waiting.values())).give_up_at <= now:
+                overdue += reversed(queue.waiting)
+                queue.waiting.clear()
         return overdue
-
-    def _lane(self, key: Key) -> _Lane:
-        if key not in self._lanes:
-            self._lanes[key] = _Lane()
-        return self._lanes[key]

@@ -1,1 +1,1 @@
-"""What a job can be besides a plain command: one module for each kind, behind `kind.Kind`."""
+"""Implements the kinds of job other than a plain command. Each is a subclass of `base.Kind`."""

@@ -1,26 +1,31 @@
-"""The interface of every kind, and what it is given."""
+"""Defines `Kind`, the interface that every kind of job implements, and the input that it gets."""
 
 import os
-from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from rota.model.jobs.ids import format_id
 from rota.model.jobs.job import Cause
 from rota.model.messages.host_orders import Start
+from rota.node.kinds.command_process import Command, RunningCommand
+from rota.node.shepherd.messages import Output, Run, Starter
+from rota.node.spool import Spool
 
-if TYPE_CHECKING:
-    from rota.node.kinds.command_process import Running
-    from rota.node.shepherd.protocol import Output, Run, Starter
-    from rota.node.spool import Spool
+INPUT_FILE = ".rota-brief"
 
-BRIEF = ".rota-brief"
+Options = TypeVar("Options")
+
+
+class LogName(Struct, array_like=True):
+    """Earlier keepers wrote a second item in this array, which decoding ignores."""
+
+    name: bytes
 
 
 class Brief(Struct):
-    """What the keeper tells a task's starter, in a file of the scratch folder."""
+    """The keeper passes this to a task's starters, in `INPUT_FILE` in the scratch folder."""
 
     order: Start
     host: str
@@ -28,11 +33,9 @@ class Brief(Struct):
     folder: bytes  # where the command runs
     scratch: str
     path: str  # the host's own PATH, on which its capabilities were probed
-    local: list[bytes] = field(default_factory=list)  # variables that differ from host to host
-    values: dict[str, bytes] = field(default_factory=dict)  # of its sweep
-    logs: dict[str, tuple[bytes, bool]] = field(
-        default_factory=dict
-    )  # a name; whether it is rota's
+    local: list[bytes] = []  # the names of the variables that differ from host to host
+    values: dict[str, bytes] = {}  # the task's values in its sweep
+    logs: dict[str, LogName] = {}  # by stream, for a staged task
     kept: str = ""  # the file for outputs that cannot be delivered
 
     @property
@@ -40,73 +43,54 @@ class Brief(Struct):
         return format_id(self.order.job, self.order.task)
 
 
-class Setup(NamedTuple):
-    """What a kind may change of a task before its shepherd has it."""
+class RunSetup(NamedTuple):
+    """A kind may change `run` and `starter` before the keeper sends them to a shepherd."""
 
-    run: "Run"
-    starter: "Starter"
-    spool: "Spool"
-    given: frozenset[bytes]  # the names of the submitter's variables
-
-
-class Command(Struct):
-    words: list[bytes]
-    variables: dict[bytes, bytes]
-    streams: tuple[int, int, int] = (0, 1, 2)
-    in_child: list[Callable[[], object]] = field(default_factory=list)  # between fork and exec
+    run: Run
+    starter: Starter
+    spool: Spool
+    submitted_variables: frozenset[bytes]
 
 
-class Verdict(Exception):
-    """Ends the step with a cause for the task's record. The shepherd lists the codes."""
+class Kind(Generic[Options]):
+    """The keeper calls `configure`. A starter calls the other methods, as the task's user.
 
-    def __init__(self, code: str, message: str, status: int = 1) -> None:
-        super().__init__(message)
-        self.code, self.message, self.status = code, message, status
-
-
-class Kind:
-    """`arrange` is called in the keeper, and the rest in a starter, as the task's user.
-
-    A starter is started for each step that some kind of the task has a method for: one for
-    `before`; one for `prepare`, `started` and `ended`, which is the command's parent; and one for
-    `after`. Then `last` has one, if the epilog or rota has written to the log since. Only the
-    command's step counts towards the time limit.
+    Each step has a starter process of its own, if some kind of the task overrides one of the
+    step's methods. Only the "run" step counts towards the time limit.
     """
 
-    on_every_host = False  # of a parallel task; and if so, only up to `prepare` on the others
-    ends_on_every_host = False  # and there `after` too
+    on_every_host = False  # If set, the other hosts of a parallel task run it up to `prepare`.
+    ends_on_every_host = False  # If set, they run `after` too.
 
-    def __init__(self, brief: Brief) -> None:
-        self.brief = brief
-        self.order = brief.order
+    def __init__(self, starter_input: Brief, options: Options) -> None:
+        self.input, self.order, self.options = starter_input, starter_input.order, options
 
-    def arrange(self, setup: Setup) -> None:
-        pass
+    def configure(self, setup: RunSetup) -> None:
+        """Changes what the shepherd will be told to run."""
 
     def before(self) -> None:
-        pass
+        """Runs in the "before" step, between the prolog and the command."""
 
     def prepare(self, command: Command) -> None:
-        pass
+        """Changes the command in the "run" step, whose starter will be the command's parent."""
 
-    def started(self, running: "Running") -> None:
-        pass
+    def started(self, running: RunningCommand) -> None:
+        """Runs in the "run" step once the command has started, and must not wait for it."""
 
     def ended(self, status: int) -> None:
-        """Below zero, the status is a signal's."""
+        """Runs in the "run" step once the command has ended. A negative status is a signal."""
 
     def after(self, status: int, cause: Cause | None) -> None:
-        pass
+        """Runs in the "after" step, between the command and the epilog."""
 
     def last(self, status: int, cause: Cause | None) -> None:
-        pass
+        """Runs in the "last" step, if the epilog or rota may have written to the log since."""
 
 
-def plain_output(path: str) -> "Output":
+def plain_output(path: str) -> Output:
     return {"path": path, "is_named_by_rota": False, "makes_folder": False, "name_inside": None}
 
 
-def tell(text: str) -> None:
-    """A line of rota's own in the task's log."""
+def write_to_log(text: str) -> None:
     with suppress(OSError):
         os.write(2, f"rota: {text}\n".encode(errors="replace"))

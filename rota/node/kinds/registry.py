@@ -1,37 +1,40 @@
-"""Which kinds a task is of."""
+"""Lists the kinds of job, and picks those that apply to a task."""
+
+from typing import Any
 
 from rota.model.jobs.kinds import Kinds
 from rota.node.kinds.base import Brief, Kind
 from rota.node.kinds.checkpoint import Checkpoint
 from rota.node.kinds.container import Container
 from rota.node.kinds.deferred_start import Deferral
+from rota.node.kinds.interactive.debugger import Tool
+from rota.node.kinds.interactive.terminal import Terminal
 from rota.node.kinds.java import Java
 from rota.node.kinds.parallel.each_host import EachHost
-from rota.node.kinds.parallel.exec_server import Outpost
+from rota.node.kinds.parallel.exec_server import ExecServer
 from rota.node.kinds.parallel.mpi import Mpi
-from rota.node.kinds.parallel.ray_cluster import OwnRay
+from rota.node.kinds.parallel.ray_cluster import RayCluster
 from rota.node.kinds.staging import Staging
-from rota.node.kinds.terminal import Terminal
-from rota.node.kinds.tool import Tool
 from rota.node.kinds.vm import VirtualMachine
 
 
-def kinds_of(brief: Brief) -> list[Kind]:
-    """In the order in which they act before the command. After it, the order is the reverse."""
-    order = brief.order
-    terms = order.kinds or Kinds()
-    found: list[Kind | None] = [
-        Staging(brief, terms.staging) if terms.staging else None,
-        Deferral(brief, terms.deferral) if terms.deferral else None,
-        Mpi(brief) if order.grants else None,
-        Java(brief, terms.java) if terms.java else None,
-        VirtualMachine(brief, terms.vm) if terms.vm else None,
-        OwnRay(brief, terms.ray) if terms.ray else None,
-        Checkpoint(brief, terms.checkpoint) if terms.checkpoint else None,
-        Container(brief, terms.container) if terms.container else None,
-        Terminal(brief, terms.terminal) if terms.terminal else None,
-        Tool(brief, terms.tool) if terms.tool else None,
-        Outpost(brief) if len(order.grants) > 1 else None,
-        EachHost(brief) if terms.each_host else None,
+def kinds_of(starter_input: Brief) -> list[Kind[Any]]:
+    """The kinds act in this order before the command, and in the reverse order after it."""
+    order = starter_input.order
+    requested = order.kinds or Kinds()
+    table: list[tuple[type[Kind[Any]], object]] = [
+        (Staging, requested.staging),
+        (Deferral, requested.deferral),
+        (Mpi, bool(order.grants)),
+        (Java, requested.java),
+        (VirtualMachine, requested.vm),
+        (RayCluster, requested.ray),
+        (Checkpoint, requested.checkpoint),
+        (Container, requested.container),
+        (Terminal, requested.terminal),
+        (Tool, requested.tool),
+        (ExecServer, len(order.grants) > 1),
+        (EachHost, requested.each_host),
     ]
-    return [kind for kind in found if kind and (kind.on_every_host or not order.rank)]
+    kinds = [kind(starter_input, options) for kind, options in table if options]
+    return [kind for kind in kinds if kind.on_every_host or not order.rank]

@@ -1,4 +1,4 @@
-"""The starter: the program that takes a task's kinds through one step."""
+"""Runs a starter, which is the process that does the work of a task's kinds for one step."""
 
 import os
 import resource
@@ -6,75 +6,69 @@ import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from msgspec import msgpack
 
 from rota.model.jobs.job import Cause
-from rota.node.kinds.base import Brief, Command, Kind, Verdict, tell
+from rota.node.kinds.base import Brief, Kind, write_to_log
 from rota.node.kinds.checkpoint import Checkpoint
-from rota.node.kinds.command_process import Running, variables
-from rota.node.kinds.parallel.exec_server import Outpost
+from rota.node.kinds.command_process import Command, RunningCommand, StepFailure, task_environment
+from rota.node.kinds.parallel.exec_server import ExecServer
 from rota.node.kinds.registry import kinds_of
 from rota.node.shepherd import protocol
 
-_LONGEST_VERDICT = 2000
+_LONGEST_MESSAGE = 2000
 
 
 def main() -> None:
-    os.set_inheritable(protocol.VERDICT, False)
+    os.set_inheritable(protocol.FAILURE_PIPE, False)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    brief = msgpack.decode(Path(sys.argv[1]).read_bytes(), type=Brief)
-    step = {"before": _before, "run": _run, "after": _after, "last": _last}[sys.argv[2]]
+    starter_input = msgpack.decode(Path(sys.argv[1]).read_bytes(), type=Brief)
     try:
-        status = step(brief, kinds_of(brief))
-    except Verdict as verdict:
-        if verdict.code == "cannot_start":
-            tell(verdict.message)
-        text = f"{verdict.code} {verdict.message[:_LONGEST_VERDICT]}"
-        os.write(protocol.VERDICT, text.encode(errors="replace"))
-        status = verdict.status
+        status = _run_step(sys.argv[2], starter_input)
+    except StepFailure as failure:
+        if failure.code == "cannot_start":
+            write_to_log(failure.message)
+        text = f"{failure.code} {failure.message[:_LONGEST_MESSAGE]}"
+        os.write(protocol.FAILURE_PIPE, text.encode(errors="replace"))
+        status = failure.status
     _exit_with(status)
 
 
-def _before(brief: Brief, kinds: list[Kind]) -> int:
-    for kind in kinds:
-        kind.before()
+def _run_step(step: str, starter_input: Brief) -> int:
+    kinds = kinds_of(starter_input)
+    if step == "run":
+        return _run_command(starter_input, kinds)
+    if step == "before":
+        for kind in kinds:
+            kind.before()
+        return 0
+    code, _, message = os.environ["ROTA_REASON"].partition(" ")
+    status, cause = int(os.environ["ROTA_EXIT_CODE"]), Cause(code, message) if code else None
+    for kind in reversed(kinds):
+        if step == "last":
+            kind.last(status, cause)
+        elif kind.ends_on_every_host or not starter_input.order.rank:
+            kind.after(status, cause)
     return 0
 
 
-def _run(brief: Brief, kinds: list[Kind]) -> int:
-    command = Command(list(brief.command), variables())
+def _run_command(starter_input: Brief, kinds: list[Kind[Any]]) -> int:
+    command = Command(list(starter_input.command), task_environment())
     for kind in kinds:
         kind.prepare(command)
-    running = Running(command, is_idle=brief.order.rank > 0)
-    if brief.order.rank:
-        kinds = [kind for kind in kinds if isinstance(kind, Outpost)]
+    running = RunningCommand(command, is_idle=starter_input.order.rank > 0)
+    if starter_input.order.rank:
+        kinds = [kind for kind in kinds if isinstance(kind, ExecServer)]
     for kind in kinds:
         kind.started(running)
     status = running.wait()
     for kind in reversed(kinds):
         kind.ended(status)
     if any(isinstance(kind, Checkpoint) and kind.has_finished(status) for kind in kinds):
-        raise Verdict("finished", "", status)
+        raise StepFailure("finished", "", status)  # This calls off a migration.
     return status
-
-
-def _after(brief: Brief, kinds: list[Kind]) -> int:
-    for kind in reversed(kinds):
-        if kind.ends_on_every_host or not brief.order.rank:
-            kind.after(*_outcome())
-    return 0
-
-
-def _last(brief: Brief, kinds: list[Kind]) -> int:
-    for kind in reversed(kinds):
-        kind.last(*_outcome())
-    return 0
-
-
-def _outcome() -> tuple[int, Cause | None]:
-    code, _, message = os.environ["ROTA_REASON"].partition(" ")
-    return int(os.environ["ROTA_EXIT_CODE"]), Cause(code, message) if code else None
 
 
 def _exit_with(status: int) -> None:

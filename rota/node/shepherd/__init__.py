@@ -1,1 +1,1 @@
-"""The shepherd, which is the process that runs one task at a time for a keeper."""
+"""Implements the shepherd, which is the process that runs one task at a time for a keeper."""

@@ -1,14 +1,14 @@
-"""When a host last heard from its scheduler. Shepherds import this, so it imports little.
+"""Records when a host last heard from its scheduler. Shepherds import this, so it imports little.
 
 The scheduler starts a retryable task elsewhere once its host has been silent for long enough. So
-such a task has a lease, and its shepherd ends it when that runs out, even if the keeper has gone.
-Times are by the boot clock, which goes on while a machine sleeps.
+such a task has a lease, and its shepherd ends it when that expires, even if the keeper has gone.
+Times are by the boot clock, which keeps running while a machine sleeps.
 """
 
 import os
 import time
 
-_WIDTH = 24  # the file keeps its size, so that it can be written on a full disk
+_WIDTH = 24  # The file keeps its size, so that it can be written on a full disk.
 
 
 def now() -> float:
@@ -16,13 +16,10 @@ def now() -> float:
 
 
 def renew(path: str, contact: float) -> None:
-    """With infinity, no lease runs out. If this fails, they run out early, which is safe."""
+    """An infinite `contact` lifts all leases. If this fails, they expire early, which is safe."""
     try:
-        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
-        try:
-            os.pwrite(descriptor, b"%*.3f" % (_WIDTH, contact), 0)
-        finally:
-            os.close(descriptor)
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb", buffering=0) as file:
+            file.write(b"%*.3f" % (_WIDTH, contact))
     except OSError:
         pass
 

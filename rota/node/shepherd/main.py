@@ -1,7 +1,7 @@
-"""A shepherd: the process that runs one task after another for a keeper.
+"""Runs a shepherd, which is the process that runs one task after another for a keeper.
 
-A big host has hundreds, so it imports little. It needs no keeper to finish a task: it enforces
-the time limit itself, leaves the result in its status file, and takes a call from the next keeper.
+A big host has hundreds, so it imports little. It needs no keeper to finish a task: it enforces the
+time limit itself, leaves the result in its status file, and accepts the next keeper's connection.
 """
 
 from __future__ import annotations
@@ -16,42 +16,43 @@ import time
 from _socket import socket
 
 from rota.node import processes
-from rota.node.confine.cgroups import Group
+from rota.node.confine.cgroups import Cgroup
 from rota.node.shepherd import protocol
-from rota.node.shepherd.running_task import Family
-from rota.node.shepherd.scratch_folder import Scratch
-from rota.node.shepherd.task_setup import Surroundings
+from rota.node.shepherd.running_task import RunningTask
+from rota.node.shepherd.scratch_folder import ScratchFolders
+from rota.node.shepherd.task_setup import TaskSetup
+from rota.node.shepherd.task_steps import TaskSteps
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from rota.node.shepherd.protocol import Run, Setting, Spawning, Status
+    from rota.node.shepherd.messages import LaunchSettings, Run, Spawning, Status
 
-_LONGEST_WAIT = 3600.0  # poll takes its time-out as a 32-bit number
+_LONGEST_WAIT = 3600.0  # poll takes its timeout as a 32-bit number.
 _SAVE_AGAIN_AFTER = 1.0
 _ROOM_TO_GROW = 4096
 _OTHER_VERSION = "rota was changed to another release while it ran; stop and start it there"
 
 
-class _Unrecorded(Exception):
-    """The status file did not take the attempt, so nothing was spawned."""
+class _Refused(Exception):
+    """The shepherd cannot take the task, and has spawned nothing."""
 
 
 class StatusFile:
-    """It is overwritten in place, within room that it has already, which a full disk allows."""
+    """Overwrites the status in space that is already allocated, which works on a full disk."""
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
-        self._room = os.fstat(descriptor).st_size
+        self._size = os.fstat(descriptor).st_size
         self.failure = ""
 
     def save(self, status: Status, room_to_grow: int = 0) -> bool:
         content = protocol.pack(status)
         try:
-            if (lacking := len(content) + room_to_grow - self._room) > 0:
-                self._write(bytes(lacking), self._room)
-                self._room += lacking
+            if (missing := len(content) + room_to_grow - self._size) > 0:
+                self._write(bytes(missing), self._size)
+                self._size += missing
             self._write(content, 0)
         except OSError as error:
             self.failure = f"cannot write to rota's spool: {error.strerror}"
@@ -70,32 +71,36 @@ class Shepherd:
         self._keeper: int | None = keeper
         self._listener = socket(fileno=listener)
         self._file = StatusFile(status)
-        self._is_spent = False
+        self._must_retire = False
         self._boot = processes.boot_id()
         self._received = bytearray()
-        self._setting: Setting
-        self._group: Group | None = None
-        self._scratch = Scratch()
+        self._launch: LaunchSettings
+        self._group: Cgroup | None = None
+        self._scratch = ScratchFolders()
 
-        self._child_ended, announce = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._child_ended, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        signal.set_wakeup_fd(announce, warn_on_full_buffer=False)
+        signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
         self._events = select.poll()
         self._events.register(self._child_ended, select.POLLIN)
         self._events.register(keeper, select.POLLIN)
 
     def serve(self) -> None:
-        while self._keeper is not None and not self._is_spent:
+        while self._keeper is not None and not self._must_retire:
             messages = self._receive(self._keeper)
             for position, (kind, body) in enumerate(messages):
-                if kind == "run":  # other orders before it were meant for a task that has ended
-                    self._take(body, messages[position + 1 :])
+                if kind == "run":  # Any earlier messages were meant for a task that has ended.
+                    try:
+                        self._run(body, messages[position + 1 :])
+                    except _Refused as refusal:
+                        self._must_retire = True
+                        self._send(("refused", str(refusal)))
                     break
                 if kind == "join":
-                    self._join(Group(*body))
+                    self._join_cgroup(Cgroup(*body))
         self._scratch.close()
 
-    def _join(self, group: Group) -> None:
+    def _join_cgroup(self, group: Cgroup) -> None:
         try:
             group.join()
             group.set_weight(1.0)
@@ -104,30 +109,21 @@ class Shepherd:
         else:
             self._group = group
 
-    def _take(self, run: Run, messages: list[Any]) -> None:
-        if run.get("version", 1) != protocol.VERSION:
-            self._refuse(_OTHER_VERSION)
-            return
-        try:
-            self._run(run, messages)
-        except _Unrecorded:
-            self._refuse(self._file.failure)
-
-    def _refuse(self, why: str) -> None:
-        self._is_spent = True
-        self._send(("refused", why))
-
     def _run(self, run: Run, messages: list[Any]) -> None:
-        def announce(spawning: Spawning) -> None:
-            """Written first, so that a task with no trace here is sure never to have started."""
+        def record_spawn(spawning: Spawning) -> None:
+            """This is saved first, so a task that has left no trace has surely never started."""
             is_first = "spawning" not in status
             status["spawning"] = spawning
             if not self._file.save(status, _ROOM_TO_GROW) and is_first:
-                raise _Unrecorded
+                raise _Refused(self._file.failure)
 
+        if run.get("version", 1) != protocol.VERSION:
+            raise _Refused(_OTHER_VERSION)
         if run["setting"] is not None:
-            self._setting = marshal.loads(run["setting"])
-        family = Family(run, Surroundings(run, self._group, self._scratch), announce)
+            self._launch = marshal.loads(run["setting"])
+        setup = TaskSetup(run, self._group, self._scratch)
+        steps = TaskSteps(run, self._launch, setup, record_spawn)
+        task = steps.task
         status: Status = {
             "version": protocol.VERSION,
             "shepherd": os.getpid(),
@@ -140,37 +136,37 @@ class Shepherd:
             "spare": self._scratch.spare,
             "identity": run["identity"],
             "cores": run["cores"],
-            "oom_kills_before": family.surroundings.oom_kills_before,
+            "oom_kills_before": setup.oom_kills_before,
             "started": time.monotonic(),
-            "reaped": family.result,
+            "reaped": task.result,
         }
         before = time.clock_gettime(time.CLOCK_BOOTTIME)
-        for _ in family.steps(self._setting):
-            status["spawning"], status["pid"] = None, family.pid
+        for _ in steps:
+            status["spawning"], status["pid"] = None, task.pid
             status["since_boot"] = before, time.clock_gettime(time.CLOCK_BOOTTIME)
-            while not family.reap():
+            while not task.reap():
                 for kind, body in messages:
-                    _obey(family, kind, body)
-                family.meet_deadlines()
+                    _handle_message(task, kind, body)
+                task.handle_deadlines()
                 self._file.save(status)
                 if any(kind in ("suspend", "resume") for kind, _ in messages):
                     self._send(("done", None))
-                messages = self._wait(family.deadline)
+                messages = self._wait(task.deadline)
 
-        status["result"] = family.result
-        self._is_spent = family.has_unkillable or family.surroundings.is_soiled
-        self._hand_in(status)
+        status["result"] = task.result
+        self._must_retire = task.has_unkillable or setup.teardown_failed
+        self._report_result(status)
 
-    def _hand_in(self, status: Status) -> None:
-        """A result that the disk does not take waits here for a keeper."""
+    def _report_result(self, status: Status) -> None:
+        """If the result cannot be saved to disk, this waits until a keeper can take it."""
         while not self._file.save(status):
-            self._is_spent = True  # the file would show this task as running during the next
+            self._must_retire = True  # The file would still show this task during the next one.
             if self._keeper is not None:
-                self._wait(time.monotonic())  # to learn whether it is still there
+                self._wait(time.monotonic())  # Find out whether the keeper is still there.
             if self._keeper is not None:
                 break
             self._wait(time.monotonic() + _SAVE_AGAIN_AFTER)
-        if self._is_spent:
+        if self._must_retire:
             self._send(("spent", None))
         self._send(("ended", status["result"]))
 
@@ -183,7 +179,7 @@ class Shepherd:
             elif descriptor == self._keeper:
                 messages = self._receive(descriptor)
             else:
-                self._meet_keeper()
+                self._accept_keeper()
         return messages
 
     def _receive(self, keeper: int) -> list[Any]:
@@ -200,7 +196,7 @@ class Shepherd:
         self._received += data
         return protocol.unpack(self._received)
 
-    def _meet_keeper(self) -> None:
+    def _accept_keeper(self) -> None:
         keeper: int = self._listener._accept()[0]  # type: ignore[attr-defined]
         self._events.unregister(self._listener)
         self._events.register(keeper, select.POLLIN)
@@ -212,27 +208,27 @@ class Shepherd:
             try:  # noqa: SIM105 (contextlib is slow to import)
                 os.write(self._keeper, protocol.pack(message))
             except ConnectionError:
-                pass  # the next read finds that the keeper has gone
+                pass  # The next read finds that the keeper has gone.
 
 
-def _obey(family: Family, kind: str, body: Any) -> None:
+def _handle_message(task: RunningTask, kind: str, body: Any) -> None:
     match kind:
         case "stop":
-            family.stop(body)
+            task.stop(body)
         case "abort":
-            family.end("stopped", body)
+            task.end("stopped", body)
         case "migrate":
-            family.migrate(body)
+            task.migrate(body)
         case "alarm":
-            family.raise_alarm(body)
+            task.raise_alarm(body)
         case "warn":
-            family.warn(body)
+            task.warn(body)
         case "kill":
-            family.kill_some(body)
+            task.kill_some(body)
         case "suspend":
-            family.suspend()
+            task.suspend()
         case "resume":
-            family.resume()
+            task.resume()
 
 
 def main() -> None:

@@ -1,7 +1,7 @@
-"""One task and all its processes, inside a shepherd.
+"""Reaps and signals the processes of a shepherd's task, and enforces its time limits and lease.
 
 The shepherd is a subreaper and runs one task at a time. So every process below it belongs to the
-task, however it tries to detach, and the task is over when the shepherd has no child left. The
+task, however it tries to detach, and a step is over when the shepherd has no child left. The
 kernel adds a child's usage to whoever waits for it, so in the end all of it arrives here.
 """
 
@@ -13,67 +13,39 @@ import signal
 import time
 
 from rota.node import processes
-from rota.node.shepherd import host_lease, protocol, signal_handlers
-from rota.node.shepherd.task_setup import SetupFailed, Surroundings
-from rota.node.user_identity import ActingAs
+from rota.node.shepherd import host_lease, protocol
+from rota.node.shepherd.signal_recipients import expecting
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Generator, Iterator, Sequence
+    from collections.abc import Generator, Iterator
 
-    from rota.node.shepherd.protocol import Alarm, Outcome, Result, Run, Setting, Spawning, Starter
+    from rota.node.shepherd.messages import Alarm, Outcome, Result, Run, Spawning
 
-_KILL_AGAIN_AFTER = 0.05  # a process can fork between our look and our signal
+_KILL_AGAIN_AFTER = 0.05  # A process can fork after we list the processes and before we signal.
 _UNKILLABLE_AFTER = 10.0
-_MOST_STOP_ROUNDS = 200
+_MOST_STOP_PASSES = 200
 _BLOCK = 512
-_KILL = int(signal.SIGKILL)  # marshal takes no enum
-_JOBS_FAULT = 100  # a prolog that exits with this blames the job, and not the queue
-_ORDERED = ("stopped", "migrated", "lease_expired")
-_LAST_LINE_TIMEOUT = 10.0
-_LONGEST_LEASE_SLEEP = 5.0  # the monotonic clock stands still while a machine sleeps
-_AFTER_THE_COMMAND = ("after", "tell", "last")
-_NOT_SET_UP = ("setup_failed", "prolog_failed", "host_fault")
+_KILL = int(signal.SIGKILL)  # marshal cannot encode an enum.
+_LONGEST_LEASE_SLEEP = 5.0  # The monotonic clock stops while a machine sleeps.
+_OUTPUT_STEPS = ("after", "shell", "last")  # These steps save or deliver what the command wrote.
 _HUNG = "its folder, output or program did not answer"
-_STARTER_DIED = "the rota process that works {} the command ended with status {}"
-
-# A starter runs as the task's user, so it may give only reasons that bear on that task alone.
-_VERDICTS = {
-    "cannot_start", "exit_code", "java_exception", "jvm_failed", "missed_deferral",
-    "missing_output", "ray_failed", "setup_failed", "terminal_closed", "tool_failed",
-    "transfer_failed", "undelivered", "upload_failed",
-}  # fmt: skip
-# With these, the command ended by itself, or the log has been told why it did not.
-_NOT_ENDED_BY_ROTA = (None, "cannot_start", "exit_code", "java_exception", "jvm_failed")
 
 
-def _has_files_beside(script: bytes) -> bool:
-    folder, name = os.path.split(script)
-    try:
-        return bool(set(os.listdir(folder)) - {name, b"__pycache__"})
-    except OSError:
-        return False
-
-
-class Family:
-    def __init__(
-        self, run: Run, surroundings: Surroundings, announce: Callable[[Spawning], None]
-    ) -> None:
-        """`announce` is called before each spawn. If it raises, there is none."""
+class RunningTask:
+    def __init__(self, run: Run) -> None:
         self._run = run
-        self._announce = announce
-        self.surroundings = surroundings
         self._started = time.monotonic()
-        self.pid = 0
+        self.pid = 0  # the first process of the current step
+        self._step: str | None = None  # None for a plain command, a prolog or an epilog
+        self.is_command_over = False
         self._alarms = list(run["alarms"])
-        self._warned: dict[int, Alarm] = {}  # by signal
+        self.warnings: dict[int, Alarm] = {}  # the warnings that were sent, by signal
         self._kill_at: float | None = None
         self._first_killed_at = math.inf
         self.has_unkillable = False
-        self._set_aside: Outcome = None, None, None, ""  # the task's own, during another step
-        self._step: str | None = None  # while it is the starter's, or the writing of the last line
+        self._saved_outcome: Outcome = None, None, None, ""  # the task's, during an untimed step
         self._lease_due = math.inf
-        self._is_over = False  # the command has ended, and what follows it is under way
         now = time.time()
         self.result: Result = {
             "started_at": now,
@@ -93,179 +65,39 @@ class Family:
             "queue_fault": None,
         }
 
-    def steps(self, setting: Setting) -> Iterator[None]:
-        """Spawn the command, and what comes before and after it. The caller sees each one out."""
-        result, starter = self.result, self._run["starter"]
-        prolog, epilog, timeout = self._run["scripts"] or (None, None, 0.0)
-        if self._run["lease"] is not None:
-            self._check_lease()
-        if prolog and result["reason"] is None:
-            yield from self._script("prolog", prolog, setting, timeout)
-        if result["reason"] is None and starter is not None and "before" in starter["steps"]:
-            yield from self._before(starter, setting)
-        steps: list[str] = []
-        if result["reason"] is None:
-            yield from self._command(starter, setting)
-            steps = starter["steps"] if starter and result["exit_code"] is not None else []
-        self._is_over = True
-        last_words = self._last_words()
-
-        if (paths := self._run["beside_copy"]) and _has_files_beside(paths[0]):
-            keeping = self._shell_step(protocol.KEEP_BESIDE_COPY, paths, setting)
-            yield from self._off_the_clock(keeping, math.inf)
-        if starter is not None and "after" in steps:
-            yield from self._after("after", starter, setting)
-        has_epilog = bool(epilog) and result["reason"] not in _NOT_SET_UP
-        if epilog and has_epilog:
-            yield from self._script("epilog", epilog, setting, timeout)
-        if last_words:
-            telling = self._shell_step(protocol.LAST_LINE, [last_words.encode()], setting)
-            yield from self._off_the_clock(telling, _LAST_LINE_TIMEOUT)
-        if starter is not None and "last" in steps and (has_epilog or last_words):
-            yield from self._after("last", starter, setting)
-        self._conclude()
-
-    def _before(self, starter: Starter, setting: Setting) -> Iterator[None]:
-        step = self._starter_step("before", starter, setting, {})
-        status, reason, detail = yield from self._off_the_clock(step, math.inf)
-        if reason or status:
-            self.result["reason"] = reason or "setup_failed"
-            self.result["detail"] = detail if reason else _STARTER_DIED.format("before", status)
-
-    def _command(self, starter: Starter | None, setting: Setting) -> Iterator[None]:
-        result = self.result
-        if starter is not None and "run" in starter["steps"]:
-            yield from self._starter_step("run", starter, setting, {})
-        else:
-            self._start(setting, self._run["command"] or setting["command"], {})
-            yield
-
-        result["out_of_memory"] = self.surroundings.ran_out_of_memory
-        if result["reason"] is None and result["out_of_memory"]:
-            result["reason"], result["detail"] = "memory_limit", self._run["out_of_memory"]
-        fatal = self._warned.get((result["exit_code"] or 0) - 128)
-        if result["reason"] is None and fatal is not None:
-            _, _, result["reason"], result["detail"] = fatal
-
-    def _after(self, name: str, starter: Starter, setting: Setting) -> Iterator[None]:
-        result = self.result
-        known = {b"ROTA_EXIT_CODE": b"%d" % (result["exit_code"] or 0)}
-        known[b"ROTA_REASON"] = f"{result['reason'] or ''} {result['detail']}".encode()
-        step = self._starter_step(name, starter, setting, known)
-        status, reason, detail = yield from self._off_the_clock(step, math.inf)
-        if reason == "undelivered" or (
-            name == "after" and (reason or status) and result["reason"] not in _ORDERED
-        ):
-            # The command has run, so this must not pass for a task that never started.
-            result["reason"] = "starter_failed" if reason in (None, "host_fault") else reason
-            result["detail"] = detail if reason else _STARTER_DIED.format("after", status)
-
-    def _last_words(self) -> str:
-        """Why rota has ended the task, if it has, for the end of the task's log."""
-        result = self.result
-        was_started = result["exit_code"] is not None
-        return (
-            result["detail"] if was_started and result["reason"] not in _NOT_ENDED_BY_ROTA else ""
-        )
-
-    def _shell_step(self, line: str, words: Sequence[bytes], setting: Setting) -> Iterator[None]:
-        """A process does the writing, since the file system may hang."""
-        self._step = "tell"
-        self._start(setting, [b"/bin/sh", b"-c", line.encode(), *words], {})
-        yield
-        self._step = None
-
-    def _starter_step(
-        self, step: str, starter: Starter, setting: Setting, variables: dict[bytes, bytes]
-    ) -> Iterator[None]:
-        ours, theirs = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        self._step = step
-        self._start(setting, [*starter["command"], step.encode()], variables, theirs)
-        yield
-
-        self._step = None
-        os.write(theirs, b" ")
-        code, _, detail = os.read(ours, 4096).decode(errors="replace").partition(" ")
-        os.close(ours)
-        os.close(theirs)
-        if code == "finished" and self.result["reason"] == "migrated":
-            self.result["reason"], self.result["detail"] = None, ""  # there is nothing left to move
-        if code in _VERDICTS and self.result["reason"] is None:
-            self.result["reason"], self.result["detail"] = code, detail.strip()
-
-    def _script(self, name: str, line: str, setting: Setting, timeout: float) -> Iterator[None]:
-        def step(code: int | None) -> Iterator[None]:
-            known = {} if code is None else {b"ROTA_EXIT_CODE": b"%d" % code}
-            self._start(setting, [b"/bin/sh", b"-c", line.encode()], known)
-            yield
-
-        result = self.result
-        status, reason, detail = yield from self._off_the_clock(step(result["exit_code"]), timeout)
-        if name == "prolog" and reason not in (None, "timeout"):  # it was stopped, or not set up
-            result["exit_code"], result["reason"], result["detail"] = status, reason, detail
-        elif reason == "timeout" or (status and reason is None):
-            how = f"took over {timeout:g}s" if reason else f"exited with status {status}"
-            self._blame(name, f"the {name} {how}", is_jobs_fault=status == _JOBS_FAULT)
-
-    def _off_the_clock(
-        self, step: Iterator[None], timeout: float
-    ) -> Generator[None, None, tuple[int | None, str | None, str]]:
-        """The step takes nothing from the task's time or outcome. Gives its own outcome."""
-        result, alarms, began = self.result, self._alarms, self._run_time
-        self._set_aside = result["exit_code"], result["signal"], result["reason"], result["detail"]
-        self._alarms, self._kill_at = [(began + timeout, None, "timeout", "")], None
-        result["exit_code"] = result["reason"] = None
-        yield from step
-
-        outcome = result["exit_code"], result["reason"], result["detail"]
-        self._alarms = [(after + self._run_time - began, *rest) for after, *rest in alarms]  # type: ignore[misc]
-        self._kill_at = None
-        result["exit_code"], result["signal"], result["reason"], result["detail"] = self._set_aside
-        return outcome
-
-    def _blame(self, script: str, fault: str, *, is_jobs_fault: bool) -> None:
-        if script == "prolog":
-            self.result["reason"] = "setup_failed" if is_jobs_fault else "prolog_failed"
-            self.result["detail"] = fault
-        if script == "epilog" or not is_jobs_fault:
-            self.result["queue_fault"] = fault
-
-    def _start(
-        self,
-        setting: Setting,
-        command: list[bytes],
-        variables: dict[bytes, bytes],
-        verdict: int | None = None,
-    ) -> None:
-        """If that fails, there is no child and the result says why."""
-        self._announce(self._spawning())
-        self.pid, self._first_killed_at = 0, math.inf
-        try:
-            self.surroundings.confine()
-            with ActingAs(self._run["identity"]):
-                self.surroundings.enter(setting)
-                environment = setting["environment"] | self._run["variables"] | variables
-                self.pid = self.surroundings.spawn(command, environment, verdict)
-        except SetupFailed as failure:
-            self.result["reason"], self.result["detail"] = failure.reason, str(failure)
-            self.result["exit_code"] = failure.exit_code
-        self.surroundings.leave()
-
-    def _spawning(self) -> Spawning:
-        """A shepherd that hangs keeps no limit, so it leaves word for the keeper of what to do."""
-        deadline, outcome = math.inf, self._set_aside
+    def begin_step(self, step: str | None) -> Spawning:
+        """Returns what the keeper must do if the spawn hangs, since we then enforce no limit."""
+        self._step, self.pid, self._first_killed_at = step, 0, math.inf
+        deadline, outcome = math.inf, self._saved_outcome
         for after, number, reason, detail in self._alarms:
             if number is None:
                 deadline = self._started + self.result["suspended_seconds"] + after
                 if reason != "timeout":
                     outcome = None, None, reason, f"{_HUNG} before {detail.partition(';')[0]}"
-                elif outcome[0] is None and outcome[2] is None:  # in the prolog
+                elif outcome[0] is None and outcome[2] is None:  # This step is the prolog.
                     outcome = None, None, "setup_failed", _HUNG
                 break
         return {"since": time.monotonic(), "deadline": deadline, "outcome": outcome}
 
+    def untimed(
+        self, step: Iterator[None], timeout: float = math.inf
+    ) -> Generator[None, None, tuple[int | None, str | None, str]]:
+        """Runs a step outside the task's time limits and outcome, and returns the step's own."""
+        result, alarms, began = self.result, self._alarms, self._run_time
+        saved = result["exit_code"], result["signal"], result["reason"], result["detail"]
+        self._saved_outcome = saved
+        self._alarms, self._kill_at = [(began + timeout, None, "timeout", "")], None
+        result["exit_code"] = result["reason"] = None
+        yield from step
+
+        outcome = result["exit_code"], result["reason"], result["detail"]
+        self._alarms = [(alarm[0] + self._run_time - began, *alarm[1:]) for alarm in alarms]
+        self._kill_at = None
+        result["exit_code"], result["signal"], result["reason"], result["detail"] = saved
+        return outcome
+
     def reap(self) -> bool:
-        """Collect the children that have ended, and say whether the step is over."""
+        """Collects the children that have ended, and says whether the step is over."""
         result = self.result
         while True:
             try:
@@ -285,28 +117,25 @@ class Family:
                 result["signal"] = None if code >= 0 else -code
 
         if result["exit_code"] is not None:
-            self.end(None, "")  # the command is over, and what it left behind goes with it
+            self.end(None, "")  # The first process has exited, so end what it left behind.
         is_overdue = time.monotonic() > self._first_killed_at + _UNKILLABLE_AFTER
-        return (is_overdue or self.has_unkillable) and self._leave_doomed(is_overdue)
+        return (is_overdue or self.has_unkillable) and self._abandon_unkillable(is_overdue)
 
-    def _leave_doomed(self, is_overdue: bool) -> bool:
-        """A file system that hangs can hold on to killed processes. They need keep no slot."""
-        left = processes.family_of(os.getpid())
-        if not all(each.is_doomed for each in left):
+    def _abandon_unkillable(self, is_overdue: bool) -> bool:
+        """Frees the slot if all that is left are killed processes stuck on a hung file system."""
+        left = _task_processes()
+        if not all(each.is_dying for each in left):
             return False
         if not is_overdue and any(each.pid == self.pid for each in left):
-            return False  # a later step is on its way out, and has an exit code to give
+            return False  # A later step is exiting, and we still need its exit code.
         self.has_unkillable = True
         if self.pid and self.result["exit_code"] is None:
             self.result["exit_code"], self.result["signal"] = 128 + _KILL, _KILL
         return True
 
-    def _conclude(self) -> None:
-        result = self.result
+    def record_end(self) -> None:
         self._end_suspension()
-        result["ended_at"] = result["started_at"] + time.monotonic() - self._started
-        result["out_of_memory"] = result["out_of_memory"] or self.surroundings.ran_out_of_memory
-        self.surroundings.take_down()
+        self.result["ended_at"] = self.result["started_at"] + time.monotonic() - self._started
 
     @property
     def _run_time(self) -> float:
@@ -316,62 +145,63 @@ class Family:
     def deadline(self) -> float | None:
         if self._kill_at is not None:
             return self._kill_at
-        soonest = min(self._next_alarm, math.inf if self._is_over else self._lease_due)
+        soonest = min(self._next_alarm, math.inf if self.is_command_over else self._lease_due)
         return None if soonest == math.inf else soonest
 
     @property
     def _next_alarm(self) -> float:
-        """The limits on time stand still while the task is suspended."""
+        """The time limits are paused while the task is suspended."""
         if not self._alarms or self.result["suspended_since"] is not None:
             return math.inf
         return self._started + self.result["suspended_seconds"] + self._alarms[0][0]
 
-    def meet_deadlines(self) -> None:
+    def handle_deadlines(self) -> None:
         while (deadline := self.deadline) is not None and deadline <= time.monotonic():
             if self._kill_at is not None:
-                self.kill()
+                self._kill_all()
             elif deadline == self._next_alarm:
                 self.raise_alarm(self._alarms.pop(0))
             else:
-                self._check_lease()
+                self.check_lease()
 
-    def _check_lease(self) -> None:
-        assert self._run["lease"] is not None
-        path, length, words = self._run["lease"]
+    def check_lease(self) -> None:
+        if self._run["lease"] is None:
+            return
+        path, length, message = self._run["lease"]
         if (left := host_lease.seconds_left(path, length)) > 0:
             self._lease_due = time.monotonic() + min(left, _LONGEST_LEASE_SLEEP)
         else:
             self._lease_due = math.inf
-            self.end("lease_expired", words)
+            self.end("lease_expired", message)
 
     def raise_alarm(self, alarm: Alarm) -> None:
-        """A warning goes to the processes that are ready for it, so that wrappers survive it."""
+        """A warning goes only to the processes that expect it, if any, so that wrappers survive."""
         _, number, reason, detail = alarm
-        if self._step in _AFTER_THE_COMMAND and reason != "timeout":
-            return  # the command is over, and its outputs must get home
+        if self._step in _OUTPUT_STEPS and reason != "timeout":
+            return  # The command is over, and its outputs must be delivered.
         if number is None:
             self.end(reason, detail)
             return
-        self._warned[number] = alarm
+        self.warnings[number] = alarm
         self.result["warned"] = reason, number
-        family = processes.family_of(os.getpid())
-        for process in signal_handlers.among(family, number, else_exit_traps=True) or family:
+        tree = _task_processes()
+        for process in expecting(tree, number, else_exit_traps=True) or tree:
             process.signal(number)
 
     def warn(self, number: int) -> None:
-        """Unlike an alarm, this must not end a task that does not expect it."""
-        for process in signal_handlers.among(processes.family_of(os.getpid()), number):
+        """Sends a signal. Unlike an alarm, it must not end a task that does not expect it."""
+        for process in expecting(_task_processes(), number):
             process.signal(number)
 
     def stop(self, why: str) -> None:
-        """This does not cut short the sending of a staged task's outputs."""
-        if self._step not in _AFTER_THE_COMMAND:
+        """Ends the task, unless its outputs are already being saved or delivered."""
+        if self._step not in _OUTPUT_STEPS:
             self.end("stopped", why)
 
     def migrate(self, why: str) -> None:
-        """Have the starter save a checkpoint, and end the task if that takes too long."""
+        """Asks the starter to save a checkpoint, and ends the task if that takes too long."""
         starter, result = self._run["starter"], self.result
-        if self._is_over or result["reason"] is not None or self._kill_at is not None:
+        if self.is_command_over or result["reason"] is not None or self._kill_at is not None:
             return
         if starter is None or self._step != "run":
             self.end("migrated", why)
@@ -379,29 +209,29 @@ class Family:
         result["reason"], result["detail"] = "migrated", why
         self.resume()
         self._alarms = [(self._run_time + starter["grace"], None, "migrated", why)]
-        os.kill(self.pid, protocol.MIGRATE)
+        os.kill(self.pid, protocol.MIGRATE_SIGNAL)
 
     def end(self, reason: str | None, detail: str) -> None:
-        """Ask every process to end, and kill those that are left after the grace time."""
+        """Asks every process to end. Those that are left after the grace time are killed."""
         if self._kill_at is None:
             self._kill_at = time.monotonic() + self._run["kill_grace"]
             if reason is not None:
                 self.result["reason"], self.result["detail"] = reason, detail
             self._end_suspension()
             if self._step == "run" and self.result["exit_code"] is None:
-                os.kill(self.pid, protocol.ENDING)
-            is_notice = self._run["notify"] and reason is not None
-            self._signal(signal.SIGUSR2 if is_notice else signal.SIGTERM, signal.SIGCONT)
+                os.kill(self.pid, protocol.ENDING_SIGNAL)
+            should_notify = self._run["notify"] and reason is not None
+            self._signal(signal.SIGUSR2 if should_notify else signal.SIGTERM, signal.SIGCONT)
 
-    def kill(self) -> None:
+    def _kill_all(self) -> None:
         self._signal(signal.SIGKILL)
         self._kill_at = time.monotonic() + _KILL_AGAIN_AFTER
         self._first_killed_at = min(self._first_killed_at, self._kill_at)
 
     def kill_some(self, pids: list[int]) -> None:
-        """The other processes keep their grace time, in which they can tell what has happened."""
-        for process in processes.family_of(os.getpid()):
-            if process.pid in pids and self._step not in _AFTER_THE_COMMAND:
+        """Kills these at once. The others keep their grace time, to report what has happened."""
+        for process in _task_processes():
+            if process.pid in pids and self._step not in _OUTPUT_STEPS:
                 process.signal(signal.SIGKILL)
 
     def suspend(self) -> None:
@@ -409,10 +239,9 @@ class Family:
             return
         self.result["suspended_since"] = time.monotonic()
 
-        # Until none runs, since a process can fork between our look and our signal.
-        for _ in range(_MOST_STOP_ROUNDS):
-            family = processes.family_of(os.getpid())
-            if not (running := [each for each in family if each.state not in b"TtZ"]):
+        # Repeat until none runs, since a process can fork before our signal reaches it.
+        for _ in range(_MOST_STOP_PASSES):
+            if not (running := [each for each in _task_processes() if each.state not in b"TtZ"]):
                 return
             for process in running:
                 process.signal(signal.SIGSTOP)
@@ -429,8 +258,12 @@ class Family:
             self.result["suspended_since"] = None
 
     def _signal(self, *numbers: int) -> None:
-        """Children come last for an end, so that none is replaced, and first for a resumption."""
-        family = processes.family_of(os.getpid())
+        """Signals parents first, so that no child is restarted. SIGCONT goes to children first."""
+        tree = _task_processes()
         for number in numbers:
-            for process in reversed(family) if number == signal.SIGCONT else family:
+            for process in reversed(tree) if number == signal.SIGCONT else tree:
                 process.signal(number)
+
+
+def _task_processes() -> list[processes.Process]:
+    return processes.family_of(os.getpid())

@@ -1,19 +1,19 @@
-"""What a shepherd sets up round one task, and takes down after it."""
+"""Sets up a task's folders, streams, core binding and memory limit, and tears them down again."""
 
 from __future__ import annotations
 
 import errno
 import os
 
-from rota.node.confine.cgroups import Group
+from rota.node.confine.cgroups import Cgroup
 from rota.node.shepherd import protocol
-from rota.node.shepherd import spawn as spawning
 from rota.node.shepherd.move_aside import move_aside
-from rota.node.shepherd.scratch_folder import Scratch
+from rota.node.shepherd.scratch_folder import ScratchFolders
+from rota.node.shepherd.spawn import spawn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from rota.node.shepherd.protocol import Output, Run, Setting
+    from rota.node.shepherd.messages import LaunchSettings, Output, Run
 
 
 _OUT_OF_DESCRIPTORS = (errno.EMFILE, errno.ENFILE)
@@ -29,88 +29,90 @@ class SetupFailed(Exception):
         super().__init__(f"cannot {what} {shown}: {getattr(error, 'strerror', error)}")
         self.reason = reason
         self.exit_code: int | None = None
-        if reason == "cannot_start":  # as a shell has it
+        if reason == "cannot_start":  # A shell uses the same exit codes.
             self.exit_code = 127 if isinstance(error, FileNotFoundError) else 126
 
 
-class Surroundings:
-    """posix_spawn can set none of this for the child, so the shepherd takes it on itself."""
+class TaskSetup:
+    """posix_spawn can set none of this, so the shepherd sets it on itself, and it is inherited."""
 
-    def __init__(self, run: Run, group: Group | None, scratch: Scratch) -> None:
+    def __init__(self, run: Run, group: Cgroup | None, scratch: ScratchFolders) -> None:
         self._run = run
         self._group = group if run["memory_ceiling"] else None
         self._own_cores: set[int] | None = None
         self._scratch = scratch
         self._has_scratch = False
-        self.is_soiled = False  # it could not be taken down, so no other task may follow
+        self.teardown_failed = False  # If so, the shepherd must run no other task.
         self._input: int | None = None
         self._outputs: list[int] = []
         self.oom_kills_before = self._group.oom_kills() if self._group else 0
 
     def confine(self) -> None:
-        """This and `enter` come once for each step of the task."""
+        """Applies the core binding and memory limit. It is called before `enter` for each step."""
         run = self._run
-        step = "host_fault", "bind to cores", str(run["cores"])
+        action = "host_fault", "bind to cores", str(run["cores"])
         try:
             if run["cores"]:
                 self._own_cores = os.sched_getaffinity(0)
                 os.sched_setaffinity(0, run["cores"])
-            if self._group is not None:  # the kernel refuses a limit that is too small
-                step = "setup_failed", "limit memory in", self._group.memory
+            if self._group is not None:  # The kernel refuses a limit that is too small.
+                action = "setup_failed", "limit memory in", self._group.memory
                 self._group.limit_memory(run["memory_ceiling"])
         except OSError as error:
-            raise SetupFailed(*step, error) from None
+            raise SetupFailed(*action, error) from None
 
-    def enter(self, setting: Setting) -> None:
-        """Call this as the task's user, since a file server may give root no rights."""
+    def enter(self, launch: LaunchSettings) -> None:
+        """Must be called as the task's user, since a file server may give root no rights."""
         run, is_first = self._run, not self._has_scratch
         starter = run["starter"]
-        step: tuple[str, str | bytes] = "make the scratch folder", run["scratch"]
+        action: tuple[str, str | bytes] = "make the scratch folder", run["scratch"]
         try:
-            os.umask(setting["umask"])
+            os.umask(launch["umask"])
             if is_first:
                 self._scratch.make(run["scratch"], run["identity"])
                 self._has_scratch = True
                 for folder in starter["folders"] if starter else ():
-                    step = "make the folder", folder
+                    action = "make the folder", folder
                     os.makedirs(folder, exist_ok=True)
 
             for name, content in run["files"].items():
-                step = "write", f"{run['scratch']}/{name}"
-                if not os.path.exists(step[1]):  # by now the disk may be full
-                    _write(step[1], content)
+                action = "write", f"{run['scratch']}/{name}"
+                if not os.path.exists(action[1]):  # The disk may be full by a later step.
+                    _write(action[1], content)
 
-            step = "enter the folder", (starter and starter["cwd"]) or setting["cwd"]
-            os.chdir(step[1])
+            action = "enter the folder", (starter and starter["cwd"]) or launch["cwd"]
+            os.chdir(action[1])
             if run["must_not_exist"] and os.path.exists(run["must_not_exist"][0]):
                 raise ValueError(run["must_not_exist"][1])
             for output in filter(None, (run["stdout"], run["stderr"])):
-                step = "open the output", output["path"]
+                action = "open the output", output["path"]
                 is_second = bool(self._outputs) and output == run["stdout"]
-                self._outputs.append(_open(output, is_first and not run["rerun"] and not is_second))
+                is_first_time = is_first and not run["rerun"] and not is_second
+                self._outputs.append(_open_output(output, is_first_time))
 
             if run["stdin"] is not None:
-                step = "open the input", run["stdin"]
+                action = "open the input", run["stdin"]
                 self._input = os.open(run["stdin"], os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK)
                 os.set_blocking(self._input, True)
         except (OSError, ValueError) as error:
             number = getattr(error, "errno", None)
-            is_in_scratch = os.fsdecode(step[1]).startswith(f"{run['scratch']}/")
-            is_ours = not self._has_scratch or (is_in_scratch and number in _BAD_DISK)
-            reason = "host_fault" if is_ours or number in _OUT_OF_DESCRIPTORS else "setup_failed"
-            raise SetupFailed(reason, *step, error) from None
+            is_in_scratch = os.fsdecode(action[1]).startswith(f"{run['scratch']}/")
+            is_host_fault = not self._has_scratch or (is_in_scratch and number in _BAD_DISK)
+            if is_host_fault or number in _OUT_OF_DESCRIPTORS:
+                raise SetupFailed("host_fault", *action, error) from None
+            raise SetupFailed("setup_failed", *action, error) from None
 
     def spawn(
-        self, command: list[bytes], environment: dict[bytes, bytes], verdict: int | None
+        self, command: list[bytes], environment: dict[bytes, bytes], failure_pipe: int | None
     ) -> int:
         stdout, stderr = self._outputs[0], self._outputs[-1]
-        pairs = [(stdout, 1), (stderr, 2), (self._input, 0), (verdict, protocol.VERDICT)]
+        pairs = [(stdout, 1), (stderr, 2), (self._input, 0), (failure_pipe, protocol.FAILURE_PIPE)]
         copies = [(ours, theirs) for ours, theirs in pairs if ours is not None]
-        blocked = () if verdict is None else (protocol.ENDING, protocol.MIGRATE)
+        blocked = () if failure_pipe is None else (protocol.ENDING_SIGNAL, protocol.MIGRATE_SIGNAL)
         try:
-            path = _look_up(command[0], environment)
-            # A close can hang. If it did so within the exec, so would all that look at /proc.
-            return spawning.spawn(path, command, environment, copies, self._opened, blocked)
+            path = _find_program(command[0], environment)
+            # A close can hang, and one inside the exec would also hang all readers of /proc.
+            return spawn(path, command, environment, copies, self._opened, blocked)
         except (OSError, ValueError) as error:
             number = getattr(error, "errno", None)
             is_short_of_memory = number == errno.ENOMEM and self._group is None
@@ -128,12 +130,12 @@ class Surroundings:
         return self._outputs if self._input is None else [*self._outputs, self._input]
 
     def leave(self) -> None:
-        """Once the task has been spawned, the shepherd goes back to how it was."""
+        """Restores the shepherd's own state once a step has been spawned."""
         for descriptor in self._opened:
             try:  # noqa: SIM105 (contextlib is slow to import)
                 os.close(descriptor)
             except OSError:
-                pass  # a file server tells of a failed write here; it is closed all the same
+                pass  # A file server reports a failed write here, but the file is closed anyway.
         self._outputs, self._input = [], None
         os.chdir("/")
         if self._own_cores is not None:
@@ -141,28 +143,28 @@ class Surroundings:
 
     @property
     def ran_out_of_memory(self) -> bool:
-        """Whether the kernel has killed a process for the task's memory."""
+        """Says whether the kernel has killed a process for exceeding the task's memory limit."""
         return self._group is not None and self._group.oom_kills() > self.oom_kills_before
 
-    def take_down(self) -> None:
+    def tear_down(self) -> None:
         try:
             if self._group is not None:
                 self._group.limit_memory(None)
             if self._has_scratch:
-                self._scratch.take_away(self._run["scratch"], self._run["files"])
+                self._scratch.release(self._run["scratch"], list(self._run["files"]))
         except OSError:
-            self.is_soiled = True
+            self.teardown_failed = True
 
 
 def _write(path: str, content: bytes) -> None:
-    """It may be a script, which is private and may run itself."""
+    """The file may be a script, so it is private and executable."""
     os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
     with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o700), "wb") as file:
         file.write(content)
 
 
-def _open(output: Output, is_first_time: bool) -> int:
-    """An output is only ever added to."""
+def _open_output(output: Output, is_first_time: bool) -> int:
+    """Opens an output for appending. It is never truncated."""
     # Without O_NONBLOCK, a named pipe that nobody reads would hang the shepherd.
     flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY | os.O_NONBLOCK
     path, must_be_new = output["path"], is_first_time and output["is_named_by_rota"]
@@ -179,7 +181,7 @@ def _open(output: Output, is_first_time: bool) -> int:
     return descriptor
 
 
-def _look_up(program: bytes, environment: dict[bytes, bytes]) -> bytes:
+def _find_program(program: bytes, environment: dict[bytes, bytes]) -> bytes:
     """posix_spawnp would search the shepherd's PATH, and not the task's."""
     if b"/" in program:
         return program

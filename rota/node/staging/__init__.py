@@ -1,5 +1,5 @@
-"""Files for jobs whose hosts cannot see the submitter's folder.
+"""Stages files in and out for jobs whose hosts cannot see the submitter's folder.
 
-A courier in the job sends parcels through the gateways to a porter, which works in that folder as
-the job's owner. The porter keeps nothing in memory, so every parcel may be sent again.
+A staging client in the job sends messages through the gateways to a staging worker, which works in
+that folder as the job's owner. The worker keeps nothing in memory, so any message may be repeated.
 """

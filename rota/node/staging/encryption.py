@@ -1,4 +1,4 @@
-"""Encrypting pieces of files to a public key: HPKE (RFC 9180) with X25519 and AES-256-GCM."""
+"""Encrypts staged files to a public key, by HPKE (RFC 9180) with X25519 and AES-256-GCM."""
 
 import hmac
 import os
@@ -24,8 +24,8 @@ def public_key(private: bytes) -> bytes:
     return X25519PrivateKey.from_private_bytes(private).public_key().public_bytes_raw()
 
 
-class Seal:
-    """For the files that some patterns choose. The key is public to seal, and private to open."""
+class FileCipher:
+    """Encrypts the files that match some patterns. To decrypt, the key must be the private one."""
 
     def __init__(self, patterns: tuple[bytes, ...], key: bytes) -> None:
         self._patterns = [os.path.normpath(each) for each in patterns]
@@ -37,15 +37,15 @@ class Seal:
         names = [b".", *parts, *(b"/".join(parts[: end + 1]) for end in range(1, len(parts)))]
         return any(fnmatchcase(each, pattern) for pattern in self._patterns for each in names)
 
-    def close(self, piece: Piece) -> Piece:
+    def encrypt(self, piece: Piece) -> Piece:
         if not self.covers(piece.name):
             return piece
         from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PublicKey
 
         key = X25519PublicKey.from_public_bytes(self._key)
-        return replace(piece, content=_suite().encrypt(piece.content, key, _place(piece)))
+        return replace(piece, content=_suite().encrypt(piece.content, key, _context(piece)))
 
-    def open(self, piece: Piece) -> Piece:
+    def decrypt(self, piece: Piece) -> Piece:
         if not self.covers(piece.name):
             return piece
         from cryptography.exceptions import InvalidTag
@@ -53,7 +53,7 @@ class Seal:
 
         key = X25519PrivateKey.from_private_bytes(self._key)
         try:
-            return replace(piece, content=_suite().decrypt(piece.content, key, _place(piece)))
+            return replace(piece, content=_suite().decrypt(piece.content, key, _context(piece)))
         except InvalidTag:
             raise Failed(f"{shown(piece.name)} was altered, or encrypted to another key") from None
 
@@ -64,6 +64,6 @@ def _suite() -> "Suite":
     return Suite(KEM.X25519, KDF.HKDF_SHA256, AEAD.AES_256_GCM)
 
 
-def _place(piece: Piece) -> bytes:
-    """It is authenticated too, so that no piece can stand in for another."""
+def _context(piece: Piece) -> bytes:
+    """The name and offset are authenticated too, so that no piece can stand in for another."""
     return b"rota %d %s" % (piece.offset, piece.name)

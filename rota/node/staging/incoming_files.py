@@ -1,4 +1,4 @@
-"""Files that are arriving. They gather in a hidden folder, and are moved out once all are whole."""
+"""Collects arriving files in a hidden draft folder, and moves them out once all are complete."""
 
 import errno
 import filecmp
@@ -26,7 +26,8 @@ class Draft:
             shutil.rmtree(self._path)
 
     def write(self, piece: Piece) -> None:
-        with open(os.open(self._place(piece.name), os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+        path = self._draft_path(piece.name)
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
             if piece.offset > os.fstat(file.fileno()).st_size:
                 raise Failed(f"the start of {shown(piece.name)} was removed while it was arriving")
             file.seek(piece.offset)
@@ -40,24 +41,24 @@ class Draft:
         replacing: bytes | None = None,
         keeps_old: bool = False,
     ) -> None:
-        """It can be repeated, also after it was cut short. Folders that exist are added to.
+        """Moves the files into place, merging folders. It can be repeated, even if interrupted.
 
         With `keeps_old`, a file that is there already is moved aside, and not replaced.
         """
         for entry in entries:
             self._finish(entry, sync)
             if replacing is None:
-                self._check_way(entry)
-        if replacing is not None and (not entries or os.path.exists(self._place(replacing))):
-            self._place(replacing)
+                self._check_target(entry)
+        if replacing is not None and (not entries or os.path.exists(self._draft_path(replacing))):
+            self._draft_path(replacing)
             with suppress(FileNotFoundError):
                 os.rename(os.path.join(self._folder, replacing), os.path.join(self._path, b"old"))
         if os.path.isdir(self._files):
             merge(self._files, self._folder, keeps_old=keeps_old)
         self.discard()
 
-    def _place(self, name: bytes) -> bytes:
-        """The draft has only what was made here, so no link leads out of it."""
+    def _draft_path(self, name: bytes) -> bytes:
+        """Makes room for a name in the draft. Only we write there, so no link leads out of it."""
         if not stays_inside(name) or b"\0" in name or name.startswith(PREFIX):
             raise Failed(f"the name {shown(name)} leads out of the job's folder")
         with suppress(FileExistsError):
@@ -69,12 +70,11 @@ class Draft:
         return path
 
     def _finish(self, entry: Entry, sync: bool) -> None:
-        is_there = stays_inside(entry.name) and os.path.exists(
-            os.path.join(self._files, entry.name)
-        )
+        drafted = os.path.join(self._files, entry.name)
+        is_there = stays_inside(entry.name) and os.path.exists(drafted)
         if not is_there and self._has_arrived(entry):
             return
-        path = self._place(entry.name)
+        path = self._draft_path(entry.name)
         if stat.S_ISDIR(entry.mode):
             os.makedirs(path, exist_ok=True)
             os.chmod(path, entry.mode & 0o777 | 0o700 | os.stat(path).st_mode & stat.S_ISGID)
@@ -92,28 +92,28 @@ class Draft:
             found = os.lstat(os.path.join(self._folder, entry.name))
             if stat.S_ISDIR(entry.mode):
                 return stat.S_ISDIR(found.st_mode) and not os.path.exists(self._files)
-            slack = 1000 if found.st_mtime_ns % 10**9 else 2 * 10**9  # some keep whole seconds
+            slack = 1000 if found.st_mtime_ns % 10**9 else 2 * 10**9  # Some round to seconds.
             return found.st_size == entry.size and abs(found.st_mtime_ns - entry.modified) < slack
         return False
 
-    def _check_way(self, entry: Entry) -> None:
-        """Before anything is moved, so that one obstacle does not leave half of the files."""
+    def _check_target(self, entry: Entry) -> None:
+        """Runs before anything is moved, so that one obstacle does not leave half of the files."""
         path, parts = self._folder, entry.name.split(b"/")
         for depth, part in enumerate(parts, 1):
-            above, path = path, os.path.join(path, part)
+            parent, path = path, os.path.join(path, part)
             is_folder = depth < len(parts) or stat.S_ISDIR(entry.mode)
             if is_folder and os.path.islink(path):
                 raise Failed(f"{shown(path)} is a link, and outputs stay inside the job's folder")
             if os.path.lexists(path) and is_folder != stat.S_ISDIR(os.lstat(path).st_mode):
                 raise Failed(f"{shown(path)} is a {'file' if is_folder else 'folder'} already")
             if not is_folder or not os.path.lexists(path):
-                if not os.access(above, os.W_OK):
-                    raise Failed(f"{shown(above)} may not be written to")
+                if not os.access(parent, os.W_OK):
+                    raise Failed(f"{shown(parent)} may not be written to")
                 return
 
 
 def merge(source: bytes, target: bytes, *, keeps_old: bool = False) -> None:
-    """A folder that is new appears at one stroke. Another task may be making it too."""
+    """A new folder appears in one rename. Another task may be creating it at the same time."""
     for name in os.listdir(source):
         old, new = os.path.join(source, name), os.path.join(target, name)
         if os.path.isdir(new) and not os.path.islink(new):

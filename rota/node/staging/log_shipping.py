@@ -1,4 +1,4 @@
-"""A staged task's log, which is sent home bit by bit while it grows, and arrives exactly once."""
+"""Sends a staged task's log to the submitter's host while it grows. Each byte arrives once."""
 
 import fcntl
 import os
@@ -9,56 +9,54 @@ from pathlib import Path
 from rota.node.staging.job_side import Courier
 from rota.node.staging.protocol import LARGEST, Append, Piece
 
-# Of the latest piece: its attempt, its position, its length, and the log's size before it.
+# A receipt has the latest piece's attempt, position and length, and the log's size before it.
 _RECEIPT = struct.Struct("4Q")
 
 
 class Log:
-    """The sending side."""
-
     def __init__(self, path: str, stream: str, name: bytes, attempt: int) -> None:
         self._path, self._stream, self._name, self._attempt = path, stream, name, attempt
-        # These are files, since each step has a process of its own.
-        self._mark = Path(f"{path}.sent")
+        # This state is kept in files, because each step runs in a new process.
+        self._cursor = Path(f"{path}.sent")
         self._emptied = Path(f"{path}.emptied")  # how much was sent before it was last emptied
 
-    def send(self, courier: Courier) -> None:
-        for request, mark in self._unsent(courier):
-            courier.ask(request)
-            self._mark.write_bytes(mark)
+    def send(self, client: Courier) -> None:
+        for request, cursor in self._pending(client):
+            client.ask(request)
+            self._cursor.write_bytes(cursor)
 
-    def rest(self, courier: Courier) -> Iterator[Append]:
-        return (request for request, _ in self._unsent(courier))
+    def unsent(self, client: Courier) -> Iterator[Append]:
+        return (request for request, _ in self._pending(client))
 
-    def _unsent(self, courier: Courier) -> Iterator[tuple[Append, bytes]]:
-        """The first goes even if it is empty, to make the file.
+    def _pending(self, client: Courier) -> Iterator[tuple[Append, bytes]]:
+        """Yields the requests to send, each with its cursor. The first is sent even if empty.
 
-        A mark is an offset and the bytes before it, which differ once `> /dev/stderr` has emptied
-        the log.
+        That creates the file. A cursor is an offset and the bytes before it, which differ once
+        `> /dev/stderr` has truncated the log.
         """
-        is_first = not self._mark.exists()
-        digits, _, last = (b"" if is_first else self._mark.read_bytes()).partition(b" ")
+        is_first = not self._cursor.exists()
+        digits, _, last = (b"" if is_first else self._cursor.read_bytes()).partition(b" ")
         offset = int(digits or 0)
         earlier = int(self._emptied.read_text()) if self._emptied.exists() else 0
         with open(self._path, "rb") as file:
             if os.pread(file.fileno(), len(last), offset - len(last)) != last:
-                # A piece may have arrived with no word of it, so the positions skip room for one.
+                # One piece may have arrived unconfirmed, so the positions leave room for it.
                 earlier, offset = earlier + offset + LARGEST, 0
                 self._emptied.write_text(str(earlier))
-                self._mark.write_bytes(b"0 ")
+                self._cursor.write_bytes(b"0 ")
             size = os.fstat(file.fileno()).st_size
             while offset < size or is_first:
                 piece = Piece(self._name, offset, os.pread(file.fileno(), LARGEST, offset))
-                sealed = courier.seal.close(piece)
-                request = Append(self._stream, sealed, self._attempt, earlier + offset)
+                encrypted = client.cipher.encrypt(piece)
+                request = Append(self._stream, encrypted, self._attempt, earlier + offset)
                 offset, is_first = offset + (len(piece.content) or size), False
                 yield request, b"%d %s" % (offset, piece.content[-256:])
 
 
 def append_once(path: bytes, content: bytes, request: Append, receipt_path: str) -> None:
-    """Add what the log does not have yet of a piece. Other tasks may be adding to it too.
+    """Appends the part of a piece that the log lacks. Other tasks may be appending to it too.
 
-    The receipt is written first, so it may tell of a piece that did not get into the log.
+    The receipt is written first, so it may describe a piece that did not get into the log.
     """
     flags = os.O_RDWR | os.O_CREAT | os.O_NOCTTY | os.O_NONBLOCK
     with (
@@ -73,7 +71,7 @@ def append_once(path: bytes, content: bytes, request: Append, receipt_path: str)
             repeated = content[: start + length - position]
             since = os.pread(log.fileno(), max(size - size_then, 0), size_then)
             arrived = len(repeated) if repeated in since else 0
-            if not arrived and repeated.startswith(since):  # the disk took only a part of it
+            if not arrived and repeated.startswith(since):  # Only a part of it was written.
                 arrived = len(since)
             content, position = content[arrived:], position + arrived
         if content:

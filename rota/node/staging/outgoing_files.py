@@ -1,4 +1,4 @@
-"""Files to be sent. Links are followed, so only plain files and folders ever arrive."""
+"""Lists and reads the files to send. Links are followed, so only plain files and folders arrive."""
 
 import errno
 import os
@@ -6,12 +6,12 @@ import re
 import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
+from rota.model.files.output_names import FILES_OF_RUNNING_JOBS
 from rota.model.files.staged_paths import shown, stays_inside
-from rota.node.staging.incoming_files import PREFIX
 from rota.node.staging.protocol import LARGEST, Entry, Failed, Piece, Span, described
 
-_OF_JOBS = re.compile(rb"(rota-[\d.]+\.out|rota-checkpoint-[\d.]+)(\.~\d+~)?")
-_COST_OF_A_FILE = 4096  # so that a parcel has at most a thousand
+_JOB_FILE = re.compile(rf"({FILES_OF_RUNNING_JOBS})(\.~\d+~)?".encode())
+_COST_OF_A_FILE = 4096  # This limits a message to about a thousand files.
 
 
 class Unreadable(Failed):
@@ -20,24 +20,24 @@ class Unreadable(Failed):
         self.name = name
 
 
-def _refuse(error: Unreadable) -> None:
+def _raise(error: Unreadable) -> None:
     raise error
 
 
-def is_rotas(name: bytes) -> bool:
-    """Other jobs may be writing these, so they are sent only if they are named."""
-    return name.startswith(PREFIX) or _OF_JOBS.fullmatch(name) is not None
+def is_job_file(name: bytes) -> bool:
+    """Other jobs may be writing these files, so they are sent only if they are named."""
+    return _JOB_FILE.fullmatch(name) is not None
 
 
 class Source:
     def __init__(
-        self, roots: Mapping[bytes, bytes], on_error: Callable[[Unreadable], None] = _refuse
+        self, roots: Mapping[bytes, bytes], on_error: Callable[[Unreadable], None] = _raise
     ) -> None:
-        """By name, the path of a file or folder."""
+        """`roots` has the path of each file or folder, by the name that it is sent under."""
         self._roots, self._on_error = roots, on_error
 
     def entries(self) -> list[Entry]:
-        """Folders come before what they hold."""
+        """Lists the files and folders, with each folder before its contents."""
         found: dict[bytes, Entry] = {}
         for name in sorted(self._roots, key=lambda name: (name != b".", len(name))):
             status = os.stat(path := self._roots[name])
@@ -47,22 +47,20 @@ class Source:
         found.pop(b".", None)
         return sorted(found.values(), key=lambda entry: entry.name)
 
-    def _walk(self, name: bytes, path: bytes, above: frozenset[tuple[int, int]]) -> Iterator[Entry]:
-        """It passes over sockets, devices, broken links and links that lead round in a circle."""
+    def _walk(self, name: bytes, path: bytes, seen: frozenset[tuple[int, int]]) -> Iterator[Entry]:
+        """Skips sockets, devices, broken links and links that form a loop."""
         try:
             status = os.stat(path)
+            inode = status.st_dev, status.st_ino
             if stat.S_ISREG(status.st_mode):
                 os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
                 yield Entry(name, status.st_mode, status.st_size, status.st_mtime_ns)
-            elif (
-                stat.S_ISDIR(status.st_mode)
-                and (place := (status.st_dev, status.st_ino)) not in above
-            ):
-                children = [each for each in os.listdir(path) if not is_rotas(each)]
+            elif stat.S_ISDIR(status.st_mode) and inode not in seen:
+                children = [each for each in os.listdir(path) if not is_job_file(each)]
                 yield Entry(name, status.st_mode, 0, status.st_mtime_ns)
                 for child in children:
                     inner = os.path.normpath(os.path.join(name, child))
-                    yield from self._walk(inner, os.path.join(path, child), above | {place})
+                    yield from self._walk(inner, os.path.join(path, child), seen | {inode})
         except OSError as error:
             if error.errno not in (errno.ENOENT, errno.ELOOP):
                 self._on_error(Unreadable(name, described(error)))
@@ -82,7 +80,7 @@ class Source:
         return Piece(name, span.offset, content)
 
     def _path(self, name: bytes) -> bytes:
-        """Below the innermost root that has the name."""
+        """Resolves a name below the innermost root that contains it."""
         root, rest = name, b""
         while stays_inside(name) and root not in self._roots and root != b".":
             root, rest = os.path.dirname(root) or b".", b"/" + os.path.basename(root) + rest
@@ -91,17 +89,17 @@ class Source:
         return self._roots[root] + rest
 
 
-def loads(entries: Iterable[Entry]) -> Iterator[list[Span]]:
-    """The files' contents, cut and gathered so that each list fills one parcel."""
-    load: list[Span] = []
+def batches(entries: Iterable[Entry]) -> Iterator[list[Span]]:
+    """Splits and groups the files' contents, so that each batch fills one staging message."""
+    batch: list[Span] = []
     weight = 0
     for entry in entries:
         for offset in range(0, entry.size or 1, LARGEST) if stat.S_ISREG(entry.mode) else ():
             length = min(LARGEST, entry.size - offset)
-            if load and weight + length > LARGEST:
-                yield load
-                load, weight = [], 0
-            load.append(Span(entry, offset, length))
+            if batch and weight + length > LARGEST:
+                yield batch
+                batch, weight = [], 0
+            batch.append(Span(entry, offset, length))
             weight += length + _COST_OF_A_FILE
-    if load:
-        yield load
+    if batch:
+        yield batch

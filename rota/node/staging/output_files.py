@@ -1,4 +1,4 @@
-"""What a staged task has made: finding it, and sending as much of it as can be read."""
+"""Finds the outputs of a staged task, and sends as many of them as can be read."""
 
 import glob
 import os
@@ -11,15 +11,17 @@ from typing import NamedTuple
 from rota.model.files.staged_paths import UNFINISHED, shown
 from rota.node.staging.incoming_files import merge
 from rota.node.staging.job_side import Courier
-from rota.node.staging.outgoing_files import Source, Unreadable, is_rotas
+from rota.node.staging.outgoing_files import Source, Unreadable, is_job_file
 from rota.node.staging.protocol import Entry, Failed, Request
 from rota.node.staging.urls import Urls
 
+_CACHE = b"__pycache__"
 
-class Shortfall(NamedTuple):
+
+class OutputProblem(NamedTuple):
     code: str
     message: str
-    is_absence: bool = False  # which is no news if the command failed
+    is_absence: bool = False  # A missing output is not reported if the command failed.
 
 
 class _Match(NamedTuple):
@@ -29,49 +31,49 @@ class _Match(NamedTuple):
 
 
 class Outputs:
-    def __init__(self, folder: bytes, inputs: Iterable[Entry], courier: Courier) -> None:
-        """Of the inputs, only those that have changed are sent back."""
-        self._folder, self._inputs, self._courier = folder, set(inputs), courier
+    def __init__(self, folder: bytes, inputs: Iterable[Entry], client: Courier) -> None:
+        """An input is sent back only if it has changed."""
+        self._folder, self._inputs, self._client = folder, set(inputs), client
         self._matches: list[_Match] = []
-        self._homeward: dict[bytes, bytes] = {}
+        self._to_submitter: dict[bytes, bytes] = {}
         self._left_out: set[bytes] = set()
-        self.shortfalls: list[Shortfall] = []
+        self.problems: list[OutputProblem] = []
 
     def add(self, pattern: bytes, url: str | None) -> None:
         names = [pattern]
         if not (is_literal := os.path.exists(os.path.join(self._folder, pattern))):
             found = glob.glob(pattern, root_dir=self._folder, recursive=True)
-            names = [name for name in found if not is_rotas(name.partition(b"/")[0])]
+            names = [name for name in found if not is_job_file(name.partition(b"/")[0])]
         paths = {os.path.normpath(name): os.path.join(self._folder, name) for name in names}
         paths = {k: v for k, v in paths.items() if os.path.isfile(v) or os.path.isdir(v)}
         if not paths:
             missing = f'its output "{shown(pattern)}" is missing'
-            self.shortfalls.append(Shortfall("missing_output", missing, is_absence=True))
+            self.problems.append(OutputProblem("missing_output", missing, is_absence=True))
         self._matches.append(_Match(paths, url, is_literal))
-        self._homeward |= {} if url else paths
+        self._to_submitter |= {} if url else paths
 
-    def add_all_that_is_new(self) -> None:
-        """For a task that names no outputs. What lies outside its folder is not of its making."""
+    def add_all_new_files(self) -> None:
+        """Adds the outputs of a task that names none. It skips links that leave its folder."""
         paths, top = {}, os.path.join(os.path.realpath(self._folder), b"")
         inputs = {entry.name for entry in self._inputs}
-        for above, folders, files in os.walk(self._folder):
-            folders[:] = [name for name in folders if not _is_by_product(name)]
-            for each in (name for name in (*files, *folders) if not is_rotas(name)):
-                path = os.path.join(above, each)
+        for parent, folders, files in os.walk(self._folder):
+            folders[:] = [name for name in folders if not is_job_file(name) and name != _CACHE]
+            for each in (name for name in (*files, *folders) if not is_job_file(name)):
+                path = os.path.join(parent, each)
                 name = os.path.relpath(path, self._folder)
                 if os.path.islink(path):
                     is_output = os.path.realpath(path).startswith(top) and os.path.exists(path)
-                elif os.path.isdir(path):  # one with files comes back with them
+                elif os.path.isdir(path):  # A folder with files is sent along with them.
                     is_output = name not in inputs and not os.listdir(path)
                 else:
                     is_output = os.path.isfile(path)
                 if is_output:
                     paths[name] = path
         self._matches.append(_Match(paths, None, is_literal=True))
-        self._homeward |= paths
+        self._to_submitter |= paths
 
-    def put(self, urls: Urls) -> None:
-        """What a URL does not take goes home."""
+    def upload_to_urls(self, urls: Urls) -> None:
+        """An output that cannot be uploaded is sent to the submitter's folder instead."""
         for match in self._matches:
             try:
                 for entry in Source(match.paths).entries() if match.url else ():
@@ -79,35 +81,31 @@ class Outputs:
                         path = Path(os.fsdecode(os.path.join(self._folder, entry.name)))
                         urls.put(path, match.url or "", _name_below_url(match, entry.name))
             except Failed as error:
-                self.shortfalls.append(
-                    Shortfall("upload_failed", f"{error}; it went to the job's folder")
-                )
-                self._homeward |= match.paths
+                message = f"{error}; it went to the job's folder"
+                self.problems.append(OutputProblem("upload_failed", message))
+                self._to_submitter |= match.paths
 
-    def consignment(self) -> Iterator[Request]:
-        source = Source(self._homeward, self._leave_out)
+    def output_requests(self) -> Iterator[Request]:
+        source = Source(self._to_submitter, self._leave_out)
         entries = [each for each in source.entries() if self._is_new(each)]
-        return self._courier.consignment(source, entries) if entries else iter(())
+        return self._client.consignment(source, entries) if entries else iter(())
 
-    def with_checkpoint(self, name: bytes) -> Iterator[Request]:
-        """The next run needs its outputs so far, too. With no checkpoint, the last is removed."""
+    def checkpoint_requests(self, name: bytes) -> Iterator[Request]:
+        """Sends the checkpoint with the outputs so far. If there is none, the last is removed."""
         roots: dict[bytes, bytes] = {}
         prefix = os.path.join(name, UNFINISHED, b"")
         if os.path.isdir(path := os.path.join(self._folder, name)):
-            made = Source(
-                {k: v for each in self._matches for k, v in each.paths.items()}, self._leave_out
-            )
-            files = (
-                each for each in made.entries() if stat.S_ISREG(each.mode) and self._is_new(each)
-            )
-            roots = {prefix + each.name: os.path.join(self._folder, each.name) for each in files}
+            paths = {key: value for each in self._matches for key, value in each.paths.items()}
+            for entry in Source(paths, self._leave_out).entries():
+                if stat.S_ISREG(entry.mode) and self._is_new(entry):
+                    roots[prefix + entry.name] = os.path.join(self._folder, entry.name)
             roots[name] = path
         source = Source(roots, self._leave_out)
         entries = [each for each in source.entries() if each.name not in self._left_out]
-        return self._courier.consignment(source, entries, is_checkpoint=True)
+        return self._client.consignment(source, entries, is_checkpoint=True)
 
-    def despite_bad_files(self, send: Callable[[], None]) -> None:
-        """Start again without a file that turns out not to be readable."""
+    def skipping_unreadable(self, send: Callable[[], None]) -> None:
+        """Calls `send` again without each file that turns out to be unreadable."""
         while True:
             try:
                 return send()
@@ -120,15 +118,12 @@ class Outputs:
     def _leave_out(self, error: Unreadable) -> None:
         if error.name not in self._left_out:
             self._left_out.add(error.name)
-            self.shortfalls.append(Shortfall("missing_output", f"an output was left out: {error}"))
+            message = f"an output was left out: {error}"
+            self.problems.append(OutputProblem("missing_output", message))
 
 
-def _is_by_product(folder: bytes) -> bool:
-    return is_rotas(folder) or folder == b"__pycache__"
-
-
-def restore(folder: bytes, checkpoint: bytes) -> None:
-    """Put the outputs that came with a checkpoint back where they were."""
+def restore_outputs(folder: bytes, checkpoint: bytes) -> None:
+    """Puts the outputs that came with a checkpoint back where they were."""
     if os.path.isdir(unfinished := os.path.join(folder, checkpoint, UNFINISHED)):
         merge(unfinished, folder)
         shutil.rmtree(unfinished)

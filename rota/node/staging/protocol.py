@@ -1,4 +1,4 @@
-"""What a courier and a porter say to each other. Each parcel starts with its own SHA-256."""
+"""Defines the messages between a staging client and worker. Each starts with its own SHA-256."""
 
 import os
 from hashlib import sha256
@@ -9,7 +9,7 @@ from msgspec import Struct, msgpack
 from rota.model.errors import RotaError
 from rota.model.jobs.job import Cause
 
-LARGEST = 4 << 20  # bytes of files in one parcel
+LARGEST = 4 << 20  # the most bytes of file content in one message
 _DIGEST = 32
 
 
@@ -19,7 +19,7 @@ class Failed(RotaError):
 
 class Corrupt(Failed):
     def __init__(self) -> None:
-        super().__init__("a parcel does not match its checksum")
+        super().__init__("a staging message does not match its checksum")
 
 
 class Entry(Struct, frozen=True, array_like=True):
@@ -41,52 +41,52 @@ class Piece(Struct, frozen=True, array_like=True):
     content: bytes
 
 
-class _Message(Struct, frozen=True, tag=True):
-    pass
+class Message(Struct, frozen=True, tag=True):
+    """Messages are stored with undelivered outputs, so their tags and fields must not change."""
 
 
-class List(_Message, frozen=True):
+class List(Message, frozen=True):
     with_checkpoint: bool
-    is_first_run: bool = False  # so files of the names that rota chose for it are another job's
+    is_first_run: bool = False  # If set, existing files with rota's names for it are another job's.
 
 
-class Fetch(_Message, frozen=True):
+class Fetch(Message, frozen=True):
     spans: list[Span]
-    key: bytes  # to encrypt secret files to
+    key: bytes  # the public key to encrypt secret files to
 
 
-class Discard(_Message, frozen=True):
-    """Remove the task's draft."""
+class Discard(Message, frozen=True):
+    """Removes the task's partly transferred files."""
 
 
-class Put(_Message, frozen=True):
+class Put(Message, frozen=True):
     pieces: list[Piece]
 
 
-class Commit(_Message, frozen=True):
+class Commit(Message, frozen=True):
     entries: list[Entry]
-    is_checkpoint: bool = False  # so they replace the last one
+    is_checkpoint: bool = False  # If set, the entries replace the last checkpoint.
 
 
-class Append(_Message, frozen=True):
+class Append(Message, frozen=True):
     stream: str
     piece: Piece
     attempt: int = 0
-    position: int = 0  # among all that the attempt has written to this stream
+    position: int = 0  # the offset in all that the attempt has written to this stream
 
 
-class Recall(_Message, frozen=True):
-    """Read the parcel at this place in the task's kept outputs."""
+class Recall(Message, frozen=True, tag="Recall"):
+    """Reads the message at this position in the task's undelivered outputs."""
 
     position: int
 
 
-class Forget(_Message, frozen=True):
-    """Remove them."""
+class Forget(Message, frozen=True, tag="Forget"):
+    """Removes the task's undelivered outputs."""
 
 
-class Outcome(_Message, frozen=True):
-    """The last of the kept parcels: how the task would have ended."""
+class Outcome(Message, frozen=True):
+    """Ends a file of undelivered outputs, and says how the task would have ended."""
 
     exit_code: int
     cause: Cause | None
@@ -95,7 +95,7 @@ class Outcome(_Message, frozen=True):
 Request = List | Fetch | Discard | Put | Commit | Append | Recall | Forget
 
 
-class Reply(_Message, frozen=True, omit_defaults=True):
+class Reply(Message, frozen=True, omit_defaults=True):
     entries: tuple[Entry, ...] = ()
     pieces: tuple[Piece, ...] = ()
     kept: bytes = b""
@@ -104,36 +104,36 @@ class Reply(_Message, frozen=True, omit_defaults=True):
 
 
 class Terms(Struct, frozen=True):
-    """What a porter may touch. It comes from the store, and never from the job."""
+    """Lists what a staging worker may touch. It comes from the store, and never from the job."""
 
     id: str
     folder: bytes
-    inputs: dict[bytes, bytes]  # by name, a path
+    inputs: dict[bytes, bytes]  # the path of each input, by name
     logs: dict[str, bytes]
     umask: int = 0o077
     secret: tuple[bytes, ...] = ()
-    key: bytes = b""  # the owner's private one, which the porter's own gateway adds
+    key: bytes = b""  # the owner's private key, which the worker's own gateway adds
     kept: str = ""
     named_by_rota: tuple[bytes, ...] = ()  # the paths of its log, result and checkpoint
-    log_folders: tuple[bytes, ...] = ()  # to be made
-    is_superseded: bool = False  # a later attempt has started, whose outputs must stand
-    names_outputs: bool = True  # if it does not, nobody has agreed that a file may be replaced
+    log_folders: tuple[bytes, ...] = ()  # These are created if they are missing.
+    is_superseded: bool = False  # If set, a later attempt has started, whose outputs must stay.
+    names_outputs: bool = True  # If not set, the user has not agreed to replace any file.
 
 
-def wrap(message: _Message) -> bytes:
+def wrap(message: Message) -> bytes:
     body = msgpack.encode(message)
     return sha256(body).digest() + body
 
 
-def unwrap(parcel: bytes, kind: Any) -> Any:
-    body = memoryview(parcel)[_DIGEST:]
-    if sha256(body).digest() != parcel[:_DIGEST]:
+def unwrap(encoded: bytes, kind: Any) -> Any:
+    body = memoryview(encoded)[_DIGEST:]
+    if sha256(body).digest() != encoded[:_DIGEST]:
         raise Corrupt
     return msgpack.decode(body, type=kind)
 
 
-def reply_in(parcel: bytes) -> Reply:
-    reply: Reply = unwrap(parcel, Reply)
+def reply_in(encoded: bytes) -> Reply:
+    reply: Reply = unwrap(encoded, Reply)
     if reply.problem is not None:
         raise Corrupt if reply.was_corrupt else Failed(reply.problem)
     return reply

@@ -1,4 +1,4 @@
-"""Outputs that could not be delivered: a task's parcels, one after another in a file."""
+"""Stores the outputs that could not be delivered, as a file of staging messages for each task."""
 
 import os
 import re
@@ -7,40 +7,36 @@ from pathlib import Path
 
 from rota.model.jobs.ids import parse_id
 from rota.model.jobs.job import Target
-from rota.node.staging.protocol import Corrupt
+from rota.node.atomic_write import write_atomically
+from rota.node.staging.protocol import Corrupt, Message, wrap
 
 _LENGTH = 4
 
 
-def keep(path: str, parcels: Iterable[bytes]) -> None:
-    draft = Path(f"{path}.new")
-    try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-            for parcel in parcels:
-                file.write(len(parcel).to_bytes(_LENGTH, "big"))
-                file.write(parcel)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+def save(path: str, messages: Iterable[Message]) -> None:
+    _write(path, map(wrap, messages))
 
 
-def keep_more(path: str, parcels: Iterable[bytes]) -> None:
-    """Add parcels before the last one, which is the task's outcome."""
+def extend(path: str, messages: Iterable[Message]) -> None:
+    """Inserts messages before the last one, which is the task's outcome."""
 
     def extended() -> Iterator[bytes]:
         position, size = 0, os.path.getsize(path)
         while position < size:
-            parcel = recall(path, position)
-            if (position := next_position(position, parcel)) == size:
-                yield from parcels
-            yield parcel
+            message = read_at(path, position)
+            if (position := next_position(position, message)) == size:
+                yield from map(wrap, messages)
+            yield message
 
-    keep(path, extended())
+    _write(path, extended())
 
 
-def recall(path: str, position: int) -> bytes:
+def _write(path: str, messages: Iterable[bytes]) -> None:
+    frames = (len(message).to_bytes(_LENGTH, "big") + message for message in messages)
+    write_atomically(path, frames, sync=True)
+
+
+def read_at(path: str, position: int) -> bytes:
     with open(path, "rb") as file:
         file.seek(position)
         length = int.from_bytes(file.read(_LENGTH), "big")
@@ -49,16 +45,16 @@ def recall(path: str, position: int) -> bytes:
         return file.read(length)
 
 
-def next_position(position: int, parcel: bytes) -> int:
-    return position + _LENGTH + len(parcel)
+def next_position(position: int, message: bytes) -> int:
+    return position + _LENGTH + len(message)
 
 
 def receipt_of(path: str, stream: str) -> str:
-    """Where the submitter's host notes how much of a task's log has arrived."""
+    """Returns the file in which the submitter's host records how much of a log has arrived."""
     return f"{path}+{stream}"
 
 
 def files_in(folder: Path) -> dict[Path, Target]:
-    """The kept outputs and the receipts of all users, each with its task."""
+    """Returns the undelivered outputs and the receipts of all users, each with its task."""
     names = {path: re.match(r"\d{1,18}(\.\d{1,10})?", path.name) for path in folder.glob("*/*")}
     return {path: Target(*parse_id(name[0])) for path, name in names.items() if name}

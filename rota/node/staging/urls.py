@@ -1,4 +1,4 @@
-"""Files at URLs, which the job's own host fetches and puts, with the job's variables."""
+"""Downloads and uploads staged files at URLs, from the job's own host and with its variables."""
 
 import hashlib
 import os
@@ -24,17 +24,17 @@ _WEB = ("http", "https")
 
 class Urls:
     def __init__(self, path: str) -> None:
-        """`path` is where the site's plug-ins are looked for."""
+        """`path` is the PATH on which the site's transfer plug-ins are looked up."""
         self._path = path
 
     def get(self, url: str, target: Path) -> None:
         """A URL may end in #sha256=HEX."""
         url, _, digest = url.partition("#sha256=")
         scheme = urlsplit(url).scheme
-        with _naming("fetch", url):
+        with _reporting_errors("fetch", url):
             target.parent.mkdir(parents=True, exist_ok=True)
             if plug_in := shutil.which(PLUG_IN + scheme, path=self._path):
-                _run(plug_in, "get", url, target)
+                _run_plug_in(plug_in, "get", url, target)
             elif scheme in _WEB:
                 _download(url, target)
             elif scheme == "file":
@@ -57,11 +57,12 @@ class Urls:
             folder, mark, query = url.partition("?")
             name = quote(inside) if scheme in (*_WEB, "file") else os.fsdecode(inside)
             url = f"{folder.removesuffix('/')}/{name}{mark}{query}"
-        with _naming("write", url):
+        with _reporting_errors("write", url):
             if plug_in := shutil.which(PLUG_IN + scheme, path=self._path):
-                _run(plug_in, "put", url, source)
+                _run_plug_in(plug_in, "put", url, source)
             elif scheme in _WEB:
-                _upload(source, url)
+                with open(source, "rb") as file:
+                    _open_url(url, file, source.stat().st_size).close()
             elif scheme == "file":
                 target = _local(url)
                 target.parent.mkdir(parents=True, exist_ok=True)
@@ -78,17 +79,17 @@ class Urls:
 
 
 @contextmanager
-def _naming(verb: str, url: str) -> Iterator[None]:
+def _reporting_errors(verb: str, url: str) -> Iterator[None]:
     try:
         yield
-    except Exception as error:  # each of fsspec's back ends has its own
+    except Exception as error:  # Each of fsspec's back ends has its own exceptions.
         why = described(error) if isinstance(error, OSError) and error.strerror else str(error)
         public = shown(os.fsencode(url))
         raise Failed(f"cannot {verb} {public}: {why.replace(url, public) or repr(error)}") from None
 
 
 def _get_by_fsspec(url: str, target: Path) -> None:
-    """File by file, since its `get` takes `[`, `*` and `?` in a name for a pattern."""
+    """Fetches file by file, because fsspec's `get` takes `[`, `*` and `?` for a pattern."""
     import fsspec
 
     system, remote = fsspec.url_to_fs(url)
@@ -99,7 +100,7 @@ def _get_by_fsspec(url: str, target: Path) -> None:
     for path in system.find(remote):
         name = os.path.relpath(f"/{path}", f"/{remote}")
         if path.endswith("/") or not stays_inside(os.fsencode(name)):
-            continue  # an object store may list a folder's marker, or any key at all
+            continue  # An object store may list a folder's marker, or any key at all.
         (target / name).parent.mkdir(parents=True, exist_ok=True)
         system.get_file(path, str(target / name))
 
@@ -110,7 +111,7 @@ def _local(url: str) -> Path:
     return Path(unquote(parts.path))
 
 
-def _run(plug_in: str, verb: str, url: str, path: Path) -> None:
+def _run_plug_in(plug_in: str, verb: str, url: str, path: Path) -> None:
     done = subprocess.run(
         [plug_in, verb, url, path], stdin=subprocess.DEVNULL, stderr=subprocess.PIPE
     )
@@ -120,18 +121,13 @@ def _run(plug_in: str, verb: str, url: str, path: Path) -> None:
 
 
 def _download(url: str, target: Path) -> None:
-    with _opened(url) as response, open(target, "wb") as file:
+    with _open_url(url) as response, open(target, "wb") as file:
         shutil.copyfileobj(response, file, 1 << 20)
         if response.length:
             raise Failed(f"the server stopped {response.length:,} bytes short")
 
 
-def _upload(source: Path, url: str) -> None:
-    with open(source, "rb") as file:
-        _opened(url, file, source.stat().st_size).close()
-
-
-def _opened(url: str, body: BinaryIO | None = None, size: int = 0) -> "HTTPResponse":
+def _open_url(url: str, body: BinaryIO | None = None, size: int = 0) -> "HTTPResponse":
     from base64 import b64encode
     from urllib.request import Request, urlopen
 

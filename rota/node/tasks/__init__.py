@@ -1,1 +1,1 @@
-"""How a keeper prepares a task's start, reads its output and reports its end."""
+"""Prepares a task's start, reads its output, and reports its end."""

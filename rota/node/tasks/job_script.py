@@ -1,4 +1,4 @@
-"""Running the submitted copy of a script, so that it still finds the files beside the original.
+"""Runs the submitted copy of a job script, so that it still finds the files beside the original.
 
 Each task has its own copy, in its scratch folder. Python and the shells are made to run that copy
 under the original's path. Any other interpreter is simply given the copy's path.
@@ -12,7 +12,7 @@ from rota.model.jobs.sweeps import SHELLS
 
 _FOLDER = ".rota-script"
 _PYTHON = re.compile(rb"python(3[\d.]*t?)?|pypy3?")
-_ASKS_WHICH_FILE_IS_READ = re.compile(rb"BASH_SOURCE|\(%\):-%[xN]|\.sh\.file")
+_USES_OWN_SOURCE_PATH = re.compile(rb"BASH_SOURCE|\(%\):-%[xN]|\.sh\.file")
 _DEEPEST_FOLDER = 24
 
 # multiprocessing, and launchers such as Lightning's, start the main module again by the name in
@@ -55,10 +55,10 @@ globals().pop("_run_copy")"""
 
 
 class Invocation(NamedTuple):
-    words: list[bytes]  # the script's own arguments follow these
-    copy: bytes  # its path
-    files: dict[str, bytes]  # to put in the scratch folder
-    shows_copy: bool = False  # the script sees the copy's path, and so may write beside it
+    words: list[bytes]  # The script's own arguments follow these.
+    copy: bytes  # the path of the copy
+    files: dict[str, bytes]  # These are written to the scratch folder.
+    shows_copy: bool = False  # If set, the script sees the copy's path, and may write beside it.
 
 
 def invoke(
@@ -72,7 +72,7 @@ def invoke(
 ) -> Invocation:
     """With `keeps_path`, `$0` and `__file__` are `original` wherever that can be done.
 
-    With `in_whole_lines`, Python writes each line at one stroke, so that tasks can share a file.
+    With `in_whole_lines`, Python writes each line in one call, so that tasks can share a log file.
     """
     name = f"{_FOLDER}/{os.fsdecode(os.path.basename(original))}"
     copy, program = os.fsencode(f"{scratch}/{name}"), _program(interpreter)
@@ -87,7 +87,7 @@ def invoke(
         files = {name: content, main: (_PYTHON_MAIN + call).encode()}
         return Invocation([*interpreter, os.fsencode(f"{scratch}/{main}")], copy, files)
 
-    if _ASKS_WHICH_FILE_IS_READ.search(content):
+    if _USES_OWN_SOURCE_PATH.search(content):
         return _by_relative_path(interpreter, content, original, scratch)
 
     # `eval` is used where the shell can tell that a file is sourced, since scripts test for that.
@@ -100,7 +100,7 @@ def invoke(
 
 
 def _program(interpreter: tuple[bytes, ...]) -> bytes:
-    """The name of the program on a `#!` line, looking through `env`."""
+    """Returns the name of the program on a `#!` line, skipping `env` and its options."""
     words = [interpreter[0], *b" ".join(interpreter[1:]).split()]
     if os.path.basename(words[0]) == b"env":
         words = [word for word in words[1:] if not word.startswith(b"-") and b"=" not in word]

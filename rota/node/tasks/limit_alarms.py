@@ -1,23 +1,18 @@
-"""A task's limits as alarms for its shepherd, each with the cause that would go on record."""
+"""Turns a task's limits into alarms for its shepherd, each with the cause to record if it fires."""
 
 import signal
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from rota.model.cluster.usage import Live
 from rota.model.jobs.job import Cause
 from rota.model.jobs.limits import memory_ceiling
 from rota.model.messages.host_orders import Start
 from rota.model.units import format_duration, format_size
-
-if TYPE_CHECKING:
-    from rota.node.shepherd.protocol import Alarm, Result
-
-_KINDS = {"time": "time", "cpu_time": "CPU time", "memory": "memory"}
+from rota.node.shepherd.messages import Alarm, Result
 
 
-def time_alarms(order: Start) -> list["Alarm"]:
-    """The shepherd keeps these itself, so that they hold with no keeper."""
+def time_alarms(order: Start) -> list[Alarm]:
+    """The shepherd enforces these itself, so they hold even without a keeper."""
     alarms: list[Alarm] = []
     if (soft := order.limits.soft_time) is not None:
         alarms.append((soft, int(signal.SIGUSR1), *_reached(order, "soft_time", _exact(soft))))
@@ -25,18 +20,15 @@ def time_alarms(order: Start) -> list["Alarm"]:
         code, message = _reached(order, "time", _exact(limit))
         if order.limits.signal is not None:
             number, before = order.limits.signal
-            warning = (
-                f"it did not catch {signal.Signals(number).name}, sent {_exact(before)} before"
-            )
-            alarms.append(
-                (max(limit - before, 0), number, code, message.replace("it", warning + " it", 1))
-            )
+            name = signal.Signals(number).name
+            uncaught = f"it did not catch {name}, sent {_exact(before)} before {message}"
+            alarms.append((max(limit - before, 0), number, code, uncaught))
         alarms.append((limit, None, code, message))
     return sorted(alarms, key=lambda alarm: alarm[0])
 
 
-def crossed(order: Start, live: Live) -> Iterator["Alarm"]:
-    """The limits on CPU time and memory that a task is past, the soft ones first."""
+def crossed(order: Start, live: Live) -> Iterator[Alarm]:
+    """Yields the limits on CPU time and memory that a task has exceeded, the soft ones first."""
     limits, cpu, rss = order.limits, live.usage.cpu_seconds, live.current.rss
     for option, limit, used in (
         ("soft_cpu_time", limits.soft_cpu_time, cpu),
@@ -53,21 +45,21 @@ def crossed(order: Start, live: Live) -> Iterator["Alarm"]:
 
 
 def out_of_memory(order: Start) -> Cause:
-    """For a task that the kernel has killed in its cgroup."""
+    """Returns the cause for a task that the kernel has killed in its cgroup."""
     memory = order.resources.memory
     reached = f"{format_size(memory_ceiling(memory))} (with any files on tmpfs)"
     return Cause(*_reached(order, "memory", format_size(memory), reached))
 
 
-def out_of_touch(order: Start) -> str:
+def lease_expired_message(order: Start) -> str:
     return (
         f"its host had no word from the scheduler for {_exact(order.lease or 0)}, "
         "so it was ended before it could be started elsewhere"
     )
 
 
-def warning(order: Start, result: "Result") -> str | None:
-    """The latest warning that a task was sent, as a sentence."""
+def latest_warning(order: Start, result: Result) -> str | None:
+    """Describes the latest warning signal that a task was sent."""
     if "warned" not in result:
         return None
     reason, number = result["warned"]
@@ -79,14 +71,11 @@ def warning(order: Start, result: "Result") -> str | None:
 
 
 def _reached(order: Start, option: str, limit: str, used: str | None = None) -> tuple[str, str]:
-    kind = ("soft " if option.startswith("soft") else "") + _KINDS[option.removeprefix("soft_")]
+    kind = option.replace("_", " ").replace("cpu", "CPU")
     what = "reached" if used is None else f"used {used}, over"
     whose = ", the default of its queue" if option in order.limits.defaulted else ""
-    flag = option.replace("_", "-")
-    return (
-        f"{option}_limit",
-        f"it {what} its {kind} limit of {limit}{whose}; ask for more with --{flag}",
-    )
+    advice = f"ask for more with --{option.replace('_', '-')}"
+    return f"{option}_limit", f"it {what} its {kind} limit of {limit}{whose}; {advice}"
 
 
 def _exact(seconds: float) -> str:

@@ -1,16 +1,13 @@
-"""A gateway's reads of tasks' outputs, any of which may hang for good on its file system."""
+"""Reads tasks' output files for a gateway, and copes with file systems that hang."""
 
 import asyncio
 import threading
 from collections import Counter
 from concurrent.futures import Future
-from typing import TYPE_CHECKING
 
 from rota.node.tasks import output_reader_process
+from rota.node.user_identity import Identity
 from rota.protocol.output_excerpt import Excerpt
-
-if TYPE_CHECKING:
-    from rota.node.shepherd.protocol import Identity
 
 _TIMEOUT = 10.0
 _MOST_HUNG = 64  # for each user
@@ -18,16 +15,16 @@ _HANGS = "its file system does not answer"
 
 
 class Reader:
-    """Each read has a thread of its own, since one from a pool would be missed by others."""
+    """Each read has its own thread, because hung reads would use up a shared pool."""
 
     def __init__(self, timeout: float = _TIMEOUT) -> None:
         self._timeout = timeout
         self._hung: dict[tuple[Identity | None, str], Future[Excerpt | str]] = {}
 
     async def read(
-        self, identity: "Identity | None", path: str, position: int, since: float
+        self, identity: Identity | None, path: str, position: int, since: float
     ) -> Excerpt | str:
-        """Text says why there is none."""
+        """Returns a part of the file, or an error message."""
         self._hung = {key: each for key, each in self._hung.items() if not each.done()}
         if (identity, path) in self._hung:
             return _HANGS

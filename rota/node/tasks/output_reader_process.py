@@ -1,33 +1,24 @@
-"""Reading a task's output for a user on another host, with no more rights than the task has."""
-
-from __future__ import annotations
+"""Reads a task's output in a process that has no more rights than the task itself."""
 
 import marshal
-import os
 import sys
 
-from rota.node.user_identity import ActingAs
-from rota.protocol.output_excerpt import excerpt
+from rota.node.helper_programs import python_running
+from rota.node.user_identity import ActingAs, Identity
+from rota.protocol.output_excerpt import Excerpt, excerpt
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from rota.node.shepherd.protocol import Identity
-    from rota.protocol.output_excerpt import Excerpt
-
-_ENTRY = f"import sys; sys.path.append(sys.argv[1]); from {__name__} import main; main()"
 _TIMEOUT = 20.0
 
 
 def read(identity: Identity | None, path: str, position: int, since: float) -> Excerpt | str:
-    """Text says why there is none."""
+    """Returns a part of the file, or an error message."""
     if identity is None:
         return _read(path, position, since)
     import subprocess
 
-    root = os.path.normpath(os.path.join(__file__, "../../../.."))
     try:
         done = subprocess.run(
-            [sys.executable, "-I", "-S", "-c", _ENTRY, root],
+            python_running(__name__),
             input=marshal.dumps((identity, path, position, since)),
             capture_output=True,
             timeout=_TIMEOUT,
@@ -47,7 +38,7 @@ def _read(path: str, position: int, since: float) -> Excerpt | str:
 
 
 def main() -> None:
-    identity, *what = marshal.loads(sys.stdin.buffer.read())
+    identity, *arguments = marshal.loads(sys.stdin.buffer.read())
     with ActingAs(identity):
-        found = _read(*what)
+        found = _read(*arguments)
     sys.stdout.buffer.write(marshal.dumps(found))

@@ -1,4 +1,4 @@
-"""Usage outside a task's family: processes that it adopts, and rates that it reports."""
+"""Charges a task for usage outside its process tree: adopted processes, or a reported CPU rate."""
 
 import os
 import time
@@ -15,10 +15,10 @@ _EITHER_OR = "a task's outside usage is counted by pid or by its reports, and no
 
 class Adoptions:
     def __init__(self) -> None:
-        self._ever: set[ProcessIdentity] = set()
+        self._charged: set[ProcessIdentity] = set()
 
     def adopt(self, meter: Meter, shepherd: int, pid: int, user: int, taken: set[int]) -> None:
-        """`taken` are the roots of all that is counted or is rota's: shepherds, and the adopted."""
+        """`taken` has the roots of the trees that are already counted: shepherds and adoptions."""
         process = processes.find(pid)
         if process is None or process.state == b"Z" or not processes.is_process(pid):
             raise Refused(f"there is no process {pid} on this host")
@@ -30,22 +30,22 @@ class Adoptions:
         above = {pid, *processes.ancestors(process)}
         own = {shepherd, *meter.adopted_pids()}
         if above & own and pid != shepherd:
-            return  # it is counted already
+            return  # It is counted already.
         below = processes.family_of(pid)
         if (taken | {os.getpid()}) & {*above, *(each.pid for each in below)}:
             raise Refused(f"process {pid}, or one above or below it, belongs to a job or to rota")
 
-        # All of its life is charged only if it can have been started for this task alone.
+        # Its past usage is charged only if it can have been started for this task alone.
         age = time.clock_gettime(time.CLOCK_BOOTTIME) - process.started / processes.TICKS_PER_SECOND
-        self._ever = {each for each in self._ever if processes.find(each[0]) is not None}
-        is_new = age <= time.monotonic() - meter.started and process.identity not in self._ever
+        self._charged = {each for each in self._charged if processes.find(each[0]) is not None}
+        is_new = age <= time.monotonic() - meter.started and process.identity not in self._charged
         members: list[Member] = [] if is_new else measure([process, *below], {})
         meter.adoptions.append(Adoption(pid, process.started, counters(members), Usage()))
-        self._ever.add(process.identity)
+        self._charged.add(process.identity)
 
 
 def report_rate(meter: Meter, cpus: float) -> None:
-    """From the latest sample on, and in place of any earlier rate."""
+    """The rate applies from the latest sample on, and replaces any earlier rate."""
     if meter.adoptions:
         raise Refused(_EITHER_OR)
     meter.reported_cpus = cpus

@@ -1,4 +1,4 @@
-"""A host's GPUs, through NVML: how busy they are, and for whom."""
+"""Reads the load of a host's GPUs through NVML, and attributes it to tasks."""
 
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
@@ -49,37 +49,37 @@ class Nvml:
         if self._library is None:
             return []
         nvml, readings = self._library, []
-        for number in range(self._ask(nvml.nvmlDeviceGetCount) or 0):
-            if (device := self._ask(nvml.nvmlDeviceGetHandleByIndex, number)) is None:
+        for number in range(self._query(nvml.nvmlDeviceGetCount) or 0):
+            if (device := self._query(nvml.nvmlDeviceGetHandleByIndex, number)) is None:
                 continue
-            rates = self._ask(nvml.nvmlDeviceGetUtilizationRates, device)
-            memory = self._ask(nvml.nvmlDeviceGetMemoryInfo, device)
+            rates = self._query(nvml.nvmlDeviceGetUtilizationRates, device)
+            memory = self._query(nvml.nvmlDeviceGetMemoryInfo, device)
             load = GpuLoad(
                 id=str(number),
-                uuid=self._ask(nvml.nvmlDeviceGetUUID, device) or "",
-                type=self._ask(nvml.nvmlDeviceGetName, device) or "",
+                uuid=self._query(nvml.nvmlDeviceGetUUID, device) or "",
+                type=self._query(nvml.nvmlDeviceGetName, device) or "",
                 percent=None if rates is None else float(rates.gpu),
                 memory_used=None if memory is None else memory.used,
                 memory=None if memory is None else memory.total,
             )
-            users = self._ask(nvml.nvmlDeviceGetComputeRunningProcesses, device) or ()
+            users = self._query(nvml.nvmlDeviceGetComputeRunningProcesses, device) or ()
             readings.append(Reading(load, {each.pid: each.usedGpuMemory or 0 for each in users}))
         return readings
 
-    def _ask(self, function: Callable[..., Any], *arguments: object) -> Any:
-        """Many devices support only some questions."""
+    def _query(self, function: Callable[..., Any], *arguments: object) -> Any:
+        """Returns None for a query that the device does not support."""
         try:
             return function(*arguments)
         except self._library.NVMLError:
             return None
 
 
-def attribute(
+def attribute_to_tasks(
     readings: list[Reading], holders: Mapping[int, Holder]
 ) -> tuple[list[GpuLoad], dict[int, GpuUse]]:
-    """Divide each device's use among the tasks on it, and name the processes of nobody's task.
+    """Divides each device's use among the tasks on it, and lists the processes of no task.
 
-    In a container NVML gives pids of the machine outside. Those go to the device's holders.
+    In a container, NVML gives pids of the host outside. Those are charged to the device's holders.
     """
     owners = {pid: attempt for attempt, holder in holders.items() for pid in holder.pids}
     loads = []

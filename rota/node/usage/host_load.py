@@ -1,4 +1,4 @@
-"""A host's report on itself."""
+"""Measures a host's load for its report to the scheduler."""
 
 import asyncio
 import os
@@ -10,33 +10,33 @@ import psutil
 
 from rota.model.cluster.usage import GpuLoad, Load
 from rota.model.units import Bytes
-from rota.node.confine.cgroups import Group
+from rota.node.confine.cgroups import Cgroup
 from rota.node.usage.load_sensors import Values
 
-_PROBE_TIMEOUT = 3.0
+_CALL_TIMEOUT = 3.0
 
 Result = TypeVar("Result")
 
 
-class Probe(Generic[Result]):
-    """A question to a driver or a file system that may hang. It is never asked twice at once."""
+class GuardedCall(Generic[Result]):
+    """Calls a driver or file system that may hang, in a thread, and never twice at once."""
 
     def __init__(self, subject: str) -> None:
         self._subject = subject
-        self._asking: asyncio.Future[Result] | None = None
+        self._pending: asyncio.Future[Result] | None = None
         self.problem: str | None = None
 
-    async def ask(self, question: Callable[[], Result]) -> Result | None:
-        if self._asking is None:
-            self._asking = asyncio.get_running_loop().run_in_executor(None, question)
-            await asyncio.wait([self._asking], timeout=_PROBE_TIMEOUT)
-        if not self._asking.done():
+    async def call(self, function: Callable[[], Result]) -> Result | None:
+        if self._pending is None:
+            self._pending = asyncio.get_running_loop().run_in_executor(None, function)
+            await asyncio.wait([self._pending], timeout=_CALL_TIMEOUT)
+        if not self._pending.done():
             self.problem = f"{self._subject} does not answer"
             return None
 
-        answered, self._asking, self.problem = self._asking, None, None
+        finished, self._pending, self.problem = self._pending, None, None
         try:
-            return answered.result()
+            return finished.result()
         except OSError as error:
             self.problem = f"{self._subject} {error.filename} cannot be used: {error.strerror}"
             return None
@@ -44,8 +44,8 @@ class Probe(Generic[Result]):
 
 def read_load(
     scratch_free: Bytes | None,
-    group: Group | None,
-    steering: str,
+    group: Cgroup | None,
+    weight_method: str,
     gpus: list[GpuLoad],
     sensors: Values,
     problems: list[str],
@@ -60,7 +60,7 @@ def read_load(
         swap=swap.total,
         scratch_free=scratch_free,
         memory_enforcement="sampling" if group is None else f"cgroup v{group.version}",
-        cpu_steering=steering,
+        cpu_steering=weight_method,
         gpus=tuple(gpus),
         sensors=sensors,
         problems=tuple(problems),

@@ -1,12 +1,12 @@
-"""A site's load sensors: shell lines that print `name=value` lines."""
+"""Runs a site's load sensors, which are shell commands that print `name=value` lines."""
 
 import asyncio
 import math
 import os
 import re
 import signal
-import subprocess
 from contextlib import suppress
+from subprocess import DEVNULL
 
 from rota.model.settings.site import Sensor
 from rota.model.units import format_duration
@@ -18,11 +18,11 @@ _MOST_OUTPUT = 16 << 10
 _LINE = re.compile(r"([A-Za-z_][\w.-]{0,63})\s*=\s*(\S.{0,255})")
 
 
-class _Faulty(Exception):
+class _SensorError(Exception):
     pass
 
 
-class Sensors:
+class LoadSensors:
     def __init__(self, children: Children) -> None:
         self._children = children
         self._loops: dict[Sensor, asyncio.Task[None]] = {}
@@ -33,7 +33,7 @@ class Sensors:
             self._loops.pop(sensor).cancel()
             self._latest.pop(sensor, None)
         for sensor in set(sensors) - self._loops.keys():
-            self._loops[sensor] = asyncio.create_task(self._follow(sensor))
+            self._loops[sensor] = asyncio.create_task(self._run_forever(sensor))
 
     @property
     def values(self) -> Values:
@@ -44,17 +44,17 @@ class Sensors:
     def problems(self) -> list[str]:
         return [each for each in self._latest.values() if isinstance(each, str)]
 
-    async def _follow(self, sensor: Sensor) -> None:
+    async def _run_forever(self, sensor: Sensor) -> None:
         while True:
             try:
                 self._latest[sensor] = _parse(await self._run(sensor))
             except TimeoutError:
-                self._fault(sensor, f"did not finish in {format_duration(sensor.timeout)}")
-            except (_Faulty, OSError) as fault:
-                self._fault(sensor, str(fault))
+                self._record_error(sensor, f"did not finish in {format_duration(sensor.timeout)}")
+            except (_SensorError, OSError) as fault:
+                self._record_error(sensor, str(fault))
             await asyncio.sleep(sensor.interval)
 
-    def _fault(self, sensor: Sensor, what: str) -> None:
+    def _record_error(self, sensor: Sensor, what: str) -> None:
         self._latest[sensor] = f'the sensor "{sensor.command}" {what}'
 
     async def _run(self, sensor: Sensor) -> bytes:
@@ -62,24 +62,20 @@ class Sensors:
         with open(reading, "rb", buffering=0) as pipe:
             try:
                 command = ["/bin/sh", "-c", sensor.command]
-                pid, exit_code = self._children.spawn(
-                    command, stdout=writing, stderr=subprocess.DEVNULL
-                )
+                pid, exit_code = self._children.spawn(command, stdout=writing, stderr=DEVNULL)
             finally:
                 os.close(writing)
 
             output = asyncio.StreamReader()
-            loop = asyncio.get_running_loop()
-            transport, _ = await loop.connect_read_pipe(
-                lambda: asyncio.StreamReaderProtocol(output), pipe
-            )
+            loop, protocol = asyncio.get_running_loop(), asyncio.StreamReaderProtocol(output)
+            transport, _ = await loop.connect_read_pipe(lambda: protocol, pipe)
             try:
                 async with asyncio.timeout(sensor.timeout):
                     await output.readexactly(_MOST_OUTPUT)
-                raise _Faulty(f"printed more than {_MOST_OUTPUT:,} bytes")
+                raise _SensorError(f"printed more than {_MOST_OUTPUT:,} bytes")
             except asyncio.IncompleteReadError as end:
                 if status := await asyncio.wait_for(exit_code, sensor.timeout):
-                    raise _Faulty(f"exited with status {status}") from None
+                    raise _SensorError(f"exited with status {status}") from None
                 return end.partial
             finally:
                 transport.close()
@@ -87,7 +83,7 @@ class Sensors:
 
 
 def _kill_group(pid: int, *, is_ours: bool) -> None:
-    """Once its leader is reaped, the number is still the group's only if no process has it."""
+    """Once the leader is reaped, its pid still names our group only if no new process has it."""
     if is_ours or not os.path.exists(f"/proc/{pid}"):
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(pid, signal.SIGKILL)
@@ -97,7 +93,7 @@ def _parse(output: bytes) -> Values:
     values: Values = {}
     for line in filter(None, map(str.strip, output.decode(errors="replace").splitlines())):
         if (parts := _LINE.fullmatch(line)) is None:
-            raise _Faulty(f"printed {line[:60]!r}, which is not name=value")
+            raise _SensorError(f"printed {line[:60]!r}, which is not name=value")
         name, text = parts.groups()
         try:
             number = float(text)
@@ -105,6 +101,7 @@ def _parse(output: bytes) -> Values:
             values[name] = text
             continue
         if not math.isfinite(number):
-            raise _Faulty(f"gave {name} the value {text}")
-        values[name] = number if text in (str(number), f"{number:.0f}") else text  # 12.10, 007
+            raise _SensorError(f"gave {name} the value {text}")
+        # A value such as 12.10 or 007 stays text, because it would change as a number.
+        values[name] = number if text in (str(number), f"{number:.0f}") else text
     return values

@@ -1,4 +1,4 @@
-"""The keeper's watch over running tasks: samples, limits, steering and reports."""
+"""Samples running tasks for the keeper, enforces their limits, and reports the host's load."""
 
 import asyncio
 import shutil
@@ -15,46 +15,44 @@ from rota.model.messages.host_orders import Arrange, Start
 from rota.model.messages.host_reports import Ended, Sampled
 from rota.model.settings.site import ExecutionSettings
 from rota.model.units import Bytes
+from rota.node.atomic_write import write_atomically
 from rota.node.confine import cpu_weights, unreserved_memory
-from rota.node.confine.cgroups import Group
+from rota.node.confine.cgroups import Cgroup
 from rota.node.confine.cpu_weights import Means, Steered, Steering
-from rota.node.confine.limit_checks import Guard, needs_guard
+from rota.node.confine.limit_check_timing import LimitCheckTimer, needs_limit_checks
 from rota.node.keeper.child_processes import Children
 from rota.node.keeper.shepherd_pool import Flock
-from rota.node.processes import ProcessIdentity
 from rota.node.spool import Spool
 from rota.node.tasks import limit_alarms
-from rota.node.tasks.exit_reports import legible
+from rota.node.tasks.exit_reports import valid_utf8
 from rota.node.usage import gpus, sampler
-from rota.node.usage.host_load import Probe, read_load
-from rota.node.usage.load_sensors import Sensors
-from rota.node.usage.sampler import Sample, Subject
+from rota.node.usage.host_load import GuardedCall, read_load
+from rota.node.usage.load_sensors import LoadSensors
+from rota.node.usage.sampler import Sample, SampleTarget
 from rota.node.usage.task_meter import Meter
 
-_UNRESERVED = 0  # for the guard, all the tasks that asked for no memory; no attempt has this number
-_GUARD_EVERY = 0.1
-_GUARD_REST = 20  # times as long as its last look took, so that it uses at most 5% of a core
-_ONE_WAY = (
-    "nice can only be raised here, so a task never regains priority and past use is not made up for"
-)
+_UNRESERVED = 0  # The timer's key for all tasks that requested no memory. No attempt is number 0.
+_CHECK_EVERY = 0.1
+_REST_FACTOR = 20  # Resting 20 times as long as a check took uses at most 5% of a core.
+_ONE_WAY = "rota may only raise nice values here, so a task never regains lost priority or CPU time"
 
 
 class Watch:
-    def __init__(self, spool: Spool, flock: Flock, children: Children) -> None:
+    def __init__(self, spool: Spool, pool: Flock, children: Children) -> None:
         self._spool = spool
-        self._flock = flock
+        self._pool = pool
         self._settings = ExecutionSettings()
-        self._guard = Guard()
-        self._sensors = Sensors(children)
-        self._steering = Steering(cpu_weights.means_without_cgroups())
+        self._timer = LimitCheckTimer()
+        self._sensors = LoadSensors(children)
+        self._weights = Steering(cpu_weights.method_without_cgroups())
         self._has_gpus = False
         self._memory: Bytes | None = None
         self._nvml = gpus.Nvml()
-        self._gpu_probe: Probe[list[gpus.Reading]] = Probe("NVML")
-        self._scratch_probe: Probe[Bytes] = Probe("the scratch folder")
+        self._gpu_call: GuardedCall[list[gpus.Reading]] = GuardedCall("NVML")
+        self._scratch_call: GuardedCall[Bytes] = GuardedCall("the scratch folder")
         self._looking = asyncio.Lock()
         self._reconfigured, self._has_limits = asyncio.Event(), asyncio.Event()
-        self._is_steering = False
+        self._has_set_weights = False
         self.spool_problem: str | None = None
         self.tickets: dict[int, float] = {}  # those that have changed since the start order
         self.samples: dict[int, Sample] = {}
@@ -68,34 +66,26 @@ class Watch:
         self._reconfigured.set()
 
     def started(self, order: Start) -> None:
-        if needs_guard(order):
-            self._guard.watch(order, None, time.monotonic())
-        if order.resources.memory:  # which leaves less for the tasks that asked for none
-            self._guard.expect(_UNRESERVED, 0)
-        elif _UNRESERVED not in self._guard:
-            self._guard.expect(_UNRESERVED, UNRESERVED_ALLOWANCE)
+        if needs_limit_checks(order):
+            self._timer.schedule_task(order, None, time.monotonic())
+        if order.resources.memory:  # This leaves less memory for the tasks that requested none.
+            self._timer.schedule(_UNRESERVED, 0)
+        elif _UNRESERVED not in self._timer:
+            self._timer.schedule(_UNRESERVED, UNRESERVED_ALLOWANCE)
         self._has_limits.set()
 
     def ended(self, report: Ended) -> Ended:
-        self._guard.forget(report.attempt)
+        self._timer.forget(report.attempt)
         self.tickets.pop(report.attempt, None)
         self.samples.pop(report.attempt, None)
         meter = self.meters.pop(report.attempt, None)
         return report if meter is None else meter.complete(report)
 
-    def last_seen(self, attempt: int) -> set[ProcessIdentity]:
-        return self.meters[attempt].family if attempt in self.meters else set()
-
     def save(self) -> None:
-        draft = self._spool.meters.with_suffix(".new")
-        try:
-            draft.write_bytes(msgpack.encode(self.meters))
-            draft.replace(self._spool.meters)
-        except OSError:  # only a successor's peaks would be lower
-            with suppress(OSError):
-                draft.unlink()
+        with suppress(OSError):  # At worst, the next keeper reports lower peaks.
+            write_atomically(self._spool.meters, [msgpack.encode(self.meters)])
 
-    async def make_passes(self, send: Callable[[Sampled], None]) -> None:
+    async def sample_forever(self, send: Callable[[Sampled], None]) -> None:
         while True:
             interval = self._settings.sample_interval
             if self._settings.reprioritize:
@@ -103,91 +93,82 @@ class Watch:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._reconfigured.wait(), interval)
             self._reconfigured.clear()
-            send(await self.make_pass())
+            send(await self._sample_all())
 
-    async def make_pass(self) -> Sampled:
-        holders = {order.attempt: order.gpus for order in self._flock.orders}
-        readings = (await self._gpu_probe.ask(self._nvml.read) or []) if self._has_gpus else []
-        scratch_free = await self._scratch_probe.ask(
+    async def _sample_all(self) -> Sampled:
+        holders = {order.attempt: order.gpus for order in self._pool.orders}
+        readings = (await self._gpu_call.call(self._nvml.read) or []) if self._has_gpus else []
+        scratch_free = await self._scratch_call.call(
             lambda: shutil.disk_usage(self._settings.scratch or self._spool.runtime).free
         )
         had_meters = bool(self.meters)
-        await self.look(list(self._flock.busy), one_pass=True)
+        await self.sample_tasks(list(self._pool.busy), one_pass=True)
         self._enforce_unreserved()
-        holders |= {order.attempt: order.gpus for order in self._flock.orders}
+        holders |= {order.attempt: order.gpus for order in self._pool.orders}
         gpu_loads = self._charge_gpus(readings, holders)
-        self._steer()
-        self.meters = {key: self.meters[key] for key in self._flock.busy if key in self.meters}
+        self._set_cpu_weights()
+        self.meters = {key: self.meters[key] for key in self._pool.busy if key in self.meters}
         if self.meters or had_meters:
             self.save()
 
-        group = self._flock.group
-        means = Means.CGROUP if group and group.cpu else self._steering.fallback
-        probed = self._nvml.problem, self._gpu_probe.problem, self._scratch_probe.problem
+        group = self._pool.group
+        method = Means.CGROUP if group and group.cpu else self._weights.fallback
+        call_problems = self._nvml.problem, self._gpu_call.problem, self._scratch_call.problem
         problems = self._sensors.problems
-        problems += map(legible, filter(None, [*probed, self.spool_problem]))
-        if self._settings.reprioritize and means is Means.NICE_ONE_WAY:
+        problems += map(valid_utf8, filter(None, [*call_problems, self.spool_problem]))
+        if self._settings.reprioritize and method is Means.NICE_ONE_WAY:
             problems.append(_ONE_WAY)
-        load = read_load(scratch_free, group, means, gpu_loads, self._sensors.values, problems)
+        load = read_load(scratch_free, group, method, gpu_loads, self._sensors.values, problems)
         return Sampled(load, [meter.live for meter in self.meters.values()])
 
-    async def guard_limits(self) -> None:
+    async def check_limits_forever(self) -> None:
         while True:
             await self._has_limits.wait()
             started = time.monotonic()
-            if _UNRESERVED in (due := self._guard.due(started)):
-                await self.look({*due, *self._unreserved()})
+            if _UNRESERVED in (due := self._timer.due(started)):
+                await self.sample_tasks({*due, *self._unreserved()})
                 self._enforce_unreserved()
             else:
-                await self.look(due)
-            await asyncio.sleep(
-                max(_GUARD_EVERY, _GUARD_REST * min(time.monotonic() - started, 0.1))
-            )
-            if not self._guard:
+                await self.sample_tasks(due)
+            duration = min(time.monotonic() - started, 0.1)
+            await asyncio.sleep(max(_CHECK_EVERY, _REST_FACTOR * duration))
+            if not self._timer:
                 self._has_limits.clear()
 
-    async def look(self, attempts: Collection[int], *, one_pass: bool = False) -> None:
-        """Sample some tasks, and act on the limits that they are past."""
+    async def sample_tasks(self, attempts: Collection[int], *, one_pass: bool = False) -> None:
+        """Samples some tasks, and acts on the limits that they have exceeded."""
         if not attempts:
-            return  # so that a sample which hangs does not make the keeper seem dead
+            return  # Do not wait for the lock, or a hung sample would make the keeper seem dead.
         async with self._looking:
-            subjects = {key: self._subject(key) for key in attempts if key in self._flock.busy}
-            if not subjects:
+            targets = {key: self._target(key) for key in attempts if key in self._pool.busy}
+            if not targets:
                 return
             take = sampler.take_samples
-            samples = await asyncio.to_thread(take, self._spool, subjects, one_pass=one_pass)
+            samples = await asyncio.to_thread(take, self._spool, targets, one_pass=one_pass)
 
         for attempt, sample in samples.items():
-            # Its shepherd may not have begun it yet, or have gone on to another meanwhile.
-            shepherd = self._flock.busy.get(attempt)
-            if shepherd and shepherd.order and sample.status.get("attempt") == attempt:
-                if "result" in sample.status:
-                    continue
-                if attempt not in self.meters:
-                    started = sample.status["started"]
-                    self.meters[attempt] = Meter(
-                        started, started, Live(attempt, 0, Usage(), Current())
-                    )
-                self.meters[attempt].update(sample, subjects[attempt].last)
-                self.meters[attempt].live.warning = limit_alarms.warning(
-                    shepherd.order, sample.status["reaped"]
-                )
-                self.samples[attempt] = sample
-                self._enforce(shepherd.order, sample, shepherd.send)
+            # The shepherd may not have started the task yet, or may have finished it.
+            shepherd, status = self._pool.busy.get(attempt), sample.status
+            is_running = status.get("attempt") == attempt and "result" not in status
+            if not (shepherd and shepherd.order and is_running):
+                continue
+            if (meter := self.meters.get(attempt)) is None:
+                live = Live(attempt, 0, Usage(), Current())
+                meter = self.meters[attempt] = Meter(status["started"], status["started"], live)
+            meter.update(sample, targets[attempt].last)
+            meter.live.warning = limit_alarms.latest_warning(shepherd.order, status["reaped"])
+            self.samples[attempt] = sample
+            self._enforce(shepherd.order, sample, shepherd.send)
 
-    def _subject(self, attempt: int) -> Subject:
-        shepherd = self._flock.busy[attempt]
+    def _target(self, attempt: int) -> SampleTarget:
+        shepherd = self._pool.busy[attempt]
         meter, last = self.meters.get(attempt), self.samples.get(attempt)
         adopted = [adoption.identity for adoption in meter.adoptions] if meter else []
-        return Subject(
-            shepherd.name,
-            shepherd.pid,
-            adopted,
-            sampler.by_identity(last.everyone if last else ()),
-        )
+        members = {each.process.identity: each for each in last.all_processes} if last else {}
+        return SampleTarget(shepherd.name, shepherd.pid, adopted, members)
 
-    def _enforce(self, order: Start, sample: Sample, tell: Callable[[object], None]) -> None:
-        if not needs_guard(order):
+    def _enforce(self, order: Start, sample: Sample, send: Callable[[object], None]) -> None:
+        if not needs_limit_checks(order):
             return
         meter, memory = self.meters[order.attempt], order.resources.memory
         is_suspended = sample.status["reaped"]["suspended_since"] is not None
@@ -199,58 +180,53 @@ class Watch:
         for alarm in alarms:
             if alarm[2] not in meter.crossed:
                 meter.crossed.add(alarm[2])
-                tell(("alarm", alarm))
+                send(("alarm", alarm))
         is_far_past = memory and meter.live.current.rss > memory_ceiling(memory)
         if "memory_limit" in meter.crossed and is_far_past:
-            tell(("kill", _largest_processes(sample, leaving=memory)))
-        self._guard.watch(order, meter.live, sample.at)
+            send(("kill", _largest_processes(sample, leaving=memory)))
+        self._timer.schedule_task(order, meter.live, sample.at)
 
     def _unreserved(self) -> list[int]:
-        return [order.attempt for order in self._flock.orders if not order.resources.memory]
+        return [order.attempt for order in self._pool.orders if not order.resources.memory]
 
     def _enforce_unreserved(self) -> None:
-        """Call this when they have just been sampled."""
+        """Checks the tasks that requested no memory, which must just have been sampled."""
         if not (attempts := self._unreserved()):
-            self._guard.forget(_UNRESERVED)
+            self._timer.forget(_UNRESERVED)
             return
-        using = {
-            key: self.meters[key].live.current.rss if key in self.samples else 0 for key in attempts
-        }
-        # One that is being ended goes first, so that no other is ended for what it still holds.
-        ending = [
-            key
-            for key in attempts
-            if key in self.samples and "memory_limit" in self.meters[key].crossed
-        ]
+        sampled = {key: self.meters[key] for key in attempts if key in self.samples}
+        using = {key: sampled[key].live.current.rss if key in sampled else 0 for key in attempts}
+        # A task that is already ending goes first, so that no other dies for its memory.
+        ending = [key for key, meter in sampled.items() if "memory_limit" in meter.crossed]
         for key in ending:
             self._kill_largest(key)
             using[key] = 0
-        headroom, victim, cause = unreserved_memory.review(self._memory, self._flock.orders, using)
+        headroom, victim, cause = unreserved_memory.review(self._memory, self._pool.orders, using)
         if victim is not None and cause is not None:
             self.meters[victim].crossed.add(cause.code)
-            self._flock.busy[victim].send(("alarm", (0.0, None, cause.code, cause.message)))
+            self._pool.busy[victim].send(("alarm", (0.0, None, cause.code, cause.message)))
             self._kill_largest(victim)
-        self._guard.expect(_UNRESERVED, 0 if ending else headroom)
+        self._timer.schedule(_UNRESERVED, 0 if ending else headroom)
 
     def _kill_largest(self, attempt: int) -> None:
         if pids := _largest_processes(self.samples[attempt], leaving=UNRESERVED_ALLOWANCE):
-            self._flock.busy[attempt].send(("kill", pids))
+            self._pool.busy[attempt].send(("kill", pids))
 
     def _charge_gpus(
         self, readings: list[gpus.Reading], held: dict[int, tuple[str, ...]]
     ) -> list[GpuLoad]:
         if not readings:
             return []
-        pids = {key: {m.process.pid for m in each.everyone} for key, each in self.samples.items()}
+        pids = {key: sample.pids for key, sample in self.samples.items()}
         holders = {key: gpus.Holder(devices, pids.get(key, ())) for key, devices in held.items()}
-        loads, uses = gpus.attribute(readings, holders)
-        for order in self._flock.orders:
+        loads, uses = gpus.attribute_to_tasks(readings, holders)
+        for order in self._pool.orders:
             if order.attempt in uses and order.attempt in self.meters:
                 self.meters[order.attempt].charge_gpus(*uses[order.attempt], order.resources.gpus)
         return loads
 
-    def _steer(self) -> None:
-        if not self._settings.reprioritize and not self._is_steering:
+    def _set_cpu_weights(self) -> None:
+        if not self._settings.reprioritize and not self._has_set_weights:
             return
         tasks = {
             order.attempt: Steered(
@@ -258,30 +234,28 @@ class Watch:
                 self.meters[order.attempt].live.usage.cpu_seconds,
                 self.meters[order.attempt].started,
                 sample.status.get("pid", 0),
-                [member.process for member in sample.family],
+                [member.process for member in sample.tree],
                 _group_of(sample),
             )
-            for order in self._flock.orders
+            for order in self._pool.orders
             if (sample := self.samples.get(order.attempt))
         }
-        self._is_steering = self._settings.reprioritize
-        if self._is_steering:
+        self._has_set_weights = self._settings.reprioritize
+        if self._has_set_weights:
             for attempt in tasks:
-                self._flock.busy[attempt].was_steered = True
-            self._steering.steer(tasks, time.monotonic())
+                self._pool.busy[attempt].has_cpu_weight = True
+            self._weights.steer(tasks, time.monotonic())
         else:
-            self._steering.relax(tasks)
+            self._weights.reset(tasks)
 
 
 def _largest_processes(sample: Sample, leaving: Bytes) -> list[int]:
-    """The fewest processes of a task that must go for the rest to use no more than `leaving`."""
-    members = sorted(sample.family, key=lambda member: member.rss)
-    totals = accumulate(member.rss for member in members)
-    return [
-        each.process.pid for each, total in zip(members, totals, strict=True) if total > leaving
-    ]
+    """Returns the fewest processes that must be killed for the rest to fit into `leaving`."""
+    members = sorted(sample.tree, key=lambda member: member.rss)
+    totals = zip(members, accumulate(member.rss for member in members), strict=True)
+    return [member.process.pid for member, total in totals if total > leaving]
 
 
-def _group_of(sample: Sample) -> Group | None:
+def _group_of(sample: Sample) -> Cgroup | None:
     fields = sample.status.get("cgroup")
-    return Group(*fields) if fields else None
+    return Cgroup(*fields) if fields else None

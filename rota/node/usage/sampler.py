@@ -1,31 +1,29 @@
-"""One look at the processes of some tasks. It only reads, so it can run in a thread."""
+"""Samples the memory and I/O of tasks' processes. It only reads, so it can run in a thread."""
 
 import time
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from rota.model.units import Bytes
 from rota.node import processes
 from rota.node.processes import Process, ProcessIdentity
+from rota.node.shepherd.messages import Status
 from rota.node.spool import Spool
-
-if TYPE_CHECKING:
-    from rota.node.shepherd.protocol import Status
 
 _SMALL = 4 << 20
 _GROWTH = 1.05
-_MOST = 0.8  # of a family's memory
+_DOMINANT = 0.8  # the fraction of a tree's memory that makes one process dominant
 
 
 class Member(NamedTuple):
     process: Process
-    rss: Bytes  # its own pages, and its part of those that it shares
+    rss: Bytes  # its private pages, and its proportion of shared ones
     swap: Bytes
     read_bytes: Bytes
     written_bytes: Bytes
 
 
-class Subject(NamedTuple):
+class SampleTarget(NamedTuple):
     shepherd_name: str
     shepherd_pid: int
     adopted: list[ProcessIdentity]
@@ -34,47 +32,52 @@ class Subject(NamedTuple):
 
 class Sample(NamedTuple):
     at: float  # by the monotonic clock
-    status: "Status"
-    family: list[Member]
+    status: Status
+    tree: list[Member]
     adopted: dict[ProcessIdentity, list[Member]]
 
     @property
-    def everyone(self) -> list[Member]:
-        return [*self.family, *(member for tree in self.adopted.values() for member in tree)]
+    def all_processes(self) -> list[Member]:
+        return [*self.tree, *(member for tree in self.adopted.values() for member in tree)]
+
+    @property
+    def pids(self) -> set[int]:
+        return {member.process.pid for member in self.all_processes}
 
 
 def take_samples(
-    spool: Spool, subjects: dict[int, Subject], *, one_pass: bool
+    spool: Spool, targets: dict[int, SampleTarget], *, one_pass: bool
 ) -> dict[int, Sample]:
-    """With `one_pass`, read the whole process table once, which is cheapest for many tasks."""
+    """With `one_pass`, reads the whole process table once, which is cheapest for many tasks."""
     # Statuses come first: an orphan that is reaped meanwhile is then missed, not counted twice.
-    statuses = {key: spool.status(subject.shepherd_name) for key, subject in subjects.items()}
-    below: Callable[[int], list[Process]] = processes.family_of
-    if one_pass and subjects:
-        below = processes.Tree(processes.everything()).below
+    statuses = {key: spool.status(target.shepherd_name) for key, target in targets.items()}
+    descendants_of: Callable[[int], list[Process]] = processes.family_of
+    if one_pass and targets:
+        descendants_of = processes.ProcessTable(processes.everything()).take_descendants
     at, has_swap = time.monotonic(), processes.read("/proc/swaps").count(b"\n") > 1
 
     samples = {}
-    for key, subject in subjects.items():
+    for key, target in targets.items():
         adopted = {}
-        for root in filter(None, map(processes.find_again, subject.adopted)):
-            adopted[root.identity] = measure([root, *below(root.pid)], subject.last, has_swap)
-        family = measure(below(subject.shepherd_pid), subject.last, has_swap)
-        samples[key] = Sample(at, statuses[key], family, adopted)
+        for root in filter(None, map(processes.find_again, target.adopted)):
+            tree = [root, *descendants_of(root.pid)]
+            adopted[root.identity] = measure(tree, target.last, has_swap)
+        members = measure(descendants_of(target.shepherd_pid), target.last, has_swap)
+        samples[key] = Sample(at, statuses[key], members, adopted)
     return samples
 
 
 def measure(
-    family: list[Process], last: dict[ProcessIdentity, Member], has_swap: bool = False
+    tree: list[Process], last: dict[ProcessIdentity, Member], has_swap: bool = False
 ) -> list[Member]:
-    """Sharing out pages walks the page tables, so it is skipped where it could change little."""
-    if all(_is_unchanged(process, last) for process in family) and len(family) == len(last):
-        return [last[process.identity]._replace(process=process) for process in family]
+    """Dividing up shared pages walks the page tables, so it is skipped where little has changed."""
+    if all(_is_unchanged(process, last) for process in tree) and len(tree) == len(last):
+        return [last[process.identity]._replace(process=process) for process in tree]
 
     # While processes come and go, the parts of a shared page can add up to more than the page.
-    members = _read(family, last, has_swap)
-    if len(family) > 1 and _total(members) > _GROWTH * _total(last.values()) + _SMALL:
-        again = _read(family, last, has_swap)
+    members = _read(tree, last, has_swap)
+    if len(tree) > 1 and _total(members) > _GROWTH * _total(last.values()) + _SMALL:
+        again = _read(tree, last, has_swap)
         return min(members, again, key=_total)
     return members
 
@@ -83,12 +86,10 @@ def _total(members: Iterable[Member]) -> Bytes:
     return sum(member.rss for member in members)
 
 
-def _read(
-    family: list[Process], last: dict[ProcessIdentity, Member], has_swap: bool
-) -> list[Member]:
-    members, by_pid = [], {process.pid: process for process in family}
-    main = None if has_swap else _with_most_memory(family)
-    for process in family:
+def _read(tree: list[Process], last: dict[ProcessIdentity, Member], has_swap: bool) -> list[Member]:
+    members, by_pid = [], {process.pid: process for process in tree}
+    main = None if has_swap else _dominant_process(tree)
+    for process in tree:
         rss, swap = process.rss, 0
         if rss < _SMALL and _is_unchanged(process, last):  # such as a shell that waits
             members.append(last[process.identity]._replace(process=process))
@@ -97,32 +98,28 @@ def _read(
             rss = 0
         elif process is not main:
             rollup = processes.read(f"/proc/{process.pid}/smaps_rollup", is_short=True)
-            if rollup and main is not None:  # what they share is counted in full for that one
-                rss = 1024 * sum(
-                    _number(rollup, b"\nPrivate_%s:" % k) for k in (b"Clean", b"Dirty")
-                )
+            if rollup and main is not None:  # Shared pages are counted in full for `main`.
+                private = b"\nPrivate_Clean:", b"\nPrivate_Dirty:"
+                rss = 1024 * sum(_number(rollup, key) for key in private)
             elif rollup:
                 rss, swap = (1024 * _number(rollup, key) for key in (b"\nPss:", b"\nSwapPss:"))
-            else:  # it is exiting and has no memory left, or it is setuid
+            else:  # It is exiting and has no memory left, or it is setuid.
                 again = processes.find(process.pid)
                 rss = again.rss if again else 0
         io = processes.read(f"/proc/{process.pid}/io", is_short=True)
-        members.append(
-            Member(
-                process, rss, swap, _number(io, b"\nread_bytes:"), _number(io, b"\nwrite_bytes:")
-            )
-        )
+        read, written = _number(io, b"\nread_bytes:"), _number(io, b"\nwrite_bytes:")
+        members.append(Member(process, rss, swap, read, written))
     return members
 
 
-def _with_most_memory(family: list[Process]) -> Process | None:
-    """The process that has nearly all the memory, if there is one. Its pages are not walked.
+def _dominant_process(tree: list[Process]) -> Process | None:
+    """Returns the process that has nearly all the memory, if any. Its pages are not walked.
 
     A walk keeps the memory from being freed. If the kernel killed the process for its memory
-    meanwhile, it would go on to kill the task's other processes, which could have told of it.
+    meanwhile, it would go on to kill the task's other processes, which could have reported that.
     """
-    total = sum(process.rss for process in family)
-    return next((process for process in family if process.rss >= _MOST * total), None)
+    total = sum(process.rss for process in tree)
+    return next((process for process in tree if process.rss >= _DOMINANT * total), None)
 
 
 def _is_unchanged(process: Process, last: dict[ProcessIdentity, Member]) -> bool:
@@ -132,7 +129,3 @@ def _is_unchanged(process: Process, last: dict[ProcessIdentity, Member]) -> bool
 
 def _number(text: bytes, key: bytes) -> int:
     return int((text.partition(key)[2].split(None, 1) or [b"0"])[0])
-
-
-def by_identity(members: Iterable[Member]) -> dict[ProcessIdentity, Member]:
-    return {member.process.identity: member for member in members}

@@ -1,7 +1,7 @@
-"""One task's usage, built up from samples.
+"""Accumulates one task's usage from samples.
 
-The shepherd's result has the exact CPU time and I/O of the family. The meter adds what only
-samples can see: peaks, GPU use, and usage outside the family.
+The shepherd's result has the exact CPU time and I/O of the process tree. The meter adds what only
+samples can see: peaks, GPU use, and usage outside the tree.
 """
 
 import signal
@@ -21,7 +21,7 @@ from rota.node.usage.sampler import Member, Sample, measure
 _COUNTERS = ("user_cpu", "system_cpu", "read_bytes", "written_bytes")
 _MOST_POINTS = 64
 _SHEPHERD_SIZE = 16 << 20
-_SHORTEST_INTERVAL: Seconds = 0.2  # below this, clock ticks make a percentage meaningless
+_SHORTEST_INTERVAL: Seconds = 0.2  # Below this, clock ticks make a percentage meaningless.
 
 
 class Adoption(Struct):
@@ -36,53 +36,49 @@ class Adoption(Struct):
 
 
 class Meter(Struct):
-    """It is saved after each pass, for the next keeper."""
+    """The keeper saves its meters after each sample of all tasks, for the next keeper."""
 
     started: float  # by the monotonic clock, like the other times here
     sampled_at: float
     live: Live
-    family: set[ProcessIdentity] = field(default_factory=set)
+    process_tree: set[ProcessIdentity] = field(default_factory=set, name="family")
     unreaped: Usage = field(default_factory=Usage)  # of children that nobody waited for
-    had_careless_parent: bool = False
+    has_ignored_sigchld: bool = field(default=False, name="had_careless_parent")
     adoptions: list[Adoption] = field(default_factory=list)
-    gpus_charged_to: Seconds = 0.0  # of its run time
+    gpus_charged_to: Seconds = 0.0  # the run time up to which GPU use has been charged
     reported_cpus: float = 0.0
     reported_seconds: Seconds = 0.0
     rate_from: tuple[float, Seconds] | None = None  # a time, and the CPU time then
     crossed: set[str] = field(default_factory=set)  # the limits that were acted on
-    points: Curve = field(default_factory=list)  # with the CPU time so far, in place of a rate
+    points: Curve = field(default_factory=list)  # These have the total CPU time, and not a rate.
 
     def update(self, sample: Sample, last: dict[ProcessIdentity, Member]) -> None:
-        usage, current, everyone = self.live.usage, self.live.current, sample.everyone
+        usage, current, members = self.live.usage, self.live.current, sample.all_processes
         reaped = sample.status["reaped"]
         since = reaped["suspended_since"]
         suspended = reaped["suspended_seconds"] + (sample.at - since if since else 0)
-        elapsed = self.count_time(sample.at, suspended)
-        self.family = {member.process.identity for member in sample.family}
-        self._note_unreaped(sample, last)
+        elapsed = self._count_time(sample.at, suspended)
+        self.process_tree = {member.process.identity for member in sample.tree}
+        self._count_unreaped(sample, last)
         for adoption in self.adoptions:
             if tree := sample.adopted.get(adoption.identity):
                 _raise_to(adoption.seen, counters(tree), less=adoption.before)
 
-        total = counters(sample.family)
+        total = counters(sample.tree)
         total.add(Usage(**{name: reaped[name] for name in _COUNTERS}))  # type: ignore[literal-required]
-        total.add(self.outside())
+        total.add(self._outside_usage())
         _raise_to(usage, total)
 
-        alive = [member for member in everyone if member.process.state != b"Z"]
+        alive = [member for member in members if member.process.state != b"Z"]
         current.process_count = len(alive)
         current.rss = sum(member.rss for member in alive)
         current.swap = sum(member.swap for member in alive)
         current.vmem = sum(member.process.vmem for member in alive)
-        usage.add(
-            Usage(
-                max_rss=current.rss,
-                max_vmem=current.vmem,
-                max_swap=current.swap,
-                max_processes=current.process_count,
-                rss_seconds=current.rss * elapsed,
-            )
-        )
+        usage.rss_seconds += current.rss * elapsed
+        usage.max_rss = max(usage.max_rss, current.rss)
+        usage.max_vmem = max(usage.max_vmem, current.vmem)
+        usage.max_swap = max(usage.max_swap, current.swap)
+        usage.max_processes = max(usage.max_processes, current.process_count)
         self._update_rate(sample.at, current)
         self._add_point()
 
@@ -95,9 +91,8 @@ class Meter(Struct):
             peak = max(peak, points.pop()[2])
         points.append((round(live.run_seconds, 1), round(live.usage.cpu_seconds, 2), peak))
         if len(points) > _MOST_POINTS:
-            at = min(
-                range(1, len(points) - 1), key=lambda at: points[at + 1][0] - points[at - 1][0]
-            )
+            inner = range(1, len(points) - 1)
+            at = min(inner, key=lambda at: points[at + 1][0] - points[at - 1][0])
             merged, (when, used, rss) = points.pop(at), points[at]
             points[at] = when, used, max(rss, merged[2])
 
@@ -109,8 +104,8 @@ class Meter(Struct):
             if at > then
         ]
 
-    def count_time(self, now: float, suspended: Seconds) -> Seconds:
-        """Charge what holds between samples, and give the time since the last one."""
+    def _count_time(self, now: float, suspended: Seconds) -> Seconds:
+        """Charges the reported CPU rate up to `now`, and returns the time since the last sample."""
         elapsed = max(now - self.sampled_at, 0.0)
         self.sampled_at += elapsed
         run_seconds = max(now - self.started - suspended, self.live.run_seconds)
@@ -125,20 +120,20 @@ class Meter(Struct):
             current.cpu_percent = 100 * (cpu - cpu_then) / (now - then)
             self.rate_from = now, cpu
 
-    def _note_unreaped(self, sample: Sample, last: dict[ProcessIdentity, Member]) -> None:
+    def _count_unreaped(self, sample: Sample, last: dict[ProcessIdentity, Member]) -> None:
         """If a parent ignores SIGCHLD, the kernel drops the usage of its children as they end."""
-        careless = {m.process.pid for m in sample.family if m.process.ignores(signal.SIGCHLD)}
-        if careless:
-            self.had_careless_parent = True
-            gone = (member for identity, member in last.items() if identity not in self.family)
-            self.unreaped.add(counters([each for each in gone if each.process.parent in careless]))
+        ignoring = {m.process.pid for m in sample.tree if m.process.ignores(signal.SIGCHLD)}
+        if ignoring:
+            self.has_ignored_sigchld = True
+            gone = (last[identity] for identity in last.keys() - self.process_tree)
+            self.unreaped.add(counters([each for each in gone if each.process.parent in ignoring]))
 
     def adopted_pids(self) -> list[int]:
-        """Those that still run."""
+        """Returns the adopted processes that still run."""
         return [each.pid for each in self.adoptions if processes.find_again(each.identity)]
 
-    def read_adopted(self) -> None:
-        """A last look, since no shepherd waits for these processes."""
+    def _read_adopted(self) -> None:
+        """Samples the adopted processes one last time, since no shepherd waits for them."""
         for adoption in self.adoptions:
             if root := processes.find_again(adoption.identity):
                 tree = measure([root, *processes.family_of(root.pid)], {})
@@ -146,40 +141,33 @@ class Meter(Struct):
 
     def charge_gpus(self, busy: float, memory: Bytes, held: float) -> None:
         usage, current = self.live.usage, self.live.current
-        elapsed, self.gpus_charged_to = (
-            self.live.run_seconds - self.gpus_charged_to,
-            self.live.run_seconds,
-        )
+        elapsed = self.live.run_seconds - self.gpus_charged_to
+        self.gpus_charged_to = self.live.run_seconds
         current.gpu_percent, current.gpu_memory = 100 * busy, memory
-        usage.add(
-            Usage(
-                max_gpu_memory=memory,
-                gpu_busy_seconds=busy * elapsed,
-                gpu_watched_seconds=held * elapsed,
-            )
-        )
+        usage.max_gpu_memory = max(usage.max_gpu_memory, memory)
+        usage.gpu_busy_seconds += busy * elapsed
+        usage.gpu_watched_seconds += held * elapsed
 
-    def outside(self) -> Usage:
-        """The usage that never reaches the shepherd."""
+    def _outside_usage(self) -> Usage:
+        """Returns the usage that never reaches the shepherd."""
         total = replace(self.unreaped, user_cpu=self.unreaped.user_cpu + self.reported_seconds)
         for adoption in self.adoptions:
             total.add(adoption.seen)
         return total
 
     def complete(self, report: Ended) -> Ended:
-        """Add what the samples saw to a shepherd's report."""
-        if report.exit_code is None:  # after a reboot, it is known to have run up to then
+        """Adds what the samples saw to a shepherd's report."""
+        if report.exit_code is None:  # After a reboot, we know that it ran until the last sample.
             last_seen = report.started_at + self.sampled_at - self.started
             report = replace(report, ended_at=max(report.ended_at, last_seen))
         ended = min(time.monotonic(), self.started + report.ended_at - report.started_at)
-        self.count_time(
-            ended, max(report.usage.suspended_seconds, self.live.usage.suspended_seconds)
-        )
-        self.read_adopted()
+        suspended = max(report.usage.suspended_seconds, self.live.usage.suspended_seconds)
+        self._count_time(ended, suspended)
+        self._read_adopted()
         if len(self.points) > 2:
             report = replace(report, curve=self.curve)
         sampled, exact = self.live.usage, report.usage
-        if report.exit_code is None:  # its shepherd has gone, and the samples are all there is
+        if report.exit_code is None:  # Its shepherd has died, so the samples are all that we have.
             return replace(report, usage=sampled)
 
         # The kernel's peak is that of one process, and starts from the size of the shepherd.
@@ -187,14 +175,14 @@ class Meter(Struct):
             exact = replace(exact, max_rss=0)
         usage = replace(sampled, suspended_seconds=0.0, **dict.fromkeys(_COUNTERS, 0))
         usage.add(exact)
-        usage.add(self.outside())
-        if self.had_careless_parent:  # a child may have ended since the last sample
+        usage.add(self._outside_usage())
+        if self.has_ignored_sigchld:  # A child may have ended since the last sample.
             _raise_to(usage, sampled)
         return replace(report, usage=usage)
 
 
 def counters(members: list[Member]) -> Usage:
-    """The CPU time and I/O of some processes, and of the children that they have waited for."""
+    """Sums the CPU time and I/O of some processes, and of the children that they have reaped."""
     return Usage(
         user_cpu=sum(member.process.user_cpu for member in members),
         system_cpu=sum(member.process.system_cpu for member in members),

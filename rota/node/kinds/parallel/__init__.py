@@ -1,1 +1,1 @@
-"""The kinds of job that can span several hosts."""
+"""Implements the kinds of job that can span several hosts."""

@@ -1,17 +1,18 @@
-"""The variables by which `mpirun` finds a parallel task's hosts, and reaches them with no ssh."""
+"""Sets the variables by which `mpirun` finds a task's hosts, and reaches them without ssh."""
 
 import os
 import shlex
 
+from rota.node.atomic_write import write_atomically
 from rota.node.helper_programs import python_running
-from rota.node.kinds.base import Kind, Setup
+from rota.node.kinds.base import Kind, RunSetup
 from rota.node.spool import Spool
 
 # Open MPI looks for the agent's first word on every host, and the agent's own path differs there.
 _AGENT, _HOSTS = b"/bin/sh {agent}", b"{hosts}"
 
 VARIABLES = {
-    # Open MPI 4. It would bind each job's ranks from core 0 on, and take qsub's jobs for its own.
+    # Open MPI 4. By default it binds every job from core 0, and uses qrsh in a qsub job.
     b"OMPI_MCA_plm_rsh_agent": _AGENT,
     b"OMPI_MCA_orte_default_hostfile": _HOSTS,
     b"OMPI_MCA_plm_rsh_no_tree_spawn": b"1",
@@ -32,10 +33,10 @@ VARIABLES = {
 }
 
 
-class Mpi(Kind):
+class Mpi(Kind[bool]):
     on_every_host = True
 
-    def arrange(self, setup: Setup) -> None:
+    def configure(self, setup: RunSetup) -> None:
         order, variables = self.order, setup.run["variables"]
         machines = "".join(f"{each.host}:{each.resources.cpus}\n" for each in order.grants)
         setup.run["files"]["hydra_hosts"] = machines.encode()
@@ -43,21 +44,18 @@ class Mpi(Kind):
             b"{agent}": (agent := _agent(setup.spool)),
             _AGENT: b"/bin/sh " + agent,
             _HOSTS: variables[b"ROTA_HOST_FILE"],
-            b"{machines}": os.fsencode(f"{self.brief.scratch}/hydra_hosts"),
+            b"{machines}": os.fsencode(f"{self.input.scratch}/hydra_hosts"),
         }
-        for name in VARIABLES.keys() - setup.given:
+        for name in VARIABLES.keys() - setup.submitted_variables:
             variables[name] = values.get(VARIABLES[name], VARIABLES[name])
         variables |= {b"ROTA_ATTEMPT": b"%d" % order.attempt, b"ROTA_RANK": b"%d" % order.rank}
 
 
 def _agent(spool: Spool) -> bytes:
-    """It lies in the spool, where programs may run, and is named by a path with no space in it."""
+    """Writes the ssh stand-in to the spool, which allows exec. Returns a path without spaces."""
     path = spool.runtime / "spool" / "rota-agent"
     line = shlex.join(python_running("rota.protocol.remote_exec", "as_rsh"))
     script = os.fsencode(f'#!/bin/sh\nexec {line} "$@"\n')
     if not path.exists() or path.read_bytes() != script:
-        draft = path.with_suffix(".new")
-        draft.write_bytes(script)
-        draft.chmod(0o755)
-        draft.replace(path)
+        write_atomically(path, [script], mode=0o755)
     return os.fsencode(path)

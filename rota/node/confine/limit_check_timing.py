@@ -1,8 +1,8 @@
-"""When to look at a task with limits, sooner than the next pass.
+"""Decides when to check a task's limits between the regular samples.
 
-A task can take gigabytes between two passes, and looking at every task many times a second would
+A task can take gigabytes between two samples, and checking every task many times a second would
 cost too much. But no task can grow faster than the whole machine, nor use more CPU than it has.
-So a task is due once the machine has grown by its headroom, or could have used up its CPU time.
+So a task is due once the machine has grown by its headroom, or it could have used up its CPU time.
 """
 
 import math
@@ -16,22 +16,21 @@ from rota.node import processes
 
 _RESIDENT = re.compile(rb"\n(?:AnonPages|Mapped|Shmem): *([0-9]+)")
 _CORES = os.cpu_count() or 1
-_RAY_EVERY = 0.5  # Ray does not wait for its workers, so only samples see what they used
+_RAY_EVERY = 0.5  # Ray does not reap its workers, so only samples see what they used.
 
 
-def needs_guard(order: Start) -> bool:
+def needs_limit_checks(order: Start) -> bool:
     limits = order.limits
-    return _has_ray(order) or bool(
-        order.resources.memory or limits.soft_memory or limits.cpu_time or limits.soft_cpu_time
-    )
+    has_limit = order.resources.memory or limits.soft_memory or limits.cpu_time
+    return bool(has_limit or limits.soft_cpu_time) or _has_ray(order)
 
 
-class Guard:
+class LimitCheckTimer:
     def __init__(self) -> None:
         self._resident = 0
-        self._grown = 0  # all the growth that has been seen, with no shrinking set against it
+        self._grown = 0  # the sum of all increases in resident memory, ignoring decreases
         self._due: dict[int, tuple[float, float]] = {}  # by attempt: at what growth, and when
-        self._earliest = math.inf, math.inf  # nothing is due before this
+        self._earliest = math.inf, math.inf  # Nothing is due before this.
 
     def __bool__(self) -> bool:
         return bool(self._due)
@@ -39,16 +38,17 @@ class Guard:
     def __contains__(self, key: int) -> bool:
         return key in self._due
 
-    def watch(self, order: Start, live: Live | None, now: float) -> None:
+    def schedule_task(self, order: Start, live: Live | None, now: float) -> None:
         rss, cpu = (live.current.rss, live.usage.cpu_seconds) if live else (0, 0.0)
         limits, memory = order.limits, order.resources.memory
-        headroom = _to_next(rss, limits.soft_memory, memory, memory and memory_ceiling(memory))
-        cpu_left = _to_next(cpu, limits.soft_cpu_time, limits.cpu_time)
+        ceiling = memory and memory_ceiling(memory)
+        headroom = _distance_to_limit(rss, limits.soft_memory, memory, ceiling)
+        cpu_left = _distance_to_limit(cpu, limits.soft_cpu_time, limits.cpu_time)
         pause = min(cpu_left / _CORES, _RAY_EVERY if _has_ray(order) else math.inf)
-        self.expect(order.attempt, headroom, now + pause)
+        self.schedule(order.attempt, headroom, now + pause)
 
-    def expect(self, key: int, headroom: float, at: float = math.inf) -> None:
-        """Make a key due once the machine has grown by `headroom`, or at a time."""
+    def schedule(self, key: int, headroom: float, at: float = math.inf) -> None:
+        """Makes a key due once the machine's memory use has grown by `headroom`, or at a time."""
         if not self._due:
             self._resident = _resident()
         size = self._grown + headroom
@@ -73,7 +73,7 @@ def _has_ray(order: Start) -> bool:
     return order.kinds is not None and order.kinds.ray is not None
 
 
-def _to_next(used: float, *limits: float | None) -> float:
+def _distance_to_limit(used: float, *limits: float | None) -> float:
     return min((limit - used for limit in limits if limit and limit >= used), default=math.inf)
 
 

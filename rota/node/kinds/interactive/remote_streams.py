@@ -1,4 +1,4 @@
-"""A process whose streams are used from another host, by the calls of `rota.protocol.remote_process`."""
+"""Serves a process's streams to another host, through the calls of `remote_process`."""
 
 import fcntl
 import os
@@ -13,7 +13,7 @@ from contextlib import closing, suppress
 from typing import Any
 
 from rota.model.errors import RotaError
-from rota.node.kinds.base import Command
+from rota.node.kinds.command_process import Command
 from rota.protocol import remote_process
 from rota.protocol.cluster_folder import Home
 from rota.protocol.connection import Connection
@@ -21,7 +21,7 @@ from rota.protocol.connection import Connection
 Answer = tuple[dict[str, Any], bytes]
 
 _MOST_UNREAD = 1 << 20
-_LONGEST_HOLD = 5.0
+_LONGEST_POLL = 5.0
 _PAUSE = 0.1
 
 
@@ -29,44 +29,44 @@ class Streams:
     """Output is kept until a later `read` shows that it arrived, so any call may be repeated."""
 
     def __init__(self, command: Command, size: tuple[int, int] | None = None) -> None:
-        """Give the command pipes, or with a size a terminal."""
+        """Gives the command a terminal of this size, or pipes if there is no size."""
         self._is_terminal = size is not None
         if size is None:
             (stdin, self._input), (out, stdout), (errors, stderr) = os.pipe(), os.pipe(), os.pipe()
             command.streams, self._outputs = (stdin, stdout, stderr), {out: 1, errors: 2}
-            command.in_child.append(lambda: os.setpgid(0, 0))
+            command.before_exec.append(lambda: os.setpgid(0, 0))
         else:
             self._input, slave = os.openpty()
             self._resize(size)
             command.streams, self._outputs = (slave, slave, slave), {self._input: 1}
-            command.in_child += [os.setsid, lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0)]
-        self.theirs = set(command.streams)
+            command.before_exec += [os.setsid, lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0)]
+        self._child_ends = set(command.streams)
         self._pid = 0
         self._changed, self._writing = threading.Condition(), threading.Lock()
         self._chunks: deque[tuple[int, bytes]] = deque()
         self._first = self._unread = self._written = 0
         self._status: int | None = None
-        self._is_input_open, self._is_last_round, self._is_amid_line = True, False, False
-        self._pump = threading.Thread(target=self._take_output, daemon=True)
+        self._is_input_open, self._is_draining, self._is_mid_line = True, False, False
+        self._collector = threading.Thread(target=self._collect_output, daemon=True)
         self.is_delivered = threading.Event()
 
     def start(self, pid: int) -> None:
         self._pid = pid
-        self._pump.start()
+        self._collector.start()
 
-    def close_theirs(self) -> None:
-        while self.theirs:
-            os.close(self.theirs.pop())
+    def close_child_ends(self) -> None:
+        while self._child_ends:
+            os.close(self._child_ends.pop())
 
-    def abandon(self) -> None:
-        """Its process could not be started."""
+    def close(self) -> None:
+        """Cleans up after a process that could not be started."""
         for descriptor in {self._input, *self._outputs}:
             os.close(descriptor)
 
-    def conclude(self, status: int, *, wait_for_output: bool) -> None:
-        """What the process has left behind may still hold its streams, and be waited for."""
-        self._is_last_round = not wait_for_output
-        self._pump.join()
+    def finish(self, status: int, *, wait_for_output: bool = False) -> None:
+        """With `wait_for_output`, waits for any leftover processes that still hold the streams."""
+        self._is_draining = not wait_for_output
+        self._collector.join()
         with self._changed:
             self._status = status
             self._changed.notify_all()
@@ -91,26 +91,26 @@ class Streams:
                 self._write(self._written, b"")
         return {}, b""
 
-    def _take_output(self) -> None:
+    def _collect_output(self) -> None:
         poll, left = select.poll(), set(self._outputs)
         for descriptor in left:
             poll.register(descriptor, select.POLLIN)
         after_end = 0
         while left and after_end < _MOST_UNREAD:
-            is_last_round = self._is_last_round
-            if not (ready := poll.poll(1000 * _PAUSE)) and is_last_round:
+            is_draining = self._is_draining
+            if not (ready := poll.poll(1000 * _PAUSE)) and is_draining:
                 return
             for descriptor, _ in ready:
                 if data := _read_some(descriptor):
-                    self._keep(self._outputs[descriptor], data)
-                    after_end += len(data) * is_last_round
+                    self._buffer(self._outputs[descriptor], data)
+                    after_end += len(data) if is_draining else 0
                 else:
                     poll.unregister(descriptor)
                     left.remove(descriptor)
                     if not self._is_terminal:
                         os.close(descriptor)
 
-    def _keep(self, stream: int, data: bytes) -> None:
+    def _buffer(self, stream: int, data: bytes) -> None:
         with self._changed:
             self._changed.wait_for(lambda: self._unread < _MOST_UNREAD)
             self._chunks.append((stream, data))
@@ -123,13 +123,13 @@ class Streams:
                 self._unread -= len(self._chunks.popleft()[1])
                 self._first += 1
             self._changed.notify_all()
-            self._changed.wait_for(lambda: self._chunks or self._status is not None, _LONGEST_HOLD)
+            self._changed.wait_for(lambda: self._chunks or self._status is not None, _LONGEST_POLL)
             sizes = [(stream, len(data)) for stream, data in self._chunks]
             return {"chunks": sizes, "status": self._status}, b"".join(d for _, d in self._chunks)
 
     def _write(self, offset: int, data: bytes) -> None:
-        """No data is the end of the input."""
-        with self._writing, suppress(OSError):  # the process need not read it all
+        """Writes to the process's input. Empty data ends the input."""
+        with self._writing, suppress(OSError):  # The process may have closed its input.
             if offset != self._written or not self._is_input_open:
                 return
             self._written += len(data)
@@ -137,8 +137,9 @@ class Streams:
                 self._is_input_open = False
                 os.close(self._input)
                 return
-            data = data or b"\x04" * (1 + self._is_amid_line)  # there, the first only ends the line
-            self._is_amid_line = not data.endswith((b"\n", b"\r"))
+            if not data:  # In the middle of a line, the first Ctrl-D only ends that line.
+                data = b"\x04\x04" if self._is_mid_line else b"\x04"
+            self._is_mid_line = not data.endswith((b"\n", b"\r"))
             while data:
                 data = data[os.write(self._input, data) :]
 
@@ -149,12 +150,12 @@ class Streams:
 def _read_some(descriptor: int) -> bytes:
     try:
         return os.read(descriptor, 65536)
-    except OSError:  # as a terminal says that its other side has closed
+    except OSError:  # This is how a terminal reports that its other side has closed.
         return b""
 
 
-class Server:
-    """Answers the calls on a channel of this host's gateway, each in a thread."""
+class ChannelServer:
+    """Answers the calls on one channel of this host's gateway, each in its own thread."""
 
     def __init__(self, channel: str, answer: Callable[[dict[str, Any], bytes], Answer]) -> None:
         self._channel, self._answer = channel, answer
@@ -171,11 +172,11 @@ class Server:
                     message, payload = connection.receive()
                     self.calls += 1
                     call = connection, message["call"], payload
-                    threading.Thread(target=self._attend, args=call, daemon=True).start()
+                    threading.Thread(target=self._answer_call, args=call, daemon=True).start()
             self.is_listening = False
             time.sleep(_PAUSE)
 
-    def _attend(self, connection: Connection, number: str, payload: bytes) -> None:
+    def _answer_call(self, connection: Connection, number: str, payload: bytes) -> None:
         reply = remote_process.pack(*self._answer(*remote_process.unpack(payload)))
         with self._sending, suppress(OSError):
             connection.send({"call": number}, reply)

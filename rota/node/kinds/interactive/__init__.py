@@ -1,0 +1,1 @@
+"""Implements interactive jobs, and jobs that run with a debugger or monitor attached."""
