@@ -8,12 +8,13 @@ import tempfile
 from collections.abc import Iterator, Sequence
 
 from rota.model.errors import Invalid
+from rota.model.files.output_names import FILES_OF_RUNNING_JOBS
 from rota.model.units import format_size
 
 SNAPSHOTS = ".rota-snapshots"
 
 _OWN = re.compile(
-    rf"(^|/)({SNAPSHOTS}|\.rota-draft-[^/]*|rota-checkpoint-[\d.]+|rota-[\d.]+\.(out|result))"
+    rf"(^|/)({SNAPSHOTS}|{FILES_OF_RUNNING_JOBS}|rota-[\d.]+\.result)"
     r"(\.~\d+~)?(/|$)"
     r"|(^|/)rota-\d+(\.[^/]+)?\.(files|script)(\.~\d+~)?/"
 )

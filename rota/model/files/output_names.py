@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
 
 PRUNED_MARK = ".rota-pruned"  # This file marks a snapshot that holds only what its job wrote.
+# Jobs may still be writing these files, so they are left out when a folder is copied.
+FILES_OF_RUNNING_JOBS = r"\.rota-draft-[^/]*|rota-checkpoint-[\d.]+|rota-[\d.]+\.out"
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 # These are rota's default names, and the NAME.o12 and NAME.e12 that a dialect gives.

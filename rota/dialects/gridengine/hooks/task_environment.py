@@ -8,7 +8,7 @@ from rota.model.jobs.launch import Launch
 from rota.model.messages.host_orders import Start
 
 if TYPE_CHECKING:
-    from rota.node.shepherd.protocol import Run
+    from rota.node.shepherd.messages import Run
 
 HOST_FILE = "pe_hostfile"
 
