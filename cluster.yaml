@@ -1,5 +1,6 @@
-# `ray up cluster.yaml`, from this folder, starts Ray with rota on machines that you have.
-# Put in their addresses and your user name. Each needs ssh, rsync and Python 3.11 or later.
+# Run `ray up cluster.yaml` in this folder to start Ray and rota on machines that you already have.
+# First fill in their addresses and your user name. Each machine needs ssh, rsync and Python 3.11
+# or later.
 cluster_name: rota
 
 provider:
@@ -9,7 +10,7 @@ provider:
 
 auth:
   ssh_user: ada
-  ssh_private_key: ~/.ssh/id_ed25519  # it is copied to the head, which starts the workers
+  ssh_private_key: ~/.ssh/id_ed25519  # Ray copies it to the head, which starts the workers.
 
 min_workers: 2
 max_workers: 2

@@ -1,5 +1,6 @@
-# `ray up examples/deploy/aws.yaml`, from the top folder: a head, and workers that follow the queue.
-# It passes Ray's validation, but has not been tried on AWS.
+# Run `ray up examples/deploy/aws.yaml` in the project's top folder to start a head on AWS. Workers
+# are added when jobs wait, and removed when they are idle.
+# This file passes Ray's validation, but has not been tried on AWS.
 cluster_name: rota
 max_workers: 20
 idle_timeout_minutes: 5

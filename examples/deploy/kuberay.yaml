@@ -1,5 +1,6 @@
-# rota on a KubeRay cluster. It has not been tried on Kubernetes.
-# The image must have rota installed, and the claim rota-home must exist, for the store.
+# Runs rota on a KubeRay cluster. This file has not been tried on Kubernetes.
+# The image must have rota installed. The persistent volume claim rota-home must already exist,
+# because rota keeps its store there.
 #   kubectl apply -f kuberay.yaml
 #   kubectl exec HEAD_POD -c ray -- rota run hostname
 apiVersion: v1
@@ -7,7 +8,7 @@ kind: ConfigMap
 metadata:
   name: rota-node-types
 data:
-  # KubeRay's autoscaler has no config file, so this tells rota what it can add.
+  # KubeRay's autoscaler has no config file, so this file tells rota which nodes it can ask for.
   types.yaml: |
     max_workers: 10
     available_node_types:

@@ -1,4 +1,4 @@
-"""Counts to its argument, ten numbers a second, and saves its place on SIGUSR2."""
+"""Counts up to its argument at ten numbers a second, and saves a checkpoint on SIGUSR2."""
 
 import os
 import signal

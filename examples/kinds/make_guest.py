@@ -1,4 +1,4 @@
-"""Writes a disk for x86, whose first sector greets on the serial port, spins, and turns off."""
+"""Writes an x86 disk image that prints a greeting on the serial port, spins for 2 s and resets."""
 
 import sys
 from pathlib import Path

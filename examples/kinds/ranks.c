@@ -1,4 +1,4 @@
-/* Each rank keeps its CPU busy for a while, and the first prints what all of them used. */
+/* Each rank keeps its CPU busy for a while, and rank 0 prints the CPU time of all ranks. */
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>

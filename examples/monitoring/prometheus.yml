@@ -1,5 +1,5 @@
-# For a Prometheus on the head, with `web: {port: 8266}` in rota.yaml.
-# Put a token beside this file with `rota token > rota-token`, readable only by Prometheus.
+# Configures a Prometheus that runs on rota's head. It expects `web: {port: 8266}` in rota.yaml.
+# Create the token next to this file with `rota token > rota-token`, and let only Prometheus read it.
 scrape_configs:
   - job_name: rota
     scrape_interval: 10s

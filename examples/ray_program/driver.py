@@ -1,4 +1,4 @@
-"""An ordinary Ray program: it keeps each of its cluster's CPUs busy for so many seconds."""
+"""An ordinary Ray program, which keeps every CPU of its cluster busy for the given seconds."""
 
 import socket
 import sys

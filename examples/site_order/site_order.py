@@ -1,4 +1,4 @@
-"""An order for rota: the job that has waited longest for its size starts first."""
+"""A custom job order, in which the job that has waited longest relative to its size goes first."""
 
 from rota import QueuedJob
 

@@ -1,5 +1,6 @@
 #!/bin/sh
-# Tries six settings. Those with the widest network need more memory than was asked for.
+# Trains a network with six settings. The tasks with the widest network pass their memory limit,
+# so the script raises the limit and runs those tasks again.
 set -eu
 job=$(rota submit --memory 300M --sweep lr=0.02,0.3 --sweep width=4,16,128 \
     "$(dirname "$0")/train.py" --lr '{lr}' --width '{width}')

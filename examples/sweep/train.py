@@ -26,7 +26,7 @@ for _ in range(3000):
     inner -= options.lr * points.T @ (np.outer(error, outer) * (1 - hidden**2))
     outer -= options.lr * hidden.T @ error
 
-# All at once, which takes memory in proportion to the width.
+# Testing all points at once takes memory in proportion to the network's width.
 points, sides = spirals(300_000)
 accuracy = np.mean((np.tanh(points @ inner) @ outer > 0) == sides)
 print(f"{accuracy:.3f} with lr={options.lr} width={options.width}")

@@ -1,4 +1,4 @@
-"""`scripts/reference`."""
+"""Writes the generated pages of the manual. `scripts/reference` runs this."""
 
 from tests.docs.pages import PROJECT
 from tests.docs.references import REFERENCES

@@ -1,4 +1,4 @@
-"""The manual's Markdown, as GitHub reads it: blocks of code, links and sections."""
+"""Finds the code blocks, links and sections in the manual's Markdown, as GitHub reads it."""
 
 import re
 from dataclasses import dataclass
@@ -50,7 +50,7 @@ def links(page):
 
 
 def sections(page):
-    """By anchor, the text from each heading to the next of its level or above."""
+    """Maps each heading's anchor to its text, up to the next heading of its level or above."""
     lines, tokens = (PROJECT / page).read_text().splitlines(), _tokens(page)
     headings = [
         (token.map[0], token.tag, tokens[at + 1].content)

@@ -1,4 +1,4 @@
-"""Somebody who types a page's examples into a shell, and checks what they print."""
+"""Runs a page's examples in a shell, as a reader would, and checks what they print."""
 
 import os
 import re
@@ -30,15 +30,16 @@ def steps_of(block):
 
 
 def matches(shown, printed):
-    """Blanks do not count, and `...` stands for anything."""
+    """Compares output, ignoring white space. In the shown output, `...` matches anything."""
     pattern = ".*".join(re.escape("".join(part.split())) for part in shown.split("..."))
     return re.fullmatch(pattern, "".join(printed.split())) is not None
 
 
 class Reader:
-    """The folder and the exported variables last from one command to the next.
+    """A shell session. Its folder and exported variables last from one command to the next.
 
-    Where a page shows an id as a command's answer, the real one stands for it from then on.
+    When a page shows an id as a command's output, the real id replaces it in later commands. Any
+    other job id in the shown output matches whatever is printed.
     """
 
     def __init__(self, home, variables):
@@ -59,7 +60,7 @@ class Reader:
             assert printed.strip().isdigit(), step.place
             self._ids[step.shown.strip()] = printed.strip()
         elif step.shown:
-            shown = re.sub(r"(?<=job )\d+", lambda id: self._ids.get(id[0], id[0]), step.shown)
+            shown = re.sub(r"(?<=job )\d+", lambda id: self._ids.get(id[0], "..."), step.shown)
             got = notes if shown.startswith("rota: ") else printed
             assert matches(shown, got), f"{step.place}: {step.text} printed\n{got}"
 

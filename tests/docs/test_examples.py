@@ -1,8 +1,8 @@
-"""The manual's examples, run on real clusters.
+"""Runs the manual's examples on real clusters.
 
-Every command and every block of Python or shell runs, unless `NOT_RUN` has it. Each must exit
-with 0, print what the page shows, and leave no job that has failed. Steps are named here by how
-they begin. `tests/config/test_json_schema.py` checks the blocks of YAML.
+Every command and every block of Python or shell runs, unless it is listed in `NOT_RUN`. Each must
+exit with 0, print what the page shows, and leave no failed job behind. The tables below name a step
+by its first words. `tests/config/test_json_schema.py` checks the blocks of YAML.
 """
 
 import json
@@ -35,49 +35,47 @@ NOT_RUN = {
     "rota gridengine import > ": "needs a live cell of Grid Engine",
 }
 # A page is skipped where one of its programs is missing.
-NEEDS = {"docs/kinds.md": ("mpicc", "javac", "qemu-system-x86_64", "top", "gdb", "make")}
+NEEDS = {"docs/job-types.md": ("mpicc", "javac", "qemu-system-x86_64", "top", "gdb", "make")}
+# These pages show how a cluster starts, so they run without one. All others share one cluster.
+STARTS_ITS_OWN_CLUSTER = ("README.md", "docs/administration.md")
+# For each interactive command, the prompt to wait for and the keys to type.
 TYPED_INTO = {"rota shell": ("ready> ", "exit\n"), "rota run --pty": (">>> ", "exit()\n")}
 
-# What a page takes its reader to have.
+# Shell commands that create the files which a page assumes that its reader has.
 GIVEN = {
     "README.md": "touch prepare.py train.py",
-    "docs/gridengine-import.md": """
+    "docs/gridengine.md": """
+        echo true > job.sh
         cp -r "$PROJECT"/tests/dialects/gridengine/samples/{qconf,accounting} .
         mv qconf dumps
     """,
-    "docs/gridengine.md": "touch rota.yaml; echo true > job.sh",
-    "docs/jobs.md": """
-        mkdir logs bin; ln -s /bin/echo bin/align; PATH=$PWD/bin:$PATH
-        echo 'import os, sys' > train.py  # one task fails, once
-        echo 'if sys.argv[2::2] == ["0.1", "64"]: sys.exit(not os.system("mkdir 1"))' >> train.py
-        touch 'a b' c; printf 'a b\\nc\\n' > files.txt
-    """,
-    "docs/kinds.md": """
+    "docs/job-types.md": """
         cp "$PROJECT"/examples/kinds/* .; rota config apply
         export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
         echo true > record-the-broadcast; echo all: > Makefile
         echo 'class App { public static void main(String[] words) {} }' > App.java
         javac App.java; jar cfe app.jar App App.class
     """,
-    "docs/python.md": "touch data.csv",
-    "docs/ray.md": """
-        cp -r "$PROJECT"/examples .
+    "docs/jobs.md": """
+        mkdir logs bin; ln -s /bin/echo bin/align; PATH=$PWD/bin:$PATH
+        echo 'import os, sys' > fit.py  # one task fails, once
+        echo 'if sys.argv[2::2] == ["0.1", "64"]: sys.exit(not os.system("mkdir 1"))' >> fit.py
+        touch 'a b' c; printf 'a b\\nc\\n' > files.txt
+    """,
+    "docs/monitoring.md": "rota run --name align false || true",
+    "docs/python-and-ray.md": """
+        touch data.csv; cp -r "$PROJECT"/examples .
         echo 'import ray; ray.init()' > examples/ray_program/train.py
     """,
-    "docs/seeing.md": "rota run --name align false || true",
-    "docs/simulation.md": """
+    "docs/scheduling.md": """
+        echo true > demo.sh; echo 'groups: {lab: bob}' > rota.yaml; rota config apply
         rota run sleep 1; echo 'preset: easy' > new.yaml
         python -c 'import lzma; open(1, "wb").write(lzma.compress(open(0, "rb").read()))' \\
             < "$PROJECT"/rota/simulator/example.swf > log.swf.xz
     """,
-    "docs/staging.md": 'cp "$PROJECT"/examples/kinds/ranks.c .',
-    "docs/upkeep.md": "rota start",
-    "docs/waiting.md": """
-        echo true > demo.sh; echo 'groups: {lab: bob}' > rota.yaml; rota config apply
-    """,
 }
 
-# Steps that are part of something larger, in which they stand at STEP.
+# Steps that need more code around them. The step replaces the word STEP.
 AROUND = {
     "rota suspend": """
         until rota logs | grep -q 'from 0'; do sleep 0.5; done
@@ -142,16 +140,6 @@ def runnable_steps(page):
     return [step for step in steps if not entry_for(step, NOT_RUN)]
 
 
-def has_its_own_cluster(page):
-    return any(step.text.startswith(("rota start", "rota stop")) for step in runnable_steps(page))
-
-
-def pages_with_examples():
-    for page in filter(runnable_steps, WRITTEN_PAGES):
-        group = [] if has_its_own_cluster(page) else pytest.mark.xdist_group("manual")
-        yield pytest.param(page, marks=group)
-
-
 @pytest.fixture(scope="module")
 def _large_cluster(tmp_path_factory):
     cluster = LiveCluster(tmp_path_factory.mktemp("manual") / "cluster")
@@ -162,9 +150,8 @@ def _large_cluster(tmp_path_factory):
 
 @pytest.fixture
 def reader(page, request, tmp_path):
-    """A page that starts or stops a cluster has no ROTA_HOME. The others share one."""
     variables = {"PROJECT": str(PROJECT), "XDG_STATE_HOME": str(tmp_path / "state")}
-    if has_its_own_cluster(page):
+    if page in STARTS_ITS_OWN_CLUSTER:
         reader = Reader(tmp_path, variables)
         yield reader
         reader.run("rota stop --kill || true", page)
@@ -172,7 +159,7 @@ def reader(page, request, tmp_path):
         cluster = request.getfixturevalue("_large_cluster")
         yield Reader(tmp_path, variables | cluster.env)
         cluster.rota("cancel", "--mine", status=None)
-        cluster.apply_config(os.devnull)
+        cluster.rota("config", "apply", os.devnull)
 
 
 def jobs_of(reader):
@@ -191,9 +178,19 @@ def follow(reader, step):
         reader.type(step)
 
 
+def pages_with_examples():
+    """The pages that share a cluster form one xdist group, so that only one worker starts it."""
+    sharing = pytest.mark.xdist_group("manual")
+    return [
+        pytest.param(page, marks=() if page in STARTS_ITS_OWN_CLUSTER else sharing)
+        for page in WRITTEN_PAGES
+        if runnable_steps(page)
+    ]
+
+
 @pytest.mark.slow
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("page", list(pages_with_examples()))
+@pytest.mark.parametrize("page", pages_with_examples())
 def test_a_pages_examples_do_what_it_says(page, reader):
     if lacking := [each for each in NEEDS.get(page, ()) if shutil.which(each) is None]:
         pytest.skip(f"needs {', '.join(lacking)}")

@@ -42,3 +42,10 @@ def test_every_file_of_the_project_that_a_page_names_is_there(page):
 
 def test_the_readme_leads_to_every_page():
     assert set(PAGES) - {link.partition("#")[0] for link in links("README.md")} == {"README.md"}
+
+
+def test_every_test_that_is_cited_for_a_guarantee_exists():
+    cited = set(re.findall(r"`(test_\w+)`", (PROJECT / "docs/reliability.md").read_text()))
+    sources = (path.read_text() for path in (PROJECT / "tests").rglob("test_*.py"))
+    assert cited
+    assert cited <= {name for text in sources for name in re.findall(r"def (test_\w+)", text)}

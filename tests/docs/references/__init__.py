@@ -1,4 +1,4 @@
-"""The parts of the manual that are made from the code."""
+"""Lists the pages of the manual that are generated from the code."""
 
 from tests.docs.references import commands, config, python
 from tests.support.cluster import run_rota

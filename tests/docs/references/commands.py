@@ -1,4 +1,7 @@
-"""Every command's help. It is laid out here, since argparse's own layout changes with Python."""
+"""Generates the reference of every command from its help.
+
+The layout is done here, because argparse's own layout differs between versions of Python.
+"""
 
 import argparse
 import importlib
@@ -14,12 +17,13 @@ from rota.protocol.options.table import OPTIONS, flag
 from tests.docs.references.markdown import document, fenced, literal, table
 
 INTRODUCTION = """\
-This is what `rota COMMAND --help` and `--help-all` say. A value in brackets is the default.
-[Jobs](../jobs.md) explains ids, durations, sizes and states.
+This page has the same text as `rota COMMAND --help` and `--help-all`. [Running jobs](../jobs.md)
+explains job ids, durations, sizes and states.
 
-Results go to stdout and all else to stderr. The exit status is 0 for success, 1 for a failure or
-refusal, and 2 for a wrong use of the command. A closed pipe is quiet. Colour and progress bars
-appear only on a terminal."""
+Commands print their results on standard output, and everything else on standard error. They exit
+with 0 on success, with 1 if they fail or are refused, and with 2 if they are used wrongly. They
+print no error if their output pipe is closed early. Colour and progress bars appear only on a
+terminal."""
 _JOB_OPTIONS = {flag(name): option.help for name, option in OPTIONS.items()}
 
 
@@ -28,7 +32,7 @@ class _Described(Exception):
 
 
 class _Listener(Parser):
-    """It stops a command once that has said what it takes."""
+    """A parser that stops the command as soon as the command has declared its arguments."""
 
     def read(self, *examples, usage="[OPTION...]"):
         self.usage, self.examples = f"{self.prog} {usage}", examples
@@ -55,10 +59,11 @@ def page():
     return document(
         "Commands",
         INTRODUCTION,
-        table(("Command", "Does"), rows),
+        table(("Command", "What it does"), rows),
         *(part for name in COMMANDS for part in _command(name)),
         "## Grid Engine's commands",
-        "This is what `-help` says. See also [what differs](../gridengine.md).",
+        "This is what each command prints for `-help`. "
+        "[Moving from Grid Engine](../gridengine.md) lists the differences from Grid Engine.",
         fenced("text", _grid_engine_help()),
     )
 
@@ -76,12 +81,12 @@ def _command(name):
     yield parser.description
     yield fenced("text", "\n".join(map(str.strip, parser.usage.splitlines())))
     if own:
-        yield table(("Takes", "Meaning"), own)
+        yield table(("Argument", "Meaning"), own)
     if len(shared) == len(_JOB_OPTIONS):
-        yield "A job's options are as for [`rota submit`](#rota-submit)."
+        yield "It also takes all the job options of [`rota submit`](#rota-submit)."
     elif shared:
         flags = ", ".join(f"`{each.option_strings[0]}`" for each in shared)
-        yield f"As for [`rota submit`](#rota-submit): {flags}."
+        yield f"It also takes these options of [`rota submit`](#rota-submit): {flags}."
     yield fenced("sh", "\n".join(parser.examples))
 
 

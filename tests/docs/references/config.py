@@ -1,4 +1,4 @@
-"""Every key of `rota.yaml`, from its JSON Schema."""
+"""Generates the reference of every key of `rota.yaml`, from its JSON Schema."""
 
 import re
 from itertools import groupby
@@ -11,64 +11,66 @@ from tests.docs.pages import sections
 from tests.docs.references.markdown import document, table
 
 INTRODUCTION = """\
-The file is optional, as is every key. [Running a cluster](../cluster.md#rotayaml) tells how to
-check and apply it, and how to have an editor complete it. A [preset](../simulation.md#presets)
-changes some of the defaults.
+This page lists every key of `rota.yaml`. The file is optional, and so is each key.
+[Administration](../administration.md#change-the-configuration) explains how to check and apply the
+file, and how to have an editor complete it. A [preset](../scheduling.md#presets) changes some of
+the defaults.
 
-Durations are `90s`, `5m`, `1h30m`, `7d` or `1:30:00`, and sizes `512M`, `1.5G` or `4GiB`. A list
-of plain values may be given as its one value. `NAME` stands for a name that you choose, and `[]`
-for an entry of a list. A key with no default is unset."""
+Write a duration as `90s`, `5m`, `1h30m`, `7d` or `1:30:00`, and a size as `512M`, `1.5G` or `4GiB`.
+If a list of plain values has only one entry, you can leave out the brackets. In the keys below,
+`NAME` stands for a name that you choose, and `[]` stands for an entry of a list. A key without a
+default is unset."""
 
-# Where keys are explained. The longest path that leads to a key counts.
+# The section of the manual that explains each key. The longest matching path wins.
 EXPLAINED_IN = {
-    "preset": "simulation.md#presets",
-    "scheduler": "cluster.md#rotayaml",
-    "scheduler.slot_search": "queues.md#parallel-jobs",
-    "scheduler.record": "waiting.md#cycles",
-    "jobs.kill_grace": "resources.md#limits",
-    "jobs.tell_waste_after": "resources.md#efficiency",
+    "preset": "scheduling.md#presets",
+    "scheduler": "administration.md#change-the-configuration",
+    "scheduler.slot_search": "queues.md#parallel-environments",
+    "scheduler.record": "scheduling.md#inspect-the-scheduling-cycles",
+    "jobs.kill_grace": "limits.md#time-and-memory-limits",
+    "jobs.tell_waste_after": "monitoring.md#find-jobs-that-waste-resources",
     "jobs.script_timeout": "queues.md#queues",
     "jobs.submit_hook": "queues.md#the-submit-hook",
-    "jobs.mailer": "gridengine.md#names",
-    "execution.sample_interval": "resources.md#usage",
-    "execution.cgroups": "resources.md#limits",
-    "execution.reprioritize": "resources.md#cpu-shares-on-a-host",
-    "execution.scratch": "resources.md#process-families",
-    "execution.sensors": "resources.md#host-reports",
-    "execution.container": "kinds.md#containers",
-    "execution.vm_launcher": "kinds.md#virtual-machines",
-    "ray": "machines.md#leases",
-    "web": "ray.md#the-server",
-    "retention": "upkeep.md#retention",
+    "jobs.mailer": "gridengine.md#resource-names-and-site-settings",
+    "execution.sample_interval": "monitoring.md#what-is-measured",
+    "execution.cgroups": "limits.md#cgroups",
+    "execution.reprioritize": "scheduling.md#cpu-shares-on-a-host",
+    "execution.scratch": "jobs.md#the-jobs-environment",
+    "execution.sensors": "queues.md#load-sensors",
+    "execution.container": "job-types.md#containers",
+    "execution.vm_launcher": "job-types.md#virtual-machines",
+    "ray": "multi-node.md#sharing-a-ray-cluster",
+    "web": "security.md#the-web-server-and-its-tokens",
+    "retention": "administration.md#retention",
     "queues": "queues.md#queues",
     "queues.NAME.subordinates": "queues.md#preemption",
     "queues.NAME.overrides.NAME.subordinates": "queues.md#preemption",
-    "host_groups": "queues.md#queues-resources-and-quotas",
+    "host_groups": "queues.md#host-groups-and-patterns",
     "resources": "queues.md#resources",
-    "parallel_environments": "queues.md#parallel-jobs",
-    "checkpoints": "kinds.md#checkpoints",
+    "parallel_environments": "queues.md#parallel-environments",
+    "checkpoints": "job-types.md#checkpoints",
     "quotas": "queues.md#quotas",
     "calendars": "queues.md#calendars",
     "load": "queues.md#load",
-    "backfill": "waiting.md#reservation-and-backfill",
-    "order": "order.md#classic-orders",
-    "order.weights": "order.md#urgency-and-weights",
-    "order.patience": "simulation.md#the-predictive-order",
-    "shares": "order.md#the-share-tree",
-    "shares.rule": "order.md#tickets",
-    "tickets": "order.md#tickets",
-    "urgency": "order.md#urgency-and-weights",
-    "caps": "order.md#caps-and-access",
-    "access": "order.md#caps-and-access",
-    "access.trusted_users": "security.md#security-who-is-trusted-with-what",
-    "access.root_jobs": "security.md#security-who-is-trusted-with-what",
-    "groups": "order.md#caps-and-access",
-    "users": "order.md#tickets",
-    "departments": "order.md#tickets",
-    "projects": "order.md#tickets",
-    "projects.NAME.users": "order.md#caps-and-access",
-    "projects.NAME.excluded_users": "order.md#caps-and-access",
-    "gridengine": "gridengine.md#names",
+    "backfill": "scheduling.md#backfill",
+    "order": "scheduling.md#other-orders",
+    "order.weights": "scheduling.md#urgency-and-weights",
+    "order.patience": "scheduling.md#the-predictive-order",
+    "shares": "scheduling.md#fair-share",
+    "shares.rule": "scheduling.md#tickets",
+    "tickets": "scheduling.md#tickets",
+    "urgency": "scheduling.md#urgency-and-weights",
+    "caps": "queues.md#caps",
+    "access": "security.md#access-lists",
+    "access.trusted_users": "security.md#serve-several-users",
+    "access.root_jobs": "security.md#serve-several-users",
+    "groups": "security.md#access-lists",
+    "users": "scheduling.md#tickets",
+    "departments": "scheduling.md#tickets",
+    "projects": "scheduling.md#tickets",
+    "projects.NAME.users": "security.md#access-lists",
+    "projects.NAME.excluded_users": "security.md#access-lists",
+    "gridengine": "gridengine.md#resource-names-and-site-settings",
 }
 
 
@@ -85,7 +87,7 @@ class Key(NamedTuple):
 
 
 class Keys:
-    """A section that stands in several places has its keys listed at the first."""
+    """Collects all keys. A section that appears in several places is listed only at the first."""
 
     def __init__(self):
         schema = json_schema()
@@ -105,7 +107,7 @@ class Keys:
         return keys
 
     def _describe(self, value, path):
-        """Its type in words, and the keys below it."""
+        """Returns the value's type in words, and the keys below it."""
         if "enum" in value:
             return ", ".join(f"`{each}`" for each in value["enum"]), []
         if "items" in value:
@@ -117,7 +119,7 @@ class Keys:
         if "anyOf" in value:
             choices = [each for each in value["anyOf"] if each != {"type": "null"}]
             lists = [place for place, each in enumerate(choices) if "items" in each]
-            if lists:  # what follows is its one value
+            if lists:  # the choices after a list are its form without brackets
                 del choices[lists[0] + 1 :]
             parts = [self._describe(each, path) for each in choices]
             return " or ".join(words for words, _ in parts), parts[0][1]
@@ -146,11 +148,11 @@ def page():
     parts = []
     for section, keys in groupby(Keys().all, lambda key: re.match(r"\w+", key.path)[0]):
         rows = [(f"`{key.path}`", key.type, key.default, _link(key.explained_in)) for key in keys]
-        parts += [f"## {section}", table(("Key", "Type", "Default", "See"), rows)]
+        parts += [f"## {section}", table(("Key", "Type", "Default", "Explained in"), rows)]
     return document("Keys of rota.yaml", INTRODUCTION, *parts)
 
 
 def _link(place):
     page, anchor = place.split("#")
     heading = sections(f"docs/{page}")[anchor].splitlines()[0]
-    return f"[{heading.lstrip('# ').partition(':')[0]}](../{place})"
+    return f"[{heading.lstrip('# ')}](../{place})"

@@ -1,10 +1,10 @@
-"""Writing Markdown."""
+"""Writes the Markdown of the reference pages."""
 
 import re
 
 
 def document(title, *parts):
-    notice = "<!-- Made from the code by scripts/reference. Do not edit. -->"
+    notice = "<!-- Generated from the code by scripts/reference. Do not edit. -->"
     return "\n\n".join([notice, f"# {title}", *filter(None, parts)]) + "\n"
 
 
@@ -19,5 +19,5 @@ def fenced(language, text):
 
 
 def literal(text):
-    """Text that shows as it is, but for what it has in backquotes."""
+    """Escapes the characters that Markdown would interpret, except inside backquotes."""
     return re.sub(r"(`[^`]*`)|([*<$])", lambda found: found[1] or f"\\{found[2]}", text)

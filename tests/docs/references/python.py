@@ -1,4 +1,4 @@
-"""The public names of `rota`, with their signatures as the source has them."""
+"""Generates the reference of the public names of `rota`, with their signatures and docstrings."""
 
 import ast
 import inspect
@@ -8,15 +8,16 @@ import rota
 from tests.docs.references.markdown import document, fenced
 
 INTRODUCTION = """\
-These are the names of `import rota`. [Python](../python.md) tells how to use them. A `Path` is a
-string or an `os.PathLike`, and a `Command` is one of those, a list of words or a function."""
+This page lists everything that `import rota` provides. [Python and Ray](../python-and-ray.md) shows
+how to use it. In the signatures, a `Path` is a string or an `os.PathLike`. A `Command` is a `Path`,
+a list of arguments, or a function."""
 
 _FIRST = ("connect", "Cluster", "Job", "Record", "Executor", "QueuedJob", "RotaError")
 _FOR_THE_COMMANDS = {"start_if_personal", "send", "try_out", "poll"}
 
 
 def public_names():
-    """Each name in full, with its definition."""
+    """Yields the full name and the definition of each public function, class and method."""
     for name in dict.fromkeys([*_FIRST, *rota.__all__]):
         (definition,) = ast.parse(textwrap.dedent(inspect.getsource(getattr(rota, name)))).body
         yield f"rota.{name}", definition
