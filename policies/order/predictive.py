@@ -1,6 +1,6 @@
 """The predictive order starts short and narrow jobs first, unless another has waited too long.
 
-Its constants were tuned with those of `runtime_forecast`, by the method in docs/simulation.md.
+Its constants were tuned with those of `runtime_forecast`, by the method in docs/performance.md.
 """
 
 import math
