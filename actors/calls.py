@@ -1,4 +1,4 @@
-"""A gateway's typed calls to other actors, which are repeated while Ray restarts them."""
+"""Makes a gateway's typed calls to other actors, and repeats them while Ray restarts one."""
 
 import asyncio
 import inspect

@@ -9,10 +9,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import msgspec
+
 from rota.actors import registry
 from rota.actors.calls import RayActors, returns_errors
 from rota.api import log_cleanup
-from rota.api.actor_interfaces import GatewayInterface
+from rota.api.actor_interfaces import GatewayFacts, GatewayInterface
 from rota.api.context import Services
 from rota.api.idle_shutdown import Activity, IdleShutdown
 from rota.api.queries.store_reader import StoreReader
@@ -69,20 +71,21 @@ class Gateway(GatewayInterface):
     def __repr__(self) -> str:
         return f"rota gateway {self._spool.host}"
 
-    async def facts(self) -> dict[str, Any]:
+    async def facts(self) -> GatewayFacts:
         await self._is_ready.wait()
-        own: dict[str, Any] = {"pid": os.getpid()}
-        if self._web is not None:
-            own |= {"web_url": self._web.url, "problems": self._web.problems}
+        facts = GatewayFacts()
         with suppress(FileNotFoundError), open(self._spool.home.ray_facts) as file:
-            if (facts := json.load(file))["node"] == this_node():
-                return {**facts, **own}
-        return own
+            if (recorded := json.load(file))["node"] == this_node():
+                facts = msgspec.convert(recorded, GatewayFacts)
+        facts.pid = os.getpid()
+        if self._web is not None:
+            facts.web_url, facts.problems = self._web.url, self._web.problems
+        return facts
 
     async def reconfigure(self) -> list[str]:
         web = await self._web_server()
         self._idle_shutdown.reconfigured.set()
-        await web.arrange((await self._services.store.read(totals.settings)).web)
+        await web.configure((await self._services.store.read(totals.settings)).web)
         return web.problems
 
     async def token(self, user: str, revoke: bool) -> replies.WebToken:
@@ -112,8 +115,8 @@ class Gateway(GatewayInterface):
     async def call_channel(self, user: str, channel: str, payload: bytes) -> bytes:
         return await self._services.relay.call(user, channel, payload)
 
-    async def stage_files(self, user: str, terms: Terms, message: bytes) -> bytes:
-        return await self._services.staging_workers.ask(user, terms, message)
+    async def stage_files(self, user: str, paths: Terms, message: bytes) -> bytes:
+        return await self._services.staging_workers.ask(user, paths, message)
 
     async def leave(self) -> None:
         """Removes the socket, so that commands on this node do not wait for it to come back."""
@@ -134,10 +137,10 @@ class Gateway(GatewayInterface):
 
             self._web = WebServer(services, self._activity)
             await self._web.metrics.start()
-            await self._web.arrange((await services.store.read(totals.settings)).web)
-            in_background(self._web.sendings.watch())
+            await self._web.configure((await services.store.read(totals.settings)).web)
+            in_background(self._web.submitter.watch())
             in_background(self._idle_shutdown.watch())
-            in_background(self._web.show_on_ray_dashboard())
+            in_background(self._web.ray_dashboard.run())
         gc.freeze()  # Otherwise each large reply would pay for a walk through all of Ray's objects.
         self._is_ready.set()
         await SocketServer(services, self._spool.home, self._activity, self._idle_shutdown).run()

@@ -1,4 +1,4 @@
-"""What the handlers can ask of the actors. `rota.actors` implements these interfaces with Ray.
+"""Declares what handlers can ask of the actors. `rota.actors` implements it with Ray.
 
 A call is repeated while Ray restarts the actor, so every method must be safe to repeat. It raises
 the actor's own `RotaError`, or `Unreachable` if there is no answer within the timeout.
@@ -6,6 +6,8 @@ the actor's own `RotaError`, or `Unreachable` if there is no answer within the t
 
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
+
+from msgspec import Struct
 
 from rota.model.cluster.usage import Family, Usage
 from rota.model.errors import RotaError
@@ -15,8 +17,9 @@ from rota.model.messages.events import Answer, Command, Submit
 from rota.model.priority import Breakdown, ShareRow
 from rota.model.units import Moment, Seconds
 from rota.model.users import Caller
+from rota.model.views.cluster import Glance, Overview
 from rota.model.views.explanations import CycleStats, Why
-from rota.model.views.listings import Glance, Overview, Waiter
+from rota.model.views.listings import Waiter
 from rota.node.keeper.query_server import Question
 from rota.node.staging.protocol import Terms
 from rota.protocol import replies
@@ -52,7 +55,7 @@ class SchedulerInterface(Protocol):
     async def explain(
         self, waiters: list[Waiter], jobs: list[int]
     ) -> tuple[list[Cause | None], list[Running]]:
-        """Returns what the store lacks: why the waiters wait, and what these jobs are using."""
+        """Returns what the store lacks: why jobs of each sort wait, and what `jobs` are using."""
 
     async def standings(
         self, ranked: list[int] | None, sampled: list[int], awaited: list[int]
@@ -79,11 +82,21 @@ class SchedulerInterface(Protocol):
     async def overview(self) -> Overview: ...
 
 
+class GatewayFacts(Struct):
+    pid: int | None = None
+    web_url: str | None = None  # Only the head has this and the web server's `problems`.
+    problems: list[str] = []
+    # The node's supervisor records the rest about Ray.
+    supervisor: int | None = None
+    daemons: list[int] = []
+    address: str | None = None
+    dashboard_url: str | None = None
+
+
 class GatewayInterface(Protocol):
     """What one gateway does for another, because it needs that gateway's host."""
 
-    async def facts(self) -> dict[str, Any]:
-        """Returns the gateway's pid, and what its node's supervisor has recorded about Ray."""
+    async def facts(self) -> GatewayFacts: ...
 
     async def reconfigure(self) -> list[str]:
         """Makes the head's web server follow new settings, and returns its problems."""
@@ -101,7 +114,7 @@ class GatewayInterface(Protocol):
 
     async def call_channel(self, user: str, channel: str, payload: bytes) -> bytes: ...
 
-    async def stage_files(self, user: str, terms: Terms, message: bytes) -> bytes: ...
+    async def stage_files(self, user: str, paths: Terms, message: bytes) -> bytes: ...
 
 
 class ShareTreeInterface(Protocol):

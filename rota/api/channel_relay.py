@@ -1,4 +1,4 @@
-"""Channels, by which a job on any host calls the client that listens on one of this gateway.
+"""Relays calls from a job on any host to a client that listens on a channel of this gateway.
 
 The relay keeps nothing and never looks into a payload, so both ends must be able to repeat a call.
 """
@@ -9,7 +9,7 @@ from itertools import count
 
 from rota.protocol.framing import NoListener
 
-_RESTART_GRACE = 15.0  # after a gateway's restart, its listeners take a moment to come back
+_RESTART_GRACE = 15.0  # After a gateway's restart, its listeners take a moment to come back.
 
 Send = Callable[[object, bytes], None]
 Receive = Callable[[], Awaitable[tuple[dict[str, object], bytes]]]
@@ -21,7 +21,7 @@ class _Channel:
         self.calls: dict[object, asyncio.Future[bytes | None]] = {}
 
 
-class Relay:
+class ChannelRelay:
     def __init__(self) -> None:
         self._channels: dict[tuple[str, str], _Channel] = {}  # by user and name
         self._numbers = count()
@@ -30,7 +30,7 @@ class Relay:
         self._closed: set[tuple[str, str]] = set()
 
     async def listen(self, user: str, name: str, send: Send, receive: Receive) -> None:
-        """Pass calls to a client, and its replies back, until its connection fails."""
+        """Passes calls to a client, and its replies back, until its connection fails."""
         channel = self._channels[user, name] = _Channel(send)
         try:
             while True:
@@ -40,7 +40,7 @@ class Relay:
         finally:
             if self._channels.get((user, name)) is channel:
                 del self._channels[user, name]
-            if self._is_young:
+            if self._has_just_started:
                 self._closed.add((user, name))
             for call in channel.calls.values():
                 if not call.done():
@@ -48,7 +48,7 @@ class Relay:
 
     async def call(self, user: str, name: str, payload: bytes) -> bytes:
         while (user, name) not in self._channels:
-            if not self._is_young or (user, name) in self._closed:
+            if not self._has_just_started or (user, name) in self._closed:
                 raise NoListener(f"nobody listens on channel {name}")
             await asyncio.sleep(0.1)
 
@@ -61,5 +61,5 @@ class Relay:
         return content
 
     @property
-    def _is_young(self) -> bool:
+    def _has_just_started(self) -> bool:
         return self._loop.time() - self._started < _RESTART_GRACE

@@ -1,4 +1,4 @@
-"""The gateway's end of one connection. Whatever the client does, only its own user pays."""
+"""Reads and writes the frames of one socket connection. A client can slow only its own user."""
 
 import asyncio
 import json
@@ -14,7 +14,7 @@ from rota.model.errors import Invalid
 from rota.model.units import Seconds
 from rota.protocol import framing
 
-PATIENCE: Seconds = 120.0  # for a large frame to arrive, once it has begun
+FRAME_TIMEOUT: Seconds = 120.0  # for a large frame to arrive, once it has begun
 _SMALL = 256 << 10
 
 Given = TypeVar("Given")
@@ -34,15 +34,15 @@ class ClientConnection:
         self._reader, self._writer = reader, writer
         writer.transport.set_write_buffer_limits(0)
         self._user, self._rate_limits = user, rate_limits
-        self._room = ExitStack()  # that the latest frame takes
+        self._reserved = ExitStack()  # the latest frame's part of the user's limit on bytes
         self._is_large = False
 
     def close(self) -> None:
-        self._room.close()
+        self._reserved.close()
 
     async def receive(self) -> tuple[dict[str, Any], bytes]:
-        self._room.close()
-        await asyncio.sleep(0)  # or a flood of frames that have arrived would keep the loop
+        self._reserved.close()
+        await asyncio.sleep(0)  # Otherwise a flood of buffered frames would block the event loop.
 
         sizes = framing.HEADER.unpack(await self._reader.readexactly(framing.HEADER.size))
         framing.check_sizes(*sizes)
@@ -50,16 +50,16 @@ class ClientConnection:
         if sum(sizes) <= _SMALL:
             body, payload = [await self._reader.readexactly(size) for size in sizes]
         else:
-            self._room.enter_context(self._rate_limits.room(self._user, sum(sizes)))
+            self._reserved.enter_context(self._rate_limits.room(self._user, sum(sizes)))
             try:
-                async with asyncio.timeout(PATIENCE):
+                async with asyncio.timeout(FRAME_TIMEOUT):
                     body, payload = [await self._reader.readexactly(size) for size in sizes]
             except TimeoutError:
-                raise ConnectionAbortedError from None  # a client that wakes up sends it again
+                raise ConnectionAbortedError from None  # A client that wakes up sends it again.
         return await self.read(message_in, body), payload
 
     async def read(self, reader: Callable[[Given], Read], given: Given) -> Read:
-        """Work on the latest message: aside if it is large, so that others are served meanwhile."""
+        """Parses the latest message, in a thread if it is large, so that others are not held up."""
         if not self._is_large:
             return reader(given)
         async with self._rate_limits.turn(self._user):
@@ -69,14 +69,14 @@ class ClientConnection:
         self._writer.write(framed(message, payload))
 
     async def flush(self) -> None:
-        """Wait for the client to take its answer, so that one who never reads gets no more."""
+        """Waits for the client to take its answer, so that one that never reads gets no more."""
         await self._writer.drain()
 
 
 def framed(message: object, payload: bytes = b"") -> bytes:
     try:
         body = msgspec.json.encode(message)
-    except UnicodeEncodeError:  # a path that is not UTF-8; the slower encoder can escape it
+    except UnicodeEncodeError:  # The slower encoder can escape a path that is not UTF-8.
         body = framing.encode(msgspec.to_builtins(message))
     return framing.frame(body, payload)
 

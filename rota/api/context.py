@@ -1,9 +1,9 @@
-"""What a handler is given besides its request: the gateway's services, and who is calling."""
+"""Holds what a handler is given besides its request: the gateway's services, and the caller."""
 
 from dataclasses import dataclass
 
 from rota.api.actor_interfaces import Actors, SchedulerInterface
-from rota.api.channel_relay import Relay
+from rota.api.channel_relay import ChannelRelay
 from rota.api.connection import ClientConnection
 from rota.api.queries.dashboard import DashboardQueries
 from rota.api.queries.jobs import JobQueries
@@ -34,7 +34,7 @@ class Services:
         self.deployment, self.host, self.actors, self.store = deployment, host, actors, store
         self.staging_workers = staging_workers
         self.rate_limits = RateLimits()
-        self.relay = Relay()
+        self.relay = ChannelRelay()
         self.jobs = JobQueries(actors, store)
         self.dashboard = DashboardQueries(actors, store, self.jobs)
 

@@ -11,9 +11,8 @@ from rota.protocol.requests import HANDLERS, Request
 
 Reply = TypeVar("Reply")
 
-for _module in pkgutil.iter_modules(
-    handlers.__path__
-):  # Importing a module registers its handlers.
+# Importing a module registers its handlers.
+for _module in pkgutil.iter_modules(handlers.__path__):
     importlib.import_module(f"{handlers.__name__}.{_module.name}")
 
 
@@ -21,7 +20,7 @@ async def serve(request: Request[Reply], context: Context) -> Reply:
     """Raises a `RotaError` if the request is refused."""
     await permissions.check(request, context)
     handler = next(HANDLERS[each] for each in type(request).__mro__ if each in HANDLERS)
-    turn = context.services.rate_limits.turn(context.caller.user)
-    async with turn if request.is_slow else nullcontext():
+    limit = context.services.rate_limits.turn(context.caller.user)
+    async with limit if request.is_slow else nullcontext():
         reply: Reply = await handler(request, context)
     return reply

@@ -1,4 +1,4 @@
-"""Who is at the other end of a socket. The kernel says so, and nothing in a request can."""
+"""Identifies the user at the other end of a socket. Only the kernel is believed, not a request."""
 
 import grp
 import os
@@ -15,7 +15,7 @@ from rota.node.keeper.shepherd_pool import is_shepherd
 from rota.protocol.deployment import Deployment
 
 _SO_PEERGROUPS = 59
-_MOST_FROM_KERNEL = 1024  # bytes; Python's getsockopt takes no more
+_MOST_FROM_KERNEL = 1024  # Python's getsockopt takes no more bytes than this.
 
 
 def identify(connection: socket.socket, deployment: Deployment) -> Caller:
@@ -33,8 +33,8 @@ def identify(connection: socket.socket, deployment: Deployment) -> Caller:
     return Caller(name, _groups(connection, name, gid))
 
 
-def task_of(connection: socket.socket) -> int | None:
-    """If the caller is a process of a task, the pid of that task's shepherd."""
+def shepherd_of(connection: socket.socket) -> int | None:
+    """If the caller is a process of a task, returns the pid of that task's shepherd."""
     pid, _, _ = _credentials(connection)
     process = processes.find(pid)
     while process is not None and process.parent > 1:
@@ -45,12 +45,12 @@ def task_of(connection: socket.socket) -> int | None:
 
 
 def _credentials(connection: socket.socket) -> tuple[int, ...]:
-    """The caller's pid, uid and gid."""
+    """Returns the caller's pid, uid and gid."""
     return struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
 
 
 def caller_named(user: str, deployment: Deployment) -> Caller:
-    """For the holder of a token, with the groups that their account has now."""
+    """Describes the holder of a token, with the groups that their account has now."""
     groups: frozenset[str] = frozenset()
     try:
         groups = _names(os.getgrouplist(user, pwd.getpwnam(user).pw_gid))
@@ -65,7 +65,7 @@ def caller_named(user: str, deployment: Deployment) -> Caller:
 def user_name(uid: int) -> str:
     try:
         return pwd.getpwuid(uid).pw_name
-    except KeyError:  # containers often run under an id with no name
+    except KeyError:  # Containers often run under an id that has no name.
         return str(uid)
 
 

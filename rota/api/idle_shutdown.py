@@ -1,4 +1,4 @@
-"""Noticing that a personal cluster, which nobody asked to start, is no longer in use."""
+"""Stops a personal cluster when it is idle, if a command started it on demand."""
 
 import asyncio
 import logging
@@ -11,14 +11,14 @@ from rota.api.queries.store_reader import StoreReader
 from rota.protocol.cluster_folder import Home
 from rota.store.queries import totals
 
-_LOOK_EVERY = 60.0
+_POLL_INTERVAL = 60.0
 _STOP_TIMEOUT = 60.0
 
 log = logging.getLogger(__name__)
 
 
 class Activity:
-    """A context for each request that counts as use."""
+    """Measures the idle time. Each request that counts as use runs in this context manager."""
 
     def __init__(self) -> None:
         self._open = 0
@@ -32,7 +32,7 @@ class Activity:
         self._last = time.monotonic()
 
     @property
-    def quiet_for(self) -> float:
+    def idle_for(self) -> float:
         return 0.0 if self._open else time.monotonic() - self._last
 
 
@@ -40,18 +40,18 @@ class IdleShutdown:
     def __init__(self, home: Home, store_reader: StoreReader, activity: Activity) -> None:
         self._home, self._store_reader, self._activity = home, store_reader, activity
         self.reconfigured = asyncio.Event()
-        self.is_stopping = False  # so no request may be taken
+        self.is_stopping = False  # While it is, no request may be taken.
 
     @property
-    def _is_unasked(self) -> bool:
+    def _was_started_on_demand(self) -> bool:
         return bool(self._home.plan.get("is_unasked"))
 
     async def watch(self) -> None:
-        while self._is_unasked:
+        while self._was_started_on_demand:
             limit = (await self._store_reader.read(totals.settings)).scheduler.idle_stop
             with suppress(TimeoutError):
                 await asyncio.wait_for(
-                    self.reconfigured.wait(), min(limit / 4 or _LOOK_EVERY, _LOOK_EVERY)
+                    self.reconfigured.wait(), min(limit / 4 or _POLL_INTERVAL, _POLL_INTERVAL)
                 )
                 self.reconfigured.clear()
                 continue
@@ -60,8 +60,8 @@ class IdleShutdown:
             if last_end is None or not limit or time.time() - last_end < limit:
                 continue
             # No request has come since before the store was read, and none is taken from now on.
-            quiet_for = self._activity.quiet_for
-            if quiet_for >= max(limit, time.monotonic() - began) and self._is_unasked:
+            idle_for = self._activity.idle_for
+            if idle_for >= max(limit, time.monotonic() - began) and self._was_started_on_demand:
                 await self._stop()
 
     async def _stop(self) -> None:
@@ -70,6 +70,6 @@ class IdleShutdown:
         command = [sys.executable, "-P", "-m", "rota.client.admin.idle_shutdown", self._home.path]
         await asyncio.to_thread(subprocess.run, command, cwd="/")
         deadline = time.monotonic() + _STOP_TIMEOUT
-        while time.monotonic() < deadline and self._is_unasked:
-            await asyncio.sleep(0.1)  # `rota start` may have come first
+        while time.monotonic() < deadline and self._was_started_on_demand:
+            await asyncio.sleep(0.1)  # If `rota start` came first, the cluster stays up.
         self.is_stopping = False

@@ -1,4 +1,4 @@
-"""Keeping a machine's logs, uploads and undelivered outputs from growing for ever."""
+"""Removes a host's old logs, old uploads and unwanted outputs, and rotates its large logs."""
 
 import asyncio
 import logging
@@ -22,7 +22,7 @@ from rota.store.queries import totals, undelivered_outputs
 
 LARGEST_LOG: Bytes = 10 << 20
 
-_SWEEP_EVERY: Seconds = 600.0
+_CLEAN_EVERY: Seconds = 600.0
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ async def watch(spool: Spool, store_reader: StoreReader) -> None:
             await remove_unwanted_outputs(spool, store_reader)
         except (RotaError, OSError) as error:
             log.warning("old files are not removed this time: %s", error)
-        await asyncio.sleep(_SWEEP_EVERY)
+        await asyncio.sleep(_CLEAN_EVERY)
 
 
 async def remove_unwanted_outputs(spool: Spool, store_reader: StoreReader) -> None:
@@ -56,7 +56,7 @@ def sweep(spool: Spool, kept: Seconds, now: Moment) -> None:
     of_ray = {path.resolve() for path in spool.runtime.glob("ray/t/session_2*/logs/**/*")}
     _remove_older(of_ray - in_use, now - kept)
 
-    # The actors rotate their own. These are the standard error of whole processes.
+    # The actors rotate their own logs. These files are the standard error of whole processes.
     supervisor = f"supervisor-{spool.host}" if spool.home.is_member else "supervisor"
     for name in (f"keeper-{spool.host}", supervisor):
         _rotate(logs / f"{name}.log")
@@ -70,17 +70,17 @@ def _remove_older(paths: Iterable[Path], moment: Moment) -> None:
 
 
 def _rotate(path: Path) -> None:
-    """Its writer keeps it open, so the end is copied and the file is emptied."""
+    """Copies the end of a large log and empties the file, because its writer keeps it open."""
     with suppress(FileNotFoundError), open(path, "r+b") as file:
         if file.seek(0, os.SEEK_END) > LARGEST_LOG:
             file.seek(-LARGEST_LOG, os.SEEK_END)
             with suppress(OSError), open(f"{path}.1", "wb", opener=private) as copy:
-                shutil.copyfileobj(file, copy)  # on a full disk, the room matters more
+                shutil.copyfileobj(file, copy)  # On a full disk, free space matters more.
             file.truncate(0)
 
 
 def _open_in_this_session() -> set[Path]:
-    """It has all of a cluster's own Ray."""
+    """Returns the open files of this Unix session, which has all of a cluster's own Ray."""
     paths = set[Path]()
     for pid in psutil.pids():
         with suppress(psutil.Error, OSError):

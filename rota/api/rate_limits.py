@@ -1,6 +1,6 @@
-"""What each user holds of a gateway, so that nobody can take all of it."""
+"""Limits each user's connections, buffered bytes and slow requests, so nobody can hog a gateway."""
 
-import asyncio
+from asyncio import Semaphore
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -9,15 +9,14 @@ from typing import TypeVar
 from rota.model import size_limits
 from rota.model.errors import Refused
 
-_TURNS = 4
-_OF_EACH_TASK = 8  # connections that count against nothing, so that any number of tasks can run
-
+_MOST_AT_ONCE = 4
+_FREE_FOR_A_TASK = 8  # These connections count against no limit, so any number of tasks can run.
 
 Key = TypeVar("Key")
 
 
-class Excess(Refused):
-    """The user has too much under way. The same request may do later."""
+class TooManyRequests(Refused):
+    """The user has too much under way. The same request may succeed later."""
 
 
 class RateLimits:
@@ -25,29 +24,29 @@ class RateLimits:
         self._connections: Counter[str] = Counter()
         self._of_tasks: Counter[int] = Counter()
         self._bytes: Counter[str] = Counter()
-        self._turns: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_TURNS))
+        self._semaphores = defaultdict[str, Semaphore](lambda: Semaphore(_MOST_AT_ONCE))
 
-    def connection(self, user: str, task: int | None = None) -> AbstractContextManager[None]:
-        """`task` tells running tasks apart. Their connections never keep their owner out."""
-        if task is None:
-            return _held(self._connections, user, 1, size_limits.CONNECTIONS)
-        if self._of_tasks[task] < _OF_EACH_TASK:
-            return _counted(self._of_tasks, task, 1)
-        return _held(self._connections, f"the jobs of {user}", 1, size_limits.CONNECTIONS)
+    def connection(self, user: str, shepherd: int | None = None) -> AbstractContextManager[None]:
+        """Counts a connection. Those from tasks count apart, and so never lock their owner out."""
+        if shepherd is None:
+            return _limited(self._connections, user, 1, size_limits.CONNECTIONS)
+        if self._of_tasks[shepherd] < _FREE_FOR_A_TASK:
+            return _counted(self._of_tasks, shepherd, 1)
+        return _limited(self._connections, f"the jobs of {user}", 1, size_limits.CONNECTIONS)
 
     def room(self, user: str, size: int) -> AbstractContextManager[None]:
-        return _held(self._bytes, user, size, size_limits.UNDER_WAY)
+        return _limited(self._bytes, user, size, size_limits.UNDER_WAY)
 
-    def turn(self, user: str) -> asyncio.Semaphore:
-        """For work in the threads that all users share: a flood waits here, and not for those."""
-        return self._turns[user]
+    def turn(self, user: str) -> Semaphore:
+        """Guards the threads that all users share, so that one user's flood cannot fill them."""
+        return self._semaphores[user]
 
 
-def _held(
+def _limited(
     amounts: Counter[str], holder: str, amount: int, bound: size_limits.Bound
 ) -> AbstractContextManager[None]:
     if amounts[holder] + amount > bound.most:
-        raise Excess(bound.objection(f"what is under way on this host for {holder}"))
+        raise TooManyRequests(bound.objection(f"what is under way on this host for {holder}"))
     return _counted(amounts, holder, amount)
 
 

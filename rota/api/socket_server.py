@@ -9,7 +9,7 @@ from typing import Any
 from rota.api import dispatch
 from rota.api.connection import ClientConnection, framed
 from rota.api.context import Context, Services
-from rota.api.identity import identify, task_of
+from rota.api.identity import identify, shepherd_of
 from rota.api.idle_shutdown import Activity, IdleShutdown
 from rota.api.visibility import Visibility
 from rota.model.errors import Refused, RotaError
@@ -41,7 +41,7 @@ class SocketServer:
             try:
                 caller = identify(socket, self._services.deployment)
                 connection = ClientConnection(reader, writer, caller.user, limits)
-                with limits.connection(caller.user, task_of(socket)), closing(connection):
+                with limits.connection(caller.user, shepherd_of(socket)), closing(connection):
                     await self._serve_connection(connection, caller)
             except RotaError as error:  # The connection is at fault, and not one request.
                 writer.write(framed(framing.failure(error)))

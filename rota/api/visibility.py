@@ -1,30 +1,20 @@
-"""What a caller may see of other people's jobs: what decides the order, but not what runs."""
+"""Hides the private parts of other users' jobs.
 
-from typing import Any
+Everybody may see what decides the order of jobs. Only a job's owner and the operators may see its
+command, paths, parameters and processes, and the messages that could quote those.
+"""
 
 from rota.api.actor_interfaces import Actors
 from rota.model.errors import Refused
 from rota.model.messages.host_reports import SETUP_FAILED
 from rota.model.users import Caller
-from rota.model.views.listings import JobView
+from rota.model.views.accounting import DetailedHistoryRow, HistoryRow
+from rota.model.views.job_details import EndedAttempt, JobDetails
+from rota.model.views.jobs_with_tasks import JobWithTasks
+from rota.model.views.listings import JobView, TaskRow
 from rota.protocol.deployment import Deployment
 
-Fields = dict[str, Any]
-
-_NOT_SHOWN: Fields = {
-    "command": [],
-    "cwd": None,
-    "stdout": None,
-    "stderr": None,
-    "families": [],
-    "kinds": {},
-    "snapshot": None,
-    "kept_files": None,
-    "sweep": {},
-    "parameters": {},
-}
-_NOT_LISTED = {"origin": None, "command": [""], "cwd": ""}
-_WITHOUT_PATHS = {
+_WITHOUT_PATHS = {  # what other users get in place of the message, by reason
     SETUP_FAILED: "it could not be set up",
     "host_fault": "its host could not start it",
     "cannot_start": "it could not be started",
@@ -39,13 +29,14 @@ _WITHOUT_PATHS = {
 
 
 class Visibility:
-    """For one request. The scheduler is asked about the caller only if that matters."""
+    """Serves one request. It asks the scheduler for the caller's rights only if they matter."""
 
     def __init__(self, caller: Caller, actors: Actors) -> None:
         self._caller, self._actors = caller, actors
         self._rights: tuple[bool, bool] | None = (True, True) if caller.started_cluster else None
 
     async def _ask(self) -> tuple[bool, bool]:
+        """Returns whether the caller is an operator, and whether they are a trusted user."""
         self._rights = self._rights or await self._actors.scheduler().rights(self._caller)
         return self._rights
 
@@ -66,37 +57,52 @@ class Visibility:
         if not await self.may_see(owner):
             raise Refused(f"job {job} is {owner}'s, and {self._caller.user} is not an operator")
 
-    async def shown(self, job: Fields) -> Fields:
-        if await self.may_see(job["user"]):
-            return job
-        for each in (job, *job.get("history", ())):
-            each["message"] = _WITHOUT_PATHS.get(each["reason"], each["message"])
-        return job | _NOT_SHOWN
+    async def redact_details(self, job: JobDetails) -> JobDetails:
+        if not await self.may_see(job.user):
+            job.cwd = job.stdout = job.stderr = job.snapshot = job.kept_files = None
+            job.command, job.families = [], []
+            job.kinds, job.sweep, job.parameters = {}, {}, {}
+            _redact_message(job)
+            for attempt in job.history or ():
+                _redact_message(attempt)
+        return job
 
-    async def of_tasks(self, owner: str, rows: list[Fields]) -> list[Fields]:
-        for row in () if await self.may_see(owner) else rows:
-            row |= {"parameters": {}, "message": _WITHOUT_PATHS.get(row["reason"], row["message"])}
+    async def redact_tasks(self, owner: str, rows: list[TaskRow]) -> list[TaskRow]:
+        if not await self.may_see(owner):
+            for row in rows:
+                row.parameters = {}
+                _redact_message(row)
         return rows
 
-    async def viewed(self, jobs: list[JobView]) -> list[JobView]:
+    async def redact_jobs(
+        self, jobs: list[JobView], is_scheduler_down: bool = False
+    ) -> list[JobView]:
+        """While the scheduler is down, nobody counts as an operator."""
         for job in jobs:
-            if job.reason in _WITHOUT_PATHS and not await self.may_see(job.user):
-                job.message = _WITHOUT_PATHS[job.reason]
+            is_private = job.reason in _WITHOUT_PATHS and job.user != self._caller.user
+            if is_private and (is_scheduler_down or not await self.is_operator()):
+                _redact_message(job)
         return jobs
 
-    def viewed_by_owners(self, jobs: list[JobView]) -> list[JobView]:
-        """For when the scheduler cannot say who is an operator."""
-        for job in jobs:
-            if job.reason in _WITHOUT_PATHS and job.user != self._caller.user:
-                job.message = _WITHOUT_PATHS[job.reason]
-        return jobs
-
-    async def listed(self, rows: list[Fields]) -> list[Fields]:
-        """Accounting records, or jobs as Grid Engine's commands ask for them."""
+    async def redact_history(self, rows: list[HistoryRow]) -> list[HistoryRow]:
         for row in rows:
-            if ("origin" in row or "message" in row) and not await self.may_see(row["user"]):
-                row |= {key: value for key, value in _NOT_LISTED.items() if key in row}
-                if row.get("message"):
-                    reason = row.get("reason", SETUP_FAILED)
-                    row["message"] = _WITHOUT_PATHS.get(reason, row["message"])
+            if not await self.may_see(row.user):
+                if isinstance(row, DetailedHistoryRow):
+                    row.origin = None
+                if row.message:
+                    _redact_message(row)
         return rows
+
+    async def redact_jobs_with_tasks(self, jobs: list[JobWithTasks]) -> list[JobWithTasks]:
+        for job in jobs:
+            is_detailed = "origin" in job
+            if is_detailed and not await self.may_see(job["user"]):
+                job |= {"origin": None, "command": [""], "cwd": ""}
+                if job["message"]:
+                    job["message"] = _WITHOUT_PATHS[SETUP_FAILED]
+        return jobs
+
+
+def _redact_message(row: JobView | TaskRow | EndedAttempt | HistoryRow) -> None:
+    if row.reason in _WITHOUT_PATHS:
+        row.message = _WITHOUT_PATHS[row.reason]

@@ -1,4 +1,4 @@
-"""What every actor is told of its cluster."""
+"""Describes how a cluster was started. Every actor gets this when it is created."""
 
 import os
 from collections.abc import Iterator
@@ -13,9 +13,9 @@ from rota.protocol.cluster_folder import NODE_HOME, Home, this_host
 class Deployment(Struct, frozen=True):
     version: str
     head: str
-    home: str  # on the head
-    is_personal: bool  # so every node uses its own personal folder
-    starter: str
+    home: str  # the cluster folder on the head
+    is_personal: bool  # If so, every node uses its own personal folder.
+    starter: str  # the user who started the cluster
     is_shared: bool = False
     owns_ray: bool = True
     autoscaling: Autoscaling = Autoscaling()
@@ -25,19 +25,20 @@ class Deployment(Struct, frozen=True):
         return self.is_shared and self.starter == "root"
 
     def home_of(self, host: str) -> Home:
-        """The cluster's folder on a host. Call it there."""
+        """Returns the cluster folder on a host. It must be called on that host."""
         if host == self.head:
             return Home(self.home)
         if path := os.environ.get(NODE_HOME):
             return Home(path)
         return Home.personal() if self.is_personal and this_host() != self.head else Home(self.home)
 
-    def unheeded(self, settings: Settings) -> Iterator[str]:
+    def ignored_settings(self, settings: Settings) -> Iterator[str]:
+        """Yields a note for each setting that has no effect on a cluster of this sort."""
         if settings.access.trusted_users and (self.runs_as_submitters or not self.is_shared):
-            yield "access.trusted_users counts only on a --shared cluster that is not root's"
+            yield "access.trusted_users applies only to a --shared cluster that root did not start"
 
     def objection(self, version: str) -> str | None:
-        """Why the node where this is called cannot be one of the cluster's."""
+        """Says why the node on which this is called cannot join the cluster, or returns None."""
         if version != self.version:
             return f"it has rota {version}, and the head has {self.version}"
         if self.runs_as_submitters and os.getuid() != 0:

@@ -1,30 +1,24 @@
-"""The replies to requests. On the wire, and to the client, each is a JSON object."""
+"""Defines the replies that handlers put together. A client gets each as a JSON object.
 
-from typing import Any, Generic, TypeVar
+What the store's queries and the state machine build is defined in `rota.model.views`.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Generic, TypedDict, TypeVar
 
 from msgspec import UNSET, Struct, UnsetType
 
 from rota.model.cluster.capabilities import Capabilities
 from rota.model.cluster.usage import Load
 from rota.model.jobs.job import Cause
+from rota.model.priority import Breakdown
 from rota.model.units import Bytes, Moment
-from rota.model.views.listings import JobView
+from rota.model.views.accounting import GroupEfficiency, JobEfficiency
+from rota.model.views.events import Gap, HostEvent, JobEvent
+from rota.model.views.jobs_with_tasks import JobWithTasks
+from rota.model.views.listings import JobView, TaskRow
 
 Result = TypeVar("Result")
-
-JobsWithTasks = dict[str, Any]
-JobDetails = dict[str, Any]
-WhyReply = dict[str, Any]
-UsageCurve = dict[str, Any]
-StoredScript = dict[str, Any]
-EventPage = dict[str, Any]
-HistoryRow = dict[str, Any]
-EfficiencyReport = dict[str, Any]
-Status = dict[str, Any]
-QueueRow = dict[str, Any]
-SettingsReply = dict[str, Any]
-SiteInfo = dict[str, Any]
-Dashboard = dict[str, Any]
 
 
 class WithPayload(Struct, Generic[Result]):
@@ -45,15 +39,18 @@ class Change(Struct):
     notes: list[str]
 
 
-class DryRun(Struct):
-    """The answer of `rota why` for a job that does not exist, so `id` and `state` are None."""
-
-    id: None
-    state: None
+class Why(Struct):
+    id: str | None
+    state: str | None
     reasons: list[Cause]
     expected_start: Moment | None
     likely_start: Moment | None
     suggestion: str | None
+
+
+class DryRun(Why):
+    """The answer of `rota why` for a job that does not exist, so `id` and `state` are None."""
+
     notes: list[str]
 
 
@@ -67,9 +64,30 @@ class SubmittedMany(Struct):
     refusal: dict[str, str] | None  # of the first job that was not taken, as `framing.failure`
 
 
+class JobsWithTasks(Struct):
+    jobs: list[JobWithTasks]
+    priorities: list[tuple[int, Breakdown]]  # each with the id of its job
+
+
 class TaskPage(Struct):
-    rows: list[dict[str, Any]]
+    rows: list[TaskRow]
     skip: int | None  # where the next page starts, if there is one
+
+
+class UsageCurve(Struct):
+    points: Sequence[Sequence[float]]  # each has the seconds run, the busy CPUs and the memory
+    cpus: int | None  # None if the task's CPUs are spread over several hosts
+    memory: Bytes
+
+
+class EventPage(TypedDict):
+    events: list[JobEvent | HostEvent | Gap]
+    place: int  # where the next page starts
+
+
+class EfficiencyReport(Struct):
+    rows: list[JobEfficiency] | list[GroupEfficiency]
+    total: GroupEfficiency | None
 
 
 class Waited(Struct):
@@ -113,3 +131,35 @@ class HostRow(Struct):
     labels: dict[str, str]
     capabilities: Capabilities
     load: Load | None
+
+
+class Settings(Struct):
+    values: dict[str, Any]  # the whole settings document
+    yaml: str
+
+
+class ProcessRow(Struct):
+    role: str
+    host: str
+    pid: int
+
+
+class Status(Struct):
+    healthy: bool
+    refusal: str | None  # why the store takes no new jobs
+    stopping: bool
+    problems: list[str]
+    home: str
+    head: str
+    host: str
+    has_joined: bool
+    shared: bool
+    jobs_run_as: str | None  # None if jobs run as their submitters
+    hosts: int
+    hosts_up: int
+    running: int
+    ray_address: str | None
+    dashboard_url: str | None
+    metrics_url: str | None
+    web_url: str | None
+    processes: list[ProcessRow]

@@ -1,4 +1,4 @@
-"""The parts that several requests share."""
+"""Defines the groups of fields that several requests share."""
 
 from typing import Annotated, Self
 
@@ -61,7 +61,7 @@ class TerminalFields(Model):
 
 
 class DialectFields(Model):
-    """What a job has in addition if it was described in another scheduler's terms."""
+    """Holds the extra fields of a job that came through another scheduler's command."""
 
     name: Text
     origin: Text  # The dialect's own record of the job, which the core stores and never reads.

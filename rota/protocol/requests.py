@@ -16,8 +16,12 @@ from pydantic import Field, ValidationError
 
 from rota.model.errors import Invalid
 from rota.model.priority import ShareRow
-from rota.model.views.explanations import AmountView, CycleStats, QuotaView, ReservationView
-from rota.model.views.listings import JobView, UsageRow
+from rota.model.views import cluster
+from rota.model.views.accounting import HistoryRow, UsageRow
+from rota.model.views.dashboard import DashboardView
+from rota.model.views.explanations import CycleStats
+from rota.model.views.job_details import JobDetails, StoredScript
+from rota.model.views.listings import JobView
 from rota.policies.runtime.efficiency import Thresholds
 from rota.protocol import replies
 from rota.protocol.framing import MOST_JOBS
@@ -239,11 +243,11 @@ class StartedTasks(Request[list[int]], op="started", access=Access.USER, is_slow
     id: Id
 
 
-class Show(Request[replies.JobDetails], op="show", access=Access.USER):
+class Show(Request[JobDetails], op="show", access=Access.USER):
     id: Id
 
 
-class Why(Request[replies.WhyReply], op="why", access=Access.USER):
+class Why(Request[replies.Why], op="why", access=Access.USER):
     id: Id
 
 
@@ -258,7 +262,7 @@ class Wait(Request[replies.Waited], op="wait", access=Access.USER):
     timeout: Annotated[float, Field(ge=0, le=60)]
 
 
-class Scripts(Request[list[replies.StoredScript]], op="scripts", access=Access.USER, is_slow=True):
+class Scripts(Request[list[StoredScript]], op="scripts", access=Access.USER, is_slow=True):
     """Gives the scripts that a requeue of the caller's own jobs would run."""
 
     select: JobSelector
@@ -279,7 +283,7 @@ class Usage(Request[list[UsageRow]], op="usage", access=Access.USER, is_slow=Tru
     only: RecordFilter = RecordFilter()
 
 
-class History(Request[list[replies.HistoryRow]], op="history", access=Access.USER, is_slow=True):
+class History(Request[list[HistoryRow]], op="history", access=Access.USER, is_slow=True):
     """Gives a page of accounting records, beginning after the record with the number `after`."""
 
     since: float
@@ -322,22 +326,22 @@ class Status(Request[replies.Status], op="status", access=Access.USER): ...
 class Hosts(Request[list[replies.HostRow]], op="hosts", access=Access.USER): ...
 
 
-class Queues(Request[list[replies.QueueRow]], op="queues", access=Access.USER): ...
+class Queues(Request[list[cluster.QueueView]], op="queues", access=Access.USER): ...
 
 
-class Resources(Request[list[AmountView]], op="resources", access=Access.USER): ...
+class Resources(Request[list[cluster.ResourceView]], op="resources", access=Access.USER): ...
 
 
-class Quotas(Request[list[QuotaView]], op="quotas", access=Access.USER): ...
+class Quotas(Request[list[cluster.QuotaView]], op="quotas", access=Access.USER): ...
 
 
 class Cycles(Request[list[CycleStats]], op="cycles", access=Access.USER): ...
 
 
-class Settings(Request[replies.SettingsReply], op="settings", access=Access.USER): ...
+class Settings(Request[replies.Settings], op="settings", access=Access.USER): ...
 
 
-class SiteInfo(Request[replies.SiteInfo], op="site_info", access=Access.USER):
+class SiteInfo(Request[cluster.SiteInfo], op="site_info", access=Access.USER):
     """Gives the names of the site's queues, resources and environments."""
 
 
@@ -348,7 +352,7 @@ class SuitableQueues(Request[list[str]], op="suitable", access=Access.USER):
     users: Many[Name]
 
 
-class Dashboard(Request[replies.Dashboard], op="dashboard", access=Access.USER, is_slow=True):
+class Dashboard(Request[DashboardView], op="dashboard", access=Access.USER, is_slow=True):
     """Gives the parts of the data behind the web page, `rota top` and `rota report`."""
 
     parts: Many[
@@ -374,7 +378,8 @@ class Dashboard(Request[replies.Dashboard], op="dashboard", access=Access.USER, 
 # Advance reservations
 
 
-class Reservations(Request[list[ReservationView]], op="reservations", access=Access.USER): ...
+class Reservations(Request[list[cluster.ReservationView]], op="reservations", access=Access.USER):
+    """Lists the advance reservations, and those that backfill has made for waiting jobs."""
 
 
 class Reserve(Request[replies.Change], op="reserve", access=Access.USER):
@@ -472,7 +477,7 @@ def read_request(message: dict[str, Any]) -> Request[Any]:
 
 
 def _locale_encoding(name: Any) -> str:
-    """The encoding of a locale writes ASCII as ASCII, and no other is accepted."""
+    """Accepts only an encoding that writes ASCII as ASCII, as that of every locale does."""
     with suppress(LookupError, TypeError, ValueError):
         if "/ \\\n=+".encode(name, "surrogateescape") == b"/ \\\n=+":
             return str(name)

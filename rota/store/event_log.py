@@ -1,24 +1,23 @@
-"""The latest changes of state, for `rota events`. A row has those of one commit."""
+"""Stores and reads the latest changes of state, for `rota events`. A row has one commit's."""
 
 import sqlite3
-from typing import Any
 
 from msgspec import msgpack
 
 from rota.model.jobs.ids import format_id
-from rota.model.jobs.states import ENDED, State
+from rota.model.jobs.states import State
 from rota.model.messages.store_changes import Changes, Move
+from rota.model.views.events import Gap, HostEvent, JobEvent
 from rota.store.checksums import put
 
 KEPT = 50_000
 PAGE = 2000
 
-Event = dict[str, Any]
-GAP: Event = {"event": "gap"}
+Event = JobEvent | HostEvent | Gap
+GAP = Gap()
 
-# An event is stored as a list of the values of these.
-_OF_A_JOB = ("at", "id", "name", "user", "state", "before", "reason")
-_OF_A_HOST = ("at", "host", "state")
+_HOST_FIELDS = len(HostEvent.__struct_fields__)  # The length of an entry tells its type.
+_UNSUCCESSFUL = (State.FAILED, State.CANCELLED, State.ERROR)
 _encode = msgpack.Encoder().encode
 
 
@@ -30,12 +29,12 @@ def write(database: sqlite3.Connection, changes: Changes) -> None:
 
 
 def latest(database: sqlite3.Connection) -> int:
-    """The number of the latest event. They count from 1."""
+    """Returns the number of the latest event. Events count from 1."""
     return int(database.execute("SELECT coalesce(max(through), 0) FROM events").fetchone()[0])
 
 
 def after(database: sqlite3.Connection, number: int) -> tuple[list[Event], int]:
-    """The next page of events, with a gap where some are missing, and the number of the last."""
+    """Returns the next page of events and the number of the last. A gap marks missing ones."""
     page: list[Event] = []
     query = "SELECT through, body FROM events WHERE through > ? ORDER BY through"
     for through, body in database.execute(query, (number,)):
@@ -44,7 +43,8 @@ def after(database: sqlite3.Connection, number: int) -> tuple[list[Event], int]:
             page.append(GAP)
             number = through - len(entries)
         wanted = entries[len(entries) - (through - number) :][: PAGE - len(page)]
-        page += map(_event, wanted)
+        for entry in wanted:
+            page.append(HostEvent(*entry) if len(entry) == _HOST_FIELDS else JobEvent(*entry))
         number += len(wanted)
         if len(page) >= PAGE:
             break
@@ -52,7 +52,7 @@ def after(database: sqlite3.Connection, number: int) -> tuple[list[Event], int]:
 
 
 def skip(database: sqlite3.Connection, count: int) -> None:
-    """Leave numbers out, so that a reader who has seen later events is told of a gap."""
+    """Leaves numbers out, so that a reader who has seen later events is told of a gap."""
     put(database, "INSERT INTO events", [(latest(database) + count, _encode([]))])
 
 
@@ -61,14 +61,6 @@ def _entry(move: Move) -> tuple[object, ...]:
     name = format_id(move.job, spec.task_id(start))
     if stop - start > 1:
         name = str(move.job) if stop - start == spec.size else f"{name}-{spec.task_id(stop - 1)}"
-    has_failed = move.after in ENDED or move.after is State.ERROR
-    reason = (
-        move.cause.code if move.cause and has_failed and move.after is not State.SUCCEEDED else None
-    )
+    reason = move.cause.code if move.cause and move.after in _UNSUCCESSFUL else None
     before = None if move.before is None else move.before.label
     return move.at, name, spec.name, spec.user, move.after.label, before, reason
-
-
-def _event(entry: list[Any]) -> Event:
-    kind, keys = ("host", _OF_A_HOST) if len(entry) == len(_OF_A_HOST) else ("job", _OF_A_JOB)
-    return {"event": kind, **dict(zip(keys, entry, strict=True))}

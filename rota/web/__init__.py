@@ -1,1 +1,1 @@
-"""HTML with inline SVG, made from the fields of a panorama: the web page and the reports."""
+"""Renders the web page and the reports as HTML with inline SVG, from the dashboard's data."""

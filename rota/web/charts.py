@@ -1,4 +1,4 @@
-"""The geometry of charts. Places are percentages, so that text keeps its size at any width."""
+"""Lays out the charts. Positions are percentages, so that text keeps its size at any width."""
 
 import math
 import time
@@ -10,7 +10,7 @@ from rota.model.paging import page_of
 from rota.model.units import Moment, format_duration, plural
 from rota.model.views.trends import WAIT_BOUNDS
 
-Fields = dict[str, Any]
+Fields = dict[str, Any]  # JSON from a `DashboardView`, or the values for a template
 
 _HOSTS_A_PAGE = 40
 _TICKS = (1, 2, 5, 15, 30, 60, 120, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600, 86400)
@@ -39,7 +39,7 @@ class FailureMark(NamedTuple):
 
 
 def time_ticks(since: Moment, until: Moment, *, elapsed: bool = False) -> list[Tick]:
-    """By the local clock, or else as the time since 0."""
+    """Returns ticks that are labelled with the local time or, if `elapsed`, the time since 0."""
     span = max(until - since, 1e-9)
     steps = (*_TICKS, *(days * 86400 for days in _DAYS))
     step = next((each for each in steps if span / each <= 5), span)
@@ -68,7 +68,7 @@ def _tick_format(step: float, span: float) -> str:
 
 
 def round_top(value: float) -> float:
-    """The end of an axis: at least the value, and with a round half."""
+    """Rounds a value up for the top of an axis, so that its half is a round number too."""
     if value <= 0:
         return 1.0
     unit = 10.0 ** math.floor(math.log10(value))
@@ -78,7 +78,7 @@ def round_top(value: float) -> float:
 
 
 def stacked(series: dict[str, list[float]], least_top: float = 0.0) -> Fields:
-    """Steps, in a box of 100 by 100."""
+    """Lays out a stacked step chart in a box of 100 by 100."""
     count = len(next(iter(series.values()), [0.0]))
     top = round_top(max([least_top, *map(sum, zip(*series.values(), strict=True))]))
     floor, layers = [0.0] * count, []
@@ -130,14 +130,14 @@ def timeline(
     with_future: bool,
     page: int | None,
 ) -> Fields:
-    """A row for each host, as high as its CPUs.
+    """Lays out a row of bars for each host. A bar's height is its part of the host's CPUs.
 
     The first page has the hosts with failures, and the busiest. With no `page`, all are shown.
     """
     since, until = found["since"], found["until"]
-    promised = reservations if with_future else []
-    if promised or (with_future and any(bar["limit"] for bar in found["bars"])):
-        wanted = max((each["start"] + (until - since) / 10 for each in promised), default=0.0)
+    upcoming = reservations if with_future else []
+    if upcoming or (with_future and any(bar["limit"] for bar in found["bars"])):
+        wanted = max((each["start"] + (until - since) / 10 for each in upcoming), default=0.0)
         until += min(max((until - since) / 3, wanted - until), until - since)
     by_host: dict[str, list[Fields]] = {host["name"]: [] for host in hosts}
     for bar in found["bars"]:
@@ -146,7 +146,7 @@ def timeline(
     for each in found["failures"]:
         by_host.setdefault(each["host"], [])
         marks.setdefault(each["host"], []).append(_failure_mark(each, since, until))
-    for each in promised:
+    for each in upcoming:
         bar = {"id": each["job"], "name": each["name"], "user": each["user"], "limit": None}
         bar |= {"state": "reserved", "start": max(each["start"], now), "end": each["end"] or until}
         for place, cpus in each["hosts"].items():
@@ -177,20 +177,20 @@ def _failure_mark(failures: Fields, since: Moment, until: Moment) -> FailureMark
 
 
 def _packed(bars: list[Fields], cpus: int, since: Moment, until: Moment) -> list[Box]:
-    """Each bar goes into the lowest gap that it fits, or else into several."""
+    """Stacks a host's bars. Each takes the lowest CPUs that are free, which may split it."""
     free_at: list[float] = [-math.inf] * cpus
     placed = []
     for bar in sorted(bars, key=lambda bar: bar["start"]):
         need = max(round(bar["cpus"]), 1)
-        lanes = [at for at, moment in enumerate(free_at) if moment <= bar["start"] + 0.05][:need]
-        if bar["state"] == "reserved":  # it may begin when others are only expected to have ended
-            lanes = sorted(sorted(range(len(free_at)), key=free_at.__getitem__)[:need])
-        lanes += range(len(free_at), len(free_at) + need - len(lanes))
-        free_at += [-math.inf] * (lanes[-1] + 1 - len(free_at))
-        for lane in lanes:
-            free_at[lane] = max(bar["end"], bar["limit"] or 0)
-        starts = [lane for lane in lanes if lane - 1 not in lanes]
-        ends = [lane + 1 for lane in lanes if lane + 1 not in lanes]
+        taken = [at for at, moment in enumerate(free_at) if moment <= bar["start"] + 0.05][:need]
+        if bar["state"] == "reserved":  # It may begin when others are only expected to have ended.
+            taken = sorted(sorted(range(len(free_at)), key=free_at.__getitem__)[:need])
+        taken += range(len(free_at), len(free_at) + need - len(taken))
+        free_at += [-math.inf] * (taken[-1] + 1 - len(free_at))
+        for cpu in taken:
+            free_at[cpu] = max(bar["end"], bar["limit"] or 0)
+        starts = [cpu for cpu in taken if cpu - 1 not in taken]
+        ends = [cpu + 1 for cpu in taken if cpu + 1 not in taken]
         placed += [(bar, low, high) for low, high in zip(starts, ends, strict=True)]
 
     def across(moment: Moment) -> float:
@@ -198,24 +198,14 @@ def _packed(bars: list[Fields], cpus: int, since: Moment, until: Moment) -> list
 
     boxes = []
     for bar, low, high in placed:
-        y, height = (
-            round(100 * each / len(free_at), 2) for each in (len(free_at) - high, high - low)
-        )
+        y = round(100 * (len(free_at) - high) / len(free_at), 2)
+        height = round(100 * (high - low) / len(free_at), 2)
         title = f"{bar['id'] or 'reservation'} {bar['name']} ({bar['user']}): {bar['state']}"
         for start, end, kind in (
             (bar["start"], bar["end"], bar["state"]),
             (bar["end"], bar["limit"], "limit"),
         ):
             if end is not None and end > since and start < until:
-                boxes.append(
-                    Box(
-                        across(start),
-                        y,
-                        max(round(across(end) - across(start), 2), 0.1),
-                        height,
-                        kind,
-                        title,
-                        bar["id"],
-                    )
-                )
+                width = max(round(across(end) - across(start), 2), 0.1)
+                boxes.append(Box(across(start), y, width, height, kind, title, bar["id"]))
     return boxes

@@ -1,4 +1,4 @@
-"""Filling the templates. Jinja escapes every value, so users' text stays text."""
+"""Fills the templates. Jinja escapes every value, so users' text stays text."""
 
 import math
 import re
@@ -22,7 +22,7 @@ _COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
 
 
 def page(name: str, view: dict[str, Any]) -> str:
-    """A view with no `query` is for a file, in which nothing is a link."""
+    """Renders a template. A view with no `query` is for a file, in which nothing is a link."""
     defaults = {"page": name, "query": {}, "linked": "query" in view}
     return _environment().get_template(f"{name}.html").render(defaults | view)
 
@@ -60,19 +60,19 @@ def _environment() -> Environment:
 
 
 def _address(query: dict[str, str], changes: dict[str, object]) -> str:
-    """This page with other parameters. None takes one away."""
+    """Returns a link to this page with other parameters. A value of None removes one."""
     return "?" + urlencode({name: value for name, value in (query | changes).items() if value})
 
 
 def _number(number: float) -> str:
-    """Three digits that matter, and never an exponent."""
+    """Formats a number with three significant digits or more, and never with an exponent."""
     if number >= 100 or number <= 0:
         return f"{max(number, 0):,.0f}"
     return f"{number:.{2 - math.floor(math.log10(number))}f}".rstrip("0").rstrip(".")
 
 
 def _sentence(message: str) -> Markup:
-    """A message of rota's as a sentence, with its `commands` set as code."""
+    """Formats an error message as a sentence, with its `commands` set as code."""
     pieces = str(_visible(message[:1].upper() + message[1:].removesuffix(".") + ".")).split("`")
     return Markup().join(
         Markup("<code>{}</code>").format(piece) if at % 2 else piece
@@ -87,6 +87,6 @@ def _visible(value: object) -> object:
 
 
 def _as_on_a_terminal(text: str) -> str:
-    """Without colours, and with only the last state of a progress bar."""
+    """Removes colour codes, and keeps only the last state of a progress bar."""
     lines = _COLOURS.sub("", text).split("\n")
     return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)

@@ -1,1 +1,1 @@
-"""One function for each request in `rota.protocol.requests`, grouped by subject."""
+"""Has one function for each request in `rota.protocol.requests`, grouped by subject."""

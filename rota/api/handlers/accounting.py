@@ -6,7 +6,7 @@ from rota.api.context import Context
 from rota.api.queries.efficiency import efficiency_report
 from rota.model.messages.events import ResetUsage
 from rota.model.priority import ShareRow
-from rota.model.views.listings import UsageRow
+from rota.model.views.accounting import HistoryRow, UsageRow
 from rota.policies.runtime.efficiency import Thresholds
 from rota.protocol import replies, requests
 from rota.store.queries import accounting
@@ -19,9 +19,9 @@ async def usage(request: requests.Usage, context: Context) -> list[UsageRow]:
 
 
 @requests.History.handler
-async def history(request: requests.History, context: Context) -> list[replies.HistoryRow]:
+async def history(request: requests.History, context: Context) -> list[HistoryRow]:
     rows = await context.store.read(accounting.history, request.since, request.after, request.job)
-    return await context.visibility.listed(rows)
+    return await context.visibility.redact_history(rows)
 
 
 @requests.Efficiency.handler

@@ -15,7 +15,7 @@ async def apply_settings(request: requests.ApplySettings, context: Context) -> r
     settings = await asyncio.to_thread(read_settings, context.payload, request.file)
     change = await context.apply(request.token, Configure(context.caller, settings))
     web_problems = await context.services.actors.gateway(deployment.head).reconfigure()
-    change.notes = [*change.notes, *deployment.unheeded(settings), *web_problems]
+    change.notes = [*change.notes, *deployment.ignored_settings(settings), *web_problems]
     return change
 
 

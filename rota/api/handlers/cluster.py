@@ -7,7 +7,9 @@ from rota.api.queries.status import cluster_status
 from rota.config.site_file import present
 from rota.model.cluster.hosts import HostView
 from rota.model.jobs.job import JobSpec, with_changes
-from rota.model.views.explanations import AmountView, CycleStats, QuotaView
+from rota.model.views.cluster import QueueView, QuotaView, ResourceView, SiteInfo
+from rota.model.views.dashboard import DashboardView
+from rota.model.views.explanations import CycleStats
 from rota.protocol import replies, requests
 from rota.protocol.options.job_fields import changes_for
 from rota.state.explain import listings, site_info
@@ -28,12 +30,12 @@ async def hosts(request: requests.Hosts, context: Context) -> list[replies.HostR
 
 
 @requests.Queues.handler
-async def queues(request: requests.Queues, context: Context) -> list[replies.QueueRow]:
+async def queues(request: requests.Queues, context: Context) -> list[QueueView]:
     return await context.scheduler.query(listings.queues)
 
 
 @requests.Resources.handler
-async def resources(request: requests.Resources, context: Context) -> list[AmountView]:
+async def resources(request: requests.Resources, context: Context) -> list[ResourceView]:
     return await context.scheduler.query(listings.amounts)
 
 
@@ -48,12 +50,12 @@ async def cycles(request: requests.Cycles, context: Context) -> list[CycleStats]
 
 
 @requests.Settings.handler
-async def settings(request: requests.Settings, context: Context) -> replies.SettingsReply:
-    return present((await context.scheduler.overview()).settings)
+async def settings(request: requests.Settings, context: Context) -> replies.Settings:
+    return replies.Settings(**present((await context.scheduler.overview()).settings))
 
 
 @requests.SiteInfo.handler
-async def site_names(request: requests.SiteInfo, context: Context) -> replies.SiteInfo:
+async def site_names(request: requests.SiteInfo, context: Context) -> SiteInfo:
     return await context.scheduler.query(site_info.site_info)
 
 
@@ -70,7 +72,7 @@ async def suitable_queues(request: requests.SuitableQueues, context: Context) ->
 
 
 @requests.Dashboard.handler
-async def dashboard(request: requests.Dashboard, context: Context) -> replies.Dashboard:
+async def dashboard(request: requests.Dashboard, context: Context) -> DashboardView:
     return await context.services.dashboard.answer(request, context.visibility)
 
 

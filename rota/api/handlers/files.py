@@ -5,7 +5,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from rota.api.context import Context
-from rota.api.staging.allowed_paths import staging_terms
+from rota.api.staging.allowed_paths import allowed_paths
 from rota.model.errors import NotFound, Unreachable
 from rota.model.messages.events import Delivered
 from rota.model.units import Seconds
@@ -39,12 +39,12 @@ async def output(request: requests.Output, context: Context) -> replies.WithPayl
 @requests.StageFiles.handler
 async def stage_files(request: requests.StageFiles, context: Context) -> replies.WithPayload[None]:
     spec, launch = await context.store.read(row_decoding.read_submitted, request.id.job)
-    submit_host, terms = staging_terms(request.id, spec, launch, context.services.host)
+    submit_host, paths = allowed_paths(request.id, spec, launch, context.services.host)
     if request.attempt is not None:
         latest = await context.store.read(undelivered_outputs.latest_attempt, request.id)
-        terms = replace(terms, is_superseded=latest > request.attempt)
+        paths = replace(paths, is_superseded=latest > request.attempt)
     gateway = context.services.actors.gateway(submit_host, _STAGING_TIMEOUT)
-    return replies.WithPayload(None, await gateway.stage_files(spec.user, terms, context.payload))
+    return replies.WithPayload(None, await gateway.stage_files(spec.user, paths, context.payload))
 
 
 @requests.DeliverOutputs.handler
@@ -55,11 +55,11 @@ async def deliver_outputs(request: requests.DeliverOutputs, context: Context) ->
     task_host = await context.store.read(undelivered_outputs.keeping_host, task)
     if task_host is None or spec.kinds is None or spec.kinds.staging is None:
         raise nothing
-    submit_host, terms = staging_terms(task, spec, launch, task_host)
+    submit_host, paths = allowed_paths(task, spec, launch, task_host)
 
     async def send(host: str, message: bytes) -> protocol.Reply:
         gateway = context.services.actors.gateway(host, _STAGING_TIMEOUT)
-        return protocol.reply_in(await gateway.stage_files(spec.user, terms, message))
+        return protocol.reply_in(await gateway.stage_files(spec.user, paths, message))
 
     kept = (await send(task_host, protocol.wrap(protocol.Recall(request.position)))).kept
     if not kept:

@@ -6,21 +6,21 @@ from msgspec import to_builtins
 
 from rota.api.actor_interfaces import DEFAULT_TIMEOUT
 from rota.api.context import Context
+from rota.model.views.job_details import JobDetails, StoredScript
 from rota.model.views.listings import JobView, Selection
 from rota.protocol import replies, requests
-from rota.protocol.options.job_fields import options_of
-from rota.store.queries import job_details, job_list, jobs_with_tasks, task_list, totals
+from rota.store.queries import job_details, job_list, job_search, jobs_with_tasks, task_list
 
 
 @requests.ListJobs.handler
 async def list_jobs(request: requests.ListJobs, context: Context) -> list[JobView]:
     jobs = await context.services.jobs.jobs(request.select.selection(context.caller.user))
-    return await context.visibility.viewed(jobs)
+    return await context.visibility.redact_jobs(jobs)
 
 
 @requests.LatestJobs.handler
 async def latest_jobs(request: requests.LatestJobs, context: Context) -> list[JobView]:
-    latest = Selection(await context.store.read(totals.latest_jobs, context.caller.user))
+    latest = Selection(await context.store.read(job_search.latest_jobs, context.caller.user))
     return (await context.store.read(job_list.list_jobs, latest, time.time())).jobs
 
 
@@ -46,7 +46,7 @@ async def list_jobs_with_tasks(
     for task in (task for job in jobs for task in job["running"] if task["attempt"] in live):
         sample = live[task["attempt"]]
         task["usage"], task["vmem"] = to_builtins(sample.usage), sample.current.vmem
-    return {"jobs": await context.visibility.listed(jobs), "priorities": priorities}
+    return replies.JobsWithTasks(await context.visibility.redact_jobs_with_tasks(jobs), priorities)
 
 
 @requests.ListTasks.handler
@@ -54,7 +54,7 @@ async def list_tasks(request: requests.ListTasks, context: Context) -> replies.T
     owner, rows, skip = await context.store.read(
         task_list.page, request.id, request.states, request.skip, request.most
     )
-    return replies.TaskPage(await context.visibility.of_tasks(owner, rows), skip)
+    return replies.TaskPage(await context.visibility.redact_tasks(owner, rows), skip)
 
 
 @requests.StartedTasks.handler
@@ -63,12 +63,12 @@ async def started_tasks(request: requests.StartedTasks, context: Context) -> lis
 
 
 @requests.Show.handler
-async def show(request: requests.Show, context: Context) -> replies.JobDetails:
-    return await context.visibility.shown(await context.services.jobs.show(request.id))
+async def show(request: requests.Show, context: Context) -> JobDetails:
+    return await context.visibility.redact_details(await context.services.jobs.show(request.id))
 
 
 @requests.Why.handler
-async def why(request: requests.Why, context: Context) -> replies.WhyReply:
+async def why(request: requests.Why, context: Context) -> replies.Why:
     return await context.services.jobs.why(request.id, context.visibility)
 
 
@@ -82,16 +82,13 @@ async def wait(request: requests.Wait, context: Context) -> replies.Waited:
     scheduler = context.services.actors.scheduler(request.timeout + DEFAULT_TIMEOUT)
     settled = await scheduler.wait(request.ids, request.timeout)
     found = await context.store.read(job_list.list_jobs, Selection(request.ids), time.time())
-    return replies.Waited(settled, await context.visibility.viewed(found.jobs))
+    return replies.Waited(settled, await context.visibility.redact_jobs(found.jobs))
 
 
 @requests.Scripts.handler
-async def scripts(request: requests.Scripts, context: Context) -> list[replies.StoredScript]:
+async def scripts(request: requests.Scripts, context: Context) -> list[StoredScript]:
     user = context.caller.user
-    found = await context.store.read(job_details.scripts, request.select.selection(user), user)
-    for script in found:
-        script["jobs"] = {job: options_of(spec) for job, spec in script["jobs"].items()}
-    return found
+    return await context.store.read(job_details.scripts, request.select.selection(user), user)
 
 
 @requests.Events.handler

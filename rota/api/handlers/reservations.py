@@ -4,7 +4,7 @@ from rota.api.context import Context
 from rota.model.errors import Invalid
 from rota.model.jobs.job import JobSpec, with_changes
 from rota.model.messages.events import Reserve, Unreserve
-from rota.model.views.explanations import ReservationView
+from rota.model.views.cluster import ReservationView
 from rota.protocol import replies, requests
 from rota.protocol.options.job_fields import changes_for
 from rota.state.explain import listings

@@ -1,7 +1,7 @@
-"""The web server's connections that no known user answers for.
+"""Limits the number of HTTP connections that are not serving a known user.
 
-Anybody who reaches the port can open one and stall. The oldest make way for new ones, so they can
-neither lock others out nor use up the gateway's descriptors.
+Anybody who reaches the port can open one and stall. The oldest are closed to make way for new
+ones, so they can neither lock others out nor use up the gateway's file descriptors.
 """
 
 from collections.abc import Iterator
@@ -12,11 +12,11 @@ from aiohttp import web
 from rota.model import size_limits
 
 
-class Lobby:
+class AnonymousConnections:
     def __init__(self) -> None:
-        self._waiting: dict[web.RequestHandler, None] = {}  # oldest first; some may have left
+        self._waiting: dict[web.RequestHandler, None] = {}  # oldest first; some may be closed
 
-    def enter(self, connection: web.RequestHandler) -> web.RequestHandler:
+    def add(self, connection: web.RequestHandler) -> web.RequestHandler:
         self._waiting[connection] = None
         if len(self._waiting) > size_limits.STRANGERS.most:
             oldest = next(iter(self._waiting))
@@ -26,10 +26,10 @@ class Lobby:
         return connection
 
     @contextmanager
-    def left_by(self, connection: web.RequestHandler) -> Iterator[None]:
-        """While it serves a request with a token."""
+    def exempt(self, connection: web.RequestHandler) -> Iterator[None]:
+        """Does not count the connection while it serves a request with a valid token."""
         self._waiting.pop(connection, None)
         try:
             yield
         finally:
-            self.enter(connection)
+            self.add(connection)

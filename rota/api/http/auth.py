@@ -9,19 +9,19 @@ from rota.api import dispatch
 from rota.api.context import Context
 from rota.protocol.requests import Request
 
-VISIT = "rota.visit"
+USER_KEY = "rota.user"  # An aiohttp request has its `HttpUser` under this key.
 
 Reply = TypeVar("Reply")
 
 
-class Visit(NamedTuple):
+class HttpUser(NamedTuple):
     """The user of an HTTP request, whose token or login has been checked."""
 
     context: Context
     token: str
 
     @property
-    def user(self) -> str:
+    def name(self) -> str:
         return self.context.caller.user
 
     async def ask(self, kind: type[Request[Reply]], payload: bytes = b"", **fields: Any) -> Reply:
@@ -29,6 +29,6 @@ class Visit(NamedTuple):
         return await dispatch.serve(kind.read(fields), replace(self.context, payload=payload))
 
 
-def visit_of(request: web.Request) -> Visit:
-    visit: Visit = request[VISIT]
-    return visit
+def user_of(request: web.Request) -> HttpUser:
+    user: HttpUser = request[USER_KEY]
+    return user

@@ -1,4 +1,4 @@
-"""Whether an HTTP request comes from this machine, and from which account."""
+"""Finds out whether an HTTP request comes from this machine, and from which account."""
 
 import socket
 import sys
@@ -15,7 +15,7 @@ def is_from_this_machine(request: web.Request) -> bool:
 
 
 def uid_of_client(request: web.Request) -> int | None:
-    """The owner of the socket at the other end, as the kernel's table of TCP sockets has it."""
+    """Looks up the owner of the client's socket in the kernel's table of TCP sockets."""
     client, server = request.get_extra_info("peername"), request.get_extra_info("sockname")
     if client is None or server is None:
         return None

@@ -1,12 +1,12 @@
-"""The routes of the web page. None of them changes anything."""
+"""Serves the web page. None of its routes changes anything."""
 
 import re
-from typing import Any
+from collections.abc import Mapping
 
 from aiohttp import web
 from msgspec import to_builtins
 
-from rota.api.http.auth import visit_of
+from rota.api.http.auth import user_of
 from rota.api.http.responses import html_response
 from rota.model.errors import Invalid, Refused, Unreachable
 from rota.model.units import parse_duration
@@ -32,13 +32,12 @@ class Site:
         return [
             web.get("/{page:|jobs|hosts|shares}", self._page),
             web.get("/jobs/{id}", self._job),
-            *(web.get(path, self._asset) for path in ASSETS),
+            *(web.get(path, _asset) for path in ASSETS),
         ]
 
     async def _page(self, request: web.Request) -> web.Response:
         page, query = request.match_info["page"] or "overview", request.query
-        view = await self._ask(
-            request,
+        view = await user_of(request).ask(
             requests.Dashboard,
             parts=_PARTS[page],
             period=parse_duration(query.get("period") or "1h"),
@@ -50,50 +49,50 @@ class Site:
         return await self._respond(request, page, view)
 
     async def _job(self, request: web.Request) -> web.Response:
-        name = request.match_info["id"]
-        view = await self._ask(request, requests.Dashboard, parts=[])
+        ask, name = user_of(request).ask, request.match_info["id"]
+        view = dict(await ask(requests.Dashboard, parts=[]))
         if view["is_down"]:
-            return await self._respond(
-                request, "missing", view | {"problem": f"Job {name} cannot be shown now."}
-            )
-        job = await self._ask(request, requests.Show, id=name)
-        view |= {"job": job, "why": await self._ask(request, requests.Why, id=name)}
-        view["curve"] = await self._ask(request, requests.UsageCurve, id=name)
-        if "tasks" in job:
+            view["problem"] = f"Job {name} cannot be shown now."
+            return await self._respond(request, "missing", view)
+        job = view["job"] = await ask(requests.Show, id=name)
+        view["why"] = await ask(requests.Why, id=name)
+        view["curve"] = await ask(requests.UsageCurve, id=name)
+        if job.tasks is not None:
             state, page = request.query.get("state") or None, _page_numbers(request).get("page", 1)
-            view |= await self._ask(
-                request, requests.Dashboard, parts=["job_tasks"], id=name, state=state, page=page
+            view |= await ask(
+                requests.Dashboard, parts=["job_tasks"], id=name, state=state, page=page
             )
         else:
-            streams = ["stdout", "stderr"] if job["stderr"] != job["stdout"] else ["stdout"]
-            view["logs"] = {each: await self._log(request, name, each) for each in streams}
+            streams = ["stdout", "stderr"] if job.stderr != job.stdout else ["stdout"]
+            view["logs"] = {each: await _log_tail(request, name, each) for each in streams}
         return await self._respond(request, "job", view)
 
-    async def _log(self, request: web.Request, job: str, stream: str) -> dict[str, Any]:
-        fields = {"id": job, "stream": stream, "since": 0.0, "position": -_LOG_TAIL}
-        try:
-            reply = await visit_of(request).ask(requests.Output, b"", **fields)
-        except (Refused, Unreachable) as error:
-            return {"problem": str(error)}
-        found: dict[str, Any] = to_builtins(reply.result)
-        content = reply.payload
-        is_cut = found.get("position", 0) != len(content)
-        if is_cut:  # it begins in the middle of a line
-            content = content.partition(b"\n")[2] or content
-        return found | {"text": content.decode(errors="replace"), "is_cut": is_cut}
-
-    async def _asset(self, request: web.Request) -> web.Response:
-        return web.Response(text=render.asset(request.path[1:]), content_type=ASSETS[request.path])
-
-    async def _ask(
-        self, request: web.Request, kind: type[requests.Request[Any]], **fields: Any
-    ) -> Any:
-        return to_builtins(await visit_of(request).ask(kind, **fields))
-
-    async def _respond(self, request: web.Request, page: str, view: dict[str, Any]) -> web.Response:
-        view |= {"cluster": self._head, "user": visit_of(request).user}
+    async def _respond(
+        self, request: web.Request, page: str, replies: Mapping[str, object]
+    ) -> web.Response:
+        view = to_builtins(replies) | {"cluster": self._head, "user": user_of(request).name}
         view |= {"query": dict(request.query), "page_numbers": _page_numbers(request)}
         return await html_response(page, view)
+
+
+async def _asset(request: web.Request) -> web.Response:
+    return web.Response(text=render.asset(request.path[1:]), content_type=ASSETS[request.path])
+
+
+async def _log_tail(request: web.Request, job: str, stream: str) -> dict[str, object]:
+    try:
+        reply = await user_of(request).ask(
+            requests.Output, id=job, stream=stream, since=0.0, position=-_LOG_TAIL
+        )
+    except (Refused, Unreachable) as error:
+        return {"problem": str(error)}
+    if reply.result.problem is not None:
+        return {"problem": reply.result.problem}
+    content = reply.payload
+    is_cut = reply.result.position != len(content)
+    if is_cut:  # It begins in the middle of a line.
+        content = content.partition(b"\n")[2] or content
+    return {"text": content.decode(errors="replace"), "is_cut": is_cut}
 
 
 def _page_numbers(request: web.Request) -> dict[str, int]:

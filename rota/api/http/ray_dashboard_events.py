@@ -1,4 +1,4 @@
-"""Showing on Ray's dashboard what rota runs on each host, and the address of rota's own page.
+"""Shows on Ray's dashboard what rota runs on each host, and the address of rota's own page.
 
 It shows only what `rota jobs` shows to every user: ids, names, users, states and CPUs.
 """
@@ -14,8 +14,8 @@ from rota.model.units import Seconds, plural
 from rota.store.queries import host_timeline
 from rota.store.queries.host_timeline import HostJob
 
-_EVERY: Seconds = 5.0
-_REPEAT_EVERY: Seconds = 60.0  # or Ray's own events would push the unchanged ones off the page
+_UPDATE_EVERY: Seconds = 5.0
+_REPEAT_EVERY: Seconds = 60.0  # Otherwise Ray's own events push the unchanged ones off the page.
 _MOST_JOBS, _LONGEST_NAME = 50, 60
 
 log = logging.getLogger(__name__)
@@ -23,20 +23,20 @@ log = logging.getLogger(__name__)
 
 class RayDashboard:
     def __init__(
-        self, view: DashboardQueries, head: str, web_url: Callable[[], str | None]
+        self, dashboard: DashboardQueries, head: str, web_url: Callable[[], str | None]
     ) -> None:
-        self._view, self._head, self._web_url = view, head, web_url
-        self._hosts: set[str] = set()  # every one that has an event
+        self._dashboard, self._head, self._web_url = dashboard, head, web_url
+        self._hosts: set[str] = set()  # all that have had an event
         self._posted: dict[str, str] = {}  # messages, by the id of their event
         self._repeat_at = 0.0
 
-    async def follow(self) -> None:
+    async def run(self) -> None:
         while True:
             try:
                 await self._update()
-            except Exception:  # it is no reason to restart the gateway
+            except Exception:  # A failure here is no reason to restart the gateway.
                 log.exception("cannot update Ray's dashboard")
-            await asyncio.sleep(_EVERY)
+            await asyncio.sleep(_UPDATE_EVERY)
 
     async def _update(self) -> None:
         if time.monotonic() >= self._repeat_at:
@@ -48,14 +48,14 @@ class RayDashboard:
             self._posted |= {each.id: each.message for each in (summary, *changed)}
 
     async def _events(self) -> list[DashboardEvent]:
-        """The summary, and one for each host. Their times put it first, and idle hosts last."""
-        glance = await self._view.glance()
-        running = await self._view.cached_read(host_timeline.jobs_by_host)
-        self._hosts.update(running, (host["name"] for host in (glance.hosts if glance else ())))
+        """Returns a summary and an event for each host, timed so that idle hosts come last."""
+        summary = await self._dashboard.summary()
+        running = await self._dashboard.cached_read(host_timeline.jobs_by_host)
+        self._hosts.update(running, (host["name"] for host in (summary.hosts if summary else ())))
         now, url = time.time(), self._web_url()
 
         lines = [f"rota has jobs on {len(running)} of {plural(len(self._hosts), 'host')}."]
-        if glance is None:
+        if summary is None:
             lines.append("Its scheduler is down, and this is what it last stored.")
         if url is None:
             lines.append("Its web server is not up; `rota status` says why.")
@@ -74,10 +74,9 @@ def _describe(host: str, jobs: list[HostJob], url: str | None) -> str:
         return f"rota runs nothing on {host}."
     lines = [f"rota runs {plural(sum(job.tasks for job in jobs), 'task')} on {host}:"]
     for job in jobs[:_MOST_JOBS]:
-        name = "".join(
-            each if each.isprintable() else "\N{REPLACEMENT CHARACTER}" for each in job.name
-        )
-        name = name[:_LONGEST_NAME] + "..." * (len(name) > _LONGEST_NAME)
+        name = "".join(each if each.isprintable() else "\ufffd" for each in job.name)
+        if len(name) > _LONGEST_NAME:
+            name = name[:_LONGEST_NAME] + "..."
         size = f"{plural(job.tasks, 'task')} {job.state} on {plural(job.cpus, 'CPU')}"
         link = f", {url}/jobs/{job.id}" if url else ""
         lines.append(f"job {job.id} {name} ({job.user}): {size}{link}")

@@ -1,4 +1,4 @@
-"""The server's HTML responses, and its errors: a page for browsers, and text for programs."""
+"""Builds HTML responses, and turns errors into a page for browsers or into text for programs."""
 
 import asyncio
 import logging
@@ -8,18 +8,18 @@ from typing import Any
 
 from aiohttp import web
 
-from rota.api.rate_limits import Excess
+from rota.api.rate_limits import TooManyRequests
 from rota.model.errors import Invalid, NotFound, Refused, RotaError, Unreachable
 from rota.web import render
 
-_STATUSES = {NotFound: 404, Invalid: 400, Refused: 400, Excess: 429, Unreachable: 503}
+_STATUSES = {NotFound: 404, Invalid: 400, Refused: 400, TooManyRequests: 429, Unreachable: 503}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; "
     "connect-src 'self'; img-src data:; form-action 'self'; frame-ancestors 'none'",
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-store",
 }
-_OF_THE_ROUTER = {404: "there is no page at this address", 405: "these pages can only be read"}
+_ROUTER_ERRORS = {404: "there is no page at this address", 405: "these pages can only be read"}
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ async def with_error_pages(response: Awaitable[web.StreamResponse]) -> web.Strea
     except RotaError as error:
         return await _error_page(_STATUSES.get(type(error), 500), str(error))
     except web.HTTPError as error:
-        page = await _error_page(error.status, _OF_THE_ROUTER.get(error.status, error.text or ""))
+        page = await _error_page(error.status, _ROUTER_ERRORS.get(error.status, error.text or ""))
         for name in ("WWW-Authenticate", "Allow"):
             if name in error.headers:
                 page.headers[name] = error.headers[name]

@@ -1,4 +1,4 @@
-"""Listening where the settings say, and knowing each caller by a token."""
+"""Runs the HTTP server where the settings say, and identifies each caller by a token."""
 
 import asyncio
 import logging
@@ -11,8 +11,8 @@ from functools import partial
 from aiohttp import web
 
 from rota.api.context import Context, Services
-from rota.api.http.anonymous_limits import Lobby
-from rota.api.http.auth import VISIT, Visit
+from rota.api.http.anonymous_limits import AnonymousConnections
+from rota.api.http.auth import USER_KEY, HttpUser
 from rota.api.http.local_clients import is_from_this_machine, uid_of_client
 from rota.api.http.metrics_endpoint import export
 from rota.api.http.pages import ASSETS, Site
@@ -44,35 +44,32 @@ class WebServer:
     def __init__(self, services: Services, activity: Activity) -> None:
         deployment = services.deployment
         self._services, self._deployment, self._activity = services, deployment, activity
-        self._rate_limits, self._lobby = services.rate_limits, Lobby()
+        self._rate_limits, self._anonymous = services.rate_limits, AnonymousConnections()
         self._exporting = asyncio.Lock()
         self.store = WebStore(Home(deployment.home).web_store)
-        self.sendings = Sendings(self.store, services.store)
-        self._ray_jobs = RayJobs(deployment, self.store, self.sendings, services.rate_limits)
-        self._site = Site(deployment.head)
+        self.submitter = Sendings(self.store, services.store)
+        self._ray_jobs = RayJobs(deployment, self.store, self.submitter, services.rate_limits)
+        self._pages = Site(deployment.head)
         self.metrics = Metrics(services.store, services.dashboard)
-        self._dashboard = RayDashboard(services.dashboard, deployment.head, lambda: self.url)
+        self.ray_dashboard = RayDashboard(services.dashboard, deployment.head, lambda: self.url)
         self._runner: web.AppRunner | None = None
         self._listener: asyncio.Server | None = None
-        self._place: tuple[object, ...] | None = None
-        self._arranging = asyncio.Lock()
+        self._endpoint: tuple[object, ...] | None = None
+        self._configuring = asyncio.Lock()
         self.url: str | None = None
         self.problems: list[str] = []
 
-    async def show_on_ray_dashboard(self) -> None:
-        await self._dashboard.follow()
-
-    async def arrange(self, settings: WebSettings) -> None:
-        async with self._arranging:
+    async def configure(self, settings: WebSettings) -> None:
+        async with self._configuring:
             self._ray_jobs.settings = settings
-            place = settings.host, settings.port, settings.certificate, settings.private_key
-            if place == self._place and not self.problems:
+            endpoint = settings.host, settings.port, settings.certificate, settings.private_key
+            if endpoint == self._endpoint and not self.problems:
                 return
             if self._listener is not None:
                 self._listener.close()
             if self._runner is not None:
                 await self._runner.cleanup()
-            self._place, self.url, self.problems = place, None, []
+            self._endpoint, self.url, self.problems = endpoint, None, []
             try:
                 self.url = await self._listen(settings)
             except OSError as error:
@@ -81,12 +78,12 @@ class WebServer:
                 log.error("%s", *self.problems)
 
     async def _listen(self, settings: WebSettings) -> str:
-        """With no port set, it keeps the one that it had, if that is free."""
+        """Returns the URL. With no port set, the server keeps its last port if that is free."""
         application = web.Application(
             middlewares=[self._admit], client_max_size=size_limits.HTTP_REQUEST.most
         )
         application.add_routes(
-            [*self._ray_jobs.routes(), *self._site.routes(), web.get("/metrics", self._export)]
+            [*self._ray_jobs.routes(), *self._pages.routes(), web.get("/metrics", self._export)]
         )
         runner = self._runner = web.AppRunner(application, access_log=None, shutdown_timeout=1.0)
         await runner.setup()
@@ -98,7 +95,7 @@ class WebServer:
         assert connect is not None
         listen = partial(
             asyncio.get_running_loop().create_server,
-            lambda: self._lobby.enter(connect()),
+            lambda: self._anonymous.add(connect()),
             settings.host,
             ssl=context,
             ssl_handshake_timeout=_HANDSHAKE_TIMEOUT if context else None,
@@ -113,7 +110,8 @@ class WebServer:
         port = self._listener.sockets[0].getsockname()[1]
         self.store.remember_port(port)
         host = self._deployment.head if settings.host in _ALL_ADDRESSES else settings.host
-        return f"{'https' if context else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+        address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        return f"{'https' if context else 'http'}://{address}"
 
     @web.middleware
     async def _admit(self, request: web.Request, handler: _Handler) -> web.StreamResponse:
@@ -122,7 +120,7 @@ class WebServer:
         return await with_errors(self._authenticate(request, handler))
 
     async def _authenticate(self, request: web.Request, handler: _Handler) -> web.StreamResponse:
-        if request.path in ASSETS:  # the page that asks for a login needs them too
+        if request.path in ASSETS:  # The page that asks for a login needs them too.
             return await handler(request)
         if request.path == "/metrics" and is_from_this_machine(request):
             with suppress(web.HTTPUnauthorized, web.HTTPForbidden):
@@ -135,7 +133,7 @@ class WebServer:
 
     async def _export(self, request: web.Request) -> web.Response:
         """Only the cluster's users may see names. A personal cluster knows its one user's uid."""
-        is_user = VISIT in request or (
+        is_user = USER_KEY in request or (
             not self._deployment.is_shared
             and await asyncio.to_thread(uid_of_client, request) == os.getuid()
         )
@@ -144,22 +142,22 @@ class WebServer:
     async def _serve(
         self, request: web.Request, handler: _Handler, user: str, token: str
     ) -> web.StreamResponse:
-        with self._rate_limits.connection(user), self._lobby.left_by(request.protocol):
-            request[VISIT] = await self._visit(user, token)
+        with self._rate_limits.connection(user), self._anonymous.exempt(request.protocol):
+            request[USER_KEY] = HttpUser(await self._context_of(user), token)
             with self._activity if request.path != "/metrics" else nullcontext():
                 return await handler(request)
 
-    async def _visit(self, user: str, token: str) -> Visit:
+    async def _context_of(self, user: str) -> Context:
         try:
             caller = await asyncio.to_thread(caller_named, user, self._deployment)
             visibility = Visibility(caller, self._services.actors)
             await visibility.require_served(self._deployment)
         except Refused as refusal:
             raise web.HTTPForbidden(text=str(refusal)) from None
-        return Visit(Context(self._services, caller, visibility), token)
+        return Context(self._services, caller, visibility)
 
     def _identify(self, request: web.Request) -> tuple[str, str]:
-        """Ray's client takes 401 for a missing token, and 403 for a refusal."""
+        """Returns the user and token. Ray's client expects 401 for no token and 403 if refused."""
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
         key = None if request.path.startswith("/api/") else request.cookies.get(self._cookie)
         if scheme.lower() == "bearer" and token:
@@ -175,7 +173,7 @@ class WebServer:
         return user, token
 
     def _log_in(self, request: web.Request, key: str) -> web.Response:
-        """The key moves from the address into a cookie."""
+        """Moves the key from the URL into a cookie."""
         if self.store.viewer_of(key) is None:
             raise web.HTTPForbidden(text=f"the link is wrong or revoked; {_HINT}")
         response = web.Response(status=303, headers={"Location": "/"})

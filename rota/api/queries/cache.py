@@ -1,4 +1,4 @@
-"""Answers that viewers share, each kept for many times as long as it took to find."""
+"""Caches query results for all viewers. The longer a query took, the longer its result is kept."""
 
 import asyncio
 import time
@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 Result = TypeVar("Result")
 
 _FRESH_FOR = 1.0
-_REST = 30  # times as long as a query took, so that a view costs little however large the store
+_COST_FACTOR = 30  # With this, a view costs little however large the store is.
 _MOST_KEPT = 64
 
 
@@ -25,7 +25,7 @@ class QueryCache:
                 self._kept.pop(key, None)
                 raise
             took = min(time.monotonic() - began, time.process_time() - spent)
-            self._kept[key] = time.monotonic() + max(_FRESH_FOR, _REST * took), task
+            self._kept[key] = time.monotonic() + max(_FRESH_FOR, _COST_FACTOR * took), task
             return result
 
         now = time.monotonic()

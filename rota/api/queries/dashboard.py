@@ -1,104 +1,120 @@
-"""The one set of queries that the page, the report and `rota top` draw on.
+"""Gathers the data behind the web page, `rota report` and `rota top`.
 
-Nearly all of it is read from the store. The scheduler gives only a glance, which viewers share.
+Nearly all of it is read from the store. The scheduler gives only a summary, which viewers share.
 """
 
+import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import partial
 from sqlite3 import Connection
-from typing import Any, TypeVar
-
-from msgspec import to_builtins
+from typing import TypeVar
 
 from rota.api.actor_interfaces import Actors
 from rota.api.queries.cache import QueryCache
-from rota.api.queries.efficiency import efficiency_report
-from rota.api.queries.job_pages import JobLists
+from rota.api.queries.efficiency import job_rows, job_tallies
+from rota.api.queries.job_pages import JobPages
 from rota.api.queries.jobs import JobQueries
 from rota.api.queries.store_reader import StoreReader
 from rota.api.visibility import Visibility
 from rota.model.errors import Invalid, Unreachable
 from rota.model.units import Moment
-from rota.model.views.listings import Glance, Scope, Selection
+from rota.model.views.accounting import UsageRow
+from rota.model.views.cluster import Glance
+from rota.model.views.dashboard import DashboardView, FlaggedJobs
+from rota.model.views.listings import Scope, Selection
 from rota.policies.runtime.efficiency import Thresholds
 from rota.protocol import requests
 from rota.store.queries import accounting, dashboard, host_timeline
 
-Fields = dict[str, Any]
 Result = TypeVar("Result")
 
-_PATIENCE = 3.0
-_OF_A_PERIOD = {"use", "usage", "waits", "timeline", "efficiency"}
+_SCHEDULER_TIMEOUT = 3.0
+_PARTS_WITH_A_PERIOD = {"use", "usage", "waits", "timeline", "efficiency"}
 
 
 class DashboardQueries:
     def __init__(self, actors: Actors, store_reader: StoreReader, job_queries: JobQueries) -> None:
         self._actors, self._store_reader, self._job_queries = actors, store_reader, job_queries
         self._cache = QueryCache()
-        self._lists = JobLists(store_reader, job_queries, self._cache)
+        self._pages = JobPages(store_reader, job_queries, self._cache)
 
-    async def answer(self, request: requests.Dashboard, visibility: Visibility) -> Fields:
-        glance = await self.glance()
-        now, is_down = time.time(), glance is None
-        since, until = period = _period(request, now)
-        scope, read = Scope(since, None if until == now else until), self._store_reader.read
-        queries: dict[str, Callable[[], Awaitable[Any]]] = {
-            "tasks": partial(read, dashboard.task_counts),
-            "names": partial(read, dashboard.names),
-            "use": partial(read, dashboard.use, *period, now),
-            "usage": partial(self._usage, Scope(since, until), is_down),
-            "waits": partial(read, dashboard.waits, *period),
-            "timeline": partial(read, host_timeline.timeline, *period, now, request.host),
-            "efficiency": partial(self._efficiency, scope, until),
-        }
-        found: Fields = {"now": now, "is_down": is_down, "pruned_before": None} | _fields(glance)
+    async def answer(self, request: requests.Dashboard, visibility: Visibility) -> DashboardView:
+        summary = await self.summary()
+        now, is_down = time.time(), summary is None
+        read, cached = self._store_reader.read, self._cache.get
+        since, until = _period(request, now)
+        view = DashboardView(
+            now=now,
+            is_down=is_down,
+            pruned_before=None,
+            problems=summary.problems if summary else [],
+            hosts=summary.hosts if summary else [],
+            queues=summary.queues if summary else [],
+            reservations=summary.reservations if summary else [],
+            shares=summary.shares if summary else [],
+        )
         for part in request.parts:
-            if part == "jobs":
-                found[part] = await self._lists.jobs(request, is_down, visibility)
-            elif part == "job_tasks":
-                found[part] = await self._lists.tasks(request, visibility)
-            elif part == "efficiency" and is_down:
-                found[part] = None
-            else:
-                key = part, request.period, request.since, request.until, request.host
-                found[part] = await self._cache.get(key, queries[part])
-        if _OF_A_PERIOD.intersection(request.parts):
+            key = part, request.period, request.since, request.until, request.host
+            match part:
+                case "jobs":
+                    view[part] = await self._pages.jobs(request, is_down, visibility)
+                case "job_tasks":
+                    view[part] = await self._pages.tasks(request, visibility)
+                case "tasks":
+                    view[part] = await cached(key, lambda: read(dashboard.task_counts))
+                case "names":
+                    view[part] = await cached(key, lambda: read(dashboard.names))
+                case "use":
+                    view[part] = await cached(key, lambda: read(dashboard.use, since, until, now))
+                case "usage":
+                    view[part] = await cached(key, lambda: self._usage(since, until, is_down))
+                case "waits":
+                    view[part] = await cached(key, lambda: read(dashboard.waits, since, until))
+                case "timeline":
+                    view[part] = await cached(
+                        key, lambda: read(host_timeline.timeline, since, until, now, request.host)
+                    )
+                case "efficiency" if is_down:
+                    view[part] = None
+                case "efficiency":
+                    view[part] = await cached(key, lambda: self._flagged_jobs(since, until, now))
+        if _PARTS_WITH_A_PERIOD.intersection(request.parts):
             horizon = await self.cached_read(dashboard.pruned_before)
-            found["pruned_before"] = horizon if horizon and horizon > since else None
-        return found
+            view["pruned_before"] = horizon if horizon and horizon > since else None
+        return view
 
-    async def glance(self) -> Glance | None:
-        """None if the scheduler is down."""
+    async def summary(self) -> Glance | None:
+        """Returns the scheduler's summary, or None if the scheduler is down."""
 
         async def ask() -> Glance | None:
             try:
-                return await self._actors.scheduler(_PATIENCE).glance()
+                return await self._actors.scheduler(_SCHEDULER_TIMEOUT).glance()
             except Unreachable:
                 return None
 
-        return await self._cache.get("glance", ask)
+        return await self._cache.get("summary", ask)
 
     async def cached_read(self, query: Callable[[Connection], Result]) -> Result:
         return await self._cache.get(query, partial(self._store_reader.read, query))
 
-    async def _usage(self, scope: Scope, is_down: bool) -> Fields:
+    async def _usage(
+        self, since: Moment, until: Moment, is_down: bool
+    ) -> dict[str, list[UsageRow]]:
         samples = {} if is_down else await self._actors.scheduler().samples()
+        read, scope = self._store_reader.read, Scope(since, until)
         return {
-            by: to_builtins(await self._store_reader.read(accounting.usage, by, scope, samples))
-            for by in ("user", "project")
+            "user": await read(accounting.usage, "user", scope, samples),
+            "project": await read(accounting.usage, "project", scope, samples),
         }
 
-    async def _efficiency(self, scope: Scope, until: Moment) -> Fields:
-        """The jobs that `rota efficiency` flags, and how many it has looked at."""
-        selection = Selection(
-            await self._store_reader.read(dashboard.jobs_that_ran, scope.since, until)
-        )
-        report = await efficiency_report(
-            self._store_reader, self._job_queries, selection, "job", Thresholds(), scope
-        )
-        flagged = [row for row in report["rows"] if row["flags"]]
-        return {"flagged": flagged, "jobs": len(report["rows"])}
+    async def _flagged_jobs(self, since: Moment, until: Moment, now: Moment) -> FlaggedJobs:
+        """Returns the jobs that `rota efficiency` flags."""
+        selection = Selection(await self._store_reader.read(dashboard.jobs_that_ran, since, until))
+        scope = Scope(since, None if until == now else until)
+        jobs = await job_tallies(self._store_reader, self._job_queries, selection, scope)
+        rows = await asyncio.to_thread(job_rows, jobs, Thresholds())
+        return {"flagged": [row for row in rows if row["flags"]], "jobs": len(rows)}
 
 
 def _period(request: requests.Dashboard, now: Moment) -> tuple[Moment, Moment]:
@@ -107,15 +123,3 @@ def _period(request: requests.Dashboard, now: Moment) -> tuple[Moment, Moment]:
     if since >= until:
         raise Invalid("the period must begin before it ends, and in the past")
     return since, until
-
-
-def _fields(glance: Glance | None) -> Fields:
-    if glance is None:
-        return {"problems": [], "hosts": [], "queues": [], "reservations": [], "shares": []}
-    return {
-        "problems": glance.problems,
-        "hosts": glance.hosts,
-        "queues": glance.queues,
-        "reservations": to_builtins(glance.reservations),
-        "shares": to_builtins(glance.shares),
-    }

@@ -1,18 +1,19 @@
-"""The rows of `rota efficiency`: ended attempts from the store, and running ones from samples."""
+"""Builds the report of `rota efficiency` from ended attempts and samples of running ones."""
 
 import asyncio
 import math
 import time
-from typing import Any
+from collections import Counter, defaultdict
 
 from rota.api.queries.jobs import JobQueries, RunningTasks
 from rota.api.queries.store_reader import StoreReader
 from rota.model.jobs.states import State, overall
+from rota.model.views.accounting import Efficiency, GroupEfficiency, JobEfficiency
 from rota.model.views.listings import Scope, Selection
 from rota.policies.runtime.efficiency import Tally, Thresholds, fitting_request, flags
-from rota.store.queries.efficiency import Tallied, tallies
-
-Row = dict[str, Any]
+from rota.protocol.replies import EfficiencyReport
+from rota.store.queries.efficiency import JobTally, tallies
+from rota.store.queries.job_list import FoundJob
 
 
 async def efficiency_report(
@@ -22,7 +23,22 @@ async def efficiency_report(
     by: str,
     thresholds: Thresholds,
     scope: Scope,
-) -> dict[str, Any]:
+) -> EfficiencyReport:
+    jobs = await job_tallies(store_reader, job_queries, selection, scope)
+
+    def report() -> EfficiencyReport:
+        total = next(iter(_group_rows(jobs, "cluster", thresholds)), None)
+        if by == "job":
+            return EfficiencyReport(job_rows(jobs, thresholds), total)
+        return EfficiencyReport(_group_rows(jobs, by, thresholds), total)
+
+    return await asyncio.to_thread(report)
+
+
+async def job_tallies(
+    store_reader: StoreReader, job_queries: JobQueries, selection: Selection, scope: Scope
+) -> list[JobTally]:
+    """Returns the selected jobs that ran within the scope, with the most wasteful first."""
     jobs = await store_reader.read(tallies, selection, scope)
     active = {
         job.target.job
@@ -32,12 +48,10 @@ async def efficiency_report(
         and (not scope.projects or job.spec.project in scope.projects)
     }
     _, running = await job_queries.ask_scheduler([], list(active))
-    return await asyncio.to_thread(_report, jobs, running, by, thresholds, scope)
+    return await asyncio.to_thread(_with_samples, jobs, running, scope)
 
 
-def _report(
-    jobs: list[Tallied], running: RunningTasks, by: str, thresholds: Thresholds, scope: Scope
-) -> dict[str, Any]:
+def _with_samples(jobs: list[JobTally], running: RunningTasks, scope: Scope) -> list[JobTally]:
     now, queues = time.time(), scope.queues
     for job, tally in jobs:
         for task in running.within(job.target.job, job.spec.span(job.target)):
@@ -47,18 +61,15 @@ def _report(
                 if overlap > 0:
                     held, live = task.attempt.total, task.live
                     tally.add(Tally.of(held, live.run_seconds, live.usage, overlap / (now - began)))
-    jobs = [each for each in jobs if each.tally.run_seconds > 0]
-    jobs.sort(key=lambda each: -each.tally.waste)
-
-    if by == "job":
-        rows = [_job_row(each, thresholds) for each in jobs]
-    else:
-        rows = _group_rows(jobs, by, thresholds)
-    return {"rows": rows, "total": next(iter(_group_rows(jobs, "cluster", thresholds)), None)}
+    ran = [each for each in jobs if each.tally.run_seconds > 0]
+    return sorted(ran, key=lambda each: -each.tally.waste)
 
 
-def _job_row(tallied: Tallied, thresholds: Thresholds) -> Row:
-    job, tally = tallied
+def job_rows(jobs: list[JobTally], thresholds: Thresholds) -> list[JobEfficiency]:
+    return [_job_row(job, tally, thresholds) for job, tally in jobs]
+
+
+def _job_row(job: FoundJob, tally: Tally, thresholds: Thresholds) -> JobEfficiency:
     asked, measures = job.spec.request.resources, _measures(tally, thresholds)
     was_cut_off = job.progress.cause is not None and job.progress.cause.code == "memory_limit"
     return {
@@ -75,22 +86,19 @@ def _job_row(tallied: Tallied, thresholds: Thresholds) -> Row:
     }
 
 
-def _group_rows(jobs: list[Tallied], by: str, thresholds: Thresholds) -> list[Row]:
-    groups: dict[str | None, list[Tally]] = {}
+def _group_rows(jobs: list[JobTally], by: str, thresholds: Thresholds) -> list[GroupEfficiency]:
+    totals, sizes = defaultdict[str | None, Tally](Tally), Counter[str | None]()
     for job, tally in jobs:
-        groups.setdefault("cluster" if by == "cluster" else getattr(job.spec, by), []).append(tally)
-
-    totals = {name: Tally() for name in groups}
-    for name, members in groups.items():
-        for tally in members:
-            totals[name].add(tally)
+        name = "cluster" if by == "cluster" else getattr(job.spec, by)
+        totals[name].add(tally)
+        sizes[name] += 1
     return [
-        {"name": name, "jobs": len(groups[name]), **_measures(total, thresholds)}
+        {"name": name, "jobs": sizes[name], **_measures(total, thresholds)}
         for name, total in sorted(totals.items(), key=lambda item: -item[1].waste)
     ]
 
 
-def _measures(tally: Tally, thresholds: Thresholds) -> Row:
+def _measures(tally: Tally, thresholds: Thresholds) -> Efficiency:
     return {
         "run_seconds": tally.run_seconds,
         "slot_seconds": tally.slot_seconds,

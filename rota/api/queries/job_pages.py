@@ -1,11 +1,9 @@
-"""Pages of jobs, and of an array's tasks, as the web page and `rota top` list them."""
+"""Builds the pages of jobs, and of an array's tasks, that the web page and `rota top` list."""
 
 import asyncio
 import time
 from collections.abc import Callable
 from typing import Any
-
-from msgspec import to_builtins
 
 from rota.api.queries.cache import QueryCache
 from rota.api.queries.jobs import JobQueries
@@ -13,13 +11,11 @@ from rota.api.queries.store_reader import StoreReader
 from rota.api.visibility import Visibility
 from rota.model.errors import Invalid
 from rota.model.jobs.job import Target
-from rota.model.paging import page_fields, page_of
+from rota.model.paging import Page, page_of, page_with
 from rota.model.text_search import fold
-from rota.model.views.listings import JobView, Selection
+from rota.model.views.listings import JobView, Selection, TaskRow
 from rota.protocol import requests
 from rota.store.queries import job_list, job_search
-
-Fields = dict[str, Any]
 
 _JOBS_A_PAGE, _TASKS_A_PAGE = 200, 100
 
@@ -37,7 +33,7 @@ _SORT_KEYS: dict[str, Callable[[JobView], Any]] = {
 }
 
 
-class JobLists:
+class JobPages:
     def __init__(
         self, store_reader: StoreReader, job_queries: JobQueries, cache: QueryCache
     ) -> None:
@@ -45,7 +41,7 @@ class JobLists:
 
     async def jobs(
         self, request: requests.Dashboard, is_down: bool, visibility: Visibility
-    ) -> Fields:
+    ) -> Page[JobView]:
         wanted = job_search.Search(request.text, request.state)
         if request.sort is None:
             page = await self._page_in_usual_order(wanted, request.page)
@@ -54,40 +50,41 @@ class JobLists:
             targets = await self._cache.get(("sorted", *which), lambda: self._sorted(*which))
             page = page_of(targets, request.page, _JOBS_A_PAGE)
         jobs = await self._describe(page["rows"], is_down)
-        shown = visibility.viewed_by_owners(jobs) if is_down else await visibility.viewed(jobs)
-        return page | {"rows": to_builtins(shown)}
+        jobs = await visibility.redact_jobs(jobs, is_scheduler_down=is_down)
+        return page_with(jobs, page["total"], page["number"], _JOBS_A_PAGE)
 
-    async def tasks(self, request: requests.Dashboard, visibility: Visibility) -> Fields:
+    async def tasks(self, request: requests.Dashboard, visibility: Visibility) -> Page[TaskRow]:
         if request.id is None:
             raise Invalid("id: job_tasks needs the id of a job")
         skip = (request.page - 1) * _TASKS_A_PAGE
         owner, rows, total = await self._store_reader.read(
             job_search.tasks, request.id, request.state, skip, _TASKS_A_PAGE
         )
-        page = page_fields(total, request.page, _TASKS_A_PAGE)
-        return page | {"rows": await visibility.of_tasks(owner, rows)}
+        rows = await visibility.redact_tasks(owner, rows)
+        return page_with(rows, total, request.page, _TASKS_A_PAGE)
 
-    async def _page_in_usual_order(self, wanted: job_search.Search, number: int) -> Fields:
+    async def _page_in_usual_order(self, wanted: job_search.Search, number: int) -> Page[Target]:
         """Counting costs more than finding a page, so the count is kept longer and may be older."""
         read, skip = self._store_reader.read, (number - 1) * _JOBS_A_PAGE
         targets = await self._cache.get(
             ("jobs", wanted, skip), lambda: read(job_search.jobs, wanted, skip, _JOBS_A_PAGE + 1)
         )
         total = skip + len(targets)
-        if number > 1 and not targets:
-            last = page_fields(await read(job_search.count_jobs, wanted), number - 1, _JOBS_A_PAGE)
+        if number > 1 and not targets:  # The page is past the end, so the last one is shown.
+            count = await read(job_search.count_jobs, wanted)
+            last = page_with(targets, count, number - 1, _JOBS_A_PAGE)
             return await self._page_in_usual_order(wanted, last["number"])
         if len(targets) > _JOBS_A_PAGE:
             count = await self._cache.get(
                 ("count", wanted), lambda: read(job_search.count_jobs, wanted)
             )
             total = max(total, count)
-        return page_fields(total, number, _JOBS_A_PAGE) | {"rows": targets[:_JOBS_A_PAGE]}
+        return page_with(targets[:_JOBS_A_PAGE], total, number, _JOBS_A_PAGE)
 
     async def _sorted(
         self, wanted: job_search.Search, by: str, reverse: bool, is_down: bool
     ) -> list[Target]:
-        """Every job that matches. Those that have no value to sort by come last."""
+        """Returns every job that matches. Those that have no value to sort by come last."""
         targets = await self._store_reader.read(job_search.jobs, wanted)
         jobs = await self._describe(targets, is_down)
 
@@ -101,8 +98,7 @@ class JobLists:
         return await asyncio.to_thread(sort)
 
     async def _describe(self, targets: list[Target], is_down: bool) -> list[JobView]:
+        selection = Selection(targets)
         if is_down:
-            return (
-                await self._store_reader.read(job_list.list_jobs, Selection(targets), time.time())
-            ).jobs
-        return await self._job_queries.jobs(Selection(targets))
+            return (await self._store_reader.read(job_list.list_jobs, selection, time.time())).jobs
+        return await self._job_queries.jobs(selection)

@@ -1,30 +1,32 @@
-"""Jobs as users see them: the store's part, the scheduler's samples, and the hosts' processes."""
+"""Describes jobs by combining the store, the scheduler's samples and the hosts' processes."""
 
 import asyncio
 import time
 from collections import defaultdict
 from contextlib import suppress
-from typing import Any
 
-from msgspec import to_builtins
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict, astuple, replace
 
 from rota.api.actor_interfaces import Actors
 from rota.api.queries.store_reader import StoreReader
-from rota.api.queries.why import why_fields
+from rota.api.queries.why import why_reply
 from rota.api.visibility import Visibility
 from rota.model.cluster.usage import Family, Usage, live_side_by_side
 from rota.model.errors import Refused, Unreachable
 from rota.model.jobs.attempts import Grant, Running
 from rota.model.jobs.ids import Span, format_id
-from rota.model.jobs.job import Cause, Target
+from rota.model.jobs.job import Cause, Progress, Target
+from rota.model.views.job_details import JobDetails, ProcessTreeView, UsageView
 from rota.model.views.listings import JobView, Listing, Selection, Waiter
 from rota.node.keeper.query_server import Charge, Inspect, Question
+from rota.protocol import replies
 from rota.store.queries import dashboard, job_details, job_list
 
-_IN_LINE = Cause("in_line", "there is room, and it is about to start")
-_MOST_FAMILIES = 32
-_HOST_PATIENCE = 6.0
+_Trees = dict[tuple[int, str], Family]  # by attempt and host
+
+_ABOUT_TO_START = Cause("in_line", "there is room, and it is about to start")
+_MOST_TREES = 32
+_HOST_TIMEOUT = 6.0
 
 
 class RunningTasks:
@@ -54,85 +56,77 @@ class JobQueries:
         found, running = await self._list(selection)
         for job in found.unsampled:
             tasks = running.within(job.job, job.span)
-            _add_samples(
-                found.jobs[job.position],
-                job.progress.usage or Usage(),
-                job.progress.slot_seconds,
-                tasks,
-            )
+            _add_samples(found.jobs[job.position], job.progress, tasks)
         return found.jobs
 
     async def _list(self, selection: Selection) -> tuple[Listing, RunningTasks]:
         found = await self._store_reader.read(job_list.list_jobs, selection, time.time())
 
-        # Asked even with nothing to explain, so that a cluster with no scheduler never looks idle.
+        # The scheduler is always asked, so that a cluster without one never looks idle.
         jobs = list({job.job for job in found.unsampled})
         causes, running = await self.ask_scheduler(list(found.unexplained), jobs)
         for cause, positions in zip(causes, found.unexplained.values(), strict=True):
+            cause = cause or _ABOUT_TO_START
             for position in positions:
                 job = found.jobs[position]
-                job.reason, job.message = (cause or _IN_LINE).code, (cause or _IN_LINE).message
+                job.reason, job.message = cause.code, cause.message
         return found, running
 
-    async def show(self, target: Target) -> dict[str, Any]:
+    async def _find(self, target: Target) -> tuple[Listing, list[Running]]:
+        """Returns a listing of one job, and its running tasks."""
         found, running = await self._list(Selection([target]))
-        more = await self._store_reader.read(job_details.details, target)
-        usage, families = more["usage"], []
-        for job in found.unsampled:
-            tasks = running.within(job.job, job.span)
-            fresh = await self._families(tasks[:_MOST_FAMILIES])
-            families = [
-                _family_fields(each, grant, fresh[key])
-                for each in tasks[:_MOST_FAMILIES]
+        tasks = [task for job in found.unsampled for task in running.within(job.job, job.span)]
+        return found, tasks
+
+    async def show(self, target: Target) -> JobDetails:
+        found, tasks = await self._find(target)
+        job = await self._store_reader.read(job_details.details, target, found.jobs[0])
+        if found.unsampled:
+            trees = await self._process_trees(tasks[:_MOST_TREES])
+            job.families = [
+                _tree_view(each, grant, trees[key])
+                for each in tasks[:_MOST_TREES]
                 for grant in each.attempt.grants
-                if (key := (each.attempt.id, grant.host)) in fresh
+                if (key := (each.attempt.id, grant.host)) in trees
             ]
-            tasks = [_freshened(each, fresh) for each in tasks]
-            more["warning"] = _warning(tasks) or more["warning"]
-            usage = job.progress.usage or Usage()
-            _add_samples(found.jobs[0], usage, job.progress.slot_seconds, tasks)
+            tasks = [_with_new_sample(each, trees) for each in tasks]
+            job.warning = _warning(tasks) or job.warning
+            job.usage = UsageView(*astuple(_add_samples(job, found.unsampled[0].progress, tasks)))
+        if job.ended_at is None:
+            job.priority_parts = await self._actors.scheduler().breakdown(target.job)
+        return job
 
-        has_ended = found.jobs[0].ended_at is not None
-        more["priority_parts"] = (
-            None if has_ended else await self._actors.scheduler().breakdown(target.job)
-        )
-        fields: dict[str, Any] = to_builtins(found.jobs[0])
-        return fields | more | {"usage": asdict(usage), "families": families}
-
-    async def why(self, target: Target, visibility: Visibility) -> dict[str, Any]:
-        found = await self._store_reader.read(job_list.list_jobs, Selection([target]), time.time())
-        (job,), waiting, start_at = await visibility.viewed(found.jobs), None, None
+    async def why(self, target: Target, visibility: Visibility) -> replies.Why:
+        read = self._store_reader.read
+        found = await read(job_list.list_jobs, Selection([target]), time.time())
+        (job,), waiting, start_at = await visibility.redact_jobs(found.jobs), None, None
         if job.state == "pending" or (job.tasks and job.tasks["pending"]):
             waiting = await self._actors.scheduler().why(target.job)
         if job.state == "pending" and job.reason is None:
-            job.reason, job.message = _IN_LINE.code, _IN_LINE.message
+            job.reason, job.message = _ABOUT_TO_START.code, _ABOUT_TO_START.message
         if job.reason == "start_time":
-            start_at = (await self._store_reader.read(job_details.details, target))["start_at"]
-        warning = await self._store_reader.read(job_details.latest_warning, target)
+            start_at = (await read(job_list.find_one, target)).spec.start_at
+        warning = await read(job_details.latest_warning, target)
         for each in found.unsampled:
             tasks = (await self.ask_scheduler([], [each.job]))[1].within(each.job, each.span)
-            fresh = await self._families(tasks) if len(tasks) == 1 else {}
-            warning = _warning([_freshened(task, fresh) for task in tasks]) or warning
-        return why_fields(job, waiting, start_at, warning)
+            trees = await self._process_trees(tasks) if len(tasks) == 1 else {}
+            warning = _warning([_with_new_sample(task, trees) for task in tasks]) or warning
+        return why_reply(job, waiting, start_at, warning)
 
-    async def curve(self, target: Target) -> dict[str, Any]:
-        """Of one task on its first host: one that runs, or else the latest."""
-        found, running = await self._list(Selection([target]))
-        tasks = [task for job in found.unsampled for task in running.within(job.job, job.span)][:1]
-        fresh = await self._families(tasks)
-        if tasks and (family := fresh.get((tasks[0].attempt.id, tasks[0].attempt.host))):
-            points: list[Any] = family.curve
-        else:
-            points = await self._store_reader.read(dashboard.curve, target)
-        (job,) = found.jobs
+    async def curve(self, target: Target) -> replies.UsageCurve:
+        """Returns the usage curve of one task on its first host: a running one, or the latest."""
+        found, tasks = await self._find(target)
+        (job,), trees = found.jobs, await self._process_trees(tasks[:1])
+        tree = trees.get((tasks[0].attempt.id, tasks[0].attempt.host)) if tasks else None
+        points = tree.curve if tree else await self._store_reader.read(dashboard.curve, target)
         cpus = job.cpus if len(job.hosts) < 2 or job.tasks else None
-        return {"points": points, "cpus": cpus, "memory": job.memory or 0}
+        return replies.UsageCurve(points, cpus, job.memory or 0)
 
-    async def _families(self, tasks: list[Running]) -> dict[tuple[int, str], Family]:
-        """By attempt and host. A host that does not answer has only its latest sample shown."""
+    async def _process_trees(self, tasks: list[Running]) -> _Trees:
+        """Asks the tasks' keepers. A host that does not answer is left out."""
         by_host = defaultdict(list)
         for task in tasks:
-            for host in task.attempt.hosts[:_MOST_FAMILIES]:
+            for host in task.attempt.hosts[:_MOST_TREES]:
                 by_host[host].append(task.attempt.id)
 
         async def ask(host: str) -> list[Family]:
@@ -148,8 +142,7 @@ class JobQueries:
         }
 
     async def charge(self, target: Target, pid: int | None, cpus: float) -> None:
-        found, running = await self._list(Selection([target]))
-        tasks = [task for job in found.unsampled for task in running.within(job.job, job.span)]
+        found, tasks = await self._find(target)
         if found.jobs[0].tasks is not None:
             raise Refused(f"usage is charged to one task of an array, such as {target.job}.3")
         if not tasks:
@@ -158,19 +151,22 @@ class JobQueries:
         await self._ask_keeper(attempt.host, Charge(attempt.id, pid, cpus))
 
     async def _ask_keeper(self, host: str, question: Question) -> list[Family]:
-        return await self._actors.gateway(host, _HOST_PATIENCE).ask_keeper(question)
+        return await self._actors.gateway(host, _HOST_TIMEOUT).ask_keeper(question)
 
 
-def _add_samples(job: JobView, usage: Usage, slot_seconds: float, tasks: list[Running]) -> None:
+def _add_samples(job: JobView, ended: Progress, tasks: list[Running]) -> Usage:
+    """Sets the job's usage to that of its ended attempts and its running tasks, and returns it."""
+    usage, slot_seconds = ended.usage or Usage(), ended.slot_seconds
     for task in tasks:
         if task.live is not None:
             usage.add(task.live.usage)
             slot_seconds += task.live.run_seconds * task.attempt.slots
             job.set_usage(usage, slot_seconds)
+    return usage
 
 
 def _warning(tasks: list[Running]) -> str | None:
-    """That of the first running task that has been warned of a limit."""
+    """Returns the warning of the first running task that has been warned of a limit."""
     for each in tasks:
         if each.live is not None and each.live.warning is not None:
             which = f"task {format_id(each.attempt.job, each.task)}: " if len(tasks) > 1 else ""
@@ -178,21 +174,22 @@ def _warning(tasks: list[Running]) -> str | None:
     return None
 
 
-def _freshened(task: Running, fresh: dict[tuple[int, str], Family]) -> Running:
+def _with_new_sample(task: Running, trees: _Trees) -> Running:
+    """Keeps the scheduler's older sample unless all of the task's hosts have answered."""
     keys = [(task.attempt.id, host) for host in task.attempt.hosts]
-    if not all(key in fresh for key in keys):
+    if not all(key in trees for key in keys):
         return task
-    return replace(task, live=live_side_by_side([fresh[key].live for key in keys]))
+    return replace(task, live=live_side_by_side([trees[key].live for key in keys]))
 
 
-def _family_fields(task: Running, grant: Grant, family: Family) -> dict[str, Any]:
-    return {
-        "id": format_id(task.attempt.job, task.task),
-        "host": grant.host,
-        "gpus": grant.gpus,
-        "allocation": task.attempt.grants,
-        "run_seconds": family.live.run_seconds,
-        "usage": asdict(family.live.usage),
-        **asdict(family.live.current),
-        "processes": family.processes,
-    }
+def _tree_view(task: Running, grant: Grant, tree: Family) -> ProcessTreeView:
+    return ProcessTreeView(
+        id=format_id(task.attempt.job, task.task),
+        host=grant.host,
+        gpus=grant.gpus,
+        allocation=task.attempt.grants,
+        run_seconds=tree.live.run_seconds,
+        usage=UsageView(*astuple(tree.live.usage)),
+        **asdict(tree.live.current),
+        processes=tree.processes,
+    )

@@ -1,4 +1,4 @@
-"""rota's metrics, in Prometheus's text format. The head's gateway reads them when it is scraped.
+"""Builds rota's metrics in Prometheus's text format, each time that the head's gateway is scraped.
 
 They do not go through Ray's metrics agent, which cannot start a series at 0, and which shows every
 series to whoever may read any.
@@ -21,12 +21,12 @@ from prometheus_client.registry import Collector
 from rota.api.queries.dashboard import DashboardQueries
 from rota.api.queries.store_reader import StoreReader
 from rota.model.jobs.states import ENDED, LABELS, State
-from rota.model.views.listings import Glance
+from rota.model.views.cluster import Glance
 from rota.model.views.trends import WAIT_BOUNDS
 from rota.store.queries import accounting, totals
 from rota.store.queries import metrics as queries
 
-PREFIX = "ray_rota_"
+_PREFIX = "ray_rota_"
 
 _OTHER = "other"
 _UNFINISHED = [label for label in LABELS if label not in {state.label for state in ENDED}]
@@ -44,8 +44,8 @@ _GAUGES = {
     "gpus_used": ("GPUs that jobs hold", ()),
     "slots": ("Slots of a queue", ("queue",)),
     "slots_used": ("Slots of a queue that are in use", ("queue",)),
-    "share_target": ("A part of the share tree's due, of 1", ("path",)),
-    "share_actual": ("Its part of recent usage, of 1", ("path",)),
+    "share_target": ("Fraction of the cluster that a node of the share tree is due", ("path",)),
+    "share_actual": ("Fraction of recent usage that a node of the share tree has had", ("path",)),
 }
 _COUNTERS = {
     "starts": ("Tasks that have started", ()),
@@ -62,10 +62,10 @@ Series = Mapping[Labels, float]
 
 
 class Metrics:
-    def __init__(self, store_reader: StoreReader, view: DashboardQueries) -> None:
-        self._store_reader, self._view = store_reader, view
+    def __init__(self, store_reader: StoreReader, dashboard: DashboardQueries) -> None:
+        self._store_reader, self._dashboard = store_reader, dashboard
         self._reading = asyncio.Lock()
-        self._record = 0
+        self._record = 0  # the number of the last accounting record that has been counted
         self._totals: dict[str, float] = {}  # the scheduler's, as they were last seen
         self._counters: dict[str, dict[Labels, float]] = {
             name: {} if labels else {(): 0.0} for name, (_, labels) in _COUNTERS.items()
@@ -74,22 +74,22 @@ class Metrics:
         self._wait_seconds: dict[str, float] = defaultdict(float)
 
     async def start(self) -> None:
-        """The counters count the tasks that end from now on."""
+        """Makes the counters count the tasks that end from now on."""
         self._record = await self._store_reader.read(accounting.last_record)
 
     async def text(self, *, with_shares: bool) -> bytes:
         """The paths of the share tree are the only labels that name users and projects."""
         async with self._reading:
-            glance = await self._view.glance()
+            summary = await self._dashboard.summary()
             queues = [*(await self._store_reader.read(totals.settings)).queues, _OTHER]
             self._start_at_zero(queues)
             await self._count_ends(queues)
-            gauges: dict[str, Series] = {"up": {(): glance is not None}}
-            if glance is not None:
-                self._follow_totals(glance)
-                gauges |= _cluster_gauges(glance) | await self._job_gauges(queues)
+            gauges: dict[str, Series] = {"up": {(): summary is not None}}
+            if summary is not None:
+                self._follow_totals(summary)
+                gauges |= _cluster_gauges(summary) | await self._job_gauges(queues)
                 if with_shares:
-                    gauges |= _share_gauges(glance)
+                    gauges |= _share_gauges(summary)
             registry = CollectorRegistry()
             registry.register(_Families(list(self._families(gauges))))
         return generate_latest(registry)
@@ -114,12 +114,12 @@ class Metrics:
                 self._wait_bands[queue][each.wait_band] += each.attempts
                 self._wait_seconds[queue] += each.wait_seconds
 
-    def _follow_totals(self, glance: Glance) -> None:
-        """The scheduler's own start again from 0 when it restarts."""
-        for name, total in glance.totals.items():
+    def _follow_totals(self, summary: Glance) -> None:
+        """Adds the rise of the scheduler's counters, which start again at 0 when it restarts."""
+        for name, total in summary.totals.items():
             before = self._totals.get(name, 0.0)
             self._add(name, (), total - before if total >= before else total)
-        self._totals = glance.totals
+        self._totals = summary.totals
 
     def _add(self, name: str, labels: Labels, amount: float) -> None:
         series = self._counters[name]
@@ -128,7 +128,7 @@ class Metrics:
     async def _job_gauges(self, queues: list[str]) -> dict[str, Series]:
         jobs: dict[Labels, float] = {(queue, state): 0 for queue in queues for state in _UNFINISHED}
         tasks = dict(jobs)
-        for wanted, state, count, counts in await self._view.cached_read(queries.queued):
+        for wanted, state, count, counts in await self._dashboard.cached_read(queries.queued):
             queue = wanted if wanted in queues else _OTHER
             jobs[queue, state] += count
             for each in (each for each in State if each not in ENDED):
@@ -142,13 +142,13 @@ class Metrics:
         ):
             for name, series in found.items():
                 description, label_names = table[name]
-                family = kind(PREFIX + name, description, labels=label_names)
+                family = kind(_PREFIX + name, description, labels=label_names)
                 for labels, value in series.items():
                     family.add_metric(labels, float(value))
                 yield family
 
         waits = HistogramMetricFamily(
-            f"{PREFIX}wait_seconds", "From submission to the first start", labels=["queue"]
+            f"{_PREFIX}wait_seconds", "From submission to the first start", labels=["queue"]
         )
         bounds = [*(str(float(bound)) for bound in WAIT_BOUNDS), "+Inf"]
         for queue, bands in self._wait_bands.items():
@@ -165,20 +165,20 @@ class _Families(Collector):
         return self._families
 
 
-def _cluster_gauges(glance: Glance) -> dict[str, Series]:
-    states = Counter(host["state"] for host in glance.hosts)
+def _cluster_gauges(summary: Glance) -> dict[str, Series]:
+    states = Counter(host["state"] for host in summary.hosts)
     gauges: dict[str, Series] = {
         "hosts": {(state,): states[state] for state in (*_HOST_STATES, *states)}
     }
     for name in ("cpus", "cpus_used", "gpus", "gpus_used"):
-        gauges[name] = {(): sum(host[name] for host in glance.hosts if host["state"] != "down")}
-    for name in ("slots", "slots_used"):
-        gauges[name] = {(queue["name"],): queue[name] for queue in glance.queues}
+        gauges[name] = {(): sum(host[name] for host in summary.hosts if host["state"] != "down")}
+    gauges["slots"] = {(queue.name,): queue.slots for queue in summary.queues}
+    gauges["slots_used"] = {(queue.name,): queue.slots_used for queue in summary.queues}
     return gauges
 
 
-def _share_gauges(glance: Glance) -> dict[str, Series]:
+def _share_gauges(summary: Glance) -> dict[str, Series]:
     return {
-        "share_target": {(row.path,): row.target for row in glance.shares},
-        "share_actual": {(row.path,): row.actual for row in glance.shares},
+        "share_target": {(row.path,): row.target for row in summary.shares},
+        "share_actual": {(row.path,): row.actual for row in summary.shares},
     }

@@ -1,4 +1,4 @@
-"""Reads of the store. They run in threads of the head's gateway, and never in the scheduler."""
+"""Runs queries of the store in threads of the head's gateway, and never in the scheduler."""
 
 import asyncio
 from collections.abc import Callable

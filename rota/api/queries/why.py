@@ -1,18 +1,17 @@
 """Combines what the store and the scheduler know into the answer of `rota why`."""
 
-from typing import Any
-
 from msgspec.structs import asdict
 
 from rota.model.jobs.job import Cause
 from rota.model.units import format_moment, plural
 from rota.model.views.explanations import Why
 from rota.model.views.listings import JobView
+from rota.protocol import replies
 
 
-def why_fields(
+def why_reply(
     job: JobView, waiting: Why | None, start_at: float | None, warning: str | None
-) -> dict[str, Any]:
+) -> replies.Why:
     """`waiting` is the scheduler's answer, if some of the job's tasks wait for room."""
     why = waiting or Why()
     if job.state == "running":
@@ -25,8 +24,9 @@ def why_fields(
     elif job.reason is not None and (waiting is None or job.state != "pending"):
         why.reasons.insert(0, Cause(job.reason, job.message or ""))
     if warning is not None:
-        doubt = ", so it may have stopped before its work was done" * (job.state == "succeeded")
-        why.reasons.append(Cause("warned", warning + doubt))
+        if job.state == "succeeded":
+            warning += ", so it may have stopped before its work was done"
+        why.reasons.append(Cause("warned", warning))
     if job.reason == "start_time":
         why.expected_start = start_at
-    return {"id": job.id, "state": job.state, **asdict(why)}
+    return replies.Why(id=job.id, state=job.state, **asdict(why))

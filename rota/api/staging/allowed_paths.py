@@ -19,7 +19,7 @@ from rota.model.jobs.launch import Launch
 from rota.node.staging.protocol import Terms
 
 
-def staging_terms(target: Target, spec: JobSpec, launch: Launch, host: str) -> tuple[str, Terms]:
+def allowed_paths(target: Target, spec: JobSpec, launch: Launch, host: str) -> tuple[str, Terms]:
     """Returns the submitter's host, and the paths there that a task on `host` may use."""
     if spec.kinds is None or (staging := spec.kinds.staging) is None:
         raise Refused(f"job {target} stages no files")
@@ -46,7 +46,7 @@ def staging_terms(target: Target, spec: JobSpec, launch: Launch, host: str) -> t
         named_by_rota.add(result_name(task is not None))
     if spec.kinds.checkpoint is not None:
         named_by_rota.add(checkpoint_name(task_id).decode())
-    terms = Terms(
+    paths = Terms(
         task_id,
         launch.cwd,
         inputs,
@@ -61,7 +61,7 @@ def staging_terms(target: Target, spec: JobSpec, launch: Launch, host: str) -> t
             if makes_folder(name, values, is_native=launch.is_native)
         ),
     )
-    return staging.host, terms
+    return staging.host, paths
 
 
 def _input(launch: Launch, path: bytes) -> bytes:

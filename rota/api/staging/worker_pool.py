@@ -1,4 +1,4 @@
-"""The porters of a gateway: a few processes for each user whose files are on the move."""
+"""Runs a few staging workers for each user, which read and write files with that user's rights."""
 
 import asyncio
 import json
@@ -20,14 +20,14 @@ from rota.node.user_identity import UnknownUser, identity_of
 from rota.protocol.cluster_folder import private
 
 _MOST_FOR_A_USER = 4
-_DISMISS_AFTER = 30.0
+_IDLE_TIMEOUT = 30.0
 
 
 class StagingWorkers:
     def __init__(self, spool: Spool) -> None:
         self._spool = spool
         self._idle: dict[str, dict[Process, asyncio.TimerHandle]] = defaultdict(dict)
-        self._turns: dict[str, asyncio.Semaphore] = defaultdict(
+        self._semaphores: dict[str, asyncio.Semaphore] = defaultdict(
             lambda: asyncio.Semaphore(_MOST_FOR_A_USER)
         )
 
@@ -37,7 +37,7 @@ class StagingWorkers:
         return encryption.public_key(self._private_key(user))
 
     def _private_key(self, user: str) -> bytes:
-        """All come from one secret, which never leaves this host."""
+        """Derives every user's key from one secret, which never leaves this host."""
         path = self._spool.path / "transfer.key"
         if not path.exists():
             with open(draft := path.with_suffix(".new"), "wb", buffering=0, opener=private) as file:
@@ -46,16 +46,16 @@ class StagingWorkers:
             draft.replace(path)
         return encryption.private_key(path.read_bytes(), user)
 
-    async def ask(self, user: str, terms: Terms, parcel: bytes) -> bytes:
+    async def ask(self, user: str, paths: Terms, message: bytes) -> bytes:
         try:
             identity = await asyncio.to_thread(identity_of, user, self._spool.host)
         except UnknownUser as error:
             raise Failed(str(error)) from None
-        key = self._private_key(user) if terms.secret else b""
-        terms = replace(terms, key=key, kept=f"{self._spool.kept_of(identity)}/{terms.id}")
+        key = self._private_key(user) if paths.secret else b""
+        paths = replace(paths, key=key, kept=f"{self._spool.kept_of(identity)}/{paths.id}")
 
-        async with self._turns[user]:
-            porter = self._take_idle(user) or await asyncio.create_subprocess_exec(
+        async with self._semaphores[user]:
+            worker = self._take_idle(user) or await asyncio.create_subprocess_exec(
                 *python_running("rota.node.staging.submit_side"),
                 json.dumps(identity),
                 stdin=PIPE,
@@ -64,30 +64,28 @@ class StagingWorkers:
                 env={},
                 limit=2 * LARGEST,
             )
-            assert porter.stdin is not None
-            assert porter.stdout is not None
+            assert worker.stdin is not None
+            assert worker.stdout is not None
             try:
-                porter.stdin.writelines(
-                    [framing.frame(terms), len(parcel).to_bytes(4, "big"), parcel]
+                worker.stdin.writelines(
+                    [framing.frame(paths), len(message).to_bytes(4, "big"), message]
                 )
-                reply = await framing.read_frame(porter.stdout)
+                reply = await framing.read_frame(worker.stdout)
             except (ConnectionError, asyncio.IncompleteReadError):
                 raise Failed(f"the rota process for files on {self._spool.host} died") from None
-            timer = asyncio.get_running_loop().call_later(
-                _DISMISS_AFTER, self._dismiss, user, porter
-            )
-            self._idle[user][porter] = timer
+            loop = asyncio.get_running_loop()
+            self._idle[user][worker] = loop.call_later(_IDLE_TIMEOUT, self._stop_idle, user, worker)
             return reply
 
     def _take_idle(self, user: str) -> Process | None:
         while self._idle[user]:
-            porter, timer = self._idle[user].popitem()
+            worker, timer = self._idle[user].popitem()
             timer.cancel()
-            if porter.returncode is None:
-                return porter
+            if worker.returncode is None:
+                return worker
         return None
 
-    def _dismiss(self, user: str, porter: Process) -> None:
-        del self._idle[user][porter]
+    def _stop_idle(self, user: str, worker: Process) -> None:
+        del self._idle[user][worker]
         with suppress(ProcessLookupError):
-            porter.kill()
+            worker.kill()

@@ -1,21 +1,17 @@
-"""Jobs and usage as users see them. The fields are those of the commands' JSON."""
+"""Describes the rows of job and task listings, and the filters that select them."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from msgspec import Struct, field
 
-from rota.model.cluster.hosts import HostView
 from rota.model.cluster.usage import Usage
 from rota.model.jobs.ids import Span
 from rota.model.jobs.job import JobSpec, Progress, Request, Target
-from rota.model.priority import ShareRow
-from rota.model.settings.site import Settings
 from rota.model.units import Bytes, Moment, Seconds
-from rota.model.views.explanations import ReservationView
 
 
 class Waiter(NamedTuple):
-    """All of a job that decides where it may run. Equal waiters wait for the same reason."""
+    """The fields that decide where a job may run. Jobs that agree in them wait for one reason."""
 
     user: str
     project: str | None
@@ -29,18 +25,18 @@ class Waiter(NamedTuple):
 
 
 class Selection(Struct, frozen=True):
-    """Which jobs a command is about. A job must meet every condition that is given."""
+    """Selects the jobs that meet every condition that is given."""
 
     targets: list[Target] | None = None
     users: list[str] = field(default_factory=list)
     names: list[str] = field(default_factory=list)  # with shell wildcards
-    states: list[str] = field(default_factory=list)  # it has a task in one of them
+    states: list[str] = field(default_factory=list)  # The job has a task in one of them.
     ended_too: bool = False
-    ended_after: Moment = 0.0  # of those that have ended
+    ended_after: Moment = 0.0  # Jobs that ended earlier are left out.
 
 
 class Scope(Struct, frozen=True):
-    """Which use counts: that within a period, of the attempts that meet every list given."""
+    """Selects the usage within a period, of the attempts that match every list that is given."""
 
     since: Moment = 0.0
     until: Moment | None = None
@@ -80,10 +76,25 @@ class JobView(Struct, kw_only=True, omit_defaults=True, gc=False):
         self.efficiency = usage.cpu_seconds / slot_seconds if slot_seconds else None
 
 
-class Unsampled(Struct):
-    """A listed job with running tasks, whose usage so far only the scheduler has."""
+class TaskRow(Struct, gc=False):
+    id: str
+    state: str
+    host: str | None = None
+    started_at: Moment | None = None
+    ended_at: Moment | None = None
+    exit_code: int | None = None
+    reason: str | None = None
+    message: str | None = None
+    cpu_seconds: Seconds | None = None
+    max_rss: Bytes | None = None
+    attempts: int = 0
+    parameters: dict[str, str] = {}  # of a sweep
 
-    position: int
+
+class Unsampled(Struct):
+    """A listed job that has running tasks. Only the scheduler knows their usage so far."""
+
+    position: int  # in the listing
     job: int
     span: Span
     progress: Progress
@@ -94,37 +105,3 @@ class Listing(Struct):
     # The positions of the jobs that wait for room, which only the scheduler can explain.
     unexplained: dict[Waiter, list[int]]
     unsampled: list[Unsampled]
-
-
-class UsageRow(Struct):
-    name: str | None
-    jobs: int
-    attempts: int
-    failed: int
-    run_seconds: Seconds
-    slot_seconds: Seconds
-    gpu_seconds: Seconds
-    cpu_seconds: Seconds
-    max_rss: Bytes
-    efficiency: float | None
-
-
-class Glance(Struct):
-    hosts: list[dict[str, Any]]
-    queues: list[dict[str, Any]]
-    reservations: list[ReservationView]
-    shares: list[ShareRow]
-    problems: list[str]
-    totals: dict[str, float]  # since the scheduler started
-
-
-class Overview(Struct):
-    scheduler_pid: int
-    closed: bool
-    settings: Settings
-    hosts: list[HostView]
-    problems: list[str]
-    host_pids: dict[str, tuple[int, int]]  # of the actor and the keeper
-    submit_only: list[str]
-    can_grow: bool
-    refusal: str | None = None  # why the store takes no new jobs

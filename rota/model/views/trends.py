@@ -1,24 +1,31 @@
-"""Use and waits over a period, from the store or from a simulation."""
+"""Sums up the CPUs held over a period, for the charts of a cluster or of a simulation."""
 
 import math
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 from rota.model.units import Moment, Seconds
 
-STEPS = 96
+STEPS = 96  # A chart divides its period into this many.
 WAIT_BOUNDS: tuple[Seconds, ...] = (1, 10, 60, 600, 3600, 6 * 3600, 86400)
 _MOST_SERIES = 6
 
 
+class CpuUse(TypedDict):
+    since: Moment
+    until: Moment
+    series: dict[str, list[float]]  # the mean CPUs held in each step, by user
+    users_left_out: int  # how many users the last series adds up
+
+
 class Stretch(NamedTuple):
-    """Runs that began in one step and ended in one. Times are in steps since the period began."""
+    """The sum of a user's runs that share a first and a last step. Times are counted in steps."""
 
     name: str
     first: int
     last: int
     cpus: float
-    starts: float  # the sum of each one's CPUs times its start
+    starts: float  # the sum of each run's CPUs times its start
     ends: float
 
     @classmethod
@@ -27,10 +34,10 @@ class Stretch(NamedTuple):
         return cls(name, int(start), int(end), cpus, cpus * start, cpus * end)
 
 
-def use(stretches: Iterable[Stretch], since: Moment, until: Moment) -> dict[str, Any]:
-    """The mean CPUs held in each step, for the heaviest users and for the rest together."""
+def use(runs: Iterable[Stretch], since: Moment, until: Moment) -> CpuUse:
+    """Returns a series for each of the heaviest users, and one for all the others together."""
     series: dict[str, list[float]] = {}
-    for name, first, last, cpus, starts, ends in stretches:
+    for name, first, last, cpus, starts, ends in runs:
         values = series.setdefault(name, [0.0] * (STEPS + 1))
         for step in range(first, last):
             values[step] += cpus

@@ -1,15 +1,20 @@
-"""The cluster's hosts, queues, resources, quotas and reservations, as its commands list them."""
+"""Lists the cluster's hosts, queues, resources, quotas and reservations from the state tables."""
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 
 from rota.model.cluster.hosts import HostView
 from rota.model.cluster.queue_flags import DRAINED
 from rota.model.cluster.resources import Value
 from rota.model.jobs.job import Resources
 from rota.model.units import Moment
-from rota.model.views.explanations import AmountView, InstanceView, QuotaView, ReservationView
+from rota.model.views.cluster import (
+    InstanceView,
+    QueueView,
+    QuotaView,
+    ReservationView,
+    ResourceView,
+)
 from rota.model.wildcards import names
 from rota.policies.backfill.timeline import Pool
 from rota.policies.placement.host_classes import MILLI, host_key, queue_key
@@ -22,30 +27,36 @@ from rota.state.tables import Tables
 
 
 def host(tables: Tables, host: Host) -> HostView:
+    cpus = min(host.cpus.used, host.info.cpus) if host.kind.hierarchy.below else host.cpus.used
     gpus = sum(pool.used for pool in host.gpus.values()) / MILLI
-    used = Resources(
-        min(host.cpus.used, host.info.cpus) if host.kind.hierarchy.below else host.cpus.used,
-        host.pools["memory"].used,
-        gpus,
-    )
-    drain = tables.conditions.marks.get((DRAINED, "", host.info.name))
-    state = "down" if not host.up else "cleaning" if host.stale else "up"
-    if (drain is not None or host in tables.hosts.leaving) and state == "up":
-        state = "draining" if host.attempts else "drained"
-    reason = drain.reason if drain else "it is leaving" if host in tables.hosts.leaving else None
-    if state == "up" and (why := tables.hosts.failing.get(host.info.name)) is not None:
-        state, reason = "failing", why
+    used = Resources(cpus, host.pools["memory"].used, gpus)
     leased = None if host.lease is None else Resources(host.lease.cpus, 0, len(host.lease.gpus))
+    state, reason = _host_state(tables, host)
     return HostView(host.info, state, used, len(host.attempts), host.load, reason, leased)
+
+
+def _host_state(tables: Tables, host: Host) -> tuple[str, str | None]:
+    """Returns a host's state, and the reason why it is drained or failing."""
+    reason = "it is leaving" if host in tables.hosts.leaving else None
+    if drain := tables.conditions.marks.get((DRAINED, "", host.info.name)):
+        reason = drain.reason
+    if not host.up:
+        return "down", reason
+    if host.stale:
+        return "cleaning", reason
+    if reason is not None:
+        return "draining" if host.attempts else "drained", reason
+    failure = tables.hosts.failing.get(host.info.name)
+    return "up" if failure is None else "failing", failure
 
 
 def instances(tables: Tables, now: Moment) -> list[InstanceView]:
     tables.review(now)
     views, reserved = list[InstanceView](), Counter[tuple[str, str]]()
-    for grant in (
-        grant for each in tables.reservations if each.start <= now for grant in each.grants
-    ):
-        reserved[grant.queue, grant.host] += grant.resources.cpus
+    for reservation in tables.reservations:
+        if reservation.start <= now:
+            for grant in reservation.grants:
+                reserved[grant.queue, grant.host] += grant.resources.cpus
     known = tables.settings.parallel_environments
     for host in tables.hosts:
         used, name = host.slots_used(), host.info.name
@@ -65,52 +76,49 @@ def instances(tables: Tables, now: Moment) -> list[InstanceView]:
     return views
 
 
-def queues(tables: Tables, now: Moment) -> list[dict[str, Any]]:
-    settings = tables.settings
+def queues(tables: Tables, now: Moment) -> list[QueueView]:
+    settings, defaults = tables.settings, default_queues(tables.settings)
     by_queue: dict[str, list[InstanceView]] = {name: [] for name in settings.queues}
     for instance in instances(tables, now):
         by_queue.setdefault(instance.queue, []).append(instance)
     return [
-        {
-            "name": name,
-            "default": name in default_queues(settings),
-            "priority": queue.priority,
-            "max_time": queue.max_time,
-            "calendar": queue.calendar,
-            "subordinates": [each.queue for each in queue.subordinates],
-            "slots": sum(each.slots for each in by_queue[name]),
-            "slots_used": sum(each.slots_used for each in by_queue[name]),
-            "instances": by_queue[name],
-        }
+        QueueView(
+            name=name,
+            default=name in defaults,
+            priority=queue.priority,
+            max_time=queue.max_time,
+            calendar=queue.calendar,
+            subordinates=[each.queue for each in queue.subordinates],
+            slots=sum(each.slots for each in by_queue[name]),
+            slots_used=sum(each.slots_used for each in by_queue[name]),
+            instances=by_queue[name],
+        )
         for name, queue in settings.queues.items()
     ]
 
 
-def amounts(tables: Tables, now: Moment) -> list[AmountView]:
-    return [view for name in tables.hosts.site.vocabulary.own for view in _amounts_of(tables, name)]
+def amounts(tables: Tables, now: Moment) -> list[ResourceView]:
+    """Lists the values of the site's own resources, wherever they are set or reported."""
+    return [view for name in tables.hosts.site.vocabulary.own for view in _values_of(tables, name)]
 
 
-def _amounts_of(tables: Tables, name: str) -> Iterator[AmountView]:
+def _values_of(tables: Tables, name: str) -> Iterator[ResourceView]:
     site, resource = tables.hosts.site, tables.hosts.site.vocabulary[name]
+    kind = resource.type or ""
 
-    def view(level: str, place: str, value: Value, pool: Pool | None) -> AmountView:
+    def view(level: str, place: str, value: Value, pool: Pool | None) -> ResourceView:
         if pool is None or not resource.consumable:
-            return AmountView(name, resource.type or "", level, place, value)
-        return AmountView(
-            name, resource.type or "", level, place, value, pool.used / MILLI, pool.foreign / MILLI
-        )
+            return ResourceView(name, kind, level, place, value)
+        used, used_outside = pool.used / MILLI, pool.foreign / MILLI
+        return ResourceView(name, kind, level, place, value, used, used_outside)
 
     if name in site.values:
         yield view("cluster", "", site.values[name], site.pools.get(name))
     for host in tables.hosts:
         for (queue, resource_name), value in host.kind.values.items():
             if resource_name == name and queue:
-                yield view(
-                    "queue",
-                    f"{queue}@{host.info.name}",
-                    value,
-                    host.pools.get(queue_key(queue, name)),
-                )
+                pool = host.pools.get(queue_key(queue, name))
+                yield view("queue", f"{queue}@{host.info.name}", value, pool)
             elif resource_name == name:
                 yield view("host", host.info.name, value, host.pools.get(host_key(name)))
         if (reported := tables.hosts.gauges.reported(host, name)) is not None:
@@ -120,11 +128,8 @@ def _amounts_of(tables: Tables, name: str) -> Iterator[AmountView]:
 
 
 def quotas(tables: Tables, now: Moment) -> list[QuotaView]:
-    """The counters that something is charged to."""
-    tables_of_pools = [
-        ({}, tables.hosts.site.pools),
-        *(({"host": h.info.name}, h.pools) for h in tables.hosts),
-    ]
+    """Lists the counters of quotas that are in use, on the cluster and on each host."""
+    on_hosts = [({"host": host.info.name}, host.pools) for host in tables.hosts]
     return [
         QuotaView(
             key.quota,
@@ -135,15 +140,16 @@ def quotas(tables: Tables, now: Moment) -> list[QuotaView]:
             pool.capacity / MILLI,
             pool.used / MILLI,
         )
-        for where, pools in tables_of_pools
+        for where, pools in [({}, tables.hosts.site.pools), *on_hosts]
         for key, pool in pools.items()
         if isinstance(key, QuotaKey) and pool.used
     ]
 
 
 def reservations(tables: Tables, now: Moment) -> list[ReservationView]:
-    with Rehearsal(tables, now) as rehearsal:
-        promised = [
+    """Lists the advance reservations and backfill's reservations, the earliest first."""
+    with Rehearsal(tables, now) as trial:
+        planned = [
             ReservationView(
                 id=None,
                 job=str(each.job.id),
@@ -155,19 +161,22 @@ def reservations(tables: Tables, now: Moment) -> list[ReservationView]:
                 cpus=sum(part.slots for part in each.allocation),
                 hosts=seats(each.allocation),
             )
-            for each in rehearsal.plan
+            for each in trial.plan
         ]
 
     views = []
     for each in tables.reservations:
         inside = (attempt for attempt in tables.attempts if attempt.request.reservation == each.id)
+        state = "waiting"
+        if now >= each.start:
+            state = "active" if now < each.end else "ending"
         views.append(
             ReservationView(
                 id=str(each.id),
                 job=None,
                 name=each.spec.name,
                 user=each.spec.user,
-                state="waiting" if now < each.start else "active" if now < each.end else "ending",
+                state=state,
                 start=each.start,
                 end=each.end,
                 cpus=sum(grant.resources.cpus for grant in each.grants),
@@ -183,7 +192,7 @@ def reservations(tables: Tables, now: Moment) -> list[ReservationView]:
                 submitted_at=each.submitted_at,
             )
         )
-    return sorted([*views, *promised], key=lambda view: view.start)
+    return sorted([*views, *planned], key=lambda view: view.start)
 
 
 def seats(allocation: Allocation) -> dict[str, int]:

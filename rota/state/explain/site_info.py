@@ -1,10 +1,12 @@
-"""What Grid Engine's commands ask the scheduler: names, priorities and suitable queues."""
+"""Answers what the dialects ask the scheduler: the site's names, priorities and suitable queues."""
 
-from typing import Any
+from typing import cast
 
+from rota.model.dialects import DIALECTS
 from rota.model.jobs.job import Job, JobSpec
 from rota.model.priority import Breakdown
 from rota.model.units import Moment
+from rota.model.views.cluster import SiteInfo
 from rota.policies.backfill.timeline import IDLE
 from rota.policies.placement import host_fit
 from rota.state.tables import Tables
@@ -12,10 +14,9 @@ from rota.state.tables import Tables
 _MOST_RANKED = 1000  # of the running jobs, and of the waiting ones
 
 
-def site_info(tables: Tables, now: Moment) -> dict[str, Any]:
+def site_info(tables: Tables, now: Moment) -> SiteInfo:
     settings, known = tables.settings, tables.hosts.site.vocabulary
-    return {
-        "gridengine": settings.gridengine,
+    names: SiteInfo = {
         "queues": list(settings.queues),
         "host_groups": settings.host_groups,
         "environments": {
@@ -27,10 +28,12 @@ def site_info(tables: Tables, now: Moment) -> dict[str, Any]:
         "checkpoints": list(settings.checkpoints),
         "has_mailer": settings.jobs.mailer is not None,
     }
+    dialect_settings = {name: getattr(settings, name) for name in DIALECTS.values()}
+    return cast(SiteInfo, dialect_settings | names)
 
 
 def priorities(tables: Tables, running: list[int], now: Moment) -> list[tuple[int, Breakdown]]:
-    """Of the first waiting jobs, in order, and then of these running ones."""
+    """Returns the priorities of the first waiting jobs in order, and then of these running ones."""
     backlog = tables.jobs.backlog
     backlog.refresh(tables.hosts.slots, now)
     walk, waiting = backlog.walk(), list[Job]()
@@ -42,13 +45,13 @@ def priorities(tables: Tables, running: list[int], now: Moment) -> list[tuple[in
 
 
 def suitable(specs: list[JobSpec], tables: Tables, now: Moment) -> list[str]:
-    """The queue instances on which one of these jobs could run, if they were idle."""
+    """Returns the queue instances on which one of these jobs could run, if they were idle."""
     placer, found = tables.hosts.placer, []
-    for shape in (shape for spec in specs for shape in tables.hosts.catalog.of(spec).shapes):
-        shape.catch_up(placer.index)
-        for offer in shape.offers:
-            for host in placer.index.members(placer.hosts_of(offer, None)):
-                has_room = host_fit.room((offer, host), IDLE, shape.unit, host_fit.Role.FIRST)
-                if has_room == shape.unit and placer.unmet((offer, host)) is None:
-                    found.append(f"{offer.queue}@{host.info.name}")
+    for request in (each for spec in specs for each in tables.hosts.catalog.of(spec).shapes):
+        request.catch_up(placer.index)
+        for match in request.offers:
+            for host in placer.index.members(placer.hosts_of(match, None)):
+                room = host_fit.room((match, host), IDLE, request.unit, host_fit.Role.FIRST)
+                if room == request.unit and placer.unmet((match, host)) is None:
+                    found.append(f"{match.queue}@{host.info.name}")
     return found

@@ -1,14 +1,14 @@
-"""The cluster at this moment, in brief. It costs in proportion to the hosts, and not the jobs."""
+"""Summarizes hosts and queues for the dashboard. The cost grows with hosts, and not with jobs."""
 
 from collections import Counter
-from typing import Any
 
 from rota.model.units import Moment
+from rota.model.views.cluster import HostSummary, QueueSummary
 from rota.state.explain import listings
 from rota.state.tables import Tables
 
 
-def hosts(tables: Tables) -> list[dict[str, Any]]:
+def hosts(tables: Tables) -> list[HostSummary]:
     return [
         {
             "name": each.info.name,
@@ -21,22 +21,17 @@ def hosts(tables: Tables) -> list[dict[str, Any]]:
             "memory_used": each.used.memory,
             "gpus": len(each.info.gpus),
             "gpus_used": each.used.gpus,
-            "cpu_percent": each.load and each.load.cpu_percent,
+            "cpu_percent": None if each.load is None else each.load.cpu_percent,
         }
         for each in (listings.host(tables, host) for host in tables.hosts)
     ]
 
 
-def queues(tables: Tables, now: Moment) -> list[dict[str, Any]]:
-    """`closed` counts the hosts on which a queue takes nothing, by reason."""
-    found: dict[str, dict[str, Any]] = {
-        name: {"name": name, "priority": queue.priority, "slots": 0, "slots_used": 0, "closed": {}}
-        for name, queue in tables.settings.queues.items()
-    }
-    for each in listings.instances(tables, now):
-        if queue := found.get(each.queue):
-            queue["slots"] += each.slots
-            queue["slots_used"] += each.slots_used
-            if each.states:
-                queue["closed"] = dict(Counter(queue["closed"]) + Counter([each.states[0].code]))
-    return list(found.values())
+def queues(tables: Tables, now: Moment) -> list[QueueSummary]:
+    summaries = []
+    for queue in listings.queues(tables, now):
+        closed = Counter(each.states[0].code for each in queue.instances if each.states)
+        summaries.append(
+            QueueSummary(queue.name, queue.priority, queue.slots, queue.slots_used, dict(closed))
+        )
+    return summaries

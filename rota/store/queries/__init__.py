@@ -1,1 +1,1 @@
-"""Read-only queries of the store."""
+"""Holds the read-only queries of the store."""

@@ -1,27 +1,36 @@
-"""Queries over the accounting records."""
+"""Queries the accounting records: totals of usage, history, and the input of fair share."""
 
 import json
 import sqlite3
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 from msgspec import msgpack
+from msgspec.structs import astuple
 
 from rota.model.cluster.usage import Usage
 from rota.model.jobs.attempts import PastRun
 from rota.model.units import Moment
 from rota.model.users import Account
-from rota.model.views.listings import Scope, UsageRow
+from rota.model.views.accounting import DetailedHistoryRow, HistoryRow, UsageRow
+from rota.model.views.listings import Scope
 from rota.policies.order.usage_decay import Holding, Ledger
 from rota.store import row_decoding
+from rota.store.queries import running_attempts
 
 Grouping = Literal["user", "project", "queue"]
 
 _PAGE = 5000
-_RECALLED = 50_000
+_MOST_PAST_RUNS = 50_000
 _GROUP_COLUMNS = {"user": "user", "project": "project", "queue": "queue"}
-_OF_USE = (
+_COMPUTED = {  # The other fields of a `HistoryRow` are columns of the same name.
+    "host_count": "coalesce(length(other_hosts) - length(replace(other_hosts, ',', '')) + 2, 1)",
+    "run_seconds": row_decoding.RUN_SECONDS,
+    "cpu_seconds": "user_cpu + system_cpu",
+}
+_HISTORY_COLUMNS = ", ".join(_COMPUTED.get(name, name) for name in HistoryRow.__struct_fields__)
+_USAGE_COLUMNS = (
     "job", "user", "project", "queue", "state", "started_at", "ended_at", "cpus", "gpus",
     "user_cpu", "system_cpu", "max_rss", "suspended_seconds",
 )  # fmt: skip
@@ -33,13 +42,13 @@ def usage(
     scope: Scope,
     samples: Mapping[int, Usage] | None = None,
 ) -> list[UsageRow]:
-    """Totals over the attempts that ran in a period, running ones too, the largest first.
+    """Adds up the attempts that ran in a period, running ones too, with the largest group first.
 
-    An attempt counts for the part of it that lies in the period, as if its use were even, and fails
-    in the period in which it ended. `samples` has what running attempts have used so far.
+    An attempt counts for the part of it that lies in the period, as if its usage were even. A
+    failure counts in the period in which it ended. `samples` has the usage of running attempts.
     """
     condition, values = within(scope)
-    running = ", ".join(f"json_extract(value, '$[{at}]')" for at in range(len(_OF_USE)))
+    running = ", ".join(f"json_extract(value, '$[{at}]')" for at in range(len(_USAGE_COLUMNS)))
     found = database.execute(
         f"""
         SELECT {_GROUP_COLUMNS[by]}, count(DISTINCT job), count(*),
@@ -50,38 +59,34 @@ def usage(
             SELECT *, part * (ended_at - started_at) AS run, part * (user_cpu + system_cpu) AS cpu
             FROM (
                 SELECT *, {part_within(scope)} AS part FROM (
-                    SELECT {", ".join(_OF_USE)} FROM records
+                    SELECT {", ".join(_USAGE_COLUMNS)} FROM records
                     UNION ALL SELECT {running} FROM json_each(?)
                 )
             )
         )
         WHERE {condition} GROUP BY 1 ORDER BY slots DESC
         """,
-        [json.dumps(list(_running_use(database, samples or {}))), *values],
+        [json.dumps(list(_running_usage(database, samples or {}))), *values],
     )
     return [UsageRow(*row) for row in found]
 
 
-def _running_use(
+def _running_usage(
     database: sqlite3.Connection, samples: Mapping[int, Usage]
 ) -> Iterator[tuple[object, ...]]:
-    """As records would have it if the running attempts ended now."""
+    """Yields the `_USAGE_COLUMNS` that the running attempts would have if they ended now."""
     now = time.time()
-    for body, user, project in database.execute(
-        "SELECT body, user, project FROM attempts JOIN jobs ON jobs.id = attempts.job "
-        "WHERE started_at IS NOT NULL"
-    ):
-        attempt = row_decoding.decode_attempt(body)
+    for attempt, spec, _, started_at in running_attempts.of_all_jobs(database):
         used, held = samples.get(attempt.id) or Usage(), attempt.total
         yield (
-            *(attempt.job, user, project, attempt.grants[0].queue, "running"),
-            *(attempt.started_at, max(now, attempt.started_at or now), held.cpus, held.gpus),
+            *(attempt.job, spec.user, spec.project, attempt.grants[0].queue, "running"),
+            *(started_at, max(now, started_at), held.cpus, held.gpus),
             *(used.user_cpu, used.system_cpu, used.max_rss, used.suspended_seconds),
         )
 
 
 def part_within(scope: Scope) -> str:
-    """An expression for the part of a record's run that lies in the period, from 0 to 1."""
+    """Returns SQL for the fraction of a record's run that lies in the period."""
     overlap = f"min(ended_at, {_end_of(scope)!r}) - max(started_at, {float(scope.since)!r})"
     return f"coalesce(({overlap}) / nullif(ended_at - started_at, 0), 1)"
 
@@ -91,14 +96,11 @@ def _end_of(scope: Scope) -> float:
 
 
 def within(scope: Scope) -> tuple[str, list[object]]:
-    """A condition on records, and the values for its marks."""
+    """Returns an SQL condition for the records in a scope, and the values of its parameters."""
     conditions = ["ended_at >= ? AND started_at < ?"]
     values: list[object] = [scope.since, _end_of(scope)]
-    for column, names in (
-        ("user", scope.users),
-        ("project", scope.projects),
-        ("queue", scope.queues),
-    ):
+    filters = {"user": scope.users, "project": scope.projects, "queue": scope.queues}
+    for column, names in filters.items():
         if names:
             conditions.append(f"{column} {row_decoding.AMONG}")
             values.append(json.dumps(names))
@@ -107,63 +109,48 @@ def within(scope: Scope) -> tuple[str, list[object]]:
 
 def history(
     database: sqlite3.Connection, since: Moment, after: int, job: str | None
-) -> list[dict[str, Any]]:
-    """The next page of records after the one with that number.
+) -> list[HistoryRow]:
+    """Returns the next page of records after the one with the number `after`.
 
-    With `job`, an id or a pattern of names, each has the `origin` of its launch and its job's
-    `cpu_time_limit` and `slot_memory` too.
+    `job` is an id or a pattern of names. If it is given, the rows are `DetailedHistoryRow`s.
     """
     is_id = job is not None and job.isascii() and job.isdigit() and len(job) < 19
-    which = "job = ? AND +" if is_id else "name GLOB ? AND "  # the + picks the index on jobs
-    found = database.execute(
-        f"""
-        SELECT number, job, task, name, user, project, department, queue, host, environment,
-            coalesce(length(other_hosts) - length(replace(other_hosts, ',', '')) + 2, 1) host_count,
-            reservation, cpus, memory, gpus, time_limit, submitted_at, started_at, ended_at,
-            {row_decoding.RUN_SECONDS} run_seconds, state, exit_code, reason, message,
-            user_cpu + system_cpu cpu_seconds, user_cpu, max_rss, max_vmem, rss_seconds,
-            read_bytes, written_bytes
-        FROM records WHERE {which}number > ? AND ended_at >= ?
-        ORDER BY number LIMIT {_PAGE}
-        """,
+    which = "job = ? AND +" if is_id else "name GLOB ? AND "  # The + picks the index on jobs.
+    rows = database.execute(
+        f"SELECT {_HISTORY_COLUMNS} FROM records WHERE {which}number > ? AND ended_at >= ? "
+        f"ORDER BY number LIMIT {_PAGE}",
         (int(job or 0) if is_id else job or "*", after, since),
     )
-    names = [column[0] for column in found.description]
-    records = [dict(zip(names, row, strict=True)) for row in found]
-    if job is not None:
-        jobs = {each["job"] for each in records}
-        submitted = {key: _submitted(database, key) for key in jobs}
-        records = [each | submitted[each["job"]] for each in records]
-    return records
+    records = [HistoryRow(*row) for row in rows]
+    if job is None:
+        return records
+    details = {key: _details(database, key) for key in {each.job for each in records}}
+    return [DetailedHistoryRow(*(astuple(each) + details[each.job])) for each in records]
 
 
-def _submitted(database: sqlite3.Connection, job: int) -> dict[str, Any]:
+def _details(database: sqlite3.Connection, job: int) -> tuple[str | None, float | None, int | None]:
     spec, launch = row_decoding.read_submitted(database, job)
-    return {
-        "origin": launch.origin,
-        "cpu_time_limit": spec.limits.cpu_time,
-        "slot_memory": spec.request.slot_memory or None,
-    }
+    return launch.origin, spec.limits.cpu_time, spec.request.slot_memory or None
 
 
 def past_runs(database: sqlite3.Connection) -> list[PastRun]:
-    """The latest tasks that ran to their own end or limit, the oldest first."""
+    """Returns the latest tasks that ran to their own end or to a limit, the oldest first."""
     found = database.execute(
         f"SELECT user, time_limit, cpus, {row_decoding.RUN_SECONDS} FROM records "
         "WHERE number > ? AND state IN ('succeeded', 'failed') AND exit_code IS NOT NULL",
-        (last_record(database) - _RECALLED,),
+        (last_record(database) - _MOST_PAST_RUNS,),
     )
     return list(map(PastRun._make, found))
 
 
 def last_record(database: sqlite3.Connection) -> int:
-    """The highest number so far, even if that record has been pruned."""
+    """Returns the highest number that a record has had, even if that record has been pruned."""
     query = "SELECT max(through, coalesce((SELECT max(number) FROM records), 0)) FROM pruned"
     return int(database.execute(query).fetchone()[0])
 
 
 def pruned(database: sqlite3.Connection) -> Ledger:
-    """The usage of the pruned records. Some with numbers below its `through` may remain."""
+    """Returns the usage of the pruned records. Some numbered below its `through` may remain."""
     through, usage = database.execute("SELECT through, usage FROM pruned").fetchone()
     ledger = Ledger() if usage is None else msgpack.decode(usage, type=Ledger)
     ledger.through = through
@@ -189,7 +176,11 @@ def held_where(
 def held_now(
     database: sqlite3.Connection, samples: Mapping[int, Usage], now: Moment
 ) -> Iterator[Holding]:
-    """`samples` has the totals of running attempts. One that has its record by now is left out."""
+    """Yields what the running attempts hold, with their usage so far from `samples`.
+
+    The share tree asks every second, so this reads only columns and decodes no attempt.
+    A sample is left out if its attempt has a record by now.
+    """
     for attempt, user, project, started_at, cpus, gpus in database.execute(
         "SELECT attempts.id, user, coalesce(project, ''), started_at, cpus, gpus "
         "FROM attempts JOIN jobs ON jobs.id = attempts.job WHERE started_at IS NOT NULL"

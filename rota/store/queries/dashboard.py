@@ -1,10 +1,9 @@
-"""The counts and charts behind the page, the report and `rota top`."""
+"""Queries the counts and charts behind the web page, `rota report` and `rota top`."""
 
 import sqlite3
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from itertools import chain
-from typing import Any
 
 from msgspec import msgpack
 
@@ -12,14 +11,12 @@ from rota.model.jobs.job import Target
 from rota.model.jobs.states import State
 from rota.model.units import Moment
 from rota.model.views import trends
-from rota.model.views.trends import STEPS, WAIT_BOUNDS, Stretch
+from rota.model.views.dashboard import NameGroup, NameGroups
+from rota.model.views.trends import STEPS, WAIT_BOUNDS, CpuUse, Stretch
 from rota.store import row_decoding
-from rota.store.queries import accounting
-from rota.store.queries import totals as summary
+from rota.store.queries import accounting, running_attempts, totals
 
-Fields = dict[str, Any]
-
-# These two are expressions over a row of `records`.
+# These two are SQL expressions over a row of `records`.
 WAIT_BAND = " + ".join(f"(started_at - submitted_at >= {bound})" for bound in WAIT_BOUNDS)
 IS_FIRST_ATTEMPT = (
     "NOT EXISTS (SELECT 1 FROM records AS earlier WHERE earlier.job = records.job "
@@ -30,44 +27,40 @@ _MOST_NAMES, _JOBS_FOR_NAMES = 30, 20_000
 
 
 def task_counts(database: sqlite3.Connection) -> dict[str, int]:
-    """Of the jobs that have not ended."""
-    totals = Counter[str]()
-    for counts, jobs in database.execute(
-        "SELECT counts, count(*) FROM jobs WHERE NOT ended GROUP BY 1"
-    ):
-        for state, count in zip(State, row_decoding.decode_counts(counts), strict=True):
-            totals[state.label] += count * jobs
-    return dict(totals)
+    """Counts the tasks of the unfinished jobs, by state."""
+    tasks: dict[str, int] = {}
+    query = "SELECT counts, count(*) FROM jobs WHERE NOT ended GROUP BY 1"
+    for counts, jobs in database.execute(query):
+        _add_tasks(tasks, counts, jobs)
+    return tasks
 
 
-def names(database: sqlite3.Connection) -> Fields:
-    """The latest jobs, gathered by name and user, with how many jobs were left out."""
-    groups: dict[tuple[str, str], Fields] = {}
+def names(database: sqlite3.Connection) -> NameGroups:
+    """Groups the latest jobs by name and user."""
+    groups: dict[tuple[str, str], NameGroup] = {}
     for name, user, counts, jobs, latest in database.execute(
         "SELECT name, user, counts, count(*), max(id) FROM "
         f"(SELECT * FROM jobs ORDER BY id DESC LIMIT {_JOBS_FOR_NAMES}) "
         "GROUP BY 1, 2, 3 ORDER BY 5 DESC"
     ):
         if (name, user) not in groups and len(groups) < _MOST_NAMES:
-            groups[name, user] = {
-                "name": name,
-                "user": user,
-                "latest": str(latest),
-                "jobs": 0,
-                "tasks": Counter(),
-            }
+            groups[name, user] = NameGroup(
+                name=name, user=user, latest=str(latest), jobs=0, tasks={}
+            )
         if group := groups.get((name, user)):
             group["jobs"] += jobs
-            for state, count in zip(State, row_decoding.decode_counts(counts), strict=True):
-                group["tasks"][state.label] += count * jobs
+            _add_tasks(group["tasks"], counts, jobs)
     (total,) = database.execute("SELECT count(*) FROM jobs").fetchone()
-    return {
-        "groups": [group | {"tasks": dict(group["tasks"])} for group in groups.values()],
-        "jobs_left_out": total - sum(group["jobs"] for group in groups.values()),
-    }
+    left_out = total - sum(group["jobs"] for group in groups.values())
+    return {"groups": list(groups.values()), "jobs_left_out": left_out}
 
 
-def use(database: sqlite3.Connection, since: Moment, until: Moment, now: Moment) -> Fields:
+def _add_tasks(tasks: dict[str, int], counts: bytes, jobs: int) -> None:
+    for state, count in zip(State, row_decoding.decode_counts(counts), strict=True):
+        tasks[state.label] = tasks.get(state.label, 0) + count * jobs
+
+
+def use(database: sqlite3.Connection, since: Moment, until: Moment, now: Moment) -> CpuUse:
     step = (until - since) / STEPS
     ended = database.execute(
         f"""
@@ -89,26 +82,18 @@ def use(database: sqlite3.Connection, since: Moment, until: Moment, now: Moment)
 
 
 def waits(database: sqlite3.Connection, since: Moment, until: Moment) -> list[int]:
-    """Of the tasks that first started in the period, how many waited for each band of time."""
-    counts = Counter(
-        dict(
-            database.execute(
-                f"SELECT {WAIT_BAND}, count(*) FROM records WHERE number >= :first "
-                f"AND started_at BETWEEN :since AND :until AND {IS_FIRST_ATTEMPT} GROUP BY 1",
-                period_values(database, since, until),
-            )
-        )
+    """Returns a histogram of the waits of the tasks that first started in the period."""
+    ended = database.execute(
+        f"SELECT {WAIT_BAND}, count(*) FROM records WHERE number >= :first "
+        f"AND started_at BETWEEN :since AND :until AND {IS_FIRST_ATTEMPT} GROUP BY 1",
+        period_values(database, since, until),
     )
-    for body, progress, started_at in database.execute(
-        "SELECT body, progress, started_at FROM attempts JOIN jobs ON jobs.id = job "
-        "WHERE started_at BETWEEN ? AND ?",
-        (since, until),
-    ):
-        attempt = row_decoding.decode_attempt(body)
-        earlier = "SELECT 1 FROM records WHERE job = ? AND task_index = ?"
-        if not database.execute(earlier, (attempt.job, attempt.index)).fetchone():
-            wait = started_at - row_decoding.decode_progress(progress).submitted_at
-            counts[bisect_right(WAIT_BOUNDS, wait)] += 1
+    counts = Counter(dict(ended))
+    earlier = "SELECT 1 FROM records WHERE job = ? AND task_index = ?"
+    for attempt, _, submitted_at, started_at in running_attempts.of_all_jobs(database):
+        task = attempt.job, attempt.index
+        if since <= started_at <= until and not database.execute(earlier, task).fetchone():
+            counts[bisect_right(WAIT_BOUNDS, started_at - submitted_at)] += 1
     return [counts[band] for band in range(len(WAIT_BOUNDS) + 1)]
 
 
@@ -122,11 +107,11 @@ def jobs_that_ran(database: sqlite3.Connection, since: Moment, until: Moment) ->
 
 
 def pruned_before(database: sqlite3.Connection) -> Moment | None:
-    """The jobs that ended before this moment have been pruned, and are in no figure."""
+    """Returns the moment before which ended jobs have been pruned, and so count in no figure."""
     through, pruned_at = database.execute("SELECT through, at FROM pruned").fetchone()
     if not through:
         return None
-    history = summary.settings(database).retention.history
+    history = totals.settings(database).retention.history
     if history is not None and pruned_at is not None:
         return float(pruned_at - history)
     oldest = database.execute("SELECT ended_at FROM records ORDER BY number LIMIT 1").fetchone()
@@ -135,7 +120,7 @@ def pruned_before(database: sqlite3.Connection) -> Moment | None:
 
 
 def curve(database: sqlite3.Connection, target: Target) -> list[list[float]]:
-    """Of the latest of these tasks' attempts that has one."""
+    """Returns the latest usage curve that is stored for any attempt of these tasks."""
     row = database.execute(
         "SELECT body FROM curves WHERE job = ? AND task_index >= ? AND task_index < ? "
         "ORDER BY attempt DESC LIMIT 1",
@@ -145,9 +130,10 @@ def curve(database: sqlite3.Connection, target: Target) -> list[list[float]]:
 
 
 def period_values(database: sqlite3.Connection, since: Moment, until: Moment) -> dict[str, float]:
-    """Records are written as tasks end, so a search by number finds where a period begins.
+    """Returns the SQL parameters of a period, with the number of its `first` record.
 
-    One that was reported late has an earlier end than its neighbours, so a probe takes many.
+    Records are written as tasks end, so a binary search by number finds that one. A record that
+    was reported late has an earlier end than its neighbours, so each probe looks at many.
     """
 
     def latest_end(number: int) -> Moment:

@@ -1,19 +1,17 @@
-"""What ran on each host in a period: the bars and failure marks of the timeline."""
+"""Queries what ran on each host in a period, for the bars and failure marks of the timeline."""
 
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rota.model.jobs.attempts import Attempt
 from rota.model.jobs.ids import format_id
-from rota.model.jobs.job import JobSpec
 from rota.model.units import Moment
+from rota.model.views.dashboard import Bar, Timeline
 from rota.model.views.trends import STEPS
-from rota.store import row_decoding
+from rota.store.queries import running_attempts
 from rota.store.queries.dashboard import period_values
-
-Fields = dict[str, Any]
 
 _MOST_ENDED, _MOST_RUNNING = 1200, 10_000
 _ON_HOST = (
@@ -24,7 +22,7 @@ _ON_HOST = (
 class HostJob(NamedTuple):
     """What one job runs on one host."""
 
-    id: str  # of the task, if it is only one
+    id: str  # the task's id if there is only one, and otherwise the job's
     name: str
     user: str
     state: str
@@ -34,14 +32,14 @@ class HostJob(NamedTuple):
 
 def timeline(
     database: sqlite3.Connection, since: Moment, until: Moment, now: Moment, host: str | None
-) -> Fields:
-    """Running tasks, the longest of those that have ended, and a mark for every failure."""
+) -> Timeline:
+    """Returns bars for the running tasks and the largest ended ones, and every failure."""
     running = [
-        (attempt, spec)
-        for attempt, spec in _started(database)
-        if (attempt.started_at or now) < until and (host is None or host in attempt.hosts)
+        each
+        for each in running_attempts.of_all_jobs(database)
+        if each.started_at < until and (host is None or host in each.attempt.hosts)
     ]
-    bars = [bar for each in running[:_MOST_RUNNING] for bar in _running_bars(*each, now)]
+    bars = [bar for each in running[:_MOST_RUNNING] for bar in _running_bars(each, now)]
 
     values = period_values(database, since, until) | {"host": host}
     ended = (
@@ -55,12 +53,23 @@ def timeline(
     )
     for job, task, name, user, state, start, end, first, others, cpus in longest:
         hosts = [first, *(others.split(",") if others else ())]
-        fields = {"id": format_id(job, task), "name": name, "user": user, "state": state}
-        fields |= {"start": start, "end": end, "limit": None, "cpus": cpus / len(hosts)}
-        bars += (fields | {"host": each} for each in hosts)
+        bars += (
+            Bar(
+                id=format_id(job, task),
+                name=name,
+                user=user,
+                state=state,
+                start=start,
+                end=end,
+                limit=None,
+                cpus=cpus / len(hosts),
+                host=each,
+            )
+            for each in hosts
+        )
     (count,) = database.execute(f"SELECT count(*) {ended}", values).fetchone()
 
-    failures = database.execute(  # with max(), SQLite takes the other columns from that row
+    failures = database.execute(  # With max(), SQLite takes the other columns from that row.
         f"SELECT coalesce(:host, host), count(*), max(ended_at), job, task {ended} "
         "AND state IN ('failed', 'error') AND ended_at <= :until "
         f"GROUP BY 1, cast((ended_at - :since) / (:until - :since) * {STEPS} AS INTEGER)",
@@ -81,9 +90,9 @@ def timeline(
 
 
 def jobs_by_host(database: sqlite3.Connection) -> dict[str, list[HostJob]]:
-    """What runs now, the oldest job first."""
+    """Returns what runs on each host now, with the oldest job first."""
     found: dict[str, dict[tuple[int, str], HostJob]] = defaultdict(dict)
-    for attempt, spec in _started(database):
+    for attempt, spec, _, _ in running_attempts.of_all_jobs(database):
         state, task = _state(attempt), format_id(attempt.job, spec.task_id(attempt.index))
         for host in dict.fromkeys(attempt.hosts):
             cpus = sum(each.resources.cpus for each in attempt.grants if each.host == host)
@@ -95,30 +104,21 @@ def jobs_by_host(database: sqlite3.Connection) -> dict[str, list[HostJob]]:
     return {host: [jobs[key] for key in sorted(jobs)] for host, jobs in found.items()}
 
 
-def _started(database: sqlite3.Connection) -> Iterator[tuple[Attempt, JobSpec]]:
-    found = database.execute(
-        "SELECT body, spec FROM attempts JOIN jobs ON jobs.id = job WHERE started_at IS NOT NULL"
-    )
-    return (
-        (row_decoding.decode_attempt(body), row_decoding.decode_spec(spec)) for body, spec in found
-    )
-
-
 def _state(attempt: Attempt) -> str:
     return "suspended" if attempt.pauses else "running"
 
 
-def _running_bars(attempt: Attempt, spec: JobSpec, now: Moment) -> Iterator[Fields]:
-    limit, start = attempt.request.time_limit, attempt.started_at or now
+def _running_bars(running: running_attempts.RunningAttempt, now: Moment) -> Iterator[Bar]:
+    attempt, spec, _, start = running
     for grant in attempt.grants:
-        yield {
-            "id": format_id(attempt.job, spec.task_id(attempt.index)),
-            "name": spec.name,
-            "user": spec.user,
-            "state": _state(attempt),
-            "start": start,
-            "end": now,
-            "limit": limit and start + limit,
-            "host": grant.host,
-            "cpus": grant.resources.cpus,
-        }
+        yield Bar(
+            id=format_id(attempt.job, spec.task_id(attempt.index)),
+            name=spec.name,
+            user=spec.user,
+            state=_state(attempt),
+            start=start,
+            end=now,
+            limit=attempt.request.time_limit and start + attempt.request.time_limit,
+            host=grant.host,
+            cpus=grant.resources.cpus,
+        )

@@ -1,10 +1,9 @@
-"""What `rota show` adds to a job's line in a listing: how it is launched, and its attempts."""
+"""Queries the details of a job: how it is launched, its attempts, its output files and scripts."""
 
 import os
 import sqlite3
-from typing import Any
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, astuple
 
 from rota.model import dialects
 from rota.model.cluster.usage import Usage
@@ -16,84 +15,92 @@ from rota.model.jobs.job import After, JobSpec, Target
 from rota.model.jobs.kinds import Kinds
 from rota.model.jobs.launch import Launch
 from rota.model.jobs.states import ENDED, State
-from rota.model.views.listings import Selection
+from rota.model.views.job_details import (
+    EndedAttempt,
+    JobDetails,
+    LimitsView,
+    StoredScript,
+    UsageView,
+)
+from rota.model.views.listings import JobView, Selection
+from rota.protocol.options.job_fields import options_of
 from rota.store import row_decoding
-from rota.store.queries import job_list
+from rota.store.queries import job_list, running_attempts
 
 _MOST_ATTEMPTS = 100
 _REQUEUED_FROM = (*ENDED, State.ERROR, State.RUNNING, State.SUSPENDED)
-_HISTORY = (
-    "host", "started_at", "ended_at", "state", "exit_code", "reason", "message", "warning",
-    "max_rss",
-)  # fmt: skip
 
 
-def details(database: sqlite3.Connection, target: Target) -> dict[str, Any]:
-    """`stdout` and `stderr` are as they were submitted: relative to `cwd`, with placeholders."""
-    (found,) = job_list.find(database, Selection([target]))
-    spec, request = found.spec, found.spec.request
+def details(database: sqlite3.Connection, target: Target, view: JobView) -> JobDetails:
+    """Extends a job's row of a listing. The caller adds its priority and its processes."""
+    found = job_list.find_one(database, target)
+    spec, request, is_array = found.spec, found.spec.request, found.spec.array is not None
     launch = row_decoding.read_launch(database, spec.launch)
-    stdout = os.fsdecode(launch.stdout or default_name(spec.array is not None))
-    fields: dict[str, Any] = {
-        "command": [os.fsdecode(word) for word in launch.command],
-        "cwd": os.fsdecode(launch.cwd),
-        "stdout": stdout,
-        "stderr": os.fsdecode(launch.stderr or stdout),
-        "result_file": result_name(spec.array is not None)
-        if "function" in launch.attachments
-        else None,
-        "snapshot": launch.snapshot and os.fsdecode(launch.snapshot),
-        "kept_files": _kept_files(database, spec, launch),
-        "sweep": {name: len(values) for name, values in launch.sweep},
-        "parameters": {},
-        "start_at": spec.start_at,
-        "retries": spec.retries,
-        "max_running": spec.max_running,
-        "department": spec.department,
-        "job_share": spec.job_share,
-        "deadline": spec.deadline,
-        "gpu_type": spec.request.resources.gpu_type,
-        "resources": dict(request.wants),
-        "preferred": dict(request.prefers),
-        "on_hosts": request.hosts,
-        "excluded_hosts": request.excluded_hosts,
-        "host_count": request.host_count,
-        "pe": request.environment,
-        "slots": request.environment and (request.slots, request.most_slots or request.slots),
-        "slot_memory": request.slot_memory or None,
-        "reservation": request.reservation and str(request.reservation),
-        "kinds": _kinds(spec.kinds or Kinds()),
-        "limits": asdict(spec.limits),
-        "usage": found.progress.usage or Usage(),
-        "warning": latest_warning(database, target),
-    }
-    for kind in After:
-        fields[kind.value] = [str(each.target) for each in spec.dependencies if each.kind is kind]
+    stdout = os.fsdecode(launch.stdout or default_name(is_array))
 
+    def dependencies(kind: After) -> list[str]:
+        return [str(each.target) for each in spec.dependencies if each.kind is kind]
+
+    job = JobDetails(
+        **asdict(view),
+        command=[os.fsdecode(word) for word in launch.command],
+        cwd=os.fsdecode(launch.cwd),
+        stdout=stdout,
+        stderr=os.fsdecode(launch.stderr or stdout),
+        result_file=result_name(is_array) if "function" in launch.attachments else None,
+        snapshot=None if launch.snapshot is None else os.fsdecode(launch.snapshot),
+        kept_files=_kept_files(database, spec, launch),
+        sweep={name: len(values) for name, values in launch.sweep},
+        parameters={},
+        start_at=spec.start_at,
+        retries=spec.retries,
+        max_running=spec.max_running,
+        department=spec.department,
+        job_share=spec.job_share,
+        deadline=spec.deadline,
+        gpu_type=request.resources.gpu_type,
+        resources=dict(request.wants),
+        preferred=dict(request.prefers),
+        on_hosts=request.hosts,
+        excluded_hosts=request.excluded_hosts,
+        host_count=request.host_count,
+        pe=request.environment,
+        slots=(request.slots, request.most_slots or request.slots) if request.environment else None,
+        slot_memory=request.slot_memory or None,
+        reservation=None if request.reservation is None else str(request.reservation),
+        kinds=_kinds(spec.kinds or Kinds()),
+        limits=LimitsView(*astuple(spec.limits)),
+        usage=UsageView(*astuple(found.progress.usage or Usage())),
+        warning=latest_warning(database, target),
+        after=dependencies(After.SUCCESS),
+        after_any=dependencies(After.ANY),
+        after_each=dependencies(After.EACH),
+        after_each_end=dependencies(After.EACH_END),
+        priority_parts=None,
+        families=[],
+    )
     start, stop = spec.span(target)
     if stop - start == 1:
         values = sweeps.values_of(launch.sweep, start + 1)
-        fields["parameters"] = {name: os.fsdecode(value) for name, value in values.items()}
-        fields["history"] = _history(database, target.job, start)
-    return fields
+        job.parameters = {name: os.fsdecode(value) for name, value in values.items()}
+        job.history = _history(database, target.job, start)
+    return job
 
 
 def _kept_files(database: sqlite3.Connection, spec: JobSpec, launch: Launch) -> str | None:
-    """The folder for what a `--ray` job writes in the working folder of its runtime environment."""
-    ray, runtime_env = spec.kinds and spec.kinds.ray, launch.attachments.get("runtime_env")
-    if (
-        not ray
-        or not runtime_env
-        or b'"working_dir"' not in row_decoding.read_blob(database, runtime_env)
-    ):
+    """Returns the folder that gets what a `--ray` job writes in its `working_dir`."""
+    kinds, runtime_env = spec.kinds, launch.attachments.get("runtime_env")
+    if kinds is None or kinds.ray is None or not runtime_env:
         return None
-    if spec.kinds and spec.kinds.staging and spec.kinds.staging.outputs:
-        return None  # the files that --stage-out names come back instead
-    return kept_name(is_array=spec.array is not None, is_over_http=ray.makes_log_folder)
+    if b'"working_dir"' not in row_decoding.read_blob(database, runtime_env):
+        return None
+    if kinds.staging and kinds.staging.outputs:
+        return None  # The files that --stage-out names come back instead.
+    return kept_name(is_array=spec.array is not None, is_over_http=kinds.ray.makes_log_folder)
 
 
 def _kinds(kinds: Kinds) -> dict[str, object]:
-    """By the names of their options, those that the job has."""
+    """Returns the kinds that a job has, under the names of their options."""
     found: dict[str, object] = {
         "each_host": kinds.each_host,
         "ray": kinds.ray is not None,
@@ -118,16 +125,16 @@ def _kinds(kinds: Kinds) -> dict[str, object]:
 def output(
     database: sqlite3.Connection, target: Target, stream: str
 ) -> tuple[str, str | None, str]:
-    """The owner, and the file of the latest attempt with the host that has it."""
-    (found,) = job_list.find(database, Selection([target]))
-    spec, span = found.spec, found.spec.span(target)
+    """Returns the job's owner, and the host and path of the latest attempt's output."""
+    spec = job_list.find_one(database, target).spec
+    span = spec.span(target)
     recorded = database.execute(
         "SELECT attempt, host FROM records WHERE job = ? AND task_index >= ? AND task_index < ? "
         "ORDER BY attempt DESC LIMIT 1",
         (target.job, *span),
     )
-    running = ((each.id, each.host) for each in job_list.running(database, target.job, span))
-    _, host = max([*recorded, *running], default=(0, None))
+    running = running_attempts.of_tasks(database, target.job, span)
+    _, host = max([*recorded, *((each.id, each.host) for each in running)], default=(0, None))
 
     launch = row_decoding.read_launch(database, spec.launch)
     name = (stream == "stderr" and launch.stderr) or launch.stdout
@@ -141,37 +148,37 @@ def output(
     return spec.user, staging.host if staging and host else host, path
 
 
-def scripts(database: sqlite3.Connection, selection: Selection, user: str) -> list[dict[str, Any]]:
-    """The scripts and snapshots of a user's selected jobs, each with the specs of its jobs."""
+def scripts(database: sqlite3.Connection, selection: Selection, user: str) -> list[StoredScript]:
+    """Returns the scripts and snapshots of those selected jobs that are the user's and have run."""
     by_launch: dict[bytes, dict[str, JobSpec]] = {}
     for found in job_list.find(database, selection):
         has_run = any(found.counts[state] for state in _REQUEUED_FROM)
         if found.spec.user == user and has_run:
             by_launch.setdefault(found.spec.launch, {})[str(found.target.job)] = found.spec
 
-    found_scripts: dict[object, dict[str, Any]] = {}
+    stored: dict[object, StoredScript] = {}
     for name, specs in by_launch.items():
         launch = row_decoding.read_launch(database, name)
         if launch.script is None and launch.snapshot is None:
             continue
         key = _original_path(launch), launch.script, launch.interpreter, launch.snapshot
-        if key not in found_scripts:
-            found_scripts[key] = {
-                "path": os.fsdecode(key[0]),
-                "copy": launch.script and row_decoding.read_blob(database, launch.script),
-                "interpreter": list(map(os.fsdecode, launch.interpreter)),
-                "is_native": launch.origin is None or launch.is_native,
-                "snapshot": launch.snapshot and os.fsdecode(launch.snapshot),
-                "jobs": {},
-            }
-        found_scripts[key]["jobs"] |= specs
-    return list(found_scripts.values())
+        if key not in stored:
+            stored[key] = StoredScript(
+                path=os.fsdecode(key[0]),
+                copy=launch.script and row_decoding.read_blob(database, launch.script),
+                interpreter=list(map(os.fsdecode, launch.interpreter)),
+                is_native=launch.origin is None or launch.is_native,
+                snapshot=None if launch.snapshot is None else os.fsdecode(launch.snapshot),
+                jobs={},
+            )
+        stored[key].jobs |= {job: options_of(spec) for job, spec in specs.items()}
+    return list(stored.values())
 
 
 def _original_path(launch: Launch) -> bytes:
-    """A dialect may keep the path as it was typed, and a snapshot has its own copy."""
+    """Returns a script's full path at submission, and not that of its copy in a snapshot."""
     folder = launch.cwd
-    if launch.origin is not None:
+    if launch.origin is not None:  # A dialect may keep the path as it was typed.
         folder = dialects.hook(launch.dialect, "stored_options").submit_folder(launch)
     path = os.path.join(folder, launch.command[0])
     if launch.snapshot is not None and path.startswith(launch.snapshot + b"/"):
@@ -180,13 +187,13 @@ def _original_path(launch: Launch) -> bytes:
 
 
 def latest_warning(database: sqlite3.Connection, target: Target) -> str | None:
-    """Of the tasks whose latest attempts were warned of a limit, the first one's warning."""
-    (found,) = job_list.find(database, Selection([target]))
+    """Returns the warning of the first task whose latest attempt was warned of a limit."""
+    found = job_list.find_one(database, target)
     start, stop = found.spec.span(target)
     if not found.progress.was_warned:
         return None
     warned = database.execute(
-        "SELECT task, warning, max(attempt) FROM records "  # the other columns are from that row
+        "SELECT task, warning, max(attempt) FROM records "  # The other columns are from that row.
         "WHERE job = ? AND task_index >= ? AND task_index < ? "
         "GROUP BY task_index HAVING warning IS NOT NULL",
         (target.job, start, stop),
@@ -198,10 +205,11 @@ def latest_warning(database: sqlite3.Connection, target: Target) -> str | None:
     return str(warning) if stop - start == 1 else f"task {target.job}.{task}{others}: {warning}"
 
 
-def _history(database: sqlite3.Connection, job: int, index: int) -> list[dict[str, Any]]:
+def _history(database: sqlite3.Connection, job: int, index: int) -> list[EndedAttempt]:
     records = database.execute(
-        f"SELECT {', '.join(_HISTORY)}, user_cpu + system_cpu FROM records "
+        "SELECT host, started_at, ended_at, state, exit_code, reason, message, warning, max_rss, "
+        "user_cpu + system_cpu FROM records "
         "WHERE job = ? AND task_index = ? ORDER BY attempt DESC LIMIT ?",
         (job, index, _MOST_ATTEMPTS),
     )
-    return [dict(zip((*_HISTORY, "cpu_seconds"), row, strict=True)) for row in records][::-1]
+    return [EndedAttempt(*row) for row in records][::-1]

@@ -1,13 +1,13 @@
-"""Finding jobs, and describing them and their tasks."""
+"""Finds the jobs that a selection names, and builds their rows for `rota jobs`."""
 
 import math
 import sqlite3
 from collections.abc import Iterator, Sequence
+from itertools import starmap
 from typing import NamedTuple
 
 from rota.model.cluster.usage import Usage
 from rota.model.errors import NotFound
-from rota.model.jobs.attempts import Attempt
 from rota.model.jobs.ids import Span
 from rota.model.jobs.job import After, Cause, JobSpec, Progress, Target, at_cap
 from rota.model.jobs.states import ENDED, LABELS, QUEUED, State, labelled, overall
@@ -17,8 +17,9 @@ from rota.model.units import Moment, format_moment, plural
 from rota.model.views.listings import JobView, Listing, Selection, Unsampled, Waiter
 from rota.model.wildcards import fits
 from rota.store import row_decoding
+from rota.store.queries import running_attempts
 
-_RUNS = (  # the runs that overlap a span, with indexes counted from its start
+_RUNS = (  # the runs of equal states that overlap a span, with indexes counted from its start
     "SELECT max(start - :start, 0), state FROM runs WHERE job = :job AND start < :stop "
     "AND start >= (SELECT max(start) FROM runs WHERE job = :job AND start <= :start)"
 )
@@ -28,17 +29,17 @@ _HELD = Cause("held", "held until it is released")
 _LATE = Cause(MISSED, "the time that it was deferred to has passed; release it to run it late")
 
 
-class Found(NamedTuple):
+class FoundJob(NamedTuple):
     """A job, or some of its tasks. `progress` and `counts` cover just those tasks."""
 
     target: Target
     spec: JobSpec
     progress: Progress
     counts: Sequence[int]
-    capped: bool
+    capped: bool  # The array runs as many tasks as its `max_running` allows.
 
 
-def find(database: sqlite3.Connection, selection: Selection) -> Iterator[Found]:
+def find(database: sqlite3.Connection, selection: Selection) -> Iterator[FoundJob]:
     states = labelled(selection.states)
     for found in _candidates(database, selection, ended_too=not states.isdisjoint(ENDED)):
         spec = found.spec
@@ -52,6 +53,13 @@ def find(database: sqlite3.Connection, selection: Selection) -> Iterator[Found]:
             yield found
 
 
+def find_one(database: sqlite3.Connection, target: Target) -> FoundJob:
+    row = database.execute(f"{row_decoding.JOBS} WHERE id = ?", (target.job,)).fetchone()
+    if row is None:
+        raise NotFound(f"there is no job {target.job}")
+    return _whole(*row) if target.tasks is None else _part(database, _whole(*row), target)
+
+
 def select(database: sqlite3.Connection, selection: Selection) -> list[Target]:
     return [found.target for found in find(database, selection)]
 
@@ -59,8 +67,8 @@ def select(database: sqlite3.Connection, selection: Selection) -> list[Target]:
 def list_jobs(database: sqlite3.Connection, selection: Selection, now: Moment) -> Listing:
     listing = Listing([], {}, [])
     for found in find(database, selection):
-        _blame(database, found)
-        view = describe(found, now)
+        _set_array_cause(database, found)
+        view = _describe(found, now)
         if view.state == "pending" and view.reason is None:
             listing.unexplained.setdefault(Waiter.of(found.spec), []).append(len(listing.jobs))
         if found.counts[State.RUNNING] or found.counts[State.SUSPENDED]:
@@ -74,42 +82,32 @@ def list_jobs(database: sqlite3.Connection, selection: Selection, now: Moment) -
 
 def _candidates(
     database: sqlite3.Connection, selection: Selection, ended_too: bool
-) -> Iterator[Found]:
-    if selection.targets is None:
-        condition = "" if ended_too or selection.ended_too else "WHERE NOT ended"
-        for row in database.execute(f"{row_decoding.JOBS} {condition} ORDER BY id"):
-            yield _whole(*row)
-        return
-
-    for target in selection.targets:
-        row = database.execute(f"{row_decoding.JOBS} WHERE id = ?", (target.job,)).fetchone()
-        if row is None:
-            raise NotFound(f"there is no job {target.job}")
-        yield _whole(*row) if target.tasks is None else _part(database, _whole(*row), target)
+) -> Iterator[FoundJob]:
+    if selection.targets is not None:
+        return (find_one(database, target) for target in selection.targets)
+    condition = "" if ended_too or selection.ended_too else "WHERE NOT ended"
+    return starmap(_whole, database.execute(f"{row_decoding.JOBS} {condition} ORDER BY id"))
 
 
-def _whole(job_id: int, encoded_spec: bytes, progress: bytes, encoded_counts: bytes) -> Found:
-    spec, counts = (
-        row_decoding.decode_spec(encoded_spec),
-        row_decoding.decode_counts(encoded_counts),
-    )
-    return Found(
-        Target(job_id), spec, row_decoding.decode_progress(progress), counts, at_cap(spec, counts)
-    )
+def _whole(job: int, encoded_spec: bytes, progress: bytes, encoded_counts: bytes) -> FoundJob:
+    spec = row_decoding.decode_spec(encoded_spec)
+    counts = row_decoding.decode_counts(encoded_counts)
+    capped = at_cap(spec, counts)
+    return FoundJob(Target(job), spec, row_decoding.decode_progress(progress), counts, capped)
 
 
-def _part(database: sqlite3.Connection, job: Found, target: Target) -> Found:
+def _part(database: sqlite3.Connection, job: FoundJob, target: Target) -> FoundJob:
     span = start, stop = job.spec.span(target)
     runs = database.execute(
         f"{_RUNS} ORDER BY start", {"job": target.job, "start": start, "stop": stop}
     )
     counts = TaskMap.of(stop - start, runs).counts
     progress = _progress_of(database, job, span, overall(counts))
-    return Found(target, job.spec, progress, counts, job.capped)
+    return FoundJob(target, job.spec, progress, counts, job.capped)
 
 
-def _progress_of(database: sqlite3.Connection, job: Found, span: Span, state: State) -> Progress:
-    """Sum up some tasks from their records, as the scheduler does for the whole job."""
+def _progress_of(database: sqlite3.Connection, job: FoundJob, span: Span, state: State) -> Progress:
+    """Sums up some tasks from their records, as the scheduler does for the whole job."""
     records = "FROM records WHERE job = ? AND task_index >= ? AND task_index < ?"
     which = (job.target.job, *span)
     progress = Progress(job.progress.submitted_at, withdrawn=job.progress.withdrawn)
@@ -117,15 +115,15 @@ def _progress_of(database: sqlite3.Connection, job: Found, span: Span, state: St
     progress.was_warned = job.progress.was_warned
     progress.cause = job.progress.cause if state is State.HELD else None
     summary = database.execute(
-        f"SELECT count(*), min(started_at), max(ended_at), total({row_decoding.RUN_SECONDS} * cpus), "
-        f"{row_decoding.USAGE_SUMS} {records}",
+        "SELECT count(*), min(started_at), max(ended_at), "
+        f"total({row_decoding.RUN_SECONDS} * cpus), {row_decoding.USAGE_SUMS} {records}",
         which,
     ).fetchone()
     progress.attempts, progress.started_at, last_end, progress.slot_seconds = summary[:4]
     progress.usage = Usage(*summary[4:])
     hosts = [host for (host,) in database.execute(f"SELECT DISTINCT host {records}", which)]
 
-    for attempt in running(database, job.target.job, span):
+    for attempt in running_attempts.of_tasks(database, job.target.job, span):
         starts = (attempt.started_at, progress.started_at)
         progress.started_at = min(moment for moment in starts if moment is not None)
         hosts += (grant.host for grant in attempt.grants)
@@ -136,8 +134,8 @@ def _progress_of(database: sqlite3.Connection, job: Found, span: Span, state: St
     return progress
 
 
-def _blame(database: sqlite3.Connection, found: Found) -> None:
-    """Some tasks of an array take their cause from the first that shares their overall state."""
+def _set_array_cause(database: sqlite3.Connection, found: FoundJob) -> None:
+    """Gives an unsuccessful array the cause of its first task that is in the array's state."""
     state, progress = overall(found.counts), found.progress
     if found.spec.array is None or state not in _UNSUCCESSFUL:
         return
@@ -160,29 +158,24 @@ def _blame(database: sqlite3.Connection, found: Found) -> None:
 
 
 def started_tasks(database: sqlite3.Connection, target: Target) -> list[int]:
-    """The ids of an array's tasks that have had an attempt."""
-    (found,) = _candidates(database, Selection([target]), ended_too=True)
-    start, stop = found.spec.span(target)
+    """Returns the ids of an array's tasks that have had an attempt."""
+    spec = find_one(database, target).spec
+    span = spec.span(target)
     query = "SELECT task_index FROM records WHERE job = ? AND task_index >= ? AND task_index < ?"
-    indexes = {index for (index,) in database.execute(query, (target.job, start, stop))}
-    indexes.update(attempt.index for attempt in running(database, target.job, (start, stop)))
-    ids = found.spec.task_ids
+    indexes = {index for (index,) in database.execute(query, (target.job, *span))}
+    indexes.update(each.index for each in running_attempts.of_tasks(database, target.job, span))
+    ids = spec.task_ids
     return [] if ids is None else [ids[index] for index in sorted(indexes)]
 
 
-def running(database: sqlite3.Connection, job: int, span: Span) -> Iterator[Attempt]:
-    attempts = row_decoding.read_started(database, job)
-    return (attempt for attempt in attempts if span[0] <= attempt.index < span[1])
-
-
-def describe(found: Found, now: Moment) -> JobView:
+def _describe(found: FoundJob, now: Moment) -> JobView:
     target, spec, progress, counts, _ = found
     state = overall(counts)
     cause = _cause(found, state, now)
     resources = spec.request.resources
     granted = None if state in QUEUED else progress.granted
     queue, cpus = granted or (spec.request.queue, spec.request.slots)
-    has_exit_code = state in ENDED or state is State.ERROR
+    exit_code = progress.exit_code if state in _UNSUCCESSFUL else None
     view = JobView(
         id=str(target),
         name=spec.name,
@@ -192,7 +185,7 @@ def describe(found: Found, now: Moment) -> JobView:
         state=state.label,
         reason=cause.code if cause else None,
         message=cause.message if cause else None,
-        exit_code=0 if state is State.SUCCEEDED else progress.exit_code if has_exit_code else None,
+        exit_code=0 if state is State.SUCCEEDED else exit_code,
         priority=spec.priority,
         cpus=cpus,
         memory=resources.memory or None,
@@ -218,7 +211,7 @@ def describe(found: Found, now: Moment) -> JobView:
     return view
 
 
-def _cause(found: Found, state: State, now: Moment) -> Cause | None:
+def _cause(found: FoundJob, state: State, now: Moment) -> Cause | None:
     spec = found.spec
     match state:
         case State.HELD:

@@ -1,37 +1,38 @@
-"""Searching jobs and paging through jobs and tasks, for the page and `rota top`."""
+"""Searches jobs, and pages through jobs and tasks, for the web page and `rota top`."""
 
 import sqlite3
-from collections.abc import Iterator
 from functools import lru_cache
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rota.model.errors import Invalid, NotFound
 from rota.model.jobs.ids import parse_id
 from rota.model.jobs.job import Target
-from rota.model.jobs.states import ENDED, LABELS, State, labelled
+from rota.model.jobs.states import ENDED, LABELS, labelled
 from rota.model.text_search import fold, has_words, search_words
-from rota.model.views.listings import Selection
+from rota.model.views.listings import Selection, TaskRow
 from rota.store import row_decoding
 from rota.store.queries import job_list, task_list
 
 _TEXT = "(name || ' ' || user || ' ' || coalesce(project, ''))"
 _IS_ASCII = f"length({_TEXT}) = length(cast({_TEXT} AS BLOB))"
 _IS_RUNNING = "id IN (SELECT job FROM attempts WHERE started_at IS NOT NULL)"
-_FAILURES = ("failed", "error")
+_FAILURES = ["failed", "error"]
+_MOST_LATEST = 100
 
 
 class Search(NamedTuple):
     text: str = ""
-    state: str | None = None  # the job has a task in it
+    state: str | None = None  # The job has a task in this state.
 
 
 def jobs(
     database: sqlite3.Connection, search: Search, skip: int = 0, most: int | None = None
 ) -> list[Target]:
-    """What the text names as an id, the running jobs, the other unfinished ones, and the rest.
+    """Returns the matching jobs in the order in which the page lists them.
 
-    Unfinished jobs come oldest first, and ended ones newest first.
+    First comes the job whose id is the text. Then come the running jobs and the other unfinished
+    ones, oldest first, and last the ended ones, newest first.
     """
     named = _named(database, search)
     condition, values = _condition(database, search, named)
@@ -55,12 +56,17 @@ def count_jobs(database: sqlite3.Connection, search: Search) -> int:
     return len(named) + int(database.execute(query, values).fetchone()[0])
 
 
+def latest_jobs(database: sqlite3.Connection, user: str) -> list[Target]:
+    query = f"SELECT id FROM jobs WHERE user = ? ORDER BY id DESC LIMIT {_MOST_LATEST}"
+    return [Target(job) for (job,) in database.execute(query, (user,))]
+
+
 def _may_have_ended(search: Search) -> bool:
     return search.state is None or not labelled([search.state]).isdisjoint(ENDED)
 
 
 def _named(database: sqlite3.Connection, search: Search) -> list[Target]:
-    """The job or the tasks whose id the text is."""
+    """Returns the job or the tasks whose id is the text of the search, if there are any."""
     try:
         target = Target(*parse_id(fold(search.text)))
         states = [search.state] if search.state else []
@@ -99,32 +105,29 @@ def _condition(
 
 def tasks(
     database: sqlite3.Connection, target: Target, state: str | None, skip: int, most: int
-) -> tuple[str, list[dict[str, Any]], int]:
-    """The owner, a page of the tasks with the failed ones first, and how many tasks there are.
+) -> tuple[str, list[TaskRow], int]:
+    """Returns the owner, a page of tasks with the failed ones first, and the number of tasks.
 
     If `skip` is past the end, the page is the last one.
     """
     spec = row_decoding.read_submitted(database, target.job)[0]
     runs = list(row_decoding.read_tasks(database, target.job, spec.size).runs(*spec.span(target)))
-    others = tuple(label for label in LABELS if label not in _FAILURES)
-    groups = [(state,)] if state else [_FAILURES, others]
-    spans = {group: list(_spans(runs, labelled(group))) for group in groups}
-    total = sum(map(len, chain.from_iterable(spans.values())))
+    others = [label for label in LABELS if label not in _FAILURES]
+    groups = []  # Each has some states, and the ranges of indexes that are in them.
+    for labels in [[state]] if state else [_FAILURES, others]:
+        states = labelled(labels)
+        groups.append((labels, [range(start, stop) for start, stop, own in runs if own in states]))
+    total = sum(len(span) for _, spans in groups for span in spans)
 
     skip = min(skip, max(total - 1, 0) // most * most)
-    found: list[dict[str, Any]] = []
-    for group, own in spans.items():
-        for span in own:
+    found: list[TaskRow] = []
+    for labels, spans in groups:
+        for span in spans:
             if skip < len(span):
-                wanted = most - len(found)
-                found += task_list.page(database, target, list(group), span[skip], wanted)[1]
+                found += task_list.page(database, target, labels, span[skip], most - len(found))[1]
                 skip = 0
                 break
             skip -= len(span)
         if len(found) == most:
             break
     return spec.user, found, total
-
-
-def _spans(runs: list[tuple[int, int, State]], states: frozenset[State]) -> Iterator[range]:
-    return (range(start, stop) for start, stop, state in runs if state in states)

@@ -1,21 +1,20 @@
-"""Jobs task by task, for Grid Engine's commands."""
+"""Lists jobs task by task, as the commands of other schedulers, such as `qstat`, show them."""
 
 import os
 import sqlite3
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from rota.model.jobs.attempts import Attempt, Intent
-from rota.model.jobs.job import After, JobSpec, Progress
+from rota.model.jobs.attempts import Intent
+from rota.model.jobs.job import After, JobSpec
 from rota.model.jobs.states import ENDED, State, overall
 from rota.model.settings.queues import queue_names
+from rota.model.views.jobs_with_tasks import JobWithTasks, StartedTask
 from rota.model.wildcards import fits
 from rota.store import row_decoding
 
-Fields = dict[str, Any]
-
-_RECENT = 100  # of ended jobs
+_RECENT = 100  # the number of ended jobs that are looked at
 _LISTED = {state: state.label for state in set(State) - ENDED - {State.RUNNING, State.SUSPENDED}}
 _ALL_ENDED = dict.fromkeys(State, "ended")
 
@@ -27,25 +26,33 @@ class Query(NamedTuple):
     names: list[str]
     users: list[str]
     ended: bool
-    bare: bool  # no more than the usual columns show
+    bare: bool  # Only what the usual columns show is wanted.
     detailed: bool
 
 
-def tasks(database: sqlite3.Connection, query: Query) -> list[Fields]:
+def tasks(database: sqlite3.Connection, query: Query) -> list[JobWithTasks]:
     found = []
     for key, encoded_spec, encoded_progress, counts in _candidates(database, query):
-        spec, progress = (
-            row_decoding.decode_spec(encoded_spec),
-            row_decoding.decode_progress(encoded_progress),
-        )
+        spec = row_decoding.decode_spec(encoded_spec)
+        progress = row_decoding.decode_progress(encoded_progress)
         state, has_started = _read_counts(counts)
-        job = _row(key, spec, progress)
-        job["queued"] = _queued(database, key, spec, state, query.ended)
-        job["running"] = _started(database, key, spec, job["is_rerun"]) if has_started else ()
+        is_rerun = progress.requeued and spec.array is None
+        job: JobWithTasks = {
+            "id": key,
+            "name": spec.name,
+            "user": spec.user,
+            "submitted_at": progress.submitted_at,
+            "cpus": spec.request.slots,
+            "array": spec.array,
+            "is_rerun": is_rerun,
+            "waits_for_jobs": bool(spec.dependencies),
+            "queued": _queued(database, key, spec, state, query.ended),
+            "running": _started(database, key, spec, is_rerun) if has_started else (),
+        }
         if not query.bare:
-            job |= _terms(spec)
+            _add_scheduling_fields(job, spec)
         if query.detailed:
-            job |= _details(database, key, spec, progress)
+            _add_details(database, job, spec)
         found.append(job)
     return found
 
@@ -57,12 +64,10 @@ def _candidates(
         for key in sorted(set(query.ids)):
             yield from database.execute(f"{row_decoding.JOBS} WHERE id = ? AND NOT ended", (key,))
         return
-    condition = (
-        f"ended ORDER BY id DESC LIMIT {_RECENT}" if query.ended else "NOT ended ORDER BY id"
-    )
+    which = f"ended ORDER BY id DESC LIMIT {_RECENT}" if query.ended else "NOT ended ORDER BY id"
     ids = set(query.ids)
     for user, name, key, spec, progress, counts in database.execute(
-        f"SELECT user, name, id, spec, progress, counts FROM jobs WHERE {condition}"
+        f"SELECT user, name, id, spec, progress, counts FROM jobs WHERE {which}"
     ):
         if (
             user in query.users
@@ -77,21 +82,8 @@ def _is_among(text: str, patterns: list[str]) -> bool:
     return any(fits(pattern, text) for pattern in patterns)
 
 
-def _row(key: int, spec: JobSpec, progress: Progress) -> Fields:
-    return {
-        "id": key,
-        "name": spec.name,
-        "user": spec.user,
-        "submitted_at": progress.submitted_at,
-        "cpus": spec.request.slots,
-        "array": spec.array,
-        "is_rerun": progress.requeued and spec.array is None,
-        "waits_for_jobs": bool(spec.dependencies),
-    }
-
-
-def _terms(spec: JobSpec) -> Fields:
-    return {
+def _add_scheduling_fields(job: JobWithTasks, spec: JobSpec) -> None:
+    job |= {
         "project": spec.project,
         "department": spec.department,
         "priority": spec.priority,
@@ -105,7 +97,7 @@ def _terms(spec: JobSpec) -> Fields:
 
 @lru_cache(maxsize=256)
 def _read_counts(encoded: bytes) -> tuple[State, bool]:
-    """A job's state as a whole, and whether any of its tasks has started."""
+    """Returns a job's state as a whole, and whether any of its tasks is on a host."""
     counts = row_decoding.decode_counts(encoded)
     return overall(counts), bool(counts[State.RUNNING] or counts[State.SUSPENDED])
 
@@ -113,7 +105,7 @@ def _read_counts(encoded: bytes) -> tuple[State, bool]:
 def _queued(
     database: sqlite3.Connection, key: int, spec: JobSpec, state: State, ended: bool
 ) -> list[tuple[str, int, int, int]]:
-    """States, each with a first id, a last and a step. A plain job's ids are 0."""
+    """Returns the ranges of tasks that are not running. A job that is no array has the id 0."""
     labels = _ALL_ENDED if ended else _LISTED
     if spec.array is None:
         return [(labels[state], 0, 0, 1)] if state in labels else []
@@ -126,44 +118,41 @@ def _queued(
     ]
 
 
-def _started(database: sqlite3.Connection, key: int, spec: JobSpec, is_rerun: bool) -> list[Fields]:
-    attempts = sorted(row_decoding.read_started(database, key), key=lambda each: each.index)
-    return [_running(each, spec, is_rerun) for each in attempts]
+def _started(
+    database: sqlite3.Connection, key: int, spec: JobSpec, is_rerun: bool
+) -> list[StartedTask]:
+    return [
+        {
+            "attempt": attempt.id,
+            "task": spec.task_id(attempt.index),
+            "started_at": attempt.started_at,
+            "places": [(f"{on.queue}@{on.host}", on.resources.cpus) for on in attempt.grants],
+            "environment": attempt.request.environment,
+            "pauses": attempt.pauses,
+            "is_ending": attempt.intent is Intent.CANCEL,
+            "is_held": attempt.held,
+            "is_rerun": is_rerun,
+            "usage": {},
+            "vmem": 0,
+        }
+        for attempt in sorted(row_decoding.read_started(database, key), key=lambda each: each.index)
+    ]
 
 
-def _running(attempt: Attempt, spec: JobSpec, is_rerun: bool) -> Fields:
-    return {
-        "attempt": attempt.id,
-        "task": spec.task_id(attempt.index),
-        "started_at": attempt.started_at,
-        "places": [(f"{each.queue}@{each.host}", each.resources.cpus) for each in attempt.grants],
-        "environment": attempt.request.environment,
-        "pauses": attempt.pauses,
-        "is_ending": attempt.intent is Intent.CANCEL,
-        "is_held": attempt.held,
-        "is_rerun": is_rerun,
-        "usage": {},
-        "vmem": 0,
-    }
-
-
-def _details(database: sqlite3.Connection, key: int, spec: JobSpec, progress: Progress) -> Fields:
+def _add_details(database: sqlite3.Connection, job: JobWithTasks, spec: JobSpec) -> None:
     launch = row_decoding.read_launch(database, spec.launch)
+    query = "SELECT 1 FROM jobs WHERE id = ? AND NOT ended"
     unfinished = [
-        each
-        for each in spec.dependencies
-        if database.execute(
-            "SELECT 1 FROM jobs WHERE id = ? AND NOT ended", (each.target.job,)
-        ).fetchone()
+        each for each in spec.dependencies if database.execute(query, (each.target.job,)).fetchone()
     ]
     whole = (After.SUCCESS, After.ANY)
     latest_error = database.execute(
         "SELECT ended_at, message FROM records WHERE job = ? AND state = 'error' "
         "ORDER BY attempt DESC",
-        (key,),
+        (job["id"],),
     ).fetchone()
-    failed_at, message = latest_error or (progress.submitted_at, None)
-    return {
+    failed_at, message = latest_error or (job["submitted_at"], None)
+    job |= {
         "origin": launch.origin,
         "request": spec.request,
         "cpu_time": spec.limits.cpu_time,

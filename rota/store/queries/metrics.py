@@ -1,4 +1,4 @@
-"""The queries behind the metrics."""
+"""Queries the store for the Prometheus metrics."""
 
 import sqlite3
 from collections import Counter
@@ -14,7 +14,7 @@ from rota.store.queries.dashboard import IS_FIRST_ATTEMPT, WAIT_BAND
 
 
 class Ends(NamedTuple):
-    """The sums of the attempts that ended alike."""
+    """The sums of the ended attempts that have one queue, state and band of waiting time."""
 
     queue: str
     state: str
@@ -25,31 +25,30 @@ class Ends(NamedTuple):
     cpu_seconds: Seconds
 
 
-class _Request(Struct):
+class _Request(Struct, frozen=True):
     queue: str = ""
 
 
 class _Spec(Struct):
-    request: _Request | None = None
+    request: _Request = _Request()
 
 
-_queue_in = msgpack.Decoder(_Spec).decode
+_decode_queue = msgpack.Decoder(_Spec).decode  # It skips all the other fields of a spec.
 
 
 def queued(database: sqlite3.Connection) -> list[tuple[str, str, int, list[int]]]:
-    """The unfinished jobs that are alike: their queue and state, their number, and their counts."""
+    """Groups the unfinished jobs. A group has a queue, a state, a size and each job's counts."""
     found = database.execute("SELECT spec, counts FROM jobs WHERE NOT ended")
-    alike = Counter(
-        ((_queue_in(spec).request or _Request()).queue, counts) for spec, counts in found
-    )
-    decoded = (
-        (queue, row_decoding.decode_counts(counts), jobs) for (queue, counts), jobs in alike.items()
-    )
-    return [(queue, overall(counts).label, jobs, counts) for queue, counts, jobs in decoded]
+    alike = Counter((_decode_queue(spec).request.queue, counts) for spec, counts in found)
+    groups = []
+    for (queue, encoded), jobs in alike.items():
+        counts = row_decoding.decode_counts(encoded)
+        groups.append((queue, overall(counts).label, jobs, counts))
+    return groups
 
 
 def ends_after(database: sqlite3.Connection, record: int) -> tuple[list[Ends], int]:
-    """The sums of the records after that one, and the number of the last."""
+    """Returns the sums of the records after this one, and the number of the last record."""
     found = database.execute(
         f"""
         SELECT queue, state, CASE WHEN {IS_FIRST_ATTEMPT} THEN {WAIT_BAND} END, count(*),

@@ -1,4 +1,4 @@
-"""Small questions about the whole store."""
+"""Reads the stored state of the cluster as a whole: settings, queue flags, clock and idle time."""
 
 import sqlite3
 
@@ -6,11 +6,8 @@ from msgspec import msgpack
 
 from rota.model.clock_changes import Clock
 from rota.model.cluster.queue_flags import Mark
-from rota.model.jobs.job import Target
 from rota.model.settings.site import Settings
 from rota.model.units import Moment
-
-_RECENT = 100
 
 
 def settings(database: sqlite3.Connection) -> Settings:
@@ -29,16 +26,10 @@ def clock(database: sqlite3.Connection) -> Clock:
 
 
 def idle_since(database: sqlite3.Connection) -> Moment | None:
-    """When the last task ended. None while there is an unfinished job or a reservation."""
+    """Returns when the last task ended, or None if there is an unfinished job or a reservation."""
     (is_busy, last_end) = database.execute(
         "SELECT EXISTS (SELECT 1 FROM jobs WHERE NOT ended) "
         "OR EXISTS (SELECT 1 FROM reservations), "
         "(SELECT ended_at FROM records ORDER BY number DESC LIMIT 1)"
     ).fetchone()
     return None if is_busy else last_end or 0.0
-
-
-def latest_jobs(database: sqlite3.Connection, user: str) -> list[Target]:
-    """The newest first."""
-    query = f"SELECT id FROM jobs WHERE user = ? ORDER BY id DESC LIMIT {_RECENT}"
-    return [Target(job) for (job,) in database.execute(query, (user,))]

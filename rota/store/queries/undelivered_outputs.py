@@ -1,4 +1,4 @@
-"""Questions about staged tasks whose outputs are, or may be, still on their hosts."""
+"""Finds the staged tasks whose outputs are, or may be, still on the hosts where they ran."""
 
 import sqlite3
 from collections.abc import Iterable
@@ -8,13 +8,12 @@ from rota.model.errors import NotFound
 from rota.model.jobs.job import Target
 from rota.model.jobs.states import ENDED, State, overall
 from rota.model.messages.host_reports import HOST_LOST, UNDELIVERED
-from rota.model.views.listings import Selection
 from rota.store import row_decoding
-from rota.store.queries import job_list
+from rota.store.queries import job_list, running_attempts
 
 
 def keeping_host(database: sqlite3.Connection, task: Target) -> str | None:
-    """The host that may have a task's outputs. One that was cut off could not say that it has."""
+    """Returns the host that may have a task's outputs. A lost host could not say if it has them."""
     state, index = _state_and_index(database, task)
     host, reason = database.execute(
         "SELECT host, reason, max(attempt) FROM records WHERE job = ? AND task_index = ?",
@@ -26,7 +25,7 @@ def keeping_host(database: sqlite3.Connection, task: Target) -> str | None:
 
 
 def keeping_hosts(database: sqlite3.Connection) -> set[str]:
-    """The hosts that have said that they keep some task's outputs, and still do."""
+    """Returns the hosts that have reported undelivered outputs, and still have them."""
     tasks = database.execute(
         "SELECT job, task FROM records "
         "WHERE job IN (SELECT id FROM jobs WHERE NOT ended) AND reason = ?",
@@ -37,7 +36,7 @@ def keeping_hosts(database: sqlite3.Connection) -> set[str]:
 
 
 def settled(database: sqlite3.Connection, tasks: Iterable[Target]) -> set[Target]:
-    """Those that have ended with nothing left to deliver. A task that is not known is left out."""
+    """Returns the tasks that have ended with nothing to deliver. Unknown tasks are left out."""
     found = set()
     for task in tasks:
         with suppress(NotFound):
@@ -51,9 +50,10 @@ def latest_attempt(database: sqlite3.Connection, task: Target) -> int:
     (recorded,) = database.execute(
         "SELECT max(attempt) FROM records WHERE job = ? AND task_index = ?", (task.job, span[0])
     ).fetchone()
-    return max([recorded or 0, *(each.id for each in job_list.running(database, task.job, span))])
+    running = running_attempts.of_tasks(database, task.job, span)
+    return max([recorded or 0, *(each.id for each in running)])
 
 
 def _state_and_index(database: sqlite3.Connection, task: Target) -> tuple[State, int]:
-    (found,) = job_list.find(database, Selection([task]))
+    found = job_list.find_one(database, task)
     return overall(found.counts), found.spec.span(task)[0]

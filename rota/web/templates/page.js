@@ -86,7 +86,7 @@ function show(page) {
   scrollNewLogsToEnd();
 }
 
-// Gives what stands against showing the present state, if anything does.
+// Returns the reason why the page could not be updated, or "" if it was.
 async function fetchAndShow() {
   let response, text;
   try {
@@ -98,7 +98,7 @@ async function fetchAndShow() {
   const page = new DOMParser().parseFromString(text, "text/html");
   if (!page.querySelector("main")) return `The server answers with status ${response.status}.`;
   if (response.status === 429 || response.status >= 500) return page.querySelector(".problem").textContent;
-  show(page); // even a refusal: what the reader may no longer see has to go
+  show(page); // A refusal is shown too, because it must remove what the reader may no longer see.
   return "";
 }
 

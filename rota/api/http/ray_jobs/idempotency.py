@@ -1,7 +1,7 @@
-"""Making one job, and no more, of each submission that comes over HTTP.
+"""Makes sure that a submission over HTTP becomes at most one job, however often it is sent.
 
-The submission is written down with a token before the scheduler hears of it. If the gateway dies
-or the scheduler is silent, the scheduler's own store tells later what became of that token.
+The submission is stored with a token before it goes to the scheduler. If the gateway dies or the
+scheduler does not answer, the scheduler's own store tells later what became of that token.
 """
 
 import asyncio
@@ -16,7 +16,7 @@ from rota.model.units import Seconds
 from rota.store.errors import StoreError
 from rota.store.http_state import Sending, WebStore, job_made_by
 
-_LOOK_EVERY: Seconds = 600.0
+_POLL_INTERVAL: Seconds = 600.0
 _GIVEN_UP_AFTER: Seconds = 86400.0
 
 
@@ -27,34 +27,35 @@ class Sendings:
     async def send_once(
         self, name: str, user: str, body: bytes, send: Callable[[str], Awaitable[int]]
     ) -> None:
-        """`send` takes a token and gives the job's id. `body` is the same for each try."""
-        sending = self._store.reserve(Sending(name, user, body, secrets.token_hex(12), time.time()))
-        if sending is None or sending.body != body:
+        """`send` takes a token and returns the job's id. A retry must have the same `body`."""
+        pending = self._store.reserve(Sending(name, user, body, secrets.token_hex(12), time.time()))
+        if pending is None or pending.body != body:
             raise Invalid(f"Job with submission_id {name} already exists. Please use another.")
         try:
-            job = await send(sending.token)
+            job = await send(pending.token)
         except Unreachable as error:
             raise Unreachable(
                 f"{error}, and may yet take the job; to be sure of one job and no more, "
                 f"send the same request again with the submission_id {name}"
             ) from None
         except (Invalid, Refused):
-            self._store.withdraw(sending)
+            self._store.withdraw(pending)
             raise
-        with suppress(StoreError):  # the job is there all the same, and `settle` finds it
-            self._store.confirm(sending, job)
+        with suppress(StoreError):  # The job exists all the same, and `reconcile` finds it.
+            self._store.confirm(pending, job)
 
     async def settle(self) -> None:
-        with suppress(RotaError):  # what is in doubt stays so, and the rest can still be listed
-            for sending in self._store.in_doubt():
-                job = await self._store_reader.read(job_made_by, sending.token)
+        """Looks up the submissions whose outcome is unknown in the scheduler's store."""
+        with suppress(RotaError):  # They stay unknown, and the other jobs can still be listed.
+            for pending in self._store.in_doubt():
+                job = await self._store_reader.read(job_made_by, pending.token)
                 if job is not None:
-                    self._store.confirm(sending, job)
-                elif sending.sent_at < time.time() - _GIVEN_UP_AFTER:
-                    self._store.withdraw(sending)
+                    self._store.confirm(pending, job)
+                elif pending.sent_at < time.time() - _GIVEN_UP_AFTER:
+                    self._store.withdraw(pending)
 
     async def watch(self) -> None:
-        """So that none stays in doubt until the scheduler has forgotten its token."""
+        """Reconciles regularly, because the scheduler forgets a token after a day."""
         while True:
             await self.settle()
-            await asyncio.sleep(_LOOK_EVERY)
+            await asyncio.sleep(_POLL_INTERVAL)

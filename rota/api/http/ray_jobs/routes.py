@@ -1,4 +1,4 @@
-"""Ray's Jobs API. Each submission is a `--ray` job of the token's user."""
+"""Serves the routes of Ray's Jobs API. A submission becomes a `--ray` job of the token's user."""
 
 import asyncio
 import codecs
@@ -15,9 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from aiohttp import web
-from msgspec import to_builtins
 
-from rota.api.http.auth import Visit, visit_of
+from rota.api.http.auth import HttpUser, user_of
 from rota.api.http.ray_jobs.idempotency import Sendings
 from rota.api.http.ray_jobs.placement import Cluster, placement
 from rota.api.http.ray_jobs.submission import RaySubmission
@@ -38,7 +37,7 @@ from rota.store.http_state import Submission, WebStore
 
 _API_VERSION = "4"
 _PATH = "/usr/local/bin:/usr/bin:/bin"
-_LOOK_EVERY = 0.5
+_POLL_INTERVAL = 0.5
 _STATUSES = {
     "running": "RUNNING",
     "suspended": "RUNNING",
@@ -47,15 +46,15 @@ _STATUSES = {
     "error": "FAILED",
     "cancelled": "STOPPED",
 }
-_OVER = ("succeeded", "failed", "error", "cancelled")
+_FINISHED = ("succeeded", "failed", "error", "cancelled")
 
 
 class RayJobs:
     def __init__(
-        self, deployment: Deployment, store: WebStore, sendings: Sendings, rate_limits: RateLimits
+        self, deployment: Deployment, store: WebStore, submitter: Sendings, rate_limits: RateLimits
     ) -> None:
         self._deployment, self._store = deployment, store
-        self._sendings, self._rate_limits = sendings, rate_limits
+        self._submitter, self._rate_limits = submitter, rate_limits
         self._uploads = Uploads(Path(deployment.home, "uploads"))
         self.settings = WebSettings()
 
@@ -78,16 +77,16 @@ class RayJobs:
         return web.json_response(fields | {"ray_commit": "", "session_name": "rota"})
 
     async def _has_package(self, request: web.Request) -> web.Response:
-        if not self._uploads.has(visit_of(request).user, name := request.match_info["name"]):
+        if not self._uploads.has(user_of(request).name, name := request.match_info["name"]):
             raise NotFound(f"there is no package {name}")
         return web.Response()
 
     async def _upload(self, request: web.Request) -> web.Response:
-        user, name = visit_of(request).user, request.match_info["name"]
+        user, name = user_of(request).name, request.match_info["name"]
         content, size, limit = bytearray(), 0, self.settings.max_upload
         with self._rate_limits.room(user, min(request.content_length or limit, limit)):
             async for chunk in request.content.iter_chunked(1 << 20):
-                if (size := size + len(chunk)) <= limit:  # the client hears once it has sent all
+                if (size := size + len(chunk)) <= limit:  # The client reads no error until the end.
                     content += chunk
             if size > limit:
                 text = f"the upload has {format_size(size)}, and the limit is {format_size(limit)}"
@@ -97,27 +96,26 @@ class RayJobs:
         return web.Response()
 
     async def _submit(self, request: web.Request) -> web.Response:
-        visit, most = visit_of(request), size_limits.HTTP_REQUEST.most
+        user, most = user_of(request), size_limits.HTTP_REQUEST.most
         try:
             given = RaySubmission.read(await request.read())
         except web.HTTPRequestEntityTooLarge:
             text = size_limits.HTTP_REQUEST.objection("the request")
             raise web.HTTPRequestEntityTooLarge(most, most + 1, text=text) from None
-        user = visit.user
-        fields, payload = await asyncio.to_thread(self._job_of, given, user)
-        fields["options"] |= await self._placement(visit, given, fields["options"])
+        fields, payload = await asyncio.to_thread(self._job_of, given, user.name)
+        fields["options"] |= await self._placement(user, given, fields["options"])
         name = given.submission_id or given.job_id or f"raysubmit_{secrets.token_hex(8)}"
 
         async def send(token: str) -> int:
-            answer = await visit.ask(requests.Submit, payload, token=token, **fields)
+            answer = await user.ask(requests.Submit, payload, token=token, **fields)
             assert answer.id is not None
             return int(answer.id)
 
-        await self._sendings.send_once(name, user, given.without_id(), send)
+        await self._submitter.send_once(name, user.name, given.without_id(), send)
         return web.json_response({"job_id": name, "submission_id": name})
 
     def _job_of(self, given: RaySubmission, user: str) -> tuple[dict[str, Any], bytes]:
-        """No environment comes with it, so it gets a bare one, with the cluster's own Python."""
+        """Returns the fields and the payload of the `Submit` request."""
         try:
             runtime_env, attachments = code_archives.attach(
                 given.runtime_env or {}, lambda _, place: self._uploads.read(user, place)
@@ -126,10 +124,10 @@ class RayJobs:
             raise Invalid(f"runtime_env: {error}") from None
         attachments["runtime_env"] = json.dumps(runtime_env).encode()
 
-        runs_as = user if self._deployment.runs_as_submitters else self._deployment.starter
-        home = (
-            str(Path.home()) if runs_as == self._deployment.starter else pwd.getpwnam(user).pw_dir
-        )
+        # A submission has no environment, so it gets a bare one, with the cluster's own Python.
+        owner = self._deployment.starter
+        runs_as = user if self._deployment.runs_as_submitters else owner
+        home = str(Path.home()) if runs_as == owner else pwd.getpwnam(user).pw_dir
         environment = {"HOME": home, "USER": runs_as, "LOGNAME": runs_as, "LANG": "C.UTF-8"}
         environment["PATH"] = f"{os.path.dirname(sys.executable)}:{_PATH}"
         log = f"{HTTP_JOBS}/{{job}}-{secrets.token_hex(4)}.out"
@@ -145,101 +143,101 @@ class RayJobs:
         return fields, b"".join(attachments.values())
 
     async def _placement(
-        self, visit: Visit, given: RaySubmission, options: dict[str, Any]
+        self, user: HttpUser, given: RaySubmission, options: dict[str, Any]
     ) -> dict[str, Any]:
         selector = given.entrypoint_label_selector or {}
         if not selector and not given.entrypoint_resources:
             return {}
         cluster = Cluster(
-            to_builtins(await visit.ask(requests.Hosts)),
+            await user.ask(requests.Hosts),
             self._deployment.head,
-            (await visit.ask(requests.SiteInfo))["types"],
+            (await user.ask(requests.SiteInfo))["types"],
             await asyncio.to_thread(nodes.live_nodes) if nodes.ID_LABEL in selector else [],
         )
         return placement(given, cluster, has_gpus=bool(options.get("gpus")))
 
     async def _list(self, request: web.Request) -> web.Response:
-        visit = visit_of(request)
-        await self._sendings.settle()
-        own = self._store.of_user(visit.user)
-        return web.json_response(list(map(_details, own, await self._views(visit, own))))
+        user = user_of(request)
+        await self._submitter.settle()
+        own = self._store.of_user(user.name)
+        return web.json_response(list(map(_details, own, await self._views(user, own))))
 
     async def _describe(self, request: web.Request) -> web.Response:
         return web.json_response(_details(*await self._named_in(request)))
 
     async def _stop(self, request: web.Request) -> web.Response:
         _, job = await self._named_in(request)
-        return web.json_response({"stopped": await self._cancel(visit_of(request), job)})
+        return web.json_response({"stopped": await self._cancel(user_of(request), job)})
 
     async def _delete(self, request: web.Request) -> web.Response:
-        """It only leaves this API's list. Its accounting stays."""
+        """Removes a job only from this API's list. Its accounting records stay."""
         submission, job = await self._named_in(request)
-        if job.state not in _OVER:
+        if job.state not in _FINISHED:
             raise Refused(f"job {submission.id} has not ended, so it cannot be deleted")
-        await self._cancel(visit_of(request), job)  # one in error is still queued
+        await self._cancel(user_of(request), job)  # A job in error is still queued.
         self._store.forget(submission.id, submission.user)
         return web.json_response({"deleted": True})
 
     async def _logs(self, request: web.Request) -> web.StreamResponse:
         """The JSON is sent piece by piece, so a log of any size takes little memory."""
         _, job = await self._named_in(request)
-        log = _Log(visit_of(request), job.id)
+        log = _Log(user_of(request), job.id)
         response = web.StreamResponse(headers={"Content-Type": "application/json"})
         await response.prepare(request)
         with suppress(ConnectionError):
             await response.write(b'{"logs": "')
-            async for text in log.news():
+            async for text in log.read_new():
                 await response.write(json.dumps(text)[1:-1].encode())
-            await response.write_eof(json.dumps(log.gap(job))[1:].encode() + b"}")
+            await response.write_eof(json.dumps(log.closing_note(job))[1:].encode() + b"}")
         return response
 
     async def _tail(self, request: web.Request) -> web.WebSocketResponse:
-        visit, (submission, job) = visit_of(request), await self._named_in(request)
-        socket, log = web.WebSocketResponse(), _Log(visit, job.id)
+        user, (submission, job) = user_of(request), await self._named_in(request)
+        socket, log = web.WebSocketResponse(), _Log(user, job.id)
         await socket.prepare(request)
         with suppress(ConnectionError):
-            while not socket.closed and self._store.holder_of(visit.token):
-                (job,) = await self._views(visit, [submission])
-                async for text in log.news():
+            while not socket.closed and self._store.holder_of(user.token):
+                (job,) = await self._views(user, [submission])
+                async for text in log.read_new():
                     await socket.send_str(text)
-                if job.state in _OVER:
-                    if gap := log.gap(job):
-                        await socket.send_str(gap)
+                if job.state in _FINISHED:
+                    if note := log.closing_note(job):
+                        await socket.send_str(note)
                     break
                 with suppress(TimeoutError):
-                    await socket.receive(_LOOK_EVERY)  # which notices a client that has gone
+                    await socket.receive(_POLL_INTERVAL)  # This notices a client that has gone.
         await socket.close()
         return socket
 
     async def _named_in(self, request: web.Request) -> tuple[Submission, JobView]:
-        visit, name = visit_of(request), request.match_info["id"]
-        await self._sendings.settle()
-        if (submission := self._store.find(name, visit.user)) is None:
+        user, name = user_of(request), request.match_info["id"]
+        await self._submitter.settle()
+        if (submission := self._store.find(name, user.name)) is None:
             raise NotFound(f"Job {name} does not exist")
-        if not await visit.context.visibility.may_see(submission.user):
+        if not await user.context.visibility.may_see(submission.user):
             raise web.HTTPForbidden(text=f"job {name} is {submission.user}'s")
-        return submission, (await self._views(visit, [submission]))[0]
+        return submission, (await self._views(user, [submission]))[0]
 
-    async def _views(self, visit: Visit, submissions: list[Submission]) -> list[JobView]:
+    async def _views(self, user: HttpUser, submissions: list[Submission]) -> list[JobView]:
         select = {"ids": [str(each.job) for each in submissions]}
-        return await visit.ask(requests.ListJobs, select=select) if submissions else []
+        return await user.ask(requests.ListJobs, select=select) if submissions else []
 
-    async def _cancel(self, visit: Visit, job: JobView) -> bool:
+    async def _cancel(self, user: HttpUser, job: JobView) -> bool:
         token, select = secrets.token_hex(12), {"ids": [job.id]}
-        return bool((await visit.ask(requests.Cancel, token=token, select=select)).changed)
+        return bool((await user.ask(requests.Cancel, token=token, select=select)).changed)
 
 
 class _Log:
-    def __init__(self, visit: Visit, job: str) -> None:
-        self._visit, self._job = visit, job
+    def __init__(self, user: HttpUser, job: str) -> None:
+        self._user, self._job = user, job
         self._position: int | None = 0
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._problem = ""  # why the latest read failed
 
-    async def news(self) -> AsyncIterator[str]:
+    async def read_new(self) -> AsyncIterator[str]:
         while True:
             try:
-                reply = await self._visit.ask(
+                reply = await self._user.ask(
                     requests.Output,
                     id=self._job,
                     stream="stdout",
@@ -256,9 +254,9 @@ class _Log:
             if len(reply.payload) < LARGEST:
                 return
 
-    def gap(self, job: JobView) -> str:
-        """A line that says why the log stops short, if it does."""
-        is_early = job.state not in _OVER and self._problem.endswith(os.strerror(errno.ENOENT))
+    def closing_note(self, job: JobView) -> str:
+        """Returns a line that says why the log stops short, or "" if it does not."""
+        is_early = job.state not in _FINISHED and self._problem.endswith(os.strerror(errno.ENOENT))
         if not self._problem or job.started_at is None or is_early:
             return ""
         return f"\nrota: {self._problem}\n"

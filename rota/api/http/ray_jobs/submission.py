@@ -1,4 +1,4 @@
-"""A request of Ray's Jobs API, as the options of a job."""
+"""Checks a submission to Ray's Jobs API, and turns it into the options of a job."""
 
 import math
 from typing import Annotated, Any
@@ -20,7 +20,7 @@ _FROM_METADATA = (
 class RaySubmission(Model):
     entrypoint: Annotated[str, Field(min_length=1)]
     submission_id: _Id | None = None
-    job_id: _Id | None = None  # its old name
+    job_id: _Id | None = None  # Ray's older name for `submission_id`
     runtime_env: dict[str, Any] | None = None
     metadata: dict[str, str] | None = None
     entrypoint_num_cpus: _Amount | None = None
@@ -35,15 +35,14 @@ class RaySubmission(Model):
             return cls.model_validate_json(body)
         except ValidationError as error:
             first = error.errors()[0]
-            raise Invalid(
-                f"{'.'.join(map(str, first['loc'])) or 'the request'}: {first['msg']}"
-            ) from None
+            place = ".".join(map(str, first["loc"])) or "the request"
+            raise Invalid(f"{place}: {first['msg']}") from None
 
     def without_id(self) -> bytes:
         return self.model_dump_json(exclude={"submission_id", "job_id"}).encode()
 
     def options(self, usual_cpus: int) -> dict[str, Any]:
-        """What Ray would reserve for the entrypoint is the size of the whole job."""
+        """The resources that Ray would reserve for the entrypoint become the whole job's."""
         given = {
             "name": self.submission_id or self.job_id or _name_in(self.entrypoint),
             "cpus": math.ceil(self.entrypoint_num_cpus or usual_cpus),
@@ -53,7 +52,8 @@ class RaySubmission(Model):
         options = {name: value for name, value in given.items() if value}
         for key, text in (self.metadata or {}).items():
             try:
-                options |= {key: OPTIONS[key].read(text)} if key in _FROM_METADATA else {}
+                if key in _FROM_METADATA:
+                    options[key] = OPTIONS[key].read(text)
             except Invalid as error:
                 raise Invalid(f"metadata: {key}: {error}") from None
         return options
@@ -61,5 +61,5 @@ class RaySubmission(Model):
 
 def _name_in(entrypoint: str) -> str:
     names = (word.rpartition("/")[2] for word in entrypoint.split())
-    telling = (name for name in names if name[:1].isalnum() and not name.startswith("python"))
-    return next(telling, "ray")[:64]
+    programs = (name for name in names if name[:1].isalnum() and not name.startswith("python"))
+    return next(programs, "ray")[:64]

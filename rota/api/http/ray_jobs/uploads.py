@@ -1,4 +1,4 @@
-"""Packages that Ray's client has uploaded. A job takes a copy into the store, so they can go."""
+"""Keeps the packages that Ray's client uploads. They can expire, since a job stores a copy."""
 
 import os
 import secrets
@@ -19,7 +19,7 @@ class Uploads:
         self._folder = folder
 
     def has(self, user: str, name: str) -> bool:
-        """Asking keeps it for another day."""
+        """Says whether the package is there, and keeps it for another day."""
         with suppress(FileNotFoundError):
             os.utime(self._path(user, name))
             return True
@@ -37,7 +37,7 @@ class Uploads:
         draft.replace(self._path(user, name))
 
     def read(self, user: str, place: str) -> tuple[str, bytes] | None:
-        """None for a URL that the job's Ray can fetch."""
+        """Returns the package's name and content, or None for a URL that the job's Ray fetches."""
         scheme, _, name = place.partition("://")
         if not name:
             raise Invalid(f"{place} is a path on the client; Ray's own client would upload it")
@@ -49,8 +49,8 @@ class Uploads:
             raise Invalid(f"{place} has not been uploaded") from None
 
     def _make_room(self, size: int) -> None:
-        """They share a disk with the store."""
-        with suppress(FileNotFoundError):  # another upload is doing the same
+        """Removes the oldest packages, because they share a disk with the store."""
+        with suppress(FileNotFoundError):  # Another upload is doing the same.
             files = {path: path.stat() for path in self._folder.iterdir()}
             for path in sorted(files, key=lambda path: -files[path].st_mtime):
                 size += files[path].st_size
@@ -58,5 +58,5 @@ class Uploads:
                     path.unlink()
 
     def _path(self, user: str, name: str) -> Path:
-        """Each user has their own, so nobody can plant a package for another."""
+        """The path depends on the user, so nobody can plant a package for somebody else."""
         return self._folder / sha256(f"{user}/{name}".encode(errors="replace")).hexdigest()

@@ -1,0 +1,90 @@
+"""Describes past usage: accounting records, their totals, and the efficiency of jobs."""
+
+from typing import TypedDict
+
+from msgspec import Struct
+
+from rota.model.units import Bytes, Moment, Seconds
+
+
+class UsageRow(Struct):
+    name: str | None
+    jobs: int
+    attempts: int
+    failed: int
+    run_seconds: Seconds
+    slot_seconds: Seconds
+    gpu_seconds: Seconds
+    cpu_seconds: Seconds
+    max_rss: Bytes
+    efficiency: float | None
+
+
+class HistoryRow(Struct, gc=False):
+    """The accounting record of one attempt."""
+
+    number: int
+    job: int
+    task: int | None
+    name: str
+    user: str
+    project: str | None
+    department: str | None
+    queue: str
+    host: str
+    environment: str | None
+    host_count: int
+    reservation: int | None
+    cpus: int
+    memory: Bytes
+    gpus: float
+    time_limit: Seconds | None
+    submitted_at: Moment
+    started_at: Moment
+    ended_at: Moment
+    run_seconds: Seconds
+    state: str
+    exit_code: int | None
+    reason: str | None
+    message: str | None
+    cpu_seconds: Seconds
+    user_cpu: Seconds
+    max_rss: Bytes
+    max_vmem: Bytes
+    rss_seconds: float
+    read_bytes: Bytes
+    written_bytes: Bytes
+
+
+class DetailedHistoryRow(HistoryRow):
+    origin: str | None  # the dialect's own record of the job
+    cpu_time_limit: Seconds | None
+    slot_memory: Bytes | None
+
+
+class Efficiency(TypedDict):
+    run_seconds: Seconds
+    slot_seconds: Seconds
+    cpu_seconds: Seconds
+    max_rss: Bytes
+    efficiency: float
+    memory_efficiency: float | None
+    gpu_efficiency: float | None
+    flags: list[str]
+
+
+class JobEfficiency(Efficiency):
+    id: str
+    name: str
+    user: str
+    project: str | None
+    state: str
+    cpus: int
+    memory: Bytes | None
+    gpus: float
+    suggestion: str | None  # the options that would have fitted the job
+
+
+class GroupEfficiency(Efficiency):
+    name: str | None  # a user, a project, or "cluster"
+    jobs: int
