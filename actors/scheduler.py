@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing, suppress
 from functools import partial
 from itertools import count, takewhile
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from rota.actors import registry
 from rota.actors.calls import returns_errors
@@ -30,11 +30,16 @@ from rota.model.messages.host_orders import Order
 from rota.model.priority import Breakdown, ShareRow
 from rota.model.units import Moment, Seconds
 from rota.model.users import Caller
-from rota.model.views.explanations import CycleStats, Why
-from rota.model.views.listings import Glance, Overview, Waiter
+from rota.model.views.cluster import Glance, Overview
+from rota.model.views.explanations import (
+    CycleStats,
+    Why,
+)
+from rota.model.views.listings import Waiter
 from rota.policies.limits import access_lists
 from rota.protocol.cluster_folder import Home
 from rota.protocol.deployment import Deployment
+from rota.protocol.replies import EventPage
 from rota.state.explain import listings, site_info, summary
 from rota.state.tables import Tables
 from rota.store.errors import Damaged, FaultNote, StoreError
@@ -183,7 +188,7 @@ class Scheduler(SchedulerInterface):
             totals=engine.totals,
         )
 
-    async def events(self, place: int | None, follow: bool) -> dict[str, Any]:
+    async def events(self, place: int | None, follow: bool) -> EventPage:
         """Returns the events after `place`. A follower who has seen all waits for a batch."""
         store = self._engine.store
         if place is None and follow:

@@ -261,7 +261,7 @@ def test_a_large_frame_that_never_ends_is_given_up(monkeypatch):
         ):
             await each.receive()
 
-    monkeypatch.setattr(line, "PATIENCE", 0)
+    monkeypatch.setattr(line, "FRAME_TIMEOUT", 0)
     ours, theirs = socket.socketpair()
     with theirs:
         theirs.sendall(framing.HEADER.pack(0, 1 << 20))

@@ -16,7 +16,7 @@ from rota.model.errors import Refused, RotaError, Unreachable
 from rota.model.users import Caller
 from rota.protocol.deployment import Deployment
 from rota.protocol.requests import HANDLERS, REQUESTS, Access, read_request
-from rota.state.explain import site_info
+from rota.state.explain.site_info import priorities
 from tests.support.bad_input import SITE, Rubbish
 from tests.support.scenario import ADA
 
@@ -36,14 +36,14 @@ class ActorsWithoutRay:
             "why": lambda job: state.why(job, now),
             "breakdown": lambda job: state.breakdown(job, now),
             "explain": lambda waiters, jobs: (state.refusals(waiters, now), state.running(jobs)),
-            "standings": lambda *_: (site_info.priorities(state.tables, [], now), [], []),
+            "priorities_and_samples": lambda *_: (priorities(state.tables, [], now), [], []),
             "shares": state.shares,
             "samples": dict,
             "rights": lambda caller: (caller.started_cluster, True),
             "confirm": lambda *_: [],
         }
         methods = {name: partial(_refusing_only, answer) for name, answer in answers.items()}
-        return SimpleNamespace(glance=_unreachable, **methods)
+        return SimpleNamespace(summary=_unreachable, **methods)
 
     def gateway(self, host, timeout=None):
         return SimpleNamespace(ask_keeper=_unreachable)

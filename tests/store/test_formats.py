@@ -70,15 +70,15 @@ def test_a_stored_cluster_is_opened_whole_and_its_running_jobs_are_taken_over(tm
     with closing(scenario.store):
         with reading(scenario.path) as database:
             jobs = job_list.list_jobs(database, Selection(ended_too=True), scenario.now).jobs
-            shown = [job_details.details(database, Target(int(job.id))) for job in jobs]
+            shown = [job_details.details(database, Target(int(job.id)), job) for job in jobs]
             assert len(accounting.history(database, 0, 0, None)) == 4
             assert len(dashboard.curve(database, Target(1))) == 2
         assert [job.state for job in jobs] == [
             *("succeeded", "failed", "cancelled", "running", "running", "running", "suspended"),
             *("waiting", "waiting", *["held"] * 9),
         ]
-        assert {tuple(each["command"]) for each in shown} == {("run.sh", "an argument")}
-        assert all(each["kinds"] for each in shown[9:])
+        assert {tuple(each.command) for each in shown} == {("run.sh", "an argument")}
+        assert all(each.kinds for each in shown[9:])
         snapshot = scenario.store.load()
         assert (len(snapshot.reservations), len(snapshot.marks)) == (1, 1)
         assert snapshot.settings.queues["urgent"].priority == 10

@@ -15,7 +15,7 @@ from rota.cli.top.job_screen import Confirmation, JobScreen
 from rota.client.cluster import Cluster
 from rota.client.job import Job
 from rota.model.errors import Invalid, Refused, RotaError
-from rota.model.paging import page_of
+from rota.model.paging import Page, page_of
 from rota.model.terminal_text import printable
 from rota.model.text_search import has_words, search_words
 from rota.protocol.connection import Gateway
@@ -123,7 +123,7 @@ class Top(App[None]):
             f"#{self._main.query_one(TabbedContent).active} DataTable", DataTable
         )
 
-    def _page(self, name: str) -> dict[str, Any]:
+    def _page(self, name: str) -> Page[Row]:
         if name == "jobs":
             return self._view.get(name) or page_of([], 1, _ROWS_A_PAGE)
         key, columns = TABLES[name]

@@ -105,7 +105,7 @@ def test_pages_of_tasks_have_each_task_once_and_the_failed_ones_first(scenario):
         assert job_search.tasks(database, Target(job), "held", 0, 7) == ("ada", [], 0)
     failed = list(range(6, 50, 6))
     wanted = failed + [task for task in range(2, 61, 2) if task not in failed]
-    assert [row["id"] for _, rows, _ in pages for row in rows] == [f"1.{each}" for each in wanted]
+    assert [row.id for _, rows, _ in pages for row in rows] == [f"1.{each}" for each in wanted]
 
 
 def test_a_failure_has_its_mark_when_its_bar_is_left_out_and_a_host_can_be_chosen(
