@@ -1,7 +1,7 @@
 """rota, a batch scheduler made of Ray actors.
 
-Names are imported on first use. Every command and every shepherd imports this package, and most
-need none of them.
+This package exports the Python API, which begins with `rota.connect()`. Each name is imported on
+first use, because every command and shepherd imports the package, and most need none of the names.
 """
 
 __version__ = "0.1.0"
@@ -9,7 +9,8 @@ __version__ = "0.1.0"
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rota.client.cluster import Cluster, connect
-    from rota.client.executor import Executor, WorkerLost
+    from rota.client.dispatcher import WorkerLost
+    from rota.client.executor import Executor
     from rota.client.job import Job
     from rota.client.record import Record
     from rota.model.errors import Invalid, JobFailed, NotFound, Refused, RotaError, Unreachable
@@ -35,7 +36,7 @@ _MODULES = {
     "Cluster": "client.cluster",
     "connect": "client.cluster",
     "Executor": "client.executor",
-    "WorkerLost": "client.executor",
+    "WorkerLost": "client.dispatcher",
     "Job": "client.job",
     "Record": "client.record",
     "QueuedJob": "model.priority",

@@ -1,1 +1,1 @@
-"""The `rota` command."""
+"""Implements the `rota` command on top of the client."""

@@ -1,10 +1,11 @@
-"""Reading a command's words, with one clear line for each mistake."""
+"""Parses the arguments of a command, and reports each mistake in one clear line."""
 
 from __future__ import annotations
 
 import argparse
 
 from rota.model.errors import Invalid, suggestion
+from rota.model.jobs.ids import parse_id
 from rota.protocol.options.combining import add
 from rota.protocol.options.table import OPTIONS, RESERVATION_OPTIONS, Option, flag
 from rota.protocol.options.value_types import job_ids
@@ -14,10 +15,14 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
     from typing import Any, NoReturn
 
+JOBS_USAGE = "[OPTION...] [JOB...]"
+JOB_HELP = "a job (12), one task of an array (12.3), or a range of tasks (12.3-9)"
+
 
 class _Formatter(argparse.RawDescriptionHelpFormatter):
     def __init__(self, prog: str) -> None:
-        super().__init__(prog, max_help_position=28, width=100)  # a set width spares `shutil`
+        # With a fixed width, argparse does not import `shutil`, which is slow.
+        super().__init__(prog, max_help_position=28, width=100)
 
 
 class _StoreOnce(argparse.Action):
@@ -36,13 +41,11 @@ class _AddJobOption(argparse.Action):
 
 
 class Parser(argparse.ArgumentParser):
+    """A command declares its arguments on this parser, and then calls `read`."""
+
     def __init__(self, name: str, summary: str, words: list[str]) -> None:
-        super().__init__(
-            f"rota {name}",
-            description=f"{summary}.",
-            formatter_class=_Formatter,
-            allow_abbrev=False,
-        )
+        super().__init__(f"rota {name}", formatter_class=_Formatter, allow_abbrev=False)
+        self.description = f"{summary}."
         self._words = words
         self.given: set[str] = set()
         self.register("action", None, _StoreOnce)
@@ -50,18 +53,20 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise Invalid(f"{message.removeprefix('argument ')}; see `{self.prog} --help`")
 
+    def describe(self, sentence: str) -> None:
+        self.description = f"{self.description}\n{sentence}"
+
     def value(
         self, name: str, read: Callable[[Any], Any], metavar: str, help: str, **more: Any
     ) -> None:
-        """An option whose reader's own message is shown for a bad value."""
+        """Adds an argument with a value. If `read` refuses the value, its message is shown."""
 
         def convert(text: str) -> Any:
             try:
                 return read(text)
             except Invalid as error:
-                raise _BadValue(
-                    f"{name}: {error}" if name.startswith("-") else str(error)
-                ) from None
+                place = f"{name}: " if name.startswith("-") else ""
+                raise _BadValue(f"{place}{error}") from None
 
         self.add_argument(name, type=convert, metavar=metavar, help=help, **more)
 
@@ -69,10 +74,10 @@ class Parser(argparse.ArgumentParser):
         self.add_argument(*names, action="store_true", help=help)
 
     def offer_json(self) -> None:
-        self.switch("--json", help="print JSON")
+        self.switch("--json", help="print the result as JSON")
 
-    def offer_job_options(self, options: Mapping[str, Option] = OPTIONS) -> None:
-        """Offers all submit options, or only `ALTER_OPTIONS` or `RESERVATION_OPTIONS`."""
+    def add_job_options(self, options: Mapping[str, Option] = OPTIONS) -> None:
+        """Adds all submit options, or only `ALTER_OPTIONS` or `RESERVATION_OPTIONS`."""
         for name, option in options.items():
             help = option.help
             if options is RESERVATION_OPTIONS:
@@ -87,15 +92,20 @@ class Parser(argparse.ArgumentParser):
             rare = "also show the options for Java, virtual machines, tools and containers"
             self.add_argument("--help-all", action="help", help=rare)
 
-    def offer_selectors(self, name_flag: str = "--name", *, by_task: bool = False) -> None:
+    def add_job(self, default: str | None = None) -> None:
+        help = JOB_HELP if default is None else f"{JOB_HELP} (default: {default})"
+        self.value("job", _job_id, "JOB", help, nargs=None if default is None else "?")
+
+    def add_selectors(self, name_flag: str = "--name", *, by_task: bool = False) -> None:
         in_state = f"only {'tasks' if by_task else 'jobs with a task'} in this state"
-        self.value("jobs", job_ids, "JOB", "12, 12.3 or 12.3-9", nargs="*")
-        for option, key, metavar, help in (
-            ("--user", "users", "USER", "only this user's jobs"),
-            (name_flag, "names", "NAME", "only jobs of this name, which may have * and ?"),
-            ("--state", "states", "STATE", in_state),
+        named = "only jobs with this name, which may contain the wildcards * and ?"
+        self.value("jobs", job_ids, "JOB", JOB_HELP, nargs="*")
+        for option, read, metavar, help in (
+            ("--user", split_commas, "USER", "only this user's jobs"),
+            (name_flag, lambda text: [text], "NAME", named),
+            ("--state", split_commas, "STATE", in_state),
         ):
-            read = (lambda text: [text]) if key == "names" else (lambda text: text.split(","))
+            key = f"{metavar.lower()}s"
             self.value(option, read, metavar, help, dest=key, action="extend", default=[])
         self.switch("--mine", help="only your own jobs")
 
@@ -119,7 +129,16 @@ class Parser(argparse.ArgumentParser):
 
 
 class _BadValue(Exception):
-    """Passes through argparse, which would reword a ValueError."""
+    """Carries a message through argparse unchanged. argparse would reword a ValueError."""
+
+
+def split_commas(text: str) -> list[str]:
+    return text.split(",")
+
+
+def _job_id(text: str) -> str:
+    parse_id(text)
+    return text
 
 
 def job_options(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Results go to stdout, and everything else to stderr."""
+"""Prints a command's results on stdout, and its notes and errors on stderr."""
 
 from __future__ import annotations
 
@@ -14,9 +14,10 @@ if TYPE_CHECKING:
     from typing import Any, TextIO
 
 
-def note(text: str) -> None:
-    for line in text.split("\n"):
-        print(f"rota: {printable(line)}", file=sys.stderr)
+def note(*messages: str) -> None:
+    for message in messages:
+        for line in message.split("\n"):
+            print(f"rota: {printable(line)}", file=sys.stderr)
 
 
 def print_json(value: object) -> None:
@@ -24,7 +25,7 @@ def print_json(value: object) -> None:
 
 
 def print_text(text: str) -> None:
-    """Characters that the terminal's encoding lacks are escaped, and not an error."""
+    """Escapes the characters that the terminal's encoding lacks, instead of failing."""
     encoding = sys.stdout.encoding
     print(text.encode(encoding, "backslashreplace").decode(encoding))
 
@@ -32,7 +33,7 @@ def print_text(text: str) -> None:
 def print_result(
     result: object, view: Callable[[Any], str], *, as_json: bool, if_none: str | None = None
 ) -> None:
-    """`if_none` is told in place of the view of an empty result."""
+    """Prints JSON or the text of `view`. For an empty result, the note `if_none` is shown."""
     if as_json:
         print_json(result)
     elif result or if_none is None:
@@ -42,7 +43,7 @@ def print_result(
 
 
 def writer(stream: TextIO) -> Callable[[bytes], None]:
-    """Passes a job's bytes on unchanged, and at once."""
+    """Returns a function that writes a job's bytes to the stream unchanged and unbuffered."""
 
     def write(chunk: bytes) -> None:
         stream.buffer.write(chunk)
@@ -52,5 +53,5 @@ def writer(stream: TextIO) -> Callable[[bytes], None]:
 
 
 def discard_output() -> None:
-    """After stdout has failed, so that the flush at exit does not fail too."""
+    """Points a failed stdout at /dev/null, so that the flush at exit does not fail too."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

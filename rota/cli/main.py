@@ -1,4 +1,4 @@
-"""The entry point. It imports only the command that was asked for, since start-up time counts."""
+"""Runs the `rota` command. To start quickly, it imports only the subcommand that was asked for."""
 
 from __future__ import annotations
 
@@ -9,62 +9,63 @@ import sys
 from rota.cli.console import discard_output, note
 from rota.model.errors import Invalid, RotaError, require_linux, suggestion
 
-# By name: the module that has a function of that name, and what the command does.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rota.cli.arguments import Parser
+
+# For each command: its module in `rota.cli.commands`, and its line in the help.
 COMMANDS = {
-    "submit": ("submit", "Queue a script or command, and print the job's id"),
-    "run": ("submit", "Submit, show the output, and exit with the job's status"),
-    "shell": ("shell", "Get a shell on a host of the cluster, as a job"),
-    "wait": ("jobs", "Wait for jobs to end; exit 0 if all succeeded"),
-    "jobs": ("jobs", "List unfinished jobs"),
-    "show": ("jobs", "Describe a job or task"),
-    "why": ("jobs", "Say why a job waits and when it should start, or how it ended"),
-    "logs": ("jobs", "Print a job's output"),
-    "cancel": ("control", "End jobs or tasks, with all their processes"),
-    "hold": ("control", "Keep tasks from starting"),
-    "release": ("control", "Let held tasks, and those in error, start"),
-    "requeue": ("control", "Run tasks again, ending them first if they run"),
-    "suspend": ("control", "Stop every process of running tasks; they keep what they hold"),
-    "resume": ("control", "Let suspended tasks go on"),
-    "alter": ("control", "Change the options of tasks that have not started"),
-    "exec": ("shell", "Inside a parallel job, run a command on another of its hosts"),
-    "deliver": ("control", "Try again to bring back outputs that did not arrive"),
-    "hosts": ("accounting", "List the hosts, and what is in use on each"),
-    "queues": ("queues", "List the queues, or disable, enable, suspend, resume or clear them"),
-    "drain": ("queues", "Let a host finish its tasks, and give it no more"),
-    "resources": ("queues", "List the site's resources, and what is in use of them"),
-    "quotas": ("queues", "List what is in use of each quota"),
-    "reserve": ("queues", "Set room aside for a later time, and print the reservation's id"),
-    "reservations": ("queues", "List advance reservations, and the room that waiting jobs hold"),
-    "cycles": ("queues", "Show the latest scheduling cycles, with their counts and times"),
-    "usage": ("accounting", "Sum up what has been used"),
-    "shares": ("accounting", "Show the share tree: what each was promised, and has had"),
-    "efficiency": ("accounting", "Show who wastes or oversteps what they hold"),
+    "submit": ("jobs.submit", "Queue a script or command as a job, and print the job's id"),
+    "run": ("jobs.run", "Submit a job, show its output, and exit with its status"),
+    "shell": ("jobs.shell", "Open an interactive shell on a host of the cluster, as a job"),
+    "wait": ("jobs.wait", "Wait for jobs to end, and exit with 0 if all have succeeded"),
+    "jobs": ("jobs.list_and_show", "List unfinished jobs"),
+    "show": ("jobs.list_and_show", "Show the details of a job or task"),
+    "why": ("jobs.list_and_show", "Say why a job waits and when it should start, or how it ended"),
+    "logs": ("jobs.logs_and_outputs", "Print a job's output"),
+    "cancel": ("jobs.control", "End jobs or tasks, with all their processes"),
+    "hold": ("jobs.control", "Keep jobs or tasks from starting until they are released"),
+    "release": ("jobs.control", "Let held tasks start, and retry those in the error state"),
+    "requeue": ("jobs.control", "Run jobs or tasks again, ending them first if they are running"),
+    "suspend": ("jobs.control", "Pause running tasks, which keep their resources"),
+    "resume": ("jobs.control", "Let suspended tasks continue"),
+    "alter": ("jobs.control", "Change the options of tasks that have not started"),
+    "exec": ("jobs.exec", "Inside a parallel job, run a command on another of its hosts"),
+    "deliver": ("jobs.logs_and_outputs", "Fetch a job's staged outputs that did not arrive"),
+    "hosts": ("cluster.hosts_and_queues", "List the hosts, and what is in use on each"),
+    "queues": ("cluster.hosts_and_queues", "List the queues, or change their state"),
+    "drain": ("cluster.hosts_and_queues", "Let a host finish its tasks, and give it no new ones"),
+    "resources": ("cluster.resources_and_quotas", "List the site's resources and their use"),
+    "quotas": ("cluster.resources_and_quotas", "Show how much of each quota is in use"),
+    "reserve": ("cluster.reservations", "Reserve resources in advance, and print the id"),
+    "reservations": ("cluster.reservations", "List advance reservations and those of waiting jobs"),
+    "cycles": ("cluster.cycles", "Show the latest scheduling cycles, with their counts and times"),
+    "usage": ("accounting", "Sum up the resources that jobs have used"),
+    "shares": ("accounting", "Show the fair-share tree, with target and actual shares"),
+    "efficiency": ("accounting", "Find jobs that use much less, or more, than they requested"),
     "top": ("monitoring", "Watch jobs, hosts, queues and shares in the terminal"),
-    "web": ("monitoring", "Print a link that logs in to the web page"),
-    "report": ("monitoring", "Write a period's charts as one HTML file"),
+    "web": ("monitoring", "Print a link that logs you in to the cluster's web page"),
+    "report": ("monitoring", "Write charts of a period's usage and waits to one HTML file"),
     "events": ("monitoring", "Print changes of state as JSON lines"),
-    "charge": ("control", "Count usage outside a task's processes towards it"),
+    "charge": ("accounting", "Count work done outside a task's processes towards its usage"),
     "simulate": ("simulate", "Replay a log, or the cluster's history, under other policies"),
-    "gridengine": (
-        "gridengine",
-        "Set up qsub and its kin, or import a Grid Engine site's settings",
-    ),
-    "token": ("token", "Print or revoke your token for Ray's job tools"),
+    "gridengine": ("gridengine", "Install Grid Engine's commands, or import a cell's settings"),
+    "token": ("cluster.token", "Print or revoke your token for Ray's job tools"),
     "standalone": ("standalone", "Run one job on this host, with no cluster"),
-    "capabilities": ("standalone", "Say what this host can do"),
-    "start": ("start_stop", "Start a cluster on this machine, or join one"),
-    "stop": ("start_stop", "Stop the cluster; running jobs go on"),
-    "status": ("status", "Say whether the cluster takes jobs"),
-    "doctor": ("status", "Check the set-up, and say what to mend"),
-    "backup": ("backup", "Copy the jobs, accounting and settings to a file, even while it runs"),
-    "restore": ("backup", "Make a stopped or new cluster from a backup"),
-    "completion": ("completion", "Print the completion script for bash or zsh"),
-    "config": ("status", "Check, apply or show the site's policy"),
+    "capabilities": ("standalone", "List the hardware and software that this host offers to jobs"),
+    "start": ("cluster.start_stop", "Start a cluster on this machine, or join one"),
+    "stop": ("cluster.start_stop", "Stop the cluster, and leave running jobs running"),
+    "status": ("cluster.status", "Say whether the cluster accepts jobs, and list its processes"),
+    "doctor": ("cluster.doctor", "Check this machine and the cluster, and say what to fix"),
+    "backup": ("cluster.backup", "Copy the cluster's jobs, accounting and settings to a file"),
+    "restore": ("cluster.backup", "Restore a backup into a stopped or new cluster"),
+    "completion": ("completion", "Print the tab completion script for bash or zsh"),
+    "config": ("cluster.config", "Check, apply or show the cluster's settings in rota.yaml"),
 }
 
 
 def main(words: list[str] | None = None) -> int:
-    atexit.register(gc.freeze)  # the collections at exit would be an eighth of a short command
+    atexit.register(gc.freeze)  # Garbage collection at exit would be an eighth of a short command.
     try:
         status = _dispatch(sys.argv[1:] if words is None else words)
         sys.stdout.flush()
@@ -79,8 +80,7 @@ def main(words: list[str] | None = None) -> int:
         note(f"{error.filename or 'input or output'}: {error.strerror}")
         return 1
     except KeyboardInterrupt as interrupt:
-        for text in getattr(interrupt, "__notes__", ()):
-            note(text)
+        note(*getattr(interrupt, "__notes__", ()))
         return 130
     return status
 
@@ -101,12 +101,14 @@ def _dispatch(words: list[str]) -> int:
     name, *rest = words
     if name not in COMMANDS:
         raise Invalid(f'there is no command "{name}"{suggestion(name, COMMANDS)}')
-    from rota.cli.arguments import Parser
+    from rota.cli import arguments
 
-    module_name, summary = COMMANDS[name]
-    module = __import__(f"rota.cli.commands.{module_name}", fromlist=[name])
-    status: int | None = getattr(module, name)(Parser(name, summary, rest))
-    return status or 0
+    return run_command(name, arguments.Parser(name, COMMANDS[name][1], rest))
+
+
+def run_command(name: str, parser: Parser) -> int:
+    module = __import__(f"rota.cli.commands.{COMMANDS[name][0]}", fromlist=[name])
+    return getattr(module, name)(parser) or 0
 
 
 def _overview() -> str:
@@ -114,5 +116,6 @@ def _overview() -> str:
     return (
         "usage: rota COMMAND [OPTION...]\n\nA batch scheduler made of Ray actors.\n\n"
         f"commands:\n{commands}\n\n"
-        "`rota COMMAND --help` tells more.\n\nexample:\n  rota run --cpus 2 --time 10m make -j2"
+        "`rota COMMAND --help` lists the options of a command.\n\n"
+        "example:\n  rota run --cpus 2 --time 10m make -j2"
     )

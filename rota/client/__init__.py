@@ -1,1 +1,1 @@
-"""The Python API. It needs only the standard library to start."""
+"""Implements the Python API, which the commands use too. Importing it loads no other library."""

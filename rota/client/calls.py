@@ -1,4 +1,4 @@
-"""Calls of Python functions in jobs, and their outcomes, pickled."""
+"""Runs pickled function calls, and defines the messages between an executor and its workers."""
 
 import os
 import pickle
@@ -13,9 +13,11 @@ import cloudpickle
 from rota.model import size_limits
 from rota.model.errors import JobFailed
 
+LARGEST_VALUE = size_limits.PAYLOAD.most // 2  # bytes, of an executor's call or of its result
+
 
 class RemoteTraceback(Exception):
-    """The cause of an exception that a call raised: it shows where, on the worker."""
+    """Carries the worker's traceback, as the `__cause__` of an exception that a call raised."""
 
 
 class Call(NamedTuple):
@@ -29,30 +31,30 @@ class Outcome(NamedTuple):
 
 
 class Visit(NamedTuple):
-    """A worker hands in its last batch and asks for the next.
+    """A worker's message, which returns the outcomes of its last batch and asks for the next.
 
-    A visit with the same number is a repeat, and gets the same reply.
+    A message with the same `number` is a retry, and gets the same reply.
     """
 
     outcomes: Sequence[Outcome] = ()
-    seconds: float = 0.0  # that the batch took
+    seconds: float = 0.0  # how long the batch took
     leaving: bool = False
-    printed: Mapping[int, bytes] = {}  # by descriptor
-    has_died: bool = False  # in the call after those that have outcomes
-    is_busy: bool = False  # so it brings only what was printed, and wants no batch
-    worker: str = ""  # its job's id
-    process: str = ""  # differs if that job is requeued
+    printed: Mapping[int, bytes] = {}  # what the calls have printed, by file descriptor
+    has_died: bool = False  # The first call that has no outcome has killed its process.
+    is_busy: bool = False  # The worker only sends what was printed, and wants no batch.
+    worker: str = ""  # the id of the worker's job
+    process: str = ""  # a random id, which changes if that job is requeued
     number: int = 0
 
 
 class Batch(NamedTuple):
-    """With no calls, the worker is to leave."""
+    """The executor's reply to a worker. A batch with no calls tells the worker to exit."""
 
     calls: list[Call]
     path: list[str] | None = None  # the client's sys.path, on the first visit
 
 
-def run(call: Call, largest: int = size_limits.PAYLOAD.most // 2) -> Outcome:
+def run(call: Call, largest: int = LARGEST_VALUE) -> Outcome:
     try:
         value = cloudpickle.dumps(_call_in_this_process(call))
         if len(value) > largest:
@@ -66,7 +68,7 @@ def run(call: Call, largest: int = size_limits.PAYLOAD.most // 2) -> Outcome:
 
 
 def _call_in_this_process(call: Call) -> object:
-    """A process that the function forks must end with it, or it would hand in outcomes too."""
+    """A process that the function forks exits when it returns, or it would send outcomes too."""
     pid, status = os.getpid(), 0
     try:
         arguments, keywords = pickle.loads(call.arguments)
@@ -87,7 +89,7 @@ def _call_in_this_process(call: Call) -> object:
 
 
 def unwrap(outcome: Outcome) -> Any:
-    """Give what the call returned, or raise what it raised."""
+    """Returns what the call returned, or raises what it raised."""
     if outcome.traceback is None:
         return pickle.loads(outcome.value)
     error = None
@@ -97,6 +99,6 @@ def unwrap(outcome: Outcome) -> Any:
         error = RuntimeError(outcome.traceback.strip().splitlines()[-1])
     elif not isinstance(error, Exception):  # such as SystemExit, which would end the caller
         error = JobFailed(f"the function did not return, but ended with {error!r}")
-    # Not by assignment, which an exception that is a frozen dataclass would refuse.
+    # A plain assignment would fail for an exception that is a frozen dataclass.
     BaseException.__setattr__(error, "__cause__", RemoteTraceback(f'\n"""\n{outcome.traceback}"""'))
     raise error

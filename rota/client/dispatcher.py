@@ -1,4 +1,4 @@
-"""An executor's calls: which wait, which are with which worker, and what came of them."""
+"""Queues an executor's calls, assigns them to workers in batches, and completes their futures."""
 
 import codecs
 import math
@@ -23,7 +23,7 @@ Reply = Callable[[Batch], None]
 
 
 class WorkerLost(RotaError, BrokenExecutor):
-    """The job that had a call ended with no result. The call may have run; it is not repeated."""
+    """A call's worker ended without a result. The call may have run, and is not retried."""
 
 
 class Pending(NamedTuple):
@@ -42,10 +42,10 @@ class _Worker:
 
 
 class _Printer:
-    """Shows what calls print on this program's own streams, as a process pool does."""
+    """Prints the output of calls on this program's own streams, as a process pool does."""
 
     def __init__(self) -> None:
-        self._latest: dict[str, int] = {}  # by process, the number of a visit
+        self._latest: dict[str, int] = {}  # the number of each process's latest visit
         self._decoders: dict[tuple[str, int], codecs.IncrementalDecoder] = {}
 
     def show(self, visit: Visit) -> None:
@@ -57,13 +57,9 @@ class _Printer:
             text = self._decoders.setdefault((visit.process, descriptor), new).decode(content)
             stream = sys.stdout if descriptor == 1 else sys.stderr
             encoding = getattr(stream, "encoding", None) or "utf-8"
-            with suppress(OSError, ValueError):  # the stream is closed, which is no call's fault
-                print(
-                    text.encode(encoding, "replace").decode(encoding),
-                    end="",
-                    file=stream,
-                    flush=True,
-                )
+            with suppress(OSError, ValueError):  # A closed stream must not make a call fail.
+                text = text.encode(encoding, "replace").decode(encoding)
+                print(text, end="", file=stream, flush=True)
 
 
 class Dispatcher:
@@ -73,9 +69,10 @@ class Dispatcher:
         self._waiting: deque[Pending] = deque()
         self._workers: dict[str, _Worker] = {}
         self._gone: set[str] = set()
-        self._fatal: dict[str, list[Pending]] = {}  # by worker, until its job says how it ended
+        # The call that killed each worker is kept until it is known how the worker's job ended.
+        self._fatal: dict[str, list[Pending]] = {}
         self._printer = _Printer()
-        self._seconds_each = math.inf
+        self._seconds_per_call = math.inf
         self._closing = False
 
     def add(self, calls: list[Pending]) -> None:
@@ -84,7 +81,7 @@ class Dispatcher:
                 raise RuntimeError("cannot schedule new futures after shutdown")
             was_empty = not self._waiting
             self._waiting += calls
-            self._hand_out()
+            self._assign_batches()
         if was_empty or len(calls) > 1:
             self.changed.set()
 
@@ -92,8 +89,9 @@ class Dispatcher:
         with self._lock:
             self._closing = True
             waiting = list(self._waiting)
-        for pending in waiting if cancel_futures else ():
-            pending.future.cancel()
+        if cancel_futures:
+            for pending in waiting:
+                pending.future.cancel()
         self.changed.set()
 
     @property
@@ -105,10 +103,10 @@ class Dispatcher:
 
     @property
     def is_finished(self) -> bool:
-        return self._closing and not self.backlog and not self.present() and not self._fatal
+        return self._closing and not self.backlog and not self.connected() and not self._fatal
 
-    def present(self) -> set[str]:
-        """The workers that have come, and have not been told to leave."""
+    def connected(self) -> set[str]:
+        """Returns the workers that have asked for calls, and have not been told to exit."""
         with self._lock:
             return set(self._workers)
 
@@ -127,36 +125,36 @@ class Dispatcher:
                 self._workers.setdefault(visit.worker, _Worker(visit.process))
             worker = self._workers.get(visit.worker)
             if worker is None or worker.process != visit.process:
-                reply(Batch([]))  # a requeued job ends at once, and its calls count as lost
+                reply(Batch([]))  # A requeued job exits at once, and its calls count as lost.
                 return
             if visit.number == worker.visit and worker.last_reply is not None:
                 reply(worker.last_reply)
                 return
 
             if visit.number > worker.visit:
-                done = self._take_in(worker, visit)
+                done = self._finish_batch(worker, visit)
             worker.visit, worker.last_reply = visit.number, None
             worker.reply, worker.idle_since = reply, time.monotonic()
             if visit.leaving:
                 self._dismiss(visit.worker, reply)
-            self._hand_out()
+            self._assign_batches()
 
         for pending, outcome in zip(done, visit.outcomes, strict=False):
-            _settle(pending.future, outcome)  # outside the lock, since callbacks may submit
+            _set_outcome(pending.future, outcome)  # outside the lock, since callbacks may submit
         if visit.number == 0 or visit.leaving or not self._waiting:
             self.changed.set()
 
-    def _take_in(self, worker: _Worker, visit: Visit) -> list[Pending]:
+    def _finish_batch(self, worker: _Worker, visit: Visit) -> list[Pending]:
         count = len(visit.outcomes)
         done, unstarted, worker.batch = worker.batch[:count], worker.batch[count:], []
         if visit.has_died and unstarted:
             self._fatal[visit.worker] = [unstarted.pop(0)]
         self._waiting.extendleft(reversed(unstarted))
         if count:
-            self._seconds_each = visit.seconds / count
+            self._seconds_per_call = visit.seconds / count
         return done
 
-    def _hand_out(self) -> None:
+    def _assign_batches(self) -> None:
         for worker in self._workers.values():
             if self._waiting and worker.reply is not None and (batch := self._next_batch()):
                 path = list(map(os.path.abspath, sys.path)) if worker.visit == 0 else None
@@ -166,8 +164,8 @@ class Dispatcher:
                 reply(worker.last_reply)
 
     def _next_batch(self) -> list[Pending]:
-        """Enough to make a round trip cheap, but never so many that other workers go without."""
-        by_time = _BATCH_SECONDS / max(self._seconds_each, 1e-6)
+        """Takes enough calls to pay for a round trip, but leaves the other workers their share."""
+        by_time = _BATCH_SECONDS / max(self._seconds_per_call, 1e-6)
         wanted = max(1, min(by_time, len(self._waiting) / len(self._workers), _MOST_CALLS))
         batch: list[Pending] = []
         size = 0
@@ -180,9 +178,9 @@ class Dispatcher:
 
     def dismiss_idle(self) -> None:
         with self._lock:
-            patience = 0.0 if self._closing else _IDLE_SECONDS
+            timeout = 0.0 if self._closing else _IDLE_SECONDS
             for name, worker in list(self._workers.items()):
-                if worker.reply is not None and time.monotonic() - worker.idle_since >= patience:
+                if worker.reply is not None and time.monotonic() - worker.idle_since >= timeout:
                     self._dismiss(name, worker.reply)
 
     def _dismiss(self, name: str, reply: Reply) -> None:
@@ -190,13 +188,13 @@ class Dispatcher:
         self._gone.add(name)
         reply(Batch([]))
 
-    def turn_away(self, name: str) -> None:
-        """Send a worker away when it comes, unless it has just come."""
+    def dismiss_on_arrival(self, name: str) -> None:
+        """Tells a worker to exit when it connects, unless it has connected already."""
         with self._lock:
             if name not in self._workers:
                 self._gone.add(name)
 
-    def lose(self, name: str, error: Exception) -> None:
+    def fail_calls_of(self, name: str, error: Exception) -> None:
         with self._lock:
             self._gone.add(name)
             worker = self._workers.pop(name, _Worker())
@@ -213,7 +211,7 @@ class Dispatcher:
                 pending.future.set_exception(error)
 
 
-def _settle(future: Future[Any], outcome: Outcome) -> None:
+def _set_outcome(future: Future[Any], outcome: Outcome) -> None:
     try:
         value = unwrap(outcome)
     except BaseException as error:

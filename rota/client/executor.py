@@ -1,9 +1,11 @@
-"""A `concurrent.futures.Executor` whose workers are jobs.
+"""Implements a `concurrent.futures.Executor` whose workers are jobs.
 
-Workers are scheduled and charged like any other job. There are more of them while calls wait, and
-each gives its slot up when it is idle or its time slice is over. They fetch their calls through a
-channel of the gateway. All state is here, so a restart of any part of rota loses none.
+Workers are scheduled and charged like any other job. More are submitted while calls wait, and each
+gives up its slot when it is idle or its time slice is over. They fetch their calls through a
+channel of the gateway. The client holds all state, so a restart of any part of rota loses none.
 """
+
+from __future__ import annotations
 
 import atexit
 import concurrent.futures
@@ -18,22 +20,21 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
-from typing import Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 import cloudpickle
 
-from rota.client.calls import Batch, Call
-from rota.client.cluster import Cluster
-from rota.client.dispatcher import Dispatcher, Pending, WorkerLost
-from rota.client.submit.submission import Submission
-from rota.client.worker_pool import Crew
-from rota.model import size_limits
+from rota.client.calls import LARGEST_VALUE, Batch, Call
+from rota.client.dispatcher import Dispatcher, Pending
+from rota.client.submit.submission import build_submission
+from rota.client.worker_pool import WorkerPool
 from rota.model.errors import Invalid, RotaError
 from rota.protocol.connection import Connection
 from rota.protocol.options.combining import read_keywords
 from rota.protocol.options.value_types import whole_number
 
-__all__ = ["Executor", "WorkerLost"]
+if TYPE_CHECKING:
+    from rota.client.job import ClusterHandle
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -44,15 +45,15 @@ _NOT_FOR_WORKERS = ("array", "max_running", "retries", "now", "after_each")
 
 
 class Executor(concurrent.futures.Executor):
-    """An executor whose workers are jobs, as `Cluster.executor` gives it."""
+    """Runs function calls in worker jobs on the cluster. `Cluster.executor` creates one."""
 
-    def __init__(self, cluster: Cluster, max_workers: int | None = None, **options: object) -> None:
+    def __init__(
+        self, cluster: ClusterHandle, max_workers: int | None = None, **options: object
+    ) -> None:
         given = read_keywords(options)
         values = _WORKER_DEFAULTS | given
-        # What has no file of its own comes to this program. Errors go where the output goes.
-        forwarded = "" if "stdout" in given else "1" if "stderr" in given else "1,2"
-        for name in values.keys() & _NOT_FOR_WORKERS:
-            raise Invalid(f'an executor does not take "{name}"')
+        if refused := values.keys() & _NOT_FOR_WORKERS:
+            raise Invalid(f'an executor does not take "{min(refused)}"')
         if max_workers is not None:
             max_workers = whole_number(1)(max_workers)
 
@@ -65,9 +66,9 @@ class Executor(concurrent.futures.Executor):
         host = self._open_channel()
         time_slice = min(_TIME_SLICE, values.get("time", 2 * _TIME_SLICE) / 2)
         command = [sys.executable, "-P", "-m", "rota.client.worker"]
-        command += [host, self._channel, str(time_slice), forwarded]
-        worker = Submission(command, values, must_exist=False)
-        self._crew = Crew(cluster, self._dispatcher, worker, max_workers)
+        command += [host, self._channel, str(time_slice), _forwarded_streams(given)]
+        worker = build_submission(command, values, must_exist=False)
+        self._pool = WorkerPool(cluster, self._dispatcher, worker, max_workers)
 
         self._manager = threading.Thread(target=self._manage, name="rota executor", daemon=True)
         self._manager.start()
@@ -81,7 +82,7 @@ class Executor(concurrent.futures.Executor):
         *args: Arguments.args,
         **kwargs: Arguments.kwargs,
     ) -> Future[Result]:
-        """Have a worker make the call, at most once. The future may raise `WorkerLost`."""
+        """Has a worker make the call, at most once. If it dies, the future raises `WorkerLost`."""
         return self._submit_all(fn, [(args, kwargs)])[0]
 
     def map(
@@ -91,7 +92,7 @@ class Executor(concurrent.futures.Executor):
         timeout: float | None = None,
         chunksize: int = 1,
     ) -> Iterator[Result]:
-        """Calls travel in batches sized by how long they take, so `chunksize` is not needed."""
+        """Calls `fn` on each item, and yields the results in order. `chunksize` has no effect."""
         if chunksize != 1:
             warnings.warn("rota sizes batches itself, so chunksize has no effect", stacklevel=2)
         deadline = None if timeout is None else time.monotonic() + timeout
@@ -99,7 +100,7 @@ class Executor(concurrent.futures.Executor):
         return _in_order(futures[::-1], deadline)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        """Take no more calls. With `wait`, return once those that it has are done."""
+        """Refuses new calls. With `wait`, it returns once the submitted calls are done."""
         self._dispatcher.close(cancel_futures)
         if wait:
             self._manager.join()
@@ -113,9 +114,7 @@ class Executor(concurrent.futures.Executor):
             try:
                 pickled = pickled or cloudpickle.dumps(function)
                 call = Call(pickled, cloudpickle.dumps(arguments))
-                if (
-                    size := len(call.function) + len(call.arguments)
-                ) > size_limits.PAYLOAD.most // 2:
+                if (size := len(call.function) + len(call.arguments)) > LARGEST_VALUE:
                     raise ValueError(f"a call of {size:,} bytes is too large; pass a file's name")
             except Exception as error:
                 future.set_exception(error)
@@ -126,7 +125,7 @@ class Executor(concurrent.futures.Executor):
 
     def _manage(self) -> None:
         try:
-            self._crew.manage()
+            self._pool.manage()
         finally:
             self._stopped = True
             atexit.unregister(self.shutdown)
@@ -154,16 +153,22 @@ class Executor(concurrent.futures.Executor):
             self._dispatcher.receive(pickle.loads(payload), reply)
 
     def _reply(self, connection: Connection, call: str, batch: Batch) -> None:
-        with self._sending, suppress(OSError):  # the worker asks again if this is lost
+        with self._sending, suppress(OSError):  # The worker asks again if this reply is lost.
             connection.send({"call": call}, pickle.dumps(batch))
+
+
+def _forwarded_streams(options: dict[str, Any]) -> str:
+    """Lists the descriptors that this program prints. By default, errors go where output goes."""
+    if "stdout" in options:
+        return ""
+    return "1" if "stderr" in options else "1,2"
 
 
 def _in_order(last_first: list[Future[Result]], deadline: float | None) -> Iterator[Result]:
     try:
         while last_first:
-            result = last_first[-1].result(
-                None if deadline is None else deadline - time.monotonic()
-            )
+            timeout = None if deadline is None else deadline - time.monotonic()
+            result = last_first[-1].result(timeout)
             last_first.pop()
             yield result
     finally:

@@ -1,80 +1,72 @@
-"""A Python function as a job of its own: `python -m rota.client.functions` makes the call."""
-
-from __future__ import annotations
+"""Runs a Python function as a job. On the host, `python -m rota.client.functions` calls it."""
 
 import os
 import pickle
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import cloudpickle
 
-from rota.client import calls, job_output
-from rota.client.submit.submission import Submission
+from rota.client import calls
+from rota.client.jobs.output import OutputFile
+from rota.client.record import Record
+from rota.client.submit.submission import Submission, build_submission
 from rota.model.errors import Invalid, JobFailed, Refused
 from rota.model.files.output_names import result_name
-from rota.model.jobs.ids import TaskIds, format_id, parse_id
 from rota.node.shepherd.move_aside import move_aside
 from rota.protocol.cluster_folder import this_user
-
-if TYPE_CHECKING:
-    from rota.client.job import Job
-    from rota.client.record import Record
+from rota.protocol.connection import Gateway
 
 _NOT_FOR_FUNCTIONS = ("sweep", "each_line", "each_host", "java", "vm", "container", "snapshot")
-_RAISED = 1
+_RAISED = 1  # the exit status of a job whose function has raised an exception
 
 
-def submission(
+def build_call_submission(
     function: Callable[..., object],
     arguments: Iterable[object],
     keywords: Mapping[str, object],
     options: dict[str, Any],
 ) -> Submission:
-    for option in (each for each in _NOT_FOR_FUNCTIONS if options.get(each)):
+    if option := next(filter(options.get, _NOT_FOR_FUNCTIONS), None):
         raise Invalid(f"a function cannot be submitted with {option}")
     if isinstance(arguments, str | bytes) or not isinstance(arguments, Iterable):
         raise Invalid(f"args: expected a tuple or list, not {arguments!r}")
     try:
-        call = calls.Call(
-            cloudpickle.dumps(function), cloudpickle.dumps((tuple(arguments), dict(keywords)))
-        )
+        call = cloudpickle.dumps(function), cloudpickle.dumps((tuple(arguments), dict(keywords)))
     except Exception as error:
         raise Invalid(f"the function and its arguments cannot be pickled: {error}") from error
 
     options = {"name": getattr(function, "__name__", "function")} | options
-    if options.get("stage_out"):  # with none, all that is new comes back
-        options["stage_out"] = [*options.get("stage_out", ()), result_name("array" in options)]
-    job = Submission([sys.executable, "-P", "-m", __spec__.name], options, must_exist=False)
+    if options.get("stage_out"):  # Without it, staging brings every new file back.
+        options["stage_out"] = [*options["stage_out"], result_name("array" in options)]
+    job = build_submission([sys.executable, "-P", "-m", __spec__.name], options, must_exist=False)
     job.attach({"function": pickle.dumps((list(map(os.path.abspath, sys.path)), *call))})
     return job
 
 
-def result(job: Job, record: Record) -> Any:
-    """Of a job that has settled. An array has a list of them."""
-    if record.user != this_user():  # even for an operator, since unpickling runs code
-        raise Refused(f"job {job.id} is {record.user}'s, and so is its result")
-    if record.result_file is None:
+def check_has_result(job: Record) -> None:
+    if job.user != this_user():  # Even an operator is refused, since unpickling runs code.
+        raise Refused(f"job {job.id} is {job.user}'s, and so is its result")
+    if job.result_file is None:
         raise Refused(f"job {job.id} is not a function, so it has no result")
-    if "array" in record:
-        ids = (format_id(parse_id(job.id)[0], task) for task in TaskIds.parse(record.array))
-        return [type(job)(job.cluster, each).result() for each in ids]
 
-    tail = job_output.Tail(job.cluster, record, "result_file", None)
-    has_returned = record.state == "succeeded"
-    has_raised = (record.reason, record.exit_code) == ("exit_code", _RAISED)
-    if not (has_returned or has_raised) or not (content := b"".join(tail.read())):
-        why = tail.problem if has_returned else record.message
-        raise JobFailed(f"job {job.id} has no result: {why}")
+
+def read_result(gateway: Gateway, task: Record) -> Any:
+    """Returns what the function of a settled task returned, or raises what it raised."""
+    file = OutputFile(gateway, task, "result_file", None)
+    has_returned = task.state == "succeeded"
+    has_raised = (task.reason, task.exit_code) == ("exit_code", _RAISED)
+    if not (has_returned or has_raised) or not (content := b"".join(file.read())):
+        why = file.problem if has_returned else task.message
+        raise JobFailed(f"job {task.id} has no result: {why}")
     return calls.unwrap(calls.Outcome(*pickle.loads(content)))
 
 
 def main() -> int:
-    name = result_name("ROTA_TASK_ID" in os.environ).format(
-        job=os.environ["ROTA_JOB_ID"], task=os.environ.get("ROTA_TASK_ID")
-    )
+    task = os.environ.get("ROTA_TASK_ID")
+    name = result_name(task is not None).format(job=os.environ["ROTA_JOB_ID"], task=task)
     path = os.path.abspath(os.path.join(os.environ.get("ROTA_SUBMIT_DIR", ""), name))
     if os.environ.get("ROTA_RESTARTED") == "1":
         Path(path).unlink(missing_ok=True)

@@ -1,11 +1,12 @@
-"""A handle on a job, or on some of its tasks."""
+"""Defines `Job`, through which a Python program follows and controls a job or its tasks."""
 
 from __future__ import annotations
 
-from rota.client import job_output
+from rota.client.jobs import waiting
 from rota.client.record import Record
 from rota.client.tables import Rows
 from rota.model.errors import NotFound, Refused
+from rota.model.jobs.ids import TaskIds, format_id, parse_id
 from rota.protocol.options.combining import read_keywords
 from rota.protocol.options.table import ALTER_OPTIONS
 from rota.protocol.options.value_types import number
@@ -14,19 +15,25 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Generator
     from datetime import timedelta
-    from typing import Any
+    from typing import Any, Protocol
 
-    from rota.client.cluster import Cluster
+    from rota.protocol.connection import Gateway
+
+    class ClusterHandle(Protocol):
+        """The part of `Cluster` that is used by the modules which `Cluster` itself imports."""
+
+        gateway: Gateway
+
+        def wait(self, jobs: list[str], timeout: Any, /) -> list[Record]: ...
 
 
 class Job:
-    """A job, a task or a range of tasks.
+    """A job, one task of an array, or a range of tasks.
 
-    It holds nothing but its `cluster` and `id`, so it is as good in another process or after a
-    restart.
+    It holds only its `cluster` and `id`, so it works in another process and after a restart.
     """
 
-    def __init__(self, cluster: Cluster, id: str) -> None:
+    def __init__(self, cluster: ClusterHandle, id: str) -> None:
         self.cluster = cluster
         self.id = id
 
@@ -44,36 +51,41 @@ class Job:
 
     @property
     def _identity(self) -> tuple[str, str]:
-        return self.cluster.home, self.id
+        return self.cluster.gateway.home.path, self.id
 
     def record(self) -> Record:
-        """The fields of `rota show`, as they are now."""
+        """Fetches the job's current record, which has the fields of `rota show --json`."""
         return Record(self.cluster.gateway.ask("show", id=self.id))
 
     @property
     def state(self) -> str:
-        """As it is now, such as `pending` or `succeeded`."""
+        """The job's current state, such as `pending`, `running` or `succeeded`."""
         return self.record().state
 
     def wait(self, timeout: float | str | timedelta | None = None) -> Record:
-        """Wait until the job has ended or is in `error`.
+        """Waits until the job has ended or is in `error`, and returns its record.
 
-        A job that failed raises nothing. A time-out raises `TimeoutError`.
+        A job that has failed raises nothing. Raises `TimeoutError` when `timeout` has passed.
         """
-        self.cluster.wait([self], timeout)
+        self.cluster.wait([self.id], timeout)
         return self.record()
 
     def result(self, timeout: float | str | timedelta | None = None) -> Any:
-        """Wait for a function's job, and give what it returned or raise what it raised.
+        """Waits for a function's job, and returns the function's value or raises its exception.
 
-        Raises `JobFailed` if it did neither. An array gives a list.
+        Raises `JobFailed` if the job ended with neither. For an array, it returns a list.
         """
         from rota.client import functions
 
-        return functions.result(self, self.wait(timeout))
+        record = self.wait(timeout)
+        functions.check_has_result(record)
+        if "array" in record:
+            ids = (format_id(parse_id(self.id)[0], task) for task in TaskIds.parse(record.array))
+            return [Job(self.cluster, task).result() for task in ids]
+        return functions.read_result(self.cluster.gateway, record)
 
     def tasks(self, *states: str) -> list[Record]:
-        """The rows of `rota jobs JOB --tasks`: all, or those in some states."""
+        """Lists the job's tasks, or only those in `states`, as `rota jobs JOB --tasks` does."""
         rows: list[Record] = Rows()
         skip = 0
         while skip is not None:
@@ -83,61 +95,60 @@ class Job:
         return rows
 
     def __await__(self) -> Generator[Any, None, Record]:
-        """`await job` is `wait` for asyncio."""
-        from rota.client.async_wait import wait
-
-        return wait(self).__await__()
+        """`await job` waits as `wait` does, without blocking the asyncio event loop."""
+        return waiting.wait_async(self.cluster.gateway, self.id).__await__()
 
     def logs(self, *, stderr: bool = False) -> str:
-        """What the job has written so far; for an array, task after task."""
-        record, stream = self.record(), "stderr" if stderr else "stdout"
-        tails = (tail for _, tail in job_output.files(self.cluster, record, stream))
-        return b"".join(chunk for tail in tails for chunk in tail.read()).decode(errors="replace")
+        """Returns the job's output so far. For an array, each task's output follows in turn."""
+        from rota.client.jobs.output import output_files
+
+        files = output_files(self.cluster.gateway, self.record(), "stderr" if stderr else "stdout")
+        return b"".join(chunk for file in files for chunk in file.read()).decode(errors="replace")
 
     def why(self) -> str:
-        """Why the job waits, or how it ended, in sentences."""
+        """Explains in a sentence why the job is waiting, or how it ended."""
         answer = self.explain()
         reasons = "; ".join(reason["message"] for reason in answer["reasons"])
         return f"job {self.id}: {answer['state']}: {reasons}"
 
     def explain(self) -> dict[str, Any]:
-        """The fields of `rota why`."""
+        """Returns the same explanation as data, with the fields of `rota why --json`."""
         return dict(self.cluster.gateway.ask("why", id=self.id))
 
     def cancel(self) -> bool:
-        """End its tasks, with all their processes. Says whether any was affected."""
+        """Ends the job's tasks and all their processes. Returns whether any task was affected."""
         return self._control("cancel")
 
     def hold(self) -> bool:
-        """Keep its tasks from starting. Says whether any was affected."""
+        """Keeps the job's tasks from starting. Returns whether any task was affected."""
         return self._control("hold")
 
     def release(self) -> bool:
-        """Let its held tasks, and those in `error`, start. Says whether any was affected."""
+        """Lets held tasks start, and retries those in `error`. Returns whether there were any."""
         return self._control("release")
 
     def requeue(self, *, failed: bool = False, script: str | None = None) -> bool:
-        """Run its tasks again, or only those that `failed`. Says whether any was affected.
+        """Runs the tasks again, or only the `failed` ones. Returns whether there were any.
 
-        If its script has been edited since, `script` must say which is to run: "new" or "old".
+        If the script has been edited since submission, `script` must be `"new"` or `"old"`.
         """
-        from rota.client.requeue import requeue
+        from rota.client.jobs.requeue import requeue
 
-        select = {"ids": [self.id], "states": ["failed"] * failed}
+        select = {"ids": [self.id], "states": ["failed"] if failed else []}
         return _has_changed(requeue(self.cluster.gateway, select, script), stacklevel=3)
 
     def suspend(self) -> bool:
-        """Stop every process of its running tasks. Says whether any was affected."""
+        """Pauses every process of the running tasks. Returns whether any task was affected."""
         return self._control("suspend")
 
     def resume(self) -> bool:
-        """Let its suspended tasks go on. Says whether any was affected."""
+        """Lets the suspended tasks continue. Returns whether any task was affected."""
         return self._control("resume")
 
     def deliver(self) -> list[str]:
-        """Bring back the outputs that hosts have kept, and give the ids of their tasks."""
+        """Fetches the staged outputs that did not arrive, and returns the ids of their tasks."""
         delivered: list[str] = []
-        for task, reason in self._ended_for("undelivered", "host_lost").items():
+        for task, reason in self._tasks_with_reason("undelivered", "host_lost").items():
             position = 0
             try:
                 while position is not None:
@@ -150,30 +161,31 @@ class Job:
         return delivered
 
     def undelivered(self) -> list[str]:
-        """The ids of the tasks whose hosts keep their outputs."""
-        return list(self._ended_for("undelivered"))
+        """Returns the ids of the tasks whose staged outputs are still on their hosts."""
+        return list(self._tasks_with_reason("undelivered"))
 
-    def _ended_for(self, *reasons: str) -> dict[str, str]:
-        """By id, the tasks in error, or failed, whose latest attempts had one of these reasons."""
+    def _tasks_with_reason(self, *reasons: str) -> dict[str, str]:
+        """Finds the failed or `error` tasks that ended for one of these reasons, by their id."""
         rows = self.tasks("error", "failed")
         return {row.id: row.reason for row in rows if row.reason and row.reason in reasons}
 
     def charge_process(self, pid: int) -> None:
-        """Count one of your processes on the task's host, and its descendants, towards the task."""
+        """Adds the usage of a process of yours on the task's host, with its descendants."""
         self.cluster.gateway.ask("charge", id=self.id, pid=pid)
 
     def charge_utilization(self, utilization: float, vcpus: int = 1) -> None:
-        """From now on, add `utilization * vcpus` busy CPUs to the task's usage."""
+        """Counts `utilization * vcpus` more busy CPUs towards the task's usage from now on."""
         self.cluster.gateway.ask("charge", id=self.id, cpus=number(utilization) * number(vcpus))
 
     def alter(self, *, first: bool = False, **options: object) -> None:
-        """Change submit options, for the tasks that have not started. `first` is `--first`."""
-        values = read_keywords(options, ALTER_OPTIONS)
-        answer = self.cluster.gateway.tell(
-            "alter", select={"ids": [self.id]}, options=values, first=first
-        )
-        if trouble := answer["unaffected"] + answer["problems"]:
-            raise Refused("; ".join(trouble))
+        """Changes the submit options of the tasks that have not started.
+
+        With `first=True`, it also puts the job ahead of its owner's other jobs.
+        """
+        select, values = {"ids": [self.id]}, read_keywords(options, ALTER_OPTIONS)
+        answer = self.cluster.gateway.tell("alter", select=select, options=values, first=first)
+        if problems := answer["unaffected"] + answer["problems"]:
+            raise Refused("; ".join(problems))
 
     def _control(self, action: str) -> bool:
         answer = self.cluster.gateway.tell(action, select={"ids": [self.id]})

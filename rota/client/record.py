@@ -1,4 +1,4 @@
-"""What is known of a job at one moment."""
+"""Defines `Record`, which holds what the cluster knew about a job at one moment."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ ENDED = ("succeeded", "failed", "cancelled")
 
 
 class Record(_Fields):
-    """The fields of `rota show --json`, as `record.state` or `record["state"]`."""
+    """The fields of `rota show --json`. Read one as `record.state` or as `record["state"]`."""
 
     id: str
     name: str
@@ -52,5 +52,5 @@ class Record(_Fields):
 
 
 def exit_status(record: Record) -> int:
-    """For a command that stands in for the job, and ends as it did."""
+    """Returns the exit status for a command, such as `rota run`, that ends as its job did."""
     return 0 if record.state == "succeeded" else record.exit_code or 1

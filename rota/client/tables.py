@@ -1,4 +1,4 @@
-"""Lists and records that a notebook shows as tables."""
+"""Shows lists and records as HTML tables in a Jupyter notebook."""
 
 from __future__ import annotations
 
@@ -10,43 +10,35 @@ if TYPE_CHECKING:
     from typing import Any
 
 _MOST_ROWS = 100
-_OF_JOBS = (
-    "id",
-    "name",
-    "user",
-    "state",
-    "cpus",
-    "hosts",
-    "started_at",
-    "cpu_seconds",
-    "max_rss",
+_JOB_COLUMNS = (
+    "id", "name", "user", "state", "cpus", "hosts", "started_at", "cpu_seconds", "max_rss",
     "message",
-)
+)  # fmt: skip
 
 
 class Rows(list["Any"]):
-    """A plain list in every other way."""
+    """A list that a notebook shows as a table."""
 
     def _repr_html_(self) -> str:
         shown = [each.record() if hasattr(each, "record") else each for each in self[:_MOST_ROWS]]
         if not shown:
             return "<p>none</p>"
-        is_of_jobs = all(key in shown[0] for key in _OF_JOBS)
-        keys = _OF_JOBS if is_of_jobs else [key for key in shown[0] if _is_brief(shown, key)]
-        rest = f"<p>and {len(self) - len(shown):,} more</p>" * (len(self) > len(shown))
-        return _table(keys, ([_shown(key, row.get(key)) for key in keys] for row in shown)) + rest
+        are_jobs = all(key in shown[0] for key in _JOB_COLUMNS)
+        keys = _JOB_COLUMNS if are_jobs else [key for key in shown[0] if _is_short(shown, key)]
+        rest = f"<p>and {len(self) - len(shown):,} more</p>" if len(self) > len(shown) else ""
+        return _table(keys, ([_cell(key, row.get(key)) for key in keys] for row in shown)) + rest
 
 
 def record_html(record: Mapping[str, Any]) -> str:
-    pairs = ((key, _shown(key, value)) for key, value in record.items() if _is_brief([record], key))
+    pairs = ((key, _cell(key, value)) for key, value in record.items() if _is_short([record], key))
     return _table((), (pair for pair in pairs if pair[1]))
 
 
-def _is_brief(rows: Sequence[Mapping[str, Any]], key: str) -> bool:
+def _is_short(rows: Sequence[Mapping[str, Any]], key: str) -> bool:
     return all(len(repr(row.get(key))) < 120 or isinstance(row.get(key), str) for row in rows)
 
 
-def _shown(key: str, value: Any) -> str:
+def _cell(key: str, value: Any) -> str:
     if isinstance(value, dict):
         return ", ".join(f"{name}: {each}" for name, each in value.items() if each)
     if isinstance(value, list):
@@ -70,6 +62,6 @@ def _table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
         start = f'<{tag} class="mathjax_ignore tex2jax_ignore" style="text-align: left">'
         return f"<tr>{''.join(f'{start}{escape(cell)}</{tag}>' for cell in cells)}</tr>"
 
-    body = "".join(line("td", row) for row in rows)
-    table = f"<table>{line('th', titles) * bool(titles)}{body}</table>"
-    return table.encode(errors="backslashreplace").decode()  # a path need not be UTF-8
+    head = line("th", titles) if titles else ""
+    table = f"<table>{head}{''.join(line('td', row) for row in rows)}</table>"
+    return table.encode(errors="backslashreplace").decode()  # A path need not be valid UTF-8.

@@ -1,6 +1,4 @@
-"""An interactive job, joined to this process's streams."""
-
-from __future__ import annotations
+"""Attaches this process's terminal and streams to an interactive job."""
 
 import os
 import signal
@@ -10,19 +8,18 @@ import time
 import tty
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from rota.client.job import Job
+from rota.client.jobs import waiting
+from rota.client.record import Record
 from rota.model.units import format_duration
-from rota.protocol.remote_process import Gone, Remote
+from rota.protocol.remote_process import ProcessGone, RemoteProcess
 
-if TYPE_CHECKING:
-    from rota.client.job import Job
-    from rota.client.record import Record
-
-_USUAL_SIZE = 24, 80
-_TELL_WAITING_AFTER = 2.0
-_LOOK_EVERY = 0.05
-_LONGEST_NOTICE, _NOTICE_PART = 300.0, 1 / 3
+_DEFAULT_SIZE = 24, 80
+_EXPLAIN_WAIT_AFTER = 2.0
+_FAST_POLL, _SLOW_POLL = 0.05, 0.5
+_LONGEST_NOTICE, _NOTICE_PART = 300.0, 1 / 3  # how long before its time limit a job is warned
 
 
 class HungUp(Exception):
@@ -31,11 +28,9 @@ class HungUp(Exception):
 
 
 def request(*, with_terminal: bool) -> dict[str, Any]:
-    """What makes a submission interactive."""
-    return {
-        "channel": f"terminal-{os.urandom(8).hex()}",
-        "size": _size() if with_terminal else None,
-    }
+    """Returns the `TerminalFields` that make a submission interactive."""
+    size = _size() if with_terminal else None
+    return {"channel": f"terminal-{os.urandom(8).hex()}", "size": size}
 
 
 def attend(
@@ -46,7 +41,7 @@ def attend(
     with_input: bool = True,
     on_start: Callable[[Record], None] | None = None,
 ) -> Record:
-    """Until the job has ended. If this process is told to go, the job is cancelled first."""
+    """Relays the job's streams until it has ended. SIGTERM or SIGHUP cancels the job."""
 
     def hang_up(number: int, _: object) -> None:
         raise HungUp(number)
@@ -55,13 +50,13 @@ def attend(
         signal.signal(number, hang_up)
     try:
         seen = None
-        while (record := _next_run(job, seen, tell)) is not None:
-            seen = _number_of_run(record)
+        while (record := _await_next_attempt(job, seen, tell)) is not None:
+            seen = _running_attempt(record)
             if on_start is not None:
                 on_start(record)
-            # It is gone if it ended before we came, or was requeued.
-            with suppress(Gone), _warning_of_time_limit(record, terminal["size"] is not None):
-                _join(job, record, terminal, with_input)
+            # The process is gone if it ended before we connected, or if the job was requeued.
+            with suppress(ProcessGone), _time_limit_warning(record, terminal["size"] is not None):
+                _relay(job, record, terminal, with_input)
     except BaseException:
         for number in (signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, signal.SIG_IGN)
@@ -69,28 +64,29 @@ def attend(
         raise
     record = job.record()
     if record.state == "error" and record.reason != "undelivered":
-        job.cancel()  # nobody would be there for it
+        job.cancel()  # If it were released later, no terminal would be attached to it.
     return record
 
 
-def _next_run(job: Job, seen: int | None, tell: Callable[[str], None]) -> Record | None:
-    tell_at, told = time.monotonic() + _TELL_WAITING_AFTER, None
+def _await_next_attempt(job: Job, seen: int | None, tell: Callable[[str], None]) -> Record | None:
+    explain_at, told = time.monotonic() + _EXPLAIN_WAIT_AFTER, None
     while True:
-        is_patient = time.monotonic() > tell_at
-        settled, (record,) = job.cluster.poll([job.id], _LOOK_EVERY * (10 if is_patient else 1))
+        is_long_wait = time.monotonic() > explain_at
+        timeout = _SLOW_POLL if is_long_wait else _FAST_POLL
+        settled, (record,) = waiting.wait(job.cluster.gateway, [job.id], timeout)
         if settled:
             return None
         if record.state in ("running", "suspended"):
-            if _number_of_run(record := job.record()) not in (seen, None):
+            if _running_attempt(record := job.record()) not in (seen, None):
                 return record
-        elif is_patient and record.reason != told:
+        elif is_long_wait and record.reason != told:
             told = record.reason
             tell(f"job {job.id} waits: {job.why().partition(f'{record.state}: ')[2]}")
 
 
 @contextmanager
-def _warning_of_time_limit(record: Record, is_wanted: bool) -> Iterator[None]:
-    """Tell whoever sits at the terminal in time to save their work."""
+def _time_limit_warning(record: Record, is_wanted: bool) -> Iterator[None]:
+    """Warns the user at the terminal early enough for them to save their work."""
     if not is_wanted or record.time_limit is None:
         yield
         return
@@ -107,29 +103,31 @@ def _warning_of_time_limit(record: Record, is_wanted: bool) -> Iterator[None]:
         timer.cancel()
 
 
-def _number_of_run(record: Record) -> int | None:
+def _running_attempt(record: Record) -> int | None:
     return len(record.history) if record.state in ("running", "suspended") else None
 
 
-def _join(job: Job, record: Record, terminal: dict[str, Any], with_input: bool) -> None:
-    def is_due() -> bool:
-        return _number_of_run(job.record()) == _number_of_run(record)
+def _relay(job: Job, record: Record, terminal: dict[str, Any], with_input: bool) -> None:
+    def is_same_attempt() -> bool:
+        return _running_attempt(job.record()) == _running_attempt(record)
 
-    remote = Remote(job.cluster.gateway, record.hosts[0], terminal["channel"], is_due)
-    remote.call("resize", size=_size())  # until this is answered, Ctrl-C cancels the job
-    signal.signal(signal.SIGWINCH, lambda *_: remote.tell("resize", size=_size()))
-    before = signal.signal(signal.SIGINT, lambda number, _: remote.tell("signal", number=number))
+    gateway, host = job.cluster.gateway, record.hosts[0]
+    remote = RemoteProcess(gateway, host, terminal["channel"], is_same_attempt)
+    remote.call("resize", size=_size())  # Until this is answered, Ctrl-C cancels the job.
+    send = remote.call_in_background
+    signal.signal(signal.SIGWINCH, lambda *_: send("resize", size=_size()))
+    before = signal.signal(signal.SIGINT, lambda number, _: send("signal", number=number))
     try:
-        with _raw(terminal["size"] is not None and os.isatty(0)):
-            remote.attend(0 if with_input else None)
+        with _raw_mode(terminal["size"] is not None and os.isatty(0)):
+            remote.relay_streams(0 if with_input else None)
     finally:
         signal.signal(signal.SIGINT, before)
         signal.signal(signal.SIGWINCH, signal.SIG_DFL)
 
 
 @contextmanager
-def _raw(is_wanted: bool) -> Iterator[None]:
-    """So that the job's terminal does the echoing and editing, and turns keys into signals."""
+def _raw_mode(is_wanted: bool) -> Iterator[None]:
+    """Lets the job's terminal do the echoing and line editing, and turn keys into signals."""
     if not is_wanted:
         yield
         return
@@ -138,7 +136,7 @@ def _raw(is_wanted: bool) -> Iterator[None]:
     try:
         yield
     finally:
-        with suppress(termios.error):  # it may have been closed
+        with suppress(termios.error):  # The terminal may have been closed.
             termios.tcsetattr(0, termios.TCSADRAIN, before)
 
 
@@ -148,4 +146,4 @@ def _size() -> tuple[int, int]:
             columns, rows = os.get_terminal_size(descriptor)
             if rows and columns:
                 return rows, columns
-    return _USUAL_SIZE
+    return _DEFAULT_SIZE

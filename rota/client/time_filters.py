@@ -1,14 +1,18 @@
-"""Moments in the past, as people write them."""
+"""Reads the filters of accounting queries, such as `--since 7d`."""
 
 import time
 from datetime import datetime, timedelta
+from typing import Any
 
-from rota.model.errors import Invalid
+from rota.model.errors import Invalid, suggestion
 from rota.model.units import parse_duration
+from rota.protocol.options.value_types import names
+
+_FILTERS = ("since", "until", "user", "project", "queue")
 
 
 def past(value: object) -> float:
-    """A date or a Unix time; or how long ago, as `7d` or a `timedelta`."""
+    """Reads a date, a Unix time, or how long ago as `7d` or a `timedelta`. Returns a Unix time."""
     if isinstance(value, datetime):
         return value.timestamp()
     if isinstance(value, timedelta):
@@ -22,3 +26,18 @@ def past(value: object) -> float:
         return time.time() - parse_duration(text)
     except (ValueError, OverflowError):
         raise Invalid(f'"{value}" is not a time; write it as 7d (ago) or 2030-01-31') from None
+
+
+def read_filters(keywords: dict[str, object]) -> dict[str, Any]:
+    """Turns the keywords of `Cluster.usage` into the fields of a `RecordFilter`."""
+    filters: dict[str, Any] = {}
+    for name, value in keywords.items():
+        if name not in _FILTERS:
+            raise Invalid(f'"{name}" is not a filter{suggestion(name, _FILTERS)}')
+        if value is not None and name in ("since", "until"):
+            filters[name] = past(value)
+        elif value is not None:
+            filters[f"{name}s"] = names(value)
+    if filters.get("since", 0.0) > filters.get("until", float("inf")):
+        raise Invalid("since must be before until")
+    return filters

@@ -1,7 +1,7 @@
-"""The job that runs an executor's calls: `python -m rota.client.worker HOST CHANNEL SLICE STREAMS`.
+"""Runs an executor's calls in a job, as `python -m rota.client.worker HOST CHANNEL SLICE STREAMS`.
 
-The calls run in a child process. This process fetches them, and hands in their outcomes with what
-they have printed. It outlives a call that kills the child, and so can tell which call that was.
+The calls run in a child process. This process fetches them, and sends back their outcomes with what
+they have printed. It outlives a call that kills the child, and so can report which call that was.
 """
 
 import fcntl
@@ -28,18 +28,18 @@ _PIPE_SIZE = 1 << 20
 
 
 class Child:
-    """It writes each outcome to a file in memory at once, so those outlast it."""
+    """The process that runs the calls. It writes each outcome to a memory file that outlives it."""
 
     def __init__(self, streams: list[int]) -> None:
         """`streams` are the descriptors whose output goes to the client."""
         self._outcomes = os.memfd_create("outcomes")
         fcntl.fcntl(self._outcomes, fcntl.F_SETFL, os.O_APPEND)
-        self._orders, theirs = Pipe()
+        self._pipe, theirs = Pipe()
         pipes = {stream: os.pipe() for stream in streams}
-        self.status: int | None = None  # once it has ended; below 0, that of a signal
+        self.status: int | None = None  # the exit status, or minus the signal that killed it
         self._pid = os.fork()
         if self._pid == 0:
-            self._orders.close()
+            self._pipe.close()
             for stream, (reader, writer) in pipes.items():
                 os.dup2(writer, stream)
                 os.close(reader)
@@ -55,32 +55,30 @@ class Child:
 
     def begin(self, batch: Batch) -> None:
         os.ftruncate(self._outcomes, 0)
-        with suppress(OSError):  # `is_busy` then finds that it has ended
-            self._orders.send(batch)
+        with suppress(OSError):  # `is_busy` will find that the child has ended.
+            self._pipe.send(batch)
 
     def is_busy(self, printed: dict[int, bytes]) -> bool:
-        """Wait a short while for the end of its batch, and add what it prints meanwhile."""
+        """Waits briefly for the batch to end, and adds the child's output to `printed`."""
         deadline, is_done = time.monotonic() + _SEND_OUTPUT_EVERY, False
         while not is_done and (left := deadline - time.monotonic()) > 0:
-            orders = self._orders.fileno()
-            if orders in select.select([orders, *self._readers.values()], [], [], left)[0]:
+            pipe = self._pipe.fileno()
+            if pipe in select.select([pipe, *self._readers.values()], [], [], left)[0]:
                 try:
-                    self._orders.recv()
+                    self._pipe.recv()
                 except (EOFError, OSError):
                     self._reap(0)
                 is_done = True
             self._read_output(printed)
-        if not is_done:  # a process that it has forked may be holding its end of the pipe
+        if not is_done:  # It may have died while a process that it forked keeps the pipe open.
             self._reap(os.WNOHANG)
         return not is_done and self.status is None
 
     def outcomes(self) -> list[Outcome]:
         found: list[Outcome] = []
         size = os.fstat(self._outcomes).st_size
-        with open(self._outcomes, "rb", closefd=False) as file:
-            file.seek(0)
-            content = BytesIO(file.read(size))
-        with suppress(EOFError, pickle.UnpicklingError):  # it may have died while it wrote
+        content = BytesIO(os.pread(self._outcomes, size, 0))
+        with suppress(EOFError, pickle.UnpicklingError):  # The child may have died while writing.
             while content.tell() < size:
                 found.append(Outcome(*pickle.load(content)))
         return found
@@ -104,13 +102,13 @@ class Child:
 
 
 class _ChildIsDone(Exception):
-    """Takes the child back to the top, so that it exits as any Python program does."""
+    """Unwinds the child's stack to `main`, so that it exits as any Python program does."""
 
 
-def _serve(orders: Connection, outcomes: int) -> None:
-    """Stop a batch early if the calls are slower or larger than they seemed; the rest goes back."""
+def _serve(pipe: Connection, outcomes: int) -> None:
+    """Runs batches. One that is slower or larger than expected stops early and returns the rest."""
     os.setpgid(0, 0)  # so that a call which kills its process group spares the parent
-    while (batch := orders.recv()).calls:
+    while (batch := pipe.recv()).calls:
         if batch.path is not None:
             sys.path[:0] = [folder for folder in batch.path if folder not in sys.path]
         size, stop_at = 0, time.monotonic() + _LONGEST_BATCH
@@ -119,7 +117,7 @@ def _serve(orders: Connection, outcomes: int) -> None:
             if time.monotonic() >= stop_at or size >= _LARGEST_BATCH:
                 break
         sys.stdout.flush()
-        orders.send(None)
+        pipe.send(None)
 
 
 def work(host: str, channel: str, time_slice: float, child: Child) -> None:
@@ -150,7 +148,8 @@ def work(host: str, channel: str, time_slice: float, child: Child) -> None:
     visit = Visit()
     while (batch := tell(visit)).calls:
         visit = Visit(leaving=True) if child.has_ended() else run_batch(batch)
-    if not child.has_ended() and (printed := run_batch(batch).printed):  # as it exits
+    # The empty batch makes the child exit, and it may print something as it does.
+    if not child.has_ended() and (printed := run_batch(batch).printed):
         tell(Visit(printed=printed, is_busy=True))
 
 
@@ -160,7 +159,7 @@ def main() -> int:
         child = Child([int(digit) for digit in streams if digit.isdigit()])
     except _ChildIsDone:
         return 0
-    with suppress(NoListener):  # the client has gone, so nobody wants the results
+    with suppress(NoListener):  # The client has gone, so nobody wants the results.
         work(host, channel, float(time_slice), child)
     status = child.status or 0
     return status if status >= 0 else 128 - status

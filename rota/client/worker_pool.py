@@ -1,27 +1,32 @@
-"""An executor's worker jobs: submitting more as calls wait, and noticing those that die."""
+"""Submits more worker jobs while an executor's calls wait, and notices the workers that die."""
+
+from __future__ import annotations
 
 import time
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
-from rota.client.cluster import Cluster
 from rota.client.dispatcher import Dispatcher, WorkerLost
+from rota.client.jobs import waiting
 from rota.client.record import ENDED, Record
+from rota.client.submit.sending import send_one
 from rota.client.submit.submission import Submission
 from rota.model.errors import RotaError
+
+if TYPE_CHECKING:
+    from rota.client.job import ClusterHandle
 
 _CHECK_EVERY = 0.5
 _LEAVE_TIMEOUT = 10.0
 
 
-class Crew:
+class WorkerPool:
     def __init__(
-        self, cluster: Cluster, dispatcher: Dispatcher, worker: Submission, most: int | None
+        self, cluster: ClusterHandle, dispatcher: Dispatcher, worker: Submission, most: int | None
     ) -> None:
-        self._cluster = cluster
-        self._dispatcher = dispatcher
-        self._worker = worker
-        self._most = most
-        self._jobs: set[str] = set()  # submitted, and not seen to have ended
+        self._cluster, self._dispatcher = cluster, dispatcher
+        self._worker, self._max_workers = worker, most
+        self._jobs: set[str] = set()  # the worker jobs that are not known to have ended
         self._next_check = 0.0
 
     def manage(self) -> None:
@@ -32,71 +37,71 @@ class Crew:
             dispatcher.changed.clear()
             dispatcher.dismiss_idle()
             try:
-                self._check()
+                self._check_for_ended()
                 self._resize()
             except RotaError as error:
-                self._give_up(error)
+                self._fail_all_calls(error)
 
-        with suppress(RotaError, TimeoutError):
+        with suppress(RotaError):
             self._cancel(self._expected())
-            self._cluster.wait(self._jobs, _LEAVE_TIMEOUT)
+            waiting.wait(self._cluster.gateway, list(self._jobs), _LEAVE_TIMEOUT)
 
     def _expected(self) -> set[str]:
-        """The jobs that have not come for work yet."""
-        absent = self._jobs - self._dispatcher.present()
+        """Returns the jobs that have not asked for calls yet."""
+        absent = self._jobs - self._dispatcher.connected()
         return {job for job in absent if not self._dispatcher.has_left(job)}
 
     def _resize(self) -> None:
-        """At most double the crew at a time, so that a few quick calls do not flood the queue."""
+        """At most doubles the pool at a time, so that a few quick calls do not flood the queue."""
         backlog = self._dispatcher.backlog
-        expected, present = self._expected(), len(self._dispatcher.present())
-        if not backlog and not present:
+        expected, connected = self._expected(), len(self._dispatcher.connected())
+        if not backlog and not connected:
             self._cancel(expected)
             return
 
-        wanted = min(backlog, max(present, 2)) - len(expected)
+        wanted = min(backlog, max(connected, 2)) - len(expected)
         if wanted > 0:
-            for _ in range(min(wanted, self._limit() - present - len(expected))):
-                self._jobs.add(self._cluster.send(self._worker)[0].id)
+            for _ in range(min(wanted, self._limit() - connected - len(expected))):
+                self._jobs.add(send_one(self._cluster, self._worker)[0].id)
 
     def _limit(self) -> int:
-        if self._most is not None:
-            return self._most
-        cpus = self._worker.fields["options"].get("cpus", 1)
-        return max(1, sum(host["cpus"] // cpus for host in self._cluster.hosts()))
+        if self._max_workers is not None:
+            return self._max_workers
+        cpus = self._worker.options.get("cpus", 1)
+        return max(1, sum(host["cpus"] // cpus for host in self._cluster.gateway.ask("hosts")))
 
-    def _check(self) -> None:
+    def _check_for_ended(self) -> None:
         if not self._jobs or time.monotonic() < self._next_check:
             return
         self._next_check = time.monotonic() + _CHECK_EVERY
-        for record in self._cluster.poll(sorted(self._jobs), 0)[1]:
+        for record in waiting.wait(self._cluster.gateway, sorted(self._jobs), 0)[1]:
             if record.state in (*ENDED, "error"):
-                self._bury(record)
+                self._handle_ended(record)
 
-    def _bury(self, record: Record) -> None:
-        never_came = record.id in self._expected()
+    def _handle_ended(self, record: Record) -> None:
+        never_connected = record.id in self._expected()
         self._jobs.remove(record.id)
         if record.state == "error":
             self._cancel({record.id})
 
         how = record.message or "it exited"
-        if record.state == "failed" and never_came:
+        if record.state == "failed" and never_connected:
             how += "; to see why it did not start, give the executor a stdout"
         error = WorkerLost(f"worker job {record.id} has gone ({record.state}): {how}")
-        self._dispatcher.lose(record.id, error)
-        if never_came and not self._dispatcher.present():
-            self._dispatcher.fail_waiting(error)  # the next one would fare no better
+        self._dispatcher.fail_calls_of(record.id, error)
+        if never_connected and not self._dispatcher.connected():
+            self._dispatcher.fail_waiting(error)  # The next worker would fail in the same way.
 
     def _cancel(self, jobs: set[str]) -> None:
         if jobs:
-            # One that has started is let be: it is told to leave when it comes, and succeeds.
+            # A job that has started is not cancelled. It is told to exit, and so it succeeds.
             unstarted = {"ids": sorted(jobs), "states": ["pending", "held", "waiting", "error"]}
             self._cluster.gateway.tell("cancel", select=unstarted)
             for job in jobs:
-                self._dispatcher.turn_away(job)
+                self._dispatcher.dismiss_on_arrival(job)
 
-    def _give_up(self, error: RotaError) -> None:
+    def _fail_all_calls(self, error: RotaError) -> None:
         for job in self._jobs:
-            self._dispatcher.lose(job, error)
+            self._dispatcher.fail_calls_of(job, error)
         self._jobs.clear()
         self._dispatcher.fail_waiting(error)

@@ -1,1 +1,1 @@
-"""How a client finds a cluster and talks to its gateway. Standard library only."""
+"""Defines how a client finds a cluster, and which requests it can send to the gateway."""

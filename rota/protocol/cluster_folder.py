@@ -1,4 +1,4 @@
-"""A cluster's folder: how it is found, and what lies where in it."""
+"""Finds a cluster's folder (ROTA_HOME), and names the files, sockets and locks in it."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
     from typing import Any
 
-NODE_HOME = "ROTA_NODE_HOME"  # in the environment of a Ray node: the folder for rota's files there
+NODE_HOME = "ROTA_NODE_HOME"  # On a Ray node, this variable names the folder for rota's files.
 
-_WRITING = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
+_WRITE_LOCK = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)  # a `struct flock`
 
 
 def this_host() -> str:
@@ -23,7 +23,7 @@ def this_host() -> str:
 
 
 def user_name(uid: int) -> str:
-    """An account that this host does not know goes by its number."""
+    """Returns the account's name, or its number if this host does not know the account."""
     import pwd
 
     try:
@@ -37,12 +37,12 @@ def this_user() -> str:
 
 
 def private(path: str, flags: int) -> int:
-    """An opener. In a shared folder, whoever could open a lock could hold it."""
+    """An opener for `open` that shuts out other users, who could otherwise hold a lock file."""
     return os.open(path, flags, 0o600)
 
 
 def put_in_place(draft: str, path: str) -> None:
-    """Rename a file so that, even after a power cut, `path` is the old one or all of the new."""
+    """Renames a file so that, even after a power cut, `path` is the old file or all of the new."""
     _sync(draft)
     os.replace(draft, path)
     _sync(os.path.dirname(os.path.abspath(path)))
@@ -57,12 +57,12 @@ def _sync(path: str) -> None:
 
 
 def shared_path() -> str:
-    """Only root can make it, so nobody can lure others' jobs to a cluster of their own."""
+    """Returns the shared cluster's path. Only root can create it, so no user can fake one."""
     return os.environ.get("ROTA_SHARED_HOME") or "/var/lib/rota"
 
 
 def state_folder() -> str:
-    """Where rota keeps what is this user's own."""
+    """Returns the folder in which rota keeps this user's own files."""
     state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
     return os.path.join(state, "rota")
 
@@ -72,7 +72,7 @@ class Home:
         self.path = os.path.abspath(os.path.expanduser(path))
         self.store = os.path.join(self.path, "rota.db")
         self.web_store = os.path.join(self.path, "web.db")
-        self.dozing = os.path.join(self.path, "dozing")  # there while it is stopped for idleness
+        self.dozing = os.path.join(self.path, "dozing")  # exists while it is stopped when idle
         self.token = os.path.join(self.path, "ray-token")
         self.logs = os.path.join(self.path, "logs")
         # The folder may be on a file server, so each machine has these for itself.
@@ -82,17 +82,16 @@ class Home:
 
     @classmethod
     def find(cls) -> Home:
+        """Returns ROTA_HOME, or else the machine's shared cluster, or else the personal one."""
         if path := os.environ.get("ROTA_HOME"):
             return cls(path)
-        return (
-            cls(os.path.realpath(shared))
-            if os.path.isdir(shared := shared_path())
-            else cls.personal()
-        )
+        if os.path.isdir(shared := shared_path()):
+            return cls(os.path.realpath(shared))
+        return cls.personal()
 
     @classmethod
     def personal(cls) -> Home:
-        """One for each host name, because a home folder may be shared by many machines."""
+        """Each host has its own personal cluster, because machines may share a home folder."""
         return cls(os.path.join(state_folder(), this_host()))
 
     @property
@@ -100,7 +99,7 @@ class Home:
         return self.path == self.personal().path
 
     def publish(self) -> None:
-        """Make it this machine's shared cluster, unless that is another which still exists."""
+        """Makes this the machine's shared cluster, unless another one still has that role."""
         if not os.path.isdir(shared := shared_path()):
             if os.path.islink(shared):
                 os.unlink(shared)
@@ -108,7 +107,7 @@ class Home:
 
     @property
     def plan(self) -> dict[str, Any]:
-        """How it was last started on this machine."""
+        """The options with which the cluster was last started on this machine."""
         try:
             with open(self.plan_file) as file:
                 return dict(json.load(file))
@@ -124,21 +123,21 @@ class Home:
 
     @property
     def is_member(self) -> bool:
-        """Whether the head is another machine's, or another folder's."""
+        """Whether the cluster's head is on another machine or in another folder."""
         return self.plan["mode"] in ("join", "node")
 
     def spool(self, host: str) -> str:
         return os.path.join(self.path, "hosts", host)
 
     def runtime_link(self, host: str) -> str:
-        """A link to a folder with a short path, since a socket's may have only 107 bytes."""
+        """Names a link to a folder with a short path. A socket's path is limited to 107 bytes."""
         return os.path.join(self.spool(host), "run")
 
     def gateway_socket(self, host: str) -> str:
         return os.path.join(os.readlink(self.runtime_link(host)), "gateway.sock")
 
     def local_gateways(self) -> list[str]:
-        """The sockets on this machine, whatever their hosts are called."""
+        """Lists the gateway sockets on this machine, whatever their hosts are called."""
         hosts = os.path.join(self.path, "hosts")
         try:
             names = [this_host(), *sorted(os.listdir(hosts))]
@@ -152,17 +151,17 @@ class Home:
         return os.path.join(self.own if self.is_member else self.path, "running.lock")
 
     def claim(self) -> FileIO:
-        """Take the lock that marks the cluster as running. It lasts while a copy is open."""
+        """Takes the lock that marks the cluster as running. It is held while any copy is open."""
         lock = FileIO(self.lock, "a", opener=private)
-        fcntl.fcntl(lock, fcntl.F_OFD_SETLK, _WRITING)
+        fcntl.fcntl(lock, fcntl.F_OFD_SETLK, _WRITE_LOCK)
         return lock
 
     @property
     def is_running(self) -> bool:
-        """Whether its supervisor lives."""
+        """Whether the cluster's supervisor is alive."""
         try:
             with open(self.lock, "rb") as file:
-                holder = fcntl.fcntl(file, fcntl.F_OFD_GETLK, _WRITING)
+                holder = fcntl.fcntl(file, fcntl.F_OFD_GETLK, _WRITE_LOCK)
         except (FileNotFoundError, NotADirectoryError):
             return False
         except PermissionError:  # it is another user's

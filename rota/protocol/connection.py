@@ -1,4 +1,4 @@
-"""Requests to this host's gateway, tried again while it restarts."""
+"""Sends a client's requests to this host's gateway, and retries them while the gateway restarts."""
 
 from __future__ import annotations
 
@@ -17,17 +17,17 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-_PATIENCE = 60.0  # long enough for the supervisor to start Ray again
+_RETRY_FOR = 60.0  # long enough for the supervisor to start Ray again
 _REPLY_TIMEOUT = 180.0
 _SHORT_TIMEOUT = 15.0
 _PAUSE = 0.05
-_HEADING: dict[str, object] = {"version": framing.VERSION}
+_COMMON_FIELDS: dict[str, object] = {"version": framing.VERSION}
 if sys.getfilesystemencoding() != "utf-8":
-    _HEADING["encoding"] = sys.getfilesystemencoding()
+    _COMMON_FIELDS["encoding"] = sys.getfilesystemencoding()
 
 
 class Connection:
-    """One socket. Its methods raise OSError when it fails."""
+    """One connection to the gateway's socket. Its methods raise OSError if the socket fails."""
 
     def __init__(self, home: Home) -> None:
         self._socket = socket(AF_UNIX)
@@ -43,7 +43,7 @@ class Connection:
     __del__ = close
 
     def interrupt(self) -> None:
-        """Make a `receive` in another thread fail."""
+        """Makes a `receive` in another thread fail."""
         self._socket.shutdown(2)
 
     def send(self, message: dict[str, Any], payload: bytes = b"") -> None:
@@ -60,9 +60,9 @@ class Connection:
     ) -> tuple[Any, bytes]:
         self._socket.settimeout(timeout)
         try:  # noqa: SIM105  (`contextlib` is slow to import)
-            self.send({**_HEADING, **message}, payload)
+            self.send({**_COMMON_FIELDS, **message}, payload)
         except ConnectionError:
-            pass  # the gateway may have said why before it hung up
+            pass  # The gateway may have sent an error before it closed the connection.
         reply, content = self.receive()
         if "error" in reply:
             raise framing.error_of(reply["error"], reply["message"])
@@ -79,35 +79,34 @@ class Connection:
 
 
 class Gateway:
-    """A pool of connections, safe to share among threads and across a fork."""
+    """The client of a gateway. Its connection pool is safe to use in threads and after a fork."""
 
     def __init__(
         self,
         home: Home,
-        patience: float = _PATIENCE,
+        retry_for: float = _RETRY_FOR,
         timeout: float = _REPLY_TIMEOUT,
-        wake: Callable[[Home], None] | None = None,
+        restart: Callable[[Home], None] | None = None,
     ) -> None:
-        """`wake` starts a cluster that has stopped for idleness."""
-        self._wake = wake
+        """`timeout` is for each reply. `restart` starts a cluster that has stopped when idle."""
         self.home = home
-        self._patience = patience
-        self._timeout = timeout
-        self._idle: list[Connection] = []
+        self._retry_for, self._timeout, self._restart = retry_for, timeout, restart
+        self._idle_connections: list[Connection] = []
         self._pid = os.getpid()
 
     def ask(self, op: str, **fields: object) -> Any:
+        """Sends a request that is harmless to repeat, such as a listing, and returns its result."""
         return self.exchange({"op": op, **fields})[0]
 
-    def impatient(self) -> Gateway:
-        """One that tries once, and does not wait long."""
-        return Gateway(self.home, patience=0.0, timeout=_SHORT_TIMEOUT)
-
     def tell(self, op: str, payload: bytes = b"", **fields: object) -> Any:
-        """Send a request that changes something. Its token makes a second try harmless."""
+        """Sends a request with a token, so that a retry does not make its change a second time."""
         return self.exchange({"op": op, "token": os.urandom(12).hex(), **fields}, payload)[0]
 
+    def without_retries(self) -> Gateway:
+        return Gateway(self.home, retry_for=0.0, timeout=_SHORT_TIMEOUT)
+
     def exchange(self, message: dict[str, Any], payload: bytes = b"") -> tuple[Any, bytes]:
+        """Sends a whole message, and returns the result and the payload of the reply."""
         deadline = None
         while True:
             try:
@@ -116,55 +115,53 @@ class Gateway:
             except PermissionError:
                 raise Unreachable(f"the cluster in {self.home.path} is another user's") from None
             except TimeoutError:
-                raise self._silent(self._timeout) from None
+                raise self._timeout_error(self._timeout) from None
             except OSError:
-                self._idle.clear()
-                deadline = deadline or time.monotonic() + self._patience
-                if self._wake is not None and os.path.exists(self.home.dozing):
-                    self._wake(self.home)
+                self._idle_connections.clear()
+                deadline = deadline or time.monotonic() + self._retry_for
+                if self._restart is not None and os.path.exists(self.home.dozing):
+                    self._restart(self.home)
                 elif not self._may_come_back():
-                    raise not_running(self.home) from None
+                    raise _not_running_error(self.home) from None
                 elif time.monotonic() >= deadline:
-                    raise self._silent(self._patience) from None
+                    raise self._timeout_error(self._retry_for) from None
                 time.sleep(_PAUSE)
             else:
-                self._idle.append(connection)
+                self._idle_connections.append(connection)
                 return reply
 
     def _may_come_back(self) -> bool:
-        """A node of another's Ray has no supervisor to ask."""
-        home = self.home
-        if home.plan["mode"] == "node" and home.local_gateways():
+        """A node of a Ray cluster that rota did not start has no supervisor to check for."""
+        if self.home.plan["mode"] == "node" and self.home.local_gateways():
             return True
-        return home.is_running or "ROTA_JOB_ID" in os.environ
+        return self.home.is_running or "ROTA_JOB_ID" in os.environ
 
     def _connection(self) -> Connection:
         if self._pid != os.getpid():
-            self._idle, self._pid = [], os.getpid()
+            self._idle_connections, self._pid = [], os.getpid()
         try:
-            return self._idle.pop()
+            return self._idle_connections.pop()
         except IndexError:
             return Connection(self.home)
 
-    def _silent(self, seconds: float) -> Unreachable:
+    def _timeout_error(self, seconds: float) -> Unreachable:
         return Unreachable(
             f"the cluster in {self.home.path} has not answered for {seconds:g}s; "
             f"its logs are in {self.home.logs}"
         )
 
 
-def not_running(home: Home) -> Unreachable:
+def _not_running_error(home: Home) -> Unreachable:
+    cluster = f"the cluster in {home.path}"
     if home.plan["mode"] == "node":
         return Unreachable("rota has left this Ray node, since it was idle or the cluster stopped")
     if os.path.exists(home.dozing):
-        return Unreachable(
-            f"the cluster in {home.path} was idle and has stopped; any job starts it"
-        )
-    return Unreachable(f"the cluster in {home.path} is not running; start it with `rota start`")
+        return Unreachable(f"{cluster} was idle and has stopped; any job starts it")
+    return Unreachable(f"{cluster} is not running; start it with `rota start`")
 
 
 def socket_path(home: Home) -> str:
-    """A job uses the gateway of its own host, whose name need not be the machine's."""
+    """Finds the gateway's socket. A job uses that of ROTA_HOST, which need not be the host name."""
     host = os.environ.get("ROTA_HOST")
     if host and os.path.isdir(home.spool(host)):
         return home.gateway_socket(host)

@@ -1,9 +1,9 @@
-"""The messages on the gateway's socket.
+"""Encodes the messages that travel on the gateway's socket.
 
 A frame is two 32-bit lengths, a JSON object, and a payload of raw bytes. A request is
 `{"version", "op", ...}`, and its reply `{"result"}` or `{"error", "message"}`. Text that is not
-UTF-8 travels as the lone surrogates of `os.fsdecode`, and a client whose locale has another
-`encoding` names it in each request.
+UTF-8 travels as the lone surrogates of `os.fsdecode`. A client whose locale has another encoding
+names it in the `encoding` field of each request.
 """
 
 import json
@@ -14,7 +14,7 @@ from rota.model.errors import Invalid, NotFound, Refused, RotaError, Unreachable
 
 VERSION = 1
 HEADER = struct.Struct("!II")
-MOST_JOBS = 100  # in one request, since the scheduler takes them without a pause
+MOST_JOBS = 100  # in one request, since the scheduler does nothing else while it queues them
 
 
 class NoListener(RotaError):
@@ -38,7 +38,7 @@ def encode(message: object) -> bytes:
 
 
 def failure(error: RotaError) -> dict[str, str]:
-    """Under the name of the nearest kind that clients know."""
+    """Encodes an error under the name of its nearest base class that clients know."""
     known = (kind for kind in type(error).__mro__ if kind in _ERRORS.values())
     return {"error": next(known, type(error)).__name__, "message": str(error)}
 

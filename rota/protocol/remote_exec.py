@@ -1,4 +1,4 @@
-"""From inside a parallel job, starting a command on another of its hosts."""
+"""Runs a command on another host of a parallel job, for `rota exec`, `qrsh -inherit` and MPI."""
 
 import os
 import signal
@@ -9,9 +9,9 @@ from contextlib import suppress
 from rota.model.errors import Invalid, RotaError, suggestion
 from rota.protocol.cluster_folder import Home
 from rota.protocol.connection import Gateway
-from rota.protocol.remote_process import Remote
+from rota.protocol.remote_process import RemoteProcess
 
-_PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+_FORWARDED_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 
 def channel_of(attempt: int | str) -> str:
@@ -19,20 +19,21 @@ def channel_of(attempt: int | str) -> str:
 
 
 def run(host: str, words: list[str], *, with_input: bool = True) -> int:
-    """Run a command there as if it were here, and give the status that a shell would."""
+    """Runs a command on the host as if it ran here, and returns the status that a shell would."""
     if "ROTA_JOB_ID" not in os.environ:
         raise Invalid("this runs only inside a job; `rota run --host HOST` starts one")
     here = os.environ["ROTA_HOST"]
-    host = _resolved(host, os.environ.get("ROTA_HOSTS", here).split(","))
+    host = _match_host(host, os.environ.get("ROTA_HOSTS", here).split(","))
     if host == here:
-        return _become(words, with_input)
+        return _exec_here(words, with_input)
 
-    remote = _remote(host)
+    remote = _connect(host)
     if (status := _start(remote, words, os.environ)) is None:
-        for number in _PASSED_ON:
-            signal.signal(number, lambda number, _: remote.tell("signal", number=number))
+        send = remote.call_in_background
+        for number in _FORWARDED_SIGNALS:
+            signal.signal(number, lambda number, _: send("signal", number=number))
         try:
-            status = remote.attend(0 if with_input else None)
+            status = remote.relay_streams(0 if with_input else None)
         except BrokenPipeError:
             remote.call("signal", number=signal.SIGPIPE)
             status = -signal.SIGPIPE
@@ -40,14 +41,14 @@ def run(host: str, words: list[str], *, with_input: bool = True) -> int:
 
 
 def run_quietly(host: str, variables: Mapping[str, str]) -> int:
-    """Run the job's own command there, with no input and none of our signals."""
-    remote = _remote(host)
+    """Runs the job's own command on the host. It gets no input, and no signals are forwarded."""
+    remote = _connect(host)
     status = _start(remote, None, variables)
-    return remote.attend(None) if status is None else status
+    return remote.relay_streams(None) if status is None else status
 
 
 def as_rsh() -> None:
-    """The agent that `mpirun` calls in place of ssh: a host, and then a shell line."""
+    """`mpirun` runs this in place of ssh, with a host and then a shell line as its arguments."""
     words = sys.argv[1:]
     while words and words[0].startswith("-"):
         del words[0]
@@ -59,25 +60,28 @@ def as_rsh() -> None:
         sys.exit(f"rota: {error}")
 
 
-def _resolved(name: str, hosts: list[str]) -> str:
-    """Some launchers add a domain to a name, and some drop it."""
+def _match_host(name: str, hosts: list[str]) -> str:
+    """Finds a host of the job by name. Some launchers add a domain to a name, and some drop it."""
+    if name in hosts:
+        return name
     alike = [host for host in hosts if host.partition(".")[0] == name.partition(".")[0]]
-    if name in hosts or len(alike) == 1:
-        return name if name in hosts else alike[0]
+    if len(alike) == 1:
+        return alike[0]
     hint = suggestion(name, hosts) or f"; it has {', '.join(hosts)}"
     raise Invalid(f'job {os.environ["ROTA_JOB_ID"]} has no host "{name}"{hint}')
 
 
-def _remote(host: str) -> Remote:
-    """It waits for as long as it takes, since the job is ended if that host fails."""
-    return Remote(Gateway(Home.find()), host, channel_of(os.environ["ROTA_ATTEMPT"]))
+def _connect(host: str) -> RemoteProcess:
+    """Calls are retried without a limit, because rota ends the job if that host fails."""
+    channel = channel_of(os.environ["ROTA_ATTEMPT"])
+    return RemoteProcess(Gateway(Home.find()), host, channel, may_answer=lambda: True)
 
 
-def _start(remote: Remote, words: list[str] | None, variables: Mapping[str, str]) -> int | None:
-    """Gives a status if it could not be started."""
-    given, cwd = dict(variables), "."
+def _start(remote: RemoteProcess, words: list[str] | None, env: Mapping[str, str]) -> int | None:
+    """Starts the command. Returns an exit status only if it could not be started."""
+    given, cwd = dict(env), "."
     if given.get("OMP_NUM_THREADS") == given.get("ROTA_CPUS"):
-        given.pop("OMP_NUM_THREADS", None)  # rota set it, for this host
+        given.pop("OMP_NUM_THREADS", None)  # rota set it to the number of CPUs on this host.
     with suppress(FileNotFoundError):
         cwd = os.getcwd()
     answer, _ = remote.call("start", words=words, cwd=cwd, variables=given)
@@ -86,7 +90,7 @@ def _start(remote: Remote, words: list[str] | None, variables: Mapping[str, str]
     return answer.get("status")
 
 
-def _become(words: list[str], with_input: bool) -> int:
+def _exec_here(words: list[str], with_input: bool) -> int:
     if not with_input:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them

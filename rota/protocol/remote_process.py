@@ -1,4 +1,4 @@
-"""Driving a process of a job from another host, by calls on a channel.
+"""Controls a job's process on another host, and relays its streams, through a gateway channel.
 
 Every call can be repeated, so nothing is lost or doubled when a gateway restarts.
 """
@@ -21,8 +21,8 @@ _HEARTBEAT = 5.0
 _LAST_CALL_TIMEOUT = 5.0
 
 
-class Gone(RotaError):
-    """The job's end of the channel is no longer waited for."""
+class ProcessGone(RotaError):
+    """The process does not answer, and there is no reason to wait for it any longer."""
 
 
 def pack(message: dict[str, Any], data: bytes = b"") -> bytes:
@@ -35,15 +35,15 @@ def unpack(payload: bytes) -> tuple[dict[str, Any], bytes]:
     return json.loads(payload[start:end]), payload[end:]
 
 
-class Remote:
+class RemoteProcess:
     def __init__(
-        self, gateway: Gateway, host: str, channel: str, is_due: Callable[[], bool] = lambda: True
+        self, gateway: Gateway, host: str, channel: str, may_answer: Callable[[], bool]
     ) -> None:
-        """While nobody answers, `is_due` says whether somebody still may."""
-        self._gateway, self._is_due = gateway, is_due
+        """A call that nobody answers is retried for as long as `may_answer` returns True."""
+        self._gateway, self._may_answer = gateway, may_answer
         self._request = {"op": "call", "host": host, "channel": channel}
         self._id = os.urandom(8).hex()
-        self._is_over = threading.Event()
+        self._has_ended = threading.Event()
 
     def call(self, op: str, data: bytes = b"", **fields: object) -> tuple[dict[str, Any], bytes]:
         payload, pause = pack({"op": op, "id": self._id, **fields}, data), _FIRST_PAUSE
@@ -51,23 +51,23 @@ class Remote:
             try:
                 return unpack(self._gateway.exchange(self._request, payload)[1])
             except (framing.NoListener, Unreachable) as error:
-                if self._is_over.is_set() or not self._is_due():
-                    raise Gone(str(error)) from None
+                if self._has_ended.is_set() or not self._may_answer():
+                    raise ProcessGone(str(error)) from None
             time.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
 
-    def tell(self, op: str, **fields: Any) -> None:
-        """Call without waiting, as a signal handler must."""
+    def call_in_background(self, op: str, **fields: Any) -> None:
+        """Makes a call without waiting for the answer, as a signal handler must."""
         _in_background(lambda: self.call(op, **fields))
 
-    def attend(self, stdin: int | None, outputs: tuple[int, int] = (1, 2)) -> int:
-        """Join the streams to ours until the process ends. Below zero, the status is a signal's."""
+    def relay_streams(self, stdin: int | None, outputs: tuple[int, int] = (1, 2)) -> int:
+        """Relays input and output until the process ends. Returns its status, or minus a signal."""
         _in_background(lambda: self._pass_input(stdin))
-        _in_background(self._beat)
+        _in_background(self._send_heartbeats)
         try:
             status = self._pass_output(outputs)
         finally:
-            self._is_over.set()
+            self._has_ended.set()
         _in_background(lambda: self.call("done")).join(_LAST_CALL_TIMEOUT)
         return status
 
@@ -85,18 +85,19 @@ class Remote:
     def _pass_input(self, stdin: int | None) -> None:
         offset = 0
         with suppress(OSError):
-            while stdin is not None and not self._is_over.is_set():
-                if select.select([stdin], [], [], _LONGEST_PAUSE)[0] and not self._is_over.is_set():
+            while stdin is not None and not self._has_ended.is_set():
+                is_readable = select.select([stdin], [], [], _LONGEST_PAUSE)[0]
+                if is_readable and not self._has_ended.is_set():
                     if not (data := os.read(stdin, 1 << 18)):
                         break
                     self.call("write", data, offset=offset)
                     offset += len(data)
-        if not self._is_over.is_set():
+        if not self._has_ended.is_set():
             self.call("write", offset=offset)
 
-    def _beat(self) -> None:
-        """Reads show that we are there, but none is made while our own output is blocked."""
-        while not self._is_over.wait(_HEARTBEAT):
+    def _send_heartbeats(self) -> None:
+        """Shows that this end is alive even when it makes no reads because its output blocks."""
+        while not self._has_ended.wait(_HEARTBEAT):
             self.call("beat")
 
 
@@ -110,7 +111,7 @@ def _write_all(descriptor: int, data: memoryview) -> None:
 
 def _in_background(work: Callable[[], object]) -> threading.Thread:
     def guarded() -> None:
-        with suppress(RotaError):  # the reads find out too
+        with suppress(RotaError):  # The thread that reads the output gets the same error.
             work()
 
     thread = threading.Thread(target=guarded, daemon=True)

@@ -1,1 +1,1 @@
-"""One module for each command, or for a few commands on one subject."""
+"""Holds the commands. Each is a function of the same name, which `COMMANDS` in `main` locates."""

@@ -1,10 +1,10 @@
-"""`rota completion`. The shell asks rota each time, so the script never goes out of date."""
+"""Implements `rota completion`. The script asks rota each time, so it never goes out of date."""
 
 import argparse
 from contextlib import suppress
 
 from rota.cli.arguments import Parser
-from rota.cli.main import COMMANDS
+from rota.cli.main import COMMANDS, run_command
 from rota.model.errors import RotaError
 from rota.protocol.cluster_folder import Home
 from rota.protocol.connection import Gateway
@@ -27,19 +27,19 @@ compdef _rota rota""",
 }
 
 
-class _Found(Exception):
+class _ArgumentsDeclared(Exception):
     pass
 
 
-class _Listener(Parser):
-    """It stops a command once that has said what it takes."""
+class _DeclaringParser(Parser):
+    """Stops a command as soon as it has declared its arguments."""
 
     def read(self, *examples: str, usage: str = "") -> argparse.Namespace:
-        raise _Found(self._actions)
+        raise _ArgumentsDeclared
 
 
 def completion(parser: Parser) -> None:
-    parser.add_argument("shell", nargs="?", choices=_SCRIPTS, help="print the script for it")
+    parser.add_argument("shell", nargs="?", choices=_SCRIPTS, help="the shell that you use")
     parser.add_argument("--after", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     arguments = parser.read("rota completion bash >> ~/.bashrc", usage="bash|zsh")
     if arguments.after:
@@ -51,7 +51,7 @@ def completion(parser: Parser) -> None:
 
 
 def _choices(words: list[str]) -> list[str]:
-    """For the last word. With none, the shell offers files."""
+    """Returns the completions of the last word. If there are none, the shell offers files."""
     if len(words) == 1 or words[0] == "help":
         return list(COMMANDS)
     actions = _actions_of(words[0])
@@ -60,18 +60,18 @@ def _choices(words: list[str]) -> list[str]:
             return list(map(str, action.choices or ()))
     if words[-1].startswith("-"):
         return [name for action in actions for name in action.option_strings if name[1] == "-"]
-    plain = [action for action in actions if not action.option_strings]
-    if any(action.metavar == "JOB" for action in plain):
+    positionals = [action for action in actions if not action.option_strings]
+    if any(action.metavar == "JOB" for action in positionals):
         with suppress(RotaError):
-            return [job["id"] for job in Gateway(Home.find(), 0.0, 2.0).ask("latest")]
-    return [str(choice) for action in plain for choice in action.choices or ()]
+            gateway = Gateway(Home.find(), retry_for=0.0, timeout=2.0)
+            return [job["id"] for job in gateway.ask("latest")]
+    return [str(choice) for action in positionals for choice in action.choices or ()]
 
 
 def _actions_of(command: str) -> list[argparse.Action]:
-    if command in COMMANDS:
-        module = __import__(f"rota.cli.commands.{COMMANDS[command][0]}", fromlist=[command])
-        try:
-            getattr(module, command)(_Listener(command, "", []))
-        except _Found as found:
-            return list(found.args[0])
-    return []
+    if command not in COMMANDS:
+        return []
+    parser = _DeclaringParser(command, "", [])
+    with suppress(_ArgumentsDeclared):
+        run_command(command, parser)
+    return parser._actions

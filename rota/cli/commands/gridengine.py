@@ -1,4 +1,4 @@
-"""`rota gridengine`: what it takes to move from Grid Engine."""
+"""Reads the arguments of `rota gridengine`, and hands over to `rota.dialects.gridengine`."""
 
 from pathlib import Path
 
@@ -9,18 +9,13 @@ from rota.dialects.gridengine.link import link
 
 
 def gridengine(parser: Parser) -> None:
-    parser.add_argument(
-        "action",
-        choices=("link", "import"),
-        help="put qsub, qstat and the rest in DIR, or print a rota.yaml from qconf's dumps in DIR",
-    )
-    parser.add_argument(
-        "folder", metavar="DIR", nargs="?", help="without it, import asks the live cell's qconf"
-    )
-    parser.add_argument(
-        "--accounting", metavar="FILE", help="import past usage and the next job id from it"
-    )
-    parser.add_argument("--sge-request", metavar="FILE", help="import qsub's defaults from it")
+    help = "link installs the commands in DIR; import prints a rota.yaml with a cell's settings"
+    parser.add_argument("action", choices=("link", "import"), help=help)
+    help = "for import, a folder with saved output of qconf (default: run the live cell's qconf)"
+    parser.add_argument("folder", metavar="DIR", nargs="?", help=help)
+    help = "import past usage and the next job id from this accounting file"
+    parser.add_argument("--accounting", metavar="FILE", help=help)
+    parser.add_argument("--sge-request", metavar="FILE", help="import qsub's defaults from FILE")
     arguments = parser.read(
         "rota gridengine link ~/bin",
         "rota gridengine import dumps --accounting accounting > rota.yaml",
@@ -29,7 +24,11 @@ def gridengine(parser: Parser) -> None:
     folder = None if arguments.folder is None else Path(arguments.folder).expanduser()
 
     if arguments.action == "import":
-        _import(folder, arguments.accounting, arguments.sge_request)
+        from rota.dialects.gridengine.importer.main import import_cell
+
+        imported = import_cell(folder, arguments.accounting, arguments.sge_request)
+        print_text(imported.yaml.rstrip("\n"))
+        note(*imported.report)
     elif folder is None:
         parser.error("link needs a folder")
     elif arguments.accounting is not None or arguments.sge_request is not None:
@@ -37,16 +36,3 @@ def gridengine(parser: Parser) -> None:
     else:
         link(folder := folder.absolute())
         note(f"{len(COMMANDS)} commands are in {folder}; put it first on PATH")
-
-
-def _import(folder: Path | None, accounting: str | None, request: str | None) -> None:
-    from rota.dialects.gridengine.importer import input_sources
-    from rota.dialects.gridengine.importer.convert import carry_over
-
-    cell = input_sources.from_live_cell() if folder is None else input_sources.from_folder(folder)
-    if request is not None:
-        cell.request = input_sources.read_request(Path(request))
-    imported = carry_over(cell, accounting)
-    print_text(imported.yaml.rstrip("\n"))
-    for line in imported.report:
-        note(line)

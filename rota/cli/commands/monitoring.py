@@ -1,4 +1,4 @@
-"""`rota top`, `web`, `report` and `events`."""
+"""Implements `rota top`, `rota web`, `rota report` and `rota events`."""
 
 import json
 import sys
@@ -28,9 +28,7 @@ def top(parser: Parser) -> None:
 def web(parser: Parser) -> None:
     parser.offer_json()
     arguments = parser.read("rota web", 'xdg-open "$(rota web)"')
-    cluster = Cluster()
-    cluster.start_if_personal()
-    answer = cluster.gateway.ask("token")
+    answer = Cluster().start_if_personal().ask("token")
     if answer["web_url"] is None:
         raise RotaError("the web server is not up; `rota status` says why")
     link = f"{answer['web_url']}/?key={answer['key']}"
@@ -43,8 +41,9 @@ def web(parser: Parser) -> None:
 
 def report(parser: Parser) -> None:
     parser.add_argument("--out", metavar="FILE", required=True, help="the HTML file to write")
-    parser.value("--since", past, "TIME", "7d (ago), or a date (7d)", default=past("7d"))
-    parser.value("--until", past, "TIME", "likewise (now)")
+    when = "as a date or as how long ago"
+    parser.value("--since", past, "TIME", f"the start, {when} (default: 7d)", default=past("7d"))
+    parser.value("--until", past, "TIME", f"the end, {when} (default: now)")
     arguments = parser.read("rota report --out march.html --since 2030-03-01 --until 2030-04-01")
     now = time.time()
     is_past = arguments.until is not None and arguments.until < now
@@ -53,15 +52,13 @@ def report(parser: Parser) -> None:
         parser.error("--since must be before --until, and in the past")
 
     parts = ["usage", "use", "waits", "timeline", "efficiency"]
-    view = Cluster().gateway.ask(
-        "dashboard", parts=parts, since=since, until=until if is_past else None
-    )
+    end = until if is_past else None
+    view = Cluster().gateway.ask("dashboard", parts=parts, since=since, until=end)
     zone = time.strftime("%Z", time.localtime(until))
     title = f"rota, from {format_moment(since)} to {format_moment(until)} {zone}"
     period = f"--since '{format_moment(since)}' --until '{format_moment(until)}'"
-    write_page(
-        arguments.out, "report", view | {"title": title, "is_past": is_past, "period": period}
-    )
+    view |= {"title": title, "is_past": is_past, "period": period}
+    write_page(arguments.out, "report", view)
 
 
 def write_page(path: str, name: str, view: dict[str, Any]) -> None:
@@ -74,8 +71,8 @@ def write_page(path: str, name: str, view: dict[str, Any]) -> None:
 
 
 def events(parser: Parser) -> None:
-    parser.switch("-f", "--follow", help="print changes as they come, and not the past ones")
-    parser.switch("--json", help="print JSON lines, as it does anyway")
+    parser.switch("-f", "--follow", help="print new changes as they happen, instead of past ones")
+    parser.switch("--json", help="print JSON lines, which is also the default")
     arguments = parser.read("rota events -f | jq 'select(.state == \"failed\")'")
     for event in Cluster().events(follow=arguments.follow):
         print(json.dumps(event), flush=arguments.follow)

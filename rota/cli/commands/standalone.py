@@ -1,26 +1,26 @@
-"""The commands that need no cluster: `rota standalone` and `rota capabilities`."""
-
-from __future__ import annotations
+"""Implements `rota standalone` and `rota capabilities`, which need no cluster."""
 
 import json
 import sys
 
 from rota.cli.arguments import Parser
 from rota.cli.console import print_json, print_text, writer
+from rota.cli.output.hosts import capability_report
+from rota.cli.output.jobs import standalone_report
+from rota.client.admin import standalone as local
+from rota.client.record import exit_status
+from rota.model.cluster.capabilities import CAPABILITIES
 
 
 def standalone(parser: Parser) -> int:
-    parser.add_argument("file", nargs="?", default="-", metavar="FILE", help="YAML or JSON (stdin)")
+    help = "a YAML or JSON file with the job's command and options (default: standard input)"
+    parser.add_argument("file", nargs="?", default="-", metavar="FILE", help=help)
     parser.switch("--json", help="print the report as JSON, and the job's output on stderr")
     arguments = parser.read(
         "rota standalone job.yaml",
         "echo '{command: make -j2, memory: 1G, time: 10m}' | rota standalone",
         usage="[--json] [FILE]",
     )
-    from rota.cli.output.jobs import local_report
-    from rota.client.admin import standalone as local
-    from rota.client.record import exit_status
-
     if arguments.file == "-":
         if sys.stdin.isatty():
             parser.error("name a file that describes the job, or pipe one in")
@@ -33,20 +33,17 @@ def standalone(parser: Parser) -> int:
     if arguments.json:
         print_json(dict(record))
     else:
-        print(local_report(record), file=sys.stderr)
+        print(standalone_report(record), file=sys.stderr)
     return exit_status(record)
 
 
 def capabilities(parser: Parser) -> None:
     parser.offer_json()
     parser.switch("--classad", help="print ClassAd lines, with HTCondor's names")
-    parser.switch("--refresh", help="probe afresh, and do not use what is cached")
+    parser.switch("--refresh", help="probe the host again, instead of using cached results")
     arguments = parser.read("rota capabilities --classad")
     if arguments.json and arguments.classad:
         parser.error("give either --json or --classad")
-    from rota.cli.output.hosts import capability_report
-    from rota.client.admin import standalone as local
-    from rota.model.cluster.capabilities import CAPABILITIES
 
     found = local.capabilities(refresh=arguments.refresh)
     if arguments.json:

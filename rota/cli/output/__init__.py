@@ -1,1 +1,1 @@
-"""What people see: tables, descriptions and progress."""
+"""Formats the tables, descriptions and progress bars that the commands print."""

@@ -1,4 +1,4 @@
-"""The hosts, with their GPUs, sensors and problems."""
+"""Formats the output of `rota hosts` and `rota capabilities`."""
 
 from __future__ import annotations
 
@@ -25,17 +25,17 @@ def host_report(hosts: list[Fields]) -> str:
     problems += [printable(_lease(each)) for each in hosts if _is_partly_leased(each)]
     problems += [printable(f"{h['name']} is drained: {h['reason']}") for h in hosts if h["reason"]]
 
-    held = (">TASKS", ">CPUS", ">MEMORY", ">GPUS")
+    allocated = (">TASKS", ">CPUS", ">MEMORY", ">GPUS")
     measured = (">LOAD", ">BUSY", ">AVAILABLE", ">SWAP", ">SCRATCH", "LIMITS BY", "SHARES BY")
-    sections = [
-        table(
-            ("HOST", "STATE", *held, *measured), ([*_held(h), *_measured(h["load"])] for h in hosts)
-        ),
-        gpus and table(("HOST", ">GPU", "TYPE", ">BUSY", ">MEMORY", "NOTE"), gpus),
-        sensors and table(("HOST", "SENSOR", "VALUE"), sensors),
-        "\n".join(problems),
-    ]
-    return "\n\n".join(str(section) for section in sections if section)
+    rows = ([*_allocated(host), *_measured(host["load"])] for host in hosts)
+    sections = [table(("HOST", "STATE", *allocated, *measured), rows)]
+    if gpus:
+        sections.append(table(("HOST", ">GPU", "TYPE", ">BUSY", ">MEMORY", "NOTE"), gpus))
+    if sensors:
+        sections.append(table(("HOST", "SENSOR", "VALUE"), sensors))
+    if problems:
+        sections.append("\n".join(problems))
+    return "\n\n".join(sections)
 
 
 def _is_partly_leased(host: Fields) -> bool:
@@ -44,11 +44,11 @@ def _is_partly_leased(host: Fields) -> bool:
 
 
 def _lease(host: Fields) -> str:
-    gpus = f" and {plural(host['gpus_leased'], 'GPU')}" * bool(host["gpus"])
+    gpus = f" and {plural(host['gpus_leased'], 'GPU')}" if host["gpus"] else ""
     return f"{host['name']}: rota has {plural(host['cpus_leased'], 'CPU')}{gpus} from Ray"
 
 
-def _held(host: Fields) -> list[str]:
+def _allocated(host: Fields) -> list[str]:
     return [
         host["name"],
         host["state"],
@@ -86,7 +86,9 @@ def _gpu_row(host: str, gpu: Fields) -> tuple[str, ...]:
 
 
 def _size(size: int | None) -> str:
-    return "-" if size is None else format_size(size) if size else "0"
+    if size is None:
+        return "-"
+    return format_size(size) if size else "0"
 
 
 def capability_report(capabilities: dict[str, float | str | bool]) -> str:

@@ -1,13 +1,13 @@
-"""Jobs, in a table and one by one."""
+"""Formats the tables of `rota jobs`, and the description of one job for `rota show`."""
 
 from __future__ import annotations
 
 import time
 
-from rota.cli.output.process_tree import family_description
+from rota.cli.output.process_tree import process_tree_description
 from rota.cli.output.shares import priority_fields
-from rota.cli.output.tables import fields, percent, shorten, table
-from rota.client import job_output
+from rota.cli.output.tables import fields, host_summary, percent, shorten, state_phrase, table
+from rota.client.jobs import output
 from rota.client.record import ENDED, Record
 from rota.model.jobs.ids import TaskIds
 from rota.model.terminal_text import printable
@@ -22,43 +22,42 @@ _ON_A_HOST = ("running", "suspended")
 
 
 def job_table(jobs: list[dict[str, Any]]) -> str:
-    now = time.time()
-    return table(
-        (">ID", "NAME", "USER", "STATE", ">CPUS", ">TIME", "HOST", "NOTE"),
+    rows = (
         (
-            (
-                job["id"],
-                shorten(job["name"], 28),
-                job["user"],
-                job["state"],
-                str(job["cpus"]),
-                _run_time(job, now) or "-",
-                _hosts(job["hosts"]),
-                "; ".join(filter(None, [task_counts(job), job["message"]])),
-            )
-            for job in jobs
-        ),
+            job["id"],
+            shorten(job["name"], 28),
+            job["user"],
+            job["state"],
+            str(job["cpus"]),
+            _run_time(job) or "-",
+            host_summary(job["hosts"]),
+            job_note(job),
+        )
+        for job in jobs
     )
+    return table((">ID", "NAME", "USER", "STATE", ">CPUS", ">TIME", "HOST", "NOTE"), rows)
 
 
 def task_table(tasks: list[dict[str, Any]]) -> str:
-    now, names = time.time(), list({name: None for task in tasks for name in task["parameters"]})
-    return table(
-        (">ID", *names, "STATE", ">TRIES", ">TIME", ">MEMORY", "HOST", "NOTE"),
+    names = dict.fromkeys(name for task in tasks for name in task["parameters"])
+    rows = (
         (
-            (
-                task["id"],
-                *(shorten(task["parameters"].get(name, ""), 40) for name in names),
-                task["state"],
-                str(task["attempts"]),
-                _run_time(task, now) or "-",
-                format_size(task["max_rss"]) if task["max_rss"] else "-",
-                task["host"] or "-",
-                task["message"] or "",
-            )
-            for task in tasks
-        ),
+            task["id"],
+            *(shorten(task["parameters"].get(name, ""), 40) for name in names),
+            task["state"],
+            str(task["attempts"]),
+            _run_time(task) or "-",
+            format_size(task["max_rss"]) if task["max_rss"] else "-",
+            task["host"] or "-",
+            task["message"] or "",
+        )
+        for task in tasks
     )
+    return table((">ID", *names, "STATE", ">TRIES", ">TIME", ">MEMORY", "HOST", "NOTE"), rows)
+
+
+def job_note(job: dict[str, Any]) -> str:
+    return "; ".join(filter(None, [task_counts(job), job["message"]]))
 
 
 def task_counts(job: dict[str, Any]) -> str:
@@ -66,16 +65,16 @@ def task_counts(job: dict[str, Any]) -> str:
 
 
 def outcome(job: Record) -> str:
-    """One line on how a job stands."""
-    verb = {"succeeded": "", "failed": "", "error": "is in "}.get(job.state, "is ")
+    """Describes the job's state and its cause in one line."""
     counts = f" ({task_counts(job)})" if "tasks" in job else ""
     cause = f": {job.message}" if job.message else ""
-    return printable(f"job {job.id} {verb}{job.state}{counts}{cause}")
+    return printable(f"job {job.id} {state_phrase(job.state)}{counts}{cause}")
 
 
 def job_description(job: Record) -> str:
     from shlex import join
 
+    axes = (f"{plural(count, 'value')} of {name}" for name, count in job.sweep.items())
     description = fields(
         [
             ("job", job.id),
@@ -84,12 +83,12 @@ def job_description(job: Record) -> str:
             ("reason", job.message),
             ("warning", job.warning),
             ("exit code", None if job.exit_code is None else str(job.exit_code)),
-            ("tasks", ("tasks" in job and f"{job.array}: {task_counts(job)}") or None),
+            ("tasks", f"{job.array}: {task_counts(job)}" if "tasks" in job else None),
             ("user", job.user),
             ("project", job.project),
             ("department", job.department),
             ("queue", job.queue),
-            ("priority", (job.priority and str(job.priority)) or None),
+            ("priority", str(job.priority) if job.priority else None),
             *(priority_fields(job.priority_parts) if job.priority_parts else ()),
             ("job share", str(job.job_share) if job.job_share else None),
             ("deadline", job.deadline and format_moment(job.deadline)),
@@ -100,10 +99,7 @@ def job_description(job: Record) -> str:
             ("not before", job.start_at and format_moment(job.start_at)),
             *_kinds(job.kinds),
             ("command", join(job.command)),
-            (
-                "sweep",
-                ", ".join(f"{plural(n, 'value')} of {name}" for name, n in job.sweep.items()),
-            ),
+            ("sweep", ", ".join(axes)),
             ("values", join(f"{name}={value}" for name, value in job.parameters.items())),
             ("folder", job.cwd),
             ("runs in", job.snapshot),
@@ -114,40 +110,41 @@ def job_description(job: Record) -> str:
             ("submitted", format_moment(job.submitted_at)),
             ("started", format_moment(job.started_at) if job.started_at else None),
             ("ended", format_moment(job.ended_at) if job.ended_at else None),
-            ("run time", _run_time(job, time.time())),
+            ("run time", _run_time(job)),
             *(_usage(job) if job.cpu_seconds is not None else ()),
         ]
     )
     history = job.get("history", [])
-    if len(history) > (job.state in (*ENDED, "error")):
+    already_described = 1 if job.state in (*ENDED, "error") else 0
+    if len(history) > already_described:
         description += "\n\n" + _attempt_table(history)
-    if history and (earlier := job.attempts - len(history) - (job.state in _ON_A_HOST)) > 0:
+    unfinished = 1 if job.state in _ON_A_HOST else 0
+    if history and (earlier := job.attempts - len(history) - unfinished) > 0:
         description += f"\nand {earlier:,} earlier attempts, which `cluster.history()` lists"
-    parts = [description, *map(family_description, job.families)]
+    parts = [description, *map(process_tree_description, job.families)]
     running = sum((job.get("tasks") or {}).get(state, 0) for state in _ON_A_HOST)
     if job.families and (rest := running - len({each["id"] for each in job.families})) > 0:
         parts.append(f"and {rest:,} more running tasks, which `rota jobs {job.id} --tasks` lists")
     return "\n\n".join(parts)
 
 
-def local_report(job: Record) -> str:
-    """Of a job that ran with no cluster."""
+def standalone_report(job: Record) -> str:
     return fields(
         [
             ("name", job.name),
             ("state", job.state),
             ("reason", job.message),
             ("exit code", None if job.exit_code is None else str(job.exit_code)),
-            ("run time", _run_time(job, time.time())),
+            ("run time", _run_time(job)),
             *_usage(job),
         ]
     )
 
 
 def _request(job: Record) -> str:
+    hosts = f"{job.host_count} hosts, each with " if job.host_count > 1 else ""
     parts = [
-        f"{job.host_count} hosts, each with " * (job.host_count > 1)
-        + plural(job.cpus // job.host_count, "CPU"),
+        hosts + plural(job.cpus // job.host_count, "CPU"),
         job.slot_memory and f"{format_size(job.slot_memory)} of memory for each",
         job.memory and f"{format_size(job.memory)} of memory",
         job.gpus and plural(job.gpus, "GPU") + (f" of type {job.gpu_type}" if job.gpu_type else ""),
@@ -164,11 +161,8 @@ def _placement(job: Record) -> list[tuple[str, str | None]]:
         return ", ".join(f"{name}={value}" for name, value in job[key].items())
 
     least, most = job.slots or (0, 0)
-    slots = (
-        plural(least, "slot")
-        if least == most
-        else f"{least}-{most if most < 2**31 - 1 else ''} slots"
-    )
+    upper_end = most if most < 2**31 - 1 else ""
+    slots = plural(least, "slot") if least == most else f"{least}-{upper_end} slots"
     return [
         ("parallel", job.pe and f"{job.pe}, {slots}"),
         ("resources", pairs("resources")),
@@ -232,9 +226,7 @@ def _usage(job: Record) -> list[tuple[str, str | None]]:
     watched, suspended = usage["gpu_watched_seconds"], usage["suspended_seconds"]
 
     def sizes(names: dict[str, str]) -> str:
-        return ", ".join(
-            f"{format_size(usage[key])} {word}" for key, word in names.items() if usage[key]
-        )
+        return ", ".join(f"{format_size(usage[key])} {names[key]}" for key in names if usage[key])
 
     return [
         ("suspended", format_duration(suspended) if suspended else None),
@@ -248,9 +240,9 @@ def _usage(job: Record) -> list[tuple[str, str | None]]:
 
 
 def _file(job: Record, stream: str) -> str:
-    if job_output.is_per_task(job, stream):
-        return f"{job_output.path_of(job, stream, TaskIds.parse(job.array)[0])} and so on"
-    return job_output.path_of(job, stream)
+    if output.is_per_task(job, stream):
+        return f"{output.path_of(job, stream, TaskIds.parse(job.array)[0])} and so on"
+    return output.path_of(job, stream)
 
 
 def _kept_files(job: Record) -> str:
@@ -259,27 +251,23 @@ def _kept_files(job: Record) -> str:
 
 
 def _attempt_table(history: list[dict[str, Any]]) -> str:
-    return table(
-        ("STARTED", ">TIME", "HOST", "STATE", "NOTE"),
+    rows = (
         (
-            (
-                format_moment(attempt["started_at"]),
-                format_duration(attempt["ended_at"] - attempt["started_at"]),
-                attempt["host"],
-                attempt["state"],
-                "; ".join(filter(None, [attempt["warning"], attempt["message"]])),
-            )
-            for attempt in history
-        ),
+            format_moment(attempt["started_at"]),
+            format_duration(attempt["ended_at"] - attempt["started_at"]),
+            attempt["host"],
+            attempt["state"],
+            "; ".join(filter(None, [attempt["warning"], attempt["message"]])),
+        )
+        for attempt in history
     )
+    return table(("STARTED", ">TIME", "HOST", "STATE", "NOTE"), rows)
 
 
-def _run_time(job: dict[str, Any], now: float) -> str | None:
-    end = now if job["state"] in ("running", "suspended") else job["ended_at"]
-    if job["started_at"] is None or end is None:
-        return None
-    return format_duration(max(end - job["started_at"], 0))
+def run_seconds(job: dict[str, Any]) -> float | None:
+    end = time.time() if job["state"] in _ON_A_HOST else job["ended_at"]
+    return None if job["started_at"] is None or end is None else max(end - job["started_at"], 0)
 
 
-def _hosts(hosts: list[str]) -> str:
-    return f"{hosts[0]} +{len(hosts) - 1}" if len(hosts) > 1 else "".join(hosts) or "-"
+def _run_time(job: dict[str, Any]) -> str | None:
+    return None if (seconds := run_seconds(job)) is None else format_duration(seconds)

@@ -1,4 +1,4 @@
-"""A running task's processes, as a tree."""
+"""Formats the process tree of a running task, for `rota show`."""
 
 from __future__ import annotations
 
@@ -17,17 +17,17 @@ _MOST_PROCESSES = 60
 _STATES = {"R": "running", "D": "in I/O", "T": "stopped", "t": "traced", "Z": "ended"}
 
 
-def family_description(family: Fields) -> str:
-    now = [f"{family['cpu_percent']:.0f}% CPU", f"{format_size(family['rss'])} resident"]
-    now.append(f"{format_size(family['vmem'])} virtual")
-    if family["swap"]:
-        now.append(f"{format_size(family['swap'])} swapped")
-    if family["gpu_percent"] is not None:
-        now.append(f"{family['gpu_percent']:.0f}% GPU with {format_size(family['gpu_memory'])}")
-    gpus = f" (GPU {', '.join(family['gpus'])})" if family["gpus"] else ""
-    heading = printable(f"{family['id']} on {family['host']}{gpus}: {', '.join(now)}")
+def process_tree_description(tree: Fields) -> str:
+    now = [f"{tree['cpu_percent']:.0f}% CPU", f"{format_size(tree['rss'])} resident"]
+    now.append(f"{format_size(tree['vmem'])} virtual")
+    if tree["swap"]:
+        now.append(f"{format_size(tree['swap'])} swapped")
+    if tree["gpu_percent"] is not None:
+        now.append(f"{tree['gpu_percent']:.0f}% GPU with {format_size(tree['gpu_memory'])}")
+    gpus = f" (GPU {', '.join(tree['gpus'])})" if tree["gpus"] else ""
+    heading = printable(f"{tree['id']} on {tree['host']}{gpus}: {', '.join(now)}")
 
-    rows = [_row(process, branch) for process, branch in _walk(family["processes"])]
+    rows = [_row(process, branch) for process, branch in _walk(tree["processes"])]
     titles = (">PID", "DOING", "PLACE", ">THREADS", ">NICE", ">CPU TIME", ">MEMORY", "COMMAND")
     left_out = len(rows) - _MOST_PROCESSES
     rest = f"\nand {left_out:,} more, which `rota show --json` lists" if left_out > 0 else ""
@@ -35,13 +35,12 @@ def family_description(family: Fields) -> str:
 
 
 def _walk(processes: list[Fields]) -> Iterator[tuple[Fields, str]]:
-    """Depth first, with the lines that lead to each process."""
+    """Yields the processes depth first, each with the branch that is drawn before it."""
     pids = {process["pid"] for process in processes}
     children: dict[int | None, list[Fields]] = {}
     for process in processes:
-        children.setdefault(process["parent"] if process["parent"] in pids else None, []).append(
-            process
-        )
+        parent = process["parent"] if process["parent"] in pids else None
+        children.setdefault(parent, []).append(process)
 
     stack = [(root, "", "") for root in reversed(children.get(None, []))]
     while stack:
@@ -53,13 +52,11 @@ def _walk(processes: list[Fields]) -> Iterator[tuple[Fields, str]]:
 
 
 def _row(process: Fields, branch: str) -> tuple[str, ...]:
-    place = (
-        "adopted" if process["adopted"] else "foreground" if process["foreground"] else "background"
-    )
+    place = "foreground" if process["foreground"] else "background"
     return (
         str(process["pid"]),
         _STATES.get(process["state"], "sleeping"),
-        place,
+        "adopted" if process["adopted"] else place,
         str(process["threads"]),
         str(process["nice"]),
         format_duration(process["cpu_seconds"]),

@@ -1,4 +1,4 @@
-"""Progress bars, for a terminal."""
+"""Draws progress bars on a terminal."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -12,18 +12,19 @@ from rota.cli.output.tables import shorten
 from rota.client.record import ENDED, Record
 from rota.model.terminal_text import printable
 
+_NOTED_STATES = ("running", "held", "error", "failed", "cancelled")
+
+
+def _progress(*extra_columns: TextColumn, transient: bool = False) -> Progress:
+    title = TextColumn("{task.description}", markup=False)
+    columns = title, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), *extra_columns
+    return Progress(*columns, console=Console(stderr=True), transient=transient)
+
 
 @contextmanager
 def progress_bar() -> Iterator[Callable[[list[Record]], None]]:
-    """Gives a function that brings the bar up to date."""
-    columns = (
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeElapsedColumn(),
-        TextColumn("{task.fields[note]}", markup=False),
-    )
-    with Progress(*columns, console=Console(stderr=True)) as progress:
+    """Shows how many tasks have ended. Yields a function that updates the bar from records."""
+    with _progress(TextColumn("{task.fields[note]}", markup=False)) as progress:
         bar = progress.add_task("", total=None, note="")
 
         def update(jobs: list[Record]) -> None:
@@ -31,16 +32,12 @@ def progress_bar() -> Iterator[Callable[[list[Record]], None]]:
             for job in jobs:
                 counts.update(job.get("tasks", {job.state: 1}))
             title = shorten(printable(jobs[0].name), 28) if len(jobs) == 1 else f"{len(jobs)} jobs"
-            notable = {
-                state: counts[state]
-                for state in ("running", "held", "error", "failed", "cancelled")
-            }
             progress.update(
                 bar,
                 description=title,
                 total=counts.total(),
                 completed=sum(counts[state] for state in ENDED),
-                note=task_counts({"tasks": notable}),
+                note=task_counts({"tasks": {state: counts[state] for state in _NOTED_STATES}}),
             )
 
         yield update
@@ -48,10 +45,7 @@ def progress_bar() -> Iterator[Callable[[list[Record]], None]]:
 
 @contextmanager
 def counter_bar(title: str, total: int) -> Iterator[Callable[[int], None]]:
-    """It is gone when the work is done."""
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
-    with Progress(
-        *columns, TimeElapsedColumn(), console=Console(stderr=True), transient=True
-    ) as progress:
+    """Shows a bar that disappears when the work is done. Yields a function that sets the count."""
+    with _progress(transient=True) as progress:
         bar = progress.add_task(printable(title), total=total)
         yield lambda done: progress.update(bar, completed=done)

@@ -1,4 +1,4 @@
-"""Queues, resources and quotas, in tables."""
+"""Formats the output of `rota queues`, `rota resources` and `rota quotas`."""
 
 from __future__ import annotations
 
@@ -51,21 +51,19 @@ def _queue_row(queue: Fields) -> tuple[str, ...]:
 
 
 def instance_table(queues: list[Fields]) -> str:
-    return table(
-        ("QUEUE", "HOST", "STATE", ">SLOTS", ">SEQUENCE", "NOTE"),
+    rows = (
         (
-            (
-                queue["name"],
-                each["host"],
-                _state(each),
-                f"{each['slots_used']}/{each['slots']}",
-                str(each["sequence"]),
-                "; ".join(cause["message"] for cause in each["states"]),
-            )
-            for queue in queues
-            for each in queue["instances"]
-        ),
+            queue["name"],
+            each["host"],
+            _state(each),
+            f"{each['slots_used']}/{each['slots']}",
+            str(each["sequence"]),
+            "; ".join(cause["message"] for cause in each["states"]),
+        )
+        for queue in queues
+        for each in queue["instances"]
     )
+    return table(("QUEUE", "HOST", "STATE", ">SLOTS", ">SEQUENCE", "NOTE"), rows)
 
 
 def _state(instance: Fields) -> str:
@@ -73,41 +71,28 @@ def _state(instance: Fields) -> str:
 
 
 def resource_table(amounts: list[Fields]) -> str:
-    return table(
-        ("RESOURCE", "LEVEL", "WHERE", ">VALUE", ">USED", ">OUTSIDE"),
-        (
-            (
-                each["resource"],
-                each["level"],
-                each["place"] or "-",
-                *(_value(each[key], each["type"]) for key in ("value", "used")),
-                _value(each["used_outside"] or None, each["type"]),
-            )
-            for each in amounts
-        ),
-    )
+    def row(amount: Fields) -> list[str]:
+        values = amount["value"], amount["used"], amount["used_outside"] or None
+        cells = (_value(value, amount["type"]) for value in values)
+        return [amount["resource"], amount["level"], amount["place"] or "-", *cells]
+
+    return table(("RESOURCE", "LEVEL", "WHERE", ">VALUE", ">USED", ">OUTSIDE"), map(row, amounts))
 
 
 def quota_table(quotas: list[Fields]) -> str:
-    return table(
-        ("QUOTA", "RULE", "FOR", "RESOURCE", ">USED", ">LIMIT"),
-        (
-            (
-                each["quota"],
-                each["rule"],
-                ", ".join(f"{key} {name or '(none)'}" for key, name in each["scope"].items())
-                or "all together",
-                each["resource"],
-                *(_value(each[key], each["type"]) for key in ("used", "limit")),
-            )
-            for each in quotas
-        ),
-    )
+    def row(quota: Fields) -> list[str]:
+        scope = ", ".join(f"{key} {name or '(none)'}" for key, name in quota["scope"].items())
+        cells = (_value(quota[key], quota["type"]) for key in ("used", "limit"))
+        return [quota["quota"], quota["rule"], scope or "all together", quota["resource"], *cells]
+
+    return table(("QUOTA", "RULE", "FOR", "RESOURCE", ">USED", ">LIMIT"), map(row, quotas))
 
 
 def _value(value: float | str | None, kind: str) -> str:
-    if value is None or isinstance(value, str | bool):
-        return "-" if value is None else value if isinstance(value, str) else str(value).lower()
+    if value is None:
+        return "-"
+    if isinstance(value, str | bool):
+        return value if isinstance(value, str) else str(value).lower()
     if kind == "size" and value > 0:
         return format_size(value)
     return format_duration(value) if kind == "time" else f"{round(value, 3):.10g}"

@@ -1,10 +1,10 @@
-"""What the scheduler has planned, why, and what its cycles cost."""
+"""Formats the output of `rota why`, `rota reservations` and `rota cycles`."""
 
 from __future__ import annotations
 
 import time
 
-from rota.cli.output.tables import shorten, table
+from rota.cli.output.tables import host_summary, shorten, state_phrase, table
 from rota.model.terminal_text import printable
 from rota.model.units import format_duration, format_moment, plural
 
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 
 _PHASES = ("review", "rank", "place", "reserve", "preempt", "commit")
 _COUNTS = ("ready", "considered", "started", "sent_ahead", "backfilled", "reserved")
-_HEADLINES = {"succeeded": "succeeded", "failed": "failed", "error": "is in error"}
 
 
 def explanation(why: Fields) -> str:
@@ -24,36 +23,34 @@ def explanation(why: Fields) -> str:
         starts = why["reasons"][0]["code"] == "in_line"
         headline = "the job would start now" if starts else "the job would wait"
     else:
-        headline = f"job {why['id']} {_HEADLINES.get(why['state'], 'is ' + why['state'])}"
+        headline = f"job {why['id']} {state_phrase(why['state'])}"
     return "\n".join([headline, *(f"  {printable(each['message'])}" for each in why["reasons"])])
 
 
-def places(hosts: dict[str, int]) -> str:
-    (first, _), *others = hosts.items()
-    more = f" and {plural(len(others), 'more host')}" * bool(others)
+def reserved_cpus(hosts: dict[str, int]) -> str:
+    first, *others = hosts
+    more = f" and {plural(len(others), 'more host')}" if others else ""
     return f"{plural(sum(hosts.values()), 'CPU')} in {first}{more}"
 
 
 def reservation_table(reservations: list[Fields]) -> str:
-    return table(
-        (">ID", ">JOB", "NAME", "USER", "STATE", "START", ">LENGTH", ">CPUS", "WHERE", "OPEN TO"),
+    rows = (
         (
-            (
-                each["id"] or "-",
-                each["job"] or "-",
-                shorten(each["name"], 28) or "-",
-                each["user"],
-                each["state"],
-                format_moment(each["start"]),
-                format_duration(max(each["end"] - each["start"], 0)),
-                f"{each['cpus_used']}/{each['cpus']}" if each["id"] else str(each["cpus"]),
-                next(iter(each["hosts"]))
-                + f" +{len(each['hosts']) - 1}" * (len(each["hosts"]) > 1),
-                ", ".join([*each["users"], *(f"not {name}" for name in each["excluded_users"])]),
-            )
-            for each in reservations
-        ),
+            each["id"] or "-",
+            each["job"] or "-",
+            shorten(each["name"], 28) or "-",
+            each["user"],
+            each["state"],
+            format_moment(each["start"]),
+            format_duration(max(each["end"] - each["start"], 0)),
+            f"{each['cpus_used']}/{each['cpus']}" if each["id"] else str(each["cpus"]),
+            host_summary(list(each["hosts"])),
+            ", ".join([*each["users"], *(f"not {name}" for name in each["excluded_users"])]),
+        )
+        for each in reservations
     )
+    titles = ">ID", ">JOB", "NAME", "USER", "STATE", "START", ">LENGTH", ">CPUS", "WHERE", "OPEN TO"
+    return table(titles, rows)
 
 
 def cycle_table(cycles: list[Fields]) -> str:

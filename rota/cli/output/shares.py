@@ -1,4 +1,4 @@
-"""The share tree, and a job's priority in its parts."""
+"""Formats the share tree for `rota shares`, and the parts of a job's priority for `rota show`."""
 
 from __future__ import annotations
 
@@ -15,16 +15,7 @@ _BAR_WIDTH = 20
 
 
 def share_table(rows: list[dict[str, Any]]) -> str:
-    titles = [
-        "NAME",
-        ">SHARES",
-        ">TARGET",
-        ">ACTUAL",
-        ">USAGE",
-        ">LONG",
-        ">SHORT",
-        ">SLOTS",
-    ]
+    titles = ["NAME", ">SHARES", ">TARGET", ">ACTUAL", ">USAGE", ">LONG", ">SHORT", ">SLOTS"]
     lines = [
         [
             "  " * (row["path"].count("/") - 1) + row["path"].rpartition("/")[2],
@@ -32,10 +23,8 @@ def share_table(rows: list[dict[str, Any]]) -> str:
             f"{row['target']:.1%}",
             f"{row['actual']:.1%}",
             format_duration(row["usage"]),
-            *(
-                f"{row[key]:.1%}" if row["long_term"] else "-"
-                for key in ("long_term", "short_term")
-            ),
+            f"{row['long_term']:.1%}" if row["long_term"] else "-",
+            f"{row['short_term']:.1%}" if row["long_term"] else "-",
             str(row["slots"]),
         ]
         for row in rows
@@ -73,16 +62,11 @@ def priority_fields(parts: dict[str, Any]) -> list[tuple[str, str | None]]:
     )
     order = f"by {parts['policy']}"
     if parts["weighted"] is not None:
-        addends = (
-            f"{parts[f'{name}_part']:.5f} {name}" for name in ("submitted", "urgency", "tickets")
-        )
+        names = ("submitted", "urgency", "tickets")
+        addends = (f"{parts[f'{name}_part']:.5f} {name}" for name in names)
         order = f"by weighted priority {parts['weighted']:.5f} = {' + '.join(addends)}"
     elif parts["policy"] == "priority":
         order = f"by submitted priority ({parts['submitted']}), then tickets, then urgency"
     if parts["queue_priority"]:
         order += f"; its queue has priority {parts['queue_priority']}"
-    return [
-        ("order", order),
-        ("tickets", tickets),
-        ("urgency", urgency),
-    ]
+    return [("order", order), ("tickets", tickets), ("urgency", urgency)]

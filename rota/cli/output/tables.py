@@ -1,4 +1,4 @@
-"""Plain-text tables. A rich table of a few thousand rows would take seconds."""
+"""Lays out plain-text tables. The library rich would take seconds for a few thousand rows."""
 
 from __future__ import annotations
 
@@ -11,21 +11,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
 
-_COLOURS = {
-    "running": "32",
-    "up": "32",
-    "open": "32",
-    "active": "32",
-    "held": "33",
-    "disabled": "33",
-    "draining": "33",
-    "drained": "33",
-    "suspended": "33",
-    "cleaning": "33",
-    "error": "31",
-    "failed": "31",
-    "down": "31",
-    "failing": "31",
+_COLOURS = {  # ANSI codes for green, yellow, red and dim
+    **dict.fromkeys(("running", "up", "open", "active"), "32"),
+    **dict.fromkeys(("held", "disabled", "draining", "drained", "suspended", "cleaning"), "33"),
+    **dict.fromkeys(("error", "failed", "down", "failing"), "31"),
     "cancelled": "2",
 }
 
@@ -36,6 +25,17 @@ def shorten(text: str, width: int) -> str:
 
 def percent(fraction: float | None) -> str:
     return "-" if fraction is None else f"{fraction:.0%}"
+
+
+def host_summary(hosts: list[str]) -> str:
+    return f"{hosts[0]} +{len(hosts) - 1}" if len(hosts) > 1 else "".join(hosts) or "-"
+
+
+def state_phrase(state: str) -> str:
+    """Returns the words that follow "job 12", such as "failed" or "is running"."""
+    if state in ("succeeded", "failed"):
+        return state
+    return "is in error" if state == "error" else f"is {state}"
 
 
 def table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -57,13 +57,12 @@ def table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def fields(pairs: Iterable[tuple[str, str | None]]) -> str:
-    """Names and values, leaving out those with no value."""
+    """Lays out names and their values in two columns, and leaves out the empty values."""
     shown = [(name, value) for name, value in pairs if value]
     width = max(len(name) for name, _ in shown)
     return "\n".join(f"{name:<{width}}  {printable(value)}" for name, value in shown)
 
 
 def _wants_colour() -> bool:
-    return (
-        sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    )
+    is_refused = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    return sys.stdout.isatty() and not is_refused

@@ -1,1 +1,1 @@
-"""The screens of `rota top`."""
+"""Holds the screens of `rota top`, which are built with Textual."""

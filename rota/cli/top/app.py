@@ -1,4 +1,4 @@
-"""`rota top`. Users' text goes to the screen only as `Text`, and never as markup."""
+"""Shows the main screen of `rota top`. Users' text is always shown as `Text`, never as markup."""
 
 import threading
 from collections.abc import Callable
@@ -20,7 +20,7 @@ from rota.model.terminal_text import printable
 from rota.model.text_search import has_words, search_words
 from rota.protocol.connection import Gateway
 
-_EVERY = 2.0
+_REFRESH_EVERY = 2.0
 _ROWS_A_PAGE = 500
 _STYLES = {"running": "green", "up": "green", "cancelled": "dim", "succeeded": "dim"}
 _STYLES |= dict.fromkeys(("failed", "error", "down", "failing"), "red")
@@ -49,8 +49,8 @@ class Top(App[None]):
         Binding("escape", "leave_filter", show=False),
         ("s", "sort", "Sort"),
         ("r", "reverse", "Reverse"),
-        Binding("n", "turn(1)", show=False),
-        Binding("p", "turn(-1)", show=False),
+        Binding("n", "turn_page(1)", show=False),
+        Binding("p", "turn_page(-1)", show=False),
         ("h", "hold", "Hold/release"),
         ("c", "cancel", "Cancel"),
         ("q", "quit", "Quit"),
@@ -58,13 +58,13 @@ class Top(App[None]):
 
     def __init__(self, cluster: Cluster) -> None:
         super().__init__()
-        cluster.gateway = Gateway(cluster.gateway.home, patience=1.0, timeout=10.0)
+        cluster.gateway = Gateway(cluster.gateway.home, retry_for=1.0, timeout=10.0)
         self._cluster = cluster
         self._view: dict[str, Any] = {}
         self._filter = ""
-        self._orders: dict[str, tuple[int, bool]] = {}  # by table: a column, and whether reversed
+        self._sort_orders: dict[str, tuple[int, bool]] = {}  # by table: (column, is_reversed)
         self._pages: dict[str, int] = {}  # by table
-        self._looking = threading.Lock()
+        self._refreshing = threading.Lock()
 
     def compose(self) -> ComposeResult:
         yield Static(id="summary")
@@ -79,12 +79,12 @@ class Top(App[None]):
 
     def on_mount(self) -> None:
         self._main = self.screen
-        self._look()
-        self.set_interval(_EVERY, self._look)
+        self._refresh_view()
+        self.set_interval(_REFRESH_EVERY, self._refresh_view)
 
     @work(thread=True)
-    def _look(self) -> None:
-        if not self._looking.acquire(blocking=False):
+    def _refresh_view(self) -> None:
+        if not self._refreshing.acquire(blocking=False):
             return
         query = self._job_query()
         try:
@@ -94,34 +94,34 @@ class Top(App[None]):
             view, summary = {}, Text(printable(str(refusal)), "bold red")
         except RotaError as error:
             view, summary = self._view, Text(printable(f"The cluster is down: {error}"), "bold red")
-            summary.append("\nThis is how it last looked." * bool(view))
+            if view:
+                summary.append("\nThis is how it last looked.")
         finally:
-            self._looking.release()
+            self._refreshing.release()
         if self.is_running:
-            self.call_from_thread(self._take, query, view, summary)
+            self.call_from_thread(self._show_view, query, view, summary)
 
     def _job_query(self) -> dict[str, Any]:
-        """The cluster filters, sorts and pages the jobs, since it has more than it can send."""
+        """The cluster filters, sorts and pages the jobs, since it has too many to send them all."""
         query: dict[str, Any] = {"text": self._filter, "page": self._pages.get("jobs", 1)}
-        if "jobs" in self._orders:
-            column, is_reversed = self._orders["jobs"]
+        if "jobs" in self._sort_orders:
+            column, is_reversed = self._sort_orders["jobs"]
             query |= {"sort": TABLES["jobs"][1][column].sort, "reverse": is_reversed}
         return query
 
-    def _take(self, query: dict[str, Any], view: dict[str, Any], summary: Text) -> None:
+    def _show_view(self, query: dict[str, Any], view: dict[str, Any], summary: Text) -> None:
         if query != self._job_query():
-            self._look()
+            self._refresh_view()
             return
         self._view = view
         for line in self._main.query("#summary").results(Static):
             line.update(summary)
-            self._fill()
+            self._fill_table()
 
     @property
     def _table(self) -> DataTable[Text]:
-        return self._main.query_one(
-            f"#{self._main.query_one(TabbedContent).active} DataTable", DataTable
-        )
+        tab = self._main.query_one(TabbedContent).active
+        return self._main.query_one(f"#{tab} DataTable", DataTable)
 
     def _page(self, name: str) -> Page[Row]:
         if name == "jobs":
@@ -129,34 +129,31 @@ class Top(App[None]):
         key, columns = TABLES[name]
         words = search_words(self._filter)
         rows: list[Row] = [row for row in self._view.get(name, []) if has_words(row[key], words)]
-        if name in self._orders:
-            at, is_reversed = self._orders[name]
+        if name in self._sort_orders:
+            at, is_reversed = self._sort_orders[name]
             value = columns[at].value
             known = [row for row in rows if value(row) is not None]
             rest = [row for row in rows if value(row) is None]
             rows = sorted(known, key=value, reverse=is_reversed) + rest
         return page_of(rows, self._pages.get(name, 1), _ROWS_A_PAGE)
 
-    def _fill(self) -> None:
+    def _fill_table(self) -> None:
         table = self._table
-        name, chosen = table.name or "", self._chosen_key()
+        name, selected = table.name or "", self._selected_key()
         key, columns = TABLES[name]
         page = self._page(name)
-        at, is_reversed = self._orders.get(name, (None, False))
+        at, is_reversed = self._sort_orders.get(name, (None, False))
 
         place, line = table.scroll_offset, table.cursor_row
         table.clear(columns=True)
+        arrow = "▼" if is_reversed else "▲"
         for number, column in enumerate(columns):
-            table.add_column(
-                _cell(column, column.title.lstrip(">") + "▲▼"[is_reversed] * (number == at))
-            )
+            title = column.title.lstrip(">") + (arrow if number == at else "")
+            table.add_column(_cell(column, title))
         for row in page["rows"]:
-            values = ((column, column.value(row)) for column in columns)
-            table.add_row(
-                *(_cell(c, "" if v is None else c.form(v)) for c, v in values), key=row[key]
-            )
-        if chosen is not None and chosen in table.rows:
-            table.move_cursor(row=table.get_row_index(chosen), scroll=False)
+            table.add_row(*(_cell(column, column.text(row)) for column in columns), key=row[key])
+        if selected is not None and selected in table.rows:
+            table.move_cursor(row=table.get_row_index(selected), scroll=False)
         else:
             table.move_cursor(row=line, scroll=False)
         table.scroll_to(*place, animate=False)
@@ -170,18 +167,18 @@ class Top(App[None]):
         pages.update(Text(f"{shown}. Press n for the next page, and p for the previous."))
         pages.display = page["pages"] > 1
 
-    def _chosen_key(self) -> str | None:
+    def _selected_key(self) -> str | None:
         table = self._table
         return table.ordered_rows[table.cursor_row].key.value if table.row_count else None
 
-    def _chosen_job(self) -> Job | None:
+    def _selected_job(self) -> Job | None:
         if isinstance(self.screen, JobScreen):
             return self.screen.job
-        key = self._chosen_key() if self._table.name == "jobs" else None
+        key = self._selected_key() if self._table.name == "jobs" else None
         return None if key is None else Job(self._cluster, key)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        is_for_tables = action in ("show", "filter", "sort", "reverse", "turn")
+        is_for_tables = action in ("show", "filter", "sort", "reverse", "turn_page")
         return not is_for_tables or len(self.screen_stack) == 1
 
     def action_show(self, name: str) -> None:
@@ -189,7 +186,7 @@ class Top(App[None]):
 
     @on(TabbedContent.TabActivated)
     def _change_table(self) -> None:
-        self._fill()
+        self._fill_table()
         self._table.focus()
 
     def action_filter(self) -> None:
@@ -204,68 +201,72 @@ class Top(App[None]):
 
     @on(Input.Changed)
     @on(Input.Submitted)
-    def _take_filter(self, event: Input.Changed | Input.Submitted) -> None:
+    def _apply_filter(self, event: Input.Changed | Input.Submitted) -> None:
         self._filter, self._pages = event.value, {}
         if isinstance(event, Input.Submitted):
             event.input.display = bool(event.value)
             self._table.focus()
-        self._look()
+        self._refresh_view()
 
-    def action_turn(self, step: int) -> None:
+    def action_turn_page(self, step: int) -> None:
         name = self._table.name or ""
         last = self._page(name)["pages"]
-        self._pages[name] = min(max(min(self._pages.get(name, 1), last) + step, 1), last)
+        current = min(self._pages.get(name, 1), last)
+        self._pages[name] = min(max(current + step, 1), last)
         self._table.move_cursor(row=0)
-        self._fill()
-        self._look()
+        self._fill_table()
+        self._refresh_view()
 
     def action_sort(self) -> None:
         name = self._table.name or ""
-        self._sort_by((self._orders.get(name, (-1, False))[0] + 1) % len(TABLES[name][1]))
+        self._sort_by((self._sort_orders.get(name, (-1, False))[0] + 1) % len(TABLES[name][1]))
 
     def action_reverse(self) -> None:
-        self._sort_by(self._orders.get(self._table.name or "", (0, False))[0])
+        self._sort_by(self._sort_orders.get(self._table.name or "", (0, False))[0])
 
     @on(DataTable.HeaderSelected)
     def _sort_by_header(self, event: DataTable.HeaderSelected) -> None:
         self._sort_by(event.column_index)
 
     def _sort_by(self, column: int) -> None:
-        """The same column again turns the order round."""
+        """Sorting by the same column again reverses the order."""
         name = self._table.name or ""
-        self._orders[name] = column, self._orders.get(name) == (column, False)
+        self._sort_orders[name] = column, self._sort_orders.get(name) == (column, False)
         self._pages.pop(name, None)
-        self._fill()
-        self._look()
+        self._fill_table()
+        self._refresh_view()
 
     @on(DataTable.RowSelected)
     def _open(self) -> None:
-        if job := self._chosen_job():
+        if job := self._selected_job():
             self.push_screen(JobScreen(job))
 
     def action_hold(self) -> None:
-        if job := self._chosen_job():
-            self._act(
-                job,
-                lambda: "released" * job.release() if job.state == "held" else "held" * job.hold(),
-            )
+        if job := self._selected_job():
+            self._act(job, _toggle_hold)
 
     def action_cancel(self) -> None:
-        if job := self._chosen_job():
+        if job := self._selected_job():
 
             def cancel(is_sure: bool | None) -> None:
                 if is_sure:
-                    self._act(job, lambda: "cancelled" * job.cancel())
+                    self._act(job, lambda job: "cancelled" if job.cancel() else None)
 
             self.push_screen(Confirmation(f"Cancel job {job.id}?"), cancel)
 
     @work(thread=True)
-    def _act(self, job: Job, act: Callable[[], str]) -> None:
+    def _act(self, job: Job, act: Callable[[Job], str | None]) -> None:
         try:
-            self.notify(f"job {job.id} is {act() or 'not affected'}", markup=False)
+            self.notify(f"job {job.id} is {act(job) or 'not affected'}", markup=False)
         except RotaError as error:
             self.notify(printable(str(error)), severity="error", markup=False)
-        self.call_from_thread(self._look)
+        self.call_from_thread(self._refresh_view)
+
+
+def _toggle_hold(job: Job) -> str | None:
+    if job.state == "held":
+        return "released" if job.release() else None
+    return "held" if job.hold() else None
 
 
 def _cell(column: Column, text: str) -> Text:

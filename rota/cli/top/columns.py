@@ -1,10 +1,9 @@
-"""The tables of `rota top`: for each column, what it sorts by and how that is shown."""
+"""Defines the columns of the tables in `rota top`, with the value and the format of each."""
 
-import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from rota.cli.output.jobs import task_counts
+from rota.cli.output.jobs import job_note, run_seconds
 from rota.cli.output.tables import percent, shorten
 from rota.model.units import format_duration, format_size
 
@@ -12,17 +11,20 @@ Row = dict[str, Any]
 
 
 class Column(NamedTuple):
-    title: str  # one that starts with > is aligned to the right
+    title: str  # A title that starts with > aligns the column to the right.
     value: Callable[[Row], Any]
     form: Callable[[Any], str] = str
-    sort: str | None = None  # its name for the cluster, which sorts the jobs
+    sort: str | None = None  # the sort key to send, since the cluster sorts the jobs
+
+    def text(self, row: Row) -> str:
+        return "" if (value := self.value(row)) is None else self.form(value)
 
 
 def _field(title: str, key: str, form: Callable[[Any], str] = str) -> Column:
     return Column(title, lambda row: row[key], form, key)
 
 
-def _use(title: str, key: str, form: Callable[[Any], str] = "{:g}".format) -> Column:
+def _used_of_total(title: str, key: str, form: Callable[[Any], str] = "{:g}".format) -> Column:
     def shown(pair: tuple[float, float]) -> str:
         return f"{form(pair[0]) if pair[0] else 0}/{form(pair[1])}" if pair[1] else ""
 
@@ -34,16 +36,11 @@ def _bar(part: float) -> str:
     return "█" * filled + "·" * (20 - filled)
 
 
-def _run_time(job: Row) -> float | None:
-    is_timed = job["started_at"] and (job["ended_at"] or job["state"] in ("running", "suspended"))
-    return (job["ended_at"] or time.time()) - job["started_at"] if is_timed else None
+def _closed_hosts(queue: Row) -> str:
+    return ", ".join(f"{count} {why}" for why, count in queue["closed"].items())
 
 
-def _note(job: Row) -> str:
-    return "; ".join(filter(None, [task_counts(job), job["message"]]))
-
-
-# By the field of a panorama: the field that names a row, and the columns.
+# For each part of the dashboard: the field that identifies a row, and the columns.
 TABLES = {
     "jobs": (
         "id",
@@ -53,10 +50,10 @@ TABLES = {
             _field("USER", "user"),
             _field("STATE", "state"),
             _field(">CPUS", "cpus"),
-            Column(">TIME", _run_time, format_duration, "time"),
+            Column(">TIME", run_seconds, format_duration, "time"),
             _field(">CPU", "efficiency", percent),
             _field(">MEMORY", "max_rss", format_size),
-            Column("NOTE", _note, sort="reason"),
+            Column("NOTE", job_note, sort="reason"),
         ],
     ),
     "hosts": (
@@ -65,10 +62,10 @@ TABLES = {
             _field("HOST", "name"),
             _field("STATE", "state"),
             Column("HELD", lambda host: host["cpus_used"] / (host["cpus"] or 1), _bar),
-            _use(">CPUS", "cpus"),
+            _used_of_total(">CPUS", "cpus"),
             _field(">BUSY", "cpu_percent", "{:.0f}%".format),
-            _use(">MEMORY", "memory", format_size),
-            _use(">GPUS", "gpus"),
+            _used_of_total(">MEMORY", "memory", format_size),
+            _used_of_total(">GPUS", "gpus"),
             _field(">TASKS", "running"),
             _field("NOTE", "reason"),
         ],
@@ -79,11 +76,8 @@ TABLES = {
             _field("QUEUE", "name"),
             _field(">PRIORITY", "priority"),
             Column("IN USE", lambda queue: queue["slots_used"] / (queue["slots"] or 1), _bar),
-            _use(">SLOTS", "slots"),
-            Column(
-                "CLOSED ON HOSTS",
-                lambda queue: ", ".join(f"{n} {why}" for why, n in queue["closed"].items()),
-            ),
+            _used_of_total(">SLOTS", "slots"),
+            Column("CLOSED ON HOSTS", _closed_hosts),
         ],
     ),
     "shares": (

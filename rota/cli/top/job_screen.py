@@ -1,4 +1,4 @@
-"""One job in `rota top`: why it waits, its processes and its log; and cancelling it."""
+"""Shows one job in `rota top`, with why it waits, its log and its details."""
 
 import re
 from typing import ClassVar
@@ -18,7 +18,7 @@ from rota.client.record import Record
 from rota.model.errors import Refused, RotaError
 from rota.model.terminal_text import printable
 
-_EVERY = 2.0
+_REFRESH_EVERY = 2.0
 _LOG_TAIL, _LOG_LINES = 1 << 14, 40
 _MOST_TASKS = 40
 _PARTS = ("why", "log", "details")
@@ -40,11 +40,11 @@ class JobScreen(Screen[None]):
         yield Footer()
 
     def on_mount(self) -> None:
-        self._look()
-        self.set_interval(_EVERY, self._look)
+        self._refresh_texts()
+        self.set_interval(_REFRESH_EVERY, self._refresh_texts)
 
     @work(thread=True, exclusive=True)
-    def _look(self) -> None:
+    def _refresh_texts(self) -> None:
         try:
             record = self.job.record()
             texts = {"why": explanation(self.job.explain()), "details": job_description(record)}
@@ -56,7 +56,7 @@ class JobScreen(Screen[None]):
         self.app.call_from_thread(self._show, texts)
 
     def _tasks(self, record: Record) -> str:
-        """An array has no log of its own."""
+        """Lists an array's tasks in place of a log, since an array has no log of its own."""
         gateway = self.job.cluster.gateway
         page = gateway.ask("dashboard", parts=["job_tasks"], id=record.id)["job_tasks"]
         rows = page["rows"][:_MOST_TASKS]
@@ -82,15 +82,15 @@ class JobScreen(Screen[None]):
         text = re.sub(r"\x1b\[[0-9;]*[mK]", "", content.decode(errors="replace"))
         lines = (found.get("problem") or text).rstrip().split("\n")
         if len(lines) > _LOG_LINES or found.get("position", 0) > len(content):
-            command = f"rota logs {record.id}" + " --stderr" * (stream == "stderr")
+            command = f"rota logs {record.id}" + (" --stderr" if stream == "stderr" else "")
             lines = [f"(This is only its end; `{command}` prints all.)", *lines[-_LOG_LINES:]]
-        return "\n".join(
-            printable(line.rstrip("\r").rpartition("\r")[2].expandtabs()) for line in lines
-        )
+        # A terminal shows only what follows the last carriage return, as in a progress bar.
+        visible = (line.rstrip("\r").rpartition("\r")[2] for line in lines)
+        return "\n".join(printable(line.expandtabs()) for line in visible)
 
     def _show(self, texts: dict[str, str]) -> None:
         for name, text in texts.items():
-            for part in self.query(f"#{name}").results(Static):  # none, once the screen has gone
+            for part in self.query(f"#{name}").results(Static):  # A closed screen has none.
                 part.update(Text.from_ansi(text))
 
 

@@ -1,4 +1,4 @@
-"""Checks of a set-up, each with what to mend."""
+"""Runs the checks of `rota doctor` on this machine and its cluster, and suggests remedies."""
 
 import os
 import resource
@@ -9,10 +9,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rota.client.admin.start_stop import file_server_of, store_fault
 from rota.client.cluster import Cluster
+from rota.launch import prepare_folder, store_location
 from rota.model.errors import RotaError
 from rota.model.units import format_duration, format_size, plural
+from rota.protocol.cluster_folder import Home
 
 _LEAST_SPACE = 1 << 30
 _LEAST_FILES = 4096
@@ -27,54 +28,55 @@ class Finding(NamedTuple):
 
 
 def check(cluster: Cluster) -> Iterator[Finding]:
-    yield from _machine(Path(cluster.home))
-    if (fault := store_fault(cluster.gateway.home)) is not None:
+    home = cluster.gateway.home
+    yield from _check_machine(Path(home.path))
+    if (fault := _store_fault(home)) is not None:
         yield Finding("failure", "store", fault)
     try:
         status = cluster.status()
     except RotaError as error:
-        if fault is not None:
-            return
-        if cluster.gateway.home.is_personal and not cluster.gateway.home.is_running:
+        if fault is None and home.is_personal and not home.is_running:
             yield Finding("ok", "cluster", "your personal cluster is stopped; a job starts it")
-        else:
-            yield Finding(
-                "failure",
-                "cluster",
-                str(error),
-                f"`rota start`, or read the logs in {cluster.gateway.home.logs}",
-            )
+        elif fault is None:
+            remedy = f"`rota start`, or read the logs in {home.logs}"
+            yield Finding("failure", "cluster", str(error), remedy)
         return
     if status["healthy"]:
-        yield Finding(
-            "ok", "cluster", f"it takes jobs, with {plural(status['hosts_up'], 'host')} up"
-        )
+        hosts = plural(status["hosts_up"], "host")
+        yield Finding("ok", "cluster", f"it takes jobs, with {hosts} up")
     elif status.get("refusal"):
-        yield Finding("failure", "store", status["refusal"], "make room; it then goes on by itself")
+        yield Finding("failure", "store", status["refusal"], "free disk space; rota then resumes")
     else:
         yield Finding("failure", "cluster", "it takes no jobs", "`rota start` it, or join a host")
     for problem in status["problems"]:
         if not status.get("refusal") or status["refusal"] not in problem:
-            yield Finding("warning", "cluster", problem, "mend that, and `rota config apply` again")
-    yield from _hosts(
-        cluster.hosts(), cluster.gateway.ask("settings")["values"]["execution"]["sample_interval"]
-    )
-    yield from _work(cluster)
+            yield Finding("warning", "cluster", problem, "fix that, and run `rota config apply`")
+    settings = cluster.gateway.ask("settings")["values"]
+    yield from _check_hosts(cluster.hosts(), settings["execution"]["sample_interval"])
+    yield from _check_queues_and_jobs(cluster)
 
 
-def _machine(home: Path) -> Iterator[Finding]:
+def _store_fault(home: Home) -> str | None:
+    """Returns what is wrong with this machine's store, including its history."""
+    if not home.is_member and os.access(home.path, os.W_OK):
+        try:
+            prepare_folder.check_store(home, with_history=True)
+        except RotaError as fault:
+            return str(fault)
+    return None
+
+
+def _check_machine(home: Path) -> Iterator[Finding]:
     folder = next(each for each in (home, *home.parents) if each.exists()).resolve()
-    if (kind := file_server_of(home)) is not None:
-        why = f"{home} is on {kind}, so it cannot be a head's"
+    if (kind := store_location.network_file_system(str(home))) is not None:
+        why = f"{home} is on {kind}, so a head cannot keep its store there"
         yield Finding("warning", "folder", why, "on the head, set ROTA_HOME to a local disk")
     else:
         yield Finding("ok", "folder", f"{folder if home.is_symlink() else home} is local")
 
     for subject, path in (("disk", folder), ("/tmp", "/tmp"), ("/dev/shm", "/dev/shm")):
         free = shutil.disk_usage(path).free if os.path.isdir(path) else 0
-        level, remedy = (
-            ("ok", None) if free >= _LEAST_SPACE else ("warning", "make 1G or more free")
-        )
+        level, remedy = ("ok", None) if free >= _LEAST_SPACE else ("warning", "free 1G or more")
         yield Finding(level, subject, f"{format_size(free)} is free", remedy)
 
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -83,7 +85,7 @@ def _machine(home: Path) -> Iterator[Finding]:
         yield Finding("warning", "files", f"a process may open only {most}", remedy)
 
 
-def _hosts(hosts: list[dict[str, Any]], sample_interval: float) -> Iterator[Finding]:
+def _check_hosts(hosts: list[dict[str, Any]], sample_interval: float) -> Iterator[Finding]:
     for host in hosts:
         name, load = host["name"], host["load"]
         if host["state"] == "down":
@@ -98,25 +100,24 @@ def _hosts(hosts: list[dict[str, Any]], sample_interval: float) -> Iterator[Find
         if abs(skew := load["at"] - time.time()) > _MOST_SKEW + sample_interval:
             why = f"its clock is about {format_duration(abs(skew))} off this one"
             yield Finding("warning", name, why, "keep the clocks in step, as with chrony")
-    if bare := sum(
-        bool(host["load"]) and host["load"]["memory_enforcement"] == "sampling" for host in hosts
-    ):
-        why = f"on {plural(bare, 'host')}, memory limits hold only by sampling"
+    loads = [host["load"] for host in hosts if host["load"]]
+    if count := sum(load["memory_enforcement"] == "sampling" for load in loads):
+        why = f"on {plural(count, 'host')}, memory limits are enforced only by sampling"
         remedy = "start rota as root, or under `systemd-run --user --scope -p Delegate=yes`"
         yield Finding("warning", "cgroups", why, remedy)
 
 
-def _work(cluster: Cluster) -> Iterator[Finding]:
+def _check_queues_and_jobs(cluster: Cluster) -> Iterator[Finding]:
     for queue in cluster.queues():
+        name = queue["name"]
         states = Counter(state["code"] for each in queue["instances"] for state in each["states"])
-        for code, action in (("error", "clear"), ("disabled", "enable")):
-            if states[code]:
-                why = f"it is {'in ' * (code == 'error')}{code} on {plural(states[code], 'host')}"
-                yield Finding(
-                    "warning", queue["name"], why, f"`rota queues {action} {queue['name']}`"
-                )
+        if states["error"]:
+            why = f"it is in error on {plural(states['error'], 'host')}"
+            yield Finding("warning", name, why, f"`rota queues clear {name}`")
+        if states["disabled"]:
+            why = f"it is disabled on {plural(states['disabled'], 'host')}"
+            yield Finding("warning", name, why, f"`rota queues enable {name}`")
     if stuck := cluster.records(state="error", mine=True):
-        why = (
-            f"{plural(len(stuck), 'job')} of yours in error; job {stuck[0].id}: {stuck[0].message}"
-        )
-        yield Finding("warning", "jobs", why, f"`rota why {stuck[0].id}` says what to do")
+        first = stuck[0]
+        why = f"{plural(len(stuck), 'job')} of yours in error; job {first.id}: {first.message}"
+        yield Finding("warning", "jobs", why, f"`rota why {first.id}` says what to do")

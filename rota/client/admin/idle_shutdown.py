@@ -1,4 +1,4 @@
-"""The program that a gateway runs to stop its idle cluster: `python -m rota.client.admin.idle_shutdown HOME`."""
+"""Stops an idle cluster. A gateway runs this module, with the cluster's folder as the argument."""
 
 import os
 import sys
@@ -7,5 +7,5 @@ from rota.client.admin import start_stop
 from rota.protocol.cluster_folder import Home
 
 if __name__ == "__main__" and not os.fork():
-    os.setsid()  # it is about to end the session that it came from
-    start_stop.doze(Home(sys.argv[1]))
+    os.setsid()  # This process is about to end the session in which it was started.
+    start_stop.stop_when_idle(Home(sys.argv[1]))

@@ -1,1 +1,1 @@
-"""Puts a job together on the submitter's side, where its files and environment are."""
+"""Builds a job on the submitter's machine, and sends it to the cluster."""

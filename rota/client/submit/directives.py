@@ -1,4 +1,4 @@
-"""The `#ROTA` lines of a script, and the lines of other schedulers, which rota does not read."""
+"""Reads the `#ROTA` lines of a script, and finds other schedulers' lines, such as `#SBATCH`."""
 
 from __future__ import annotations
 
@@ -15,15 +15,15 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
     from typing import Any
 
-_LONG_DASH = rb"\xe2\x80[\x93\x94]"  # which a word processor makes of hyphens
-_OWN = rb"(?P<own>#[ \t]*rota)[ \t]*(?:\xc2\xa0)*(?=-|%s)" % _LONG_DASH
-_OWN += rb"|(?P<bare>(?-i:#ROTA)(?!\S)|#rota(?=:[ \t]*-|[ \t]+[\w-]+=))"
-_OTHERS = rb"(?P<other>#(?:SBATCH|PBS|BSUB|MSUB|COBALT|OAR|PJM|FLUX|HQ)|#\$):?[ \t]*"
-_OTHERS += rb"(?=-[-\w@]|%s)" % _LONG_DASH
-_DIRECTIVE = rb"(?im)^[ \t]*(?:%s|%s)(?P<rest>.*)" % (_OWN, _OTHERS)
+_LONG_DASH = rb"\xe2\x80[\x93\x94]"  # Word processors turn hyphens into these dashes.
+_ROTA_PREFIX = rb"(?P<own>#[ \t]*rota)[ \t]*(?:\xc2\xa0)*(?=-|%s)" % _LONG_DASH
+_ROTA_PREFIX += rb"|(?P<bare>(?-i:#ROTA)(?!\S)|#rota(?=:[ \t]*-|[ \t]+[\w-]+=))"
+_OTHER_PREFIX = rb"(?P<other>#(?:SBATCH|PBS|BSUB|MSUB|COBALT|OAR|PJM|FLUX|HQ)|#\$):?[ \t]*"
+_OTHER_PREFIX += rb"(?=-[-\w@]|%s)" % _LONG_DASH
+_DIRECTIVE = rb"(?im)^[ \t]*(?:%s|%s)(?P<rest>.*)" % (_ROTA_PREFIX, _OTHER_PREFIX)
 
-# Text in which a line that looks like a directive is data, as when a script writes another script.
-# Comments and escapes are matched too, so that a quote inside one opens nothing.
+# These match here-documents and strings, in which a directive is only data, as when one script
+# writes another. Comments and escapes are matched too, so that a quote inside one opens no string.
 _SHELL_TEXT = rb"""(?msx)
     (?<![^\s;]) \#[^\n]* | \\. | <<<
   | <<[-~]?[ \t]* \\?["']? (?P<end>[^\s"';&|<>()]+) .*? ^[ \t]*(?P=end)[ \t]*$
@@ -44,10 +44,10 @@ class Directives:
         self._header_end = first_command.start() if first_command else len(content)
         self._lines = list(re.finditer(_DIRECTIVE, content))
         if self._lines and self._lines[-1].start() >= self._header_end:
-            self._lines = list(self._outside(_PYTHON_TEXT if is_python else _SHELL_TEXT))
+            self._lines = list(self._lines_outside(_PYTHON_TEXT if is_python else _SHELL_TEXT))
 
     def options(self) -> dict[str, Any]:
-        """The options of the `#ROTA` lines. Raises `Invalid` for a line that would be ignored."""
+        """Reads the `#ROTA` lines. Raises `Invalid` for a line that would have no effect."""
         options: dict[str, Any] = {}
         for line in self._lines:
             if line["other"] or not _is_meant_for_rota(line):
@@ -57,14 +57,14 @@ class Directives:
                     raise Invalid("a #ROTA line must come before the first command; move it up")
                 if len(line["own"] or line["bare"]) > len("#ROTA"):
                     raise Invalid('write "#ROTA" with no space in it, or "##ROTA" to turn it off')
-                for name, value in _read(os.fsdecode(line["rest"])):
+                for name, value in _parse_options(os.fsdecode(line["rest"])):
                     options[name] = add(name, options.get(name), value)
             except Invalid as error:
                 raise Invalid(f"{self._place(line)}: {error}") from None
         return options
 
     def prefixes(self) -> dict[str, str]:
-        """Each prefix that the script uses, such as `#SBATCH`, with the place of its first line."""
+        """Maps each prefix that the script uses, such as `#SBATCH`, to its first line's place."""
         first_lines = {
             _prefix_of(line): line
             for line in reversed(self._lines)
@@ -72,7 +72,7 @@ class Directives:
         }
         return {prefix: self._place(line) for prefix, line in first_lines.items()}
 
-    def _outside(self, text_pattern: bytes) -> Iterator[re.Match[bytes]]:
+    def _lines_outside(self, text_pattern: bytes) -> Iterator[re.Match[bytes]]:
         texts = re.finditer(text_pattern, self._content)
         start = end = 0
         for line in self._lines:
@@ -94,13 +94,13 @@ def _prefix_of(line: re.Match[bytes]) -> str:
 
 
 def _is_meant_for_rota(line: re.Match[bytes]) -> bool:
-    """A comment such as `# rota --version` is not, but a formatter's `# ROTA --cpus 4` is."""
+    """`# rota --version` is a comment, but `# ROTA --cpus 4` is a reformatted directive."""
     if line["bare"] or len(line["own"]) == len("#ROTA") or line["own"].endswith(b"ROTA"):
         return True
     return os.fsdecode(re.split(rb"[\s=]", line["rest"])[0]) in map(flag, OPTIONS)
 
 
-def _read(text: str) -> Iterator[tuple[str, Any]]:
+def _parse_options(text: str) -> Iterator[tuple[str, Any]]:
     import shlex
 
     lexer = shlex.shlex(text.replace("\xa0", " "), posix=True)

@@ -1,4 +1,4 @@
-"""The folders from which a job's Python imports packages that were installed with `pip -e`."""
+"""Finds the folders from which a job's Python imports packages installed with `pip -e`."""
 
 import os
 import re
@@ -11,7 +11,7 @@ _PACKAGE_FOLDER = re.compile(r"""['"]\w+['"]: ['"](/[^'"]+)['"]""")
 
 
 def import_folders(programs: Iterable[str], variables: Mapping[str, str]) -> list[str]:
-    """Of the environments that have these programs, and of the user's own packages."""
+    """Searches the Python environments that contain these programs, and the user's own packages."""
     found = (which(program, path=variables.get("PATH")) for program in programs)
     prefixes = [Path(path).absolute().parent.parent for path in found if path]
     prefixes.append(Path(variables.get("HOME", "/"), ".local"))
@@ -20,7 +20,7 @@ def import_folders(programs: Iterable[str], variables: Mapping[str, str]) -> lis
 
 
 def _named_in(site: Path) -> Iterator[str]:
-    """Python too passes over a file that it cannot read."""
+    """Yields the folders that a site adds. Like Python, it skips an unreadable `.pth` file."""
     for file in (each for each in sorted(site.glob("*.pth")) if os.access(each, os.R_OK)):
         yield from filter(os.path.isabs, os.fsdecode(file.read_bytes()).splitlines())
     for file in sorted(site.glob("__editable___*_finder.py")):

@@ -1,10 +1,11 @@
-"""The files of a working folder, without those that git ignores."""
+"""Lists the files of a working folder that git does not ignore, for snapshots and packages."""
 
 import os
 import re
 import shutil
 import subprocess
 import tempfile
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from rota.model.errors import Invalid
@@ -13,28 +14,25 @@ from rota.model.units import format_size
 
 SNAPSHOTS = ".rota-snapshots"
 
-_OWN = re.compile(
+_MADE_BY_ROTA = re.compile(
     rf"(^|/)({SNAPSHOTS}|{FILES_OF_RUNNING_JOBS}|rota-[\d.]+\.result)"
     r"(\.~\d+~)?(/|$)"
     r"|(^|/)rota-\d+(\.[^/]+)?\.(files|script)(\.~\d+~)?/"
 )
 
 
-def files(folder: str, excludes: Sequence[str] = ()) -> list[str]:
-    """Relative names of files and links. Jobs' logs and snapshots are left out too."""
-    names = (name for name in _listed(folder, excludes) if not _OWN.search(name))
+def list_files(folder: str, excludes: Sequence[str] = ()) -> list[str]:
+    """Returns the relative names of files and links, leaving out jobs' logs and snapshots too."""
+    names = (name for name in _not_ignored(folder, excludes) if not _MADE_BY_ROTA.search(name))
     return sorted(name for name in set(names) if _is_file_or_link(os.path.join(folder, name)))
 
 
 def check_size(folder: str, names: list[str], limit: int, *, follow_links: bool = False) -> None:
-    sizes: dict[str, int] = {}
+    sizes: Counter[str] = Counter()  # by entry of the top folder
     for name in names:
-        top = name.partition("/")[0]
-        sizes[top] = (
-            sizes.get(top, 0)
-            + os.stat(os.path.join(folder, name), follow_symlinks=follow_links).st_size
-        )
-    if (total := sum(sizes.values())) > limit:
+        size = os.stat(os.path.join(folder, name), follow_symlinks=follow_links).st_size
+        sizes[name.partition("/")[0]] += size
+    if (total := sizes.total()) > limit:
         largest = max(sizes, key=sizes.__getitem__)
         raise Invalid(
             f"{folder} has {format_size(total)}, which is over the limit of {format_size(limit)}; "
@@ -46,7 +44,7 @@ def _is_file_or_link(path: str) -> bool:
     return os.path.islink(path) or os.path.isfile(path)
 
 
-def _listed(folder: str, excludes: Sequence[str]) -> Iterator[str]:
+def _not_ignored(folder: str, excludes: Sequence[str]) -> Iterator[str]:
     if shutil.which("git") is None:
         if excludes or os.path.exists(os.path.join(folder, ".gitignore")):
             raise Invalid(f"git is needed to tell which files of {folder} are ignored")
@@ -56,30 +54,29 @@ def _listed(folder: str, excludes: Sequence[str]) -> Iterator[str]:
 
     patterns = [f"--exclude={pattern}" for pattern in excludes]
     listing = ["ls-files", "-z", "--cached", "--others", "--exclude-standard", *patterns]
-    if _git(folder, "check-ignore", "-q", ".").returncode == 1:  # a repository has it
-        names = _names(folder, *listing)
+    if _git(folder, "check-ignore", "-q", ".").returncode == 1:  # in a repository, and not ignored
+        names = _git_names(folder, *listing)
         if patterns:
-            names -= _names(folder, "ls-files", "-z", "--cached", "--ignored", *patterns)
+            names -= _git_names(folder, "ls-files", "-z", "--cached", "--ignored", *patterns)
     else:
         with tempfile.TemporaryDirectory() as empty:
             _git(empty, "init", "--bare", "-q")
-            names = _names(folder, f"--git-dir={empty}", "--work-tree=.", *listing)
+            names = _git_names(folder, f"--git-dir={empty}", "--work-tree=.", *listing)
 
     for name in names:
         path = os.path.join(folder, name)
-        if os.path.isdir(path) and not os.path.islink(path):  # a repository of its own
-            yield from (os.path.join(name, inner) for inner in _listed(path, ()))
+        if os.path.isdir(path) and not os.path.islink(path):  # a nested repository
+            yield from (os.path.join(name, inner) for inner in _not_ignored(path, ()))
         else:
             yield name
 
 
-def _names(folder: str, *words: str) -> set[str]:
+def _git_names(folder: str, *words: str) -> set[str]:
     if (done := _git(folder, *words)).returncode:
         raise Invalid(f"git cannot list {folder}: {done.stderr.decode(errors='replace').strip()}")
     return set(map(os.fsdecode, done.stdout.split(b"\0"))) - {"", "./"}
 
 
 def _git(folder: str, *words: str) -> "subprocess.CompletedProcess[bytes]":
-    return subprocess.run(
-        ["git", *words], cwd=folder, stdin=subprocess.DEVNULL, capture_output=True
-    )
+    command = ["git", *words]
+    return subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True)

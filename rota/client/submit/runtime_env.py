@@ -1,4 +1,4 @@
-"""`--runtime-env`: reading Ray's description, and packing the folders that it names."""
+"""Reads the Ray runtime environment of `--runtime-env`, and packs the folders that it names."""
 
 import json
 import os
@@ -16,9 +16,9 @@ from rota.model.files import code_archives, text_encoding
 
 
 def pack(given: str | dict[str, Any]) -> dict[str, bytes]:
-    """The job's attachments. Paths count from the current folder, as they do for Ray."""
+    """Returns the job's attachments. As in Ray, paths are relative to the current folder."""
     try:
-        runtime_env = _with_requirements(_read(given))
+        runtime_env = _inline_requirements(_read(given))
         excludes = runtime_env.pop("excludes", None) or []
         if not isinstance(excludes, list):
             raise Invalid("excludes: expected a list")
@@ -35,11 +35,9 @@ def pack(given: str | dict[str, Any]) -> dict[str, bytes]:
 def _read(given: str | dict[str, Any]) -> dict[str, Any]:
     if isinstance(given, dict):
         return dict(json.loads(json.dumps(given, default=os.fspath)))
-    is_inline = given.lstrip().startswith("{")
-    return _mapping(
-        os.fsencode(given) if is_inline else Path(given).read_bytes(),
-        "the text" if is_inline else given,
-    )
+    if given.lstrip().startswith("{"):
+        return _mapping(os.fsencode(given), "the text")
+    return _mapping(Path(given).read_bytes(), given)
 
 
 def _mapping(content: bytes, name: str) -> dict[str, Any]:
@@ -49,15 +47,12 @@ def _mapping(content: bytes, name: str) -> dict[str, Any]:
     return found
 
 
-def _with_requirements(runtime_env: dict[str, Any]) -> dict[str, Any]:
-    """The job's host may not see the files that list them."""
+def _inline_requirements(runtime_env: dict[str, Any]) -> dict[str, Any]:
+    """Replaces the names of requirements files by their contents, as the host may not see them."""
     for key in ("pip", "uv"):
         if isinstance(path := runtime_env.get(key), str):
-            runtime_env[key] = (
-                text_encoding.decode(Path(path).read_bytes(), path, text_encoding.LATIN_1)
-                .strip()
-                .splitlines()
-            )
+            text = text_encoding.decode(Path(path).read_bytes(), path, text_encoding.LATIN_1)
+            runtime_env[key] = text.strip().splitlines()
     if isinstance(path := runtime_env.get("conda"), str) and path.endswith((".yml", ".yaml")):
         runtime_env["conda"] = _mapping(Path(path).read_bytes(), path)
     return runtime_env
@@ -75,19 +70,16 @@ def _package(key: str, place: str, excludes: list[str]) -> tuple[str, bytes] | N
         endings = ", ".join(code_archives.ENDINGS)
         raise Invalid(f"working_dir: {place} is neither a folder nor a file that ends in {endings}")
 
-    folder, names = (
-        (path, folder_files.files(str(path), excludes))
-        if path.is_dir()
-        else (path.parent, [path.name])
-    )
-    for name in (name for name in names if (folder / name).is_dir()):
-        raise Invalid(f"{key}: {name} is a link to a folder; name it in py_modules or in excludes")
+    folder, names = path.parent, [path.name]
+    if path.is_dir():
+        folder, names = path, folder_files.list_files(str(path), excludes)
+    if link := next((name for name in names if (folder / name).is_dir()), None):
+        raise Invalid(f"{key}: {link} is a link to a folder; name it in py_modules or in excludes")
     names = [name for name in names if (folder / name).exists()]
     folder_files.check_size(str(folder), names, size_limits.ATTACHMENTS.most, follow_links=True)
     above = path.name if key == "py_modules" and path.is_dir() else ""
-    with zipfile.ZipFile(
-        buffer := BytesIO(), "w", zipfile.ZIP_DEFLATED, strict_timestamps=False
-    ) as archive:
+    buffer = BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
         for name in names:
             try:
                 archive.write(folder / name, os.path.join(above, name))

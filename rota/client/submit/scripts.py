@@ -1,4 +1,4 @@
-"""A job script: its text, its interpreter and its directives."""
+"""Reads a job script, normalizes its encoding and line ends, and chooses its interpreter."""
 
 from __future__ import annotations
 
@@ -17,13 +17,13 @@ class Script:
         self.path = path
         self.notes: list[str] = []
         size_limits.SCRIPT.check(len(content), f"the script {path}")
-        self.content = self._cleaned(content)
-        self.interpreter = self._interpreter(is_native)
+        self.content = self._normalize(content)
+        self.interpreter = self._choose_interpreter(is_native)
         self.directives = Directives(path, self.content, is_python=self.is_python)
 
     @classmethod
     def read(cls, path: str, shown: str, *, is_native: bool = True) -> Script | None:
-        """None if the file is a compiled program."""
+        """Returns None if the file is a compiled program. Messages call the file `shown`."""
         try:
             with open(path, "rb") as file:
                 start = file.read(1024)
@@ -40,18 +40,17 @@ class Script:
     def is_python(self) -> bool:
         return any(os.path.basename(word).startswith("python") for word in self.interpreter)
 
-    def _cleaned(self, content: bytes) -> bytes:
+    def _normalize(self, content: bytes) -> bytes:
         if (recoded := text_encoding.as_utf8(content, self.path)) != content:
-            is_wide = not text_encoding.detect_encoding(content).startswith("utf-8")
-            self.notes.append(
-                f"{self.path} is not saved as UTF-8; the job's copy is"
-                if is_wide
-                else f"{self.path} starts with a byte-order mark; the job's copy has none"
-            )
+            if text_encoding.detect_encoding(content).startswith("utf-8"):
+                note = "starts with a byte-order mark; the job's copy has none"
+            else:
+                note = "is not saved as UTF-8; the job's copy is"
+            self.notes.append(f"{self.path} {note}")
             content = recoded
 
         text = content
-        if b"\0" in content:  # it has binary data, so only its first line tells how it was saved
+        if b"\0" in content:  # With binary data in it, only its first line shows its line ends.
             before_data = content[: content.rfind(b"\n", 0, content.find(b"\0")) + 1]
             text = before_data if content.partition(b"\n")[0].endswith(b"\r") else b""
         cleaned = re.sub(rb"(?<!\r)\r+\n" if b"\n" in text else rb"\r", b"\n", text)
@@ -59,10 +58,10 @@ class Script:
             self.notes.append(f"{self.path} has Windows or Mac line ends; the job's copy has LF")
         return cleaned + content[len(text) :]
 
-    def _interpreter(self, is_native: bool) -> list[str]:
+    def _choose_interpreter(self, is_native: bool) -> list[str]:
         first_line = self.content.partition(b"\n")[0]
         if first_line.startswith(b"#!") and first_line[2:].strip():
-            # Like the kernel: the program, and the rest of the line as one argument.
+            # As the kernel does, pass all that follows the program as one argument.
             return [os.fsdecode(word) for word in first_line[2:].strip().split(None, 1)]
         if self.path.endswith(".py") and is_native:
             from shutil import which

@@ -1,4 +1,4 @@
-"""A copy of a job's folder, made at submission, for the job to run in."""
+"""Copies a job's folder at submission, so that a `--snapshot` job runs in the copy."""
 
 import os
 import shutil
@@ -6,13 +6,10 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from rota.client.submit import folder_files, snapshot_cleanup
+from rota.client.submit import editable_installs, folder_files, snapshot_cleanup
 from rota.model.errors import Invalid, Refused, RotaError
-
-if TYPE_CHECKING:
-    from rota.client.cluster import Cluster
+from rota.protocol.connection import Gateway
 
 _LARGEST = 1 << 30
 
@@ -20,17 +17,15 @@ _LARGEST = 1 << 30
 class Snapshot:
     def __init__(self, folder: str, import_folders: list[str]) -> None:
         self._folder = folder
-        self._names = folder_files.files(folder)
+        self._names = folder_files.list_files(folder)
         self._names += self._built_modules(import_folders)
         folder_files.check_size(folder, self._names, _LARGEST)
         name = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
         self.path = os.path.join(folder, folder_files.SNAPSHOTS, name)
 
     def _built_modules(self, import_folders: list[str]) -> list[str]:
-        """An editable install builds modules inside its packages, and git ignores them."""
-        markers = (
-            Path(self._folder, name) for name in self._names if name.endswith("/__init__.py")
-        )
+        """Finds the modules that editable installs have built in place, which git ignores."""
+        markers = (Path(self._folder, n) for n in self._names if n.endswith("/__init__.py"))
         built = {
             os.path.relpath(path, self._folder)
             for marker in markers
@@ -40,18 +35,17 @@ class Snapshot:
         }
         return sorted(built.difference(self._names))
 
-    def moved(self, path: str) -> str:
-        """Where a file or folder will be in the copy, or its own path if it is not copied."""
+    def path_in_copy(self, path: str) -> str:
+        """Returns where a file or folder will be in the copy, or `path` if it is not copied."""
         name = os.path.relpath(path, self._folder)
-        is_copied = name == "." or (
-            not name.startswith("../")
-            and any(f"{each}/".startswith(f"{name}/") for each in self._names)
-        )
+        if name.startswith("../"):
+            return path
+        is_copied = name == "." or any(f"{each}/".startswith(f"{name}/") for each in self._names)
         return os.path.normpath(os.path.join(self.path, name)) if is_copied else path
 
     @contextmanager
-    def taken(self) -> Iterator[None]:
-        """It is removed again if the job is refused."""
+    def created(self) -> Iterator[None]:
+        """Makes the copy, and removes it again if the job is refused."""
         try:
             self._copy()
             yield
@@ -59,11 +53,11 @@ class Snapshot:
             shutil.rmtree(self.path, ignore_errors=True)
             raise
 
-    def register(self, cluster: "Cluster", job: str) -> None:
-        """Note whose it is, so that it can be pruned, and prune the folder's old snapshots."""
-        with suppress(OSError, RotaError):  # the job is submitted, and its id must be told
-            snapshot_cleanup.write_manifest(self.path, cluster, job, self._marks)
-            snapshot_cleanup.prune(os.path.dirname(self.path), cluster)
+    def register(self, gateway: Gateway, job: str) -> None:
+        """Records the snapshot's job, so that it can be pruned later, and prunes old snapshots."""
+        with suppress(OSError, RotaError):  # The job exists now, so its id must reach the user.
+            snapshot_cleanup.write_manifest(self.path, gateway.home.path, job, self._fingerprints)
+            snapshot_cleanup.prune(os.path.dirname(self.path), gateway)
 
     def _copy(self) -> None:
         try:
@@ -74,18 +68,33 @@ class Snapshot:
                 os.makedirs(os.path.dirname(target), exist_ok=True)
                 if os.path.islink(source):
                     aim = os.path.join(os.path.dirname(source), os.readlink(source))
-                    os.symlink(self.moved(os.path.abspath(aim)), target)
+                    os.symlink(self.path_in_copy(os.path.abspath(aim)), target)
                 else:
                     shutil.copy2(source, target)
             for above in {"", *map(os.path.dirname, self._names)}:
                 self._copy_empty_folders(above)
-            self._marks = {name: snapshot_cleanup.mark_of(self.path, name) for name in self._names}
+            fingerprint = snapshot_cleanup.fingerprint
+            self._fingerprints = {name: fingerprint(self.path, name) for name in self._names}
         except OSError as error:
             raise Invalid(f"--snapshot: {error.filename or self.path}: {error.strerror}") from None
 
     def _copy_empty_folders(self, above: str) -> None:
-        """git does not list them, and a job may count on one for its results."""
+        """git does not list empty folders, but a job may need one for its results."""
         for entry in os.scandir(os.path.join(self._folder, above)):
             with suppress(PermissionError):
                 if entry.is_dir(follow_symlinks=False) and not os.listdir(entry):
                     os.makedirs(os.path.join(self.path, above, entry.name), exist_ok=True)
+
+
+def plan_snapshot(folder: str, variables: dict[str, str], programs: list[str]) -> Snapshot:
+    """Changes the job's search paths so that they, and its editable installs, lead to the copy."""
+    installed = editable_installs.import_folders(programs, variables)
+    snapshot = Snapshot(folder, installed)
+    if copied := [each for each in installed if snapshot.path_in_copy(each) != each]:
+        paths = filter(None, [variables.get("PYTHONPATH"), *copied])
+        variables["PYTHONPATH"] = os.pathsep.join(paths)
+    for name in variables.keys() & {"PATH", "PYTHONPATH"}:
+        entries = variables[name].split(os.pathsep)
+        new = (snapshot.path_in_copy(each) if os.path.isabs(each) else each for each in entries)
+        variables[name] = os.pathsep.join(new)
+    return snapshot

@@ -1,4 +1,4 @@
-"""`--sweep` and `--each-line`, on the submitter's side."""
+"""Turns `--sweep` and `--each-line` into an array job."""
 
 import os
 import sys
@@ -17,7 +17,7 @@ _SAME_FOR_ALL_TASKS = ("name", "container", "class_path", "project", "queue")
 
 
 def settle(options: dict[str, Any], command: Sequence[str], script: bytes) -> list[str]:
-    """Turn the options into an array with its axes. Gives notes for the submitter."""
+    """Sets `array` and the axes of `sweep` in the options. Returns notes for the submitter."""
     axes: list[Axis] = list(options.pop("sweep", ()))
     if (path := options.pop("each_line", None)) is not None:
         axes.insert(0, ("line", _lines(path)))
@@ -56,7 +56,6 @@ def _lines(path: str) -> list[str]:
     size_limits.LIST_FILE.check(len(content), f"--each-line: {path}")
     if b"\0" in (content := text_encoding.as_utf8(content, path)):
         raise Invalid(f"--each-line: {path} is not text, since it has a NUL character")
-    lines = content.splitlines()
-    if not (found := [os.fsdecode(line.strip()) for line in lines if line.strip()]):
+    if not content.strip():
         raise Invalid(f"--each-line: {path} has no lines")
-    return found
+    return [os.fsdecode(line.strip()) for line in content.splitlines() if line.strip()]

@@ -1,41 +1,36 @@
-"""Which jobs a wait by selectors is about.
+"""Chooses the jobs for `rota wait --mine`, `--user` and `--name`.
 
 A job may end before the wait begins, and its failure must not be missed. So, like a shell's `wait`,
-this covers the jobs that no earlier wait with the same selectors has reported.
+the command covers the jobs that no earlier wait with the same selectors has reported.
 """
-
-from __future__ import annotations
 
 import json
 import os
 from contextlib import suppress
 from hashlib import blake2b
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from rota.client.record import Record
 from rota.model.errors import NotFound
-from rota.protocol.cluster_folder import state_folder
+from rota.protocol.cluster_folder import state_folder, this_host
+from rota.protocol.connection import Gateway
 
-if TYPE_CHECKING:
-    from rota.client.cluster import Cluster
-    from rota.client.record import Record
-
-_SAME_BATCH = 86400.0  # a job that ended this long before the others were submitted is old news
+_TOO_OLD = 86400.0  # A job that ended this long before the others were submitted is left out.
 
 
-class Unreported:
-    def __init__(self, cluster: Cluster, select: dict[str, Any]) -> None:
-        self._gateway, self._select = cluster.gateway, select
-        key = json.dumps([cluster.home, os.uname().nodename, select], sort_keys=True).encode()
-        self._path = os.path.join(
-            state_folder(), ".waits", blake2b(key, digest_size=12).hexdigest()
-        )
+class UnreportedJobs:
+    def __init__(self, gateway: Gateway, select: dict[str, Any]) -> None:
+        self._gateway, self._select = gateway, select
+        key = json.dumps([gateway.home.path, this_host(), select], sort_keys=True).encode()
+        name = blake2b(key, digest_size=12).hexdigest()
+        self._path = os.path.join(state_folder(), ".waits", name)
         # The latest wait reported the jobs that ended between these two times.
         self._since = self._until = 0.0
         with suppress(OSError, ValueError), open(self._path) as file:
             self._since, self._until = json.load(file)
 
     def jobs(self) -> list[dict[str, Any]]:
-        """If there is nothing new, they are those of the latest wait again."""
+        """Returns the unreported jobs or, if there are none, those of the latest wait again."""
         if found := self._ended_after(self._until):
             self._since = self._until
         else:
@@ -43,10 +38,10 @@ class Unreported:
         if found:
             unfinished = [job["submitted_at"] for job in found if job["ended_at"] is None]
             began = min(unfinished, default=found[-1]["submitted_at"])
-            found = [job for job in found if (job["ended_at"] or began) > began - _SAME_BATCH]
+            found = [job for job in found if (job["ended_at"] or began) > began - _TOO_OLD]
 
         by_id = {job["id"]: job for job in found}
-        for name in self._select["names"]:  # its latest job always counts
+        for name in self._select["names"]:  # The latest job of each name is always included.
             named = self._gateway.ask("jobs", select=self._select | {"names": [name], "all": True})
             if not named:
                 raise NotFound(f'there is no job named "{name}"')
@@ -56,9 +51,9 @@ class Unreported:
         return list(by_id.values())
 
     def mark_reported(self, records: list[Record]) -> None:
-        """If this cannot be noted, the next wait only reports them again."""
+        """If the file cannot be written, the only effect is that the next wait reports them too."""
         ends = [record.ended_at or 0.0 for record in records]
-        # A job that was submitted during the wait may have ended during it too, unreported.
+        # A job that was submitted during the wait may have ended already, and was not reported.
         newest = max((record.submitted_at for record in records), default=0.0)
         later = (job for job in self._ended_after(self._until) if job["submitted_at"] > newest)
         until = min([max([self._until, *ends]), *(job["submitted_at"] for job in later)])
@@ -68,6 +63,6 @@ class Unreported:
                 json.dump([self._since, until], file)
 
     def _ended_after(self, moment: float) -> list[dict[str, Any]]:
-        """With the unfinished ones, in the order of their ids."""
+        """Lists the jobs that ended after a moment or are unfinished, in order of their ids."""
         select = self._select | {"all": True, "ended_after": moment}
         return list(self._gateway.ask("jobs", select=select))

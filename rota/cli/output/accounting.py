@@ -1,4 +1,4 @@
-"""Efficiency: what was used of what was held."""
+"""Formats the output of `rota usage` and `rota efficiency`."""
 
 from __future__ import annotations
 
@@ -21,25 +21,34 @@ _FLAGS = {
 _MEASURES = (">CPUS x TIME", ">CPU", ">MEMORY", ">GPU", "FLAGS")
 
 
-def efficiency_table(by: str, rows: list[Row]) -> str:
-    if by != "job":
-        lines = ([row["name"] or "(none)", f"{row['jobs']:,}", *_measures(row)] for row in rows)
-        return table((by.upper(), ">JOBS", *_MEASURES), lines)
-    return table(
-        (">ID", "NAME", "USER", "STATE", ">CPUS", *_MEASURES, "WOULD FIT"),
+def usage_table(by: str, rows: list[Row]) -> str:
+    titles = ("JOBS", "ATTEMPTS", "FAILED", "SLOT TIME", "CPU TIME", "EFFICIENCY", "GPU TIME")
+    lines = (
         (
-            [
-                row["id"],
-                shorten(row["name"], 28),
-                row["user"],
-                row["state"],
-                str(row["cpus"]),
-                *_measures(row),
-                row["suggestion"] or "",
-            ]
-            for row in rows
-        ),
+            row["name"] or "(none)",
+            *(f"{row[key]:,}" for key in ("jobs", "attempts", "failed")),
+            format_duration(row["slot_seconds"]),
+            format_duration(row["cpu_seconds"]),
+            percent(row["efficiency"]),
+            format_duration(row["gpu_seconds"]) if row["gpu_seconds"] else "-",
+            format_size(row["max_rss"]),
+        )
+        for row in rows
     )
+    return table((by.upper(), *(f">{title}" for title in titles), ">PEAK MEMORY"), lines)
+
+
+def efficiency_table(by: str, rows: list[Row]) -> str:
+    if by == "job":
+        titles = (">ID", "NAME", "USER", "STATE", ">CPUS", *_MEASURES, "WOULD FIT")
+        return table(titles, map(_job_row, rows))
+    lines = ([row["name"] or "(none)", f"{row['jobs']:,}", *_measures(row)] for row in rows)
+    return table((by.upper(), ">JOBS", *_MEASURES), lines)
+
+
+def _job_row(row: Row) -> list[str]:
+    job = [row["id"], shorten(row["name"], 28), row["user"], row["state"], str(row["cpus"])]
+    return [*job, *_measures(row), row["suggestion"] or ""]
 
 
 def _measures(row: Row) -> list[str]:
@@ -48,10 +57,9 @@ def _measures(row: Row) -> list[str]:
     return [format_duration(row["slot_seconds"]), *map(percent, ratios), flags]
 
 
-def summary(total: Row, *, is_cluster: bool) -> str:
-    parts = [
-        f"{percent(total['efficiency'])} of {format_duration(total['slot_seconds'])} of slot time"
-    ]
+def efficiency_summary(total: Row, *, is_cluster: bool) -> str:
+    slot_time = format_duration(total["slot_seconds"])
+    parts = [f"{percent(total['efficiency'])} of {slot_time} of slot time"]
     if total["memory_efficiency"] is not None:
         parts.append(f"{percent(total['memory_efficiency'])} of the memory asked for")
     if total["gpu_efficiency"] is not None:
@@ -60,7 +68,7 @@ def summary(total: Row, *, is_cluster: bool) -> str:
     return f"{whose}: {plural(total['jobs'], 'job')} used {', '.join(parts)}."
 
 
-def waste(row: Row) -> str:
+def waste_note(row: Row) -> str:
     used = {
         "cpu": f"{percent(row['efficiency'])} of its {plural(row['cpus'], 'CPU')}",
         "memory": f"{format_size(row['max_rss'])} of its {format_size(row['memory'] or 0)}",

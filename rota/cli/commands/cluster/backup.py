@@ -1,4 +1,4 @@
-"""`rota backup` and `rota restore`."""
+"""Implements `rota backup` and `rota restore`."""
 
 from rota.cli.arguments import Parser
 from rota.cli.console import note, print_json
@@ -8,8 +8,9 @@ from rota.protocol.cluster_folder import Home
 
 
 def backup(parser: Parser) -> None:
-    parser.add_argument("file", metavar="FILE", help="to write; an earlier backup is replaced")
-    parser.switch("--accept-changes", help="take rows that fail their checksums as they now are")
+    parser.describe("The cluster does not have to be stopped for this.")
+    parser.add_argument("file", metavar="FILE", help="the backup to write or to replace")
+    parser.switch("--accept-changes", help="back up the store even if rows fail their checksums")
     parser.offer_json()
     arguments = parser.read("rota backup /backups/rota.zip", usage="FILE")
     made = start_stop.back_up(Home.find(), arguments.file, accept_changes=arguments.accept_changes)
@@ -22,8 +23,8 @@ def backup(parser: Parser) -> None:
 
 
 def restore(parser: Parser) -> None:
-    parser.add_argument("file", metavar="FILE", help="that `rota backup` wrote")
-    parser.switch("--replace", help="set the cluster's present store aside")
+    parser.add_argument("file", metavar="FILE", help="a file that `rota backup` has written")
+    parser.switch("--replace", help="if the cluster already has a store, move that aside")
     parser.offer_json()
     arguments = parser.read("rota restore /backups/rota.zip", usage="FILE [--replace]")
 
@@ -36,10 +37,8 @@ def restore(parser: Parser) -> None:
         jobs = plural(len(done["held"]), "job")
         note(f"queued tasks may have run since, so they are held ({jobs}); `rota release` them")
     if done["running"]:
-        note(
-            f"tasks that were running ({plural(len(done['running']), 'job')}) are taken up if "
-            "they still run, and otherwise go to error"
-        )
+        jobs = plural(len(done["running"]), "job")
+        note(f"tasks that were running ({jobs}) continue if they still run, or else go to error")
     note(f"later jobs are unknown, and are killed if they run; new ids begin at {done['next_id']}")
     note("`rota start` starts it")
     if arguments.json:

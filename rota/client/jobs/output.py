@@ -1,10 +1,11 @@
-"""Reading and following the files that a job writes."""
+"""Reads and follows the output files of a job, for `rota logs` and `rota run`."""
 
 from __future__ import annotations
 
 import math
 import time
 
+from rota.client.jobs import waiting
 from rota.client.record import Record
 from rota.model.errors import Refused
 from rota.model.files.output_names import is_chosen_by_rota, output_path, placeholders
@@ -15,18 +16,19 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator, Mapping
 
-    from rota.client.cluster import Cluster
+    from rota.protocol.connection import Gateway
 
-_LOOK_EVERY = 0.1
-_CLOCK_SLACK = 2.0  # file times are coarse, and may come from another machine's clock
+_POLL_EVERY = 0.1
+_CLOCK_SLACK = 2.0  # File times are coarse, and may come from another machine's clock.
 
 
 def path_of(
     record: Record, stream: str, task: int | None = None, sweep: Mapping[str, str] | None = None
 ) -> str:
-    """The file of one task of an array, or else of what the record is about."""
+    """Returns the path of a stream's file, for `task` or else for the record's job or task."""
     job, tasks = parse_id(record.id)
-    task = tasks and tasks[0] if task is None else task
+    if task is None and tasks:
+        task = tasks[0]
     host = record.hosts[0] if record.hosts else "{host}"
     values = placeholders(job, task, host, sweep or record.parameters)
     return output_path(record.cwd, record[stream], values)
@@ -42,36 +44,32 @@ def is_per_task(record: Record, stream: str) -> bool:
     return "array" in record and ("{task}" in record[stream] or _has_sweep_values(record, stream))
 
 
-def files(cluster: Cluster, record: Record, stream: str) -> list[tuple[int | None, Tail]]:
-    """The files that have been written to, each with its task if tasks have their own."""
-    if is_per_task(record, stream):
-        started = cluster.gateway.ask("started", id=record.id)
-        by_path: dict[str, tuple[int | None, Tail]] = {}  # tasks with equal values may share one
-        for task in started:
-            tail = Tail(cluster, record, stream, task)
-            by_path.setdefault(tail.path, (task, tail))
-        return list(by_path.values())
-    return [] if record.started_at is None else [(None, Tail(cluster, record, stream, None))]
+def output_files(gateway: Gateway, record: Record, stream: str) -> list[OutputFile]:
+    """Lists the files that the started tasks of a job write a stream to."""
+    if not is_per_task(record, stream):
+        return [] if record.started_at is None else [OutputFile(gateway, record, stream, None)]
+    by_path: dict[str, OutputFile] = {}  # Tasks with the same sweep values may share a file.
+    for task in gateway.ask("started", id=record.id):
+        file = OutputFile(gateway, record, stream, task)
+        by_path.setdefault(file.path, file)
+    return list(by_path.values())
 
 
-class Tail:
-    """Gives what has been added to a file since the last look.
+class OutputFile:
+    """Reads what has been added to a file. If the file is not here, the task's host reads it."""
 
-    A file that is not to be had here is read on the task's host.
-    """
-
-    def __init__(self, cluster: Cluster, record: Record, stream: str, task: int | None) -> None:
-        self._cluster, self._stream, self.position = cluster, stream, 0
+    def __init__(self, gateway: Gateway, record: Record, stream: str, task: int | None) -> None:
+        self._gateway, self._stream, self.task, self.position = gateway, stream, task, 0
         self._id = record.id if task is None else format_id(parse_id(record.id)[0], task)
         needs_values = task is not None and _has_sweep_values(record, stream)
-        sweep = cluster.gateway.ask("show", id=self._id)["parameters"] if needs_values else None
+        sweep = gateway.ask("show", id=self._id)["parameters"] if needs_values else None
         self.path = path_of(record, stream, task, sweep)
-        # Job 1 of another cluster may have left a file of the same name, which the task moves aside
-        # only as it starts.
+        # A job with the same id on another cluster may have left a file with the same name. The
+        # task moves that file aside only when it starts.
         self._submitted_at = record.submitted_at
         self._is_named_by_rota = stream == "result_file" or is_chosen_by_rota(record[stream])
         self.may_be_starting = _has_just_started(record)
-        self.problem: str | None = None  # why the last look found no file
+        self.problem: str | None = None  # why the last read found no file
 
     def read(self) -> Iterator[bytes]:
         while content := self._next():
@@ -80,7 +78,7 @@ class Tail:
                 return
 
     def _next(self) -> bytes:
-        """An old file here may only be a namesake of the one there."""
+        """Prefers the host's file to an old local one, which may only have the same name."""
         self.problem = None
         submitted = self._submitted_at - (0.0 if self.may_be_starting else _CLOCK_SLACK)
         since = submitted if self._is_named_by_rota else 0.0
@@ -90,7 +88,7 @@ class Tail:
         except OSError:
             request: dict[str, object] = {"op": "output", "id": self._id, "stream": self._stream}
             request |= {"position": self.position, "since": since}
-            found, content = self._cluster.gateway.exchange(request)
+            found, content = self._gateway.exchange(request)
         if "position" in found:
             self.position = found["position"]
             return content
@@ -102,12 +100,12 @@ class Tail:
 
 
 def follow(
-    cluster: Cluster,
+    gateway: Gateway,
     record: Record,
     streams: Mapping[str, Callable[[bytes], object]],
     positions: Mapping[str, int] | None = None,
 ) -> None:
-    """Pass on what a job writes until it has settled; for an array, task after task.
+    """Copies a job's output until it has settled. An array's tasks are copied in turn.
 
     `positions` says where to begin in files that had content before the job.
     """
@@ -115,37 +113,37 @@ def follow(
         streams = {"stdout": streams["stdout"]}
     positions = dict(positions or {})  # by path, since tasks may share a file
 
-    def pass_on(task: int | None, looks: Iterable[bool]) -> None:
-        tails = {Tail(cluster, record, stream, task): write for stream, write in streams.items()}
-        for may_be_starting in looks:
-            for tail, write in tails.items():
-                tail.position, tail.may_be_starting = positions.get(tail.path, 0), may_be_starting
-                for chunk in tail.read():
+    def copy(task: int | None, polls: Iterable[bool]) -> None:
+        files = {OutputFile(gateway, record, name, task): write for name, write in streams.items()}
+        for may_be_starting in polls:
+            for file, write in files.items():
+                file.position, file.may_be_starting = positions.get(file.path, 0), may_be_starting
+                for chunk in file.read():
                     write(chunk)
-                positions[tail.path] = tail.position
+                positions[file.path] = file.position
 
     if not any(is_per_task(record, stream) for stream in streams):
-        pass_on(None, _while_running(cluster, record.id))
+        copy(None, _poll_until_settled(gateway, record.id))
         return
 
     job, _ = parse_id(record.id)
     for task in TaskIds.parse(record.array):
-        if cluster.poll([record.id], 0)[0]:  # there is no need to ask after each of the rest
-            for later in cluster.gateway.ask("started", id=record.id):
+        if waiting.wait(gateway, [record.id], 0)[0]:  # The remaining tasks need no polling.
+            for later in gateway.ask("started", id=record.id):
                 if later >= task:
-                    pass_on(later, [False])
+                    copy(later, [False])
             return
-        pass_on(task, _while_running(cluster, format_id(job, task)))
+        copy(task, _poll_until_settled(gateway, format_id(job, task)))
 
 
-def _while_running(cluster: Cluster, part: str) -> Iterator[bool]:
-    """Yields each time that there may be more output, the last time once there can be no more.
+def _poll_until_settled(gateway: Gateway, id: str) -> Iterator[bool]:
+    """Yields whenever there may be more output, and for the last time once there can be no more.
 
-    It gives whether the task may not have opened its files yet.
+    The value says whether the task may not have opened its files yet.
     """
     settled = False
     while not settled:
-        settled, (record,) = cluster.poll([part], _LOOK_EVERY)
+        settled, (record,) = waiting.wait(gateway, [id], _POLL_EVERY)
         if record.started_at is not None:
             yield not settled and _has_just_started(record)
 

@@ -1,45 +1,22 @@
-"""The cluster's health and accounting."""
+"""Formats the output of `rota status` and `rota doctor`."""
 
 from __future__ import annotations
 
-from rota.cli.output.tables import fields, percent, table
-from rota.model.units import format_duration, format_size, plural
+from rota.cli.output.tables import fields, table
+from rota.model.units import plural
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
 
-def usage_table(by: str, rows: list[dict[str, Any]]) -> str:
-    titles = ("JOBS", "ATTEMPTS", "FAILED", "SLOT TIME", "CPU TIME", "EFFICIENCY", "GPU TIME")
-    return table(
-        (by.upper(), *(f">{title}" for title in (*titles, "PEAK MEMORY"))),
-        (
-            (
-                row["name"] or "(none)",
-                f"{row['jobs']:,}",
-                f"{row['attempts']:,}",
-                f"{row['failed']:,}",
-                format_duration(row["slot_seconds"]),
-                format_duration(row["cpu_seconds"]),
-                percent(row["efficiency"]),
-                format_duration(row["gpu_seconds"]) if row["gpu_seconds"] else "-",
-                format_size(row["max_rss"]),
-            )
-            for row in rows
-        ),
-    )
-
-
 def status_description(status: dict[str, Any]) -> str:
+    account = status["jobs_run_as"] or "their submitters"
     summary = fields(
         [
             ("cluster", f"{status['home']} {_health(status)}"),
             ("hosts", f"{status['hosts_up']} of {status['hosts']} up"),
-            (
-                "jobs run as",
-                (status["shared"] and (status["jobs_run_as"] or "their submitters")) or None,
-            ),
+            ("jobs run as", account if status["shared"] else None),
             ("running", plural(status["running"], "task")),
             *(("problem", problem) for problem in status["problems"]),
             ("Ray", status["ray_address"]),
@@ -60,3 +37,12 @@ def _health(status: dict[str, Any]) -> str:
     if status["stopping"]:
         return "is stopping"
     return "takes no new jobs" if status.get("refusal") else "has no host up"
+
+
+def findings_table(findings: list[dict[str, Any]]) -> str:
+    rows = []
+    for finding in findings:
+        rows.append((finding["level"], finding["subject"], finding["message"]))
+        if finding["remedy"]:
+            rows.append(("", "", f"to mend: {finding['remedy']}"))
+    return table(("RESULT", "OF", "FINDING"), rows)

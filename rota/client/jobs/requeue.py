@@ -1,4 +1,4 @@
-"""Requeueing jobs whose scripts may have been edited since they were submitted."""
+"""Requeues jobs, and handles scripts that have been edited since they were submitted."""
 
 from __future__ import annotations
 
@@ -24,13 +24,15 @@ _MOST_NAMED = 5
 
 
 def requeue(gateway: Gateway, select: dict[str, Any], script: str | None) -> dict[str, Any]:
-    """`script` is "old" for the submitted copies, or "new" for the files as they are now.
+    """Runs the submitted copies if `script` is "old", or the current files if it is "new".
 
-    With neither, it is refused if there is a difference. Gives the cluster's answer.
+    With neither, it refuses a job whose script has changed. Returns the cluster's answer.
     """
     if script not in (None, "old", "new"):
         raise Invalid(f'script: expected "old" or "new", not {script!r}')
-    edited = [] if script == "old" else list(_edited(gateway, select, must_read=script == "new"))
+    edited = (
+        [] if script == "old" else list(_edited_scripts(gateway, select, must_read=script == "new"))
+    )
     if edited and script is None:
         jobs, _, new = edited[0]
         raise Refused(
@@ -39,7 +41,8 @@ def requeue(gateway: Gateway, select: dict[str, Any], script: str | None) -> dic
         )
 
     notes = []
-    for jobs, old, new, changed in [(*each, _changed_options(*each[1:])) for each in edited]:
+    changes = [_changed_options(old, new) for _, old, new in edited]  # Any refusal comes first.
+    for (jobs, old, new), changed in zip(edited, changes, strict=True):
         before = old.directives.options()
         for job, in_force in jobs.items():
             kept = [name for name in changed if _was_overridden(before.get(name), in_force[name])]
@@ -50,18 +53,17 @@ def requeue(gateway: Gateway, select: dict[str, Any], script: str | None) -> dic
                 raise Refused("; ".join(answer["unaffected"]))
             sets = f", which sets {', '.join(map(flag, options))} anew" if options else ""
             notes.append(f"every task of job {job} that starts from now on runs {new.path}{sets}")
-            notes += [
-                f"job {job} keeps its {flag(name)}, which overrides the line" for name in kept
-            ]
+            for name in kept:
+                notes.append(f"job {job} keeps its {flag(name)}, which overrides the line")
             notes += answer["notes"]
     answer = gateway.tell("requeue", select=select)
     return dict(answer, notes=notes + answer["notes"])
 
 
-def _edited(
+def _edited_scripts(
     gateway: Gateway, select: dict[str, Any], *, must_read: bool
 ) -> Iterator[tuple[dict[str, Any], Script, Script]]:
-    """Each script that differs from its copy: its jobs' options by id, the copy, and the file."""
+    """Yields, for each edited script, its jobs' options by id, the submitted copy and the file."""
     for each in gateway.ask("scripts", select=select):
         path, is_native = each["path"], each["is_native"]
         if each["snapshot"]:
@@ -95,7 +97,7 @@ def _named(names: Iterable[str]) -> str:
 
 
 def _was_overridden(directive: object, in_force: object) -> bool:
-    """By the command line, or by `rota alter`."""
+    """Whether the command line or `rota alter` gave an option another value than its directive."""
     is_plain = all(isinstance(each, int | float | str) for each in (directive, in_force))
     return is_plain and directive != in_force
 
@@ -105,23 +107,15 @@ def _first_line(script: Script) -> bytes:
 
 
 def _changed_options(old: Script, new: Script) -> dict[str, Any]:
-    """What the edited `#ROTA` lines ask for. Raises `Refused` if a job cannot be given that."""
+    """Returns the options that edited `#ROTA` lines change. Refuses any that cannot be altered."""
     before, after = (each.directives.options() for each in (old, new))
-    is_same = _directive_lines(old) == _directive_lines(new)
-    changed = (
-        [] if is_same else [name for name in before | after if before.get(name) != after.get(name)]
-    )
+    changed = []
+    if _directive_lines(old) != _directive_lines(new):
+        changed = [name for name in before | after if before.get(name) != after.get(name)]
     fixed = [flag(name) for name in changed if name not in after or not OPTIONS[name].alterable]
-    fixed += [
-        f"its {prefix} lines"
-        for prefix in DIALECTS
-        if _directive_lines(old, prefix) != _directive_lines(new, prefix)
-    ]
-    fixed += [
-        f"its {each} lines"
-        for each in new.directives.prefixes().keys()
-        - {"#ROTA", *DIALECTS, *old.directives.prefixes()}
-    ]
+    prefixes = [key for key in DIALECTS if _directive_lines(old, key) != _directive_lines(new, key)]
+    prefixes += new.directives.prefixes().keys() - {"#ROTA", *DIALECTS, *old.directives.prefixes()}
+    fixed += [f"its {prefix} lines" for prefix in prefixes]
     if fixed:
         raise Refused(
             f"{new.path} has a change to {', '.join(fixed)}, which a requeue cannot apply; "

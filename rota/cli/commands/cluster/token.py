@@ -1,4 +1,4 @@
-"""`rota token`."""
+"""Implements `rota token`."""
 
 from rota.cli.arguments import Parser
 from rota.cli.console import note, print_json
@@ -7,9 +7,9 @@ from rota.model.errors import RotaError
 
 
 def token(parser: Parser) -> None:
-    parser.switch("--env", help="print the variables that point Ray's job tools here, for `eval`")
-    parser.switch("--revoke", help="make the token worthless; the next one will differ")
-    parser.add_argument("--user", help="whose to revoke, for operators")
+    parser.switch("--env", help="print shell lines that point Ray's job tools at this cluster")
+    parser.switch("--revoke", help="make the token invalid, so that you get a new one next time")
+    parser.add_argument("--user", help="revoke this user's token; only operators may")
     parser.offer_json()
     arguments = parser.read("rota token --revoke", 'eval "$(rota token --env)"; ray job list')
     if arguments.user and not arguments.revoke:
@@ -17,10 +17,8 @@ def token(parser: Parser) -> None:
     if arguments.env and (arguments.revoke or arguments.json):
         parser.error("--env cannot go with --revoke or --json")
 
-    cluster = Cluster()
-    if not arguments.revoke:
-        cluster.start_if_personal()
-    answer = cluster.gateway.ask("token", revoke=arguments.revoke, user=arguments.user)
+    gateway = Cluster().gateway if arguments.revoke else Cluster().start_if_personal()
+    answer = gateway.ask("token", revoke=arguments.revoke, user=arguments.user)
     if arguments.json:
         print_json(answer)
     if arguments.revoke and not answer["revoked"]:
@@ -35,4 +33,4 @@ def token(parser: Parser) -> None:
         raise RotaError("the web server is not up; `rota status` says why")
     else:
         print(f"export RAY_API_SERVER_ADDRESS='{answer['web_url']}'")
-        print(f"""export RAY_AUTH_MODE=token RAY_AUTH_TOKEN={answer["token"]}""")
+        print(f"export RAY_AUTH_MODE=token RAY_AUTH_TOKEN={answer['token']}")

@@ -1,0 +1,1 @@
+"""Holds the commands that start, inspect and administer a cluster."""

@@ -1,0 +1,1 @@
+"""Holds the commands that submit jobs, follow them and change them."""

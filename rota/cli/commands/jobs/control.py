@@ -1,0 +1,115 @@
+"""Implements `rota cancel`, `hold`, `release`, `requeue`, `suspend`, `resume` and `alter`."""
+
+from __future__ import annotations
+
+from rota.cli.arguments import JOBS_USAGE, Parser, job_options, selectors
+from rota.cli.console import note, print_json
+from rota.client.cluster import Cluster
+from rota.model.units import plural
+from rota.protocol.options.table import ALTER_OPTIONS
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from argparse import Namespace
+    from typing import Any
+
+_MOST_NAMED = 8
+
+
+def cancel(parser: Parser) -> int:
+    examples = "rota cancel 12 13.5-9", "rota cancel --mine --state pending"
+    return _control(parser, "cancel", "cancelled", *examples)
+
+
+def hold(parser: Parser) -> int:
+    return _control(parser, "hold", "held", "rota hold 12")
+
+
+def release(parser: Parser) -> int:
+    return _control(parser, "release", "released", "rota release 12", "rota release --state held")
+
+
+def suspend(parser: Parser) -> int:
+    return _control(parser, "suspend", "suspended", "rota suspend 12")
+
+
+def resume(parser: Parser) -> int:
+    return _control(parser, "resume", "resumed", "rota resume 12")
+
+
+def requeue(parser: Parser) -> int:
+    from rota.client.jobs.requeue import requeue as requeue_jobs
+
+    adds_state: dict[str, Any] = {"action": "append_const", "dest": "states", "default": []}
+    parser.add_argument("--failed", const="failed", help="only the tasks that failed", **adds_state)
+    parser.switch("--new-script", help="if the script has been edited, run it as it is now")
+    parser.switch("--old-script", help="if the script has been edited, run the submitted copy")
+    arguments = _read(parser, "rota requeue 12", "rota requeue 13 --failed --new-script")
+    if arguments.new_script and arguments.old_script:
+        parser.error("give either --new-script or --old-script")
+    script = None
+    if arguments.new_script or arguments.old_script:
+        script = "new" if arguments.new_script else "old"
+    answer = requeue_jobs(Cluster().gateway, selectors(arguments, required=True), script)
+    return _report(answer, "requeued", arguments)
+
+
+def alter(parser: Parser) -> int:
+    parser.add_selectors(name_flag="--named")
+    parser.add_job_options(ALTER_OPTIONS)
+    parser.switch("--first", help="put the job ahead of its owner's other jobs")
+    parser.offer_json()
+    parser.describe("With a job id or --named, --name renames the job. Otherwise it selects jobs.")
+    examples = "rota alter 12 --time 4h --priority 5", "rota alter --name 'train*' --cpus 2"
+    arguments = parser.read(*examples, usage=JOBS_USAGE)
+    options = job_options(arguments)
+    if "name" in options and not arguments.jobs and not arguments.names:
+        arguments.names = [options.pop("name")]
+    select = selectors(arguments, required=True)
+    answer = Cluster().gateway.tell("alter", select=select, options=options, first=arguments.first)
+    if not arguments.jobs:
+        answer["notes"], answer["unaffected"] = answer["notes"] + answer["unaffected"], []
+    return _report(answer, "altered", arguments)
+
+
+def _read(parser: Parser, *examples: str) -> Namespace:
+    parser.add_selectors(by_task=True)
+    parser.offer_json()
+    return parser.read(*examples, usage=JOBS_USAGE)
+
+
+def _control(parser: Parser, action: str, done: str, *examples: str) -> int:
+    arguments = _read(parser, *examples)
+    answer = Cluster().gateway.tell(action, select=selectors(arguments, required=True))
+    return _report(answer, done, arguments)
+
+
+def _report(answer: dict[str, Any], done: str, arguments: Namespace) -> int:
+    """A job that was not affected is a failure if it was named by its id, but not if selected."""
+    changed, notes = answer["changed"], answer["notes"]
+    problems = answer["problems"] + answer["left_out"]
+    if arguments.jobs:
+        problems += answer["unaffected"]
+    elif not changed:
+        notes += answer["unaffected"]
+    if arguments.json:
+        print_json({"changed": changed, "problems": problems})
+    elif changed:
+        is_few, tasks = len(changed) <= _MOST_NAMED, sum(changed.values())
+        jobs = f"job {', '.join(changed)}" if is_few else plural(len(changed), "job")
+        count = f" ({plural(tasks, 'task')})" if done != "altered" and tasks > len(changed) else ""
+        note(f"{done} {jobs}{count}")
+    if not changed:
+        reason = "" if problems or notes else _why_nothing_matched(arguments, done)
+        note(f"nothing was {done}{reason}")
+    note(*notes[:_MOST_NAMED], *problems)
+    if len(notes) > _MOST_NAMED:
+        note(f"and {len(notes) - _MOST_NAMED:,} more like that")
+    return 1 if problems or not changed else 0
+
+
+def _why_nothing_matched(arguments: Namespace, done: str) -> str:
+    if arguments.states:
+        return f": no such job has a task that is {' or '.join(arguments.states)}"
+    hint = "; --state can select ended ones" if done in ("requeued", "altered") else ""
+    return f": no unfinished job matches{hint}"

@@ -1,0 +1,64 @@
+"""Implements `rota jobs`, `rota show` and `rota why`."""
+
+import time
+
+from rota.cli.arguments import JOBS_USAGE, Parser, selectors
+from rota.cli.console import note, print_json, print_result, print_text
+from rota.cli.output.jobs import job_description, job_table, outcome, task_table
+from rota.client.cluster import Cluster
+from rota.client.job import Job
+from rota.client.record import Record
+from rota.model.units import format_duration
+
+_MOST_FAILURES = 3
+_RECENT = 86400.0
+
+
+def jobs(parser: Parser) -> None:
+    parser.add_selectors()
+    parser.switch("--all", help="list finished jobs too")
+    parser.switch("--tasks", help="list each task of the jobs, with its sweep values")
+    parser.offer_json()
+    examples = "rota jobs --mine", "rota jobs --all --name 'train*'", "rota jobs 12 --tasks"
+    arguments = parser.read(*examples, usage=JOBS_USAGE)
+
+    cluster, select = Cluster(), selectors(arguments)
+    found = cluster.gateway.ask("jobs", select=select | {"all": arguments.all})
+    if arguments.tasks:
+        found = [row for job in found for row in Job(cluster, job["id"]).tasks(*select["states"])]
+    if arguments.json:
+        print_json(found)
+    elif found:
+        print_text(task_table(found) if arguments.tasks else job_table(found))
+    elif any(select.values()):
+        note("no job matches")
+    else:
+        note("no jobs" if arguments.all else "no unfinished jobs; --all shows the finished ones")
+    if not (found or arguments.json or arguments.all or select["ids"] or select["users"]):
+        _report_recent_failures(cluster)
+
+
+def _report_recent_failures(cluster: Cluster) -> None:
+    since = time.time() - _RECENT
+    latest = map(Record, cluster.gateway.ask("latest"))
+    failed = [job for job in latest if job.state == "failed" and (job.ended_at or 0) > since]
+    for job in failed[:_MOST_FAILURES]:
+        note(f"{format_duration(time.time() - (job.ended_at or 0))} ago, {outcome(job)}")
+    if len(failed) > _MOST_FAILURES:
+        note("more have failed in the last day; `rota jobs --mine --state failed` lists them")
+
+
+def show(parser: Parser) -> None:
+    parser.add_job()
+    parser.offer_json()
+    arguments = parser.read("rota show 12", "rota show 12.3 --json", usage="[OPTION...] JOB")
+    print_result(Job(Cluster(), arguments.job).record(), job_description, as_json=arguments.json)
+
+
+def why(parser: Parser) -> None:
+    from rota.cli.output.schedule import explanation
+
+    parser.add_job()
+    parser.offer_json()
+    arguments = parser.read("rota why 12", usage="[OPTION...] JOB")
+    print_result(Job(Cluster(), arguments.job).explain(), explanation, as_json=arguments.json)

@@ -1,0 +1,50 @@
+"""Implements `rota shell`, and the interactive part of `rota run --pty`."""
+
+import os
+
+from rota.cli.arguments import Parser, job_options
+from rota.cli.commands.jobs.submit import send
+from rota.cli.console import note
+from rota.cli.output.jobs import outcome
+from rota.client import terminal
+from rota.client.cluster import Cluster
+from rota.client.record import Record, exit_status
+from rota.client.submit.submission import Submission, build_submission
+from rota.model.units import format_duration
+
+
+def shell(parser: Parser) -> int:
+    parser.add_job_options()
+    options = {"name": "shell"} | job_options(parser.read("rota shell --gpus 1 --time 2h"))
+    program = "/bin/sh" if "container" in options else os.environ.get("SHELL") or "/bin/sh"
+    options["env"] = [*_prompt_variables().items(), *options.get("env", ())]
+    request = terminal.request(with_terminal=True)
+    submission = build_submission([program, "-i"], options, must_exist=False, terminal=request)
+    return run_interactively(Cluster(), submission, is_shell=True)
+
+
+def _prompt_variables() -> dict[str, str]:
+    """A start-up file may replace the prompt, so bash adds the job's id before each prompt."""
+    add_id = '[[ $PS1 == "(rota "* ]] || PS1="(rota $ROTA_JOB_ID) $PS1"'
+    return {
+        "PS1": "(rota {job}) " + os.environ.get("PS1", "$ "),
+        "PROMPT_COMMAND": "\n".join(filter(None, [os.environ.get("PROMPT_COMMAND"), add_id])),
+    }
+
+
+def run_interactively(cluster: Cluster, submission: Submission, *, is_shell: bool = False) -> int:
+    def greet(started: Record) -> None:
+        limit = started.time_limit and f" for at most {format_duration(started.time_limit)}"
+        note(f"you are in job {job.id} on {started.hosts[0]}{limit or ''}; `exit` ends it")
+
+    job = send(cluster, submission, cancel_on_interrupt=True)
+    try:
+        request = submission.fields["terminal"]
+        record = terminal.attend(job, request, note, on_start=greet if is_shell else None)
+    except terminal.HungUp as signal:
+        return signal.status
+    if record.reason not in (None, "exit_code"):
+        note(outcome(record))
+    elif is_shell:
+        note(f"you have left job {job.id}")
+    return exit_status(record)

@@ -1,0 +1,1 @@
+"""Follows jobs after their submission: waits for them, reads their output, and requeues them."""
