@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from rota.client.submit.submission import Submission
 from tests.support import soak
+from rota.client.submit.submission import build_submission
 from tests.support.waiting import gated, is_alive, lines, open_gate, pid_in, until
 
 
@@ -103,7 +103,7 @@ def test_an_array_in_full_flow_survives_with_no_task_lost_or_repeated(cluster):
 
 
 def test_a_retried_submit_is_one_job_even_across_a_restart(cluster):
-    submission = Submission(["true"], {"name": "retried"}, must_exist=True)
+    submission = build_submission(["true"], {"name": "retried"}, must_exist=True)
     request = {"op": "submit", "token": "the same", **submission.fields}
     ids = {cluster.api.gateway.exchange(request)[0]["id"] for _ in range(2)}
     cluster.api.wait(ids)

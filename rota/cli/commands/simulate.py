@@ -10,8 +10,8 @@ from importlib.resources import files
 import msgspec
 
 from rota.cli.arguments import Parser
+from rota.cli.commands.cluster.config import checked_config
 from rota.cli.commands.monitoring import write_page
-from rota.cli.commands.status import checked_config
 from rota.cli.console import note, print_json, print_text
 from rota.cli.output.simulation import comparison
 from rota.client.cluster import Cluster

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from rota.client.submit.scripts import Script
-from rota.client.submit.submission import Submission
+from rota.client.submit.submission import build_submission
 from rota.model.errors import Invalid
 from rota.protocol.options.combining import read_keywords
 
@@ -34,7 +34,7 @@ def test_a_bad_directive_is_named_with_its_line(line, message):
 
 def submitted(text, name="s", **options):
     Path(name).write_text(text, newline="")
-    return Submission([name], read_keywords(options), must_exist=True)
+    return build_submission([name], read_keywords(options), must_exist=True)
 
 
 @pytest.mark.parametrize(
