@@ -1,1 +1,1 @@
-"""Checks `rota.yaml` and requests, and turns them into the values of the model."""
+"""Reads and checks `rota.yaml`, and loads the plug-ins and the hook that it names."""

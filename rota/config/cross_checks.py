@@ -1,9 +1,11 @@
-"""The mistakes in a `rota.yaml` that show only when its parts are put together."""
+"""Finds the mistakes in `rota.yaml` that involve several keys, such as a name that is undefined."""
 
 from collections.abc import Iterator
 
-from rota.config.queue_cross_checks import Mistake, QueueCheck, circle_in, unknown
+from rota.config.error_messages import Mistake, unknown
+from rota.config.queue_cross_checks import QueueCheck, find_cycle
 from rota.config.yaml_document import Path
+from rota.model import dialects
 from rota.model.settings.ordering import (
     CLASSIC_ORDERS,
     DEFAULT_LEAF,
@@ -20,82 +22,78 @@ from rota.policies.order.sort_keys import FAIR_SHARE
 
 def mistakes(settings: Settings) -> Iterator[Mistake]:
     projects: set[str] = set()
-    yield from _in_tree(("shares", "tree"), settings.shares.tree, projects)
-    yield from _in_groups(settings)
+    yield from _check_share_tree(("shares", "tree"), settings.shares.tree, projects)
+    yield from _check_groups(settings)
     yield from QueueCheck(settings).mistakes()
-    yield from _unheeded(settings)
+    for dialect in dialects.DIALECTS.values():
+        yield from dialects.hook(dialect, "settings_section").cross_check(settings)
+    yield from _ignored_by_order(settings)
 
     projects |= settings.projects.keys()
+    is_strict = settings.access.takes_only_known(projects)
     for name, user in settings.users.items():
         if name.startswith(("@", "%", "*")):
-            yield ("users", name), "expected one user's name; for several, use departments"
+            yield ("users", name), "expected one user's name; for several users, use departments"
         project = user.default_project
-        is_strict = settings.access.takes_only_known(projects)
         if is_strict and project is not None and project not in projects:
             yield ("users", name, "default_project"), unknown("project", project, projects)
 
-    tables = {
-        "users": settings.users,
-        "projects": settings.projects,
-        "departments": settings.departments,
-    }
-    for key, table in tables.items():
-        for name, holder in table.items():  # type: ignore[attr-defined]
+    for key in ("users", "projects", "departments"):
+        for name, holder in getattr(settings, key).items():
             if holder.functional_shares and not settings.tickets.functional:
                 problem = "they have no effect until tickets.functional is more than 0"
                 yield (key, name, "functional_shares"), problem
 
 
-def _unheeded(settings: Settings) -> Iterator[Mistake]:
-    """Settings that the chosen order would ignore."""
-    order, is_classic = settings.order, settings.order.policy in CLASSIC_ORDERS
-    no_use = f"the order {order.policy} has no use for it"
-    if order.sort_by and (not is_classic or order.policy == "strict_fifo"):
+def _ignored_by_order(settings: Settings) -> Iterator[Mistake]:
+    """Finds the settings that the chosen `order.policy` would ignore."""
+    order, policy = settings.order, settings.order.policy
+    is_classic, is_predictive = policy in CLASSIC_ORDERS, policy == PREDICTIVE_ORDER
+    ignored = f"the order {policy} ignores this key; remove it, or change order.policy"
+    if order.sort_by and (not is_classic or policy == "strict_fifo"):
         yield ("order", "sort_by"), "it needs the policy by_queue, round_robin or one_list"
     if FAIR_SHARE in order.sort_by and not settings.tickets.share_tree:
         yield ("order", "sort_by"), "fair_share needs tickets.share_tree to be more than 0"
-    is_predictive = order.policy == PREDICTIVE_ORDER
     if order.patience != OrderSettings().patience and not is_predictive:
-        yield ("order", "patience"), no_use
-    if settings.backfill.keep and (
-        is_predictive or order.max_starve or order.policy == "strict_fifo"
-    ):
-        yield (
-            ("backfill", "keep"),
-            "it cannot go with max_starve, strict_fifo or the predictive order",
-        )
-    is_plain = is_classic or is_predictive
-    if is_plain and order.weights is not None:
-        yield ("order", "weights"), no_use
-    if is_plain and settings.urgency != UrgencySettings():
-        yield ("urgency",), no_use
-    for name, resource in settings.resources.items():
-        if is_plain and resource.urgency:
-            yield ("resources", name, "urgency"), no_use
+        yield ("order", "patience"), ignored
+    if settings.backfill.keep and (is_predictive or order.max_starve or policy == "strict_fifo"):
+        problem = "it cannot be used with order.max_starve, or the policy strict_fifo or predictive"
+        yield ("backfill", "keep"), problem
+    if is_classic or is_predictive:
+        if order.weights is not None:
+            yield ("order", "weights"), ignored
+        if settings.urgency != UrgencySettings():
+            yield ("urgency",), ignored
+        for name, resource in settings.resources.items():
+            if resource.urgency:
+                yield ("resources", name, "urgency"), ignored
     for name, queue in settings.queues.items():
-        if queue.priority and order.policy in ("strict_fifo", "one_list"):
-            yield ("queues", name, "priority"), no_use
+        if queue.priority and policy in ("strict_fifo", "one_list"):
+            yield ("queues", name, "priority"), ignored
 
 
-def _in_tree(path: Path, nodes: dict[str, ShareNode], projects: set[str]) -> Iterator[Mistake]:
+def _check_share_tree(
+    path: Path, nodes: dict[str, ShareNode], projects: set[str]
+) -> Iterator[Mistake]:
+    """Checks a level of the share tree, and adds the projects that it finds to `projects`."""
     for name, node in nodes.items():
         if node.user or name == DEFAULT_LEAF:
             if node.children:
-                yield (*path, name), "a user cannot have children"
+                yield (*path, name), "a user is a leaf of the share tree, and cannot have children"
         elif name in projects:
             yield (*path, name), f'the project "{name}" is in the tree already'
         else:
             projects.add(name)
-        yield from _in_tree((*path, name, "children"), node.children, projects)
+        yield from _check_share_tree((*path, name, "children"), node.children, projects)
 
 
-def _in_groups(settings: Settings) -> Iterator[Mistake]:
+def _check_groups(settings: Settings) -> Iterator[Mistake]:
     for path, members in _member_lists(settings):
         for group in _groups_in(members):
             if group not in settings.groups:
                 yield path, unknown("group", group, settings.groups)
-    if circle := circle_in({name: _groups_in(each) for name, each in settings.groups.items()}):
-        yield ("groups", circle[0]), f"it contains itself: {', '.join(circle)}"
+    if cycle := find_cycle({name: _groups_in(each) for name, each in settings.groups.items()}):
+        yield ("groups", cycle[0]), f"it contains itself: {', '.join(cycle)}"
 
 
 def _member_lists(settings: Settings) -> Iterator[tuple[Path, Members]]:
@@ -115,10 +113,8 @@ def _member_lists(settings: Settings) -> Iterator[tuple[Path, Members]]:
             yield ("parallel_environments", name, key), getattr(environment, key)
     for number, quota in enumerate(settings.quotas):
         for rule in (quota, *quota.rules):
-            yield (
-                ("quotas", number),
-                tuple(name for each in rule.users for name in patterns_in(each)),
-            )
+            patterns = (pattern for each in rule.users for pattern in patterns_in(each))
+            yield ("quotas", number), tuple(patterns)
     lists = ("deadline_users", "reservation_users", "trusted_users")
     for key in ("users", "excluded_users", "operators", *lists):
         yield ("access", key), getattr(settings.access, key)

@@ -1,5 +1,6 @@
-"""A mistake in `rota.yaml` as one line: its place, its keys, and the problem in plain words."""
+"""Words each mistake in `rota.yaml` as one line, with its place, its keys and the problem."""
 
+from collections.abc import Iterable
 from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
@@ -9,11 +10,12 @@ from rota.config.value_types import Section
 from rota.config.yaml_document import Document, Path
 from rota.model.errors import suggestion
 
+Mistake = tuple[Path, str]  # the keys that lead to a value, and what is wrong with it
 
-def explained(document: Document, root: type[Section], error: ErrorDetails) -> str:
-    """`root` is the section that the whole document was checked against."""
+
+def describe_error(document: Document, root: type[Section], error: ErrorDetails) -> str:
+    """Rewords an error of pydantic. `root` is the model that the document was checked against."""
     path: Path = error["loc"]
-    line_of = path
     match error["type"]:
         case "extra_forbidden":
             path, key = path[:-1], str(path[-1])
@@ -23,11 +25,11 @@ def explained(document: Document, root: type[Section], error: ErrorDetails) -> s
         case "model_type":
             problem = f"expected keys with values, such as {_keys_at(root, path)[0]}: ..."
         case "list_type":
-            problem = "expected a list"
+            problem = "expected a list, such as [a, b]"
         case "string_type" if error["input"] is not None:
-            problem = "expected one value"
+            problem = "expected a single value, and not a list or keys with values"
         case "dict_type":
-            problem = "expected names with their settings"
+            problem = "expected names with their settings, such as NAME: ..."
         case "float_parsing" | "finite_number":
             problem = f'"{error["input"]}" is not a number'
         case "int_parsing":
@@ -44,12 +46,16 @@ def explained(document: Document, root: type[Section], error: ErrorDetails) -> s
             problem = "the value is missing"
         case _:
             problem = error["msg"].replace("Input should be", "expected")
-    return placed(document, path, problem, line_of)
+    return with_place(document, path, problem, line_of=error["loc"])
 
 
-def placed(document: Document, path: Path, problem: str, line_of: Path | None = None) -> str:
+def with_place(document: Document, path: Path, problem: str, line_of: Path | None = None) -> str:
     keys = ".".join(str(key) for key in path if key != "[key]")
     return ": ".join(filter(None, [document.place(line_of or path), keys, problem]))
+
+
+def unknown(noun: str, name: str, known: Iterable[str]) -> str:
+    return f'there is no {noun} "{name}"{suggestion(name, known)}'
 
 
 def _keys_at(root: type[Section], path: Path) -> list[str]:
@@ -59,6 +65,6 @@ def _keys_at(root: type[Section], path: Path) -> list[str]:
             section = get_args(section)[-1]
         else:
             section = section.model_fields[key].annotation
-        while get_origin(section) in (UnionType, Union, Annotated):  # the section comes first
+        while get_origin(section) in (UnionType, Union, Annotated):  # The section comes first.
             section = get_args(section)[0]
     return list(section.model_fields)

@@ -1,9 +1,9 @@
-"""A JSON Schema of `rota.yaml`, for editors.
+"""Generates the JSON Schema of `rota.yaml`, for editors.
 
-pydantic's own schema would describe the settings once they are read, with durations as numbers.
+pydantic's own schema would describe the settings after they are read, with durations as numbers.
 This one describes the file as a YAML 1.2 parser types it. rota reads every scalar as text, so a
-name may look like a number, and a number may be in quotes. The schema passes what rota does, and
-leaves to `rota config check` the rules that it cannot state, such as those between keys.
+name may look like a number, and a number may be in quotes. The schema accepts all that rota does,
+and leaves to `rota config check` the rules that it cannot state, such as those between keys.
 """
 
 from collections.abc import Iterable, Iterator
@@ -12,9 +12,9 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from rota.config.sections.queues import OrItsName
+from rota.config.sections.queues import OrQueueName
 from rota.config.site_file import Site
-from rota.config.value_types import OneOrMore, OrEmpty, OrNothing, Section, Shape
+from rota.config.value_types import OneOrMore, OrEmptyDict, OrEmptyList, SchemaHint, Section
 
 Schema = dict[str, Any]
 
@@ -80,15 +80,15 @@ def _section(section: type[Section], definitions: Schema) -> Schema:
     return schema
 
 
-def _value(annotation: Any, notes: Iterable[object], definitions: Schema) -> Schema:
-    """`notes` are what `Annotated` has added to the type."""
+def _value(annotation: Any, metadata: Iterable[object], definitions: Schema) -> Schema:
+    """`metadata` is what `Annotated` has added to the type."""
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is Annotated:
-        return _value(arguments[0], [*arguments[1:], *notes], definitions)
-    notes = list(_flattened(notes))
-    shapes = [note for note in notes if isinstance(note, Shape)]
+        return _value(arguments[0], [*arguments[1:], *metadata], definitions)
+    metadata = list(_flattened(metadata))
+    hints = [entry for entry in metadata if isinstance(entry, SchemaHint)]
 
-    if written_as := next((shape.written_as for shape in shapes if shape.written_as), None):
+    if written_as := next((hint.written_as for hint in hints if hint.written_as), None):
         if written_as in _FORMS:
             return _reference(written_as)
         return _value(written_as, [], definitions)
@@ -97,50 +97,51 @@ def _value(annotation: Any, notes: Iterable[object], definitions: Schema) -> Sch
     if origin is Literal:
         return {"enum": list(arguments)}
     if origin is list:
-        return _list(_value(arguments[0], [], definitions), notes)
+        return _list(_value(arguments[0], [], definitions), metadata)
     if origin is dict:
-        return _names(_value(arguments[1], [], definitions), notes)
+        return _names(_value(arguments[1], [], definitions), metadata)
     if annotation is NoneType:
         return _EMPTY
     if annotation in _FORM_OF_TYPE:
-        return _reference(_FORM_OF_TYPE[annotation]) | _bounds(notes)
+        return _reference(_FORM_OF_TYPE[annotation]) | _bounds(metadata)
 
     name = annotation.__name__.lstrip("_")
     if name not in definitions:
-        definitions[name] = {}  # so that a section may contain itself
+        definitions[name] = {}  # This ends the recursion if a section contains itself.
         definitions[name] = _section(annotation, definitions)
-    return _either(_reference(name), _reference("text")) if OrItsName in notes else _reference(name)
+    section = _reference(name)
+    return _either(section, _reference("text")) if OrQueueName in metadata else section
 
 
-def _list(item: Schema, notes: list[object]) -> Schema:
+def _list(item: Schema, metadata: list[object]) -> Schema:
     schema = {"type": "array", "items": item}
-    if OneOrMore in notes:
+    if OneOrMore in metadata:
         alone = _reference("text") if _reference("text") in item.get("anyOf", ()) else item
         return _either(schema, alone, _EMPTY)
-    return _either(schema, _EMPTY) if OrNothing in notes else schema
+    return _either(schema, _EMPTY) if OrEmptyList in metadata else schema
 
 
-def _names(item: Schema, notes: list[object]) -> Schema:
-    schema: Schema = {"type": ["object", "null"] if OrEmpty in notes else "object"}
-    if any(getattr(note, "min_length", 0) for note in notes):
+def _names(item: Schema, metadata: list[object]) -> Schema:
+    schema: Schema = {"type": ["object", "null"] if OrEmptyDict in metadata else "object"}
+    if any(getattr(entry, "min_length", 0) for entry in metadata):
         schema["minProperties"] = 1
     return schema | {"additionalProperties": item}
 
 
-def _bounds(notes: list[object]) -> Schema:
+def _bounds(metadata: list[object]) -> Schema:
     schema: Schema = {}
-    for note in notes:
-        if isinstance(note, Shape):
-            schema |= note.keywords
+    for entry in metadata:
+        if isinstance(entry, SchemaHint):
+            schema |= entry.keywords
         for name, keyword in _BOUNDS.items():
-            if (bound := getattr(note, name, None)) is not None:
+            if (bound := getattr(entry, name, None)) is not None:
                 schema[keyword] = bound
     return schema
 
 
-def _flattened(notes: Iterable[object]) -> Iterator[object]:
-    for note in notes:
-        yield from note.metadata if isinstance(note, FieldInfo) else [note]
+def _flattened(metadata: Iterable[object]) -> Iterator[object]:
+    for entry in metadata:
+        yield from entry.metadata if isinstance(entry, FieldInfo) else [entry]
 
 
 def _either(*choices: Schema) -> Schema:

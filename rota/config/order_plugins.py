@@ -1,4 +1,4 @@
-"""A site's own orders, found by entry point."""
+"""Finds and loads the job orders that a site has installed as entry points."""
 
 from importlib.metadata import entry_points
 
@@ -12,7 +12,7 @@ def installed_orders() -> set[str]:
 
 
 def load_order(name: str) -> OrderFunction:
-    """One that cannot be loaded fails when it is called, which the cycle reports and survives."""
+    """An order that cannot be loaded fails when called. The cycle reports that and goes on."""
     try:
         function: OrderFunction = entry_points(group=GROUP)[name].load()
     except (Exception, SystemExit) as error:

@@ -1,17 +1,22 @@
-"""Named sets of defaults for the keys that decide on order and backfill."""
+"""Defines the presets, which are named sets of defaults for job order and backfill."""
 
 from typing import Any
 
 from rota.config.yaml_document import Value
 
-_ALL = str(2**31 - 1)
+_UNLIMITED = str(2**31 - 1)
 _BY_ARRIVAL = {"policy": "one_list"}
 PRESETS: dict[str, dict[str, dict[str, str]]] = {
     "fcfs": {"order": {"policy": "strict_fifo"}, "backfill": {"reservations": "0"}},
     "easy": {"order": _BY_ARRIVAL, "backfill": {"reservations": "1", "offset": "0s"}},
     "conservative": {
         "order": _BY_ARRIVAL,
-        "backfill": {"reservations": _ALL, "alike": _ALL, "offset": "0s", "keep": "true"},
+        "backfill": {
+            "reservations": _UNLIMITED,
+            "alike": _UNLIMITED,
+            "offset": "0s",
+            "keep": "true",
+        },
     },
     "predictive": {
         "order": {"policy": "predictive"},
@@ -22,7 +27,7 @@ PRESETS: dict[str, dict[str, dict[str, str]]] = {
 
 
 def with_preset(given: Value) -> Any:
-    """A key that the file gives beats the preset's, and a share tree in it keeps fair share on."""
+    """Adds the preset's defaults to a file's keys. A share tree in the file keeps fair share on."""
     if not isinstance(given, dict) or not isinstance(name := given.get("preset"), str):
         return given
     shares, merged = given.get("shares"), dict(given)

@@ -1,4 +1,4 @@
-"""A site's submit hook: a function that gets each job as a dict, and may change or refuse it."""
+"""Runs a site's submit hook, which gets each job as a dict and may change or refuse it."""
 
 import copy
 import importlib
@@ -20,11 +20,11 @@ from rota.protocol.options.job_fields import changes_for, options_of
 from rota.protocol.options.table import ALTER_OPTIONS, flag
 from rota.protocol.request_fields import checked_value
 
-_PATIENCE: Seconds = 2.0
+_TIMEOUT: Seconds = 2.0
 
 
 class SubmitHook:
-    """It runs in a thread, so that one that hangs costs the scheduler a moment, and only once."""
+    """The hook runs in a thread, so one that hangs delays the scheduler briefly, and only once."""
 
     def __init__(self, source: str) -> None:
         self._source = source
@@ -32,34 +32,35 @@ class SubmitHook:
         self._function = self._call(_load, source)
 
     def __call__(self, spec: JobSpec, blobs: Mapping[bytes, bytes]) -> tuple[JobSpec, list[str]]:
-        before = options_of(spec) | _facts(spec, blobs)
+        before = options_of(spec) | _read_only_fields(spec, blobs)
         job = copy.deepcopy(before)
-        told = self._call(self._function, job)
+        message = self._call(self._function, job)
         changed = {key: job.get(key) for key in {*job, *before} if job.get(key) != before.get(key)}
-        for key in changed.keys() - ALTER_OPTIONS.keys():
+        if fixed := changed.keys() - ALTER_OPTIONS.keys():
+            key = fixed.pop()
             hint = "" if key in before else suggestion(str(key), ALTER_OPTIONS)
-            raise self._fault(f"set a bad {key}: it cannot be changed{hint}")
+            raise self._failure(f"set a bad {key}: it cannot be changed{hint}")
         values = {key: self._checked(key, value) for key, value in changed.items()}
         try:
             spec = with_changes(spec, changes_for(values))
         except Invalid as error:
-            raise self._fault(f"made a bad change: {error}") from None
+            raise self._failure(f"made a bad change: {error}") from None
 
         notes = [
             f"the site set {flag(key)} to {_shown(key, values[key])}" for key in sorted(values)
         ]
-        return spec, notes + ([told] if isinstance(told, str) else [])
+        return spec, [*notes, message] if isinstance(message, str) else notes
 
     def _checked(self, key: str, value: object) -> object:
-        """None or an empty text puts the option back to its default."""
+        """None or an empty string resets the option to its default."""
         try:
             return None if value in (None, "") else checked_value(ALTER_OPTIONS[key], value)
         except ValueError as error:
-            raise self._fault(f"set a bad {key}: {error}") from None
+            raise self._failure(f"set a bad {key}: {error}") from None
 
     def _call(self, function: Callable[[Any], Any], argument: object) -> Any:
         if self._latest is not None and not self._latest.done():
-            raise self._fault("is still busy with an earlier job")
+            raise self._failure("is still busy with an earlier job")
         result = self._latest = Future()
 
         def run() -> None:
@@ -70,16 +71,16 @@ class SubmitHook:
 
         threading.Thread(target=run, daemon=True).start()
         try:
-            error = result.exception(_PATIENCE)
+            error = result.exception(_TIMEOUT)
         except TimeoutError:
-            raise self._fault(f"did not answer in {format_duration(_PATIENCE)}") from None
+            raise self._failure(f"did not answer in {format_duration(_TIMEOUT)}") from None
         if isinstance(error, Refused):
             raise Refused(f"the site refuses this job: {error}")
         if error is not None:
-            raise self._fault(f"failed with {type(error).__name__}: {error}")
+            raise self._failure(f"failed with {type(error).__name__}: {error}")
         return result.result()
 
-    def _fault(self, what: str) -> Refused:
+    def _failure(self, what: str) -> Refused:
         return Refused(f"the site's submit hook {self._source} {what}")
 
 
@@ -92,7 +93,7 @@ def _load(source: str) -> Any:
     return names[name]
 
 
-def _facts(spec: JobSpec, blobs: Mapping[bytes, bytes]) -> dict[str, Any]:
+def _read_only_fields(spec: JobSpec, blobs: Mapping[bytes, bytes]) -> dict[str, Any]:
     launch = msgpack.decode(blobs[spec.launch], type=Launch) if spec.launch in blobs else None
     return {
         "user": spec.user,

@@ -1,6 +1,6 @@
-"""The kinds of value that `rota.yaml` has."""
+"""Defines the types of the values in `rota.yaml`, such as durations, sizes and names."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Annotated
 
 from pydantic import (
@@ -13,13 +13,14 @@ from pydantic import (
     model_validator,
 )
 
+from rota.model.errors import Invalid, suggestion
 from rota.model.units import Bytes, format_duration, format_size, parse_duration, parse_size
 
 
-class Shape:
-    """What the JSON Schema says of a value, where its type does not tell.
+class SchemaHint:
+    """Tells the JSON Schema how a value is written, where its Python type does not.
 
-    `written_as` is one of the schema's forms, or another type. `keywords` are JSON Schema's.
+    `written_as` is a form such as "duration", or another type. `keywords` are JSON Schema's own.
     """
 
     def __init__(self, written_as: object = None, **keywords: object) -> None:
@@ -37,7 +38,7 @@ class Section(BaseModel):
 
 
 def _from_text(parse: Callable[[str], object]) -> BeforeValidator:
-    """Values from a file are text. Others come from settings that were checked before."""
+    """Parses a value from a file, which is text. Any other value has been checked before."""
     return BeforeValidator(lambda value: parse(value) if isinstance(value, str) else value)
 
 
@@ -46,6 +47,15 @@ def _requiring(holds: Callable[..., bool], otherwise: str) -> AfterValidator:
         if not holds(value):
             raise ValueError(otherwise)
         return value
+
+    return AfterValidator(check)
+
+
+def one_of(noun: str, known: Collection[str]) -> AfterValidator:
+    def check(word: str) -> str:
+        if word not in known:
+            raise Invalid(f'unknown {noun} "{word}"{suggestion(word, known)}')
+        return word
 
     return AfterValidator(check)
 
@@ -63,7 +73,7 @@ _ABOVE_ZERO = _requiring(lambda value: value > 0, "it must be more than 0")
 
 Duration = Annotated[
     float,
-    Shape("duration"),
+    SchemaHint("duration"),
     _from_text(parse_duration),
     PlainSerializer(lambda seconds: format_duration(seconds, exact=True)),
 ]
@@ -71,18 +81,18 @@ PositiveDuration = Annotated[Duration, _ABOVE_ZERO]
 Interval = Annotated[Duration, between(0.1, 86400)]
 Size = Annotated[
     int,
-    Shape("size"),
+    SchemaHint("size"),
     Field(lt=2**60),
     _from_text(parse_size),
     _ABOVE_ZERO,
     PlainSerializer(_exact_size),
 ]
 Name = Annotated[
-    str, _requiring(lambda name: 0 < len(name) <= 512, "a name has 1 to 512 characters")
+    str, _requiring(lambda name: 0 < len(name) <= 512, "a name must have 1 to 512 characters")
 ]
-Folder = Annotated[
+FullPath = Annotated[
     str,
-    Shape(title="full path", type="string", pattern="^/"),
+    SchemaHint(title="full path", type="string", pattern="^/"),
     _requiring(lambda path: path.startswith("/") and "\0" not in path, "it must be a full path"),
 ]
 ShellLine = Annotated[
@@ -91,12 +101,12 @@ ShellLine = Annotated[
 Amount = Annotated[
     float,
     Field(le=1e15),
-    Shape(minimum=0),
+    SchemaHint(minimum=0),
     _requiring(lambda value: value >= 0, "it cannot be negative"),
 ]
 SignedAmount = Annotated[float, Field(ge=-1e15, le=1e15)]
-Count = Annotated[int, Field(lt=2**31), Shape(minimum=1), _ABOVE_ZERO]
-OrEmpty = BeforeValidator(lambda value: {} if value is None else value)
+Count = Annotated[int, Field(lt=2**31), SchemaHint(minimum=1), _ABOVE_ZERO]
+OrEmptyDict = BeforeValidator(lambda value: {} if value is None else value)
 OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value or [])
 Members = Annotated[list[Name], OneOrMore]
-OrNothing = BeforeValidator(lambda value: [] if value is None else value)
+OrEmptyList = BeforeValidator(lambda value: [] if value is None else value)

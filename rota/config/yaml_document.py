@@ -1,7 +1,7 @@
-"""YAML as plain text values with line numbers.
+"""Parses YAML into text values, and remembers the line of each for error messages.
 
 YAML's own typing would turn `1:30:00` into 5400 and `no` into False, and let a repeated key win
-silently. Here every scalar stays text, for the schema to read.
+silently. Here every scalar stays text, and the model of the file decides on its type.
 """
 
 import re
@@ -15,7 +15,7 @@ from rota.model.files import text_encoding
 Path = tuple[str | int, ...]
 Value = str | list["Value"] | dict[str, "Value"] | None
 
-_NO_BREAK = "a no-break space, which YAML does not take for a space"
+_NO_BREAK_SPACE = "a no-break space, which YAML does not take for a space"
 _MERGE = "tag:yaml.org,2002:merge"
 
 
@@ -27,7 +27,7 @@ class Document:
         self.value: Value = None if root is None else self._read(root, (), root.start_mark.line)
 
     def place(self, path: Path) -> str:
-        """`file:line` of a value, or of the nearest one around it."""
+        """Returns the `file:line` of a value, or of the nearest value that contains it."""
         while path and path not in self._lines:
             path = path[:-1]
         return f"{self.name}:{self._lines.get(path, 0) + 1}"
@@ -45,7 +45,7 @@ class Document:
         }
 
     def _entries(self, node: yaml.Node) -> dict[str, tuple[yaml.Node, yaml.Node]]:
-        """A mapping's own keys beat those that `<<` brings in, and of those the first counts."""
+        """A mapping's own keys override those that `<<` merges in. Among those, the first wins."""
         own: dict[str, tuple[yaml.Node, yaml.Node]] = {}
         merged: dict[str, tuple[yaml.Node, yaml.Node]] = {}
         for key, item in node.value:
@@ -53,7 +53,9 @@ class Document:
             if key.tag == _MERGE:
                 for other in item.value if isinstance(item, yaml.SequenceNode) else [item]:
                     if not isinstance(other, yaml.MappingNode):
-                        raise Invalid(f"{place}: << takes keys with values, such as by an *alias")
+                        raise Invalid(
+                            f"{place}: << can only merge keys with values, as in <<: *name"
+                        )
                     merged = self._entries(other) | merged
             elif not isinstance(key, yaml.ScalarNode):
                 raise Invalid(f"{place}: a key must be a plain word")
@@ -66,7 +68,7 @@ class Document:
 
 
 def typed(content: bytes, name: str) -> object:
-    """With YAML's own typing, for the files that are Ray's and not rota's."""
+    """Parses with YAML's own typing, for the files whose format is Ray's and not rota's."""
     if (root := compose(content, name)) is None:
         return None
     try:
@@ -78,22 +80,23 @@ def typed(content: bytes, name: str) -> object:
 
 
 def compose(content: bytes, name: str) -> yaml.Node | None:
-    """A tree that is safe to walk, aliases and all."""
+    """Returns a tree of nodes that is small enough to walk, even with its aliases expanded."""
     size_limits.YAML_FILE.check(len(content), name)
     text = text_encoding.decode(content, name)
     try:
         root: yaml.Node | None = yaml.compose(text, yaml.SafeLoader)
         if root is not None:
-            _Extent(name).of(root)
+            _SizeCheck(name).measure(root)
     except yaml.MarkedYAMLError as error:
         hint = "; indent with spaces, not tabs" if "'\\t'" in str(error.problem) else ""
         if "\xa0" in text:
             at = _line_at(text, text.index("\xa0"))
-            hint += f"; line {at} has {_NO_BREAK}"
+            hint += f"; line {at} has {_NO_BREAK_SPACE}"
         raise Invalid(_problem(error, name) + hint) from None
     except yaml.reader.ReaderError as error:
         place = f"{name}:{_line_at(text, error.position)}"
-        raise Invalid(f"{place}: YAML may not have {text[error.position]!a}") from None
+        character = ascii(text[error.position])
+        raise Invalid(f"{place}: YAML does not allow the character {character}") from None
     except RecursionError:
         raise Invalid(size_limits.YAML_DEPTH.objection(f"{name}: the nesting")) from None
     except Invalid:
@@ -103,15 +106,15 @@ def compose(content: bytes, name: str) -> yaml.Node | None:
     return root
 
 
-class _Extent:
-    """What nodes come to with their aliases written out. Each node is looked at only once."""
+class _SizeCheck:
+    """Checks the size of nodes with their aliases expanded. It visits each node only once."""
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._known: dict[yaml.Node, tuple[int, int, int] | None] = {}  # None: not yet
+        self._known: dict[yaml.Node, tuple[int, int, int] | None] = {}  # None while it is visited
 
-    def of(self, node: yaml.Node) -> tuple[int, int, int]:
-        """Levels, values and characters."""
+    def measure(self, node: yaml.Node) -> tuple[int, int, int]:
+        """Returns the node's depth, its number of values, and its number of characters."""
         if isinstance(node, yaml.ScalarNode):
             if not node.value.isprintable():
                 _check_characters(node, _place(self._name, node))
@@ -119,13 +122,13 @@ class _Extent:
         place = _place(self._name, node)
         if node in self._known:
             if (known := self._known[node]) is None:
-                raise Invalid(f"{place}: an alias stands inside what it names")
+                raise Invalid(f"{place}: an alias is used inside the value that it refers to")
             return known
 
         self._known[node] = None
         is_mapping = isinstance(node, yaml.MappingNode)
         parts = [part for pair in node.value for part in pair] if is_mapping else node.value
-        levels, values, characters = zip((0, 1, 0), *map(self.of, parts), strict=True)
+        levels, values, characters = zip((0, 1, 0), *map(self.measure, parts), strict=True)
         extent = self._known[node] = max(levels) + 1, sum(values), sum(characters)
         size_limits.YAML_DEPTH.check(extent[0], f"{place}: the nesting")
         size_limits.YAML_VALUES.check(extent[1], f"{place}: with its aliases written out, this")
@@ -135,9 +138,9 @@ class _Extent:
 
 def _check_characters(node: yaml.ScalarNode, place: str) -> None:
     if re.search("[\ud800-\udfff]", node.value):
-        raise Invalid(f"{place}: an escape is half of a character")
+        raise Invalid(f"{place}: a \\u escape is half of a character (a UTF-16 surrogate)")
     if node.style is None and re.match(r"([\w.-]+:|-)?\xa0", node.value):
-        raise Invalid(f"{place}: this has {_NO_BREAK}")
+        raise Invalid(f"{place}: this has {_NO_BREAK_SPACE}")
 
 
 def _place(name: str, node: yaml.Node) -> str:

@@ -1,10 +1,8 @@
-"""The entry point of `qsub`, `qstat` and the other Grid Engine commands.
+"""Runs `qsub`, `qstat` or another Grid Engine command, and turns its errors into an exit status.
 
 `rota gridengine link` writes this module's path into programs in users' folders, so the module
 cannot move into `rota.dialects.gridengine`, where everything else of Grid Engine is.
 """
-
-from __future__ import annotations
 
 import atexit
 import gc
@@ -12,37 +10,33 @@ import os
 import sys
 from io import TextIOWrapper
 
+from rota.dialects.gridengine.commands import run_command
 from rota.dialects.gridengine.errors import Complaint
-from rota.dialects.gridengine.messages import complain
+from rota.dialects.gridengine.messages import print_error
 from rota.model.errors import RotaError, Unreachable
 
 
 def run(name: str) -> int:
-    gc.set_threshold(100_000)  # a long listing makes many objects, and no cycles
-    atexit.register(gc.freeze)  # the collections at exit would be an eighth of a short command
+    gc.set_threshold(100_000)  # A long listing makes many objects, and no reference cycles.
+    atexit.register(gc.freeze)  # Collecting at exit would take an eighth of a short command's time.
     if isinstance(sys.stdout, TextIOWrapper) and sys.stdout.errors == "strict":
-        sys.stdout.reconfigure(errors="backslashreplace")  # a job's name may be in any script
+        sys.stdout.reconfigure(errors="backslashreplace")  # A job's name may be in any alphabet.
     try:
-        command = __import__(f"rota.dialects.gridengine.commands.{name}", fromlist=["main"])
-        status: int = command.main(sys.argv[1:])
+        status = run_command(name, sys.argv[1:])
         sys.stdout.flush()
     except Complaint as error:
-        complain(str(error))
+        print_error(str(error))
         return error.status
     except RotaError as error:
-        contact = "unable to contact the scheduler: " * isinstance(error, Unreachable)
-        complain(f"error: {contact}{error}")
+        prefix = "unable to contact the scheduler: " if isinstance(error, Unreachable) else ""
+        print_error(f"error: {prefix}{error}")
         return 1
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except OSError as error:
-        complain(f"error: {error.filename or 'input or output'}: {error.strerror}")
+        print_error(f"error: {error.filename or 'input or output'}: {error.strerror}")
         return 1
     except KeyboardInterrupt:
         return 130
     return status
-
-
-if __name__ == "__main__":  # python -m rota.gridengine.entry COMMAND ...
-    raise SystemExit(run(sys.argv.pop(1)))

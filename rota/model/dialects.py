@@ -1,4 +1,4 @@
-"""The list of dialects, which are the front ends that imitate other schedulers.
+"""Lists the dialects (the front ends that imitate other schedulers), and loads their hooks.
 
 The core never imports a dialect. Where it needs something from one, it loads a module of the
 dialect's `hooks` package by name:
@@ -7,19 +7,21 @@ dialect's `hooks` package by name:
 - `stored_options.check` checks the data that the dialect keeps with a job, at the gateway.
 - `stored_options.submit_folder` finds in that data the folder from which the job was submitted.
 - `task_environment.prepare` adds the dialect's variables and files to a task, on its host.
-"""
+- `accounting_file.is_record` and `parse_record` read the scheduler's logs, for `rota simulate`.
+- `settings_section.SECTION` is the model of the dialect's section of `rota.yaml`, and
+  `settings_section.cross_check` checks that section against the other settings.
+- `default_settings.section` returns the section as it is when `rota.yaml` does not set it.
 
-from __future__ import annotations
+The section has the name of the dialect. `Settings` holds it as data that the core never reads.
+"""
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Literal
+    from typing import Any
 
 # Each dialect's package under `rota.dialects`, by the prefix of its directives in a script.
 DIALECTS = {"#$": "gridengine"}
 
 
-def hook(
-    dialect: str, name: Literal["script_headers", "stored_options", "task_environment"]
-) -> Any:
+def hook(dialect: str, name: str) -> "Any":
     return __import__(f"rota.dialects.{dialect}.hooks.{name}", fromlist=[name])

@@ -1,1 +1,1 @@
-"""Workloads replayed through the real state machine and policies, on a virtual clock."""
+"""Replays workloads through the real state machine and policies, on a virtual clock."""

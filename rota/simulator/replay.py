@@ -1,4 +1,7 @@
-"""One workload under one policy. At each instant come all ends, all arrivals, then one cycle."""
+"""Replays one workload under one policy.
+
+At each instant, all tasks that are due end, then all new jobs arrive, and then one cycle runs.
+"""
 
 import math
 from collections import Counter
@@ -24,19 +27,19 @@ from rota.policies.order.usage_decay import Holding, Ledger
 from rota.simulator.simulated_cluster import Machine
 from rota.simulator.workload import TraceJob, Workload
 
-_STANDING_EVERY: Seconds = 60.0
+_USAGE_INTERVAL: Seconds = 60.0
 _GIVE_UP_AFTER: Seconds = 400 * 86400.0  # with no arrival and nothing running
 _PROGRESS_EVERY = 500  # jobs
 
 
-class Placed(NamedTuple):
+class ScheduledJob(NamedTuple):
     job: TraceJob
     start: Moment
     end: Moment
 
 
 class Schedule(NamedTuple):
-    placed: list[Placed]  # as they came
+    placed: list[ScheduledJob]  # in order of submission
     unplaced: Counter[str]  # by reason
     cut_short: int  # how many jobs a time limit ended before they had run as long as in the log
 
@@ -54,29 +57,29 @@ class _Replay:
             settings, scheduler=scheduler, jobs=replace(settings.jobs, submit_hook=None)
         )
         self._jobs, self._epoch = workload.jobs, workload.epoch
-        self._submitted: list[TraceJob] = []  # the one with id n is at n - 1
-        self._placed: dict[int, Placed] = {}
+        self._submitted: list[TraceJob] = []  # The job with id n is at index n - 1.
+        self._placed: dict[int, ScheduledJob] = {}
         self._unplaced: Counter[str] = Counter()
         self._cut_short = 0
         self._request = lru_cache(maxsize=4096)(self._make_request)
 
         began = self._epoch + (workload.jobs[0].submit if workload.jobs else 0.0)
-        self._machine = Machine(Snapshot(settings), self._run_time, began)
+        self._cluster = Machine(Snapshot(settings), self._run_time, began)
         for host in workload.hosts:
-            self._machine.connect(host, began)
+            self._cluster.connect(host, began)
 
         order = settings.order
-        heeds_usage = order.policy not in CLASSIC_ORDERS or FAIR_SHARE in order.sort_by
-        self._ledger = Ledger(began) if heeds_usage and settings.tickets.share_tree else None
+        needs_usage = order.policy not in CLASSIC_ORDERS or FAIR_SHARE in order.sort_by
+        self._ledger = Ledger(began) if needs_usage and settings.tickets.share_tree else None
         self._ended: list[Holding] = []
-        self._standings = count(1)
+        self._usage_versions = count(1)
 
     def run(self, progress: Callable[[int], None] | None) -> Schedule:
-        machine, state, jobs = self._machine, self._machine.state, self._jobs
+        cluster, state, jobs = self._cluster, self._cluster.state, self._jobs
         position, now, last_busy = 0, -math.inf, -math.inf
         while True:
             arrival = self._epoch + jobs[position].submit if position < len(jobs) else math.inf
-            soonest, deadline = min(arrival, machine.next_end), state.next_deadline
+            soonest, deadline = min(arrival, cluster.next_end), state.next_deadline
             if soonest < math.inf:
                 last_busy = max(now, soonest)
             elif (
@@ -87,18 +90,18 @@ class _Replay:
                 break
             now = max(now, soonest if deadline is None else min(soonest, deadline))
 
-            machine.report_ends(now)
+            cluster.report_ends(now)
             while position < len(jobs) and self._epoch + jobs[position].submit <= now:
                 self._submit(jobs[position], now)
                 position += 1
                 if progress is not None and not position % _PROGRESS_EVERY:
                     progress(len(self._placed))
             if self._ledger is not None:
-                self._tell_usage(self._ledger, now)
+                self._report_usage(self._ledger, now)
             changes = state.advance(now)
             state.committed()
-            self._take(changes)
-            machine.obey(changes, now)
+            self._record_ends(changes)
+            cluster.obey(changes, now)
 
         if stuck := len(self._submitted) - len(self._placed):
             self._unplaced["never started"] = stuck
@@ -120,7 +123,7 @@ class _Replay:
         )
         spec = JobSpec(job.user, "", b"", request, project=job.project)
         try:
-            self._machine.state.command(Submit(Caller(job.user), spec), now)
+            self._cluster.state.command(Submit(Caller(job.user), spec), now)
         except Refused as refusal:
             self._unplaced[f"refused: {str(refusal).partition('. ')[0]}"] += 1
         else:
@@ -136,41 +139,38 @@ class _Replay:
         hosts: int,
         environment: str | None,
     ) -> Request:
-        """A queue or environment that these settings lack is left to them to choose."""
+        """A queue or parallel environment that the settings lack is dropped from the request."""
         queue = queue if queue in self._settings.queues else ""
         if environment in self._settings.parallel_environments:
             return Request(Resources(cpus, memory, gpus), limit, queue, environment=environment)
-        return Request(Resources(-(-cpus // hosts), memory, gpus), limit, queue, host_count=hosts)
+        per_host = Resources(math.ceil(cpus / hosts), memory, gpus)
+        return Request(per_host, limit, queue, host_count=hosts)
 
-    def _take(self, changes: Changes) -> None:
+    def _record_ends(self, changes: Changes) -> None:
         for record in changes.records:
             key, start, end = record.attempt.job, record.started_at, record.ended_at
             if record.state is State.SUCCEEDED:
-                self._placed[key] = Placed(
-                    self._submitted[key - 1], start - self._epoch, end - self._epoch
-                )
+                job = self._submitted[key - 1]
+                self._placed[key] = ScheduledJob(job, start - self._epoch, end - self._epoch)
             if self._ledger is not None:
-                self._ended.append(_busy(record.spec, record.attempt.total, start, end))
+                self._ended.append(_usage_of(record.spec, record.attempt.total, start, end))
 
-    def _tell_usage(self, ledger: Ledger, now: Moment) -> None:
-        """As the share tree would, but only when there is an order to decide."""
-        tables, shares = self._machine.state.tables, self._settings.shares
-        if now - ledger.at < _STANDING_EVERY or len(tables.jobs.backlog) < 2:
+    def _report_usage(self, ledger: Ledger, now: Moment) -> None:
+        """Reports decayed usage as the share tree would, but only if several jobs are waiting."""
+        tables, shares = self._cluster.state.tables, self._settings.shares
+        if now - ledger.at < _USAGE_INTERVAL or len(tables.jobs.backlog) < 2:
             return
         ledger.advance(now, shares.half_life)
         while self._ended:
             ledger.charge(self._ended.pop(), shares.half_life)
         with_running = Ledger(now, 0, dict(ledger.usage))
         for attempt in tables.attempts:
-            holding = _busy(
-                tables.jobs[attempt.job].spec, attempt.total, attempt.started_at or now, now
-            )
-            with_running.charge(holding, shares.half_life)
-        self._machine.state.learn(
-            Standing(next(self._standings), with_running.weighted(shares.usage)), now
-        )
+            spec, start = tables.jobs[attempt.job].spec, attempt.started_at or now
+            with_running.charge(_usage_of(spec, attempt.total, start, now), shares.half_life)
+        usage = Standing(next(self._usage_versions), with_running.weighted(shares.usage))
+        self._cluster.state.learn(usage, now)
 
 
-def _busy(spec: JobSpec, held: Resources, start: Moment, end: Moment) -> Holding:
-    """A task is taken to keep all its CPUs busy."""
+def _usage_of(spec: JobSpec, held: Resources, start: Moment, end: Moment) -> Holding:
+    """Assumes that the task keeps all its CPUs busy."""
     return Holding(*spec.account, start, end, held.cpus, held.gpus, held.cpus * (end - start))

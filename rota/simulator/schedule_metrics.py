@@ -1,4 +1,4 @@
-"""How good a schedule is for those who waited."""
+"""Measures a simulated schedule: waiting times, bounded slowdown and utilization."""
 
 import math
 from bisect import bisect_right
@@ -7,20 +7,22 @@ from collections.abc import Sequence
 from typing import Any
 
 from rota.model.views import trends
-from rota.simulator.replay import Placed
+from rota.simulator.replay import ScheduledJob
 
-_BOUND = 10.0  # seconds; a shorter run counts as this long, or it would swamp the mean slowdown
+_MIN_RUN_TIME = 10.0  # A shorter run counts as this long, or it would dominate the mean slowdown.
 
 
 def measure(
-    placed: Sequence[Placed], cpus: int, whole: Sequence[Placed] | None = None
+    placed: Sequence[ScheduledJob], cpus: int, whole: Sequence[ScheduledJob] | None = None
 ) -> dict[str, Any]:
-    """`whole` is the schedule that these are part of. Time spent suspended counts as waiting."""
+    """Utilization is measured over the span of `whole`. Time spent suspended counts as waiting."""
     if not placed:
         names = ("mean_wait", "p99_wait", "max_wait", "mean_bounded_slowdown", "utilization")
         return {"jobs": 0, **dict.fromkeys(names)}
     waits = sorted(max(end - job.run - job.submit, 0.0) for job, _, end in placed)
-    slowdowns = (max((end - job.submit) / max(job.run, _BOUND), 1.0) for job, _, end in placed)
+    slowdowns = (
+        max((end - job.submit) / max(job.run, _MIN_RUN_TIME), 1.0) for job, _, end in placed
+    )
     whole = whole or placed
     span = max(each.end for each in whole) - whole[0].job.submit
     return {
@@ -33,9 +35,9 @@ def measure(
     }
 
 
-def measure_each(placed: Sequence[Placed], cpus: int, by: str) -> list[dict[str, Any]]:
-    """For each user or project, the one with the most work first."""
-    groups: dict[str | None, list[Placed]] = {}
+def measure_each(placed: Sequence[ScheduledJob], cpus: int, by: str) -> list[dict[str, Any]]:
+    """Measures the jobs of each user or project. The one with the most work comes first."""
+    groups: dict[str | None, list[ScheduledJob]] = {}
     for each in placed:
         groups.setdefault(getattr(each.job, by), []).append(each)
     ends = [placed[0], max(placed, key=lambda each: each.end)] if placed else []
@@ -43,8 +45,8 @@ def measure_each(placed: Sequence[Placed], cpus: int, by: str) -> list[dict[str,
     return sorted(rows, key=lambda row: -row["utilization"])
 
 
-def charts(placed: Sequence[Placed]) -> dict[str, Any]:
-    """`use` and `waits`, as a cluster gives them. Time counts from the first submission."""
+def charts(placed: Sequence[ScheduledJob]) -> dict[str, Any]:
+    """Returns the data of the `use` and `waits` charts. Time counts from the first submission."""
     first = placed[0].job.submit if placed else 0.0
     span = max((each.end - first for each in placed), default=0.0) or 1.0
     stretches = (

@@ -1,4 +1,4 @@
-"""The real state machine with hosts that run nothing: a task ends when its run time is up."""
+"""Connects the real state machine to simulated hosts, on which a task ends after its run time."""
 
 import heapq
 import math
@@ -19,7 +19,7 @@ from rota.model.units import Moment, Seconds
 from rota.state.machine import ClusterState
 from rota.state.tables import Outside
 
-_OUTSIDE = Outside(load_order, SubmitHook, starter="*")  # a log does not say who was an operator
+_OUTSIDE = Outside(load_order, SubmitHook, starter="*")  # A log does not say who was an operator.
 _IDLE = Load(0.0, (0, 0, 0), 0, 2**59, 0, 0, None, "", "")
 _NO_USAGE = Usage()
 
@@ -43,18 +43,17 @@ class Machine:
         now: Moment,
         archive: Archive | None = None,
     ) -> None:
-        """`run_time` is asked only when a task starts, and the state machine never sees it."""
-        if (access := snapshot.settings.access).strict_projects is None:  # a log's are as they were
+        """`run_time` is called only when a task starts, and the state machine never sees it."""
+        if (access := snapshot.settings.access).strict_projects is None:  # Accept a log's projects.
             access = replace(access, strict_projects=False)
             snapshot.settings = replace(snapshot.settings, access=access)
         self.state = ClusterState(snapshot, archive or _NoArchive(), _OUTSIDE, now)
         self._run_time = run_time
-        self._ends: list[tuple[Moment, int, int]] = []  # a heap, with the job and the attempt
-        # By attempt: its host, job, start and end.
-        self._running: dict[int, tuple[str, int, Moment, Moment]] = {}
-        self._suspended: dict[int, Moment] = {}  # since when
-        self._other_parts: dict[int, list[str]] = {}  # the hosts of a parallel task but its first
-        self._reports: dict[str, list[Report]] = {}
+        self._ends: list[tuple[Moment, int, int]] = []  # a heap of (end, job, attempt)
+        self._running: dict[int, tuple[str, int, Moment, Moment]] = {}  # (host, job, start, end)
+        self._suspended: dict[int, Moment] = {}  # since when, by attempt
+        self._other_hosts: dict[int, list[str]] = {}  # a parallel task's hosts after the first
+        self._reports: dict[str, list[Report]] = {}  # not yet delivered, by host
 
     def connect(self, host: HostInfo, now: Moment) -> None:
         self.state.learn(HostUp(host, Inventory(host.incarnation, [], [])), now)
@@ -64,27 +63,28 @@ class Machine:
     def next_end(self) -> Moment:
         if self._reports:
             return -math.inf
-        while self._ends and not self._is_due(*self._ends[0]):
+        while self._ends and not self._is_current(*self._ends[0]):
             heapq.heappop(self._ends)
         return self._ends[0][0] if self._ends else math.inf
 
     def report_ends(self, now: Moment) -> None:
         while self._ends and self._ends[0][0] <= now:
-            if self._is_due(*(entry := heapq.heappop(self._ends))):
-                self._end(entry[2], entry[0], None)
+            end, job, attempt = heapq.heappop(self._ends)
+            if self._is_current(end, job, attempt):
+                self._end(attempt, end, None)
         while self._reports:
             self.state.learn(HostReported(*self._reports.popitem()), now)
 
     def obey(self, changes: Changes, now: Moment) -> None:
         for host, orders in changes.orders.items():
             for order in orders:
-                self._obey(host, order, now)
+                self._apply_order(host, order, now)
 
-    def _obey(self, host: str, order: Order, now: Moment) -> None:
+    def _apply_order(self, host: str, order: Order, now: Moment) -> None:
         if isinstance(order, Start) and order.rank:
-            self._other_parts.setdefault(order.attempt, []).append(host)
+            self._other_hosts.setdefault(order.attempt, []).append(host)
         elif isinstance(order, Start):
-            self._plan(order.attempt, host, order.job, now, now + self._run_time(order))
+            self._schedule_end(order.attempt, host, order.job, now, now + self._run_time(order))
         elif isinstance(order, Stop) and order.attempt in self._running:
             self._suspended.pop(order.attempt, None)
             self._end(order.attempt, now, Cause(STOPPED, ""))
@@ -94,20 +94,20 @@ class Machine:
                 self._suspended[order.attempt] = now
             else:
                 _, job, start, end = self._running[order.attempt]
-                self._plan(
-                    order.attempt, host, job, start, end + now - self._suspended.pop(order.attempt)
-                )
+                end = end + now - self._suspended.pop(order.attempt)
+                self._schedule_end(order.attempt, host, job, start, end)
 
-    def _plan(self, attempt: int, host: str, job: int, start: Moment, end: Moment) -> None:
+    def _schedule_end(self, attempt: int, host: str, job: int, start: Moment, end: Moment) -> None:
         self._running[attempt] = host, job, start, end
         heapq.heappush(self._ends, (end, job, attempt))
 
-    def _is_due(self, end: Moment, _: int, attempt: int) -> bool:
+    def _is_current(self, end: Moment, _: int, attempt: int) -> bool:
+        """An entry of the heap is out of date if its task was stopped or suspended since."""
         running = self._running.get(attempt)
         return running is not None and running[3] == end and attempt not in self._suspended
 
     def _end(self, attempt: int, now: Moment, cause: Cause | None) -> None:
         host, _, start, _ = self._running.pop(attempt)
         report = Ended(attempt, start, now, 0 if cause is None else None, _NO_USAGE, cause)
-        for each in (*self._other_parts.pop(attempt, ()), host):
+        for each in (*self._other_hosts.pop(attempt, ()), host):
             self._reports.setdefault(each, []).append(report)

@@ -1,18 +1,20 @@
-"""What a replay cannot do as the settings say, since the log does not tell enough."""
+"""Lists the settings that a replay cannot honour, because the log does not say enough."""
 
 from collections.abc import Iterator
 
 from rota.model.settings.ordering import DEFAULT_LEAF, ShareNode
 from rota.model.settings.site import Settings
 from rota.model.units import first_few
-from rota.simulator.workload import MACHINE, Workload
+from rota.simulator.workload import SINGLE_HOST, Workload
 
-_MOST_NAMED = 5
+_MAX_NAMES = 5
 
 
 def caveats(workload: Workload, settings: Settings) -> Iterator[str]:
-    if [host.name for host in workload.hosts] == [MACHINE] and (keys := _on_hosts(settings)):
-        yield f'all CPUs are in one host, "{MACHINE}", which changes the meaning of {keys}'
+    if [host.name for host in workload.hosts] == [SINGLE_HOST] and (
+        keys := _host_settings(settings)
+    ):
+        yield f'all CPUs are in one host, "{SINGLE_HOST}", which changes the meaning of {keys}'
     if settings.shares.usage.memory or settings.shares.usage.io:
         yield "shares.usage counts no memory or I/O in a replay"
     if settings.shares.earlier_usage:
@@ -20,14 +22,14 @@ def caveats(workload: Workload, settings: Settings) -> Iterator[str]:
     if settings.jobs.submit_hook is not None:
         yield "jobs.submit_hook is not run"
 
-    if foreign := {job.queue for job in workload.jobs} - {"", *settings.queues}:
-        yield f"the jobs of {first_few(sorted(foreign), _MOST_NAMED)} go to the default queue"
+    if unknown := {job.queue for job in workload.jobs} - {"", *settings.queues}:
+        yield f"the jobs of {first_few(sorted(unknown), _MAX_NAMES)} go to the default queue"
     owners = {name for job in workload.jobs for name in (job.user, job.project)}
     if idle := set(_leaves(settings.shares.tree)) - {DEFAULT_LEAF, *owners}:
-        yield f"the log has no jobs of {first_few(sorted(idle), _MOST_NAMED)} in the share tree"
+        yield f"the log has no jobs of {first_few(sorted(idle), _MAX_NAMES)} in the share tree"
 
 
-def _on_hosts(settings: Settings) -> str:
+def _host_settings(settings: Settings) -> str:
     queues = settings.queues.values()
     used = {
         "a queue's hosts": any(each.hosts != ("*",) or each.overrides for each in queues),

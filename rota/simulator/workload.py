@@ -1,22 +1,22 @@
-"""A workload: hosts, and the jobs that came to them."""
+"""Defines a workload, which is a set of hosts and the jobs that were submitted to them."""
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct, field
 
 from rota.model.cluster.hosts import HostInfo
 from rota.model.units import Bytes, Moment, Seconds
 
-MACHINE = "machine"
+SINGLE_HOST = "machine"
 _NOT_REPLAYED = (
     "dependencies, start times, holds, priorities, --max-running and --resource are not replayed"
 )
 
 
 class TraceJob(Struct, gc=False):
-    number: tuple[int, int]  # a job and its task, or -1; it orders those of one instant
+    number: tuple[int, int]  # the job id, and the task id or -1
     submit: Moment
     run: Seconds
     cpus: int  # on all its hosts
@@ -35,9 +35,16 @@ class TraceJob(Struct, gc=False):
         return str(job) if task < 0 else f"{job}.{task}"
 
 
+class AccountedJob(NamedTuple):
+    """A record of another scheduler's accounting file."""
+
+    job: TraceJob
+    start: Moment
+
+
 class Workload(Struct):
     hosts: list[HostInfo]
-    jobs: list[TraceJob]  # as they came
+    jobs: list[TraceJob]  # in order of submission, and then of number
     dropped: Counter[str] = field(default_factory=Counter)  # by reason
     notes: list[str] = field(default_factory=list)
     epoch: Moment = 0.0  # the Unix time of its moment 0, for calendars
@@ -48,11 +55,12 @@ class Workload(Struct):
 
 
 def one_machine(cpus: int) -> list[HostInfo]:
-    """A log knows nothing of hosts, so all its CPUs are in one."""
-    return [HostInfo(MACHINE, cpus, 2**59)]
+    """A log says nothing about hosts, so all its CPUs are put into one."""
+    return [HostInfo(SINGLE_HOST, cpus, 2**59)]
 
 
-def cleaned(hosts: list[HostInfo], records: Iterable[TraceJob]) -> Workload:
+def build_workload(hosts: list[HostInfo], records: Iterable[TraceJob]) -> Workload:
+    """Drops the records that cannot be replayed, and counts them by reason."""
     workload = Workload(hosts, [])
     size = workload.cpus
     for job in records:
@@ -70,10 +78,10 @@ def cleaned(hosts: list[HostInfo], records: Iterable[TraceJob]) -> Workload:
     return workload
 
 
-def of_history(
+def from_history(
     hosts: list[dict[str, Any]], records: list[dict[str, Any]], cpus: int | None
 ) -> Workload:
-    """From what a cluster tells of its hosts and its accounting records."""
+    """Builds a workload from a cluster's own hosts and accounting records."""
     jobs = [
         TraceJob(
             number=(each["job"], -1 if each["task"] is None else each["task"]),
@@ -89,7 +97,7 @@ def of_history(
     ]
     ends: dict[tuple[int, int], Moment] = {}
     for job, each in zip(jobs, records, strict=True):
-        job.submit = ends.get(job.number, job.submit)  # a retry comes when the last try ends
+        job.submit = ends.get(job.number, job.submit)  # A retry arrives when the last attempt ends.
         ends[job.number] = each["ended_at"]
         if cpus is None:
             job.host_count, job.environment = each["host_count"], each["environment"]
@@ -97,6 +105,6 @@ def of_history(
     infos = [
         HostInfo(each["name"], each["cpus"], each["memory"], each["gpu_types"]) for each in hosts
     ]
-    workload = cleaned(infos if cpus is None else one_machine(cpus), jobs)
+    workload = build_workload(infos if cpus is None else one_machine(cpus), jobs)
     workload.notes.append(_NOT_REPLAYED)
     return workload

@@ -1,4 +1,4 @@
-"""`rota simulate`."""
+"""`rota simulate` replays a log under one or more policies, and compares the results."""
 
 import argparse
 import gc
@@ -24,28 +24,28 @@ from rota.protocol.options.value_types import duration, whole_number
 from rota.simulator import schedule_metrics, trace_files
 from rota.simulator.replay import Schedule, replay
 from rota.simulator.unsupported_settings import caveats
-from rota.simulator.workload import Workload, of_history
+from rota.simulator.workload import Workload, from_history
 
-_MOST_REASONS = 4
+_MAX_REASONS = 4
 _CURRENT = "current"
 
 Policy = tuple[str, Settings]
 
 
 def simulate(parser: Parser) -> int:
-    arguments = _read(parser)
+    arguments = _parse_arguments(parser)
     policies: list[Policy] = arguments.policies
     if arguments.history is not None:
         cluster = Cluster()
-        workload = of_history(cluster.hosts(), cluster.history(arguments.history), arguments.cpus)
+        workload = from_history(cluster.hosts(), cluster.history(arguments.history), arguments.cpus)
         policies = policies or [_preset(_CURRENT)]
     else:
         example = str(files("rota.simulator") / "example.swf")
         workload = trace_files.read_log(arguments.trace or example, arguments.cpus)
     source = arguments.trace or ("the example" if arguments.example else "the history")
-    _introduce(workload, source)
-    gc.freeze()  # or every full collection would go through the whole log
-    gc.set_threshold(50_000)  # a replay makes millions of objects, and next to no cycles
+    _describe_workload(workload, source)
+    gc.freeze()  # Otherwise every full collection would go through the whole log.
+    gc.set_threshold(50_000)  # A replay makes millions of objects, and hardly any reference cycles.
 
     results, charted = [], []
     for name, settings in policies or [("default", Settings())]:
@@ -57,17 +57,17 @@ def simulate(parser: Parser) -> int:
             note(f"{name} leaves out {some}: {_reasons(schedule.unplaced)}")
         if schedule.cut_short:
             note(f"{name} ends {plural(schedule.cut_short, 'job')} early, at a time limit")
-        result = {"policy": name, **schedule_metrics.measure(schedule.placed, workload.cpus)}
-        result |= {
+        result = {
+            "policy": name,
+            **schedule_metrics.measure(schedule.placed, workload.cpus),
             "left_out": schedule.unplaced.total(),
             "cut_short": schedule.cut_short,
             "cpus": workload.cpus,
             "dropped": workload.dropped + schedule.unplaced,
         }
         if arguments.by is not None:
-            result[f"{arguments.by}s"] = schedule_metrics.measure_each(
-                schedule.placed, workload.cpus, arguments.by
-            )
+            rows = schedule_metrics.measure_each(schedule.placed, workload.cpus, arguments.by)
+            result[f"{arguments.by}s"] = rows
         if arguments.schedule is not None:
             _write_schedule(schedule, arguments.schedule)
         results.append(result)
@@ -84,29 +84,18 @@ def simulate(parser: Parser) -> int:
     return 0 if all(result["jobs"] for result in results) else 1
 
 
-def _read(parser: Parser) -> argparse.Namespace:
+def _parse_arguments(parser: Parser) -> argparse.Namespace:
     parser.add_argument(
         "trace", nargs="?", metavar="TRACE", help="an SWF log or a Grid Engine accounting file"
     )
-    parser.value("--history", duration, "TIME", "replay the cluster's own last 30d, say")
+    parser.value("--history", duration, "TIME", "replay this cluster's jobs of the last TIME")
     parser.switch("--example", help="replay a small made-up log")
     collected = {"dest": "policies", "action": "append", "default": []}
-    parser.value(
-        "--policy",
-        _preset,
-        "NAME",
-        f"{', '.join(PRESETS)}, default, or the cluster's current one; repeat it to compare",
-        **collected,
-    )
-    parser.value(
-        "--config",
-        lambda path: (path, checked_config(path)[1]),
-        "FILE",
-        "a rota.yaml; likewise",
-        **collected,
-    )
-    parser.value("--cpus", whole_number(1), "N", "the size of the machine (as the log says)")
-    parser.add_argument("--by", choices=("user", "project"), help="measure each of them too")
+    names = f"{', '.join(PRESETS)}, default, or current (the cluster's); repeat it to compare"
+    parser.value("--policy", _preset, "NAME", names, **collected)
+    parser.value("--config", _from_file, "FILE", "a rota.yaml; repeat it to compare", **collected)
+    parser.value("--cpus", whole_number(1), "N", "the machine's CPUs (default: as the log says)")
+    parser.add_argument("--by", choices=("user", "project"), help="also show results for each one")
     parser.add_argument("--schedule", metavar="FILE", help="write each job's start and end as CSV")
     parser.add_argument("--report", metavar="FILE", help="write charts of each policy as HTML")
     parser.offer_json()
@@ -120,18 +109,22 @@ def _read(parser: Parser) -> argparse.Namespace:
     if arguments.schedule is not None and len(arguments.policies) > 1:
         parser.error("--schedule writes one schedule, so it needs one --policy or --config")
     for path in filter(None, (arguments.schedule, arguments.report)):
-        _check_file(parser, path, arguments.trace)
+        _check_writable(parser, path, arguments.trace)
     return arguments
 
 
-def _check_file(parser: Parser, path: str, trace: str | None) -> None:
-    """Before the replay, which can take minutes."""
+def _check_writable(parser: Parser, path: str, trace: str | None) -> None:
+    """Checks that an output file can be written before the replay, which can take minutes."""
     if trace is not None and os.path.realpath(trace) == os.path.realpath(path):
         parser.error(f"writing {path} would overwrite the log")
     try:
         open(path, "a").close()
     except OSError as error:
         raise RotaError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _from_file(path: str) -> Policy:
+    return path, checked_config(path)[1]
 
 
 def _preset(name: str) -> Policy:
@@ -144,19 +137,21 @@ def _preset(name: str) -> Policy:
     return name, read_settings(f"preset: {name}".encode(), name)
 
 
-def _introduce(workload: Workload, source: str) -> None:
+def _describe_workload(workload: Workload, source: str) -> None:
     for text in workload.notes:
         note(text)
     dropped = f"dropped {plural(workload.dropped.total(), 'record')}"
-    dropped += f" ({_reasons(workload.dropped)})" * bool(workload.dropped)
+    if workload.dropped:
+        dropped += f" ({_reasons(workload.dropped)})"
     if not workload.jobs:
-        raise RotaError(f"{source} has no jobs to replay" + f"; {dropped}" * bool(workload.dropped))
+        problem = f"{source} has no jobs to replay"
+        raise RotaError(f"{problem}; {dropped}" if workload.dropped else problem)
     note(f"{plural(len(workload.jobs), 'job')} on {plural(workload.cpus, 'CPU')}; {dropped}")
 
 
 def _reasons(counts: Counter[str]) -> str:
-    told = [f"{count:,} {reason}" for reason, count in counts.most_common(_MOST_REASONS)]
-    return "; ".join(told) + "; ..." * (len(counts) > _MOST_REASONS)
+    text = "; ".join(f"{count:,} {reason}" for reason, count in counts.most_common(_MAX_REASONS))
+    return f"{text}; ..." if len(counts) > _MAX_REASONS else text
 
 
 def _replay(workload: Workload, name: str, settings: Settings) -> Schedule:
@@ -172,7 +167,5 @@ def _write_schedule(schedule: Schedule, path: str) -> None:
     with open(path, "w") as file:
         file.write("job,submit,start,end,cpus\n")
         for job, start, end in schedule.placed:
-            times = ",".join(
-                f"{each:.6f}".rstrip("0").rstrip(".") for each in (job.submit, start, end)
-            )
-            file.write(f"{job.name},{times},{job.cpus}\n")
+            times = [f"{each:.6f}".rstrip("0").rstrip(".") for each in (job.submit, start, end)]
+            file.write(f"{job.name},{','.join(times)},{job.cpus}\n")

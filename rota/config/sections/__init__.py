@@ -1,1 +1,1 @@
-"""The larger sections of `rota.yaml`."""
+"""Defines the larger sections of `rota.yaml`. A class's name is its name in the JSON Schema."""

@@ -1,4 +1,4 @@
-"""The site's terms for checkpoints, containers and virtual machines, in `rota.yaml`."""
+"""Defines the keys of `rota.yaml` for checkpoints, containers and virtual machines."""
 
 import shlex
 from typing import Annotated, Literal
@@ -7,7 +7,7 @@ from pydantic import AfterValidator, model_validator
 
 from rota.config.value_types import (
     Duration,
-    Folder,
+    FullPath,
     OneOrMore,
     PositiveDuration,
     Section,
@@ -30,10 +30,11 @@ def _words(line: str) -> str:
 
 def _with_image(line: str) -> str:
     if "{image}" not in line:
-        raise Invalid("it must have {image}, as in: apptainer exec {image}")
+        raise Invalid("the command must contain {image}, as in: apptainer exec {image}")
     return line
 
 
+_Occasions = Annotated[list[Literal["suspend", "drain", "loss"]], OneOrMore]
 CommandWords = Annotated[ShellLine, AfterValidator(_words)]
 ContainerWrapper = Annotated[CommandWords, AfterValidator(_with_image)]
 
@@ -45,16 +46,12 @@ class CheckpointEnvironment(Section):
     restart_command: ShellLine | None = None
     clean_command: ShellLine | None = None
     interval: PositiveDuration | None = None
-    when: Annotated[list[Literal["suspend", "drain", "loss"]], OneOrMore] = [
-        "suspend",
-        "drain",
-        "loss",
-    ]
+    when: _Occasions = ["suspend", "drain", "loss"]
     grace: Duration = kinds.CheckpointEnvironment().grace
-    folder: Folder | None = None
+    folder: FullPath | None = None
 
     @model_validator(mode="after")
-    def _has_one_means(self) -> "CheckpointEnvironment":
+    def _has_signal_or_command(self) -> "CheckpointEnvironment":
         if self.signal and self.command:
             raise Invalid("a checkpoint is taken by a signal or by a command; give one of them")
         if self.interval and not (self.signal or self.command):

@@ -1,4 +1,4 @@
-"""The sections of `rota.yaml` that decide who goes next. Their defaults are the model's."""
+"""Defines the keys of `rota.yaml` for job order, fair share, tickets, projects and access."""
 
 from typing import Annotated, Literal
 
@@ -11,26 +11,21 @@ from rota.config.value_types import (
     Members,
     Name,
     OneOrMore,
-    OrEmpty,
-    OrNothing,
+    OrEmptyDict,
+    OrEmptyList,
     PositiveDuration,
+    SchemaHint,
     Section,
-    Shape,
     SignedAmount,
+    one_of,
 )
 from rota.model.errors import Invalid, suggestion
 from rota.model.settings import ordering as model
 from rota.policies.order.sort_keys import FAIR_SHARE, SORT_KEYS
 
 
-def _sort_key(name: str) -> str:
-    if name not in (known := [*SORT_KEYS, FAIR_SHARE]):
-        raise Invalid(f'unknown sort key "{name}"{suggestion(name, known)}')
-    return name
-
-
 def _policy(name: str, info: ValidationInfo) -> str:
-    if info.context:  # settings that are in force, though their plug-in may have gone
+    if info.context:  # These settings are in force already, even if their plug-in has gone.
         return name
     built_in = set(model.BUILT_IN_ORDERS)
     if name not in built_in and name not in (installed := installed_orders()):
@@ -47,7 +42,7 @@ def _hierarchy(letters: str) -> str:
 
 def _node_name(name: str) -> str:
     if "/" in name:
-        raise Invalid("a name in the share tree cannot have a /")
+        raise Invalid("a name in the share tree cannot contain a /")
     return name
 
 
@@ -58,12 +53,16 @@ def _compensation(factor: float) -> float:
 
 
 NodeName = Annotated[Name, AfterValidator(_node_name)]
+_SORT_KEYS = [*SORT_KEYS, FAIR_SHARE]
+_SortKey = Annotated[str, one_of("sort key", _SORT_KEYS), SchemaHint(enum=_SORT_KEYS)]
+_Policy = Annotated[str, AfterValidator(_policy), SchemaHint(examples=list(model.BUILT_IN_ORDERS))]
+_CompensationFactor = Annotated[Amount, AfterValidator(_compensation)]
 
 
 class ShareNode(Section):
     shares: Amount = model.ShareNode().shares
     user: bool = False
-    children: Annotated[dict[NodeName, "ShareNode"], OrEmpty] = {}
+    children: Annotated[dict[NodeName, "ShareNode"], OrEmptyDict] = {}
 
 
 class UsageWeights(Section):
@@ -83,13 +82,11 @@ class EarlierUsage(Section):
 
 class Shares(Section):
     half_life: PositiveDuration = model.ShareSettings().half_life
-    compensation_factor: Annotated[Amount, AfterValidator(_compensation)] = (
-        model.ShareSettings().compensation_factor
-    )
+    compensation_factor: _CompensationFactor = model.ShareSettings().compensation_factor
     rule: Literal["usage", "gridengine"] = "usage"
     usage: UsageWeights = UsageWeights()
-    tree: Annotated[dict[NodeName, ShareNode], OrEmpty] = {}
-    earlier_usage: Annotated[list[EarlierUsage], OrNothing] = []
+    tree: Annotated[dict[NodeName, ShareNode], OrEmptyDict] = {}
+    earlier_usage: Annotated[list[EarlierUsage], OrEmptyList] = []
 
 
 class FunctionalWeights(Section):
@@ -123,14 +120,9 @@ class Weights(Section):
 
 
 class Order(Section):
-    policy: Annotated[str, AfterValidator(_policy), Shape(examples=list(model.BUILT_IN_ORDERS))] = (
-        model.PRIORITY_ORDER
-    )
+    policy: _Policy = model.PRIORITY_ORDER
     weights: Weights | None = None
-    sort_by: Annotated[
-        list[Annotated[str, AfterValidator(_sort_key), Shape(enum=[*SORT_KEYS, FAIR_SHARE])]],
-        OneOrMore,
-    ] = []
+    sort_by: Annotated[list[_SortKey], OneOrMore] = []
     max_starve: PositiveDuration | None = None
     patience: PositiveDuration = model.OrderSettings().patience
 

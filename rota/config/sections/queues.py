@@ -1,4 +1,4 @@
-"""The sections of `rota.yaml` that decide where and when. Their defaults are the model's."""
+"""Defines the keys of `rota.yaml` for queues, resources, quotas, calendars, load and backfill."""
 
 import re
 from collections.abc import Callable
@@ -14,11 +14,11 @@ from rota.config.value_types import (
     Members,
     Name,
     OneOrMore,
-    OrEmpty,
-    OrNothing,
+    OrEmptyDict,
+    OrEmptyList,
     PositiveDuration,
+    SchemaHint,
     Section,
-    Shape,
     ShellLine,
     SignedAmount,
     Size,
@@ -31,7 +31,7 @@ from rota.model.settings.load_formula import Formula
 from rota.model.wildcards import patterns_in
 
 
-def _passing(check: Callable[[str], object]) -> AfterValidator:
+def _checked_by(check: Callable[[str], object]) -> AfterValidator:
     def checked(text: str) -> str:
         check(text)
         return text
@@ -41,7 +41,7 @@ def _passing(check: Callable[[str], object]) -> AfterValidator:
 
 def _word(name: str) -> None:
     if not re.fullmatch(r"\w[\w.+-]{0,127}", name):
-        raise Invalid("a name has only letters, digits and _ . + -")
+        raise Invalid("a name can have only letters, digits and _ . + -, at most 128 of them")
 
 
 def _count_or(*words: str) -> PlainValidator:
@@ -64,25 +64,29 @@ def _each(value: object) -> bool | list[str]:
     return list(map(str, keys))
 
 
-Word = Annotated[str, _passing(_word)]
-Pattern = Annotated[Name, _passing(patterns_in)]
+Word = Annotated[str, _checked_by(_word)]
+Pattern = Annotated[Name, _checked_by(patterns_in)]
 Patterns = Annotated[list[Pattern], OneOrMore]
-Instances = Annotated[Name, _passing(lambda key: [*map(patterns_in, key.split("@", 1))])]
-Values = Annotated[dict[Name, Name], OrEmpty]
+Instances = Annotated[Name, _checked_by(lambda key: [*map(patterns_in, key.split("@", 1))])]
+Values = Annotated[dict[Name, Name], OrEmptyDict]
 Whole = Annotated[int, Field(ge=-(2**31), lt=2**31)]
 Slots = Annotated[int, Field(ge=0, lt=2**31)]
+_WeekEntry = Annotated[str, _checked_by(partial(calendars.parse_entry, is_weekly=True))]
+_YearEntry = Annotated[str, _checked_by(partial(calendars.parse_entry, is_weekly=False))]
 
 
 class Subordinate(Section):
     queue: Name
-    threshold: Annotated[int | str, _count_or("full"), Shape(Count | Literal["full"])] | None = None
+    threshold: (
+        Annotated[int | str, _count_or("full"), SchemaHint(Count | Literal["full"])] | None
+    ) = None
     action: Literal["suspend", "requeue"] = "suspend"
     sequence: Whole = 0
     victim: Literal["shortest", "longest"] = "shortest"
 
 
-OrItsName = BeforeValidator(lambda value: {"queue": value} if isinstance(value, str) else value)
-Subordinates = Annotated[list[Annotated[Subordinate, OrItsName]], OneOrMore]
+OrQueueName = BeforeValidator(lambda value: {"queue": value} if isinstance(value, str) else value)
+Subordinates = Annotated[list[Annotated[Subordinate, OrQueueName]], OneOrMore]
 
 
 class Override(Section):
@@ -133,7 +137,7 @@ class Queue(Section):
     suspend_interval: PositiveDuration = model.QueueSettings().suspend_interval
     subordinates: Subordinates = []
     subordinate_slots: Count | None = None
-    overrides: Annotated[dict[Pattern, Override], OrEmpty] = {}
+    overrides: Annotated[dict[Pattern, Override], OrEmptyDict] = {}
 
 
 class Resource(Section):
@@ -148,22 +152,22 @@ class Resource(Section):
     urgency: SignedAmount = 0.0
     cluster_wide: bool = False
     cluster: Name | None = None
-    hosts: Annotated[dict[Pattern, Name], OrEmpty] = {}
-    queues: Annotated[dict[Instances, Name], OrEmpty] = {}
-    scaling: Annotated[dict[Pattern, Amount], OrEmpty] = {}
+    hosts: Annotated[dict[Pattern, Name], OrEmptyDict] = {}
+    queues: Annotated[dict[Instances, Name], OrEmptyDict] = {}
+    scaling: Annotated[dict[Pattern, Amount], OrEmptyDict] = {}
 
 
 class ParallelEnvironment(Section):
     allocation: Annotated[
         int | str,
         _count_or(model.ONE_HOST, model.FILL_UP, model.ROUND_ROBIN),
-        Shape(Count | Literal[model.ONE_HOST, model.FILL_UP, model.ROUND_ROBIN]),
+        SchemaHint(Count | Literal[model.ONE_HOST, model.FILL_UP, model.ROUND_ROBIN]),
     ] = model.FILL_UP
     slots: Slots | None = None
     users: Members = ["*"]
     excluded_users: Members = []
     urgency_slots: Annotated[
-        int | str, _count_or("min", "max", "avg"), Shape(Count | Literal["min", "max", "avg"])
+        int | str, _count_or("min", "max", "avg"), SchemaHint(Count | Literal["min", "max", "avg"])
     ] = "min"
 
 
@@ -177,30 +181,26 @@ class QuotaRule(Section):
     each: Annotated[
         bool | list[str],
         PlainValidator(_each),
-        Shape(bool | Annotated[list[Literal[*model.QUOTA_FILTERS]], OneOrMore]),
+        SchemaHint(bool | Annotated[list[Literal[*model.QUOTA_FILTERS]], OneOrMore]),
     ] = False
     limit: Values = {}
 
 
 class Quota(QuotaRule):
     enabled: bool = True
-    rules: Annotated[list[QuotaRule], OrNothing] = []
+    rules: Annotated[list[QuotaRule], OrEmptyList] = []
 
 
 class Calendar(Section):
-    timezone: Annotated[str, _passing(calendars.parse_zone)] | None = None
-    week: Annotated[
-        list[Annotated[str, _passing(partial(calendars.parse_entry, is_weekly=True))]], OneOrMore
-    ] = []
-    year: Annotated[
-        list[Annotated[str, _passing(partial(calendars.parse_entry, is_weekly=False))]], OneOrMore
-    ] = []
+    timezone: Annotated[str, _checked_by(calendars.parse_zone)] | None = None
+    week: Annotated[list[_WeekEntry], OneOrMore] = []
+    year: Annotated[list[_YearEntry], OneOrMore] = []
     strict: bool = False
 
 
 class Load(Section):
     sort: Literal["load", "sequence"] = "load"
-    formula: Annotated[str, _passing(Formula)] | None = None
+    formula: Annotated[str, _checked_by(Formula)] | None = None
     adjustments: Values = {}
     adjustment_decay: PositiveDuration = model.LoadSettings().adjustment_decay
 

@@ -1,73 +1,66 @@
-"""Putting a job together as Grid Engine does: its options, command, folder and environment."""
-
-from __future__ import annotations
+"""Builds a job as Grid Engine does: its options, command, working folder and environment."""
 
 import os
 import sys
+from collections.abc import Sequence
 
 from rota.client.submit.scripts import Script
 from rota.client.submit.submission import current_folder, own_environment
-from rota.dialects.gridengine.errors import Complaint, Rejection
+from rota.dialects.gridengine import Fields
+from rota.dialects.gridengine.errors import Complaint, JobRejected
 from rota.dialects.gridengine.options.parser import Reader, directives
 from rota.dialects.gridengine.options.translation import Translation, identify
 from rota.model import size_limits
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-    from typing import Any
-
-    Fields = dict[str, Any]
-
-_PATH = "/usr/local/bin:/bin:/usr/bin"
-_OF_ANOTHER_JOB = ("PE", "PE_HOSTFILE", "ARC", "SGE_TASK_ID")
+_DEFAULT_PATH = "/usr/local/bin:/bin:/usr/bin"
+_NOT_INHERITED = ("PE", "PE_HOSTFILE", "ARC", "SGE_TASK_ID")  # They describe the submitting job.
 
 
-def gather(
+def collect_options(
     words: list[str], site: Fields, *, implied: Sequence[str] = (), interactive: bool = False
 ) -> tuple[Fields, Script | None, list[str]]:
-    """The options, the script, and the notes on the options.
+    """Reads the options from all their sources. Returns them, the script, and any warnings.
 
-    The command line beats the options that are `implied` by the command, those the script, that the
-    user's request files, and those the site's.
+    From the weakest to the strongest, the sources are the site's request, the user's request files,
+    the script, the options that are `implied` by the command, and the command line.
     """
     here = current_folder()
 
-    def read(script: Script | None, prefix: str) -> tuple[Reader, list[str]]:
-        reader = Reader(interactive=interactive)
-        reader.lines(enumerate(site["gridengine"]["request"], 1), "gridengine.request in rota.yaml")
+    def parse(script: Script | None, prefix: str) -> tuple[Reader, list[str]]:
+        parser = Reader(interactive=interactive)
+        parser.lines(enumerate(site["gridengine"]["request"], 1), "gridengine.request in rota.yaml")
         for folder in dict.fromkeys((os.path.expanduser("~"), here)):
-            reader.file(os.path.join(folder, ".sge_request"))
+            parser.file(os.path.join(folder, ".sge_request"))
         if script is not None:
-            reader.lines(directives(script.content, prefix), script.path)
-        reader.words(list(implied))
-        reader.end_source()
-        return reader, reader.words(words)
+            parser.lines(directives(script.content, prefix), script.path)
+        parser.words(list(implied))
+        parser.end_source()
+        return parser, parser.words(words)
 
-    reader, command = read(None, "")
-    given = reader.given
+    # The first pass only finds out which script to read, and the prefix of its directives.
+    parser, command = parse(None, "")
+    given = parser.given
     script, is_binary = None, bool(given.get("b"))
     if is_binary and not command and not given.get("help"):
         raise Complaint("command required for a binary job", 2)
     if not is_binary and not given.get("help"):
         command = command if command and command != ["-"] else ["STDIN"]
-        script = _script(None if command == ["STDIN"] and "STDIN" not in words else command[0])
+        script = _read_script(None if command == ["STDIN"] and "STDIN" not in words else command[0])
         if "C" not in given:
             _check_other_directives(script)
-        reader, _ = read(script, given.get("C", "#$"))
-        given = reader.given | {"interpreter": script.interpreter}
+        parser, _ = parse(script, given.get("C", "#$"))
+        given = parser.given | {"interpreter": script.interpreter}
 
-    first = (command or [""])[0]
-    given |= {"b": is_binary, "script": first, "args": command[1:]}
-    identify(
-        given,
-        os.path.basename((first.split() or ["job"])[0] if is_binary else first) or "job",
-        here,
-    )
-    return given, script, reader.notes
+    program = command[0] if command else ""
+    given |= {"b": is_binary, "script": program, "args": command[1:]}
+    if is_binary:
+        program = next(iter(program.split()), "")
+    identify(given, os.path.basename(program) or "job", here)
+    return given, script, parser.notes
 
 
-def _script(path: str | None) -> Script:
+def _read_script(path: str | None) -> Script:
+    """Reads standard input if there is no path."""
     unreadable = "Unable to read script file because of error: "
     try:
         with open(0 if path is None else path, "rb", closefd=path is not None) as file:
@@ -78,37 +71,36 @@ def _script(path: str | None) -> Script:
     if not content and path is None:
         raise Complaint(f"{unreadable}no input read from stdin", 4)
     if not content:
-        raise Rejection("job rejected: no script in your request")
+        raise JobRejected("job rejected: no script in your request")
     if content.startswith(b"\x7fELF"):
-        raise Rejection(f"job rejected: {path} is not a script", "For a program, use -b y.")
+        raise JobRejected(f"job rejected: {path} is not a script", "For a program, use -b y.")
     return Script(path or "STDIN", content, is_native=False)
 
 
 def _check_other_directives(script: Script) -> None:
-    """A script that has `#$` lines too was written for several schedulers, and so it runs."""
+    """Refuses a script that was written for another scheduler.
+
+    A script that also has `#$` lines was written for several schedulers, so it only gets a warning.
+    """
     prefixes = script.directives.prefixes()
+    prefixes.pop("#$", None)
     if place := prefixes.pop("indented #$", None):
         script.notes.append(f"{place}: an indented #$ line is a comment, as in Grid Engine")
     if any(directives(script.content)) and "#ROTA" not in prefixes:
-        script.notes += [
-            f"{place}: {prefix} lines are not read; the #$ lines are"
-            for prefix, place in prefixes.items()
-            if prefix != "#$"
-        ]
-    elif others := prefixes.keys() - {"#$"}:
-        prefix = "#ROTA" if "#ROTA" in others else min(others)
-        raise Rejection(
+        for prefix, place in prefixes.items():
+            script.notes.append(f"{place}: {prefix} lines are not read; the #$ lines are")
+    elif prefixes:
+        prefix = "#ROTA" if "#ROTA" in prefixes else min(prefixes)
+        raise JobRejected(
             f"job rejected: {prefixes[prefix]} has a {prefix} line, and qsub reads only #$ lines",
             "Write them as #$ lines, or give -C '#$' to submit the script without them.",
         )
 
 
 def launch_fields(given: Fields, translation: Translation) -> Fields:
+    """Returns the fields of a request that say what to run, where, and with which options."""
     folder = given.get("wd") or given["home"]
-    if not os.path.isdir(folder):
-        translation.notes.append(
-            f"there is no folder {folder}; unless it is made, the job goes into Eqw"
-        )
+    translation.warn_if_missing(folder)
     options = translation.options | {"stdout": translation.output("o", folder)}
     if not given.get("j"):
         options["stderr"] = translation.output("e", folder)
@@ -119,26 +111,24 @@ def launch_fields(given: Fields, translation: Translation) -> Fields:
         interpreter = [shell] if shell else given["interpreter"]
     elif given.get("shell", True):
         command = [shell or "/bin/sh", "-c", " ".join(command)]
-    extras = translation.extras(folder)
     return {
         "command": command,
         "interpreter": interpreter,
         "cwd": folder,
         "options": options,
-        "dialect": extras,
+        "dialect": translation.extras(folder),
     }
 
 
 def environment(given: Fields) -> dict[str, str]:
-    """The folder of the q* commands is on a bare job's PATH, so that it can submit others."""
-    own = os.path.dirname(os.path.abspath(sys.argv[0]))
-    variables = {"PATH": f"{own}:{_PATH}", "SHELL": given["login_shell"], "HOME": given["home"]}
+    """The folder of the q* commands is on the default PATH, so that a job can submit others."""
+    path = f"{os.path.dirname(os.path.abspath(sys.argv[0]))}:{_DEFAULT_PATH}"
+    variables = {"PATH": path, "SHELL": given["login_shell"], "HOME": given["home"]}
     variables |= {"USER": given["user"], "LOGNAME": given["user"]}
-    variables |= (
-        own_environment()
-        if given.get("V")
-        else {key: os.environ[key] for key in ("TZ",) if key in os.environ}
-    )
-    for name in _OF_ANOTHER_JOB:
+    if given.get("V"):
+        variables |= own_environment()
+    elif "TZ" in os.environ:
+        variables["TZ"] = os.environ["TZ"]
+    for name in _NOT_INHERITED:
         variables.pop(name, None)
     return variables | {"ENVIRONMENT": "BATCH"}

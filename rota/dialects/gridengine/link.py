@@ -1,4 +1,4 @@
-"""Putting the q* commands in a folder."""
+"""Installs the q* commands in a folder, as small Python programs."""
 
 import os
 import shlex
@@ -10,11 +10,11 @@ from rota.dialects.gridengine.commands import COMMANDS
 from rota.model.errors import Refused
 
 _MARK = "# Made by `rota gridengine link`."
-_LONGEST_FIRST_LINE = 127
+_MAX_SHEBANG_LENGTH = 127
 
 
 def link(folder: Path) -> None:
-    """Nothing is written if the folder has another program by one of the names."""
+    """Writes nothing if the folder already has another program with one of the names."""
     for path in (folder / name for name in COMMANDS):
         if os.path.lexists(path) and not _is_ours(path):
             raise Refused(f"{path} is there already, and is not rota's; choose another folder")
@@ -34,9 +34,9 @@ def _is_ours(path: Path) -> bool:
 
 
 def _program(name: str) -> str:
-    """They need only rota and the standard library, so Python can skip its search for packages."""
+    """A command needs only rota and the standard library, so `-IS` skips the site packages."""
     start = f"#!{sys.executable} -IS"
-    if len(start) > _LONGEST_FIRST_LINE or any(map(str.isspace, sys.executable)):
+    if len(start) > _MAX_SHEBANG_LENGTH or any(map(str.isspace, sys.executable)):
         start = f"#!/bin/sh\n'''exec' {shlex.quote(sys.executable)} -IS \"$0\" \"$@\"\n'''"
     return (
         f"{start}\n{_MARK}\n"

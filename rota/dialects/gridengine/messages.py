@@ -1,6 +1,7 @@
-"""Prints the usage text and the errors of Grid Engine's commands."""
+"""Prints the usage text, the errors and the warnings of Grid Engine's commands."""
 
 import sys
+from collections.abc import Iterable
 
 from rota.model.terminal_text import printable
 
@@ -17,5 +18,10 @@ def print_help(command: str) -> int:
     return 0
 
 
-def complain(text: str) -> None:
+def print_error(text: str) -> None:
     print("\n".join(map(printable, text.split("\n"))), file=sys.stderr)
+
+
+def print_warnings(command: str, warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        print_error(f"{command}: warning: {warning}")

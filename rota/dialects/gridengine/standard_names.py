@@ -1,10 +1,15 @@
-"""The names that Grid Engine sites commonly give to what rota has built in."""
+"""Lists the names that Grid Engine sites commonly give to what rota has built in."""
 
-# What a name of `-l` can mean. With `ignored`, a site says that it wants nothing done.
+# A name in `-l` can mean any of these. With `ignored`, a site says that the name has no effect.
 MEANINGS = (
     "memory", "soft_memory", "time", "soft_time", "cpu_time", "soft_cpu_time",
     "cpus", "gpus", "gpu_type", "host", "queue", "ignored",
 )  # fmt: skip
+TYPE_OF_MEANING = {
+    **dict.fromkeys(("memory", "soft_memory"), "size"),
+    **dict.fromkeys(("time", "soft_time", "cpu_time", "soft_cpu_time"), "time"),
+    **dict.fromkeys(("cpus", "gpus"), "number"),
+}
 
 _NAMES = {
     "memory": "h_vmem h_data h_rss mem_free mf m_mem_free virtual_free vf vmem mem tmem rmem "
@@ -23,19 +28,10 @@ _NAMES = {
 RESOURCES = {name: meaning for meaning, names in _NAMES.items() for name in names.split()}
 PER_SLOT = frozenset({"h_vmem", "h_data", "s_vmem", "s_data", "mem_per_core"})
 
-ONE_HOST_ENVIRONMENTS = frozenset(
-    {
-        "smp", "shared", "sharedmem", "shmem", "openmp", "omp", "threaded", "thread", "threads",
-        "multi_thread", "parallel_smp", "pe_slots", "def_slot", "local", "make", "mpi_onehost",
-    }
-)  # fmt: skip
-SPREAD_ENVIRONMENTS = frozenset({"mpi", "mpich", "openmpi", "orte", "fill"})
-
-# The parts of a checkpoint environment, by Grid Engine's names and letters.
-CHECKPOINT_COMMANDS = {
-    "ckpt_command": "command",
-    "migr_command": "migrate_command",
-    "restart_command": "restart_command",
-    "clean_command": "clean_command",
+# A common name in `-pe` selects the site's first parallel environment with this allocation rule.
+_PE_NAMES = {
+    "one_host": "smp shared sharedmem shmem openmp omp threaded thread threads multi_thread "
+    "parallel_smp pe_slots def_slot local make mpi_onehost",
+    "fill_up": "mpi mpich openmpi orte fill",
 }
-CHECKPOINT_OCCASIONS = {"x": "suspend", "s": "drain", "r": "loss"}
+ENVIRONMENTS = {name: rule for rule, names in _PE_NAMES.items() for name in names.split()}

@@ -1,6 +1,4 @@
-"""`qsub -sync y`: waiting for a job, and telling how each of its tasks ended."""
-
-from __future__ import annotations
+"""Waits for the job of `qsub -sync y`, and prints how each of its tasks ended."""
 
 import signal
 import sys
@@ -9,39 +7,41 @@ import time
 from rota.client.cluster import Cluster
 from rota.client.job import Job
 from rota.client.record import ENDED
-from rota.dialects.gridengine.messages import complain
-from rota.dialects.gridengine.output.exit_status import outcome
+from rota.dialects.gridengine.messages import print_error
+from rota.dialects.gridengine.output.exit_status import failed_and_exit_status
 
-_WHILE_IN_ERROR = 1.0
-_SIGNALS = {each.value: each.name for each in signal.Signals}
+_POLL_INTERVAL = 1.0  # seconds, while the job is in the error state
+_SIGNAL_NAMES = {each.value: each.name for each in signal.Signals}
 
 
 def wait_for(cluster: Cluster, job: str) -> int:
-    """Like Grid Engine, it goes on waiting while the job is in error, but says so."""
+    """Like Grid Engine, this keeps waiting while the job is in the error state, but it says so."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        has_told = False
+        has_warned = False
         while (record := cluster.wait([job])[0]).state not in ENDED:
-            if not has_told:
-                complain(f"qsub: job {job} is in Eqw, and waits for `qmod -cj`: {record.message}")
-            has_told = True
-            time.sleep(_WHILE_IN_ERROR)
+            if not has_warned:
+                reason = record.message
+                print_error(f"qsub: job {job} is in Eqw, and waits for `qmod -cj`: {reason}")
+            has_warned = True
+            time.sleep(_POLL_INTERVAL)
     except KeyboardInterrupt:
-        complain("\nInterrupted!")
+        print_error("\nInterrupted!")
         Job(cluster, job).cancel()
         return 1
 
-    latest = {each["task"]: each for each in cluster.history(job=job)}
+    last_attempts = {attempt["task"]: attempt for attempt in cluster.history(job=job)}
     status = 0
-    for task, each in sorted(latest.items(), key=lambda item: item[0] or 0):
+    for task, attempt in sorted(last_attempts.items(), key=lambda item: item[0] or 0):
         name = job if task is None else f"{job}.{task}"
-        failed, code = outcome(each)
+        failed, code = failed_and_exit_status(attempt)
         if failed and code > 128:
-            told, code = f"exited because of signal {_SIGNALS.get(code - 128, code - 128)}", 1
+            how, code = f"because of signal {_SIGNAL_NAMES.get(code - 128, code - 128)}", 1
         else:
-            told = f"exited with exit code {code}."
-        print(f"Job {name} {told}", file=sys.stderr if code else sys.stdout)
+            how = f"with exit code {code}."
+        print(f"Job {name} exited {how}", file=sys.stderr if code else sys.stdout)
         status = status or code
     if record.state != "succeeded" and not status:
-        complain(f"Unable to run job {job}")
-    return status or int(record.state != "succeeded")
+        print_error(f"Unable to run job {job}")
+        return 1
+    return status

@@ -1,10 +1,12 @@
-"""The site's policy, as `rota.yaml` sets it."""
+"""Defines `Settings`, which holds the checked contents of `rota.yaml`, with their defaults."""
+
+from typing import Any
 
 from msgspec import Struct, field
 
+from rota.model import dialects
 from rota.model.cluster.resources import Resource
 from rota.model.jobs.kinds import CheckpointEnvironment
-from rota.model.settings.gridengine import GridEngineSettings
 from rota.model.settings.ordering import (
     Access,
     Caps,
@@ -36,27 +38,27 @@ _SHORTEST_LEASE: Seconds = 10.0
 
 
 class SchedulerSettings(Struct, frozen=True):
-    look_ahead: Seconds = 0.1
-    host_grace: Seconds = 300.0
-    slot_search: str = "auto"
-    record: str | None = None
+    look_ahead: Seconds = 0.1  # how much work per slot a host is sent ahead of time
+    host_grace: Seconds = 300.0  # how long a host may be gone before its tasks count as lost
+    slot_search: str = "auto"  # how a range of slots is searched for the most that fit
+    record: str | None = None  # the file to which scheduling decisions are logged
     first_job_id: int = 1
-    idle_stop: Seconds = 1800.0  # of a personal cluster that started unasked
-    close_after: int = 10  # tasks in a row that fail at once on a host; 0 is never
+    idle_stop: Seconds = 1800.0  # how long a cluster that started by itself may stay idle
+    close_after: int = 10  # after how many quick failures in a row a host is closed; 0 is never
 
     @property
     def lease(self) -> Seconds:
-        """For how long a host lets a retryable task run on after the latest renewal.
+        """Returns how long a host lets a retryable task run on after the latest renewal.
 
-        It is the grace time and one interval between renewals, and outlasts a scheduler's restart.
+        This is the grace time plus one interval between renewals. It outlasts a scheduler restart.
         """
         return max(self.host_grace, _SHORTEST_LEASE) * (1 + 1 / (RENEWALS_IN_A_LEASE - 1))
 
 
 class JobSettings(Struct, frozen=True):
-    kill_grace: Seconds = 10.0
-    tell_waste_after: Seconds = 60.0
-    script_timeout: Seconds = 300.0
+    kill_grace: Seconds = 10.0  # the time from SIGTERM to SIGKILL
+    tell_waste_after: Seconds = 60.0  # how long a job must run to get a note on unused resources
+    script_timeout: Seconds = 300.0  # the time limit of a prolog or an epilog
     submit_hook: str | None = None
     mailer: str | None = None
 
@@ -68,8 +70,6 @@ class Sensor(Struct, frozen=True):
 
 
 class ExecutionSettings(Struct, frozen=True):
-    """How hosts run and watch tasks."""
-
     sample_interval: Seconds = 5.0
     cgroups: bool = True
     reprioritize: bool = False
@@ -85,7 +85,7 @@ class WebSettings(Struct, frozen=True):
     certificate: str | None = None
     private_key: str | None = None
     max_upload: int = 100 << 20
-    cpus: int = 1  # of a job of Ray's API that asks for none
+    cpus: int = 1  # the CPUs of a job from Ray's Jobs API that requests none
 
 
 class RaySettings(Struct, frozen=True):
@@ -94,7 +94,7 @@ class RaySettings(Struct, frozen=True):
 
 
 class RetentionSettings(Struct, frozen=True):
-    history: Seconds | None = None  # of ended jobs, with their records; None is for ever
+    history: Seconds | None = None  # how long ended jobs and records are kept; None is for ever
     logs: Seconds = 30 * 86400.0
     snapshots: Seconds = 7 * 86400.0  # after the job's end
 
@@ -130,8 +130,11 @@ class Settings(Struct, frozen=True):
     users: dict[str, User] = field(default_factory=dict)
     departments: dict[str, Department] = field(default_factory=dict)
     projects: dict[str, Project] = field(default_factory=dict)
-    gridengine: GridEngineSettings = field(default_factory=GridEngineSettings)
+    gridengine: dict[str, Any] = field(  # Only the dialect reads its section.
+        default_factory=lambda: dialects.hook("gridengine", "default_settings").section()
+    )
 
     @property
     def queue_variants(self) -> list[QueueSettings | Override]:
+        """Returns every queue and every override of a queue."""
         return [each for queue in self.queues.values() for each in queue.variants]

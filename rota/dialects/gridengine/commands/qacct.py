@@ -1,78 +1,71 @@
-"""qacct."""
-
-from __future__ import annotations
+"""`qacct` prints the accounting records of finished tasks, or sums up their usage."""
 
 import json
 import math
 import time
+from collections.abc import Iterator
 
 from rota.client.cluster import Cluster
-from rota.dialects.gridengine import arguments
-from rota.dialects.gridengine.arguments import MAYBE, ONE
+from rota.dialects.gridengine import Fields
+from rota.dialects.gridengine.arguments import (
+    ONE_VALUE,
+    OPTIONAL_VALUE,
+    invalid_option,
+    read_options,
+)
 from rota.dialects.gridengine.errors import Complaint
+from rota.dialects.gridengine.job_lists import matches_any
 from rota.dialects.gridengine.messages import print_help
 from rota.dialects.gridengine.options import values
-from rota.dialects.gridengine.options.translation import is_number
-from rota.dialects.gridengine.output.exit_status import FAILURES, outcome
-from rota.dialects.gridengine.output.granted_resources import with_limits
-from rota.dialects.gridengine.output.job_details import group_name
-from rota.dialects.gridengine.output.queue_instances import memory
+from rota.dialects.gridengine.output.exit_status import FAILURES, failed_and_exit_status
+from rota.dialects.gridengine.output.formats import GIB, group_name, rounded_size
+from rota.dialects.gridengine.output.granted_resources import with_granted_limits
 from rota.model.terminal_text import printable
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-    from typing import Any
-
-    Fields = dict[str, Any]
-
-# Each of these filters by its value, and sums up by its field. They stand in this order.
+# Each of these options filters by a field of the records, and groups the summary by it. The
+# summary has its columns in this order, under these titles.
 _GROUPS = {
     "h": ("host", "HOST"), "q": ("queue", "CLUSTER QUEUE"), "o": ("user", "OWNER"),
     "P": ("project", "PROJECT"), "D": ("department", "DEPARTMENT"), "pe": ("environment", "PE"),
     "slots": ("cpus", "SLOTS"), "ar": ("reservation", "AR"),
 }  # fmt: skip
-_OPTIONS = dict.fromkeys((*_GROUPS, "j"), MAYBE) | dict.fromkeys(("b", "e", "d", "t", "A"), ONE)
-_SUMS = (
-    ("WALLCLOCK", 13),
-    ("UTIME", 14),
-    ("STIME", 14),
-    ("CPU", 14),
-    ("MEMORY", 19),
-    ("IO", 19),
-    ("IOW", 19),
+_OPTIONS = dict.fromkeys((*_GROUPS, "j"), OPTIONAL_VALUE)
+_OPTIONS |= dict.fromkeys(("b", "e", "d", "t", "A"), ONE_VALUE)
+_SUMS_HEADING = "{:>13}{:>14}{:>14}{:>14}{:>19}{:>19}{:>19}".format(
+    "WALLCLOCK", "UTIME", "STIME", "CPU", "MEMORY", "IO", "IOW"
 )
-_GIB = 1 << 30
+_SUMS_ROW = "{:>13.0f}{:>14.3f}{:>14.3f}{:>14.3f}{:>19.3f}{:>19.3f}{:>19.3f}"
 
 
 def main(words: list[str]) -> int:
-    options, others = arguments.read("qacct", words, _OPTIONS, once=("j", "b", "e", "d"))
+    options, others = read_options("qacct", words, _OPTIONS, once=("j", "b", "e", "d"))
     if "help" in options:
         return print_help("qacct")
     if others:
-        raise arguments.invalid("qacct", others[0])
+        raise invalid_option("qacct", others[0])
 
     job = options.get("j") or ("*" if "j" in options or "A" in options else None)
     if job is not None and job[0].isdigit() and "." in job:
-        job, _, own = job.partition(".")
-        options["t"] = f"{options['t']},{own}" if "t" in options else own
-    tasks = _tasks(options["t"]) if "t" in options else None
+        job, _, job_tasks = job.partition(".")
+        options["t"] = f"{options['t']},{job_tasks}" if "t" in options else job_tasks
+    tasks = _task_ranges(options["t"]) if "t" in options else None
     begin, end = _period(options)
     records = [
-        each
-        for each in Cluster().history(job=job)
-        if begin <= each["started_at"] <= end and _is_wanted(each, options, tasks)
+        record
+        for record in Cluster().history(job=job)
+        if begin <= record["started_at"] <= end and _passes_filters(record, options, tasks)
     ]
     if "j" not in options:
         print("\n".join(_summary(records, [_GROUPS[key] for key in _GROUPS if key in options])))
     elif records:
-        print("\n".join(line for record in records for line in _record(record)))
+        print("\n".join(line for record in records for line in _record_lines(record)))
     elif options["j"]:
-        raise Complaint(f"error: job {'id' if is_number(job or '') else 'name'} {job} not found")
+        kind = "id" if values.is_job_id(job or "") else "name"
+        raise Complaint(f"error: job {kind} {job} not found")
     return 0
 
 
-def _tasks(text: str) -> list[range]:
+def _task_ranges(text: str) -> list[range]:
     try:
         ranges = list(map(values.task_range, text.split(",")))
     except Complaint:
@@ -81,27 +74,28 @@ def _tasks(text: str) -> list[range]:
 
 
 def _period(options: dict[str, str]) -> tuple[float, float]:
-    begin, end = (
-        values.moment(options[key], f"-{key}") if key in options else None for key in "be"
-    )
+    """The days of `-d` count forward from `-b`, or else back from `-e` or from now."""
+    begin = values.moment(options["b"], "-b") if "b" in options else None
+    end = values.moment(options["e"], "-e") if "e" in options else None
     if "d" in options:
-        days = values.whole(options["d"]) * 86400
-        begin, end = (begin, end or begin + days) if begin else ((end or time.time()) - days, end)
+        length = values.parse_integer(options["d"]) * 86400
+        if begin:
+            end = end or begin + length
+        else:
+            begin = (end or time.time()) - length
     return begin or 0, math.inf if end is None else end
 
 
-def _is_wanted(record: Fields, options: dict[str, str], tasks: list[range] | None) -> bool:
+def _passes_filters(record: Fields, options: dict[str, str], tasks: list[range] | None) -> bool:
     for key, (field, _) in _GROUPS.items():
-        shown = (
-            f"{record['queue']}@{record['host']}"
-            if key == "q" and "@" in options.get(key, "")
-            else _shown(record, field)
-        )
-        if options.get(key) and not arguments.is_among(shown, options[key]):
-            return False
+        if patterns := options.get(key):
+            is_instance = key == "q" and "@" in patterns
+            value = f"{record['queue']}@{record['host']}" if is_instance else _shown(record, field)
+            if not matches_any(value, patterns):
+                return False
     if tasks is not None and not any((record["task"] or 0) in each for each in tasks):
         return False
-    return "A" not in options or arguments.is_among(_given(record).get("A", "sge"), options["A"])
+    return "A" not in options or matches_any(_given(record).get("A", "sge"), options["A"])
 
 
 def _given(record: Fields) -> Fields:
@@ -113,10 +107,9 @@ def _shown(record: Fields, field: str) -> str:
     return unset if record[field] is None else printable(str(record[field]))
 
 
-def _record(record: Fields) -> Iterator[str]:
-    given, (failed, status) = _given(record), outcome(record)
+def _category(record: Fields, given: Fields) -> str:
     is_per_slot = bool(record["slot_memory"])
-    limits = with_limits(
+    limits = with_granted_limits(
         given.get("hard", {}),
         time=record["time_limit"],
         cpu_time=record["cpu_time_limit"],
@@ -124,12 +117,17 @@ def _record(record: Fields) -> Iterator[str]:
         slot_memory=record["memory"] // record["cpus"] if is_per_slot else None,
         slots=record["cpus"],
     )
-    asked = ",".join(f"{name}={text}" for name, text in limits.items())
-    category = [
-        f"-u {record['user']}",
-        asked and f"-l {asked}",
-        "pe" in given and "-pe {} {}".format(*given["pe"]),
-    ]
+    words = ["-u", record["user"]]
+    if limits:
+        words += ["-l", ",".join(f"{name}={text}" for name, text in limits.items())]
+    if "pe" in given:
+        words += ["-pe", *given["pe"]]
+    return " ".join(words)
+
+
+def _record_lines(record: Fields) -> Iterator[str]:
+    given = _given(record)
+    failed, status = failed_and_exit_status(record)
     padded = {
         "qname": record["queue"],
         "hostname": record["host"],
@@ -150,53 +148,48 @@ def _record(record: Fields) -> Iterator[str]:
         "failed": f"{failed:<3} : {FAILURES[failed]}" if failed else "0",
         "exit_status": f"{status:<20} (Killed)" if status == 137 else status,
     }
-    plain = {
+    unpadded = {
         "ru_wallclock": f"{record['ended_at'] - record['started_at']:.0f}s",
         "ru_utime": f"{record['user_cpu']:.3f}s",
         "ru_stime": f"{record['cpu_seconds'] - record['user_cpu']:.3f}s",
-        "ru_maxrss": memory(record["max_rss"] / 1024, 3) + "B",  # which Grid Engine has in KiB
+        "ru_maxrss": rounded_size(record["max_rss"] / 1024) + "B",  # Grid Engine has it in KiB.
         "ru_inblock": record["read_bytes"] // 512,
         "ru_oublock": record["written_bytes"] // 512,
         "cpu": f"{record['cpu_seconds']:.3f}s",
-        "mem": memory(record["rss_seconds"], 3) + "Bs",
-        "io": memory(record["read_bytes"] + record["written_bytes"], 3) + "B",
-        "maxvmem": memory(max(record["max_vmem"], record["max_rss"]), 3) + "B",
+        "mem": rounded_size(record["rss_seconds"]) + "Bs",
+        "io": rounded_size(record["read_bytes"] + record["written_bytes"]) + "B",
+        "maxvmem": rounded_size(max(record["max_vmem"], record["max_rss"])) + "B",
         "arid": record["reservation"] or "undefined",
-        "category": " ".join(each for each in category if each),
+        "category": _category(record, given),
     }
     yield "=" * 62
     yield from (printable(f"{key:<13}{value!s:<20}") for key, value in padded.items())
-    yield from (printable(f"{key:<13}{value}") for key, value in plain.items())
+    yield from (printable(f"{key:<13}{value}") for key, value in unpadded.items())
 
 
 def _summary(records: list[Fields], groups: list[tuple[str, str]]) -> Iterator[str]:
-    sums: dict[tuple[str, ...], list[float]] = {} if groups else {(): [0.0] * len(_SUMS)}
-    for each in records:
-        cpu, io = each["cpu_seconds"], each["read_bytes"] + each["written_bytes"]
-        amounts = (
-            each["ended_at"] - each["started_at"],
-            each["user_cpu"],
-            cpu - each["user_cpu"],
-            cpu,
-            each["rss_seconds"] / _GIB,
-            io / _GIB,
-        )
-        totals = sums.setdefault(
-            tuple(_shown(each, field) for field, _ in groups), [0.0] * len(_SUMS)
-        )
-        for position, amount in enumerate(amounts):
-            totals[position] += amount
+    by_group: dict[tuple[str, ...], list[Fields]] = {} if groups else {(): []}
+    for record in records:
+        key = tuple(_shown(record, field) for field, _ in groups)
+        by_group.setdefault(key, []).append(record)
 
-    widths = [
-        max([len(title), *(len(key[at]) for key in sums)]) + 1
-        for at, (_, title) in enumerate(groups)
-    ]
-    heading = "".join(title.ljust(width) for (_, title), width in zip(groups, widths, strict=True))
-    heading += "".join(title.rjust(width) for title, width in _SUMS)
-    yield from [*["Total System Usage"] * (not groups), heading, "=" * len(heading)]
-    for key, totals in sorted(sums.items()):
-        cells = (
-            f"{total:>{width}.{3 if title != 'WALLCLOCK' else 0}f}"
-            for total, (title, width) in zip(totals, _SUMS, strict=True)
-        )
-        yield "".join(map(str.ljust, key, widths)) + "".join(cells)
+    titles = [title for _, title in groups]
+    widths = [max(map(len, column)) + 1 for column in zip(titles, *by_group, strict=True)]
+    heading = "".join(map(str.ljust, titles, widths)) + _SUMS_HEADING
+    if not groups:
+        yield "Total System Usage"
+    yield f"{heading}\n{'=' * len(heading)}"
+    for key in sorted(by_group):
+        yield "".join(map(str.ljust, key, widths)) + _sums(by_group[key])
+
+
+def _sums(records: list[Fields]) -> str:
+    return _SUMS_ROW.format(
+        sum(each["ended_at"] - each["started_at"] for each in records),
+        sum(each["user_cpu"] for each in records),
+        sum(each["cpu_seconds"] - each["user_cpu"] for each in records),
+        sum(each["cpu_seconds"] for each in records),
+        sum(each["rss_seconds"] for each in records) / GIB,
+        sum(each["read_bytes"] + each["written_bytes"] for each in records) / GIB,
+        0,  # rota does not measure the time spent waiting for I/O.
+    )

@@ -1,27 +1,25 @@
-"""qalter: the job's options as they were given are changed, and translated afresh."""
-
-from __future__ import annotations
+"""`qalter` changes the options that a job was submitted with, and translates them again."""
 
 import json
 
 from rota.client.cluster import Cluster
 from rota.client.submit.submission import current_folder
-from rota.dialects.gridengine import arguments, hold_release, job_builder
-from rota.dialects.gridengine.errors import Complaint, Rejection
-from rota.dialects.gridengine.messages import complain, print_help, usage
+from rota.dialects.gridengine import Fields, job_builder, job_lists
+from rota.dialects.gridengine.arguments import user_at_host
+from rota.dialects.gridengine.commands.qhold import change_holds
+from rota.dialects.gridengine.errors import Complaint, JobRejected
+from rota.dialects.gridengine.messages import print_help, print_warnings, usage
 from rota.dialects.gridengine.options.parser import Reader
-from rota.dialects.gridengine.options.translation import Translation, resolve
+from rota.dialects.gridengine.options.translation import (
+    SIMPLE_OPTIONS,
+    Translation,
+    resolve_variables_and_folder,
+)
 from rota.model.errors import Refused
+from rota.protocol.connection import Gateway
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from rota.protocol.connection import Gateway
-
-    Fields = dict[str, Any]
-
-_CALLED = {
+# Grid Engine's confirmations call the options by these names.
+_LABELS = {
     "a": "start time", "A": "account", "ar": "advance reservation", "wd": "working directory",
     "e": "stderr path list", "o": "stdout path list", "i": "stdin path list", "P": "project",
     "R": "reservation behaviour", "j": "output merge behaviour", "hard": "hard resource list",
@@ -29,28 +27,25 @@ _CALLED = {
     "notify": "notify behaviour", "q": "hard queue list", "soft_q": "soft queue list",
     "r": "restart behaviour", "S": "shell list", "v": "environment", "pe": "parallel environment",
     "hold_jid": "job id hold list", "hold_jid_ad": "job id hold list", "tc": "task concurrency",
-    "dl": "deadline time", "context": "context", "binding": "binding",
-    "args": "job arguments",
+    "dl": "deadline time", "context": "context", "binding": "binding", "args": "job arguments",
 }  # fmt: skip
-_NUMBERS = {"p": "scheduling priority", "js": "job share", "ot": "override tickets"}
+_NUMBER_LABELS = {"p": "scheduling priority", "js": "job share", "ot": "override tickets"}
 
-# The options of rota that each option of qalter bears on. Those that it does not set are reset.
-_RESOURCES = (
+# Each of these options of qalter sets one option of rota, so it works on any job.
+_ONE_TO_ONE = SIMPLE_OPTIONS | {"N": "name", "ar": "reservation", "tc": "max_running"}
+# A change to any request for resources resets those of rota's options that are no longer requested.
+_RESOURCE_KEYS = {"hard", "soft", "q", "soft_q", "pe"}
+_RESOURCE_OPTIONS = (
     "resource", "prefer", "host", "queue", "pe", "memory", "slot_memory", "gpus", "gpu_type",
     "time", "cpu_time", "soft_time", "soft_cpu_time", "soft_memory", "slots",
 )  # fmt: skip
-_OPTIONS: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys(("hard", "soft", "q", "soft_q", "pe"), _RESOURCES),
-    "N": ("name",), "P": ("project",), "p": ("priority",), "js": ("job_share",),
-    "ot": ("override_tickets",), "a": ("at",), "dl": ("deadline",), "ar": ("reservation",),
-    "tc": ("max_running",),
-}  # fmt: skip
+_DEPENDENCY_KEYS = {"hold_jid", "hold_jid_ad"}
 _FIXED = ("t", "b", "V", "now", "sync", "shell", "C", "terse", "cleared", "binding", "ckpt")
 
 
 def main(words: list[str]) -> int:
     try:
-        changes, others = _read(words)
+        changes, others = _parse(words)
     except Complaint as error:
         raise Complaint(f"qalter: {error}", error.status) from None
     users = changes.pop("u", None)
@@ -60,46 +55,46 @@ def main(words: list[str]) -> int:
         raise Complaint(f"{usage('qalter')}\nERROR! no job is named")
     for key in _FIXED:
         if key in changes:
-            raise Complaint(
-                f"qalter: -{key.removesuffix('ed')} cannot be changed after submission", 2
-            )
-    resolve(changes, current_folder())
+            option = "clear" if key == "cleared" else key
+            raise Complaint(f"qalter: -{option} cannot be changed after submission", 2)
+    resolve_variables_and_folder(changes, current_folder())
 
     gateway = Cluster().gateway
-    named = arguments.find(gateway, others or ["*"], users=users, detailed=True)
+    entries = job_lists.find_jobs(gateway, others or ["*"], users=users, detailed=True)
     level, hold = changes.pop("w", "n"), changes.pop("h", None)
-    is_trial = changes.pop("verify", False) or level in "vp"
+    is_dry_run = changes.pop("verify", False) or level in "vp"
     if changes:
-        arguments.refuse_tasks(named)
+        job_lists.refuse_tasks(entries)
     status = 0
-    for each in named:
-        if not each.jobs:
-            print(arguments.missing(each, users))
+    for entry in entries:
+        if not entry.jobs:
+            print(entry.not_found_message(users))
             status = 1
-        for job in each.jobs:
-            status |= _verify(gateway, job) if is_trial else _alter(gateway, job, changes, level)
-    if hold is not None and not is_trial:
-        hold_release.change(
-            gateway, [each for each in named if each.jobs], hold.islower() and hold != "n", hold
-        )
+        for job in entry.jobs:
+            if is_dry_run:
+                status |= _verify(gateway, job)
+            elif changes:
+                status |= _alter(gateway, job, changes, must_fit=level == "e")
+    if hold is not None and not is_dry_run:
+        action = "hold" if hold.islower() and hold != "n" else "release"
+        change_holds(gateway, [entry for entry in entries if entry.jobs], action, hold)
     return status
 
 
-def _read(words: list[str]) -> tuple[Fields, list[str]]:
-    """Options may come before and after the jobs, and the script's arguments after `--`."""
-    reader, jobs = Reader(altering=True), list[str]()
+def _parse(words: list[str]) -> tuple[Fields, list[str]]:
+    """Options may come before and after the jobs. The script's new arguments come after `--`."""
+    parser, jobs = Reader(altering=True), list[str]()
     if "--" in words:
-        words, reader.given["args"] = words[: words.index("--")], words[words.index("--") + 1 :]
+        words, parser.given["args"] = words[: words.index("--")], words[words.index("--") + 1 :]
     while True:
-        words = reader.words(words)
-        for tasks in reader.given.pop("t", ()) if jobs else ():
-            jobs[-1] = arguments.with_tasks(jobs[-1], tasks)
+        words = parser.words(words)
+        for tasks in parser.given.pop("t", ()) if jobs else ():
+            jobs[-1] = job_lists.with_tasks(jobs[-1], tasks)
         if not words:
             break
         jobs.append(words.pop(0))
-    for note in reader.notes:
-        complain(f"qalter: warning: {note}")
-    return reader.given, jobs
+    print_warnings("qalter", parser.notes)
+    return parser.given, jobs
 
 
 def _verify(gateway: Gateway, job: Fields) -> int:
@@ -109,66 +104,55 @@ def _verify(gateway: Gateway, job: Fields) -> int:
         return 0
     for reason in why["reasons"]:
         print(f"Job {job['id']}: {reason['message']}")
-    is_possible = why["expected_start"] is not None
-    print(f"verification: {'found suitable queue(s)' if is_possible else 'no suitable queues'}")
-    return int(not is_possible)
+    can_start = why["expected_start"] is not None
+    print(f"verification: {'found suitable queue(s)' if can_start else 'no suitable queues'}")
+    return 0 if can_start else 1
 
 
-def _alter(gateway: Gateway, job: Fields, changes: Fields, level: str) -> int:
-    if not changes:
-        return 0
+def _alter(gateway: Gateway, job: Fields, changes: Fields, *, must_fit: bool) -> int:
     try:
-        request = _request(gateway, job, changes)
-        answer = gateway.tell(
-            "alter", select={"ids": [str(job["id"])]}, must_fit=level == "e", **request
-        )
-        if answer["unaffected"]:
-            raise Refused(answer["unaffected"][0])
-    except (Rejection, Refused) as error:
+        fields = _request_fields(gateway, job, changes)
+        reply = gateway.tell("alter", select={"ids": [str(job["id"])]}, must_fit=must_fit, **fields)
+        if reply["unaffected"]:
+            raise Refused(reply["unaffected"][0])
+    except (JobRejected, Refused) as error:
         print(f"denied: {error}")
         return 1
 
-    for note in answer["notes"]:
-        complain(f"qalter: warning: {note}")
-    caller = arguments.caller()
+    print_warnings("qalter", reply["notes"])
     for key, value in changes.items():
-        if key in _NUMBERS:
-            print(f"{caller} sets {_NUMBERS[key]} of job {job['id']} to {value}")
-        elif key in _CALLED:
-            print(f"modified {_CALLED[key]} of job {job['id']}")
+        if key in _NUMBER_LABELS:
+            print(f"{user_at_host()} sets {_NUMBER_LABELS[key]} of job {job['id']} to {value}")
+        elif key in _LABELS:
+            print(f"modified {_LABELS[key]} of job {job['id']}")
     return 0
 
 
-def _request(gateway: Gateway, job: Fields, changes: Fields) -> Fields:
-    """A list such as that of -l replaces the old one, but the context grows."""
-    if job["origin"] is None and (
-        changes.keys() - _OPTIONS.keys() or any(_OPTIONS[key] is _RESOURCES for key in changes)
-    ):
-        raise Refused(f"job {job['id']} was not submitted with qsub; use `rota alter`")
-    before = json.loads(job["origin"] or "{}") or {
-        "name": job["name"],
-        "t": job["array"] and [1, 1, 1],
-    }
+def _request_fields(gateway: Gateway, job: Fields, changes: Fields) -> Fields:
+    """A list such as that of `-l` replaces the old one, but changes to the context add up."""
+    not_from_qsub = f"job {job['id']} was not submitted with qsub; use `rota alter`"
+    other_keys = changes.keys() - _ONE_TO_ONE.keys()
+    if job["origin"] is None and other_keys:
+        raise Refused(not_from_qsub)
+    before = json.loads(job["origin"]) if job["origin"] else {"t": job["array"] and [1, 1, 1]}
     given = {key: value for key, value in (before | changes).items() if value is not None}
     given["name"] = changes.get("N", job["name"])
     given["context"] = before.get("context", []) + changes.get("context", [])
 
     translation = Translation(given, gateway.ask("site_info"), gateway)
-    touched = {name for key in changes for name in _OPTIONS.get(key, ())}
-    options = {name: translation.options.get(name) for name in touched}
-    if "slots" in touched and "cpus" in translation.options:
-        options["cpus"] = translation.options["cpus"]
-    request: Fields = {"options": options}
-    if "hold_jid" in changes or "hold_jid_ad" in changes:
-        request["dependencies"] = translation.dependencies()
-    if job["origin"] is not None and "script" in given:
-        fields = job_builder.launch_fields(given, translation)
-        streams = {key: fields["options"].get(key) for key in ("stdout", "stderr")}
-        request["launch"] = {
-            key: fields[key] for key in ("command", "interpreter", "cwd", "dialect")
-        } | streams
-    elif changes.keys() - _OPTIONS.keys() - {"hold_jid", "hold_jid_ad"}:
-        raise Refused(f"job {job['id']} was not submitted with qsub; use `rota alter`")
-    for note in translation.notes:
-        complain(f"qalter: warning: {note}")
-    return request
+    touched = [_ONE_TO_ONE[key] for key in changes if key in _ONE_TO_ONE]
+    if other_keys & _RESOURCE_KEYS:
+        touched += _RESOURCE_OPTIONS
+        if "cpus" in translation.options:
+            touched.append("cpus")
+    fields: Fields = {"options": {name: translation.options.get(name) for name in touched}}
+    if other_keys & _DEPENDENCY_KEYS:
+        fields["dependencies"] = translation.dependencies()
+    if "script" in given:  # A job from `rota submit` with `#$` lines has options, but not this.
+        launch = job_builder.launch_fields(given, translation)
+        options = launch.pop("options")
+        fields["launch"] = launch | {key: options.get(key) for key in ("stdout", "stderr")}
+    elif other_keys - _RESOURCE_KEYS - _DEPENDENCY_KEYS:
+        raise Refused(not_from_qsub)
+    print_warnings("qalter", translation.notes)
+    return fields

@@ -1,11 +1,10 @@
-"""`qconf`, which shows the settings in force. Changes are made in `rota.yaml`."""
-
-from __future__ import annotations
+"""`qconf` shows the settings in force. It cannot change them; that is done in `rota.yaml`."""
 
 import re
+from collections.abc import Callable, Iterable
 
 from rota.dialects.gridengine.errors import Complaint
-from rota.dialects.gridengine.messages import complain
+from rota.dialects.gridengine.messages import print_error
 from rota.dialects.gridengine.qconf_output import (
     config_objects,
     queues,
@@ -13,20 +12,13 @@ from rota.dialects.gridengine.qconf_output import (
     scheduler_config,
     users_and_projects,
 )
-from rota.dialects.gridengine.qconf_output.layout import show
+from rota.dialects.gridengine.qconf_output.layout import print_lines
 from rota.dialects.gridengine.qconf_output.site_settings import Site
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
-
-# By option: what it lists, in the words of the complaint that there is none, and the names.
+# These options list names. The noun is the one in Grid Engine's message "no ... defined".
 _LISTS: dict[str, tuple[str, Callable[[Site], Iterable[str]]]] = {
     "-scall": ("calendar", lambda site: site.settings["calendars"]),
-    "-sckptl": (
-        "ckpt interface definition",
-        lambda site: site.settings["checkpoints"],
-    ),
+    "-sckptl": ("ckpt interface definition", lambda site: site.settings["checkpoints"]),
     "-sconfl": ("config", lambda _: ()),
     "-sel": ("execution host", lambda site: site.hosts),
     "-sh": ("administrative host", lambda site: site.hosts),
@@ -41,7 +33,8 @@ _LISTS: dict[str, tuple[str, Callable[[Site], Iterable[str]]]] = {
     "-sul": ("userset list", users_and_projects.list_names),
     "-suserl": ("user list", lambda site: site.settings["users"]),
 }
-_WHOLES: dict[str, tuple[str, Callable[[Site], list[str]]]] = {
+# These options show an object that exists only once, and the next ones show objects by name.
+_SINGLE: dict[str, tuple[str, Callable[[Site], list[str]]]] = {
     "-sc": ("the resources", resources.complexes),
     "-ssconf": ("the scheduler's settings", scheduler_config.scheduler),
     "-sstree": ("the share tree", users_and_projects.share_tree),
@@ -65,7 +58,7 @@ _CHANGING = (
     r"-([aAdDmM](attr|c|cal|ckpt|conf|e|h|hgrp|m|o|p|prj|q|rqs|s|sconf|stnode|stree|u|ul|user)"
     r"|[rR]attr|purge)"
 )
-_INSTEAD = {
+_ALTERNATIVES = {
     "-clearusage": "run `rota shares --reset /`",
     "-cq": "run `rota cancel`",
     "-tsm": "run `rota why` or `rota cycles`",
@@ -82,22 +75,23 @@ def main(words: list[str]) -> int:
     if not words:
         raise Complaint("\n".join(_help()))
     site, status = Site(), 0
-    for option, names in _read(words):
+    for option, names in _parse(words):
         if option in _NAMED:
             status |= _show_each(site, option, names or _all_names(site, option))
-        elif option in _WHOLES:
-            show(_WHOLES[option][1](site))
+        elif option in _SINGLE:
+            print_lines(_SINGLE[option][1](site))
         elif option == "-help":
-            show(_help())
+            print_lines(_help())
         elif found := sorted(_LISTS[option][1](site)):
-            show(found)
+            print_lines(found)
         else:
-            complain(f"no {_LISTS[option][0]} defined")
+            print_error(f"no {_LISTS[option][0]} defined")
             status = 1
     return status
 
 
-def _read(words: list[str]) -> list[tuple[str, list[str]]]:
+def _parse(words: list[str]) -> list[tuple[str, list[str]]]:
+    """Returns each option with the names that follow it."""
     steps, rest = [], words[::-1]
     while rest:
         option, names = rest.pop(), []
@@ -110,9 +104,9 @@ def _read(words: list[str]) -> list[tuple[str, list[str]]]:
             raise Complaint(
                 f"qconf {option} changes nothing here: edit rota.yaml and run `rota config apply`"
             )
-        elif option in _INSTEAD:
-            raise Complaint(f"rota has no qconf {option}; {_INSTEAD[option]}")
-        elif option not in (*_LISTS, *_WHOLES, "-help"):
+        elif option in _ALTERNATIVES:
+            raise Complaint(f"rota has no qconf {option}; {_ALTERNATIVES[option]}")
+        elif option not in (*_LISTS, *_SINGLE, "-help"):
             raise Complaint(f'error: invalid option argument "{option}"\nUsage: qconf -help')
         steps.append((option, names))
     return steps
@@ -130,10 +124,10 @@ def _show_each(site: Site, option: str, names: list[str]) -> int:
         try:
             lines = _NAMED[option][1](site, name)
         except Complaint as error:
-            complain(str(error))
+            print_error(str(error))
             status |= error.status
         else:
-            show(["", *lines] if position and option != "-srqs" else lines)
+            print_lines(["", *lines] if position and option != "-srqs" else lines)
     return status
 
 
@@ -141,7 +135,7 @@ def _help() -> list[str]:
     options = {
         option: f"list each {noun.removesuffix(' list')}" for option, (noun, _) in _LISTS.items()
     }
-    options |= {option: f"show {what}" for option, (what, _) in _WHOLES.items()}
+    options |= {option: f"show {what}" for option, (what, _) in _SINGLE.items()}
     for option, (what, _) in _NAMED.items():
         options[f"{option} {'[name]' if option in _NAME_IS_OPTIONAL else 'name'}"] = f"show {what}"
     options["-help"] = "print this help"

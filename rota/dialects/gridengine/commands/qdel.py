@@ -1,71 +1,62 @@
-"""qdel."""
+"""`qdel` cancels jobs, or some of their tasks."""
 
-from __future__ import annotations
+from collections.abc import Iterator
 
 from rota.client.cluster import Cluster
-from rota.dialects.gridengine import arguments
-from rota.dialects.gridengine.arguments import NONE, ONE, Named
+from rota.dialects.gridengine import Fields
+from rota.dialects.gridengine.arguments import NO_VALUE, ONE_VALUE, read_options
 from rota.dialects.gridengine.errors import Complaint
-from rota.dialects.gridengine.messages import complain, print_help, usage
+from rota.dialects.gridengine.job_lists import JobListEntry, find_jobs
+from rota.dialects.gridengine.messages import print_help, print_warnings, usage
 from rota.protocol.cluster_folder import this_user
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-    from typing import Any
 
 
 def main(words: list[str]) -> int:
-    options, others = arguments.read("qdel", words, {"f": NONE, "t": ONE, "u": ONE})
+    options, others = read_options("qdel", words, {"f": NO_VALUE, "t": ONE_VALUE, "u": ONE_VALUE})
     if "help" in options:
         return print_help("qdel")
     if not others and "u" not in options:
         print("ERROR! no option argument")
         raise Complaint(usage("qdel"))
 
-    gateway = Cluster().gateway
-    named = arguments.find(gateway, others or ["*"], options.get("t"), users=options.get("u"))
-    lines, targets, status = [], [], 0
-    for each in named:
-        if not each.jobs:
-            lines.append(arguments.missing(each, options.get("u")))
+    gateway, users = Cluster().gateway, options.get("u")
+    lines, ids, status = [], [], 0
+    for entry in find_jobs(gateway, others or ["*"], options.get("t"), users=users):
+        if not entry.jobs:
+            lines.append(entry.not_found_message(users))
             status = 1
-        for job in each.jobs:
-            if each.tasks and not each.covers(job):
-                lines.append(f'job "{job["id"]}" task "{each.tasks[0]}" does not exist')
+        for job in entry.jobs:
+            if entry.tasks and not entry.has_tasks_of(job):
+                lines.append(f'job "{job["id"]}" task "{entry.tasks[0]}" does not exist')
                 status = 1
             else:
-                targets += each.targets(job)
-                lines += _told(each, job, this_user())
+                ids += entry.selectors(job)
+                lines += _confirmations(entry, job, this_user())
 
-    problems = gateway.tell("cancel", select={"ids": targets})["problems"] if targets else []
+    problems = gateway.tell("cancel", select={"ids": ids})["problems"] if ids else []
     print("\n".join(lines))
-    for problem in problems:
-        complain(f"qdel: warning: {problem}")
+    print_warnings("qdel", problems)
     return status
 
 
-def _told(named: Named, job: dict[str, Any], user: str) -> Iterator[str]:
-    key, chosen = job["id"], set(named.task_ids(job))
-    running = [task for task in job["running"] if not chosen or task["task"] in chosen]
+def _confirmations(entry: JobListEntry, job: Fields, user: str) -> Iterator[str]:
+    job_id, named = job["id"], set(entry.task_ids(job))
+    running = [task for task in job["running"] if not named or task["task"] in named]
     for task in running:
-        what = f"job {key}" if task["task"] is None else f"job-array task {key}.{task['task']}"
-        is_again = task["is_ending"]
-        yield (
-            f"job {key} is already in deletion"
-            if is_again
-            else f"{user} has registered the {what} for deletion"
-        )
+        if task["is_ending"]:
+            yield f"job {job_id} is already in deletion"
+        elif task["task"] is None:
+            yield f"{user} has registered the job {job_id} for deletion"
+        else:
+            yield f"{user} has registered the job-array task {job_id}.{task['task']} for deletion"
 
-    queued = sorted(chosen - {task["task"] for task in running})
-    if len(queued) == 1:
-        yield f"{user} has deleted job-array task {key}.{queued[0]}"
-    elif queued:
-        some = (
-            f"{queued[0]},{queued[1]}"
-            if len(queued) == 2
-            else f"{queued[0]}-{queued[-1]}:{queued[1] - queued[0]}"
-        )
-        yield f"{user} has deleted job-array tasks {some} of job {key}"
-    elif not chosen and job["queued"]:
-        yield f"{user} has deleted job {key}"
+    match sorted(named - {task["task"] for task in running}):
+        case [only]:
+            yield f"{user} has deleted job-array task {job_id}.{only}"
+        case [first, last]:
+            yield f"{user} has deleted job-array tasks {first},{last} of job {job_id}"
+        case [first, second, *_, last]:
+            tasks = f"{first}-{last}:{second - first}"
+            yield f"{user} has deleted job-array tasks {tasks} of job {job_id}"
+        case [] if not named and job["queued"]:
+            yield f"{user} has deleted job {job_id}"

@@ -1,7 +1,48 @@
-"""qhold."""
+"""`qhold` holds jobs, and `qrls` releases them. rota has one kind of hold, whoever sets it."""
 
-from rota.dialects.gridengine import hold_release
+from rota.client.cluster import Cluster
+from rota.dialects.gridengine.arguments import ONE_VALUE, read_options
+from rota.dialects.gridengine.errors import Complaint
+from rota.dialects.gridengine.job_lists import JobListEntry, find_jobs
+from rota.dialects.gridengine.messages import print_error, print_help, usage
+from rota.protocol.connection import Gateway
+
+_NOT_IN_ERROR = ["pending", "held", "waiting", "running", "suspended"]  # `qmod -cj` clears errors.
 
 
-def main(words: list[str]) -> int:
-    return hold_release.main("qhold", words)
+def main(words: list[str], command: str = "qhold") -> int:
+    options, others = read_options(command, words, dict.fromkeys(("h", "t", "u"), ONE_VALUE))
+    if "help" in options:
+        return print_help(command)
+    if not others and "u" not in options:
+        raise Complaint(f"{usage(command)}\nERROR! no option argument")
+
+    gateway, users = Cluster().gateway, options.get("u")
+    entries = find_jobs(gateway, others or ["*"], options.get("t"), users=users)
+    action = "hold" if command == "qhold" else "release"
+    return 0 if change_holds(gateway, entries, action, options.get("h", "u"), users) else 3
+
+
+def change_holds(
+    gateway: Gateway, entries: list[JobListEntry], action: str, kinds: str, users: str | None = None
+) -> bool:
+    """`action` is "hold" or "release". Returns whether all the named jobs exist."""
+    if not set(kinds.lower()) <= set("uosn,"):
+        raise Complaint(f'ERROR! unknown hold type "{kinds}"')
+    if set(kinds.lower()) & set("os"):
+        print_error("warning: rota has one kind of hold, which the job's owner can release")
+
+    lines, ids, all_exist = [], [], True
+    for entry in entries:
+        jobs = list(filter(entry.has_tasks_of, entry.jobs))
+        if not jobs:
+            lines.append(entry.not_found_message(users))
+            all_exist = False
+        for job in jobs:
+            ids += entry.selectors(job)
+            tasks = [f"job-array task {job['id']}.{task}" for task in entry.task_ids(job)]
+            lines += (f"modified hold of {what}" for what in tasks or [f"job {job['id']}"])
+    if ids:
+        gateway.tell(action, select={"ids": ids, "states": _NOT_IN_ERROR})
+    print("\n".join(lines))
+    return all_exist

@@ -1,22 +1,18 @@
-"""`qquota`: what is in use of each quota."""
-
-from __future__ import annotations
+"""`qquota` shows how much of each quota is in use."""
 
 from fnmatch import fnmatchcase
 
+from rota.dialects.gridengine import Fields
+from rota.dialects.gridengine.arguments import read_list_options
+from rota.dialects.gridengine.config_names import QUOTA_FILTERS
+from rota.dialects.gridengine.output.xml import with_entities
 from rota.dialects.gridengine.qconf_output import layout
-from rota.dialects.gridengine.qconf_output.arguments import escaped, read
 from rota.dialects.gridengine.qconf_output.config_objects import limit_name, quotas_by_name
-from rota.dialects.gridengine.qconf_output.name_mapping import FILTERS
 from rota.dialects.gridengine.qconf_output.site_settings import Site
 from rota.model.wildcards import names, selects
 from rota.protocol.cluster_folder import this_user
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from rota.dialects.gridengine.qconf_output.site_settings import Fields
-
-    Filters = dict[str, list[str]]
+_Filters = dict[str, list[str]]
 
 _HELP = """\
 SGE 8.1.9 (rota)
@@ -43,12 +39,12 @@ _SCHEMA = (
 
 
 def main(words: list[str]) -> int:
-    given = {"-u": [this_user()]} | read(words, (*_OPTIONS, "-l"), ("-xml", "-help"))
+    given = {"-u": [this_user()]} | read_list_options(words, (*_OPTIONS, "-l"), ("-xml", "-help"))
     if "-help" in given:
         print(_HELP)
         return 0
 
-    site, found = Site(), []
+    site, counters = Site(), []
     quotas = quotas_by_name(site)
     rows = [row for row in site.cluster.quotas() if row["quota"] in quotas]
     order = {name: position for position, name in enumerate(quotas)}
@@ -56,37 +52,42 @@ def main(words: list[str]) -> int:
     for row in rows:
         quota = quotas[row["quota"]]
         filters = _filters((quota["rules"] or [quota])[_position(quotas, row)], row["scope"])
-        if _is_wanted(site, row, filters, given):
-            found.append((row, filters))
-    layout.show(_xml(found) if "-xml" in given else _table(found))
+        if _is_selected(site, row, filters, given):
+            counters.append((row, filters))
+    layout.print_lines(_xml(counters) if "-xml" in given else _table(counters))
     return 0
 
 
 def _position(quotas: Fields, row: Fields) -> int:
+    """Returns the position of a counter's rule in its quota."""
     rules = enumerate(quotas[row["quota"]]["rules"])
     return next((at for at, rule in rules if (rule["name"] or str(at + 1)) == row["rule"]), 0)
 
 
-def _filters(rule: Fields, scope: dict[str, str]) -> Filters:
-    """A rule that counts for each user, say, is shown with the one that this counter is for."""
-    filters = {key: [scope[key[:-1]]] if scope.get(key[:-1]) else rule[key] for key in FILTERS}
-    return {key: entries for key, entries in filters.items() if entries}
+def _filters(rule: Fields, scope: dict[str, str]) -> _Filters:
+    """If a rule counts each user separately, say, its filter shows this counter's user."""
+    filters = {}
+    for key in QUOTA_FILTERS:
+        counted = scope.get(key.removesuffix("s"))
+        if counted or rule[key]:
+            filters[key] = [counted] if counted else rule[key]
+    return filters
 
 
-def _is_wanted(site: Site, row: Fields, filters: Filters, given: Filters) -> bool:
+def _is_selected(site: Site, row: Fields, filters: _Filters, given: _Filters) -> bool:
     if "-l" in given:
         aliases = site.settings["resources"].get(row["resource"], {}).get("aliases", ())
         asked = {word.partition("=")[0] for word in given["-l"]}
         if not asked & {limit_name(row["resource"]), *aliases}:
             return False
     return all(
-        any(_takes(site, key, filters[key], word) for word in given[option])
+        any(_filter_matches(site, key, filters[key], word) for word in given[option])
         for option, key in _OPTIONS.items()
         if option in given and key in filters
     )
 
 
-def _takes(site: Site, key: str, entries: list[str], word: str) -> bool:
+def _filter_matches(site: Site, key: str, entries: list[str], word: str) -> bool:
     if any(fnmatchcase(entry, word) for entry in entries):
         return True
     if key == "hosts":
@@ -117,27 +118,29 @@ def _amount(row: Fields, key: str) -> str:
     return layout.clock(row[key]) if row["type"] == "time" else layout.number(row[key])
 
 
-def _table(found: list[tuple[Fields, Filters]]) -> list[str]:
-    lines = ["resource quota rule limit                filter", "-" * 80] if found else []
-    for row, filters in found:
+def _table(counters: list[tuple[Fields, _Filters]]) -> list[str]:
+    lines = ["resource quota rule limit                filter", "-" * 80] if counters else []
+    for row, filters in counters:
         rule = f"{row['quota']}/{row['rule']}"
         use = f"{limit_name(row['resource'])}={_amount(row, 'used')}/{_amount(row, 'limit')}"
-        scope = " ".join(f"{FILTERS[key]} {','.join(entries)}" for key, entries in filters.items())
+        scope = " ".join(f"{QUOTA_FILTERS[key]} {','.join(filters[key])}" for key in filters)
         lines.append(f"{rule:<18} {use:<20} {scope or '-'}")
     return lines
 
 
-def _xml(found: list[tuple[Fields, Filters]]) -> list[str]:
+def _xml(counters: list[tuple[Fields, _Filters]]) -> list[str]:
     lines = ["<?xml version='1.0'?>", f'<qquota_result xmlns="{_SCHEMA}">']
-    for row, filters in found:
-        lines.append(f" <qquota_rule name='{escaped(row['quota'])}/{escaped(row['rule'])}'>")
+    for row, filters in counters:
+        rule = with_entities(f"{row['quota']}/{row['rule']}")
+        lines.append(f" <qquota_rule name='{rule}'>")
         for key, entries in filters.items():
             for entry in entries:
-                tag = "x" * entry.startswith("!") + FILTERS[key]
-                lines.append(f"   <{tag}>{escaped(entry.removeprefix('!'))}</{tag}>")
-        name, limit = escaped(limit_name(row["resource"])), _amount(row, "limit")
-        lines.append(
-            f"   <limit resource='{name}' limit='{limit}' value='{_amount(row, 'used')}'/>"
-        )
-        lines.append(" </qquota_rule>")
+                tag = f"x{QUOTA_FILTERS[key]}" if entry.startswith("!") else QUOTA_FILTERS[key]
+                lines.append(f"   <{tag}>{with_entities(entry.removeprefix('!'))}</{tag}>")
+        name = with_entities(limit_name(row["resource"]))
+        limit, used = _amount(row, "limit"), _amount(row, "used")
+        lines += [
+            f"   <limit resource='{name}' limit='{limit}' value='{used}'/>",
+            " </qquota_rule>",
+        ]
     return [*lines, "</qquota_result>"]

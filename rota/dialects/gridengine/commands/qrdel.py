@@ -1,14 +1,12 @@
-"""`qrdel`: cancel advance reservations, and with them their jobs."""
-
-from __future__ import annotations
+"""`qrdel` cancels advance reservations, and the jobs in them."""
 
 from fnmatch import fnmatchcase
 
 from rota.client.cluster import Cluster
+from rota.dialects.gridengine.arguments import read_list_options
 from rota.dialects.gridengine.errors import Complaint
-from rota.dialects.gridengine.messages import complain
-from rota.dialects.gridengine.qconf_output.arguments import read
-from rota.dialects.gridengine.qconf_output.layout import show
+from rota.dialects.gridengine.messages import print_error
+from rota.dialects.gridengine.qconf_output.layout import print_lines
 from rota.model.errors import Refused
 from rota.protocol.cluster_folder import this_user
 
@@ -22,7 +20,7 @@ usage: qrdel [options] [ar_list]
 
 
 def main(words: list[str]) -> int:
-    given = read(words, ("", "-u"), ("-f", "-help"))
+    given = read_list_options(words, ("", "-u"), ("-f", "-help"))
     if "-help" in given:
         print(_HELP)
         return 0
@@ -42,15 +40,15 @@ def main(words: list[str]) -> int:
         ]
         if not found:
             status = 1
-            nobodys = "There is no advance_reservation registered for the following users: "
+            has_none = "There is no advance_reservation registered for the following users: "
             unknown = f'denied: advance_reservation "{word}" does not exist'
-            show([unknown if "" in given else nobodys + ", ".join(users)])
+            print_lines([unknown if "" in given else has_none + ", ".join(users)])
         for id in found:
             del left[id]
             try:
                 cluster.cancel_reservation(id)
-                show([f"{me} has deleted advance_reservation {id}"])
+                print_lines([f"{me} has deleted advance_reservation {id}"])
             except Refused as error:
-                complain(f"denied: {error}")
+                print_error(f"denied: {error}")
                 status = 1
     return status

@@ -1,36 +1,33 @@
-"""qresub."""
-
-from __future__ import annotations
+"""`qresub` submits copies of jobs that are waiting or running."""
 
 import json
 
 from rota.client.cluster import Cluster
-from rota.dialects.gridengine import arguments
-from rota.dialects.gridengine.arguments import ONE
+from rota.dialects.gridengine.arguments import ONE_VALUE, read_options
 from rota.dialects.gridengine.commands.qsub import confirmation
 from rota.dialects.gridengine.errors import Complaint
+from rota.dialects.gridengine.job_lists import find_jobs, refuse_tasks
 from rota.dialects.gridengine.messages import print_help, usage
 
 
 def main(words: list[str]) -> int:
-    options, others = arguments.read("qresub", words, {"h": ONE}, once=("h",))
+    options, others = read_options("qresub", words, {"h": ONE_VALUE}, once=("h",))
     if "help" in options:
         return print_help("qresub")
     if not others:
         raise Complaint(f"{usage('qresub')}\nERROR! no option argument")
 
     gateway, status = Cluster().gateway, 0
-    found = arguments.find(gateway, others, detailed=True)
-    arguments.refuse_tasks(found)
-    for named in found:
-        if not named.jobs:
-            print(f'job "{named.word}" does not exist')
+    entries = find_jobs(gateway, others, detailed=True)
+    refuse_tasks(entries)
+    for entry in entries:
+        if not entry.jobs:
+            print(f'job "{entry.word}" does not exist')
             status = 4
-        for job in named.jobs:
+        for job in entry.jobs:
             is_held = any(state == "held" for state, *_ in job["queued"])
             hold = options["h"] != "n" if "h" in options else is_held
-            answer = gateway.tell("copy", id=str(job["id"]), hold=hold)
-            print(
-                confirmation(answer["id"], job["name"], json.loads(job["origin"] or "{}").get("t"))
-            )
+            reply = gateway.tell("copy", id=str(job["id"]), hold=hold)
+            tasks = json.loads(job["origin"] or "{}").get("t")
+            print(confirmation(reply["id"], job["name"], tasks))
     return status

@@ -1,19 +1,15 @@
-"""`qrstat`: the advance reservations."""
-
-from __future__ import annotations
+"""`qrstat` lists advance reservations, or describes some of them in full."""
 
 import time
 from fnmatch import fnmatchcase
 
+from rota.dialects.gridengine import Fields
+from rota.dialects.gridengine.arguments import read_list_options
 from rota.dialects.gridengine.errors import Complaint
+from rota.dialects.gridengine.output.xml import SCHEMAS, with_entities
 from rota.dialects.gridengine.qconf_output import layout
-from rota.dialects.gridengine.qconf_output.arguments import escaped, read
 from rota.dialects.gridengine.qconf_output.site_settings import Site
 from rota.protocol.cluster_folder import this_user
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from rota.dialects.gridengine.qconf_output.site_settings import Fields
 
 _HELP = """\
 SGE 8.1.9 (rota)
@@ -22,9 +18,7 @@ usage: qrstat [options]
    [-help]            print this help
    [-u user_list]     list those of these users, or "*"; by default your own
    [-xml]             print XML"""
-_SCHEMA = (
-    "http://arc.liv.ac.uk/repos/darcs/sge/source/dist/util/resources/schemas/qrstat/qrstat.xsd"
-)
+_SCHEMA = f"{SCHEMAS}/qrstat/qrstat.xsd"
 _HEADING = (
     "ar-id   name       owner        state start at             end at               duration"
 )
@@ -33,7 +27,7 @@ _MOMENT, _MOMENT_IN_XML = "%m/%d/%Y %H:%M:%S", "%Y-%m-%dT%H:%M:%S"
 
 
 def main(words: list[str]) -> int:
-    given = read(words, ("-ar", "-u"), ("-xml", "-help"))
+    given = read_list_options(words, ("-ar", "-u"), ("-xml", "-help"))
     if "-help" in given:
         print(_HELP)
         return 0
@@ -42,12 +36,12 @@ def main(words: list[str]) -> int:
     ids = [word.lstrip("0") or "0" for word in given.get("-ar", ())]
 
     site, users = Site(), given.get("-u", [this_user()])
-    found = [
-        each
-        for each in sorted(site.cluster.reservations(), key=lambda each: int(each["id"] or 0))
-        if each["id"] is not None
-        and (each["id"] in ids if ids else any(fnmatchcase(each["user"], user) for user in users))
-    ]
+    found = [each for each in site.cluster.reservations() if each["id"] is not None]
+    found.sort(key=lambda each: int(each["id"]))
+    if ids:
+        found = [each for each in found if each["id"] in ids]
+    else:
+        found = [each for each in found if any(fnmatchcase(each["user"], user) for user in users)]
     unknown = [] if found else ids
 
     if "-xml" in given:
@@ -61,8 +55,8 @@ def main(words: list[str]) -> int:
         lines = [line for each in found for line in _details(site, each)]
     else:
         lines = [_HEADING, "-" * 90, *map(_row, found)] if found else []
-    layout.show(lines)
-    return int(bool(unknown))
+    layout.print_lines(lines)
+    return 1 if unknown else 0
 
 
 def _summary(reservation: Fields, form: str, *, in_full: bool) -> dict[str, str]:
@@ -88,7 +82,7 @@ def _row(reservation: Fields) -> str:
     return form.format_map(_summary(reservation, _MOMENT, in_full=False))
 
 
-def _access(reservation: Fields) -> dict[str, list[str]]:
+def _access_lists(reservation: Fields) -> dict[str, list[str]]:
     lists = {"acl": reservation["users"], "xacl": reservation["excluded_users"]}
     return {key: users for key, users in lists.items() if users}
 
@@ -96,28 +90,28 @@ def _access(reservation: Fields) -> dict[str, list[str]]:
 def _details(site: Site, reservation: Fields) -> list[str]:
     shown = _summary(reservation, _MOMENT, in_full=True)
     if reservation["resources"]:
-        shown["resource_list"] = layout.paired(site.spelled(reservation["resources"]), ", ")
-    shown["granted_slots_list"] = layout.paired(reservation["hosts"])
-    shown |= {f"{key}_list": ",".join(users) for key, users in _access(reservation).items()}
-    return ["-" * 80, *layout.keyed(shown, 31)]
+        shown["resource_list"] = layout.pair_list(site.formatted(reservation["resources"]), ", ")
+    shown["granted_slots_list"] = layout.pair_list(reservation["hosts"])
+    shown |= {f"{key}_list": ",".join(users) for key, users in _access_lists(reservation).items()}
+    return ["-" * 80, *layout.key_lines(shown, 31)]
 
 
 def _xml(site: Site, reservation: Fields, *, in_full: bool) -> list[str]:
     summary = _summary(reservation, _MOMENT_IN_XML, in_full=in_full)
-    lines = [f"<{key}>{escaped(value)}</{key}>" for key, value in summary.items()]
+    lines = [f"<{key}>{with_entities(value)}</{key}>" for key, value in summary.items()]
     if in_full:
         lists = {
             "resource_list": [
-                f'<resource name="{escaped(name)}" type="{escaped(value)}"/>'
-                for name, value in site.spelled(reservation["resources"]).items()
+                f'<resource name="{with_entities(name)}" type="{with_entities(value)}"/>'
+                for name, value in site.formatted(reservation["resources"]).items()
             ],
             "granted_slots_list": [
-                f'<granted_slots  queue_instance="{escaped(place)}" slots="{slots}"/>'
+                f'<granted_slots  queue_instance="{with_entities(place)}" slots="{slots}"/>'
                 for place, slots in reservation["hosts"].items()
             ],
         }
-        for key, users in _access(reservation).items():
-            lists[f"{key}_list"] = [f'<{key} user="{escaped(user)}"/>' for user in users]
+        for key, users in _access_lists(reservation).items():
+            lists[f"{key}_list"] = [f'<{key} user="{with_entities(user)}"/>' for user in users]
         for tag, entries in lists.items():
             if entries:
                 lines += [f"<{tag}>", *(f"   {entry}" for entry in entries), f"</{tag}>"]

@@ -1,20 +1,19 @@
-"""qselect."""
+"""`qselect` prints the names of the queue instances that pass some filters."""
 
 from rota.client.cluster import Cluster
-from rota.dialects.gridengine import arguments
+from rota.dialects.gridengine.arguments import ONE_VALUE, invalid_option, read_options
 from rota.dialects.gridengine.messages import print_help
-from rota.dialects.gridengine.output.queue_instances import selected
+from rota.dialects.gridengine.output import queue_instances
 
 
 def main(words: list[str]) -> int:
-    options, others = arguments.read(
-        "qselect", words, dict.fromkeys(("l", "pe", "q", "qs", "U"), arguments.ONE)
-    )
+    known = dict.fromkeys(queue_instances.FILTERS, ONE_VALUE)
+    options, others = read_options("qselect", words, known)
     if "help" in options:
         return print_help("qselect")
     if others:
-        raise arguments.invalid("qselect", others[0])
-    found = selected(Cluster(), options)
-    for instance in found:
+        raise invalid_option("qselect", others[0])
+    instances = queue_instances.select(Cluster(), options)
+    for instance in instances:
         print(instance["name"])
-    return 0 if found else 1
+    return 0 if instances else 1

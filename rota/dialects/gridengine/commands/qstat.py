@@ -1,118 +1,106 @@
-"""qstat."""
-
-from __future__ import annotations
+"""`qstat` lists jobs and queues, or describes some jobs in full."""
 
 import os
 import re
+from collections.abc import Iterable
 
 from rota.client.cluster import Cluster
-from rota.dialects.gridengine import arguments
-from rota.dialects.gridengine.arguments import MAYBE, NONE, ONE
+from rota.dialects.gridengine import Fields
+from rota.dialects.gridengine.arguments import (
+    NO_VALUE,
+    ONE_VALUE,
+    OPTIONAL_VALUE,
+    invalid_option,
+    read_options,
+)
 from rota.dialects.gridengine.errors import Complaint
 from rota.dialects.gridengine.messages import print_help
-from rota.dialects.gridengine.options.parser import option_lines, split
-from rota.dialects.gridengine.options.translation import is_number
+from rota.dialects.gridengine.options.parser import read_option_file, split_words
+from rota.dialects.gridengine.options.values import ids_and_names
 from rota.dialects.gridengine.output import job_details, job_table, queue_instances
-from rota.dialects.gridengine.output.qstat_rows import Row, rows
+from rota.dialects.gridengine.output.qstat_rows import Row, build_rows
 from rota.protocol.cluster_folder import this_user
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable
-    from typing import Any
-
-    Fields = dict[str, Any]
-
 _OPTIONS = (
-    dict.fromkeys(("f", "ext", "urg", "pri", "r", "t", "ne", "ncb", "xml"), NONE)
-    | dict.fromkeys(("g", "s", "u", "q", "qs", "l", "pe", "U", "explain"), ONE)
-    | {"F": MAYBE, "j": MAYBE}
+    dict.fromkeys(("f", "ext", "urg", "pri", "r", "t", "ne", "ncb", "xml"), NO_VALUE)
+    | dict.fromkeys(("g", "s", "u", "explain", *queue_instances.FILTERS), ONE_VALUE)
+    | dict.fromkeys(("F", "j"), OPTIONAL_VALUE)
 )
-_ON_QUEUES = ("f", "q", "qs", "l", "pe", "U")
-_MOST_EXPLAINED = 20
+_MAX_EXPLAINED_JOBS = 20
 
 
 def main(words: list[str]) -> int:
-    options, others = arguments.read("qstat", words, _OPTIONS)
-    options = arguments.read("qstat", _own_defaults(), _OPTIONS)[0] | options
+    options, others = read_options("qstat", words, _OPTIONS)
+    options = read_options("qstat", _default_words(), _OPTIONS)[0] | options
     if "u" in options and "j" not in options:
         users = ",".join([options["u"], *others])
         options["u"], others = users.replace("$user", this_user()), []
     if "help" in options:
         return print_help("qstat")
     if "j" in options:
-        return _describe(
-            Cluster(), ",".join(filter(None, [options["j"], *others])), "xml" in options
-        )
+        job_list = ",".join(filter(None, [options["j"], *others]))
+        return _describe_jobs(Cluster(), job_list, as_xml="xml" in options)
     if others or set(options.get("g", "")) - set("cdt,"):
-        raise arguments.invalid("qstat", others[0] if others else f"-g {options['g']}")
+        raise invalid_option("qstat", others[0] if others else f"-g {options['g']}")
     if options.keys() & {"F", "explain", "qs"}:
         options["f"] = ""
+    return _list(Cluster(), options)
 
-    cluster, is_summary = Cluster(), "c" in options.get("g", "")
-    found = (
-        queue_instances.selected(cluster, options)
-        if is_summary or options.keys() & _ON_QUEUES
-        else None
-    )
-    if found == [] and "qs" not in options:
-        return 1
-    if is_summary:
-        return _summarize(job_table.summaries(found or []), "xml" in options)
 
-    chosen = _rows(cluster, options, found)
-    if "f" in options:
-        found = _with_rows(cluster, found or [], chosen, options)
+def _default_words() -> list[str]:
+    try:
+        lines = read_option_file(os.path.expanduser("~/.sge_qstat"))
+    except OSError:
+        return []
+    return [word for line in lines for word in split_words(line)]
+
+
+def _list(cluster: Cluster, options: dict[str, str]) -> int:
     if "xml" in options:
-        from rota.dialects.gridengine.output import xml
+        from rota.dialects.gridengine.output import qstat_xml
 
-        print(xml.listing(chosen, found if "f" in options else None, options))
+    instances, is_summary = [], "c" in options.get("g", "")
+    if is_summary or options.keys() & {"f", *queue_instances.FILTERS}:
+        instances = queue_instances.select(cluster, options)
+        if not instances and "qs" not in options:
+            return 1
+    if is_summary:
+        totals = queue_instances.totals_by_queue(instances)
+        _print([qstat_xml.summary(totals)] if "xml" in options else job_table.summary(totals))
+        return 0
+
+    rows = _rows_in_states(cluster, options)
+    if options.keys() & queue_instances.FILTERS:
+        rows = _rows_in_queues(rows, instances)
+    if "f" in options:
+        instances = _with_rows_and_values(cluster, instances, rows, options)
+    if "xml" in options:
+        print(qstat_xml.listing(rows, instances, options))
     elif "f" in options:
-        _print(
-            job_table.by_queue(found or [], chosen, job_table.Layout(options), "explain" in options)
-        )
-    elif chosen:
+        _print(job_table.full_listing(rows, instances, options))
+    elif rows:
         layout = job_table.Layout(options)
-        _print([layout.heading(), *(line for row in chosen for line in layout.lines(row))])
+        _print([layout.heading(), *(line for row in rows for line in layout.lines(row))])
     return 0
 
 
-def _own_defaults() -> list[str]:
-    try:
-        lines = option_lines(os.path.expanduser("~/.sge_qstat"))
-    except OSError:
-        return []
-    return [word for line in lines for word in split(line)]
+def _rows_in_states(cluster: Cluster, options: dict[str, str]) -> list[Row]:
+    text = options.get("s", "a")
+    if not set(text) <= set("prszhuodja,"):
+        raise invalid_option("qstat", f"-s {text}")
+    states = set(re.findall("h[uosdja]?|[^,]", text))
+    rows = _fetch_rows(cluster, options, ended=False) if states != {"z"} else []
+    if "a" not in states:
+        rows = [row for row in rows if any(_is_in_state(row, state) for state in states)]
+    if "z" in states:
+        for row in _fetch_rows(cluster, options, ended=True):
+            row.state = "z"
+            rows.append(row)
+    return rows
 
 
-def _rows(cluster: Cluster, options: dict[str, str], found: list[Fields] | None) -> list[Row]:
-    states = options.get("s", "a")
-    if not set(states) <= set("prszhuodja,"):
-        raise arguments.invalid("qstat", f"-s {states}")
-    wanted = set(re.findall("h[uosdja]?|[^,]", states))
-    chosen = _all_rows(cluster, options, ended=False) if wanted != {"z"} else []
-    if "a" not in wanted:
-        chosen = [row for row in chosen if any(_is_in(row, each) for each in wanted)]
-    for row in _all_rows(cluster, options, ended=True) if "z" in wanted else ():
-        row.state = "z"
-        chosen.append(row)
-    if found is None or not options.keys() & _ON_QUEUES[1:]:
-        return chosen
-
-    places, queues = {each["name"] for each in found}, {each["queue"] for each in found}
-    return [
-        row
-        for row in chosen
-        if (
-            any(name in places for name, _ in row.task["places"])
-            if row.task
-            else queues.intersection(row.job["queues"])
-        )
-    ]
-
-
-def _all_rows(cluster: Cluster, options: dict[str, str], *, ended: bool) -> list[Row]:
-    answer = cluster.gateway.ask(
+def _fetch_rows(cluster: Cluster, options: dict[str, str], *, ended: bool) -> list[Row]:
+    reply = cluster.gateway.ask(
         "tasks",
         users=(options.get("u") or this_user()).split(","),
         bare=options.keys() <= {"g", "s", "u"},
@@ -121,77 +109,74 @@ def _all_rows(cluster: Cluster, options: dict[str, str], *, ended: bool) -> list
         sampled="ext" in options,
         ended=ended,
     )
-    return rows(answer, each_task="d" in options.get("g", ""))
+    return build_rows(reply, each_task="d" in options.get("g", ""))
 
 
-def _is_in(row: Row, states: str) -> bool:
-    if states.startswith("h"):
-        waits = {
-            "ha": "h" not in row.state,
-            "hj": row.job["waits_for_jobs"],
-            "hd": row.job["waits_for_jobs"],
-        }
-        held = {state for state, *_ in row.job["queued"]} if row.task is None else set()
-        if states in waits:
-            return bool(waits[states]) and "waiting" in held
-        return (
-            "h" in row.state or "waiting" in held
-            if states == "h"
-            else "h" in row.state and ("held" in held or row.task is not None)
-        )
-    kind = "p" if row.task is None else "s" if row.task["pauses"] else "r"
-    return kind in states
+def _is_in_state(row: Row, state: str) -> bool:
+    """`state` is one of the states of `-s`. Those that start with `h` are kinds of hold."""
+    if not state.startswith("h"):
+        if row.task is None:
+            return state == "p"
+        return state == ("s" if row.task["pauses"] else "r")
+
+    shows_hold = "h" in row.state
+    queued = {each for each, *_ in row.job["queued"]} if row.task is None else set()
+    if state == "h":
+        return shows_hold or "waiting" in queued
+    if state == "ha":  # The job waits for its start time.
+        return "waiting" in queued and not shows_hold
+    if state in ("hj", "hd"):
+        return "waiting" in queued and bool(row.job["waits_for_jobs"])
+    return shows_hold and ("held" in queued or row.task is not None)
 
 
-def _with_rows(
-    cluster: Cluster, found: list[Fields], chosen: list[Row], options: dict[str, str]
+def _rows_in_queues(rows: list[Row], instances: list[Fields]) -> list[Row]:
+    """Keeps the tasks that run in one of the instances, or that wait for one of their queues."""
+    names, queues = {each["name"] for each in instances}, {each["queue"] for each in instances}
+
+    def is_kept(row: Row) -> bool:
+        if row.task:
+            return any(name in names for name, _ in row.places)
+        return not queues.isdisjoint(row.job["queues"])
+
+    return list(filter(is_kept, rows))
+
+
+def _with_rows_and_values(
+    cluster: Cluster, instances: list[Fields], rows: list[Row], options: dict[str, str]
 ) -> list[Fields]:
+    """Adds to each instance the `rows` of its tasks and, for `-F`, its resource `values`."""
     amounts = cluster.resources() if "F" in options else []
-    by_place: dict[str, list[tuple[Row, int]]] = {}
-    for row in chosen:
-        for name, slots in row.task["places"] if row.task else ():
-            by_place.setdefault(name, []).append((row, slots))
-    for each in found:
-        each["rows"], each["values"] = by_place.get(each["name"], []), []
+    by_instance: dict[str, list[tuple[Row, int]]] = {}
+    for row in rows:
+        for name, slots in row.places:
+            by_instance.setdefault(name, []).append((row, slots))
+    for each in instances:
+        each["rows"], each["values"] = by_instance.get(each["name"], []), []
         if "F" in options:
-            each["values"] = queue_instances.resource_values(
-                each["host_fields"], each, amounts, options["F"]
-            )
-    return [each for each in found if each["rows"] or "ne" not in options]
+            host = each["host_fields"]
+            each["values"] = queue_instances.resource_values(host, each, amounts, options["F"])
+    return [each for each in instances if each["rows"] or "ne" not in options]
 
 
-def _summarize(totals: list[Fields], as_xml: bool) -> int:
-    from rota.dialects.gridengine.output import xml
-
-    _print([xml.summaries(totals)] if as_xml else job_table.summary_lines(totals))
-    return 0
-
-
-def _describe(cluster: Cluster, text: str, as_xml: bool) -> int:
-    words = [
-        word.partition(".")[0] if word[:1].isdigit() else word for word in (text or "*").split(",")
-    ]
-    ids, names = (
-        [int(each) for each in words if is_number(each)],
-        [each for each in words if not is_number(each)],
-    )
+def _describe_jobs(cluster: Cluster, job_list: str, *, as_xml: bool) -> int:
+    words = (job_list or "*").split(",")
+    words = [word.partition(".")[0] if word[:1].isdigit() else word for word in words]
+    ids, names = ids_and_names(words)
     jobs = cluster.gateway.ask(
         "tasks", ids=ids, names=names, detailed=True, sampled=True, successors=True
     )["jobs"]
-    waiting = [job["id"] for job in jobs if job["queued"]][:_MOST_EXPLAINED]
-    answers = {key: cluster.gateway.ask("why", id=str(key))["reasons"] for key in waiting}
-    reasons = {
-        key: [each["message"] for each in own if each["code"] != "running"]
-        for key, own in answers.items()
-    }
+    reasons = {}
+    for job in [job for job in jobs if job["queued"]][:_MAX_EXPLAINED_JOBS]:
+        why = cluster.gateway.ask("why", id=str(job["id"]))["reasons"]
+        reasons[job["id"]] = [each["message"] for each in why if each["code"] != "running"]
     if as_xml:
-        from rota.dialects.gridengine.output import xml
+        from rota.dialects.gridengine.output import qstat_xml
 
-        unknown = xml.document("unknown_jobs", "", [("ST_name", word) for word in words])
-        print(xml.details(jobs, reasons) if jobs else unknown)
+        print(qstat_xml.details(jobs, reasons) if jobs else qstat_xml.unknown_jobs(words))
     elif jobs:
-        _print(job_details.job_description(job, reasons.get(job["id"], [])) for job in jobs)
-    elif text:
+        _print(job_details.describe_job(job, reasons.get(job["id"], [])) for job in jobs)
+    elif job_list:
         raise Complaint(f"Following jobs do not exist: \n{', '.join(words)}")
     return 0
 

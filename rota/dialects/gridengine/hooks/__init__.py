@@ -1,1 +1,1 @@
-"""The parts of this dialect that rota's core loads by name."""
+"""Holds the modules that rota's core loads by name. `rota.model.dialects` lists them."""

@@ -1,24 +1,16 @@
-"""A script's `#$` lines under `rota submit`, where the job keeps rota's folder and environment."""
-
-from __future__ import annotations
+"""Reads a script's `#$` lines for `rota submit`. The job keeps rota's folder and environment."""
 
 import os
 
+from rota.client.submit.scripts import Script
+from rota.dialects.gridengine import Fields
 from rota.dialects.gridengine.options.parser import Reader, directives
 from rota.dialects.gridengine.options.translation import Translation, identify
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from rota.client.submit.scripts import Script
-    from rota.protocol.connection import Gateway
-
-    Fields = dict[str, Any]
+from rota.protocol.connection import Gateway
 
 _ONLY_FOR_QSUB = ("b", "sync", "terse", "verify", "w", "C", "shell", "help")
-# An option of rota that is given sets aside those that `#$` lines gave for the same thing.
-_RIVALS = {
+# If one of these options of rota is given, it replaces what the `#$` lines say of the same thing.
+_REPLACES = {
     "cpus": ("slots",),
     "slots": ("cpus",),
     "memory": ("slot_memory",),
@@ -26,31 +18,37 @@ _RIVALS = {
 }
 
 
-def read(script: Script, own: Fields, here: str, gateway: Gateway) -> tuple[Fields, Fields]:
-    """The options that they give, and the extras. `own` are rota's options, which are stronger."""
-    reader = Reader()
-    reader.lines(directives(script.content), script.path)
-    given = reader.given | ({"N": own["name"]} if "name" in own and "N" in reader.given else {})
-    identify(given, own.get("name") or os.path.basename(script.path), here)
+def read(script: Script, native: Fields, here: str, gateway: Gateway) -> tuple[Fields, Fields]:
+    """Returns the options that the `#$` lines give, and the request's `dialect` field.
+
+    `native` has the options from the command line and `#ROTA` lines, which take precedence.
+    """
+    parser = Reader()
+    parser.lines(directives(script.content), script.path)
+    given = parser.given
+    if "name" in native and "N" in given:
+        given["N"] = native["name"]
+    identify(given, native.get("name") or os.path.basename(script.path), here)
     translation = Translation(given, gateway.ask("site_info"), gateway)
 
-    folder = os.path.join(here, own.get("cwd") or given.get("wd", "."))
+    folder = os.path.join(here, native.get("cwd") or given.get("wd", "."))
     options = translation.options | translation.dependencies()
-    options |= {ours: True for key, ours in (("h", "hold"), ("now", "now")) if given.get(key)}
-    options |= {"cwd": given["wd"]} if "wd" in given else {}
-    for key, stream in (("o", "stdout"), ("e", "stderr")):
-        if key in given and not (key == "e" and given.get("j")):
-            options[stream] = translation.output(key, folder)
-    for name in own.keys() & _RIVALS.keys():
-        options = {key: value for key, value in options.items() if key not in _RIVALS[name]}
+    for key, option in (("h", "hold"), ("now", "now"), ("wd", "cwd")):
+        if given.get(key):
+            options[option] = given[key]
+    if "o" in given:
+        options["stdout"] = translation.output("o", folder)
+    if "e" in given and not given.get("j"):
+        options["stderr"] = translation.output("e", folder)
+    for name in native:
+        for replaced in _REPLACES.get(name, ()):
+            options.pop(replaced, None)
     if "S" in given:
         script.interpreter = [given["S"].rpartition(":")[2]]
 
-    extras = translation.extras(folder)
-    script.notes += [f"{script.path}: {note}" for note in reader.notes] + translation.notes
-    script.notes += [
-        f"{script.path}: -{key} has an effect only with qsub"
-        for key in _ONLY_FOR_QSUB
-        if given.get(key)
-    ]
-    return options, extras
+    dialect_fields = translation.extras(folder)
+    script.notes += [f"{script.path}: {note}" for note in parser.notes] + translation.notes
+    for key in _ONLY_FOR_QSUB:
+        if given.get(key):
+            script.notes.append(f"{script.path}: -{key} has an effect only with qsub")
+    return options, dialect_fields

@@ -1,24 +1,29 @@
-"""The `gridengine` section of `rota.yaml`."""
+"""Defines and checks the `gridengine` section of `rota.yaml`."""
 
+from collections.abc import Iterator
 from typing import Annotated
 
-from pydantic import AfterValidator
-
-from rota.config.value_types import Name, OneOrMore, OrEmpty, Section, Shape
+from rota.config.error_messages import Mistake, unknown
+from rota.config.value_types import Name, OneOrMore, OrEmptyDict, SchemaHint, Section, one_of
 from rota.dialects.gridengine.standard_names import MEANINGS
-from rota.model.errors import Invalid, suggestion
+from rota.model.settings.site import Settings
 
-
-def _meaning(word: str) -> str:
-    if word not in MEANINGS:
-        raise Invalid(f'a name cannot mean "{word}"{suggestion(word, MEANINGS)}')
-    return word
+_Meaning = Annotated[str, one_of("meaning", MEANINGS), SchemaHint(enum=list(MEANINGS))]
 
 
 class GridEngine(Section):
-    request: Annotated[list[str], OneOrMore] = []
-    resources: Annotated[
-        dict[Name, Annotated[str, AfterValidator(_meaning), Shape(enum=list(MEANINGS))]], OrEmpty
-    ] = {}
-    per_slot: Annotated[dict[Name, bool], OrEmpty] = {}
-    environments: Annotated[dict[Name, Name], OrEmpty] = {}
+    request: Annotated[list[str], OneOrMore] = []  # the lines of the site's sge_request
+    resources: Annotated[dict[Name, _Meaning], OrEmptyDict] = {}  # what the site's names in -l mean
+    per_slot: Annotated[dict[Name, bool], OrEmptyDict] = {}  # whether a name in -l counts per slot
+    environments: Annotated[dict[Name, Name], OrEmptyDict] = {}  # the site's other names for -pe
+
+
+SECTION = GridEngine
+
+
+def cross_check(settings: Settings) -> Iterator[Mistake]:
+    known = settings.parallel_environments
+    for name, environment in settings.gridengine["environments"].items():
+        if environment not in known:
+            path = "gridengine", "environments", name
+            yield path, unknown("parallel environment", environment, known)

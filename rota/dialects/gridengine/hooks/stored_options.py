@@ -1,6 +1,6 @@
-"""qsub's options, which are kept with a job as JSON.
+"""Checks the options of `qsub` that a request stores with its job, as JSON.
 
-Other users' `qstat` and `qacct` read them, so each must have the shape that qsub gives it.
+Other users' `qstat` and `qacct` read them, so each must have the type that `qsub` gives it.
 """
 
 import json
@@ -15,30 +15,28 @@ from rota.protocol.request_fields import Count, Many, Model, Text
 
 def _slot_range(text: str) -> str:
     for part in text.split(","):
-        ends = [end for end in part.split("-", 1) if end]
-        if not part or not all(
-            re.fullmatch("[0-9]{1,10}", end) and int(end) < 2**31 for end in ends
-        ):
+        found = re.fullmatch("([0-9]{0,10})(?:-([0-9]{0,10}))?", part)
+        if not part or not found or any(int(end or 0) >= 2**31 for end in found.groups()):
             raise ValueError("expected a range of slots")
     return text
 
 
 _Assignments = dict[Text, Text | None]
-_Change = Annotated[tuple[Literal["ac", "sc", "dc"], _Assignments], Field(strict=False)]
+_ContextChange = Annotated[tuple[Literal["ac", "sc", "dc"], _Assignments], Field(strict=False)]
 _Slots = Annotated[Text, AfterValidator(_slot_range)]
 _Moment = Annotated[float, Field(ge=-86400, lt=2**37)]
-_Account = Annotated[int, Field(ge=0, lt=2**32 - 1)]
+_UnixId = Annotated[int, Field(ge=0, lt=2**32 - 1)]
 
 
-class _Origin(Model):
-    """The defaults only let an option be left out. The others are shown as they are, if at all."""
+class _StoredOptions(Model):
+    """The defaults only make a key optional. Keys that are not listed are at most printed."""
 
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[Text, bool | int | Text | Many[Text]]
 
     user: Text
-    uid: _Account = 0
-    gid: _Account = 0
+    uid: _UnixId = 0
+    gid: _UnixId = 0
     submitter: dict[Text, Text] = {}
     script: Text = ""
     args: Many[Text] = []
@@ -65,7 +63,7 @@ class _Origin(Model):
     ckpt: Text = ""
     binding: Text = ""
     v: _Assignments = {}
-    context: Many[_Change] = []
+    context: Many[_ContextChange] = []
 
 
 def submit_folder(launch: Launch) -> bytes:
@@ -75,7 +73,7 @@ def submit_folder(launch: Launch) -> bytes:
 
 def check(text: str) -> None:
     try:
-        _Origin.model_validate(json.loads(text))
+        _StoredOptions.model_validate(json.loads(text))
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, ["origin", *first["loc"][:1]]))

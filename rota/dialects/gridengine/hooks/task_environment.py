@@ -1,4 +1,4 @@
-"""What a task from `qsub` finds that only its host can tell it."""
+"""Gives a task from `qsub` the variables and files that are known only when it starts on a host."""
 
 import os
 from typing import TYPE_CHECKING
@@ -10,7 +10,7 @@ from rota.model.messages.host_orders import Start
 if TYPE_CHECKING:
     from rota.node.shepherd.messages import Run
 
-HOST_FILE = "pe_hostfile"
+_HOST_FILE = "pe_hostfile"
 
 
 def prepare(run: "Run", order: Start, launch: Launch, host: str, script: bytes | None) -> None:
@@ -23,18 +23,18 @@ def prepare(run: "Run", order: Start, launch: Launch, host: str, script: bytes |
     run["variables"] |= _variables(order, host, run["scratch"], streams)
     run["variables"][b"JOB_SCRIPT"] = script or _program_of(run["command"] or list(launch.command))
     if order.environment:
-        run["files"][HOST_FILE] = _host_file(order)
+        run["files"][_HOST_FILE] = _host_file(order)
 
 
 def _variables(
     order: Start, host: str, scratch: str, streams: tuple[str, str, str]
 ) -> dict[bytes, bytes]:
     hosts = b"%d" % max(len(order.grants), 1)
-    found = {
+    slots = sum(grant.resources.cpus for grant in order.grants) or order.resources.cpus
+    variables = {
         b"JOB_ID": b"%d" % order.job,
         b"SGE_TASK_ID": b"undefined" if order.task is None else b"%d" % order.task,
-        b"NSLOTS": b"%d"
-        % (sum(each.resources.cpus for each in order.grants) or order.resources.cpus),
+        b"NSLOTS": b"%d" % slots,
         b"NHOSTS": hosts,
         b"NQUEUES": hosts,
         b"QUEUE": order.queue.encode(),
@@ -43,13 +43,11 @@ def _variables(
         b"TMP": os.fsencode(scratch),
     }
     names = b"SGE_STDIN_PATH", b"SGE_STDOUT_PATH", b"SGE_STDERR_PATH"
-    found.update(zip(names, map(os.fsencode, streams), strict=True))
+    variables.update(zip(names, map(os.fsencode, streams), strict=True))
     if order.environment is not None:
-        found |= {
-            b"PE": order.environment.encode(),
-            b"PE_HOSTFILE": os.fsencode(f"{scratch}/{HOST_FILE}"),
-        }
-    return found
+        variables[b"PE"] = order.environment.encode()
+        variables[b"PE_HOSTFILE"] = os.fsencode(f"{scratch}/{_HOST_FILE}")
+    return variables
 
 
 def _host_file(order: Start) -> bytes:
@@ -61,7 +59,7 @@ def _host_file(order: Start) -> bytes:
 
 
 def _program_of(command: list[bytes]) -> bytes:
-    """Of a job with no script. It may be the first word of a shell line."""
+    """Returns the program of a job that has no script. For `sh -c LINE`, it starts the line."""
     return command[-1].partition(b" ")[0] if command[1:2] == [b"-c"] else command[0]
 
 

@@ -1,1 +1,1 @@
-"""From the configuration of a Grid Engine cell to a `rota.yaml`."""
+"""Converts the configuration of a Grid Engine cell to a `rota.yaml`."""

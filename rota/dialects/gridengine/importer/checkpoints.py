@@ -1,14 +1,14 @@
-"""Checkpoint environments."""
+"""Imports checkpoint environments."""
 
 import re
 
+from rota.dialects.gridengine.config_names import CHECKPOINT_COMMANDS, CHECKPOINT_OCCASIONS
 from rota.dialects.gridengine.importer.qconf_parser import Dump
 from rota.dialects.gridengine.importer.settings_builder import Draft, Tree
-from rota.dialects.gridengine.standard_names import CHECKPOINT_COMMANDS, CHECKPOINT_OCCASIONS
 from rota.model.errors import Invalid
 from rota.model.units import parse_signal
 
-_USUAL_INTERVAL = "5m"  # Grid Engine's default min_cpu_interval
+_DEFAULT_INTERVAL = "5m"  # Grid Engine's default min_cpu_interval
 _VARIABLES = {
     "job_id": "ROTA_JOB_ID",
     "ja_task_id": "ROTA_TASK_ID",
@@ -22,7 +22,7 @@ _VARIABLES = {
 _VARIABLE = re.compile(rf"\$({'|'.join(_VARIABLES)})\b")
 
 
-def carry_checkpoints(draft: Draft) -> None:
+def import_checkpoints(draft: Draft) -> None:
     for name, dump in draft.cell.all("checkpoint environment").items():
         draft.section("checkpoints")[name] = _environment(draft, dump)
         draft.omit_rest(dump, {"interface": "userdefined|transparent|application-level"})
@@ -48,6 +48,6 @@ def _environment(draft: Draft, dump: Dump) -> Tree:
     letters = "" if when.is_none else when.text
     found["when"] = [word for letter, word in CHECKPOINT_OCCASIONS.items() if letter in letters]
     if "m" in letters and found.keys() & {"signal", "command"}:
-        found["interval"] = _USUAL_INTERVAL
-        draft.differences.append(f"{dump}: its interval is {_USUAL_INTERVAL} in every queue")
+        found["interval"] = _DEFAULT_INTERVAL
+        draft.differences.append(f"{dump}: its interval is {_DEFAULT_INTERVAL} in every queue")
     return found

@@ -1,4 +1,4 @@
-"""A whole cell, carried over part by part."""
+"""Imports a whole cell, by running the steps of the importer in order."""
 
 from typing import NamedTuple
 
@@ -9,9 +9,9 @@ from rota.dialects.gridengine.importer import (
     yaml_writer,
 )
 from rota.dialects.gridengine.importer.accounting import read_accounting
-from rota.dialects.gridengine.importer.checkpoints import carry_checkpoints
+from rota.dialects.gridengine.importer.checkpoints import import_checkpoints
 from rota.dialects.gridengine.importer.qconf_parser import Cell
-from rota.dialects.gridengine.importer.quotas import carry_quotas
+from rota.dialects.gridengine.importer.quotas import import_quotas
 from rota.dialects.gridengine.importer.resources import Complexes
 from rota.dialects.gridengine.importer.settings_builder import Draft
 
@@ -25,30 +25,31 @@ def carry_over(cell: Cell, accounting: str | None = None) -> Imported:
     draft = Draft(cell)
     complexes = Complexes(draft)
 
-    scheduler_config.carry_scheduler(draft, complexes)
-    users_and_projects.carry_people(draft)
-    users_and_projects.carry_share_tree(draft)
-    queues.carry_host_groups(draft)
-    queues.carry_environments(draft)
-    queues.carry_calendars(draft)
-    carry_checkpoints(draft)
-    queues.carry_queues(draft, complexes)
-    complexes.carry_hosts()
-    complexes.carry_definitions()
-    queues.carry_default_memory(draft, complexes.default_memory)
-    carry_quotas(draft, complexes)
-    scheduler_config.carry_cluster(draft)
-    draft.section("gridengine")["request"] = cell.request
-    _list_the_unread(draft)
+    scheduler_config.import_scheduler(draft, complexes)
+    users_and_projects.import_users(draft)
+    users_and_projects.import_share_tree(draft)
+    queues.import_host_groups(draft)
+    queues.import_environments(draft)
+    queues.import_calendars(draft)
+    import_checkpoints(draft)
+    queues.import_queues(draft, complexes)
+    complexes.import_hosts()
+    complexes.import_definitions()
+    queues.import_default_memory(draft, complexes.default_memory)
+    import_quotas(draft, complexes)
+    scheduler_config.import_cluster(draft)
+    if cell.request:
+        draft.section("gridengine")["request"] = cell.request
+    _report_missing_dumps(draft)
 
     if accounting is not None:
-        past = read_accounting(accounting, yaml_writer.settle(draft).shares.half_life)
-        draft.section("scheduler")["first_job_id"] = past.last_job + 1
-        draft.section("shares")["earlier_usage"] = past.usage
+        history = read_accounting(accounting, yaml_writer.drop_invalid_keys(draft).shares.half_life)
+        draft.section("scheduler")["first_job_id"] = history.last_job + 1
+        draft.section("shares")["earlier_usage"] = history.usage
     return Imported(yaml_writer.write(draft), yaml_writer.report(draft))
 
 
-def _list_the_unread(draft: Draft) -> None:
+def _report_missing_dumps(draft: Draft) -> None:
     cell = draft.cell
     for kind, names in cell.listed.items():
         missing = [name for name in names if name not in cell.all(kind)]

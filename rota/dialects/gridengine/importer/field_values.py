@@ -1,4 +1,4 @@
-"""One value of a dump, read as Grid Engine would read it. It knows where it stands."""
+"""Parses the value of one field of a `qconf` dump. An error names the field's file and line."""
 
 import math
 import re
@@ -20,10 +20,10 @@ class Field(NamedTuple):
     text: str
     place: str  # file:line
 
-    def mistake(self, problem: str) -> Invalid:
+    def error(self, problem: str) -> Invalid:
         return Invalid(f"{self.place}: {self.key}: {problem}")
 
-    def saying(self, text: str) -> "Field":
+    def with_text(self, text: str) -> "Field":
         return self._replace(text=text.strip())
 
     @property
@@ -38,47 +38,47 @@ class Field(NamedTuple):
         return [] if self.is_none else self.text.replace(",", " ").split()
 
     def pairs(self) -> dict[str, "Field"]:
-        """`a=1,b=2`. A name alone has an empty value."""
-        joined = self.saying(re.sub(r"\s*=\s*", "=", self.text))
+        """Parses `a=1,b=2`. A name alone has an empty value."""
+        joined = self.with_text(re.sub(r"\s*=\s*", "=", self.text))
         parts = (word.partition("=") for word in joined.words())
-        return {name: self.saying(text) for name, _, text in parts}
+        return {name: self.with_text(text) for name, _, text in parts}
 
     def by_host(self) -> dict[str, "Field"]:
-        """`1,[@big=8],[node01=2]`, with the first value under the empty name."""
+        """Parses `1,[@big=8],[node01=2]`. The first value is the default, under the key ""."""
         start = re.search(r"(?:^|,)\s*(?=\[[^=\[\]\s]+\s*=)", self.text)
         if start is None:
             return {"": self}
-        found, position = {"": self.saying(self.text[: start.start()])}, start.end()
+        found, position = {"": self.with_text(self.text[: start.start()])}, start.end()
         while position < len(self.text):
             if (entry := _FOR_HOSTS.match(self.text, position)) is None:
-                raise self.mistake(f'expected [HOST=VALUE], not "{self.text[position:]}"')
-            found[entry[1]], position = self.saying(entry[2]), entry.end()
+                raise self.error(f'expected [HOST=VALUE], not "{self.text[position:]}"')
+            found[entry[1]], position = self.with_text(entry[2]), entry.end()
         return found
 
     def flag(self) -> bool:
         if self.text.lower() not in ("true", "false", "1", "0"):
-            raise self.mistake(f'"{self.text}" is neither TRUE nor FALSE')
+            raise self.error(f'"{self.text}" is neither TRUE nor FALSE')
         return self.text.lower() in ("true", "1")
 
     def number(self) -> float:
-        """An `int` if it is whole, so that it is written as one."""
+        """Returns an `int` if the number is whole, so that `rota.yaml` has no needless `.0`."""
         try:
             number = float(self.text)
         except ValueError:
             number = math.nan
         if not math.isfinite(number):
-            raise self.mistake(f'"{self.text}" is not a number')
+            raise self.error(f'"{self.text}" is not a number')
         return int(number) if number.is_integer() else number
 
     def whole(self) -> int:
         if not re.fullmatch(r"-?[0-9]{1,18}", self.text):
-            raise self.mistake(f'"{self.text}" is not a whole number')
+            raise self.error(f'"{self.text}" is not a whole number')
         return int(self.text)
 
     def seconds(self) -> float:
         part = r"[0-9]{0,12}(?:\.[0-9]+)?"
         if not re.fullmatch(f"(?=.)(?:{part}:){{0,2}}{part}", self.text):
-            raise self.mistake(f'"{self.text}" is not a time, such as 3600 or 1:00:00')
+            raise self.error(f'"{self.text}" is not a time, such as 3600 or 1:00:00')
         parts = reversed(self.text.split(":"))
         return sum(float(each or 0) * 60.0**power for power, each in enumerate(parts))
 
@@ -88,10 +88,12 @@ class Field(NamedTuple):
     def bytes(self) -> int:
         found = re.fullmatch(r"([0-9]{1,19}(?:\.[0-9]*)?|\.[0-9]+)([kmgtKMGT]?)", self.text)
         if found is None:
-            raise self.mistake(f'"{self.text}" is not a size, such as 512M or 4G')
+            raise self.error(f'"{self.text}" is not a size, such as 512M or 4G')
         return round(float(found[1]) * _FACTORS[found[2]])
 
     def size(self) -> str:
-        """Grid Engine's small letters are powers of 1000, which rota has no unit for."""
+        """Grid Engine's lower-case units are powers of 1000, so rota needs those sizes in bytes."""
         size = self.bytes()
-        return self.text if self.text[-1].isupper() else f"{size}B" if size else "0"
+        if self.text[-1].isupper():
+            return self.text
+        return f"{size}B" if size else "0"

@@ -1,4 +1,4 @@
-"""Reading what `qconf` prints. A dump is known by its content; only a list of names is not."""
+"""Parses the output of `qconf` into dumps, one per object. A dump's content tells its kind."""
 
 import re
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from rota.dialects.gridengine.importer.field_values import Field
 from rota.model.errors import Invalid
 
-Line = tuple[str, str]  # its place and its text
+Line = tuple[str, str]  # its file:line and its text
 
 _KIND_BY_FIRST_KEY = {
     "qname": "queue",
@@ -19,7 +19,7 @@ _KIND_BY_FIRST_KEY = {
     "algorithm": "scheduler",
     "execd_spool_dir": "cluster",
     "id": "share node",
-    "name": "",  # it takes a later key to tell
+    "name": "",  # A later key tells the kind.
 }
 _KIND_BY_LATER_KEY = {"entries": "access list", "acl": "project", "default_project": "user"}
 _COLUMNS = ("name", "shortcut", "type", "relop", "requestable", "consumable", "default", "urgency")
@@ -28,7 +28,7 @@ _COMPLEX = re.compile(r"\S+\s+\S+\s+[A-Za-z]+\s+(==|!=|<=?|>=?|EXCL)\s")
 
 @dataclass
 class Dump:
-    """One object. What is left in `fields` in the end has not been carried over."""
+    """One object of the cell. The importer takes out the `fields` that it has carried over."""
 
     kind: str
     name: str
@@ -46,7 +46,8 @@ class Dump:
             raise Invalid(f'{self.place}: {self} has no "{key}"; is the dump cut short?')
         return Field(key, otherwise, self.place)
 
-    def texts(self) -> list[tuple[str, list[str]]]:
+    def content(self) -> list[tuple[str, list[str]]]:
+        """Returns what two dumps of one object must agree on. Load values change all the time."""
         kept = (each for each in (*self.fields.values(), *self.rules) if each.key != "load_values")
         return [(each.key, each.words()) for each in kept]
 
@@ -62,17 +63,17 @@ class Cell:
         return self.dumps.get(kind, {})
 
     def read(self, text: str, source: str) -> bool:
-        """Says whether the text is a dump."""
+        """Adds the dumps in the text, and returns whether there were any."""
         dumps = list(_dumps(text, source))
         for dump in dumps:
             first = self.dumps.setdefault(dump.kind, {}).setdefault(dump.name, dump)
-            if first.texts() != dump.texts():
+            if first.content() != dump.content():
                 raise Invalid(f"{dump.place}: {dump} is at {first.place} too, with other values")
         return bool(dumps)
 
 
 def lines_of(text: str, source: str) -> Iterator[Line]:
-    """Without comments, and with each line that ends in a backslash joined to the next."""
+    """Skips comments, and joins each line that ends in a backslash to the next."""
     place, parts = "", list[str]()
     for number, raw in enumerate(re.split(r"\r\n|\r|\n", text), 1):
         line = raw.replace("\xa0", " ").strip(" \t\f\x1a\ufeff\u200b")
@@ -94,7 +95,7 @@ def _dumps(text: str, source: str) -> Iterator[Dump]:
         return
     heading = re.match(r"\s*#?([\w.-]+):\s*$", text, re.MULTILINE)
     if heading and heading[1] != "global" and _field(lines[0]).key not in _KIND_BY_FIRST_KEY:
-        return  # one host's own configuration
+        return  # This is the configuration of a single host, which rota does not import.
     if lines[0][1] == "global:":
         del lines[0]
     if not lines:
@@ -118,16 +119,16 @@ def _field(line: Line) -> Field:
 
 def _add(dump: Dump, entry: Field) -> None:
     if not entry.text:
-        raise entry.mistake("the value is missing")
+        raise entry.error("the value is missing")
     if entry.text.endswith("\\"):
-        raise entry.mistake("the line goes on, but the file ends")
+        raise entry.error("the line ends in a backslash, but the file ends there")
     if entry.key in dump.fields:
-        raise entry.mistake(f"it is at {dump.fields[entry.key].place} already")
+        raise entry.error(f"it is at {dump.fields[entry.key].place} already")
     dump.fields[entry.key] = entry
 
 
 def _objects(lines: list[Line]) -> list[Dump]:
-    """A file can hold several, one after the other."""
+    """A file can hold several objects, one after the other."""
     dumps: list[Dump] = []
     previous = ""
     for entry in map(_field, lines):
@@ -136,7 +137,7 @@ def _objects(lines: list[Line]) -> list[Dump]:
         elif entry.key in _KIND_BY_FIRST_KEY and (previous, entry.key) != ("id", "name"):
             kind = _KIND_BY_FIRST_KEY[entry.key]
             if not entry.text:
-                raise entry.mistake("the value is missing")
+                raise entry.error("the value is missing")
             is_single = kind in ("scheduler", "cluster")
             dumps.append(Dump(kind, "" if is_single else entry.text, entry.place))
         else:
@@ -146,7 +147,8 @@ def _objects(lines: list[Line]) -> list[Dump]:
 
     for dump in dumps:
         if not dump.kind:
-            raise Invalid(f'{dump.place}: "{dump.name}" is no whole user, project or access list')
+            problem = "is not a complete user, project or access list; is the dump cut short?"
+            raise Invalid(f'{dump.place}: "{dump.name}" {problem}')
     return dumps
 
 
@@ -162,7 +164,8 @@ def _quotas(lines: list[Line]) -> Iterator[Dump]:
     dump: Dump | None = None
     for place, text in lines:
         if (text == "{") != (dump is None):
-            raise Invalid(f'{place}: expected "{"}" if dump else "{"}" before this line')
+            brace = "}" if dump else "{"
+            raise Invalid(f'{place}: expected "{brace}" before this line')
         if dump is None:
             dump = Dump("quota", "", place)
         elif text == "}":

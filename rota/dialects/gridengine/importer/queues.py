@@ -1,15 +1,16 @@
-"""Queues, with their values for single hosts, and the objects that they name."""
+"""Imports queues with their overrides, and host groups, parallel environments and calendars."""
 
 import re
 from collections.abc import Callable
 
+from rota.dialects.gridengine.config_names import ALLOCATIONS, SCRIPT_VARIABLES
 from rota.dialects.gridengine.importer.field_values import Field
 from rota.dialects.gridengine.importer.qconf_parser import Dump
 from rota.dialects.gridengine.importer.resources import Complexes
 from rota.dialects.gridengine.importer.settings_builder import Draft, Tree
-from rota.dialects.gridengine.qconf_output.name_mapping import ALLOCATIONS, SCRIPT_VARIABLES
 
 _LIMITS = {"h_rt": "max_time", "h_cpu": "max_cpu_time", "h_vmem": "max_memory"}
+# With these values, the keys that rota lacks make no difference, so they are not reported.
 _INERT = {
     "priority": "0",
     "min_cpu_interval": "00:05:00",
@@ -30,24 +31,24 @@ _INERT_IN_ENVIRONMENTS = {
 }
 
 
-def carry_queues(draft: Draft, complexes: Complexes) -> None:
+def import_queues(draft: Draft, complexes: Complexes) -> None:
     dumps = draft.cell.all("queue")
-    if scratch := _shared(dumps, "tmpdir"):
+    if scratch := _common_value(dumps, "tmpdir"):
         draft.section("execution")["scratch"] = scratch.text
-    if notify := _shared(dumps, "notify"):
+    if notify := _common_value(dumps, "notify"):
         draft.section("jobs")["kill_grace"] = notify.duration()
     cluster = draft.cell.all("cluster").get("")
     scripts = {key: cluster.take(key) for key in ("prolog", "epilog")} if cluster and dumps else {}
     for name, dump in dumps.items():
-        draft.section("queues")[name] = _Queue(draft, complexes, dump).carry(scripts)
+        draft.section("queues")[name] = _QueueConverter(draft, complexes, dump).convert(scripts)
 
     for name, dump in draft.cell.all("queue instance").items():
         if name.partition("@")[0] not in dumps:
-            draft.omissions.append(f"{dump} (it takes a dump of the whole queue)")
+            draft.omissions.append(f"{dump} (a dump of the whole queue is needed)")
 
 
-def carry_default_memory(draft: Draft, default: Field | None) -> None:
-    """A job with no request gets its queue's largest, which is far more than the cell gave it."""
+def import_default_memory(draft: Draft, default: Field | None) -> None:
+    """Without a default, a job gets its queue's `max_memory`, far more than the cell gave it."""
     for name, queue in draft.tree.get("queues", {}).items():
         if not any("max_memory" in each for each in (queue, *queue["overrides"].values())):
             continue
@@ -59,18 +60,18 @@ def carry_default_memory(draft: Draft, default: Field | None) -> None:
         draft.differences.append(difference)
 
 
-def carry_host_groups(draft: Draft) -> None:
+def import_host_groups(draft: Draft) -> None:
     for name, dump in draft.cell.all("host group").items():
         hosts = list(map(draft.hosts, dump.take("hostlist", None).words()))
         draft.section("host_groups")[name.removeprefix("@")] = hosts
         draft.omit_rest(dump, {})
 
 
-def carry_environments(draft: Draft) -> None:
-    dumps, rules = draft.cell.all("parallel environment"), {b: a for a, b in ALLOCATIONS.items()}
+def import_environments(draft: Draft) -> None:
+    rules = {theirs: ours for ours, theirs in ALLOCATIONS.items()}
     if draft.cell.all("queue"):
-        draft.section("parallel_environments")  # even none replace rota's own
-    for name, dump in dumps.items():
+        draft.section("parallel_environments")  # Even an empty section replaces rota's defaults.
+    for name, dump in draft.cell.all("parallel environment").items():
         rule, urgency = dump.take("allocation_rule", None), dump.take("urgency_slots", "min")
         draft.section("parallel_environments")[name] = {
             "allocation": rules.get(rule.text) or rule.whole(),
@@ -82,7 +83,7 @@ def carry_environments(draft: Draft) -> None:
         draft.omit_rest(dump, _INERT_IN_ENVIRONMENTS)
 
 
-def carry_calendars(draft: Draft) -> None:
+def import_calendars(draft: Draft) -> None:
     for name, dump in draft.cell.all("calendar").items():
         entries = {key: dump.take(key, None) for key in ("week", "year")}
         draft.section("calendars")[name] = {
@@ -92,54 +93,54 @@ def carry_calendars(draft: Draft) -> None:
         draft.omit_rest(dump, {})
 
 
-def _shared(dumps: dict[str, Dump], key: str) -> Field | None:
-    """rota has one value for all queues, so it carries over if they agree on it."""
+def _common_value(dumps: dict[str, Dump], key: str) -> Field | None:
+    """rota has one value of this key for all queues, so it is imported only if they agree on it."""
     texts = {dump.fields[key].text if key in dump.fields else "" for dump in dumps.values()}
     if len(texts) != 1 or (text := texts.pop()) in ("", *_INERT[key].split("|")) or "[" in text:
         return None
     return [dump.take(key) for dump in dumps.values()].pop()
 
 
-class _Queue:
+class _QueueConverter:
     def __init__(self, draft: Draft, complexes: Complexes, dump: Dump) -> None:
         self._draft, self._complexes, self._dump = draft, complexes, dump
-        self._variants: dict[str, Tree] = {"": {}}  # by hosts
+        self._variants: dict[str, Tree] = {"": {}}  # the overrides by hosts; "" is the queue itself
 
-    def carry(self, scripts: dict[str, Field]) -> Tree:
+    def convert(self, scripts: dict[str, Field]) -> Tree:
         draft, dump = self._draft, self._dump
         hosts = list(map(draft.hosts, dump.take("hostlist", None).words()))
-        dump.fields["slots"] = dump.take("slots", None)
-        self._each("slots", "slots", Field.whole)
-        self._each("seq_no", "sequence", Field.whole)
+        dump.fields["slots"] = dump.take("slots", None)  # This only checks that the key is there.
+        self._convert_key("slots", "slots", Field.whole)
+        self._convert_key("seq_no", "sequence", Field.whole)
         for key in _LIMITS:
             self._limit(key)
-        self._each("user_lists", "users", draft.users)
-        self._each("xuser_lists", "excluded_users", draft.excluded_users)
+        self._convert_key("user_lists", "users", draft.users)
+        self._convert_key("xuser_lists", "excluded_users", draft.excluded_users)
         self._projects()
-        self._each("pe_list", "parallel_environments", self._environments)
+        self._convert_key("pe_list", "parallel_environments", self._environments)
         for key in ("prolog", "epilog"):
             self._script(key, scripts.get(key))
-        self._each("calendar", "calendar", lambda entry: "" if entry.is_none else entry.text)
+        self._convert_key("calendar", "calendar", lambda entry: "" if entry.is_none else entry.text)
         self._thresholds()
         self._subordinates()
         self._values()
         self._checkpoints()
         draft.omit_rest(dump, _INERT)
 
-        self._open_to_all()
+        self._keep_open_to_all()
         own = {key: value for key, value in self._variants.pop("").items() if value != ""}
         return {"default": True, "hosts": hosts, **own, "overrides": self._variants}
 
     def _set(self, hosts: str, key: str, value: object) -> None:
         self._variants.setdefault(self._draft.hosts(hosts), {})[key] = value
 
-    def _each(self, theirs: str, ours: str, read: Callable[[Field], object]) -> None:
+    def _convert_key(self, theirs: str, ours: str, read: Callable[[Field], object]) -> None:
         if theirs in self._dump.fields:
             for hosts, entry in self._dump.take(theirs).by_host().items():
                 self._set(hosts, ours, read(entry))
 
     def _limit(self, key: str) -> None:
-        """An override cannot lift a limit, so one that is lifted somewhere is kept from there."""
+        """An override cannot lift a limit, so the limit is set only on the hosts that have it."""
         entries = self._dump.take(key, "INFINITY").by_host()
         for hosts, entry in entries.items():
             self._draft.hosts(hosts)
@@ -153,16 +154,16 @@ class _Queue:
             self._variants.setdefault(where, {})[_LIMITS[key]] = value
 
     def _projects(self) -> None:
-        taken, barred = (self._dump.take(key).by_host() for key in ("projects", "xprojects"))
-        for hosts in taken | barred:
-            names = taken.get(hosts, taken[""]).words()
-            names += [f"!{name}" for name in barred.get(hosts, barred[""]).words()]
+        allowed, excluded = (self._dump.take(key).by_host() for key in ("projects", "xprojects"))
+        for hosts in allowed | excluded:
+            names = allowed.get(hosts, allowed[""]).words()
+            names += [f"!{name}" for name in excluded.get(hosts, excluded[""]).words()]
             self._set(hosts, "projects", names)
 
     def _environments(self, entry: Field) -> list[str]:
         known = self._draft.cell.all("parallel environment")
         if missing := [name for name in entry.words() if name not in known]:
-            self._draft.omit(self._dump, entry.saying(" ".join(missing)), "there is no dump")
+            self._draft.omit(self._dump, entry.with_text(" ".join(missing)), "there is no dump")
         return [name for name in entry.words() if name in known]
 
     def _script(self, key: str, of_cluster: Field | None) -> None:
@@ -180,9 +181,9 @@ class _Queue:
 
     def _thresholds(self) -> None:
         for key in ("load_thresholds", "suspend_thresholds"):
-            self._each(key, key, self._complexes.values)
-        self._each("nsuspend", "suspend_count", Field.whole)
-        self._each("suspend_interval", "suspend_interval", Field.duration)
+            self._convert_key(key, key, self._complexes.values)
+        self._convert_key("nsuspend", "suspend_count", Field.whole)
+        self._convert_key("suspend_interval", "suspend_interval", Field.duration)
         for variant in self._variants.values():
             for key, off in (("suspend_count", 0), ("suspend_interval", "0s")):
                 if variant.get(key) == off:
@@ -192,9 +193,9 @@ class _Queue:
     def _subordinates(self) -> None:
         for hosts, entry in self._dump.take("subordinate_list").by_host().items():
             if by_slot := re.fullmatch(r"slots\s*=\s*(\d+)\s*\((.*)\)", entry.text):
-                words = entry.saying(by_slot[2]).words()
-                below = [_slot_wise(entry.saying(word)) for word in words]
-                self._set(hosts, "subordinate_slots", entry.saying(by_slot[1]).whole())
+                words = entry.with_text(by_slot[2]).words()
+                below = [_slotwise_subordinate(entry.with_text(word)) for word in words]
+                self._set(hosts, "subordinate_slots", entry.with_text(by_slot[1]).whole())
             else:
                 below = [
                     {"queue": name, "threshold": each.whole() if each.text else "full"}
@@ -202,12 +203,11 @@ class _Queue:
                 ]
             self._set(hosts, "subordinates", below)
 
-    def _open_to_all(self) -> None:
-        """rota keeps a queue with subordinates for operators, unless it says that it is open."""
+    def _keep_open_to_all(self) -> None:
+        """In rota, a queue with subordinates is for operators only, unless it lists its users."""
         own = self._variants[""]
-        if own.setdefault("users", ["*"]) == ["*"] and not any(
-            variant.get("subordinates") for variant in self._variants.values()
-        ):
+        has_subordinates = any(variant.get("subordinates") for variant in self._variants.values())
+        if own.setdefault("users", ["*"]) == ["*"] and not has_subordinates:
             del own["users"]
 
     def _values(self) -> None:
@@ -227,16 +227,16 @@ class _Queue:
 
 
 def _breadth(hosts: str) -> int:
-    """One host, a group, or with "" the whole queue."""
+    """Returns 0 for one host, 1 for a host group, and 2 for "", which is the whole queue."""
     return 2 if not hosts else int(hosts.startswith("@"))
 
 
-def _slot_wise(entry: Field) -> Tree:
+def _slotwise_subordinate(entry: Field) -> Tree:
     name, sequence, action, *rest = [*entry.text.split(":"), "", ""]
     if action not in ("", "sr", "lr") or any(rest):
-        raise entry.mistake(f'expected QUEUE:NUMBER:sr or QUEUE:NUMBER:lr, not "{entry.text}"')
+        raise entry.error(f'expected QUEUE:NUMBER:sr or QUEUE:NUMBER:lr, not "{entry.text}"')
     return {
         "queue": name,
-        "sequence": entry.saying(sequence or "0").whole(),
+        "sequence": entry.with_text(sequence or "0").whole(),
         "victim": "longest" if action == "lr" else "shortest",
     }

@@ -1,35 +1,34 @@
-"""Resource quota sets."""
+"""Imports resource quota sets."""
 
 import re
 
+from rota.dialects.gridengine.config_names import QUOTA_FILTERS
 from rota.dialects.gridengine.importer.field_values import Field
 from rota.dialects.gridengine.importer.qconf_parser import Dump
 from rota.dialects.gridengine.importer.resources import Complexes
 from rota.dialects.gridengine.importer.settings_builder import Draft, Tree
-from rota.dialects.gridengine.qconf_output.name_mapping import FILTERS
 from rota.dialects.gridengine.standard_names import RESOURCES
 
-_OURS = {theirs: ours for ours, theirs in FILTERS.items()}
+_FILTER_KEYS = {theirs: ours for ours, theirs in QUOTA_FILTERS.items()}
 
 
-def carry_quotas(draft: Draft, complexes: Complexes) -> None:
+def import_quotas(draft: Draft, complexes: Complexes) -> None:
     for name, dump in draft.cell.all("quota").items():
         is_enabled = dump.take("enabled", "TRUE").flag()
         rules = [_rule(draft, complexes, dump, entry) for entry in dump.rules]
-        quota = {"name": name, "enabled": is_enabled, "rules": rules}
-        draft.tree.setdefault("quotas", []).append(quota)
+        draft.add_quota({"name": name, "enabled": is_enabled, "rules": rules})
         draft.omit_rest(dump, {"description": '""'})
 
 
 def _rule(draft: Draft, complexes: Complexes, dump: Dump, entry: Field) -> Tree:
     words = re.sub(r"\s*([,=])\s*|(?<=\{)\s+|\s+(?=\})", r"\1", entry.text).split()
     clauses = dict(zip(words[::2], words[1::2], strict=False))
-    if len(words) % 2 or "to" not in clauses or clauses.keys() - {"name", "to", *_OURS}:
-        raise entry.mistake('expected filters and limits, as in "users {*} to slots=8"')
+    if len(words) % 2 or "to" not in clauses or clauses.keys() - {"name", "to", *_FILTER_KEYS}:
+        raise entry.error('expected filters and limits, as in "users {*} to slots=8"')
 
     rule: Tree = {"name": clauses["name"]} if "name" in clauses else {}
     each = []
-    for theirs, key in _OURS.items():
+    for theirs, key in _FILTER_KEYS.items():
         if (text := clauses.get(theirs)) is None:
             continue
         names = rule[key] = text.strip("{}").split(",")
@@ -42,7 +41,7 @@ def _rule(draft: Draft, complexes: Complexes, dump: Dump, entry: Field) -> Tree:
                 draft.group(name.lstrip("!")[1:])
 
     limit: Tree = {}
-    for word, value in entry.saying(clauses["to"]).pairs().items():
+    for word, value in entry.with_text(clauses["to"]).pairs().items():
         name = complexes.name_of(word)
         if "$" in value.text:
             draft.omit(dump, entry, "a limit cannot be a formula")

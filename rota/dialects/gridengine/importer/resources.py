@@ -1,25 +1,20 @@
-"""Complexes, and their values on the cluster, on hosts and in queues."""
+"""Imports complexes as resources, with their values on the cluster, on hosts and in queues."""
 
+from rota.dialects.gridengine.config_names import CLUSTER_SLOTS, COMPLEXES, HOST_SLOTS, TYPES
 from rota.dialects.gridengine.importer.field_values import Field
 from rota.dialects.gridengine.importer.qconf_parser import Dump
 from rota.dialects.gridengine.importer.settings_builder import Draft, Tree
-from rota.dialects.gridengine.qconf_output.name_mapping import (
-    CLUSTER_SLOTS,
-    COMPLEXES,
-    HOST_SLOTS,
-    TYPES,
-)
 from rota.dialects.gridengine.standard_names import PER_SLOT, RESOURCES
 from rota.model.cluster.resources import BUILT_IN, NUMERIC
 
 _SAME_AS = {"load_medium": "load_avg", "np_load_medium": "np_load_avg"}
 _PER = {"YES": "slot", "JOB": "job", "HOST": "host"}
-_ROTAS_OWN = ("gpus", "memory", "time")  # no resource can have the name, and qsub knows it
+_RESERVED_NAMES = ("gpus", "memory", "time")  # qsub knows these, and no resource can have them.
 _MEMORY = ("memory", "soft_memory")
 
 
 class Complexes:
-    """Grid Engine's own are known even without a dump of `qconf -sc`."""
+    """The complexes that every cell has are known even without a dump of `qconf -sc`."""
 
     def __init__(self, draft: Draft) -> None:
         self._draft = draft
@@ -55,6 +50,7 @@ class Complexes:
         }
 
     def place(self, dump: Dump, values: Tree, level: str, key: str = "") -> None:
+        """Records values at a `level` of their resources, such as "hosts", under a host's `key`."""
         for name, value in values.items():
             if name not in self._types:
                 self._draft.omissions.append(f"{dump}: {name}={value} (qconf -sc does not have it)")
@@ -63,7 +59,7 @@ class Complexes:
             else:
                 self._values.setdefault(name, {})[level] = value
 
-    def carry_hosts(self) -> None:
+    def import_hosts(self) -> None:
         draft, by_slots = self._draft, dict[int, list[str]]()
         for name, dump in draft.cell.all("host").items():
             values = self.values(dump.take("complex_values"))
@@ -72,7 +68,7 @@ class Complexes:
             if name == "global":
                 self.place(dump, values, "cluster")
                 if slots is not None:
-                    self._add_quota({"name": CLUSTER_SLOTS, "limit": {"cpus": slots}})
+                    draft.add_quota({"name": CLUSTER_SLOTS, "limit": {"cpus": slots}})
             else:
                 self.place(dump, values, "hosts", name)
                 scaling = dump.take("load_scaling").pairs().items()
@@ -81,7 +77,8 @@ class Complexes:
                 if slots is not None:
                     by_slots.setdefault(slots, []).append(name)
                 if slots is not None and 0 < cpus < slots:
-                    draft.differences.append(f"{dump}: it has {slots} slots, but {cpus} CPUs count")
+                    difference = f"it has {slots} slots, but rota uses only its {cpus} CPUs"
+                    draft.differences.append(f"{dump}: {difference}")
             draft.omit_rest(dump, {})
 
         if by_slots:
@@ -89,36 +86,33 @@ class Complexes:
                 {"hosts": hosts, "each": ["hosts"], "limit": {"cpus": slots}}
                 for slots, hosts in by_slots.items()
             ]
-            self._add_quota({"name": HOST_SLOTS, "rules": rules})
+            draft.add_quota({"name": HOST_SLOTS, "rules": rules})
 
-    def carry_definitions(self) -> None:
-        """After hosts and queues, since a complex of Grid Engine's own needs one only if used."""
+    def import_definitions(self) -> None:
+        """Runs after hosts and queues, as a standard complex is defined only if it has values."""
         for name in dict.fromkeys([*self._dumps, *self._values]):
             dump, values = self._dumps.get(name), self._values.get(name, {})
             resource = self._define(dump) if dump else {}
             if name == "slots":
                 self._draft.section("urgency")["cpus"] = resource.get("urgency", 0)
                 continue
-            if name in _ROTAS_OWN:
-                self._leave_to_rota(name, resource)
+            if name in _RESERVED_NAMES:
+                self._report_reserved_name(name, resource)
                 continue
-            self._give_meaning(name, resource)
+            self._set_qsub_meaning(name, resource)
             if name in COMPLEXES and not values:
-                self._leave_undefined(name, resource)
+                self._report_unused(name, resource)
                 continue
             if self._types[name] != "number" and not resource.get("exclusive"):
                 resource = {"type": self._types[name], **resource}
             if resource.get("consumable"):
-                self._mind_bare_hosts(name, resource, values)
+                self._report_hosts_without_value(name, resource, values)
             if "default" in resource and RESOURCES.get(name) in _MEMORY and name in PER_SLOT:
                 self._draft.differences.append(
                     f"complex {name}: its default is counted, but limits no job; "
                     "a queue's default_memory does"
                 )
             self._draft.section("resources")[name] = resource | values
-
-    def _add_quota(self, quota: Tree) -> None:
-        self._draft.tree.setdefault("quotas", []).append(quota)
 
     def _define(self, dump: Dump) -> Tree:
         name, resource = dump.name, Tree()
@@ -148,8 +142,8 @@ class Complexes:
             resource["urgency"] = urgency
         return resource
 
-    def _give_meaning(self, name: str, resource: Tree) -> None:
-        """`qsub` knows some names by itself, and must take them as this cell did."""
+    def _set_qsub_meaning(self, name: str, resource: Tree) -> None:
+        """`qsub` gives some names a built-in meaning. Adjusts it to what the name meant here."""
         meaning = RESOURCES.get(name)
         if meaning in _MEMORY and self._types[name] == "size":
             is_per_slot = resource.get("per") == "slot"
@@ -163,38 +157,38 @@ class Complexes:
                     "gridengine.resources to have rota hand out the hosts' GPUs too"
                 )
 
-    def _leave_to_rota(self, name: str, resource: Tree) -> None:
+    def _report_reserved_name(self, name: str, resource: Tree) -> None:
         if resource.get("per") == "slot" and name != "time":
             self._draft.section("gridengine", "per_slot")[name] = True
         self._draft.omissions.append(
             f"complex {name} and its values (-l {name} asks for rota's own --{name})"
         )
 
-    def _leave_undefined(self, name: str, resource: Tree) -> None:
+    def _report_unused(self, name: str, resource: Tree) -> None:
         for key in ("default", "forced", "urgency"):
             if key in resource:
                 self._draft.omissions.append(
                     f"complex {name}: {key} {resource[key]} (no host or queue has a value for it)"
                 )
 
-    def _mind_bare_hosts(self, name: str, resource: Tree, values: Tree) -> None:
-        """In rota, a job that asks for a resource runs only where that has a value."""
-        bare = self._draft.cell.all("host").keys() - {"global", *values.get("hosts", ())}
-        if "cluster" in values or not bare:
+    def _report_hosts_without_value(self, name: str, resource: Tree, values: Tree) -> None:
+        """In rota, a job that requests a resource runs only where the resource has a value."""
+        without_value = self._draft.cell.all("host").keys() - {"global", *values.get("hosts", ())}
+        if "cluster" in values or not without_value:
             return
         if "default" in resource:
             self._draft.omissions.append(
                 f"complex {name}: default {resource.pop('default')} "
-                f"(it would keep jobs off hosts with no value, such as {min(bare)})"
+                f"(it would keep jobs off hosts with no value, such as {min(without_value)})"
             )
         if name in COMPLEXES and name not in BUILT_IN:
             self._draft.differences.append(
                 f"complex {name}: jobs that ask for it need a value where they run, "
-                f"and {min(bare)} has none"
+                f"and {min(without_value)} has none"
             )
 
 
 def _one_of(entry: Field, *choices: str) -> str:
     if entry.text.upper() not in choices:
-        raise entry.mistake(f'"{entry.text}" is not one of {", ".join(choices)}')
+        raise entry.error(f'"{entry.text}" is not one of {", ".join(choices)}')
     return entry.text.upper()

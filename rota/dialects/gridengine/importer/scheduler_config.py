@@ -1,17 +1,14 @@
-"""The configurations of the scheduler and of the cluster."""
+"""Imports the configurations of the scheduler (`qconf -ssconf`) and the cluster (`-sconf`)."""
 
 import re
 
+from rota.dialects.gridengine.config_names import RESERVED_USAGE, SLOT_SEARCHES, WEIGHTS
 from rota.dialects.gridengine.importer.qconf_parser import Dump
 from rota.dialects.gridengine.importer.resources import Complexes
 from rota.dialects.gridengine.importer.settings_builder import Draft
-from rota.dialects.gridengine.qconf_output.name_mapping import (
-    RESERVED_USAGE,
-    SLOT_SEARCHES,
-    WEIGHTS,
-)
 
 _NO_DECAY = "36500d"
+# With these values, the keys that rota lacks make no difference, so they are not reported.
 _INERT_IN_SCHEDULER = {
     "schedule_interval": "0:0:15",
     "schedd_job_info": "true|false",
@@ -37,20 +34,17 @@ _INERT_IN_CLUSTER = {
     "auto_user_oticket": "0",
     "auto_user_fshare": "0",
     "delegated_file_staging": "false",
-    **{
-        f"{name}_{end}": "builtin"
-        for name in ("qlogin", "rlogin", "rsh")
-        for end in ("command", "daemon")
-    },
+    **dict.fromkeys(("qlogin_command", "rlogin_command", "rsh_command"), "builtin"),
+    **dict.fromkeys(("qlogin_daemon", "rlogin_daemon", "rsh_daemon"), "builtin"),
 }
-# They concern only Grid Engine's own daemons and files.
+# These keys concern only Grid Engine's own daemons and files, so they are never reported.
 _HOUSEKEEPING = (
     "xterm", "loglevel", "reporting_params", "finished_jobs", "gid_range",
     "auto_user_delete_time", "jsv_allowed_mod",
 )  # fmt: skip
 
 
-def carry_scheduler(draft: Draft, complexes: Complexes) -> None:
+def import_scheduler(draft: Draft, complexes: Complexes) -> None:
     if (dump := draft.cell.all("scheduler").get("")) is None:
         draft.omissions.append("scheduler (there is no dump of qconf -ssconf)")
         return
@@ -69,7 +63,7 @@ def carry_scheduler(draft: Draft, complexes: Complexes) -> None:
     draft.omit_rest(dump, _INERT_IN_SCHEDULER)
 
 
-def carry_cluster(draft: Draft) -> None:
+def import_cluster(draft: Draft) -> None:
     if (dump := draft.cell.all("cluster").get("")) is None:
         draft.omissions.append("cluster (there is no dump of qconf -sconf)")
         return
@@ -92,7 +86,7 @@ def carry_cluster(draft: Draft) -> None:
             if not value.text or value.flag():
                 usage["slots"], usage["cpu"] = usage["cpu"], 0
         else:
-            draft.omit(dump, parameters.saying(f"{name}={value.text}"))
+            draft.omit(dump, parameters.with_text(f"{name}={value.text}"))
     for key in _HOUSEKEEPING:
         dump.take(key)
     draft.omit_rest(dump, _INERT_IN_CLUSTER)
@@ -105,7 +99,7 @@ def _shares(draft: Draft, dump: Dump) -> None:
     for theirs, ours in (("wallclock", "slots"), ("cpu", "cpu"), ("mem", "memory"), ("io", "io")):
         usage[ours] = weights.pop(theirs).number() if theirs in weights else 0
     for name, weight in weights.items():
-        draft.omit(dump, weight.saying(f"{name}={weight.text}"))
+        draft.omit(dump, weight.with_text(f"{name}={weight.text}"))
     half_life = f"{hours}h" if hours else _NO_DECAY
     draft.section("shares").update(rule="gridengine", half_life=half_life, usage=usage)
     if draft.section("tickets").get("share_tree") and not draft.cell.all("share node"):
@@ -136,11 +130,12 @@ def _backfill(draft: Draft, dump: Dump) -> None:
     elif reservations:
         draft.omit(dump, duration, "rota plans with backfill.default_duration")
 
-    parameters, searches = dump.take("params"), {b: a for a, b in SLOT_SEARCHES.items()}
+    parameters = dump.take("params")
+    searches = {theirs: ours for ours, theirs in SLOT_SEARCHES.items()}
     for name, value in parameters.pairs().items():
         if name.upper() == "DURATION_OFFSET":
             backfill["offset"] = value.duration()
         elif name.upper() == "PE_RANGE_ALG" and value.text in searches:
             draft.section("scheduler")["slot_search"] = searches[value.text]
         else:
-            draft.omit(dump, parameters.saying(f"{name}={value.text}"))
+            draft.omit(dump, parameters.with_text(f"{name}={value.text}"))

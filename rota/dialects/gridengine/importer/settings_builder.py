@@ -1,4 +1,4 @@
-"""The settings as they are put together, and the list of what does not come along."""
+"""Collects the imported settings, and what was left out or behaves differently in rota."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from rota.dialects.gridengine.importer.qconf_parser import Cell, Dump
 
 Tree = dict[str, Any]
 
-_NOTHING = ("none", "infinity", "undefined")
+_UNSET = ("none", "infinity", "undefined")
 
 
 class Draft:
@@ -23,18 +23,22 @@ class Draft:
             section = section.setdefault(key, {})
         return section
 
+    def add_quota(self, quota: Tree) -> None:
+        self.tree.setdefault("quotas", []).append(quota)
+
     def omit(self, dump: Dump, entry: Field, reason: str = "") -> None:
-        self.omissions.append(f"{dump}: {entry.key} {entry.text}" + f" ({reason})" * bool(reason))
+        omission = f"{dump}: {entry.key} {entry.text}"
+        self.omissions.append(f"{omission} ({reason})" if reason else omission)
 
     def omit_rest(self, dump: Dump, inert: dict[str, str]) -> None:
-        """`inert` has the values, joined by `|`, with which a key asks for nothing."""
+        """Reports the fields left in a dump, unless a value is among its key's `a|b` in `inert`."""
         for key, entry in dump.fields.items():
-            usual = (*_NOTHING, *inert.get(key, "").lower().split("|"))
+            usual = (*_UNSET, *inert.get(key, "").lower().split("|"))
             if any(each.text.lower() not in usual for each in entry.by_host().values()):
                 self.omit(dump, entry)
 
     def group(self, name: str) -> str:
-        """An access list that is missing stays empty, so that it lets in nobody new."""
+        """Imports an access list as a group. One with no dump is empty, so it lets nobody in."""
         groups = self.section("groups")
         if name not in groups:
             dump = self.cell.all("access list").get(name)
@@ -50,7 +54,7 @@ class Draft:
         return [self.group(name) for name in lists.words()]
 
     def hosts(self, word: str) -> str:
-        """A host or a group, which from now on is sure to exist."""
+        """Returns the name of a host or host group, after defining a group that has no dump."""
         groups, name = self.section("host_groups"), word.lstrip("!")
         is_known = name in self.cell.all("host group") or name[1:] in groups
         if name.startswith("@") and not is_known:
@@ -62,6 +66,9 @@ class Draft:
 
 
 def members_of(access_list: Dump) -> list[str]:
+    return list(map(member_of, access_list.fields["entries"].words()))
+
+
+def member_of(word: str) -> str:
     """Grid Engine marks a Unix group with `@`, and rota with `%`."""
-    words = access_list.fields["entries"].words()
-    return [f"%{word[1:]}" if word.startswith("@") else word for word in words]
+    return f"%{word[1:]}" if word.startswith("@") else word

@@ -1,14 +1,14 @@
-"""Access lists, departments, operators, users, projects and the share tree."""
+"""Imports access lists, departments, operators, users, projects and the share tree."""
 
+from rota.dialects.gridengine.config_names import SPECIAL_LISTS
 from rota.dialects.gridengine.importer.qconf_parser import Dump
-from rota.dialects.gridengine.importer.settings_builder import Draft, Tree, members_of
-from rota.dialects.gridengine.qconf_output.name_mapping import SPECIAL_LISTS
+from rota.dialects.gridengine.importer.settings_builder import Draft, Tree, member_of, members_of
 from rota.model.settings.ordering import DEFAULT_LEAF
 
-_DEEPEST = 25
+_MAX_DEPTH = 25
 
 
-def carry_people(draft: Draft) -> None:
+def import_users(draft: Draft) -> None:
     cell, access = draft.cell, draft.section("access")
     for name, dump in cell.all("access list").items():
         types, members = dump.take("type", "ACL").text.upper(), members_of(dump)
@@ -22,11 +22,11 @@ def carry_people(draft: Draft) -> None:
                 users = ["*"] if name == "defaultdepartment" else members
                 draft.section("departments")[name] = {"users": users, **entitled}
     departments = draft.section("departments")
-    if "defaultdepartment" in departments:  # a user's is the first that lists them
+    if "defaultdepartment" in departments:  # It goes last, as the first department to match wins.
         departments["defaultdepartment"] = departments.pop("defaultdepartment")
 
     names = [*cell.listed.get("manager", ()), *cell.listed.get("operator", ())]
-    access["operators"] = [name.replace("@", "%", name[0] == "@") for name in dict.fromkeys(names)]
+    access["operators"] = list(map(member_of, dict.fromkeys(names)))
 
     for name in cell.listed.get("project", ()):
         draft.section("projects", name)
@@ -43,27 +43,27 @@ def carry_people(draft: Draft) -> None:
         user, project = _entitlement(draft, dump), dump.take("default_project")
         if not project.is_none:
             user["default_project"] = project.text
-        # Grid Engine makes a passing entry for whoever submits.
+        # Grid Engine adds a temporary entry, with a delete_time, for every user who submits.
         if dump.take("delete_time", "0").text == "0" or any(user.values()):
             draft.section("users")[name] = user
         draft.omit_rest(dump, {})
 
 
-def carry_share_tree(draft: Draft) -> None:
+def import_share_tree(draft: Draft) -> None:
     nodes = dict(draft.cell.all("share node"))
     if nodes:
         root = nodes.pop("0" if "0" in nodes else next(iter(nodes)))
         draft.section("shares")["tree"] = _children(draft, root, nodes, 0)
-    draft.omissions += [f"{dump} (it is nobody's child)" for dump in nodes.values()]
+    draft.omissions += [f"{dump} (no node lists it as a child)" for dump in nodes.values()]
 
 
 def _children(draft: Draft, parent: Dump, unplaced: dict[str, Dump], depth: int) -> Tree:
     children, entry = Tree(), parent.take("childnodes", None)
-    if depth > _DEEPEST:
-        raise entry.mistake(f"the tree is more than {_DEEPEST} levels deep")
+    if depth > _MAX_DEPTH:
+        raise entry.error(f"the tree is more than {_MAX_DEPTH} levels deep")
     for number in entry.words():
         if number not in unplaced:
-            raise entry.mistake(f"node {number} is missing, or has another parent")
+            raise entry.error(f"node {number} is missing, or has another parent")
         dump = unplaced.pop(number)
         name, below = dump.take("name", None).text, _children(draft, dump, unplaced, depth + 1)
         is_project = dump.take("type", "0").text == "1" or name in draft.tree.get("projects", ())

@@ -1,4 +1,4 @@
-"""From a draft to the text of a `rota.yaml` that passes the check and repeats no default."""
+"""Writes the imported settings as a `rota.yaml` that passes the check and repeats no default."""
 
 import json
 from typing import Any
@@ -15,13 +15,13 @@ from rota.model.terminal_text import printable
 
 _Step = tuple[Any, Any]  # a mapping or a list, and a key of it
 _NAME = "rota.yaml"
-_GONE = object()
+_REMOVED = object()
 
 
-def settle(draft: Draft) -> Settings:
-    """Moves what the check refuses from the draft to its omissions, with the check's reason."""
+def drop_invalid_keys(draft: Draft) -> Settings:
+    """Checks the draft as a `rota.yaml`, and moves each refused key to the draft's omissions."""
     while True:
-        draft.tree = json.loads(json.dumps(draft.tree))  # so that no two keys share a list
+        draft.tree = json.loads(json.dumps(draft.tree))  # After this, no two keys share a list.
         try:
             return read_settings(_yaml(draft.tree).encode(), _NAME)
         except Invalid as error:
@@ -32,20 +32,20 @@ def settle(draft: Draft) -> Settings:
 
         for steps, problem in found:
             keys = [str(key) for _, key in steps]
-            if keys[:1] == ["quotas"] and "limit" not in keys:  # without a filter it takes more
-                steps = steps[:4]
+            if keys[:1] == ["quotas"] and "limit" not in keys:
+                steps = steps[:4]  # Without the filter a rule would limit more jobs, so drop it.
             if steps:
                 holder, key = steps[-1]
                 path = ".".join(keys[: len(steps)])
-                if holder[key] is not _GONE:
-                    value = json.dumps(_swept(holder[key]), ensure_ascii=False)
+                if holder[key] is not _REMOVED:
+                    value = json.dumps(_without_removed(holder[key]), ensure_ascii=False)
                     draft.omissions.append(f"{path}: {value} ({problem})")
-                holder[key] = _GONE
-        draft.tree = _swept(draft.tree)
+                holder[key] = _REMOVED
+        draft.tree = _without_removed(draft.tree)
 
 
 def write(draft: Draft) -> str:
-    settings = settle(draft)
+    settings = drop_invalid_keys(draft)
     tree = _without_defaults(draft.tree, settings)
     heading = ["Imported from Grid Engine by `rota gridengine import`.", *report(draft)]
     parts = ["".join(f"# {printable(line)}\n" for line in heading)]
@@ -69,7 +69,7 @@ def _yaml(tree: Tree) -> str:
 
 
 def _locate(tree: Tree, mistake: str) -> tuple[list[_Step], str]:
-    """The check joins keys with dots, which names have too, so they are matched with the tree."""
+    """Splits an error into path and problem. Keys can contain dots, so this follows the tree."""
     steps: list[_Step] = []
     holder: Any = tree
     while isinstance(holder, dict | list):
@@ -83,16 +83,16 @@ def _locate(tree: Tree, mistake: str) -> tuple[list[_Step], str]:
     return steps, mistake.strip()
 
 
-def _swept(value: Any) -> Any:
+def _without_removed(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _swept(each) for key, each in value.items() if each is not _GONE}
+        return {key: _without_removed(each) for key, each in value.items() if each is not _REMOVED}
     if isinstance(value, list):
-        return [_swept(each) for each in value if each is not _GONE]
+        return [_without_removed(each) for each in value if each is not _REMOVED]
     return value
 
 
 def _without_defaults(written: Any, read: Any) -> Any:
-    if isinstance(read, PriorityWeights):  # that they are there at all is the setting
+    if isinstance(read, PriorityWeights):  # Default weights differ from having no weights.
         return written
     if isinstance(read, msgspec.Struct):
         defaults = {

@@ -1,29 +1,28 @@
-"""Sizes, times, dates and ranges as Grid Engine writes them."""
+"""Parses the values of Grid Engine's options: sizes, times, dates, ranges and lists."""
 
-from __future__ import annotations
-
+import math
 import re
 import time
+from collections.abc import Sequence
 
 from rota.dialects.gridengine.errors import Complaint
 from rota.model.errors import Invalid
 
-MOST = 2**31 - 1
+_MAX_INTEGER = 2**31 - 1
 _NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)"
-_TRUTH = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}
+_BOOLEANS = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}
 
 
-def truth(text: str) -> bool | None:
-    return _TRUTH.get(text.lower())
+def parse_boolean(text: str) -> bool | None:
+    return _BOOLEANS.get(text.lower())
 
 
 def size(text: str) -> float | None:
-    """A small letter counts in thousands, a capital in 1024s. `2gb` is taken as `2G`."""
+    """A lower-case unit is a power of 1000, and a capital a power of 1024. `2gb` means `2G`."""
     if text.lower() == "infinity":
-        return float("inf")
-    if (
-        found := re.fullmatch(rf"({_NUMBER}(?:[eE]\d\d?)?)(?:([kmgtKMGT])(i?[bB])?)?", text)
-    ) is None:
+        return math.inf
+    found = re.fullmatch(rf"({_NUMBER}(?:[eE]\d\d?)?)(?:([kmgtKMGT])(i?[bB])?)?", text)
+    if found is None:
         return None
     number, letter, ending = found.groups()
     base = 1000 if letter and letter.islower() and not ending else 1024
@@ -31,87 +30,135 @@ def size(text: str) -> float | None:
 
 
 def seconds(text: str) -> float | None:
-    """Seconds, or three fields of which any may be empty."""
+    """Parses a number of seconds, or `hours:minutes:seconds`, where any field may be empty."""
     if text.lower() == "infinity":
-        return float("inf")
-    parts = text.split(":")
-    if (
-        len(parts) not in (1, 3)
-        or not text
-        or not all(re.fullmatch(f"{_NUMBER}?", p) for p in parts)
-    ):
+        return math.inf
+    if not re.fullmatch(f"{_NUMBER}|{_NUMBER}?:{_NUMBER}?:{_NUMBER}?", text):
         return None
-    return float(sum(float(part or 0) * 60**power for power, part in enumerate(reversed(parts))))
+    parts = reversed(text.split(":"))
+    return float(sum(float(part or 0) * 60**power for power, part in enumerate(parts)))
 
 
 def moment(text: str, option: str) -> float:
-    """`[[CC]YY]MMDDhhmm[.SS]`, in local time."""
+    """Parses `[[CC]YY]MMDDhhmm[.SS]`, in local time."""
     if found := re.fullmatch(r"(\d\d)??(\d\d)??(\d\d)(\d\d)(\d\d)(\d\d)(?:\.(\d\d))?", text):
         digits = "".join(filter(None, found.groups()[:2]))
         year = int(digits) if digits else time.localtime().tm_year
-        year += (2000 if year < 70 else 1900) if len(digits) == 2 else 0
+        if len(digits) == 2:
+            year += 2000 if year < 70 else 1900
         month, day, hour, minute, second = (int(part or 0) for part in found.groups()[2:])
-        if (
-            1970 <= year < 6000
-            and 1 <= month <= 12
-            and 1 <= day <= 31
-            and hour < 24
-            and max(minute, second) < 60
-        ):
+        is_date = 1970 <= year < 6000 and 1 <= month <= 12 and 1 <= day <= 31
+        if is_date and hour < 24 and minute < 60 and second < 60:
             return time.mktime((year, month, day, hour, minute, second, 0, 0, -1))
     raise Complaint(f'Wrong date/time format "{text}" specified to {option} option', 7)
 
 
-def whole(text: str) -> int:
-    if not re.fullmatch(r"[0-9]{1,10}", text) or int(text) > MOST:
-        told = f'The initial portion of string "{text}" contains no decimal number'
-        raise Complaint(f"Numerical value invalid!\n{told}", 7)
+def parse_integer(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,10}", text) or int(text) > _MAX_INTEGER:
+        detail = f'The initial portion of string "{text}" contains no decimal number'
+        raise Complaint(f"Numerical value invalid!\n{detail}", 7)
     return int(text)
 
 
+def parse_priority(text: str) -> int:
+    if not re.fullmatch(r"[+-]?[0-9]{1,4}", text) or not -1023 <= int(text) <= 1024:
+        raise Complaint(f'invalid priority "{text}".  Must be an integer from -1023 to 1024', 7)
+    return int(text)
+
+
+def parse_concurrency(text: str) -> int:
+    try:
+        return parse_integer(text)
+    except Complaint:
+        expected = "Must be an integer greater or equal to 0."
+        raise Complaint(f'invalid task concurrency number "{text}". {expected}', 7) from None
+
+
+def is_job_id(word: str) -> bool:
+    return word.isascii() and word.isdigit() and len(word) < 19
+
+
+def ids_and_names(words: Sequence[str]) -> tuple[list[int], list[str]]:
+    ids = [int(word) for word in words if is_job_id(word)]
+    return ids, [word for word in words if not is_job_id(word)]
+
+
 def task_range(text: str) -> list[int]:
-    """The first, the last and the step. `1:10` is 1 to 10, and `1,3` has a step of 2."""
-    ranges = [_range(part, has_step=True) for part in _parts(text)]
+    """Returns the first task, the last and the step. `1:10` is 1 to 10, and `1,3` has step 2."""
+    parts = [part for part in text.split(",") if part] or [text]
+    ranges = [_parse_range(part, has_step=True) for part in parts]
     if len(ranges) == 1:
         return ranges[0]
     from rota.model.jobs.ids import TaskIds
 
     try:
-        (joined,) = TaskIds.parse(",".join("{}-{}:{}".format(*each) for each in ranges)).ranges
+        (joined,) = TaskIds.parse(",".join(map(format_task_range, ranges))).ranges
     except (Invalid, ValueError):
         raise Complaint("-t option only allows one range specification", 7) from None
     return [joined[0], joined[-1], joined.step]
 
 
+def format_task_range(tasks: Sequence[int]) -> str:
+    return "{}-{}:{}".format(*tasks)
+
+
 def slot_ranges(text: str) -> list[tuple[int, int]]:
-    """Of a list such as `2,4-8`, `4-` or `-8`, the ranges that have gaps between them, in order."""
+    """Parses a list such as `2,4-8`, `4-` or `-8`. Sorts the ranges and merges those that touch."""
     ranges = []
     for part in text.split(","):
         least, dash, most = part.partition("-")
-        closed = f"{least or 1}-{most or MOST}" if dash else str(whole(part))
-        ranges.append(_range(closed, has_step=False))
+        closed = f"{least or 1}-{most or _MAX_INTEGER}" if dash else str(parse_integer(part))
+        ranges.append(_parse_range(closed, has_step=False))
 
-    joined: list[tuple[int, int]] = []
+    merged: list[tuple[int, int]] = []
     for first, last, _ in sorted(ranges):
-        if joined and first <= joined[-1][1] + 1:
-            joined[-1] = joined[-1][0], max(joined[-1][1], last)
+        if merged and first <= merged[-1][1] + 1:
+            merged[-1] = merged[-1][0], max(merged[-1][1], last)
         else:
-            joined.append((first, last))
-    return joined
+            merged.append((first, last))
+    return merged
 
 
-def _parts(text: str) -> list[str]:
-    return [part for part in text.split(",") if part] or [text]
-
-
-def _range(text: str, *, has_step: bool) -> list[int]:
-    """Grid Engine takes the two ends in either order."""
+def _parse_range(text: str, *, has_step: bool) -> list[int]:
+    """Grid Engine accepts the two ends in either order."""
     first, *others = re.split("[-:]", text, maxsplit=1)
     if not others:
-        return [whole(first), whole(first), 1]
+        return [parse_integer(first), parse_integer(first), 1]
     last, colon, step = others[0].partition(":")
     if found := re.fullmatch("[0-9]+([^0-9].*)", last if has_step else others[0]):
         raise Complaint(f'Range specifier "{others[0]}" has unknown trailer "{found[1]}"', 7)
     if re.fullmatch("0+|-[0-9]+", step):
         raise Complaint("Negative or zero step in range is not allowed", 7)
-    return [*sorted((whole(first), whole(last))), whole(step) if colon else 1]
+    ends = sorted((parse_integer(first), parse_integer(last)))
+    return [*ends, parse_integer(step) if colon else 1]
+
+
+def parse_resources(text: str) -> list[tuple[str, str]]:
+    """Parses the value of `-l`, such as `h_rt=60,exclusive`. A name alone means TRUE."""
+    pairs = (item.partition("=") for item in re.split(r"[,\s]", text) if item)
+    resources = [(name, value if equals else "TRUE") for name, equals, value in pairs]
+    if any("" in pair for pair in resources):
+        raise Complaint(f'Wrong resource list format "{text}" specified to -l option', 7)
+    return resources
+
+
+def parse_assignments(text: str) -> list[tuple[str, str | None]]:
+    """Parses `A=1,B='2,3',C`. A value in quotes may have commas, and a name alone gets None."""
+    items = re.findall(r"""([^,=]+)(=(?:"[^"]*"(?=,|$)|'[^']*'(?=,|$)|[^,]*))?""", text, re.DOTALL)
+    return [
+        (name.strip(), _unquoted(value[1:]) if value else None)
+        for name, value in items
+        if name.strip()
+    ]
+
+
+def _unquoted(text: str) -> str:
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "\"'" else text
+
+
+def add_mail_events(before: str, text: str) -> str:
+    """Adds the letters of a `-m` option to the earlier ones. The letter `n` clears them all."""
+    letters = set(text) - {","}
+    if not letters or not letters <= set("abens"):
+        raise Complaint(f'Wrong mail options list format "{text}" specified to -m option', 7)
+    return "" if "n" in letters else "".join(sorted(letters | set(before)))

@@ -1,10 +1,6 @@
-"""How an attempt ended, in Grid Engine's `failed` and `exit_status`."""
+"""Translates the way that an attempt ended to Grid Engine's `failed` and `exit_status` codes."""
 
-from __future__ import annotations
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from rota.dialects.gridengine import Fields
 
 FAILURES = {
     1: "assumedly before job",
@@ -18,7 +14,7 @@ FAILURES = {
     37: "qmaster enforced h_rt, h_cpu, or h_vmem limit",
     100: "assumedly after job",
 }
-_KILLED = 137  # whichever signal did it, since that is what scripts look for
+_KILLED = 137  # Scripts look for this status, so it is used whichever signal ended the task.
 _BY_REASON = {
     "cancelled": (100, _KILLED),
     "reservation_ended": (100, _KILLED),
@@ -35,8 +31,8 @@ _BY_REASON = {
 }
 
 
-def outcome(record: dict[str, Any]) -> tuple[int, int]:
-    """A task that never ran has a status other than 0, since some clients read nothing else."""
+def failed_and_exit_status(record: Fields) -> tuple[int, int]:
+    """A task that never ran gets a status other than 0, since some clients read only the status."""
     reason, code = record["reason"] or "", record["exit_code"]
     if reason in _BY_REASON:
         return _BY_REASON[reason]

@@ -1,4 +1,4 @@
-"""What `-help` says of each command. docs/gridengine.md has the differences."""
+"""Lists the options that `-help` prints for each command."""
 
 _JOB = """\
    [-A account] [-a date_time] [-ac|-sc|-dc context] [-ar ar_id] [-cwd] [-dl date_time]
@@ -6,7 +6,7 @@ _JOB = """\
    [-l resources] [-M addresses] [-m b|e|a|s|n] [-N name] [-notify] [-o path] [-P project]
    [-p priority] [-pe name slots] [-q queues] [-R y|n] [-r y|n] [-S shell] [-soft] [-tc count]
    [-v variables] [-verify] [-w e|w|n|v|p] [-wd folder] [-@ file]"""
-_SESSION = """\
+_INTERACTIVE = """\
    [-A account] [-ar ar_id] [-cwd] [-hard] [-l resources] [-N name] [-now y|n] [-P project]
    [-p priority] [-pe name slots] [-q queues] [-S shell] [-soft] [-V] [-v variables] [-wd folder]"""
 _HOLD = "   [-h u|o|s] [-t tasks] [-u users] job_task_list"
@@ -15,10 +15,10 @@ SYNOPSES = {
     "qsub": f"""{_JOB}
    [-b y|n] [-binding how] [-C prefix] [-ckpt name] [-clear] [-h] [-now y|n] [-shell y|n]
    [-sync y|n] [-t first-last:step] [-terse] [-V] [script|command [argument ...]]""",
-    "qrsh": f"""{_SESSION}
+    "qrsh": f"""{_INTERACTIVE}
    [-b y|n] [-noshell] [-nostdin] [-pty y|n] [-verbose] [command [argument ...]]
    or, in a parallel job: -inherit [-noshell] [-nostdin] [-v variables] host command""",
-    "qlogin": _SESSION,
+    "qlogin": _INTERACTIVE,
     "qalter": f"""{_JOB}
    [-h u|U|n] job_list""",
     "qstat": """\

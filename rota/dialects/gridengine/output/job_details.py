@@ -1,37 +1,30 @@
-"""One job in full: `qstat -j`, `qstat -r` and `qsub -verify`."""
-
-from __future__ import annotations
+"""Describes one job in full, for `qstat -j`, `qstat -r` and `qsub -verify`."""
 
 import json
 import re
 import time
+from collections.abc import Iterable, Iterator
 
+from rota.dialects.gridengine import Fields
 from rota.dialects.gridengine.options import values
-from rota.dialects.gridengine.output.granted_resources import with_limits
-from rota.dialects.gridengine.output.qstat_rows import Row, clock, stamp
-from rota.dialects.gridengine.output.queue_instances import memory
+from rota.dialects.gridengine.output.formats import (
+    GIB,
+    clock_time,
+    group_name,
+    rounded_size,
+    timestamp,
+)
+from rota.dialects.gridengine.output.granted_resources import with_granted_limits
+from rota.dialects.gridengine.output.qstat_rows import Row
 from rota.dialects.gridengine.standard_names import RESOURCES
 from rota.model.terminal_text import printable
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-    from typing import Any
 
-    Fields = dict[str, Any]
-    Pairs = Iterator[tuple[str, object]]
-
-_GIB = 1 << 30
-
-
-def given_of(job: Fields) -> Fields:
-    """Its options as qsub was given them, or would have been, with the limits that it got.
-
-    Times are in seconds.
-    """
-    given: Fields = json.loads(job["origin"]) if job["origin"] else _as_options(job)
+def shown_options(job: Fields) -> Fields:
+    """Returns the job's options of `qsub`, with the limits that it was granted, in seconds."""
+    given: Fields = json.loads(job["origin"]) if job["origin"] else _equivalent_options(job)
     request = job["request"]
-    given["hard"] = with_limits(
+    given["hard"] = with_granted_limits(
         given.get("hard", {}),
         time=request.get("time_limit"),
         cpu_time=job["cpu_time"],
@@ -43,101 +36,84 @@ def given_of(job: Fields) -> Fields:
         for name, text in given.get(key, {}).items():
             if "time" in RESOURCES.get(name, "") and (seconds := values.seconds(text)) is not None:
                 given[key][name] = f"{seconds:.15g}" if seconds < 10**15 else "INFINITY"
-    return given | {
-        "name": job["name"],
-        "P": job["project"],
-        "p": job["priority"],
-        "js": job["job_share"],
-    }
+    given |= {"name": job["name"], "P": job["project"]}
+    return given | {"p": job["priority"], "js": job["job_share"]}
 
 
-def _as_options(job: Fields) -> Fields:
+def _equivalent_options(job: Fields) -> Fields:
+    """Returns the options that `qsub` would need for a job that was submitted in another way."""
     request = job["request"]
     gpus = request.get("resources", {}).get("gpus")
     hard = {"gpu": f"{gpus:g}"} if gpus else {}
-    given = {
-        "hard": hard | dict(request.get("wants", ())),
-        "q": [request["queue"]],
-        "wd": job["cwd"],
-    }
-    given |= {"script": job["command"][0], "args": job["command"][1:], "user": job["user"]}
-    return given | (
-        {"pe": [request["environment"], str(job["cpus"])]} if "environment" in request else {}
-    )
+    given = {"hard": hard | dict(request.get("wants", ())), "q": [request["queue"]]}
+    if "environment" in request:
+        given["pe"] = [request["environment"], str(job["cpus"])]
+    script, *arguments = job["command"]
+    return given | {"wd": job["cwd"], "script": script, "args": arguments, "user": job["user"]}
 
 
-def context(given: Fields) -> dict[str, str | None]:
-    found: dict[str, str | None] = {}
+def job_context(given: Fields) -> dict[str, str | None]:
+    """Applies the job's `-sc` (set), `-ac` (add) and `-dc` (delete) options in order."""
+    context: dict[str, str | None] = {}
     for action, entries in given.get("context", ()):
-        kept = (
-            {}
-            if action == "sc"
-            else {key: value for key, value in found.items() if key not in entries}
-        )
-        found = kept if action == "dc" else kept | entries
-    return found
+        for key in list(context) if action == "sc" else entries:
+            context.pop(key, None)
+        if action != "dc":
+            context |= entries
+    return context
 
 
-def group_name(gid: int | None) -> str:
-    import grp
-
-    try:
-        return "" if gid is None else grp.getgrgid(gid).gr_name
-    except KeyError:
-        return str(gid)
-
-
-def used(task: Fields) -> tuple[float, float, float]:
-    """CPU seconds, byte-seconds of memory, and bytes of I/O."""
+def task_usage(task: Fields) -> dict[str, float]:
+    """`cpu` is in seconds, `mem` in GiB-seconds, `io` in GiB, and the other two in bytes."""
     usage = task["usage"]
-    cpu, io = (
-        sum(usage.get(key, 0) for key in keys)
-        for keys in (("user_cpu", "system_cpu"), ("read_bytes", "written_bytes"))
-    )
-    return cpu, usage.get("rss_seconds", 0), io
+    return {
+        "cpu": usage.get("user_cpu", 0) + usage.get("system_cpu", 0),
+        "mem": usage.get("rss_seconds", 0) / GIB,
+        "io": (usage.get("read_bytes", 0) + usage.get("written_bytes", 0)) / GIB,
+        "vmem": task["vmem"],
+        "maxvmem": usage.get("max_vmem", 0),
+    }
 
 
 def verification(given: Fields) -> str:
-    return _text([("job_number", "unassigned"), *_options(given, {})])
+    """Describes a job that has not been submitted, for `qsub -verify`."""
+    return _labelled([("job_number", "unassigned"), *_option_fields(given, {})])
 
 
-def job_description(job: Fields, reasons: list[str]) -> str:
-    start = [
+def describe_job(job: Fields, reasons: list[str]) -> str:
+    fields = [
         ("job_number", job["id"]),
         ("exec_file", f"job_scripts/{job['id']}"),
         ("submission_time", time.ctime(job["submitted_at"])),
+        *_option_fields(shown_options(job), job),
     ]
-    lines = ["=" * 62, _text([*start, *_options(given_of(job), job)])]
+    lines = ["=" * 62, _labelled(fields)]
     for task in job["running"]:
-        cpu, held, io = used(task)
-        sizes = (
-            f"vmem={memory(task['vmem'], 3)}, maxvmem={memory(task['usage'].get('max_vmem', 0), 3)}"
-        )
+        usage = task_usage(task)
         lines.append(
-            f"usage {task['task'] or 1:>9}:{' ' * 12}cpu={clock(cpu)}, "
-            f"mem={held / _GIB:.5f} GB s, io={io / _GIB:.5f} GB, {sizes}"
+            f"usage {task['task'] or 1:>9}:{' ' * 12}cpu={clock_time(usage['cpu'])}, "
+            f"mem={usage['mem']:.5f} GB s, io={usage['io']:.5f} GB, "
+            f"vmem={rounded_size(usage['vmem'])}, maxvmem={rounded_size(usage['maxvmem'])}"
         )
     for state, first, _, _ in job["queued"]:
         if state == "error":
-            lines.append(
-                f"error reason {max(first, 1):>10}:      "
-                f"{stamp(job['failed_at'])}: error: {error_reason(job)}"
-            )
+            error = f"{timestamp(job['failed_at'])}: error: {error_reason(job)}"
+            lines.append(f"error reason {max(first, 1):>10}:      {error}")
     if reasons:
         lines.append(f"{'scheduling info:':<28}" + f"\n{' ' * 28}".join(map(printable, reasons)))
     return "\n".join(lines)
 
 
 def error_reason(job: Fields) -> str:
-    message = re.sub(
-        r"^cannot open the (output|input) (.*): ",
-        r"""can't open \1 file "\2": """,
-        job["message"] or "",
-    )
+    """Rewords the errors for which Grid Engine has a message of its own."""
+    cannot_open = r"^cannot open the (output|input) (.*): "
+    message = re.sub(cannot_open, r"""can't open \1 file "\2": """, job["message"] or "")
     return printable(re.sub(r"^cannot enter the folder ", "can't chdir to ", message))
 
 
-def _options(given: Fields, job: Fields) -> Pairs:
+def _option_fields(given: Fields, job: Fields) -> Iterator[tuple[str, object]]:
+    """Yields each label with its value. For `qsub -verify`, `job` is empty."""
+
     def joined(key: str) -> str:
         return ",".join(given.get(key, ()))
 
@@ -150,13 +126,12 @@ def _options(given: Fields, job: Fields) -> Pairs:
 
     submitter = given.get("submitter", {})
     yield "deadline", given.get("dl") and time.ctime(given["dl"])
-    yield "owner", (job or given)["user"]  # with -verify there is no job
+    yield "owner", (job or given)["user"]
     yield "uid", str(given.get("uid", ""))
     yield "group", group_name(given.get("gid"))
     yield "gid", str(given.get("gid", ""))
-    yield from (
-        (f"sge_o_{key.replace('logname', 'log_name')}", value) for key, value in submitter.items()
-    )
+    for key, value in submitter.items():
+        yield f"sge_o_{key.replace('logname', 'log_name')}", value
     yield "execution_time", given.get("a") and time.ctime(given["a"])
     yield "account", given.get("A", "sge")
     yield "checkpoint_object", given.get("ckpt")
@@ -175,7 +150,7 @@ def _options(given: Fields, job: Fields) -> Pairs:
     yield "jobshare", str(given.get("js", 0))
     yield "hard_queue_list", joined("q")
     yield "soft_queue_list", joined("soft_q")
-    yield "restart", "r" in given and "ny"[given["r"]]
+    yield "restart", "r" in given and ("y" if given["r"] else "n")
     yield "shell_list", given.get("S") and f"NONE:{given['S']}"
     yield "env_list", _assigned(given.get("v", {}))
     yield "job_args", joined("args")
@@ -184,13 +159,14 @@ def _options(given: Fields, job: Fields) -> Pairs:
     yield "jid_predecessor_list (req)", joined("hold_jid")
     yield "jid_predecessor_list", ids("predecessors")
     yield "jid_successor_list", ids("successors")
-    yield "ja_ad_predecessor_list (req)", joined("hold_jid_ad") * bool(job)
+    yield "ja_ad_predecessor_list (req)", job and joined("hold_jid_ad")
     yield "ja_ad_predecessor_list", ids("partners")
     yield "project", given.get("P")
     yield "ar_id", given.get("ar")
-    yield "job-array tasks", "{}-{}:{}".format(*given["t"]) if "t" in given else job.get("array")
+    tasks = values.format_task_range(given["t"]) if "t" in given else job.get("array")
+    yield "job-array tasks", tasks
     yield "maximum concurrency", given.get("tc")
-    yield "context", _assigned(context(given))
+    yield "context", _assigned(job_context(given))
     yield "binding", given.get("binding", "NONE")
     yield "job_type", "binary" if given.get("b") else "NONE"
 
@@ -199,40 +175,32 @@ def _assigned(pairs: dict[str, str | None]) -> str:
     return ",".join(name if value is None else f"{name}={value}" for name, value in pairs.items())
 
 
-def _text(pairs: list[tuple[str, Any]]) -> str:
+def _labelled(fields: Iterable[tuple[str, object]]) -> str:
+    """Formats a line for each field that has a value."""
     width = {"parallel environment": 22}
     return "\n".join(
-        printable(f"{key + ':':<{width.get(key, 27)}} {value}") for key, value in pairs if value
+        printable(f"{key + ':':<{width.get(key, 27)}} {value}") for key, value in fields if value
     )
 
 
-def requests(row: Row) -> Iterator[str]:
-    job, given = row.job, given_of(row.job)
-    more = f"\n{' ' * 25}"
-    parallel = printable(" ".join(given.get("pe", ())))
-    pairs = [
-        ("Full jobname", printable(job["name"])),
-        ("Master Queue", row.queue or None),
-        ("Requested PE", parallel or None),
-        (
-            "Granted PE",
-            (parallel and row.task and f"{row.task['environment']} {row.slots}") or None,
-        ),
-        ("Checkpoint Env.", printable(given.get("ckpt", "")) or None),
-        (
-            "Hard Resources",
-            more.join(
-                printable(f"{name}={text} (0.000000)")
-                for name, text in given.get("hard", {}).items()
-            ),
-        ),
-        (
-            "Soft Resources",
-            more.join(printable(f"{name}={text}") for name, text in given.get("soft", {}).items()),
-        ),
-        ("Hard requested queues", printable(", ".join(given.get("q", ()))) or None),
-        ("Predecessor Jobs (request)", printable(", ".join(given.get("hold_jid", ()))) or None),
-        ("Predecessor Jobs", ", ".join(map(str, job["predecessors"])) or None),
-        ("Binding", printable(given.get("binding", "NONE"))),
-    ]
-    return (f"       {key + ':':<17} {value}" for key, value in pairs if value is not None)
+def request_lines(row: Row) -> Iterator[str]:
+    """Yields the lines that `qstat -r` prints under a row."""
+    job, given = row.job, shown_options(row.job)
+    parallel = " ".join(given.get("pe", ()))
+    fields = {
+        "Full jobname": [job["name"]],
+        "Master Queue": row.queue,
+        "Requested PE": parallel,
+        "Granted PE": f"{row.task['environment']} {row.slots}" if parallel and row.task else "",
+        "Checkpoint Env.": given.get("ckpt", ""),
+        "Hard Resources": [f"{name}={text} (0.000000)" for name, text in given["hard"].items()],
+        "Soft Resources": [f"{name}={text}" for name, text in given.get("soft", {}).items()],
+        "Hard requested queues": ", ".join(given.get("q", ())),
+        "Predecessor Jobs (request)": ", ".join(given.get("hold_jid", ())),
+        "Predecessor Jobs": ", ".join(map(str, job["predecessors"])),
+        "Binding": [given.get("binding", "NONE")],
+    }
+    for label, value in fields.items():
+        if value != "":  # A list is printed even if it is empty, with a line for each entry.
+            entries = value if isinstance(value, list) else [value]
+            yield f"       {label + ':':<17} " + f"\n{' ' * 25}".join(map(printable, entries))

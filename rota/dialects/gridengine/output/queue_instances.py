@@ -1,139 +1,148 @@
-"""Queue instances as Grid Engine shows them, and the filters that several commands have on them."""
+"""Finds, filters and describes queue instances for `qstat`, `qhost`, `qselect` and `qmod`."""
 
-from __future__ import annotations
-
-from fnmatch import fnmatchcase
-
-from rota.dialects.gridengine.errors import Complaint, Rejection
-from rota.dialects.gridengine.messages import complain
+from rota.client.cluster import Cluster
+from rota.dialects.gridengine import Fields
+from rota.dialects.gridengine.errors import Complaint, JobRejected
+from rota.dialects.gridengine.job_lists import matches_any
+from rota.dialects.gridengine.messages import print_error
 from rota.dialects.gridengine.options.parser import Reader
-from rota.dialects.gridengine.options.resource_requests import Demands
+from rota.dialects.gridengine.options.resource_requests import ResourceRequests
+from rota.dialects.gridengine.output.formats import rounded_size
 from rota.model.wildcards import matches, names, names_host
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from rota.client.cluster import Cluster
-
-    Fields = dict[str, Any]
-
-_LETTERS = {
+FILTERS = ("q", "qs", "l", "pe", "U")  # the options that select queue instances
+_STATE_LETTERS = {
     "alarmed": "a", "overloaded": "A", "calendar_suspended": "C", "calendar_closed": "D",
     "disabled": "d", "drained": "d", "cleaning": "d", "suspended": "s", "unknown": "u",
     "subordinate": "S", "error": "E", "failing": "E",
 }  # fmt: skip
 
 
-def instances(cluster: Cluster, patterns: str = "*") -> list[Fields]:
-    """In order of sequence, each with its `name`, `letters` and `host_fields`."""
+def find(cluster: Cluster, patterns: str) -> list[Fields]:
+    """Returns the instances that match a list such as `all.q,gpu*@node01`, in order of sequence."""
     groups = cluster.gateway.ask("site_info")["host_groups"] if "@@" in patterns else {}
     hosts = {host["name"]: host for host in cluster.hosts()}
     wanted = [entry.partition("@")[::2] for entry in patterns.split(",")]
-    found = []
-    for queue in cluster.queues():
-        for each in queue["instances"]:
-            if any(
-                matches(name or "*", each["queue"])
-                and names_host([host or "*"], each["host"], groups)
-                for name, host in wanted
-            ):
-                codes = {cause["code"] for cause in each["states"]}
-                letters = "".join(
-                    dict.fromkeys(_LETTERS[code] for code in _LETTERS if code in codes)
-                )
-                name = f"{each['queue']}@{each['host']}"
-                found.append(
-                    each | {"name": name, "letters": letters, "host_fields": hosts[each["host"]]}
-                )
-    return sorted(found, key=lambda each: (each["sequence"], each["name"]))
+    instances = [
+        _described(each, hosts[each["host"]])
+        for queue in cluster.queues()
+        for each in queue["instances"]
+        if any(
+            matches(name or "*", each["queue"]) and names_host([host or "*"], each["host"], groups)
+            for name, host in wanted
+        )
+    ]
+    return sorted(instances, key=lambda each: (each["sequence"], each["name"]))
 
 
-def selected(cluster: Cluster, options: dict[str, str]) -> list[Fields]:
-    """By -q, -qs, -pe, -U and -l."""
-    found = instances(cluster, options.get("q") or "*")
+def _described(instance: Fields, host: Fields) -> Fields:
+    codes = {cause["code"] for cause in instance["states"]}
+    letters = [letter for code, letter in _STATE_LETTERS.items() if code in codes]
+    return instance | {
+        "name": f"{instance['queue']}@{instance['host']}",
+        "qtype": "BP" if instance["environments"] else "B",  # batch, and parallel
+        "letters": "".join(dict.fromkeys(letters)),
+        "host_fields": host,
+    }
+
+
+def select(cluster: Cluster, options: dict[str, str]) -> list[Fields]:
+    """Returns the instances that pass all the `FILTERS` in `options`."""
+    instances = find(cluster, options.get("q") or "*")
     if "qs" in options:
-        found = [each for each in found if set(each["letters"]) & set(options["qs"])]
+        instances = [each for each in instances if set(each["letters"]) & set(options["qs"])]
     if "pe" in options:
-        found = [
-            each
-            for each in found
-            if any(names(options["pe"].split(","), pe) for pe in each["environments"])
+        wanted = options["pe"].split(",")
+        instances = [
+            each for each in instances if any(names(wanted, pe) for pe in each["environments"])
         ]
-    if options.keys() & {"l", "U"}:
-        reader = Reader()
-        reader.words(["-l", options["l"]] if "l" in options else [])
-        for note in reader.notes:
-            complain(f"warning: {note}")
+    if "l" in options or "U" in options:
+        parser = Reader()
+        parser.words(["-l", options["l"]] if "l" in options else [])
+        for note in parser.notes:
+            print_error(f"warning: {note}")
         try:
-            wanted = Demands(reader.given, cluster.gateway.ask("site_info")).options
-        except Rejection as error:
+            requests = ResourceRequests(parser.given, cluster.gateway.ask("site_info"))
+        except JobRejected as error:
             raise Complaint(f"error: {error}") from None
         users = options["U"].split(",") if "U" in options else []
-        suitable = set(cluster.gateway.ask("suitable", options=wanted, users=users))
-        found = [each for each in found if each["name"] in suitable]
-    return found
+        suitable = set(cluster.gateway.ask("suitable", options=requests.options, users=users))
+        instances = [each for each in instances if each["name"] in suitable]
+    return instances
 
 
-def kind(instance: Fields) -> str:
-    return "B" + "P" * bool(instance["environments"])
-
-
-def load(host: Fields) -> float | None:
+def load_average(host: Fields) -> float | None:
     return host["load"] and float(host["load"]["load_averages"][1])
 
 
-def memory(amount: float, digits: int = 1) -> str:
-    power = min(max(int(amount).bit_length() - 1, 0) // 10, 4)
-    return f"{amount / 1024**power:.{digits}f}{' KMGT'[power].strip()}"
+def totals_by_queue(instances: list[Fields]) -> list[Fields]:
+    """Sums up the instances of each queue, for `qstat -g c`. The keys are the tags of its XML."""
+    by_queue: dict[str, list[Fields]] = {}
+    for each in instances:
+        by_queue.setdefault(each["queue"], []).append(each)
+    return [_totals(name, by_queue[name]) for name in sorted(by_queue)]
+
+
+def _totals(queue: str, instances: list[Fields]) -> Fields:
+    hosts = [each["host_fields"] for each in instances if each["host_fields"]["load"]]
+    loads = [(load_average(host) or 0) / max(host["cpus"], 1) for host in hosts]
+    usable = [each for each in instances if not each["letters"]]
+    closed = sum(each["slots"] for each in instances if each["letters"])
+    need_operator = sum(each["slots"] for each in instances if set(each["letters"]) & set("dsuE"))
+    return {
+        "name": queue,
+        "load": sum(loads) / len(loads) if loads else None,
+        "used": sum(each["slots_used"] for each in instances),
+        "resv": sum(each["slots_reserved"] for each in instances),
+        "available": sum(max(each["slots"] - each["slots_used"], 0) for each in usable),
+        "total": sum(each["slots"] for each in instances),
+        "temp_disabled": closed - need_operator,
+        "manual_intervention": need_operator,
+    }
 
 
 def resource_values(
-    host: Fields, instance: Fields | None, amounts: list[Fields], wanted: str
+    host: Fields, instance: Fields | None, amounts: list[Fields], patterns: str
 ) -> list[tuple[str, str, str]]:
-    """Each with its name and two letters: its level, and `l`oad, `f`ixed or `c`onsumable."""
-    found = {
+    """Returns the name, two letters and the value of each resource that `-F` asks for.
+
+    The first letter is the level: `g`lobal, `h`ost or `q`ueue. The second says whether the value is
+    a `l`oad report, `f`ixed or `c`onsumable. A narrower level overrides a wider one.
+    """
+    values = {
         "arch": ("hl", host["arch"]),
         "num_proc": ("hl", str(host["cpus"])),
-        "mem_total": ("hl", memory(host["memory"], 3)),
+        "mem_total": ("hl", rounded_size(host["memory"])),
     }
     if (report := host["load"]) is not None:
-        for span, value in zip(("short", "avg", "long"), report["load_averages"], strict=True):
-            found[f"load_{span}"] = "hl", f"{value:f}"
-            found[f"np_load_{span}"] = "hl", f"{value / max(host['cpus'], 1):f}"
-        found |= {
-            "mem_free": ("hl", memory(report["memory_available"], 3)),
-            "cpu": ("hl", f"{report['cpu_percent']:f}"),
-        }
+        for span, load in zip(("short", "avg", "long"), report["load_averages"], strict=True):
+            values[f"load_{span}"] = "hl", f"{load:f}"
+            values[f"np_load_{span}"] = "hl", f"{load / max(host['cpus'], 1):f}"
+        values["mem_free"] = "hl", rounded_size(report["memory_available"])
+        values["cpu"] = "hl", f"{report['cpu_percent']:f}"
     if host["gpus"]:
-        found["gpu"] = "hc", f"{host['gpus'] - host['gpus_used']:g}"
-    queue = instance and instance["queue"]
-    if instance is not None:
-        found |= {"qname": ("qf", instance["queue"]), "hostname": ("qf", host["name"])}
-        found["slots"] = "qc", str(instance["slots"] - instance["slots_used"])
+        values["gpu"] = "hc", f"{host['gpus'] - host['gpus_used']:g}"
 
     levels = {
         ("report", ""): "gl",
         ("report", host["name"]): "hl",
         ("cluster", ""): "g",
         ("host", host["name"]): "h",
-        ("queue", f"{queue}@{host['name']}"): "q",
     }
+    if instance is not None:
+        values |= {"qname": ("qf", instance["queue"]), "hostname": ("qf", host["name"])}
+        values["slots"] = "qc", str(instance["slots"] - instance["slots_used"])
+        levels["queue", instance["name"]] = "q"
     for place, level in levels.items():
         for each in amounts:
             if (each["level"], each["place"]) == place:
-                value = each["value"] if each["used"] is None else each["value"] - each["used"]
+                left = each["value"] if each["used"] is None else each["value"] - each["used"]
                 letters = (level + ("f" if each["used"] is None else "c"))[:2]
-                found[each["resource"]] = letters, _shown(value, each["type"])
-    patterns = (wanted or "*").split(",")
-    return [
-        (name, *both)
-        for name, both in found.items()
-        if any(fnmatchcase(name, each) for each in patterns)
-    ]
+                values[each["resource"]] = letters, _value_text(left, each["type"])
+    return [(name, *values[name]) for name in values if matches_any(name, patterns or "*")]
 
 
-def _shown(value: float | str, resource_type: str) -> str:
+def _value_text(value: float | str, resource_type: str) -> str:
     if isinstance(value, str):
         return value
-    return memory(value, 3) if resource_type == "size" else f"{float(value):g}"
+    return rounded_size(value) if resource_type == "size" else f"{float(value):g}"

@@ -1,1 +1,1 @@
-"""rota's settings in the words and layout of `qconf`. Only the standard library is needed."""
+"""Formats rota's settings with the names and the layout of `qconf`."""

@@ -1,31 +1,27 @@
-"""How `qconf` writes values, and the lines that hold them."""
+"""Formats values and lines as `qconf` writes them."""
 
-from __future__ import annotations
+from collections.abc import Iterable, Mapping, Sequence
 
 from rota.model.terminal_text import printable
 from rota.model.units import parse_duration, parse_size
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Mapping
 
-
-def show(lines: Iterable[str]) -> None:
+def print_lines(lines: Iterable[str]) -> None:
     for line in lines:
         print(printable(line))
 
 
-def keyed(values: Mapping[str, object], width: int) -> list[str]:
-    """A long line is not folded, which any reader of Grid Engine's folded ones takes too."""
+def key_lines(values: Mapping[str, object], width: int) -> list[str]:
+    """Grid Engine folds long lines. rota does not, since whatever reads those reads these too."""
     return [f"{key:<{width - 1}} {value}" for key, value in values.items()]
 
 
-def listed(words: Iterable[str], separator: str = " ") -> str:
+def name_list(words: Iterable[str], separator: str = " ") -> str:
     return separator.join(words) or "NONE"
 
 
-def paired(values: Mapping[str, str], separator: str = ",") -> str:
-    return listed((f"{name}={value}" for name, value in values.items()), separator)
+def pair_list(values: Mapping[str, str], separator: str = ",") -> str:
+    return name_list((f"{name}={value}" for name, value in values.items()), separator)
 
 
 def flag(is_true: object) -> str:
@@ -44,7 +40,7 @@ def clock(seconds: float | None, form: str = "{:02}:{:02}:{:02}") -> str:
 
 
 def size(amount: float | None) -> str:
-    """Exactly, in the largest unit that allows it."""
+    """Uses the largest unit in which the size is exact."""
     if amount is None:
         return "INFINITY"
     for unit, factor in (("G", 2**30), ("M", 2**20), ("K", 2**10)):
@@ -53,12 +49,12 @@ def size(amount: float | None) -> str:
     return f"{amount:.0f}"
 
 
-def written(kind: str | None, text: str) -> str:
-    """A resource's value, from rota's spelling into Grid Engine's."""
+def resource_value(kind: str | None, text: str) -> str:
+    """Rewrites a resource's value from rota's notation to Grid Engine's."""
     match kind:
         case "size":
-            is_alike = text[-1] in "KMGT" and text[:-1].replace(".", "").isdigit()
-            return text if is_alike else size(parse_size(text))
+            is_same_in_both = text[-1] in "KMGT" and text[:-1].replace(".", "").isdigit()
+            return text if is_same_in_both else size(parse_size(text))
         case "time":
             return clock(parse_duration(text))
         case "flag":
@@ -66,12 +62,10 @@ def written(kind: str | None, text: str) -> str:
     return text
 
 
-def access_lists(users: list[str], excluded: list[str]) -> tuple[str, str]:
-    """Those let in and those kept out. rota's lists can name users too, and they stay so."""
-    taken = [] if "*" in users else users
-    barred = excluded if users else ["*"]
-    return _lists(taken), _lists(barred)
+def access_lists(users: Sequence[str], excluded: list[str]) -> tuple[str, str]:
+    """Returns `user_lists` and `xuser_lists`. Single users in rota's lists are shown by name."""
+    return _lists([] if "*" in users else users), _lists(excluded if users else ["*"])
 
 
-def _lists(members: list[str]) -> str:
-    return listed(member.removeprefix("@") for member in members)
+def _lists(members: Sequence[str]) -> str:
+    return name_list(member.removeprefix("@") for member in members)

@@ -1,18 +1,13 @@
-"""`qconf -sc` and `-se`: the resources that jobs can ask for, and their values on hosts."""
+"""Formats `qconf -sc` and `-se`: the resources that jobs can request, and their values on hosts."""
 
-from __future__ import annotations
-
+from rota.dialects.gridengine import Fields
+from rota.dialects.gridengine.config_names import CLUSTER_SLOTS, COMPLEXES, HOST_SLOTS
 from rota.dialects.gridengine.errors import Complaint
 from rota.dialects.gridengine.qconf_output import layout
-from rota.dialects.gridengine.qconf_output.name_mapping import CLUSTER_SLOTS, COMPLEXES, HOST_SLOTS
 from rota.dialects.gridengine.qconf_output.site_settings import Site
-from rota.dialects.gridengine.standard_names import RESOURCES
+from rota.dialects.gridengine.standard_names import RESOURCES, TYPE_OF_MEANING
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from rota.dialects.gridengine.qconf_output.site_settings import Fields
-
-    Row = tuple[str, ...]
+Row = tuple[str, ...]
 
 _HEADINGS = ("#name", "shortcut", "type", "relop", "requestable", "consumable", "default")
 _WIDTHS = (20, 11, 10, 6, 12, 11, 9)
@@ -21,13 +16,8 @@ _REPORTED = (
     "arch", "cpu", "num_proc", "mem_total", "mem_free", "mem_used", "swap_free", "swap_used",
     *_LOADS,
 )  # fmt: skip
-_TYPES = {"size": "MEMORY", "time": "TIME", "flag": "BOOL", "string": "STRING"}
-_TYPE_BY_MEANING = {
-    **dict.fromkeys(("memory", "soft_memory"), "MEMORY"),
-    **dict.fromkeys(("time", "soft_time", "cpu_time", "soft_cpu_time"), "TIME"),
-    **dict.fromkeys(("cpus", "gpus"), "INT"),
-}
-_NOTHING = {"STRING": "NONE", "HOST": "NONE", "TIME": "0:0:0"}
+_TYPES = {"size": "MEMORY", "time": "TIME", "flag": "BOOL", "string": "STRING", "number": "INT"}
+_NO_DEFAULT = {"STRING": "NONE", "HOST": "NONE", "TIME": "0:0:0"}
 _CONSUMABLE = {"slot": "YES", "job": "JOB", "host": "HOST"}
 
 
@@ -35,21 +25,14 @@ def complexes(site: Site) -> list[str]:
     settings, rows = site.settings, {}
     for name, meaning in settings["gridengine"]["resources"].items():
         if meaning != "ignored":
-            kind = _TYPE_BY_MEANING.get(meaning, "STRING")
+            kind = _TYPES[TYPE_OF_MEANING.get(meaning, "string")]
             rows[name] = _plain_row(name, kind, "==" if kind == "STRING" else "<=")
     for name, each in COMPLEXES.items():
         is_ignored = settings["gridengine"]["resources"].get(name) == "ignored"
         if name in _REPORTED or (name in RESOURCES and not is_ignored):
             rows[name] = _plain_row(*each)
-    rows["slots"] = (
-        "s",
-        "INT",
-        "<=",
-        "YES",
-        "YES",
-        "1",
-        layout.number(settings["urgency"]["cpus"]),
-    )
+    urgency = layout.number(settings["urgency"]["cpus"])
+    rows["slots"] = "s", "INT", "<=", "YES", "YES", "1", urgency
     for name, resource in settings["resources"].items():
         rows[name] = _row(site, name, resource)
 
@@ -61,7 +44,7 @@ def complexes(site: Site) -> list[str]:
 
 
 def _plain_row(shortcut: str, kind: str, relation: str) -> Row:
-    return shortcut, kind, relation, "YES", "NO", _NOTHING.get(kind, "0"), "0"
+    return shortcut, kind, relation, "YES", "NO", _NO_DEFAULT.get(kind, "0"), "0"
 
 
 def _row(site: Site, name: str, resource: Fields) -> Row:
@@ -69,7 +52,7 @@ def _row(site: Site, name: str, resource: Fields) -> Row:
     texts = [resource["default"], resource["cluster"]]
     texts += [*resource["hosts"].values(), *resource["queues"].values()]
     is_whole = all(text is None or text.lstrip("-").isdigit() for text in texts)
-    kind = _TYPES.get(ours) or ("INT" if is_whole else "DOUBLE")
+    kind = "DOUBLE" if ours == "number" and not is_whole else _TYPES[ours]
     relation = "==" if ours in ("flag", "string") else "<="
     if standard and not resource["type"]:
         kind, relation = standard.type, standard.relation
@@ -83,7 +66,7 @@ def _row(site: Site, name: str, resource: Fields) -> Row:
         "EXCL" if resource["exclusive"] else resource["relation"] or relation,
         "FORCED" if resource["forced"] else "YES",
         "YES" if resource["exclusive"] else consumable,
-        layout.written(ours, default) if default else _NOTHING.get(kind, "0"),
+        layout.resource_value(ours, default) if default else _NO_DEFAULT.get(kind, "0"),
         layout.number(resource["urgency"]),
     )
 
@@ -106,27 +89,27 @@ def host(site: Site, word: str) -> list[str]:
     unset = ("user_lists", "xuser_lists", "projects", "xprojects", "usage_scaling")
     shown = {
         "hostname": name,
-        "load_scaling": layout.paired(scaling),
-        "complex_values": layout.paired(site.spelled(values) | _slots(site, name)),
-        "load_values": layout.paired(_reports(joined) if joined else {}),
+        "load_scaling": layout.pair_list(scaling),
+        "complex_values": layout.pair_list(site.formatted(values) | _slots(site, name)),
+        "load_values": layout.pair_list(_load_values(joined) if joined else {}),
         "processors": joined["cpus"] if joined else 0,
         **dict.fromkeys((*unset, "report_variables"), "NONE"),
     }
-    return layout.keyed(shown, 22)
+    return layout.key_lines(shown, 22)
 
 
 def _slots(site: Site, host: str) -> dict[str, str]:
+    """Reads the `slots` of a host back from the quota that the importer has made of them."""
+    name = CLUSTER_SLOTS if host == "global" else HOST_SLOTS
     for quota in site.settings["quotas"]:
-        if quota["enabled"] and quota["name"] == (
-            CLUSTER_SLOTS if host == "global" else HOST_SLOTS
-        ):
+        if quota["enabled"] and quota["name"] == name:
             for rule in quota["rules"] or [quota]:
                 if "cpus" in rule["limit"] and site.covers(rule["hosts"] or ["*"], host):
                     return {"slots": rule["limit"]["cpus"]}
     return {}
 
 
-def _reports(host: Fields) -> dict[str, str]:
+def _load_values(host: Fields) -> dict[str, str]:
     load, sizes = host["load"], {"mem_total": host["memory"]}
     reports = {"num_proc": str(host["cpus"])}
     if load:

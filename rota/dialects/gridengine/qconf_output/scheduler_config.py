@@ -1,29 +1,20 @@
-"""`qconf -ssconf` and `-sconf`. A key that has no counterpart in rota is left out."""
+"""Formats `qconf -ssconf` and `-sconf`. A key that has no counterpart in rota is left out."""
 
-from __future__ import annotations
-
+from rota.dialects.gridengine import Fields
+from rota.dialects.gridengine.config_names import RESERVED_USAGE, SLOT_SEARCHES, WEIGHTS
 from rota.dialects.gridengine.errors import Complaint
 from rota.dialects.gridengine.qconf_output import layout
-from rota.dialects.gridengine.qconf_output.layout import clock, flag, number, paired
-from rota.dialects.gridengine.qconf_output.name_mapping import (
-    RESERVED_USAGE,
-    SLOT_SEARCHES,
-    WEIGHTS,
-)
+from rota.dialects.gridengine.qconf_output.layout import clock, flag, number, pair_list
 from rota.dialects.gridengine.qconf_output.site_settings import Site
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from rota.dialects.gridengine.qconf_output.site_settings import Fields
-
-_USUAL_OFFSET = 60
+_DEFAULT_OFFSET = 60
 
 
 def scheduler(site: Site) -> list[str]:
     settings = site.settings
     load, tickets, backfill = settings["load"], settings["tickets"], settings["backfill"]
     parameters = {}
-    if backfill["offset"] != _USUAL_OFFSET:
+    if backfill["offset"] != _DEFAULT_OFFSET:
         parameters["DURATION_OFFSET"] = number(backfill["offset"])
     if (search := settings["scheduler"]["slot_search"]) != "auto":
         parameters["PE_RANGE_ALG"] = SLOT_SEARCHES[search]
@@ -32,12 +23,12 @@ def scheduler(site: Site) -> list[str]:
         "algorithm": "default",
         "maxujobs": settings["caps"]["running_per_user"] or 0,
         "queue_sort_method": "load" if load["sort"] == "load" else "seqno",
-        "job_load_adjustments": paired(site.spelled(load["adjustments"])),
+        "job_load_adjustments": pair_list(site.formatted(load["adjustments"])),
         "load_adjustment_decay_time": clock(load["adjustment_decay"], "{}:{}:{}"),
         "load_formula": (load["formula"] or "-slots").replace("cpus_free", "slots"),
-        "params": paired(parameters),
+        "params": pair_list(parameters),
         "halftime": number(settings["shares"]["half_life"] / 3600),
-        "usage_weight_list": paired(_usage_weights(settings["shares"]["usage"])),
+        "usage_weight_list": pair_list(_usage_weights(settings["shares"]["usage"])),
         **_weights(settings),
         "share_override_tickets": flag(tickets["divide_override"]),
         "share_functional_shares": flag(tickets["divide_functional"]),
@@ -45,11 +36,7 @@ def scheduler(site: Site) -> list[str]:
         "max_reservation": backfill["reservations"],
         "default_duration": clock(backfill["default_duration"], "{}:{:02}:{:02}"),
     }
-    return layout.keyed(shown, 34)
-
-
-def _counts_slots_as_cpu(usage: Fields) -> bool:
-    return bool(usage["slots"] and not usage["cpu"])
+    return layout.key_lines(shown, 34)
 
 
 def _usage_weights(usage: Fields) -> dict[str, str]:
@@ -79,7 +66,8 @@ def cluster(site: Site, host: str) -> list[str]:
     settings = site.settings
     access, caps = settings["access"], settings["caps"]
     users, excluded = layout.access_lists(access["users"], access["excluded_users"])
-    is_reserved = _counts_slots_as_cpu(settings["shares"]["usage"])
+    usage = settings["shares"]["usage"]
+    counts_slots_as_cpu = usage["slots"] and not usage["cpu"]
     shown = {
         "execd_spool_dir": site.cluster.home,
         "mailer": settings["jobs"]["mailer"] or "none",
@@ -96,11 +84,11 @@ def cluster(site: Site, host: str) -> list[str]:
         "enforce_project": "false",
         "enforce_user": "auto",
         "qmaster_params": "none",
-        "execd_params": f"{RESERVED_USAGE}=true" if is_reserved else "none",
+        "execd_params": f"{RESERVED_USAGE}=true" if counts_slots_as_cpu else "none",
         "max_aj_instances": caps["running_per_array"] or 0,
         "max_u_jobs": caps["queued_per_user"] or 0,
         "max_jobs": 0,
         "reprioritize": int(settings["execution"]["reprioritize"]),
         "jsv_url": "none",
     }
-    return ["#global:", *layout.keyed(shown, 29)]
+    return ["#global:", *layout.key_lines(shown, 29)]

@@ -1,22 +1,15 @@
-"""The settings in force and the hosts, each fetched when it is first needed."""
+"""Fetches the cluster's settings and hosts when they are first needed, and resolves host names."""
 
-from __future__ import annotations
-
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 
 from rota.client.cluster import Cluster
-from rota.dialects.gridengine.qconf_output.layout import written
-from rota.dialects.gridengine.qconf_output.name_mapping import COMPLEXES, TYPES
+from rota.dialects.gridengine import Fields
+from rota.dialects.gridengine.config_names import COMPLEXES, TYPES
+from rota.dialects.gridengine.qconf_output.layout import resource_value
 from rota.model.wildcards import names_host
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Mapping
-    from typing import Any
-
-    Fields = dict[str, Any]
-
-_TYPES_OF_ROTAS_OWN = {"memory": "size", "scratch_free": "size"}
+_BUILT_IN_TYPES = {"memory": "size", "scratch_free": "size"}
 
 
 class Site:
@@ -33,17 +26,17 @@ class Site:
 
     @cached_property
     def named_hosts(self) -> list[str]:
-        """Those that have joined, and those that the settings wait for."""
+        """Lists the hosts that have joined, and those that only the settings name so far."""
         settings = self.settings
         lists = [*settings["host_groups"].values()]
         lists += [queue["hosts"] for queue in settings["queues"].values()]
-        lists += [
-            each[key] for each in settings["resources"].values() for key in ("hosts", "scaling")
-        ]
+        for resource in settings["resources"].values():
+            lists += [resource["hosts"], resource["scaling"]]
         named = (name for each in lists for name in each if is_plain(name) and name[0] != "@")
         return sorted({*self.hosts, *named})
 
     def find_host(self, word: str) -> str | None:
+        """Matches the full name first, and then the name without its domain."""
         for length in (None, 1):
             for name in self.named_hosts:
                 if name.lower().split(".")[:length] == word.lower().split(".")[:length]:
@@ -61,7 +54,7 @@ class Site:
         return expressions if all(map(is_plain, expressions)) else self.resolved(expressions)
 
     def matching(self, keys: Iterable[str], host: str) -> list[str]:
-        """The weakest first: the host's own name beats the rest, and of those the later wins."""
+        """Returns the keys that cover a host. A later key wins, so the host's own name is last."""
         found = [key for key in keys if self.covers([key], host)]
         return sorted(found, key=lambda key: key.lower() == host.lower())
 
@@ -73,10 +66,10 @@ class Site:
                 word = name
         if word in COMPLEXES:
             return TYPES[COMPLEXES[word].type]
-        return _TYPES_OF_ROTAS_OWN.get(word, "number")
+        return _BUILT_IN_TYPES.get(word, "number")
 
-    def spelled(self, values: Mapping[str, str]) -> dict[str, str]:
-        return {name: written(self.type_of(name), text) for name, text in values.items()}
+    def formatted(self, values: Mapping[str, str]) -> dict[str, str]:
+        return {name: resource_value(self.type_of(name), text) for name, text in values.items()}
 
 
 def is_plain(expression: str) -> bool:

@@ -1,28 +1,22 @@
-"""Access lists, users, projects and the share tree."""
-
-from __future__ import annotations
+"""Formats access lists, users, projects and the share tree for `qconf`."""
 
 import os
+from collections.abc import Iterator
 
+from rota.dialects.gridengine import Fields
+from rota.dialects.gridengine.config_names import SPECIAL_LISTS
 from rota.dialects.gridengine.errors import Complaint
 from rota.dialects.gridengine.qconf_output import layout
-from rota.dialects.gridengine.qconf_output.layout import keyed, listed, number
-from rota.dialects.gridengine.qconf_output.name_mapping import SPECIAL_LISTS
+from rota.dialects.gridengine.qconf_output.layout import key_lines, name_list, number
 from rota.dialects.gridengine.qconf_output.site_settings import Site
 from rota.protocol.cluster_folder import user_name
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from rota.dialects.gridengine.qconf_output.site_settings import Fields
-
-_NOT_ENTITLED = {"functional_shares": 0, "override_tickets": 0}
+_NO_TICKETS = {"functional_shares": 0, "override_tickets": 0}
 
 
 def managers(site: Site) -> list[str]:
-    """Whoever started the cluster, and so owns its folder."""
-    site.cluster.gateway.ask("hosts")  # like every option, it fails if no cluster answers
+    """The only manager is the user who started the cluster, and so owns its folder."""
+    site.cluster.gateway.ask("hosts")  # Like every option, this fails if no cluster answers.
     return [user_name(os.stat(site.cluster.home).st_uid)]
 
 
@@ -42,18 +36,18 @@ def access_list(site: Site, name: str) -> list[str]:
     department, members = settings["departments"].get(name), settings["groups"].get(name)
     if name in SPECIAL_LISTS:
         members = settings["access"][SPECIAL_LISTS[name]]
-    types = ["ACL"] * (members is not None) + ["DEPT"] * (department is not None)
+    types = [word for word, each in (("ACL", members), ("DEPT", department)) if each is not None]
     if department and name != "defaultdepartment":
         members = department["users"]
-    entitled = department or _NOT_ENTITLED
+    entitled = department or _NO_TICKETS
     shown = {
         "name": name,
         "type": " ".join(types) or "DEPT",
         "fshare": number(entitled["functional_shares"]),
         "oticket": number(entitled["override_tickets"]),
-        "entries": listed(_entries(site, members or []), ","),
+        "entries": name_list(_entries(site, members or []), ","),
     }
-    return keyed(shown, 8)
+    return key_lines(shown, 8)
 
 
 def _entries(site: Site, members: list[str]) -> list[str]:
@@ -71,7 +65,7 @@ def user(site: Site, name: str) -> list[str]:
     if (found := site.settings["users"].get(name)) is None:
         raise Complaint(f"{name} is not known as a user", 0)
     project = found["default_project"] or "NONE"
-    return keyed({**_entitlement(name, found), "delete_time": 0, "default_project": project}, 1)
+    return key_lines({**_entitlement(name, found), "delete_time": 0, "default_project": project}, 1)
 
 
 def project_names(site: Site) -> set[str]:
@@ -92,10 +86,10 @@ def _is_project(name: str, node: Fields) -> bool:
 def project(site: Site, name: str) -> list[str]:
     if name not in project_names(site):
         raise Complaint(f"{name} is not known as a project")
-    undefined = {**_NOT_ENTITLED, "users": ["*"], "excluded_users": []}
+    undefined = {**_NO_TICKETS, "users": ["*"], "excluded_users": []}
     found = site.settings["projects"].get(name, undefined)
     users, excluded = layout.access_lists(found["users"], found["excluded_users"])
-    return keyed({**_entitlement(name, found), "acl": users, "xacl": excluded}, 1)
+    return key_lines({**_entitlement(name, found), "acl": users, "xacl": excluded}, 1)
 
 
 def _entitlement(name: str, holder: Fields) -> dict[str, str]:
@@ -115,7 +109,7 @@ def share_tree(site: Site) -> list[str]:
         shown = {"id": len(nodes), "name": name, "type": int(_is_project(name, node))}
         nodes.append(shown)
         shown["shares"] = number(node["shares"])
-        shown["childnodes"] = listed([add(*each) for each in node["children"].items()], ",")
+        shown["childnodes"] = name_list([add(*each) for each in node["children"].items()], ",")
         return str(shown["id"])
 
     add("Root", {"shares": 1, "user": True, "children": tree})

@@ -1,8 +1,9 @@
-"""Grid Engine's own names beside rota's. Importing reads them one way, and showing the other."""
+"""Maps between the names in Grid Engine's configuration and rota's, for the importer and qconf."""
 
 from collections import namedtuple
 
-Complex = namedtuple("Complex", "shortcut type relation")  # `typing` is slow to import
+# A complex is Grid Engine's word for a resource. `typing.NamedTuple` would be slow to import.
+Complex = namedtuple("Complex", "shortcut type relation")
 
 
 def _complexes(kind: str, relation: str, names: str) -> dict[str, Complex]:
@@ -10,6 +11,7 @@ def _complexes(kind: str, relation: str, names: str) -> dict[str, Complex]:
     return {name: Complex(shortcut or name, kind, relation) for name, _, shortcut in parts}
 
 
+# Every cell has these complexes. Each is written as its name, or as name/shortcut.
 COMPLEXES = {
     **_complexes("STRING", "==", "arch/a calendar/c qname/q tmpdir/tmp"),
     **_complexes("STRING", "==", "m_topology/topo m_topology_inuse/utopo"),
@@ -29,21 +31,19 @@ COMPLEXES = {
     **_complexes("MEMORY", ">=", "swap_rate/sr swap_rsvd/srsv"),
 }
 TYPES = {
-    "INT": "number",
-    "DOUBLE": "number",
+    **dict.fromkeys(("INT", "DOUBLE"), "number"),
     "MEMORY": "size",
     "TIME": "time",
     "BOOL": "flag",
-    "STRING": "string",
-    "CSTRING": "string",
-    "RESTRING": "string",
-    "HOST": "string",
+    **dict.fromkeys(("STRING", "CSTRING", "RESTRING", "HOST"), "string"),
 }
 
-# The quotas that stand for `slots` among the complex_values of hosts, and of `global`.
+# The importer turns `slots` in the complex_values of hosts, and of `global`, into these quotas.
 HOST_SLOTS, CLUSTER_SLOTS = "slots_of_hosts", "slots_of_cluster"
+RESERVED_USAGE = "SHARETREE_RESERVED_USAGE"  # a flag in execd_params
 
-FILTERS = {
+# These three map rota's words to Grid Engine's.
+QUOTA_FILTERS = {
     "users": "users",
     "projects": "projects",
     "parallel_environments": "pes",
@@ -52,10 +52,18 @@ FILTERS = {
 }
 ALLOCATIONS = {"one_host": "$pe_slots", "fill_up": "$fill_up", "round_robin": "$round_robin"}
 SLOT_SEARCHES = {"auto": "auto", "upward": "least", "downward": "highest", "bisection": "bin"}
-SPECIAL_LISTS = {"arusers": "reservation_users", "deadlineusers": "deadline_users"}
-RESERVED_USAGE = "SHARETREE_RESERVED_USAGE"
 
-# What Grid Engine puts into a prolog's line, and how a shell in the job's environment gets it.
+# The rest map Grid Engine's words to rota's.
+SPECIAL_LISTS = {"arusers": "reservation_users", "deadlineusers": "deadline_users"}
+CHECKPOINT_OCCASIONS = {"x": "suspend", "s": "drain", "r": "loss"}
+CHECKPOINT_COMMANDS = {
+    "ckpt_command": "command",
+    "migr_command": "migrate_command",
+    "restart_command": "restart_command",
+    "clean_command": "clean_command",
+}
+
+# Grid Engine fills these into a prolog's command line. In rota, the job's shell expands them.
 SCRIPT_VARIABLES = {
     "host": '"$HOSTNAME"',
     "job_owner": '"$USER"',
@@ -65,7 +73,7 @@ SCRIPT_VARIABLES = {
     "queue": '"$QUEUE"',
 }
 
-# The scheduler's plain numbers, and where rota has them.
+# Each of these numbers of `qconf -ssconf` is at this path in rota.yaml.
 WEIGHTS = {
     "compensation_factor": ("shares", "compensation_factor"),
     "weight_user": ("tickets", "functional_weights", "user"),
