@@ -112,9 +112,7 @@ class QueueCheck:
         yield from self._check_hosts((*path, "scaling"), resource.scaling)
         for key in resource.queues:
             queue, at, hosts = key.partition("@")
-            yield from _unmatched_patterns(
-                (*path, "queues", key), [queue], "queue", self._settings.queues
-            )
+            yield from _unmatched((*path, "queues", key), [queue], "queue", self._settings.queues)
             yield from self._check_hosts((*path, "queues", key), [hosts] if at else [])
 
     def _check_quota(self, path: Path, quota: Quota, earlier: Iterable[Quota]) -> Iterator[Mistake]:
@@ -126,9 +124,8 @@ class QueueCheck:
             yield path, "the quota has rules, so put its filters and limits inside each rule"
         for position, rule in enumerate(quota.rules):
             yield from self._check_rule((*path, "rules", position), rule)
-            if rule.name is not None and rule.name in (
-                each.name for each in quota.rules[:position]
-            ):
+            earlier_names = [each.name for each in quota.rules[:position]]
+            if rule.name is not None and rule.name in earlier_names:
                 yield (*path, "rules", position), f'there is a rule "{rule.name}" already'
 
     def _check_rule(self, path: Path, rule: QuotaRule) -> Iterator[Mistake]:
@@ -137,9 +134,7 @@ class QueueCheck:
         if rule.each is True and not any(rule.is_for_each(key) for key in QUOTA_FILTERS):
             yield (*path, "each"), 'it needs a filter to say what is counted, such as users: ["*"]'
         yield from self._check_hosts((*path, "hosts"), rule.hosts)
-        yield from _unmatched_patterns(
-            (*path, "queues"), rule.queues, "queue", self._settings.queues
-        )
+        yield from _unmatched((*path, "queues"), rule.queues, "queue", self._settings.queues)
         yield from self._check_environments(path, rule.parallel_environments)
         for word, text in rule.limit.items():
             yield from _error_from((*path, "limit", word), self._check_limit, word, text)
@@ -175,7 +170,7 @@ class QueueCheck:
 
     def _check_environments(self, path: Path, expressions: Iterable[str]) -> Iterator[Mistake]:
         known = self._settings.parallel_environments
-        return _unmatched_patterns(
+        return _unmatched(
             (*path, "parallel_environments"), expressions, "parallel environment", known
         )
 
@@ -199,7 +194,7 @@ def _contradictions(name: str, resource: Resource) -> Iterator[tuple[str, str]]:
         yield "per", "it needs consumable: true"
 
 
-def _unmatched_patterns(
+def _unmatched(
     path: Path, expressions: Iterable[str], noun: str, known: Collection[str]
 ) -> Iterator[Mistake]:
     for pattern in (each for expression in expressions for each in patterns_in(expression)):
