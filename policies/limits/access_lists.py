@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from rota.model.errors import Refused, suggestion
 from rota.model.settings.ordering import Members
+from rota.model.settings.queue_users import default_users
 from rota.model.settings.queues import QueueSettings
 from rota.model.settings.site import Settings
 from rota.model.users import Caller
@@ -73,7 +74,7 @@ def users_of(queue: QueueSettings, settings: Settings) -> Members:
     """By default a queue is open to all, but only to operators if it preempts other queues."""
     if queue.users is not None:
         return queue.users
-    return settings.access.operators if queue.subordinates else ("*",)
+    return default_users(bool(queue.subordinates), settings.access.operators)
 
 
 def admits(caller: Caller, users: Members, excluded: Members, settings: Settings) -> bool:

@@ -94,8 +94,8 @@ def test_a_vast_sweep_is_refused():
         (LAUGHS, "f:19: with its aliases written out, this is over the limit of 1,000,000 values"),
         (MERGES, "with its aliases written out, this is over the limit of 1,000,000 values"),
         (LAUGHS.replace("x", "x" * 1000), "f:16: with its aliases written out, this is over the"),
-        ("a: &a {b: [*a]}", "f:1: an alias stands inside what it names"),
-        ("a: &a {<<: *a}", "f:1: an alias stands inside what it names"),
+        ("a: &a {b: [*a]}", "f:1: an alias is used inside"),
+        ("a: &a {<<: *a}", "f:1: an alias is used inside"),
         ("- " * 100_000, "f: the nesting is over the limit of 64 levels"),
         (
             "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(70)),

@@ -60,7 +60,7 @@ def test_what_is_shown_reads_back_the_same():
         ("resources:\n gpus:", ":2: .*built in"),
         ("quotas:\n- users: ada", ":2: .*needs a limit"),
         ("quotas:\n- limit: {cpu: 1}", ':2: .*did you mean "cpus"'),
-        ("quotas:\n- each: true\n  limit: {cpus: 1}", ":2: .*each of what"),
+        ("quotas:\n- each: true\n  limit: {cpus: 1}", ":2: .*needs a filter"),
         ("quotas:\n- queues: al.q\n  limit: {cpus: 1}", ':2: .*did you mean "all.q"'),
         ("parallel_environments:\n a:\n  allocation: 0", ":3: .*number of slots, or one_host"),
         ("jobs:\n submit_hook: hook.py", ":2: .*file.py:function"),

@@ -57,7 +57,7 @@ def test_a_clock_duration_is_read_however_the_file_was_saved(encoding):
         (b"jobs: 3", "f:1: jobs: expected keys with values"),
         (b"- jobs", "f:1: expected keys with values"),
         (b"\n# caf\xe9", "f:2: this is not UTF-8"),
-        (b"jobs: &loop [*loop]", "f:1: an alias stands inside what it names"),
+        (b"jobs: &loop [*loop]", "f:1: an alias is used inside the value"),
     ],
 )
 def test_a_mistake_is_named_with_its_line(text, message):

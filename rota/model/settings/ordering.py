@@ -4,8 +4,7 @@ from collections.abc import Collection
 
 from msgspec import Struct, field
 
-from rota.model.settings.gridengine import EarlierUsage
-from rota.model.units import Seconds
+from rota.model.units import Moment, Seconds
 
 DEFAULT_LEAF = "default"  # In a share tree, this stands for each user who is not named beside it.
 CLASSIC_ORDERS = ("by_queue", "round_robin", "strict_fifo", "one_list")
@@ -27,6 +26,15 @@ class UsageWeights(Struct, frozen=True):
     cpu: float = 0.0  # for each second used
     memory: float = 0.0  # for each resident GiB, each second
     io: float = 0.0  # for each GiB read or written
+
+
+class EarlierUsage(Struct, frozen=True):
+    """The usage that an account had under another scheduler, decayed to the moment `at`."""
+
+    user: str
+    usage: float
+    at: Moment
+    project: str | None = None
 
 
 class ShareSettings(Struct, frozen=True):

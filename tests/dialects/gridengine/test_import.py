@@ -141,7 +141,7 @@ def test_accounting_seeds_decayed_usage_and_the_next_job_id(dumps):
 def test_the_sites_default_request_carries_over(dumps):
     (dumps / "sge_request").write_text("# for all\n-cwd -l h_rt=1:00:00\n\n-N 'a: #b'\n")
 
-    assert imported(dumps)[0].gridengine.request == ("-cwd -l h_rt=1:00:00", "-N 'a: #b'")
+    assert imported(dumps)[0].gridengine["request"] == ["-cwd -l h_rt=1:00:00", "-N 'a: #b'"]
 
 
 def test_rotas_own_qconf_is_not_taken_for_a_cell(tmp_path):
@@ -168,6 +168,6 @@ def test_a_complex_named_like_an_option_of_rotas_keeps_its_built_in_meaning(dump
     change(dumps / "qconf_se_node01.txt", complex_values="gpus=2")
     settings, report = imported(dumps)
 
-    assert "gpus" not in {*settings.resources, *settings.gridengine.resources}
-    assert settings.gridengine.per_slot == {"gpus": True}
+    assert "gpus" not in {*settings.resources, *settings.gridengine["resources"]}
+    assert settings.gridengine["per_slot"] == {"gpus": True}
     assert "complex gpus and its values" in report

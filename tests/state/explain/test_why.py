@@ -146,7 +146,7 @@ def test_a_submit_hook_refuses_jobs_and_alter_is_no_way_round_it(scenario, hook)
 def test_a_faulty_hook_refuses_the_job_and_says_how(scenario, hook, monkeypatch, body, message):
     hook(body)
     if "sleep" in body:
-        monkeypatch.setattr("rota.config.submit_hook._PATIENCE", 0.01)
+        monkeypatch.setattr("rota.config.submit_hook._TIMEOUT", 0.01)
     with pytest.raises(Refused, match=message):
         scenario.submit()
 
