@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from tests.support import soak
 from rota.client.submit.submission import build_submission
+from tests.support import soak
 from tests.support.waiting import gated, is_alive, lines, open_gate, pid_in, until
 
 

@@ -141,7 +141,9 @@ def test_a_damaged_backup_is_refused_and_replaces_nothing(tmp_path, harm):
     # One bit is not enough: it may only point a match at another copy of the same bytes.
     flipped = content[:2000] + bytes(each ^ 4 for each in content[2000:2064]) + content[2064:]
     Path("backup.zip").write_bytes({"cut short": content[:-99], "flipped": flipped}.get(harm, b"x"))
-    with pytest.raises(rota.Refused, match=r"backup\.zip is (not a rota backup, or it is )?damaged"):
+    with pytest.raises(
+        rota.Refused, match=r"backup\.zip is (not a rota backup, or it is )?damaged"
+    ):
         start_stop.restore(home, "backup.zip", replace=True)
     assert Path(home.store).read_bytes() == before
 
