@@ -20,22 +20,22 @@ from rota.api.idle_shutdown import Activity, IdleShutdown
 from rota.api.queries.store_reader import StoreReader
 from rota.api.socket_server import SocketServer
 from rota.api.staging.worker_pool import StagingWorkers
-from rota.capacity.nodes import this_node
+from rota.capacity.ray_nodes import this_node
 from rota.engine.background_tasks import in_background
-from rota.model.cluster.usage import Family
+from rota.model.cluster.usage import ProcessTree
 from rota.model.errors import Refused
 from rota.node import processes
 from rota.node.keeper import query_server
 from rota.node.spool import Spool
-from rota.node.staging.protocol import Terms
-from rota.node.tasks.output_reader import Reader
+from rota.node.staging.protocol import AllowedPaths
+from rota.node.tasks.output_reader import OutputReader
 from rota.node.user_identity import UnknownUser, identity_of
 from rota.protocol import replies
 from rota.protocol.cluster_folder import this_host
 from rota.protocol.deployment import Deployment
 from rota.protocol.output_excerpt import Excerpt
 from rota.store.http_state import view_key
-from rota.store.queries import totals
+from rota.store.queries import cluster_state
 
 if TYPE_CHECKING:
     from rota.api.http.server import WebServer
@@ -50,17 +50,17 @@ class Gateway(GatewayInterface):
         self._spool = Spool(home, host)
         self._spool.prepare()
         if this_host() != deployment.head and not home.is_member:
-            home.record({"mode": "node"})
+            home.save_plan({"mode": "node"})
         if deployment.is_shared:
-            self._spool.open_to_others()
+            self._spool.allow_other_users()
         if deployment.runs_as_submitters:
-            home.publish()
+            home.make_shared()
         registry.start_log(home, f"gateway-{host}")
 
         actors = RayActors(host, self)
         store = StoreReader(home.store, host, deployment.head, actors)
         self._services = Services(deployment, host, actors, store, StagingWorkers(self._spool))
-        self._output_reader = Reader()
+        self._output_reader = OutputReader()
         self._activity = Activity()
         self._idle_shutdown = IdleShutdown(home, store, self._activity)
         self._web: WebServer | None = None  # Only the head's gateway has one.
@@ -74,7 +74,7 @@ class Gateway(GatewayInterface):
     async def facts(self) -> GatewayFacts:
         await self._is_ready.wait()
         facts = GatewayFacts()
-        with suppress(FileNotFoundError), open(self._spool.home.ray_facts) as file:
+        with suppress(FileNotFoundError), open(self._spool.home.ray_info_file) as file:
             if (recorded := json.load(file))["node"] == this_node():
                 facts = msgspec.convert(recorded, GatewayFacts)
         facts.pid = os.getpid()
@@ -85,7 +85,7 @@ class Gateway(GatewayInterface):
     async def reconfigure(self) -> list[str]:
         web = await self._web_server()
         self._idle_shutdown.reconfigured.set()
-        await web.configure((await self._services.store.read(totals.settings)).web)
+        await web.configure((await self._services.store.read(cluster_state.settings)).web)
         return web.problems
 
     async def token(self, user: str, revoke: bool) -> replies.WebToken:
@@ -107,7 +107,7 @@ class Gateway(GatewayInterface):
             return str(error)
         return await self._output_reader.read(identity, path, position, since)
 
-    async def ask_keeper(self, question: query_server.Question) -> list[Family]:
+    async def ask_keeper(self, question: query_server.Query) -> list[ProcessTree]:
         if isinstance(question, query_server.Charge) and _is_of_our_ray(question.pid):
             raise Refused(f"process {question.pid} belongs to rota")
         return await query_server.ask(self._spool, question)
@@ -115,7 +115,7 @@ class Gateway(GatewayInterface):
     async def call_channel(self, user: str, channel: str, payload: bytes) -> bytes:
         return await self._services.relay.call(user, channel, payload)
 
-    async def stage_files(self, user: str, paths: Terms, message: bytes) -> bytes:
+    async def stage_files(self, user: str, paths: AllowedPaths, message: bytes) -> bytes:
         return await self._services.staging_workers.ask(user, paths, message)
 
     async def leave(self) -> None:
@@ -137,7 +137,7 @@ class Gateway(GatewayInterface):
 
             self._web = WebServer(services, self._activity)
             await self._web.metrics.start()
-            await self._web.configure((await services.store.read(totals.settings)).web)
+            await self._web.configure((await services.store.read(cluster_state.settings)).web)
             in_background(self._web.submitter.watch())
             in_background(self._idle_shutdown.watch())
             in_background(self._web.ray_dashboard.run())

@@ -10,7 +10,7 @@ from contextlib import suppress
 from msgspec import Struct, msgpack
 
 from rota.actors import registry
-from rota.capacity.nodes import Node, gpu_devices
+from rota.capacity.ray_nodes import Node, gpu_devices
 from rota.model.cluster.capabilities import Capabilities
 from rota.model.cluster.hosts import HostInfo
 from rota.model.errors import Refused, Unreachable
@@ -65,7 +65,7 @@ class Host:
             self._session = ""
             try:
                 async with asyncio.timeout(_KEEPER_TIMEOUT):
-                    reader, writer, hello = await daemon.reach(self._spool)
+                    reader, writer, hello = await daemon.connect_to_keeper(self._spool)
             except Refused as refusal:
                 return str(refusal)
             except (OSError, subprocess.CalledProcessError) as error:
@@ -144,7 +144,7 @@ class Host:
 
     async def _keeper_answers(self) -> bool:
         """If the keeper does not answer, the next session replaces it."""
-        daemon.thaw(self._spool)
+        daemon.resume_if_stopped(self._spool)
         try:
             await query_server.ask(self._spool, query_server.Inspect([]))
         except Unreachable:

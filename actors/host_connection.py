@@ -17,8 +17,15 @@ from rota.actors.registry import Handle, NoAnswer, answer
 from rota.engine.commit_loop import Engine
 from rota.model.jobs.launch import Launch
 from rota.model.messages.events import HostDown, HostReported, HostUp
-from rota.model.messages.host_orders import Acknowledge, Arrange, Forget, Order, Start, Supply
-from rota.model.messages.host_reports import Ended, Report
+from rota.model.messages.host_orders import (
+    Acknowledge,
+    ApplySettings,
+    CacheBlob,
+    ClearBlobCache,
+    HostOrder,
+    Start,
+)
+from rota.model.messages.host_reports import Ended, HostReport
 from rota.model.settings.site import RENEWALS_IN_A_LEASE
 from rota.node.keeper import framing
 
@@ -29,13 +36,13 @@ _MAX_CACHED_BLOBS, _MAX_CACHED_BYTES = 2000, 64 << 20
 log = logging.getLogger(__name__)
 
 
-class HostLink:
+class HostConnection:
     def __init__(self, name: str, actor: Handle, engine: Engine) -> None:
         self.name = name
         self.actor = actor
         self.session: Session | None = None
         self._engine = engine
-        self._outgoing: list[Order] = []
+        self._outgoing: list[HostOrder] = []
         self._has_outgoing = asyncio.Event()
         self._is_reconfigured = asyncio.Event()
         self._is_collecting_soon = False
@@ -43,11 +50,11 @@ class HostLink:
         self._cached: set[bytes] = set()
         self._cached_bytes = 0
 
-    def send(self, orders: list[Order]) -> None:
+    def send(self, orders: list[HostOrder]) -> None:
         if self.session is not None:
             self._outgoing += orders
             self._has_outgoing.set()
-            if any(isinstance(order, Arrange) for order in orders):
+            if any(isinstance(order, ApplySettings) for order in orders):
                 self._is_reconfigured.set()
 
     async def run(self) -> None:
@@ -72,7 +79,7 @@ class HostLink:
         self._cached.clear()
         self._cached_bytes = 0
         try:
-            on_disk = self._engine.learn(HostUp(session.info, session.inventory))
+            on_disk = self._engine.notify(HostUp(session.info, session.inventory))
             await self._renew_leases(session)  # This must come before any task can start there.
             async with asyncio.TaskGroup() as directions:
                 directions.create_task(self._keep_renewing(session))
@@ -81,7 +88,7 @@ class HostLink:
                 directions.create_task(self._collect(session))
         finally:
             self.session = None
-            self._engine.learn(HostDown(self.name))
+            self._engine.notify(HostDown(self.name))
 
     async def _keep_renewing(self, session: Session) -> None:
         """This goes on while commits fail, since the host still counts as up then."""
@@ -119,7 +126,7 @@ class HostLink:
 
     async def _collect(self, session: Session) -> None:
         """The orders that result from some reports travel with the call for the next reports."""
-        reports: list[Report] = list(session.inventory.ended)
+        reports: list[HostReport] = list(session.inventory.ended)
         while True:
             committed = [report.attempt for report in reports if isinstance(report, Ended)]
             self._outgoing.append(Acknowledge(committed))
@@ -131,20 +138,20 @@ class HostLink:
             reports = [report for frame in frames for report in framing.decode_reports(frame)]
             if reports:
                 self._is_collecting_soon = True
-                await self._engine.learn(HostReported(self.name, reports))
+                await self._engine.notify(HostReported(self.name, reports))
 
-    def _with_blobs(self, orders: list[Order]) -> Iterator[Order]:
+    def _with_blobs(self, orders: list[HostOrder]) -> Iterator[HostOrder]:
         """Puts a launch, its environment and its script before the first start that needs them."""
         for order in orders:
             if isinstance(order, Start) and order.launch not in self._cached:
                 yield from self._blobs_for(order.launch)
             yield order
 
-    def _blobs_for(self, launch_digest: bytes) -> Iterator[Order]:
+    def _blobs_for(self, launch_digest: bytes) -> Iterator[HostOrder]:
         if len(self._cached) > _MAX_CACHED_BLOBS or self._cached_bytes > _MAX_CACHED_BYTES:
             self._cached.clear()
             self._cached_bytes = 0
-            yield Forget()
+            yield ClearBlobCache()
 
         launch = msgpack.decode(self._engine.store.blob(launch_digest), type=Launch)
         for digest in (launch_digest, *launch.digests):
@@ -152,4 +159,4 @@ class HostLink:
                 content = self._engine.store.blob(digest)
                 self._cached.add(digest)
                 self._cached_bytes += len(content)
-                yield Supply(digest, content)
+                yield CacheBlob(digest, content)

@@ -9,16 +9,16 @@ from itertools import count
 from rota.actors import node_check, registry
 from rota.actors.gateway import Gateway
 from rota.actors.host import Host
-from rota.actors.host_connection import HostLink
+from rota.actors.host_connection import HostConnection
 from rota.actors.registry import Handle, NoAnswer
 from rota.capacity import placement_groups
 from rota.capacity.node_table import Member, NodeTable
-from rota.capacity.nodes import Node, draining_nodes, live_nodes, this_node
+from rota.capacity.ray_nodes import Node, draining_nodes, live_nodes, this_node
 from rota.engine.background_tasks import in_background
 from rota.engine.commit_loop import Engine
 from rota.model.messages.events import HostsGone
-from rota.model.messages.host_orders import Order
-from rota.protocol.cluster_folder import Home
+from rota.model.messages.host_orders import HostOrder
+from rota.protocol.cluster_folder import ClusterFolder
 from rota.protocol.deployment import Deployment
 
 _POLL_INTERVAL = 2.0  # Ray has no public way to subscribe to changes of its nodes.
@@ -40,20 +40,20 @@ def create_node_actors(
 class NodeActors:
     def __init__(self, deployment: Deployment, table: NodeTable, engine: Engine) -> None:
         self._deployment, self._table, self._engine = deployment, table, engine
-        self.connections: dict[str, HostLink] = {}  # by host name, one for each member
+        self.connections: dict[str, HostConnection] = {}  # by host name, one for each member
         self.problems: dict[str, str] = {}  # why a node is left out, by node id
         self._connection_tasks: dict[str, asyncio.Task[None]] = {}
         self._checks: dict[str, tuple[float, asyncio.Task[str | None]]] = {}  # by node id
         self._earlier_claims: dict[str, list[placement_groups.Granted]] = {}  # by node id
         self._actors_checked_at = time.monotonic()
 
-    def send(self, host: str, orders: list[Order]) -> None:
+    def send(self, host: str, orders: list[HostOrder]) -> None:
         if host in self.connections:
             self.connections[host].send(orders)
 
     async def follow_nodes(self) -> None:
         """Returns only if the cluster is stopped while its Ray, which is not rota's, runs on."""
-        home = Home(self._deployment.home)
+        home = ClusterFolder(self._deployment.home)
         await self._take_over()
         while self._deployment.owns_ray or home.is_running:
             await self._poll_nodes()
@@ -108,7 +108,7 @@ class NodeActors:
                 await self._add(node, free)
         elastic = (host.info.name for host in hosts if host.info.is_elastic)
         if gone := [name for name in elastic if name not in table.members]:
-            self._engine.learn(HostsGone(gone))
+            self._engine.notify(HostsGone(gone))
 
     async def _replace_missing_actors(self) -> None:
         """Ray never restarts an actor whose constructor raised, as it may on a full disk."""
@@ -160,7 +160,7 @@ class NodeActors:
         return await asyncio.to_thread(create_node_actors, self._deployment, name, node, is_elastic)
 
     async def _add(self, node: Node, name: str) -> None:
-        connection = HostLink(name, await self._create_actors(node, name), self._engine)
+        connection = HostConnection(name, await self._create_actors(node, name), self._engine)
         self.connections[name] = connection
         claims = self._earlier_claims.pop(node.id, [])
         self._table.add(name, node, claims, is_connected=lambda: connection.session is not None)

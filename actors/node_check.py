@@ -7,7 +7,7 @@ from typing import Any, cast
 import ray
 
 from rota.actors import registry
-from rota.capacity.nodes import Node, pinned_to
+from rota.capacity.ray_nodes import Node, pinned_to
 from rota.protocol.deployment import Deployment
 
 _TIMEOUT = 120.0
@@ -30,7 +30,7 @@ async def find_problem(node: Node, deployment: Deployment) -> str | None:
         home = cluster.home_of("")
         if this_host() != cluster.head and home.path != cluster.home and home.is_running:
             return f"another cluster runs there in {home.path}; stop that one"
-        return cluster.objection(version)
+        return cluster.join_error(version)
 
     task: Any = ray.remote(check)
     call = task.options(num_cpus=0, scheduling_strategy=pinned_to(node.id)).remote()

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 import ray
 from ray.exceptions import RayError
 
-from rota.capacity.nodes import pinned_to
-from rota.protocol.cluster_folder import Home
+from rota.capacity.ray_nodes import pinned_to
+from rota.protocol.cluster_folder import ClusterFolder
 
 NAMESPACE = "rota"
 SCHEDULER = "scheduler"
@@ -88,7 +88,7 @@ async def answer(call: Awaitable[Result], timeout: float) -> Result:
         raise NoAnswer(str(error).strip().splitlines()[-1]) from error
 
 
-def start_log(home: Home, log_name: str) -> None:
+def start_log(home: ClusterFolder, log_name: str) -> None:
     """Sends this process's log to the cluster's folder and to Ray's dashboard."""
     os.umask(0o077)  # On somebody else's Ray, the inherited umask could be anything.
     os.makedirs(home.logs, 0o700, exist_ok=True)

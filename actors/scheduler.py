@@ -23,29 +23,29 @@ from rota.engine.background_tasks import in_background
 from rota.engine.commit_loop import Engine
 from rota.model.cluster.usage import Usage
 from rota.model.errors import Invalid, Refused, RotaError
-from rota.model.jobs.attempts import Running
+from rota.model.jobs.attempts import RunningAttempt
 from rota.model.jobs.job import Cause, Target
 from rota.model.messages.events import Answer, Close, Command, Submit
-from rota.model.messages.host_orders import Order
+from rota.model.messages.host_orders import HostOrder
 from rota.model.priority import Breakdown, ShareRow
 from rota.model.units import Moment, Seconds
 from rota.model.users import Caller
-from rota.model.views.cluster import Glance, Overview
+from rota.model.views.cluster import ClusterSummary, Overview
 from rota.model.views.explanations import (
     CycleStats,
     Why,
 )
-from rota.model.views.listings import Waiter
+from rota.model.views.listings import WaitingRequest
 from rota.policies.limits import access_lists
-from rota.protocol.cluster_folder import Home
+from rota.protocol.cluster_folder import ClusterFolder
 from rota.protocol.deployment import Deployment
 from rota.protocol.replies import EventPage
 from rota.state.explain import listings, site_info, summary
 from rota.state.tables import Tables
-from rota.store.errors import Damaged, FaultNote, StoreError
+from rota.store.errors import Damaged, FaultFile, StoreError
 from rota.store.event_log import GAP
 from rota.store.maintenance import integrity_check
-from rota.store.maintenance.reserved_space import Reserve
+from rota.store.maintenance.reserved_space import ReservedSpace
 from rota.store.writer import Store
 
 _USAGE_INTERVAL: Seconds = 1.0
@@ -63,7 +63,7 @@ log = logging.getLogger(__name__)
 @returns_errors
 class Scheduler(SchedulerInterface):
     def __init__(self, deployment: Deployment, closed: bool) -> None:
-        self._deployment, self._home = deployment, Home(deployment.home)
+        self._deployment, self._home = deployment, ClusterFolder(deployment.home)
         registry.start_log(self._home, "scheduler")
         self._usage_queries = count(1)
         self._engine = self._open_store()
@@ -81,13 +81,13 @@ class Scheduler(SchedulerInterface):
     def _open_store(self) -> Engine:
         """Retries until it succeeds, since Ray never restarts an actor whose constructor raised."""
         path, deployment = self._home.store, self._deployment
-        fault_file = FaultNote(path)
+        fault_file = FaultFile(path)
         while True:
             try:
                 if fault_file.read() is not None:  # The damage may be where loading does not look.
                     integrity_check.check(path, with_history=False)
                 with ExitStack() as on_failure:
-                    store = on_failure.enter_context(closing(Store(path, Reserve(path))))
+                    store = on_failure.enter_context(closing(Store(path, ReservedSpace(path))))
                     engine = Engine(store, self._send, deployment.starter, deployment.head)
                     on_failure.pop_all()
             except StoreError as error:
@@ -98,7 +98,7 @@ class Scheduler(SchedulerInterface):
                 fault_file.clear()
                 return engine
 
-    def _send(self, host: str, orders: list[Order]) -> None:
+    def _send(self, host: str, orders: list[HostOrder]) -> None:
         self._node_actors.send(host, orders)
 
     def __repr__(self) -> str:
@@ -143,8 +143,8 @@ class Scheduler(SchedulerInterface):
         return self._engine.ask(question, self._engine.state.tables)
 
     async def explain(
-        self, waiters: list[Waiter], jobs: list[int]
-    ) -> tuple[list[Cause | None], list[Running]]:
+        self, waiters: list[WaitingRequest], jobs: list[int]
+    ) -> tuple[list[Cause | None], list[RunningAttempt]]:
         state = self._engine.state
         return self._engine.ask(state.refusals, waiters), state.running(jobs)
 
@@ -157,13 +157,13 @@ class Scheduler(SchedulerInterface):
     async def dry_run(self, command: Submit) -> tuple[Why, list[str]]:
         return self._engine.ask(self._engine.state.try_out, command)
 
-    async def standings(
+    async def priorities_and_samples(
         self, ranked: list[int] | None, sampled: list[int], awaited: list[int]
-    ) -> tuple[list[tuple[int, Breakdown]], list[Running], list[list[int]]]:
+    ) -> tuple[list[tuple[int, Breakdown]], list[RunningAttempt], list[list[int]]]:
         state, priorities = self._engine.state, []
         if ranked is not None:
             priorities = self._engine.ask(partial(site_info.priorities, state.tables), ranked)
-        waiting = [sorted(state.tables.gates.dependants.get(job, ())) for job in awaited]
+        waiting = [sorted(state.tables.dependencies.dependants.get(job, ())) for job in awaited]
         return priorities, state.running(sampled), waiting
 
     async def cycles(self) -> list[CycleStats]:
@@ -177,9 +177,9 @@ class Scheduler(SchedulerInterface):
         await self._ask_share_tree(timeout=5)
         return self._engine.state.shares()
 
-    async def glance(self) -> Glance:
+    async def summary(self) -> ClusterSummary:
         engine, tables = self._engine, self._engine.state.tables
-        return Glance(
+        return ClusterSummary(
             hosts=summary.hosts(tables),
             queues=engine.ask(summary.queues, tables),
             reservations=engine.ask(listings.reservations, tables),
@@ -220,7 +220,7 @@ class Scheduler(SchedulerInterface):
             problems=self._problems(),
             host_pids=pids,
             submit_only=[name for name, each in self._nodes.members.items() if not each.node.cpus],
-            can_grow=bool(state.tables.prospects),
+            can_grow=bool(state.tables.launchable),
             refusal=self._engine.refusal,
         )
 
@@ -237,7 +237,7 @@ class Scheduler(SchedulerInterface):
         await self._leases.end()
         await asyncio.to_thread(registry.remove, registry.SHARE_TREE)
         self._engine.store.close()
-        Path(self._home.ray_facts).unlink(missing_ok=True)
+        Path(self._home.ray_info_file).unlink(missing_ok=True)
         await asyncio.to_thread(registry.remove, registry.SCHEDULER)
 
     async def _follow_usage(self) -> None:
@@ -259,7 +259,7 @@ class Scheduler(SchedulerInterface):
             call = share_tree.decayed_usage.remote(
                 next(self._usage_queries), state.settings.shares, state.charged_samples()
             )
-            self._engine.learn(await registry.answer(call, timeout))
+            self._engine.notify(await registry.answer(call, timeout))
         except NoAnswer as failure:
             log.warning("the share tree does not answer: %s", failure)
             return False

@@ -5,25 +5,25 @@ import os
 from rota.actors import registry
 from rota.engine import clock
 from rota.model.cluster.usage import Usage
-from rota.model.messages.events import Standing
+from rota.model.messages.events import DecayedUsage
 from rota.model.settings.ordering import ShareSettings
-from rota.protocol.cluster_folder import Home
+from rota.protocol.cluster_folder import ClusterFolder
 from rota.store.usage_ledger import UsageLedger
 
 
 class ShareTree:
     def __init__(self, home: str) -> None:
-        registry.start_log(Home(home), "share-tree")
-        self._ledger = UsageLedger(Home(home).store)
+        registry.start_log(ClusterFolder(home), "share-tree")
+        self._ledger = UsageLedger(ClusterFolder(home).store)
 
     def __repr__(self) -> str:
         return "rota share tree"
 
     async def decayed_usage(
         self, number: int, settings: ShareSettings, samples: dict[int, Usage]
-    ) -> Standing:
+    ) -> DecayedUsage:
         """`samples` has the running totals of attempts, so a repeated message adds nothing."""
-        return Standing(number, self._ledger.usage(settings, samples, *clock.read()))
+        return DecayedUsage(number, self._ledger.usage(settings, samples, *clock.read()))
 
     async def pid(self) -> int:
         return os.getpid()

@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import mean
 
 from benchmarks.rig import Figure
-from rota.model.jobs.job import JobSpec, Request
+from rota.model.jobs.job import JobSpec, ResourceRequest
 from rota.model.messages.events import Submit
 from rota.model.users import Caller
 from tests.support.scenario import Scenario
@@ -62,5 +62,5 @@ def _cost_of_a_start(scenario: Scenario) -> float:
 
 
 def _queue(scenario: Scenario, user: str) -> None:
-    spec = JobSpec(user, "job", b"", Request())
+    spec = JobSpec(user, "job", b"", ResourceRequest())
     scenario.state.command(Submit(Caller(user), spec), scenario.now)

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import rota
 from rota.client.admin import start_stop
 from rota.config.site_file import read_settings
-from rota.launch.start_options import Plan
-from rota.protocol.cluster_folder import Home
+from rota.launch.start_options import StartOptions
+from rota.protocol.cluster_folder import ClusterFolder
 
 
 class Figure(NamedTuple):
@@ -32,8 +32,10 @@ class Figure(NamedTuple):
 def throw_away_cluster(slots: int, config: str = "") -> Iterator[rota.Cluster]:
     """The current folder is an empty one meanwhile."""
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        home = Home(Path(folder, "cluster"))
-        start_stop.start(home, read_settings(config.encode(), "config"), Plan("local", cpus=slots))
+        home = ClusterFolder(Path(folder, "cluster"))
+        start_stop.start(
+            home, read_settings(config.encode(), "config"), StartOptions("local", cpus=slots)
+        )
         try:
             yield rota.connect(home.path)
         finally:

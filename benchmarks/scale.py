@@ -16,14 +16,14 @@ import psutil
 from benchmarks.array import xargs_rate
 from benchmarks.rig import Figure
 from rota.model.cluster.hosts import HostInfo
-from rota.model.jobs.job import JobSpec, Request, Resources
+from rota.model.jobs.job import JobSpec, ResourceRequest, Resources
 from rota.model.jobs.launch import digest
-from rota.model.messages.events import Standing, Submit
+from rota.model.messages.events import DecayedUsage, Submit
 from rota.model.messages.store_changes import Snapshot
 from rota.model.settings.queues import BackfillSettings
 from rota.model.settings.site import Settings
 from rota.model.users import Caller
-from rota.simulator.simulated_cluster import Machine
+from rota.simulator.simulated_cluster import SimulatedCluster
 from rota.store import schema
 from rota.store.writer import Store
 
@@ -45,7 +45,7 @@ class Rig:
         self.store = Store(path)
         self.now, self.started, self.longest_pause = 1e3, 0, 0.0
         self._chance, self._numbers = random.Random(0), count(1)
-        self.machine = Machine(
+        self.machine = SimulatedCluster(
             Snapshot(SETTINGS),
             lambda order: (order.time_limit or 0) * self._chance.uniform(0.1, 1),
             self.now,
@@ -61,14 +61,14 @@ class Rig:
         """As the share tree does each second. What starts was charged meanwhile is kept."""
         tree = self.state.tables.jobs.backlog.owners.tree
         usage = {key: tree.leaf(key).usage or first for key, first in self._usage.items()}
-        self.state.learn(Standing(next(self._numbers), usage), self.now)
+        self.state.notify(DecayedUsage(next(self._numbers), usage), self.now)
 
     def submit(self, jobs: int) -> None:
         """Each has a name and a launch of its own, and its own copy of all else."""
         for _ in range(jobs):
             number, user = next(self._numbers), f"user{self._chance.randrange(USERS)}"
             cpus, memory, limit = self._chance.choice(CATEGORIES)
-            request = Request(Resources(cpus, cpus * memory * GIB), float(limit))
+            request = ResourceRequest(Resources(cpus, cpus * memory * GIB), float(limit))
             spec = JobSpec(user, f"job-{number}", digest(b"%d" % number), request)
             self.state.command(Submit(Caller(user, frozenset({"staff"})), spec), self.now)
 
@@ -86,7 +86,7 @@ class Rig:
             self.state.committed()
             self.longest_pause = max(self.longest_pause, time.perf_counter() - began)
             self.started += sum(attempt is not None for attempt in changes.attempts.values())
-            self.machine.obey(changes, self.now)
+            self.machine.apply_orders(changes, self.now)
             if self.state.next_deadline != 0:
                 return
 
@@ -166,7 +166,7 @@ def _reload_time(rig: Rig) -> float:
 def _reload(path: str, now: float) -> float:
     began, store = time.process_time(), Store(path)
     snapshot = store.load()
-    Machine(snapshot, lambda _: 0.0, now, store).state.advance(now)
+    SimulatedCluster(snapshot, lambda _: 0.0, now, store).state.advance(now)
     seconds = time.process_time() - began
     store.close()
     return seconds / len(snapshot.jobs)

@@ -15,7 +15,7 @@ import psutil
 import rota
 from benchmarks.array import LINE, rate_by_marks, xargs_rate
 from benchmarks.rig import Figure, new_script, throw_away_cluster
-from rota.protocol.cluster_folder import Home, this_host
+from rota.protocol.cluster_folder import ClusterFolder, this_host
 
 TASKS = 500_000
 TASKS_FOR_EACH_SEPARATE_JOB = 20
@@ -115,7 +115,7 @@ def _daemons(cluster: rota.Cluster) -> Iterator[tuple[str, psutil.Process]]:
 
 
 def _disk(cluster: rota.Cluster) -> dict[str, float]:
-    home = Home(cluster.home)
+    home = ClusterFolder(cluster.home)
     folders = {
         "logs": home.logs,
         "spool": home.spool(this_host()),

@@ -42,7 +42,7 @@ def measure() -> Iterator[Figure]:
 
 
 def _fetch(cluster: rota.Cluster, path: str) -> None:
-    answer = cluster.gateway.ask("token")
+    answer = cluster.gateway.query("token")
     headers = {"Authorization": f"Bearer {answer['token']}"}
     request = urllib.request.Request(f"{answer['web_url']}/{path}", headers=headers)
     with urllib.request.urlopen(request) as response:
@@ -55,7 +55,7 @@ def _fill(cluster: rota.Cluster) -> None:
 
     def submit(count: int) -> None:
         for _ in range(count):
-            cluster.gateway.tell("submit", **fields)
+            cluster.gateway.change("submit", **fields)
 
     threads = [threading.Thread(target=submit, args=[JOBS // 50]) for _ in range(50)]
     for thread in threads:

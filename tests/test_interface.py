@@ -14,7 +14,7 @@ import pytest
 from pydantic import BaseModel
 
 import rota
-from rota.api.http.pages import Site
+from rota.api.http.pages import WebPages
 from rota.api.http.ray_jobs.routes import RayJobs
 from rota.cli.commands.completion import _actions_of
 from rota.cli.main import COMMANDS
@@ -78,7 +78,7 @@ def commands():
         yield from (f"{command} {flag}" for flag in re.findall(r"(?<=[\[|])-[\w@]+", synopsis))
 
 
-def keys(kind=site_file.Site, path="", above=()):
+def keys(kind=site_file.SiteFile, path="", above=()):
     if inspect.isclass(kind) and issubclass(kind, BaseModel) and kind not in above:
         for name, field in kind.model_fields.items():
             yield (key := f"{path}.{field.alias or name}".lstrip("."))
@@ -90,7 +90,7 @@ def keys(kind=site_file.Site, path="", above=()):
 
 
 def routes():
-    for server in (RayJobs, Site):
+    for server in (RayJobs, WebPages):
         yield from (f"{each.method} {each.path}" for each in server.routes(object.__new__(server)))
 
 

@@ -12,17 +12,17 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from rota.api.connection import framed, message_in
+from rota.api.connection import decode_message, encode_frame
 from rota.api.http.ray_jobs.submission import RaySubmission
+from rota.client.accounting_filters import read_past_time
 from rota.client.submit import runtime_env
 from rota.client.submit.scripts import Script
-from rota.client.time_filters import past
-from rota.config.site_file import present, read_settings
+from rota.config.site_file import export_settings, read_settings
 from rota.dialects.gridengine.hooks.stored_options import check as check_origin
-from rota.dialects.gridengine.importer.convert import carry_over
+from rota.dialects.gridengine.importer.convert import import_cell
 from rota.dialects.gridengine.importer.qconf_parser import Cell
 from rota.dialects.gridengine.options import parser, values
-from rota.dialects.gridengine.options.translation import Translation, identify
+from rota.dialects.gridengine.options.translation import Translation, add_submitter
 from rota.model import units, wildcards
 from rota.model.cluster.resources import Resource
 from rota.model.errors import RotaError
@@ -89,7 +89,7 @@ def read_log_text(text):
 
 def read_site(text):
     read = read_settings(os.fsencode(text), "f")
-    assert read_settings(present(read)["yaml"].encode(), "f") == read
+    assert read_settings(export_settings(read)["yaml"].encode(), "f") == read
 
 
 def read_runtime_env(text):
@@ -105,7 +105,7 @@ PARSERS = {
         lambda text: finite(units.parse_moment(text, 1e9)),
         near("22:30", "2030-01-31T22:30+01:00", "0001-01-01", "+2h"),
     ),
-    "past": (lambda text: finite(past(text)), near("7d", "2030-01-31")),
+    "past": (lambda text: finite(read_past_time(text)), near("7d", "2030-01-31")),
     "signal": (units.parse_signal, near("SIGUSR1", "10")),
     "id": (parse_id, near("12.3-9")),
     "ranges": (lambda text: TaskIds.parse(text)[0], near("0-99:2,150", "1-9:2,2-8:2")),
@@ -124,19 +124,19 @@ PARSERS = {
         near("echo '{x}' \"$(a {x})\" $(({x})) # `{x}`"),
     ),
     "stage in": (
-        lambda text: staged_paths.read_input(os.fsencode(text)),
+        lambda text: staged_paths.parse_input(os.fsencode(text)),
         near("a/b", "n=https://u:p@host:80/a%20b?q"),
     ),
-    "stage out": (lambda text: staged_paths.read_output(os.fsencode(text)), near("a/*=s3://[::1]/c")),
+    "stage out": (lambda text: staged_paths.parse_output(os.fsencode(text)), near("a/*=s3://[::1]/c")),
     "directives": (
         lambda text: Script("s", os.fsencode(text)),
         near("#!/bin/sh -e\n#ROTA --name 'a b' --time=1h --hold # why\n#ROTA --sweep a=1,2\n"),
     ),
-    "qsub size": (values.size, near("1.5e3G", "2gb")),
-    "qsub seconds": (values.seconds, near("1::30.5")),
-    "qsub date": (lambda text: values.moment(text, "-a"), near("203001312230.15", "01312230")),
-    "qsub tasks": (values.task_range, near("1-10:2", "1,3,5", "1,2,2000000000")),
-    "qsub slots": (values.slot_ranges, near("2,4-8", "-8")),
+    "qsub size": (values.parse_size, near("1.5e3G", "2gb")),
+    "qsub seconds": (values.parse_seconds, near("1::30.5")),
+    "qsub date": (lambda text: values.parse_date_time(text, "-a"), near("203001312230.15", "01312230")),
+    "qsub tasks": (values.parse_task_range, near("1-10:2", "1,3,5", "1,2,2000000000")),
+    "qsub slots": (values.parse_slot_ranges, near("2,4-8", "-8")),
     "rota.yaml": (read_site, near(SITE, "jobs: &a {mailer: m}\nray: {<<: *a}", 'a: "\\u0041"')),
     "runtime env": (
         read_runtime_env,
@@ -148,7 +148,7 @@ PARSERS = {
     ),
     "swf": (read_log_text, near(SWF)),
     "accounting": (read_log_text, near(*(SAMPLES / "accounting").read_text().splitlines()[4:])),
-    "frame": (lambda text: message_in(os.fsencode(text)), near('{"op":"jobs","a":[1.5,null]}')),
+    "frame": (lambda text: decode_message(os.fsencode(text)), near('{"op":"jobs","a":[1.5,null]}')),
 }  # fmt: skip
 
 
@@ -190,12 +190,12 @@ def site(tmp_path_factory):
 )
 def test_qsubs_options_give_a_job_or_a_complaint(site, line):
     with suppress(RotaError):
-        reader = parser.Reader()
-        reader.lines(parser.directives(os.fsencode(f"#$ {line}")), "s")
-        identify(reader.given, "job", "/")
+        reader = parser.OptionParser()
+        reader.parse_lines(parser.directives(os.fsencode(f"#$ {line}")), "s")
+        add_submitter(reader.given, "job", "/")
         translation = Translation(reader.given, site, None)
-        translation.output("o", "/")
-        check_origin(translation.extras("/")["origin"])
+        translation.stream_path("o", "/")
+        check_origin(translation.dialect_fields("/")["origin"])
 
 
 DUMPS = {path.name: path.read_text() for path in sorted((SAMPLES / "qconf").iterdir())}
@@ -212,7 +212,7 @@ def test_a_damaged_qconf_dump_gives_settings_or_a_message(data):
             DUMPS | {name: text_encoding.decode(damaged, name, text_encoding.LATIN_1)}
         ).items():
             cell.read(text, source)
-        assert carry_over(cell).yaml.encode()
+        assert import_cell(cell).yaml.encode()
 
 
 @quick
@@ -245,10 +245,10 @@ def test_quoted_values_of_a_sweep_read_back(texts):
 @quick
 @given(st.dictionaries(ANY_TEXT, ANY_TEXT | st.integers(-(2**63), 2**63)), st.binary())
 def test_a_frame_reads_back(message, payload):
-    for frame in (framed(message, payload), framing.frame(framing.encode(message), payload)):
+    for frame in (encode_frame(message, payload), framing.frame(framing.encode(message), payload)):
         size, _ = framing.HEADER.unpack_from(frame)
         rest = frame[framing.HEADER.size :]
-        assert (message_in(rest[:size]), rest[size:]) == (message, payload)
+        assert (decode_message(rest[:size]), rest[size:]) == (message, payload)
 
 
 @quick

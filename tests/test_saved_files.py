@@ -8,9 +8,9 @@ import pytest
 from rota.client.submit import runtime_env, sweeps
 from rota.client.submit.scripts import Script
 from rota.config.site_file import read_settings
-from rota.dialects.gridengine.importer.convert import carry_over
+from rota.dialects.gridengine.importer.convert import import_cell
 from rota.dialects.gridengine.importer.input_sources import from_folder
-from rota.dialects.gridengine.options.parser import Reader, directives
+from rota.dialects.gridengine.options.parser import OptionParser, directives
 from rota.model.errors import Invalid
 from rota.simulator.trace_files import read_log
 
@@ -28,17 +28,17 @@ WAYS = {
 
 def script(path):
     read = Script.read(path, path)
-    (reader := Reader()).lines(directives(read.content), path)
+    (reader := OptionParser()).parse_lines(directives(read.content), path)
     return read.content.rstrip(), read.interpreter, read.directives.options(), reader.given
 
 
 def lines(path):
-    sweeps.settle(options := {"each_line": path}, ["{line}"], b"")
+    sweeps.expand_into_array(options := {"each_line": path}, ["{line}"], b"")
     return options["sweep"]
 
 
 def option_file(path):
-    (reader := Reader()).file(path)
+    (reader := OptionParser()).parse_file(path)
     return reader.given
 
 
@@ -47,7 +47,7 @@ def log(path):
 
 
 def dump(path):
-    return carry_over(from_folder(Path(path).parent)).yaml
+    return import_cell(from_folder(Path(path).parent)).yaml
 
 
 FILES = {

@@ -55,7 +55,8 @@ class Installation:
 
     def install_commit(self, commit):
         archive = subprocess.check_output(["git", "archive", commit, *SOURCE], cwd=CHECKOUT)
-        tarfile.open(fileobj=io.BytesIO(archive)).extractall(self.code)
+        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+            files.extractall(self.code)
 
     def install_checkout(self):
         shutil.rmtree(self.code)

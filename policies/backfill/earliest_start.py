@@ -23,7 +23,7 @@ EarliestStart = tuple[Moment, Allocation]  # when and where
 def find(placer: Placer, category: Category, now: Moment) -> EarliestStart | None:
     """Returns when and where the task can first start, with the fewest slots that it accepts."""
     best = None
-    for resolved in category.shapes:
+    for resolved in category.alternatives:
         found = _Sweep(placer, resolved, category).run(now)
         if found is not None and (best is None or found[0] < best[0]):
             best = found
@@ -33,7 +33,7 @@ def find(placer: Placer, category: Category, now: Moment) -> EarliestStart | Non
 class _Sweep:
     def __init__(self, placer: Placer, resolved: ResolvedRequest, category: Category) -> None:
         self._placer, self._resolved, self._category = placer, resolved, category
-        self._role = Role.FIRST if resolved.is_on_one_host else Role.OTHER_HOST
+        self._role = Role.FIRST_HOST if resolved.is_on_one_host else Role.OTHER_HOST
         self._events: list[tuple[Moment, int, QueueInstance | None]] = []  # None retries all
         self._serial = count()
         self._slots: dict[QueueInstance, int] = {}  # the most slots so far
@@ -42,23 +42,23 @@ class _Sweep:
 
     def run(self, now: Moment) -> EarliestStart | None:
         placer, resolved = self._placer, self._resolved
-        resolved.catch_up(placer.index)
+        resolved.add_new_hosts(placer.index)
         if (since := self._earliest_in_shared_pools(now)) is None:
             return None
 
         reservable = placer.index.reservable
-        matches = [(each, placer.hosts_of(each, reservable)) for each in resolved.offers]
+        matches = [(each, placer.hosts_of(each, reservable)) for each in resolved.matches]
         hosts = 0
         for _, some in matches:
             hosts |= some
-        cpus = 0 if resolved.takes_busy_cpus else resolved.unit
+        cpus = 0 if resolved.takes_busy_cpus else resolved.per_host
         memory = 0 if resolved.reserved else resolved.request.resources.memory
         for soonest, host in placer.index.by_free_time(hosts, cpus, memory):
             if (found := self._sweep_to(max(soonest, since))) is not None:
                 return found
             for match, some in matches:
                 if some & host.bit and not (match.live_requested and placer.unmet((match, host))):
-                    self._schedule((match, host), resolved.unit, since)
+                    self._schedule((match, host), resolved.per_host, since)
         return self._sweep_to(math.inf)
 
     def _earliest_in_shared_pools(self, now: Moment) -> Moment | None:
@@ -96,7 +96,7 @@ class _Sweep:
 
     def _count(self, instance: QueueInstance, window: Window) -> None:
         resolved = self._resolved
-        most = resolved.unit if isinstance(resolved.rule, int) else resolved.min_slots
+        most = resolved.per_host if isinstance(resolved.rule, int) else resolved.min_slots
         before = self._slots.get(instance, 0)
         room = max(host_fit.room(instance, window, most, self._role), before + 1)
         self._slots[instance] = room
@@ -117,7 +117,7 @@ class _Sweep:
             pools += host_fit.device_pools(instance).values()
             changes += (pool.next_release(moment) for pool in pools)
         for calendar in {match.calendar for match, _ in self._slots}:
-            opening = calendar and calendar.opening(moment, self._category.length)
+            opening = calendar and calendar.earliest_start(moment, self._category.length)
             if opening and opening > moment:
                 changes.append(opening)
         return min(changes)

@@ -50,7 +50,7 @@ class BackfillPlan:
 
     def reserve(self, job: Job, category: Category, tasks: int, now: Moment) -> bool:
         """Reserves for up to `tasks` tasks. Returns whether a later job like it could reserve."""
-        reserved = category.shapes[0].reserved
+        reserved = category.alternatives[0].reserved
         if reserved is not None and not reserved.is_active:
             return False
         settings, scarce = self._settings, _scarce_resource(category)
@@ -108,7 +108,7 @@ def _scarce_resource(category: Category) -> object | None:
     Such jobs have their own allowance of reservations. Otherwise they would leave none for a wide
     job behind them.
     """
-    resolved = category.shapes[0]
+    resolved = category.alternatives[0]
     for demand in resolved.common_demands:
         pool = demand.shared
         if pool is not None and pool.free < demand.amount.total(resolved.min_slots):

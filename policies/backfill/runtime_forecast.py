@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from rota.model.jobs.attempts import PastRun
-from rota.model.jobs.job import Request
+from rota.model.jobs.job import ResourceRequest
 from rota.model.units import Seconds
 
 _RUNS_KEPT = 32
@@ -33,7 +33,7 @@ class Forecaster:
         self._runs[run.user].appendleft(run)
         self._forecasts.pop(run.user, None)
 
-    def forecast(self, user: str, request: Request) -> Forecast | None:
+    def forecast(self, user: str, request: ResourceRequest) -> Forecast | None:
         """Returns None if the request has no time limit and the user has no finished tasks."""
         known, key = self._forecasts.setdefault(user, {}), (request.time_limit, request.slots)
         if key not in known:

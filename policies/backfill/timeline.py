@@ -26,7 +26,7 @@ IDLE = Window(math.inf, math.inf)  # as if nothing ran
 UNBOOKED = Window(-math.inf, -math.inf, is_now=True)  # now, as if nothing were reserved
 
 
-class Topic(Struct, frozen=True):
+class PoolLabel(Struct, frozen=True):
     """Describes what a pool counts, for use in messages."""
 
     code: str
@@ -87,13 +87,13 @@ class _Profile:
 class Pool:
     __slots__ = (
         "_amounts", "_booked", "_ends", "_profile",
-        "bookings", "capacity", "foreign", "free", "topic",
+        "bookings", "capacity", "external", "free", "label",
     )  # fmt: skip
 
-    def __init__(self, capacity: int, label: Topic) -> None:
-        self.topic = label
+    def __init__(self, capacity: int, label: PoolLabel) -> None:
+        self.label = label
         self.capacity = self.free = capacity  # `free` is negative if the pool shrank while in use.
-        self.foreign = 0  # in use outside rota, for an unknown time
+        self.external = 0  # in use outside rota, for an unknown time
         self.bookings: list[Booking] = []
         self._booked = 0
         self._ends: list[Moment] = []
@@ -102,11 +102,11 @@ class Pool:
 
     @property
     def used(self) -> int:
-        return self.capacity - self.foreign - self.free
+        return self.capacity - self.external - self.free
 
     def resize(self, capacity: int, external: int = 0) -> None:
         self.free = capacity - external - self.used
-        self.capacity, self.foreign, self._profile = capacity, external, None
+        self.capacity, self.external, self._profile = capacity, external, None
 
     def take(self, amount: int, until: Moment) -> None:
         self.free -= amount
@@ -118,7 +118,7 @@ class Pool:
             self._amounts.insert(step, amount)
         self._update_profile(-math.inf, until, amount)
 
-    def give_back(self, amount: int, until: Moment) -> None:
+    def release(self, amount: int, until: Moment) -> None:
         self.free += amount
         step = bisect_left(self._ends, until)
         self._amounts[step] -= amount
@@ -165,7 +165,7 @@ class Pool:
             return since
         return (self._profile or self._make_profile()).earliest(amount, since, length)
 
-    def soonest(self, amount: int) -> Moment:
+    def lower_bound(self, amount: int) -> Moment:
         """Returns a lower bound for `earliest` that holds whatever is booked."""
         lacking = amount - self.free
         if lacking <= 0:
@@ -193,7 +193,7 @@ class ReservedPool(Pool):
     __slots__ = ("parent",)
 
     def __init__(self, parent: Pool, amount: int) -> None:
-        super().__init__(amount, parent.topic)
+        super().__init__(amount, parent.label)
         self.parent = parent
 
     def available(self, window: Window, enough: int) -> int:

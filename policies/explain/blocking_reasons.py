@@ -7,7 +7,7 @@ from collections.abc import Container, Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
-from rota.model.cluster.resources import UNCHANGING
+from rota.model.cluster.resources import STATIC_RESOURCES
 from rota.model.jobs.job import Cause
 from rota.model.units import Moment, format_duration, format_moment, format_size, plural
 from rota.policies.backfill.timeline import IDLE, UNBOOKED, Window
@@ -56,7 +56,7 @@ def find_reasons(
     placer: Placer, category: Category, hosts: list[Host], now: Moment | None, own: Names = ()
 ) -> list[Reason]:
     """Lists the reasons, the closest first. If `now` is None, all hosts count as open and idle."""
-    searches = (_Search(placer, each, category, now, own) for each in category.shapes)
+    searches = (_Search(placer, each, category, now, own) for each in category.alternatives)
     found = (search.over(hosts) for search in searches)
     return max(found, key=lambda reasons: reasons[0].stage if reasons else Stage.FITS)
 
@@ -70,7 +70,7 @@ class _Search:
         now: Moment | None,
         own: Names,
     ) -> None:
-        resolved.catch_up(placer.index)
+        resolved.add_new_hosts(placer.index)
         self._placer, self._resolved, self._category = placer, resolved, category
         self._now, self._own = now or 0.0, own
         self._window = IDLE if now is None else window_for(resolved, category, now, is_now=True)
@@ -140,9 +140,9 @@ class _Search:
     def _obstacles_on(self, host: Host) -> Iterator[Obstacle]:
         yield Obstacle(Stage.NOT_NAMED, Cause("other_queues", "its queue is not there"), -1)
         resolved = self._resolved
-        for queue in resolved.allowed_hosts.keys() & host.kind.queues.keys():
+        for queue in resolved.allowed_hosts.keys() & host.host_class.queues.keys():
             if resolved.allowed_hosts[queue] & host.bit:
-                yield self._obstacle_at((resolved.match(host.kind, queue), host))
+                yield self._obstacle_at((resolved.match(host.host_class, queue), host))
             else:
                 place = "its reservation" if resolved.reserved else "the hosts that it asks for"
                 yield Obstacle(Stage.NOT_NAMED, Cause("other_hosts", f"that is outside {place}"))
@@ -152,9 +152,9 @@ class _Search:
         resolved, window = self._resolved, self._window or IDLE
         if match.refusal is not None:
             return Obstacle(Stage.REFUSED, match.refusal)
-        if shortfall := next(host_fit.shortfalls(instance, IDLE, resolved.unit), None):
+        if shortfall := next(host_fit.shortfalls(instance, IDLE, resolved.per_host), None):
             return self._describe(shortfall, IDLE, host)
-        if (name := self._placer.unmet(instance, UNCHANGING)) is not None:
+        if (name := self._placer.unmet(instance, STATIC_RESOURCES)) is not None:
             return self._mismatch(Stage.REFUSED, host, name)
         if window is IDLE:
             return _FITS
@@ -167,7 +167,7 @@ class _Search:
         if (name := self._placer.unmet(instance)) is not None:
             return self._mismatch(Stage.BUSY, host, name)
 
-        shortfalls = host_fit.shortfalls(instance, window, resolved.unit)
+        shortfalls = host_fit.shortfalls(instance, window, resolved.per_host)
         found = [self._describe(each, window, host) for each in shortfalls]
         return min(found, key=lambda each: each.stage, default=_FITS)
 
@@ -178,7 +178,7 @@ class _Search:
 
     def _describe(self, shortfall: Shortfall, window: Window, host: Host | None) -> Obstacle:
         pool, needed, available = shortfall
-        label = pool.topic
+        label = pool.label
         group = label.code, label.name, label.place
         asked = quantity(label, needed)
         if label.code == "gpus":
@@ -217,27 +217,27 @@ class _Search:
             message = "needs a host to itself; none is idle" if needed == EXCLUSIVE else alone
         elif label.code == "gpus" and host is not None and (outside := host.gpus_used_outside()):
             message += f", with {plural(len(outside), 'GPU')} in use outside rota"
-        elif pool.foreign and label.code == "memory":
-            message += f", with {format_size(pool.foreign)} in use by jobs that asked for none"
-        elif pool.foreign and label.code == "resource":
-            message += f", with {number(label, pool.foreign)} in use outside rota"
+        elif pool.external and label.code == "memory":
+            message += f", with {format_size(pool.external)} in use by jobs that asked for none"
+        elif pool.external and label.code == "resource":
+            message += f", with {number(label, pool.external)} in use outside rota"
         return Obstacle(Stage.BUSY, Cause(label.code, message), free / needed, group)
 
     def _too_few(self, hosts: list[Host]) -> Cause | None:
         """Checks whether these hosts, which each have some room, have enough together."""
         resolved, window = self._resolved, IDLE if self._window is IDLE else UNBOOKED
         is_fixed = isinstance(resolved.rule, int)
-        most, room = resolved.unit if is_fixed else resolved.min_slots, 0
+        most, room = resolved.per_host if is_fixed else resolved.min_slots, 0
         for host in hosts:
             rooms = []
-            for match in resolved.offers:
+            for match in resolved.matches:
                 is_allowed = match.host_class.hosts & resolved.allowed_hosts[match.queue] & host.bit
                 if is_allowed and self._obstacle_at((match, host)).stage >= Stage.RESERVED:
                     rooms.append(host_fit.room((match, host), window, most, Role.OTHER_HOST))
             room += max(rooms)
         if room >= resolved.min_slots:
             return None
-        count = room // resolved.unit if is_fixed else room
+        count = room // resolved.per_host if is_fixed else room
         return Cause("slots", f"needs {in_words(resolved)}; there is room for {count}")
 
 
@@ -245,7 +245,7 @@ def never_fits(placer: Placer, category: Category) -> Cause | None:
     """Returns why the task could not run even on an idle cluster, or None if it could."""
     if placer.fits_when_idle(category):
         return None
-    resolved, hosts = category.shapes[0], placer.index.hosts
+    resolved, hosts = category.alternatives[0], placer.index.hosts
     reasons = find_reasons(placer, category, hosts, None)
     cause = reasons[0].cause
     if cause.code == "slots":

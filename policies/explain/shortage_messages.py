@@ -1,22 +1,22 @@
 """Builds the phrases that tell a user how much a resource pool has and lacks."""
 
 from rota.model.units import format_size, plural
-from rota.policies.backfill.timeline import Topic
+from rota.policies.backfill.timeline import PoolLabel
 from rota.policies.placement.host_index import Host
 
 
-def unleased(label: Topic, host: Host, lacking: int) -> str | None:
+def unleased(label: PoolLabel, host: Host, lacking: int) -> str | None:
     """Names the lacking CPUs or GPUs, if the host has that many outside rota's lease."""
     count = -(-lacking // label.scale)
     beyond = {"cpus": host.unleased_cpus, "gpus": len(host.unleased_gpus)}.get(label.code, 0)
     return plural(count, label.name) if 0 < count <= beyond else None
 
 
-def number(label: Topic, amount: int) -> str:
+def number(label: PoolLabel, amount: int) -> str:
     return label.resource.format(amount / label.scale)
 
 
-def quantity(label: Topic, amount: int) -> str:
+def quantity(label: PoolLabel, amount: int) -> str:
     if label.code == "memory" or (label.code == "quota" and label.name == "memory"):
         return f"{format_size(amount / label.scale)} of memory"
     nouns = {"CPU": "CPU", "slot": "slot", "cpus": "CPU", "gpus": "GPU", "tasks": "task"}
@@ -25,13 +25,13 @@ def quantity(label: Topic, amount: int) -> str:
     return f"{label.name}={number(label, amount)}"
 
 
-def supply(label: Topic, capacity: int) -> str:
+def supply(label: PoolLabel, capacity: int) -> str:
     if label.code == "quota":
         return f"{label.place} allows {number(label, capacity)}"
     return f"there are {number(label, capacity)} {label.place}"
 
 
-def shortage(label: Topic, free: int, capacity: int) -> str:
+def shortage(label: PoolLabel, free: int, capacity: int) -> str:
     if not label.place:
         return f"at most {number(label, free)} free on a host" if free else "none free"
     if label.code == "quota":

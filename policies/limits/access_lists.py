@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from rota.model.errors import Refused, suggestion
+from rota.model.errors import Refused, did_you_mean
 from rota.model.settings.ordering import Members
 from rota.model.settings.queue_users import default_users
 from rota.model.settings.queues import QueueSettings
@@ -27,7 +27,9 @@ def is_member(caller: Caller, member: str, settings: Settings) -> bool:
 
 def check_member(member: str, settings: Settings) -> None:
     if member.startswith("@") and member[1:] not in settings.groups:
-        raise Refused(f'there is no group "{member[1:]}"{suggestion(member[1:], settings.groups)}')
+        raise Refused(
+            f'there is no group "{member[1:]}"{did_you_mean(member[1:], settings.groups)}'
+        )
 
 
 def is_operator(caller: Caller, settings: Settings) -> bool:
@@ -63,8 +65,8 @@ def check_submitter(caller: Caller, settings: Settings) -> None:
 
 def check_project(caller: Caller, name: str, in_tree: Collection[str], settings: Settings) -> None:
     known = {*settings.projects, *in_tree}
-    if name not in known and settings.access.takes_only_known(known):
-        raise Refused(f'there is no project "{name}"{suggestion(name, known)}')
+    if name not in known and settings.access.requires_known_project(known):
+        raise Refused(f'there is no project "{name}"{did_you_mean(name, known)}')
     project = settings.projects.get(name)
     if project is not None and not admits(caller, project.users, project.excluded_users, settings):
         raise Refused(f'{caller.user} may not submit to the project "{name}"')

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from rota.model.cluster.resources import Resource, Vocabulary
+from rota.model.cluster.resources import Resource, ResourceCatalog
 from rota.model.settings.queues import Patterns, QuotaRule
 from rota.model.settings.site import Settings
 from rota.model.users import Caller
-from rota.model.wildcards import selects
+from rota.model.wildcards import evaluate_list
 from rota.policies.limits.access_lists import is_member
-from rota.policies.placement.host_classes import MILLI, HostClass, Site
+from rota.policies.placement.host_classes import MILLI, HostClass, HostClasses
 
 # A rule can limit these, and any consumable resource.
 MEASURES = {
@@ -44,14 +44,16 @@ class Limit(NamedTuple):
 def matching_rules(caller: Caller, project: str | None, settings: Settings) -> Iterator[RuleMatch]:
     for number, quota in enumerate(settings.quotas):
         for position, rule in enumerate(quota.all_rules if quota.enabled else ()):
-            if rule.users and not selects(rule.users, lambda m: is_member(caller, m, settings)):
+            if rule.users and not evaluate_list(
+                rule.users, lambda m: is_member(caller, m, settings)
+            ):
                 continue
             if filter_matches(rule.projects, project):
                 yield RuleMatch(number, position, _scope(rule, users=caller.user, projects=project))
 
 
 def limits(
-    classes: Site,
+    classes: HostClasses,
     matches: tuple[RuleMatch, ...],
     host_class: HostClass,
     queue: str,
@@ -71,12 +73,12 @@ def limits(
         name = (quota.rules and rule.name) or str(position + 1)
         quota_name, by_host = quota.name or str(number + 1), rule.is_for_each("hosts")
         for word, text in rule.limit.items():
-            measure, resource = measure_of(word, classes.vocabulary)
+            measure, resource = measure_of(word, classes.catalog)
             capacity = round(float(resource.parse(text)) * MILLI)
             yield Limit(quota_name, name, scope, by_host, measure, resource, capacity)
 
 
-def measure_of(word: str, catalog: Vocabulary) -> tuple[str, Resource]:
+def measure_of(word: str, catalog: ResourceCatalog) -> tuple[str, Resource]:
     word = "cpus" if word == "slots" else word
     if word in MEASURES:
         return word, MEASURES[word]
@@ -86,7 +88,9 @@ def measure_of(word: str, catalog: Vocabulary) -> tuple[str, Resource]:
 
 def filter_matches(patterns: Patterns, name: str | None) -> bool:
     """An empty filter matches everything. `*` needs a name, so `!*` matches a missing one."""
-    return not patterns or selects(patterns, lambda p: name is not None and fnmatchcase(name, p))
+    return not patterns or evaluate_list(
+        patterns, lambda p: name is not None and fnmatchcase(name, p)
+    )
 
 
 def _scope(rule: QuotaRule, **names: str | None) -> tuple[tuple[str, str], ...]:

@@ -12,7 +12,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Mapping
 
 from rota.model.jobs.job import Job, JobSpec
-from rota.model.jobs.states import on_hosts
+from rota.model.jobs.states import count_on_hosts
 from rota.model.priority import Breakdown, OrderFunction, ShareRow
 from rota.model.settings.site import Settings
 from rota.model.units import Moment, Seconds
@@ -66,7 +66,7 @@ class Backlog:
 
     def update(self, job: Job, *, is_newly_ready: bool = False) -> None:
         """Call this whenever a task of the job has changed its state."""
-        self._changes += self.owners.set_running(job, on_hosts(job.tasks.counts), job.slots)
+        self._changes += self.owners.set_running(job, count_on_hosts(job.tasks.counts), job.slots)
         if not job.ready:
             self.discard(job)
             return
@@ -75,7 +75,7 @@ class Backlog:
         if job not in self._ready:
             self._enqueue(job)
 
-    def respecify(self, job: Job, spec: JobSpec) -> None:
+    def set_spec(self, job: Job, spec: JobSpec) -> None:
         """Changes a job's spec. The job keeps the time that it has waited."""
         self._changes += self.owners.set_running(job, 0, 0)
         if (bucket := self._ready.get(job)) is not None:
@@ -158,7 +158,7 @@ class Backlog:
         self.owners.tree.set_usage(usage)
         self._changes += self._rerank_cost + 1
 
-    def refresh(self, slots: int, now: Moment) -> None:
+    def rerank_if_due(self, slots: int, now: Moment) -> None:
         """Re-ranks all ready queues if that is due. `slots` is the size of the cluster."""
         budget = _ALWAYS_AFFORDABLE + self._changes if self._changes else -1
         if budget < self._rerank_cost and abs(now - self.ranking.now) < _RERANK_INTERVAL:

@@ -6,13 +6,13 @@ from collections.abc import Hashable
 
 from msgspec.structs import replace
 
-from rota.model.jobs.job import JobSpec, Request
+from rota.model.jobs.job import JobSpec, ResourceRequest
 from rota.model.settings.ordering import PREDICTIVE_ORDER
 from rota.model.units import Seconds
 from rota.model.users import Caller
 from rota.model.wildcards import matches
 from rota.policies.limits.owner_access import OwnerAccess, access_of
-from rota.policies.placement.host_classes import Site
+from rota.policies.placement.host_classes import HostClasses
 from rota.policies.placement.host_index import HostIndex
 from rota.policies.placement.resolved_request import ReservedResources, ResolvedRequest
 
@@ -20,11 +20,11 @@ _MOST_KEPT = 20_000
 
 
 class Category:
-    __slots__ = ("alike", "length", "request", "shapes", "width")
+    __slots__ = ("alike", "alternatives", "length", "request", "width")
 
-    def __init__(self, request: Request, alternatives: list[ResolvedRequest]) -> None:
+    def __init__(self, request: ResourceRequest, alternatives: list[ResolvedRequest]) -> None:
         self.request = request
-        self.shapes = alternatives  # one for each parallel environment that it names
+        self.alternatives = alternatives  # one for each parallel environment that it names
         first, settings = alternatives[0], alternatives[0].classes.settings
         # Categories with the same value here differ only in how long they take.
         self.alike: object = first if len(alternatives) == 1 and not request.reservation else self
@@ -34,11 +34,11 @@ class Category:
         named = [settings.queues[name] for name in first.allowed_hosts if name in settings.queues]
         is_superior = any(each.subordinates for queue in named for each in queue.variants)
         takes_busy_cpus = is_superior or request.reservation is not None
-        self.width = 0 if takes_busy_cpus else min(each.unit for each in alternatives)
+        self.width = 0 if takes_busy_cpus else min(each.per_host for each in alternatives)
 
 
 class Categories:
-    def __init__(self, classes: Site, index: HostIndex) -> None:
+    def __init__(self, classes: HostClasses, index: HostIndex) -> None:
         self._classes = classes
         self._index = index
         self.reserved: dict[int, ReservedResources] = {}
@@ -64,7 +64,11 @@ class Categories:
         return self.category(spec.request, spec.limits.cpu_time, access, user)
 
     def category(
-        self, request: Request, cpu_time: Seconds | None, access: OwnerAccess, user: str = ""
+        self,
+        request: ResourceRequest,
+        cpu_time: Seconds | None,
+        access: OwnerAccess,
+        user: str = "",
     ) -> Category:
         key = request, self._time_class(cpu_time), access, user
         if (category := self._categories.get(key)) is None:
@@ -76,7 +80,7 @@ class Categories:
         return category
 
     def resolve(
-        self, request: Request, cpu_time: Seconds | None, access: OwnerAccess
+        self, request: ResourceRequest, cpu_time: Seconds | None, access: OwnerAccess
     ) -> ResolvedRequest:
         times = self._time_class(request.time_limit), self._time_class(cpu_time)
         key = replace(request, time_limit=None), times, access
@@ -84,15 +88,15 @@ class Categories:
             reserved = self.reserved.get(request.reservation or 0)
             resolved = ResolvedRequest(self._classes, request, cpu_time, access, reserved)
             self._resolved[key] = resolved
-        resolved.catch_up(self._index)
+        resolved.add_new_hosts(self._index)
         return resolved
 
-    def _variants(self, request: Request) -> list[Request]:
-        if request.environment is None:
+    def _variants(self, request: ResourceRequest) -> list[ResourceRequest]:
+        if request.parallel_environment is None:
             return [request]
         known = self._classes.settings.parallel_environments
-        named = [name for name in known if matches(request.environment, name)]
-        return [replace(request, environment=name) for name in named] or [request]
+        named = [name for name in known if matches(request.parallel_environment, name)]
+        return [replace(request, parallel_environment=name) for name in named] or [request]
 
     def _time_class(self, limit: Seconds | None) -> int:
         return bisect_left(self._time_bounds, limit or math.inf)

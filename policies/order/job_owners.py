@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from sortedcontainers import SortedList
 
 from rota.model.jobs.job import Job
-from rota.model.settings.ordering import Entitled
+from rota.model.settings.ordering import TicketHolder
 from rota.model.settings.site import Settings
 from rota.policies.order.share_tree import Node, ShareTree
 
@@ -18,7 +18,7 @@ class Holder:
 
     __slots__ = ("functional_shares", "override_tickets", "ready", "running")
 
-    def __init__(self, entitled: Entitled | None, *, in_share_tree: bool = False) -> None:
+    def __init__(self, entitled: TicketHolder | None, *, in_share_tree: bool = False) -> None:
         self.functional_shares = entitled.functional_shares if entitled else 0.0
         self.override_tickets = entitled.override_tickets if entitled else 0.0
         self.running = 0  # tasks
@@ -58,7 +58,7 @@ class Owners:
         owner = self._owners.get(key)
         if owner is None:
             settings = self._settings
-            tables: list[Mapping[str, Entitled]]
+            tables: list[Mapping[str, TicketHolder]]
             tables = [settings.users, settings.projects, settings.departments]
             holders = {
                 kind: self._holders.setdefault((kind, name), Holder(table.get(name)))
@@ -119,4 +119,4 @@ class Owners:
         hierarchy = self._settings.tickets.hierarchy
         own = {OVERRIDE: job.spec.override_tickets, FUNCTIONAL: job.spec.job_share, SHARE_TREE: 0}
         earlier = hierarchy[: max(hierarchy.find(policy), 0)]
-        return *(-own[each] for each in earlier), job.place, job.id
+        return *(-own[each] for each in earlier), job.arrival_rank, job.id

@@ -6,7 +6,7 @@ Its constants were tuned with those of `runtime_forecast`, by the method in docs
 import math
 from enum import IntEnum
 
-from rota.model.jobs.job import Job, Request
+from rota.model.jobs.job import Job, ResourceRequest
 from rota.model.settings.site import Settings
 from rota.model.units import Moment, Seconds
 from rota.policies.backfill.runtime_forecast import Forecast, Forecaster
@@ -58,7 +58,7 @@ class Predictor:
             return self._forecast(job.spec.user, job.spec.request).harmonic < _LIKELY_SHORT
         return tier is not Tier.EXPRESS
 
-    def headroom(self, user: str, request: Request) -> int:
+    def headroom(self, user: str, request: ResourceRequest) -> int:
         """Returns how many CPUs such a job must leave free for shorter ones, unless it starves."""
         likely = self._forecast(user, request).harmonic
         wanted = int(_HEADROOM * self.slots * likely / (likely + _LONG))
@@ -71,6 +71,6 @@ class Predictor:
         padded = max(_PADDING * forecast.mean, 1.0) if forecast else math.inf
         return min(padded, request.time_limit or math.inf) + self._backfill.offset
 
-    def _forecast(self, user: str, request: Request) -> Forecast:
+    def _forecast(self, user: str, request: ResourceRequest) -> Forecast:
         unknown = self._backfill.default_duration
         return self._forecasts.forecast(user, request) or Forecast(unknown, unknown)

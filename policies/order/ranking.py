@@ -101,17 +101,17 @@ class Ranking:
 
     def rank(self, job: Job) -> Rank:
         if self._order.policy in CLASSIC_ORDERS:
-            return self._classic(job), job.place
+            return self._classic(job), job.arrival_rank
         if self.predictor is not None:
-            return self._predictive(job, self.predictor), job.place
+            return self._predictive(job, self.predictor), job.arrival_rank
         if self._plug_in is not None and self.failure is None:
             try:
                 if job.id not in self._plug_in_keys:
                     self._plug_in_keys[job.id] = self._ask_plug_in(self._plug_in, job)
-                return self._plug_in_keys[job.id], job.place
+                return self._plug_in_keys[job.id], job.arrival_rank
             except (Exception, SystemExit) as error:
                 self.failure = f"{type(error).__name__}: {error}"
-        return self._by_priority(job), job.place
+        return self._by_priority(job), job.arrival_rank
 
     def _by_priority(self, job: Job) -> Keys:
         spec, tickets = job.spec, self.tickets.waiting(job)

@@ -18,7 +18,7 @@ Arrival = tuple[int, int]
 
 
 def arrival(job: Job) -> Arrival:
-    return job.spec.place or job.id, job.id
+    return job.spec.arrival_rank or job.id, job.id
 
 
 class Bucket:
@@ -157,7 +157,7 @@ class Walk:
             self._current = job, bucket
             return job, bucket.category
 
-    def pass_over(self) -> None:
+    def skip(self) -> None:
         """Moves past the job that `next` returned last. Later jobs of its category still come."""
         (job, bucket), cursor = self._current, self._cursors[0][2]
         if cursor.followers and cursor.followers[0][1] is job:

@@ -30,7 +30,7 @@ def decayed(rate: float, start: Moment, end: Moment, now: Moment, half_life: Sec
     return at_end * remaining(now - end, half_life)
 
 
-class Holding(NamedTuple):
+class AttemptUsage(NamedTuple):
     """What one attempt held from start to end, and what it used, spread evenly over that time."""
 
     user: str
@@ -43,7 +43,7 @@ class Holding(NamedTuple):
     rss_seconds: float = 0.0
     io: Bytes = 0
 
-    def ending_between(self, earliest: Moment, latest: Moment) -> "Holding":
+    def ending_between(self, earliest: Moment, latest: Moment) -> "AttemptUsage":
         """Moves the end to `latest` if it is so far off that the host's clock must be wrong."""
         if earliest - _CLOCK_TOLERANCE <= self.end <= latest + _CLOCK_TOLERANCE:
             return self
@@ -63,7 +63,7 @@ class Ledger(Struct):
     resets: dict[Account, Moment] = field(default_factory=dict)
     clock: Clock = Clock()  # the clock that `at` was read from
 
-    def follow(self, clock: Clock) -> Seconds:
+    def follow_clock(self, clock: Clock) -> Seconds:
         """Returns by how much the clock was set, and shifts `at` so that no usage decays by it."""
         jump = clock.jump_since(self.clock)
         if jump or clock.boot != self.clock.boot:
@@ -81,7 +81,7 @@ class Ledger(Struct):
             self.resets[account] = at
             self.usage.pop(account, None)
 
-    def charge(self, attempt: Holding, half_life: Seconds) -> None:
+    def charge(self, attempt: AttemptUsage, half_life: Seconds) -> None:
         account, length = (attempt.user, attempt.project), attempt.end - attempt.start
         reset = self.resets.get(account, math.inf)  # A future reset predates a change of the clock.
         start = max(attempt.start, reset) if reset <= self.at else attempt.start

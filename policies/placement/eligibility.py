@@ -7,22 +7,22 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from rota.model.cluster.resources import BUILT_IN, NO_VALUE, Value
-from rota.model.jobs.job import Cause, Request
+from rota.model.jobs.job import Cause, ResourceRequest
 from rota.model.settings.queues import QueueSettings
 from rota.model.units import Seconds, format_duration, format_size, plural
-from rota.model.wildcards import names, patterns_in
+from rota.model.wildcards import list_matches, patterns_in
 from rota.policies.limits.owner_access import OwnerAccess
-from rota.policies.placement.host_classes import HostClass, Site
+from rota.policies.placement.host_classes import HostClass, HostClasses
 
 
 class Candidate(NamedTuple):
     """A request together with one queue on one host class, which may or may not accept it."""
 
-    classes: Site
+    classes: HostClasses
     host_class: HostClass
     queue: str
     settings: QueueSettings
-    request: Request
+    request: ResourceRequest
     cpu_time: Seconds | None
     requested: Mapping[str, Value]
     access: OwnerAccess
@@ -45,7 +45,7 @@ def check_access(name: str, queue: QueueSettings, access: OwnerAccess) -> Cause 
 
 
 def check_limits(
-    name: str, queue: QueueSettings, request: Request, cpu_time: Seconds | None
+    name: str, queue: QueueSettings, request: ResourceRequest, cpu_time: Seconds | None
 ) -> Cause | None:
     for option, asked, most in (
         ("--time", request.time_limit, None if request.reservation else queue.max_time),
@@ -62,26 +62,26 @@ def check_limits(
     return None
 
 
-def is_reported(classes: Site, host_class: HostClass, queue: str, name: str) -> bool:
+def is_reported(classes: HostClasses, host_class: HostClass, queue: str, name: str) -> bool:
     """Returns whether the value comes from the host's reports, and not from the settings."""
     has_source = name in BUILT_IN or bool(classes.settings.execution.sensors)
     return has_source and classes.fixed_value(host_class, queue, name) is None
 
 
-def meets(classes: Site, name: str, wanted: Value, value: Value | None) -> bool:
+def meets(classes: HostClasses, name: str, wanted: Value, value: Value | None) -> bool:
     """A missing flag counts as false. Any other value must exist, unless the request waives it."""
-    resource = classes.vocabulary[name]
+    resource = classes.catalog[name]
     if resource.exclusive and not wanted:
         return True
     if value is None and resource.type == "flag":
         value = False
     if value is None and resource.type == "string":
         return NO_VALUE in patterns_in(str(wanted))
-    return value is not None and resource.relates(wanted, value)
+    return value is not None and resource.relation_holds(wanted, value)
 
 
-def mismatch(classes: Site, name: str, wanted: Value, value: Value | None) -> Cause:
-    resource = classes.vocabulary[name]
+def mismatch(classes: HostClasses, name: str, wanted: Value, value: Value | None) -> Cause:
+    resource = classes.catalog[name]
     found = "it is not available" if value is None else f"the value is {resource.format(value)}"
     return Cause("resource", f"needs {name}={resource.format(wanted)}; {found}")
 
@@ -91,8 +91,8 @@ def _over_limit(name: str, most: str) -> Cause:
 
 
 def _check_environment(candidate: Candidate) -> Cause | None:
-    name = candidate.request.environment
-    if name is None or names(candidate.settings.parallel_environments, name):
+    name = candidate.request.parallel_environment
+    if name is None or list_matches(candidate.settings.parallel_environments, name):
         return None
     lacking = f'the queue "{candidate.queue}" has no parallel environment "{name}"'
     return Cause("environment", lacking)
@@ -104,7 +104,7 @@ def _check_values(candidate: Candidate) -> Cause | None:
         if is_reported(classes, host_class, queue, name):
             continue
         value = classes.fixed_value(host_class, queue, name)
-        if classes.vocabulary[name].consumable:
+        if classes.catalog[name].consumable:
             is_asked = wanted and name in dict(candidate.request.wants)  # not only by default
             if is_asked and value is None:
                 return mismatch(classes, name, wanted, None)
@@ -116,7 +116,7 @@ def _check_values(candidate: Candidate) -> Cause | None:
 def _check_forced(candidate: Candidate) -> Cause | None:
     classes, host_class, queue = candidate[:3]
     asked = dict(candidate.request.wants)
-    for name, resource in classes.vocabulary.own.items():
+    for name, resource in classes.catalog.site_defined.items():
         is_asked = name in asked and candidate.requested.get(name)
         if resource.forced and classes.fixed_value(host_class, queue, name) and not is_asked:
             return Cause("forced", f'only jobs that ask for "{name}" may run there')

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from rota.model.jobs.job import Resources
-from rota.model.wildcards import holds
+from rota.model.wildcards import evaluate_expression
 
 WHOLE = 1000
 
@@ -25,7 +25,9 @@ def device_count(need: Resources) -> int:
 
 def is_type(wanted: str | None, name: str) -> bool:
     """Compares whole words, so `a100` matches "NVIDIA A100-SXM4-80GB" and `a10` does not."""
-    return wanted is None or holds(wanted, lambda words: _words(words) <= _words(name))
+    return wanted is None or evaluate_expression(
+        wanted, lambda words: _words(words) <= _words(name)
+    )
 
 
 def choose(devices: Iterable[Device], need: Resources) -> tuple[str, ...] | None:

@@ -5,23 +5,23 @@ from contextlib import suppress
 
 from msgspec.structs import asdict, replace
 
-from rota.model.cluster.resources import BUILT_IN, Resource, Value, Vocabulary
+from rota.model.cluster.resources import BUILT_IN, Resource, ResourceCatalog, Value
 from rota.model.errors import Invalid
 from rota.model.settings.calendars import Calendar
 from rota.model.settings.load_formula import Formula
 from rota.model.settings.queues import QueueSettings
 from rota.model.settings.site import Settings
-from rota.model.wildcards import names, names_host
-from rota.policies.backfill.timeline import Pool, Topic
+from rota.model.wildcards import list_matches, list_matches_host
+from rota.policies.backfill.timeline import Pool, PoolLabel
 from rota.policies.limits.access_lists import users_of
 from rota.policies.runtime.subordinate_queues import Hierarchy
 
 MILLI = 1000
 # The capacity of an exclusive resource. A task takes all of it if it asks for it, and 1 if not.
 EXCLUSIVE = 1 << 30
-CPUS = Topic("cpus", "CPU")
-MEMORY = Topic("memory", "memory", resource=Resource("size"))
-GPUS = Topic("gpus", "GPU", scale=MILLI)
+CPUS = PoolLabel("cpus", "CPU")
+MEMORY = PoolLabel("memory", "memory", resource=Resource("size"))
+GPUS = PoolLabel("gpus", "GPU", scale=MILLI)
 
 
 def host_key(resource: str) -> str:
@@ -37,7 +37,7 @@ class HostClass:
 
     def __init__(
         self,
-        classes: "Site",
+        classes: "HostClasses",
         queues: dict[str, QueueSettings],
         values: dict[tuple[str, str], Value],
         scaling: dict[str, float],
@@ -53,10 +53,10 @@ class HostClass:
         self.has_thresholds = any(thresholds)
 
         # The pools that each of its hosts has, besides those for CPUs, memory and GPUs.
-        self.capacities: dict[str, tuple[int, Topic]] = {}
+        self.capacities: dict[str, tuple[int, PoolLabel]] = {}
         for name, queue in queues.items():
             if queue.slots is not None:
-                label = Topic("queue_slots", "slot", f'in the queue "{name}"')
+                label = PoolLabel("queue_slots", "slot", f'in the queue "{name}"')
                 self.capacities[queue_key(name, "slots")] = queue.slots, label
         for (name, resource), value in values.items():
             place = f'in the queue "{name}"' if name else "on a host"
@@ -65,12 +65,12 @@ class HostClass:
         for limit in self.hierarchy.limits:
             if limit.slots is not None:
                 place = f'that "{limit.top}" shares with its subordinates'
-                self.capacities[limit.key] = limit.slots, Topic("queue_slots", "slot", place)
+                self.capacities[limit.key] = limit.slots, PoolLabel("queue_slots", "slot", place)
 
         # The pools whose capacity is corrected by what the host reports.
         self.corrected = [
             host_key(name)
-            for name, each in classes.vocabulary.own.items()
+            for name, each in classes.catalog.site_defined.items()
             if each.consumable and not each.cluster_wide and host_key(name) in self.capacities
             if name in BUILT_IN or classes.settings.execution.sensors
         ]
@@ -80,7 +80,7 @@ class HostClass:
         self.reacts_to_tasks = bool(self.hierarchy.below or depends_on_load)
 
 
-class Site:
+class HostClasses:
     """All host classes, with the settings, resource catalog and pools that they share."""
 
     def __init__(
@@ -91,14 +91,14 @@ class Site:
         aliases = (name for each in settings.resources.values() for name in each.aliases)
         taken = {*BUILT_IN, *aliases}
         more = {name: each for name, each in (advertised or {}).items() if name not in taken}
-        self.vocabulary = Vocabulary(more | settings.resources)
+        self.catalog = ResourceCatalog(more | settings.resources)
         self.calendars = {name: Calendar(each) for name, each in settings.calendars.items()}
         self.formula = Formula(settings.load.formula) if settings.load.formula else None
-        pairs = (self.vocabulary.read(*each) for each in settings.load.adjustments.items())
+        pairs = (self.catalog.read(*each) for each in settings.load.adjustments.items())
         self.adjustments = {name: float(value) for name, value in pairs}
         self.all: dict[Hashable, HostClass] = {}  # by all that sets one apart
 
-        own = self.vocabulary.own
+        own = self.catalog.site_defined
         self.values = {name: r.parse(r.cluster) for name, r in own.items() if r.cluster is not None}
         self.pools: dict[Hashable, Pool] = {}  # those that hosts share
         for name, value in self.values.items():
@@ -107,15 +107,15 @@ class Site:
         for name, environment in settings.parallel_environments.items():
             if environment.slots is not None:
                 place = f'in the parallel environment "{name}"'
-                label = Topic("environment_slots", "slot", place)
+                label = PoolLabel("environment_slots", "slot", place)
                 self.pools["environment", name] = Pool(environment.slots, label)
 
         # A start on one host may exceed a threshold on another, if that is on a cluster-wide value.
         words: set[str] = set()
         for each in settings.queue_variants:
             words.update(each.load_thresholds or (), each.suspend_thresholds or ())
-        watched = set(map(self.vocabulary.name_of, words))
-        self.watches_cluster = any(self.vocabulary[name].cluster_wide for name in watched)
+        watched = set(map(self.catalog.name_of, words))
+        self.watches_cluster = any(self.catalog[name].cluster_wide for name in watched)
         adjusted = self.watches_cluster and not watched.isdisjoint(self.adjustments)
         self.reacts_everywhere = adjusted or not watched.isdisjoint(self.pools)
 
@@ -124,12 +124,12 @@ class Site:
         overrides = self.settings.queues[queue].overrides
         return [self._overridden(queue, keys) for keys in [(), *((key,) for key in overrides)]]
 
-    def capacity(self, name: str, value: Value, place: str) -> tuple[int, Topic] | None:
-        resource = self.vocabulary[name]
+    def capacity(self, name: str, value: Value, place: str) -> tuple[int, PoolLabel] | None:
+        resource = self.catalog[name]
         if resource.exclusive and value:
-            return EXCLUSIVE, Topic("exclusive", name, place)
+            return EXCLUSIVE, PoolLabel("exclusive", name, place)
         if resource.consumable:
-            return round(float(value) * MILLI), Topic("resource", name, place, resource, MILLI)
+            return round(float(value) * MILLI), PoolLabel("resource", name, place, resource, MILLI)
         return None
 
     def fixed_value(self, host_class: HostClass, queue: str, name: str) -> Value | None:
@@ -140,16 +140,16 @@ class Site:
         return host_class.values.get((queue, name), on_host)
 
     def covers(self, patterns: tuple[str, ...], host: str) -> bool:
-        return names_host(patterns, host, self.settings.host_groups)
+        return list_matches_host(patterns, host, self.settings.host_groups)
 
-    def kind_of(self, host: str, advertised: Mapping[str, str | float] | None = None) -> HostClass:
+    def class_of(self, host: str, advertised: Mapping[str, str | float] | None = None) -> HostClass:
         overrides = {
             name: tuple(self._matching(queue.overrides, host))
             for name, queue in self.settings.queues.items()
             if self.covers(queue.hosts, host)
         }
         values, scaling = {}, {}
-        for name, resource in self.vocabulary.own.items():
+        for name, resource in self.catalog.site_defined.items():
             if advertised and name in advertised:
                 with suppress(Invalid):
                     values["", name] = resource.parse(str(advertised[name]))
@@ -160,7 +160,7 @@ class Site:
             for key in sorted(resource.queues, key=lambda k: ("@" in k, k.endswith(f"@{host}"))):
                 pattern, _, hosts = key.partition("@")
                 for queue in overrides if self.covers((hosts or "*",), host) else ():
-                    if names([pattern], queue):
+                    if list_matches([pattern], queue):
                         values[queue, name] = resource.parse(resource.queues[key])
         rules = frozenset(
             (number, position)

@@ -22,7 +22,7 @@ _NO_GPU = Pool(0, GPUS)
 class Role(IntEnum):
     SAME_HOST = 0  # further slots on a host that the task has already
     OTHER_HOST = 1
-    FIRST = 2  # where the command runs
+    FIRST_HOST = 2  # where the command runs
 
 
 class Shortfall(NamedTuple):
@@ -45,7 +45,7 @@ def room(
     is_reserved = match.resolved.reserved is not None
     for demand in match.checked:
         amount = demand.amount
-        fixed = (amount.per_host if role else 0) + (amount.once if role is Role.FIRST else 0)
+        fixed = (amount.per_host if role else 0) + (amount.once if role is Role.FIRST_HOST else 0)
         if not (enough := fixed + amount.per_slot * wanted):
             continue
         pool = pool_of(instance, demand) if is_reserved else demand.pool_on(host)
@@ -100,7 +100,7 @@ def earliest(
     """Lets each pool and the calendar put the start off in turn, until all of them agree."""
     match = instance[0]
     amounts = [
-        (pool_of(instance, demand), demand.amount.total(slots, is_first=role is Role.FIRST))
+        (pool_of(instance, demand), demand.amount.total(slots, is_first=role is Role.FIRST_HOST))
         for demand in match.checked
     ]
     gpus = match.resolved.request.resources.gpus
@@ -113,7 +113,7 @@ def earliest(
         if start is not None and gpus:
             start = _earliest_devices(instance, start, length)
         if start is not None and match.calendar is not None:
-            start = match.calendar.opening(start, length)
+            start = match.calendar.earliest_start(start, length)
         if start is None or start == since or is_plain:
             return start
         since = start

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from rota.model.cluster.hosts import HostInfo
 from rota.model.cluster.ray_capacity import Lease
-from rota.model.cluster.usage import Live, Load
+from rota.model.cluster.usage import HostLoad, LiveUsage
 from rota.model.jobs.attempts import Attempt
 from rota.model.jobs.job import Cause
 from rota.model.units import Moment
@@ -30,8 +30,9 @@ class TracksFullHosts(Protocol):
 
 class Host:
     __slots__ = (
-        "attempts", "bit", "closed", "cpus", "full_for", "gpus", "has_victims", "indexed_free",
-        "info", "kind", "lease", "live", "load", "pools", "position", "stale", "tickets", "up",
+        "attempts", "bit", "closed", "cpus", "full_for", "gpus", "has_victims", "host_class",
+        "indexed_free", "info", "lease", "live", "load", "pools", "position", "stale", "tickets",
+        "up",
     )  # fmt: skip
 
     def __init__(self, info: HostInfo, position: int, host_class: HostClass) -> None:
@@ -41,14 +42,14 @@ class Host:
         self.has_victims = False  # whether preempted tasks wait here for room
         self.stale: set[int] = set()  # attempts that were given up but turned out to be running
         self.tickets: dict[int, float] = {}  # by attempt, as last sent to the host
-        self.load: Load | None = None
-        self.live: dict[int, Live] = {}  # by attempt
+        self.load: HostLoad | None = None
+        self.live: dict[int, LiveUsage] = {}  # by attempt
         self.reset_pools(position, host_class)
 
     def reset_pools(self, position: int, host_class: HostClass) -> None:
         """Gives the host new, empty pools."""
         self.position, self.bit = position, 1 << position
-        self.kind = host_class
+        self.host_class = host_class
         host_class.hosts |= self.bit
         self.attempts: dict[int, Attempt] = {}  # those that hold CPUs here
         self.closed: dict[str, list[Cause]] = {}  # by queue: why it takes no task here
@@ -65,7 +66,7 @@ class Host:
         self.info = info
         self.pools["memory"].resize(info.memory)
         for pool in self.pools.values():
-            if pool.topic is CPUS:
+            if pool.label is CPUS:
                 pool.resize(info.cpus, self.unleased_cpus)
         for device in info.gpus:
             self.gpu(device)
@@ -107,14 +108,14 @@ class _FreeTimes:
 
     def __init__(self, hosts: list[Host], key: str, amount: int) -> None:
         self._hosts, self._key, self._amount = hosts, key, amount
-        moments = [host.pools[key].soonest(amount) for host in hosts]
+        moments = [host.pools[key].lower_bound(amount) for host in hosts]
         self._moments = np.array(moments, np.float64)
         self.outdated: set[int] = set()
 
     def moments(self) -> NDArray[np.float64]:
         for position in self.outdated:
             pool = self._hosts[position].pools[self._key]
-            self._moments[position] = pool.soonest(self._amount)
+            self._moments[position] = pool.lower_bound(self._amount)
         self.outdated.clear()
         return self._moments
 

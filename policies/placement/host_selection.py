@@ -3,12 +3,12 @@
 from collections.abc import Container, Iterator, Mapping
 from itertools import islice
 
-from rota.model.cluster.resources import UNCHANGING
+from rota.model.cluster.resources import STATIC_RESOURCES
 from rota.model.units import Moment, Seconds
 from rota.policies.backfill.timeline import IDLE, Window
 from rota.policies.order.job_categories import Category
 from rota.policies.placement import eligibility, host_fit
-from rota.policies.placement.host_classes import Site
+from rota.policies.placement.host_classes import HostClasses
 from rota.policies.placement.host_fit import QueueInstance, Role
 from rota.policies.placement.host_index import Host, HostIndex
 from rota.policies.placement.load_values import LoadValues
@@ -18,7 +18,7 @@ from rota.policies.placement.slot_range_search import SlotSearch
 
 
 class Placer:
-    def __init__(self, classes: Site, index: HostIndex, loads: LoadValues) -> None:
+    def __init__(self, classes: HostClasses, index: HostIndex, loads: LoadValues) -> None:
         self._classes = classes
         self.index = index
         self.loads = loads
@@ -32,12 +32,12 @@ class Placer:
         Among several parallel environments, the one that gives the most slots wins, and then the
         one that misses the fewest preferences.
         """
-        if len(category.shapes) == 1:
-            return self._place(category.shapes[0], category, now, length)
-        found = (self._place(resolved, category, now, length) for resolved in category.shapes)
+        if len(category.alternatives) == 1:
+            return self._place(category.alternatives[0], category, now, length)
+        found = (self._place(resolved, category, now, length) for resolved in category.alternatives)
 
         def score(parts: Allocation) -> tuple[int, int]:
-            misses = sum(self.misses(each.seat) for each in parts)
+            misses = sum(self.misses(each.instance) for each in parts)
             return sum(each.slots for each in parts), -misses
 
         return max(filter(None, found), key=score, default=None)
@@ -45,7 +45,7 @@ class Placer:
     def _place(
         self, resolved: ResolvedRequest, category: Category, now: Moment, length: Seconds | None
     ) -> Allocation | None:
-        resolved.catch_up(self.index)
+        resolved.add_new_hosts(self.index)
         if (window := window_for(resolved, category, now, is_now=True)) is None:
             return None
         if length is not None:
@@ -77,11 +77,11 @@ class Placer:
 
     def fits_when_idle(self, category: Category) -> bool:
         """Returns whether the task could run on an idle cluster."""
-        for resolved in category.shapes:
-            resolved.catch_up(self.index)
+        for resolved in category.alternatives:
+            resolved.add_new_hosts(self.index)
             if resolved.fitted_at == self.index.size_version:
                 return True
-            instances = self.usable(resolved, IDLE, None, names=UNCHANGING)
+            instances = self.usable(resolved, IDLE, None, names=STATIC_RESOURCES)
             if allocate(resolved, instances, resolved.min_slots, IDLE) is not None:
                 resolved.fitted_at = self.index.size_version
                 return True
@@ -96,7 +96,7 @@ class Placer:
         names: Container[str] | None = None,
     ) -> Iterator[QueueInstance]:
         """Yields the queue instances whose calendar and reported values allow the request."""
-        for match in resolved.offers:
+        for match in resolved.matches:
             if window is IDLE or calendar_allows(match, window):
                 for host in self.index.members(self.hosts_of(match, among) & hosts):
                     if not match.live_requested or self.unmet((match, host), names) is None:
@@ -104,10 +104,10 @@ class Placer:
 
     def could_use(self, category: Category, host: Host) -> bool:
         """Returns whether any part of the task could run on the host, if that were idle."""
-        for resolved in category.shapes:
-            resolved.catch_up(self.index)
-            slots = resolved.unit
-            for match in resolved.offers:
+        for resolved in category.alternatives:
+            resolved.add_new_hosts(self.index)
+            slots = resolved.per_host
+            for match in resolved.matches:
                 is_there = self.hosts_of(match, self.index.reservable) & host.bit
                 if is_there and host_fit.room((match, host), IDLE, slots, Role.OTHER_HOST) == slots:
                     return True
@@ -119,9 +119,9 @@ class Placer:
         if len(index.hosts) <= count:
             return index.hosts
         is_open = named = 0
-        for resolved in category.shapes:
-            resolved.catch_up(index)
-            for match in resolved.offers:
+        for resolved in category.alternatives:
+            resolved.add_new_hosts(index)
+            for match in resolved.matches:
                 is_open |= self.hosts_of(match, index.open)
                 named |= self.hosts_of(match, None)
         chosen = is_open or named or (1 << len(index.hosts)) - 1
@@ -176,7 +176,7 @@ class Placer:
             levels = [EVERY_HOST]
         else:
             most_first = sorted(index.by_free, reverse=True)
-            levels = [index.by_free[free] for free in most_first if free >= resolved.unit]
+            levels = [index.by_free[free] for free in most_first if free >= resolved.per_host]
         for tier in resolved.tiers:
             for level in levels:
                 for match in tier:
@@ -208,13 +208,16 @@ def window_for(
 
 def calendar_allows(match: QueueMatch, window: Window) -> bool:
     calendar = match.calendar
-    return not calendar or calendar.opening(window.start, window.end - window.start) == window.start
+    return (
+        not calendar
+        or calendar.earliest_start(window.start, window.end - window.start) == window.start
+    )
 
 
 def _is_full(instance: QueueInstance) -> bool:
     """Looks only at what the host's own pools have free now, and ignores their bookings."""
     match, host = instance
-    slots, is_first = match.resolved.unit, match.resolved.is_on_one_host
+    slots, is_first = match.resolved.per_host, match.resolved.is_on_one_host
     for demand in match.checked:
         needed = demand.amount.total(slots, is_first=is_first)
         if demand.shared is None and needed and demand.pool_on(host).free < needed:

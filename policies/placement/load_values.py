@@ -4,28 +4,28 @@ import math
 from collections.abc import Iterable, Mapping
 
 from rota.model.cluster.resources import Value
-from rota.model.cluster.usage import Load
+from rota.model.cluster.usage import HostLoad
 from rota.model.errors import Invalid
 from rota.model.units import Moment
 from rota.policies.backfill.timeline import Pool
-from rota.policies.placement.host_classes import MILLI, Site, host_key, queue_key
+from rota.policies.placement.host_classes import MILLI, HostClasses, host_key, queue_key
 from rota.policies.placement.host_index import Host
 
 _LOAD_AVERAGES = {"short": 0, "avg": 1, "long": 2}
 
 
 class LoadValues:
-    def __init__(self, classes: Site, hosts: Iterable[Host]) -> None:
+    def __init__(self, classes: HostClasses, hosts: Iterable[Host]) -> None:
         self._classes = classes
         self._hosts = hosts
-        own = classes.vocabulary.own
+        own = classes.catalog.site_defined
         self._cluster_names = [name for name, resource in own.items() if resource.cluster_wide]
         self._cluster: dict[str, Value] = {}
         self.adjusts_cluster = any(name in classes.adjustments for name in self._cluster_names)
         self._cluster_new_slots = 0.0
         self.now: Moment = 0.0
 
-    def take_report(self, load: Load) -> bool:
+    def take_report(self, load: HostLoad) -> bool:
         """Stores the report's cluster-wide values, and returns whether any of them changed."""
         before = dict(self._cluster)
         for name in self._cluster_names:
@@ -49,12 +49,12 @@ class LoadValues:
 
     def value(self, host: Host, queue: str, name: str, *, adjusted: bool = True) -> Value | None:
         """For a consumable, returns the least that is free in the queue, host or cluster."""
-        if self._classes.vocabulary[name].consumable:
+        if self._classes.catalog[name].consumable:
             keys = (queue_key(queue, name), host_key(name))
             pools = [*map(host.pools.get, keys), self._classes.pools.get(name)]
             if free := [pool.free / MILLI for pool in pools if pool is not None]:
                 return min(free)
-        fixed = self._classes.fixed_value(host.kind, queue, name)
+        fixed = self._classes.fixed_value(host.host_class, queue, name)
         return self.reported(host, name, adjusted=adjusted) if fixed is None else fixed
 
     def reported(self, host: Host, name: str, *, adjusted: bool = True) -> Value | None:
@@ -62,14 +62,14 @@ class LoadValues:
         value = self._cluster.get(name) if is_cluster_wide else self._raw(host, name)
         if value is None or isinstance(value, str | bool):
             return value
-        value *= 1.0 if is_cluster_wide else host.kind.scaling.get(name, 1.0)
+        value *= 1.0 if is_cluster_wide else host.host_class.scaling.get(name, 1.0)
         if not adjusted or name not in self._classes.adjustments:
             return value
         new_slots = self._cluster_new_slots if is_cluster_wide else self.new_slots(host)
         change = self._classes.adjustments[name] * new_slots
         if name.startswith("np_"):
             change /= max(host.info.cpus, 1)
-        rises_with_load = self._classes.vocabulary[name].relation in (">=", ">")
+        rises_with_load = self._classes.catalog[name].relation in (">=", ">")
         return value + change if rises_with_load else value - change
 
     def exceeded_threshold(
@@ -77,13 +77,13 @@ class LoadValues:
     ) -> str | None:
         """Describes the first threshold that is exceeded. A missing value exceeds none."""
         for word, text in thresholds.items():
-            name, limit = self._classes.vocabulary.read(word, text)
+            name, limit = self._classes.catalog.read(word, text)
             value = self.value(host, queue, name, adjusted=adjusted)
             if value is None:
                 continue
-            resource = self._classes.vocabulary[name]
+            resource = self._classes.catalog[name]
             pair = (limit, value) if isinstance(limit, str) else (value, limit)
-            if resource.relates(*pair):
+            if resource.relation_holds(*pair):
                 shown = resource.format(round(value, 2) if type(value) is float else value)
                 return f"{name} is {shown}, and its threshold {resource.format(limit)}"
         return None
@@ -94,7 +94,7 @@ class LoadValues:
             return -host.cpus.free
 
         def lookup(word: str) -> float:
-            value = self.value(host, queue, self._classes.vocabulary.name_of(word))
+            value = self.value(host, queue, self._classes.catalog.name_of(word))
             return math.nan if value is None or isinstance(value, str) else float(value)
 
         try:
@@ -105,12 +105,12 @@ class LoadValues:
 
     def correct_capacity(self, pool: Pool, host: Host) -> None:
         """If a host reports less free than rota's tasks explain, the rest is used externally."""
-        value = self.reported(host, pool.topic.name)
+        value = self.reported(host, pool.label.name)
         external = 0
         if isinstance(value, int | float):
             reported_free = round(min(max(value * MILLI, 0), pool.capacity))
             external = max(pool.capacity - pool.used - reported_free, 0)
-        if external != pool.foreign:
+        if external != pool.external:
             pool.resize(pool.capacity, external)
 
     def _raw(self, host: Host, name: str) -> Value | None:
@@ -140,9 +140,9 @@ class LoadValues:
             "scratch_free": load.scratch_free,
         }.get(name)
 
-    def _sensed(self, load: Load, name: str) -> Value | None:
+    def _sensed(self, load: HostLoad, name: str) -> Value | None:
         """Reads a sensor's value. A sensor may give sizes and times as plain bytes and seconds."""
-        value, resource = load.sensors.get(name), self._classes.vocabulary[name]
+        value, resource = load.sensors.get(name), self._classes.catalog[name]
         if value is None or resource.type == "string":
             return f"{value}".removesuffix(".0") if isinstance(value, float) else value
         if isinstance(value, float):

@@ -13,8 +13,8 @@ from rota.policies.placement.resolved_request import ResolvedRequest
 
 def too_large(hosts: Sequence[HostInfo], resolved: ResolvedRequest) -> Cause:
     request = resolved.request
-    memory = request.resources.memory + request.slot_memory * resolved.unit
-    need = replace(request.resources, cpus=resolved.unit, memory=memory)
+    memory = request.resources.memory + request.slot_memory * resolved.per_host
+    need = replace(request.resources, cpus=resolved.per_host, memory=memory)
     types = {name for host in hosts for name in host.gpus.values()}
     if types and not any(is_type(need.gpu_type, name) for name in types):
         known = ", ".join(sorted(name or "GPUs of no known type" for name in types))
@@ -33,6 +33,6 @@ def too_large(hosts: Sequence[HostInfo], resolved: ResolvedRequest) -> Cause:
 
 def in_words(resolved: ResolvedRequest) -> str:
     if isinstance(resolved.rule, int):
-        hosts = resolved.min_slots // resolved.unit
-        return f"{plural(hosts, 'host')} with {plural(resolved.unit, 'CPU')}"
+        hosts = resolved.min_slots // resolved.per_host
+        return f"{plural(hosts, 'host')} with {plural(resolved.per_host, 'CPU')}"
     return plural(resolved.min_slots, "slot")

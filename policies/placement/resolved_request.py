@@ -6,16 +6,16 @@ from functools import partial
 from itertools import groupby
 
 from rota.model.cluster.reservations import AdvanceReservation
-from rota.model.cluster.resources import Value, Wants
+from rota.model.cluster.resources import RequestedResources, Value
 from rota.model.errors import Refused
-from rota.model.jobs.job import Cause, Request
+from rota.model.jobs.job import Cause, ResourceRequest
 from rota.model.settings.queues import ONE_HOST, ParallelEnvironment, QueueSettings
 from rota.model.units import Seconds
 from rota.policies.backfill.timeline import Pool
 from rota.policies.limits import quotas
 from rota.policies.limits.owner_access import OwnerAccess
 from rota.policies.placement import eligibility, resource_demand
-from rota.policies.placement.host_classes import HostClass, Site
+from rota.policies.placement.host_classes import HostClass, HostClasses
 from rota.policies.placement.host_index import HostIndex
 from rota.policies.placement.resource_demand import PoolDemand
 
@@ -57,7 +57,7 @@ class QueueMatch:
         on_host = resource_demand.of_host(candidate)
         others = list(resource_demand.of_resources(candidate))
         rules = resolved.access.quotas
-        for limit in quotas.limits(classes, rules, host_class, queue, request.environment):
+        for limit in quotas.limits(classes, rules, host_class, queue, request.parallel_environment):
             if resolved.reserved is None or not resolved.reserved.includes(limit.measure):
                 others += resource_demand.of_quota(candidate, limit)
         # A task takes `demands`, but `protected` if it cannot be preempted, and `ahead` while it
@@ -75,7 +75,7 @@ class QueueMatch:
         self.live_preferred: dict[str, Value] = {}
         self.misses = 0  # how many of the other preferences it does not meet
         for name, wanted in resolved.preferred.items():
-            if is_reported(name) or classes.vocabulary[name].consumable:
+            if is_reported(name) or classes.catalog[name].consumable:
                 self.live_preferred[name] = wanted
             else:
                 value = classes.fixed_value(host_class, queue, name)
@@ -89,8 +89,8 @@ class ResolvedRequest:
 
     def __init__(
         self,
-        classes: Site,
-        request: Request,
+        classes: HostClasses,
+        request: ResourceRequest,
         cpu_time: Seconds | None,
         access: OwnerAccess,
         reserved: ReservedResources | None,
@@ -99,9 +99,9 @@ class ResolvedRequest:
         self.access, self.reserved = access, reserved
         self.refusal: Cause | None = None  # a refusal that holds on every host
         defaults = [
-            (n, r.default) for n, r in classes.vocabulary.own.items() if r.default is not None
+            (n, r.default) for n, r in classes.catalog.site_defined.items() if r.default is not None
         ]
-        self.requested = self._read((*defaults, *request.wants, *request.needs))
+        self.requested = self._read((*defaults, *request.wants, *request.capabilities))
         self.preferred = self._read(request.prefers)
 
         if request.reservation is not None and reserved is None:
@@ -109,12 +109,12 @@ class ResolvedRequest:
             self.refusal = Cause("advance_reservation", over)
 
         self.min_slots = self.max_slots = request.slots
-        name = request.environment
+        name = request.parallel_environment
         rule = self.rule = request.resources.cpus if name is None else self._apply_environment(name)
-        self.unit = self.min_slots if rule == ONE_HOST else 1  # the fewest slots on one host
+        self.per_host = self.min_slots if rule == ONE_HOST else 1  # the fewest slots on one host
         if isinstance(rule, int):
-            self.unit = rule
-        self.is_on_one_host = rule == ONE_HOST or self.max_slots == self.unit
+            self.per_host = rule
+        self.is_on_one_host = rule == ONE_HOST or self.max_slots == self.per_host
 
         self._patterns: dict[str, list[str]] = {}  # for hosts, by queue
         for entry in request.queue.split(","):
@@ -125,18 +125,18 @@ class ResolvedRequest:
         self._restricts_hosts = bool(names_hosts or reserved)
         self._hosts_seen = self._classes_seen = 0
         self._matches: dict[tuple[HostClass, str], QueueMatch] = {}
-        self.offers: list[QueueMatch] = []  # those that accept it, the best first
+        self.matches: list[QueueMatch] = []  # those that accept it, the best first
         self.tiers: list[list[QueueMatch]] = []  # the same in groups, within which load decides
         self.common_demands: list[PoolDemand] = []  # the pools that it needs wherever it runs
         self.takes_busy_cpus = reserved is not None
         self.needs_sorting = False
         self.fitted_at = -1  # `HostIndex.size_version` when it last fitted an idle cluster
 
-    def _read(self, requested: Wants) -> dict[str, Value]:
+    def _read(self, requested: RequestedResources) -> dict[str, Value]:
         values = {}
         for word, text in requested:
             try:
-                name, value = self.classes.vocabulary.read(word, text)
+                name, value = self.classes.catalog.read(word, text)
                 values[name] = value
             except Refused as error:  # The settings have changed since the job was submitted.
                 self.refusal = Cause("resource", str(error))
@@ -165,7 +165,7 @@ class ResolvedRequest:
             match = self._matches[host_class, queue] = QueueMatch(self, host_class, queue)
         return match
 
-    def catch_up(self, index: HostIndex) -> None:
+    def add_new_hosts(self, index: HostIndex) -> None:
         """Extends the request to the hosts that have joined since the last call."""
         if self._hosts_seen == len(index.hosts):
             return
@@ -194,9 +194,9 @@ class ResolvedRequest:
         classes = self.classes.all.values()
         made = (self.match(c, q) for c in classes for q in self.allowed_hosts if q in c.queues)
         usable = [match for match in made if not match.refusal and not self.refusal]
-        self.offers = sorted(usable, key=lambda match: (match.misses, match.settings.sequence))
+        self.matches = sorted(usable, key=lambda match: (match.misses, match.settings.sequence))
         by_sequence = self.classes.settings.load.sort == "sequence"
-        tiers = groupby(self.offers, lambda m: (m.misses, by_sequence and m.settings.sequence))
+        tiers = groupby(self.matches, lambda m: (m.misses, by_sequence and m.settings.sequence))
         self.tiers = [list(tier) for _, tier in tiers]
 
         first = usable[0].shared if usable else []

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator
 
 from msgspec import Struct
 
-from rota.policies.backfill.timeline import Pool, Topic
+from rota.policies.backfill.timeline import Pool, PoolLabel
 from rota.policies.limits import quotas
 from rota.policies.placement.eligibility import Candidate
 from rota.policies.placement.host_classes import EXCLUSIVE, MILLI, host_key, queue_key
@@ -28,7 +28,7 @@ class PoolDemand(Struct, frozen=True, gc=False):
     amount: Amount
     is_checked: bool = True  # If false, the task is counted in the pool but need not fit.
     shared: Pool | None = None
-    limit: tuple[int, Topic] | None = None  # for a host's pool that is made when first needed
+    limit: tuple[int, PoolLabel] | None = None  # for a host's pool that is made when first needed
 
     def pool_on(self, host: Host) -> Pool:
         if self.shared is not None:
@@ -70,9 +70,11 @@ def of_queue(candidate: Candidate, *, is_protected: bool) -> Iterator[PoolDemand
 
 def of_resources(candidate: Candidate) -> Iterator[PoolDemand]:
     classes, host_class, queue = candidate[:3]
-    if (pool := classes.pools.get(("environment", candidate.request.environment))) is not None:
+    if (
+        pool := classes.pools.get(("environment", candidate.request.parallel_environment))
+    ) is not None:
         yield PoolDemand(None, _SLOTS, shared=pool)
-    for name, resource in classes.vocabulary.own.items():
+    for name, resource in classes.catalog.site_defined.items():
         if resource.exclusive:
             amount = Amount(per_host=EXCLUSIVE if candidate.requested.get(name) else 1)
         else:
@@ -99,7 +101,7 @@ def of_quota(candidate: Candidate, limit: quotas.Limit) -> Iterator[PoolDemand]:
     scope = "".join(f" for {key.replace('_', ' ')} {name}" for key, name in limit.scope if name)
     place = f'the quota "{limit.quota}"{scope}' + (" on a host" if limit.is_for_each_host else "")
     key = QuotaKey(limit.quota, limit.rule, limit.scope, measure)
-    capacity = limit.capacity, Topic("quota", measure, place, limit.resource, MILLI)
+    capacity = limit.capacity, PoolLabel("quota", measure, place, limit.resource, MILLI)
     if limit.is_for_each_host:
         yield PoolDemand(key, amount, limit=capacity)
     else:
@@ -107,7 +109,7 @@ def of_quota(candidate: Candidate, limit: quotas.Limit) -> Iterator[PoolDemand]:
 
 
 def _consumed(candidate: Candidate, name: str) -> Amount:
-    resource = candidate.classes.vocabulary[name]
+    resource = candidate.classes.catalog[name]
     amount = round(float(candidate.requested.get(name, 0)) * MILLI) if resource.consumable else 0
     if resource.per == "slot":
         return Amount(per_slot=amount)

@@ -28,7 +28,7 @@ class Part(Struct, gc=False):
     gpus: tuple[str, ...] = ()
 
     @property
-    def seat(self) -> QueueInstance:
+    def instance(self) -> QueueInstance:
         return self.match, self.host
 
     def grant(self) -> Grant:
@@ -65,10 +65,10 @@ def allocate(
     resolved: ResolvedRequest, instances: Iterable[QueueInstance], slots: int, window: Window
 ) -> Allocation | None:
     """Takes queue instances in order of preference, and looks at only as many as it needs."""
-    each = slots if resolved.rule == ONE_HOST else resolved.unit
+    each = slots if resolved.rule == ONE_HOST else resolved.per_host
     rest, passed = iter(instances), []
     for instance in rest:
-        if host_fit.room(instance, window, each, Role.FIRST) == each:
+        if host_fit.room(instance, window, each, Role.FIRST_HOST) == each:
             break
         passed.append(instance)
     else:
@@ -93,7 +93,7 @@ class _Spread:
         self._spent: Counter[Pool] = Counter()
 
     def over(self, first: QueueInstance, others: Iterable[QueueInstance]) -> Allocation | None:
-        self._add(first, Role.FIRST)
+        self._add(first, Role.FIRST_HOST)
         for instance in others:
             if self._left and instance[1] not in self._parts:
                 self._add(instance, Role.OTHER_HOST)
@@ -103,14 +103,14 @@ class _Spread:
         # Round robin goes on to a second slot on each host, and so on.
         growing = list(self._parts.values()) if isinstance(self._resolved.rule, str) else []
         while growing and self._left:
-            growing = [p for p in growing if self._left and self._add(p.seat, Role.SAME_HOST)]
+            growing = [p for p in growing if self._left and self._add(p.instance, Role.SAME_HOST)]
         return None if self._left else list(self._parts.values())
 
     def _add(self, instance: QueueInstance, role: Role) -> bool:
-        wanted = self._left if self._resolved.rule == FILL_UP else self._resolved.unit
+        wanted = self._left if self._resolved.rule == FILL_UP else self._resolved.per_host
         match, host = instance
         slots = host_fit.room(instance, self._window, wanted, role, self._spent)
-        if slots < self._resolved.unit:
+        if slots < self._resolved.per_host:
             return False
         if role is Role.SAME_HOST:
             self._parts[host].slots += slots
@@ -118,7 +118,7 @@ class _Spread:
             self._parts[host] = part_on(instance, slots, self._window)
         hosts = 0 if role is Role.SAME_HOST else 1
         for demand in match.checked:
-            amount = demand.amount.total(slots, hosts, is_first=role is Role.FIRST)
+            amount = demand.amount.total(slots, hosts, is_first=role is Role.FIRST_HOST)
             self._spent[host_fit.pool_of(instance, demand)] += amount
         self._left -= slots
         return True

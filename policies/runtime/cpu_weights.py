@@ -19,23 +19,23 @@ _HALF_LIFE: Seconds = 120.0  # of the CPU time that a task is owed
 _FEWEST_TICKETS = 1e-3  # as a fraction of the most that any task has
 
 
-class Claim(NamedTuple):
+class TaskSample(NamedTuple):
     tickets: float
     used: Seconds  # CPU time since the weights were last computed
-    hungry: bool  # whether it has a thread that is ready to run
+    is_runnable: bool  # whether it has a thread that is ready to run
 
 
-class Balance:
+class WeightController:
     def __init__(self) -> None:
         self._owed: dict[int, Seconds] = {}
 
     def weights(
-        self, tasks: Mapping[int, Claim], elapsed: Seconds, *, correct: bool = True
+        self, tasks: Mapping[int, TaskSample], elapsed: Seconds, *, correct: bool = True
     ) -> dict[int, float]:
         """Returns weights, of which the largest is 1. An idle task is owed no CPU time."""
         most = max(task.tickets for task in tasks.values()) or 1.0
         tickets = {key: max(each.tickets / most, _FEWEST_TICKETS) for key, each in tasks.items()}
-        runnable = [key for key, task in tasks.items() if task.hungry]
+        runnable = [key for key, task in tasks.items() if task.is_runnable]
         used, all_tickets = sum(tasks[k].used for k in runnable), sum(tickets[k] for k in runnable)
 
         fading = math.exp2(-elapsed / _HALF_LIFE)

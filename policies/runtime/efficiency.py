@@ -21,7 +21,7 @@ class Thresholds(Struct, frozen=True):
     above: float = 1.05
 
 
-class Tally(Struct):
+class UsageTotals(Struct):
     """Sums over attempts. Ratios of sums weigh each attempt by what it held, and for how long."""
 
     run_seconds: Seconds = 0.0
@@ -52,7 +52,7 @@ class Tally(Struct):
             part,
         )
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "UsageTotals") -> None:
         for name in self.__struct_fields__:
             ours, theirs = getattr(self, name), getattr(other, name)
             setattr(self, name, max(ours, theirs) if name.startswith("max_") else ours + theirs)
@@ -78,7 +78,7 @@ class Tally(Struct):
         return self.gpu_busy_seconds / watched if watched else None
 
 
-def flags(totals: Tally, thresholds: Thresholds) -> list[str]:
+def flags(totals: UsageTotals, thresholds: Thresholds) -> list[str]:
     memory, gpu = totals.memory, totals.gpu
     if totals.run_seconds < _SHORTEST_JUDGED * totals.attempts:
         return ["memory_over"] if memory is not None and memory > thresholds.above else []
@@ -93,7 +93,7 @@ def flags(totals: Tally, thresholds: Thresholds) -> list[str]:
 
 
 def fitting_request(
-    totals: Tally, asked: Resources, raised: list[str], *, was_cut_off: bool = False
+    totals: UsageTotals, asked: Resources, raised: list[str], *, was_cut_off: bool = False
 ) -> str | None:
     """Returns the options to change, for the flags that a different request would clear.
 

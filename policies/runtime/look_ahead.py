@@ -34,7 +34,7 @@ def is_short(spec: JobSpec, expected: Seconds, horizon: Seconds) -> bool:
     if expected > horizon:
         return False
     request = spec.request
-    is_parallel = request.environment is not None or request.host_count > 1
+    is_parallel = request.parallel_environment is not None or request.host_count > 1
     return not (request.resources.gpus or is_parallel or request.reservation or spec.kinds)
 
 

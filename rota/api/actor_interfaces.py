@@ -9,19 +9,19 @@ from typing import Any, Protocol, TypeVar
 
 from msgspec import Struct
 
-from rota.model.cluster.usage import Family, Usage
+from rota.model.cluster.usage import ProcessTree, Usage
 from rota.model.errors import RotaError
-from rota.model.jobs.attempts import Running
+from rota.model.jobs.attempts import RunningAttempt
 from rota.model.jobs.job import Cause, Target
 from rota.model.messages.events import Answer, Command, Submit
 from rota.model.priority import Breakdown, ShareRow
 from rota.model.units import Moment, Seconds
 from rota.model.users import Caller
-from rota.model.views.cluster import Glance, Overview
+from rota.model.views.cluster import ClusterSummary, Overview
 from rota.model.views.explanations import CycleStats, Why
-from rota.model.views.listings import Waiter
-from rota.node.keeper.query_server import Question
-from rota.node.staging.protocol import Terms
+from rota.model.views.listings import WaitingRequest
+from rota.node.keeper.query_server import Query
+from rota.node.staging.protocol import AllowedPaths
 from rota.protocol import replies
 from rota.protocol.output_excerpt import Excerpt
 from rota.state.tables import Tables
@@ -53,13 +53,13 @@ class SchedulerInterface(Protocol):
         """Says whether the caller is an operator, and whether they are a trusted user."""
 
     async def explain(
-        self, waiters: list[Waiter], jobs: list[int]
-    ) -> tuple[list[Cause | None], list[Running]]:
+        self, waiters: list[WaitingRequest], jobs: list[int]
+    ) -> tuple[list[Cause | None], list[RunningAttempt]]:
         """Returns what the store lacks: why jobs of each sort wait, and what `jobs` are using."""
 
-    async def standings(
+    async def priorities_and_samples(
         self, ranked: list[int] | None, sampled: list[int], awaited: list[int]
-    ) -> tuple[list[tuple[int, Breakdown]], list[Running], list[list[int]]]:
+    ) -> tuple[list[tuple[int, Breakdown]], list[RunningAttempt], list[list[int]]]:
         """Returns priorities, samples of running tasks, and the jobs that wait for others."""
 
     async def samples(self) -> dict[int, Usage]:
@@ -77,7 +77,7 @@ class SchedulerInterface(Protocol):
 
     async def events(self, place: int | None, follow: bool) -> replies.EventPage: ...
 
-    async def glance(self) -> Glance: ...
+    async def summary(self) -> ClusterSummary: ...
 
     async def overview(self) -> Overview: ...
 
@@ -110,11 +110,11 @@ class GatewayInterface(Protocol):
     async def read_output(self, user: str, path: str, position: int, since: float) -> Excerpt | str:
         """Reads a file with the user's rights, or says why it cannot."""
 
-    async def ask_keeper(self, question: Question) -> list[Family]: ...
+    async def ask_keeper(self, question: Query) -> list[ProcessTree]: ...
 
     async def call_channel(self, user: str, channel: str, payload: bytes) -> bytes: ...
 
-    async def stage_files(self, user: str, paths: Terms, message: bytes) -> bytes: ...
+    async def stage_files(self, user: str, paths: AllowedPaths, message: bytes) -> bytes: ...
 
 
 class ShareTreeInterface(Protocol):

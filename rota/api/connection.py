@@ -50,30 +50,30 @@ class ClientConnection:
         if sum(sizes) <= _SMALL:
             body, payload = [await self._reader.readexactly(size) for size in sizes]
         else:
-            self._reserved.enter_context(self._rate_limits.room(self._user, sum(sizes)))
+            self._reserved.enter_context(self._rate_limits.reserve_bytes(self._user, sum(sizes)))
             try:
                 async with asyncio.timeout(FRAME_TIMEOUT):
                     body, payload = [await self._reader.readexactly(size) for size in sizes]
             except TimeoutError:
                 raise ConnectionAbortedError from None  # A client that wakes up sends it again.
-        return await self.read(message_in, body), payload
+        return await self.read(decode_message, body), payload
 
     async def read(self, reader: Callable[[Given], Read], given: Given) -> Read:
         """Parses the latest message, in a thread if it is large, so that others are not held up."""
         if not self._is_large:
             return reader(given)
-        async with self._rate_limits.turn(self._user):
+        async with self._rate_limits.concurrency_limit(self._user):
             return await asyncio.get_running_loop().run_in_executor(_large_reader, reader, given)
 
     def send(self, message: object, payload: bytes = b"") -> None:
-        self._writer.write(framed(message, payload))
+        self._writer.write(encode_frame(message, payload))
 
     async def flush(self) -> None:
         """Waits for the client to take its answer, so that one that never reads gets no more."""
         await self._writer.drain()
 
 
-def framed(message: object, payload: bytes = b"") -> bytes:
+def encode_frame(message: object, payload: bytes = b"") -> bytes:
     try:
         body = msgspec.json.encode(message)
     except UnicodeEncodeError:  # The slower encoder can escape a path that is not UTF-8.
@@ -81,7 +81,7 @@ def framed(message: object, payload: bytes = b"") -> bytes:
     return framing.frame(body, payload)
 
 
-def message_in(body: bytes) -> dict[str, Any]:
+def decode_message(body: bytes) -> dict[str, Any]:
     try:
         message = json.loads(body)
     except (ValueError, RecursionError):

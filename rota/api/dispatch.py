@@ -20,7 +20,7 @@ async def serve(request: Request[Reply], context: Context) -> Reply:
     """Raises a `RotaError` if the request is refused."""
     await permissions.check(request, context)
     handler = next(HANDLERS[each] for each in type(request).__mro__ if each in HANDLERS)
-    limit = context.services.rate_limits.turn(context.caller.user)
+    limit = context.services.rate_limits.concurrency_limit(context.caller.user)
     async with limit if request.is_slow else nullcontext():
         reply: Reply = await handler(request, context)
     return reply

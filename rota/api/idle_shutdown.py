@@ -8,8 +8,8 @@ import time
 from contextlib import suppress
 
 from rota.api.queries.store_reader import StoreReader
-from rota.protocol.cluster_folder import Home
-from rota.store.queries import totals
+from rota.protocol.cluster_folder import ClusterFolder
+from rota.store.queries import cluster_state
 
 _POLL_INTERVAL = 60.0
 _STOP_TIMEOUT = 60.0
@@ -37,7 +37,7 @@ class Activity:
 
 
 class IdleShutdown:
-    def __init__(self, home: Home, store_reader: StoreReader, activity: Activity) -> None:
+    def __init__(self, home: ClusterFolder, store_reader: StoreReader, activity: Activity) -> None:
         self._home, self._store_reader, self._activity = home, store_reader, activity
         self.reconfigured = asyncio.Event()
         self.is_stopping = False  # While it is, no request may be taken.
@@ -48,7 +48,7 @@ class IdleShutdown:
 
     async def watch(self) -> None:
         while self._was_started_on_demand:
-            limit = (await self._store_reader.read(totals.settings)).scheduler.idle_stop
+            limit = (await self._store_reader.read(cluster_state.settings)).scheduler.idle_stop
             with suppress(TimeoutError):
                 await asyncio.wait_for(
                     self.reconfigured.wait(), min(limit / 4 or _POLL_INTERVAL, _POLL_INTERVAL)
@@ -56,7 +56,7 @@ class IdleShutdown:
                 self.reconfigured.clear()
                 continue
             began = time.monotonic()
-            last_end = await self._store_reader.read(totals.idle_since)
+            last_end = await self._store_reader.read(cluster_state.idle_since)
             if last_end is None or not limit or time.time() - last_end < limit:
                 continue
             # No request has come since before the store was read, and none is taken from now on.

@@ -13,7 +13,14 @@ from rota.model import size_limits
 from rota.model.errors import Invalid
 from rota.model.jobs import sweeps
 from rota.model.jobs.ids import TaskIds, parse_id
-from rota.model.jobs.job import After, Dependency, JobSpec, Manner, Target, with_changes
+from rota.model.jobs.job import (
+    Dependency,
+    DependencyKind,
+    JobSpec,
+    RerunAndMail,
+    Target,
+    with_changes,
+)
 from rota.model.jobs.launch import Launch, digest
 from rota.model.jobs.limits import Limits
 from rota.model.messages.events import Alter, Submit
@@ -56,7 +63,11 @@ def replace_dependencies(command: Alter, request: requests.Alter, spec: JobSpec)
     """Replaces the job's dependencies of the kinds that the request names, and keeps the rest."""
     given = request.dependencies
     kept = [each for each in spec.dependencies if each.kind.value not in given]
-    new = [Dependency(After(kind), target) for kind, targets in given.items() for target in targets]
+    new = [
+        Dependency(DependencyKind(kind), target)
+        for kind, targets in given.items()
+        for target in targets
+    ]
     size_limits.DEPENDENCIES.check(len(kept) + len(new), "the list of dependencies")
     command.changes["dependencies"] = (*kept, *new)
 
@@ -91,7 +102,7 @@ def _launch(
 ) -> Launch:
     sweep = tuple((name.decode(), values) for name, values in options["sweep"])
     if sweep:
-        size_limits.SWEEP.check(size := sweeps.size(sweep), "the sweep")
+        size_limits.SWEEP.check(size := sweeps.task_count(sweep), "the sweep")
         if options["array"] != str(TaskIds.parse(f"1-{size}")):
             raise Invalid("a sweep needs an array with a task for each combination")
     script, attachments = _split_payload(payload, job.attachments)
@@ -122,7 +133,7 @@ def _keep(content: bytes, blobs: dict[bytes, bytes]) -> bytes:
 def _dependencies(options: Mapping[str, Any]) -> tuple[Dependency, ...]:
     found = tuple(
         Dependency(kind, target)
-        for kind in After
+        for kind in DependencyKind
         for target in dict.fromkeys(Target(*parse_id(text)) for text in options[kind.value])
     )
     size_limits.DEPENDENCIES.check(len(found), "the list of dependencies")
@@ -144,11 +155,11 @@ def _split_payload(payload: bytes, sizes: Mapping[str, int]) -> tuple[bytes, dic
 def _check_command_size(job: requests.JobFields, longest_values: dict[str, bytes]) -> None:
     """Checks the command as it will be for the task of a sweep that has the longest values."""
     variables = job.environment | (job.dialect.variables if job.dialect else {})
-    variables |= {sweeps.variable(name): value for name, value in longest_values.items()}
+    variables |= {sweeps.variable_name(name): value for name, value in longest_values.items()}
     words = [*job.command, *job.interpreter]
     size_limits.check_command(map(len, words), variables)
     if longest_values:
-        size_limits.check_command(sweeps.lengths(words, longest_values), variables)
+        size_limits.check_command(sweeps.command_lengths(words, longest_values), variables)
 
 
 def _with_dialect(launch: Launch, dialect: DialectFields | None) -> Launch:
@@ -163,6 +174,6 @@ def _with_dialect(launch: Launch, dialect: DialectFields | None) -> Launch:
     )
 
 
-def _manner(dialect: DialectFields) -> Manner:
+def _manner(dialect: DialectFields) -> RerunAndMail:
     mail_to = tuple(dialect.mail_to) if dialect.mail_on else ()
-    return Manner(dialect.rerunnable, dialect.mail_on, mail_to)
+    return RerunAndMail(dialect.rerunnable, dialect.mail_on, mail_to)

@@ -10,8 +10,8 @@ from rota.model.jobs.kinds import (
     Container,
     Deferral,
     Java,
+    JobRay,
     Kinds,
-    OwnRay,
     Staging,
     Terminal,
     Tool,
@@ -41,7 +41,7 @@ def kinds_of(job: JobFields, options: Mapping[str, Any], host: str, key: bytes) 
         tool=Tool(options["tool"], options["tool_first"]) if options["tool"] else None,
         terminal=None if terminal is None else Terminal(terminal.channel, terminal.size),
         each_host=options["each_host"],
-        ray=OwnRay(job.makes_log_folder) if options["ray"] else None,
+        ray=JobRay(job.makes_log_folder) if options["ray"] else None,
     )
     return None if kinds == _PLAIN else kinds
 
@@ -50,13 +50,19 @@ def _staging(options: Mapping[str, Any], host: str, key: bytes) -> Staging | Non
     if not options["stage_in"] and not options["stage_out"]:
         return None
     sources: dict[bytes, bytes] = {}
-    for source, name in map(staged_paths.read_input, options["stage_in"]):
+    for source, name in map(staged_paths.parse_input, options["stage_in"]):
         other = sources.setdefault(name, source)
         if other.strip(b"./") != source.strip(b"./") or (b".." in other) != (b".." in source):
-            both = f"{staged_paths.shown(other)} and {staged_paths.shown(source)}"
-            raise Invalid(f"--stage-in: {both} would both be called {staged_paths.shown(name)}")
+            both = f"{staged_paths.for_display(other)} and {staged_paths.for_display(source)}"
+            raise Invalid(
+                f"--stage-in: {both} would both be called {staged_paths.for_display(name)}"
+            )
     inputs = tuple((source, name) for name, source in sources.items())
-    outputs = tuple(dict.fromkeys(map(staged_paths.read_output, options["stage_out"])))
+    outputs = tuple(dict.fromkeys(map(staged_paths.parse_output, options["stage_out"])))
     return Staging(
-        host, inputs, outputs, tuple(map(staged_paths.read_secret, options["encrypt"])), key
+        host,
+        inputs,
+        outputs,
+        tuple(map(staged_paths.parse_encrypt_pattern, options["encrypt"])),
+        key,
     )

@@ -17,8 +17,8 @@ from rota.model.errors import RotaError
 from rota.model.units import Bytes, Moment, Seconds
 from rota.node.spool import Spool
 from rota.node.staging.undelivered_outputs import files_in
-from rota.protocol.cluster_folder import private
-from rota.store.queries import totals, undelivered_outputs
+from rota.protocol.cluster_folder import open_private
+from rota.store.queries import cluster_state, undelivered_outputs
 
 LARGEST_LOG: Bytes = 10 << 20
 
@@ -30,8 +30,8 @@ log = logging.getLogger(__name__)
 async def watch(spool: Spool, store_reader: StoreReader) -> None:
     while True:
         try:
-            retention = (await store_reader.read(totals.settings)).retention
-            await asyncio.to_thread(sweep, spool, retention.logs, time.time())
+            retention = (await store_reader.read(cluster_state.settings)).retention
+            await asyncio.to_thread(remove_old_files, spool, retention.logs, time.time())
             await remove_unwanted_outputs(spool, store_reader)
         except (RotaError, OSError) as error:
             log.warning("old files are not removed this time: %s", error)
@@ -40,13 +40,13 @@ async def watch(spool: Spool, store_reader: StoreReader) -> None:
 
 async def remove_unwanted_outputs(spool: Spool, store_reader: StoreReader) -> None:
     """Undelivered outputs stay, however old, until their task is cancelled or has run again."""
-    if files := await asyncio.to_thread(files_in, spool.kept):
+    if files := await asyncio.to_thread(files_in, spool.undelivered):
         unwanted = await store_reader.read(undelivered_outputs.settled, set(files.values()))
         for path in (path for path, task in files.items() if task in unwanted):
             path.unlink(missing_ok=True)
 
 
-def sweep(spool: Spool, kept: Seconds, now: Moment) -> None:
+def remove_old_files(spool: Spool, kept: Seconds, now: Moment) -> None:
     logs = Path(spool.home.logs)
     _remove_older(logs.glob("*.log.[0-9]"), now - kept)
     _remove_older(Path(spool.home.path).glob("uploads/*"), now - uploads.KEPT)
@@ -74,7 +74,7 @@ def _rotate(path: Path) -> None:
     with suppress(FileNotFoundError), open(path, "r+b") as file:
         if file.seek(0, os.SEEK_END) > LARGEST_LOG:
             file.seek(-LARGEST_LOG, os.SEEK_END)
-            with suppress(OSError), open(f"{path}.1", "wb", opener=private) as copy:
+            with suppress(OSError), open(f"{path}.1", "wb", opener=open_private) as copy:
                 shutil.copyfileobj(file, copy)  # On a full disk, free space matters more.
             file.truncate(0)
 

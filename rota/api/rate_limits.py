@@ -26,7 +26,9 @@ class RateLimits:
         self._bytes: Counter[str] = Counter()
         self._semaphores = defaultdict[str, Semaphore](lambda: Semaphore(_MOST_AT_ONCE))
 
-    def connection(self, user: str, shepherd: int | None = None) -> AbstractContextManager[None]:
+    def count_connection(
+        self, user: str, shepherd: int | None = None
+    ) -> AbstractContextManager[None]:
         """Counts a connection. Those from tasks count apart, and so never lock their owner out."""
         if shepherd is None:
             return _limited(self._connections, user, 1, size_limits.CONNECTIONS)
@@ -34,19 +36,19 @@ class RateLimits:
             return _counted(self._of_tasks, shepherd, 1)
         return _limited(self._connections, f"the jobs of {user}", 1, size_limits.CONNECTIONS)
 
-    def room(self, user: str, size: int) -> AbstractContextManager[None]:
-        return _limited(self._bytes, user, size, size_limits.UNDER_WAY)
+    def reserve_bytes(self, user: str, size: int) -> AbstractContextManager[None]:
+        return _limited(self._bytes, user, size, size_limits.IN_FLIGHT)
 
-    def turn(self, user: str) -> Semaphore:
+    def concurrency_limit(self, user: str) -> Semaphore:
         """Guards the threads that all users share, so that one user's flood cannot fill them."""
         return self._semaphores[user]
 
 
 def _limited(
-    amounts: Counter[str], holder: str, amount: int, bound: size_limits.Bound
+    amounts: Counter[str], holder: str, amount: int, bound: size_limits.SizeLimit
 ) -> AbstractContextManager[None]:
-    if amounts[holder] + amount > bound.most:
-        raise TooManyRequests(bound.objection(f"what is under way on this host for {holder}"))
+    if amounts[holder] + amount > bound.maximum:
+        raise TooManyRequests(bound.error_message(f"what is under way on this host for {holder}"))
     return _counted(amounts, holder, amount)
 
 

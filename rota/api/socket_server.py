@@ -7,7 +7,7 @@ from contextlib import closing, nullcontext, suppress
 from typing import Any
 
 from rota.api import dispatch
-from rota.api.connection import ClientConnection, framed
+from rota.api.connection import ClientConnection, encode_frame
 from rota.api.context import Context, Services
 from rota.api.identity import identify, shepherd_of
 from rota.api.idle_shutdown import Activity, IdleShutdown
@@ -15,7 +15,7 @@ from rota.api.visibility import Visibility
 from rota.model.errors import Refused, RotaError
 from rota.model.users import Caller
 from rota.protocol import framing, requests
-from rota.protocol.cluster_folder import Home
+from rota.protocol.cluster_folder import ClusterFolder
 from rota.protocol.replies import WithPayload
 
 log = logging.getLogger(__name__)
@@ -23,7 +23,11 @@ log = logging.getLogger(__name__)
 
 class SocketServer:
     def __init__(
-        self, services: Services, home: Home, activity: Activity, idle_shutdown: IdleShutdown
+        self,
+        services: Services,
+        home: ClusterFolder,
+        activity: Activity,
+        idle_shutdown: IdleShutdown,
     ) -> None:
         self._services, self._home = services, home
         self._activity, self._idle_shutdown = activity, idle_shutdown
@@ -41,10 +45,10 @@ class SocketServer:
             try:
                 caller = identify(socket, self._services.deployment)
                 connection = ClientConnection(reader, writer, caller.user, limits)
-                with limits.connection(caller.user, shepherd_of(socket)), closing(connection):
+                with limits.count_connection(caller.user, shepherd_of(socket)), closing(connection):
                     await self._serve_connection(connection, caller)
             except RotaError as error:  # The connection is at fault, and not one request.
-                writer.write(framed(framing.failure(error)))
+                writer.write(encode_frame(framing.encode_error(error)))
 
     async def _serve_connection(self, connection: ClientConnection, caller: Caller) -> None:
         while True:
@@ -75,10 +79,10 @@ class SocketServer:
             else:
                 connection.send({"result": reply})
         except RotaError as error:
-            connection.send(framing.failure(error))
+            connection.send(framing.encode_error(error))
         except (asyncio.IncompleteReadError, ConnectionError):
             raise
         except Exception as error:
             log.exception("a %s request failed", message.get("op"))
             failure = RotaError(f"the gateway failed with {error!r}; see {self._home.logs}")
-            connection.send(framing.failure(failure))
+            connection.send(framing.encode_error(failure))

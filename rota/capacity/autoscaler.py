@@ -8,7 +8,7 @@ import psutil
 import yaml
 from ray.autoscaler.sdk import request_resources
 
-from rota.capacity.nodes import TYPE_LABEL, Node, custom_resources
+from rota.capacity.ray_nodes import TYPE_LABEL, Node, custom_resources
 from rota.model.cluster.ray_capacity import Autoscaling, NodeType
 from rota.model.errors import Invalid
 

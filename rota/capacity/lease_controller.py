@@ -7,10 +7,10 @@ from contextlib import suppress
 from functools import partial
 
 from rota.capacity.node_table import Member, NodeTable
-from rota.capacity.nodes import free_in_ray
+from rota.capacity.ray_nodes import free_in_ray
 from rota.capacity.scale_up import ScaleUp
 from rota.engine.commit_loop import Engine
-from rota.model.cluster.ray_capacity import Room, Want
+from rota.model.cluster.ray_capacity import Capacity, HostDemand
 from rota.model.messages.events import Submit
 from rota.model.units import Seconds
 from rota.protocol.deployment import Deployment
@@ -76,15 +76,15 @@ class LeaseController:
         began = time.monotonic()
         self._scale_up.update_launchable_hosts()
         available = {
-            name: member.lease.available(free.get(member.node.id, Room()))
+            name: member.lease.available(free.get(member.node.id, Capacity()))
             for name, member in members.items()
         }
         demand = self._engine.ask(partial(state.demand, available), self._immediate)
         is_served = self._immediate is not None
         for name, member in members.items():
-            want = demand.wants.get(name, Want())
+            want = demand.by_host.get(name, HostDemand())
             if member.node.cpus and not self._leases_whole_node(member):
-                spare = free.get(member.node.id, Room(want.cpus, want.gpus))
+                spare = free.get(member.node.id, Capacity(want.cpus, want.gpus))
                 member.lease.adjust(want, spare, state.settings.ray.idle_timeout)
             if want or not member.is_connected():
                 member.busy_at = began
@@ -93,7 +93,7 @@ class LeaseController:
             self._is_served.set()
         self._drain_idle_nodes(began)
         seconds = time.monotonic() - began
-        await self._scale_up.request(demand.prospects)
+        await self._scale_up.request(demand.launchable_hosts)
         return seconds
 
     def _drain_idle_nodes(self, now: float) -> None:

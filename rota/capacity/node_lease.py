@@ -14,12 +14,12 @@ from ray.exceptions import RayError
 from ray.util.placement_group import PlacementGroup
 
 from rota.capacity import placement_groups
-from rota.capacity.nodes import Node
+from rota.capacity.ray_nodes import Node
 from rota.engine.background_tasks import in_background
-from rota.model.cluster.ray_capacity import Lease, Room, Want
+from rota.model.cluster.ray_capacity import Capacity, HostDemand, Lease
 from rota.model.units import Seconds
 
-_CPU, _GPU = Room(cpus=1), Room(gpus=1)
+_CPU, _GPU = Capacity(cpus=1), Capacity(gpus=1)
 _MAX_EXTRA_CLAIMS = 2  # beyond what is free; they wait in Ray's queue, and Ray keeps retrying them
 _GRANT_DELAY: Seconds = 1.0  # A claim younger than this is expected to be granted.
 
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 
 class _Claim:
-    def __init__(self, size: Room, *, is_granted: bool) -> None:
+    def __init__(self, size: Capacity, *, is_granted: bool) -> None:
         self.size = size
         self.created_at = self.needed_at = time.monotonic()
         self.is_granted = is_granted
@@ -49,7 +49,7 @@ class NodeLease:
         notify: Callable[[Lease | None], None],
     ) -> None:
         """`notify` must act at once, since what a lease no longer has goes back to Ray next."""
-        self._node, self._whole, self._notify = node.id, Room(node.cpus, node.gpus), notify
+        self._node, self._whole, self._notify = node.id, Capacity(node.cpus, node.gpus), notify
         self._claims: list[_Claim] = []
         self._tasks: set[asyncio.Task[None]] = set()
         self._reported: Lease | None = Lease()
@@ -60,11 +60,11 @@ class NodeLease:
     def __bool__(self) -> bool:
         return bool(self._claims)
 
-    def available(self, free: Room) -> Room:
+    def available(self, free: Capacity) -> Capacity:
         """Returns what the lease holds or is about to hold, plus what Ray has free."""
         return _total([free, *(each.size for each in self._claims if each.is_expected)])
 
-    def covers(self, want: Want) -> bool:
+    def covers(self, want: HostDemand) -> bool:
         lease = self._reported
         return lease is None or (lease.cpus >= want.cpus and len(lease.gpus) >= want.gpus)
 
@@ -72,9 +72,9 @@ class NodeLease:
         if not self._claims:
             self._add(self._whole)
         elif self._claims[0].size != self._whole:
-            self.adjust(Want(self._whole.cpus, self._whole.gpus), self._whole, 0.0)
+            self.adjust(HostDemand(self._whole.cpus, self._whole.gpus), self._whole, 0.0)
 
-    def adjust(self, want: Want, free: Room, idle_timeout: Seconds) -> None:
+    def adjust(self, want: HostDemand, free: Capacity, idle_timeout: Seconds) -> None:
         """Claims what is lacking, and gives back what has not been needed for `idle_timeout`."""
         whole = [each for each in self._claims if each.size not in (_CPU, _GPU)]
         if whole:
@@ -110,7 +110,7 @@ class NodeLease:
             self._drop(claim)
         await asyncio.gather(*self._tasks)
 
-    def _add(self, size: Room, group: PlacementGroup | None = None) -> None:
+    def _add(self, size: Capacity, group: PlacementGroup | None = None) -> None:
         self._claims.append(claim := _Claim(size, is_granted=group is not None))
         self._tasks.add(task := in_background(self._hold(claim, group)))
         task.add_done_callback(self._tasks.discard)
@@ -160,5 +160,5 @@ class NodeLease:
             self._notify(lease)
 
 
-def _total(sizes: list[Room]) -> Room:
-    return Room(sum(each.cpus for each in sizes), sum(each.gpus for each in sizes))
+def _total(sizes: list[Capacity]) -> Capacity:
+    return Capacity(sum(each.cpus for each in sizes), sum(each.gpus for each in sizes))

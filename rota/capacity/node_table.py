@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 
 from rota.capacity import autoscaler
 from rota.capacity.node_lease import NodeLease
-from rota.capacity.nodes import Node, this_node
 from rota.capacity.placement_groups import Granted
+from rota.capacity.ray_nodes import Node, this_node
 from rota.engine.commit_loop import Engine
 from rota.model.cluster.hosts import HostInfo
 from rota.model.cluster.ray_capacity import Autoscaling, Lease, NodeType
-from rota.model.messages.events import HostLeaving, Leased
+from rota.model.messages.events import HostLeaving, LeaseChanged
 
 
 @dataclass
@@ -45,7 +45,7 @@ class NodeTable:
         self, name: str, node: Node, claims: list[Granted], is_connected: Callable[[], bool]
     ) -> None:
         def notify(lease: Lease | None) -> None:
-            self._engine.learn(Leased(name, lease))
+            self._engine.notify(LeaseChanged(name, lease))
             self.has_changed.set()
 
         lease = NodeLease(node, claims, notify)
@@ -54,4 +54,4 @@ class NodeTable:
     def drain(self, member: Member, deadline: float | None = None) -> None:
         """Gives a member no more tasks. Its actors are removed once it has none left."""
         member.is_leaving = True
-        self._engine.learn(HostLeaving(member.name, deadline))
+        self._engine.notify(HostLeaving(member.name, deadline))

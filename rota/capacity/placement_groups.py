@@ -12,14 +12,14 @@ import ray
 from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from rota.model.cluster.ray_capacity import Room
+from rota.model.cluster.ray_capacity import Capacity
 
 _PREFIX = "rota-lease"
 
-Granted = tuple[Room, PlacementGroup]
+Granted = tuple[Capacity, PlacementGroup]
 
 
-def create(node: str, size: Room) -> PlacementGroup:
+def create(node: str, size: Capacity) -> PlacementGroup:
     bundle = {name: float(n) for name, n in (("CPU", size.cpus), ("GPU", size.gpus)) if n}
     group: PlacementGroup = ray.util.placement_group(
         [bundle],
@@ -43,7 +43,7 @@ def existing() -> dict[str, list[Granted]]:
             with suppress(ValueError):  # The group has just been removed.
                 group = ray.util.get_placement_group(entry["name"])
                 if entry["state"] == "CREATED":
-                    found[node].append((Room(int(cpus), int(gpus)), group))
+                    found[node].append((Capacity(int(cpus), int(gpus)), group))
                 else:
                     remove(group)
     return found

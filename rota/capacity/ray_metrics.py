@@ -8,7 +8,7 @@ from aiohttp import ClientError, ClientSession, ClientTimeout
 from ray._private.authentication.http_token_authentication import get_auth_headers_if_auth_enabled
 from yarl import URL
 
-from rota.capacity.nodes import this_node
+from rota.capacity.ray_nodes import this_node
 
 _AGENT_TIMEOUT = ClientTimeout(5)  # Prometheus gives a scrape 10 seconds.
 

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 
 from rota.capacity import autoscaler
 from rota.capacity.node_table import NodeTable
-from rota.capacity.nodes import TYPE_LABEL, Node
+from rota.capacity.ray_nodes import TYPE_LABEL, Node
 from rota.engine.commit_loop import Engine
 from rota.model.cluster.hosts import HostInfo
 from rota.model.cluster.ray_capacity import Autoscaling, NodeType
-from rota.model.messages.events import HostsOnOffer
+from rota.model.messages.events import LaunchableHostsChanged
 from rota.model.units import Bytes, Seconds
 
 _REQUEST_DELAY: Seconds = 1.0  # so that a claim which is about to be granted adds no node
@@ -53,8 +53,8 @@ class ScaleUp:
             for number in range(min(each.max_workers - counts[each.name], room, _MAX_PER_TYPE))
         }
         infos = [*table.idle_nodes.values(), *(self._host(*each) for each in self._new.items())]
-        if infos != self._engine.state.tables.prospects.infos:
-            self._engine.learn(HostsOnOffer(infos))
+        if infos != self._engine.state.tables.launchable.infos:
+            self._engine.notify(LaunchableHostsChanged(infos))
 
     def _host(self, name: str, node_type: NodeType) -> HostInfo:
         """A new node is assumed to have the same capabilities as any known host."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from rota.model.errors import Invalid, suggestion
+from rota.model.errors import Invalid, did_you_mean
 from rota.model.jobs.ids import parse_id
 from rota.protocol.options.combining import add
 from rota.protocol.options.table import OPTIONS, RESERVATION_OPTIONS, Option, flag
@@ -73,7 +73,7 @@ class Parser(argparse.ArgumentParser):
     def switch(self, *names: str, help: str) -> None:
         self.add_argument(*names, action="store_true", help=help)
 
-    def offer_json(self) -> None:
+    def add_json_switch(self) -> None:
         self.switch("--json", help="print the result as JSON")
 
     def add_job_options(self, options: Mapping[str, Option] = OPTIONS) -> None:
@@ -124,7 +124,7 @@ class Parser(argparse.ArgumentParser):
                 self.error(f'"{word}" is one word too many')
             option = word.partition("=")[0]
             known = [name for name in self._option_string_actions if name.startswith("--")]
-            raise Invalid(f'unknown option "{option}"{suggestion(option, known)}')
+            raise Invalid(f'unknown option "{option}"{did_you_mean(option, known)}')
         return arguments
 
 

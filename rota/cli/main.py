@@ -7,7 +7,7 @@ import gc
 import sys
 
 from rota.cli.console import discard_output, note
-from rota.model.errors import Invalid, RotaError, require_linux, suggestion
+from rota.model.errors import Invalid, RotaError, did_you_mean, require_linux
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -100,7 +100,7 @@ def _dispatch(words: list[str]) -> int:
 
     name, *rest = words
     if name not in COMMANDS:
-        raise Invalid(f'there is no command "{name}"{suggestion(name, COMMANDS)}')
+        raise Invalid(f'there is no command "{name}"{did_you_mean(name, COMMANDS)}')
     from rota.cli import arguments
 
     return run_command(name, arguments.Parser(name, COMMANDS[name][1], rest))

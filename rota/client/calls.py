@@ -13,7 +13,7 @@ import cloudpickle
 from rota.model import size_limits
 from rota.model.errors import JobFailed
 
-LARGEST_VALUE = size_limits.PAYLOAD.most // 2  # bytes, of an executor's call or of its result
+LARGEST_VALUE = size_limits.PAYLOAD.maximum // 2  # bytes, of an executor's call or of its result
 
 
 class RemoteTraceback(Exception):

@@ -10,9 +10,9 @@ from rota.client.job import Job
 from rota.client.jobs import waiting
 from rota.client.record import Record
 from rota.client.tables import Rows
-from rota.model.errors import Invalid, suggestion
-from rota.protocol.cluster_folder import Home
-from rota.protocol.connection import Gateway
+from rota.model.errors import Invalid, did_you_mean
+from rota.protocol.cluster_folder import ClusterFolder
+from rota.protocol.connection import GatewayClient
 from rota.protocol.options import value_types
 from rota.protocol.options.combining import read_keywords
 from rota.protocol.options.table import RESERVATION_OPTIONS
@@ -46,7 +46,7 @@ def connect(home: Path | None = None) -> Cluster:
     personal cluster, which is started if need be. Raises `Unreachable` if any other is not running.
     """
     cluster = Cluster(home)
-    cluster.start_if_personal().ask("hosts")
+    cluster.start_if_personal().query("hosts")
     return cluster
 
 
@@ -54,7 +54,9 @@ class Cluster:
     """A connection to a cluster, from `connect`. Threads may share it, and it can be pickled."""
 
     def __init__(self, home: Path | None = None) -> None:
-        self.gateway = Gateway(Home.find() if home is None else Home(home), restart=_auto_start)
+        self.gateway = GatewayClient(
+            ClusterFolder.find() if home is None else ClusterFolder(home), restart=_auto_start
+        )
 
     def __repr__(self) -> str:
         return f"<rota.Cluster {self.home}>"
@@ -67,7 +69,7 @@ class Cluster:
         """The path of the cluster's folder."""
         return self.gateway.home.path
 
-    def start_if_personal(self) -> Gateway:
+    def start_if_personal(self) -> GatewayClient:
         """Starts the cluster if it is a stopped personal one, and returns its gateway client."""
         # No other cluster starts automatically, or colleagues would each get their own scheduler.
         home = self.gateway.home
@@ -113,12 +115,12 @@ class Cluster:
         return self.try_out(python_arguments.builder(options, self.start_if_personal)(command))
 
     def try_out(self, submission: Submission) -> dict[str, Any]:
-        answer = self.gateway.tell("dry_run", submission.payload, **submission.fields)
+        answer = self.gateway.change("dry_run", submission.payload, **submission.fields)
         return dict(answer, notes=submission.notes + answer["notes"])
 
     def job(self, id: str | int) -> Job:
         """Finds a job (`12`), a task (`"12.3"`) or tasks (`"12.3-9"`), or raises `NotFound`."""
-        (found,) = self.gateway.ask("jobs", select={"ids": [str(id)]})
+        (found,) = self.gateway.query("jobs", select={"ids": [str(id)]})
         return Job(self, found["id"])
 
     def jobs(self, **selectors: Any) -> list[Job]:
@@ -137,7 +139,7 @@ class Cluster:
         """Lists the unfinished jobs, or with `all` the finished ones too, as `rota jobs` does."""
         given = {"users": user, "names": name, "states": state}
         select = {key: [value] for key, value in given.items() if value is not None}
-        found = self.gateway.ask("jobs", select={**select, "all": all, "mine": mine})
+        found = self.gateway.query("jobs", select={**select, "all": all, "mine": mine})
         return Rows(map(Record, found))
 
     def wait(
@@ -163,27 +165,27 @@ class Cluster:
 
     def hosts(self) -> list[dict[str, Any]]:
         """Lists the hosts and what is in use on each, as `rota hosts --json` does."""
-        return Rows(self.gateway.ask("hosts"))
+        return Rows(self.gateway.query("hosts"))
 
     def queues(self) -> list[dict[str, Any]]:
         """Lists the queues and their state on each host, as `rota queues --json` does."""
-        return Rows(self.gateway.ask("queues"))
+        return Rows(self.gateway.query("queues"))
 
     def resources(self) -> list[dict[str, Any]]:
         """Lists the site's resources and how much is in use, as `rota resources --json` does."""
-        return Rows(self.gateway.ask("resources"))
+        return Rows(self.gateway.query("resources"))
 
     def quotas(self) -> list[dict[str, Any]]:
         """Lists how much of each quota is in use, as `rota quotas --json` does."""
-        return Rows(self.gateway.ask("quotas"))
+        return Rows(self.gateway.query("quotas"))
 
     def reservations(self) -> list[dict[str, Any]]:
         """Lists what is reserved for later, as `rota reservations --json` does."""
-        return Rows(self.gateway.ask("reservations"))
+        return Rows(self.gateway.query("reservations"))
 
     def cycles(self) -> list[dict[str, Any]]:
         """Lists the latest scheduling cycles, with the fields of `rota cycles --json`."""
-        return Rows(self.gateway.ask("cycles"))
+        return Rows(self.gateway.query("cycles"))
 
     def operate(self, action: str, *names: str, reason: str | None = None) -> dict[str, Any]:
         """Changes the state of the named queues or hosts. Only operators may do this.
@@ -192,17 +194,17 @@ class Cluster:
         `undrain` for hosts. The result lists what has `changed`, and any `problems`.
         """
         if action not in OPERATIONS:
-            raise Invalid(f'there is no action "{action}"{suggestion(action, OPERATIONS)}')
+            raise Invalid(f'there is no action "{action}"{did_you_mean(action, OPERATIONS)}')
         kind, is_on = OPERATIONS[action]
         fields = {"kind": kind, "is_on": is_on, "patterns": names, "reason": reason or ""}
-        answer = self.gateway.tell("operate", b"", **fields)
+        answer = self.gateway.change("operate", b"", **fields)
         return {"changed": list(answer["changed"]), "problems": answer["problems"]}
 
     def reserve(
         self, *, users: Sequence[str] = (), exclude_users: Sequence[str] = (), **options: object
     ) -> str:
         """Makes an advance reservation with the options of `rota reserve`, and returns its id."""
-        answer = self.gateway.tell(
+        answer = self.gateway.change(
             "reserve",
             options=read_keywords(options, RESERVATION_OPTIONS),
             users=value_types.names(users),
@@ -212,7 +214,7 @@ class Cluster:
 
     def cancel_reservation(self, *ids: str | int) -> None:
         """Ends advance reservations, and cancels the jobs in them."""
-        self.gateway.tell("unreserve", ids=list(map(value_types.whole_number(1), ids)))
+        self.gateway.change("unreserve", ids=list(map(value_types.whole_number(1), ids)))
 
     def usage(self, by: str = "user", **only: object) -> list[dict[str, Any]]:
         """Sums up what jobs have used, by `"user"`, `"project"` or `"queue"`, as `rota usage` does.
@@ -220,9 +222,9 @@ class Cluster:
         The keywords `since`, `until`, `user`, `project` and `queue` filter the records. `since` and
         `until` take a `datetime`, a Unix time, or how long ago, such as `"7d"`.
         """
-        from rota.client.time_filters import read_filters
+        from rota.client.accounting_filters import read_filters
 
-        return Rows(self.gateway.ask("usage", by=by, only=read_filters(only)))
+        return Rows(self.gateway.query("usage", by=by, only=read_filters(only)))
 
     def history(
         self, period: float | str | timedelta | None = None, *, job: str | int | None = None
@@ -234,7 +236,7 @@ class Cluster:
         since = 0.0 if period is None else time.time() - value_types.duration(period)
         which = {"since": since, "job": None if job is None else str(job), "after": 0}
         records: list[dict[str, Any]] = Rows()
-        while page := self.gateway.ask("history", **which):
+        while page := self.gateway.query("history", **which):
             records += page
             which["after"] = page[-1]["number"]
         return records
@@ -246,11 +248,11 @@ class Cluster:
 
         A row is flagged if that ratio is under `below` or over `above`. `usage` has the filters.
         """
-        from rota.client.time_filters import read_filters
+        from rota.client.accounting_filters import read_filters
 
         filters = read_filters(only)
         which = {"select": {"users": filters.get("users", [])}, "only": filters, "by": by}
-        return Rows(self.gateway.ask("efficiency", **which, below=below, above=above)["rows"])
+        return Rows(self.gateway.query("efficiency", **which, below=below, above=above)["rows"])
 
     def events(self, *, follow: bool = True) -> Iterator[dict[str, Any]]:
         """Yields each change of state from now on, or with `follow=False` all the past ones."""
@@ -258,35 +260,35 @@ class Cluster:
         def read_from(page: dict[str, Any]) -> Iterator[dict[str, Any]]:
             yield from page["events"]
             while follow or page["place"] < end:
-                page = self.gateway.ask("events", place=page["place"], follow=follow)
+                page = self.gateway.query("events", place=page["place"], follow=follow)
                 yield from page["events"]
 
-        now = self.gateway.ask("events", place=None, follow=True)
+        now = self.gateway.query("events", place=None, follow=True)
         end = now["place"]
-        return read_from(now if follow else self.gateway.ask("events", place=None, follow=False))
+        return read_from(now if follow else self.gateway.query("events", place=None, follow=False))
 
     def shares(self) -> list[dict[str, Any]]:
         """Lists the target and actual share of each node of the share tree, as in `rota shares`."""
-        return Rows(self.gateway.ask("shares"))
+        return Rows(self.gateway.query("shares"))
 
     def reset_usage(self, path: str = "/") -> None:
         """Makes fair share forget the usage at and below `path`. Accounting records are kept."""
-        self.gateway.tell("reset", path=path)
+        self.gateway.change("reset", path=path)
 
     def token(self) -> str:
         """Returns your secret token for the HTTP server at `status()["web_url"]`."""
-        return str(self.gateway.ask("token")["token"])
+        return str(self.gateway.query("token")["token"])
 
     def revoke_token(self, user: str | None = None) -> bool:
         """Revokes your token, or as an operator that of `user`. Returns whether there was one."""
-        return bool(self.gateway.ask("token", revoke=True, user=user)["revoked"])
+        return bool(self.gateway.query("token", revoke=True, user=user)["revoked"])
 
     def status(self) -> dict[str, Any]:
         """Returns the fields of `rota status --json`, or raises `Unreachable` within seconds."""
-        return dict(Gateway(self.gateway.home, retry_for=5.0, timeout=10.0).ask("status"))
+        return dict(GatewayClient(self.gateway.home, retry_for=5.0, timeout=10.0).query("status"))
 
 
-def _auto_start(home: Home) -> None:
+def _auto_start(home: ClusterFolder) -> None:
     from rota.client.admin import start_stop
 
     print("rota: starting your personal cluster; `rota stop` ends it", file=sys.stderr)

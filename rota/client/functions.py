@@ -17,7 +17,7 @@ from rota.model.errors import Invalid, JobFailed, Refused
 from rota.model.files.output_names import result_name
 from rota.node.shepherd.move_aside import move_aside
 from rota.protocol.cluster_folder import this_user
-from rota.protocol.connection import Gateway
+from rota.protocol.connection import GatewayClient
 
 _NOT_FOR_FUNCTIONS = ("sweep", "each_line", "each_host", "java", "vm", "container", "snapshot")
 _RAISED = 1  # the exit status of a job whose function has raised an exception
@@ -53,7 +53,7 @@ def check_has_result(job: Record) -> None:
         raise Refused(f"job {job.id} is not a function, so it has no result")
 
 
-def read_result(gateway: Gateway, task: Record) -> Any:
+def read_result(gateway: GatewayClient, task: Record) -> Any:
     """Returns what the function of a settled task returned, or raises what it raised."""
     file = OutputFile(gateway, task, "result_file", None)
     has_returned = task.state == "succeeded"

@@ -17,12 +17,12 @@ if TYPE_CHECKING:
     from datetime import timedelta
     from typing import Any, Protocol
 
-    from rota.protocol.connection import Gateway
+    from rota.protocol.connection import GatewayClient
 
     class ClusterHandle(Protocol):
         """The part of `Cluster` that is used by the modules which `Cluster` itself imports."""
 
-        gateway: Gateway
+        gateway: GatewayClient
 
         def wait(self, jobs: list[str], timeout: Any, /) -> list[Record]: ...
 
@@ -55,7 +55,7 @@ class Job:
 
     def record(self) -> Record:
         """Fetches the job's current record, which has the fields of `rota show --json`."""
-        return Record(self.cluster.gateway.ask("show", id=self.id))
+        return Record(self.cluster.gateway.query("show", id=self.id))
 
     @property
     def state(self) -> str:
@@ -89,7 +89,7 @@ class Job:
         rows: list[Record] = Rows()
         skip = 0
         while skip is not None:
-            page = self.cluster.gateway.ask("task_rows", id=self.id, states=states, skip=skip)
+            page = self.cluster.gateway.query("task_rows", id=self.id, states=states, skip=skip)
             rows += map(Record, page["rows"])
             skip = page["skip"]
         return rows
@@ -113,7 +113,7 @@ class Job:
 
     def explain(self) -> dict[str, Any]:
         """Returns the same explanation as data, with the fields of `rota why --json`."""
-        return dict(self.cluster.gateway.ask("why", id=self.id))
+        return dict(self.cluster.gateway.query("why", id=self.id))
 
     def cancel(self) -> bool:
         """Ends the job's tasks and all their processes. Returns whether any task was affected."""
@@ -152,7 +152,7 @@ class Job:
             position = 0
             try:
                 while position is not None:
-                    position = self.cluster.gateway.tell("deliver", id=task, position=position)
+                    position = self.cluster.gateway.change("deliver", id=task, position=position)
             except NotFound:
                 if reason == "undelivered":
                     raise
@@ -171,11 +171,11 @@ class Job:
 
     def charge_process(self, pid: int) -> None:
         """Adds the usage of a process of yours on the task's host, with its descendants."""
-        self.cluster.gateway.ask("charge", id=self.id, pid=pid)
+        self.cluster.gateway.query("charge", id=self.id, pid=pid)
 
     def charge_utilization(self, utilization: float, vcpus: int = 1) -> None:
         """Counts `utilization * vcpus` more busy CPUs towards the task's usage from now on."""
-        self.cluster.gateway.ask("charge", id=self.id, cpus=number(utilization) * number(vcpus))
+        self.cluster.gateway.query("charge", id=self.id, cpus=number(utilization) * number(vcpus))
 
     def alter(self, *, first: bool = False, **options: object) -> None:
         """Changes the submit options of the tasks that have not started.
@@ -183,12 +183,12 @@ class Job:
         With `first=True`, it also puts the job ahead of its owner's other jobs.
         """
         select, values = {"ids": [self.id]}, read_keywords(options, ALTER_OPTIONS)
-        answer = self.cluster.gateway.tell("alter", select=select, options=values, first=first)
+        answer = self.cluster.gateway.change("alter", select=select, options=values, first=first)
         if problems := answer["unaffected"] + answer["problems"]:
             raise Refused("; ".join(problems))
 
     def _control(self, action: str) -> bool:
-        answer = self.cluster.gateway.tell(action, select={"ids": [self.id]})
+        answer = self.cluster.gateway.change(action, select={"ids": [self.id]})
         return _has_changed(answer, stacklevel=4)
 
 

@@ -17,8 +17,8 @@ from itertools import count
 from multiprocessing.connection import Connection, Pipe
 
 from rota.client.calls import Batch, Outcome, Visit, run
-from rota.protocol.cluster_folder import Home
-from rota.protocol.connection import Gateway
+from rota.protocol.cluster_folder import ClusterFolder
+from rota.protocol.connection import GatewayClient
 from rota.protocol.framing import NoListener
 
 _LONGEST_BATCH = 0.25
@@ -121,7 +121,10 @@ def _serve(pipe: Connection, outcomes: int) -> None:
 
 
 def work(host: str, channel: str, time_slice: float, child: Child) -> None:
-    gateway, request = Gateway(Home.find()), {"op": "call", "host": host, "channel": channel}
+    gateway, request = (
+        GatewayClient(ClusterFolder.find()),
+        {"op": "call", "host": host, "channel": channel},
+    )
     job, process, numbers = os.environ["ROTA_JOB_ID"], os.urandom(8).hex(), count()
     leave_at = time.monotonic() + time_slice
 

@@ -68,7 +68,7 @@ class WorkerPool:
         if self._max_workers is not None:
             return self._max_workers
         cpus = self._worker.options.get("cpus", 1)
-        return max(1, sum(host["cpus"] // cpus for host in self._cluster.gateway.ask("hosts")))
+        return max(1, sum(host["cpus"] // cpus for host in self._cluster.gateway.query("hosts")))
 
     def _check_for_ended(self) -> None:
         if not self._jobs or time.monotonic() < self._next_check:
@@ -96,7 +96,7 @@ class WorkerPool:
         if jobs:
             # A job that has started is not cancelled. It is told to exit, and so it succeeds.
             unstarted = {"ids": sorted(jobs), "states": ["pending", "held", "waiting", "error"]}
-            self._cluster.gateway.tell("cancel", select=unstarted)
+            self._cluster.gateway.change("cancel", select=unstarted)
             for job in jobs:
                 self._dispatcher.dismiss_on_arrival(job)
 

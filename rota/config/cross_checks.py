@@ -30,7 +30,7 @@ def mistakes(settings: Settings) -> Iterator[Mistake]:
     yield from _ignored_by_order(settings)
 
     projects |= settings.projects.keys()
-    is_strict = settings.access.takes_only_known(projects)
+    is_strict = settings.access.requires_known_project(projects)
     for name, user in settings.users.items():
         if name.startswith(("@", "%", "*")):
             yield ("users", name), "expected one user's name; for several users, use departments"

@@ -8,7 +8,7 @@ from pydantic_core import ErrorDetails
 
 from rota.config.value_types import Section
 from rota.config.yaml_document import Document, Path
-from rota.model.errors import suggestion
+from rota.model.errors import did_you_mean
 
 Mistake = tuple[Path, str]  # the keys that lead to a value, and what is wrong with it
 
@@ -19,7 +19,7 @@ def describe_error(document: Document, root: type[Section], error: ErrorDetails)
     match error["type"]:
         case "extra_forbidden":
             path, key = path[:-1], str(path[-1])
-            problem = f'unknown key "{key}"{suggestion(key, _keys_at(root, path))}'
+            problem = f'unknown key "{key}"{did_you_mean(key, _keys_at(root, path))}'
         case "value_error":
             problem = str(error["ctx"]["error"])
         case "model_type":
@@ -55,7 +55,7 @@ def with_place(document: Document, path: Path, problem: str, line_of: Path | Non
 
 
 def unknown(noun: str, name: str, known: Iterable[str]) -> str:
-    return f'there is no {noun} "{name}"{suggestion(name, known)}'
+    return f'there is no {noun} "{name}"{did_you_mean(name, known)}'
 
 
 def _keys_at(root: type[Section], path: Path) -> list[str]:

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from rota.config.sections.queues import OrQueueName
-from rota.config.site_file import Site
+from rota.config.site_file import SiteFile
 from rota.config.value_types import OneOrMore, OrEmptyDict, OrEmptyList, SchemaHint, Section
 
 Schema = dict[str, Any]
@@ -57,7 +57,7 @@ _EMPTY: Schema = {"type": "null"}
 
 def json_schema() -> Schema:
     definitions = dict(_FORMS)
-    site = _section(Site, definitions)
+    site = _section(SiteFile, definitions)
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "rota.yaml",

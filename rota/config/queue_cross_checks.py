@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from rota.config.error_messages import Mistake, unknown
 from rota.config.yaml_document import Path
-from rota.model.cluster.resources import BUILT_IN, NUMERIC, Resource, Vocabulary
-from rota.model.errors import RotaError, suggestion
+from rota.model.cluster.resources import BUILT_IN, NUMERIC_TYPES, Resource, ResourceCatalog
+from rota.model.errors import RotaError, did_you_mean
 from rota.model.settings.load_formula import Formula
-from rota.model.settings.queues import QUOTA_FILTERS, Override, QueueSettings, Quota, QuotaRule
+from rota.model.settings.queues import QUOTA_FILTERS, QueueOverride, QueueSettings, Quota, QuotaRule
 from rota.model.settings.site import Settings
 from rota.model.wildcards import matches, patterns_in
 from rota.policies.limits.quotas import MEASURES, measure_of
@@ -30,7 +30,7 @@ def find_cycle(graph: Mapping[str, Iterable[str]]) -> list[str]:
 class QueueCheck:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._catalog = Vocabulary(settings.resources)
+        self._catalog = ResourceCatalog(settings.resources)
 
     def mistakes(self) -> Iterator[Mistake]:
         settings = self._settings
@@ -40,7 +40,7 @@ class QueueCheck:
         if cycle := find_cycle(nested):
             yield ("host_groups", cycle[0]), f"it contains itself: {', '.join(cycle)}"
 
-        for name, resource in self._catalog.own.items():
+        for name, resource in self._catalog.site_defined.items():
             yield from self._check_resource(("resources", name), name, resource)
         for name, queue in settings.queues.items():
             yield from self._check_queue(("queues", name), queue)
@@ -70,7 +70,9 @@ class QueueCheck:
         if any(each.subordinate_slots for each in queue.variants) and not has_subordinates:
             yield (*path, "subordinate_slots"), "it has no effect unless the queue has subordinates"
 
-    def _check_variant(self, path: Path, variant: QueueSettings | Override) -> Iterator[Mistake]:
+    def _check_variant(
+        self, path: Path, variant: QueueSettings | QueueOverride
+    ) -> Iterator[Mistake]:
         """Checks the keys that both a queue and its overrides can have."""
         queues, calendars = self._settings.queues, self._settings.calendars
         for position, each in enumerate(variant.subordinates or ()):
@@ -145,8 +147,8 @@ class QueueCheck:
         except RotaError:
             resource = Resource()
         if not resource.consumable:
-            known = [name for name, each in self._catalog.own.items() if each.consumable]
-            hint = suggestion(word, [*MEASURES, *known])
+            known = [name for name, each in self._catalog.site_defined.items() if each.consumable]
+            hint = did_you_mean(word, [*MEASURES, *known])
             raise RotaError(f'"{word}" is not a consumable resource that a quota can limit{hint}')
         resource.parse(text)
 
@@ -159,7 +161,7 @@ class QueueCheck:
 
     def _check_numeric(self, word: str, text: str = "0") -> None:
         resource = self._catalog[self._catalog.name_of(word)]
-        if resource.type not in NUMERIC:
+        if resource.type not in NUMERIC_TYPES:
             raise RotaError(f'"{word}" is a {resource.type}, and not a number')
         resource.parse(text)
 
@@ -176,7 +178,7 @@ class QueueCheck:
 
 
 def _contradictions(name: str, resource: Resource) -> Iterator[tuple[str, str]]:
-    is_numeric = resource.type in NUMERIC
+    is_numeric = resource.type in NUMERIC_TYPES
     if name in BUILT_IN and resource.type != BUILT_IN[name].type:
         yield "type", f"the resource is built in, so its type must be {BUILT_IN[name].type}"
     for key in ("consumable", "scaling"):

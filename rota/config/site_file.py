@@ -175,16 +175,16 @@ def _with_dialect_sections() -> type[Section]:
     return create_model("SiteFile", __base__=_CoreSections, **fields)
 
 
-Site = _with_dialect_sections()
+SiteFile = _with_dialect_sections()
 
 
 def read_settings(content: bytes, name: str) -> Settings:
     """Raises `Invalid` with a line for each mistake. `name` is the file's name, for those lines."""
     document = Document(content, name)
     try:
-        site = Site.model_validate(with_preset(document.value))
+        site = SiteFile.model_validate(with_preset(document.value))
     except ValidationError as error:
-        lines = (error_messages.describe_error(document, Site, each) for each in error.errors())
+        lines = (error_messages.describe_error(document, SiteFile, each) for each in error.errors())
         raise Invalid("\n".join(lines)) from None
     settings = msgspec.convert(_plain(site), Settings)
     if mistakes := list(cross_checks.mistakes(settings)):
@@ -192,10 +192,10 @@ def read_settings(content: bytes, name: str) -> Settings:
     return settings
 
 
-def present(settings: Settings) -> dict[str, Any]:
+def export_settings(settings: Settings) -> dict[str, Any]:
     """Returns every key, as `values` for JSON and as `yaml` that reads back the same."""
     values = msgspec.json.decode(msgspec.json.encode(settings))
-    site = Site.model_validate(values, context={"checked": True})
+    site = SiteFile.model_validate(values, context={"checked": True})
     text = yaml.safe_dump(site.model_dump(), sort_keys=False)
     return {"values": values, "yaml": text}
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from msgspec import msgpack
 
-from rota.model.errors import Invalid, Refused, suggestion
+from rota.model.errors import Invalid, Refused, did_you_mean
 from rota.model.jobs.job import JobSpec, with_changes
 from rota.model.jobs.launch import Launch
 from rota.model.units import Seconds, format_duration, format_size
@@ -38,7 +38,7 @@ class SubmitHook:
         changed = {key: job.get(key) for key in {*job, *before} if job.get(key) != before.get(key)}
         if fixed := changed.keys() - ALTER_OPTIONS.keys():
             key = fixed.pop()
-            hint = "" if key in before else suggestion(str(key), ALTER_OPTIONS)
+            hint = "" if key in before else did_you_mean(str(key), ALTER_OPTIONS)
             raise self._failure(f"set a bad {key}: it cannot be changed{hint}")
         values = {key: self._checked(key, value) for key, value in changed.items()}
         try:

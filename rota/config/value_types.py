@@ -13,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from rota.model.errors import Invalid, suggestion
+from rota.model.errors import Invalid, did_you_mean
 from rota.model.units import Bytes, format_duration, format_size, parse_duration, parse_size
 
 
@@ -54,7 +54,7 @@ def _requiring(holds: Callable[..., bool], otherwise: str) -> AfterValidator:
 def one_of(noun: str, known: Collection[str]) -> AfterValidator:
     def check(word: str) -> str:
         if word not in known:
-            raise Invalid(f'unknown {noun} "{word}"{suggestion(word, known)}')
+            raise Invalid(f'unknown {noun} "{word}"{did_you_mean(word, known)}')
         return word
 
     return AfterValidator(check)

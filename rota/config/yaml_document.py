@@ -67,7 +67,7 @@ class Document:
         return merged | own
 
 
-def typed(content: bytes, name: str) -> object:
+def load_typed(content: bytes, name: str) -> object:
     """Parses with YAML's own typing, for the files whose format is Ray's and not rota's."""
     if (root := compose(content, name)) is None:
         return None
@@ -98,7 +98,7 @@ def compose(content: bytes, name: str) -> yaml.Node | None:
         character = ascii(text[error.position])
         raise Invalid(f"{place}: YAML does not allow the character {character}") from None
     except RecursionError:
-        raise Invalid(size_limits.YAML_DEPTH.objection(f"{name}: the nesting")) from None
+        raise Invalid(size_limits.YAML_DEPTH.error_message(f"{name}: the nesting")) from None
     except Invalid:
         raise
     except (ValueError, OverflowError) as error:  # such as the escape \UFFFFFFFF

@@ -3,7 +3,14 @@
 import logging
 
 from rota.model.jobs.ids import format_id
-from rota.model.messages.events import Command, Configure, Operate, Reserve, ResetUsage, Unreserve
+from rota.model.messages.events import (
+    CancelReservations,
+    Command,
+    Configure,
+    CreateReservation,
+    ResetUsage,
+    SetQueueFlag,
+)
 from rota.model.messages.store_changes import Changes
 
 _SITE_FAULTS = ("host_lost", "lease_expired", "shepherd_lost", "prolog_failed", "starter_failed")
@@ -12,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 def log_changes(changes: Changes) -> None:
-    for _, host, state in changes.host_moves:
+    for _, host, state in changes.host_transitions:
         log.log(logging.INFO if state == "up" else logging.WARNING, "host %s is %s", host, state)
     for record in changes.records:
         if record.cause is not None and record.cause.code in _SITE_FAULTS:
@@ -24,13 +31,13 @@ def log_command(command: Command) -> None:
     match command:
         case Configure():
             what = "applied new settings"
-        case Operate():
+        case SetQueueFlag():
             what = f"{'set' if command.is_on else 'cleared'} {command.kind} on {command.patterns!r}"
             if command.reason:
                 what += f": {command.reason!r}"
-        case Reserve():
+        case CreateReservation():
             what = f"made the reservation {command.spec.name!r}"
-        case Unreserve():
+        case CancelReservations():
             what = f"cancelled the reservations {command.ids}"
         case ResetUsage():
             what = f"reset the usage of {command.path!r}"

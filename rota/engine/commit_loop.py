@@ -20,13 +20,20 @@ from rota.engine.mail_text import mail_for
 from rota.engine.schedule_log import ScheduleLog
 from rota.model.errors import Refused
 from rota.model.jobs.job import Target
-from rota.model.jobs.states import State, settled
-from rota.model.messages.events import Alter, Answer, Command, News, Reserve, Submit
-from rota.model.messages.host_orders import Order
+from rota.model.jobs.states import State, all_ended_or_in_error
+from rota.model.messages.events import (
+    Alter,
+    Answer,
+    Command,
+    CreateReservation,
+    Notification,
+    Submit,
+)
+from rota.model.messages.host_orders import HostOrder
 from rota.model.messages.store_changes import Changes
 from rota.model.units import Moment, Seconds
 from rota.state.machine import ClusterState
-from rota.state.tables import Outside
+from rota.state.tables import Externals
 from rota.store.errors import WriteFailed
 from rota.store.writer import Store
 
@@ -44,12 +51,12 @@ class Engine:
     def __init__(
         self,
         store: Store,
-        send: Callable[[str, list[Order]], None],
+        send: Callable[[str, list[HostOrder]], None],
         starter: str = "",
         head: str = "",
     ) -> None:
         self.store = store
-        outside = Outside(load_order, SubmitHook, time.perf_counter, starter, head)
+        outside = Externals(load_order, SubmitHook, time.perf_counter, starter, head)
         self.state = ClusterState(store.load(), store, outside, *clock.read())
         self.has_new_usage = asyncio.Event()
         self.has_new_mail = asyncio.Event()
@@ -61,7 +68,9 @@ class Engine:
         self._answers: dict[str, Answer] = {}  # by token, until they are committed
         self._next_commit: asyncio.Future[bool] | None = None  # Its result is true on success.
         self._on_disk: asyncio.Future[None] = self._loop.create_future()
-        self._new_work: dict[str, Submit | Reserve] = {}  # by token, until it is committed
+        self._new_work: dict[
+            str, Submit | CreateReservation
+        ] = {}  # by token, until it is committed
         self._altered_blobs: set[bytes] = set()  # until they are committed
         self._sent_mail: list[int] = []
         self._failure: str | None = None  # why the last write failed
@@ -115,7 +124,7 @@ class Engine:
             if answer is None:
                 self._require_disk_space(command)
                 answer = self._answers[token] = self.state.command(command, self.now())
-                if isinstance(command, Submit | Reserve):
+                if isinstance(command, Submit | CreateReservation):
                     self._new_work[token] = command
                 elif isinstance(command, Alter):
                     self._altered_blobs.update(command.blobs)
@@ -134,16 +143,16 @@ class Engine:
     def _require_disk_space(self, command: Command) -> None:
         """The last disk space is kept for task ends and commands that add nothing, like cancel."""
         reason = self._failure
-        if reason is None and isinstance(command, Submit | Alter | Reserve):
-            blobs = {} if isinstance(command, Reserve) else command.blobs
+        if reason is None and isinstance(command, Submit | Alter | CreateReservation):
+            blobs = {} if isinstance(command, CreateReservation) else command.blobs
             reason = self.store.space_shortage(sum(map(len, blobs.values())))
         if reason is not None:
             raise self.refusal_error(reason)
 
-    def learn(self, notification: News) -> "asyncio.Future[None]":
+    def notify(self, notification: Notification) -> "asyncio.Future[None]":
         """Returns a future that is done once the notification's consequences are on disk."""
         with restart_on_error():
-            self.state.learn(notification, self.now())
+            self.state.notify(notification, self.now())
         self.commit_soon()
         return asyncio.shield(self._on_disk)
 
@@ -192,11 +201,11 @@ class Engine:
         self._publish(changes, now)
 
     def _retract_new_work(self, now: Moment) -> None:
-        ids: dict[type, set[int]] = {Submit: set(), Reserve: set()}
+        ids: dict[type, set[int]] = {Submit: set(), CreateReservation: set()}
         for token, command in self._new_work.items():
             ids[type(command)].add(self._answers.pop(token).job or 0)
         self._new_work.clear()
-        self.state.retract(ids[Submit], ids[Reserve], self._altered_blobs, now)
+        self.state.retract(ids[Submit], ids[CreateReservation], self._altered_blobs, now)
         self.store.forget_unwritten(ids[Submit])
 
     def _write(self, now: Moment) -> Changes:
@@ -205,7 +214,7 @@ class Engine:
             self.store.probe()
         self._shortage = self.store.space_shortage()
         if self._timer is not None and self._loop.time() - self._timer.when() > _FROZEN_AFTER:
-            self.state.stood_still(now)
+            self.state.note_stall(now)
         opened = time.perf_counter()
         changes = self.state.advance(now, may_start=self._shortage is None)
         began = time.perf_counter()
@@ -237,7 +246,7 @@ class Engine:
         admin_log.log_changes(changes)
         self.totals["starts"] += sum(
             move.after is State.RUNNING and move.before is not State.SUSPENDED
-            for move in changes.moves
+            for move in changes.task_transitions
         )
         self._schedule_log.add(self.state.settings.scheduler.record, changes.decisions, now)
         self._update_problems()
@@ -282,7 +291,7 @@ class Engine:
         watchers = self._watchers.setdefault(target.job, set())
         watchers.add(changed)
         try:
-            while not settled(self.state.counts(target)):
+            while not all_ended_or_in_error(self.state.counts(target)):
                 await changed.wait()
                 changed.clear()
         finally:

@@ -8,7 +8,7 @@ from functools import partial
 
 from rota.engine.commit_loop import Engine
 from rota.model.units import Moment, Seconds
-from rota.protocol.cluster_folder import Home
+from rota.protocol.cluster_folder import ClusterFolder
 from rota.store.http_state import forget_submissions
 
 _POLL_INTERVAL: Seconds = 1.0
@@ -20,7 +20,7 @@ _CLOCK_SYNC_DELAY: Seconds = 600.0  # A personal cluster may stay up for only ha
 log = logging.getLogger(__name__)
 
 
-class Timetable:
+class PruningSchedule:
     """Decides when a pass is due and what the time is, given a wall clock that may be wrong."""
 
     def __init__(self, now: Moment, last_pass: Moment | None) -> None:
@@ -31,7 +31,7 @@ class Timetable:
         self._last_pass = -_PASS_INTERVAL
         self._history: Seconds | None = None
 
-    def take_turn(self, history: Seconds, now: Moment) -> Moment | None:
+    def begin_pass_if_due(self, history: Seconds, now: Moment) -> Moment | None:
         """Returns the time if a pass is due. A jump ahead since the start does not count."""
         uptime = _uptime()
         is_new = history != self._history
@@ -41,11 +41,11 @@ class Timetable:
         return min(now, self._started_at + uptime - self._origin)
 
 
-async def prune_regularly(engine: Engine, home: Home) -> None:
-    timetable = Timetable(engine.now(), engine.store.pruned_at)
+async def prune_regularly(engine: Engine, home: ClusterFolder) -> None:
+    timetable = PruningSchedule(engine.now(), engine.store.pruned_at)
     while True:
         history = engine.state.settings.retention.history
-        if history is not None and (now := timetable.take_turn(history, engine.now())):
+        if history is not None and (now := timetable.begin_pass_if_due(history, engine.now())):
             try:
                 await _prune(engine, home, history, now)
             except Exception:  # Pruning does not touch the state, so a restart would not help.
@@ -53,7 +53,7 @@ async def prune_regularly(engine: Engine, home: Home) -> None:
         await asyncio.sleep(_POLL_INTERVAL)
 
 
-async def _prune(engine: Engine, home: Home, history: Seconds, now: Moment) -> None:
+async def _prune(engine: Engine, home: ClusterFolder, history: Seconds, now: Moment) -> None:
     """Runs one pass, which ends early if the setting changes."""
     forget = partial(forget_submissions, home.web_store)
     with closing(engine.store.prune(now - history, now, forget)) as steps:

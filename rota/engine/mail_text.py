@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 
-from rota.model.jobs.attempts import Attempt, Record
+from rota.model.jobs.attempts import AccountingRecord, Attempt
 from rota.model.jobs.ids import format_id
 from rota.model.jobs.job import JobSpec
 from rota.model.jobs.states import State
@@ -33,7 +33,7 @@ def _order_event(order: Start | Suspend) -> _Event:
     return "s", "Suspended" if order.suspended else "Continued", {"Time": time.ctime()}
 
 
-def _end_event(record: Record) -> _Event:
+def _end_event(record: AccountingRecord) -> _Event:
     cause, has_failed = record.cause, record.state is State.FAILED
     details = {
         "Start Time": time.ctime(record.started_at),

@@ -11,7 +11,7 @@ import sys
 from io import TextIOWrapper
 
 from rota.dialects.gridengine.commands import run_command
-from rota.dialects.gridengine.errors import Complaint
+from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.messages import print_error
 from rota.model.errors import RotaError, Unreachable
 
@@ -24,7 +24,7 @@ def run(name: str) -> int:
     try:
         status = run_command(name, sys.argv[1:])
         sys.stdout.flush()
-    except Complaint as error:
+    except CommandError as error:
         print_error(str(error))
         return error.status
     except RotaError as error:

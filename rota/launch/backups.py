@@ -18,12 +18,12 @@ import rota
 from rota.launch import store_location
 from rota.model.errors import Refused, RotaError
 from rota.model.units import Moment
-from rota.protocol.cluster_folder import Home, private, put_in_place, this_host
+from rota.protocol.cluster_folder import ClusterFolder, open_private, replace_durably, this_host
 from rota.store import schema, writer
-from rota.store.errors import Damaged, StoreError, translated
+from rota.store.errors import Damaged, StoreError, translate_errors
 from rota.store.maintenance import integrity_check, mirror
 from rota.store.maintenance.restore import make_safe, read_counters
-from rota.store.reader import reading
+from rota.store.reader import read_transaction
 
 _MANIFEST = "rota-backup.json"
 _STORE_SUFFIXES = ("", "-wal", "-shm", "-journal", ".ledger", ".fault")
@@ -36,7 +36,7 @@ class _Manifest(Struct):
     is_shared: bool
 
 
-def make(home: Home, path: str, *, accept_changes: bool = False) -> dict[str, Any]:
+def make(home: ClusterFolder, path: str, *, accept_changes: bool = False) -> dict[str, Any]:
     """Copies the store as of one commit, so the scheduler can run on and need not be told.
 
     With `accept_changes`, a row that fails its checksum is accepted as it is.
@@ -52,21 +52,21 @@ def make(home: Home, path: str, *, accept_changes: bool = False) -> dict[str, An
     folder = os.path.dirname(os.path.abspath(path))
     with _temporary_folder(folder, f"cannot write {path}") as copy:
         _copy_stores(home, copy, path, accept_changes)
-        with reading(copy.store) as database:
+        with read_transaction(copy.store) as database:
             query = "SELECT count(*), count(nullif(ended, 1)) FROM jobs"
             jobs, unfinished = database.execute(query).fetchone()
         if os.path.exists(home.token):
             shutil.copyfile(home.token, copy.token)
         draft = os.path.join(copy.path, "draft")
         with (
-            open(draft, "wb", opener=private) as file,
+            open(draft, "wb", opener=open_private) as file,
             ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive,
         ):
             archive.writestr(_MANIFEST, json.encode(manifest))
             for part in filter(os.path.exists, _backed_up_files(copy)):
                 os.chmod(part, 0o600)
                 archive.write(part, os.path.basename(part))
-        put_in_place(draft, path)
+        replace_durably(draft, path)
     return {
         "file": os.path.abspath(path),
         "bytes": os.path.getsize(path),
@@ -76,7 +76,7 @@ def make(home: Home, path: str, *, accept_changes: bool = False) -> dict[str, An
     }
 
 
-def _copy_stores(home: Home, copy: Home, path: str, accept_changes: bool) -> None:
+def _copy_stores(home: ClusterFolder, copy: ClusterFolder, path: str, accept_changes: bool) -> None:
     """Copies the web server's file first, so that every job that it names is in the store."""
     if os.path.exists(home.web_store):
         with closing(sqlite3.connect(home.web_store)) as database:
@@ -93,7 +93,7 @@ def _copy_stores(home: Home, copy: Home, path: str, accept_changes: bool) -> Non
 
 def _copy(database: sqlite3.Connection, source: str, target: str, path: str) -> None:
     try:
-        with translated(source, "read"):
+        with translate_errors(source, "read"):
             database.execute("VACUUM INTO CAST(? AS TEXT)", (os.fsencode(target),))
     except Damaged:
         raise
@@ -101,7 +101,7 @@ def _copy(database: sqlite3.Connection, source: str, target: str, path: str) -> 
         raise RotaError(f"cannot copy {source} to {path}: {error.__cause__}") from None
 
 
-def restore(home: Home, path: str, *, replace: bool) -> dict[str, Any]:
+def restore(home: ClusterFolder, path: str, *, replace: bool) -> dict[str, Any]:
     """Prepares everything in a temporary folder, and moves the store in last. Old files stay."""
     store_location.require_local(home)
     if os.path.lexists(home.store) and not replace:
@@ -114,11 +114,11 @@ def restore(home: Home, path: str, *, replace: bool) -> dict[str, Any]:
         summary = make_safe(copy.store, manifest.made_at, time.time(), used=used, old_head=old_head)
         with open(writer.lock(home.store)):
             if manifest.is_shared:  # Other users' jobs must not run as the user who starts it.
-                home.record(home.plan | {"is_shared": True})
+                home.save_plan(home.plan | {"is_shared": True})
             aside = _set_aside(home)
             for source, target in zip(_backed_up_files(copy), _backed_up_files(home), strict=True):
                 if os.path.exists(source):
-                    put_in_place(source, target)
+                    replace_durably(source, target)
     return {
         "home": home.path,
         "made_at": manifest.made_at,
@@ -130,7 +130,7 @@ def restore(home: Home, path: str, *, replace: bool) -> dict[str, Any]:
     }
 
 
-def _unpack(path: str, copy: Home) -> _Manifest:
+def _unpack(path: str, copy: ClusterFolder) -> _Manifest:
     try:
         file = open(path, "rb")  # noqa: SIM115
     except OSError as error:
@@ -140,7 +140,10 @@ def _unpack(path: str, copy: Home) -> _Manifest:
             manifest = json.decode(archive.read(_MANIFEST), type=_Manifest)
             for part in _backed_up_files(copy):
                 if (name := os.path.basename(part)) in archive.namelist() or part == copy.store:
-                    with archive.open(name) as source, open(part, "wb", opener=private) as target:
+                    with (
+                        archive.open(name) as source,
+                        open(part, "wb", opener=open_private) as target,
+                    ):
                         shutil.copyfileobj(source, target)
         integrity_check.check(copy.store)
     except Damaged as damage:
@@ -153,13 +156,13 @@ def _unpack(path: str, copy: Home) -> _Manifest:
     return manifest
 
 
-def _read_old_counters(home: Home) -> dict[str, int]:
-    with suppress(StoreError, sqlite3.Error), reading(home.store) as database:
+def _read_old_counters(home: ClusterFolder) -> dict[str, int]:
+    with suppress(StoreError, sqlite3.Error), read_transaction(home.store) as database:
         return read_counters(database)
     return {}
 
 
-def _set_aside(home: Home) -> str | None:
+def _set_aside(home: ClusterFolder) -> str | None:
     paths = [f"{home.store}{suffix}" for suffix in _STORE_SUFFIXES]
     paths += [home.web_store, f"{home.web_store}-journal", home.token, *mirror.files_of(home.store)]
     if not (paths := list(filter(os.path.lexists, paths))):
@@ -170,7 +173,7 @@ def _set_aside(home: Home) -> str | None:
     return folder
 
 
-def _backed_up_files(home: Home) -> list[str]:
+def _backed_up_files(home: ClusterFolder) -> list[str]:
     return [home.token, home.web_store, home.store]
 
 
@@ -183,10 +186,10 @@ def _is_backup(path: str) -> bool:
 
 
 @contextmanager
-def _temporary_folder(folder: str, failure: str) -> Iterator[Home]:
+def _temporary_folder(folder: str, failure: str) -> Iterator[ClusterFolder]:
     """Yields a private folder inside `folder`, so that its files can be renamed into that."""
     try:
         with tempfile.TemporaryDirectory(prefix=".rota-draft-", dir=folder) as path:
-            yield Home(path)
+            yield ClusterFolder(path)
     except OSError as error:
         raise RotaError(f"{failure}: {error.strerror}") from None

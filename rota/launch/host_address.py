@@ -22,7 +22,7 @@ def own_addresses() -> list[str]:
     return [each.address for each in found if each.family == socket.AF_INET]
 
 
-def checked(ip: str) -> str:
+def require_own_address(ip: str) -> str:
     if ip not in (known := own_addresses()):
         raise Invalid(f"this machine has no address {ip}; it has {', '.join(known)}")
     return ip
@@ -39,7 +39,7 @@ def address_for_others() -> str:
     raise Refused(f"this machine has several addresses; choose with --ip: {', '.join(external)}")
 
 
-def resolved(address: str) -> str:
+def resolve_address(address: str) -> str:
     """Turns HOST or HOST:PORT into IP:PORT."""
     host, _, port = address.partition(":")
     if not host or (port and not (port.isascii() and port.isdigit() and 0 < int(port) < 65536)):

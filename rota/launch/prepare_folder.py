@@ -8,21 +8,21 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from rota.launch import store_location
-from rota.launch.ray_environment import token_of, write_token
-from rota.launch.start_options import Plan
+from rota.launch.ray_environment import read_token, write_token
+from rota.launch.start_options import StartOptions
 from rota.model.errors import Refused
 from rota.model.messages.store_changes import Changes
 from rota.model.settings.site import Settings
 from rota.node.spool import Spool
-from rota.protocol.cluster_folder import Home, this_host
+from rota.protocol.cluster_folder import ClusterFolder, this_host
 from rota.store import schema
-from rota.store.errors import FaultNote, StoreError
+from rota.store.errors import FaultFile, StoreError
 from rota.store.maintenance import integrity_check
-from rota.store.maintenance.reserved_space import Reserve
+from rota.store.maintenance.reserved_space import ReservedSpace
 from rota.store.writer import Store
 
 
-def check_folder(home: Home, plan: Plan) -> None:
+def check_folder(home: ClusterFolder, plan: StartOptions) -> None:
     if not plan.is_shared:
         return
     for above in Path(home.path).resolve().parents:
@@ -36,9 +36,9 @@ def check_folder(home: Home, plan: Plan) -> None:
 
 
 @contextmanager
-def using_token(home: Home, plan: Plan, token: bytes | None) -> Iterator[None]:
+def using_token(home: ClusterFolder, plan: StartOptions, token: bytes | None) -> Iterator[None]:
     """Writes Ray's token, and puts the earlier one back if the start fails."""
-    before = token_of(home)
+    before = read_token(home)
     if plan.mode == "join" and not (token or before):
         raise Refused(
             "joining needs the cluster's token: copy ray-token from the head's ROTA_HOME, "
@@ -57,7 +57,7 @@ def using_token(home: Home, plan: Plan, token: bytes | None) -> Iterator[None]:
         raise
 
 
-def check_store(home: Home, *, with_history: bool = False) -> None:
+def check_store(home: ClusterFolder, *, with_history: bool = False) -> None:
     """Call this before anything is changed, so that a store that is refused stays as it was."""
     store_location.require_local(home)
     if os.path.lexists(home.store):
@@ -70,11 +70,11 @@ def check_store(home: Home, *, with_history: bool = False) -> None:
         )
 
 
-def prepare(home: Home, plan: Plan, settings: Settings | None) -> None:
+def prepare(home: ClusterFolder, plan: StartOptions, settings: Settings | None) -> None:
     """Opens the store once, so that its errors reach the user and not only a daemon's log."""
     Spool(home, this_host()).prepare()
     if plan.mode != "join":
         schema.create(home.store)
-        with closing(Store(home.store, Reserve(home.store))) as store:
+        with closing(Store(home.store, ReservedSpace(home.store))) as store:
             store.commit(Changes(settings=settings), {}, time.time())
-        FaultNote(home.store).clear()
+        FaultFile(home.store).clear()

@@ -5,8 +5,8 @@ import secrets
 from collections.abc import Mapping
 from pathlib import Path
 
-from rota.launch.start_options import Plan
-from rota.protocol.cluster_folder import NODE_HOME, Home, private, put_in_place
+from rota.launch.start_options import StartOptions
+from rota.protocol.cluster_folder import NODE_HOME, ClusterFolder, open_private, replace_durably
 
 # These would point Ray at another cluster, or its secrets.
 _NOT_INHERITED = (
@@ -22,21 +22,23 @@ _START_TIMEOUTS = {
 }
 
 
-def token_of(home: Home) -> bytes | None:
+def read_token(home: ClusterFolder) -> bytes | None:
     return Path(home.token).read_bytes().strip() if os.path.exists(home.token) else None
 
 
-def write_token(home: Home, token: bytes) -> None:
-    with open(f"{home.token}.new", "wb", opener=private) as file:
+def write_token(home: ClusterFolder, token: bytes) -> None:
+    with open(f"{home.token}.new", "wb", opener=open_private) as file:
         file.write(token)
-    put_in_place(file.name, home.token)
+    replace_durably(file.name, home.token)
 
 
-def ray_environment(home: Home, plan: Plan, inherited: Mapping[str, str]) -> dict[str, str]:
+def ray_environment(
+    home: ClusterFolder, plan: StartOptions, inherited: Mapping[str, str]
+) -> dict[str, str]:
     """Returns the variables of a process that starts or joins Ray. An existing Ray needs none."""
     if plan.mode == "address":
         return dict(inherited)
-    if not token_of(home):
+    if not read_token(home):
         write_token(home, secrets.token_hex(32).encode())
 
     environment = {key: value for key, value in inherited.items() if key not in _NOT_INHERITED}

@@ -16,7 +16,7 @@ from rota.config.yaml_document import Document
 from rota.model.cluster.capabilities import Capabilities
 from rota.model.jobs.job import Cause
 from rota.model.messages.events import Submit
-from rota.model.messages.host_orders import Arrange, Start, Stop, Supply
+from rota.model.messages.host_orders import ApplySettings, CacheBlob, Start, Stop
 from rota.model.messages.host_reports import STOPPED, Ended
 from rota.model.settings.site import ExecutionSettings, JobSettings
 from rota.model.users import Caller
@@ -24,7 +24,7 @@ from rota.node import capabilities
 from rota.node.keeper import daemon, framing
 from rota.node.spool import Spool
 from rota.protocol import requests
-from rota.protocol.cluster_folder import Home, this_host
+from rota.protocol.cluster_folder import ClusterFolder, this_host
 
 _POLL_INTERVAL = 0.05
 _SAMPLE_INTERVAL = 0.5
@@ -48,18 +48,18 @@ def run(fields: dict[str, Any], script: bytes, write: Callable[[bytes], None]) -
         request = requests.Submit.read({"token": "standalone", **fields})
         caller = Caller(getpass.getuser(), frozenset(), True)
         submit = job_builder.submit_command(request, script, caller, this_host())
-        spool = Spool(Home(os.path.join(folder, "home")), this_host())
+        spool = Spool(ClusterFolder(os.path.join(folder, "home")), this_host())
         spool.prepare()
         try:
             with open(log, "a+b", buffering=0) as file:
                 end = asyncio.run(_run_on_keeper(spool, submit, lambda: write(file.read())))
         finally:
-            spool.tidy()
+            spool.clean_up()
     return _report(submit, end)
 
 
 async def _run_on_keeper(spool: Spool, submit: Submit, pass_on_output: Callable[[], None]) -> Ended:
-    reader, writer, _ = await asyncio.wait_for(daemon.reach(spool), _KEEPER_TIMEOUT)
+    reader, writer, _ = await asyncio.wait_for(daemon.connect_to_keeper(spool), _KEEPER_TIMEOUT)
 
     def stop() -> None:
         writer.write(framing.frame([Stop(1)]))
@@ -74,8 +74,8 @@ async def _run_on_keeper(spool: Spool, submit: Submit, pass_on_output: Callable[
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, stop)
         settings = ExecutionSettings(sample_interval=_SAMPLE_INTERVAL)
-        blobs = [Supply(*each) for each in submit.blobs.items()]
-        writer.write(framing.frame([Arrange(settings), *blobs, _start_order(submit)]))
+        blobs = [CacheBlob(*each) for each in submit.blobs.items()]
+        writer.write(framing.frame([ApplySettings(settings), *blobs, _start_order(submit)]))
         ending = asyncio.create_task(end())
         while not ending.done():
             await asyncio.wait([ending], timeout=_POLL_INTERVAL)
@@ -98,9 +98,9 @@ def _start_order(submit: Submit) -> Start:
         task=None,
         launch=spec.launch,
         resources=spec.request.resources,
-        width=0,
+        queue_width=0,
         kill_grace=JobSettings().kill_grace,
-        patience=_KEEPER_TIMEOUT,
+        queue_timeout=_KEEPER_TIMEOUT,
         time_limit=spec.request.time_limit,
         limits=spec.limits,
         kinds=spec.kinds,

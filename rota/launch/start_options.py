@@ -12,7 +12,7 @@ from rota.model.units import Bytes, plural
 DEFAULT_PORT = 6379
 
 
-class Plan(msgspec.Struct, frozen=True, omit_defaults=True):
+class StartOptions(msgspec.Struct, frozen=True, omit_defaults=True):
     # With local, head and join, rota starts Ray: a private one, a head, or a member. With address,
     # this is rota's head on an existing Ray. With node, it is another node of such a Ray.
     mode: Literal["local", "head", "join", "address", "node"]
@@ -29,7 +29,7 @@ class Plan(msgspec.Struct, frozen=True, omit_defaults=True):
     is_unasked: bool = False  # A command started it on demand, so it stops when it is idle.
 
     @classmethod
-    def of(cls, fields: dict[str, Any]) -> "Plan":
+    def of(cls, fields: dict[str, Any]) -> "StartOptions":
         return msgspec.convert(fields, cls)
 
     def fields(self) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from rota.node import processes
-from rota.protocol.cluster_folder import Home
+from rota.protocol.cluster_folder import ClusterFolder
 
 STALL_TIMEOUT = 180.0
 _MIN_GROWTH = 4 << 20  # bytes, more than a process gains by logging and polling
@@ -19,7 +19,7 @@ class StartProgress:
     CPU time would not tell, since a process that is stuck goes on polling.
     """
 
-    def __init__(self, home: Home, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, home: ClusterFolder, clock: Callable[[], float] = time.monotonic) -> None:
         self._home, self._clock = home, clock
         self._began = self._measured = self._grew = clock()
         self._peak_memory = 0
@@ -40,7 +40,7 @@ class StartProgress:
         """Returns the memory of the supervisor's session, which holds all of Ray."""
         stat = Path(self._home.lock).read_bytes()
         session = int(stat.split()[0]) if stat else None
-        return sum(each.rss for each in processes.everything() if each.session == session)
+        return sum(each.rss for each in processes.all_processes() if each.session == session)
 
 
 def describe_load() -> str:

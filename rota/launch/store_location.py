@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 
 from rota.model.errors import Refused
-from rota.protocol.cluster_folder import Home, this_host
+from rota.protocol.cluster_folder import ClusterFolder, this_host
 from rota.store.maintenance import mirror
 
 LOCAL_FOLDER = "/var/tmp"  # Anybody may write there, and it survives a reboot.
@@ -36,7 +36,7 @@ def network_file_system(path: str) -> str | None:
     return kind if kind in _NETWORK_FILE_SYSTEMS else None
 
 
-def require_local(home: Home) -> None:
+def require_local(home: ClusterFolder) -> None:
     if (kind := network_file_system(home.store)) is None:
         return
     advice = "set ROTA_HOME to a folder on a local disk"
@@ -45,7 +45,7 @@ def require_local(home: Home) -> None:
     raise Refused(f"{home.path} is on {kind}, where the store would not be safe; {advice}")
 
 
-def settle(home: Home) -> str | None:
+def link_to_local_disk(home: ClusterFolder) -> str | None:
     """Makes a personal cluster's folder on a file server a link to a local folder.
 
     The system may clear that folder, so all that must last is saved beside the link as well.
@@ -86,15 +86,15 @@ def settle(home: Home) -> str | None:
     )
 
 
-def is_mirrored(home: Home) -> bool:
+def is_mirrored(home: ClusterFolder) -> bool:
     is_link = home.is_personal and os.path.islink(home.path)
     return is_link and os.readlink(home.path) == _local_folder()
 
 
-def recover(home: Home) -> str | None:
+def recover(home: ClusterFolder) -> str | None:
     """Restores what the system cleared from a stopped cluster. Returns a message if it did."""
     os.makedirs(_saved_path(home, "kept"), 0o700, exist_ok=True)
-    links = {mirror.link_of(home.store): _MIRROR, os.path.join(home.own, "kept"): "kept"}
+    links = {mirror.link_of(home.store): _MIRROR, os.path.join(home.host_folder, "kept"): "kept"}
     for path, name in links.items():
         with suppress(FileExistsError):
             os.symlink(_saved_path(home, name), path)
@@ -105,7 +105,7 @@ def recover(home: Home) -> str | None:
     return None
 
 
-def save_plan(home: Home) -> None:
+def save_plan(home: ClusterFolder) -> None:
     if is_mirrored(home):
         shutil.copy(home.plan_file, _saved_path(home, "plan.json"))
 
@@ -114,7 +114,7 @@ def _local_folder() -> str:
     return os.path.join(LOCAL_FOLDER, f"rota-{os.getuid()}-{this_host()}")
 
 
-def _saved_path(home: Home, *names: str) -> str:
+def _saved_path(home: ClusterFolder, *names: str) -> str:
     return os.path.join(f"{home.path}.saved", *names)
 
 

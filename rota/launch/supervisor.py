@@ -12,7 +12,7 @@ import sys
 import time
 
 from rota.launch import supervisor_control
-from rota.protocol.cluster_folder import Home
+from rota.protocol.cluster_folder import ClusterFolder
 
 _PAUSE, _PAUSE_IF_REFUSED = 1.0, 5.0
 
@@ -21,15 +21,17 @@ log = logging.getLogger(__name__)
 
 def main() -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    home, has_been_up = Home(sys.argv[1]), False
+    home, has_been_up = ClusterFolder(sys.argv[1]), False
     while True:
         # Some of the dashboard's processes would outlive a supervisor that is killed. This shell's
         # input ends when the supervisor does, and it then kills the whole process group.
         watchdog = subprocess.Popen(["/bin/sh", "-c", "read _; kill -9 0"], stdin=subprocess.PIPE)
-        ray = subprocess.run([sys.executable, "-P", "-m", "rota.launch.ray_session", *sys.argv[1:]])
+        ray = subprocess.run(
+            [sys.executable, "-P", "-m", "rota.launch.ray_cluster.ray_session", *sys.argv[1:]]
+        )
         supervisor_control.kill_session(os.getpid())
         watchdog.wait()
-        has_been_up = has_been_up or os.path.exists(home.ray_facts)
+        has_been_up = has_been_up or os.path.exists(home.ray_info_file)
         if not has_been_up:  # `rota start` is waiting, and shows the last line of the log.
             sys.exit(1)
         log.error("Ray has gone; starting over")

@@ -8,10 +8,10 @@ import time
 from pathlib import Path
 
 from rota.launch.ray_environment import ray_environment
-from rota.launch.start_options import Plan
+from rota.launch.start_options import StartOptions
 from rota.model.errors import Refused
 from rota.node import processes
-from rota.protocol.cluster_folder import Home, this_host
+from rota.protocol.cluster_folder import ClusterFolder, this_host
 
 REFUSAL = "refused: "  # `rota start` shows a log line with this prefix as its error.
 
@@ -29,11 +29,11 @@ os.execv(command[0], command)
 """
 
 
-def log_path(home: Home) -> Path:
+def log_path(home: ClusterFolder) -> Path:
     return Path(home.logs, f"supervisor-{this_host()}.log" if home.is_member else "supervisor.log")
 
 
-def spawn(home: Home, lock: int, plan: Plan, *, closed: bool) -> None:
+def spawn(home: ClusterFolder, lock: int, plan: StartOptions, *, closed: bool) -> None:
     """Starts the supervisor, which holds `lock` while it lives and writes its pid there."""
     supervisor = [sys.executable, "-P", "-m", "rota.launch.supervisor", home.path]
     if closed:
@@ -53,7 +53,7 @@ def spawn(home: Home, lock: int, plan: Plan, *, closed: bool) -> None:
         )
 
 
-def terminate(home: Home) -> None:
+def terminate(home: ClusterFolder) -> None:
     """Kills the supervisor and its Ray. That is safe, since all that matters is on disk."""
     while home.is_running:
         if stat := Path(home.lock).read_bytes():
@@ -69,7 +69,7 @@ def terminate(home: Home) -> None:
 def kill_session(session: int) -> None:
     while members := [
         process
-        for process in processes.everything()
+        for process in processes.all_processes()
         if process.session == session and process.pid != os.getpid() and process.state != b"Z"
     ]:
         for process in members:

@@ -36,7 +36,7 @@ def require_linux() -> None:
         raise RotaError(f"rota runs only on Linux, and this system is {sys.platform}")
 
 
-def suggestion(word: str, known: Iterable[str]) -> str:
+def did_you_mean(word: str, known: Iterable[str]) -> str:
     """Returns the end of a message about an unknown word: the nearest known word, or all."""
     import difflib
 

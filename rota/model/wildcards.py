@@ -13,18 +13,18 @@ _MAX_TOKENS = 200
 _MAX_BRACKETS = 100  # Each [ that is never closed costs a pass over the rest.
 
 
-def fits(pattern: str, text: str) -> bool:
+def matches_pattern(pattern: str, text: str) -> bool:
     """Matches one shell pattern. A name that has square brackets also matches itself."""
     return pattern == text or fnmatchcase(text, pattern)
 
 
-def holds(expression: str, test: Callable[[str], bool]) -> bool:
+def evaluate_expression(expression: str, test: Callable[[str], bool]) -> bool:
     """Evaluates an expression. `test` says whether one of its patterns is true."""
     return _evaluate(_parse(expression), test)
 
 
 def matches(expression: str, text: str) -> bool:
-    return holds(expression, lambda pattern: fits(pattern, text))
+    return evaluate_expression(expression, lambda pattern: matches_pattern(pattern, text))
 
 
 def patterns_in(expression: str) -> list[str]:
@@ -33,25 +33,29 @@ def patterns_in(expression: str) -> list[str]:
     return [token for token in _tokens(expression) if token not in ("|", "&", "!", "(", ")")]
 
 
-def selects(entries: Iterable[str], test: Callable[[str], bool]) -> bool:
+def evaluate_list(entries: Iterable[str], test: Callable[[str], bool]) -> bool:
     """Is true if any plain entry is, or there are only `!` entries, and no `!` entry excludes."""
     negative = [entry for entry in entries if entry.startswith("!")]
     positive = [entry for entry in entries if not entry.startswith("!")]
-    is_included = any(holds(entry, test) for entry in positive) if positive else bool(negative)
-    return is_included and all(holds(entry, test) for entry in negative)
+    is_included = (
+        any(evaluate_expression(entry, test) for entry in positive) if positive else bool(negative)
+    )
+    return is_included and all(evaluate_expression(entry, test) for entry in negative)
 
 
-def names(entries: Iterable[str], name: str) -> bool:
-    return selects(entries, lambda pattern: fits(pattern, name))
+def list_matches(entries: Iterable[str], name: str) -> bool:
+    return evaluate_list(entries, lambda pattern: matches_pattern(pattern, name))
 
 
-def names_host(entries: Iterable[str], host: str, groups: Mapping[str, Sequence[str]]) -> bool:
+def list_matches_host(
+    entries: Iterable[str], host: str, groups: Mapping[str, Sequence[str]]
+) -> bool:
     def test(pattern: str) -> bool:
         if pattern.startswith("@"):
-            return names_host(groups.get(pattern[1:], ()), host, groups)
+            return list_matches_host(groups.get(pattern[1:], ()), host, groups)
         return fnmatchcase(host.lower(), pattern.lower())
 
-    return selects(entries, test)
+    return evaluate_list(entries, test)
 
 
 def _tokens(expression: str) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from rota.node.user_identity import Identity
-from rota.protocol.cluster_folder import private
+from rota.protocol.cluster_folder import open_private
 
 
 def write_atomically(
@@ -19,7 +19,7 @@ def write_atomically(
     """The file is private unless `mode` is given. Only one process may write it at a time."""
     temporary = Path(f"{path}.new")
     try:
-        with open(temporary, "wb", opener=private) as file:
+        with open(temporary, "wb", opener=open_private) as file:
             file.writelines(chunks)
             if sync:
                 file.flush()

@@ -20,7 +20,7 @@ from rota import __version__
 from rota.model.cluster.capabilities import CAPABILITIES, Capabilities
 from rota.node import processes
 from rota.node.confine import cgroups
-from rota.node.helper_programs import python_running
+from rota.node.python_commands import python_command
 from rota.protocol.cluster_folder import this_host
 
 QEMU = f"qemu-system-{os.uname().machine}"
@@ -46,7 +46,7 @@ def known() -> tuple[Capabilities, bool]:
 def probe() -> Capabilities:
     fingerprint, found = _fingerprint(), {}
     with suppress(OSError, ValueError, subprocess.SubprocessError):
-        command = python_running(__name__, "print_slow_probes")
+        command = python_command(__name__, "print_slow_probes")
         found = json.loads(
             subprocess.check_output(command, stdin=subprocess.DEVNULL, timeout=3 * _TIMEOUT)
         )

@@ -178,7 +178,7 @@ def find_again(identity: ProcessIdentity) -> Process | None:
     return process if process is not None and process.identity == identity else None
 
 
-def everything() -> list[Process]:
+def all_processes() -> list[Process]:
     found = (find(int(name)) for name in os.listdir("/proc") if name.isdigit())
     return [process for process in found if process is not None]
 
@@ -205,10 +205,10 @@ def _numbers_in(folder: str) -> list[int]:
         return []
 
 
-def family_of(root: int) -> list[Process]:
+def descendants(root: int) -> list[Process]:
     """Returns the descendants of a process, parents first, in time proportional to their number."""
     if not _LISTS_CHILDREN:
-        return ProcessTable(everything()).take_descendants(root)
+        return ProcessTable(all_processes()).take_descendants(root)
     tree, parents = [], [root]
     for parent in parents:
         for thread in threads(parent):

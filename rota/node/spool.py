@@ -16,7 +16,7 @@ from rota.node.atomic_write import write_atomically
 from rota.node.shepherd import protocol
 from rota.node.shepherd.messages import Status
 from rota.node.user_identity import Identity
-from rota.protocol.cluster_folder import Home, private
+from rota.protocol.cluster_folder import ClusterFolder, open_private
 
 # This is the format of the journal, the meters, the status files and a starter's input. A release
 # reads every format up to its own. A new field with a default needs no new format.
@@ -30,14 +30,14 @@ _TASK_STATUS_KEYS = {
 
 
 class Spool:
-    def __init__(self, home: Home, host: str) -> None:
+    def __init__(self, home: ClusterFolder, host: str) -> None:
         self.home = home
         self.host = host
         self.path = Path(home.spool(host))
         self.shepherds = self.path / "shepherds"
         self.scripts = self.path / "scripts"
         self.journal = self.path / "ended"
-        self.kept = self.path / "kept"
+        self.undelivered = self.path / "kept"
         self.meters = self.path / "meters"
         self.lease = str(self.path / "lease")
         self.keeper_lock = self.path / "keeper.lock"
@@ -54,7 +54,7 @@ class Spool:
         for folder in (self.path.parent, self.path, self.shepherds, self.scripts):
             folder.mkdir(0o700, exist_ok=True)
 
-        with open(self.path / "id", "a+", opener=private) as identity:
+        with open(self.path / "id", "a+", opener=open_private) as identity:
             fcntl.flock(identity, fcntl.LOCK_EX)
             if not os.fstat(identity.fileno()).st_size:
                 self._format.write_text(f"{FORMAT}\n")
@@ -120,7 +120,7 @@ class Spool:
         del self._damaged_in_place[damaged]
         return True
 
-    def open_to_others(self) -> None:
+    def allow_other_users(self) -> None:
         """Lets other users reach the gateway and their own files, but list no folder."""
         home = Path(self.home.path)
         for folder in (home, self.path.parent, self.path, self.scripts, self.runtime):
@@ -137,12 +137,12 @@ class Spool:
         is_named_for_us = os.path.basename(path).startswith(f"rota-{self.id}-")
         return is_named_for_us or path.startswith(f"{self._runtime_path}/")
 
-    def kept_of(self, identity: Identity | None) -> str:
+    def undelivered_folder(self, identity: Identity | None) -> str:
         """Returns the folder for a user's outputs that could not be delivered."""
-        self.kept.mkdir(exist_ok=True)
-        self.kept.chmod(0o711)
+        self.undelivered.mkdir(exist_ok=True)
+        self.undelivered.chmod(0o711)
         uid = identity[0] if identity else os.getuid()
-        return _make_user_folder(identity, f"{self.kept}/{uid}")
+        return _make_user_folder(identity, f"{self.undelivered}/{uid}")
 
     @cached_property
     def _runtime_path(self) -> str:
@@ -166,7 +166,7 @@ class Spool:
         return self.runtime / "keeper.sock"
 
     @property
-    def enquiry_socket(self) -> Path:
+    def query_socket(self) -> Path:
         return self.runtime / "enquiries.sock"
 
     @cached_property
@@ -216,7 +216,7 @@ class Spool:
             return None
         return _parse(content)
 
-    def tidy(self) -> None:
+    def clean_up(self) -> None:
         """Removes what a stopped Ray has left, and the whole runtime folder if no task needs it."""
         if not self.has_runtime():
             return

@@ -36,12 +36,12 @@ def this_user() -> str:
     return user_name(os.getuid())
 
 
-def private(path: str, flags: int) -> int:
+def open_private(path: str, flags: int) -> int:
     """An opener for `open` that shuts out other users, who could otherwise hold a lock file."""
     return os.open(path, flags, 0o600)
 
 
-def put_in_place(draft: str, path: str) -> None:
+def replace_durably(draft: str, path: str) -> None:
     """Renames a file so that, even after a power cut, `path` is the old file or all of the new."""
     _sync(draft)
     os.replace(draft, path)
@@ -67,21 +67,21 @@ def state_folder() -> str:
     return os.path.join(state, "rota")
 
 
-class Home:
+class ClusterFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = os.path.abspath(os.path.expanduser(path))
         self.store = os.path.join(self.path, "rota.db")
         self.web_store = os.path.join(self.path, "web.db")
-        self.dozing = os.path.join(self.path, "dozing")  # exists while it is stopped when idle
+        self.idle_marker = os.path.join(self.path, "dozing")  # exists while it is stopped when idle
         self.token = os.path.join(self.path, "ray-token")
         self.logs = os.path.join(self.path, "logs")
         # The folder may be on a file server, so each machine has these for itself.
-        self.own = self.spool(this_host())
-        self.ray_facts = os.path.join(self.own, "ray.json")
-        self.plan_file = os.path.join(self.own, "plan.json")
+        self.host_folder = self.spool(this_host())
+        self.ray_info_file = os.path.join(self.host_folder, "ray.json")
+        self.plan_file = os.path.join(self.host_folder, "plan.json")
 
     @classmethod
-    def find(cls) -> Home:
+    def find(cls) -> ClusterFolder:
         """Returns ROTA_HOME, or else the machine's shared cluster, or else the personal one."""
         if path := os.environ.get("ROTA_HOME"):
             return cls(path)
@@ -90,7 +90,7 @@ class Home:
         return cls.personal()
 
     @classmethod
-    def personal(cls) -> Home:
+    def personal(cls) -> ClusterFolder:
         """Each host has its own personal cluster, because machines may share a home folder."""
         return cls(os.path.join(state_folder(), this_host()))
 
@@ -98,7 +98,7 @@ class Home:
     def is_personal(self) -> bool:
         return self.path == self.personal().path
 
-    def publish(self) -> None:
+    def make_shared(self) -> None:
         """Makes this the machine's shared cluster, unless another one still has that role."""
         if not os.path.isdir(shared := shared_path()):
             if os.path.islink(shared):
@@ -114,12 +114,12 @@ class Home:
         except (OSError, ValueError):
             return {"mode": "local"}
 
-    def record(self, plan: Mapping[str, object]) -> None:
-        os.makedirs(self.own, 0o700, exist_ok=True)
+    def save_plan(self, plan: Mapping[str, object]) -> None:
+        os.makedirs(self.host_folder, 0o700, exist_ok=True)
         with open(f"{self.plan_file}.{os.getpid()}", "w") as file:
             json.dump(plan, file)
         os.chmod(file.name, 0o644)
-        put_in_place(file.name, self.plan_file)
+        replace_durably(file.name, self.plan_file)
 
     @property
     def is_member(self) -> bool:
@@ -148,11 +148,11 @@ class Home:
 
     @property
     def lock(self) -> str:
-        return os.path.join(self.own if self.is_member else self.path, "running.lock")
+        return os.path.join(self.host_folder if self.is_member else self.path, "running.lock")
 
-    def claim(self) -> FileIO:
+    def lock_as_running(self) -> FileIO:
         """Takes the lock that marks the cluster as running. It is held while any copy is open."""
-        lock = FileIO(self.lock, "a", opener=private)
+        lock = FileIO(self.lock, "a", opener=open_private)
         fcntl.fcntl(lock, fcntl.F_OFD_SETLK, _WRITE_LOCK)
         return lock
 

@@ -10,7 +10,7 @@ from _socket import AF_UNIX, socket  # `socket` itself would add a tenth to a co
 
 from rota.model.errors import Unreachable
 from rota.protocol import framing
-from rota.protocol.cluster_folder import Home, this_host
+from rota.protocol.cluster_folder import ClusterFolder, this_host
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ if sys.getfilesystemencoding() != "utf-8":
 class Connection:
     """One connection to the gateway's socket. Its methods raise OSError if the socket fails."""
 
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: ClusterFolder) -> None:
         self._socket = socket(AF_UNIX)
         try:
             self._socket.connect(socket_path(home))
@@ -65,7 +65,7 @@ class Connection:
             pass  # The gateway may have sent an error before it closed the connection.
         reply, content = self.receive()
         if "error" in reply:
-            raise framing.error_of(reply["error"], reply["message"])
+            raise framing.decode_error(reply["error"], reply["message"])
         return reply["result"], content
 
     def _read(self, size: int) -> bytearray:
@@ -78,15 +78,15 @@ class Connection:
         return buffer
 
 
-class Gateway:
+class GatewayClient:
     """The client of a gateway. Its connection pool is safe to use in threads and after a fork."""
 
     def __init__(
         self,
-        home: Home,
+        home: ClusterFolder,
         retry_for: float = _RETRY_FOR,
         timeout: float = _REPLY_TIMEOUT,
-        restart: Callable[[Home], None] | None = None,
+        restart: Callable[[ClusterFolder], None] | None = None,
     ) -> None:
         """`timeout` is for each reply. `restart` starts a cluster that has stopped when idle."""
         self.home = home
@@ -94,16 +94,16 @@ class Gateway:
         self._idle_connections: list[Connection] = []
         self._pid = os.getpid()
 
-    def ask(self, op: str, **fields: object) -> Any:
+    def query(self, op: str, **fields: object) -> Any:
         """Sends a request that is harmless to repeat, such as a listing, and returns its result."""
         return self.exchange({"op": op, **fields})[0]
 
-    def tell(self, op: str, payload: bytes = b"", **fields: object) -> Any:
+    def change(self, op: str, payload: bytes = b"", **fields: object) -> Any:
         """Sends a request with a token, so that a retry does not make its change a second time."""
         return self.exchange({"op": op, "token": os.urandom(12).hex(), **fields}, payload)[0]
 
-    def without_retries(self) -> Gateway:
-        return Gateway(self.home, retry_for=0.0, timeout=_SHORT_TIMEOUT)
+    def without_retries(self) -> GatewayClient:
+        return GatewayClient(self.home, retry_for=0.0, timeout=_SHORT_TIMEOUT)
 
     def exchange(self, message: dict[str, Any], payload: bytes = b"") -> tuple[Any, bytes]:
         """Sends a whole message, and returns the result and the payload of the reply."""
@@ -119,7 +119,7 @@ class Gateway:
             except OSError:
                 self._idle_connections.clear()
                 deadline = deadline or time.monotonic() + self._retry_for
-                if self._restart is not None and os.path.exists(self.home.dozing):
+                if self._restart is not None and os.path.exists(self.home.idle_marker):
                     self._restart(self.home)
                 elif not self._may_come_back():
                     raise _not_running_error(self.home) from None
@@ -151,16 +151,16 @@ class Gateway:
         )
 
 
-def _not_running_error(home: Home) -> Unreachable:
+def _not_running_error(home: ClusterFolder) -> Unreachable:
     cluster = f"the cluster in {home.path}"
     if home.plan["mode"] == "node":
         return Unreachable("rota has left this Ray node, since it was idle or the cluster stopped")
-    if os.path.exists(home.dozing):
+    if os.path.exists(home.idle_marker):
         return Unreachable(f"{cluster} was idle and has stopped; any job starts it")
     return Unreachable(f"{cluster} is not running; start it with `rota start`")
 
 
-def socket_path(home: Home) -> str:
+def socket_path(home: ClusterFolder) -> str:
     """Finds the gateway's socket. A job uses that of ROTA_HOST, which need not be the host name."""
     host = os.environ.get("ROTA_HOST")
     if host and os.path.isdir(home.spool(host)):

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from rota.model.cluster.ray_capacity import Autoscaling
 from rota.model.settings.site import Settings
-from rota.protocol.cluster_folder import NODE_HOME, Home, this_host
+from rota.protocol.cluster_folder import NODE_HOME, ClusterFolder, this_host
 
 
 class Deployment(Struct, frozen=True):
@@ -24,20 +24,24 @@ class Deployment(Struct, frozen=True):
     def runs_as_submitters(self) -> bool:
         return self.is_shared and self.starter == "root"
 
-    def home_of(self, host: str) -> Home:
+    def home_of(self, host: str) -> ClusterFolder:
         """Returns the cluster folder on a host. It must be called on that host."""
         if host == self.head:
-            return Home(self.home)
+            return ClusterFolder(self.home)
         if path := os.environ.get(NODE_HOME):
-            return Home(path)
-        return Home.personal() if self.is_personal and this_host() != self.head else Home(self.home)
+            return ClusterFolder(path)
+        return (
+            ClusterFolder.personal()
+            if self.is_personal and this_host() != self.head
+            else ClusterFolder(self.home)
+        )
 
     def ignored_settings(self, settings: Settings) -> Iterator[str]:
         """Yields a note for each setting that has no effect on a cluster of this sort."""
         if settings.access.trusted_users and (self.runs_as_submitters or not self.is_shared):
             yield "access.trusted_users applies only to a --shared cluster that root did not start"
 
-    def objection(self, version: str) -> str | None:
+    def join_error(self, version: str) -> str | None:
         """Says why the node on which this is called cannot join the cluster, or returns None."""
         if version != self.version:
             return f"it has rota {version}, and the head has {self.version}"

@@ -37,11 +37,11 @@ def encode(message: object) -> bytes:
     return json.dumps(message, separators=(",", ":")).encode()
 
 
-def failure(error: RotaError) -> dict[str, str]:
+def encode_error(error: RotaError) -> dict[str, str]:
     """Encodes an error under the name of its nearest base class that clients know."""
     known = (kind for kind in type(error).__mro__ if kind in _ERRORS.values())
     return {"error": next(known, type(error)).__name__, "message": str(error)}
 
 
-def error_of(kind: str, message: str) -> RotaError:
+def decode_error(kind: str, message: str) -> RotaError:
     return _ERRORS.get(kind, RotaError)(message)

@@ -6,10 +6,10 @@ import stat
 
 Excerpt = tuple[bytes, int]  # the bytes, and the position after them
 
-LARGEST = 1 << 20
+LARGEST_EXCERPT = 1 << 20
 
 
-def excerpt(path: str, position: int, since: float) -> Excerpt:
+def read_excerpt(path: str, position: int, since: float) -> Excerpt:
     """Reads from `position` on. A negative position counts from the end of the file.
 
     A file that is older than `since`, or is not a regular file, counts as missing.
@@ -22,5 +22,5 @@ def excerpt(path: str, position: int, since: float) -> Excerpt:
             position = max(found.st_size + position, 0)
         elif position > found.st_size:  # The file has been truncated or replaced.
             position = 0
-        content = os.pread(file.fileno(), LARGEST, position)
+        content = os.pread(file.fileno(), LARGEST_EXCERPT, position)
     return content, position + len(content)

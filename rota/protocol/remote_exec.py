@@ -6,15 +6,15 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 
-from rota.model.errors import Invalid, RotaError, suggestion
-from rota.protocol.cluster_folder import Home
-from rota.protocol.connection import Gateway
+from rota.model.errors import Invalid, RotaError, did_you_mean
+from rota.protocol.cluster_folder import ClusterFolder
+from rota.protocol.connection import GatewayClient
 from rota.protocol.remote_process import RemoteProcess
 
 _FORWARDED_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 
-def channel_of(attempt: int | str) -> str:
+def exec_channel(attempt: int | str) -> str:
     return f"exec-{attempt}"
 
 
@@ -40,7 +40,7 @@ def run(host: str, words: list[str], *, with_input: bool = True) -> int:
     return status if status >= 0 else 128 - status
 
 
-def run_quietly(host: str, variables: Mapping[str, str]) -> int:
+def run_job_command(host: str, variables: Mapping[str, str]) -> int:
     """Runs the job's own command on the host. It gets no input, and no signals are forwarded."""
     remote = _connect(host)
     status = _start(remote, None, variables)
@@ -67,14 +67,16 @@ def _match_host(name: str, hosts: list[str]) -> str:
     alike = [host for host in hosts if host.partition(".")[0] == name.partition(".")[0]]
     if len(alike) == 1:
         return alike[0]
-    hint = suggestion(name, hosts) or f"; it has {', '.join(hosts)}"
+    hint = did_you_mean(name, hosts) or f"; it has {', '.join(hosts)}"
     raise Invalid(f'job {os.environ["ROTA_JOB_ID"]} has no host "{name}"{hint}')
 
 
 def _connect(host: str) -> RemoteProcess:
     """Calls are retried without a limit, because rota ends the job if that host fails."""
-    channel = channel_of(os.environ["ROTA_ATTEMPT"])
-    return RemoteProcess(Gateway(Home.find()), host, channel, may_answer=lambda: True)
+    channel = exec_channel(os.environ["ROTA_ATTEMPT"])
+    return RemoteProcess(
+        GatewayClient(ClusterFolder.find()), host, channel, may_answer=lambda: True
+    )
 
 
 def _start(remote: RemoteProcess, words: list[str] | None, env: Mapping[str, str]) -> int | None:

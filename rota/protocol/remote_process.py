@@ -14,7 +14,7 @@ from typing import Any
 
 from rota.model.errors import RotaError, Unreachable
 from rota.protocol import framing
-from rota.protocol.connection import Gateway
+from rota.protocol.connection import GatewayClient
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
 _HEARTBEAT = 5.0
@@ -37,7 +37,7 @@ def unpack(payload: bytes) -> tuple[dict[str, Any], bytes]:
 
 class RemoteProcess:
     def __init__(
-        self, gateway: Gateway, host: str, channel: str, may_answer: Callable[[], bool]
+        self, gateway: GatewayClient, host: str, channel: str, may_answer: Callable[[], bool]
     ) -> None:
         """A call that nobody answers is retried for as long as `may_answer` returns True."""
         self._gateway, self._may_answer = gateway, may_answer

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypedDict, TypeVar
 from msgspec import UNSET, Struct, UnsetType
 
 from rota.model.cluster.capabilities import Capabilities
-from rota.model.cluster.usage import Load
+from rota.model.cluster.usage import HostLoad
 from rota.model.jobs.job import Cause
 from rota.model.priority import Breakdown
 from rota.model.units import Bytes, Moment
@@ -130,7 +130,7 @@ class HostRow(Struct):
     gpus_leased: float
     labels: dict[str, str]
     capabilities: Capabilities
-    load: Load | None
+    load: HostLoad | None
 
 
 class Settings(Struct):

@@ -14,7 +14,7 @@ from pydantic import (
     ValidationInfo,
 )
 
-from rota.model.errors import Invalid, suggestion
+from rota.model.errors import Invalid, did_you_mean
 from rota.model.jobs.ids import parse_id
 from rota.model.jobs.job import Target
 from rota.model.jobs.states import LABELS
@@ -71,7 +71,7 @@ def _target(text: object) -> Target:
 
 def _state(label: str) -> str:
     if label not in LABELS:
-        raise ValueError(f'there is no state "{label}"{suggestion(label, LABELS)}')
+        raise ValueError(f'there is no state "{label}"{did_you_mean(label, LABELS)}')
     return label
 
 

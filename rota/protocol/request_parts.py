@@ -5,7 +5,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from rota.model import dialects
-from rota.model.errors import Invalid, suggestion
+from rota.model.errors import Invalid, did_you_mean
 from rota.model.views.listings import Scope, Selection
 from rota.protocol.request_fields import (
     Glob,
@@ -75,7 +75,7 @@ class DialectFields(Model):
     @model_validator(mode="after")
     def _check_origin(self) -> Self:
         if self.name not in (known := dialects.DIALECTS.values()):
-            raise Invalid(f'there is no dialect "{self.name:.40}"{suggestion(self.name, known)}')
+            raise Invalid(f'there is no dialect "{self.name:.40}"{did_you_mean(self.name, known)}')
         dialects.hook(self.name, "stored_options").check(self.origin)
         return self
 

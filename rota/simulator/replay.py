@@ -13,9 +13,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from rota.model.errors import Refused
-from rota.model.jobs.job import JobSpec, Request, Resources
+from rota.model.jobs.job import JobSpec, ResourceRequest, Resources
 from rota.model.jobs.states import State
-from rota.model.messages.events import Standing, Submit
+from rota.model.messages.events import DecayedUsage, Submit
 from rota.model.messages.host_orders import Start
 from rota.model.messages.store_changes import Changes, Snapshot
 from rota.model.settings.ordering import CLASSIC_ORDERS
@@ -23,8 +23,8 @@ from rota.model.settings.site import Settings
 from rota.model.units import Moment, Seconds
 from rota.model.users import Caller
 from rota.policies.order.sort_keys import FAIR_SHARE
-from rota.policies.order.usage_decay import Holding, Ledger
-from rota.simulator.simulated_cluster import Machine
+from rota.policies.order.usage_decay import AttemptUsage, Ledger
+from rota.simulator.simulated_cluster import SimulatedCluster
 from rota.simulator.workload import TraceJob, Workload
 
 _USAGE_INTERVAL: Seconds = 60.0
@@ -64,14 +64,14 @@ class _Replay:
         self._request = lru_cache(maxsize=4096)(self._make_request)
 
         began = self._epoch + (workload.jobs[0].submit if workload.jobs else 0.0)
-        self._cluster = Machine(Snapshot(settings), self._run_time, began)
+        self._cluster = SimulatedCluster(Snapshot(settings), self._run_time, began)
         for host in workload.hosts:
             self._cluster.connect(host, began)
 
         order = settings.order
         needs_usage = order.policy not in CLASSIC_ORDERS or FAIR_SHARE in order.sort_by
         self._ledger = Ledger(began) if needs_usage and settings.tickets.share_tree else None
-        self._ended: list[Holding] = []
+        self._ended: list[AttemptUsage] = []
         self._usage_versions = count(1)
 
     def run(self, progress: Callable[[int], None] | None) -> Schedule:
@@ -101,7 +101,7 @@ class _Replay:
             changes = state.advance(now)
             state.committed()
             self._record_ends(changes)
-            cluster.obey(changes, now)
+            cluster.apply_orders(changes, now)
 
         if stuck := len(self._submitted) - len(self._placed):
             self._unplaced["never started"] = stuck
@@ -138,13 +138,15 @@ class _Replay:
         gpus: float,
         hosts: int,
         environment: str | None,
-    ) -> Request:
+    ) -> ResourceRequest:
         """A queue or parallel environment that the settings lack is dropped from the request."""
         queue = queue if queue in self._settings.queues else ""
         if environment in self._settings.parallel_environments:
-            return Request(Resources(cpus, memory, gpus), limit, queue, environment=environment)
+            return ResourceRequest(
+                Resources(cpus, memory, gpus), limit, queue, parallel_environment=environment
+            )
         per_host = Resources(math.ceil(cpus / hosts), memory, gpus)
-        return Request(per_host, limit, queue, host_count=hosts)
+        return ResourceRequest(per_host, limit, queue, host_count=hosts)
 
     def _record_ends(self, changes: Changes) -> None:
         for record in changes.records:
@@ -167,10 +169,10 @@ class _Replay:
         for attempt in tables.attempts:
             spec, start = tables.jobs[attempt.job].spec, attempt.started_at or now
             with_running.charge(_usage_of(spec, attempt.total, start, now), shares.half_life)
-        usage = Standing(next(self._usage_versions), with_running.weighted(shares.usage))
-        self._cluster.state.learn(usage, now)
+        usage = DecayedUsage(next(self._usage_versions), with_running.weighted(shares.usage))
+        self._cluster.state.notify(usage, now)
 
 
-def _usage_of(spec: JobSpec, held: Resources, start: Moment, end: Moment) -> Holding:
+def _usage_of(spec: JobSpec, held: Resources, start: Moment, end: Moment) -> AttemptUsage:
     """Assumes that the task keeps all its CPUs busy."""
-    return Holding(*spec.account, start, end, held.cpus, held.gpus, held.cpus * (end - start))
+    return AttemptUsage(*spec.account, start, end, held.cpus, held.gpus, held.cpus * (end - start))

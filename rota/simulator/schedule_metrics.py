@@ -50,11 +50,13 @@ def charts(placed: Sequence[ScheduledJob]) -> dict[str, Any]:
     first = placed[0].job.submit if placed else 0.0
     span = max((each.end - first for each in placed), default=0.0) or 1.0
     stretches = (
-        trends.Stretch.of(job.user, job.cpus, *(trends.STEPS * (at - first) / span for at in times))
+        trends.RunTotals.of(
+            job.user, job.cpus, *(trends.STEPS * (at - first) / span for at in times)
+        )
         for job, *times in placed
     )
     bands = Counter(
         bisect_right(trends.WAIT_BOUNDS, start - job.submit) for job, start, _ in placed
     )
     waits = [bands[band] for band in range(len(trends.WAIT_BOUNDS) + 1)]
-    return {"use": trends.use(stretches, 0.0, span), "waits": waits}
+    return {"use": trends.cpu_use(stretches, 0.0, span), "waits": waits}

@@ -9,18 +9,25 @@ from msgspec.structs import replace
 from rota.config.order_plugins import load_order
 from rota.config.submit_hook import SubmitHook
 from rota.model.cluster.hosts import HostInfo
-from rota.model.cluster.usage import Load, Usage
+from rota.model.cluster.usage import HostLoad, Usage
 from rota.model.jobs.job import Cause, Job, JobSpec
 from rota.model.messages.events import HostReported, HostUp
-from rota.model.messages.host_orders import Order, Start, Stop, Suspend
-from rota.model.messages.host_reports import STOPPED, Ended, Inventory, Kept, Report, Sampled
+from rota.model.messages.host_orders import HostOrder, Start, Stop, Suspend
+from rota.model.messages.host_reports import (
+    STOPPED,
+    Ended,
+    HostReport,
+    Inventory,
+    Sampled,
+    StillOnHost,
+)
 from rota.model.messages.store_changes import Archive, Changes, Snapshot
 from rota.model.units import Moment, Seconds
 from rota.state.machine import ClusterState
-from rota.state.tables import Outside
+from rota.state.tables import Externals
 
-_OUTSIDE = Outside(load_order, SubmitHook, starter="*")  # A log does not say who was an operator.
-_IDLE = Load(0.0, (0, 0, 0), 0, 2**59, 0, 0, None, "", "")
+_OUTSIDE = Externals(load_order, SubmitHook, starter="*")  # A log does not say who was an operator.
+_IDLE = HostLoad(0.0, (0, 0, 0), 0, 2**59, 0, 0, None, "", "")
 _NO_USAGE = Usage()
 
 
@@ -35,7 +42,7 @@ class _NoArchive:
         return None
 
 
-class Machine:
+class SimulatedCluster:
     def __init__(
         self,
         snapshot: Snapshot,
@@ -53,11 +60,11 @@ class Machine:
         self._running: dict[int, tuple[str, int, Moment, Moment]] = {}  # (host, job, start, end)
         self._suspended: dict[int, Moment] = {}  # since when, by attempt
         self._other_hosts: dict[int, list[str]] = {}  # a parallel task's hosts after the first
-        self._reports: dict[str, list[Report]] = {}  # not yet delivered, by host
+        self._reports: dict[str, list[HostReport]] = {}  # not yet delivered, by host
 
     def connect(self, host: HostInfo, now: Moment) -> None:
-        self.state.learn(HostUp(host, Inventory(host.incarnation, [], [])), now)
-        self.state.learn(HostReported(host.name, [Sampled(_IDLE, [])]), now)
+        self.state.notify(HostUp(host, Inventory(host.incarnation, [], [])), now)
+        self.state.notify(HostReported(host.name, [Sampled(_IDLE, [])]), now)
 
     @property
     def next_end(self) -> Moment:
@@ -73,14 +80,14 @@ class Machine:
             if self._is_current(end, job, attempt):
                 self._end(attempt, end, None)
         while self._reports:
-            self.state.learn(HostReported(*self._reports.popitem()), now)
+            self.state.notify(HostReported(*self._reports.popitem()), now)
 
-    def obey(self, changes: Changes, now: Moment) -> None:
+    def apply_orders(self, changes: Changes, now: Moment) -> None:
         for host, orders in changes.orders.items():
             for order in orders:
                 self._apply_order(host, order, now)
 
-    def _apply_order(self, host: str, order: Order, now: Moment) -> None:
+    def _apply_order(self, host: str, order: HostOrder, now: Moment) -> None:
         if isinstance(order, Start) and order.rank:
             self._other_hosts.setdefault(order.attempt, []).append(host)
         elif isinstance(order, Start):
@@ -89,7 +96,7 @@ class Machine:
             self._suspended.pop(order.attempt, None)
             self._end(order.attempt, now, Cause(STOPPED, ""))
         elif isinstance(order, Suspend) and self._running.get(order.attempt, ("",))[0] == host:
-            self._reports.setdefault(host, []).append(Kept(order.attempt))
+            self._reports.setdefault(host, []).append(StillOnHost(order.attempt))
             if order.suspended:
                 self._suspended[order.attempt] = now
             else:

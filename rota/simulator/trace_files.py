@@ -18,7 +18,7 @@ from rota.model import dialects
 from rota.model.errors import RotaError
 from rota.model.files import text_encoding
 from rota.model.units import plural
-from rota.simulator.workload import AccountedJob, TraceJob, Workload, build_workload, one_machine
+from rota.simulator.workload import AccountedJob, TraceJob, Workload, build_workload, single_host
 
 MAX_VALUE = 2**37
 _MAX_LINE_LENGTH = 1 << 20
@@ -100,7 +100,7 @@ def _swf_workload(log: Log, records: Iterable[str], cpus: int | None) -> Workloa
     # A job that was swapped out can have a line for each part of its run, and one for it all.
     whole = {job.number for job, is_part in parsed if not is_part}
     jobs = [job for job, is_part in parsed if not (is_part and job.number in whole)]
-    workload = build_workload(one_machine(int(size)), jobs)
+    workload = build_workload(single_host(int(size)), jobs)
     if parts := len(parsed) - len(jobs):
         workload.dropped["part of another record"] = parts
     workload.epoch = max(log.number_in_header("unixstarttime") or 0, 0)
@@ -130,7 +130,7 @@ def _parse_swf_record(line: str) -> tuple[TraceJob, bool]:
 def _accounted_workload(records: list[AccountedJob | None], cpus: int | None) -> Workload:
     jobs = [record for record in records if record is not None]
     size = cpus or _peak_cpus(jobs)
-    workload = build_workload(one_machine(size), (job for job, _ in jobs))
+    workload = build_workload(single_host(size), (job for job, _ in jobs))
     if parts := len(records) - len(jobs):
         workload.dropped["part of a parallel job"] = parts
     if cpus is None:

@@ -54,7 +54,7 @@ class Workload(Struct):
         return sum(host.cpus for host in self.hosts)
 
 
-def one_machine(cpus: int) -> list[HostInfo]:
+def single_host(cpus: int) -> list[HostInfo]:
     """A log says nothing about hosts, so all its CPUs are put into one."""
     return [HostInfo(SINGLE_HOST, cpus, 2**59)]
 
@@ -105,6 +105,6 @@ def from_history(
     infos = [
         HostInfo(each["name"], each["cpus"], each["memory"], each["gpu_types"]) for each in hosts
     ]
-    workload = build_workload(infos if cpus is None else one_machine(cpus), jobs)
+    workload = build_workload(infos if cpus is None else single_host(cpus), jobs)
     workload.notes.append(_NOT_REPLAYED)
     return workload

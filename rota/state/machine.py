@@ -11,24 +11,24 @@ from contextlib import ExitStack, suppress
 
 from rota.model.clock_changes import Clock
 from rota.model.cluster.hosts import HostView
-from rota.model.cluster.ray_capacity import Demand, Room
+from rota.model.cluster.ray_capacity import Capacity, Demand
 from rota.model.cluster.usage import Usage
 from rota.model.errors import Refused
-from rota.model.jobs.attempts import Running
+from rota.model.jobs.attempts import RunningAttempt
 from rota.model.jobs.job import Cause, Target
 from rota.model.messages import events
-from rota.model.messages.events import Answer, Command, News, Submit
+from rota.model.messages.events import Answer, Command, Notification, Submit
 from rota.model.messages.store_changes import Archive, Changes, Snapshot
 from rota.model.priority import Breakdown, ShareRow
 from rota.model.settings.site import Settings
 from rota.model.units import Moment, Seconds
 from rota.model.users import Caller
 from rota.model.views.explanations import CycleStats, Why
-from rota.model.views.listings import Waiter
+from rota.model.views.listings import WaitingRequest
 from rota.state import clock_changes, reconfiguration, rollback, share_usage
 from rota.state.attempts import completion
 from rota.state.explain import listings
-from rota.state.explain.dry_run import Rehearsal, trial_job
+from rota.state.explain.dry_run import DryRun, trial_job
 from rota.state.explain.why import why
 from rota.state.hosts import admin_actions, lost_hosts, membership, removal, reports
 from rota.state.hosts.ray_demand import demand
@@ -37,7 +37,7 @@ from rota.state.reservations import admission as reserving
 from rota.state.scheduling import conservative_reservations
 from rota.state.scheduling.cycle import Cycle
 from rota.state.scheduling.decision_log import DecisionLog
-from rota.state.tables import Outside, Tables
+from rota.state.tables import Externals, Tables
 
 _CYCLES_KEPT = 100
 _ANY_CLOCK = Clock()
@@ -48,7 +48,7 @@ class ClusterState:
         self,
         snapshot: Snapshot,
         archive: Archive,
-        externals: Outside,
+        externals: Externals,
         now: Moment,
         clock: Clock = _ANY_CLOCK,
     ) -> None:
@@ -76,18 +76,18 @@ class ClusterState:
             case events.Configure():
                 answer = reconfiguration.configure(tables, command, now)
                 self._decision_log = DecisionLog(tables)
-            case events.Operate():
+            case events.SetQueueFlag():
                 answer = admin_actions.operate(tables, command, now)
-            case events.Reserve():
+            case events.CreateReservation():
                 answer = reserving.reserve(tables, command, now)
-            case events.Unreserve():
+            case events.CancelReservations():
                 answer = reserving.unreserve(tables, command, now)
-            case events.Delivered():
+            case events.OutputsDelivered():
                 answer = completion.delivered(tables, command, now)
-        tables.gates.propagate(now)
+        tables.dependencies.propagate(now)
         return answer
 
-    def learn(self, notification: News, now: Moment) -> None:
+    def notify(self, notification: Notification, now: Moment) -> None:
         tables = self.tables
         match notification:
             case events.HostReported():
@@ -96,17 +96,17 @@ class ClusterState:
                 membership.host_up(tables, notification, now)
             case events.HostDown():
                 membership.host_down(tables, notification, now)
-            case events.Standing():
+            case events.DecayedUsage():
                 share_usage.set_decayed_usage(tables, notification, now)
-            case events.Leased():
+            case events.LeaseChanged():
                 tables.hosts.set_lease(notification.host, notification.lease)
             case events.HostLeaving():
                 removal.begin_leaving(tables, notification, now)
             case events.HostsGone():
                 removal.forget(tables, notification, now)
-            case events.HostsOnOffer():
+            case events.LaunchableHostsChanged():
                 tables.set_launchable(notification.hosts, now)
-        tables.gates.propagate(now)
+        tables.dependencies.propagate(now)
 
     def advance(self, now: Moment, *, may_start: bool = True) -> Changes:
         """Acts on whatever is due, runs a cycle, and returns all that has changed."""
@@ -114,9 +114,9 @@ class ClusterState:
         if tables.hosts.down_since or tables.hosts.past_grace or tables.hosts.leaving:
             lost_hosts.give_up_silent(tables, now)
             removal.evict_due(tables, now)
-        tables.gates.open_due(now)
+        tables.dependencies.open_due(now)
         tables.reservations.start_and_end(tables.jobs, tables.attempts, now)
-        tables.gates.propagate(now)
+        tables.dependencies.propagate(now)
 
         cycle = Cycle(tables, now, may_start=may_start)
         cycle.run()
@@ -144,18 +144,18 @@ class ClusterState:
         changes = self.tables.outbox.changes
         changes.blobs = {name: each for name, each in changes.blobs.items() if name in needed_blobs}
         keys = [key for key in reservations if key in self.tables.reservations]
-        self.command(events.Unreserve(Caller("", started_cluster=True), keys), now)
+        self.command(events.CancelReservations(Caller("", started_cluster=True), keys), now)
 
     def follow_clock(self, clock: Clock, now: Moment) -> Seconds:
         """Call this with each reading of the time. It returns by how much the clock was set."""
         return clock_changes.follow(self.tables, clock, now)
 
-    def stood_still(self, now: Moment) -> None:
+    def note_stall(self, now: Moment) -> None:
         """Call this before `advance` if that comes long after `next_deadline`."""
         lost_hosts.extend_grace(self.tables, now)
 
     def committed(self) -> None:
-        self.tables.jobs.evict(needed=self.tables.gates.dependants)
+        self.tables.jobs.evict(needed=self.tables.dependencies.dependants)
 
     @property
     def next_deadline(self) -> Moment | None:
@@ -164,11 +164,11 @@ class ClusterState:
         if self._is_cut_short or tables.hosts.changed:
             return 0.0
         soonest = min(
-            tables.gates.next_start_time,
+            tables.dependencies.next_start_time,
             lost_hosts.next_loss(tables),
             removal.next_eviction(tables) if tables.hosts.leaving else math.inf,
-            tables.holds.next_end if tables.jobs.backlog.categories else math.inf,
-            tables.conditions.next_change,
+            tables.allocations.next_end if tables.jobs.backlog.categories else math.inf,
+            tables.queue_states.next_change,
             tables.quarantine.next_opening if tables.hosts.failing else math.inf,
             tables.suspensions.next_step,
             tables.reservations.next_change,
@@ -197,12 +197,12 @@ class ClusterState:
         job = self.tables.jobs[target.job]
         return job.tasks.count(job.spec.span(target))
 
-    def refusals(self, waiters: list[Waiter], now: Moment) -> list[Cause | None]:
+    def refusals(self, waiters: list[WaitingRequest], now: Moment) -> list[Cause | None]:
         """Returns one short reason for each waiter why its jobs are not starting."""
         if not waiters:
             return []
-        categories, causes = self.tables.hosts.catalog, []
-        with Rehearsal(self.tables, now) as dry_run:
+        categories, causes = self.tables.hosts.categories, []
+        with DryRun(self.tables, now) as dry_run:
             for user, project, groups, request, cpu_time in waiters:
                 access = categories.access(user, project, groups)
                 causes.append(dry_run.cause(user, categories.category(request, cpu_time, access)))
@@ -217,7 +217,7 @@ class ClusterState:
     def try_out(self, command: Submit, now: Moment) -> tuple[Why, list[str]]:
         return admission.try_out(self.tables, command, now)
 
-    def demand(self, at_hand: Mapping[str, Room], coming: Submit | None, now: Moment) -> Demand:
+    def demand(self, at_hand: Mapping[str, Capacity], coming: Submit | None, now: Moment) -> Demand:
         """`coming` is a job that must start at once, so its lease is needed before it is queued."""
         with ExitStack() as stack:
             if coming is not None:
@@ -230,7 +230,7 @@ class ClusterState:
         jobs = self.tables.jobs
         if job_id not in jobs or jobs[job_id].ended:
             return None
-        jobs.backlog.refresh(self.tables.hosts.slots, now)
+        jobs.backlog.rerank_if_due(self.tables.hosts.slots, now)
         return jobs.backlog.breakdown(jobs[job_id])
 
     def shares(self) -> list[ShareRow]:
@@ -253,11 +253,11 @@ class ClusterState:
         policy = self.settings.order.policy
         return [f'the order "{policy}" failed, so the default order is in use: {failure}']
 
-    def running(self, jobs: Iterable[int]) -> list[Running]:
+    def running(self, jobs: Iterable[int]) -> list[RunningAttempt]:
         """Returns the attempts of these jobs that hold a slot, each with its latest sample."""
         tables = self.tables
         return [
-            Running(attempt, job.spec.task_id(attempt.index), tables.attempts.live(attempt))
+            RunningAttempt(attempt, job.spec.task_id(attempt.index), tables.attempts.live(attempt))
             for job in (tables.jobs[job_id] for job_id in jobs if job_id in tables.jobs)
             for attempt in tables.attempts.of_job(job)
             if attempt.started_at is not None

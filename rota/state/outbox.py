@@ -1,6 +1,6 @@
 """Collects the changes and host orders that the parts of the state machine produce."""
 
-from rota.model.messages.host_orders import Order
+from rota.model.messages.host_orders import HostOrder
 from rota.model.messages.store_changes import Changes
 
 
@@ -8,7 +8,7 @@ class Outbox:
     def __init__(self) -> None:
         self.changes = Changes()
 
-    def order(self, host: str, order: Order) -> None:
+    def order(self, host: str, order: HostOrder) -> None:
         self.changes.orders.setdefault(host, []).append(order)
 
     def take(self) -> Changes:

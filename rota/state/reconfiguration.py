@@ -45,7 +45,7 @@ def configure(tables: Tables, command: Configure, now: Moment) -> Answer:
                 'to open it to everybody, give it `users: ["*"]`'
             )
     for each in tables.reservations:
-        if any(g.queue not in tables.hosts[g.host].kind.queues for g in each.grants):
+        if any(g.queue not in tables.hosts[g.host].host_class.queues for g in each.grants):
             answer.notes.append(
                 f"reservation {each.id} has lost its queue, but keeps its room; "
                 f"`rota reserve --cancel {each.id}` frees that"
@@ -60,7 +60,7 @@ def configure(tables: Tables, command: Configure, now: Moment) -> Answer:
 
 
 def _fits(tables: Tables, job: int) -> bool:
-    category = tables.hosts.catalog.of(tables.jobs[job].spec)
+    category = tables.hosts.categories.of(tables.jobs[job].spec)
     if tables.hosts.placer.fits_when_idle(category):
         return True
-    return bool(tables.prospects) and tables.prospects.never_fits(category) is None
+    return bool(tables.launchable) and tables.launchable.never_fits(category) is None

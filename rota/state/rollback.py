@@ -18,11 +18,11 @@ def retract_jobs(tables: Tables, ids: Collection[int], now: Moment) -> None:
         job = tables.jobs[job_id]
         for attempt in reversed(tables.attempts.of_job(job)):
             completion.take_back(tables, attempt, now)
-        tables.jobs.withdraw(job, job.whole, QUEUED, completion.CANCELLED, now)
-    tables.gates.propagate(now)
+        tables.jobs.withdraw(job, job.all_tasks, QUEUED, completion.CANCELLED, now)
+    tables.dependencies.propagate(now)
     for orders in changes.orders.values():
         orders[:] = [each for each in orders if not (isinstance(each, Start) and each.job in ids)]
-    changes.moves = [move for move in changes.moves if move.job not in ids]
+    changes.task_transitions = [move for move in changes.task_transitions if move.job not in ids]
     changes.decisions = [each for each in changes.decisions if each.job not in ids]
     for job_id in ids:
         tables.jobs.erase(job_id)

@@ -3,8 +3,8 @@
 import math
 
 from rota.model.errors import NotFound
-from rota.model.messages.events import Answer, ResetUsage, Standing
-from rota.model.messages.host_orders import Retick
+from rota.model.messages.events import Answer, DecayedUsage, ResetUsage
+from rota.model.messages.host_orders import UpdateTickets
 from rota.model.units import Moment
 from rota.policies.limits.access_lists import require_operator
 from rota.state.tables import Tables
@@ -12,7 +12,7 @@ from rota.state.tables import Tables
 _TICKET_TOLERANCE = 0.05  # A host is sent a task's tickets again once they differ by this fraction.
 
 
-def set_decayed_usage(tables: Tables, decayed: Standing, now: Moment) -> None:
+def set_decayed_usage(tables: Tables, decayed: DecayedUsage, now: Moment) -> None:
     """Each notification is complete, so one that is repeated or late is ignored."""
     if decayed.number <= tables.decayed.number:
         return
@@ -24,7 +24,7 @@ def set_decayed_usage(tables: Tables, decayed: Standing, now: Moment) -> None:
 
 def _send_tickets(tables: Tables, now: Moment) -> None:
     backlog = tables.jobs.backlog
-    backlog.refresh(tables.hosts.slots, now)
+    backlog.rerank_if_due(tables.hosts.slots, now)
     by_host: dict[str, dict[int, float]] = {}
     for job, _ in backlog.owners.running.values():
         for attempt in tables.attempts.of_job(job):
@@ -40,7 +40,7 @@ def _send_tickets(tables: Tables, now: Moment) -> None:
         host = tables.hosts[name]
         if host.up and table != host.tickets:
             host.tickets = table
-            tables.outbox.order(name, Retick(table))
+            tables.outbox.order(name, UpdateTickets(table))
 
 
 def reset_usage(tables: Tables, command: ResetUsage, now: Moment) -> Answer:

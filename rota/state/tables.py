@@ -6,8 +6,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from rota.model.cluster.hosts import HostInfo
-from rota.model.jobs.job import Job, JobSpec, Request
-from rota.model.messages.events import Standing
+from rota.model.jobs.job import Job, JobSpec, ResourceRequest
+from rota.model.messages.events import DecayedUsage
 from rota.model.messages.store_changes import Archive, Snapshot
 from rota.model.priority import OrderFunction
 from rota.model.settings.ordering import BUILT_IN_ORDERS, PREDICTIVE_ORDER
@@ -34,10 +34,10 @@ from rota.state.reservations.reservation_table import Reservations
 # A hook takes a job and its blobs, and returns the changed job and notes for the submitter.
 SubmitHook = Callable[[JobSpec, Mapping[bytes, bytes]], tuple[JobSpec, list[str]]]
 # A request with its CPU time, and the options that were filled in.
-Routed = tuple[Request, Seconds | None, tuple[str, ...]]
+Routed = tuple[ResourceRequest, Seconds | None, tuple[str, ...]]
 
 
-class Outside(NamedTuple):
+class Externals(NamedTuple):
     """What the state machine cannot do or know by itself."""
 
     load_order: Callable[[str], OrderFunction]
@@ -49,7 +49,7 @@ class Outside(NamedTuple):
 
 class Tables:
     def __init__(
-        self, snapshot: Snapshot, archive: Archive, externals: Outside, now: Moment
+        self, snapshot: Snapshot, archive: Archive, externals: Externals, now: Moment
     ) -> None:
         self.settings = snapshot.settings
         self.externals = externals
@@ -58,7 +58,7 @@ class Tables:
         self.outbox = Outbox()
         self.run_times = RunTimes()
         self.forecasts = Forecaster(snapshot.past_runs)
-        self.decayed = Standing(0, {})
+        self.decayed = DecayedUsage(0, {})
         self.routes: dict[Hashable, Routed] = {}
         self.hook: SubmitHook | None = None  # loaded when it is first needed
 
@@ -67,27 +67,27 @@ class Tables:
         self.hosts = HostTable(self._settings_for_hosts())
         if self.hosts.add_advertised(snapshot.hosts):
             self.hosts.configure(self._settings_for_hosts())
-        self.prospects = LaunchableHosts(self.hosts, [])
+        self.launchable = LaunchableHosts(self.hosts, [])
         for info in snapshot.hosts:
             self.hosts.mark_down(self.hosts.add_or_update(info), now)
-        self.conditions = QueueStates(self.hosts, snapshot.marks, self.outbox)
+        self.queue_states = QueueStates(self.hosts, snapshot.queue_flags, self.outbox)
         self.reservations = Reservations(snapshot, self.hosts, self.outbox)
         self.reservations.restore()
 
-        self.holds = Allocations(self.hosts)
+        self.allocations = Allocations(self.hosts)
         self.jobs = JobTable(snapshot, archive, self.outbox, self._new_backlog())
         self.orders = TaskOrders(self.jobs, self.hosts, self.outbox, externals.head)
         self.attempts = AttemptTable(
-            snapshot, self.jobs, self.hosts, self.holds, self.outbox, self.orders
+            snapshot, self.jobs, self.hosts, self.allocations, self.outbox, self.orders
         )
-        self.suspensions = Suspensions(self.jobs, self.hosts, self.attempts, self.conditions)
+        self.suspensions = Suspensions(self.jobs, self.hosts, self.attempts, self.queue_states)
         self.quarantine = Quarantine(self.hosts, self.jobs)
         self._restore_allocations(now)
         self.jobs.number_from(self.settings.scheduler.first_job_id)
-        self.gates = Dependencies(self.jobs)
+        self.dependencies = Dependencies(self.jobs)
         for job in snapshot.jobs:
             if job.spec.dependencies or job.spec.start_at is not None:
-                self.gates.watch(job, now)
+                self.dependencies.watch(job, now)
 
     def configure(self, settings: Settings, now: Moment) -> None:
         self.settings = self.outbox.changes.settings = settings
@@ -98,14 +98,14 @@ class Tables:
     def set_launchable(self, infos: list[HostInfo], now: Moment) -> None:
         if self.hosts.add_advertised(infos):
             self.rebuild(now)
-        self.prospects = LaunchableHosts(self.hosts, infos)
+        self.launchable = LaunchableHosts(self.hosts, infos)
 
     def rebuild(self, now: Moment) -> None:
         """Rebuilds all pools and categories while jobs keep running and waiting."""
         self.routes.clear()
         self.hosts.configure(self._settings_for_hosts())
-        self.prospects = LaunchableHosts(self.hosts, self.prospects.infos)
-        self.conditions.reset()
+        self.launchable = LaunchableHosts(self.hosts, self.launchable.infos)
+        self.queue_states.reset()
         self.reservations.restore()
         self.jobs.rebuild_backlog(self._new_backlog())
         self._restore_allocations(now)
@@ -118,10 +118,10 @@ class Tables:
     def review(self, now: Moment) -> None:
         """Updates everything that placement depends on."""
         self.reservations.start_and_end(self.jobs, self.attempts, now)
-        self.holds.renew_overdue(now)
+        self.allocations.renew_overdue(now)
         if self.hosts.failing:
             self.quarantine.open_due(now)
-        self.conditions.review(now)
+        self.queue_states.review(now)
 
     def new_plan(self) -> BackfillPlan:
         return BackfillPlan(self.hosts.placer, self.settings.backfill, self.duration)
@@ -141,15 +141,15 @@ class Tables:
         return replace(self.settings, access=replace(access, operators=operators))
 
     def _restore_allocations(self, now: Moment) -> None:
-        self.holds.forget()
+        self.allocations.forget()
         self.kept_plan = self.new_plan() if self.settings.backfill.keep else None
         for attempt in self.attempts:
-            self.holds.restore(attempt, self.jobs[attempt.job].spec, now)
+            self.allocations.restore(attempt, self.jobs[attempt.job].spec, now)
 
     def _new_backlog(self) -> Backlog:
         policy = self.settings.order.policy
         plug_in = None if policy in BUILT_IN_ORDERS else self.externals.load_order(policy)
         predictor = Predictor(self.settings, self.forecasts) if policy == PREDICTIVE_ORDER else None
-        backlog = Backlog(self.settings, self.hosts.catalog.of, plug_in, predictor)
+        backlog = Backlog(self.settings, self.hosts.categories.of, plug_in, predictor)
         backlog.set_usage(self.decayed.usage)
         return backlog

@@ -34,7 +34,9 @@ def checksum(*values: object) -> int:
     return crc32(_encode([each + 0.0 if isinstance(each, _NUMBERS) else each for each in values]))
 
 
-def put(database: sqlite3.Connection, statement: str, rows: Iterable[tuple[object, ...]]) -> None:
+def insert_rows(
+    database: sqlite3.Connection, statement: str, rows: Iterable[tuple[object, ...]]
+) -> None:
     """Writes whole rows. `statement` is only the start, such as `INSERT INTO jobs`."""
     if with_checksums := [(*row, checksum(*row)) for row in rows]:
         marks = ", ".join("?" * len(with_checksums[0]))

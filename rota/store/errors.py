@@ -40,7 +40,7 @@ class Damaged(StoreError):
 
 
 @contextmanager
-def translated(path: str, verb: str = "write") -> Iterator[None]:
+def translate_errors(path: str, verb: str = "write") -> Iterator[None]:
     """Translates errors of the file and its disk. An error in a query is raised unchanged."""
     try:
         yield
@@ -58,7 +58,7 @@ def translated(path: str, verb: str = "write") -> Iterator[None]:
         raise kind(f"cannot {verb} the store {path}: {cause}") from error
 
 
-class FaultNote:
+class FaultFile:
     """A file that tells the next scheduler and `rota status` why the store cannot be used."""
 
     def __init__(self, store: str) -> None:

@@ -6,9 +6,9 @@ from msgspec import msgpack
 
 from rota.model.jobs.ids import format_id
 from rota.model.jobs.states import State
-from rota.model.messages.store_changes import Changes, Move
+from rota.model.messages.store_changes import Changes, TaskTransition
 from rota.model.views.events import Gap, HostEvent, JobEvent
-from rota.store.checksums import put
+from rota.store.checksums import insert_rows
 
 KEPT = 50_000
 PAGE = 2000
@@ -22,9 +22,9 @@ _encode = msgpack.Encoder().encode
 
 
 def write(database: sqlite3.Connection, changes: Changes) -> None:
-    entries = [*changes.host_moves, *map(_entry, changes.moves)]
+    entries = [*changes.host_transitions, *map(_entry, changes.task_transitions)]
     through = latest(database) + len(entries)
-    put(database, "INSERT INTO events", [(through, _encode(entries))])
+    insert_rows(database, "INSERT INTO events", [(through, _encode(entries))])
     database.execute("DELETE FROM events WHERE through <= ?", (through - KEPT,))
 
 
@@ -53,10 +53,10 @@ def after(database: sqlite3.Connection, number: int) -> tuple[list[Event], int]:
 
 def skip(database: sqlite3.Connection, count: int) -> None:
     """Leaves numbers out, so that a reader who has seen later events is told of a gap."""
-    put(database, "INSERT INTO events", [(latest(database) + count, _encode([]))])
+    insert_rows(database, "INSERT INTO events", [(latest(database) + count, _encode([]))])
 
 
-def _entry(move: Move) -> tuple[object, ...]:
+def _entry(move: TaskTransition) -> tuple[object, ...]:
     spec, (start, stop) = move.spec, move.span
     name = format_id(move.job, spec.task_id(start))
     if stop - start > 1:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from rota.model.units import Moment
 from rota.store import row_decoding, schema
-from rota.store.errors import StoreError, translated
+from rota.store.errors import StoreError, translate_errors
 
 _MIGRATIONS = {
     2: """
@@ -36,7 +36,7 @@ class Submission(NamedTuple):
     body: bytes  # the request, as JSON
 
 
-class Sending(NamedTuple):
+class PendingSubmission(NamedTuple):
     """A submission that may or may not have become a job."""
 
     id: str
@@ -46,7 +46,7 @@ class Sending(NamedTuple):
     sent_at: Moment
 
 
-class WebStore:
+class HttpState:
     def __init__(self, path: str) -> None:
         os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
         self._database = sqlite3.connect(path, isolation_level=None)
@@ -73,36 +73,36 @@ class WebStore:
     def revoke(self, user: str) -> bool:
         return self._write("DELETE FROM tokens WHERE user = ?", user)
 
-    def holder_of(self, token: str) -> str | None:
+    def user_of_token(self, token: str) -> str | None:
         """Looks the token up by its digest, so that the time taken reveals nothing of any token."""
         query = "SELECT user FROM tokens WHERE digest = ?"
         row = self._database.execute(query, (_digest(token),)).fetchone()
         return row[0] if row else None
 
-    def viewer_of(self, key: str) -> str | None:
+    def user_of_view_key(self, key: str) -> str | None:
         for user, token in self._database.execute("SELECT user, token FROM tokens"):
             if secrets.compare_digest(view_key(token).encode(), key.encode(errors="replace")):
                 return str(user)
         return None
 
-    def reserve(self, sending: Sending) -> Sending | None:
+    def reserve(self, sending: PendingSubmission) -> PendingSubmission | None:
         """Returns the first submission with this id, or None if that already has its job."""
         self._write(
             "INSERT INTO submissions (id, user, body, token, sent_at) VALUES (?, ?, ?, ?, ?) "
             "ON CONFLICT DO UPDATE SET sent_at = excluded.sent_at WHERE job IS NULL",
             *sending,
         )
-        return next((each for each in self.in_doubt() if each[:2] == sending[:2]), None)
+        return next((each for each in self.pending_submissions() if each[:2] == sending[:2]), None)
 
-    def in_doubt(self) -> list[Sending]:
+    def pending_submissions(self) -> list[PendingSubmission]:
         query = "SELECT id, user, body, token, sent_at FROM submissions WHERE job IS NULL"
-        return [Sending(*row) for row in self._database.execute(query)]
+        return [PendingSubmission(*row) for row in self._database.execute(query)]
 
-    def confirm(self, sending: Sending, job: int) -> None:
+    def confirm(self, sending: PendingSubmission, job: int) -> None:
         query = "INSERT OR REPLACE INTO submissions (id, user, body, job) VALUES (?, ?, ?, ?)"
         self._write(query, sending.id, sending.user, sending.body, job)
 
-    def withdraw(self, sending: Sending) -> None:
+    def withdraw(self, sending: PendingSubmission) -> None:
         self._write("DELETE FROM submissions WHERE job IS NULL AND token = ?", sending.token)
 
     def forget(self, id: str, user: str) -> None:
@@ -124,7 +124,7 @@ class WebStore:
 
     def _write(self, statement: str, *values: object) -> bool:
         """Returns whether it changed any row."""
-        with translated(self._path):
+        with translate_errors(self._path):
             return self._database.execute(statement, values).rowcount > 0
 
 
@@ -132,13 +132,13 @@ def forget_submissions(path: str, jobs: list[int]) -> None:
     """Deletes the submissions of jobs that are being pruned, which the API must no longer list."""
     if not os.path.exists(path):
         return
-    with translated(path), closing(sqlite3.connect(path, isolation_level=None)) as database:
+    with translate_errors(path), closing(sqlite3.connect(path, isolation_level=None)) as database:
         if database.execute("PRAGMA user_version").fetchone()[0]:  # With 0, it has no tables yet.
-            query = f"DELETE FROM submissions WHERE job {row_decoding.AMONG}"
+            query = f"DELETE FROM submissions WHERE job {row_decoding.IN_JSON_LIST}"
             database.execute(query, (json.dumps(jobs),))
 
 
-def job_made_by(database: sqlite3.Connection, token: str) -> int | None:
+def job_for_token(database: sqlite3.Connection, token: str) -> int | None:
     """Queries the scheduler's store, which keeps the answer to each token for a day."""
     answer = row_decoding.read_answer(database, token)
     return None if answer is None else answer.job

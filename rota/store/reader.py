@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 from rota.store import schema
-from rota.store.errors import translated
+from rota.store.errors import translate_errors
 
 
 @contextmanager
-def reading(path: str) -> Iterator[sqlite3.Connection]:
+def read_transaction(path: str) -> Iterator[sqlite3.Connection]:
     """Yields a connection that sees one commit throughout."""
-    with translated(path, "read"), closing(schema.connect(path, writable=False)) as database:
+    with translate_errors(path, "read"), closing(schema.connect(path, writable=False)) as database:
         database.execute("BEGIN")
         yield database

@@ -10,11 +10,11 @@ from rota.model.errors import NotFound
 from rota.model.jobs.attempts import Attempt
 from rota.model.jobs.job import Job, JobSpec, Progress
 from rota.model.jobs.launch import Launch
-from rota.model.jobs.task_state_map import TaskMap
+from rota.model.jobs.task_state_map import TaskStateMap
 from rota.model.messages.events import Answer
 
-JOBS = "SELECT id, spec, progress, counts FROM jobs"
-AMONG = "IN (SELECT value FROM json_each(?))"  # a list of any length, given as JSON
+SELECT_JOBS = "SELECT id, spec, progress, counts FROM jobs"
+IN_JSON_LIST = "IN (SELECT value FROM json_each(?))"  # a list of any length, given as JSON
 RUN_SECONDS = "max(ended_at - started_at - suspended_seconds, 0)"
 USAGE_SUMS = ", ".join(
     f"coalesce({'max' if name.startswith('max_') else 'sum'}({name}), 0)"
@@ -35,12 +35,12 @@ def read_job(database: sqlite3.Connection, job_id: int) -> Job | None:
     return Job(job_id, spec, decode_progress(row[1]), read_tasks(database, job_id, spec.size))
 
 
-def read_tasks(database: sqlite3.Connection, job_id: int, size: int) -> TaskMap:
+def read_tasks(database: sqlite3.Connection, job_id: int, size: int) -> TaskStateMap:
     runs = database.execute("SELECT start, state FROM runs WHERE job = ? ORDER BY start", (job_id,))
-    return TaskMap.of(size, runs)
+    return TaskStateMap.of(size, runs)
 
 
-def read_started(database: sqlite3.Connection, job_id: int) -> Iterator[Attempt]:
+def read_running_attempts(database: sqlite3.Connection, job_id: int) -> Iterator[Attempt]:
     """Returns a job's running attempts, without those that only wait on a host as look-ahead."""
     query = "SELECT body FROM attempts WHERE job = ? AND started_at IS NOT NULL"
     return (decode_attempt(body) for (body,) in database.execute(query, (job_id,)))
@@ -66,7 +66,7 @@ def read_owner(database: sqlite3.Connection, job_id: int) -> str:
     return str(row[0])
 
 
-def read_submitted(database: sqlite3.Connection, job_id: int) -> tuple[JobSpec, Launch]:
+def read_spec_and_launch(database: sqlite3.Connection, job_id: int) -> tuple[JobSpec, Launch]:
     row = database.execute("SELECT spec FROM jobs WHERE id = ?", (job_id,)).fetchone()
     if row is None:
         raise NotFound(f"there is no job {job_id}")

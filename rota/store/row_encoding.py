@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from msgspec import msgpack
 from msgspec.structs import astuple
 
-from rota.model.jobs.attempts import Record
+from rota.model.jobs.attempts import AccountingRecord
 from rota.model.jobs.job import Job
 from rota.model.messages.events import Answer
 from rota.model.messages.store_changes import Changes
 from rota.model.units import Moment, Seconds
 from rota.store import event_log
-from rota.store.checksums import checksum, put
+from rota.store.checksums import checksum, insert_rows
 from rota.store.queries import accounting
 
 Edits = dict[tuple[int, int], int | None]  # by job and index: the state of a run that starts there
@@ -29,31 +29,35 @@ def write_changes(database: sqlite3.Connection, changes: Changes, edits: Edits) 
         _write_attempts(database, changes)
     if changes.records:
         _write_records(database, changes.records)
-    if changes.moves or changes.host_moves:
+    if changes.task_transitions or changes.host_transitions:
         event_log.write(database, changes)
     if changes.mail or changes.sent_mail:
         _write_mail(database, changes)
     _write_other_tables(database, changes)
 
 
-def _write_records(database: sqlite3.Connection, records: list[Record]) -> None:
+def _write_records(database: sqlite3.Connection, records: list[AccountingRecord]) -> None:
     numbered = enumerate(records, accounting.last_record(database) + 1)
-    put(database, "INSERT INTO records", ((at, *_record_row(each)) for at, each in numbered))
-    put(database, "INSERT INTO curves", (_curve_row(each) for each in records if each.curve))
+    insert_rows(
+        database, "INSERT INTO records", ((at, *_record_row(each)) for at, each in numbered)
+    )
+    insert_rows(
+        database, "INSERT INTO curves", (_curve_row(each) for each in records if each.curve)
+    )
 
 
 def _write_mail(database: sqlite3.Connection, changes: Changes) -> None:
     (last,) = database.execute("SELECT coalesce(max(number), 0) FROM mail").fetchone()
-    put(database, "INSERT INTO mail", enumerate(map(_encode, changes.mail), last + 1))
+    insert_rows(database, "INSERT INTO mail", enumerate(map(_encode, changes.mail), last + 1))
     database.executemany("DELETE FROM mail WHERE number = ?", zip(changes.sent_mail))
 
 
 def _write_jobs(database: sqlite3.Connection, changes: Changes, edits: Edits) -> None:
-    put(database, "INSERT OR REPLACE INTO jobs", map(_job_row, changes.jobs.values()))
+    insert_rows(database, "INSERT OR REPLACE INTO jobs", map(_job_row, changes.jobs.values()))
     gone = [run for run, state in edits.items() if state is None]
     database.executemany("DELETE FROM runs WHERE job = ? AND start = ?", gone)
     new = ((*run, state) for run, state in edits.items() if state is not None)
-    put(database, "INSERT OR REPLACE INTO runs", new)
+    insert_rows(database, "INSERT OR REPLACE INTO runs", new)
     raise_counter(database, "last_job", max(changes.jobs))
 
 
@@ -65,13 +69,13 @@ def _write_attempts(database: sqlite3.Connection, changes: Changes) -> None:
         for each in changes.attempts.values()
         if each is not None
     )
-    put(database, "INSERT OR REPLACE INTO attempts", rows)
+    insert_rows(database, "INSERT OR REPLACE INTO attempts", rows)
     raise_counter(database, "last_attempt", max(changes.attempts))
 
 
 def write_answers(database: sqlite3.Connection, answers: Mapping[str, Answer], now: Moment) -> None:
     rows = ((token, now, _encode(answer)) for token, answer in answers.items())
-    put(database, "INSERT INTO answers", rows)
+    insert_rows(database, "INSERT INTO answers", rows)
     # Old answers are deleted a little faster than new ones come, so no clean-up is ever large.
     database.execute(
         "DELETE FROM answers WHERE at < ? AND rowid < min("
@@ -87,19 +91,19 @@ def _write_other_tables(database: sqlite3.Connection, changes: Changes) -> None:
     for name, host in changes.hosts.items():
         write("DELETE FROM hosts WHERE name = ?", (name,))
         if host is not None:
-            put(database, "INSERT INTO hosts", [(name, _encode(host))])
+            insert_rows(database, "INSERT INTO hosts", [(name, _encode(host))])
     for account, moment in changes.resets.items():
-        put(database, "INSERT OR REPLACE INTO resets", [(*account, moment)])
+        insert_rows(database, "INSERT OR REPLACE INTO resets", [(*account, moment)])
     for key, reservation in changes.reservations.items():
         write("DELETE FROM reservations WHERE id = ?", (key,))
         if reservation is not None:
-            put(database, "INSERT INTO reservations", [(key, _encode(reservation))])
+            insert_rows(database, "INSERT INTO reservations", [(key, _encode(reservation))])
         raise_counter(database, "last_reservation", key)
 
-    marks = None if changes.marks is None else list(changes.marks)
+    marks = None if changes.queue_flags is None else list(changes.queue_flags)
     for name, value in (("marks", marks), ("clock", changes.clock), ("settings", changes.settings)):
         if value is not None:
-            put(database, "INSERT OR REPLACE INTO meta", [(name, _encode(value))])
+            insert_rows(database, "INSERT OR REPLACE INTO meta", [(name, _encode(value))])
 
 
 def raise_counter(database: sqlite3.Connection, key: str, value: int) -> None:
@@ -121,11 +125,11 @@ def _job_row(job: Job) -> tuple[object, ...]:
     return job.id, job.spec.user, job.spec.project, job.spec.name, job.ended, *encoded
 
 
-def _curve_row(record: Record) -> tuple[object, ...]:
+def _curve_row(record: AccountingRecord) -> tuple[object, ...]:
     return record.attempt.job, record.attempt.index, record.attempt.id, _encode(record.curve)
 
 
-def _record_row(record: Record) -> tuple[object, ...]:
+def _record_row(record: AccountingRecord) -> tuple[object, ...]:
     attempt, spec, cause = record.attempt, record.spec, record.cause
     (first, *others), total = attempt.grants, attempt.total
     return (
@@ -140,7 +144,7 @@ def _record_row(record: Record) -> tuple[object, ...]:
         first.queue,
         first.host,
         ",".join([grant.host for grant in others]) or None,
-        attempt.request.environment,
+        attempt.request.parallel_environment,
         attempt.request.reservation,
         total.cpus,
         total.memory,

@@ -10,9 +10,9 @@ from msgspec import msgpack
 
 from rota.model.settings.queues import DEFAULT_QUEUE
 from rota.model.units import plural
-from rota.protocol.cluster_folder import put_in_place
+from rota.protocol.cluster_folder import replace_durably
 from rota.store import checksums
-from rota.store.errors import Damaged, StoreError, translated
+from rota.store.errors import Damaged, StoreError, translate_errors
 
 _APPLICATION_ID = 0x726F7461  # "rota"
 _MIN_PAGE_SIZE = 512
@@ -159,10 +159,13 @@ def create(path: str) -> None:
         return
     temporary = f"{path}.new"
     os.close(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600))
-    with translated(path), closing(sqlite3.connect(temporary, isolation_level=None)) as database:
+    with (
+        translate_errors(path),
+        closing(sqlite3.connect(temporary, isolation_level=None)) as database,
+    ):
         database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
         migrate(database, path)
-    put_in_place(temporary, path)
+    replace_durably(temporary, path)
 
 
 def connect(path: str, *, writable: bool) -> sqlite3.Connection:
@@ -175,7 +178,7 @@ def connect(path: str, *, writable: bool) -> sqlite3.Connection:
         raise Damaged(path, f"it has only {plural(size, 'byte')}")
 
     uri = f"file:{quote(os.fsencode(path))}?mode={'rw' if writable else 'ro'}"
-    with translated(path, "write" if writable else "read"), ExitStack() as on_failure:
+    with translate_errors(path, "write" if writable else "read"), ExitStack() as on_failure:
         database = sqlite3.connect(uri, uri=True, isolation_level=None, timeout=30)
         on_failure.callback(database.close)
         (application,) = database.execute("PRAGMA application_id").fetchone()

@@ -18,7 +18,7 @@ from rota.model.units import Moment, Seconds
 from rota.model.users import Account
 from rota.policies.order.usage_decay import Ledger, remaining
 from rota.store.queries import accounting
-from rota.store.reader import reading
+from rota.store.reader import read_transaction
 
 _SAVE_INTERVAL: Seconds = 60.0
 _CHECKSUM_SIZE = 4  # The file starts with a checksum. If that is wrong, the ledger is rebuilt.
@@ -42,25 +42,25 @@ class UsageLedger:
     ) -> dict[Account, float]:
         """Returns each account's usage so far, including that of running tasks."""
         half_life = settings.half_life
-        with reading(self._store) as database:
+        with read_transaction(self._store) as database:
             last = accounting.last_record(database)
             pruned = accounting.pruned(database)
             # The store may be an older copy, or records may have been pruned before they were read.
             if not pruned.through <= self._ledger.through <= last:
                 self._ledger = Ledger(pruned.at, 0, pruned.usage, pruned.resets)
             ledger = self._ledger
-            is_rebuilt, jump = ledger.clock == Clock(), ledger.follow(clock)
+            is_rebuilt, jump = ledger.clock == Clock(), ledger.follow_clock(clock)
             # A record that the ledger has not seen cannot have ended long before its last update.
             last_update = 0.0 if is_rebuilt else min(ledger.at, now)
             ledger.advance(now, half_life)
             for account, moment in accounting.resets(database).items():
                 ledger.reset(account, moment)
-            for holding in accounting.held_after(database, ledger.through):
+            for holding in accounting.allocations_after(database, ledger.through):
                 ledger.charge(holding.ending_between(last_update, now), half_life)
             ledger.through = last
 
             with_running = Ledger(now, last, dict(ledger.usage), ledger.resets)
-            for holding in accounting.held_now(database, samples, now):
+            for holding in accounting.running_allocations(database, samples, now):
                 with_running.charge(holding, half_life)
 
         if jump or is_rebuilt or abs(now - self._saved_at) >= _SAVE_INTERVAL:

@@ -14,17 +14,17 @@ from msgspec.structs import replace
 
 from rota.model.cluster.hosts import HostInfo
 from rota.model.cluster.reservations import AdvanceReservation
-from rota.model.jobs.job import Job, JobSpec, compact
-from rota.model.jobs.task_state_map import TaskMap
+from rota.model.jobs.job import Job, JobSpec, intern_spec
+from rota.model.jobs.task_state_map import TaskStateMap
 from rota.model.messages.events import Answer
 from rota.model.messages.store_changes import Changes, Mail, Snapshot
 from rota.model.units import Bytes, Moment, format_size
 from rota.store import event_log, row_decoding, row_encoding, schema
-from rota.store.errors import Damaged, FaultNote, StoreError, WriteFailed, translated
+from rota.store.errors import Damaged, FaultFile, StoreError, WriteFailed, translate_errors
 from rota.store.maintenance import mirror
 from rota.store.maintenance.pruning import Pruning
-from rota.store.maintenance.reserved_space import Reserve
-from rota.store.queries import accounting, totals, undelivered_outputs
+from rota.store.maintenance.reserved_space import ReservedSpace
+from rota.store.queries import accounting, cluster_state, undelivered_outputs
 
 Result = TypeVar("Result")
 
@@ -32,7 +32,7 @@ Result = TypeVar("Result")
 class Store:
     """The only writer of a store. A lock keeps a second one out."""
 
-    def __init__(self, path: str, reserve: Reserve | None = None) -> None:
+    def __init__(self, path: str, reserve: ReservedSpace | None = None) -> None:
         self._path, self._reserve = path, reserve
         self._pruning: Pruning | None = None
         self._edits: row_encoding.Edits = {}  # changes of task states that are not yet on disk
@@ -60,17 +60,17 @@ class Store:
             hosts = query("SELECT body FROM hosts ORDER BY rowid")
             booked = query("SELECT body FROM reservations ORDER BY id")
             return Snapshot(
-                settings=totals.settings(self._database),
+                settings=cluster_state.settings(self._database),
                 jobs=list(self._unfinished_jobs()),
                 attempts=[row_decoding.decode_attempt(body) for (body,) in attempts],
                 hosts=[msgpack.decode(body, type=HostInfo) for (body,) in hosts],
-                marks=totals.marks(self._database),
+                queue_flags=cluster_state.queue_flags(self._database),
                 reservations=[msgpack.decode(body, type=AdvanceReservation) for (body,) in booked],
                 last_reservation=meta.get("last_reservation", 0),
                 past_runs=accounting.past_runs(self._database),
                 last_job=meta.get("last_job", 0),
                 last_attempt=meta.get("last_attempt", 0),
-                clock=totals.clock(self._database),
+                clock=cluster_state.clock(self._database),
             )
 
     def _unfinished_jobs(self) -> Iterator[Job]:
@@ -79,8 +79,8 @@ class Store:
             "WHERE NOT ended ORDER BY id, start"
         )
         for (job_id, encoded_spec, progress), runs in groupby(found, key=itemgetter(0, 1, 2)):
-            spec = compact(row_decoding.decode_spec(encoded_spec))
-            tasks = TaskMap.of(spec.size, map(itemgetter(3, 4), runs))
+            spec = intern_spec(row_decoding.decode_spec(encoded_spec))
+            tasks = TaskStateMap.of(spec.size, map(itemgetter(3, 4), runs))
             yield Job(job_id, spec, row_decoding.decode_progress(progress), tasks)
 
     def job(self, job_id: int) -> Job | None:
@@ -112,7 +112,7 @@ class Store:
 
     def hosts_with_undelivered_outputs(self) -> set[str]:
         with self._reporting_errors("read"):
-            return undelivered_outputs.keeping_hosts(self._database)
+            return undelivered_outputs.hosts_with_outputs(self._database)
 
     def events_after(self, number: int) -> tuple[list[event_log.Event], int]:
         with self._reporting_errors("read"):
@@ -198,10 +198,10 @@ class Store:
     @contextmanager
     def _reporting_errors(self, verb: str) -> Iterator[None]:
         try:
-            with translated(self._path, verb):
+            with translate_errors(self._path, verb):
                 yield
         except Damaged as damage:
-            FaultNote(self._path).write(damage)
+            FaultFile(self._path).write(damage)
             raise
 
     @contextmanager

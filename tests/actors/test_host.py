@@ -8,24 +8,24 @@ import pytest
 
 from rota import __version__
 from rota.actors import host
-from rota.capacity.nodes import Node
+from rota.capacity.ray_nodes import Node
 from rota.model.messages.host_orders import Recall
 from rota.node import capabilities
 from rota.node.keeper import framing
 from rota.node.spool import FORMAT, Spool
-from rota.protocol.cluster_folder import Home
+from rota.protocol.cluster_folder import ClusterFolder
 from rota.protocol.deployment import Deployment
 from tests.support.waiting import until
 
 
 @pytest.fixture
 def spool(tmp_path):
-    spool = Spool(Home(tmp_path / "cluster"), "node")
+    spool = Spool(ClusterFolder(tmp_path / "cluster"), "node")
     spool.prepare()
     yield spool
     until(lambda: not spool.has_keeper)
     (spool.path / "format").unlink()
-    spool.tidy()
+    spool.clean_up()
 
 
 @pytest.fixture

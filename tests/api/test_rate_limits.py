@@ -183,7 +183,7 @@ def test_rubbish_on_the_web_port_is_the_clients_error(unharmed, connect):
 @pytest.mark.slow
 def test_a_user_has_only_so_many_connections(cluster, many_descriptors, connect):
     cluster.api.hosts()  # on a connection that stays open
-    for _ in range(size_limits.CONNECTIONS.most - 50):  # other tests have left a few
+    for _ in range(size_limits.CONNECTIONS.maximum - 50):  # other tests have left a few
         connect()
     assert is_served(cluster)
     for _ in range(50):
@@ -209,7 +209,7 @@ def test_the_connections_of_a_users_jobs_do_not_keep_the_user_out(unharmed, many
         signal.pause()
 
     Path("gateway").symlink_to(socket_path(unharmed.home))
-    job = unharmed.api.submit(partial(hold_connections, "gateway", size_limits.CONNECTIONS.most))
+    job = unharmed.api.submit(partial(hold_connections, "gateway", size_limits.CONNECTIONS.maximum))
     until(Path("connected").exists)
     unharmed.rota("cancel", job.id)
 
@@ -221,9 +221,9 @@ def test_a_user_has_only_so_much_under_way(cluster, connect):
         except rota.Refused as error:
             return str(error)
 
-    for _ in range(size_limits.UNDER_WAY.most // size_limits.PAYLOAD.most):
-        connect().sendall(framing.HEADER.pack(0, size_limits.PAYLOAD.most) + bytes(1 << 20))
-    assert f"over the limit of {size_limits.UNDER_WAY}" in refusal()
+    for _ in range(size_limits.IN_FLIGHT.maximum // size_limits.PAYLOAD.maximum):
+        connect().sendall(framing.HEADER.pack(0, size_limits.PAYLOAD.maximum) + bytes(1 << 20))
+    assert f"over the limit of {size_limits.IN_FLIGHT}" in refusal()
     assert is_served(cluster)
     connect.close_all()
     until(lambda: refusal() is None)
@@ -231,7 +231,7 @@ def test_a_user_has_only_so_much_under_way(cluster, connect):
 
 @pytest.mark.slow
 def test_strangers_on_the_web_port_make_way(cluster, many_descriptors, connect):
-    first, *_ = [connect(web=True) for _ in range(size_limits.STRANGERS.most + 200)]
+    first, *_ = [connect(web=True) for _ in range(size_limits.ANONYMOUS_CONNECTIONS.maximum + 200)]
     first.settimeout(60)
     with suppress(ConnectionResetError):
         assert first.recv(1) == b""
@@ -241,15 +241,18 @@ def test_strangers_on_the_web_port_make_way(cluster, many_descriptors, connect):
 def test_one_users_ration_is_not_anothers():
     limits = RateLimits()
     with ExitStack() as held:
-        held.enter_context(limits.room("ada", size_limits.UNDER_WAY.most))
-        for _ in range(size_limits.CONNECTIONS.most):
-            held.enter_context(limits.connection("ada"))
-        for more in (lambda: limits.room("ada", 1), lambda: limits.connection("ada")):
+        held.enter_context(limits.reserve_bytes("ada", size_limits.IN_FLIGHT.maximum))
+        for _ in range(size_limits.CONNECTIONS.maximum):
+            held.enter_context(limits.count_connection("ada"))
+        for more in (
+            lambda: limits.reserve_bytes("ada", 1),
+            lambda: limits.count_connection("ada"),
+        ):
             with pytest.raises(rota.Refused, match="under way on this host for ada"):
                 held.enter_context(more())
-        held.enter_context(limits.room("bob", 1))
-        held.enter_context(limits.connection("bob"))
-    assert limits.turn("ada") is not limits.turn("bob")
+        held.enter_context(limits.reserve_bytes("bob", 1))
+        held.enter_context(limits.count_connection("bob"))
+    assert limits.concurrency_limit("ada") is not limits.concurrency_limit("bob")
 
 
 def test_a_large_frame_that_never_ends_is_given_up(monkeypatch):

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from rota.api import dispatch
-from rota.api.connection import framed
+from rota.api.connection import encode_frame
 from rota.api.context import Context, Services
 from rota.api.queries.store_reader import StoreReader
 from rota.api.visibility import Visibility
@@ -94,7 +94,7 @@ async def bombard(scenario, seed, count):
         print(step, caller.user, f"{message!a:.1000}")
         with suppress(RotaError):
             answer = await serve(services, caller, message)
-            framed({"result": answer})
+            encode_frame({"result": answer})
             if message["op"] in ("submit", "copy"):
                 rubbish.last_job = int(answer.id)
         if step % 4 == 0 and scenario.running:

@@ -40,7 +40,9 @@ def with_ranges(count):
 def test_the_manual_gives_every_limit_as_the_code_has_it():
     stated = dict(re.findall(r"^\| `([A-Z_]+)` \| (.*?) \|", PAGE.read_text(), re.MULTILINE))
     real = {
-        name: str(it) for name, it in vars(size_limits).items() if isinstance(it, size_limits.Bound)
+        name: str(it)
+        for name, it in vars(size_limits).items()
+        if isinstance(it, size_limits.SizeLimit)
     }
     assert stated == real
 
@@ -75,9 +77,9 @@ def test_the_manual_gives_every_limit_as_the_code_has_it():
 )
 def test_a_limit_may_be_reached_but_not_passed(name, bring):
     bound = getattr(size_limits, name)
-    assert bring(bound.most)
+    assert bring(bound.maximum)
     with pytest.raises(Invalid, match=f"is over the limit of {bound}; "):
-        bring(bound.most + 1)
+        bring(bound.maximum + 1)
 
 
 def test_a_vast_sweep_is_refused():

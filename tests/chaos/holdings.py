@@ -5,18 +5,18 @@ import os
 from collections import Counter
 
 from rota.launch.ray_environment import ray_environment
-from rota.launch.start_options import Plan
-from rota.protocol.cluster_folder import Home
+from rota.launch.start_options import StartOptions
+from rota.protocol.cluster_folder import ClusterFolder
 
 
 def main():
-    home = Home.find()
-    plan = Plan.of(home.plan)
+    home = ClusterFolder.find()
+    plan = StartOptions.of(home.plan)
     os.environ.update(ray_environment(home, plan, os.environ))  # Ray reads it as it is imported
     import ray
 
-    from rota.capacity.nodes import live_nodes
-    from rota.launch.create_actors import connect
+    from rota.capacity.ray_nodes import live_nodes
+    from rota.launch.ray_cluster.create_actors import connect
 
     connect(f"{plan.ip}:{plan.port}", plan.ip)
     names = {node.id: node.name for node in live_nodes()}

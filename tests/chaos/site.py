@@ -32,7 +32,7 @@ _ROLES = {
     "rota.node.keeper.daemon": "keeper",
     "rota.node.shepherd.main": "shepherd",
     "rota.launch.supervisor": "supervisor",
-    "rota.launch.ray_session": "term",
+    "rota.launch.ray_cluster.ray_session": "term",
     "raylet/raylet ": "raylet",
     "gcs/gcs_server ": "GCS",
     "ray::DashboardAgent": "Ray's agent",

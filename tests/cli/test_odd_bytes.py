@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import rota
-from rota.dialects.gridengine.link import link
+from rota.dialects.gridengine.link_commands import link
 from rota.model import size_limits
 from tests.support.cluster import ROTA
 from tests.support.programs import needs
@@ -105,10 +105,10 @@ def test_bytes_are_kept_in_a_locale_that_is_not_utf8(command, tmp_path):
 
 @pytest.mark.slow
 def test_a_job_just_under_the_limits_runs_and_one_past_them_is_refused(submit):
-    Path("large.sh").write_bytes(b"echo ${#1} ${#V0}\n".ljust(size_limits.SCRIPT.most, b"#"))
-    word = "x" * size_limits.WORD.most
+    Path("large.sh").write_bytes(b"echo ${#1} ${#V0}\n".ljust(size_limits.SCRIPT.maximum, b"#"))
+    word = "x" * size_limits.WORD.maximum
     usual = sum(len(name) + len(value) + 10 for name, value in os.environb.items())
-    count, rest = divmod(size_limits.COMMAND.most - 2 * usual - 4096 - len(word), len(word) + 9)
+    count, rest = divmod(size_limits.COMMAND.maximum - 2 * usual - 4096 - len(word), len(word) + 9)
     variables = {f"V{n:x}": word[3:] for n in range(count)} | {"REST": "x" * rest}
     assert submit("large.sh", [word], variables).wait().state == "succeeded"
     assert Path(f"{ODD}.out").read_text() == f"{len(word)} {len(word) - 3}\n"
@@ -122,7 +122,7 @@ def test_a_job_just_under_the_limits_runs_and_one_past_them_is_refused(submit):
 
 def test_an_array_past_the_limit_is_refused(command):
     tasks, limit = (
-        f"1-{size_limits.ARRAY.most + 1}",
+        f"1-{size_limits.ARRAY.maximum + 1}",
         f"the array is over the limit of {size_limits.ARRAY}",
     )
     assert limit in command("rota", "submit", "--array", tasks, "true", status=2)
@@ -132,9 +132,13 @@ def test_an_array_past_the_limit_is_refused(command):
 @pytest.mark.parametrize(
     ("fields", "status", "bound"),
     [
-        ({"entrypoint": "x" * (size_limits.WORD.most + 1)}, 400, size_limits.WORD),
+        ({"entrypoint": "x" * (size_limits.WORD.maximum + 1)}, 400, size_limits.WORD),
         ({"runtime_env": {"env_vars": {"A": "x" * (100 << 10)}}}, 400, size_limits.RUNTIME_ENV),
-        ({"metadata": {"a": "x" * size_limits.HTTP_REQUEST.most}}, 413, size_limits.HTTP_REQUEST),
+        (
+            {"metadata": {"a": "x" * size_limits.HTTP_REQUEST.maximum}},
+            413,
+            size_limits.HTTP_REQUEST,
+        ),
     ],
 )
 def test_the_limits_hold_over_http(cluster, fields, status, bound):
@@ -145,8 +149,8 @@ def test_the_limits_hold_over_http(cluster, fields, status, bound):
 
 @pytest.mark.slow
 def test_a_job_just_under_the_limits_runs_over_http(cluster):
-    size = size_limits.RUNTIME_ENV.most - 100
-    fields = {"entrypoint": "echo length ${#A} ".ljust(size_limits.WORD.most, "#")}
+    size = size_limits.RUNTIME_ENV.maximum - 100
+    fields = {"entrypoint": "echo length ${#A} ".ljust(size_limits.WORD.maximum, "#")}
     fields["runtime_env"] = {"env_vars": {"A": "x" * size}}
     name = json.loads(call(cluster, "POST", "/api/jobs/", json.dumps(fields).encode())[1])["job_id"]
     job = cluster.api.job(json.loads(call(cluster, "GET", f"/api/jobs/{name}")[1])["job_id"])

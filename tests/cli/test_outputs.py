@@ -131,11 +131,11 @@ def undelivered(cluster):
 
 def sweep(cluster):
     spool = Spool(cluster.home, this_host())
-    for path in spool.kept.glob("*/*"):
+    for path in spool.undelivered.glob("*/*"):
         os.utime(path, (0, 0))
     store_reader = StoreReader(cluster.home.store, "head", "head", None)
     asyncio.run(log_cleanup.remove_unwanted_outputs(spool, store_reader))
-    return {path.name for path in spool.kept.glob("*/*")}
+    return {path.name for path in spool.undelivered.glob("*/*")}
 
 
 def test_undelivered_outputs_stay_until_they_are_delivered_or_given_up(cluster):

@@ -9,7 +9,7 @@ from jsonschema import Draft202012Validator
 from pydantic import ValidationError
 
 from rota.config.json_schema import json_schema
-from rota.config.site_file import Site, present, read_settings
+from rota.config.site_file import SiteFile, export_settings, read_settings
 from rota.config.yaml_document import Document
 from rota.model.errors import Invalid
 from tests.docs.pages import PROJECT, WRITTEN_PAGES, blocks
@@ -52,7 +52,7 @@ def test_the_command_prints_a_schema_and_needs_no_cluster():
 
 @pytest.mark.parametrize("place", EXAMPLES)
 def test_an_example_passes_and_so_does_what_config_show_makes_of_it(place):
-    shown = present(read_settings(EXAMPLES[place].encode(), place))["yaml"]
+    shown = export_settings(read_settings(EXAMPLES[place].encode(), place))["yaml"]
     assert objections(EXAMPLES[place]) == objections(shown) == []
 
 
@@ -71,7 +71,7 @@ def test_whatever_rota_takes_for_a_key_passes():
             for word in reversed(key.path.replace("[]", ".[]").split(".")):
                 text = f"[{text}]" if word == "[]" else f"{{{word}: {text}}}"
             try:
-                Site.model_validate(Document(text.encode(), "f").value)
+                SiteFile.model_validate(Document(text.encode(), "f").value)
             except ValidationError:
                 continue
             taken += 1

@@ -1,6 +1,6 @@
 import pytest
 
-from rota.config.site_file import present, read_settings
+from rota.config.site_file import export_settings, read_settings
 from rota.model.errors import Invalid
 
 EVERYTHING = """
@@ -21,7 +21,7 @@ quotas:
 
 def test_what_is_shown_reads_back_the_same():
     settings = read_settings(EVERYTHING.encode(), "rota.yaml")
-    assert read_settings(present(settings)["yaml"].encode(), "shown") == settings
+    assert read_settings(export_settings(settings)["yaml"].encode(), "shown") == settings
 
 
 @pytest.mark.parametrize(

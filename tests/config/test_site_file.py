@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from rota.config.site_file import present, read_settings
+from rota.config.site_file import export_settings, read_settings
 from rota.model.errors import Invalid
 from rota.model.settings.site import Settings
 
@@ -68,7 +68,7 @@ def test_a_mistake_is_named_with_its_line(text, message):
 def test_what_is_shown_reads_back():
     text = "shares: {half_life: 1d1.5s, tree: {a: {children: {default: }}}}\norder: {weights: {}}"
     settings = read_settings(text.encode(), "f")
-    assert read_settings(present(settings)["yaml"].encode(), "f") == settings != Settings()
+    assert read_settings(export_settings(settings)["yaml"].encode(), "f") == settings != Settings()
 
 
 def test_a_count_that_is_out_of_range_is_not_told_as_a_duration():

@@ -17,7 +17,7 @@ from rota.model.messages.host_reports import Ended, Inventory
 from rota.store import schema
 from rota.store.errors import WriteFailed
 from rota.store.maintenance import integrity_check
-from rota.store.maintenance.reserved_space import Reserve
+from rota.store.maintenance.reserved_space import ReservedSpace
 from rota.store.writer import Store
 from tests.support.cluster import LiveCluster
 from tests.support.disks import failing_writes, small_disk
@@ -31,7 +31,7 @@ class Head:
     def __init__(self, store):
         self.started = []
         self.engine = Engine(store, self._receive)
-        self.engine.learn(HostUp(HostInfo("node", 1, 0), Inventory("", [], [])))
+        self.engine.notify(HostUp(HostInfo("node", 1, 0), Inventory("", [], [])))
 
     def _receive(self, host, orders):
         self.started += [order for order in orders if isinstance(order, Start)]
@@ -42,7 +42,7 @@ class Head:
     def end_the_last(self):
         now = self.engine.now()
         end = Ended(self.started[-1].attempt, now - 60, now, 0, Usage())
-        return self.engine.learn(HostReported("node", [end]))
+        return self.engine.notify(HostReported("node", [end]))
 
 
 @pytest.fixture(autouse=True)
@@ -128,7 +128,7 @@ def test_a_full_disk_still_takes_ends_and_cancellations(scenario, disk):
         assert head.started[-1].job == 4
 
     schema.create(path := str(disk.path / "rota.db"))
-    with closing(Store(path, Reserve(path))) as store:
+    with closing(Store(path, ReservedSpace(path))) as store:
         asyncio.run(story())
 
 

@@ -9,11 +9,11 @@ import pytest
 from rota.api import log_cleanup
 from rota.config.site_file import read_settings
 from rota.engine import history_retention
-from rota.engine.history_retention import Timetable
+from rota.engine.history_retention import PruningSchedule
 from rota.model.errors import Invalid
 from rota.model.settings.site import Settings
 from rota.node.spool import Spool
-from rota.protocol.cluster_folder import Home
+from rota.protocol.cluster_folder import ClusterFolder
 from tests.support.waiting import until
 
 DAY, YEAR = 86400.0, 365 * 86400.0
@@ -27,24 +27,28 @@ def test_history_is_kept_unless_a_long_enough_time_is_set():
 
 def test_a_jump_of_the_clock_prunes_nothing_early():
     now = 50 * YEAR
-    assert Timetable(now, now - DAY).take_turn(DAY, now + YEAR) < now + 600
-    assert Timetable(now + YEAR, now).take_turn(DAY, now + YEAR) is None
+    assert PruningSchedule(now, now - DAY).begin_pass_if_due(DAY, now + YEAR) < now + 600
+    assert PruningSchedule(now + YEAR, now).begin_pass_if_due(DAY, now + YEAR) is None
 
 
 def test_a_cluster_that_was_long_unused_prunes_before_it_stops_for_being_idle(monkeypatch):
-    timetable, stay = Timetable(YEAR, YEAR - 30 * DAY), Settings().scheduler.idle_stop
+    timetable, stay = PruningSchedule(YEAR, YEAR - 30 * DAY), Settings().scheduler.idle_stop
     later = history_retention._uptime() + stay / 2
     monkeypatch.setattr(history_retention, "_uptime", lambda: later)
-    assert timetable.take_turn(DAY, YEAR) == YEAR
+    assert timetable.begin_pass_if_due(DAY, YEAR) == YEAR
 
 
 def test_a_pass_is_due_at_the_start_and_when_the_setting_changes():
-    timetable = Timetable(YEAR, None)
-    assert [timetable.take_turn(days * DAY, YEAR) for days in (9, 9, 5)] == [YEAR, None, YEAR]
+    timetable = PruningSchedule(YEAR, None)
+    assert [timetable.begin_pass_if_due(days * DAY, YEAR) for days in (9, 9, 5)] == [
+        YEAR,
+        None,
+        YEAR,
+    ]
 
 
 def test_old_logs_and_uploads_go_and_a_large_log_is_rotated_under_its_writer(tmp_path):
-    spool = Spool(Home(tmp_path / "home"), "node")
+    spool = Spool(ClusterFolder(tmp_path / "home"), "node")
     spool.prepare()
     home, ray = Path(spool.home.path), spool.runtime / "ray/t/session_2030/logs"
     going = [home / "logs/scheduler.log.2", home / "uploads/package", ray / "worker-1.out"]
@@ -57,11 +61,11 @@ def test_old_logs_and_uploads_go_and_a_large_log_is_rotated_under_its_writer(tmp
     keeper = home / "logs/keeper-node.log"
     with open(ray / "raylet.out"), open(keeper, "ab", buffering=0) as log:
         log.write(bytes(log_cleanup.LARGEST_LOG) + b"before")
-        log_cleanup.sweep(spool, 30 * DAY, time.time())
+        log_cleanup.remove_old_files(spool, 30 * DAY, time.time())
         log.write(b"after")
     assert [path for path in going + staying if path.exists()] == staying
     assert (keeper.read_bytes(), Path(f"{keeper}.1").read_bytes()[-6:]) == (b"after", b"before")
-    spool.tidy()
+    spool.clean_up()
 
 
 @pytest.mark.slow

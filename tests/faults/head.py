@@ -4,7 +4,7 @@ from functools import partial
 from itertools import count
 from types import SimpleNamespace
 
-from rota.actors.host_connection import HostLink
+from rota.actors.host_connection import HostConnection
 from rota.actors.registry import NoAnswer
 from rota.engine.background_tasks import in_background
 from rota.engine.commit_loop import Engine
@@ -48,7 +48,7 @@ class Scheduler:
                 method: SimpleNamespace(remote=partial(self._call, name, getattr(host, method)))
                 for method in ("open", "deliver", "collect", "read_clock", "renew_leases")
             }
-            self._links[name] = HostLink(name, SimpleNamespace(**methods), self.engine)
+            self._links[name] = HostConnection(name, SimpleNamespace(**methods), self.engine)
             in_background(self._links[name].run())
 
     def _send(self, host, orders):
@@ -92,7 +92,7 @@ class Scheduler:
 
     def _take_standing(self, standing):
         if self.is_alive:
-            self._loop.call_soon(self.engine.learn, standing)
+            self._loop.call_soon(self.engine.notify, standing)
 
     def may_die(self, when):
         if self._world.chance.random() < self._world.mortality:

@@ -17,11 +17,11 @@ from rota.model.messages.host_reports import (
     STOPPED,
     Ended,
     Inventory,
-    Kept,
     Returned,
+    StillOnHost,
 )
 from rota.node.keeper import framing
-from rota.node.keeper.start_queue import Lanes
+from rota.node.keeper.start_queue import StartQueues
 
 
 @dataclass
@@ -48,7 +48,7 @@ class Host:
         self._acknowledged = {}  # still in the journal's file, so a new keeper reports them again
         self._suspended = set()
         self._stopping = set()
-        self._lanes = Lanes()
+        self._lanes = StartQueues()
         self._sessions = 0
         self._session = None
         self._collector = None
@@ -124,13 +124,13 @@ class Host:
     def _obey(self, order):
         match order:
             case Start():
-                self._lanes.line_up(order, None, self._agenda.now)
-                self._fill(order.lane)
+                self._lanes.enqueue(order, None, self._agenda.now)
+                self._fill(order.start_queue_key)
                 if order.attempt not in self.running:
-                    self._agenda.after(order.patience, self._lose_patience)
+                    self._agenda.after(order.queue_timeout, self._lose_patience)
             case Recall() | Stop():
                 self._report(
-                    (Returned if self._lanes.take_out(order.attempt) else Kept)(order.attempt)
+                    (Returned if self._lanes.remove(order.attempt) else StillOnHost)(order.attempt)
                 )
                 if isinstance(order, Stop) and order.attempt in self.running:
                     self._stopping.add(order.attempt)
@@ -138,7 +138,7 @@ class Host:
                     self._agenda.after(grace, self._end, self.running[order.attempt], 143)
             case Suspend() if order.attempt in self.running:
                 (self._suspended.add if order.suspended else self._suspended.discard)(order.attempt)
-                self._report(Kept(order.attempt))
+                self._report(StillOnHost(order.attempt))
             case Acknowledge():
                 for attempt in order.attempts:
                     if attempt in self.journal:
@@ -176,7 +176,7 @@ class Host:
         at, cause = self._world.EPOCH + self._agenda.now + self.skew, Cause(HOST_FAULT, "no space")
         report = self.journal[order.attempt] = Ended(order.attempt, at, at, None, Usage(), cause)
         self._report(report)
-        self._lanes.vacate(order.lane)
+        self._lanes.free_slot(order.start_queue_key)
 
     def _end(self, run, exit_code, cause=None):
         attempt = run.order.attempt
@@ -195,8 +195,8 @@ class Host:
         self._stopping.discard(attempt)
         self.journal[attempt] = run.report
         self._report(run.report)
-        self._lanes.vacate(run.order.lane)
-        self._fill(run.order.lane)
+        self._lanes.free_slot(run.order.start_queue_key)
+        self._fill(run.order.start_queue_key)
 
     # Faults
 
@@ -223,5 +223,5 @@ class Host:
             run.ended = self._agenda.now
         synced_until = self._world.EPOCH + self._agenda.now + self.skew - 0.5
         self.journal = {k: end for k, end in self.journal.items() if end.ended_at < synced_until}
-        self.running, self._suspended, self._stopping, self._lanes = {}, set(), set(), Lanes()
+        self.running, self._suspended, self._stopping, self._lanes = {}, set(), set(), StartQueues()
         self.info = replace(self.info, incarnation=f"boot at {self._agenda.now}")

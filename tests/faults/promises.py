@@ -4,16 +4,16 @@ import math
 from collections import Counter, defaultdict
 
 from rota.engine import clock
-from rota.model.jobs.job import After
+from rota.model.jobs.job import DependencyKind
 from rota.model.jobs.states import State
 from rota.store import row_decoding
-from rota.store.reader import reading
+from rota.store.reader import read_transaction
 
 _UNKNOWN_END = ("host_lost", "cancelled", "host_fault")
 
 
 def check(world):
-    with reading(world.store) as database:
+    with read_transaction(world.store) as database:
         ids = [job for (job,) in database.execute("SELECT id FROM jobs")]
         jobs = {job: row_decoding.read_job(database, job) for job in ids}
         found = database.execute("SELECT * FROM records")
@@ -104,7 +104,11 @@ def _outcomes_are_true(world, jobs):
     for run in _commands(world):
         for each in world.users.wishes[run.order.launch].spec.dependencies:
             needed = jobs.get(each.target.job)
-            if needed and each.kind is After.SUCCESS and max(succeeded_at(needed)) > run.began:
+            if (
+                needed
+                and each.kind is DependencyKind.SUCCESS
+                and max(succeeded_at(needed)) > run.began
+            ):
                 yield f"job {run.order.job} started before job {needed.id} had succeeded"
 
 

@@ -6,7 +6,14 @@ from itertools import count
 
 from msgspec import msgpack
 
-from rota.model.jobs.job import After, Dependency, JobSpec, Request, Resources, Target
+from rota.model.jobs.job import (
+    Dependency,
+    DependencyKind,
+    JobSpec,
+    ResourceRequest,
+    Resources,
+    Target,
+)
 from rota.model.jobs.launch import Launch, digest
 from rota.model.jobs.states import State
 from rota.model.messages.events import Action, Answer, Control, Submit
@@ -53,17 +60,17 @@ class Users:
         pick = self._chance.choice
         name, seconds, array, request = pick(
             [
-                ("short", 0.02, "1-12", Request(Resources(1))),
-                ("short", 0.02, "1-6", Request(Resources(1))),
-                ("short", pick([0.02, 40]), None, Request(Resources(1))),
-                ("long", 40, pick([None, "1-3"]), Request(Resources(pick([1, 2])))),
-                ("longer", 200, None, Request(Resources(1))),  # than a host's grace time
-                ("parallel", 20, None, Request(Resources(1), host_count=2)),
+                ("short", 0.02, "1-12", ResourceRequest(Resources(1))),
+                ("short", 0.02, "1-6", ResourceRequest(Resources(1))),
+                ("short", pick([0.02, 40]), None, ResourceRequest(Resources(1))),
+                ("long", 40, pick([None, "1-3"]), ResourceRequest(Resources(pick([1, 2])))),
+                ("longer", 200, None, ResourceRequest(Resources(1))),  # than a host's grace time
+                ("parallel", 20, None, ResourceRequest(Resources(1), host_count=2)),
             ]
         )
         dependencies = ()
         if self.printed and self._chance.random() < 0.2:
-            kind = pick([After.SUCCESS, After.ANY])
+            kind = pick([DependencyKind.SUCCESS, DependencyKind.ANY])
             dependencies = (Dependency(kind, Target(pick(self.printed).id)),)
 
         environment = msgpack.encode({})

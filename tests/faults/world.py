@@ -9,7 +9,7 @@ from pathlib import Path
 from unittest import mock
 
 from rota.engine import clock
-from rota.model.messages.events import Standing
+from rota.model.messages.events import DecayedUsage
 from rota.model.messages.store_changes import Changes
 from rota.model.settings.ordering import ShareSettings
 from rota.model.settings.site import SchedulerSettings, Settings
@@ -137,7 +137,7 @@ class World:
         self.scheduler.ask_share_tree()
 
     def ask_share_tree(self, reply, number, settings, samples):
-        reply(Standing(number, self.ledger.usage(settings, samples, *clock.read())))
+        reply(DecayedUsage(number, self.ledger.usage(settings, samples, *clock.read())))
 
     def note(self, what, *details):
         self.counts[what] += 1

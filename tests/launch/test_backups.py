@@ -12,7 +12,7 @@ import rota
 from rota.client.admin import start_stop
 from rota.launch import backups
 from rota.model.jobs.launch import digest
-from rota.protocol.cluster_folder import Home
+from rota.protocol.cluster_folder import ClusterFolder
 from tests.support import soak
 from tests.support.cluster import LiveCluster
 from tests.support.disks import FORMATS, failing_writes, stored
@@ -23,7 +23,7 @@ from tests.support.waiting import gated, is_alive, lines, open_gate, pid_in, unt
 @pytest.fixture
 def old(tmp_path):
     """The folder of a cluster, and `scenario` is the cluster."""
-    return Home(tmp_path)
+    return ClusterFolder(tmp_path)
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def restored(scenario, tmp_path):
     made = []
 
     def restore():
-        start_stop.restore(Home(tmp_path / "new"), "backup.zip", replace=bool(made))
+        start_stop.restore(ClusterFolder(tmp_path / "new"), "backup.zip", replace=bool(made))
         made.append(new := Scenario(tmp_path / "new"))
         new.hosts, new.now = scenario.hosts, scenario.now
         for host in new.hosts.values():
@@ -83,7 +83,7 @@ def test_a_restore_with_no_room_to_hold_the_queued_tasks_is_refused(scenario, ol
     start_stop.back_up(old, "backup.zip")
     with ZipFile("backup.zip") as archive:
         size = archive.getinfo("rota.db").file_size
-    new = Home(tmp_path / "new")
+    new = ClusterFolder(tmp_path / "new")
     with pytest.raises(rota.RotaError, match="cannot write"), failing_writes(beyond=size):
         start_stop.restore(new, "backup.zip", replace=False)
     assert not os.path.exists(new.store)
@@ -107,9 +107,9 @@ def test_ids_given_out_after_the_backup_are_not_given_out_again(scenario, old, r
 
 @pytest.mark.parametrize("dump", FORMATS, ids=lambda path: path.stem)
 def test_a_backup_of_any_format_is_restored_on_another_head(tmp_path, monkeypatch, dump):
-    old, new = Home(tmp_path / "old"), Home(tmp_path / "new \udce9")
+    old, new = ClusterFolder(tmp_path / "old"), ClusterFolder(tmp_path / "new \udce9")
     stored(old.path, dump)
-    old.record({"mode": "head", "is_shared": True})
+    old.save_plan({"mode": "head", "is_shared": True})
     with monkeypatch.context() as patch:
         patch.setattr(backups, "this_host", lambda: "elsewhere")
         assert start_stop.back_up(old, "backup.zip")["jobs"] == 18
@@ -122,7 +122,7 @@ def test_a_backup_of_any_format_is_restored_on_another_head(tmp_path, monkeypatc
 
 def test_restore_overwrites_nothing_unasked_and_keeps_what_it_replaces(scenario, old, tmp_path):
     start_stop.back_up(old, "backup.zip")
-    home = Home(tmp_path / "other")
+    home = ClusterFolder(tmp_path / "other")
     stored(home.path).write_bytes(b"damaged, but all that there is")
     with pytest.raises(rota.Refused, match="--replace"):
         start_stop.restore(home, "backup.zip", replace=False)
@@ -134,7 +134,7 @@ def test_restore_overwrites_nothing_unasked_and_keeps_what_it_replaces(scenario,
 
 @pytest.mark.parametrize("harm", ["cut short", "flipped", "no zip"])
 def test_a_damaged_backup_is_refused_and_replaces_nothing(tmp_path, harm):
-    home = Home(tmp_path / "cluster")
+    home = ClusterFolder(tmp_path / "cluster")
     before = stored(home.path).read_bytes()
     start_stop.back_up(home, "backup.zip")
     content = Path("backup.zip").read_bytes()

@@ -171,7 +171,7 @@ def test_files_are_read_and_written_as_their_owner_and_for_nobody_else(site):
     assert "a file already" in site.run(f"rota wait {job}; rota why {job}")
     assert "mine" not in site.head.run(f"rota show {job} --json; rota why {job}", "bob")
     assert "is alice's" in site.head.run(f"rota deliver {job}", "bob", status=1)
-    asking = f"import rota; rota.Cluster().gateway.ask('carry', id='{job}')"
+    asking = f"import rota; rota.Cluster().gateway.query('carry', id='{job}')"
     assert "so are its files" in site.head.run(f'python -c "{asking}" 2>&1 | tail -n 1', "bob")
     assert site.run(f"rm mine; rota deliver {job} && stat -c %U:%F mine") == "alice:directory"
 

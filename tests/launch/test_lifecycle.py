@@ -13,8 +13,8 @@ import pytest
 
 import rota
 from rota.protocol.cluster_folder import this_host
-from rota.store.queries import totals
-from rota.store.reader import reading
+from rota.store.queries import cluster_state
+from rota.store.reader import read_transaction
 from tests.support.cluster import ROTA, LiveCluster, run_rota
 from tests.support.waiting import gated, is_alive, pid_in, until
 
@@ -166,8 +166,8 @@ def test_a_cluster_that_started_unasked_stops_when_idle_and_any_call_wakes_it(
         Path("rota.yaml").write_text("scheduler: {idle_stop: 1s}")
         run_rota("config", "apply")
         first = cluster.status()["processes"]
-        with reading(home.store) as database:
-            assert totals.idle_since(database) is None
+        with read_transaction(home.store) as database:
+            assert cluster_state.idle_since(database) is None
 
         held.release()
         until(lambda: not home.is_running)

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from rota.launch.start_progress import STALL_TIMEOUT, StartProgress
-from rota.protocol.cluster_folder import Home
+from rota.protocol.cluster_folder import ClusterFolder
 from tests.cli.test_odd_bytes import ODD
 from tests.support.cluster import LiveCluster, run_rota
 from tests.support.waiting import lines, until
@@ -116,7 +116,7 @@ def test_more_gpus_than_are_visible_are_refused(own_cluster):
 
 def test_a_start_has_stalled_only_when_its_memory_has_long_stopped_growing(tmp_path):
     grow = "import sys\nheld = []\nfor _ in sys.stdin: held.append(b'x' * 30_000_000); print()"
-    home, now = Home(tmp_path), [0.0]
+    home, now = ClusterFolder(tmp_path), [0.0]
     options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     with subprocess.Popen(
         [sys.executable, "-u", "-c", grow], start_new_session=True, **options

@@ -16,10 +16,10 @@ import pytest
 import rota
 from rota.client.admin import start_stop
 from rota.launch import store_location, supervisor_control
-from rota.launch.start_options import Plan
+from rota.launch.start_options import StartOptions
 from rota.launch.supervisor_control import kill_session
 from rota.node.spool import Spool
-from rota.protocol.cluster_folder import Home, this_host
+from rota.protocol.cluster_folder import ClusterFolder, this_host
 from rota.store.writer import Store
 from tests.support.cluster import run_rota
 from tests.support.disks import stored
@@ -75,7 +75,7 @@ def refusal(home):
 
 @pytest.fixture
 def home(tmp_path):
-    yield (home := Home(tmp_path / "cluster"))
+    yield (home := ClusterFolder(tmp_path / "cluster"))
     if home.is_running:
         start_stop.stop(home, kill=True)
 
@@ -134,7 +134,7 @@ def on_nfs(tmp_path, monkeypatch):
 
 
 def test_a_heads_folder_on_nfs_is_refused_with_advice(on_nfs):
-    home = Home(on_nfs / "cluster")
+    home = ClusterFolder(on_nfs / "cluster")
     assert "is on nfs4, where the store would not be safe; set ROTA_HOME" in refusal(home)
     assert not os.path.exists(home.store)
     stored(home.path)
@@ -142,9 +142,9 @@ def test_a_heads_folder_on_nfs_is_refused_with_advice(on_nfs):
 
 
 def test_the_personal_folder_on_nfs_becomes_a_link_that_is_missed_if_nothing_was_saved(on_nfs):
-    home = Home.personal()
-    assert "saves each change to" in store_location.settle(home)
-    assert store_location.settle(home) is None
+    home = ClusterFolder.personal()
+    assert "saves each change to" in store_location.link_to_local_disk(home)
+    assert store_location.link_to_local_disk(home) is None
     store_location.require_local(home)
     assert os.stat(home.path).st_mode & 0o077 == 0
     shutil.rmtree(os.readlink(home.path))
@@ -153,14 +153,14 @@ def test_the_personal_folder_on_nfs_becomes_a_link_that_is_missed_if_nothing_was
 
 def test_a_local_folder_that_is_not_ones_own_is_not_used(on_nfs, tmp_path):
     (tmp_path / f"rota-{os.getuid()}-{this_host()}").symlink_to(tmp_path / "work")
-    assert "is not a folder of yours" in refusal(Home.personal())
+    assert "is not a folder of yours" in refusal(ClusterFolder.personal())
 
 
 @pytest.mark.timeout(400)
 @pytest.mark.slow
 def test_a_personal_cluster_with_a_home_on_nfs_outlives_the_clearing_of_its_local_folder(on_nfs):
-    home = Home.personal()
-    start_stop.start(home, plan=Plan("local", cpus=3))
+    home = ClusterFolder.personal()
+    start_stop.start(home, plan=StartOptions("local", cpus=3))
     cluster = rota.connect()
     try:
         done = cluster.submit("true")
@@ -169,7 +169,7 @@ def test_a_personal_cluster_with_a_home_on_nfs_outlives_the_clearing_of_its_loca
         held = cluster.submit("echo ran", hold=True)
         supervisor_control.terminate(home)  # with no chance to save anything more
         until(lambda: not Spool(home, this_host()).has_keeper)
-        Spool(home, this_host()).tidy()
+        Spool(home, this_host()).clean_up()
         shutil.rmtree(os.readlink(home.path))
 
         rota.connect()
@@ -188,7 +188,7 @@ def cut_the_power(cluster):
         with suppress(psutil.NoSuchProcess):
             process.send_signal(number)
     until(lambda: not any(is_alive(process.pid) for process in doomed))
-    for unsynced in (cluster.home.ray_facts, cluster.home.token):
+    for unsynced in (cluster.home.ray_info_file, cluster.home.token):
         os.truncate(unsynced, 0)
 
 

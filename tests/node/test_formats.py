@@ -14,7 +14,7 @@ from typing import get_args
 import pytest
 from msgspec import msgpack
 
-from rota.model.cluster.usage import Current, Live, Load, Usage
+from rota.model.cluster.usage import CurrentUsage, HostLoad, LiveUsage, Usage
 from rota.model.jobs import kinds
 from rota.model.jobs.attempts import Grant
 from rota.model.jobs.job import Cause, Resources
@@ -24,11 +24,11 @@ from rota.model.messages import host_orders, host_reports
 from rota.model.settings.site import ExecutionSettings, Sensor
 from rota.node import processes, spool
 from rota.node.keeper import framing
-from rota.node.kinds.base import Brief
+from rota.node.kinds.base import StarterInput
 from rota.node.shepherd import protocol
 from rota.node.spool import Spool
 from rota.node.usage.task_meter import Meter
-from rota.protocol.cluster_folder import Home
+from rota.protocol.cluster_folder import ClusterFolder
 from tests.support.keeper import KeeperRig
 from tests.support.waiting import gated, is_alive, pid_in
 
@@ -45,14 +45,14 @@ def start(attempt):
         task=4,
         launch=b"digest",
         resources=Resources(2, 1 << 30),
-        width=0,
+        queue_width=0,
         kill_grace=10.0,
-        patience=0.5,
+        queue_timeout=0.5,
         time_limit=60.0,
         limits=Limits(cpu_time=30.0),
         queue="all",
         grants=(Grant("node", "all", Resources(2)),),
-        scripts=host_orders.Scripts("true", None, 5.0),
+        scripts=host_orders.QueueScripts("true", None, 5.0),
         user="ada",
         kinds=kinds.Kinds(
             container=kinds.Container(b"image", "run {image}"),
@@ -62,7 +62,7 @@ def start(attempt):
 
 
 USAGE = Usage(user_cpu=1.5, max_rss=1 << 25)
-LIVE = Live(9, 40.0, USAGE, Current(50.0, 1 << 24))
+LIVE = LiveUsage(9, 40.0, USAGE, CurrentUsage(50.0, 1 << 24))
 ENDED = host_reports.Ended(7, BEGAN, BEGAN + 2, 143, USAGE, Cause("time_limit", "words"))
 ORDERS = [
     start(7),
@@ -70,32 +70,37 @@ ORDERS = [
     host_orders.Stop(7, migrate=True),
     host_orders.Suspend(7, True),
     host_orders.Warn(7, 10),
-    host_orders.Retick({7: 2.0}),
-    host_orders.Arrange(
+    host_orders.UpdateTickets({7: 2.0}),
+    host_orders.ApplySettings(
         ExecutionSettings(scratch="/scratch", sensors=(Sensor("true", 1, 2),)), True
     ),
     host_orders.RenewLeases(100.0),
     host_orders.LiftLeases([7]),
-    host_orders.Supply(b"digest", b"content"),
-    host_orders.Forget(),
+    host_orders.CacheBlob(b"digest", b"content"),
+    host_orders.ClearBlobCache(),
     host_orders.Acknowledge([7]),
 ]
 REPORTS = [
     ENDED,
     host_reports.Returned(7),
-    host_reports.Kept(7),
-    host_reports.Sampled(Load(BEGAN, (1.0, 2.0, 3.0), 4.0, 5, 6, 7, 8, "sampling", "nice"), [LIVE]),
+    host_reports.StillOnHost(7),
+    host_reports.Sampled(
+        HostLoad(BEGAN, (1.0, 2.0, 3.0), 4.0, 5, 6, 7, 8, "sampling", "nice"), [LIVE]
+    ),
     host_reports.Probed({"has_java": True}),
 ]
 VALUES = {
-    "orders": (ORDERS, list[host_orders.Order]),
-    "reports": (REPORTS, list[host_reports.Report]),
+    "orders": (ORDERS, list[host_orders.HostOrder]),
+    "reports": (REPORTS, list[host_reports.HostReport]),
     "hello": (
         framing.Hello(1, host_reports.Inventory("id/boot", [9], [ENDED], [9], 5), "r"),
         framing.Hello,
     ),
     "launch": (Launch((b"job.sh",), b"/work", b"digest", 0o22, b"log", script=b"s"), Launch),
-    "brief": (Brief(start(7), "node", [b"job"], b"/work", "/scratch/7", "/bin"), Brief),
+    "brief": (
+        StarterInput(start(7), "node", [b"job"], b"/work", "/scratch/7", "/bin"),
+        StarterInput,
+    ),
     "meters": ({9: Meter(100.0, 140.0, LIVE, {(1, 1)})}, dict[int, Meter]),
 }
 
@@ -110,8 +115,8 @@ def shape(value):
 
 def test_there_is_a_sample_of_the_present_format_with_every_order_and_report():
     assert CURRENT in SAMPLES
-    assert set(map(type, ORDERS)) == set(get_args(host_orders.Order))
-    assert set(map(type, REPORTS)) == set(get_args(host_reports.Report))
+    assert set(map(type, ORDERS)) == set(get_args(host_orders.HostOrder))
+    assert set(map(type, REPORTS)) == set(get_args(host_reports.HostReport))
 
 
 @pytest.mark.parametrize("name", VALUES)
@@ -130,7 +135,7 @@ def test_a_shepherd_writes_all_that_the_sample_has(plain_keeper):
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: path.stem)
 def test_a_stored_spool_is_taken_over_after_a_reboot_and_its_pids_are_left_alone(tmp_path, sample):
-    stored, old = load(sample), Spool(Home(tmp_path / "cluster"), "node")
+    stored, old = load(sample), Spool(ClusterFolder(tmp_path / "cluster"), "node")
     old.shepherds.mkdir(parents=True)
     old.journal.write_bytes(stored["journal"])
     old.meters.write_bytes(stored["meters"])

@@ -7,7 +7,7 @@ import pytest
 from rota.config.site_file import read_settings
 from rota.simulator.replay import replay
 from rota.simulator.schedule_metrics import measure
-from rota.simulator.workload import TraceJob, Workload, one_machine
+from rota.simulator.workload import TraceJob, Workload, single_host
 
 SIZE = 8
 
@@ -25,7 +25,7 @@ def random_jobs(seed, count=80):
 
 
 def simulate(jobs, config):
-    return replay(Workload(one_machine(SIZE), jobs), read_settings(config.encode(), "config"))
+    return replay(Workload(single_host(SIZE), jobs), read_settings(config.encode(), "config"))
 
 
 def textbook(jobs, policy):

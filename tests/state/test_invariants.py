@@ -103,10 +103,10 @@ class Storm:
 
     def check_store(self):
         stored = {
-            job.id: list(job.tasks.runs(*job.whole)) for job in self.scenario.store.load().jobs
+            job.id: list(job.tasks.runs(*job.all_tasks)) for job in self.scenario.store.load().jobs
         }
         live = [job for job in self.scenario.state.tables.jobs if not job.ended]
-        assert stored == {job.id: list(job.tasks.runs(*job.whole)) for job in live}
+        assert stored == {job.id: list(job.tasks.runs(*job.all_tasks)) for job in live}
 
     def calm_down(self):
         scenario = self.scenario

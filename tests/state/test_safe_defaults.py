@@ -2,7 +2,7 @@
 
 import pytest
 
-from rota.model.cluster.usage import Current, Live, Usage
+from rota.model.cluster.usage import CurrentUsage, LiveUsage, Usage
 from rota.model.errors import Refused
 from rota.model.users import Caller
 
@@ -53,7 +53,7 @@ def test_only_operators_may_set_a_deadline(scenario, host):
 def test_memory_in_use_by_a_job_that_asked_for_none_is_not_given_out(scenario, host):
     greedy = scenario.submit()
     (attempt,) = host.running
-    host.report_load(tasks=[Live(attempt, 1.0, Usage(), Current(rss=6 << 30))])
+    host.report_load(tasks=[LiveUsage(attempt, 1.0, Usage(), CurrentUsage(rss=6 << 30))])
     scenario.deliver()
     modest = scenario.submit(memory=4 << 30)
     assert scenario.states(modest) == ["pending"]

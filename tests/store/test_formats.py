@@ -7,7 +7,7 @@ import pytest
 from msgspec import msgpack
 
 from rota.model.cluster.hosts import HostInfo
-from rota.model.cluster.queue_flags import Mark
+from rota.model.cluster.queue_flags import QueueFlag
 from rota.model.cluster.reservations import AdvanceReservation
 from rota.model.cluster.usage import Usage
 from rota.model.jobs.attempts import Attempt
@@ -19,8 +19,8 @@ from rota.model.settings.site import Settings
 from rota.model.views.listings import Selection
 from rota.store import schema
 from rota.store.maintenance import integrity_check
-from rota.store.queries import accounting, dashboard, job_details, job_list, totals
-from rota.store.reader import reading
+from rota.store.queries import accounting, cluster_state, dashboard, job_details, job_list
+from rota.store.reader import read_transaction
 from tests.support.disks import FORMATS, stored
 from tests.support.scenario import Scenario
 
@@ -32,7 +32,7 @@ STRUCTS = {
     "SELECT body FROM reservations": AdvanceReservation,
     "SELECT body FROM answers": Answer,
     "SELECT value FROM meta WHERE key = 'settings'": Settings,
-    "SELECT value FROM meta WHERE key = 'marks'": list[Mark],
+    "SELECT value FROM meta WHERE key = 'marks'": list[QueueFlag],
     "SELECT content FROM blobs WHERE instr(content, CAST('umask' AS BLOB))": Launch,
 }
 each_format = pytest.mark.parametrize("dump", FORMATS, ids=lambda path: path.stem)
@@ -68,7 +68,7 @@ def test_a_stored_cluster_is_opened_whole_and_its_running_jobs_are_taken_over(tm
     scenario = Scenario(tmp_path)
     scenario.now += 300
     with closing(scenario.store):
-        with reading(scenario.path) as database:
+        with read_transaction(scenario.path) as database:
             jobs = job_list.list_jobs(database, Selection(ended_too=True), scenario.now).jobs
             shown = [job_details.details(database, Target(int(job.id)), job) for job in jobs]
             assert len(accounting.history(database, 0, 0, None)) == 4
@@ -80,13 +80,13 @@ def test_a_stored_cluster_is_opened_whole_and_its_running_jobs_are_taken_over(tm
         assert {tuple(each.command) for each in shown} == {("run.sh", "an argument")}
         assert all(each.kinds for each in shown[9:])
         snapshot = scenario.store.load()
-        assert (len(snapshot.reservations), len(snapshot.marks)) == (1, 1)
+        assert (len(snapshot.reservations), len(snapshot.queue_flags)) == (1, 1)
         assert snapshot.settings.queues["urgent"].priority == 10
 
         for info in snapshot.hosts:
             held = [each.id for each in snapshot.attempts if info.name in each.hosts]
             ends = [Ended(each, scenario.now - 9, scenario.now, 0, Usage()) for each in held]
-            scenario.state.learn(HostUp(info, Inventory(info.incarnation, [], ends)), scenario.now)
+            scenario.state.notify(HostUp(info, Inventory(info.incarnation, [], ends)), scenario.now)
         scenario.store.commit(scenario.state.advance(scenario.now), {}, scenario.now)
         assert scenario.states(5, 6, 7, 8) == ["succeeded"] * 3 + ["running"]
         assert scenario.state.command(scenario.job(), scenario.now).job == 19
@@ -105,7 +105,7 @@ def test_a_released_store_gets_the_safe_defaults_but_keeps_what_a_site_chose(tmp
         )
 
     with closing(schema.connect(str(path), writable=True)) as database:
-        migrated = totals.settings(database)
+        migrated = cluster_state.settings(database)
     users = {name: queue.users for name, queue in migrated.queues.items()}
     assert (users["all.q"], users["urgent"], users["chosen"]) == (("*",), None, ("bob",))
     assert (migrated.access.deadline_users, migrated.access.strict_projects) == ((), None)

@@ -14,9 +14,9 @@ from unittest import mock
 import rota
 from rota.cli.main import main
 from rota.launch.ray_environment import ray_environment
-from rota.launch.start_options import Plan
+from rota.launch.start_options import StartOptions
 from rota.launch.supervisor_control import kill_session
-from rota.protocol.cluster_folder import Home, this_host
+from rota.protocol.cluster_folder import ClusterFolder, this_host
 from tests.support.waiting import is_alive, until
 
 ROTA = [sys.executable, "-m", "rota"]
@@ -37,7 +37,7 @@ def run_rota(*words, status=0, env=None):
 
 class LiveCluster:
     def __init__(self, path):
-        self.home = Home(path)
+        self.home = ClusterFolder(path)
         self.api = rota.Cluster(path)
         self.env = {"ROTA_HOME": str(path)}
         self._nodes = []
@@ -95,7 +95,7 @@ class LiveCluster:
         command.append(json.dumps(parameters))
         node = subprocess.Popen(
             command,
-            env=ray_environment(self.home, Plan("local"), os.environ),
+            env=ray_environment(self.home, StartOptions("local"), os.environ),
             stdout=subprocess.DEVNULL,
             start_new_session=True,
         )
@@ -105,7 +105,7 @@ class LiveCluster:
     def on_ray(self, code):
         """Run a driver on the cluster's own Ray."""
         start = f"import ray\nray.init({self.api.status()['ray_address']!r})\n"
-        environment = ray_environment(self.home, Plan("local"), os.environ)
+        environment = ray_environment(self.home, StartOptions("local"), os.environ)
         command = [sys.executable, "-c", start + textwrap.dedent(code)]
         subprocess.run(command, env=environment, check=True)
 

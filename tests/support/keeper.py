@@ -16,22 +16,29 @@ from msgspec.structs import replace
 
 from rota.model.jobs.job import Resources
 from rota.model.jobs.launch import Launch, digest
-from rota.model.messages.host_orders import Acknowledge, Arrange, Recall, Start, Stop, Supply
-from rota.model.messages.host_reports import Ended, Kept, Sampled
+from rota.model.messages.host_orders import (
+    Acknowledge,
+    ApplySettings,
+    CacheBlob,
+    Recall,
+    Start,
+    Stop,
+)
+from rota.model.messages.host_reports import Ended, Sampled, StillOnHost
 from rota.model.settings.site import ExecutionSettings
 from rota.node.keeper import daemon, framing, query_server
 from rota.node.spool import Spool
-from rota.protocol.cluster_folder import Home
+from rota.protocol.cluster_folder import ClusterFolder
 from tests.support.waiting import is_alive, until
 
 
 class KeeperRig:
-    def __init__(self, folder, summon=daemon.summon, **settings):
+    def __init__(self, folder, summon=daemon.start_keeper, **settings):
         self.summon = summon
         self.clock_offset = 0.0  # of the keeper's clock
         self._settings = ExecutionSettings(**settings)
         self._has_gpus = False
-        self.spool = Spool(Home(folder), "node")
+        self.spool = Spool(ClusterFolder(folder), "node")
         self.spool.prepare()
         self._attempts = count(1)
         self._socket = None
@@ -67,7 +74,7 @@ class KeeperRig:
         self._settings = replace(self._settings, **settings)
         self._has_gpus = self._has_gpus if has_gpus is None else has_gpus
         asked_at = time.time() + self.clock_offset
-        self.send(Arrange(self._settings, self._has_gpus))
+        self.send(ApplySettings(self._settings, self._has_gpus))
         return self.next_sample(asked_at).load
 
     def next_sample(self, after=None):
@@ -109,12 +116,12 @@ class KeeperRig:
         launch = Launch(tuple(map(os.fsencode, words)), cwd, digest(environment), 0o022, stdout)
         if script is not None:
             launch = replace(launch, script=digest(script), interpreter=(b"/bin/sh",))
-            self.send(Supply(digest(script), script))
+            self.send(CacheBlob(digest(script), script))
         content, attempt = msgpack.encode(launch), next(self._attempts)
         defaults = {"resources": Resources(), "width": 8, "kill_grace": 0.2, "patience": 60}
         self.send(
-            Supply(digest(environment), environment),
-            Supply(digest(content), content),
+            CacheBlob(digest(environment), environment),
+            CacheBlob(digest(content), content),
             Start(attempt, attempt, None, digest(content), **defaults | fields),
         )
         return attempt
@@ -137,7 +144,7 @@ class KeeperRig:
 
     def acknowledge(self, *attempts):
         self.send(Acknowledge(list(attempts)), Recall(0))
-        self.report(0, Kept)
+        self.report(0, StillOnHost)
 
     def ends(self, *attempts):
         """Open a new session, and give the ends of these, whether they came before it or after."""
@@ -167,7 +174,7 @@ class KeeperRig:
             self.send(*map(Stop, self.connect().running))
         self.hang_up()
         until(lambda: not is_alive(self.inventory.keeper_pid) and not self.spool.has_keeper)
-        self.spool.tidy()
+        self.spool.clean_up()
 
 
 def summoner(**variables):

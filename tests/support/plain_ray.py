@@ -10,9 +10,9 @@ from shutil import rmtree
 
 from rota.launch.host_address import free_ports
 from rota.launch.ray_environment import decoy_home, ray_environment
-from rota.launch.start_options import Plan
+from rota.launch.start_options import StartOptions
 from rota.launch.supervisor_control import kill_session
-from rota.protocol.cluster_folder import Home
+from rota.protocol.cluster_folder import ClusterFolder
 
 RAY = str(Path(sys.executable).with_name("ray"))
 
@@ -21,7 +21,7 @@ class PlainRay:
     def __init__(self):
         self.folder, self.port = tempfile.mkdtemp(prefix="ray-", dir="/tmp"), free_ports(1)[0]
         self.address = f"127.0.0.1:{self.port}"
-        self.env = ray_environment(Home(self.folder), Plan("local"), os.environ)
+        self.env = ray_environment(ClusterFolder(self.folder), StartOptions("local"), os.environ)
         self.env["HOME"] = decoy_home(f"{self.folder}/home")
         self._process = None
         self._nodes = []

@@ -10,32 +10,55 @@ from rota.config.site_file import read_settings
 from rota.config.submit_hook import SubmitHook
 from rota.model.clock_changes import Clock
 from rota.model.cluster.hosts import HostInfo
-from rota.model.cluster.usage import Load, Usage
+from rota.model.cluster.usage import HostLoad, Usage
 from rota.model.jobs.ids import parse_id
-from rota.model.jobs.job import After, Cause, Dependency, JobSpec, Request, Resources, Target
+from rota.model.jobs.job import (
+    Cause,
+    Dependency,
+    DependencyKind,
+    JobSpec,
+    ResourceRequest,
+    Resources,
+    Target,
+)
 from rota.model.messages.events import (
     Action,
     Alter,
     Configure,
     Control,
+    CreateReservation,
+    DecayedUsage,
     HostDown,
     HostReported,
     HostUp,
-    Operate,
-    Reserve,
-    Standing,
+    SetQueueFlag,
     Submit,
 )
-from rota.model.messages.host_orders import Arrange, LiftLeases, Retick, Start, Stop, Suspend, Warn
-from rota.model.messages.host_reports import STOPPED, Ended, Inventory, Kept, Returned, Sampled
+from rota.model.messages.host_orders import (
+    ApplySettings,
+    LiftLeases,
+    Start,
+    Stop,
+    Suspend,
+    UpdateTickets,
+    Warn,
+)
+from rota.model.messages.host_reports import (
+    STOPPED,
+    Ended,
+    Inventory,
+    Returned,
+    Sampled,
+    StillOnHost,
+)
 from rota.model.users import Caller
-from rota.model.views.listings import Selection, Waiter
-from rota.node.keeper.start_queue import Lanes
+from rota.model.views.listings import Selection, WaitingRequest
+from rota.node.keeper.start_queue import StartQueues
 from rota.state.machine import ClusterState
-from rota.state.tables import Outside
+from rota.state.tables import Externals
 from rota.store import schema
 from rota.store.queries import job_list
-from rota.store.reader import reading
+from rota.store.reader import read_transaction
 from rota.store.usage_ledger import UsageLedger
 from rota.store.writer import Store
 
@@ -52,7 +75,7 @@ class FakeHost:
     def __init__(self, info, scenario):
         self.info = info
         self.connected = False
-        self.lanes = Lanes()
+        self.lanes = StartQueues()
         self.orders = deque()  # on their way here
         self.reports = deque()  # on their way to the scheduler
         self.running = {}  # attempt: (order, start time)
@@ -66,30 +89,30 @@ class FakeHost:
     def obey(self):
         order = self.orders.popleft()
         if isinstance(order, Start):
-            self.lanes.line_up(order, None, self._scenario.now)
-            self._fill(order.lane)
-        elif isinstance(order, Arrange):
+            self.lanes.enqueue(order, None, self._scenario.now)
+            self._fill(order.start_queue_key)
+        elif isinstance(order, ApplySettings):
             self.report_load()
         elif isinstance(order, LiftLeases):
-            self.reports += map(Kept, order.attempts)
+            self.reports += map(StillOnHost, order.attempts)
         elif isinstance(order, Warn):
             self.warnings.append(order.signal)
-        elif isinstance(order, Retick):
+        elif isinstance(order, UpdateTickets):
             self.tickets |= order.tickets
         elif isinstance(order, Suspend):
             if order.attempt in self.running:
                 (self.suspended.add if order.suspended else self.suspended.discard)(order.attempt)
-                self.reports.append(Kept(order.attempt))
-        elif self.lanes.take_out(order.attempt):
+                self.reports.append(StillOnHost(order.attempt))
+        elif self.lanes.remove(order.attempt):
             self.reports.append(Returned(order.attempt))
         else:
-            self.reports.append(Kept(order.attempt))
+            self.reports.append(StillOnHost(order.attempt))
             if isinstance(order, Stop) and order.attempt in self.running:
                 self.stopping.add(order.attempt)
 
     def report_load(self, gpus=(), tasks=(), load=0, free=0, **sensors):
         now, means = self._scenario.now, ("sampling", "nice")
-        report = Load(now, (load,) * 3, 0, free, 0, 0, 0, *means, tuple(gpus), sensors)
+        report = HostLoad(now, (load,) * 3, 0, free, 0, 0, 0, *means, tuple(gpus), sensors)
         self.reports.append(Sampled(report, list(tasks)))
 
     def end(self, attempt, exit_code=0, cause=None, fault=None):
@@ -101,8 +124,8 @@ class FakeHost:
         report = Ended(attempt, started_at, self._scenario.now, exit_code, Usage(), cause, fault)
         self.unacknowledged[attempt] = report
         self.reports.append(report)
-        self.lanes.vacate(order.lane)
-        self._fill(order.lane)
+        self.lanes.free_slot(order.start_queue_key)
+        self._fill(order.start_queue_key)
 
     def lose_patience(self):
         self.reports += map(Returned, self.lanes.take_overdue(self._scenario.now))
@@ -133,7 +156,7 @@ class Scenario:
         self.now = 1_000_000.0
         self.clock = Clock("first")
         self.orders = {}  # plug-ins, by name
-        self.outside = Outside(self.orders.__getitem__, SubmitHook, starter="ada", head="head")
+        self.outside = Externals(self.orders.__getitem__, SubmitHook, starter="ada", head="head")
         self._standings = count(1)
         self.state = self._load()
         self.hosts = {}
@@ -166,7 +189,7 @@ class Scenario:
         return answer
 
     def learn(self, news):
-        self.state.learn(news, self.now)
+        self.state.notify(news, self.now)
         self.commit()
 
     def restart(self):
@@ -190,16 +213,18 @@ class Scenario:
     def job(self, cpus=1, memory=0, gpus=0, time=None, hold=False, now=False, **spec):
         """The command that submits it. Fields of the request and the spec go by their names."""
         spec["dependencies"] = tuple(
-            Dependency(kind, target(other)) for kind in After for other in spec.pop(kind.value, ())
+            Dependency(kind, target(other))
+            for kind in DependencyKind
+            for other in spec.pop(kind.value, ())
         )
         caller = spec.pop("caller", None) or Caller(spec.get("user", "ada"), started_cluster=True)
         spec = {"user": caller.user, "name": "job", "launch": b""} | spec
         resources = Resources(cpus, memory, gpus, spec.pop("gpu_type", None))
-        more = {key: spec.pop(key) for key in Request.__struct_fields__ if key in spec}
+        more = {key: spec.pop(key) for key in ResourceRequest.__struct_fields__ if key in spec}
         for key in ("wants", "prefers"):
             more[key] = tuple((name, str(value)) for name, value in more.get(key, {}).items())
         return Submit(
-            caller, JobSpec(request=Request(resources, time, **more), **spec), {}, hold, now
+            caller, JobSpec(request=ResourceRequest(resources, time, **more), **spec), {}, hold, now
         )
 
     def submit(self, *arguments, **options):
@@ -207,14 +232,16 @@ class Scenario:
 
     def reserve(self, after, time, users=(), excluded=(), **options):
         job = self.job(time=time, start_at=self.now + after, **options)
-        return self.command(Reserve(job.caller, job.spec, users, excluded)).job
+        return self.command(CreateReservation(job.caller, job.spec, users, excluded)).job
 
     def operate(self, action, *patterns, reason="", caller=ADA):
-        return self.command(Operate(caller, *OPERATIONS[action], list(patterns), reason))
+        return self.command(SetQueueFlag(caller, *OPERATIONS[action], list(patterns), reason))
 
     def reason(self, job):
         """The short one, as a listing has it."""
-        return self.state.refusals([Waiter.of(self.state.tables.jobs[job].spec)], self.now)[0]
+        return self.state.refusals([WaitingRequest.of(self.state.tables.jobs[job].spec)], self.now)[
+            0
+        ]
 
     def why(self, job):
         """The messages of `rota why`, by code."""
@@ -241,31 +268,31 @@ class Scenario:
     def set_usage(self, **usage):
         """By `user`, or by `user_project`."""
         accounts = {tuple(name.partition("_")[::2]): amount for name, amount in usage.items()}
-        self.learn(Standing(next(self._standings), accounts))
+        self.learn(DecayedUsage(next(self._standings), accounts))
 
     def ask_share_tree(self):
         usage = UsageLedger(self.path).usage(
             self.state.settings.shares, self.state.samples(), self.now, self.clock
         )
-        self.learn(Standing(next(self._standings), usage))
+        self.learn(DecayedUsage(next(self._standings), usage))
 
     def pending_order(self):
         backlog = self.state.tables.jobs.backlog
-        backlog.refresh(self.state.tables.hosts.slots, self.now)
+        backlog.rerank_if_due(self.state.tables.hosts.slots, self.now)
         return [job.id for job in sorted(backlog.longest_waiting(), key=backlog.ranking.rank)]
 
     def control(self, action, *ids, caller=ADA, **more):
         return self.command(Control(caller, Action(action), [target(each) for each in ids], **more))
 
     def show(self, job):
-        with reading(self.path) as database:
+        with read_transaction(self.path) as database:
             return job_list.list_jobs(database, Selection([target(job)]), self.now).jobs[0]
 
     def states(self, *ids):
         return [self.show(each).state for each in ids]
 
     def query(self, sql):
-        with reading(self.path) as database:
+        with read_transaction(self.path) as database:
             return database.execute(sql).fetchall()
 
     # Hosts

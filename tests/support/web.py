@@ -5,7 +5,7 @@ import urllib.request
 
 
 def call(cluster, method, path, body=None):
-    login = cluster.api.gateway.ask("token")
+    login = cluster.api.gateway.query("token")
     headers = {"Authorization": f"Bearer {login['token']}"}
     request = urllib.request.Request(login["web_url"] + path, body, headers, method=method)
     try:

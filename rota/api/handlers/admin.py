@@ -5,7 +5,7 @@ import asyncio
 from rota.api.context import Context
 from rota.config.site_file import read_settings
 from rota.model.errors import Refused
-from rota.model.messages.events import Close, Configure, Operate
+from rota.model.messages.events import Close, Configure, SetQueueFlag
 from rota.protocol import replies, requests
 
 
@@ -21,7 +21,9 @@ async def apply_settings(request: requests.ApplySettings, context: Context) -> r
 
 @requests.SetQueueState.handler
 async def set_queue_state(request: requests.SetQueueState, context: Context) -> replies.Change:
-    command = Operate(context.caller, request.kind, request.is_on, request.patterns, request.reason)
+    command = SetQueueFlag(
+        context.caller, request.kind, request.is_on, request.patterns, request.reason
+    )
     return await context.apply(request.token, command)
 
 

@@ -4,7 +4,7 @@ from functools import partial
 
 from rota.api.context import Context
 from rota.api.queries.status import cluster_status
-from rota.config.site_file import present
+from rota.config.site_file import export_settings
 from rota.model.cluster.hosts import HostView
 from rota.model.jobs.job import JobSpec, with_changes
 from rota.model.views.cluster import QueueView, QuotaView, ResourceView, SiteInfo
@@ -36,7 +36,7 @@ async def queues(request: requests.Queues, context: Context) -> list[QueueView]:
 
 @requests.Resources.handler
 async def resources(request: requests.Resources, context: Context) -> list[ResourceView]:
-    return await context.scheduler.query(listings.amounts)
+    return await context.scheduler.query(listings.resources)
 
 
 @requests.Quotas.handler
@@ -51,7 +51,7 @@ async def cycles(request: requests.Cycles, context: Context) -> list[CycleStats]
 
 @requests.Settings.handler
 async def settings(request: requests.Settings, context: Context) -> replies.Settings:
-    return replies.Settings(**present((await context.scheduler.overview()).settings))
+    return replies.Settings(**export_settings((await context.scheduler.overview()).settings))
 
 
 @requests.SiteInfo.handler
@@ -68,7 +68,7 @@ async def suitable_queues(request: requests.SuitableQueues, context: Context) ->
         JobSpec(caller.user, "", b"", unix_groups=caller.unix_groups)
     ]
     specs = [with_changes(spec, changes) for spec in owners]
-    return await context.scheduler.query(partial(site_info.suitable, specs))
+    return await context.scheduler.query(partial(site_info.suitable_queue_instances, specs))
 
 
 @requests.Dashboard.handler

@@ -6,7 +6,7 @@ from rota.api import job_builder
 from rota.api.context import Context
 from rota.model.errors import Invalid
 from rota.model.jobs.job import Target
-from rota.model.jobs.states import LABELS, labelled
+from rota.model.jobs.states import LABELS, states_with_labels
 from rota.model.messages.events import Action, Alter, Control
 from rota.model.views.listings import Selection
 from rota.protocol import replies, requests
@@ -22,8 +22,8 @@ async def control(request: requests.Control, context: Context) -> replies.Change
         context.caller,
         Action(request.op),
         await _targets(request.select, context),
-        labelled(request.select.states or LABELS),
-        are_named=request.select.ids is not None,
+        states_with_labels(request.select.states or LABELS),
+        has_explicit_ids=request.select.ids is not None,
     )
     return await context.apply(request.token, command)
 
@@ -40,7 +40,7 @@ async def alter(request: requests.Alter, context: Context) -> replies.Change:
     if builds_on_the_job:
         if len(targets) != 1:
             raise Invalid("a launch or dependencies are changed for one job at a time")
-        spec, launch = await context.store.read(row_decoding.read_submitted, targets[0].job)
+        spec, launch = await context.store.read(row_decoding.read_spec_and_launch, targets[0].job)
         await context.visibility.require_owner(targets[0].job, spec.user)
         if request.dependencies:
             job_builder.replace_dependencies(command, request, spec)

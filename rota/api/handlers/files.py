@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from rota.api.context import Context
 from rota.api.staging.allowed_paths import allowed_paths
 from rota.model.errors import NotFound, Unreachable
-from rota.model.messages.events import Delivered
+from rota.model.messages.events import OutputsDelivered
 from rota.model.units import Seconds
 from rota.node.staging import protocol
 from rota.node.staging.undelivered_outputs import next_position
@@ -38,7 +38,7 @@ async def output(request: requests.Output, context: Context) -> replies.WithPayl
 
 @requests.StageFiles.handler
 async def stage_files(request: requests.StageFiles, context: Context) -> replies.WithPayload[None]:
-    spec, launch = await context.store.read(row_decoding.read_submitted, request.id.job)
+    spec, launch = await context.store.read(row_decoding.read_spec_and_launch, request.id.job)
     submit_host, paths = allowed_paths(request.id, spec, launch, context.services.host)
     if request.attempt is not None:
         latest = await context.store.read(undelivered_outputs.latest_attempt, request.id)
@@ -50,18 +50,18 @@ async def stage_files(request: requests.StageFiles, context: Context) -> replies
 @requests.DeliverOutputs.handler
 async def deliver_outputs(request: requests.DeliverOutputs, context: Context) -> int | None:
     task = request.id
-    spec, launch = await context.store.read(row_decoding.read_submitted, task.job)
+    spec, launch = await context.store.read(row_decoding.read_spec_and_launch, task.job)
     nothing = NotFound(f"job {task} has no outputs that wait to be delivered")
-    task_host = await context.store.read(undelivered_outputs.keeping_host, task)
+    task_host = await context.store.read(undelivered_outputs.host_with_outputs, task)
     if task_host is None or spec.kinds is None or spec.kinds.staging is None:
         raise nothing
     submit_host, paths = allowed_paths(task, spec, launch, task_host)
 
     async def send(host: str, message: bytes) -> protocol.Reply:
         gateway = context.services.actors.gateway(host, _STAGING_TIMEOUT)
-        return protocol.reply_in(await gateway.stage_files(spec.user, paths, message))
+        return protocol.unwrap_reply(await gateway.stage_files(spec.user, paths, message))
 
-    kept = (await send(task_host, protocol.wrap(protocol.Recall(request.position)))).kept
+    kept = (await send(task_host, protocol.wrap(protocol.ReadUndelivered(request.position)))).kept
     if not kept:
         raise nothing
     message = protocol.unwrap(kept, protocol.Request | protocol.Outcome)
@@ -69,7 +69,7 @@ async def deliver_outputs(request: requests.DeliverOutputs, context: Context) ->
         await send(submit_host, kept)
         return next_position(request.position, kept)
     await context.scheduler.command(
-        request.token, Delivered(task, message.exit_code, message.cause)
+        request.token, OutputsDelivered(task, message.exit_code, message.cause)
     )
-    await send(task_host, protocol.wrap(protocol.Forget()))
+    await send(task_host, protocol.wrap(protocol.RemoveUndelivered()))
     return None

@@ -35,7 +35,7 @@ async def list_jobs_with_tasks(
 
     # The scheduler is always asked, so that a cluster without one never looks idle.
     running = [job["id"] for job in jobs if job["running"]]
-    priorities, samples, successors = await context.scheduler.standings(
+    priorities, samples, successors = await context.scheduler.priorities_and_samples(
         running if request.ranked else None,
         running if request.sampled else [],
         [job["id"] for job in jobs] if request.successors else [],

@@ -36,13 +36,13 @@ async def submit_many(request: requests.SubmitMany, context: Context) -> replies
     }
     answers, refusal = await context.scheduler.submit_many(commands)
     taken = [replies.Submitted(str(answer.job), answer.notes) for answer in answers]
-    return replies.SubmittedMany(taken, None if refusal is None else framing.failure(refusal))
+    return replies.SubmittedMany(taken, None if refusal is None else framing.encode_error(refusal))
 
 
 @requests.Copy.handler
 async def copy(request: requests.Copy, context: Context) -> replies.Change:
-    original, _ = await context.store.read(row_decoding.read_submitted, request.id.job)
-    spec = replace(original, user=context.caller.user, place=None)
+    original, _ = await context.store.read(row_decoding.read_spec_and_launch, request.id.job)
+    spec = replace(original, user=context.caller.user, arrival_rank=None)
     command = Submit(context.caller, spec, hold=request.hold, must_fit=False)
     return await context.apply(request.token, command)
 

@@ -18,7 +18,7 @@ class AnonymousConnections:
 
     def add(self, connection: web.RequestHandler) -> web.RequestHandler:
         self._waiting[connection] = None
-        if len(self._waiting) > size_limits.STRANGERS.most:
+        if len(self._waiting) > size_limits.ANONYMOUS_CONNECTIONS.maximum:
             oldest = next(iter(self._waiting))
             del self._waiting[oldest]
             if oldest.transport is not None:

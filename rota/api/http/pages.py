@@ -24,7 +24,7 @@ _PARTS = {
 }
 
 
-class Site:
+class WebPages:
     def __init__(self, head: str) -> None:
         self._head = head
 

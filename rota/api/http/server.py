@@ -15,9 +15,9 @@ from rota.api.http.anonymous_limits import AnonymousConnections
 from rota.api.http.auth import USER_KEY, HttpUser
 from rota.api.http.local_clients import is_from_this_machine, uid_of_client
 from rota.api.http.metrics_endpoint import export
-from rota.api.http.pages import ASSETS, Site
+from rota.api.http.pages import ASSETS, WebPages
 from rota.api.http.ray_dashboard_events import RayDashboard
-from rota.api.http.ray_jobs.idempotency import Sendings
+from rota.api.http.ray_jobs.idempotency import IdempotentSubmitter
 from rota.api.http.ray_jobs.routes import RayJobs
 from rota.api.http.responses import with_error_pages, with_text_errors
 from rota.api.identity import caller_named
@@ -27,8 +27,8 @@ from rota.api.visibility import Visibility
 from rota.model import size_limits
 from rota.model.errors import Refused
 from rota.model.settings.site import WebSettings
-from rota.protocol.cluster_folder import Home
-from rota.store.http_state import WebStore
+from rota.protocol.cluster_folder import ClusterFolder
+from rota.store.http_state import HttpState
 
 _HINT = "`rota token` prints yours, and `rota web` a link that logs in"
 _HANDSHAKE_TIMEOUT = 10.0
@@ -46,10 +46,10 @@ class WebServer:
         self._services, self._deployment, self._activity = services, deployment, activity
         self._rate_limits, self._anonymous = services.rate_limits, AnonymousConnections()
         self._exporting = asyncio.Lock()
-        self.store = WebStore(Home(deployment.home).web_store)
-        self.submitter = Sendings(self.store, services.store)
+        self.store = HttpState(ClusterFolder(deployment.home).web_store)
+        self.submitter = IdempotentSubmitter(self.store, services.store)
         self._ray_jobs = RayJobs(deployment, self.store, self.submitter, services.rate_limits)
-        self._pages = Site(deployment.head)
+        self._pages = WebPages(deployment.head)
         self.metrics = Metrics(services.store, services.dashboard)
         self.ray_dashboard = RayDashboard(services.dashboard, deployment.head, lambda: self.url)
         self._runner: web.AppRunner | None = None
@@ -80,7 +80,7 @@ class WebServer:
     async def _listen(self, settings: WebSettings) -> str:
         """Returns the URL. With no port set, the server keeps its last port if that is free."""
         application = web.Application(
-            middlewares=[self._admit], client_max_size=size_limits.HTTP_REQUEST.most
+            middlewares=[self._admit], client_max_size=size_limits.HTTP_REQUEST.maximum
         )
         application.add_routes(
             [*self._ray_jobs.routes(), *self._pages.routes(), web.get("/metrics", self._export)]
@@ -142,7 +142,7 @@ class WebServer:
     async def _serve(
         self, request: web.Request, handler: _Handler, user: str, token: str
     ) -> web.StreamResponse:
-        with self._rate_limits.connection(user), self._anonymous.exempt(request.protocol):
+        with self._rate_limits.count_connection(user), self._anonymous.exempt(request.protocol):
             request[USER_KEY] = HttpUser(await self._context_of(user), token)
             with self._activity if request.path != "/metrics" else nullcontext():
                 return await handler(request)
@@ -161,9 +161,9 @@ class WebServer:
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
         key = None if request.path.startswith("/api/") else request.cookies.get(self._cookie)
         if scheme.lower() == "bearer" and token:
-            user = self.store.holder_of(token)
+            user = self.store.user_of_token(token)
         elif key:
-            user = self.store.viewer_of(key)
+            user = self.store.user_of_view_key(key)
         else:
             raise web.HTTPUnauthorized(
                 text=f"this needs a token; {_HINT}", headers={"WWW-Authenticate": "Bearer"}
@@ -174,7 +174,7 @@ class WebServer:
 
     def _log_in(self, request: web.Request, key: str) -> web.Response:
         """Moves the key from the URL into a cookie."""
-        if self.store.viewer_of(key) is None:
+        if self.store.user_of_view_key(key) is None:
             raise web.HTTPForbidden(text=f"the link is wrong or revoked; {_HINT}")
         response = web.Response(status=303, headers={"Location": "/"})
         response.set_cookie(

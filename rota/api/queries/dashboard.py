@@ -20,7 +20,7 @@ from rota.api.visibility import Visibility
 from rota.model.errors import Invalid, Unreachable
 from rota.model.units import Moment
 from rota.model.views.accounting import UsageRow
-from rota.model.views.cluster import Glance
+from rota.model.views.cluster import ClusterSummary
 from rota.model.views.dashboard import DashboardView, FlaggedJobs
 from rota.model.views.listings import Scope, Selection
 from rota.policies.runtime.efficiency import Thresholds
@@ -64,9 +64,11 @@ class DashboardQueries:
                 case "tasks":
                     view[part] = await cached(key, lambda: read(dashboard.task_counts))
                 case "names":
-                    view[part] = await cached(key, lambda: read(dashboard.names))
+                    view[part] = await cached(key, lambda: read(dashboard.name_groups))
                 case "use":
-                    view[part] = await cached(key, lambda: read(dashboard.use, since, until, now))
+                    view[part] = await cached(
+                        key, lambda: read(dashboard.cpu_use, since, until, now)
+                    )
                 case "usage":
                     view[part] = await cached(key, lambda: self._usage(since, until, is_down))
                 case "waits":
@@ -84,12 +86,12 @@ class DashboardQueries:
             view["pruned_before"] = horizon if horizon and horizon > since else None
         return view
 
-    async def summary(self) -> Glance | None:
+    async def summary(self) -> ClusterSummary | None:
         """Returns the scheduler's summary, or None if the scheduler is down."""
 
-        async def ask() -> Glance | None:
+        async def ask() -> ClusterSummary | None:
             try:
-                return await self._actors.scheduler(_SCHEDULER_TIMEOUT).glance()
+                return await self._actors.scheduler(_SCHEDULER_TIMEOUT).summary()
             except Unreachable:
                 return None
 

@@ -7,10 +7,10 @@ from collections import Counter, defaultdict
 
 from rota.api.queries.jobs import JobQueries, RunningTasks
 from rota.api.queries.store_reader import StoreReader
-from rota.model.jobs.states import State, overall
+from rota.model.jobs.states import State, overall_state
 from rota.model.views.accounting import Efficiency, GroupEfficiency, JobEfficiency
 from rota.model.views.listings import Scope, Selection
-from rota.policies.runtime.efficiency import Tally, Thresholds, fitting_request, flags
+from rota.policies.runtime.efficiency import Thresholds, UsageTotals, fitting_request, flags
 from rota.protocol.replies import EfficiencyReport
 from rota.store.queries.efficiency import JobTally, tallies
 from rota.store.queries.job_list import FoundJob
@@ -60,7 +60,9 @@ def _with_samples(jobs: list[JobTally], running: RunningTasks, scope: Scope) -> 
                 overlap = min(now, scope.until or math.inf) - max(began, scope.since)
                 if overlap > 0:
                     held, live = task.attempt.total, task.live
-                    tally.add(Tally.of(held, live.run_seconds, live.usage, overlap / (now - began)))
+                    tally.add(
+                        UsageTotals.of(held, live.run_seconds, live.usage, overlap / (now - began))
+                    )
     ran = [each for each in jobs if each.tally.run_seconds > 0]
     return sorted(ran, key=lambda each: -each.tally.waste)
 
@@ -69,7 +71,7 @@ def job_rows(jobs: list[JobTally], thresholds: Thresholds) -> list[JobEfficiency
     return [_job_row(job, tally, thresholds) for job, tally in jobs]
 
 
-def _job_row(job: FoundJob, tally: Tally, thresholds: Thresholds) -> JobEfficiency:
+def _job_row(job: FoundJob, tally: UsageTotals, thresholds: Thresholds) -> JobEfficiency:
     asked, measures = job.spec.request.resources, _measures(tally, thresholds)
     was_cut_off = job.progress.cause is not None and job.progress.cause.code == "memory_limit"
     return {
@@ -77,7 +79,7 @@ def _job_row(job: FoundJob, tally: Tally, thresholds: Thresholds) -> JobEfficien
         "name": job.spec.name,
         "user": job.spec.user,
         "project": job.spec.project,
-        "state": overall(job.counts).label,
+        "state": overall_state(job.counts).label,
         "cpus": asked.cpus,
         "memory": asked.memory or None,
         "gpus": asked.gpus,
@@ -87,7 +89,7 @@ def _job_row(job: FoundJob, tally: Tally, thresholds: Thresholds) -> JobEfficien
 
 
 def _group_rows(jobs: list[JobTally], by: str, thresholds: Thresholds) -> list[GroupEfficiency]:
-    totals, sizes = defaultdict[str | None, Tally](Tally), Counter[str | None]()
+    totals, sizes = defaultdict[str | None, UsageTotals](UsageTotals), Counter[str | None]()
     for job, tally in jobs:
         name = "cluster" if by == "cluster" else getattr(job.spec, by)
         totals[name].add(tally)
@@ -98,7 +100,7 @@ def _group_rows(jobs: list[JobTally], by: str, thresholds: Thresholds) -> list[G
     ]
 
 
-def _measures(tally: Tally, thresholds: Thresholds) -> Efficiency:
+def _measures(tally: UsageTotals, thresholds: Thresholds) -> Efficiency:
     return {
         "run_seconds": tally.run_seconds,
         "slot_seconds": tally.slot_seconds,

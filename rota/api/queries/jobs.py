@@ -11,18 +11,18 @@ from rota.api.actor_interfaces import Actors
 from rota.api.queries.store_reader import StoreReader
 from rota.api.queries.why import why_reply
 from rota.api.visibility import Visibility
-from rota.model.cluster.usage import Family, Usage, live_side_by_side
+from rota.model.cluster.usage import ProcessTree, Usage, sum_live_over_hosts
 from rota.model.errors import Refused, Unreachable
-from rota.model.jobs.attempts import Grant, Running
+from rota.model.jobs.attempts import Grant, RunningAttempt
 from rota.model.jobs.ids import Span, format_id
 from rota.model.jobs.job import Cause, Progress, Target
 from rota.model.views.job_details import JobDetails, ProcessTreeView, UsageView
-from rota.model.views.listings import JobView, Listing, Selection, Waiter
-from rota.node.keeper.query_server import Charge, Inspect, Question
+from rota.model.views.listings import JobView, Listing, Selection, WaitingRequest
+from rota.node.keeper.query_server import Charge, Inspect, Query
 from rota.protocol import replies
 from rota.store.queries import dashboard, job_details, job_list
 
-_Trees = dict[tuple[int, str], Family]  # by attempt and host
+_Trees = dict[tuple[int, str], ProcessTree]  # by attempt and host
 
 _ABOUT_TO_START = Cause("in_line", "there is room, and it is about to start")
 _MOST_TREES = 32
@@ -30,12 +30,12 @@ _HOST_TIMEOUT = 6.0
 
 
 class RunningTasks:
-    def __init__(self, tasks: list[Running]) -> None:
-        self._by_job: dict[int, list[Running]] = defaultdict(list)
+    def __init__(self, tasks: list[RunningAttempt]) -> None:
+        self._by_job: dict[int, list[RunningAttempt]] = defaultdict(list)
         for task in tasks:
             self._by_job[task.attempt.job].append(task)
 
-    def within(self, job: int, span: Span) -> list[Running]:
+    def within(self, job: int, span: Span) -> list[RunningAttempt]:
         return [
             task for task in self._by_job.get(job, ()) if span[0] <= task.attempt.index < span[1]
         ]
@@ -47,7 +47,7 @@ class JobQueries:
         self._store_reader = store_reader
 
     async def ask_scheduler(
-        self, waiters: list[Waiter], jobs: list[int]
+        self, waiters: list[WaitingRequest], jobs: list[int]
     ) -> tuple[list[Cause | None], RunningTasks]:
         causes, tasks = await self._actors.scheduler().explain(waiters, jobs)
         return causes, RunningTasks(tasks)
@@ -72,7 +72,7 @@ class JobQueries:
                 job.reason, job.message = cause.code, cause.message
         return found, running
 
-    async def _find(self, target: Target) -> tuple[Listing, list[Running]]:
+    async def _find(self, target: Target) -> tuple[Listing, list[RunningAttempt]]:
         """Returns a listing of one job, and its running tasks."""
         found, running = await self._list(Selection([target]))
         tasks = [task for job in found.unsampled for task in running.within(job.job, job.span)]
@@ -122,14 +122,14 @@ class JobQueries:
         cpus = job.cpus if len(job.hosts) < 2 or job.tasks else None
         return replies.UsageCurve(points, cpus, job.memory or 0)
 
-    async def _process_trees(self, tasks: list[Running]) -> _Trees:
+    async def _process_trees(self, tasks: list[RunningAttempt]) -> _Trees:
         """Asks the tasks' keepers. A host that does not answer is left out."""
         by_host = defaultdict(list)
         for task in tasks:
             for host in task.attempt.hosts[:_MOST_TREES]:
                 by_host[host].append(task.attempt.id)
 
-        async def ask(host: str) -> list[Family]:
+        async def ask(host: str) -> list[ProcessTree]:
             with suppress(Unreachable):
                 return await self._ask_keeper(host, Inspect(by_host[host]))
             return []
@@ -150,11 +150,11 @@ class JobQueries:
         attempt = tasks[0].attempt
         await self._ask_keeper(attempt.host, Charge(attempt.id, pid, cpus))
 
-    async def _ask_keeper(self, host: str, question: Question) -> list[Family]:
+    async def _ask_keeper(self, host: str, question: Query) -> list[ProcessTree]:
         return await self._actors.gateway(host, _HOST_TIMEOUT).ask_keeper(question)
 
 
-def _add_samples(job: JobView, ended: Progress, tasks: list[Running]) -> Usage:
+def _add_samples(job: JobView, ended: Progress, tasks: list[RunningAttempt]) -> Usage:
     """Sets the job's usage to that of its ended attempts and its running tasks, and returns it."""
     usage, slot_seconds = ended.usage or Usage(), ended.slot_seconds
     for task in tasks:
@@ -165,7 +165,7 @@ def _add_samples(job: JobView, ended: Progress, tasks: list[Running]) -> Usage:
     return usage
 
 
-def _warning(tasks: list[Running]) -> str | None:
+def _warning(tasks: list[RunningAttempt]) -> str | None:
     """Returns the warning of the first running task that has been warned of a limit."""
     for each in tasks:
         if each.live is not None and each.live.warning is not None:
@@ -174,15 +174,15 @@ def _warning(tasks: list[Running]) -> str | None:
     return None
 
 
-def _with_new_sample(task: Running, trees: _Trees) -> Running:
+def _with_new_sample(task: RunningAttempt, trees: _Trees) -> RunningAttempt:
     """Keeps the scheduler's older sample unless all of the task's hosts have answered."""
     keys = [(task.attempt.id, host) for host in task.attempt.hosts]
     if not all(key in trees for key in keys):
         return task
-    return replace(task, live=live_side_by_side([trees[key].live for key in keys]))
+    return replace(task, live=sum_live_over_hosts([trees[key].live for key in keys]))
 
 
-def _tree_view(task: Running, grant: Grant, tree: Family) -> ProcessTreeView:
+def _tree_view(task: RunningAttempt, grant: Grant, tree: ProcessTree) -> ProcessTreeView:
     return ProcessTreeView(
         id=format_id(task.attempt.job, task.task),
         host=grant.host,

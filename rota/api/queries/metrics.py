@@ -21,9 +21,9 @@ from prometheus_client.registry import Collector
 from rota.api.queries.dashboard import DashboardQueries
 from rota.api.queries.store_reader import StoreReader
 from rota.model.jobs.states import ENDED, LABELS, State
-from rota.model.views.cluster import Glance
+from rota.model.views.cluster import ClusterSummary
 from rota.model.views.trends import WAIT_BOUNDS
-from rota.store.queries import accounting, totals
+from rota.store.queries import accounting, cluster_state
 from rota.store.queries import metrics as queries
 
 _PREFIX = "ray_rota_"
@@ -81,7 +81,7 @@ class Metrics:
         """The paths of the share tree are the only labels that name users and projects."""
         async with self._reading:
             summary = await self._dashboard.summary()
-            queues = [*(await self._store_reader.read(totals.settings)).queues, _OTHER]
+            queues = [*(await self._store_reader.read(cluster_state.settings)).queues, _OTHER]
             self._start_at_zero(queues)
             await self._count_ends(queues)
             gauges: dict[str, Series] = {"up": {(): summary is not None}}
@@ -114,7 +114,7 @@ class Metrics:
                 self._wait_bands[queue][each.wait_band] += each.attempts
                 self._wait_seconds[queue] += each.wait_seconds
 
-    def _follow_totals(self, summary: Glance) -> None:
+    def _follow_totals(self, summary: ClusterSummary) -> None:
         """Adds the rise of the scheduler's counters, which start again at 0 when it restarts."""
         for name, total in summary.totals.items():
             before = self._totals.get(name, 0.0)
@@ -165,7 +165,7 @@ class _Families(Collector):
         return self._families
 
 
-def _cluster_gauges(summary: Glance) -> dict[str, Series]:
+def _cluster_gauges(summary: ClusterSummary) -> dict[str, Series]:
     states = Counter(host["state"] for host in summary.hosts)
     gauges: dict[str, Series] = {
         "hosts": {(state,): states[state] for state in (*_HOST_STATES, *states)}
@@ -177,7 +177,7 @@ def _cluster_gauges(summary: Glance) -> dict[str, Series]:
     return gauges
 
 
-def _share_gauges(summary: Glance) -> dict[str, Series]:
+def _share_gauges(summary: ClusterSummary) -> dict[str, Series]:
     return {
         "share_target": {(row.path,): row.target for row in summary.shares},
         "share_actual": {(row.path,): row.actual for row in summary.shares},

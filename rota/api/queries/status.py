@@ -9,7 +9,7 @@ from rota.api.actor_interfaces import Actors, GatewayFacts
 from rota.model.errors import Unreachable
 from rota.protocol.deployment import Deployment
 from rota.protocol.replies import ProcessRow, Status
-from rota.store.errors import FaultNote
+from rota.store.errors import FaultFile
 
 Result = TypeVar("Result")
 
@@ -21,7 +21,7 @@ async def cluster_status(deployment: Deployment, here: str, actors: Actors) -> S
     try:
         overview = await actors.scheduler(_SCHEDULER_TIMEOUT).overview()
     except Unreachable as error:
-        raise Unreachable(FaultNote(deployment.home_of(here).store).read() or str(error)) from None
+        raise Unreachable(FaultFile(deployment.home_of(here).store).read() or str(error)) from None
 
     async def ask(call: Awaitable[Result]) -> Result | None:
         with suppress(Unreachable):

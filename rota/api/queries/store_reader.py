@@ -6,7 +6,7 @@ from sqlite3 import Connection
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from rota.api.actor_interfaces import Actors
-from rota.store.reader import reading
+from rota.store.reader import read_transaction
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -29,5 +29,5 @@ class StoreReader:
         return await self._actors.gateway(self._head).read_store(query, arguments, keywords)
 
     def _read(self, query: Callable[..., Result], arguments: Any, keywords: Any) -> Result:
-        with reading(self._store) as database:
+        with read_transaction(self._store) as database:
             return query(database, *arguments, **keywords)

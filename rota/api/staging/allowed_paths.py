@@ -5,7 +5,7 @@ import os
 from rota.model.errors import Invalid, Refused
 from rota.model.files.output_names import (
     default_name,
-    is_chosen_by_rota,
+    is_default_name,
     makes_folder,
     output_path,
     placeholders,
@@ -16,10 +16,12 @@ from rota.model.jobs import sweeps
 from rota.model.jobs.ids import format_id
 from rota.model.jobs.job import JobSpec, Target
 from rota.model.jobs.launch import Launch
-from rota.node.staging.protocol import Terms
+from rota.node.staging.protocol import AllowedPaths
 
 
-def allowed_paths(target: Target, spec: JobSpec, launch: Launch, host: str) -> tuple[str, Terms]:
+def allowed_paths(
+    target: Target, spec: JobSpec, launch: Launch, host: str
+) -> tuple[str, AllowedPaths]:
     """Returns the submitter's host, and the paths there that a task on `host` may use."""
     if spec.kinds is None or (staging := spec.kinds.staging) is None:
         raise Refused(f"job {target} stages no files")
@@ -28,7 +30,7 @@ def allowed_paths(target: Target, spec: JobSpec, launch: Launch, host: str) -> t
         raise Invalid(f"name one task of job {target.job}")
     job, task, folder = target.job, spec.task_id(start), os.fsdecode(launch.cwd)
 
-    sweep, task_id = sweeps.values_of(launch.sweep, task or 1), format_id(job, task)
+    sweep, task_id = sweeps.values_of_task(launch.sweep, task or 1), format_id(job, task)
     values = placeholders(job, task, host, sweep)
     inputs = {
         name: _input(launch, source)
@@ -41,18 +43,18 @@ def allowed_paths(target: Target, spec: JobSpec, launch: Launch, host: str) -> t
 
     stdout = os.fsdecode(launch.stdout or default_name(task is not None))
     logs = {"stdout": stdout, "stderr": os.fsdecode(launch.stderr or stdout)}
-    named_by_rota = set(filter(is_chosen_by_rota, logs.values()))
+    named_by_rota = set(filter(is_default_name, logs.values()))
     if "function" in launch.attachments:
         named_by_rota.add(result_name(task is not None))
     if spec.kinds.checkpoint is not None:
         named_by_rota.add(checkpoint_name(task_id).decode())
-    paths = Terms(
+    paths = AllowedPaths(
         task_id,
         launch.cwd,
         inputs,
         {stream: path_of(name) for stream, name in logs.items()},
         launch.umask,
-        staging.secret,
+        staging.encrypt_patterns,
         named_by_rota=tuple(map(path_of, named_by_rota)),
         names_outputs=bool(staging.outputs),
         log_folders=tuple(

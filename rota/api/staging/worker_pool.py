@@ -11,13 +11,13 @@ from msgspec.structs import replace
 
 from rota.model.errors import Refused
 from rota.node import capabilities
-from rota.node.helper_programs import python_running
 from rota.node.keeper import framing
+from rota.node.python_commands import python_command
 from rota.node.spool import Spool
 from rota.node.staging import encryption
-from rota.node.staging.protocol import LARGEST, Failed, Terms
+from rota.node.staging.protocol import MAX_CONTENT_BYTES, AllowedPaths, TransferFailed
 from rota.node.user_identity import UnknownUser, identity_of
-from rota.protocol.cluster_folder import private
+from rota.protocol.cluster_folder import open_private
 
 _MOST_FOR_A_USER = 4
 _IDLE_TIMEOUT = 30.0
@@ -40,29 +40,33 @@ class StagingWorkers:
         """Derives every user's key from one secret, which never leaves this host."""
         path = self._spool.path / "transfer.key"
         if not path.exists():
-            with open(draft := path.with_suffix(".new"), "wb", buffering=0, opener=private) as file:
+            with open(
+                draft := path.with_suffix(".new"), "wb", buffering=0, opener=open_private
+            ) as file:
                 file.write(os.urandom(32))
                 os.fsync(file.fileno())
             draft.replace(path)
         return encryption.private_key(path.read_bytes(), user)
 
-    async def ask(self, user: str, paths: Terms, message: bytes) -> bytes:
+    async def ask(self, user: str, paths: AllowedPaths, message: bytes) -> bytes:
         try:
             identity = await asyncio.to_thread(identity_of, user, self._spool.host)
         except UnknownUser as error:
-            raise Failed(str(error)) from None
+            raise TransferFailed(str(error)) from None
         key = self._private_key(user) if paths.secret else b""
-        paths = replace(paths, key=key, kept=f"{self._spool.kept_of(identity)}/{paths.id}")
+        paths = replace(
+            paths, key=key, kept=f"{self._spool.undelivered_folder(identity)}/{paths.id}"
+        )
 
         async with self._semaphores[user]:
             worker = self._take_idle(user) or await asyncio.create_subprocess_exec(
-                *python_running("rota.node.staging.submit_side"),
+                *python_command("rota.node.staging.worker"),
                 json.dumps(identity),
                 stdin=PIPE,
                 stdout=PIPE,
                 cwd="/",
                 env={},
-                limit=2 * LARGEST,
+                limit=2 * MAX_CONTENT_BYTES,
             )
             assert worker.stdin is not None
             assert worker.stdout is not None
@@ -72,7 +76,9 @@ class StagingWorkers:
                 )
                 reply = await framing.read_frame(worker.stdout)
             except (ConnectionError, asyncio.IncompleteReadError):
-                raise Failed(f"the rota process for files on {self._spool.host} died") from None
+                raise TransferFailed(
+                    f"the rota process for files on {self._spool.host} died"
+                ) from None
             loop = asyncio.get_running_loop()
             self._idle[user][worker] = loop.call_later(_IDLE_TIMEOUT, self._stop_idle, user, worker)
             return reply

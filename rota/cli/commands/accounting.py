@@ -9,9 +9,9 @@ from rota.cli.console import note, print_json, print_result, print_text
 from rota.cli.output import export
 from rota.cli.output.accounting import efficiency_summary, efficiency_table, usage_table
 from rota.cli.output.shares import share_table
+from rota.client.accounting_filters import read_past_time
 from rota.client.cluster import Cluster
 from rota.client.job import Job
-from rota.client.time_filters import past
 from rota.protocol.options.value_types import names, number, whole_number
 
 _MOST_ROWS = 40
@@ -33,7 +33,7 @@ def usage(parser: Parser) -> None:
         return
 
     by = arguments.by or "user"
-    rows = cluster.gateway.ask("usage", by=by, only=only)
+    rows = cluster.gateway.query("usage", by=by, only=only)
     if arguments.json:
         print_json(rows)
     elif arguments.csv:
@@ -60,7 +60,7 @@ def efficiency(parser: Parser) -> None:
     if len(limits) == 2 and arguments.below > arguments.above:
         parser.error(f"--below {arguments.below:g} is more than --above {arguments.above:g}")
     by, select, only = arguments.by, selectors(arguments), _filters(parser, arguments)
-    report = Cluster().gateway.ask("efficiency", select=select, only=only, by=by, **limits)
+    report = Cluster().gateway.query("efficiency", select=select, only=only, by=by, **limits)
     shows_all = arguments.all or arguments.jobs or by != "job"
     rows = [row for row in report["rows"] if shows_all or row["flags"]]
     if arguments.json:
@@ -83,7 +83,7 @@ def efficiency(parser: Parser) -> None:
 def shares(parser: Parser) -> None:
     help = "forget the usage at and below this node of the share tree, such as / or /physics"
     parser.add_argument("--reset", metavar="PATH", help=help)
-    parser.offer_json()
+    parser.add_json_switch()
     arguments = parser.read("rota shares", "rota shares --reset /physics")
     cluster = Cluster()
     if arguments.reset is not None:
@@ -118,13 +118,17 @@ def charge(parser: Parser) -> None:
 
 
 def _add_filters(parser: Parser, *groups: str) -> None:
-    parser.value("--since", past, "TIME", "only usage since a date, or a time ago such as 7d")
-    parser.value("--until", past, "TIME", "only usage before a date, or a time ago such as 1d")
+    parser.value(
+        "--since", read_past_time, "TIME", "only usage since a date, or a time ago such as 7d"
+    )
+    parser.value(
+        "--until", read_past_time, "TIME", "only usage before a date, or a time ago such as 1d"
+    )
     for name in groups:
         help = f"only the usage of this {name}"
         parser.value(f"--{name}", names, name.upper(), help, dest=f"only_{name}s", action="extend")
     parser.switch("--csv", help="print the result as CSV")
-    parser.offer_json()
+    parser.add_json_switch()
 
 
 def _filters(parser: Parser, arguments: argparse.Namespace) -> dict[str, Any]:

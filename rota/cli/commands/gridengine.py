@@ -5,7 +5,7 @@ from pathlib import Path
 from rota.cli.arguments import Parser
 from rota.cli.console import note, print_text
 from rota.dialects.gridengine.commands import COMMANDS
-from rota.dialects.gridengine.link import link
+from rota.dialects.gridengine.link_commands import link
 
 
 def gridengine(parser: Parser) -> None:
@@ -24,9 +24,9 @@ def gridengine(parser: Parser) -> None:
     folder = None if arguments.folder is None else Path(arguments.folder).expanduser()
 
     if arguments.action == "import":
-        from rota.dialects.gridengine.importer.main import import_cell
+        from rota.dialects.gridengine.importer.main import import_from_command_line
 
-        imported = import_cell(folder, arguments.accounting, arguments.sge_request)
+        imported = import_from_command_line(folder, arguments.accounting, arguments.sge_request)
         print_text(imported.yaml.rstrip("\n"))
         note(*imported.report)
     elif folder is None:

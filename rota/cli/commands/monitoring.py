@@ -8,8 +8,8 @@ from typing import Any
 
 from rota.cli.arguments import Parser
 from rota.cli.console import note, print_json
+from rota.client.accounting_filters import read_past_time
 from rota.client.cluster import Cluster
-from rota.client.time_filters import past
 from rota.model.errors import RotaError
 from rota.model.units import format_moment
 
@@ -26,9 +26,9 @@ def top(parser: Parser) -> None:
 
 
 def web(parser: Parser) -> None:
-    parser.offer_json()
+    parser.add_json_switch()
     arguments = parser.read("rota web", 'xdg-open "$(rota web)"')
-    answer = Cluster().start_if_personal().ask("token")
+    answer = Cluster().start_if_personal().query("token")
     if answer["web_url"] is None:
         raise RotaError("the web server is not up; `rota status` says why")
     link = f"{answer['web_url']}/?key={answer['key']}"
@@ -42,8 +42,14 @@ def web(parser: Parser) -> None:
 def report(parser: Parser) -> None:
     parser.add_argument("--out", metavar="FILE", required=True, help="the HTML file to write")
     when = "as a date or as how long ago"
-    parser.value("--since", past, "TIME", f"the start, {when} (default: 7d)", default=past("7d"))
-    parser.value("--until", past, "TIME", f"the end, {when} (default: now)")
+    parser.value(
+        "--since",
+        read_past_time,
+        "TIME",
+        f"the start, {when} (default: 7d)",
+        default=read_past_time("7d"),
+    )
+    parser.value("--until", read_past_time, "TIME", f"the end, {when} (default: now)")
     arguments = parser.read("rota report --out march.html --since 2030-03-01 --until 2030-04-01")
     now = time.time()
     is_past = arguments.until is not None and arguments.until < now
@@ -53,7 +59,7 @@ def report(parser: Parser) -> None:
 
     parts = ["usage", "use", "waits", "timeline", "efficiency"]
     end = until if is_past else None
-    view = Cluster().gateway.ask("dashboard", parts=parts, since=since, until=end)
+    view = Cluster().gateway.query("dashboard", parts=parts, since=since, until=end)
     zone = time.strftime("%Z", time.localtime(until))
     title = f"rota, from {format_moment(since)} to {format_moment(until)} {zone}"
     period = f"--since '{format_moment(since)}' --until '{format_moment(until)}'"

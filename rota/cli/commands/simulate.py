@@ -10,14 +10,14 @@ from importlib.resources import files
 import msgspec
 
 from rota.cli.arguments import Parser
-from rota.cli.commands.cluster.config import checked_config
+from rota.cli.commands.cluster.config import read_config_file
 from rota.cli.commands.monitoring import write_page
 from rota.cli.console import note, print_json, print_text
 from rota.cli.output.simulation import comparison
 from rota.client.cluster import Cluster
 from rota.config.presets import PRESETS
 from rota.config.site_file import read_settings
-from rota.model.errors import Invalid, RotaError, suggestion
+from rota.model.errors import Invalid, RotaError, did_you_mean
 from rota.model.settings.site import Settings
 from rota.model.units import plural
 from rota.protocol.options.value_types import duration, whole_number
@@ -98,7 +98,7 @@ def _parse_arguments(parser: Parser) -> argparse.Namespace:
     parser.add_argument("--by", choices=("user", "project"), help="also show results for each one")
     parser.add_argument("--schedule", metavar="FILE", help="write each job's start and end as CSV")
     parser.add_argument("--report", metavar="FILE", help="write charts of each policy as HTML")
-    parser.offer_json()
+    parser.add_json_switch()
     arguments = parser.read(
         "rota simulate --example --policy easy --policy predictive",
         "rota simulate --history 30d --config rota.yaml --config new.yaml --by project",
@@ -124,14 +124,14 @@ def _check_writable(parser: Parser, path: str, trace: str | None) -> None:
 
 
 def _from_file(path: str) -> Policy:
-    return path, checked_config(path)[1]
+    return path, read_config_file(path)[1]
 
 
 def _preset(name: str) -> Policy:
     if name not in (known := [*PRESETS, "default", _CURRENT]):
-        raise Invalid(f'there is no policy "{name}"{suggestion(name, known)}')
+        raise Invalid(f'there is no policy "{name}"{did_you_mean(name, known)}')
     if name == _CURRENT:
-        return name, msgspec.convert(Cluster().gateway.ask("settings")["values"], Settings)
+        return name, msgspec.convert(Cluster().gateway.query("settings")["values"], Settings)
     if name == "default":
         return name, Settings()
     return name, read_settings(f"preset: {name}".encode(), name)

@@ -38,7 +38,7 @@ def standalone(parser: Parser) -> int:
 
 
 def capabilities(parser: Parser) -> None:
-    parser.offer_json()
+    parser.add_json_switch()
     parser.switch("--classad", help="print ClassAd lines, with HTCondor's names")
     parser.switch("--refresh", help="probe the host again, instead of using cached results")
     arguments = parser.read("rota capabilities --classad")

@@ -18,7 +18,7 @@ from rota.model.errors import Invalid, Refused, RotaError
 from rota.model.paging import Page, page_of
 from rota.model.terminal_text import printable
 from rota.model.text_search import has_words, search_words
-from rota.protocol.connection import Gateway
+from rota.protocol.connection import GatewayClient
 
 _REFRESH_EVERY = 2.0
 _ROWS_A_PAGE = 500
@@ -58,7 +58,7 @@ class Top(App[None]):
 
     def __init__(self, cluster: Cluster) -> None:
         super().__init__()
-        cluster.gateway = Gateway(cluster.gateway.home, retry_for=1.0, timeout=10.0)
+        cluster.gateway = GatewayClient(cluster.gateway.home, retry_for=1.0, timeout=10.0)
         self._cluster = cluster
         self._view: dict[str, Any] = {}
         self._filter = ""
@@ -88,7 +88,7 @@ class Top(App[None]):
             return
         query = self._job_query()
         try:
-            view = self._cluster.gateway.ask("dashboard", parts=["tasks", "jobs"], **query)
+            view = self._cluster.gateway.query("dashboard", parts=["tasks", "jobs"], **query)
             summary = _summary(view)
         except (Invalid, Refused) as refusal:
             view, summary = {}, Text(printable(str(refusal)), "bold red")

@@ -58,7 +58,7 @@ class JobScreen(Screen[None]):
     def _tasks(self, record: Record) -> str:
         """Lists an array's tasks in place of a log, since an array has no log of its own."""
         gateway = self.job.cluster.gateway
-        page = gateway.ask("dashboard", parts=["job_tasks"], id=record.id)["job_tasks"]
+        page = gateway.query("dashboard", parts=["job_tasks"], id=record.id)["job_tasks"]
         rows = page["rows"][:_MOST_TASKS]
         lines = [f"Each task has its own log. To open one, filter the jobs by {rows[0]['id']}."]
         if len(rows) < page["total"]:

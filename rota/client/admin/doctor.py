@@ -13,7 +13,7 @@ from rota.client.cluster import Cluster
 from rota.launch import prepare_folder, store_location
 from rota.model.errors import RotaError
 from rota.model.units import format_duration, format_size, plural
-from rota.protocol.cluster_folder import Home
+from rota.protocol.cluster_folder import ClusterFolder
 
 _LEAST_SPACE = 1 << 30
 _LEAST_FILES = 4096
@@ -51,12 +51,12 @@ def check(cluster: Cluster) -> Iterator[Finding]:
     for problem in status["problems"]:
         if not status.get("refusal") or status["refusal"] not in problem:
             yield Finding("warning", "cluster", problem, "fix that, and run `rota config apply`")
-    settings = cluster.gateway.ask("settings")["values"]
+    settings = cluster.gateway.query("settings")["values"]
     yield from _check_hosts(cluster.hosts(), settings["execution"]["sample_interval"])
     yield from _check_queues_and_jobs(cluster)
 
 
-def _store_fault(home: Home) -> str | None:
+def _store_fault(home: ClusterFolder) -> str | None:
     """Returns what is wrong with this machine's store, including its history."""
     if not home.is_member and os.access(home.path, os.W_OK):
         try:

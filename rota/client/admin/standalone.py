@@ -6,7 +6,7 @@ from typing import Any
 from rota.client.record import Record
 from rota.client.submit.submission import Submission, build_shell_submission, build_submission
 from rota.launch import standalone
-from rota.model.errors import Invalid, suggestion
+from rota.model.errors import Invalid, did_you_mean
 from rota.protocol.options.table import OPTIONS
 
 _USABLE = [name for name, option in OPTIONS.items() if option.standalone]
@@ -43,7 +43,7 @@ def run(description: bytes, name: str, write: Callable[[bytes], None]) -> Record
 
 def _option(key: str, value: Any) -> dict[str, Any]:
     if key not in OPTIONS:
-        raise Invalid(f"there is no such option{suggestion(key, ['command', *_USABLE])}")
+        raise Invalid(f"there is no such option{did_you_mean(key, ['command', *_USABLE])}")
     if key not in _USABLE:
         raise Invalid("it needs a cluster")
     if value is None:

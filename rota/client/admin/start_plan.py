@@ -4,26 +4,26 @@ import os
 from typing import Any
 
 from rota.launch import host_address
-from rota.launch.start_options import Plan
-from rota.protocol.cluster_folder import Home
+from rota.launch.start_options import StartOptions
+from rota.protocol.cluster_folder import ClusterFolder
 
 ALL = object()  # as a size, it means all that the machine has
 _SIZES = ("cpus", "gpus", "memory", "visible_gpus")
 
 
-def default_mode(home: Home) -> str:
+def default_mode(home: ClusterFolder) -> str:
     mode: str = home.plan["mode"]
     return "local" if mode == "node" else mode
 
 
-def plan_for(home: Home, mode: str, **given: Any) -> Plan:
+def plan_for(home: ClusterFolder, mode: str, **given: Any) -> StartOptions:
     """Resolves the addresses, and takes each option that is not given from the last start."""
     earlier = home.plan
     given = {key: value for key, value in given.items() if value is not None}
     if "ip" in given:
-        host_address.checked(given["ip"])
+        host_address.require_own_address(given["ip"])
     if "address" in given and (mode == "join" or given["address"] != "auto"):
-        given["address"] = host_address.resolved(given["address"])
+        given["address"] = host_address.resolve_address(given["address"])
 
     kept = {key: earlier[key] for key in _SIZES if key in earlier and earlier.get("cpus") != 0}
     if mode == earlier["mode"] and given.get("address") in (None, earlier.get("address")):
@@ -46,4 +46,4 @@ def plan_for(home: Home, mode: str, **given: Any) -> Plan:
         fields["ip"] = host_address.address_for_others()
     elif "ip" not in fields and mode == "join":
         fields["ip"] = host_address.address_towards(fields["address"])
-    return Plan.of(fields | {"mode": mode})
+    return StartOptions.of(fields | {"mode": mode})

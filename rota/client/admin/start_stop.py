@@ -12,24 +12,24 @@ from typing import Any
 
 from rota.client.admin.start_plan import plan_for
 from rota.launch import backups, host_address, prepare_folder, store_location, supervisor_control
-from rota.launch.ray_environment import token_of
-from rota.launch.start_options import Plan
+from rota.launch.ray_environment import read_token
+from rota.launch.start_options import StartOptions
 from rota.launch.start_progress import STALL_TIMEOUT, StartProgress, describe_load
 from rota.model.errors import Refused, RotaError, Unreachable
 from rota.model.settings.site import Settings
 from rota.node import processes
 from rota.node.spool import Spool
-from rota.protocol.cluster_folder import Home, private, this_host
-from rota.protocol.connection import Gateway
+from rota.protocol.cluster_folder import ClusterFolder, open_private, this_host
+from rota.protocol.connection import GatewayClient
 
 _SLOW_START = 30.0
 _KEEPER_EXIT_TIMEOUT = 5.0
 _KILL_TIMEOUT = 30.0  # on top of the jobs' grace time
 _LEAVE_TIMEOUT = 60.0
-_LOCAL = Plan("local")
+_LOCAL = StartOptions("local")
 
 
-def check_owner(home: Home, verb: str) -> None:
+def check_owner(home: ClusterFolder, verb: str) -> None:
     """Refuses a user who does not own the cluster, and a machine that does not control it."""
     if os.path.isdir(home.path) and not os.access(home.path, os.W_OK):
         owner = Path(home.path).owner()
@@ -37,13 +37,16 @@ def check_owner(home: Home, verb: str) -> None:
         raise Refused(f"only {owner} may {verb} the cluster in {home.path}{hint}")
     if home.plan["mode"] == "node":
         with suppress(Unreachable):
-            head = Gateway(home).without_retries().ask("status")["head"]
+            head = GatewayClient(home).without_retries().query("status")["head"]
             cluster = f"a cluster that is started and stopped on {head}"
             raise Refused(f"this machine is a node of {cluster}")
 
 
 def start(
-    home: Home, settings: Settings | None = None, plan: Plan = _LOCAL, token: bytes | None = None
+    home: ClusterFolder,
+    settings: Settings | None = None,
+    plan: StartOptions = _LOCAL,
+    token: bytes | None = None,
 ) -> bool:
     """Returns once the cluster accepts jobs. The result is False if it was already running."""
     if home.is_running and not os.access(home.path, os.W_OK):
@@ -51,16 +54,16 @@ def start(
     check_owner(home, "start")
     localize_folder(home)
     with _start_lock(home):
-        if home.is_running and token not in (None, token_of(home)):
+        if home.is_running and token not in (None, read_token(home)):
             problem = "is running with another token; stop it first"
             raise Refused(f"the cluster in {home.path} {problem}")
         # On a file server, the folder may also belong to a head that runs on another machine.
-        has_run_here = home.is_member or os.path.exists(home.ray_facts)
+        has_run_here = home.is_member or os.path.exists(home.ray_info_file)
         if plan.mode != "join" or has_run_here:
             if home.is_running and not _await_hosts(home)["stopping"]:
-                Path(home.dozing).unlink(missing_ok=True)
+                Path(home.idle_marker).unlink(missing_ok=True)
                 if home.plan.get("is_unasked") and not plan.is_unasked:
-                    home.record({k: v for k, v in home.plan.items() if k != "is_unasked"})
+                    home.save_plan({k: v for k, v in home.plan.items() if k != "is_unasked"})
                 return False
             _end_supervisor(home)  # An interrupted stop may have left it behind.
         if home.is_member != (plan.mode == "join") and has_tasks(home):
@@ -75,35 +78,37 @@ def start(
         return True
 
 
-def _launch(home: Home, settings: Settings | None, plan: Plan, *, closed: bool) -> None:
+def _launch(
+    home: ClusterFolder, settings: Settings | None, plan: StartOptions, *, closed: bool
+) -> None:
     earlier = home.plan
-    home.record(plan.fields())
+    home.save_plan(plan.fields())
     try:
-        with home.claim() as lock:
+        with home.lock_as_running() as lock:
             prepare_folder.prepare(home, plan, settings)
             supervisor_control.spawn(home, lock.fileno(), plan, closed=closed)
         _await_hosts(home, is_new=True)
         store_location.save_plan(home)
-        Path(home.dozing).unlink(missing_ok=True)
+        Path(home.idle_marker).unlink(missing_ok=True)
     except BaseException:
         with suppress(RotaError):
             _shut_down(home)
         with suppress(OSError):
-            home.record(earlier)
+            home.save_plan(earlier)
         raise
 
 
-def stop(home: Home, *, kill: bool = False) -> int | None:
+def stop(home: ClusterFolder, *, kill: bool = False) -> int | None:
     """Returns the number of tasks that keep running, or None if the scheduler did not answer."""
     with _start_lock(home):
-        Path(home.dozing).unlink(missing_ok=True)
+        Path(home.idle_marker).unlink(missing_ok=True)
         if kill and not home.is_running and has_tasks(home):
             # Only a scheduler can record that the tasks have ended, so one is started.
             if not home.is_member:
                 prepare_folder.check_store(home)
-            _launch(home, None, Plan.of(home.plan), closed=True)
+            _launch(home, None, StartOptions.of(home.plan), closed=True)
         try:
-            gateway = Gateway(home, retry_for=10.0, timeout=45.0)
+            gateway = GatewayClient(home, retry_for=10.0, timeout=45.0)
             return _stop_scheduling(gateway, kill) if home.is_running else None
         except Unreachable:
             return None
@@ -111,26 +116,26 @@ def stop(home: Home, *, kill: bool = False) -> int | None:
             _shut_down(home)
 
 
-def auto_start(home: Home) -> None:
+def auto_start(home: ClusterFolder) -> None:
     """Starts a personal cluster because a command needs it. It stops again when it is idle."""
     localize_folder(home)
     start(home, plan=plan_for(home, "local", is_unasked=True))
 
 
-def stop_when_idle(home: Home) -> None:
+def stop_when_idle(home: ClusterFolder) -> None:
     """Stops an idle cluster in such a way that the next command to need it starts it again."""
     with _start_lock(home):
         if home.is_running and home.plan.get("is_unasked"):
-            Path(home.dozing).touch()
+            Path(home.idle_marker).touch()
             _shut_down(home)
 
 
-def back_up(home: Home, path: str, *, accept_changes: bool = False) -> dict[str, Any]:
+def back_up(home: ClusterFolder, path: str, *, accept_changes: bool = False) -> dict[str, Any]:
     check_owner(home, "back up")
     return backups.make(home, path, accept_changes=accept_changes)
 
 
-def restore(home: Home, path: str, *, replace: bool) -> dict[str, Any]:
+def restore(home: ClusterFolder, path: str, *, replace: bool) -> dict[str, Any]:
     check_owner(home, "restore")
     localize_folder(home)
     with _start_lock(home):
@@ -140,9 +145,9 @@ def restore(home: Home, path: str, *, replace: bool) -> dict[str, Any]:
         return backups.restore(home, path, replace=replace)
 
 
-def localize_folder(home: Home) -> None:
+def localize_folder(home: ClusterFolder) -> None:
     """Moves a personal cluster's folder to a local disk, if the user's home is on a file server."""
-    notes = [store_location.settle(home)]
+    notes = [store_location.link_to_local_disk(home)]
     if store_location.is_mirrored(home):
         with _start_lock(home):
             notes.append(None if home.is_running else store_location.recover(home))
@@ -150,29 +155,31 @@ def localize_folder(home: Home) -> None:
         print(f"rota: {told}", file=sys.stderr)
 
 
-def has_tasks(home: Home) -> bool:
+def has_tasks(home: ClusterFolder) -> bool:
     """Whether any of the cluster's tasks are running on this machine, even if it is stopped."""
     return any(spool.is_busy for spool in _local_spools(home))
 
 
 @contextmanager
-def _start_lock(home: Home) -> Iterator[None]:
+def _start_lock(home: ClusterFolder) -> Iterator[None]:
     """Lets only one start or stop of a cluster run at a time."""
     try:
         os.makedirs(os.path.dirname(home.path), exist_ok=True)
-        for folder in (home.path, os.path.dirname(home.own), home.own):
+        for folder in (home.path, os.path.dirname(home.host_folder), home.host_folder):
             os.makedirs(folder, 0o700, exist_ok=True)
-        with open(os.path.join(home.own, "start.lock"), "w", opener=private) as lock_file:
+        with open(
+            os.path.join(home.host_folder, "start.lock"), "w", opener=open_private
+        ) as lock_file:
             fcntl.flock(lock_file, fcntl.LOCK_EX)
             yield
     except OSError as error:
         raise RotaError(f"cannot use {error.filename or home.path}: {error.strerror}") from None
 
 
-def _await_hosts(home: Home, *, is_new: bool = False) -> dict[str, Any]:
+def _await_hosts(home: ClusterFolder, *, is_new: bool = False) -> dict[str, Any]:
     """Waits until this machine's host has joined, and returns the cluster's status."""
     status: dict[str, Any] = {}
-    gateway = Gateway(home).without_retries()
+    gateway = GatewayClient(home).without_retries()
 
     def is_up() -> bool:
         is_running, lines = home.is_running, []
@@ -185,7 +192,7 @@ def _await_hosts(home: Home, *, is_new: bool = False) -> dict[str, Any]:
             cause = "".join(lines[-1:])
             raise RotaError(f"Ray did not start: {cause} ({describe_load()}; more in {home.logs})")
         with suppress(Unreachable):
-            status.update(gateway.ask("status"))
+            status.update(gateway.query("status"))
             return bool(status["has_joined"])
         return False
 
@@ -203,29 +210,31 @@ def _await_hosts(home: Home, *, is_new: bool = False) -> dict[str, Any]:
     return status
 
 
-def _stop_scheduling(gateway: Gateway, kill: bool) -> int:
+def _stop_scheduling(gateway: GatewayClient, kill: bool) -> int:
     """Has the scheduler start no more tasks, and returns the number that still run."""
-    only = gateway.ask("status")["host"] if gateway.home.is_member else None
+    only = gateway.query("status")["host"] if gateway.home.is_member else None
 
     def running() -> int:
-        return sum(host["running"] for host in gateway.ask("hosts") if only in (None, host["name"]))
+        return sum(
+            host["running"] for host in gateway.query("hosts") if only in (None, host["name"])
+        )
 
     try:
-        gateway.tell("close", kill=kill, only_here=only is not None)
+        gateway.change("close", kill=kill, only_here=only is not None)
     except RotaError as error:
-        if isinstance(error, Unreachable) or not gateway.ask("status").get("refusal"):
+        if isinstance(error, Unreachable) or not gateway.query("status").get("refusal"):
             raise
         return running()  # A scheduler that cannot write its store starts and cancels nothing.
     if kill:
-        grace = gateway.ask("settings")["values"]["jobs"]["kill_grace"]
+        grace = gateway.query("settings")["values"]["jobs"]["kill_grace"]
         _wait_until(grace + _KILL_TIMEOUT, lambda: not running())
     return running()
 
 
-def _end_supervisor(home: Home) -> None:
+def _end_supervisor(home: ClusterFolder) -> None:
     """On an existing Ray, it waits for the actors to leave. They remove the Ray info file last."""
     supervisor_control.terminate(home)
-    ray_info_file = Path(home.ray_facts)
+    ray_info_file = Path(home.ray_info_file)
     address = None
     with suppress(FileNotFoundError, ValueError):  # A power cut may have left the file empty.
         known = json.loads(ray_info_file.read_text())
@@ -238,7 +247,7 @@ def _end_supervisor(home: Home) -> None:
         raise RotaError(f"rota may still hold leases of the Ray at {address}; see {home.logs}")
 
 
-def _shut_down(home: Home) -> None:
+def _shut_down(home: ClusterFolder) -> None:
     _end_supervisor(home)
     for spool in _local_spools(home):
         _tidy(spool)
@@ -247,10 +256,10 @@ def _shut_down(home: Home) -> None:
 def _tidy(spool: Spool) -> None:
     """Waits first for a keeper with no tasks, which exits as soon as its host actor has gone."""
     _wait_until(_KEEPER_EXIT_TIMEOUT, lambda: spool.is_busy or not spool.has_keeper)
-    spool.tidy()
+    spool.clean_up()
 
 
-def _local_spools(home: Home) -> list[Spool]:
+def _local_spools(home: ClusterFolder) -> list[Spool]:
     spools = (Spool(home, path.name) for path in Path(home.path).glob("hosts/*"))
     return [spool for spool in spools if spool.host == this_host() or spool.has_runtime()]
 

@@ -8,15 +8,15 @@ import time
 from rota.client.jobs import waiting
 from rota.client.record import Record
 from rota.model.errors import Refused
-from rota.model.files.output_names import is_chosen_by_rota, output_path, placeholders
+from rota.model.files.output_names import is_default_name, output_path, placeholders
 from rota.model.jobs.ids import TaskIds, format_id, parse_id
-from rota.protocol.output_excerpt import LARGEST, excerpt
+from rota.protocol.output_excerpt import LARGEST_EXCERPT, read_excerpt
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator, Mapping
 
-    from rota.protocol.connection import Gateway
+    from rota.protocol.connection import GatewayClient
 
 _POLL_EVERY = 0.1
 _CLOCK_SLACK = 2.0  # File times are coarse, and may come from another machine's clock.
@@ -44,12 +44,12 @@ def is_per_task(record: Record, stream: str) -> bool:
     return "array" in record and ("{task}" in record[stream] or _has_sweep_values(record, stream))
 
 
-def output_files(gateway: Gateway, record: Record, stream: str) -> list[OutputFile]:
+def output_files(gateway: GatewayClient, record: Record, stream: str) -> list[OutputFile]:
     """Lists the files that the started tasks of a job write a stream to."""
     if not is_per_task(record, stream):
         return [] if record.started_at is None else [OutputFile(gateway, record, stream, None)]
     by_path: dict[str, OutputFile] = {}  # Tasks with the same sweep values may share a file.
-    for task in gateway.ask("started", id=record.id):
+    for task in gateway.query("started", id=record.id):
         file = OutputFile(gateway, record, stream, task)
         by_path.setdefault(file.path, file)
     return list(by_path.values())
@@ -58,23 +58,25 @@ def output_files(gateway: Gateway, record: Record, stream: str) -> list[OutputFi
 class OutputFile:
     """Reads what has been added to a file. If the file is not here, the task's host reads it."""
 
-    def __init__(self, gateway: Gateway, record: Record, stream: str, task: int | None) -> None:
+    def __init__(
+        self, gateway: GatewayClient, record: Record, stream: str, task: int | None
+    ) -> None:
         self._gateway, self._stream, self.task, self.position = gateway, stream, task, 0
         self._id = record.id if task is None else format_id(parse_id(record.id)[0], task)
         needs_values = task is not None and _has_sweep_values(record, stream)
-        sweep = gateway.ask("show", id=self._id)["parameters"] if needs_values else None
+        sweep = gateway.query("show", id=self._id)["parameters"] if needs_values else None
         self.path = path_of(record, stream, task, sweep)
         # A job with the same id on another cluster may have left a file with the same name. The
         # task moves that file aside only when it starts.
         self._submitted_at = record.submitted_at
-        self._is_named_by_rota = stream == "result_file" or is_chosen_by_rota(record[stream])
+        self._is_named_by_rota = stream == "result_file" or is_default_name(record[stream])
         self.may_be_starting = _has_just_started(record)
         self.problem: str | None = None  # why the last read found no file
 
     def read(self) -> Iterator[bytes]:
         while content := self._next():
             yield content
-            if len(content) < LARGEST:
+            if len(content) < LARGEST_EXCERPT:
                 return
 
     def _next(self) -> bytes:
@@ -83,7 +85,7 @@ class OutputFile:
         submitted = self._submitted_at - (0.0 if self.may_be_starting else _CLOCK_SLACK)
         since = submitted if self._is_named_by_rota else 0.0
         try:
-            content, self.position = excerpt(self.path, self.position, submitted)
+            content, self.position = read_excerpt(self.path, self.position, submitted)
             return content
         except OSError:
             request: dict[str, object] = {"op": "output", "id": self._id, "stream": self._stream}
@@ -93,14 +95,14 @@ class OutputFile:
             self.position = found["position"]
             return content
         try:
-            content, self.position = excerpt(self.path, self.position, since)
+            content, self.position = read_excerpt(self.path, self.position, since)
         except OSError:
             self.problem = found["problem"]
         return content
 
 
 def follow(
-    gateway: Gateway,
+    gateway: GatewayClient,
     record: Record,
     streams: Mapping[str, Callable[[bytes], object]],
     positions: Mapping[str, int] | None = None,
@@ -129,14 +131,14 @@ def follow(
     job, _ = parse_id(record.id)
     for task in TaskIds.parse(record.array):
         if waiting.wait(gateway, [record.id], 0)[0]:  # The remaining tasks need no polling.
-            for later in gateway.ask("started", id=record.id):
+            for later in gateway.query("started", id=record.id):
                 if later >= task:
                     copy(later, [False])
             return
         copy(task, _poll_until_settled(gateway, format_id(job, task)))
 
 
-def _poll_until_settled(gateway: Gateway, id: str) -> Iterator[bool]:
+def _poll_until_settled(gateway: GatewayClient, id: str) -> Iterator[bool]:
     """Yields whenever there may be more output, and for the last time once there can be no more.
 
     The value says whether the task may not have opened its files yet.

@@ -18,12 +18,12 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
     from typing import Any
 
-    from rota.protocol.connection import Gateway
+    from rota.protocol.connection import GatewayClient
 
 _MOST_NAMED = 5
 
 
-def requeue(gateway: Gateway, select: dict[str, Any], script: str | None) -> dict[str, Any]:
+def requeue(gateway: GatewayClient, select: dict[str, Any], script: str | None) -> dict[str, Any]:
     """Runs the submitted copies if `script` is "old", or the current files if it is "new".
 
     With neither, it refuses a job whose script has changed. Returns the cluster's answer.
@@ -48,7 +48,7 @@ def requeue(gateway: Gateway, select: dict[str, Any], script: str | None) -> dic
             kept = [name for name in changed if _was_overridden(before.get(name), in_force[name])]
             options = {name: value for name, value in changed.items() if name not in kept}
             fields = {"select": {"ids": [job]}, "options": options, "interpreter": new.interpreter}
-            answer = gateway.tell("alter", new.content, **fields)
+            answer = gateway.change("alter", new.content, **fields)
             if answer["unaffected"]:
                 raise Refused("; ".join(answer["unaffected"]))
             sets = f", which sets {', '.join(map(flag, options))} anew" if options else ""
@@ -56,15 +56,15 @@ def requeue(gateway: Gateway, select: dict[str, Any], script: str | None) -> dic
             for name in kept:
                 notes.append(f"job {job} keeps its {flag(name)}, which overrides the line")
             notes += answer["notes"]
-    answer = gateway.tell("requeue", select=select)
+    answer = gateway.change("requeue", select=select)
     return dict(answer, notes=notes + answer["notes"])
 
 
 def _edited_scripts(
-    gateway: Gateway, select: dict[str, Any], *, must_read: bool
+    gateway: GatewayClient, select: dict[str, Any], *, must_read: bool
 ) -> Iterator[tuple[dict[str, Any], Script, Script]]:
     """Yields, for each edited script, its jobs' options by id, the submitted copy and the file."""
-    for each in gateway.ask("scripts", select=select):
+    for each in gateway.query("scripts", select=select):
         path, is_native = each["path"], each["is_native"]
         if each["snapshot"]:
             _check_snapshot(each["snapshot"], each["jobs"], but=path if each["copy"] else None)

@@ -13,13 +13,13 @@ from typing import Any
 from rota.client.record import Record
 from rota.model.errors import NotFound
 from rota.protocol.cluster_folder import state_folder, this_host
-from rota.protocol.connection import Gateway
+from rota.protocol.connection import GatewayClient
 
 _TOO_OLD = 86400.0  # A job that ended this long before the others were submitted is left out.
 
 
 class UnreportedJobs:
-    def __init__(self, gateway: Gateway, select: dict[str, Any]) -> None:
+    def __init__(self, gateway: GatewayClient, select: dict[str, Any]) -> None:
         self._gateway, self._select = gateway, select
         key = json.dumps([gateway.home.path, this_host(), select], sort_keys=True).encode()
         name = blake2b(key, digest_size=12).hexdigest()
@@ -42,7 +42,9 @@ class UnreportedJobs:
 
         by_id = {job["id"]: job for job in found}
         for name in self._select["names"]:  # The latest job of each name is always included.
-            named = self._gateway.ask("jobs", select=self._select | {"names": [name], "all": True})
+            named = self._gateway.query(
+                "jobs", select=self._select | {"names": [name], "all": True}
+            )
             if not named:
                 raise NotFound(f'there is no job named "{name}"')
             by_id.setdefault(named[-1]["id"], named[-1])
@@ -65,4 +67,4 @@ class UnreportedJobs:
     def _ended_after(self, moment: float) -> list[dict[str, Any]]:
         """Lists the jobs that ended after a moment or are unfinished, in order of their ids."""
         select = self._select | {"all": True, "ended_after": moment}
-        return list(self._gateway.ask("jobs", select=select))
+        return list(self._gateway.query("jobs", select=select))

@@ -6,22 +6,22 @@ import time
 
 from rota.client.record import Record
 from rota.protocol import framing
-from rota.protocol.connection import Gateway, socket_path
+from rota.protocol.connection import GatewayClient, socket_path
 
 LONGEST_POLL = 30.0  # the time that one request waits at the gateway
 
 
-def wait(gateway: Gateway, ids: list[str], timeout: float) -> tuple[bool, list[Record]]:
+def wait(gateway: GatewayClient, ids: list[str], timeout: float) -> tuple[bool, list[Record]]:
     """Returns whether all the jobs have settled within the timeout, and their records."""
     deadline = time.monotonic() + timeout
     while True:
         left = max(deadline - time.monotonic(), 0.0)
-        reply = gateway.ask("wait", ids=ids, timeout=min(left, LONGEST_POLL))
+        reply = gateway.query("wait", ids=ids, timeout=min(left, LONGEST_POLL))
         if reply["settled"] or time.monotonic() >= deadline:
             return reply["settled"], [Record(fields) for fields in reply["jobs"]]
 
 
-async def wait_async(gateway: Gateway, job: str) -> Record:
+async def wait_async(gateway: GatewayClient, job: str) -> Record:
     """Waits on an event loop, without holding a thread while the job runs."""
     import asyncio
     from contextlib import closing, suppress
@@ -34,4 +34,4 @@ async def wait_async(gateway: Gateway, job: str) -> Record:
             with closing(writer):
                 writer.write(framing.frame(framing.encode(request)))
                 await reader.readexactly(framing.HEADER.size)
-    return Record(await asyncio.to_thread(gateway.ask, "show", id=job))
+    return Record(await asyncio.to_thread(gateway.query, "show", id=job))

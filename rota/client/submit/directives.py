@@ -6,7 +6,7 @@ import os
 import re
 
 from rota.model.dialects import DIALECTS
-from rota.model.errors import Invalid, suggestion
+from rota.model.errors import Invalid, did_you_mean
 from rota.protocol.options.combining import add
 from rota.protocol.options.table import OPTIONS, flag
 
@@ -112,7 +112,7 @@ def _parse_options(text: str) -> Iterator[tuple[str, Any]]:
                 break
             given, equals, value = word.partition("=")
             if given not in names:
-                raise Invalid(f'unknown option "{given}"{suggestion(given, names)}')
+                raise Invalid(f'unknown option "{given}"{did_you_mean(given, names)}')
             option = OPTIONS[names[given]]
             if option.metavar is None and equals:
                 raise Invalid(f"{given} takes no value")

@@ -13,14 +13,14 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from typing import Any
 
-    from rota.protocol.connection import Gateway
+    from rota.protocol.connection import GatewayClient
 
     Path = str | os.PathLike[str]
     Command = Path | Sequence[object] | Callable[..., object]
 
 
 def builder(
-    keywords: dict[str, Any], get_gateway: Callable[[], Gateway]
+    keywords: dict[str, Any], get_gateway: Callable[[], GatewayClient]
 ) -> Callable[[Command], Submission]:
     """Reads the keywords once, since any may be an iterator, and returns a builder of jobs."""
     call = {name: keywords.pop(name) for name in ("args", "kwargs") if name in keywords}

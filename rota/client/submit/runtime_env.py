@@ -22,7 +22,7 @@ def pack(given: str | dict[str, Any]) -> dict[str, bytes]:
         excludes = runtime_env.pop("excludes", None) or []
         if not isinstance(excludes, list):
             raise Invalid("excludes: expected a list")
-        swapped, attachments = code_archives.attach(
+        swapped, attachments = code_archives.attach_archives(
             runtime_env, lambda key, place: _package(key, place, excludes)
         )
         return attachments | {"runtime_env": json.dumps(swapped, default=os.fspath).encode()}
@@ -41,7 +41,7 @@ def _read(given: str | dict[str, Any]) -> dict[str, Any]:
 
 
 def _mapping(content: bytes, name: str) -> dict[str, Any]:
-    found = yaml_document.typed(content, name)
+    found = yaml_document.load_typed(content, name)
     if not isinstance(found, dict):
         raise Invalid(f"{name} should have keys and values, such as `working_dir: .`")
     return found
@@ -62,12 +62,12 @@ def _package(key: str, place: str, excludes: list[str]) -> tuple[str, bytes] | N
     if "://" in place:
         return None
     path = Path(place).expanduser().resolve(strict=True)
-    if place.endswith(code_archives.ENDINGS) and path.is_file():
+    if place.endswith(code_archives.SUFFIXES) and path.is_file():
         name = re.sub(r"^\W|[^\w.+-]", "_", Path(place).name[-200:], flags=re.ASCII)
-        code_archives.check(name, content := path.read_bytes())
+        code_archives.check_archive(name, content := path.read_bytes())
         return name, content
     if key == "working_dir" and not path.is_dir():
-        endings = ", ".join(code_archives.ENDINGS)
+        endings = ", ".join(code_archives.SUFFIXES)
         raise Invalid(f"working_dir: {place} is neither a folder nor a file that ends in {endings}")
 
     folder, names = path.parent, [path.name]
@@ -76,7 +76,7 @@ def _package(key: str, place: str, excludes: list[str]) -> tuple[str, bytes] | N
     if link := next((name for name in names if (folder / name).is_dir()), None):
         raise Invalid(f"{key}: {link} is a link to a folder; name it in py_modules or in excludes")
     names = [name for name in names if (folder / name).exists()]
-    folder_files.check_size(str(folder), names, size_limits.ATTACHMENTS.most, follow_links=True)
+    folder_files.check_size(str(folder), names, size_limits.ATTACHMENTS.maximum, follow_links=True)
     above = path.name if key == "py_modules" and path.is_dir() else ""
     buffer = BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:

@@ -29,7 +29,7 @@ class Script:
                 start = file.read(1024)
                 if _is_program(start):
                     return None
-                content = start + file.read(size_limits.SCRIPT.most)
+                content = start + file.read(size_limits.SCRIPT.maximum)
         except OSError as error:
             if os.access(path, os.X_OK):
                 return None

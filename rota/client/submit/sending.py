@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from rota.client.job import ClusterHandle
     from rota.client.submit.submission import Submission
-    from rota.protocol.connection import Gateway
+    from rota.protocol.connection import GatewayClient
 
 _BATCH_BYTES = 200 << 10  # The gateway is slower to read a request of over 256K.
 
@@ -88,16 +88,16 @@ class _Sender:
                 self.send_batch([submission])
             return
         if refusal:
-            raise framing.error_of(refusal["error"], refusal["message"])
+            raise framing.decode_error(refusal["error"], refusal["message"])
 
     def request(self, op: str, batch: list[Submission], fields: dict[str, Any]) -> Any:
         """Repeats an interrupted request. Its token gets the same answer, and no second job."""
         token, before = os.urandom(12).hex(), len(self.jobs)
         payload = b"".join(job.payload for job in batch)
 
-        def attempt(gateway: Gateway) -> Any:
+        def attempt(gateway: GatewayClient) -> Any:
             try:
-                reply = gateway.tell(op, payload, token=token, **fields)
+                reply = gateway.change(op, payload, token=token, **fields)
             except (Invalid, Refused):
                 self.in_doubt = 0
                 raise

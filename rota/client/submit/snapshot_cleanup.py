@@ -14,7 +14,7 @@ from typing import Any
 
 from rota.model.errors import NotFound
 from rota.model.files.output_names import PRUNED_MARK
-from rota.protocol.connection import Gateway
+from rota.protocol.connection import GatewayClient
 
 
 def fingerprint(snapshot: str, name: str) -> list[int]:
@@ -43,9 +43,9 @@ def edited_since(snapshot: str) -> list[str]:
     return edited
 
 
-def prune(folder: str, gateway: Gateway) -> None:
+def prune(folder: str, gateway: GatewayClient) -> None:
     """Prunes only this cluster's snapshots, since it cannot say whether other jobs have ended."""
-    horizon = time.time() - gateway.ask("settings")["values"]["retention"]["snapshots"]
+    horizon = time.time() - gateway.query("settings")["values"]["retention"]["snapshots"]
     for path in Path(folder).glob("*.json"):
         with suppress(OSError, ValueError):
             if path.stat().st_mtime < horizon:
@@ -55,11 +55,13 @@ def prune(folder: str, gateway: Gateway) -> None:
                     path.unlink()
 
 
-def _has_ended(manifest: dict[str, Any], snapshot: str, gateway: Gateway, before: float) -> bool:
+def _has_ended(
+    manifest: dict[str, Any], snapshot: str, gateway: GatewayClient, before: float
+) -> bool:
     if manifest["cluster"] != gateway.home.path:
         return False
     try:
-        job = gateway.ask("show", id=manifest["job"])
+        job = gateway.query("show", id=manifest["job"])
     except NotFound:  # The job has been removed from the history.
         return True
     return bool(job["snapshot"] == snapshot and (job["ended_at"] or before) < before)

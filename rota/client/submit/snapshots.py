@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rota.client.submit import editable_installs, folder_files, snapshot_cleanup
 from rota.model.errors import Invalid, Refused, RotaError
-from rota.protocol.connection import Gateway
+from rota.protocol.connection import GatewayClient
 
 _LARGEST = 1 << 30
 
@@ -53,7 +53,7 @@ class Snapshot:
             shutil.rmtree(self.path, ignore_errors=True)
             raise
 
-    def register(self, gateway: Gateway, job: str) -> None:
+    def register(self, gateway: GatewayClient, job: str) -> None:
         """Records the snapshot's job, so that it can be pruned later, and prunes old snapshots."""
         with suppress(OSError, RotaError):  # The job exists now, so its id must reach the user.
             snapshot_cleanup.write_manifest(self.path, gateway.home.path, job, self._fingerprints)

@@ -24,12 +24,12 @@ def check(options: dict[str, Any], cwd: str) -> None:
             # An input from outside the job's folder is staged under the last part of its path.
             options["encrypt"][position] = os.path.basename(os.path.normpath(path))
     for path in options.get("stage_out", ()):
-        staged_paths.read_output(os.fsencode(path))
+        staged_paths.parse_output(os.fsencode(path))
     if any(map(options.get, _OPTIONS_THAT_DELAY)):
         return  # The inputs may be created before the job starts.
     placeholders = ["{job}", "{task}", *(f"{{{axis}}}" for axis, _ in options.get("sweep", ()))]
     for path in inputs:
-        is_url = staged_paths.scheme_of(staged_paths.read_input(os.fsencode(path))[0])
+        is_url = staged_paths.scheme_of(staged_paths.parse_input(os.fsencode(path))[0])
         varies = any(placeholder in path for placeholder in placeholders)
         if not is_url and not varies and not os.path.exists(os.path.join(cwd, path)):
             raise Invalid(f"--stage-in: there is no {os.path.join(cwd, path)}")

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from rota.client.submit.snapshots import Snapshot
-    from rota.protocol.connection import Gateway
+    from rota.protocol.connection import GatewayClient
 
 _OWN_STREAMS = ("/dev/std", "/dev/fd/", "/dev/tty", "/proc/self/")
 _PATH_LIST_OPTIONS = {"stage_in", "stage_out", "encrypt", "class_path"}
@@ -58,7 +58,7 @@ def build_submission(
     options: dict[str, Any],
     *,
     must_exist: bool,
-    get_gateway: Callable[[], Gateway] | None = None,
+    get_gateway: Callable[[], GatewayClient] | None = None,
     terminal: dict[str, Any] | None = None,
     has_default_log: bool = True,
 ) -> Submission:
@@ -84,7 +84,7 @@ def build_submission(
     if "sweep" in job.options or "each_line" in job.options:
         from rota.client.submit import sweeps
 
-        job.notes += sweeps.settle(job.options, command, job.payload)
+        job.notes += sweeps.expand_into_array(job.options, command, job.payload)
         must_exist = must_exist and "{" not in command[0]
     check_combination(job.options, is_interactive=terminal is not None)
     job.options.pop("ignore_other_directives", None)
@@ -137,7 +137,7 @@ def current_folder() -> str:
         raise Invalid("the current folder has been removed; change to another") from None
 
 
-def own_environment() -> dict[str, str]:
+def current_environment() -> dict[str, str]:
     variables = dict(os.environ)
     variables.pop("", None)
     is_in_job = "ROTA_JOB_ID" in variables
@@ -161,7 +161,9 @@ def _find_file(job: Submission) -> str | None:
     return None
 
 
-def _add_script(job: Submission, script: Script, get_gateway: Callable[[], Gateway] | None) -> None:
+def _add_script(
+    job: Submission, script: Script, get_gateway: Callable[[], GatewayClient] | None
+) -> None:
     """The command line overrides `#ROTA` lines, and those override the lines of a dialect."""
     job.options = merge(script.directives.options(), job.options)
     prefixes = script.directives.prefixes()
@@ -193,7 +195,7 @@ def _resolve_paths(job: Submission) -> None:
 
 def _set_environment(job: Submission) -> None:
     given = job.options.pop("env", ())
-    job.environment = own_environment() | dict(given)
+    job.environment = current_environment() | dict(given)
     if with_placeholders := [name for name, value in given if "{" in value]:
         job.other_fields["filled_variables"] = with_placeholders
 

@@ -16,7 +16,7 @@ _WITH_PLACEHOLDERS = ("stdout", "stderr", "stage_in", "stage_out", "env")
 _SAME_FOR_ALL_TASKS = ("name", "container", "class_path", "project", "queue")
 
 
-def settle(options: dict[str, Any], command: Sequence[str], script: bytes) -> list[str]:
+def expand_into_array(options: dict[str, Any], command: Sequence[str], script: bytes) -> list[str]:
     """Sets `array` and the axes of `sweep` in the options. Returns notes for the submitter."""
     axes: list[Axis] = list(options.pop("sweep", ()))
     if (path := options.pop("each_line", None)) is not None:
@@ -26,10 +26,10 @@ def settle(options: dict[str, Any], command: Sequence[str], script: bytes) -> li
 
     names, notes = [name.upper() for name, _ in axes], []
     text = " ".join([*command, os.fsdecode(script)])
-    at = sweeps.line_among(list(map(os.fsencode, command)))
+    at = sweeps.shell_line_index(list(map(os.fsencode, command)))
     line = "" if at is None else command[at]
     for name, _ in axes:
-        variable = sweeps.variable(name).decode()
+        variable = sweeps.variable_name(name).decode()
         if names.count(name.upper()) > 1:
             raise Invalid(f"--sweep: {name} is given twice; put all its values in one list")
         for option in _SAME_FOR_ALL_TASKS:
@@ -41,7 +41,7 @@ def settle(options: dict[str, Any], command: Sequence[str], script: bytes) -> li
         if not any(f"{{{name}}}" in place for place in places) and variable not in text:
             notes.append(f"the command has no {{{name}}}, so only ${variable} tells it the value")
 
-    count = sweeps.size(axes)  # type: ignore[arg-type]
+    count = sweeps.task_count(axes)  # type: ignore[arg-type]
     size_limits.SWEEP.check(count, f"a sweep of {count:,} tasks")
     options |= {"array": f"1-{count}", "sweep": axes}
     return notes
@@ -50,7 +50,7 @@ def settle(options: dict[str, Any], command: Sequence[str], script: bytes) -> li
 def _lines(path: str) -> list[str]:
     try:
         with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
-            content = file.read(size_limits.LIST_FILE.most + 1)
+            content = file.read(size_limits.LIST_FILE.maximum + 1)
     except OSError as error:
         raise Invalid(f"--each-line: cannot read {path}: {error.strerror}") from None
     size_limits.LIST_FILE.check(len(content), f"--each-line: {path}")

@@ -19,7 +19,7 @@ from rota.config.value_types import (
     SignedAmount,
     one_of,
 )
-from rota.model.errors import Invalid, suggestion
+from rota.model.errors import Invalid, did_you_mean
 from rota.model.settings import ordering as model
 from rota.policies.order.sort_keys import FAIR_SHARE, SORT_KEYS
 
@@ -29,7 +29,7 @@ def _policy(name: str, info: ValidationInfo) -> str:
         return name
     built_in = set(model.BUILT_IN_ORDERS)
     if name not in built_in and name not in (installed := installed_orders()):
-        raise Invalid(f'unknown order "{name}"{suggestion(name, built_in | installed)}')
+        raise Invalid(f'unknown order "{name}"{did_you_mean(name, built_in | installed)}')
     return name
 
 

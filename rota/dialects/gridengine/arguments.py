@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
-from rota.dialects.gridengine.errors import Complaint
+from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.job_lists import with_tasks
 from rota.dialects.gridengine.messages import usage
 from rota.dialects.gridengine.options import values
@@ -29,10 +29,10 @@ def read_options(
         if name != "help" and name not in known:
             raise invalid_option(command, word)
         if name in once and name in options:
-            raise Complaint(f'error: "{word}" option has already been set, and takes one value')
+            raise CommandError(f'error: "{word}" option has already been set, and takes one value')
         takes = known.get(name, NO_VALUE)
         if takes == ONE_VALUE and not rest:
-            raise Complaint(f"{usage(command)}\nerror: ERROR! {word} option must have argument")
+            raise CommandError(f"{usage(command)}\nerror: ERROR! {word} option must have argument")
         if name == "t" and command in _TASKS_FOLLOW_JOBS:
             tasks = _read_tasks(command, rest[-1])
             if others:
@@ -48,10 +48,10 @@ def read_options(
 
 def _read_tasks(command: str, text: str) -> list[int]:
     try:
-        return values.task_range(text)
-    except Complaint as error:
+        return values.parse_task_range(text)
+    except CommandError as error:
         if command == "qdel":
-            raise Complaint(f"error: {error}") from None
+            raise CommandError(f"error: {error}") from None
         raise error.reported_by(command) from None
 
 
@@ -69,16 +69,16 @@ def read_list_options(
         if option in switches:
             given[option] = []
         elif option not in lists:
-            raise Complaint(f'error: invalid option argument "{word}"')
+            raise CommandError(f'error: invalid option argument "{word}"')
         elif items := (next(rest, "") if option else word).replace(",", " ").split():
             given.setdefault(option, []).extend(items)
         else:
-            raise Complaint(f'error: no option argument provided to "{option}"')
+            raise CommandError(f'error: no option argument provided to "{option}"')
     return given
 
 
-def invalid_option(command: str, word: str) -> Complaint:
-    return Complaint(f'{usage(command)}\nerror: ERROR! invalid option argument "{word}"')
+def invalid_option(command: str, word: str) -> CommandError:
+    return CommandError(f'{usage(command)}\nerror: ERROR! invalid option argument "{word}"')
 
 
 def user_at_host() -> str:

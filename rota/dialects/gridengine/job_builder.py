@@ -5,11 +5,11 @@ import sys
 from collections.abc import Sequence
 
 from rota.client.submit.scripts import Script
-from rota.client.submit.submission import current_folder, own_environment
+from rota.client.submit.submission import current_environment, current_folder
 from rota.dialects.gridengine import Fields
-from rota.dialects.gridengine.errors import Complaint, JobRejected
-from rota.dialects.gridengine.options.parser import Reader, directives
-from rota.dialects.gridengine.options.translation import Translation, identify
+from rota.dialects.gridengine.errors import CommandError, JobRejected
+from rota.dialects.gridengine.options.parser import OptionParser, directives
+from rota.dialects.gridengine.options.translation import Translation, add_submitter
 from rota.model import size_limits
 
 _DEFAULT_PATH = "/usr/local/bin:/bin:/usr/bin"
@@ -26,23 +26,25 @@ def collect_options(
     """
     here = current_folder()
 
-    def parse(script: Script | None, prefix: str) -> tuple[Reader, list[str]]:
-        parser = Reader(interactive=interactive)
-        parser.lines(enumerate(site["gridengine"]["request"], 1), "gridengine.request in rota.yaml")
+    def parse(script: Script | None, prefix: str) -> tuple[OptionParser, list[str]]:
+        parser = OptionParser(interactive=interactive)
+        parser.parse_lines(
+            enumerate(site["gridengine"]["request"], 1), "gridengine.request in rota.yaml"
+        )
         for folder in dict.fromkeys((os.path.expanduser("~"), here)):
-            parser.file(os.path.join(folder, ".sge_request"))
+            parser.parse_file(os.path.join(folder, ".sge_request"))
         if script is not None:
-            parser.lines(directives(script.content, prefix), script.path)
-        parser.words(list(implied))
+            parser.parse_lines(directives(script.content, prefix), script.path)
+        parser.parse_words(list(implied))
         parser.end_source()
-        return parser, parser.words(words)
+        return parser, parser.parse_words(words)
 
     # The first pass only finds out which script to read, and the prefix of its directives.
     parser, command = parse(None, "")
     given = parser.given
     script, is_binary = None, bool(given.get("b"))
     if is_binary and not command and not given.get("help"):
-        raise Complaint("command required for a binary job", 2)
+        raise CommandError("command required for a binary job", 2)
     if not is_binary and not given.get("help"):
         command = command if command and command != ["-"] else ["STDIN"]
         script = _read_script(None if command == ["STDIN"] and "STDIN" not in words else command[0])
@@ -55,7 +57,7 @@ def collect_options(
     given |= {"b": is_binary, "script": program, "args": command[1:]}
     if is_binary:
         program = next(iter(program.split()), "")
-    identify(given, os.path.basename(program) or "job", here)
+    add_submitter(given, os.path.basename(program) or "job", here)
     return given, script, parser.notes
 
 
@@ -64,12 +66,12 @@ def _read_script(path: str | None) -> Script:
     unreadable = "Unable to read script file because of error: "
     try:
         with open(0 if path is None else path, "rb", closefd=path is not None) as file:
-            content = file.read(size_limits.SCRIPT.most + 1)
+            content = file.read(size_limits.SCRIPT.maximum + 1)
     except OSError as error:
         status = 4 if isinstance(error, IsADirectoryError) else 14
-        raise Complaint(f"{unreadable}error opening {path}: {error.strerror}", status) from None
+        raise CommandError(f"{unreadable}error opening {path}: {error.strerror}", status) from None
     if not content and path is None:
-        raise Complaint(f"{unreadable}no input read from stdin", 4)
+        raise CommandError(f"{unreadable}no input read from stdin", 4)
     if not content:
         raise JobRejected("job rejected: no script in your request")
     if content.startswith(b"\x7fELF"):
@@ -101,9 +103,9 @@ def launch_fields(given: Fields, translation: Translation) -> Fields:
     """Returns the fields of a request that say what to run, where, and with which options."""
     folder = given.get("wd") or given["home"]
     translation.warn_if_missing(folder)
-    options = translation.options | {"stdout": translation.output("o", folder)}
+    options = translation.options | {"stdout": translation.stream_path("o", folder)}
     if not given.get("j"):
-        options["stderr"] = translation.output("e", folder)
+        options["stderr"] = translation.stream_path("e", folder)
 
     shell = translation.path("S")
     command, interpreter = [given["script"], *given["args"]], list[str]()
@@ -116,7 +118,7 @@ def launch_fields(given: Fields, translation: Translation) -> Fields:
         "interpreter": interpreter,
         "cwd": folder,
         "options": options,
-        "dialect": translation.extras(folder),
+        "dialect": translation.dialect_fields(folder),
     }
 
 
@@ -126,7 +128,7 @@ def environment(given: Fields) -> dict[str, str]:
     variables = {"PATH": path, "SHELL": given["login_shell"], "HOME": given["home"]}
     variables |= {"USER": given["user"], "LOGNAME": given["user"]}
     if given.get("V"):
-        variables |= own_environment()
+        variables |= current_environment()
     elif "TZ" in os.environ:
         variables["TZ"] = os.environ["TZ"]
     for name in _NOT_INHERITED:

@@ -4,11 +4,11 @@ import re
 from fnmatch import fnmatchcase
 
 from rota.dialects.gridengine import Fields
-from rota.dialects.gridengine.errors import Complaint
+from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.options import values
-from rota.model.wildcards import fits
+from rota.model.wildcards import matches_pattern
 from rota.protocol.cluster_folder import this_user
-from rota.protocol.connection import Gateway
+from rota.protocol.connection import GatewayClient
 
 _JOB_AND_TASKS = re.compile(r"(\d+|.+(?=\.\d+-\d+:\d+$))\.([\d:-]*)")
 
@@ -57,7 +57,7 @@ class JobListEntry:
 
 
 def find_jobs(
-    gateway: Gateway,
+    gateway: GatewayClient,
     words: list[str],
     tasks: str | None = None,
     *,
@@ -68,12 +68,12 @@ def find_jobs(
     entries = [_entry(word, tasks) for text in words for word in text.split(",") if word]
     patterns = ["*" if entry.word == "all" else entry.word for entry in entries]
     ids, names = values.ids_and_names(patterns)
-    jobs = gateway.ask("tasks", ids=ids, names=names, detailed=detailed)["jobs"]
+    jobs = gateway.query("tasks", ids=ids, names=names, detailed=detailed)["jobs"]
     by_id = {job["id"]: job for job in jobs if matches_any(job["user"], users or "*")}
     own_jobs = [job for job in jobs if matches_any(job["user"], users or this_user())]
     for entry, pattern in zip(entries, patterns, strict=True):
         if not values.is_job_id(pattern):
-            entry.jobs = [job for job in own_jobs if fits(pattern, job["name"])]
+            entry.jobs = [job for job in own_jobs if matches_pattern(pattern, job["name"])]
         elif int(pattern) in by_id:
             entry.jobs = [by_id[int(pattern)]]
     return entries
@@ -81,13 +81,15 @@ def find_jobs(
 
 def _entry(word: str, tasks: str | None) -> JobListEntry:
     if (found := _JOB_AND_TASKS.fullmatch(word)) is None:
-        return JobListEntry(word, None if tasks is None else values.task_range(tasks))
+        return JobListEntry(word, None if tasks is None else values.parse_task_range(tasks))
     if tasks is not None:
-        raise Complaint(f'ERROR! "-t {tasks}" cannot come before "{word}", which names its tasks')
+        raise CommandError(
+            f'ERROR! "-t {tasks}" cannot come before "{word}", which names its tasks'
+        )
     try:
-        return JobListEntry(found[1], values.task_range(found[2]))
-    except Complaint:
-        raise Complaint(f'ERROR! "{word}" is an invalid job-task identifier') from None
+        return JobListEntry(found[1], values.parse_task_range(found[2]))
+    except CommandError:
+        raise CommandError(f'ERROR! "{word}" is an invalid job-task identifier') from None
 
 
 def with_tasks(jobs: str, tasks: list[int]) -> str:
@@ -99,7 +101,7 @@ def with_tasks(jobs: str, tasks: list[int]) -> str:
 
 def refuse_tasks(entries: list[JobListEntry]) -> None:
     if any(entry.tasks for entry in entries):
-        raise Complaint("denied: the selected option works only on jobs and not on tasks", 4)
+        raise CommandError("denied: the selected option works only on jobs and not on tasks", 4)
 
 
 def matches_any(name: str, patterns: str) -> bool:

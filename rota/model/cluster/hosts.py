@@ -3,7 +3,7 @@
 from msgspec import Struct, field
 
 from rota.model.cluster.capabilities import Capabilities
-from rota.model.cluster.usage import Load
+from rota.model.cluster.usage import HostLoad
 from rota.model.jobs.job import Resources
 from rota.model.units import Bytes
 
@@ -33,6 +33,6 @@ class HostView(Struct, frozen=True):
     state: str
     used: Resources
     running: int
-    load: Load | None
+    load: HostLoad | None
     reason: str | None = None  # why it is drained
     leased: Resources | None = None  # None if rota holds the whole host

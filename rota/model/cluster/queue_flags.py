@@ -7,7 +7,7 @@ from rota.model.units import Moment
 DISABLED, SUSPENDED, ERROR, DRAINED = "disabled", "suspended", "error", "drained"
 
 
-class Mark(Struct, frozen=True):
+class QueueFlag(Struct, frozen=True):
     """A flag on queue instances. An empty `queue` or `host` means all queues or all hosts."""
 
     kind: str

@@ -12,12 +12,12 @@ class Lease(Struct, frozen=True):
     gpus: frozenset[str] = frozenset()
 
 
-class Room(Struct, frozen=True):
+class Capacity(Struct, frozen=True):
     cpus: int = 0
     gpus: int = 0
 
 
-class Want(Struct, frozen=True):
+class HostDemand(Struct, frozen=True):
     """What a host's running tasks hold, plus what waiting tasks could use there."""
 
     cpus: int = 0
@@ -29,8 +29,8 @@ class Want(Struct, frozen=True):
 
 
 class Demand(Struct, frozen=True):
-    wants: dict[str, Want]  # by host
-    prospects: list[str]  # hosts that would have to be launched for waiting tasks to start
+    by_host: dict[str, HostDemand]  # by host
+    launchable_hosts: list[str]  # hosts that would have to be launched for waiting tasks to start
 
 
 class NodeType(Struct, frozen=True):

@@ -8,15 +8,17 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from rota.model.cluster.capabilities import CAPABILITIES
-from rota.model.errors import Invalid, Refused, suggestion
+from rota.model.errors import Invalid, Refused, did_you_mean
 from rota.model.units import format_duration, format_size, parse_duration, parse_size
-from rota.model.wildcards import holds, matches, patterns_in
+from rota.model.wildcards import evaluate_expression, matches, patterns_in
 
 Value = float | str | bool
-Wants = tuple[tuple[str, str], ...]  # names and values as the user wrote them, sorted by name
+RequestedResources = tuple[
+    tuple[str, str], ...
+]  # names and values as the user wrote them, sorted by name
 
 NO_VALUE = "<none>"  # A request for this string matches the hosts that have no value.
-NUMERIC = ("number", "size", "time")
+NUMERIC_TYPES = ("number", "size", "time")
 RELATIONS: dict[str, Callable[[float, float], bool]] = {
     "==": operator.eq,
     "!=": operator.ne,
@@ -78,10 +80,10 @@ class Resource(Struct, frozen=True):
             return format_size(value)
         return format_duration(value) if self.type == "time" else f"{value:.10g}"
 
-    def relates(self, left: Value, right: Value) -> bool:
+    def relation_holds(self, left: Value, right: Value) -> bool:
         """Compares a request with a value. For strings and lists, `left` is an expression."""
         if self.type == "list":
-            return holds(str(left), str(right).split(",").__contains__)
+            return evaluate_expression(str(left), str(right).split(",").__contains__)
         if isinstance(left, str):
             return matches(left, str(right)) == (self.relation == "==")
         return not isinstance(right, str) and RELATIONS[self.relation or "=="](left, right)
@@ -111,15 +113,15 @@ BUILT_IN = {
 }
 
 # These resources keep their values for as long as a host is up.
-UNCHANGING = frozenset({"hostname", "arch", "num_proc", "mem_total", *CAPABILITIES})
+STATIC_RESOURCES = frozenset({"hostname", "arch", "num_proc", "mem_total", *CAPABILITIES})
 
 
-class Vocabulary:
+class ResourceCatalog:
     """Holds the built-in resources and the site's, each with its type and relation filled in."""
 
     def __init__(self, own: Mapping[str, Resource]) -> None:
-        self.own = {name: _with_defaults(name, resource) for name, resource in own.items()}
-        self.resources = BUILT_IN | self.own
+        self.site_defined = {name: _with_defaults(name, resource) for name, resource in own.items()}
+        self.resources = BUILT_IN | self.site_defined
         self._names = {alias: name for name, each in own.items() for alias in each.aliases}
         self._names |= {name: name for name in self.resources}
 
@@ -128,7 +130,7 @@ class Vocabulary:
 
     def name_of(self, word: str) -> str:
         if word not in self._names:
-            raise Refused(f'there is no resource "{word}"{suggestion(word, self._names)}')
+            raise Refused(f'there is no resource "{word}"{did_you_mean(word, self._names)}')
         return self._names[word]
 
     def read(self, word: str, text: str) -> tuple[str, Value]:
@@ -142,5 +144,5 @@ class Vocabulary:
 def _with_defaults(name: str, resource: Resource) -> Resource:
     usual = BUILT_IN.get(name, Resource("flag" if resource.exclusive else "number"))
     kind = resource.type or usual.type
-    relation = resource.relation or usual.relation or ("<=" if kind in NUMERIC else "==")
+    relation = resource.relation or usual.relation or ("<=" if kind in NUMERIC_TYPES else "==")
     return replace(resource, type=kind, relation=relation)

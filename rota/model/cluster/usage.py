@@ -43,13 +43,13 @@ _PEAKS = tuple(name for name in Usage.__struct_fields__ if name.startswith("max_
 _TOTALS = tuple(name for name in Usage.__struct_fields__ if name not in _PEAKS)
 
 
-def side_by_side(parts: Sequence[Usage]) -> Usage:
+def sum_over_hosts(parts: Sequence[Usage]) -> Usage:
     """Sums a parallel task's usage, peaks included. The first part must be its first host's."""
     total = Usage(*map(sum, zip(*map(astuple, parts), strict=True)))
     return replace(total, suspended_seconds=parts[0].suspended_seconds)
 
 
-class Current(Struct, gc=False):
+class CurrentUsage(Struct, gc=False):
     """The latest sample of a running task. 100 percent is one CPU or one GPU."""
 
     cpu_percent: float = 0.0
@@ -61,23 +61,23 @@ class Current(Struct, gc=False):
     gpu_memory: Bytes | None = None
 
 
-class Live(Struct, gc=False):
+class LiveUsage(Struct, gc=False):
     attempt: int
     run_seconds: Seconds  # without the time that it was suspended
     usage: Usage
-    current: Current
+    current: CurrentUsage
     warning: str | None = None  # as in `Ended.warning`
 
 
-def live_side_by_side(parts: Sequence[Live]) -> Live:
+def sum_live_over_hosts(parts: Sequence[LiveUsage]) -> LiveUsage:
     if len(parts) == 1:
         return parts[0]
     columns = zip(*(astuple(part.current) for part in parts), strict=True)
-    current = Current(*(None if None in column else sum(column) for column in columns))  # type: ignore[arg-type]
-    return replace(parts[0], usage=side_by_side([part.usage for part in parts]), current=current)
+    current = CurrentUsage(*(None if None in column else sum(column) for column in columns))  # type: ignore[arg-type]
+    return replace(parts[0], usage=sum_over_hosts([part.usage for part in parts]), current=current)
 
 
-Curve = list[tuple[Seconds, float, Bytes]]  # points of run time, busy CPUs and memory
+UsageCurve = list[tuple[Seconds, float, Bytes]]  # points of run time, busy CPUs and memory
 
 
 class ProcessView(Struct, gc=False):
@@ -93,12 +93,12 @@ class ProcessView(Struct, gc=False):
     command: str
 
 
-class Family(Struct):
+class ProcessTree(Struct):
     """A running task with its processes. Parents come before their children."""
 
-    live: Live
+    live: LiveUsage
     processes: list[ProcessView]
-    curve: Curve = field(default_factory=list)
+    curve: UsageCurve = field(default_factory=list)
 
 
 class GpuLoad(Struct, frozen=True):
@@ -115,7 +115,7 @@ class GpuLoad(Struct, frozen=True):
         return device == self.id or self.uuid.startswith(device)
 
 
-class Load(Struct, frozen=True):
+class HostLoad(Struct, frozen=True):
     at: Moment
     load_averages: tuple[float, float, float]
     cpu_percent: float  # of all its CPUs

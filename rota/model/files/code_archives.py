@@ -10,14 +10,14 @@ from collections.abc import Callable
 from io import BytesIO
 from typing import Any
 
-from rota.model.errors import Invalid, suggestion
+from rota.model.errors import Invalid, did_you_mean
 from rota.model.files.staged_paths import stays_inside
 from rota.model.units import format_size
 
 SCHEME = "rota://"  # as in rota://ATTACHMENT/FILE
 
 _TAR_SUFFIXES = (".tar.gz", ".tgz", ".tar.xz")
-ENDINGS = (".zip", *_TAR_SUFFIXES, ".whl")
+SUFFIXES = (".zip", *_TAR_SUFFIXES, ".whl")
 
 _MAX_UNPACKED_SIZE = 1 << 30
 _KEYS = (
@@ -27,7 +27,7 @@ _KEYS = (
 )  # fmt: skip
 
 
-def attach(
+def attach_archives(
     runtime_env: dict[str, Any], read: Callable[[str, str], tuple[str, bytes] | None]
 ) -> tuple[dict[str, Any], dict[str, bytes]]:
     """Returns the runtime environment with its local paths replaced, and the new attachments.
@@ -39,7 +39,7 @@ def attach(
         if key in ("container", "image_uri"):
             raise Invalid(f'unknown key "{key}"; it cannot be used under rota')
         if key not in _KEYS:
-            raise Invalid(f'unknown key "{key}"{suggestion(str(key), _KEYS)}')
+            raise Invalid(f'unknown key "{key}"{did_you_mean(str(key), _KEYS)}')
     variables, modules = runtime_env.get("env_vars") or {}, runtime_env.get("py_modules") or []
     if not isinstance(variables, dict) or not all(isinstance(v, str) for v in variables.values()):
         raise Invalid("env_vars: expected names with text values; put numbers in quotes")
@@ -67,9 +67,9 @@ def attach(
     return attached, attachments
 
 
-def check(name: str, content: bytes) -> None:
-    if not re.fullmatch(r"\w[\w.+-]{0,200}", name, re.ASCII) or not name.endswith(ENDINGS):
-        raise Invalid(f"{name!r} is not the name of a package, which ends in {', '.join(ENDINGS)}")
+def check_archive(name: str, content: bytes) -> None:
+    if not re.fullmatch(r"\w[\w.+-]{0,200}", name, re.ASCII) or not name.endswith(SUFFIXES):
+        raise Invalid(f"{name!r} is not the name of a package, which ends in {', '.join(SUFFIXES)}")
     members = _tar_members if name.endswith(_TAR_SUFFIXES) else _zip_members
     total = 0
     for member, size in members(name, content):

@@ -27,7 +27,7 @@ def error_name(is_array: bool) -> str:
     return default_name(is_array).replace(".out", ".err")
 
 
-def is_chosen_by_rota(name: str) -> bool:
+def is_default_name(name: str) -> bool:
     """A file with a default name belongs to one task. Any other may be shared, so is added to."""
     return re.fullmatch(_DEFAULT_NAMES, os.path.basename(name), re.DOTALL) is not None
 
@@ -50,13 +50,13 @@ def placeholders(
 
 def makes_folder(name: str, values: Mapping[str, str], *, is_native: bool) -> bool:
     """A folder whose name has a placeholder is created for the task. Any other must exist."""
-    return is_native and os.path.dirname(filled(name, values)) != os.path.dirname(name)
+    return is_native and os.path.dirname(fill_placeholders(name, values)) != os.path.dirname(name)
 
 
 def output_path(folder: str, name: str, values: Mapping[str, str]) -> str:
     """Fills in the placeholders of `name` only. Braces in the job's folder stay as they are."""
-    return os.path.join(folder, filled(name, values))
+    return os.path.join(folder, fill_placeholders(name, values))
 
 
-def filled(name: str, values: Mapping[str, str]) -> str:
+def fill_placeholders(name: str, values: Mapping[str, str]) -> str:
     return _PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), name)

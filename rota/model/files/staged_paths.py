@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 
 from rota.model.errors import Invalid
-from rota.model.files.output_names import filled
+from rota.model.files.output_names import fill_placeholders
 
-UNFINISHED = b".rota-outputs"  # in a checkpoint, the outputs that the task had made so far
+PARTIAL_OUTPUTS = b".rota-outputs"  # in a checkpoint, the outputs that the task had made so far
 WORK_FOLDER = "work"  # in the scratch folder, where a staged task runs
 
 _URL = re.compile(rb"([a-z][a-z0-9+.-]*)://", re.IGNORECASE)
@@ -22,7 +22,7 @@ def stays_inside(name: bytes) -> bool:
     return bool(name) and not name.startswith(b"/") and b".." not in name.split(b"/")
 
 
-def read_input(text: bytes) -> tuple[bytes, bytes]:
+def parse_input(text: bytes) -> tuple[bytes, bytes]:
     """Returns a source and its name. A path that leaves the folder keeps only its last part."""
     name, url = _split_url(text)
     source = url or text
@@ -37,12 +37,12 @@ def read_input(text: bytes) -> tuple[bytes, bytes]:
         name = name if stays_inside(name) else os.path.basename(name)
     if not stays_inside(name):
         how = "; write it as NAME=URL" if scheme_of(source) else ""
-        raise Invalid(f"--stage-in: {shown(text)} has no name inside the job's folder{how}")
+        raise Invalid(f"--stage-in: {for_display(text)} has no name inside the job's folder{how}")
     return source, os.path.normpath(name)
 
 
 def fill(text: bytes, values: Mapping[str, str]) -> bytes:
-    return os.fsencode(filled(os.fsdecode(text), values))
+    return os.fsencode(fill_placeholders(os.fsdecode(text), values))
 
 
 def inputs_of_task(
@@ -53,27 +53,29 @@ def inputs_of_task(
         own_source, own_name = fill(source, values), fill(name, values)
         is_path = not scheme_of(source)
         if own_source != source and is_path and scheme_of(own_source):
-            own_source, own_name = read_input(own_source)
+            own_source, own_name = parse_input(own_source)
         elif not stays_inside(own_name):
             own_name = os.path.basename(os.path.normpath(own_name))
         yield own_source, os.path.normpath(own_name)
 
 
-def read_output(text: bytes) -> tuple[bytes, bytes | None]:
+def parse_output(text: bytes) -> tuple[bytes, bytes | None]:
     name, url = _split_url(text)
     _check_url(url or b"", "--stage-out", b"")
     if scheme_of(name):
-        raise Invalid(f"--stage-out: say what goes to {shown(text)}, as NAME=URL")
+        raise Invalid(f"--stage-out: say what goes to {for_display(text)}, as NAME=URL")
     if not stays_inside(name):
-        raise Invalid(f"--stage-out: {shown(name)} must be a relative path with no '..' in it")
+        raise Invalid(
+            f"--stage-out: {for_display(name)} must be a relative path with no '..' in it"
+        )
     return os.path.normpath(name), url
 
 
-def read_secret(text: bytes) -> bytes:
+def parse_encrypt_pattern(text: bytes) -> bytes:
     """Refuses a pattern that could never match, since its file would travel unencrypted."""
     if not stays_inside(text):
         raise Invalid(
-            f"--encrypt: {shown(text)} must be a pattern for names inside the job's folder"
+            f"--encrypt: {for_display(text)} must be a pattern for names inside the job's folder"
         )
     return re.sub(rb"\{\w+\}", b"*", text)
 
@@ -85,7 +87,7 @@ def _check_url(location: bytes, option: str, fragment: bytes) -> None:
         try:
             _ = urlsplit(os.fsdecode(location)).port
         except ValueError as error:
-            raise Invalid(f"{option}: {shown(location)} is not a URL: {error}") from None
+            raise Invalid(f"{option}: {for_display(location)} is not a URL: {error}") from None
         if not re.fullmatch(rb"[^#]*" + fragment, location):
             unless = ", except for #sha256= and 64 hex digits" if fragment else ""
             raise Invalid(f"{option}: a URL may not have a #{unless}")
@@ -96,7 +98,7 @@ def _split_url(text: bytes) -> tuple[bytes, bytes | None]:
     return (name, url) if scheme_of(url) and not scheme_of(text) else (text, None)
 
 
-def shown(location: bytes) -> str:
+def for_display(location: bytes) -> str:
     """Returns a path or URL for display, without a password or query, which may be credentials."""
     if scheme_of(location):
         location = re.sub(rb"(?<=://)[^/]*@|\?.*", b"", location)

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
-from rota.model.cluster.usage import Curve, Live, Usage
-from rota.model.jobs.job import Cause, JobSpec, Request, Resources
+from rota.model.cluster.usage import LiveUsage, Usage, UsageCurve
+from rota.model.jobs.job import Cause, JobSpec, ResourceRequest, Resources
 from rota.model.jobs.states import State
 from rota.model.messages.host_reports import Ended
 from rota.model.units import Moment, Seconds
 
 
-class Intent(IntEnum):
+class StopReason(IntEnum):
     """Why a task that is on a host is being stopped."""
 
     NONE = 0
@@ -25,11 +25,11 @@ class Intent(IntEnum):
     MIGRATE = 7  # It saves a checkpoint first.
 
 
-class Pause(IntFlag):
+class PauseReason(IntFlag):
     """Why a task is suspended. It resumes when no reason is left."""
 
     NONE = 0
-    HAND = 1
+    MANUAL = 1
     QUEUE = 2  # by an operator or a calendar
     PREEMPTED = 4
     LOAD = 8
@@ -48,12 +48,14 @@ class Attempt(Struct, eq=False, omit_defaults=True, gc=False):
     id: int  # Ids are never reused, so a report on a stale attempt is not taken for a later one.
     job: int
     index: int
-    request: Request  # as at the start, with the parallel environment and time limit that it got
+    request: (
+        ResourceRequest  # as at the start, with the parallel environment and time limit that it got
+    )
     grants: tuple[Grant, ...]  # The command runs on the first.
     started_at: Moment | None = None  # None while it waits on its host as look-ahead
-    intent: Intent = field(default=Intent.NONE, name="intent")
+    stop_reason: StopReason = field(default=StopReason.NONE, name="intent")
     held: bool = False  # The task is held if it returns to the queue.
-    expected: Seconds = field(default=0.0, name="expected")  # 0 unless it should be short
+    expected_run_time: Seconds = field(default=0.0, name="expected")  # 0 unless it should be short
     forecast: Seconds | None = None  # the run time predicted at its start, if it has no time limit
     pauses: int = 0  # the bits of `PauseReason`
     paused_at: Moment | None = None
@@ -61,7 +63,7 @@ class Attempt(Struct, eq=False, omit_defaults=True, gc=False):
     ends: dict[str, Ended] | None = None  # a parallel task's ended parts by host, earliest first
     lease: Seconds | None = None  # as in `Start.lease`
     # With a lease, the task is sure to have ended once its host has been cut off for this long.
-    ends_unheard_after: Seconds = field(default=0.0, name="ends_unheard_after")
+    certain_end_after: Seconds = field(default=0.0, name="ends_unheard_after")
     lease_lifted_on: tuple[str, ...] = ()  # the hosts that ignore it while the cluster is stopped
     may_still_run: bool = False  # The scheduler gave it up on a host that had no lease for it.
 
@@ -92,7 +94,7 @@ class Attempt(Struct, eq=False, omit_defaults=True, gc=False):
         return Resources(self.slots, memory, gpus)
 
 
-class Record(Struct, frozen=True, gc=False):
+class AccountingRecord(Struct, frozen=True, gc=False):
     attempt: Attempt
     spec: JobSpec
     submitted_at: Moment
@@ -102,7 +104,7 @@ class Record(Struct, frozen=True, gc=False):
     exit_code: int | None
     cause: Cause | None
     usage: Usage
-    curve: Curve | None = None
+    curve: UsageCurve | None = None
     warning: str | None = None
 
 
@@ -113,7 +115,7 @@ class PastRun(NamedTuple):
     seconds: Seconds
 
 
-class Running(Struct, frozen=True, gc=False):
+class RunningAttempt(Struct, frozen=True, gc=False):
     attempt: Attempt
     task: int | None
-    live: Live | None
+    live: LiveUsage | None

@@ -34,7 +34,7 @@ def format_id(job: int, task: int | None = None) -> str:
     return str(job) if task is None else f"{job}.{task}"
 
 
-def joined(spans: Iterable[Span]) -> tuple[Span, ...]:
+def merge_spans(spans: Iterable[Span]) -> tuple[Span, ...]:
     """Returns the same tasks as the fewest spans, in order."""
     found: list[Span] = []
     for start, stop in sorted(spans):
@@ -45,7 +45,7 @@ def joined(spans: Iterable[Span]) -> tuple[Span, ...]:
     return tuple(found)
 
 
-def without(spans: Iterable[Span], gaps: Sequence[Span]) -> Iterator[Span]:
+def subtract_spans(spans: Iterable[Span], gaps: Sequence[Span]) -> Iterator[Span]:
     """Yields the parts of the spans that lie outside `gaps`, which come from `merge_spans`."""
     for start, stop in spans:
         at = bisect_right(gaps, start, key=lambda gap: gap[1])

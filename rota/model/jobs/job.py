@@ -8,14 +8,14 @@ from typing import Any
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from rota.model.cluster.resources import Wants
+from rota.model.cluster.resources import RequestedResources
 from rota.model.cluster.usage import Usage
 from rota.model.errors import NotFound
 from rota.model.jobs.ids import Span, TaskIds
 from rota.model.jobs.kinds import Kinds
 from rota.model.jobs.limits import Limits
-from rota.model.jobs.states import FIRST_ENDED, State, on_hosts, overall
-from rota.model.jobs.task_state_map import TaskMap
+from rota.model.jobs.states import FIRST_ENDED, State, count_on_hosts, overall_state
+from rota.model.jobs.task_state_map import TaskStateMap
 from rota.model.units import Bytes, Moment, Seconds, format_size, plural
 from rota.model.users import Account
 
@@ -55,23 +55,25 @@ class Resources(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=Fal
         return plural(self.gpus, "GPU") + (f" of type {self.gpu_type}" if self.gpu_type else "")
 
 
-class Request(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=False):
+class ResourceRequest(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=False):
     """Everything that decides where a task can run. Jobs with equal requests form a category."""
 
     resources: Resources = Resources()
     time_limit: Seconds | None = None
     queue: str = ""  # such as `short,long@node01`; empty until admission fills in the default
-    wants: Wants = ()  # the named resources that a host must have
-    prefers: Wants = ()  # those that it should have if possible
+    wants: RequestedResources = ()  # the named resources that a host must have
+    prefers: RequestedResources = ()  # those that it should have if possible
     hosts: tuple[str, ...] = ()
     excluded_hosts: tuple[str, ...] = ()
     host_count: int = 1
     # In a parallel environment, `resources.cpus` is the minimum of slots on all hosts together.
-    environment: str | None = field(default=None, name="environment")
+    parallel_environment: str | None = field(default=None, name="environment")
     most_slots: int | None = None
     slot_memory: Bytes = 0
     reservation: int | None = None
-    needs: Wants = field(default=(), name="needs")  # what the job's kinds require
+    capabilities: RequestedResources = field(
+        default=(), name="needs"
+    )  # what the job's kinds require
 
     @property
     def slots(self) -> int:
@@ -91,7 +93,7 @@ class Target(Struct, frozen=True, omit_defaults=True, gc=False):
         return f"{self.job}.{first}" if first == last else f"{self.job}.{first}-{last}"
 
 
-class After(Enum):
+class DependencyKind(Enum):
     SUCCESS = "after"
     ANY = "after_any"
     EACH = "after_each"
@@ -99,11 +101,11 @@ class After(Enum):
 
 
 class Dependency(Struct, frozen=True, gc=False):
-    kind: After
+    kind: DependencyKind
     target: Target
 
 
-class Manner(Struct, frozen=True, omit_defaults=True, gc=False):
+class RerunAndMail(Struct, frozen=True, omit_defaults=True, gc=False):
     """A dialect's rules for a job. Such a job reruns on exit status 99, and is in error on 100."""
 
     rerunnable: bool = False  # It runs again if its host is lost.
@@ -117,7 +119,7 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     user: str
     name: str
     launch: bytes  # the digest of a Launch
-    request: Request = Request()
+    request: ResourceRequest = ResourceRequest()
     limits: Limits = Limits()
     project: str | None = None
     department: str | None = None
@@ -126,13 +128,13 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     job_share: int = 0
     override_tickets: int = 0
     deadline: Moment | None = None
-    place: int | None = field(default=None, name="place")  # None: the job's id
+    arrival_rank: int | None = field(default=None, name="place")  # None: the job's id
     array: str | None = None
     max_running: int | None = None
     retries: int = 0
     start_at: Moment | None = None
     dependencies: tuple[Dependency, ...] = ()
-    manner: Manner | None = None
+    manner: RerunAndMail | None = None
     kinds: Kinds | None = None
 
     @property
@@ -147,7 +149,7 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     def size(self) -> int:
         return 1 if self.array is None else len(_task_ids(self.array))
 
-    def moves_on(self, occasion: str) -> bool:
+    def migrates_on(self, occasion: str) -> bool:
         checkpoint = None if self.kinds is None else self.kinds.checkpoint
         return checkpoint is not None and occasion in checkpoint.environment.when
 
@@ -182,7 +184,7 @@ def _with_field(struct: Any, path: str, value: object) -> Any:
     return replace(struct, **{name: value})
 
 
-def compact(spec: JobSpec) -> JobSpec:
+def intern_spec(spec: JobSpec) -> JobSpec:
     """Returns an equal spec that shares its common parts with other specs, to save memory."""
     return replace(
         spec,
@@ -213,8 +215,8 @@ class Progress(Struct, omit_defaults=True, gc=False):
     exit_code: int | None = None  # of the task that ended last
     cause: Cause | None = None  # of the same task
     # These say why tasks were last cancelled before they started, and why one was last suspended.
-    withdrawn: Cause | None = field(default=None, name="withdrawn")
-    paused: Cause | None = field(default=None, name="paused")
+    cancel_cause: Cause | None = field(default=None, name="withdrawn")
+    suspend_cause: Cause | None = field(default=None, name="paused")
     hosts: tuple[str, ...] = ()
     granted: tuple[str, int] | None = None  # the latest queue and slots, if there was a choice
     attempts: int = 0
@@ -233,20 +235,20 @@ class Job(Struct, eq=False, gc=False):
     id: int
     spec: JobSpec
     progress: Progress
-    tasks: TaskMap
+    tasks: TaskStateMap
     slots: int = 0  # The slots that its running tasks hold. They are recounted, and not stored.
 
     @property
-    def place(self) -> int:
-        return self.spec.place or self.id
+    def arrival_rank(self) -> int:
+        return self.spec.arrival_rank or self.id
 
     @property
-    def whole(self) -> Span:
+    def all_tasks(self) -> Span:
         return 0, self.tasks.size
 
     @property
     def state(self) -> State:
-        return overall(self.tasks.counts)
+        return overall_state(self.tasks.counts)
 
     @property
     def ended(self) -> bool:
@@ -257,21 +259,25 @@ class Job(Struct, eq=False, gc=False):
         """Says whether a task could start now if there were room."""
         counts = self.tasks.counts
         return counts[_PENDING] > 0 and (
-            self.spec.max_running is None or not at_cap(self.spec, counts)
+            self.spec.max_running is None or not at_max_running(self.spec, counts)
         )
 
-    def survives_loss(self, index: int) -> bool:
+    def reruns_if_host_lost(self, index: int) -> bool:
         spec = self.spec
         if spec.retries and (self.progress.retries_used or {}).get(index, 0) < spec.retries:
             return True
-        return (spec.manner is not None and spec.manner.rerunnable) or spec.moves_on("loss")
+        return (spec.manner is not None and spec.manner.rerunnable) or spec.migrates_on("loss")
 
     @property
     def startable(self) -> int:
         """Returns how many tasks could start now if there were room."""
         counts, cap = self.tasks.counts, self.spec.max_running
-        return min(counts[State.PENDING], cap - on_hosts(counts)) if cap else counts[State.PENDING]
+        return (
+            min(counts[State.PENDING], cap - count_on_hosts(counts))
+            if cap
+            else counts[State.PENDING]
+        )
 
 
-def at_cap(spec: JobSpec, counts: Sequence[int]) -> bool:
-    return spec.max_running is not None and on_hosts(counts) >= spec.max_running
+def at_max_running(spec: JobSpec, counts: Sequence[int]) -> bool:
+    return spec.max_running is not None and count_on_hosts(counts) >= spec.max_running

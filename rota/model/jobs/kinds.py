@@ -13,7 +13,7 @@ class _KindOptions(Struct, frozen=True, omit_defaults=True):
 class Deferral(_KindOptions, frozen=True):
     at: Moment
     window: Seconds  # how late it may start
-    is_over: bool = field(default=False, name="is_over")  # after a release or requeue
+    is_waived: bool = field(default=False, name="is_over")  # after a release or requeue
 
     @property
     def deadline(self) -> Moment:
@@ -26,7 +26,7 @@ class Staging(_KindOptions, frozen=True):
     host: str  # where the job was submitted
     inputs: tuple[tuple[bytes, bytes], ...] = ()  # a path or URL, and the name that it gets
     outputs: tuple[tuple[bytes, bytes | None], ...] = ()  # a pattern, and perhaps a URL for it
-    secret: tuple[bytes, ...] = field(default=(), name="secret")
+    encrypt_patterns: tuple[bytes, ...] = field(default=(), name="secret")
     key: bytes = b""  # the owner's public key on `host`
 
     @property
@@ -78,7 +78,7 @@ class Terminal(_KindOptions, frozen=True):
     size: tuple[int, int] | None = None  # rows and columns, or None for plain pipes
 
 
-class OwnRay(_KindOptions, frozen=True):
+class JobRay(_KindOptions, frozen=True):
     makes_log_folder: bool = False  # for a job that came over HTTP, whose submitter cannot make it
 
 
@@ -92,4 +92,4 @@ class Kinds(_KindOptions, frozen=True):
     tool: Tool | None = None
     terminal: Terminal | None = None
     each_host: bool = False
-    ray: OwnRay | None = None
+    ray: JobRay | None = None

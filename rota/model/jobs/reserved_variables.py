@@ -6,12 +6,12 @@ _ALWAYS_SET = (
 )  # fmt: skip
 
 # Only some jobs get variables with these prefixes. No job may inherit them from its submitter.
-NOT_ALWAYS_SET = (
+OPTIONAL_PREFIXES = (
     b"ROTA_TASK_ID", b"ROTA_GPUS", b"ROTA_HOSTS", b"ROTA_HOST_FILE", b"ROTA_SLOTS", b"ROTA_PE",
     b"ROTA_ATTEMPT", b"ROTA_RANK", b"ROTA_CHECKPOINT_DIR", b"ROTA_RESTARTED",
     b"ROTA_SUBMIT_DIR", b"ROTA_FILE_", b"ROTA_SWEEP_",
 )  # fmt: skip
 
 
-def is_rotas(name: str) -> bool:
-    return name in _ALWAYS_SET or name.encode(errors="replace").startswith(NOT_ALWAYS_SET)
+def is_reserved(name: str) -> bool:
+    return name in _ALWAYS_SET or name.encode(errors="replace").startswith(OPTIONAL_PREFIXES)

@@ -59,20 +59,20 @@ _PRECEDENCE = (
 )
 
 
-def overall(counts: Sequence[int]) -> State:
+def overall_state(counts: Sequence[int]) -> State:
     """Returns the state of several tasks, given how many are in each state."""
     state = next(state for state in _PRECEDENCE if counts[state])
     return State.PENDING if state is State.AHEAD else state
 
 
-def settled(counts: Sequence[int]) -> bool:
+def all_ended_or_in_error(counts: Sequence[int]) -> bool:
     """Says whether every task has ended or is in error, so that a wait for them is over."""
     return sum(counts) == counts[State.ERROR] + sum(counts[state] for state in ENDED)
 
 
-def on_hosts(counts: Sequence[int]) -> int:
+def count_on_hosts(counts: Sequence[int]) -> int:
     return counts[_AHEAD] + counts[_RUNNING] + counts[_SUSPENDED]
 
 
-def labelled(labels: Sequence[str]) -> frozenset[State]:
+def states_with_labels(labels: Sequence[str]) -> frozenset[State]:
     return frozenset(state for state in State if state.label in labels)

@@ -16,11 +16,11 @@ _ID = re.compile(rb"\{(\{(job|task)\})\}|(?<!\$)\{(job|task)\}|" + _FORMAT_STRIN
 _TOKEN = re.compile(rb"""(?<![^\s;])#|\n|\$\{\w+\}|\{(\w+)\}|\\.|\$\(\(|\$\(|['"`()]""", re.DOTALL)
 
 
-def size(axes: Axes) -> int:
+def task_count(axes: Axes) -> int:
     return math.prod(len(values) for _, values in axes)
 
 
-def values_of(axes: Axes, task: int) -> dict[str, bytes]:
+def values_of_task(axes: Axes, task: int) -> dict[str, bytes]:
     """Returns one task's parameters. Tasks count from 1, and the last axis changes fastest."""
     found, rest = {}, task - 1
     for name, values in reversed(axes):
@@ -29,11 +29,11 @@ def values_of(axes: Axes, task: int) -> dict[str, bytes]:
     return dict(reversed(found.items()))
 
 
-def variable(name: str) -> bytes:
+def variable_name(name: str) -> bytes:
     return b"ROTA_SWEEP_" + name.upper().encode()
 
 
-def with_ids(words: Sequence[bytes], job: int, task: int | None) -> list[bytes]:
+def fill_ids(words: Sequence[bytes], job: int, task: int | None) -> list[bytes]:
     """Fills in {job}, and in an array {task}. {{job}} stands for the literal text {job}."""
     ids = {b"job": job, b"task": task}
 
@@ -45,7 +45,7 @@ def with_ids(words: Sequence[bytes], job: int, task: int | None) -> list[bytes]:
     return [_ID.sub(fill, word) for word in words]
 
 
-def filled(words: Sequence[bytes], values: Mapping[str, bytes]) -> list[bytes]:
+def fill_values(words: Sequence[bytes], values: Mapping[str, bytes]) -> list[bytes]:
     """Fills in the values. A value stays within its word, and is not expanded any further."""
 
     def fill(word: bytes) -> bytes:
@@ -54,27 +54,27 @@ def filled(words: Sequence[bytes], values: Mapping[str, bytes]) -> list[bytes]:
     return list(map(fill, words))
 
 
-def lengths(words: Sequence[bytes], values: Mapping[str, bytes]) -> list[int]:
+def command_lengths(words: Sequence[bytes], values: Mapping[str, bytes]) -> list[int]:
     """Returns the lengths of the words of `command_for` without building them: they may be huge."""
     growth = {name.encode(): len(value) - len(name) - 2 for name, value in values.items()}
     found = [
         len(word) + sum(growth.get(name, 0) for name in _PLACEHOLDER.findall(word))
         for word in words
     ]
-    if (at := line_among(words)) is not None:
+    if (at := shell_line_index(words)) is not None:
         found[at] = len(_with_shell_variables(words[at], values))
     return found
 
 
 def command_for(words: Sequence[bytes], values: Mapping[str, bytes]) -> list[bytes]:
     """Returns a task's command. A shell line gets variables, so that no value is run as code."""
-    command = filled(words, values)
-    if (at := line_among(words)) is not None:
+    command = fill_values(words, values)
+    if (at := shell_line_index(words)) is not None:
         command[at] = _with_shell_variables(words[at], values)
     return command
 
 
-def line_among(words: Sequence[bytes]) -> int | None:
+def shell_line_index(words: Sequence[bytes]) -> int | None:
     """Returns the index of the line in `sh -c LINE`, which is the shell's first operand."""
     for shell in (at for at, word in enumerate(words) if os.path.basename(word) in SHELLS):
         at, has_line = shell + 1, False
@@ -110,7 +110,7 @@ def _with_shell_variables(line: bytes, values: Mapping[str, bytes]) -> bytes:
         if found[1] is None or (name := found[1].decode()) not in values:
             follow(found[0])
             return found[0]
-        reference, inside = b"${%s}" % variable(name), opened[-1] if opened else b""
+        reference, inside = b"${%s}" % variable_name(name), opened[-1] if opened else b""
         if inside == b'"' or b"$((" in opened:
             return reference
         return (b"'\"%s\"'" if inside == b"'" else b'"%s"') % reference

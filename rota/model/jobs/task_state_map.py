@@ -14,21 +14,21 @@ _STATES = tuple(State)
 _COUNTS_OF_ONE = [tuple(int(each is state) for each in State) for state in State]
 
 
-class TaskMap(ABC):
+class TaskStateMap(ABC):
     __slots__ = ()
 
     size: int
     counts: Sequence[int]  # by state
 
     @staticmethod
-    def of(size: int, runs: Iterable[tuple[int, int]]) -> "TaskMap":
+    def of(size: int, runs: Iterable[tuple[int, int]]) -> "TaskStateMap":
         """Builds a map from the store. `runs` has the first index and the state of each run."""
         if size == 1:
             return _SingleTask(next(iter(runs))[1], is_edited=False)
         return _TaskRuns(size, runs, None)
 
     @staticmethod
-    def new(size: int, state: State) -> "TaskMap":
+    def new(size: int, state: State) -> "TaskStateMap":
         if size == 1:
             return _SingleTask(state, is_edited=True)
         return _TaskRuns(size, [(0, state)], {0})
@@ -66,7 +66,7 @@ class TaskMap(ABC):
         return counts
 
 
-class _SingleTask(TaskMap):
+class _SingleTask(TaskStateMap):
     """A small map for a job that is not an array, since a million such jobs may be waiting."""
 
     __slots__ = ("_is_edited", "_state", "counts")
@@ -94,7 +94,7 @@ class _SingleTask(TaskMap):
         return [(0, int(self._state))] if was_edited else []
 
 
-class _TaskRuns(TaskMap):
+class _TaskRuns(TaskStateMap):
     __slots__ = ("_edited", "_starts", "_states", "counts", "size")
     counts: list[int]
 

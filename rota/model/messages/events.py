@@ -8,7 +8,7 @@ from rota.model.cluster.hosts import HostInfo
 from rota.model.cluster.ray_capacity import Lease
 from rota.model.jobs.job import Cause, JobSpec, SpecChanges, Target
 from rota.model.jobs.states import State
-from rota.model.messages.host_reports import Inventory, Report
+from rota.model.messages.host_reports import HostReport, Inventory
 from rota.model.settings.ordering import Members
 from rota.model.settings.site import Settings
 from rota.model.units import Moment
@@ -38,7 +38,7 @@ class Control(Struct, frozen=True):
     action: Action
     targets: list[Target]
     states: frozenset[State] = frozenset(State)  # only tasks in these states
-    are_named: bool = True  # The caller gave ids, and did not select the jobs by a filter.
+    has_explicit_ids: bool = True  # The caller gave ids, and did not select the jobs by a filter.
 
 
 class Alter(Struct, frozen=True):
@@ -71,7 +71,7 @@ class Close(Struct, frozen=True):
     host: str | None = None
 
 
-class Operate(Struct, frozen=True):
+class SetQueueFlag(Struct, frozen=True):
     """Sets or clears a flag on queue instances."""
 
     caller: Caller
@@ -81,19 +81,19 @@ class Operate(Struct, frozen=True):
     reason: str = ""
 
 
-class Reserve(Struct, frozen=True):
+class CreateReservation(Struct, frozen=True):
     caller: Caller
     spec: JobSpec  # Its `start_at` and time limit give the reservation's period.
     users: Members = ()
     excluded_users: Members = ()
 
 
-class Unreserve(Struct, frozen=True):
+class CancelReservations(Struct, frozen=True):
     caller: Caller
     ids: list[int]
 
 
-class Delivered(Struct, frozen=True):
+class OutputsDelivered(Struct, frozen=True):
     """A task's undelivered outputs have arrived, so it gets the outcome of its command."""
 
     target: Target
@@ -108,10 +108,10 @@ Command = (
     | Configure
     | ResetUsage
     | Close
-    | Operate
-    | Reserve
-    | Unreserve
-    | Delivered
+    | SetQueueFlag
+    | CreateReservation
+    | CancelReservations
+    | OutputsDelivered
 )
 
 
@@ -135,17 +135,17 @@ class HostDown(Struct, frozen=True):
 
 class HostReported(Struct, frozen=True):
     host: str
-    reports: list[Report]
+    reports: list[HostReport]
 
 
-class Standing(Struct, frozen=True):
+class DecayedUsage(Struct, frozen=True):
     """The share tree's answer: each account's decayed usage. A later answer has a higher number."""
 
     number: int
     usage: dict[Account, float]
 
 
-class Leased(Struct, frozen=True):
+class LeaseChanged(Struct, frozen=True):
     host: str
     lease: Lease | None  # None if rota holds the whole host
 
@@ -159,10 +159,19 @@ class HostsGone(Struct, frozen=True):
     hosts: list[str]
 
 
-class HostsOnOffer(Struct, frozen=True):
+class LaunchableHostsChanged(Struct, frozen=True):
     """Lists all the hosts that could be launched, in order of preference."""
 
     hosts: list[HostInfo]
 
 
-News = HostUp | HostDown | HostReported | Standing | Leased | HostLeaving | HostsGone | HostsOnOffer
+Notification = (
+    HostUp
+    | HostDown
+    | HostReported
+    | DecayedUsage
+    | LeaseChanged
+    | HostLeaving
+    | HostsGone
+    | LaunchableHostsChanged
+)

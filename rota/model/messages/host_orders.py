@@ -14,7 +14,7 @@ class _Order(Struct, frozen=True, tag=True, omit_defaults=True, gc=False):
     pass
 
 
-class Scripts(Struct, frozen=True, gc=False):
+class QueueScripts(Struct, frozen=True, gc=False):
     """Shell lines that a queue runs before and after each task."""
 
     prolog: str | None
@@ -34,10 +34,10 @@ class Start(_Order, frozen=True):
     task: int | None
     launch: bytes
     resources: Resources
-    width: int = field(name="width")
+    queue_width: int = field(name="width")
     kill_grace: Seconds
     # After waiting this long in its start queue, the host returns all that queue's waiting tasks.
-    patience: Seconds = field(name="patience")
+    queue_timeout: Seconds = field(name="patience")
     time_limit: Seconds | None = None
     gpus: tuple[str, ...] = ()
     rerun: bool = False  # This task's command has been started before.
@@ -45,8 +45,8 @@ class Start(_Order, frozen=True):
     tickets: float = 1.0
     queue: str = ""
     grants: tuple[Grant, ...] = ()  # of a parallel task, on all its hosts
-    environment: str | None = field(default=None, name="environment")
-    scripts: Scripts | None = None
+    parallel_environment: str | None = field(default=None, name="environment")
+    scripts: QueueScripts | None = None
     user: str = ""  # A keeper that runs as root starts the task as this user.
     kinds: Kinds | None = None
     rank: int = 0  # this host's index in `grants`
@@ -55,8 +55,8 @@ class Start(_Order, frozen=True):
     lease: Seconds | None = None
 
     @property
-    def lane(self) -> Resources | int:
-        return self.resources if self.width else self.attempt
+    def start_queue_key(self) -> Resources | int:
+        return self.resources if self.queue_width else self.attempt
 
 
 class Recall(_Order, frozen=True):
@@ -88,11 +88,11 @@ class Warn(_Order, frozen=True):
     signal: int
 
 
-class Retick(_Order, frozen=True, tag="Retick"):
+class UpdateTickets(_Order, frozen=True, tag="Retick"):
     tickets: dict[int, float]  # of running tasks, by attempt
 
 
-class Arrange(_Order, frozen=True, tag="Arrange"):
+class ApplySettings(_Order, frozen=True, tag="Arrange"):
     """This is the first order of a session, and is sent again when the settings change."""
 
     settings: ExecutionSettings
@@ -112,14 +112,14 @@ class LiftLeases(_Order, frozen=True):
     attempts: list[int]  # for the host to confirm
 
 
-class Supply(_Order, frozen=True, tag="Supply"):
+class CacheBlob(_Order, frozen=True, tag="Supply"):
     """Gives the host a launch, script or environment for the starts that follow."""
 
     digest: bytes
     content: bytes
 
 
-class Forget(_Order, frozen=True, tag="Forget"):
+class ClearBlobCache(_Order, frozen=True, tag="Forget"):
     """Makes the host drop all the blobs that it was given."""
 
 
@@ -129,17 +129,17 @@ class Acknowledge(_Order, frozen=True):
     attempts: list[int]
 
 
-Order = (
+HostOrder = (
     Start
     | Recall
     | Stop
     | Suspend
     | Warn
-    | Retick
-    | Arrange
+    | UpdateTickets
+    | ApplySettings
     | RenewLeases
     | LiftLeases
-    | Supply
-    | Forget
+    | CacheBlob
+    | ClearBlobCache
     | Acknowledge
 )

@@ -3,7 +3,7 @@
 from msgspec import Struct, field
 
 from rota.model.cluster.capabilities import Capabilities
-from rota.model.cluster.usage import Curve, Live, Load, Usage
+from rota.model.cluster.usage import HostLoad, LiveUsage, Usage, UsageCurve
 from rota.model.jobs.job import Cause
 from rota.model.units import Moment
 
@@ -14,14 +14,16 @@ PROLOG_FAILED = "prolog_failed"
 MIGRATED = "migrated"  # A Stop order let the task save a checkpoint.
 LEASE_EXPIRED = "lease_expired"  # The host lost touch with the scheduler, and so ended the task.
 HOST_LOST = "host_lost"
-MISSED = "missed_deferral"
+MISSED_DEFERRAL = "missed_deferral"
 TRANSFER_FAILED = "transfer_failed"  # The inputs could not be staged in.
 UNDELIVERED = "undelivered"  # The command ran, and its outputs are still on its host.
 RESTORED = "restored"  # The store is from a backup. Its hosts get this as their incarnation.
 DEPENDENCY_FAILED = "dependency_failed"
 
 # An attempt that ended with one of these codes never ran its command.
-NEVER_STARTED = frozenset({SETUP_FAILED, HOST_FAULT, PROLOG_FAILED, MISSED, TRANSFER_FAILED})
+NEVER_STARTED = frozenset(
+    {SETUP_FAILED, HOST_FAULT, PROLOG_FAILED, MISSED_DEFERRAL, TRANSFER_FAILED}
+)
 
 
 class _Report(Struct, frozen=True, tag=True, omit_defaults=True, gc=False):
@@ -38,7 +40,7 @@ class Ended(_Report, frozen=True):
     usage: Usage
     cause: Cause | None = None
     queue_fault: str | None = None  # how the prolog or epilog failed
-    curve: Curve | None = None
+    curve: UsageCurve | None = None
     warning: str | None = None  # a sentence about the latest signal that warned it of a limit
 
 
@@ -48,7 +50,7 @@ class Returned(_Report, frozen=True):
     attempt: int
 
 
-class Kept(_Report, frozen=True, tag="Kept"):
+class StillOnHost(_Report, frozen=True, tag="Kept"):
     """A recalled task has already started, or a task has been suspended or resumed."""
 
     attempt: int
@@ -57,8 +59,8 @@ class Kept(_Report, frozen=True, tag="Kept"):
 class Sampled(_Report, frozen=True):
     """The host has measured its load and the usage of its running tasks."""
 
-    load: Load
-    tasks: list[Live]
+    load: HostLoad
+    tasks: list[LiveUsage]
 
 
 class Probed(_Report, frozen=True):
@@ -67,7 +69,7 @@ class Probed(_Report, frozen=True):
     capabilities: Capabilities
 
 
-Report = Ended | Returned | Kept | Sampled | Probed
+HostReport = Ended | Returned | StillOnHost | Sampled | Probed
 
 
 class Inventory(Struct, frozen=True):

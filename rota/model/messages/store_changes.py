@@ -7,20 +7,20 @@ from msgspec import Struct, field
 
 from rota.model.clock_changes import Clock
 from rota.model.cluster.hosts import HostInfo
-from rota.model.cluster.queue_flags import Mark
+from rota.model.cluster.queue_flags import QueueFlag
 from rota.model.cluster.reservations import AdvanceReservation
-from rota.model.jobs.attempts import Attempt, PastRun, Record
+from rota.model.jobs.attempts import AccountingRecord, Attempt, PastRun
 from rota.model.jobs.ids import Span
 from rota.model.jobs.job import Cause, Job, JobSpec
 from rota.model.jobs.states import State
-from rota.model.messages.host_orders import Order
+from rota.model.messages.host_orders import HostOrder
 from rota.model.settings.site import Settings
 from rota.model.units import Moment
 from rota.model.users import Account
 from rota.model.views.explanations import Decision
 
 
-class Move(NamedTuple):
+class TaskTransition(NamedTuple):
     """Some tasks have changed their state in a way that users see."""
 
     at: Moment
@@ -32,7 +32,7 @@ class Move(NamedTuple):
     cause: Cause | None = None  # the job's latest
 
 
-class HostMove(NamedTuple):
+class HostTransition(NamedTuple):
     at: Moment
     host: str
     state: str  # up or down
@@ -52,20 +52,20 @@ class Changes(Struct):
 
     jobs: dict[int, Job] = field(default_factory=dict)
     attempts: dict[int, Attempt | None] = field(default_factory=dict)  # None deletes one.
-    records: list[Record] = field(default_factory=list)
+    records: list[AccountingRecord] = field(default_factory=list)
     blobs: dict[bytes, bytes] = field(default_factory=dict)
     hosts: dict[str, HostInfo | None] = field(default_factory=dict)  # None deletes one.
     settings: Settings | None = None
     clock: Clock | None = None
     resets: dict[Account, Moment] = field(default_factory=dict)  # Earlier usage no longer counts.
-    marks: Collection[Mark] | None = None  # all of them, if any changed
+    queue_flags: Collection[QueueFlag] | None = None  # all of them, if any changed
     reservations: dict[int, AdvanceReservation | None] = field(default_factory=dict)
     decisions: list[Decision] = field(default_factory=list)  # for the schedule record
-    moves: list[Move] = field(default_factory=list)
-    host_moves: list[HostMove] = field(default_factory=list)
+    task_transitions: list[TaskTransition] = field(default_factory=list)
+    host_transitions: list[HostTransition] = field(default_factory=list)
     mail: list[Mail] = field(default_factory=list)
     sent_mail: list[int] = field(default_factory=list)  # row numbers in the store
-    orders: dict[str, list[Order]] = field(default_factory=dict)  # by host
+    orders: dict[str, list[HostOrder]] = field(default_factory=dict)  # by host
 
 
 class Snapshot(Struct):
@@ -75,7 +75,7 @@ class Snapshot(Struct):
     jobs: list[Job] = field(default_factory=list)  # the unfinished ones
     attempts: list[Attempt] = field(default_factory=list)
     hosts: list[HostInfo] = field(default_factory=list)
-    marks: list[Mark] = field(default_factory=list)
+    queue_flags: list[QueueFlag] = field(default_factory=list)
     reservations: list[AdvanceReservation] = field(default_factory=list)
     past_runs: list[PastRun] = field(default_factory=list)
     last_reservation: int = 0

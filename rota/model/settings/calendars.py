@@ -109,7 +109,7 @@ class Calendar:
         never_changes = days_needed <= _HORIZON_DAYS and moment - start > 7 * _DAY
         yield start, math.inf if never_changes else max(moment, start + 1), state
 
-    def opening(self, since: Moment, length: Seconds) -> Moment | None:
+    def earliest_start(self, since: Moment, length: Seconds) -> Moment | None:
         """Returns the first moment at which a task of this length may start."""
         if since >= _LAST_MOMENT:
             return None

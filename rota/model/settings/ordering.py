@@ -90,25 +90,25 @@ class Caps(Struct, frozen=True):
     queued_per_user: int | None = None
 
 
-class Entitled(Struct, frozen=True):
+class TicketHolder(Struct, frozen=True):
     functional_shares: float = 0.0
     override_tickets: float = 0.0
 
 
-class User(Entitled, frozen=True):
+class User(TicketHolder, frozen=True):
     default_project: str | None = None
 
 
-class Department(Entitled, frozen=True):
+class Department(TicketHolder, frozen=True):
     users: Members = ()
 
 
-class Project(Entitled, frozen=True):
+class Project(TicketHolder, frozen=True):
     users: Members = ("*",)
     excluded_users: Members = ()
 
 
-class Access(Struct, frozen=True):
+class AccessSettings(Struct, frozen=True):
     users: Members = ("*",)
     excluded_users: Members = ()
     operators: Members = ()
@@ -118,5 +118,5 @@ class Access(Struct, frozen=True):
     root_jobs: bool = False  # for a shared cluster that is run by root
     strict_projects: bool | None = None  # None means true as soon as the site names any project.
 
-    def takes_only_known(self, projects: Collection[str]) -> bool:
+    def requires_known_project(self, projects: Collection[str]) -> bool:
         return bool(projects) if self.strict_projects is None else self.strict_projects

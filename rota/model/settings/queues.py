@@ -20,7 +20,7 @@ class Subordinate(Struct, frozen=True):
     victim: str = "shortest"
 
 
-class Override(Struct, frozen=True):
+class QueueOverride(Struct, frozen=True):
     """The settings of a queue that differ on some hosts. None keeps the queue's own value."""
 
     slots: int | None = None
@@ -70,10 +70,10 @@ class QueueSettings(Struct, frozen=True):
     suspend_interval: Seconds = 300.0
     subordinates: tuple[Subordinate, ...] = ()
     subordinate_slots: int | None = None
-    overrides: dict[str, Override] = field(default_factory=dict)
+    overrides: dict[str, QueueOverride] = field(default_factory=dict)
 
     @property
-    def variants(self) -> "list[QueueSettings | Override]":
+    def variants(self) -> "list[QueueSettings | QueueOverride]":
         return [self, *self.overrides.values()]
 
 

@@ -8,7 +8,7 @@ from rota.model import dialects
 from rota.model.cluster.resources import Resource
 from rota.model.jobs.kinds import CheckpointEnvironment
 from rota.model.settings.ordering import (
-    Access,
+    AccessSettings,
     Caps,
     Department,
     Members,
@@ -25,9 +25,9 @@ from rota.model.settings.queues import (
     BackfillSettings,
     CalendarSettings,
     LoadSettings,
-    Override,
     ParallelEnvironment,
     Patterns,
+    QueueOverride,
     QueueSettings,
     Quota,
 )
@@ -125,7 +125,7 @@ class Settings(Struct, frozen=True):
     tickets: TicketSettings = TicketSettings()
     urgency: UrgencySettings = UrgencySettings()
     caps: Caps = Caps()
-    access: Access = Access()
+    access: AccessSettings = AccessSettings()
     groups: dict[str, Members] = field(default_factory=dict)
     users: dict[str, User] = field(default_factory=dict)
     departments: dict[str, Department] = field(default_factory=dict)
@@ -135,6 +135,6 @@ class Settings(Struct, frozen=True):
     )
 
     @property
-    def queue_variants(self) -> list[QueueSettings | Override]:
+    def queue_variants(self) -> list[QueueSettings | QueueOverride]:
         """Returns every queue and every override of a queue."""
         return [each for queue in self.queues.values() for each in queue.variants]

@@ -115,7 +115,7 @@ class QueueSummary(Struct):
     closed: dict[str, int]  # the number of hosts on which it starts nothing, by reason
 
 
-class Glance(Struct):
+class ClusterSummary(Struct):
     """The scheduler's part of the dashboard and of the metrics."""
 
     hosts: list[HostSummary]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TypedDict
 
-from rota.model.jobs.job import Request
+from rota.model.jobs.job import ResourceRequest
 from rota.model.units import Bytes, Moment, Seconds
 
 
@@ -33,7 +33,7 @@ class _OptionalKeys(TypedDict, total=False):
     rerunnable: bool
     # If the request is `detailed`:
     origin: str | None
-    request: Request
+    request: ResourceRequest
     cpu_time: Seconds | None
     command: list[str]
     cwd: str

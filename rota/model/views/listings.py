@@ -6,21 +6,21 @@ from msgspec import Struct, field
 
 from rota.model.cluster.usage import Usage
 from rota.model.jobs.ids import Span
-from rota.model.jobs.job import JobSpec, Progress, Request, Target
+from rota.model.jobs.job import JobSpec, Progress, ResourceRequest, Target
 from rota.model.units import Bytes, Moment, Seconds
 
 
-class Waiter(NamedTuple):
+class WaitingRequest(NamedTuple):
     """The fields that decide where a job may run. Jobs that agree in them wait for one reason."""
 
     user: str
     project: str | None
     unix_groups: frozenset[str]
-    request: Request
+    request: ResourceRequest
     cpu_time: Seconds | None
 
     @classmethod
-    def of(cls, spec: JobSpec) -> "Waiter":
+    def of(cls, spec: JobSpec) -> "WaitingRequest":
         return cls(spec.user, spec.project, spec.unix_groups, spec.request, spec.limits.cpu_time)
 
 
@@ -103,5 +103,5 @@ class Unsampled(Struct):
 class Listing(Struct):
     jobs: list[JobView]
     # The positions of the jobs that wait for room, which only the scheduler can explain.
-    unexplained: dict[Waiter, list[int]]
+    unexplained: dict[WaitingRequest, list[int]]
     unsampled: list[Unsampled]

@@ -18,7 +18,7 @@ class CpuUse(TypedDict):
     users_left_out: int  # how many users the last series adds up
 
 
-class Stretch(NamedTuple):
+class RunTotals(NamedTuple):
     """The sum of a user's runs that share a first and a last step. Times are counted in steps."""
 
     name: str
@@ -29,12 +29,12 @@ class Stretch(NamedTuple):
     ends: float
 
     @classmethod
-    def of(cls, name: str, cpus: float, start: float, end: float) -> "Stretch":
+    def of(cls, name: str, cpus: float, start: float, end: float) -> "RunTotals":
         start, end = (min(max(each, 0.0), STEPS) for each in (start, end))
         return cls(name, int(start), int(end), cpus, cpus * start, cpus * end)
 
 
-def use(runs: Iterable[Stretch], since: Moment, until: Moment) -> CpuUse:
+def cpu_use(runs: Iterable[RunTotals], since: Moment, until: Moment) -> CpuUse:
     """Returns a series for each of the heaviest users, and one for all the others together."""
     series: dict[str, list[float]] = {}
     for name, first, last, cpus, starts, ends in runs:

@@ -15,20 +15,20 @@ from rota.node import processes
 from rota.node.confine import cgroups
 from rota.node.confine.cgroups import Cgroup
 from rota.node.processes import Process
-from rota.policies.runtime.cpu_weights import WORST_NICE, Balance, Claim, nice_for
+from rota.policies.runtime.cpu_weights import WORST_NICE, TaskSample, WeightController, nice_for
 
 INTERVAL: Seconds = 2.0
 _AUTOGROUP_PAUSE: Seconds = 0.11  # The kernel allows ordinary users ten changes a second.
 
 
-class Means(StrEnum):
+class WeightMethod(StrEnum):
     CGROUP = "cgroup"
     AUTOGROUP = "autogroup"
     NICE = "nice"
     NICE_ONE_WAY = "nice-one-way"
 
 
-class Steered(NamedTuple):
+class WeightedTask(NamedTuple):
     tickets: float
     cpu_seconds: Seconds
     started: float
@@ -37,39 +37,39 @@ class Steered(NamedTuple):
     group: Cgroup | None
 
 
-def method_without_cgroups() -> Means:
+def method_without_cgroups() -> WeightMethod:
     """Under autogroup each session is scheduled as one, and nice counts only within it."""
     has_autogroup = processes.read("/proc/sys/kernel/sched_autogroup_enabled").startswith(b"1")
     if has_autogroup and not cgroups.has_cpu_group():
-        return Means.AUTOGROUP
+        return WeightMethod.AUTOGROUP
     base_nice = os.getpriority(os.PRIO_PROCESS, 0)
     allowed = resource.getrlimit(resource.RLIMIT_NICE)[0]
     capabilities = processes.read("/proc/self/status").partition(b"CapEff:")[2].split()[0]
     has_sys_nice = int(capabilities, 16) >> 23 & 1
     can_lower = has_sys_nice or allowed == resource.RLIM_INFINITY or 20 - allowed <= base_nice
-    return Means.NICE if can_lower else Means.NICE_ONE_WAY
+    return WeightMethod.NICE if can_lower else WeightMethod.NICE_ONE_WAY
 
 
-class Steering:
-    def __init__(self, fallback: Means) -> None:
+class CpuWeights:
+    def __init__(self, fallback: WeightMethod) -> None:
         self.fallback = fallback
         self._base_nice = os.getpriority(os.PRIO_PROCESS, 0)
-        self._balance = Balance()
+        self._balance = WeightController()
         self._cpu_before: dict[int, Seconds] = {}
         self._updated_at = time.monotonic()
         self._nice_given: dict[int, int] = {}
         self._autogroups: dict[int, tuple[Process, int]] = {}  # pending writes, by session
         self._writer: asyncio.TimerHandle | None = None
 
-    def steer(self, tasks: Mapping[int, Steered], now: float) -> None:
+    def update(self, tasks: Mapping[int, WeightedTask], now: float) -> None:
         for key, task in tasks.items():
             if task.started >= self._updated_at:
                 self._cpu_before[key] = 0.0
         claims = {
-            key: Claim(
+            key: TaskSample(
                 task.tickets,
                 task.cpu_seconds - self._cpu_before.get(key, task.cpu_seconds),
-                hungry=key in self._cpu_before and any(map(_busy_threads, task.tree)),
+                is_runnable=key in self._cpu_before and any(map(_busy_threads, task.tree)),
             )
             for key, task in tasks.items()
         }
@@ -81,32 +81,32 @@ class Steering:
 
         # A correction that could not be taken back would do more harm than good.
         all_in_cgroups = all(task.group and task.group.cpu for task in tasks.values())
-        correct = all_in_cgroups or self.fallback is not Means.NICE_ONE_WAY
+        correct = all_in_cgroups or self.fallback is not WeightMethod.NICE_ONE_WAY
         weights = self._balance.weights(claims, elapsed, correct=correct)
         each = {key: weights[key] / self._competitor_count(task) for key, task in tasks.items()}
         heaviest = max(each.values())
         for key, task in tasks.items():
             self._apply(key, task, weights[key], nice_for(each[key] / heaviest))
 
-    def reset(self, tasks: Mapping[int, Steered]) -> None:
+    def reset(self, tasks: Mapping[int, WeightedTask]) -> None:
         """Restores equal weights, as far as this host can."""
         for key, task in tasks.items():
             self._apply(key, task, 1.0, 0)
 
-    def _competitor_count(self, task: Steered) -> int:
+    def _competitor_count(self, task: WeightedTask) -> int:
         """Nice weights each session or thread, so a task's weight is split among its busy ones."""
-        if self.fallback is Means.AUTOGROUP:
+        if self.fallback is WeightMethod.AUTOGROUP:
             return len({each.session for each in task.tree if _busy_threads(each)}) or 1
         return sum(map(_busy_threads, task.tree)) or 1
 
-    def _apply(self, key: int, task: Steered, weight: float, nice: int) -> None:
+    def _apply(self, key: int, task: WeightedTask, weight: float, nice: int) -> None:
         # A task whose command has a terminal is interactive, so only its background is slowed.
         leader = next((each for each in task.tree if each.pid == task.leader), None)
         is_interactive = leader is not None and leader.has_terminal
         if task.group is not None and task.group.cpu is not None:
             with suppress(OSError):
                 task.group.set_weight(1.0 if is_interactive else weight)
-        elif self.fallback is Means.AUTOGROUP:
+        elif self.fallback is WeightMethod.AUTOGROUP:
             for process in task.tree:
                 is_spared = is_interactive and process.session == task.leader
                 self._set_autogroup(process, 0 if is_spared else nice)

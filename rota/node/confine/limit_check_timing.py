@@ -9,7 +9,7 @@ import math
 import os
 import re
 
-from rota.model.cluster.usage import Live
+from rota.model.cluster.usage import LiveUsage
 from rota.model.jobs.limits import memory_ceiling
 from rota.model.messages.host_orders import Start
 from rota.node import processes
@@ -38,7 +38,7 @@ class LimitCheckTimer:
     def __contains__(self, key: int) -> bool:
         return key in self._due
 
-    def schedule_task(self, order: Start, live: Live | None, now: float) -> None:
+    def schedule_task(self, order: Start, live: LiveUsage | None, now: float) -> None:
         rss, cpu = (live.current.rss, live.usage.cpu_seconds) if live else (0, 0.0)
         limits, memory = order.limits, order.resources.memory
         ceiling = memory and memory_ceiling(memory)

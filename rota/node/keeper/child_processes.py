@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 
-class Children:
+class ChildProcesses:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._exits: dict[int, asyncio.Future[int]] = {}

@@ -23,14 +23,14 @@ from rota.node.keeper import code_version, framing
 from rota.node.keeper.main import Keeper
 from rota.node.processes import Process
 from rota.node.spool import Spool
-from rota.protocol.cluster_folder import Home
+from rota.protocol.cluster_folder import ClusterFolder
 
 _START_EVERY = 1.0
 _HELLO_TIMEOUT = 10.0
 _INHERITED = ("PATH", "LANG", "LC_", "LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONUSERBASE", "HOME")
 
 
-def summon(spool: Spool) -> None:
+def start_keeper(spool: Spool) -> None:
     """Starts a keeper. If one is running already, the new one exits."""
     environment = {name: os.environ[name] for name in os.environ if name.startswith(_INHERITED)}
     with ExitStack() as files:
@@ -49,12 +49,14 @@ def summon(spool: Spool) -> None:
         )
 
 
-async def reach(spool: Spool) -> tuple[asyncio.StreamReader, asyncio.StreamWriter, framing.Hello]:
+async def connect_to_keeper(
+    spool: Spool,
+) -> tuple[asyncio.StreamReader, asyncio.StreamWriter, framing.Hello]:
     """Connects to a keeper of this release, and keeps starting one until one answers."""
     loop = asyncio.get_running_loop()
     next_start, has_replaced = 0.0, False
     spool.check_format()
-    thaw(spool)
+    resume_if_stopped(spool)
     while True:
         with suppress(ConnectionError, FileNotFoundError, asyncio.IncompleteReadError):
             reader, writer = await asyncio.open_unix_connection(spool.keeper_socket)
@@ -68,8 +70,8 @@ async def reach(spool: Spool) -> tuple[asyncio.StreamReader, asyncio.StreamWrite
                 next_start, has_replaced = 0.0, True
         if loop.time() >= next_start:
             spool.prepare()
-            thaw(spool)
-            await asyncio.to_thread(summon, spool)
+            resume_if_stopped(spool)
+            await asyncio.to_thread(start_keeper, spool)
             next_start = loop.time() + _START_EVERY
         await asyncio.sleep(0.01)
 
@@ -93,7 +95,7 @@ async def _read_hello(reader: asyncio.StreamReader, *, may_replace: bool) -> fra
     return msgpack.decode(frame, type=framing.Hello)
 
 
-def thaw(spool: Spool) -> None:
+def resume_if_stopped(spool: Spool) -> None:
     if (keeper := _find(spool)) is not None and keeper.state == b"T":
         keeper.signal(signal.SIGCONT)
 
@@ -125,7 +127,7 @@ def main() -> None:
     os.setsid()
     os.umask(0o077)
 
-    spool = Spool(Home(sys.argv[1]), sys.argv[2])
+    spool = Spool(ClusterFolder(sys.argv[1]), sys.argv[2])
     lock = os.open(spool.keeper_lock, os.O_RDWR | os.O_CREAT, 0o600)
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -7,14 +7,14 @@ import asyncio
 
 from msgspec import Struct, msgpack
 
-from rota.model.messages.host_orders import Order
-from rota.model.messages.host_reports import Inventory, Report
+from rota.model.messages.host_orders import HostOrder
+from rota.model.messages.host_reports import HostReport, Inventory
 
 VERSION = 2
 
 _encode = msgpack.Encoder().encode
-decode_orders = msgpack.Decoder(list[Order]).decode
-decode_reports = msgpack.Decoder(list[Report]).decode
+decode_orders = msgpack.Decoder(list[HostOrder]).decode
+decode_reports = msgpack.Decoder(list[HostReport]).decode
 
 
 class Hello(Struct, frozen=True):

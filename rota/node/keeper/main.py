@@ -14,25 +14,32 @@ from contextlib import suppress
 
 from rota.model import dialects
 from rota.model.messages import host_orders, host_reports
-from rota.model.messages.host_orders import Arrange, Order, Start, Stop
-from rota.model.messages.host_reports import Ended, Inventory, Kept, Report, Returned, Sampled
+from rota.model.messages.host_orders import ApplySettings, HostOrder, Start, Stop
+from rota.model.messages.host_reports import (
+    Ended,
+    HostReport,
+    Inventory,
+    Returned,
+    Sampled,
+    StillOnHost,
+)
 from rota.model.settings.site import ExecutionSettings
 from rota.node.confine.core_binding import choose_cores
 from rota.node.keeper import code_version, framing
-from rota.node.keeper.child_processes import Children
+from rota.node.keeper.child_processes import ChildProcesses
 from rota.node.keeper.journal import Journal
-from rota.node.keeper.query_server import Enquiries
-from rota.node.keeper.shepherd_pool import Flock
+from rota.node.keeper.query_server import QueryServer
+from rota.node.keeper.shepherd_pool import ShepherdPool
 from rota.node.keeper.shepherd_watchdog import ShepherdWatchdog
 from rota.node.keeper.sockets import KeeperSockets
-from rota.node.keeper.start_queue import Lanes, QueueKey
+from rota.node.keeper.start_queue import QueueKey, StartQueues
 from rota.node.processes import ProcessIdentity
 from rota.node.shepherd import host_lease
 from rota.node.spool import Spool
 from rota.node.tasks import exit_reports
 from rota.node.tasks.run_builder import LaunchCache, PreparedLaunch, build_run
 from rota.node.tasks.starter_setup import add_starter
-from rota.node.usage.monitor import Watch
+from rota.node.usage.monitor import TaskMonitor
 from rota.node.user_identity import UnknownUser
 
 _FIRST_CONNECTION_TIMEOUT = 30.0
@@ -51,16 +58,16 @@ class Keeper:
         self._loop = asyncio.get_running_loop()
         self._journal = Journal(spool)
         self._launches = LaunchCache(spool)
-        self._queues = Lanes()
-        self._children = Children()
-        self._pool = Flock(spool, self._children, self)
-        self._monitor = Watch(spool, self._pool, self._children)
-        queries = Enquiries(self._pool, self._monitor)
-        self._sockets = KeeperSockets(spool, self._serve_host, queries.attend)
+        self._queues = StartQueues()
+        self._children = ChildProcesses()
+        self._pool = ShepherdPool(spool, self._children, self)
+        self._monitor = TaskMonitor(spool, self._pool, self._children)
+        queries = QueryServer(self._pool, self._monitor)
+        self._sockets = KeeperSockets(spool, self._serve_host, queries.serve_connection)
         self._scratch = ""
         self._leases_are_lifted = False
         self._host: asyncio.StreamWriter | None = None
-        self._unsent: list[Report] = []
+        self._unsent: list[HostReport] = []
         self._sent_at = 0.0
         self._ticker: asyncio.TimerHandle | None = None
         self._idle_timer: asyncio.TimerHandle | None = None
@@ -115,7 +122,7 @@ class Keeper:
             await asyncio.sleep(_REPAIR_EVERY)
 
     async def _shut_down(self) -> None:
-        self._monitor.configure(Arrange(ExecutionSettings()))  # This stops the load sensors.
+        self._monitor.configure(ApplySettings(ExecutionSettings()))  # This stops the load sensors.
         self._journal.close()
         self._launches.forget(in_use=())
         self._pool.stop_idle(keep=0)
@@ -162,13 +169,13 @@ class Keeper:
         self._queues.take_overdue(math.inf)
         self._unsent.clear()
 
-    def _handle_order(self, order: Order) -> None:
+    def _handle_order(self, order: HostOrder) -> None:
         match order:
             case Start():
                 self._enqueue(order)
             case host_orders.Recall() | Stop():
-                taken_out = self._queues.take_out(order.attempt)
-                self._unsent.append((Returned if taken_out else Kept)(order.attempt))
+                taken_out = self._queues.remove(order.attempt)
+                self._unsent.append((Returned if taken_out else StillOnHost)(order.attempt))
                 if isinstance(order, Stop) and (shepherd := self._pool.busy.get(order.attempt)):
                     shepherd.stop(order)
             case host_orders.Suspend():
@@ -178,25 +185,25 @@ class Keeper:
             case host_orders.Warn():
                 if shepherd := self._pool.busy.get(order.attempt):
                     shepherd.send(("warn", order.signal))
-            case host_orders.Retick():
+            case host_orders.UpdateTickets():
                 for attempt in order.tickets.keys() & self._pool.busy.keys():
                     self._monitor.tickets[attempt] = order.tickets[attempt]
-            case Arrange():
+            case ApplySettings():
                 self._configure(order)
             case host_orders.RenewLeases() if not self._leases_are_lifted:
                 host_lease.renew(self._spool.lease, order.contact)
             case host_orders.LiftLeases():
                 self._leases_are_lifted = True
                 host_lease.renew(self._spool.lease, math.inf)
-                self._unsent += map(Kept, order.attempts)
+                self._unsent += map(StillOnHost, order.attempts)
             case host_orders.Acknowledge():
                 self._journal.acknowledge(order.attempts)
-            case host_orders.Supply():
+            case host_orders.CacheBlob():
                 self._launches.supply(order.digest, order.content)
-            case host_orders.Forget():
+            case host_orders.ClearBlobCache():
                 self._launches.forget(in_use=[*self._pool.orders, *self._queues])
 
-    def _configure(self, order: Arrange) -> None:
+    def _configure(self, order: ApplySettings) -> None:
         scratch = order.settings.scratch
         self._scratch = f"{scratch}/rota-{self._spool.id}-" if scratch else ""
         self._pool.use_cgroups(order.settings.cgroups)
@@ -210,8 +217,8 @@ class Keeper:
         except Exception as error:
             self._report_not_started(order, "write the job's files", error)
             return
-        self._queues.line_up(order, prepared, self._loop.time())
-        self._start_waiting(order.lane)
+        self._queues.enqueue(order, prepared, self._loop.time())
+        self._start_waiting(order.start_queue_key)
         self._keep_ticking()
 
     def _start_waiting(self, queue: QueueKey) -> None:
@@ -219,7 +226,7 @@ class Keeper:
             try:
                 self._start(waiting.order, waiting.prepared)
             except Exception as error:
-                self._queues.vacate(queue)
+                self._queues.free_slot(queue)
                 self._report_not_started(waiting.order, "start a process", error)
 
     def _report_not_started(self, order: Start, what: str, error: Exception) -> None:
@@ -249,7 +256,7 @@ class Keeper:
         self._monitor.started(order)
 
     def task_suspended_or_resumed(self, order: Start) -> None:
-        self._send_now(Kept(order.attempt))
+        self._send_now(StillOnHost(order.attempt))
 
     def last_seen(self, order: Start) -> set[ProcessIdentity]:
         meter = self._monitor.meters.get(order.attempt)
@@ -258,7 +265,7 @@ class Keeper:
     def is_unwritten(self, attempt: int) -> bool:
         return attempt in self._journal.unwritten
 
-    def _send_now(self, report: Report) -> None:
+    def _send_now(self, report: HostReport) -> None:
         self._unsent.append(report)
         self._send()
 
@@ -272,12 +279,12 @@ class Keeper:
         self._report(self._journal.ended.get(report.attempt, report))
 
     def slot_freed(self, order: Start) -> None:
-        self._queues.vacate(order.lane)
-        self._start_waiting(order.lane)
+        self._queues.free_slot(order.start_queue_key)
+        self._start_waiting(order.start_queue_key)
 
         # A report costs far more than a short task, so reports gather until half of the
         # look-ahead is used up. The rest keeps the slots busy while more is on its way.
-        if len(self._unsent) >= self._queues.length(order.lane):
+        if len(self._unsent) >= self._queues.length(order.start_queue_key):
             self._send()
         if self._host is None:
             self._may_exit.set()

@@ -10,7 +10,7 @@ from rota.model.messages.host_orders import Start
 from rota.model.messages.host_reports import HOST_FAULT, Ended
 from rota.node import processes
 from rota.node.confine.cgroups import Cgroup
-from rota.node.keeper.child_processes import Children
+from rota.node.keeper.child_processes import ChildProcesses
 from rota.node.processes import Process, ProcessIdentity
 from rota.node.shepherd import protocol
 from rota.node.shepherd.messages import Outcome, Status
@@ -23,7 +23,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 0.2
 
 
 class OrphanCleanup:
-    def __init__(self, spool: Spool, children: Children) -> None:
+    def __init__(self, spool: Spool, children: ChildProcesses) -> None:
         self._spool, self._children = spool, children
 
     async def end_task(
@@ -62,7 +62,7 @@ class OrphanCleanup:
         deadline, pause = time.monotonic() + _TIMEOUT, _FIRST_PAUSE
         while time.monotonic() < deadline:
             await asyncio.sleep(pause)  # Orphans get their new parent after the socket closes.
-            everything = processes.everything()
+            everything = processes.all_processes()
             grouped = Cgroup(*group).pids() if group else []
             roots = _session(status, everything) + [
                 each
@@ -97,7 +97,7 @@ def _with_tmpdir(status: Status) -> set[ProcessIdentity]:
     """If the keeper died too, before any sample, only TMPDIR identifies the task's processes."""
     variable = b"\0TMPDIR=" + os.fsencode(status["scratch"])
     found = set()
-    for process in processes.everything():
+    for process in processes.all_processes():
         environment = b"\0" + processes.read(f"/proc/{process.pid}/environ")
         if variable + b"\0" in environment or variable + b"/" in environment:
             found.add(process.identity)

@@ -9,14 +9,14 @@ from contextlib import closing, suppress
 
 from msgspec import Struct, msgpack
 
-from rota.model.cluster.usage import Family, ProcessView
+from rota.model.cluster.usage import ProcessTree, ProcessView
 from rota.model.errors import Refused, Unreachable
 from rota.node import processes
 from rota.node.keeper import framing
-from rota.node.keeper.shepherd_pool import Flock
+from rota.node.keeper.shepherd_pool import ShepherdPool
 from rota.node.spool import Spool
 from rota.node.usage.adopted_processes import Adoptions, report_rate
-from rota.node.usage.monitor import Watch
+from rota.node.usage.monitor import TaskMonitor
 from rota.node.usage.sampler import Member, Sample
 
 _TIMEOUT = 5.0
@@ -35,16 +35,18 @@ class Charge(Struct, tag=True):
     cpus: float = 0.0
 
 
-Question = Inspect | Charge
+Query = Inspect | Charge
 
 
-async def ask(spool: Spool, query: Question) -> list[Family]:
+async def ask(spool: Spool, query: Query) -> list[ProcessTree]:
     try:
         async with asyncio.timeout(_TIMEOUT):
-            reader, writer = await asyncio.open_unix_connection(spool.enquiry_socket)
+            reader, writer = await asyncio.open_unix_connection(spool.query_socket)
             with closing(writer):
                 writer.write(framing.frame(query))
-                answer = msgpack.decode(await framing.read_frame(reader), type=list[Family] | str)
+                answer = msgpack.decode(
+                    await framing.read_frame(reader), type=list[ProcessTree] | str
+                )
     except (OSError, asyncio.IncompleteReadError):
         raise Unreachable(f"the keeper of host {spool.host} does not answer") from None
     if isinstance(answer, str):
@@ -52,22 +54,24 @@ async def ask(spool: Spool, query: Question) -> list[Family]:
     return list(answer)
 
 
-class Enquiries:
-    def __init__(self, pool: Flock, monitor: Watch) -> None:
+class QueryServer:
+    def __init__(self, pool: ShepherdPool, monitor: TaskMonitor) -> None:
         self._pool = pool
         self._monitor = monitor
         self._adoptions = Adoptions()
 
-    async def attend(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def serve_connection(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
         with closing(writer), suppress(asyncio.IncompleteReadError, ConnectionError):
-            query = msgpack.decode(await framing.read_frame(reader), type=Question)
+            query = msgpack.decode(await framing.read_frame(reader), type=Query)
             try:
                 writer.write(framing.frame(await self._answer(query)))
             except Refused as refusal:
                 writer.write(framing.frame(str(refusal)))
             await writer.drain()
 
-    async def _answer(self, query: Question) -> list[Family]:
+    async def _answer(self, query: Query) -> list[ProcessTree]:
         monitor = self._monitor
         if isinstance(query, Charge):
             await monitor.sample_tasks([query.attempt])
@@ -77,7 +81,8 @@ class Enquiries:
         meters, samples = monitor.meters, monitor.samples
         sampled = [attempt for attempt in query.attempts if attempt in samples]
         return [
-            Family(meters[key].live, _views(samples[key]), meters[key].curve) for key in sampled
+            ProcessTree(meters[key].live, _views(samples[key]), meters[key].curve)
+            for key in sampled
         ]
 
     def _charge(self, charge: Charge) -> None:

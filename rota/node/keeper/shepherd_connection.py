@@ -67,7 +67,7 @@ class ShepherdConnection:
         self.close()
         if (process := self.process) is None:
             return set()
-        tree = [process, *processes.family_of(process.pid)]
+        tree = [process, *processes.descendants(process.pid)]
         process.signal(signal.SIGKILL)
         return {each.identity for each in tree}
 

@@ -19,7 +19,7 @@ from rota.model.messages.host_reports import HOST_FAULT, Ended
 from rota.node import processes
 from rota.node.confine import cgroups
 from rota.node.confine.cgroups import Cgroup
-from rota.node.keeper.child_processes import Children
+from rota.node.keeper.child_processes import ChildProcesses
 from rota.node.keeper.orphan_cleanup import OrphanCleanup, remove_spares
 from rota.node.keeper.shepherd_connection import ShepherdConnection
 from rota.node.processes import ProcessIdentity
@@ -50,8 +50,8 @@ class PoolListener(Protocol):
         """Says whether the attempt's end is in neither the journal nor the scheduler's store."""
 
 
-class Flock:
-    def __init__(self, spool: Spool, children: Children, listener: PoolListener) -> None:
+class ShepherdPool:
+    def __init__(self, spool: Spool, children: ChildProcesses, listener: PoolListener) -> None:
         self._spool = spool
         self._listener = listener
         self._idle: list[ShepherdConnection] = []
@@ -278,7 +278,7 @@ def is_shepherd(pid: int) -> bool:
 
 def _pid_of(name: str) -> int:
     """Finds a shepherd by its command line, for when its status file is damaged."""
-    for process in processes.everything():
+    for process in processes.all_processes():
         words = processes.read(f"/proc/{process.pid}/cmdline").split(b"\0")
         if name.encode() in words and is_shepherd(process.pid):
             return process.pid

@@ -5,7 +5,7 @@ import time
 from itertools import count
 
 from rota.node.keeper.shepherd_connection import ShepherdConnection
-from rota.node.keeper.shepherd_pool import Flock
+from rota.node.keeper.shepherd_pool import ShepherdPool
 from rota.node.spool import Spool
 
 _CHECK_ALL_EVERY = 10  # The checks in between cover only the shepherds that were sent a message.
@@ -13,7 +13,7 @@ _HUNG_AFTER = 5.0  # Before this, a spawn is only slow.
 
 
 class ShepherdWatchdog:
-    def __init__(self, spool: Spool, pool: Flock) -> None:
+    def __init__(self, spool: Spool, pool: ShepherdPool) -> None:
         self._spool = spool
         self._pool = pool
         self._checks = count(1)

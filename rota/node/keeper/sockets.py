@@ -24,7 +24,7 @@ class KeeperSockets:
         self._folder = os.open(spool.runtime, os.O_RDONLY | os.O_DIRECTORY)
         with suppress(OSError):  # systemd-tmpfiles leaves a locked folder alone.
             fcntl.flock(self._folder, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        self._servers.append(await listen(self._for_queries, spool.enquiry_socket))
+        self._servers.append(await listen(self._for_queries, spool.query_socket))
         self._servers.append(await listen(self._for_host, spool.keeper_socket))
 
     def close(self) -> None:
@@ -38,7 +38,7 @@ class KeeperSockets:
     async def reopen_if_gone(self) -> bool:
         """Says whether it reopened them. A spool that has been removed is not made again."""
         with suppress(OSError, Refused):
-            if not (self._spool.keeper_socket.exists() and self._spool.enquiry_socket.exists()):
+            if not (self._spool.keeper_socket.exists() and self._spool.query_socket.exists()):
                 self.close()
                 self._spool.prepare()
                 await self.open()

@@ -27,7 +27,7 @@ class _StartQueue:
         self.waiting: dict[int, Waiting] = {}
 
 
-class Lanes:
+class StartQueues:
     def __init__(self) -> None:
         self._queues: dict[QueueKey, _StartQueue] = defaultdict(_StartQueue)
 
@@ -35,13 +35,13 @@ class Lanes:
         """Yields the orders that have not started."""
         return (each.order for queue in self._queues.values() for each in queue.waiting.values())
 
-    def line_up(self, order: Start, prepared: PreparedLaunch, now: float) -> None:
-        queue = self._queues[order.lane]
-        queue.width = order.width or 1
-        queue.waiting[order.attempt] = Waiting(order, prepared, now + order.patience)
+    def enqueue(self, order: Start, prepared: PreparedLaunch, now: float) -> None:
+        queue = self._queues[order.start_queue_key]
+        queue.width = order.queue_width or 1
+        queue.waiting[order.attempt] = Waiting(order, prepared, now + order.queue_timeout)
 
     def adopt(self, order: Start) -> None:
-        self._queues[order.lane].running += 1
+        self._queues[order.start_queue_key].running += 1
 
     def next_to_start(self, key: QueueKey) -> Waiting | None:
         queue = self._queues[key]
@@ -52,13 +52,13 @@ class Lanes:
             del self._queues[key]
         return None
 
-    def vacate(self, key: QueueKey) -> None:
+    def free_slot(self, key: QueueKey) -> None:
         self._queues[key].running -= 1
 
     def length(self, key: QueueKey) -> int:
         return len(self._queues[key].waiting) if key in self._queues else 0
 
-    def take_out(self, attempt: int) -> bool:
+    def remove(self, attempt: int) -> bool:
         return any(queue.waiting.pop(attempt, None) for queue in self._queues.values())
 
     def take_overdue(self, now: float) -> list[int]:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from rota.model.jobs.ids import format_id
 from rota.model.jobs.job import Cause
 from rota.model.messages.host_orders import Start
-from rota.node.kinds.command_process import Command, RunningCommand
+from rota.node.kinds.running_command import Command, RunningCommand
 from rota.node.shepherd.messages import Output, Run, Starter
 from rota.node.spool import Spool
 
@@ -24,7 +24,7 @@ class LogName(Struct, array_like=True):
     name: bytes
 
 
-class Brief(Struct):
+class StarterInput(Struct):
     """The keeper passes this to a task's starters, in `INPUT_FILE` in the scratch folder."""
 
     order: Start
@@ -62,7 +62,7 @@ class Kind(Generic[Options]):
     on_every_host = False  # If set, the other hosts of a parallel task run it up to `prepare`.
     ends_on_every_host = False  # If set, they run `after` too.
 
-    def __init__(self, starter_input: Brief, options: Options) -> None:
+    def __init__(self, starter_input: StarterInput, options: Options) -> None:
         self.input, self.order, self.options = starter_input, starter_input.order, options
 
     def configure(self, setup: RunSetup) -> None:

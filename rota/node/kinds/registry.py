@@ -3,7 +3,7 @@
 from typing import Any
 
 from rota.model.jobs.kinds import Kinds
-from rota.node.kinds.base import Brief, Kind
+from rota.node.kinds.base import Kind, StarterInput
 from rota.node.kinds.checkpoint import Checkpoint
 from rota.node.kinds.container import Container
 from rota.node.kinds.deferred_start import Deferral
@@ -18,7 +18,7 @@ from rota.node.kinds.staging import Staging
 from rota.node.kinds.vm import VirtualMachine
 
 
-def kinds_of(starter_input: Brief) -> list[Kind[Any]]:
+def kinds_of(starter_input: StarterInput) -> list[Kind[Any]]:
     """The kinds act in this order before the command, and in the reverse order after it."""
     order = starter_input.order
     requested = order.kinds or Kinds()

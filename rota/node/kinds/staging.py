@@ -19,17 +19,17 @@ from rota.model.files.staged_paths import WORK_FOLDER, checkpoint_name, fill
 from rota.model.jobs import kinds
 from rota.model.jobs.job import Cause
 from rota.model.messages.host_reports import LEASE_EXPIRED, MIGRATED, TRANSFER_FAILED, UNDELIVERED
-from rota.node.kinds.base import Brief, Kind, LogName, RunSetup, plain_output, write_to_log
-from rota.node.kinds.command_process import RunningCommand, StepFailure
+from rota.node.kinds.base import Kind, LogName, RunSetup, StarterInput, plain_output, write_to_log
+from rota.node.kinds.running_command import RunningCommand, StepFailure
 from rota.node.staging import protocol, undelivered_outputs
-from rota.node.staging.job_side import Courier
-from rota.node.staging.log_shipping import Log
-from rota.node.staging.outgoing_files import Source
+from rota.node.staging.client import StagingClient
+from rota.node.staging.log_shipping import LogSender
+from rota.node.staging.outgoing_files import FileSource
 from rota.node.staging.output_files import Outputs, restore_outputs
-from rota.node.staging.protocol import Entry, Request, described
+from rota.node.staging.protocol import Entry, Request, describe_error
 from rota.node.staging.urls import Urls
-from rota.protocol.cluster_folder import Home
-from rota.protocol.connection import Gateway
+from rota.protocol.cluster_folder import ClusterFolder
+from rota.protocol.connection import GatewayClient
 
 _LOG_EVERY = 0.5, 30.0  # The interval is a twentieth of the run so far, within these bounds.
 
@@ -37,7 +37,7 @@ _LOG_EVERY = 0.5, 30.0  # The interval is a twentieth of the run so far, within 
 class Staging(Kind[kinds.Staging]):
     on_every_host = True
 
-    def __init__(self, starter_input: Brief, options: kinds.Staging) -> None:
+    def __init__(self, starter_input: StarterInput, options: kinds.Staging) -> None:
         super().__init__(starter_input, options)
         self._inputs = Path(self.input.scratch, ".rota-inputs")
         self._values = placeholders(self.order.job, self.order.task, sweep=self.input.values)
@@ -49,7 +49,7 @@ class Staging(Kind[kinds.Staging]):
         setup.starter["folders"] += [work, temporary]
         self.input.folder = setup.starter["cwd"] = run["variables"][b"PWD"] = os.fsencode(work)
         run["variables"][b"TMPDIR"] = os.fsencode(temporary)
-        self.input.kept = f"{setup.spool.kept_of(run['identity'])}/{self.input.id}"
+        self.input.kept = f"{setup.spool.undelivered_folder(run['identity'])}/{self.input.id}"
         for stream, output in (("stdout", run["stdout"]), ("stderr", run["stderr"])):
             if output is not None and output["path"] != os.devnull:
                 self.input.logs[stream] = LogName(os.fsencode(os.path.basename(output["path"])))
@@ -65,7 +65,7 @@ class Staging(Kind[kinds.Staging]):
                 if staged_paths.scheme_of(source):
                     target = Path(os.fsdecode(os.path.join(folder, name)))
                     Urls(self.input.path).get(os.fsdecode(source), target)
-            self._inputs.write_bytes(msgpack.encode(Source({b".": folder}).entries()))
+            self._inputs.write_bytes(msgpack.encode(FileSource({b".": folder}).entries()))
             restore_outputs(folder, checkpoint_name(self.input.id))
         except (RotaError, OSError) as error:
             why = f"its inputs did not reach {self.input.host}: {_why(error)}"
@@ -174,15 +174,19 @@ class Staging(Kind[kinds.Staging]):
         raise StepFailure(UNDELIVERED, f"{failed}. {how}")
 
     @cached_property
-    def _client(self) -> Courier:
+    def _client(self) -> StagingClient:
         request = {"op": "carry", "id": self.input.id, "attempt": self.order.attempt}
-        gateway, secret, key = Gateway(Home.find()), self.options.secret, self.options.key
-        return Courier(lambda message: gateway.exchange(request, message)[1], secret, key)
+        gateway, secret, key = (
+            GatewayClient(ClusterFolder.find()),
+            self.options.encrypt_patterns,
+            self.options.key,
+        )
+        return StagingClient(lambda message: gateway.exchange(request, message)[1], secret, key)
 
     @property
-    def _logs(self) -> list[Log]:
+    def _logs(self) -> list[LogSender]:
         return [
-            Log(f"{self.input.scratch}/{stream}", stream, log.name, self.order.attempt)
+            LogSender(f"{self.input.scratch}/{stream}", stream, log.name, self.order.attempt)
             for stream, log in self.input.logs.items()
         ]
 
@@ -205,4 +209,4 @@ def _error_from(work: Callable[[], object]) -> Exception | None:
 
 
 def _why(error: Exception) -> str:
-    return described(error) if isinstance(error, OSError) else str(error)
+    return describe_error(error) if isinstance(error, OSError) else str(error)

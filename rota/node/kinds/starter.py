@@ -11,11 +11,11 @@ from typing import Any
 from msgspec import msgpack
 
 from rota.model.jobs.job import Cause
-from rota.node.kinds.base import Brief, Kind, write_to_log
+from rota.node.kinds.base import Kind, StarterInput, write_to_log
 from rota.node.kinds.checkpoint import Checkpoint
-from rota.node.kinds.command_process import Command, RunningCommand, StepFailure, task_environment
 from rota.node.kinds.parallel.exec_server import ExecServer
 from rota.node.kinds.registry import kinds_of
+from rota.node.kinds.running_command import Command, RunningCommand, StepFailure, task_environment
 from rota.node.shepherd import protocol
 
 _LONGEST_MESSAGE = 2000
@@ -24,7 +24,7 @@ _LONGEST_MESSAGE = 2000
 def main() -> None:
     os.set_inheritable(protocol.FAILURE_PIPE, False)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    starter_input = msgpack.decode(Path(sys.argv[1]).read_bytes(), type=Brief)
+    starter_input = msgpack.decode(Path(sys.argv[1]).read_bytes(), type=StarterInput)
     try:
         status = _run_step(sys.argv[2], starter_input)
     except StepFailure as failure:
@@ -36,7 +36,7 @@ def main() -> None:
     _exit_with(status)
 
 
-def _run_step(step: str, starter_input: Brief) -> int:
+def _run_step(step: str, starter_input: StarterInput) -> int:
     kinds = kinds_of(starter_input)
     if step == "run":
         return _run_command(starter_input, kinds)
@@ -54,7 +54,7 @@ def _run_step(step: str, starter_input: Brief) -> int:
     return 0
 
 
-def _run_command(starter_input: Brief, kinds: list[Kind[Any]]) -> int:
+def _run_command(starter_input: StarterInput, kinds: list[Kind[Any]]) -> int:
     command = Command(list(starter_input.command), task_environment())
     for kind in kinds:
         kind.prepare(command)

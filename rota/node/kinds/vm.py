@@ -13,10 +13,10 @@ from contextlib import suppress
 from rota.model.errors import Refused, RotaError
 from rota.model.jobs import kinds
 from rota.node import capabilities, processes
-from rota.node.kinds.base import Brief, Kind
-from rota.node.kinds.command_process import Command, RunningCommand, StepFailure
-from rota.protocol.cluster_folder import Home
-from rota.protocol.connection import Gateway
+from rota.node.kinds.base import Kind, StarterInput
+from rota.node.kinds.running_command import Command, RunningCommand, StepFailure
+from rota.protocol.cluster_folder import ClusterFolder
+from rota.protocol.connection import GatewayClient
 
 _MEGABYTE = 1 << 20
 _DEFAULT_MEMORY = 512 * _MEGABYTE
@@ -28,7 +28,7 @@ _IS_ARM = os.uname().machine == "aarch64"
 
 
 class VirtualMachine(Kind[kinds.VirtualMachine]):
-    def __init__(self, starter_input: Brief, options: kinds.VirtualMachine) -> None:
+    def __init__(self, starter_input: StarterInput, options: kinds.VirtualMachine) -> None:
         super().__init__(starter_input, options)
         self._console = f"{starter_input.scratch}/console"
         self._has_connected, self._is_over = threading.Event(), threading.Event()
@@ -91,15 +91,19 @@ class VirtualMachine(Kind[kinds.VirtualMachine]):
 
     def _charge(self, hypervisor: processes.Process) -> None:
         """Charges the task for a hypervisor that another daemon started, and will wait for."""
-        gateway, used, since = Gateway(Home.find()), 0.0, time.monotonic() - _CHARGE_EVERY
+        gateway, used, since = (
+            GatewayClient(ClusterFolder.find()),
+            0.0,
+            time.monotonic() - _CHARGE_EVERY,
+        )
         while now := processes.find_again(hypervisor.identity):
             rate = (now.user_cpu + now.system_cpu - used) / (time.monotonic() - since)
             used, since = now.user_cpu + now.system_cpu, time.monotonic()
             with suppress(RotaError):
                 try:
-                    gateway.ask("charge", id=self.input.id, pid=now.pid)
+                    gateway.query("charge", id=self.input.id, pid=now.pid)
                 except Refused:  # The process belongs to another user.
-                    gateway.ask("charge", id=self.input.id, cpus=rate)
+                    gateway.query("charge", id=self.input.id, cpus=rate)
             time.sleep(_CHARGE_EVERY)
 
     def ended(self, status: int) -> None:

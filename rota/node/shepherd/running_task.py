@@ -266,4 +266,4 @@ class RunningTask:
 
 
 def _task_processes() -> list[processes.Process]:
-    return processes.family_of(os.getpid())
+    return processes.descendants(os.getpid())

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from rota.model.files.staged_paths import UNFINISHED, shown
-from rota.node.staging.protocol import Failed, Piece
+from rota.model.files.staged_paths import PARTIAL_OUTPUTS, for_display
+from rota.node.staging.protocol import Piece, TransferFailed
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.hpke import Suite
@@ -33,7 +33,7 @@ class FileCipher:
 
     def covers(self, name: bytes) -> bool:
         """A pattern may match the name, a folder above it, or any one part of it."""
-        parts = name.rpartition(b"/%s/" % UNFINISHED)[2].split(b"/")
+        parts = name.rpartition(b"/%s/" % PARTIAL_OUTPUTS)[2].split(b"/")
         names = [b".", *parts, *(b"/".join(parts[: end + 1]) for end in range(1, len(parts)))]
         return any(fnmatchcase(each, pattern) for pattern in self._patterns for each in names)
 
@@ -55,7 +55,9 @@ class FileCipher:
         try:
             return replace(piece, content=_suite().decrypt(piece.content, key, _context(piece)))
         except InvalidTag:
-            raise Failed(f"{shown(piece.name)} was altered, or encrypted to another key") from None
+            raise TransferFailed(
+                f"{for_display(piece.name)} was altered, or encrypted to another key"
+            ) from None
 
 
 def _suite() -> "Suite":

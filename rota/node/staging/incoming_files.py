@@ -8,9 +8,9 @@ import stat
 from collections.abc import Sequence
 from contextlib import suppress
 
-from rota.model.files.staged_paths import shown, stays_inside
+from rota.model.files.staged_paths import for_display, stays_inside
 from rota.node.shepherd.move_aside import move_aside
-from rota.node.staging.protocol import Entry, Failed, Piece
+from rota.node.staging.protocol import Entry, Piece, TransferFailed
 
 PREFIX = b".rota-draft-"
 
@@ -29,7 +29,9 @@ class Draft:
         path = self._draft_path(piece.name)
         with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
             if piece.offset > os.fstat(file.fileno()).st_size:
-                raise Failed(f"the start of {shown(piece.name)} was removed while it was arriving")
+                raise TransferFailed(
+                    f"the start of {for_display(piece.name)} was removed while it was arriving"
+                )
             file.seek(piece.offset)
             file.write(piece.content)
 
@@ -60,11 +62,11 @@ class Draft:
     def _draft_path(self, name: bytes) -> bytes:
         """Makes room for a name in the draft. Only we write there, so no link leads out of it."""
         if not stays_inside(name) or b"\0" in name or name.startswith(PREFIX):
-            raise Failed(f"the name {shown(name)} leads out of the job's folder")
+            raise TransferFailed(f"the name {for_display(name)} leads out of the job's folder")
         with suppress(FileExistsError):
             os.mkdir(self._path, 0o700)
         if (found := os.lstat(self._path)).st_uid != os.getuid() or not stat.S_ISDIR(found.st_mode):
-            raise Failed(f"{shown(self._path)} is in the way, and is not rota's")
+            raise TransferFailed(f"{for_display(self._path)} is in the way, and is not rota's")
         path = os.path.join(self._files, name)
         os.makedirs(os.path.dirname(path), exist_ok=True)
         return path
@@ -80,7 +82,7 @@ class Draft:
             os.chmod(path, entry.mode & 0o777 | 0o700 | os.stat(path).st_mode & stat.S_ISGID)
             return
         if not is_there or os.path.getsize(path) != entry.size:
-            raise Failed(f"{shown(entry.name)} has not arrived whole")
+            raise TransferFailed(f"{for_display(entry.name)} has not arrived whole")
         with open(path, "rb") as file:
             os.chmod(file.fileno(), entry.mode & 0o777 | 0o400)
             os.utime(file.fileno(), ns=(entry.modified, entry.modified))
@@ -103,12 +105,16 @@ class Draft:
             parent, path = path, os.path.join(path, part)
             is_folder = depth < len(parts) or stat.S_ISDIR(entry.mode)
             if is_folder and os.path.islink(path):
-                raise Failed(f"{shown(path)} is a link, and outputs stay inside the job's folder")
+                raise TransferFailed(
+                    f"{for_display(path)} is a link, and outputs stay inside the job's folder"
+                )
             if os.path.lexists(path) and is_folder != stat.S_ISDIR(os.lstat(path).st_mode):
-                raise Failed(f"{shown(path)} is a {'file' if is_folder else 'folder'} already")
+                raise TransferFailed(
+                    f"{for_display(path)} is a {'file' if is_folder else 'folder'} already"
+                )
             if not is_folder or not os.path.lexists(path):
                 if not os.access(parent, os.W_OK):
-                    raise Failed(f"{shown(parent)} may not be written to")
+                    raise TransferFailed(f"{for_display(parent)} may not be written to")
                 return
 
 

@@ -6,29 +6,29 @@ import struct
 from collections.abc import Iterator
 from pathlib import Path
 
-from rota.node.staging.job_side import Courier
-from rota.node.staging.protocol import LARGEST, Append, Piece
+from rota.node.staging.client import StagingClient
+from rota.node.staging.protocol import MAX_CONTENT_BYTES, Append, Piece
 
 # A receipt has the latest piece's attempt, position and length, and the log's size before it.
 _RECEIPT = struct.Struct("4Q")
 
 
-class Log:
+class LogSender:
     def __init__(self, path: str, stream: str, name: bytes, attempt: int) -> None:
         self._path, self._stream, self._name, self._attempt = path, stream, name, attempt
         # This state is kept in files, because each step runs in a new process.
         self._cursor = Path(f"{path}.sent")
         self._emptied = Path(f"{path}.emptied")  # how much was sent before it was last emptied
 
-    def send(self, client: Courier) -> None:
+    def send(self, client: StagingClient) -> None:
         for request, cursor in self._pending(client):
             client.ask(request)
             self._cursor.write_bytes(cursor)
 
-    def unsent(self, client: Courier) -> Iterator[Append]:
+    def unsent(self, client: StagingClient) -> Iterator[Append]:
         return (request for request, _ in self._pending(client))
 
-    def _pending(self, client: Courier) -> Iterator[tuple[Append, bytes]]:
+    def _pending(self, client: StagingClient) -> Iterator[tuple[Append, bytes]]:
         """Yields the requests to send, each with its cursor. The first is sent even if empty.
 
         That creates the file. A cursor is an offset and the bytes before it, which differ once
@@ -41,12 +41,14 @@ class Log:
         with open(self._path, "rb") as file:
             if os.pread(file.fileno(), len(last), offset - len(last)) != last:
                 # One piece may have arrived unconfirmed, so the positions leave room for it.
-                earlier, offset = earlier + offset + LARGEST, 0
+                earlier, offset = earlier + offset + MAX_CONTENT_BYTES, 0
                 self._emptied.write_text(str(earlier))
                 self._cursor.write_bytes(b"0 ")
             size = os.fstat(file.fileno()).st_size
             while offset < size or is_first:
-                piece = Piece(self._name, offset, os.pread(file.fileno(), LARGEST, offset))
+                piece = Piece(
+                    self._name, offset, os.pread(file.fileno(), MAX_CONTENT_BYTES, offset)
+                )
                 encrypted = client.cipher.encrypt(piece)
                 request = Append(self._stream, encrypted, self._attempt, earlier + offset)
                 offset, is_first = offset + (len(piece.content) or size), False

@@ -7,14 +7,21 @@ import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from rota.model.files.output_names import FILES_OF_RUNNING_JOBS
-from rota.model.files.staged_paths import shown, stays_inside
-from rota.node.staging.protocol import LARGEST, Entry, Failed, Piece, Span, described
+from rota.model.files.staged_paths import for_display, stays_inside
+from rota.node.staging.protocol import (
+    MAX_CONTENT_BYTES,
+    Entry,
+    Piece,
+    Span,
+    TransferFailed,
+    describe_error,
+)
 
 _JOB_FILE = re.compile(rf"({FILES_OF_RUNNING_JOBS})(\.~\d+~)?".encode())
 _COST_OF_A_FILE = 4096  # This limits a message to about a thousand files.
 
 
-class Unreadable(Failed):
+class Unreadable(TransferFailed):
     def __init__(self, name: bytes, why: str) -> None:
         super().__init__(why)
         self.name = name
@@ -29,7 +36,7 @@ def is_job_file(name: bytes) -> bool:
     return _JOB_FILE.fullmatch(name) is not None
 
 
-class Source:
+class FileSource:
     def __init__(
         self, roots: Mapping[bytes, bytes], on_error: Callable[[Unreadable], None] = _raise
     ) -> None:
@@ -42,7 +49,7 @@ class Source:
         for name in sorted(self._roots, key=lambda name: (name != b".", len(name))):
             status = os.stat(path := self._roots[name])
             if not stat.S_ISREG(status.st_mode) and not stat.S_ISDIR(status.st_mode):
-                raise Failed(f"{shown(path)} is neither a plain file nor a folder")
+                raise TransferFailed(f"{for_display(path)} is neither a plain file nor a folder")
             found |= {entry.name: entry for entry in self._walk(name, path, frozenset())}
         found.pop(b".", None)
         return sorted(found.values(), key=lambda entry: entry.name)
@@ -63,20 +70,20 @@ class Source:
                     yield from self._walk(inner, os.path.join(path, child), seen | {inode})
         except OSError as error:
             if error.errno not in (errno.ENOENT, errno.ELOOP):
-                self._on_error(Unreadable(name, described(error)))
+                self._on_error(Unreadable(name, describe_error(error)))
 
     def read(self, span: Span) -> Piece:
         entry, name = span.entry, span.entry.name
         try:
             with open(os.open(self._path(name), os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-                content = os.pread(file.fileno(), min(span.length, LARGEST), span.offset)
+                content = os.pread(file.fileno(), min(span.length, MAX_CONTENT_BYTES), span.offset)
                 status = os.fstat(file.fileno())
         except OSError as error:
-            raise Unreadable(name, f"{shown(name)}: {error.strerror}") from None
+            raise Unreadable(name, f"{for_display(name)}: {error.strerror}") from None
         if (status.st_size, status.st_mtime_ns) != (entry.size, entry.modified):
-            raise Unreadable(name, f"{shown(name)} changed while it was being sent")
+            raise Unreadable(name, f"{for_display(name)} changed while it was being sent")
         if len(content) != span.length:
-            raise Unreadable(name, f"{shown(name)} is shorter than its size says")
+            raise Unreadable(name, f"{for_display(name)} is shorter than its size says")
         return Piece(name, span.offset, content)
 
     def _path(self, name: bytes) -> bytes:
@@ -85,7 +92,7 @@ class Source:
         while stays_inside(name) and root not in self._roots and root != b".":
             root, rest = os.path.dirname(root) or b".", b"/" + os.path.basename(root) + rest
         if root not in self._roots:
-            raise Failed(f"{shown(name)} is not among the job's files")
+            raise TransferFailed(f"{for_display(name)} is not among the job's files")
         return self._roots[root] + rest
 
 
@@ -94,9 +101,11 @@ def batches(entries: Iterable[Entry]) -> Iterator[list[Span]]:
     batch: list[Span] = []
     weight = 0
     for entry in entries:
-        for offset in range(0, entry.size or 1, LARGEST) if stat.S_ISREG(entry.mode) else ():
-            length = min(LARGEST, entry.size - offset)
-            if batch and weight + length > LARGEST:
+        for offset in (
+            range(0, entry.size or 1, MAX_CONTENT_BYTES) if stat.S_ISREG(entry.mode) else ()
+        ):
+            length = min(MAX_CONTENT_BYTES, entry.size - offset)
+            if batch and weight + length > MAX_CONTENT_BYTES:
                 yield batch
                 batch, weight = [], 0
             batch.append(Span(entry, offset, length))

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from rota.model.files.staged_paths import UNFINISHED, shown
+from rota.model.files.staged_paths import PARTIAL_OUTPUTS, for_display
+from rota.node.staging.client import StagingClient
 from rota.node.staging.incoming_files import merge
-from rota.node.staging.job_side import Courier
-from rota.node.staging.outgoing_files import Source, Unreadable, is_job_file
-from rota.node.staging.protocol import Entry, Failed, Request
+from rota.node.staging.outgoing_files import FileSource, Unreadable, is_job_file
+from rota.node.staging.protocol import Entry, Request, TransferFailed
 from rota.node.staging.urls import Urls
 
 _CACHE = b"__pycache__"
@@ -31,7 +31,7 @@ class _Match(NamedTuple):
 
 
 class Outputs:
-    def __init__(self, folder: bytes, inputs: Iterable[Entry], client: Courier) -> None:
+    def __init__(self, folder: bytes, inputs: Iterable[Entry], client: StagingClient) -> None:
         """An input is sent back only if it has changed."""
         self._folder, self._inputs, self._client = folder, set(inputs), client
         self._matches: list[_Match] = []
@@ -47,7 +47,7 @@ class Outputs:
         paths = {os.path.normpath(name): os.path.join(self._folder, name) for name in names}
         paths = {k: v for k, v in paths.items() if os.path.isfile(v) or os.path.isdir(v)}
         if not paths:
-            missing = f'its output "{shown(pattern)}" is missing'
+            missing = f'its output "{for_display(pattern)}" is missing'
             self.problems.append(OutputProblem("missing_output", missing, is_absence=True))
         self._matches.append(_Match(paths, url, is_literal))
         self._to_submitter |= {} if url else paths
@@ -76,33 +76,33 @@ class Outputs:
         """An output that cannot be uploaded is sent to the submitter's folder instead."""
         for match in self._matches:
             try:
-                for entry in Source(match.paths).entries() if match.url else ():
+                for entry in FileSource(match.paths).entries() if match.url else ():
                     if stat.S_ISREG(entry.mode):
                         path = Path(os.fsdecode(os.path.join(self._folder, entry.name)))
                         urls.put(path, match.url or "", _name_below_url(match, entry.name))
-            except Failed as error:
+            except TransferFailed as error:
                 message = f"{error}; it went to the job's folder"
                 self.problems.append(OutputProblem("upload_failed", message))
                 self._to_submitter |= match.paths
 
     def output_requests(self) -> Iterator[Request]:
-        source = Source(self._to_submitter, self._leave_out)
+        source = FileSource(self._to_submitter, self._leave_out)
         entries = [each for each in source.entries() if self._is_new(each)]
-        return self._client.consignment(source, entries) if entries else iter(())
+        return self._client.delivery_requests(source, entries) if entries else iter(())
 
     def checkpoint_requests(self, name: bytes) -> Iterator[Request]:
         """Sends the checkpoint with the outputs so far. If there is none, the last is removed."""
         roots: dict[bytes, bytes] = {}
-        prefix = os.path.join(name, UNFINISHED, b"")
+        prefix = os.path.join(name, PARTIAL_OUTPUTS, b"")
         if os.path.isdir(path := os.path.join(self._folder, name)):
             paths = {key: value for each in self._matches for key, value in each.paths.items()}
-            for entry in Source(paths, self._leave_out).entries():
+            for entry in FileSource(paths, self._leave_out).entries():
                 if stat.S_ISREG(entry.mode) and self._is_new(entry):
                     roots[prefix + entry.name] = os.path.join(self._folder, entry.name)
             roots[name] = path
-        source = Source(roots, self._leave_out)
+        source = FileSource(roots, self._leave_out)
         entries = [each for each in source.entries() if each.name not in self._left_out]
-        return self._client.consignment(source, entries, is_checkpoint=True)
+        return self._client.delivery_requests(source, entries, is_checkpoint=True)
 
     def skipping_unreadable(self, send: Callable[[], None]) -> None:
         """Calls `send` again without each file that turns out to be unreadable."""
@@ -124,7 +124,7 @@ class Outputs:
 
 def restore_outputs(folder: bytes, checkpoint: bytes) -> None:
     """Puts the outputs that came with a checkpoint back where they were."""
-    if os.path.isdir(unfinished := os.path.join(folder, checkpoint, UNFINISHED)):
+    if os.path.isdir(unfinished := os.path.join(folder, checkpoint, PARTIAL_OUTPUTS)):
         merge(unfinished, folder)
         shutil.rmtree(unfinished)
 

@@ -9,15 +9,15 @@ from msgspec import Struct, msgpack
 from rota.model.errors import RotaError
 from rota.model.jobs.job import Cause
 
-LARGEST = 4 << 20  # the most bytes of file content in one message
+MAX_CONTENT_BYTES = 4 << 20  # the most bytes of file content in one message
 _DIGEST = 32
 
 
-class Failed(RotaError):
+class TransferFailed(RotaError):
     """A transfer cannot go on."""
 
 
-class Corrupt(Failed):
+class Corrupt(TransferFailed):
     def __init__(self) -> None:
         super().__init__("a staging message does not match its checksum")
 
@@ -75,13 +75,13 @@ class Append(Message, frozen=True):
     position: int = 0  # the offset in all that the attempt has written to this stream
 
 
-class Recall(Message, frozen=True, tag="Recall"):
+class ReadUndelivered(Message, frozen=True, tag="Recall"):
     """Reads the message at this position in the task's undelivered outputs."""
 
     position: int
 
 
-class Forget(Message, frozen=True, tag="Forget"):
+class RemoveUndelivered(Message, frozen=True, tag="Forget"):
     """Removes the task's undelivered outputs."""
 
 
@@ -92,7 +92,7 @@ class Outcome(Message, frozen=True):
     cause: Cause | None
 
 
-Request = List | Fetch | Discard | Put | Commit | Append | Recall | Forget
+Request = List | Fetch | Discard | Put | Commit | Append | ReadUndelivered | RemoveUndelivered
 
 
 class Reply(Message, frozen=True, omit_defaults=True):
@@ -103,7 +103,7 @@ class Reply(Message, frozen=True, omit_defaults=True):
     was_corrupt: bool = False
 
 
-class Terms(Struct, frozen=True):
+class AllowedPaths(Struct, frozen=True):
     """Lists what a staging worker may touch. It comes from the store, and never from the job."""
 
     id: str
@@ -132,14 +132,14 @@ def unwrap(encoded: bytes, kind: Any) -> Any:
     return msgpack.decode(body, type=kind)
 
 
-def reply_in(encoded: bytes) -> Reply:
+def unwrap_reply(encoded: bytes) -> Reply:
     reply: Reply = unwrap(encoded, Reply)
     if reply.problem is not None:
-        raise Corrupt if reply.was_corrupt else Failed(reply.problem)
+        raise Corrupt if reply.was_corrupt else TransferFailed(reply.problem)
     return reply
 
 
-def described(error: OSError) -> str:
+def describe_error(error: OSError) -> str:
     name = error.filename2 or error.filename
     if isinstance(name, str | bytes | os.PathLike):
         return f"{os.fsencode(name).decode(errors='replace')}: {error.strerror}"

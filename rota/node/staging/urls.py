@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 from urllib.parse import quote, unquote, urlsplit
 
-from rota.model.files.staged_paths import shown, stays_inside
+from rota.model.files.staged_paths import for_display, stays_inside
 from rota.node.capabilities import PLUG_IN
 from rota.node.staging.incoming_files import PREFIX
-from rota.node.staging.protocol import Failed, described
+from rota.node.staging.protocol import TransferFailed, describe_error
 
 if TYPE_CHECKING:
     from http.client import HTTPResponse
@@ -43,12 +43,12 @@ class Urls:
             else:
                 _get_by_fsspec(url, target)
             if not target.exists():
-                raise Failed("nothing arrived")
+                raise TransferFailed("nothing arrived")
             if digest:
                 with open(target, "rb") as file:
                     found = hashlib.file_digest(file, "sha256").hexdigest()
                 if found != digest.lower():
-                    raise Failed(f"its SHA-256 is {found}, and not {digest}")
+                    raise TransferFailed(f"its SHA-256 is {found}, and not {digest}")
 
     def put(self, source: Path, url: str, inside: bytes | None) -> None:
         """With `inside`, the URL is a folder's, and the file gets that name in it."""
@@ -83,9 +83,11 @@ def _reporting_errors(verb: str, url: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # Each of fsspec's back ends has its own exceptions.
-        why = described(error) if isinstance(error, OSError) and error.strerror else str(error)
-        public = shown(os.fsencode(url))
-        raise Failed(f"cannot {verb} {public}: {why.replace(url, public) or repr(error)}") from None
+        why = describe_error(error) if isinstance(error, OSError) and error.strerror else str(error)
+        public = for_display(os.fsencode(url))
+        raise TransferFailed(
+            f"cannot {verb} {public}: {why.replace(url, public) or repr(error)}"
+        ) from None
 
 
 def _get_by_fsspec(url: str, target: Path) -> None:
@@ -107,7 +109,7 @@ def _get_by_fsspec(url: str, target: Path) -> None:
 
 def _local(url: str) -> Path:
     if (parts := urlsplit(url)).netloc not in ("", "localhost"):
-        raise Failed("a file URL has three slashes, as in file:///data")
+        raise TransferFailed("a file URL has three slashes, as in file:///data")
     return Path(unquote(parts.path))
 
 
@@ -117,14 +119,14 @@ def _run_plug_in(plug_in: str, verb: str, url: str, path: Path) -> None:
     )
     if done.returncode:
         last = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise Failed(last or f"{plug_in} exited with status {done.returncode}")
+        raise TransferFailed(last or f"{plug_in} exited with status {done.returncode}")
 
 
 def _download(url: str, target: Path) -> None:
     with _open_url(url) as response, open(target, "wb") as file:
         shutil.copyfileobj(response, file, 1 << 20)
         if response.length:
-            raise Failed(f"the server stopped {response.length:,} bytes short")
+            raise TransferFailed(f"the server stopped {response.length:,} bytes short")
 
 
 def _open_url(url: str, body: BinaryIO | None = None, size: int = 0) -> "HTTPResponse":

@@ -3,7 +3,7 @@
 import signal
 from collections.abc import Iterator
 
-from rota.model.cluster.usage import Live
+from rota.model.cluster.usage import LiveUsage
 from rota.model.jobs.job import Cause
 from rota.model.jobs.limits import memory_ceiling
 from rota.model.messages.host_orders import Start
@@ -27,7 +27,7 @@ def time_alarms(order: Start) -> list[Alarm]:
     return sorted(alarms, key=lambda alarm: alarm[0])
 
 
-def crossed(order: Start, live: Live) -> Iterator[Alarm]:
+def crossed(order: Start, live: LiveUsage) -> Iterator[Alarm]:
     """Yields the limits on CPU time and memory that a task has exceeded, the soft ones first."""
     limits, cpu, rss = order.limits, live.usage.cpu_seconds, live.current.rss
     for option, limit, used in (

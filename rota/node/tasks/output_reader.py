@@ -14,7 +14,7 @@ _MOST_HUNG = 64  # for each user
 _HANGS = "its file system does not answer"
 
 
-class Reader:
+class OutputReader:
     """Each read has its own thread, because hung reads would use up a shared pool."""
 
     def __init__(self, timeout: float = _TIMEOUT) -> None:

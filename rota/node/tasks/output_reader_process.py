@@ -3,9 +3,9 @@
 import marshal
 import sys
 
-from rota.node.helper_programs import python_running
+from rota.node.python_commands import python_command
 from rota.node.user_identity import ActingAs, Identity
-from rota.protocol.output_excerpt import Excerpt, excerpt
+from rota.protocol.output_excerpt import Excerpt, read_excerpt
 
 _TIMEOUT = 20.0
 
@@ -18,7 +18,7 @@ def read(identity: Identity | None, path: str, position: int, since: float) -> E
 
     try:
         done = subprocess.run(
-            python_running(__name__),
+            python_command(__name__),
             input=marshal.dumps((identity, path, position, since)),
             capture_output=True,
             timeout=_TIMEOUT,
@@ -32,7 +32,7 @@ def read(identity: Identity | None, path: str, position: int, since: float) -> E
 
 def _read(path: str, position: int, since: float) -> Excerpt | str:
     try:
-        return excerpt(path, position, since)
+        return read_excerpt(path, position, since)
     except OSError as error:
         return str(error.strerror)
 

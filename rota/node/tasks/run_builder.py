@@ -15,7 +15,7 @@ from rota.model.jobs import sweeps
 from rota.model.jobs.ids import format_id
 from rota.model.jobs.launch import Environment, Launch
 from rota.model.jobs.limits import memory_ceiling
-from rota.model.jobs.reserved_variables import NOT_ALWAYS_SET
+from rota.model.jobs.reserved_variables import OPTIONAL_PREFIXES
 from rota.model.messages.host_orders import Start
 from rota.node.atomic_write import write_atomically
 from rota.node.kinds.parallel import mpi
@@ -72,7 +72,7 @@ class LaunchCache:
         if b"ROTA_ATTEMPT" in environment:  # The job was submitted from a parallel job.
             environment = {k: v for k, v in environment.items() if k not in mpi.VARIABLES}
         environment |= launch.variables
-        for variable in [each for each in environment if each.startswith(NOT_ALWAYS_SET)]:
+        for variable in [each for each in environment if each.startswith(OPTIONAL_PREFIXES)]:
             del environment[variable]  # It can only have come from a job that submitted this one.
         environment[b"ROTA_HOME"] = os.fsencode(self._spool.home.path)
         environment[b"ROTA_HOST"] = self._spool.host.encode()
@@ -99,7 +99,7 @@ class LaunchCache:
             None if launch.script is None else self._supplied[launch.script],
             frozenset(environment),
             {name: environment[name] for name in environment.keys() & launch.filled_variables},
-            launch.is_native and sweeps.with_ids(launch.command, 1, 1) != list(launch.command),
+            launch.is_native and sweeps.fill_ids(launch.command, 1, 1) != list(launch.command),
         )
 
 
@@ -109,17 +109,17 @@ def build_run(
     """`scratch` is the prefix of the task's scratch folder. `lease` is the host's lease file."""
     scratch, memory = f"{scratch}{order.attempt}", order.resources.memory
     launch = prepared.launch
-    values = sweeps.values_of(launch.sweep, order.task or 1)
+    values = sweeps.values_of_task(launch.sweep, order.task or 1)
     variables = _variables(order, prepared, scratch, values)
     files = {_HOST_FILE: _host_file(order)} if order.grants else {}
 
     words = list(launch.command)
     if prepared.has_ids:
-        words = sweeps.with_ids(words, order.job, order.task)
+        words = sweeps.fill_ids(words, order.job, order.task)
     copy = beside_copy = None
     if prepared.script is not None:
         invocation = _invocation(order, prepared, scratch)
-        words, copy = invocation.words + sweeps.filled(words[1:], values), invocation.copy
+        words, copy = invocation.words + sweeps.fill_values(words[1:], values), invocation.copy
         files |= invocation.files
         if invocation.shows_copy:
             beside_copy = copy, f"rota-{format_id(order.job, order.task)}.script".encode()
@@ -206,15 +206,17 @@ def _variables(
         variables[b"ROTA_HOSTS"] = ",".join(grant.host for grant in order.grants).encode()
         variables[b"ROTA_SLOTS"] = b"%d" % sum(grant.resources.cpus for grant in order.grants)
         variables[b"ROTA_HOST_FILE"] = os.fsencode(f"{scratch}/{_HOST_FILE}")
-        if order.environment:
-            variables[b"ROTA_PE"] = order.environment.encode()
+        if order.parallel_environment:
+            variables[b"ROTA_PE"] = order.parallel_environment.encode()
     if order.task is not None:
         variables[b"ROTA_TASK_ID"] = b"%d" % order.task
     if order.rerun:
         variables[b"ROTA_RESTARTED"] = b"1"
-    variables |= {sweeps.variable(axis): value for axis, value in values.items()}
+    variables |= {sweeps.variable_name(axis): value for axis, value in values.items()}
     for name, text in prepared.templates.items():
-        (variables[name],) = sweeps.filled(sweeps.with_ids([text], order.job, order.task), values)
+        (variables[name],) = sweeps.fill_values(
+            sweeps.fill_ids([text], order.job, order.task), values
+        )
     if b"OMP_NUM_THREADS" not in prepared.variable_names:
         variables[b"OMP_NUM_THREADS"] = cpus
     return variables
@@ -229,7 +231,7 @@ def _output(launch: Launch, name: str | bytes, values: dict[str, str]) -> Output
     name = os.fsdecode(name)
     return {
         "path": output_names.output_path(os.fsdecode(launch.cwd), name, values),
-        "is_named_by_rota": output_names.is_chosen_by_rota(name),
+        "is_named_by_rota": output_names.is_default_name(name),
         "makes_folder": output_names.makes_folder(name, values, is_native=launch.is_native),
         "name_inside": None,
     }

@@ -31,7 +31,7 @@ class Adoptions:
         own = {shepherd, *meter.adopted_pids()}
         if above & own and pid != shepherd:
             return  # It is counted already.
-        below = processes.family_of(pid)
+        below = processes.descendants(pid)
         if (taken | {os.getpid()}) & {*above, *(each.pid for each in below)}:
             raise Refused(f"process {pid}, or one above or below it, belongs to a job or to rota")
 

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 import psutil
 
-from rota.model.cluster.usage import GpuLoad, Load
+from rota.model.cluster.usage import GpuLoad, HostLoad
 from rota.model.units import Bytes
 from rota.node.confine.cgroups import Cgroup
 from rota.node.usage.load_sensors import Values
@@ -49,9 +49,9 @@ def read_load(
     gpus: list[GpuLoad],
     sensors: Values,
     problems: list[str],
-) -> Load:
+) -> HostLoad:
     swap = psutil.swap_memory()
-    return Load(
+    return HostLoad(
         at=time.time(),
         load_averages=os.getloadavg(),
         cpu_percent=psutil.cpu_percent(),

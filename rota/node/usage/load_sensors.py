@@ -10,7 +10,7 @@ from subprocess import DEVNULL
 
 from rota.model.settings.site import Sensor
 from rota.model.units import format_duration
-from rota.node.keeper.child_processes import Children
+from rota.node.keeper.child_processes import ChildProcesses
 
 Values = dict[str, float | str]
 
@@ -23,7 +23,7 @@ class _SensorError(Exception):
 
 
 class LoadSensors:
-    def __init__(self, children: Children) -> None:
+    def __init__(self, children: ChildProcesses) -> None:
         self._children = children
         self._loops: dict[Sensor, asyncio.Task[None]] = {}
         self._latest: dict[Sensor, Values | str] = {}  # its values, or what is wrong with it

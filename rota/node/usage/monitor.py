@@ -9,19 +9,19 @@ from itertools import accumulate
 
 from msgspec import DecodeError, msgpack
 
-from rota.model.cluster.usage import Current, GpuLoad, Live, Usage
+from rota.model.cluster.usage import CurrentUsage, GpuLoad, LiveUsage, Usage
 from rota.model.jobs.limits import UNRESERVED_ALLOWANCE, memory_ceiling
-from rota.model.messages.host_orders import Arrange, Start
+from rota.model.messages.host_orders import ApplySettings, Start
 from rota.model.messages.host_reports import Ended, Sampled
 from rota.model.settings.site import ExecutionSettings
 from rota.model.units import Bytes
 from rota.node.atomic_write import write_atomically
 from rota.node.confine import cpu_weights, unreserved_memory
 from rota.node.confine.cgroups import Cgroup
-from rota.node.confine.cpu_weights import Means, Steered, Steering
+from rota.node.confine.cpu_weights import CpuWeights, WeightedTask, WeightMethod
 from rota.node.confine.limit_check_timing import LimitCheckTimer, needs_limit_checks
-from rota.node.keeper.child_processes import Children
-from rota.node.keeper.shepherd_pool import Flock
+from rota.node.keeper.child_processes import ChildProcesses
+from rota.node.keeper.shepherd_pool import ShepherdPool
 from rota.node.spool import Spool
 from rota.node.tasks import limit_alarms
 from rota.node.tasks.exit_reports import valid_utf8
@@ -37,20 +37,20 @@ _REST_FACTOR = 20  # Resting 20 times as long as a check took uses at most 5% of
 _ONE_WAY = "rota may only raise nice values here, so a task never regains lost priority or CPU time"
 
 
-class Watch:
-    def __init__(self, spool: Spool, pool: Flock, children: Children) -> None:
+class TaskMonitor:
+    def __init__(self, spool: Spool, pool: ShepherdPool, children: ChildProcesses) -> None:
         self._spool = spool
         self._pool = pool
         self._settings = ExecutionSettings()
         self._timer = LimitCheckTimer()
         self._sensors = LoadSensors(children)
-        self._weights = Steering(cpu_weights.method_without_cgroups())
+        self._weights = CpuWeights(cpu_weights.method_without_cgroups())
         self._has_gpus = False
         self._memory: Bytes | None = None
         self._nvml = gpus.Nvml()
         self._gpu_call: GuardedCall[list[gpus.Reading]] = GuardedCall("NVML")
         self._scratch_call: GuardedCall[Bytes] = GuardedCall("the scratch folder")
-        self._looking = asyncio.Lock()
+        self._sampling = asyncio.Lock()
         self._reconfigured, self._has_limits = asyncio.Event(), asyncio.Event()
         self._has_set_weights = False
         self.spool_problem: str | None = None
@@ -60,7 +60,7 @@ class Watch:
         with suppress(OSError, DecodeError, UnicodeDecodeError):
             self.meters = msgpack.decode(spool.meters.read_bytes(), type=dict[int, Meter])
 
-    def configure(self, order: Arrange) -> None:
+    def configure(self, order: ApplySettings) -> None:
         self._settings, self._has_gpus, self._memory = order.settings, order.has_gpus, order.memory
         self._sensors.configure(order.settings.sensors)
         self._reconfigured.set()
@@ -112,11 +112,11 @@ class Watch:
             self.save()
 
         group = self._pool.group
-        method = Means.CGROUP if group and group.cpu else self._weights.fallback
+        method = WeightMethod.CGROUP if group and group.cpu else self._weights.fallback
         call_problems = self._nvml.problem, self._gpu_call.problem, self._scratch_call.problem
         problems = self._sensors.problems
         problems += map(valid_utf8, filter(None, [*call_problems, self.spool_problem]))
-        if self._settings.reprioritize and method is Means.NICE_ONE_WAY:
+        if self._settings.reprioritize and method is WeightMethod.NICE_ONE_WAY:
             problems.append(_ONE_WAY)
         load = read_load(scratch_free, group, method, gpu_loads, self._sensors.values, problems)
         return Sampled(load, [meter.live for meter in self.meters.values()])
@@ -139,7 +139,7 @@ class Watch:
         """Samples some tasks, and acts on the limits that they have exceeded."""
         if not attempts:
             return  # Do not wait for the lock, or a hung sample would make the keeper seem dead.
-        async with self._looking:
+        async with self._sampling:
             targets = {key: self._target(key) for key in attempts if key in self._pool.busy}
             if not targets:
                 return
@@ -153,7 +153,7 @@ class Watch:
             if not (shepherd and shepherd.order and is_running):
                 continue
             if (meter := self.meters.get(attempt)) is None:
-                live = Live(attempt, 0, Usage(), Current())
+                live = LiveUsage(attempt, 0, Usage(), CurrentUsage())
                 meter = self.meters[attempt] = Meter(status["started"], status["started"], live)
             meter.update(sample, targets[attempt].last)
             meter.live.warning = limit_alarms.latest_warning(shepherd.order, status["reaped"])
@@ -229,7 +229,7 @@ class Watch:
         if not self._settings.reprioritize and not self._has_set_weights:
             return
         tasks = {
-            order.attempt: Steered(
+            order.attempt: WeightedTask(
                 self.tickets.get(order.attempt, order.tickets),
                 self.meters[order.attempt].live.usage.cpu_seconds,
                 self.meters[order.attempt].started,
@@ -244,7 +244,7 @@ class Watch:
         if self._has_set_weights:
             for attempt in tasks:
                 self._pool.busy[attempt].has_cpu_weight = True
-            self._weights.steer(tasks, time.monotonic())
+            self._weights.update(tasks, time.monotonic())
         else:
             self._weights.reset(tasks)
 

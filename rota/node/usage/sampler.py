@@ -51,9 +51,9 @@ def take_samples(
     """With `one_pass`, reads the whole process table once, which is cheapest for many tasks."""
     # Statuses come first: an orphan that is reaped meanwhile is then missed, not counted twice.
     statuses = {key: spool.status(target.shepherd_name) for key, target in targets.items()}
-    descendants_of: Callable[[int], list[Process]] = processes.family_of
+    descendants_of: Callable[[int], list[Process]] = processes.descendants
     if one_pass and targets:
-        descendants_of = processes.ProcessTable(processes.everything()).take_descendants
+        descendants_of = processes.ProcessTable(processes.all_processes()).take_descendants
     at, has_swap = time.monotonic(), processes.read("/proc/swaps").count(b"\n") > 1
 
     samples = {}

@@ -11,7 +11,7 @@ from itertools import pairwise
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from rota.model.cluster.usage import Current, Curve, Live, Usage
+from rota.model.cluster.usage import CurrentUsage, LiveUsage, Usage, UsageCurve
 from rota.model.messages.host_reports import Ended
 from rota.model.units import Bytes, Seconds
 from rota.node import processes
@@ -40,7 +40,7 @@ class Meter(Struct):
 
     started: float  # by the monotonic clock, like the other times here
     sampled_at: float
-    live: Live
+    live: LiveUsage
     process_tree: set[ProcessIdentity] = field(default_factory=set, name="family")
     unreaped: Usage = field(default_factory=Usage)  # of children that nobody waited for
     has_ignored_sigchld: bool = field(default=False, name="had_careless_parent")
@@ -50,7 +50,9 @@ class Meter(Struct):
     reported_seconds: Seconds = 0.0
     rate_from: tuple[float, Seconds] | None = None  # a time, and the CPU time then
     crossed: set[str] = field(default_factory=set)  # the limits that were acted on
-    points: Curve = field(default_factory=list)  # These have the total CPU time, and not a rate.
+    points: UsageCurve = field(
+        default_factory=list
+    )  # These have the total CPU time, and not a rate.
 
     def update(self, sample: Sample, last: dict[ProcessIdentity, Member]) -> None:
         usage, current, members = self.live.usage, self.live.current, sample.all_processes
@@ -97,7 +99,7 @@ class Meter(Struct):
             points[at] = when, used, max(rss, merged[2])
 
     @property
-    def curve(self) -> Curve:
+    def curve(self) -> UsageCurve:
         return [
             (at, round((used - earlier) / (at - then), 2), rss)
             for (then, earlier, _), (at, used, rss) in pairwise([(0.0, 0.0, 0), *self.points])
@@ -113,7 +115,7 @@ class Meter(Struct):
         self.live.run_seconds, self.live.usage.suspended_seconds = run_seconds, suspended
         return elapsed
 
-    def _update_rate(self, now: float, current: Current) -> None:
+    def _update_rate(self, now: float, current: CurrentUsage) -> None:
         then, cpu_then = self.rate_from or (self.started, 0.0)
         if now - then >= _SHORTEST_INTERVAL:
             cpu = self.live.usage.cpu_seconds
@@ -136,7 +138,7 @@ class Meter(Struct):
         """Samples the adopted processes one last time, since no shepherd waits for them."""
         for adoption in self.adoptions:
             if root := processes.find_again(adoption.identity):
-                tree = measure([root, *processes.family_of(root.pid)], {})
+                tree = measure([root, *processes.descendants(root.pid)], {})
                 _raise_to(adoption.seen, counters(tree), less=adoption.before)
 
     def charge_gpus(self, busy: float, memory: Bytes, held: float) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rota.model.errors import Invalid, suggestion
+from rota.model.errors import Invalid, did_you_mean
 from rota.protocol.options.table import ALL_OPTIONS, OPTIONS, Option, flag
 
 TYPE_CHECKING = False
@@ -19,7 +19,7 @@ def read_keywords(
     for name, value in keywords.items():
         if name not in known:
             problem = "cannot be given here" if name in OPTIONS else "is not an option"
-            raise Invalid(f'"{name}" {problem}{suggestion(name, known)}')
+            raise Invalid(f'"{name}" {problem}{did_you_mean(name, known)}')
         if value is not None:
             try:
                 values[name] = add(name, None, known[name].read(value))

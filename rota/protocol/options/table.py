@@ -161,7 +161,7 @@ ALL_OPTIONS = {
     ),
     "pe": Option(
         read.pattern, "NAME", "a parallel environment, such as smp or mpi",
-        field="request.environment", alterable=True,
+        field="request.parallel_environment", alterable=True,
         reservation_help="a parallel environment, which spreads --cpus over hosts",
     ),
     "slots": Option(

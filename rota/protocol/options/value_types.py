@@ -234,7 +234,7 @@ def sweep(value: Any) -> list[tuple[str, list[str]]]:
 
 
 def variables(value: Any) -> list[tuple[str, str]]:
-    from rota.model.jobs.reserved_variables import is_rotas
+    from rota.model.jobs.reserved_variables import is_reserved
 
     if hasattr(value, "items"):
         pairs = [
@@ -246,7 +246,7 @@ def variables(value: Any) -> list[tuple[str, str]]:
     else:
         raise Invalid(f"expected a mapping of names to values, not {value!r}")
     for key, _ in pairs:
-        if is_rotas(key):
+        if is_reserved(key):
             hint = "; ask for GPUs with --gpus" if key.endswith("DEVICES") else ""
             raise Invalid(f"rota sets {key} itself{hint}")
         if not key or "=" in key:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from msgspec import Struct
 
-from rota.model.jobs.attempts import Attempt, Grant, Pause
+from rota.model.jobs.attempts import Attempt, Grant, PauseReason
 from rota.model.jobs.job import JobSpec
 from rota.model.settings.queues import BackfillSettings
 from rota.model.units import Moment
@@ -39,7 +39,7 @@ class Allocations:
         self._ends.clear()
 
     def restore(self, attempt: Attempt, spec: JobSpec, now: Moment) -> None:
-        categories = self._hosts.catalog
+        categories = self._hosts.categories
         access = categories.access(spec.user, spec.project, spec.unix_groups)
         resolved = categories.resolve(attempt.request, spec.limits.cpu_time, access)
         self.take(attempt, allocation_of(self._hosts, resolved, attempt.grants), now)
@@ -50,8 +50,8 @@ class Allocations:
         if attempt.started_at is None:
             taken = list(allocation[0].charges(match.ahead, is_first=True))
         else:
-            taken = charges(allocation, is_protected=attempt.pauses == Pause.HAND)
-        until = _expected_end(attempt, match.resolved, self._hosts.site.settings.backfill, now)
+            taken = charges(allocation, is_protected=attempt.pauses == PauseReason.MANUAL)
+        until = _expected_end(attempt, match.resolved, self._hosts.classes.settings.backfill, now)
         self._held[attempt.id] = HeldAllocation(attempt, allocation, taken, until)
         for pool, amount in taken:
             pool.take(amount, until)
@@ -68,7 +68,7 @@ class Allocations:
     def release(self, attempt: Attempt) -> Allocation:
         held = self._held.pop(attempt.id)
         for pool, amount in held.charges:
-            pool.give_back(amount, held.until)
+            pool.release(amount, held.until)
         for part in held.allocation if held.charges else ():
             part.host.attempts.pop(attempt.id, None)
             self._host_changed(part, has_gained=True)
@@ -97,7 +97,7 @@ class Allocations:
 
     def _shift(self, held: HeldAllocation, before: Moment, after: Moment) -> None:
         for pool, amount in held.charges:
-            pool.give_back(amount, before)
+            pool.release(amount, before)
             pool.take(amount, after)
         for part in held.allocation:
             self._hosts.index.update(part.host, has_gained=False)
@@ -105,9 +105,9 @@ class Allocations:
     def _host_changed(self, part: Part, *, has_gained: bool) -> None:
         hosts, host = self._hosts, part.host
         hosts.index.update(host, has_gained=has_gained)
-        if hosts.site.reacts_everywhere:
+        if hosts.classes.reacts_everywhere:
             hosts.change_all()
-        elif host.kind.reacts_to_tasks or host.closed or host.has_victims:
+        elif host.host_class.reacts_to_tasks or host.closed or host.has_victims:
             hosts.changed[host] = None
 
     @property
@@ -131,7 +131,7 @@ def allocation_of(
     parts = []
     for grant in grants:
         host = hosts[grant.host]
-        match = resolved.match(host.kind, grant.queue)
+        match = resolved.match(host.host_class, grant.queue)
         parts.append(Part(match, host, grant.resources.cpus, grant.gpus))
     return parts
 

@@ -11,8 +11,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from rota.model.cluster.usage import Current, Live, live_side_by_side
-from rota.model.jobs.attempts import Attempt, Intent
+from rota.model.cluster.usage import CurrentUsage, LiveUsage, sum_live_over_hosts
+from rota.model.jobs.attempts import Attempt, StopReason
 from rota.model.jobs.job import Job, Resources
 from rota.model.jobs.states import State
 from rota.model.messages.host_orders import Recall, Suspend
@@ -87,15 +87,17 @@ class AttemptTable:
     def on_host(self, host: str) -> list[Attempt]:
         return list(self._by_host.get(host, {}).values())
 
-    def live(self, attempt: Attempt) -> Live | None:
+    def live(self, attempt: Attempt) -> LiveUsage | None:
         first = self._hosts[attempt.host].live.get(attempt.id)
         if len(attempt.grants) == 1:
             return first
         samples = {host: self._hosts[host].live.get(attempt.id) for host in attempt.hosts}
         for host, end in (attempt.ends or {}).items():
-            samples[host] = Live(attempt.id, end.ended_at - end.started_at, end.usage, Current())
+            samples[host] = LiveUsage(
+                attempt.id, end.ended_at - end.started_at, end.usage, CurrentUsage()
+            )
         known = [sample for sample in samples.values() if sample is not None]
-        return live_side_by_side(known) if known else None
+        return sum_live_over_hosts(known) if known else None
 
     @property
     def has_start_queues(self) -> bool:
@@ -115,17 +117,20 @@ class AttemptTable:
         ahead: bool,
     ) -> Attempt:
         """Sends a job's next task to its hosts. If `expected` is not 0, it joins a start queue."""
-        request, environment = job.spec.request, allocation[0].match.resolved.request.environment
-        if environment != request.environment:
-            request = replace(request, environment=environment)
+        request, environment = (
+            job.spec.request,
+            allocation[0].match.resolved.request.parallel_environment,
+        )
+        if environment != request.parallel_environment:
+            request = replace(request, parallel_environment=environment)
         self._last_id += 1
         grants = tuple([part.grant() for part in allocation])
         attempt = Attempt(self._last_id, job.id, job.tasks.first(State.PENDING), request, grants)
-        attempt.expected, attempt.forecast = expected, forecast
-        if job.survives_loss(attempt.index):
-            settings = self._hosts.site.settings
+        attempt.expected_run_time, attempt.forecast = expected, forecast
+        if job.reruns_if_host_lost(attempt.index):
+            settings = self._hosts.classes.settings
             attempt.lease = settings.scheduler.lease
-            attempt.ends_unheard_after = attempt.lease + settings.jobs.kill_grace + _KILL_TIME
+            attempt.certain_end_after = attempt.lease + settings.jobs.kill_grace + _KILL_TIME
 
         if (start_queue := self._enter(attempt)) is None:
             self._mark_started(attempt, now)
@@ -184,11 +189,11 @@ class AttemptTable:
         self._outbox.changes.attempts[attempt.id] = attempt
 
     def recall(
-        self, attempt: Attempt, intent: Intent = Intent.NONE, *, abort: bool = False
+        self, attempt: Attempt, intent: StopReason = StopReason.NONE, *, abort: bool = False
     ) -> None:
         """Asks a host to return a task that has not started. With an intent, it stops the task."""
-        if intent is not Intent.NONE:
-            attempt.intent = intent
+        if intent is not StopReason.NONE:
+            attempt.stop_reason = intent
             self._outbox.changes.attempts[attempt.id] = attempt
             self._orders.stop(attempt, abort=abort)
         elif attempt.id not in self.unconfirmed:
@@ -202,9 +207,9 @@ class AttemptTable:
 
     def migrate(self, attempt: Attempt, occasion: str) -> bool:
         """Moves the attempt if its checkpoint environment says so, and returns whether it does."""
-        moves = self._jobs[attempt.job].spec.moves_on(occasion)
-        if moves and attempt.intent is Intent.NONE:
-            self.recall(attempt, Intent.MIGRATE)
+        moves = self._jobs[attempt.job].spec.migrates_on(occasion)
+        if moves and attempt.stop_reason is StopReason.NONE:
+            self.recall(attempt, StopReason.MIGRATE)
         return moves
 
     def suspend(self, attempt: Attempt, suspended: bool) -> None:
@@ -228,7 +233,7 @@ class AttemptTable:
         self._outbox.changes.attempts[attempt.id] = attempt
 
     def _start_queue(self, attempt: Attempt) -> StartQueue | None:
-        if not attempt.expected:
+        if not attempt.expected_run_time:
             return None
         grant = attempt.grants[0]
         return self._start_queues[grant.resources][grant.host]
@@ -238,7 +243,7 @@ class AttemptTable:
         self._attempts[attempt.id] = attempt
         self._by_job.setdefault(attempt.job, {})[attempt.id] = attempt
         self._by_host.setdefault(grant.host, {})[attempt.id] = attempt
-        if not attempt.expected:
+        if not attempt.expected_run_time:
             return None
         start_queues = self._start_queues.setdefault(grant.resources, {})
         if grant.host not in start_queues:
@@ -247,11 +252,11 @@ class AttemptTable:
 
     def _add_ahead(self, start_queue: StartQueue, attempt: Attempt) -> None:
         start_queue.ahead[attempt.id] = self.ahead[attempt.id] = attempt
-        start_queue.work_ahead += attempt.expected
+        start_queue.work_ahead += attempt.expected_run_time
 
     def _remove_ahead(self, start_queue: StartQueue, attempt: Attempt) -> None:
         del start_queue.ahead[attempt.id], self.ahead[attempt.id]
-        left = start_queue.work_ahead - attempt.expected
+        left = start_queue.work_ahead - attempt.expected_run_time
         start_queue.work_ahead = left if start_queue.ahead else 0.0
 
     def _promote(self, start_queue: StartQueue, now: Moment) -> None:

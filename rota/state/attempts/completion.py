@@ -2,13 +2,13 @@
 
 from copy import copy
 
-from rota.model.cluster.queue_flags import ERROR, Mark
+from rota.model.cluster.queue_flags import ERROR, QueueFlag
 from rota.model.cluster.usage import Usage
-from rota.model.jobs.attempts import Attempt, Intent, PastRun, Record
+from rota.model.jobs.attempts import AccountingRecord, Attempt, PastRun, StopReason
 from rota.model.jobs.job import Cause, Job
 from rota.model.jobs.states import QUEUED, State
 from rota.model.messages import host_reports as codes
-from rota.model.messages.events import Answer, Delivered
+from rota.model.messages.events import Answer, OutputsDelivered
 from rota.model.messages.host_reports import Ended
 from rota.model.units import Moment
 from rota.policies.runtime.failing_hosts import FAST_FAILURE
@@ -20,22 +20,28 @@ _MOVED = Cause("requeued", "it was moved by its checkpoint environment")
 
 # The state and cause of a stopped task, by the reason for which it was stopped.
 _STOPPED = {
-    Intent.NONE: (State.CANCELLED, CANCELLED),
-    Intent.CANCEL: (State.CANCELLED, CANCELLED),
-    Intent.EXPIRE: (State.CANCELLED, EXPIRED),
-    Intent.REQUEUE: (State.CANCELLED, Cause("requeued", "it was requeued on request")),
-    Intent.PREEMPT: (State.CANCELLED, Cause("requeued", "it was requeued for a superior queue")),
-    Intent.HOST_LEAVES: (State.FAILED, Cause("host_lost", "Ray took its node away")),
-    Intent.MIGRATE: (State.CANCELLED, _MOVED),
+    StopReason.NONE: (State.CANCELLED, CANCELLED),
+    StopReason.CANCEL: (State.CANCELLED, CANCELLED),
+    StopReason.EXPIRE: (State.CANCELLED, EXPIRED),
+    StopReason.REQUEUE: (State.CANCELLED, Cause("requeued", "it was requeued on request")),
+    StopReason.PREEMPT: (
+        State.CANCELLED,
+        Cause("requeued", "it was requeued for a superior queue"),
+    ),
+    StopReason.HOST_LEAVES: (State.FAILED, Cause("host_lost", "Ray took its node away")),
+    StopReason.MIGRATE: (State.CANCELLED, _MOVED),
 }
 _SPECIAL_EXIT_CODES: dict[int | None, tuple[State, Cause | None]] = {
     99: (State.CANCELLED, Cause("asked_again", "it exited with status 99, to be run again")),
     100: (State.ERROR, Cause("asked_error", "it exited with status 100, to be put in error")),
 }
-FINAL = (Intent.CANCEL, Intent.EXPIRE)  # A task that is stopped for these does not run again.
+FINAL = (
+    StopReason.CANCEL,
+    StopReason.EXPIRE,
+)  # A task that is stopped for these does not run again.
 _IN_ERROR = (
     codes.SETUP_FAILED, codes.PROLOG_FAILED, codes.TRANSFER_FAILED, codes.UNDELIVERED,
-    codes.MISSED, codes.HOST_FAULT, codes.RESTORED,
+    codes.MISSED_DEFERRAL, codes.HOST_FAULT, codes.RESTORED,
 )  # fmt: skip
 
 
@@ -45,11 +51,17 @@ def end(tables: Tables, attempt: Attempt, report: Ended, now: Moment) -> None:
         take_back(tables, attempt, now)
         return
     outcome, cause = _outcome(attempt, report)
-    if job.spec.manner is not None and report.cause is None and attempt.intent is Intent.NONE:
+    if (
+        job.spec.manner is not None
+        and report.cause is None
+        and attempt.stop_reason is StopReason.NONE
+    ):
         outcome, cause = _SPECIAL_EXIT_CODES.get(report.exit_code, (outcome, cause))
     if report.queue_fault is not None:
         grant = attempt.grants[0]
-        tables.conditions.set_flag(Mark(ERROR, grant.queue, grant.host, report.queue_fault, now))
+        tables.queue_states.set_flag(
+            QueueFlag(ERROR, grant.queue, grant.host, report.queue_fault, now)
+        )
     run_time = report.ended_at - report.started_at
     failed_at_once = outcome in (State.FAILED, State.ERROR) and run_time < FAST_FAILURE
     if outcome is not State.CANCELLED and len(attempt.grants) == 1:
@@ -74,8 +86,8 @@ def lose(tables: Tables, attempt: Attempt, cause: Cause, now: Moment) -> None:
     live = tables.attempts.live(attempt)
     usage = live.usage if live else Usage()
     report = Ended(attempt.id, attempt.started_at or now, now, None, usage)
-    if attempt.intent in FINAL:
-        _record_end(tables, attempt, report, *_STOPPED[attempt.intent], now)
+    if attempt.stop_reason in FINAL:
+        _record_end(tables, attempt, report, *_STOPPED[attempt.stop_reason], now)
     elif attempt.started_at is None and cause.code != codes.RESTORED:
         message = f"{cause.message}, and it is not known whether the task ran; release it to run it"
         _record_end(tables, attempt, report, State.ERROR, Cause(cause.code, message), now)
@@ -89,8 +101,8 @@ def take_back(tables: Tables, attempt: Attempt, now: Moment) -> None:
     job = tables.jobs[attempt.job]
     span = attempt.index, attempt.index + 1
     tables.attempts.remove(attempt, now)
-    if attempt.intent in FINAL:
-        tables.jobs.withdraw(job, span, set(State), _STOPPED[attempt.intent][1], now)
+    if attempt.stop_reason in FINAL:
+        tables.jobs.withdraw(job, span, set(State), _STOPPED[attempt.stop_reason][1], now)
     else:
         _queue_again(tables, job, attempt, now)
 
@@ -98,13 +110,13 @@ def take_back(tables: Tables, attempt: Attempt, now: Moment) -> None:
         job.progress.started_at, job.progress.hosts, job.progress.granted = None, (), None
 
 
-def delivered(tables: Tables, command: Delivered, now: Moment) -> Answer:
+def delivered(tables: Tables, command: OutputsDelivered, now: Moment) -> Answer:
     job = tables.jobs[command.target.job]
     cause = command.cause or (Cause.of_exit(command.exit_code) if command.exit_code else None)
     state = State.SUCCEEDED if cause is None else State.FAILED
     if cause is not None and cause.code == codes.STOPPED:
         state, cause = State.CANCELLED, CANCELLED
-        job.progress.withdrawn = cause
+        job.progress.cancel_cause = cause
     if job.tasks.spans(span := job.spec.span(command.target), {State.ERROR}):
         job.progress.cause, job.progress.exit_code = cause, command.exit_code
     count = tables.jobs.move_all(job, span, {State.ERROR}, state, now)
@@ -117,13 +129,13 @@ def _outcome(attempt: Attempt, report: Ended) -> tuple[State, Cause | None]:
             return State.SUCCEEDED, None
         return State.FAILED, Cause.of_exit(report.exit_code)
     if report.cause.code in (codes.STOPPED, codes.MIGRATED):
-        return _STOPPED.get(attempt.intent, _STOPPED[Intent.NONE])
+        return _STOPPED.get(attempt.stop_reason, _STOPPED[StopReason.NONE])
     if report.cause.code == codes.LEASE_EXPIRED:  # rota itself ended it, so it uses up no retry.
-        is_final = attempt.intent in FINAL
-        return _STOPPED[attempt.intent] if is_final else (State.CANCELLED, report.cause)
+        is_final = attempt.stop_reason in FINAL
+        return _STOPPED[attempt.stop_reason] if is_final else (State.CANCELLED, report.cause)
     if report.cause.code in _IN_ERROR:
-        if attempt.intent in FINAL and report.cause.code != codes.UNDELIVERED:
-            return _STOPPED[attempt.intent]
+        if attempt.stop_reason in FINAL and report.cause.code != codes.UNDELIVERED:
+            return _STOPPED[attempt.stop_reason]
         return State.ERROR, report.cause
     return State.FAILED, report.cause
 
@@ -137,12 +149,14 @@ def _record_end(
     now: Moment,
 ) -> None:
     job = tables.jobs[attempt.job]
-    would_run_again = attempt.intent is Intent.REQUEUE or job.survives_loss(attempt.index)
-    would_overlap = attempt.may_still_run and would_run_again and attempt.intent not in FINAL
+    would_run_again = attempt.stop_reason is StopReason.REQUEUE or job.reruns_if_host_lost(
+        attempt.index
+    )
+    would_overlap = attempt.may_still_run and would_run_again and attempt.stop_reason not in FINAL
     if would_overlap and cause is not None and outcome is not State.ERROR:
         how = "and the task may still be running there; release it to run it all the same"
         outcome, cause = State.ERROR, Cause(codes.HOST_LOST, f"{cause.message}, {how}")
-    record = Record(
+    record = AccountingRecord(
         attempt=attempt,
         spec=job.spec,
         submitted_at=job.progress.submitted_at,
@@ -162,18 +176,21 @@ def _record_end(
     span = attempt.index, attempt.index + 1
     retries = job.progress.retries_used = job.progress.retries_used or {}
     retries_used = retries.pop(attempt.index, 0)
-    was_moved = attempt.intent in (Intent.PREEMPT, Intent.MIGRATE) and outcome is State.CANCELLED
+    was_moved = (
+        attempt.stop_reason in (StopReason.PREEMPT, StopReason.MIGRATE)
+        and outcome is State.CANCELLED
+    )
     code, rerun = cause and cause.code, job.spec.manner
     is_rerunnable = rerun is not None and rerun.rerunnable
-    is_rerun = code == codes.HOST_LOST and (is_rerunnable or job.spec.moves_on("loss"))
+    is_rerun = code == codes.HOST_LOST and (is_rerunnable or job.spec.migrates_on("loss"))
     goes_again = is_rerun or code in (codes.PROLOG_FAILED, codes.LEASE_EXPIRED, "asked_again")
     may_go_on = not (would_overlap and outcome is State.ERROR)
-    if may_go_on and (attempt.intent is Intent.REQUEUE or was_moved or goes_again):
+    if may_go_on and (attempt.stop_reason is StopReason.REQUEUE or was_moved or goes_again):
         job.progress.requeued = True
         if retries_used:
             retries[attempt.index] = retries_used
         _queue_again(tables, job, attempt, now)
-    elif code == codes.MISSED:
+    elif code == codes.MISSED_DEFERRAL:
         job.progress.cause = cause
         tables.jobs.move(job, span, State.HELD, now)
     elif may_go_on and _may_retry(job, record, retries_used):
@@ -184,8 +201,8 @@ def _record_end(
         tables.jobs.move(job, span, outcome, now if outcome in QUEUED else report.ended_at)
 
 
-def _may_retry(job: Job, record: Record, retries_used: int) -> bool:
-    if retries_used >= job.spec.retries or record.attempt.intent in FINAL:
+def _may_retry(job: Job, record: AccountingRecord, retries_used: int) -> bool:
+    if retries_used >= job.spec.retries or record.attempt.stop_reason in FINAL:
         return False
     was_lost = record.cause is not None and record.cause.code == codes.HOST_LOST
     return record.state is State.FAILED or was_lost
@@ -199,7 +216,7 @@ def _queue_again(tables: Tables, job: Job, attempt: Attempt, now: Moment) -> Non
     tables.jobs.move(job, (attempt.index, attempt.index + 1), state, now)
 
 
-def _update_progress(job: Job, record: Record) -> None:
+def _update_progress(job: Job, record: AccountingRecord) -> None:
     progress = job.progress
     progress.attempts += 1
     progress.was_warned |= record.warning is not None

@@ -6,8 +6,8 @@ ends without being told to, it has failed, and the whole task fails with it.
 
 from msgspec.structs import replace
 
-from rota.model.cluster.usage import Usage, side_by_side
-from rota.model.jobs.attempts import Attempt, Intent
+from rota.model.cluster.usage import Usage, sum_over_hosts
+from rota.model.jobs.attempts import Attempt, StopReason
 from rota.model.jobs.job import Cause
 from rota.model.messages.host_reports import HOST_FAULT, STOPPED, Ended
 from rota.model.units import Moment
@@ -34,8 +34,8 @@ def end(tables: Tables, attempt: Attempt, host: str, report: Ended, now: Moment)
         completion.end(tables, attempt, _combined_report(attempt, ends), now)
     elif host == attempt.host:
         tables.orders.stop_other_parts(attempt)
-    elif attempt.intent is Intent.NONE and attempt.host not in ends:
-        tables.attempts.recall(attempt, Intent.PART_FAILED)
+    elif attempt.stop_reason is StopReason.NONE and attempt.host not in ends:
+        tables.attempts.recall(attempt, StopReason.PART_FAILED)
 
 
 def lose(tables: Tables, attempt: Attempt, host: str, cause: Cause, now: Moment) -> None:
@@ -44,7 +44,7 @@ def lose(tables: Tables, attempt: Attempt, host: str, cause: Cause, now: Moment)
         completion.lose(tables, attempt, cause, now)
         return
     live = tables.hosts[host].live.get(attempt.id)
-    cause = _STOPPED if attempt.intent in completion.FINAL else cause
+    cause = _STOPPED if attempt.stop_reason in completion.FINAL else cause
     usage = live.usage if live else Usage()
     report = Ended(attempt.id, attempt.started_at or now, now, None, usage, cause)
     end(tables, attempt, host, report, now)
@@ -56,7 +56,7 @@ def take_back(tables: Tables, attempt: Attempt, host: str, now: Moment) -> None:
         completion.take_back(tables, attempt, now)
     elif host == attempt.host:  # The other parts keep their slots until they have been stopped.
         end(tables, attempt, host, Ended(attempt.id, now, now, None, Usage(), _UNSTARTED), now)
-    elif attempt.ends is None and attempt.intent is Intent.NONE:
+    elif attempt.ends is None and attempt.stop_reason is StopReason.NONE:
         tables.orders.start(attempt, attempt.hosts.index(host))
     else:
         end(tables, attempt, host, Ended(attempt.id, now, now, None, Usage(), _STOPPED), now)
@@ -65,10 +65,14 @@ def take_back(tables: Tables, attempt: Attempt, host: str, now: Moment) -> None:
 def _combined_report(attempt: Attempt, ends: dict[str, Ended]) -> Ended:
     first = ends[attempt.host]
     cause = first.cause
-    if attempt.intent is Intent.PART_FAILED and cause is not None and cause.code == STOPPED:
+    if (
+        attempt.stop_reason is StopReason.PART_FAILED
+        and cause is not None
+        and cause.code == STOPPED
+    ):
         host, culprit = next(iter(ends.items()))
         cause = culprit.cause or Cause("part_failed", "the process that serves `rota exec` ended")
         if cause.code != "host_lost":
             cause = Cause(cause.code, f"on {host}, {cause.message}")
-    usage = side_by_side([ends[host].usage for host in attempt.hosts])
+    usage = sum_over_hosts([ends[host].usage for host in attempt.hosts])
     return replace(first, usage=usage, cause=cause)

@@ -3,7 +3,7 @@
 import math
 
 from rota.model.cluster.queue_flags import SUSPENDED
-from rota.model.jobs.attempts import Attempt, Intent, Pause
+from rota.model.jobs.attempts import Attempt, PauseReason, StopReason
 from rota.model.jobs.job import Cause
 from rota.model.jobs.states import State
 from rota.model.units import Moment, Seconds
@@ -14,10 +14,10 @@ from rota.state.hosts.host_table import HostTable
 from rota.state.hosts.queue_states import CALENDAR_SUSPENDED, QueueStates
 from rota.state.jobs.job_table import JobTable
 
-_PREEMPTED = int(Pause.PREEMPTED)
+_PREEMPTED = int(PauseReason.PREEMPTED)
 _BY_HAND = Cause("suspended", "suspended on request")
 
-_Decision = tuple[Pause, Cause]
+_Decision = tuple[PauseReason, Cause]
 
 
 class Suspensions:
@@ -44,7 +44,9 @@ class Suspensions:
             state = State.SUSPENDED if pauses else State.RUNNING
             self._jobs.move(job, (attempt.index, attempt.index + 1), state, now)
         if pauses:
-            job.progress.paused = _BY_HAND if pauses == Pause.HAND else cause or job.progress.paused
+            job.progress.suspend_cause = (
+                _BY_HAND if pauses == PauseReason.MANUAL else cause or job.progress.suspend_cause
+            )
             self._jobs.touch(job)
         self._attempts.pause(attempt, int(pauses), now)
 
@@ -61,7 +63,7 @@ class Suspensions:
             self._decisions[host.info.name] = self._decide(host)
         for host in hosts:
             for attempt in sorted(host.attempts.values(), key=lambda attempt: attempt.id):
-                if attempt.intent is Intent.NONE:
+                if attempt.stop_reason is StopReason.NONE:
                     self._apply_decisions(attempt, now)
             for queue in {queue for _, queue, _ in host.occupants()}:
                 self._apply_thresholds(host, queue, now)
@@ -77,27 +79,34 @@ class Suspensions:
         for attempt, queue, slots in host.occupants():
             for cause in host.closed.get(queue, ()):
                 if cause.code in (SUSPENDED, CALENDAR_SUSPENDED):
-                    decisions[attempt.id] = Pause.QUEUE, cause
-            if attempt.intent is Intent.NONE and (host.kind.hierarchy.below or has_victims):
-                preempted = bool(attempt.pauses & Pause.PREEMPTED)
-                protected = attempt.pauses == Pause.HAND or attempt.request.reservation is not None
+                    decisions[attempt.id] = PauseReason.QUEUE, cause
+            if attempt.stop_reason is StopReason.NONE and (
+                host.host_class.hierarchy.below or has_victims
+            ):
+                preempted = bool(attempt.pauses & PauseReason.PREEMPTED)
+                protected = (
+                    attempt.pauses == PauseReason.MANUAL or attempt.request.reservation is not None
+                )
                 started = attempt.started_at or 0.0
                 occupants.append(Occupant(attempt.id, queue, slots, started, preempted, protected))
 
-        victims = host.kind.hierarchy.victims(occupants, host.info.cpus) if occupants else {}
+        victims = host.host_class.hierarchy.victims(occupants, host.info.cpus) if occupants else {}
         host.has_victims = bool(victims)
         for key, (superior, action) in victims.items():
             if action == "requeue":
                 if not self._attempts.migrate(host.attempts[key], "suspend"):
-                    self._attempts.recall(host.attempts[key], Intent.PREEMPT)
+                    self._attempts.recall(host.attempts[key], StopReason.PREEMPT)
                 continue
             yields = f'gives way to the queue "{superior}"' if superior else "waits for room"
             cause = Cause("preempted", f"{yields} on {host.info.name}")
-            decisions[key] = Pause.PREEMPTED | decisions.get(key, (Pause.NONE,))[0], cause
+            decisions[key] = (
+                PauseReason.PREEMPTED | decisions.get(key, (PauseReason.NONE,))[0],
+                cause,
+            )
         return decisions
 
     def _apply_decisions(self, attempt: Attempt, now: Moment) -> None:
-        pauses, cause = attempt.pauses & (Pause.HAND | Pause.LOAD), None
+        pauses, cause = attempt.pauses & (PauseReason.MANUAL | PauseReason.LOAD), None
         for grant in attempt.grants:
             if (decision := self._decisions.get(grant.host, {}).get(attempt.id)) is not None:
                 pauses, cause = pauses | decision[0], decision[1]
@@ -105,7 +114,7 @@ class Suspensions:
 
     def _apply_thresholds(self, host: Host, queue: str, now: Moment) -> None:
         """Switches a few tasks per interval. The newest stop first, and the oldest resume first."""
-        settings = host.kind.queues.get(queue)
+        settings = host.host_class.queues.get(queue)
         has_thresholds = settings is not None and bool(settings.suspend_thresholds)
         if has_thresholds and ((host, queue) in self._next_steps or host.load is None):
             return
@@ -113,12 +122,14 @@ class Suspensions:
         switching = [
             attempt
             for attempt, own, _ in host.occupants()
-            if own == queue and attempt.host == host.info.name and attempt.intent is Intent.NONE
-            if (not attempt.pauses if alarm else attempt.pauses & Pause.LOAD)
+            if own == queue
+            and attempt.host == host.info.name
+            and attempt.stop_reason is StopReason.NONE
+            if (not attempt.pauses if alarm else attempt.pauses & PauseReason.LOAD)
         ]
         switching.sort(key=lambda attempt: (attempt.started_at, attempt.id), reverse=bool(alarm))
         if switching and settings is not None and has_thresholds:
             del switching[settings.suspend_count :]
             self._next_steps[host, queue] = now + settings.suspend_interval
         for attempt in switching:
-            self.set(attempt, attempt.pauses ^ Pause.LOAD, alarm, now)
+            self.set(attempt, attempt.pauses ^ PauseReason.LOAD, alarm, now)

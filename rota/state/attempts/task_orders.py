@@ -1,7 +1,7 @@
 """Builds the orders that start and stop an attempt, and queues them for its hosts."""
 
-from rota.model.jobs.attempts import Attempt, Grant, Intent
-from rota.model.messages.host_orders import Order, Scripts, Start, Stop, Suspend
+from rota.model.jobs.attempts import Attempt, Grant, StopReason
+from rota.model.messages.host_orders import HostOrder, QueueScripts, Start, Stop, Suspend
 from rota.model.settings.queues import QueueSettings
 from rota.policies.runtime.look_ahead import return_timeout
 from rota.state.hosts.host_table import HostTable
@@ -10,13 +10,13 @@ from rota.state.outbox import Outbox
 
 # These go into the last line of a task's log.
 _WHY_STOPPED = {
-    Intent.CANCEL: "it was cancelled on request",
-    Intent.REQUEUE: "it was requeued on request, and will run again",
-    Intent.PREEMPT: "it was requeued to make room for a superior queue, and will run again",
-    Intent.PART_FAILED: "its part on another host failed",
-    Intent.EXPIRE: "its advance reservation was over; reserve for longer with --time",
-    Intent.HOST_LEAVES: "Ray took its node away; with --retries it runs again elsewhere",
-    Intent.MIGRATE: "it was moved by its checkpoint environment, and will run again",
+    StopReason.CANCEL: "it was cancelled on request",
+    StopReason.REQUEUE: "it was requeued on request, and will run again",
+    StopReason.PREEMPT: "it was requeued to make room for a superior queue, and will run again",
+    StopReason.PART_FAILED: "its part on another host failed",
+    StopReason.EXPIRE: "its advance reservation was over; reserve for longer with --time",
+    StopReason.HOST_LEAVES: "Ray took its node away; with --retries it runs again elsewhere",
+    StopReason.MIGRATE: "it was moved by its checkpoint environment, and will run again",
 }
 
 
@@ -28,21 +28,21 @@ class TaskOrders:
         self, attempt: Attempt, rank: int, queue: QueueSettings | None = None, width: int = 0
     ) -> None:
         """Starts the part on host number `rank`. Only the first needs `queue` and `width`."""
-        job, settings = self._jobs[attempt.job], self._hosts.site.settings
+        job, settings = self._jobs[attempt.job], self._hosts.classes.settings
         spec, request, grant = job.spec, attempt.request, attempt.grants[rank]
-        is_parallel = request.environment is not None or request.host_count > 1
+        is_parallel = request.parallel_environment is not None or request.host_count > 1
         scripts = None
         if queue is not None and (queue.prolog or queue.epilog):
-            scripts = Scripts(queue.prolog, queue.epilog, settings.jobs.script_timeout)
+            scripts = QueueScripts(queue.prolog, queue.epilog, settings.jobs.script_timeout)
         order = Start(
             attempt=attempt.id,
             job=job.id,
             task=spec.task_id(attempt.index),
             launch=spec.launch,
             resources=grant.resources,
-            width=width,
+            queue_width=width,
             kill_grace=settings.jobs.kill_grace,
-            patience=return_timeout(settings.scheduler.look_ahead),
+            queue_timeout=return_timeout(settings.scheduler.look_ahead),
             time_limit=request.time_limit,
             gpus=grant.gpus,
             limits=spec.limits,
@@ -50,7 +50,7 @@ class TaskOrders:
             rerun=self._jobs.has_run(job, attempt.index),
             queue=grant.queue,
             grants=attempt.grants if is_parallel else (),
-            environment=request.environment,
+            parallel_environment=request.parallel_environment,
             scripts=scripts,
             user=spec.user,
             kinds=spec.kinds,
@@ -63,11 +63,17 @@ class TaskOrders:
             self._outbox.order(grant.host, Suspend(attempt.id, True))
 
     def stop(self, attempt: Attempt, *, abort: bool) -> None:
-        why = _WHY_STOPPED[attempt.intent]
+        why = _WHY_STOPPED[attempt.stop_reason]
         host, first = next(iter((attempt.ends or {}).items()), ("", None))
-        if attempt.intent is Intent.PART_FAILED and first is not None and first.cause is not None:
+        if (
+            attempt.stop_reason is StopReason.PART_FAILED
+            and first is not None
+            and first.cause is not None
+        ):
             why = f"on {host}, {first.cause.message}"
-        if attempt.intent is Intent.MIGRATE:  # The other parts run until the checkpoint is saved.
+        if (
+            attempt.stop_reason is StopReason.MIGRATE
+        ):  # The other parts run until the checkpoint is saved.
             self._outbox.order(attempt.host, Stop(attempt.id, True, why))
         else:
             self.tell_hosts(attempt, Stop(attempt.id, False, why, abort))
@@ -77,7 +83,7 @@ class TaskOrders:
             if not attempt.has_ended_on(grant.host):
                 self._outbox.order(grant.host, Stop(attempt.id))
 
-    def tell_hosts(self, attempt: Attempt, order: Order) -> None:
+    def tell_hosts(self, attempt: Attempt, order: HostOrder) -> None:
         for grant in attempt.grants:
             self._outbox.order(grant.host, order)
 

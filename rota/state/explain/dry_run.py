@@ -7,7 +7,7 @@ from rota.model.errors import Refused
 from rota.model.jobs.attempts import Attempt
 from rota.model.jobs.job import Cause, Job, JobSpec, Progress
 from rota.model.jobs.states import State
-from rota.model.jobs.task_state_map import TaskMap
+from rota.model.jobs.task_state_map import TaskStateMap
 from rota.model.units import Moment, format_duration, plural
 from rota.policies.backfill.reservations import BackfillPlan, Reservation
 from rota.policies.explain import blocking_reasons
@@ -19,7 +19,7 @@ from rota.state.tables import Tables
 _HOSTS_SAMPLED = 200
 
 
-class Rehearsal:
+class DryRun:
     """Books the waiting jobs' reservations for the length of a `with` block.
 
     With `until`, only the jobs that rank above that one reserve. Under conservative backfill, the
@@ -41,12 +41,12 @@ class Rehearsal:
         self._blocking: dict[str, Job] = {}  # by queue: its first job, if that waits for room
         self._causes: dict[Category, Cause | None] = {}
 
-    def __enter__(self) -> "Rehearsal":
+    def __enter__(self) -> "DryRun":
         tables = self._tables
         tables.review(self._now)
-        tables.jobs.backlog.refresh(tables.hosts.slots, self._now)
-        if tables.prospects:
-            tables.prospects.review(tables.conditions.marks.values(), self._now)
+        tables.jobs.backlog.rerank_if_due(tables.hosts.slots, self._now)
+        if tables.launchable:
+            tables.launchable.review(tables.queue_states.flags.values(), self._now)
         self._starved = blocking_rules.most_starved(tables, self._now)
         if self.plan is not tables.kept_plan:
             self._reserve_in_order()
@@ -72,7 +72,7 @@ class Rehearsal:
                 walk.wanted = blocking_rules.outside_its_queue(walk.wanted, category)
             may_reserve = blocking_rules.may_reserve(tables, job, now)
             if may_reserve and self.plan.reserve(job, category, job.startable, now):
-                walk.pass_over()
+                walk.skip()
             else:
                 walk.wanted.discard(category)
             if self.plan.is_full and tables.settings.order.policy != "strict_fifo":
@@ -111,7 +111,7 @@ class Rehearsal:
             hosts = placer.likeliest_hosts(category, _HOSTS_SAMPLED)
             own = self.plan.booking_names(category)
             reasons = blocking_reasons.find_reasons(placer, category, hosts, self._now, own)
-            launchable = self._tables.prospects
+            launchable = self._tables.launchable
             cause = launchable.never_fits(category) or launchable.wait_reason(category, self._now)
             cause = cause or (reasons[0].cause if reasons else None)
             is_minor = not reasons or reasons[0].stage is blocking_reasons.Stage.RESERVED
@@ -122,7 +122,9 @@ class Rehearsal:
 @contextmanager
 def trial_job(tables: Tables, spec: JobSpec, now: Moment) -> Iterator[Job]:
     """Puts a job that has not been submitted into the backlog, for a `with` block."""
-    job = Job(tables.jobs.next_id, spec, Progress(now, now), TaskMap.new(spec.size, State.PENDING))
+    job = Job(
+        tables.jobs.next_id, spec, Progress(now, now), TaskStateMap.new(spec.size, State.PENDING)
+    )
     tables.jobs.backlog.update(job)
     try:
         yield job
@@ -134,9 +136,9 @@ def trial_job(tables: Tables, spec: JobSpec, now: Moment) -> Iterator[Job]:
 def place_immediate(tables: Tables, spec: JobSpec, now: Moment) -> list[Allocation]:
     """Places all tasks of an immediate job. Raises `Refused` unless all can start now."""
     running = tables.jobs.backlog.owners.user_running(spec.user) + spec.size
-    category = tables.hosts.catalog.of(spec)
+    category = tables.hosts.categories.of(spec)
     trials: list[tuple[Attempt, Allocation]] = []
-    with trial_job(tables, spec, now) as job, Rehearsal(tables, now, job) as dry_run:
+    with trial_job(tables, spec, now) as job, DryRun(tables, now, job) as dry_run:
         if cause := dry_run.user_blocker(spec.user) or dry_run.predecessor(category):
             raise Refused(f"the job cannot start now: {cause.message}")
         cap = tables.settings.caps.running_per_user
@@ -146,11 +148,11 @@ def place_immediate(tables: Tables, spec: JobSpec, now: Moment) -> list[Allocati
         while len(trials) < spec.size and (found := tables.hosts.placer.place(category, now)):
             grants = tuple(part.grant() for part in found)
             trials.append((Attempt(-1 - len(trials), job.id, 0, spec.request, grants, now), found))
-            tables.holds.take(*trials[-1], now)
-            tables.conditions.review(now)
+            tables.allocations.take(*trials[-1], now)
+            tables.queue_states.review(now)
         cause = dry_run.cause(spec.user, category) if len(trials) < spec.size else None
         for attempt, _ in trials:
-            tables.holds.release(attempt)
+            tables.allocations.release(attempt)
 
     if len(trials) == spec.size:
         return [allocation for _, allocation in trials]

@@ -15,19 +15,21 @@ from rota.model.views.cluster import (
     ReservationView,
     ResourceView,
 )
-from rota.model.wildcards import names
+from rota.model.wildcards import list_matches
 from rota.policies.backfill.timeline import Pool
 from rota.policies.placement.host_classes import MILLI, host_key, queue_key
 from rota.policies.placement.host_index import Host
 from rota.policies.placement.resource_demand import QuotaKey
 from rota.policies.placement.slot_allocation import Allocation
-from rota.state.explain.dry_run import Rehearsal
+from rota.state.explain.dry_run import DryRun
 from rota.state.jobs.queue_selection import default_queues
 from rota.state.tables import Tables
 
 
 def host(tables: Tables, host: Host) -> HostView:
-    cpus = min(host.cpus.used, host.info.cpus) if host.kind.hierarchy.below else host.cpus.used
+    cpus = (
+        min(host.cpus.used, host.info.cpus) if host.host_class.hierarchy.below else host.cpus.used
+    )
     gpus = sum(pool.used for pool in host.gpus.values()) / MILLI
     used = Resources(cpus, host.pools["memory"].used, gpus)
     leased = None if host.lease is None else Resources(host.lease.cpus, 0, len(host.lease.gpus))
@@ -38,7 +40,7 @@ def host(tables: Tables, host: Host) -> HostView:
 def _host_state(tables: Tables, host: Host) -> tuple[str, str | None]:
     """Returns a host's state, and the reason why it is drained or failing."""
     reason = "it is leaving" if host in tables.hosts.leaving else None
-    if drain := tables.conditions.marks.get((DRAINED, "", host.info.name)):
+    if drain := tables.queue_states.flags.get((DRAINED, "", host.info.name)):
         reason = drain.reason
     if not host.up:
         return "down", reason
@@ -68,10 +70,12 @@ def instances(tables: Tables, now: Moment) -> list[InstanceView]:
                 slots_used=used[queue],
                 sequence=terms.sequence,
                 slots_reserved=reserved[queue, name],
-                environments=[each for each in known if names(terms.parallel_environments, each)],
+                environments=[
+                    each for each in known if list_matches(terms.parallel_environments, each)
+                ],
                 states=host.closed.get(queue, []),
             )
-            for queue, terms in host.kind.queues.items()
+            for queue, terms in host.host_class.queues.items()
         )
     return views
 
@@ -97,31 +101,35 @@ def queues(tables: Tables, now: Moment) -> list[QueueView]:
     ]
 
 
-def amounts(tables: Tables, now: Moment) -> list[ResourceView]:
+def resources(tables: Tables, now: Moment) -> list[ResourceView]:
     """Lists the values of the site's own resources, wherever they are set or reported."""
-    return [view for name in tables.hosts.site.vocabulary.own for view in _values_of(tables, name)]
+    return [
+        view
+        for name in tables.hosts.classes.catalog.site_defined
+        for view in _values_of(tables, name)
+    ]
 
 
 def _values_of(tables: Tables, name: str) -> Iterator[ResourceView]:
-    site, resource = tables.hosts.site, tables.hosts.site.vocabulary[name]
+    site, resource = tables.hosts.classes, tables.hosts.classes.catalog[name]
     kind = resource.type or ""
 
     def view(level: str, place: str, value: Value, pool: Pool | None) -> ResourceView:
         if pool is None or not resource.consumable:
             return ResourceView(name, kind, level, place, value)
-        used, used_outside = pool.used / MILLI, pool.foreign / MILLI
+        used, used_outside = pool.used / MILLI, pool.external / MILLI
         return ResourceView(name, kind, level, place, value, used, used_outside)
 
     if name in site.values:
         yield view("cluster", "", site.values[name], site.pools.get(name))
     for host in tables.hosts:
-        for (queue, resource_name), value in host.kind.values.items():
+        for (queue, resource_name), value in host.host_class.values.items():
             if resource_name == name and queue:
                 pool = host.pools.get(queue_key(queue, name))
                 yield view("queue", f"{queue}@{host.info.name}", value, pool)
             elif resource_name == name:
                 yield view("host", host.info.name, value, host.pools.get(host_key(name)))
-        if (reported := tables.hosts.gauges.reported(host, name)) is not None:
+        if (reported := tables.hosts.loads.reported(host, name)) is not None:
             yield view("report", "" if resource.cluster_wide else host.info.name, reported, None)
             if resource.cluster_wide:
                 break
@@ -136,11 +144,11 @@ def quotas(tables: Tables, now: Moment) -> list[QuotaView]:
             key.rule,
             dict(key.scope) | where,
             key.measure,
-            pool.topic.resource.type or "",
+            pool.label.resource.type or "",
             pool.capacity / MILLI,
             pool.used / MILLI,
         )
-        for where, pools in [({}, tables.hosts.site.pools), *on_hosts]
+        for where, pools in [({}, tables.hosts.classes.pools), *on_hosts]
         for key, pool in pools.items()
         if isinstance(key, QuotaKey) and pool.used
     ]
@@ -148,7 +156,7 @@ def quotas(tables: Tables, now: Moment) -> list[QuotaView]:
 
 def reservations(tables: Tables, now: Moment) -> list[ReservationView]:
     """Lists the advance reservations and backfill's reservations, the earliest first."""
-    with Rehearsal(tables, now) as trial:
+    with DryRun(tables, now) as trial:
         planned = [
             ReservationView(
                 id=None,
@@ -159,7 +167,7 @@ def reservations(tables: Tables, now: Moment) -> list[ReservationView]:
                 start=each.start,
                 end=each.end,
                 cpus=sum(part.slots for part in each.allocation),
-                hosts=seats(each.allocation),
+                hosts=slots_by_queue_instance(each.allocation),
             )
             for each in trial.plan
         ]
@@ -195,5 +203,7 @@ def reservations(tables: Tables, now: Moment) -> list[ReservationView]:
     return sorted([*views, *planned], key=lambda view: view.start)
 
 
-def seats(allocation: Allocation) -> dict[str, int]:
-    return {f"{part.seat[0].queue}@{part.seat[1].info.name}": part.slots for part in allocation}
+def slots_by_queue_instance(allocation: Allocation) -> dict[str, int]:
+    return {
+        f"{part.instance[0].queue}@{part.instance[1].info.name}": part.slots for part in allocation
+    }

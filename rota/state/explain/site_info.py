@@ -15,7 +15,7 @@ _MOST_RANKED = 1000  # of the running jobs, and of the waiting ones
 
 
 def site_info(tables: Tables, now: Moment) -> SiteInfo:
-    settings, known = tables.settings, tables.hosts.site.vocabulary
+    settings, known = tables.settings, tables.hosts.classes.catalog
     names: SiteInfo = {
         "queues": list(settings.queues),
         "host_groups": settings.host_groups,
@@ -23,8 +23,10 @@ def site_info(tables: Tables, now: Moment) -> SiteInfo:
             name: each.allocation for name, each in settings.parallel_environments.items()
         },
         "types": {name: each.type for name, each in known.resources.items()},
-        "own": list(known.own),
-        "aliases": {alias: name for name, each in known.own.items() for alias in each.aliases},
+        "own": list(known.site_defined),
+        "aliases": {
+            alias: name for name, each in known.site_defined.items() for alias in each.aliases
+        },
         "checkpoints": list(settings.checkpoints),
         "has_mailer": settings.jobs.mailer is not None,
     }
@@ -35,23 +37,27 @@ def site_info(tables: Tables, now: Moment) -> SiteInfo:
 def priorities(tables: Tables, running: list[int], now: Moment) -> list[tuple[int, Breakdown]]:
     """Returns the priorities of the first waiting jobs in order, and then of these running ones."""
     backlog = tables.jobs.backlog
-    backlog.refresh(tables.hosts.slots, now)
+    backlog.rerank_if_due(tables.hosts.slots, now)
     walk, waiting = backlog.walk(), list[Job]()
     while len(waiting) < _MOST_RANKED and (found := walk.next()):
         waiting.append(found[0])
-        walk.pass_over()
+        walk.skip()
     others = (tables.jobs[key] for key in running[:_MOST_RANKED] if key in tables.jobs)
     return [(job.id, backlog.breakdown(job)) for job in dict.fromkeys([*waiting, *others])]
 
 
-def suitable(specs: list[JobSpec], tables: Tables, now: Moment) -> list[str]:
+def suitable_queue_instances(specs: list[JobSpec], tables: Tables, now: Moment) -> list[str]:
     """Returns the queue instances on which one of these jobs could run, if they were idle."""
     placer, found = tables.hosts.placer, []
-    for request in (each for spec in specs for each in tables.hosts.catalog.of(spec).shapes):
-        request.catch_up(placer.index)
-        for match in request.offers:
+    for request in (
+        each for spec in specs for each in tables.hosts.categories.of(spec).alternatives
+    ):
+        request.add_new_hosts(placer.index)
+        for match in request.matches:
             for host in placer.index.members(placer.hosts_of(match, None)):
-                room = host_fit.room((match, host), IDLE, request.unit, host_fit.Role.FIRST)
-                if room == request.unit and placer.unmet((match, host)) is None:
+                room = host_fit.room(
+                    (match, host), IDLE, request.per_host, host_fit.Role.FIRST_HOST
+                )
+                if room == request.per_host and placer.unmet((match, host)) is None:
                     found.append(f"{match.queue}@{host.info.name}")
     return found

@@ -9,7 +9,7 @@ from rota.model.jobs.job import Job
 from rota.model.units import Moment, Seconds
 from rota.policies.backfill import earliest_start
 from rota.policies.backfill.reservations import BackfillPlan
-from rota.state.explain.dry_run import Rehearsal
+from rota.state.explain.dry_run import DryRun
 from rota.state.tables import Tables
 
 _MOST_PLANNED = 128  # tasks ahead. The work of any more is spread evenly over the cluster.
@@ -23,7 +23,7 @@ def by_limits(tables: Tables, job: Job, ahead: list[Job], now: Moment) -> Moment
 def by_forecasts(tables: Tables, job: Job, ahead: list[Job], now: Moment) -> Moment | None:
     if len(tables.attempts) > _MOST_FORECAST or tables.kept_plan is not None:
         return None
-    latest = {held.attempt.id: held.until for held in tables.holds}
+    latest = {held.attempt.id: held.until for held in tables.allocations}
 
     def end(attempt: Attempt) -> Moment:
         """A task that has outlived its forecast is assumed to run as long again."""
@@ -32,7 +32,7 @@ def by_forecasts(tables: Tables, job: Job, ahead: list[Job], now: Moment) -> Mom
         likely = now + (left if left > 0 else ran)
         return latest[attempt.id] if attempt.pauses else min(likely, latest[attempt.id])
 
-    with tables.holds.ending_at(end):
+    with tables.allocations.ending_at(end):
         return _estimate(tables, job, ahead, now, tables.likely_duration)
 
 
@@ -41,14 +41,14 @@ def _estimate(
 ) -> Moment | None:
     placer, backlog = tables.hosts.placer, tables.jobs.backlog
     deep = replace(tables.settings.backfill, reservations=_MOST_PLANNED, alike=_MOST_PLANNED)
-    with Rehearsal(tables, now, job, BackfillPlan(placer, deep, duration)) as dry_run:
+    with DryRun(tables, now, job, BackfillPlan(placer, deep, duration)) as dry_run:
         opening = earliest_start.find(placer, backlog.category(job), now)
     if opening is None or tables.closed:
         return None
     start, plan = opening[0], dry_run.plan
     if backlog.is_capped(job.spec.user):
         own = tables.jobs.of_user(job.spec.user)
-        ends = (held.until for held in tables.holds if held.attempt.job in own)
+        ends = (held.until for held in tables.allocations if held.attempt.job in own)
         start = max(start, min(ends))
     if not plan.is_full:
         return start

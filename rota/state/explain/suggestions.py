@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from rota.model.errors import Refused
-from rota.model.jobs.job import JobSpec, Request
+from rota.model.jobs.job import JobSpec, ResourceRequest
 from rota.model.units import Moment, format_duration, format_size
 from rota.policies.placement.slot_allocation import Allocation
 from rota.policies.placement.slot_range_search import BISECTION, last_success
@@ -24,7 +24,7 @@ _FORMATS: dict[str, Callable[[int], str]] = {"--time": format_duration, "--memor
 class Change(NamedTuple):
     size: float  # the part of the request that is given up
     words: str
-    request: Request
+    request: ResourceRequest
 
 
 def smallest(tables: Tables, spec: JobSpec, now: Moment) -> tuple[str, Allocation] | None:
@@ -33,7 +33,7 @@ def smallest(tables: Tables, spec: JobSpec, now: Moment) -> tuple[str, Allocatio
             routed = queue_selection.route(tables, replace(spec, request=changes[position].request))
         except Refused:
             return None
-        return tables.hosts.placer.place(tables.hosts.catalog.of(routed), now)
+        return tables.hosts.placer.place(tables.hosts.categories.of(routed), now)
 
     found = []
     for changes in _changes(tables, spec.request):
@@ -46,25 +46,25 @@ def smallest(tables: Tables, spec: JobSpec, now: Moment) -> tuple[str, Allocatio
     return change.words, allocation
 
 
-def _changes(tables: Tables, request: Request) -> Iterator[Sequence[Change]]:
+def _changes(tables: Tables, request: ResourceRequest) -> Iterator[Sequence[Change]]:
     """Yields a series of changes for each option, from the largest change to the smallest."""
     need, limit = request.resources, request.time_limit
 
     def fewer(
-        option: str, asked: float, values: Sequence[int], make: Callable[[int], Request]
+        option: str, asked: float, values: Sequence[int], make: Callable[[int], ResourceRequest]
     ) -> list[Change]:
         show = _FORMATS.get(option, str)
         lower = (each for each in values if each < asked)
         return [Change(1 - n / asked, f"with {option} {show(n)}", make(n)) for n in lower]
 
-    def needing(**amounts: int) -> Request:
+    def needing(**amounts: int) -> ResourceRequest:
         return replace(request, resources=replace(need, **amounts))
 
     # A job with no time limit gives nothing up by naming one that is long enough.
     times = fewer("--time", limit or 1e12, _ROUND_TIMES, lambda n: replace(request, time_limit=n))
     yield times if limit else [change._replace(size=0.0) for change in times]
     cpus, hosts = need.cpus, request.host_count
-    option = "--cpus" if request.environment is None else "--slots"
+    option = "--cpus" if request.parallel_environment is None else "--slots"
     yield fewer(option, cpus, _counts(cpus), lambda n: replace(needing(cpus=n), most_slots=None))
     yield fewer("--memory", need.memory, _ROUND_SIZES, lambda n: needing(memory=n))
     yield fewer("--gpus", need.gpus, _counts(int(need.gpus)), lambda n: needing(gpus=n))

@@ -11,7 +11,7 @@ from rota.policies.explain import blocking_reasons
 from rota.policies.explain.blocking_reasons import Reason, Stage
 from rota.policies.placement.slot_allocation import Allocation
 from rota.state.explain import start_estimates, suggestions
-from rota.state.explain.dry_run import Rehearsal
+from rota.state.explain.dry_run import DryRun
 from rota.state.scheduling import blocking_rules
 from rota.state.tables import Tables
 
@@ -24,7 +24,7 @@ def why(tables: Tables, job: Job, now: Moment) -> Why:
     """Explains a job that has a task ready to start."""
     category, placer = tables.jobs.backlog.category(job), tables.hosts.placer
     answer = Why()
-    with Rehearsal(tables, now, job) as dry_run:
+    with DryRun(tables, now, job) as dry_run:
         blocker = dry_run.user_blocker(job.spec.user) or dry_run.predecessor(category)
         if blocker is None and blocking_rules.must_leave_headroom(tables, job, now):
             blocker = dry_run.headroom(job.spec.user, category)
@@ -35,11 +35,11 @@ def why(tables: Tables, job: Job, now: Moment) -> Why:
             return Why([Cause("in_line", message)], now)
 
         reasons = blocking_reasons.find_reasons(placer, category, placer.index.hosts, now)
-        never = tables.prospects.never_fits(category)
+        never = tables.launchable.never_fits(category)
         if never is not None:
             answer.reasons.append(Cause(never.code, f"no host could run it: {never.message}"))
         relevant = [r for r in reasons if r.stage > Stage.NOT_NAMED and r.cause != never]
-        awaited = None if blocker else tables.prospects.wait_reason(category, now)
+        awaited = None if blocker else tables.launchable.wait_reason(category, now)
         answer.reasons += filter(None, [blocker, awaited])
         answer.reasons += map(_with_hosts, relevant[:_MOST_REASONS])
         answer.reasons += _advance_reservations(tables, job, relevant, now)
@@ -104,7 +104,7 @@ def _ahead_of(tables: Tables, job: Job) -> list[Job]:
         is_rival = found[1].request.reservation == job.spec.request.reservation
         if is_rival and tables.hosts.placer.fits_when_idle(found[1]):
             ahead.append(found[0])
-            walk.pass_over()
+            walk.skip()
         else:
             walk.wanted.discard(found[1])
     return ahead

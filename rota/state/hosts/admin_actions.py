@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
-from rota.model.cluster.queue_flags import DRAINED, Mark
-from rota.model.errors import Invalid, NotFound, Refused, suggestion
-from rota.model.messages.events import Answer, Operate
+from rota.model.cluster.queue_flags import DRAINED, QueueFlag
+from rota.model.errors import Invalid, NotFound, Refused, did_you_mean
+from rota.model.messages.events import Answer, SetQueueFlag
 from rota.model.units import Moment
 from rota.model.wildcards import matches
 from rota.policies.limits.access_lists import require_operator
@@ -13,7 +13,7 @@ from rota.state.tables import Tables
 _Place = tuple[str, str]  # a queue and a host. An empty name stands for all of them.
 
 
-def operate(tables: Tables, command: Operate, now: Moment) -> Answer:
+def operate(tables: Tables, command: SetQueueFlag, now: Moment) -> Answer:
     require_operator(command.caller, tables.settings, "change the state of a queue or host")
     find = _hosts if command.kind == DRAINED else _instances
     try:
@@ -24,9 +24,9 @@ def operate(tables: Tables, command: Operate, now: Moment) -> Answer:
 
     answer = Answer()
     for queue, host in dict.fromkeys(places):
-        flag = Mark(command.kind, queue, host, command.reason, now)
+        flag = QueueFlag(command.kind, queue, host, command.reason, now)
         if command.is_on:
-            tables.conditions.set_flag(flag)
+            tables.queue_states.set_flag(flag)
         was_failing = False
         if command.kind == DRAINED and command.is_on:
             for attempt in tables.hosts[host].attempts.values():
@@ -41,19 +41,19 @@ def operate(tables: Tables, command: Operate, now: Moment) -> Answer:
     return answer
 
 
-def _clear_flag(tables: Tables, flag: Mark) -> bool:
-    states = tables.conditions
-    if flag.queue and flag.host and (whole := states.marks.get((flag.kind, flag.queue, ""))):
+def _clear_flag(tables: Tables, flag: QueueFlag) -> bool:
+    states = tables.queue_states
+    if flag.queue and flag.host and (whole := states.flags.get((flag.kind, flag.queue, ""))):
         states.clear_flag(whole)  # The queue's other hosts each get a flag of their own instead.
         for host in tables.hosts:
-            name, has_queue = host.info.name, flag.queue in host.kind.queues
+            name, has_queue = host.info.name, flag.queue in host.host_class.queues
             if has_queue and not states.flag_on(flag.kind, flag.queue, name):
                 states.set_flag(replace(whole, host=name))
 
     if flag.host:
-        found = list(filter(None, [states.marks.get((flag.kind, flag.queue, flag.host))]))
+        found = list(filter(None, [states.flags.get((flag.kind, flag.queue, flag.host))]))
     else:
-        flags = states.marks.values()
+        flags = states.flags.values()
         found = [each for each in flags if (each.kind, each.queue) == (flag.kind, flag.queue)]
     for each in found:
         states.clear_flag(each)
@@ -62,9 +62,9 @@ def _clear_flag(tables: Tables, flag: Mark) -> bool:
 
 def _hosts(tables: Tables, pattern: str) -> list[_Place]:
     names = [host.info.name for host in tables.hosts]
-    if not (found := [name for name in names if tables.hosts.site.covers((pattern,), name)]):
+    if not (found := [name for name in names if tables.hosts.classes.covers((pattern,), name)]):
         groups = (f"@{name}" for name in tables.settings.host_groups)
-        raise NotFound(f'there is no host "{pattern}"{suggestion(pattern, [*names, *groups])}')
+        raise NotFound(f'there is no host "{pattern}"{did_you_mean(pattern, [*names, *groups])}')
     return [("", name) for name in found]
 
 
@@ -72,12 +72,12 @@ def _instances(tables: Tables, entry: str) -> list[_Place]:
     pattern, at, hosts = entry.partition("@")
     known = tables.settings.queues
     if not (queues := [name for name in known if matches(pattern or "*", name)]):
-        raise NotFound(f'there is no queue "{pattern}"{suggestion(pattern, known)}')
+        raise NotFound(f'there is no queue "{pattern}"{did_you_mean(pattern, known)}')
     if not at:
         return [(queue, "") for queue in queues]
 
     named = (tables.hosts[name] for _, name in _hosts(tables, hosts))
-    found = [(q, host.info.name) for host in named for q in queues if q in host.kind.queues]
+    found = [(q, host.info.name) for host in named for q in queues if q in host.host_class.queues]
     if not found:
         raise Refused(f'the queue "{pattern}" is not on {hosts}; `rota queues` lists where it is')
     return found

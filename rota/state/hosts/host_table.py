@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from rota.model.cluster.hosts import HostInfo
 from rota.model.cluster.ray_capacity import Lease
 from rota.model.cluster.resources import Resource
-from rota.model.cluster.usage import Load
+from rota.model.cluster.usage import HostLoad
 from rota.model.jobs.limits import UNRESERVED_ALLOWANCE
 from rota.model.settings.site import Settings
 from rota.model.units import Moment
 from rota.policies.order.job_categories import Categories
-from rota.policies.placement.host_classes import MILLI, HostClass, Site
+from rota.policies.placement.host_classes import MILLI, HostClass, HostClasses
 from rota.policies.placement.host_index import Host, HostIndex
 from rota.policies.placement.host_selection import Placer
 from rota.policies.placement.load_values import LoadValues
@@ -33,11 +33,11 @@ class HostTable:
 
     def configure(self, settings: Settings) -> None:
         """Rebuilds all pools. They are empty until the caller charges the running tasks again."""
-        self.site = Site(settings, self.advertised)
+        self.classes = HostClasses(settings, self.advertised)
         self.index = HostIndex()
-        self.gauges = LoadValues(self.site, self.index.hosts)
-        self.catalog = Categories(self.site, self.index)
-        self.placer = Placer(self.site, self.index, self.gauges)
+        self.loads = LoadValues(self.classes, self.index.hosts)
+        self.categories = Categories(self.classes, self.index)
+        self.placer = Placer(self.classes, self.index, self.loads)
         for position, host in enumerate(self._by_name.values()):
             host.reset_pools(position, self._class_of(host.info))
             self._enter(host)
@@ -64,7 +64,7 @@ class HostTable:
         return host
 
     def _class_of(self, info: HostInfo) -> HostClass:
-        return self.site.kind_of(info.name, {**info.labels, **info.custom})
+        return self.classes.class_of(info.name, {**info.labels, **info.custom})
 
     def add_advertised(self, infos: list[HostInfo]) -> bool:
         """Adds the hosts' resources for the next `configure`, and returns whether any is new."""
@@ -142,20 +142,20 @@ class HostTable:
         if (host := self.get(name)) is not None:
             self.changed[host] = None
 
-    def note_load(self, host: Host, load: Load, now: Moment) -> None:
+    def note_load(self, host: Host, load: HostLoad, now: Moment) -> None:
         host.load = load
-        self.gauges.set_time(now)
-        if self.gauges.take_report(load) and self.site.watches_cluster:
+        self.loads.set_time(now)
+        if self.loads.take_report(load) and self.classes.watches_cluster:
             self.change_all()
         self._skip_busy_gpus(host)
-        for name, pool in self.site.pools.items() if self.site.vocabulary.own else ():
-            if isinstance(name, str) and self.site.vocabulary[name].cluster_wide:
-                self.gauges.correct_capacity(pool, host)
-        for key in host.kind.corrected:
-            self.gauges.correct_capacity(host.pools[key], host)
-        if host.kind.corrected:
+        for name, pool in self.classes.pools.items() if self.classes.catalog.site_defined else ():
+            if isinstance(name, str) and self.classes.catalog[name].cluster_wide:
+                self.loads.correct_capacity(pool, host)
+        for key in host.host_class.corrected:
+            self.loads.correct_capacity(host.pools[key], host)
+        if host.host_class.corrected:
             self.index.update(host, has_gained=True)
-        if host.kind.has_thresholds:
+        if host.host_class.has_thresholds:
             self.changed[host] = None
 
     def count_unreserved(self, host: Host) -> None:
@@ -166,8 +166,8 @@ class HostTable:
             if key in host.attempts and not host.attempts[key].total.memory
         ]
         used = sum(using) if max(using, default=0) > UNRESERVED_ALLOWANCE else 0
-        if used != (pool := host.pools["memory"]).foreign:
-            has_gained = used < pool.foreign
+        if used != (pool := host.pools["memory"]).external:
+            has_gained = used < pool.external
             pool.resize(pool.capacity, used)
             self.index.update(host, has_gained=has_gained)
 
@@ -179,5 +179,5 @@ class HostTable:
         busy = host.info.gpus if host.load is None else host.gpus_used_outside()
         skipped = {*busy, *host.unleased_gpus}
         for device in host.info.gpus:
-            if (external := MILLI if device in skipped else 0) != host.gpus[device].foreign:
+            if (external := MILLI if device in skipped else 0) != host.gpus[device].external:
                 host.gpus[device].resize(MILLI, external)

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 
 from rota.model.cluster.hosts import HostInfo
-from rota.model.cluster.queue_flags import Mark
-from rota.model.cluster.resources import UNCHANGING
-from rota.model.cluster.usage import Load
+from rota.model.cluster.queue_flags import QueueFlag
+from rota.model.cluster.resources import STATIC_RESOURCES
+from rota.model.cluster.usage import HostLoad
 from rota.model.jobs.job import Cause
 from rota.model.units import Moment
 from rota.policies.backfill.timeline import IDLE, Window
@@ -26,17 +26,19 @@ class LaunchableHosts:
 
     def __init__(self, real: HostTable, infos: list[HostInfo]) -> None:
         self._real, self.infos = real, infos
-        self.hosts = HostTable(real.site.settings, real.advertised)
-        self.hosts.site.pools = real.site.pools
+        self.hosts = HostTable(real.classes.settings, real.advertised)
+        self.hosts.classes.pools = real.classes.pools
         for info in infos:
             host = self.hosts.add_or_update(info)
             self.hosts.mark_up(host)
-            self.hosts.note_load(host, Load(0, (0, 0, 0), 0, info.memory, 0, 0, None, "", ""), 0)
+            self.hosts.note_load(
+                host, HostLoad(0, (0, 0, 0), 0, info.memory, 0, 0, None, "", ""), 0
+            )
 
     def __bool__(self) -> bool:
         return bool(self.infos)
 
-    def review(self, flags: Iterable[Mark], now: Moment) -> None:
+    def review(self, flags: Iterable[QueueFlag], now: Moment) -> None:
         """Brings the states of their queues up to date."""
         self.hosts.change_all()
         QueueStates(self.hosts, list(flags), Outbox()).review(now)
@@ -72,13 +74,13 @@ class LaunchableHosts:
         return reasons[0].cause if reasons else None
 
     def _own_category(self, category: Category) -> Category:
-        resolved = category.shapes[0]
-        return self.hosts.catalog.category(category.request, resolved.cpu_time, resolved.access)
+        resolved = category.alternatives[0]
+        return self.hosts.categories.category(category.request, resolved.cpu_time, resolved.access)
 
     def _allocate(self, category: Category, now: Moment | None, opened: int) -> Allocation | None:
         """If `now` is None, all hosts count as open and idle."""
         real, own = self._real.placer, self.hosts.placer
-        pairs = zip(category.shapes, self._own_category(category).shapes, strict=True)
+        pairs = zip(category.alternatives, self._own_category(category).alternatives, strict=True)
         for resolved, own_resolved in pairs:
             window = IDLE if now is None else window_for(resolved, category, now, is_now=True)
             if window is None or own_resolved.refusal is not None:
@@ -97,9 +99,9 @@ def _instances(
     placer: Placer, resolved: ResolvedRequest, window: Window, hosts: int
 ) -> Iterator[QueueInstance]:
     index = placer.index
-    resolved.catch_up(index)
+    resolved.add_new_hosts(index)
     among: Mapping[str, int] | None = None
     if window is not IDLE:
         among = index.open
-        hosts &= sum(some for free, some in index.by_free.items() if free >= resolved.unit)
-    yield from placer.usable(resolved, window, among, hosts, UNCHANGING)
+        hosts &= sum(some for free, some in index.by_free.items() if free >= resolved.per_host)
+    yield from placer.usable(resolved, window, among, hosts, STATIC_RESOURCES)

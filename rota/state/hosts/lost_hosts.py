@@ -8,7 +8,7 @@ on them again.
 
 import math
 
-from rota.model.jobs.attempts import Attempt, Intent
+from rota.model.jobs.attempts import Attempt, StopReason
 from rota.model.jobs.job import Cause
 from rota.model.messages.host_orders import LiftLeases
 from rota.model.messages.host_reports import HOST_LOST, RESTORED
@@ -47,25 +47,25 @@ def give_up_silent(tables: Tables, now: Moment) -> None:
 
 def _timeout(tables: Tables, attempt: Attempt, host: str) -> Seconds:
     """Returns for how long the host must have been silent, in addition to the grace time."""
-    is_retryable = tables.jobs[attempt.job].survives_loss(attempt.index)
-    would_run_again = is_retryable or attempt.intent is Intent.REQUEUE
+    is_retryable = tables.jobs[attempt.job].reruns_if_host_lost(attempt.index)
+    would_run_again = is_retryable or attempt.stop_reason is StopReason.REQUEUE
     is_restored = tables.hosts[host].info.incarnation == RESTORED
-    if not would_run_again or attempt.intent in completion.FINAL or is_restored:
+    if not would_run_again or attempt.stop_reason in completion.FINAL or is_restored:
         return 0.0
     if host == tables.externals.head:
         return math.inf
-    return attempt.ends_unheard_after if _has_lease_on(attempt, host, tables) else 0.0
+    return attempt.certain_end_after if _has_lease_on(attempt, host, tables) else 0.0
 
 
 def _has_lease_on(attempt: Attempt, host: str, tables: Tables) -> bool:
     is_exempt = host == tables.externals.head or host in attempt.lease_lifted_on
-    return bool(attempt.ends_unheard_after) and not is_exempt
+    return bool(attempt.certain_end_after) and not is_exempt
 
 
 def lift_leases(tables: Tables, host: Host) -> list[int]:
     """Lets a host's tasks run on while the cluster is stopped. Returns the attempts to confirm."""
     name = host.info.name
-    leased = [each for each in attempts_on(tables, name) if each.ends_unheard_after]
+    leased = [each for each in attempts_on(tables, name) if each.certain_end_after]
     for attempt in leased:
         attempt.lease_lifted_on = (*{*attempt.lease_lifted_on, name},)
         tables.outbox.changes.attempts[attempt.id] = attempt

@@ -1,10 +1,10 @@
 """Handles hosts that connect and disconnect."""
 
-from rota.model.jobs.attempts import Intent
+from rota.model.jobs.attempts import StopReason
 from rota.model.jobs.states import State
 from rota.model.messages.events import HostDown, HostReported, HostUp
-from rota.model.messages.host_orders import Arrange, Stop
-from rota.model.messages.store_changes import HostMove
+from rota.model.messages.host_orders import ApplySettings, Stop
+from rota.model.messages.store_changes import HostTransition
 from rota.model.units import Moment
 from rota.policies.placement.host_index import Host
 from rota.state.attempts import parallel_parts
@@ -17,7 +17,7 @@ _GIVEN_UP = "the scheduler had given it up while its host was out of touch"
 def host_down(tables: Tables, event: HostDown, now: Moment) -> None:
     if (host := tables.hosts.get(event.host)) is not None and host.up:
         tables.hosts.mark_down(host, now)
-        tables.outbox.changes.host_moves.append(HostMove(now, event.host, "down"))
+        tables.outbox.changes.host_transitions.append(HostTransition(now, event.host, "down"))
 
 
 def host_up(tables: Tables, event: HostUp, now: Moment) -> None:
@@ -26,7 +26,7 @@ def host_up(tables: Tables, event: HostUp, now: Moment) -> None:
     known = tables.hosts.get(name)
     remembers = known is not None and known.info.incarnation == event.info.incarnation
     loss = lost_hosts.loss_cause(known, f"host {name} was restarted")
-    tables.outbox.changes.host_moves.append(HostMove(now, name, "up"))
+    tables.outbox.changes.host_transitions.append(HostTransition(now, name, "up"))
     old, new = known.info if known else None, event.info
     if old != new:
         tables.outbox.changes.hosts[name] = new
@@ -59,8 +59,8 @@ def host_up(tables: Tables, event: HostUp, now: Moment) -> None:
                 tables.attempts.confirm(running)
             if running.has_ended_on(running.host):
                 tables.orders.stop_other_parts(running)
-            elif running.intent is not Intent.NONE:
-                tables.attempts.recall(running, running.intent)
+            elif running.stop_reason is not StopReason.NONE:
+                tables.attempts.recall(running, running.stop_reason)
             suspended = tables.jobs[running.job].tasks[running.index] is State.SUSPENDED
             if suspended != (attempt_id in inventory.suspended):
                 tables.attempts.suspend(running, suspended)
@@ -71,4 +71,6 @@ def host_up(tables: Tables, event: HostUp, now: Moment) -> None:
 
 def send_settings(tables: Tables, host: Host) -> None:
     info = host.info
-    tables.outbox.order(info.name, Arrange(tables.settings.execution, bool(info.gpus), info.memory))
+    tables.outbox.order(
+        info.name, ApplySettings(tables.settings.execution, bool(info.gpus), info.memory)
+    )

@@ -27,13 +27,13 @@ class _Closure(NamedTuple):
 class Quarantine:
     def __init__(self, hosts: HostTable, jobs: JobTable) -> None:
         self._hosts, self._jobs = hosts, jobs
-        self._history = FailureHistory(hosts.site.settings.scheduler.close_after)
+        self._history = FailureHistory(hosts.classes.settings.scheduler.close_after)
         self._closures: dict[str, _Closure] = {}
         self._pauses: dict[str, Seconds] = {}  # each host's last pause, until a task succeeds
         self._hosts_tried: dict[tuple[int, int], set[str]] = {}  # by job and task index
 
     def reconfigure(self) -> None:
-        threshold = self._hosts.site.settings.scheduler.close_after
+        threshold = self._hosts.classes.settings.scheduler.close_after
         if threshold != self._history.threshold:
             self._history = FailureHistory(threshold)
             for name in list(self._closures):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from rota.model.cluster.queue_flags import DISABLED, DRAINED, ERROR, SUSPENDED, Mark
+from rota.model.cluster.queue_flags import DISABLED, DRAINED, ERROR, SUSPENDED, QueueFlag
 from rota.model.jobs.job import Cause
 from rota.model.settings import calendars
 from rota.model.settings.queues import QueueSettings
@@ -18,10 +18,10 @@ _WORDS = {DISABLED: "is disabled", SUSPENDED: "is suspended", ERROR: "is in erro
 
 
 class QueueStates:
-    def __init__(self, hosts: HostTable, flags: list[Mark], outbox: Outbox) -> None:
+    def __init__(self, hosts: HostTable, flags: list[QueueFlag], outbox: Outbox) -> None:
         self._hosts = hosts
         self._outbox = outbox
-        self.marks = {(flag.kind, flag.queue, flag.host): flag for flag in flags}
+        self.flags = {(flag.kind, flag.queue, flag.host): flag for flag in flags}
         self.reset()
 
     def reset(self) -> None:
@@ -29,35 +29,35 @@ class QueueStates:
         self.unsettled: dict[Host, None] = {}  # hosts whose tasks may have to stop or resume
         self._adjusted: dict[Host, None] = {}  # hosts whose load adjustment is still decaying
         self._calendars: dict[str, tuple[str, Moment]] = {}  # the state, and until when
-        self.next_change = -math.inf if self._hosts.site.calendars else math.inf
+        self.next_change = -math.inf if self._hosts.classes.calendars else math.inf
 
-    def set_flag(self, flag: Mark) -> None:
-        self.marks[flag.kind, flag.queue, flag.host] = flag
+    def set_flag(self, flag: QueueFlag) -> None:
+        self.flags[flag.kind, flag.queue, flag.host] = flag
         self._flag_changed(flag)
 
-    def clear_flag(self, flag: Mark) -> None:
-        del self.marks[flag.kind, flag.queue, flag.host]
+    def clear_flag(self, flag: QueueFlag) -> None:
+        del self.flags[flag.kind, flag.queue, flag.host]
         self._flag_changed(flag)
 
-    def _flag_changed(self, flag: Mark) -> None:
-        self._outbox.changes.marks = self.marks.values()
+    def _flag_changed(self, flag: QueueFlag) -> None:
+        self._outbox.changes.queue_flags = self.flags.values()
         if not flag.host:
             self._hosts.change_all()
         elif (host := self._hosts.get(flag.host)) is not None:
             self._hosts.changed[host] = None
 
-    def flag_on(self, kind: str, queue: str, host: str) -> Mark | None:
-        return self.marks.get((kind, queue, host)) or self.marks.get((kind, queue, ""))
+    def flag_on(self, kind: str, queue: str, host: str) -> QueueFlag | None:
+        return self.flags.get((kind, queue, host)) or self.flags.get((kind, queue, ""))
 
     def review(self, now: Moment) -> None:
         hosts = self._hosts
         if now >= self.next_change:
             self._update_calendars(now)
-        if now != hosts.gauges.now and self._adjusted:
-            if hosts.gauges.adjusts_cluster:
+        if now != hosts.loads.now and self._adjusted:
+            if hosts.loads.adjusts_cluster:
                 hosts.change_all()
             hosts.changed |= self._adjusted
-        hosts.gauges.set_time(now)
+        hosts.loads.set_time(now)
         if hosts.changed:
             for host in hosts.changed:
                 self._update_host(host)
@@ -65,17 +65,17 @@ class QueueStates:
             hosts.changed.clear()
 
     def _update_calendars(self, now: Moment) -> None:
-        for name, calendar in self._hosts.site.calendars.items():
+        for name, calendar in self._hosts.classes.calendars.items():
             _, until, state = next(calendar.spans(now))
             self._calendars[name] = state, until
         self.next_change = min(until for _, until in self._calendars.values())
         self._hosts.change_all()
 
     def _update_host(self, host: Host) -> None:
-        index, hierarchy = self._hosts.index, host.kind.hierarchy
+        index, hierarchy = self._hosts.index, host.host_class.hierarchy
         stopped = hierarchy.stopped(host.slots_used(), host.info.cpus) if hierarchy.below else {}
         host.closed = {}
-        for queue, settings in host.kind.queues.items():
+        for queue, settings in host.host_class.queues.items():
             causes = [*self._of_host(host), *self._of_queue(host, queue, settings)]
             if queue in stopped:
                 yields = f'the queue "{queue}" gives way to "{stopped[queue][0]}"'
@@ -88,7 +88,7 @@ class QueueStates:
             index.open[queue] = with_bit(index.open.get(queue, 0), host, not causes)
             index.reservable[queue] = with_bit(index.reservable.get(queue, 0), host, will_open)
 
-        if self._hosts.site.adjustments and self._hosts.gauges.new_slots(host):
+        if self._hosts.classes.adjustments and self._hosts.loads.new_slots(host):
             self._adjusted[host] = None
         else:
             self._adjusted.pop(host, None)
@@ -102,12 +102,12 @@ class QueueStates:
             yield Cause("leaving", "the host is leaving the cluster")
         if (why := self._hosts.failing.get(host.info.name)) is not None:
             yield Cause("failing", f"the host is closed for a while: {why}")
-        if (flag := self.marks.get((DRAINED, "", host.info.name))) is not None:
+        if (flag := self.flags.get((DRAINED, "", host.info.name))) is not None:
             yield Cause(DRAINED, _with_reason("the host is drained", flag))
 
     def _of_queue(self, host: Host, queue: str, settings: QueueSettings) -> Iterator[Cause]:
         subject = f'the queue "{queue}"'
-        for kind, words in _WORDS.items() if self.marks else ():
+        for kind, words in _WORDS.items() if self.flags else ():
             if (flag := self.flag_on(kind, queue, host.info.name)) is not None:
                 yield Cause(kind, _with_reason(f"{subject} {words}", flag))
 
@@ -118,12 +118,12 @@ class QueueStates:
             words += f" until {format_moment(until)}" if until < math.inf else ""
             yield Cause(CALENDAR_CLOSED if is_off else CALENDAR_SUSPENDED, words)
 
-        exceeded = self._hosts.gauges.exceeded_threshold
+        exceeded = self._hosts.loads.exceeded_threshold
         if alarm := exceeded(host, queue, settings.load_thresholds, adjusted=True):
             yield Cause("alarmed", f"{subject} is alarmed: {alarm}")
         if alarm := exceeded(host, queue, settings.suspend_thresholds, adjusted=False):
             yield Cause("overloaded", f"{subject} is overloaded: {alarm}")
 
 
-def _with_reason(words: str, flag: Mark) -> str:
+def _with_reason(words: str, flag: QueueFlag) -> str:
     return f"{words}: {flag.reason}" if flag.reason else words

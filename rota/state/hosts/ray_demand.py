@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Mapping
 
-from rota.model.cluster.ray_capacity import Demand, Lease, Room, Want
+from rota.model.cluster.ray_capacity import Capacity, Demand, HostDemand, Lease
 from rota.model.jobs.job import Job
 from rota.model.units import Moment, Seconds
 from rota.policies.backfill import earliest_start
@@ -17,25 +17,25 @@ _MOST_TRIED = 1000  # tasks. The rest are tried once these have started.
 _BEFORE_RESERVATION: Seconds = 600.0
 
 
-def demand(tables: Tables, at_hand: Mapping[str, Room], now: Moment) -> Demand:
+def demand(tables: Tables, at_hand: Mapping[str, Capacity], now: Moment) -> Demand:
     """Returns the leases and new nodes that the waiting tasks need.
 
     `at_hand` is, for each host, what rota holds plus what Ray could give at once. Tasks are placed
     there first. The rest both ask for new nodes and queue for what other work on Ray holds.
     """
-    hosts, launchable = tables.hosts, tables.prospects
+    hosts, launchable = tables.hosts, tables.launchable
     trial, opened = _Trial(tables, now), list[str]()
     if tables.closed or not tables.jobs.backlog.categories:
         return Demand(trial.wants(), opened)
 
     tables.review(now)
-    tables.jobs.backlog.refresh(hosts.slots, now)
+    tables.jobs.backlog.rerank_if_due(hosts.slots, now)
     partly_held = [host for host in hosts if host.lease is not None and host.up]
     with hosts.as_if_leased({host: _widened(host, at_hand) for host in partly_held}):
         trial.fill(lambda category: hosts.placer.place(category, now))
         kept = len(trial.placed)
         if launchable:
-            launchable.review(tables.conditions.marks.values(), now)
+            launchable.review(tables.queue_states.flags.values(), now)
             trial.fill(lambda category: launchable.place(category, now, trial.opened))
             opened = [host.info.name for host in launchable.hosts.index.members(trial.opened)]
             trial.undo(kept)
@@ -47,8 +47,8 @@ def demand(tables: Tables, at_hand: Mapping[str, Room], now: Moment) -> Demand:
     return Demand(wants, opened)
 
 
-def _widened(host: Host, at_hand: Mapping[str, Room]) -> Lease:
-    lease, room = host.lease or Lease(), at_hand.get(host.info.name, Room())
+def _widened(host: Host, at_hand: Mapping[str, Capacity]) -> Lease:
+    lease, room = host.lease or Lease(), at_hand.get(host.info.name, Capacity())
     more = host.unleased_gpus[: max(room.gpus - len(lease.gpus), 0)]
     return Lease(max(room.cpus, lease.cpus), lease.gpus.union(more))
 
@@ -74,7 +74,7 @@ class _Trial:
             user = job.spec.user
             is_capped = cap and backlog.owners.user_running(user) + self._of_user[user] >= cap
             if is_capped or self._of_job[job] >= job.startable:
-                walk.pass_over()
+                walk.skip()
             elif (allocation := place(category)) is None:
                 walk.wanted.discard(category)
                 refused.append(category)
@@ -92,12 +92,12 @@ class _Trial:
         self._of_user[job.spec.user] += sign
         until = self._now + self._tables.duration(job)
         for pool, amount in charges(allocation):
-            (pool.take if sign > 0 else pool.give_back)(amount, until)
+            (pool.take if sign > 0 else pool.release)(amount, until)
         for host in (part.host for part in allocation):
             if host in self._in_use:
                 self._tables.hosts.index.update(host, has_gained=sign < 0)
             else:
-                self._tables.prospects.hosts.index.update(host, has_gained=sign < 0)
+                self._tables.launchable.hosts.index.update(host, has_gained=sign < 0)
                 self.opened |= host.bit
 
     def reserve_for(self, refused: list[Category]) -> None:
@@ -110,7 +110,7 @@ class _Trial:
                 _, allocation = opening
                 self._reserved.update(part.host for part in allocation)
 
-    def wants(self) -> dict[str, Want]:
+    def wants(self) -> dict[str, HostDemand]:
         soon = self._now + _BEFORE_RESERVATION
         coming = (each for each in self._tables.reservations if each.start <= soon)
         near = {grant.host for reservation in coming for grant in reservation.grants}
@@ -118,12 +118,12 @@ class _Trial:
         for host, in_use in self._in_use.items():
             info, cpus, gpus = host.info, min(host.cpus.used, host.info.cpus), len(_devices(host))
             # Bookings and subordinate queues assume that rota has the whole host.
-            is_whole = bool(cpus and (host.cpus.bookings or host.kind.hierarchy.below))
+            is_whole = bool(cpus and (host.cpus.bookings or host.host_class.hierarchy.below))
             if is_whole or info.name in near or host in self._reserved:
                 cpus, gpus = info.cpus, len(info.gpus)
             elif gpus > len(in_use) and len(set(info.gpus.values())) > 1:
                 gpus = len(info.gpus)  # Ray cannot be asked for a particular GPU.
-            wants[info.name] = Want(cpus, gpus, in_use)
+            wants[info.name] = HostDemand(cpus, gpus, in_use)
         return wants
 
 

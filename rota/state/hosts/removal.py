@@ -3,7 +3,7 @@
 import math
 from signal import SIGUSR1
 
-from rota.model.jobs.attempts import Intent
+from rota.model.jobs.attempts import StopReason
 from rota.model.messages.events import HostLeaving, HostsGone
 from rota.model.messages.host_orders import Warn
 from rota.model.units import Moment, Seconds
@@ -32,7 +32,7 @@ def next_eviction(tables: Tables) -> Moment:
     deadlines = (
         deadline
         for host, deadline in tables.hosts.leaving.items()
-        if any(attempt.intent is Intent.NONE for attempt in host.attempts.values())
+        if any(attempt.stop_reason is StopReason.NONE for attempt in host.attempts.values())
     )
     return min(deadlines, default=math.inf) - _notice(tables)
 
@@ -40,8 +40,8 @@ def next_eviction(tables: Tables) -> Moment:
 def evict_due(tables: Tables, now: Moment) -> None:
     for host, deadline in tables.hosts.leaving.items():
         for attempt in host.attempts.values() if deadline - _notice(tables) <= now else ():
-            if attempt.intent is Intent.NONE:
-                tables.attempts.recall(attempt, Intent.HOST_LEAVES)
+            if attempt.stop_reason is StopReason.NONE:
+                tables.attempts.recall(attempt, StopReason.HOST_LEAVES)
 
 
 def _notice(tables: Tables) -> Seconds:

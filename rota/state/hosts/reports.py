@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from rota.model.jobs.attempts import Attempt
 from rota.model.messages.events import HostReported
-from rota.model.messages.host_reports import Ended, Kept, Probed, Returned, Sampled
+from rota.model.messages.host_reports import Ended, Probed, Returned, Sampled, StillOnHost
 from rota.model.units import Moment
 from rota.state.attempts import parallel_parts
 from rota.state.hosts import lost_hosts
@@ -37,9 +37,9 @@ def receive(tables: Tables, event: HostReported, now: Moment) -> None:
                 parallel_parts.end(tables, attempt, event.host, report, now)
             case Returned():
                 parallel_parts.take_back(tables, attempt, event.host, now)
-            case Kept() if event.host == attempt.host:
+            case StillOnHost() if event.host == attempt.host:
                 tables.attempts.confirm(attempt)
-    if host.pools["memory"].foreign:
+    if host.pools["memory"].external:
         tables.hosts.count_unreserved(host)
 
 

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from rota.model.errors import Refused, suggestion
+from rota.model.errors import Refused, did_you_mean
 from rota.model.jobs.job import Cause, JobSpec
 from rota.model.jobs.states import State
 from rota.model.messages.events import Alter, Answer, Submit
@@ -26,7 +26,7 @@ def submit(tables: Tables, command: Submit, now: Moment) -> Answer:
     tables.outbox.changes.blobs.update(command.blobs)
     if command.hold or spec.dependencies or spec.start_at is not None:
         job = tables.jobs.add(spec, State.HELD if command.hold else State.WAITING, now)
-        tables.gates.watch(job, now)
+        tables.dependencies.watch(job, now)
     else:
         job = tables.jobs.add(spec, State.PENDING, now)
     for allocation in allocations:
@@ -68,7 +68,7 @@ def admit(tables: Tables, command: Submit, notes: list[str], now: Moment) -> Job
         notes += permissions.notes_on(tables, partial(getattr, command.spec))
     spec = complete(tables, spec, command, notes, now)
     check_fit(tables, spec, notes, must_fit=command.must_fit and not command.hold)
-    tables.gates.check(spec)
+    tables.dependencies.check(spec)
     return spec
 
 
@@ -90,14 +90,14 @@ def complete(
 def check_fit(tables: Tables, spec: JobSpec, notes: list[str], *, must_fit: bool) -> None:
     hosts, request = tables.hosts, spec.request
     patterns = *request.hosts, *request.excluded_hosts
-    known = [host.info.name for host in (*hosts, *tables.prospects.hosts)] if patterns else []
+    known = [host.info.name for host in (*hosts, *tables.launchable.hosts)] if patterns else []
     for pattern in patterns:
-        if not any(hosts.site.covers((pattern,), name) for name in known):
-            unknown = f'there is no host "{pattern}"{suggestion(pattern, known)}'
+        if not any(hosts.classes.covers((pattern,), name) for name in known):
+            unknown = f'there is no host "{pattern}"{did_you_mean(pattern, known)}'
             if must_fit and len(request.hosts) == 1 and pattern in request.hosts:
                 raise Refused(unknown)
             notes.append(unknown)
-    if cause := tables.prospects.never_fits(hosts.catalog.of(spec)):
+    if cause := tables.launchable.never_fits(hosts.categories.of(spec)):
         advice = ". Ask for less, or hold the job (--hold) until such a host joins"
         is_size = cause.code in ("too_large", "no_hosts") and request.reservation is None
         unfit = f"no host could ever run this job: {cause.message}"
@@ -124,9 +124,9 @@ def _check_limits(spec: JobSpec) -> None:
         raise Refused(f"--signal warns {before} before the time limit, so it needs {needed}")
     if resources.gpu_type and not resources.gpus:
         raise Refused("--gpu-type needs --gpus")
-    if request.environment is None and request.most_slots is not None:
+    if request.parallel_environment is None and request.most_slots is not None:
         raise Refused("a range of --slots needs a parallel environment, such as --pe mpi")
-    if request.environment is not None and request.host_count > 1:
+    if request.parallel_environment is not None and request.host_count > 1:
         raise Refused("--hosts cannot go with --pe, whose rule decides on the hosts")
 
 

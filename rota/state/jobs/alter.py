@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from rota.model.errors import Refused
-from rota.model.jobs.attempts import Intent
+from rota.model.jobs.attempts import StopReason
 from rota.model.jobs.job import Job, JobSpec, Target, with_changes
 from rota.model.jobs.states import QUEUED, State
 from rota.model.messages.events import Alter, Answer
@@ -33,19 +33,19 @@ def alter(tables: Tables, command: Alter, now: Moment) -> Answer:
 
     tables.outbox.changes.blobs.update(command.blobs)
     for job, spec in reversed(altered):  # With --first, the first one named ends up in front.
-        tables.jobs.set_spec(job, replace(spec, place=job.spec.place))
+        tables.jobs.set_spec(job, replace(spec, arrival_rank=job.spec.arrival_rank))
         if command.first:
             answer.notes += _put_first(tables, job, now)
         answer.notes += permissions.notes_on(tables, command.changes.get)
         answer.changed[str(job.id)] = job.tasks.size
         if command.changes.keys() & {"start_at", "dependencies"}:
-            tables.jobs.move_all(job, job.whole, {State.PENDING}, State.WAITING, now)
-            tables.gates.watch(job, now)
+            tables.jobs.move_all(job, job.all_tasks, {State.PENDING}, State.WAITING, now)
+            tables.dependencies.watch(job, now)
 
         for attempt in tables.attempts.of_job(job):
             if "project" in command.changes:  # It counts against other quotas now.
-                tables.holds.release(attempt)
-                tables.holds.restore(attempt, job.spec, now)
+                tables.allocations.release(attempt)
+                tables.allocations.restore(attempt, job.spec, now)
             if attempt.started_at is None:
                 tables.attempts.recall(attempt)
                 answer.awaiting.append(attempt.id)
@@ -59,14 +59,14 @@ def _put_first(tables: Tables, job: Job, now: Moment) -> list[str]:
     """Reorders the owner's jobs among themselves, so that nobody else's job moves."""
     others = [tables.jobs[each] for each in tables.jobs.of_user(job.spec.user) if each != job.id]
     queued = [each for each in others if any(each.tasks.counts[state] for state in QUEUED)]
-    earlier = [each for each in queued if each.place < job.place]
-    earlier.sort(key=lambda each: each.place)
-    places = [each.place for each in (*earlier, job)]
+    earlier = [each for each in queued if each.arrival_rank < job.arrival_rank]
+    earlier.sort(key=lambda each: each.arrival_rank)
+    places = [each.arrival_rank for each in (*earlier, job)]
     for each, place in zip((job, *earlier), places, strict=True):
-        tables.jobs.set_spec(each, replace(each.spec, place=place))
+        tables.jobs.set_spec(each, replace(each.spec, arrival_rank=place))
 
     backlog = tables.jobs.backlog
-    backlog.refresh(tables.hosts.slots, now)
+    backlog.rerank_if_due(tables.hosts.slots, now)
     rank = backlog.ranking.rank
     ahead = (each for each in queued if each.ready and job.ready and rank(each) < rank(job))
     if (other := next(ahead, None)) is None:
@@ -82,7 +82,7 @@ def _is_too_late(tables: Tables, job: Job, command: Alter) -> bool:
         return False
     if job.ended or any(job.tasks.counts[state] for state in (*QUEUED, State.AHEAD)):
         return False
-    return all(attempt.intent is Intent.NONE for attempt in tables.attempts.of_job(job))
+    return all(attempt.stop_reason is StopReason.NONE for attempt in tables.attempts.of_job(job))
 
 
 def _altered(
@@ -98,8 +98,8 @@ def _altered(
 
     spec = with_changes(job.spec, command.changes)
     if "dependencies" in command.changes:
-        tables.gates.check(spec)
-        tables.gates.check_circle(job, spec)
+        tables.dependencies.check(spec)
+        tables.dependencies.check_circle(job, spec)
     if spec.project != job.spec.project and job.slots:
         action = "move a running job's usage to another project"
         require_operator(command.caller, tables.settings, action)

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Set
 from functools import partial
 
-from rota.model.jobs.attempts import Attempt, Intent, Pause
-from rota.model.jobs.ids import Span, joined, without
+from rota.model.jobs.attempts import Attempt, PauseReason, StopReason
+from rota.model.jobs.ids import Span, merge_spans, subtract_spans
 from rota.model.jobs.job import Job, Target
-from rota.model.jobs.states import ENDED, QUEUED, State, overall
+from rota.model.jobs.states import ENDED, QUEUED, State, overall_state
 from rota.model.messages.events import Action, Answer, Close, Control, HostLeaving
-from rota.model.messages.host_reports import MISSED, NEVER_STARTED, RESTORED, UNDELIVERED
+from rota.model.messages.host_reports import MISSED_DEFERRAL, NEVER_STARTED, RESTORED, UNDELIVERED
 from rota.model.units import Moment, plural
 from rota.model.users import Caller
 from rota.policies.limits.access_lists import require_owner
@@ -28,7 +28,7 @@ class _Selection:
         self.target = target
         self.job: Job = tables.jobs[target.job]
         self.span: Span = self.job.spec.span(target)
-        self.states, self.is_named = command.states, command.are_named
+        self.states, self.is_named = command.states, command.has_explicit_ids
         self.left_out: str | None = None
         self.awaiting: list[int] = []
         self.obstacle: str | None = None
@@ -43,10 +43,12 @@ class _Selection:
             and self.job.tasks[attempt.index] in self.states.intersection(states)
         ]
 
-    def recall(self, intent: Intent, *states: State) -> int:
+    def recall(self, intent: StopReason, *states: State) -> int:
         attempts = self.attempts(*states)
         for attempt in attempts:
-            is_repeated = intent is Intent.CANCEL and attempt.intent is intent and self.is_named
+            is_repeated = (
+                intent is StopReason.CANCEL and attempt.stop_reason is intent and self.is_named
+            )
             self._tables.attempts.recall(attempt, intent, abort=is_repeated)
             self.awaiting.append(attempt.id)
         return len(attempts)
@@ -70,7 +72,7 @@ class _Selection:
         count = sum(stop - start for start, stop in spans)
         what = f"{plural(count, 'task')} of " if self.job.spec.array else ""
         self.left_out = f"left out {what}job {self.target}: {why}"
-        return joined(spans)
+        return merge_spans(spans)
 
 
 def control(tables: Tables, command: Control, now: Moment) -> Answer:
@@ -87,7 +89,7 @@ def control(tables: Tables, command: Control, now: Moment) -> Answer:
         count = act(tables, selection, now)
         answer.awaiting += selection.awaiting
         answer.notes += selection.notes
-        state = overall(selection.job.tasks.count(selection.span))
+        state = overall_state(selection.job.tasks.count(selection.span))
         if selection.left_out is not None:
             answer.left_out.append(selection.left_out)
         if count:
@@ -134,7 +136,7 @@ def _close_host(tables: Tables, name: str, kill: bool, now: Moment) -> Answer:
     removal.begin_leaving(tables, HostLeaving(name), now)
     host = tables.hosts.get(name)
     for attempt in host.attempts.values() if host and kill else ():
-        tables.attempts.recall(attempt, Intent.CANCEL)
+        tables.attempts.recall(attempt, StopReason.CANCEL)
     own = {attempt.id for attempt in tables.attempts.on_host(name)}
     return Answer(awaiting=sorted(own & tables.attempts.unconfirmed))
 
@@ -144,19 +146,19 @@ def _cancel(tables: Tables, tasks: _Selection, now: Moment) -> int:
     how = f"`rota deliver {job.id}` fetches its outputs, and `rota cancel {job.id}` discards them"
     kept = tasks.leave_out(tasks.in_error_for(lambda reason: reason == UNDELIVERED), how)
     if job.spec.dependencies and (spans := tasks.spans(set(State) - ENDED | {State.CANCELLED})):
-        progress.cancelled_on_request = joined([*progress.cancelled_on_request, *spans])
+        progress.cancelled_on_request = merge_spans([*progress.cancelled_on_request, *spans])
         tables.jobs.touch(job)
     running = tasks.attempts(State.RUNNING, State.SUSPENDED)
     is_staged = job.spec.kinds is not None and job.spec.kinds.staging is not None
-    if is_staged and any(attempt.intent is not Intent.CANCEL for attempt in running):
+    if is_staged and any(attempt.stop_reason is not StopReason.CANCEL for attempt in running):
         tasks.notes.append(
             f"job {tasks.target} first sends its output files back; to skip that, cancel it again"
         )
     count = sum(
         tables.jobs.withdraw(job, span, QUEUED, CANCELLED, now)
-        for span in without(tasks.spans(QUEUED), kept)
+        for span in subtract_spans(tasks.spans(QUEUED), kept)
     )
-    return count + tasks.recall(Intent.CANCEL, State.AHEAD, State.RUNNING, State.SUSPENDED)
+    return count + tasks.recall(StopReason.CANCEL, State.AHEAD, State.RUNNING, State.SUSPENDED)
 
 
 def _hold(tables: Tables, tasks: _Selection, now: Moment) -> int:
@@ -168,11 +170,13 @@ def _hold(tables: Tables, tasks: _Selection, now: Moment) -> int:
     for attempt in tasks.attempts(State.AHEAD, State.RUNNING, State.SUSPENDED):
         spec = tasks.job.spec
         is_movable = spec.kinds is not None and spec.kinds.checkpoint is not None
-        may_return = spec.retries or spec.manner or is_movable or attempt.intent is Intent.REQUEUE
+        may_return = (
+            spec.retries or spec.manner or is_movable or attempt.stop_reason is StopReason.REQUEUE
+        )
         if attempt.started_at is None or may_return:
             tables.attempts.set_held(attempt, True)
             count += 1
-    tasks.recall(Intent.NONE, State.AHEAD)
+    tasks.recall(StopReason.NONE, State.AHEAD)
     return count
 
 
@@ -183,15 +187,19 @@ def _release(tables: Tables, tasks: _Selection, now: Moment) -> int:
         may_have_run += tasks.spans({State.HELD})
     how = f"it may have run already, and `rota release {job.id}` runs it again"
     spared = tasks.leave_out(may_have_run, how)
-    spans = list(without(tasks.spans({State.HELD, State.ERROR}), spared))
+    spans = list(subtract_spans(tasks.spans({State.HELD, State.ERROR}), spared))
 
     job.progress.requeued |= bool(tasks.spans({State.ERROR}))
     for span in spans:
         tables.jobs.move(job, span, State.WAITING, now)
     if count := sum(stop - start for start, stop in spans):
-        if cause is not None and cause.code in (MISSED, RESTORED) and tasks.left_out is None:
+        if (
+            cause is not None
+            and cause.code in (MISSED_DEFERRAL, RESTORED)
+            and tasks.left_out is None
+        ):
             job.progress.cause = None
-        tables.gates.watch(job, now)
+        tables.dependencies.watch(job, now)
     for attempt in tasks.attempts(State.AHEAD, State.RUNNING, State.SUSPENDED):
         if attempt.held:
             tables.attempts.set_held(attempt, False)
@@ -211,18 +219,18 @@ def _requeue(tables: Tables, tasks: _Selection, now: Moment) -> int:
         tasks.obstacle = f"job {tasks.target} is not requeued: reservation {key} is over; {how}"
         return 0
 
-    progress, returning = job.progress, joined(tasks.spans(ENDED | {State.ERROR}))
-    progress.cancelled_on_request = tuple(without(progress.cancelled_on_request, returning))
-    progress.cancelled_while_held = tuple(without(progress.cancelled_while_held, returning))
+    progress, returning = job.progress, merge_spans(tasks.spans(ENDED | {State.ERROR}))
+    progress.cancelled_on_request = tuple(subtract_spans(progress.cancelled_on_request, returning))
+    progress.cancelled_while_held = tuple(subtract_spans(progress.cancelled_while_held, returning))
     count = tasks.move(ENDED | {State.ERROR}, State.WAITING, now)
     if count:
         cancelled = job.tasks.counts[State.CANCELLED]
-        tables.gates.watch(job, now)
+        tables.dependencies.watch(job, now)
         if cancelled_again := job.tasks.counts[State.CANCELLED] - cancelled:
-            why = job.progress.withdrawn.message if job.progress.withdrawn else ""
+            why = job.progress.cancel_cause.message if job.progress.cancel_cause else ""
             tasks.obstacle = f"job {tasks.target} is cancelled again: {why}; requeue that one too"
             count -= cancelled_again
-    count += tasks.recall(Intent.REQUEUE, State.RUNNING, State.SUSPENDED)
+    count += tasks.recall(StopReason.REQUEUE, State.RUNNING, State.SUSPENDED)
     if count:
         job.progress.requeued = True
         tables.jobs.touch(job)
@@ -231,7 +239,7 @@ def _requeue(tables: Tables, tasks: _Selection, now: Moment) -> int:
 
 def _resume(tables: Tables, tasks: _Selection, now: Moment) -> int:
     count = _switch(tables, tasks, now, to_suspend=False)
-    cause = tasks.job.progress.paused
+    cause = tasks.job.progress.suspend_cause
     if not count and cause is not None and any(a.pauses for a in tasks.attempts(State.SUSPENDED)):
         tasks.obstacle = f"job {tasks.target} was not suspended by hand: {cause.message}"
     return count
@@ -242,10 +250,11 @@ def _switch(tables: Tables, tasks: _Selection, now: Moment, *, to_suspend: bool)
     attempts = [
         attempt
         for attempt in tasks.attempts(State.RUNNING, State.SUSPENDED)
-        if attempt.intent is Intent.NONE and bool(attempt.pauses & Pause.HAND) != to_suspend
+        if attempt.stop_reason is StopReason.NONE
+        and bool(attempt.pauses & PauseReason.MANUAL) != to_suspend
     ]
     for attempt in attempts:
-        tables.suspensions.set(attempt, attempt.pauses ^ Pause.HAND, None, now)
+        tables.suspensions.set(attempt, attempt.pauses ^ PauseReason.MANUAL, None, now)
         tasks.awaiting.append(attempt.id)
     return len(attempts)
 

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from rota.model.errors import Refused
 from rota.model.jobs.ids import Span
-from rota.model.jobs.job import After, Cause, Dependency, Job, JobSpec, Target
+from rota.model.jobs.job import Cause, Dependency, DependencyKind, Job, JobSpec, Target
 from rota.model.jobs.states import ENDED, State
-from rota.model.messages.host_reports import DEPENDENCY_FAILED, MISSED
+from rota.model.messages.host_reports import DEPENDENCY_FAILED, MISSED_DEFERRAL
 from rota.model.units import Moment, format_moment
 from rota.state.jobs.job_table import JobTable
 
@@ -26,7 +26,7 @@ class Dependencies:
         # By job, then by the job that it waits for. Task-by-task dependencies are in a table of
         # their own, because they are never met as a whole.
         self._unmet: dict[int, dict[int, list[Dependency]]] = {}
-        self._by_task: dict[int, dict[int, After]] = {}
+        self._by_task: dict[int, dict[int, DependencyKind]] = {}
         self._start_times: list[tuple[Moment, int]] = []
         self.dependants: dict[int, set[int]] = {}
 
@@ -36,9 +36,9 @@ class Dependencies:
             target = dependency.target
             other = self._jobs[target.job].spec
             other.span(target)
-            if dependency.kind is After.EACH_END and not _cover_the_same(spec, other):
+            if dependency.kind is DependencyKind.EACH_END and not _cover_the_same(spec, other):
                 raise Refused(f"this array must have the same range of tasks as job {target}")
-            if dependency.kind is not After.EACH:
+            if dependency.kind is not DependencyKind.EACH:
                 continue
             if target.tasks is not None:
                 raise Refused(f"--after-each takes a whole array: write {target.job}, not {target}")
@@ -64,7 +64,7 @@ class Dependencies:
         if not job.spec.dependencies and job.spec.start_at is None:
             if job.id in self._unmet or job.id in self._by_task:  # They were removed by an alter.
                 self._forget(job)
-            self._jobs.move_all(job, job.whole, _WAITING, State.PENDING, now)
+            self._jobs.move_all(job, job.all_tasks, _WAITING, State.PENDING, now)
             return
         self._forget(job)
         if job.ended:
@@ -72,7 +72,7 @@ class Dependencies:
         for dependency in job.spec.dependencies:
             other = dependency.target.job
             self.dependants.setdefault(other, set()).add(job.id)
-            if dependency.kind in (After.EACH, After.EACH_END):
+            if dependency.kind in (DependencyKind.EACH, DependencyKind.EACH_END):
                 self._by_task.setdefault(job.id, {})[other] = dependency.kind
             else:
                 self._unmet.setdefault(job.id, {}).setdefault(other, []).append(dependency)
@@ -81,14 +81,14 @@ class Dependencies:
             self._evaluate(job, self._jobs[other], now)
         if job.spec.start_at is not None and job.spec.start_at > now:
             heapq.heappush(self._start_times, (job.spec.start_at, job.id))
-        if job.spec.kinds and (deferral := job.spec.kinds.deferral) and not deferral.is_over:
+        if job.spec.kinds and (deferral := job.spec.kinds.deferral) and not deferral.is_waived:
             heapq.heappush(self._start_times, (deferral.deadline, job.id))
-        self.admit(job, job.whole, now)
+        self.admit(job, job.all_tasks, now)
 
     def admit(self, job: Job, span: Span, now: Moment) -> None:
         """Makes pending the waiting tasks of a span that have nothing left to wait for."""
         by_task = self._by_task.get(job.id, {})
-        partners = [self._jobs[other] for other in by_task if by_task[other] is After.EACH]
+        partners = [self._jobs[other] for other in by_task if by_task[other] is DependencyKind.EACH]
         for other in partners:
             for start, stop in other.tasks.spans(span, _UNSUCCESSFUL):
                 target = Target(other.id, _task_ids(other, start, stop))
@@ -100,7 +100,9 @@ class Dependencies:
         spans = job.tasks.spans(span, {State.WAITING})
         for other in partners:
             spans = [part for each in spans for part in other.tasks.spans(each, {State.SUCCEEDED})]
-        for other in (self._jobs[key] for key in by_task if by_task[key] is After.EACH_END):
+        for other in (
+            self._jobs[key] for key in by_task if by_task[key] is DependencyKind.EACH_END
+        ):
             spans = [part for whole in spans for part in _freed_by(other, job, whole)]
         for part in spans:
             self._jobs.move(job, part, State.PENDING, now)
@@ -114,9 +116,11 @@ class Dependencies:
                 if other.id in self._unmet.get(job_id, ()):
                     self._evaluate(job, other, now)
                     if job_id not in self._unmet:
-                        self.admit(job, job.whole, now)
+                        self.admit(job, job.all_tasks, now)
                 if other.id in self._by_task.get(job_id, ()):
-                    self.admit(job, span if job.spec.array == other.spec.array else job.whole, now)
+                    self.admit(
+                        job, span if job.spec.array == other.spec.array else job.all_tasks, now
+                    )
             if other.spec.dependencies and other.ended:
                 self._forget(other)
 
@@ -130,19 +134,19 @@ class Dependencies:
             if job_id in self._jobs:
                 job = self._jobs[job_id]
                 self._hold_if_missed(job, now)
-                self.admit(job, job.whole, now)
+                self.admit(job, job.all_tasks, now)
 
     def _hold_if_missed(self, job: Job, now: Moment) -> None:
         """Holds the tasks of a deferred job that have no host by its deadline."""
         if (kinds := job.spec.kinds) is None or (deferral := kinds.deferral) is None:
             return
-        if deferral.is_over or now < deferral.deadline:
+        if deferral.is_waived or now < deferral.deadline:
             return
-        kinds = replace(kinds, deferral=replace(deferral, is_over=True))
+        kinds = replace(kinds, deferral=replace(deferral, is_waived=True))
         self._jobs.set_spec(job, replace(job.spec, kinds=kinds))
-        if self._jobs.move_all(job, job.whole, {State.PENDING, State.WAITING}, State.HELD, now):
+        if self._jobs.move_all(job, job.all_tasks, {State.PENDING, State.WAITING}, State.HELD, now):
             late = f"it was to start at {format_moment(deferral.at)}, and had no host by then"
-            job.progress.cause = Cause(MISSED, f"{late}; release it to run it late")
+            job.progress.cause = Cause(MISSED_DEFERRAL, f"{late}; release it to run it late")
 
     def _evaluate(self, job: Job, other: Job, now: Moment) -> None:
         """Drops the dependencies on `other` that are met. Cancels the job if one never can be."""
@@ -150,9 +154,9 @@ class Dependencies:
         for dependency in self._unmet[job.id][other.id]:
             counts = other.tasks.count(other.spec.span(dependency.target))
             broken = [state for state in (State.FAILED, State.CANCELLED) if counts[state]]
-            if dependency.kind is After.SUCCESS and broken:
+            if dependency.kind is DependencyKind.SUCCESS and broken:
                 cause = _unmeetable(dependency.target, broken[0])
-                self._jobs.withdraw(job, job.whole, _NOT_ADMITTED, cause, now)
+                self._jobs.withdraw(job, job.all_tasks, _NOT_ADMITTED, cause, now)
                 left.append(dependency)
             elif sum(counts[state] for state in ENDED) < sum(counts):
                 left.append(dependency)
@@ -192,7 +196,7 @@ def _freed_by(other: Job, job: Job, span: Span) -> Iterator[Span]:
         each.spec.task_ids.ranges[0] if each.spec.task_ids else range(1) for each in (job, other)
     )
     ended: list[Span] = []
-    for start, stop in other.tasks.spans(span if own == theirs else other.whole, ENDED):
+    for start, stop in other.tasks.spans(span if own == theirs else other.all_tasks, ENDED):
         ended.append((ended.pop()[0] if ended and ended[-1][1] == start else start, stop))
     for start, stop in ended:
         first = bisect_left(own, theirs[start])

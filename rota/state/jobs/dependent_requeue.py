@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from rota.model.jobs.ids import without
+from rota.model.jobs.ids import subtract_spans
 from rota.model.jobs.job import Job
 from rota.model.jobs.states import State
 from rota.model.units import Moment
@@ -34,12 +34,14 @@ def _requeue(tables: Tables, job: Job, now: Moment) -> bool:
         return False
 
     before = job.tasks.counts[State.CANCELLED]
-    for span in without(job.tasks.spans(job.whole, _CANCELLED), progress.cancelled_on_request):
+    for span in subtract_spans(
+        job.tasks.spans(job.all_tasks, _CANCELLED), progress.cancelled_on_request
+    ):
         tables.jobs.move(job, span, State.WAITING, now)
         for start, stop in progress.cancelled_while_held:
             start, stop = max(start, span[0]), min(stop, span[1])
             if start < stop:
                 tables.jobs.move_all(job, (start, stop), {State.WAITING}, State.HELD, now)
     progress.cancelled_while_held = ()
-    tables.gates.watch(job, now)
+    tables.dependencies.watch(job, now)
     return job.tasks.counts[State.CANCELLED] < before

@@ -4,12 +4,12 @@ from collections import deque
 from collections.abc import Container, Iterator, Set
 
 from rota.model.errors import NotFound
-from rota.model.jobs.ids import Span, joined
-from rota.model.jobs.job import Cause, Job, JobSpec, Progress, compact
+from rota.model.jobs.ids import Span, merge_spans
+from rota.model.jobs.job import Cause, Job, JobSpec, Progress, intern_spec
 from rota.model.jobs.states import ENDED, State
-from rota.model.jobs.task_state_map import TaskMap
+from rota.model.jobs.task_state_map import TaskStateMap
 from rota.model.messages.host_reports import DEPENDENCY_FAILED, NEVER_STARTED
-from rota.model.messages.store_changes import Archive, Move, Snapshot
+from rota.model.messages.store_changes import Archive, Snapshot, TaskTransition
 from rota.model.units import Moment
 from rota.policies.order.backlog import Backlog
 from rota.state.outbox import Outbox
@@ -97,18 +97,22 @@ class JobTable:
 
     def add(self, spec: JobSpec, state: State, now: Moment) -> Job:
         self._last_id += 1
-        job = Job(self._last_id, compact(spec), Progress(now), TaskMap.new(spec.size, state))
+        job = Job(
+            self._last_id, intern_spec(spec), Progress(now), TaskStateMap.new(spec.size, state)
+        )
         self._jobs[job.id] = job
         self._unfinished.setdefault(spec.user, set()).add(job.id)
         self.touch(job)
-        self._outbox.changes.moves.append(Move(now, job.id, job.spec, job.whole, None, state))
+        self._outbox.changes.task_transitions.append(
+            TaskTransition(now, job.id, job.spec, job.all_tasks, None, state)
+        )
         if state is State.PENDING:
             job.progress.waiting_since = now
             self.backlog.update(job, is_newly_ready=True)
         return job
 
     def set_spec(self, job: Job, spec: JobSpec) -> None:
-        self.backlog.respecify(job, spec)
+        self.backlog.set_spec(job, spec)
         self.touch(job)
 
     def touch(self, job: Job) -> None:
@@ -121,8 +125,8 @@ class JobTable:
         before = job.tasks[span[0]]
         is_newly_ready = state is State.PENDING and before is State.WAITING
         if before.label != state.label:
-            move = Move(now, job.id, job.spec, span, before, state, job.progress.cause)
-            self._outbox.changes.moves.append(move)
+            move = TaskTransition(now, job.id, job.spec, span, before, state, job.progress.cause)
+            self._outbox.changes.task_transitions.append(move)
         was_ready = job.ready
         job.tasks.move(*span, state)
         self.touch(job)
@@ -157,12 +161,14 @@ class JobTable:
         """Cancels tasks that are not on a host."""
         progress = job.progress
         if job.tasks.spans(span, states):
-            progress.withdrawn = progress.cause = cause
+            progress.cancel_cause = progress.cause = cause
             progress.exit_code = None
             if cause.code == DEPENDENCY_FAILED:
                 progress.dependency_failed = True
                 if held := job.tasks.spans(span, {State.HELD}):
-                    progress.cancelled_while_held = joined([*progress.cancelled_while_held, *held])
+                    progress.cancelled_while_held = merge_spans(
+                        [*progress.cancelled_while_held, *held]
+                    )
         return self.move_all(job, span, states, State.CANCELLED, now)
 
     def evict(self, needed: Container[int]) -> None:

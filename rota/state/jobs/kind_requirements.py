@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from rota.model.errors import Refused, suggestion
+from rota.model.errors import Refused, did_you_mean
 from rota.model.jobs.job import JobSpec
 from rota.model.jobs.kinds import Checkpointing, Kinds
 from rota.model.settings.site import Settings
@@ -13,12 +13,16 @@ from rota.model.settings.site import Settings
 def complete(spec: JobSpec, settings: Settings) -> JobSpec:
     if (kinds := spec.kinds) is None:
         return spec
-    if kinds.each_host and spec.request.host_count == 1 and spec.request.environment is None:
+    if (
+        kinds.each_host
+        and spec.request.host_count == 1
+        and spec.request.parallel_environment is None
+    ):
         raise Refused("--each-host needs --hosts or --pe")
     if kinds.checkpoint is not None:
         name, known = kinds.checkpoint.name, settings.checkpoints
         if name not in known:
-            hint = suggestion(name, known) or "; rota.yaml has no `checkpoints`"
+            hint = did_you_mean(name, known) or "; rota.yaml has no `checkpoints`"
             raise Refused(f'there is no checkpoint environment "{name}"{hint}')
         kinds = replace(kinds, checkpoint=Checkpointing(name, known[name]))
     if kinds.container is not None:
@@ -27,7 +31,9 @@ def complete(spec: JobSpec, settings: Settings) -> JobSpec:
         kinds = replace(kinds, container=replace(kinds.container, wrapper=wrapper))
     if kinds.vm is not None:
         kinds = replace(kinds, vm=replace(kinds.vm, launcher=settings.execution.vm_launcher))
-    return replace(spec, kinds=kinds, request=replace(spec.request, needs=tuple(_needs(kinds))))
+    return replace(
+        spec, kinds=kinds, request=replace(spec.request, capabilities=tuple(_needs(kinds)))
+    )
 
 
 def _needs(kinds: Kinds) -> Iterator[tuple[str, str]]:
@@ -35,7 +41,7 @@ def _needs(kinds: Kinds) -> Iterator[tuple[str, str]]:
     flags = {
         "has_deferral": kinds.deferral,
         "has_file_transfer": staging,
-        "has_encryption": staging and staging.secret,
+        "has_encryption": staging and staging.encrypt_patterns,
         "has_java": kinds.java,
         "has_vm": kinds.vm,
         "has_tool_daemons": kinds.tool,

@@ -4,16 +4,16 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from rota.model.cluster.resources import Wants
-from rota.model.errors import Refused, suggestion
-from rota.model.jobs.job import Cause, JobSpec, Request
+from rota.model.cluster.resources import RequestedResources
+from rota.model.errors import Refused, did_you_mean
+from rota.model.jobs.job import Cause, JobSpec, ResourceRequest
 from rota.model.settings.queues import DEFAULT_QUEUE, QueueSettings
 from rota.model.settings.site import Settings
 from rota.model.units import Seconds
 from rota.model.wildcards import matches, patterns_in
 from rota.policies.limits.owner_access import OwnerAccess
 from rota.policies.placement import eligibility
-from rota.policies.placement.host_classes import Site
+from rota.policies.placement.host_classes import HostClasses
 from rota.state.tables import Routed, Tables
 
 _MOST_KEPT = 20_000
@@ -25,12 +25,12 @@ def route(
     tables: Tables, spec: JobSpec, *, with_defaults: bool = True, insist: bool = True
 ) -> JobSpec:
     """Raises `Refused` for an unknown name. With `insist`, also if no queue accepts the job."""
-    access = tables.hosts.catalog.access(spec.user, spec.project, spec.unix_groups)
+    access = tables.hosts.categories.access(spec.user, spec.project, spec.unix_groups)
     key = spec.request, spec.limits.cpu_time, access, with_defaults, insist
     if (routed := tables.routes.get(key)) is None:
         if len(tables.routes) >= _MOST_KEPT:
             tables.routes.clear()
-        routed = tables.routes[key] = _route(tables.hosts.site, *key)
+        routed = tables.routes[key] = _route(tables.hosts.classes, *key)
     request, cpu_time, defaulted = routed
     if not defaulted:
         return replace(spec, request=request)
@@ -46,8 +46,8 @@ def default_queues(settings: Settings) -> list[str]:
 
 
 def _route(
-    classes: Site,
-    request: Request,
+    classes: HostClasses,
+    request: ResourceRequest,
     cpu_time: Seconds | None,
     access: OwnerAccess,
     with_defaults: bool,
@@ -105,35 +105,35 @@ def _most_generous(limits: Iterable[tuple[float | None, float | None]]) -> float
     return None if None in each else max(filter(None, each))
 
 
-def _entries(classes: Site, requested: str) -> Iterator[_Entry]:
+def _entries(classes: HostClasses, requested: str) -> Iterator[_Entry]:
     queues = classes.settings.queues
     for entry in requested.split(",") if requested else default_queues(classes.settings):
         pattern, at, hosts = (part.strip() for part in entry.partition("@"))
         if not (found := [name for name in queues if matches(pattern or "*", name)]):
-            raise Refused(f'there is no queue "{pattern}"{suggestion(pattern, queues)}')
+            raise Refused(f'there is no queue "{pattern}"{did_you_mean(pattern, queues)}')
         _check_groups(classes.settings, [hosts] if at else [])
         for name in found:
             for queue in classes.variants(name):
                 yield f"{name}{at}{hosts}", name, queue
 
 
-def _with_known_names(classes: Site, request: Request) -> Request:
+def _with_known_names(classes: HostClasses, request: ResourceRequest) -> ResourceRequest:
     _check_groups(classes.settings, (*request.hosts, *request.excluded_hosts))
-    known, wanted = classes.settings.parallel_environments, request.environment
+    known, wanted = classes.settings.parallel_environments, request.parallel_environment
     if wanted is not None and not any(matches(wanted, name) for name in known):
-        raise Refused(f'there is no parallel environment "{wanted}"{suggestion(wanted, known)}')
+        raise Refused(f'there is no parallel environment "{wanted}"{did_you_mean(wanted, known)}')
     request = replace(request, wants=_without_aliases(classes, request.wants))
     return replace(request, prefers=_without_aliases(classes, request.prefers))
 
 
-def _without_aliases(classes: Site, wants: Wants) -> Wants:
+def _without_aliases(classes: HostClasses, wants: RequestedResources) -> RequestedResources:
     """Replaces aliases by resource names. If a resource is given twice, the later one counts."""
-    by_name = {classes.vocabulary.read(word, text)[0]: text for word, text in wants}
+    by_name = {classes.catalog.read(word, text)[0]: text for word, text in wants}
     return tuple(sorted(by_name.items()))
 
 
 def _check_groups(settings: Settings, expressions: Iterable[str]) -> None:
     for pattern in (each for expression in expressions for each in patterns_in(expression)):
         if pattern.startswith("@") and pattern[1:] not in settings.host_groups:
-            hint = suggestion(pattern[1:], settings.host_groups)
+            hint = did_you_mean(pattern[1:], settings.host_groups)
             raise Refused(f'there is no host group "{pattern[1:]}"{hint}')

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from rota.model.cluster.reservations import AdvanceReservation
 from rota.model.errors import Refused
 from rota.model.jobs.job import JobSpec
-from rota.model.messages.events import Answer, Reserve, Unreserve
+from rota.model.messages.events import Answer, CancelReservations, CreateReservation
 from rota.model.units import Moment, format_duration, format_moment
 from rota.model.users import Caller
 from rota.policies.backfill import earliest_start
@@ -23,7 +23,7 @@ from rota.state.tables import Tables
 _STILL_NOW = 60.0  # A start that is up to so many seconds in the past means now.
 
 
-def reserve(tables: Tables, command: Reserve, now: Moment) -> Answer:
+def reserve(tables: Tables, command: CreateReservation, now: Moment) -> Answer:
     settings, caller = tables.settings, command.caller
     if not access_lists.is_among(caller, settings.access.reservation_users, settings):
         access_lists.require_operator(caller, settings, "reserve in advance here")
@@ -39,8 +39,8 @@ def reserve(tables: Tables, command: Reserve, now: Moment) -> Answer:
     tables.review(now)
     with tables.hosts.as_if_leased(dict.fromkeys(tables.hosts)):  # The lease will grow to cover it.
         allocation = _grant(tables, tables.reservations.category(spec), window, now)
-    environment = allocation[0].match.resolved.request.environment
-    spec = replace(spec, request=replace(spec.request, environment=environment))
+    environment = allocation[0].match.resolved.request.parallel_environment
+    spec = replace(spec, request=replace(spec.request, parallel_environment=environment))
     grants = tuple(part.grant() for part in allocation)
     key = tables.reservations.last_id + 1
     users = command.users, command.excluded_users
@@ -57,14 +57,14 @@ def _grant(tables: Tables, category: Category, window: Window, now: Moment) -> A
         raise Refused(f"no host could ever hold this reservation: {cause.message}")
 
     # A reservation cannot rest on a guess, so a task with no certain end counts as endless.
-    unsure = [h for h in tables.holds if h.attempt.pauses or not h.attempt.request.time_limit]
+    unsure = [h for h in tables.allocations if h.attempt.pauses or not h.attempt.request.time_limit]
     booked = [each for held in unsure for each in bookings(held.charges, held.until, math.inf, "")]
     book(booked)
     if (kept := tables.kept_plan) is not None:  # It takes precedence over all waiting jobs.
         for waiting in list(kept.by_job):
             kept.remove(waiting)
     try:
-        for resolved in category.shapes:
+        for resolved in category.alternatives:
             instances = placer.usable(resolved, window, placer.index.reservable)
             if allocation := allocate(resolved, instances, resolved.min_slots, window):
                 return allocation
@@ -82,7 +82,7 @@ def _grant(tables: Tables, category: Category, window: Window, now: Moment) -> A
     raise Refused(f"there is no room for it from {format_moment(window.start)}; {remedy}")
 
 
-def unreserve(tables: Tables, command: Unreserve, now: Moment) -> Answer:
+def unreserve(tables: Tables, command: CancelReservations, now: Moment) -> Answer:
     reservations = [tables.reservations[key] for key in dict.fromkeys(command.ids)]
     if any(each.spec.user != command.caller.user for each in reservations):
         action = "cancel another's reservation"

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from rota.model.cluster.reservations import AdvanceReservation
 from rota.model.errors import NotFound
-from rota.model.jobs.attempts import Intent
+from rota.model.jobs.attempts import StopReason
 from rota.model.jobs.job import Cause, JobSpec
 from rota.model.jobs.states import QUEUED
 from rota.model.messages.store_changes import Snapshot
@@ -53,7 +53,7 @@ class Reservations:
 
     def category(self, spec: JobSpec) -> Category:
         """Returns the category for placing a reservation, to which quotas do not apply."""
-        categories = self._hosts.catalog
+        categories = self._hosts.categories
         access = categories.access(spec.user, spec.project, spec.unix_groups)
         return categories.category(spec.request, spec.limits.cpu_time, access._replace(quotas=()))
 
@@ -70,16 +70,16 @@ class Reservations:
     def end_now(self, key: int, now: Moment) -> None:
         shortened = replace(self[key], end=now)
         self._all[key] = self._outbox.changes.reservations[key] = shortened
-        self._hosts.catalog.reserved[key].reservation = shortened
+        self._hosts.categories.reserved[key].reservation = shortened
 
     def _book(self, reservation: AdvanceReservation) -> None:
-        resolved = self.category(reservation.spec).shapes[0]
+        resolved = self.category(reservation.spec).alternatives[0]
         amounts: Counter[Pool] = Counter()
         allocation = allocation_of(self._hosts, resolved, reservation.grants)
         for pool, amount in charges(allocation, is_protected=True):
             amounts[pool] += amount
 
-        reserved = self._hosts.catalog.reserved[reservation.id] = ReservedResources(reservation)
+        reserved = self._hosts.categories.reserved[reservation.id] = ReservedResources(reservation)
         holder = f"reservation {reservation.id}"
         booked = bookings(amounts.items(), reservation.start, reservation.end, holder)
         self._bookings[reservation.id] = booked
@@ -87,23 +87,23 @@ class Reservations:
 
         # CPUs that subordinate queues hold can be preempted, so the reservation does not lack them.
         hosts = [part.host for part in allocation]
-        above = {h.cpus: h.pools[key] for h in hosts if (key := h.kind.hierarchy.widest)}
+        above = {h.cpus: h.pools[key] for h in hosts if (key := h.host_class.hierarchy.widest)}
         for pool, amount in amounts.items():
-            if pool.topic.code != "exclusive" or amount > 1:
+            if pool.label.code != "exclusive" or amount > 1:
                 reserved.pools[pool] = ReservedPool(above.get(pool, pool), amount)
 
     @property
     def next_change(self) -> Moment:
         if not self._all:
             return math.inf
-        reserved = self._hosts.catalog.reserved
+        reserved = self._hosts.categories.reserved
         coming = (each for each in self if each.id not in self._over)
         changes = (each.end if reserved[each.id].is_active else each.start for each in coming)
         return min(changes, default=math.inf)
 
     def start_and_end(self, jobs: JobTable, attempts: AttemptTable, now: Moment) -> None:
         for reservation in list(self) if self._all else ():
-            reserved = self._hosts.catalog.reserved[reservation.id]
+            reserved = self._hosts.categories.reserved[reservation.id]
             if not reserved.is_active and now >= min(reservation.start, reservation.end):
                 reserved.is_active = True
                 for pool, booking in self._bookings[reservation.id]:
@@ -118,10 +118,10 @@ class Reservations:
 
     def _drop(self, reservation: AdvanceReservation) -> None:
         for pool, booking in self._bookings.pop(reservation.id):
-            pool.give_back(booking.amount, booking.end)
+            pool.release(booking.amount, booking.end)
         self._hosts_changed(reservation, has_gained=True)
         self._over.remove(reservation.id)
-        del self._all[reservation.id], self._hosts.catalog.reserved[reservation.id]
+        del self._all[reservation.id], self._hosts.categories.reserved[reservation.id]
         self._outbox.changes.reservations[reservation.id] = None
 
     def _hosts_changed(self, reservation: AdvanceReservation, *, has_gained: bool) -> None:
@@ -132,7 +132,7 @@ class Reservations:
 
 def _cancel_jobs(key: int, jobs: JobTable, attempts: AttemptTable, now: Moment) -> None:
     for job in [job for job in jobs if job.spec.request.reservation == key]:
-        jobs.withdraw(job, job.whole, QUEUED, EXPIRED, now)
+        jobs.withdraw(job, job.all_tasks, QUEUED, EXPIRED, now)
     for attempt in attempts:
-        if attempt.request.reservation == key and attempt.intent is not Intent.CANCEL:
-            attempts.recall(attempt, Intent.EXPIRE)
+        if attempt.request.reservation == key and attempt.stop_reason is not StopReason.CANCEL:
+            attempts.recall(attempt, StopReason.EXPIRE)

@@ -1,6 +1,6 @@
 """Decides when a job that waits for room blocks the jobs behind it, and when it may reserve."""
 
-from rota.model.jobs.job import Job, Request
+from rota.model.jobs.job import Job, ResourceRequest
 from rota.model.units import Moment
 from rota.policies.backfill import earliest_start
 from rota.policies.backfill.timeline import Window
@@ -30,7 +30,7 @@ def may_reserve(tables: Tables, job: Job, now: Moment) -> bool:
     )
 
 
-def headroom_lacking(tables: Tables, user: str, request: Request) -> int:
+def headroom_lacking(tables: Tables, user: str, request: ResourceRequest) -> int:
     """Returns the CPUs that a job must leave free, if it fits but would not leave them."""
     predictor = tables.jobs.backlog.ranking.predictor
     if predictor is None or request.reservation is not None:
@@ -68,4 +68,4 @@ def waits_for_room(tables: Tables, category: Category, now: Moment) -> bool:
         return False
     if any(start == reservation.end for reservation in tables.reservations):
         return False
-    return not any(pool.topic.code == "quota" and pool.free < n for pool, n in charges(allocation))
+    return not any(pool.label.code == "quota" and pool.free < n for pool, n in charges(allocation))

@@ -18,8 +18,8 @@ def serve(
     tables: Tables, plan: BackfillPlan, dispatcher: Dispatcher, stats: CycleStats, now: Moment
 ) -> None:
     backlog = tables.jobs.backlog
-    must_revise = tables.holds.has_plan_changes or bool(tables.conditions.unsettled)
-    tables.holds.has_plan_changes = False
+    must_revise = tables.allocations.has_plan_changes or bool(tables.queue_states.unsettled)
+    tables.allocations.has_plan_changes = False
     for job, (first, *_) in list(plan.by_job.items()):
         is_current = job.ready and backlog.category(job) is first.category
         if not is_current or backlog.is_capped(job.spec.user):
@@ -38,7 +38,7 @@ def serve(
             stays = is_endless or not must_revise
             if stays and own[0].start > now and len(own) <= job.startable:
                 if not (is_endless and must_revise and _start_early(plan, dispatcher, job)):
-                    walk.pass_over()
+                    walk.skip()
                 continue
             length = own[0].end - own[0].start if is_endless else None
             plan.remove(job)
@@ -47,7 +47,7 @@ def serve(
         if has_cpus and dispatcher.start(job, category, length):
             stats.backfilled += len(plan) > 0
         elif plan.reserve(job, category, job.startable, now) or unvisited.get(category):
-            walk.pass_over()
+            walk.skip()
         else:
             walk.wanted.discard(category)
 

@@ -57,7 +57,7 @@ class Cycle:
     def _rank(self) -> None:
         backlog = self._backlog
         if not backlog.ranking.is_static:
-            backlog.refresh(self._tables.hosts.slots, self._now)
+            backlog.rerank_if_due(self._tables.hosts.slots, self._now)
         self.stats.ready, self.stats.categories = len(backlog), len(backlog.categories)
 
     def _place(self, candidates: set[Category]) -> BackfillPlan:
@@ -99,7 +99,7 @@ class Cycle:
                 walk.wanted = blocking_rules.outside_its_queue(walk.wanted, category)
                 candidates &= walk.wanted
             if (candidates or self._is_logged) and self._reserve(plan, job, category):
-                walk.pass_over()
+                walk.skip()
             else:
                 walk.wanted.discard(category)
             if plan.is_full and not tables.attempts.has_start_queues:

@@ -52,7 +52,7 @@ class Dispatcher:
         self._dispatch(job, allocation, self._expected(job), ahead=False)
         self._stats.started += 1
         if self._tables.hosts.changed:  # The start may have exceeded a threshold.
-            self._tables.conditions.review(self._now)
+            self._tables.queue_states.review(self._now)
 
     def send_ahead(self, job: Job, category: Category) -> bool:
         if not self._tables.attempts.has_start_queues:
@@ -88,13 +88,13 @@ class Dispatcher:
 
     def _place_ahead(self, category: Category, host: Host) -> Part | None:
         """Everything but the host's CPUs and memory must be free for a look-ahead task now."""
-        placer, (resolved,) = self._tables.hosts.placer, category.shapes
-        if host.kind.reacts_to_tasks or host.cpus.bookings or host.cpus.free < 0:
+        placer, (resolved,) = self._tables.hosts.placer, category.alternatives
+        if host.host_class.reacts_to_tasks or host.cpus.bookings or host.cpus.free < 0:
             return None
         if any(placer.could_use(blocked, host) for blocked in self._blocked):
             return None
         window = Window(self._now, self._now + category.length, is_now=True)
-        for match in resolved.offers:
+        for match in resolved.matches:
             if match.calendar or not placer.hosts_of(match, placer.index.open) & host.bit:
                 continue
             part = Part(match, host, resolved.min_slots)
@@ -123,7 +123,7 @@ class Dispatcher:
         self, job: Job, allocation: Allocation, expected: Seconds, *, ahead: bool
     ) -> None:
         tables = self._tables
-        reacts = allocation[0].host.kind.reacts_to_tasks
+        reacts = allocation[0].host.host_class.reacts_to_tasks
         short = expected if is_short(job.spec, expected, self._horizon) and not reacts else 0.0
         forecast = None if job.spec.request.time_limit else tables.likely_duration(job)
         attempt = tables.attempts.dispatch(job, allocation, short, forecast, self._now, ahead=ahead)

@@ -12,12 +12,12 @@ from msgspec import msgpack
 from rota.model.cluster.hosts import HostInfo
 from rota.model.cluster.reservations import AdvanceReservation
 from rota.model.jobs.launch import Launch, digest
-from rota.model.jobs.task_state_map import TaskMap
+from rota.model.jobs.task_state_map import TaskStateMap
 from rota.model.messages.events import Answer
 from rota.store import checksums, row_decoding, row_encoding, schema
-from rota.store.errors import Damaged, translated
-from rota.store.queries import totals
-from rota.store.reader import reading
+from rota.store.errors import Damaged, translate_errors
+from rota.store.queries import cluster_state
+from rota.store.reader import read_transaction
 
 _CHANGED = (
     "has changed since it was written; if there is no good backup, "
@@ -32,7 +32,7 @@ def check(path: str, *, with_history: bool = True) -> None:
 
     Without the history, it checks only the rows that a scheduler would act on.
     """
-    with reading(path) as database:
+    with read_transaction(path) as database:
         try:
             if problem := next(_problems(database, with_history), None):
                 raise Damaged(path, problem)
@@ -47,7 +47,7 @@ def check_web(path: str) -> None:
     if not os.path.exists(path):
         return
     try:
-        with translated(path, "read"), closing(sqlite3.connect(path)) as database:
+        with translate_errors(path, "read"), closing(sqlite3.connect(path)) as database:
             if problem := _problem_in_pages(database):
                 raise Damaged(path, problem)
     except Damaged as damage:
@@ -58,9 +58,9 @@ def _problems(database: sqlite3.Connection, with_history: bool) -> Iterator[str]
     if problem := _problem_in_pages(database):
         yield problem
     # Reading a damaged value raises an error.
-    totals.settings(database)
-    totals.marks(database)
-    totals.clock(database)
+    cluster_state.settings(database)
+    cluster_state.queue_flags(database)
+    cluster_state.clock(database)
     for table, kind in _BODY_TYPES.items():
         decode = msgpack.Decoder(kind).decode
         for (body,) in database.execute(f"SELECT body FROM {table}"):
@@ -90,7 +90,7 @@ def _acceptance_key(found: bytes) -> str:
 
 def accept_changes(path: str) -> None:
     """Accepts every changed row as it is now, in a copy of a store that has no good backup."""
-    with translated(path), closing(schema.connect(path, writable=True)) as database:
+    with translate_errors(path), closing(schema.connect(path, writable=True)) as database:
         for found in list(_changed_blobs(database)):
             row_encoding.raise_counter(database, _acceptance_key(found), 1)
         checksums.recompute(database)
@@ -112,7 +112,7 @@ def _problems_in_jobs(database: sqlite3.Connection) -> Iterator[str]:
         job, has_ended, encoded, progress, counts = row
         spec = row_decoding.decode_spec(encoded)
         row_decoding.decode_progress(progress)
-        tasks = TaskMap.of(spec.size, map(itemgetter(5, 6), runs))
+        tasks = TaskStateMap.of(spec.size, map(itemgetter(5, 6), runs))
         if list(tasks.counts) != row_decoding.decode_counts(counts):
             yield f"the tasks of job {job} do not add up"
         if has_ended:

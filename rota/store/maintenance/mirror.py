@@ -9,8 +9,8 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 
-from rota.protocol.cluster_folder import private, put_in_place
-from rota.store.errors import translated
+from rota.protocol.cluster_folder import open_private, replace_durably
+from rota.store.errors import translate_errors
 
 _SQLITE_SUFFIXES = ("-wal", "-shm", "-journal")
 
@@ -34,7 +34,7 @@ class Mirror:
 
     def catch_up(self, store: sqlite3.Connection) -> None:
         """Copies the whole store unless the mirror is open. Call this outside a transaction."""
-        with translated(self._path):
+        with translate_errors(self._path):
             if self._database is None:
                 database = _connect(self._path)
                 try:
@@ -47,7 +47,7 @@ class Mirror:
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
         assert self._database is not None
-        with translated(self._path), self._database:
+        with translate_errors(self._path), self._database:
             self._database.execute("BEGIN")
             yield self._database
 
@@ -57,7 +57,7 @@ def recover(store: str) -> bool:
     if not os.path.exists(link_of(store)):
         return False
     path, temporary = os.readlink(link_of(store)), f"{store}.new"
-    with translated(path, "read"), closing(_connect(path)) as copy:
+    with translate_errors(path, "read"), closing(_connect(path)) as copy:
         if (commits := _commit_count(copy)) is None or commits <= _commit_count_of_file(store):
             return False
         os.close(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600))
@@ -66,7 +66,7 @@ def recover(store: str) -> bool:
     for suffix in _SQLITE_SUFFIXES:
         with suppress(FileNotFoundError):
             os.unlink(f"{store}{suffix}")
-    put_in_place(temporary, store)
+    replace_durably(temporary, store)
     return True
 
 
@@ -78,7 +78,7 @@ def files_of(store: str) -> list[str]:
 
 def _connect(path: str) -> sqlite3.Connection:
     with suppress(OSError):  # SQLite then reports the error.
-        os.close(private(path, os.O_RDONLY | os.O_CREAT))
+        os.close(open_private(path, os.O_RDONLY | os.O_CREAT))
     database = sqlite3.connect(path, isolation_level=None)
     try:
         for setting in ("locking_mode = EXCLUSIVE", "journal_mode = WAL", "synchronous = FULL"):

@@ -11,8 +11,8 @@ from rota.model.jobs.job import JobSpec
 from rota.model.messages.store_changes import Changes
 from rota.model.units import Moment
 from rota.store import checksums, row_decoding
-from rota.store.queries import accounting, totals
-from rota.store.row_decoding import AMONG
+from rota.store.queries import accounting, cluster_state
+from rota.store.row_decoding import IN_JSON_LIST
 
 _ROWS_PER_STEP = 250
 _BLOBS_PER_STEP = 20
@@ -74,7 +74,7 @@ class Pruning:
 
     def _delete_jobs(self, jobs: list[int], now: Moment) -> Iterator[None]:
         """Deletes a job after its records, so that no record is ever without its job."""
-        query = f"SELECT number FROM records WHERE job {AMONG} LIMIT {_ROWS_PER_STEP}"
+        query = f"SELECT number FROM records WHERE job {IN_JSON_LIST} LIMIT {_ROWS_PER_STEP}"
         while jobs := [job for job in jobs if job not in self._needed]:
             parameters = (json.dumps(jobs),)
             if numbers := [number for (number,) in self._database.execute(query, parameters)]:
@@ -84,19 +84,19 @@ class Pruning:
                 continue
             self._before_delete(jobs)
             with self._transaction():
-                self._database.execute(f"DELETE FROM runs WHERE job {AMONG}", parameters)
-                self._database.execute(f"DELETE FROM jobs WHERE id {AMONG}", parameters)
+                self._database.execute(f"DELETE FROM runs WHERE job {IN_JSON_LIST}", parameters)
+                self._database.execute(f"DELETE FROM jobs WHERE id {IN_JSON_LIST}", parameters)
             return
 
     def _delete_records(self, numbers: list[int], now: Moment) -> None:
         """Their usage is kept, as a decayed sum for each account."""
         database, parameters = self._database, (json.dumps(numbers),)
-        half_life = totals.settings(database).shares.half_life
+        half_life = cluster_state.settings(database).shares.half_life
         ledger = accounting.pruned(database)
         ledger.advance(now, half_life)
         for account, moment in accounting.resets(database).items():
             ledger.reset(account, moment)
-        for holding in accounting.held_where(database, f"number {AMONG}", parameters):
+        for holding in accounting.allocations_where(database, f"number {IN_JSON_LIST}", parameters):
             ledger.charge(holding, half_life)
         database.execute(
             "UPDATE pruned SET through = max(through, ?), usage = ?",
@@ -105,10 +105,10 @@ class Pruning:
         checksums.recompute(database, ["pruned"])
         database.execute(
             "DELETE FROM curves WHERE (job, task_index, attempt) IN "
-            f"(SELECT job, task_index, attempt FROM records WHERE number {AMONG})",
+            f"(SELECT job, task_index, attempt FROM records WHERE number {IN_JSON_LIST})",
             parameters,
         )
-        database.execute(f"DELETE FROM records WHERE number {AMONG}", parameters)
+        database.execute(f"DELETE FROM records WHERE number {IN_JSON_LIST}", parameters)
 
     def _sweep_blobs(self) -> Iterator[None]:
         """Takes a batch of blobs, removes those that a job uses from it, and deletes the rest."""

@@ -5,13 +5,13 @@ import shutil
 from contextlib import suppress
 
 from rota.model.units import Bytes
-from rota.protocol.cluster_folder import private
+from rota.protocol.cluster_folder import open_private
 
 _MAX_SIZE: Bytes = 16 << 20
 _PARTS = 8
 
 
-class Reserve:
+class ReservedSpace:
     def __init__(self, store: str) -> None:
         self._path, self._folder = f"{store}.reserve", os.path.dirname(os.path.abspath(store))
         self.size = min(_MAX_SIZE, shutil.disk_usage(self._folder).total // 16)
@@ -45,7 +45,7 @@ class Reserve:
         with suppress(OSError):
             if shutil.disk_usage(self._folder).free < size - self._held:
                 return False
-            with open(self._path, "ab", opener=private) as file:
+            with open(self._path, "ab", opener=open_private) as file:
                 try:
                     os.posix_fallocate(file.fileno(), 0, size)
                 except OSError:

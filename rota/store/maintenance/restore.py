@@ -16,7 +16,7 @@ from rota.model.messages.host_reports import RESTORED
 from rota.model.messages.store_changes import Changes, Snapshot
 from rota.model.units import Moment, format_moment
 from rota.store import event_log, row_encoding, schema
-from rota.store.errors import translated
+from rota.store.errors import translate_errors
 from rota.store.writer import Store
 
 _IDS_SKIPPED = {"last_job": 1_000_000, "last_reservation": 10_000}
@@ -52,7 +52,7 @@ def make_safe(
     # Users never see attempt ids, and no cluster starts a task each microsecond. So these ids are
     # new even if one backup is restored twice.
     last["last_attempt"] = max(snapshot.last_attempt + 10**9, int(now * 1e6))
-    with translated(path), closing(schema.connect(path, writable=True)) as database:
+    with translate_errors(path), closing(schema.connect(path, writable=True)) as database:
         for key, value in last.items():
             row_encoding.raise_counter(database, key, value)
         event_log.skip(database, _EVENTS_SKIPPED)
@@ -70,7 +70,7 @@ def _hold_queued_tasks(snapshot: Snapshot, changes: Changes, made_at: Moment) ->
         "release it to run it",
     )
     for job in snapshot.jobs:
-        for span in job.tasks.spans(job.whole, {State.PENDING, State.WAITING}):
+        for span in job.tasks.spans(job.all_tasks, {State.PENDING, State.WAITING}):
             job.tasks.move(*span, State.HELD)
             job.progress.cause = cause
             changes.jobs[job.id] = job

@@ -15,7 +15,7 @@ from rota.model.units import Moment
 from rota.model.users import Account
 from rota.model.views.accounting import DetailedHistoryRow, HistoryRow, UsageRow
 from rota.model.views.listings import Scope
-from rota.policies.order.usage_decay import Holding, Ledger
+from rota.policies.order.usage_decay import AttemptUsage, Ledger
 from rota.store import row_decoding
 from rota.store.queries import running_attempts
 
@@ -102,7 +102,7 @@ def within(scope: Scope) -> tuple[str, list[object]]:
     filters = {"user": scope.users, "project": scope.projects, "queue": scope.queues}
     for column, names in filters.items():
         if names:
-            conditions.append(f"{column} {row_decoding.AMONG}")
+            conditions.append(f"{column} {row_decoding.IN_JSON_LIST}")
             values.append(json.dumps(names))
     return " AND ".join(conditions), values
 
@@ -129,7 +129,7 @@ def history(
 
 
 def _details(database: sqlite3.Connection, job: int) -> tuple[str | None, float | None, int | None]:
-    spec, launch = row_decoding.read_submitted(database, job)
+    spec, launch = row_decoding.read_spec_and_launch(database, job)
     return launch.origin, spec.limits.cpu_time, spec.request.slot_memory or None
 
 
@@ -157,25 +157,25 @@ def pruned(database: sqlite3.Connection) -> Ledger:
     return ledger
 
 
-def held_after(database: sqlite3.Connection, record: int) -> Iterator[Holding]:
-    return held_where(database, "number > ?", [record])
+def allocations_after(database: sqlite3.Connection, record: int) -> Iterator[AttemptUsage]:
+    return allocations_where(database, "number > ?", [record])
 
 
-def held_where(
+def allocations_where(
     database: sqlite3.Connection, condition: str, values: Sequence[object]
-) -> Iterator[Holding]:
+) -> Iterator[AttemptUsage]:
     records = database.execute(
         "SELECT user, coalesce(project, ''), started_at, ended_at, cpus, gpus, "
         "user_cpu + system_cpu, rss_seconds, read_bytes + written_bytes "
         f"FROM records WHERE {condition}",
         values,
     )
-    return map(Holding._make, records)
+    return map(AttemptUsage._make, records)
 
 
-def held_now(
+def running_allocations(
     database: sqlite3.Connection, samples: Mapping[int, Usage], now: Moment
-) -> Iterator[Holding]:
+) -> Iterator[AttemptUsage]:
     """Yields what the running attempts hold, with their usage so far from `samples`.
 
     The share tree asks every second, so this reads only columns and decodes no attempt.
@@ -187,7 +187,7 @@ def held_now(
     ):
         used = samples.get(attempt) or Usage()
         io = used.read_bytes + used.written_bytes
-        yield Holding(
+        yield AttemptUsage(
             user, project, started_at, now, cpus, gpus, used.cpu_seconds, used.rss_seconds, io
         )
 

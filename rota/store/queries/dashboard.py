@@ -12,9 +12,9 @@ from rota.model.jobs.states import State
 from rota.model.units import Moment
 from rota.model.views import trends
 from rota.model.views.dashboard import NameGroup, NameGroups
-from rota.model.views.trends import STEPS, WAIT_BOUNDS, CpuUse, Stretch
+from rota.model.views.trends import STEPS, WAIT_BOUNDS, CpuUse, RunTotals
 from rota.store import row_decoding
-from rota.store.queries import accounting, running_attempts, totals
+from rota.store.queries import accounting, cluster_state, running_attempts
 
 # These two are SQL expressions over a row of `records`.
 WAIT_BAND = " + ".join(f"(started_at - submitted_at >= {bound})" for bound in WAIT_BOUNDS)
@@ -35,7 +35,7 @@ def task_counts(database: sqlite3.Connection) -> dict[str, int]:
     return tasks
 
 
-def names(database: sqlite3.Connection) -> NameGroups:
+def name_groups(database: sqlite3.Connection) -> NameGroups:
     """Groups the latest jobs by name and user."""
     groups: dict[tuple[str, str], NameGroup] = {}
     for name, user, counts, jobs, latest in database.execute(
@@ -60,7 +60,7 @@ def _add_tasks(tasks: dict[str, int], counts: bytes, jobs: int) -> None:
         tasks[state.label] = tasks.get(state.label, 0) + count * jobs
 
 
-def use(database: sqlite3.Connection, since: Moment, until: Moment, now: Moment) -> CpuUse:
+def cpu_use(database: sqlite3.Connection, since: Moment, until: Moment, now: Moment) -> CpuUse:
     step = (until - since) / STEPS
     ended = database.execute(
         f"""
@@ -75,10 +75,10 @@ def use(database: sqlite3.Connection, since: Moment, until: Moment, now: Moment)
         period_values(database, since, until) | {"step": step},
     )
     running = (
-        Stretch.of(each.user, each.slots, (each.start - since) / step, (now - since) / step)
-        for each in accounting.held_now(database, {}, now)
+        RunTotals.of(each.user, each.slots, (each.start - since) / step, (now - since) / step)
+        for each in accounting.running_allocations(database, {}, now)
     )
-    return trends.use(chain(map(Stretch._make, ended), running), since, until)
+    return trends.cpu_use(chain(map(RunTotals._make, ended), running), since, until)
 
 
 def waits(database: sqlite3.Connection, since: Moment, until: Moment) -> list[int]:
@@ -111,7 +111,7 @@ def pruned_before(database: sqlite3.Connection) -> Moment | None:
     through, pruned_at = database.execute("SELECT through, at FROM pruned").fetchone()
     if not through:
         return None
-    history = totals.settings(database).retention.history
+    history = cluster_state.settings(database).retention.history
     if history is not None and pruned_at is not None:
         return float(pruned_at - history)
     oldest = database.execute("SELECT ended_at FROM records ORDER BY number LIMIT 1").fetchone()
@@ -124,7 +124,7 @@ def curve(database: sqlite3.Connection, target: Target) -> list[list[float]]:
     row = database.execute(
         "SELECT body FROM curves WHERE job = ? AND task_index >= ? AND task_index < ? "
         "ORDER BY attempt DESC LIMIT 1",
-        (target.job, *row_decoding.read_submitted(database, target.job)[0].span(target)),
+        (target.job, *row_decoding.read_spec_and_launch(database, target.job)[0].span(target)),
     ).fetchone()
     return msgpack.decode(row[0]) if row else []
 

@@ -4,7 +4,7 @@ import sqlite3
 from typing import NamedTuple
 
 from rota.model.views.listings import Scope, Selection
-from rota.policies.runtime.efficiency import Tally
+from rota.policies.runtime.efficiency import UsageTotals
 from rota.store.queries import accounting, job_list
 from rota.store.queries.job_list import FoundJob
 from rota.store.row_decoding import RUN_SECONDS
@@ -21,7 +21,7 @@ _SUMS = f"""
 
 class JobTally(NamedTuple):
     job: FoundJob
-    tally: Tally
+    tally: UsageTotals
 
 
 def tallies(database: sqlite3.Connection, selection: Selection, scope: Scope) -> list[JobTally]:
@@ -29,8 +29,8 @@ def tallies(database: sqlite3.Connection, selection: Selection, scope: Scope) ->
     condition, values = accounting.within(scope)
     sums = _SUMS.format(part=accounting.part_within(scope))
 
-    def tally(job: FoundJob) -> Tally:
+    def tally(job: FoundJob) -> UsageTotals:
         which = job.target.job, *job.spec.span(job.target), *values
-        return Tally(*database.execute(f"{sums} AND {condition}", which).fetchone())
+        return UsageTotals(*database.execute(f"{sums} AND {condition}", which).fetchone())
 
     return [JobTally(job, tally(job)) for job in job_list.find(database, selection)]

@@ -8,10 +8,10 @@ from msgspec.structs import asdict, astuple
 from rota.model import dialects
 from rota.model.cluster.usage import Usage
 from rota.model.files.output_names import default_name, output_path, placeholders, result_name
-from rota.model.files.ray_output_paths import kept_name
-from rota.model.files.staged_paths import shown
+from rota.model.files.ray_output_paths import ray_output_folder
+from rota.model.files.staged_paths import for_display
 from rota.model.jobs import sweeps
-from rota.model.jobs.job import After, JobSpec, Target
+from rota.model.jobs.job import DependencyKind, JobSpec, Target
 from rota.model.jobs.kinds import Kinds
 from rota.model.jobs.launch import Launch
 from rota.model.jobs.states import ENDED, State
@@ -38,7 +38,7 @@ def details(database: sqlite3.Connection, target: Target, view: JobView) -> JobD
     launch = row_decoding.read_launch(database, spec.launch)
     stdout = os.fsdecode(launch.stdout or default_name(is_array))
 
-    def dependencies(kind: After) -> list[str]:
+    def dependencies(kind: DependencyKind) -> list[str]:
         return [str(each.target) for each in spec.dependencies if each.kind is kind]
 
     job = JobDetails(
@@ -64,24 +64,26 @@ def details(database: sqlite3.Connection, target: Target, view: JobView) -> JobD
         on_hosts=request.hosts,
         excluded_hosts=request.excluded_hosts,
         host_count=request.host_count,
-        pe=request.environment,
-        slots=(request.slots, request.most_slots or request.slots) if request.environment else None,
+        pe=request.parallel_environment,
+        slots=(request.slots, request.most_slots or request.slots)
+        if request.parallel_environment
+        else None,
         slot_memory=request.slot_memory or None,
         reservation=None if request.reservation is None else str(request.reservation),
         kinds=_kinds(spec.kinds or Kinds()),
         limits=LimitsView(*astuple(spec.limits)),
         usage=UsageView(*astuple(found.progress.usage or Usage())),
         warning=latest_warning(database, target),
-        after=dependencies(After.SUCCESS),
-        after_any=dependencies(After.ANY),
-        after_each=dependencies(After.EACH),
-        after_each_end=dependencies(After.EACH_END),
+        after=dependencies(DependencyKind.SUCCESS),
+        after_any=dependencies(DependencyKind.ANY),
+        after_each=dependencies(DependencyKind.EACH),
+        after_each_end=dependencies(DependencyKind.EACH_END),
         priority_parts=None,
         families=[],
     )
     start, stop = spec.span(target)
     if stop - start == 1:
-        values = sweeps.values_of(launch.sweep, start + 1)
+        values = sweeps.values_of_task(launch.sweep, start + 1)
         job.parameters = {name: os.fsdecode(value) for name, value in values.items()}
         job.history = _history(database, target.job, start)
     return job
@@ -96,7 +98,9 @@ def _kept_files(database: sqlite3.Connection, spec: JobSpec, launch: Launch) -> 
         return None
     if kinds.staging and kinds.staging.outputs:
         return None  # The files that --stage-out names come back instead.
-    return kept_name(is_array=spec.array is not None, is_over_http=kinds.ray.makes_log_folder)
+    return ray_output_folder(
+        is_array=spec.array is not None, is_over_http=kinds.ray.makes_log_folder
+    )
 
 
 def _kinds(kinds: Kinds) -> dict[str, object]:
@@ -114,11 +118,12 @@ def _kinds(kinds: Kinds) -> dict[str, object]:
         "tool": kinds.tool and os.fsdecode(kinds.tool.line),
     }
     if (staging := kinds.staging) is not None:
-        found["stage_in"] = [shown(source) for source, _ in staging.inputs]
+        found["stage_in"] = [for_display(source) for source, _ in staging.inputs]
         found["stage_out"] = [
-            shown(name) + (f"={shown(url)}" if url else "") for name, url in staging.outputs
+            for_display(name) + (f"={for_display(url)}" if url else "")
+            for name, url in staging.outputs
         ]
-        found["encrypt"] = list(map(shown, staging.secret))
+        found["encrypt"] = list(map(for_display, staging.encrypt_patterns))
     return {name: value for name, value in found.items() if value}
 
 
@@ -142,7 +147,7 @@ def output(
     if stream == "result_file":
         pattern = result_name(spec.array is not None)
     folder, task = os.fsdecode(launch.cwd), spec.task_id(span[0])
-    sweep = sweeps.values_of(launch.sweep, task or 1)
+    sweep = sweeps.values_of_task(launch.sweep, task or 1)
     path = output_path(folder, pattern, placeholders(target.job, task, host or "", sweep))
     staging = spec.kinds and spec.kinds.staging
     return spec.user, staging.host if staging and host else host, path

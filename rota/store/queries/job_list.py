@@ -9,13 +9,13 @@ from typing import NamedTuple
 from rota.model.cluster.usage import Usage
 from rota.model.errors import NotFound
 from rota.model.jobs.ids import Span
-from rota.model.jobs.job import After, Cause, JobSpec, Progress, Target, at_cap
-from rota.model.jobs.states import ENDED, LABELS, QUEUED, State, labelled, overall
-from rota.model.jobs.task_state_map import TaskMap
-from rota.model.messages.host_reports import MISSED, RESTORED
+from rota.model.jobs.job import Cause, DependencyKind, JobSpec, Progress, Target, at_max_running
+from rota.model.jobs.states import ENDED, LABELS, QUEUED, State, overall_state, states_with_labels
+from rota.model.jobs.task_state_map import TaskStateMap
+from rota.model.messages.host_reports import MISSED_DEFERRAL, RESTORED
 from rota.model.units import Moment, format_moment, plural
-from rota.model.views.listings import JobView, Listing, Selection, Unsampled, Waiter
-from rota.model.wildcards import fits
+from rota.model.views.listings import JobView, Listing, Selection, Unsampled, WaitingRequest
+from rota.model.wildcards import matches_pattern
 from rota.store import row_decoding
 from rota.store.queries import running_attempts
 
@@ -26,7 +26,9 @@ _RUNS = (  # the runs of equal states that overlap a span, with indexes counted 
 _UNSUCCESSFUL = (State.FAILED, State.CANCELLED, State.ERROR)
 _MOST_NAMED = 5
 _HELD = Cause("held", "held until it is released")
-_LATE = Cause(MISSED, "the time that it was deferred to has passed; release it to run it late")
+_LATE = Cause(
+    MISSED_DEFERRAL, "the time that it was deferred to has passed; release it to run it late"
+)
 
 
 class FoundJob(NamedTuple):
@@ -40,12 +42,14 @@ class FoundJob(NamedTuple):
 
 
 def find(database: sqlite3.Connection, selection: Selection) -> Iterator[FoundJob]:
-    states = labelled(selection.states)
+    states = states_with_labels(selection.states)
     for found in _candidates(database, selection, ended_too=not states.isdisjoint(ENDED)):
         spec = found.spec
         if selection.users and spec.user not in selection.users:
             continue
-        if selection.names and not any(fits(name, spec.name) for name in selection.names):
+        if selection.names and not any(
+            matches_pattern(name, spec.name) for name in selection.names
+        ):
             continue
         if (found.progress.ended_at or math.inf) <= selection.ended_after:
             continue
@@ -54,7 +58,7 @@ def find(database: sqlite3.Connection, selection: Selection) -> Iterator[FoundJo
 
 
 def find_one(database: sqlite3.Connection, target: Target) -> FoundJob:
-    row = database.execute(f"{row_decoding.JOBS} WHERE id = ?", (target.job,)).fetchone()
+    row = database.execute(f"{row_decoding.SELECT_JOBS} WHERE id = ?", (target.job,)).fetchone()
     if row is None:
         raise NotFound(f"there is no job {target.job}")
     return _whole(*row) if target.tasks is None else _part(database, _whole(*row), target)
@@ -70,7 +74,9 @@ def list_jobs(database: sqlite3.Connection, selection: Selection, now: Moment) -
         _set_array_cause(database, found)
         view = _describe(found, now)
         if view.state == "pending" and view.reason is None:
-            listing.unexplained.setdefault(Waiter.of(found.spec), []).append(len(listing.jobs))
+            listing.unexplained.setdefault(WaitingRequest.of(found.spec), []).append(
+                len(listing.jobs)
+            )
         if found.counts[State.RUNNING] or found.counts[State.SUSPENDED]:
             span = found.spec.span(found.target)
             listing.unsampled.append(
@@ -86,13 +92,13 @@ def _candidates(
     if selection.targets is not None:
         return (find_one(database, target) for target in selection.targets)
     condition = "" if ended_too or selection.ended_too else "WHERE NOT ended"
-    return starmap(_whole, database.execute(f"{row_decoding.JOBS} {condition} ORDER BY id"))
+    return starmap(_whole, database.execute(f"{row_decoding.SELECT_JOBS} {condition} ORDER BY id"))
 
 
 def _whole(job: int, encoded_spec: bytes, progress: bytes, encoded_counts: bytes) -> FoundJob:
     spec = row_decoding.decode_spec(encoded_spec)
     counts = row_decoding.decode_counts(encoded_counts)
-    capped = at_cap(spec, counts)
+    capped = at_max_running(spec, counts)
     return FoundJob(Target(job), spec, row_decoding.decode_progress(progress), counts, capped)
 
 
@@ -101,8 +107,8 @@ def _part(database: sqlite3.Connection, job: FoundJob, target: Target) -> FoundJ
     runs = database.execute(
         f"{_RUNS} ORDER BY start", {"job": target.job, "start": start, "stop": stop}
     )
-    counts = TaskMap.of(stop - start, runs).counts
-    progress = _progress_of(database, job, span, overall(counts))
+    counts = TaskStateMap.of(stop - start, runs).counts
+    progress = _progress_of(database, job, span, overall_state(counts))
     return FoundJob(target, job.spec, progress, counts, job.capped)
 
 
@@ -110,8 +116,8 @@ def _progress_of(database: sqlite3.Connection, job: FoundJob, span: Span, state:
     """Sums up some tasks from their records, as the scheduler does for the whole job."""
     records = "FROM records WHERE job = ? AND task_index >= ? AND task_index < ?"
     which = (job.target.job, *span)
-    progress = Progress(job.progress.submitted_at, withdrawn=job.progress.withdrawn)
-    progress.paused, progress.granted = job.progress.paused, job.progress.granted
+    progress = Progress(job.progress.submitted_at, cancel_cause=job.progress.cancel_cause)
+    progress.suspend_cause, progress.granted = job.progress.suspend_cause, job.progress.granted
     progress.was_warned = job.progress.was_warned
     progress.cause = job.progress.cause if state is State.HELD else None
     summary = database.execute(
@@ -136,7 +142,7 @@ def _progress_of(database: sqlite3.Connection, job: FoundJob, span: Span, state:
 
 def _set_array_cause(database: sqlite3.Connection, found: FoundJob) -> None:
     """Gives an unsuccessful array the cause of its first task that is in the array's state."""
-    state, progress = overall(found.counts), found.progress
+    state, progress = overall_state(found.counts), found.progress
     if found.spec.array is None or state not in _UNSUCCESSFUL:
         return
     start, stop = found.spec.span(found.target)
@@ -149,7 +155,7 @@ def _set_array_cause(database: sqlite3.Connection, found: FoundJob) -> None:
     ).fetchone()
 
     if latest is None or latest[0] != state.label or latest[2] == "requeued":
-        progress.exit_code, progress.cause = None, progress.withdrawn
+        progress.exit_code, progress.cause = None, progress.cancel_cause
     else:
         _, progress.exit_code, code, message, task = latest
         is_one_of_many = stop - start > 1 and state is not State.CANCELLED
@@ -170,7 +176,7 @@ def started_tasks(database: sqlite3.Connection, target: Target) -> list[int]:
 
 def _describe(found: FoundJob, now: Moment) -> JobView:
     target, spec, progress, counts, _ = found
-    state = overall(counts)
+    state = overall_state(counts)
     cause = _cause(found, state, now)
     resources = spec.request.resources
     granted = None if state in QUEUED else progress.granted
@@ -216,10 +222,10 @@ def _cause(found: FoundJob, state: State, now: Moment) -> Cause | None:
     match state:
         case State.HELD:
             cause = found.progress.cause
-            if cause is not None and cause.code in (MISSED, RESTORED):
+            if cause is not None and cause.code in (MISSED_DEFERRAL, RESTORED):
                 return cause
             deferral = spec.kinds.deferral if spec.kinds else None
-            return _LATE if deferral is not None and deferral.is_over else _HELD
+            return _LATE if deferral is not None and deferral.is_waived else _HELD
         case State.PENDING if found.capped:
             cap = plural(spec.max_running or 0, "task")
             return Cause("max_running", f"the array may run only {cap} at once")
@@ -228,7 +234,7 @@ def _cause(found: FoundJob, state: State, now: Moment) -> Cause | None:
         case State.WAITING:
             return Cause("dependency", _awaited(spec))
         case State.SUSPENDED:
-            return found.progress.paused
+            return found.progress.suspend_cause
         case State.FAILED | State.CANCELLED | State.ERROR:
             return found.progress.cause
     return None
@@ -236,10 +242,10 @@ def _cause(found: FoundJob, state: State, now: Moment) -> Cause | None:
 
 def _awaited(spec: JobSpec) -> str:
     wording = {
-        After.SUCCESS: "{} to succeed",
-        After.ANY: "{} to end",
-        After.EACH: "{}, task by task",
-        After.EACH_END: "{} to end, task by task",
+        DependencyKind.SUCCESS: "{} to succeed",
+        DependencyKind.ANY: "{} to end",
+        DependencyKind.EACH: "{}, task by task",
+        DependencyKind.EACH_END: "{} to end, task by task",
     }
     named = [wording[each.kind].format(each.target) for each in spec.dependencies[:_MOST_NAMED]]
     if len(spec.dependencies) > _MOST_NAMED:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rota.model.errors import Invalid, NotFound
 from rota.model.jobs.ids import parse_id
 from rota.model.jobs.job import Target
-from rota.model.jobs.states import ENDED, LABELS, labelled
+from rota.model.jobs.states import ENDED, LABELS, states_with_labels
 from rota.model.text_search import fold, has_words, search_words
 from rota.model.views.listings import Selection, TaskRow
 from rota.store import row_decoding
@@ -62,7 +62,7 @@ def latest_jobs(database: sqlite3.Connection, user: str) -> list[Target]:
 
 
 def _may_have_ended(search: Search) -> bool:
-    return search.state is None or not labelled([search.state]).isdisjoint(ENDED)
+    return search.state is None or not states_with_labels([search.state]).isdisjoint(ENDED)
 
 
 def _named(database: sqlite3.Connection, search: Search) -> list[Target]:
@@ -92,7 +92,7 @@ def _condition(
         values.append(max(words, key=len))
 
     if search.state is not None:
-        states = labelled([search.state])
+        states = states_with_labels([search.state])
 
         @lru_cache(maxsize=256)
         def has_state(counts: bytes) -> bool:
@@ -110,12 +110,12 @@ def tasks(
 
     If `skip` is past the end, the page is the last one.
     """
-    spec = row_decoding.read_submitted(database, target.job)[0]
+    spec = row_decoding.read_spec_and_launch(database, target.job)[0]
     runs = list(row_decoding.read_tasks(database, target.job, spec.size).runs(*spec.span(target)))
     others = [label for label in LABELS if label not in _FAILURES]
     groups = []  # Each has some states, and the ranges of indexes that are in them.
     for labels in [[state]] if state else [_FAILURES, others]:
-        states = labelled(labels)
+        states = states_with_labels(labels)
         groups.append((labels, [range(start, stop) for start, stop, own in runs if own in states]))
     total = sum(len(span) for _, spans in groups for span in spans)
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from rota.model.jobs.attempts import Intent
-from rota.model.jobs.job import After, JobSpec
-from rota.model.jobs.states import ENDED, State, overall
+from rota.model.jobs.attempts import StopReason
+from rota.model.jobs.job import DependencyKind, JobSpec
+from rota.model.jobs.states import ENDED, State, overall_state
 from rota.model.settings.queues import queue_names
 from rota.model.views.jobs_with_tasks import JobWithTasks, StartedTask
-from rota.model.wildcards import fits
+from rota.model.wildcards import matches_pattern
 from rota.store import row_decoding
 
 _RECENT = 100  # the number of ended jobs that are looked at
@@ -62,7 +62,9 @@ def _candidates(
 ) -> Iterator[tuple[int, bytes, bytes, bytes]]:
     if not query.names and not query.users:
         for key in sorted(set(query.ids)):
-            yield from database.execute(f"{row_decoding.JOBS} WHERE id = ? AND NOT ended", (key,))
+            yield from database.execute(
+                f"{row_decoding.SELECT_JOBS} WHERE id = ? AND NOT ended", (key,)
+            )
         return
     which = f"ended ORDER BY id DESC LIMIT {_RECENT}" if query.ended else "NOT ended ORDER BY id"
     ids = set(query.ids)
@@ -79,7 +81,7 @@ def _candidates(
 
 
 def _is_among(text: str, patterns: list[str]) -> bool:
-    return any(fits(pattern, text) for pattern in patterns)
+    return any(matches_pattern(pattern, text) for pattern in patterns)
 
 
 def _add_scheduling_fields(job: JobWithTasks, spec: JobSpec) -> None:
@@ -99,7 +101,7 @@ def _add_scheduling_fields(job: JobWithTasks, spec: JobSpec) -> None:
 def _read_counts(encoded: bytes) -> tuple[State, bool]:
     """Returns a job's state as a whole, and whether any of its tasks is on a host."""
     counts = row_decoding.decode_counts(encoded)
-    return overall(counts), bool(counts[State.RUNNING] or counts[State.SUSPENDED])
+    return overall_state(counts), bool(counts[State.RUNNING] or counts[State.SUSPENDED])
 
 
 def _queued(
@@ -127,15 +129,17 @@ def _started(
             "task": spec.task_id(attempt.index),
             "started_at": attempt.started_at,
             "places": [(f"{on.queue}@{on.host}", on.resources.cpus) for on in attempt.grants],
-            "environment": attempt.request.environment,
+            "environment": attempt.request.parallel_environment,
             "pauses": attempt.pauses,
-            "is_ending": attempt.intent is Intent.CANCEL,
+            "is_ending": attempt.stop_reason is StopReason.CANCEL,
             "is_held": attempt.held,
             "is_rerun": is_rerun,
             "usage": {},
             "vmem": 0,
         }
-        for attempt in sorted(row_decoding.read_started(database, key), key=lambda each: each.index)
+        for attempt in sorted(
+            row_decoding.read_running_attempts(database, key), key=lambda each: each.index
+        )
     ]
 
 
@@ -145,7 +149,7 @@ def _add_details(database: sqlite3.Connection, job: JobWithTasks, spec: JobSpec)
     unfinished = [
         each for each in spec.dependencies if database.execute(query, (each.target.job,)).fetchone()
     ]
-    whole = (After.SUCCESS, After.ANY)
+    whole = (DependencyKind.SUCCESS, DependencyKind.ANY)
     latest_error = database.execute(
         "SELECT ended_at, message FROM records WHERE job = ? AND state = 'error' "
         "ORDER BY attempt DESC",

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec import Struct, msgpack
 
-from rota.model.jobs.states import overall
+from rota.model.jobs.states import overall_state
 from rota.model.units import Seconds
 from rota.store import row_decoding
 from rota.store.queries import accounting
@@ -43,7 +43,7 @@ def queued(database: sqlite3.Connection) -> list[tuple[str, str, int, list[int]]
     groups = []
     for (queue, encoded), jobs in alike.items():
         counts = row_decoding.decode_counts(encoded)
-        groups.append((queue, overall(counts).label, jobs, counts))
+        groups.append((queue, overall_state(counts).label, jobs, counts))
     return groups
 
 

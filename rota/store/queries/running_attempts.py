@@ -8,7 +8,12 @@ from rota.model.jobs.attempts import Attempt
 from rota.model.jobs.ids import Span
 from rota.model.jobs.job import JobSpec
 from rota.model.units import Moment
-from rota.store.row_decoding import decode_attempt, decode_progress, decode_spec, read_started
+from rota.store.row_decoding import (
+    decode_attempt,
+    decode_progress,
+    decode_spec,
+    read_running_attempts,
+)
 
 
 class RunningAttempt(NamedTuple):
@@ -30,4 +35,6 @@ def of_all_jobs(database: sqlite3.Connection) -> Iterator[RunningAttempt]:
 
 
 def of_tasks(database: sqlite3.Connection, job: int, span: Span) -> Iterator[Attempt]:
-    return (each for each in read_started(database, job) if span[0] <= each.index < span[1])
+    return (
+        each for each in read_running_attempts(database, job) if span[0] <= each.index < span[1]
+    )

@@ -7,7 +7,7 @@ from itertools import islice
 from rota.model.jobs import sweeps
 from rota.model.jobs.ids import format_id
 from rota.model.jobs.job import Target
-from rota.model.jobs.states import ENDED, LABELS, State, labelled
+from rota.model.jobs.states import ENDED, LABELS, State, states_with_labels
 from rota.model.views.listings import TaskRow
 from rota.store import row_decoding
 from rota.store.queries import job_list, running_attempts
@@ -25,7 +25,7 @@ def page(
 ) -> tuple[str, list[TaskRow], int | None]:
     """Returns the owner, the rows from the index `skip` on, and where the next page starts."""
     job = job_list.find_one(database, Target(target.job))
-    spec, wanted = job.spec, labelled(labels or LABELS)
+    spec, wanted = job.spec, states_with_labels(labels or LABELS)
     start, stop = spec.span(target)
     tasks = row_decoding.read_tasks(database, target.job, spec.size)
     runs = tasks.runs(max(start, skip), stop) if skip < stop else ()
@@ -51,9 +51,9 @@ def page(
             row = TaskRow(row.id, *record)
             if row.state != state.label:  # It has been delivered or cancelled since.
                 row.state, row.reason, row.message = state.label, None, None
-        if state is State.CANCELLED and not row.reason and (cause := job.progress.withdrawn):
+        if state is State.CANCELLED and not row.reason and (cause := job.progress.cancel_cause):
             row.reason, row.message = cause.code, cause.message
-        values = sweeps.values_of(sweep, task or 1)
+        values = sweeps.values_of_task(sweep, task or 1)
         row.parameters = {name: os.fsdecode(value) for name, value in values.items()}
         rows.append(row)
     return spec.user, rows, last + 1 if len(states) == most else None

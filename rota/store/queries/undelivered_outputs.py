@@ -6,13 +6,13 @@ from contextlib import suppress
 
 from rota.model.errors import NotFound
 from rota.model.jobs.job import Target
-from rota.model.jobs.states import ENDED, State, overall
+from rota.model.jobs.states import ENDED, State, overall_state
 from rota.model.messages.host_reports import HOST_LOST, UNDELIVERED
 from rota.store import row_decoding
 from rota.store.queries import job_list, running_attempts
 
 
-def keeping_host(database: sqlite3.Connection, task: Target) -> str | None:
+def host_with_outputs(database: sqlite3.Connection, task: Target) -> str | None:
     """Returns the host that may have a task's outputs. A lost host could not say if it has them."""
     state, index = _state_and_index(database, task)
     host, reason = database.execute(
@@ -24,7 +24,7 @@ def keeping_host(database: sqlite3.Connection, task: Target) -> str | None:
     return host if is_undelivered or is_lost else None
 
 
-def keeping_hosts(database: sqlite3.Connection) -> set[str]:
+def hosts_with_outputs(database: sqlite3.Connection) -> set[str]:
     """Returns the hosts that have reported undelivered outputs, and still have them."""
     tasks = database.execute(
         "SELECT job, task FROM records "
@@ -32,7 +32,7 @@ def keeping_hosts(database: sqlite3.Connection) -> set[str]:
         (UNDELIVERED,),
     )
     targets = {Target(job, None if task is None else (task, task)) for job, task in tasks}
-    return {host for target in targets if (host := keeping_host(database, target))}
+    return {host for target in targets if (host := host_with_outputs(database, target))}
 
 
 def settled(database: sqlite3.Connection, tasks: Iterable[Target]) -> set[Target]:
@@ -40,13 +40,15 @@ def settled(database: sqlite3.Connection, tasks: Iterable[Target]) -> set[Target
     found = set()
     for task in tasks:
         with suppress(NotFound):
-            if _state_and_index(database, task)[0] in ENDED and not keeping_host(database, task):
+            if _state_and_index(database, task)[0] in ENDED and not host_with_outputs(
+                database, task
+            ):
                 found.add(task)
     return found
 
 
 def latest_attempt(database: sqlite3.Connection, task: Target) -> int:
-    span = row_decoding.read_submitted(database, task.job)[0].span(task)
+    span = row_decoding.read_spec_and_launch(database, task.job)[0].span(task)
     (recorded,) = database.execute(
         "SELECT max(attempt) FROM records WHERE job = ? AND task_index = ?", (task.job, span[0])
     ).fetchone()
@@ -56,4 +58,4 @@ def latest_attempt(database: sqlite3.Connection, task: Target) -> int:
 
 def _state_and_index(database: sqlite3.Connection, task: Target) -> tuple[State, int]:
     found = job_list.find_one(database, task)
-    return overall(found.counts), found.spec.span(task)[0]
+    return overall_state(found.counts), found.spec.span(task)[0]

@@ -10,10 +10,10 @@ from contextlib import closing, suppress
 
 import pytest
 
-from rota.api.http.ray_jobs.idempotency import Sendings
+from rota.api.http.ray_jobs.idempotency import IdempotentSubmitter
 from rota.api.queries.store_reader import StoreReader
 from rota.model.errors import Invalid, Refused, Unreachable
-from rota.store.http_state import WebStore
+from rota.store.http_state import HttpState
 from tests.support.waiting import until
 from tests.support.web import call
 
@@ -23,8 +23,8 @@ def gateway(scenario, tmp_path):
     """Each call is a new life of the gateway, on the same files."""
 
     def start():
-        store = WebStore(str(tmp_path / "web.db"))
-        return store, Sendings(store, StoreReader(scenario.path, "head", "head", None))
+        store = HttpState(str(tmp_path / "web.db"))
+        return store, IdempotentSubmitter(store, StoreReader(scenario.path, "head", "head", None))
 
     scenario.add_host()
     return start
@@ -59,7 +59,7 @@ def test_a_job_that_was_made_unheard_is_found(scenario, gateway):
     with pytest.raises(Unreachable, match="again with the submission_id mine"):
         send(gateway()[1], scenario, then=Unreachable())
     store, sendings = gateway()
-    asyncio.run(sendings.settle())
+    asyncio.run(sendings.reconcile())
     assert [each.job for each in store.of_user("ada")] == [1]
 
 

@@ -8,7 +8,7 @@ from msgspec import to_builtins
 from rota.model.views.listings import Scope
 from rota.state.explain import summary
 from rota.store.queries import accounting, dashboard, host_timeline
-from rota.store.reader import reading
+from rota.store.reader import read_transaction
 from rota.web import render
 
 COUNT = 210
@@ -23,7 +23,7 @@ def view(scenario):
     scenario.pass_time(60)
     scenario.finish_all()
     period = began, scenario.now, scenario.now
-    with reading(scenario.path) as database:
+    with read_transaction(scenario.path) as database:
         return {
             "now": scenario.now,
             "is_down": False,
@@ -34,7 +34,7 @@ def view(scenario):
             "hosts": summary.hosts(scenario.state.tables),
             "shares": to_builtins(scenario.state.shares()),
             "timeline": host_timeline.timeline(database, *period, None),
-            "use": dashboard.use(database, *period),
+            "use": dashboard.cpu_use(database, *period),
             "waits": dashboard.waits(database, *period[:2]),
             "usage": {
                 by: to_builtins(accounting.usage(database, by, Scope()))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from rota.dialects.gridengine.link import link
+from rota.dialects.gridengine.link_commands import link
 
 
 def pytest_collection_modifyitems(items):

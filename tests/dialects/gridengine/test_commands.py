@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from rota.protocol.cluster_folder import Home
+from rota.protocol.cluster_folder import ClusterFolder
 from tests.support.cluster import run_rota
 from tests.support.waiting import gated, is_alive, lines, open_gate, pid_in, until
 
@@ -223,7 +223,12 @@ def test_qacct_sums_up_and_has_no_hidden_window(q):
 def test_a_job_that_ended_just_before_midnight_long_ago_is_found(q, cluster):
     job = q("qsub -terse -cwd -sync y -b y true").stdout.split()[0]
     ended = time.mktime((2001, 12, 31, 23, 59, 59, 0, 0, -1))
-    with closing(sqlite3.connect(Home(cluster.env["ROTA_HOME"]).store, timeout=30)) as store, store:
+    with (
+        closing(
+            sqlite3.connect(ClusterFolder(cluster.env["ROTA_HOME"]).store, timeout=30)
+        ) as store,
+        store,
+    ):
         store.execute(
             "UPDATE records SET started_at = ?, ended_at = ? WHERE job = ?", (ended, ended, job)
         )

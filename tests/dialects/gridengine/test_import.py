@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 
 from rota.config.site_file import read_settings
-from rota.dialects.gridengine.importer.convert import carry_over
+from rota.dialects.gridengine.importer.convert import import_cell
 from rota.dialects.gridengine.importer.input_sources import from_folder
-from rota.dialects.gridengine.link import link
+from rota.dialects.gridengine.link_commands import link
 from rota.model.errors import Invalid
 from rota.model.settings.queues import Subordinate
-from rota.policies.placement.host_classes import Site
+from rota.policies.placement.host_classes import HostClasses
 from tests.support.cluster import run_rota
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -30,7 +30,7 @@ def change(path, **values):
 
 
 def imported(folder, accounting=None):
-    result = carry_over(from_folder(folder), accounting)
+    result = import_cell(from_folder(folder), accounting)
     return read_settings(result.yaml.encode(), "rota.yaml"), "\n".join(result.report)
 
 
@@ -67,7 +67,9 @@ def test_values_for_single_hosts_become_overrides(dumps):
         subordinate_list="slots=4(night.q:2:lr, all.q)",
     )
     settings, _ = imported(dumps)
-    first, second = (Site(settings).kind_of(host).queues["gpu.q"] for host in ("node01", "node02"))
+    first, second = (
+        HostClasses(settings).class_of(host).queues["gpu.q"] for host in ("node01", "node02")
+    )
 
     assert (first.max_time, second.max_time) == (3600, None)
     assert (first.calendar, second.calendar) == ("nights", "")

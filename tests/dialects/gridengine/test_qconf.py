@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from rota.dialects.gridengine.link import link
+from rota.dialects.gridengine.link_commands import link
 from tests.support.cluster import run_rota
 from tests.support.waiting import until
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from rota.dialects.gridengine.errors import Complaint
-from rota.dialects.gridengine.options.parser import Reader
+from rota.dialects.gridengine.errors import CommandError
+from rota.dialects.gridengine.options.parser import OptionParser
 
 ZERO_STEP = "Negative or zero step in range is not allowed"
 
@@ -29,8 +29,8 @@ def held(q, options=""):
     ],
 )
 def test_a_malformed_range_is_refused(line, told):
-    with pytest.raises(Complaint, match=told) as caught:
-        Reader().words(line.split())
+    with pytest.raises(CommandError, match=told) as caught:
+        OptionParser().parse_words(line.split())
     assert caught.value.status == 7
 
 
@@ -46,8 +46,8 @@ def test_a_malformed_range_is_refused(line, told):
     ],
 )
 def test_an_odd_range_that_grid_engine_takes_is_read_alike(text, tasks):
-    reader = Reader()
-    reader.words(["-t", text])
+    reader = OptionParser()
+    reader.parse_words(["-t", text])
     assert reader.given["t"] == tasks
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from rota.dialects.gridengine.options.parser import Reader
+from rota.dialects.gridengine.options.parser import OptionParser
 
 ALREADY = "option has already been set"
 
@@ -33,8 +33,8 @@ def held(q, options=""):
     ],
 )
 def test_a_value_that_is_replaced_within_one_source_is_named(earlier, later):
-    reader = Reader()
-    reader.words(f"{earlier} {later}".split())
+    reader = OptionParser()
+    reader.parse_words(f"{earlier} {later}".split())
     (note,) = reader.notes
     assert note.endswith(f"{ALREADY}, overriding previous setting ({earlier})")
 
@@ -49,8 +49,8 @@ def test_a_value_that_is_replaced_within_one_source_is_named(earlier, later):
     ],
 )
 def test_options_that_add_up_get_no_warning(line):
-    reader = Reader()
-    reader.words(line.split())
+    reader = OptionParser()
+    reader.parse_words(line.split())
     assert reader.notes == []
 
 

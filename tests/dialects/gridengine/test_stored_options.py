@@ -5,8 +5,8 @@ import shlex
 
 import pytest
 
-from rota.dialects.gridengine.options.parser import Reader
-from rota.dialects.gridengine.options.translation import identify
+from rota.dialects.gridengine.options.parser import OptionParser
+from rota.dialects.gridengine.options.translation import add_submitter
 from rota.model.errors import Invalid
 from rota.protocol.requests import read_request
 
@@ -25,9 +25,9 @@ def submitted(origin):
 
 
 def test_the_options_that_qsub_gives_are_kept_as_they_are():
-    reader = Reader()
-    assert not reader.words(shlex.split(OPTIONS))
-    identify(reader.given, "job", "/")
+    reader = OptionParser()
+    assert not reader.parse_words(shlex.split(OPTIONS))
+    add_submitter(reader.given, "job", "/")
     origin = json.dumps(reader.given)
     assert submitted(origin).dialect.origin == origin
 

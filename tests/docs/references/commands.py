@@ -12,7 +12,7 @@ from pathlib import Path
 from rota.cli.arguments import Parser
 from rota.cli.main import COMMANDS
 from rota.dialects.gridengine.commands import COMMANDS as GRID_ENGINE_COMMANDS
-from rota.dialects.gridengine.link import link
+from rota.dialects.gridengine.link_commands import link
 from rota.protocol.options.table import OPTIONS, flag
 from tests.docs.references.markdown import document, fenced, literal, table
 

@@ -12,7 +12,8 @@ AWKWARD = b"""a  b "c" 'd' $(touch ran) `touch ran` ; * \\ {x} $HOME"""
 def test_tasks_are_all_the_combinations_in_order():
     axes = [("a", [b"1", b"2"]), ("b", [b"x", b"y", b"z"])]
     found = [
-        tuple(sweeps.values_of(axes, task).values()) for task in range(1, sweeps.size(axes) + 1)
+        tuple(sweeps.values_of_task(axes, task).values())
+        for task in range(1, sweeps.task_count(axes) + 1)
     ]
     assert found == list(product(*(values for _, values in axes)))
 
@@ -36,7 +37,9 @@ def test_tasks_are_all_the_combinations_in_order():
 def test_a_value_reaches_a_shell_line_as_text(shell, line, printed):
     values = {"x": AWKWARD, "n": b"3"}
     words = sweeps.command_for([shell, b"-ec", line.encode()], values)
-    environment = os.environb | {sweeps.variable(name): value for name, value in values.items()}
+    environment = os.environb | {
+        sweeps.variable_name(name): value for name, value in values.items()
+    }
     assert subprocess.check_output(words, env=environment) == printed.encode().replace(
         b"@", AWKWARD
     )

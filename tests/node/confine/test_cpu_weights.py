@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from rota.model.messages.host_orders import Retick
+from rota.model.messages.host_orders import UpdateTickets
 from rota.node import processes
-from rota.node.confine.cpu_weights import Means, Steered, Steering
+from rota.node.confine.cpu_weights import CpuWeights, WeightedTask, WeightMethod
 from tests.support.keeper import python
 from tests.support.waiting import lines, pid_in, until
 
@@ -54,21 +54,21 @@ def test_weights_follow_tickets_only_when_asked_to(keeper):
     assert weights_are(1, 1)
     means = keeper.arrange(reprioritize=True).cpu_steering
     until(lambda: weights_are(1, 1 / 3))
-    if means != Means.NICE_ONE_WAY:
-        keeper.send(Retick({first: 1, second: 3}))
+    if means != WeightMethod.NICE_ONE_WAY:
+        keeper.send(UpdateTickets({first: 1, second: 3}))
         until(lambda: weights_are(1 / 3, 1))
         keeper.arrange(reprioritize=False)
         until(lambda: weights_are(1, 1))
 
 
 def steer_by_nice(*tasks):
-    means = Means.NICE if os.geteuid() == 0 else Means.NICE_ONE_WAY
-    families = [[processes.find(pid), *processes.family_of(pid)] for _, pid in tasks]
+    means = WeightMethod.NICE if os.geteuid() == 0 else WeightMethod.NICE_ONE_WAY
+    families = [[processes.find(pid), *processes.descendants(pid)] for _, pid in tasks]
     steered = [
-        Steered(tickets, 0, 0, pid, family, None)
+        WeightedTask(tickets, 0, 0, pid, family, None)
         for (tickets, pid), family in zip(tasks, families, strict=True)
     ]
-    Steering(means).steer(dict(enumerate(steered)), time.monotonic())
+    CpuWeights(means).update(dict(enumerate(steered)), time.monotonic())
 
 
 def test_nice_is_set_for_each_thread(plain_keeper):

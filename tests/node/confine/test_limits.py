@@ -8,7 +8,7 @@ import pytest
 from rota.model.jobs.job import Resources
 from rota.model.jobs.limits import Limits
 from rota.model.messages.host_orders import Suspend, Warn
-from rota.model.messages.host_reports import Kept
+from rota.model.messages.host_reports import StillOnHost
 from rota.node import processes
 from rota.node.confine import cgroups
 from tests.support.keeper import python
@@ -104,14 +104,14 @@ def test_suspension_reaches_every_process_and_stops_the_clock(keeper):
     attempt = keeper.start(line, time_limit=2)
     daemon = psutil.Process(pid_in("daemon"))
     keeper.send(Suspend(attempt, True))
-    keeper.report(attempt, Kept)
+    keeper.report(attempt, StillOnHost)
     assert {each.state for each in keeper.inspect(attempt).processes} == {"T"}
 
     keeper.kill()
     assert keeper.connect().suspended == [attempt]
     until(lambda: keeper.inspect(attempt).live.usage.suspended_seconds > 2)
     keeper.send(Suspend(attempt, False))
-    keeper.report(attempt, Kept)
+    keeper.report(attempt, StillOnHost)
     assert daemon.status() != psutil.STATUS_STOPPED
 
     report = keeper.report(attempt)
@@ -123,7 +123,7 @@ def test_a_suspended_task_can_be_stopped_and_gets_its_signal(plain_keeper):
     attempt = plain_keeper.start(f"trap 'exit 9' TERM; {gated('a')}", kill_grace=600)
     pid_in("a.started")
     plain_keeper.send(Suspend(attempt, True))
-    plain_keeper.report(attempt, Kept)
+    plain_keeper.report(attempt, StillOnHost)
     assert plain_keeper.stop(attempt).exit_code == 9
 
 

@@ -38,7 +38,7 @@ def reach(keeper):
     """As a host actor does. Gives the pid of the keeper that answers."""
 
     async def greet():
-        _, writer, hello = await daemon.reach(keeper.spool)
+        _, writer, hello = await daemon.connect_to_keeper(keeper.spool)
         writer.close()
         return hello.inventory.keeper_pid
 
@@ -234,8 +234,8 @@ def test_a_runtime_folder_that_is_cleaned_away_is_made_again(plain_keeper):
 
 
 def test_the_socket_for_enquiries_is_made_again_if_it_alone_is_cleaned_away(plain_keeper):
-    plain_keeper.spool.enquiry_socket.unlink()
-    until(plain_keeper.spool.enquiry_socket.exists)
+    plain_keeper.spool.query_socket.unlink()
+    until(plain_keeper.spool.query_socket.exists)
     attempt = plain_keeper.start("sleep 600")
     assert plain_keeper.inspect(attempt).live.attempt == attempt
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from rota.model.jobs.kinds import Container, Kinds
-from rota.model.messages.host_orders import Scripts
+from rota.model.messages.host_orders import QueueScripts
 from rota.model.messages.host_reports import HOST_FAULT
 from tests.support.disks import SmallDisk, small_disk
 from tests.support.keeper import KeeperRig
@@ -109,7 +109,7 @@ def test_a_task_that_fills_its_scratch_disk_still_has_its_epilog(disk, plain_kee
     report = plain_keeper.run(
         'cat /dev/zero > "$TMPDIR/all"; exit 5',
         kinds=Kinds(container=Container(b"", "env")),
-        scripts=Scripts(None, "touch after", 60),
+        scripts=QueueScripts(None, "touch after", 60),
     )
     assert (report.exit_code, report.cause, Path("after").exists()) == (5, None, True)
 

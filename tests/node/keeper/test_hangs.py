@@ -7,14 +7,14 @@ from pathlib import Path
 import pytest
 
 from rota.model.jobs.job import Resources
-from rota.model.messages.host_orders import Scripts, Stop
+from rota.model.messages.host_orders import QueueScripts, Stop
 from rota.node.keeper import query_server
-from rota.node.keeper.child_processes import Children
-from rota.node.keeper.shepherd_pool import Flock
+from rota.node.keeper.child_processes import ChildProcesses
+from rota.node.keeper.shepherd_pool import ShepherdPool
 from rota.node.spool import Spool
-from rota.node.tasks.output_reader import Reader
-from rota.node.usage.monitor import Watch
-from rota.protocol.cluster_folder import Home
+from rota.node.tasks.output_reader import OutputReader
+from rota.node.usage.monitor import TaskMonitor
+from rota.protocol.cluster_folder import ClusterFolder
 from tests.support import fuse
 from tests.support.fuse import hanging_disk
 from tests.support.waiting import gated, lines, open_gate, pid_in, until
@@ -75,7 +75,7 @@ def test_a_new_keeper_takes_over_a_shepherd_that_hangs(tmp_path, plain_keeper):
 @pytest.mark.slow
 def test_an_epilog_that_hangs_on_the_output_leaves_the_commands_outcome(tmp_path, plain_keeper):
     with hanging_disk(tmp_path / "hung", fuse.OPEN):
-        line, scripts = "ln -sf ../hung/log log; exit 3", Scripts(None, "true", 1)
+        line, scripts = "ln -sf ../hung/log log; exit 3", QueueScripts(None, "true", 1)
         report = plain_keeper.run(line, stdout=b"log", scripts=scripts)
     assert (report.exit_code, report.cause) == (3, None)
 
@@ -83,7 +83,7 @@ def test_an_epilog_that_hangs_on_the_output_leaves_the_commands_outcome(tmp_path
 @pytest.mark.slow
 def test_a_finished_command_is_not_migrated_for_an_epilog_that_hangs(tmp_path, plain_keeper):
     with hanging_disk(tmp_path / "hung", fuse.OPEN) as hung:
-        line, scripts = "ln -sf ../hung/log log", Scripts(None, "true", 600)
+        line, scripts = "ln -sf ../hung/log log", QueueScripts(None, "true", 600)
         attempt = plain_keeper.start(line, stdout=b"log", scripts=scripts)
         until(hung.exists)
         plain_keeper.send(Stop(attempt, migrate=True))
@@ -92,21 +92,21 @@ def test_a_finished_command_is_not_migrated_for_an_epilog_that_hangs(tmp_path, p
 
 
 def test_a_keeper_whose_sample_hangs_still_answers_its_host(tmp_path):
-    spool = Spool(Home(str(tmp_path / "home")), "node")
+    spool = Spool(ClusterFolder(str(tmp_path / "home")), "node")
     spool.prepare()
 
     async def ask():
-        children = Children()
-        flock = Flock(spool, children, None)
-        watch = Watch(spool, flock, children)
-        attend = query_server.Enquiries(flock, watch).attend
-        async with await asyncio.start_unix_server(attend, spool.enquiry_socket), watch._looking:
+        children = ChildProcesses()
+        flock = ShepherdPool(spool, children, None)
+        watch = TaskMonitor(spool, flock, children)
+        attend = query_server.QueryServer(flock, watch).serve_connection
+        async with await asyncio.start_unix_server(attend, spool.query_socket), watch._sampling:
             return await query_server.ask(spool, query_server.Inspect([]))
 
     try:
         assert asyncio.run(ask()) == []
     finally:
-        spool.tidy()
+        spool.clean_up()
 
 
 def test_a_task_that_fills_a_pipe_which_nobody_empties_keeps_its_time_limit(plain_keeper):
@@ -123,7 +123,7 @@ def test_outputs_that_hang_keep_no_other_from_being_read(tmp_path):
     Path("log").write_text("words")
 
     async def read_all():
-        reader = Reader(timeout=2)
+        reader = OutputReader(timeout=2)
         hung = [reader.read(None, f"../hung/{number}", 0, 0) for number in range(40)]
         return await asyncio.gather(*hung, reader.read(None, "log", 0, 0))
 

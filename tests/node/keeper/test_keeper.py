@@ -4,7 +4,7 @@ import signal
 import pytest
 
 from rota.model.messages.host_orders import Acknowledge, Recall, Stop
-from rota.model.messages.host_reports import Kept, Returned
+from rota.model.messages.host_reports import Returned, StillOnHost
 from tests.support.waiting import gated, is_alive, lines, open_gate, pid_in, until
 
 
@@ -18,7 +18,7 @@ def test_a_lane_runs_in_order_and_no_wider_than_told(keeper):
 def test_only_a_task_that_has_not_started_can_be_recalled(keeper):
     running, waiting = keeper.start(gated("a"), width=1), keeper.start("touch ran", width=1)
     keeper.send(Recall(running), Recall(waiting))
-    assert keeper.report(running, Kept)
+    assert keeper.report(running, StillOnHost)
     assert keeper.report(waiting, Returned)
     open_gate("a")
     assert keeper.report(running).exit_code == 0
@@ -33,7 +33,7 @@ def test_look_ahead_behind_a_long_task_is_given_back(keeper):
 def test_an_end_is_kept_until_it_is_acknowledged(keeper):
     first, second = keeper.run("exit 1"), keeper.run("exit 2")
     keeper.send(Acknowledge([first.attempt]), Recall(0))
-    keeper.report(0, Kept)
+    keeper.report(0, StillOnHost)
     assert keeper.connect().ended == [second]
     keeper.kill()
     assert second in keeper.connect().ended

@@ -28,7 +28,7 @@ from rota.protocol.cluster_folder import Home
 print(flush=True)
 input()
 try:
-    print(asyncio.run(daemon.reach(Spool(Home(sys.argv[1]), "node")))[2].inventory.keeper_pid)
+    print(asyncio.run(daemon.connect_to_keeper(Spool(Home(sys.argv[1]), "node")))[2].inventory.keeper_pid)
 except Refused as refusal:
     print(refusal)
 """
@@ -126,7 +126,7 @@ def test_an_older_release_refuses_a_newer_spool_and_harms_nothing(tmp_path, old,
     assert is_alive(successor)
     keeper.kill()
     assert "a newer rota has used" in old.reach(keeper)
-    keeper.spool.tidy()
+    keeper.spool.clean_up()
     open_gate("job")
     assert keeper.ends(attempt)[0].exit_code == 5
 

@@ -22,7 +22,7 @@ from rota.model.jobs.kinds import (
     VirtualMachine,
 )
 from rota.model.messages.host_orders import Stop, Suspend, Warn
-from rota.model.messages.host_reports import Kept
+from rota.model.messages.host_reports import StillOnHost
 from rota.node.capabilities import QEMU
 from tests.support.keeper import python
 from tests.support.programs import EXAMPLES, needs
@@ -133,7 +133,7 @@ def test_a_signal_takes_the_checkpoint_of_a_migration_even_from_a_suspended_task
     if leaves:
         Path("leave").touch()
     plain_keeper.send(Suspend(attempt, True))
-    plain_keeper.report(attempt, Kept)
+    plain_keeper.report(attempt, StillOnHost)
     assert migrate(plain_keeper, attempt).cause.code == "migrated"
     assert not Path("cleaned").exists()
 
@@ -160,7 +160,7 @@ def test_so_has_one_that_is_known_to_go_on_after_it_saves(plain_keeper):
     attempt = plain_keeper.start(line, kinds=saved_by(signal="USR2", interval=0.1, grace=600))
     until(lambda: len(lines("rota-checkpoint-1/saves")) > 2)
     plain_keeper.send(Stop(attempt, migrate=True))
-    plain_keeper.report(attempt, Kept)
+    plain_keeper.report(attempt, StillOnHost)
     open_gate("job")
     assert plain_keeper.report(attempt).cause is None
 

@@ -11,20 +11,20 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from rota.node.staging import encryption, protocol, submit_side
-from rota.node.staging.job_side import Courier
-from rota.node.staging.log_shipping import Log
-from rota.node.staging.outgoing_files import Source
+from rota.node.staging import encryption, protocol, worker
+from rota.node.staging.client import StagingClient
+from rota.node.staging.log_shipping import LogSender
+from rota.node.staging.outgoing_files import FileSource
 from rota.node.staging.protocol import (
-    LARGEST,
+    MAX_CONTENT_BYTES,
+    AllowedPaths,
     Commit,
     Entry,
-    Failed,
     Fetch,
     Piece,
     Put,
     Span,
-    Terms,
+    TransferFailed,
 )
 from rota.node.staging.urls import Urls
 
@@ -37,21 +37,21 @@ class Way:
         for folder in ("home", "work"):
             Path(folder).mkdir()
         home = os.fsencode(Path("home").absolute())
-        self.terms = Terms("1", home, {b"in": home + b"/in"}, {}, 0o022, secret, KEY)
-        self.courier = Courier(self._carry, secret, encryption.public_key(KEY))
+        self.terms = AllowedPaths("1", home, {b"in": home + b"/in"}, {}, 0o022, secret, KEY)
+        self.courier = StagingClient(self._carry, secret, encryption.public_key(KEY))
         self.seen = bytearray()
         self.there = self.back = lambda parcel: parcel
         self.repeats = 1
 
     def _carry(self, parcel):
         for _ in range(self.repeats):
-            reply = submit_side.answer(self.terms, self.there(parcel))
+            reply = worker.answer(self.terms, self.there(parcel))
         self.seen += parcel + reply
         return self.back(reply)
 
     def consignment(self, *names, **options):
-        source = Source({name.encode(): f"work/{name}".encode() for name in names})
-        return list(self.courier.consignment(source, source.entries(), **options))
+        source = FileSource({name.encode(): f"work/{name}".encode() for name in names})
+        return list(self.courier.delivery_requests(source, source.entries(), **options))
 
     def send(self, *names, **options):
         for request in self.consignment(*names, **options):
@@ -83,7 +83,7 @@ def damaging(times):
 
 @pytest.mark.parametrize("repeats", [1, 2])
 def test_a_folder_goes_there_and_back_whole_even_if_every_parcel_arrives_twice(repeats):
-    way, big = Way(), random.Random(1).randbytes(2 * LARGEST + 5)
+    way, big = Way(), random.Random(1).randbytes(2 * MAX_CONTENT_BYTES + 5)
     way.repeats = repeats
     write({"home/in/big": big, "home/in/a/b/empty": b"", os.fsdecode(b"home/in/\xff \n*"): b"odd"})
     Path("home/in/nothing").mkdir()
@@ -117,7 +117,7 @@ def test_a_corrupted_parcel_is_sent_again_and_at_last_refused(direction):
     write({source: content})
 
     setattr(way, direction, damaging(3))
-    with pytest.raises(Failed, match="did not match its checksum"):
+    with pytest.raises(TransferFailed, match="did not match its checksum"):
         move()
     assert not Path(arrived).exists()
     setattr(way, direction, damaging(2))
@@ -131,13 +131,13 @@ def test_outputs_appear_whole_or_not_at_all():
     *rest, commit = way.consignment("a", "z")
     for request in rest:
         way.courier.ask(request)
-    with pytest.raises(Failed, match="z is a file already"):
+    with pytest.raises(TransferFailed, match="z is a file already"):
         way.courier.ask(commit)
     assert Path("home/a").read_bytes() == b"older"
 
     Path("home/z").unlink()
     way.courier.ask(protocol.Discard())
-    with pytest.raises(Failed, match="a has not arrived whole"):
+    with pytest.raises(TransferFailed, match="a has not arrived whole"):
         way.courier.ask(commit)
     write({"home/z/other": b"kept"})
     way.send("a", "z")
@@ -150,7 +150,7 @@ def test_no_name_can_write_outside_its_folder(name, tmp_path):
     name = os.fsencode(Path.cwd()) + name if name.startswith(b"/") else name
     Path("home/link").symlink_to("..")
     requests = Put([Piece(name, 0, b"x")]), Commit([Entry(name, FILE, 1, 0)])
-    with pytest.raises(Failed, match="job's folder"):
+    with pytest.raises(TransferFailed, match="job's folder"):
         list(map(way.courier.ask, requests))
     way.courier.ask(protocol.Discard())
     assert (sorted(os.listdir()), os.listdir("home")) == (["home", "work"], ["link"])
@@ -160,7 +160,7 @@ def test_no_name_can_write_outside_its_folder(name, tmp_path):
 def test_only_the_jobs_inputs_can_be_read(name):
     way = Way()
     write({"home/in/a": b"", "home/private": b"x"})
-    with pytest.raises(Failed, match="not among the job's files"):
+    with pytest.raises(TransferFailed, match="not among the job's files"):
         way.courier.ask(Fetch([Span(Entry(name, FILE, 1, 0), 0, 1)], b""))
 
 
@@ -168,7 +168,7 @@ def test_an_input_that_changes_on_the_way_is_noticed():
     way = Way()
     write({"home/in": b"first"})
     way.back = lambda reply: write({"home/in": b"the second"}) or reply
-    with pytest.raises(Failed, match="in changed while it was being sent"):
+    with pytest.raises(TransferFailed, match="in changed while it was being sent"):
         way.courier.fetch(b"work")
 
 
@@ -183,7 +183,7 @@ def test_chosen_files_are_encrypted_both_ways_and_cannot_be_altered():
 
     piece = way.consignment("out")[1].pieces[0]
     for forged in (replace(piece, name=b"b.key"), replace(piece, content=b"x" * 99)):
-        with pytest.raises(Failed, match="was altered"):
+        with pytest.raises(TransferFailed, match="was altered"):
             way.courier.ask(Put([forged]))
 
 
@@ -204,7 +204,7 @@ def test_a_checkpoint_replaces_the_last_one_and_comes_back_only_if_it_is_asked_f
 def logging_way():
     way = Way()
     way.terms = replace(way.terms, logs={"stdout": b"home/log"}, kept="kept")
-    return way, Log("work/log", "stdout", b"log", 1)
+    return way, LogSender("work/log", "stdout", b"log", 1)
 
 
 def add(path, text):
@@ -297,7 +297,7 @@ def test_urls_are_fetched_checked_and_put(web):
         f"{web}/short": "stopped 6 bytes short",
         f"{login}/missing?key=hunter2": f"cannot fetch {web}/missing: HTTP Error 404",
     }.items():
-        with pytest.raises(Failed, match=told) as failure:
+        with pytest.raises(TransferFailed, match=told) as failure:
             urls.get(url, Path("bad"))
         assert "hunter2" not in str(failure.value)
 
@@ -316,5 +316,5 @@ def test_other_schemes_come_through_fsspec_or_a_plug_in():
     urls.get("memory://bucket/folder", Path("b"))
     urls.get("tape://7/$(x)", Path("c"))
     assert (tree("b"), Path("c").read_text()) == ({"a": b"content"}, "get tape://7/$(x)\n")
-    with pytest.raises(Failed, match="cannot write tape://8: jammed"):
+    with pytest.raises(TransferFailed, match="cannot write tape://8: jammed"):
         urls.put(Path("a"), "tape://8", None)

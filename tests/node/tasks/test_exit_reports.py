@@ -55,7 +55,7 @@ def test_a_task_that_ends_by_itself_has_only_its_own_output(plain_keeper):
 
 @pytest.mark.parametrize("first", ["greedy", "modest"])
 def test_the_task_that_takes_memory_which_another_has_reserved_is_the_one_that_dies(keeper, first):
-    keeper.send(host_orders.Arrange(keeper._settings, memory=1024 * MIB))
+    keeper.send(host_orders.ApplySettings(keeper._settings, memory=1024 * MIB))
     sizes = {"greedy": (500 * MIB, 0), "modest": (100 * MIB, 800 * MIB), "small": (MIB, 0)}
     attempts = {}
     for name in dict.fromkeys([first, "small", "greedy", "modest"]):

@@ -15,8 +15,8 @@ from rota.model.jobs.kinds import (
     Kinds,
     Tool,
 )
-from rota.model.messages.host_orders import Scripts
-from rota.node.staging.protocol import Failed, Reply, described, reply_in, wrap
+from rota.model.messages.host_orders import QueueScripts
+from rota.node.staging.protocol import Reply, TransferFailed, describe_error, unwrap_reply, wrap
 from tests.support.keeper import KeeperRig, summoner
 
 ODD = b"caf\xe9 \xc3\xa9 'a' \"b\" $c `d` \\ *\n\xff"
@@ -24,7 +24,7 @@ SHOW = b'printf "%s|" "$1" "$ODD" "$(pwd -P)"'
 KINDS = {
     "plain": {},
     "script": {"script": SHOW},
-    "prolog": {"scripts": Scripts("true", "true", 60)},
+    "prolog": {"scripts": QueueScripts("true", "true", 60)},
     "container": {
         "kinds": Kinds(container=Container(ODD, "env A={image} B={cwd}")),
         "script": SHOW,
@@ -75,5 +75,5 @@ def test_an_order_that_makes_no_sense_fails_alone(plain_keeper):
 def test_a_porter_can_tell_of_a_file_with_an_odd_name():
     with pytest.raises(FileNotFoundError) as missing:
         Path(os.fsdecode(ODD)).read_bytes()
-    with pytest.raises(Failed, match="caf\ufffd é 'a'"):
-        reply_in(wrap(Reply(problem=described(missing.value))))
+    with pytest.raises(TransferFailed, match="caf\ufffd é 'a'"):
+        unwrap_reply(wrap(Reply(problem=describe_error(missing.value))))

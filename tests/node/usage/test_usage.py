@@ -7,7 +7,7 @@ import pytest
 
 from rota.model.errors import Refused
 from rota.model.messages.host_orders import Suspend
-from rota.model.messages.host_reports import Kept
+from rota.model.messages.host_reports import StillOnHost
 from rota.node.keeper.query_server import Charge
 from tests.support.keeper import python
 from tests.support.waiting import gated, lines, open_gate, pid_in, until
@@ -207,7 +207,7 @@ def test_a_reported_utilisation_stands_still_during_suspension(plain_keeper):
     attempt = plain_keeper.start(["sleep", "600"])
     charge(plain_keeper, attempt, cpus=100)
     plain_keeper.send(Suspend(attempt, True))
-    plain_keeper.report(attempt, Kept)
+    plain_keeper.report(attempt, StillOnHost)
     before = plain_keeper.inspect(attempt).live.usage.cpu_seconds
     until(lambda: plain_keeper.inspect(attempt).live.usage.suspended_seconds > 0.3)
     assert plain_keeper.inspect(attempt).live.usage.cpu_seconds == pytest.approx(before, abs=0.5)

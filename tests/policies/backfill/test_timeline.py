@@ -2,13 +2,13 @@ import random
 
 import pytest
 
-from rota.policies.backfill.timeline import Booking, Pool, Topic, Window
+from rota.policies.backfill.timeline import Booking, Pool, PoolLabel, Window
 from rota.policies.placement.slot_range_search import SlotSearch
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_a_pool_agrees_with_counting_second_by_second(seed):
-    chance, pool, taken, booked = random.Random(seed), Pool(12, Topic("", "")), [], []
+    chance, pool, taken, booked = random.Random(seed), Pool(12, PoolLabel("", "")), [], []
     for _ in range(100):
         start, length, amount = chance.randint(0, 20), chance.randint(1, 9), chance.randint(1, 4)
         match chance.randint(0, 3):
@@ -19,7 +19,7 @@ def test_a_pool_agrees_with_counting_second_by_second(seed):
                 booked.append(Booking(start, start + length, amount, ""))
                 pool.book(booked[-1])
             case 2 if taken:
-                pool.give_back(*taken.pop(chance.randrange(len(taken))))
+                pool.release(*taken.pop(chance.randrange(len(taken))))
             case 3 if booked:
                 pool.unbook(booked.pop(chance.randrange(len(booked))))
 
@@ -36,7 +36,7 @@ def test_a_pool_agrees_with_counting_second_by_second(seed):
             free[start : start + length]
         )
         assert pool.earliest(amount, start, length) == fits[0]
-        assert pool.soonest(amount) <= fits[0]
+        assert pool.lower_bound(amount) <= fits[0]
 
 
 @pytest.mark.parametrize(("most", "method"), [(1, "upward"), (100, "downward"), (50, "bisection")])

@@ -4,13 +4,15 @@ import pytest
 from msgspec.structs import replace
 
 from rota.config.site_file import read_settings
-from rota.model.jobs.job import Job, JobSpec, Progress, Request, Resources
+from rota.model.jobs.job import Job, JobSpec, Progress, ResourceRequest, Resources
 from rota.model.jobs.states import State
-from rota.model.jobs.task_state_map import TaskMap
+from rota.model.jobs.task_state_map import TaskStateMap
 from rota.policies.order.backlog import Backlog
 from tests.support import soak
 
-REQUESTS = [Request(Resources(cpus), queue=queue) for cpus, queue in ((1, "a"), (2, "a"), (2, "b"))]
+REQUESTS = [
+    ResourceRequest(Resources(cpus), queue=queue) for cpus, queue in ((1, "a"), (2, "a"), (2, "b"))
+]
 CONFIGS = [
     "",
     "caps: {running_per_user: 2}",
@@ -31,7 +33,7 @@ def test_a_walk_gives_the_order_of_a_full_sort(seed, config):
         changes["project"] = chance.choice(["p", "q", None])
         if roll < 0.35 or not jobs:
             spec = JobSpec(chance.choice("uvw"), "job", b"", **changes)
-            jobs.append(Job(job_id, spec, Progress(0), TaskMap.new(1, State.PENDING)))
+            jobs.append(Job(job_id, spec, Progress(0), TaskStateMap.new(1, State.PENDING)))
             backlog.update(jobs[-1])
         elif roll < 0.85:
             job = chance.choice(jobs)
@@ -43,12 +45,12 @@ def test_a_walk_gives_the_order_of_a_full_sort(seed, config):
                 backlog.note_start(job, 1, 1, 0)
                 was_start = True
         elif roll < 0.95:
-            backlog.respecify(job := chance.choice(jobs), replace(job.spec, **changes))
+            backlog.set_spec(job := chance.choice(jobs), replace(job.spec, **changes))
         else:
             backlog.set_usage({(user, "p"): float(chance.randint(0, 3)) for user in "uvw"})
 
         if not was_start:  # the lines must follow a start by themselves
-            backlog.refresh(100, 5.0 * job_id)
+            backlog.rerank_if_due(100, 5.0 * job_id)
         unwanted = chance.choice(REQUESTS)
         rivals = [job for job in jobs if job.spec.request != unwanted and job.ready]
         rivals = [job for job in rivals if not backlog.is_capped(job.spec.user)]
@@ -56,5 +58,5 @@ def test_a_walk_gives_the_order_of_a_full_sort(seed, config):
         walk.wanted.discard(unwanted)
         while found := walk.next():
             walked.append(found[0])
-            walk.pass_over()
+            walk.skip()
         assert walked == sorted(rivals, key=backlog.ranking.rank)

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from rota.config.site_file import read_settings
 from rota.model.jobs.job import Job, JobSpec, Progress
 from rota.model.jobs.states import State
-from rota.model.jobs.task_state_map import TaskMap
+from rota.model.jobs.task_state_map import TaskStateMap
 from rota.model.settings.ordering import OrderSettings, PriorityWeights, ShareNode, ShareSettings
 from rota.model.settings.site import Settings
 from rota.policies.order.backlog import Backlog
@@ -103,14 +103,14 @@ def test_more_usage_never_improves_an_owners_place(nodes, usage, account, more, 
                 n,
                 JobSpec(user, "", b"", project=project or None),
                 Progress(0),
-                TaskMap.new(1, State.PENDING),
+                TaskStateMap.new(1, State.PENDING),
             )
             for n, (user, project) in enumerate(ACCOUNTS, 1)
         ]
         for job in jobs:
             backlog.update(job)
         backlog.set_usage(usage)
-        backlog.refresh(100, 0)
+        backlog.rerank_if_due(100, 0)
         return [job.spec.account for job in sorted(jobs, key=backlog.ranking.rank)].index(account)
 
     assert place(usage | {account: usage.get(account, 0) + more}) >= place(usage)

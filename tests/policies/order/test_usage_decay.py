@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rota.model.settings.ordering import UsageWeights
-from rota.policies.order.usage_decay import Holding, Ledger, decayed
+from rota.policies.order.usage_decay import AttemptUsage, Ledger, decayed
 
 
 def test_usage_halves_in_a_half_life():
@@ -18,7 +18,7 @@ def test_charging_in_pieces_equals_charging_at_once(pieces, half_life):
     for length in pieces:
         start = ledger.at
         ledger.advance(start + length, half_life)
-        ledger.charge(Holding("ada", "", start, ledger.at, 3, 0), half_life)
+        ledger.charge(AttemptUsage("ada", "", start, ledger.at, 3, 0), half_life)
     usage = ledger.weighted(UsageWeights()).get(("ada", ""), 0)
     assert usage == pytest.approx(decayed(3, 0, ledger.at, ledger.at, half_life))
 
@@ -34,6 +34,6 @@ def test_decay_in_many_steps_equals_decay_in_one(steps, half_life):
 
 def test_usage_is_a_weighted_sum():
     ledger = Ledger(at=10)
-    ledger.charge(Holding("ada", "", 0, 10, 2, 0.5, 7, 3 << 30, 4 << 30), half_life=1e12)
+    ledger.charge(AttemptUsage("ada", "", 0, 10, 2, 0.5, 7, 3 << 30, 4 << 30), half_life=1e12)
     weighted = ledger.weighted(UsageWeights(slots=1, gpus=10, cpu=100, memory=1000, io=10000))
     assert weighted["ada", ""] == pytest.approx(20 + 50 + 700 + 3000 + 40000)

@@ -2,7 +2,7 @@ import pytest
 
 from rota.model.cluster.usage import Usage
 from rota.model.jobs.job import Resources
-from rota.policies.runtime.efficiency import Tally, Thresholds, fitting_request, flags
+from rota.policies.runtime.efficiency import Thresholds, UsageTotals, fitting_request, flags
 
 GIB = 1 << 30
 
@@ -27,20 +27,20 @@ GIB = 1 << 30
     ],
 )
 def test_a_job_of_100_seconds_is_flagged_and_told_what_fits(asked, usage, raised, suggestion):
-    tally = Tally.of(asked, 100, usage)
+    tally = UsageTotals.of(asked, 100, usage)
     assert flags(tally, Thresholds()) == raised
     assert fitting_request(tally, asked, raised) == suggestion
 
 
 def test_a_group_weighs_each_job_by_what_it_held():
-    total = Tally.of(Resources(9), 100, Usage(0))
-    total.add(Tally.of(Resources(1, GIB), 100, Usage(100, max_rss=GIB)))
+    total = UsageTotals.of(Resources(9), 100, Usage(0))
+    total.add(UsageTotals.of(Resources(1, GIB), 100, Usage(100, max_rss=GIB)))
     assert (total.cpu, total.memory) == (0.1, 1)
 
 
 def test_a_task_of_under_a_second_is_not_called_idle():
-    brief, array = Tally.of(Resources(1, 1 << 30), 0.2, Usage()), Tally()
+    brief, array = UsageTotals.of(Resources(1, 1 << 30), 0.2, Usage()), UsageTotals()
     for _ in range(1000):
         array.add(brief)
     assert flags(brief, Thresholds()) == flags(array, Thresholds()) == []
-    assert flags(Tally.of(Resources(), 2.0, Usage()), Thresholds()) == ["cpu_idle"]
+    assert flags(UsageTotals.of(Resources(), 2.0, Usage()), Thresholds()) == ["cpu_idle"]

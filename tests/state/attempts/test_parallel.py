@@ -26,11 +26,11 @@ def spread(scenario, job):
 @pytest.mark.parametrize(
     ("options", "slots"),
     [
-        ({"environment": "smp", "cpus": 4}, {"a": 4}),
-        ({"environment": "mpi", "cpus": 6}, {"a": 4, "b": 2}),
-        ({"environment": "mpi", "cpus": 6, "slot_memory": 2}, {"a": 3, "b": 3}),
-        ({"environment": "ring", "cpus": 7}, {"a": 3, "b": 2, "c": 2}),
-        ({"environment": "pairs", "cpus": 4}, {"a": 2, "b": 2}),
+        ({"parallel_environment": "smp", "cpus": 4}, {"a": 4}),
+        ({"parallel_environment": "mpi", "cpus": 6}, {"a": 4, "b": 2}),
+        ({"parallel_environment": "mpi", "cpus": 6, "slot_memory": 2}, {"a": 3, "b": 3}),
+        ({"parallel_environment": "ring", "cpus": 7}, {"a": 3, "b": 2, "c": 2}),
+        ({"parallel_environment": "pairs", "cpus": 4}, {"a": 2, "b": 2}),
         ({"host_count": 2, "cpus": 3}, {"a": 3, "b": 3}),
     ],
 )
@@ -49,7 +49,9 @@ def test_each_rule_spreads_slots_its_way(scenario, options, slots):
 def test_a_range_gets_the_most_that_can_be_had(scenario, search, environment, granted):
     three_hosts(scenario, search)
     assert (
-        scenario.show(scenario.submit(environment=environment, cpus=2, most_slots=2**31 - 1)).cpus
+        scenario.show(
+            scenario.submit(parallel_environment=environment, cpus=2, most_slots=2**31 - 1)
+        ).cpus
         == granted
     )
 
@@ -57,7 +59,7 @@ def test_a_range_gets_the_most_that_can_be_had(scenario, search, environment, gr
 def test_all_slots_are_granted_together_or_none(scenario):
     three_hosts(scenario)
     scenario.submit(cpus=2, time=60)
-    job = scenario.submit(environment="mpi", cpus=8)
+    job = scenario.submit(parallel_environment="mpi", cpus=8)
     assert [host.used.cpus for host in scenario.state.hosts()] == [2, 0, 0]
     assert scenario.reason(job).message == "needs 8 slots; there is room for 7"
     scenario.finish(1)
@@ -67,13 +69,16 @@ def test_all_slots_are_granted_together_or_none(scenario):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"environment": "mpi", "cpus": 10}, "needs 10 slots; there is room for 9"),
-        ({"environment": "smp", "cpus": 5}, "the largest host, a, has 4 CPUs"),
-        ({"environment": "pairs", "cpus": 3}, "multiples of 2"),
-        ({"environment": "few", "cpus": 6}, 'there are 5 in the parallel environment "few"'),
-        ({"environment": "few", "user": "bob"}, "not open to its owner"),
+        ({"parallel_environment": "mpi", "cpus": 10}, "needs 10 slots; there is room for 9"),
+        ({"parallel_environment": "smp", "cpus": 5}, "the largest host, a, has 4 CPUs"),
+        ({"parallel_environment": "pairs", "cpus": 3}, "multiples of 2"),
+        (
+            {"parallel_environment": "few", "cpus": 6},
+            'there are 5 in the parallel environment "few"',
+        ),
+        ({"parallel_environment": "few", "user": "bob"}, "not open to its owner"),
         ({"host_count": 3, "cpus": 3}, "3 hosts with 3 CPUs"),
-        ({"host_count": 2, "environment": "mpi"}, "--hosts cannot go with --pe"),
+        ({"host_count": 2, "parallel_environment": "mpi"}, "--hosts cannot go with --pe"),
     ],
 )
 def test_what_could_never_run_is_refused(scenario, options, message):
@@ -84,7 +89,7 @@ def test_what_could_never_run_is_refused(scenario, options, message):
 
 def test_a_parallel_task_is_booked_on_all_its_hosts_after_a_restart_and_fails_with_any(scenario):
     three_hosts(scenario)
-    job = scenario.submit(environment="mpi", cpus=7)
+    job = scenario.submit(parallel_environment="mpi", cpus=7)
     scenario.restart()
     scenario.connect("a"), scenario.connect("c")
     assert [host.used.cpus for host in scenario.state.hosts()] == [4, 3, 0]
@@ -96,6 +101,6 @@ def test_its_tickets_are_split_over_its_hosts(scenario):
     scenario.configure("execution: {reprioritize: true}")
     first = scenario.add_host("a", cpus=3)
     scenario.add_host("b")
-    scenario.submit(environment="mpi", cpus=4)
+    scenario.submit(parallel_environment="mpi", cpus=4)
     scenario.ask_share_tree()
     assert first.tickets == {1: 7500}

@@ -1,9 +1,9 @@
 from msgspec.structs import replace
 
-from rota.model.cluster.usage import Current, Live, Usage
-from rota.model.jobs.job import Manner
+from rota.model.cluster.usage import CurrentUsage, LiveUsage, Usage
+from rota.model.jobs.job import RerunAndMail
 from rota.model.messages.events import HostReported
-from rota.node.keeper.start_queue import Lanes
+from rota.node.keeper.start_queue import StartQueues
 
 
 def test_a_silent_host_keeps_its_tasks_for_the_grace_time(scenario):
@@ -42,7 +42,11 @@ def test_a_start_that_never_arrived_runs_once(scenario):
 def test_a_task_on_a_rebooted_host_is_lost_and_not_run_again(scenario):
     host = scenario.add_host()
     job = scenario.submit()
-    host.info, host.running, host.lanes = replace(host.info, incarnation="second"), {}, Lanes()
+    host.info, host.running, host.lanes = (
+        replace(host.info, incarnation="second"),
+        {},
+        StartQueues(),
+    )
     scenario.connect()
     assert (scenario.show(job).reason, scenario.started) == ("host_lost", ["1"])
 
@@ -84,7 +88,7 @@ def test_a_cancel_reaches_a_host_that_was_away(scenario):
 def test_a_lost_task_is_charged_its_last_sample(scenario):
     host = scenario.add_host()
     job = scenario.submit()
-    host.report_load(tasks=[Live(1, 60, Usage(user_cpu=42), Current())])
+    host.report_load(tasks=[LiveUsage(1, 60, Usage(user_cpu=42), CurrentUsage())])
     scenario.deliver()
     scenario.disconnect()
     scenario.pass_time(300)
@@ -93,7 +97,7 @@ def test_a_lost_task_is_charged_its_last_sample(scenario):
 
 def test_a_rerunnable_task_runs_again_after_a_lost_host_but_not_after_a_failure(scenario):
     scenario.add_host()
-    job = scenario.submit(manner=Manner(rerunnable=True))
+    job = scenario.submit(manner=RerunAndMail(rerunnable=True))
     scenario.disconnect()
     scenario.pass_time(350)
     scenario.add_host("other")
@@ -108,7 +112,7 @@ def test_a_host_gets_time_to_call_again_after_the_scheduler_has_stood_still(scen
     job = scenario.submit()
     scenario.disconnect()
     scenario.now += 1000
-    scenario.state.stood_still(scenario.now)
+    scenario.state.note_stall(scenario.now)
     scenario.pass_time(29)
     assert scenario.states(job) == ["running"]
     scenario.pass_time(2)

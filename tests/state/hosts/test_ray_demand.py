@@ -6,19 +6,19 @@ import signal
 import pytest
 
 from rota.model.cluster.hosts import HostInfo
-from rota.model.cluster.ray_capacity import Lease, Room, Want
+from rota.model.cluster.ray_capacity import Capacity, HostDemand, Lease
 from rota.model.errors import Refused
-from rota.model.messages.events import HostLeaving, HostsGone, HostsOnOffer, Leased
+from rota.model.messages.events import HostLeaving, HostsGone, LaunchableHostsChanged, LeaseChanged
 
 GIB = 1 << 30
 
 
 def lease(scenario, cpus, gpus=(), host="node"):
-    scenario.learn(Leased(host, Lease(cpus, frozenset(gpus))))
+    scenario.learn(LeaseChanged(host, Lease(cpus, frozenset(gpus))))
 
 
 def demand(scenario, **at_hand):
-    rooms = {name: Room(*room) for name, room in at_hand.items()}
+    rooms = {name: Capacity(*room) for name, room in at_hand.items()}
     return scenario.state.demand(rooms, None, scenario.now)
 
 
@@ -27,7 +27,7 @@ def offer(scenario, small=4, large=2):
     hosts += [
         HostInfo(f"large-{n}", 16, 64 * GIB, {"0": ""}, labels={"zone": "b"}) for n in range(large)
     ]
-    scenario.learn(HostsOnOffer(hosts))
+    scenario.learn(LaunchableHostsChanged(hosts))
 
 
 def test_a_job_starts_only_within_the_lease_and_says_that_it_waits_for_ray(scenario):
@@ -36,13 +36,13 @@ def test_a_job_starts_only_within_the_lease_and_says_that_it_waits_for_ray(scena
     wide, on_gpu = scenario.submit(cpus=3), scenario.submit(gpus=1)
     assert scenario.reason(wide).code == scenario.reason(on_gpu).code == "ray"
     assert "waits for Ray to yield 2 CPUs" in scenario.why(wide)["ray"]
-    assert demand(scenario).wants == {"node": Want(4, 1)}
+    assert demand(scenario).by_host == {"node": HostDemand(4, 1)}
 
     lease(scenario, 4, ["1"])
     assert scenario.states(wide, on_gpu) == ["running", "running"]
-    assert demand(scenario).wants == {"node": Want(4, 1, frozenset("1"))}
+    assert demand(scenario).by_host == {"node": HostDemand(4, 1, frozenset("1"))}
     scenario.finish_all()
-    assert demand(scenario).wants == {"node": Want()}
+    assert demand(scenario).by_host == {"node": HostDemand()}
 
 
 def test_it_asks_where_ray_has_room_and_only_within_quotas_and_caps(scenario):
@@ -51,26 +51,26 @@ def test_it_asks_where_ray_has_room_and_only_within_quotas_and_caps(scenario):
         lease(scenario, 0, host=name)
         scenario.add_host(name, cpus=8)
     scenario.submit(array="1-100")
-    assert demand(scenario, b=(8,)).wants == {"a": Want(), "b": Want(3)}
+    assert demand(scenario, b=(8,)).by_host == {"a": HostDemand(), "b": HostDemand(3)}
     scenario.submit(array="1-100", max_running=2, user="bob")
     scenario.submit(hold=True, user="bob")
-    assert demand(scenario, a=(8,)).wants == {"a": Want(5), "b": Want()}
+    assert demand(scenario, a=(8,)).by_host == {"a": HostDemand(5), "b": HostDemand()}
 
 
 def test_a_wide_job_gets_a_lease_to_reserve_in(scenario):
     lease(scenario, 1)
     scenario.add_host(cpus=4)
     scenario.submit(time=100), scenario.submit(cpus=4)
-    assert demand(scenario).wants == {"node": Want(4)}
+    assert demand(scenario).by_host == {"node": HostDemand(4)}
 
 
 def test_an_advance_reservation_is_granted_beyond_the_lease_which_follows_in_time(scenario):
     lease(scenario, 0)
     scenario.add_host(cpus=4)
     scenario.reserve(after=3600, time=60, cpus=2)
-    assert demand(scenario).wants == {"node": Want()}
+    assert demand(scenario).by_host == {"node": HostDemand()}
     scenario.pass_time(3100)
-    assert demand(scenario).wants == {"node": Want(4)}
+    assert demand(scenario).by_host == {"node": HostDemand(4)}
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -85,7 +85,7 @@ def test_given_what_it_wants_no_task_runs_outside_the_lease_and_all_get_to_run(s
         if step < 40:
             cpus, gpus = chance.randint(1, 4), chance.choice([0, 0, 0.5, 1, 2])
             jobs.append(scenario.submit(cpus=cpus, gpus=gpus, time=chance.choice([None, 500])))
-        for name, want in demand(scenario).wants.items():
+        for name, want in demand(scenario).by_host.items():
             others = chance.sample(
                 sorted(set(devices) - want.devices), want.gpus - len(want.devices)
             )
@@ -102,13 +102,13 @@ def test_a_backlog_asks_for_as_few_and_as_small_nodes_as_will_do(scenario):
     scenario.add_host(cpus=1)
     offer(scenario)
     job = scenario.submit(array="1-7")
-    assert demand(scenario).prospects == ["small-0", "small-1"]
+    assert demand(scenario).launchable_hosts == ["small-0", "small-1"]
     assert scenario.reason(job).code == "autoscaler"
 
     scenario.configure("quotas: [{name: q, limit: {cpus: 5}}]")
-    assert demand(scenario).prospects == ["small-0"]
+    assert demand(scenario).launchable_hosts == ["small-0"]
     scenario.operate("disable", "all.q")
-    assert demand(scenario).prospects == []
+    assert demand(scenario).launchable_hosts == []
 
 
 def test_a_request_that_a_node_type_fits_is_accepted_with_no_such_node(scenario):
@@ -119,19 +119,19 @@ def test_a_request_that_a_node_type_fits_is_accepted_with_no_such_node(scenario)
     job = scenario.submit(gpus=1, wants={"zone": "b"})
     assert "such as large-0" in scenario.why(job)["autoscaler"]
     scenario.submit(cpus=8)
-    assert demand(scenario).prospects == ["large-0"]
+    assert demand(scenario).launchable_hosts == ["large-0"]
     with pytest.raises(Refused, match="counting the nodes that Ray could add"):
         scenario.submit(cpus=17)
 
     scenario.add_host("new", cpus=16, gpus="0", labels={"zone": "b"})
-    assert (scenario.where(job), demand(scenario).prospects) == ({"all.q@new": 1}, [])
+    assert (scenario.where(job), demand(scenario).launchable_hosts) == ({"all.q@new": 1}, [])
 
 
 def test_a_parallel_job_asks_only_for_the_hosts_that_it_lacks(scenario):
     scenario.add_host(cpus=4)
     offer(scenario, small=2, large=0)
     scenario.submit(cpus=4, host_count=3)
-    assert demand(scenario).prospects == ["small-0", "small-1"]
+    assert demand(scenario).launchable_hosts == ["small-0", "small-1"]
 
 
 def test_rays_labels_and_custom_resources_can_be_requested_even_after_a_restart(scenario):

@@ -6,9 +6,9 @@ from rota.model.cluster.usage import Usage
 from rota.model.errors import Refused
 from rota.model.jobs.job import Cause
 from rota.model.jobs.kinds import Checkpointing, Container, Deferral, Java, Kinds, Staging
-from rota.model.messages.events import Delivered, HostReported
+from rota.model.messages.events import HostReported, OutputsDelivered
 from rota.model.messages.host_orders import Stop
-from rota.model.messages.host_reports import MISSED, UNDELIVERED, Ended, Probed
+from rota.model.messages.host_reports import MISSED_DEFERRAL, UNDELIVERED, Ended, Probed
 from tests.support.scenario import target
 
 SAVED = Kinds(checkpoint=Checkpointing("usr2"))
@@ -131,8 +131,8 @@ def test_a_deferred_job_gets_its_host_early_or_is_held_and_can_be_released(scena
     assert scenario.running == [str(first)]
 
     scenario.pass_time(61)
-    assert (scenario.show(second).state, scenario.show(second).reason) == ("held", MISSED)
-    scenario.finish(first, 1, cause=Cause(MISSED, "its host was late"))
+    assert (scenario.show(second).state, scenario.show(second).reason) == ("held", MISSED_DEFERRAL)
+    scenario.finish(first, 1, cause=Cause(MISSED_DEFERRAL, "its host was late"))
     assert (scenario.show(first).state, scenario.show(first).message) == (
         "held",
         "its host was late",
@@ -140,7 +140,7 @@ def test_a_deferred_job_gets_its_host_early_or_is_held_and_can_be_released(scena
 
     scenario.control("release", first)
     ((order, _),) = scenario.hosts["node"].running.values()
-    assert order.kinds.deferral.is_over
+    assert order.kinds.deferral.is_waived
 
 
 @pytest.mark.parametrize(
@@ -154,5 +154,5 @@ def test_a_task_whose_outputs_arrive_late_ends_as_its_command_did(
     follower = scenario.submit(after=[job])
     scenario.finish(job, status, cause=Cause(UNDELIVERED, "they are kept"))
     assert scenario.states(job, follower) == ["error", "waiting"]
-    scenario.command(Delivered(target(job), status, None))
+    scenario.command(OutputsDelivered(target(job), status, None))
     assert scenario.states(job, follower) == [state, next_one]

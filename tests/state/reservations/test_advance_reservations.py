@@ -1,7 +1,7 @@
 import pytest
 
 from rota.model.errors import NotFound, Refused
-from rota.model.messages.events import Unreserve
+from rota.model.messages.events import CancelReservations
 from rota.model.users import Caller
 
 HOUR = 3600
@@ -33,7 +33,7 @@ def test_at_its_end_its_jobs_are_cancelled_and_the_room_is_free(scenario, is_can
     scenario.submit(reservation=key, cpus=2, retries=3), scenario.submit(reservation=key)
     outside = scenario.submit()
     if is_cancelled:
-        scenario.command(Unreserve(Caller("ada"), [key]))
+        scenario.command(CancelReservations(Caller("ada"), [key]))
     else:
         scenario.pass_time(HOUR)
     assert scenario.states(1, 2, outside) == ["cancelled", "cancelled", "running"]
@@ -70,7 +70,7 @@ def test_its_access_list_decides_who_may_submit_into_it(scenario):
     with pytest.raises(Refused, match="has only 1h left"):
         scenario.submit(reservation=key, time=2 * HOUR)
     with pytest.raises(Refused, match="only an operator may cancel"):
-        scenario.command(Unreserve(Caller("bob"), [key]))
+        scenario.command(CancelReservations(Caller("bob"), [key]))
 
 
 def test_it_holds_consumables_and_gpus_and_is_beyond_quotas_and_preemption(scenario):

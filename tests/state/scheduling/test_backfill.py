@@ -96,7 +96,9 @@ def test_on_many_hosts_the_earliest_start_is_that_of_a_full_search(scenario, see
     count = chance.randint(1, 44)
     job = scenario.submit(cpus=2, host_count=count)
     assert planned(scenario) == [(job, sorted(last for _, last in ends)[count - 1])]
-    scenario.alter(job, request={"host_count": 1, "environment": "mpi"}, resources={"cpus": count})
+    scenario.alter(
+        job, request={"host_count": 1, "parallel_environment": "mpi"}, resources={"cpus": count}
+    )
     assert planned(scenario) == [(job, sorted(end for both in ends for end in both)[count - 1])]
 
 

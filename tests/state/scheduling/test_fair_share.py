@@ -3,9 +3,9 @@ from collections import Counter
 
 import pytest
 
-from rota.model.cluster.usage import Current, Live, Usage
+from rota.model.cluster.usage import CurrentUsage, LiveUsage, Usage
 from rota.model.errors import NotFound, Refused
-from rota.model.messages.events import ResetUsage, Standing
+from rota.model.messages.events import DecayedUsage, ResetUsage
 from rota.model.users import Caller
 
 PROJECTS = "shares: {tree: {a: {shares: 5}, b: {shares: 2}, c: {shares: 1}}}"
@@ -68,7 +68,7 @@ def test_usage_grows_between_cycles_and_its_last_piece_is_not_lost(scenario):
     host = scenario.add_host(cpus=2, gpus="0")
     job = scenario.submit(cpus=2, gpus=1)
     scenario.now += 10
-    host.report_load(tasks=[Live(1, 10, Usage(user_cpu=3), Current())])
+    host.report_load(tasks=[LiveUsage(1, 10, Usage(user_cpu=3), CurrentUsage())])
     scenario.deliver()
     assert rows(scenario)["/ada"].usage == pytest.approx(20 + 100 + 300)
     scenario.finish(job, after=5)  # its record says that it used no CPU, and that is what counts
@@ -91,7 +91,9 @@ def test_a_repeated_or_reordered_usage_report_changes_nothing(scenario, seed):
     scenario.add_host()
     for user in "abcd":
         scenario.submit(user=user, array="0-9")
-    reports = [Standing(n, {(user, ""): chance.random() for user in "abcd"}) for n in range(1, 6)]
+    reports = [
+        DecayedUsage(n, {(user, ""): chance.random() for user in "abcd"}) for n in range(1, 6)
+    ]
     for report in reports:
         scenario.learn(report)
     expected = scenario.pending_order(), scenario.state.shares()

@@ -49,7 +49,11 @@ def options_of(job):
             options["project"] = value
         elif word == "-pe":
             least, _, most = next(words).partition("-")
-            options |= {"environment": value, "cpus": int(least), "most_slots": int(most or least)}
+            options |= {
+                "parallel_environment": value,
+                "cpus": int(least),
+                "most_slots": int(most or least),
+            }
         elif word == "-l":
             options["wants"] = dict([value.split("=")])
         else:

@@ -77,8 +77,8 @@ def random_job(chance):
     options = {"user": pick(USERS), "time": pick([None, 20, 50, 200]), "priority": pick([0, 0, 1])}
     options["queue"] = pick(["", "", "side", "top", "all.q,side"])
     options |= pick(
-        [{}, {}, {"cpus": 2}, {"cpus": 4}, {"host_count": 2}, {"environment": "mpi", "cpus": 5},
-         {"environment": pick(["ring", "smp", "*"]), "cpus": 2, "most_slots": 6}]
+        [{}, {}, {"cpus": 2}, {"cpus": 4}, {"host_count": 2}, {"parallel_environment": "mpi", "cpus": 5},
+         {"parallel_environment": pick(["ring", "smp", "*"]), "cpus": 2, "most_slots": 6}]
     )  # fmt: skip
     options |= pick(
         [{}, {}, {"memory": 3}, {"gpus": 1}, {"gpus": 0.5}, {"wants": {"licence": 1}},
@@ -130,10 +130,10 @@ def rebuild(scenario):
     )
     for name, host in scenario.hosts.items():
         held = Inventory("first", list(host.running), [], list(host.suspended))
-        scenario.state.learn(HostUp(host.info, held), scenario.now)
+        scenario.state.notify(HostUp(host.info, held), scenario.now)
         scenario.state.tables.outbox.changes.orders.clear()
         host.report_load(load=loads[name].load_averages[0])
-        scenario.state.learn(HostReported(name, [host.reports.pop()]), scenario.now)
+        scenario.state.notify(HostReported(name, [host.reports.pop()]), scenario.now)
 
 
 def happen(scenario, name, arguments, options):
@@ -169,7 +169,7 @@ def check_levels(scenario, site):
                 ): licences * ("licence" in wants),
                 ("alone", host, 100): 100 if "alone" in wants else 1,
                 ("mpi", None, site["parallel_environments"]["mpi"].get("slots", 99)): slots
-                * (request.environment == "mpi"),
+                * (request.parallel_environment == "mpi"),
                 (user, None, 6 if site["quotas"][0]["enabled"] else 99): slots * is_outside,
             }
             used.update(
@@ -185,8 +185,11 @@ def check_levels(scenario, site):
 def check_future(scenario, site, plan):
     """At the start of each reservation, the CPUs of each host go round."""
     tables = scenario.state.tables
-    outside = [hold for hold in tables.holds if hold.attempt.request.reservation is None]
-    spans = [(0, hold.until, listings.seats(hold.allocation), False) for hold in outside]
+    outside = [hold for hold in tables.allocations if hold.attempt.request.reservation is None]
+    spans = [
+        (0, hold.until, listings.slots_by_queue_instance(hold.allocation), False)
+        for hold in outside
+    ]
     for each in plan:
         if each.id is not None or tables.jobs[int(each.job)].spec.request.reservation is None:
             spans.append((each.start, each.end, each.hosts, each.id is None))

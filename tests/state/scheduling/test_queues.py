@@ -3,7 +3,7 @@ import pytest
 from rota.model.errors import NotFound, Refused
 from rota.model.jobs.job import Cause
 from rota.model.jobs.limits import Limits
-from rota.model.messages.host_orders import Scripts
+from rota.model.messages.host_orders import QueueScripts
 from rota.model.users import Caller
 from rota.state.explain import listings
 
@@ -101,7 +101,7 @@ def test_access_lists_go_by_user_group_project_and_host(scenario):
         ({"queue": "al.q"}, 'no queue "al.q" .did you mean "all.q"'),
         ({"wants": {"license": 1}}, 'no resource "license" .did you mean "licence"'),
         ({"prefers": {"licence": "x"}}, 'licence: "x" is not a number'),
-        ({"environment": "smt"}, 'no parallel environment "smt" .did you mean "smp"'),
+        ({"parallel_environment": "smt"}, 'no parallel environment "smt" .did you mean "smp"'),
         ({"hosts": ("nod",)}, 'no host "nod" .did you mean "node"'),
         ({"excluded_hosts": ("@gpus",)}, 'no host group "gpus" .did you mean "gpu"'),
     ],
@@ -177,7 +177,7 @@ def test_a_failed_prolog_puts_the_instance_in_error_and_the_task_elsewhere(scena
     scenario.add_host("a", cpus=2), scenario.add_host("b")
     scenario.finish(scenario.submit(), None, cause=Cause("prolog_failed", "no"), fault="it failed")
     ((order, _),) = scenario.hosts["b"].running.values()
-    assert order.scripts == Scripts("check", "tidy", 300)
+    assert order.scripts == QueueScripts("check", "tidy", 300)
     assert states(scenario) == {"all.q@a": ["error"], "all.q@b": []}
     scenario.operate("clear", "all.q")
     assert scenario.where(scenario.submit()) == {"all.q@a": 1}

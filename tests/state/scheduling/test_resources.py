@@ -80,7 +80,7 @@ def test_a_consumable_counts_for_each_job_host_or_slot(scenario, per, used):
     )
     scenario.add_host("a", cpus=3), scenario.add_host("b", cpus=3)
     scenario.submit(cpus=3, host_count=2)
-    assert [each.used for each in listings.amounts(scenario.state.tables)] == [used]
+    assert [each.used for each in listings.resources(scenario.state.tables)] == [used]
 
 
 def test_a_forced_resource_keeps_other_jobs_off(scenario):
@@ -152,7 +152,7 @@ def test_quotas_go_by_user_project_queue_host_and_environment(scenario, quotas, 
         scenario.submit(array="1-4", wants={"licence": 1}),
         scenario.submit(array="1-4", user="bob", project="physics", memory=GIB),
         scenario.submit(array="1-4", user="cy", queue="other"),
-        scenario.submit(array="1-4", user="cy", environment="smp"),
+        scenario.submit(array="1-4", user="cy", parallel_environment="smp"),
     ]
     assert [scenario.show(job).tasks["running"] for job in jobs] == started
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from rota.model.cluster.usage import Usage
 from rota.model.jobs import kinds
-from rota.model.jobs.job import Manner
+from rota.model.jobs.job import RerunAndMail
 from rota.model.jobs.launch import Launch, digest
 from rota.model.jobs.limits import Limits
 from rota.model.messages.events import Answer, ResetUsage
@@ -77,7 +77,7 @@ KINDS = {
     "container": kinds.Kinds(container=kinds.Container(b"image.sif")),
     "tool": kinds.Kinds(tool=kinds.Tool(b"strace", goes_first=True)),
     "terminal": kinds.Kinds(terminal=kinds.Terminal("channel", (24, 80))),
-    "ray": kinds.Kinds(ray=kinds.OwnRay(makes_log_folder=True)),
+    "ray": kinds.Kinds(ray=kinds.JobRay(makes_log_folder=True)),
 }
 
 
@@ -108,7 +108,9 @@ def fill(scenario):
     running = submit("running", gpus=1, memory=1 << 30, wants={"licence": 1}, limits=limits)
     submit("parallel", host_count=2, time=600.0, kinds=kinds.Kinds(each_host=True))
     scenario.control("suspend", submit("suspended"))
-    submit("dependent", after=[running], after_any=[1], manner=Manner(True, "e", ("ada@lab",)))
+    submit(
+        "dependent", after=[running], after_any=[1], manner=RerunAndMail(True, "e", ("ada@lab",))
+    )
     submit("later", start_at=scenario.now + 600, priority=-5, deadline=scenario.now + 9000)
     for name, kind in KINDS.items():
         submit(name, hold=True, kinds=kind)

@@ -45,7 +45,7 @@ def _with_a_host(scenario):
 
 def test_old_jobs_go_with_all_that_is_theirs_and_the_rest_stays(scenario):
     old, held = run(scenario, b"old", array="1-3"), submit(scenario, b"held", hold=True)
-    checksums.put(scenario.store._database, "INSERT INTO curves", [(old, 0, 1, b"\x90")])
+    checksums.insert_rows(scenario.store._database, "INSERT INTO curves", [(old, 0, 1, b"\x90")])
     run(scenario, b"shared")
     scenario.pass_time(2 * DAY)
     new = run(scenario, b"shared")

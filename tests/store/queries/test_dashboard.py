@@ -6,7 +6,7 @@ from rota.model.jobs.launch import Launch
 from rota.model.views.listings import Scope
 from rota.model.views.trends import STEPS
 from rota.store.queries import accounting, dashboard, host_timeline, job_search
-from rota.store.reader import reading
+from rota.store.reader import read_transaction
 
 
 @pytest.fixture
@@ -25,8 +25,8 @@ def began(scenario):
 
 def test_use_and_bars_cover_just_the_period(scenario, began):
     since, now = began + 50, scenario.now
-    with reading(scenario.path) as database:
-        series = dashboard.use(database, since, now, now)["series"]
+    with read_transaction(scenario.path) as database:
+        series = dashboard.cpu_use(database, since, now, now)["series"]
         assert {name: round(sum(each) * 100 / STEPS) for name, each in series.items()} == {
             "bob": 100,
             "ada": 50,
@@ -38,7 +38,7 @@ def test_use_and_bars_cover_just_the_period(scenario, began):
 def test_a_wait_counts_in_the_period_in_which_the_task_started_even_if_it_still_runs(
     scenario, began
 ):
-    with reading(scenario.path) as database:
+    with read_transaction(scenario.path) as database:
         assert dashboard.waits(database, began, began + 50) == [1, 0, 0, 0, 0, 0, 0, 0]
         assert dashboard.waits(database, began + 50, scenario.now) == [1, 0, 0, 1, 0, 0, 0, 0]
         assert dashboard.waits(database, began + 110, scenario.now) == [1, 0, 0, 0, 0, 0, 0, 0]
@@ -49,12 +49,12 @@ def test_the_run_time_of_an_earlier_attempt_is_no_wait(scenario):
     began, job = scenario.now, scenario.submit(retries=2)
     for _ in range(2):
         scenario.finish(job, 1, after=100)
-    with reading(scenario.path) as database:
+    with read_transaction(scenario.path) as database:
         assert dashboard.waits(database, began, scenario.now) == [1, 0, 0, 0, 0, 0, 0, 0]
 
 
 def found(scenario, text="", state=None):
-    with reading(scenario.path) as database:
+    with read_transaction(scenario.path) as database:
         targets = job_search.jobs(database, job_search.Search(text, state))
         assert job_search.count_jobs(database, job_search.Search(text, state)) == len(targets)
     return list(map(str, targets))
@@ -64,8 +64,8 @@ def test_jobs_are_found_by_text_and_state_and_gathered_by_name(scenario, began):
     assert found(scenario) == ["3", "4", "2", "1"]
     assert found(scenario, "2") == found(scenario, "ada", "failed") == ["2"]
     assert found(scenario, "%'") == found(scenario, "2", "running") == []
-    with reading(scenario.path) as database:
-        narrow = dashboard.names(database)["groups"][1]
+    with read_transaction(scenario.path) as database:
+        narrow = dashboard.name_groups(database)["groups"][1]
     assert (narrow["jobs"], narrow["tasks"]["failed"], narrow["latest"]) == (2, 1, "3")
 
 
@@ -99,7 +99,7 @@ def test_pages_of_tasks_have_each_task_once_and_the_failed_ones_first(scenario):
     job = scenario.command(command).job
     for task in range(2, 50, 2):
         scenario.finish(f"{job}.{task}", int(task % 6 == 0), after=20)
-    with reading(scenario.path) as database:
+    with read_transaction(scenario.path) as database:
         pages = [job_search.tasks(database, Target(job), None, skip, 7) for skip in range(0, 30, 7)]
         assert job_search.tasks(database, Target(job), None, 700, 7) == pages[-1]
         assert job_search.tasks(database, Target(job), "held", 0, 7) == ("ada", [], 0)
@@ -116,7 +116,7 @@ def test_a_failure_has_its_mark_when_its_bar_is_left_out_and_a_host_can_be_chose
     began = scenario.now
     scenario.finish(scenario.submit(), after=100)
     scenario.finish(short := scenario.submit(), 1, after=0.01)
-    with reading(scenario.path) as database:
+    with read_transaction(scenario.path) as database:
         whole, other = (
             host_timeline.timeline(database, began, scenario.now, scenario.now, host)
             for host in (None, "b")
@@ -128,18 +128,18 @@ def test_a_failure_has_its_mark_when_its_bar_is_left_out_and_a_host_can_be_chose
 
 def test_the_moment_before_which_jobs_are_pruned_is_known(scenario, began):
     scenario.configure("retention: {history: 1h}")
-    with reading(scenario.path) as database:
+    with read_transaction(scenario.path) as database:
         assert dashboard.pruned_before(database) is None
     scenario.pass_time(7200)
     for _ in scenario.store.prune(scenario.now - 3600, scenario.now, lambda jobs: None):
         pass
-    with reading(scenario.path) as database:
+    with read_transaction(scenario.path) as database:
         assert dashboard.pruned_before(database) == scenario.now - 3600
 
 
 def test_a_suspended_task_is_not_drawn_as_running(scenario, began):
     scenario.control("suspend", 3)
-    with reading(scenario.path) as database:
+    with read_transaction(scenario.path) as database:
         bars = host_timeline.timeline(database, began, scenario.now, scenario.now, None)["bars"]
         (job,) = host_timeline.jobs_by_host(database)["node"]
     assert (bars[0]["id"], bars[0]["state"], job.state) == ("3", "suspended", "suspended")
@@ -155,5 +155,5 @@ def test_usage_is_filtered(scenario, began, scope, users):
     scope = {
         key: began + value if key in ("since", "until") else value for key, value in scope.items()
     }
-    with reading(scenario.path) as database:
+    with read_transaction(scenario.path) as database:
         assert [row.name for row in accounting.usage(database, "user", Scope(**scope))] == users

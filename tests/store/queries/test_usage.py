@@ -4,13 +4,13 @@ import pytest
 
 from rota.model.views.listings import Scope
 from rota.store.queries import accounting
-from rota.store.reader import reading
+from rota.store.reader import read_transaction
 
 WEEK = 7 * 86400
 
 
 def totals(scenario, since, until):
-    with reading(scenario.path) as database:
+    with read_transaction(scenario.path) as database:
         rows = accounting.usage(database, "user", Scope(since, until))
     return {row.name: (row.slot_seconds, row.gpu_seconds, row.failed) for row in rows}
 

@@ -14,21 +14,23 @@ from rota.api.queries.store_reader import StoreReader
 from rota.model.errors import Invalid, Refused, RotaError, Unreachable
 from rota.model.units import Seconds
 from rota.store.errors import StoreError
-from rota.store.http_state import Sending, WebStore, job_made_by
+from rota.store.http_state import HttpState, PendingSubmission, job_for_token
 
 _POLL_INTERVAL: Seconds = 600.0
 _GIVEN_UP_AFTER: Seconds = 86400.0
 
 
-class Sendings:
-    def __init__(self, store: WebStore, store_reader: StoreReader) -> None:
+class IdempotentSubmitter:
+    def __init__(self, store: HttpState, store_reader: StoreReader) -> None:
         self._store, self._store_reader = store, store_reader
 
     async def send_once(
         self, name: str, user: str, body: bytes, send: Callable[[str], Awaitable[int]]
     ) -> None:
         """`send` takes a token and returns the job's id. A retry must have the same `body`."""
-        pending = self._store.reserve(Sending(name, user, body, secrets.token_hex(12), time.time()))
+        pending = self._store.reserve(
+            PendingSubmission(name, user, body, secrets.token_hex(12), time.time())
+        )
         if pending is None or pending.body != body:
             raise Invalid(f"Job with submission_id {name} already exists. Please use another.")
         try:
@@ -44,11 +46,11 @@ class Sendings:
         with suppress(StoreError):  # The job exists all the same, and `reconcile` finds it.
             self._store.confirm(pending, job)
 
-    async def settle(self) -> None:
+    async def reconcile(self) -> None:
         """Looks up the submissions whose outcome is unknown in the scheduler's store."""
         with suppress(RotaError):  # They stay unknown, and the other jobs can still be listed.
-            for pending in self._store.in_doubt():
-                job = await self._store_reader.read(job_made_by, pending.token)
+            for pending in self._store.pending_submissions():
+                job = await self._store_reader.read(job_for_token, pending.token)
                 if job is not None:
                     self._store.confirm(pending, job)
                 elif pending.sent_at < time.time() - _GIVEN_UP_AFTER:
@@ -57,5 +59,5 @@ class Sendings:
     async def watch(self) -> None:
         """Reconciles regularly, because the scheduler forgets a token after a day."""
         while True:
-            await self.settle()
+            await self.reconcile()
             await asyncio.sleep(_POLL_INTERVAL)

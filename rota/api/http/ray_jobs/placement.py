@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from rota.api.http.ray_jobs.submission import RaySubmission
-from rota.capacity.nodes import ACCELERATOR_LABEL, ACCELERATOR_RESOURCE, ID_LABEL, Node
+from rota.capacity.ray_nodes import ACCELERATOR_LABEL, ACCELERATOR_RESOURCE, ID_LABEL, Node
 from rota.model.cluster.resources import NO_VALUE
 from rota.model.errors import Refused
 from rota.model.units import first_few

@@ -17,23 +17,23 @@ from typing import Any
 from aiohttp import web
 
 from rota.api.http.auth import HttpUser, user_of
-from rota.api.http.ray_jobs.idempotency import Sendings
+from rota.api.http.ray_jobs.idempotency import IdempotentSubmitter
 from rota.api.http.ray_jobs.placement import Cluster, placement
 from rota.api.http.ray_jobs.submission import RaySubmission
 from rota.api.http.ray_jobs.uploads import Uploads
 from rota.api.rate_limits import RateLimits
-from rota.capacity import nodes
+from rota.capacity import ray_nodes
 from rota.model import size_limits
 from rota.model.errors import Invalid, NotFound, Refused, RotaError
 from rota.model.files import code_archives
-from rota.model.files.ray_output_paths import HTTP_JOBS
+from rota.model.files.ray_output_paths import HTTP_JOBS_FOLDER
 from rota.model.settings.site import WebSettings
 from rota.model.units import format_size
 from rota.model.views.listings import JobView
 from rota.protocol import requests
 from rota.protocol.deployment import Deployment
-from rota.protocol.output_excerpt import LARGEST
-from rota.store.http_state import Submission, WebStore
+from rota.protocol.output_excerpt import LARGEST_EXCERPT
+from rota.store.http_state import HttpState, Submission
 
 _API_VERSION = "4"
 _PATH = "/usr/local/bin:/usr/bin:/bin"
@@ -51,7 +51,11 @@ _FINISHED = ("succeeded", "failed", "error", "cancelled")
 
 class RayJobs:
     def __init__(
-        self, deployment: Deployment, store: WebStore, submitter: Sendings, rate_limits: RateLimits
+        self,
+        deployment: Deployment,
+        store: HttpState,
+        submitter: IdempotentSubmitter,
+        rate_limits: RateLimits,
     ) -> None:
         self._deployment, self._store = deployment, store
         self._submitter, self._rate_limits = submitter, rate_limits
@@ -84,23 +88,23 @@ class RayJobs:
     async def _upload(self, request: web.Request) -> web.Response:
         user, name = user_of(request).name, request.match_info["name"]
         content, size, limit = bytearray(), 0, self.settings.max_upload
-        with self._rate_limits.room(user, min(request.content_length or limit, limit)):
+        with self._rate_limits.reserve_bytes(user, min(request.content_length or limit, limit)):
             async for chunk in request.content.iter_chunked(1 << 20):
                 if (size := size + len(chunk)) <= limit:  # The client reads no error until the end.
                     content += chunk
             if size > limit:
                 text = f"the upload has {format_size(size)}, and the limit is {format_size(limit)}"
                 raise web.HTTPRequestEntityTooLarge(limit, size, text=f"{text}; use `excludes`")
-            async with self._rate_limits.turn(user):
+            async with self._rate_limits.concurrency_limit(user):
                 await asyncio.to_thread(self._uploads.add, user, name, bytes(content))
         return web.Response()
 
     async def _submit(self, request: web.Request) -> web.Response:
-        user, most = user_of(request), size_limits.HTTP_REQUEST.most
+        user, most = user_of(request), size_limits.HTTP_REQUEST.maximum
         try:
             given = RaySubmission.read(await request.read())
         except web.HTTPRequestEntityTooLarge:
-            text = size_limits.HTTP_REQUEST.objection("the request")
+            text = size_limits.HTTP_REQUEST.error_message("the request")
             raise web.HTTPRequestEntityTooLarge(most, most + 1, text=text) from None
         fields, payload = await asyncio.to_thread(self._job_of, given, user.name)
         fields["options"] |= await self._placement(user, given, fields["options"])
@@ -117,7 +121,7 @@ class RayJobs:
     def _job_of(self, given: RaySubmission, user: str) -> tuple[dict[str, Any], bytes]:
         """Returns the fields and the payload of the `Submit` request."""
         try:
-            runtime_env, attachments = code_archives.attach(
+            runtime_env, attachments = code_archives.attach_archives(
                 given.runtime_env or {}, lambda _, place: self._uploads.read(user, place)
             )
         except Invalid as error:
@@ -130,7 +134,7 @@ class RayJobs:
         home = str(Path.home()) if runs_as == owner else pwd.getpwnam(user).pw_dir
         environment = {"HOME": home, "USER": runs_as, "LOGNAME": runs_as, "LANG": "C.UTF-8"}
         environment["PATH"] = f"{os.path.dirname(sys.executable)}:{_PATH}"
-        log = f"{HTTP_JOBS}/{{job}}-{secrets.token_hex(4)}.out"
+        log = f"{HTTP_JOBS_FOLDER}/{{job}}-{secrets.token_hex(4)}.out"
         fields = {
             "command": ["/bin/sh", "-c", given.entrypoint],
             "cwd": home,
@@ -152,13 +156,13 @@ class RayJobs:
             await user.ask(requests.Hosts),
             self._deployment.head,
             (await user.ask(requests.SiteInfo))["types"],
-            await asyncio.to_thread(nodes.live_nodes) if nodes.ID_LABEL in selector else [],
+            await asyncio.to_thread(ray_nodes.live_nodes) if ray_nodes.ID_LABEL in selector else [],
         )
         return placement(given, cluster, has_gpus=bool(options.get("gpus")))
 
     async def _list(self, request: web.Request) -> web.Response:
         user = user_of(request)
-        await self._submitter.settle()
+        await self._submitter.reconcile()
         own = self._store.of_user(user.name)
         return web.json_response(list(map(_details, own, await self._views(user, own))))
 
@@ -196,7 +200,7 @@ class RayJobs:
         socket, log = web.WebSocketResponse(), _Log(user, job.id)
         await socket.prepare(request)
         with suppress(ConnectionError):
-            while not socket.closed and self._store.holder_of(user.token):
+            while not socket.closed and self._store.user_of_token(user.token):
                 (job,) = await self._views(user, [submission])
                 async for text in log.read_new():
                     await socket.send_str(text)
@@ -211,7 +215,7 @@ class RayJobs:
 
     async def _named_in(self, request: web.Request) -> tuple[Submission, JobView]:
         user, name = user_of(request), request.match_info["id"]
-        await self._submitter.settle()
+        await self._submitter.reconcile()
         if (submission := self._store.find(name, user.name)) is None:
             raise NotFound(f"Job {name} does not exist")
         if not await user.context.visibility.may_see(submission.user):
@@ -251,7 +255,7 @@ class _Log:
             if reply.payload:
                 self._position = reply.result.position
                 yield self._decoder.decode(reply.payload)
-            if len(reply.payload) < LARGEST:
+            if len(reply.payload) < LARGEST_EXCERPT:
                 return
 
     def closing_note(self, job: JobView) -> str:

@@ -26,7 +26,7 @@ class Uploads:
         return False
 
     def add(self, user: str, name: str, content: bytes) -> None:
-        code_archives.check(name, content)
+        code_archives.check_archive(name, content)
         self._folder.mkdir(0o700, exist_ok=True)
         self._make_room(len(content))
         draft = self._folder / secrets.token_hex(8)

@@ -23,7 +23,7 @@ def config(parser: Parser) -> None:
         "settings, or without FILE the cluster's; schema prints a JSON Schema for editors",
     )
     parser.add_argument("file", nargs="?", metavar="FILE", help="the settings (default: rota.yaml)")
-    parser.offer_json()
+    parser.add_json_switch()
     arguments = parser.read(
         "rota config check rota.yaml",
         "rota config show",
@@ -40,9 +40,9 @@ def config(parser: Parser) -> None:
         _show(arguments.file, arguments.json)
     else:
         path, applies = arguments.file or "rota.yaml", arguments.action == "apply"
-        content, _ = checked_config(path)
+        content, _ = read_config_file(path)
         if applies:
-            note(*Cluster().gateway.tell("apply", content, file=path)["notes"])
+            note(*Cluster().gateway.change("apply", content, file=path)["notes"])
         note(f"{path} is {'in force' if applies else 'valid'}")
         if arguments.json:
             print_json({"file": path, "valid": True, "applied": applies})
@@ -50,24 +50,26 @@ def config(parser: Parser) -> None:
 
 def _show(path: str | None, as_json: bool) -> None:
     if path is None:
-        shown = Cluster().gateway.ask("settings")
+        shown = Cluster().gateway.query("settings")
     else:
-        from rota.config.site_file import present
+        from rota.config.site_file import export_settings
 
-        shown = present(checked_config(path)[1])
+        shown = export_settings(read_config_file(path)[1])
     if as_json:
         print_json(shown["values"])
     else:
         print_text(shown["yaml"].rstrip())
 
 
-def checked_config(path: str) -> tuple[bytes, Settings]:
+def read_config_file(path: str) -> tuple[bytes, Settings]:
     """Reads a file of settings. A bad file is a failure (status 1), and not a usage error (2)."""
     from rota.config.site_file import read_settings
 
     try:
         with open(path, "rb") as file:
-            content = file.read(size_limits.YAML_FILE.most + 1)  # enough to see if it is too large
+            content = file.read(
+                size_limits.YAML_FILE.maximum + 1
+            )  # enough to see if it is too large
         return content, read_settings(content, path)
     except OSError as error:
         raise RotaError(f"cannot read {path}: {error.strerror}") from None

@@ -8,7 +8,7 @@ from rota.client.cluster import Cluster
 
 
 def doctor(parser: Parser) -> int:
-    parser.offer_json()
+    parser.add_json_switch()
     arguments = parser.read("rota doctor")
     findings = [finding._asdict() for finding in check(Cluster())]
     print_result(findings, findings_table, as_json=arguments.json)

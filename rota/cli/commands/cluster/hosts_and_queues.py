@@ -16,7 +16,7 @@ _MOST_NAMED = 8
 
 
 def hosts(parser: Parser) -> None:
-    parser.offer_json()
+    parser.add_json_switch()
     arguments = parser.read("rota hosts")
     print_result(Cluster().hosts(), host_report, as_json=arguments.json)
 
@@ -25,7 +25,7 @@ def drain(parser: Parser) -> int:
     parser.add_argument("hosts", nargs="+", metavar="HOST", help="a name, a pattern or an @group")
     parser.add_argument("--reason", metavar="TEXT", help="tell users why the host is drained")
     parser.switch("--undo", help="let the host take tasks again")
-    parser.offer_json()
+    parser.add_json_switch()
     examples = "rota drain node01 --reason 'bad disk'", "rota drain node01 --undo"
     arguments = parser.read(*examples, usage="HOST... [OPTION...]")
     if arguments.undo and arguments.reason is not None:
@@ -43,7 +43,7 @@ def queues(parser: Parser) -> int:
     help = "tell users why the queue is disabled or suspended"
     parser.add_argument("--reason", metavar="TEXT", help=help)
     parser.switch("--hosts", help="list each queue on each host")
-    parser.offer_json()
+    parser.add_json_switch()
     examples = "rota queues", "rota queues disable all.q@node01 --reason 'bad disk'"
     arguments = parser.read(*examples, usage="[ACTION QUEUE...] [OPTION...]")
     if arguments.reason is not None and arguments.action not in ("disable", "suspend"):

@@ -18,7 +18,7 @@ def reserve(parser: Parser) -> None:
         parser.value(flag, split_commas, "USERS", help, action="extend", default=[])
     help = "end this reservation, and cancel the jobs in it"
     parser.value("--cancel", whole_number(1), "ID", help, action="append")
-    parser.offer_json()
+    parser.add_json_switch()
     arguments = parser.read(
         "rota reserve --at 14:00 --time 2h --cpus 16 --users ada,@lab", "rota reserve --cancel 3"
     )
@@ -33,7 +33,7 @@ def reserve(parser: Parser) -> None:
         return
 
     users = {"users": arguments.users, "excluded_users": arguments.exclude_users}
-    id = cluster.gateway.tell("reserve", options=options, **users)["id"]
+    id = cluster.gateway.change("reserve", options=options, **users)["id"]
     for made in cluster.reservations():
         if made["id"] == id:
             span = f"from {format_moment(made['start'])} to {format_moment(made['end'])}"
@@ -45,6 +45,6 @@ def reserve(parser: Parser) -> None:
 
 
 def reservations(parser: Parser) -> None:
-    parser.offer_json()
+    parser.add_json_switch()
     as_json, if_none = parser.read("rota reservations").json, "nothing is reserved"
     print_result(Cluster().reservations(), reservation_table, as_json=as_json, if_none=if_none)

@@ -7,12 +7,12 @@ from rota.client.cluster import Cluster
 
 
 def resources(parser: Parser) -> None:
-    parser.offer_json()
+    parser.add_json_switch()
     as_json, if_none = parser.read("rota resources").json, "rota.yaml gives no resource a value"
     print_result(Cluster().resources(), resource_table, as_json=as_json, if_none=if_none)
 
 
 def quotas(parser: Parser) -> None:
-    parser.offer_json()
+    parser.add_json_switch()
     as_json, if_none = parser.read("rota quotas").json, "no running task counts against a quota"
     print_result(Cluster().quotas(), quota_table, as_json=as_json, if_none=if_none)

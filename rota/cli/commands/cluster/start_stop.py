@@ -7,13 +7,13 @@ from collections.abc import Callable
 from typing import Any
 
 from rota.cli.arguments import Parser
-from rota.cli.commands.cluster.config import checked_config
+from rota.cli.commands.cluster.config import read_config_file
 from rota.cli.console import note, print_json
 from rota.client.admin import start_plan, start_stop
 from rota.client.cluster import Cluster
 from rota.model.errors import Invalid, Refused, RotaError
 from rota.model.units import format_size, plural
-from rota.protocol.cluster_folder import Home, shared_path
+from rota.protocol.cluster_folder import ClusterFolder, shared_path
 from rota.protocol.options.table import flag
 from rota.protocol.options.value_types import size, whole_number
 
@@ -35,11 +35,13 @@ _LONGEST_TOKEN = 4096
 def start(parser: Parser) -> None:
     arguments = _read(parser)
     serves_all_users = arguments.shared and os.getuid() == 0
-    cluster = Cluster(shared_path() if serves_all_users and Home.find().is_personal else None)
+    cluster = Cluster(
+        shared_path() if serves_all_users and ClusterFolder.find().is_personal else None
+    )
     home = cluster.gateway.home
     start_stop.localize_folder(home)
     mode = _mode(parser, arguments, start_plan.default_mode(home))
-    settings = None if arguments.config is None else checked_config(arguments.config)[1]
+    settings = None if arguments.config is None else read_config_file(arguments.config)[1]
     autoscaling = arguments.autoscaling_config
     plan = start_plan.plan_for(
         home,
@@ -103,7 +105,7 @@ def _read(parser: Parser) -> argparse.Namespace:
     parser.add_argument("--token-file", metavar="FILE", help="a file with the secret for joining")
     help = "the configuration file of Ray's autoscaler"
     parser.add_argument("--autoscaling-config", metavar="FILE", help=help)
-    parser.offer_json()
+    parser.add_json_switch()
     return parser.read(
         "rota start",
         "ROTA_HOME=/data/rota rota start --head --cpus 8",
@@ -196,7 +198,7 @@ def stop(parser: Parser) -> int:
     parser.switch("--kill", help="cancel the running jobs first")
     arguments = parser.read("rota stop", "rota stop --kill")
 
-    home = Home.find()
+    home = ClusterFolder.find()
     start_stop.check_owner(home, "stop")
     go_on = "; the next `rota start` takes them up"
     if not home.is_running and not (arguments.kill and start_stop.has_tasks(home)):

@@ -8,7 +8,7 @@ from rota.model.errors import Unreachable
 
 
 def status(parser: Parser) -> int:
-    parser.offer_json()
+    parser.add_json_switch()
     arguments = parser.read("rota status", "rota status --json")
     try:
         state = Cluster().status()

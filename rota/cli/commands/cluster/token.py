@@ -10,7 +10,7 @@ def token(parser: Parser) -> None:
     parser.switch("--env", help="print shell lines that point Ray's job tools at this cluster")
     parser.switch("--revoke", help="make the token invalid, so that you get a new one next time")
     parser.add_argument("--user", help="revoke this user's token; only operators may")
-    parser.offer_json()
+    parser.add_json_switch()
     arguments = parser.read("rota token --revoke", 'eval "$(rota token --env)"; ray job list')
     if arguments.user and not arguments.revoke:
         parser.error("--user goes with --revoke")
@@ -18,7 +18,7 @@ def token(parser: Parser) -> None:
         parser.error("--env cannot go with --revoke or --json")
 
     gateway = Cluster().gateway if arguments.revoke else Cluster().start_if_personal()
-    answer = gateway.ask("token", revoke=arguments.revoke, user=arguments.user)
+    answer = gateway.query("token", revoke=arguments.revoke, user=arguments.user)
     if arguments.json:
         print_json(answer)
     if arguments.revoke and not answer["revoked"]:

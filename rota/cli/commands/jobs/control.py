@@ -58,7 +58,7 @@ def alter(parser: Parser) -> int:
     parser.add_selectors(name_flag="--named")
     parser.add_job_options(ALTER_OPTIONS)
     parser.switch("--first", help="put the job ahead of its owner's other jobs")
-    parser.offer_json()
+    parser.add_json_switch()
     parser.describe("With a job id or --named, --name renames the job. Otherwise it selects jobs.")
     examples = "rota alter 12 --time 4h --priority 5", "rota alter --name 'train*' --cpus 2"
     arguments = parser.read(*examples, usage=JOBS_USAGE)
@@ -66,7 +66,9 @@ def alter(parser: Parser) -> int:
     if "name" in options and not arguments.jobs and not arguments.names:
         arguments.names = [options.pop("name")]
     select = selectors(arguments, required=True)
-    answer = Cluster().gateway.tell("alter", select=select, options=options, first=arguments.first)
+    answer = Cluster().gateway.change(
+        "alter", select=select, options=options, first=arguments.first
+    )
     if not arguments.jobs:
         answer["notes"], answer["unaffected"] = answer["notes"] + answer["unaffected"], []
     return _report(answer, "altered", arguments)
@@ -74,13 +76,13 @@ def alter(parser: Parser) -> int:
 
 def _read(parser: Parser, *examples: str) -> Namespace:
     parser.add_selectors(by_task=True)
-    parser.offer_json()
+    parser.add_json_switch()
     return parser.read(*examples, usage=JOBS_USAGE)
 
 
 def _control(parser: Parser, action: str, done: str, *examples: str) -> int:
     arguments = _read(parser, *examples)
-    answer = Cluster().gateway.tell(action, select=selectors(arguments, required=True))
+    answer = Cluster().gateway.change(action, select=selectors(arguments, required=True))
     return _report(answer, done, arguments)
 
 

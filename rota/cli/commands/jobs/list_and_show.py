@@ -18,12 +18,12 @@ def jobs(parser: Parser) -> None:
     parser.add_selectors()
     parser.switch("--all", help="list finished jobs too")
     parser.switch("--tasks", help="list each task of the jobs, with its sweep values")
-    parser.offer_json()
+    parser.add_json_switch()
     examples = "rota jobs --mine", "rota jobs --all --name 'train*'", "rota jobs 12 --tasks"
     arguments = parser.read(*examples, usage=JOBS_USAGE)
 
     cluster, select = Cluster(), selectors(arguments)
-    found = cluster.gateway.ask("jobs", select=select | {"all": arguments.all})
+    found = cluster.gateway.query("jobs", select=select | {"all": arguments.all})
     if arguments.tasks:
         found = [row for job in found for row in Job(cluster, job["id"]).tasks(*select["states"])]
     if arguments.json:
@@ -40,7 +40,7 @@ def jobs(parser: Parser) -> None:
 
 def _report_recent_failures(cluster: Cluster) -> None:
     since = time.time() - _RECENT
-    latest = map(Record, cluster.gateway.ask("latest"))
+    latest = map(Record, cluster.gateway.query("latest"))
     failed = [job for job in latest if job.state == "failed" and (job.ended_at or 0) > since]
     for job in failed[:_MOST_FAILURES]:
         note(f"{format_duration(time.time() - (job.ended_at or 0))} ago, {outcome(job)}")
@@ -50,7 +50,7 @@ def _report_recent_failures(cluster: Cluster) -> None:
 
 def show(parser: Parser) -> None:
     parser.add_job()
-    parser.offer_json()
+    parser.add_json_switch()
     arguments = parser.read("rota show 12", "rota show 12.3 --json", usage="[OPTION...] JOB")
     print_result(Job(Cluster(), arguments.job).record(), job_description, as_json=arguments.json)
 
@@ -59,6 +59,6 @@ def why(parser: Parser) -> None:
     from rota.cli.output.schedule import explanation
 
     parser.add_job()
-    parser.offer_json()
+    parser.add_json_switch()
     arguments = parser.read("rota why 12", usage="[OPTION...] JOB")
     print_result(Job(Cluster(), arguments.job).explain(), explanation, as_json=arguments.json)

@@ -17,7 +17,7 @@ def logs(parser: Parser) -> None:
     parser.add_job(default="your latest job")
     parser.switch("-f", "--follow", help="keep printing new output until the job ends")
     parser.switch("--stderr", help="print the job's error file, if it was submitted with one")
-    parser.offer_json()
+    parser.add_json_switch()
     arguments = parser.read("rota logs 12 -f", "rota logs 12.3", usage="[OPTION...] [JOB]")
     if arguments.json and arguments.follow:
         parser.error("--json cannot go with --follow")
@@ -34,7 +34,7 @@ def logs(parser: Parser) -> None:
 
 
 def _latest_job(cluster: Cluster) -> str:
-    if not (latest := cluster.gateway.ask("latest")):
+    if not (latest := cluster.gateway.query("latest")):
         raise NotFound("you have no jobs yet")
     note(f"the output of job {latest[0]['id']} ({latest[0]['name']}):")
     return str(latest[0]["id"])

@@ -21,9 +21,9 @@ def run(parser: Parser) -> int:
     arguments, cluster = read_arguments(parser, *examples), Cluster()
     if arguments.pty:
         from rota.cli.commands.jobs.shell import run_interactively
-        from rota.client import terminal
+        from rota.client.jobs import terminal
 
-        submission = build(cluster, arguments, terminal.request(with_terminal=True))
+        submission = build(cluster, arguments, terminal.terminal_fields(with_terminal=True))
         return run_interactively(cluster, submission)
 
     submission = build(cluster, arguments)
@@ -79,7 +79,7 @@ def _report_waste(cluster: Cluster, job: Record) -> None:
     """Tells the user of a long job if a smaller request would have been enough."""
     if job.started_at is None or job.ended_at is None:
         return
-    shortest = cluster.gateway.ask("settings")["values"]["jobs"]["tell_waste_after"]
+    shortest = cluster.gateway.query("settings")["values"]["jobs"]["tell_waste_after"]
     if job.ended_at - job.started_at >= shortest:
-        rows = cluster.gateway.ask("efficiency", select={"ids": [job.id]}, by="job")["rows"]
+        rows = cluster.gateway.query("efficiency", select={"ids": [job.id]}, by="job")["rows"]
         note(*(waste_note(row) for row in rows if row["suggestion"]))

@@ -6,8 +6,8 @@ from rota.cli.arguments import Parser, job_options
 from rota.cli.commands.jobs.submit import send
 from rota.cli.console import note
 from rota.cli.output.jobs import outcome
-from rota.client import terminal
 from rota.client.cluster import Cluster
+from rota.client.jobs import terminal
 from rota.client.record import Record, exit_status
 from rota.client.submit.submission import Submission, build_submission
 from rota.model.units import format_duration
@@ -18,7 +18,7 @@ def shell(parser: Parser) -> int:
     options = {"name": "shell"} | job_options(parser.read("rota shell --gpus 1 --time 2h"))
     program = "/bin/sh" if "container" in options else os.environ.get("SHELL") or "/bin/sh"
     options["env"] = [*_prompt_variables().items(), *options.get("env", ())]
-    request = terminal.request(with_terminal=True)
+    request = terminal.terminal_fields(with_terminal=True)
     submission = build_submission([program, "-i"], options, must_exist=False, terminal=request)
     return run_interactively(Cluster(), submission, is_shell=True)
 
@@ -40,8 +40,8 @@ def run_interactively(cluster: Cluster, submission: Submission, *, is_shell: boo
     job = send(cluster, submission, cancel_on_interrupt=True)
     try:
         request = submission.fields["terminal"]
-        record = terminal.attend(job, request, note, on_start=greet if is_shell else None)
-    except terminal.HungUp as signal:
+        record = terminal.attach(job, request, note, on_start=greet if is_shell else None)
+    except terminal.EndedBySignal as signal:
         return signal.status
     if record.reason not in (None, "exit_code"):
         note(outcome(record))

@@ -23,7 +23,7 @@ _USAGE = """[OPTION...] SCRIPT [ARG...]
 
 def submit(parser: Parser) -> None:
     parser.switch("--dry-run", help="say where and when the job would start, and submit nothing")
-    parser.offer_json()
+    parser.add_json_switch()
     arguments = read_arguments(
         parser,
         "rota submit --cpus 4 --memory 8G --time 2h train.py --epochs 10",

@@ -18,7 +18,7 @@ _MOST_REPORTED = 20
 def wait(parser: Parser) -> int:
     parser.add_selectors()
     parser.value("--timeout", duration, "TIME", "stop waiting after this long, such as 10m")
-    parser.offer_json()
+    parser.add_json_switch()
     arguments = parser.read("rota wait 12 13 --timeout 1h", "rota wait --mine", usage=JOBS_USAGE)
 
     cluster = Cluster()
@@ -27,7 +27,9 @@ def wait(parser: Parser) -> int:
         from rota.client.jobs.wait_selection import UnreportedJobs
 
         unreported = UnreportedJobs(cluster.gateway, select)
-    found = cluster.gateway.ask("jobs", select=select) if unreported is None else unreported.jobs()
+    found = (
+        cluster.gateway.query("jobs", select=select) if unreported is None else unreported.jobs()
+    )
     ids = [job["id"] for job in found]
     timeout = float("inf") if arguments.timeout is None else arguments.timeout
     if sys.stderr.isatty() and (len(found) > 1 or any("tasks" in job for job in found)):

@@ -13,7 +13,7 @@ from rota.dialects.gridengine.arguments import (
     invalid_option,
     read_options,
 )
-from rota.dialects.gridengine.errors import Complaint
+from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.job_lists import matches_any
 from rota.dialects.gridengine.messages import print_help
 from rota.dialects.gridengine.options import values
@@ -61,22 +61,22 @@ def main(words: list[str]) -> int:
         print("\n".join(line for record in records for line in _record_lines(record)))
     elif options["j"]:
         kind = "id" if values.is_job_id(job or "") else "name"
-        raise Complaint(f"error: job {kind} {job} not found")
+        raise CommandError(f"error: job {kind} {job} not found")
     return 0
 
 
 def _task_ranges(text: str) -> list[range]:
     try:
-        ranges = list(map(values.task_range, text.split(",")))
-    except Complaint:
-        raise Complaint(f"invalid list of task id ranges: {text}") from None
+        ranges = list(map(values.parse_task_range, text.split(",")))
+    except CommandError:
+        raise CommandError(f"invalid list of task id ranges: {text}") from None
     return [range(first, last + 1, step) for first, last, step in ranges]
 
 
 def _period(options: dict[str, str]) -> tuple[float, float]:
     """The days of `-d` count forward from `-b`, or else back from `-e` or from now."""
-    begin = values.moment(options["b"], "-b") if "b" in options else None
-    end = values.moment(options["e"], "-e") if "e" in options else None
+    begin = values.parse_date_time(options["b"], "-b") if "b" in options else None
+    end = values.parse_date_time(options["e"], "-e") if "e" in options else None
     if "d" in options:
         length = values.parse_integer(options["d"]) * 86400
         if begin:

@@ -7,16 +7,16 @@ from rota.client.submit.submission import current_folder
 from rota.dialects.gridengine import Fields, job_builder, job_lists
 from rota.dialects.gridengine.arguments import user_at_host
 from rota.dialects.gridengine.commands.qhold import change_holds
-from rota.dialects.gridengine.errors import Complaint, JobRejected
+from rota.dialects.gridengine.errors import CommandError, JobRejected
 from rota.dialects.gridengine.messages import print_help, print_warnings, usage
-from rota.dialects.gridengine.options.parser import Reader
+from rota.dialects.gridengine.options.parser import OptionParser
 from rota.dialects.gridengine.options.translation import (
     SIMPLE_OPTIONS,
     Translation,
     resolve_variables_and_folder,
 )
 from rota.model.errors import Refused
-from rota.protocol.connection import Gateway
+from rota.protocol.connection import GatewayClient
 
 # Grid Engine's confirmations call the options by these names.
 _LABELS = {
@@ -46,17 +46,17 @@ _FIXED = ("t", "b", "V", "now", "sync", "shell", "C", "terse", "cleared", "bindi
 def main(words: list[str]) -> int:
     try:
         changes, others = _parse(words)
-    except Complaint as error:
-        raise Complaint(f"qalter: {error}", error.status) from None
+    except CommandError as error:
+        raise CommandError(f"qalter: {error}", error.status) from None
     users = changes.pop("u", None)
     if changes.pop("help", False):
         return print_help("qalter")
     if not others and users is None:
-        raise Complaint(f"{usage('qalter')}\nERROR! no job is named")
+        raise CommandError(f"{usage('qalter')}\nERROR! no job is named")
     for key in _FIXED:
         if key in changes:
             option = "clear" if key == "cleared" else key
-            raise Complaint(f"qalter: -{option} cannot be changed after submission", 2)
+            raise CommandError(f"qalter: -{option} cannot be changed after submission", 2)
     resolve_variables_and_folder(changes, current_folder())
 
     gateway = Cluster().gateway
@@ -83,11 +83,11 @@ def main(words: list[str]) -> int:
 
 def _parse(words: list[str]) -> tuple[Fields, list[str]]:
     """Options may come before and after the jobs. The script's new arguments come after `--`."""
-    parser, jobs = Reader(altering=True), list[str]()
+    parser, jobs = OptionParser(altering=True), list[str]()
     if "--" in words:
         words, parser.given["args"] = words[: words.index("--")], words[words.index("--") + 1 :]
     while True:
-        words = parser.words(words)
+        words = parser.parse_words(words)
         for tasks in parser.given.pop("t", ()) if jobs else ():
             jobs[-1] = job_lists.with_tasks(jobs[-1], tasks)
         if not words:
@@ -97,8 +97,8 @@ def _parse(words: list[str]) -> tuple[Fields, list[str]]:
     return parser.given, jobs
 
 
-def _verify(gateway: Gateway, job: Fields) -> int:
-    why = gateway.ask("why", id=str(job["id"]))
+def _verify(gateway: GatewayClient, job: Fields) -> int:
+    why = gateway.query("why", id=str(job["id"]))
     if why["state"] != "pending":
         print("verification: job is already running or is held")
         return 0
@@ -109,10 +109,12 @@ def _verify(gateway: Gateway, job: Fields) -> int:
     return 0 if can_start else 1
 
 
-def _alter(gateway: Gateway, job: Fields, changes: Fields, *, must_fit: bool) -> int:
+def _alter(gateway: GatewayClient, job: Fields, changes: Fields, *, must_fit: bool) -> int:
     try:
         fields = _request_fields(gateway, job, changes)
-        reply = gateway.tell("alter", select={"ids": [str(job["id"])]}, must_fit=must_fit, **fields)
+        reply = gateway.change(
+            "alter", select={"ids": [str(job["id"])]}, must_fit=must_fit, **fields
+        )
         if reply["unaffected"]:
             raise Refused(reply["unaffected"][0])
     except (JobRejected, Refused) as error:
@@ -128,7 +130,7 @@ def _alter(gateway: Gateway, job: Fields, changes: Fields, *, must_fit: bool) ->
     return 0
 
 
-def _request_fields(gateway: Gateway, job: Fields, changes: Fields) -> Fields:
+def _request_fields(gateway: GatewayClient, job: Fields, changes: Fields) -> Fields:
     """A list such as that of `-l` replaces the old one, but changes to the context add up."""
     not_from_qsub = f"job {job['id']} was not submitted with qsub; use `rota alter`"
     other_keys = changes.keys() - _ONE_TO_ONE.keys()
@@ -139,7 +141,7 @@ def _request_fields(gateway: Gateway, job: Fields, changes: Fields) -> Fields:
     given["name"] = changes.get("N", job["name"])
     given["context"] = before.get("context", []) + changes.get("context", [])
 
-    translation = Translation(given, gateway.ask("site_info"), gateway)
+    translation = Translation(given, gateway.query("site_info"), gateway)
     touched = [_ONE_TO_ONE[key] for key in changes if key in _ONE_TO_ONE]
     if other_keys & _RESOURCE_KEYS:
         touched += _RESOURCE_OPTIONS

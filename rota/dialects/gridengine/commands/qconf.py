@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 
-from rota.dialects.gridengine.errors import Complaint
+from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.messages import print_error
 from rota.dialects.gridengine.qconf_output import (
     config_objects,
@@ -73,7 +73,7 @@ _ALTERNATIVES = {
 
 def main(words: list[str]) -> int:
     if not words:
-        raise Complaint("\n".join(_help()))
+        raise CommandError("\n".join(_help()))
     site, status = Site(), 0
     for option, names in _parse(words):
         if option in _NAMED:
@@ -99,15 +99,15 @@ def _parse(words: list[str]) -> list[tuple[str, list[str]]]:
             if rest and not rest[-1].startswith("-"):
                 names = rest.pop().replace(",", " ").split()
             if not names and option not in _NAME_IS_OPTIONAL:
-                raise Complaint(f'error: no option argument provided to "{option}"')
+                raise CommandError(f'error: no option argument provided to "{option}"')
         elif re.fullmatch(_CHANGING, option):
-            raise Complaint(
+            raise CommandError(
                 f"qconf {option} changes nothing here: edit rota.yaml and run `rota config apply`"
             )
         elif option in _ALTERNATIVES:
-            raise Complaint(f"rota has no qconf {option}; {_ALTERNATIVES[option]}")
+            raise CommandError(f"rota has no qconf {option}; {_ALTERNATIVES[option]}")
         elif option not in (*_LISTS, *_SINGLE, "-help"):
-            raise Complaint(f'error: invalid option argument "{option}"\nUsage: qconf -help')
+            raise CommandError(f'error: invalid option argument "{option}"\nUsage: qconf -help')
         steps.append((option, names))
     return steps
 
@@ -123,7 +123,7 @@ def _show_each(site: Site, option: str, names: list[str]) -> int:
     for position, name in enumerate(names):
         try:
             lines = _NAMED[option][1](site, name)
-        except Complaint as error:
+        except CommandError as error:
             print_error(str(error))
             status |= error.status
         else:

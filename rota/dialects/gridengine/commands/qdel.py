@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rota.client.cluster import Cluster
 from rota.dialects.gridengine import Fields
 from rota.dialects.gridengine.arguments import NO_VALUE, ONE_VALUE, read_options
-from rota.dialects.gridengine.errors import Complaint
+from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.job_lists import JobListEntry, find_jobs
 from rota.dialects.gridengine.messages import print_help, print_warnings, usage
 from rota.protocol.cluster_folder import this_user
@@ -17,7 +17,7 @@ def main(words: list[str]) -> int:
         return print_help("qdel")
     if not others and "u" not in options:
         print("ERROR! no option argument")
-        raise Complaint(usage("qdel"))
+        raise CommandError(usage("qdel"))
 
     gateway, users = Cluster().gateway, options.get("u")
     lines, ids, status = [], [], 0
@@ -33,7 +33,7 @@ def main(words: list[str]) -> int:
                 ids += entry.selectors(job)
                 lines += _confirmations(entry, job, this_user())
 
-    problems = gateway.tell("cancel", select={"ids": ids})["problems"] if ids else []
+    problems = gateway.change("cancel", select={"ids": ids})["problems"] if ids else []
     print("\n".join(lines))
     print_warnings("qdel", problems)
     return status

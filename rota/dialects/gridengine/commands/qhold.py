@@ -2,10 +2,10 @@
 
 from rota.client.cluster import Cluster
 from rota.dialects.gridengine.arguments import ONE_VALUE, read_options
-from rota.dialects.gridengine.errors import Complaint
+from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.job_lists import JobListEntry, find_jobs
 from rota.dialects.gridengine.messages import print_error, print_help, usage
-from rota.protocol.connection import Gateway
+from rota.protocol.connection import GatewayClient
 
 _NOT_IN_ERROR = ["pending", "held", "waiting", "running", "suspended"]  # `qmod -cj` clears errors.
 
@@ -15,7 +15,7 @@ def main(words: list[str], command: str = "qhold") -> int:
     if "help" in options:
         return print_help(command)
     if not others and "u" not in options:
-        raise Complaint(f"{usage(command)}\nERROR! no option argument")
+        raise CommandError(f"{usage(command)}\nERROR! no option argument")
 
     gateway, users = Cluster().gateway, options.get("u")
     entries = find_jobs(gateway, others or ["*"], options.get("t"), users=users)
@@ -24,11 +24,15 @@ def main(words: list[str], command: str = "qhold") -> int:
 
 
 def change_holds(
-    gateway: Gateway, entries: list[JobListEntry], action: str, kinds: str, users: str | None = None
+    gateway: GatewayClient,
+    entries: list[JobListEntry],
+    action: str,
+    kinds: str,
+    users: str | None = None,
 ) -> bool:
     """`action` is "hold" or "release". Returns whether all the named jobs exist."""
     if not set(kinds.lower()) <= set("uosn,"):
-        raise Complaint(f'ERROR! unknown hold type "{kinds}"')
+        raise CommandError(f'ERROR! unknown hold type "{kinds}"')
     if set(kinds.lower()) & set("os"):
         print_error("warning: rota has one kind of hold, which the job's owner can release")
 
@@ -43,6 +47,6 @@ def change_holds(
             tasks = [f"job-array task {job['id']}.{task}" for task in entry.task_ids(job)]
             lines += (f"modified hold of {what}" for what in tasks or [f"job {job['id']}"])
     if ids:
-        gateway.tell(action, select={"ids": ids, "states": _NOT_IN_ERROR})
+        gateway.change(action, select={"ids": ids, "states": _NOT_IN_ERROR})
     print("\n".join(lines))
     return all_exist

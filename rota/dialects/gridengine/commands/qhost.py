@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rota.client.cluster import Cluster
 from rota.dialects.gridengine import Fields
 from rota.dialects.gridengine.arguments import NO_VALUE, ONE_VALUE, OPTIONAL_VALUE, read_options
-from rota.dialects.gridengine.errors import Complaint
+from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.job_lists import matches_any
 from rota.dialects.gridengine.messages import print_help, usage
 from rota.dialects.gridengine.output import queue_instances, xml
@@ -52,7 +52,7 @@ def _selected_hosts(cluster: Cluster, options: dict[str, str], others: list[str]
         hosts = [host for host in hosts if "h" in options and matches_any(host["name"], patterns)]
         if not hosts:
             problem = f'can\'t resolve hostname "{patterns.strip(",")}"'
-            raise Complaint(f"{usage('qhost')}\nerror: {problem}")
+            raise CommandError(f"{usage('qhost')}\nerror: {problem}")
     instances = queue_instances.select(cluster, {"l": options["l"]} if "l" in options else {})
     if "l" in options:
         suitable = {instance["host"] for instance in instances}
@@ -60,7 +60,7 @@ def _selected_hosts(cluster: Cluster, options: dict[str, str], others: list[str]
 
     rows = []
     if "j" in options or "u" in options:
-        reply = cluster.gateway.ask("tasks", users=options.get("u", "*").split(","), ranked=True)
+        reply = cluster.gateway.query("tasks", users=options.get("u", "*").split(","), ranked=True)
         rows = [row for row in build_rows(reply, each_task=False) if row.task]
     amounts = cluster.resources() if "F" in options else []
     for host in hosts:

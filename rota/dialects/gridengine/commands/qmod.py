@@ -3,7 +3,7 @@
 from rota.client.cluster import Cluster
 from rota.dialects.gridengine import Fields
 from rota.dialects.gridengine.arguments import user_at_host
-from rota.dialects.gridengine.errors import Complaint
+from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.job_lists import find_jobs
 from rota.dialects.gridengine.messages import print_help, usage
 from rota.dialects.gridengine.output import queue_instances
@@ -29,11 +29,11 @@ def main(words: list[str]) -> int:
     for word in (each for each in words if each != "-f"):
         if word.startswith("-"):
             if (option := word[1:]) not in (*_ON_QUEUES, *_ON_JOBS, *_ON_EITHER):
-                raise Complaint(f'{usage("qmod")}\nERROR! invalid option argument "{word}"')
+                raise CommandError(f'{usage("qmod")}\nERROR! invalid option argument "{word}"')
         elif option is not None:
             steps += [(option, name) for name in word.split(",") if name]
     if not steps:
-        raise Complaint(usage("qmod"))
+        raise CommandError(usage("qmod"))
 
     cluster, status = Cluster(), 0
     for option, name in steps:
@@ -88,7 +88,7 @@ def _change_jobs(cluster: Cluster, option: str, word: str, is_forced: bool) -> i
 
 
 def _clear_error(cluster: Cluster, job: Fields, ids: list[str]) -> int:
-    if not cluster.gateway.tell("release", select={"ids": ids, "states": ["error"]})["changed"]:
+    if not cluster.gateway.change("release", select={"ids": ids, "states": ["error"]})["changed"]:
         print(f"Job {job['id']} is not in error state")
         return 1
     print(f"{user_at_host()} cleared error state of job {job['id']}")
@@ -101,12 +101,12 @@ def _change_task(cluster: Cluster, option: str, job: Fields, task: Fields, is_fo
     what = f"job {task_id}" if task["task"] is None else f"job-array task {task_id}"
     if option in ("sj", "usj"):
         action, result = ("suspend", "suspended") if option == "sj" else ("resume", "unsuspended")
-        if cluster.gateway.tell(action, select={"ids": [task_id]})["changed"]:
+        if cluster.gateway.change(action, select={"ids": [task_id]})["changed"]:
             return f"{this_user()} - {result} {what}"
         return f"{this_user()} - {what} is already {result}"
 
     queue, _, host = task["places"][0][0].partition("@")
     if not (is_forced or job["rerunnable"]):
         return f"The {what} is running in queue {queue} where jobs are not rerunable."
-    cluster.gateway.tell("requeue", select={"ids": [task_id]})
+    cluster.gateway.change("requeue", select={"ids": [task_id]})
     return f"{'Forced' if is_forced else 'Pushed'} rescheduling of {what} on host {host}"

@@ -9,7 +9,7 @@ from rota.dialects.gridengine.output.xml import with_entities
 from rota.dialects.gridengine.qconf_output import layout
 from rota.dialects.gridengine.qconf_output.config_objects import limit_name, quotas_by_name
 from rota.dialects.gridengine.qconf_output.site_settings import Site
-from rota.model.wildcards import names, selects
+from rota.model.wildcards import evaluate_list, list_matches
 from rota.protocol.cluster_folder import this_user
 
 _Filters = dict[str, list[str]]
@@ -93,8 +93,8 @@ def _filter_matches(site: Site, key: str, entries: list[str], word: str) -> bool
     if key == "hosts":
         return any(site.covers(entries, host) for host in site.resolved([word]))
     if key == "users":
-        return selects(entries, lambda member: _is_member(site, word, member))
-    return names(entries, word)
+        return evaluate_list(entries, lambda member: _is_member(site, word, member))
+    return list_matches(entries, word)
 
 
 def _is_member(site: Site, user: str, member: str) -> bool:

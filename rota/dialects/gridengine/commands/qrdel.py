@@ -4,7 +4,7 @@ from fnmatch import fnmatchcase
 
 from rota.client.cluster import Cluster
 from rota.dialects.gridengine.arguments import read_list_options
-from rota.dialects.gridengine.errors import Complaint
+from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.messages import print_error
 from rota.dialects.gridengine.qconf_output.layout import print_lines
 from rota.model.errors import Refused
@@ -25,7 +25,7 @@ def main(words: list[str]) -> int:
         print(_HELP)
         return 0
     if not given.keys() & {"", "-u"}:
-        raise Complaint(f"{_HELP}\nERROR! no option argument")
+        raise CommandError(f"{_HELP}\nERROR! no option argument")
 
     cluster, me, status = Cluster(), this_user(), 0
     users = given.get("-u", [me])

@@ -5,7 +5,7 @@ import json
 from rota.client.cluster import Cluster
 from rota.dialects.gridengine.arguments import ONE_VALUE, read_options
 from rota.dialects.gridengine.commands.qsub import confirmation
-from rota.dialects.gridengine.errors import Complaint
+from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.job_lists import find_jobs, refuse_tasks
 from rota.dialects.gridengine.messages import print_help, usage
 
@@ -15,7 +15,7 @@ def main(words: list[str]) -> int:
     if "help" in options:
         return print_help("qresub")
     if not others:
-        raise Complaint(f"{usage('qresub')}\nERROR! no option argument")
+        raise CommandError(f"{usage('qresub')}\nERROR! no option argument")
 
     gateway, status = Cluster().gateway, 0
     entries = find_jobs(gateway, others, detailed=True)
@@ -27,7 +27,7 @@ def main(words: list[str]) -> int:
         for job in entry.jobs:
             is_held = any(state == "held" for state, *_ in job["queued"])
             hold = options["h"] != "n" if "h" in options else is_held
-            reply = gateway.tell("copy", id=str(job["id"]), hold=hold)
+            reply = gateway.change("copy", id=str(job["id"]), hold=hold)
             tasks = json.loads(job["origin"] or "{}").get("t")
             print(confirmation(reply["id"], job["name"], tasks))
     return status

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 from rota.dialects.gridengine import Fields
 from rota.dialects.gridengine.arguments import read_list_options
-from rota.dialects.gridengine.errors import Complaint
+from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.output.xml import SCHEMAS, with_entities
 from rota.dialects.gridengine.qconf_output import layout
 from rota.dialects.gridengine.qconf_output.site_settings import Site
@@ -32,7 +32,7 @@ def main(words: list[str]) -> int:
         print(_HELP)
         return 0
     if not all(word.isascii() and word.isdigit() for word in given.get("-ar", ())):
-        raise Complaint("error: ERROR! invalid id, must be an unsigned integer")
+        raise CommandError("error: ERROR! invalid id, must be an unsigned integer")
     ids = [word.lstrip("0") or "0" for word in given.get("-ar", ())]
 
     site, users = Site(), given.get("-u", [this_user()])

@@ -3,10 +3,10 @@
 import time
 
 from rota.client.cluster import Cluster
-from rota.dialects.gridengine.errors import Complaint
+from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.messages import print_help, print_warnings, usage
 from rota.dialects.gridengine.options import values
-from rota.dialects.gridengine.options.parser import Reader, override_warning
+from rota.dialects.gridengine.options.parser import OptionParser, override_warning
 from rota.dialects.gridengine.options.resource_requests import ResourceRequests
 from rota.model.errors import Refused
 
@@ -24,7 +24,7 @@ def main(words: list[str]) -> int:
     start, duration = _start_and_duration(given.get("a"), times)
 
     gateway = Cluster().gateway
-    requests = ResourceRequests(given, gateway.ask("site_info"))
+    requests = ResourceRequests(given, gateway.query("site_info"))
     options = {key: value for key, value in requests.options.items() if key not in _NOT_RESERVED}
     if "slots" in options:
         options["cpus"], most = options.pop("slots")
@@ -37,17 +37,17 @@ def main(words: list[str]) -> int:
     allowed = [user for user in users if user[0] != "!"]
     excluded = [user[1:] for user in users if user[0] == "!"]
     try:
-        reply = gateway.tell("reserve", options=options, users=allowed, excluded_users=excluded)
+        reply = gateway.change("reserve", options=options, users=allowed, excluded_users=excluded)
     except Refused as refusal:
         print("advance_reservation: no suitable queues")
-        raise Complaint(str(refusal)) from None
+        raise CommandError(str(refusal)) from None
     print(f"Your advance reservation {reply['id']} has been granted")
     return 0
 
 
-def _parse(words: list[str]) -> tuple[Reader, dict[str, str], list[str]]:
+def _parse(words: list[str]) -> tuple[OptionParser, dict[str, str], list[str]]:
     """Returns the options that `qsub` has too, the values of `-e` and `-d`, and the users."""
-    parser, times, users, others = Reader(), dict[str, str](), list[str](), []
+    parser, times, users, others = OptionParser(), dict[str, str](), list[str](), []
     rest = iter(words)
     for word in rest:
         if word == "-u":
@@ -58,21 +58,23 @@ def _parse(words: list[str]) -> tuple[Reader, dict[str, str], list[str]]:
                 parser.notes.append(override_warning(word, f"{word} {earlier}"))
         else:
             others.append(word)
-    if parser.words(others) or not times:
-        raise Complaint(usage("qrsub"))
+    if parser.parse_words(others) or not times:
+        raise CommandError(usage("qrsub"))
     return parser, times, users
 
 
 def _start_and_duration(start: float | None, times: dict[str, str]) -> tuple[float | None, float]:
-    if (duration := values.seconds(times.get("-d", "0"))) is None:
-        raise Complaint(f'error: Wrong time format "{times["-d"]}" specified to -d option')
+    if (duration := values.parse_seconds(times.get("-d", "0"))) is None:
+        raise CommandError(f'error: Wrong time format "{times["-d"]}" specified to -d option')
     if "-e" in times:
-        end = values.moment(times["-e"], "-e")
+        end = values.parse_date_time(times["-e"], "-e")
         if duration and start is None:
             start = end - duration
         elif duration and start is not None and end - start != duration:
-            raise Complaint("difference between end and start time does not correspond to duration")
+            raise CommandError(
+                "difference between end and start time does not correspond to duration"
+            )
         duration = end - (start or time.time())
     if not 0 < duration < 2**36:
-        raise Complaint("error: the end time must be after the start time")
+        raise CommandError("error: the end time must be after the start time")
     return start, duration

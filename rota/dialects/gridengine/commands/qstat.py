@@ -13,7 +13,7 @@ from rota.dialects.gridengine.arguments import (
     invalid_option,
     read_options,
 )
-from rota.dialects.gridengine.errors import Complaint
+from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.messages import print_help
 from rota.dialects.gridengine.options.parser import read_option_file, split_words
 from rota.dialects.gridengine.options.values import ids_and_names
@@ -100,7 +100,7 @@ def _rows_in_states(cluster: Cluster, options: dict[str, str]) -> list[Row]:
 
 
 def _fetch_rows(cluster: Cluster, options: dict[str, str], *, ended: bool) -> list[Row]:
-    reply = cluster.gateway.ask(
+    reply = cluster.gateway.query(
         "tasks",
         users=(options.get("u") or this_user()).split(","),
         bare=options.keys() <= {"g", "s", "u"},
@@ -163,12 +163,12 @@ def _describe_jobs(cluster: Cluster, job_list: str, *, as_xml: bool) -> int:
     words = (job_list or "*").split(",")
     words = [word.partition(".")[0] if word[:1].isdigit() else word for word in words]
     ids, names = ids_and_names(words)
-    jobs = cluster.gateway.ask(
+    jobs = cluster.gateway.query(
         "tasks", ids=ids, names=names, detailed=True, sampled=True, successors=True
     )["jobs"]
     reasons = {}
     for job in [job for job in jobs if job["queued"]][:_MAX_EXPLAINED_JOBS]:
-        why = cluster.gateway.ask("why", id=str(job["id"]))["reasons"]
+        why = cluster.gateway.query("why", id=str(job["id"]))["reasons"]
         reasons[job["id"]] = [each["message"] for each in why if each["code"] != "running"]
     if as_xml:
         from rota.dialects.gridengine.output import qstat_xml
@@ -177,7 +177,7 @@ def _describe_jobs(cluster: Cluster, job_list: str, *, as_xml: bool) -> int:
     elif jobs:
         _print(job_details.describe_job(job, reasons.get(job["id"], [])) for job in jobs)
     elif job_list:
-        raise Complaint(f"Following jobs do not exist: \n{', '.join(words)}")
+        raise CommandError(f"Following jobs do not exist: \n{', '.join(words)}")
     return 0
 
 

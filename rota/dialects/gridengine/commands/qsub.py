@@ -5,7 +5,7 @@ import sys
 
 from rota.client.cluster import Cluster
 from rota.dialects.gridengine import Fields, job_builder
-from rota.dialects.gridengine.errors import Complaint, JobRejected
+from rota.dialects.gridengine.errors import CommandError, JobRejected
 from rota.dialects.gridengine.messages import print_error, print_help, print_warnings
 from rota.dialects.gridengine.options.translation import Translation
 from rota.dialects.gridengine.options.values import format_task_range
@@ -19,11 +19,11 @@ def main(words: list[str]) -> int:
         return _submit(words)
     except JobRejected as error:
         lines = [f"Unable to run job: {error.reason}", "Exiting.", error.advice]
-        raise Complaint("\n".join(filter(None, lines))) from None
-    except Complaint as error:
+        raise CommandError("\n".join(filter(None, lines))) from None
+    except CommandError as error:
         raise error.reported_by("qsub") from None
     except (Invalid, Refused) as error:
-        raise Complaint(f"Unable to run job: job rejected: {error}\nExiting.") from None
+        raise CommandError(f"Unable to run job: job rejected: {error}\nExiting.") from None
 
 
 def _submit(words: list[str]) -> int:
@@ -31,7 +31,7 @@ def _submit(words: list[str]) -> int:
         return print_help("qsub")
     cluster = Cluster()
     cluster.start_if_personal()
-    site = cluster.gateway.ask("site_info")
+    site = cluster.gateway.query("site_info")
     given, script, notes = job_builder.collect_options(words, site)
     if given.get("help"):
         return print_help("qsub")
@@ -43,9 +43,9 @@ def _submit(words: list[str]) -> int:
     payload = script.content if script else b""
     print_warnings("qsub", [*notes, *(script.notes if script else ()), *translation.notes])
     if given.get("verify"):
-        from rota.dialects.gridengine.output.job_details import verification
+        from rota.dialects.gridengine.output.job_details import describe_unsubmitted
 
-        print(verification(given))
+        print(describe_unsubmitted(given))
         return 0
 
     if given.get("w", "n") in "evp":
@@ -69,7 +69,7 @@ def _dry_run(
     """Rejects a job that can never run. With `-w p`, it must also be able to start now."""
     heading = f"{'error' if level == 'e' else 'verification'}: no suitable queues"
     try:
-        reply = cluster.gateway.tell("dry_run", payload, **fields)
+        reply = cluster.gateway.change("dry_run", payload, **fields)
     except Refused as refusal:
         raise JobRejected(heading, "\n".join([_cause_of(str(refusal)), *hints])) from None
     if level == "p" and all(reason["code"] != "in_line" for reason in reply["reasons"]):
@@ -79,11 +79,11 @@ def _dry_run(
 def _send(cluster: Cluster, fields: Fields, payload: bytes, given: Fields, hints: list[str]) -> str:
     fields["options"] |= {"hold": bool(given.get("h")), "now": bool(given.get("now"))}
     try:
-        reply = cluster.gateway.tell("submit", payload, **fields, must_fit=False)
+        reply = cluster.gateway.change("submit", payload, **fields, must_fit=False)
     except Refused as refusal:
         if given.get("now") and "cannot start now" in str(refusal):
             heading = "Your qsub request could not be scheduled; try again later."
-            raise Complaint(f"{heading}\n{refusal}") from None
+            raise CommandError(f"{heading}\n{refusal}") from None
         if "there is no reservation" in str(refusal):
             raise JobRejected(f"the advance reservation id {given['ar']} is invalid") from None
         raise

@@ -4,9 +4,9 @@ import os
 
 from rota.client.submit.scripts import Script
 from rota.dialects.gridengine import Fields
-from rota.dialects.gridengine.options.parser import Reader, directives
-from rota.dialects.gridengine.options.translation import Translation, identify
-from rota.protocol.connection import Gateway
+from rota.dialects.gridengine.options.parser import OptionParser, directives
+from rota.dialects.gridengine.options.translation import Translation, add_submitter
+from rota.protocol.connection import GatewayClient
 
 _ONLY_FOR_QSUB = ("b", "sync", "terse", "verify", "w", "C", "shell", "help")
 # If one of these options of rota is given, it replaces what the `#$` lines say of the same thing.
@@ -18,18 +18,20 @@ _REPLACES = {
 }
 
 
-def read(script: Script, native: Fields, here: str, gateway: Gateway) -> tuple[Fields, Fields]:
+def read(
+    script: Script, native: Fields, here: str, gateway: GatewayClient
+) -> tuple[Fields, Fields]:
     """Returns the options that the `#$` lines give, and the request's `dialect` field.
 
     `native` has the options from the command line and `#ROTA` lines, which take precedence.
     """
-    parser = Reader()
-    parser.lines(directives(script.content), script.path)
+    parser = OptionParser()
+    parser.parse_lines(directives(script.content), script.path)
     given = parser.given
     if "name" in native and "N" in given:
         given["N"] = native["name"]
-    identify(given, native.get("name") or os.path.basename(script.path), here)
-    translation = Translation(given, gateway.ask("site_info"), gateway)
+    add_submitter(given, native.get("name") or os.path.basename(script.path), here)
+    translation = Translation(given, gateway.query("site_info"), gateway)
 
     folder = os.path.join(here, native.get("cwd") or given.get("wd", "."))
     options = translation.options | translation.dependencies()
@@ -37,16 +39,16 @@ def read(script: Script, native: Fields, here: str, gateway: Gateway) -> tuple[F
         if given.get(key):
             options[option] = given[key]
     if "o" in given:
-        options["stdout"] = translation.output("o", folder)
+        options["stdout"] = translation.stream_path("o", folder)
     if "e" in given and not given.get("j"):
-        options["stderr"] = translation.output("e", folder)
+        options["stderr"] = translation.stream_path("e", folder)
     for name in native:
         for replaced in _REPLACES.get(name, ()):
             options.pop(replaced, None)
     if "S" in given:
         script.interpreter = [given["S"].rpartition(":")[2]]
 
-    dialect_fields = translation.extras(folder)
+    dialect_fields = translation.dialect_fields(folder)
     script.notes += [f"{script.path}: {note}" for note in parser.notes] + translation.notes
     for key in _ONLY_FOR_QSUB:
         if given.get(key):

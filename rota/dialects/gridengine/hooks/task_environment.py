@@ -22,7 +22,7 @@ def prepare(run: "Run", order: Start, launch: Launch, host: str, script: bytes |
     streams = run["stdin"] or os.devnull, stdout["path"], (stderr or stdout)["path"]
     run["variables"] |= _variables(order, host, run["scratch"], streams)
     run["variables"][b"JOB_SCRIPT"] = script or _program_of(run["command"] or list(launch.command))
-    if order.environment:
+    if order.parallel_environment:
         run["files"][_HOST_FILE] = _host_file(order)
 
 
@@ -44,8 +44,8 @@ def _variables(
     }
     names = b"SGE_STDIN_PATH", b"SGE_STDOUT_PATH", b"SGE_STDERR_PATH"
     variables.update(zip(names, map(os.fsencode, streams), strict=True))
-    if order.environment is not None:
-        variables[b"PE"] = order.environment.encode()
+    if order.parallel_environment is not None:
+        variables[b"PE"] = order.parallel_environment.encode()
         variables[b"PE_HOSTFILE"] = os.fsencode(f"{scratch}/{_HOST_FILE}")
     return variables
 

@@ -21,7 +21,7 @@ class Imported(NamedTuple):
     report: list[str]
 
 
-def carry_over(cell: Cell, accounting: str | None = None) -> Imported:
+def import_cell(cell: Cell, accounting: str | None = None) -> Imported:
     draft = Draft(cell)
     complexes = Complexes(draft)
 

@@ -5,7 +5,7 @@ from rota.dialects.gridengine.importer.field_values import Field
 from rota.dialects.gridengine.importer.qconf_parser import Dump
 from rota.dialects.gridengine.importer.settings_builder import Draft, Tree
 from rota.dialects.gridengine.standard_names import PER_SLOT, RESOURCES
-from rota.model.cluster.resources import BUILT_IN, NUMERIC
+from rota.model.cluster.resources import BUILT_IN, NUMERIC_TYPES
 
 _SAME_AS = {"load_medium": "load_avg", "np_load_medium": "np_load_avg"}
 _PER = {"YES": "slot", "JOB": "job", "HOST": "host"}
@@ -119,7 +119,7 @@ class Complexes:
         relation = _one_of(dump.take("relop"), "==", "!=", "<", "<=", ">", ">=", "EXCL")
         consumable = _one_of(dump.take("consumable"), "NO", *_PER)
         requestable = _one_of(entry := dump.take("requestable"), "YES", "NO", "FORCED")
-        usual = "<=" if self._types[name] in NUMERIC else "=="
+        usual = "<=" if self._types[name] in NUMERIC_TYPES else "=="
 
         if relation == "EXCL":
             resource["exclusive"] = True

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from rota.dialects.gridengine import Fields
-from rota.dialects.gridengine.errors import Complaint
+from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.options import values
 from rota.model import size_limits
 from rota.model.files import text_encoding
@@ -30,7 +30,7 @@ _QUOTED = re.compile(r""""([^"]*)"?|'([^']*)'?""")
 _MAX_INCLUDE_DEPTH = 8
 
 
-class Reader:
+class OptionParser:
     """Collects options in `given`. A source overrides those before it, so parse the weakest first.
 
     If one source sets an option twice, the later value wins, as in Grid Engine, with a warning in
@@ -46,7 +46,7 @@ class Reader:
         self._is_soft = False
         self._include_depth = 0
 
-    def words(self, words: list[str]) -> list[str]:
+    def parse_words(self, words: list[str]) -> list[str]:
         """Parses the options at the start of `words`, and returns the words after them."""
         rest, self._is_soft = words[::-1], False
         while rest and rest[-1].startswith("-") and rest[-1] != "-":
@@ -59,26 +59,26 @@ class Reader:
         """Lets what is parsed next override the options so far without a warning."""
         self._set_by_source.clear()
 
-    def lines(self, lines: Iterator[tuple[int, str]], source: str) -> None:
+    def parse_lines(self, lines: Iterator[tuple[int, str]], source: str) -> None:
         for number, line in lines:
             try:
                 if "\0" in line:
-                    raise Complaint("an option cannot have a NUL character", 2)
-                if left := self.words(split_words(line)):
-                    raise Complaint(f'invalid option argument "{left[0]}"', 2)
-            except Complaint as error:
-                raise Complaint(f"{error}\n(in {source}, line {number})", error.status) from None
+                    raise CommandError("an option cannot have a NUL character", 2)
+                if left := self.parse_words(split_words(line)):
+                    raise CommandError(f'invalid option argument "{left[0]}"', 2)
+            except CommandError as error:
+                raise CommandError(f"{error}\n(in {source}, line {number})", error.status) from None
         if not self._include_depth:  # A file that -@ includes is part of the source that names it.
             self.end_source()
 
-    def file(self, path: str, *, must_exist: bool = False) -> None:
+    def parse_file(self, path: str, *, must_exist: bool = False) -> None:
         try:
             lines = read_option_file(path)
         except OSError as error:
             if must_exist or not isinstance(error, FileNotFoundError | NotADirectoryError):
-                raise Complaint(f"error opening {path}: {error.strerror}", 14) from None
+                raise CommandError(f"error opening {path}: {error.strerror}", 14) from None
             return
-        self.lines(enumerate(lines, 1), path)
+        self.parse_lines(enumerate(lines, 1), path)
 
     def _parse_option(self, name: str, rest: list[str]) -> None:
         """Takes the option's values from `rest`, which has the remaining words in reverse order."""
@@ -86,7 +86,7 @@ class Reader:
 
         def take() -> str:
             if not rest:
-                raise Complaint(f"-{name} option must have argument", 2)
+                raise CommandError(f"-{name} option must have argument", 2)
             taken.append(rest.pop())
             return taken[-1]
 
@@ -98,11 +98,11 @@ class Reader:
             given[name] = True
         elif name in _YES_OR_NO:
             if (answer := values.parse_boolean(word := take())) is None:
-                raise Complaint(f'invalid option argument "-{name} {word}"', 7)
+                raise CommandError(f'invalid option argument "-{name} {word}"', 7)
             given[name] = answer
         elif name in _TEXTS:
             if not (word := take()) and name in ("e", "i", "o", "S"):
-                raise Complaint(f'Wrong path list format "" specified to -{name} option', 7)
+                raise CommandError(f'Wrong path list format "" specified to -{name} option', 7)
             given[name] = word
         elif name in _NUMBERS:
             given[name] = values.parse_integer(take())
@@ -138,28 +138,28 @@ class Reader:
                 given.setdefault("context", []).append([name, entries])
             case "N":
                 if "/" in (word := take()):
-                    raise Complaint("argument to -N option must not contain / ", 2)
+                    raise CommandError("argument to -N option must not contain / ", 2)
                 given[name] = word
             case "cwd" | "wd":
                 given["wd"] = take() if name == "wd" else "."
             case "pe":
                 given[name] = [take(), take()]
-                values.slot_ranges(given[name][1])
+                values.parse_slot_ranges(given[name][1])
             case "t" if self._altering:
-                given.setdefault(name, []).append(values.task_range(take()))
+                given.setdefault(name, []).append(values.parse_task_range(take()))
             case "t":
-                given[name] = values.task_range(take())
+                given[name] = values.parse_task_range(take())
             case "tc":
                 given[name] = values.parse_concurrency(take())
             case "a" | "dl":
-                given[name] = values.moment(take(), f"-{name}")
+                given[name] = values.parse_date_time(take(), f"-{name}")
             case "p":
                 given[name] = values.parse_priority(take())
             case "m":
                 given[name] = values.add_mail_events(given.get(name, ""), take())
             case "w":
                 if (word := take()) not in ("e", "w", "n", "v", "p"):
-                    raise Complaint(f'invalid option argument "-w {word}"', 7)
+                    raise CommandError(f'invalid option argument "-w {word}"', 7)
                 given[name] = word
             case "binding":
                 word = take()
@@ -167,7 +167,7 @@ class Reader:
             case "@":
                 self._include(take())
             case _:
-                raise Complaint(f'invalid option argument "-{name}"', 2)
+                raise CommandError(f'invalid option argument "-{name}"', 2)
 
     def _warn_of_repeats(self, name: str, taken: list[str]) -> None:
         option = f"-{name}"
@@ -197,14 +197,14 @@ class Reader:
 
     def _extend_list(self, name: str, text: str) -> None:
         if not (items := [item for item in re.split(r"[,\s]", text) if item]):
-            raise Complaint(f'Wrong list format "{text}" specified to -{name} option', 7)
+            raise CommandError(f'Wrong list format "{text}" specified to -{name} option', 7)
         self.given[name] = list(dict.fromkeys([*self.given.get(name, ()), *items]))
 
     def _include(self, path: str) -> None:
         self._include_depth += 1
         if self._include_depth > _MAX_INCLUDE_DEPTH:
-            raise Complaint(f"the option file {path} includes itself", 2)
-        self.file(path, must_exist=True)
+            raise CommandError(f"the option file {path} includes itself", 2)
+        self.parse_file(path, must_exist=True)
         self._include_depth -= 1
 
 
@@ -215,7 +215,7 @@ def override_warning(option: str, earlier: str) -> str:
 
 def read_option_file(path: str) -> list[str]:
     with open(path, "rb") as file:
-        content = file.read(size_limits.LIST_FILE.most + 1)
+        content = file.read(size_limits.LIST_FILE.maximum + 1)
     size_limits.LIST_FILE.check(len(content), path)
     return list(map(os.fsdecode, text_encoding.as_utf8(content, path).splitlines()))
 

@@ -6,7 +6,7 @@ from rota.dialects.gridengine import Fields, standard_names
 from rota.dialects.gridengine.errors import JobRejected
 from rota.dialects.gridengine.options import values
 from rota.dialects.gridengine.options.parser import override_warning
-from rota.model.errors import suggestion
+from rota.model.errors import did_you_mean
 from rota.model.units import format_size
 from rota.model.wildcards import matches
 
@@ -72,7 +72,7 @@ class ResourceRequests:
         kind, example = "string", _quoted(text)
         if text.isdigit():
             kind = "number"
-        elif values.size(text) is not None:
+        elif values.parse_size(text) is not None:
             kind, example = "size", text.upper()
         elif values.parse_boolean(text) is not None:
             kind, example = "flag", "true"
@@ -82,7 +82,7 @@ class ResourceRequests:
             f"  gridengine: {{resources: {{{_quoted(name)}: ignored}}}}  # or memory, time, gpus"
         )
         known = [*self._site["types"], *self._settings["resources"], *standard_names.RESOURCES]
-        hint = suggestion(name, known)
+        hint = did_you_mean(name, known)
         return f"{hint.strip(' ()').capitalize()}\n{advice}" if "did you mean" in hint else advice
 
     def _add_hard_request(self, name: str, text: str) -> None:
@@ -165,7 +165,7 @@ class ResourceRequests:
             self.options["cpus"] = cpus = math.ceil(max(counts.values(), default=1))
             return cpus
         name, text = parallel
-        (least, most), *larger = values.slot_ranges(text)
+        (least, most), *larger = values.parse_slot_ranges(text)
         if least < 1:
             raise JobRejected('"job" rejected: pe range must be greater than zero')
         for word, count in counts.items():
@@ -232,7 +232,7 @@ class ResourceRequests:
 
 
 def _parse_amount(name: str, kind: str, text: str) -> float:
-    amount = values.seconds(text) if kind == "time" else values.size(text)
+    amount = values.parse_seconds(text) if kind == "time" else values.parse_size(text)
     if (boolean := values.parse_boolean(text)) is not None and kind in ("number", "flag"):
         amount = float(boolean)
     if amount is None:

@@ -8,7 +8,7 @@ from rota.dialects.gridengine import Fields
 from rota.dialects.gridengine.errors import JobRejected
 from rota.dialects.gridengine.options import values
 from rota.dialects.gridengine.options.resource_requests import TO_ACCEPT, ResourceRequests
-from rota.protocol.connection import Gateway
+from rota.protocol.connection import GatewayClient
 
 # These options of qsub differ from rota's only in their names.
 SIMPLE_OPTIONS = {
@@ -34,7 +34,7 @@ class Translation:
     `given` has the options of `qsub`, and what `add_submitter` has added to them.
     """
 
-    def __init__(self, given: Fields, site: Fields, gateway: Gateway) -> None:
+    def __init__(self, given: Fields, site: Fields, gateway: GatewayClient) -> None:
         self._given, self._site, self._gateway = given, site, gateway
         _check_options(given)
         requests = ResourceRequests(given, site)
@@ -69,7 +69,7 @@ class Translation:
                 ids, names = values.ids_and_names(words)
                 options[option] = [
                     str(job["id"])
-                    for job in self._gateway.ask("tasks", ids=ids, names=names)["jobs"]
+                    for job in self._gateway.query("tasks", ids=ids, names=names)["jobs"]
                     if job["id"] in ids or job["user"] == self._given["user"]
                 ]
         return options
@@ -92,7 +92,7 @@ class Translation:
                 self.notes.append(note)
         return str(chosen[1]) if chosen else ""
 
-    def output(self, key: str, folder: str) -> str:
+    def stream_path(self, key: str, folder: str) -> str:
         """Returns the path of `-o`, `-e` or `-i`, with rota's placeholders for Grid Engine's."""
         given, is_array = self._given, "t" in self._given
         fills = {"HOME": given["home"], "USER": given["user"], "JOB_NAME": given["name"]}
@@ -113,7 +113,7 @@ class Translation:
             note = f"there is no folder {folder}; unless it is made, the job goes into Eqw"
             self.notes.append(note)
 
-    def extras(self, folder: str) -> Fields:
+    def dialect_fields(self, folder: str) -> Fields:
         """Returns the request's `dialect` field, with what rota's own options cannot express."""
         given = self._given
         if given.get("m") and not self._site["has_mailer"]:
@@ -129,7 +129,7 @@ class Translation:
             "name": "gridengine",
             "origin": json.dumps(given),
             "variables": variables,
-            "stdin": self.output("i", folder) or None,
+            "stdin": self.stream_path("i", folder) or None,
             "notify": bool(given.get("notify")),
             "rerunnable": bool(given.get("r")),
             "mail_on": given.get("m", ""),
@@ -145,7 +145,7 @@ class Translation:
         return name
 
 
-def identify(given: Fields, default_name: str, here: str) -> None:
+def add_submitter(given: Fields, default_name: str, here: str) -> None:
     """Adds to `given` the job's name, who submits it, and from where."""
     import pwd
 

@@ -22,11 +22,13 @@ def with_granted_limits(
 ) -> dict[str, str]:
     """`memory` is for the job on each host. A request that was granted stays as it was written."""
     for name, seconds in (("h_rt", time), ("h_cpu", cpu_time)):
-        limits = [values.seconds(text) or math.inf for text in _synonyms(requested, name).values()]
+        limits = [
+            values.parse_seconds(text) or math.inf for text in _synonyms(requested, name).values()
+        ]
         if seconds and min(limits, default=None) != seconds:
             requested = _replaced(requested, name, f"{seconds:.15g}")
 
-    parsed = map(values.size, _synonyms(requested, "h_rss").values())
+    parsed = map(values.parse_size, _synonyms(requested, "h_rss").values())
     sizes = {math.ceil(size) for size in parsed if size and math.isfinite(size)}
     if memory and sizes.isdisjoint({memory, memory / slots}):
         return _replaced(requested, "h_rss", _exact_size(memory))

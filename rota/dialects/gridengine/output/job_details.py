@@ -34,7 +34,10 @@ def shown_options(job: Fields) -> Fields:
     )
     for key in ("hard", "soft"):
         for name, text in given.get(key, {}).items():
-            if "time" in RESOURCES.get(name, "") and (seconds := values.seconds(text)) is not None:
+            if (
+                "time" in RESOURCES.get(name, "")
+                and (seconds := values.parse_seconds(text)) is not None
+            ):
                 given[key][name] = f"{seconds:.15g}" if seconds < 10**15 else "INFINITY"
     given |= {"name": job["name"], "P": job["project"]}
     return given | {"p": job["priority"], "js": job["job_share"]}
@@ -75,7 +78,7 @@ def task_usage(task: Fields) -> dict[str, float]:
     }
 
 
-def verification(given: Fields) -> str:
+def describe_unsubmitted(given: Fields) -> str:
     """Describes a job that has not been submitted, for `qsub -verify`."""
     return _labelled([("job_number", "unassigned"), *_option_fields(given, {})])
 

@@ -189,7 +189,7 @@ def _detail_fields(job: Fields) -> Iterator[Element]:
     yield "JB_reserve", boolean("R")
     yield "JB_priority", job["priority"] + 1024
     if "pe" in given:
-        ranges = [(*ends, 1) for ends in values.slot_ranges(given["pe"][1])]
+        ranges = [(*ends, 1) for ends in values.parse_slot_ranges(given["pe"][1])]
         yield "JB_pe", given["pe"][0]
         yield "JB_pe_range", _records("ranges", range_tags, ranges)
     yield "JB_override_tickets", job["override_tickets"]

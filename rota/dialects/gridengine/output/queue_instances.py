@@ -2,13 +2,13 @@
 
 from rota.client.cluster import Cluster
 from rota.dialects.gridengine import Fields
-from rota.dialects.gridengine.errors import Complaint, JobRejected
+from rota.dialects.gridengine.errors import CommandError, JobRejected
 from rota.dialects.gridengine.job_lists import matches_any
 from rota.dialects.gridengine.messages import print_error
-from rota.dialects.gridengine.options.parser import Reader
+from rota.dialects.gridengine.options.parser import OptionParser
 from rota.dialects.gridengine.options.resource_requests import ResourceRequests
 from rota.dialects.gridengine.output.formats import rounded_size
-from rota.model.wildcards import matches, names, names_host
+from rota.model.wildcards import list_matches, list_matches_host, matches
 
 FILTERS = ("q", "qs", "l", "pe", "U")  # the options that select queue instances
 _STATE_LETTERS = {
@@ -20,7 +20,7 @@ _STATE_LETTERS = {
 
 def find(cluster: Cluster, patterns: str) -> list[Fields]:
     """Returns the instances that match a list such as `all.q,gpu*@node01`, in order of sequence."""
-    groups = cluster.gateway.ask("site_info")["host_groups"] if "@@" in patterns else {}
+    groups = cluster.gateway.query("site_info")["host_groups"] if "@@" in patterns else {}
     hosts = {host["name"]: host for host in cluster.hosts()}
     wanted = [entry.partition("@")[::2] for entry in patterns.split(",")]
     instances = [
@@ -28,7 +28,8 @@ def find(cluster: Cluster, patterns: str) -> list[Fields]:
         for queue in cluster.queues()
         for each in queue["instances"]
         if any(
-            matches(name or "*", each["queue"]) and names_host([host or "*"], each["host"], groups)
+            matches(name or "*", each["queue"])
+            and list_matches_host([host or "*"], each["host"], groups)
             for name, host in wanted
         )
     ]
@@ -54,19 +55,21 @@ def select(cluster: Cluster, options: dict[str, str]) -> list[Fields]:
     if "pe" in options:
         wanted = options["pe"].split(",")
         instances = [
-            each for each in instances if any(names(wanted, pe) for pe in each["environments"])
+            each
+            for each in instances
+            if any(list_matches(wanted, pe) for pe in each["environments"])
         ]
     if "l" in options or "U" in options:
-        parser = Reader()
-        parser.words(["-l", options["l"]] if "l" in options else [])
+        parser = OptionParser()
+        parser.parse_words(["-l", options["l"]] if "l" in options else [])
         for note in parser.notes:
             print_error(f"warning: {note}")
         try:
-            requests = ResourceRequests(parser.given, cluster.gateway.ask("site_info"))
+            requests = ResourceRequests(parser.given, cluster.gateway.query("site_info"))
         except JobRejected as error:
-            raise Complaint(f"error: {error}") from None
+            raise CommandError(f"error: {error}") from None
         users = options["U"].split(",") if "U" in options else []
-        suitable = set(cluster.gateway.ask("suitable", options=requests.options, users=users))
+        suitable = set(cluster.gateway.query("suitable", options=requests.options, users=users))
         instances = [each for each in instances if each["name"] in suitable]
     return instances
 

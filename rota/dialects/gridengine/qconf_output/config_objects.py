@@ -9,7 +9,7 @@ from rota.dialects.gridengine.config_names import (
     CHECKPOINT_OCCASIONS,
     QUOTA_FILTERS,
 )
-from rota.dialects.gridengine.errors import Complaint
+from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.qconf_output import layout
 from rota.dialects.gridengine.qconf_output.layout import key_lines, name_list
 from rota.dialects.gridengine.qconf_output.site_settings import Site
@@ -19,7 +19,7 @@ _MAX_SLOTS = 9999999  # This is Grid Engine's maximum, and stands for no limit.
 
 def environment(site: Site, name: str) -> list[str]:
     if (found := site.settings["parallel_environments"].get(name)) is None:
-        raise Complaint(f"{name} is not a parallel environment")
+        raise CommandError(f"{name} is not a parallel environment")
     users, excluded = layout.access_lists(found["users"], found["excluded_users"])
     shown = {
         "pe_name": name,
@@ -40,7 +40,7 @@ def environment(site: Site, name: str) -> list[str]:
 
 def checkpoint(site: Site, name: str) -> list[str]:
     if (found := site.settings["checkpoints"].get(name)) is None:
-        raise Complaint(f"{name} is not a checkpointing interface definition")
+        raise CommandError(f"{name} is not a checkpointing interface definition")
     commands = {theirs: found[ours] for theirs, ours in CHECKPOINT_COMMANDS.items()}
     letters = [letter for letter, word in CHECKPOINT_OCCASIONS.items() if word in found["when"]]
     if found["interval"]:
@@ -58,7 +58,7 @@ def checkpoint(site: Site, name: str) -> list[str]:
 
 def calendar(site: Site, name: str) -> list[str]:
     if (found := site.settings["calendars"].get(name)) is None:
-        raise Complaint(f"{name} is not a calendar")
+        raise CommandError(f"{name} is not a calendar")
     entries = {key: name_list(map(_calendar_entry, found[key])) for key in ("year", "week")}
     return key_lines({"calendar_name": name, **entries}, 17)
 
@@ -79,7 +79,7 @@ def resolved_host_group(site: Site, name: str) -> list[str]:
 
 def _members(site: Site, name: str) -> list[str]:
     if not name.startswith("@") or name[1:] not in site.settings["host_groups"]:
-        raise Complaint(f'Host group "{name}" does not exist')
+        raise CommandError(f'Host group "{name}" does not exist')
     return list(site.settings["host_groups"][name[1:]])
 
 
@@ -90,7 +90,7 @@ def quotas_by_name(site: Site) -> dict[str, Fields]:
 
 def quota(site: Site, name: str) -> list[str]:
     if (found := quotas_by_name(site).get(name)) is None:
-        raise Complaint("No resource quota set found")
+        raise CommandError("No resource quota set found")
     shown = {"name": name, "description": "NONE", "enabled": layout.flag(found["enabled"])}
     lines = key_lines(shown, 13)
     for rule in found["rules"] or [{**found, "name": None}]:

@@ -2,13 +2,13 @@
 
 from rota.dialects.gridengine import Fields
 from rota.dialects.gridengine.config_names import SCRIPT_VARIABLES
-from rota.dialects.gridengine.errors import Complaint
+from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.qconf_output import layout
 from rota.dialects.gridengine.qconf_output.layout import clock, name_list, pair_list
 from rota.dialects.gridengine.qconf_output.site_settings import Site, is_plain
 from rota.model.errors import Invalid
 from rota.model.settings.queue_users import default_users
-from rota.model.wildcards import names
+from rota.model.wildcards import list_matches
 
 _WIDTH = 22
 _LIMITS = ("rt", "cpu", "fsize", "data", "stack", "core", "rss", "vmem")
@@ -17,7 +17,7 @@ _LIMITS = ("rt", "cpu", "fsize", "data", "stack", "core", "rss", "vmem")
 def queues(site: Site, phrase: str) -> list[str]:
     pattern, at, hosts = phrase.partition("@")
     try:
-        found = [name for name in sorted(site.settings["queues"]) if names([pattern], name)]
+        found = [name for name in sorted(site.settings["queues"]) if list_matches([pattern], name)]
         places = site.resolved([site.find_host(hosts) or hosts]) if hosts else []
     except Invalid:
         found = places = []
@@ -31,7 +31,7 @@ def queues(site: Site, phrase: str) -> list[str]:
     else:
         shown = [_cluster_queue(site, name) for name in found]
     if not shown:
-        raise Complaint(f'No cluster queue or queue instance matches the phrase "{phrase}"')
+        raise CommandError(f'No cluster queue or queue instance matches the phrase "{phrase}"')
     return [line for each in shown for line in ("", *layout.key_lines(each, _WIDTH))][1:]
 
 
@@ -96,7 +96,7 @@ def _placed_values(site: Site, queue: str) -> list[tuple[str, str, str]]:
         (name, key.partition("@")[2], text)
         for name, resource in site.settings["resources"].items()
         for key, text in resource["queues"].items()
-        if names([key.partition("@")[0]], queue)
+        if list_matches([key.partition("@")[0]], queue)
     ]
 
 
@@ -115,7 +115,7 @@ def _attributes(site: Site, config: Fields, separator: str = ",") -> dict[str, s
     known = settings["parallel_environments"]
     environments = config["parallel_environments"]
     if not all(map(is_plain, environments)):
-        environments = [each for each in known if names(environments, each)]
+        environments = [each for each in known if list_matches(environments, each)]
     limits = {f"{side}_{limit}": "INFINITY" for limit in _LIMITS for side in "sh"}
     limits["h_rt"], limits["h_cpu"] = clock(config["max_time"]), clock(config["max_cpu_time"])
     limits["h_vmem"] = layout.size(config["max_memory"])

@@ -2,7 +2,7 @@
 
 from rota.dialects.gridengine import Fields
 from rota.dialects.gridengine.config_names import CLUSTER_SLOTS, COMPLEXES, HOST_SLOTS
-from rota.dialects.gridengine.errors import Complaint
+from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.qconf_output import layout
 from rota.dialects.gridengine.qconf_output.site_settings import Site
 from rota.dialects.gridengine.standard_names import RESOURCES, TYPE_OF_MEANING
@@ -74,7 +74,7 @@ def _row(site: Site, name: str, resource: Fields) -> Row:
 def host(site: Site, word: str) -> list[str]:
     name = word if word == "global" else site.find_host(word)
     if name is None:
-        raise Complaint(f'can\'t resolve hostname "{word}"')
+        raise CommandError(f'can\'t resolve hostname "{word}"')
     values, scaling = {}, {}
     for key, resource in site.settings["resources"].items():
         if name != "global":

@@ -2,7 +2,7 @@
 
 from rota.dialects.gridengine import Fields
 from rota.dialects.gridengine.config_names import RESERVED_USAGE, SLOT_SEARCHES, WEIGHTS
-from rota.dialects.gridengine.errors import Complaint
+from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.qconf_output import layout
 from rota.dialects.gridengine.qconf_output.layout import clock, flag, number, pair_list
 from rota.dialects.gridengine.qconf_output.site_settings import Site
@@ -61,8 +61,8 @@ def _weights(settings: Fields) -> dict[str, str]:
 def cluster(site: Site, host: str) -> list[str]:
     if host != "global":
         if site.find_host(host) is None:
-            raise Complaint(f"can't resolve hostname \"{host}\": can't resolve host name")
-        raise Complaint(f"configuration {host} not defined")
+            raise CommandError(f"can't resolve hostname \"{host}\": can't resolve host name")
+        raise CommandError(f"configuration {host} not defined")
     settings = site.settings
     access, caps = settings["access"], settings["caps"]
     users, excluded = layout.access_lists(access["users"], access["excluded_users"])

@@ -7,7 +7,7 @@ from rota.client.cluster import Cluster
 from rota.dialects.gridengine import Fields
 from rota.dialects.gridengine.config_names import COMPLEXES, TYPES
 from rota.dialects.gridengine.qconf_output.layout import resource_value
-from rota.model.wildcards import names_host
+from rota.model.wildcards import list_matches_host
 
 _BUILT_IN_TYPES = {"memory": "size", "scratch_free": "size"}
 
@@ -18,7 +18,7 @@ class Site:
 
     @cached_property
     def settings(self) -> Fields:
-        return dict(self.cluster.gateway.ask("settings")["values"])
+        return dict(self.cluster.gateway.query("settings")["values"])
 
     @cached_property
     def hosts(self) -> dict[str, Fields]:
@@ -44,7 +44,7 @@ class Site:
         return None
 
     def covers(self, expressions: Iterable[str], host: str) -> bool:
-        return names_host(expressions, host, self.settings["host_groups"])
+        return list_matches_host(expressions, host, self.settings["host_groups"])
 
     def resolved(self, expressions: list[str]) -> list[str]:
         return [name for name in self.named_hosts if self.covers(expressions, name)]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from rota.dialects.gridengine import Fields
 from rota.dialects.gridengine.config_names import SPECIAL_LISTS
-from rota.dialects.gridengine.errors import Complaint
+from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.qconf_output import layout
 from rota.dialects.gridengine.qconf_output.layout import key_lines, name_list, number
 from rota.dialects.gridengine.qconf_output.site_settings import Site
@@ -16,7 +16,7 @@ _NO_TICKETS = {"functional_shares": 0, "override_tickets": 0}
 
 def managers(site: Site) -> list[str]:
     """The only manager is the user who started the cluster, and so owns its folder."""
-    site.cluster.gateway.ask("hosts")  # Like every option, this fails if no cluster answers.
+    site.cluster.gateway.query("hosts")  # Like every option, this fails if no cluster answers.
     return [user_name(os.stat(site.cluster.home).st_uid)]
 
 
@@ -32,7 +32,7 @@ def list_names(site: Site) -> set[str]:
 def access_list(site: Site, name: str) -> list[str]:
     settings = site.settings
     if name not in list_names(site):
-        raise Complaint(f'denied: access list "{name}" does not exist')
+        raise CommandError(f'denied: access list "{name}" does not exist')
     department, members = settings["departments"].get(name), settings["groups"].get(name)
     if name in SPECIAL_LISTS:
         members = settings["access"][SPECIAL_LISTS[name]]
@@ -63,7 +63,7 @@ def _entries(site: Site, members: list[str]) -> list[str]:
 
 def user(site: Site, name: str) -> list[str]:
     if (found := site.settings["users"].get(name)) is None:
-        raise Complaint(f"{name} is not known as a user", 0)
+        raise CommandError(f"{name} is not known as a user", 0)
     project = found["default_project"] or "NONE"
     return key_lines({**_entitlement(name, found), "delete_time": 0, "default_project": project}, 1)
 
@@ -85,7 +85,7 @@ def _is_project(name: str, node: Fields) -> bool:
 
 def project(site: Site, name: str) -> list[str]:
     if name not in project_names(site):
-        raise Complaint(f"{name} is not known as a project")
+        raise CommandError(f"{name} is not known as a project")
     undefined = {**_NO_TICKETS, "users": ["*"], "excluded_users": []}
     found = site.settings["projects"].get(name, undefined)
     users, excluded = layout.access_lists(found["users"], found["excluded_users"])
@@ -102,7 +102,7 @@ def _entitlement(name: str, holder: Fields) -> dict[str, str]:
 
 def share_tree(site: Site) -> list[str]:
     if not (tree := site.settings["shares"]["tree"]):
-        raise Complaint("no sharetree element")
+        raise CommandError("no sharetree element")
     nodes: list[Fields] = []
 
     def add(name: str, node: Fields) -> str:

@@ -13,9 +13,9 @@ from contextlib import closing, suppress
 from typing import Any
 
 from rota.model.errors import RotaError
-from rota.node.kinds.command_process import Command
+from rota.node.kinds.running_command import Command
 from rota.protocol import remote_process
-from rota.protocol.cluster_folder import Home
+from rota.protocol.cluster_folder import ClusterFolder
 from rota.protocol.connection import Connection
 
 Answer = tuple[dict[str, Any], bytes]
@@ -165,7 +165,10 @@ class ChannelServer:
 
     def serve(self) -> None:
         while True:
-            with suppress(OSError, RotaError), closing(Connection(Home.find())) as connection:
+            with (
+                suppress(OSError, RotaError),
+                closing(Connection(ClusterFolder.find())) as connection,
+            ):
                 connection.request({"op": "listen", "channel": self._channel})
                 self.is_listening = True
                 while True:

@@ -5,13 +5,13 @@ import socket
 import threading
 from functools import partial
 
-from rota.node.kinds.base import Brief, Kind
-from rota.node.kinds.command_process import Command, RunningCommand, StepFailure
+from rota.node.kinds.base import Kind, StarterInput
+from rota.node.kinds.running_command import Command, RunningCommand, StepFailure
 from rota.protocol import remote_exec
 
 
 class EachHost(Kind[bool]):
-    def __init__(self, starter_input: Brief, options: bool) -> None:
+    def __init__(self, starter_input: StarterInput, options: bool) -> None:
         super().__init__(starter_input, options)
         self._port = 0
         self._changed = threading.Condition()
@@ -39,7 +39,7 @@ class EachHost(Kind[bool]):
         """A failure on one host ends the whole task, since the others would wait for ever."""
         host, command = self.order.grants[rank].host, running.command
         variables = {os.fsdecode(k): os.fsdecode(v) for k, v in command.variables.items()}
-        status = remote_exec.run_quietly(host, variables | self._variables(rank))
+        status = remote_exec.run_job_command(host, variables | self._variables(rank))
         with self._changed:
             self._hosts_left -= 1
             if status:

@@ -5,10 +5,10 @@ import subprocess
 import threading
 from typing import Any
 
-from rota.node.kinds.base import Brief, Kind, RunSetup, plain_output
-from rota.node.kinds.command_process import Command, RunningCommand, StepFailure, spawn
+from rota.node.kinds.base import Kind, RunSetup, StarterInput, plain_output
 from rota.node.kinds.interactive.remote_streams import Answer, ChannelServer, Streams
-from rota.protocol.remote_exec import channel_of
+from rota.node.kinds.running_command import Command, RunningCommand, StepFailure, spawn
+from rota.protocol.remote_exec import exec_channel
 
 _THREADS = b"OMP_NUM_THREADS"
 _DELIVERY_GRACE = 1.0  # Once the task is ending, a caller has this long to collect its output.
@@ -17,7 +17,7 @@ _DELIVERY_GRACE = 1.0  # Once the task is ending, a caller has this long to coll
 class ExecServer(Kind[bool]):
     on_every_host = True
 
-    def __init__(self, starter_input: Brief, options: bool) -> None:
+    def __init__(self, starter_input: StarterInput, options: bool) -> None:
         super().__init__(starter_input, options)
         self._streams: dict[str, Streams] = {}
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
@@ -34,7 +34,7 @@ class ExecServer(Kind[bool]):
 
     def started(self, running: RunningCommand) -> None:
         self._running = running
-        running.in_thread(ChannelServer(channel_of(self.order.attempt), self._answer).serve)
+        running.in_thread(ChannelServer(exec_channel(self.order.attempt), self._answer).serve)
         if self.order.rank:
             running.on_event(running.is_ending, self._finish_after_processes)
 

@@ -4,8 +4,8 @@ import os
 import shlex
 
 from rota.node.atomic_write import write_atomically
-from rota.node.helper_programs import python_running
 from rota.node.kinds.base import Kind, RunSetup
+from rota.node.python_commands import python_command
 from rota.node.spool import Spool
 
 # Open MPI looks for the agent's first word on every host, and the agent's own path differs there.
@@ -54,7 +54,7 @@ class Mpi(Kind[bool]):
 def _agent(spool: Spool) -> bytes:
     """Writes the ssh stand-in to the spool, which allows exec. Returns a path without spaces."""
     path = spool.runtime / "spool" / "rota-agent"
-    line = shlex.join(python_running("rota.protocol.remote_exec", "as_rsh"))
+    line = shlex.join(python_command("rota.protocol.remote_exec", "as_rsh"))
     script = os.fsencode(f'#!/bin/sh\nexec {line} "$@"\n')
     if not path.exists() or path.read_bytes() != script:
         write_atomically(path, [script], mode=0o755)

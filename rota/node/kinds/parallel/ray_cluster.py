@@ -14,9 +14,9 @@ from typing import Any
 from rota.model.jobs import kinds
 from rota.model.jobs.job import Cause
 from rota.node import processes
-from rota.node.kinds.base import Brief, Kind, RunSetup
-from rota.node.kinds.command_process import Command, RunningCommand, StepFailure, spawn
+from rota.node.kinds.base import Kind, RunSetup, StarterInput
 from rota.node.kinds.parallel.ray_outputs import RayFiles
+from rota.node.kinds.running_command import Command, RunningCommand, StepFailure, spawn
 from rota.protocol import remote_exec
 
 # The job's own Python runs this. It has the job's Ray, but perhaps no rota.
@@ -24,10 +24,10 @@ _PROGRAM = os.fsencode(Path(__file__).parents[3] / "launch" / "job_ray")
 _THREADS = b"OMP_NUM_THREADS"
 
 
-class RayCluster(Kind[kinds.OwnRay]):
+class RayCluster(Kind[kinds.JobRay]):
     on_every_host = ends_on_every_host = True
 
-    def __init__(self, starter_input: Brief, options: kinds.OwnRay) -> None:
+    def __init__(self, starter_input: StarterInput, options: kinds.JobRay) -> None:
         super().__init__(starter_input, options)
         self._has_failed = threading.Event()
         self._failure = ""
@@ -97,7 +97,7 @@ class RayCluster(Kind[kinds.OwnRay]):
         raise StepFailure("ray_failed", self._failure or "its Ray did not start; see the log")
 
     def _run_node(self, host: str, variables: dict[str, str]) -> None:
-        status = remote_exec.run_quietly(host, variables)
+        status = remote_exec.run_job_command(host, variables)
         self._failure = self._failure or f"its Ray node on {host} ended with status {status}"
         self._has_failed.set()
         self._head.kill()
@@ -119,7 +119,7 @@ class RayCluster(Kind[kinds.OwnRay]):
 
     def ended(self, status: int) -> None:
         """Kills parents first, so that the shepherd reaps the workers and gets their usage."""
-        tree = processes.family_of(self._head.pid)
+        tree = processes.descendants(self._head.pid)
         has_lost_node = not any(each.name == b"raylet" and each.state != b"Z" for each in tree)
         for process in tree:
             process.signal(signal.SIGKILL)

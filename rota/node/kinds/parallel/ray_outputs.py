@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from rota.model.files.output_names import filled, placeholders
-from rota.model.files.ray_output_paths import HTTP_JOBS, kept_name
-from rota.node.kinds.base import Brief, write_to_log
-from rota.node.kinds.command_process import StepFailure
+from rota.model.files.output_names import fill_placeholders, placeholders
+from rota.model.files.ray_output_paths import HTTP_JOBS_FOLDER, ray_output_folder
+from rota.node.kinds.base import StarterInput, write_to_log
+from rota.node.kinds.running_command import StepFailure
 from rota.node.shepherd.move_aside import move_aside
 
 # Ray unpacks each `working_dir` here. The second pattern is for any second Ray in the job.
@@ -23,14 +23,16 @@ _FALLBACK_FOLDER = "/var/tmp"
 
 
 class RayFiles:
-    def __init__(self, starter_input: Brief, *, is_over_http: bool) -> None:
+    def __init__(self, starter_input: StarterInput, *, is_over_http: bool) -> None:
         order = starter_input.order
         self._input = starter_input
         self._staging = order.kinds.staging if order.kinds else None
-        name = kept_name(
+        name = ray_output_folder(
             is_array=order.task is not None, is_over_http=is_over_http, is_first_host=not order.rank
         )
-        self._name = filled(name, placeholders(order.job, order.task, starter_input.host))
+        self._name = fill_placeholders(
+            name, placeholders(order.job, order.task, starter_input.host)
+        )
 
     def move_old_folder_aside(self) -> None:
         """An existing folder of this name belongs to a job with the same id in another cluster."""
@@ -69,7 +71,7 @@ class RayFiles:
     @staticmethod
     def _other_places(name: str) -> Iterator[Path]:
         with suppress(OSError):
-            (folder := Path.home() / HTTP_JOBS).mkdir(parents=True, exist_ok=True)
+            (folder := Path.home() / HTTP_JOBS_FOLDER).mkdir(parents=True, exist_ok=True)
             yield folder / name
         with suppress(OSError):
             yield Path(tempfile.mkdtemp(prefix="rota-", dir=_FALLBACK_FOLDER), name)

@@ -14,8 +14,8 @@ from rota.node.shepherd.move_aside import move_aside
 from rota.node.staging import log_shipping, protocol, undelivered_outputs
 from rota.node.staging.encryption import FileCipher
 from rota.node.staging.incoming_files import Draft
-from rota.node.staging.outgoing_files import Source
-from rota.node.staging.protocol import Reply, Terms
+from rota.node.staging.outgoing_files import FileSource
+from rota.node.staging.protocol import AllowedPaths, Reply
 
 
 def main() -> None:
@@ -28,7 +28,7 @@ def main() -> None:
         os.setresgid(gid, gid, gid)
         os.setresuid(uid, uid, uid)
     while allowed := _frame():
-        reply = answer(msgpack.decode(allowed, type=Terms), _frame())
+        reply = answer(msgpack.decode(allowed, type=AllowedPaths), _frame())
         sys.stdout.buffer.write(len(reply).to_bytes(4, "big"))
         sys.stdout.buffer.write(reply)
         sys.stdout.buffer.flush()
@@ -38,18 +38,18 @@ def _frame() -> bytes:
     return sys.stdin.buffer.read(int.from_bytes(sys.stdin.buffer.read(4), "big"))
 
 
-def answer(allowed: Terms, message: bytes) -> bytes:
+def answer(allowed: AllowedPaths, message: bytes) -> bytes:
     os.umask(allowed.umask)
     try:
         reply = _handle_request(allowed, protocol.unwrap(message, protocol.Request))
-    except (protocol.Failed, DecodeError, RecursionError) as error:
+    except (protocol.TransferFailed, DecodeError, RecursionError) as error:
         reply = Reply(problem=str(error), was_corrupt=isinstance(error, protocol.Corrupt))
     except OSError as error:
-        reply = Reply(problem=protocol.described(error))
+        reply = Reply(problem=protocol.describe_error(error))
     return protocol.wrap(reply)
 
 
-def _handle_request(allowed: Terms, request: protocol.Request) -> Reply:
+def _handle_request(allowed: AllowedPaths, request: protocol.Request) -> Reply:
     draft, cipher = Draft(allowed.folder, allowed.id), FileCipher(allowed.secret, allowed.key)
     checkpoint = checkpoint_name(allowed.id)
     with_checkpoint = allowed.inputs | {checkpoint: os.path.join(allowed.folder, checkpoint)}
@@ -60,10 +60,10 @@ def _handle_request(allowed: Terms, request: protocol.Request) -> Reply:
             for path in allowed.named_by_rota if request.is_first_run else ():
                 move_aside(path)
             is_wanted = request.with_checkpoint and os.path.isdir(with_checkpoint[checkpoint])
-            source = Source(with_checkpoint if is_wanted else allowed.inputs)
+            source = FileSource(with_checkpoint if is_wanted else allowed.inputs)
             return Reply(entries=tuple(source.entries()))
         case protocol.Fetch():
-            pieces = map(Source(with_checkpoint).read, request.spans)
+            pieces = map(FileSource(with_checkpoint).read, request.spans)
             return Reply(pieces=tuple(map(FileCipher(allowed.secret, request.key).encrypt, pieces)))
         case protocol.Discard():
             draft.discard()
@@ -87,9 +87,9 @@ def _handle_request(allowed: Terms, request: protocol.Request) -> Reply:
             path, content = allowed.logs[request.stream], cipher.decrypt(request.piece).content
             receipt = undelivered_outputs.receipt_of(allowed.kept, request.stream)
             log_shipping.append_once(path, content, request, receipt)
-        case protocol.Recall() if os.path.exists(allowed.kept):
+        case protocol.ReadUndelivered() if os.path.exists(allowed.kept):
             return Reply(kept=undelivered_outputs.read_at(allowed.kept, request.position))
-        case protocol.Forget():
+        case protocol.RemoveUndelivered():
             with suppress(FileNotFoundError):
                 os.unlink(allowed.kept)
     return Reply()

@@ -18,10 +18,10 @@ from ray._private.parameter import RayParams
 from ray._private.services import get_node
 from ray._raylet import DASHBOARD_AGENT_LISTEN_PORT_NAME, persist_port  # type: ignore[attr-defined]
 
-from rota.capacity.nodes import JOINED_LABEL
+from rota.capacity.ray_nodes import JOINED_LABEL
 from rota.launch.host_address import LOOPBACK, free_ports
 from rota.launch.ray_environment import decoy_home
-from rota.launch.start_options import Plan
+from rota.launch.start_options import StartOptions
 
 _ESSENTIAL_PROCESSES = ("gcs_server", "raylet")
 _EARLIER_SESSIONS_KEPT = 2
@@ -49,7 +49,7 @@ class _NodeWithoutStartTimeouts(Node):
 
 
 class RayNode:
-    def __init__(self, runtime: Path, plan: Plan) -> None:
+    def __init__(self, runtime: Path, plan: StartOptions) -> None:
         # Ray opens its own folder to everybody, so it goes inside a private one.
         (runtime / "ray").mkdir(0o700, exist_ok=True)
         folder = runtime / "ray" / "t"
@@ -111,7 +111,7 @@ def remove_old_sessions(folder: Path) -> None:
         shutil.rmtree(session, ignore_errors=True)
 
 
-def _head_parameters(plan: Plan, dashboard_port: int) -> dict[str, Any]:
+def _head_parameters(plan: StartOptions, dashboard_port: int) -> dict[str, Any]:
     """Leaves Ray's usual ports to any other Ray, except the one that other machines must know."""
     return {
         "gcs_server_port": plan.port if plan.mode == "head" else None,
@@ -123,7 +123,7 @@ def _head_parameters(plan: Plan, dashboard_port: int) -> dict[str, Any]:
     }
 
 
-def _member_parameters(plan: Plan) -> dict[str, Any]:
+def _member_parameters(plan: StartOptions) -> dict[str, Any]:
     return {"gcs_address": plan.address, "node_name": plan.name, "labels": {JOINED_LABEL: "true"}}
 
 

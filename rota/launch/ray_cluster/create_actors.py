@@ -14,18 +14,20 @@ from rota.actors.scheduler import Scheduler
 from rota.actors.share_tree import ShareTree
 from rota.api.identity import user_name
 from rota.capacity.autoscaler import read_config
-from rota.capacity.nodes import own_node
-from rota.launch.join_check import RayHead
-from rota.launch.start_options import Plan
+from rota.capacity.ray_nodes import own_node
+from rota.launch.ray_cluster.join_check import RayHead
+from rota.launch.start_options import StartOptions
 from rota.model.cluster.ray_capacity import Autoscaling
 from rota.node import processes
-from rota.protocol.cluster_folder import Home, this_host
+from rota.protocol.cluster_folder import ClusterFolder, this_host
 from rota.protocol.deployment import Deployment
 
 _NAME_ON_DASHBOARD = "rota: see Overview > Events, or `rota web`"
 
 
-def deployment_for(home: Home, plan: Plan, autoscaling_config: str | None) -> Deployment:
+def deployment_for(
+    home: ClusterFolder, plan: StartOptions, autoscaling_config: str | None
+) -> Deployment:
     return Deployment(
         version=rota.__version__,
         head=this_host(),
@@ -58,8 +60,8 @@ def create_head_actors(deployment: Deployment, head: RayHead, *, closed: bool) -
     create_node_actors(deployment, deployment.head, node)
 
 
-def write_facts(home: Home, facts: dict[str, object]) -> None:
+def write_facts(home: ClusterFolder, facts: dict[str, object]) -> None:
     """Records the running Ray's address, node and processes, for `rota status` and `rota stop`."""
-    with open(f"{home.ray_facts}.new", "w") as file:
+    with open(f"{home.ray_info_file}.new", "w") as file:
         json.dump(facts | {"supervisor": os.getsid(0), "boot": processes.boot_id()}, file)
-    os.replace(file.name, home.ray_facts)
+    os.replace(file.name, home.ray_info_file)

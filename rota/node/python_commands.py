@@ -6,7 +6,7 @@ import sys
 _SET_PATH = "import sys; sys.path[:] = sys.argv.pop(1).split(':')"
 
 
-def python_running(module: str, function: str = "main") -> list[str]:
+def python_command(module: str, function: str = "main") -> list[str]:
     """The new process uses this one's import path, whatever its environment and folder are."""
     paths = [os.path.abspath(each) for each in sys.path if each]
     paths.append(os.path.dirname(os.path.dirname(os.path.dirname(__file__))))

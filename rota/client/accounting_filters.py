@@ -4,14 +4,14 @@ import time
 from datetime import datetime, timedelta
 from typing import Any
 
-from rota.model.errors import Invalid, suggestion
+from rota.model.errors import Invalid, did_you_mean
 from rota.model.units import parse_duration
 from rota.protocol.options.value_types import names
 
 _FILTERS = ("since", "until", "user", "project", "queue")
 
 
-def past(value: object) -> float:
+def read_past_time(value: object) -> float:
     """Reads a date, a Unix time, or how long ago as `7d` or a `timedelta`. Returns a Unix time."""
     if isinstance(value, datetime):
         return value.timestamp()
@@ -33,9 +33,9 @@ def read_filters(keywords: dict[str, object]) -> dict[str, Any]:
     filters: dict[str, Any] = {}
     for name, value in keywords.items():
         if name not in _FILTERS:
-            raise Invalid(f'"{name}" is not a filter{suggestion(name, _FILTERS)}')
+            raise Invalid(f'"{name}" is not a filter{did_you_mean(name, _FILTERS)}')
         if value is not None and name in ("since", "until"):
-            filters[name] = past(value)
+            filters[name] = read_past_time(value)
         elif value is not None:
             filters[f"{name}s"] = names(value)
     if filters.get("since", 0.0) > filters.get("until", float("inf")):

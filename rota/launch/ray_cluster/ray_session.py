@@ -5,21 +5,21 @@ import os
 import signal
 import sys
 
-from rota.launch import create_actors
-from rota.launch.existing_ray import attach
 from rota.launch.host_address import is_listening
-from rota.launch.join_check import RayHead
-from rota.launch.ray_node import RayNode
-from rota.launch.start_options import Plan
+from rota.launch.ray_cluster import create_actors
+from rota.launch.ray_cluster.existing_ray import attach
+from rota.launch.ray_cluster.join_check import RayHead
+from rota.launch.ray_cluster.ray_node import RayNode
+from rota.launch.start_options import StartOptions
 from rota.launch.supervisor_control import REFUSAL
 from rota.model.errors import Refused, RotaError
 from rota.node.spool import Spool
-from rota.protocol.cluster_folder import Home, this_host
+from rota.protocol.cluster_folder import ClusterFolder, this_host
 
 log = logging.getLogger(__name__)
 
 
-def run(home: Home, plan: Plan, *, closed: bool) -> None:
+def run(home: ClusterFolder, plan: StartOptions, *, closed: bool) -> None:
     spool = Spool(home, this_host())
     spool.prepare()
     if plan.mode == "address":
@@ -46,9 +46,9 @@ def run(home: Home, plan: Plan, *, closed: bool) -> None:
 
 def main() -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    home, status = Home(sys.argv[1]), 0
+    home, status = ClusterFolder(sys.argv[1]), 0
     try:
-        run(home, Plan.of(home.plan), closed="closed" in sys.argv[2:])
+        run(home, StartOptions.of(home.plan), closed="closed" in sys.argv[2:])
     except RotaError as error:
         print(f"{REFUSAL}{error}", flush=True)
         status = 1

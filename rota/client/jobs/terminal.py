@@ -22,18 +22,18 @@ _FAST_POLL, _SLOW_POLL = 0.05, 0.5
 _LONGEST_NOTICE, _NOTICE_PART = 300.0, 1 / 3  # how long before its time limit a job is warned
 
 
-class HungUp(Exception):
+class EndedBySignal(Exception):
     def __init__(self, number: int) -> None:
         self.status = 128 + number
 
 
-def request(*, with_terminal: bool) -> dict[str, Any]:
+def terminal_fields(*, with_terminal: bool) -> dict[str, Any]:
     """Returns the `TerminalFields` that make a submission interactive."""
     size = _size() if with_terminal else None
     return {"channel": f"terminal-{os.urandom(8).hex()}", "size": size}
 
 
-def attend(
+def attach(
     job: Job,
     terminal: dict[str, Any],
     tell: Callable[[str], None],
@@ -44,7 +44,7 @@ def attend(
     """Relays the job's streams until it has ended. SIGTERM or SIGHUP cancels the job."""
 
     def hang_up(number: int, _: object) -> None:
-        raise HungUp(number)
+        raise EndedBySignal(number)
 
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, hang_up)

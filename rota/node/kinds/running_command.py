@@ -102,7 +102,7 @@ class RunningCommand:
 
     def task_processes(self) -> list[processes.Process]:
         """Returns the task's processes on this host, except the starter."""
-        return [each for each in processes.family_of(os.getppid()) if each.pid != os.getpid()]
+        return [each for each in processes.descendants(os.getppid()) if each.pid != os.getpid()]
 
     def finish(self, status: int) -> None:
         """Stops waiting for the command. The shepherd ends any processes that are left."""

@@ -8,7 +8,7 @@ from ray.exceptions import AuthenticationError, RayError
 
 import rota
 from rota.launch.host_address import is_listening
-from rota.launch.start_options import Plan
+from rota.launch.start_options import StartOptions
 from rota.model.errors import Refused, Unreachable
 from rota.protocol.deployment import Deployment
 
@@ -50,10 +50,10 @@ class RayHead:
             ours, theirs = rota.__version__, json.decode(found).get("version")
             raise Refused(f"this machine has rota {ours}, and the head {theirs}") from None
 
-    def check_can_join(self, plan: Plan) -> None:
+    def check_can_join(self, plan: StartOptions) -> None:
         if (deployment := self.read_deployment()) is None:
             raise Unreachable(f"the Ray at {self._address} has no rota on it")
-        problem = deployment.objection(rota.__version__)
+        problem = deployment.join_error(rota.__version__)
         if problem is None and deployment.is_shared != plan.is_shared:
             advice = "the cluster is shared, so add" if deployment.is_shared else "leave out"
             problem = f"{advice} --shared"

@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from ray._private.state import available_resources_per_node, state
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from rota.model.cluster.ray_capacity import Room
+from rota.model.cluster.ray_capacity import Capacity
 from rota.model.units import Bytes, Moment
 
 JOINED_LABEL = "rota.io/joined"  # `rota start --join` sets this, once it has checked the node.
@@ -69,10 +69,10 @@ def draining_nodes() -> dict[str, Moment | None]:
     return {node: at / 1000 or None for node, at in state.get_draining_nodes().items()}
 
 
-def free_in_ray() -> dict[str, Room]:
+def free_in_ray() -> dict[str, Capacity]:
     """Returns what is free on each node. It lags behind by a tenth of a second or so."""
     return {
-        node: Room(int(free.get("CPU", 0)), int(free.get("GPU", 0)))
+        node: Capacity(int(free.get("CPU", 0)), int(free.get("GPU", 0)))
         for node, free in available_resources_per_node().items()  # type: ignore[no-untyped-call]
     }
 

@@ -10,17 +10,18 @@ from ray._raylet import AuthenticationMode, get_authentication_mode  # type: ign
 
 from rota.actors import node_check, registry
 from rota.capacity import autoscaler
-from rota.capacity.nodes import live_nodes, own_node, this_node
-from rota.launch import create_actors, host_address
-from rota.launch.join_check import RayHead
-from rota.launch.start_options import Plan
+from rota.capacity.ray_nodes import live_nodes, own_node, this_node
+from rota.launch import host_address
+from rota.launch.ray_cluster import create_actors
+from rota.launch.ray_cluster.join_check import RayHead
+from rota.launch.start_options import StartOptions
 from rota.model.errors import Refused, Unreachable
-from rota.protocol.cluster_folder import Home
+from rota.protocol.cluster_folder import ClusterFolder
 
 _POLL_INTERVAL = 2.0
 
 
-def attach(home: Home, plan: Plan, *, closed: bool) -> None:
+def attach(home: ClusterFolder, plan: StartOptions, *, closed: bool) -> None:
     """Creates rota's actors, and returns when this machine's Ray node has gone."""
     address = _resolve_ray_address(plan.address or "auto")
     head, config = RayHead(address), plan.autoscaling_config
@@ -57,11 +58,11 @@ def _resolve_ray_address(address: str) -> str:
     if address == "auto":
         address = os.environ.get("RAY_ADDRESS", "auto")
     if address != "auto":
-        return host_address.resolved(address)
+        return host_address.resolve_address(address)
     known = set()
     for each in find_gcs_addresses():  # type: ignore[no-untyped-call]
         with suppress(Refused):
-            known.add(host_address.resolved(each))
+            known.add(host_address.resolve_address(each))
     if len(live := sorted(filter(host_address.is_listening, known))) > 1:
         raise Refused(f"several Rays run on this machine; name one: {', '.join(live)}")
     if not live:

@@ -5,7 +5,7 @@ import sqlite3
 from msgspec import msgpack
 
 from rota.model.clock_changes import Clock
-from rota.model.cluster.queue_flags import Mark
+from rota.model.cluster.queue_flags import QueueFlag
 from rota.model.settings.site import Settings
 from rota.model.units import Moment
 
@@ -15,9 +15,9 @@ def settings(database: sqlite3.Connection) -> Settings:
     return Settings() if row is None else msgpack.decode(row[0], type=Settings)
 
 
-def marks(database: sqlite3.Connection) -> list[Mark]:
+def queue_flags(database: sqlite3.Connection) -> list[QueueFlag]:
     row = database.execute("SELECT value FROM meta WHERE key = 'marks'").fetchone()
-    return [] if row is None else msgpack.decode(row[0], type=list[Mark])
+    return [] if row is None else msgpack.decode(row[0], type=list[QueueFlag])
 
 
 def clock(database: sqlite3.Connection) -> Clock:

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from rota.node.staging import encryption, protocol
 from rota.node.staging.encryption import FileCipher
 from rota.node.staging.incoming_files import Draft
-from rota.node.staging.outgoing_files import Source, batches
+from rota.node.staging.outgoing_files import FileSource, batches
 from rota.node.staging.protocol import Entry, Reply, Request
 
 _TRIES = 3
 
 
-class Courier:
+class StagingClient:
     def __init__(
         self, exchange: Callable[[bytes], bytes], secret: tuple[bytes, ...] = (), key: bytes = b""
     ) -> None:
@@ -24,10 +24,12 @@ class Courier:
         message = protocol.wrap(request)
         for _ in range(_TRIES):
             try:
-                return protocol.reply_in(self._exchange(message))
+                return protocol.unwrap_reply(self._exchange(message))
             except protocol.Corrupt:
                 continue
-        raise protocol.Failed(f"a staging message did not match its checksum in {_TRIES} tries")
+        raise protocol.TransferFailed(
+            f"a staging message did not match its checksum in {_TRIES} tries"
+        )
 
     def fetch(
         self, folder: bytes, *, with_checkpoint: bool = False, is_first_run: bool = False
@@ -43,8 +45,8 @@ class Courier:
         draft.commit(entries, sync=False)
         return entries
 
-    def consignment(
-        self, source: Source, entries: list[Entry], *, is_checkpoint: bool = False
+    def delivery_requests(
+        self, source: FileSource, entries: list[Entry], *, is_checkpoint: bool = False
     ) -> Iterator[Request]:
         """Yields the requests that deliver some files, to be sent now or stored for later."""
         yield protocol.Discard()
