@@ -134,7 +134,9 @@ PARSERS = {
     ),
     "qsub size": (values.parse_size, near("1.5e3G", "2gb")),
     "qsub seconds": (values.parse_seconds, near("1::30.5")),
-    "qsub date": (lambda text: values.parse_date_time(text, "-a"), near("203001312230.15", "01312230")),
+    "qsub date": (
+        lambda text: values.parse_date_time(text, "-a"), near("203001312230.15", "01312230")
+    ),
     "qsub tasks": (values.parse_task_range, near("1-10:2", "1,3,5", "1,2,2000000000")),
     "qsub slots": (values.parse_slot_ranges, near("2,4-8", "-8")),
     "rota.yaml": (read_site, near(SITE, "jobs: &a {mailer: m}\nray: {<<: *a}", 'a: "\\u0041"')),

@@ -1,4 +1,4 @@
-"""Odd requests through the real checks, handlers, state machine and store. A failing seed replays."""
+"""Sends odd requests through the real checks, handlers, state machine and store, by seed."""
 
 import asyncio
 from contextlib import suppress

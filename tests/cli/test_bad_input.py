@@ -83,6 +83,7 @@ def test_another_system_is_told_so_at_once(monkeypatch, capsys):
 
 
 def test_the_client_and_the_commands_load_nothing_heavy():
-    code = "import sys, rota.cli.commands.jobs.submit, rota.cli.commands.jobs.wait; rota.connect; print(*sys.modules)"
+    code = "import sys, rota.cli.commands.jobs.submit, rota.cli.commands.jobs.wait; "
+    code += "rota.connect; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"ray", "pydantic", "msgspec", "numpy", "rich", "asyncio"} & set(loaded)

@@ -24,9 +24,9 @@ def gridengine(parser: Parser) -> None:
     folder = None if arguments.folder is None else Path(arguments.folder).expanduser()
 
     if arguments.action == "import":
-        from rota.dialects.gridengine.importer.main import import_from_command_line
+        from rota.dialects.gridengine.importer.main import run_import
 
-        imported = import_from_command_line(folder, arguments.accounting, arguments.sge_request)
+        imported = run_import(folder, arguments.accounting, arguments.sge_request)
         print_text(imported.yaml.rstrip("\n"))
         note(*imported.report)
     elif folder is None:

@@ -57,7 +57,8 @@ def _axis(key: object, values: object) -> Axis:
     name = str(key)
     if not re.fullmatch(r"[A-Za-z_]\w{0,63}", name, re.ASCII) or name in ("job", "task", "host"):
         raise Invalid(
-            f'"{name}" cannot be a name; use up to 64 letters, digits and _, but not job, task or host'
+            f'"{name}" cannot be a name; use up to 64 letters, digits and _, '
+            "but not job, task or host"
         )
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
         raise Invalid(f"expected a list of values for {name}, not {values!r}")

@@ -273,7 +273,7 @@ ALL_OPTIONS = {
         read.switch, None, "run in a copy of the folder as it is now", on_client=True,
     ),
     "ignore_other_directives": Option(
-        read.switch, None, "submit a script even though its #SBATCH, #PBS or #BSUB lines are unread",
+        read.switch, None, "submit a script although its #SBATCH, #PBS or #BSUB lines are not read",
         on_client=True, standalone=True,
     ),
 

@@ -23,12 +23,13 @@ import asyncio, sys
 from rota.model.errors import Refused
 from rota.node.keeper import daemon
 from rota.node.spool import Spool
-from rota.protocol.cluster_folder import Home
+from rota.protocol.cluster_folder import ClusterFolder
 
 print(flush=True)
 input()
 try:
-    print(asyncio.run(daemon.connect_to_keeper(Spool(Home(sys.argv[1]), "node")))[2].inventory.keeper_pid)
+    spool = Spool(ClusterFolder(sys.argv[1]), "node")
+    print(asyncio.run(daemon.connect_to_keeper(spool))[2].inventory.keeper_pid)
 except Refused as refusal:
     print(refusal)
 """

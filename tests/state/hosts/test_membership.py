@@ -58,7 +58,7 @@ def test_a_stale_attempt_is_killed_before_its_host_takes_new_work(scenario):
     scenario.pass_time(300)
     scenario.prompt = False
     scenario.connect()
-    assert [type(order).__name__ for order in host.orders] == ["Arrange", "Stop"]
+    assert [type(order).__name__ for order in host.orders] == ["ApplySettings", "Stop"]
     scenario.deliver()
     assert scenario.states(lost, new) == ["failed", "running"]
     assert scenario.query("SELECT reason FROM records") == [("host_lost",)]

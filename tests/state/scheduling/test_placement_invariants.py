@@ -77,7 +77,8 @@ def random_job(chance):
     options = {"user": pick(USERS), "time": pick([None, 20, 50, 200]), "priority": pick([0, 0, 1])}
     options["queue"] = pick(["", "", "side", "top", "all.q,side"])
     options |= pick(
-        [{}, {}, {"cpus": 2}, {"cpus": 4}, {"host_count": 2}, {"parallel_environment": "mpi", "cpus": 5},
+        [{}, {}, {"cpus": 2}, {"cpus": 4}, {"host_count": 2},
+         {"parallel_environment": "mpi", "cpus": 5},
          {"parallel_environment": pick(["ring", "smp", "*"]), "cpus": 2, "most_slots": 6}]
     )  # fmt: skip
     options |= pick(

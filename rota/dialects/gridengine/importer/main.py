@@ -6,9 +6,7 @@ from rota.dialects.gridengine.importer import input_sources
 from rota.dialects.gridengine.importer.convert import Imported, import_cell
 
 
-def import_from_command_line(
-    folder: Path | None, accounting: str | None, request: str | None
-) -> Imported:
+def run_import(folder: Path | None, accounting: str | None, request: str | None) -> Imported:
     """Reads the dumps of qconf in `folder` or, without one, asks the live cell's qconf."""
     cell = input_sources.from_live_cell() if folder is None else input_sources.from_folder(folder)
     if request is not None:
