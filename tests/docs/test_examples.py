@@ -132,7 +132,7 @@ def entry_for(step, table):
 
 
 def steps_in(block):
-    return [] if block.file or block.language in ("yaml", "") else steps_of(block)
+    return [] if block.file or block.language in ("yaml", "diff", "") else steps_of(block)
 
 
 def runnable_steps(page):
@@ -213,9 +213,18 @@ def test_a_pages_examples_do_what_it_says(page, reader):
 
 
 def test_every_block_is_of_a_kind_that_is_checked():
-    known = ("console", "python", "sh", "yaml")
+    known = ("console", "diff", "python", "sh", "yaml")
     others = [b.place for page in WRITTEN_PAGES for b in blocks(page) if b.language not in known]
     assert [place.partition(":")[0] for place in others] == ["docs/architecture.md"]  # its diagram
+
+
+def test_every_diff_fits_the_code_as_it_is():
+    diffs = [each for page in WRITTEN_PAGES for each in blocks(page) if each.language == "diff"]
+    files = [part.splitlines() for each in diffs for part in each.text.split("+++ ")[1:]]
+    assert files
+    for path, *lines in files:
+        context = {line[1:] for line in lines if line.startswith(" ")}
+        assert context <= set((PROJECT / path).read_text().splitlines()), path
 
 
 def test_every_step_that_is_named_here_is_in_the_manual():
