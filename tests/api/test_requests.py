@@ -17,6 +17,7 @@ from rota.model.users import Caller
 from rota.protocol.deployment import Deployment
 from rota.protocol.requests import HANDLERS, REQUESTS, Access, read_request
 from rota.state.explain.site_info import priorities
+from tests.support import soak
 from tests.support.bad_input import SITE, Rubbish
 from tests.support.scenario import ADA
 
@@ -110,9 +111,7 @@ async def bombard(scenario, seed, count):
                 scenario.operate(action, "*")
 
 
-@pytest.mark.parametrize(
-    "seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 40))]
-)
+@soak.seeds(4, 40)
 def test_no_request_crashes_the_scheduler_or_poisons_the_store(scenario, seed):
     asyncio.run(bombard(scenario, seed, 400))
     assert scenario.query("SELECT count(*) FROM jobs")[0][0] > 20

@@ -80,7 +80,7 @@ def test_a_consumable_counts_for_each_job_host_or_slot(scenario, per, used):
     )
     scenario.add_host("a", cpus=3), scenario.add_host("b", cpus=3)
     scenario.submit(cpus=3, host_count=2)
-    assert [each.used for each in listings.resources(scenario.state.tables)] == [used]
+    assert [each.used for each in listings.resources(scenario.state.tables, scenario.now)] == [used]
 
 
 def test_a_forced_resource_keeps_other_jobs_off(scenario):
