@@ -36,7 +36,7 @@ class Services:
         self.rate_limits = RateLimits()
         self.relay = ChannelRelay()
         self.jobs = JobQueries(actors, store)
-        self.dashboard = DashboardQueries(actors, store, self.jobs)
+        self.dashboard = DashboardQueries(actors, self.jobs)
 
 
 @dataclass(frozen=True)

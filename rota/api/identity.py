@@ -12,6 +12,7 @@ from rota.model.errors import Refused
 from rota.model.users import Caller
 from rota.node import processes
 from rota.node.keeper.shepherd_pool import is_shepherd
+from rota.protocol.cluster_folder import user_name
 from rota.protocol.deployment import Deployment
 
 _SO_PEERGROUPS = 59
@@ -22,10 +23,7 @@ def identify(connection: socket.socket, deployment: Deployment) -> Caller:
     _, uid, gid = _credentials(connection)
     name = user_name(uid)
     if uid == os.getuid():
-        groups = _groups(connection, name, gid)
-        return Caller(
-            deployment.starter, groups, True, is_shared_root=deployment.runs_as_submitters
-        )
+        return _cluster_owner(deployment, _groups(connection, name, gid))
     if not deployment.is_shared:
         raise Refused(f"this cluster serves only {deployment.starter}, and not {name}")
     if name == str(uid):
@@ -58,15 +56,12 @@ def caller_named(user: str, deployment: Deployment) -> Caller:
         if user != deployment.starter:
             raise Refused(f"{user} has no account on {deployment.head}") from None
     if user == deployment.starter:
-        return Caller(user, groups, True, is_shared_root=deployment.runs_as_submitters)
+        return _cluster_owner(deployment, groups)
     return Caller(user, groups)
 
 
-def user_name(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:  # Containers often run under an id that has no name.
-        return str(uid)
+def _cluster_owner(deployment: Deployment, groups: frozenset[str]) -> Caller:
+    return Caller(deployment.starter, groups, True, is_shared_root=deployment.runs_as_submitters)
 
 
 def _groups(connection: socket.socket, user: str, gid: int) -> frozenset[str]:

@@ -8,10 +8,11 @@ from typing import Any
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from rota.api.job_kinds import kinds_of
 from rota.model import size_limits
 from rota.model.errors import Invalid
-from rota.model.jobs import sweeps
+from rota.model.files import staged_paths
+from rota.model.files.staged_paths import for_display
+from rota.model.jobs import kinds, sweeps
 from rota.model.jobs.ids import TaskIds, parse_id
 from rota.model.jobs.job import (
     Dependency,
@@ -24,19 +25,24 @@ from rota.model.jobs.job import (
 from rota.model.jobs.launch import Launch, digest
 from rota.model.jobs.limits import Limits
 from rota.model.messages.events import Alter, Submit
+from rota.model.units import format_size
 from rota.model.users import Caller
-from rota.protocol import requests
 from rota.protocol.options.combining import check_combination
 from rota.protocol.options.job_fields import changes_for
-from rota.protocol.options.table import ALL_OPTIONS
+from rota.protocol.options.table import ALL_OPTIONS, flag
 from rota.protocol.request_parts import DialectFields, NewLaunch
+from rota.protocol.requests import JobFields
 
+_Options = Mapping[str, Any]  # It has a value for every option.
+
+_PLAIN = kinds.Kinds()
+_LEAST_MEMORY = {"stage_in": 96 << 20, "stage_out": 96 << 20, "vm": 144 << 20}
 _encode = msgpack.Encoder().encode
 _DEFAULTS = {name: option.default for name, option in ALL_OPTIONS.items()}
 
 
 def submit_command(
-    job: requests.JobFields, payload: bytes, caller: Caller, host: str, key: bytes = b""
+    job: JobFields, payload: bytes, caller: Caller, host: str, key: bytes = b""
 ) -> Submit:
     """`host` is the submitter's host, and `key` is their public key there, for `--encrypt`."""
     check_combination(job.options, is_interactive=job.terminal is not None)
@@ -53,21 +59,16 @@ def submit_command(
         dependencies=_dependencies(options),
         manner=None if dialect is None else _manner(dialect),
         start_at=None if defer is None else max(defer - options["defer_lead"], 0),
-        kinds=kinds_of(job, options, host, key),
+        kinds=_kinds(job, options, host, key),
     )
     spec = with_changes(spec, changes_for(job.options))
     return Submit(caller, spec, blobs, options["hold"], options["now"], job.must_fit)
 
 
-def replace_dependencies(command: Alter, request: requests.Alter, spec: JobSpec) -> None:
-    """Replaces the job's dependencies of the kinds that the request names, and keeps the rest."""
-    given = request.dependencies
+def replace_dependencies(command: Alter, given: Mapping[Any, list[Target]], spec: JobSpec) -> None:
+    """Replaces the job's dependencies of the kinds that are given, and keeps the rest."""
     kept = [each for each in spec.dependencies if each.kind.value not in given]
-    new = [
-        Dependency(DependencyKind(kind), target)
-        for kind, targets in given.items()
-        for target in targets
-    ]
+    new = [Dependency(DependencyKind(kind), target) for kind in given for target in given[kind]]
     size_limits.DEPENDENCIES.check(len(kept) + len(new), "the list of dependencies")
     command.changes["dependencies"] = (*kept, *new)
 
@@ -97,9 +98,7 @@ def replace_script(command: Alter, interpreter: list[bytes], script: bytes, laun
     command.changes["launch"] = _keep(_encode(launch), command.blobs)
 
 
-def _launch(
-    job: requests.JobFields, options: Mapping[str, Any], payload: bytes, blobs: dict[bytes, bytes]
-) -> Launch:
+def _launch(job: JobFields, options: _Options, payload: bytes, blobs: dict[bytes, bytes]) -> Launch:
     sweep = tuple((name.decode(), values) for name, values in options["sweep"])
     if sweep:
         size_limits.SWEEP.check(size := sweeps.task_count(sweep), "the sweep")
@@ -130,7 +129,7 @@ def _keep(content: bytes, blobs: dict[bytes, bytes]) -> bytes:
     return name
 
 
-def _dependencies(options: Mapping[str, Any]) -> tuple[Dependency, ...]:
+def _dependencies(options: _Options) -> tuple[Dependency, ...]:
     found = tuple(
         Dependency(kind, target)
         for kind in DependencyKind
@@ -152,7 +151,7 @@ def _split_payload(payload: bytes, sizes: Mapping[str, int]) -> tuple[bytes, dic
     return file.read(len(payload) - total), {name: file.read(size) for name, size in sizes.items()}
 
 
-def _check_command_size(job: requests.JobFields, longest_values: dict[str, bytes]) -> None:
+def _check_command_size(job: JobFields, longest_values: dict[str, bytes]) -> None:
     """Checks the command as it will be for the task of a sweep that has the longest values."""
     variables = job.environment | (job.dialect.variables if job.dialect else {})
     variables |= {sweeps.variable_name(name): value for name, value in longest_values.items()}
@@ -177,3 +176,39 @@ def _with_dialect(launch: Launch, dialect: DialectFields | None) -> Launch:
 def _manner(dialect: DialectFields) -> RerunAndMail:
     mail_to = tuple(dialect.mail_to) if dialect.mail_on else ()
     return RerunAndMail(dialect.rerunnable, dialect.mail_on, mail_to)
+
+
+def _kinds(job: JobFields, options: _Options, host: str, key: bytes) -> kinds.Kinds | None:
+    """Returns None for a plain command."""
+    for name, least in _LEAST_MEMORY.items():
+        if options[name] and 0 < (options["memory"] or 0) < least:
+            raise Invalid(f"{flag(name)} needs --memory {format_size(least)} or more")
+    defer, terminal = options["defer"], job.terminal
+    found = kinds.Kinds(
+        deferral=None if defer is None else kinds.Deferral(defer, options["defer_window"]),
+        staging=_staging(options, host, key),
+        checkpoint=kinds.Checkpointing(options["checkpoint"]) if options["checkpoint"] else None,
+        java=kinds.Java(options["class_path"]) if options["java"] else None,
+        vm=kinds.VirtualMachine(options["vm"]) if options["vm"] else None,
+        container=kinds.Container(options["container"]) if options["container"] else None,
+        tool=kinds.Tool(options["tool"], options["tool_first"]) if options["tool"] else None,
+        terminal=None if terminal is None else kinds.Terminal(terminal.channel, terminal.size),
+        each_host=options["each_host"],
+        ray=kinds.JobRay(job.makes_log_folder) if options["ray"] else None,
+    )
+    return None if found == _PLAIN else found
+
+
+def _staging(options: _Options, host: str, key: bytes) -> kinds.Staging | None:
+    if not options["stage_in"] and not options["stage_out"]:
+        return None
+    sources: dict[bytes, bytes] = {}
+    for source, name in map(staged_paths.parse_input, options["stage_in"]):
+        other = sources.setdefault(name, source)
+        if other.strip(b"./") != source.strip(b"./") or (b".." in other) != (b".." in source):
+            both = f"{for_display(other)} and {for_display(source)}"
+            raise Invalid(f"--stage-in: {both} would both be called {for_display(name)}")
+    inputs = tuple((source, name) for name, source in sources.items())
+    outputs = tuple(dict.fromkeys(map(staged_paths.parse_output, options["stage_out"])))
+    patterns = tuple(map(staged_paths.parse_encrypt_pattern, options["encrypt"]))
+    return kinds.Staging(host, inputs, outputs, patterns, key)

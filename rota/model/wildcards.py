@@ -37,10 +37,9 @@ def evaluate_list(entries: Iterable[str], test: Callable[[str], bool]) -> bool:
     """Is true if any plain entry is, or there are only `!` entries, and no `!` entry excludes."""
     negative = [entry for entry in entries if entry.startswith("!")]
     positive = [entry for entry in entries if not entry.startswith("!")]
-    is_included = (
-        any(evaluate_expression(entry, test) for entry in positive) if positive else bool(negative)
-    )
-    return is_included and all(evaluate_expression(entry, test) for entry in negative)
+    if positive and not any(evaluate_expression(entry, test) for entry in positive):
+        return False
+    return bool(positive or negative) and all(evaluate_expression(each, test) for each in negative)
 
 
 def list_matches(entries: Iterable[str], name: str) -> bool:

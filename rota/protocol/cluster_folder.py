@@ -28,7 +28,7 @@ def user_name(uid: int) -> str:
 
     try:
         return pwd.getpwuid(uid).pw_name
-    except KeyError:
+    except KeyError:  # Containers often run under an id that has no name.
         return str(uid)
 
 

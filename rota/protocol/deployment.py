@@ -30,11 +30,9 @@ class Deployment(Struct, frozen=True):
             return ClusterFolder(self.home)
         if path := os.environ.get(NODE_HOME):
             return ClusterFolder(path)
-        return (
-            ClusterFolder.personal()
-            if self.is_personal and this_host() != self.head
-            else ClusterFolder(self.home)
-        )
+        if self.is_personal and this_host() != self.head:
+            return ClusterFolder.personal()
+        return ClusterFolder(self.home)
 
     def ignored_settings(self, settings: Settings) -> Iterator[str]:
         """Yields a note for each setting that has no effect on a cluster of this sort."""

@@ -73,10 +73,8 @@ def _match_host(name: str, hosts: list[str]) -> str:
 
 def _connect(host: str) -> RemoteProcess:
     """Calls are retried without a limit, because rota ends the job if that host fails."""
-    channel = exec_channel(os.environ["ROTA_ATTEMPT"])
-    return RemoteProcess(
-        GatewayClient(ClusterFolder.find()), host, channel, may_answer=lambda: True
-    )
+    gateway, channel = GatewayClient(ClusterFolder.find()), exec_channel(os.environ["ROTA_ATTEMPT"])
+    return RemoteProcess(gateway, host, channel, may_answer=lambda: True)
 
 
 def _start(remote: RemoteProcess, words: list[str] | None, env: Mapping[str, str]) -> int | None:

@@ -61,7 +61,7 @@ class Submitted(Struct):
 
 class SubmittedMany(Struct):
     taken: list[Submitted]
-    refusal: dict[str, str] | None  # of the first job that was not taken, as `framing.failure`
+    refusal: dict[str, str] | None  # of the first job not taken, from `framing.encode_error`
 
 
 class JobsWithTasks(Struct):

@@ -18,13 +18,8 @@ from rota.model.errors import Invalid, did_you_mean
 from rota.model.jobs.ids import parse_id
 from rota.model.jobs.job import Target
 from rota.model.jobs.states import LABELS
-from rota.protocol.options.table import (
-    ALL_OPTIONS,
-    ALTER_OPTIONS,
-    RESERVATION_OPTIONS,
-    Option,
-    flag,
-)
+from rota.protocol.options import table
+from rota.protocol.options.table import ALL_OPTIONS, Option, flag
 
 Item = TypeVar("Item")
 
@@ -131,6 +126,7 @@ Position = Annotated[int, Field(ge=0, lt=2**63)]
 State = Annotated[Text, AfterValidator(_state)]
 
 _SENT_WITH_A_JOB = {name: option for name, option in ALL_OPTIONS.items() if not option.on_client}
-JobOptions = Annotated[dict[str, Any], _options_from(_SENT_WITH_A_JOB, "a job")]
-AlterOptions = Annotated[dict[str, Any], _options_from(ALTER_OPTIONS, "a job that exists")]
-ReservationOptions = Annotated[dict[str, Any], _options_from(RESERVATION_OPTIONS, "a reservation")]
+_Values = dict[str, Any]
+JobOptions = Annotated[_Values, _options_from(_SENT_WITH_A_JOB, "a job")]
+AlterOptions = Annotated[_Values, _options_from(table.ALTER_OPTIONS, "a job that exists")]
+ReservationOptions = Annotated[_Values, _options_from(table.RESERVATION_OPTIONS, "a reservation")]

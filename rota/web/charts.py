@@ -45,18 +45,13 @@ def time_ticks(since: Moment, until: Moment, *, elapsed: bool = False) -> list[T
     step = next((each for each in steps if span / each <= 5), span)
     offset = 0 if elapsed else time.localtime(since).tm_gmtoff
     form = _tick_format(step, span)
-    moments = (
-        each * step - offset
-        for each in range(math.ceil((since + offset) / step), int((until + offset) / step) + 1)
-    )
-    return [
-        Tick(
-            100 * (each - since) / span,
-            format_duration(each) if elapsed else time.strftime(form, time.localtime(each)),
-        )
-        for each in moments
-        if 0.03 < (each - since) / span < 0.96
-    ]
+    ticks = []
+    for number in range(math.ceil((since + offset) / step), int((until + offset) / step) + 1):
+        at = number * step - offset
+        if 0.03 < (at - since) / span < 0.96:
+            label = format_duration(at) if elapsed else time.strftime(form, time.localtime(at))
+            ticks.append(Tick(100 * (at - since) / span, label))
+    return ticks
 
 
 def _tick_format(step: float, span: float) -> str:
@@ -72,9 +67,8 @@ def round_top(value: float) -> float:
     if value <= 0:
         return 1.0
     unit = 10.0 ** math.floor(math.log10(value))
-    return next(
-        unit * each for each in (1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10) if unit * each >= value * 0.999
-    )
+    tops = (unit * each for each in (1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10))
+    return next(top for top in tops if top >= value * 0.999)
 
 
 def stacked(series: dict[str, list[float]], least_top: float = 0.0) -> Fields:

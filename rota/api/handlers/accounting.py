@@ -1,9 +1,11 @@
 """Handles the requests about usage, efficiency and fair share."""
 
+import asyncio
+
 from msgspec.structs import replace
 
 from rota.api.context import Context
-from rota.api.queries.efficiency import efficiency_report
+from rota.api.queries.efficiency import efficiency_report, job_tallies
 from rota.model.messages.events import ResetUsage
 from rota.model.priority import ShareRow
 from rota.model.views.accounting import HistoryRow, UsageRow
@@ -26,14 +28,10 @@ async def history(request: requests.History, context: Context) -> list[HistoryRo
 
 @requests.Efficiency.handler
 async def efficiency(request: requests.Efficiency, context: Context) -> replies.EfficiencyReport:
-    return await efficiency_report(
-        context.store,
-        context.services.jobs,
-        replace(request.select.selection(context.caller.user), ended_too=True),
-        request.by,
-        Thresholds(request.below, request.above),
-        request.only.scope,
-    )
+    selection = replace(request.select.selection(context.caller.user), ended_too=True)
+    jobs = await job_tallies(context.services.jobs, selection, request.only.scope)
+    thresholds = Thresholds(request.below, request.above)
+    return await asyncio.to_thread(efficiency_report, jobs, request.by, thresholds)
 
 
 @requests.Charge.handler

@@ -15,10 +15,9 @@ async def listen(request: requests.Listen, context: Context) -> None:
     if (connection := context.connection) is None:
         raise Refused("a channel needs a connection to the gateway's socket")
     connection.send({"result": context.services.host})
+    relay = context.services.relay
     with suppress(RotaError):
-        await context.services.relay.listen(
-            _account(context), request.channel, connection.send, connection.receive
-        )
+        await relay.listen(_account(context), request.channel, connection.send, connection.receive)
     raise ConnectionAbortedError  # The listener sent a bad frame, and it expects only calls.
 
 

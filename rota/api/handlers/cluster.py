@@ -3,7 +3,6 @@
 from functools import partial
 
 from rota.api.context import Context
-from rota.api.queries.status import cluster_status
 from rota.config.site_file import export_settings
 from rota.model.cluster.hosts import HostView
 from rota.model.jobs.job import JobSpec, with_changes
@@ -16,12 +15,6 @@ from rota.state.explain import listings, site_info
 
 # With so small a request, a queue's default limits do not keep a job out.
 _SMALLEST_JOB = {"time": 1e-3, "cpu_time": 1e-3, "memory": 1}
-
-
-@requests.Status.handler
-async def status(request: requests.Status, context: Context) -> replies.Status:
-    services = context.services
-    return await cluster_status(services.deployment, services.host, services.actors)
 
 
 @requests.Hosts.handler

@@ -43,7 +43,7 @@ async def alter(request: requests.Alter, context: Context) -> replies.Change:
         spec, launch = await context.store.read(row_decoding.read_spec_and_launch, targets[0].job)
         await context.visibility.require_owner(targets[0].job, spec.user)
         if request.dependencies:
-            job_builder.replace_dependencies(command, request, spec)
+            job_builder.replace_dependencies(command, request.dependencies, spec)
         if request.launch is not None:
             job_builder.replace_launch(command, request.launch, spec, launch)
         if request.interpreter:

@@ -14,7 +14,7 @@ from rota.node.staging.undelivered_outputs import next_position
 from rota.protocol import replies, requests
 from rota.protocol.output_excerpt import Excerpt
 from rota.store import row_decoding
-from rota.store.queries import job_details, undelivered_outputs
+from rota.store.queries import job_details, job_list, undelivered_outputs
 
 _STAGING_TIMEOUT: Seconds = 150.0  # The last message of a transfer waits for the disk.
 
@@ -41,7 +41,8 @@ async def stage_files(request: requests.StageFiles, context: Context) -> replies
     spec, launch = await context.store.read(row_decoding.read_spec_and_launch, request.id.job)
     submit_host, paths = allowed_paths(request.id, spec, launch, context.services.host)
     if request.attempt is not None:
-        latest = await context.store.read(undelivered_outputs.latest_attempt, request.id)
+        span = spec.span(request.id)
+        latest, _ = await context.store.read(job_list.latest_attempt, request.id.job, span)
         paths = replace(paths, is_superseded=latest > request.attempt)
     gateway = context.services.actors.gateway(submit_host, _STAGING_TIMEOUT)
     return replies.WithPayload(None, await gateway.stage_files(spec.user, paths, context.payload))
@@ -68,8 +69,7 @@ async def deliver_outputs(request: requests.DeliverOutputs, context: Context) ->
     if not isinstance(message, protocol.Outcome):
         await send(submit_host, kept)
         return next_position(request.position, kept)
-    await context.scheduler.command(
-        request.token, OutputsDelivered(task, message.exit_code, message.cause)
-    )
+    delivered = OutputsDelivered(task, message.exit_code, message.cause)
+    await context.scheduler.command(request.token, delivered)
     await send(task_host, protocol.wrap(protocol.RemoveUndelivered()))
     return None

@@ -20,9 +20,8 @@ async def reserve(request: requests.Reserve, context: Context) -> replies.Change
     if request.options.get("time") is None:
         raise Invalid("say how long the reservation lasts, with --time")
     spec = with_changes(JobSpec(context.caller.user, "", b""), changes_for(request.options))
-    command = CreateReservation(
-        context.caller, spec, tuple(request.users), tuple(request.excluded_users)
-    )
+    users, excluded = tuple(request.users), tuple(request.excluded_users)
+    command = CreateReservation(context.caller, spec, users, excluded)
     return await context.apply(request.token, command)
 
 

@@ -7,7 +7,8 @@ from aiohttp import web
 
 from rota.api import dispatch
 from rota.api.context import Context
-from rota.protocol.requests import Request
+from rota.protocol import replies
+from rota.protocol.requests import Output, Request
 
 USER_KEY = "rota.user"  # An aiohttp request has its `HttpUser` under this key.
 
@@ -27,6 +28,9 @@ class HttpUser(NamedTuple):
     async def ask(self, kind: type[Request[Reply]], payload: bytes = b"", **fields: Any) -> Reply:
         """Serves a request with the same checks, rights and limits as on the Unix socket."""
         return await dispatch.serve(kind.read(fields), replace(self.context, payload=payload))
+
+    async def read_log(self, job: str, stream: str, at: int) -> replies.WithPayload[replies.Output]:
+        return await self.ask(Output, id=job, stream=stream, position=at, since=0.0)
 
 
 def user_of(request: web.Request) -> HttpUser:

@@ -81,9 +81,7 @@ async def _asset(request: web.Request) -> web.Response:
 
 async def _log_tail(request: web.Request, job: str, stream: str) -> dict[str, object]:
     try:
-        reply = await user_of(request).ask(
-            requests.Output, id=job, stream=stream, since=0.0, position=-_LOG_TAIL
-        )
+        reply = await user_of(request).read_log(job, stream, -_LOG_TAIL)
     except (Refused, Unreachable) as error:
         return {"problem": str(error)}
     if reply.result.problem is not None:

@@ -11,19 +11,19 @@ from functools import partial
 from aiohttp import web
 
 from rota.api.context import Context, Services
+from rota.api.housekeeping.idle_shutdown import Activity
 from rota.api.http.anonymous_limits import AnonymousConnections
 from rota.api.http.auth import USER_KEY, HttpUser
 from rota.api.http.local_clients import is_from_this_machine, uid_of_client
-from rota.api.http.metrics_endpoint import export
 from rota.api.http.pages import ASSETS, WebPages
 from rota.api.http.ray_dashboard_events import RayDashboard
 from rota.api.http.ray_jobs.idempotency import IdempotentSubmitter
 from rota.api.http.ray_jobs.routes import RayJobs
 from rota.api.http.responses import with_error_pages, with_text_errors
 from rota.api.identity import caller_named
-from rota.api.idle_shutdown import Activity
 from rota.api.queries.metrics import Metrics
 from rota.api.visibility import Visibility
+from rota.capacity.ray_metrics import ray_metrics
 from rota.model import size_limits
 from rota.model.errors import Refused
 from rota.model.settings.site import WebSettings
@@ -31,6 +31,8 @@ from rota.protocol.cluster_folder import ClusterFolder
 from rota.store.http_state import HttpState
 
 _HINT = "`rota token` prints yours, and `rota web` a link that logs in"
+_METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_WITHOUT_SHARES = b"# The shares name users and projects, so they need a token: `rota token`.\n"
 _HANDSHAKE_TIMEOUT = 10.0
 _LOGIN_LASTS = 30 * 86400
 _ALL_ADDRESSES = ("0.0.0.0", "::")
@@ -48,7 +50,7 @@ class WebServer:
         self._exporting = asyncio.Lock()
         self.store = HttpState(ClusterFolder(deployment.home).web_store)
         self.submitter = IdempotentSubmitter(self.store, services.store)
-        self._ray_jobs = RayJobs(deployment, self.store, self.submitter, services.rate_limits)
+        self._ray_jobs = RayJobs(services, self.store, self.submitter)
         self._pages = WebPages(deployment.head)
         self.metrics = Metrics(services.store, services.dashboard)
         self.ray_dashboard = RayDashboard(services.dashboard, deployment.head, lambda: self.url)
@@ -132,12 +134,17 @@ class WebServer:
         return await self._serve(request, handler, *self._identify(request))
 
     async def _export(self, request: web.Request) -> web.Response:
-        """Only the cluster's users may see names. A personal cluster knows its one user's uid."""
+        """Serves rota's metrics, and those of the head's Ray node. It needs no token of Ray's.
+
+        Only the cluster's users may see names. A personal cluster knows its one user's uid.
+        """
         is_user = USER_KEY in request or (
             not self._deployment.is_shared
             and await asyncio.to_thread(uid_of_client, request) == os.getuid()
         )
-        return await export(self.metrics, with_shares=is_user)
+        own, of_ray = await asyncio.gather(self.metrics.text(with_shares=is_user), ray_metrics())
+        body = own + (b"" if is_user else _WITHOUT_SHARES) + of_ray
+        return web.Response(body=body, headers={"Content-Type": _METRICS_TYPE})
 
     async def _serve(
         self, request: web.Request, handler: _Handler, user: str, token: str

@@ -5,17 +5,16 @@ Nearly all of it is read from the store. The scheduler gives only a summary, whi
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from sqlite3 import Connection
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from rota.api.actor_interfaces import Actors
 from rota.api.queries.cache import QueryCache
 from rota.api.queries.efficiency import job_rows, job_tallies
 from rota.api.queries.job_pages import JobPages
 from rota.api.queries.jobs import JobQueries
-from rota.api.queries.store_reader import StoreReader
 from rota.api.visibility import Visibility
 from rota.model.errors import Invalid, Unreachable
 from rota.model.units import Moment
@@ -34,15 +33,15 @@ _PARTS_WITH_A_PERIOD = {"use", "usage", "waits", "timeline", "efficiency"}
 
 
 class DashboardQueries:
-    def __init__(self, actors: Actors, store_reader: StoreReader, job_queries: JobQueries) -> None:
-        self._actors, self._store_reader, self._job_queries = actors, store_reader, job_queries
+    def __init__(self, actors: Actors, job_queries: JobQueries) -> None:
+        self._actors, self._store, self._job_queries = actors, job_queries.store, job_queries
         self._cache = QueryCache()
-        self._pages = JobPages(store_reader, job_queries, self._cache)
+        self._pages = JobPages(job_queries, self._cache)
 
     async def answer(self, request: requests.Dashboard, visibility: Visibility) -> DashboardView:
         summary = await self.summary()
         now, is_down = time.time(), summary is None
-        read, cached = self._store_reader.read, self._cache.get
+        read = self._store.read
         since, until = _period(request, now)
         view = DashboardView(
             now=now,
@@ -54,33 +53,27 @@ class DashboardQueries:
             reservations=summary.reservations if summary else [],
             shares=summary.shares if summary else [],
         )
+        # These parts are the same for every viewer.
+        shared_queries: dict[str, Callable[[], Awaitable[Any]]] = {
+            "tasks": lambda: read(dashboard.task_counts),
+            "names": lambda: read(dashboard.name_groups),
+            "use": lambda: read(dashboard.cpu_use, since, until, now),
+            "usage": lambda: self._usage(since, until, is_down),
+            "waits": lambda: read(dashboard.waits, since, until),
+            "timeline": lambda: read(host_timeline.timeline, since, until, now, request.host),
+            "efficiency": lambda: self._flagged_jobs(since, until, now),
+        }
         for part in request.parts:
-            key = part, request.period, request.since, request.until, request.host
             match part:
                 case "jobs":
                     view[part] = await self._pages.jobs(request, is_down, visibility)
                 case "job_tasks":
                     view[part] = await self._pages.tasks(request, visibility)
-                case "tasks":
-                    view[part] = await cached(key, lambda: read(dashboard.task_counts))
-                case "names":
-                    view[part] = await cached(key, lambda: read(dashboard.name_groups))
-                case "use":
-                    view[part] = await cached(
-                        key, lambda: read(dashboard.cpu_use, since, until, now)
-                    )
-                case "usage":
-                    view[part] = await cached(key, lambda: self._usage(since, until, is_down))
-                case "waits":
-                    view[part] = await cached(key, lambda: read(dashboard.waits, since, until))
-                case "timeline":
-                    view[part] = await cached(
-                        key, lambda: read(host_timeline.timeline, since, until, now, request.host)
-                    )
                 case "efficiency" if is_down:
                     view[part] = None
-                case "efficiency":
-                    view[part] = await cached(key, lambda: self._flagged_jobs(since, until, now))
+                case _:
+                    key = part, request.period, request.since, request.until, request.host
+                    view[part] = await self._cache.get(key, shared_queries[part])
         if _PARTS_WITH_A_PERIOD.intersection(request.parts):
             horizon = await self.cached_read(dashboard.pruned_before)
             view["pruned_before"] = horizon if horizon and horizon > since else None
@@ -98,13 +91,13 @@ class DashboardQueries:
         return await self._cache.get("summary", ask)
 
     async def cached_read(self, query: Callable[[Connection], Result]) -> Result:
-        return await self._cache.get(query, partial(self._store_reader.read, query))
+        return await self._cache.get(query, partial(self._store.read, query))
 
     async def _usage(
         self, since: Moment, until: Moment, is_down: bool
     ) -> dict[str, list[UsageRow]]:
         samples = {} if is_down else await self._actors.scheduler().samples()
-        read, scope = self._store_reader.read, Scope(since, until)
+        read, scope = self._store.read, Scope(since, until)
         return {
             "user": await read(accounting.usage, "user", scope, samples),
             "project": await read(accounting.usage, "project", scope, samples),
@@ -112,9 +105,9 @@ class DashboardQueries:
 
     async def _flagged_jobs(self, since: Moment, until: Moment, now: Moment) -> FlaggedJobs:
         """Returns the jobs that `rota efficiency` flags."""
-        selection = Selection(await self._store_reader.read(dashboard.jobs_that_ran, since, until))
+        selection = Selection(await self._store.read(dashboard.jobs_that_ran, since, until))
         scope = Scope(since, None if until == now else until)
-        jobs = await job_tallies(self._store_reader, self._job_queries, selection, scope)
+        jobs = await job_tallies(self._job_queries, selection, scope)
         rows = await asyncio.to_thread(job_rows, jobs, Thresholds())
         return {"flagged": [row for row in rows if row["flags"]], "jobs": len(rows)}
 

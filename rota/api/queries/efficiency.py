@@ -6,7 +6,6 @@ import time
 from collections import Counter, defaultdict
 
 from rota.api.queries.jobs import JobQueries, RunningTasks
-from rota.api.queries.store_reader import StoreReader
 from rota.model.jobs.states import State, overall_state
 from rota.model.views.accounting import Efficiency, GroupEfficiency, JobEfficiency
 from rota.model.views.listings import Scope, Selection
@@ -16,30 +15,16 @@ from rota.store.queries.efficiency import JobTally, tallies
 from rota.store.queries.job_list import FoundJob
 
 
-async def efficiency_report(
-    store_reader: StoreReader,
-    job_queries: JobQueries,
-    selection: Selection,
-    by: str,
-    thresholds: Thresholds,
-    scope: Scope,
-) -> EfficiencyReport:
-    jobs = await job_tallies(store_reader, job_queries, selection, scope)
-
-    def report() -> EfficiencyReport:
-        total = next(iter(_group_rows(jobs, "cluster", thresholds)), None)
-        if by == "job":
-            return EfficiencyReport(job_rows(jobs, thresholds), total)
-        return EfficiencyReport(_group_rows(jobs, by, thresholds), total)
-
-    return await asyncio.to_thread(report)
+def efficiency_report(jobs: list[JobTally], by: str, thresholds: Thresholds) -> EfficiencyReport:
+    total = next(iter(_group_rows(jobs, "cluster", thresholds)), None)
+    if by == "job":
+        return EfficiencyReport(job_rows(jobs, thresholds), total)
+    return EfficiencyReport(_group_rows(jobs, by, thresholds), total)
 
 
-async def job_tallies(
-    store_reader: StoreReader, job_queries: JobQueries, selection: Selection, scope: Scope
-) -> list[JobTally]:
+async def job_tallies(queries: JobQueries, selection: Selection, scope: Scope) -> list[JobTally]:
     """Returns the selected jobs that ran within the scope, with the most wasteful first."""
-    jobs = await store_reader.read(tallies, selection, scope)
+    jobs = await queries.store.read(tallies, selection, scope)
     active = {
         job.target.job
         for job, _ in jobs
@@ -47,7 +32,7 @@ async def job_tallies(
         and scope.since <= time.time()
         and (not scope.projects or job.spec.project in scope.projects)
     }
-    _, running = await job_queries.ask_scheduler([], list(active))
+    _, running = await queries.ask_scheduler([], list(active))
     return await asyncio.to_thread(_with_samples, jobs, running, scope)
 
 
@@ -59,10 +44,8 @@ def _with_samples(jobs: list[JobTally], running: RunningTasks, scope: Scope) -> 
                 began = task.attempt.started_at or now
                 overlap = min(now, scope.until or math.inf) - max(began, scope.since)
                 if overlap > 0:
-                    held, live = task.attempt.total, task.live
-                    tally.add(
-                        UsageTotals.of(held, live.run_seconds, live.usage, overlap / (now - began))
-                    )
+                    held, live, part = task.attempt.total, task.live, overlap / (now - began)
+                    tally.add(UsageTotals.of(held, live.run_seconds, live.usage, part))
     ran = [each for each in jobs if each.tally.run_seconds > 0]
     return sorted(ran, key=lambda each: -each.tally.waste)
 

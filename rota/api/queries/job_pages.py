@@ -7,7 +7,6 @@ from typing import Any
 
 from rota.api.queries.cache import QueryCache
 from rota.api.queries.jobs import JobQueries
-from rota.api.queries.store_reader import StoreReader
 from rota.api.visibility import Visibility
 from rota.model.errors import Invalid
 from rota.model.jobs.job import Target
@@ -34,10 +33,8 @@ _SORT_KEYS: dict[str, Callable[[JobView], Any]] = {
 
 
 class JobPages:
-    def __init__(
-        self, store_reader: StoreReader, job_queries: JobQueries, cache: QueryCache
-    ) -> None:
-        self._store_reader, self._job_queries, self._cache = store_reader, job_queries, cache
+    def __init__(self, job_queries: JobQueries, cache: QueryCache) -> None:
+        self._store, self._job_queries, self._cache = job_queries.store, job_queries, cache
 
     async def jobs(
         self, request: requests.Dashboard, is_down: bool, visibility: Visibility
@@ -57,7 +54,7 @@ class JobPages:
         if request.id is None:
             raise Invalid("id: job_tasks needs the id of a job")
         skip = (request.page - 1) * _TASKS_A_PAGE
-        owner, rows, total = await self._store_reader.read(
+        owner, rows, total = await self._store.read(
             job_search.tasks, request.id, request.state, skip, _TASKS_A_PAGE
         )
         rows = await visibility.redact_tasks(owner, rows)
@@ -65,8 +62,8 @@ class JobPages:
 
     async def _page_in_usual_order(self, wanted: job_search.Search, number: int) -> Page[Target]:
         """Counting costs more than finding a page, so the count is kept longer and may be older."""
-        read, skip = self._store_reader.read, (number - 1) * _JOBS_A_PAGE
-        targets = await self._cache.get(
+        read, cached, skip = self._store.read, self._cache.get, (number - 1) * _JOBS_A_PAGE
+        targets = await cached(
             ("jobs", wanted, skip), lambda: read(job_search.jobs, wanted, skip, _JOBS_A_PAGE + 1)
         )
         total = skip + len(targets)
@@ -75,9 +72,7 @@ class JobPages:
             last = page_with(targets, count, number - 1, _JOBS_A_PAGE)
             return await self._page_in_usual_order(wanted, last["number"])
         if len(targets) > _JOBS_A_PAGE:
-            count = await self._cache.get(
-                ("count", wanted), lambda: read(job_search.count_jobs, wanted)
-            )
+            count = await cached(("count", wanted), lambda: read(job_search.count_jobs, wanted))
             total = max(total, count)
         return page_with(targets[:_JOBS_A_PAGE], total, number, _JOBS_A_PAGE)
 
@@ -85,7 +80,7 @@ class JobPages:
         self, wanted: job_search.Search, by: str, reverse: bool, is_down: bool
     ) -> list[Target]:
         """Returns every job that matches. Those that have no value to sort by come last."""
-        targets = await self._store_reader.read(job_search.jobs, wanted)
+        targets = await self._store.read(job_search.jobs, wanted)
         jobs = await self._describe(targets, is_down)
 
         def sort() -> list[Target]:
@@ -100,5 +95,5 @@ class JobPages:
     async def _describe(self, targets: list[Target], is_down: bool) -> list[JobView]:
         selection = Selection(targets)
         if is_down:
-            return (await self._store_reader.read(job_list.list_jobs, selection, time.time())).jobs
+            return (await self._store.read(job_list.list_jobs, selection, time.time())).jobs
         return await self._job_queries.jobs(selection)

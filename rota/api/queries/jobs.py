@@ -9,13 +9,14 @@ from msgspec.structs import asdict, astuple, replace
 
 from rota.api.actor_interfaces import Actors
 from rota.api.queries.store_reader import StoreReader
-from rota.api.queries.why import why_reply
 from rota.api.visibility import Visibility
 from rota.model.cluster.usage import ProcessTree, Usage, sum_live_over_hosts
 from rota.model.errors import Refused, Unreachable
 from rota.model.jobs.attempts import Grant, RunningAttempt
 from rota.model.jobs.ids import Span, format_id
 from rota.model.jobs.job import Cause, Progress, Target
+from rota.model.units import format_moment, plural
+from rota.model.views.explanations import Why
 from rota.model.views.job_details import JobDetails, ProcessTreeView, UsageView
 from rota.model.views.listings import JobView, Listing, Selection, WaitingRequest
 from rota.node.keeper.query_server import Charge, Inspect, Query
@@ -36,15 +37,13 @@ class RunningTasks:
             self._by_job[task.attempt.job].append(task)
 
     def within(self, job: int, span: Span) -> list[RunningAttempt]:
-        return [
-            task for task in self._by_job.get(job, ()) if span[0] <= task.attempt.index < span[1]
-        ]
+        start, stop = span
+        return [task for task in self._by_job.get(job, ()) if start <= task.attempt.index < stop]
 
 
 class JobQueries:
-    def __init__(self, actors: Actors, store_reader: StoreReader) -> None:
-        self._actors = actors
-        self._store_reader = store_reader
+    def __init__(self, actors: Actors, store: StoreReader) -> None:
+        self._actors, self.store = actors, store
 
     async def ask_scheduler(
         self, waiters: list[WaitingRequest], jobs: list[int]
@@ -60,7 +59,7 @@ class JobQueries:
         return found.jobs
 
     async def _list(self, selection: Selection) -> tuple[Listing, RunningTasks]:
-        found = await self._store_reader.read(job_list.list_jobs, selection, time.time())
+        found = await self.store.read(job_list.list_jobs, selection, time.time())
 
         # The scheduler is always asked, so that a cluster without one never looks idle.
         jobs = list({job.job for job in found.unsampled})
@@ -80,7 +79,7 @@ class JobQueries:
 
     async def show(self, target: Target) -> JobDetails:
         found, tasks = await self._find(target)
-        job = await self._store_reader.read(job_details.details, target, found.jobs[0])
+        job = await self.store.read(job_details.details, target, found.jobs[0])
         if found.unsampled:
             trees = await self._process_trees(tasks[:_MOST_TREES])
             job.families = [
@@ -97,7 +96,7 @@ class JobQueries:
         return job
 
     async def why(self, target: Target, visibility: Visibility) -> replies.Why:
-        read = self._store_reader.read
+        read = self.store.read
         found = await read(job_list.list_jobs, Selection([target]), time.time())
         (job,), waiting, start_at = await visibility.redact_jobs(found.jobs), None, None
         if job.state == "pending" or (job.tasks and job.tasks["pending"]):
@@ -111,14 +110,14 @@ class JobQueries:
             tasks = (await self.ask_scheduler([], [each.job]))[1].within(each.job, each.span)
             trees = await self._process_trees(tasks) if len(tasks) == 1 else {}
             warning = _warning([_with_new_sample(task, trees) for task in tasks]) or warning
-        return why_reply(job, waiting, start_at, warning)
+        return _why_reply(job, waiting, start_at, warning)
 
     async def curve(self, target: Target) -> replies.UsageCurve:
         """Returns the usage curve of one task on its first host: a running one, or the latest."""
         found, tasks = await self._find(target)
         (job,), trees = found.jobs, await self._process_trees(tasks[:1])
         tree = trees.get((tasks[0].attempt.id, tasks[0].attempt.host)) if tasks else None
-        points = tree.curve if tree else await self._store_reader.read(dashboard.curve, target)
+        points = tree.curve if tree else await self.store.read(dashboard.curve, target)
         cpus = job.cpus if len(job.hosts) < 2 or job.tasks else None
         return replies.UsageCurve(points, cpus, job.memory or 0)
 
@@ -152,6 +151,29 @@ class JobQueries:
 
     async def _ask_keeper(self, host: str, question: Query) -> list[ProcessTree]:
         return await self._actors.gateway(host, _HOST_TIMEOUT).ask_keeper(question)
+
+
+def _why_reply(
+    job: JobView, waiting: Why | None, start_at: float | None, warning: str | None
+) -> replies.Why:
+    """`waiting` is the scheduler's answer, if some of the job's tasks wait for room."""
+    why = waiting or Why()
+    if job.state == "running":
+        since = format_moment(job.started_at or job.submitted_at)
+        what = plural(job.tasks["running"], "task") + " running" if job.tasks else "it has run"
+        why.reasons.insert(0, Cause("running", f"{what} on {', '.join(job.hosts)} since {since}"))
+    elif job.state == "succeeded":
+        ended = format_moment(job.ended_at or job.submitted_at)
+        why.reasons = [Cause("succeeded", f"it ended with status 0 at {ended}")]
+    elif job.reason is not None and (waiting is None or job.state != "pending"):
+        why.reasons.insert(0, Cause(job.reason, job.message or ""))
+    if warning is not None:
+        if job.state == "succeeded":
+            warning += ", so it may have stopped before its work was done"
+        why.reasons.append(Cause("warned", warning))
+    if job.reason == "start_time":
+        why.expected_start = start_at
+    return replies.Why(id=job.id, state=job.state, **asdict(why))
 
 
 def _add_samples(job: JobView, ended: Progress, tasks: list[RunningAttempt]) -> Usage:

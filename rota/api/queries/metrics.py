@@ -9,13 +9,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from itertools import accumulate
 
-from prometheus_client import CollectorRegistry, generate_latest
-from prometheus_client.core import (
-    CounterMetricFamily,
-    GaugeMetricFamily,
-    HistogramMetricFamily,
-    Metric,
-)
+from prometheus_client import Metric, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
 from rota.api.queries.dashboard import DashboardQueries
@@ -90,9 +85,7 @@ class Metrics:
                 gauges |= _cluster_gauges(summary) | await self._job_gauges(queues)
                 if with_shares:
                     gauges |= _share_gauges(summary)
-            registry = CollectorRegistry()
-            registry.register(_Families(list(self._families(gauges))))
-        return generate_latest(registry)
+            return generate_latest(_Families(list(self._families(gauges))))
 
     def _start_at_zero(self, queues: list[str]) -> None:
         """Prometheus misses the first rise of a series that it has not seen at 0."""
@@ -167,9 +160,8 @@ class _Families(Collector):
 
 def _cluster_gauges(summary: ClusterSummary) -> dict[str, Series]:
     states = Counter(host["state"] for host in summary.hosts)
-    gauges: dict[str, Series] = {
-        "hosts": {(state,): states[state] for state in (*_HOST_STATES, *states)}
-    }
+    gauges: dict[str, Series] = {}
+    gauges["hosts"] = {(state,): states[state] for state in (*_HOST_STATES, *states)}
     for name in ("cpus", "cpus_used", "gpus", "gpus_used"):
         gauges[name] = {(): sum(host[name] for host in summary.hosts if host["state"] != "down")}
     gauges["slots"] = {(queue.name,): queue.slots for queue in summary.queues}

@@ -3,14 +3,8 @@
 import os
 
 from rota.model.errors import Invalid, Refused
-from rota.model.files.output_names import (
-    default_name,
-    is_default_name,
-    makes_folder,
-    output_path,
-    placeholders,
-    result_name,
-)
+from rota.model.files import output_names
+from rota.model.files.output_names import default_name, output_path, placeholders, result_name
 from rota.model.files.staged_paths import checkpoint_name, inputs_of_task, scheme_of, stays_inside
 from rota.model.jobs import sweeps
 from rota.model.jobs.ids import format_id
@@ -43,7 +37,7 @@ def allowed_paths(
 
     stdout = os.fsdecode(launch.stdout or default_name(task is not None))
     logs = {"stdout": stdout, "stderr": os.fsdecode(launch.stderr or stdout)}
-    named_by_rota = set(filter(is_default_name, logs.values()))
+    named_by_rota = set(filter(output_names.is_default_name, logs.values()))
     if "function" in launch.attachments:
         named_by_rota.add(result_name(task is not None))
     if spec.kinds.checkpoint is not None:
@@ -60,13 +54,12 @@ def allowed_paths(
         log_folders=tuple(
             os.path.dirname(path_of(name))
             for name in logs.values()
-            if makes_folder(name, values, is_native=launch.is_native)
+            if output_names.makes_folder(name, values, is_native=launch.is_native)
         ),
     )
     return staging.host, paths
 
 
 def _input(launch: Launch, path: bytes) -> bytes:
-    return os.path.join(
-        launch.snapshot if launch.snapshot and stays_inside(path) else launch.cwd, path
-    )
+    folder = launch.snapshot if launch.snapshot and stays_inside(path) else launch.cwd
+    return os.path.join(folder, path)

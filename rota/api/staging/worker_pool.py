@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+from asyncio import Semaphore
 from asyncio.subprocess import PIPE, Process
 from collections import defaultdict
 from contextlib import suppress
@@ -17,7 +18,7 @@ from rota.node.spool import Spool
 from rota.node.staging import encryption
 from rota.node.staging.protocol import MAX_CONTENT_BYTES, AllowedPaths, TransferFailed
 from rota.node.user_identity import UnknownUser, identity_of
-from rota.protocol.cluster_folder import open_private
+from rota.protocol.cluster_folder import open_private, replace_durably
 
 _MOST_FOR_A_USER = 4
 _IDLE_TIMEOUT = 30.0
@@ -27,9 +28,7 @@ class StagingWorkers:
     def __init__(self, spool: Spool) -> None:
         self._spool = spool
         self._idle: dict[str, dict[Process, asyncio.TimerHandle]] = defaultdict(dict)
-        self._semaphores: dict[str, asyncio.Semaphore] = defaultdict(
-            lambda: asyncio.Semaphore(_MOST_FOR_A_USER)
-        )
+        self._semaphores = defaultdict[str, Semaphore](lambda: Semaphore(_MOST_FOR_A_USER))
 
     def public_key(self, user: str) -> bytes:
         if not capabilities.has_encryption():
@@ -40,23 +39,20 @@ class StagingWorkers:
         """Derives every user's key from one secret, which never leaves this host."""
         path = self._spool.path / "transfer.key"
         if not path.exists():
-            with open(
-                draft := path.with_suffix(".new"), "wb", buffering=0, opener=open_private
-            ) as file:
-                file.write(os.urandom(32))
-                os.fsync(file.fileno())
-            draft.replace(path)
+            with open(path.with_suffix(".new"), "wb", opener=open_private) as draft:
+                draft.write(os.urandom(32))
+            replace_durably(draft.name, str(path))
         return encryption.private_key(path.read_bytes(), user)
 
     async def ask(self, user: str, paths: AllowedPaths, message: bytes) -> bytes:
+        host = self._spool.host
         try:
-            identity = await asyncio.to_thread(identity_of, user, self._spool.host)
+            identity = await asyncio.to_thread(identity_of, user, host)
         except UnknownUser as error:
             raise TransferFailed(str(error)) from None
         key = self._private_key(user) if paths.secret else b""
-        paths = replace(
-            paths, key=key, kept=f"{self._spool.undelivered_folder(identity)}/{paths.id}"
-        )
+        kept = f"{self._spool.undelivered_folder(identity)}/{paths.id}"
+        header = framing.frame(replace(paths, key=key, kept=kept))
 
         async with self._semaphores[user]:
             worker = self._take_idle(user) or await asyncio.create_subprocess_exec(
@@ -71,14 +67,10 @@ class StagingWorkers:
             assert worker.stdin is not None
             assert worker.stdout is not None
             try:
-                worker.stdin.writelines(
-                    [framing.frame(paths), len(message).to_bytes(4, "big"), message]
-                )
+                worker.stdin.writelines([header, len(message).to_bytes(4, "big"), message])
                 reply = await framing.read_frame(worker.stdout)
             except (ConnectionError, asyncio.IncompleteReadError):
-                raise TransferFailed(
-                    f"the rota process for files on {self._spool.host} died"
-                ) from None
+                raise TransferFailed(f"the rota process for files on {host} died") from None
             loop = asyncio.get_running_loop()
             self._idle[user][worker] = loop.call_later(_IDLE_TIMEOUT, self._stop_idle, user, worker)
             return reply

@@ -29,7 +29,7 @@ class HostDemand(Struct, frozen=True):
 
 
 class Demand(Struct, frozen=True):
-    by_host: dict[str, HostDemand]  # by host
+    by_host: dict[str, HostDemand]
     launchable_hosts: list[str]  # hosts that would have to be launched for waiting tasks to start
 
 

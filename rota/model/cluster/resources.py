@@ -13,9 +13,7 @@ from rota.model.units import format_duration, format_size, parse_duration, parse
 from rota.model.wildcards import evaluate_expression, matches, patterns_in
 
 Value = float | str | bool
-RequestedResources = tuple[
-    tuple[str, str], ...
-]  # names and values as the user wrote them, sorted by name
+RequestedResources = tuple[tuple[str, str], ...]  # names and values as written, sorted by name
 
 NO_VALUE = "<none>"  # A request for this string matches the hosts that have no value.
 NUMERIC_TYPES = ("number", "size", "time")

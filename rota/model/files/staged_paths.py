@@ -65,18 +65,16 @@ def parse_output(text: bytes) -> tuple[bytes, bytes | None]:
     if scheme_of(name):
         raise Invalid(f"--stage-out: say what goes to {for_display(text)}, as NAME=URL")
     if not stays_inside(name):
-        raise Invalid(
-            f"--stage-out: {for_display(name)} must be a relative path with no '..' in it"
-        )
+        shown = for_display(name)
+        raise Invalid(f"--stage-out: {shown} must be a relative path with no '..' in it")
     return os.path.normpath(name), url
 
 
 def parse_encrypt_pattern(text: bytes) -> bytes:
     """Refuses a pattern that could never match, since its file would travel unencrypted."""
     if not stays_inside(text):
-        raise Invalid(
-            f"--encrypt: {for_display(text)} must be a pattern for names inside the job's folder"
-        )
+        shown = for_display(text)
+        raise Invalid(f"--encrypt: {shown} must be a pattern for names inside the job's folder")
     return re.sub(rb"\{\w+\}", b"*", text)
 
 

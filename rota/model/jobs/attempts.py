@@ -48,9 +48,7 @@ class Attempt(Struct, eq=False, omit_defaults=True, gc=False):
     id: int  # Ids are never reused, so a report on a stale attempt is not taken for a later one.
     job: int
     index: int
-    request: (
-        ResourceRequest  # as at the start, with the parallel environment and time limit that it got
-    )
+    request: ResourceRequest  # as at the start, with the parallel environment and time limit it got
     grants: tuple[Grant, ...]  # The command runs on the first.
     started_at: Moment | None = None  # None while it waits on its host as look-ahead
     stop_reason: StopReason = field(default=StopReason.NONE, name="intent")

@@ -76,9 +76,8 @@ class TaskIds:
         ranges = sorted(map(_parse_range, text.split(",")), key=_first)
         if any(ranges[at - 1][-1] >= ranges[at][0] for at in range(1, len(ranges))):
             if sum(map(len, ranges)) > _MAX_INTERLEAVED_TASKS:
-                raise Invalid(
-                    f'the ranges of "{text:.200}" overlap; write them one after the other'
-                )
+                shown = f"{text:.200}"
+                raise Invalid(f'the ranges of "{shown}" overlap; write them one after the other')
             ids = sorted({task for part in ranges for task in part})
             ranges = [range(task, task + 1) for task in ids]
 

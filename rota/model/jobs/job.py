@@ -71,9 +71,7 @@ class ResourceRequest(Struct, frozen=True, omit_defaults=True, cache_hash=True, 
     most_slots: int | None = None
     slot_memory: Bytes = 0
     reservation: int | None = None
-    capabilities: RequestedResources = field(
-        default=(), name="needs"
-    )  # what the job's kinds require
+    capabilities: RequestedResources = field(default=(), name="needs")  # what its kinds require
 
     @property
     def slots(self) -> int:
@@ -272,11 +270,7 @@ class Job(Struct, eq=False, gc=False):
     def startable(self) -> int:
         """Returns how many tasks could start now if there were room."""
         counts, cap = self.tasks.counts, self.spec.max_running
-        return (
-            min(counts[State.PENDING], cap - count_on_hosts(counts))
-            if cap
-            else counts[State.PENDING]
-        )
+        return min(counts[_PENDING], cap - count_on_hosts(counts)) if cap else counts[_PENDING]
 
 
 def at_max_running(spec: JobSpec, counts: Sequence[int]) -> bool:

@@ -7,18 +7,7 @@ from msgspec import Struct, field
 from rota.model import dialects
 from rota.model.cluster.resources import Resource
 from rota.model.jobs.kinds import CheckpointEnvironment
-from rota.model.settings.ordering import (
-    AccessSettings,
-    Caps,
-    Department,
-    Members,
-    OrderSettings,
-    Project,
-    ShareSettings,
-    TicketSettings,
-    UrgencySettings,
-    User,
-)
+from rota.model.settings import ordering
 from rota.model.settings.queues import (
     DEFAULT_QUEUE,
     ONE_HOST,
@@ -120,16 +109,16 @@ class Settings(Struct, frozen=True):
     calendars: dict[str, CalendarSettings] = field(default_factory=dict)
     load: LoadSettings = field(default_factory=LoadSettings)
     backfill: BackfillSettings = BackfillSettings()
-    order: OrderSettings = OrderSettings()
-    shares: ShareSettings = field(default_factory=ShareSettings)
-    tickets: TicketSettings = TicketSettings()
-    urgency: UrgencySettings = UrgencySettings()
-    caps: Caps = Caps()
-    access: AccessSettings = AccessSettings()
-    groups: dict[str, Members] = field(default_factory=dict)
-    users: dict[str, User] = field(default_factory=dict)
-    departments: dict[str, Department] = field(default_factory=dict)
-    projects: dict[str, Project] = field(default_factory=dict)
+    order: ordering.OrderSettings = ordering.OrderSettings()
+    shares: ordering.ShareSettings = field(default_factory=ordering.ShareSettings)
+    tickets: ordering.TicketSettings = ordering.TicketSettings()
+    urgency: ordering.UrgencySettings = ordering.UrgencySettings()
+    caps: ordering.Caps = ordering.Caps()
+    access: ordering.AccessSettings = ordering.AccessSettings()
+    groups: dict[str, ordering.Members] = field(default_factory=dict)
+    users: dict[str, ordering.User] = field(default_factory=dict)
+    departments: dict[str, ordering.Department] = field(default_factory=dict)
+    projects: dict[str, ordering.Project] = field(default_factory=dict)
     gridengine: dict[str, Any] = field(  # Only the dialect reads its section.
         default_factory=lambda: dialects.hook("gridengine", "default_settings").section()
     )

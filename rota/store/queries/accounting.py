@@ -1,9 +1,9 @@
 """Queries the accounting records: totals of usage, history, and the input of fair share."""
 
 import json
-import sqlite3
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from sqlite3 import Connection
 from typing import Literal
 
 from msgspec import msgpack
@@ -37,10 +37,7 @@ _USAGE_COLUMNS = (
 
 
 def usage(
-    database: sqlite3.Connection,
-    by: Grouping,
-    scope: Scope,
-    samples: Mapping[int, Usage] | None = None,
+    database: Connection, by: Grouping, scope: Scope, samples: Mapping[int, Usage] | None = None
 ) -> list[UsageRow]:
     """Adds up the attempts that ran in a period, running ones too, with the largest group first.
 
@@ -72,7 +69,7 @@ def usage(
 
 
 def _running_usage(
-    database: sqlite3.Connection, samples: Mapping[int, Usage]
+    database: Connection, samples: Mapping[int, Usage]
 ) -> Iterator[tuple[object, ...]]:
     """Yields the `_USAGE_COLUMNS` that the running attempts would have if they ended now."""
     now = time.time()
@@ -107,9 +104,7 @@ def within(scope: Scope) -> tuple[str, list[object]]:
     return " AND ".join(conditions), values
 
 
-def history(
-    database: sqlite3.Connection, since: Moment, after: int, job: str | None
-) -> list[HistoryRow]:
+def history(database: Connection, since: Moment, after: int, job: str | None) -> list[HistoryRow]:
     """Returns the next page of records after the one with the number `after`.
 
     `job` is an id or a pattern of names. If it is given, the rows are `DetailedHistoryRow`s.
@@ -128,12 +123,12 @@ def history(
     return [DetailedHistoryRow(*(astuple(each) + details[each.job])) for each in records]
 
 
-def _details(database: sqlite3.Connection, job: int) -> tuple[str | None, float | None, int | None]:
+def _details(database: Connection, job: int) -> tuple[str | None, float | None, int | None]:
     spec, launch = row_decoding.read_spec_and_launch(database, job)
     return launch.origin, spec.limits.cpu_time, spec.request.slot_memory or None
 
 
-def past_runs(database: sqlite3.Connection) -> list[PastRun]:
+def past_runs(database: Connection) -> list[PastRun]:
     """Returns the latest tasks that ran to their own end or to a limit, the oldest first."""
     found = database.execute(
         f"SELECT user, time_limit, cpus, {row_decoding.RUN_SECONDS} FROM records "
@@ -143,13 +138,13 @@ def past_runs(database: sqlite3.Connection) -> list[PastRun]:
     return list(map(PastRun._make, found))
 
 
-def last_record(database: sqlite3.Connection) -> int:
+def last_record(database: Connection) -> int:
     """Returns the highest number that a record has had, even if that record has been pruned."""
     query = "SELECT max(through, coalesce((SELECT max(number) FROM records), 0)) FROM pruned"
     return int(database.execute(query).fetchone()[0])
 
 
-def pruned(database: sqlite3.Connection) -> Ledger:
+def pruned(database: Connection) -> Ledger:
     """Returns the usage of the pruned records. Some numbered below its `through` may remain."""
     through, usage = database.execute("SELECT through, usage FROM pruned").fetchone()
     ledger = Ledger() if usage is None else msgpack.decode(usage, type=Ledger)
@@ -157,12 +152,12 @@ def pruned(database: sqlite3.Connection) -> Ledger:
     return ledger
 
 
-def allocations_after(database: sqlite3.Connection, record: int) -> Iterator[AttemptUsage]:
+def allocations_after(database: Connection, record: int) -> Iterator[AttemptUsage]:
     return allocations_where(database, "number > ?", [record])
 
 
 def allocations_where(
-    database: sqlite3.Connection, condition: str, values: Sequence[object]
+    database: Connection, condition: str, values: Sequence[object]
 ) -> Iterator[AttemptUsage]:
     records = database.execute(
         "SELECT user, coalesce(project, ''), started_at, ended_at, cpus, gpus, "
@@ -174,7 +169,7 @@ def allocations_where(
 
 
 def running_allocations(
-    database: sqlite3.Connection, samples: Mapping[int, Usage], now: Moment
+    database: Connection, samples: Mapping[int, Usage], now: Moment
 ) -> Iterator[AttemptUsage]:
     """Yields what the running attempts hold, with their usage so far from `samples`.
 
@@ -192,6 +187,6 @@ def running_allocations(
         )
 
 
-def resets(database: sqlite3.Connection) -> dict[Account, Moment]:
+def resets(database: Connection) -> dict[Account, Moment]:
     found = database.execute("SELECT user, project, at FROM resets")
     return {(user, project): at for user, project, at in found}

@@ -1,6 +1,6 @@
 """Reads the stored state of the cluster as a whole: settings, queue flags, clock and idle time."""
 
-import sqlite3
+from sqlite3 import Connection
 
 from msgspec import msgpack
 
@@ -10,22 +10,22 @@ from rota.model.settings.site import Settings
 from rota.model.units import Moment
 
 
-def settings(database: sqlite3.Connection) -> Settings:
+def settings(database: Connection) -> Settings:
     row = database.execute("SELECT value FROM meta WHERE key = 'settings'").fetchone()
     return Settings() if row is None else msgpack.decode(row[0], type=Settings)
 
 
-def queue_flags(database: sqlite3.Connection) -> list[QueueFlag]:
+def queue_flags(database: Connection) -> list[QueueFlag]:
     row = database.execute("SELECT value FROM meta WHERE key = 'marks'").fetchone()
     return [] if row is None else msgpack.decode(row[0], type=list[QueueFlag])
 
 
-def clock(database: sqlite3.Connection) -> Clock:
+def clock(database: Connection) -> Clock:
     row = database.execute("SELECT value FROM meta WHERE key = 'clock'").fetchone()
     return Clock() if row is None else msgpack.decode(row[0], type=Clock)
 
 
-def idle_since(database: sqlite3.Connection) -> Moment | None:
+def idle_since(database: Connection) -> Moment | None:
     """Returns when the last task ended, or None if there is an unfinished job or a reservation."""
     (is_busy, last_end) = database.execute(
         "SELECT EXISTS (SELECT 1 FROM jobs WHERE NOT ended) "

@@ -1,9 +1,9 @@
 """Queries the counts and charts behind the web page, `rota report` and `rota top`."""
 
-import sqlite3
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from itertools import chain
+from sqlite3 import Connection
 
 from msgspec import msgpack
 
@@ -26,7 +26,7 @@ IS_FIRST_ATTEMPT = (
 _MOST_NAMES, _JOBS_FOR_NAMES = 30, 20_000
 
 
-def task_counts(database: sqlite3.Connection) -> dict[str, int]:
+def task_counts(database: Connection) -> dict[str, int]:
     """Counts the tasks of the unfinished jobs, by state."""
     tasks: dict[str, int] = {}
     query = "SELECT counts, count(*) FROM jobs WHERE NOT ended GROUP BY 1"
@@ -35,7 +35,7 @@ def task_counts(database: sqlite3.Connection) -> dict[str, int]:
     return tasks
 
 
-def name_groups(database: sqlite3.Connection) -> NameGroups:
+def name_groups(database: Connection) -> NameGroups:
     """Groups the latest jobs by name and user."""
     groups: dict[tuple[str, str], NameGroup] = {}
     for name, user, counts, jobs, latest in database.execute(
@@ -44,9 +44,8 @@ def name_groups(database: sqlite3.Connection) -> NameGroups:
         "GROUP BY 1, 2, 3 ORDER BY 5 DESC"
     ):
         if (name, user) not in groups and len(groups) < _MOST_NAMES:
-            groups[name, user] = NameGroup(
-                name=name, user=user, latest=str(latest), jobs=0, tasks={}
-            )
+            new = NameGroup(name=name, user=user, latest=str(latest), jobs=0, tasks={})
+            groups[name, user] = new
         if group := groups.get((name, user)):
             group["jobs"] += jobs
             _add_tasks(group["tasks"], counts, jobs)
@@ -60,7 +59,7 @@ def _add_tasks(tasks: dict[str, int], counts: bytes, jobs: int) -> None:
         tasks[state.label] = tasks.get(state.label, 0) + count * jobs
 
 
-def cpu_use(database: sqlite3.Connection, since: Moment, until: Moment, now: Moment) -> CpuUse:
+def cpu_use(database: Connection, since: Moment, until: Moment, now: Moment) -> CpuUse:
     step = (until - since) / STEPS
     ended = database.execute(
         f"""
@@ -81,7 +80,7 @@ def cpu_use(database: sqlite3.Connection, since: Moment, until: Moment, now: Mom
     return trends.cpu_use(chain(map(RunTotals._make, ended), running), since, until)
 
 
-def waits(database: sqlite3.Connection, since: Moment, until: Moment) -> list[int]:
+def waits(database: Connection, since: Moment, until: Moment) -> list[int]:
     """Returns a histogram of the waits of the tasks that first started in the period."""
     ended = database.execute(
         f"SELECT {WAIT_BAND}, count(*) FROM records WHERE number >= :first "
@@ -97,7 +96,7 @@ def waits(database: sqlite3.Connection, since: Moment, until: Moment) -> list[in
     return [counts[band] for band in range(len(WAIT_BOUNDS) + 1)]
 
 
-def jobs_that_ran(database: sqlite3.Connection, since: Moment, until: Moment) -> list[Target]:
+def jobs_that_ran(database: Connection, since: Moment, until: Moment) -> list[Target]:
     found = database.execute(
         "SELECT +job FROM records WHERE number >= :first AND ended_at >= :since "
         "AND started_at <= :until UNION SELECT job FROM attempts WHERE started_at <= :until",
@@ -106,7 +105,7 @@ def jobs_that_ran(database: sqlite3.Connection, since: Moment, until: Moment) ->
     return [Target(job) for (job,) in found]
 
 
-def pruned_before(database: sqlite3.Connection) -> Moment | None:
+def pruned_before(database: Connection) -> Moment | None:
     """Returns the moment before which ended jobs have been pruned, and so count in no figure."""
     through, pruned_at = database.execute("SELECT through, at FROM pruned").fetchone()
     if not through:
@@ -119,7 +118,7 @@ def pruned_before(database: sqlite3.Connection) -> Moment | None:
     return horizon
 
 
-def curve(database: sqlite3.Connection, target: Target) -> list[list[float]]:
+def curve(database: Connection, target: Target) -> list[list[float]]:
     """Returns the latest usage curve that is stored for any attempt of these tasks."""
     row = database.execute(
         "SELECT body FROM curves WHERE job = ? AND task_index >= ? AND task_index < ? "
@@ -129,7 +128,7 @@ def curve(database: sqlite3.Connection, target: Target) -> list[list[float]]:
     return msgpack.decode(row[0]) if row else []
 
 
-def period_values(database: sqlite3.Connection, since: Moment, until: Moment) -> dict[str, float]:
+def period_values(database: Connection, since: Moment, until: Moment) -> dict[str, float]:
     """Returns the SQL parameters of a period, with the number of its `first` record.
 
     Records are written as tasks end, so a binary search by number finds that one. A record that

@@ -1,6 +1,6 @@
 """Adds up what each job's ended attempts held and used, for `rota efficiency`."""
 
-import sqlite3
+from sqlite3 import Connection
 from typing import NamedTuple
 
 from rota.model.views.listings import Scope, Selection
@@ -24,7 +24,7 @@ class JobTally(NamedTuple):
     tally: UsageTotals
 
 
-def tallies(database: sqlite3.Connection, selection: Selection, scope: Scope) -> list[JobTally]:
+def tallies(database: Connection, selection: Selection, scope: Scope) -> list[JobTally]:
     """Lost attempts are left out, since nobody knows for how long they ran."""
     condition, values = accounting.within(scope)
     sums = _SUMS.format(part=accounting.part_within(scope))

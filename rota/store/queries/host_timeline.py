@@ -1,8 +1,8 @@
 """Queries what ran on each host in a period, for the bars and failure marks of the timeline."""
 
-import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator
+from sqlite3 import Connection
 from typing import NamedTuple
 
 from rota.model.jobs.attempts import Attempt
@@ -31,7 +31,7 @@ class HostJob(NamedTuple):
 
 
 def timeline(
-    database: sqlite3.Connection, since: Moment, until: Moment, now: Moment, host: str | None
+    database: Connection, since: Moment, until: Moment, now: Moment, host: str | None
 ) -> Timeline:
     """Returns bars for the running tasks and the largest ended ones, and every failure."""
     running = [
@@ -89,7 +89,7 @@ def timeline(
     }
 
 
-def jobs_by_host(database: sqlite3.Connection) -> dict[str, list[HostJob]]:
+def jobs_by_host(database: Connection) -> dict[str, list[HostJob]]:
     """Returns what runs on each host now, with the oldest job first."""
     found: dict[str, dict[tuple[int, str], HostJob]] = defaultdict(dict)
     for attempt, spec, _, _ in running_attempts.of_all_jobs(database):
@@ -108,7 +108,7 @@ def _state(attempt: Attempt) -> str:
     return "suspended" if attempt.pauses else "running"
 
 
-def _running_bars(running: running_attempts.RunningAttempt, now: Moment) -> Iterator[Bar]:
+def _running_bars(running: running_attempts.AttemptWithJob, now: Moment) -> Iterator[Bar]:
     attempt, spec, _, start = running
     for grant in attempt.grants:
         yield Bar(

@@ -1,7 +1,7 @@
 """Queries the details of a job: how it is launched, its attempts, its output files and scripts."""
 
 import os
-import sqlite3
+from sqlite3 import Connection
 
 from msgspec.structs import asdict, astuple
 
@@ -25,18 +25,19 @@ from rota.model.views.job_details import (
 from rota.model.views.listings import JobView, Selection
 from rota.protocol.options.job_fields import options_of
 from rota.store import row_decoding
-from rota.store.queries import job_list, running_attempts
+from rota.store.queries import job_list
 
 _MOST_ATTEMPTS = 100
 _REQUEUED_FROM = (*ENDED, State.ERROR, State.RUNNING, State.SUSPENDED)
 
 
-def details(database: sqlite3.Connection, target: Target, view: JobView) -> JobDetails:
+def details(database: Connection, target: Target, view: JobView) -> JobDetails:
     """Extends a job's row of a listing. The caller adds its priority and its processes."""
     found = job_list.find_one(database, target)
     spec, request, is_array = found.spec, found.spec.request, found.spec.array is not None
     launch = row_decoding.read_launch(database, spec.launch)
     stdout = os.fsdecode(launch.stdout or default_name(is_array))
+    slots = request.slots, request.most_slots or request.slots
 
     def dependencies(kind: DependencyKind) -> list[str]:
         return [str(each.target) for each in spec.dependencies if each.kind is kind]
@@ -65,9 +66,7 @@ def details(database: sqlite3.Connection, target: Target, view: JobView) -> JobD
         excluded_hosts=request.excluded_hosts,
         host_count=request.host_count,
         pe=request.parallel_environment,
-        slots=(request.slots, request.most_slots or request.slots)
-        if request.parallel_environment
-        else None,
+        slots=slots if request.parallel_environment else None,
         slot_memory=request.slot_memory or None,
         reservation=None if request.reservation is None else str(request.reservation),
         kinds=_kinds(spec.kinds or Kinds()),
@@ -89,7 +88,7 @@ def details(database: sqlite3.Connection, target: Target, view: JobView) -> JobD
     return job
 
 
-def _kept_files(database: sqlite3.Connection, spec: JobSpec, launch: Launch) -> str | None:
+def _kept_files(database: Connection, spec: JobSpec, launch: Launch) -> str | None:
     """Returns the folder that gets what a `--ray` job writes in its `working_dir`."""
     kinds, runtime_env = spec.kinds, launch.attachments.get("runtime_env")
     if kinds is None or kinds.ray is None or not runtime_env:
@@ -98,9 +97,8 @@ def _kept_files(database: sqlite3.Connection, spec: JobSpec, launch: Launch) -> 
         return None
     if kinds.staging and kinds.staging.outputs:
         return None  # The files that --stage-out names come back instead.
-    return ray_output_folder(
-        is_array=spec.array is not None, is_over_http=kinds.ray.makes_log_folder
-    )
+    is_array = spec.array is not None
+    return ray_output_folder(is_array=is_array, is_over_http=kinds.ray.makes_log_folder)
 
 
 def _kinds(kinds: Kinds) -> dict[str, object]:
@@ -127,19 +125,11 @@ def _kinds(kinds: Kinds) -> dict[str, object]:
     return {name: value for name, value in found.items() if value}
 
 
-def output(
-    database: sqlite3.Connection, target: Target, stream: str
-) -> tuple[str, str | None, str]:
+def output(database: Connection, target: Target, stream: str) -> tuple[str, str | None, str]:
     """Returns the job's owner, and the host and path of the latest attempt's output."""
     spec = job_list.find_one(database, target).spec
     span = spec.span(target)
-    recorded = database.execute(
-        "SELECT attempt, host FROM records WHERE job = ? AND task_index >= ? AND task_index < ? "
-        "ORDER BY attempt DESC LIMIT 1",
-        (target.job, *span),
-    )
-    running = running_attempts.of_tasks(database, target.job, span)
-    _, host = max([*recorded, *((each.id, each.host) for each in running)], default=(0, None))
+    _, host = job_list.latest_attempt(database, target.job, span)
 
     launch = row_decoding.read_launch(database, spec.launch)
     name = (stream == "stderr" and launch.stderr) or launch.stdout
@@ -153,7 +143,7 @@ def output(
     return spec.user, staging.host if staging and host else host, path
 
 
-def scripts(database: sqlite3.Connection, selection: Selection, user: str) -> list[StoredScript]:
+def scripts(database: Connection, selection: Selection, user: str) -> list[StoredScript]:
     """Returns the scripts and snapshots of those selected jobs that are the user's and have run."""
     by_launch: dict[bytes, dict[str, JobSpec]] = {}
     for found in job_list.find(database, selection):
@@ -191,15 +181,14 @@ def _original_path(launch: Launch) -> bytes:
     return path
 
 
-def latest_warning(database: sqlite3.Connection, target: Target) -> str | None:
+def latest_warning(database: Connection, target: Target) -> str | None:
     """Returns the warning of the first task whose latest attempt was warned of a limit."""
     found = job_list.find_one(database, target)
     start, stop = found.spec.span(target)
     if not found.progress.was_warned:
         return None
-    warned = database.execute(
-        "SELECT task, warning, max(attempt) FROM records "  # The other columns are from that row.
-        "WHERE job = ? AND task_index >= ? AND task_index < ? "
+    warned = database.execute(  # With max(), SQLite takes the other columns from that row.
+        f"SELECT task, warning, max(attempt) {job_list.RECORDS_OF_TASKS} "
         "GROUP BY task_index HAVING warning IS NOT NULL",
         (target.job, start, stop),
     ).fetchall()
@@ -210,7 +199,7 @@ def latest_warning(database: sqlite3.Connection, target: Target) -> str | None:
     return str(warning) if stop - start == 1 else f"task {target.job}.{task}{others}: {warning}"
 
 
-def _history(database: sqlite3.Connection, job: int, index: int) -> list[EndedAttempt]:
+def _history(database: Connection, job: int, index: int) -> list[EndedAttempt]:
     records = database.execute(
         "SELECT host, started_at, ended_at, state, exit_code, reason, message, warning, max_rss, "
         "user_cpu + system_cpu FROM records "

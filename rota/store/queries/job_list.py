@@ -1,9 +1,9 @@
 """Finds the jobs that a selection names, and builds their rows for `rota jobs`."""
 
 import math
-import sqlite3
 from collections.abc import Iterator, Sequence
 from itertools import starmap
+from sqlite3 import Connection
 from typing import NamedTuple
 
 from rota.model.cluster.usage import Usage
@@ -23,6 +23,8 @@ _RUNS = (  # the runs of equal states that overlap a span, with indexes counted 
     "SELECT max(start - :start, 0), state FROM runs WHERE job = :job AND start < :stop "
     "AND start >= (SELECT max(start) FROM runs WHERE job = :job AND start <= :start)"
 )
+# This takes a job and the two ends of a span as its parameters.
+RECORDS_OF_TASKS = "FROM records WHERE job = ? AND task_index >= ? AND task_index < ?"
 _UNSUCCESSFUL = (State.FAILED, State.CANCELLED, State.ERROR)
 _MOST_NAMED = 5
 _HELD = Cause("held", "held until it is released")
@@ -41,15 +43,13 @@ class FoundJob(NamedTuple):
     capped: bool  # The array runs as many tasks as its `max_running` allows.
 
 
-def find(database: sqlite3.Connection, selection: Selection) -> Iterator[FoundJob]:
+def find(database: Connection, selection: Selection) -> Iterator[FoundJob]:
     states = states_with_labels(selection.states)
     for found in _candidates(database, selection, ended_too=not states.isdisjoint(ENDED)):
-        spec = found.spec
-        if selection.users and spec.user not in selection.users:
+        user, name = found.spec.user, found.spec.name
+        if selection.users and user not in selection.users:
             continue
-        if selection.names and not any(
-            matches_pattern(name, spec.name) for name in selection.names
-        ):
+        if selection.names and not any(matches_pattern(each, name) for each in selection.names):
             continue
         if (found.progress.ended_at or math.inf) <= selection.ended_after:
             continue
@@ -57,38 +57,32 @@ def find(database: sqlite3.Connection, selection: Selection) -> Iterator[FoundJo
             yield found
 
 
-def find_one(database: sqlite3.Connection, target: Target) -> FoundJob:
+def find_one(database: Connection, target: Target) -> FoundJob:
     row = database.execute(f"{row_decoding.SELECT_JOBS} WHERE id = ?", (target.job,)).fetchone()
     if row is None:
         raise NotFound(f"there is no job {target.job}")
     return _whole(*row) if target.tasks is None else _part(database, _whole(*row), target)
 
 
-def select(database: sqlite3.Connection, selection: Selection) -> list[Target]:
+def select(database: Connection, selection: Selection) -> list[Target]:
     return [found.target for found in find(database, selection)]
 
 
-def list_jobs(database: sqlite3.Connection, selection: Selection, now: Moment) -> Listing:
+def list_jobs(database: Connection, selection: Selection, now: Moment) -> Listing:
     listing = Listing([], {}, [])
     for found in find(database, selection):
         _set_array_cause(database, found)
-        view = _describe(found, now)
+        view, position = _describe(found, now), len(listing.jobs)
         if view.state == "pending" and view.reason is None:
-            listing.unexplained.setdefault(WaitingRequest.of(found.spec), []).append(
-                len(listing.jobs)
-            )
+            listing.unexplained.setdefault(WaitingRequest.of(found.spec), []).append(position)
         if found.counts[State.RUNNING] or found.counts[State.SUSPENDED]:
             span = found.spec.span(found.target)
-            listing.unsampled.append(
-                Unsampled(len(listing.jobs), found.target.job, span, found.progress)
-            )
+            listing.unsampled.append(Unsampled(position, found.target.job, span, found.progress))
         listing.jobs.append(view)
     return listing
 
 
-def _candidates(
-    database: sqlite3.Connection, selection: Selection, ended_too: bool
-) -> Iterator[FoundJob]:
+def _candidates(database: Connection, selection: Selection, ended_too: bool) -> Iterator[FoundJob]:
     if selection.targets is not None:
         return (find_one(database, target) for target in selection.targets)
     condition = "" if ended_too or selection.ended_too else "WHERE NOT ended"
@@ -102,20 +96,18 @@ def _whole(job: int, encoded_spec: bytes, progress: bytes, encoded_counts: bytes
     return FoundJob(Target(job), spec, row_decoding.decode_progress(progress), counts, capped)
 
 
-def _part(database: sqlite3.Connection, job: FoundJob, target: Target) -> FoundJob:
+def _part(database: Connection, job: FoundJob, target: Target) -> FoundJob:
     span = start, stop = job.spec.span(target)
-    runs = database.execute(
-        f"{_RUNS} ORDER BY start", {"job": target.job, "start": start, "stop": stop}
-    )
+    which = {"job": target.job, "start": start, "stop": stop}
+    runs = database.execute(f"{_RUNS} ORDER BY start", which)
     counts = TaskStateMap.of(stop - start, runs).counts
     progress = _progress_of(database, job, span, overall_state(counts))
     return FoundJob(target, job.spec, progress, counts, job.capped)
 
 
-def _progress_of(database: sqlite3.Connection, job: FoundJob, span: Span, state: State) -> Progress:
+def _progress_of(database: Connection, job: FoundJob, span: Span, state: State) -> Progress:
     """Sums up some tasks from their records, as the scheduler does for the whole job."""
-    records = "FROM records WHERE job = ? AND task_index >= ? AND task_index < ?"
-    which = (job.target.job, *span)
+    records, which = RECORDS_OF_TASKS, (job.target.job, *span)
     progress = Progress(job.progress.submitted_at, cancel_cause=job.progress.cancel_cause)
     progress.suspend_cause, progress.granted = job.progress.suspend_cause, job.progress.granted
     progress.was_warned = job.progress.was_warned
@@ -140,7 +132,7 @@ def _progress_of(database: sqlite3.Connection, job: FoundJob, span: Span, state:
     return progress
 
 
-def _set_array_cause(database: sqlite3.Connection, found: FoundJob) -> None:
+def _set_array_cause(database: Connection, found: FoundJob) -> None:
     """Gives an unsuccessful array the cause of its first task that is in the array's state."""
     state, progress = overall_state(found.counts), found.progress
     if found.spec.array is None or state not in _UNSUCCESSFUL:
@@ -163,15 +155,23 @@ def _set_array_cause(database: sqlite3.Connection, found: FoundJob) -> None:
         progress.cause = Cause(code, prefix + message)
 
 
-def started_tasks(database: sqlite3.Connection, target: Target) -> list[int]:
+def started_tasks(database: Connection, target: Target) -> list[int]:
     """Returns the ids of an array's tasks that have had an attempt."""
     spec = find_one(database, target).spec
     span = spec.span(target)
-    query = "SELECT task_index FROM records WHERE job = ? AND task_index >= ? AND task_index < ?"
+    query = f"SELECT task_index {RECORDS_OF_TASKS}"
     indexes = {index for (index,) in database.execute(query, (target.job, *span))}
     indexes.update(each.index for each in running_attempts.of_tasks(database, target.job, span))
     ids = spec.task_ids
     return [] if ids is None else [ids[index] for index in sorted(indexes)]
+
+
+def latest_attempt(database: Connection, job: int, span: Span) -> tuple[int, str | None]:
+    """Returns the id and the host of the latest attempt of these tasks, or 0 and None."""
+    query = f"SELECT attempt, host {RECORDS_OF_TASKS} ORDER BY attempt DESC LIMIT 1"
+    attempts: list[tuple[int, str | None]] = database.execute(query, (job, *span)).fetchall()
+    attempts += ((each.id, each.host) for each in running_attempts.of_tasks(database, job, span))
+    return max(attempts, default=(0, None))
 
 
 def _describe(found: FoundJob, now: Moment) -> JobView:

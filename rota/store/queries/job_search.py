@@ -1,8 +1,8 @@
 """Searches jobs, and pages through jobs and tasks, for the web page and `rota top`."""
 
-import sqlite3
 from functools import lru_cache
 from itertools import chain, islice
+from sqlite3 import Connection
 from typing import NamedTuple
 
 from rota.model.errors import Invalid, NotFound
@@ -27,7 +27,7 @@ class Search(NamedTuple):
 
 
 def jobs(
-    database: sqlite3.Connection, search: Search, skip: int = 0, most: int | None = None
+    database: Connection, search: Search, skip: int = 0, most: int | None = None
 ) -> list[Target]:
     """Returns the matching jobs in the order in which the page lists them.
 
@@ -48,7 +48,7 @@ def jobs(
     return list(islice(targets, skip, most and skip + most))
 
 
-def count_jobs(database: sqlite3.Connection, search: Search) -> int:
+def count_jobs(database: Connection, search: Search) -> int:
     named = _named(database, search)
     condition, values = _condition(database, search, named)
     which = "1" if _may_have_ended(search) else "NOT ended"
@@ -56,7 +56,7 @@ def count_jobs(database: sqlite3.Connection, search: Search) -> int:
     return len(named) + int(database.execute(query, values).fetchone()[0])
 
 
-def latest_jobs(database: sqlite3.Connection, user: str) -> list[Target]:
+def latest_jobs(database: Connection, user: str) -> list[Target]:
     query = f"SELECT id FROM jobs WHERE user = ? ORDER BY id DESC LIMIT {_MOST_LATEST}"
     return [Target(job) for (job,) in database.execute(query, (user,))]
 
@@ -65,7 +65,7 @@ def _may_have_ended(search: Search) -> bool:
     return search.state is None or not states_with_labels([search.state]).isdisjoint(ENDED)
 
 
-def _named(database: sqlite3.Connection, search: Search) -> list[Target]:
+def _named(database: Connection, search: Search) -> list[Target]:
     """Returns the job or the tasks whose id is the text of the search, if there are any."""
     try:
         target = Target(*parse_id(fold(search.text)))
@@ -76,7 +76,7 @@ def _named(database: sqlite3.Connection, search: Search) -> list[Target]:
 
 
 def _condition(
-    database: sqlite3.Connection, search: Search, named: list[Target]
+    database: Connection, search: Search, named: list[Target]
 ) -> tuple[str, list[object]]:
     conditions = ["1"]
     values: list[object] = []
@@ -104,7 +104,7 @@ def _condition(
 
 
 def tasks(
-    database: sqlite3.Connection, target: Target, state: str | None, skip: int, most: int
+    database: Connection, target: Target, state: str | None, skip: int, most: int
 ) -> tuple[str, list[TaskRow], int]:
     """Returns the owner, a page of tasks with the failed ones first, and the number of tasks.
 

@@ -1,9 +1,9 @@
 """Lists jobs task by task, as the commands of other schedulers, such as `qstat`, show them."""
 
 import os
-import sqlite3
 from collections.abc import Iterator
 from functools import lru_cache
+from sqlite3 import Connection
 from typing import NamedTuple
 
 from rota.model.jobs.attempts import StopReason
@@ -30,7 +30,7 @@ class Query(NamedTuple):
     detailed: bool
 
 
-def tasks(database: sqlite3.Connection, query: Query) -> list[JobWithTasks]:
+def tasks(database: Connection, query: Query) -> list[JobWithTasks]:
     found = []
     for key, encoded_spec, encoded_progress, counts in _candidates(database, query):
         spec = row_decoding.decode_spec(encoded_spec)
@@ -57,26 +57,19 @@ def tasks(database: sqlite3.Connection, query: Query) -> list[JobWithTasks]:
     return found
 
 
-def _candidates(
-    database: sqlite3.Connection, query: Query
-) -> Iterator[tuple[int, bytes, bytes, bytes]]:
+def _candidates(database: Connection, query: Query) -> Iterator[tuple[int, bytes, bytes, bytes]]:
     if not query.names and not query.users:
+        by_id = f"{row_decoding.SELECT_JOBS} WHERE id = ? AND NOT ended"
         for key in sorted(set(query.ids)):
-            yield from database.execute(
-                f"{row_decoding.SELECT_JOBS} WHERE id = ? AND NOT ended", (key,)
-            )
+            yield from database.execute(by_id, (key,))
         return
     which = f"ended ORDER BY id DESC LIMIT {_RECENT}" if query.ended else "NOT ended ORDER BY id"
     ids = set(query.ids)
     for user, name, key, spec, progress, counts in database.execute(
         f"SELECT user, name, id, spec, progress, counts FROM jobs WHERE {which}"
     ):
-        if (
-            user in query.users
-            or key in ids
-            or _is_among(user, query.users)
-            or _is_among(name, query.names)
-        ):
+        is_named = user in query.users or key in ids  # This is much faster than a pattern.
+        if is_named or _is_among(user, query.users) or _is_among(name, query.names):
             yield key, spec, progress, counts
 
 
@@ -105,7 +98,7 @@ def _read_counts(encoded: bytes) -> tuple[State, bool]:
 
 
 def _queued(
-    database: sqlite3.Connection, key: int, spec: JobSpec, state: State, ended: bool
+    database: Connection, key: int, spec: JobSpec, state: State, ended: bool
 ) -> list[tuple[str, int, int, int]]:
     """Returns the ranges of tasks that are not running. A job that is no array has the id 0."""
     labels = _ALL_ENDED if ended else _LISTED
@@ -120,9 +113,8 @@ def _queued(
     ]
 
 
-def _started(
-    database: sqlite3.Connection, key: int, spec: JobSpec, is_rerun: bool
-) -> list[StartedTask]:
+def _started(database: Connection, key: int, spec: JobSpec, is_rerun: bool) -> list[StartedTask]:
+    attempts = row_decoding.read_running_attempts(database, key)
     return [
         {
             "attempt": attempt.id,
@@ -137,13 +129,11 @@ def _started(
             "usage": {},
             "vmem": 0,
         }
-        for attempt in sorted(
-            row_decoding.read_running_attempts(database, key), key=lambda each: each.index
-        )
+        for attempt in sorted(attempts, key=lambda each: each.index)
     ]
 
 
-def _add_details(database: sqlite3.Connection, job: JobWithTasks, spec: JobSpec) -> None:
+def _add_details(database: Connection, job: JobWithTasks, spec: JobSpec) -> None:
     launch = row_decoding.read_launch(database, spec.launch)
     query = "SELECT 1 FROM jobs WHERE id = ? AND NOT ended"
     unfinished = [

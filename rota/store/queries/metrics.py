@@ -1,7 +1,7 @@
 """Queries the store for the Prometheus metrics."""
 
-import sqlite3
 from collections import Counter
+from sqlite3 import Connection
 from typing import NamedTuple
 
 from msgspec import Struct, msgpack
@@ -36,7 +36,7 @@ class _Spec(Struct):
 _decode_queue = msgpack.Decoder(_Spec).decode  # It skips all the other fields of a spec.
 
 
-def queued(database: sqlite3.Connection) -> list[tuple[str, str, int, list[int]]]:
+def queued(database: Connection) -> list[tuple[str, str, int, list[int]]]:
     """Groups the unfinished jobs. A group has a queue, a state, a size and each job's counts."""
     found = database.execute("SELECT spec, counts FROM jobs WHERE NOT ended")
     alike = Counter((_decode_queue(spec).request.queue, counts) for spec, counts in found)
@@ -47,7 +47,7 @@ def queued(database: sqlite3.Connection) -> list[tuple[str, str, int, list[int]]
     return groups
 
 
-def ends_after(database: sqlite3.Connection, record: int) -> tuple[list[Ends], int]:
+def ends_after(database: Connection, record: int) -> tuple[list[Ends], int]:
     """Returns the sums of the records after this one, and the number of the last record."""
     found = database.execute(
         f"""

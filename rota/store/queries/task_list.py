@@ -1,8 +1,8 @@
 """Lists the tasks of one job, a page at a time."""
 
 import os
-import sqlite3
 from itertools import islice
+from sqlite3 import Connection
 
 from rota.model.jobs import sweeps
 from rota.model.jobs.ids import format_id
@@ -21,7 +21,7 @@ _LATEST = (
 
 
 def page(
-    database: sqlite3.Connection, target: Target, labels: list[str], skip: int, most: int
+    database: Connection, target: Target, labels: list[str], skip: int, most: int
 ) -> tuple[str, list[TaskRow], int | None]:
     """Returns the owner, the rows from the index `skip` on, and where the next page starts."""
     job = job_list.find_one(database, Target(target.job))

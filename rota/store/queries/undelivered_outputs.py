@@ -1,18 +1,17 @@
 """Finds the staged tasks whose outputs are, or may be, still on the hosts where they ran."""
 
-import sqlite3
 from collections.abc import Iterable
 from contextlib import suppress
+from sqlite3 import Connection
 
 from rota.model.errors import NotFound
 from rota.model.jobs.job import Target
 from rota.model.jobs.states import ENDED, State, overall_state
 from rota.model.messages.host_reports import HOST_LOST, UNDELIVERED
-from rota.store import row_decoding
-from rota.store.queries import job_list, running_attempts
+from rota.store.queries import job_list
 
 
-def host_with_outputs(database: sqlite3.Connection, task: Target) -> str | None:
+def host_with_outputs(database: Connection, task: Target) -> str | None:
     """Returns the host that may have a task's outputs. A lost host could not say if it has them."""
     state, index = _state_and_index(database, task)
     host, reason = database.execute(
@@ -24,7 +23,7 @@ def host_with_outputs(database: sqlite3.Connection, task: Target) -> str | None:
     return host if is_undelivered or is_lost else None
 
 
-def hosts_with_outputs(database: sqlite3.Connection) -> set[str]:
+def hosts_with_outputs(database: Connection) -> set[str]:
     """Returns the hosts that have reported undelivered outputs, and still have them."""
     tasks = database.execute(
         "SELECT job, task FROM records "
@@ -35,27 +34,17 @@ def hosts_with_outputs(database: sqlite3.Connection) -> set[str]:
     return {host for target in targets if (host := host_with_outputs(database, target))}
 
 
-def settled(database: sqlite3.Connection, tasks: Iterable[Target]) -> set[Target]:
+def settled(database: Connection, tasks: Iterable[Target]) -> set[Target]:
     """Returns the tasks that have ended with nothing to deliver. Unknown tasks are left out."""
     found = set()
     for task in tasks:
         with suppress(NotFound):
-            if _state_and_index(database, task)[0] in ENDED and not host_with_outputs(
-                database, task
-            ):
+            state, _ = _state_and_index(database, task)
+            if state in ENDED and not host_with_outputs(database, task):
                 found.add(task)
     return found
 
 
-def latest_attempt(database: sqlite3.Connection, task: Target) -> int:
-    span = row_decoding.read_spec_and_launch(database, task.job)[0].span(task)
-    (recorded,) = database.execute(
-        "SELECT max(attempt) FROM records WHERE job = ? AND task_index = ?", (task.job, span[0])
-    ).fetchone()
-    running = running_attempts.of_tasks(database, task.job, span)
-    return max([recorded or 0, *(each.id for each in running)])
-
-
-def _state_and_index(database: sqlite3.Connection, task: Target) -> tuple[State, int]:
+def _state_and_index(database: Connection, task: Target) -> tuple[State, int]:
     found = job_list.find_one(database, task)
     return overall_state(found.counts), found.spec.span(task)[0]

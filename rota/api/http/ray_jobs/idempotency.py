@@ -28,9 +28,8 @@ class IdempotentSubmitter:
         self, name: str, user: str, body: bytes, send: Callable[[str], Awaitable[int]]
     ) -> None:
         """`send` takes a token and returns the job's id. A retry must have the same `body`."""
-        pending = self._store.reserve(
-            PendingSubmission(name, user, body, secrets.token_hex(12), time.time())
-        )
+        token = secrets.token_hex(12)  # A retry gets the token of the first try instead.
+        pending = self._store.reserve(PendingSubmission(name, user, body, token, time.time()))
         if pending is None or pending.body != body:
             raise Invalid(f"Job with submission_id {name} already exists. Please use another.")
         try:

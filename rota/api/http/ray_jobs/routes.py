@@ -16,12 +16,12 @@ from typing import Any
 
 from aiohttp import web
 
+from rota.api.context import Services
 from rota.api.http.auth import HttpUser, user_of
 from rota.api.http.ray_jobs.idempotency import IdempotentSubmitter
 from rota.api.http.ray_jobs.placement import Cluster, placement
 from rota.api.http.ray_jobs.submission import RaySubmission
 from rota.api.http.ray_jobs.uploads import Uploads
-from rota.api.rate_limits import RateLimits
 from rota.capacity import ray_nodes
 from rota.model import size_limits
 from rota.model.errors import Invalid, NotFound, Refused, RotaError
@@ -31,7 +31,6 @@ from rota.model.settings.site import WebSettings
 from rota.model.units import format_size
 from rota.model.views.listings import JobView
 from rota.protocol import requests
-from rota.protocol.deployment import Deployment
 from rota.protocol.output_excerpt import LARGEST_EXCERPT
 from rota.store.http_state import HttpState, Submission
 
@@ -51,15 +50,11 @@ _FINISHED = ("succeeded", "failed", "error", "cancelled")
 
 class RayJobs:
     def __init__(
-        self,
-        deployment: Deployment,
-        store: HttpState,
-        submitter: IdempotentSubmitter,
-        rate_limits: RateLimits,
+        self, services: Services, store: HttpState, submitter: IdempotentSubmitter
     ) -> None:
-        self._deployment, self._store = deployment, store
-        self._submitter, self._rate_limits = submitter, rate_limits
-        self._uploads = Uploads(Path(deployment.home, "uploads"))
+        self._deployment, self._rate_limits = services.deployment, services.rate_limits
+        self._store, self._submitter = store, submitter
+        self._uploads = Uploads(Path(services.deployment.home, "uploads"))
         self.settings = WebSettings()
 
     def routes(self) -> list[web.RouteDef]:
@@ -234,26 +229,20 @@ class RayJobs:
 class _Log:
     def __init__(self, user: HttpUser, job: str) -> None:
         self._user, self._job = user, job
-        self._position: int | None = 0
+        self._position = 0
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._problem = ""  # why the latest read failed
 
     async def read_new(self) -> AsyncIterator[str]:
         while True:
             try:
-                reply = await self._user.ask(
-                    requests.Output,
-                    id=self._job,
-                    stream="stdout",
-                    since=0.0,
-                    position=self._position,
-                )
+                reply = await self._user.read_log(self._job, "stdout", self._position)
             except RotaError as error:  # The answer has begun, so it is too late for a status.
                 self._problem = f"cannot read the log: {error}"
                 return
             self._problem = reply.result.problem or ""
             if reply.payload:
-                self._position = reply.result.position
+                self._position = reply.result.position or 0
                 yield self._decoder.decode(reply.payload)
             if len(reply.payload) < LARGEST_EXCERPT:
                 return

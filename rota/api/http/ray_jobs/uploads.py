@@ -9,6 +9,7 @@ from pathlib import Path
 
 from rota.model.errors import Invalid
 from rota.model.files import code_archives
+from rota.protocol.cluster_folder import replace_durably
 
 KEPT = 86400.0
 _MOST_IN_ALL = 2 << 30
@@ -30,11 +31,8 @@ class Uploads:
         self._folder.mkdir(0o700, exist_ok=True)
         self._make_room(len(content))
         draft = self._folder / secrets.token_hex(8)
-        with open(draft, "wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self._path(user, name))
+        draft.write_bytes(content)
+        replace_durably(str(draft), str(self._path(user, name)))
 
     def read(self, user: str, place: str) -> tuple[str, bytes] | None:
         """Returns the package's name and content, or None for a URL that the job's Ray fetches."""

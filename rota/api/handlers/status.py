@@ -1,13 +1,14 @@
-"""Builds the reply of `rota status`: whether the cluster takes jobs, and what its processes are."""
+"""Handles `rota status`, which says whether the cluster takes jobs, and what its processes are."""
 
 import asyncio
 from collections.abc import Awaitable
 from contextlib import suppress
 from typing import TypeVar
 
-from rota.api.actor_interfaces import Actors, GatewayFacts
+from rota.api.actor_interfaces import GatewayFacts
+from rota.api.context import Context
 from rota.model.errors import Unreachable
-from rota.protocol.deployment import Deployment
+from rota.protocol import requests
 from rota.protocol.replies import ProcessRow, Status
 from rota.store.errors import FaultFile
 
@@ -17,7 +18,10 @@ _SCHEDULER_TIMEOUT = 5.0
 _OTHERS_TIMEOUT = 2.0
 
 
-async def cluster_status(deployment: Deployment, here: str, actors: Actors) -> Status:
+@requests.Status.handler
+async def status(request: requests.Status, context: Context) -> Status:
+    services = context.services
+    deployment, here, actors = services.deployment, services.host, services.actors
     try:
         overview = await actors.scheduler(_SCHEDULER_TIMEOUT).overview()
     except Unreachable as error:

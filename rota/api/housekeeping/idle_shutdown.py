@@ -49,10 +49,9 @@ class IdleShutdown:
     async def watch(self) -> None:
         while self._was_started_on_demand:
             limit = (await self._store_reader.read(cluster_state.settings)).scheduler.idle_stop
+            pause = min(limit / 4 or _POLL_INTERVAL, _POLL_INTERVAL)
             with suppress(TimeoutError):
-                await asyncio.wait_for(
-                    self.reconfigured.wait(), min(limit / 4 or _POLL_INTERVAL, _POLL_INTERVAL)
-                )
+                await asyncio.wait_for(self.reconfigured.wait(), pause)
                 self.reconfigured.clear()
                 continue
             began = time.monotonic()
