@@ -13,10 +13,10 @@ import msgspec
 
 from rota.actors import registry
 from rota.actors.calls import RayActors, returns_errors
-from rota.api import log_cleanup
 from rota.api.actor_interfaces import GatewayFacts, GatewayInterface
 from rota.api.context import Services
-from rota.api.idle_shutdown import Activity, IdleShutdown
+from rota.api.housekeeping import log_cleanup
+from rota.api.housekeeping.idle_shutdown import Activity, IdleShutdown
 from rota.api.queries.store_reader import StoreReader
 from rota.api.socket_server import SocketServer
 from rota.api.staging.worker_pool import StagingWorkers

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from rota.api import log_cleanup
+from rota.api.housekeeping import log_cleanup
 from rota.api.queries.store_reader import StoreReader
 from rota.node.spool import Spool
 from rota.protocol.cluster_folder import this_host

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from rota.api import log_cleanup
+from rota.api.housekeeping import log_cleanup
 from rota.config.site_file import read_settings
 from rota.engine import history_retention
 from rota.engine.history_retention import PruningSchedule

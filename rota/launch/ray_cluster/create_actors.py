@@ -12,14 +12,13 @@ from rota.actors import registry
 from rota.actors.node_actors import create_node_actors
 from rota.actors.scheduler import Scheduler
 from rota.actors.share_tree import ShareTree
-from rota.api.identity import user_name
 from rota.capacity.autoscaler import read_config
 from rota.capacity.ray_nodes import own_node
 from rota.launch.ray_cluster.join_check import RayHead
 from rota.launch.start_options import StartOptions
 from rota.model.cluster.ray_capacity import Autoscaling
 from rota.node import processes
-from rota.protocol.cluster_folder import ClusterFolder, this_host
+from rota.protocol.cluster_folder import ClusterFolder, this_host, user_name
 from rota.protocol.deployment import Deployment
 
 _NAME_ON_DASHBOARD = "rota: see Overview > Events, or `rota web`"
