@@ -60,7 +60,4 @@ def configure(tables: Tables, command: Configure, now: Moment) -> Answer:
 
 
 def _fits(tables: Tables, job: int) -> bool:
-    category = tables.hosts.categories.of(tables.jobs[job].spec)
-    if tables.hosts.placer.fits_when_idle(category):
-        return True
-    return bool(tables.launchable) and tables.launchable.never_fits(category) is None
+    return tables.launchable.could_run(tables.hosts.categories.of(tables.jobs[job].spec))

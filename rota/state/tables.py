@@ -99,6 +99,7 @@ class Tables:
         if self.hosts.add_advertised(infos):
             self.rebuild(now)
         self.launchable = LaunchableHosts(self.hosts, infos)
+        self.routes.clear()
 
     def rebuild(self, now: Moment) -> None:
         """Rebuilds all pools and categories while jobs keep running and waiting."""

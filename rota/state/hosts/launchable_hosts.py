@@ -43,6 +43,12 @@ class LaunchableHosts:
         self.hosts.change_all()
         QueueStates(self.hosts, list(flags), Outbox()).review(now)
 
+    def could_run(self, category: Category) -> bool:
+        """Says whether `never_fits` would return None, mostly without the cost of a reason."""
+        if self._real.placer.fits_when_idle(category):
+            return True
+        return bool(self) and self.never_fits(category) is None
+
     def never_fits(self, category: Category) -> Cause | None:
         """Returns why the task could not run even on an idle cluster with all these hosts."""
         cause = blocking_reasons.never_fits(self._real.placer, category)

@@ -1,6 +1,7 @@
 """Chooses a job's queues, fills in their default limits, and checks the names in its request."""
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Collection, Iterable, Iterator
 
 from msgspec.structs import replace
 
@@ -9,7 +10,6 @@ from rota.model.errors import Refused, did_you_mean
 from rota.model.jobs.job import Cause, JobSpec, ResourceRequest
 from rota.model.settings.queues import DEFAULT_QUEUE, QueueSettings
 from rota.model.settings.site import Settings
-from rota.model.units import Seconds
 from rota.model.wildcards import matches, patterns_in
 from rota.policies.limits.owner_access import OwnerAccess
 from rota.policies.placement import eligibility
@@ -26,11 +26,12 @@ def route(
 ) -> JobSpec:
     """Raises `Refused` for an unknown name. With `insist`, also if no queue accepts the job."""
     access = tables.hosts.categories.access(spec.user, spec.project, spec.unix_groups)
-    key = spec.request, spec.limits.cpu_time, access, with_defaults, insist
+    hosts_version = tables.hosts.index.size_version  # Which overrides apply depends on the hosts.
+    key = spec.request, spec.limits.cpu_time, access, with_defaults, insist, hosts_version
     if (routed := tables.routes.get(key)) is None:
         if len(tables.routes) >= _MOST_KEPT:
             tables.routes.clear()
-        routed = tables.routes[key] = _route(tables.hosts.classes, *key)
+        routed = tables.routes[key] = _route(tables, spec, access, with_defaults, insist)
     request, cpu_time, defaulted = routed
     if not defaulted:
         return replace(spec, request=request)
@@ -46,14 +47,10 @@ def default_queues(settings: Settings) -> list[str]:
 
 
 def _route(
-    classes: HostClasses,
-    request: ResourceRequest,
-    cpu_time: Seconds | None,
-    access: OwnerAccess,
-    with_defaults: bool,
-    insist: bool,
+    tables: Tables, spec: JobSpec, access: OwnerAccess, with_defaults: bool, insist: bool
 ) -> Routed:
-    request = _with_known_names(classes, request)
+    classes, cpu_time = tables.hosts.classes, spec.limits.cpu_time
+    request = _with_known_names(classes, spec.request)
     named = list(_entries(classes, request.queue))
     denied = [eligibility.check_access(name, queue, access) for _, name, queue in named]
     named = _accepting(named, denied, insist)
@@ -68,9 +65,31 @@ def _route(
 
     entries = dict.fromkeys(entry for entry, _, _ in (named if request.queue else taking))
     has_choice = not request.queue and len(default_queues(classes.settings)) > 1
-    request = replace(request, queue=",".join(entries))
-    # An override counts only for a job that the queue would otherwise refuse.
-    queues = list({name: queue for _, name, queue in reversed(taking)}.values())
+    bare = replace(request, queue=",".join(entries)), cpu_time, ("queue",) if has_choice else ()
+
+    def could_run(routed: Routed) -> bool:
+        return tables.launchable.could_run(tables.hosts.categories.category(*routed[:2], access))
+
+    # An override's limits become the job's only if the queue would otherwise refuse the job, or
+    # if it could run on no host without them.
+    queues = {name: queue for _, name, queue in reversed(taking)}
+    routed = _with_limits(bare, queues.values(), with_defaults)
+    if not any(each.overrides for each in queues.values()) or could_run(routed):
+        return routed
+    host_classes = *classes.all.values(), *tables.launchable.hosts.classes.all.values()
+    on_hosts = (each.queues[q] for each in host_classes for q in queues if q in each.queues)
+    choices = dict.fromkeys(_with_limits(bare, [queue], with_defaults) for queue in on_hosts)
+    return max(filter(could_run, choices), key=_generosity, default=routed)
+
+
+def _generosity(routed: Routed) -> list[float]:
+    request, cpu_time, _ = routed
+    return [limit or math.inf for limit in (request.time_limit, cpu_time, request.resources.memory)]
+
+
+def _with_limits(bare: Routed, queues: Collection[QueueSettings], with_defaults: bool) -> Routed:
+    """Fills in the limits that a job leaves open, each from the most generous of these queues."""
+    request, cpu_time, defaulted = bare
     defaults = {
         "time": _most_generous((each.default_time, each.max_time) for each in queues),
         "cpu_time": _most_generous((each.default_cpu_time, each.max_cpu_time) for each in queues),
@@ -89,8 +108,7 @@ def _route(
         resources = replace(request.resources, memory=int(filled["memory"]))
         request = replace(request, resources=resources)
     request = replace(request, time_limit=filled.get("time", request.time_limit))
-    defaulted = (*filled, "queue") if has_choice else tuple(filled)
-    return request, filled.get("cpu_time", cpu_time), defaulted
+    return request, filled.get("cpu_time", cpu_time), (*filled, *defaulted)
 
 
 def _accepting(named: list[_Entry], causes: list[Cause | None], insist: bool) -> list[_Entry]:
