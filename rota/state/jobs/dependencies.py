@@ -51,13 +51,13 @@ class Dependencies:
                 )
 
     def check_circle(self, job: Job, spec: JobSpec) -> None:
-        ahead, seen = [each.target.job for each in spec.dependencies], set()
-        while ahead:
-            if (other := ahead.pop()) == job.id:
-                raise Refused(f'job "{job.id}" may not be its own jobnet predecessor')
+        to_visit, seen = [each.target.job for each in spec.dependencies], set()
+        while to_visit:
+            if (other := to_visit.pop()) == job.id:
+                raise Refused(f"these dependencies would make job {job.id} wait for itself")
             if other not in seen and not self._jobs[other].ended:
                 seen.add(other)
-                ahead += (each.target.job for each in self._jobs[other].spec.dependencies)
+                to_visit += (each.target.job for each in self._jobs[other].spec.dependencies)
 
     def watch(self, job: Job, now: Moment) -> None:
         """Starts tracking a job that is new, reloaded or requeued, and admits what may start."""
