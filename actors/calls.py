@@ -54,13 +54,13 @@ class RayActors:
         self._handles: dict[str, Handle] = {}
 
     def scheduler(self, timeout: Seconds = DEFAULT_TIMEOUT) -> SchedulerInterface:
-        return cast(SchedulerInterface, self._proxy(registry.SCHEDULER, timeout))
+        return cast(SchedulerInterface, _Proxy(self._call, registry.SCHEDULER, timeout))
 
     def share_tree(self, timeout: Seconds = DEFAULT_TIMEOUT) -> ShareTreeInterface:
-        return cast(ShareTreeInterface, self._proxy(registry.SHARE_TREE, timeout))
+        return cast(ShareTreeInterface, _Proxy(self._call, registry.SHARE_TREE, timeout))
 
     def gateway(self, host: str, timeout: Seconds = DEFAULT_TIMEOUT) -> GatewayInterface:
-        return cast(GatewayInterface, self._proxy(registry.gateway_name(host), timeout))
+        return cast(GatewayInterface, _Proxy(self._call, registry.gateway_name(host), timeout))
 
     async def has_gateway(self, host: str) -> bool:
         try:
@@ -68,9 +68,6 @@ class RayActors:
         except NoAnswer:
             return False
         return True
-
-    def _proxy(self, name: str, timeout: Seconds) -> "_Proxy":
-        return _Proxy(partial(self._call, name, timeout))
 
     async def _call(self, name: str, timeout: Seconds, method: str, *arguments: object) -> object:
         if name == self._own_name:
@@ -105,10 +102,10 @@ class RayActors:
 
 
 class _Proxy:
-    """Turns `proxy.method(*arguments)` into `call("method", *arguments)`."""
+    """Turns `proxy.method(*arguments)` into `call(actor, timeout, "method", *arguments)`."""
 
-    def __init__(self, call: Method) -> None:
-        self._call = call
+    def __init__(self, call: Method, actor: str, timeout: Seconds) -> None:
+        self._call = partial(call, actor, timeout)
 
     def __getattr__(self, method: str) -> Method:
         return partial(self._call, method)

@@ -6,6 +6,8 @@ import time
 from contextlib import suppress
 from itertools import count
 
+from ray.util import remove_placement_group
+
 from rota.actors import node_check, registry
 from rota.actors.gateway import Gateway
 from rota.actors.host import Host
@@ -17,7 +19,6 @@ from rota.capacity.ray_nodes import Node, draining_nodes, live_nodes, this_node
 from rota.engine.background_tasks import in_background
 from rota.engine.commit_loop import Engine
 from rota.model.messages.events import HostsGone
-from rota.model.messages.host_orders import HostOrder
 from rota.protocol.cluster_folder import ClusterFolder
 from rota.protocol.deployment import Deployment
 
@@ -47,10 +48,6 @@ class NodeActors:
         self._earlier_claims: dict[str, list[placement_groups.Granted]] = {}  # by node id
         self._actors_checked_at = time.monotonic()
 
-    def send(self, host: str, orders: list[HostOrder]) -> None:
-        if host in self.connections:
-            self.connections[host].send(orders)
-
     async def follow_nodes(self) -> None:
         """Returns only if the cluster is stopped while its Ray, which is not rota's, runs on."""
         home = ClusterFolder(self._deployment.home)
@@ -77,7 +74,7 @@ class NodeActors:
             await self._remove_actors(node_id, name)
         while self._earlier_claims:
             for _, group in self._earlier_claims.popitem()[1]:
-                await asyncio.to_thread(placement_groups.remove, group)
+                await asyncio.to_thread(remove_placement_group, group)
 
     async def _poll_nodes(self) -> None:
         live, draining = await asyncio.to_thread(lambda: (live_nodes(), draining_nodes()))

@@ -31,16 +31,13 @@ from rota.model.priority import Breakdown, ShareRow
 from rota.model.units import Moment, Seconds
 from rota.model.users import Caller
 from rota.model.views.cluster import ClusterSummary, Overview
-from rota.model.views.explanations import (
-    CycleStats,
-    Why,
-)
+from rota.model.views.explanations import CycleStats, Why
 from rota.model.views.listings import WaitingRequest
 from rota.policies.limits import access_lists
 from rota.protocol.cluster_folder import ClusterFolder
 from rota.protocol.deployment import Deployment
 from rota.protocol.replies import EventPage
-from rota.state.explain import listings, site_info, summary
+from rota.state.explain import listings, site_info
 from rota.state.tables import Tables
 from rota.store.errors import Damaged, FaultFile, StoreError
 from rota.store.event_log import GAP
@@ -99,7 +96,8 @@ class Scheduler(SchedulerInterface):
                 return engine
 
     def _send(self, host: str, orders: list[HostOrder]) -> None:
-        self._node_actors.send(host, orders)
+        if (connection := self._node_actors.connections.get(host)) is not None:
+            connection.send(orders)
 
     def __repr__(self) -> str:
         return "rota scheduler"
@@ -180,8 +178,8 @@ class Scheduler(SchedulerInterface):
     async def summary(self) -> ClusterSummary:
         engine, tables = self._engine, self._engine.state.tables
         return ClusterSummary(
-            hosts=summary.hosts(tables),
-            queues=engine.ask(summary.queues, tables),
+            hosts=listings.host_summaries(tables),
+            queues=engine.ask(listings.queue_summaries, tables),
             reservations=engine.ask(listings.reservations, tables),
             shares=engine.state.shares(),
             problems=self._problems(),
@@ -214,7 +212,7 @@ class Scheduler(SchedulerInterface):
         }
         return Overview(
             scheduler_pid=os.getpid(),
-            closed=state.closed,
+            closed=state.tables.closed,
             settings=state.settings,
             hosts=state.hosts(),
             problems=self._problems(),
@@ -242,23 +240,23 @@ class Scheduler(SchedulerInterface):
 
     async def _follow_usage(self) -> None:
         """Decay alone does not change the order of jobs, so an idle cluster does not ask."""
-        engine = self._engine
+        engine, attempts = self._engine, self._engine.state.tables.attempts
         while True:
             engine.has_new_usage.clear()
             if not await self._ask_share_tree(timeout=60):
                 engine.has_new_usage.set()
             await asyncio.sleep(_USAGE_INTERVAL)
             with suppress(TimeoutError):
-                async with asyncio.timeout(_QUIET_USAGE_INTERVAL if engine.state.is_busy else None):
+                async with asyncio.timeout(_QUIET_USAGE_INTERVAL if len(attempts) else None):
                     await engine.has_new_usage.wait()
 
     async def _ask_share_tree(self, timeout: Seconds) -> bool:
         state = self._engine.state
         try:
             share_tree = await asyncio.to_thread(registry.find, registry.SHARE_TREE)
-            call = share_tree.decayed_usage.remote(
-                next(self._usage_queries), state.settings.shares, state.charged_samples()
-            )
+            shares, weights = state.settings.shares, state.settings.shares.usage
+            samples = state.samples() if weights.cpu or weights.memory or weights.io else {}
+            call = share_tree.decayed_usage.remote(next(self._usage_queries), shares, samples)
             self._engine.notify(await registry.answer(call, timeout))
         except NoAnswer as failure:
             log.warning("the share tree does not answer: %s", failure)

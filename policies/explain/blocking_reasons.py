@@ -11,14 +11,14 @@ from rota.model.cluster.resources import STATIC_RESOURCES
 from rota.model.jobs.job import Cause
 from rota.model.units import Moment, format_duration, format_moment, format_size, plural
 from rota.policies.backfill.timeline import IDLE, UNBOOKED, Window
-from rota.policies.explain.shortage_messages import number, quantity, shortage, supply, unleased
+from rota.policies.explain import shortage_messages
+from rota.policies.explain.shortage_messages import in_words, number, shortage, supply, unleased
 from rota.policies.order.job_categories import Category
 from rota.policies.placement import eligibility, host_fit
 from rota.policies.placement.host_classes import EXCLUSIVE
 from rota.policies.placement.host_fit import QueueInstance, Role, Shortfall
 from rota.policies.placement.host_index import Host
 from rota.policies.placement.host_selection import Placer, calendar_allows, window_for
-from rota.policies.placement.oversized_requests import in_words, too_large
 from rota.policies.placement.resolved_request import ResolvedRequest
 
 Names = Container[str]  # the names under which the job itself has booked
@@ -180,7 +180,7 @@ class _Search:
         pool, needed, available = shortfall
         label = pool.label
         group = label.code, label.name, label.place
-        asked = quantity(label, needed)
+        asked = shortage_messages.quantity(label, needed)
         if label.code == "gpus":
             asked = self._resolved.request.resources.gpus_in_words
 
@@ -253,4 +253,4 @@ def never_fits(placer: Placer, category: Category) -> Cause | None:
     if cause.code != "too_large" or resolved.reserved is not None:
         return cause
     small = {name for each in reasons if each.cause.code == "too_large" for name in each.hosts}
-    return too_large([host.info for host in hosts if host.info.name in small], resolved)
+    return shortage_messages.too_large([h.info for h in hosts if h.info.name in small], resolved)

@@ -27,9 +27,8 @@ def is_member(caller: Caller, member: str, settings: Settings) -> bool:
 
 def check_member(member: str, settings: Settings) -> None:
     if member.startswith("@") and member[1:] not in settings.groups:
-        raise Refused(
-            f'there is no group "{member[1:]}"{did_you_mean(member[1:], settings.groups)}'
-        )
+        group = member[1:]
+        raise Refused(f'there is no group "{group}"{did_you_mean(group, settings.groups)}')
 
 
 def is_operator(caller: Caller, settings: Settings) -> bool:

@@ -2,7 +2,10 @@
 
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from rota.model.cluster.resources import Resource, ResourceCatalog
 from rota.model.settings.queues import Patterns, QuotaRule
@@ -29,26 +32,28 @@ class RuleMatch(NamedTuple):
     scope: tuple[tuple[str, str], ...]  # the user and project, if the rule counts each separately
 
 
-class Limit(NamedTuple):
-    """One counter of a rule. With `is_for_each_host`, each host has one of its own."""
-
+class QuotaKey(Struct, frozen=True):
     quota: str
     rule: str
     scope: tuple[tuple[str, str], ...]
-    is_for_each_host: bool
     measure: str
+
+
+class Limit(NamedTuple):
+    """One counter of a rule. With `is_for_each_host`, each host has one of its own."""
+
+    key: QuotaKey
+    is_for_each_host: bool
     resource: Resource
     capacity: int
 
 
 def matching_rules(caller: Caller, project: str | None, settings: Settings) -> Iterator[RuleMatch]:
+    is_caller = partial(is_member, caller, settings=settings)
     for number, quota in enumerate(settings.quotas):
         for position, rule in enumerate(quota.all_rules if quota.enabled else ()):
-            if rule.users and not evaluate_list(
-                rule.users, lambda m: is_member(caller, m, settings)
-            ):
-                continue
-            if filter_matches(rule.projects, project):
+            has_user = not rule.users or evaluate_list(rule.users, is_caller)
+            if has_user and filter_matches(rule.projects, project):
                 yield RuleMatch(number, position, _scope(rule, users=caller.user, projects=project))
 
 
@@ -75,7 +80,7 @@ def limits(
         for word, text in rule.limit.items():
             measure, resource = measure_of(word, classes.catalog)
             capacity = round(float(resource.parse(text)) * MILLI)
-            yield Limit(quota_name, name, scope, by_host, measure, resource, capacity)
+            yield Limit(QuotaKey(quota_name, name, scope, measure), by_host, resource, capacity)
 
 
 def measure_of(word: str, catalog: ResourceCatalog) -> tuple[str, Resource]:

@@ -48,7 +48,7 @@ class Backlog:
         self._entries = 0
         # The longest waiter comes first. A plain dict is smaller, but slow to read from the front.
         self._ready: dict[Job, Bucket] = OrderedDict() if settings.order.max_starve else {}
-        self._newly_ready: set[Job] = set()
+        self.newly_ready: set[Job] = set()  # They may outrank look-ahead that is on the hosts.
         self._rerank_cost = 0
         self._changes = 1
 
@@ -71,7 +71,7 @@ class Backlog:
             self.discard(job)
             return
         if is_newly_ready:
-            self._newly_ready.add(job)
+            self.newly_ready.add(job)
         if job not in self._ready:
             self._enqueue(job)
 
@@ -89,7 +89,7 @@ class Backlog:
     def discard(self, job: Job) -> None:
         if (bucket := self._ready.pop(job, None)) is not None:
             self._dequeue(job, bucket)
-            self._newly_ready.discard(job)
+            self.newly_ready.discard(job)
 
     def _enqueue(self, job: Job) -> None:
         self._changes += 1
@@ -115,15 +115,6 @@ class Backlog:
                 del self.categories[category]
         if not queue.buckets:
             del self._queues[queue.key]
-
-    def pop_newly_ready(self, job: Job) -> bool:
-        """Returns whether the job has newly become ready, and clears that mark."""
-        is_new = job in self._newly_ready
-        self._newly_ready.discard(job)
-        return is_new
-
-    def clear_newly_ready(self) -> None:
-        self._newly_ready.clear()
 
     def walk(self) -> Walk:
         """Starts a walk, which skips users at their cap. It invalidates any earlier walk."""

@@ -10,6 +10,8 @@ import heapq
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Callable, Hashable, Sequence
 
+from msgspec import Struct
+
 from rota.model.jobs.job import Job
 from rota.policies.order.job_categories import Category
 from rota.policies.order.ranking import Rank
@@ -21,13 +23,11 @@ def arrival(job: Job) -> Arrival:
     return job.spec.arrival_rank or job.id, job.id
 
 
-class Bucket:
-    __slots__ = ("category", "gone", "jobs", "queue")
-
-    def __init__(self, queue: ReadyQueue, category: Category, job: Job) -> None:
-        self.queue, self.category = queue, category
-        self.jobs = [job]  # by arrival
-        self.gone = 0  # So many jobs at the front have left. They are deleted in batches.
+class Bucket(Struct, eq=False):
+    queue: ReadyQueue
+    category: Category
+    jobs: list[Job]  # by arrival
+    gone: int = 0  # So many jobs at the front have left. They are deleted in batches.
 
     def after(self, job: Job) -> Job | None:
         position = bisect_right(self.jobs, arrival(job), self.gone, key=arrival)
@@ -38,14 +38,11 @@ def _head(bucket: Bucket) -> Arrival:
     return arrival(bucket.jobs[bucket.gone])
 
 
-class ReadyQueue:
-    __slots__ = ("buckets", "entry", "key", "ordered")
-
-    def __init__(self, key: Hashable) -> None:
-        self.key = key
-        self.buckets: dict[Category, Bucket] = {}
-        self.ordered: list[Bucket] = []  # by the arrival of their first jobs
-        self.entry: Entry | None = None
+class ReadyQueue(Struct, eq=False):
+    key: Hashable
+    buckets: dict[Category, Bucket] = {}
+    ordered: list[Bucket] = []  # by the arrival of their first jobs
+    entry: Entry | None = None
 
     @property
     def first(self) -> Job:
@@ -55,7 +52,7 @@ class ReadyQueue:
     def add(self, job: Job, category: Category) -> Bucket:
         bucket = self.buckets.get(category)
         if bucket is None:
-            bucket = self.buckets[category] = Bucket(self, category, job)
+            bucket = self.buckets[category] = Bucket(self, category, [job])
         elif arrival(job) > _head(bucket):
             insort(bucket.jobs, job, bucket.gone, key=arrival)
             return bucket
@@ -87,15 +84,12 @@ class ReadyQueue:
 Entry = tuple[Rank, int, ReadyQueue]
 
 
-class _Cursor:
+class _Cursor(Struct, eq=False):
     """A walk's position in one ready queue."""
 
-    __slots__ = ("followers", "queue", "reached")
-
-    def __init__(self, queue: ReadyQueue) -> None:
-        self.queue = queue
-        self.reached: Arrival | None = None  # Buckets that begin up to here have been visited.
-        self.followers: list[tuple[Arrival, Job, Bucket]] = []  # the next after each skipped job
+    queue: ReadyQueue
+    reached: Arrival | None = None  # Buckets that begin up to here have been visited.
+    followers: list[tuple[Arrival, Job, Bucket]] = []  # the next after each skipped job
 
     def next(self, wanted: set[Category]) -> tuple[Job, Bucket] | None:
         followers, ordered = self.followers, self.queue.ordered

@@ -1,18 +1,11 @@
 """Chooses which of a host's GPUs a task gets. Amounts are in thousandths of a GPU."""
 
 import re
-from collections.abc import Iterable
-from typing import NamedTuple
 
 from rota.model.jobs.job import Resources
 from rota.model.wildcards import evaluate_expression
 
 WHOLE = 1000
-
-
-class Device(NamedTuple):
-    id: str
-    free: int
 
 
 def share_of_each(need: Resources) -> int:
@@ -30,12 +23,11 @@ def is_type(wanted: str | None, name: str) -> bool:
     )
 
 
-def choose(devices: Iterable[Device], need: Resources) -> tuple[str, ...] | None:
+def choose(free: dict[str, int], need: Resources) -> tuple[str, ...] | None:
     """A fraction goes to the fullest GPU that has room, which keeps the others whole."""
     count, share = device_count(need), share_of_each(need)
-    usable = [each for each in devices if each.free >= share]
-    chosen = sorted(usable, key=lambda device: device.free)[:count]
-    return tuple(device.id for device in chosen) if len(chosen) == count else None
+    usable = sorted((device for device in free if free[device] >= share), key=free.__getitem__)
+    return tuple(usable[:count]) if len(usable) >= count else None
 
 
 def _words(name: str) -> set[str]:

@@ -89,8 +89,8 @@ def device_pools(instance: QueueInstance) -> dict[str, Pool]:
 
 
 def devices(instance: QueueInstance, window: Window) -> tuple[str, ...] | None:
-    pools, whole = device_pools(instance).items(), gpu_selection.WHOLE
-    free = (gpu_selection.Device(key, pool.available(window, whole)) for key, pool in pools)
+    pools = device_pools(instance).items()
+    free = {device: pool.available(window, gpu_selection.WHOLE) for device, pool in pools}
     return gpu_selection.choose(free, instance[0].resolved.request.resources)
 
 

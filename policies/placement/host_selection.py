@@ -207,11 +207,8 @@ def window_for(
 
 
 def calendar_allows(match: QueueMatch, window: Window) -> bool:
-    calendar = match.calendar
-    return (
-        not calendar
-        or calendar.earliest_start(window.start, window.end - window.start) == window.start
-    )
+    calendar, start = match.calendar, window.start
+    return not calendar or calendar.earliest_start(start, window.end - start) == start
 
 
 def _is_full(instance: QueueInstance) -> bool:

@@ -58,7 +58,7 @@ class QueueMatch:
         others = list(resource_demand.of_resources(candidate))
         rules = resolved.access.quotas
         for limit in quotas.limits(classes, rules, host_class, queue, request.parallel_environment):
-            if resolved.reserved is None or not resolved.reserved.includes(limit.measure):
+            if resolved.reserved is None or not resolved.reserved.includes(limit.key.measure):
                 others += resource_demand.of_quota(candidate, limit)
         # A task takes `demands`, but `protected` if it cannot be preempted, and `ahead` while it
         # waits on its host as look-ahead.
@@ -98,9 +98,8 @@ class ResolvedRequest:
         self.classes, self.request, self.cpu_time = classes, request, cpu_time
         self.access, self.reserved = access, reserved
         self.refusal: Cause | None = None  # a refusal that holds on every host
-        defaults = [
-            (n, r.default) for n, r in classes.catalog.site_defined.items() if r.default is not None
-        ]
+        own = classes.catalog.site_defined.items()
+        defaults = [(name, each.default) for name, each in own if each.default is not None]
         self.requested = self._read((*defaults, *request.wants, *request.capabilities))
         self.preferred = self._read(request.prefers)
 

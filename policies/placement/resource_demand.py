@@ -38,13 +38,6 @@ class PoolDemand(Struct, frozen=True, gc=False):
         return host.pools[self.key]
 
 
-class QuotaKey(Struct, frozen=True):
-    quota: str
-    rule: str
-    scope: tuple[tuple[str, str], ...]
-    measure: str
-
-
 _SLOTS = Amount(per_slot=1)
 
 
@@ -70,9 +63,8 @@ def of_queue(candidate: Candidate, *, is_protected: bool) -> Iterator[PoolDemand
 
 def of_resources(candidate: Candidate) -> Iterator[PoolDemand]:
     classes, host_class, queue = candidate[:3]
-    if (
-        pool := classes.pools.get(("environment", candidate.request.parallel_environment))
-    ) is not None:
+    environment = candidate.request.parallel_environment
+    if (pool := classes.pools.get(("environment", environment))) is not None:
         yield PoolDemand(None, _SLOTS, shared=pool)
     for name, resource in classes.catalog.site_defined.items():
         if resource.exclusive:
@@ -94,13 +86,12 @@ def of_quota(candidate: Candidate, limit: quotas.Limit) -> Iterator[PoolDemand]:
         "memory": Amount(request.slot_memory * MILLI, request.resources.memory * MILLI),
         "tasks": Amount(once=MILLI),
     }
-    measure = limit.measure
+    key, measure = limit.key, limit.key.measure
     amount = amounts[measure] if measure in amounts else _consumed(candidate, measure)
     if not amount:
         return
-    scope = "".join(f" for {key.replace('_', ' ')} {name}" for key, name in limit.scope if name)
-    place = f'the quota "{limit.quota}"{scope}' + (" on a host" if limit.is_for_each_host else "")
-    key = QuotaKey(limit.quota, limit.rule, limit.scope, measure)
+    scope = "".join(f" for {kind.replace('_', ' ')} {name}" for kind, name in key.scope if name)
+    place = f'the quota "{key.quota}"{scope}' + (" on a host" if limit.is_for_each_host else "")
     capacity = limit.capacity, PoolLabel("quota", measure, place, limit.resource, MILLI)
     if limit.is_for_each_host:
         yield PoolDemand(key, amount, limit=capacity)

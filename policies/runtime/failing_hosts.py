@@ -6,7 +6,7 @@ proves nothing. It counts against the host only if similar tasks succeed on othe
 
 import re
 from collections import deque
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from functools import lru_cache
 
 from rota.model.jobs.job import JobSpec
@@ -54,11 +54,7 @@ class FailureHistory:
             del self._suspicions[next(iter(self._suspicions))]
 
     def is_to_blame(
-        self,
-        host: str,
-        others: Collection[str],
-        running: Iterable[tuple[str, TaskGroup]],
-        now: Moment,
+        self, host: str, others: list[str], running: Iterable[tuple[str, TaskGroup]], now: Moment
     ) -> bool:
         """`others` are the hosts to compare it with, and `running` lists what runs on them."""
         run = self.runs.get(host, ())

@@ -10,6 +10,8 @@ from typing import NamedTuple
 from rota.model.settings.queues import QueueSettings, Subordinate
 from rota.model.units import Moment
 
+Victims = dict[int, tuple[str, str]]  # by attempt: the superior queue and the action
+
 
 class SlotLimit(NamedTuple):
     """A limit on slots as the queue `viewer` sees it. Its own subordinates' slots do not count."""
@@ -79,8 +81,7 @@ class Hierarchy:
                     stopped[subordinate.queue] = name, subordinate
         return stopped
 
-    def victims(self, occupants: Sequence[Occupant], cpus: int) -> dict[int, tuple[str, str]]:
-        """Returns the attempts to preempt, each with the superior queue and the action."""
+    def victims(self, occupants: Sequence[Occupant], cpus: int) -> Victims:
         used: Counter[str] = Counter()
         for occupant in occupants:
             used[occupant.queue] += occupant.slots
@@ -101,11 +102,7 @@ class Hierarchy:
         return victims
 
     def _make_room(
-        self,
-        occupants: Sequence[Occupant],
-        slots: int,
-        superiors: list[str],
-        victims: dict[int, tuple[str, str]],
+        self, occupants: Sequence[Occupant], slots: int, superiors: list[str], victims: Victims
     ) -> None:
         running = [each for each in occupants if each.attempt not in victims]
         excess = sum(each.slots for each in running) - slots

@@ -11,9 +11,10 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from ray.exceptions import RayError
-from ray.util.placement_group import PlacementGroup
+from ray.util.placement_group import PlacementGroup, remove_placement_group
 
 from rota.capacity import placement_groups
+from rota.capacity.placement_groups import Granted
 from rota.capacity.ray_nodes import Node
 from rota.engine.background_tasks import in_background
 from rota.model.cluster.ray_capacity import Capacity, HostDemand, Lease
@@ -43,10 +44,7 @@ class _Claim:
 
 class NodeLease:
     def __init__(
-        self,
-        node: Node,
-        granted: list[placement_groups.Granted],
-        notify: Callable[[Lease | None], None],
+        self, node: Node, granted: list[Granted], notify: Callable[[Lease | None], None]
     ) -> None:
         """`notify` must act at once, since what a lease no longer has goes back to Ray next."""
         self._node, self._whole, self._notify = node.id, Capacity(node.cpus, node.gpus), notify
@@ -127,7 +125,7 @@ class NodeLease:
         await claim.dropped.wait()
         waiting.cancel()
         with suppress(RayError):
-            await asyncio.to_thread(placement_groups.remove, group)
+            await asyncio.to_thread(remove_placement_group, group)
 
     async def _await_grant(self, claim: _Claim, group: PlacementGroup) -> None:
         try:

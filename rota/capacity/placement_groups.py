@@ -30,10 +30,6 @@ def create(node: str, size: Capacity) -> PlacementGroup:
     return group
 
 
-def remove(group: PlacementGroup) -> None:
-    ray.util.remove_placement_group(group)
-
-
 def existing() -> dict[str, list[Granted]]:
     """Returns the groups that Ray has granted, by node, and removes those that still wait."""
     found = defaultdict(list)
@@ -45,7 +41,7 @@ def existing() -> dict[str, list[Granted]]:
                 if entry["state"] == "CREATED":
                     found[node].append((Capacity(int(cpus), int(gpus)), group))
                 else:
-                    remove(group)
+                    ray.util.remove_placement_group(group)
     return found
 
 

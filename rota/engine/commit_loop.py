@@ -41,6 +41,7 @@ _MAX_SLEEP: Seconds = 60.0  # Deadlines are by the wall clock, which can be set.
 _TRY_AGAIN_AFTER: Seconds = 1.0
 _FROZEN_AFTER: Seconds = 2.0
 
+Send = Callable[[str, list[HostOrder]], None]  # It takes a host's name and its orders.
 Subject = TypeVar("Subject")
 Result = TypeVar("Result")
 
@@ -48,16 +49,10 @@ log = logging.getLogger(__name__)
 
 
 class Engine:
-    def __init__(
-        self,
-        store: Store,
-        send: Callable[[str, list[HostOrder]], None],
-        starter: str = "",
-        head: str = "",
-    ) -> None:
+    def __init__(self, store: Store, send: Send, starter: str = "", head: str = "") -> None:
         self.store = store
-        outside = Externals(load_order, SubmitHook, time.perf_counter, starter, head)
-        self.state = ClusterState(store.load(), store, outside, *clock.read())
+        externals = Externals(load_order, SubmitHook, time.perf_counter, starter, head)
+        self.state = ClusterState(store.load(), store, externals, *clock.read())
         self.has_new_usage = asyncio.Event()
         self.has_new_mail = asyncio.Event()
         self._send = send
@@ -68,9 +63,7 @@ class Engine:
         self._answers: dict[str, Answer] = {}  # by token, until they are committed
         self._next_commit: asyncio.Future[bool] | None = None  # Its result is true on success.
         self._on_disk: asyncio.Future[None] = self._loop.create_future()
-        self._new_work: dict[
-            str, Submit | CreateReservation
-        ] = {}  # by token, until it is committed
+        self._new_work: dict[str, Submit | CreateReservation] = {}  # by token, until committed
         self._altered_blobs: set[bytes] = set()  # until they are committed
         self._sent_mail: list[int] = []
         self._failure: str | None = None  # why the last write failed

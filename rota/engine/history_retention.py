@@ -42,10 +42,10 @@ class PruningSchedule:
 
 
 async def prune_regularly(engine: Engine, home: ClusterFolder) -> None:
-    timetable = PruningSchedule(engine.now(), engine.store.pruned_at)
+    schedule = PruningSchedule(engine.now(), engine.store.pruned_at)
     while True:
         history = engine.state.settings.retention.history
-        if history is not None and (now := timetable.begin_pass_if_due(history, engine.now())):
+        if history is not None and (now := schedule.begin_pass_if_due(history, engine.now())):
             try:
                 await _prune(engine, home, history, now)
             except Exception:  # Pruning does not touch the state, so a restart would not help.

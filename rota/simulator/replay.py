@@ -5,8 +5,7 @@ At each instant, all tasks that are due end, then all new jobs arrive, and then 
 
 import math
 from collections import Counter
-from collections.abc import Callable
-from functools import lru_cache
+from collections.abc import Callable, Hashable
 from itertools import count
 from typing import NamedTuple
 
@@ -53,15 +52,14 @@ def replay(
 class _Replay:
     def __init__(self, workload: Workload, settings: Settings) -> None:
         scheduler = replace(settings.scheduler, look_ahead=0.0, record=None, first_job_id=1)
-        self._settings = settings = replace(
-            settings, scheduler=scheduler, jobs=replace(settings.jobs, submit_hook=None)
-        )
+        job_settings = replace(settings.jobs, submit_hook=None)
+        self._settings = settings = replace(settings, scheduler=scheduler, jobs=job_settings)
         self._jobs, self._epoch = workload.jobs, workload.epoch
         self._submitted: list[TraceJob] = []  # The job with id n is at index n - 1.
         self._placed: dict[int, ScheduledJob] = {}
         self._unplaced: Counter[str] = Counter()
         self._cut_short = 0
-        self._request = lru_cache(maxsize=4096)(self._make_request)
+        self._requests: dict[Hashable, ResourceRequest] = {}  # Equal jobs share one.
 
         began = self._epoch + (workload.jobs[0].submit if workload.jobs else 0.0)
         self._cluster = SimulatedCluster(Snapshot(settings), self._run_time, began)
@@ -118,9 +116,9 @@ class _Replay:
         return order.time_limit
 
     def _submit(self, job: TraceJob, now: Moment) -> None:
-        request = self._request(
-            job.cpus, job.limit, job.queue, job.memory, job.gpus, job.host_count, job.environment
-        )
+        key = job.cpus, job.limit, job.queue, job.memory, job.gpus, job.host_count, job.environment
+        if (request := self._requests.get(key)) is None:
+            request = self._requests[key] = self._request_of(job)
         spec = JobSpec(job.user, "", b"", request, project=job.project)
         try:
             self._cluster.state.command(Submit(Caller(job.user), spec), now)
@@ -129,24 +127,14 @@ class _Replay:
         else:
             self._submitted.append(job)
 
-    def _make_request(
-        self,
-        cpus: int,
-        limit: Seconds | None,
-        queue: str,
-        memory: int,
-        gpus: float,
-        hosts: int,
-        environment: str | None,
-    ) -> ResourceRequest:
+    def _request_of(self, job: TraceJob) -> ResourceRequest:
         """A queue or parallel environment that the settings lack is dropped from the request."""
-        queue = queue if queue in self._settings.queues else ""
-        if environment in self._settings.parallel_environments:
-            return ResourceRequest(
-                Resources(cpus, memory, gpus), limit, queue, parallel_environment=environment
-            )
-        per_host = Resources(math.ceil(cpus / hosts), memory, gpus)
-        return ResourceRequest(per_host, limit, queue, host_count=hosts)
+        queue = job.queue if job.queue in self._settings.queues else ""
+        if job.environment in self._settings.parallel_environments:
+            whole = Resources(job.cpus, job.memory, job.gpus)
+            return ResourceRequest(whole, job.limit, queue, parallel_environment=job.environment)
+        per_host = Resources(math.ceil(job.cpus / job.host_count), job.memory, job.gpus)
+        return ResourceRequest(per_host, job.limit, queue, host_count=job.host_count)
 
     def _record_ends(self, changes: Changes) -> None:
         for record in changes.records:

@@ -26,7 +26,8 @@ from rota.model.units import Moment, Seconds
 from rota.state.machine import ClusterState
 from rota.state.tables import Externals
 
-_OUTSIDE = Externals(load_order, SubmitHook, starter="*")  # A log does not say who was an operator.
+# A log does not say who was an operator.
+_EXTERNALS = Externals(load_order, SubmitHook, starter="*")
 _IDLE = HostLoad(0.0, (0, 0, 0), 0, 2**59, 0, 0, None, "", "")
 _NO_USAGE = Usage()
 
@@ -54,7 +55,7 @@ class SimulatedCluster:
         if (access := snapshot.settings.access).strict_projects is None:  # Accept a log's projects.
             access = replace(access, strict_projects=False)
             snapshot.settings = replace(snapshot.settings, access=access)
-        self.state = ClusterState(snapshot, archive or _NoArchive(), _OUTSIDE, now)
+        self.state = ClusterState(snapshot, archive or _NoArchive(), _EXTERNALS, now)
         self._run_time = run_time
         self._ends: list[tuple[Moment, int, int]] = []  # a heap of (end, job, attempt)
         self._running: dict[int, tuple[str, int, Moment, Moment]] = {}  # (host, job, start, end)

@@ -121,9 +121,8 @@ def _parse_swf_record(line: str) -> tuple[TraceJob, bool]:
     number, submit, _, run, allocated, _, _, requested, limit, _, status, uid, gid = values[:13]
     cpus = math.ceil(requested if requested > 0 else allocated)
     user, project = sys.intern(str(int(uid))), sys.intern(str(int(gid))) if gid >= 0 else None
-    job = TraceJob(
-        (int(number), -1), submit, run, cpus, limit if limit > 0 else None, user, project
-    )
+    time_limit = limit if limit > 0 else None
+    job = TraceJob((int(number), -1), submit, run, cpus, time_limit, user, project)
     return job, status in _PARTIAL_RUNS
 
 

@@ -11,9 +11,8 @@ _MAX_NAMES = 5
 
 
 def caveats(workload: Workload, settings: Settings) -> Iterator[str]:
-    if [host.name for host in workload.hosts] == [SINGLE_HOST] and (
-        keys := _host_settings(settings)
-    ):
+    is_one_host = [host.name for host in workload.hosts] == [SINGLE_HOST]
+    if is_one_host and (keys := _host_settings(settings)):
         yield f'all CPUs are in one host, "{SINGLE_HOST}", which changes the meaning of {keys}'
     if settings.shares.usage.memory or settings.shares.usage.io:
         yield "shares.usage counts no memory or I/O in a replay"

@@ -6,7 +6,7 @@ returns, and calls `committed`. Only then may answers and host orders be sent.
 
 import math
 from collections import deque
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 
 from rota.model.clock_changes import Clock
@@ -16,8 +16,10 @@ from rota.model.cluster.usage import Usage
 from rota.model.errors import Refused
 from rota.model.jobs.attempts import RunningAttempt
 from rota.model.jobs.job import Cause, Target
+from rota.model.jobs.states import QUEUED
 from rota.model.messages import events
 from rota.model.messages.events import Answer, Command, Notification, Submit
+from rota.model.messages.host_orders import Start
 from rota.model.messages.store_changes import Archive, Changes, Snapshot
 from rota.model.priority import Breakdown, ShareRow
 from rota.model.settings.site import Settings
@@ -25,12 +27,12 @@ from rota.model.units import Moment, Seconds
 from rota.model.users import Caller
 from rota.model.views.explanations import CycleStats, Why
 from rota.model.views.listings import WaitingRequest
-from rota.state import clock_changes, reconfiguration, rollback, share_usage
+from rota.state import clock_changes, reconfiguration, share_usage
 from rota.state.attempts import completion
 from rota.state.explain import listings
 from rota.state.explain.dry_run import DryRun, trial_job
 from rota.state.explain.why import why
-from rota.state.hosts import admin_actions, lost_hosts, membership, removal, reports
+from rota.state.hosts import admin_actions, lost_hosts, membership, reports
 from rota.state.hosts.ray_demand import demand
 from rota.state.jobs import admission, alter, control
 from rota.state.reservations import admission as reserving
@@ -101,9 +103,9 @@ class ClusterState:
             case events.LeaseChanged():
                 tables.hosts.set_lease(notification.host, notification.lease)
             case events.HostLeaving():
-                removal.begin_leaving(tables, notification, now)
+                membership.begin_leaving(tables, notification, now)
             case events.HostsGone():
-                removal.forget(tables, notification, now)
+                membership.forget_hosts(tables, notification, now)
             case events.LaunchableHostsChanged():
                 tables.set_launchable(notification.hosts, now)
         tables.dependencies.propagate(now)
@@ -113,7 +115,7 @@ class ClusterState:
         tables = self.tables
         if tables.hosts.down_since or tables.hosts.past_grace or tables.hosts.leaving:
             lost_hosts.give_up_silent(tables, now)
-            removal.evict_due(tables, now)
+            membership.evict_due(tables, now)
         tables.dependencies.open_due(now)
         tables.reservations.start_and_end(tables.jobs, tables.attempts, now)
         tables.dependencies.propagate(now)
@@ -133,15 +135,26 @@ class ClusterState:
         self.tables.outbox.changes = changes
 
     def retract(
-        self,
-        jobs: Collection[int],
-        reservations: Collection[int],
-        needed_blobs: Collection[bytes],
-        now: Moment,
+        self, jobs: set[int], reservations: set[int], needed_blobs: set[bytes], now: Moment
     ) -> None:
-        """After `not_committed`, forgets the new jobs and reservations among the changes."""
-        rollback.retract_jobs(self.tables, jobs, now)
-        changes = self.tables.outbox.changes
+        """After `not_committed`, forgets the new jobs and reservations among the changes.
+
+        No answer or host order about them has left the scheduler, so they can go completely.
+        """
+        tables, changes = self.tables, self.tables.outbox.changes
+        for job_id in sorted(jobs, reverse=True):
+            job = tables.jobs[job_id]
+            for attempt in reversed(tables.attempts.of_job(job)):
+                completion.take_back(tables, attempt, now)
+            tables.jobs.withdraw(job, job.all_tasks, QUEUED, completion.CANCELLED, now)
+        tables.dependencies.propagate(now)
+        for job_id in jobs:
+            tables.jobs.erase(job_id)
+
+        for orders in changes.orders.values():
+            orders[:] = [o for o in orders if not (isinstance(o, Start) and o.job in jobs)]
+        changes.task_transitions = [t for t in changes.task_transitions if t.job not in jobs]
+        changes.decisions = [each for each in changes.decisions if each.job not in jobs]
         changes.blobs = {name: each for name, each in changes.blobs.items() if name in needed_blobs}
         keys = [key for key in reservations if key in self.tables.reservations]
         self.command(events.CancelReservations(Caller("", started_cluster=True), keys), now)
@@ -166,7 +179,7 @@ class ClusterState:
         soonest = min(
             tables.dependencies.next_start_time,
             lost_hosts.next_loss(tables),
-            removal.next_eviction(tables) if tables.hosts.leaving else math.inf,
+            membership.next_eviction(tables) if tables.hosts.leaving else math.inf,
             tables.allocations.next_end if tables.jobs.backlog.categories else math.inf,
             tables.queue_states.next_change,
             tables.quarantine.next_opening if tables.hosts.failing else math.inf,
@@ -179,14 +192,6 @@ class ClusterState:
     @property
     def settings(self) -> Settings:
         return self.tables.settings
-
-    @property
-    def closed(self) -> bool:
-        return self.tables.closed
-
-    @property
-    def is_busy(self) -> bool:
-        return len(self.tables.attempts) > 0
 
     def hosts_yet_to_confirm(self, attempts: list[int]) -> list[str]:
         table = self.tables.attempts
@@ -217,14 +222,14 @@ class ClusterState:
     def try_out(self, command: Submit, now: Moment) -> tuple[Why, list[str]]:
         return admission.try_out(self.tables, command, now)
 
-    def demand(self, at_hand: Mapping[str, Capacity], coming: Submit | None, now: Moment) -> Demand:
+    def demand(self, room: Mapping[str, Capacity], coming: Submit | None, now: Moment) -> Demand:
         """`coming` is a job that must start at once, so its lease is needed before it is queued."""
         with ExitStack() as stack:
             if coming is not None:
                 with suppress(Refused):
                     spec = admission.admit(self.tables, coming, [], now)
                     stack.enter_context(trial_job(self.tables, spec, now))
-            return demand(self.tables, at_hand, now)
+            return demand(self.tables, room, now)
 
     def breakdown(self, job_id: int, now: Moment) -> Breakdown | None:
         jobs = self.tables.jobs
@@ -240,11 +245,6 @@ class ClusterState:
         """Returns the usage so far of each running attempt."""
         table = self.tables.attempts
         return {each.id: live.usage for each in table if (live := table.live(each))}
-
-    def charged_samples(self) -> dict[int, Usage]:
-        """Returns `samples`, but only if fair share charges for measured usage."""
-        weights = self.settings.shares.usage
-        return self.samples() if weights.cpu or weights.memory or weights.io else {}
 
     @property
     def problems(self) -> list[str]:
@@ -264,4 +264,4 @@ class ClusterState:
         ]
 
     def hosts(self) -> list[HostView]:
-        return [listings.host(self.tables, host) for host in self.tables.hosts]
+        return listings.hosts(self.tables)

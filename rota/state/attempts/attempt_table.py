@@ -9,6 +9,7 @@ further along than the scheduler thinks, so it never runs more than is booked he
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from rota.model.cluster.usage import CurrentUsage, LiveUsage, sum_live_over_hosts
@@ -30,16 +31,13 @@ _MOST_HOSTS_LISTED = 16
 _KILL_TIME: Seconds = 2.0  # from a SIGKILL until a task's processes have gone
 
 
-class StartQueue:
-    __slots__ = ("ahead", "host", "recalls", "stalled", "width", "work_ahead")
-
-    def __init__(self, host: Host) -> None:
-        self.host = host
-        self.width = 0
-        self.stalled = False  # The host returned look-ahead unasked, and nothing has ended since.
-        self.ahead: dict[int, Attempt] = {}  # in the order in which they will start
-        self.work_ahead: Seconds = 0.0
-        self.recalls = 0  # how many the host has yet to answer
+class StartQueue(Struct, eq=False):
+    host: Host
+    width: int = 0
+    stalled: bool = False  # The host returned look-ahead unasked, and nothing has ended since.
+    ahead: dict[int, Attempt] = {}  # in the order in which they will start
+    work_ahead: Seconds = 0.0
+    recalls: int = 0  # how many the host has yet to answer
 
 
 class AttemptTable:
@@ -93,9 +91,8 @@ class AttemptTable:
             return first
         samples = {host: self._hosts[host].live.get(attempt.id) for host in attempt.hosts}
         for host, end in (attempt.ends or {}).items():
-            samples[host] = LiveUsage(
-                attempt.id, end.ended_at - end.started_at, end.usage, CurrentUsage()
-            )
+            run_time = end.ended_at - end.started_at
+            samples[host] = LiveUsage(attempt.id, run_time, end.usage, CurrentUsage())
         known = [sample for sample in samples.values() if sample is not None]
         return sum_live_over_hosts(known) if known else None
 
@@ -117,10 +114,8 @@ class AttemptTable:
         ahead: bool,
     ) -> Attempt:
         """Sends a job's next task to its hosts. If `expected` is not 0, it joins a start queue."""
-        request, environment = (
-            job.spec.request,
-            allocation[0].match.resolved.request.parallel_environment,
-        )
+        request, match = job.spec.request, allocation[0].match
+        environment = match.resolved.request.parallel_environment
         if environment != request.parallel_environment:
             request = replace(request, parallel_environment=environment)
         self._last_id += 1
@@ -144,7 +139,7 @@ class AttemptTable:
                 start_queue.width += 1
                 self._promote(start_queue, now)
         width = start_queue.width if start_queue else 0
-        self._orders.start(attempt, 0, allocation[0].match.settings, width)
+        self._orders.start(attempt, 0, match.settings, width)
         for rank in range(1, len(grants)):
             self._orders.start(attempt, rank)
         return attempt

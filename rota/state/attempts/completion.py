@@ -17,6 +17,7 @@ from rota.state.tables import Tables
 
 CANCELLED = Cause("cancelled", "it was cancelled on request")
 _MOVED = Cause("requeued", "it was moved by its checkpoint environment")
+_PREEMPTED = Cause("requeued", "it was requeued for a superior queue")
 
 # The state and cause of a stopped task, by the reason for which it was stopped.
 _STOPPED = {
@@ -24,10 +25,7 @@ _STOPPED = {
     StopReason.CANCEL: (State.CANCELLED, CANCELLED),
     StopReason.EXPIRE: (State.CANCELLED, EXPIRED),
     StopReason.REQUEUE: (State.CANCELLED, Cause("requeued", "it was requeued on request")),
-    StopReason.PREEMPT: (
-        State.CANCELLED,
-        Cause("requeued", "it was requeued for a superior queue"),
-    ),
+    StopReason.PREEMPT: (State.CANCELLED, _PREEMPTED),
     StopReason.HOST_LEAVES: (State.FAILED, Cause("host_lost", "Ray took its node away")),
     StopReason.MIGRATE: (State.CANCELLED, _MOVED),
 }
@@ -35,10 +33,7 @@ _SPECIAL_EXIT_CODES: dict[int | None, tuple[State, Cause | None]] = {
     99: (State.CANCELLED, Cause("asked_again", "it exited with status 99, to be run again")),
     100: (State.ERROR, Cause("asked_error", "it exited with status 100, to be put in error")),
 }
-FINAL = (
-    StopReason.CANCEL,
-    StopReason.EXPIRE,
-)  # A task that is stopped for these does not run again.
+FINAL = StopReason.CANCEL, StopReason.EXPIRE  # A task that is stopped for these does not run again.
 _IN_ERROR = (
     codes.SETUP_FAILED, codes.PROLOG_FAILED, codes.TRANSFER_FAILED, codes.UNDELIVERED,
     codes.MISSED_DEFERRAL, codes.HOST_FAULT, codes.RESTORED,
@@ -51,17 +46,12 @@ def end(tables: Tables, attempt: Attempt, report: Ended, now: Moment) -> None:
         take_back(tables, attempt, now)
         return
     outcome, cause = _outcome(attempt, report)
-    if (
-        job.spec.manner is not None
-        and report.cause is None
-        and attempt.stop_reason is StopReason.NONE
-    ):
+    has_exited = report.cause is None and attempt.stop_reason is StopReason.NONE
+    if has_exited and job.spec.manner is not None:
         outcome, cause = _SPECIAL_EXIT_CODES.get(report.exit_code, (outcome, cause))
     if report.queue_fault is not None:
-        grant = attempt.grants[0]
-        tables.queue_states.set_flag(
-            QueueFlag(ERROR, grant.queue, grant.host, report.queue_fault, now)
-        )
+        flag = QueueFlag(ERROR, attempt.grants[0].queue, attempt.host, report.queue_fault, now)
+        tables.queue_states.set_flag(flag)
     run_time = report.ended_at - report.started_at
     failed_at_once = outcome in (State.FAILED, State.ERROR) and run_time < FAST_FAILURE
     if outcome is not State.CANCELLED and len(attempt.grants) == 1:
@@ -140,29 +130,27 @@ def _outcome(attempt: Attempt, report: Ended) -> tuple[State, Cause | None]:
     return State.FAILED, report.cause
 
 
+def runs_again_if_lost(job: Job, attempt: Attempt) -> bool:
+    if attempt.stop_reason in FINAL:
+        return False
+    return attempt.stop_reason is StopReason.REQUEUE or job.reruns_if_host_lost(attempt.index)
+
+
 def _record_end(
-    tables: Tables,
-    attempt: Attempt,
-    report: Ended,
-    outcome: State,
-    cause: Cause | None,
-    now: Moment,
+    tables: Tables, attempt: Attempt, report: Ended, state: State, cause: Cause | None, now: Moment
 ) -> None:
-    job = tables.jobs[attempt.job]
-    would_run_again = attempt.stop_reason is StopReason.REQUEUE or job.reruns_if_host_lost(
-        attempt.index
-    )
-    would_overlap = attempt.may_still_run and would_run_again and attempt.stop_reason not in FINAL
-    if would_overlap and cause is not None and outcome is not State.ERROR:
+    job, reason = tables.jobs[attempt.job], attempt.stop_reason
+    would_overlap = attempt.may_still_run and runs_again_if_lost(job, attempt)
+    if would_overlap and cause is not None and state is not State.ERROR:
         how = "and the task may still be running there; release it to run it all the same"
-        outcome, cause = State.ERROR, Cause(codes.HOST_LOST, f"{cause.message}, {how}")
+        state, cause = State.ERROR, Cause(codes.HOST_LOST, f"{cause.message}, {how}")
     record = AccountingRecord(
         attempt=attempt,
         spec=job.spec,
         submitted_at=job.progress.submitted_at,
         started_at=report.started_at,
         ended_at=report.ended_at,
-        state=outcome,
+        state=state,
         exit_code=report.exit_code,
         cause=cause,
         usage=report.usage,
@@ -176,16 +164,13 @@ def _record_end(
     span = attempt.index, attempt.index + 1
     retries = job.progress.retries_used = job.progress.retries_used or {}
     retries_used = retries.pop(attempt.index, 0)
-    was_moved = (
-        attempt.stop_reason in (StopReason.PREEMPT, StopReason.MIGRATE)
-        and outcome is State.CANCELLED
-    )
+    was_moved = reason in (StopReason.PREEMPT, StopReason.MIGRATE) and state is State.CANCELLED
     code, rerun = cause and cause.code, job.spec.manner
     is_rerunnable = rerun is not None and rerun.rerunnable
     is_rerun = code == codes.HOST_LOST and (is_rerunnable or job.spec.migrates_on("loss"))
     goes_again = is_rerun or code in (codes.PROLOG_FAILED, codes.LEASE_EXPIRED, "asked_again")
-    may_go_on = not (would_overlap and outcome is State.ERROR)
-    if may_go_on and (attempt.stop_reason is StopReason.REQUEUE or was_moved or goes_again):
+    may_go_on = not (would_overlap and state is State.ERROR)
+    if may_go_on and (reason is StopReason.REQUEUE or was_moved or goes_again):
         job.progress.requeued = True
         if retries_used:
             retries[attempt.index] = retries_used
@@ -198,7 +183,7 @@ def _record_end(
         _queue_again(tables, job, attempt, now)
     else:
         job.progress.cause, job.progress.exit_code = cause, report.exit_code
-        tables.jobs.move(job, span, outcome, now if outcome in QUEUED else report.ended_at)
+        tables.jobs.move(job, span, state, now if state in QUEUED else report.ended_at)
 
 
 def _may_retry(job: Job, record: AccountingRecord, retries_used: int) -> bool:

@@ -64,12 +64,8 @@ def take_back(tables: Tables, attempt: Attempt, host: str, now: Moment) -> None:
 
 def _combined_report(attempt: Attempt, ends: dict[str, Ended]) -> Ended:
     first = ends[attempt.host]
-    cause = first.cause
-    if (
-        attempt.stop_reason is StopReason.PART_FAILED
-        and cause is not None
-        and cause.code == STOPPED
-    ):
+    cause, has_failed_part = first.cause, attempt.stop_reason is StopReason.PART_FAILED
+    if has_failed_part and cause is not None and cause.code == STOPPED:
         host, culprit = next(iter(ends.items()))
         cause = culprit.cause or Cause("part_failed", "the process that serves `rota exec` ended")
         if cause.code != "host_lost":

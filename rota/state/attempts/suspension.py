@@ -44,9 +44,8 @@ class Suspensions:
             state = State.SUSPENDED if pauses else State.RUNNING
             self._jobs.move(job, (attempt.index, attempt.index + 1), state, now)
         if pauses:
-            job.progress.suspend_cause = (
-                _BY_HAND if pauses == PauseReason.MANUAL else cause or job.progress.suspend_cause
-            )
+            cause = _BY_HAND if pauses == PauseReason.MANUAL else cause
+            job.progress.suspend_cause = cause or job.progress.suspend_cause
             self._jobs.touch(job)
         self._attempts.pause(attempt, int(pauses), now)
 
@@ -76,17 +75,15 @@ class Suspensions:
         decisions: dict[int, _Decision] = {}
         occupants = []
         has_victims = any(attempt.pauses & _PREEMPTED for attempt in host.attempts.values())
+        may_preempt = has_victims or host.host_class.hierarchy.below
         for attempt, queue, slots in host.occupants():
             for cause in host.closed.get(queue, ()):
                 if cause.code in (SUSPENDED, CALENDAR_SUSPENDED):
                     decisions[attempt.id] = PauseReason.QUEUE, cause
-            if attempt.stop_reason is StopReason.NONE and (
-                host.host_class.hierarchy.below or has_victims
-            ):
+            if may_preempt and attempt.stop_reason is StopReason.NONE:
                 preempted = bool(attempt.pauses & PauseReason.PREEMPTED)
-                protected = (
-                    attempt.pauses == PauseReason.MANUAL or attempt.request.reservation is not None
-                )
+                is_reserved = attempt.request.reservation is not None
+                protected = is_reserved or attempt.pauses == PauseReason.MANUAL
                 started = attempt.started_at or 0.0
                 occupants.append(Occupant(attempt.id, queue, slots, started, preempted, protected))
 
@@ -99,10 +96,8 @@ class Suspensions:
                 continue
             yields = f'gives way to the queue "{superior}"' if superior else "waits for room"
             cause = Cause("preempted", f"{yields} on {host.info.name}")
-            decisions[key] = (
-                PauseReason.PREEMPTED | decisions.get(key, (PauseReason.NONE,))[0],
-                cause,
-            )
+            others = decisions[key][0] if key in decisions else PauseReason.NONE
+            decisions[key] = PauseReason.PREEMPTED | others, cause
         return decisions
 
     def _apply_decisions(self, attempt: Attempt, now: Moment) -> None:

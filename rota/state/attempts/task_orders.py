@@ -63,17 +63,11 @@ class TaskOrders:
             self._outbox.order(grant.host, Suspend(attempt.id, True))
 
     def stop(self, attempt: Attempt, *, abort: bool) -> None:
-        why = _WHY_STOPPED[attempt.stop_reason]
+        reason, why = attempt.stop_reason, _WHY_STOPPED[attempt.stop_reason]
         host, first = next(iter((attempt.ends or {}).items()), ("", None))
-        if (
-            attempt.stop_reason is StopReason.PART_FAILED
-            and first is not None
-            and first.cause is not None
-        ):
+        if reason is StopReason.PART_FAILED and first is not None and first.cause is not None:
             why = f"on {host}, {first.cause.message}"
-        if (
-            attempt.stop_reason is StopReason.MIGRATE
-        ):  # The other parts run until the checkpoint is saved.
+        if reason is StopReason.MIGRATE:  # The other parts run until the checkpoint is saved.
             self._outbox.order(attempt.host, Stop(attempt.id, True, why))
         else:
             self.tell_hosts(attempt, Stop(attempt.id, False, why, abort))

@@ -122,9 +122,8 @@ class DryRun:
 @contextmanager
 def trial_job(tables: Tables, spec: JobSpec, now: Moment) -> Iterator[Job]:
     """Puts a job that has not been submitted into the backlog, for a `with` block."""
-    job = Job(
-        tables.jobs.next_id, spec, Progress(now, now), TaskStateMap.new(spec.size, State.PENDING)
-    )
+    tasks = TaskStateMap.new(spec.size, State.PENDING)
+    job = Job(tables.jobs.next_id, spec, Progress(now, now), tasks)
     tables.jobs.backlog.update(job)
     try:
         yield job

@@ -9,7 +9,9 @@ from rota.model.cluster.resources import Value
 from rota.model.jobs.job import Resources
 from rota.model.units import Moment
 from rota.model.views.cluster import (
+    HostSummary,
     InstanceView,
+    QueueSummary,
     QueueView,
     QuotaView,
     ReservationView,
@@ -17,19 +19,23 @@ from rota.model.views.cluster import (
 )
 from rota.model.wildcards import list_matches
 from rota.policies.backfill.timeline import Pool
+from rota.policies.limits.quotas import QuotaKey
 from rota.policies.placement.host_classes import MILLI, host_key, queue_key
 from rota.policies.placement.host_index import Host
-from rota.policies.placement.resource_demand import QuotaKey
 from rota.policies.placement.slot_allocation import Allocation
 from rota.state.explain.dry_run import DryRun
 from rota.state.jobs.queue_selection import default_queues
 from rota.state.tables import Tables
 
 
-def host(tables: Tables, host: Host) -> HostView:
-    cpus = (
-        min(host.cpus.used, host.info.cpus) if host.host_class.hierarchy.below else host.cpus.used
-    )
+def hosts(tables: Tables) -> list[HostView]:
+    return [_host_view(tables, host) for host in tables.hosts]
+
+
+def _host_view(tables: Tables, host: Host) -> HostView:
+    cpus = host.cpus.used
+    if host.host_class.hierarchy.below:  # Preempted tasks keep their allocations.
+        cpus = min(cpus, host.info.cpus)
     gpus = sum(pool.used for pool in host.gpus.values()) / MILLI
     used = Resources(cpus, host.pools["memory"].used, gpus)
     leased = None if host.lease is None else Resources(host.lease.cpus, 0, len(host.lease.gpus))
@@ -66,16 +72,14 @@ def instances(tables: Tables, now: Moment) -> list[InstanceView]:
             InstanceView(
                 queue=queue,
                 host=name,
-                slots=host.info.cpus if terms.slots is None else terms.slots,
+                slots=host.info.cpus if settings.slots is None else settings.slots,
                 slots_used=used[queue],
-                sequence=terms.sequence,
+                sequence=settings.sequence,
                 slots_reserved=reserved[queue, name],
-                environments=[
-                    each for each in known if list_matches(terms.parallel_environments, each)
-                ],
+                environments=[n for n in known if list_matches(settings.parallel_environments, n)],
                 states=host.closed.get(queue, []),
             )
-            for queue, terms in host.host_class.queues.items()
+            for queue, settings in host.host_class.queues.items()
         )
     return views
 
@@ -103,15 +107,12 @@ def queues(tables: Tables, now: Moment) -> list[QueueView]:
 
 def resources(tables: Tables, now: Moment) -> list[ResourceView]:
     """Lists the values of the site's own resources, wherever they are set or reported."""
-    return [
-        view
-        for name in tables.hosts.classes.catalog.site_defined
-        for view in _values_of(tables, name)
-    ]
+    names = tables.hosts.classes.catalog.site_defined
+    return [view for name in names for view in _values_of(tables, name)]
 
 
 def _values_of(tables: Tables, name: str) -> Iterator[ResourceView]:
-    site, resource = tables.hosts.classes, tables.hosts.classes.catalog[name]
+    classes, resource = tables.hosts.classes, tables.hosts.classes.catalog[name]
     kind = resource.type or ""
 
     def view(level: str, place: str, value: Value, pool: Pool | None) -> ResourceView:
@@ -120,8 +121,8 @@ def _values_of(tables: Tables, name: str) -> Iterator[ResourceView]:
         used, used_outside = pool.used / MILLI, pool.external / MILLI
         return ResourceView(name, kind, level, place, value, used, used_outside)
 
-    if name in site.values:
-        yield view("cluster", "", site.values[name], site.pools.get(name))
+    if name in classes.values:
+        yield view("cluster", "", classes.values[name], classes.pools.get(name))
     for host in tables.hosts:
         for (queue, resource_name), value in host.host_class.values.items():
             if resource_name == name and queue:
@@ -188,9 +189,7 @@ def reservations(tables: Tables, now: Moment) -> list[ReservationView]:
                 start=each.start,
                 end=each.end,
                 cpus=sum(grant.resources.cpus for grant in each.grants),
-                hosts={
-                    f"{grant.queue}@{grant.host}": grant.resources.cpus for grant in each.grants
-                },
+                hosts={f"{g.queue}@{g.host}": g.resources.cpus for g in each.grants},
                 cpus_used=sum(attempt.slots for attempt in inside),
                 memory=sum(grant.resources.memory for grant in each.grants),
                 gpus=sum(grant.resources.gpus for grant in each.grants),
@@ -204,6 +203,33 @@ def reservations(tables: Tables, now: Moment) -> list[ReservationView]:
 
 
 def slots_by_queue_instance(allocation: Allocation) -> dict[str, int]:
-    return {
-        f"{part.instance[0].queue}@{part.instance[1].info.name}": part.slots for part in allocation
-    }
+    return {f"{part.match.queue}@{part.host.info.name}": part.slots for part in allocation}
+
+
+def host_summaries(tables: Tables) -> list[HostSummary]:
+    """These are for the dashboard. Their cost grows with hosts, and not with jobs."""
+    return [
+        {
+            "name": each.info.name,
+            "state": each.state,
+            "reason": each.reason,
+            "running": each.running,
+            "cpus": each.info.cpus,
+            "cpus_used": each.used.cpus,
+            "memory": each.info.memory,
+            "memory_used": each.used.memory,
+            "gpus": len(each.info.gpus),
+            "gpus_used": each.used.gpus,
+            "cpu_percent": None if each.load is None else each.load.cpu_percent,
+        }
+        for each in hosts(tables)
+    ]
+
+
+def queue_summaries(tables: Tables, now: Moment) -> list[QueueSummary]:
+    summaries = []
+    for queue in queues(tables, now):
+        closed = dict(Counter(each.states[0].code for each in queue.instances if each.states))
+        summary = QueueSummary(queue.name, queue.priority, queue.slots, queue.slots_used, closed)
+        summaries.append(summary)
+    return summaries

@@ -8,7 +8,7 @@ from rota.model.priority import Breakdown
 from rota.model.units import Moment
 from rota.model.views.cluster import SiteInfo
 from rota.policies.backfill.timeline import IDLE
-from rota.policies.placement import host_fit
+from rota.policies.placement.host_fit import Role, room
 from rota.state.tables import Tables
 
 _MOST_RANKED = 1000  # of the running jobs, and of the waiting ones
@@ -16,17 +16,14 @@ _MOST_RANKED = 1000  # of the running jobs, and of the waiting ones
 
 def site_info(tables: Tables, now: Moment) -> SiteInfo:
     settings, known = tables.settings, tables.hosts.classes.catalog
+    environments, own = settings.parallel_environments, known.site_defined
     names: SiteInfo = {
         "queues": list(settings.queues),
         "host_groups": settings.host_groups,
-        "environments": {
-            name: each.allocation for name, each in settings.parallel_environments.items()
-        },
+        "environments": {name: each.allocation for name, each in environments.items()},
         "types": {name: each.type for name, each in known.resources.items()},
-        "own": list(known.site_defined),
-        "aliases": {
-            alias: name for name, each in known.site_defined.items() for alias in each.aliases
-        },
+        "own": list(own),
+        "aliases": {alias: name for name, each in own.items() for alias in each.aliases},
         "checkpoints": list(settings.checkpoints),
         "has_mailer": settings.jobs.mailer is not None,
     }
@@ -49,15 +46,10 @@ def priorities(tables: Tables, running: list[int], now: Moment) -> list[tuple[in
 def suitable_queue_instances(specs: list[JobSpec], tables: Tables, now: Moment) -> list[str]:
     """Returns the queue instances on which one of these jobs could run, if they were idle."""
     placer, found = tables.hosts.placer, []
-    for request in (
-        each for spec in specs for each in tables.hosts.categories.of(spec).alternatives
-    ):
-        request.add_new_hosts(placer.index)
-        for match in request.matches:
-            for host in placer.index.members(placer.hosts_of(match, None)):
-                room = host_fit.room(
-                    (match, host), IDLE, request.per_host, host_fit.Role.FIRST_HOST
-                )
-                if room == request.per_host and placer.unmet((match, host)) is None:
+    for spec in specs:
+        for request in tables.hosts.categories.of(spec).alternatives:
+            request.add_new_hosts(placer.index)
+            for match, host in placer.usable(request, IDLE, None):
+                if room((match, host), IDLE, request.per_host, Role.FIRST_HOST) == request.per_host:
                     found.append(f"{match.queue}@{host.info.name}")
     return found

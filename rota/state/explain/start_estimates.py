@@ -16,10 +16,6 @@ _MOST_PLANNED = 128  # tasks ahead. The work of any more is spread evenly over t
 _MOST_FORECAST = 5000  # running tasks. More would delay the scheduler.
 
 
-def by_limits(tables: Tables, job: Job, ahead: list[Job], now: Moment) -> Moment | None:
-    return _estimate(tables, job, ahead, now, tables.duration)
-
-
 def by_forecasts(tables: Tables, job: Job, ahead: list[Job], now: Moment) -> Moment | None:
     if len(tables.attempts) > _MOST_FORECAST or tables.kept_plan is not None:
         return None
@@ -33,10 +29,10 @@ def by_forecasts(tables: Tables, job: Job, ahead: list[Job], now: Moment) -> Mom
         return latest[attempt.id] if attempt.pauses else min(likely, latest[attempt.id])
 
     with tables.allocations.ending_at(end):
-        return _estimate(tables, job, ahead, now, tables.likely_duration)
+        return by_durations(tables, job, ahead, now, tables.likely_duration)
 
 
-def _estimate(
+def by_durations(
     tables: Tables, job: Job, ahead: list[Job], now: Moment, duration: Callable[[Job], Seconds]
 ) -> Moment | None:
     placer, backlog = tables.hosts.placer, tables.jobs.backlog

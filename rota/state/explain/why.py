@@ -10,8 +10,9 @@ from rota.model.views.explanations import Why
 from rota.policies.explain import blocking_reasons
 from rota.policies.explain.blocking_reasons import Reason, Stage
 from rota.policies.placement.slot_allocation import Allocation
-from rota.state.explain import start_estimates, suggestions
+from rota.state.explain import suggestions
 from rota.state.explain.dry_run import DryRun
+from rota.state.explain.start_estimates import by_durations, by_forecasts
 from rota.state.scheduling import blocking_rules
 from rota.state.tables import Tables
 
@@ -58,12 +59,12 @@ def why(tables: Tables, job: Job, now: Moment) -> Why:
         where = _hosts_of(reserved[0].allocation)
         message = f"room is reserved for it on {where} from {_when(start, now)}"
         answer.reasons.append(Cause("reservation", message + _assumption(tables)))
-    elif (estimate := start_estimates.by_limits(tables, job, ahead, now)) is not None:
+    elif (estimate := by_durations(tables, job, ahead, now, tables.duration)) is not None:
         answer.expected_start = estimate
         guess = f"it should start by about {_when(estimate, now)}{_assumption(tables)}"
         answer.reasons.append(Cause("estimate", guess))
     if answer.expected_start is not None:
-        answer.likely_start = likely = start_estimates.by_forecasts(tables, job, ahead, now)
+        answer.likely_start = likely = by_forecasts(tables, job, ahead, now)
         if likely is not None and likely < now + _MUCH_SOONER * (answer.expected_start - now):
             sooner = f"going by earlier jobs, it is likely to start about {_when(likely, now)}"
             answer.reasons.append(Cause("forecast", sooner))

@@ -31,9 +31,8 @@ class LaunchableHosts:
         for info in infos:
             host = self.hosts.add_or_update(info)
             self.hosts.mark_up(host)
-            self.hosts.note_load(
-                host, HostLoad(0, (0, 0, 0), 0, info.memory, 0, 0, None, "", ""), 0
-            )
+            idle = HostLoad(0, (0, 0, 0), 0, info.memory, 0, 0, None, "", "")
+            self.hosts.note_load(host, idle, 0)
 
     def __bool__(self) -> bool:
         return bool(self.infos)

@@ -8,7 +8,7 @@ on them again.
 
 import math
 
-from rota.model.jobs.attempts import Attempt, StopReason
+from rota.model.jobs.attempts import Attempt
 from rota.model.jobs.job import Cause
 from rota.model.messages.host_orders import LiftLeases
 from rota.model.messages.host_reports import HOST_LOST, RESTORED
@@ -46,11 +46,9 @@ def give_up_silent(tables: Tables, now: Moment) -> None:
 
 
 def _timeout(tables: Tables, attempt: Attempt, host: str) -> Seconds:
-    """Returns for how long the host must have been silent, in addition to the grace time."""
-    is_retryable = tables.jobs[attempt.job].reruns_if_host_lost(attempt.index)
-    would_run_again = is_retryable or attempt.stop_reason is StopReason.REQUEUE
+    """Returns for how long the host must have been silent. Its grace time must be over too."""
     is_restored = tables.hosts[host].info.incarnation == RESTORED
-    if not would_run_again or attempt.stop_reason in completion.FINAL or is_restored:
+    if is_restored or not completion.runs_again_if_lost(tables.jobs[attempt.job], attempt):
         return 0.0
     if host == tables.externals.head:
         return math.inf

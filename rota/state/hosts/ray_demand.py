@@ -17,21 +17,21 @@ _MOST_TRIED = 1000  # tasks. The rest are tried once these have started.
 _BEFORE_RESERVATION: Seconds = 600.0
 
 
-def demand(tables: Tables, at_hand: Mapping[str, Capacity], now: Moment) -> Demand:
+def demand(tables: Tables, available: Mapping[str, Capacity], now: Moment) -> Demand:
     """Returns the leases and new nodes that the waiting tasks need.
 
-    `at_hand` is, for each host, what rota holds plus what Ray could give at once. Tasks are placed
+    `available` is, for each host, what rota holds plus what Ray could give at once. Tasks go
     there first. The rest both ask for new nodes and queue for what other work on Ray holds.
     """
     hosts, launchable = tables.hosts, tables.launchable
     trial, opened = _Trial(tables, now), list[str]()
     if tables.closed or not tables.jobs.backlog.categories:
-        return Demand(trial.wants(), opened)
+        return Demand(trial.by_host(), opened)
 
     tables.review(now)
     tables.jobs.backlog.rerank_if_due(hosts.slots, now)
     partly_held = [host for host in hosts if host.lease is not None and host.up]
-    with hosts.as_if_leased({host: _widened(host, at_hand) for host in partly_held}):
+    with hosts.as_if_leased({host: _widened(host, available) for host in partly_held}):
         trial.fill(lambda category: hosts.placer.place(category, now))
         kept = len(trial.placed)
         if launchable:
@@ -42,13 +42,13 @@ def demand(tables: Tables, at_hand: Mapping[str, Capacity], now: Moment) -> Dema
     with hosts.as_if_leased(dict.fromkeys(partly_held)):
         if partly_held:
             trial.reserve_for(trial.fill(lambda category: hosts.placer.place(category, now)))
-        wants = trial.wants()
+        by_host = trial.by_host()
         trial.undo(0)
-    return Demand(wants, opened)
+    return Demand(by_host, opened)
 
 
-def _widened(host: Host, at_hand: Mapping[str, Capacity]) -> Lease:
-    lease, room = host.lease or Lease(), at_hand.get(host.info.name, Capacity())
+def _widened(host: Host, available: Mapping[str, Capacity]) -> Lease:
+    lease, room = host.lease or Lease(), available.get(host.info.name, Capacity())
     more = host.unleased_gpus[: max(room.gpus - len(lease.gpus), 0)]
     return Lease(max(room.cpus, lease.cpus), lease.gpus.union(more))
 
@@ -110,11 +110,11 @@ class _Trial:
                 _, allocation = opening
                 self._reserved.update(part.host for part in allocation)
 
-    def wants(self) -> dict[str, HostDemand]:
+    def by_host(self) -> dict[str, HostDemand]:
         soon = self._now + _BEFORE_RESERVATION
         coming = (each for each in self._tables.reservations if each.start <= soon)
         near = {grant.host for reservation in coming for grant in reservation.grants}
-        wants = {}
+        by_host = {}
         for host, in_use in self._in_use.items():
             info, cpus, gpus = host.info, min(host.cpus.used, host.info.cpus), len(_devices(host))
             # Bookings and subordinate queues assume that rota has the whole host.
@@ -123,8 +123,8 @@ class _Trial:
                 cpus, gpus = info.cpus, len(info.gpus)
             elif gpus > len(in_use) and len(set(info.gpus.values())) > 1:
                 gpus = len(info.gpus)  # Ray cannot be asked for a particular GPU.
-            wants[info.name] = HostDemand(cpus, gpus, in_use)
-        return wants
+            by_host[info.name] = HostDemand(cpus, gpus, in_use)
+        return by_host
 
 
 def _devices(host: Host) -> frozenset[str]:

@@ -63,7 +63,9 @@ def try_out(tables: Tables, command: Submit, now: Moment) -> tuple[Why, list[str
 
 
 def admit(tables: Tables, command: Submit, notes: list[str], now: Moment) -> JobSpec:
-    spec = permissions.admit_user(tables, command.caller, command.spec)
+    if (refusal := permissions.queue_is_full(tables, command.spec.user)) is not None:
+        raise Refused(refusal)
+    spec = permissions.identify(tables, command.caller, command.spec)
     if spec.priority or spec.deadline or spec.job_share or spec.override_tickets:
         notes += permissions.notes_on(tables, partial(getattr, command.spec))
     spec = complete(tables, spec, command, notes, now)

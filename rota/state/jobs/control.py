@@ -13,7 +13,7 @@ from rota.model.units import Moment, plural
 from rota.model.users import Caller
 from rota.policies.limits.access_lists import require_owner
 from rota.state.attempts.completion import CANCELLED
-from rota.state.hosts import lost_hosts, removal
+from rota.state.hosts import lost_hosts, membership
 from rota.state.jobs import dependent_requeue
 from rota.state.jobs.permissions import queue_is_full
 from rota.state.tables import Tables
@@ -24,15 +24,13 @@ _CLUSTER_OWNER = Caller("", started_cluster=True)
 class _Selection:
     """The tasks of one job that a command is about."""
 
-    def __init__(self, tables: Tables, target: Target, command: Control) -> None:
-        self.target = target
+    def __init__(self, tables: Tables, target: Target, command: Control, answer: Answer) -> None:
+        self.target, self.answer = target, answer
         self.job: Job = tables.jobs[target.job]
         self.span: Span = self.job.spec.span(target)
         self.states, self.is_named = command.states, command.has_explicit_ids
         self.left_out: str | None = None
-        self.awaiting: list[int] = []
         self.obstacle: str | None = None
-        self.notes: list[str] = []
         self._tables = tables
 
     def attempts(self, *states: State) -> list[Attempt]:
@@ -46,11 +44,9 @@ class _Selection:
     def recall(self, intent: StopReason, *states: State) -> int:
         attempts = self.attempts(*states)
         for attempt in attempts:
-            is_repeated = (
-                intent is StopReason.CANCEL and attempt.stop_reason is intent and self.is_named
-            )
-            self._tables.attempts.recall(attempt, intent, abort=is_repeated)
-            self.awaiting.append(attempt.id)
+            is_repeated = intent is StopReason.CANCEL and attempt.stop_reason is intent
+            self._tables.attempts.recall(attempt, intent, abort=is_repeated and self.is_named)
+            self.answer.awaiting.append(attempt.id)
         return len(attempts)
 
     def move(self, states: frozenset[State], to: State, now: Moment) -> int:
@@ -81,14 +77,12 @@ def control(tables: Tables, command: Control, now: Moment) -> Answer:
         owner = tables.jobs[target.job].spec.user
         require_owner(command.caller, target.job, owner, tables.settings)
     targets = sorted(dict.fromkeys(command.targets), key=lambda target: target.job)
-    selections = [_Selection(tables, target, command) for target in targets]
-    act, already_done = _ACTIONS[command.action]
-
     answer = Answer()
+    selections = [_Selection(tables, target, command, answer) for target in targets]
+
+    act, already_done = _ACTIONS[command.action]
     for selection in selections:
         count = act(tables, selection, now)
-        answer.awaiting += selection.awaiting
-        answer.notes += selection.notes
         state = overall_state(selection.job.tasks.count(selection.span))
         if selection.left_out is not None:
             answer.left_out.append(selection.left_out)
@@ -133,7 +127,7 @@ def close(tables: Tables, command: Close, now: Moment) -> Answer:
 
 
 def _close_host(tables: Tables, name: str, kill: bool, now: Moment) -> Answer:
-    removal.begin_leaving(tables, HostLeaving(name), now)
+    membership.begin_leaving(tables, HostLeaving(name), now)
     host = tables.hosts.get(name)
     for attempt in host.attempts.values() if host and kill else ():
         tables.attempts.recall(attempt, StopReason.CANCEL)
@@ -151,7 +145,7 @@ def _cancel(tables: Tables, tasks: _Selection, now: Moment) -> int:
     running = tasks.attempts(State.RUNNING, State.SUSPENDED)
     is_staged = job.spec.kinds is not None and job.spec.kinds.staging is not None
     if is_staged and any(attempt.stop_reason is not StopReason.CANCEL for attempt in running):
-        tasks.notes.append(
+        tasks.answer.notes.append(
             f"job {tasks.target} first sends its output files back; to skip that, cancel it again"
         )
     count = sum(
@@ -170,10 +164,8 @@ def _hold(tables: Tables, tasks: _Selection, now: Moment) -> int:
     for attempt in tasks.attempts(State.AHEAD, State.RUNNING, State.SUSPENDED):
         spec = tasks.job.spec
         is_movable = spec.kinds is not None and spec.kinds.checkpoint is not None
-        may_return = (
-            spec.retries or spec.manner or is_movable or attempt.stop_reason is StopReason.REQUEUE
-        )
-        if attempt.started_at is None or may_return:
+        is_requeued = attempt.stop_reason is StopReason.REQUEUE
+        if attempt.started_at is None or spec.retries or spec.manner or is_movable or is_requeued:
             tables.attempts.set_held(attempt, True)
             count += 1
     tasks.recall(StopReason.NONE, State.AHEAD)
@@ -193,11 +185,7 @@ def _release(tables: Tables, tasks: _Selection, now: Moment) -> int:
     for span in spans:
         tables.jobs.move(job, span, State.WAITING, now)
     if count := sum(stop - start for start, stop in spans):
-        if (
-            cause is not None
-            and cause.code in (MISSED_DEFERRAL, RESTORED)
-            and tasks.left_out is None
-        ):
+        if cause and cause.code in (MISSED_DEFERRAL, RESTORED) and tasks.left_out is None:
             job.progress.cause = None
         tables.dependencies.watch(job, now)
     for attempt in tasks.attempts(State.AHEAD, State.RUNNING, State.SUSPENDED):
@@ -255,7 +243,7 @@ def _switch(tables: Tables, tasks: _Selection, now: Moment, *, to_suspend: bool)
     ]
     for attempt in attempts:
         tables.suspensions.set(attempt, attempt.pauses ^ PauseReason.MANUAL, None, now)
-        tasks.awaiting.append(attempt.id)
+        tasks.answer.awaiting.append(attempt.id)
     return len(attempts)
 
 

@@ -91,7 +91,8 @@ class Dependencies:
         partners = [self._jobs[other] for other in by_task if by_task[other] is DependencyKind.EACH]
         for other in partners:
             for start, stop in other.tasks.spans(span, _UNSUCCESSFUL):
-                target = Target(other.id, _task_ids(other, start, stop))
+                ids = other.spec.task_ids
+                target = Target(other.id, None if ids is None else (ids[start], ids[stop - 1]))
                 cause = _unmeetable(target, other.tasks[start])
                 self._jobs.withdraw(job, (start, stop), _NOT_ADMITTED, cause, now)
 
@@ -100,10 +101,9 @@ class Dependencies:
         spans = job.tasks.spans(span, {State.WAITING})
         for other in partners:
             spans = [part for each in spans for part in other.tasks.spans(each, {State.SUCCEEDED})]
-        for other in (
-            self._jobs[key] for key in by_task if by_task[key] is DependencyKind.EACH_END
-        ):
-            spans = [part for whole in spans for part in _freed_by(other, job, whole)]
+        for key, kind in by_task.items():
+            if kind is DependencyKind.EACH_END:
+                spans = [part for whole in spans for part in _freed_by(self._jobs[key], job, whole)]
         for part in spans:
             self._jobs.move(job, part, State.PENDING, now)
 
@@ -118,9 +118,8 @@ class Dependencies:
                     if job_id not in self._unmet:
                         self.admit(job, job.all_tasks, now)
                 if other.id in self._by_task.get(job_id, ()):
-                    self.admit(
-                        job, span if job.spec.array == other.spec.array else job.all_tasks, now
-                    )
+                    has_same_tasks = job.spec.array == other.spec.array
+                    self.admit(job, span if has_same_tasks else job.all_tasks, now)
             if other.spec.dependencies and other.ended:
                 self._forget(other)
 
@@ -205,11 +204,6 @@ def _freed_by(other: Job, job: Job, span: Span) -> Iterator[Span]:
             last = len(own)
         if max(first, span[0]) < min(last, span[1]):
             yield max(first, span[0]), min(last, span[1])
-
-
-def _task_ids(job: Job, start: int, stop: int) -> tuple[int, int] | None:
-    ids = job.spec.task_ids
-    return None if ids is None else (ids[start], ids[stop - 1])
 
 
 def _unmeetable(target: Target, state: State) -> Cause:

@@ -8,8 +8,6 @@ from rota.model.jobs.states import State
 from rota.model.units import Moment
 from rota.state.tables import Tables
 
-_CANCELLED = frozenset({State.CANCELLED})
-
 
 def requeue_dependants(tables: Tables, requeued: list[Job], now: Moment) -> list[int]:
     """Follows the dependencies down from these jobs, and returns the jobs that wait again."""
@@ -34,9 +32,8 @@ def _requeue(tables: Tables, job: Job, now: Moment) -> bool:
         return False
 
     before = job.tasks.counts[State.CANCELLED]
-    for span in subtract_spans(
-        job.tasks.spans(job.all_tasks, _CANCELLED), progress.cancelled_on_request
-    ):
+    cancelled = job.tasks.spans(job.all_tasks, {State.CANCELLED})
+    for span in subtract_spans(cancelled, progress.cancelled_on_request):
         tables.jobs.move(job, span, State.WAITING, now)
         for start, stop in progress.cancelled_while_held:
             start, stop = max(start, span[0]), min(stop, span[1])

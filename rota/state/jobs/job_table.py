@@ -97,15 +97,13 @@ class JobTable:
 
     def add(self, spec: JobSpec, state: State, now: Moment) -> Job:
         self._last_id += 1
-        job = Job(
-            self._last_id, intern_spec(spec), Progress(now), TaskStateMap.new(spec.size, state)
-        )
+        tasks = TaskStateMap.new(spec.size, state)
+        job = Job(self._last_id, intern_spec(spec), Progress(now), tasks)
         self._jobs[job.id] = job
         self._unfinished.setdefault(spec.user, set()).add(job.id)
         self.touch(job)
-        self._outbox.changes.task_transitions.append(
-            TaskTransition(now, job.id, job.spec, job.all_tasks, None, state)
-        )
+        transition = TaskTransition(now, job.id, job.spec, job.all_tasks, None, state)
+        self._outbox.changes.task_transitions.append(transition)
         if state is State.PENDING:
             job.progress.waiting_since = now
             self.backlog.update(job, is_newly_ready=True)
@@ -166,9 +164,8 @@ class JobTable:
             if cause.code == DEPENDENCY_FAILED:
                 progress.dependency_failed = True
                 if held := job.tasks.spans(span, {State.HELD}):
-                    progress.cancelled_while_held = merge_spans(
-                        [*progress.cancelled_while_held, *held]
-                    )
+                    held += progress.cancelled_while_held
+                    progress.cancelled_while_held = merge_spans(held)
         return self.move_all(job, span, states, State.CANCELLED, now)
 
     def evict(self, needed: Container[int]) -> None:

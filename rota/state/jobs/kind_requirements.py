@@ -13,11 +13,8 @@ from rota.model.settings.site import Settings
 def complete(spec: JobSpec, settings: Settings) -> JobSpec:
     if (kinds := spec.kinds) is None:
         return spec
-    if (
-        kinds.each_host
-        and spec.request.host_count == 1
-        and spec.request.parallel_environment is None
-    ):
+    request = spec.request
+    if kinds.each_host and request.host_count == 1 and request.parallel_environment is None:
         raise Refused("--each-host needs --hosts or --pe")
     if kinds.checkpoint is not None:
         name, known = kinds.checkpoint.name, settings.checkpoints
@@ -31,9 +28,7 @@ def complete(spec: JobSpec, settings: Settings) -> JobSpec:
         kinds = replace(kinds, container=replace(kinds.container, wrapper=wrapper))
     if kinds.vm is not None:
         kinds = replace(kinds, vm=replace(kinds.vm, launcher=settings.execution.vm_launcher))
-    return replace(
-        spec, kinds=kinds, request=replace(spec.request, capabilities=tuple(_needs(kinds)))
-    )
+    return replace(spec, kinds=kinds, request=replace(request, capabilities=tuple(_needs(kinds))))
 
 
 def _needs(kinds: Kinds) -> Iterator[tuple[str, str]]:

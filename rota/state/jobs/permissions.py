@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from rota.model.errors import Refused
 from rota.model.jobs.job import JobSpec
 from rota.model.settings.ordering import CLASSIC_ORDERS, PREDICTIVE_ORDER
 from rota.model.units import plural
@@ -28,12 +27,6 @@ def check_rights(tables: Tables, caller: Caller, spec: JobSpec, before: JobSpec 
     if spec.project is not None and spec.project != before.project:
         in_tree = tables.jobs.backlog.owners.tree.projects
         access_lists.check_project(caller, spec.project, in_tree, settings)
-
-
-def admit_user(tables: Tables, caller: Caller, spec: JobSpec) -> JobSpec:
-    if (refusal := queue_is_full(tables, spec.user)) is not None:
-        raise Refused(refusal)
-    return identify(tables, caller, spec)
 
 
 def identify(tables: Tables, caller: Caller, spec: JobSpec) -> JobSpec:

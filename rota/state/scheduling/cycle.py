@@ -48,7 +48,7 @@ class Cycle:
             self.stats.reserved = len(self.plan)
             self._lap("place")
         if not tables.attempts.ahead:
-            self._backlog.clear_newly_ready()
+            self._backlog.newly_ready.clear()
 
         # 5. Suspend, requeue and resume tasks, as the queues' states now require.
         tables.suspensions.apply(self._now)

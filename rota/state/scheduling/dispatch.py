@@ -107,8 +107,9 @@ class Dispatcher:
     def _recall_outranked(self, job: Job, category: Category) -> None:
         """Recalls the look-ahead that a newly ready job outranks, from the hosts that it fits."""
         attempts, jobs, hosts = self._tables.attempts, self._tables.jobs, self._tables.hosts
-        if not jobs.backlog.pop_newly_ready(job) or not attempts.ahead:
+        if job not in jobs.backlog.newly_ready:
             return
+        jobs.backlog.newly_ready.remove(job)
         rank = jobs.backlog.ranking.rank
         others = {attempt.job for attempt in attempts.ahead.values()}
         outranked = {other for other in others if rank(job) < rank(jobs[other])}
