@@ -6,7 +6,7 @@ import pytest
 from msgspec import to_builtins
 
 from rota.model.views.listings import Scope
-from rota.state.explain import summary
+from rota.state.explain import listings
 from rota.store.queries import accounting, dashboard, host_timeline
 from rota.store.reader import read_transaction
 from rota.web import render
@@ -31,7 +31,7 @@ def view(scenario):
             "problems": [],
             "reservations": [],
             "queues": [],
-            "hosts": summary.hosts(scenario.state.tables),
+            "hosts": listings.host_summaries(scenario.state.tables),
             "shares": to_builtins(scenario.state.shares()),
             "timeline": host_timeline.timeline(database, *period, None),
             "use": dashboard.cpu_use(database, *period),

@@ -91,3 +91,11 @@ def test_dependencies_that_make_no_sense_are_refused(scenario):
         scenario.submit(after=["1.4"])
     with pytest.raises(Refused, match="same tasks"):
         scenario.submit(array="1-4", after_each=[1])
+
+
+def test_a_job_cannot_be_altered_to_wait_for_itself(scenario):
+    first = scenario.submit(hold=True)
+    second = scenario.submit(after=[first])
+    circle = scenario.job(after=[second]).spec.dependencies
+    with pytest.raises(Refused, match=f"would make job {first} wait for itself$"):
+        scenario.alter(first, spec={"dependencies": circle})

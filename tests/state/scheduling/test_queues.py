@@ -28,6 +28,25 @@ def test_a_queue_has_its_hosts_its_slots_and_overrides(scenario):
     assert 'free in the queue "all.q"' in scenario.reason(1).message
 
 
+def test_a_job_gets_the_limits_of_overrides_only_if_it_could_not_run_otherwise(scenario):
+    scenario.configure("""
+        queues:
+          all.q: {overrides: {"big*": {max_time: 1h}, big2: {max_time: 2h}, "*2": {max_memory: 1G}}}
+    """)
+    scenario.add_host("big1", cpus=8)
+    assert scenario.show(scenario.submit()).time_limit == 3600
+    scenario.add_host("big2", cpus=8, memory=4 * GIB)
+    job = scenario.show(scenario.submit())
+    assert (job.time_limit, job.memory, job.state) == (7200, GIB, "running")
+
+    scenario.add_host("small", cpus=1)
+    assert scenario.show(scenario.submit()).time_limit is None
+    assert scenario.show(scenario.submit(cpus=2)).time_limit == 7200
+    assert scenario.show(scenario.submit(hosts=("big1",))).time_limit == 3600
+    with pytest.raises(Refused, match="allows at most --time"):
+        scenario.submit(time=9000, hosts=("big1",))
+
+
 def test_queues_on_one_host_share_its_cpus(scenario):
     scenario.configure("queues: {a: {slots: 2}, b: {slots: 2}}")
     scenario.add_host(cpus=3)

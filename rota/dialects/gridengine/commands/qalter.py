@@ -118,7 +118,8 @@ def _alter(gateway: GatewayClient, job: Fields, changes: Fields, *, must_fit: bo
         if reply["unaffected"]:
             raise Refused(reply["unaffected"][0])
     except (JobRejected, Refused) as error:
-        print(f"denied: {error}")
+        circle = f'job "{job["id"]}" may not be its own jobnet predecessor'
+        print(f"denied: {circle if str(error).endswith('wait for itself') else error}")
         return 1
 
     print_warnings("qalter", reply["notes"])
