@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from functools import partial
 
 from rota.model.errors import Invalid, did_you_mean
 from rota.model.jobs.ids import parse_id
@@ -17,12 +18,8 @@ if TYPE_CHECKING:
 
 JOBS_USAGE = "[OPTION...] [JOB...]"
 JOB_HELP = "a job (12), one task of an array (12.3), or a range of tasks (12.3-9)"
-
-
-class _Formatter(argparse.RawDescriptionHelpFormatter):
-    def __init__(self, prog: str) -> None:
-        # With a fixed width, argparse does not import `shutil`, which is slow.
-        super().__init__(prog, max_help_position=28, width=100)
+# With a fixed width, argparse does not import `shutil`, which is slow.
+_FORMATTER = partial(argparse.RawDescriptionHelpFormatter, max_help_position=28, width=100)
 
 
 class _StoreOnce(argparse.Action):
@@ -44,7 +41,7 @@ class Parser(argparse.ArgumentParser):
     """A command declares its arguments on this parser, and then calls `read`."""
 
     def __init__(self, name: str, summary: str, words: list[str]) -> None:
-        super().__init__(f"rota {name}", formatter_class=_Formatter, allow_abbrev=False)
+        super().__init__(f"rota {name}", formatter_class=_FORMATTER, allow_abbrev=False)
         self.description = f"{summary}."
         self._words = words
         self.given: set[str] = set()

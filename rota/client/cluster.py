@@ -54,9 +54,8 @@ class Cluster:
     """A connection to a cluster, from `connect`. Threads may share it, and it can be pickled."""
 
     def __init__(self, home: Path | None = None) -> None:
-        self.gateway = GatewayClient(
-            ClusterFolder.find() if home is None else ClusterFolder(home), restart=_auto_start
-        )
+        folder = ClusterFolder.find() if home is None else ClusterFolder(home)
+        self.gateway = GatewayClient(folder, restart=_auto_start)
 
     def __repr__(self) -> str:
         return f"<rota.Cluster {self.home}>"

@@ -76,11 +76,7 @@ class Executor(concurrent.futures.Executor):
         atexit.register(self.shutdown)
 
     def submit(
-        self,
-        fn: Callable[Arguments, Result],
-        /,
-        *args: Arguments.args,
-        **kwargs: Arguments.kwargs,
+        self, fn: Callable[Arguments, Result], /, *args: Arguments.args, **kwargs: Arguments.kwargs
     ) -> Future[Result]:
         """Has a worker make the call, at most once. If it dies, the future raises `WorkerLost`."""
         return self._submit_all(fn, [(args, kwargs)])[0]
@@ -105,14 +101,12 @@ class Executor(concurrent.futures.Executor):
         if wait:
             self._manager.join()
 
-    def _submit_all(
-        self, function: Callable[..., Result], calls: list[Any]
-    ) -> list[Future[Result]]:
+    def _submit_all(self, fn: Callable[..., Result], calls: list[Any]) -> list[Future[Result]]:
         futures: list[Future[Result]] = [Future() for _ in calls]
         pending, pickled = [], b""
         for future, arguments in zip(futures, calls, strict=True):
             try:
-                pickled = pickled or cloudpickle.dumps(function)
+                pickled = pickled or cloudpickle.dumps(fn)
                 call = Call(pickled, cloudpickle.dumps(arguments))
                 if (size := len(call.function) + len(call.arguments)) > LARGEST_VALUE:
                     raise ValueError(f"a call of {size:,} bytes is too large; pass a file's name")

@@ -11,7 +11,7 @@ import cloudpickle
 
 from rota.client import calls
 from rota.client.jobs.output import OutputFile
-from rota.client.record import Record
+from rota.client.record import Fields, Record
 from rota.client.submit.submission import Submission, build_submission
 from rota.model.errors import Invalid, JobFailed, Refused
 from rota.model.files.output_names import result_name
@@ -27,7 +27,7 @@ def build_call_submission(
     function: Callable[..., object],
     arguments: Iterable[object],
     keywords: Mapping[str, object],
-    options: dict[str, Any],
+    options: Fields,
 ) -> Submission:
     if option := next(filter(options.get, _NOT_FOR_FUNCTIONS), None):
         raise Invalid(f"a function cannot be submitted with {option}")

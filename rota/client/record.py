@@ -1,19 +1,16 @@
 """Defines `Record`, which holds what the cluster knew about a job at one moment."""
 
-from __future__ import annotations
+from rota.client.tables import record_html
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    _Fields = dict[str, Any]
-else:
-    _Fields = dict
-
+Fields = dict[str, "Any"]  # a JSON object, such as a request or a row of a reply
 ENDED = ("succeeded", "failed", "cancelled")
 
 
-class Record(_Fields):
+class Record(dict):  # type: ignore[type-arg]
     """The fields of `rota show --json`. Read one as `record.state` or as `record["state"]`."""
 
     id: str
@@ -40,11 +37,9 @@ class Record(_Fields):
     efficiency: float | None
 
     def _repr_html_(self) -> str:
-        from rota.client.tables import record_html
-
         return record_html(self)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> "Any":
         try:
             return self[name]
         except KeyError:

@@ -121,10 +121,8 @@ def _serve(pipe: Connection, outcomes: int) -> None:
 
 
 def work(host: str, channel: str, time_slice: float, child: Child) -> None:
-    gateway, request = (
-        GatewayClient(ClusterFolder.find()),
-        {"op": "call", "host": host, "channel": channel},
-    )
+    gateway = GatewayClient(ClusterFolder.find())
+    request = {"op": "call", "host": host, "channel": channel}
     job, process, numbers = os.environ["ROTA_JOB_ID"], os.urandom(8).hex(), count()
     leave_at = time.monotonic() + time_slice
 

@@ -2,25 +2,18 @@
 
 from collections.abc import Iterator
 
-from rota.config.error_messages import Mistake, unknown
+from rota.config.error_messages import Mistakes, unknown
 from rota.config.queue_cross_checks import QueueCheck, find_cycle
 from rota.config.yaml_document import Path
 from rota.model import dialects
-from rota.model.settings.ordering import (
-    CLASSIC_ORDERS,
-    DEFAULT_LEAF,
-    PREDICTIVE_ORDER,
-    Members,
-    OrderSettings,
-    ShareNode,
-    UrgencySettings,
-)
+from rota.model.settings import ordering
+from rota.model.settings.ordering import Members, OrderSettings, ShareNode, UrgencySettings
 from rota.model.settings.site import Settings
 from rota.model.wildcards import patterns_in
 from rota.policies.order.sort_keys import FAIR_SHARE
 
 
-def mistakes(settings: Settings) -> Iterator[Mistake]:
+def mistakes(settings: Settings) -> Mistakes:
     projects: set[str] = set()
     yield from _check_share_tree(("shares", "tree"), settings.shares.tree, projects)
     yield from _check_groups(settings)
@@ -45,10 +38,11 @@ def mistakes(settings: Settings) -> Iterator[Mistake]:
                 yield (key, name, "functional_shares"), problem
 
 
-def _ignored_by_order(settings: Settings) -> Iterator[Mistake]:
+def _ignored_by_order(settings: Settings) -> Mistakes:
     """Finds the settings that the chosen `order.policy` would ignore."""
     order, policy = settings.order, settings.order.policy
-    is_classic, is_predictive = policy in CLASSIC_ORDERS, policy == PREDICTIVE_ORDER
+    is_classic = policy in ordering.CLASSIC_ORDERS
+    is_predictive = policy == ordering.PREDICTIVE_ORDER
     ignored = f"the order {policy} ignores this key; remove it, or change order.policy"
     if order.sort_by and (not is_classic or policy == "strict_fifo"):
         yield ("order", "sort_by"), "it needs the policy by_queue, round_robin or one_list"
@@ -72,12 +66,10 @@ def _ignored_by_order(settings: Settings) -> Iterator[Mistake]:
             yield ("queues", name, "priority"), ignored
 
 
-def _check_share_tree(
-    path: Path, nodes: dict[str, ShareNode], projects: set[str]
-) -> Iterator[Mistake]:
+def _check_share_tree(path: Path, nodes: dict[str, ShareNode], projects: set[str]) -> Mistakes:
     """Checks a level of the share tree, and adds the projects that it finds to `projects`."""
     for name, node in nodes.items():
-        if node.user or name == DEFAULT_LEAF:
+        if node.user or name == ordering.DEFAULT_LEAF:
             if node.children:
                 yield (*path, name), "a user is a leaf of the share tree, and cannot have children"
         elif name in projects:
@@ -87,7 +79,7 @@ def _check_share_tree(
         yield from _check_share_tree((*path, name, "children"), node.children, projects)
 
 
-def _check_groups(settings: Settings) -> Iterator[Mistake]:
+def _check_groups(settings: Settings) -> Mistakes:
     for path, members in _member_lists(settings):
         for group in _groups_in(members):
             if group not in settings.groups:

@@ -1,6 +1,6 @@
 """Words each mistake in `rota.yaml` as one line, with its place, its keys and the problem."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
@@ -10,7 +10,8 @@ from rota.config.value_types import Section
 from rota.config.yaml_document import Document, Path
 from rota.model.errors import did_you_mean
 
-Mistake = tuple[Path, str]  # the keys that lead to a value, and what is wrong with it
+# A check yields, for each mistake, the keys that lead to a value and what is wrong with it.
+Mistakes = Iterator[tuple[Path, str]]
 
 
 def describe_error(document: Document, root: type[Section], error: ErrorDetails) -> str:

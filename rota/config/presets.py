@@ -6,21 +6,15 @@ from rota.config.yaml_document import Value
 
 _UNLIMITED = str(2**31 - 1)
 _BY_ARRIVAL = {"policy": "one_list"}
+_RESERVE_FIRST = {"reservations": "1", "offset": "0s"}
+_RESERVE_ALL = {"reservations": _UNLIMITED, "alike": _UNLIMITED, "offset": "0s", "keep": "true"}
 PRESETS: dict[str, dict[str, dict[str, str]]] = {
     "fcfs": {"order": {"policy": "strict_fifo"}, "backfill": {"reservations": "0"}},
-    "easy": {"order": _BY_ARRIVAL, "backfill": {"reservations": "1", "offset": "0s"}},
-    "conservative": {
-        "order": _BY_ARRIVAL,
-        "backfill": {
-            "reservations": _UNLIMITED,
-            "alike": _UNLIMITED,
-            "offset": "0s",
-            "keep": "true",
-        },
-    },
+    "easy": {"order": _BY_ARRIVAL, "backfill": _RESERVE_FIRST},
+    "conservative": {"order": _BY_ARRIVAL, "backfill": _RESERVE_ALL},
     "predictive": {
         "order": {"policy": "predictive"},
-        "backfill": {"reservations": "1", "offset": "0s"},
+        "backfill": _RESERVE_FIRST,
         "tickets": {"share_tree": "0"},
     },
 }

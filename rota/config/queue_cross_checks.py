@@ -6,7 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from msgspec.structs import replace
 
-from rota.config.error_messages import Mistake, unknown
+from rota.config.error_messages import Mistakes, unknown
 from rota.config.yaml_document import Path
 from rota.model.cluster.resources import BUILT_IN, NUMERIC_TYPES, Resource, ResourceCatalog
 from rota.model.errors import RotaError, did_you_mean
@@ -32,7 +32,7 @@ class QueueCheck:
         self._settings = settings
         self._catalog = ResourceCatalog(settings.resources)
 
-    def mistakes(self) -> Iterator[Mistake]:
+    def mistakes(self) -> Mistakes:
         settings = self._settings
         for name, members in settings.host_groups.items():
             yield from self._check_hosts(("host_groups", name), members)
@@ -56,7 +56,7 @@ class QueueCheck:
             yield from self._check_quota(("quotas", number), quota, settings.quotas[:number])
         yield from self._check_load()
 
-    def _check_queue(self, path: Path, queue: QueueSettings) -> Iterator[Mistake]:
+    def _check_queue(self, path: Path, queue: QueueSettings) -> Mistakes:
         yield from self._check_hosts((*path, "hosts"), queue.hosts)
         yield from self._check_variant(path, queue)
         for hosts, override in queue.overrides.items():
@@ -70,9 +70,7 @@ class QueueCheck:
         if any(each.subordinate_slots for each in queue.variants) and not has_subordinates:
             yield (*path, "subordinate_slots"), "it has no effect unless the queue has subordinates"
 
-    def _check_variant(
-        self, path: Path, variant: QueueSettings | QueueOverride
-    ) -> Iterator[Mistake]:
+    def _check_variant(self, path: Path, variant: QueueSettings | QueueOverride) -> Mistakes:
         """Checks the keys that both a queue and its overrides can have."""
         queues, calendars = self._settings.queues, self._settings.calendars
         for position, each in enumerate(variant.subordinates or ()):
@@ -91,7 +89,7 @@ class QueueCheck:
                     problem = "suspending a task does not free this, so the task would never resume"
                     yield (*path, "suspend_thresholds", word), problem
 
-    def _check_resource(self, path: Path, name: str, resource: Resource) -> Iterator[Mistake]:
+    def _check_resource(self, path: Path, name: str, resource: Resource) -> Mistakes:
         others = {other: each for other, each in self._settings.resources.items() if other != name}
         taken = {*BUILT_IN, *others, *(alias for each in others.values() for alias in each.aliases)}
         for word in (name, *resource.aliases):
@@ -117,7 +115,7 @@ class QueueCheck:
             yield from _unmatched((*path, "queues", key), [queue], "queue", self._settings.queues)
             yield from self._check_hosts((*path, "queues", key), [hosts] if at else [])
 
-    def _check_quota(self, path: Path, quota: Quota, earlier: Iterable[Quota]) -> Iterator[Mistake]:
+    def _check_quota(self, path: Path, quota: Quota, earlier: Iterable[Quota]) -> Mistakes:
         if quota.name is not None and any(each.name == quota.name for each in earlier):
             yield (*path, "name"), f'there is a quota "{quota.name}" already'
         if not quota.rules:
@@ -130,7 +128,7 @@ class QueueCheck:
             if rule.name is not None and rule.name in earlier_names:
                 yield (*path, "rules", position), f'there is a rule "{rule.name}" already'
 
-    def _check_rule(self, path: Path, rule: QuotaRule) -> Iterator[Mistake]:
+    def _check_rule(self, path: Path, rule: QuotaRule) -> Mistakes:
         if not rule.limit and isinstance(rule, Quota):
             yield path, "it needs a limit, such as limit: {cpus: 64}"
         if rule.each is True and not any(rule.is_for_each(key) for key in QUOTA_FILTERS):
@@ -152,7 +150,7 @@ class QueueCheck:
             raise RotaError(f'"{word}" is not a consumable resource that a quota can limit{hint}')
         resource.parse(text)
 
-    def _check_load(self) -> Iterator[Mistake]:
+    def _check_load(self) -> Mistakes:
         load = self._settings.load
         for word in sorted(Formula(load.formula).names) if load.formula else ():
             yield from _error_from(("load", "formula"), self._check_numeric, word)
@@ -165,16 +163,14 @@ class QueueCheck:
             raise RotaError(f'"{word}" is a {resource.type}, and not a number')
         resource.parse(text)
 
-    def _check_hosts(self, path: Path, expressions: Iterable[str]) -> Iterator[Mistake]:
+    def _check_hosts(self, path: Path, expressions: Iterable[str]) -> Mistakes:
         for group in _groups_in(expressions):
             if group not in self._settings.host_groups:
                 yield path, unknown("host group", group, self._settings.host_groups)
 
-    def _check_environments(self, path: Path, expressions: Iterable[str]) -> Iterator[Mistake]:
-        known = self._settings.parallel_environments
-        return _unmatched(
-            (*path, "parallel_environments"), expressions, "parallel environment", known
-        )
+    def _check_environments(self, path: Path, expressions: Iterable[str]) -> Mistakes:
+        path, known = (*path, "parallel_environments"), self._settings.parallel_environments
+        return _unmatched(path, expressions, "parallel environment", known)
 
 
 def _contradictions(name: str, resource: Resource) -> Iterator[tuple[str, str]]:
@@ -198,13 +194,13 @@ def _contradictions(name: str, resource: Resource) -> Iterator[tuple[str, str]]:
 
 def _unmatched(
     path: Path, expressions: Iterable[str], noun: str, known: Collection[str]
-) -> Iterator[Mistake]:
+) -> Mistakes:
     for pattern in (each for expression in expressions for each in patterns_in(expression)):
         if pattern != "*" and not any(matches(pattern, name) for name in known):
             yield path, unknown(noun, pattern, known)
 
 
-def _error_from(path: Path, check: Callable[..., object], *arguments: str) -> Iterator[Mistake]:
+def _error_from(path: Path, check: Callable[..., object], *arguments: str) -> Mistakes:
     try:
         check(*arguments)
     except RotaError as error:

@@ -1,22 +1,16 @@
 """Defines the keys of `rota.yaml`, reads the file into `Settings`, and writes those back."""
 
 import re
+import shlex
 from typing import Annotated, Any, Literal
 
 import msgspec
 import yaml
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    Field,
-    ValidationError,
-    create_model,
-    model_validator,
-)
+from pydantic import AfterValidator, Field, ValidationError, create_model, model_validator
 
 from rota.config import cross_checks, error_messages
 from rota.config.presets import PRESETS, with_preset
-from rota.config.sections import job_kinds, ordering
+from rota.config.sections import ordering
 from rota.config.sections import queues as placement
 from rota.config.value_types import (
     Count,
@@ -25,6 +19,7 @@ from rota.config.value_types import (
     Interval,
     Members,
     Name,
+    OneOrMore,
     OrEmptyDict,
     OrEmptyList,
     PositiveDuration,
@@ -34,89 +29,106 @@ from rota.config.value_types import (
     Size,
     between,
     one_of,
+    requiring,
 )
 from rota.config.yaml_document import Document
 from rota.model import dialects
 from rota.model.errors import Invalid
+from rota.model.jobs import kinds
+from rota.model.settings import site as model
 from rota.model.settings.queues import DEFAULT_QUEUE, ONE_HOST
-from rota.model.settings.site import (
-    ExecutionSettings,
-    JobSettings,
-    RaySettings,
-    RetentionSettings,
-    SchedulerSettings,
-    Sensor,
-    Settings,
-    WebSettings,
+from rota.model.settings.site import Settings
+from rota.model.units import format_size, parse_signal
+
+_NAMES_A_FUNCTION = requiring(
+    re.compile(r"(/[^\0]+|[\w.]+):\w+").fullmatch,
+    "expected /full/path/of/file.py:function or module:function",
 )
-from rota.model.units import format_size
-
-
-def _hook_source(source: str) -> str:
-    if not re.fullmatch(r"(/[^\0]+|[\w.]+):\w+", source):
-        raise Invalid("expected /full/path/of/file.py:function or module:function")
-    return source
-
-
-def _upload_size(size: int) -> int:
-    if not 0 < size <= (most := WebSettings().max_upload):
-        raise Invalid(f"it must be above 0, and at most {format_size(most)}")
-    return size
-
-
-def _history_duration(seconds: float) -> float:
-    """A slip such as `6m` for six months would delete nearly all accounting records."""
-    if seconds < 3600:
-        raise Invalid("it must be at least 1h, such as 180d; leave it out to keep history for ever")
-    return seconds
+_LARGEST_UPLOAD = model.WebSettings().max_upload
+_UPLOAD_BOUNDS = requiring(
+    lambda size: 0 < size <= _LARGEST_UPLOAD,
+    f"it must be above 0, and at most {format_size(_LARGEST_UPLOAD)}",
+)
+# A slip such as `6m` for six months would delete nearly all accounting records.
+_AT_LEAST_AN_HOUR = requiring(
+    lambda seconds: seconds >= 3600,
+    "it must be at least 1h, such as 180d; leave it out to keep history for ever",
+)
+_HAS_IMAGE = requiring(
+    lambda line: "{image}" in line,
+    "the command must contain {image}, as in: apptainer exec {image}",
+)
+_CommandWords = Annotated[ShellLine, requiring(shlex.split, "it must not be empty")]
+_Signal = Annotated[str, AfterValidator(lambda word: parse_signal(word).name.removeprefix("SIG"))]
+_Occasions = Annotated[list[Literal["suspend", "drain", "loss"]], OneOrMore]
 
 
 class _Scheduler(Section):
-    look_ahead: Annotated[Duration, between(0, 10)] = SchedulerSettings().look_ahead
-    host_grace: PositiveDuration = SchedulerSettings().host_grace
+    look_ahead: Annotated[Duration, between(0, 10)] = model.SchedulerSettings().look_ahead
+    host_grace: PositiveDuration = model.SchedulerSettings().host_grace
     slot_search: Literal["auto", "upward", "downward", "bisection"] = "auto"
     record: FullPath | None = None
     first_job_id: Count = 1
-    idle_stop: Duration = SchedulerSettings().idle_stop
-    close_after: Annotated[int, Field(ge=0, lt=2**31)] = SchedulerSettings().close_after
+    idle_stop: Duration = model.SchedulerSettings().idle_stop
+    close_after: Annotated[int, Field(ge=0, lt=2**31)] = model.SchedulerSettings().close_after
 
 
 class _Jobs(Section):
-    kill_grace: Duration = JobSettings().kill_grace
-    tell_waste_after: Duration = JobSettings().tell_waste_after
-    script_timeout: PositiveDuration = JobSettings().script_timeout
-    submit_hook: Annotated[str, AfterValidator(_hook_source)] | None = None
+    kill_grace: Duration = model.JobSettings().kill_grace
+    tell_waste_after: Duration = model.JobSettings().tell_waste_after
+    script_timeout: PositiveDuration = model.JobSettings().script_timeout
+    submit_hook: Annotated[str, _NAMES_A_FUNCTION] | None = None
     mailer: ShellLine | None = None
 
 
 class _Sensor(Section):
     command: Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
-    interval: Interval = Sensor("").interval
-    timeout: PositiveDuration = Sensor("").timeout
+    interval: Interval = model.Sensor("").interval
+    timeout: PositiveDuration = model.Sensor("").timeout
 
 
 class _Execution(Section):
-    sample_interval: Interval = ExecutionSettings().sample_interval
-    cgroups: bool = ExecutionSettings().cgroups
-    reprioritize: bool = ExecutionSettings().reprioritize
+    sample_interval: Interval = model.ExecutionSettings().sample_interval
+    cgroups: bool = model.ExecutionSettings().cgroups
+    reprioritize: bool = model.ExecutionSettings().reprioritize
     scratch: FullPath | None = None
     sensors: Annotated[list[_Sensor], OrEmptyList] = []
-    container: job_kinds.ContainerWrapper | None = None
-    vm_launcher: job_kinds.CommandWords | None = None
+    container: Annotated[_CommandWords, _HAS_IMAGE] | None = None
+    vm_launcher: _CommandWords | None = None
+
+
+class _CheckpointEnvironment(Section):
+    signal: _Signal | None = None
+    command: ShellLine | None = None
+    migrate_command: ShellLine | None = None
+    restart_command: ShellLine | None = None
+    clean_command: ShellLine | None = None
+    interval: PositiveDuration | None = None
+    when: _Occasions = ["suspend", "drain", "loss"]
+    grace: Duration = kinds.CheckpointEnvironment().grace
+    folder: FullPath | None = None
+
+    @model_validator(mode="after")
+    def _has_signal_or_command(self) -> "_CheckpointEnvironment":
+        if self.signal and self.command:
+            raise Invalid("a checkpoint is taken by a signal or by a command; give one of them")
+        if self.interval and not (self.signal or self.command):
+            raise Invalid("an interval needs a signal or a command")
+        return self
 
 
 class _Ray(Section):
     leases: Literal["auto", "whole", "on_demand"] = "auto"
-    idle_timeout: PositiveDuration = RaySettings().idle_timeout
+    idle_timeout: PositiveDuration = model.RaySettings().idle_timeout
 
 
 class _Web(Section):
-    host: Annotated[str, Field(pattern=r"^[\w.:-]+$")] = WebSettings().host
+    host: Annotated[str, Field(pattern=r"^[\w.:-]+$")] = model.WebSettings().host
     port: Annotated[int, Field(ge=1, le=65535)] | None = None
     certificate: FullPath | None = None
     private_key: FullPath | None = None
-    max_upload: Annotated[Size, AfterValidator(_upload_size)] = WebSettings().max_upload
-    cpus: Annotated[int, Field(ge=1, le=10**6)] = WebSettings().cpus
+    max_upload: Annotated[Size, _UPLOAD_BOUNDS] = _LARGEST_UPLOAD
+    cpus: Annotated[int, Field(ge=1, le=10**6)] = model.WebSettings().cpus
 
     @model_validator(mode="after")
     def _has_key_only_for_certificate(self) -> "_Web":
@@ -126,9 +138,9 @@ class _Web(Section):
 
 
 class _Retention(Section):
-    history: Annotated[Duration, AfterValidator(_history_duration)] | None = None
-    logs: PositiveDuration = RetentionSettings().logs
-    snapshots: PositiveDuration = RetentionSettings().snapshots
+    history: Annotated[Duration, _AT_LEAST_AN_HOUR] | None = None
+    logs: PositiveDuration = model.RetentionSettings().logs
+    snapshots: PositiveDuration = model.RetentionSettings().snapshots
 
 
 class _CoreSections(Section):
@@ -150,7 +162,7 @@ class _CoreSections(Section):
         "smp": placement.ParallelEnvironment(allocation=ONE_HOST),
         "mpi": placement.ParallelEnvironment(),
     }
-    checkpoints: Annotated[dict[Name, job_kinds.CheckpointEnvironment], OrEmptyDict] = {}
+    checkpoints: Annotated[dict[Name, _CheckpointEnvironment], OrEmptyDict] = {}
     quotas: Annotated[list[placement.Quota], OrEmptyList] = []
     calendars: Annotated[dict[placement.Word, placement.Calendar], OrEmptyDict] = {}
     load: placement.Load = placement.Load()
@@ -202,6 +214,6 @@ def export_settings(settings: Settings) -> dict[str, Any]:
 
 def _plain(value: Any) -> Any:
     """Works like `model_dump`, but leaves durations and sizes as numbers."""
-    if isinstance(value, BaseModel | dict):
+    if isinstance(value, Section | dict):
         return {key: _plain(item) for key, item in dict(value).items()}
     return [_plain(item) for item in value] if isinstance(value, list) else value

@@ -46,9 +46,8 @@ class SubmitHook:
         except Invalid as error:
             raise self._failure(f"made a bad change: {error}") from None
 
-        notes = [
-            f"the site set {flag(key)} to {_shown(key, values[key])}" for key in sorted(values)
-        ]
+        shown = {flag(key): _shown(key, values[key]) for key in sorted(values)}
+        notes = [f"the site set {option} to {value}" for option, value in shown.items()]
         return spec, [*notes, message] if isinstance(message, str) else notes
 
     def _checked(self, key: str, value: object) -> object:

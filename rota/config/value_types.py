@@ -3,15 +3,8 @@
 from collections.abc import Callable, Collection
 from typing import Annotated
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    PlainSerializer,
-    model_validator,
-)
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
 from rota.model.errors import Invalid, did_you_mean
 from rota.model.units import Bytes, format_duration, format_size, parse_duration, parse_size
@@ -28,10 +21,8 @@ class SchemaHint:
         self.keywords = keywords
 
 
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
-    @model_validator(mode="before")
+class Section(pydantic.BaseModel, extra="forbid", allow_inf_nan=False):
+    @pydantic.model_validator(mode="before")
     @classmethod
     def _empty_is_default(cls, value: object) -> object:
         return {} if value is None else value
@@ -42,7 +33,7 @@ def _from_text(parse: Callable[[str], object]) -> BeforeValidator:
     return BeforeValidator(lambda value: parse(value) if isinstance(value, str) else value)
 
 
-def _requiring(holds: Callable[..., bool], otherwise: str) -> AfterValidator:
+def requiring(holds: Callable[..., object], otherwise: str) -> AfterValidator:
     def check(value: object) -> object:
         if not holds(value):
             raise ValueError(otherwise)
@@ -62,14 +53,14 @@ def one_of(noun: str, known: Collection[str]) -> AfterValidator:
 
 def between(shortest: float, longest: float) -> AfterValidator:
     bounds = f"it must be from {format_duration(shortest)} to {format_duration(longest)}"
-    return _requiring(lambda seconds: shortest <= seconds <= longest, bounds)
+    return requiring(lambda seconds: shortest <= seconds <= longest, bounds)
 
 
 def _exact_size(size: Bytes) -> str:
     return format_size(size) if parse_size(format_size(size)) == size else f"{size}B"
 
 
-_ABOVE_ZERO = _requiring(lambda value: value > 0, "it must be more than 0")
+_ABOVE_ZERO = requiring(lambda value: value > 0, "it must be more than 0")
 
 Duration = Annotated[
     float,
@@ -88,21 +79,21 @@ Size = Annotated[
     PlainSerializer(_exact_size),
 ]
 Name = Annotated[
-    str, _requiring(lambda name: 0 < len(name) <= 512, "a name must have 1 to 512 characters")
+    str, requiring(lambda name: 0 < len(name) <= 512, "a name must have 1 to 512 characters")
 ]
 FullPath = Annotated[
     str,
     SchemaHint(title="full path", type="string", pattern="^/"),
-    _requiring(lambda path: path.startswith("/") and "\0" not in path, "it must be a full path"),
+    requiring(lambda path: path.startswith("/") and "\0" not in path, "it must be a full path"),
 ]
 ShellLine = Annotated[
-    str, _requiring(lambda line: "\0" not in line, "it cannot have a NUL character")
+    str, requiring(lambda line: "\0" not in line, "it cannot have a NUL character")
 ]
 Amount = Annotated[
     float,
     Field(le=1e15),
     SchemaHint(minimum=0),
-    _requiring(lambda value: value >= 0, "it cannot be negative"),
+    requiring(lambda value: value >= 0, "it cannot be negative"),
 ]
 SignedAmount = Annotated[float, Field(ge=-1e15, le=1e15)]
 Count = Annotated[int, Field(lt=2**31), SchemaHint(minimum=1), _ABOVE_ZERO]

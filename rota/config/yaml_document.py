@@ -53,9 +53,8 @@ class Document:
             if key.tag == _MERGE:
                 for other in item.value if isinstance(item, yaml.SequenceNode) else [item]:
                     if not isinstance(other, yaml.MappingNode):
-                        raise Invalid(
-                            f"{place}: << can only merge keys with values, as in <<: *name"
-                        )
+                        problem = "<< can only merge keys with values, as in <<: *name"
+                        raise Invalid(f"{place}: {problem}")
                     merged = self._entries(other) | merged
             elif not isinstance(key, yaml.ScalarNode):
                 raise Invalid(f"{place}: a key must be a plain word")

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+from functools import partial
 from typing import Any
 
 from rota.cli.arguments import JOBS_USAGE, Parser, selectors
@@ -34,14 +35,11 @@ def usage(parser: Parser) -> None:
 
     by = arguments.by or "user"
     rows = cluster.gateway.query("usage", by=by, only=only)
-    if arguments.json:
-        print_json(rows)
-    elif arguments.csv:
+    if arguments.csv:
         print_text(export.csv_text(rows, export.USAGE_COLUMNS))
-    elif rows:
-        print_text(usage_table(by, rows))
     else:
-        note("no task matches" if only else "no task has run yet")
+        if_none = "no task matches" if only else "no task has run yet"
+        print_result(rows, partial(usage_table, by), as_json=arguments.json, if_none=if_none)
 
 
 def efficiency(parser: Parser) -> None:
@@ -118,12 +116,10 @@ def charge(parser: Parser) -> None:
 
 
 def _add_filters(parser: Parser, *groups: str) -> None:
-    parser.value(
-        "--since", read_past_time, "TIME", "only usage since a date, or a time ago such as 7d"
-    )
-    parser.value(
-        "--until", read_past_time, "TIME", "only usage before a date, or a time ago such as 1d"
-    )
+    help = "only usage since a date, or a time ago such as 7d"
+    parser.value("--since", read_past_time, "TIME", help)
+    help = "only usage before a date, or a time ago such as 1d"
+    parser.value("--until", read_past_time, "TIME", help)
     for name in groups:
         help = f"only the usage of this {name}"
         parser.value(f"--{name}", names, name.upper(), help, dest=f"only_{name}s", action="extend")

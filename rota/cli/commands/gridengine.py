@@ -24,7 +24,7 @@ def gridengine(parser: Parser) -> None:
     folder = None if arguments.folder is None else Path(arguments.folder).expanduser()
 
     if arguments.action == "import":
-        from rota.dialects.gridengine.importer.main import run_import
+        from rota.dialects.gridengine.importer.convert import run_import
 
         imported = run_import(folder, arguments.accounting, arguments.sge_request)
         print_text(imported.yaml.rstrip("\n"))

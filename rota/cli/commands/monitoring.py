@@ -42,14 +42,9 @@ def web(parser: Parser) -> None:
 def report(parser: Parser) -> None:
     parser.add_argument("--out", metavar="FILE", required=True, help="the HTML file to write")
     when = "as a date or as how long ago"
-    parser.value(
-        "--since",
-        read_past_time,
-        "TIME",
-        f"the start, {when} (default: 7d)",
-        default=read_past_time("7d"),
-    )
+    parser.value("--since", read_past_time, "TIME", f"the start, {when} (default: 7d)")
     parser.value("--until", read_past_time, "TIME", f"the end, {when} (default: now)")
+    parser.set_defaults(since=read_past_time("7d"))
     arguments = parser.read("rota report --out march.html --since 2030-03-01 --until 2030-04-01")
     now = time.time()
     is_past = arguments.until is not None and arguments.until < now

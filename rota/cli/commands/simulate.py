@@ -49,8 +49,7 @@ def simulate(parser: Parser) -> int:
 
     results, charted = [], []
     for name, settings in policies or [("default", Settings())]:
-        for caveat in caveats(workload, settings):
-            note(f"{name}: {caveat}")
+        note(*(f"{name}: {caveat}" for caveat in caveats(workload, settings)))
         schedule = _replay(workload, name, settings)
         if schedule.unplaced:
             some = plural(schedule.unplaced.total(), "job")
@@ -85,9 +84,8 @@ def simulate(parser: Parser) -> int:
 
 
 def _parse_arguments(parser: Parser) -> argparse.Namespace:
-    parser.add_argument(
-        "trace", nargs="?", metavar="TRACE", help="an SWF log or a Grid Engine accounting file"
-    )
+    help = "an SWF log or a Grid Engine accounting file"
+    parser.add_argument("trace", nargs="?", metavar="TRACE", help=help)
     parser.value("--history", duration, "TIME", "replay this cluster's jobs of the last TIME")
     parser.switch("--example", help="replay a small made-up log")
     collected = {"dest": "policies", "action": "append", "default": []}
@@ -138,8 +136,7 @@ def _preset(name: str) -> Policy:
 
 
 def _describe_workload(workload: Workload, source: str) -> None:
-    for text in workload.notes:
-        note(text)
+    note(*workload.notes)
     dropped = f"dropped {plural(workload.dropped.total(), 'record')}"
     if workload.dropped:
         dropped += f" ({_reasons(workload.dropped)})"

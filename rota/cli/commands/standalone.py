@@ -4,7 +4,7 @@ import json
 import sys
 
 from rota.cli.arguments import Parser
-from rota.cli.console import print_json, print_text, writer
+from rota.cli.console import print_json, print_result, writer
 from rota.cli.output.hosts import capability_report
 from rota.cli.output.jobs import standalone_report
 from rota.client.admin import standalone as local
@@ -46,11 +46,9 @@ def capabilities(parser: Parser) -> None:
         parser.error("give either --json or --classad")
 
     found = local.capabilities(refresh=arguments.refresh)
-    if arguments.json:
-        print_json(found)
-    elif arguments.classad:
+    if arguments.classad:
         for name, value in found.items():
             shown = f"{value:.10g}" if isinstance(value, float) else json.dumps(value)
             print(f"{CAPABILITIES[name].class_ad} = {shown}")
     else:
-        print_text(capability_report(found))
+        print_result(found, capability_report, as_json=arguments.json)

@@ -1,15 +1,8 @@
 """Formats the output of `rota usage` and `rota efficiency`."""
 
-from __future__ import annotations
-
 from rota.cli.output.tables import percent, shorten, table
+from rota.client.record import Fields
 from rota.model.units import format_duration, format_size, plural
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    Row = dict[str, Any]
 
 _FLAGS = {
     "cpu_over": "oversteps its CPUs",
@@ -21,7 +14,7 @@ _FLAGS = {
 _MEASURES = (">CPUS x TIME", ">CPU", ">MEMORY", ">GPU", "FLAGS")
 
 
-def usage_table(by: str, rows: list[Row]) -> str:
+def usage_table(by: str, rows: list[Fields]) -> str:
     titles = ("JOBS", "ATTEMPTS", "FAILED", "SLOT TIME", "CPU TIME", "EFFICIENCY", "GPU TIME")
     lines = (
         (
@@ -38,7 +31,7 @@ def usage_table(by: str, rows: list[Row]) -> str:
     return table((by.upper(), *(f">{title}" for title in titles), ">PEAK MEMORY"), lines)
 
 
-def efficiency_table(by: str, rows: list[Row]) -> str:
+def efficiency_table(by: str, rows: list[Fields]) -> str:
     if by == "job":
         titles = (">ID", "NAME", "USER", "STATE", ">CPUS", *_MEASURES, "WOULD FIT")
         return table(titles, map(_job_row, rows))
@@ -46,18 +39,18 @@ def efficiency_table(by: str, rows: list[Row]) -> str:
     return table((by.upper(), ">JOBS", *_MEASURES), lines)
 
 
-def _job_row(row: Row) -> list[str]:
+def _job_row(row: Fields) -> list[str]:
     job = [row["id"], shorten(row["name"], 28), row["user"], row["state"], str(row["cpus"])]
     return [*job, *_measures(row), row["suggestion"] or ""]
 
 
-def _measures(row: Row) -> list[str]:
+def _measures(row: Fields) -> list[str]:
     ratios = (row[key] for key in ("efficiency", "memory_efficiency", "gpu_efficiency"))
     flags = ", ".join(_FLAGS[flag] for flag in row["flags"])
     return [format_duration(row["slot_seconds"]), *map(percent, ratios), flags]
 
 
-def efficiency_summary(total: Row, *, is_cluster: bool) -> str:
+def efficiency_summary(total: Fields, *, is_cluster: bool) -> str:
     slot_time = format_duration(total["slot_seconds"])
     parts = [f"{percent(total['efficiency'])} of {slot_time} of slot time"]
     if total["memory_efficiency"] is not None:
@@ -68,7 +61,7 @@ def efficiency_summary(total: Row, *, is_cluster: bool) -> str:
     return f"{whose}: {plural(total['jobs'], 'job')} used {', '.join(parts)}."
 
 
-def waste_note(row: Row) -> str:
+def waste_note(row: Fields) -> str:
     used = {
         "cpu": f"{percent(row['efficiency'])} of its {plural(row['cpus'], 'CPU')}",
         "memory": f"{format_size(row['max_rss'])} of its {format_size(row['memory'] or 0)}",

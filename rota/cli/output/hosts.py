@@ -1,16 +1,9 @@
 """Formats the output of `rota hosts` and `rota capabilities`."""
 
-from __future__ import annotations
-
 from rota.cli.output.tables import fields, table
+from rota.client.record import Fields
 from rota.model.terminal_text import printable
 from rota.model.units import format_size, plural
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    Fields = dict[str, Any]
 
 
 def host_report(hosts: list[Fields]) -> str:
@@ -97,4 +90,4 @@ def capability_report(capabilities: dict[str, float | str | bool]) -> str:
             return "yes" if value else "no"
         return value if isinstance(value, str) else f"{value:.10g}"
 
-    return fields((name, shown(value)) for name, value in capabilities.items())
+    return fields(*((name, shown(value)) for name, value in capabilities.items()))

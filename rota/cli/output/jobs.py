@@ -1,27 +1,21 @@
 """Formats the tables of `rota jobs`, and the description of one job for `rota show`."""
 
-from __future__ import annotations
-
 import time
 
 from rota.cli.output.process_tree import process_tree_description
 from rota.cli.output.shares import priority_fields
 from rota.cli.output.tables import fields, host_summary, percent, shorten, state_phrase, table
 from rota.client.jobs import output
-from rota.client.record import ENDED, Record
+from rota.client.record import ENDED, Fields, Record
 from rota.model.jobs.ids import TaskIds
 from rota.model.terminal_text import printable
 from rota.model.units import format_duration, format_moment, format_size, plural
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 _DEPENDENCIES = ("after", "after_any", "after_each", "after_each_end")
 _ON_A_HOST = ("running", "suspended")
 
 
-def job_table(jobs: list[dict[str, Any]]) -> str:
+def job_table(jobs: list[Fields]) -> str:
     rows = (
         (
             job["id"],
@@ -38,7 +32,7 @@ def job_table(jobs: list[dict[str, Any]]) -> str:
     return table((">ID", "NAME", "USER", "STATE", ">CPUS", ">TIME", "HOST", "NOTE"), rows)
 
 
-def task_table(tasks: list[dict[str, Any]]) -> str:
+def task_table(tasks: list[Fields]) -> str:
     names = dict.fromkeys(name for task in tasks for name in task["parameters"])
     rows = (
         (
@@ -56,11 +50,11 @@ def task_table(tasks: list[dict[str, Any]]) -> str:
     return table((">ID", *names, "STATE", ">TRIES", ">TIME", ">MEMORY", "HOST", "NOTE"), rows)
 
 
-def job_note(job: dict[str, Any]) -> str:
+def job_note(job: Fields) -> str:
     return "; ".join(filter(None, [task_counts(job), job["message"]]))
 
 
-def task_counts(job: dict[str, Any]) -> str:
+def task_counts(job: Fields) -> str:
     return ", ".join(f"{count:,} {state}" for state, count in job.get("tasks", {}).items() if count)
 
 
@@ -76,43 +70,41 @@ def job_description(job: Record) -> str:
 
     axes = (f"{plural(count, 'value')} of {name}" for name, count in job.sweep.items())
     description = fields(
-        [
-            ("job", job.id),
-            ("name", job.name),
-            ("state", job.state),
-            ("reason", job.message),
-            ("warning", job.warning),
-            ("exit code", None if job.exit_code is None else str(job.exit_code)),
-            ("tasks", f"{job.array}: {task_counts(job)}" if "tasks" in job else None),
-            ("user", job.user),
-            ("project", job.project),
-            ("department", job.department),
-            ("queue", job.queue),
-            ("priority", str(job.priority) if job.priority else None),
-            *(priority_fields(job.priority_parts) if job.priority_parts else ()),
-            ("job share", str(job.job_share) if job.job_share else None),
-            ("deadline", job.deadline and format_moment(job.deadline)),
-            ("request", _request(job)),
-            *_placement(job),
-            ("limits", _limits(job)),
-            *((name.replace("_", " "), ", ".join(job[name])) for name in _DEPENDENCIES),
-            ("not before", job.start_at and format_moment(job.start_at)),
-            *_kinds(job.kinds),
-            ("command", join(job.command)),
-            ("sweep", ", ".join(axes)),
-            ("values", join(f"{name}={value}" for name, value in job.parameters.items())),
-            ("folder", job.cwd),
-            ("runs in", job.snapshot),
-            ("output", job.cwd and _file(job, "stdout")),
-            ("errors", _file(job, "stderr") if job.stderr != job.stdout else None),
-            ("kept files", job.get("kept_files") and _kept_files(job)),
-            ("hosts" if len(job.hosts) > 1 else "host", ", ".join(job.hosts)),
-            ("submitted", format_moment(job.submitted_at)),
-            ("started", format_moment(job.started_at) if job.started_at else None),
-            ("ended", format_moment(job.ended_at) if job.ended_at else None),
-            ("run time", _run_time(job)),
-            *(_usage(job) if job.cpu_seconds is not None else ()),
-        ]
+        ("job", job.id),
+        ("name", job.name),
+        ("state", job.state),
+        ("reason", job.message),
+        ("warning", job.warning),
+        ("exit code", None if job.exit_code is None else str(job.exit_code)),
+        ("tasks", f"{job.array}: {task_counts(job)}" if "tasks" in job else None),
+        ("user", job.user),
+        ("project", job.project),
+        ("department", job.department),
+        ("queue", job.queue),
+        ("priority", str(job.priority) if job.priority else None),
+        *(priority_fields(job.priority_parts) if job.priority_parts else ()),
+        ("job share", str(job.job_share) if job.job_share else None),
+        ("deadline", job.deadline and format_moment(job.deadline)),
+        ("request", _request(job)),
+        *_placement(job),
+        ("limits", _limits(job)),
+        *((name.replace("_", " "), ", ".join(job[name])) for name in _DEPENDENCIES),
+        ("not before", job.start_at and format_moment(job.start_at)),
+        *_kinds(job.kinds),
+        ("command", join(job.command)),
+        ("sweep", ", ".join(axes)),
+        ("values", join(f"{name}={value}" for name, value in job.parameters.items())),
+        ("folder", job.cwd),
+        ("runs in", job.snapshot),
+        ("output", job.cwd and _file(job, "stdout")),
+        ("errors", _file(job, "stderr") if job.stderr != job.stdout else None),
+        ("kept files", job.get("kept_files") and _kept_files(job)),
+        ("hosts" if len(job.hosts) > 1 else "host", ", ".join(job.hosts)),
+        ("submitted", format_moment(job.submitted_at)),
+        ("started", format_moment(job.started_at) if job.started_at else None),
+        ("ended", format_moment(job.ended_at) if job.ended_at else None),
+        ("run time", _run_time(job)),
+        *(_usage(job) if job.cpu_seconds is not None else ()),
     )
     history = job.get("history", [])
     already_described = 1 if job.state in (*ENDED, "error") else 0
@@ -130,14 +122,12 @@ def job_description(job: Record) -> str:
 
 def standalone_report(job: Record) -> str:
     return fields(
-        [
-            ("name", job.name),
-            ("state", job.state),
-            ("reason", job.message),
-            ("exit code", None if job.exit_code is None else str(job.exit_code)),
-            ("run time", _run_time(job)),
-            *_usage(job),
-        ]
+        ("name", job.name),
+        ("state", job.state),
+        ("reason", job.message),
+        ("exit code", None if job.exit_code is None else str(job.exit_code)),
+        ("run time", _run_time(job)),
+        *_usage(job),
     )
 
 
@@ -173,7 +163,7 @@ def _placement(job: Record) -> list[tuple[str, str | None]]:
     ]
 
 
-def _kinds(kinds: dict[str, Any]) -> list[tuple[str, str | None]]:
+def _kinds(kinds: Fields) -> list[tuple[str, str | None]]:
     runs = {
         "interactive": "on its submitter's terminal",
         "each_host": "on each host",
@@ -250,7 +240,7 @@ def _kept_files(job: Record) -> str:
     return _file(job, "kept_files") + (others if job.host_count > 1 else "")
 
 
-def _attempt_table(history: list[dict[str, Any]]) -> str:
+def _attempt_table(history: list[Fields]) -> str:
     rows = (
         (
             format_moment(attempt["started_at"]),
@@ -264,10 +254,10 @@ def _attempt_table(history: list[dict[str, Any]]) -> str:
     return table(("STARTED", ">TIME", "HOST", "STATE", "NOTE"), rows)
 
 
-def run_seconds(job: dict[str, Any]) -> float | None:
+def run_seconds(job: Fields) -> float | None:
     end = time.time() if job["state"] in _ON_A_HOST else job["ended_at"]
     return None if job["started_at"] is None or end is None else max(end - job["started_at"], 0)
 
 
-def _run_time(job: dict[str, Any]) -> str | None:
+def _run_time(job: Fields) -> str | None:
     return None if (seconds := run_seconds(job)) is None else format_duration(seconds)

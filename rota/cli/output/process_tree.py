@@ -1,17 +1,11 @@
 """Formats the process tree of a running task, for `rota show`."""
 
-from __future__ import annotations
+from collections.abc import Iterator
 
 from rota.cli.output.tables import shorten, table
+from rota.client.record import Fields
 from rota.model.terminal_text import printable
 from rota.model.units import format_duration, format_size
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-    from typing import Any
-
-    Fields = dict[str, Any]
 
 _MOST_PROCESSES = 60
 _STATES = {"R": "running", "D": "in I/O", "T": "stopped", "t": "traced", "Z": "ended"}

@@ -1,18 +1,11 @@
 """Formats the output of `rota queues`, `rota resources` and `rota quotas`."""
 
-from __future__ import annotations
-
 from collections import Counter
 
 from rota.cli.output.tables import table
+from rota.client.record import Fields
 from rota.model.terminal_text import printable
 from rota.model.units import format_duration, format_size
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    Fields = dict[str, Any]
 
 _MOST_NOTES = 20
 

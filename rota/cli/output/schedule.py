@@ -1,18 +1,11 @@
 """Formats the output of `rota why`, `rota reservations` and `rota cycles`."""
 
-from __future__ import annotations
-
 import time
 
 from rota.cli.output.tables import host_summary, shorten, state_phrase, table
+from rota.client.record import Fields
 from rota.model.terminal_text import printable
 from rota.model.units import format_duration, format_moment, plural
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    Fields = dict[str, Any]
 
 _PHASES = ("review", "rank", "place", "reserve", "preempt", "commit")
 _COUNTS = ("ready", "considered", "started", "sent_ahead", "backfilled", "reserved")

@@ -1,20 +1,15 @@
 """Formats the share tree for `rota shares`, and the parts of a job's priority for `rota show`."""
 
-from __future__ import annotations
-
 import sys
 
 from rota.cli.output.tables import table
+from rota.client.record import Fields
 from rota.model.units import format_duration
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 _BAR_WIDTH = 20
 
 
-def share_table(rows: list[dict[str, Any]]) -> str:
+def share_table(rows: list[Fields]) -> str:
     titles = ["NAME", ">SHARES", ">TARGET", ">ACTUAL", ">USAGE", ">LONG", ">SHORT", ">SLOTS"]
     lines = [
         [
@@ -42,7 +37,7 @@ def _bar(actual: float, target: float) -> str:
     return "".join(cells)
 
 
-def priority_fields(parts: dict[str, Any]) -> list[tuple[str, str | None]]:
+def priority_fields(parts: Fields) -> list[tuple[str, str | None]]:
     def sources(total: str, **names: str) -> str:
         named = [f"{parts[key]:,.0f} {name}" for key, name in names.items() if parts[key]]
         whole = f"{parts[total]:,.0f}"

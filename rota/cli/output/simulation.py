@@ -1,11 +1,8 @@
 """Formats the table in which `rota simulate` compares policies."""
 
-from typing import Any
-
 from rota.cli.output.tables import table
+from rota.client.record import Fields
 from rota.model.units import format_duration
-
-Fields = dict[str, Any]
 
 _TITLES = (">JOBS", ">MEAN WAIT", ">P99 WAIT", ">MAX WAIT", ">SLOWDOWN", ">UTILIZATION")
 

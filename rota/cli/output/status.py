@@ -1,28 +1,21 @@
 """Formats the output of `rota status` and `rota doctor`."""
 
-from __future__ import annotations
-
 from rota.cli.output.tables import fields, table
+from rota.client.record import Fields
 from rota.model.units import plural
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
-
-def status_description(status: dict[str, Any]) -> str:
+def status_description(status: Fields) -> str:
     account = status["jobs_run_as"] or "their submitters"
     summary = fields(
-        [
-            ("cluster", f"{status['home']} {_health(status)}"),
-            ("hosts", f"{status['hosts_up']} of {status['hosts']} up"),
-            ("jobs run as", account if status["shared"] else None),
-            ("running", plural(status["running"], "task")),
-            *(("problem", problem) for problem in status["problems"]),
-            ("Ray", status["ray_address"]),
-            ("dashboard", status["dashboard_url"]),
-            ("web", status["web_url"]),
-        ]
+        ("cluster", f"{status['home']} {_health(status)}"),
+        ("hosts", f"{status['hosts_up']} of {status['hosts']} up"),
+        ("jobs run as", account if status["shared"] else None),
+        ("running", plural(status["running"], "task")),
+        *(("problem", problem) for problem in status["problems"]),
+        ("Ray", status["ray_address"]),
+        ("dashboard", status["dashboard_url"]),
+        ("web", status["web_url"]),
     )
     pids: dict[tuple[str, str], list[str]] = {}
     for process in status["processes"]:
@@ -31,7 +24,7 @@ def status_description(status: dict[str, Any]) -> str:
     return f"{summary}\n\n{table(('HOST', 'ROLE', 'PID'), rows)}"
 
 
-def _health(status: dict[str, Any]) -> str:
+def _health(status: Fields) -> str:
     if status["healthy"]:
         return "takes jobs"
     if status["stopping"]:
@@ -39,7 +32,7 @@ def _health(status: dict[str, Any]) -> str:
     return "takes no new jobs" if status.get("refusal") else "has no host up"
 
 
-def findings_table(findings: list[dict[str, Any]]) -> str:
+def findings_table(findings: list[Fields]) -> str:
     rows = []
     for finding in findings:
         rows.append((finding["level"], finding["subject"], finding["message"]))

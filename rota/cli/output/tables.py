@@ -1,15 +1,10 @@
 """Lays out plain-text tables. The library rich would take seconds for a few thousand rows."""
 
-from __future__ import annotations
-
 import os
 import sys
+from collections.abc import Iterable, Sequence
 
 from rota.model.terminal_text import printable
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Sequence
 
 _COLOURS = {  # ANSI codes for green, yellow, red and dim
     **dict.fromkeys(("running", "up", "open", "active"), "32"),
@@ -45,7 +40,8 @@ def table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     sides = [">" if title.startswith(">") else "<" for title in titles]
     formats = [f"{{:{side}{width}}}" for side, width in zip(sides, widths, strict=True)]
 
-    if "STATE" in titles and _wants_colour():
+    is_colour_refused = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    if "STATE" in titles and sys.stdout.isatty() and not is_colour_refused:
         at = titles.index("STATE")
         for line in lines:
             padding = " " * (widths[at] - len(line[at]))
@@ -56,13 +52,8 @@ def table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(layout.format(*line).rstrip() for line in lines)
 
 
-def fields(pairs: Iterable[tuple[str, str | None]]) -> str:
+def fields(*pairs: tuple[str, str | None]) -> str:
     """Lays out names and their values in two columns, and leaves out the empty values."""
     shown = [(name, value) for name, value in pairs if value]
     width = max(len(name) for name, _ in shown)
     return "\n".join(f"{name:<{width}}  {printable(value)}" for name, value in shown)
-
-
-def _wants_colour() -> bool:
-    is_refused = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
-    return sys.stdout.isatty() and not is_refused

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from rich.text import Text
 from textual import on, work
@@ -10,10 +10,11 @@ from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
 from textual.widgets import DataTable, Footer, Input, Static, TabbedContent, TabPane
 
-from rota.cli.top.columns import TABLES, Column, Row
+from rota.cli.top.columns import TABLES, Column
 from rota.cli.top.job_screen import Confirmation, JobScreen
 from rota.client.cluster import Cluster
 from rota.client.job import Job
+from rota.client.record import Fields
 from rota.model.errors import Invalid, Refused, RotaError
 from rota.model.paging import Page, page_of
 from rota.model.terminal_text import printable
@@ -60,7 +61,7 @@ class Top(App[None]):
         super().__init__()
         cluster.gateway = GatewayClient(cluster.gateway.home, retry_for=1.0, timeout=10.0)
         self._cluster = cluster
-        self._view: dict[str, Any] = {}
+        self._view: Fields = {}
         self._filter = ""
         self._sort_orders: dict[str, tuple[int, bool]] = {}  # by table: (column, is_reversed)
         self._pages: dict[str, int] = {}  # by table
@@ -101,15 +102,15 @@ class Top(App[None]):
         if self.is_running:
             self.call_from_thread(self._show_view, query, view, summary)
 
-    def _job_query(self) -> dict[str, Any]:
+    def _job_query(self) -> Fields:
         """The cluster filters, sorts and pages the jobs, since it has too many to send them all."""
-        query: dict[str, Any] = {"text": self._filter, "page": self._pages.get("jobs", 1)}
+        query: Fields = {"text": self._filter, "page": self._pages.get("jobs", 1)}
         if "jobs" in self._sort_orders:
             column, is_reversed = self._sort_orders["jobs"]
             query |= {"sort": TABLES["jobs"][1][column].sort, "reverse": is_reversed}
         return query
 
-    def _show_view(self, query: dict[str, Any], view: dict[str, Any], summary: Text) -> None:
+    def _show_view(self, query: Fields, view: Fields, summary: Text) -> None:
         if query != self._job_query():
             self._refresh_view()
             return
@@ -123,12 +124,12 @@ class Top(App[None]):
         tab = self._main.query_one(TabbedContent).active
         return self._main.query_one(f"#{tab} DataTable", DataTable)
 
-    def _page(self, name: str) -> Page[Row]:
+    def _page(self, name: str) -> Page[Fields]:
         if name == "jobs":
             return self._view.get(name) or page_of([], 1, _ROWS_A_PAGE)
         key, columns = TABLES[name]
         words = search_words(self._filter)
-        rows: list[Row] = [row for row in self._view.get(name, []) if has_words(row[key], words)]
+        rows: list[Fields] = [row for row in self._view.get(name, []) if has_words(row[key], words)]
         if name in self._sort_orders:
             at, is_reversed = self._sort_orders[name]
             value = columns[at].value
@@ -153,9 +154,8 @@ class Top(App[None]):
         for row in page["rows"]:
             table.add_row(*(_cell(column, column.text(row)) for column in columns), key=row[key])
         if selected is not None and selected in table.rows:
-            table.move_cursor(row=table.get_row_index(selected), scroll=False)
-        else:
-            table.move_cursor(row=line, scroll=False)
+            line = table.get_row_index(selected)
+        table.move_cursor(row=line, scroll=False)
         table.scroll_to(*place, animate=False)
 
         empty = self._main.query_one(f"#{name} .empty", Static)
@@ -274,7 +274,7 @@ def _cell(column: Column, text: str) -> Text:
     return Text(printable(text), style, justify="right" if column.title[0] == ">" else "left")
 
 
-def _summary(view: dict[str, Any]) -> Text:
+def _summary(view: Fields) -> Text:
     if view["is_down"]:
         return Text("The scheduler is down. This is what it last stored.", "bold red")
     hosts, tasks = [host for host in view["hosts"] if host["state"] != "down"], view["tasks"]

@@ -5,18 +5,17 @@ from typing import Any, NamedTuple
 
 from rota.cli.output.jobs import job_note, run_seconds
 from rota.cli.output.tables import percent, shorten
+from rota.client.record import Fields
 from rota.model.units import format_duration, format_size
-
-Row = dict[str, Any]
 
 
 class Column(NamedTuple):
     title: str  # A title that starts with > aligns the column to the right.
-    value: Callable[[Row], Any]
+    value: Callable[[Fields], Any]
     form: Callable[[Any], str] = str
     sort: str | None = None  # the sort key to send, since the cluster sorts the jobs
 
-    def text(self, row: Row) -> str:
+    def text(self, row: Fields) -> str:
         return "" if (value := self.value(row)) is None else self.form(value)
 
 
@@ -36,7 +35,7 @@ def _bar(part: float) -> str:
     return "█" * filled + "·" * (20 - filled)
 
 
-def _closed_hosts(queue: Row) -> str:
+def _closed_hosts(queue: Fields) -> str:
     return ", ".join(f"{count} {why}" for why, count in queue["closed"].items())
 
 

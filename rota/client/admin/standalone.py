@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from rota.client.record import Record
+from rota.client.record import Fields, Record
 from rota.client.submit.submission import Submission, build_shell_submission, build_submission
 from rota.launch import standalone
 from rota.model.errors import Invalid, did_you_mean
@@ -22,7 +22,7 @@ def run(description: bytes, name: str, write: Callable[[bytes], None]) -> Record
     document = standalone.read_description(description, name)
     if not isinstance(given := document.value, dict) or not given.get("command"):
         raise Invalid(f"{name}: expected `command: ...`, and perhaps options such as `time: 1h`")
-    options: dict[str, Any] = {}
+    options: Fields = {}
     for key, value in given.items():
         try:
             if key != "command":
@@ -41,7 +41,7 @@ def run(description: bytes, name: str, write: Callable[[bytes], None]) -> Record
     return Record(standalone.run(submission.fields, submission.payload, write))
 
 
-def _option(key: str, value: Any) -> dict[str, Any]:
+def _option(key: str, value: Any) -> Fields:
     if key not in OPTIONS:
         raise Invalid(f"there is no such option{did_you_mean(key, ['command', *_USABLE])}")
     if key not in _USABLE:
@@ -53,7 +53,7 @@ def _option(key: str, value: Any) -> dict[str, Any]:
     return {key: OPTIONS[key].read(value)}
 
 
-def _submission(command: object, options: dict[str, Any]) -> Submission:
+def _submission(command: object, options: Fields) -> Submission:
     if isinstance(command, str) and not options.get("java") and not options.get("vm"):
         return build_shell_submission(command, options, has_default_log=False)
     words = command.split() if isinstance(command, str) else command

@@ -11,11 +11,6 @@ ALL = object()  # as a size, it means all that the machine has
 _SIZES = ("cpus", "gpus", "memory", "visible_gpus")
 
 
-def default_mode(home: ClusterFolder) -> str:
-    mode: str = home.plan["mode"]
-    return "local" if mode == "node" else mode
-
-
 def plan_for(home: ClusterFolder, mode: str, **given: Any) -> StartOptions:
     """Resolves the addresses, and takes each option that is not given from the last start."""
     earlier = home.plan

@@ -167,9 +167,8 @@ def _start_lock(home: ClusterFolder) -> Iterator[None]:
         os.makedirs(os.path.dirname(home.path), exist_ok=True)
         for folder in (home.path, os.path.dirname(home.host_folder), home.host_folder):
             os.makedirs(folder, 0o700, exist_ok=True)
-        with open(
-            os.path.join(home.host_folder, "start.lock"), "w", opener=open_private
-        ) as lock_file:
+        path = os.path.join(home.host_folder, "start.lock")
+        with open(path, "w", opener=open_private) as lock_file:
             fcntl.flock(lock_file, fcntl.LOCK_EX)
             yield
     except OSError as error:
@@ -215,9 +214,8 @@ def _stop_scheduling(gateway: GatewayClient, kill: bool) -> int:
     only = gateway.query("status")["host"] if gateway.home.is_member else None
 
     def running() -> int:
-        return sum(
-            host["running"] for host in gateway.query("hosts") if only in (None, host["name"])
-        )
+        hosts = gateway.query("hosts")
+        return sum(host["running"] for host in hosts if only in (None, host["name"]))
 
     try:
         gateway.change("close", kill=kill, only_here=only is not None)

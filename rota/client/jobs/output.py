@@ -1,22 +1,16 @@
 """Reads and follows the output files of a job, for `rota logs` and `rota run`."""
 
-from __future__ import annotations
-
 import math
 import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from rota.client.jobs import waiting
 from rota.client.record import Record
 from rota.model.errors import Refused
 from rota.model.files.output_names import is_default_name, output_path, placeholders
 from rota.model.jobs.ids import TaskIds, format_id, parse_id
+from rota.protocol.connection import GatewayClient
 from rota.protocol.output_excerpt import LARGEST_EXCERPT, read_excerpt
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Iterator, Mapping
-
-    from rota.protocol.connection import GatewayClient
 
 _POLL_EVERY = 0.1
 _CLOCK_SLACK = 2.0  # File times are coarse, and may come from another machine's clock.
@@ -44,7 +38,7 @@ def is_per_task(record: Record, stream: str) -> bool:
     return "array" in record and ("{task}" in record[stream] or _has_sweep_values(record, stream))
 
 
-def output_files(gateway: GatewayClient, record: Record, stream: str) -> list[OutputFile]:
+def output_files(gateway: GatewayClient, record: Record, stream: str) -> list["OutputFile"]:
     """Lists the files that the started tasks of a job write a stream to."""
     if not is_per_task(record, stream):
         return [] if record.started_at is None else [OutputFile(gateway, record, stream, None)]

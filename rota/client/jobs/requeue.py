@@ -1,38 +1,31 @@
 """Requeues jobs, and handles scripts that have been edited since they were submitted."""
 
-from __future__ import annotations
-
 import os
 import re
 from base64 import b64decode
+from collections.abc import Iterable, Iterator
 
+from rota.client.record import Fields
 from rota.client.submit.scripts import Script
 from rota.client.submit.snapshot_cleanup import edited_since
 from rota.model.dialects import DIALECTS
 from rota.model.errors import Invalid, Refused
 from rota.model.units import first_few
+from rota.protocol.connection import GatewayClient
 from rota.protocol.options.table import OPTIONS, flag
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
-    from typing import Any
-
-    from rota.protocol.connection import GatewayClient
 
 _MOST_NAMED = 5
 
 
-def requeue(gateway: GatewayClient, select: dict[str, Any], script: str | None) -> dict[str, Any]:
+def requeue(gateway: GatewayClient, select: Fields, script: str | None) -> Fields:
     """Runs the submitted copies if `script` is "old", or the current files if it is "new".
 
     With neither, it refuses a job whose script has changed. Returns the cluster's answer.
     """
     if script not in (None, "old", "new"):
         raise Invalid(f'script: expected "old" or "new", not {script!r}')
-    edited = (
-        [] if script == "old" else list(_edited_scripts(gateway, select, must_read=script == "new"))
-    )
+    must_read = script == "new"
+    edited = [] if script == "old" else list(_edited_scripts(gateway, select, must_read=must_read))
     if edited and script is None:
         jobs, _, new = edited[0]
         raise Refused(
@@ -61,8 +54,8 @@ def requeue(gateway: GatewayClient, select: dict[str, Any], script: str | None) 
 
 
 def _edited_scripts(
-    gateway: GatewayClient, select: dict[str, Any], *, must_read: bool
-) -> Iterator[tuple[dict[str, Any], Script, Script]]:
+    gateway: GatewayClient, select: Fields, *, must_read: bool
+) -> Iterator[tuple[Fields, Script, Script]]:
     """Yields, for each edited script, its jobs' options by id, the submitted copy and the file."""
     for each in gateway.query("scripts", select=select):
         path, is_native = each["path"], each["is_native"]
@@ -84,7 +77,7 @@ def _edited_scripts(
             yield each["jobs"], old, new
 
 
-def _check_snapshot(snapshot: str, jobs: dict[str, Any], but: str | None) -> None:
+def _check_snapshot(snapshot: str, jobs: Fields, but: str | None) -> None:
     if edited := [path for path in edited_since(snapshot) if path != but]:
         raise Refused(
             f"job {_named(jobs)} runs in a snapshot, which lacks your edits to {_named(edited)}; "
@@ -106,7 +99,7 @@ def _first_line(script: Script) -> bytes:
     return script.content.partition(b"\n")[0] if script.content.startswith(b"#!") else b""
 
 
-def _changed_options(old: Script, new: Script) -> dict[str, Any]:
+def _changed_options(old: Script, new: Script) -> Fields:
     """Returns the options that edited `#ROTA` lines change. Refuses any that cannot be altered."""
     before, after = (each.directives.options() for each in (old, new))
     changed = []

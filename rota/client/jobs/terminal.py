@@ -2,17 +2,17 @@
 
 import os
 import signal
+import sys
 import termios
 import threading
 import time
 import tty
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from typing import Any
+from contextlib import contextmanager, nullcontext, suppress
 
 from rota.client.job import Job
 from rota.client.jobs import waiting
-from rota.client.record import Record
+from rota.client.record import Fields, Record
 from rota.model.units import format_duration
 from rota.protocol.remote_process import ProcessGone, RemoteProcess
 
@@ -22,12 +22,7 @@ _FAST_POLL, _SLOW_POLL = 0.05, 0.5
 _LONGEST_NOTICE, _NOTICE_PART = 300.0, 1 / 3  # how long before its time limit a job is warned
 
 
-class EndedBySignal(Exception):
-    def __init__(self, number: int) -> None:
-        self.status = 128 + number
-
-
-def terminal_fields(*, with_terminal: bool) -> dict[str, Any]:
+def terminal_fields(*, with_terminal: bool) -> Fields:
     """Returns the `TerminalFields` that make a submission interactive."""
     size = _size() if with_terminal else None
     return {"channel": f"terminal-{os.urandom(8).hex()}", "size": size}
@@ -35,19 +30,15 @@ def terminal_fields(*, with_terminal: bool) -> dict[str, Any]:
 
 def attach(
     job: Job,
-    terminal: dict[str, Any],
+    terminal: Fields,
     tell: Callable[[str], None],
     *,
     with_input: bool = True,
     on_start: Callable[[Record], None] | None = None,
 ) -> Record:
-    """Relays the job's streams until it has ended. SIGTERM or SIGHUP cancels the job."""
-
-    def hang_up(number: int, _: object) -> None:
-        raise EndedBySignal(number)
-
+    """Relays the job's streams until it has ended. SIGTERM or SIGHUP cancels the job and exits."""
     for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, hang_up)
+        signal.signal(number, lambda received, _: sys.exit(128 + received))
     try:
         seen = None
         while (record := _await_next_attempt(job, seen, tell)) is not None:
@@ -107,7 +98,7 @@ def _running_attempt(record: Record) -> int | None:
     return len(record.history) if record.state in ("running", "suspended") else None
 
 
-def _relay(job: Job, record: Record, terminal: dict[str, Any], with_input: bool) -> None:
+def _relay(job: Job, record: Record, terminal: Fields, with_input: bool) -> None:
     def is_same_attempt() -> bool:
         return _running_attempt(job.record()) == _running_attempt(record)
 
@@ -118,7 +109,7 @@ def _relay(job: Job, record: Record, terminal: dict[str, Any], with_input: bool)
     signal.signal(signal.SIGWINCH, lambda *_: send("resize", size=_size()))
     before = signal.signal(signal.SIGINT, lambda number, _: send("signal", number=number))
     try:
-        with _raw_mode(terminal["size"] is not None and os.isatty(0)):
+        with _raw_mode() if terminal["size"] is not None and os.isatty(0) else nullcontext():
             remote.relay_streams(0 if with_input else None)
     finally:
         signal.signal(signal.SIGINT, before)
@@ -126,11 +117,8 @@ def _relay(job: Job, record: Record, terminal: dict[str, Any], with_input: bool)
 
 
 @contextmanager
-def _raw_mode(is_wanted: bool) -> Iterator[None]:
+def _raw_mode() -> Iterator[None]:
     """Lets the job's terminal do the echoing and line editing, and turn keys into signals."""
-    if not is_wanted:
-        yield
-        return
     before = termios.tcgetattr(0)
     tty.setraw(0, termios.TCSADRAIN)
     try:

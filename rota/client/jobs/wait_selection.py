@@ -8,9 +8,8 @@ import json
 import os
 from contextlib import suppress
 from hashlib import blake2b
-from typing import Any
 
-from rota.client.record import Record
+from rota.client.record import Fields, Record
 from rota.model.errors import NotFound
 from rota.protocol.cluster_folder import state_folder, this_host
 from rota.protocol.connection import GatewayClient
@@ -19,7 +18,7 @@ _TOO_OLD = 86400.0  # A job that ended this long before the others were submitte
 
 
 class UnreportedJobs:
-    def __init__(self, gateway: GatewayClient, select: dict[str, Any]) -> None:
+    def __init__(self, gateway: GatewayClient, select: Fields) -> None:
         self._gateway, self._select = gateway, select
         key = json.dumps([gateway.home.path, this_host(), select], sort_keys=True).encode()
         name = blake2b(key, digest_size=12).hexdigest()
@@ -29,7 +28,7 @@ class UnreportedJobs:
         with suppress(OSError, ValueError), open(self._path) as file:
             self._since, self._until = json.load(file)
 
-    def jobs(self) -> list[dict[str, Any]]:
+    def jobs(self) -> list[Fields]:
         """Returns the unreported jobs or, if there are none, those of the latest wait again."""
         if found := self._ended_after(self._until):
             self._since = self._until
@@ -42,10 +41,8 @@ class UnreportedJobs:
 
         by_id = {job["id"]: job for job in found}
         for name in self._select["names"]:  # The latest job of each name is always included.
-            named = self._gateway.query(
-                "jobs", select=self._select | {"names": [name], "all": True}
-            )
-            if not named:
+            select = self._select | {"names": [name], "all": True}
+            if not (named := self._gateway.query("jobs", select=select)):
                 raise NotFound(f'there is no job named "{name}"')
             by_id.setdefault(named[-1]["id"], named[-1])
         if not by_id and self._select["users"]:
@@ -64,7 +61,7 @@ class UnreportedJobs:
             with open(self._path, "w") as file:
                 json.dump([self._since, until], file)
 
-    def _ended_after(self, moment: float) -> list[dict[str, Any]]:
+    def _ended_after(self, moment: float) -> list[Fields]:
         """Lists the jobs that ended after a moment or are unfinished, in order of their ids."""
         select = self._select | {"all": True, "ended_after": moment}
         return list(self._gateway.query("jobs", select=select))

@@ -1,7 +1,5 @@
 """Waits until jobs have settled, which means that each has ended or is in the `error` state."""
 
-from __future__ import annotations
-
 import time
 
 from rota.client.record import Record

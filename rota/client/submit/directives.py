@@ -1,19 +1,14 @@
 """Reads the `#ROTA` lines of a script, and finds other schedulers' lines, such as `#SBATCH`."""
 
-from __future__ import annotations
-
 import os
 import re
+from collections.abc import Iterator
 
+from rota.client.record import Fields
 from rota.model.dialects import DIALECTS
 from rota.model.errors import Invalid, did_you_mean
 from rota.protocol.options.combining import add
 from rota.protocol.options.table import OPTIONS, flag
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-    from typing import Any
 
 _LONG_DASH = rb"\xe2\x80[\x93\x94]"  # Word processors turn hyphens into these dashes.
 _ROTA_PREFIX = rb"(?P<own>#[ \t]*rota)[ \t]*(?:\xc2\xa0)*(?=-|%s)" % _LONG_DASH
@@ -46,9 +41,9 @@ class Directives:
         if self._lines and self._lines[-1].start() >= self._header_end:
             self._lines = list(self._lines_outside(_PYTHON_TEXT if is_python else _SHELL_TEXT))
 
-    def options(self) -> dict[str, Any]:
+    def options(self) -> Fields:
         """Reads the `#ROTA` lines. Raises `Invalid` for a line that would have no effect."""
-        options: dict[str, Any] = {}
+        options: Fields = {}
         for line in self._lines:
             if line["other"] or not _is_meant_for_rota(line):
                 continue
@@ -100,7 +95,7 @@ def _is_meant_for_rota(line: re.Match[bytes]) -> bool:
     return os.fsdecode(re.split(rb"[\s=]", line["rest"])[0]) in map(flag, OPTIONS)
 
 
-def _parse_options(text: str) -> Iterator[tuple[str, Any]]:
+def _parse_options(text: str) -> Iterator[tuple[str, object]]:
     import shlex
 
     lexer = shlex.shlex(text.replace("\xa0", " "), posix=True)

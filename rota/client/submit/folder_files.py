@@ -24,7 +24,8 @@ _MADE_BY_ROTA = re.compile(
 def list_files(folder: str, excludes: Sequence[str] = ()) -> list[str]:
     """Returns the relative names of files and links, leaving out jobs' logs and snapshots too."""
     names = (name for name in _not_ignored(folder, excludes) if not _MADE_BY_ROTA.search(name))
-    return sorted(name for name in set(names) if _is_file_or_link(os.path.join(folder, name)))
+    paths = {name: os.path.join(folder, name) for name in names}
+    return sorted(name for name, at in paths.items() if os.path.islink(at) or os.path.isfile(at))
 
 
 def check_size(folder: str, names: list[str], limit: int, *, follow_links: bool = False) -> None:
@@ -38,10 +39,6 @@ def check_size(folder: str, names: list[str], limit: int, *, follow_links: bool 
             f"{folder} has {format_size(total)}, which is over the limit of {format_size(limit)}; "
             f"{largest} has {format_size(sizes[largest])}, and can be put in .gitignore"
         )
-
-
-def _is_file_or_link(path: str) -> bool:
-    return os.path.islink(path) or os.path.isfile(path)
 
 
 def _not_ignored(folder: str, excludes: Sequence[str]) -> Iterator[str]:

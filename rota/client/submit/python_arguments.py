@@ -1,26 +1,20 @@
 """Turns the arguments of `Cluster.submit` into submissions."""
 
-from __future__ import annotations
-
 import os
+from collections.abc import Callable, Sequence
 
+from rota.client.record import Fields
 from rota.client.submit.submission import Submission, build_shell_submission, build_submission
 from rota.model.errors import Invalid
+from rota.protocol.connection import GatewayClient
 from rota.protocol.options.combining import read_keywords
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-    from typing import Any
-
-    from rota.protocol.connection import GatewayClient
-
-    Path = str | os.PathLike[str]
-    Command = Path | Sequence[object] | Callable[..., object]
+Path = str | os.PathLike[str]
+Command = Path | Sequence[object] | Callable[..., object]
 
 
 def builder(
-    keywords: dict[str, Any], get_gateway: Callable[[], GatewayClient]
+    keywords: Fields, get_gateway: Callable[[], GatewayClient]
 ) -> Callable[[Command], Submission]:
     """Reads the keywords once, since any may be an iterator, and returns a builder of jobs."""
     call = {name: keywords.pop(name) for name in ("args", "kwargs") if name in keywords}

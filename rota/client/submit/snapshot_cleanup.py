@@ -10,8 +10,8 @@ import shutil
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
+from rota.client.record import Fields
 from rota.model.errors import NotFound
 from rota.model.files.output_names import PRUNED_MARK
 from rota.protocol.connection import GatewayClient
@@ -55,9 +55,7 @@ def prune(folder: str, gateway: GatewayClient) -> None:
                     path.unlink()
 
 
-def _has_ended(
-    manifest: dict[str, Any], snapshot: str, gateway: GatewayClient, before: float
-) -> bool:
+def _has_ended(manifest: Fields, snapshot: str, gateway: GatewayClient, before: float) -> bool:
     if manifest["cluster"] != gateway.home.path:
         return False
     try:

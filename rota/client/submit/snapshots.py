@@ -1,17 +1,20 @@
 """Copies a job's folder at submission, so that a `--snapshot` job runs in the copy."""
 
 import os
+import re
 import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from rota.client.submit import editable_installs, folder_files, snapshot_cleanup
+from rota.client.submit import folder_files, snapshot_cleanup
 from rota.model.errors import Invalid, Refused, RotaError
 from rota.protocol.connection import GatewayClient
 
 _LARGEST = 1 << 30
+# setuptools names each package's folder in a table like `MAPPING = {'lab': '/home/ada/lab/lab'}`.
+_PACKAGE_FOLDER = re.compile(r"""['"]\w+['"]: ['"](/[^'"]+)['"]""")
 
 
 class Snapshot:
@@ -88,7 +91,7 @@ class Snapshot:
 
 def plan_snapshot(folder: str, variables: dict[str, str], programs: list[str]) -> Snapshot:
     """Changes the job's search paths so that they, and its editable installs, lead to the copy."""
-    installed = editable_installs.import_folders(programs, variables)
+    installed = _editable_installs(programs, variables)
     snapshot = Snapshot(folder, installed)
     if copied := [each for each in installed if snapshot.path_in_copy(each) != each]:
         paths = filter(None, [variables.get("PYTHONPATH"), *copied])
@@ -98,3 +101,24 @@ def plan_snapshot(folder: str, variables: dict[str, str], programs: list[str]) -
         new = (snapshot.path_in_copy(each) if os.path.isabs(each) else each for each in entries)
         variables[name] = os.pathsep.join(new)
     return snapshot
+
+
+def _editable_installs(programs: list[str], variables: dict[str, str]) -> list[str]:
+    """Finds the folders from which a job's Python imports packages installed with `pip -e`.
+
+    It searches the Python environments that contain these programs, and the user's own packages.
+    """
+    found = (shutil.which(program, path=variables.get("PATH")) for program in programs)
+    prefixes = [Path(path).absolute().parent.parent for path in found if path]
+    prefixes.append(Path(variables.get("HOME", "/"), ".local"))
+    sites = (site for prefix in prefixes for site in prefix.glob("lib/python*/site-packages"))
+    return list(dict.fromkeys(folder for site in sites for folder in _folders_added_by(site)))
+
+
+def _folders_added_by(site: Path) -> Iterator[str]:
+    """Like Python, this skips a `.pth` file that it cannot read."""
+    for file in (each for each in sorted(site.glob("*.pth")) if os.access(each, os.R_OK)):
+        yield from filter(os.path.isabs, os.fsdecode(file.read_bytes()).splitlines())
+    for file in sorted(site.glob("__editable___*_finder.py")):
+        table = re.search(r"(?m)^MAPPING\b.*", os.fsdecode(file.read_bytes()))
+        yield from map(os.path.dirname, _PACKAGE_FOLDER.findall(table[0] if table else ""))

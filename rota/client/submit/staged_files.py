@@ -1,20 +1,15 @@
 """Checks the paths of `--stage-in`, `--stage-out` and `--encrypt` on the submitter's machine."""
 
-from __future__ import annotations
-
 import os
 
+from rota.client.record import Fields
 from rota.model.errors import Invalid
 from rota.model.files import staged_paths
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 _OPTIONS_THAT_DELAY = ("after", "after_any", "after_each", "after_each_end", "hold")
 
 
-def check(options: dict[str, Any], cwd: str) -> None:
+def check(options: Fields, cwd: str) -> None:
     """Makes the paths relative to the job's folder, and checks that the inputs exist."""
     for name in options.keys() & {"stage_in", "stage_out", "encrypt"}:
         options[name] = [path.removeprefix(os.path.join(cwd, "")) or "." for path in options[name]]
@@ -35,7 +30,7 @@ def check(options: dict[str, Any], cwd: str) -> None:
             raise Invalid(f"--stage-in: there is no {os.path.join(cwd, path)}")
 
 
-def stage_program(path: str, options: dict[str, Any], cwd: str) -> str:
+def stage_program(path: str, options: Fields, cwd: str) -> str:
     """Stages a program, jar or image that is in the job's folder. Returns its path on the host."""
     name = os.path.relpath(path, cwd)
     if not staged_paths.stays_inside(os.fsencode(name)):

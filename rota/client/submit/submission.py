@@ -6,6 +6,7 @@ import os
 import re
 import time
 
+from rota.client.record import Fields
 from rota.client.submit.scripts import Script
 from rota.model import dialects
 from rota.model.errors import Invalid
@@ -29,16 +30,16 @@ _SCRIPT_ENDINGS = (".sh", ".bash", ".py", ".r", ".pl", ".job")
 class Submission:
     """The contents of a submit request. `build_submission` fills them in."""
 
-    def __init__(self, command: Sequence[str], options: dict[str, Any], cwd: str) -> None:
+    def __init__(self, command: Sequence[str], options: Fields, cwd: str) -> None:
         self.command, self.options, self.cwd = list(command), dict(options), cwd
         self.environment: dict[str, str] = {}
-        self.other_fields: dict[str, Any] = {}  # the rest of `JobFields`
+        self.other_fields: Fields = {}  # the rest of `JobFields`
         self.payload = b""  # the script, and then the attachments
         self.notes: list[str] = []  # for the submitter
         self.snapshot: Snapshot | None = None
 
     @property
-    def fields(self) -> dict[str, Any]:
+    def fields(self) -> Fields:
         main = {"command": self.command, "options": self.options, "cwd": self.cwd}
         return {**main, "environment": self.environment, **self.other_fields}
 
@@ -55,11 +56,11 @@ class Submission:
 
 def build_submission(
     command: Sequence[str],
-    options: dict[str, Any],
+    options: Fields,
     *,
     must_exist: bool,
     get_gateway: Callable[[], GatewayClient] | None = None,
-    terminal: dict[str, Any] | None = None,
+    terminal: Fields | None = None,
     has_default_log: bool = True,
 ) -> Submission:
     """Returns a job that has passed every check that needs no cluster.
@@ -119,7 +120,7 @@ def build_submission(
     return job
 
 
-def build_shell_submission(line: str, options: dict[str, Any], **keywords: Any) -> Submission:
+def build_shell_submission(line: str, options: Fields, **keywords: Any) -> Submission:
     """Builds a job that runs a shell line. By default it is named after the line's first word."""
     if not line.strip():
         raise Invalid("there is no command to run")

@@ -18,6 +18,7 @@ from rota.config.value_types import (
     Section,
     SignedAmount,
     one_of,
+    requiring,
 )
 from rota.model.errors import Invalid, did_you_mean
 from rota.model.settings import ordering as model
@@ -40,23 +41,12 @@ def _hierarchy(letters: str) -> str:
     return letters
 
 
-def _node_name(name: str) -> str:
-    if "/" in name:
-        raise Invalid("a name in the share tree cannot contain a /")
-    return name
-
-
-def _compensation(factor: float) -> float:
-    if 0 < factor < 1:
-        raise Invalid("it must be at least 1, or 0 for no cap")
-    return factor
-
-
-NodeName = Annotated[Name, AfterValidator(_node_name)]
+_NO_SLASH = requiring(lambda name: "/" not in name, "a name in the share tree cannot contain a /")
+_CAP = requiring(lambda factor: not 0 < factor < 1, "it must be at least 1, or 0 for no cap")
+NodeName = Annotated[Name, _NO_SLASH]
 _SORT_KEYS = [*SORT_KEYS, FAIR_SHARE]
 _SortKey = Annotated[str, one_of("sort key", _SORT_KEYS), SchemaHint(enum=_SORT_KEYS)]
 _Policy = Annotated[str, AfterValidator(_policy), SchemaHint(examples=list(model.BUILT_IN_ORDERS))]
-_CompensationFactor = Annotated[Amount, AfterValidator(_compensation)]
 
 
 class ShareNode(Section):
@@ -82,7 +72,7 @@ class EarlierUsage(Section):
 
 class Shares(Section):
     half_life: PositiveDuration = model.ShareSettings().half_life
-    compensation_factor: _CompensationFactor = model.ShareSettings().compensation_factor
+    compensation_factor: Annotated[Amount, _CAP] = model.ShareSettings().compensation_factor
     rule: Literal["usage", "gridengine"] = "usage"
     usage: UsageWeights = UsageWeights()
     tree: Annotated[dict[NodeName, ShareNode], OrEmptyDict] = {}

@@ -73,13 +73,15 @@ Whole = Annotated[int, Field(ge=-(2**31), lt=2**31)]
 Slots = Annotated[int, Field(ge=0, lt=2**31)]
 _WeekEntry = Annotated[str, _checked_by(partial(calendars.parse_entry, is_weekly=True))]
 _YearEntry = Annotated[str, _checked_by(partial(calendars.parse_entry, is_weekly=False))]
+_Threshold = Annotated[int | str, _count_or("full"), SchemaHint(Count | Literal["full"])]
+_RULES = model.ONE_HOST, model.FILL_UP, model.ROUND_ROBIN
+_Allocation = Annotated[int | str, _count_or(*_RULES), SchemaHint(Count | Literal[*_RULES])]
+_UpToTenYears = Annotated[Duration, between(1, 10 * 365 * 86400)]
 
 
 class Subordinate(Section):
     queue: Name
-    threshold: (
-        Annotated[int | str, _count_or("full"), SchemaHint(Count | Literal["full"])] | None
-    ) = None
+    threshold: _Threshold | None = None
     action: Literal["suspend", "requeue"] = "suspend"
     sequence: Whole = 0
     victim: Literal["shortest", "longest"] = "shortest"
@@ -158,11 +160,7 @@ class Resource(Section):
 
 
 class ParallelEnvironment(Section):
-    allocation: Annotated[
-        int | str,
-        _count_or(model.ONE_HOST, model.FILL_UP, model.ROUND_ROBIN),
-        SchemaHint(Count | Literal[model.ONE_HOST, model.FILL_UP, model.ROUND_ROBIN]),
-    ] = model.FILL_UP
+    allocation: _Allocation = model.FILL_UP
     slots: Slots | None = None
     users: Members = ["*"]
     excluded_users: Members = []
@@ -208,8 +206,6 @@ class Load(Section):
 class Backfill(Section):
     reservations: Slots = model.BackfillSettings().reservations
     alike: Count = model.BackfillSettings().alike
-    default_duration: Annotated[Duration, between(1, 10 * 365 * 86400)] = (
-        model.BackfillSettings().default_duration
-    )
+    default_duration: _UpToTenYears = model.BackfillSettings().default_duration
     offset: Annotated[Duration, between(0, 86400)] = model.BackfillSettings().offset
     keep: bool = False

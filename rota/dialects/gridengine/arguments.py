@@ -1,10 +1,11 @@
 """Parses the command lines of the q* commands. The options of `qsub` are in `options.parser`."""
 
+import sys
 from collections.abc import Collection, Mapping
 
 from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.job_lists import with_tasks
-from rota.dialects.gridengine.messages import usage
+from rota.dialects.gridengine.messages import invalid_option, print_help, usage
 from rota.dialects.gridengine.options import values
 from rota.protocol.cluster_folder import this_host, this_user
 
@@ -18,6 +19,7 @@ def read_options(
     """Returns the options, by their names without the dash, and the other words.
 
     The values of a repeated option are joined with commas. Those in `once` cannot be repeated.
+    `-help` prints the usage and exits.
     """
     options: dict[str, str] = {}
     others, rest = [], words[::-1]
@@ -43,6 +45,8 @@ def read_options(
         if takes == ONE_VALUE or (takes == OPTIONAL_VALUE and rest and rest[-1][:1] != "-"):
             value = rest.pop()
         options[name] = ",".join(filter(None, [options.get(name), value]))
+    if "help" in options:
+        sys.exit(print_help(command))
     return options, others
 
 
@@ -56,7 +60,7 @@ def _read_tasks(command: str, text: str) -> list[int]:
 
 
 def read_list_options(
-    words: list[str], lists: Collection[str], switches: Collection[str]
+    words: list[str], lists: Collection[str], switches: Collection[str], help: str
 ) -> dict[str, list[str]]:
     """Parses the options of `qquota`, `qrstat` and `qrdel`, which each take a list or nothing.
 
@@ -66,7 +70,7 @@ def read_list_options(
     rest = iter(words)
     for word in rest:
         option = word if word.startswith("-") else ""
-        if option in switches:
+        if option in (*switches, "-help"):
             given[option] = []
         elif option not in lists:
             raise CommandError(f'error: invalid option argument "{word}"')
@@ -74,11 +78,10 @@ def read_list_options(
             given.setdefault(option, []).extend(items)
         else:
             raise CommandError(f'error: no option argument provided to "{option}"')
+    if "-help" in given:
+        print(help, flush=True)
+        sys.exit(0)
     return given
-
-
-def invalid_option(command: str, word: str) -> CommandError:
-    return CommandError(f'{usage(command)}\nerror: ERROR! invalid option argument "{word}"')
 
 
 def user_at_host() -> str:

@@ -28,9 +28,8 @@ def collect_options(
 
     def parse(script: Script | None, prefix: str) -> tuple[OptionParser, list[str]]:
         parser = OptionParser(interactive=interactive)
-        parser.parse_lines(
-            enumerate(site["gridengine"]["request"], 1), "gridengine.request in rota.yaml"
-        )
+        site_lines = enumerate(site["gridengine"]["request"], 1)
+        parser.parse_lines(site_lines, "gridengine.request in rota.yaml")
         for folder in dict.fromkeys((os.path.expanduser("~"), here)):
             parser.parse_file(os.path.join(folder, ".sge_request"))
         if script is not None:

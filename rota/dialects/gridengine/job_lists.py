@@ -83,9 +83,8 @@ def _entry(word: str, tasks: str | None) -> JobListEntry:
     if (found := _JOB_AND_TASKS.fullmatch(word)) is None:
         return JobListEntry(word, None if tasks is None else values.parse_task_range(tasks))
     if tasks is not None:
-        raise CommandError(
-            f'ERROR! "-t {tasks}" cannot come before "{word}", which names its tasks'
-        )
+        problem = f'"-t {tasks}" cannot come before "{word}", which names its tasks'
+        raise CommandError(f"ERROR! {problem}")
     try:
         return JobListEntry(found[1], values.parse_task_range(found[2]))
     except CommandError:

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable
 
+from rota.dialects.gridengine.errors import CommandError
 from rota.model.terminal_text import printable
 
 
@@ -13,8 +14,12 @@ def usage(command: str) -> str:
     return f"SGE 8.1.9 (rota {__version__})\nusage: {command} [options]\n{SYNOPSES[command]}"
 
 
+def invalid_option(command: str, word: str) -> CommandError:
+    return CommandError(f'{usage(command)}\nerror: ERROR! invalid option argument "{word}"')
+
+
 def print_help(command: str) -> int:
-    print(usage(command))
+    print(usage(command), flush=True)
     return 0
 
 

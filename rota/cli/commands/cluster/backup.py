@@ -13,9 +13,8 @@ def backup(parser: Parser) -> None:
     parser.switch("--accept-changes", help="back up the store even if rows fail their checksums")
     parser.add_json_switch()
     arguments = parser.read("rota backup /backups/rota.zip", usage="FILE")
-    made = start_stop.back_up(
-        ClusterFolder.find(), arguments.file, accept_changes=arguments.accept_changes
-    )
+    home = ClusterFolder.find()
+    made = start_stop.back_up(home, arguments.file, accept_changes=arguments.accept_changes)
     note(
         f"wrote {arguments.file} ({format_size(made['bytes'])}), with "
         f"{plural(made['jobs'], 'job')}; it has their environments, so keep it private"

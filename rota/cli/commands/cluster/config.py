@@ -1,7 +1,5 @@
 """Implements `rota config`, and reads the `rota.yaml` files that other commands are given."""
 
-from __future__ import annotations
-
 import json
 
 from rota.cli.arguments import Parser
@@ -61,15 +59,13 @@ def _show(path: str | None, as_json: bool) -> None:
         print_text(shown["yaml"].rstrip())
 
 
-def read_config_file(path: str) -> tuple[bytes, Settings]:
+def read_config_file(path: str) -> tuple[bytes, "Settings"]:
     """Reads a file of settings. A bad file is a failure (status 1), and not a usage error (2)."""
     from rota.config.site_file import read_settings
 
     try:
         with open(path, "rb") as file:
-            content = file.read(
-                size_limits.YAML_FILE.maximum + 1
-            )  # enough to see if it is too large
+            content = file.read(size_limits.YAML_FILE.maximum + 1)  # A byte more shows an excess.
         return content, read_settings(content, path)
     except OSError as error:
         raise RotaError(f"cannot read {path}: {error.strerror}") from None

@@ -1,9 +1,9 @@
-"""Implements `rota hosts`, `rota drain` and `rota queues`."""
+"""Implements `rota hosts`, `drain` and `queues`, and the listings of `resources` and `quotas`."""
 
 from rota.cli.arguments import Parser
 from rota.cli.console import note, print_json, print_result
 from rota.cli.output.hosts import host_report
-from rota.cli.output.queues import instance_table, queue_report
+from rota.cli.output.queues import instance_table, queue_report, quota_table, resource_table
 from rota.client.cluster import OPERATIONS, Cluster
 
 _DONE = {  # For the other actions, a "d" is added.
@@ -55,6 +55,18 @@ def queues(parser: Parser) -> int:
     if not arguments.names or arguments.hosts:
         parser.error(f"say which queues to {arguments.action}, such as all.q or all.q@node01")
     return _operate(arguments.action, arguments.names, arguments.reason, arguments.json)
+
+
+def resources(parser: Parser) -> None:
+    parser.add_json_switch()
+    as_json, if_none = parser.read("rota resources").json, "rota.yaml gives no resource a value"
+    print_result(Cluster().resources(), resource_table, as_json=as_json, if_none=if_none)
+
+
+def quotas(parser: Parser) -> None:
+    parser.add_json_switch()
+    as_json, if_none = parser.read("rota quotas").json, "no running task counts against a quota"
+    print_result(Cluster().quotas(), quota_table, as_json=as_json, if_none=if_none)
 
 
 def _operate(action: str, patterns: list[str], reason: str | None, as_json: bool) -> int:

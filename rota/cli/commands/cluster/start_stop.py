@@ -35,12 +35,12 @@ _LONGEST_TOKEN = 4096
 def start(parser: Parser) -> None:
     arguments = _read(parser)
     serves_all_users = arguments.shared and os.getuid() == 0
-    cluster = Cluster(
-        shared_path() if serves_all_users and ClusterFolder.find().is_personal else None
-    )
+    takes_shared_folder = serves_all_users and ClusterFolder.find().is_personal
+    cluster = Cluster(shared_path() if takes_shared_folder else None)
     home = cluster.gateway.home
     start_stop.localize_folder(home)
-    mode = _mode(parser, arguments, start_plan.default_mode(home))
+    last_mode = home.plan["mode"]
+    mode = _mode(parser, arguments, default="local" if last_mode == "node" else last_mode)
     settings = None if arguments.config is None else read_config_file(arguments.config)[1]
     autoscaling = arguments.autoscaling_config
     plan = start_plan.plan_for(

@@ -1,17 +1,13 @@
 """Implements `rota cancel`, `hold`, `release`, `requeue`, `suspend`, `resume` and `alter`."""
 
-from __future__ import annotations
+from argparse import Namespace
 
 from rota.cli.arguments import JOBS_USAGE, Parser, job_options, selectors
 from rota.cli.console import note, print_json
 from rota.client.cluster import Cluster
+from rota.client.record import Fields
 from rota.model.units import plural
 from rota.protocol.options.table import ALTER_OPTIONS
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from argparse import Namespace
-    from typing import Any
 
 _MOST_NAMED = 8
 
@@ -40,7 +36,7 @@ def resume(parser: Parser) -> int:
 def requeue(parser: Parser) -> int:
     from rota.client.jobs.requeue import requeue as requeue_jobs
 
-    adds_state: dict[str, Any] = {"action": "append_const", "dest": "states", "default": []}
+    adds_state: Fields = {"action": "append_const", "dest": "states", "default": []}
     parser.add_argument("--failed", const="failed", help="only the tasks that failed", **adds_state)
     parser.switch("--new-script", help="if the script has been edited, run it as it is now")
     parser.switch("--old-script", help="if the script has been edited, run the submitted copy")
@@ -65,10 +61,8 @@ def alter(parser: Parser) -> int:
     options = job_options(arguments)
     if "name" in options and not arguments.jobs and not arguments.names:
         arguments.names = [options.pop("name")]
-    select = selectors(arguments, required=True)
-    answer = Cluster().gateway.change(
-        "alter", select=select, options=options, first=arguments.first
-    )
+    gateway, select = Cluster().gateway, selectors(arguments, required=True)
+    answer = gateway.change("alter", select=select, options=options, first=arguments.first)
     if not arguments.jobs:
         answer["notes"], answer["unaffected"] = answer["notes"] + answer["unaffected"], []
     return _report(answer, "altered", arguments)
@@ -86,7 +80,7 @@ def _control(parser: Parser, action: str, done: str, *examples: str) -> int:
     return _report(answer, done, arguments)
 
 
-def _report(answer: dict[str, Any], done: str, arguments: Namespace) -> int:
+def _report(answer: Fields, done: str, arguments: Namespace) -> int:
     """A job that was not affected is a failure if it was named by its id, but not if selected."""
     changed, notes = answer["changed"], answer["notes"]
     problems = answer["problems"] + answer["left_out"]

@@ -3,7 +3,7 @@
 import time
 
 from rota.cli.arguments import JOBS_USAGE, Parser, selectors
-from rota.cli.console import note, print_json, print_result, print_text
+from rota.cli.console import note, print_result
 from rota.cli.output.jobs import job_description, job_table, outcome, task_table
 from rota.client.cluster import Cluster
 from rota.client.job import Job
@@ -26,14 +26,11 @@ def jobs(parser: Parser) -> None:
     found = cluster.gateway.query("jobs", select=select | {"all": arguments.all})
     if arguments.tasks:
         found = [row for job in found for row in Job(cluster, job["id"]).tasks(*select["states"])]
-    if arguments.json:
-        print_json(found)
-    elif found:
-        print_text(task_table(found) if arguments.tasks else job_table(found))
-    elif any(select.values()):
-        note("no job matches")
-    else:
-        note("no jobs" if arguments.all else "no unfinished jobs; --all shows the finished ones")
+    if_none = "no jobs" if arguments.all else "no unfinished jobs; --all shows the finished ones"
+    if any(select.values()):
+        if_none = "no job matches"
+    view = task_table if arguments.tasks else job_table
+    print_result(found, view, as_json=arguments.json, if_none=if_none)
     if not (found or arguments.json or arguments.all or select["ids"] or select["users"]):
         _report_recent_failures(cluster)
 

@@ -38,11 +38,8 @@ def run_interactively(cluster: Cluster, submission: Submission, *, is_shell: boo
         note(f"you are in job {job.id} on {started.hosts[0]}{limit or ''}; `exit` ends it")
 
     job = send(cluster, submission, cancel_on_interrupt=True)
-    try:
-        request = submission.fields["terminal"]
-        record = terminal.attach(job, request, note, on_start=greet if is_shell else None)
-    except terminal.EndedBySignal as signal:
-        return signal.status
+    request = submission.fields["terminal"]
+    record = terminal.attach(job, request, note, on_start=greet if is_shell else None)
     if record.reason not in (None, "exit_code"):
         note(outcome(record))
     elif is_shell:

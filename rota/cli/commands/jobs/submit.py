@@ -1,20 +1,14 @@
 """Implements `rota submit`, and the parts of it that `rota run` and `rota shell` use too."""
 
-from __future__ import annotations
-
 import argparse
 
 from rota.cli.arguments import Parser, job_options
 from rota.cli.console import note, print_json, print_result
 from rota.client.cluster import Cluster
+from rota.client.job import Job
+from rota.client.record import Fields
 from rota.client.submit.submission import Submission, build_shell_submission, build_submission
 from rota.model.errors import Invalid
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from rota.client.job import Job
 
 _USAGE = """[OPTION...] SCRIPT [ARG...]
        {0} [OPTION...] [--] COMMAND...
@@ -52,7 +46,7 @@ def read_arguments(parser: Parser, *examples: str) -> argparse.Namespace:
 
 
 def build(
-    cluster: Cluster, arguments: argparse.Namespace, terminal: dict[str, Any] | None = None
+    cluster: Cluster, arguments: argparse.Namespace, terminal: Fields | None = None
 ) -> Submission:
     options, command = job_options(arguments), arguments.command
     if arguments.shell is not None:

@@ -27,9 +27,7 @@ def wait(parser: Parser) -> int:
         from rota.client.jobs.wait_selection import UnreportedJobs
 
         unreported = UnreportedJobs(cluster.gateway, select)
-    found = (
-        cluster.gateway.query("jobs", select=select) if unreported is None else unreported.jobs()
-    )
+    found = unreported.jobs() if unreported else cluster.gateway.query("jobs", select=select)
     ids = [job["id"] for job in found]
     timeout = float("inf") if arguments.timeout is None else arguments.timeout
     if sys.stderr.isatty() and (len(found) > 1 or any("tasks" in job for job in found)):

@@ -7,15 +7,10 @@ from collections.abc import Iterator
 
 from rota.client.cluster import Cluster
 from rota.dialects.gridengine import Fields
-from rota.dialects.gridengine.arguments import (
-    ONE_VALUE,
-    OPTIONAL_VALUE,
-    invalid_option,
-    read_options,
-)
+from rota.dialects.gridengine.arguments import ONE_VALUE, OPTIONAL_VALUE, read_options
 from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.job_lists import matches_any
-from rota.dialects.gridengine.messages import print_help
+from rota.dialects.gridengine.messages import invalid_option
 from rota.dialects.gridengine.options import values
 from rota.dialects.gridengine.output.exit_status import FAILURES, failed_and_exit_status
 from rota.dialects.gridengine.output.formats import GIB, group_name, rounded_size
@@ -39,8 +34,6 @@ _SUMS_ROW = "{:>13.0f}{:>14.3f}{:>14.3f}{:>14.3f}{:>19.3f}{:>19.3f}{:>19.3f}"
 
 def main(words: list[str]) -> int:
     options, others = read_options("qacct", words, _OPTIONS, once=("j", "b", "e", "d"))
-    if "help" in options:
-        return print_help("qacct")
     if others:
         raise invalid_option("qacct", others[0])
 

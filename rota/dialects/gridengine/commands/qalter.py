@@ -9,12 +9,8 @@ from rota.dialects.gridengine.arguments import user_at_host
 from rota.dialects.gridengine.commands.qhold import change_holds
 from rota.dialects.gridengine.errors import CommandError, JobRejected
 from rota.dialects.gridengine.messages import print_help, print_warnings, usage
-from rota.dialects.gridengine.options.parser import OptionParser
-from rota.dialects.gridengine.options.translation import (
-    SIMPLE_OPTIONS,
-    Translation,
-    resolve_variables_and_folder,
-)
+from rota.dialects.gridengine.options.parser import OptionParser, resolve_variables_and_folder
+from rota.dialects.gridengine.options.translation import SIMPLE_OPTIONS, Translation
 from rota.model.errors import Refused
 from rota.protocol.connection import GatewayClient
 
@@ -112,9 +108,8 @@ def _verify(gateway: GatewayClient, job: Fields) -> int:
 def _alter(gateway: GatewayClient, job: Fields, changes: Fields, *, must_fit: bool) -> int:
     try:
         fields = _request_fields(gateway, job, changes)
-        reply = gateway.change(
-            "alter", select={"ids": [str(job["id"])]}, must_fit=must_fit, **fields
-        )
+        select = {"ids": [str(job["id"])]}
+        reply = gateway.change("alter", select=select, must_fit=must_fit, **fields)
         if reply["unaffected"]:
             raise Refused(reply["unaffected"][0])
     except (JobRejected, Refused) as error:

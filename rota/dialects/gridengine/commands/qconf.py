@@ -5,14 +5,10 @@ from collections.abc import Callable, Iterable
 
 from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.messages import print_error
-from rota.dialects.gridengine.qconf_output import (
-    config_objects,
-    queues,
-    resources,
-    scheduler_config,
-    users_and_projects,
-)
+from rota.dialects.gridengine.qconf_output import config_objects, resources, users_and_projects
 from rota.dialects.gridengine.qconf_output.layout import print_lines
+from rota.dialects.gridengine.qconf_output.queues import queues
+from rota.dialects.gridengine.qconf_output.scheduler_config import cluster, scheduler
 from rota.dialects.gridengine.qconf_output.site_settings import Site
 
 # These options list names. The noun is the one in Grid Engine's message "no ... defined".
@@ -36,19 +32,19 @@ _LISTS: dict[str, tuple[str, Callable[[Site], Iterable[str]]]] = {
 # These options show an object that exists only once, and the next ones show objects by name.
 _SINGLE: dict[str, tuple[str, Callable[[Site], list[str]]]] = {
     "-sc": ("the resources", resources.complexes),
-    "-ssconf": ("the scheduler's settings", scheduler_config.scheduler),
+    "-ssconf": ("the scheduler's settings", scheduler),
     "-sstree": ("the share tree", users_and_projects.share_tree),
 }
 _NAMED: dict[str, tuple[str, Callable[[Site, str], list[str]]]] = {
     "-scal": ("a calendar", config_objects.calendar),
     "-sckpt": ("a checkpoint environment", config_objects.checkpoint),
-    "-sconf": ("the cluster's settings", scheduler_config.cluster),
+    "-sconf": ("the cluster's settings", cluster),
     "-se": ("a host, or global", resources.host),
     "-shgrp": ("a host group", config_objects.host_group),
     "-shgrp_resolved": ("the hosts of a group", config_objects.resolved_host_group),
     "-sp": ("a parallel environment", config_objects.environment),
     "-sprj": ("a project", users_and_projects.project),
-    "-sq": ("a queue, or QUEUE@HOST", queues.queues),
+    "-sq": ("a queue, or QUEUE@HOST", queues),
     "-srqs": ("a quota, or all", config_objects.quota),
     "-su": ("an access list or a department", users_and_projects.access_list),
     "-suser": ("a user", users_and_projects.user),
@@ -101,9 +97,8 @@ def _parse(words: list[str]) -> list[tuple[str, list[str]]]:
             if not names and option not in _NAME_IS_OPTIONAL:
                 raise CommandError(f'error: no option argument provided to "{option}"')
         elif re.fullmatch(_CHANGING, option):
-            raise CommandError(
-                f"qconf {option} changes nothing here: edit rota.yaml and run `rota config apply`"
-            )
+            advice = "edit rota.yaml and run `rota config apply`"
+            raise CommandError(f"qconf {option} changes nothing here: {advice}")
         elif option in _ALTERNATIVES:
             raise CommandError(f"rota has no qconf {option}; {_ALTERNATIVES[option]}")
         elif option not in (*_LISTS, *_SINGLE, "-help"):
@@ -132,9 +127,7 @@ def _show_each(site: Site, option: str, names: list[str]) -> int:
 
 
 def _help() -> list[str]:
-    options = {
-        option: f"list each {noun.removesuffix(' list')}" for option, (noun, _) in _LISTS.items()
-    }
+    options = {key: f"list each {noun.removesuffix(' list')}" for key, (noun, _) in _LISTS.items()}
     options |= {option: f"show {what}" for option, (what, _) in _SINGLE.items()}
     for option, (what, _) in _NAMED.items():
         options[f"{option} {'[name]' if option in _NAME_IS_OPTIONAL else 'name'}"] = f"show {what}"

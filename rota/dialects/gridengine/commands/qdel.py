@@ -7,14 +7,12 @@ from rota.dialects.gridengine import Fields
 from rota.dialects.gridengine.arguments import NO_VALUE, ONE_VALUE, read_options
 from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.job_lists import JobListEntry, find_jobs
-from rota.dialects.gridengine.messages import print_help, print_warnings, usage
+from rota.dialects.gridengine.messages import print_warnings, usage
 from rota.protocol.cluster_folder import this_user
 
 
 def main(words: list[str]) -> int:
     options, others = read_options("qdel", words, {"f": NO_VALUE, "t": ONE_VALUE, "u": ONE_VALUE})
-    if "help" in options:
-        return print_help("qdel")
     if not others and "u" not in options:
         print("ERROR! no option argument")
         raise CommandError(usage("qdel"))

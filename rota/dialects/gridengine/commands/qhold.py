@@ -4,7 +4,7 @@ from rota.client.cluster import Cluster
 from rota.dialects.gridengine.arguments import ONE_VALUE, read_options
 from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.job_lists import JobListEntry, find_jobs
-from rota.dialects.gridengine.messages import print_error, print_help, usage
+from rota.dialects.gridengine.messages import print_error, usage
 from rota.protocol.connection import GatewayClient
 
 _NOT_IN_ERROR = ["pending", "held", "waiting", "running", "suspended"]  # `qmod -cj` clears errors.
@@ -12,8 +12,6 @@ _NOT_IN_ERROR = ["pending", "held", "waiting", "running", "suspended"]  # `qmod 
 
 def main(words: list[str], command: str = "qhold") -> int:
     options, others = read_options(command, words, dict.fromkeys(("h", "t", "u"), ONE_VALUE))
-    if "help" in options:
-        return print_help(command)
     if not others and "u" not in options:
         raise CommandError(f"{usage(command)}\nERROR! no option argument")
 

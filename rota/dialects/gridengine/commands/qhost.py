@@ -7,7 +7,7 @@ from rota.dialects.gridengine import Fields
 from rota.dialects.gridengine.arguments import NO_VALUE, ONE_VALUE, OPTIONAL_VALUE, read_options
 from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.job_lists import matches_any
-from rota.dialects.gridengine.messages import print_help, usage
+from rota.dialects.gridengine.messages import usage
 from rota.dialects.gridengine.output import queue_instances, xml
 from rota.dialects.gridengine.output.formats import rounded_size, timestamp
 from rota.dialects.gridengine.output.qstat_rows import Row, build_rows
@@ -28,8 +28,6 @@ _JOBS_HEADING = (
 
 def main(words: list[str]) -> int:
     options, others = read_options("qhost", words, _OPTIONS)
-    if "help" in options:
-        return print_help("qhost")
     hosts: list[Fields] = [{"name": "global", "arch": "-", "values": [], "queues": [], "rows": []}]
     hosts += _selected_hosts(Cluster(), options, others)
 

@@ -39,10 +39,7 @@ _SCHEMA = (
 
 
 def main(words: list[str]) -> int:
-    given = {"-u": [this_user()]} | read_list_options(words, (*_OPTIONS, "-l"), ("-xml", "-help"))
-    if "-help" in given:
-        print(_HELP)
-        return 0
+    given = {"-u": [this_user()]} | read_list_options(words, (*_OPTIONS, "-l"), ["-xml"], _HELP)
 
     site, counters = Site(), []
     quotas = quotas_by_name(site)
@@ -139,8 +136,6 @@ def _xml(counters: list[tuple[Fields, _Filters]]) -> list[str]:
                 lines.append(f"   <{tag}>{with_entities(entry.removeprefix('!'))}</{tag}>")
         name = with_entities(limit_name(row["resource"]))
         limit, used = _amount(row, "limit"), _amount(row, "used")
-        lines += [
-            f"   <limit resource='{name}' limit='{limit}' value='{used}'/>",
-            " </qquota_rule>",
-        ]
+        lines.append(f"   <limit resource='{name}' limit='{limit}' value='{used}'/>")
+        lines.append(" </qquota_rule>")
     return [*lines, "</qquota_result>"]

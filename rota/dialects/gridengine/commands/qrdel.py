@@ -20,10 +20,7 @@ usage: qrdel [options] [ar_list]
 
 
 def main(words: list[str]) -> int:
-    given = read_list_options(words, ("", "-u"), ("-f", "-help"))
-    if "-help" in given:
-        print(_HELP)
-        return 0
+    given = read_list_options(words, ("", "-u"), ["-f"], _HELP)
     if not given.keys() & {"", "-u"}:
         raise CommandError(f"{_HELP}\nERROR! no option argument")
 

@@ -7,13 +7,11 @@ from rota.dialects.gridengine.arguments import ONE_VALUE, read_options
 from rota.dialects.gridengine.commands.qsub import confirmation
 from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.job_lists import find_jobs, refuse_tasks
-from rota.dialects.gridengine.messages import print_help, usage
+from rota.dialects.gridengine.messages import usage
 
 
 def main(words: list[str]) -> int:
     options, others = read_options("qresub", words, {"h": ONE_VALUE}, once=("h",))
-    if "help" in options:
-        return print_help("qresub")
     if not others:
         raise CommandError(f"{usage('qresub')}\nERROR! no option argument")
 

@@ -86,10 +86,7 @@ def _submit(words: list[str], name: str, *, is_login: bool) -> int:
     if name == "qlogin" or given.get("verbose"):
         print_error(f'Your job {reply["id"]} ("{given["name"]}") has been submitted')
     job = Job(cluster, reply["id"])
-    try:
-        record = terminal.attach(job, request, print_error, with_input=not given.get("nostdin"))
-    except terminal.EndedBySignal as signal:
-        return signal.status
+    record = terminal.attach(job, request, print_error, with_input=not given.get("nostdin"))
     if record.reason not in (None, "exit_code"):
         print_error(f"{name}: job {job.id} has ended: {record.message}")
     return exit_status(record)

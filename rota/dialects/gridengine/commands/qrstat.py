@@ -27,10 +27,7 @@ _MOMENT, _MOMENT_IN_XML = "%m/%d/%Y %H:%M:%S", "%Y-%m-%dT%H:%M:%S"
 
 
 def main(words: list[str]) -> int:
-    given = read_list_options(words, ("-ar", "-u"), ("-xml", "-help"))
-    if "-help" in given:
-        print(_HELP)
-        return 0
+    given = read_list_options(words, ("-ar", "-u"), ["-xml"], _HELP)
     if not all(word.isascii() and word.isdigit() for word in given.get("-ar", ())):
         raise CommandError("error: ERROR! invalid id, must be an unsigned integer")
     ids = [word.lstrip("0") or "0" for word in given.get("-ar", ())]

@@ -71,9 +71,8 @@ def _start_and_duration(start: float | None, times: dict[str, str]) -> tuple[flo
         if duration and start is None:
             start = end - duration
         elif duration and start is not None and end - start != duration:
-            raise CommandError(
-                "difference between end and start time does not correspond to duration"
-            )
+            problem = "difference between end and start time does not correspond to duration"
+            raise CommandError(problem)
         duration = end - (start or time.time())
     if not 0 < duration < 2**36:
         raise CommandError("error: the end time must be after the start time")

@@ -1,16 +1,14 @@
 """`qselect` prints the names of the queue instances that pass some filters."""
 
 from rota.client.cluster import Cluster
-from rota.dialects.gridengine.arguments import ONE_VALUE, invalid_option, read_options
-from rota.dialects.gridengine.messages import print_help
+from rota.dialects.gridengine.arguments import ONE_VALUE, read_options
+from rota.dialects.gridengine.messages import invalid_option
 from rota.dialects.gridengine.output import queue_instances
 
 
 def main(words: list[str]) -> int:
     known = dict.fromkeys(queue_instances.FILTERS, ONE_VALUE)
     options, others = read_options("qselect", words, known)
-    if "help" in options:
-        return print_help("qselect")
     if others:
         raise invalid_option("qselect", others[0])
     instances = queue_instances.select(Cluster(), options)

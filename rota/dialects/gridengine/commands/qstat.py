@@ -6,15 +6,9 @@ from collections.abc import Iterable
 
 from rota.client.cluster import Cluster
 from rota.dialects.gridengine import Fields
-from rota.dialects.gridengine.arguments import (
-    NO_VALUE,
-    ONE_VALUE,
-    OPTIONAL_VALUE,
-    invalid_option,
-    read_options,
-)
+from rota.dialects.gridengine.arguments import NO_VALUE, ONE_VALUE, OPTIONAL_VALUE, read_options
 from rota.dialects.gridengine.errors import CommandError
-from rota.dialects.gridengine.messages import print_help
+from rota.dialects.gridengine.messages import invalid_option
 from rota.dialects.gridengine.options.parser import read_option_file, split_words
 from rota.dialects.gridengine.options.values import ids_and_names
 from rota.dialects.gridengine.output import job_details, job_table, queue_instances
@@ -35,8 +29,6 @@ def main(words: list[str]) -> int:
     if "u" in options and "j" not in options:
         users = ",".join([options["u"], *others])
         options["u"], others = users.replace("$user", this_user()), []
-    if "help" in options:
-        return print_help("qstat")
     if "j" in options:
         job_list = ",".join(filter(None, [options["j"], *others]))
         return _describe_jobs(Cluster(), job_list, as_xml="xml" in options)

@@ -63,13 +63,11 @@ def _submit(words: list[str]) -> int:
     return wait_for(cluster, job)
 
 
-def _dry_run(
-    cluster: Cluster, fields: Fields, payload: bytes, level: str, hints: list[str]
-) -> None:
+def _dry_run(cluster: Cluster, fields: Fields, script: bytes, level: str, hints: list[str]) -> None:
     """Rejects a job that can never run. With `-w p`, it must also be able to start now."""
     heading = f"{'error' if level == 'e' else 'verification'}: no suitable queues"
     try:
-        reply = cluster.gateway.change("dry_run", payload, **fields)
+        reply = cluster.gateway.change("dry_run", script, **fields)
     except Refused as refusal:
         raise JobRejected(heading, "\n".join([_cause_of(str(refusal)), *hints])) from None
     if level == "p" and all(reason["code"] != "in_line" for reason in reply["reasons"]):

@@ -34,9 +34,8 @@ def parse_record(line: str) -> AccountedJob | None:
     limit = _time_limit(":".join(fields[_CATEGORY:]), run)
     number, submit = (int(job), int(task) or -1), submit or start or -1
     project = None if fields[_PROJECT] == "NONE" else fields[_PROJECT]
-    traced = TraceJob(
-        number, submit, run, int(slots), limit, fields[_OWNER], project, fields[_QUEUE]
-    )
+    user, queue = fields[_OWNER], fields[_QUEUE]
+    traced = TraceJob(number, submit, run, int(slots), limit, user, project, queue)
     return AccountedJob(traced, start)
 
 

@@ -1,9 +1,8 @@
 """Defines and checks the `gridengine` section of `rota.yaml`."""
 
-from collections.abc import Iterator
 from typing import Annotated
 
-from rota.config.error_messages import Mistake, unknown
+from rota.config.error_messages import Mistakes, unknown
 from rota.config.value_types import Name, OneOrMore, OrEmptyDict, SchemaHint, Section, one_of
 from rota.dialects.gridengine.standard_names import MEANINGS
 from rota.model.settings.site import Settings
@@ -21,7 +20,7 @@ class GridEngine(Section):
 SECTION = GridEngine
 
 
-def cross_check(settings: Settings) -> Iterator[Mistake]:
+def cross_check(settings: Settings) -> Mistakes:
     known = settings.parallel_environments
     for name, environment in settings.gridengine["environments"].items():
         if environment not in known:

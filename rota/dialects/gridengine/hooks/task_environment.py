@@ -15,20 +15,16 @@ _HOST_FILE = "pe_hostfile"
 
 def prepare(run: "Run", order: Start, launch: Launch, host: str, script: bytes | None) -> None:
     """Adds Grid Engine's variables and files to `run`. `script` is the path of the job's copy."""
-    stdout, stderr = run["stdout"], run["stderr"]
-    for letter, output in (("o", stdout), ("e", stderr)):
+    for letter, output in (("o", run["stdout"]), ("e", run["stderr"])):
         if output is not None:
             output["name_inside"] = _output_name(order, launch, letter)
-    streams = run["stdin"] or os.devnull, stdout["path"], (stderr or stdout)["path"]
-    run["variables"] |= _variables(order, host, run["scratch"], streams)
+    run["variables"] |= _variables(run, order, host)
     run["variables"][b"JOB_SCRIPT"] = script or _program_of(run["command"] or list(launch.command))
     if order.parallel_environment:
         run["files"][_HOST_FILE] = _host_file(order)
 
 
-def _variables(
-    order: Start, host: str, scratch: str, streams: tuple[str, str, str]
-) -> dict[bytes, bytes]:
+def _variables(run: "Run", order: Start, host: str) -> dict[bytes, bytes]:
     hosts = b"%d" % max(len(order.grants), 1)
     slots = sum(grant.resources.cpus for grant in order.grants) or order.resources.cpus
     variables = {
@@ -40,13 +36,14 @@ def _variables(
         b"QUEUE": order.queue.encode(),
         b"HOSTNAME": host.encode(),
         b"RESTARTED": b"%d" % order.rerun,
-        b"TMP": os.fsencode(scratch),
+        b"TMP": os.fsencode(run["scratch"]),
+        b"SGE_STDIN_PATH": os.fsencode(run["stdin"] or os.devnull),
+        b"SGE_STDOUT_PATH": os.fsencode(run["stdout"]["path"]),
+        b"SGE_STDERR_PATH": os.fsencode((run["stderr"] or run["stdout"])["path"]),
     }
-    names = b"SGE_STDIN_PATH", b"SGE_STDOUT_PATH", b"SGE_STDERR_PATH"
-    variables.update(zip(names, map(os.fsencode, streams), strict=True))
     if order.parallel_environment is not None:
         variables[b"PE"] = order.parallel_environment.encode()
-        variables[b"PE_HOSTFILE"] = os.fsencode(f"{scratch}/{_HOST_FILE}")
+        variables[b"PE_HOSTFILE"] = os.fsencode(f"{run['scratch']}/{_HOST_FILE}")
     return variables
 
 

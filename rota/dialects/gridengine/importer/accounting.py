@@ -1,21 +1,15 @@
 """Imports past usage, and the highest job id so far, from an `accounting` file."""
 
 import math
-from typing import NamedTuple
 
 from rota.dialects.gridengine.hooks.accounting_file import parse_record
-from rota.dialects.gridengine.importer.settings_builder import Tree
+from rota.dialects.gridengine.importer.settings_builder import Draft
 from rota.model.errors import Invalid
 from rota.model.units import Moment, Seconds
 from rota.simulator.trace_files import open_log
 
 
-class History(NamedTuple):
-    last_job: int
-    usage: list[Tree]
-
-
-def read_accounting(path: str, half_life: Seconds) -> History:
+def import_accounting(draft: Draft, path: str, half_life: Seconds) -> None:
     """Sums up slot seconds by user and project, decayed to the moment when the last job ended."""
     rate = math.log(2) / half_life
     accounts: dict[tuple[str, str], tuple[float, Moment]] = {}
@@ -34,9 +28,9 @@ def read_accounting(path: str, half_life: Seconds) -> History:
             accounts[account] = total, at
 
     latest = max((at for _, at in accounts.values()), default=0.0)
-    usage = [
+    draft.section("scheduler")["first_job_id"] = last_job + 1
+    draft.section("shares")["earlier_usage"] = [
         {"user": user, "project": project or None, "usage": left, "at": round(latest)}
         for (user, project), (total, at) in sorted(accounts.items())
         if (left := round(total * math.exp(rate * (at - latest)), 1))
     ]
-    return History(last_job, usage)

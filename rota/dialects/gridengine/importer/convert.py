@@ -1,19 +1,17 @@
-"""Imports a whole cell, by running the steps of the importer in order."""
+"""Runs the steps of `rota gridengine import`, which turn a cell's settings into a `rota.yaml`."""
 
+from pathlib import Path
 from typing import NamedTuple
 
-from rota.dialects.gridengine.importer import (
-    queues,
-    scheduler_config,
-    users_and_projects,
-    yaml_writer,
-)
-from rota.dialects.gridengine.importer.accounting import read_accounting
+from rota.dialects.gridengine.importer import queues, scheduler_config, yaml_writer
+from rota.dialects.gridengine.importer.accounting import import_accounting
 from rota.dialects.gridengine.importer.checkpoints import import_checkpoints
+from rota.dialects.gridengine.importer.input_sources import from_folder, from_live_cell, read_lines
 from rota.dialects.gridengine.importer.qconf_parser import Cell
 from rota.dialects.gridengine.importer.quotas import import_quotas
 from rota.dialects.gridengine.importer.resources import Complexes
 from rota.dialects.gridengine.importer.settings_builder import Draft
+from rota.dialects.gridengine.importer.users_and_projects import import_share_tree, import_users
 
 
 class Imported(NamedTuple):
@@ -21,13 +19,21 @@ class Imported(NamedTuple):
     report: list[str]
 
 
+def run_import(folder: Path | None, accounting: str | None, request: str | None) -> Imported:
+    """Reads the dumps of qconf in `folder` or, without one, asks the live cell's qconf."""
+    cell = from_live_cell() if folder is None else from_folder(folder)
+    if request is not None:
+        cell.request = read_lines(Path(request))
+    return import_cell(cell, accounting)
+
+
 def import_cell(cell: Cell, accounting: str | None = None) -> Imported:
     draft = Draft(cell)
     complexes = Complexes(draft)
 
     scheduler_config.import_scheduler(draft, complexes)
-    users_and_projects.import_users(draft)
-    users_and_projects.import_share_tree(draft)
+    import_users(draft)
+    import_share_tree(draft)
     queues.import_host_groups(draft)
     queues.import_environments(draft)
     queues.import_calendars(draft)
@@ -43,9 +49,7 @@ def import_cell(cell: Cell, accounting: str | None = None) -> Imported:
     _report_missing_dumps(draft)
 
     if accounting is not None:
-        history = read_accounting(accounting, yaml_writer.drop_invalid_keys(draft).shares.half_life)
-        draft.section("scheduler")["first_job_id"] = history.last_job + 1
-        draft.section("shares")["earlier_usage"] = history.usage
+        import_accounting(draft, accounting, yaml_writer.drop_invalid_keys(draft).shares.half_life)
     return Imported(yaml_writer.write(draft), yaml_writer.report(draft))
 
 

@@ -54,9 +54,8 @@ def from_folder(folder: Path) -> Cell:
         else:
             cell.skipped.append(str(path))
     if not cell.dumps:
-        raise Invalid(
-            f"{folder} has no file with the output of a command such as `qconf -sq all.q`"
-        )
+        wanted = "the output of a command such as `qconf -sq all.q`"
+        raise Invalid(f"{folder} has no file with {wanted}")
     return cell
 
 
@@ -73,11 +72,11 @@ def from_live_cell() -> Cell:
 
     if root := os.environ.get("SGE_ROOT"):
         path = Path(root, os.environ.get("SGE_CELL", "default"), "common", "sge_request")
-        cell.request = read_request(path) if path.exists() else []
+        cell.request = read_lines(path) if path.exists() else []
     return cell
 
 
-def read_request(path: Path) -> list[str]:
+def read_lines(path: Path) -> list[str]:
     return [line for _, line in lines_of(_text_of(path), str(path))]
 
 
@@ -93,10 +92,8 @@ def _real_qconf() -> Path:
             with path.open("rb") as file:
                 if b"rota.gridengine.entry" not in file.read(4096):
                     return path
-    raise RotaError(
-        "Grid Engine's qconf is not on PATH; source the cell's settings.sh, "
-        "or give a folder of dumps"
-    )
+    advice = "source the cell's settings.sh, or give a folder of dumps"
+    raise RotaError(f"Grid Engine's qconf is not on PATH; {advice}")
 
 
 def _run_qconf(qconf: Path, words: list[str]) -> str:

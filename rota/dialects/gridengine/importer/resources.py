@@ -45,9 +45,7 @@ class Complexes:
 
     def values(self, entry: Field) -> Tree:
         given = {self.name_of(word): each for word, each in entry.pairs().items()}
-        return {
-            name: self.value(name, each) for name, each in given.items() if not each.is_infinite
-        }
+        return {key: self.value(key, each) for key, each in given.items() if not each.is_infinite}
 
     def place(self, dump: Dump, values: Tree, level: str, key: str = "") -> None:
         """Records values at a `level` of their resources, such as "hosts", under a host's `key`."""
@@ -160,16 +158,14 @@ class Complexes:
     def _report_reserved_name(self, name: str, resource: Tree) -> None:
         if resource.get("per") == "slot" and name != "time":
             self._draft.section("gridengine", "per_slot")[name] = True
-        self._draft.omissions.append(
-            f"complex {name} and its values (-l {name} asks for rota's own --{name})"
-        )
+        reason = f"-l {name} asks for rota's own --{name}"
+        self._draft.omissions.append(f"complex {name} and its values ({reason})")
 
     def _report_unused(self, name: str, resource: Tree) -> None:
         for key in ("default", "forced", "urgency"):
             if key in resource:
-                self._draft.omissions.append(
-                    f"complex {name}: {key} {resource[key]} (no host or queue has a value for it)"
-                )
+                reason = "no host or queue has a value for it"
+                self._draft.omissions.append(f"complex {name}: {key} {resource[key]} ({reason})")
 
     def _report_hosts_without_value(self, name: str, resource: Tree, values: Tree) -> None:
         """In rota, a job that requests a resource runs only where the resource has a value."""

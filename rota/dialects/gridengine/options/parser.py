@@ -208,6 +208,16 @@ class OptionParser:
         self._include_depth -= 1
 
 
+def resolve_variables_and_folder(given: Fields, here: str) -> None:
+    """Takes the value of each `-v NAME` from the environment, and makes `-wd` a full path."""
+    for name, value in given.get("v", {}).items():
+        if value is None:
+            given["v"][name] = os.environ.get(name)
+    if "wd" in given:
+        folder = re.sub(r"^\$HOME\b", "~", given["wd"])
+        given["wd"] = os.path.normpath(os.path.join(here, os.path.expanduser(folder)))
+
+
 def override_warning(option: str, earlier: str) -> str:
     """Returns Grid Engine's warning, followed by the earlier words that no longer count."""
     return f'"{option}" option has already been set, overriding previous setting ({earlier})'

@@ -7,6 +7,7 @@ import re
 from rota.dialects.gridengine import Fields
 from rota.dialects.gridengine.errors import JobRejected
 from rota.dialects.gridengine.options import values
+from rota.dialects.gridengine.options.parser import resolve_variables_and_folder
 from rota.dialects.gridengine.options.resource_requests import TO_ACCEPT, ResourceRequests
 from rota.protocol.connection import GatewayClient
 
@@ -156,25 +157,12 @@ def add_submitter(given: Fields, default_name: str, here: str) -> None:
     except KeyError:
         user, home, shell = str(uid), "/", "/bin/sh"
     home = os.environ.get("HOME") or home
-    submitter = {
-        key.lower(): os.environ[key]
-        for key in ("HOME", "LOGNAME", "PATH", "SHELL", "TZ", "MAIL")
-        if key in os.environ
-    }
+    recorded = ("HOME", "LOGNAME", "PATH", "SHELL", "TZ", "MAIL")
+    submitter = {key.lower(): os.environ[key] for key in recorded if key in os.environ}
     given["submitter"] = submitter | {"workdir": here, "host": os.uname().nodename}
     given |= {"user": user, "home": home, "login_shell": shell, "uid": uid, "gid": gid}
     given["name"] = given.get("N") or re.sub(r"[\s/:@\\*?]", "_", default_name)[:500]
     resolve_variables_and_folder(given, here)
-
-
-def resolve_variables_and_folder(given: Fields, here: str) -> None:
-    """Takes the value of each `-v NAME` from the environment, and makes `-wd` a full path."""
-    for name, value in given.get("v", {}).items():
-        if value is None:
-            given["v"][name] = os.environ.get(name)
-    if "wd" in given:
-        folder = re.sub(r"^\$HOME\b", "~", given["wd"])
-        given["wd"] = os.path.normpath(os.path.join(here, os.path.expanduser(folder)))
 
 
 def _check_options(given: Fields) -> None:
@@ -191,10 +179,8 @@ def _check_options(given: Fields) -> None:
     if "t" not in given and given.get("tc"):
         raise JobRejected('invalid "task concurrency" value in job request')
     if "t" not in given and "hold_jid_ad" in given:
-        raise JobRejected(
-            'Can only specify "-hold_jid_ad" option with an array job (using "-t" option)'
-        )
+        reason = 'Can only specify "-hold_jid_ad" option with an array job (using "-t" option)'
+        raise JobRejected(reason)
     if "jsv" in given:
-        raise JobRejected(
-            "rota runs no job submission verifiers", "A site can check jobs with jobs.submit_hook."
-        )
+        advice = "A site can check jobs with jobs.submit_hook."
+        raise JobRejected("rota runs no job submission verifiers", advice)

@@ -22,9 +22,8 @@ def with_granted_limits(
 ) -> dict[str, str]:
     """`memory` is for the job on each host. A request that was granted stays as it was written."""
     for name, seconds in (("h_rt", time), ("h_cpu", cpu_time)):
-        limits = [
-            values.parse_seconds(text) or math.inf for text in _synonyms(requested, name).values()
-        ]
+        texts = _synonyms(requested, name).values()
+        limits = [values.parse_seconds(text) or math.inf for text in texts]
         if seconds and min(limits, default=None) != seconds:
             requested = _replaced(requested, name, f"{seconds:.15g}")
 

@@ -7,13 +7,8 @@ from collections.abc import Iterable, Iterator
 
 from rota.dialects.gridengine import Fields
 from rota.dialects.gridengine.options import values
-from rota.dialects.gridengine.output.formats import (
-    GIB,
-    clock_time,
-    group_name,
-    rounded_size,
-    timestamp,
-)
+from rota.dialects.gridengine.output import formats
+from rota.dialects.gridengine.output.formats import GIB, clock_time, rounded_size
 from rota.dialects.gridengine.output.granted_resources import with_granted_limits
 from rota.dialects.gridengine.output.qstat_rows import Row
 from rota.dialects.gridengine.standard_names import RESOURCES
@@ -34,10 +29,8 @@ def shown_options(job: Fields) -> Fields:
     )
     for key in ("hard", "soft"):
         for name, text in given.get(key, {}).items():
-            if (
-                "time" in RESOURCES.get(name, "")
-                and (seconds := values.parse_seconds(text)) is not None
-            ):
+            is_time = "time" in RESOURCES.get(name, "")
+            if is_time and (seconds := values.parse_seconds(text)) is not None:
                 given[key][name] = f"{seconds:.15g}" if seconds < 10**15 else "INFINITY"
     given |= {"name": job["name"], "P": job["project"]}
     return given | {"p": job["priority"], "js": job["job_share"]}
@@ -100,7 +93,7 @@ def describe_job(job: Fields, reasons: list[str]) -> str:
         )
     for state, first, _, _ in job["queued"]:
         if state == "error":
-            error = f"{timestamp(job['failed_at'])}: error: {error_reason(job)}"
+            error = f"{formats.timestamp(job['failed_at'])}: error: {error_reason(job)}"
             lines.append(f"error reason {max(first, 1):>10}:      {error}")
     if reasons:
         lines.append(f"{'scheduling info:':<28}" + f"\n{' ' * 28}".join(map(printable, reasons)))
@@ -131,7 +124,7 @@ def _option_fields(given: Fields, job: Fields) -> Iterator[tuple[str, object]]:
     yield "deadline", given.get("dl") and time.ctime(given["dl"])
     yield "owner", (job or given)["user"]
     yield "uid", str(given.get("uid", ""))
-    yield "group", group_name(given.get("gid"))
+    yield "group", formats.group_name(given.get("gid"))
     yield "gid", str(given.get("gid", ""))
     for key, value in submitter.items():
         yield f"sge_o_{key.replace('logname', 'log_name')}", value

@@ -1,5 +1,7 @@
 """Finds, filters and describes queue instances for `qstat`, `qhost`, `qselect` and `qmod`."""
 
+from functools import partial
+
 from rota.client.cluster import Cluster
 from rota.dialects.gridengine import Fields
 from rota.dialects.gridengine.errors import CommandError, JobRejected
@@ -53,12 +55,8 @@ def select(cluster: Cluster, options: dict[str, str]) -> list[Fields]:
     if "qs" in options:
         instances = [each for each in instances if set(each["letters"]) & set(options["qs"])]
     if "pe" in options:
-        wanted = options["pe"].split(",")
-        instances = [
-            each
-            for each in instances
-            if any(list_matches(wanted, pe) for pe in each["environments"])
-        ]
+        is_wanted = partial(list_matches, options["pe"].split(","))
+        instances = [each for each in instances if any(map(is_wanted, each["environments"]))]
     if "l" in options or "U" in options:
         parser = OptionParser()
         parser.parse_words(["-l", options["l"]] if "l" in options else [])
