@@ -18,7 +18,7 @@ import rota
 from rota.launch import store_location
 from rota.model.errors import Refused, RotaError
 from rota.model.units import Moment
-from rota.protocol.cluster_folder import ClusterFolder, open_private, replace_durably, this_host
+from rota.protocol.cluster_folder import ClusterFolder, replace_durably, this_host
 from rota.store import schema, writer
 from rota.store.errors import Damaged, StoreError, translate_errors
 from rota.store.maintenance import integrity_check, mirror
@@ -58,10 +58,8 @@ def make(home: ClusterFolder, path: str, *, accept_changes: bool = False) -> dic
         if os.path.exists(home.token):
             shutil.copyfile(home.token, copy.token)
         draft = os.path.join(copy.path, "draft")
-        with (
-            open(draft, "wb", opener=open_private) as file,
-            ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive,
-        ):
+        Path(draft).touch(0o600)
+        with ZipFile(draft, "w", ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive:
             archive.writestr(_MANIFEST, json.encode(manifest))
             for part in filter(os.path.exists, _backed_up_files(copy)):
                 os.chmod(part, 0o600)
@@ -110,7 +108,7 @@ def restore(home: ClusterFolder, path: str, *, replace: bool) -> dict[str, Any]:
     with _temporary_folder(home.path, f"cannot restore into {home.path}") as copy:
         manifest = _unpack(path, copy)
         old_head = None if manifest.head == this_host() else manifest.head
-        used = _read_old_counters(home)
+        used = read_counters(home.store)
         summary = make_safe(copy.store, manifest.made_at, time.time(), used=used, old_head=old_head)
         with open(writer.lock(home.store)):
             if manifest.is_shared:  # Other users' jobs must not run as the user who starts it.
@@ -140,11 +138,7 @@ def _unpack(path: str, copy: ClusterFolder) -> _Manifest:
             manifest = json.decode(archive.read(_MANIFEST), type=_Manifest)
             for part in _backed_up_files(copy):
                 if (name := os.path.basename(part)) in archive.namelist() or part == copy.store:
-                    with (
-                        archive.open(name) as source,
-                        open(part, "wb", opener=open_private) as target,
-                    ):
-                        shutil.copyfileobj(source, target)
+                    os.chmod(archive.extract(name, copy.path), 0o600)
         integrity_check.check(copy.store)
     except Damaged as damage:
         problem = damage.args[1].partition(";")[0]  # The advice after that is for a live store.
@@ -154,12 +148,6 @@ def _unpack(path: str, copy: ClusterFolder) -> _Manifest:
     except StoreError as error:
         raise Refused(str(error).replace(copy.store, f"in {path}")) from None
     return manifest
-
-
-def _read_old_counters(home: ClusterFolder) -> dict[str, int]:
-    with suppress(StoreError, sqlite3.Error), read_transaction(home.store) as database:
-        return read_counters(database)
-    return {}
 
 
 def _set_aside(home: ClusterFolder) -> str | None:

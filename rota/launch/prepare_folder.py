@@ -30,9 +30,8 @@ def check_folder(home: ClusterFolder, plan: StartOptions) -> None:
             raise Refused(f"other users cannot enter {above}; set ROTA_HOME to a folder outside it")
     found = os.stat(home.path)
     if found.st_uid != os.getuid() or found.st_mode & 0o022:
-        raise Refused(
-            f"others can write to {home.path}, so a shared cluster would not be safe there"
-        )
+        danger = "a shared cluster would not be safe there"
+        raise Refused(f"others can write to {home.path}, so {danger}")
 
 
 @contextmanager

@@ -20,6 +20,8 @@ _START_TIMEOUTS = {
     "RAY_agent_register_timeout_ms": "300000",
     "RAY_worker_register_timeout_seconds": "300",
 }
+# Each of Ray's processes logs its statistics every minute, and would keep 3 GB of them.
+_LOG_ROTATION = {"RAY_ROTATION_MAX_BYTES": str(10 << 20), "RAY_ROTATION_BACKUP_COUNT": "1"}
 
 
 def read_token(home: ClusterFolder) -> bytes | None:
@@ -42,7 +44,7 @@ def ray_environment(
         write_token(home, secrets.token_hex(32).encode())
 
     environment = {key: value for key, value in inherited.items() if key not in _NOT_INHERITED}
-    environment = _START_TIMEOUTS | environment
+    environment = _START_TIMEOUTS | _LOG_ROTATION | environment
     if plan.visible_gpus is not None:
         environment["CUDA_VISIBLE_DEVICES"] = plan.visible_gpus
     if plan.mode == "join":
@@ -67,6 +69,5 @@ def decoy_home(folder: str) -> str:
     Ray has no switch for that probe, but skips it when this file names a provider.
     """
     os.makedirs(folder, exist_ok=True)
-    with open(os.path.join(folder, "ray_bootstrap_config.yaml"), "w") as file:
-        file.write("provider: {type: local}\n")
+    Path(folder, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
     return folder

@@ -26,9 +26,8 @@ def main() -> None:
         # Some of the dashboard's processes would outlive a supervisor that is killed. This shell's
         # input ends when the supervisor does, and it then kills the whole process group.
         watchdog = subprocess.Popen(["/bin/sh", "-c", "read _; kill -9 0"], stdin=subprocess.PIPE)
-        ray = subprocess.run(
-            [sys.executable, "-P", "-m", "rota.launch.ray_cluster.ray_session", *sys.argv[1:]]
-        )
+        session = [sys.executable, "-P", "-m", "rota.launch.ray_cluster.ray_session"]
+        ray = subprocess.run([*session, *sys.argv[1:]])
         supervisor_control.kill_session(os.getpid())
         watchdog.wait()
         has_been_up = has_been_up or os.path.exists(home.ray_info_file)

@@ -47,9 +47,8 @@ def probe() -> Capabilities:
     fingerprint, found = _fingerprint(), {}
     with suppress(OSError, ValueError, subprocess.SubprocessError):
         command = python_command(__name__, "print_slow_probes")
-        found = json.loads(
-            subprocess.check_output(command, stdin=subprocess.DEVNULL, timeout=3 * _TIMEOUT)
-        )
+        output = subprocess.check_output(command, stdin=subprocess.DEVNULL, timeout=3 * _TIMEOUT)
+        found = json.loads(output)
         _cache_path().parent.mkdir(parents=True, exist_ok=True)
         draft = _cache_path().with_suffix(f".{os.getpid()}")
         draft.write_text(json.dumps({"for": fingerprint, "found": found}))
@@ -135,13 +134,10 @@ def _java() -> Capabilities:
 
 
 def _run_java(*words: str) -> str:
+    java = ["java", "-XX:-UsePerfData", *words]
     with suppress(OSError, subprocess.SubprocessError):
-        return subprocess.check_output(
-            ["java", "-XX:-UsePerfData", *words],
-            stderr=subprocess.STDOUT,
-            timeout=_TIMEOUT,
-            errors="replace",
-        )
+        output = subprocess.check_output(java, stderr=subprocess.STDOUT, timeout=_TIMEOUT)
+        return output.decode(errors="replace")
     return ""
 
 

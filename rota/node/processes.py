@@ -227,18 +227,9 @@ def ancestors(process: Process) -> list[int]:
     return pids
 
 
-def _status_field(pid: int, name: bytes) -> int | None:
-    words = read(f"/proc/{pid}/status").partition(b"\n%s:" % name)[2].split(None, 1)
-    return int(words[0]) if words else None
-
-
-def owner(pid: int) -> int | None:
-    return _status_field(pid, b"Uid")
-
-
-def is_process(pid: int) -> bool:
-    """Tells a pid from a thread id, for which /proc has an entry too."""
-    return _status_field(pid, b"Tgid") == pid
+def number_after(content: bytes, key: bytes) -> int:
+    """Returns the number that follows a key in the content of a /proc file, or else 0."""
+    return int((content.partition(key)[2].split(None, 1) or [b"0"])[0])
 
 
 def shares_memory(child: Process, parent: Process | None) -> bool:

@@ -1,4 +1,4 @@
-"""Stores and reads the latest changes of state, for `rota events`. A row has one commit's."""
+"""Stores and reads the latest changes of state for `rota events`, in one row for each commit."""
 
 import sqlite3
 

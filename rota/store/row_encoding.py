@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections.abc import Mapping
+from itertools import starmap
 
 from msgspec import msgpack
 from msgspec.structs import astuple
@@ -38,12 +39,9 @@ def write_changes(database: sqlite3.Connection, changes: Changes, edits: Edits) 
 
 def _write_records(database: sqlite3.Connection, records: list[AccountingRecord]) -> None:
     numbered = enumerate(records, accounting.last_record(database) + 1)
-    insert_rows(
-        database, "INSERT INTO records", ((at, *_record_row(each)) for at, each in numbered)
-    )
-    insert_rows(
-        database, "INSERT INTO curves", (_curve_row(each) for each in records if each.curve)
-    )
+    insert_rows(database, "INSERT INTO records", starmap(_record_row, numbered))
+    curves = (_curve_row(each) for each in records if each.curve)
+    insert_rows(database, "INSERT INTO curves", curves)
 
 
 def _write_mail(database: sqlite3.Connection, changes: Changes) -> None:
@@ -100,8 +98,8 @@ def _write_other_tables(database: sqlite3.Connection, changes: Changes) -> None:
             insert_rows(database, "INSERT INTO reservations", [(key, _encode(reservation))])
         raise_counter(database, "last_reservation", key)
 
-    marks = None if changes.queue_flags is None else list(changes.queue_flags)
-    for name, value in (("marks", marks), ("clock", changes.clock), ("settings", changes.settings)):
+    flags = None if changes.queue_flags is None else list(changes.queue_flags)
+    for name, value in (("marks", flags), ("clock", changes.clock), ("settings", changes.settings)):
         if value is not None:
             insert_rows(database, "INSERT OR REPLACE INTO meta", [(name, _encode(value))])
 
@@ -129,10 +127,11 @@ def _curve_row(record: AccountingRecord) -> tuple[object, ...]:
     return record.attempt.job, record.attempt.index, record.attempt.id, _encode(record.curve)
 
 
-def _record_row(record: AccountingRecord) -> tuple[object, ...]:
+def _record_row(number: int, record: AccountingRecord) -> tuple[object, ...]:
     attempt, spec, cause = record.attempt, record.spec, record.cause
     (first, *others), total = attempt.grants, attempt.total
     return (
+        number,
         attempt.id,
         attempt.job,
         attempt.index,

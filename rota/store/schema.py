@@ -157,15 +157,12 @@ def create(path: str) -> None:
     """Creates an empty store unless there is one. It appears whole or not at all."""
     if os.path.lexists(path):
         return
-    temporary = f"{path}.new"
-    os.close(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600))
-    with (
-        translate_errors(path),
-        closing(sqlite3.connect(temporary, isolation_level=None)) as database,
-    ):
+    draft = f"{path}.new"
+    os.close(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600))
+    with translate_errors(path), closing(sqlite3.connect(draft, isolation_level=None)) as database:
         database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
         migrate(database, path)
-    replace_durably(temporary, path)
+    replace_durably(draft, path)
 
 
 def connect(path: str, *, writable: bool) -> sqlite3.Connection:

@@ -5,6 +5,7 @@ import os
 import sqlite3
 from collections.abc import Callable, Collection, Generator, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from itertools import groupby
 from operator import itemgetter
 from typing import TypeVar
@@ -88,12 +89,9 @@ class Store:
         with self._reporting_errors("read"):
             job = row_decoding.read_job(self._database, job_id)
             if job is not None and job.spec.dependencies:
-                known = [
-                    each
-                    for each in job.spec.dependencies
-                    if row_decoding.has_job(self._database, each.target.job)
-                ]
-                job.spec = replace(job.spec, dependencies=tuple(known))
+                exists = partial(row_decoding.has_job, self._database)
+                known = tuple(each for each in job.spec.dependencies if exists(each.target.job))
+                job.spec = replace(job.spec, dependencies=known)
             return job
 
     def reasons(self, job_id: int, index: int) -> list[str | None]:

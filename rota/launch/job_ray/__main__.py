@@ -1,7 +1,5 @@
 """Runs a node of a job's Ray, in a Python that may have no rota, or another release of it."""
 
-from __future__ import annotations
-
 import importlib
 import importlib.util
 import os

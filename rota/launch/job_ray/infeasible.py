@@ -4,8 +4,6 @@ Ray lets them wait for the autoscaler, unless that reports them as infeasible. A
 grow and has no autoscaler, so its head makes the report.
 """
 
-from __future__ import annotations
-
 import time
 from contextlib import suppress
 from itertools import count
@@ -31,10 +29,8 @@ def _report(gcs: Any, version: int) -> None:
     from ray.core.generated import autoscaler_pb2
 
     messages: Any = autoscaler_pb2
-    reply = messages.GetClusterResourceStateReply.FromString(
-        gcs.get_cluster_resource_state(timeout_s=_TIMEOUT)
-    )
-    state = reply.cluster_resource_state
+    reply = gcs.get_cluster_resource_state(timeout_s=_TIMEOUT)
+    state = messages.GetClusterResourceStateReply.FromString(reply).cluster_resource_state
     infeasible = [
         pending.request
         for pending in state.pending_resource_requests

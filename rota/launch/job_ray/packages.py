@@ -43,16 +43,12 @@ def _unpack(location: str, scratch: str) -> Path | None:
     if name.endswith(".whl"):
         shutil.copyfile(source, folder / name)
     elif name.endswith(".zip"):
-        _unzip(source, folder)
+        with zipfile.ZipFile(source) as archive:
+            for member in archive.infolist():
+                _keep_executable(archive.extract(member, folder), member.external_attr >> 16)
     else:
         _untar(source, folder)
     return folder
-
-
-def _unzip(source: str, folder: Path) -> None:
-    with zipfile.ZipFile(source) as archive:
-        for member in archive.infolist():
-            _keep_executable(archive.extract(member, folder), member.external_attr >> 16)
 
 
 def _untar(source: str, folder: Path) -> None:

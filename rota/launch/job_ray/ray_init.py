@@ -71,19 +71,15 @@ def _pop_node_arguments(arguments: dict[str, Any], share: dict[str, Any]) -> dic
             _warn(f"{name}={value}", reason)
 
     if share["hosts"] > 1 and not settings:
-        _warn_of_ignored_sizes(sizes | minor, share)
+        totals = "{num_cpus} CPUs and {num_gpus} GPUs".format(**share["totals"])
+        for name, value in (sizes | minor).items():
+            if value != share["totals"].get(name):
+                _warn(f"{name}={value}", f"it joins the job's Ray, with {totals} on all its hosts")
         return {}
     node = _smaller_than_job(sizes, share) | settings | minor
     if share["hosts"] > 1:
         _warn(", ".join(settings), "for that it gets a Ray on only the first of the job's hosts")
     return node
-
-
-def _warn_of_ignored_sizes(asked: dict[str, Any], share: dict[str, Any]) -> None:
-    for name, value in asked.items():
-        if value != share["totals"].get(name):
-            totals = "{num_cpus} CPUs and {num_gpus} GPUs".format(**share["totals"])
-            _warn(f"{name}={value}", f"it joins the job's Ray, with {totals} on all its hosts")
 
 
 def _smaller_than_job(sizes: dict[str, Any], share: dict[str, Any]) -> dict[str, Any]:

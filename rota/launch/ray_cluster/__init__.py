@@ -1,1 +1,1 @@
-"""Runs in the supervisor's child process: starts or joins Ray, and creates rota's actors on it."""
+"""Runs this machine's Ray node with rota on it, in a child process of the supervisor."""

@@ -25,8 +25,6 @@ from rota.launch.start_options import StartOptions
 
 _ESSENTIAL_PROCESSES = ("gcs_server", "raylet")
 _EARLIER_SESSIONS_KEPT = 2
-# Each of Ray's processes logs its statistics every minute, and would keep 3 GB of them.
-_ROTATION = {"RAY_ROTATION_MAX_BYTES": str(10 << 20), "RAY_ROTATION_BACKUP_COUNT": "1"}
 
 
 class _NodeWithoutStartTimeouts(Node):
@@ -54,8 +52,6 @@ class RayNode:
         (runtime / "ray").mkdir(0o700, exist_ok=True)
         folder = runtime / "ray" / "t"
         remove_old_sessions(folder)
-        for name, value in _ROTATION.items():
-            os.environ.setdefault(name, value)
         real_home, is_head = str(Path.home()), plan.mode != "join"
         dashboard_port, *agent_ports = free_ports(5)
         parameters = RayParams(

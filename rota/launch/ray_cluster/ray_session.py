@@ -1,20 +1,40 @@
-"""Runs this machine's Ray node with rota on it, as the supervisor's child, until Ray has gone."""
+"""Starts or joins Ray, creates rota's actors on it if this is the head, and waits for its end."""
 
+import asyncio
+import json
 import logging
 import os
 import signal
 import sys
+import time
+from contextlib import suppress
 
-from rota.launch.host_address import is_listening
-from rota.launch.ray_cluster import create_actors
-from rota.launch.ray_cluster.existing_ray import attach
+import ray
+from ray._private.services import find_gcs_addresses, get_webui_url_from_internal_kv
+from ray._raylet import AuthenticationMode, get_authentication_mode  # type: ignore[attr-defined]
+from ray.job_config import JobConfig
+
+import rota
+from rota.actors import node_check, registry
+from rota.actors.node_actors import create_node_actors
+from rota.actors.scheduler import Scheduler
+from rota.actors.share_tree import ShareTree
+from rota.capacity import autoscaler
+from rota.capacity.ray_nodes import live_nodes, own_node, this_node
+from rota.launch.host_address import is_listening, resolve_address
 from rota.launch.ray_cluster.join_check import RayHead
 from rota.launch.ray_cluster.ray_node import RayNode
 from rota.launch.start_options import StartOptions
 from rota.launch.supervisor_control import REFUSAL
-from rota.model.errors import Refused, RotaError
+from rota.model.cluster.ray_capacity import Autoscaling
+from rota.model.errors import Refused, RotaError, Unreachable
+from rota.node import processes
 from rota.node.spool import Spool
-from rota.protocol.cluster_folder import ClusterFolder, this_host
+from rota.protocol.cluster_folder import ClusterFolder, this_host, this_user
+from rota.protocol.deployment import Deployment
+
+_NAME_ON_DASHBOARD = "rota: see Overview > Events, or `rota web`"
+_POLL_INTERVAL = 2.0
 
 log = logging.getLogger(__name__)
 
@@ -23,25 +43,113 @@ def run(home: ClusterFolder, plan: StartOptions, *, closed: bool) -> None:
     spool = Spool(home, this_host())
     spool.prepare()
     if plan.mode == "address":
-        attach(home, plan, closed=closed)
+        _run_on_existing_ray(home, plan, closed=closed)
         return
 
     if plan.mode == "join":
         RayHead(plan.address or "").check_can_join(plan)
         node = RayNode(spool.runtime, plan)
     else:
-        deployment = create_actors.deployment_for(home, plan, plan.autoscaling_config)
+        deployment = _deployment_for(home, plan, plan.autoscaling_config)
         if plan.mode == "head" and is_listening(f"{plan.ip}:{plan.port}"):
             raise Refused(f"port {plan.port} is in use; choose another with --port")
         node = RayNode(spool.runtime, plan)
-        create_actors.connect(node.address, plan.ip, node.folder)
-    create_actors.write_facts(home, node.facts())
+        connect(node.address, plan.ip, node.folder)
+    _write_facts(home, node.facts())
     if plan.mode != "join":
-        create_actors.create_head_actors(deployment, RayHead(node.address), closed=closed)
+        _create_head_actors(deployment, RayHead(node.address), closed=closed)
     log.info("Ray is up")
 
     while node.is_alive:
         signal.sigtimedwait([signal.SIGCHLD], 1.0)
+
+
+def _run_on_existing_ray(home: ClusterFolder, plan: StartOptions, *, closed: bool) -> None:
+    """Creates rota's actors on a Ray that somebody else has started, and waits for its end."""
+    address = _resolve_ray_address(plan.address or "auto")
+    head, config = RayHead(address), plan.autoscaling_config
+    config_in_use = config or autoscaler.config_in_use(address)
+    deployment = _deployment_for(home, plan, config_in_use)
+    if config is not None and not deployment.autoscaling.types:
+        missing = "worker in available_node_types that gives its resources.CPU"
+        raise Refused(f"{config} has no {missing}")
+    if deployment.runs_as_submitters and get_authentication_mode() != AuthenticationMode.TOKEN:
+        raise Refused("this Ray takes work from anybody, so --shared needs RAY_AUTH_MODE=token")
+    try:
+        connect(address, plan.ip)
+    except (ConnectionError, RuntimeError) as error:
+        reason = str(error).splitlines()[0]
+        raise Unreachable(f"this machine is no node of the Ray at {address}: {reason}") from None
+
+    node = own_node()
+    if (problem := asyncio.run(node_check.find_problem(node, deployment))) is not None:
+        raise Refused(f"this machine's Ray node cannot take rota: {problem}")
+    other = head.read_deployment()
+    has_scheduler = registry.SCHEDULER in registry.existing()
+    if other and has_scheduler and (other.head, other.home) != (deployment.head, deployment.home):
+        raise Refused(f"this Ray has a rota already, in {other.home} on {other.head}")
+    dashboard = get_webui_url_from_internal_kv()  # type: ignore[no-untyped-call]
+    url = f"http://{dashboard}" if dashboard else None
+    _write_facts(home, {"node": this_node(), "address": address, "dashboard_url": url})
+    _create_head_actors(deployment, head, closed=closed)
+    while is_listening(address) and this_node() in {node.id for node in live_nodes()}:
+        time.sleep(_POLL_INTERVAL)
+
+
+def _resolve_ray_address(address: str) -> str:
+    if address == "auto":
+        address = os.environ.get("RAY_ADDRESS", "auto")
+    if address != "auto":
+        return resolve_address(address)
+    known = set()
+    for each in find_gcs_addresses():  # type: ignore[no-untyped-call]
+        with suppress(Refused):
+            known.add(resolve_address(each))
+    if len(live := sorted(filter(is_listening, known))) > 1:
+        raise Refused(f"several Rays run on this machine; name one: {', '.join(live)}")
+    if not live:
+        raise Unreachable("no Ray runs on this machine; `rota start --head` starts one")
+    return live[0]
+
+
+def _deployment_for(home: ClusterFolder, plan: StartOptions, autoscaling: str | None) -> Deployment:
+    return Deployment(
+        version=rota.__version__,
+        head=this_host(),
+        home=home.path,
+        is_personal=home.is_personal,
+        starter=this_user(),
+        is_shared=plan.is_shared,
+        owns_ray=plan.mode != "address",
+        autoscaling=autoscaler.read_config(autoscaling) if autoscaling else Autoscaling(),
+    )
+
+
+def connect(address: str, ip: str | None, folder: str | None = None) -> None:
+    ray.init(
+        address,
+        namespace=registry.NAMESPACE,
+        job_config=JobConfig(metadata={"job_name": _NAME_ON_DASHBOARD}),
+        log_to_driver=False,
+        logging_level=logging.WARNING,
+        _node_ip_address=ip,
+        _temp_dir=folder,
+    )
+
+
+def _create_head_actors(deployment: Deployment, head: RayHead, *, closed: bool) -> None:
+    head.publish_deployment(deployment)
+    node = own_node()
+    registry.create(ShareTree, registry.SHARE_TREE, node.id, deployment.home)
+    registry.create(Scheduler, registry.SCHEDULER, node.id, deployment, closed)
+    create_node_actors(deployment, deployment.head, node)
+
+
+def _write_facts(home: ClusterFolder, facts: dict[str, object]) -> None:
+    """Records the running Ray's address, node and processes, for `rota status` and `rota stop`."""
+    with open(f"{home.ray_info_file}.new", "w") as file:
+        json.dump(facts | {"supervisor": os.getsid(0), "boot": processes.boot_id()}, file)
+    os.replace(file.name, home.ray_info_file)
 
 
 def main() -> None:

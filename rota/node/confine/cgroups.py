@@ -156,11 +156,8 @@ def _entry(path: str, key: bytes) -> int:
 
 
 def _write(path: str, value: object) -> None:
-    descriptor = os.open(path, os.O_WRONLY | os.O_TRUNC)
-    try:
-        os.write(descriptor, str(value).encode())
-    finally:
-        os.close(descriptor)
+    with open(os.open(path, os.O_WRONLY | os.O_TRUNC), "wb", buffering=0) as file:
+        file.write(str(value).encode())
 
 
 def _remove(folder: str) -> None:

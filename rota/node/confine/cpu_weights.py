@@ -54,7 +54,7 @@ class CpuWeights:
     def __init__(self, fallback: WeightMethod) -> None:
         self.fallback = fallback
         self._base_nice = os.getpriority(os.PRIO_PROCESS, 0)
-        self._balance = WeightController()
+        self._controller = WeightController()
         self._cpu_before: dict[int, Seconds] = {}
         self._updated_at = time.monotonic()
         self._nice_given: dict[int, int] = {}
@@ -65,7 +65,7 @@ class CpuWeights:
         for key, task in tasks.items():
             if task.started >= self._updated_at:
                 self._cpu_before[key] = 0.0
-        claims = {
+        samples = {
             key: TaskSample(
                 task.tickets,
                 task.cpu_seconds - self._cpu_before.get(key, task.cpu_seconds),
@@ -82,11 +82,11 @@ class CpuWeights:
         # A correction that could not be taken back would do more harm than good.
         all_in_cgroups = all(task.group and task.group.cpu for task in tasks.values())
         correct = all_in_cgroups or self.fallback is not WeightMethod.NICE_ONE_WAY
-        weights = self._balance.weights(claims, elapsed, correct=correct)
-        each = {key: weights[key] / self._competitor_count(task) for key, task in tasks.items()}
-        heaviest = max(each.values())
+        weights = self._controller.weights(samples, elapsed, correct=correct)
+        split = {key: weights[key] / self._competitor_count(task) for key, task in tasks.items()}
+        heaviest = max(split.values())
         for key, task in tasks.items():
-            self._apply(key, task, weights[key], nice_for(each[key] / heaviest))
+            self._apply(key, task, weights[key], nice_for(split[key] / heaviest))
 
     def reset(self, tasks: Mapping[int, WeightedTask]) -> None:
         """Restores equal weights, as far as this host can."""

@@ -30,25 +30,20 @@ def review(offered: Bytes | None, orders: Iterable[Start], using: Mapping[int, B
     free = max(min(offered or machine.total, machine.total) - reserved, 0)
     largest = max(using, key=using.__getitem__)
     size = using[largest]
+    used = f"it asked for no memory and used {format_size(size)}"
     advice = "ask for what it needs with --memory"
 
     share_left = max(free - sum(using.values()), UNRESERVED_ALLOWANCE - size)
     if share_left < 0:
         others = len(using) - 1
         shared = f", for it and {others} more such tasks" if others else ""
-        message = (
-            f"it asked for no memory and used {format_size(size)}, but only {format_size(free)} "
-            f"of its host's memory was not reserved by other jobs{shared}; {advice}"
-        )
-        return Review(0, largest, Cause("memory_limit", message))
+        room = f"only {format_size(free)} of its host's memory was not reserved by other jobs"
+        return Review(0, largest, Cause("memory_limit", f"{used}, but {room}{shared}; {advice}"))
 
     # A task that is smaller than the safety margin is not what has filled the machine.
     least = max(_LEAST_AVAILABLE, int(_LEAST_AVAILABLE_PART * machine.total))
     spare = machine.available + psutil.swap_memory().free - least
     if (machine_left := max(spare, least - size)) < 0:
-        message = (
-            f"it asked for no memory and used {format_size(size)}, "
-            f"and its host was about to run out; {advice}"
-        )
+        message = f"{used}, and its host was about to run out; {advice}"
         return Review(0, largest, Cause("memory_limit", message))
     return Review(min(share_left, machine_left))

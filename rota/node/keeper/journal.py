@@ -3,7 +3,6 @@
 A write may fail. The ends are then kept in memory, and the file is rewritten once it can be.
 """
 
-import errno
 import os
 import time
 from collections.abc import Iterable
@@ -14,7 +13,7 @@ from msgspec import DecodeError, msgpack
 from rota.model.messages.host_reports import Ended
 from rota.model.units import Seconds
 from rota.node.keeper.framing import frame
-from rota.node.shepherd.protocol import take_frames
+from rota.node.shepherd.protocol import take_frames, write_whole
 from rota.node.spool import Spool
 
 _REWRITE_ABOVE = 1 << 20
@@ -46,7 +45,7 @@ class Journal:
         self._unsynced[report.attempt] = time.monotonic()
         if self.failure is None:  # Nothing may follow a torn entry.
             try:
-                self._size += _write(self._file, frame(report))
+                self._size += write_whole(self._file, frame(report), self._size)
                 return
             except OSError as error:
                 self.failure = error.strerror
@@ -92,7 +91,7 @@ class Journal:
         self._close()
         try:
             self._file = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
-            self._size = _write(self._file, b"".join(map(frame, self.ended.values())))
+            self._size = write_whole(self._file, b"".join(map(frame, self.ended.values())), 0)
             if self.ended:
                 os.fdatasync(self._file)
             draft.replace(self._path)
@@ -112,9 +111,3 @@ class Journal:
             with suppress(OSError):
                 os.close(self._file)
         self._file = -1
-
-
-def _write(file: int, content: bytes) -> int:
-    if os.write(file, content) < len(content):
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-    return len(content)

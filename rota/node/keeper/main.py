@@ -11,26 +11,19 @@ import math
 import os
 import secrets
 from contextlib import suppress
+from itertools import count
 
 from rota.model import dialects
 from rota.model.messages import host_orders, host_reports
 from rota.model.messages.host_orders import ApplySettings, HostOrder, Start, Stop
-from rota.model.messages.host_reports import (
-    Ended,
-    HostReport,
-    Inventory,
-    Returned,
-    Sampled,
-    StillOnHost,
-)
+from rota.model.messages.host_reports import Ended, HostReport, Inventory, Returned, StillOnHost
 from rota.model.settings.site import ExecutionSettings
-from rota.node.confine.core_binding import choose_cores
 from rota.node.keeper import code_version, framing
 from rota.node.keeper.child_processes import ChildProcesses
 from rota.node.keeper.journal import Journal
 from rota.node.keeper.query_server import QueryServer
 from rota.node.keeper.shepherd_pool import ShepherdPool
-from rota.node.keeper.shepherd_watchdog import ShepherdWatchdog
+from rota.node.keeper.shepherd_watchdog import check_shepherds
 from rota.node.keeper.sockets import KeeperSockets
 from rota.node.keeper.start_queue import QueueKey, StartQueues
 from rota.node.processes import ProcessIdentity
@@ -38,7 +31,6 @@ from rota.node.shepherd import host_lease
 from rota.node.spool import Spool
 from rota.node.tasks import exit_reports
 from rota.node.tasks.run_builder import LaunchCache, PreparedLaunch, build_run
-from rota.node.tasks.starter_setup import add_starter
 from rota.node.usage.monitor import TaskMonitor
 from rota.node.user_identity import UnknownUser
 
@@ -110,9 +102,8 @@ class Keeper:
         importlib.import_module("rota.node.kinds.registry")
         for dialect in dialects.DIALECTS.values():
             dialects.hook(dialect, "task_environment")
-        watchdog = ShepherdWatchdog(self._spool, self._pool)
-        while True:
-            watchdog.check()
+        for check_number in count(1):
+            check_shepherds(self._spool, self._pool, check_number)
             self._journal.recover()
             self._pool.remove_retained_files()
             failure, spool = self._journal.failure, self._spool.path
@@ -242,21 +233,15 @@ class Keeper:
         self._report(exit_reports.not_started(order, code, why))
 
     def _start(self, order: Start, prepared: PreparedLaunch) -> None:
-        cores = []
-        if order.limits.bind:
-            taken = (shepherd.cores for shepherd in self._pool.busy.values())
-            cores = choose_cores(order.resources.cpus, taken)
+        cores = self._pool.choose_cores(order.resources.cpus) if order.limits.bind else []
         scratch = self._scratch or f"{self._spool.scratch_parent(prepared.identity)}/"
         if self._scratch and prepared.identity:  # Another user must not be able to guess the name.
             scratch += f"{secrets.token_hex(4)}-"
-        run = build_run(order, prepared, scratch, cores, self._spool.lease)
-        if order.kinds or order.grants:
-            add_starter(order, prepared, run, self._spool)
-        self._pool.run(order, run)
+        self._pool.run(order, build_run(order, prepared, self._spool, scratch, cores))
         self._monitor.started(order)
 
     def task_suspended_or_resumed(self, order: Start) -> None:
-        self._send_now(StillOnHost(order.attempt))
+        self._send(StillOnHost(order.attempt))
 
     def last_seen(self, order: Start) -> set[ProcessIdentity]:
         meter = self._monitor.meters.get(order.attempt)
@@ -265,13 +250,9 @@ class Keeper:
     def is_unwritten(self, attempt: int) -> bool:
         return attempt in self._journal.unwritten
 
-    def _send_now(self, report: HostReport) -> None:
-        self._unsent.append(report)
-        self._send()
-
-    def _send_sample(self, report: Sampled) -> None:
+    def _send_sample(self, report: HostReport) -> None:
         if self._host is not None and self._host.transport.get_write_buffer_size() < _MOST_UNREAD:
-            self._send_now(report)
+            self._send(report)
 
     def task_ended(self, report: Ended) -> None:
         """If an earlier keeper has recorded this end, its report is the more complete one."""
@@ -296,7 +277,9 @@ class Keeper:
         self._unsent.append(report)
         self._keep_ticking()
 
-    def _send(self) -> None:
+    def _send(self, *reports: HostReport) -> None:
+        """Sends the reports that have gathered, and then these."""
+        self._unsent += reports
         if self._unsent and self._host is not None:
             self._host.write(framing.frame(self._unsent))
             self._sent_at = self._loop.time()

@@ -64,13 +64,11 @@ class OrphanCleanup:
             await asyncio.sleep(pause)  # Orphans get their new parent after the socket closes.
             everything = processes.all_processes()
             grouped = Cgroup(*group).pids() if group else []
-            roots = _session(status, everything) + [
-                each
-                for each in everything
-                if each.pid in grouped
-                or each.identity in known
-                or (each.parent == os.getpid() and each.pid not in self._children)
-            ]
+            roots = _session(status, everything)
+            for each in everything:
+                is_orphan = each.parent == os.getpid() and each.pid not in self._children
+                if is_orphan or each.pid in grouped or each.identity in known:
+                    roots.append(each)
             table = processes.ProcessTable(everything)
             tree = roots + [each for root in roots for each in table.take_descendants(root.pid)]
             if not (alive := [process for process in tree if process.state != b"Z"]):

@@ -1,10 +1,12 @@
 """Answers a gateway's queries about running tasks, on the keeper's second socket.
 
-Each connection carries one query and its answer.
+Each connection carries one query and its answer. A query inspects tasks' process trees, or charges
+a task for usage outside its tree: that of an adopted process, or a reported CPU rate.
 """
 
 import asyncio
 import os
+import time
 from contextlib import closing, suppress
 
 from msgspec import Struct, msgpack
@@ -14,13 +16,15 @@ from rota.model.errors import Refused, Unreachable
 from rota.node import processes
 from rota.node.keeper import framing
 from rota.node.keeper.shepherd_pool import ShepherdPool
+from rota.node.processes import ProcessIdentity, number_after
 from rota.node.spool import Spool
-from rota.node.usage.adopted_processes import Adoptions, report_rate
 from rota.node.usage.monitor import TaskMonitor
-from rota.node.usage.sampler import Member, Sample
+from rota.node.usage.sampler import Member, Sample, measure
+from rota.node.usage.task_meter import Adoption, counters
 
 _TIMEOUT = 5.0
 _LONGEST_COMMAND = 300
+_EITHER_OR = "a task's outside usage is counted by pid or by its reports, and not both ways"
 
 
 class Inspect(Struct, tag=True):
@@ -44,12 +48,10 @@ async def ask(spool: Spool, query: Query) -> list[ProcessTree]:
             reader, writer = await asyncio.open_unix_connection(spool.query_socket)
             with closing(writer):
                 writer.write(framing.frame(query))
-                answer = msgpack.decode(
-                    await framing.read_frame(reader), type=list[ProcessTree] | str
-                )
+                reply = await framing.read_frame(reader)
     except (OSError, asyncio.IncompleteReadError):
         raise Unreachable(f"the keeper of host {spool.host} does not answer") from None
-    if isinstance(answer, str):
+    if isinstance(answer := msgpack.decode(reply, type=list[ProcessTree] | str), str):
         raise Refused(answer)
     return list(answer)
 
@@ -58,7 +60,7 @@ class QueryServer:
     def __init__(self, pool: ShepherdPool, monitor: TaskMonitor) -> None:
         self._pool = pool
         self._monitor = monitor
-        self._adoptions = Adoptions()
+        self._charged: set[ProcessIdentity] = set()  # the processes that some task has adopted
 
     async def serve_connection(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
@@ -78,28 +80,53 @@ class QueryServer:
             self._charge(query)
             return []
         await monitor.sample_tasks(query.attempts)
-        meters, samples = monitor.meters, monitor.samples
-        sampled = [attempt for attempt in query.attempts if attempt in samples]
         return [
-            ProcessTree(meters[key].live, _views(samples[key]), meters[key].curve)
-            for key in sampled
+            ProcessTree(monitor.meters[key].live, _views(sample), monitor.meters[key].curve)
+            for key in query.attempts
+            if (sample := monitor.samples.get(key))
         ]
 
     def _charge(self, charge: Charge) -> None:
-        meters = self._monitor.meters
         if charge.attempt not in self._monitor.samples or charge.attempt not in self._pool.busy:
             raise Refused("the task is not running")
-        meter = meters[charge.attempt]
-        if charge.pid is None:
-            report_rate(meter, charge.cpus)
-        else:
-            taken = {shepherd.pid for shepherd in self._pool.busy.values()}
-            taken |= {pid for each in meters.values() for pid in each.adopted_pids()}
-            shepherd = self._pool.busy[charge.attempt].pid
-            identity = self._monitor.samples[charge.attempt].status.get("identity")
-            uid = identity[0] if identity else os.getuid()
-            self._adoptions.adopt(meter, shepherd, charge.pid, uid, taken)
+        meter = self._monitor.meters[charge.attempt]
+        if charge.pid is not None:
+            self._adopt(charge.attempt, charge.pid)
+        elif meter.adoptions:
+            raise Refused(_EITHER_OR)
+        else:  # The rate applies from the latest sample on, and replaces any earlier rate.
+            meter.reported_cpus = charge.cpus
         self._monitor.save()
+
+    def _adopt(self, attempt: int, pid: int) -> None:
+        meters, busy = self._monitor.meters, self._pool.busy
+        meter, shepherd = meters[attempt], busy[attempt].pid
+        identity = self._monitor.samples[attempt].status.get("identity")
+        process, status = processes.find(pid), processes.read(f"/proc/{pid}/status")
+        is_process = number_after(status, b"\nTgid:") == pid  # /proc has entries for threads too.
+        if process is None or process.state == b"Z" or not is_process:
+            raise Refused(f"there is no process {pid} on this host")
+        if number_after(status, b"\nUid:") != (identity[0] if identity else os.getuid()):
+            raise Refused(f"process {pid} is another user's")
+        if meter.reported_cpus:
+            raise Refused(_EITHER_OR)
+
+        above = {pid, *processes.ancestors(process)}
+        if above & {shepherd, *meter.adopted_pids()} and pid != shepherd:
+            return  # It is counted already.
+        below = processes.descendants(pid)
+        taken = {os.getpid(), *(each.pid for each in busy.values())}
+        taken |= {adopted for each in meters.values() for adopted in each.adopted_pids()}
+        if taken & {*above, *(each.pid for each in below)}:
+            raise Refused(f"process {pid}, or one above or below it, belongs to a job or to rota")
+
+        # Its past usage is charged only if it can have been started for this task alone.
+        age = time.clock_gettime(time.CLOCK_BOOTTIME) - process.started / processes.TICKS_PER_SECOND
+        self._charged = {each for each in self._charged if processes.find(each[0]) is not None}
+        is_new = age <= time.monotonic() - meter.started and process.identity not in self._charged
+        members = [] if is_new else measure([process, *below], {})
+        meter.adoptions.append(Adoption(pid, process.started, counters(members)))
+        self._charged.add(process.identity)
 
 
 def _views(sample: Sample) -> list[ProcessView]:

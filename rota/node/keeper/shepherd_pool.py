@@ -1,12 +1,12 @@
 """Starts and reuses shepherds, adopts those of an earlier keeper, and handles their deaths."""
 
 import asyncio
-import errno
 import logging
 import os
 import secrets
 import socket
 import sys
+from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
@@ -66,6 +66,12 @@ class ShepherdPool:
     @property
     def orders(self) -> list[Start]:
         return [shepherd.order for shepherd in self.busy.values() if shepherd.order]
+
+    def choose_cores(self, count: int) -> list[int]:
+        """Picks the lowest free cores, or the least shared if more CPUs are offered than exist."""
+        holders = Counter(core for shepherd in self.busy.values() for core in shepherd.cores)
+        best_first = sorted(os.sched_getaffinity(0), key=lambda core: (holders[core], core))
+        return sorted(best_first[:count])
 
     def run(self, order: Start, run: Run) -> None:
         shepherd = self._idle.pop() if self._idle else self._spawn()
@@ -147,8 +153,7 @@ class ShepherdPool:
                 socket.socket(socket.AF_UNIX) as listener,
                 open(self._spool.shepherds / name, "wb", buffering=0) as status,
             ):
-                if status.write(bytes(protocol.STATUS_FILE_SIZE)) < protocol.STATUS_FILE_SIZE:
-                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+                protocol.write_whole(status.fileno(), bytes(protocol.STATUS_FILE_SIZE), 0)
                 listener.bind(str(self._socket(name)))
                 listener.listen()
                 passed = [theirs.fileno(), listener.fileno(), status.fileno()]
@@ -232,7 +237,8 @@ class ShepherdPool:
             return
         seen.update(self._listener.last_seen(order))
         if (status := self._spool.stable_status(shepherd.name)) is None:
-            report = exit_reports.status_lost(order)
+            why = "the rota process that watched over it died, and its status file cannot be read"
+            report = exit_reports.not_started(order, "shepherd_lost", why)
             await self._orphans.kill_processes({}, seen)
         else:
             report = await self._orphans.end_task(order, status, outcome, seen)
@@ -264,7 +270,7 @@ class ShepherdPool:
             self._socket(name).unlink()
         with suppress(OSError):
             (self._spool.shepherds / name).unlink(missing_ok=True)
-            if self._last_group is not None:  # This one's may still be in use, and go next time.
+            if self._last_group is not None:  # A group that is still in use is removed next time.
                 self._last_group.remove_empty(keep=set(os.listdir(self._spool.shepherds)))
 
 

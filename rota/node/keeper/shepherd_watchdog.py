@@ -2,9 +2,7 @@
 
 import math
 import time
-from itertools import count
 
-from rota.node.keeper.shepherd_connection import ShepherdConnection
 from rota.node.keeper.shepherd_pool import ShepherdPool
 from rota.node.spool import Spool
 
@@ -12,34 +10,22 @@ _CHECK_ALL_EVERY = 10  # The checks in between cover only the shepherds that wer
 _HUNG_AFTER = 5.0  # Before this, a spawn is only slow.
 
 
-class ShepherdWatchdog:
-    def __init__(self, spool: Spool, pool: ShepherdPool) -> None:
-        self._spool = spool
-        self._pool = pool
-        self._checks = count(1)
-
-    def check(self) -> None:
-        checks_all = next(self._checks) % _CHECK_ALL_EVERY == 0
-        for attempt, shepherd in self._pool.busy.items():
-            if (shepherd.needs_check or checks_all) and not shepherd.is_closed:
-                self._check_one(attempt, shepherd)
-
-    def _check_one(self, attempt: int, shepherd: ShepherdConnection) -> None:
+def check_shepherds(spool: Spool, pool: ShepherdPool, check_number: int) -> None:
+    checks_all = check_number % _CHECK_ALL_EVERY == 0
+    for attempt, shepherd in pool.busy.items():
+        if shepherd.is_closed or not (shepherd.needs_check or checks_all):
+            continue
         shepherd.resume_if_stopped()
-        status, now = self._spool.status(shepherd.name), time.monotonic()
+        status, now = spool.status(shepherd.name), time.monotonic()
         if status.get("attempt") != attempt:
-            return
-        if (spawning := status.get("spawning")) is None:
-            shepherd.needs_check = shepherd.stopped_as is not None
-            return
+            continue
+        spawning, is_ending = status.get("spawning"), shepherd.stopped_as is not None
+        shepherd.needs_check = spawning is not None or is_ending
+        if spawning is None or now - spawning["since"] < _HUNG_AFTER:
+            continue
 
-        shepherd.needs_check = True
-        if now - spawning["since"] < _HUNG_AFTER:
-            return
         is_in_epilog = spawning["outcome"][0] is not None and spawning["deadline"] < math.inf
-        if shepherd.stopped_as is not None and is_in_epilog:  # The command's outcome stands.
-            self._pool.give_up(shepherd, spawning["outcome"])
-        elif shepherd.stopped_as is not None:
-            self._pool.give_up(shepherd, (None, None, shepherd.stopped_as, ""))
-        elif now >= spawning["deadline"]:
-            self._pool.give_up(shepherd, spawning["outcome"])
+        if is_ending and not is_in_epilog:  # In an epilog, the command's outcome stands.
+            pool.give_up(shepherd, (None, None, shepherd.stopped_as, ""))
+        elif is_ending or now >= spawning["deadline"]:
+            pool.give_up(shepherd, spawning["outcome"])

@@ -52,13 +52,12 @@ class SaveDetector:
             files, now = self._change_times(), time.monotonic()
             changed = {path for path, moment in files.items() if self._files.get(path) != moment}
             self._files = files
+            is_quiet = now - self._changed_at > _COMPLETE_AFTER
             if changed:
                 self._has_saved_again |= not changed.isdisjoint(self._complete)
                 self._unfinished |= changed
                 self._changed_at = now
-            elif (
-                self._unfinished and now - self._changed_at > _COMPLETE_AFTER and self._is_closed()
-            ):
+            elif self._unfinished and is_quiet and self._is_closed():
                 self._output_at_save = self._output()
                 self._complete |= self._unfinished & files.keys()
                 self._unfinished = set()
@@ -87,5 +86,4 @@ class SaveDetector:
 
 
 def _written(process: Path) -> int:
-    counters = processes.read(f"{process}/io", is_short=True)
-    return int((counters.partition(b"wchar:")[2].split() or [b"0"])[0])
+    return processes.number_after(processes.read(f"{process}/io", is_short=True), b"wchar:")

@@ -68,7 +68,7 @@ class Staging(Kind[kinds.Staging]):
             self._inputs.write_bytes(msgpack.encode(FileSource({b".": folder}).entries()))
             restore_outputs(folder, checkpoint_name(self.input.id))
         except (RotaError, OSError) as error:
-            why = f"its inputs did not reach {self.input.host}: {_why(error)}"
+            why = f"its inputs did not reach {self.input.host}: {describe_error(error)}"
             raise StepFailure(TRANSFER_FAILED, why) from None
 
     def started(self, running: RunningCommand) -> None:
@@ -99,7 +99,7 @@ class Staging(Kind[kinds.Staging]):
             failure = _error_from(lambda: outputs.skipping_unreadable(send_files))
             if failure is not None:
                 what = "outputs" if is_final else "checkpoint"
-                write_to_log(f"cannot deliver the {what}: {_why(failure)}")
+                write_to_log(f"cannot deliver the {what}: {describe_error(failure)}")
         has_arrived = failure is None
         problems = [each for each in outputs.problems if has_succeeded or not each.is_absence]
         for problem in problems:
@@ -166,9 +166,9 @@ class Staging(Kind[kinds.Staging]):
         os._exit(1)
 
     def _fail_undelivered(self, save: Callable[[], None], failure: Exception) -> None:
-        failed = f"its outputs did not reach {self.options.host}: {_why(failure)}"
+        failed = f"its outputs did not reach {self.options.host}: {describe_error(failure)}"
         if error := _error_from(save):
-            lost = f"{failed}. Nor could {self.input.host} keep them: {_why(error)}"
+            lost = f"{failed}. Nor could {self.input.host} keep them: {describe_error(error)}"
             raise StepFailure("missing_output", lost)
         how = f"{self.input.host} keeps them; `rota deliver {self.input.id}` tries again"
         raise StepFailure(UNDELIVERED, f"{failed}. {how}")
@@ -176,11 +176,8 @@ class Staging(Kind[kinds.Staging]):
     @cached_property
     def _client(self) -> StagingClient:
         request = {"op": "carry", "id": self.input.id, "attempt": self.order.attempt}
-        gateway, secret, key = (
-            GatewayClient(ClusterFolder.find()),
-            self.options.encrypt_patterns,
-            self.options.key,
-        )
+        gateway = GatewayClient(ClusterFolder.find())
+        secret, key = self.options.encrypt_patterns, self.options.key
         return StagingClient(lambda message: gateway.exchange(request, message)[1], secret, key)
 
     @property
@@ -206,7 +203,3 @@ def _error_from(work: Callable[[], object]) -> Exception | None:
     except (RotaError, OSError) as error:
         return error
     return None
-
-
-def _why(error: Exception) -> str:
-    return describe_error(error) if isinstance(error, OSError) else str(error)

@@ -91,11 +91,8 @@ class VirtualMachine(Kind[kinds.VirtualMachine]):
 
     def _charge(self, hypervisor: processes.Process) -> None:
         """Charges the task for a hypervisor that another daemon started, and will wait for."""
-        gateway, used, since = (
-            GatewayClient(ClusterFolder.find()),
-            0.0,
-            time.monotonic() - _CHARGE_EVERY,
-        )
+        gateway = GatewayClient(ClusterFolder.find())
+        used, since = 0.0, time.monotonic() - _CHARGE_EVERY
         while now := processes.find_again(hypervisor.identity):
             rate = (now.user_cpu + now.system_cpu - used) / (time.monotonic() - since)
             used, since = now.user_cpu + now.system_cpu, time.monotonic()

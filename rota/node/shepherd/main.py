@@ -6,7 +6,6 @@ time limit itself, leaves the result in its status file, and accepts the next ke
 
 from __future__ import annotations
 
-import errno
 import marshal
 import os
 import select
@@ -51,17 +50,12 @@ class StatusFile:
         content = protocol.pack(status)
         try:
             if (missing := len(content) + room_to_grow - self._size) > 0:
-                self._write(bytes(missing), self._size)
-                self._size += missing
-            self._write(content, 0)
+                self._size += protocol.write_whole(self._descriptor, bytes(missing), self._size)
+            protocol.write_whole(self._descriptor, content, 0)
         except OSError as error:
             self.failure = f"cannot write to rota's spool: {error.strerror}"
             return False
         return True
-
-    def _write(self, content: bytes, position: int) -> None:
-        if os.pwrite(self._descriptor, content, position) < len(content):
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
 class Shepherd:
@@ -170,10 +164,10 @@ class Shepherd:
             self._send(("spent", None))
         self._send(("ended", status["result"]))
 
-    def _wait(self, deadline: float | None) -> list[Any]:
-        timeout = _LONGEST_WAIT if deadline is None else deadline - time.monotonic()
+    def _wait(self, deadline: float) -> list[Any]:
+        timeout = min(max(deadline - time.monotonic(), 0), _LONGEST_WAIT)
         messages = []
-        for descriptor, _ in self._events.poll(min(max(timeout, 0), _LONGEST_WAIT) * 1000):
+        for descriptor, _ in self._events.poll(timeout * 1000):
             if descriptor == self._child_ended:
                 os.read(descriptor, 65536)
             elif descriptor == self._keeper:

@@ -7,7 +7,9 @@ only for a keeper of its own `VERSION`. A keeper adopts the shepherds of any ver
 
 from __future__ import annotations
 
+import errno
 import marshal
+import os
 import signal
 
 TYPE_CHECKING = False
@@ -47,6 +49,13 @@ def first(content: bytes) -> Any:
     """Returns the message at the start of a file, or None. Any bytes after it are stale."""
     size = int.from_bytes(content[:4], "big")
     return marshal.loads(content[4 : 4 + size]) if 0 < size <= len(content) - 4 else None
+
+
+def write_whole(descriptor: int, content: bytes, position: int) -> int:
+    """Returns the number of bytes written. A short write is raised as a full disk."""
+    if os.pwrite(descriptor, content, position) < len(content):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    return len(content)
 
 
 def take_frames(buffer: bytearray) -> list[bytes]:

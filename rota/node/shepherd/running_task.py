@@ -142,11 +142,10 @@ class RunningTask:
         return time.monotonic() - self._started - self.result["suspended_seconds"]
 
     @property
-    def deadline(self) -> float | None:
+    def deadline(self) -> float:
         if self._kill_at is not None:
             return self._kill_at
-        soonest = min(self._next_alarm, math.inf if self.is_command_over else self._lease_due)
-        return None if soonest == math.inf else soonest
+        return min(self._next_alarm, math.inf if self.is_command_over else self._lease_due)
 
     @property
     def _next_alarm(self) -> float:
@@ -156,9 +155,11 @@ class RunningTask:
         return self._started + self.result["suspended_seconds"] + self._alarms[0][0]
 
     def handle_deadlines(self) -> None:
-        while (deadline := self.deadline) is not None and deadline <= time.monotonic():
+        while (deadline := self.deadline) <= time.monotonic():
             if self._kill_at is not None:
-                self._kill_all()
+                self._signal(signal.SIGKILL)
+                self._kill_at = time.monotonic() + _KILL_AGAIN_AFTER
+                self._first_killed_at = min(self._first_killed_at, self._kill_at)
             elif deadline == self._next_alarm:
                 self.raise_alarm(self._alarms.pop(0))
             else:
@@ -222,11 +223,6 @@ class RunningTask:
                 os.kill(self.pid, protocol.ENDING_SIGNAL)
             should_notify = self._run["notify"] and reason is not None
             self._signal(signal.SIGUSR2 if should_notify else signal.SIGTERM, signal.SIGCONT)
-
-    def _kill_all(self) -> None:
-        self._signal(signal.SIGKILL)
-        self._kill_at = time.monotonic() + _KILL_AGAIN_AFTER
-        self._first_killed_at = min(self._first_killed_at, self._kill_at)
 
     def kill_some(self, pids: list[int]) -> None:
         """Kills these at once. The others keep their grace time, to report what has happened."""

@@ -26,11 +26,9 @@ def expecting(tree: list[Process], number: int, *, else_exit_traps: bool = False
 
 
 def _after_start_up(process: Process, give_up_at: float) -> Process | None:
-    while (
-        process.state in (b"R", b"D")
-        and process.user_cpu + process.system_cpu < _START_UP_CPU
-        and time.monotonic() < give_up_at
-    ):
+    while process.state in (b"R", b"D") and time.monotonic() < give_up_at:
+        if process.user_cpu + process.system_cpu >= _START_UP_CPU:
+            break
         time.sleep(_PAUSE)
         if (later := processes.find_again(process.identity)) is None:
             return None

@@ -16,15 +16,14 @@ def spawn(
     blocked: tuple[int, ...],
 ) -> int:
     """The child copies each pair's first descriptor onto its second, and then closes `closes`."""
+    actions: list[tuple[int, ...]] = [(os.POSIX_SPAWN_DUP2, *pair) for pair in copies]
+    actions += [(os.POSIX_SPAWN_CLOSE, each) for each in closes]
     try:
         return os.posix_spawn(
             path,
             command,
             environment,
-            file_actions=[
-                *((os.POSIX_SPAWN_DUP2, *pair) for pair in copies),
-                *((os.POSIX_SPAWN_CLOSE, each) for each in closes),
-            ],
+            file_actions=actions,
             setsid=True,
             setsigdef=_SIGNALS_TO_RESET,
             setsigmask=blocked,

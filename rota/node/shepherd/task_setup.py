@@ -15,16 +15,13 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rota.node.shepherd.messages import LaunchSettings, Output, Run
 
-
 _OUT_OF_DESCRIPTORS = (errno.EMFILE, errno.ENFILE)
 _BAD_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS)
 _LONGEST_NAME = 1000
 
 
 class SetupFailed(Exception):
-    def __init__(
-        self, reason: str, what: str, name: str | bytes, error: OSError | ValueError
-    ) -> None:
+    def __init__(self, reason: str, what: str, name: str | bytes, error: Exception) -> None:
         shown = os.fsencode(name)[:_LONGEST_NAME].decode(errors="replace")
         super().__init__(f"cannot {what} {shown}: {getattr(error, 'strerror', error)}")
         self.reason = reason

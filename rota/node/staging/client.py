@@ -7,7 +7,7 @@ from rota.node.staging import encryption, protocol
 from rota.node.staging.encryption import FileCipher
 from rota.node.staging.incoming_files import Draft
 from rota.node.staging.outgoing_files import FileSource, batches
-from rota.node.staging.protocol import Entry, Reply, Request
+from rota.node.staging.protocol import Entry, Reply, Request, TransferFailed
 
 _TRIES = 3
 
@@ -27,9 +27,7 @@ class StagingClient:
                 return protocol.unwrap_reply(self._exchange(message))
             except protocol.Corrupt:
                 continue
-        raise protocol.TransferFailed(
-            f"a staging message did not match its checksum in {_TRIES} tries"
-        )
+        raise TransferFailed(f"a staging message did not match its checksum in {_TRIES} tries")
 
     def fetch(
         self, folder: bytes, *, with_checkpoint: bool = False, is_first_run: bool = False

@@ -55,9 +55,8 @@ class FileCipher:
         try:
             return replace(piece, content=_suite().decrypt(piece.content, key, _context(piece)))
         except InvalidTag:
-            raise TransferFailed(
-                f"{for_display(piece.name)} was altered, or encrypted to another key"
-            ) from None
+            name = for_display(piece.name)
+            raise TransferFailed(f"{name} was altered, or encrypted to another key") from None
 
 
 def _suite() -> "Suite":

@@ -29,9 +29,8 @@ class Draft:
         path = self._draft_path(piece.name)
         with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
             if piece.offset > os.fstat(file.fileno()).st_size:
-                raise TransferFailed(
-                    f"the start of {for_display(piece.name)} was removed while it was arriving"
-                )
+                name = for_display(piece.name)
+                raise TransferFailed(f"the start of {name} was removed while it was arriving")
             file.seek(piece.offset)
             file.write(piece.content)
 
@@ -105,13 +104,11 @@ class Draft:
             parent, path = path, os.path.join(path, part)
             is_folder = depth < len(parts) or stat.S_ISDIR(entry.mode)
             if is_folder and os.path.islink(path):
-                raise TransferFailed(
-                    f"{for_display(path)} is a link, and outputs stay inside the job's folder"
-                )
+                link = for_display(path)
+                raise TransferFailed(f"{link} is a link, and outputs stay inside the job's folder")
             if os.path.lexists(path) and is_folder != stat.S_ISDIR(os.lstat(path).st_mode):
-                raise TransferFailed(
-                    f"{for_display(path)} is a {'file' if is_folder else 'folder'} already"
-                )
+                found = "file" if is_folder else "folder"
+                raise TransferFailed(f"{for_display(path)} is a {found} already")
             if not is_folder or not os.path.lexists(path):
                 if not os.access(parent, os.W_OK):
                     raise TransferFailed(f"{for_display(parent)} may not be written to")

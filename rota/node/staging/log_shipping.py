@@ -46,13 +46,11 @@ class LogSender:
                 self._cursor.write_bytes(b"0 ")
             size = os.fstat(file.fileno()).st_size
             while offset < size or is_first:
-                piece = Piece(
-                    self._name, offset, os.pread(file.fileno(), MAX_CONTENT_BYTES, offset)
-                )
-                encrypted = client.cipher.encrypt(piece)
-                request = Append(self._stream, encrypted, self._attempt, earlier + offset)
-                offset, is_first = offset + (len(piece.content) or size), False
-                yield request, b"%d %s" % (offset, piece.content[-256:])
+                content = os.pread(file.fileno(), MAX_CONTENT_BYTES, offset)
+                piece = client.cipher.encrypt(Piece(self._name, offset, content))
+                request = Append(self._stream, piece, self._attempt, earlier + offset)
+                offset, is_first = offset + (len(content) or size), False
+                yield request, b"%d %s" % (offset, content[-256:])
 
 
 def append_once(path: bytes, content: bytes, request: Append, receipt_path: str) -> None:

@@ -8,14 +8,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from rota.model.files.output_names import FILES_OF_RUNNING_JOBS
 from rota.model.files.staged_paths import for_display, stays_inside
-from rota.node.staging.protocol import (
-    MAX_CONTENT_BYTES,
-    Entry,
-    Piece,
-    Span,
-    TransferFailed,
-    describe_error,
-)
+from rota.node.staging import protocol
+from rota.node.staging.protocol import MAX_CONTENT_BYTES, Entry, Piece, Span, TransferFailed
 
 _JOB_FILE = re.compile(rf"({FILES_OF_RUNNING_JOBS})(\.~\d+~)?".encode())
 _COST_OF_A_FILE = 4096  # This limits a message to about a thousand files.
@@ -70,7 +64,7 @@ class FileSource:
                     yield from self._walk(inner, os.path.join(path, child), seen | {inode})
         except OSError as error:
             if error.errno not in (errno.ENOENT, errno.ELOOP):
-                self._on_error(Unreadable(name, describe_error(error)))
+                self._on_error(Unreadable(name, protocol.describe_error(error)))
 
     def read(self, span: Span) -> Piece:
         entry, name = span.entry, span.entry.name
@@ -100,10 +94,8 @@ def batches(entries: Iterable[Entry]) -> Iterator[list[Span]]:
     """Splits and groups the files' contents, so that each batch fills one staging message."""
     batch: list[Span] = []
     weight = 0
-    for entry in entries:
-        for offset in (
-            range(0, entry.size or 1, MAX_CONTENT_BYTES) if stat.S_ISREG(entry.mode) else ()
-        ):
+    for entry in (each for each in entries if stat.S_ISREG(each.mode)):
+        for offset in range(0, entry.size or 1, MAX_CONTENT_BYTES):
             length = min(MAX_CONTENT_BYTES, entry.size - offset)
             if batch and weight + length > MAX_CONTENT_BYTES:
                 yield batch

@@ -139,8 +139,10 @@ def unwrap_reply(encoded: bytes) -> Reply:
     return reply
 
 
-def describe_error(error: OSError) -> str:
+def describe_error(error: Exception) -> str:
+    if not isinstance(error, OSError) or not error.strerror:
+        return str(error)
     name = error.filename2 or error.filename
     if isinstance(name, str | bytes | os.PathLike):
         return f"{os.fsencode(name).decode(errors='replace')}: {error.strerror}"
-    return str(error.strerror or error)
+    return str(error.strerror)

@@ -83,11 +83,9 @@ def _reporting_errors(verb: str, url: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # Each of fsspec's back ends has its own exceptions.
-        why = describe_error(error) if isinstance(error, OSError) and error.strerror else str(error)
         public = for_display(os.fsencode(url))
-        raise TransferFailed(
-            f"cannot {verb} {public}: {why.replace(url, public) or repr(error)}"
-        ) from None
+        why = describe_error(error).replace(url, public) or repr(error)
+        raise TransferFailed(f"cannot {verb} {public}: {why}") from None
 
 
 def _get_by_fsspec(url: str, target: Path) -> None:
@@ -114,9 +112,8 @@ def _local(url: str) -> Path:
 
 
 def _run_plug_in(plug_in: str, verb: str, url: str, path: Path) -> None:
-    done = subprocess.run(
-        [plug_in, verb, url, path], stdin=subprocess.DEVNULL, stderr=subprocess.PIPE
-    )
+    command = plug_in, verb, url, path
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE)
     if done.returncode:
         last = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise TransferFailed(last or f"{plug_in} exited with status {done.returncode}")

@@ -42,10 +42,9 @@ def answer(allowed: AllowedPaths, message: bytes) -> bytes:
     os.umask(allowed.umask)
     try:
         reply = _handle_request(allowed, protocol.unwrap(message, protocol.Request))
-    except (protocol.TransferFailed, DecodeError, RecursionError) as error:
-        reply = Reply(problem=str(error), was_corrupt=isinstance(error, protocol.Corrupt))
-    except OSError as error:
-        reply = Reply(problem=protocol.describe_error(error))
+    except (protocol.TransferFailed, OSError, DecodeError, RecursionError) as error:
+        was_corrupt = isinstance(error, protocol.Corrupt)
+        reply = Reply(problem=protocol.describe_error(error), was_corrupt=was_corrupt)
     return protocol.wrap(reply)
 
 

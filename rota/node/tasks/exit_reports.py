@@ -49,12 +49,6 @@ def shepherd_hung(order: Start, status: Status, outcome: Outcome) -> Ended:
     return ended(order, result)
 
 
-def status_lost(order: Start) -> Ended:
-    """Reports a task whose shepherd has died, and left no record of how far it got."""
-    why = "the rota process that watched over it died, and its status file cannot be read"
-    return not_started(order, "shepherd_lost", why)
-
-
 def not_started(order: Start, code: str, why: str) -> Ended:
     now = time.time()
     return Ended(order.attempt, now, now, None, Usage(), Cause(code, valid_utf8(why)))

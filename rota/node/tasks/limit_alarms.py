@@ -52,10 +52,8 @@ def out_of_memory(order: Start) -> Cause:
 
 
 def lease_expired_message(order: Start) -> str:
-    return (
-        f"its host had no word from the scheduler for {_exact(order.lease or 0)}, "
-        "so it was ended before it could be started elsewhere"
-    )
+    silence = f"its host had no word from the scheduler for {_exact(order.lease or 0)}"
+    return f"{silence}, so it was ended before it could be started elsewhere"
 
 
 def latest_warning(order: Start, result: Result) -> str | None:

@@ -18,23 +18,31 @@ from rota.model.jobs.limits import memory_ceiling
 from rota.model.jobs.reserved_variables import OPTIONAL_PREFIXES
 from rota.model.messages.host_orders import Start
 from rota.node.atomic_write import write_atomically
+from rota.node.kinds.base import INPUT_FILE, Kind, RunSetup, StarterInput
 from rota.node.kinds.parallel import mpi
+from rota.node.python_commands import python_command
 from rota.node.shepherd import protocol
-from rota.node.shepherd.messages import LaunchSettings, Output, Run
+from rota.node.shepherd.messages import LaunchSettings, Output, Run, Starter
 from rota.node.spool import Spool
 from rota.node.tasks import job_script, limit_alarms
+from rota.node.tasks.exit_reports import valid_utf8
 from rota.node.user_identity import Identity, identity_of
 
 _HOST_FILE = "hosts"
 # These would otherwise hold their output back, and lose it when the task is killed.
 _UNBUFFERED = {b"PYTHONUNBUFFERED": b"1", b"GFORTRAN_UNBUFFERED_PRECONNECTED": b"y"}
 _PRUNED = "its snapshot was pruned long after it ended; submit it again"
+_METHODS_BY_STEP = {
+    "before": {"before"},
+    "run": {"prepare", "started", "ended"},
+    "after": {"after"},
+    "last": {"last"},
+}
 
 
 class PreparedLaunch(NamedTuple):
     launch: Launch
     settings: bytes  # marshalled LaunchSettings
-    host: str
     identity: Identity | None
     script: bytes | None
     variable_names: frozenset[bytes]  # those that the submitter set
@@ -94,7 +102,6 @@ class LaunchCache:
         return PreparedLaunch(
             launch,
             protocol.dump(settings),
-            self._spool.host,
             identity,
             None if launch.script is None else self._supplied[launch.script],
             frozenset(environment),
@@ -104,14 +111,17 @@ class LaunchCache:
 
 
 def build_run(
-    order: Start, prepared: PreparedLaunch, scratch: str, cores: list[int], lease: str
+    order: Start, prepared: PreparedLaunch, spool: Spool, scratch: str, cores: list[int]
 ) -> Run:
-    """`scratch` is the prefix of the task's scratch folder. `lease` is the host's lease file."""
+    """`scratch` is the prefix of the task's scratch folder."""
     scratch, memory = f"{scratch}{order.attempt}", order.resources.memory
     launch = prepared.launch
     values = sweeps.values_of_task(launch.sweep, order.task or 1)
     variables = _variables(order, prepared, scratch, values)
-    files = {_HOST_FILE: _host_file(order)} if order.grants else {}
+    files = {}
+    if order.grants:  # This is the format of `mpirun --hostfile`.
+        lines = (f"{each.host} slots={each.resources.cpus}\n" for each in order.grants)
+        files[_HOST_FILE] = "".join(lines).encode()
 
     words = list(launch.command)
     if prepared.has_ids:
@@ -126,13 +136,13 @@ def build_run(
     elif values:
         words = sweeps.command_for(words, values)
 
-    names = output_names.placeholders(order.job, order.task, prepared.host, values)
+    names = output_names.placeholders(order.job, order.task, spool.host, values)
     stdout = launch.stdout or output_names.default_name(order.task is not None)
-    must_not_exist = lease_terms = None
+    must_not_exist = lease = None
     if launch.snapshot:
         must_not_exist = f"{os.fsdecode(launch.snapshot)}/{output_names.PRUNED_MARK}", _PRUNED
     if order.lease is not None:
-        lease_terms = lease, order.lease, limit_alarms.lease_expired_message(order)
+        lease = spool.lease, order.lease, limit_alarms.lease_expired_message(order)
     run: Run = {
         "version": protocol.VERSION,
         "attempt": order.attempt,
@@ -147,7 +157,7 @@ def build_run(
         "rerun": order.rerun,
         "must_not_exist": must_not_exist,
         "beside_copy": beside_copy,
-        "lease": lease_terms,
+        "lease": lease,
         "notify": order.limits.notify,
         "scratch": scratch,
         "cores": cores,
@@ -161,8 +171,40 @@ def build_run(
     }
     if launch.origin is not None:
         hook = dialects.hook(launch.dialect, "task_environment")
-        hook.prepare(run, order, launch, prepared.host, copy)
+        hook.prepare(run, order, launch, spool.host, copy)
+    if order.kinds or order.grants:
+        _add_starter(order, prepared, run, spool)
     return run
+
+
+def _add_starter(order: Start, prepared: PreparedLaunch, run: Run, spool: Spool) -> None:
+    """Lets the task's kinds change the run, and adds a starter for the steps that they act in."""
+    from rota.node.kinds.registry import kinds_of  # Importing it earlier would slow the keeper.
+
+    launch, scratch = prepared.launch, run["scratch"]
+    path = ":".join(each for each in os.get_exec_path() if valid_utf8(each) == each)
+    command, folder = run["command"] or list(launch.command), launch.snapshot or launch.cwd
+    values = sweeps.values_of_task(launch.sweep, order.task or 1)
+    starter_input = StarterInput(order, spool.host, command, folder, scratch, path, values=values)
+    kinds = kinds_of(starter_input)
+    steps = [step for step in _METHODS_BY_STEP if any(_acts_in(step, type(each)) for each in kinds)]
+    if order.rank:
+        has_after = any(kind.ends_on_every_host for kind in kinds)
+        steps = [step for step in steps if step != "last" and (step != "after" or has_after)]
+    words = [*python_command("rota.node.kinds.starter"), f"{scratch}/{INPUT_FILE}"]
+    command = list(map(os.fsencode, words))
+    starter = Starter(command=command, steps=steps, cwd=None, folders=[], grace=0.0)
+    for kind in kinds:
+        kind.configure(RunSetup(run, starter, spool, prepared.variable_names))
+
+    if steps:
+        starter_input.local = [*run["variables"], b"ROTA_HOME", b"ROTA_HOST"]
+        run["files"][INPUT_FILE] = msgpack.encode(starter_input)
+        run["starter"] = starter
+
+
+def _acts_in(step: str, kind: type) -> bool:
+    return any(getattr(kind, name) is not getattr(Kind, name) for name in _METHODS_BY_STEP[step])
 
 
 def _invocation(order: Start, prepared: PreparedLaunch, scratch: str) -> job_script.Invocation:
@@ -214,17 +256,11 @@ def _variables(
         variables[b"ROTA_RESTARTED"] = b"1"
     variables |= {sweeps.variable_name(axis): value for axis, value in values.items()}
     for name, text in prepared.templates.items():
-        (variables[name],) = sweeps.fill_values(
-            sweeps.fill_ids([text], order.job, order.task), values
-        )
+        with_ids = sweeps.fill_ids([text], order.job, order.task)
+        (variables[name],) = sweeps.fill_values(with_ids, values)
     if b"OMP_NUM_THREADS" not in prepared.variable_names:
         variables[b"OMP_NUM_THREADS"] = cpus
     return variables
-
-
-def _host_file(order: Start) -> bytes:
-    """Lists the hosts in the format of `mpirun --hostfile`."""
-    return "".join(f"{each.host} slots={each.resources.cpus}\n" for each in order.grants).encode()
 
 
 def _output(launch: Launch, name: str | bytes, values: dict[str, str]) -> Output:

@@ -1,6 +1,6 @@
 """Reads the load of a host's GPUs through NVML, and attributes it to tasks."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -13,11 +13,6 @@ from rota.node import processes
 class Reading(NamedTuple):
     load: GpuLoad
     memory_by_pid: dict[int, Bytes]
-
-
-class Holder(NamedTuple):
-    devices: tuple[str, ...]
-    pids: Collection[int]
 
 
 class GpuUse(NamedTuple):
@@ -75,17 +70,17 @@ class Nvml:
 
 
 def attribute_to_tasks(
-    readings: list[Reading], holders: Mapping[int, Holder]
+    readings: list[Reading], held: Mapping[int, tuple[str, ...]], owners: Mapping[int, int]
 ) -> tuple[list[GpuLoad], dict[int, GpuUse]]:
     """Divides each device's use among the tasks on it, and lists the processes of no task.
 
-    In a container, NVML gives pids of the host outside. Those are charged to the device's holders.
+    `held` has the devices of each attempt, and `owners` has the attempt of each pid. In a
+    container, NVML gives pids of the host outside. Those are charged to the device's holders.
     """
-    owners = {pid: attempt for attempt, holder in holders.items() for pid in holder.pids}
     loads = []
     uses: dict[int, GpuUse] = {}
     for load, memory_by_pid in readings:
-        holding = [key for key, each in holders.items() if any(map(load.is_device, each.devices))]
+        holding = [key for key, devices in held.items() if any(map(load.is_device, devices))]
         memory: dict[int, Bytes] = {}
         outside = []
         for pid, size in memory_by_pid.items():

@@ -45,17 +45,15 @@ class LoadSensors:
         return [each for each in self._latest.values() if isinstance(each, str)]
 
     async def _run_forever(self, sensor: Sensor) -> None:
+        name = f'the sensor "{sensor.command}"'
         while True:
             try:
                 self._latest[sensor] = _parse(await self._run(sensor))
             except TimeoutError:
-                self._record_error(sensor, f"did not finish in {format_duration(sensor.timeout)}")
+                self._latest[sensor] = f"{name} did not finish in {format_duration(sensor.timeout)}"
             except (_SensorError, OSError) as fault:
-                self._record_error(sensor, str(fault))
+                self._latest[sensor] = f"{name} {fault}"
             await asyncio.sleep(sensor.interval)
-
-    def _record_error(self, sensor: Sensor, what: str) -> None:
-        self._latest[sensor] = f'the sensor "{sensor.command}" {what}'
 
     async def _run(self, sensor: Sensor) -> bytes:
         reading, writing = os.pipe()
@@ -79,14 +77,10 @@ class LoadSensors:
                 return end.partial
             finally:
                 transport.close()
-                _kill_group(pid, is_ours=pid in self._children)
-
-
-def _kill_group(pid: int, *, is_ours: bool) -> None:
-    """Once the leader is reaped, its pid still names our group only if no new process has it."""
-    if is_ours or not os.path.exists(f"/proc/{pid}"):
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(pid, signal.SIGKILL)
+                # Once the leader is reaped, its pid names our group only if no new process has it.
+                if pid in self._children or not os.path.exists(f"/proc/{pid}"):
+                    with suppress(ProcessLookupError, PermissionError):
+                        os.killpg(pid, signal.SIGKILL)
 
 
 def _parse(output: bytes) -> Values:

@@ -1,15 +1,17 @@
 """Samples running tasks for the keeper, enforces their limits, and reports the host's load."""
 
 import asyncio
+import os
 import shutil
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from itertools import accumulate
 
+import psutil
 from msgspec import DecodeError, msgpack
 
-from rota.model.cluster.usage import CurrentUsage, GpuLoad, LiveUsage, Usage
+from rota.model.cluster.usage import CurrentUsage, GpuLoad, HostLoad, LiveUsage, Usage
 from rota.model.jobs.limits import UNRESERVED_ALLOWANCE, memory_ceiling
 from rota.model.messages.host_orders import ApplySettings, Start
 from rota.model.messages.host_reports import Ended, Sampled
@@ -26,7 +28,7 @@ from rota.node.spool import Spool
 from rota.node.tasks import limit_alarms
 from rota.node.tasks.exit_reports import valid_utf8
 from rota.node.usage import gpus, sampler
-from rota.node.usage.host_load import GuardedCall, read_load
+from rota.node.usage.guarded_call import GuardedCall
 from rota.node.usage.load_sensors import LoadSensors
 from rota.node.usage.sampler import Sample, SampleTarget
 from rota.node.usage.task_meter import Meter
@@ -110,16 +112,31 @@ class TaskMonitor:
         self.meters = {key: self.meters[key] for key in self._pool.busy if key in self.meters}
         if self.meters or had_meters:
             self.save()
+        load = self._host_load(scratch_free, gpu_loads)
+        return Sampled(load, [meter.live for meter in self.meters.values()])
 
-        group = self._pool.group
+    def _host_load(self, scratch_free: Bytes | None, gpu_loads: list[GpuLoad]) -> HostLoad:
+        group, swap = self._pool.group, psutil.swap_memory()
         method = WeightMethod.CGROUP if group and group.cpu else self._weights.fallback
         call_problems = self._nvml.problem, self._gpu_call.problem, self._scratch_call.problem
         problems = self._sensors.problems
         problems += map(valid_utf8, filter(None, [*call_problems, self.spool_problem]))
         if self._settings.reprioritize and method is WeightMethod.NICE_ONE_WAY:
             problems.append(_ONE_WAY)
-        load = read_load(scratch_free, group, method, gpu_loads, self._sensors.values, problems)
-        return Sampled(load, [meter.live for meter in self.meters.values()])
+        return HostLoad(
+            at=time.time(),
+            load_averages=os.getloadavg(),
+            cpu_percent=psutil.cpu_percent(),
+            memory_available=psutil.virtual_memory().available,
+            swap_used=swap.used,
+            swap=swap.total,
+            scratch_free=scratch_free,
+            memory_enforcement="sampling" if group is None else f"cgroup v{group.version}",
+            cpu_steering=method,
+            gpus=tuple(gpu_loads),
+            sensors=self._sensors.values,
+            problems=tuple(problems),
+        )
 
     async def check_limits_forever(self) -> None:
         while True:
@@ -217,9 +234,9 @@ class TaskMonitor:
     ) -> list[GpuLoad]:
         if not readings:
             return []
-        pids = {key: sample.pids for key, sample in self.samples.items()}
-        holders = {key: gpus.Holder(devices, pids.get(key, ())) for key, devices in held.items()}
-        loads, uses = gpus.attribute_to_tasks(readings, holders)
+        samples = self.samples.items()
+        owners = {each.process.pid: key for key, sample in samples for each in sample.all_processes}
+        loads, uses = gpus.attribute_to_tasks(readings, held, owners)
         for order in self._pool.orders:
             if order.attempt in uses and order.attempt in self.meters:
                 self.meters[order.attempt].charge_gpus(*uses[order.attempt], order.resources.gpus)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rota.model.units import Bytes
 from rota.node import processes
-from rota.node.processes import Process, ProcessIdentity
+from rota.node.processes import Process, ProcessIdentity, number_after
 from rota.node.shepherd.messages import Status
 from rota.node.spool import Spool
 
@@ -40,10 +40,6 @@ class Sample(NamedTuple):
     def all_processes(self) -> list[Member]:
         return [*self.tree, *(member for tree in self.adopted.values() for member in tree)]
 
-    @property
-    def pids(self) -> set[int]:
-        return {member.process.pid for member in self.all_processes}
-
 
 def take_samples(
     spool: Spool, targets: dict[int, SampleTarget], *, one_pass: bool
@@ -52,7 +48,7 @@ def take_samples(
     # Statuses come first: an orphan that is reaped meanwhile is then missed, not counted twice.
     statuses = {key: spool.status(target.shepherd_name) for key, target in targets.items()}
     descendants_of: Callable[[int], list[Process]] = processes.descendants
-    if one_pass and targets:
+    if one_pass:
         descendants_of = processes.ProcessTable(processes.all_processes()).take_descendants
     at, has_swap = time.monotonic(), processes.read("/proc/swaps").count(b"\n") > 1
 
@@ -100,14 +96,14 @@ def _read(tree: list[Process], last: dict[ProcessIdentity, Member], has_swap: bo
             rollup = processes.read(f"/proc/{process.pid}/smaps_rollup", is_short=True)
             if rollup and main is not None:  # Shared pages are counted in full for `main`.
                 private = b"\nPrivate_Clean:", b"\nPrivate_Dirty:"
-                rss = 1024 * sum(_number(rollup, key) for key in private)
+                rss = 1024 * sum(number_after(rollup, key) for key in private)
             elif rollup:
-                rss, swap = (1024 * _number(rollup, key) for key in (b"\nPss:", b"\nSwapPss:"))
+                rss, swap = (1024 * number_after(rollup, key) for key in (b"\nPss:", b"\nSwapPss:"))
             else:  # It is exiting and has no memory left, or it is setuid.
                 again = processes.find(process.pid)
                 rss = again.rss if again else 0
         io = processes.read(f"/proc/{process.pid}/io", is_short=True)
-        read, written = _number(io, b"\nread_bytes:"), _number(io, b"\nwrite_bytes:")
+        read, written = number_after(io, b"\nread_bytes:"), number_after(io, b"\nwrite_bytes:")
         members.append(Member(process, rss, swap, read, written))
     return members
 
@@ -125,7 +121,3 @@ def _dominant_process(tree: list[Process]) -> Process | None:
 def _is_unchanged(process: Process, last: dict[ProcessIdentity, Member]) -> bool:
     before = last.get(process.identity)
     return before is not None and before.process.activity == process.activity
-
-
-def _number(text: bytes, key: bytes) -> int:
-    return int((text.partition(key)[2].split(None, 1) or [b"0"])[0])

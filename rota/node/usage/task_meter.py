@@ -44,15 +44,13 @@ class Meter(Struct):
     process_tree: set[ProcessIdentity] = field(default_factory=set, name="family")
     unreaped: Usage = field(default_factory=Usage)  # of children that nobody waited for
     has_ignored_sigchld: bool = field(default=False, name="had_careless_parent")
-    adoptions: list[Adoption] = field(default_factory=list)
+    adoptions: list[Adoption] = []
     gpus_charged_to: Seconds = 0.0  # the run time up to which GPU use has been charged
     reported_cpus: float = 0.0
     reported_seconds: Seconds = 0.0
     rate_from: tuple[float, Seconds] | None = None  # a time, and the CPU time then
-    crossed: set[str] = field(default_factory=set)  # the limits that were acted on
-    points: UsageCurve = field(
-        default_factory=list
-    )  # These have the total CPU time, and not a rate.
+    crossed: set[str] = set()  # the limits that were acted on
+    points: UsageCurve = []  # These have the total CPU time, and not a rate.
 
     def update(self, sample: Sample, last: dict[ProcessIdentity, Member]) -> None:
         usage, current, members = self.live.usage, self.live.current, sample.all_processes
@@ -134,13 +132,6 @@ class Meter(Struct):
         """Returns the adopted processes that still run."""
         return [each.pid for each in self.adoptions if processes.find_again(each.identity)]
 
-    def _read_adopted(self) -> None:
-        """Samples the adopted processes one last time, since no shepherd waits for them."""
-        for adoption in self.adoptions:
-            if root := processes.find_again(adoption.identity):
-                tree = measure([root, *processes.descendants(root.pid)], {})
-                _raise_to(adoption.seen, counters(tree), less=adoption.before)
-
     def charge_gpus(self, busy: float, memory: Bytes, held: float) -> None:
         usage, current = self.live.usage, self.live.current
         elapsed = self.live.run_seconds - self.gpus_charged_to
@@ -165,7 +156,10 @@ class Meter(Struct):
         ended = min(time.monotonic(), self.started + report.ended_at - report.started_at)
         suspended = max(report.usage.suspended_seconds, self.live.usage.suspended_seconds)
         self._count_time(ended, suspended)
-        self._read_adopted()
+        for adoption in self.adoptions:  # No shepherd waits for these, so they get a last sample.
+            if root := processes.find_again(adoption.identity):
+                tree = measure([root, *processes.descendants(root.pid)], {})
+                _raise_to(adoption.seen, counters(tree), less=adoption.before)
         if len(self.points) > 2:
             report = replace(report, curve=self.curve)
         sampled, exact = self.live.usage, report.usage

@@ -65,7 +65,7 @@ class Pruning:
             after = page[-1][0]
 
     def _keep_dependencies(self, spec: JobSpec) -> None:
-        """Keeps theirs too: a job that is waited for stays in memory, and could be requeued."""
+        """Keeps their own dependencies too, since they stay in memory and could be requeued."""
         for job in {each.target.job for each in spec.dependencies}:
             self._needed.add(job)
             row = self._database.execute("SELECT spec FROM jobs WHERE id = ?", (job,)).fetchone()
@@ -89,7 +89,7 @@ class Pruning:
             return
 
     def _delete_records(self, numbers: list[int], now: Moment) -> None:
-        """Their usage is kept, as a decayed sum for each account."""
+        """Deletes accounting records, but keeps their usage as a decayed sum for each account."""
         database, parameters = self._database, (json.dumps(numbers),)
         half_life = cluster_state.settings(database).shares.half_life
         ledger = accounting.pruned(database)

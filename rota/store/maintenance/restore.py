@@ -5,7 +5,7 @@ as queued or running.
 """
 
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -16,7 +16,8 @@ from rota.model.messages.host_reports import RESTORED
 from rota.model.messages.store_changes import Changes, Snapshot
 from rota.model.units import Moment, format_moment
 from rota.store import event_log, row_encoding, schema
-from rota.store.errors import translate_errors
+from rota.store.errors import StoreError, translate_errors
+from rota.store.reader import read_transaction
 from rota.store.writer import Store
 
 _IDS_SKIPPED = {"last_job": 1_000_000, "last_reservation": 10_000}
@@ -29,9 +30,11 @@ class RestoreSummary(NamedTuple):
     next_job: int
 
 
-def read_counters(database: sqlite3.Connection) -> dict[str, int]:
-    meta = dict(database.execute("SELECT key, value FROM meta"))
-    return {key: meta.get(key, 0) for key in _IDS_SKIPPED}
+def read_counters(path: str) -> dict[str, int]:
+    with suppress(StoreError, sqlite3.Error), read_transaction(path) as database:
+        meta = dict(database.execute("SELECT key, value FROM meta"))
+        return {key: meta.get(key, 0) for key in _IDS_SKIPPED}
+    return {}
 
 
 def make_safe(
@@ -64,11 +67,8 @@ def make_safe(
 
 
 def _hold_queued_tasks(snapshot: Snapshot, changes: Changes, made_at: Moment) -> None:
-    cause = Cause(
-        RESTORED,
-        f"it is from a backup of {format_moment(made_at)}, and may have run since; "
-        "release it to run it",
-    )
+    doubt = f"it is from a backup of {format_moment(made_at)}, and may have run since"
+    cause = Cause(RESTORED, f"{doubt}; release it to run it")
     for job in snapshot.jobs:
         for span in job.tasks.spans(job.all_tasks, {State.PENDING, State.WAITING}):
             job.tasks.move(*span, State.HELD)

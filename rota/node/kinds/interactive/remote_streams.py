@@ -164,11 +164,9 @@ class ChannelServer:
         self.calls = 0
 
     def serve(self) -> None:
+        home = ClusterFolder.find()
         while True:
-            with (
-                suppress(OSError, RotaError),
-                closing(Connection(ClusterFolder.find())) as connection,
-            ):
+            with suppress(OSError, RotaError), closing(Connection(home)) as connection:
                 connection.request({"op": "listen", "channel": self._channel})
                 self.is_listening = True
                 while True:

@@ -30,9 +30,7 @@ class RayFiles:
         name = ray_output_folder(
             is_array=order.task is not None, is_over_http=is_over_http, is_first_host=not order.rank
         )
-        self._name = fill_placeholders(
-            name, placeholders(order.job, order.task, starter_input.host)
-        )
+        self._name = fill_placeholders(name, placeholders(order.job, order.task, self._input.host))
 
     def move_old_folder_aside(self) -> None:
         """An existing folder of this name belongs to a job with the same id in another cluster."""
