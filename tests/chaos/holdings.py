@@ -16,7 +16,7 @@ def main():
     import ray
 
     from rota.capacity.ray_nodes import live_nodes
-    from rota.launch.ray_cluster.create_actors import connect
+    from rota.launch.ray_cluster.ray_session import connect
 
     connect(f"{plan.ip}:{plan.port}", plan.ip)
     names = {node.id: node.name for node in live_nodes()}
