@@ -85,7 +85,8 @@ class Cluster:
         """
         from rota.client.submit import python_arguments, sending
 
-        job, notes = self.send(python_arguments.builder(options, self.start_if_personal)(command))
+        build = python_arguments.builder(options, self.start_if_personal)
+        job, notes = sending.send_one(self, build(command))
         sending.warn(notes, stacklevel=3)
         return job
 
@@ -100,12 +101,6 @@ class Cluster:
             raise Invalid(f"expected several commands, such as in a list, not {commands!r}")
         build = python_arguments.builder(options, self.start_if_personal)
         return Rows(sending.send_many(self, map(build, commands)))
-
-    def send(self, submission: Submission) -> tuple[Job, list[str]]:
-        """Submits a job that is already built. Returns it with the notes for its submitter."""
-        from rota.client.submit import sending
-
-        return sending.send_one(self, submission)
 
     def dry_run(self, command: Command, **options: object) -> dict[str, Any]:
         """Says where and when a job would start. Raises `Refused` if `submit` would refuse it."""
@@ -151,10 +146,6 @@ class Cluster:
         if not settled:
             raise TimeoutError(f"still waiting for job {', '.join(ids)} after {seconds:g}s")
         return records
-
-    def poll(self, ids: list[str], timeout: float) -> tuple[bool, list[Record]]:
-        """Waits for a short time. Returns whether all the jobs have settled, and their records."""
-        return waiting.wait(self.gateway, ids, min(timeout, waiting.LONGEST_POLL))
 
     def executor(self, max_workers: int | None = None, **options: object) -> Executor:
         """Returns a `concurrent.futures.Executor` whose workers are jobs with these options."""

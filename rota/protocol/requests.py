@@ -4,7 +4,8 @@ Each class is one request. Its first line gives the type of the reply, the reque
 wire (`op`), and who may send it (`access`). Its handler is in `rota.api.handlers`. Requests are
 checked once, by `Request.read`, and nothing behind the gateway checks their values again.
 
-Running jobs use the client code of the release that started them, so an `op` must not be renamed.
+A running job keeps the code of the release that started it, so the requests that jobs send, such as
+`carry`, `call` and `submit`, must keep their names and fields.
 """
 
 from collections.abc import Awaitable, Callable

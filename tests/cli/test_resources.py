@@ -41,7 +41,7 @@ def test_limits_that_could_have_no_effect_are_refused(cluster):
     for words, message in [
         ("--signal USR1@60s", "needs a --time"),
         ("--soft-time 2h --time 1h", "--soft-time must be less"),
-        ("--signal KILL@1s --time 1h", "no signal that a job can catch"),
+        ("--signal KILL@1s --time 1h", "not a signal that a job can catch"),
         ("--gpus 1.5", "GPUs come whole"),
     ]:
         assert message in cluster.rota("submit", *words.split(), "true", status=None).stderr

@@ -118,7 +118,8 @@ class KeeperRig:
             launch = replace(launch, script=digest(script), interpreter=(b"/bin/sh",))
             self.send(CacheBlob(digest(script), script))
         content, attempt = msgpack.encode(launch), next(self._attempts)
-        defaults = {"resources": Resources(), "width": 8, "kill_grace": 0.2, "patience": 60}
+        defaults = {"resources": Resources(), "kill_grace": 0.2}
+        defaults |= {"queue_width": 8, "queue_timeout": 60}
         self.send(
             CacheBlob(digest(environment), environment),
             CacheBlob(digest(content), content),

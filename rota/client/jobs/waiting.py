@@ -6,7 +6,7 @@ from rota.client.record import Record
 from rota.protocol import framing
 from rota.protocol.connection import GatewayClient, socket_path
 
-LONGEST_POLL = 30.0  # the time that one request waits at the gateway
+_LONGEST_POLL = 30.0  # the time that one request waits at the gateway
 
 
 def wait(gateway: GatewayClient, ids: list[str], timeout: float) -> tuple[bool, list[Record]]:
@@ -14,7 +14,7 @@ def wait(gateway: GatewayClient, ids: list[str], timeout: float) -> tuple[bool, 
     deadline = time.monotonic() + timeout
     while True:
         left = max(deadline - time.monotonic(), 0.0)
-        reply = gateway.query("wait", ids=ids, timeout=min(left, LONGEST_POLL))
+        reply = gateway.query("wait", ids=ids, timeout=min(left, _LONGEST_POLL))
         if reply["settled"] or time.monotonic() >= deadline:
             return reply["settled"], [Record(fields) for fields in reply["jobs"]]
 
@@ -24,7 +24,7 @@ async def wait_async(gateway: GatewayClient, job: str) -> Record:
     import asyncio
     from contextlib import closing, suppress
 
-    request = {"version": framing.VERSION, "op": "wait", "ids": [job], "timeout": LONGEST_POLL}
+    request = {"version": framing.VERSION, "op": "wait", "ids": [job], "timeout": _LONGEST_POLL}
     # The blocking call decides when the wait is over, since it handles retries and errors.
     while not (await asyncio.to_thread(wait, gateway, [job], 0))[0]:
         with suppress(OSError, asyncio.IncompleteReadError):

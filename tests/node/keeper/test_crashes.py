@@ -189,7 +189,7 @@ def test_under_random_kills_no_task_runs_twice_or_unrecorded_and_nothing_leaks(k
     dice, ends, unstarted = random.Random(1), {}, []
     line = "echo $ROTA_JOB_ID >>ran; touch $TMPDIR/file; setsid sleep 600 & sleep 0.0$(($$ % 9))"
     for _ in range(12):
-        attempts = [keeper.start(line, width=3) for _ in range(20)]
+        attempts = [keeper.start(line, queue_width=3) for _ in range(20)]
         done = attempts[dice.randrange(10)]
         ends[done] = keeper.report(done)
         for pid in shepherds(keeper):
@@ -246,7 +246,7 @@ def test_memory_and_descriptors_do_not_grow_with_the_number_of_tasks(plain_keepe
     def run(count):
         for _ in range(count // 100):
             attempts = [
-                plain_keeper.start(["true"], stdout=b"/dev/null", width=2) for _ in range(100)
+                plain_keeper.start(["true"], stdout=b"/dev/null", queue_width=2) for _ in range(100)
             ]
             assert {plain_keeper.report(attempt).exit_code for attempt in attempts} == {0}
             plain_keeper.acknowledge(*attempts)

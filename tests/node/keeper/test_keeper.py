@@ -10,24 +10,27 @@ from tests.support.waiting import gated, is_alive, lines, open_gate, pid_in, unt
 
 def test_a_lane_runs_in_order_and_no_wider_than_told(keeper):
     line = "mkdir slot && echo $ROTA_JOB_ID >>order && rmdir slot"
-    attempts = [keeper.start(line, width=1) for _ in range(30)]
+    attempts = [keeper.start(line, queue_width=1) for _ in range(30)]
     assert [keeper.report(attempt).exit_code for attempt in attempts] == [0] * 30
     assert lines("order") == list(map(str, attempts))
 
 
 def test_only_a_task_that_has_not_started_can_be_recalled(keeper):
-    running, waiting = keeper.start(gated("a"), width=1), keeper.start("touch ran", width=1)
+    running, waiting = (
+        keeper.start(gated("a"), queue_width=1),
+        keeper.start("touch ran", queue_width=1),
+    )
     keeper.send(Recall(running), Recall(waiting))
     assert keeper.report(running, StillOnHost)
     assert keeper.report(waiting, Returned)
     open_gate("a")
     assert keeper.report(running).exit_code == 0
-    assert keeper.run("test ! -e ran", width=1).exit_code == 0
+    assert keeper.run("test ! -e ran", queue_width=1).exit_code == 0
 
 
 def test_look_ahead_behind_a_long_task_is_given_back(keeper):
-    keeper.start(gated("a"), width=1)
-    assert keeper.report(keeper.start("true", width=1, patience=0.1), Returned)
+    keeper.start(gated("a"), queue_width=1)
+    assert keeper.report(keeper.start("true", queue_width=1, queue_timeout=0.1), Returned)
 
 
 def test_an_end_is_kept_until_it_is_acknowledged(keeper):

@@ -7,6 +7,7 @@ from rota.cli.console import note, print_json, print_result
 from rota.client.cluster import Cluster
 from rota.client.job import Job
 from rota.client.record import Fields
+from rota.client.submit.sending import send_one
 from rota.client.submit.submission import Submission, build_shell_submission, build_submission
 from rota.model.errors import Invalid
 
@@ -63,7 +64,7 @@ def build(
 def send(cluster: Cluster, submission: Submission, *, cancel_on_interrupt: bool = False) -> Job:
     cluster.start_if_personal()
     try:
-        job, notes = cluster.send(submission)
+        job, notes = send_one(cluster, submission)
     except KeyboardInterrupt as interrupt:
         if cancel_on_interrupt:
             for job in getattr(interrupt, "submitted", ()):

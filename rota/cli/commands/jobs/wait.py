@@ -57,7 +57,8 @@ def _wait_with_progress_bar(
 
     with progress_bar() as update:
         while True:
-            settled, records = cluster.poll(ids, min(deadline - time.monotonic(), _REDRAW_EVERY))
+            timeout = min(deadline - time.monotonic(), _REDRAW_EVERY)
+            settled, records = waiting.wait(cluster.gateway, ids, timeout)
             update(records)
             if settled or time.monotonic() >= deadline:
                 return settled, records
