@@ -7,6 +7,7 @@ from functools import partial
 
 from benchmarks import (
     array,
+    cpu_weights,
     executor,
     latency,
     million,
@@ -14,7 +15,6 @@ from benchmarks import (
     scale,
     shares,
     soak,
-    steering,
     views,
     watching,
 )
@@ -27,7 +27,7 @@ BENCHMARKS = {
         latency,
         million,
         executor,
-        steering,
+        cpu_weights,
         watching,
         order,
         shares,

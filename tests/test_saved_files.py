@@ -106,3 +106,9 @@ def test_a_script_with_mixed_line_ends_gets_a_note():
     assert Script("s", b"#!/bin/sh\n\necho\r\n").notes == [
         "s has Windows or Mac line ends; the job's copy has LF"
     ]
+
+
+@pytest.mark.parametrize("content", [b".\0./a\0", b".\0./ab\0", b"./a\0./b\0"])
+def test_the_output_of_find_print0_is_not_taken_for_a_list_of_lines(content):
+    with pytest.raises(Invalid, match="has a NUL character"):
+        result("lines", lambda _: content)

@@ -57,7 +57,7 @@ def submit_command(
         launch=_keep(_encode(_with_dialect(launch, dialect)), blobs),
         limits=Limits(notify=dialect is not None and dialect.notify),
         dependencies=_dependencies(options),
-        manner=None if dialect is None else _manner(dialect),
+        rerun_and_mail=None if dialect is None else _rerun_and_mail(dialect),
         start_at=None if defer is None else max(defer - options["defer_lead"], 0),
         kinds=_kinds(job, options, host, key),
     )
@@ -84,7 +84,7 @@ def replace_launch(command: Alter, new: NewLaunch, spec: JobSpec, launch: Launch
         stderr=new.stderr,
     )
     command.changes["launch"] = _keep(_encode(_with_dialect(launch, new.dialect)), command.blobs)
-    command.changes["manner"] = _manner(new.dialect)
+    command.changes["rerun_and_mail"] = _rerun_and_mail(new.dialect)
     if new.dialect.notify != spec.limits.notify:
         command.changes["limits.notify"] = new.dialect.notify
 
@@ -173,7 +173,7 @@ def _with_dialect(launch: Launch, dialect: DialectFields | None) -> Launch:
     )
 
 
-def _manner(dialect: DialectFields) -> RerunAndMail:
+def _rerun_and_mail(dialect: DialectFields) -> RerunAndMail:
     mail_to = tuple(dialect.mail_to) if dialect.mail_on else ()
     return RerunAndMail(dialect.rerunnable, dialect.mail_on, mail_to)
 

@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 
     from rota.client.executor import Executor
     from rota.client.submit.python_arguments import Command, Path
-    from rota.client.submit.submission import Submission
 
 # For each action of `operate`: the queue flag that it changes, and whether it sets that flag.
 OPERATIONS = {
@@ -106,11 +105,9 @@ class Cluster:
         """Says where and when a job would start. Raises `Refused` if `submit` would refuse it."""
         from rota.client.submit import python_arguments
 
-        return self.try_out(python_arguments.builder(options, self.start_if_personal)(command))
-
-    def try_out(self, submission: Submission) -> dict[str, Any]:
-        answer = self.gateway.change("dry_run", submission.payload, **submission.fields)
-        return dict(answer, notes=submission.notes + answer["notes"])
+        job = python_arguments.builder(options, self.start_if_personal)(command)
+        answer = self.gateway.change("dry_run", job.payload, **job.fields)
+        return dict(answer, notes=job.notes + answer["notes"])
 
     def job(self, id: str | int) -> Job:
         """Finds a job (`12`), a task (`"12.3"`) or tasks (`"12.3-9"`), or raises `NotFound`."""

@@ -103,7 +103,7 @@ class Engine:
         if is_new_work and not committed.result():
             raise self.refusal_error()
         if self._failure is not None and token in self._answers:
-            raise WriteFailed(f"{self._failure}; this takes effect only once that is mended")
+            raise WriteFailed(f"{self._failure}; this takes effect only once that is fixed")
         return answer
 
     def apply(self, token: str, command: Command) -> Answer:
@@ -125,7 +125,7 @@ class Engine:
         return answer
 
     def refusal_error(self, reason: str | None = None) -> Refused:
-        return Refused(f"{reason or self.refusal}, so this was not taken; running jobs go on")
+        return Refused(f"{reason or self.refusal}, so this was not accepted; running jobs go on")
 
     def delete_mail(self, number: int) -> "asyncio.Future[None]":
         """Returns a future that is done once the mail has left the store."""
@@ -250,7 +250,7 @@ class Engine:
     def _update_problems(self) -> None:
         problems = self.state.problems + self._schedule_log.problems
         if self.refusal is not None:
-            problems.append(f"{self.refusal}; until that is mended, no job is taken or started")
+            problems.append(f"{self.refusal}; until that is fixed, no job is accepted or started")
         if problems != self.problems:
             self.problems = problems
             for problem in problems:

@@ -49,10 +49,10 @@ def _end_event(record: AccountingRecord) -> _Event:
 
 def _mail(attempt: Attempt, spec: JobSpec, event: _Event, now: Moment) -> Iterator[Mail]:
     letters, word, details = event
-    if spec.manner is not None and set(letters) & set(spec.manner.mail_on):
+    if spec.rerun_and_mail is not None and set(letters) & set(spec.rerun_and_mail.mail_on):
         name = "".join(each if each.isprintable() else "?" for each in spec.name)
         noun = "Job" if spec.array is None else "Job-array task"
         subject = f"{noun} {format_id(attempt.job, spec.task_id(attempt.index))} ({name}) {word}"
         fields = {"User": spec.user, "Queue": f"{attempt.grants[0].queue}@{attempt.host}"} | details
         text = "".join(f" {key:<16} = {value}\n" for key, value in fields.items())
-        yield Mail(now, subject, spec.manner.mail_to, f"{subject}\n{text}")
+        yield Mail(now, subject, spec.rerun_and_mail.mail_to, f"{subject}\n{text}")

@@ -12,7 +12,6 @@ from typing import Any
 from msgspec.structs import asdict
 
 from rota.api import job_builder
-from rota.config.yaml_document import Document
 from rota.model.cluster.capabilities import Capabilities
 from rota.model.jobs.job import Cause
 from rota.model.messages.events import Submit
@@ -34,10 +33,6 @@ _KEEPER_TIMEOUT = 20.0
 def capabilities_here(refresh: bool) -> Capabilities:
     found, is_complete = capabilities.known()
     return found if is_complete and not refresh else capabilities.probe()
-
-
-def read_description(content: bytes, name: str) -> Document:
-    return Document(content, name)
 
 
 def run(fields: dict[str, Any], script: bytes, write: Callable[[bytes], None]) -> dict[str, Any]:

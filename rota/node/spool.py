@@ -167,7 +167,7 @@ class Spool:
 
     @property
     def query_socket(self) -> Path:
-        return self.runtime / "enquiries.sock"
+        return self.runtime / "enquiries.sock"  # A keeper of the last release listens there.
 
     @cached_property
     def id(self) -> str:

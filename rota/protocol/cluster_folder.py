@@ -72,7 +72,7 @@ class ClusterFolder:
         self.path = os.path.abspath(os.path.expanduser(path))
         self.store = os.path.join(self.path, "rota.db")
         self.web_store = os.path.join(self.path, "web.db")
-        self.idle_marker = os.path.join(self.path, "dozing")  # exists while it is stopped when idle
+        self.idle_marker = os.path.join(self.path, "dozing")  # left by a stop for idleness
         self.token = os.path.join(self.path, "ray-token")
         self.logs = os.path.join(self.path, "logs")
         # The folder may be on a file server, so each machine has these for itself.

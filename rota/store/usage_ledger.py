@@ -55,7 +55,7 @@ class UsageLedger:
             ledger.advance(now, half_life)
             for account, moment in accounting.resets(database).items():
                 ledger.reset(account, moment)
-            for holding in accounting.allocations_after(database, ledger.through):
+            for holding in accounting.allocations_where(database, "number > ?", [ledger.through]):
                 ledger.charge(holding.ending_between(last_update, now), half_life)
             ledger.through = last
 

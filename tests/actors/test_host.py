@@ -46,10 +46,10 @@ def converse(spool, monkeypatch):
     return lambda talk: asyncio.run(with_actor(talk))
 
 
-def test_a_repeated_parcel_ends_the_session(converse):
+def test_a_repeated_batch_of_orders_ends_the_session(converse):
     async def talk(actor):
-        session, parcel = await actor.open(), framing.frame([])
-        return [await actor.deliver(session.id, number, parcel) for number in (1, 0, 0, 2)]
+        session, batch_of_orders = await actor.open(), framing.frame([])
+        return [await actor.deliver(session.id, number, batch_of_orders) for number in (1, 0, 0, 2)]
 
     assert converse(talk) == [True, True, False, False]
 

@@ -238,7 +238,7 @@ def test_strangers_on_the_web_port_make_way(cluster, many_descriptors, connect):
     assert call(cluster, "GET", "/api/version")[0] == 200
 
 
-def test_one_users_ration_is_not_anothers():
+def test_one_users_limit_is_not_anothers():
     limits = RateLimits()
     with ExitStack() as held:
         held.enter_context(limits.reserve_bytes("ada", size_limits.IN_FLIGHT.maximum))

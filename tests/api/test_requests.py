@@ -1,12 +1,15 @@
 """Sends odd requests through the real checks, handlers, state machine and store, by seed."""
 
 import asyncio
+import re
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
+import rota
 from rota.api import dispatch
 from rota.api.connection import encode_frame
 from rota.api.context import Context, Services
@@ -147,3 +150,12 @@ def test_a_restricted_request_is_refused_to_another_user(scenario, op):
     scenario.submit()
     with pytest.raises(Refused, match=r"job 1 is ada's|only an operator may do this|only root"):
         asyncio.run(ask())
+
+
+def test_every_request_that_the_client_sends_is_in_the_table():
+    """The client cannot import the table, because pydantic would slow down every command."""
+    sources = (path.read_text() for path in Path(rota.__file__).parent.rglob("*.py"))
+    sending = r'''(?:\.query|\.change)\(\s*"(\w+)"'''
+    sent = {op for text in sources for op in re.findall(sending, text)}
+    assert len(sent) > 25
+    assert sent - REQUESTS.keys() == set()

@@ -11,7 +11,7 @@ from tests.chaos.evidence import ACCOUNT, DIARY, Account, Entry, Printed, read_l
 from tests.chaos.site import SLOTS
 from tests.chaos.user import User
 
-_PATIENCE = 180.0  # with no task ending
+_TIMEOUT = 180.0  # with no task ending
 
 
 def settle(cluster, user):
@@ -20,7 +20,7 @@ def settle(cluster, user):
     It gives up on a cluster that is stuck, since the account then shows on what.
     """
     printed = {each.job for each in read_lines(DIARY, Entry) if isinstance(each, Printed)}
-    last_seen, deadline = None, time.monotonic() + _PATIENCE
+    last_seen, deadline = None, time.monotonic() + _TIMEOUT
     while time.monotonic() < deadline:
         with suppress(rota.Unreachable):
             if not (jobs := cluster.records()):
@@ -31,7 +31,7 @@ def settle(cluster, user):
                 elif job.state == "error":
                     user.control("release", int(job.id))
             if (seen := [(job.id, job.attempts) for job in jobs]) != last_seen:
-                last_seen, deadline = seen, time.monotonic() + _PATIENCE
+                last_seen, deadline = seen, time.monotonic() + _TIMEOUT
         time.sleep(1)
 
 

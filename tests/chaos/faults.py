@@ -40,7 +40,7 @@ LIGHT = [
     Kind("cut", None, _BRIEF, "briefly"),
 ]
 HEAVY = [
-    *(Kind("kill", role) for role in ("raylet", "GCS", "supervisor", "term", "Ray's agent")),
+    *(Kind("kill", role) for role in ("raylet", "GCS", "supervisor", "Ray session", "Ray's agent")),
     *(Kind("freeze", role, _LONG, "for long") for role in ("scheduler", "keeper", "raylet")),
     Kind("cut", None, (_RAY_GIVES_UP, _RAY_GIVES_UP + 3), "until Ray gives up"),
     Kind("cut", None, _LONG, "past the grace time"),

@@ -10,12 +10,12 @@ import psutil
 
 from tests.chaos.site import ON_HEAD, SLOTS, SOLE_ROLES, role_of
 
-_PATIENCE = 45.0
+_TIMEOUT = 45.0
 
 
 def lasting(look, site):
     """Tidying up takes a moment, so only what stays counts."""
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _TIMEOUT
     while (found := list(look(site))) and time.monotonic() < deadline:
         time.sleep(1)
     return found

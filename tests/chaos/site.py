@@ -32,7 +32,7 @@ _ROLES = {
     "rota.node.keeper.daemon": "keeper",
     "rota.node.shepherd.main": "shepherd",
     "rota.launch.supervisor": "supervisor",
-    "rota.launch.ray_cluster.ray_session": "term",
+    "rota.launch.ray_cluster.ray_session": "Ray session",
     "raylet/raylet ": "raylet",
     "gcs/gcs_server ": "GCS",
     "ray::DashboardAgent": "Ray's agent",
@@ -79,7 +79,7 @@ class Site:
     def run(self, machine, line, **options):
         return machine.run(f"cd {self.folder} && {line}", **options)
 
-    def seat_user(self, machine):
+    def start_user(self, machine):
         """The process reads stories from its input."""
         line = f"cd {self.folder} && exec python -m tests.chaos.user 2>>$ROTA_HOME/logs/user.log"
         words = machine.words(line, "root")

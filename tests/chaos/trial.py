@@ -32,7 +32,7 @@ def run(folder, seed, fault_count, tasks, tell):
 
 def _torment(site, random, fault_count, tasks, tell):
     saboteur = faults.Saboteur(site)
-    users = [site.seat_user(machine) for machine in site.machines.values()]
+    users = [site.start_user(machine) for machine in site.machines.values()]
     with ExitStack() as stack:
         for user in users:
             stack.callback(user.wait)

@@ -163,7 +163,7 @@ def test_the_doctor_says_what_to_mend(cluster):
     finally:
         cluster.api.operate("undrain", host["name"])
     assert (found["level"], found["remedy"]) == ("warning", f"`rota drain --undo {host['name']}`")
-    assert "to mend: `rota start`" in run_rota("doctor", status=1, env={"ROTA_HOME": "none"}).stdout
+    assert "to fix: `rota start`" in run_rota("doctor", status=1, env={"ROTA_HOME": "none"}).stdout
 
 
 def on_path(cluster):

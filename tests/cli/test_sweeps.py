@@ -61,7 +61,10 @@ def test_the_tasks_of_a_large_array_come_in_pages(cluster):
         ({"sweep": ["a=1", "a=2"]}, "given twice"),
         ({"sweep": {"a": "text"}}, "expected a list of values"),
         ({"sweep": "a=1", "array": "1-3"}, "cannot go with --array"),
-        ({"sweep": "a=1", "name": "run-{a}"}, "--name holds for all tasks, so it cannot have {a}"),
+        (
+            {"sweep": "a=1", "name": "run-{a}"},
+            "--name is shared by all tasks; it cannot have {a}",
+        ),
         ({"ray": True, "runtime_env": "{1: 5}"}, "unknown key"),
         ({"sweep": {"a": range(4000), "b": range(4000)}}, "16,000,000 tasks"),
         ({"each_line": "/dev/null"}, "has no lines"),

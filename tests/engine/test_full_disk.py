@@ -59,7 +59,7 @@ def test_nothing_leaves_while_writes_fail_and_all_is_recorded_once_they_succeed(
             recorded = head.end_the_last()
             with pytest.raises(WriteFailed, match="takes effect only once"):
                 await head.command(Control(ADA, Action.CANCEL, [Target(2)]))
-            with pytest.raises(Refused, match=r"cannot write the store .* was not taken"):
+            with pytest.raises(Refused, match=r"cannot write the store .* was not accepted"):
                 await head.command(scenario.job())
             assert not await head.engine.wait([Target(1, (1, 1))], 0.01)
             assert (recorded.done(), len(head.started)) == (False, 1)

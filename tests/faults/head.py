@@ -36,7 +36,7 @@ class Scheduler:
         self.is_alive, self._is_buried = True, False
         self.engine = None
         self._links = {}
-        self._standings = count(1)
+        self._usage_numbers = count(1)
         self._loop = Loop(world.agenda, partial(world.chance.uniform, 0, 0.002), self._on_error)
         self._store = MortalStore(world.store, self)
         self._loop.call_soon(self._start)
@@ -86,11 +86,11 @@ class Scheduler:
     def ask_share_tree(self):
         if self.is_alive and self.engine is not None:
             state, world = self.engine.state, self._world
-            question = next(self._standings), state.settings.shares, state.samples()
-            reply = partial(world.network.send, None, self._take_standing)
+            question = next(self._usage_numbers), state.settings.shares, state.samples()
+            reply = partial(world.network.send, None, self._take_usage)
             world.network.send(None, world.ask_share_tree, reply, *question)
 
-    def _take_standing(self, standing):
+    def _take_usage(self, standing):
         if self.is_alive:
             self._loop.call_soon(self.engine.notify, standing)
 

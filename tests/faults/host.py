@@ -1,4 +1,4 @@
-"""A host: its actor's sessions, its keeper's journal and lanes, and tasks that leave marks."""
+"""A host: its actor's sessions, its keeper's journal and queues, and tasks that leave marks."""
 
 import math
 from dataclasses import dataclass
@@ -48,7 +48,7 @@ class Host:
         self._acknowledged = {}  # still in the journal's file, so a new keeper reports them again
         self._suspended = set()
         self._stopping = set()
-        self._lanes = StartQueues()
+        self._start_queues = StartQueues()
         self._sessions = 0
         self._session = None
         self._collector = None
@@ -71,28 +71,28 @@ class Host:
             self._contact = contact
         reply(session == self._session)
 
-    def deliver(self, reply, session, number, parcel):
-        reply(self._take(session, number, parcel))
+    def deliver(self, reply, session, number, batch):
+        reply(self._take(session, number, batch))
 
-    def collect(self, reply, session, number, parcel):
-        if not self._take(session, number, parcel):
+    def collect(self, reply, session, number, batch):
+        if not self._take(session, number, batch):
             reply(None)
             return
         self._collector = reply
         self._agenda.after(HEARTBEAT, self._beat, reply)
         self._flush()
 
-    def _take(self, session, number, parcel):
+    def _take(self, session, number, batch):
         if session != self._session:
             return False
-        if number < self._next_parcel or number in self._early:
+        if number < self._next_batch or number in self._early:
             self._end_session()
             return False
-        self._early[number] = parcel
-        while self._next_parcel in self._early:
-            for order in framing.decode_orders(self._early.pop(self._next_parcel)[4:]):
+        self._early[number] = batch
+        while self._next_batch in self._early:
+            for order in framing.decode_orders(self._early.pop(self._next_batch)[4:]):
                 self._obey(order)
-            self._next_parcel += 1
+            self._next_batch += 1
         return True
 
     def _beat(self, reply):
@@ -115,8 +115,8 @@ class Host:
             self._answer_collector([msgpack.encode(reports)])
 
     def _end_session(self):
-        self._session, self._next_parcel, self._early, self._unsent = None, 0, {}, []
-        self._lanes.take_overdue(math.inf)
+        self._session, self._next_batch, self._early, self._unsent = None, 0, {}, []
+        self._start_queues.take_overdue(math.inf)
         self._answer_collector(None)
 
     # The keeper
@@ -124,13 +124,15 @@ class Host:
     def _obey(self, order):
         match order:
             case Start():
-                self._lanes.enqueue(order, None, self._agenda.now)
+                self._start_queues.enqueue(order, None, self._agenda.now)
                 self._fill(order.start_queue_key)
                 if order.attempt not in self.running:
-                    self._agenda.after(order.queue_timeout, self._lose_patience)
+                    self._agenda.after(order.queue_timeout, self._return_overdue)
             case Recall() | Stop():
                 self._report(
-                    (Returned if self._lanes.remove(order.attempt) else StillOnHost)(order.attempt)
+                    (Returned if self._start_queues.remove(order.attempt) else StillOnHost)(
+                        order.attempt
+                    )
                 )
                 if isinstance(order, Stop) and order.attempt in self.running:
                     self._stopping.add(order.attempt)
@@ -144,12 +146,12 @@ class Host:
                     if attempt in self.journal:
                         self._acknowledged[attempt] = self.journal.pop(attempt)
 
-    def _lose_patience(self):
-        for attempt in self._lanes.take_overdue(self._agenda.now):
+    def _return_overdue(self):
+        for attempt in self._start_queues.take_overdue(self._agenda.now):
             self._report(Returned(attempt))
 
     def _fill(self, lane):
-        while (waiting := self._lanes.next_to_start(lane)) is not None:
+        while (waiting := self._start_queues.next_to_start(lane)) is not None:
             order = waiting.order
             if self._agenda.now < self._full_until:
                 self._refuse(order)
@@ -176,7 +178,7 @@ class Host:
         at, cause = self._world.EPOCH + self._agenda.now + self.skew, Cause(HOST_FAULT, "no space")
         report = self.journal[order.attempt] = Ended(order.attempt, at, at, None, Usage(), cause)
         self._report(report)
-        self._lanes.free_slot(order.start_queue_key)
+        self._start_queues.free_slot(order.start_queue_key)
 
     def _end(self, run, exit_code, cause=None):
         attempt = run.order.attempt
@@ -195,7 +197,7 @@ class Host:
         self._stopping.discard(attempt)
         self.journal[attempt] = run.report
         self._report(run.report)
-        self._lanes.free_slot(run.order.start_queue_key)
+        self._start_queues.free_slot(run.order.start_queue_key)
         self._fill(run.order.start_queue_key)
 
     # Faults
@@ -223,5 +225,10 @@ class Host:
             run.ended = self._agenda.now
         synced_until = self._world.EPOCH + self._agenda.now + self.skew - 0.5
         self.journal = {k: end for k, end in self.journal.items() if end.ended_at < synced_until}
-        self.running, self._suspended, self._stopping, self._lanes = {}, set(), set(), StartQueues()
+        self.running, self._suspended, self._stopping, self._start_queues = (
+            {},
+            set(),
+            set(),
+            StartQueues(),
+        )
         self.info = replace(self.info, incarnation=f"boot at {self._agenda.now}")

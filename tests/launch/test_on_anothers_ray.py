@@ -76,7 +76,7 @@ def test_a_job_waits_for_ray_and_its_lease_outlasts_restarts_but_not_a_stop(plai
     """)
     until(Path("holding").exists)
     job = own_cluster.api.submit(gated("a"), gpus=1, resource={"zone": "a", "TPU": 1})
-    until(lambda: "waits for Ray to yield 1 CPU" in job.why())
+    until(lambda: "waits for Ray to free 1 CPU" in job.why())
     Path("yield").touch()
     holder.communicate()
     pid = pid_in("a.started")

@@ -33,7 +33,7 @@ from tests.support.keeper import KeeperRig
 from tests.support.waiting import gated, is_alive, pid_in
 
 FOLDER = Path(__file__).with_name("formats")
-CURRENT = FOLDER / f"spool-{spool.FORMAT}-notes-{protocol.VERSION}-wire-{framing.VERSION}.json"
+CURRENT = FOLDER / f"spool-{spool.FORMAT}-shepherd-{protocol.VERSION}-keeper-{framing.VERSION}.json"
 SAMPLES = sorted(FOLDER.glob("*.json"))
 BEGAN = 1_700_000_000.0
 

@@ -88,7 +88,7 @@ class Storm:
             self.scenario.disconnect(name)
         elif roll < 0.9:
             self.scenario.now += 0.5
-            self.scenario.hosts[name].lose_patience()
+            self.scenario.hosts[name].return_overdue()
         else:
             self.scenario.pass_time(300)
 

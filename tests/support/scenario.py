@@ -70,12 +70,12 @@ def target(text):
 
 
 class FakeHost:
-    """It orders its tasks with the keeper's own lanes."""
+    """It orders its tasks with the keeper's own start_queues."""
 
     def __init__(self, info, scenario):
         self.info = info
         self.connected = False
-        self.lanes = StartQueues()
+        self.start_queues = StartQueues()
         self.orders = deque()  # on their way here
         self.reports = deque()  # on their way to the scheduler
         self.running = {}  # attempt: (order, start time)
@@ -89,7 +89,7 @@ class FakeHost:
     def obey(self):
         order = self.orders.popleft()
         if isinstance(order, Start):
-            self.lanes.enqueue(order, None, self._scenario.now)
+            self.start_queues.enqueue(order, None, self._scenario.now)
             self._fill(order.start_queue_key)
         elif isinstance(order, ApplySettings):
             self.report_load()
@@ -103,7 +103,7 @@ class FakeHost:
             if order.attempt in self.running:
                 (self.suspended.add if order.suspended else self.suspended.discard)(order.attempt)
                 self.reports.append(StillOnHost(order.attempt))
-        elif self.lanes.remove(order.attempt):
+        elif self.start_queues.remove(order.attempt):
             self.reports.append(Returned(order.attempt))
         else:
             self.reports.append(StillOnHost(order.attempt))
@@ -124,20 +124,20 @@ class FakeHost:
         report = Ended(attempt, started_at, self._scenario.now, exit_code, Usage(), cause, fault)
         self.unacknowledged[attempt] = report
         self.reports.append(report)
-        self.lanes.free_slot(order.start_queue_key)
+        self.start_queues.free_slot(order.start_queue_key)
         self._fill(order.start_queue_key)
 
-    def lose_patience(self):
-        self.reports += map(Returned, self.lanes.take_overdue(self._scenario.now))
+    def return_overdue(self):
+        self.reports += map(Returned, self.start_queues.take_overdue(self._scenario.now))
 
     def hang_up(self):
         self.connected = False
         self.orders.clear()
         self.reports.clear()
-        self.lanes.take_overdue(math.inf)
+        self.start_queues.take_overdue(math.inf)
 
     def _fill(self, lane):
-        while waiting := self.lanes.next_to_start(lane):
+        while waiting := self.start_queues.next_to_start(lane):
             order = waiting.order
             self.running[order.attempt] = order, self._scenario.now
             if not order.rank:
@@ -157,7 +157,7 @@ class Scenario:
         self.clock = Clock("first")
         self.orders = {}  # plug-ins, by name
         self.outside = Externals(self.orders.__getitem__, SubmitHook, starter="ada", head="head")
-        self._standings = count(1)
+        self._usage_numbers = count(1)
         self.state = self._load()
         self.hosts = {}
         self.decisions = []
@@ -268,13 +268,13 @@ class Scenario:
     def set_usage(self, **usage):
         """By `user`, or by `user_project`."""
         accounts = {tuple(name.partition("_")[::2]): amount for name, amount in usage.items()}
-        self.learn(DecayedUsage(next(self._standings), accounts))
+        self.learn(DecayedUsage(next(self._usage_numbers), accounts))
 
     def ask_share_tree(self):
         usage = UsageLedger(self.path).usage(
             self.state.settings.shares, self.state.samples(), self.now, self.clock
         )
-        self.learn(DecayedUsage(next(self._standings), usage))
+        self.learn(DecayedUsage(next(self._usage_numbers), usage))
 
     def pending_order(self):
         backlog = self.state.tables.jobs.backlog
@@ -345,7 +345,7 @@ class Scenario:
 
     @property
     def ahead(self):
-        return [task_of(order) for host in self.hosts.values() for order in host.lanes]
+        return [task_of(order) for host in self.hosts.values() for order in host.start_queues]
 
     def finish(self, task, exit_code=0, after=1.0, cause=None, fault=None):
         self.now += after

@@ -38,6 +38,6 @@ async def web_token(request: requests.WebToken, context: Context) -> replies.Web
     user = request.user or context.caller.user
     is_own = user == context.caller.user
     if not is_own and not (request.revoke and await context.visibility.is_operator()):
-        raise Refused("only an operator may revoke another's token, and nobody may see it")
+        raise Refused("only an operator may revoke another user's token; nobody may print it")
     head = context.services.actors.gateway(context.services.deployment.head)
     return await head.token(user, request.revoke)

@@ -39,7 +39,7 @@ async def alter(request: requests.Alter, context: Context) -> replies.Change:
 
     if builds_on_the_job:
         if len(targets) != 1:
-            raise Invalid("a launch or dependencies are changed for one job at a time")
+            raise Invalid("the command and the dependencies can change for one job at a time")
         spec, launch = await context.store.read(row_decoding.read_spec_and_launch, targets[0].job)
         await context.visibility.require_owner(targets[0].job, spec.user)
         if request.dependencies:

@@ -28,7 +28,7 @@ async def dry_run(request: requests.DryRun, context: Context) -> replies.DryRun:
 @requests.SubmitMany.handler
 async def submit_many(request: requests.SubmitMany, context: Context) -> replies.SubmittedMany:
     if len(request.sizes) != len(request.jobs) or sum(request.sizes) != len(context.payload):
-        raise Invalid("sizes: they must divide the request's data among its jobs")
+        raise Invalid("sizes: expected one for each job, adding up to the size of the payload")
     payloads = BytesIO(context.payload)
     commands = {
         f"{request.token}/{job.token}": _command_for(job, payloads.read(size), context)

@@ -37,5 +37,5 @@ def findings_table(findings: list[Fields]) -> str:
     for finding in findings:
         rows.append((finding["level"], finding["subject"], finding["message"]))
         if finding["remedy"]:
-            rows.append(("", "", f"to mend: {finding['remedy']}"))
+            rows.append(("", "", f"to fix: {finding['remedy']}"))
     return table(("RESULT", "OF", "FINDING"), rows)

@@ -5,6 +5,7 @@ from typing import Any
 
 from rota.client.record import Fields, Record
 from rota.client.submit.submission import Submission, build_shell_submission, build_submission
+from rota.config.yaml_document import Document
 from rota.launch import standalone
 from rota.model.errors import Invalid, did_you_mean
 from rota.protocol.options.table import OPTIONS
@@ -19,7 +20,7 @@ def capabilities(*, refresh: bool = False) -> dict[str, float | str | bool]:
 
 def run(description: bytes, name: str, write: Callable[[bytes], None]) -> Record:
     """Runs the job that a YAML file describes. `write` gets any output that goes to no file."""
-    document = standalone.read_description(description, name)
+    document = Document(description, name)
     if not isinstance(given := document.value, dict) or not given.get("command"):
         raise Invalid(f"{name}: expected `command: ...`, and perhaps options such as `time: 1h`")
     options: Fields = {}

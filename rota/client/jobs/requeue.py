@@ -70,7 +70,7 @@ def _edited_scripts(
         old = Script(path, b64decode(each["copy"]), is_native=is_native)
         if (new := Script.read(path, path, is_native=is_native)) is None:
             if must_read:
-                raise Refused(f"{path} is no script any more, so only --old-script can run")
+                raise Refused(f"{path} is no longer a script, so only --old-script can run")
         elif new.content != old.content:
             if _first_line(new) == _first_line(old):
                 new.interpreter = each["interpreter"]  # which a dialect or the PATH may have chosen

@@ -58,7 +58,7 @@ def send_many(cluster: ClusterHandle, submissions: Iterable[Submission]) -> list
         error.submitted, error.in_doubt = jobs, in_doubt  # type: ignore[attr-defined]
         error.add_note(f"rota has taken {len(jobs)} of the jobs; see this error's `submitted`")
         if in_doubt:
-            error.add_note(f"it did not answer for the next {in_doubt}, and may have them")
+            error.add_note(f"it did not answer for the next {in_doubt}, but may have accepted them")
         raise
 
 

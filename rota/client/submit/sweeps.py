@@ -34,12 +34,14 @@ def expand_into_array(options: dict[str, Any], command: Sequence[str], script: b
             raise Invalid(f"--sweep: {name} is given twice; put all its values in one list")
         for option in _SAME_FOR_ALL_TASKS:
             if f"{{{name}}}" in str(options.get(option)):
-                raise Invalid(f"{flag(option)} holds for all tasks, so it cannot have {{{name}}}")
+                raise Invalid(
+                    f"{flag(option)} is shared by all tasks; it cannot have {{{name}}}"
+                )
         if f"{{{name}}}" in line.partition("<<")[2]:
             raise Invalid(f"after << in a shell line, write ${variable} in place of {{{name}}}")
         places = [*command, *(str(options.get(each)) for each in _WITH_PLACEHOLDERS)]
         if not any(f"{{{name}}}" in place for place in places) and variable not in text:
-            notes.append(f"the command has no {{{name}}}, so only ${variable} tells it the value")
+            notes.append(f"the command has no {{{name}}}, so it can read only ${variable}")
 
     count = sweeps.task_count(axes)  # type: ignore[arg-type]
     size_limits.SWEEP.check(count, f"a sweep of {count:,} tasks")
@@ -54,7 +56,9 @@ def _lines(path: str) -> list[str]:
     except OSError as error:
         raise Invalid(f"--each-line: cannot read {path}: {error.strerror}") from None
     size_limits.LIST_FILE.check(len(content), f"--each-line: {path}")
-    if b"\0" in (content := text_encoding.as_utf8(content, path)):
+    # The output of `find -print0` starts like UTF-16 without a byte-order mark, but has no lines.
+    is_print0 = text_encoding.detect_encoding(content).endswith("-le") and b"\n" not in content
+    if is_print0 or b"\0" in (content := text_encoding.as_utf8(content, path)):
         raise Invalid(f"--each-line: {path} is not text, since it has a NUL character")
     if not content.strip():
         raise Invalid(f"--each-line: {path} has no lines")

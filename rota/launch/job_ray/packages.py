@@ -29,7 +29,7 @@ def _modules(location: str, scratch: str) -> list[str]:
         if path.is_dir() or path.suffix in (".py", ".whl"):
             modules.append(str(path))
         else:
-            print(f"rota: py_modules: {path.name} is no module, and is left out", file=sys.stderr)
+            print(f"rota: py_modules: {path.name} is not a module; skipping it", file=sys.stderr)
     return modules
 
 
@@ -64,7 +64,7 @@ def _untar(source: str, folder: Path) -> None:
             except (KeyError, RecursionError):  # The link leads outside, or in a circle.
                 content = None
             if content is None:
-                print(f"rota: {member.name} is no file, and is left out", file=sys.stderr)
+                print(f"rota: {member.name} is not a file; skipping it", file=sys.stderr)
                 continue
             path.parent.mkdir(parents=True, exist_ok=True)
             with open(path, "wb") as file:

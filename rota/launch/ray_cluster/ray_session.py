@@ -74,12 +74,12 @@ def _run_on_existing_ray(home: ClusterFolder, plan: StartOptions, *, closed: boo
         missing = "worker in available_node_types that gives its resources.CPU"
         raise Refused(f"{config} has no {missing}")
     if deployment.runs_as_submitters and get_authentication_mode() != AuthenticationMode.TOKEN:
-        raise Refused("this Ray takes work from anybody, so --shared needs RAY_AUTH_MODE=token")
+        raise Refused("anybody can use this Ray, so --shared needs RAY_AUTH_MODE=token")
     try:
         connect(address, plan.ip)
     except (ConnectionError, RuntimeError) as error:
         reason = str(error).splitlines()[0]
-        raise Unreachable(f"this machine is no node of the Ray at {address}: {reason}") from None
+        raise Unreachable(f"this machine is not in the Ray at {address}: {reason}") from None
 
     node = own_node()
     if (problem := asyncio.run(node_check.find_problem(node, deployment))) is not None:
@@ -87,7 +87,7 @@ def _run_on_existing_ray(home: ClusterFolder, plan: StartOptions, *, closed: boo
     other = head.read_deployment()
     has_scheduler = registry.SCHEDULER in registry.existing()
     if other and has_scheduler and (other.head, other.home) != (deployment.head, deployment.home):
-        raise Refused(f"this Ray has a rota already, in {other.home} on {other.head}")
+        raise Refused(f"rota already runs on this Ray, in {other.home} on {other.head}")
     dashboard = get_webui_url_from_internal_kv()  # type: ignore[no-untyped-call]
     url = f"http://{dashboard}" if dashboard else None
     _write_facts(home, {"node": this_node(), "address": address, "dashboard_url": url})

@@ -132,7 +132,7 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     retries: int = 0
     start_at: Moment | None = None
     dependencies: tuple[Dependency, ...] = ()
-    manner: RerunAndMail | None = None
+    rerun_and_mail: RerunAndMail | None = field(default=None, name="manner")
     kinds: Kinds | None = None
 
     @property
@@ -194,7 +194,7 @@ def intern_spec(spec: JobSpec) -> JobSpec:
         project=spec.project and _interned(spec.project),
         department=spec.department and _interned(spec.department),
         unix_groups=_interned(spec.unix_groups),
-        manner=spec.manner and _interned(spec.manner),
+        rerun_and_mail=spec.rerun_and_mail and _interned(spec.rerun_and_mail),
     )
 
 
@@ -264,7 +264,9 @@ class Job(Struct, eq=False, gc=False):
         spec = self.spec
         if spec.retries and (self.progress.retries_used or {}).get(index, 0) < spec.retries:
             return True
-        return (spec.manner is not None and spec.manner.rerunnable) or spec.migrates_on("loss")
+        return (
+            spec.rerun_and_mail is not None and spec.rerun_and_mail.rerunnable
+        ) or spec.migrates_on("loss")
 
     @property
     def startable(self) -> int:

@@ -13,7 +13,7 @@ from rota.node.kinds.running_command import Command, RunningCommand
 from rota.node.shepherd.messages import Output, Run, Starter
 from rota.node.spool import Spool
 
-INPUT_FILE = ".rota-brief"
+INPUT_FILE = ".rota-brief"  # Tasks that the last release started have it under this name.
 
 Options = TypeVar("Options")
 

@@ -47,7 +47,7 @@ def end(tables: Tables, attempt: Attempt, report: Ended, now: Moment) -> None:
         return
     outcome, cause = _outcome(attempt, report)
     has_exited = report.cause is None and attempt.stop_reason is StopReason.NONE
-    if has_exited and job.spec.manner is not None:
+    if has_exited and job.spec.rerun_and_mail is not None:
         outcome, cause = _SPECIAL_EXIT_CODES.get(report.exit_code, (outcome, cause))
     if report.queue_fault is not None:
         flag = QueueFlag(ERROR, attempt.grants[0].queue, attempt.host, report.queue_fault, now)
@@ -165,7 +165,7 @@ def _record_end(
     retries = job.progress.retries_used = job.progress.retries_used or {}
     retries_used = retries.pop(attempt.index, 0)
     was_moved = reason in (StopReason.PREEMPT, StopReason.MIGRATE) and state is State.CANCELLED
-    code, rerun = cause and cause.code, job.spec.manner
+    code, rerun = cause and cause.code, job.spec.rerun_and_mail
     is_rerunnable = rerun is not None and rerun.rerunnable
     is_rerun = code == codes.HOST_LOST and (is_rerunnable or job.spec.migrates_on("loss"))
     goes_again = is_rerun or code in (codes.PROLOG_FAILED, codes.LEASE_EXPIRED, "asked_again")

@@ -13,7 +13,7 @@ from rota.state.jobs import permissions
 from rota.state.jobs.admission import check_fit, complete
 from rota.state.tables import Tables
 
-_MEANINGFUL_WHILE_RUNNING = {"name", "project", "retries", "launch", "manner"}
+_MEANINGFUL_WHILE_RUNNING = {"name", "project", "retries", "launch", "rerun_and_mail"}
 
 
 def alter(tables: Tables, command: Alter, now: Moment) -> Answer:

@@ -152,10 +152,6 @@ def pruned(database: Connection) -> Ledger:
     return ledger
 
 
-def allocations_after(database: Connection, record: int) -> Iterator[AttemptUsage]:
-    return allocations_where(database, "number > ?", [record])
-
-
 def allocations_where(
     database: Connection, condition: str, values: Sequence[object]
 ) -> Iterator[AttemptUsage]:

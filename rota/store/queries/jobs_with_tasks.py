@@ -86,7 +86,9 @@ def _add_scheduling_fields(job: JobWithTasks, spec: JobSpec) -> None:
         "override_tickets": spec.override_tickets,
         "deadline": spec.deadline,
         "queues": queue_names(spec.request.queue),
-        "rerunnable": bool(spec.retries or (spec.manner and spec.manner.rerunnable)),
+        "rerunnable": bool(
+            spec.retries or (spec.rerun_and_mail and spec.rerun_and_mail.rerunnable)
+        ),
     }
 
 

@@ -30,7 +30,7 @@ def gateway(scenario, tmp_path):
     return start
 
 
-def send(sendings, scenario, *, arrives=True, then=None, body=b"{}"):
+def send(submitter, scenario, *, arrives=True, then=None, body=b"{}"):
     async def to_scheduler(token):
         if arrives and scenario.store.answer(token) is None:
             answer = scenario.state.command(scenario.job(), scenario.now)
@@ -40,7 +40,7 @@ def send(sendings, scenario, *, arrives=True, then=None, body=b"{}"):
             raise then
         return scenario.store.answer(token).job
 
-    asyncio.run(sendings.send_once("mine", "ada", body, to_scheduler))
+    asyncio.run(submitter.send_once("mine", "ada", body, to_scheduler))
 
 
 @pytest.mark.parametrize("arrives", [True, False])
@@ -48,26 +48,26 @@ def send(sendings, scenario, *, arrives=True, then=None, body=b"{}"):
 def test_sending_again_after_no_answer_gives_one_job(scenario, gateway, arrives, failure):
     with pytest.raises(failure):
         send(gateway()[1], scenario, arrives=arrives, then=failure())
-    store, sendings = gateway()
+    store, submitter = gateway()
     with pytest.raises(Invalid, match="already exists"):
-        send(sendings, scenario, body=b"another")
-    send(sendings, scenario)
+        send(submitter, scenario, body=b"another")
+    send(submitter, scenario)
     assert scenario.query("SELECT id FROM jobs") == [(store.find("mine", "ada").job,)]
 
 
 def test_a_job_that_was_made_unheard_is_found(scenario, gateway):
     with pytest.raises(Unreachable, match="again with the submission_id mine"):
         send(gateway()[1], scenario, then=Unreachable())
-    store, sendings = gateway()
-    asyncio.run(sendings.reconcile())
+    store, submitter = gateway()
+    asyncio.run(submitter.reconcile())
     assert [each.job for each in store.of_user("ada")] == [1]
 
 
 def test_a_refused_submission_frees_its_id(scenario, gateway):
-    store, sendings = gateway()
+    store, submitter = gateway()
     with pytest.raises(Refused):
-        send(sendings, scenario, arrives=False, then=Refused())
-    send(sendings, scenario, body=b"mended")
+        send(submitter, scenario, arrives=False, then=Refused())
+    send(submitter, scenario, body=b"mended")
     assert store.find("mine", "ada").body == b"mended"
 
 

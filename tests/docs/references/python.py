@@ -13,7 +13,7 @@ how to use it. In the signatures, a `Path` is a string or an `os.PathLike`. A `C
 a list of arguments, or a function."""
 
 _FIRST = ("connect", "Cluster", "Job", "Record", "Executor", "QueuedJob", "RotaError")
-_FOR_THE_COMMANDS = {"start_if_personal", "try_out"}
+_FOR_THE_COMMANDS = {"start_if_personal"}
 
 
 def public_names():

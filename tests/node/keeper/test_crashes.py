@@ -233,7 +233,7 @@ def test_a_runtime_folder_that_is_cleaned_away_is_made_again(plain_keeper):
     assert plain_keeper.report(attempt).cause.code == "stopped"
 
 
-def test_the_socket_for_enquiries_is_made_again_if_it_alone_is_cleaned_away(plain_keeper):
+def test_the_socket_for_queries_is_made_again_if_it_alone_is_cleaned_away(plain_keeper):
     plain_keeper.spool.query_socket.unlink()
     until(plain_keeper.spool.query_socket.exists)
     attempt = plain_keeper.start("sleep 600")

@@ -97,9 +97,9 @@ def test_a_keeper_whose_sample_hangs_still_answers_its_host(tmp_path):
 
     async def ask():
         children = ChildProcesses()
-        flock = ShepherdPool(spool, children, None)
-        watch = TaskMonitor(spool, flock, children)
-        attend = query_server.QueryServer(flock, watch).serve_connection
+        pool = ShepherdPool(spool, children, None)
+        watch = TaskMonitor(spool, pool, children)
+        attend = query_server.QueryServer(pool, watch).serve_connection
         async with await asyncio.start_unix_server(attend, spool.query_socket), watch._sampling:
             return await query_server.ask(spool, query_server.Inspect([]))
 

@@ -8,7 +8,7 @@ from rota.model.messages.host_reports import Returned, StillOnHost
 from tests.support.waiting import gated, is_alive, lines, open_gate, pid_in, until
 
 
-def test_a_lane_runs_in_order_and_no_wider_than_told(keeper):
+def test_a_start_queue_runs_in_order_and_no_wider_than_told(keeper):
     line = "mkdir slot && echo $ROTA_JOB_ID >>order && rmdir slot"
     attempts = [keeper.start(line, queue_width=1) for _ in range(30)]
     assert [keeper.report(attempt).exit_code for attempt in attempts] == [0] * 30

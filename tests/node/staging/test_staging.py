@@ -1,4 +1,4 @@
-"""A courier and a porter on real folders, with the way between them in the test's hands."""
+"""A client and a worker on real folders, with the link between them in the test's hands."""
 
 import http.server
 import os
@@ -32,30 +32,30 @@ KEY = b"k" * 32
 FILE = 0o100644
 
 
-class Way:
+class Link:
     def __init__(self, secret=()):
         for folder in ("home", "work"):
             Path(folder).mkdir()
         home = os.fsencode(Path("home").absolute())
         self.terms = AllowedPaths("1", home, {b"in": home + b"/in"}, {}, 0o022, secret, KEY)
-        self.courier = StagingClient(self._carry, secret, encryption.public_key(KEY))
+        self.client = StagingClient(self._carry, secret, encryption.public_key(KEY))
         self.seen = bytearray()
-        self.there = self.back = lambda parcel: parcel
+        self.there = self.back = lambda chunk: chunk
         self.repeats = 1
 
-    def _carry(self, parcel):
+    def _carry(self, chunk):
         for _ in range(self.repeats):
-            reply = worker.answer(self.terms, self.there(parcel))
-        self.seen += parcel + reply
+            reply = worker.answer(self.terms, self.there(chunk))
+        self.seen += chunk + reply
         return self.back(reply)
 
     def consignment(self, *names, **options):
         source = FileSource({name.encode(): f"work/{name}".encode() for name in names})
-        return list(self.courier.delivery_requests(source, source.entries(), **options))
+        return list(self.client.delivery_requests(source, source.entries(), **options))
 
     def send(self, *names, **options):
         for request in self.consignment(*names, **options):
-            self.courier.ask(request)
+            self.client.ask(request)
 
 
 def write(files):
@@ -70,29 +70,29 @@ def tree(folder):
 
 
 def damaging(times):
-    """It flips a bit in so many of the parcels that carry a file."""
+    """It flips a bit in so many of the chunks that carry a file."""
     left = iter(range(times))
 
-    def damage(parcel):
-        if len(parcel) < 5000 or next(left, None) is None:
-            return parcel
-        return parcel[:3000] + bytes([parcel[3000] ^ 1]) + parcel[3001:]
+    def damage(chunk):
+        if len(chunk) < 5000 or next(left, None) is None:
+            return chunk
+        return chunk[:3000] + bytes([chunk[3000] ^ 1]) + chunk[3001:]
 
     return damage
 
 
 @pytest.mark.parametrize("repeats", [1, 2])
-def test_a_folder_goes_there_and_back_whole_even_if_every_parcel_arrives_twice(repeats):
-    way, big = Way(), random.Random(1).randbytes(2 * MAX_CONTENT_BYTES + 5)
-    way.repeats = repeats
+def test_a_folder_goes_there_and_back_whole_even_if_every_chunk_arrives_twice(repeats):
+    link, big = Link(), random.Random(1).randbytes(2 * MAX_CONTENT_BYTES + 5)
+    link.repeats = repeats
     write({"home/in/big": big, "home/in/a/b/empty": b"", os.fsdecode(b"home/in/\xff \n*"): b"odd"})
     Path("home/in/nothing").mkdir()
     Path("home/in/big").chmod(0o4750)
-    way.courier.fetch(b"work")
+    link.client.fetch(b"work")
     assert tree("work") == tree("home")
 
     Path("work/in").rename("work/out")
-    way.send("out")
+    link.send("out")
     assert tree("home/out") == tree("home/in")
     assert sorted(os.listdir("home")) == ["in", "out"]
     before, after = os.stat("home/in/big"), os.stat("home/out/big")
@@ -100,111 +100,111 @@ def test_a_folder_goes_there_and_back_whole_even_if_every_parcel_arrives_twice(r
 
 
 def test_links_are_followed_and_those_that_lead_nowhere_are_left():
-    way = Way()
+    link = Link()
     write({"elsewhere/file": b"far", "home/in/near": b"near"})
     for name, target in {"far": "../../elsewhere", "round": ".", "broken": "nothing"}.items():
         Path("home/in", name).symlink_to(target)
     os.mkfifo("home/in/pipe")
-    way.courier.fetch(b"work")
+    link.client.fetch(b"work")
     assert tree("work/in") == {"near": b"near", "far": False, "far/file": b"far"}
 
 
 @pytest.mark.parametrize("direction", ["there", "back"])
-def test_a_corrupted_parcel_is_sent_again_and_at_last_refused(direction):
-    way, content = Way(), random.Random(2).randbytes(9000)
+def test_a_corrupted_chunk_is_sent_again_and_at_last_refused(direction):
+    link, content = Link(), random.Random(2).randbytes(9000)
     source, arrived = ("work/in", "home/in") if direction == "there" else ("home/in", "work/in")
-    move = partial(way.send, "in") if direction == "there" else partial(way.courier.fetch, b"work")
+    move = partial(link.send, "in") if direction == "there" else partial(link.client.fetch, b"work")
     write({source: content})
 
-    setattr(way, direction, damaging(3))
+    setattr(link, direction, damaging(3))
     with pytest.raises(TransferFailed, match="did not match its checksum"):
         move()
     assert not Path(arrived).exists()
-    setattr(way, direction, damaging(2))
+    setattr(link, direction, damaging(2))
     move()
     assert Path(arrived).read_bytes() == content
 
 
 def test_outputs_appear_whole_or_not_at_all():
-    way = Way()
+    link = Link()
     write({"work/a": b"new", "work/z/b": b"new", "home/a": b"older", "home/z": b"in the way"})
-    *rest, commit = way.consignment("a", "z")
+    *rest, commit = link.consignment("a", "z")
     for request in rest:
-        way.courier.ask(request)
+        link.client.ask(request)
     with pytest.raises(TransferFailed, match="z is a file already"):
-        way.courier.ask(commit)
+        link.client.ask(commit)
     assert Path("home/a").read_bytes() == b"older"
 
     Path("home/z").unlink()
-    way.courier.ask(protocol.Discard())
+    link.client.ask(protocol.Discard())
     with pytest.raises(TransferFailed, match="a has not arrived whole"):
-        way.courier.ask(commit)
+        link.client.ask(commit)
     write({"home/z/other": b"kept"})
-    way.send("a", "z")
+    link.send("a", "z")
     assert tree("home") == {"a": b"new", "z": False, "z/b": b"new", "z/other": b"kept"}
 
 
 @pytest.mark.parametrize("name", [b"../out", b"a/../../../../out", b"link/out", b"/out", b""])
 def test_no_name_can_write_outside_its_folder(name, tmp_path):
-    way = Way()
+    link = Link()
     name = os.fsencode(Path.cwd()) + name if name.startswith(b"/") else name
     Path("home/link").symlink_to("..")
     requests = Put([Piece(name, 0, b"x")]), Commit([Entry(name, FILE, 1, 0)])
     with pytest.raises(TransferFailed, match="job's folder"):
-        list(map(way.courier.ask, requests))
-    way.courier.ask(protocol.Discard())
+        list(map(link.client.ask, requests))
+    link.client.ask(protocol.Discard())
     assert (sorted(os.listdir()), os.listdir("home")) == (["home", "work"], ["link"])
 
 
 @pytest.mark.parametrize("name", [b"private", b"in/../private", b"/etc/passwd"])
 def test_only_the_jobs_inputs_can_be_read(name):
-    way = Way()
+    link = Link()
     write({"home/in/a": b"", "home/private": b"x"})
     with pytest.raises(TransferFailed, match="not among the job's files"):
-        way.courier.ask(Fetch([Span(Entry(name, FILE, 1, 0), 0, 1)], b""))
+        link.client.ask(Fetch([Span(Entry(name, FILE, 1, 0), 0, 1)], b""))
 
 
 def test_an_input_that_changes_on_the_way_is_noticed():
-    way = Way()
+    link = Link()
     write({"home/in": b"first"})
-    way.back = lambda reply: write({"home/in": b"the second"}) or reply
+    link.back = lambda reply: write({"home/in": b"the second"}) or reply
     with pytest.raises(TransferFailed, match="in changed while it was being sent"):
-        way.courier.fetch(b"work")
+        link.client.fetch(b"work")
 
 
 def test_chosen_files_are_encrypted_both_ways_and_cannot_be_altered():
-    way = Way(secret=(b"*.key",))
+    link = Link(secret=(b"*.key",))
     write({"home/in/a.key": b"open sesame", "home/in/plain": b"nothing to hide"})
-    way.courier.fetch(b"work")
+    link.client.fetch(b"work")
     Path("work/in").rename("work/out")
-    way.send("out")
+    link.send("out")
     assert tree("home/out") == tree("home/in")
-    assert (b"sesame" in way.seen, way.seen.count(b"nothing to hide")) == (False, 2)
+    assert (b"sesame" in link.seen, link.seen.count(b"nothing to hide")) == (False, 2)
 
-    piece = way.consignment("out")[1].pieces[0]
+    piece = link.consignment("out")[1].pieces[0]
     for forged in (replace(piece, name=b"b.key"), replace(piece, content=b"x" * 99)):
         with pytest.raises(TransferFailed, match="was altered"):
-            way.courier.ask(Put([forged]))
+            link.client.ask(Put([forged]))
 
 
 def test_a_checkpoint_replaces_the_last_one_and_comes_back_only_if_it_is_asked_for():
-    way, name = Way(), "rota-checkpoint-1"
-    way.repeats = 2
+    link, name = Link(), "rota-checkpoint-1"
+    link.repeats = 2
     write({f"home/{name}/old": b"1", f"work/{name}/new": b"2", "home/in": b""})
-    way.send(name, is_checkpoint=True)
+    link.send(name, is_checkpoint=True)
     assert tree(f"home/{name}") == {"new": b"2"}
-    assert [len(way.courier.fetch(b"work", with_checkpoint=each)) for each in (False, True)] == [
+    assert [len(link.client.fetch(b"work", with_checkpoint=each)) for each in (False, True)] == [
         1,
         3,
     ]
-    way.send(is_checkpoint=True)
+    link.send(is_checkpoint=True)
     assert os.listdir("home") == ["in"]
 
 
-def logging_way():
-    way = Way()
-    way.terms = replace(way.terms, logs={"stdout": b"home/log"}, kept="kept")
-    return way, LogSender("work/log", "stdout", b"log", 1)
+def logging_link():
+    link = Link()
+    link.terms = replace(link.terms, logs={"stdout": b"home/log"}, kept="kept")
+    return link, LogSender("work/log", "stdout", b"log", 1)
 
 
 def add(path, text):
@@ -213,11 +213,11 @@ def add(path, text):
 
 
 def test_a_log_arrives_once_however_often_its_pieces_are_sent():
-    way, log = logging_way()
-    way.repeats = 2
+    link, log = logging_link()
+    link.repeats = 2
     for line in ("same\n", "same\n", "other\n"):
         add("work/log", line)
-        log.send(way.courier)
+        log.send(link.client)
         add("home/log", "another task's\n")
     assert Path("home/log").read_text().replace("another task's\n", "") == "same\nsame\nother\n"
 
@@ -227,24 +227,24 @@ def test_a_log_goes_on_from_what_arrived_of_a_piece_whose_reply_was_lost(arrived
     def lose(_):
         raise ConnectionResetError
 
-    way, log = logging_way()
+    link, log = logging_link()
     add("work/log", "one\n")
-    way.back = lose
+    link.back = lose
     with pytest.raises(ConnectionResetError):
-        log.send(way.courier)
+        log.send(link.client)
     Path("home/log").write_text(arrived)
 
-    way.back = lambda reply: reply
+    link.back = lambda reply: reply
     add("work/log", "two\n")
-    log.send(way.courier)
+    log.send(link.client)
     assert Path("home/log").read_text() == "one\ntwo\n"
 
 
 def test_the_outputs_of_an_attempt_that_was_given_up_do_not_replace_those_of_a_later_one():
-    way = Way()
+    link = Link()
     write({"work/result": b"stale", "home/result": b"fresh"})
-    way.terms = replace(way.terms, is_superseded=True)
-    way.send("result")
+    link.terms = replace(link.terms, is_superseded=True)
+    link.send("result")
     assert Path("home/result").read_bytes() == b"fresh"
 
 

@@ -72,7 +72,7 @@ def test_an_order_that_makes_no_sense_fails_alone(plain_keeper):
     assert plain_keeper.run("true").exit_code == 0
 
 
-def test_a_porter_can_tell_of_a_file_with_an_odd_name():
+def test_a_worker_can_tell_of_a_file_with_an_odd_name():
     with pytest.raises(FileNotFoundError) as missing:
         Path(os.fsdecode(ODD)).read_bytes()
     with pytest.raises(TransferFailed, match="caf\ufffd é 'a'"):

@@ -42,7 +42,7 @@ def test_a_start_that_never_arrived_runs_once(scenario):
 def test_a_task_on_a_rebooted_host_is_lost_and_not_run_again(scenario):
     host = scenario.add_host()
     job = scenario.submit()
-    host.info, host.running, host.lanes = (
+    host.info, host.running, host.start_queues = (
         replace(host.info, incarnation="second"),
         {},
         StartQueues(),
@@ -97,7 +97,7 @@ def test_a_lost_task_is_charged_its_last_sample(scenario):
 
 def test_a_rerunnable_task_runs_again_after_a_lost_host_but_not_after_a_failure(scenario):
     scenario.add_host()
-    job = scenario.submit(manner=RerunAndMail(rerunnable=True))
+    job = scenario.submit(rerun_and_mail=RerunAndMail(rerunnable=True))
     scenario.disconnect()
     scenario.pass_time(350)
     scenario.add_host("other")

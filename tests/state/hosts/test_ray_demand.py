@@ -35,7 +35,7 @@ def test_a_job_starts_only_within_the_lease_and_says_that_it_waits_for_ray(scena
     scenario.add_host(cpus=4, gpus=("0", "1"))
     wide, on_gpu = scenario.submit(cpus=3), scenario.submit(gpus=1)
     assert scenario.reason(wide).code == scenario.reason(on_gpu).code == "ray"
-    assert "waits for Ray to yield 2 CPUs" in scenario.why(wide)["ray"]
+    assert "waits for Ray to free 2 CPUs" in scenario.why(wide)["ray"]
     assert demand(scenario).by_host == {"node": HostDemand(4, 1)}
 
     lease(scenario, 4, ["1"])

@@ -59,7 +59,7 @@ def test_a_higher_job_that_fits_no_such_host_does_not_stop_it(scenario):
 def test_it_goes_back_when_a_task_runs_long_and_stays_back(scenario):
     short_array(scenario)
     scenario.pass_time(1)
-    scenario.hosts["node"].lose_patience()
+    scenario.hosts["node"].return_overdue()
     scenario.deliver()
     assert scenario.ahead == []
     scenario.add_host("other")

@@ -109,7 +109,10 @@ def fill(scenario):
     submit("parallel", host_count=2, time=600.0, kinds=kinds.Kinds(each_host=True))
     scenario.control("suspend", submit("suspended"))
     submit(
-        "dependent", after=[running], after_any=[1], manner=RerunAndMail(True, "e", ("ada@lab",))
+        "dependent",
+        after=[running],
+        after_any=[1],
+        rerun_and_mail=RerunAndMail(True, "e", ("ada@lab",)),
     )
     submit("later", start_at=scenario.now + 600, priority=-5, deadline=scenario.now + 9000)
     for name, kind in KINDS.items():

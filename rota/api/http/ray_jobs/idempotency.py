@@ -36,7 +36,7 @@ class IdempotentSubmitter:
             job = await send(pending.token)
         except Unreachable as error:
             raise Unreachable(
-                f"{error}, and may yet take the job; to be sure of one job and no more, "
+                f"{error}, and may still accept the job; to avoid a duplicate, "
                 f"send the same request again with the submission_id {name}"
             ) from None
         except (Invalid, Refused):

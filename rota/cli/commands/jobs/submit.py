@@ -29,9 +29,9 @@ def submit(parser: Parser) -> None:
     if arguments.dry_run:
         from rota.cli.output.schedule import explanation
 
-        cluster.start_if_personal()
-        answer = cluster.try_out(submission)
-        note(*answer.pop("notes"))
+        gateway = cluster.start_if_personal()
+        answer = gateway.change("dry_run", submission.payload, **submission.fields)
+        note(*submission.notes, *answer.pop("notes"))
         print_result(answer, explanation, as_json=arguments.json)
     elif arguments.json:
         print_json({"id": send(cluster, submission).id})

@@ -1,4 +1,4 @@
-"""Two busy tasks with tickets 3:1 on one core, by each means of steering that this user has."""
+"""Two busy tasks with tickets 3:1 on one core, with each method of weighting that this user has."""
 
 import os
 import tempfile
