@@ -33,7 +33,7 @@ from rota.node.user_identity import UnknownUser, identity_of
 from rota.protocol import replies
 from rota.protocol.cluster_folder import this_host
 from rota.protocol.deployment import Deployment
-from rota.protocol.output_excerpt import Excerpt
+from rota.protocol.read_log_chunk import Excerpt
 from rota.store.http_state import view_key
 from rota.store.queries import cluster_state
 

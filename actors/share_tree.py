@@ -8,7 +8,7 @@ from rota.model.cluster.usage import Usage
 from rota.model.messages.events import DecayedUsage
 from rota.model.settings.ordering import ShareSettings
 from rota.protocol.cluster_folder import ClusterFolder
-from rota.store.usage_ledger import UsageLedger
+from rota.store.decayed_usage_cache import UsageLedger
 
 
 class ShareTree:

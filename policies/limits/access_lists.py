@@ -3,8 +3,8 @@
 from collections.abc import Collection
 
 from rota.model.errors import Refused, did_you_mean
+from rota.model.settings.default_queue_access import default_users
 from rota.model.settings.ordering import Members
-from rota.model.settings.queue_users import default_users
 from rota.model.settings.queues import QueueSettings
 from rota.model.settings.site import Settings
 from rota.model.users import Caller

@@ -11,7 +11,7 @@ from rota.model.settings.ordering import PREDICTIVE_ORDER
 from rota.model.units import Seconds
 from rota.model.users import Caller
 from rota.model.wildcards import matches
-from rota.policies.limits.owner_access import OwnerAccess, access_of
+from rota.policies.limits.applicable_rules import OwnerAccess, access_of
 from rota.policies.placement.host_classes import HostClasses
 from rota.policies.placement.host_index import HostIndex
 from rota.policies.placement.resolved_request import ReservedResources, ResolvedRequest

@@ -11,7 +11,7 @@ from rota.model.jobs.job import Cause, ResourceRequest
 from rota.model.settings.queues import QueueSettings
 from rota.model.units import Seconds, format_duration, format_size, plural
 from rota.model.wildcards import list_matches, patterns_in
-from rota.policies.limits.owner_access import OwnerAccess
+from rota.policies.limits.applicable_rules import OwnerAccess
 from rota.policies.placement.host_classes import HostClass, HostClasses
 
 

@@ -13,7 +13,7 @@ from rota.model.settings.queues import ONE_HOST, ParallelEnvironment, QueueSetti
 from rota.model.units import Seconds
 from rota.policies.backfill.timeline import Pool
 from rota.policies.limits import quotas
-from rota.policies.limits.owner_access import OwnerAccess
+from rota.policies.limits.applicable_rules import OwnerAccess
 from rota.policies.placement import eligibility, resource_demand
 from rota.policies.placement.host_classes import HostClass, HostClasses
 from rota.policies.placement.host_index import HostIndex

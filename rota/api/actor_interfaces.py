@@ -23,7 +23,7 @@ from rota.model.views.listings import WaitingRequest
 from rota.node.keeper.query_server import Query
 from rota.node.staging.protocol import AllowedPaths
 from rota.protocol import replies
-from rota.protocol.output_excerpt import Excerpt
+from rota.protocol.read_log_chunk import Excerpt
 from rota.state.tables import Tables
 
 Result = TypeVar("Result")

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from rota.api.rate_limits import RateLimits
+from rota.api.user_limits import RateLimits
 from rota.model.errors import Invalid
 from rota.model.units import Seconds
 from rota.protocol import framing

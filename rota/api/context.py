@@ -8,8 +8,8 @@ from rota.api.connection import ClientConnection
 from rota.api.queries.dashboard import DashboardQueries
 from rota.api.queries.jobs import JobQueries
 from rota.api.queries.store_reader import StoreReader
-from rota.api.rate_limits import RateLimits
 from rota.api.staging.worker_pool import StagingWorkers
+from rota.api.user_limits import RateLimits
 from rota.api.visibility import Visibility
 from rota.model.messages.events import Command
 from rota.model.units import Seconds

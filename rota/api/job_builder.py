@@ -30,8 +30,8 @@ from rota.model.users import Caller
 from rota.protocol.options.combining import check_combination
 from rota.protocol.options.job_fields import changes_for
 from rota.protocol.options.table import ALL_OPTIONS, flag
-from rota.protocol.request_parts import DialectFields, NewLaunch
 from rota.protocol.requests import JobFields
+from rota.protocol.shared_request_fields import DialectFields, NewLaunch
 
 _Options = Mapping[str, Any]  # It has a value for every option.
 
@@ -164,13 +164,8 @@ def _check_command_size(job: JobFields, longest_values: dict[str, bytes]) -> Non
 def _with_dialect(launch: Launch, dialect: DialectFields | None) -> Launch:
     if dialect is None:
         return launch
-    return replace(
-        launch,
-        dialect=dialect.name,
-        origin=dialect.origin,
-        variables=dialect.variables,
-        stdin=dialect.stdin,
-    )
+    launch = replace(launch, dialect=dialect.name, origin=dialect.origin)
+    return replace(launch, variables=dialect.variables, stdin=dialect.stdin)
 
 
 def _rerun_and_mail(dialect: DialectFields) -> RerunAndMail:

@@ -10,8 +10,8 @@ from rota.model.messages.host_reports import SETUP_FAILED
 from rota.model.users import Caller
 from rota.model.views.accounting import DetailedHistoryRow, HistoryRow
 from rota.model.views.job_details import EndedAttempt, JobDetails
-from rota.model.views.jobs_with_tasks import JobWithTasks
 from rota.model.views.listings import JobView, TaskRow
+from rota.model.views.per_task_listing import JobWithTasks
 from rota.protocol.deployment import Deployment
 
 _WITHOUT_PATHS = {  # what other users get in place of the message, by reason

@@ -15,7 +15,7 @@ from rota.client.record import Fields, Record
 from rota.client.submit.submission import Submission, build_submission
 from rota.model.errors import Invalid, JobFailed, Refused
 from rota.model.files.output_names import result_name
-from rota.node.shepherd.move_aside import move_aside
+from rota.node.shepherd.numbered_backup import move_aside
 from rota.protocol.cluster_folder import this_user
 from rota.protocol.connection import GatewayClient
 

@@ -15,10 +15,10 @@ from rota.model.errors import Invalid, Refused, did_you_mean
 from rota.model.jobs.job import JobSpec, with_changes
 from rota.model.jobs.launch import Launch
 from rota.model.units import Seconds, format_duration, format_size
+from rota.protocol.field_types import checked_value
 from rota.protocol.options import value_types
 from rota.protocol.options.job_fields import changes_for, options_of
 from rota.protocol.options.table import ALTER_OPTIONS, flag
-from rota.protocol.request_fields import checked_value
 
 _TIMEOUT: Seconds = 2.0
 

@@ -12,7 +12,7 @@ from io import TextIOWrapper
 
 from rota.dialects.gridengine.commands import run_command
 from rota.dialects.gridengine.errors import CommandError
-from rota.dialects.gridengine.messages import print_error
+from rota.dialects.gridengine.usage_and_warnings import print_error
 from rota.model.errors import RotaError, Unreachable
 
 

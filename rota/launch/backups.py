@@ -22,7 +22,7 @@ from rota.protocol.cluster_folder import ClusterFolder, replace_durably, this_ho
 from rota.store import schema, writer
 from rota.store.errors import Damaged, StoreError, translate_errors
 from rota.store.maintenance import integrity_check, mirror
-from rota.store.maintenance.restore import make_safe, read_counters
+from rota.store.maintenance.after_restore import make_safe, read_counters
 from rota.store.reader import read_transaction
 
 _MANIFEST = "rota-backup.json"

@@ -26,7 +26,7 @@ def main() -> None:
         # Some of the dashboard's processes would outlive a supervisor that is killed. This shell's
         # input ends when the supervisor does, and it then kills the whole process group.
         watchdog = subprocess.Popen(["/bin/sh", "-c", "read _; kill -9 0"], stdin=subprocess.PIPE)
-        session = [sys.executable, "-P", "-m", "rota.launch.ray_cluster.ray_session"]
+        session = [sys.executable, "-P", "-m", "rota.launch.run_ray_and_actors"]
         ray = subprocess.run([*session, *sys.argv[1:]])
         supervisor_control.kill_session(os.getpid())
         watchdog.wait()

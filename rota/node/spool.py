@@ -14,7 +14,7 @@ from rota.model.errors import Refused
 from rota.node import processes
 from rota.node.atomic_write import write_atomically
 from rota.node.shepherd import protocol
-from rota.node.shepherd.messages import Status
+from rota.node.shepherd.message_types import Status
 from rota.node.user_identity import Identity
 from rota.protocol.cluster_folder import ClusterFolder, open_private
 

@@ -15,8 +15,8 @@ from rota.model.priority import Breakdown
 from rota.model.units import Bytes, Moment
 from rota.model.views.accounting import GroupEfficiency, JobEfficiency
 from rota.model.views.events import Gap, HostEvent, JobEvent
-from rota.model.views.jobs_with_tasks import JobWithTasks
 from rota.model.views.listings import JobView, TaskRow
+from rota.model.views.per_task_listing import JobWithTasks
 
 Result = TypeVar("Result")
 

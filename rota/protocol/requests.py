@@ -25,8 +25,7 @@ from rota.model.views.job_details import JobDetails, StoredScript
 from rota.model.views.listings import JobView
 from rota.policies.runtime.efficiency import Thresholds
 from rota.protocol import replies
-from rota.protocol.framing import MOST_JOBS
-from rota.protocol.request_fields import (
+from rota.protocol.field_types import (
     AlterOptions,
     Count,
     Glob,
@@ -45,7 +44,8 @@ from rota.protocol.request_fields import (
     Token,
     Variables,
 )
-from rota.protocol.request_parts import (
+from rota.protocol.framing import MOST_JOBS
+from rota.protocol.shared_request_fields import (
     DialectFields,
     JobSelector,
     NewLaunch,

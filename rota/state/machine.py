@@ -27,7 +27,7 @@ from rota.model.units import Moment, Seconds
 from rota.model.users import Caller
 from rota.model.views.explanations import CycleStats, Why
 from rota.model.views.listings import WaitingRequest
-from rota.state import clock_changes, reconfiguration, share_usage
+from rota.state import clock_changes, fair_share_updates, reconfiguration
 from rota.state.attempts import completion
 from rota.state.explain import listings
 from rota.state.explain.dry_run import DryRun, trial_job
@@ -72,7 +72,7 @@ class ClusterState:
             case events.Alter():
                 answer = alter.alter(tables, command, now)
             case events.ResetUsage():
-                answer = share_usage.reset_usage(tables, command, now)
+                answer = fair_share_updates.reset_usage(tables, command, now)
             case events.Close():
                 answer = control.close(tables, command, now)
             case events.Configure():
@@ -99,7 +99,7 @@ class ClusterState:
             case events.HostDown():
                 membership.host_down(tables, notification, now)
             case events.DecayedUsage():
-                share_usage.set_decayed_usage(tables, notification, now)
+                fair_share_updates.set_decayed_usage(tables, notification, now)
             case events.LeaseChanged():
                 tables.hosts.set_lease(notification.host, notification.lease)
             case events.HostLeaving():

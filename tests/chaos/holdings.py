@@ -16,7 +16,7 @@ def main():
     import ray
 
     from rota.capacity.ray_nodes import live_nodes
-    from rota.launch.ray_cluster.ray_session import connect
+    from rota.launch.run_ray_and_actors import connect
 
     connect(f"{plan.ip}:{plan.port}", plan.ip)
     names = {node.id: node.name for node in live_nodes()}

@@ -32,7 +32,7 @@ _ROLES = {
     "rota.node.keeper.daemon": "keeper",
     "rota.node.shepherd.main": "shepherd",
     "rota.launch.supervisor": "supervisor",
-    "rota.launch.ray_cluster.ray_session": "Ray session",
+    "rota.launch.run_ray_and_actors": "Ray session",
     "raylet/raylet ": "raylet",
     "gcs/gcs_server ": "GCS",
     "ray::DashboardAgent": "Ray's agent",

@@ -14,7 +14,7 @@ from rota.model.messages.store_changes import Changes
 from rota.model.settings.ordering import ShareSettings
 from rota.model.settings.site import SchedulerSettings, Settings
 from rota.store import schema
-from rota.store.usage_ledger import UsageLedger
+from rota.store.decayed_usage_cache import UsageLedger
 from rota.store.writer import Store
 from tests.faults import promises
 from tests.faults.agenda import Agenda

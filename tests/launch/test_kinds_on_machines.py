@@ -132,7 +132,7 @@ def test_a_large_file_goes_there_and_back_in_flat_memory(site):
         for process in site.processes():
             with suppress(psutil.Error):
                 title = " ".join(process.cmdline())
-                if title.startswith("ray::Gateway") or "staging.submit_side" in title:
+                if title.startswith("ray::Gateway") or "staging.worker" in title:
                     yield process.pid, process.memory_info().rss
 
     def watch():

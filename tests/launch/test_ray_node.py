@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from rota.launch.ray_cluster.ray_node import remove_old_sessions
+from rota.launch.ray_node import remove_old_sessions
 
 
 def test_restarts_of_ray_leave_only_the_latest_logs():

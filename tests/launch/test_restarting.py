@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from rota.launch.start_progress import STALL_TIMEOUT, StartProgress
+from rota.launch.stall_detection import STALL_TIMEOUT, StartProgress
 from rota.protocol.cluster_folder import ClusterFolder
 from tests.cli.test_odd_bytes import ODD
 from tests.support.cluster import LiveCluster, run_rota

@@ -1,7 +1,7 @@
 import pytest
 
 from rota.model.messages.events import HostLeaving
-from rota.store.usage_ledger import UsageLedger
+from rota.store.decayed_usage_cache import UsageLedger
 
 YEAR = 365 * 86400
 jumps = pytest.mark.parametrize("jump", [YEAR, 600, -600, -900_000])

@@ -57,9 +57,9 @@ from rota.node.keeper.start_queue import StartQueues
 from rota.state.machine import ClusterState
 from rota.state.tables import Externals
 from rota.store import schema
+from rota.store.decayed_usage_cache import UsageLedger
 from rota.store.queries import job_list
 from rota.store.reader import read_transaction
-from rota.store.usage_ledger import UsageLedger
 from rota.store.writer import Store
 
 ADA = Caller("ada", started_cluster=True)

@@ -11,7 +11,7 @@ from rota.model.messages.events import Action, Alter, Control
 from rota.model.views.listings import Selection
 from rota.protocol import replies, requests
 from rota.protocol.options.job_fields import changes_for
-from rota.protocol.request_parts import JobSelector
+from rota.protocol.shared_request_fields import JobSelector
 from rota.store import row_decoding
 from rota.store.queries import job_list
 

@@ -12,7 +12,7 @@ from rota.model.units import Seconds
 from rota.node.staging import protocol
 from rota.node.staging.undelivered_outputs import next_position
 from rota.protocol import replies, requests
-from rota.protocol.output_excerpt import Excerpt
+from rota.protocol.read_log_chunk import Excerpt
 from rota.store import row_decoding
 from rota.store.queries import job_details, job_list, undelivered_outputs
 

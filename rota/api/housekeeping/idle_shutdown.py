@@ -66,7 +66,8 @@ class IdleShutdown:
     async def _stop(self) -> None:
         self.is_stopping = True
         log.info("the cluster has been idle, so it stops")
-        command = [sys.executable, "-P", "-m", "rota.client.admin.idle_shutdown", self._home.path]
+        program = "rota.client.admin.stop_idle_cluster"
+        command = [sys.executable, "-P", "-m", program, self._home.path]
         await asyncio.to_thread(subprocess.run, command, cwd="/")
         deadline = time.monotonic() + _STOP_TIMEOUT
         while time.monotonic() < deadline and self._was_started_on_demand:

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from aiohttp import web
 from msgspec import to_builtins
 
-from rota.api.http.auth import user_of
 from rota.api.http.responses import html_response
+from rota.api.http.user_requests import user_of
 from rota.model.errors import Invalid, Refused, Unreachable
 from rota.model.units import parse_duration
 from rota.protocol import requests

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 
 from rota.api.queries.dashboard import DashboardQueries
-from rota.capacity.ray_dashboard import DashboardEvent, post_events
+from rota.capacity.post_dashboard_events import DashboardEvent, post_events
 from rota.model.units import Seconds, plural
 from rota.store.queries import host_timeline
 from rota.store.queries.host_timeline import HostJob

@@ -8,7 +8,7 @@ from typing import Any
 
 from aiohttp import web
 
-from rota.api.rate_limits import TooManyRequests
+from rota.api.user_limits import TooManyRequests
 from rota.model.errors import Invalid, NotFound, Refused, RotaError, Unreachable
 from rota.web import render
 

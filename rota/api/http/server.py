@@ -13,17 +13,17 @@ from aiohttp import web
 from rota.api.context import Context, Services
 from rota.api.housekeeping.idle_shutdown import Activity
 from rota.api.http.anonymous_limits import AnonymousConnections
-from rota.api.http.auth import USER_KEY, HttpUser
 from rota.api.http.local_clients import is_from_this_machine, uid_of_client
 from rota.api.http.pages import ASSETS, WebPages
 from rota.api.http.ray_dashboard_events import RayDashboard
 from rota.api.http.ray_jobs.idempotency import IdempotentSubmitter
 from rota.api.http.ray_jobs.routes import RayJobs
 from rota.api.http.responses import with_error_pages, with_text_errors
+from rota.api.http.user_requests import USER_KEY, HttpUser
 from rota.api.identity import caller_named
 from rota.api.queries.metrics import Metrics
 from rota.api.visibility import Visibility
-from rota.capacity.ray_metrics import ray_metrics
+from rota.capacity.fetch_ray_metrics import ray_metrics
 from rota.model import size_limits
 from rota.model.errors import Refused
 from rota.model.settings.site import WebSettings

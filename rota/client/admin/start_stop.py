@@ -13,8 +13,8 @@ from typing import Any
 from rota.client.admin.start_plan import plan_for
 from rota.launch import backups, host_address, prepare_folder, store_location, supervisor_control
 from rota.launch.ray_environment import read_token
+from rota.launch.stall_detection import STALL_TIMEOUT, StartProgress, describe_load
 from rota.launch.start_options import StartOptions
-from rota.launch.start_progress import STALL_TIMEOUT, StartProgress, describe_load
 from rota.model.errors import Refused, RotaError, Unreachable
 from rota.model.settings.site import Settings
 from rota.node import processes

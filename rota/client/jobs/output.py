@@ -10,7 +10,7 @@ from rota.model.errors import Refused
 from rota.model.files.output_names import is_default_name, output_path, placeholders
 from rota.model.jobs.ids import TaskIds, format_id, parse_id
 from rota.protocol.connection import GatewayClient
-from rota.protocol.output_excerpt import LARGEST_EXCERPT, read_excerpt
+from rota.protocol.read_log_chunk import LARGEST_EXCERPT, read_excerpt
 
 _POLL_EVERY = 0.1
 _CLOCK_SLACK = 2.0  # File times are coarse, and may come from another machine's clock.

@@ -34,9 +34,7 @@ def expand_into_array(options: dict[str, Any], command: Sequence[str], script: b
             raise Invalid(f"--sweep: {name} is given twice; put all its values in one list")
         for option in _SAME_FOR_ALL_TASKS:
             if f"{{{name}}}" in str(options.get(option)):
-                raise Invalid(
-                    f"{flag(option)} is shared by all tasks; it cannot have {{{name}}}"
-                )
+                raise Invalid(f"{flag(option)} is shared by all tasks; it cannot have {{{name}}}")
         if f"{{{name}}}" in line.partition("<<")[2]:
             raise Invalid(f"after << in a shell line, write ${variable} in place of {{{name}}}")
         places = [*command, *(str(options.get(each)) for each in _WITH_PLACEHOLDERS)]

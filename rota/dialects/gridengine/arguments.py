@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping
 
 from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.job_lists import with_tasks
-from rota.dialects.gridengine.messages import invalid_option, print_help, usage
 from rota.dialects.gridengine.options import values
+from rota.dialects.gridengine.usage_and_warnings import invalid_option, print_help, usage
 from rota.protocol.cluster_folder import this_host, this_user
 
 NO_VALUE, ONE_VALUE, OPTIONAL_VALUE = range(3)  # what follows an option

@@ -7,8 +7,8 @@ import time
 from rota.client.cluster import Cluster
 from rota.client.job import Job
 from rota.client.record import ENDED
-from rota.dialects.gridengine.messages import print_error
 from rota.dialects.gridengine.output.exit_status import failed_and_exit_status
+from rota.dialects.gridengine.usage_and_warnings import print_error
 
 _POLL_INTERVAL = 1.0  # seconds, while the job is in the error state
 _SIGNAL_NAMES = {each.value: each.name for each in signal.Signals}

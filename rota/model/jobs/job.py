@@ -264,9 +264,8 @@ class Job(Struct, eq=False, gc=False):
         spec = self.spec
         if spec.retries and (self.progress.retries_used or {}).get(index, 0) < spec.retries:
             return True
-        return (
-            spec.rerun_and_mail is not None and spec.rerun_and_mail.rerunnable
-        ) or spec.migrates_on("loss")
+        is_rerunnable = spec.rerun_and_mail is not None and spec.rerun_and_mail.rerunnable
+        return is_rerunnable or spec.migrates_on("loss")
 
     @property
     def startable(self) -> int:

@@ -13,7 +13,7 @@ from rota.node.confine.cgroups import Cgroup
 from rota.node.keeper.child_processes import ChildProcesses
 from rota.node.processes import Process, ProcessIdentity
 from rota.node.shepherd import protocol
-from rota.node.shepherd.messages import Outcome, Status
+from rota.node.shepherd.message_types import Outcome, Status
 from rota.node.shepherd.scratch_folder import removal_command, spare_of
 from rota.node.spool import Spool
 from rota.node.tasks import exit_reports

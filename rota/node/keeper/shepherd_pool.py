@@ -24,7 +24,7 @@ from rota.node.keeper.orphan_cleanup import OrphanCleanup, remove_spares
 from rota.node.keeper.shepherd_connection import ShepherdConnection
 from rota.node.processes import ProcessIdentity
 from rota.node.shepherd import protocol
-from rota.node.shepherd.messages import Outcome, Run, Status
+from rota.node.shepherd.message_types import Outcome, Run, Status
 from rota.node.spool import Spool
 from rota.node.tasks import exit_reports
 

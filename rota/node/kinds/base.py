@@ -9,8 +9,8 @@ from msgspec import Struct
 from rota.model.jobs.ids import format_id
 from rota.model.jobs.job import Cause
 from rota.model.messages.host_orders import Start
-from rota.node.kinds.running_command import Command, RunningCommand
-from rota.node.shepherd.messages import Output, Run, Starter
+from rota.node.kinds.command_process import Command, RunningCommand
+from rota.node.shepherd.message_types import Output, Run, Starter
 from rota.node.spool import Spool
 
 INPUT_FILE = ".rota-brief"  # Tasks that the last release started have it under this name.

@@ -9,12 +9,12 @@ from rota.model.files.staged_paths import checkpoint_name
 from rota.model.jobs import kinds
 from rota.model.jobs.job import Cause
 from rota.model.units import parse_signal
-from rota.node.kinds import running_command
+from rota.node.kinds import command_process
 from rota.node.kinds.base import Kind, RunSetup, StarterInput, write_to_log
 from rota.node.kinds.checkpoint_detection import SaveDetector
-from rota.node.kinds.running_command import Command, RunningCommand, StepFailure, task_environment
-from rota.node.shepherd.move_aside import move_aside
-from rota.node.shepherd.signal_recipients import expecting
+from rota.node.kinds.command_process import Command, RunningCommand, StepFailure, task_environment
+from rota.node.shepherd.numbered_backup import move_aside
+from rota.node.shepherd.signal_handler_check import expecting
 
 
 class Checkpoint(Kind[kinds.Checkpointing]):
@@ -110,6 +110,6 @@ class Checkpoint(Kind[kinds.Checkpointing]):
             return  # The task may run again.
         if line := self._settings.clean_command:
             cleaning = Command([b"/bin/sh", b"-c", line.encode()], task_environment())
-            if failure := running_command.spawn(cleaning).wait():
+            if failure := command_process.spawn(cleaning).wait():
                 write_to_log(f"the checkpoint's clean command exited with status {failure}")
         shutil.rmtree(self._folder, ignore_errors=True)

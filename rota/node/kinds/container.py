@@ -6,7 +6,7 @@ import shlex
 
 from rota.model.jobs import kinds
 from rota.node.kinds.base import Kind
-from rota.node.kinds.running_command import Command
+from rota.node.kinds.command_process import Command
 
 _PLACEHOLDER = re.compile(rb"\{(image|cwd|scratch)\}")
 

@@ -8,7 +8,7 @@ import subprocess
 
 from rota.model.jobs import kinds
 from rota.node.kinds.base import Kind
-from rota.node.kinds.running_command import Command, StepFailure
+from rota.node.kinds.command_process import Command, StepFailure
 
 _HEAP_FRACTION = 0.75  # The JVM needs the rest of the memory for code, stacks and its collector.
 _LOG_TAIL = 1 << 16

@@ -6,7 +6,6 @@ from rota.model.jobs.kinds import Kinds
 from rota.node.kinds.base import Kind, StarterInput
 from rota.node.kinds.checkpoint import Checkpoint
 from rota.node.kinds.container import Container
-from rota.node.kinds.deferred_start import Deferral
 from rota.node.kinds.interactive.debugger import Tool
 from rota.node.kinds.interactive.terminal import Terminal
 from rota.node.kinds.java import Java
@@ -16,6 +15,7 @@ from rota.node.kinds.parallel.mpi import Mpi
 from rota.node.kinds.parallel.ray_cluster import RayCluster
 from rota.node.kinds.staging import Staging
 from rota.node.kinds.vm import VirtualMachine
+from rota.node.kinds.wait_for_start_time import Deferral
 
 
 def kinds_of(starter_input: StarterInput) -> list[Kind[Any]]:

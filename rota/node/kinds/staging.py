@@ -20,7 +20,7 @@ from rota.model.jobs import kinds
 from rota.model.jobs.job import Cause
 from rota.model.messages.host_reports import LEASE_EXPIRED, MIGRATED, TRANSFER_FAILED, UNDELIVERED
 from rota.node.kinds.base import Kind, LogName, RunSetup, StarterInput, plain_output, write_to_log
-from rota.node.kinds.running_command import RunningCommand, StepFailure
+from rota.node.kinds.command_process import RunningCommand, StepFailure
 from rota.node.staging import protocol, undelivered_outputs
 from rota.node.staging.client import StagingClient
 from rota.node.staging.log_shipping import LogSender

@@ -13,9 +13,9 @@ from msgspec import msgpack
 from rota.model.jobs.job import Cause
 from rota.node.kinds.base import Kind, StarterInput, write_to_log
 from rota.node.kinds.checkpoint import Checkpoint
+from rota.node.kinds.command_process import Command, RunningCommand, StepFailure, task_environment
 from rota.node.kinds.parallel.exec_server import ExecServer
 from rota.node.kinds.registry import kinds_of
-from rota.node.kinds.running_command import Command, RunningCommand, StepFailure, task_environment
 from rota.node.shepherd import protocol
 
 _LONGEST_MESSAGE = 2000

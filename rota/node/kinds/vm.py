@@ -14,7 +14,7 @@ from rota.model.errors import Refused, RotaError
 from rota.model.jobs import kinds
 from rota.node import capabilities, processes
 from rota.node.kinds.base import Kind, StarterInput
-from rota.node.kinds.running_command import Command, RunningCommand, StepFailure
+from rota.node.kinds.command_process import Command, RunningCommand, StepFailure
 from rota.protocol.cluster_folder import ClusterFolder
 from rota.protocol.connection import GatewayClient
 

@@ -26,7 +26,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from rota.node.shepherd.messages import LaunchSettings, Run, Spawning, Status
+    from rota.node.shepherd.message_types import LaunchSettings, Run, Spawning, Status
 
 _LONGEST_WAIT = 3600.0  # poll takes its timeout as a 32-bit number.
 _SAVE_AGAIN_AFTER = 1.0

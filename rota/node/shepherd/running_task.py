@@ -14,13 +14,13 @@ import time
 
 from rota.node import processes
 from rota.node.shepherd import host_lease, protocol
-from rota.node.shepherd.signal_recipients import expecting
+from rota.node.shepherd.signal_handler_check import expecting
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Generator, Iterator
 
-    from rota.node.shepherd.messages import Alarm, Outcome, Result, Run, Spawning
+    from rota.node.shepherd.message_types import Alarm, Outcome, Result, Run, Spawning
 
 _KILL_AGAIN_AFTER = 0.05  # A process can fork after we list the processes and before we signal.
 _UNKILLABLE_AFTER = 10.0

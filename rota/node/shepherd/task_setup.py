@@ -7,13 +7,13 @@ import os
 
 from rota.node.confine.cgroups import Cgroup
 from rota.node.shepherd import protocol
-from rota.node.shepherd.move_aside import move_aside
+from rota.node.shepherd.numbered_backup import move_aside
 from rota.node.shepherd.scratch_folder import ScratchFolders
 from rota.node.shepherd.spawn import spawn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from rota.node.shepherd.messages import LaunchSettings, Output, Run
+    from rota.node.shepherd.message_types import LaunchSettings, Output, Run
 
 _OUT_OF_DESCRIPTORS = (errno.EMFILE, errno.ENFILE)
 _BAD_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS)

@@ -10,7 +10,7 @@ import math
 import os
 
 from rota.node.shepherd import protocol
-from rota.node.shepherd.move_aside import SAVE_FILES_BESIDE_SCRIPT
+from rota.node.shepherd.numbered_backup import SAVE_FILES_BESIDE_SCRIPT
 from rota.node.shepherd.running_task import RunningTask
 from rota.node.shepherd.task_setup import SetupFailed, TaskSetup
 from rota.node.user_identity import ActingAs
@@ -19,7 +19,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
-    from rota.node.shepherd.messages import LaunchSettings, Run, Spawning, Starter
+    from rota.node.shepherd.message_types import LaunchSettings, Run, Spawning, Starter
 
 _JOB_AT_FAULT = 100  # A prolog that exits with this status blames the job, and not the queue.
 _LAST_LINE_TIMEOUT = 10.0

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from rota.model.files.staged_paths import for_display, stays_inside
-from rota.node.shepherd.move_aside import move_aside
+from rota.node.shepherd.numbered_backup import move_aside
 from rota.node.staging.protocol import Entry, Piece, TransferFailed
 
 PREFIX = b".rota-draft-"

@@ -10,7 +10,7 @@ from contextlib import suppress
 from msgspec import DecodeError, msgpack
 
 from rota.model.files.staged_paths import checkpoint_name
-from rota.node.shepherd.move_aside import move_aside
+from rota.node.shepherd.numbered_backup import move_aside
 from rota.node.staging import log_shipping, protocol, undelivered_outputs
 from rota.node.staging.encryption import FileCipher
 from rota.node.staging.incoming_files import Draft

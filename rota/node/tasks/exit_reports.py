@@ -10,7 +10,7 @@ from rota.model.messages.host_reports import HOST_FAULT, SETUP_FAILED, Ended
 from rota.model.units import Moment
 from rota.node import processes
 from rota.node.confine.cgroups import Cgroup
-from rota.node.shepherd.messages import Outcome, Result, Status
+from rota.node.shepherd.message_types import Outcome, Result, Status
 from rota.node.tasks import limit_alarms
 
 _RAN_NOTHING = (SETUP_FAILED, HOST_FAULT, "cannot_start")

@@ -8,7 +8,7 @@ from rota.model.jobs.job import Cause
 from rota.model.jobs.limits import memory_ceiling
 from rota.model.messages.host_orders import Start
 from rota.model.units import format_duration, format_size
-from rota.node.shepherd.messages import Alarm, Result
+from rota.node.shepherd.message_types import Alarm, Result
 
 
 def time_alarms(order: Start) -> list[Alarm]:

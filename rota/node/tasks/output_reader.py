@@ -7,7 +7,7 @@ from concurrent.futures import Future
 
 from rota.node.tasks import output_reader_process
 from rota.node.user_identity import Identity
-from rota.protocol.output_excerpt import Excerpt
+from rota.protocol.read_log_chunk import Excerpt
 
 _TIMEOUT = 10.0
 _MOST_HUNG = 64  # for each user

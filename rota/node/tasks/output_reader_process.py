@@ -5,7 +5,7 @@ import sys
 
 from rota.node.python_commands import python_command
 from rota.node.user_identity import ActingAs, Identity
-from rota.protocol.output_excerpt import Excerpt, read_excerpt
+from rota.protocol.read_log_chunk import Excerpt, read_excerpt
 
 _TIMEOUT = 20.0
 

@@ -22,9 +22,9 @@ from rota.node.kinds.base import INPUT_FILE, Kind, RunSetup, StarterInput
 from rota.node.kinds.parallel import mpi
 from rota.node.python_commands import python_command
 from rota.node.shepherd import protocol
-from rota.node.shepherd.messages import LaunchSettings, Output, Run, Starter
+from rota.node.shepherd.message_types import LaunchSettings, Output, Run, Starter
 from rota.node.spool import Spool
-from rota.node.tasks import job_script, limit_alarms
+from rota.node.tasks import limit_alarms, script_command
 from rota.node.tasks.exit_reports import valid_utf8
 from rota.node.user_identity import Identity, identity_of
 
@@ -207,7 +207,7 @@ def _acts_in(step: str, kind: type) -> bool:
     return any(getattr(kind, name) is not getattr(Kind, name) for name in _METHODS_BY_STEP[step])
 
 
-def _invocation(order: Start, prepared: PreparedLaunch, scratch: str) -> job_script.Invocation:
+def _invocation(order: Start, prepared: PreparedLaunch, scratch: str) -> script_command.Invocation:
     launch, original, staged = prepared.launch, prepared.launch.command[0], {}
     if order.kinds is not None and order.kinds.staging is not None:
         # The script gets the name that it would have as a staged input.
@@ -216,7 +216,7 @@ def _invocation(order: Start, prepared: PreparedLaunch, scratch: str) -> job_scr
         original = os.path.join(os.fsencode(f"{scratch}/{WORK_FOLDER}"), name)
         staged = {f"{WORK_FOLDER}/{os.fsdecode(name)}": prepared.script or b""}
     shares_output = order.task is not None and b"{task}" not in (launch.stdout or b"{task}")
-    invocation = job_script.invoke(
+    invocation = script_command.invoke(
         launch.interpreter,
         prepared.script or b"",
         original,

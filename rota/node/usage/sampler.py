@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rota.model.units import Bytes
 from rota.node import processes
 from rota.node.processes import Process, ProcessIdentity, number_after
-from rota.node.shepherd.messages import Status
+from rota.node.shepherd.message_types import Status
 from rota.node.spool import Spool
 
 _SMALL = 4 << 20

@@ -13,7 +13,7 @@ from rota.policies.backfill.reservations import BackfillPlan, Reservation
 from rota.policies.explain import blocking_reasons
 from rota.policies.order.job_categories import Category
 from rota.policies.placement.slot_allocation import Allocation
-from rota.state.scheduling import blocking_rules
+from rota.state.scheduling import head_of_line
 from rota.state.tables import Tables
 
 _HOSTS_SAMPLED = 200
@@ -47,7 +47,7 @@ class DryRun:
         tables.jobs.backlog.rerank_if_due(tables.hosts.slots, self._now)
         if tables.launchable:
             tables.launchable.review(tables.queue_states.flags.values(), self._now)
-        self._starved = blocking_rules.most_starved(tables, self._now)
+        self._starved = head_of_line.most_starved(tables, self._now)
         if self.plan is not tables.kept_plan:
             self._reserve_in_order()
         elif self._until is not None:
@@ -67,10 +67,10 @@ class DryRun:
         walk, rank = tables.jobs.backlog.walk(), tables.jobs.backlog.ranking.rank
         while (found := walk.next()) and (until is None or rank(found[0]) < rank(until)):
             job, category = found
-            if blocking_rules.holds_up_its_queue(tables, category, now):
+            if head_of_line.holds_up_its_queue(tables, category, now):
                 self._blocking[category.request.queue] = job
-                walk.wanted = blocking_rules.outside_its_queue(walk.wanted, category)
-            may_reserve = blocking_rules.may_reserve(tables, job, now)
+                walk.wanted = head_of_line.outside_its_queue(walk.wanted, category)
+            may_reserve = head_of_line.may_reserve(tables, job, now)
             if may_reserve and self.plan.reserve(job, category, job.startable, now):
                 walk.skip()
             else:
@@ -99,7 +99,7 @@ class DryRun:
         return None
 
     def headroom(self, user: str, category: Category) -> Cause | None:
-        if not (kept := blocking_rules.headroom_lacking(self._tables, user, category.request)):
+        if not (kept := head_of_line.headroom_lacking(self._tables, user, category.request)):
             return None
         long = f"it is forecast to run long, so it must leave {plural(kept, 'CPU')} for short jobs"
         return Cause("headroom", long)

@@ -13,7 +13,7 @@ from rota.policies.placement.slot_allocation import Allocation
 from rota.state.explain import suggestions
 from rota.state.explain.dry_run import DryRun
 from rota.state.explain.start_estimates import by_durations, by_forecasts
-from rota.state.scheduling import blocking_rules
+from rota.state.scheduling import head_of_line
 from rota.state.tables import Tables
 
 _MOST_REASONS, _MOST_NAMED = 6, 3
@@ -27,7 +27,7 @@ def why(tables: Tables, job: Job, now: Moment) -> Why:
     answer = Why()
     with DryRun(tables, now, job) as dry_run:
         blocker = dry_run.user_blocker(job.spec.user) or dry_run.predecessor(category)
-        if blocker is None and blocking_rules.must_leave_headroom(tables, job, now):
+        if blocker is None and head_of_line.must_leave_headroom(tables, job, now):
             blocker = dry_run.headroom(job.spec.user, category)
         may_start = blocker is None and not dry_run.kept
         if may_start and (allocation := placer.place(category, now)) is not None:
@@ -47,7 +47,7 @@ def why(tables: Tables, job: Job, now: Moment) -> Why:
         suggestion = None if blocker else suggestions.smallest(tables, job.spec, now)
 
         made = len(dry_run.plan)
-        if may_start and blocking_rules.may_reserve(tables, job, now):
+        if may_start and head_of_line.may_reserve(tables, job, now):
             dry_run.plan.reserve(job, category, 1, now)
         reserved = dry_run.kept or dry_run.plan.by_job.get(job)
 

@@ -10,7 +10,7 @@ from rota.policies.backfill import earliest_start
 from rota.policies.order.job_categories import Category
 from rota.policies.placement.host_index import Host
 from rota.policies.placement.slot_allocation import Allocation, charges
-from rota.state.scheduling import blocking_rules
+from rota.state.scheduling import head_of_line
 from rota.state.tables import Tables
 
 _MOST_TRIED = 1000  # tasks. The rest are tried once these have started.
@@ -104,7 +104,7 @@ class _Trial:
         """Asks for whole hosts, since a wide job can reserve only within a lease, or starves."""
         tables = self._tables
         for category in refused[: tables.settings.backfill.reservations]:
-            if not blocking_rules.waits_for_room(tables, category, self._now):
+            if not head_of_line.waits_for_room(tables, category, self._now):
                 continue
             if opening := earliest_start.find(tables.hosts.placer, category, self._now):
                 _, allocation = opening

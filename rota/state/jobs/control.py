@@ -165,13 +165,8 @@ def _hold(tables: Tables, tasks: _Selection, now: Moment) -> int:
         spec = tasks.job.spec
         is_movable = spec.kinds is not None and spec.kinds.checkpoint is not None
         is_requeued = attempt.stop_reason is StopReason.REQUEUE
-        if (
-            attempt.started_at is None
-            or spec.retries
-            or spec.rerun_and_mail
-            or is_movable
-            or is_requeued
-        ):
+        may_run_again = spec.retries or spec.rerun_and_mail or is_movable or is_requeued
+        if attempt.started_at is None or may_run_again:
             tables.attempts.set_held(attempt, True)
             count += 1
     tasks.recall(StopReason.NONE, State.AHEAD)

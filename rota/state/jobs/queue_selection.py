@@ -11,7 +11,7 @@ from rota.model.jobs.job import Cause, JobSpec, ResourceRequest
 from rota.model.settings.queues import DEFAULT_QUEUE, QueueSettings
 from rota.model.settings.site import Settings
 from rota.model.wildcards import matches, patterns_in
-from rota.policies.limits.owner_access import OwnerAccess
+from rota.policies.limits.applicable_rules import OwnerAccess
 from rota.policies.placement import eligibility
 from rota.policies.placement.host_classes import HostClasses
 from rota.state.tables import Routed, Tables

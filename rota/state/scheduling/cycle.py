@@ -8,7 +8,7 @@ from rota.model.views.explanations import CycleStats
 from rota.policies.backfill.reservations import BackfillPlan
 from rota.policies.order.job_categories import Category
 from rota.policies.order.ready_queues import Walk
-from rota.state.scheduling import blocking_rules, conservative_reservations
+from rota.state.scheduling import conservative_reservations, head_of_line
 from rota.state.scheduling.dispatch import Dispatcher
 from rota.state.tables import Tables
 
@@ -95,8 +95,8 @@ class Cycle:
             # No job of its category can start in this cycle, though the first few may reserve.
             candidates.discard(category)
             dispatcher.block(job, category)
-            if candidates and blocking_rules.holds_up_its_queue(tables, category, self._now):
-                walk.wanted = blocking_rules.outside_its_queue(walk.wanted, category)
+            if candidates and head_of_line.holds_up_its_queue(tables, category, self._now):
+                walk.wanted = head_of_line.outside_its_queue(walk.wanted, category)
                 candidates &= walk.wanted
             if (candidates or self._is_logged) and self._reserve(plan, job, category):
                 walk.skip()
@@ -106,7 +106,7 @@ class Cycle:
                 walk.wanted &= candidates
 
     def _reserve(self, plan: BackfillPlan, job: Job, category: Category) -> bool:
-        if plan.is_full or not blocking_rules.may_reserve(self._tables, job, self._now):
+        if plan.is_full or not head_of_line.may_reserve(self._tables, job, self._now):
             return False
         self._lap("place")
         is_open = plan.reserve(job, category, job.startable, self._now)
@@ -115,7 +115,7 @@ class Cycle:
 
     def _start_starving(self) -> bool:
         """Starts starving jobs first. Returns False if one must wait, since nothing may pass it."""
-        while (job := blocking_rules.most_starved(self._tables, self._now)) is not None:
+        while (job := head_of_line.most_starved(self._tables, self._now)) is not None:
             self.stats.considered += 1
             if not self._dispatcher.start(job, self._backlog.category(job)):
                 return False

@@ -12,7 +12,7 @@ from rota.policies.placement.host_index import Host
 from rota.policies.placement.slot_allocation import Allocation, Part
 from rota.policies.runtime.look_ahead import is_short
 from rota.state.attempts.attempt_table import StartQueue
-from rota.state.scheduling.blocking_rules import must_leave_headroom
+from rota.state.scheduling.head_of_line import must_leave_headroom
 from rota.state.tables import Tables
 
 # A start is charged this run time until the share tree sees it, if its job has no history.

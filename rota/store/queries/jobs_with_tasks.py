@@ -10,7 +10,7 @@ from rota.model.jobs.attempts import StopReason
 from rota.model.jobs.job import DependencyKind, JobSpec
 from rota.model.jobs.states import ENDED, State, overall_state
 from rota.model.settings.queues import queue_names
-from rota.model.views.jobs_with_tasks import JobWithTasks, StartedTask
+from rota.model.views.per_task_listing import JobWithTasks, StartedTask
 from rota.model.wildcards import matches_pattern
 from rota.store import row_decoding
 

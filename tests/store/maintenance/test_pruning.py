@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from rota.model.jobs.launch import Launch, digest
 from rota.store import checksums
+from rota.store.decayed_usage_cache import UsageLedger
 from rota.store.maintenance import integrity_check
-from rota.store.usage_ledger import UsageLedger
 
 DAY = 86400.0
 

@@ -17,11 +17,11 @@ from typing import Any
 from aiohttp import web
 
 from rota.api.context import Services
-from rota.api.http.auth import HttpUser, user_of
 from rota.api.http.ray_jobs.idempotency import IdempotentSubmitter
 from rota.api.http.ray_jobs.placement import Cluster, placement
 from rota.api.http.ray_jobs.submission import RaySubmission
 from rota.api.http.ray_jobs.uploads import Uploads
+from rota.api.http.user_requests import HttpUser, user_of
 from rota.capacity import ray_nodes
 from rota.model import size_limits
 from rota.model.errors import Invalid, NotFound, Refused, RotaError
@@ -31,7 +31,7 @@ from rota.model.settings.site import WebSettings
 from rota.model.units import format_size
 from rota.model.views.listings import JobView
 from rota.protocol import requests
-from rota.protocol.output_excerpt import LARGEST_EXCERPT
+from rota.protocol.read_log_chunk import LARGEST_EXCERPT
 from rota.store.http_state import HttpState, Submission
 
 _API_VERSION = "4"

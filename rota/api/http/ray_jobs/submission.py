@@ -6,8 +6,8 @@ from typing import Annotated, Any
 from pydantic import Field, ValidationError
 
 from rota.model.errors import Invalid
+from rota.protocol.field_types import Model
 from rota.protocol.options.table import OPTIONS
-from rota.protocol.request_fields import Model
 
 _Id = Annotated[str, Field(pattern=r"^[^/\x00-\x1f]{1,256}$")]
 _Amount = Annotated[float, Field(ge=0, lt=2**62)]

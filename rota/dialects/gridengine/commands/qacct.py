@@ -10,11 +10,11 @@ from rota.dialects.gridengine import Fields
 from rota.dialects.gridengine.arguments import ONE_VALUE, OPTIONAL_VALUE, read_options
 from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.job_lists import matches_any
-from rota.dialects.gridengine.messages import invalid_option
 from rota.dialects.gridengine.options import values
+from rota.dialects.gridengine.output.effective_limits import with_granted_limits
 from rota.dialects.gridengine.output.exit_status import FAILURES, failed_and_exit_status
 from rota.dialects.gridengine.output.formats import GIB, group_name, rounded_size
-from rota.dialects.gridengine.output.granted_resources import with_granted_limits
+from rota.dialects.gridengine.usage_and_warnings import invalid_option
 from rota.model.terminal_text import printable
 
 # Each of these options filters by a field of the records, and groups the summary by it. The

@@ -8,9 +8,9 @@ from rota.dialects.gridengine import Fields, job_builder, job_lists
 from rota.dialects.gridengine.arguments import user_at_host
 from rota.dialects.gridengine.commands.qhold import change_holds
 from rota.dialects.gridengine.errors import CommandError, JobRejected
-from rota.dialects.gridengine.messages import print_help, print_warnings, usage
 from rota.dialects.gridengine.options.parser import OptionParser, resolve_variables_and_folder
 from rota.dialects.gridengine.options.translation import SIMPLE_OPTIONS, Translation
+from rota.dialects.gridengine.usage_and_warnings import print_help, print_warnings, usage
 from rota.model.errors import Refused
 from rota.protocol.connection import GatewayClient
 

@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable, Iterable
 
 from rota.dialects.gridengine.errors import CommandError
-from rota.dialects.gridengine.messages import print_error
 from rota.dialects.gridengine.qconf_output import config_objects, resources, users_and_projects
 from rota.dialects.gridengine.qconf_output.layout import print_lines
 from rota.dialects.gridengine.qconf_output.queues import queues
 from rota.dialects.gridengine.qconf_output.scheduler_config import cluster, scheduler
-from rota.dialects.gridengine.qconf_output.site_settings import Site
+from rota.dialects.gridengine.qconf_output.settings_lookup import Site
+from rota.dialects.gridengine.usage_and_warnings import print_error
 
 # These options list names. The noun is the one in Grid Engine's message "no ... defined".
 _LISTS: dict[str, tuple[str, Callable[[Site], Iterable[str]]]] = {

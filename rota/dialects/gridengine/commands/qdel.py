@@ -7,7 +7,7 @@ from rota.dialects.gridengine import Fields
 from rota.dialects.gridengine.arguments import NO_VALUE, ONE_VALUE, read_options
 from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.job_lists import JobListEntry, find_jobs
-from rota.dialects.gridengine.messages import print_warnings, usage
+from rota.dialects.gridengine.usage_and_warnings import print_warnings, usage
 from rota.protocol.cluster_folder import this_user
 
 

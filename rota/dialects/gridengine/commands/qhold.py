@@ -4,7 +4,7 @@ from rota.client.cluster import Cluster
 from rota.dialects.gridengine.arguments import ONE_VALUE, read_options
 from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.job_lists import JobListEntry, find_jobs
-from rota.dialects.gridengine.messages import print_error, usage
+from rota.dialects.gridengine.usage_and_warnings import print_error, usage
 from rota.protocol.connection import GatewayClient
 
 _NOT_IN_ERROR = ["pending", "held", "waiting", "running", "suspended"]  # `qmod -cj` clears errors.

@@ -7,10 +7,10 @@ from rota.dialects.gridengine import Fields
 from rota.dialects.gridengine.arguments import NO_VALUE, ONE_VALUE, OPTIONAL_VALUE, read_options
 from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.job_lists import matches_any
-from rota.dialects.gridengine.messages import usage
 from rota.dialects.gridengine.output import queue_instances, xml
 from rota.dialects.gridengine.output.formats import rounded_size, timestamp
 from rota.dialects.gridengine.output.qstat_rows import Row, build_rows
+from rota.dialects.gridengine.usage_and_warnings import usage
 
 _Column = tuple[str, str, int]  # its name in XML, its title and its width
 

@@ -5,8 +5,8 @@ from rota.dialects.gridengine import Fields
 from rota.dialects.gridengine.arguments import user_at_host
 from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.job_lists import find_jobs
-from rota.dialects.gridengine.messages import print_help, usage
 from rota.dialects.gridengine.output import queue_instances
+from rota.dialects.gridengine.usage_and_warnings import print_help, usage
 from rota.protocol.cluster_folder import this_user
 
 # Each option has rota's action, the state that the action changes, whether it turns that state on,

@@ -4,11 +4,11 @@ from fnmatch import fnmatchcase
 
 from rota.dialects.gridengine import Fields
 from rota.dialects.gridengine.arguments import read_list_options
-from rota.dialects.gridengine.config_names import QUOTA_FILTERS
+from rota.dialects.gridengine.config_name_mapping import QUOTA_FILTERS
 from rota.dialects.gridengine.output.xml import with_entities
 from rota.dialects.gridengine.qconf_output import layout
 from rota.dialects.gridengine.qconf_output.config_objects import limit_name, quotas_by_name
-from rota.dialects.gridengine.qconf_output.site_settings import Site
+from rota.dialects.gridengine.qconf_output.settings_lookup import Site
 from rota.model.wildcards import evaluate_list, list_matches
 from rota.protocol.cluster_folder import this_user
 

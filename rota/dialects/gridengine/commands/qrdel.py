@@ -5,8 +5,8 @@ from fnmatch import fnmatchcase
 from rota.client.cluster import Cluster
 from rota.dialects.gridengine.arguments import read_list_options
 from rota.dialects.gridengine.errors import CommandError
-from rota.dialects.gridengine.messages import print_error
 from rota.dialects.gridengine.qconf_output.layout import print_lines
+from rota.dialects.gridengine.usage_and_warnings import print_error
 from rota.model.errors import Refused
 from rota.protocol.cluster_folder import this_user
 

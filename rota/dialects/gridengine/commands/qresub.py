@@ -7,7 +7,7 @@ from rota.dialects.gridengine.arguments import ONE_VALUE, read_options
 from rota.dialects.gridengine.commands.qsub import confirmation
 from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.job_lists import find_jobs, refuse_tasks
-from rota.dialects.gridengine.messages import usage
+from rota.dialects.gridengine.usage_and_warnings import usage
 
 
 def main(words: list[str]) -> int:

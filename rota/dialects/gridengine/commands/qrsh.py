@@ -8,9 +8,9 @@ from rota.client.jobs import terminal
 from rota.client.record import exit_status
 from rota.dialects.gridengine import Fields, job_builder
 from rota.dialects.gridengine.errors import CommandError, JobRejected
-from rota.dialects.gridengine.messages import print_error, print_help, print_warnings
 from rota.dialects.gridengine.options.parser import OptionParser
 from rota.dialects.gridengine.options.translation import Translation
+from rota.dialects.gridengine.usage_and_warnings import print_error, print_help, print_warnings
 from rota.model.errors import Refused
 from rota.protocol import remote_exec
 

@@ -8,7 +8,7 @@ from rota.dialects.gridengine.arguments import read_list_options
 from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.output.xml import SCHEMAS, with_entities
 from rota.dialects.gridengine.qconf_output import layout
-from rota.dialects.gridengine.qconf_output.site_settings import Site
+from rota.dialects.gridengine.qconf_output.settings_lookup import Site
 from rota.protocol.cluster_folder import this_user
 
 _HELP = """\

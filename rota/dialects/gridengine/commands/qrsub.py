@@ -4,10 +4,10 @@ import time
 
 from rota.client.cluster import Cluster
 from rota.dialects.gridengine.errors import CommandError
-from rota.dialects.gridengine.messages import print_help, print_warnings, usage
 from rota.dialects.gridengine.options import values
 from rota.dialects.gridengine.options.parser import OptionParser, override_warning
 from rota.dialects.gridengine.options.resource_requests import ResourceRequests
+from rota.dialects.gridengine.usage_and_warnings import print_help, print_warnings, usage
 from rota.model.errors import Refused
 
 _QSUB_OPTIONS_IN_EFFECT = {"a", "N", "hard", "q", "pe"}

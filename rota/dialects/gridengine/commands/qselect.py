@@ -2,8 +2,8 @@
 
 from rota.client.cluster import Cluster
 from rota.dialects.gridengine.arguments import ONE_VALUE, read_options
-from rota.dialects.gridengine.messages import invalid_option
 from rota.dialects.gridengine.output import queue_instances
+from rota.dialects.gridengine.usage_and_warnings import invalid_option
 
 
 def main(words: list[str]) -> int:

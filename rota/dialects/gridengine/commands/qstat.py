@@ -8,11 +8,11 @@ from rota.client.cluster import Cluster
 from rota.dialects.gridengine import Fields
 from rota.dialects.gridengine.arguments import NO_VALUE, ONE_VALUE, OPTIONAL_VALUE, read_options
 from rota.dialects.gridengine.errors import CommandError
-from rota.dialects.gridengine.messages import invalid_option
 from rota.dialects.gridengine.options.parser import read_option_file, split_words
 from rota.dialects.gridengine.options.values import ids_and_names
 from rota.dialects.gridengine.output import job_details, job_table, queue_instances
 from rota.dialects.gridengine.output.qstat_rows import Row, build_rows
+from rota.dialects.gridengine.usage_and_warnings import invalid_option
 from rota.protocol.cluster_folder import this_user
 
 _OPTIONS = (

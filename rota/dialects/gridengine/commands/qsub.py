@@ -6,9 +6,9 @@ import sys
 from rota.client.cluster import Cluster
 from rota.dialects.gridengine import Fields, job_builder
 from rota.dialects.gridengine.errors import CommandError, JobRejected
-from rota.dialects.gridengine.messages import print_error, print_help, print_warnings
 from rota.dialects.gridengine.options.translation import Translation
 from rota.dialects.gridengine.options.values import format_task_range
+from rota.dialects.gridengine.usage_and_warnings import print_error, print_help, print_warnings
 from rota.model.errors import Invalid, Refused
 
 _NEVER_FITS = "no host could ever run this job"  # The scheduler's message starts with this.

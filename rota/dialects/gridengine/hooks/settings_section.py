@@ -4,7 +4,7 @@ from typing import Annotated
 
 from rota.config.error_messages import Mistakes, unknown
 from rota.config.value_types import Name, OneOrMore, OrEmptyDict, SchemaHint, Section, one_of
-from rota.dialects.gridengine.standard_names import MEANINGS
+from rota.dialects.gridengine.resource_aliases import MEANINGS
 from rota.model.settings.site import Settings
 
 _Meaning = Annotated[str, one_of("meaning", MEANINGS), SchemaHint(enum=list(MEANINGS))]

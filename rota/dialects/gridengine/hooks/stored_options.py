@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, ConfigDict, Field, ValidationError
 
 from rota.model.jobs.launch import Launch
-from rota.protocol.request_fields import Count, Many, Model, Text
+from rota.protocol.field_types import Count, Many, Model, Text
 
 
 def _slot_range(text: str) -> str:

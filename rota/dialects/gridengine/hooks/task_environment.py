@@ -8,7 +8,7 @@ from rota.model.jobs.launch import Launch
 from rota.model.messages.host_orders import Start
 
 if TYPE_CHECKING:
-    from rota.node.shepherd.messages import Run
+    from rota.node.shepherd.message_types import Run
 
 _HOST_FILE = "pe_hostfile"
 

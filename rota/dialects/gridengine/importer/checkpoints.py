@@ -2,7 +2,7 @@
 
 import re
 
-from rota.dialects.gridengine.config_names import CHECKPOINT_COMMANDS, CHECKPOINT_OCCASIONS
+from rota.dialects.gridengine.config_name_mapping import CHECKPOINT_COMMANDS, CHECKPOINT_OCCASIONS
 from rota.dialects.gridengine.importer.qconf_parser import Dump
 from rota.dialects.gridengine.importer.settings_builder import Draft, Tree
 from rota.model.errors import Invalid

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from rota.dialects.gridengine.config_names import ALLOCATIONS, SCRIPT_VARIABLES
+from rota.dialects.gridengine.config_name_mapping import ALLOCATIONS, SCRIPT_VARIABLES
 from rota.dialects.gridengine.importer.field_values import Field
 from rota.dialects.gridengine.importer.qconf_parser import Dump
 from rota.dialects.gridengine.importer.resources import Complexes

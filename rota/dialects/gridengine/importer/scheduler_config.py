@@ -2,7 +2,7 @@
 
 import re
 
-from rota.dialects.gridengine.config_names import RESERVED_USAGE, SLOT_SEARCHES, WEIGHTS
+from rota.dialects.gridengine.config_name_mapping import RESERVED_USAGE, SLOT_SEARCHES, WEIGHTS
 from rota.dialects.gridengine.importer.qconf_parser import Dump
 from rota.dialects.gridengine.importer.resources import Complexes
 from rota.dialects.gridengine.importer.settings_builder import Draft

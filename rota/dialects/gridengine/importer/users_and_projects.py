@@ -1,6 +1,6 @@
 """Imports access lists, departments, operators, users, projects and the share tree."""
 
-from rota.dialects.gridengine.config_names import SPECIAL_LISTS
+from rota.dialects.gridengine.config_name_mapping import SPECIAL_LISTS
 from rota.dialects.gridengine.importer.qconf_parser import Dump
 from rota.dialects.gridengine.importer.settings_builder import Draft, Tree, member_of, members_of
 from rota.model.settings.ordering import DEFAULT_LEAF

@@ -2,7 +2,7 @@
 
 import math
 
-from rota.dialects.gridengine import Fields, standard_names
+from rota.dialects.gridengine import Fields, resource_aliases
 from rota.dialects.gridengine.errors import JobRejected
 from rota.dialects.gridengine.options import values
 from rota.dialects.gridengine.options.parser import override_warning
@@ -58,7 +58,7 @@ class ResourceRequests:
         resource = self._site["aliases"].get(name) or _SHORT_NAMES.get(name, name)
         is_site_defined = resource in self._site["own"]
         words = (name, resource) if is_site_defined else (name,)
-        tables = self._settings["resources"], standard_names.RESOURCES
+        tables = self._settings["resources"], resource_aliases.RESOURCES
         meaning = next((table[word] for table in tables for word in words if word in table), None)
         if is_site_defined or (meaning is None and resource in self._site["types"]):
             return meaning, resource
@@ -81,7 +81,7 @@ class ResourceRequests:
             f'  resources: {{{_quoted(name)}: {{type: {kind}, hosts: {{"*": {example}}}}}}}\n'
             f"  gridengine: {{resources: {{{_quoted(name)}: ignored}}}}  # or memory, time, gpus"
         )
-        known = [*self._site["types"], *self._settings["resources"], *standard_names.RESOURCES]
+        known = [*self._site["types"], *self._settings["resources"], *resource_aliases.RESOURCES]
         hint = did_you_mean(name, known)
         return f"{hint.strip(' ()').capitalize()}\n{advice}" if "did you mean" in hint else advice
 
@@ -99,7 +99,7 @@ class ResourceRequests:
         elif meaning == "gpu_type":
             self.options["gpu_type"] = text
         elif meaning not in (None, "ignored"):
-            kind = standard_names.TYPE_OF_MEANING[meaning]
+            kind = resource_aliases.TYPE_OF_MEANING[meaning]
             if kind != "number" and text == "TRUE":
                 self.notes.append(f"{name} has no value, and is ignored")
             elif 0 < (amount := _parse_amount(name, kind, text)) < math.inf:
@@ -184,7 +184,7 @@ class ResourceRequests:
         if name in self._settings["environments"]:
             return str(self._settings["environments"][name])
         for known, rule in rules.items():
-            if rule == standard_names.ENVIRONMENTS.get(name):
+            if rule == resource_aliases.ENVIRONMENTS.get(name):
                 return known
         raise JobRejected(
             f'job rejected: the requested parallel environment "{name}" does not exist',
@@ -228,7 +228,7 @@ class ResourceRequests:
         )
 
     def _is_per_slot(self, name: str) -> bool:
-        return bool(self._settings["per_slot"].get(name, name in standard_names.PER_SLOT))
+        return bool(self._settings["per_slot"].get(name, name in resource_aliases.PER_SLOT))
 
 
 def _parse_amount(name: str, kind: str, text: str) -> float:

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator
 from rota.dialects.gridengine import Fields
 from rota.dialects.gridengine.options import values
 from rota.dialects.gridengine.output import formats
+from rota.dialects.gridengine.output.effective_limits import with_granted_limits
 from rota.dialects.gridengine.output.formats import GIB, clock_time, rounded_size
-from rota.dialects.gridengine.output.granted_resources import with_granted_limits
 from rota.dialects.gridengine.output.qstat_rows import Row
-from rota.dialects.gridengine.standard_names import RESOURCES
+from rota.dialects.gridengine.resource_aliases import RESOURCES
 from rota.model.terminal_text import printable
 
 

@@ -6,10 +6,10 @@ from rota.client.cluster import Cluster
 from rota.dialects.gridengine import Fields
 from rota.dialects.gridengine.errors import CommandError, JobRejected
 from rota.dialects.gridengine.job_lists import matches_any
-from rota.dialects.gridengine.messages import print_error
 from rota.dialects.gridengine.options.parser import OptionParser
 from rota.dialects.gridengine.options.resource_requests import ResourceRequests
 from rota.dialects.gridengine.output.formats import rounded_size
+from rota.dialects.gridengine.usage_and_warnings import print_error
 from rota.model.wildcards import list_matches, list_matches_host, matches
 
 FILTERS = ("q", "qs", "l", "pe", "U")  # the options that select queue instances

@@ -2,12 +2,17 @@
 
 import re
 
-from rota.dialects.gridengine import Fields, config_names
-from rota.dialects.gridengine.config_names import CHECKPOINT_COMMANDS, CHECKPOINT_OCCASIONS
+from rota.dialects.gridengine import Fields
+from rota.dialects.gridengine.config_name_mapping import (
+    ALLOCATIONS,
+    CHECKPOINT_COMMANDS,
+    CHECKPOINT_OCCASIONS,
+    QUOTA_FILTERS,
+)
 from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.qconf_output import layout
 from rota.dialects.gridengine.qconf_output.layout import key_lines, name_list
-from rota.dialects.gridengine.qconf_output.site_settings import Site
+from rota.dialects.gridengine.qconf_output.settings_lookup import Site
 
 _MAX_SLOTS = 9999999  # This is Grid Engine's maximum, and stands for no limit.
 
@@ -23,7 +28,7 @@ def environment(site: Site, name: str) -> list[str]:
         "xuser_lists": excluded,
         "start_proc_args": "NONE",
         "stop_proc_args": "NONE",
-        "allocation_rule": config_names.ALLOCATIONS.get(found["allocation"], found["allocation"]),
+        "allocation_rule": ALLOCATIONS.get(found["allocation"], found["allocation"]),
         "control_slaves": "FALSE",
         "job_is_first_task": "TRUE",
         "urgency_slots": found["urgency_slots"],
@@ -95,7 +100,7 @@ def quota(site: Site, name: str) -> list[str]:
 
 def _rule(site: Site, rule: Fields) -> str:
     words = ["name", rule["name"]] if rule["name"] else []
-    for key, word in config_names.QUOTA_FILTERS.items():
+    for key, word in QUOTA_FILTERS.items():
         names = ",".join(rule[key])
         counts_each = bool(names) if rule["each"] is True else key in (rule["each"] or ())
         if counts_each:

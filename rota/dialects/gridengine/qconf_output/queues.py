@@ -1,13 +1,13 @@
 """Formats `qconf -sq`: a queue with its overrides for hosts and groups, or a queue instance."""
 
 from rota.dialects.gridengine import Fields
-from rota.dialects.gridengine.config_names import SCRIPT_VARIABLES
+from rota.dialects.gridengine.config_name_mapping import SCRIPT_VARIABLES
 from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.qconf_output import layout
 from rota.dialects.gridengine.qconf_output.layout import clock, name_list, pair_list
-from rota.dialects.gridengine.qconf_output.site_settings import Site, is_plain
+from rota.dialects.gridengine.qconf_output.settings_lookup import Site, is_plain
 from rota.model.errors import Invalid
-from rota.model.settings.queue_users import default_users
+from rota.model.settings.default_queue_access import default_users
 from rota.model.wildcards import list_matches
 
 _WIDTH = 22

@@ -1,11 +1,11 @@
 """Formats `qconf -sc` and `-se`: the resources that jobs can request, and their values on hosts."""
 
 from rota.dialects.gridengine import Fields
-from rota.dialects.gridengine.config_names import CLUSTER_SLOTS, COMPLEXES, HOST_SLOTS
+from rota.dialects.gridengine.config_name_mapping import CLUSTER_SLOTS, COMPLEXES, HOST_SLOTS
 from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.qconf_output import layout
-from rota.dialects.gridengine.qconf_output.site_settings import Site
-from rota.dialects.gridengine.standard_names import RESOURCES, TYPE_OF_MEANING
+from rota.dialects.gridengine.qconf_output.settings_lookup import Site
+from rota.dialects.gridengine.resource_aliases import RESOURCES, TYPE_OF_MEANING
 
 Row = tuple[str, ...]
 

@@ -1,11 +1,11 @@
 """Formats `qconf -ssconf` and `-sconf`. A key that has no counterpart in rota is left out."""
 
 from rota.dialects.gridengine import Fields
-from rota.dialects.gridengine.config_names import RESERVED_USAGE, SLOT_SEARCHES, WEIGHTS
+from rota.dialects.gridengine.config_name_mapping import RESERVED_USAGE, SLOT_SEARCHES, WEIGHTS
 from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.qconf_output import layout
 from rota.dialects.gridengine.qconf_output.layout import clock, flag, number, pair_list
-from rota.dialects.gridengine.qconf_output.site_settings import Site
+from rota.dialects.gridengine.qconf_output.settings_lookup import Site
 
 _DEFAULT_OFFSET = 60
 

@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterator
 
 from rota.dialects.gridengine import Fields
-from rota.dialects.gridengine.config_names import SPECIAL_LISTS
+from rota.dialects.gridengine.config_name_mapping import SPECIAL_LISTS
 from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.qconf_output import layout
 from rota.dialects.gridengine.qconf_output.layout import key_lines, name_list, number
-from rota.dialects.gridengine.qconf_output.site_settings import Site
+from rota.dialects.gridengine.qconf_output.settings_lookup import Site
 from rota.protocol.cluster_folder import user_name
 
 _NO_TICKETS = {"functional_shares": 0, "override_tickets": 0}

@@ -9,7 +9,7 @@ from contextlib import suppress
 from rota.model.jobs import kinds
 from rota.node import processes
 from rota.node.kinds.base import Kind, write_to_log
-from rota.node.kinds.running_command import Command, RunningCommand, StepFailure
+from rota.node.kinds.command_process import Command, RunningCommand, StepFailure
 
 _PTRACE_TRACEME, _PTRACE_DETACH = 0, 17
 _PR_SET_PTRACER = 0x59616D61

@@ -13,7 +13,7 @@ from contextlib import closing, suppress
 from typing import Any
 
 from rota.model.errors import RotaError
-from rota.node.kinds.running_command import Command
+from rota.node.kinds.command_process import Command
 from rota.protocol import remote_process
 from rota.protocol.cluster_folder import ClusterFolder
 from rota.protocol.connection import Connection

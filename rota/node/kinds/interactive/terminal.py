@@ -6,8 +6,8 @@ import time
 
 from rota.model.jobs import kinds
 from rota.node.kinds.base import Kind
+from rota.node.kinds.command_process import Command, RunningCommand, StepFailure
 from rota.node.kinds.interactive.remote_streams import ChannelServer, Streams
-from rota.node.kinds.running_command import Command, RunningCommand, StepFailure
 
 # The seconds are counted in a loop, so that a suspension is not taken for the client's silence.
 _MOST_SILENT_SECONDS = 30

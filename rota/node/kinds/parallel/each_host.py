@@ -6,7 +6,7 @@ import threading
 from functools import partial
 
 from rota.node.kinds.base import Kind, StarterInput
-from rota.node.kinds.running_command import Command, RunningCommand, StepFailure
+from rota.node.kinds.command_process import Command, RunningCommand, StepFailure
 from rota.protocol import remote_exec
 
 

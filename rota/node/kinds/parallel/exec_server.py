@@ -6,8 +6,8 @@ import threading
 from typing import Any
 
 from rota.node.kinds.base import Kind, RunSetup, StarterInput, plain_output
+from rota.node.kinds.command_process import Command, RunningCommand, StepFailure, spawn
 from rota.node.kinds.interactive.remote_streams import Answer, ChannelServer, Streams
-from rota.node.kinds.running_command import Command, RunningCommand, StepFailure, spawn
 from rota.protocol.remote_exec import exec_channel
 
 _THREADS = b"OMP_NUM_THREADS"

@@ -15,8 +15,8 @@ from rota.model.jobs import kinds
 from rota.model.jobs.job import Cause
 from rota.node import processes
 from rota.node.kinds.base import Kind, RunSetup, StarterInput
-from rota.node.kinds.parallel.ray_outputs import RayFiles
-from rota.node.kinds.running_command import Command, RunningCommand, StepFailure, spawn
+from rota.node.kinds.command_process import Command, RunningCommand, StepFailure, spawn
+from rota.node.kinds.parallel.ray_working_files import RayFiles
 from rota.protocol import remote_exec
 
 # The job's own Python runs this. It has the job's Ray, but perhaps no rota.

@@ -12,8 +12,8 @@ from pathlib import Path
 from rota.model.files.output_names import fill_placeholders, placeholders
 from rota.model.files.ray_output_paths import HTTP_JOBS_FOLDER, ray_output_folder
 from rota.node.kinds.base import StarterInput, write_to_log
-from rota.node.kinds.running_command import StepFailure
-from rota.node.shepherd.move_aside import move_aside
+from rota.node.kinds.command_process import StepFailure
+from rota.node.shepherd.numbered_backup import move_aside
 
 # Ray unpacks each `working_dir` here. The second pattern is for any second Ray in the job.
 _UNPACKED = "ray/session_[0-9]*/runtime_resources/working_dir_files"

@@ -16,7 +16,7 @@ import pytest
 
 import rota
 from rota.api import connection as line
-from rota.api.rate_limits import RateLimits
+from rota.api.user_limits import RateLimits
 from rota.model import size_limits
 from rota.protocol import framing
 from rota.protocol.connection import Connection, socket_path

@@ -8,7 +8,7 @@ import math
 
 from rota.dialects.gridengine.options import values
 from rota.dialects.gridengine.output.formats import SIZE_UNITS
-from rota.dialects.gridengine.standard_names import RESOURCES
+from rota.dialects.gridengine.resource_aliases import RESOURCES
 
 
 def with_granted_limits(

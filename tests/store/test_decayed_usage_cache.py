@@ -4,7 +4,7 @@ import pytest
 
 from rota.model.settings.ordering import ShareSettings
 from rota.policies.order.usage_decay import decayed
-from rota.store.usage_ledger import UsageLedger
+from rota.store.decayed_usage_cache import UsageLedger
 
 HALF_LIFE = 500
 

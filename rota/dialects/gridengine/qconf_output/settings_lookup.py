@@ -5,7 +5,7 @@ from functools import cached_property
 
 from rota.client.cluster import Cluster
 from rota.dialects.gridengine import Fields
-from rota.dialects.gridengine.config_names import COMPLEXES, TYPES
+from rota.dialects.gridengine.config_name_mapping import COMPLEXES, TYPES
 from rota.dialects.gridengine.qconf_output.layout import resource_value
 from rota.model.wildcards import list_matches_host
 

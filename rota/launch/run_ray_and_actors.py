@@ -22,8 +22,8 @@ from rota.actors.share_tree import ShareTree
 from rota.capacity import autoscaler
 from rota.capacity.ray_nodes import live_nodes, own_node, this_node
 from rota.launch.host_address import is_listening, resolve_address
-from rota.launch.ray_cluster.join_check import RayHead
-from rota.launch.ray_cluster.ray_node import RayNode
+from rota.launch.join_check import RayHead
+from rota.launch.ray_node import RayNode
 from rota.launch.start_options import StartOptions
 from rota.launch.supervisor_control import REFUSAL
 from rota.model.cluster.ray_capacity import Autoscaling

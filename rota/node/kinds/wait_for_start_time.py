@@ -6,7 +6,7 @@ from rota.model.jobs import kinds
 from rota.model.messages.host_reports import MISSED_DEFERRAL
 from rota.model.units import format_duration, format_moment
 from rota.node.kinds.base import Kind
-from rota.node.kinds.running_command import StepFailure
+from rota.node.kinds.command_process import StepFailure
 
 _LONGEST_SLEEP = 1.0  # The clock may be changed while we sleep.
 

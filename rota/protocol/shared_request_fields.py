@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from rota.model import dialects
 from rota.model.errors import Invalid, did_you_mean
 from rota.model.views.listings import Scope, Selection
-from rota.protocol.request_fields import (
+from rota.protocol.field_types import (
     Glob,
     Id,
     MailAddress,

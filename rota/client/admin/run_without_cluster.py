@@ -6,7 +6,7 @@ from typing import Any
 from rota.client.record import Fields, Record
 from rota.client.submit.submission import Submission, build_shell_submission, build_submission
 from rota.config.yaml_document import Document
-from rota.launch import standalone
+from rota.launch import single_job_runner
 from rota.model.errors import Invalid, did_you_mean
 from rota.protocol.options.table import OPTIONS
 
@@ -15,7 +15,7 @@ _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False,
 
 
 def capabilities(*, refresh: bool = False) -> dict[str, float | str | bool]:
-    return standalone.capabilities_here(refresh)
+    return single_job_runner.capabilities_here(refresh)
 
 
 def run(description: bytes, name: str, write: Callable[[bytes], None]) -> Record:
@@ -39,7 +39,7 @@ def run(description: bytes, name: str, write: Callable[[bytes], None]) -> Record
     if unusable or submission.snapshot is not None:
         option = unusable[0] if unusable else "snapshot"
         raise Invalid(f"{submission.command[0]}: its option {option} needs a cluster")
-    return Record(standalone.run(submission.fields, submission.payload, write))
+    return Record(single_job_runner.run(submission.fields, submission.payload, write))
 
 
 def _option(key: str, value: Any) -> Fields:
