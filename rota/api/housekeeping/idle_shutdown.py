@@ -13,6 +13,7 @@ from rota.store.queries import cluster_state
 
 _POLL_INTERVAL = 60.0
 _STOP_TIMEOUT = 60.0
+_WAIT_FOR_FIRST_USE = 120.0  # The command that starts a cluster sends its request when that is up.
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +23,7 @@ class Activity:
 
     def __init__(self) -> None:
         self._open = 0
-        self._last = time.monotonic()
+        self._last = time.monotonic() + _WAIT_FOR_FIRST_USE
 
     def __enter__(self) -> None:
         self._open += 1
