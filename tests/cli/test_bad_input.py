@@ -44,7 +44,8 @@ from tests.support.cluster import run_rota
         ("job", 'there is no command "job" (did you mean "jobs"?)'),
     ],
 )
-def test_a_mistake_gets_one_clear_line(words, message, capsys):
+def test_a_mistake_gets_one_clear_line(words, message, capsys, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", os.getcwd())
     assert main(words.split()) == 2
     printed = capsys.readouterr()
     assert (printed.out, printed.err.count("\n")) == ("", 1)

@@ -77,6 +77,7 @@ def test_show_draws_the_process_tree_and_suspend_stops_it(cluster):
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 def test_a_job_with_two_threads_and_one_cpu_is_flagged(cluster):
     Path("threads.py").write_text(
         "import atexit, hashlib, threading, time\n"

@@ -151,7 +151,7 @@ def test_a_cluster_on_a_full_disk_refuses_new_work_keeps_the_old_and_recovers(di
         until(is_refused)
 
         assert "is full" in cluster.rota("status", status=1).stdout
-        assert "make room" in cluster.rota("doctor", status=1).stdout
+        assert "free disk space" in cluster.rota("doctor", status=1).stdout
         assert [job.id for job in cluster.api.jobs()] == [running.id, queued.id, *taken]
         assert cluster.pids("scheduler") == scheduler
         cluster.kill("scheduler")
