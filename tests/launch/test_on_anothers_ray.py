@@ -91,7 +91,8 @@ def test_a_job_waits_for_ray_and_its_lease_outlasts_restarts_but_not_a_stop(plai
     other = LiveCluster(Path("other").resolve())
     other.env = own_cluster.env | other.env
     assert (
-        "has a rota already" in other.rota("start", "--address", plain_ray.address, status=1).stderr
+        "rota already runs on this Ray"
+        in other.rota("start", "--address", plain_ray.address, status=1).stderr
     )
 
     own_cluster.rota("stop")
