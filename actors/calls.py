@@ -63,17 +63,26 @@ class RayActors:
         return cast(GatewayInterface, _Proxy(self._call, registry.gateway_name(host), timeout))
 
     async def has_gateway(self, host: str) -> bool:
+        if (name := registry.gateway_name(host)) == self._own_name:
+            return True
         try:
-            await self._find(registry.gateway_name(host))
+            await self._find(name)
         except NoAnswer:
             return False
         return True
 
     async def _call(self, name: str, timeout: Seconds, method: str, *arguments: object) -> object:
-        if name == self._own_name:
-            result = await getattr(self._own_gateway, method)(*arguments)
-        else:
-            result = await self._call_remote(name, timeout, method, arguments)
+        try:
+            if name == self._own_name:
+                # As with a remote call, the work goes on when the caller stops waiting for it.
+                call = asyncio.shield(getattr(self._own_gateway, method)(*arguments))
+                result = await registry.answer(call, timeout)
+            else:
+                result = await self._call_remote(name, timeout, method, arguments)
+        except NoAnswer:
+            raise Unreachable(
+                f"the {name.replace('_', ' ')} has not answered for {timeout:.0f}s"
+            ) from None
         if isinstance(result, RotaError):
             raise result
         return result
@@ -90,9 +99,7 @@ class RayActors:
             except NoAnswer:
                 self._handles.pop(name, None)
                 if loop.time() + _PAUSE >= deadline:
-                    raise Unreachable(
-                        f"the {name.replace('_', ' ')} has not answered for {timeout:.0f}s"
-                    ) from None
+                    raise
                 await asyncio.sleep(_PAUSE)
 
     async def _find(self, name: str) -> Handle:

@@ -6,7 +6,6 @@ from rota.api.context import Context
 from rota.model.errors import Refused
 from rota.model.jobs.job import Target
 from rota.protocol.requests import Access, Request
-from rota.store import row_decoding
 
 
 async def check(request: Request[Any], context: Context) -> None:
@@ -35,4 +34,4 @@ async def check(request: Request[Any], context: Context) -> None:
 
 async def _job_and_owner(request: Any, context: Context) -> tuple[Target, str]:
     job: Target = request.id
-    return job, await context.store.read(row_decoding.read_owner, job.job)
+    return job, await context.services.jobs.owner_of(job.job)

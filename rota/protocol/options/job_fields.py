@@ -6,7 +6,7 @@ from typing import Any
 
 from rota.model.errors import Invalid
 from rota.model.jobs.job import JobSpec, SpecChanges
-from rota.protocol.options.table import ALL_OPTIONS, ALTER_OPTIONS
+from rota.protocol.options.table import ALL_OPTIONS, ALTER_OPTIONS, flag
 
 _FIELDS = {name: option.field for name, option in ALL_OPTIONS.items() if option.field}
 _DEFAULTS = {name: attrgetter(field)(JobSpec("", "", b"")) for name, field in _FIELDS.items()}
@@ -21,13 +21,14 @@ def changes_for(options: Mapping[str, Any]) -> SpecChanges:
         for name, value in options.items()
         if name in _FIELDS
     }
+    for name, value in values.items():
+        if value and (other := ALL_OPTIONS[name].instead_of) and values.get(other):
+            raise Invalid(f"{flag(name)} takes the place of {flag(other)}; give one of them")
     if "reservation" in values:
         values["reservation"] = values["reservation"] or None
 
     # A range of slots is stored as its lower end in `cpus`, and its upper end if that is higher.
     if values.get("slots"):
-        if "cpus" in values:
-            raise Invalid("--slots takes the place of --cpus; give one of them")
         least, most = values["slots"]
         values |= {"cpus": least, "slots": most if most > least else None}
     elif "cpus" in values:

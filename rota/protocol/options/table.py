@@ -29,7 +29,7 @@ class Option:
     - `needs` lists options of which at least one must be given too.
     - `conflicts` lists options that must not be given too.
     - `instead_of` names an option that says the same thing in another way. One of the two on the
-      command line overrides the other in the script.
+      command line overrides the other in the script, and both in one place are refused.
     - `on_client` means that the client acts on the option, so the gateway never sees it.
     - `as_bytes` means that the text reaches the job as the bytes that the user typed.
     - `interactive=False` refuses the option for an interactive job.

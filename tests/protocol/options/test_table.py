@@ -86,3 +86,10 @@ def test_options_that_conflict_are_refused(name, other):
 def test_an_option_is_refused_without_the_one_that_it_needs(name):
     with pytest.raises(Invalid, match=" needs --"):
         submitted({name: sample(name)})
+
+
+@pytest.mark.parametrize("name", [name for name in SENT if ALL_OPTIONS[name].instead_of])
+def test_an_option_is_refused_together_with_the_one_that_it_replaces(name):
+    other = ALL_OPTIONS[name].instead_of
+    with pytest.raises(Invalid, match="takes the place of"):
+        changes_for({name: sample(name), other: sample(other)})
