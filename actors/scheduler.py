@@ -16,6 +16,7 @@ from rota.actors.calls import returns_errors
 from rota.actors.node_actors import NodeActors
 from rota.actors.registry import NoAnswer
 from rota.api.actor_interfaces import SchedulerInterface
+from rota.capacity import autoscaler, placement_groups
 from rota.capacity.lease_controller import LeaseController
 from rota.capacity.node_table import NodeTable
 from rota.engine import history_retention, mail_sender
@@ -91,9 +92,22 @@ class Scheduler(SchedulerInterface):
                 log.error("%s", error)
                 fault_file.write(error)
                 time.sleep(_PAUSE_IF_DAMAGED if isinstance(error, Damaged) else _PAUSE)
+                if not deployment.owns_ray and not self._home.is_running:
+                    self._leave_without_store()
             else:
                 fault_file.clear()
                 return engine
+
+    def _leave_without_store(self) -> None:
+        """Gives back what rota holds of somebody else's Ray, going by Ray's own lists."""
+        log.info("the cluster has been stopped, so its actors leave Ray")
+        for name in registry.existing() - {registry.SCHEDULER}:
+            registry.remove(name)
+        placement_groups.remove_all()
+        if self._deployment.autoscaling.types:
+            autoscaler.request_nodes([], [])
+        Path(self._home.ray_info_file).unlink(missing_ok=True)
+        registry.remove(registry.SCHEDULER)
 
     def _send(self, host: str, orders: list[HostOrder]) -> None:
         if (connection := self._node_actors.connections.get(host)) is not None:

@@ -1,14 +1,15 @@
 """Relays calls from a job on any host to a client that listens on a channel of this gateway.
 
-The relay keeps nothing and never looks into a payload, so both ends must be able to repeat a call.
+The relay stores nothing and never looks into a payload, so both ends must be able to repeat a call.
 """
 
 import asyncio
 from collections.abc import Awaitable, Callable
 from itertools import count
 
-from rota.protocol.framing import NoListener
+from rota.protocol.framing import NoListener, SilentListener
 
+_ANSWER_TIMEOUT = 60.0  # This is shorter than the time for which a caller waits for the gateway.
 _RESTART_GRACE = 15.0  # After a gateway's restart, its listeners take a moment to come back.
 
 Send = Callable[[object, bytes], None]
@@ -19,10 +20,14 @@ class _Channel:
     def __init__(self, send: Send) -> None:
         self.send = send
         self.calls: dict[object, asyncio.Future[bytes | None]] = {}
+        # A repeat of a call that timed out waits for the first one's answer. If it were sent again,
+        # the copies would pile up in the gateway for as long as the listener is suspended.
+        self.timed_out: dict[bytes, asyncio.Future[bytes | None]] = {}  # by payload
 
 
 class ChannelRelay:
-    def __init__(self) -> None:
+    def __init__(self, timeout: float = _ANSWER_TIMEOUT) -> None:
+        self._timeout = timeout
         self._channels: dict[tuple[str, str], _Channel] = {}  # by user and name
         self._numbers = count()
         self._loop = asyncio.get_running_loop()
@@ -52,11 +57,16 @@ class ChannelRelay:
                 raise NoListener(f"nobody listens on channel {name}")
             await asyncio.sleep(0.1)
 
-        channel, number = self._channels[user, name], str(next(self._numbers))
-        reply: asyncio.Future[bytes | None] = self._loop.create_future()
-        channel.calls[number] = reply
-        channel.send({"call": number}, payload)
-        if (content := await reply) is None:
+        channel = self._channels[user, name]
+        if (reply := channel.timed_out.pop(payload, None)) is None:
+            number = str(next(self._numbers))
+            reply = channel.calls[number] = self._loop.create_future()
+            channel.send({"call": number}, payload)
+        await asyncio.wait([reply], timeout=self._timeout)
+        if not reply.done():
+            channel.timed_out[payload] = reply
+            raise SilentListener(f"the listener on channel {name} has not answered yet")
+        if (content := reply.result()) is None:
             raise NoListener(f"the listener on channel {name} has gone")
         return content
 

@@ -6,6 +6,7 @@ from rota.api.context import Context
 from rota.model.errors import Refused
 from rota.model.jobs.job import Target
 from rota.protocol.requests import Access, Request
+from rota.store import row_decoding
 
 
 async def check(request: Request[Any], context: Context) -> None:
@@ -24,14 +25,17 @@ async def check(request: Request[Any], context: Context) -> None:
                     raise Refused(f"job {job} is {owner}'s, and so are its files")
         case Access.OPERATOR:
             if not await context.visibility.is_operator():
-                raise Refused(f"only an operator may do this, and {caller.user} is not one")
+                problem = f"{caller.user} is not one"
+                raise Refused(f"only an operator may {request.action}, and {problem}")
         case Access.CLUSTER_OWNER:
             if not caller.started_cluster:
-                raise Refused(f"only {deployment.starter}, who started this cluster, may do this")
+                starter = f"{deployment.starter}, who started this cluster,"
+                raise Refused(f"only {starter} may {request.action}")
         case _:
             assert_never(request.access)
 
 
 async def _job_and_owner(request: Any, context: Context) -> tuple[Target, str]:
+    """The owner is read each time, since a gateway can outlive the store that it has read from."""
     job: Target = request.id
-    return job, await context.services.jobs.owner_of(job.job)
+    return job, await context.store.read(row_decoding.read_owner, job.job)

@@ -45,6 +45,12 @@ def existing() -> dict[str, list[Granted]]:
     return found
 
 
+def remove_all() -> None:
+    for groups in existing().values():
+        for _, group in groups:
+            ray.util.remove_placement_group(group)
+
+
 async def device_of(group: PlacementGroup) -> str:
     """Returns the device in a group of one GPU. Ray tells that only to a task inside the group."""
     probe: Any = _gpu_ids.options(scheduling_strategy=PlacementGroupSchedulingStrategy(group))

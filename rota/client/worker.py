@@ -19,7 +19,7 @@ from multiprocessing.connection import Connection, Pipe
 from rota.client.calls import Batch, Outcome, Visit, run
 from rota.protocol.cluster_folder import ClusterFolder
 from rota.protocol.connection import GatewayClient
-from rota.protocol.framing import NoListener
+from rota.protocol.framing import NoListener, SilentListener
 
 _LONGEST_BATCH = 0.25
 _LARGEST_BATCH = 16 << 20
@@ -128,8 +128,11 @@ def work(host: str, channel: str, time_slice: float, child: Child) -> None:
 
     def tell(visit: Visit) -> Batch:
         visit = visit._replace(worker=job, process=process, number=next(numbers))
-        batch: Batch = pickle.loads(gateway.exchange(request, pickle.dumps(visit))[1])
-        return batch
+        payload = pickle.dumps(visit)
+        while True:
+            with suppress(SilentListener):  # The client may be suspended or in a debugger.
+                batch: Batch = pickle.loads(gateway.exchange(request, payload)[1])
+                return batch
 
     def run_batch(batch: Batch) -> Visit:
         started, printed = time.monotonic(), dict[int, bytes]()

@@ -22,10 +22,11 @@ from rota.protocol.cluster_folder import ClusterFolder, replace_durably, this_ho
 from rota.store import schema, writer
 from rota.store.errors import Damaged, StoreError, translate_errors
 from rota.store.maintenance import integrity_check, mirror
-from rota.store.maintenance.after_restore import make_safe, read_counters
+from rota.store.maintenance.after_restore import make_safe, used_ids
 from rota.store.reader import read_transaction
 
 _MANIFEST = "rota-backup.json"
+_RESTORED_IDS = "restored-ids.json"
 _STORE_SUFFIXES = ("", "-wal", "-shm", "-journal", ".ledger", ".fault")
 
 
@@ -108,11 +109,13 @@ def restore(home: ClusterFolder, path: str, *, replace: bool) -> dict[str, Any]:
     with _temporary_folder(home.path, f"cannot restore into {home.path}") as copy:
         manifest = _unpack(path, copy)
         old_head = None if manifest.head == this_host() else manifest.head
-        used = read_counters(home.store)
+        used = used_ids(home.store, _ids_of_earlier_restore(home))
         summary = make_safe(copy.store, manifest.made_at, time.time(), used=used, old_head=old_head)
         with open(writer.lock(home.store)):
             if manifest.is_shared:  # Other users' jobs must not run as the user who starts it.
                 home.save_plan(home.plan | {"is_shared": True})
+            (draft := Path(copy.path, _RESTORED_IDS)).write_bytes(json.encode(summary.last_ids))
+            replace_durably(str(draft), os.path.join(home.path, _RESTORED_IDS))
             aside = _set_aside(home)
             for source, target in zip(_backed_up_files(copy), _backed_up_files(home), strict=True):
                 if os.path.exists(source):
@@ -123,9 +126,15 @@ def restore(home: ClusterFolder, path: str, *, replace: bool) -> dict[str, Any]:
         "head": manifest.head,
         "held": list(map(str, summary.held)),
         "running": list(map(str, summary.running)),
-        "next_id": str(summary.next_job),
+        "next_id": str(summary.last_ids["last_job"] + 1),
         "set_aside": aside,
     }
+
+
+def _ids_of_earlier_restore(home: ClusterFolder) -> dict[str, int]:
+    with suppress(FileNotFoundError, DecodeError):  # A damaged folder must not prevent a restore.
+        return json.decode(Path(home.path, _RESTORED_IDS).read_bytes(), type=dict[str, int])
+    return {}
 
 
 def _unpack(path: str, copy: ClusterFolder) -> _Manifest:

@@ -21,7 +21,14 @@ class NoListener(RotaError):
     """Nobody is listening on a channel."""
 
 
-_ERRORS = {kind.__name__: kind for kind in (Invalid, NotFound, Refused, Unreachable, NoListener)}
+class SilentListener(Unreachable):
+    """A channel's listener is still connected, but has not answered yet. It may be suspended."""
+
+
+_ERRORS = {
+    kind.__name__: kind
+    for kind in (Invalid, NotFound, Refused, Unreachable, NoListener, SilentListener)
+}
 
 
 def check_sizes(message: int, payload: int) -> None:

@@ -4,8 +4,8 @@ Each class is one request. Its first line gives the type of the reply, the reque
 wire (`op`), and who may send it (`access`). Its handler is in `rota.api.handlers`. Requests are
 checked once, by `Request.read`, and nothing behind the gateway checks their values again.
 
-A running job keeps the code of the release that started it, so the requests that jobs send, such as
-`carry`, `call` and `submit`, must keep their names and fields.
+A running job keeps the code of the release that started it. So the requests that rota's own
+processes send from inside a job, such as `carry` and `call`, must keep their names and fields.
 """
 
 from collections.abc import Awaitable, Callable
@@ -80,6 +80,7 @@ class Access(Enum):
 class Request(Model, Generic[Reply]):
     op: ClassVar[str]
     access: ClassVar[Access]
+    action: ClassVar[str] = "do this"  # A refusal says "only an operator may", and then this.
     is_slow: ClassVar[bool]  # Its cost grows with the store, so a user has only a few under way.
 
     def __init_subclass__(
@@ -314,6 +315,7 @@ class Shares(Request[list[ShareRow]], op="shares", access=Access.USER): ...
 
 
 class ResetUsage(Request[replies.Change], op="reset", access=Access.OPERATOR):
+    action = "reset usage"
     token: Token
     path: Text
 
@@ -401,11 +403,13 @@ class CancelReservations(Request[replies.Change], op="unreserve", access=Access.
 class ApplySettings(Request[replies.Change], op="apply", access=Access.OPERATOR):
     """Puts the `rota.yaml` in the payload in force. Reading that file can load plug-ins."""
 
+    action = "change the settings"
     token: Token
     file: Text  # its name, for messages
 
 
 class SetQueueState(Request[replies.Change], op="operate", access=Access.OPERATOR):
+    action = "change the state of a queue or host"
     token: Token
     kind: Literal["disabled", "suspended", "error", "drained"]
     is_on: bool
@@ -416,6 +420,7 @@ class SetQueueState(Request[replies.Change], op="operate", access=Access.OPERATO
 class StopCluster(Request[replies.Change], op="close", access=Access.CLUSTER_OWNER):
     """Starts nothing more, because the cluster, or only this host, is about to stop."""
 
+    action = "stop it"
     token: Token
     kill: bool
     only_here: bool = False

@@ -148,28 +148,9 @@ def test_a_restricted_request_is_refused_to_another_user(scenario, op):
 
     scenario.add_host("a", cpus=1)
     scenario.submit()
-    with pytest.raises(Refused, match=r"job 1 is ada's|only an operator may do this|only root"):
+    refusals = r"job 1 is ada's|only an operator may (reset|change) |only root, .* may stop it"
+    with pytest.raises(Refused, match=refusals):
         asyncio.run(ask())
-
-
-def test_a_remembered_owner_still_keeps_other_users_out(scenario):
-    async def ask():
-        services = services_of(scenario)
-
-        async def refusal(user, job):
-            with pytest.raises(RotaError) as raised:
-                await serve(services, Caller(user), {"op": "charge", "id": job, "cpus": 1.0})
-            return str(raised.value)
-
-        assert await refusal("ada", "1") == "job 1 is not running"
-        assert "job 1 is ada's" in await refusal("bob", "1")
-        assert await refusal("bob", "2") == "there is no job 2"
-        scenario.submit(user="bob", hold=True)
-        assert await refusal("bob", "2") == "job 2 is not running"
-
-    scenario.add_host("a", cpus=1)
-    scenario.submit(hold=True)
-    asyncio.run(ask())
 
 
 def test_every_request_that_the_client_sends_is_in_the_table():

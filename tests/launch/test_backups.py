@@ -105,6 +105,15 @@ def test_ids_given_out_after_the_backup_are_not_given_out_again(scenario, old, r
     assert (len(set(jobs)), len(set(attempts))) == (3, 3)
 
 
+def test_a_second_restore_over_an_unreadable_store_skips_the_ids_of_the_first(scenario, old):
+    start_stop.back_up(old, "backup.zip")
+    home, first_ids = ClusterFolder(Path("other").resolve()), []
+    for _ in range(3):
+        first_ids.append(start_stop.restore(home, "backup.zip", replace=True)["next_id"])
+        Path(home.store).write_bytes(b"damaged")
+    assert first_ids == ["1000001", "2000001", "3000001"]
+
+
 @pytest.mark.parametrize("dump", FORMATS, ids=lambda path: path.stem)
 def test_a_backup_of_any_format_is_restored_on_another_head(tmp_path, monkeypatch, dump):
     old, new = ClusterFolder(tmp_path / "old"), ClusterFolder(tmp_path / "new \udce9")

@@ -108,6 +108,17 @@ def test_a_job_waits_for_ray_and_its_lease_outlasts_restarts_but_not_a_stop(plai
     open_gate("a")
     assert job.wait().state == "succeeded"
 
+    # A scheduler that cannot open its store gives everything back too.
+    own_cluster.api.submit(gated("b"), gpus=1)
+    pid_in("b.started")
+    Path(own_cluster.home.store).rename("moved.db")
+    own_cluster.kill("scheduler")
+    until(Path(f"{own_cluster.home.store}.fault").exists)
+    own_cluster.rota("stop")
+    open_gate("b")
+    assert plain_ray.ask(FREE) == "2.0 2.0"
+    assert plain_ray.ask("print(ray.util.list_named_actors(all_namespaces=True))") == "[]"
+
 
 def test_a_backlog_adds_nodes_and_an_empty_queue_removes_them(plain_ray, own_cluster):
     provider = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"

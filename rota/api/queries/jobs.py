@@ -21,14 +21,12 @@ from rota.model.views.job_details import JobDetails, ProcessTreeView, UsageView
 from rota.model.views.listings import JobView, Listing, Selection, WaitingRequest
 from rota.node.keeper.query_server import Charge, Inspect, Query
 from rota.protocol import replies
-from rota.store import row_decoding
 from rota.store.queries import dashboard, job_details, job_list
 
 _Trees = dict[tuple[int, str], ProcessTree]  # by attempt and host
 
 _ABOUT_TO_START = Cause("in_line", "there is room, and it is about to start")
 _MOST_TREES = 32
-_MOST_OWNERS = 10_000
 _HOST_TIMEOUT = 6.0
 
 
@@ -46,19 +44,6 @@ class RunningTasks:
 class JobQueries:
     def __init__(self, actors: Actors, store: StoreReader) -> None:
         self._actors, self.store = actors, store
-        self._owners: dict[int, str] = {}
-
-    async def owner_of(self, job: int) -> str:
-        """Returns a job's owner, which is checked for every piece of a log or a staged file.
-
-        The answer is kept, because a job never changes its owner and an id is never used again.
-        """
-        if job not in self._owners:
-            owner = await self.store.read(row_decoding.read_owner, job)
-            if len(self._owners) >= _MOST_OWNERS:
-                self._owners.clear()
-            self._owners[job] = owner
-        return self._owners[job]
 
     async def ask_scheduler(
         self, waiters: list[WaitingRequest], jobs: list[int]

@@ -27,20 +27,24 @@ _EVENTS_SKIPPED = 10**10
 class RestoreSummary(NamedTuple):
     held: list[int]  # job ids
     running: list[int]  # job ids
-    next_job: int
+    last_ids: dict[str, int]  # New jobs and reservations get the ids after these.
 
 
-def read_counters(path: str) -> dict[str, int]:
-    with suppress(StoreError, sqlite3.Error), read_transaction(path) as database:
+def used_ids(store: str, earlier_restore: dict[str, int]) -> dict[str, int]:
+    """Returns the last ids that the store gave out.
+
+    If it cannot be read, they are estimated from the ids that an earlier restore began with.
+    """
+    with suppress(StoreError, sqlite3.Error), read_transaction(store) as database:
         meta = dict(database.execute("SELECT key, value FROM meta"))
         return {key: meta.get(key, 0) for key in _IDS_SKIPPED}
-    return {}
+    return {key: last + _IDS_SKIPPED[key] for key, last in earlier_restore.items()}
 
 
 def make_safe(
     path: str, made_at: Moment, now: Moment, *, used: dict[str, int], old_head: str | None
 ) -> RestoreSummary:
-    """`used` has the counters of the store that is being replaced, if they could be read."""
+    """`used` has the last ids of the store that is being replaced, as far as they are known."""
     with closing(Store(path)) as store:
         snapshot, changes = store.load(), Changes()
         _hold_queued_tasks(snapshot, changes, made_at)
@@ -54,16 +58,16 @@ def make_safe(
     }
     # Users never see attempt ids, and no cluster starts a task each microsecond. So these ids are
     # new even if one backup is restored twice.
-    last["last_attempt"] = max(snapshot.last_attempt + 10**9, int(now * 1e6))
+    last_attempt = max(snapshot.last_attempt + 10**9, int(now * 1e6))
     with translate_errors(path), closing(schema.connect(path, writable=True)) as database:
-        for key, value in last.items():
+        for key, value in (last | {"last_attempt": last_attempt}).items():
             row_encoding.raise_counter(database, key, value)
         event_log.skip(database, _EVENTS_SKIPPED)
         database.execute("DELETE FROM mail")  # It has probably been sent.
         # Only the main file is moved into place, and closing would hide a failed checkpoint.
         database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
     running = sorted({attempt.job for attempt in snapshot.attempts})
-    return RestoreSummary(sorted(changes.jobs), running, last["last_job"] + 1)
+    return RestoreSummary(sorted(changes.jobs), running, last)
 
 
 def _hold_queued_tasks(snapshot: Snapshot, changes: Changes, made_at: Moment) -> None:
