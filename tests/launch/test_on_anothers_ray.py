@@ -1,3 +1,5 @@
+import os
+import signal
 import textwrap
 from itertools import accumulate
 from pathlib import Path
@@ -111,8 +113,10 @@ def test_a_job_waits_for_ray_and_its_lease_outlasts_restarts_but_not_a_stop(plai
     # A scheduler that cannot open its store gives everything back too.
     own_cluster.api.submit(gated("b"), gpus=1)
     pid_in("b.started")
+    (scheduler,) = until(lambda: own_cluster.pids("scheduler"))
+    os.kill(scheduler, signal.SIGSTOP)  # Otherwise it could miss its store and exit by itself.
     Path(own_cluster.home.store).rename("moved.db")
-    own_cluster.kill("scheduler")
+    os.kill(scheduler, signal.SIGKILL)
     until(Path(f"{own_cluster.home.store}.fault").exists)
     own_cluster.rota("stop")
     open_gate("b")
