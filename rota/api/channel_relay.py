@@ -1,6 +1,7 @@
 """Relays calls from a job on any host to a client that listens on a channel of this gateway.
 
-The relay stores nothing and never looks into a payload, so both ends must be able to repeat a call.
+The relay never decodes a payload, and forgets its calls when the gateway restarts. So both ends
+must be able to repeat a call.
 """
 
 import asyncio
