@@ -90,6 +90,7 @@ class _Sensor(Section):
 class _Execution(Section):
     sample_interval: Interval = model.ExecutionSettings().sample_interval
     cgroups: bool = model.ExecutionSettings().cgroups
+    processes_per_cpu: Annotated[Count, Field(ge=16)] = model.ExecutionSettings().processes_per_cpu
     reprioritize: bool = model.ExecutionSettings().reprioritize
     scratch: FullPath | None = None
     sensors: Annotated[list[_Sensor], OrEmptyList] = []

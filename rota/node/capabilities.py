@@ -19,7 +19,7 @@ from pathlib import Path
 from rota import __version__
 from rota.model.cluster.capabilities import CAPABILITIES, Capabilities
 from rota.node import processes
-from rota.node.confine import cgroups
+from rota.node.confine import host_cgroup
 from rota.node.python_commands import python_command
 from rota.protocol.cluster_folder import this_host
 
@@ -89,7 +89,7 @@ def _all_capabilities(slow: Capabilities) -> Capabilities:
         "has_deferral": True,
         "has_local_jobs": True,
         "runs_as_owner": os.getuid() == 0,
-        "has_cgroups": _has_cgroups(),
+        "has_cgroups": host_cgroup.is_possible(),
         "has_java": shutil.which("java") is not None,
         "has_vm": has_vm,
         "has_kvm": has_vm and has_kvm(),
@@ -97,12 +97,6 @@ def _all_capabilities(slow: Capabilities) -> Capabilities:
         "transfer_schemes": ",".join(sorted(schemes - {""})),
     }
     return {name: found[name] for name in CAPABILITIES if name in found}
-
-
-def _has_cgroups() -> bool:
-    if (group := cgroups.create_host_group(f"rota-probe-{os.urandom(4).hex()}")) is not None:
-        group.remove()
-    return group is not None
 
 
 def _cache_path() -> Path:

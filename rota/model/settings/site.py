@@ -66,6 +66,7 @@ class ExecutionSettings(Struct, frozen=True):
     sensors: tuple[Sensor, ...] = ()
     container: str | None = None
     vm_launcher: str | None = None
+    processes_per_cpu: int = 4096  # Threads count too.
 
 
 class WebSettings(Struct, frozen=True):

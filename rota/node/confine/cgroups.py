@@ -1,7 +1,6 @@
-"""Creates and uses control groups (cgroups) of version 2 or 1, where this user is allowed to.
+"""Reads and writes the files of a control group (cgroup) of version 2 or 1.
 
-Each shepherd stays in one group for all its tasks. Shepherds import this module, so it imports
-almost nothing itself.
+Shepherds import this module, so it imports almost nothing itself.
 """
 
 import os
@@ -25,116 +24,76 @@ class Cgroup:
         return self.version, self.memory, self.cpu
 
     @property
-    def _folders(self) -> set[str]:
+    def folders(self) -> set[str]:
         return {self.memory, self.cpu or self.memory}
 
     def child(self, name: str) -> "Cgroup":
         return Cgroup(self.version, f"{self.memory}/{name}", self.cpu and f"{self.cpu}/{name}")
 
     def create(self) -> None:
-        for folder in self._folders:
+        for folder in self.folders:
             os.makedirs(folder, exist_ok=True)
 
-    def join(self) -> None:
-        """The caller must have one thread. Version 1 moves a thread much faster than a process."""
-        self.create()
-        for folder in self._folders:
-            _write(f"{folder}/{'tasks' if self.version == 1 else 'cgroup.procs'}", 0)
-
-    def limit_memory(self, limit: int | None) -> None:
-        if limit is not None:  # Files that earlier tasks left in /dev/shm are still charged here.
-            limit += _entry(f"{self.memory}/memory.stat", b"shmem")
-        if self.version == 1:
-            _write(f"{self.memory}/memory.limit_in_bytes", limit or -1)
-        else:
-            _write(f"{self.memory}/memory.max", limit or "max")
-
     def oom_kills(self) -> int:
-        name = "memory.oom_control" if self.version == 1 else "memory.events"
-        return _entry(f"{self.memory}/{name}", b"oom_kill")
+        """Counts the processes that the kernel has killed at this group's own memory limit."""
+        if self.version == 1:
+            return entry(f"{self.memory}/memory.oom_control", b"oom_kill")
+        events = f"{self.memory}/memory.events"
+        return entry(events, b"oom") and entry(events, b"oom_kill")
 
     def set_weight(self, weight: float) -> None:
-        """The greatest weight is 1, and every shepherd starts with that."""
+        """The greatest weight is 1, and every task starts with that."""
         if self.cpu is not None:
             name = "cpu.shares" if self.version == 1 else "cpu.weight"
             value = round(weight * _MAX_WEIGHT_FACTOR * _DEFAULT_WEIGHT[self.version])
-            _write(f"{self.cpu}/{name}", max(value, 2))
+            write(f"{self.cpu}/{name}", max(value, 2))
 
-    def pids(self) -> list[int]:
-        return [int(pid) for pid in read(f"{self.memory}/cgroup.procs").split()]
+    def pids(self) -> set[int]:
+        """Includes the groups that a task has made below its own, as container runtimes do."""
+        lists = (read(f"{folder}/cgroup.procs") for folder, _, _ in os.walk(self.memory))
+        return {int(pid) for pids in lists for pid in pids.split()}
+
+    def kill(self) -> None:
+        """Kills all its processes at once, where the kernel can (version 2, from Linux 5.14)."""
+        try:  # noqa: SIM105 (contextlib is slow to import)
+            write(f"{self.memory}/cgroup.kill", 1)
+        except OSError:
+            pass
 
     def remove_empty(self, keep: set[str]) -> None:
         """Removes the groups below this one that are not named in `keep` and have no process."""
-        for folder in self._folders:
-            for name in set(os.listdir(folder) if os.path.isdir(folder) else ()) - keep:
-                _remove(f"{folder}/{name}")
+        for folder in self.folders:
+            for name in set(next(os.walk(folder), ("", [], []))[1]) - keep:
+                _remove_tree(f"{folder}/{name}")
 
     def remove(self) -> None:
-        self.remove_empty(set())
-        for folder in self._folders:
-            _remove(folder)
+        for folder in self.folders:
+            _remove_tree(folder)
 
 
-def create_host_group(name: str) -> Cgroup | None:
-    """Creates a group for this host's shepherds, under our own limits on CPU and memory."""
-    own = own_folders()
-    candidates = [_v2_group(own[""], name)] if "" in own else []
-    if "memory" in own:
-        cpu = own.get("cpu", "")
-        writable_cpu = cpu if os.access(cpu, os.W_OK) else None
-        candidates.append(Cgroup(1, own["memory"], writable_cpu).child(name))
+def mounts() -> dict[str, tuple[str, str]]:
+    """Returns the mount point and this process's folder for each version 1 controller.
 
-    for group in filter(None, candidates):
-        try:
-            group.create()
-            if group.version == 2:
-                controllers = "+memory +cpu" if group.cpu else "+memory"
-                _write(f"{group.memory}/cgroup.subtree_control", controllers)
-        except OSError:
-            group.remove()
-        else:
-            return group
-    return None
-
-
-def _v2_group(own: str, name: str) -> Cgroup | None:
-    """A group with processes in it cannot delegate controllers, so this is usually a sibling."""
-    limits = ("memory.max", "memory.high", "memory.swap.max", "cpu.max", "cpuset.cpus", "io.max")
-    is_limited = any(read(f"{own}/{limit}").split()[:1] not in ([], [b"max"]) for limit in limits)
-    for parent in [own] if is_limited else [own, os.path.dirname(own)]:
-        _enable_controllers(parent)
-        enabled = read(f"{parent}/cgroup.subtree_control").split()
-        if b"memory" in enabled and os.access(f"{parent}/cgroup.procs", os.W_OK):
-            return Cgroup(2, parent, parent if b"cpu" in enabled else None).child(name)
-    return None
-
-
-def _enable_controllers(folder: str) -> None:
-    """systemd delegates a group to a user with its controllers still switched off."""
-    for controller in ("memory", "cpu"):
-        try:
-            if os.getuid() != 0 and os.stat(folder).st_uid == os.getuid():
-                _write(f"{folder}/cgroup.subtree_control", f"+{controller}")
-        except OSError:
-            pass  # It has processes of its own, or was not given this controller.
-
-
-def own_folders() -> dict[str, str]:
-    """Returns this process's group for each version 1 controller. Version 2 has the key ""."""
+    Version 2 has the key "".
+    """
     paths = {}
     for line in os.fsdecode(read("/proc/self/cgroup")).splitlines():
         _, controllers, path = line.split(":", 2)
         paths.update(dict.fromkeys(controllers.split(","), path))
 
-    folders = {}
+    found = {}
     for line in os.fsdecode(read("/proc/self/mountinfo")).splitlines():
         fields = line.split()
         root, mount, kind, options = fields[3], fields[4], fields[-3], fields[-1]
         for controller in {"cgroup2": [""], "cgroup": options.split(",")}.get(kind, ()):
             if controller in paths and f"{paths[controller]}/".startswith(root.rstrip("/") + "/"):
                 below_root = paths[controller][len(root) :].strip("/")
-                folders[controller] = f"{mount}/{below_root}".rstrip("/")
-    return folders
+                found[controller] = mount, f"{mount}/{below_root}".rstrip("/")
+    return found
+
+
+def own_folders() -> dict[str, str]:
+    return {controller: own for controller, (_, own) in mounts().items()}
 
 
 def has_cpu_group() -> bool:
@@ -142,26 +101,39 @@ def has_cpu_group() -> bool:
     own = own_folders()
     if "cpu" in own:
         return not os.path.exists(f"{own['cpu']}/release_agent")  # Only the root has that file.
-    folder = own.get("", "")
+    return any(os.path.exists(f"{folder}/cpu.weight") for folder in with_ancestors(own.get("", "")))
+
+
+def with_ancestors(folder: str) -> list[str]:
+    folders = []
     while os.path.exists(f"{folder}/cgroup.procs"):
-        if os.path.exists(f"{folder}/cpu.weight"):
-            return True
+        folders.append(folder)
         folder = os.path.dirname(folder)
-    return False
+    return folders
 
 
-def _entry(path: str, key: bytes) -> int:
+def parse_cpu_list(text: bytes) -> set[int]:
+    """Parses the kernel's format for a set of cores, such as `0-3,8`."""
+    ranges = (part.split(b"-") for part in text.strip().split(b",") if part)
+    return {core for ends in ranges for core in range(int(ends[0]), int(ends[-1]) + 1)}
+
+
+def entry(path: str, key: bytes) -> int:
     words = read(path).split()
     return int(words[words.index(key) + 1]) if key in words else 0
 
 
-def _write(path: str, value: object) -> None:
-    with open(os.open(path, os.O_WRONLY | os.O_TRUNC), "wb", buffering=0) as file:
-        file.write(str(value).encode())
+def write(path: str, value: object) -> None:
+    descriptor = os.open(path, os.O_WRONLY)
+    try:
+        os.write(descriptor, str(value).encode())
+    finally:
+        os.close(descriptor)
 
 
-def _remove(folder: str) -> None:
-    try:  # noqa: SIM105 (contextlib is slow to import)
-        os.rmdir(folder)
-    except OSError:
-        pass  # It is in use, or gone, or one of the group's own files.
+def _remove_tree(top: str) -> None:
+    for folder, _, _ in os.walk(top, topdown=False):
+        try:  # noqa: SIM105 (contextlib is slow to import)
+            os.rmdir(folder)
+        except OSError:
+            pass  # It is in use, or gone.

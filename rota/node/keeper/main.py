@@ -18,6 +18,7 @@ from rota.model.messages import host_orders, host_reports
 from rota.model.messages.host_orders import ApplySettings, HostOrder, Start, Stop
 from rota.model.messages.host_reports import Ended, HostReport, Inventory, Returned, StillOnHost
 from rota.model.settings.site import ExecutionSettings
+from rota.node.confine.task_confinement import TaskConfinement
 from rota.node.keeper import code_version, framing
 from rota.node.keeper.child_processes import ChildProcesses
 from rota.node.keeper.journal import Journal
@@ -54,6 +55,7 @@ class Keeper:
         self._children = ChildProcesses()
         self._pool = ShepherdPool(spool, self._children, self)
         self._monitor = TaskMonitor(spool, self._pool, self._children)
+        self._confinement = TaskConfinement(self._pool.cgroup)
         queries = QueryServer(self._pool, self._monitor)
         self._sockets = KeeperSockets(spool, self._serve_host, queries.serve_connection)
         self._scratch = ""
@@ -117,11 +119,12 @@ class Keeper:
         self._journal.close()
         self._launches.forget(in_use=())
         self._pool.stop_idle(keep=0)
+        self._pool.cgroup.release_session()
         with suppress(TimeoutError):
             async with asyncio.timeout(2):
                 while self._children.reap():
                     await asyncio.sleep(0.005)
-        self._pool.remove_cgroups()
+        self._pool.cgroup.remove()
 
     async def _serve_host(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         if self._is_exiting:  # The host actor connected just as the sockets closed, and will retry.
@@ -198,6 +201,7 @@ class Keeper:
         scratch = order.settings.scratch
         self._scratch = f"{scratch}/rota-{self._spool.id}-" if scratch else ""
         self._pool.use_cgroups(order.settings.cgroups)
+        self._confinement.processes_per_cpu = order.settings.processes_per_cpu
         self._monitor.configure(order)
         with suppress(OSError):
             self._pool.keep_one_ready()
@@ -233,11 +237,16 @@ class Keeper:
         self._report(exit_reports.not_started(order, code, why))
 
     def _start(self, order: Start, prepared: PreparedLaunch) -> None:
-        cores = self._pool.choose_cores(order.resources.cpus) if order.limits.bind else []
+        cores = []
+        if order.limits.bind:
+            cores = self._confinement.cores(order, self._pool.bound_cores, set())
         scratch = self._scratch or f"{self._spool.scratch_parent(prepared.identity)}/"
         if self._scratch and prepared.identity:  # Another user must not be able to guess the name.
             scratch += f"{secrets.token_hex(4)}-"
-        self._pool.run(order, build_run(order, prepared, self._spool, scratch, cores))
+        run = build_run(order, prepared, self._spool, scratch, cores)
+        if self._pool.group is not None:
+            run["cgroup_limits"] = self._confinement.cgroup_limits(order, cores, [])
+        self._pool.run(order, run)
         self._monitor.started(order)
 
     def task_suspended_or_resumed(self, order: Start) -> None:

@@ -54,7 +54,9 @@ class OrphanCleanup:
         """
         if status and status["boot"] != processes.boot_id():
             return
-        group = status.get("cgroup")
+        group = Cgroup(*fields) if (fields := status.get("cgroup")) else None
+        if group is not None:
+            group.kill()
         if status:
             with suppress(TimeoutError):
                 known |= await asyncio.wait_for(asyncio.to_thread(_with_tmpdir, status), _TIMEOUT)
@@ -63,7 +65,7 @@ class OrphanCleanup:
         while time.monotonic() < deadline:
             await asyncio.sleep(pause)  # Orphans get their new parent after the socket closes.
             everything = processes.all_processes()
-            grouped = Cgroup(*group).pids() if group else []
+            grouped = group.pids() if group else set()
             roots = _session(status, everything)
             for each in everything:
                 is_orphan = each.parent == os.getpid() and each.pid not in self._children

@@ -131,7 +131,11 @@ class QueryServer:
 
 def _views(sample: Sample) -> list[ProcessView]:
     leader, own = sample.status.get("pid", 0), len(sample.tree)
-    return [_view(member, leader, at >= own) for at, member in enumerate(sample.all_processes)]
+    views = [_view(member, leader, at >= own) for at, member in enumerate(sample.all_processes)]
+    if sample.status["reaped"]["suspended_since"] is not None:
+        for view in views[:own]:  # Linux shows a frozen process as sleeping.
+            view.state = "T" if view.state == "S" else view.state
+    return views
 
 
 def _view(member: Member, leader: int, adopted: bool) -> ProcessView:

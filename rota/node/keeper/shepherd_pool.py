@@ -6,7 +6,6 @@ import os
 import secrets
 import socket
 import sys
-from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
@@ -17,8 +16,8 @@ from msgspec import DecodeError, msgpack
 from rota.model.messages.host_orders import Start
 from rota.model.messages.host_reports import HOST_FAULT, Ended
 from rota.node import processes
-from rota.node.confine import cgroups
 from rota.node.confine.cgroups import Cgroup
+from rota.node.confine.host_cgroup import HostCgroup
 from rota.node.keeper.child_processes import ChildProcesses
 from rota.node.keeper.orphan_cleanup import OrphanCleanup, remove_spares
 from rota.node.keeper.shepherd_connection import ShepherdConnection
@@ -57,8 +56,7 @@ class ShepherdPool:
         self._idle: list[ShepherdConnection] = []
         self._children = children
         self._orphans = OrphanCleanup(spool, children)
-        self.group: Cgroup | None = None  # the parent of the shepherds' own groups
-        self._last_group: Cgroup | None = None
+        self.cgroup = HostCgroup(f"rota-{spool.id}", children)
         self._cleanups: set[asyncio.Task[None]] = set()
         self._retained: dict[str, int] = {}  # status files that hold the only record of an attempt
         self.busy: dict[int, ShepherdConnection] = {}  # by attempt
@@ -67,11 +65,15 @@ class ShepherdPool:
     def orders(self) -> list[Start]:
         return [shepherd.order for shepherd in self.busy.values() if shepherd.order]
 
-    def choose_cores(self, count: int) -> list[int]:
-        """Picks the lowest free cores, or the least shared if more CPUs are offered than exist."""
-        holders = Counter(core for shepherd in self.busy.values() for core in shepherd.cores)
-        best_first = sorted(os.sched_getaffinity(0), key=lambda core: (holders[core], core))
-        return sorted(best_first[:count])
+    @property
+    def group(self) -> Cgroup | None:
+        """The parent of the tasks' cgroups."""
+        return self.cgroup.group
+
+    @property
+    def bound_cores(self) -> list[int]:
+        """Has each core once for every task that is bound to it."""
+        return [core for shepherd in self.busy.values() for core in shepherd.cores]
 
     def run(self, order: Start, run: Run) -> None:
         shepherd = self._idle.pop() if self._idle else self._spawn()
@@ -86,15 +88,9 @@ class ShepherdPool:
 
     def use_cgroups(self, wanted: bool) -> None:
         """Turns cgroups on or off. Shepherds that were set up the other way are not used again."""
-        if wanted != (self.group is not None):
-            self.group = cgroups.create_host_group(f"rota-{self._spool.id}") if wanted else None
-            self._last_group = self.group or self._last_group
-            if self._idle and self._idle[0].group is not self.group:
-                self.stop_idle(keep=0)
-
-    def remove_cgroups(self) -> None:
-        if self._last_group is not None:
-            self._last_group.remove()
+        self.cgroup.configure(wanted)
+        if self._idle and self._idle[0].group is not self.group:
+            self.stop_idle(keep=0)
 
     def keep_one_ready(self) -> None:
         """Starting Python takes longer than all the rest of starting a job."""
@@ -270,8 +266,8 @@ class ShepherdPool:
             self._socket(name).unlink()
         with suppress(OSError):
             (self._spool.shepherds / name).unlink(missing_ok=True)
-            if self._last_group is not None:  # A group that is still in use is removed next time.
-                self._last_group.remove_empty(keep=set(os.listdir(self._spool.shepherds)))
+            # A group that is still in use is removed next time.
+            self.cgroup.remove_unused(keep=set(os.listdir(self._spool.shepherds)))
 
 
 def is_shepherd(pid: int) -> bool:

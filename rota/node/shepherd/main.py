@@ -16,6 +16,7 @@ from _socket import socket
 
 from rota.node import processes
 from rota.node.confine.cgroups import Cgroup
+from rota.node.confine.task_cgroup import TaskCgroup, TaskCgroupV1, TaskCgroupV2
 from rota.node.shepherd import protocol
 from rota.node.shepherd.running_task import RunningTask
 from rota.node.shepherd.scratch_folder import ScratchFolders
@@ -69,7 +70,7 @@ class Shepherd:
         self._boot = processes.boot_id()
         self._received = bytearray()
         self._launch: LaunchSettings
-        self._group: Cgroup | None = None
+        self._cgroup = TaskCgroup()
         self._scratch = ScratchFolders()
 
         self._child_ended, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -91,17 +92,14 @@ class Shepherd:
                         self._send(("refused", str(refusal)))
                     break
                 if kind == "join":
-                    self._join_cgroup(Cgroup(*body))
+                    self._use_cgroup(Cgroup(*body))
         self._scratch.close()
 
-    def _join_cgroup(self, group: Cgroup) -> None:
+    def _use_cgroup(self, group: Cgroup) -> None:
         try:
-            group.join()
-            group.set_weight(1.0)
+            self._cgroup = TaskCgroupV1(group) if group.version == 1 else TaskCgroupV2(group)
         except OSError as error:
             self._send(("log", f"cannot use the cgroup {group.memory}: {error}"))
-        else:
-            self._group = group
 
     def _run(self, run: Run, messages: list[Any]) -> None:
         def record_spawn(spawning: Spawning) -> None:
@@ -115,14 +113,16 @@ class Shepherd:
             raise _Refused(_OTHER_VERSION)
         if run["setting"] is not None:
             self._launch = marshal.loads(run["setting"])
-        setup = TaskSetup(run, self._group, self._scratch)
+        cgroup = self._cgroup
+        cgroup.prepare(run)
+        setup = TaskSetup(run, cgroup, self._scratch)
         steps = TaskSteps(run, self._launch, setup, record_spawn)
         task = steps.task
         status: Status = {
             "version": protocol.VERSION,
             "shepherd": os.getpid(),
             "boot": self._boot,
-            "cgroup": self._group.fields if self._group else None,
+            "cgroup": cgroup.group.fields if cgroup.group else None,
             "attempt": run["attempt"],
             "order": run["order"],
             "scratch": run["scratch"],
@@ -130,7 +130,7 @@ class Shepherd:
             "spare": self._scratch.spare,
             "identity": run["identity"],
             "cores": run["cores"],
-            "oom_kills_before": setup.oom_kills_before,
+            "oom_kills_before": cgroup.oom_kills_before,
             "started": time.monotonic(),
             "reaped": task.result,
         }
@@ -139,13 +139,15 @@ class Shepherd:
             status["spawning"], status["pid"] = None, task.pid
             status["since_boot"] = before, time.clock_gettime(time.CLOCK_BOOTTIME)
             while not task.reap():
+                if time.monotonic() >= cgroup.leave_at:
+                    cgroup.leave()
                 for kind, body in messages:
                     _handle_message(task, kind, body)
                 task.handle_deadlines()
                 self._file.save(status)
                 if any(kind in ("suspend", "resume") for kind, _ in messages):
                     self._send(("done", None))
-                messages = self._wait(task.deadline)
+                messages = self._wait(min(task.deadline, cgroup.leave_at))
 
         status["result"] = task.result
         self._must_retire = task.has_unkillable or setup.teardown_failed

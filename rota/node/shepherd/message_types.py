@@ -36,6 +36,14 @@ class Starter(TypedDict):
     grace: float  # the time allowed for saving a checkpoint
 
 
+class CgroupLimits(TypedDict):
+    """Has the limits besides memory that a cgroup of version 2 enforces on this host."""
+
+    processes: int  # 0 for no limit
+    cores: list[int]
+    denied_devices: list[tuple[int, int]]  # major and minor numbers
+
+
 class Run(TypedDict):
     """Tells a shepherd to run one task."""
 
@@ -58,6 +66,7 @@ class Run(TypedDict):
     cores: list[int]
     memory_ceiling: int
     out_of_memory: str  # the message for a task that the kernel kills at that ceiling
+    cgroup_limits: NotRequired[CgroupLimits]  # The keeper adds these, if there is a cgroup.
     alarms: list[Alarm]
     kill_grace: float
     files: dict[str, bytes]  # These are written to the scratch folder.

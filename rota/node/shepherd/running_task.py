@@ -20,6 +20,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Generator, Iterator
 
+    from rota.node.confine.task_cgroup import TaskCgroup
     from rota.node.shepherd.message_types import Alarm, Outcome, Result, Run, Spawning
 
 _KILL_AGAIN_AFTER = 0.05  # A process can fork after we list the processes and before we signal.
@@ -33,8 +34,9 @@ _HUNG = "its folder, output or program did not answer"
 
 
 class RunningTask:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, cgroup: TaskCgroup) -> None:
         self._run = run
+        self._cgroup = cgroup
         self._started = time.monotonic()
         self.pid = 0  # the first process of the current step
         self._step: str | None = None  # None for a plain command, a prolog or an epilog
@@ -157,7 +159,8 @@ class RunningTask:
     def handle_deadlines(self) -> None:
         while (deadline := self.deadline) <= time.monotonic():
             if self._kill_at is not None:
-                self._signal(signal.SIGKILL)
+                self._cgroup.kill()
+                self._signal(signal.SIGKILL)  # An ordinary user's task can leave its cgroup.
                 self._kill_at = time.monotonic() + _KILL_AGAIN_AFTER
                 self._first_killed_at = min(self._first_killed_at, self._kill_at)
             elif deadline == self._next_alarm:
@@ -235,9 +238,11 @@ class RunningTask:
             return
         self.result["suspended_since"] = time.monotonic()
 
-        # Repeat until none runs, since a process can fork before our signal reaches it.
+        # Any process that is not frozen is stopped by a signal, and can fork before that arrives.
+        frozen = self._cgroup.freeze()
         for _ in range(_MOST_STOP_PASSES):
-            if not (running := [each for each in _task_processes() if each.state not in b"TtZ"]):
+            others = (each for each in _task_processes() if each.pid not in frozen)
+            if not (running := [each for each in others if each.state not in b"TtZ"]):
                 return
             for process in running:
                 process.signal(signal.SIGSTOP)
@@ -252,6 +257,7 @@ class RunningTask:
         if (since := self.result["suspended_since"]) is not None:
             self.result["suspended_seconds"] += time.monotonic() - since
             self.result["suspended_since"] = None
+            self._cgroup.thaw()
 
     def _signal(self, *numbers: int) -> None:
         """Signals parents first, so that no child is restarted. SIGCONT goes to children first."""

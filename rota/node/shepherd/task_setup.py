@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import os
 
-from rota.node.confine.cgroups import Cgroup
+from rota.node.confine.task_cgroup import TaskCgroup
 from rota.node.shepherd import protocol
 from rota.node.shepherd.numbered_backup import move_aside
 from rota.node.shepherd.scratch_folder import ScratchFolders
@@ -33,30 +33,31 @@ class SetupFailed(Exception):
 class TaskSetup:
     """posix_spawn can set none of this, so the shepherd sets it on itself, and it is inherited."""
 
-    def __init__(self, run: Run, group: Cgroup | None, scratch: ScratchFolders) -> None:
+    def __init__(self, run: Run, cgroup: TaskCgroup, scratch: ScratchFolders) -> None:
         self._run = run
-        self._group = group if run["memory_ceiling"] else None
+        self.cgroup = cgroup
         self._own_cores: set[int] | None = None
         self._scratch = scratch
         self._has_scratch = False
         self.teardown_failed = False  # If so, the shepherd must run no other task.
         self._input: int | None = None
         self._outputs: list[int] = []
-        self.oom_kills_before = self._group.oom_kills() if self._group else 0
 
     def confine(self) -> None:
-        """Applies the core binding and memory limit. It is called before `enter` for each step."""
-        run = self._run
-        action = "host_fault", "bind to cores", str(run["cores"])
+        """Applies the cgroup and the core binding. It is called before `enter` for each step."""
+        run, group = self._run, self.cgroup.group
+        action = "use the cgroup", group.memory if group else ""
         try:
-            if run["cores"]:
+            self.cgroup.enter()
+            has_cpuset = "cgroup_limits" in run and run["cgroup_limits"]["cores"]
+            if run["cores"] and not has_cpuset:
+                action = "bind to cores", str(run["cores"])
                 self._own_cores = os.sched_getaffinity(0)
                 os.sched_setaffinity(0, run["cores"])
-            if self._group is not None:  # The kernel refuses a limit that is too small.
-                action = "setup_failed", "limit memory in", self._group.memory
-                self._group.limit_memory(run["memory_ceiling"])
-        except OSError as error:
-            raise SetupFailed(*action, error) from None
+        except OSError as error:  # Version 1 refuses a memory limit that is too small as "busy".
+            is_jobs_fault = error.errno == errno.EBUSY and group is not None and group.version == 1
+            reason = "setup_failed" if is_jobs_fault else "host_fault"
+            raise SetupFailed(reason, *action, error) from None
 
     def enter(self, launch: LaunchSettings) -> None:
         """Must be called as the task's user, since a file server may give root no rights."""
@@ -112,7 +113,8 @@ class TaskSetup:
             return spawn(path, command, environment, copies, self._opened, blocked)
         except (OSError, ValueError) as error:
             number = getattr(error, "errno", None)
-            is_short_of_memory = number == errno.ENOMEM and self._group is None
+            has_own_limit = self.cgroup.group is not None and self._run["memory_ceiling"]
+            is_short_of_memory = number == errno.ENOMEM and not has_own_limit
             if is_short_of_memory or number in (errno.EAGAIN, *_OUT_OF_DESCRIPTORS):
                 raise SetupFailed("host_fault", "start a process for", command[0], error) from None
             failure = SetupFailed("cannot_start", "run", command[0], error)
@@ -138,15 +140,12 @@ class TaskSetup:
         if self._own_cores is not None:
             os.sched_setaffinity(0, self._own_cores)
 
-    @property
-    def ran_out_of_memory(self) -> bool:
-        """Says whether the kernel has killed a process for exceeding the task's memory limit."""
-        return self._group is not None and self._group.oom_kills() > self.oom_kills_before
-
     def tear_down(self) -> None:
         try:
-            if self._group is not None:
-                self._group.limit_memory(None)
+            self.cgroup.finish()
+        except OSError:
+            self.teardown_failed = True
+        try:
             if self._has_scratch:
                 self._scratch.release(self._run["scratch"], list(self._run["files"]))
         except OSError:

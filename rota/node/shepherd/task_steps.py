@@ -24,6 +24,13 @@ if TYPE_CHECKING:
 _JOB_AT_FAULT = 100  # A prolog that exits with this status blames the job, and not the queue.
 _LAST_LINE_TIMEOUT = 10.0
 _STARTER_DIED = "rota's helper process, which runs {} the command, exited with status {}"
+_HOST_OUT_OF_MEMORY = (
+    "the kernel killed it because its host or rota's unit ran out of memory"
+)
+_TOO_MANY_PROCESSES = (
+    "it could not start another process or thread, and may have at most {:,}; "
+    "ask for more --cpus, or for a higher execution.processes_per_cpu"
+)
 
 # A starter runs as the task's user, so it may report only reasons that affect that task alone.
 _STARTER_REASONS = {
@@ -48,7 +55,7 @@ class TaskSteps:
         """If `before_spawn` raises an exception, the step is not spawned."""
         self._run, self._launch, self._setup = run, launch, setup
         self._before_spawn = before_spawn
-        self.task = RunningTask(run)
+        self.task = RunningTask(run, setup.cgroup)
         self._result = self.task.result
 
     def __iter__(self) -> Iterator[None]:
@@ -80,7 +87,8 @@ class TaskSteps:
             yield from self._run_after("last", starter)
 
         task.record_end()
-        result["out_of_memory"] = result["out_of_memory"] or self._setup.ran_out_of_memory
+        if epilog or later_steps:  # Otherwise nothing of the task's has run since the last look.
+            result["out_of_memory"] = self._setup.cgroup.reached_memory_limit
         self._setup.tear_down()
 
     def _run_before(self, starter: Starter) -> Iterator[None]:
@@ -96,12 +104,25 @@ class TaskSteps:
         else:
             yield from self._spawn(self._run["command"] or self._launch["command"], {})
 
-        result["out_of_memory"] = self._setup.ran_out_of_memory
-        if result["reason"] is None and result["out_of_memory"]:
-            result["reason"], result["detail"] = "memory_limit", self._run["out_of_memory"]
-        fatal_warning = self.task.warnings.get((result["exit_code"] or 0) - 128)
-        if result["reason"] is None and fatal_warning is not None:
-            _, _, result["reason"], result["detail"] = fatal_warning
+        result["out_of_memory"] = self._setup.cgroup.reached_memory_limit
+        if result["reason"] is None:
+            result["reason"], result["detail"] = self._why_it_failed() or (None, result["detail"])
+
+    def _why_it_failed(self) -> tuple[str, str] | None:
+        """Returns the reason and message, if a limit has ended a command that rota did not end."""
+        result, cgroup = self._result, self._setup.cgroup
+        if result["out_of_memory"]:
+            return "memory_limit", self._run["out_of_memory"]
+        if not result["exit_code"]:
+            return None
+        if (fatal_warning := self.task.warnings.get(result["exit_code"] - 128)) is not None:
+            return fatal_warning[2:]
+        if cgroup.was_killed_for_memory:
+            return "signal", _HOST_OUT_OF_MEMORY
+        if cgroup.reached_process_limit:
+            most = self._run["cgroup_limits"]["processes"]
+            return "process_limit", _TOO_MANY_PROCESSES.format(most)
+        return None
 
     def _run_after(self, name: str, starter: Starter) -> Iterator[None]:
         result = self._result

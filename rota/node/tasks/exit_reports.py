@@ -5,9 +5,10 @@ import time
 
 from rota.model.cluster.usage import Usage
 from rota.model.jobs.job import Cause
+from rota.model.jobs.limits import memory_ceiling
 from rota.model.messages.host_orders import Start
 from rota.model.messages.host_reports import HOST_FAULT, SETUP_FAILED, Ended
-from rota.model.units import Moment
+from rota.model.units import Bytes, Moment
 from rota.node import processes
 from rota.node.confine.cgroups import Cgroup
 from rota.node.shepherd.message_types import Outcome, Result, Status
@@ -20,7 +21,7 @@ def ended(order: Start, result: Result) -> Ended:
     usage = Usage(
         user_cpu=result["user_cpu"],
         system_cpu=result["system_cpu"],
-        max_rss=result["max_rss"],
+        max_rss=max(result["max_rss"], _ceiling(order) if result["out_of_memory"] else 0),
         max_processes=int(result["reason"] not in _RAN_NOTHING),
         read_bytes=result["read_bytes"],
         written_bytes=result["written_bytes"],
@@ -32,8 +33,13 @@ def ended(order: Start, result: Result) -> Ended:
     return Ended(order.attempt, *times, result["exit_code"], usage, cause, fault, warning=warning)
 
 
+def _ceiling(order: Start) -> Bytes:
+    """A task that the kernel has killed used this much, even if no sample saw it."""
+    return memory_ceiling(order.resources.memory)
+
+
 def shepherd_lost(order: Start, status: Status) -> Ended:
-    """The shepherd is in its task's cgroup, so the kernel may have killed it for the memory."""
+    """If the shepherd was in its task's cgroup, the kernel may have killed it for the memory."""
     cause = Cause("shepherd_lost", "the rota process that watched over it died")
     group, has_limit = status["cgroup"], order.resources.memory
     if group and has_limit and Cgroup(*group).oom_kills() > status["oom_kills_before"]:

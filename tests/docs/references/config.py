@@ -34,6 +34,7 @@ EXPLAINED_IN = {
     "jobs.mailer": "gridengine.md#resource-names-and-site-settings",
     "execution.sample_interval": "monitoring.md#what-is-measured",
     "execution.cgroups": "limits.md#cgroups",
+    "execution.processes_per_cpu": "limits.md#cgroups",
     "execution.reprioritize": "scheduling.md#cpu-shares-on-a-host",
     "execution.scratch": "jobs.md#the-jobs-environment",
     "execution.sensors": "queues.md#load-sensors",

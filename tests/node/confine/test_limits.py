@@ -1,5 +1,6 @@
 import os
 import signal
+from glob import glob
 from pathlib import Path
 
 import psutil
@@ -10,7 +11,6 @@ from rota.model.jobs.limits import Limits
 from rota.model.messages.host_orders import Suspend, Warn
 from rota.model.messages.host_reports import StillOnHost
 from rota.node import processes
-from rota.node.confine import cgroups
 from tests.support.keeper import python
 from tests.support.waiting import gated, is_alive, lines, open_gate, pid_in, until
 
@@ -172,9 +172,7 @@ def test_a_keeper_that_may_use_cgroups_runs_tasks_whether_or_not_it_gets_them(pl
 
 def test_no_cgroup_is_left_behind(keeper):
     def ours():
-        parents = [*cgroups.own_folders().values()]
-        parents += map(os.path.dirname, parents[:])
-        return [path for path in parents if os.path.exists(f"{path}/rota-{keeper.spool.id}")]
+        return glob(f"/sys/fs/cgroup/**/rota-{keeper.spool.id}", recursive=True)
 
     keeper.run("true")
     assert bool(ours()) == (keeper.arrange().memory_enforcement != "sampling")

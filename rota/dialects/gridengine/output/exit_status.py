@@ -40,10 +40,10 @@ def failed_and_exit_status(record: Fields) -> tuple[int, int]:
         if "enter the folder" in record["message"]:
             return 28, 1
         return (26 if "open the" in record["message"] else 1), 1
+    if reason in ("", "exit_code", "java_exception", "process_limit"):
+        return 0, 1 if code is None else code
     if reason.endswith("_limit") and not reason.startswith("soft"):
         return 37, _KILLED
     if reason in ("cannot_start", "jvm_failed"):
         return 27, code
-    if reason in ("", "exit_code", "java_exception"):
-        return 0, 1 if code is None else code
     return 100, code or 1

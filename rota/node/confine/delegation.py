@@ -1,0 +1,62 @@
+"""Finds the version 2 cgroup that rota may manage, or says what would give it one.
+
+Each cgroup has one writer. Under systemd, rota's is the unit that it runs in, if that unit is
+delegated. rota never uses a group above that, so the unit's limits reach the jobs too.
+"""
+
+import os
+from typing import NamedTuple
+
+from rota.node.confine import systemd
+from rota.node.processes import read
+
+DAEMONS = "rota-daemons"  # the group for rota's own processes
+_CONTROL = ".control"  # systemd runs ExecStartPost and ExecStop in this group.
+_LIMIT_FILES = "memory.max", "memory.high", "memory.swap.max", "cpu.max", "cpuset.cpus", "io.max"
+_DELEGATE = "give {} the setting Delegate=yes"
+
+
+class NotDelegated(Exception):
+    """Its message says what the user can do about that."""
+
+
+class Delegation(NamedTuple):
+    folder: str | None  # None if rota must first ask systemd for a scope
+
+
+def find(mount: str, own: str) -> Delegation:
+    """Changes nothing. `own` is this process's cgroup."""
+    try:
+        unit = systemd.unit_of(own) if systemd.is_running() else None
+    except systemd.SystemdError as error:
+        raise NotDelegated(f"restart rota once this is mended: {error}") from None
+    if unit is None:
+        return _without_systemd(mount, own)
+    if unit.is_delegated:
+        return _in_delegated_unit(unit, own)
+    if unit.name.endswith(".service"):
+        raise NotDelegated(f"start rota from a login session, or {_DELEGATE.format(unit.name)}")
+    if any(read(f"{own}/{name}").split()[:1] not in ([], [b"max"]) for name in _LIMIT_FILES):
+        raise NotDelegated(_DELEGATE.format(unit.name))  # A new scope would escape those limits.
+    if os.getuid() and not systemd.has_user_instance():
+        raise NotDelegated("install dbus-user-session, log in again and restart rota")
+    return Delegation(None)
+
+
+def _in_delegated_unit(unit: systemd.Unit, own: str) -> Delegation:
+    ours = [unit.folder, *(f"{unit.folder}/{name}" for name in (DAEMONS, _CONTROL, unit.subgroup))]
+    if own not in ours or not os.access(f"{unit.folder}/cgroup.subtree_control", os.W_OK):
+        raise NotDelegated(f"start rota outside {unit.name}, whose cgroups another program manages")
+    # A group with controllers takes no process, so systemd could not start this unit again.
+    is_main_process_on_top = own == unit.folder and unit.name.endswith(".service")
+    if is_main_process_on_top and unit.outlives_stop:
+        raise NotDelegated(f"in {unit.name}, run `rota start` with ExecStartPost, not ExecStart")
+    return Delegation(unit.folder)
+
+
+def _without_systemd(mount: str, own: str) -> Delegation:
+    """A container owns the top of its cgroup tree, if it can write to that."""
+    is_on_top = own in (mount, f"{mount}/{DAEMONS}")
+    if not is_on_top or not os.access(f"{mount}/cgroup.subtree_control", os.W_OK):
+        raise NotDelegated(f"run rota in a container that may write to its own {mount}")
+    return Delegation(mount)

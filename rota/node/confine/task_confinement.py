@@ -1,0 +1,43 @@
+"""Works out a task's cores, its process limit and the devices that it may not open."""
+
+import os
+from collections import Counter
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+
+from rota.model.cluster.enforcement import Enforced
+from rota.model.messages.host_orders import Start
+from rota.model.settings.site import ExecutionSettings
+from rota.node.confine import core_binding
+from rota.node.confine.host_cgroup import HostCgroup
+from rota.node.shepherd.message_types import CgroupLimits
+
+
+class TaskConfinement:
+    def __init__(self, host: HostCgroup) -> None:
+        self._host = host
+        self._numa_nodes = core_binding.read_numa_nodes()
+        self.processes_per_cpu = ExecutionSettings().processes_per_cpu
+
+    def cores(self, order: Start, taken: Iterable[int], gpu_nodes: Collection[int]) -> list[int]:
+        count, ours = order.resources.cpus, os.sched_getaffinity(0)
+        return core_binding.choose_cores(count, ours, Counter(taken), self._numa_nodes, gpu_nodes)
+
+    def cgroup_limits(self, order: Start, cores: list[int], denied: Iterable[str]) -> CgroupLimits:
+        """`denied` has the device files of the GPUs that are not the task's."""
+        enforced = self._host.enforcement.enforced
+        processes = self.processes_per_cpu * max(order.resources.cpus, 1)
+        return {
+            "processes": min(processes, self._host.most_processes),
+            "cores": cores if Enforced.CORES in enforced else [],
+            "denied_devices": _device_numbers(denied) if Enforced.GPUS in enforced else [],
+        }
+
+
+def _device_numbers(paths: Iterable[str]) -> list[tuple[int, int]]:
+    numbers = []
+    for path in paths:
+        with suppress(FileNotFoundError):  # The GPU has gone.
+            device = os.stat(path).st_rdev
+            numbers.append((os.major(device), os.minor(device)))
+    return numbers
