@@ -1,4 +1,4 @@
-"""Builds the disk image of the test VM: Debian's kernel, systemd and sshd, and two users.
+"""Builds the disk image of the test VM: two kernels of Debian's, systemd, sshd and two users.
 
 The VM has the same release of Debian as this machine, so that it can run this machine's Python.
 """
@@ -13,7 +13,7 @@ CACHE = Path(__file__).parents[2] / "build/vm"
 # python3 brings the shared libraries that this machine's own Python needs.
 PACKAGES = (
     "linux-image-amd64,tiny-initramfs,systemd-sysv,udev,dbus-user-session,libpam-systemd,"
-    "openssh-server,procps,iproute2,python3"
+    "user-mode-linux,openssh-server,procps,iproute2,python3,gcc,libc6-dev,faketime,strace"
 )
 # Most of the kernel's package is drivers for hardware that the VM does not have.
 UNWANTED = [
@@ -28,9 +28,10 @@ UNWANTED = [
 SET_UP = r"""
 mktirfs -m no -M no -o /initrd --include-modules=virtio_pci,virtio_blk,crc32c_generic,ext4 \
     "$(ls /lib/modules)"
+ln -s /usr/lib/uml/modules/* /lib/modules
 echo vm > /etc/hostname
 echo '127.0.0.1 localhost vm' > /etc/hosts
-printf '[Match]\nName=e*\n[Network]\nAddress=10.0.2.15/24\n' > /etc/systemd/network/vm.network
+printf '[Match]\nType=ether\n[Network]\nAddress=10.0.2.15/24\n' > /etc/systemd/network/vm.network
 systemctl --quiet enable systemd-networkd
 systemctl --quiet mask apt-daily.timer apt-daily-upgrade.timer dpkg-db-backup.timer fstrim.timer \
     e2scrub_all.timer e2scrub_reap.service getty.target
@@ -42,7 +43,7 @@ chmod 755 /root
 
 
 def folder():
-    """Returns the folder with `disk`, `kernel`, `initrd` and the ssh `key`, once it is built."""
+    """Returns the folder that has the disk, the kernels and the ssh key, once they are built."""
     return CACHE / hashlib.sha256(Path(__file__).read_bytes()).hexdigest()[:12]
 
 
@@ -62,6 +63,7 @@ def build():
     run("chroot", root, "sh", "-ec", SET_UP)
     shutil.move(root / "initrd", draft / "initrd")
     shutil.move(next(root.glob("boot/vmlinuz-*")), draft / "kernel")
+    shutil.move(root / "usr/bin/linux.uml", draft)
     run("mke2fs", "-q", "-t", "ext4", "-d", root, "disk", "8G")
     shutil.rmtree(root)
     draft.rename(folder())

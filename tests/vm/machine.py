@@ -1,11 +1,12 @@
-"""Runs the test VM in QEMU, and commands inside it over ssh.
+"""Runs the test VM, and commands inside it over ssh. Neither kind of VM needs KVM.
 
-The VM has four cores in two NUMA nodes, and swap. It sees this checkout and this Python, read-only
-and at their own paths. Its only network is the one connection that ssh uses.
+The VM sees this checkout and this Python, read-only and at their own paths. It is in a network
+namespace of its own, so it can reach nothing but the ssh client.
 """
 
+import os
 import shlex
-import socket
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -14,64 +15,76 @@ from tests.support.waiting import until
 from tests.vm import image
 
 CHECKOUT = Path(__file__).parents[2]
-# Two nodes of two cores. A core that is emulated is slow, so the guest skips what it safely can.
-HARDWARE = (
-    "-accel tcg -cpu Nehalem -smp 4,sockets=2 -m 6G -display none -monitor none "
-    "-object memory-backend-ram,id=m0,size=3G -numa node,cpus=0-1,memdev=m0 "
-    "-object memory-backend-ram,id=m1,size=3G -numa node,cpus=2-3,memdev=m1"
-)
-KERNEL_OPTIONS = "root=/dev/vda rw console=ttyS0 quiet mitigations=off init_on_alloc=0"
+ADDRESS = "10.0.2.15"
+BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
+NETWORK = "ip tuntap add tap0 mode tap; ip address add 10.0.2.2/24 dev tap0; ip link set tap0 up"
+SSH_OPTIONS = [
+    "BatchMode=yes",
+    "ConnectTimeout=120",
+    "KexAlgorithms=curve25519-sha256",  # The default takes seconds on an emulated core.
+    "LogLevel=ERROR",
+    "ServerAliveInterval=60",
+    "StrictHostKeyChecking=no",
+    "UserKnownHostsFile=/dev/null",
+]
 
 
 class Machine:
     def __init__(self, folder):
-        files, self._console = image.folder(), folder / "console.log"
-        assert files.exists(), "the VM's image is not built; run scripts/test-vm"
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
-        self._shared = {"checkout": CHECKOUT, "python": Path(sys.base_prefix)}
-        if sys.base_prefix == "/usr":  # The VM has that Python already.
-            del self._shared["python"]
+        self._folder, self._files = folder, image.folder()
+        assert self._files.exists(), "the VM's image is not built; run scripts/test-vm"
+        # The VM has a Python of its own in /usr.
+        self._shared = [path for path in (CHECKOUT, sys.base_prefix) if path != "/usr"]
+        self._console = folder / "console.log"
+        with open(self._console, "ab") as console:
+            self._process = subprocess.Popen(
+                ["unshare", "--net", "sh", "-ec", f'{NETWORK}; exec "$@"', "vm", *self._command()],
+                stdin=subprocess.DEVNULL,
+                stdout=console,
+                stderr=console,
+                start_new_session=True,
+            )
 
-        command = ["qemu-system-x86_64", *HARDWARE.split(), "-serial", f"file:{self._console}"]
-        command += ["-kernel", files / "kernel", "-initrd", files / "initrd"]
-        command += ["-append", KERNEL_OPTIONS]
-        command += ["-drive", f"file={files}/disk,format=raw,if=virtio,snapshot=on"]
-        command += ["-nic", f"user,model=virtio,restrict=on,hostfwd=tcp:127.0.0.1:{port}-:22"]
-        for tag, path in self._shared.items():
-            share = f"local,path={path},mount_tag={tag},security_model=none,readonly=on"
-            command += ["-virtfs", share]
-        self._qemu = subprocess.Popen(command, stdin=subprocess.DEVNULL)
-        self._ssh = ["ssh", "-F", "none", "-i", files / "key", "-p", str(port)]
-        for option in ("StrictHostKeyChecking=no", "UserKnownHostsFile=/dev/null", "BatchMode=yes"):
-            self._ssh += ["-o", option]
-        self._ssh += ["-o", "LogLevel=ERROR", "-o", "KexAlgorithms=curve25519-sha256"]
+    def _command(self):
+        raise NotImplementedError
+
+    def _fstab_line(self, number, path):
+        raise NotImplementedError
 
     def set_up(self):
         self._await_boot()
-        options = "ro,trans=virtio,version=9p2000.L,cache=loose,msize=262144"
-        mounts = [f"{tag} {path} 9p {options}" for tag, path in self._shared.items()]
+        mounts = [self._fstab_line(number, path) for number, path in enumerate(self._shared)]
         self.write("/etc/fstab", "\n".join([*mounts, "/swap none swap", ""]))
-        self.run("fallocate -l 1G /swap; chmod 600 /swap; mkswap -q /swap; swapon -a")
-        self.run("mount -a -o X-mount.mkdir")
-        self.run(f"ln -s {sys.prefix} /opt/rota; ln -s /opt/rota/bin/rota /usr/local/bin")
+        self.run(
+            "fallocate -l 1G /swap; chmod 600 /swap; mkswap -q /swap; swapon -a;"
+            f"mkdir -p {shlex.join(map(str, self._shared))}; mount -a;"
+            f"ln -s {shlex.quote(sys.prefix)} /opt/rota; ln -s /opt/rota/bin/rota /usr/local/bin"
+        )
 
     def _await_boot(self, earlier=""):
         def has_booted():
-            assert self._qemu.poll() is None, self._console.read_text()
-            boot = self.run("timeout 60 cat /proc/sys/kernel/random/boot_id", check=False)
+            assert self._process.poll() is None, self._console.read_text()
+            # Until then, this process could still be in the network namespace of the tests.
+            if "systemd" not in self._console.read_text(errors="replace"):
+                return False
+            boot = self.run("test ! -e /run/nologin; " + BOOT_ID, check=False)
             return boot.returncode == 0 and boot.stdout != earlier
 
-        until(has_booted, timeout=600, pause=1)
+        until(has_booted, timeout=900, pause=1)
 
     def reboot(self):
-        earlier = self.run("cat /proc/sys/kernel/random/boot_id").stdout
+        earlier = self.run(BOOT_ID).stdout
         self.run("systemctl reboot", check=False)
         self._await_boot(earlier)
 
+    def ssh_command(self, user):
+        words = ["nsenter", "--net", f"--target={self._process.pid}", "ssh", "-F", "none"]
+        words += ["-i", str(self._files / "key"), *(f"-o{each}" for each in SSH_OPTIONS)]
+        return [*words, f"{user}@{ADDRESS}"]
+
     def run(self, line, user="root", check=True, input=""):
         """Each call is a login session of its own."""
-        words = [*self._ssh, f"{user}@127.0.0.1", f"set -e; {line}"]
+        words = [*self.ssh_command(user), f"set -e; {line}"]
         done = subprocess.run(words, input=input, capture_output=True, text=True)
         assert not (check and done.returncode), f"{line}\n{done.stdout}{done.stderr}"
         return done
@@ -81,5 +94,45 @@ class Machine:
         self.run(f'mkdir -p "$(dirname {quoted})"; cat > {quoted}', input=text)
 
     def close(self):
-        self._qemu.kill()
-        self._qemu.wait()
+        os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+
+
+class UserModeLinux(Machine):
+    """This is about four times as fast as QEMU, but it has one core, and no cpusets."""
+
+    def _command(self):
+        # Every system call passes between two processes, which is far faster on a single core.
+        cores = sorted(os.sched_getaffinity(0))
+        worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+        return [
+            *("taskset", "--cpu-list", str(cores[worker % len(cores)]), self._files / "linux.uml"),
+            *("mem=6G", f"uml_dir={self._folder}", "con=null", "con0=null,fd:1"),
+            *(f"ubd0={self._folder}/changes,{self._files}/disk", "root=/dev/ubda", "rw"),
+            "vec0:transport=tap,ifname=tap0",
+        ]
+
+    def _fstab_line(self, number, path):
+        return f"none {path} hostfs ro,{path}"
+
+
+class Qemu(Machine):
+    """This has four cores, in two NUMA nodes."""
+
+    def _command(self):
+        words = "qemu-system-x86_64 -accel tcg -cpu Nehalem -smp 4,sockets=2 -m 4G".split()
+        for node, cores in enumerate(["0-1", "2-3"]):
+            words += ["-object", f"memory-backend-ram,id=node{node},size=2G"]
+            words += ["-numa", f"node,cpus={cores},memdev=node{node}"]
+        words += ["-display", "none", "-monitor", "none", "-serial", "stdio"]
+        words += ["-kernel", self._files / "kernel", "-initrd", self._files / "initrd"]
+        words += ["-append", "root=/dev/vda rw console=ttyS0 mitigations=off"]
+        words += ["-drive", f"file={self._files}/disk,format=raw,if=virtio,snapshot=on"]
+        words += ["-nic", "tap,model=virtio,ifname=tap0,script=no,downscript=no"]
+        for number, path in enumerate(self._shared):
+            share = f"local,path={path},mount_tag=share{number},security_model=none,readonly=on"
+            words += ["-virtfs", share]
+        return words
+
+    def _fstab_line(self, number, path):
+        return f"share{number} {path} 9p ro,trans=virtio,version=9p2000.L,cache=loose,msize=262144"
