@@ -7,25 +7,29 @@ import secrets
 import subprocess
 from contextlib import suppress
 
+import psutil
 from msgspec import Struct, msgpack
 
 from rota.actors import registry
-from rota.capacity.ray_nodes import Node, gpu_devices
+from rota.capacity.ray_nodes import Node
 from rota.model.cluster.capabilities import Capabilities
 from rota.model.cluster.hosts import HostInfo
 from rota.model.errors import Refused, Unreachable
 from rota.model.messages.host_orders import RenewLeases
 from rota.model.messages.host_reports import Inventory, Probed
 from rota.node import capabilities
+from rota.node.gpus import ray_ids
+from rota.node.gpus.devices import Gpu, Reading
+from rota.node.gpus.reader import read_gpus
 from rota.node.keeper import daemon, framing, query_server
 from rota.node.shepherd import host_lease
 from rota.node.shepherd.protocol import take_frames
 from rota.node.spool import Spool
-from rota.node.usage.gpus import Nvml
 from rota.protocol.deployment import Deployment
 
 HEARTBEAT = 20.0
 _KEEPER_TIMEOUT = 20.0
+_GPU_TIMEOUT = 10.0
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +51,7 @@ class Host:
         self._opening = asyncio.Lock()
         self._session = ""
         self._probing: asyncio.Task[Capabilities] | None = None
+        self._gpu_reading: asyncio.Task[Reading] | None = None
         self._received = bytearray()
         self._next_batch = 0
         self._early_batches: dict[int, bytes] = {}  # those that overtook an earlier one, by number
@@ -63,6 +68,7 @@ class Host:
         """Starts a session and ends the previous one, or returns why it cannot."""
         async with self._opening:
             self._session = ""
+            gpus = await self._identify_gpus()
             try:
                 async with asyncio.timeout(_KEEPER_TIMEOUT):
                     reader, writer, hello = await daemon.connect_to_keeper(self._spool)
@@ -80,7 +86,6 @@ class Host:
 
             self._session = secrets.token_hex(8)
             node, inventory = self._node, hello.inventory
-            gpus = await asyncio.to_thread(_gpu_types, node)
             known, is_complete = await asyncio.to_thread(capabilities.known)
             if not is_complete and self._probing is None:
                 self._probing = asyncio.create_task(asyncio.to_thread(capabilities.probe))
@@ -88,7 +93,7 @@ class Host:
                 name=self._spool.host,
                 cpus=node.cpus,
                 memory=node.memory,
-                gpus=gpus,
+                gpus={key: gpu.type if gpu else node.gpu_type for key, gpu in gpus.items()},
                 incarnation=inventory.incarnation,
                 arch=_arch(),
                 labels=node.labels,
@@ -96,8 +101,22 @@ class Host:
                 is_elastic=self._is_elastic,
                 address=node.address,
                 capabilities=known,
+                gpu_uuids={key: gpu.uuid for key, gpu in gpus.items() if gpu},
             )
             return Session(self._session, info, inventory, os.getpid())
+
+    async def _identify_gpus(self) -> dict[str, Gpu | None]:
+        """Asks the driver only once, so that no id comes to mean another card if one vanishes."""
+        if not self._node.gpus:
+            return {}
+        variables = psutil.Process().environ()  # Ray changes `os.environ` in its workers.
+        if self._gpu_reading is None:
+            in_cuda_order = variables.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID"
+            reading = asyncio.to_thread(read_gpus, in_cuda_order=in_cuda_order)
+            self._gpu_reading = asyncio.create_task(reading)
+            await asyncio.wait([self._gpu_reading], timeout=_GPU_TIMEOUT)
+        known = self._gpu_reading.result() if self._gpu_reading.done() else Reading()
+        return ray_ids.identify(known, variables, self._node.gpus)
 
     async def read_clock(self) -> float:
         return host_lease.now()
@@ -155,12 +174,3 @@ class Host:
 def _arch() -> str:
     machine = os.uname().machine
     return "lx-" + {"x86_64": "amd64", "aarch64": "arm64"}.get(machine, machine)
-
-
-def _gpu_types(node: Node) -> dict[str, str]:
-    """Ray knows only one type for a node. NVML, where it is available, knows each device's."""
-    loads = [reading.load for reading in Nvml().read()] if node.gpus else []
-    return {
-        device: next((load.type for load in loads if load.is_device(device)), node.gpu_type)
-        for device in gpu_devices(node)
-    }

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from rota.model.cluster.resources import STATIC_RESOURCES
 from rota.model.jobs.job import Cause
-from rota.model.units import Moment, format_duration, format_moment, format_size, plural
+from rota.model.units import Moment, format_duration, format_moment, format_size
 from rota.policies.backfill.timeline import IDLE, UNBOOKED, Window
 from rota.policies.explain import shortage_messages
 from rota.policies.explain.shortage_messages import in_words, number, shortage, supply, unleased
@@ -215,8 +215,8 @@ class _Search:
         if label.code == "exclusive":
             alone = "another job has the host to itself"
             message = "needs a host to itself; none is idle" if needed == EXCLUSIVE else alone
-        elif label.code == "gpus" and host is not None and (outside := host.gpus_used_outside()):
-            message += f", with {plural(len(outside), 'GPU')} in use outside rota"
+        elif label.code == "gpus" and host is not None:
+            message += shortage_messages.withheld_gpus(host)
         elif pool.external and label.code == "memory":
             message += f", with {format_size(pool.external)} in use by jobs that asked for none"
         elif pool.external and label.code == "resource":

@@ -18,6 +18,16 @@ def unleased(label: PoolLabel, host: Host, lacking: int) -> str | None:
     return plural(count, label.name) if 0 < count <= beyond else None
 
 
+def withheld_gpus(host: Host) -> str:
+    """Returns the end of a sentence that names the GPUs which no job can have, if there are any."""
+    counts = {
+        "out of service": len(host.gpus_out_of_service()),
+        "in use outside rota": len(host.gpus_used_outside()),
+    }
+    parts = [f"{plural(count, 'GPU')} {why}" for why, count in counts.items() if count]
+    return f", with {' and '.join(parts)}" if parts else ""
+
+
 def number(label: PoolLabel, amount: int) -> str:
     return label.resource.format(amount / label.scale)
 

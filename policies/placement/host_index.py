@@ -86,8 +86,11 @@ class Host:
         return self.gpus[device]
 
     def gpus_used_outside(self) -> list[str]:
-        busy = [gpu for gpu in self.load.gpus if gpu.outside_pids] if self.load else []
-        return [device for device in self.info.gpus if any(gpu.is_device(device) for gpu in busy)]
+        loads = self.load.gpus if self.load else ()
+        return [gpu.id for gpu in loads if gpu.outside_pids and not gpu.fault]
+
+    def gpus_out_of_service(self) -> list[str]:
+        return [gpu.id for gpu in self.load.gpus if gpu.fault] if self.load else []
 
     def occupants(self) -> Iterator[tuple[Attempt, str, int]]:
         """Yields each attempt with its queue and its slots on this host."""

@@ -1,6 +1,5 @@
 """Lists Ray's nodes and their resources, and pins actors to them."""
 
-import os
 import re
 from typing import Any
 
@@ -84,12 +83,6 @@ def this_node() -> str:
 def own_node() -> Node:
     (node,) = (each for each in live_nodes() if each.id == this_node())
     return node
-
-
-def gpu_devices(node: Node) -> tuple[str, ...]:
-    """Call this on the node. Ray numbers its GPUs by the list that its own daemons were given."""
-    listed = [each for each in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if each]
-    return tuple(listed[: node.gpus] if listed else map(str, range(node.gpus)))
 
 
 def pinned_to(node_id: str) -> NodeAffinitySchedulingStrategy:

@@ -39,6 +39,7 @@ class Spool:
         self.journal = self.path / "ended"
         self.undelivered = self.path / "kept"
         self.meters = self.path / "meters"
+        self.gpus = self.path / "gpus"
         self.lease = str(self.path / "lease")
         self.keeper_lock = self.path / "keeper.lock"
         self._format = self.path / "format"

@@ -72,7 +72,7 @@ ORDERS = [
     host_orders.Warn(7, 10),
     host_orders.UpdateTickets({7: 2.0}),
     host_orders.ApplySettings(
-        ExecutionSettings(scratch="/scratch", sensors=(Sensor("true", 1, 2),)), True
+        ExecutionSettings(scratch="/scratch", sensors=(Sensor("true", 1, 2),))
     ),
     host_orders.RenewLeases(100.0),
     host_orders.LiftLeases([7]),

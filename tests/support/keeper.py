@@ -33,11 +33,12 @@ from tests.support.waiting import is_alive, until
 
 
 class KeeperRig:
-    def __init__(self, folder, summon=daemon.start_keeper, **settings):
+    def __init__(self, folder, summon=daemon.start_keeper, gpus=(), **settings):
+        """`gpus` has the ids that the host offers, such as "01"."""
         self.summon = summon
         self.clock_offset = 0.0  # of the keeper's clock
         self._settings = ExecutionSettings(**settings)
-        self._has_gpus = False
+        self._gpus = dict.fromkeys(gpus, "")
         self.spool = Spool(ClusterFolder(folder), "node")
         self.spool.prepare()
         self._attempts = count(1)
@@ -69,13 +70,16 @@ class KeeperRig:
         self.arrange()
         return self.inventory
 
-    def arrange(self, has_gpus=None, **settings):
+    def arrange(self, **settings):
         """Gives the host's report under the new settings."""
         self._settings = replace(self._settings, **settings)
-        self._has_gpus = self._has_gpus if has_gpus is None else has_gpus
         asked_at = time.time() + self.clock_offset
-        self.send(ApplySettings(self._settings, self._has_gpus))
+        self.send(ApplySettings(self._settings, self._gpus))
         return self.next_sample(asked_at).load
+
+    def offer(self, gpus):
+        self._gpus = dict.fromkeys(gpus, "")
+        return self.arrange()
 
     def next_sample(self, after=None):
         """The report of the next pass to end."""

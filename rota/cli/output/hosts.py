@@ -67,15 +67,21 @@ def _measured(load: Fields | None) -> list[str]:
 
 
 def _gpu_row(host: str, gpu: Fields) -> tuple[str, ...]:
-    pids = " ".join(map(str, gpu["outside_pids"]))
     return (
         host,
         gpu["id"],
         gpu["type"],
         "-" if gpu["percent"] is None else f"{gpu['percent']:.0f}%",
         f"{_size(gpu['memory_used'])}/{_size(gpu['memory'])}",
-        pids and f"skipped: in use outside rota, by process {pids}",
+        _gpu_note(gpu),
     )
+
+
+def _gpu_note(gpu: Fields) -> str:
+    if gpu["fault"]:
+        return f"out of service: {gpu['fault']}"
+    pids = " ".join(map(str, gpu["outside_pids"]))
+    return pids and f"skipped: in use outside rota, by process {pids}"
 
 
 def _size(size: int | None) -> str:

@@ -12,7 +12,7 @@ class HostInfo(Struct, frozen=True):
     name: str
     cpus: int
     memory: Bytes
-    # The type of each GPU, by its id as CUDA_VISIBLE_DEVICES takes it.
+    # The type of each GPU, by the id that Ray has for it.
     gpus: dict[str, str] = field(default_factory=dict)
     # A reboot or a new spool changes this. The host then no longer knows what it had started.
     incarnation: str = ""
@@ -22,6 +22,7 @@ class HostInfo(Struct, frozen=True):
     is_elastic: bool = False  # The autoscaler may remove the host, and rota then forgets it.
     address: str = ""  # where other hosts reach it
     capabilities: Capabilities = field(default_factory=dict)
+    gpu_uuids: dict[str, str] = field(default_factory=dict)  # of the GPUs that a driver knows
 
     @property
     def resources(self) -> Resources:

@@ -61,12 +61,22 @@ class CurrentUsage(Struct, gc=False):
     gpu_memory: Bytes | None = None
 
 
+class IdleGpu(Struct, frozen=True, gc=False):
+    """A GPU that a running task holds, and on which it computes nothing."""
+
+    host: str
+    id: str
+    since: Seconds  # the task's run time at the first sample that showed this
+    memory: Bytes  # what the task has on it
+
+
 class LiveUsage(Struct, gc=False):
     attempt: int
     run_seconds: Seconds  # without the time that it was suspended
     usage: Usage
     current: CurrentUsage
     warning: str | None = None  # as in `Ended.warning`
+    idle_gpus: tuple[IdleGpu, ...] = ()
 
 
 def sum_live_over_hosts(parts: Sequence[LiveUsage]) -> LiveUsage:
@@ -74,7 +84,9 @@ def sum_live_over_hosts(parts: Sequence[LiveUsage]) -> LiveUsage:
         return parts[0]
     columns = zip(*(astuple(part.current) for part in parts), strict=True)
     current = CurrentUsage(*(None if None in column else sum(column) for column in columns))  # type: ignore[arg-type]
-    return replace(parts[0], usage=sum_over_hosts([part.usage for part in parts]), current=current)
+    usage = sum_over_hosts([part.usage for part in parts])
+    idle_gpus = tuple(gpu for part in parts for gpu in part.idle_gpus)
+    return replace(parts[0], usage=usage, current=current, idle_gpus=idle_gpus)
 
 
 UsageCurve = list[tuple[Seconds, float, Bytes]]  # points of run time, busy CPUs and memory
@@ -102,17 +114,14 @@ class ProcessTree(Struct):
 
 
 class GpuLoad(Struct, frozen=True):
-    id: str
+    id: str  # as in `HostInfo.gpus`
     uuid: str
     type: str
     percent: float | None
     memory_used: Bytes | None
     memory: Bytes | None
-    outside_pids: tuple[int, ...] = ()  # processes on it that belong to no task
-
-    def is_device(self, device: str) -> bool:
-        """CUDA_VISIBLE_DEVICES names a GPU by its number, or by the start of its UUID."""
-        return device == self.id or self.uuid.startswith(device)
+    outside_pids: tuple[int, ...] = ()  # processes of no task that compute on it, or fill it
+    fault: str | None = None  # why it is out of service
 
 
 class HostLoad(Struct, frozen=True):

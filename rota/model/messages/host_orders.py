@@ -96,7 +96,7 @@ class ApplySettings(_Order, frozen=True, tag="Arrange"):
     """This is the first order of a session, and is sent again when the settings change."""
 
     settings: ExecutionSettings
-    has_gpus: bool = False
+    gpus: dict[str, str] = {}  # the UUID for each of the host's GPU ids, or "" if it is not known
     memory: Bytes | None = None  # how much the host offers to jobs
 
 

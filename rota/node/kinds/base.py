@@ -9,6 +9,7 @@ from msgspec import Struct
 from rota.model.jobs.ids import format_id
 from rota.model.jobs.job import Cause
 from rota.model.messages.host_orders import Start
+from rota.node.gpus.grant import GpuGrant
 from rota.node.kinds.command_process import Command, RunningCommand
 from rota.node.shepherd.message_types import Output, Run, Starter
 from rota.node.spool import Spool
@@ -37,6 +38,7 @@ class StarterInput(Struct):
     values: dict[str, bytes] = {}  # the task's values in its sweep
     logs: dict[str, LogName] = {}  # by stream, for a staged task
     kept: str = ""  # the file for outputs that cannot be delivered
+    gpus: GpuGrant = GpuGrant()
 
     @property
     def id(self) -> str:

@@ -18,6 +18,7 @@ from rota.model.jobs.limits import memory_ceiling
 from rota.model.jobs.reserved_variables import OPTIONAL_PREFIXES
 from rota.model.messages.host_orders import Start
 from rota.node.atomic_write import write_atomically
+from rota.node.gpus.grant import GpuGrant
 from rota.node.kinds.base import INPUT_FILE, Kind, RunSetup, StarterInput
 from rota.node.kinds.parallel import mpi
 from rota.node.python_commands import python_command
@@ -111,13 +112,19 @@ class LaunchCache:
 
 
 def build_run(
-    order: Start, prepared: PreparedLaunch, spool: Spool, scratch: str, cores: list[int]
+    order: Start,
+    prepared: PreparedLaunch,
+    spool: Spool,
+    scratch: str,
+    cores: list[int],
+    gpus: GpuGrant,
 ) -> Run:
     """`scratch` is the prefix of the task's scratch folder."""
     scratch, memory = f"{scratch}{order.attempt}", order.resources.memory
     launch = prepared.launch
     values = sweeps.values_of_task(launch.sweep, order.task or 1)
     variables = _variables(order, prepared, scratch, values)
+    variables |= {name.encode(): value.encode() for name, value in gpus.variables.items()}
     files = {}
     if order.grants:  # This is the format of `mpirun --hostfile`.
         lines = (f"{each.host} slots={each.resources.cpus}\n" for each in order.grants)
@@ -173,11 +180,13 @@ def build_run(
         hook = dialects.hook(launch.dialect, "task_environment")
         hook.prepare(run, order, launch, spool.host, copy)
     if order.kinds or order.grants:
-        _add_starter(order, prepared, run, spool)
+        _add_starter(order, prepared, run, spool, gpus)
     return run
 
 
-def _add_starter(order: Start, prepared: PreparedLaunch, run: Run, spool: Spool) -> None:
+def _add_starter(
+    order: Start, prepared: PreparedLaunch, run: Run, spool: Spool, gpus: GpuGrant
+) -> None:
     """Lets the task's kinds change the run, and adds a starter for the steps that they act in."""
     from rota.node.kinds.registry import kinds_of  # Importing it earlier would slow the keeper.
 
@@ -185,7 +194,9 @@ def _add_starter(order: Start, prepared: PreparedLaunch, run: Run, spool: Spool)
     path = ":".join(each for each in os.get_exec_path() if valid_utf8(each) == each)
     command, folder = run["command"] or list(launch.command), launch.snapshot or launch.cwd
     values = sweeps.values_of_task(launch.sweep, order.task or 1)
-    starter_input = StarterInput(order, spool.host, command, folder, scratch, path, values=values)
+    starter_input = StarterInput(
+        order, spool.host, command, folder, scratch, path, values=values, gpus=gpus
+    )
     kinds = kinds_of(starter_input)
     steps = [step for step in _METHODS_BY_STEP if any(_acts_in(step, type(each)) for each in kinds)]
     if order.rank:
@@ -238,11 +249,9 @@ def _variables(
         b"ROTA_JOB_ID": b"%d" % order.job,
         b"ROTA_CPUS": cpus,
         b"ROTA_QUEUE": order.queue.encode(),
-        b"CUDA_VISIBLE_DEVICES": ",".join(order.gpus).encode(),
         b"TMPDIR": os.fsencode(scratch),
     }
-    if order.gpus:  # This makes CUDA number the devices as NVML does.
-        variables[b"CUDA_DEVICE_ORDER"] = b"PCI_BUS_ID"
+    if order.gpus:
         variables[b"ROTA_GPUS"] = b"%g" % order.resources.gpus
     if order.grants:
         variables[b"ROTA_HOSTS"] = ",".join(grant.host for grant in order.grants).encode()

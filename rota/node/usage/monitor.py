@@ -11,7 +11,7 @@ from itertools import accumulate
 import psutil
 from msgspec import DecodeError, msgpack
 
-from rota.model.cluster.usage import CurrentUsage, GpuLoad, HostLoad, LiveUsage, Usage
+from rota.model.cluster.usage import CurrentUsage, HostLoad, LiveUsage, Usage
 from rota.model.jobs.limits import UNRESERVED_ALLOWANCE, memory_ceiling
 from rota.model.messages.host_orders import ApplySettings, Start
 from rota.model.messages.host_reports import Ended, Sampled
@@ -22,12 +22,14 @@ from rota.node.confine import cpu_weights, unreserved_memory
 from rota.node.confine.cgroups import Cgroup
 from rota.node.confine.cpu_weights import CpuWeights, WeightedTask, WeightMethod
 from rota.node.confine.limit_check_timing import LimitCheckTimer, needs_limit_checks
+from rota.node.gpus.inventory import GpuInventory
+from rota.node.gpus.monitor import GpuMonitor
 from rota.node.keeper.child_processes import ChildProcesses
 from rota.node.keeper.shepherd_pool import ShepherdPool
 from rota.node.spool import Spool
 from rota.node.tasks import limit_alarms
 from rota.node.tasks.exit_reports import valid_utf8
-from rota.node.usage import gpus, sampler
+from rota.node.usage import sampler
 from rota.node.usage.guarded_call import GuardedCall
 from rota.node.usage.load_sensors import LoadSensors
 from rota.node.usage.sampler import Sample, SampleTarget
@@ -47,10 +49,11 @@ class TaskMonitor:
         self._timer = LimitCheckTimer()
         self._sensors = LoadSensors(children)
         self._weights = CpuWeights(cpu_weights.method_without_cgroups())
-        self._has_gpus = False
         self._memory: Bytes | None = None
-        self._nvml = gpus.Nvml()
-        self._gpu_call: GuardedCall[list[gpus.Reading]] = GuardedCall("NVML")
+        self.gpus = GpuInventory(
+            spool.gpus, children, lambda: {key for order in pool.orders for key in order.gpus}
+        )
+        self._gpu_monitor = GpuMonitor(self.gpus, spool.host)
         self._scratch_call: GuardedCall[Bytes] = GuardedCall("the scratch folder")
         self._sampling = asyncio.Lock()
         self._reconfigured, self._has_limits = asyncio.Event(), asyncio.Event()
@@ -63,7 +66,7 @@ class TaskMonitor:
             self.meters = msgpack.decode(spool.meters.read_bytes(), type=dict[int, Meter])
 
     def configure(self, order: ApplySettings) -> None:
-        self._settings, self._has_gpus, self._memory = order.settings, order.has_gpus, order.memory
+        self._settings, self._memory = order.settings, order.memory
         self._sensors.configure(order.settings.sensors)
         self._reconfigured.set()
 
@@ -98,27 +101,27 @@ class TaskMonitor:
             send(await self._sample_all())
 
     async def _sample_all(self) -> Sampled:
-        holders = {order.attempt: order.gpus for order in self._pool.orders}
-        readings = (await self._gpu_call.call(self._nvml.read) or []) if self._has_gpus else []
+        orders = {order.attempt: order for order in self._pool.orders}
+        await self.gpus.refresh()
         scratch_free = await self._scratch_call.call(
             lambda: shutil.disk_usage(self._settings.scratch or self._spool.runtime).free
         )
         had_meters = bool(self.meters)
         await self.sample_tasks(list(self._pool.busy), one_pass=True)
         self._enforce_unreserved()
-        holders |= {order.attempt: order.gpus for order in self._pool.orders}
-        gpu_loads = self._charge_gpus(readings, holders)
+        orders |= {order.attempt: order for order in self._pool.orders}
+        self._check_gpus(orders.values())
         self._set_cpu_weights()
         self.meters = {key: self.meters[key] for key in self._pool.busy if key in self.meters}
         if self.meters or had_meters:
             self.save()
-        load = self._host_load(scratch_free, gpu_loads)
+        load = self._host_load(scratch_free)
         return Sampled(load, [meter.live for meter in self.meters.values()])
 
-    def _host_load(self, scratch_free: Bytes | None, gpu_loads: list[GpuLoad]) -> HostLoad:
+    def _host_load(self, scratch_free: Bytes | None) -> HostLoad:
         group, swap = self._pool.group, psutil.swap_memory()
         method = WeightMethod.CGROUP if group and group.cpu else self._weights.fallback
-        call_problems = self._nvml.problem, self._gpu_call.problem, self._scratch_call.problem
+        call_problems = self.gpus.problem, self._scratch_call.problem
         problems = self._sensors.problems
         problems += map(valid_utf8, filter(None, [*call_problems, self.spool_problem]))
         if self._settings.reprioritize and method is WeightMethod.NICE_ONE_WAY:
@@ -133,7 +136,7 @@ class TaskMonitor:
             scratch_free=scratch_free,
             memory_enforcement="sampling" if group is None else f"cgroup v{group.version}",
             cpu_steering=method,
-            gpus=tuple(gpu_loads),
+            gpus=tuple(self._gpu_monitor.loads),
             sensors=self._sensors.values,
             problems=tuple(problems),
         )
@@ -229,18 +232,10 @@ class TaskMonitor:
         if pids := _largest_processes(self.samples[attempt], leaving=UNRESERVED_ALLOWANCE):
             self._pool.busy[attempt].send(("kill", pids))
 
-    def _charge_gpus(
-        self, readings: list[gpus.Reading], held: dict[int, tuple[str, ...]]
-    ) -> list[GpuLoad]:
-        if not readings:
-            return []
-        samples = self.samples.items()
-        owners = {each.process.pid: key for key, sample in samples for each in sample.all_processes}
-        loads, uses = gpus.attribute_to_tasks(readings, held, owners)
-        for order in self._pool.orders:
-            if order.attempt in uses and order.attempt in self.meters:
-                self.meters[order.attempt].charge_gpus(*uses[order.attempt], order.resources.gpus)
-        return loads
+    def _check_gpus(self, orders: Collection[Start]) -> None:
+        for attempt, cause in self._gpu_monitor.update(orders, self.samples, self.meters).items():
+            if attempt in self._pool.busy:
+                self._pool.busy[attempt].send(("alarm", (0.0, None, cause.code, cause.message)))
 
     def _set_cpu_weights(self) -> None:
         if not self._settings.reprioritize and not self._has_set_weights:

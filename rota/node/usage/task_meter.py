@@ -141,6 +141,11 @@ class Meter(Struct):
         usage.gpu_busy_seconds += busy * elapsed
         usage.gpu_watched_seconds += held * elapsed
 
+    def skip_gpus(self) -> None:
+        """Leaves out the time since the last charge, in which no GPU of the task was measured."""
+        self.gpus_charged_to = self.live.run_seconds
+        self.live.current.gpu_percent = self.live.current.gpu_memory = None
+
     def _outside_usage(self) -> Usage:
         """Returns the usage that never reaches the shepherd."""
         total = replace(self.unreaped, user_cpu=self.unreaped.user_cpu + self.reported_seconds)

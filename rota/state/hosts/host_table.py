@@ -175,9 +175,9 @@ class HostTable:
         self.changed = dict.fromkeys(self)
 
     def _skip_busy_gpus(self, host: Host) -> None:
-        """Withholds the GPUs that others use. Until the host has reported, that is all of them."""
+        """Withholds GPUs that others use or that have failed, and all until the host reports."""
         busy = host.info.gpus if host.load is None else host.gpus_used_outside()
-        skipped = {*busy, *host.unleased_gpus}
+        skipped = {*busy, *host.gpus_out_of_service(), *host.unleased_gpus}
         for device in host.info.gpus:
             if (external := MILLI if device in skipped else 0) != host.gpus[device].external:
                 host.gpus[device].resize(MILLI, external)

@@ -75,7 +75,8 @@ def host_up(tables: Tables, event: HostUp, now: Moment) -> None:
 
 
 def send_settings(tables: Tables, host: Host) -> None:
-    order = ApplySettings(tables.settings.execution, bool(host.info.gpus), host.info.memory)
+    gpus = {device: host.info.gpu_uuids.get(device, "") for device in host.info.gpus}
+    order = ApplySettings(tables.settings.execution, gpus, host.info.memory)
     tables.outbox.order(host.info.name, order)
 
 

@@ -1,0 +1,1 @@
+"""Finds, grants, measures and limits a host's GPUs."""
