@@ -139,6 +139,9 @@ class Keeper:
         try:
             while True:
                 orders = framing.decode_orders(await framing.read_frame(reader))
+                for order in orders:
+                    if isinstance(order, ApplySettings):  # Tasks need the GPUs to be known.
+                        await self._monitor.gpus.offer(order.gpus)
                 if self._host is not writer:
                     break  # The inventory that the next host actor was given must stay true.
                 for order in orders:
@@ -237,7 +240,8 @@ class Keeper:
         scratch = self._scratch or f"{self._spool.scratch_parent(prepared.identity)}/"
         if self._scratch and prepared.identity:  # Another user must not be able to guess the name.
             scratch += f"{secrets.token_hex(4)}-"
-        self._pool.run(order, build_run(order, prepared, self._spool, scratch, cores))
+        gpus = self._monitor.gpus.grant(order.gpus)
+        self._pool.run(order, build_run(order, prepared, self._spool, scratch, cores, gpus))
         self._monitor.started(order)
 
     def task_suspended_or_resumed(self, order: Start) -> None:
