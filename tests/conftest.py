@@ -14,6 +14,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--cgroups", action="store_true", help="let every test's keeper use cgroups")
+
+
 @pytest.hookimpl(trylast=True)  # after -m and -k have chosen the tests
 def pytest_collection_modifyitems(items):
     run_order.arrange(items)

@@ -120,7 +120,17 @@ class Qemu(Machine):
     """This has four cores, in two NUMA nodes."""
 
     def _command(self):
-        words = "qemu-system-x86_64 -accel tcg -cpu Nehalem -smp 4,sockets=2 -m 4G".split()
+        words = [
+            "qemu-system-x86_64",
+            "-accel",
+            "tcg",
+            "-cpu",
+            "Nehalem",
+            "-smp",
+            "4,sockets=2",
+            "-m",
+            "4G",
+        ]
         for node, cores in enumerate(["0-1", "2-3"]):
             words += ["-object", f"memory-backend-ram,id=node{node},size=2G"]
             words += ["-numa", f"node,cpus={cores},memdev=node{node}"]

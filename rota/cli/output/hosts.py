@@ -1,6 +1,7 @@
 """Formats the output of `rota hosts` and `rota capabilities`."""
 
 from rota.cli.output.tables import fields, table
+from rota.client.admin import enforcement_summary
 from rota.client.record import Fields
 from rota.model.terminal_text import printable
 from rota.model.units import format_size, plural
@@ -26,9 +27,20 @@ def host_report(hosts: list[Fields]) -> str:
         sections.append(table(("HOST", ">GPU", "TYPE", ">BUSY", ">MEMORY", "NOTE"), gpus))
     if sensors:
         sections.append(table(("HOST", "SENSOR", "VALUE"), sensors))
+    if summaries := enforcement_summary.summarize(hosts):
+        sections.append(_enforcement(summaries))
     if problems:
         sections.append("\n".join(problems))
     return "\n\n".join(sections)
+
+
+def _enforcement(summaries: list[enforcement_summary.Summary]) -> str:
+    lines = []
+    for summary in summaries:
+        lines.append(f"{summary.hosts}: {summary.text}")
+        if summary.remedy:
+            lines.append(f"  To enforce more, {summary.remedy}")
+    return "\n".join(map(printable, lines))
 
 
 def _is_partly_leased(host: Fields) -> bool:
@@ -67,15 +79,21 @@ def _measured(load: Fields | None) -> list[str]:
 
 
 def _gpu_row(host: str, gpu: Fields) -> tuple[str, ...]:
-    pids = " ".join(map(str, gpu["outside_pids"]))
     return (
         host,
         gpu["id"],
         gpu["type"],
         "-" if gpu["percent"] is None else f"{gpu['percent']:.0f}%",
         f"{_size(gpu['memory_used'])}/{_size(gpu['memory'])}",
-        pids and f"skipped: in use outside rota, by process {pids}",
+        _gpu_note(gpu),
     )
+
+
+def _gpu_note(gpu: Fields) -> str:
+    if gpu["fault"]:
+        return f"out of service: {gpu['fault']}"
+    pids = " ".join(map(str, gpu["outside_pids"]))
+    return pids and f"skipped: in use outside rota, by process {pids}"
 
 
 def _size(size: int | None) -> str:

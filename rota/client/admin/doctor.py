@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rota.client.admin import enforcement_summary
 from rota.client.cluster import Cluster
 from rota.launch import prepare_folder, store_location
 from rota.model.errors import RotaError
@@ -100,11 +101,9 @@ def _check_hosts(hosts: list[dict[str, Any]], sample_interval: float) -> Iterato
         if abs(skew := load["at"] - time.time()) > _MOST_SKEW + sample_interval:
             why = f"its clock is about {format_duration(abs(skew))} off this one"
             yield Finding("warning", name, why, "keep the clocks in step, as with chrony")
-    loads = [host["load"] for host in hosts if host["load"]]
-    if count := sum(load["memory_enforcement"] == "sampling" for load in loads):
-        why = f"on {plural(count, 'host')}, memory limits are enforced only by sampling"
-        remedy = "start rota as root, or under `systemd-run --user --scope -p Delegate=yes`"
-        yield Finding("warning", "cgroups", why, remedy)
+    for summary in enforcement_summary.summarize(hosts):
+        level = "ok" if summary.limits_memory else "warning"
+        yield Finding(level, "cgroups", f"on {summary.hosts}, {summary.text}", summary.remedy)
 
 
 def _check_queues_and_jobs(cluster: Cluster) -> Iterator[Finding]:

@@ -39,10 +39,10 @@ class LimitCheckTimer:
         return key in self._due
 
     def schedule_task(self, order: Start, live: LiveUsage | None, now: float) -> None:
-        rss, cpu = (live.current.rss, live.usage.cpu_seconds) if live else (0, 0.0)
+        used, cpu = (live.current.memory, live.usage.cpu_seconds) if live else (0, 0.0)
         limits, memory = order.limits, order.resources.memory
         ceiling = memory and memory_ceiling(memory)
-        headroom = _distance_to_limit(rss, limits.soft_memory, memory, ceiling)
+        headroom = _distance_to_limit(used, limits.soft_memory, memory, ceiling)
         cpu_left = _distance_to_limit(cpu, limits.soft_cpu_time, limits.cpu_time)
         pause = min(cpu_left / _CORES, _RAY_EVERY if _has_ray(order) else math.inf)
         self.schedule(order.attempt, headroom, now + pause)

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 
 from rota.model.cluster.enforcement import Enforced
@@ -10,27 +10,30 @@ from rota.model.messages.host_orders import Start
 from rota.model.settings.site import ExecutionSettings
 from rota.node.confine import core_binding
 from rota.node.confine.host_cgroup import HostCgroup
+from rota.node.gpus.inventory import GpuInventory
 from rota.node.shepherd.message_types import CgroupLimits
 
 
 class TaskConfinement:
-    def __init__(self, host: HostCgroup) -> None:
+    def __init__(self, host: HostCgroup, gpus: GpuInventory) -> None:
         self._host = host
+        self._gpus = gpus
         self._numa_nodes = core_binding.read_numa_nodes()
         self.processes_per_cpu = ExecutionSettings().processes_per_cpu
 
-    def cores(self, order: Start, taken: Iterable[int], gpu_nodes: Collection[int]) -> list[int]:
+    def cores(self, order: Start, taken: Iterable[int]) -> list[int]:
         count, ours = order.resources.cpus, os.sched_getaffinity(0)
-        return core_binding.choose_cores(count, ours, Counter(taken), self._numa_nodes, gpu_nodes)
+        near = self._gpus.numa_nodes(order.gpus)
+        return core_binding.choose_cores(count, ours, Counter(taken), self._numa_nodes, near)
 
-    def cgroup_limits(self, order: Start, cores: list[int], denied: Iterable[str]) -> CgroupLimits:
-        """`denied` has the device files of the GPUs that are not the task's."""
+    def cgroup_limits(self, order: Start, cores: list[int]) -> CgroupLimits:
         enforced = self._host.enforcement.enforced
+        denied = self._gpus.denied_device_files(order.gpus) if Enforced.GPUS in enforced else []
         processes = self.processes_per_cpu * max(order.resources.cpus, 1)
         return {
             "processes": min(processes, self._host.most_processes),
             "cores": cores if Enforced.CORES in enforced else [],
-            "denied_devices": _device_numbers(denied) if Enforced.GPUS in enforced else [],
+            "denied_devices": _device_numbers(denied),
         }
 
 

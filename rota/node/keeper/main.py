@@ -55,7 +55,7 @@ class Keeper:
         self._children = ChildProcesses()
         self._pool = ShepherdPool(spool, self._children, self)
         self._monitor = TaskMonitor(spool, self._pool, self._children)
-        self._confinement = TaskConfinement(self._pool.cgroup)
+        self._confinement = TaskConfinement(self._pool.cgroup, self._monitor.gpus)
         queries = QueryServer(self._pool, self._monitor)
         self._sockets = KeeperSockets(spool, self._serve_host, queries.serve_connection)
         self._scratch = ""
@@ -142,6 +142,9 @@ class Keeper:
         try:
             while True:
                 orders = framing.decode_orders(await framing.read_frame(reader))
+                for order in orders:
+                    if isinstance(order, ApplySettings):  # Tasks need the GPUs to be known.
+                        await self._monitor.gpus.offer(order.gpus)
                 if self._host is not writer:
                     break  # The inventory that the next host actor was given must stay true.
                 for order in orders:
@@ -237,15 +240,14 @@ class Keeper:
         self._report(exit_reports.not_started(order, code, why))
 
     def _start(self, order: Start, prepared: PreparedLaunch) -> None:
-        cores = []
-        if order.limits.bind:
-            cores = self._confinement.cores(order, self._pool.bound_cores, set())
+        cores = self._confinement.cores(order, self._pool.bound_cores) if order.limits.bind else []
         scratch = self._scratch or f"{self._spool.scratch_parent(prepared.identity)}/"
         if self._scratch and prepared.identity:  # Another user must not be able to guess the name.
             scratch += f"{secrets.token_hex(4)}-"
-        run = build_run(order, prepared, self._spool, scratch, cores)
+        gpus = self._monitor.gpus.grant(order.gpus)
+        run = build_run(order, prepared, self._spool, scratch, cores, gpus)
         if self._pool.group is not None:
-            run["cgroup_limits"] = self._confinement.cgroup_limits(order, cores, [])
+            run["cgroup_limits"] = self._confinement.cgroup_limits(order, cores)
         self._pool.run(order, run)
         self._monitor.started(order)
 

@@ -24,9 +24,7 @@ if TYPE_CHECKING:
 _JOB_AT_FAULT = 100  # A prolog that exits with this status blames the job, and not the queue.
 _LAST_LINE_TIMEOUT = 10.0
 _STARTER_DIED = "rota's helper process, which runs {} the command, exited with status {}"
-_HOST_OUT_OF_MEMORY = (
-    "the kernel killed it because its host or rota's unit ran out of memory"
-)
+_HOST_OUT_OF_MEMORY = "the kernel killed it because its host or rota's unit ran out of memory"
 _TOO_MANY_PROCESSES = (
     "it could not start another process or thread, and may have at most {:,}; "
     "ask for more --cpus, or for a higher execution.processes_per_cpu"

@@ -29,12 +29,12 @@ def time_alarms(order: Start) -> list[Alarm]:
 
 def crossed(order: Start, live: LiveUsage) -> Iterator[Alarm]:
     """Yields the limits on CPU time and memory that a task has exceeded, the soft ones first."""
-    limits, cpu, rss = order.limits, live.usage.cpu_seconds, live.current.rss
+    limits, cpu, memory = order.limits, live.usage.cpu_seconds, live.current.memory
     for option, limit, used in (
         ("soft_cpu_time", limits.soft_cpu_time, cpu),
-        ("soft_memory", limits.soft_memory, rss),
+        ("soft_memory", limits.soft_memory, memory),
         ("cpu_time", limits.cpu_time, cpu),
-        ("memory", order.resources.memory, rss),
+        ("memory", order.resources.memory, memory),
     ):
         if limit and used > limit:
             is_memory = option.endswith("memory")

@@ -17,8 +17,9 @@ _DOMINANT = 0.8  # the fraction of a tree's memory that makes one process domina
 
 class Member(NamedTuple):
     process: Process
-    rss: Bytes  # its private pages, and its proportion of shared ones
+    rss: Bytes  # its private pages and its proportion of shared ones, without the page cache
     swap: Bytes
+    mapped_files: Bytes  # the page cache that it has mapped, which the kernel can take back
     read_bytes: Bytes
     written_bytes: Bytes
 
@@ -86,26 +87,41 @@ def _read(tree: list[Process], last: dict[ProcessIdentity, Member], has_swap: bo
     members, by_pid = [], {process.pid: process for process in tree}
     main = None if has_swap else _dominant_process(tree)
     for process in tree:
-        rss, swap = process.rss, 0
-        if rss < _SMALL and _is_unchanged(process, last):  # such as a shell that waits
+        if process.rss < _SMALL and _is_unchanged(process, last):  # such as a shell that waits
             members.append(last[process.identity]._replace(process=process))
             continue
         if processes.shares_memory(process, by_pid.get(process.parent)):
-            rss = 0
-        elif process is not main:
-            rollup = processes.read(f"/proc/{process.pid}/smaps_rollup", is_short=True)
-            if rollup and main is not None:  # Shared pages are counted in full for `main`.
-                private = b"\nPrivate_Clean:", b"\nPrivate_Dirty:"
-                rss = 1024 * sum(number_after(rollup, key) for key in private)
-            elif rollup:
-                rss, swap = (1024 * number_after(rollup, key) for key in (b"\nPss:", b"\nSwapPss:"))
-            else:  # It is exiting and has no memory left, or it is setuid.
-                again = processes.find(process.pid)
-                rss = again.rss if again else 0
+            memory = 0, 0, 0
+        elif process is main:
+            memory = _whole_memory(process)
+        else:
+            memory = _share_of_memory(process, only_private=main is not None)
         io = processes.read(f"/proc/{process.pid}/io", is_short=True)
         read, written = number_after(io, b"\nread_bytes:"), number_after(io, b"\nwrite_bytes:")
-        members.append(Member(process, rss, swap, read, written))
+        members.append(Member(process, *memory, read, written))
     return members
+
+
+def _whole_memory(process: Process) -> tuple[Bytes, Bytes, Bytes]:
+    """Returns the memory, swap and mapped files, with every shared page counted in full."""
+    status = processes.read(f"/proc/{process.pid}/status")
+    memory = _size(status, b"RssAnon") + _size(status, b"RssShmem")
+    return memory, _size(status, b"VmSwap"), _size(status, b"RssFile")
+
+
+def _share_of_memory(process: Process, *, only_private: bool) -> tuple[Bytes, Bytes, Bytes]:
+    """With `only_private`, the shared pages have been counted in full for another process."""
+    if not (rollup := processes.read(f"/proc/{process.pid}/smaps_rollup", is_short=True)):
+        return _whole_memory(process)  # It is exiting and has no memory left, or it is setuid.
+    mapped_files = _size(rollup, b"Pss_File")
+    memory = _size(rollup, b"Pss") - mapped_files
+    if only_private:
+        memory = min(memory, _size(rollup, b"Private_Clean") + _size(rollup, b"Private_Dirty"))
+    return memory, _size(rollup, b"SwapPss"), mapped_files
+
+
+def _size(content: bytes, key: bytes) -> Bytes:
+    return 1024 * number_after(content, b"\n%s:" % key)
 
 
 def _dominant_process(tree: list[Process]) -> Process | None:

@@ -51,6 +51,7 @@ class Meter(Struct):
     rate_from: tuple[float, Seconds] | None = None  # a time, and the CPU time then
     crossed: set[str] = set()  # the limits that were acted on
     points: UsageCurve = []  # These have the total CPU time, and not a rate.
+    most_mapped_files: Bytes = 0  # of any one process
 
     def update(self, sample: Sample, last: dict[ProcessIdentity, Member]) -> None:
         usage, current, members = self.live.usage, self.live.current, sample.all_processes
@@ -74,6 +75,7 @@ class Meter(Struct):
         current.rss = sum(member.rss for member in alive)
         current.swap = sum(member.swap for member in alive)
         current.vmem = sum(member.process.vmem for member in alive)
+        self.most_mapped_files = max([self.most_mapped_files, *(m.mapped_files for m in alive)])
         usage.rss_seconds += current.rss * elapsed
         usage.max_rss = max(usage.max_rss, current.rss)
         usage.max_vmem = max(usage.max_vmem, current.vmem)
@@ -141,6 +143,11 @@ class Meter(Struct):
         usage.gpu_busy_seconds += busy * elapsed
         usage.gpu_watched_seconds += held * elapsed
 
+    def skip_gpus(self) -> None:
+        """Leaves out the time since the last charge, in which no GPU of the task was measured."""
+        self.gpus_charged_to = self.live.run_seconds
+        self.live.current.gpu_percent = self.live.current.gpu_memory = None
+
     def _outside_usage(self) -> Usage:
         """Returns the usage that never reaches the shepherd."""
         total = replace(self.unreaped, user_cpu=self.unreaped.user_cpu + self.reported_seconds)
@@ -166,15 +173,25 @@ class Meter(Struct):
         if report.exit_code is None:  # Its shepherd has died, so the samples are all that we have.
             return replace(report, usage=sampled)
 
-        # The kernel's peak is that of one process, and starts from the size of the shepherd.
-        if exact.max_rss <= _SHEPHERD_SIZE and sampled.max_rss:
-            exact = replace(exact, max_rss=0)
+        exact = replace(exact, max_rss=self._peak_between_samples(report))
         usage = replace(sampled, suspended_seconds=0.0, **dict.fromkeys(_COUNTERS, 0))
         usage.add(exact)
         usage.add(self._outside_usage())
         if self.has_ignored_sigchld:  # A child may have ended since the last sample.
             _raise_to(usage, sampled)
         return replace(report, usage=usage)
+
+    def _peak_between_samples(self, report: Ended) -> Bytes:
+        """The kernel's peak is that of one process, and starts from the size of the shepherd.
+
+        It includes the files that the process had mapped. A task that went over its memory limit
+        cannot have done so with those.
+        """
+        peak = report.usage.max_rss
+        if peak <= _SHEPHERD_SIZE and self.live.usage.max_rss:
+            return 0
+        is_over_limit = report.cause is not None and report.cause.code == "memory_limit"
+        return peak if is_over_limit else peak - self.most_mapped_files
 
 
 def counters(members: list[Member]) -> Usage:

@@ -1,5 +1,6 @@
 import os
 import signal
+import subprocess
 from glob import glob
 from pathlib import Path
 
@@ -30,6 +31,25 @@ def test_memory_that_is_mapped_but_not_touched_is_free(keeper):
     open_gate("a")
     report = keeper.report(attempt)
     assert (report.exit_code, report.cause) == (0, None)
+
+
+def test_the_page_cache_is_not_a_tasks_memory_even_where_it_is_mapped(keeper):
+    if "tmpfs" in subprocess.check_output(["stat", "-f", "-c%T", "."], text=True):
+        pytest.skip("the test's folder is not on a disk")
+    code = """
+        import mmap, os, time
+        os.system("head -c 100M /dev/zero >data")
+        area = mmap.mmap(os.open("data", os.O_RDONLY), 0, prot=mmap.PROT_READ)
+        sum(area[page] for page in range(0, len(area), 4096))
+        open("read", "w")
+        while not os.path.exists("a.open"): time.sleep(0.05)
+    """
+    attempt = keeper.start(python(code), resources=Resources(memory=48 * MIB))
+    until(Path("read").exists)
+    assert keeper.inspect(attempt).live.current.rss < 16 * MIB
+    open_gate("a")
+    report = keeper.report(attempt)
+    assert (report.exit_code, report.cause, report.usage.max_rss < 32 * MIB) == (0, None, True)
 
 
 def test_touching_it_is_killed_with_the_cause(keeper):
