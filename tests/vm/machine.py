@@ -56,6 +56,7 @@ class Machine:
         mounts = [self._fstab_line(number, path) for number, path in enumerate(self._shared)]
         self.write("/etc/fstab", "\n".join([*mounts, "/swap none swap", ""]))
         self.run(
+            "touch /etc/rota-test-vm;"
             "fallocate -l 1G /swap; chmod 600 /swap; mkswap -q /swap; swapon -a;"
             f"mkdir -p {shlex.join(map(str, self._shared))}; mount -a;"
             f"ln -s {shlex.quote(sys.prefix)} /opt/rota; ln -s /opt/rota/bin/rota /usr/local/bin"
@@ -120,17 +121,8 @@ class Qemu(Machine):
     """This has four cores, in two NUMA nodes."""
 
     def _command(self):
-        words = [
-            "qemu-system-x86_64",
-            "-accel",
-            "tcg",
-            "-cpu",
-            "Nehalem",
-            "-smp",
-            "4,sockets=2",
-            "-m",
-            "4G",
-        ]
+        words = ["qemu-system-x86_64", "-accel", "tcg", "-cpu", "Nehalem"]
+        words += ["-smp", "4,sockets=2", "-m", "4G"]
         for node, cores in enumerate(["0-1", "2-3"]):
             words += ["-object", f"memory-backend-ram,id=node{node},size=2G"]
             words += ["-numa", f"node,cpus={cores},memdev=node{node}"]

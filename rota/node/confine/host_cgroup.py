@@ -140,10 +140,13 @@ def _usable_controllers(top: str) -> tuple[list[str], list[str]]:
     """Returns the controllers, and what would make the others usable."""
     offered = read(f"{top}/cgroup.controllers").decode().split()
     usable, remedies = [name for name in _CONTROLLERS if name in offered], []
-    if missing := " ".join(name for name in _CONTROLLERS if name not in offered):
+    in_kernel = read(f"{cgroups.with_ancestors(top)[-1]}/cgroup.controllers").decode().split()
+    if absent := " and ".join(name for name in _CONTROLLERS if name not in in_kernel):
+        remedies.append(f"use a kernel or container that has the cgroup controller for {absent}")
+    if any(name in in_kernel and name not in offered for name in _CONTROLLERS):
         is_users = f"/user@{os.getuid()}.service/" in top
         unit = "user@.service" if is_users else os.path.basename(top)
-        remedies.append(f"have root give {unit} the setting Delegate={missing}")
+        remedies.append(f"have root give {unit} the setting Delegate={' '.join(_CONTROLLERS)}")
     # Linux before 6.2 would reset the affinity of every process when that controller is turned on.
     allowed = cgroups.parse_cpu_list(read(f"{top}/cpuset.cpus.effective"))
     if "cpuset" in usable and os.sched_getaffinity(0) != allowed:

@@ -42,6 +42,3 @@ def test_cores_are_shared_and_nodes_are_spanned_only_when_they_must_be(count, ta
 def test_the_kernels_lists_of_cores_are_read():
     assert parse_cpu_list(b"0-2,8,10-11\n") == {0, 1, 2, 8, 10, 11}
     assert parse_cpu_list(b"\n") == set()
-        {0, 1, 2, 8, 10, 11},
-        set(),
-    )
