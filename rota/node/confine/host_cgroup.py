@@ -80,9 +80,9 @@ class HostCgroup:
         for each in (top, folder):
             write(f"{each}/cgroup.subtree_control", " ".join(f"+{name}" for name in controllers))
         if "pids" in controllers:  # All tasks together must leave room for rota, and for a login.
-            room = _room_for_processes(top)
-            write(f"{folder}/pids.max", room * 3 // 4)
-            self.most_processes = room // 2
+            for_all_tasks, for_one_user = _room_for_processes(top)
+            write(f"{folder}/pids.max", for_all_tasks * 3 // 4)
+            self.most_processes = for_one_user // 2
 
         features, other_remedies = _other_features(folder)
         enforced = *(_CONTROLLERS[name] for name in controllers), *features
@@ -188,11 +188,11 @@ def _move_daemons(top: str) -> None:
                 write(f"{daemons}/cgroup.procs", int(pid))
 
 
-def _room_for_processes(top: str) -> int:
-    """Returns the tightest limit on the number of processes and threads."""
+def _room_for_processes(top: str) -> tuple[int, int]:
+    """Returns the tightest limit on processes and threads, for all tasks and for one user's."""
     files = ["/proc/sys/kernel/pid_max", "/proc/sys/kernel/threads-max"]
     files += (f"{folder}/pids.max" for folder in cgroups.with_ancestors(top))
-    limits = [int(text) for text in map(read, files) if text.strip().isdigit()]
-    if (per_user := resource.getrlimit(resource.RLIMIT_NPROC)[0]) > 0:
-        limits.append(per_user)
-    return min(limits)
+    total = min(int(text) for text in map(read, files) if text.strip().isdigit())
+    ulimit = resource.getrlimit(resource.RLIMIT_NPROC)[0]
+    for_one_user = total if ulimit == resource.RLIM_INFINITY else min(total, ulimit)
+    return for_one_user if os.getuid() else total, for_one_user

@@ -113,6 +113,7 @@ class TaskCgroupV2(TaskCgroup):
         self._wanted: tuple[int, CgroupLimits]  # the task's memory ceiling, and its other limits
         self._applied: tuple[int, CgroupLimits] | None = None  # None while there is no group
         self._is_first_step = True
+        self._killed_in_earlier_steps = 0
 
     def prepare(self, run: Run) -> None:
         self._wanted = run["memory_ceiling"], run["cgroup_limits"]
@@ -124,8 +125,10 @@ class TaskCgroupV2(TaskCgroup):
             self._create(ceiling, limits)
         elif ceiling and self._is_first_step:
             self._write("memory.max", ceiling + _left_on_tmpfs(self.group))
+        self._killed_in_earlier_steps = 0 if self._is_first_step else self._killed_for_memory
         self._is_first_step = False
         if not self._is_inside:
+            self.thaw()  # The last step may have been killed while it was frozen.
             self._write("memory.oom.group", 0)
             self._write("cgroup.procs", 0)
             self._is_inside = True
@@ -160,8 +163,8 @@ class TaskCgroupV2(TaskCgroup):
             self._write("memory.oom.group", 1)
         except OSError:
             return  # The shepherd then makes do with signals.
-        if self.was_killed_for_memory:  # While we were inside, the kernel killed just one process.
-            self.group.kill()
+        if self._killed_for_memory > self._killed_in_earlier_steps:
+            self.group.kill()  # While we were inside, the kernel killed just one process.
 
     def _move_out(self) -> None:
         write(f"{self._outside}/cgroup.procs", 0)
@@ -216,7 +219,11 @@ class TaskCgroupV2(TaskCgroup):
 
     @property
     def was_killed_for_memory(self) -> bool:
-        return bool(entry(f"{self._folder}/memory.events", b"oom_kill"))
+        return bool(self._killed_for_memory)
+
+    @property
+    def _killed_for_memory(self) -> int:
+        return entry(f"{self._folder}/memory.events", b"oom_kill")
 
     def _write(self, name: str, value: object) -> None:
         write(f"{self._folder}/{name}", value)

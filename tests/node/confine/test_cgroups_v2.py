@@ -9,7 +9,7 @@ import pytest
 
 from rota.model.jobs.job import Resources
 from rota.model.jobs.limits import Limits, memory_ceiling
-from rota.model.messages.host_orders import Suspend
+from rota.model.messages.host_orders import QueueScripts, Suspend
 from rota.model.messages.host_reports import StillOnHost
 from rota.node.confine.core_binding import read_numa_nodes
 from tests.support.keeper import python
@@ -18,6 +18,7 @@ from tests.support.waiting import gated, is_alive, lines, open_gate, pid_in, unt
 pytestmark = pytest.mark.slow
 MIB = 1 << 20
 SMALL = Resources(memory=64 * MIB)
+SLOW_EPILOG = QueueScripts(None, "sleep 0.5; touch epilog", 600.0)
 
 
 @pytest.fixture
@@ -47,14 +48,14 @@ def test_a_task_over_its_memory_does_not_swap_and_is_killed_whole_with_its_peak(
     assert psutil.swap_memory().free > 512 * MIB
     grow = 'held=$(head -c 20M /dev/zero | tr "\\0" x); sleep 600'
     line = f"sleep 600 & {gated('a')}; for each in 1 2 3 4 5 6; do ({grow}) & done; wait"
-    attempt = keeper.start(line, resources=SMALL)
+    attempt = keeper.start(line, resources=SMALL, scripts=SLOW_EPILOG)
     pid_in("a.started")
     keeper.kill()
     open_gate("a")
     until(lambda: not keeper.spool.is_busy)
     (report,) = keeper.ends(attempt)
     assert (report.cause.code, report.exit_code) == ("memory_limit", 137)
-    assert "it used 96M" in report.cause.message
+    assert ("it used 96M" in report.cause.message, Path("epilog").exists()) == (True, True)
     assert report.usage.max_rss == memory_ceiling(SMALL.memory)
     assert keeper.run("true", resources=SMALL).cause is None
 
@@ -111,6 +112,15 @@ def test_a_suspended_task_is_frozen_and_no_signal_wakes_it(keeper):
     assert lines(group / "memory.swap.max") == ["max"]
     keeper.send(Suspend(attempt, False))
     assert keeper.report(attempt).exit_code == 0
+
+
+def test_a_task_that_is_killed_while_frozen_gets_its_epilog(keeper):
+    attempt = keeper.start("echo $$ >pid; exec sleep 600", scripts=SLOW_EPILOG)
+    pid = pid_in("pid")
+    keeper.send(Suspend(attempt, True))
+    keeper.report(attempt, StillOnHost)
+    os.kill(pid, signal.SIGKILL)
+    assert (keeper.report(attempt).exit_code, Path("epilog").exists()) == (137, True)
 
 
 def test_a_frozen_task_is_killed_when_its_shepherd_dies(keeper):
