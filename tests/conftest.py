@@ -27,8 +27,11 @@ def _away_from_the_users_own_cluster(tmp_path_factory, worker_id):
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith(("ROTA_", "RAY_", "OMP_"))]:
             patch.delenv(name)
-        for name in ("PYTHONUNBUFFERED", "CUDA_VISIBLE_DEVICES"):  # which could hide a fault
-            patch.delenv(name, raising=False)
+        for name in ("PYTHONUNBUFFERED", "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"):
+            patch.delenv(name, raising=False)  # It could hide a fault.
+        if os.path.exists("/dev/nvidiactl"):  # A library that cannot load hides the real GPUs.
+            (hiding := tmp_path_factory.mktemp("no-gpus") / "libnvidia-ml.so.1").touch()
+            patch.setenv("LD_LIBRARY_PATH", str(hiding.parent), prepend=os.pathsep)
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         patch.setenv("XDG_CACHE_HOME", str(cache))
         patch.setenv("ROTA_SHARED_HOME", str(tmp_path_factory.mktemp("machine") / "rota"))

@@ -92,6 +92,12 @@ class Host:
     def gpus_out_of_service(self) -> list[str]:
         return [gpu.id for gpu in self.load.gpus if gpu.fault] if self.load else []
 
+    @property
+    def has_unlike_gpus(self) -> bool:
+        """Says whether it matters to a task which of the GPUs it is offered."""
+        has_unusable = self.gpus_used_outside() or self.gpus_out_of_service()
+        return bool(has_unusable) or len(set(self.info.gpus.values())) > 1
+
     def occupants(self) -> Iterator[tuple[Attempt, str, int]]:
         """Yields each attempt with its queue and its slots on this host."""
         for attempt in self.attempts.values():

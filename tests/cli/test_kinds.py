@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import shutil
 import signal
 import socketserver
 import subprocess
@@ -16,7 +15,7 @@ import yaml
 import rota
 from rota.node.capabilities import QEMU
 from tests.support.cluster import ROTA
-from tests.support.programs import EXAMPLES, needs
+from tests.support.programs import EXAMPLES, needs, podman_wrapper, shell_only_root
 from tests.support.terminal import Terminal
 from tests.support.waiting import is_alive, lines, pid_in, until
 
@@ -253,17 +252,8 @@ def test_a_hypervisor_that_another_daemon_started_is_charged_and_ended(cluster, 
 def test_a_script_runs_in_a_podman_container_with_the_examples_wrapper(
     cluster, configure, tmp_path
 ):
-    root = tmp_path / "root"
-    libraries = subprocess.check_output(["ldd", "/bin/sh"], text=True).split()
-    for path in ["/bin/sh", *(word for word in libraries if word.startswith("/"))]:
-        (root / path[1:]).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(path, root / path[1:])
-    wrapper = yaml.safe_load((EXAMPLES / "rota.yaml").read_text())["execution"]["container"]
-    own = "podman --runtime crun --root {scratch}/p --runroot {scratch}/r --storage-driver vfs"
-    wrapper = wrapper.replace("podman", own).replace("{image}", "--ulimit host --rootfs {image}")
-    # crun refuses a machine with both versions of cgroups, so one is hidden from it.
-    hiding = """unshare -m sh -c 'umount -q /sys/fs/cgroup/unified; exec "$@"' sh"""
-    configure(yaml.dump({"execution": {"container": f"{hiding} {wrapper}"}}))
+    root = shell_only_root(tmp_path / "root")
+    configure(yaml.dump({"execution": {"container": podman_wrapper()}}))
 
     Path("job.sh").write_text(
         "#!/bin/sh\n[ -e /usr ] || echo job $ROTA_JOB_ID inside > seen; exit 5"

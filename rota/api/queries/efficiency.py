@@ -4,25 +4,37 @@ import asyncio
 import math
 import time
 from collections import Counter, defaultdict
+from typing import NamedTuple
 
 from rota.api.queries.jobs import JobQueries, RunningTasks
+from rota.model.jobs.attempts import RunningAttempt
+from rota.model.jobs.ids import format_id
 from rota.model.jobs.states import State, overall_state
-from rota.model.views.accounting import Efficiency, GroupEfficiency, JobEfficiency
+from rota.model.units import Seconds
+from rota.model.views.accounting import Efficiency, GroupEfficiency, IdleGpuRow, JobEfficiency
 from rota.model.views.listings import Scope, Selection
 from rota.policies.runtime.efficiency import Thresholds, UsageTotals, fitting_request, flags
 from rota.protocol.replies import EfficiencyReport
 from rota.store.queries.efficiency import JobTally, tallies
 from rota.store.queries.job_list import FoundJob
 
+_SHORTEST_IDLE: Seconds = 60.0  # A GPU that has rested for less is only between two steps.
 
-def efficiency_report(jobs: list[JobTally], by: str, thresholds: Thresholds) -> EfficiencyReport:
+
+class JobUse(NamedTuple):
+    job: FoundJob
+    tally: UsageTotals
+    idle_gpus: list[IdleGpuRow]
+
+
+def efficiency_report(jobs: list[JobUse], by: str, thresholds: Thresholds) -> EfficiencyReport:
     total = next(iter(_group_rows(jobs, "cluster", thresholds)), None)
     if by == "job":
         return EfficiencyReport(job_rows(jobs, thresholds), total)
     return EfficiencyReport(_group_rows(jobs, by, thresholds), total)
 
 
-async def job_tallies(queries: JobQueries, selection: Selection, scope: Scope) -> list[JobTally]:
+async def job_tallies(queries: JobQueries, selection: Selection, scope: Scope) -> list[JobUse]:
     """Returns the selected jobs that ran within the scope, with the most wasteful first."""
     jobs = await queries.store.read(tallies, selection, scope)
     active = {
@@ -36,9 +48,10 @@ async def job_tallies(queries: JobQueries, selection: Selection, scope: Scope) -
     return await asyncio.to_thread(_with_samples, jobs, running, scope)
 
 
-def _with_samples(jobs: list[JobTally], running: RunningTasks, scope: Scope) -> list[JobTally]:
-    now, queues = time.time(), scope.queues
+def _with_samples(jobs: list[JobTally], running: RunningTasks, scope: Scope) -> list[JobUse]:
+    now, queues, uses = time.time(), scope.queues, []
     for job, tally in jobs:
+        uses.append(use := JobUse(job, tally, []))
         for task in running.within(job.target.job, job.spec.span(job.target)):
             if task.live is not None and (not queues or task.attempt.grants[0].queue in queues):
                 began = task.attempt.started_at or now
@@ -46,17 +59,34 @@ def _with_samples(jobs: list[JobTally], running: RunningTasks, scope: Scope) -> 
                 if overlap > 0:
                     held, live, part = task.attempt.total, task.live, overlap / (now - began)
                     tally.add(UsageTotals.of(held, live.run_seconds, live.usage, part))
-    ran = [each for each in jobs if each.tally.run_seconds > 0]
+                if now <= (scope.until or math.inf):
+                    use.idle_gpus.extend(idle_gpus(task))
+    ran = [each for each in uses if each.tally.run_seconds > 0]
     return sorted(ran, key=lambda each: -each.tally.waste)
 
 
-def job_rows(jobs: list[JobTally], thresholds: Thresholds) -> list[JobEfficiency]:
-    return [_job_row(job, tally, thresholds) for job, tally in jobs]
+def idle_gpus(task: RunningAttempt) -> list[IdleGpuRow]:
+    if (live := task.live) is None:
+        return []
+    name = format_id(task.attempt.job, task.task)
+    return [
+        IdleGpuRow(task=name, host=gpu.host, gpu=gpu.id, idle_seconds=idle, memory=gpu.memory)
+        for gpu in live.idle_gpus
+        if (idle := live.run_seconds - gpu.since) >= _SHORTEST_IDLE
+    ]
 
 
-def _job_row(job: FoundJob, tally: UsageTotals, thresholds: Thresholds) -> JobEfficiency:
+def job_rows(jobs: list[JobUse], thresholds: Thresholds) -> list[JobEfficiency]:
+    return [_job_row(use, thresholds) for use in jobs]
+
+
+def _job_row(use: JobUse, thresholds: Thresholds) -> JobEfficiency:
+    job, tally, idle = use
     asked, measures = job.spec.request.resources, _measures(tally, thresholds)
     was_cut_off = job.progress.cause is not None and job.progress.cause.code == "memory_limit"
+    suggestion = fitting_request(tally, asked, measures["flags"], was_cut_off=was_cut_off)
+    if idle and thresholds.below and "gpu_idle" not in measures["flags"]:
+        measures["flags"].append("gpu_idle")  # The average hides one GPU of many, or a late stall.
     return {
         "id": str(job.target),
         "name": job.spec.name,
@@ -67,13 +97,14 @@ def _job_row(job: FoundJob, tally: UsageTotals, thresholds: Thresholds) -> JobEf
         "memory": asked.memory or None,
         "gpus": asked.gpus,
         **measures,
-        "suggestion": fitting_request(tally, asked, measures["flags"], was_cut_off=was_cut_off),
+        "suggestion": suggestion,
+        "idle_gpus": idle,
     }
 
 
-def _group_rows(jobs: list[JobTally], by: str, thresholds: Thresholds) -> list[GroupEfficiency]:
+def _group_rows(jobs: list[JobUse], by: str, thresholds: Thresholds) -> list[GroupEfficiency]:
     totals, sizes = defaultdict[str | None, UsageTotals](UsageTotals), Counter[str | None]()
-    for job, tally in jobs:
+    for job, tally, _ in jobs:
         name = "cluster" if by == "cluster" else getattr(job.spec, by)
         totals[name].add(tally)
         sizes[name] += 1

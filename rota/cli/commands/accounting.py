@@ -8,7 +8,12 @@ from typing import Any
 from rota.cli.arguments import JOBS_USAGE, Parser, selectors
 from rota.cli.console import note, print_json, print_result, print_text
 from rota.cli.output import export
-from rota.cli.output.accounting import efficiency_summary, efficiency_table, usage_table
+from rota.cli.output.accounting import (
+    efficiency_summary,
+    efficiency_table,
+    idle_gpu_table,
+    usage_table,
+)
 from rota.cli.output.shares import share_table
 from rota.client.accounting_filters import read_past_time
 from rota.client.cluster import Cluster
@@ -70,6 +75,8 @@ def efficiency(parser: Parser) -> None:
     else:
         if shown := rows if shows_all else rows[:_MOST_ROWS]:
             print_text(efficiency_table(by, shown) + "\n")
+        if by == "job" and (idle := idle_gpu_table(rows)):
+            print_text(idle + "\n")
         is_filtered = any(select.values()) or bool(only)
         print_text(efficiency_summary(report["total"], is_cluster=not is_filtered))
         if len(shown) < len(rows):

@@ -50,6 +50,21 @@ def _measures(row: Fields) -> list[str]:
     return [format_duration(row["slot_seconds"]), *map(percent, ratios), flags]
 
 
+def idle_gpu_table(jobs: list[Fields]) -> str:
+    """Returns an empty string if no running job leaves a GPU idle."""
+    idle = [(job, gpu) for job in jobs for gpu in job["idle_gpus"]]
+    lines = [
+        (
+            *(gpu["host"], gpu["gpu"], gpu["task"], job["user"]),
+            format_duration(gpu["idle_seconds"]),
+            format_size(gpu["memory"]) if gpu["memory"] else "-",
+        )
+        for job, gpu in sorted(idle, key=lambda pair: -pair[1]["idle_seconds"])
+    ]
+    titles = ("HOST", ">IDLE GPU", ">HELD BY", "USER", ">IDLE FOR", ">MEMORY")
+    return table(titles, lines) if lines else ""
+
+
 def efficiency_summary(total: Fields, *, is_cluster: bool) -> str:
     slot_time = format_duration(total["slot_seconds"])
     parts = [f"{percent(total['efficiency'])} of {slot_time} of slot time"]

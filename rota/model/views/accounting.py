@@ -73,6 +73,16 @@ class Efficiency(TypedDict):
     flags: list[str]
 
 
+class IdleGpuRow(TypedDict):
+    """A GPU that a running task holds, and has not computed on for a while."""
+
+    task: str
+    host: str
+    gpu: str
+    idle_seconds: Seconds
+    memory: Bytes  # what the task has on it
+
+
 class JobEfficiency(Efficiency):
     id: str
     name: str
@@ -83,6 +93,7 @@ class JobEfficiency(Efficiency):
     memory: Bytes | None
     gpus: float
     suggestion: str | None  # the options that would have fitted the job
+    idle_gpus: list[IdleGpuRow]
 
 
 class GroupEfficiency(Efficiency):

@@ -49,6 +49,10 @@ class Reading(Struct, frozen=True):
     def has_no_driver(self) -> bool:
         return not (self.gpus or self.unreadable or self.failure)
 
+    @property
+    def is_amd(self) -> bool:
+        return any(gpu.vendor == "amd" for gpu in self.gpus)
+
     def named(self, name: str) -> list[Gpu]:
         """Looks up an entry of CUDA_VISIBLE_DEVICES: a card's number, or the start of a UUID."""
         name = name.strip().lower()

@@ -87,13 +87,13 @@ class GpuInventory:
         self._card_files = _nvidia_card_files()
 
         # A task keeps its GPU even if Ray has restarted meanwhile, and now has other ids.
-        held = self._held_ids()
-        uuids = {key: self._uuids[key] for key in held if key in self._uuids}
-        for key in [*held, *self._offered]:
-            found = (gpu.uuid for gpu in reading.named(key))
-            uuid = self._offered.get(key) or self._uuids.get(key) or next(found, None)
-            if key not in uuids and uuid is not None and uuid not in uuids.values():
-                uuids[key] = uuid
+        candidates = [(key, self._uuids.get(key)) for key in self._held_ids()]
+        candidates += [(key, uuid or self._uuids.get(key)) for key, uuid in self._offered.items()]
+        uuids: dict[str, str] = {}
+        for key, known in candidates:
+            uuid = known or next((gpu.uuid for gpu in reading.named(key)), None)
+            if uuid is not None and uuid not in uuids.values():
+                uuids.setdefault(key, uuid)
         if uuids != self._uuids:
             self._uuids = uuids
             with suppress(OSError):  # At worst, the next keeper goes by the driver's numbers.

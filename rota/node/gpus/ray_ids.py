@@ -15,27 +15,23 @@ def identify(reading: Reading, variables: Mapping[str, str], count: int) -> dict
     return {name: next(iter(_named(reading, variables, name)), None) for name in listed[:count]}
 
 
-def variables_for_own_ray(reading: Reading, variables: Mapping[str, str]) -> dict[str, str]:
-    """Returns what makes a Ray that rota starts, and its plain tasks, see the GPUs as rota does."""
+def ids_for_own_ray(reading: Reading, variables: Mapping[str, str]) -> list[str] | None:
+    """Returns the ids to give a Ray that rota starts, or None if it finds them by itself."""
     listed = _listed_ids(reading, variables)
-    if _is_amd(reading):
-        if listed is None:
-            exposed = _entries(variables, "ROCR_VISIBLE_DEVICES")
-            listed = [str(n) for n in range(len(reading.gpus if exposed is None else exposed))]
-        # Ray reads the first if AMD's Python package is installed, and otherwise the second.
-        return dict.fromkeys(("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"), ",".join(listed))
+    if reading.is_amd:  # Ray finds these only if AMD's Python package is installed.
+        exposed = _entries(variables, "ROCR_VISIBLE_DEVICES")
+        count = len(reading.gpus if exposed is None else exposed)
+        return [str(number) for number in range(count)] if listed is None else listed
 
-    result = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
     gpus = reading.gpus
     if listed is not None:
         gpus = [gpu for name in listed for gpu in reading.named(name)]
-    if any(gpu.is_mig_instance for gpu in gpus):  # Ray by itself would count their cards.
-        result["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.uuid for gpu in gpus)
-    return result
+    has_instances = any(gpu.is_mig_instance for gpu in gpus)  # Ray would count their cards.
+    return [gpu.uuid for gpu in gpus] if has_instances else None
 
 
 def _listed_ids(reading: Reading, variables: Mapping[str, str]) -> list[str] | None:
-    if _is_amd(reading) and "HIP_VISIBLE_DEVICES" in variables:
+    if reading.is_amd and "HIP_VISIBLE_DEVICES" in variables:
         return _entries(variables, "HIP_VISIBLE_DEVICES")
     return _entries(variables, "CUDA_VISIBLE_DEVICES")
 
@@ -43,14 +39,10 @@ def _listed_ids(reading: Reading, variables: Mapping[str, str]) -> list[str] | N
 def _named(reading: Reading, variables: Mapping[str, str], name: str) -> list[Gpu]:
     """HIP's numbers count only the cards that ROCR_VISIBLE_DEVICES exposes."""
     exposed = _entries(variables, "ROCR_VISIBLE_DEVICES")
-    if _is_amd(reading) and exposed is not None and name.isdecimal():
+    if reading.is_amd and exposed is not None and name.isdecimal():
         return reading.named(exposed[int(name)]) if int(name) < len(exposed) else []
     return reading.named(name)
 
 
 def _entries(variables: Mapping[str, str], name: str) -> list[str] | None:
     return [each for each in variables[name].split(",") if each] if name in variables else None
-
-
-def _is_amd(reading: Reading) -> bool:
-    return any(gpu.vendor == "amd" for gpu in reading.gpus)

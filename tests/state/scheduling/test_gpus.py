@@ -1,7 +1,9 @@
 import pytest
 
+from rota.model.cluster.ray_capacity import Lease
 from rota.model.cluster.usage import GpuLoad
 from rota.model.errors import Refused
+from rota.model.messages.events import LeaseChanged
 
 
 def devices(host):
@@ -36,3 +38,24 @@ def test_a_device_in_use_outside_rota_is_skipped_until_it_is_free(scenario):
     host.report_load()
     scenario.deliver()
     assert devices(host) == [("1",), ("0",)]
+
+
+def test_a_failed_gpu_is_skipped_and_its_host_stays_in(scenario):
+    host = scenario.add_host(cpus=9, gpus="01")
+    host.report_load([GpuLoad("0", "GPU-0", "", None, None, None, fault="it is lost")])
+    scenario.deliver()
+    scenario.submit(gpus=1, array="1-2"), scenario.submit()
+    assert devices(host) == [("1",), ()]
+    assert "1 GPU out of service" in scenario.reason(1).message
+    host.report_load()
+    scenario.deliver()
+    assert devices(host) == [("1",), (), ("0",)]
+
+
+def test_if_ray_has_leased_the_failed_gpu_rota_asks_for_the_others(scenario):
+    scenario.learn(LeaseChanged("node", Lease(1, frozenset("0"))))
+    host = scenario.add_host(cpus=4, gpus="01")
+    host.report_load([GpuLoad("0", "GPU-0", "", None, None, None, fault="it is lost")])
+    scenario.deliver()
+    scenario.submit(gpus=1)
+    assert scenario.state.demand({}, None, scenario.now).by_host["node"].gpus == 2

@@ -1,0 +1,23 @@
+import os
+
+from rota.node.gpus import limits
+from rota.node.gpus.devices import Gpu
+
+VIOLATION = {(7, "GPU-a", "gpu_not_granted"): "a cause"}
+
+
+def test_only_a_violation_that_every_reading_shows_stops_a_task():
+    periods = limits.GracePeriods()
+    readings = [(0, VIOLATION), (5, VIOLATION), (10, {}), (15, VIOLATION), (20, VIOLATION)]
+    assert [periods.expired(seen, at) for at, seen in readings] == [{}] * 5
+    assert periods.expired(VIOLATION, 25) == {7: "a cause"}
+
+
+def test_in_a_pid_namespace_a_process_must_have_the_gpu_open_to_be_blamed(monkeypatch):
+    monkeypatch.setattr(limits, "_FIRST_PID_NAMESPACE", "not this one")
+    identity = {"vendor": "nvidia", "number": 0, "uuid": "GPU-a", "type": ""}
+    gpu = Gpu(**identity, device_files=("/dev/nvidia40",), memory_by_pid={os.getpid(): 1})
+    assert list(limits.violations([gpu], [], 0, {os.getpid()})) == []
+    with open("nvidia40", "w"):
+        ((_, cause),) = limits.violations([gpu], [], 0, {os.getpid()})
+    assert cause.code == "gpu_not_granted"
