@@ -21,6 +21,7 @@ from ray._raylet import DASHBOARD_AGENT_LISTEN_PORT_NAME, persist_port  # type: 
 from rota.capacity.ray_nodes import JOINED_LABEL
 from rota.launch.host_address import LOOPBACK, free_ports
 from rota.launch.ray_environment import decoy_home
+from rota.launch.ray_gpus import prepare_gpus
 from rota.launch.start_options import StartOptions
 
 _ESSENTIAL_PROCESSES = ("gcs_server", "raylet")
@@ -57,7 +58,7 @@ class RayNode:
         parameters = RayParams(
             node_ip_address=plan.ip or LOOPBACK,
             num_cpus=plan.cpus,
-            num_gpus=plan.gpus,
+            num_gpus=prepare_gpus(plan.gpus),
             memory=plan.memory or get_system_memory(),
             temp_dir=str(folder),
             dashboard_agent_listen_port=agent_ports[0],

@@ -27,7 +27,8 @@ def plan_for(home: ClusterFolder, mode: str, **given: Any) -> StartOptions:
             del kept["ip"]
     if given.get("gpus") is ALL:
         kept.pop("visible_gpus", None)
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", os.environ.get("HIP_VISIBLE_DEVICES"))
+    if visible is not None:
         kept["visible_gpus"] = visible
 
     fields = {key: value for key, value in (kept | given).items() if value is not ALL}

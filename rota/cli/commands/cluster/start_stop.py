@@ -75,7 +75,8 @@ def _inherited_options(plan: dict[str, Any], arguments: argparse.Namespace) -> s
     for name in _SIZES:
         if name in plan and getattr(arguments, name) is None and not arguments.submit_only:
             words.append(f"--{name} {format_size(plan[name]) if name == 'memory' else plan[name]}")
-    if "visible_gpus" in plan and "CUDA_VISIBLE_DEVICES" not in os.environ:
+    is_set_anew = os.environ.keys() & {"CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"}
+    if "visible_gpus" in plan and not is_set_anew:
         words.append(f'CUDA_VISIBLE_DEVICES="{plan["visible_gpus"]}"')
     return " ".join(words)
 
