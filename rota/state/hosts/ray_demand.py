@@ -121,7 +121,7 @@ class _Trial:
             is_whole = bool(cpus and (host.cpus.bookings or host.host_class.hierarchy.below))
             if is_whole or info.name in near or host in self._reserved:
                 cpus, gpus = info.cpus, len(info.gpus)
-            elif gpus > len(in_use) and len(set(info.gpus.values())) > 1:
+            elif gpus > len(in_use) and host.has_unlike_gpus:
                 gpus = len(info.gpus)  # Ray cannot be asked for a particular GPU.
             by_host[info.name] = HostDemand(cpus, gpus, in_use)
         return by_host
