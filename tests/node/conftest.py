@@ -1,3 +1,5 @@
+from contextlib import closing
+
 import pytest
 
 from tests.support.keeper import KeeperRig
@@ -12,8 +14,9 @@ def plain_keeper(tmp_path, request):
 
 
 @pytest.fixture(params=["sampling", pytest.param("cgroups", marks=pytest.mark.slow)])
-def keeper(request, plain_keeper):
+def keeper(tmp_path, request):
     is_wanted = request.param == "cgroups"
-    if plain_keeper.arrange(cgroups=is_wanted).memory_enforcement == "sampling" and is_wanted:
-        pytest.skip("this user cannot have cgroups here")
-    return plain_keeper
+    with closing(KeeperRig(tmp_path / "cluster", cgroups=is_wanted)) as rig:
+        if is_wanted and rig.arrange().memory_enforcement == "sampling":
+            pytest.skip("this user cannot have cgroups here")
+        yield rig
