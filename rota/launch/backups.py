@@ -21,7 +21,7 @@ from rota.model.units import Moment
 from rota.protocol.cluster_folder import ClusterFolder, replace_durably, this_host
 from rota.store import schema, writer
 from rota.store.errors import Damaged, StoreError, translate_errors
-from rota.store.maintenance import integrity_check, mirror
+from rota.store.maintenance import compact_copy, integrity_check, mirror
 from rota.store.maintenance.after_restore import make_safe, used_ids
 from rota.store.reader import read_transaction
 
@@ -93,7 +93,7 @@ def _copy_stores(home: ClusterFolder, copy: ClusterFolder, path: str, accept_cha
 def _copy(database: sqlite3.Connection, source: str, target: str, path: str) -> None:
     try:
         with translate_errors(source, "read"):
-            database.execute("VACUUM INTO CAST(? AS TEXT)", (os.fsencode(target),))
+            compact_copy.write(database, target)
     except Damaged:
         raise
     except StoreError as error:
