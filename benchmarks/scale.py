@@ -25,6 +25,7 @@ from rota.model.settings.site import Settings
 from rota.model.users import Caller
 from rota.simulator.simulated_cluster import SimulatedCluster
 from rota.store import schema
+from rota.store.maintenance import compact_copy
 from rota.store.writer import Store
 
 HOSTS, PENDING, USERS = 10_000, 1_000_000, 1000
@@ -158,7 +159,7 @@ def _reload_time(rig: Rig) -> float:
     """For each unfinished job, in a new process, from a copy of the store."""
     copy = Path("copy.db").resolve()
     copy.unlink(missing_ok=True)
-    rig.store._database.execute("VACUUM INTO ?", (str(copy),))
+    compact_copy.write(rig.store._database, str(copy))
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(_reload, str(copy), rig.now).result()
 

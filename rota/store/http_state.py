@@ -89,7 +89,7 @@ class HttpState:
         """Returns the first submission with this id, or None if that already has its job."""
         self._write(
             "INSERT INTO submissions (id, user, body, token, sent_at) VALUES (?, ?, ?, ?, ?) "
-            "ON CONFLICT DO UPDATE SET sent_at = excluded.sent_at WHERE job IS NULL",
+            "ON CONFLICT (id, user) DO UPDATE SET sent_at = excluded.sent_at WHERE job IS NULL",
             *sending,
         )
         return next((each for each in self.pending_submissions() if each[:2] == sending[:2]), None)

@@ -106,7 +106,7 @@ def _write_other_tables(database: sqlite3.Connection, changes: Changes) -> None:
 
 def raise_counter(database: sqlite3.Connection, key: str, value: int) -> None:
     database.execute(
-        "INSERT INTO meta VALUES (?, ?, ?) ON CONFLICT DO UPDATE "
+        "INSERT INTO meta VALUES (?, ?, ?) ON CONFLICT (key) DO UPDATE "
         "SET value = excluded.value, checksum = excluded.checksum WHERE value < excluded.value",
         (key, value, checksum(key, value)),
     )

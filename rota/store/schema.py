@@ -11,7 +11,7 @@ from msgspec import msgpack
 from rota.model.settings.queues import DEFAULT_QUEUE
 from rota.model.units import plural
 from rota.protocol.cluster_folder import replace_durably
-from rota.store import checksums
+from rota.store import checksums, sqlite_version
 from rota.store.errors import Damaged, StoreError, translate_errors
 
 _APPLICATION_ID = 0x726F7461  # "rota"
@@ -155,6 +155,7 @@ MIGRATIONS = {
 
 def create(path: str) -> None:
     """Creates an empty store unless there is one. It appears whole or not at all."""
+    sqlite_version.require_supported()
     if os.path.lexists(path):
         return
     draft = f"{path}.new"
@@ -167,6 +168,7 @@ def create(path: str) -> None:
 
 def connect(path: str, *, writable: bool) -> sqlite3.Connection:
     """Opens an existing store. It never creates one, since a lost store must not look empty."""
+    sqlite_version.require_supported()
     try:
         size = os.path.getsize(path)
     except OSError as error:

@@ -14,6 +14,7 @@ from rota.model.errors import Invalid
 from rota.model.settings.site import Settings
 from rota.node.spool import Spool
 from rota.protocol.cluster_folder import ClusterFolder
+from rota.store.maintenance import compact_copy
 from tests.support.waiting import until
 
 DAY, YEAR = 86400.0, 365 * 86400.0
@@ -74,7 +75,7 @@ def test_a_running_cluster_prunes_its_history_once_that_is_set(scenario, tmp_pat
     scenario.submit(array="1-600")
     scenario.finish_all()
     os.mkdir(own_cluster.home.path, 0o700)
-    scenario.store._database.execute("VACUUM INTO ?", (own_cluster.home.store,))
+    compact_copy.write(scenario.store._database, own_cluster.home.store)
     own_cluster.rota("start")
     new = own_cluster.api.submit("true")
     new.wait()

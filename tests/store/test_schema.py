@@ -6,7 +6,7 @@ import pytest
 
 from rota.model.messages.events import Answer
 from rota.model.messages.store_changes import Changes
-from rota.store import schema
+from rota.store import schema, sqlite_version
 from rota.store.errors import StoreError
 from rota.store.writer import Store
 
@@ -15,6 +15,20 @@ def test_opening_never_creates_a_store():
     with pytest.raises(StoreError, match="cannot open"):
         Store("rota.db")
     assert not Path("rota.db").exists()
+
+
+def test_an_sqlite_that_is_too_old_is_named_before_any_store_is_made_or_opened(
+    scenario, monkeypatch
+):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 7, 17))
+    monkeypatch.setattr(sqlite3, "sqlite_version", "3.7.17")
+    sqlite_version.require_supported.cache_clear()
+    told = r"uses SQLite 3\.7\.17, which is too old; rota needs SQLite 3\.26"
+    with pytest.raises(StoreError, match=told):
+        schema.create("rota.db")
+    with pytest.raises(StoreError, match=told):
+        schema.connect(scenario.path, writable=False)
+    assert list(Path().iterdir()) == []
 
 
 def test_a_second_writer_is_kept_out(scenario):
@@ -78,5 +92,5 @@ def test_a_migration_that_fails_leaves_the_older_format_whole(scenario):
     with closing(sqlite3.connect(scenario.path, isolation_level=None)) as database:
         with pytest.raises(sqlite3.OperationalError, match="already exists"):
             schema.migrate(database, scenario.path, steps)
-        assert not database.execute("SELECT * FROM sqlite_schema WHERE name = 'first'").fetchall()
+        assert not database.execute("SELECT * FROM sqlite_master WHERE name = 'first'").fetchall()
     assert scenario.query("PRAGMA user_version") == [(max(schema.MIGRATIONS),)]
