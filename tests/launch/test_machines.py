@@ -19,6 +19,12 @@ def test_the_launchers_configs_pass_rays_own_validation(path):
     assert "start-worker" in config["worker_start_ray_commands"][0]
 
 
+def test_the_aws_example_leaves_no_choice_of_image_to_ray():
+    config = yaml.safe_load((PROJECT / "examples/deploy/aws.yaml").read_text())
+    images = {each["node_config"]["ImageId"] for each in config["available_node_types"].values()}
+    assert len(images) == 1
+
+
 def test_node_types_are_read_from_the_examples():
     types = read_config(str(PROJECT / "examples/deploy/aws.yaml")).types
     assert [(each.name, each.cpus, each.gpus, each.max_workers) for each in types] == [
