@@ -1,11 +1,13 @@
 """Ray's dashboard, the metrics, and the Prometheus and Grafana files that go with them."""
 
 import json
+import math
 import os
 import re
 import shutil
 import socket
 import subprocess
+import time
 import urllib.parse
 import urllib.request
 from contextlib import suppress
@@ -150,6 +152,18 @@ def test_the_dashboard_shows_what_runs_on_each_host_and_leads_to_the_page(cluste
     assert "align" not in shown()
 
 
+def plotted(address, query):
+    """Asks as Grafana does, and returns the lines that have a finite point. A bad query raises."""
+    now = time.time()
+    span = {"start": now - 60, "end": now, "step": 1}
+    asked = urllib.parse.urlencode({"query": query.replace("$__rate_interval", "1m"), **span})
+    with urllib.request.urlopen(f"http://{address}/api/v1/query_range?{asked}") as response:
+        answer = json.load(response)
+    assert "warnings" not in answer, query
+    lines = answer["data"]["result"]
+    return [line for line in lines if any(math.isfinite(float(y)) for _, y in line["values"])]
+
+
 @needs("prometheus")
 def test_prometheus_scrapes_them_and_every_query_of_the_dashboard_has_data(cluster):
     place = urllib.parse.urlsplit(cluster.api.status()["metrics_url"]).netloc
@@ -164,20 +178,24 @@ def test_prometheus_scrapes_them_and_every_query_of_the_dashboard_has_data(clust
         f"--web.listen-address={address}",
     ]
     panels = json.loads((MONITORING / "grafana.json").read_text())["panels"]
-    left = {target["expr"] for panel in panels for target in panel["targets"]}
-
-    def has_data(query):
-        asked = urllib.parse.urlencode({"query": query.replace("$__rate_interval", "2m")})
-        found = json.loads(get(f"http://{address}/api/v1/query?{asked}") or "{}").get("data")
-        return bool(found) and any(each["value"][1] != "NaN" for each in found["result"])
+    left = {each["expr"]: each["legendFormat"] for panel in panels for each in panel["targets"]}
+    assert len(left) >= len(panels) > 0
 
     def work_and_ask():
         cluster.api.submit("sleep 0.5").wait()
-        left.difference_update([query for query in left if has_data(query)])
+        for query, legend in list(left.items()):
+            if lines := plotted(address, query):
+                labels = set(re.findall(r"{{(\w+)}}", legend))
+                assert all(line["metric"].keys() == labels for line in lines), query
+                del left[query]
         return not left
 
     with subprocess.Popen(["prometheus", *words], stderr=subprocess.DEVNULL) as prometheus:
-        with suppress(AssertionError):
-            until(work_and_ask, timeout=120)
-        prometheus.kill()
-    assert left == set()
+        try:
+            until(lambda: get(f"http://{address}/-/ready"))
+            until(work_and_ask)
+        except AssertionError as error:
+            error.add_note(f"These queries are left: {list(left)}")
+            raise
+        finally:
+            prometheus.kill()
