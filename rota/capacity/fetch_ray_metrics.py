@@ -5,9 +5,9 @@ from contextlib import suppress
 
 import ray
 from aiohttp import ClientError, ClientSession, ClientTimeout
-from ray._private.authentication.http_token_authentication import get_auth_headers_if_auth_enabled
 from yarl import URL
 
+from rota.capacity.private_ray_api import token_headers
 from rota.capacity.ray_nodes import this_node
 
 _AGENT_TIMEOUT = ClientTimeout(5)  # Prometheus gives a scrape 10 seconds.
@@ -17,11 +17,13 @@ async def ray_metrics() -> bytes:
     nodes = await asyncio.to_thread(ray.nodes)
     (node,) = (each for each in nodes if each["NodeID"] == this_node())
     host, port = node["NodeManagerAddress"], node["MetricsExportPort"]
+    if port < 0:
+        return b"# This Ray collects no metrics.\n"
     url = URL.build(scheme="http", host=host, port=port, path="/metrics")
     with suppress(ClientError, TimeoutError):
         async with (
             ClientSession(raise_for_status=True, timeout=_AGENT_TIMEOUT) as session,
-            session.get(url, headers=get_auth_headers_if_auth_enabled({})) as response,
+            session.get(url, headers=token_headers()) as response,
         ):
             return await response.read()
     return f"# Ray's metrics agent does not answer at {url}.\n".encode()

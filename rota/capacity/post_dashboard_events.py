@@ -10,10 +10,8 @@ import os
 from typing import NamedTuple
 
 from aiohttp import ClientError, ClientSession, ClientTimeout
-from ray._private import ray_constants
-from ray._private.authentication.http_token_authentication import get_auth_headers_if_auth_enabled
-from ray.experimental.internal_kv import _internal_kv_get
 
+from rota.capacity import private_ray_api
 from rota.model.units import Moment
 
 _TIMEOUT = ClientTimeout(10)
@@ -29,15 +27,11 @@ class DashboardEvent(NamedTuple):
 
 async def post_events(events: list[DashboardEvent]) -> bool:
     """Returns whether the dashboard accepted the events. A Ray may have no dashboard."""
-    address = await asyncio.to_thread(
-        _internal_kv_get,
-        ray_constants.DASHBOARD_ADDRESS,
-        namespace=ray_constants.KV_NAMESPACE_DASHBOARD,
-    )
+    address = await asyncio.to_thread(private_ray_api.dashboard_address)
     if not address:
         return False
-    url = address.decode() if b"://" in address else f"http://{address.decode()}"
-    headers = get_auth_headers_if_auth_enabled({})
+    url = address if "://" in address else f"http://{address}"
+    headers = private_ray_api.token_headers()
     try:
         async with ClientSession(headers=headers, timeout=_TIMEOUT) as session:
             for start in range(0, len(events), _EVENTS_PER_REQUEST):

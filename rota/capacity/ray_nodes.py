@@ -6,9 +6,9 @@ from typing import Any
 
 import ray
 from msgspec import Struct, field
-from ray._private.state import available_resources_per_node, state
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from rota.capacity import private_ray_api
 from rota.model.cluster.ray_capacity import Capacity
 from rota.model.units import Bytes, Moment
 
@@ -66,14 +66,14 @@ def custom_resources(resources: dict[str, float]) -> dict[str, float]:
 
 def draining_nodes() -> dict[str, Moment | None]:
     """Returns the deadline of each node that Ray is draining, or None if it has none."""
-    return {node: at / 1000 or None for node, at in state.get_draining_nodes().items()}
+    return {node: at / 1000 or None for node, at in private_ray_api.drain_deadlines().items()}
 
 
 def free_in_ray() -> dict[str, Capacity]:
     """Returns what is free on each node. It lags behind by a tenth of a second or so."""
     return {
         node: Capacity(int(free.get("CPU", 0)), int(free.get("GPU", 0)))
-        for node, free in available_resources_per_node().items()  # type: ignore[no-untyped-call]
+        for node, free in private_ray_api.free_resources().items()
     }
 
 

@@ -1,12 +1,13 @@
 """Publishes the deployment in Ray's key-value store, and checks it before a machine joins."""
 
+import sys
+
+import ray
 from msgspec import DecodeError, json
-from ray._common.usage.usage_lib import get_cluster_metadata
-from ray._private.utils import compute_version_info
-from ray._raylet import GcsClient  # type: ignore[attr-defined]
 from ray.exceptions import AuthenticationError, RayError
 
 import rota
+from rota.capacity import private_ray_api
 from rota.launch.host_address import is_listening
 from rota.launch.start_options import StartOptions
 from rota.model.errors import Refused, Unreachable
@@ -23,16 +24,16 @@ class RayHead:
         if not is_listening(address):
             raise Unreachable(f"no Ray answers at {address}")
         try:
-            self._client = GcsClient(address=address)
-            metadata = get_cluster_metadata(self._client) or {}
+            self._client = private_ray_api.connect_to_head(address)
+            theirs = private_ray_api.versions_of_head(self._client)
         except AuthenticationError:
             raise Refused(f"the Ray at {address} does not take this machine's token") from None
         except RayError as error:
             reason = str(error).splitlines()[0]
             raise Unreachable(f"no Ray answers at {address}: {reason}") from None
 
-        theirs = metadata.get("ray_version"), metadata.get("python_version")
-        if theirs != (ours := compute_version_info()):  # type: ignore[no-untyped-call]
+        ours = ray.__version__, ".".join(map(str, sys.version_info[:3]))
+        if theirs != ours:
             raise Refused(
                 "the versions differ: this machine has Ray {} on Python {}, "
                 "and the head Ray {} on Python {}".format(*ours, *theirs)

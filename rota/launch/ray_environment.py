@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Mapping
 from pathlib import Path
 
+from rota.launch.job_ray.private_node import START_TIMEOUTS
 from rota.launch.start_options import StartOptions
 from rota.protocol.cluster_folder import NODE_HOME, ClusterFolder, open_private, replace_durably
 
@@ -13,13 +14,6 @@ _NOT_INHERITED = (
     "RAY_ADDRESS", "RAY_REDIS_ADDRESS", "RAY_AUTH_TOKEN", "RAY_TMPDIR", "RAY_JOB_ID", NODE_HOME,
 )  # fmt: skip
 
-# Ray gives each of its processes a minute or less to start, which a busy machine cannot meet.
-_START_TIMEOUTS = {
-    "RAY_DASHBOARD_STARTUP_TIMEOUT_S": "900",
-    "RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT": "900",
-    "RAY_agent_register_timeout_ms": "300000",
-    "RAY_worker_register_timeout_seconds": "300",
-}
 # Each of Ray's processes logs its statistics every minute, and would keep 3 GB of them.
 _LOG_ROTATION = {"RAY_ROTATION_MAX_BYTES": str(10 << 20), "RAY_ROTATION_BACKUP_COUNT": "1"}
 
@@ -44,7 +38,7 @@ def ray_environment(
         write_token(home, secrets.token_hex(32).encode())
 
     environment = {key: value for key, value in inherited.items() if key not in _NOT_INHERITED}
-    environment = _START_TIMEOUTS | _LOG_ROTATION | environment
+    environment = START_TIMEOUTS | _LOG_ROTATION | environment
     if plan.visible_gpus is not None:
         environment["CUDA_VISIBLE_DEVICES"] = plan.visible_gpus
     if plan.mode == "join":

@@ -6,20 +6,15 @@ that kills every Ray on the machine by name.
 
 import os
 import shutil
-import time
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import psutil
-from ray._common.utils import get_system_memory
-from ray._private.node import Node
-from ray._private.parameter import RayParams
-from ray._private.services import get_node
-from ray._raylet import DASHBOARD_AGENT_LISTEN_PORT_NAME, persist_port  # type: ignore[attr-defined]
 
+from rota.capacity import private_ray_api
 from rota.capacity.ray_nodes import JOINED_LABEL
 from rota.launch.host_address import LOOPBACK, free_ports
+from rota.launch.job_ray import private_node
 from rota.launch.ray_environment import decoy_home
 from rota.launch.start_options import StartOptions
 
@@ -27,26 +22,8 @@ _ESSENTIAL_PROCESSES = ("gcs_server", "raylet")
 _EARLIER_SESSIONS_KEPT = 2
 
 
-class _NodeWithoutStartTimeouts(Node):
-    """A Ray node that starts however slow the machine is.
-
-    A raylet aborts if its agent has not written its ports to files within 15 s. The one that cannot
-    be given as an option is therefore written here. Ray then gives the raylet a fixed 30 s to
-    register, so this first waits for as long as the raylet lives.
-    """
-
-    def start_ray_processes(self) -> None:
-        port = self._ray_params.dashboard_agent_listen_port
-        persist_port(self._session_dir, self.node_id, DASHBOARD_AGENT_LISTEN_PORT_NAME, port)
-        super().start_ray_processes()  # type: ignore[no-untyped-call]
-        while self.all_processes["raylet"][0].process.poll() is None:
-            with suppress(RuntimeError):  # The raylet has not registered yet.
-                get_node(self.gcs_address, self.node_id)  # type: ignore[no-untyped-call]
-                return
-            time.sleep(0.05)
-
-
 class RayNode:
+    @private_ray_api.needed_to("start a Ray node")
     def __init__(self, runtime: Path, plan: StartOptions) -> None:
         # Ray opens its own folder to everybody, so it goes inside a private one.
         (runtime / "ray").mkdir(0o700, exist_ok=True)
@@ -54,33 +31,33 @@ class RayNode:
         remove_old_sessions(folder)
         real_home, is_head = str(Path.home()), plan.mode != "join"
         dashboard_port, *agent_ports = free_ports(5)
-        parameters = RayParams(
+        parameters = private_node.parameters(
             node_ip_address=plan.ip or LOOPBACK,
             num_cpus=plan.cpus,
             num_gpus=plan.gpus,
-            memory=plan.memory or get_system_memory(),
+            memory=plan.memory or private_ray_api.system_memory(),
             temp_dir=str(folder),
             dashboard_agent_listen_port=agent_ports[0],
             metrics_agent_port=agent_ports[1],
             metrics_export_port=agent_ports[2],
             runtime_env_agent_port=agent_ports[3],
-            include_log_monitor=False,  # type: ignore[arg-type]
+            include_log_monitor=False,
             env_vars={"HOME": real_home},
             **(_head_parameters(plan, dashboard_port) if is_head else _member_parameters(plan)),
         )
+        if not plan.is_on_loopback:  # On this machine, rota serves Ray's metrics to anyone anyway.
+            private_node.close_unprotected_metrics_ports()
         os.environ.setdefault("PYTHONUSERBASE", os.path.join(real_home, ".local"))
         os.environ["HOME"] = decoy_home(str(runtime / "home"))
         try:
             # With a reaper, the kernel kills the daemons if this process dies.
-            self._node = _NodeWithoutStartTimeouts(
-                parameters, head=is_head, shutdown_at_exit=False, spawn_reaper=True
-            )
+            self._node = private_node.start(parameters, head=is_head, spawn_reaper=True)
         finally:
             os.environ["HOME"] = real_home
         if plan.autoscaling_config is not None:  # The autoscaler's keys are in the real HOME.
-            self._node.start_monitor()  # type: ignore[no-untyped-call]
+            self._node.start_monitor()
         self.address: str = self._node.gcs_address
-        self.folder: str = self._node.get_temp_dir_path()  # type: ignore[no-untyped-call]
+        self.folder: str = self._node.get_temp_dir_path()
 
     @property
     def is_alive(self) -> bool:

@@ -10,8 +10,6 @@ import time
 from contextlib import suppress
 
 import ray
-from ray._private.services import find_gcs_addresses, get_webui_url_from_internal_kv
-from ray._raylet import AuthenticationMode, get_authentication_mode  # type: ignore[attr-defined]
 from ray.job_config import JobConfig
 
 import rota
@@ -19,8 +17,9 @@ from rota.actors import node_check, registry
 from rota.actors.node_actors import create_node_actors
 from rota.actors.scheduler import Scheduler
 from rota.actors.share_tree import ShareTree
-from rota.capacity import autoscaler
+from rota.capacity import autoscaler, private_ray_api
 from rota.capacity.ray_nodes import live_nodes, own_node, this_node
+from rota.launch import token_check
 from rota.launch.host_address import is_listening, resolve_address
 from rota.launch.join_check import RayHead
 from rota.launch.ray_node import RayNode
@@ -73,10 +72,10 @@ def _run_on_existing_ray(home: ClusterFolder, plan: StartOptions, *, closed: boo
     if config is not None and not deployment.autoscaling.types:
         missing = "worker in available_node_types that gives its resources.CPU"
         raise Refused(f"{config} has no {missing}")
-    if deployment.runs_as_submitters and get_authentication_mode() != AuthenticationMode.TOKEN:
-        raise Refused("anybody can use this Ray, so --shared needs RAY_AUTH_MODE=token")
+    if deployment.runs_as_submitters:
+        token_check.require_token_authentication(address)
     try:
-        connect(address, plan.ip)
+        dashboard = connect(address, plan.ip)
     except (ConnectionError, RuntimeError) as error:
         reason = str(error).splitlines()[0]
         raise Unreachable(f"this machine is not in the Ray at {address}: {reason}") from None
@@ -88,7 +87,6 @@ def _run_on_existing_ray(home: ClusterFolder, plan: StartOptions, *, closed: boo
     has_scheduler = registry.SCHEDULER in registry.existing()
     if other and has_scheduler and (other.head, other.home) != (deployment.head, deployment.home):
         raise Refused(f"rota already runs on this Ray, in {other.home} on {other.head}")
-    dashboard = get_webui_url_from_internal_kv()  # type: ignore[no-untyped-call]
     url = f"http://{dashboard}" if dashboard else None
     _write_facts(home, {"node": this_node(), "address": address, "dashboard_url": url})
     _create_head_actors(deployment, head, closed=closed)
@@ -102,7 +100,7 @@ def _resolve_ray_address(address: str) -> str:
     if address != "auto":
         return resolve_address(address)
     known = set()
-    for each in find_gcs_addresses():  # type: ignore[no-untyped-call]
+    for each in private_ray_api.local_head_addresses():
         with suppress(Refused):
             known.add(resolve_address(each))
     if len(live := sorted(filter(is_listening, known))) > 1:
@@ -125,8 +123,9 @@ def _deployment_for(home: ClusterFolder, plan: StartOptions, autoscaling: str | 
     )
 
 
-def connect(address: str, ip: str | None, folder: str | None = None) -> None:
-    ray.init(
+def connect(address: str, ip: str | None, folder: str | None = None) -> str | None:
+    """Returns the host and port of Ray's dashboard, if it has one."""
+    context = ray.init(
         address,
         namespace=registry.NAMESPACE,
         job_config=JobConfig(metadata={"job_name": _NAME_ON_DASHBOARD}),
@@ -135,6 +134,7 @@ def connect(address: str, ip: str | None, folder: str | None = None) -> None:
         _node_ip_address=ip,
         _temp_dir=folder,
     )
+    return context.dashboard_url
 
 
 def _create_head_actors(deployment: Deployment, head: RayHead, *, closed: bool) -> None:

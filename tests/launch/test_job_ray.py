@@ -1,6 +1,7 @@
 """Unedited Ray programs inside a `--ray` job, and the files that they write."""
 
 import json
+import os
 import subprocess
 import sys
 import sysconfig
@@ -13,6 +14,13 @@ import pytest
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.slow
+
+# Ray by itself gives up on its agent after 15 s.
+SLOW_AGENT = """
+import sys, time
+if any(word.endswith("dashboard/agent.py") for word in sys.orig_argv[:4]):
+    time.sleep(17)
+"""
 
 
 def submit(cluster, code, python=sys.executable, **options):
@@ -181,6 +189,25 @@ def test_files_that_the_jobs_folder_cannot_take_are_kept_where_its_record_says(c
 def test_a_staged_job_brings_back_the_files_that_it_names(cluster, app):
     job = submit(cluster, "open('model', 'w').write('made')", runtime_env=app, stage_out="model")
     assert (job.wait().state, Path("model").read_text()) == ("succeeded", "made")
+
+
+def test_a_slow_ray_is_waited_for_and_shows_its_metrics_to_nobody_without_its_token(cluster):
+    Path("slow").mkdir()
+    Path("slow/sitecustomize.py").write_text(SLOW_AGENT)
+    code = """
+        import socket, time, urllib.request
+        ray.init()
+        (node,) = ray.nodes()
+        # The agent opens this port after the one for metrics.
+        while socket.socket().connect_ex(("127.0.0.1", node["MetricsAgentPort"])):
+            time.sleep(0.2)
+        try:
+            urllib.request.urlopen("http://127.0.0.1:{MetricsExportPort}/metrics".format(**node))
+        except OSError:
+            print(json.dumps(["refused"]))
+    """
+    job = submit(cluster, code, env={"PYTHONPATH": os.path.abspath("slow")})
+    assert printed(job) == [["refused"]]
 
 
 def test_tar_files_are_a_working_folder_and_modules(cluster, app):

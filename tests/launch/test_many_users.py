@@ -1,6 +1,9 @@
+import re
 from contextlib import closing
 
 import pytest
+import ray
+from packaging.version import Version
 
 from tests.support.machines import Network
 from tests.support.programs import needs
@@ -61,10 +64,17 @@ def test_only_a_token_shows_names_and_only_the_owners_shows_values(machines):
     for line, user, sign in (
         (f"curl -s {metrics}", "bob", "ray_rota_cpus"),
         (f"curl -s -H 'Authorization: Bearer wrong' {metrics}", "bob", "ray_rota_cpus"),
-        (f"{as_ray} http://{port}/metrics", "root", "python_info"),  # a site may open this port
     ):
         text = head.run(line, user)
         assert (sign in text, "alice" in text, "secretproject" in text) == (True, False, False)
+    text = head.run(f"{as_ray} http://{port}/metrics || true")  # A site may open this port.
+    assert ("python_info" in text) == (Version(ray.__version__) >= Version("2.61"))
+    assert ("alice" in text, "secretproject" in text) == (False, False)
+
+    ports = set(re.findall(r":(\d+) ", head.run("ss -Hltn")))
+    assert len(ports) > 5
+    urls = " ".join(f"http://{head.ip}:{each}/metrics" for each in ports)
+    assert head.run(f"curl -s -m 2 {urls} | grep -ac '^# HELP' || true", "bob") == "0"
 
     for path in (f"/jobs/{job}", f"/jobs/{job}.1"):
         seen = [head.run(f"{with_token} {status['web_url']}{path}", u) for u in ("alice", "bob")]

@@ -18,11 +18,17 @@ import time
 from pathlib import Path
 from typing import Any
 
-from . import command, infeasible
+from . import command, infeasible, private_node
 
 _POLL_INTERVAL = 0.5
 _MAX_FOLDER_LENGTH = 38  # Ray adds nearly 70 bytes to the paths of its sockets
 _OBJECT_STORE_FRACTION, _MIN_OBJECT_STORE = 0.3, 80 << 20
+_AGENT_PORTS = (
+    "dashboard_agent_listen_port",
+    "metrics_agent_port",
+    "metrics_export_port",
+    "runtime_env_agent_port",
+)
 
 
 def main() -> None:
@@ -30,8 +36,11 @@ def main() -> None:
     reports = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
     _set_ray_variables(share)
-    command_variables, is_second = dict(os.environ), share.get("is_second", False)
+    is_second = share.get("is_second", False)
     try:
+        private_node.require_token_support()
+        private_node.close_unprotected_metrics_ports()
+        command_variables = dict(os.environ)
         node = _start_node(share, address, pickle.load(sys.stdin.buffer) if is_second else {})
         if address is None:
             print(json.dumps({"address": node.gcs_address}), file=reports)
@@ -80,6 +89,7 @@ def _set_ray_variables(share: dict[str, Any]) -> None:
     os.environ["RAY_AUTH_MODE"] = "token"
     os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = str(int(not share["head"].startswith("127.")))
     for name, value in {
+        **private_node.START_TIMEOUTS,
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
         "RAY_memory_monitor_refresh_ms": "0",  # It would kill workers for what other jobs use.
@@ -90,15 +100,13 @@ def _set_ray_variables(share: dict[str, Any]) -> None:
 
 
 def _start_node(share: dict[str, Any], address: str | None, arguments: dict[str, Any]) -> Any:
-    from ray._private.node import Node
-    from ray._private.parameter import RayParams
-
     folder = os.path.join(share["scratch"], "ray")
     os.mkdir(folder)
     if len(os.fsencode(folder)) > _MAX_FOLDER_LENGTH or not folder.isascii():
         folder = f"/proc/{os.getpid()}/fd/{os.open(folder, os.O_RDONLY)}"
 
-    given: dict[str, Any] = {"include_log_monitor": True, "dashboard_agent_listen_port": 0}
+    given: dict[str, Any] = {"include_log_monitor": True}
+    given |= {name: _reserve_port() for name in _AGENT_PORTS}
     given |= {"num_cpus": share["cpus"], "num_gpus": share["gpus"]}
     if memory := share["memory"]:
         default = max(int(memory * _OBJECT_STORE_FRACTION), _MIN_OBJECT_STORE)
@@ -116,11 +124,24 @@ def _start_node(share: dict[str, Any], address: str | None, arguments: dict[str,
     Path(folder, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
     os.environ.setdefault("PYTHONUSERBASE", os.path.join(home, ".local"))
     os.environ["HOME"] = folder
-    parameters = RayParams(temp_dir=folder, env_vars={"HOME": home}, **given)
+    parameters = private_node.parameters(temp_dir=folder, env_vars={"HOME": home}, **given)
     try:
-        return Node(parameters, head=address is None, shutdown_at_exit=False, spawn_reaper=False)
+        return private_node.start(parameters, head=address is None, spawn_reaper=False)
     finally:
         os.environ["HOME"] = home
+
+
+def _reserve_port() -> int:
+    """Returns a port that Linux gives to no other job for as long as this process lives.
+
+    A server can still listen on it, since both sockets have SO_REUSEADDR and this one only binds.
+    """
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("", 0))
+    port: int = holder.getsockname()[1]
+    holder.detach()
+    return port
 
 
 def _own_address(head: str) -> str:

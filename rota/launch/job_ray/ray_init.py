@@ -58,7 +58,8 @@ def adapt(ray: Any) -> None:
                 address = second.start(node) if node else share["address"]
         return original(address, **arguments)
 
-    ray.init = ray._private.worker.init = init
+    # Ray's own libraries call it through the private module that defines it.
+    ray.init = sys.modules[original.__module__].init = init  # type: ignore[attr-defined]
 
 
 def _pop_node_arguments(arguments: dict[str, Any], share: dict[str, Any]) -> dict[str, Any]:
