@@ -10,8 +10,6 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from rota.model.errors import Refused
-from rota.node import capabilities
 from rota.node.keeper import framing
 from rota.node.python_commands import python_command
 from rota.node.spool import Spool
@@ -31,8 +29,6 @@ class StagingWorkers:
         self._semaphores = defaultdict[str, Semaphore](lambda: Semaphore(_MOST_FOR_A_USER))
 
     def public_key(self, user: str) -> bytes:
-        if not capabilities.has_encryption():
-            raise Refused(f"--encrypt needs `pip install rota[transfer]` on {self._spool.host}")
         return encryption.public_key(self._private_key(user))
 
     def _private_key(self, user: str) -> bytes:

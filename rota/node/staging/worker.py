@@ -21,8 +21,8 @@ from rota.node.staging.protocol import AllowedPaths, Reply
 def main() -> None:
     """A request is two frames, the allowed paths and a staging message. A reply is one frame."""
     if identity := json.loads(sys.argv[1]):
-        with suppress(ImportError):  # Import it as root, since the user may be unable to read it.
-            importlib.import_module("cryptography.hazmat.primitives.hpke")
+        # Import it as root, since the user may be unable to read it.
+        importlib.import_module("cryptography.hazmat.primitives.hpke")
         uid, gid, groups = identity
         os.setgroups(groups)
         os.setresgid(gid, gid, gid)
