@@ -18,7 +18,7 @@ def watch(node: Any) -> None:
 
     gcs = node.get_gcs_client()
     if not hasattr(gcs, "report_autoscaling_state"):
-        return  # The job's version of Ray is too old for this.
+        return  # It is private, and the job's version of Ray lacks it.
     for version in count(1):
         time.sleep(_POLL_INTERVAL)
         with suppress(RayError):  # Ray is busy, or is shutting down.
