@@ -12,6 +12,8 @@ import zipfile
 from pathlib import Path
 
 import pytest
+import ray
+from packaging.version import Version
 from ray.exceptions import AuthenticationError
 from ray.job_submission import JobSubmissionClient
 
@@ -236,6 +238,7 @@ def test_a_function_can_use_ray_and_a_job_fails_with_its_ray(cluster):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(Version(ray.__version__) < Version("2.60"), reason="its client refuses them")
 def test_a_tar_file_is_a_working_folder_and_what_is_written_there_is_kept(cluster):
     files = {"run.sh": "#!/bin/sh\ncat venv/data > result\n", "venv/data": "words"}
     Path("app.tar.gz").write_bytes(tarred(files))
