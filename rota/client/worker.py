@@ -4,6 +4,7 @@ The calls run in a child process. This process fetches them, and sends back thei
 they have printed. It outlives a call that kills the child, and so can report which call that was.
 """
 
+import ctypes
 import fcntl
 import os
 import pickle
@@ -25,6 +26,7 @@ _LONGEST_BATCH = 0.25
 _LARGEST_BATCH = 16 << 20
 _SEND_OUTPUT_EVERY = 0.2
 _PIPE_SIZE = 1 << 20
+_MFD_CLOEXEC = 1
 
 
 class Child:
@@ -32,7 +34,7 @@ class Child:
 
     def __init__(self, streams: list[int]) -> None:
         """`streams` are the descriptors whose output goes to the client."""
-        self._outcomes = os.memfd_create("outcomes")
+        self._outcomes = _create_memory_file()
         fcntl.fcntl(self._outcomes, fcntl.F_SETFL, os.O_APPEND)
         self._pipe, theirs = Pipe()
         pipes = {stream: os.pipe() for stream in streams}
@@ -99,6 +101,14 @@ class Child:
                     printed[stream] = printed.get(stream, b"") + content
                 else:
                     del self._readers[stream]
+
+
+def _create_memory_file() -> int:
+    """Calls the C library, because conda's Pythons are built without `os.memfd_create`."""
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"outcomes", _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), "cannot create a file in memory")
+    return descriptor
 
 
 class _ChildIsDone(Exception):
