@@ -6,6 +6,7 @@ import subprocess
 import sys
 import urllib.error
 import urllib.request
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -42,7 +43,10 @@ def test_status_lists_every_role(cluster):
 
 
 def test_ray_listens_on_loopback_only(cluster):
-    sockets = [each for process in processes_of(cluster) for each in process.net_connections()]
+    sockets = []
+    for process in processes_of(cluster):
+        with suppress(psutil.NoSuchProcess):  # Ray has some processes that end by themselves.
+            sockets += process.net_connections()
     addresses = {
         each.laddr.ip.removeprefix("::ffff:") for each in sockets if each.status == "LISTEN"
     }
