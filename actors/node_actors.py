@@ -6,14 +6,12 @@ import time
 from contextlib import suppress
 from itertools import count
 
-from ray.util import remove_placement_group
-
 from rota.actors import node_check, registry
 from rota.actors.gateway import Gateway
 from rota.actors.host import Host
 from rota.actors.host_connection import HostConnection
 from rota.actors.registry import Handle, NoAnswer
-from rota.capacity import placement_groups
+from rota.capacity import claims
 from rota.capacity.node_table import Member, NodeTable
 from rota.capacity.ray_nodes import Node, draining_nodes, live_nodes, this_node
 from rota.engine.background_tasks import in_background
@@ -45,7 +43,7 @@ class NodeActors:
         self.problems: dict[str, str] = {}  # why a node is left out, by node id
         self._connection_tasks: dict[str, asyncio.Task[None]] = {}
         self._checks: dict[str, tuple[float, asyncio.Task[str | None]]] = {}  # by node id
-        self._earlier_claims: dict[str, list[placement_groups.Granted]] = {}  # by node id
+        self._earlier_claims: dict[str, list[claims.Granted]] = {}  # by node id
         self._actors_checked_at = time.monotonic()
 
     async def follow_nodes(self) -> None:
@@ -66,15 +64,14 @@ class NodeActors:
         """Lets nodes keep the names and the claims that an earlier scheduler gave them."""
         earlier = await asyncio.to_thread(registry.existing_hosts)
         earlier[this_node()[:8]] = self._deployment.head
-        self._earlier_claims = await asyncio.to_thread(placement_groups.existing)
+        self._earlier_claims = await asyncio.to_thread(claims.existing)
         for node in await asyncio.to_thread(live_nodes):
             if (name := earlier.pop(node.id[:8], None)) is not None:
                 await self._add(node, name)
         for node_id, name in earlier.items():
             await self._remove_actors(node_id, name)
-        while self._earlier_claims:
-            for _, group in self._earlier_claims.popitem()[1]:
-                await asyncio.to_thread(remove_placement_group, group)
+        unowned, self._earlier_claims = self._earlier_claims, {}
+        await asyncio.to_thread(claims.remove_all, unowned)
 
     async def _poll_nodes(self) -> None:
         live, draining = await asyncio.to_thread(lambda: (live_nodes(), draining_nodes()))
@@ -159,8 +156,8 @@ class NodeActors:
     async def _add(self, node: Node, name: str) -> None:
         connection = HostConnection(name, await self._create_actors(node, name), self._engine)
         self.connections[name] = connection
-        claims = self._earlier_claims.pop(node.id, [])
-        self._table.add(name, node, claims, is_connected=lambda: connection.session is not None)
+        earlier = self._earlier_claims.pop(node.id, [])
+        self._table.add(name, node, earlier, is_connected=lambda: connection.session is not None)
         if node.cpus:  # A node with no CPUs only submits jobs.
             self._connection_tasks[name] = in_background(connection.run())
 

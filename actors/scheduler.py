@@ -16,7 +16,7 @@ from rota.actors.calls import returns_errors
 from rota.actors.node_actors import NodeActors
 from rota.actors.registry import NoAnswer
 from rota.api.actor_interfaces import SchedulerInterface
-from rota.capacity import autoscaler, placement_groups
+from rota.capacity import autoscaler, claims
 from rota.capacity.lease_controller import LeaseController
 from rota.capacity.node_table import NodeTable
 from rota.engine import history_retention, mail_sender
@@ -39,6 +39,7 @@ from rota.protocol.cluster_folder import ClusterFolder
 from rota.protocol.deployment import Deployment
 from rota.protocol.replies import EventPage
 from rota.state.explain import listings, site_info
+from rota.state.hosts import ray_guarantee
 from rota.state.tables import Tables
 from rota.store.errors import Damaged, FaultFile, StoreError
 from rota.store.event_log import GAP
@@ -93,19 +94,21 @@ class Scheduler(SchedulerInterface):
                 fault_file.write(error)
                 time.sleep(_PAUSE_IF_DAMAGED if isinstance(error, Damaged) else _PAUSE)
                 if not deployment.owns_ray and not self._home.is_running:
-                    self._leave_without_store()
+                    self._leave_ray(store=None)
             else:
                 fault_file.clear()
                 return engine
 
-    def _leave_without_store(self) -> None:
+    def _leave_ray(self, store: Store | None) -> None:
         """Gives back what rota holds of somebody else's Ray, going by Ray's own lists."""
         log.info("the cluster has been stopped, so its actors leave Ray")
         for name in registry.existing() - {registry.SCHEDULER}:
             registry.remove(name)
-        placement_groups.remove_all()
+        claims.remove_all(claims.existing())
         if self._deployment.autoscaling.types:
             autoscaler.request_nodes([], [])
+        if store is not None:
+            store.close()
         Path(self._home.ray_info_file).unlink(missing_ok=True)
         registry.remove(registry.SCHEDULER)
 
@@ -234,6 +237,7 @@ class Scheduler(SchedulerInterface):
             submit_only=[name for name, each in self._nodes.members.items() if not each.node.cpus],
             can_grow=bool(state.tables.launchable),
             refusal=self._engine.refusal,
+            guarantee=ray_guarantee.summary(state.tables) if self._leases.shares_ray else None,
         )
 
     def _problems(self) -> list[str]:
@@ -243,14 +247,9 @@ class Scheduler(SchedulerInterface):
         """Once the cluster is stopped on somebody else's Ray, gives back all that rota holds."""
         leasing = in_background(self._leases.run())
         await self._node_actors.follow_nodes()
-        log.info("the cluster has been stopped, so its actors leave Ray")
         leasing.cancel()
         await self._node_actors.remove_all()
-        await self._leases.end()
-        await asyncio.to_thread(registry.remove, registry.SHARE_TREE)
-        self._engine.store.close()
-        Path(self._home.ray_info_file).unlink(missing_ok=True)
-        await asyncio.to_thread(registry.remove, registry.SCHEDULER)
+        self._leave_ray(self._engine.store)
 
     async def _follow_usage(self) -> None:
         """Decay alone does not change the order of jobs, so an idle cluster does not ask."""

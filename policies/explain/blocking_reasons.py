@@ -210,7 +210,7 @@ class _Search:
         free = max(available if label.code == "gpus" else on_hand, 0)
         message = f"needs {asked}; {shortage(label, free, pool.capacity)}"
         if host is not None and (lacking := unleased(label, host, needed - free)):
-            yielded = f"it waits for Ray to free {lacking}, which rota has asked for"
+            yielded = f"it waits for Ray to free {lacking}"
             return Obstacle(Stage.BUSY, Cause("ray", yielded), 1.0, "ray")
         if label.code == "exclusive":
             alone = "another job has the host to itself"

@@ -9,6 +9,7 @@ from functools import partial
 from rota.capacity.node_table import Member, NodeTable
 from rota.capacity.ray_nodes import free_in_ray
 from rota.capacity.scale_up import ScaleUp
+from rota.capacity.stalled_leases import StalledLeases
 from rota.engine.commit_loop import Engine
 from rota.model.cluster.ray_capacity import Capacity, HostDemand
 from rota.model.messages.events import Submit
@@ -24,6 +25,7 @@ class LeaseController:
     def __init__(self, deployment: Deployment, table: NodeTable, engine: Engine) -> None:
         self._deployment, self._table, self._engine = deployment, table, engine
         self._scale_up = ScaleUp(deployment.autoscaling, table, engine)
+        self._stalls = StalledLeases()
         self._immediate: Submit | None = None  # the job that `lease_for` is waiting with
         self._immediate_lock = asyncio.Lock()
         self._is_served = asyncio.Event()
@@ -37,8 +39,7 @@ class LeaseController:
             for member in members:
                 if self._leases_whole_node(member) and not member.is_leaving:
                     member.lease.claim_whole_node()
-            on_demand = not all(map(self._leases_whole_node, members))
-            if on_demand or self._deployment.autoscaling.types:
+            if self.shares_ray or self._deployment.autoscaling.types:
                 self._engine.after_commit.add(wake_up)
                 took = await self._follow_queue()
                 await asyncio.sleep(max(_PAUSE_FACTOR * took, _MIN_PAUSE))
@@ -58,8 +59,11 @@ class LeaseController:
                     await self._is_served.wait()
             self._immediate = None
 
-    async def end(self) -> None:
-        await self._scale_up.request([])
+    @property
+    def shares_ray(self) -> bool:
+        """Says whether some node is leased on demand, and so is open to Ray's own work."""
+        members = self._table.members.values()
+        return any(each.node.cpus and not self._leases_whole_node(each) for each in members)
 
     def _leases_whole_node(self, member: Member) -> bool:
         leases = self._engine.state.settings.ray.leases
@@ -71,21 +75,24 @@ class LeaseController:
         """Adjusts the leases once, and returns for how long that blocked the scheduler."""
         state, members = self._engine.state, self._table.members
         has_work = self._immediate is not None or len(state.tables.jobs.backlog) > 0
-        free = await asyncio.to_thread(free_in_ray) if has_work else {}
+        may_claim = has_work or not state.settings.ray.lend_idle
+        free = await asyncio.to_thread(free_in_ray) if may_claim else {}
 
         began = time.monotonic()
         self._scale_up.update_launchable_hosts()
-        available = {
-            name: member.lease.available(free.get(member.node.id, Capacity()))
-            for name, member in members.items()
-        }
-        demand = self._engine.ask(partial(state.demand, available), self._immediate)
+        supply = {}
+        for name, member in members.items():
+            available = member.lease.available(free.get(member.node.id, Capacity()))
+            supply[name] = self._stalls.supply(name, member.lease.whole, available, began)
+        demand = self._engine.ask(partial(state.demand, supply), self._immediate)
+        self._stalls.update(demand, {name: m.lease.granted for name, m in members.items()}, began)
         is_served = self._immediate is not None
         for name, member in members.items():
             want = demand.by_host.get(name, HostDemand())
             if member.node.cpus and not self._leases_whole_node(member):
                 spare = free.get(member.node.id, Capacity(want.cpus, want.gpus))
-                member.lease.adjust(want, spare, state.settings.ray.idle_timeout)
+                entitled = demand.entitled.get(name, Capacity())
+                member.lease.adjust(want, entitled, spare, state.settings.ray.idle_timeout)
             if want or not member.is_connected():
                 member.busy_at = began
             is_served &= member.lease.covers(want)

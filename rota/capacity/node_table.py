@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from rota.capacity import autoscaler
+from rota.capacity.claims import Granted
 from rota.capacity.node_lease import NodeLease
-from rota.capacity.placement_groups import Granted
 from rota.capacity.ray_nodes import Node, this_node
 from rota.engine.commit_loop import Engine
 from rota.model.cluster.hosts import HostInfo

@@ -3,8 +3,6 @@
 The groups are named and detached, so they outlast the scheduler, and its successor finds them.
 """
 
-import secrets
-from collections import defaultdict
 from contextlib import suppress
 from typing import Any
 
@@ -12,43 +10,33 @@ import ray
 from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
+from rota.capacity import claim_names
 from rota.model.cluster.ray_capacity import Capacity
-
-_PREFIX = "rota-lease"
-
-Granted = tuple[Capacity, PlacementGroup]
 
 
 def create(node: str, size: Capacity) -> PlacementGroup:
     bundle = {name: float(n) for name, n in (("CPU", size.cpus), ("GPU", size.gpus)) if n}
     group: PlacementGroup = ray.util.placement_group(
         [bundle],
-        name=f"{_PREFIX}:{node}:{size.cpus}:{size.gpus}:{secrets.token_hex(4)}",
+        name=claim_names.new_name(node, size),
         lifetime="detached",
         bundle_label_selector=[{"ray.io/node-id": node}],
     )
     return group
 
 
-def existing() -> dict[str, list[Granted]]:
-    """Returns the groups that Ray has granted, by node, and removes those that still wait."""
-    found = defaultdict(list)
+def granted() -> dict[str, PlacementGroup]:
+    """Returns the groups that Ray has granted, by name, and removes those that still wait."""
+    found = {}
     for entry in ray.util.placement_group_table().values():
-        if entry["name"].startswith(f"{_PREFIX}:") and entry["state"] != "REMOVED":
-            _, node, cpus, gpus, _ = entry["name"].split(":")
+        if claim_names.is_claim(entry["name"]) and entry["state"] != "REMOVED":
             with suppress(ValueError):  # The group has just been removed.
                 group = ray.util.get_placement_group(entry["name"])
                 if entry["state"] == "CREATED":
-                    found[node].append((Capacity(int(cpus), int(gpus)), group))
+                    found[entry["name"]] = group
                 else:
                     ray.util.remove_placement_group(group)
     return found
-
-
-def remove_all() -> None:
-    for groups in existing().values():
-        for _, group in groups:
-            ray.util.remove_placement_group(group)
 
 
 async def device_of(group: PlacementGroup) -> str:

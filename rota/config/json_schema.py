@@ -44,6 +44,12 @@ _FORMS: dict[str, Schema] = {
         "minimum": 0,
         "maximum": 0,  # the only number that needs no unit
     },
+    "number_or_percentage": {
+        "description": "Such as 8 or 25%",
+        "type": ["integer", "string"],
+        "pattern": "^[0-9]+ ?%?$",
+        "minimum": 0,
+    },
     "size": {
         "description": "Such as 512M, 1.5G or 4GiB",
         "type": "string",

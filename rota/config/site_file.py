@@ -14,6 +14,7 @@ from rota.config.sections import ordering
 from rota.config.sections import queues as placement
 from rota.config.value_types import (
     Count,
+    CountOrPercentage,
     Duration,
     FullPath,
     Interval,
@@ -117,8 +118,15 @@ class _CheckpointEnvironment(Section):
         return self
 
 
+class _RayGuarantee(Section):
+    cpus: CountOrPercentage = model.RayGuarantee().cpus
+    gpus: CountOrPercentage = model.RayGuarantee().gpus
+
+
 class _Ray(Section):
     leases: Literal["auto", "whole", "on_demand"] = "auto"
+    guarantee: _RayGuarantee = _RayGuarantee()
+    lend_idle: bool = model.RaySettings().lend_idle
     idle_timeout: PositiveDuration = model.RaySettings().idle_timeout
 
 

@@ -1,5 +1,6 @@
 """Defines the types of the values in `rota.yaml`, such as durations, sizes and names."""
 
+import re
 from collections.abc import Callable, Collection
 from typing import Annotated
 
@@ -60,6 +61,13 @@ def _exact_size(size: Bytes) -> str:
     return format_size(size) if parse_size(format_size(size)) == size else f"{size}B"
 
 
+def _count_or_percentage(value: object) -> int | str:
+    found = re.fullmatch(r"([0-9]{1,9}) ?(%?)", str(value))
+    if found is None or (found[2] and int(found[1]) > 100):
+        raise ValueError("expected a whole number such as 8, or a percentage from 0% to 100%")
+    return f"{int(found[1])}%" if found[2] else int(found[1])
+
+
 _ABOVE_ZERO = requiring(lambda value: value > 0, "it must be more than 0")
 
 Duration = Annotated[
@@ -97,6 +105,9 @@ Amount = Annotated[
 ]
 SignedAmount = Annotated[float, Field(ge=-1e15, le=1e15)]
 Count = Annotated[int, Field(lt=2**31), SchemaHint(minimum=1), _ABOVE_ZERO]
+CountOrPercentage = Annotated[
+    int | str, SchemaHint("number_or_percentage"), BeforeValidator(_count_or_percentage)
+]
 OrEmptyDict = BeforeValidator(lambda value: {} if value is None else value)
 OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value or [])
 Members = Annotated[list[Name], OneOrMore]

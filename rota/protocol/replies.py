@@ -9,6 +9,7 @@ from typing import Any, Generic, TypedDict, TypeVar
 from msgspec import UNSET, Struct, UnsetType
 
 from rota.model.cluster.capabilities import Capabilities
+from rota.model.cluster.ray_capacity import GuaranteeView
 from rota.model.cluster.usage import HostLoad
 from rota.model.jobs.job import Cause
 from rota.model.priority import Breakdown
@@ -159,6 +160,7 @@ class Status(Struct):
     hosts_up: int
     running: int
     ray_address: str | None
+    ray_share: GuaranteeView | None  # None unless rota shares nodes with Ray's own work
     dashboard_url: str | None
     metrics_url: str | None
     web_url: str | None

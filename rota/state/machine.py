@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 
 from rota.model.clock_changes import Clock
 from rota.model.cluster.hosts import HostView
-from rota.model.cluster.ray_capacity import Capacity, Demand
+from rota.model.cluster.ray_capacity import Demand, HostSupply
 from rota.model.cluster.usage import Usage
 from rota.model.errors import Refused
 from rota.model.jobs.attempts import RunningAttempt
@@ -222,14 +222,16 @@ class ClusterState:
     def try_out(self, command: Submit, now: Moment) -> tuple[Why, list[str]]:
         return admission.try_out(self.tables, command, now)
 
-    def demand(self, room: Mapping[str, Capacity], coming: Submit | None, now: Moment) -> Demand:
+    def demand(
+        self, supply: Mapping[str, HostSupply], coming: Submit | None, now: Moment
+    ) -> Demand:
         """`coming` is a job that must start at once, so its lease is needed before it is queued."""
         with ExitStack() as stack:
             if coming is not None:
                 with suppress(Refused):
                     spec = admission.admit(self.tables, coming, [], now)
                     stack.enter_context(trial_job(self.tables, spec, now))
-            return demand(self.tables, room, now)
+            return demand(self.tables, supply, now)
 
     def breakdown(self, job_id: int, now: Moment) -> Breakdown | None:
         jobs = self.tables.jobs

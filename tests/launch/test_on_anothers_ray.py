@@ -23,6 +23,11 @@ def attach(ray, cluster, config="ray: {idle_timeout: 1s}", options=()):
     cluster.rota("start", "--address", ray.address, "--config", "rota.yaml", *options)
 
 
+def holders(ray):
+    names = ray.ask("print(*(each['name'] for each in ray.util.list_named_actors(True)))").split()
+    return sorted(name for name in names if name.startswith("rota-lease:"))
+
+
 def most_at_once(spans):
     changes = sorted([(a, n) for a, _, n in spans] + [(b, -n) for _, b, n in spans])
     return max(accumulate(change for _, change in changes))
@@ -42,7 +47,7 @@ def test_nothing_is_held_twice_and_ray_gets_it_all_back(plain_ray, own_cluster):
             subprocess.run(["sh", "-c", {HOLD!r}, "ray", "1"], env=env, cwd={str(Path.cwd())!r})
         while not os.path.exists("enough"):
             ray.wait([hold.options(num_gpus=n % 2).remote(n % 2) for n in range(4)], num_returns=4)
-            time.sleep(0.3)  # Ray grants no claim while its own tasks queue
+            time.sleep(0.3)  # so that rota gets more than its guarantee too
     """)
     until(lambda: lines("held"))
     for _ in range(3):
@@ -122,6 +127,56 @@ def test_a_job_waits_for_ray_and_its_lease_outlasts_restarts_but_not_a_stop(plai
     open_gate("b")
     assert plain_ray.ask(FREE) == "2.0 2.0"
     assert plain_ray.ask("print(ray.util.list_named_actors(all_namespaces=True))") == "[]"
+
+
+def test_jobs_run_under_an_endless_backlog_of_ray_tasks(plain_ray, own_cluster):
+    plain_ray.start("--num-cpus=3", "--num-gpus=1")
+    plain_ray.start_endless_backlog(seconds_each=0.3)
+
+    def ray_gets_to_run(kind):
+        done = len(lines(kind))
+        until(lambda: len(lines(kind)) > done + 3)
+
+    def leased():
+        return [(host["cpus_leased"], host["gpus_leased"]) for host in own_cluster.api.hosts()]
+
+    ray_gets_to_run("cpu"), ray_gets_to_run("gpu")
+    attach(plain_ray, own_cluster)
+
+    # An array gets the guaranteed half, and Ray keeps the rest.
+    array = own_cluster.api.submit(gated("array"), array="1-5")
+    until(lambda: len(lines("array.started")) == 2, timeout=120)
+    assert "Ray has 1 CPU; rota has 2 CPUs, and is guaranteed 2 CPUs" in array.why()
+    assert "guaranteed 2 of 3 CPUs and 1 of 1 GPU" in own_cluster.rota("status").stdout
+    ray_gets_to_run("cpu")
+
+    # The next scheduler keeps the same holders, and replaces one that dies.
+    first = holders(plain_ray)
+    own_cluster.kill("scheduler")
+    until(lambda: leased() == [(2, 0)])
+    assert (len(first), holders(plain_ray)) == (2, first)
+    plain_ray.ask(f"ray.kill(ray.get_actor({first[0]!r}, 'rota'))")
+    until(lambda: len(now := holders(plain_ray)) == 2 and now != first and leased() == [(2, 0)])
+    open_gate("array")
+    assert array.wait().state == "succeeded"
+
+    # A job that is larger than the guarantee runs too, and then Ray gets everything back.
+    whole = own_cluster.api.submit(["sh", "-c", "echo $CUDA_VISIBLE_DEVICES"], cpus=3, gpus=1)
+    assert (whole.wait(timeout=120).state, whole.logs()) == ("succeeded", "0\n")
+    until(lambda: leased() == [(0, 0)])
+    ray_gets_to_run("cpu"), ray_gets_to_run("gpu")
+
+    # A whole node is obtained too. A guarantee that is not lent is held with no job.
+    for settings, lease in (
+        ("leases: whole", (3, 1)),
+        ("guarantee: {cpus: 1, gpus: 0}, lend_idle: false", (1, 0)),
+    ):
+        Path("rota.yaml").write_text(f"ray: {{idle_timeout: 1s, {settings}}}")
+        own_cluster.apply_config("rota.yaml")
+        until(lambda lease=lease: leased() == [lease], timeout=120)
+    own_cluster.rota("stop")
+    assert holders(plain_ray) == []
+    ray_gets_to_run("cpu")
 
 
 def test_a_backlog_adds_nodes_and_an_empty_queue_removes_them(plain_ray, own_cluster):

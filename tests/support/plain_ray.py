@@ -24,7 +24,7 @@ class PlainRay:
         self.env = ray_environment(ClusterFolder(self.folder), StartOptions("local"), os.environ)
         self.env["HOME"] = decoy_home(f"{self.folder}/home")
         self._process = None
-        self._nodes = []
+        self._others = []
 
     def start(self, *options, **env):
         words = [RAY, "start", "--head", "--block", f"--port={self.port}"]
@@ -42,12 +42,30 @@ class PlainRay:
     def add_node(self, name, cpus):
         script = str(Path(__file__).with_name("ray_node.py"))
         words = [sys.executable, script, self.address, name, str(cpus), self.folder]
-        self._nodes.append(subprocess.Popen(words, env=self.env, start_new_session=True))
+        self._others.append(subprocess.Popen(words, env=self.env, start_new_session=True))
 
     def driver(self, code, **options):
         start = f"import ray\nray.init({self.address!r}, logging_level='ERROR')\n"
         words = [sys.executable, "-c", start + textwrap.dedent(code)]
         return subprocess.Popen(words, env=self.env, stdout=subprocess.PIPE, text=True, **options)
+
+    def start_endless_backlog(self, seconds_each):
+        """Keeps tasks queued for all CPUs and GPUs. Each adds a line to the file `cpu` or `gpu`."""
+        code = f"""
+            import time
+            @ray.remote(max_calls=0)
+            def work(kind):
+                time.sleep({seconds_each})
+                with open({str(Path.cwd())!r} + "/" + kind, "a") as log:
+                    print(kind, file=log)
+            kinds = {{"cpu": work, "gpu": work.options(num_cpus=0, num_gpus=1)}}
+            queued = {{task.remote(kind): kind for kind, task in kinds.items() for _ in range(50)}}
+            while True:
+                (done,), _ = ray.wait(list(queued))
+                kind = queued.pop(done)
+                queued[kinds[kind].remote(kind)] = kind
+        """
+        self._others.append(self.driver(code, start_new_session=True))
 
     def ask(self, code):
         with self.driver(code) as process:
@@ -62,8 +80,8 @@ class PlainRay:
             self._process = None
 
     def close(self):
-        for node in self._nodes:
-            kill_session(node.pid)
-            node.wait()
+        for process in self._others:
+            kill_session(process.pid)
+            process.communicate()
         self.kill()
         rmtree(self.folder, ignore_errors=True)

@@ -65,6 +65,7 @@ async def status(request: requests.Status, context: Context) -> Status:
         hosts_up=len(overview.host_pids),
         running=sum(host.running for host in overview.hosts),
         ray_address=nodes[head].address,
+        ray_share=overview.guarantee,
         dashboard_url=nodes[head].dashboard_url,
         metrics_url=web_url and f"{web_url}/metrics",
         web_url=web_url,

@@ -14,6 +14,7 @@ def status_description(status: Fields) -> str:
         ("running", plural(status["running"], "task")),
         *(("problem", problem) for problem in status["problems"]),
         ("Ray", status["ray_address"]),
+        ("Ray share", _ray_share(status.get("ray_share"))),
         ("dashboard", status["dashboard_url"]),
         ("web", status["web_url"]),
     )
@@ -22,6 +23,18 @@ def status_description(status: Fields) -> str:
         pids.setdefault((process["host"], process["role"]), []).append(str(process["pid"]))
     rows = ((*key, " ".join(each)) for key, each in sorted(pids.items()))
     return f"{summary}\n\n{table(('HOST', 'ROLE', 'PID'), rows)}"
+
+
+def _ray_share(share: Fields | None) -> str | None:
+    if share is None:
+        return None
+    nouns = {"cpus": "CPU", "gpus": "GPU"} if share["total"]["gpus"] else {"cpus": "CPU"}
+    guaranteed = (
+        f"{share['guaranteed'][key]} of {plural(share['total'][key], noun)}"
+        for key, noun in nouns.items()
+    )
+    leased = (plural(share["leased"][key], noun) for key, noun in nouns.items())
+    return f"rota is guaranteed {' and '.join(guaranteed)}, and holds {' and '.join(leased)}"
 
 
 def _health(status: Fields) -> str:

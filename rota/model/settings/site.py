@@ -77,8 +77,17 @@ class WebSettings(Struct, frozen=True):
     cpus: int = 1  # the CPUs of a job from Ray's Jobs API that requests none
 
 
+class RayGuarantee(Struct, frozen=True):
+    """Each amount is a number, or a percentage of the cluster."""
+
+    cpus: int | str = "50%"
+    gpus: int | str = "50%"
+
+
 class RaySettings(Struct, frozen=True):
     leases: str = "auto"
+    guarantee: RayGuarantee = RayGuarantee()
+    lend_idle: bool = True  # whether Ray may use the part of the guarantee that no job needs
     idle_timeout: Seconds = 10.0
 
 

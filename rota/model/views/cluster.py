@@ -5,6 +5,7 @@ from typing import TypedDict
 from msgspec import Struct, field
 
 from rota.model.cluster.hosts import HostView
+from rota.model.cluster.ray_capacity import GuaranteeView
 from rota.model.cluster.resources import Value
 from rota.model.jobs.job import Cause
 from rota.model.priority import ShareRow
@@ -138,3 +139,4 @@ class Overview(Struct):
     submit_only: list[str]
     can_grow: bool
     refusal: str | None = None  # why the store takes no new jobs
+    guarantee: GuaranteeView | None = None  # None unless rota shares nodes with Ray's own work

@@ -10,7 +10,7 @@ from rota.model.views.explanations import Why
 from rota.policies.explain import blocking_reasons
 from rota.policies.explain.blocking_reasons import Reason, Stage
 from rota.policies.placement.slot_allocation import Allocation
-from rota.state.explain import suggestions
+from rota.state.explain import ray_share, suggestions
 from rota.state.explain.dry_run import DryRun
 from rota.state.explain.start_estimates import by_durations, by_forecasts
 from rota.state.scheduling import head_of_line
@@ -43,6 +43,7 @@ def why(tables: Tables, job: Job, now: Moment) -> Why:
         awaited = None if blocker else tables.launchable.wait_reason(category, now)
         answer.reasons += filter(None, [blocker, awaited])
         answer.reasons += map(_with_hosts, relevant[:_MOST_REASONS])
+        answer.reasons += ray_share.explain(tables, category, relevant, now)
         answer.reasons += _advance_reservations(tables, job, relevant, now)
         suggestion = None if blocker else suggestions.smallest(tables, job.spec, now)
 

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from rota.model.cluster.hosts import HostInfo
-from rota.model.cluster.ray_capacity import Capacity, HostDemand, Lease
+from rota.model.cluster.ray_capacity import Capacity, HostDemand, HostSupply, Lease
 from rota.model.errors import Refused
 from rota.model.messages.events import HostLeaving, HostsGone, LaunchableHostsChanged, LeaseChanged
 
@@ -18,7 +18,7 @@ def lease(scenario, cpus, gpus=(), host="node"):
 
 
 def demand(scenario, **at_hand):
-    rooms = {name: Capacity(*room) for name, room in at_hand.items()}
+    rooms = {name: HostSupply(Capacity(*room)) for name, room in at_hand.items()}
     return scenario.state.demand(rooms, None, scenario.now)
 
 
