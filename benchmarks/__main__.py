@@ -12,6 +12,7 @@ from benchmarks import (
     latency,
     million,
     order,
+    ray_backlog,
     scale,
     shares,
     soak,
@@ -33,6 +34,7 @@ BENCHMARKS = {
         shares,
         scale,
         views,
+        ray_backlog,
     )
 }
 

@@ -20,9 +20,9 @@ from rota.engine.background_tasks import in_background
 from rota.model.cluster.ray_capacity import Capacity
 from rota.model.units import Seconds
 
-_FIRST_ROUND: Seconds = 5.0  # Each round of requests lasts twice as long as the one before.
-_LONGEST_ROUND: Seconds = 600.0
-_FEW_EXTRA, _MOST_EXTRA = 8, 64  # requests beyond those needed, in the second and later rounds
+# Each round's length, and its requests beyond those needed. The last round repeats with new shapes.
+# A holder that is still starting looks like one that waits, so none is withdrawn for a good while.
+_ROUNDS: list[tuple[Seconds, int]] = [(5.0, 0), (10.0, 8), (120.0, 64), (600.0, 64)]
 _VARIANTS = 512  # Ray remembers every shape that it has seen, so they are used again.
 
 _Outcome = asyncio.Future[bool]  # whether the holder of a request is kept
@@ -37,26 +37,25 @@ class HolderRequests:
         self._waiting: list[_Outcome] = []
         self._tasks: set[asyncio.Task[None]] = set()
         self._variants = cycle(range(_VARIANTS))
-        self._extra = 0
-        self._round_began, self._round_length = 0.0, _FIRST_ROUND
+        self._round, self._round_began = 0, 0.0
 
     def ask_for(self, count: int) -> None:
         """Call this regularly with the number of holders that are still lacking."""
         now = time.monotonic()
         if not self.needed:
-            self._extra, self._round_began, self._round_length = 0, now, _FIRST_ROUND
+            self._round, self._round_began = 0, now
         self.needed = count
         if not count:
             self._withdraw_all()
             return
 
-        if now - self._round_began >= self._round_length:
-            if self._extra == _MOST_EXTRA:  # These shapes may all come after the backlog's.
+        length, extra = _ROUNDS[self._round]
+        if now - self._round_began >= length:
+            self._round, self._round_began = min(self._round + 1, len(_ROUNDS) - 1), now
+            if self._round == len(_ROUNDS) - 1:  # These shapes may all come after the backlog's.
                 self._withdraw_all()
-            self._extra = _MOST_EXTRA if self._extra else _FEW_EXTRA
-            self._round_began = now
-            self._round_length = min(2 * self._round_length, _LONGEST_ROUND)
-        for _ in range(count + self._extra - len(self._waiting)):
+            _, extra = _ROUNDS[self._round]
+        for _ in range(count + extra - len(self._waiting)):
             self._add(next(self._variants))
 
     async def end(self) -> None:
@@ -94,5 +93,5 @@ class HolderRequests:
         self.needed -= 1
         if not self.needed:
             self.ask_for(0)
-        elif self._extra:  # This shape has just won, so it is likely to win again.
+        elif self._round:  # This shape has just won, so it is likely to win again.
             self._add(variant)
