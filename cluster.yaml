@@ -19,7 +19,7 @@ file_mounts:
   ~/rota: .
 rsync_exclude: [.git, .venv]
 rsync_filter: [.gitignore]
-cluster_synced_files: [~/.ray/auth_token]
+cluster_synced_files: [~/.rota-token]
 
 setup_commands:
   - ~/rota/scripts/setup

@@ -51,6 +51,7 @@ COMMANDS = {
     "simulate": ("simulate", "Replay a log, or the cluster's history, under other policies"),
     "gridengine": ("gridengine", "Install Grid Engine's commands, or import a cell's settings"),
     "token": ("cluster.token", "Print or revoke your token for Ray's job tools"),
+    "ray-env": ("cluster.ray_env", "Print the variables that plain Ray needs to use this cluster"),
     "standalone": ("standalone", "Run one job on this host, with no cluster"),
     "capabilities": ("standalone", "List the hardware and software that this host offers to jobs"),
     "start": ("cluster.start_stop", "Start a cluster on this machine, or join one"),
@@ -108,7 +109,7 @@ def _dispatch(words: list[str]) -> int:
 
 def run_command(name: str, parser: Parser) -> int:
     module = __import__(f"rota.cli.commands.{COMMANDS[name][0]}", fromlist=[name])
-    return getattr(module, name)(parser) or 0
+    return getattr(module, name.replace("-", "_"))(parser) or 0
 
 
 def _overview() -> str:

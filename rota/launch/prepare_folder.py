@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from rota.launch import store_location
-from rota.launch.ray_environment import read_token, write_token
+from rota.launch.cluster_token import read_token, write_token
 from rota.launch.start_options import StartOptions
 from rota.model.errors import Refused
 from rota.model.messages.store_changes import Changes
@@ -36,7 +36,7 @@ def check_folder(home: ClusterFolder, plan: StartOptions) -> None:
 
 @contextmanager
 def using_token(home: ClusterFolder, plan: StartOptions, token: bytes | None) -> Iterator[None]:
-    """Writes Ray's token, and puts the earlier one back if the start fails."""
+    """Writes the cluster's token, and puts the earlier one back if the start fails."""
     before = read_token(home)
     if plan.mode == "join" and not (token or before):
         raise Refused(

@@ -1,12 +1,12 @@
-"""Sets the variables that make a cluster's own Ray require a token and contact nobody outside."""
+"""Sets the variables that make a cluster's own Ray secure, and keep it from calling outside."""
 
 import os
-import secrets
 from collections.abc import Mapping
 from pathlib import Path
 
+from rota.launch import ray_credentials
 from rota.launch.start_options import StartOptions
-from rota.protocol.cluster_folder import NODE_HOME, ClusterFolder, open_private, replace_durably
+from rota.protocol.cluster_folder import NODE_HOME, ClusterFolder
 
 # These would point Ray at another cluster, or its secrets.
 _NOT_INHERITED = (
@@ -24,34 +24,23 @@ _START_TIMEOUTS = {
 _LOG_ROTATION = {"RAY_ROTATION_MAX_BYTES": str(10 << 20), "RAY_ROTATION_BACKUP_COUNT": "1"}
 
 
-def read_token(home: ClusterFolder) -> bytes | None:
-    return Path(home.token).read_bytes().strip() if os.path.exists(home.token) else None
-
-
-def write_token(home: ClusterFolder, token: bytes) -> None:
-    with open(f"{home.token}.new", "wb", opener=open_private) as file:
-        file.write(token)
-    replace_durably(file.name, home.token)
-
-
 def ray_environment(
     home: ClusterFolder, plan: StartOptions, inherited: Mapping[str, str]
 ) -> dict[str, str]:
     """Returns the variables of a process that starts or joins Ray. An existing Ray needs none."""
     if plan.mode == "address":
         return dict(inherited)
-    if not read_token(home):
-        write_token(home, secrets.token_hex(32).encode())
 
-    environment = {key: value for key, value in inherited.items() if key not in _NOT_INHERITED}
+    site = ray_credentials.without_rotas_keys(inherited)
+    environment = {key: value for key, value in site.items() if key not in _NOT_INHERITED}
     environment = _START_TIMEOUTS | _LOG_ROTATION | environment
+    environment |= ray_credentials.for_plan(home, plan, site)
     if plan.visible_gpus is not None:
         environment["CUDA_VISIBLE_DEVICES"] = plan.visible_gpus
     if plan.mode == "join":
         environment[NODE_HOME] = home.path
+        environment |= ray_credentials.NO_EVENT_REPORTS
     return environment | {
-        "RAY_AUTH_MODE": "token",
-        "RAY_AUTH_TOKEN_PATH": home.token,
         # Despite its name, 0 binds every port to loopback on Linux too.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0" if plan.is_on_loopback else "1",
         "RAY_USAGE_STATS_ENABLED": "0",

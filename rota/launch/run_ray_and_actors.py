@@ -21,6 +21,7 @@ from rota.actors.scheduler import Scheduler
 from rota.actors.share_tree import ShareTree
 from rota.capacity import autoscaler
 from rota.capacity.ray_nodes import live_nodes, own_node, this_node
+from rota.launch import tls_check
 from rota.launch.host_address import is_listening, resolve_address
 from rota.launch.join_check import RayHead
 from rota.launch.ray_node import RayNode
@@ -47,6 +48,7 @@ def run(home: ClusterFolder, plan: StartOptions, *, closed: bool) -> None:
         return
 
     if plan.mode == "join":
+        tls_check.check_head(plan.address or "", os.environ, is_rotas=True)
         RayHead(plan.address or "").check_can_join(plan)
         node = RayNode(spool.runtime, plan)
     else:
@@ -67,6 +69,7 @@ def run(home: ClusterFolder, plan: StartOptions, *, closed: bool) -> None:
 def _run_on_existing_ray(home: ClusterFolder, plan: StartOptions, *, closed: bool) -> None:
     """Creates rota's actors on a Ray that somebody else has started, and waits for its end."""
     address = _resolve_ray_address(plan.address or "auto")
+    tls_check.check_head(address, os.environ, is_rotas=False)
     head, config = RayHead(address), plan.autoscaling_config
     config_in_use = config or autoscaler.config_in_use(address)
     deployment = _deployment_for(home, plan, config_in_use)

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import psutil
 import pytest
+from cryptography import x509
 
 from tests.support import soak
 from tests.support.machines import USERS, Network
@@ -18,6 +19,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(400), pytest.mark.xdist_grou
 
 class Site:
     def __init__(self, network):
+        self.network = network
         self.head, *self.workers = (network.add_machine() for _ in range(3))
         self.head.run(f"rota start --shared --head --submit-only --config {EXAMPLES}/rota.yaml")
         self.head.run("rota gridengine link /srv/q")
@@ -203,8 +205,10 @@ def test_a_ray_program_has_a_cluster_of_its_own_over_two_hosts(site):
     submit = "rota submit --ray --hosts 2 --cpus 1 --time 3m --stage-in driver.py python driver.py"
     charged = []
     for seconds in (0, 8):
-        job = site.run(f"{submit} {seconds}")
-        told = site.run(f"rota wait {job} >&2; rota logs {job}").split("\n")
+        with site.network.capturing(site.workers[0]) as link:
+            job = site.run(f"{submit} {seconds}")
+            told = site.run(f"rota wait {job} >&2; rota logs {job}").split("\n")
+        assert (link.shows(["they are on", "Bearer"]), link.openings()) == ([], {"TLS"})
         assert told[-2:] == ["the cluster has 2 CPUs", "they are on node2 node3"]
         charged.append(site.show(job)["cpu_seconds"])
     assert charged[1] > 16
@@ -212,6 +216,17 @@ def test_a_ray_program_has_a_cluster_of_its_own_over_two_hosts(site):
 
     job = site.run(f"{submit} 600")
     until(lambda: site.run(f"rota show {job}").count("ray::Worker.work") == 2, timeout=120)
+    authorities = []
+    for worker in site.workers:
+        keys = f"{worker.runtime_folder()}/user-*/*/ray-keys"
+        assert worker.run(f"stat -c %U:%a {keys} {keys}/*.key").split() == [
+            "alice:700",
+            "alice:600",
+        ]
+        for folder in (keys, f"/var/lib/rota/hosts/{worker.name}/ray-keys"):
+            pem = worker.run(f"cat {folder}/authority.crt").encode()
+            authorities.append(x509.load_pem_x509_certificate(pem).public_key())
+    assert authorities[0] == authorities[2] != authorities[1] == authorities[3]
     site.run(f"rota cancel {job}; rota wait {job}", status=1)
     assert (site.show(job)["state"], site.alices()) == ("cancelled", [])
     for worker in site.workers:  # Ray's workers overwrite their environment with their title

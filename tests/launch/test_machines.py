@@ -7,7 +7,12 @@ from rota.capacity.autoscaler import read_config
 from tests.support.machines import PROJECT
 from tests.support.waiting import until
 
-TOKEN = ".ray/auth_token"
+TOKEN = ".rota-token"
+MARKERS = ("marker-in-script", "marker-in-environment", "marker-in-input", "MARKER-IN-OUTPUT")
+MARKED_SCRIPT = """#!/bin/sh
+echo marker-in-script $WORD $(cat input) $(echo marker-in-output | tr a-z A-Z)
+env | grep ^RAY_ || true
+"""
 
 
 @pytest.mark.parametrize("path", ["cluster.yaml", "examples/deploy/aws.yaml"])
@@ -58,10 +63,21 @@ def test_three_machines_make_one_cluster_which_outlasts_its_head_and_the_network
     join = f"{PROJECT}/scripts/start-worker node1"
     second.write(TOKEN, "wrong")
     assert "does not take this machine's token" in second.run(join, status=1)
-    for machine in (second, third):
-        machine.write(TOKEN, head.run(f"cat {TOKEN}"))
-    joins = [machine.popen(f"{join} --cpus 1") for machine in (second, third)]
-    assert ["has joined node1" in each.communicate()[1] for each in joins] == [True, True]
+    token = head.run(f"cat {TOKEN}")
+    second.write(TOKEN, token)
+    third.write(TOKEN, f"\ufeff{token}\r\n\r\n")
+
+    with network.capturing(third) as link:
+        joins = [machine.popen(f"{join} --cpus 1") for machine in (second, third)]
+        assert ["has joined node1" in each.communicate()[1] for each in joins] == [True, True]
+        second.write("job.sh", MARKED_SCRIPT)
+        second.write("input", "marker-in-input")
+        options = "--host node3 --env WORD=marker-in-environment --stage-in input"
+        assert tuple(second.run(f"rota run {options} job.sh").split()) == MARKERS
+        driver = "import ray; ray.init(); print(len(ray.nodes()))"
+        assert third.run(f'eval "$(rota ray-env)"; python -c "{driver}"') == "3"
+    rays_token = head.run('eval "$(rota ray-env)"; cat "$RAY_AUTH_TOKEN_PATH"')
+    assert (link.shows([*MARKERS, token, rays_token]), link.openings()) == ([], {"TLS"})
 
     # No folder is shared, so output can come only through the gateways.
     gated = "hostname; rota jobs > /dev/null && until [ -e go ]; do sleep 0.1; done; echo done"
@@ -92,6 +108,12 @@ def test_three_machines_make_one_cluster_which_outlasts_its_head_and_the_network
     program += "job.wait(); print(job.logs())"
     assert third.run(f'cd /srv/work && python -c "{program}"') == "node2"
     assert states(third) == {"node1": "up", "node2": "up", "node3": "down"}
+
+    third.run("rota stop")
+    plain = "ray start --address=node1:6379 --node-ip-address=10.77.0.3 --num-cpus=1"
+    third.run(f'eval "$(rota ray-env --token-file {TOKEN})"; {plain} > ray.log 2>&1')
+    until(lambda: states(head)["node3"] == "up", timeout=150)
+    assert head.run("cd /srv/work && rota run --host node3 hostname") == "node3"
 
 
 @pytest.mark.slow
@@ -126,7 +148,7 @@ def test_on_a_plain_ray_commands_work_on_every_node(network):
         (head, "--head --include-dashboard=false"),
         (worker, "--address=node1:6379"),
     ):
-        machine.write(TOKEN, "secret")
+        machine.write(".ray/auth_token", "secret")
         start = (
             f"ray start {role} --node-ip-address={machine.ip} --num-cpus=1 --disable-usage-stats"
         )

@@ -12,7 +12,7 @@ SCRIPT = """#!/bin/sh
 id -un; id -Gn; stat -c %U "$TMPDIR" "$TMPDIR/.rota-script/job.sh"
 touch "$TMPDIR/litter"
 kill -0 $PPID 2> /dev/null && echo "it can signal its shepherd"
-for file in ray-token rota.db rota.db-wal rota.db.ledger; do
+for file in ray-token hosts/node2/ray-keys/host.key rota.db rota.db-wal rota.db.ledger; do
     cat "$ROTA_HOME/$file" > /dev/null 2>&1 && echo "it can read $file"
 done
 echo end
@@ -55,9 +55,10 @@ def test_only_a_token_shows_names_and_only_the_owners_shows_values(machines):
         until(lambda path=path: path in head.run(f"{with_token} {metrics}", "bob"))
 
     head.write("port.py", PORT_OF_RAYS_METRICS)
-    login = "RAY_AUTH_MODE=token RAY_AUTH_TOKEN_PATH=/var/lib/rota/ray-token"
+    assert "only root may" in head.run("rota ray-env", "bob", status=1)
+    login = 'eval "$(rota ray-env)";'
     port = head.run(f"{login} python port.py {status['ray_address']}").split()[-1]
-    as_ray = 'curl -s -H "Authorization: Bearer $(cat /var/lib/rota/ray-token)"'
+    as_ray = f'{login} curl -s -H "Authorization: Bearer $(cat "$RAY_AUTH_TOKEN_PATH")"'
     for line, user, sign in (
         (f"curl -s {metrics}", "bob", "ray_rota_cpus"),
         (f"curl -s -H 'Authorization: Bearer wrong' {metrics}", "bob", "ray_rota_cpus"),

@@ -9,12 +9,13 @@ import shlex
 import shutil
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
 import rota
+from tests.support.packet_capture import PacketCapture
 
 PROJECT = Path(rota.__file__).parents[1]
 USERS = {"alice": 59001, "bob": 59002}
@@ -145,9 +146,21 @@ class Network:
         self.on_switch("ip link set bridge0 up")
         self._machines = []
 
+    @property
+    def _enter_switch(self):
+        return ["nsenter", "--target", str(self._switch.pid), "--net"]
+
     def on_switch(self, line):
-        words = ["nsenter", "--target", str(self._switch.pid), "--net", *line.split()]
-        subprocess.run(words, check=True)
+        subprocess.run([*self._enter_switch, *line.split()], check=True)
+
+    @contextmanager
+    def capturing(self, machine):
+        """Gives what crosses the machine's link, which can be read once the block has ended."""
+        capture = PacketCapture(self._enter_switch, machine.port)
+        try:
+            yield capture
+        finally:
+            capture.stop()
 
     def cut(self, machine):
         """Its own link stays up, so its packets vanish and it is told nothing."""

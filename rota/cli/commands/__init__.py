@@ -1,1 +1,1 @@
-"""Holds the commands. Each is a function of the same name, which `COMMANDS` in `main` locates."""
+"""Holds the commands. Each is a function named after it, which `COMMANDS` in `main` locates."""

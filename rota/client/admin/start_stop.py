@@ -12,7 +12,8 @@ from typing import Any
 
 from rota.client.admin.start_plan import plan_for
 from rota.launch import backups, host_address, prepare_folder, store_location, supervisor_control
-from rota.launch.ray_environment import read_token
+from rota.launch.cluster_token import read_token, read_token_file
+from rota.launch.ray_credentials import replace_exposed_token
 from rota.launch.stall_detection import STALL_TIMEOUT, StartProgress, describe_load
 from rota.launch.start_options import StartOptions
 from rota.model.errors import Refused, RotaError, Unreachable
@@ -46,14 +47,15 @@ def start(
     home: ClusterFolder,
     settings: Settings | None = None,
     plan: StartOptions = _LOCAL,
-    token: bytes | None = None,
+    token_file: str | None = None,
 ) -> bool:
     """Returns once the cluster accepts jobs. The result is False if it was already running."""
+    token = None if token_file is None else read_token_file(token_file)
     if home.is_running and not os.access(home.path, os.W_OK):
         return False
     check_owner(home, "start")
     localize_folder(home)
-    with _start_lock(home):
+    with start_lock(home):
         if home.is_running and token not in (None, read_token(home)):
             problem = "is running with another token; stop it first"
             raise Refused(f"the cluster in {home.path} {problem}")
@@ -73,6 +75,7 @@ def start(
         prepare_folder.check_folder(home, plan)
         if plan.mode != "join":
             prepare_folder.check_store(home)
+            replace_exposed_token(home, token)
         with prepare_folder.using_token(home, plan, token):
             _launch(home, settings, plan, closed=False)
         return True
@@ -100,12 +103,13 @@ def _launch(
 
 def stop(home: ClusterFolder, *, kill: bool = False) -> int | None:
     """Returns the number of tasks that keep running, or None if the scheduler did not answer."""
-    with _start_lock(home):
+    with start_lock(home):
         Path(home.idle_marker).unlink(missing_ok=True)
         if kill and not home.is_running and has_tasks(home):
             # Only a scheduler can record that the tasks have ended, so one is started.
             if not home.is_member:
                 prepare_folder.check_store(home)
+                replace_exposed_token(home, None)
             _launch(home, None, StartOptions.of(home.plan), closed=True)
         try:
             gateway = GatewayClient(home, retry_for=10.0, timeout=45.0)
@@ -124,7 +128,7 @@ def auto_start(home: ClusterFolder) -> None:
 
 def stop_when_idle(home: ClusterFolder) -> None:
     """Stops an idle cluster in such a way that the next command to need it starts it again."""
-    with _start_lock(home):
+    with start_lock(home):
         if home.is_running and home.plan.get("is_unasked"):
             Path(home.idle_marker).touch()
             _shut_down(home)
@@ -138,7 +142,7 @@ def back_up(home: ClusterFolder, path: str, *, accept_changes: bool = False) -> 
 def restore(home: ClusterFolder, path: str, *, replace: bool) -> dict[str, Any]:
     check_owner(home, "restore")
     localize_folder(home)
-    with _start_lock(home):
+    with start_lock(home):
         if home.is_running:
             raise Refused(f"the cluster in {home.path} is running; `rota stop` it first")
         _end_supervisor(home)
@@ -149,7 +153,7 @@ def localize_folder(home: ClusterFolder) -> None:
     """Moves a personal cluster's folder to a local disk, if the user's home is on a file server."""
     notes = [store_location.link_to_local_disk(home)]
     if store_location.is_mirrored(home):
-        with _start_lock(home):
+        with start_lock(home):
             notes.append(None if home.is_running else store_location.recover(home))
     for told in filter(None, notes):
         print(f"rota: {told}", file=sys.stderr)
@@ -161,7 +165,7 @@ def has_tasks(home: ClusterFolder) -> bool:
 
 
 @contextmanager
-def _start_lock(home: ClusterFolder) -> Iterator[None]:
+def start_lock(home: ClusterFolder) -> Iterator[None]:
     """Lets only one start or stop of a cluster run at a time."""
     try:
         os.makedirs(os.path.dirname(home.path), exist_ok=True)

@@ -83,6 +83,8 @@ def _set_ray_variables(share: dict[str, Any]) -> None:
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
         "RAY_memory_monitor_refresh_ms": "0",  # It would kill workers for what other jobs use.
+        # Events would be posted, with the token, to a dashboard's port that anybody can listen on.
+        "RAY_event_log_reporter_enabled": "false",
         "RAY_worker_niceness": "0",
         "RAY_enable_infeasible_task_early_exit": "true",
     }.items():

@@ -4,13 +4,12 @@ The layout is done here, because argparse's own layout differs between versions 
 """
 
 import argparse
-import importlib
 import subprocess
 import tempfile
 from pathlib import Path
 
 from rota.cli.arguments import Parser
-from rota.cli.main import COMMANDS
+from rota.cli.main import COMMANDS, run_command
 from rota.dialects.gridengine.commands import COMMANDS as GRID_ENGINE_COMMANDS
 from rota.dialects.gridengine.link_commands import link
 from rota.protocol.options.table import OPTIONS, flag
@@ -45,10 +44,9 @@ class _Listener(Parser):
 
 
 def described(name):
-    module, summary = COMMANDS[name]
-    parser = _Listener(name, summary, ["--help-all"])
+    parser = _Listener(name, COMMANDS[name][1], ["--help-all"])
     try:
-        getattr(importlib.import_module(f"rota.cli.commands.{module}"), name)(parser)
+        run_command(name, parser)
     except _Described:
         return parser
     raise AssertionError(f"rota {name} ran without reading its words")

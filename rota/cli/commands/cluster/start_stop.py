@@ -9,9 +9,9 @@ from typing import Any
 from rota.cli.arguments import Parser
 from rota.cli.commands.cluster.config import read_config_file
 from rota.cli.console import note, print_json
-from rota.client.admin import start_plan, start_stop
+from rota.client.admin import ray_variables, start_plan, start_stop
 from rota.client.cluster import Cluster
-from rota.model.errors import Invalid, Refused, RotaError
+from rota.model.errors import Invalid, Refused
 from rota.model.units import format_size, plural
 from rota.protocol.cluster_folder import ClusterFolder, shared_path
 from rota.protocol.options.table import flag
@@ -29,7 +29,6 @@ _MODES_OF = {
     "token_file": ("head", "join"),
     "autoscaling_config": ("head", "address"),
 }
-_LONGEST_TOKEN = 4096
 
 
 def start(parser: Parser) -> None:
@@ -57,7 +56,7 @@ def start(parser: Parser) -> None:
         autoscaling_config=autoscaling and os.path.abspath(autoscaling),
     )
     earlier = {key: value for key, value in home.plan.items() if key != "is_unasked"}
-    is_new = start_stop.start(home, settings, plan, _read_token(arguments.token_file))
+    is_new = start_stop.start(home, settings, plan, arguments.token_file)
     has_options = _modes(arguments) or arguments.shared or _given(arguments)
     if not is_new and has_options and (settings is not None or plan.fields() != earlier):
         raise Refused(
@@ -148,19 +147,6 @@ def _host_name(text: str) -> str:
     return text
 
 
-def _read_token(path: str | None) -> bytes | None:
-    if path is None:
-        return None
-    try:
-        with open(path, "rb") as file:
-            token = file.read(_LONGEST_TOKEN).strip()
-    except OSError as error:
-        raise RotaError(f"cannot read {path}: {error.strerror}") from None
-    if not token.isascii() or len(token.split()) != 1:
-        raise RotaError(f"{path} does not hold a token, which is one word")
-    return token
-
-
 def _report_start(cluster: Cluster, is_new: bool, *, as_json: bool) -> None:
     home, state, hosts = cluster.gateway.home, cluster.status(), cluster.hosts()
     cpus, gpus, memory = (sum(h[key] for h in hosts if h["state"] != "down") for key in _SIZES)
@@ -170,15 +156,8 @@ def _report_start(cluster: Cluster, is_new: bool, *, as_json: bool) -> None:
         note(f"this machine has joined {state['head']} as {state['host']}; the cluster has {has}")
     else:
         note(f"the cluster in {home.path} is {'up' if is_new else 'running already'}, with {has}")
-    if plan["mode"] in ("local", "head"):
-        dashboard = state["dashboard_url"]
-        note(f"Ray's dashboard is at {dashboard}; log in with the token in {home.token}")
-        note("`rota web` prints a link to rota's own page")
-    if plan["mode"] == "head":
-        shared = " --shared" if state["shared"] else ""
-        options = f"--join {state['ray_address']} --token-file FILE{shared}"
-        who = "only this machine" if plan["ip"].startswith("127.") else "a machine"
-        note(f"with a copy of the token, {who} can join: rota start {options}")
+    if plan["mode"] in ("local", "head", "join") and os.access(home.path, os.W_OK):
+        _report_access(home, state)
 
     if state["shared"] and (starter := state["jobs_run_as"]):
         note(
@@ -192,6 +171,23 @@ def _report_start(cluster: Cluster, is_new: bool, *, as_json: bool) -> None:
     note(*state["problems"])
     if as_json:
         print_json(state)
+
+
+def _report_access(home: ClusterFolder, state: dict[str, Any]) -> None:
+    """Tells the cluster's owner how to log in and add machines, and whether TLS is in use."""
+    plan, variables = home.plan, ray_variables.of_running_cluster(home)
+    is_on_loopback = plan.get("ip", "127.").startswith("127.")
+    if plan["mode"] != "join":
+        dashboard, token = state["dashboard_url"], variables["RAY_AUTH_TOKEN_PATH"]
+        note(f"Ray's dashboard is at {dashboard}; log in with the token in {token}")
+        note("`rota web` prints a link to rota's own page")
+    if plan["mode"] == "head":
+        shared = " --shared" if state["shared"] else ""
+        options = f"--join {state['ray_address']} --token-file FILE{shared}"
+        who = "only this machine" if is_on_loopback else "a machine"
+        note(f"with a copy of {home.token}, {who} can join: rota start {options}")
+    if not is_on_loopback and not ray_variables.is_encrypted(variables):
+        note("traffic between machines is not encrypted; a start without RAY_USE_TLS=0 encrypts it")
 
 
 def stop(parser: Parser) -> int:

@@ -13,9 +13,10 @@ from typing import Any
 
 from rota.model.jobs import kinds
 from rota.model.jobs.job import Cause
-from rota.node import processes
+from rota.node import processes, ray_tls
 from rota.node.kinds.base import Kind, RunSetup, StarterInput
 from rota.node.kinds.command_process import Command, RunningCommand, StepFailure, spawn
+from rota.node.kinds.parallel import ray_keys
 from rota.node.kinds.parallel.ray_working_files import RayFiles
 from rota.protocol import remote_exec
 
@@ -31,10 +32,13 @@ class RayCluster(Kind[kinds.JobRay]):
         super().__init__(starter_input, options)
         self._has_failed = threading.Event()
         self._failure = ""
+        self._has_several_hosts = len(self.order.grants) > 1
         self._files = RayFiles(starter_input, is_over_http=options.makes_log_folder)
 
     def configure(self, setup: RunSetup) -> None:
         setup.run["variables"].pop(_THREADS, None)  # Ray sets it for each task, if it is unset.
+        if self._has_several_hosts:
+            setup.run["variables"] |= ray_keys.local_variables(self.input.scratch)
         if self.options.makes_log_folder and not self.order.rank:
             setup.starter["folders"].append(os.path.dirname(setup.run["stdout"]["path"]))
 
@@ -49,20 +53,21 @@ class RayCluster(Kind[kinds.JobRay]):
                 "num_cpus": sum(each.resources.cpus for each in order.grants),
                 "num_gpus": sum(math.ceil(each.resources.gpus) for each in order.grants),
             },
-            "head": order.address if len(order.grants) > 1 else "127.0.0.1",
+            "head": order.address if self._has_several_hosts else "127.0.0.1",
             "scratch": self.input.scratch,
         }
         if not order.rerun:
             self._files.move_old_folder_aside()
         words = [python, _PROGRAM, json.dumps(allocation).encode()]
         if order.rank:
-            command.words = words
+            command.words = ray_keys.make_before(words, self.input.scratch)
             return
 
         given = command.variables | {b"RAY_AUTH_TOKEN": secrets.token_hex(32).encode()}
         given.setdefault(b"ROTA_SUBMIT_DIR", self.input.folder)
         for name in (b"RAY_ADDRESS", b"RAY_API_SERVER_ADDRESS"):
             given.pop(name, None)
+        self._set_tls_variables(given)
         ready = self._start_cluster(words, given)
         if command.words[0] == python and ready["python"]:
             command.words[0] = os.fsencode(ready["python"])
@@ -70,6 +75,15 @@ class RayCluster(Kind[kinds.JobRay]):
             os.fsencode(name): os.fsencode(value) for name, value in ready["variables"].items()
         }
         os.chdir(ready["cwd"])
+
+    def _set_tls_variables(self, variables: dict[bytes, bytes]) -> None:
+        """Those that the job has inherited are for another Ray, but it may turn TLS off."""
+        switch = ray_tls.SWITCH.encode()
+        if not self._has_several_hosts:
+            for name in ray_tls.VARIABLES:
+                variables.pop(name.encode(), None)
+        elif not ray_tls.is_turned_off(os.fsdecode(variables.get(switch, b""))):
+            variables[switch] = b"1"
 
     def _python(self, command: Command) -> bytes:
         first, path = command.words[0], os.fsdecode(command.variables.get(b"PATH", b"/usr/bin"))
@@ -81,6 +95,7 @@ class RayCluster(Kind[kinds.JobRay]):
 
     def _start_cluster(self, words: list[bytes], variables: dict[bytes, bytes]) -> dict[str, Any]:
         """The head prints its address as a line of JSON, and then how to run the command."""
+        secret = ray_keys.make_on_first_host(self.input.scratch) if self._has_several_hosts else {}
         ours, theirs = os.pipe()
         self._head = spawn(Command(words, variables, (subprocess.DEVNULL, theirs, 2)))
         os.close(theirs)
@@ -92,7 +107,7 @@ class RayCluster(Kind[kinds.JobRay]):
                     raise StepFailure("ray_failed", message["failure"])
                 given = {os.fsdecode(k): os.fsdecode(v) for k, v in variables.items()}
                 for grant in self.order.grants[1:]:
-                    where = grant.host, given | {"RAY_ADDRESS": message["address"]}
+                    where = grant.host, given | secret | {"RAY_ADDRESS": message["address"]}
                     threading.Thread(target=self._run_node, args=where, daemon=True).start()
         raise StepFailure("ray_failed", self._failure or "its Ray did not start; see the log")
 
