@@ -219,10 +219,7 @@ def test_a_ray_program_has_a_cluster_of_its_own_over_two_hosts(site):
     authorities = []
     for worker in site.workers:
         keys = f"{worker.runtime_folder()}/user-*/*/ray-keys"
-        assert worker.run(f"stat -c %U:%a {keys} {keys}/*.key").split() == [
-            "alice:700",
-            "alice:600",
-        ]
+        assert worker.run(f"stat -c %U:%a {keys} {keys}/*.key") == "alice:700\nalice:600"
         for folder in (keys, f"/var/lib/rota/hosts/{worker.name}/ray-keys"):
             pem = worker.run(f"cat {folder}/authority.crt").encode()
             authorities.append(x509.load_pem_x509_certificate(pem).public_key())

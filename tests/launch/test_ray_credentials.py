@@ -35,9 +35,8 @@ def machine(name, token=b"secret", plan=HEAD, **inherited):
 
 
 def as_the_sites_own(variables):
-    Path(variables[ray_tls.KEY]).parent.rename(
-        folder := Path(variables[ray_tls.KEY]).parents[1] / "own"
-    )
+    folder = Path(variables[ray_tls.KEY]).parent
+    folder = folder.rename(folder.with_name("own"))
     return {ray_tls.SWITCH: "1"} | ray_tls.paths(folder)
 
 

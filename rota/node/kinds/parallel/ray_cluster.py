@@ -84,6 +84,8 @@ class RayCluster(Kind[kinds.JobRay]):
                 variables.pop(name.encode(), None)
         elif not ray_tls.is_turned_off(os.fsdecode(variables.get(switch, b""))):
             variables[switch] = b"1"
+            # With TLS, the gRPC inside Ray ends every driver's output with a harmless error.
+            variables.setdefault(b"GRPC_VERBOSITY", b"NONE")
 
     def _python(self, command: Command) -> bytes:
         first, path = command.words[0], os.fsdecode(command.variables.get(b"PATH", b"/usr/bin"))
