@@ -1,4 +1,4 @@
-"""Makes and restores backups: zip files with the store, the web server's file and Ray's token."""
+"""Makes and restores backups: zip files with the store, the web server's file and the token."""
 
 import os
 import shutil
