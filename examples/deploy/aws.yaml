@@ -30,7 +30,7 @@ file_mounts:
   ~/rota: .
 rsync_exclude: [.git, .venv]
 rsync_filter: [.gitignore]
-cluster_synced_files: [~/.ray/auth_token]
+cluster_synced_files: [~/.rota-token]
 
 setup_commands:
   - ~/rota/scripts/setup && ~/rota/.venv/bin/python -m pip install boto3
