@@ -208,8 +208,8 @@ def test_a_ray_program_has_a_cluster_of_its_own_over_two_hosts(site):
         with site.network.capturing(site.workers[0]) as link:
             job = site.run(f"{submit} {seconds}")
             told = site.run(f"rota wait {job} >&2; rota logs {job}").split("\n")
+        assert told[-2:] == ["the cluster has 2 CPUs", "they are on node2 node3"], told
         assert (link.shows(["they are on", "Bearer"]), link.openings()) == ([], {"TLS"})
-        assert told[-2:] == ["the cluster has 2 CPUs", "they are on node2 node3"]
         charged.append(site.show(job)["cpu_seconds"])
     assert charged[1] > 16
     assert charged[1] - charged[0] > 10
