@@ -41,7 +41,7 @@ file_mounts:
   ~/rota: .
 rsync_exclude: [.git, .venv]
 rsync_filter: [.gitignore]
-cluster_synced_files: [~/.ray/auth_token]
+cluster_synced_files: [~/.rota-token]
 
 setup_commands:
   # Ubuntu's Python lacks venv. Just after a boot, the system's own setup may still be using apt.

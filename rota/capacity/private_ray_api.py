@@ -81,6 +81,15 @@ def system_memory() -> Bytes:
         return int(get_system_memory())
 
 
+def skip_gpu_type_query() -> None:
+    """Ray asks NVIDIA's first card for its type, and does not start if that card is lost."""
+    with _wanted_to("start Ray while the first GPU is lost"):
+        from ray._private.accelerators import NvidiaGPUAcceleratorManager
+
+        manager: Any = NvidiaGPUAcceleratorManager
+        manager.get_current_node_accelerator_type = staticmethod(lambda: None)
+
+
 def drain_deadlines() -> dict[str, int]:
     """Returns the deadline of each node that is being drained, in milliseconds. None is 0."""
     with _wanted_to("see which nodes are being drained"):
