@@ -5,7 +5,7 @@ import time
 from rota.node import processes
 from rota.node.processes import Process
 
-_START_UP_CPU = 0.02  # Getting from a fork to an exec takes far fewer CPU seconds than this.
+_START_UP_CPU = 0.2  # Getting from a fork to an exec takes fewer CPU seconds, even in a slow VM.
 _LONGEST_WAIT, _PAUSE = 1.0, 0.002
 
 

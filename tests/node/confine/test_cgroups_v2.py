@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 from pathlib import Path
 
 import psutil
@@ -36,7 +37,8 @@ def test_a_task_has_a_group_to_itself_inside_the_delegated_unit(keeper):
     keeper.start(gated("a"))
     group = cgroup_of(pid_in("a.started"))
     unit = group.parent.parent
-    assert os.getxattr(unit, "user.delegate") == b"1"
+    ask = ["systemctl", "--user" if os.getuid() else "--system", "show", "-pDelegate", unit.name]
+    assert subprocess.check_output(ask) == b"Delegate=yes\n"
     assert cgroup_of(keeper.inventory.keeper_pid) == unit / "rota-daemons"
     assert lines(unit / "cgroup.type") == ["domain"]
     shepherd = psutil.Process(pid_in("a.started")).ppid()
