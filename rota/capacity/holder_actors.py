@@ -13,12 +13,12 @@ from typing import Any
 import ray
 from ray.exceptions import RayError
 
-from rota.capacity import claim_names
+from rota.capacity import claim_names, private_ray_api
 from rota.capacity.ray_nodes import pinned_to
 from rota.model.cluster.ray_capacity import Capacity
 from rota.model.units import Seconds
 
-_ANSWER_TIMEOUT: Seconds = 5.0  # An actor that does not answer in this time has not started.
+_ANSWER_TIMEOUT: Seconds = 5.0
 
 
 @ray.remote
@@ -73,9 +73,12 @@ def started() -> dict[str, Holder]:
         return {}
 
     answered, waiting = ray.wait(list(calls), num_returns=len(calls), timeout=_ANSWER_TIMEOUT)
-    for call in waiting:
-        ray.kill(calls[call][1])
-    found = {}
+    found, alive = {}, private_ray_api.names_of_started_actors() if waiting else set()
+    for name, actor in (calls[call] for call in waiting):
+        if name in alive:  # Its node is only slow, and a job may be using what it holds.
+            found[name] = Holder(actor)
+        else:
+            ray.kill(actor)
     for call in answered:
         name, actor = calls[call]
         with suppress(RayError):  # The actor has died.

@@ -156,6 +156,8 @@ class NodeLease:
     async def _follow(self, claim: _Claim, handle: PlacementGroup | Holder) -> None:
         try:
             if isinstance(handle, Holder):
+                if claim.size == _GPU and not handle.device:  # It was taken over without an answer.
+                    await handle.wait_for_start()
                 await self._use(claim, handle.device)
                 await handle.raise_at_death()
             else:

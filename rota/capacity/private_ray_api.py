@@ -108,6 +108,15 @@ def free_resources() -> dict[str, dict[str, float]]:
     return {}
 
 
+def names_of_started_actors() -> set[str]:
+    """The public state API would need Ray's dashboard, which a cluster may not have."""
+    with _wanted_to("tell a slow lease from one that still waits"):
+        from ray._private.state import actors
+
+        return {each["Name"] for each in actors(actor_state_name="ALIVE").values()}
+    return set()
+
+
 def dashboard_address() -> str | None:
     """Only a driver learns this from `ray.init`, and an actor is not one."""
     with _wanted_to("post events to the dashboard"):

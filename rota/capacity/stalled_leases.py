@@ -1,9 +1,9 @@
 """Notices the hosts on which Ray frees nothing for rota, so that rota does not wait there for ever.
 
 rota cannot tell a long task of Ray's from an actor that never ends. So after a while it prefers
-other hosts. If it has gathered a part of what a job needs, it also gives that back for as long as
-it waited, since the work that holds the rest may need it to finish. The next such wait is twice as
-long, so rota outlasts tasks of any length in the end.
+other hosts. If it has gathered a part of what a job needs, it also gives that back for a while,
+since the work that holds the rest may need it to finish. The next such wait is twice as long, so
+rota outlasts tasks of any length in the end.
 """
 
 import math
@@ -73,7 +73,7 @@ class StalledLeases:
         if wait.since is None or now - wait.since < timeout:
             return
         if holds_idle:
-            wait.paused_until = now + self._hold
+            wait.paused_until = now + min(self._hold, _LONGEST_WAIT)
             self._hold *= 2
         # This leaves time to try every other host before this one comes up again.
         wait.avoided_until = max(now, wait.paused_until) + wait.timeout * len(self._waits)

@@ -15,7 +15,7 @@ from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 from msgspec import DecodeError, Struct, json
 
 import rota
-from rota.launch import store_location
+from rota.launch import ray_credentials, store_location
 from rota.model.errors import Refused, RotaError
 from rota.model.units import Moment
 from rota.protocol.cluster_folder import ClusterFolder, replace_durably, this_host
@@ -35,6 +35,7 @@ class _Manifest(Struct):
     made_at: Moment
     head: str
     is_shared: bool
+    is_token_secret: bool = False  # False if it may have crossed a network unencrypted
 
 
 def make(home: ClusterFolder, path: str, *, accept_changes: bool = False) -> dict[str, Any]:
@@ -49,7 +50,8 @@ def make(home: ClusterFolder, path: str, *, accept_changes: bool = False) -> dic
         raise Refused(f"{path} exists and is not a rota backup, so it is not overwritten")
 
     is_shared = home.plan.get("is_shared", False)
-    manifest = _Manifest(rota.__version__, time.time(), this_host(), is_shared)
+    is_token_secret = not ray_credentials.has_exposed_token(home)
+    manifest = _Manifest(rota.__version__, time.time(), this_host(), is_shared, is_token_secret)
     folder = os.path.dirname(os.path.abspath(path))
     with _temporary_folder(folder, f"cannot write {path}") as copy:
         _copy_stores(home, copy, path, accept_changes)
@@ -108,6 +110,7 @@ def restore(home: ClusterFolder, path: str, *, replace: bool) -> dict[str, Any]:
 
     with _temporary_folder(home.path, f"cannot restore into {home.path}") as copy:
         manifest = _unpack(path, copy)
+        _choose_token(home, copy, manifest)
         old_head = None if manifest.head == this_host() else manifest.head
         used = used_ids(home.store, _ids_of_earlier_restore(home))
         summary = make_safe(copy.store, manifest.made_at, time.time(), used=used, old_head=old_head)
@@ -129,6 +132,14 @@ def restore(home: ClusterFolder, path: str, *, replace: bool) -> dict[str, Any]:
         "next_id": str(summary.last_ids["last_job"] + 1),
         "set_aside": aside,
     }
+
+
+def _choose_token(home: ClusterFolder, copy: ClusterFolder, manifest: _Manifest) -> None:
+    """A restore must not undo a change of the token, nor make keys from one that is not secret."""
+    if ray_credentials.keys_folder(home).exists() and os.path.exists(home.token):
+        shutil.copy(home.token, copy.token)
+    elif not manifest.is_token_secret:
+        Path(copy.token).unlink(missing_ok=True)
 
 
 def _ids_of_earlier_restore(home: ClusterFolder) -> dict[str, int]:

@@ -76,11 +76,15 @@ def for_network(home: ClusterFolder, token: bytes, site: Mapping[str, str]) -> d
     return variables | {ray_tls.SWITCH: "1"} | ray_tls.paths(folder)
 
 
-def replace_exposed_token(home: ClusterFolder, given: bytes | None) -> None:
-    """Makes a new token if the earlier release has had Ray send this one over a network."""
+def has_exposed_token(home: ClusterFolder) -> bool:
+    """Says whether the earlier release has had Ray send this folder's token over a network."""
     earlier = StartOptions.of(home.plan)
     was_on_network = earlier.mode in ("head", "join") and not earlier.is_on_loopback
-    if not was_on_network or keys_folder(home).exists():
+    return was_on_network and not keys_folder(home).exists()
+
+
+def replace_exposed_token(home: ClusterFolder, given: bytes | None) -> None:
+    if not has_exposed_token(home):
         return
     if given is not None and given == read_token(home):
         raise Refused(

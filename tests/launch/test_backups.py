@@ -11,6 +11,9 @@ import pytest
 import rota
 from rota.client.admin import start_stop
 from rota.launch import backups
+from rota.launch.cluster_token import read_token, write_token
+from rota.launch.ray_credentials import keys_folder
+from rota.launch.start_options import StartOptions
 from rota.model.jobs.launch import digest
 from rota.protocol.cluster_folder import ClusterFolder
 from tests.support import soak
@@ -63,6 +66,25 @@ def test_no_task_runs_twice_after_a_restore_unless_it_is_released(scenario, old,
     new.finish(goes_on)
     new.control("release", queued)
     assert (new.states(goes_on), new.started) == (["succeeded"], [str(queued)])
+
+
+def test_a_restore_brings_back_neither_an_exposed_token_nor_a_replaced_one(scenario, old, tmp_path):
+    def token_after_restore(folder):
+        start_stop.restore(home := ClusterFolder(tmp_path / folder), "backup.zip", replace=True)
+        return read_token(home)
+
+    write_token(old, b"first")
+    os.makedirs(old.host_folder, exist_ok=True)
+    old.save_plan(StartOptions("head", ip="192.0.2.1").fields())  # It has run, but without keys.
+    start_stop.back_up(old, "backup.zip")
+    assert token_after_restore("a") is None
+
+    keys_folder(old).mkdir()
+    start_stop.back_up(old, "backup.zip")
+    assert token_after_restore("b") == b"first"
+    write_token(changed := ClusterFolder(tmp_path / "b"), b"second")
+    keys_folder(changed).mkdir()
+    assert token_after_restore("b") == b"second"
 
 
 def test_a_task_that_is_taken_up_after_a_restore_is_held_before_a_retry(scenario, old, restored):

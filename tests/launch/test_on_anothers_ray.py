@@ -150,10 +150,13 @@ def test_jobs_run_under_an_endless_backlog_of_ray_tasks(plain_ray, own_cluster):
     assert "guaranteed 2 of 3 CPUs and 1 of 1 GPU" in own_cluster.rota("status").stdout
     ray_gets_to_run("cpu")
 
-    # The next scheduler keeps the same holders, and replaces one that dies.
+    # The next scheduler keeps the same holders, even a silent one, and replaces one that dies.
     first = holders(plain_ray)
+    ask_pid = f"ray.get_actor({first[1]!r}, 'rota').__ray_call__.remote(lambda _: os.getpid())"
+    os.kill(silent := int(plain_ray.ask(f"import os; print(ray.get({ask_pid}))")), signal.SIGSTOP)
     own_cluster.kill("scheduler")
     until(lambda: leased() == [(2, 0)])
+    os.kill(silent, signal.SIGCONT)
     assert (len(first), holders(plain_ray)) == (2, first)
     plain_ray.ask(f"ray.kill(ray.get_actor({first[0]!r}, 'rota'))")
     until(lambda: len(now := holders(plain_ray)) == 2 and now != first and leased() == [(2, 0)])

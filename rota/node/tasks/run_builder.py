@@ -17,6 +17,7 @@ from rota.model.jobs.launch import Environment, Launch
 from rota.model.jobs.limits import memory_ceiling
 from rota.model.jobs.reserved_variables import OPTIONAL_PREFIXES
 from rota.model.messages.host_orders import Start
+from rota.node import ray_tls
 from rota.node.atomic_write import write_atomically
 from rota.node.gpus.grant import GpuGrant
 from rota.node.kinds.base import INPUT_FILE, Kind, RunSetup, StarterInput
@@ -80,6 +81,7 @@ class LaunchCache:
         environment = msgpack.decode(self._supplied[launch.environment], type=Environment)
         if b"ROTA_ATTEMPT" in environment:  # The job was submitted from a parallel job.
             environment = {k: v for k, v in environment.items() if k not in mpi.VARIABLES}
+        environment |= ray_tls.on_this_host(environment, self._spool.home.host_folder)
         environment |= launch.variables
         for variable in [each for each in environment if each.startswith(OPTIONAL_PREFIXES)]:
             del environment[variable]  # It can only have come from a job that submitted this one.
