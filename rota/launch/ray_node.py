@@ -18,6 +18,7 @@ from rota.launch.job_ray import private_node
 from rota.launch.ray_environment import decoy_home
 from rota.launch.ray_gpus import prepare_gpus
 from rota.launch.start_options import StartOptions
+from rota.node.confine import cgroups
 
 _ESSENTIAL_PROCESSES = ("gcs_server", "raylet")
 _EARLIER_SESSIONS_KEPT = 2
@@ -36,7 +37,7 @@ class RayNode:
             node_ip_address=plan.ip or LOOPBACK,
             num_cpus=plan.cpus,
             num_gpus=prepare_gpus(plan.gpus),
-            memory=plan.memory or private_ray_api.system_memory(),
+            memory=plan.memory or min([private_ray_api.system_memory(), *cgroups.memory_limits()]),
             temp_dir=str(folder),
             dashboard_agent_listen_port=agent_ports[0],
             metrics_agent_port=agent_ports[1],

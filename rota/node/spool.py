@@ -72,6 +72,8 @@ class Spool:
             base = "/tmp"
         if len(os.fsencode(base)) > _LONGEST_TEMPORARY_FOLDER or not base.isascii():
             base = "/tmp"
+        if _is_in_memory(base) and os.access("/var/tmp", os.W_OK):
+            base = "/var/tmp"  # Tasks' scratch files would otherwise count as their memory.
         folder = Path(tempfile.mkdtemp(prefix="rota-", dir=base))
         try:
             (folder / "spool").symlink_to(self.path)
@@ -249,3 +251,10 @@ def _make_user_folder(identity: Identity | None, folder: str) -> str:
         if identity is not None:
             os.chown(folder, *identity[:2])
     return folder
+
+
+def _is_in_memory(folder: str) -> bool:
+    device = os.stat(folder).st_dev
+    number = b"%d:%d" % (os.major(device), os.minor(device))
+    mounts = map(bytes.split, processes.read("/proc/self/mountinfo").splitlines())
+    return any(fields[2] == number and fields[-3] == b"tmpfs" for fields in mounts)

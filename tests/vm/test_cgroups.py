@@ -1,5 +1,7 @@
 """Runs the tests of `tests/node` on a real systemd, with cgroups of version 2."""
 
+import shlex
+
 import pytest
 
 from tests.support.waiting import until
@@ -12,6 +14,7 @@ from tests.vm.setups import (
 )
 
 pytestmark = pytest.mark.timeout(3600)
+AS_BOB = "setpriv --reuid bob --regid bob --init-groups --reset-env"
 CGROUP_TESTS = "tests/node/confine/test_cgroups_v2.py"
 WITHOUT_CPUSETS = {"memory", "swap", "processes", "cpu_weights", "freeze", "kill"}
 
@@ -51,6 +54,15 @@ def test_each_other_way_to_start_gets_cgroups_or_is_told_how_to(vm):
 
     logged_in_root = start_task(vm, lambda vm, line: vm.run(line).stdout)
     assert set(logged_in_root["enforced"]) == WITHOUT_CPUSETS | {"gpus"}
+
+    # bob's systemd is running, but it would stop with his own last session.
+    vm.run("systemctl start user@1001")
+    task = start_task(vm, lambda vm, line: vm.run(f"{AS_BOB} sh -c {shlex.quote(line)}").stdout)
+    assert (task["enforced"], "su or sudo" in task["remedies"][0]) == ([], True)
+
+    limited = "systemd-run --quiet --scope --property=MemoryMax=1G sh -c"
+    task = start_task(vm, lambda vm, line: vm.run(f"{limited} {shlex.quote(line)}").stdout)
+    assert (task["enforced"], "Delegate=yes" in task["remedies"][0]) == ([], True)
 
     task = start_task(vm, user_with_no_session)
     assert (task["enforced"], is_alive(vm, task)) == ([], True)

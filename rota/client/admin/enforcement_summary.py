@@ -15,7 +15,7 @@ _WORDS = {
     "freeze": "suspension",
     "kill": "killing",
 }
-_FOR_GPUS = "start rota as root, with cgroups of version 2"
+_FOR_GPUS = "for GPU access, run rota as root with cgroups of version 2 and the right to use BPF"
 
 
 class Summary(NamedTuple):

@@ -104,6 +104,13 @@ def has_cpu_group() -> bool:
     return any(os.path.exists(f"{folder}/cpu.weight") for folder in with_ancestors(own.get("", "")))
 
 
+def memory_limits() -> list[int]:
+    """Returns the limits of this process's version 2 group and of those above it."""
+    folders = with_ancestors(own_folders().get("", ""))
+    limits = (read(f"{folder}/memory.max").strip() for folder in folders)
+    return [int(limit) for limit in limits if limit.isdigit()]
+
+
 def with_ancestors(folder: str) -> list[str]:
     folders = []
     while os.path.exists(f"{folder}/cgroup.procs"):
@@ -127,6 +134,8 @@ def write(path: str, value: object) -> None:
     descriptor = os.open(path, os.O_WRONLY)
     try:
         os.write(descriptor, str(value).encode())
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, path) from None
     finally:
         os.close(descriptor)
 

@@ -7,7 +7,7 @@ delegated. rota never uses a group above that, so the unit's limits reach the jo
 import os
 from typing import NamedTuple
 
-from rota.node.confine import systemd
+from rota.node.confine import cgroups, systemd
 from rota.node.processes import read
 
 DAEMONS = "rota-daemons"  # the group for rota's own processes
@@ -36,11 +36,24 @@ def find(mount: str, own: str) -> Delegation:
         return _in_delegated_unit(unit, own)
     if unit.name.endswith(".service"):
         raise NotDelegated(f"start rota from a login session, or {_DELEGATE.format(unit.name)}")
-    if any(read(f"{own}/{name}").split()[:1] not in ([], [b"max"]) for name in _LIMIT_FILES):
-        raise NotDelegated(_DELEGATE.format(unit.name))  # A new scope would escape those limits.
-    if os.getuid() and not systemd.has_user_instance():
-        raise NotDelegated("install dbus-user-session, log in again and restart rota")
+    _check_new_scope(own, unit)
     return Delegation(None)
+
+
+def _check_new_scope(own: str, unit: systemd.Unit) -> None:
+    """A new scope goes into the user's own slice, or for root into the system's."""
+    uid = os.getuid()
+    destination = f"/user.slice/user-{uid}.slice" if uid else "/system.slice"
+    if uid and f"{destination}/" not in own:  # There, the user's logout would kill the jobs.
+        raise NotDelegated("start rota from your own login session, and not through su or sudo")
+    if uid and not systemd.has_user_instance():
+        raise NotDelegated("install dbus-user-session, log in again and restart rota")
+
+    folders = cgroups.with_ancestors(own)
+    kept = cgroups.with_ancestors(folders[-1] + destination)
+    files = (f"{folder}/{name}" for folder in {*folders} - {*kept} for name in _LIMIT_FILES)
+    if any(read(file).split()[:1] not in ([], [b"max"]) for file in files):
+        raise NotDelegated(_DELEGATE.format(unit.name))  # A new scope would escape those limits.
 
 
 def _in_delegated_unit(unit: systemd.Unit, own: str) -> Delegation:
@@ -48,8 +61,7 @@ def _in_delegated_unit(unit: systemd.Unit, own: str) -> Delegation:
     if own not in ours or not os.access(f"{unit.folder}/cgroup.subtree_control", os.W_OK):
         raise NotDelegated(f"start rota outside {unit.name}, whose cgroups another program manages")
     # A group with controllers takes no process, so systemd could not start this unit again.
-    is_main_process_on_top = own == unit.folder and unit.name.endswith(".service")
-    if is_main_process_on_top and unit.outlives_stop:
+    if unit.outlives_stop and unit.has_main_command and not unit.subgroup:
         raise NotDelegated(f"in {unit.name}, run `rota start` with ExecStartPost, not ExecStart")
     return Delegation(unit.folder)
 

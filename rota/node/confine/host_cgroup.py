@@ -45,7 +45,8 @@ class HostCgroup:
         self.most_processes = 0  # for one task, or 0 if there can be no limit
 
     def configure(self, is_wanted: bool) -> None:
-        if is_wanted and self.group is not None:
+        # When a unit stops, systemd removes its empty groups, even if the keeper lives on.
+        if is_wanted and self.group is not None and os.path.isdir(self.group.memory):
             return
         self.group, self.most_processes = None, 0
         self.enforcement = Enforcement(remedies=(_TURNED_OFF,))

@@ -20,6 +20,7 @@ class Unit(NamedTuple):
     folder: str  # its cgroup
     is_delegated: bool
     subgroup: str  # its DelegateSubgroup, in which systemd starts its main process
+    has_main_command: bool  # ExecStart
     outlives_stop: bool  # whether its processes go on when it is stopped
 
 
@@ -37,14 +38,15 @@ def unit_of(cgroup: str) -> Unit | None:
         return None
     parent, name = found[1], found[2]
     instance = "--user" if f"/user@{os.getuid()}.service/" in parent else "--system"
-    wanted = "--property=Delegate,DelegateSubgroup,KillMode"
+    wanted = "--property=Delegate,DelegateSubgroup,ExecStart,KillMode"
     lines = _run("systemctl", instance, "show", wanted, "--", name).splitlines()
-    properties = dict(line.split("=", 1) for line in lines)
+    properties = dict(line.split("=", 1) for line in lines if "=" in line)
     return Unit(
         name,
         parent + name,
         is_delegated=properties.get("Delegate") == "yes",
         subgroup=properties.get("DelegateSubgroup", ""),
+        has_main_command=bool(properties.get("ExecStart")),
         outlives_stop=properties.get("KillMode") in ("process", "none"),
     )
 

@@ -53,6 +53,6 @@ def _busy_shares(gpu: Gpu, owners: Mapping[int, int]) -> dict[int, float]:
     weights = {pid: gpu.percent_by_pid[pid] for pid in sizes.keys() & gpu.percent_by_pid.keys()}
     if not weights:  # The driver does not say who computes. A bare context outside rota does not.
         likely = [pid for pid in sizes if pid in owners or sizes[pid] > gpu.context_allowance]
-        weights = dict.fromkeys(likely or sizes, 1.0)
+        weights = dict.fromkeys(likely, 1.0)
     total = sum(weights.values())
     return {pid: weight / total for pid, weight in weights.items()}

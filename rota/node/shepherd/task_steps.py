@@ -27,7 +27,7 @@ _STARTER_DIED = "rota's helper process, which runs {} the command, exited with s
 _HOST_OUT_OF_MEMORY = "the kernel killed it because its host or rota's unit ran out of memory"
 _TOO_MANY_PROCESSES = (
     "it could not start another process or thread, and may have at most {:,}; "
-    "ask for more --cpus, or for a higher execution.processes_per_cpu"
+    "that is --cpus times execution.processes_per_cpu, or half of what its host allows"
 )
 
 # A starter runs as the task's user, so it may report only reasons that affect that task alone.

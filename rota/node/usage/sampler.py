@@ -113,6 +113,9 @@ def _share_of_memory(process: Process, *, only_private: bool) -> tuple[Bytes, By
     """With `only_private`, the shared pages have been counted in full for another process."""
     if not (rollup := processes.read(f"/proc/{process.pid}/smaps_rollup", is_short=True)):
         return _whole_memory(process)  # It is exiting and has no memory left, or it is setuid.
+    if b"\nPss_File:" not in rollup:  # Before Linux 5.3, shared pages are not split by kind.
+        most, _, mapped_files = _whole_memory(process)
+        return min(_size(rollup, b"Pss"), most), _size(rollup, b"SwapPss"), mapped_files
     mapped_files = _size(rollup, b"Pss_File")
     memory = _size(rollup, b"Pss") - mapped_files
     if only_private:

@@ -148,6 +148,17 @@ def test_a_bound_task_cannot_leave_its_cores_which_are_in_one_numa_node(keeper):
     assert lines("rota-3.out") == [str(len(os.sched_getaffinity(0)))]
 
 
+def test_the_hosts_group_is_made_again_after_systemd_has_removed_it(keeper):
+    attempt = keeper.start(gated("a"))
+    group = cgroup_of(pid := pid_in("a.started"))
+    until(lambda: lines(group / "memory.oom.group") == ["1"])  # Its shepherd has left it.
+    keeper.stop(attempt)
+    group.parent.rmdir()
+    keeper.connect()
+    keeper.start(gated("b"))
+    assert (is_alive(pid), cgroup_of(pid_in("b.started")).parent) == (False, group.parent)
+
+
 def test_a_task_gets_its_own_limits_after_a_short_one_with_others(keeper):
     show = 'read line </proc/self/cgroup; read most <"/sys/fs/cgroup${line#0::}/memory.max"'
     for memory in (64, 64, 0, 128, 64):

@@ -68,6 +68,11 @@ def test_an_idle_context_outside_rota_neither_bars_a_gpu_nor_takes_busy_time(gpu
     assert gpu_keeper.inspect(attempt).live.current.gpu_percent == 90
 
 
+def test_an_idle_context_is_not_blamed_for_a_desktops_drawing(gpu_keeper):
+    gpus = gpu_keeper.set_gpus(card(0, percent=2, processes={os.getpid(): CONTEXT}), card(1))
+    assert gpus[0].outside_pids == ()
+
+
 def test_an_outside_process_bars_a_gpu_that_it_fills_or_has_lately_computed_on(gpu_keeper):
     me = os.getpid()
     for percent in (50, 0):
