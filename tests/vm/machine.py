@@ -9,6 +9,7 @@ import shlex
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from tests.support.waiting import until
@@ -95,7 +96,8 @@ class Machine:
         self.run(f'mkdir -p "$(dirname {quoted})"; cat > {quoted}', input=text)
 
     def close(self):
-        os.killpg(self._process.pid, signal.SIGKILL)
+        with suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
 
 
@@ -129,7 +131,8 @@ class Qemu(Machine):
         words += ["-display", "none", "-monitor", "none", "-serial", "stdio"]
         words += ["-kernel", self._files / "kernel", "-initrd", self._files / "initrd"]
         words += ["-append", "root=/dev/vda rw console=ttyS0 mitigations=off"]
-        words += ["-drive", f"file={self._files}/disk,format=raw,if=virtio,snapshot=on"]
+        disk = f"file={self._files}/disk,format=raw,file.locking=off"  # Other VMs read it too.
+        words += ["-drive", f"{disk},if=virtio,snapshot=on"]
         words += ["-nic", "tap,model=virtio,ifname=tap0,script=no,downscript=no"]
         for number, path in enumerate(self._shared):
             share = f"local,path={path},mount_tag=share{number},security_model=none,readonly=on"

@@ -23,9 +23,9 @@ def test_jobs_outlive_a_stop_and_a_restart_and_are_accounted_for_after_a_reboot(
         return as_ada(f"cat {name}.started || true").split()
 
     install_unit(vm)
-    vm.run(f"sed -i '/^ExecStartPost=/s/$/ --cpus 4/' {UNIT}; systemctl daemon-reload")
-    vm.write(f"{UNIT}.d/limit.conf", "[Service]\nMemoryMax=4G\n")
-    vm.run("mount -t tmpfs none /tmp; systemctl daemon-reload; systemctl enable --now rota")
+    vm.run(f"sed -i '/^ExecStartPost=/s/$/ --cpus 4/' {UNIT}")
+    vm.write(f"{UNIT}.d/limit.conf", "[Service]\nMemoryMax=4G\nEnvironment=TMPDIR=/dev/shm\n")
+    vm.run("systemctl daemon-reload; systemctl enable --now rota")
     assert json.loads(as_ada("rota hosts --json"))[0]["memory"] == 4 << 30
     assert as_ada("rota run printenv TMPDIR").startswith("/var/tmp/")
     ends_meanwhile, lost = submit("a"), submit("b")
