@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.waiting import gated, until
+from tests.support.waiting import until
 from tests.vm.setups import UNIT, install_unit
 
 
@@ -14,7 +14,9 @@ def test_jobs_outlive_a_stop_and_a_restart_and_are_accounted_for_after_a_reboot(
         return vm.run(line, user="ada").stdout.strip()
 
     def submit(name, options=""):
-        return as_ada(f"rota submit --memory 64M {options} --shell '{gated(name)}'")
+        """The job waits on a pipe, since one that polls would take half of the VM's only core."""
+        wait = f"echo $$ >>{name}.started; read line <{name}.pipe"
+        return as_ada(f"mkfifo {name}.pipe; rota submit --memory 64M {options} --shell '{wait}'")
 
     def show(job):
         return json.loads(as_ada(f"rota show {job} --json"))
@@ -37,7 +39,7 @@ def test_jobs_outlive_a_stop_and_a_restart_and_are_accounted_for_after_a_reboot(
     vm.run("systemctl stop rota")
     assert vm.run("systemctl show --value -p Result rota").stdout == "success\n"
     assert vm.run("pgrep raylet", check=False).stdout == ""
-    as_ada("touch a.open")
+    as_ada("echo >a.pipe")
     vm.run("systemctl start rota")
     as_ada(f"rota wait {ends_meanwhile}")
     vm.run("systemctl restart rota")
