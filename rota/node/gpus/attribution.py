@@ -8,6 +8,8 @@ from rota.model.units import Bytes
 from rota.node import processes
 from rota.node.gpus.devices import Gpu
 
+_MORE_THAN_DRAWING = 20.0  # percent; a desktop keeps its card less busy than this
+
 
 class GpuUse(NamedTuple):
     busy: float  # in GPUs
@@ -51,8 +53,9 @@ def _busy_shares(gpu: Gpu, owners: Mapping[int, int]) -> dict[int, float]:
     """Returns each process's part of the GPU's busy time."""
     sizes = gpu.memory_by_pid or {}
     weights = {pid: gpu.percent_by_pid[pid] for pid in sizes.keys() & gpu.percent_by_pid.keys()}
-    if not weights:  # The driver does not say who computes. A bare context outside rota does not.
+    if not weights:  # The driver does not say who computes. A bare context outside rota comes last.
         likely = [pid for pid in sizes if pid in owners or sizes[pid] > gpu.context_allowance]
-        weights = dict.fromkeys(likely, 1.0)
+        is_computing = (gpu.percent or 0.0) >= _MORE_THAN_DRAWING
+        weights = dict.fromkeys(likely or (sizes if is_computing else ()), 1.0)
     total = sum(weights.values())
     return {pid: weight / total for pid, weight in weights.items()}
