@@ -31,8 +31,10 @@ class Cgroup:
         return Cgroup(self.version, f"{self.memory}/{name}", self.cpu and f"{self.cpu}/{name}")
 
     def create(self) -> None:
+        """Runtimes such as Java's read their own limits, so every user may look inside."""
         for folder in self.folders:
             os.makedirs(folder, exist_ok=True)
+            os.chmod(folder, 0o755)
 
     def oom_kills(self) -> int:
         """Counts the processes that the kernel has killed at this group's own memory limit."""

@@ -77,7 +77,7 @@ class HostCgroup:
 
         _move_daemons(top)
         folder = f"{top}/{self._name}"
-        os.makedirs(folder, exist_ok=True)
+        (group := Cgroup(2, folder, folder if "cpu" in controllers else None)).create()
         for each in (top, folder):
             write(f"{each}/cgroup.subtree_control", " ".join(f"+{name}" for name in controllers))
         if "pids" in controllers:  # All tasks together must leave room for rota, and for a login.
@@ -88,7 +88,7 @@ class HostCgroup:
         features, other_remedies = _other_features(folder)
         enforced = *(_CONTROLLERS[name] for name in controllers), *features
         self.enforcement = Enforcement(enforced, (*remedies, *other_remedies))
-        return Cgroup(2, folder, folder if "cpu" in controllers else None)
+        return group
 
     def _move_to_new_scope(self) -> str:
         name = f"{self._name}-{os.getpid()}"

@@ -136,7 +136,7 @@ class TaskCgroupV2(TaskCgroup):
 
     def _create(self, ceiling: int, limits: CgroupLimits) -> None:
         self._remove()
-        os.mkdir(self._folder)
+        self.group.create()
         self.group.set_weight(1.0)
         if ceiling:
             self._write("memory.max", ceiling)
