@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import rota
+from rota.cli.output import export
 from rota.dialects.gridengine.link_commands import link
 from rota.model import size_limits
 from tests.support.cluster import ROTA
@@ -162,3 +163,8 @@ def test_csv_has_the_fields_of_the_json_even_with_no_rows(cluster, words):
     cluster.api.submit("true").wait()
     (header,) = csv.reader(cluster.rota(*words.split(), "--csv", "--project", "no").stdout.split())
     assert header == list(cluster.json(*words.split())[0])
+
+
+def test_csv_names_idle_gpus_by_host_and_id():
+    row = {"idle_gpus": [{"host": "node1", "gpu": gpu} for gpu in "02"]}
+    assert export.csv_text([row], ["idle_gpus"]) == "idle_gpus\nnode1:0 node1:2"

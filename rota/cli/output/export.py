@@ -21,7 +21,9 @@ _SWF_STATUS = {"succeeded": 1, "cancelled": 5}
 
 def efficiency_columns(by: str) -> Sequence[str]:
     of_job = ("id", "name", "user", "project", "state", "cpus", "memory", "gpus")
-    return (*of_job, *_MEASURES, "suggestion") if by == "job" else ("name", "jobs", *_MEASURES)
+    if by == "job":
+        return *of_job, *_MEASURES, "suggestion", "idle_gpus"
+    return "name", "jobs", *_MEASURES
 
 
 def csv_text(rows: Sequence[Mapping[str, object]], columns: Sequence[str]) -> str:
@@ -34,8 +36,9 @@ def csv_text(rows: Sequence[Mapping[str, object]], columns: Sequence[str]) -> st
 
 def _cell(value: object) -> object:
     """A leading apostrophe keeps a spreadsheet from running a user's text as a formula."""
-    if isinstance(value, list):
-        value = " ".join(value)
+    if isinstance(value, list):  # It has flags, or idle GPUs.
+        words = (f"{x['host']}:{x['gpu']}" if isinstance(x, dict) else x for x in value)
+        value = " ".join(words)
     if not isinstance(value, str):
         return value
     looks_like_formula = value.lstrip().startswith(("=", "+", "-", "@"))
