@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rota.node.confine import cgroups
 
-_TIMEOUT = 10.0
+_TIMEOUT = 60.0  # A machine that is booting can be slow, and a timeout leaves it without cgroups.
 
 
 class SystemdError(Exception):
