@@ -13,6 +13,7 @@ from rota.protocol.connection import GatewayClient
 from rota.protocol.read_log_chunk import LARGEST_EXCERPT, read_excerpt
 
 _POLL_EVERY = 0.1
+_SLOWEST_START = 10.0  # A staged task on a busy host takes seconds to create its log.
 _CLOCK_SLACK = 2.0  # File times are coarse, and may come from another machine's clock.
 
 
@@ -145,4 +146,5 @@ def _poll_until_settled(gateway: GatewayClient, id: str) -> Iterator[bool]:
 
 
 def _has_just_started(record: Record) -> bool:
-    return record.ended_at is None and time.time() < (record.started_at or math.inf) + _CLOCK_SLACK
+    started_at = record.started_at or math.inf
+    return record.ended_at is None and time.time() < started_at + _SLOWEST_START
