@@ -17,7 +17,6 @@ from tests.vm import image
 
 CHECKOUT = Path(__file__).parents[2]
 ADDRESS = "10.0.2.15"
-BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
 NETWORK = "ip tuntap add tap0 mode tap; ip address add 10.0.2.2/24 dev tap0; ip link set tap0 up"
 SSH_OPTIONS = [
     "BatchMode=yes",
@@ -37,7 +36,10 @@ class Machine:
         # The VM has a Python of its own in /usr.
         self._shared = [path for path in (CHECKOUT, sys.base_prefix) if path != "/usr"]
         self._console = folder / "console.log"
-        with open(self._console, "ab") as console:
+        self._power_on()
+
+    def _power_on(self):
+        with open(self._console, "wb") as console:
             self._process = subprocess.Popen(
                 ["unshare", "--net", "sh", "-ec", f'{NETWORK}; exec "$@"', "vm", *self._command()],
                 stdin=subprocess.DEVNULL,
@@ -63,21 +65,15 @@ class Machine:
             f"ln -s {shlex.quote(sys.prefix)} /opt/rota; ln -s /opt/rota/bin/rota /usr/local/bin"
         )
 
-    def _await_boot(self, earlier=""):
+    def _await_boot(self):
         def has_booted():
             assert self._process.poll() is None, self._console.read_text()
             # Until then, this process could still be in the network namespace of the tests.
             if "systemd" not in self._console.read_text(errors="replace"):
                 return False
-            boot = self.run("test ! -e /run/nologin; " + BOOT_ID, check=False)
-            return boot.returncode == 0 and boot.stdout != earlier
+            return self.run("test ! -e /run/nologin", check=False).returncode == 0
 
         until(has_booted, timeout=900, pause=1)
-
-    def reboot(self):
-        earlier = self.run(BOOT_ID).stdout
-        self.run("systemctl reboot", check=False)
-        self._await_boot(earlier)
 
     def ssh_command(self, user):
         words = ["nsenter", "--net", f"--target={self._process.pid}", "ssh", "-F", "none"]
@@ -103,6 +99,14 @@ class Machine:
 
 class UserModeLinux(Machine):
     """This is about four times as fast as QEMU, but it has one core, and no cpusets."""
+
+    def reboot(self):
+        """It shuts down and starts anew, since its network does not survive its own reboot."""
+        self.run("systemctl poweroff", check=False)
+        self._process.wait()
+        self.close()
+        self._power_on()
+        self._await_boot()
 
     def _command(self):
         # Every system call passes between two processes, which is far faster on a single core.

@@ -41,6 +41,8 @@ def _ceiling(order: Start) -> Bytes:
 def shepherd_lost(order: Start, status: Status) -> Ended:
     """If the shepherd was in its task's cgroup, the kernel may have killed it for the memory."""
     cause = Cause("shepherd_lost", "the rota process that watched over it died")
+    if status["boot"] != processes.boot_id():
+        cause = Cause("shepherd_lost", "its host was rebooted while it ran")
     group, has_limit = status["cgroup"], order.resources.memory
     if group and has_limit and Cgroup(*group).oom_kills() > status["oom_kills_before"]:
         cause = limit_alarms.out_of_memory(order)
