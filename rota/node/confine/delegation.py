@@ -5,7 +5,6 @@ delegated. rota never uses a group above that, so the unit's limits reach the jo
 """
 
 import os
-from typing import NamedTuple
 
 from rota.node.confine import cgroups, systemd
 from rota.node.processes import read
@@ -20,12 +19,11 @@ class NotDelegated(Exception):
     """Its message says what the user can do about that."""
 
 
-class Delegation(NamedTuple):
-    folder: str | None  # None if rota must first ask systemd for a scope
-
-
-def find(mount: str, own: str) -> Delegation:
-    """Changes nothing. `own` is this process's cgroup."""
+def find() -> str | None:
+    """Returns the folder, or None if rota must first ask for a scope. It changes nothing."""
+    if (version_2 := cgroups.mounts().get("")) is None:
+        raise NotDelegated("mount the cgroup2 file system")
+    mount, own = version_2
     try:
         unit = systemd.unit_of(own) if systemd.is_running() else None
     except systemd.SystemdError as error:
@@ -37,7 +35,7 @@ def find(mount: str, own: str) -> Delegation:
     if unit.name.endswith(".service"):
         raise NotDelegated(f"start rota from a login session, or {_DELEGATE.format(unit.name)}")
     _check_new_scope(own, unit)
-    return Delegation(None)
+    return None
 
 
 def _check_new_scope(own: str, unit: systemd.Unit) -> None:
@@ -56,19 +54,19 @@ def _check_new_scope(own: str, unit: systemd.Unit) -> None:
         raise NotDelegated(_DELEGATE.format(unit.name))  # A new scope would escape those limits.
 
 
-def _in_delegated_unit(unit: systemd.Unit, own: str) -> Delegation:
+def _in_delegated_unit(unit: systemd.Unit, own: str) -> str:
     ours = [unit.folder, *(f"{unit.folder}/{name}" for name in (DAEMONS, _CONTROL, unit.subgroup))]
     if own not in ours or not os.access(f"{unit.folder}/cgroup.subtree_control", os.W_OK):
         raise NotDelegated(f"start rota outside {unit.name}, whose cgroups another program manages")
     # A group with controllers takes no process, so systemd could not start this unit again.
     if unit.outlives_stop and unit.has_main_command and not unit.subgroup:
         raise NotDelegated(f"in {unit.name}, run `rota start` with ExecStartPost, not ExecStart")
-    return Delegation(unit.folder)
+    return unit.folder
 
 
-def _without_systemd(mount: str, own: str) -> Delegation:
+def _without_systemd(mount: str, own: str) -> str:
     """A container owns the top of its cgroup tree, if it can write to that."""
     is_on_top = own in (mount, f"{mount}/{DAEMONS}")
     if not is_on_top or not os.access(f"{mount}/cgroup.subtree_control", os.W_OK):
         raise NotDelegated(f"run rota in a container that may write to its own {mount}")
-    return Delegation(mount)
+    return mount

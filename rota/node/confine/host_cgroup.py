@@ -70,7 +70,7 @@ class HostCgroup:
         return group
 
     def _create_version_2(self) -> Cgroup:
-        top = _find_delegation().folder or self._move_to_new_scope()
+        top = delegation.find() or self._move_to_new_scope()
         controllers, remedies = _usable_controllers(top)
         if "memory" not in controllers:
             raise NotDelegated(remedies[0])
@@ -117,9 +117,11 @@ class HostCgroup:
 def is_possible() -> bool:
     """Says whether a keeper that is started from here would get cgroups. It changes nothing."""
     try:
-        return bool(_version_1_parent() or _find_delegation())
+        if _version_1_parent() is None:
+            delegation.find()
     except NotDelegated:
         return False
+    return True
 
 
 def _version_1_parent() -> Cgroup | None:
@@ -129,12 +131,6 @@ def _version_1_parent() -> Cgroup | None:
     if not os.access(own["memory"], os.W_OK):
         raise NotDelegated(f"{_USE_VERSION_2}, or {_USE_ROOT}")
     return Cgroup(1, own["memory"], own["cpu"] if os.access(own.get("cpu", ""), os.W_OK) else None)
-
-
-def _find_delegation() -> delegation.Delegation:
-    if (version_2 := cgroups.mounts().get("")) is None:
-        raise NotDelegated("mount the cgroup2 file system")
-    return delegation.find(*version_2)
 
 
 def _usable_controllers(top: str) -> tuple[list[str], list[str]]:
