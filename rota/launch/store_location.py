@@ -8,11 +8,9 @@ import os
 import shutil
 import stat
 from contextlib import suppress
-from pathlib import Path
-
-import psutil
 
 from rota.model.errors import Refused
+from rota.node.file_systems import file_system_type
 from rota.protocol.cluster_folder import ClusterFolder, this_host
 from rota.store.maintenance import mirror
 
@@ -27,12 +25,7 @@ _NETWORK_FILE_SYSTEMS = {
 
 def network_file_system(path: str) -> str | None:
     """Returns the type of the network file system under a path, if any. The path need not exist."""
-    real = Path(os.path.realpath(path))
-    mounts = psutil.disk_partitions(all=True)
-    above = [each for each in mounts if real.is_relative_to(each.mountpoint)]
-    # Of two mounts in one place, as with autofs, the later covers the earlier.
-    mount = max(reversed(above), key=lambda each: len(each.mountpoint), default=None)
-    kind = "" if mount is None else mount.fstype.removeprefix("fuse.")
+    kind = file_system_type(path)
     return kind if kind in _NETWORK_FILE_SYSTEMS else None
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from rota.model.errors import Refused
 from rota.node import processes
 from rota.node.atomic_write import write_atomically
+from rota.node.file_systems import file_system_type
 from rota.node.shepherd import protocol
 from rota.node.shepherd.message_types import Status
 from rota.node.user_identity import Identity
@@ -72,7 +73,7 @@ class Spool:
             base = "/tmp"
         if len(os.fsencode(base)) > _LONGEST_TEMPORARY_FOLDER or not base.isascii():
             base = "/tmp"
-        if _is_in_memory(base) and os.access("/var/tmp", os.W_OK):
+        if file_system_type(base) == "tmpfs" and os.access("/var/tmp", os.W_OK):
             base = "/var/tmp"  # Tasks' scratch files would otherwise count as their memory.
         folder = Path(tempfile.mkdtemp(prefix="rota-", dir=base))
         try:
@@ -251,10 +252,3 @@ def _make_user_folder(identity: Identity | None, folder: str) -> str:
         if identity is not None:
             os.chown(folder, *identity[:2])
     return folder
-
-
-def _is_in_memory(folder: str) -> bool:
-    device = os.stat(folder).st_dev
-    number = b"%d:%d" % (os.major(device), os.minor(device))
-    mounts = map(bytes.split, processes.read("/proc/self/mountinfo").splitlines())
-    return any(fields[2] == number and fields[-3] == b"tmpfs" for fields in mounts)

@@ -44,7 +44,7 @@ class Cgroup:
         return entry(events, b"oom") and entry(events, b"oom_kill")
 
     def set_weight(self, weight: float) -> None:
-        """The greatest weight is 1, and every task starts with that."""
+        """The greatest weight is 1."""
         if self.cpu is not None:
             name = "cpu.shares" if self.version == 1 else "cpu.weight"
             value = round(weight * _MAX_WEIGHT_FACTOR * _DEFAULT_WEIGHT[self.version])

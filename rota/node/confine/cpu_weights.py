@@ -19,6 +19,7 @@ from rota.policies.runtime.cpu_weights import WORST_NICE, TaskSample, WeightCont
 
 INTERVAL: Seconds = 2.0
 _AUTOGROUP_PAUSE: Seconds = 0.11  # The kernel allows ordinary users ten changes a second.
+_CPUS_AT_GREATEST_WEIGHT = 1000
 
 
 class WeightMethod(StrEnum):
@@ -30,11 +31,17 @@ class WeightMethod(StrEnum):
 
 class WeightedTask(NamedTuple):
     tickets: float
+    cpus: int
     cpu_seconds: Seconds
     started: float
     leader: int
     tree: list[Process]
     group: Cgroup | None
+
+
+def weight_for_cpus(cpus: int) -> float:
+    """Returns a cgroup's weight where tickets do not set it."""
+    return min(max(cpus, 1) / _CPUS_AT_GREATEST_WEIGHT, 1.0)
 
 
 def method_without_cgroups() -> WeightMethod:
@@ -89,9 +96,9 @@ class CpuWeights:
             self._apply(key, task, weights[key], nice_for(split[key] / heaviest))
 
     def reset(self, tasks: Mapping[int, WeightedTask]) -> None:
-        """Restores equal weights, as far as this host can."""
+        """Undoes what tickets have changed, as far as this host can."""
         for key, task in tasks.items():
-            self._apply(key, task, 1.0, 0)
+            self._apply(key, task, weight_for_cpus(task.cpus), 0)
 
     def _competitor_count(self, task: WeightedTask) -> int:
         """Nice weights each session or thread, so a task's weight is split among its busy ones."""

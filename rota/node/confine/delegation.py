@@ -24,10 +24,7 @@ def find() -> str | None:
     if (version_2 := cgroups.mounts().get("")) is None:
         raise NotDelegated("mount the cgroup2 file system")
     mount, own = version_2
-    try:
-        unit = systemd.unit_of(own) if systemd.is_running() else None
-    except systemd.SystemdError as error:
-        raise NotDelegated(f"restart rota once this is mended: {error}") from None
+    unit = systemd.unit_of(own) if systemd.is_running() else None
     if unit is None:
         return _without_systemd(mount, own)
     if unit.is_delegated:

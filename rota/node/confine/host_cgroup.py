@@ -119,7 +119,7 @@ def is_possible() -> bool:
     try:
         if _version_1_parent() is None:
             delegation.find()
-    except NotDelegated:
+    except (NotDelegated, systemd.SystemdError):
         return False
     return True
 

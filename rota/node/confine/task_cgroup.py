@@ -64,24 +64,26 @@ class TaskCgroup:
 
 
 class TaskCgroupV1(TaskCgroup):
-    """Limits only memory. The shepherd stays in the group for all its tasks."""
+    """Handles only memory and the CPU weight. The shepherd stays in the group for all its tasks."""
 
     group: Cgroup
 
     def __init__(self, group: Cgroup) -> None:
         self.group = group
         self._ceiling = 0
+        self._weight = 1.0
         group.create()
-        group.set_weight(1.0)
         for folder in group.folders:
             write(f"{folder}/tasks", 0)  # This moves our only thread, much faster than a process.
         write(f"{group.memory}/memory.swappiness", 0)  # A task at its limit must not swap instead.
 
     def prepare(self, run: Run) -> None:
         self._ceiling = run["memory_ceiling"]
+        self._weight = run["cgroup_limits"]["cpu_weight"]
         self.oom_kills_before = self.group.oom_kills() if self._ceiling else 0
 
     def enter(self) -> None:
+        self.group.set_weight(self._weight)
         if self._ceiling:
             limit = self._ceiling + _left_on_tmpfs(self.group)
             write(f"{self.group.memory}/memory.limit_in_bytes", limit)
@@ -127,6 +129,7 @@ class TaskCgroupV2(TaskCgroup):
             self._write("memory.max", ceiling + _left_on_tmpfs(self.group))
         self._killed_in_earlier_steps = 0 if self._is_first_step else self._killed_for_memory
         self._is_first_step = False
+        self.group.set_weight(limits["cpu_weight"])  # The keeper may have changed it.
         if not self._is_inside:
             self.thaw()  # The last step may have been killed while it was frozen.
             self._write("memory.oom.group", 0)
@@ -137,7 +140,6 @@ class TaskCgroupV2(TaskCgroup):
     def _create(self, ceiling: int, limits: CgroupLimits) -> None:
         self._remove()
         self.group.create()
-        self.group.set_weight(1.0)
         if ceiling:
             self._write("memory.max", ceiling)
             self._limit_swap(0)

@@ -1,4 +1,4 @@
-"""Works out a task's cores, its process limit and the devices that it may not open."""
+"""Works out a task's cores, CPU weight and process limit, and the devices that it may not open."""
 
 import os
 from collections import Counter
@@ -9,6 +9,7 @@ from rota.model.cluster.enforcement import Enforced
 from rota.model.messages.host_orders import Start
 from rota.model.settings.site import ExecutionSettings
 from rota.node.confine import core_binding
+from rota.node.confine.cpu_weights import weight_for_cpus
 from rota.node.confine.host_cgroup import HostCgroup
 from rota.node.gpus.inventory import GpuInventory
 from rota.node.shepherd.message_types import CgroupLimits
@@ -19,7 +20,7 @@ class TaskConfinement:
         self._host = host
         self._gpus = gpus
         self._numa_nodes = core_binding.read_numa_nodes()
-        self.processes_per_cpu = ExecutionSettings().processes_per_cpu
+        self.settings = ExecutionSettings()
 
     def cores(self, order: Start, taken: Iterable[int]) -> list[int]:
         count, ours = order.resources.cpus, os.sched_getaffinity(0)
@@ -29,8 +30,11 @@ class TaskConfinement:
     def cgroup_limits(self, order: Start, cores: list[int]) -> CgroupLimits:
         enforced = self._host.enforcement.enforced
         denied = self._gpus.denied_device_files(order.gpus) if Enforced.GPUS in enforced else []
-        processes = self.processes_per_cpu * max(order.resources.cpus, 1)
+        cpus = order.resources.cpus
+        processes = self.settings.processes_per_cpu * max(cpus, 1)
         return {
+            # A task that is weighted by tickets must not starve before its first sample.
+            "cpu_weight": 1.0 if self.settings.reprioritize else weight_for_cpus(cpus),
             "processes": min(processes, self._host.most_processes),
             "cores": cores if Enforced.CORES in enforced else [],
             "denied_devices": _device_numbers(denied),

@@ -204,7 +204,7 @@ class Keeper:
         scratch = order.settings.scratch
         self._scratch = f"{scratch}/rota-{self._spool.id}-" if scratch else ""
         self._pool.use_cgroups(order.settings.cgroups)
-        self._confinement.processes_per_cpu = order.settings.processes_per_cpu
+        self._confinement.settings = order.settings
         self._monitor.configure(order)
         with suppress(OSError):
             self._pool.keep_one_ready()

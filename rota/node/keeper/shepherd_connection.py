@@ -24,7 +24,6 @@ class ShepherdConnection:
         self.cores: list[int] = []
         self.is_suspended = False
         self.must_retire = False  # If set, it gets no further task.
-        self.has_cpu_weight = False
         self.needs_check = False  # It was sent a message since the watchdog last found it well.
         self.stopped_as: str | None = None  # the reason code, once its task has been told to stop
         self.received = bytearray()

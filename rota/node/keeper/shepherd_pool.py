@@ -209,10 +209,6 @@ class ShepherdPool:
         self._listener.task_ended(report)
         is_reusable = not shepherd.must_retire and shepherd.group is self.group
         if is_reusable and not self._listener.is_unwritten(order.attempt):
-            if shepherd.has_cpu_weight and self.group is not None:
-                with suppress(OSError):
-                    self.group.child(shepherd.name).set_weight(1.0)
-            shepherd.has_cpu_weight = False
             self._idle.append(shepherd)
         else:
             self._retire(shepherd, order.attempt)

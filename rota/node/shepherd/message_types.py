@@ -37,8 +37,9 @@ class Starter(TypedDict):
 
 
 class CgroupLimits(TypedDict):
-    """Has the limits besides memory that a cgroup of version 2 enforces on this host."""
+    """Has the limits besides memory. A cgroup of version 1 enforces only the weight."""
 
+    cpu_weight: float  # The greatest weight is 1.
     processes: int  # 0 for no limit
     cores: list[int]
     denied_devices: list[tuple[int, int]]  # major and minor numbers

@@ -244,6 +244,7 @@ class TaskMonitor:
         tasks = {
             order.attempt: WeightedTask(
                 self.tickets.get(order.attempt, order.tickets),
+                order.resources.cpus,
                 self.meters[order.attempt].live.usage.cpu_seconds,
                 self.meters[order.attempt].started,
                 sample.status.get("pid", 0),
@@ -255,8 +256,6 @@ class TaskMonitor:
         }
         self._has_set_weights = self._settings.reprioritize
         if self._has_set_weights:
-            for attempt in tasks:
-                self._pool.busy[attempt].has_cpu_weight = True
             self._weights.update(tasks, time.monotonic())
         else:
             self._weights.reset(tasks)

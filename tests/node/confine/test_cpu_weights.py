@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from rota.model.jobs.job import Resources
 from rota.model.messages.host_orders import UpdateTickets
 from rota.node import processes
 from rota.node.confine.cpu_weights import CpuWeights, WeightedTask, WeightMethod
@@ -45,27 +46,37 @@ def weight_of(keeper, pid):
 
 
 def test_weights_follow_tickets_only_when_asked_to(keeper):
-    first, second = (keeper.start(python(THREADS.format(n)), tickets=n) for n in (3, 1))
+    first = keeper.start(python(THREADS.format(3)), tickets=3, resources=Resources(cpus=1))
+    second = keeper.start(python(THREADS.format(1)), tickets=1, resources=Resources(cpus=2))
     pids = [pid_in("3"), pid_in("1")]
 
     def weights_are(*expected):
         return [weight_of(keeper, pid) for pid in pids] == pytest.approx(expected, rel=0.05)
 
-    assert weights_are(1, 1)
+    by_default = (0.001, 0.002) if keeper.arrange().cpu_steering == "cgroup" else (1, 1)
+    assert weights_are(*by_default)
     means = keeper.arrange(reprioritize=True).cpu_steering
     until(lambda: weights_are(1, 1 / 3))
     if means != WeightMethod.NICE_ONE_WAY:
         keeper.send(UpdateTickets({first: 1, second: 3}))
         until(lambda: weights_are(1 / 3, 1))
         keeper.arrange(reprioritize=False)
-        until(lambda: weights_are(1, 1))
+        until(lambda: weights_are(*by_default))
+
+
+def test_a_task_does_not_inherit_the_weight_of_the_one_before_it(keeper):
+    if keeper.arrange().cpu_steering != "cgroup":
+        pytest.skip("needs cgroups with a CPU controller")
+    keeper.report(keeper.start("true", resources=Resources(cpus=8)))
+    keeper.start(python(THREADS.format("a")), resources=Resources(cpus=3))
+    assert weight_of(keeper, pid_in("a")) == pytest.approx(0.003, rel=0.05)
 
 
 def steer_by_nice(*tasks):
     means = WeightMethod.NICE if os.geteuid() == 0 else WeightMethod.NICE_ONE_WAY
     families = [[processes.find(pid), *processes.descendants(pid)] for _, pid in tasks]
     steered = [
-        WeightedTask(tickets, 0, 0, pid, family, None)
+        WeightedTask(tickets, 1, 0, 0, pid, family, None)
         for (tickets, pid), family in zip(tasks, families, strict=True)
     ]
     CpuWeights(means).update(dict(enumerate(steered)), time.monotonic())
