@@ -13,6 +13,7 @@ from rota.model.jobs.job import Cause
 from rota.model.messages.host_orders import Acknowledge, Recall, Start, Stop, Suspend
 from rota.model.messages.host_reports import (
     HOST_FAULT,
+    HOST_LOST,
     LEASE_EXPIRED,
     STOPPED,
     Ended,
@@ -221,10 +222,15 @@ class Host:
     def reboot(self):
         """Only what has been in the journal for a while is sure to be on disk."""
         self._end_session()
-        for run in self.running.values():
+        now = self._world.EPOCH + self._agenda.now + self.skew
+        self.journal = {k: end for k, end in self.journal.items() if end.ended_at < now - 0.5}
+        for attempt, run in self.running.items():
             run.ended = self._agenda.now
-        synced_until = self._world.EPOCH + self._agenda.now + self.skew - 0.5
-        self.journal = {k: end for k, end in self.journal.items() if end.ended_at < synced_until}
+            if self._world.chance.random() < 0.5:  # Its status file has reached the disk.
+                began, cause = now - (run.ended - run.began), Cause(HOST_LOST, "it was rebooted")
+                run.report = self.journal[attempt] = Ended(
+                    attempt, began, now, None, Usage(), cause
+                )
         self.running, self._suspended, self._stopping, self._start_queues = (
             {},
             set(),

@@ -159,7 +159,7 @@ def test_a_stored_spool_is_taken_over_after_a_reboot_and_its_pids_are_left_alone
         finally:
             stranger.kill()
     assert (ended[7], ended[8].exit_code) == (ENDED, 5)
-    assert (ended[9].cause.code, ended[9].usage.user_cpu) == ("shepherd_lost", 1.5)
+    assert (ended[9].cause.code, ended[9].usage.user_cpu) == ("host_lost", 1.5)
     assert "rebooted" in ended[9].cause.message
     assert ended[9].ended_at - ended[9].started_at == pytest.approx(40)  # up to its last sample
 

@@ -50,5 +50,5 @@ def test_jobs_outlive_a_stop_and_a_restart_and_are_accounted_for_after_a_reboot(
     vm.reboot()
     until(lambda: vm.run("systemctl is-active rota", check=False).returncode == 0, timeout=900)
     until(lambda: len(starts("c")) == 2)
-    assert (show(lost)["state"], show(lost)["reason"]) == ("failed", "shepherd_lost")
+    assert (show(lost)["state"], show(lost)["reason"]) == ("failed", "host_lost")
     assert (show(retried)["state"], show(held)["state"]) == ("running", "held")

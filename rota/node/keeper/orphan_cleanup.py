@@ -35,7 +35,7 @@ class OrphanCleanup:
             return exit_reports.not_started(order, HOST_FAULT, why)
         if "result" in status:
             return exit_reports.ended(order, status["result"])
-        report = exit_reports.shepherd_lost(order, status)
+        report = exit_reports.shepherd_lost(order, status, self._spool.host)
         if outcome is not None:
             report = exit_reports.shepherd_hung(order, status, outcome)
         await self.kill_processes(status, known)

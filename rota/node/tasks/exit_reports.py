@@ -7,7 +7,7 @@ from rota.model.cluster.usage import Usage
 from rota.model.jobs.job import Cause
 from rota.model.jobs.limits import memory_ceiling
 from rota.model.messages.host_orders import Start
-from rota.model.messages.host_reports import HOST_FAULT, SETUP_FAILED, Ended
+from rota.model.messages.host_reports import HOST_FAULT, HOST_LOST, SETUP_FAILED, Ended
 from rota.model.units import Bytes, Moment
 from rota.node import processes
 from rota.node.confine.cgroups import Cgroup
@@ -38,14 +38,15 @@ def _ceiling(order: Start) -> Bytes:
     return memory_ceiling(order.resources.memory)
 
 
-def shepherd_lost(order: Start, status: Status) -> Ended:
+def shepherd_lost(order: Start, status: Status, host: str) -> Ended:
     """If the shepherd was in its task's cgroup, the kernel may have killed it for the memory."""
-    cause = Cause("shepherd_lost", "the rota process that watched over it died")
-    if status["boot"] != processes.boot_id():
-        cause = Cause("shepherd_lost", "its host was rebooted while it ran")
     group, has_limit = status["cgroup"], order.resources.memory
-    if group and has_limit and Cgroup(*group).oom_kills() > status["oom_kills_before"]:
+    if status["boot"] != processes.boot_id():
+        cause = Cause(HOST_LOST, f"host {host} was rebooted while it ran")
+    elif group and has_limit and Cgroup(*group).oom_kills() > status["oom_kills_before"]:
         cause = limit_alarms.out_of_memory(order)
+    else:
+        cause = Cause("shepherd_lost", "the rota process that watched over it died")
     return Ended(order.attempt, status["reaped"]["started_at"], _now(status), None, Usage(), cause)
 
 

@@ -54,7 +54,8 @@ def end(tables: Tables, attempt: Attempt, report: Ended, now: Moment) -> None:
         tables.queue_states.set_flag(flag)
     run_time = report.ended_at - report.started_at
     failed_at_once = outcome in (State.FAILED, State.ERROR) and run_time < FAST_FAILURE
-    if outcome is not State.CANCELLED and len(attempt.grants) == 1:
+    was_cut_short = outcome is State.CANCELLED or (cause and cause.code) == codes.HOST_LOST
+    if not was_cut_short and len(attempt.grants) == 1:
         tables.quarantine.note_end(attempt.host, job.spec, cause if failed_at_once else None, now)
     if report.cause is None and not failed_at_once:  # Look-ahead would feed a failing host.
         tables.run_times.observe(job.spec, run_time)
@@ -123,6 +124,8 @@ def _outcome(attempt: Attempt, report: Ended) -> tuple[State, Cause | None]:
     if report.cause.code == codes.LEASE_EXPIRED:  # rota itself ended it, so it uses up no retry.
         is_final = attempt.stop_reason in FINAL
         return _STOPPED[attempt.stop_reason] if is_final else (State.CANCELLED, report.cause)
+    if report.cause.code == codes.HOST_LOST and attempt.stop_reason in FINAL:
+        return _STOPPED[attempt.stop_reason]
     if report.cause.code in _IN_ERROR:
         if attempt.stop_reason in FINAL and report.cause.code != codes.UNDELIVERED:
             return _STOPPED[attempt.stop_reason]

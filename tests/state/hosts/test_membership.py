@@ -1,7 +1,7 @@
 from msgspec.structs import replace
 
 from rota.model.cluster.usage import CurrentUsage, LiveUsage, Usage
-from rota.model.jobs.job import RerunAndMail
+from rota.model.jobs.job import Cause, RerunAndMail
 from rota.model.messages.events import HostReported
 from rota.node.keeper.start_queue import StartQueues
 
@@ -105,6 +105,17 @@ def test_a_rerunnable_task_runs_again_after_a_lost_host_but_not_after_a_failure(
     scenario.hosts["node"].running.clear()
     scenario.finish(job, exit_code=1)
     assert scenario.states(job) == ["failed"]
+
+
+def test_after_a_reboot_a_rerunnable_task_runs_again_unless_it_was_cancelled(scenario):
+    host = scenario.add_host(cpus=2)
+    kept, cancelled = (scenario.submit(rerun_and_mail=RerunAndMail(rerunnable=True)) for _ in "ab")
+    scenario.disconnect()
+    for attempt in list(host.running):
+        host.end(attempt, None, Cause("host_lost", "host node was rebooted while it ran"))
+    scenario.control("cancel", cancelled)
+    scenario.connect()
+    assert scenario.states(kept, cancelled) == ["running", "cancelled"]
 
 
 def test_a_host_gets_time_to_call_again_after_the_scheduler_has_stood_still(scenario):

@@ -38,6 +38,12 @@ def test_a_host_that_fails_every_task_at_once_is_closed_before_it_drains_the_que
     assert "10 tasks in a row failed at once here" in two.why(job)["failing"]
 
 
+def test_tasks_that_a_reboot_has_ended_do_not_close_their_host(two):
+    two.submit(array="1-50")
+    assert end_on(two, "bad", None, Cause("host_lost", "host bad was rebooted"), most=20) == 20
+    assert host_states(two)["bad"] == "up"
+
+
 def test_a_closed_host_is_tried_again_ever_more_rarely_until_a_task_ends_well(two):
     two.submit(array="1-50")
     end_on(two, "bad")
