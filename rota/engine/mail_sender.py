@@ -28,7 +28,8 @@ async def send_stored(engine: Engine) -> None:
             await engine.has_new_mail.wait()
         else:
             with suppress(TimeoutError):
-                await asyncio.wait_for(_await_new_mailer(engine), pause)
+                async with asyncio.timeout(pause):
+                    await _await_new_mailer(engine)
             pause = min(2 * pause, _MAX_PAUSE)
 
 

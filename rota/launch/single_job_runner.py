@@ -54,7 +54,8 @@ def run(fields: dict[str, Any], script: bytes, write: Callable[[bytes], None]) -
 
 
 async def _run_on_keeper(spool: Spool, submit: Submit, pass_on_output: Callable[[], None]) -> Ended:
-    reader, writer, _ = await asyncio.wait_for(daemon.connect_to_keeper(spool), _KEEPER_TIMEOUT)
+    async with asyncio.timeout(_KEEPER_TIMEOUT):
+        reader, writer, _ = await daemon.connect_to_keeper(spool)
 
     def stop() -> None:
         writer.write(framing.frame([Stop(1)]))

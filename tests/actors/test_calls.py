@@ -25,7 +25,8 @@ def test_a_call_to_the_own_gateway_times_out_and_its_work_goes_on():
         with pytest.raises(Unreachable, match="has not answered"):
             await actors.gateway("a", 0.01).call_channel("ada", "channel", b"first")
         own.may_answer.set()
-        await asyncio.wait_for(own.has_answered.wait(), 30)
+        async with asyncio.timeout(30):
+            await own.has_answered.wait()
         assert await actors.gateway("a").call_channel("ada", "channel", b"second") == b"second"
         assert await actors.has_gateway("a")
 

@@ -52,7 +52,8 @@ class IdleShutdown:
             limit = (await self._store_reader.read(cluster_state.settings)).scheduler.idle_stop
             pause = min(limit / 4 or _POLL_INTERVAL, _POLL_INTERVAL)
             with suppress(TimeoutError):
-                await asyncio.wait_for(self.reconfigured.wait(), pause)
+                async with asyncio.timeout(pause):
+                    await self.reconfigured.wait()
                 self.reconfigured.clear()
                 continue
             began = time.monotonic()

@@ -79,7 +79,8 @@ async def connect_to_keeper(
 async def _read_hello(reader: asyncio.StreamReader, *, may_replace: bool) -> framing.Hello | None:
     """Returns None if this keeper should be replaced."""
     try:
-        frame = await asyncio.wait_for(framing.read_frame(reader), _HELLO_TIMEOUT)
+        async with asyncio.timeout(_HELLO_TIMEOUT):
+            frame = await framing.read_frame(reader)
     except TimeoutError:
         return None
     header = msgpack.decode(frame, type=framing.HelloHeader)

@@ -59,7 +59,8 @@ class OrphanCleanup:
             group.kill()
         if status:
             with suppress(TimeoutError):
-                known |= await asyncio.wait_for(asyncio.to_thread(_with_tmpdir, status), _TIMEOUT)
+                async with asyncio.timeout(_TIMEOUT):
+                    known |= await asyncio.to_thread(_with_tmpdir, status)
 
         deadline, pause = time.monotonic() + _TIMEOUT, _FIRST_PAUSE
         while time.monotonic() < deadline:

@@ -47,8 +47,8 @@ class ShepherdConnection:
         self.resume_if_stopped()
         try:
             self.socket.connect(path)
-            hello = asyncio.get_running_loop().sock_recv(self.socket, 1)
-            self.received += await asyncio.wait_for(hello, _HELLO_TIMEOUT)
+            async with asyncio.timeout(_HELLO_TIMEOUT):
+                self.received += await asyncio.get_running_loop().sock_recv(self.socket, 1)
         except TimeoutError:
             return True  # Its file system hangs, or a debugger has stopped it.
         except OSError:

@@ -42,7 +42,8 @@ class OutputReader:
 
         threading.Thread(target=work, daemon=True).start()
         try:
-            return await asyncio.wait_for(asyncio.wrap_future(found), self._timeout)
+            async with asyncio.timeout(self._timeout):
+                return await asyncio.wrap_future(found)
         except TimeoutError:
             self._hung[identity, path] = found
             return _HANGS

@@ -72,7 +72,9 @@ class LoadSensors:
                     await output.readexactly(_MOST_OUTPUT)
                 raise _SensorError(f"printed more than {_MOST_OUTPUT:,} bytes")
             except asyncio.IncompleteReadError as end:
-                if status := await asyncio.wait_for(exit_code, sensor.timeout):
+                async with asyncio.timeout(sensor.timeout):
+                    status = await exit_code
+                if status:
                     raise _SensorError(f"exited with status {status}") from None
                 return end.partial
             finally:

@@ -96,7 +96,8 @@ class TaskMonitor:
             if self._settings.reprioritize:
                 interval = min(interval, cpu_weights.INTERVAL)
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._reconfigured.wait(), interval)
+                async with asyncio.timeout(interval):
+                    await self._reconfigured.wait()
             self._reconfigured.clear()
             send(await self._sample_all())
 

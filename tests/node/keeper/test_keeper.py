@@ -3,8 +3,9 @@ import signal
 
 import pytest
 
-from rota.model.messages.host_orders import Acknowledge, Recall, Stop
+from rota.model.messages.host_orders import Acknowledge, ApplySettings, Recall, Stop
 from rota.model.messages.host_reports import Returned, StillOnHost
+from rota.model.settings.site import ExecutionSettings
 from tests.support.waiting import gated, is_alive, lines, open_gate, pid_in, until
 
 
@@ -79,3 +80,12 @@ def test_a_keeper_with_no_host_actor_leaves_after_its_last_task(keeper):
     open_gate("a")
     until(lambda: not is_alive(keeper.inventory.keeper_pid))
     assert [report.exit_code for report in keeper.connect().ended] == [4]
+
+
+def test_an_idle_keeper_exits_when_its_host_sends_settings_and_hangs_up_at_once(plain_keeper):
+    pid = plain_keeper.inventory.keeper_pid
+    os.kill(pid, signal.SIGSTOP)  # It then reads the settings and the end together.
+    plain_keeper.send(ApplySettings(ExecutionSettings(cgroups=False)))
+    plain_keeper.hang_up()
+    os.kill(pid, signal.SIGCONT)
+    until(lambda: not is_alive(pid))
