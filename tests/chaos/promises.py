@@ -5,11 +5,12 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from tests.chaos.evidence import Control, Printed, Record, Request, Run, Task
+from tests.chaos.faults import HEAVY
 
 ENDED = ("succeeded", "failed", "cancelled")
 _SLACK = 0.005  # between two readings of the clock, or two sums of them
 # An attempt with one of these may have been cut short anywhere, even before its first mark.
-_CUT_SHORT = ("cancelled", "host_lost", "shepherd_lost", "setup_failed")
+_CUT_SHORT = ("cancelled", "host_lost", "lease_expired", "shepherd_lost", "setup_failed")
 
 
 class History(NamedTuple):
@@ -80,6 +81,8 @@ def _attempts_due(history):
         is_lost = record.reason == "host_lost"
         if is_lost and history.request.may_rerun:
             due += 1
+        elif record.reason == "lease_expired" and (retries or history.request.may_rerun):
+            due += 1  # This uses up no retry.
         elif (is_lost or record.state == "failed") and retries:
             due, retries = due + 1, retries - 1
         elif record.state == "error" and history.asked("release"):
@@ -153,6 +156,10 @@ def outcomes_agree_with_the_marks(evidence):
     losses = sum(record.reason == "shepherd_lost" for record in evidence.account.records)
     if losses > kills:
         yield f"{losses} attempts lost their shepherd, and only {kills} were killed"
+    heavy = [strike.at for strike in evidence.strikes if strike.kind in map(str, HEAVY)]
+    for record in evidence.account.records:
+        if record.reason == "lease_expired" and not any(at < record.ended_at for at in heavy):
+            yield f"a lease ran out before any fault had taken a machine out: {record}"
 
 
 def _disagreements(history, may_be_cancelled):

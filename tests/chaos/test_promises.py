@@ -137,6 +137,15 @@ def test_every_promise_can_be_broken():
     assert {promise for promise, _, _ in FORGERIES} == set(promises.PROMISES)
 
 
+def test_a_lease_may_run_out_only_after_a_heavy_fault_and_for_a_task_with_a_retry(evidence):
+    set_fields(evidence.account.records[1], state="cancelled", reason="lease_expired")
+    assert "a lease ran out" in "\n".join(OUTCOMES(evidence))
+    evidence.strikes.append(Strike("cut past the grace time", "node2", 11, 40))
+    assert not any(promises.breaches(evidence).values())
+    request_again(evidence, RETRIED, retries=0)
+    assert "ran 2 times" in "\n".join(TWICE(evidence))
+
+
 def test_a_lost_task_may_run_again_if_it_is_rerunnable_or_released(evidence):
     request_again(evidence, RETRIED, retries=0, may_rerun=True)
     assert not list(TWICE(evidence))
