@@ -2,6 +2,7 @@ import os
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 from rota.model.jobs.job import Resources
@@ -72,7 +73,14 @@ def test_a_task_does_not_inherit_the_weight_of_the_one_before_it(keeper):
     assert weight_of(keeper, pid_in("a")) == pytest.approx(0.003, rel=0.05)
 
 
+def is_asleep(pid):
+    threads = map(psutil.Process, processes.threads(pid))
+    return all(thread.status() != psutil.STATUS_RUNNING for thread in threads)
+
+
 def steer_by_nice(*tasks):
+    # A task's weight is split among its busy threads, and one that is still starting is busy.
+    until(lambda: all(is_asleep(pid) for _, pid in tasks))
     means = WeightMethod.NICE if os.geteuid() == 0 else WeightMethod.NICE_ONE_WAY
     families = [[processes.find(pid), *processes.descendants(pid)] for _, pid in tasks]
     steered = [

@@ -38,7 +38,8 @@ except Refused as refusal:
 class Release:
     def __init__(self, folder):
         self.folder = folder
-        shutil.copytree(Path(rota.__file__).parent, folder / "rota")
+        caches = shutil.ignore_patterns("__pycache__")  # Another user's may not be readable.
+        shutil.copytree(Path(rota.__file__).parent, folder / "rota", ignore=caches)
         self.summon = summoner(PYTHONPATH=str(folder))
 
     def raise_versions(self, *modules):
