@@ -38,6 +38,8 @@ _IN_ERROR = (
     codes.SETUP_FAILED, codes.PROLOG_FAILED, codes.TRANSFER_FAILED, codes.UNDELIVERED,
     codes.MISSED_DEFERRAL, codes.HOST_FAULT, codes.RESTORED,
 )  # fmt: skip
+# These could let a task run again, so a final stop overrides them. Undelivered outputs must wait.
+_OVERRIDDEN_BY_FINAL = {codes.HOST_LOST, codes.LEASE_EXPIRED, *_IN_ERROR} - {codes.UNDELIVERED}
 
 
 def end(tables: Tables, attempt: Attempt, report: Ended, now: Moment) -> None:
@@ -121,14 +123,11 @@ def _outcome(attempt: Attempt, report: Ended) -> tuple[State, Cause | None]:
         return State.FAILED, Cause.of_exit(report.exit_code)
     if report.cause.code in (codes.STOPPED, codes.MIGRATED):
         return _STOPPED.get(attempt.stop_reason, _STOPPED[StopReason.NONE])
-    if report.cause.code == codes.LEASE_EXPIRED:  # rota itself ended it, so it uses up no retry.
-        is_final = attempt.stop_reason in FINAL
-        return _STOPPED[attempt.stop_reason] if is_final else (State.CANCELLED, report.cause)
-    if report.cause.code == codes.HOST_LOST and attempt.stop_reason in FINAL:
+    if attempt.stop_reason in FINAL and report.cause.code in _OVERRIDDEN_BY_FINAL:
         return _STOPPED[attempt.stop_reason]
+    if report.cause.code == codes.LEASE_EXPIRED:  # rota itself ended it, so it uses up no retry.
+        return State.CANCELLED, report.cause
     if report.cause.code in _IN_ERROR:
-        if attempt.stop_reason in FINAL and report.cause.code != codes.UNDELIVERED:
-            return _STOPPED[attempt.stop_reason]
         return State.ERROR, report.cause
     return State.FAILED, report.cause
 
