@@ -59,6 +59,8 @@ def check_limits(
         return _over_limit(name, f"--memory {format_size(queue.max_memory)}")
     if queue.max_cpus is not None and request.slots > queue.max_cpus:
         return _over_limit(name, plural(queue.max_cpus, "CPU"))
+    if queue.max_cpus is not None and request.whole_hosts:
+        return _over_limit(name, f"{plural(queue.max_cpus, 'CPU')}, so it takes no --exclusive job")
     return None
 
 

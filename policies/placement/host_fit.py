@@ -37,21 +37,29 @@ def pool_of(instance: QueueInstance, demand: PoolDemand) -> Pool:
     return pool if reserved is None else reserved.pools.get(pool, pool)
 
 
+def slots_taken(instance: QueueInstance, slots: int) -> int:
+    """Returns how many slots a task takes on a host where it needs this many."""
+    match, host = instance
+    return max(slots, host.info.cpus) if match.resolved.request.whole_hosts else slots
+
+
 def room(
     instance: QueueInstance, window: Window, wanted: int, role: Role, spent: Spent = _NOTHING
 ) -> int:
     """Returns how many of the wanted slots the queue instance can give during the window."""
     match, host = instance
     is_reserved = match.resolved.reserved is not None
+    is_whole = match.resolved.request.whole_hosts
     for demand in match.checked:
         amount = demand.amount
         fixed = (amount.per_host if role else 0) + (amount.once if role is Role.FIRST_HOST else 0)
-        if not (enough := fixed + amount.per_slot * wanted):
+        slots = slots_taken(instance, wanted) if is_whole else wanted
+        if not (enough := fixed + amount.per_slot * slots):
             continue
         pool = pool_of(instance, demand) if is_reserved else demand.pool_on(host)
         others = spent.get(pool, 0)
         if (free := pool.available(window, enough + others) - others) < enough:
-            if not amount.per_slot or free < fixed + amount.per_slot:
+            if is_whole or not amount.per_slot or free < fixed + amount.per_slot:
                 return 0
             wanted = (free - fixed) // amount.per_slot
     if role and match.resolved.request.resources.gpus and devices(instance, window) is None:
@@ -73,7 +81,7 @@ def shortfalls(instance: QueueInstance, window: Window, slots: int) -> Iterator[
         nearest = max(lacking, key=lambda pool: pool.free, default=_NO_GPU)
         yield Shortfall(nearest, share * gpu_selection.device_count(asked), most)
     for each in match.checked:
-        pool, needed = pool_of(instance, each), each.amount.total(slots)
+        pool, needed = pool_of(instance, each), each.amount.total(slots_taken(instance, slots))
         if (available := pool.available(window, needed)) < needed:
             yield Shortfall(pool, needed, available)
 
@@ -98,7 +106,7 @@ def earliest(
     instance: QueueInstance, slots: int, role: Role, since: Moment, length: Seconds
 ) -> Moment | None:
     """Lets each pool and the calendar put the start off in turn, until all of them agree."""
-    match = instance[0]
+    match, slots = instance[0], slots_taken(instance, slots)
     amounts = [
         (pool_of(instance, demand), demand.amount.total(slots, is_first=role is Role.FIRST_HOST))
         for demand in match.checked

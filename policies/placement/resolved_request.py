@@ -9,7 +9,7 @@ from rota.model.cluster.reservations import AdvanceReservation
 from rota.model.cluster.resources import RequestedResources, Value
 from rota.model.errors import Refused
 from rota.model.jobs.job import Cause, ResourceRequest
-from rota.model.settings.queues import ONE_HOST, ParallelEnvironment, QueueSettings
+from rota.model.settings.queues import FILL_UP, ONE_HOST, ParallelEnvironment, QueueSettings
 from rota.model.units import Seconds
 from rota.policies.backfill.timeline import Pool
 from rota.policies.limits import quotas
@@ -111,6 +111,8 @@ class ResolvedRequest:
         name = request.parallel_environment
         rule = self.rule = request.resources.cpus if name is None else self._apply_environment(name)
         self.per_host = self.min_slots if rule == ONE_HOST else 1  # the fewest slots on one host
+        if request.ranks is not None and request.ranks.is_spread:
+            rule, self.rule, self.per_host = FILL_UP, FILL_UP, request.ranks.cpus
         if isinstance(rule, int):
             self.per_host = rule
         self.is_on_one_host = rule == ONE_HOST or self.max_slots == self.per_host

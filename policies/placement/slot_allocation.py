@@ -81,7 +81,7 @@ def allocate(
 def part_on(instance: QueueInstance, slots: int, window: Window) -> Part:
     match, host = instance
     gpus = host_fit.devices(instance, window) if match.resolved.request.resources.gpus else None
-    return Part(match, host, slots, gpus or ())
+    return Part(match, host, host_fit.slots_taken(instance, slots), gpus or ())
 
 
 class _Spread:
@@ -110,15 +110,17 @@ class _Spread:
         wanted = self._left if self._resolved.rule == FILL_UP else self._resolved.per_host
         match, host = instance
         slots = host_fit.room(instance, self._window, wanted, role, self._spent)
-        if slots < self._resolved.per_host:
+        slots -= slots % self._resolved.per_host  # A rank's CPUs are all on one host.
+        if not slots:
             return False
         if role is Role.SAME_HOST:
             self._parts[host].slots += slots
         else:
             self._parts[host] = part_on(instance, slots, self._window)
         hosts = 0 if role is Role.SAME_HOST else 1
+        taken = host_fit.slots_taken(instance, slots)
         for demand in match.checked:
-            amount = demand.amount.total(slots, hosts, is_first=role is Role.FIRST_HOST)
+            amount = demand.amount.total(taken, hosts, is_first=role is Role.FIRST_HOST)
             self._spent[host_fit.pool_of(instance, demand)] += amount
         self._left -= slots
         return True

@@ -34,8 +34,8 @@ def is_short(spec: JobSpec, expected: Seconds, horizon: Seconds) -> bool:
     if expected > horizon:
         return False
     request = spec.request
-    is_parallel = request.parallel_environment is not None or request.host_count > 1
-    return not (request.resources.gpus or is_parallel or request.reservation or spec.kinds)
+    has_own_place = request.is_parallel or request.whole_hosts or request.reservation
+    return not (request.resources.gpus or has_own_place or spec.kinds)
 
 
 def return_timeout(horizon: Seconds) -> Seconds:

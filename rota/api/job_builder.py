@@ -28,7 +28,7 @@ from rota.model.messages.events import Alter, Submit
 from rota.model.units import format_size
 from rota.model.users import Caller
 from rota.protocol.options.combining import check_combination
-from rota.protocol.options.job_fields import changes_for
+from rota.protocol.options.job_fields import changes_for, changes_for_ranks
 from rota.protocol.options.table import ALL_OPTIONS, flag
 from rota.protocol.requests import JobFields
 from rota.protocol.shared_request_fields import DialectFields, NewLaunch
@@ -60,8 +60,9 @@ def submit_command(
         rerun_and_mail=None if dialect is None else _rerun_and_mail(dialect),
         start_at=None if defer is None else max(defer - options["defer_lead"], 0),
         kinds=_kinds(job, options, host, key),
+        reserves_task_numbers=bool(dialect and dialect.reserves_task_numbers and options["array"]),
     )
-    spec = with_changes(spec, changes_for(job.options))
+    spec = with_changes(spec, changes_for(job.options) | changes_for_ranks(options))
     return Submit(caller, spec, blobs, options["hold"], options["now"], job.must_fit)
 
 
@@ -170,7 +171,7 @@ def _with_dialect(launch: Launch, dialect: DialectFields | None) -> Launch:
 
 def _rerun_and_mail(dialect: DialectFields) -> RerunAndMail:
     mail_to = tuple(dialect.mail_to) if dialect.mail_on else ()
-    return RerunAndMail(dialect.rerunnable, dialect.mail_on, mail_to)
+    return RerunAndMail(dialect.rerunnable, dialect.mail_on, mail_to, dialect.has_error_state)
 
 
 def _kinds(job: JobFields, options: _Options, host: str, key: bytes) -> kinds.Kinds | None:

@@ -18,7 +18,7 @@ def mistakes(settings: Settings) -> Mistakes:
     yield from _check_share_tree(("shares", "tree"), settings.shares.tree, projects)
     yield from _check_groups(settings)
     yield from QueueCheck(settings).mistakes()
-    for dialect in dialects.DIALECTS.values():
+    for dialect in dialects.WITH_SETTINGS:
         yield from dialects.hook(dialect, "settings_section").cross_check(settings)
     yield from _ignored_by_order(settings)
 

@@ -190,7 +190,7 @@ class _CoreSections(Section):
 
 def _with_dialect_sections() -> type[Section]:
     fields: dict[str, Any] = {}
-    for dialect in dialects.DIALECTS.values():
+    for dialect in dialects.WITH_SETTINGS:
         section = dialects.hook(dialect, "settings_section").SECTION
         fields[dialect] = section, section()
     return create_model("SiteFile", __base__=_CoreSections, **fields)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from rota.model.jobs.attempts import AccountingRecord, Attempt
 from rota.model.jobs.ids import format_id
-from rota.model.jobs.job import JobSpec
-from rota.model.jobs.states import State
+from rota.model.jobs.job import Job, JobSpec
+from rota.model.jobs.states import ENDED, State
 from rota.model.messages.host_orders import Start, Suspend
 from rota.model.messages.store_changes import Changes, Mail
 from rota.model.units import Moment, format_duration, format_size
@@ -22,9 +22,29 @@ def mail_for(changes: Changes, now: Moment) -> Iterator[Mail]:
                 continue
             attempt = changes.attempts.get(order.attempt)
             if attempt and attempt.job in changes.jobs and host == attempt.host:
-                yield from _mail(attempt, changes.jobs[attempt.job].spec, _order_event(order), now)
+                spec = changes.jobs[attempt.job].spec
+                if not _is_once_per_array(spec) or attempt.index == 0:
+                    yield from _mail(attempt, spec, _order_event(order), now)
+    last_of_arrays = {}
     for record in changes.records:
-        yield from _mail(record.attempt, record.spec, _end_event(record), now)
+        if _is_once_per_array(record.spec):
+            last_of_arrays[record.attempt.job] = record
+        else:
+            yield from _mail(record.attempt, record.spec, _end_event(record), now)
+    for job_id, record in last_of_arrays.items():
+        if (job := changes.jobs[job_id]).ended:
+            yield from _mail(record.attempt, record.spec, _array_end_event(job), now)
+
+
+def _is_once_per_array(spec: JobSpec) -> bool:
+    rules = spec.rerun_and_mail
+    return spec.array is not None and rules is not None and "o" in rules.mail_on
+
+
+def _array_end_event(job: Job) -> _Event:
+    counts = job.tasks.counts
+    details = {f"Tasks {state.label}": str(counts[state]) for state in sorted(ENDED)}
+    return ("ef", "Failed", details) if counts[State.FAILED] else ("e", "Complete", details)
 
 
 def _order_event(order: Start | Suspend) -> _Event:
@@ -42,17 +62,19 @@ def _end_event(record: AccountingRecord) -> _Event:
         "Max rss": format_size(record.usage.max_rss),
     }
     if record.state is State.SUCCEEDED or (has_failed and cause and cause.code == "exit_code"):
-        return "e", "Complete", details | {"Exit Status": str(record.exit_code)}
+        details["Exit Status"] = str(record.exit_code)
+        return "ef" if has_failed else "e", "Complete", details
     details["Reason"] = cause.message if cause else str(record.exit_code)
-    return "ae" if has_failed else "a", "Aborted", details
+    return "aef" if has_failed else "a", "Aborted", details
 
 
 def _mail(attempt: Attempt, spec: JobSpec, event: _Event, now: Moment) -> Iterator[Mail]:
     letters, word, details = event
     if spec.rerun_and_mail is not None and set(letters) & set(spec.rerun_and_mail.mail_on):
         name = "".join(each if each.isprintable() else "?" for each in spec.name)
-        noun = "Job" if spec.array is None else "Job-array task"
-        subject = f"{noun} {format_id(attempt.job, spec.task_id(attempt.index))} ({name}) {word}"
+        task = None if _is_once_per_array(spec) else spec.task_id(attempt.index)
+        noun = "Job" if task is None else "Job-array task"
+        subject = f"{noun} {format_id(attempt.job, task)} ({name}) {word}"
         fields = {"User": spec.user, "Queue": f"{attempt.grants[0].queue}@{attempt.host}"} | details
         text = "".join(f" {key:<16} = {value}\n" for key, value in fields.items())
         yield Mail(now, subject, spec.rerun_and_mail.mail_to, f"{subject}\n{text}")

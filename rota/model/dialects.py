@@ -3,11 +3,15 @@
 The core never imports a dialect. Where it needs something from one, it loads a module of the
 dialect's `hooks` package by name:
 
-- `script_headers.read` turns a script's directives into options, for `rota submit`.
+- `script_headers.read` turns a script's directives into `Headers`, for `rota submit`.
 - `stored_options.check` checks the data that the dialect keeps with a job, at the gateway.
 - `stored_options.submit_folder` finds in that data the folder from which the job was submitted.
 - `task_environment.prepare` adds the dialect's variables and files to a task, on its host.
-- `accounting_file.is_record` and `parse_record` read the scheduler's logs, for `rota simulate`.
+- `task_environment.PROGRAMS` has the text of each command that such a task must find on its PATH.
+
+Only some dialects have these:
+
+- `accounting_file` reads the scheduler's logs, for `rota simulate`.
 - `settings_section.SECTION` is the model of the dialect's section of `rota.yaml`, and
   `settings_section.cross_check` checks that section against the other settings.
 - `default_settings.section` returns the section as it is when `rota.yaml` does not set it.
@@ -20,7 +24,12 @@ if TYPE_CHECKING:
     from typing import Any
 
 # Each dialect's package under `rota.dialects`, by the prefix of its directives in a script.
-DIALECTS = {"#$": "gridengine"}
+DIALECTS = {
+    "#$": "gridengine",
+    "#SBATCH": "slurm",
+}
+WITH_ACCOUNTING_FILE = ("gridengine",)
+WITH_SETTINGS = ("gridengine",)
 
 
 def hook(dialect: str, name: str) -> "Any":

@@ -23,6 +23,10 @@ class NotFound(Refused):
     """There is no such job or task."""
 
 
+class Busy(Refused):
+    """The same request can succeed once other work has ended."""
+
+
 class JobFailed(RotaError):
     """A function's job ended, but the function neither returned nor raised."""
 

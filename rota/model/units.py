@@ -10,6 +10,9 @@ if TYPE_CHECKING:
     from signal import Signals
 
 _UNCATCHABLE = ("KILL", "9", "STOP", "19")
+# A signal goes to the processes that have a handler for it, to the job's command alone, to the
+# ranks of its steps, or to every process.
+SIGNAL_RECIPIENTS = ("handlers", "command", "steps", "all")
 
 Seconds = float
 Bytes = int
@@ -85,15 +88,16 @@ def parse_moment(text: str, now: Moment) -> Moment:
     raise Invalid(f'"{text}" is not a time; write it as 22:30, 2030-01-31T22:30 or +2h')
 
 
-def parse_signal(word: str) -> "Signals":
-    """Parses the name or number of a signal that a job can catch."""
+def parse_signal(word: str, *, must_be_catchable: bool = True) -> "Signals":
+    """Parses the name or number of a signal."""
     from signal import Signals
 
     name = word.strip().upper().removeprefix("SIG")
+    is_allowed = not must_be_catchable or name not in _UNCATCHABLE
     for each in Signals:
-        if name in (each.name[3:], str(each.value)) and each < 32 and name not in _UNCATCHABLE:
+        if name in (each.name[3:], str(each.value)) and each < 32 and is_allowed:
             return each
-    raise Invalid(f'"{word}" is not a signal that a job can catch')
+    raise Invalid(f'"{word}" is not a signal' + " that a job can catch" * must_be_catchable)
 
 
 def format_duration(seconds: Seconds, *, exact: bool = False) -> str:

@@ -10,7 +10,7 @@ import json
 import struct
 
 from rota.model import size_limits
-from rota.model.errors import Invalid, NotFound, Refused, RotaError, Unreachable
+from rota.model.errors import Busy, Invalid, NotFound, Refused, RotaError, Unreachable
 
 VERSION = 1
 HEADER = struct.Struct("!II")
@@ -27,7 +27,7 @@ class SilentListener(Unreachable):
 
 _ERRORS = {
     kind.__name__: kind
-    for kind in (Invalid, NotFound, Refused, Unreachable, NoListener, SilentListener)
+    for kind in (Invalid, NotFound, Busy, Refused, Unreachable, NoListener, SilentListener)
 }
 
 

@@ -77,7 +77,7 @@ class RemoteProcess:
             answer, data = self.call("read", position=position)
             rest = memoryview(data)
             for stream, size in answer["chunks"]:
-                _write_all(outputs[stream - 1], rest[:size])
+                write_all(outputs[stream - 1], rest[:size])
                 rest, position = rest[size:], position + 1
             if answer["status"] is not None:
                 return int(answer["status"])
@@ -101,7 +101,7 @@ class RemoteProcess:
             self.call("beat")
 
 
-def _write_all(descriptor: int, data: memoryview) -> None:
+def write_all(descriptor: int, data: memoryview) -> None:
     while data:
         try:
             data = data[os.write(descriptor, data) :]

@@ -16,6 +16,7 @@ from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar
 from pydantic import Field, ValidationError
 
 from rota.model.errors import Invalid
+from rota.model.jobs.steps import Step
 from rota.model.priority import ShareRow
 from rota.model.views import cluster
 from rota.model.views.accounting import HistoryRow, UsageRow
@@ -50,6 +51,8 @@ from rota.protocol.shared_request_fields import (
     JobSelector,
     NewLaunch,
     RecordFilter,
+    StepEndFields,
+    StepFields,
     TerminalFields,
 )
 
@@ -58,6 +61,9 @@ _MOST_MISTAKES = 10_000  # Listing more would take seconds.
 
 Reply = TypeVar("Reply")
 Context = TypeVar("Context")
+DependencyOption = Literal[
+    "after", "after_any", "after_failure", "after_start", "after_each", "after_each_end"
+]
 
 REQUESTS: dict[str, type["Request[Any]"]] = {}  # by op
 HANDLERS: dict[type, Callable[[Any, Any], Awaitable[Any]]] = {}  # by the class of the request
@@ -176,7 +182,7 @@ class Alter(Request[replies.Change], op="alter", access=Access.USER):
     first: bool = False
     must_fit: bool = True
     launch: NewLaunch | None = None
-    dependencies: dict[Literal["after_any", "after_each_end"], Many[Id]] = {}
+    dependencies: dict[DependencyOption, Many[Id]] = {}  # These replace those of their kinds.
     interpreter: Many[Raw] = []  # With an interpreter, the payload is the job's new script.
 
 
@@ -203,6 +209,42 @@ class Suspend(Control, op="suspend", access=Access.USER): ...
 
 
 class Resume(Control, op="resume", access=Access.USER): ...
+
+
+class Signal(Request[replies.Change], op="signal", access=Access.USER):
+    """Sends a signal to the processes of running tasks, or only to the ranks of one step."""
+
+    token: Token
+    select: JobSelector
+    signal: Annotated[int, Field(ge=1, le=31)]
+    to: Literal["handlers", "command", "steps", "all"]
+    step: Count | None = None
+
+
+# Running steps
+
+
+class StartStep(StepFields, Request[Step], op="start_step", access=Access.JOB_ACCOUNT):
+    """Gives a new step its part of a running task. Raises `Busy` while other steps hold that."""
+
+    token: Token
+    id: Id
+
+
+class ServeStep(Request[None], op="serve_step", access=Access.JOB_ACCOUNT):
+    """Starts the process through which a step reaches one host of its task."""
+
+    id: Id
+    attempt: Position
+    number: Count
+    host: Name
+
+
+class EndStep(StepEndFields, Request[None], op="end_step", access=Access.JOB_ACCOUNT):
+    token: Token
+    id: Id
+    attempt: Position
+    number: Count
 
 
 # Looking at jobs
@@ -243,6 +285,12 @@ class StartedTasks(Request[list[int]], op="started", access=Access.USER, is_slow
     """Lists the ids of an array's tasks that have had an attempt."""
 
     id: Id
+
+
+class FindNumbers(Request[list[str | None]], op="find_numbers", access=Access.USER):
+    """Gives the id of the job, or of the task, that has each of these as its id or task number."""
+
+    numbers: Many[Position]
 
 
 class Show(Request[JobDetails], op="show", access=Access.USER):

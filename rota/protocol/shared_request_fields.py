@@ -8,11 +8,14 @@ from rota.model import dialects
 from rota.model.errors import Invalid, did_you_mean
 from rota.model.views.listings import Scope, Selection
 from rota.protocol.field_types import (
+    Count,
     Glob,
     Id,
     MailAddress,
     Many,
     Model,
+    Name,
+    PositiveCount,
     Raw,
     State,
     Text,
@@ -21,6 +24,7 @@ from rota.protocol.field_types import (
 )
 
 _TerminalSide = Annotated[int, Field(ge=0, lt=2**16)]
+_Amount = Annotated[float, Field(ge=0, lt=2**62)]
 
 
 class RecordFilter(Model):
@@ -69,8 +73,10 @@ class DialectFields(Model):
     stdin: Raw | None
     notify: bool
     rerunnable: bool
-    mail_on: Annotated[str, Field(pattern="^[abes]*$")]
+    mail_on: Annotated[str, Field(pattern="^[abefos]*$")]  # `RerunAndMail` explains these.
     mail_to: Many[MailAddress]
+    has_error_state: bool = True
+    reserves_task_numbers: bool = False  # as in `JobSpec`
 
     @model_validator(mode="after")
     def _check_origin(self) -> Self:
@@ -78,6 +84,32 @@ class DialectFields(Model):
             raise Invalid(f'there is no dialect "{self.name:.40}"{did_you_mean(self.name, known)}')
         dialects.hook(self.name, "stored_options").check(self.origin)
         return self
+
+
+class StepFields(Model):
+    """Has the fields of a `StepRequest`."""
+
+    name: Name
+    ranks: PositiveCount | None = None
+    rank_cpus: PositiveCount | None = None
+    ranks_per_host: PositiveCount | None = None
+    host_count: PositiveCount | None = None
+    hosts: Many[Name] = []
+    excluded_hosts: Many[Name] = []
+    gpus: Count = 0
+    rank_gpus: Count = 0
+    overlap: bool = False
+
+
+class StepEndFields(Model):
+    """Says how a step has ended, and what its ranks have used."""
+
+    is_cancelled: bool
+    exit_code: Annotated[int, Field(ge=0, le=255)] | None = None
+    signal: Annotated[int, Field(ge=1, le=64)] | None = None
+    user_cpu: _Amount = 0.0
+    system_cpu: _Amount = 0.0
+    max_rss: Annotated[int, Field(ge=0, lt=2**62)] = 0
 
 
 class NewLaunch(Model):

@@ -85,7 +85,7 @@ def read_log(path: str, cpus: int | None) -> Workload:
         if (first := next(rest, None)) is None:
             raise MalformedLine("the log has no jobs")
         records = chain([first], rest)
-        for dialect in dialects.DIALECTS.values():
+        for dialect in dialects.WITH_ACCOUNTING_FILE:
             accounting = dialects.hook(dialect, "accounting_file")
             if accounting.is_record(first):
                 return _accounted_workload(list(map(accounting.parse_record, records)), cpus)

@@ -28,7 +28,7 @@ from rota.model.users import Caller
 from rota.model.views.explanations import CycleStats, Why
 from rota.model.views.listings import WaitingRequest
 from rota.state import clock_changes, fair_share_updates, reconfiguration
-from rota.state.attempts import completion
+from rota.state.attempts import completion, signals, steps
 from rota.state.explain import listings
 from rota.state.explain.dry_run import DryRun, trial_job
 from rota.state.explain.why import why
@@ -71,6 +71,12 @@ class ClusterState:
                 answer = control.control(tables, command, now)
             case events.Alter():
                 answer = alter.alter(tables, command, now)
+            case events.SignalTasks():
+                answer = signals.send(tables, command)
+            case events.StartStep():
+                answer = steps.start(tables, command, now)
+            case events.EndStep():
+                answer = steps.end(tables, command, now)
             case events.ResetUsage():
                 answer = fair_share_updates.reset_usage(tables, command, now)
             case events.Close():
@@ -174,7 +180,7 @@ class ClusterState:
     def next_deadline(self) -> Moment | None:
         """The time at which `advance` has work to do even if no event comes."""
         tables = self.tables
-        if self._is_cut_short or tables.hosts.changed:
+        if self._is_cut_short or tables.hosts.changed or tables.jobs.just_moved:
             return 0.0
         soonest = min(
             tables.dependencies.next_start_time,

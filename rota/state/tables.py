@@ -86,7 +86,7 @@ class Tables:
         self.jobs.number_from(self.settings.scheduler.first_job_id)
         self.dependencies = Dependencies(self.jobs)
         for job in snapshot.jobs:
-            if job.spec.dependencies or job.spec.start_at is not None:
+            if job.spec.has_conditions:
                 self.dependencies.watch(job, now)
 
     def configure(self, settings: Settings, now: Moment) -> None:

@@ -20,6 +20,7 @@ TABLES = {
     "resets": ("false", "the reset of the usage of {0}"),
     "answers": ("false", "the answer to a request"),
     "curves": ("false", "a curve of job {0}"),
+    "steps": ("false", "a step of job {0}"),
     "pruned": ("false", "the usage of pruned jobs"),
     "events": ("false", "event {0}"),
     "mail": ("false", "unsent mail"),

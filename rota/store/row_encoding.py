@@ -9,6 +9,7 @@ from msgspec.structs import astuple
 
 from rota.model.jobs.attempts import AccountingRecord
 from rota.model.jobs.job import Job
+from rota.model.jobs.steps import StepRecord
 from rota.model.messages.events import Answer
 from rota.model.messages.store_changes import Changes
 from rota.model.units import Moment, Seconds
@@ -30,6 +31,8 @@ def write_changes(database: sqlite3.Connection, changes: Changes, edits: Edits) 
         _write_attempts(database, changes)
     if changes.records:
         _write_records(database, changes.records)
+    if changes.steps:
+        insert_rows(database, "INSERT OR REPLACE INTO steps", map(_step_row, changes.steps))
     if changes.task_transitions or changes.host_transitions:
         event_log.write(database, changes)
     if changes.mail or changes.sent_mail:
@@ -56,7 +59,7 @@ def _write_jobs(database: sqlite3.Connection, changes: Changes, edits: Edits) ->
     database.executemany("DELETE FROM runs WHERE job = ? AND start = ?", gone)
     new = ((*run, state) for run, state in edits.items() if state is not None)
     insert_rows(database, "INSERT OR REPLACE INTO runs", new)
-    raise_counter(database, "last_job", max(changes.jobs))
+    raise_counter(database, "last_job", changes.jobs[max(changes.jobs)].last_id)
 
 
 def _write_attempts(database: sqlite3.Connection, changes: Changes) -> None:
@@ -121,6 +124,10 @@ def count_commit(database: sqlite3.Connection) -> None:
 def _job_row(job: Job) -> tuple[object, ...]:
     encoded = map(_encode, (job.spec, job.progress, job.tasks.counts))
     return job.id, job.spec.user, job.spec.project, job.spec.name, job.ended, *encoded
+
+
+def _step_row(record: StepRecord) -> tuple[object, ...]:
+    return record.job, record.index, record.step.attempt, record.step.number, _encode(record)
 
 
 def _curve_row(record: AccountingRecord) -> tuple[object, ...]:

@@ -119,6 +119,11 @@ MIGRATIONS = {
     -- The events of one commit, up to and including this number.
     CREATE TABLE events (through INTEGER PRIMARY KEY, body BLOB NOT NULL, checksum INTEGER);
     CREATE TABLE mail (number INTEGER PRIMARY KEY, body BLOB NOT NULL, checksum INTEGER);
+    -- The steps that have ended. Those that are running are in the body of their attempt.
+    CREATE TABLE steps (
+        job INTEGER, task_index INTEGER, attempt INTEGER, number INTEGER, body BLOB NOT NULL,
+        checksum INTEGER, PRIMARY KEY (job, task_index, attempt, number)
+    );
     UPDATE meta SET value = with_defaults_of_format_4(value) WHERE key = 'settings';
 
     ALTER TABLE meta ADD COLUMN checksum INTEGER;

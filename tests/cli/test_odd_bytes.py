@@ -11,7 +11,7 @@ import pytest
 
 import rota
 from rota.cli.output import export
-from rota.dialects.gridengine.link_commands import link
+from rota.dialects.command_links import link
 from rota.model import size_limits
 from tests.support.cluster import ROTA
 from tests.support.programs import needs
@@ -31,7 +31,7 @@ def command(cluster, tmp_path):
         assert (done.returncode, b"Traceback" in done.stderr) == (status, False), done.stderr
         return os.fsdecode(done.stderr if status else done.stdout)
 
-    link(tmp_path / "bin")
+    link(tmp_path / "bin", "gridengine")
     return run
 
 

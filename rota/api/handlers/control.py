@@ -7,7 +7,7 @@ from rota.api.context import Context
 from rota.model.errors import Invalid
 from rota.model.jobs.job import Target
 from rota.model.jobs.states import LABELS, states_with_labels
-from rota.model.messages.events import Action, Alter, Control
+from rota.model.messages.events import Action, Alter, Control, SignalTasks
 from rota.model.views.listings import Selection
 from rota.protocol import replies, requests
 from rota.protocol.options.job_fields import changes_for
@@ -25,6 +25,13 @@ async def control(request: requests.Control, context: Context) -> replies.Change
         states_with_labels(request.select.states or LABELS),
         has_explicit_ids=request.select.ids is not None,
     )
+    return await context.apply(request.token, command)
+
+
+@requests.Signal.handler
+async def signal(request: requests.Signal, context: Context) -> replies.Change:
+    targets = await _targets(request.select, context)
+    command = SignalTasks(context.caller, targets, request.signal, request.to, request.step)
     return await context.apply(request.token, command)
 
 

@@ -9,7 +9,14 @@ from rota.api.context import Context
 from rota.model.views.job_details import JobDetails, StoredScript
 from rota.model.views.listings import JobView, Selection
 from rota.protocol import replies, requests
-from rota.store.queries import job_details, job_list, job_search, jobs_with_tasks, task_list
+from rota.store.queries import (
+    job_details,
+    job_list,
+    job_search,
+    jobs_with_tasks,
+    task_list,
+    task_numbers,
+)
 
 
 @requests.ListJobs.handler
@@ -60,6 +67,11 @@ async def list_tasks(request: requests.ListTasks, context: Context) -> replies.T
 @requests.StartedTasks.handler
 async def started_tasks(request: requests.StartedTasks, context: Context) -> list[int]:
     return await context.store.read(job_list.started_tasks, request.id)
+
+
+@requests.FindNumbers.handler
+async def find_numbers(request: requests.FindNumbers, context: Context) -> list[str | None]:
+    return await context.store.read(task_numbers.find, request.numbers)
 
 
 @requests.Show.handler

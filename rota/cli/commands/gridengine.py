@@ -4,8 +4,8 @@ from pathlib import Path
 
 from rota.cli.arguments import Parser
 from rota.cli.console import note, print_text
+from rota.dialects.command_links import link
 from rota.dialects.gridengine.commands import COMMANDS
-from rota.dialects.gridengine.link_commands import link
 
 
 def gridengine(parser: Parser) -> None:
@@ -34,5 +34,5 @@ def gridengine(parser: Parser) -> None:
     elif arguments.accounting is not None or arguments.sge_request is not None:
         parser.error("--accounting and --sge-request go with import")
     else:
-        link(folder := folder.absolute())
+        link(folder := folder.absolute(), "gridengine")
         note(f"{len(COMMANDS)} commands are in {folder}; put it first on PATH")

@@ -11,7 +11,14 @@ from rota.model.jobs.ids import TaskIds
 from rota.model.terminal_text import printable
 from rota.model.units import format_duration, format_moment, format_size, plural
 
-_DEPENDENCIES = ("after", "after_any", "after_each", "after_each_end")
+_DEPENDENCIES = (
+    "after",
+    "after_any",
+    "after_failure",
+    "after_start",
+    "after_each",
+    "after_each_end",
+)
 _ON_A_HOST = ("running", "suspended")
 
 
@@ -72,6 +79,7 @@ def job_description(job: Record) -> str:
     description = fields(
         ("job", job.id),
         ("name", job.name),
+        ("comment", job.comment),
         ("state", job.state),
         ("reason", job.message),
         ("warning", job.warning),
@@ -89,6 +97,7 @@ def job_description(job: Record) -> str:
         *_placement(job),
         ("limits", _limits(job)),
         *((name.replace("_", " "), ", ".join(job[name])) for name in _DEPENDENCIES),
+        ("after", "its owner's earlier jobs of the same name" if job.one_at_a_time else None),
         ("not before", job.start_at and format_moment(job.start_at)),
         *_kinds(job.kinds),
         ("command", join(job.command)),
@@ -113,6 +122,8 @@ def job_description(job: Record) -> str:
     unfinished = 1 if job.state in _ON_A_HOST else 0
     if history and (earlier := job.attempts - len(history) - unfinished) > 0:
         description += f"\nand {earlier:,} earlier attempts, which `cluster.history()` lists"
+    if job.get("steps"):
+        description += "\n\n" + _step_table(job.steps)
     parts = [description, *map(process_tree_description, job.families)]
     running = sum((job.get("tasks") or {}).get(state, 0) for state in _ON_A_HOST)
     if job.families and (rest := running - len({each["id"] for each in job.families})) > 0:
@@ -135,6 +146,7 @@ def _request(job: Record) -> str:
     hosts = f"{job.host_count} hosts, each with " if job.host_count > 1 else ""
     parts = [
         hosts + plural(job.cpus // job.host_count, "CPU"),
+        job.exclusive and "with no other job",
         job.slot_memory and f"{format_size(job.slot_memory)} of memory for each",
         job.memory and f"{format_size(job.memory)} of memory",
         job.gpus and plural(job.gpus, "GPU") + (f" of type {job.gpu_type}" if job.gpu_type else ""),
@@ -155,6 +167,7 @@ def _placement(job: Record) -> list[tuple[str, str | None]]:
     slots = plural(least, "slot") if least == most else f"{least}-{upper_end} slots"
     return [
         ("parallel", job.pe and f"{job.pe}, {slots}"),
+        ("ranks", job.ranks and f"{job.ranks}, each with {plural(job.rank_cpus, 'CPU')}"),
         ("resources", pairs("resources")),
         ("prefers", pairs("preferred")),
         ("only on", ", ".join(job.on_hosts)),
@@ -252,6 +265,22 @@ def _attempt_table(history: list[Fields]) -> str:
         for attempt in history
     )
     return table(("STARTED", ">TIME", "HOST", "STATE", "NOTE"), rows)
+
+
+def _step_table(steps: list[Fields]) -> str:
+    rows = (
+        (
+            str(step["number"]),
+            step["name"],
+            step["state"],
+            "-" if step["exit_code"] is None else str(step["exit_code"]),
+            str(step["ranks"]),
+            _run_time(step) or "-",
+            host_summary(step["hosts"]),
+        )
+        for step in steps
+    )
+    return table((">STEP", "NAME", "STATE", ">EXIT", ">RANKS", ">TIME", "HOST"), rows)
 
 
 def run_seconds(job: Fields) -> float | None:

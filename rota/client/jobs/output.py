@@ -7,7 +7,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from rota.client.jobs import waiting
 from rota.client.record import Record
 from rota.model.errors import Refused
-from rota.model.files.output_names import is_default_name, output_path, placeholders
+from rota.model.files.output_names import (
+    has_task_placeholder,
+    is_default_name,
+    output_path,
+    placeholders,
+)
 from rota.model.jobs.ids import TaskIds, format_id, parse_id
 from rota.protocol.connection import GatewayClient
 from rota.protocol.read_log_chunk import LARGEST_EXCERPT, read_excerpt
@@ -36,7 +41,8 @@ def _has_sweep_values(record: Record, stream: str) -> bool:
 def is_per_task(record: Record, stream: str) -> bool:
     if record.cwd is None:
         raise Refused(f"job {record.id} is {record.user}'s, and so is its output")
-    return "array" in record and ("{task}" in record[stream] or _has_sweep_values(record, stream))
+    varies = has_task_placeholder(record[stream]) or _has_sweep_values(record, stream)
+    return "array" in record and varies
 
 
 def output_files(gateway: GatewayClient, record: Record, stream: str) -> list["OutputFile"]:

@@ -3,20 +3,17 @@
 import os
 import signal
 import sys
-import termios
 import threading
 import time
-import tty
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 
 from rota.client.job import Job
-from rota.client.jobs import waiting
+from rota.client.jobs import local_terminal, waiting
 from rota.client.record import Fields, Record
 from rota.model.units import format_duration
 from rota.protocol.remote_process import ProcessGone, RemoteProcess
 
-_DEFAULT_SIZE = 24, 80
 _EXPLAIN_WAIT_AFTER = 2.0
 _FAST_POLL, _SLOW_POLL = 0.05, 0.5
 _LONGEST_NOTICE, _NOTICE_PART = 300.0, 1 / 3  # how long before its time limit a job is warned
@@ -24,7 +21,7 @@ _LONGEST_NOTICE, _NOTICE_PART = 300.0, 1 / 3  # how long before its time limit a
 
 def terminal_fields(*, with_terminal: bool) -> Fields:
     """Returns the `TerminalFields` that make a submission interactive."""
-    size = _size() if with_terminal else None
+    size = local_terminal.size() if with_terminal else None
     return {"channel": f"terminal-{os.urandom(8).hex()}", "size": size}
 
 
@@ -104,34 +101,15 @@ def _relay(job: Job, record: Record, terminal: Fields, with_input: bool) -> None
 
     gateway, host = job.cluster.gateway, record.hosts[0]
     remote = RemoteProcess(gateway, host, terminal["channel"], is_same_attempt)
-    remote.call("resize", size=_size())  # Until this is answered, Ctrl-C cancels the job.
+    # Until this call is answered, Ctrl-C cancels the job.
+    remote.call("resize", size=local_terminal.size())
+    has_terminal = terminal["size"] is not None and os.isatty(0)
     send = remote.call_in_background
-    signal.signal(signal.SIGWINCH, lambda *_: send("resize", size=_size()))
+    signal.signal(signal.SIGWINCH, lambda *_: send("resize", size=local_terminal.size()))
     before = signal.signal(signal.SIGINT, lambda number, _: send("signal", number=number))
     try:
-        with _raw_mode() if terminal["size"] is not None and os.isatty(0) else nullcontext():
+        with local_terminal.raw_mode() if has_terminal else nullcontext():
             remote.relay_streams(0 if with_input else None)
     finally:
         signal.signal(signal.SIGINT, before)
         signal.signal(signal.SIGWINCH, signal.SIG_DFL)
-
-
-@contextmanager
-def _raw_mode() -> Iterator[None]:
-    """Lets the job's terminal do the echoing and line editing, and turn keys into signals."""
-    before = termios.tcgetattr(0)
-    tty.setraw(0, termios.TCSADRAIN)
-    try:
-        yield
-    finally:
-        with suppress(termios.error):  # The terminal may have been closed.
-            termios.tcsetattr(0, termios.TCSADRAIN, before)
-
-
-def _size() -> tuple[int, int]:
-    for descriptor in (0, 1, 2):
-        with suppress(OSError):
-            columns, rows = os.get_terminal_size(descriptor)
-            if rows and columns:
-                return rows, columns
-    return _DEFAULT_SIZE

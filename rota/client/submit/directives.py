@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator
 
 from rota.client.record import Fields
-from rota.model.dialects import DIALECTS
 from rota.model.errors import Invalid, did_you_mean
 from rota.protocol.options.combining import add
 from rota.protocol.options.table import OPTIONS, flag
@@ -59,13 +58,17 @@ class Directives:
         return options
 
     def prefixes(self) -> dict[str, str]:
-        """Maps each prefix that the script uses, such as `#SBATCH`, to its first line's place."""
-        first_lines = {
-            _prefix_of(line): line
-            for line in reversed(self._lines)
-            if line["other"] or _is_meant_for_rota(line)
-        }
+        """Maps each prefix that the script uses, in order, to the place of its first line."""
+        first_lines: dict[str, re.Match[bytes]] = {}
+        for line in self._lines:
+            if line["other"] or _is_meant_for_rota(line):
+                first_lines.setdefault(_prefix_of(line), line)
         return {prefix: self._place(line) for prefix, line in first_lines.items()}
+
+    def first_after_header(self, prefix: str) -> str | None:
+        """Returns the place of the first line with this prefix that follows a command."""
+        late = (line for line in self._lines if line.start() >= self._header_end)
+        return next((self._place(line) for line in late if _prefix_of(line) == prefix), None)
 
     def _lines_outside(self, text_pattern: bytes) -> Iterator[re.Match[bytes]]:
         texts = re.finditer(text_pattern, self._content)
@@ -82,9 +85,9 @@ class Directives:
 
 
 def _prefix_of(line: re.Match[bytes]) -> str:
-    """A dialect reads its lines only from the first column, so an indented one is told apart."""
+    """An indented `#$` line is a comment to Grid Engine, so it is told apart."""
     prefix = (line["other"] or b"#ROTA").upper().decode()
-    is_indented = prefix in DIALECTS and line.start("other") > line.start()
+    is_indented = prefix == "#$" and line.start("other") > line.start()
     return f"indented {prefix}" if is_indented else prefix
 
 

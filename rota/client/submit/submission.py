@@ -7,10 +7,11 @@ import re
 import time
 
 from rota.client.record import Fields
+from rota.client.submit.other_headers import Headers, choose_dialect
 from rota.client.submit.scripts import Script
 from rota.model import dialects
 from rota.model.errors import Invalid
-from rota.model.files.output_names import default_name, error_name
+from rota.model.files.output_names import default_name, error_name, fixed_start
 from rota.model.units import format_moment
 from rota.protocol.options.combining import check_combination, merge
 
@@ -33,6 +34,7 @@ class Submission:
     def __init__(self, command: Sequence[str], options: Fields, cwd: str) -> None:
         self.command, self.options, self.cwd = list(command), dict(options), cwd
         self.environment: dict[str, str] = {}
+        self.inherited: dict[str, str] | None = None  # in place of the submitter's variables
         self.other_fields: Fields = {}  # the rest of `JobFields`
         self.payload = b""  # the script, and then the attachments
         self.notes: list[str] = []  # for the submitter
@@ -71,7 +73,7 @@ def build_submission(
     if not command or not command[0]:
         raise Invalid("there is no command to run")
     job = Submission(command, options, current_folder())
-    job.other_fields = {"umask": _umask(), "is_native": True}
+    job.other_fields = {"umask": current_umask(), "is_native": True}
 
     # 1. If the command is a script, it is sent with the job, and its directives are options too.
     file, script = _find_file(job), None
@@ -89,6 +91,7 @@ def build_submission(
         must_exist = must_exist and "{" not in command[0]
     check_combination(job.options, is_interactive=terminal is not None)
     job.options.pop("ignore_other_directives", None)
+    job.options.pop("directives", None)
     _set_environment(job)
     if "runtime_env" in job.options:
         from rota.client.submit import runtime_env
@@ -147,7 +150,7 @@ def current_environment() -> dict[str, str]:
     return variables
 
 
-def _umask() -> int:
+def current_umask() -> int:
     """`os.umask` can only read the mask by setting it, which other threads would see."""
     with open("/proc/self/status", "rb") as status:
         return int(status.read().partition(b"\nUmask:")[2].split()[0], 8)
@@ -167,20 +170,12 @@ def _add_script(
 ) -> None:
     """The command line overrides `#ROTA` lines, and those override the lines of a dialect."""
     job.options = merge(script.directives.options(), job.options)
-    prefixes = script.directives.prefixes()
-    readable = ("#ROTA",) if get_gateway is None else ("#ROTA", *dialects.DIALECTS)
-    for prefix, place in prefixes.items():
-        if prefix not in readable and not job.options.get("ignore_other_directives"):
-            raise Invalid(
-                f"{place}: {prefix} lines are not read, so the job would not get what they "
-                "ask for. Write them as #ROTA lines, or submit the script as it is with "
-                "--ignore-other-directives"
-            )
-    for prefix, dialect in dialects.DIALECTS.items():
-        if prefix in prefixes and get_gateway is not None:
-            read = dialects.hook(dialect, "script_headers").read
-            weaker, job.other_fields["dialect"] = read(script, job.options, job.cwd, get_gateway())
-            job.options = merge(weaker, job.options)
+    dialect = choose_dialect(script, job.options, has_cluster=get_gateway is not None)
+    if dialect is not None and get_gateway is not None:
+        read = dialects.hook(dialect, "script_headers").read
+        headers: Headers = read(script, job.options, job.cwd, get_gateway())
+        job.options = merge(headers.options_besides(job.options), job.options)
+        job.other_fields["dialect"], job.inherited = headers.dialect, headers.environment
     job.notes, job.payload = script.notes, script.content
     job.other_fields["interpreter"] = script.interpreter
 
@@ -196,7 +191,8 @@ def _resolve_paths(job: Submission) -> None:
 
 def _set_environment(job: Submission) -> None:
     given = job.options.pop("env", ())
-    job.environment = current_environment() | dict(given)
+    inherited = current_environment() if job.inherited is None else job.inherited
+    job.environment = inherited | dict(given)
     if with_placeholders := [name for name, value in given if "{" in value]:
         job.other_fields["filled_variables"] = with_placeholders
 
@@ -254,12 +250,12 @@ def _resolve_output_names(job: Submission) -> None:
 
 def _check_output_folders(job: Submission, has_default_log: bool) -> None:
     default_log = default_name(job.options.get("array") is not None) if has_default_log else None
-    placeholders = ["{job}", "{task}", *(f"{{{axis}}}" for axis, _ in job.options.get("sweep", ()))]
+    sweep_names = [axis for axis, _ in job.options.get("sweep", ())]
     for stream, default in (("stdout", default_log), ("stderr", None)):
         if (name := job.options.get(stream, default)) is None:
             continue
         # The host creates the first folder that has a placeholder in its name, and those below it.
-        fixed = name[: min((name.index(at) for at in placeholders if at in name), default=None)]
+        fixed = fixed_start(name, sweep_names)
         path, folder = os.path.join(job.cwd, name), os.path.dirname(os.path.join(job.cwd, fixed))
         if not os.path.isdir(folder):
             raise Invalid(f"--{stream}: there is no folder {folder}; make it first")

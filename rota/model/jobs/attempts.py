@@ -8,6 +8,7 @@ from msgspec import Struct, field
 from rota.model.cluster.usage import LiveUsage, Usage, UsageCurve
 from rota.model.jobs.job import Cause, JobSpec, ResourceRequest, Resources
 from rota.model.jobs.states import State
+from rota.model.jobs.steps import Step
 from rota.model.messages.host_reports import Ended
 from rota.model.units import Moment, Seconds
 
@@ -64,6 +65,8 @@ class Attempt(Struct, eq=False, omit_defaults=True, gc=False):
     certain_end_after: Seconds = field(default=0.0, name="ends_unheard_after")
     lease_lifted_on: tuple[str, ...] = ()  # the hosts that ignore it while the cluster is stopped
     may_still_run: bool = False  # The scheduler gave it up on a host that had no lease for it.
+    steps: tuple[Step, ...] = ()  # those that are running
+    steps_started: int = 0
 
     @property
     def host(self) -> str:

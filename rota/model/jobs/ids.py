@@ -34,6 +34,11 @@ def format_id(job: int, task: int | None = None) -> str:
     return str(job) if task is None else f"{job}.{task}"
 
 
+def task_number(job: int, task: int | None) -> int:
+    """Returns one number for a task. It is unique if the job `reserves_task_numbers`."""
+    return job if task is None else job + 1 + task
+
+
 def merge_spans(spans: Iterable[Span]) -> tuple[Span, ...]:
     """Returns the same tasks as the fewest spans, in order."""
     found: list[Span] = []

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from rota.model.cluster.resources import RequestedResources
 from rota.model.cluster.usage import Usage
 from rota.model.errors import NotFound
-from rota.model.jobs.ids import Span, TaskIds
+from rota.model.jobs.ids import Span, TaskIds, task_number
 from rota.model.jobs.kinds import Kinds
 from rota.model.jobs.limits import Limits
 from rota.model.jobs.states import FIRST_ENDED, State, count_on_hosts, overall_state
@@ -55,6 +55,15 @@ class Resources(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=Fal
         return plural(self.gpus, "GPU") + (f" of type {self.gpu_type}" if self.gpu_type else "")
 
 
+class Ranks(Struct, frozen=True, omit_defaults=True, gc=False):
+    """How a task's CPUs are divided among the processes that a step starts by default."""
+
+    count: int
+    cpus: int = 1  # for each rank
+    # If this is set, they go to as many hosts as they need, and `resources.cpus` is their total.
+    is_spread: bool = False
+
+
 class ResourceRequest(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=False):
     """Everything that decides where a task can run. Jobs with equal requests form a category."""
 
@@ -72,6 +81,17 @@ class ResourceRequest(Struct, frozen=True, omit_defaults=True, cache_hash=True, 
     slot_memory: Bytes = 0
     reservation: int | None = None
     capabilities: RequestedResources = field(default=(), name="needs")  # what its kinds require
+    ranks: Ranks | None = None
+    whole_hosts: bool = False  # It gets every CPU of each of its hosts.
+
+    @property
+    def is_spread(self) -> bool:
+        return self.ranks is not None and self.ranks.is_spread
+
+    @property
+    def is_parallel(self) -> bool:
+        """Says whether a task could get more than one host."""
+        return self.parallel_environment is not None or self.host_count > 1 or self.is_spread
 
     @property
     def slots(self) -> int:
@@ -94,6 +114,8 @@ class Target(Struct, frozen=True, omit_defaults=True, gc=False):
 class DependencyKind(Enum):
     SUCCESS = "after"
     ANY = "after_any"
+    FAILURE = "after_failure"
+    START = "after_start"
     EACH = "after_each"
     EACH_END = "after_each_end"  # Any outcome counts, and the arrays may have different steps.
 
@@ -104,11 +126,16 @@ class Dependency(Struct, frozen=True, gc=False):
 
 
 class RerunAndMail(Struct, frozen=True, omit_defaults=True, gc=False):
-    """A dialect's rules for a job. Such a job reruns on exit status 99, and is in error on 100."""
+    """A dialect's rules for a job."""
 
     rerunnable: bool = False  # It runs again if its host is lost.
-    mail_on: str = ""  # letters: b for begin, e for end, a for abort and s for suspension
+    # The letters are b for begin, e for end, a for abort, f for failure and s for suspension.
+    # With o, an array gets only one mail for its beginning and one for its end.
+    mail_on: str = ""
     mail_to: tuple[str, ...] = ()
+    # If this is set, the job reruns on exit status 99, and is in error on 100. If not, those are
+    # plain failures, and so is a folder or an output file that cannot be opened.
+    has_error_state: bool = True
 
 
 class JobSpec(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -134,6 +161,14 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     dependencies: tuple[Dependency, ...] = ()
     rerun_and_mail: RerunAndMail | None = field(default=None, name="manner")
     kinds: Kinds | None = None
+    comment: str | None = None
+    one_at_a_time: bool = False  # It waits for its owner's earlier jobs of the same name.
+    reserves_task_numbers: bool = False  # No later job has a `task_number` of this one as its id.
+
+    @property
+    def has_conditions(self) -> bool:
+        """Says whether it may have to wait for something other than room."""
+        return bool(self.dependencies) or self.start_at is not None or self.one_at_a_time
 
     @property
     def account(self) -> Account:
@@ -239,6 +274,13 @@ class Job(Struct, eq=False, gc=False):
     @property
     def arrival_rank(self) -> int:
         return self.spec.arrival_rank or self.id
+
+    @property
+    def last_id(self) -> int:
+        """Returns the highest job id that this job uses up."""
+        if not self.spec.reserves_task_numbers:
+            return self.id
+        return task_number(self.id, self.spec.task_id(self.tasks.size - 1))
 
     @property
     def all_tasks(self) -> Span:

@@ -14,6 +14,7 @@ class Limits(Struct, frozen=True, omit_defaults=True, gc=False):
     soft_cpu_time: Seconds | None = None
     soft_memory: Bytes | None = None
     signal: tuple[int, Seconds] | None = None  # a signal, and how long before the time limit
+    signal_to: str = "handlers"  # one of `SIGNAL_RECIPIENTS`
     bind: bool = False
     notify: bool = False  # The task is asked to end with SIGUSR2 instead of SIGTERM.
     defaulted: tuple[str, ...] = ()  # the options whose values come from the queue, not the user

@@ -8,6 +8,7 @@ from rota.model.cluster.hosts import HostInfo
 from rota.model.cluster.ray_capacity import Lease
 from rota.model.jobs.job import Cause, JobSpec, SpecChanges, Target
 from rota.model.jobs.states import State
+from rota.model.jobs.steps import Step, StepEnd, StepRequest
 from rota.model.messages.host_reports import HostReport, Inventory
 from rota.model.settings.ordering import Members
 from rota.model.settings.site import Settings
@@ -52,6 +53,26 @@ class Alter(Struct, frozen=True):
     def touches(self, *parts: str) -> bool:
         """Says whether it changes one of these fields of a spec, or anything inside one."""
         return any(path.partition(".")[0] in parts for path in self.changes)
+
+
+class SignalTasks(Struct, frozen=True):
+    caller: Caller
+    targets: list[Target]
+    signal: int
+    to: str  # one of `SIGNAL_RECIPIENTS`
+    step: int | None = None  # the only step that gets it
+
+
+class StartStep(Struct, frozen=True):
+    target: Target  # one running task
+    request: StepRequest
+
+
+class EndStep(Struct, frozen=True):
+    job: int
+    attempt: int
+    number: int
+    end: StepEnd
 
 
 class Configure(Struct, frozen=True):
@@ -105,6 +126,9 @@ Command = (
     Submit
     | Control
     | Alter
+    | SignalTasks
+    | StartStep
+    | EndStep
     | Configure
     | ResetUsage
     | Close
@@ -122,6 +146,7 @@ class Answer(Struct, omit_defaults=True):
     left_out: list[str] = field(default_factory=list)  # why a selector did not reach some tasks
     notes: list[str] = field(default_factory=list)
     awaiting: list[int] = field(default_factory=list)  # attempts whose hosts have yet to confirm
+    step: Step | None = None  # the one that was started
 
 
 class HostUp(Struct, frozen=True):

@@ -3,7 +3,7 @@
 from msgspec import Struct, field
 
 from rota.model.jobs.attempts import Grant
-from rota.model.jobs.job import Resources
+from rota.model.jobs.job import Ranks, Resources
 from rota.model.jobs.kinds import Kinds
 from rota.model.jobs.limits import Limits
 from rota.model.settings.site import ExecutionSettings
@@ -53,6 +53,8 @@ class Start(_Order, frozen=True):
     address: str = ""  # the address of the first host in `grants`
     # A task that could be rerun elsewhere may run for this long with no word from the scheduler.
     lease: Seconds | None = None
+    ranks: Ranks | None = None
+    restarts: int = 0  # how often this task's command has been started before
 
     @property
     def start_queue_key(self) -> Resources | int:
@@ -86,6 +88,15 @@ class Warn(_Order, frozen=True):
 
     attempt: int
     signal: int
+
+
+class SendSignal(_Order, frozen=True):
+    """Sends a signal that a user has asked for. `SignalTasks` explains the fields."""
+
+    attempt: int
+    signal: int
+    to: str
+    step: int | None = None
 
 
 class UpdateTickets(_Order, frozen=True, tag="Retick"):
@@ -135,6 +146,7 @@ HostOrder = (
     | Stop
     | Suspend
     | Warn
+    | SendSignal
     | UpdateTickets
     | ApplySettings
     | RenewLeases

@@ -13,6 +13,7 @@ from rota.model.jobs.attempts import AccountingRecord, Attempt, PastRun
 from rota.model.jobs.ids import Span
 from rota.model.jobs.job import Cause, Job, JobSpec
 from rota.model.jobs.states import State
+from rota.model.jobs.steps import StepRecord
 from rota.model.messages.host_orders import HostOrder
 from rota.model.settings.site import Settings
 from rota.model.units import Moment
@@ -53,6 +54,7 @@ class Changes(Struct):
     jobs: dict[int, Job] = field(default_factory=dict)
     attempts: dict[int, Attempt | None] = field(default_factory=dict)  # None deletes one.
     records: list[AccountingRecord] = field(default_factory=list)
+    steps: list[StepRecord] = field(default_factory=list)
     blobs: dict[bytes, bytes] = field(default_factory=dict)
     hosts: dict[str, HostInfo | None] = field(default_factory=dict)  # None deletes one.
     settings: Settings | None = None

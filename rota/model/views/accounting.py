@@ -58,6 +58,7 @@ class HistoryRow(Struct, gc=False):
 
 class DetailedHistoryRow(HistoryRow):
     origin: str | None  # the dialect's own record of the job
+    dialect: str  # whose record that is
     cpu_time_limit: Seconds | None
     slot_memory: Bytes | None
 

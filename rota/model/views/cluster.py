@@ -92,6 +92,9 @@ class SiteInfo(TypedDict):
     aliases: dict[str, str]
     checkpoints: list[str]
     has_mailer: bool
+    most_cpus: int  # of any one host, counting those that could be launched
+    most_gpus: int
+    next_job_id: int
 
 
 class HostSummary(TypedDict):

@@ -33,6 +33,22 @@ class EndedAttempt(Struct):
     cpu_seconds: Seconds
 
 
+class StepView(Struct):
+    number: int
+    name: str
+    state: str  # running, succeeded, failed or cancelled
+    hosts: list[str]
+    ranks: int
+    cpus: int
+    started_at: Moment
+    ended_at: Moment | None = None
+    exit_code: int | None = None  # the highest of its ranks', or 128 plus a signal
+    signal: int | None = None
+    user_cpu: Seconds | None = None
+    system_cpu: Seconds | None = None
+    max_rss: Bytes | None = None  # of its largest process
+
+
 class ProcessTreeView(Struct):
     """A running task's processes on one host, and what they are using."""
 
@@ -76,6 +92,10 @@ class JobDetails(JobView, kw_only=True):
     on_hosts: tuple[str, ...]
     excluded_hosts: tuple[str, ...]
     host_count: int
+    ranks: int | None
+    rank_cpus: int | None
+    exclusive: bool
+    comment: str | None
     pe: str | None
     slots: tuple[int, int] | None
     slot_memory: Bytes | None
@@ -86,9 +106,13 @@ class JobDetails(JobView, kw_only=True):
     warning: str | None
     after: list[str]
     after_any: list[str]
+    after_failure: list[str]
+    after_start: list[str]
+    one_at_a_time: bool
     after_each: list[str]
     after_each_end: list[str]
     history: list[EndedAttempt] | UnsetType = UNSET  # only for a single task
+    steps: list[StepView] | UnsetType = UNSET  # the last ones of a single task's latest attempt
     priority_parts: Breakdown | None
     families: list[ProcessTreeView]
 

@@ -33,6 +33,7 @@ class _OptionalKeys(TypedDict, total=False):
     rerunnable: bool
     # If the request is `detailed`:
     origin: str | None
+    dialect: str  # whose record `origin` is
     request: ResourceRequest
     cpu_time: Seconds | None
     command: list[str]

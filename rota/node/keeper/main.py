@@ -182,6 +182,9 @@ class Keeper:
             case host_orders.Warn():
                 if shepherd := self._pool.busy.get(order.attempt):
                     shepherd.send(("warn", order.signal))
+            case host_orders.SendSignal():
+                if shepherd := self._pool.busy.get(order.attempt):
+                    shepherd.send(("signal", (order.signal, order.to, order.step)))
             case host_orders.UpdateTickets():
                 for attempt in order.tickets.keys() & self._pool.busy.keys():
                     self._monitor.tickets[attempt] = order.tickets[attempt]

@@ -1,7 +1,8 @@
 """Answers a gateway's queries about running tasks, on the keeper's second socket.
 
 Each connection carries one query and its answer. A query inspects tasks' process trees, or charges
-a task for usage outside its tree: that of an adopted process, or a reported CPU rate.
+a task for usage outside its tree: that of an adopted process, or a reported CPU rate. A third kind
+lets a step into a task.
 """
 
 import asyncio
@@ -17,7 +18,9 @@ from rota.node import processes
 from rota.node.keeper import framing
 from rota.node.keeper.shepherd_pool import ShepherdPool
 from rota.node.processes import ProcessIdentity, number_after
+from rota.node.python_commands import python_command
 from rota.node.spool import Spool
+from rota.node.steps.messages import step_channel
 from rota.node.usage.monitor import TaskMonitor
 from rota.node.usage.sampler import Member, Sample, measure
 from rota.node.usage.task_meter import Adoption, counters
@@ -39,7 +42,14 @@ class Charge(Struct, tag=True):
     cpus: float = 0.0
 
 
-Query = Inspect | Charge
+class ServeStep(Struct, tag=True):
+    """Has a task's shepherd start the server of a step, unless it has done so already."""
+
+    attempt: int
+    number: int
+
+
+Query = Inspect | Charge | ServeStep
 
 
 async def ask(spool: Spool, query: Query) -> list[ProcessTree]:
@@ -75,6 +85,9 @@ class QueryServer:
 
     async def _answer(self, query: Query) -> list[ProcessTree]:
         monitor = self._monitor
+        if isinstance(query, ServeStep):
+            self._serve_step(query)
+            return []
         if isinstance(query, Charge):
             await monitor.sample_tasks([query.attempt])
             self._charge(query)
@@ -85,6 +98,13 @@ class QueryServer:
             for key in query.attempts
             if (sample := monitor.samples.get(key))
         ]
+
+    def _serve_step(self, query: ServeStep) -> None:
+        if (shepherd := self._pool.busy.get(query.attempt)) is None:
+            raise Refused("the task is not running")
+        channel = step_channel(query.attempt, query.number)
+        words = [*python_command("rota.node.steps.server"), channel]
+        shepherd.send(("start_beside", list(map(os.fsencode, words))))
 
     def _charge(self, charge: Charge) -> None:
         if charge.attempt not in self._monitor.samples or charge.attempt not in self._pool.busy:

@@ -18,7 +18,6 @@ from rota.node import processes
 from rota.node.confine.cgroups import Cgroup
 from rota.node.confine.task_cgroup import TaskCgroup, TaskCgroupV1, TaskCgroupV2
 from rota.node.shepherd import protocol
-from rota.node.shepherd.running_task import RunningTask
 from rota.node.shepherd.scratch_folder import ScratchFolders
 from rota.node.shepherd.task_setup import TaskSetup
 from rota.node.shepherd.task_steps import TaskSteps
@@ -142,7 +141,8 @@ class Shepherd:
                 if time.monotonic() >= cgroup.leave_at:
                     cgroup.leave()
                 for kind, body in messages:
-                    _handle_message(task, kind, body)
+                    _handle_message(steps, kind, body)
+                steps.start_waiting_helpers()
                 task.handle_deadlines()
                 self._file.save(status)
                 if any(kind in ("suspend", "resume") for kind, _ in messages):
@@ -207,8 +207,13 @@ class Shepherd:
                 pass  # The next read finds that the keeper has gone.
 
 
-def _handle_message(task: RunningTask, kind: str, body: Any) -> None:
+def _handle_message(steps: TaskSteps, kind: str, body: Any) -> None:
+    task = steps.task
     match kind:
+        case "start_beside":
+            steps.add_helper(body)
+        case "signal":
+            task.send_signal(*body)
         case "stop":
             task.stop(body)
         case "abort":

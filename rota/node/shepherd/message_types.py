@@ -26,6 +26,7 @@ class Output(TypedDict):
     is_named_by_rota: bool  # If so, a file that exists before the first run is another job's.
     makes_folder: bool
     name_inside: str | None  # the file name to use if the path is a folder
+    is_emptied: NotRequired[bool]  # If so, a task's first run empties the file. A dialect sets it.
 
 
 class Starter(TypedDict):
@@ -63,6 +64,9 @@ class Run(TypedDict):
     beside_copy: tuple[bytes, bytes] | None  # a script's copy, and where to save files next to it
     lease: tuple[str, float, str] | None  # its file, its duration, and the message for its expiry
     notify: bool
+    signal_to: NotRequired[str]  # who gets the warning before the time limit
+    # By reason, a dialect's own words for the start of the line that says why rota ended the task.
+    last_words: NotRequired[dict[str, str]]
     scratch: str
     cores: list[int]
     memory_ceiling: int

@@ -15,6 +15,7 @@ import time
 from rota.node import processes
 from rota.node.shepherd import host_lease, protocol
 from rota.node.shepherd.signal_handler_check import expecting
+from rota.node.steps import process_names
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -188,14 +189,36 @@ class RunningTask:
             return
         self.warnings[number] = alarm
         self.result["warned"] = reason, number
-        tree = _task_processes()
+        if reason == "time_limit" and (to := self._run.get("signal_to", "handlers")) != "handlers":
+            self.send_signal(number, to)
+            return
+        tree = process_names.without_helpers(_task_processes())
         for process in expecting(tree, number, else_exit_traps=True) or tree:
             process.signal(number)
 
     def warn(self, number: int) -> None:
         """Sends a signal. Unlike an alarm, it must not end a task that does not expect it."""
-        for process in expecting(_task_processes(), number):
+        self.send_signal(number, "handlers")
+
+    def send_signal(self, number: int, to: str, step: int | None = None) -> None:
+        """`to` is one of `SIGNAL_RECIPIENTS`. With `step`, only that step's ranks get it."""
+        tree = process_names.without_helpers(everything := _task_processes())
+        if to == "steps" or step is not None:
+            tree = process_names.ranks(everything, step)
+        elif to == "command" and self._step == "run":  # It is the starter's first child.
+            children = [each for each in everything if each.parent == self.pid]
+            tree = sorted(children, key=lambda each: each.started)[:1]
+        elif to == "command":
+            tree = [each for each in everything if each.pid == self.pid]
+        elif to == "handlers":
+            tree = expecting(tree, number)
+        for process in tree if self._step not in _OUTPUT_STEPS else ():
             process.signal(number)
+
+    @property
+    def is_running(self) -> bool:
+        """Says whether it is neither suspended nor being ended."""
+        return self._kill_at is None and self.result["suspended_since"] is None
 
     def stop(self, why: str) -> None:
         """Ends the task, unless its outputs are already being saved or delivered."""
@@ -263,7 +286,9 @@ class RunningTask:
         """Signals parents first, so that no child is restarted. SIGCONT goes to children first."""
         tree = _task_processes()
         for number in numbers:
-            for process in reversed(tree) if number == signal.SIGCONT else tree:
+            # A step's agent passes SIGTERM on, and sees to it that each rank gets it only once.
+            chosen = process_names.without_ranks(tree) if number == signal.SIGTERM else tree
+            for process in reversed(chosen) if number == signal.SIGCONT else chosen:
                 process.signal(number)
 
 

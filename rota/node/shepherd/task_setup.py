@@ -124,6 +124,11 @@ class TaskSetup:
                 pass
             raise failure from None
 
+    def spawn_helper(self, command: list[bytes], environment: dict[bytes, bytes]) -> None:
+        """Touches none of the task's files, since nothing would notice if that hung."""
+        self._input = null = os.open(os.devnull, os.O_RDWR)
+        spawn(command[0], command, environment, [(null, 0), (null, 1), (null, 2)], [null], ())
+
     @property
     def _opened(self) -> list[int]:
         return self._outputs if self._input is None else [*self._outputs, self._input]
@@ -160,12 +165,14 @@ def _write(path: str, content: bytes) -> None:
 
 
 def _open_output(output: Output, is_first_time: bool) -> int:
-    """Opens an output for appending. It is never truncated."""
+    """Opens an output for appending."""
     # Without O_NONBLOCK, a named pipe that nobody reads would hang the shepherd.
     flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY | os.O_NONBLOCK
     path, must_be_new = output["path"], is_first_time and output["is_named_by_rota"]
     if output["name_inside"] is not None and not must_be_new and os.path.isdir(path):
         path, must_be_new = os.path.join(path, output["name_inside"]), is_first_time
+    if is_first_time and output.get("is_emptied") and not must_be_new:
+        flags |= os.O_TRUNC
     if output["makes_folder"]:
         os.makedirs(os.path.dirname(path), exist_ok=True)
     try:

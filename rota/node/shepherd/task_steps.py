@@ -55,6 +55,27 @@ class TaskSteps:
         self._before_spawn = before_spawn
         self.task = RunningTask(run, setup.cgroup)
         self._result = self.task.result
+        self._is_in_command = False
+        self._helpers: dict[bytes, list[bytes] | None] = {}  # None once it has been started
+
+    def add_helper(self, command: list[bytes]) -> None:
+        """A helper runs beside the command, and only once. Its last word is its name."""
+        self._helpers.setdefault(command[-1], command)
+
+    def start_waiting_helpers(self) -> None:
+        if not self._is_in_command or not self.task.is_running:
+            return
+        for name, command in self._helpers.items():
+            if command is not None:
+                self._helpers[name] = None
+                environment = self._launch["environment"] | self._run["variables"]
+                try:
+                    self._setup.confine()
+                    with ActingAs(self._run["identity"]):
+                        self._setup.spawn_helper(command, environment)
+                except (SetupFailed, OSError):
+                    pass  # Whoever asked for it finds that it does not answer.
+                self._setup.leave()
 
     def __iter__(self) -> Iterator[None]:
         task, result, starter = self.task, self._result, self._run["starter"]
@@ -72,6 +93,8 @@ class TaskSteps:
         is_ended_by_rota = result["reason"] not in _NOT_ENDED_BY_ROTA
         last_line = result["detail"] if is_ended_by_rota and result["exit_code"] is not None else ""
 
+        if last_line:
+            last_line = self._run.get("last_words", {}).get(result["reason"] or "", "") + last_line
         if (paths := self._run["beside_copy"]) and _has_files_beside(paths[0]):
             yield from self._run_shell(SAVE_FILES_BESIDE_SCRIPT, math.inf, *paths)
         if starter is not None and "after" in later_steps:
@@ -96,11 +119,12 @@ class TaskSteps:
             self._result["detail"] = detail if reason else _STARTER_DIED.format("before", status)
 
     def _run_command(self, starter: Starter | None) -> Iterator[None]:
-        result = self._result
+        result, self._is_in_command = self._result, True
         if starter is not None and "run" in starter["steps"]:
             yield from self._starter("run", starter, {})
         else:
             yield from self._spawn(self._run["command"] or self._launch["command"], {})
+        self._is_in_command = False
 
         result["out_of_memory"] = self._setup.cgroup.reached_memory_limit
         if result["reason"] is None:

@@ -55,6 +55,7 @@ class PreparedLaunch(NamedTuple):
 class LaunchCache:
     def __init__(self, spool: Spool) -> None:
         self._spool = spool
+        self._has_programs: set[str] = set()  # the dialects whose commands are up to date
         self._supplied: dict[bytes, bytes] = {}
         self._prepared: dict[tuple[bytes, str], PreparedLaunch] = {}
 
@@ -76,6 +77,19 @@ class LaunchCache:
             self._prepared[digest, user] = self._prepare(digest, identity)
         return self._prepared[digest, user]
 
+    def _programs_of(self, dialect: str) -> bytes | None:
+        """Returns a folder with the commands that a dialect's jobs call, if there are any."""
+        if not (programs := dialects.hook(dialect, "task_environment").PROGRAMS):
+            return None
+        folder = self._spool.runtime / "spool" / f"{dialect}-commands"
+        if dialect not in self._has_programs or not folder.is_dir():
+            folder.mkdir(exist_ok=True)
+            folder.chmod(0o755)
+            for name, text in programs.items():
+                write_atomically(folder / name, [os.fsencode(text)], mode=0o755)
+            self._has_programs.add(dialect)
+        return os.fsencode(folder)
+
     def _prepare(self, digest: bytes, identity: Identity | None) -> PreparedLaunch:
         launch = msgpack.decode(self._supplied[digest], type=Launch)
         environment = msgpack.decode(self._supplied[launch.environment], type=Environment)
@@ -85,6 +99,8 @@ class LaunchCache:
         environment |= launch.variables
         for variable in [each for each in environment if each.startswith(OPTIONAL_PREFIXES)]:
             del environment[variable]  # It can only have come from a job that submitted this one.
+        if launch.origin is not None and (programs := self._programs_of(launch.dialect)):
+            environment[b"PATH"] = programs + b":" + environment.get(b"PATH", b"/bin:/usr/bin")
         environment[b"ROTA_HOME"] = os.fsencode(self._spool.home.path)
         environment[b"ROTA_HOST"] = self._spool.host.encode()
         folder = environment[b"PWD"] = launch.snapshot or launch.cwd
@@ -168,6 +184,7 @@ def build_run(
         "beside_copy": beside_copy,
         "lease": lease,
         "notify": order.limits.notify,
+        "signal_to": order.limits.signal_to,
         "scratch": scratch,
         "cores": cores,
         "memory_ceiling": memory and memory_ceiling(memory),

@@ -7,7 +7,10 @@ value, and a line of the reference. To add an option, add an entry here. If the 
 
 from __future__ import annotations
 
+from rota.model.dialects import DIALECTS
+from rota.model.units import SIGNAL_RECIPIENTS
 from rota.protocol.options import value_types as read
+from rota.protocol.options.value_types import MOST_RANKS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -80,6 +83,11 @@ ALL_OPTIONS = {
         field="name", alterable=True, standalone=True, reservation_help="the reservation's name",
     ),
 
+    "comment": Option(
+        read.comment, "TEXT", "a note on the job, which every user can read",
+        field="comment", alterable=True, shown="help_all",
+    ),
+
     # What each task holds, and its limits
     "cpus": Option(
         read.whole_number(1), "N", "CPUs for each task (default: 1)",
@@ -125,6 +133,11 @@ ALL_OPTIONS = {
         read.warning_signal, "SIG@TIME", "send a signal before the time limit, such as USR1@60s",
         field="limits.signal", alterable=True, standalone=True,
     ),
+    "signal_to": Option(
+        read.one_of(*SIGNAL_RECIPIENTS), "|".join(SIGNAL_RECIPIENTS),
+        "the processes that get the --signal (default: those with a handler for it)",
+        field="limits.signal_to", needs=("signal",), shown="help_all",
+    ),
     "bind": Option(
         read.switch, None, "pin each task to cores of its own",
         field="limits.bind", standalone=True,
@@ -158,6 +171,23 @@ ALL_OPTIONS = {
         read.whole_number(1), "N", "run on N hosts, each with the given CPUs, GPUs and memory",
         field="request.host_count", alterable=True,
         reservation_help="the number of hosts (default: 1)",
+    ),
+    "ranks": Option(
+        read.whole_number(1, MOST_RANKS), "N",
+        "hold CPUs for N processes of `rota step`, on as many hosts as they need",
+        conflicts=("cpus", "pe", "slots"),
+    ),
+    "ranks_per_host": Option(
+        read.whole_number(1, MOST_RANKS), "N", "hold CPUs for N such processes on each host",
+        conflicts=("cpus", "pe", "slots"),
+    ),
+    "rank_cpus": Option(
+        read.whole_number(1, MOST_RANKS), "N", "CPUs for each of those processes (default: 1)",
+        needs=("ranks", "ranks_per_host"),
+    ),
+    "exclusive": Option(
+        read.switch, None, "take every CPU of each host, so that no other job runs there",
+        field="request.whole_hosts", conflicts=("pe", "reservation"),
     ),
     "pe": Option(
         read.pattern, "NAME", "a parallel environment, such as smp or mpi",
@@ -226,6 +256,17 @@ ALL_OPTIONS = {
     "after_any": Option(
         read.job_ids, "JOB", "start when JOB has ended in any way", repeats="add", default=(),
     ),
+    "after_failure": Option(
+        read.job_ids, "JOB", "start when JOB has ended without success", repeats="add", default=(),
+    ),
+    "after_start": Option(
+        read.job_ids, "JOB", "start when JOB has started", repeats="add", default=(),
+        shown="help_all",
+    ),
+    "one_at_a_time": Option(
+        read.switch, None, "start when your earlier jobs of the same name have ended",
+        field="one_at_a_time",
+    ),
     "after_each": Option(
         read.job_ids, "JOB", "start each task when the same task of JOB has succeeded",
         repeats="add", default=(),
@@ -245,7 +286,7 @@ ALL_OPTIONS = {
     "now": Option(
         read.switch, None, "start at once, or fail", default=False,
         conflicts=("hold", "at", "max_running", "after", "after_any", "after_each",
-                   "after_each_end"),
+                   "after_each_end", "after_failure", "after_start", "one_at_a_time"),
     ),
     "retries": Option(
         read.whole_number(0), "N", "run a failed task again, up to N times",
@@ -272,8 +313,13 @@ ALL_OPTIONS = {
     "snapshot": Option(
         read.switch, None, "run in a copy of the folder as it is now", on_client=True,
     ),
+    "directives": Option(
+        read.one_of(*DIALECTS.values()), "|".join(DIALECTS.values()),
+        "whose lines to read, if the script has several schedulers' (default: the first)",
+        on_client=True, conflicts=("ignore_other_directives",), shown="help_all",
+    ),
     "ignore_other_directives": Option(
-        read.switch, None, "submit a script although its #SBATCH, #PBS or #BSUB lines are not read",
+        read.switch, None, "read only the #ROTA and #$ lines of the script",
         on_client=True, standalone=True,
     ),
 

@@ -20,7 +20,9 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+MOST_RANKS = 1_000_000
 _LARGEST_COUNT = 2**31 - 1
+_LONGEST_COMMENT = 1024
 _LATEST_TIME = 2**37
 _LONGEST_NAME = 512
 _LONGEST_QUEUE_LIST = 65536
@@ -158,6 +160,11 @@ def text(value: Any) -> str:
 
 def name(value: Any) -> str:
     _check_length(found := text(value), _LONGEST_NAME, "characters")
+    return found
+
+
+def comment(value: Any) -> str:
+    _check_length(found := text(value), _LONGEST_COMMENT, "characters")
     return found
 
 

@@ -16,6 +16,7 @@ from rota.model.cluster.usage import CurrentUsage, LiveUsage, sum_live_over_host
 from rota.model.jobs.attempts import Attempt, StopReason
 from rota.model.jobs.job import Job, Resources
 from rota.model.jobs.states import State
+from rota.model.jobs.steps import Step, StepEnd, StepRecord
 from rota.model.messages.host_orders import Recall, Suspend
 from rota.model.messages.store_changes import Snapshot
 from rota.model.units import Moment, Seconds
@@ -147,6 +148,8 @@ class AttemptTable:
     def remove(self, attempt: Attempt, now: Moment) -> None:
         """Takes an attempt off its host. Its slot goes to the next look-ahead task, if any."""
         self._allocations.end(attempt, now)
+        for step in attempt.steps:
+            self.end_step(attempt, step, StepEnd(State.CANCELLED.label), now)
         if attempt.started_at is not None:
             self._jobs[attempt.job].slots -= attempt.slots
         if (start_queue := self._start_queue(attempt)) is not None:
@@ -157,6 +160,11 @@ class AttemptTable:
         _drop(self._by_job, attempt.job, attempt.id)
         _drop(self._by_host, attempt.host, attempt.id)
         self._outbox.changes.attempts[attempt.id] = None
+
+    def end_step(self, attempt: Attempt, step: Step, end: StepEnd, now: Moment) -> None:
+        attempt.steps = tuple(each for each in attempt.steps if each is not step)
+        self._outbox.changes.attempts[attempt.id] = attempt
+        self._outbox.changes.steps.append(StepRecord(attempt.job, attempt.index, step, now, end))
 
     def _leave_start_queue(self, start_queue: StartQueue, attempt: Attempt, now: Moment) -> None:
         if attempt.id not in start_queue.ahead:

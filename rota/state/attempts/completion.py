@@ -49,8 +49,11 @@ def end(tables: Tables, attempt: Attempt, report: Ended, now: Moment) -> None:
         return
     outcome, cause = _outcome(attempt, report)
     has_exited = report.cause is None and attempt.stop_reason is StopReason.NONE
-    if has_exited and job.spec.rerun_and_mail is not None:
-        outcome, cause = _SPECIAL_EXIT_CODES.get(report.exit_code, (outcome, cause))
+    if (rules := job.spec.rerun_and_mail) is not None:
+        if rules.has_error_state and has_exited:
+            outcome, cause = _SPECIAL_EXIT_CODES.get(report.exit_code, (outcome, cause))
+        elif not rules.has_error_state and cause and cause.code == codes.SETUP_FAILED:
+            outcome = State.FAILED
     if report.queue_fault is not None:
         flag = QueueFlag(ERROR, attempt.grants[0].queue, attempt.host, report.queue_fault, now)
         tables.queue_states.set_flag(flag)

@@ -30,7 +30,7 @@ class TaskOrders:
         """Starts the part on host number `rank`. Only the first needs `queue` and `width`."""
         job, settings = self._jobs[attempt.job], self._hosts.classes.settings
         spec, request, grant = job.spec, attempt.request, attempt.grants[rank]
-        is_parallel = request.parallel_environment is not None or request.host_count > 1
+        is_parallel, restarts = request.is_parallel, self._jobs.times_started(job, attempt.index)
         scripts = None
         if queue is not None and (queue.prolog or queue.epilog):
             scripts = QueueScripts(queue.prolog, queue.epilog, settings.jobs.script_timeout)
@@ -47,7 +47,9 @@ class TaskOrders:
             gpus=grant.gpus,
             limits=spec.limits,
             tickets=self.tickets(attempt, grant) if settings.execution.reprioritize else 1.0,
-            rerun=self._jobs.has_run(job, attempt.index),
+            rerun=restarts > 0,
+            restarts=restarts,
+            ranks=request.ranks,
             queue=grant.queue,
             grants=attempt.grants if is_parallel else (),
             parallel_environment=request.parallel_environment,

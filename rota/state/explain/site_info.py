@@ -2,7 +2,7 @@
 
 from typing import cast
 
-from rota.model.dialects import DIALECTS
+from rota.model.dialects import WITH_SETTINGS
 from rota.model.jobs.job import Job, JobSpec
 from rota.model.priority import Breakdown
 from rota.model.units import Moment
@@ -17,6 +17,7 @@ _MOST_RANKED = 1000  # of the running jobs, and of the waiting ones
 def site_info(tables: Tables, now: Moment) -> SiteInfo:
     settings, known = tables.settings, tables.hosts.classes.catalog
     environments, own = settings.parallel_environments, known.site_defined
+    hosts = [host.info for host in (*tables.hosts, *tables.launchable.hosts)]
     names: SiteInfo = {
         "queues": list(settings.queues),
         "host_groups": settings.host_groups,
@@ -26,8 +27,11 @@ def site_info(tables: Tables, now: Moment) -> SiteInfo:
         "aliases": {alias: name for name, each in own.items() for alias in each.aliases},
         "checkpoints": list(settings.checkpoints),
         "has_mailer": settings.jobs.mailer is not None,
+        "most_cpus": max((host.cpus for host in hosts), default=0),
+        "most_gpus": max((len(host.gpus) for host in hosts), default=0),
+        "next_job_id": tables.jobs.next_id,
     }
-    dialect_settings = {name: getattr(settings, name) for name in DIALECTS.values()}
+    dialect_settings = {name: getattr(settings, name) for name in WITH_SETTINGS}
     return cast(SiteInfo, dialect_settings | names)
 
 

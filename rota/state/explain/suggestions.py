@@ -65,6 +65,8 @@ def _changes(tables: Tables, request: ResourceRequest) -> Iterator[Sequence[Chan
     yield times if limit else [change._replace(size=0.0) for change in times]
     cpus, hosts = need.cpus, request.host_count
     option = "--cpus" if request.parallel_environment is None else "--slots"
+    if request.ranks is not None:  # Its CPUs and hosts cannot be altered.
+        cpus = hosts = 1
     yield fewer(option, cpus, _counts(cpus), lambda n: replace(needing(cpus=n), most_slots=None))
     yield fewer("--memory", need.memory, _ROUND_SIZES, lambda n: needing(memory=n))
     yield fewer("--gpus", need.gpus, _counts(int(need.gpus)), lambda n: needing(gpus=n))

@@ -24,7 +24,7 @@ def submit(tables: Tables, command: Submit, now: Moment) -> Answer:
     allocations = _place_immediate(tables, spec, now) if command.immediate else []
 
     tables.outbox.changes.blobs.update(command.blobs)
-    if command.hold or spec.dependencies or spec.start_at is not None:
+    if command.hold or spec.has_conditions:
         job = tables.jobs.add(spec, State.HELD if command.hold else State.WAITING, now)
         tables.dependencies.watch(job, now)
     else:
@@ -130,6 +130,13 @@ def _check_limits(spec: JobSpec) -> None:
         raise Refused("a range of --slots needs a parallel environment, such as --pe mpi")
     if request.parallel_environment is not None and request.host_count > 1:
         raise Refused("--hosts cannot go with --pe, whose rule decides on the hosts")
+    if request.whole_hosts and (request.parallel_environment or request.reservation):
+        raise Refused("an --exclusive job cannot have --pe or --reservation")
+    if (ranks := request.ranks) is not None:
+        on_each = -(-ranks.count // request.host_count) * ranks.cpus
+        is_divided = request.parallel_environment or (ranks.is_spread and request.host_count > 1)
+        if resources.cpus != on_each or is_divided or ranks.count < request.host_count:
+            raise Refused("the job's CPUs and hosts follow from its ranks, so they cannot change")
 
 
 def _place_immediate(tables: Tables, spec: JobSpec, now: Moment) -> list[Allocation]:

@@ -13,7 +13,7 @@ from rota.state.jobs import permissions
 from rota.state.jobs.admission import check_fit, complete
 from rota.state.tables import Tables
 
-_MEANINGFUL_WHILE_RUNNING = {"name", "project", "retries", "launch", "rerun_and_mail"}
+_MEANINGFUL_WHILE_RUNNING = {"name", "comment", "project", "retries", "launch", "rerun_and_mail"}
 
 
 def alter(tables: Tables, command: Alter, now: Moment) -> Answer:
@@ -38,7 +38,8 @@ def alter(tables: Tables, command: Alter, now: Moment) -> Answer:
             answer.notes += _put_first(tables, job, now)
         answer.notes += permissions.notes_on(tables, command.changes.get)
         answer.changed[str(job.id)] = job.tasks.size
-        if command.changes.keys() & {"start_at", "dependencies"}:
+        is_renamed = "name" in command.changes and spec.one_at_a_time
+        if is_renamed or command.changes.keys() & {"start_at", "dependencies"}:
             tables.jobs.move_all(job, job.all_tasks, {State.PENDING}, State.WAITING, now)
             tables.dependencies.watch(job, now)
 

@@ -10,12 +10,13 @@ from msgspec.structs import replace
 from rota.model.errors import Refused
 from rota.model.jobs.ids import Span
 from rota.model.jobs.job import Cause, Dependency, DependencyKind, Job, JobSpec, Target
-from rota.model.jobs.states import ENDED, State
+from rota.model.jobs.states import ENDED, QUEUED, State
 from rota.model.messages.host_reports import DEPENDENCY_FAILED, MISSED_DEFERRAL
 from rota.model.units import Moment, format_moment
 from rota.state.jobs.job_table import JobTable
 
 _NOT_ADMITTED = frozenset({State.WAITING, State.HELD})
+_NOT_STARTED = QUEUED | {State.AHEAD}
 _WAITING = frozenset({State.WAITING})
 _UNSUCCESSFUL = frozenset({State.FAILED, State.CANCELLED})
 
@@ -61,7 +62,7 @@ class Dependencies:
 
     def watch(self, job: Job, now: Moment) -> None:
         """Starts tracking a job that is new, reloaded or requeued, and admits what may start."""
-        if not job.spec.dependencies and job.spec.start_at is None:
+        if not job.spec.has_conditions:
             if job.id in self._unmet or job.id in self._by_task:  # They were removed by an alter.
                 self._forget(job)
             self._jobs.move_all(job, job.all_tasks, _WAITING, State.PENDING, now)
@@ -76,6 +77,8 @@ class Dependencies:
                 self._by_task.setdefault(job.id, {})[other] = dependency.kind
             else:
                 self._unmet.setdefault(job.id, {}).setdefault(other, []).append(dependency)
+            if dependency.kind is DependencyKind.START:
+                self._jobs.awaited_starts.add(other)
 
         for other in list(self._unmet.get(job.id, ())):
             self._evaluate(job, self._jobs[other], now)
@@ -98,6 +101,8 @@ class Dependencies:
 
         if job.id in self._unmet or (job.spec.start_at or now) > now:
             return
+        if job.spec.one_at_a_time and self._waits_for_namesake(job):
+            return
         spans = job.tasks.spans(span, {State.WAITING})
         for other in partners:
             spans = [part for each in spans for part in other.tasks.spans(each, {State.SUCCEEDED})]
@@ -107,10 +112,22 @@ class Dependencies:
         for part in spans:
             self._jobs.move(job, part, State.PENDING, now)
 
+    def _waits_for_namesake(self, job: Job) -> bool:
+        """Waits for the owner's latest earlier job of this name. At its end, `admit` asks again."""
+        if job.ended:
+            return False
+        earlier = (each for each in self._jobs.of_user(job.spec.user) if each < job.id)
+        namesakes = (each for each in earlier if self._jobs[each].spec.name == job.spec.name)
+        if (other := max(namesakes, default=None)) is None:
+            return False
+        self.dependants.setdefault(other, set()).add(job.id)
+        self._unmet[job.id] = {other: [Dependency(DependencyKind.ANY, Target(other))]}
+        return True
+
     def propagate(self, now: Moment) -> None:
-        """Passes the ends of tasks on to their dependants, and to theirs in turn."""
-        while self._jobs.just_ended:
-            other, span = self._jobs.just_ended.popleft()
+        """Passes the starts and ends of tasks on to their dependants, and to theirs in turn."""
+        while self._jobs.just_moved:
+            other, span = self._jobs.just_moved.popleft()
             for job_id in sorted(self.dependants.get(other.id, ())):
                 job = self._jobs[job_id]
                 if other.id in self._unmet.get(job_id, ()):
@@ -120,7 +137,7 @@ class Dependencies:
                 if other.id in self._by_task.get(job_id, ()):
                     has_same_tasks = job.spec.array == other.spec.array
                     self.admit(job, span if has_same_tasks else job.all_tasks, now)
-            if other.spec.dependencies and other.ended:
+            if other.spec.has_conditions and other.ended:
                 self._forget(other)
 
     @property
@@ -153,11 +170,17 @@ class Dependencies:
         for dependency in self._unmet[job.id][other.id]:
             counts = other.tasks.count(other.spec.span(dependency.target))
             broken = [state for state in (State.FAILED, State.CANCELLED) if counts[state]]
+            is_over = sum(counts[state] for state in ENDED) == sum(counts)
+            has_started = not any(counts[state] for state in _NOT_STARTED)
+            cause = None
             if dependency.kind is DependencyKind.SUCCESS and broken:
                 cause = _unmeetable(dependency.target, broken[0])
+            elif dependency.kind is DependencyKind.FAILURE and is_over and not broken:
+                needed = f"it needed job {dependency.target} to fail, which succeeded"
+                cause = Cause(DEPENDENCY_FAILED, needed)
+            if cause is not None:
                 self._jobs.withdraw(job, job.all_tasks, _NOT_ADMITTED, cause, now)
-                left.append(dependency)
-            elif sum(counts[state] for state in ENDED) < sum(counts):
+            if cause or not (has_started if dependency.kind is DependencyKind.START else is_over):
                 left.append(dependency)
 
         self._unmet[job.id][other.id] = left
@@ -176,6 +199,7 @@ class Dependencies:
         self.dependants[other].discard(job.id)
         if not self.dependants[other]:
             del self.dependants[other]
+            self._jobs.awaited_starts.discard(other)
             self._jobs.release(other)
 
 

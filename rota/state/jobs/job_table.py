@@ -25,7 +25,8 @@ class JobTable:
         self._outbox = outbox
         self._evictable: set[int] = set()
         self._unfinished: dict[str, set[int]] = {}  # by user
-        self.just_ended: deque[tuple[Job, Span]] = deque()  # for their dependants
+        self.just_moved: deque[tuple[Job, Span]] = deque()  # for their dependants
+        self.awaited_starts: set[int] = set()  # For other jobs, only an end counts as such a move.
         for job in snapshot.jobs:
             self._unfinished.setdefault(job.spec.user, set()).add(job.id)
         self.rebuild_backlog(backlog)
@@ -74,11 +75,11 @@ class JobTable:
         )
         return [*self._archive.reasons(job.id, index), *unwritten]
 
-    def has_run(self, job: Job, index: int) -> bool:
-        """Returns whether a task's command has been started before."""
+    def times_started(self, job: Job, index: int) -> int:
+        """Returns how often a task's command has been started before."""
         if not job.progress.requeued and index not in (job.progress.retries_used or ()):
-            return False
-        return any(reason not in NEVER_STARTED for reason in self.reasons(job, index))
+            return 0
+        return sum(reason not in NEVER_STARTED for reason in self.reasons(job, index))
 
     def cancelled_for_dependencies(self) -> dict[int, set[int]]:
         """Maps each job to its dependants that have had a task cancelled by a dependency."""
@@ -96,9 +97,10 @@ class JobTable:
         del self._jobs[job_id], self._outbox.changes.jobs[job_id]
 
     def add(self, spec: JobSpec, state: State, now: Moment) -> Job:
-        self._last_id += 1
-        tasks = TaskStateMap.new(spec.size, state)
-        job = Job(self._last_id, intern_spec(spec), Progress(now), tasks)
+        job = Job(
+            self.next_id, intern_spec(spec), Progress(now), TaskStateMap.new(spec.size, state)
+        )
+        self._last_id = job.last_id
         self._jobs[job.id] = job
         self._unfinished.setdefault(spec.user, set()).add(job.id)
         self.touch(job)
@@ -132,12 +134,14 @@ class JobTable:
             job.progress.waiting_since = now
         self.backlog.update(job, is_newly_ready=is_newly_ready)
         if state not in ENDED:
+            if job.id in self.awaited_starts and state is State.RUNNING:
+                self.just_moved.append((job, span))
             if job.progress.ended_at is not None:
                 job.progress.ended_at = None
                 self._unfinished.setdefault(job.spec.user, set()).add(job.id)
             return
 
-        self.just_ended.append((job, span))
+        self.just_moved.append((job, span))
         if job.ended:
             job.progress.ended_at = now
             job.progress.retries_used = None

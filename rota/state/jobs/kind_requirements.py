@@ -14,7 +14,7 @@ def complete(spec: JobSpec, settings: Settings) -> JobSpec:
     if (kinds := spec.kinds) is None:
         return spec
     request = spec.request
-    if kinds.each_host and request.host_count == 1 and request.parallel_environment is None:
+    if kinds.each_host and not request.is_parallel:
         raise Refused("--each-host needs --hosts or --pe")
     if kinds.checkpoint is not None:
         name, known = kinds.checkpoint.name, settings.checkpoints

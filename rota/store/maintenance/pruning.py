@@ -103,11 +103,12 @@ class Pruning:
             (max(numbers), msgpack.encode(ledger)),
         )
         checksums.recompute(database, ["pruned"])
-        database.execute(
-            "DELETE FROM curves WHERE (job, task_index, attempt) IN "
-            f"(SELECT job, task_index, attempt FROM records WHERE number {IN_JSON_LIST})",
-            parameters,
-        )
+        for table in ("curves", "steps"):
+            database.execute(
+                f"DELETE FROM {table} WHERE (job, task_index, attempt) IN "
+                f"(SELECT job, task_index, attempt FROM records WHERE number {IN_JSON_LIST})",
+                parameters,
+            )
         database.execute(f"DELETE FROM records WHERE number {IN_JSON_LIST}", parameters)
 
     def _sweep_blobs(self) -> Iterator[None]:

@@ -123,9 +123,9 @@ def history(database: Connection, since: Moment, after: int, job: str | None) ->
     return [DetailedHistoryRow(*(astuple(each) + details[each.job])) for each in records]
 
 
-def _details(database: Connection, job: int) -> tuple[str | None, float | None, int | None]:
+def _details(database: Connection, job: int) -> tuple[str | None, str, float | None, int | None]:
     spec, launch = row_decoding.read_spec_and_launch(database, job)
-    return launch.origin, spec.limits.cpu_time, spec.request.slot_memory or None
+    return launch.origin, launch.dialect, spec.limits.cpu_time, spec.request.slot_memory or None
 
 
 def past_runs(database: Connection) -> list[PastRun]:

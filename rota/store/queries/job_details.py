@@ -25,7 +25,7 @@ from rota.model.views.job_details import (
 from rota.model.views.listings import JobView, Selection
 from rota.protocol.options.job_fields import options_of
 from rota.store import row_decoding
-from rota.store.queries import job_list
+from rota.store.queries import job_list, steps
 
 _MOST_ATTEMPTS = 100
 _REQUEUED_FROM = (*ENDED, State.ERROR, State.RUNNING, State.SUSPENDED)
@@ -65,6 +65,10 @@ def details(database: Connection, target: Target, view: JobView) -> JobDetails:
         on_hosts=request.hosts,
         excluded_hosts=request.excluded_hosts,
         host_count=request.host_count,
+        ranks=request.ranks.count if request.ranks else None,
+        rank_cpus=request.ranks.cpus if request.ranks else None,
+        exclusive=request.whole_hosts,
+        comment=spec.comment,
         pe=request.parallel_environment,
         slots=slots if request.parallel_environment else None,
         slot_memory=request.slot_memory or None,
@@ -75,6 +79,9 @@ def details(database: Connection, target: Target, view: JobView) -> JobDetails:
         warning=latest_warning(database, target),
         after=dependencies(DependencyKind.SUCCESS),
         after_any=dependencies(DependencyKind.ANY),
+        after_failure=dependencies(DependencyKind.FAILURE),
+        after_start=dependencies(DependencyKind.START),
+        one_at_a_time=spec.one_at_a_time,
         after_each=dependencies(DependencyKind.EACH),
         after_each_end=dependencies(DependencyKind.EACH_END),
         priority_parts=None,
@@ -85,6 +92,7 @@ def details(database: Connection, target: Target, view: JobView) -> JobDetails:
         values = sweeps.values_of_task(launch.sweep, start + 1)
         job.parameters = {name: os.fsdecode(value) for name, value in values.items()}
         job.history = _history(database, target.job, start)
+        job.steps = steps.of_latest_attempt(database, target.job, start)
     return job
 
 

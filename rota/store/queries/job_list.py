@@ -244,10 +244,15 @@ def _awaited(spec: JobSpec) -> str:
     wording = {
         DependencyKind.SUCCESS: "{} to succeed",
         DependencyKind.ANY: "{} to end",
+        DependencyKind.FAILURE: "{} to fail",
+        DependencyKind.START: "{} to start",
         DependencyKind.EACH: "{}, task by task",
         DependencyKind.EACH_END: "{} to end, task by task",
     }
     named = [wording[each.kind].format(each.target) for each in spec.dependencies[:_MOST_NAMED]]
     if len(spec.dependencies) > _MOST_NAMED:
         named.append(f"{len(spec.dependencies) - _MOST_NAMED} more")
-    return f"waits for job {' and '.join(named)}" if named else "waits for its start time"
+    parts = [f"job {' and '.join(named)}"] if named else []
+    if spec.one_at_a_time:
+        parts.append("its owner's earlier jobs of the same name")
+    return f"waits for {', and for '.join(parts) or 'its start time'}"

@@ -141,7 +141,7 @@ def _add_details(database: Connection, job: JobWithTasks, spec: JobSpec) -> None
     unfinished = [
         each for each in spec.dependencies if database.execute(query, (each.target.job,)).fetchone()
     ]
-    whole = (DependencyKind.SUCCESS, DependencyKind.ANY)
+    whole = set(DependencyKind) - {DependencyKind.EACH, DependencyKind.EACH_END}
     latest_error = database.execute(
         "SELECT ended_at, message FROM records WHERE job = ? AND state = 'error' "
         "ORDER BY attempt DESC",
@@ -150,6 +150,7 @@ def _add_details(database: Connection, job: JobWithTasks, spec: JobSpec) -> None
     failed_at, message = latest_error or (job["submitted_at"], None)
     job |= {
         "origin": launch.origin,
+        "dialect": launch.dialect,
         "request": spec.request,
         "cpu_time": spec.limits.cpu_time,
         "command": [os.fsdecode(word) for word in launch.command],

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from rota.dialects.gridengine.link_commands import link
+from rota.dialects.command_links import link
 
 
 def pytest_collection_modifyitems(items):
@@ -17,7 +17,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 def linked(tmp_path_factory):
-    link(folder := tmp_path_factory.mktemp("q commands"))
+    link(folder := tmp_path_factory.mktemp("q commands"), "gridengine")
     return folder
 
 

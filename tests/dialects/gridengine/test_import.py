@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from rota.config.site_file import read_settings
+from rota.dialects.command_links import link
 from rota.dialects.gridengine.importer.convert import import_cell
 from rota.dialects.gridengine.importer.input_sources import from_folder
-from rota.dialects.gridengine.link_commands import link
 from rota.model.errors import Invalid
 from rota.model.settings.queues import Subordinate
 from rota.policies.placement.host_classes import HostClasses
@@ -147,7 +147,7 @@ def test_the_sites_default_request_carries_over(dumps):
 
 
 def test_rotas_own_qconf_is_not_taken_for_a_cell(tmp_path):
-    link(tmp_path / "bin")
+    link(tmp_path / "bin", "gridengine")
     done = run_rota("gridengine", "import", status=None, env={"PATH": str(tmp_path / "bin")})
 
     assert done.returncode != 0

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from rota.dialects.gridengine.link_commands import link
+from rota.dialects.command_links import link
 from tests.support.cluster import run_rota
 from tests.support.waiting import until
 
@@ -32,7 +32,7 @@ SAME = [
 
 @pytest.fixture
 def ask(cluster, tmp_path):
-    link(tmp_path / "bin")
+    link(tmp_path / "bin", "gridengine")
 
     def run(line, status=0):
         name, *words = line.split()

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from rota.cli.arguments import Parser
 from rota.cli.main import COMMANDS, run_command
+from rota.dialects.command_links import link
 from rota.dialects.gridengine.commands import COMMANDS as GRID_ENGINE_COMMANDS
-from rota.dialects.gridengine.link_commands import link
 from rota.protocol.options.table import OPTIONS, flag
 from tests.docs.references.markdown import document, fenced, literal, table
 
@@ -99,7 +99,7 @@ def _words(action):
 
 def _grid_engine_help():
     with tempfile.TemporaryDirectory() as folder:
-        link(Path(folder))
+        link(Path(folder), "gridengine")
         return "\n".join(
             subprocess.check_output([Path(folder, name), "-help"], text=True)
             for name in GRID_ENGINE_COMMANDS

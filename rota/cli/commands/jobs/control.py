@@ -1,12 +1,13 @@
-"""Implements `rota cancel`, `hold`, `release`, `requeue`, `suspend`, `resume` and `alter`."""
+"""Implements the commands that change jobs, such as `rota cancel`, `hold` and `alter`."""
 
 from argparse import Namespace
+from functools import partial
 
 from rota.cli.arguments import JOBS_USAGE, Parser, job_options, selectors
 from rota.cli.console import note, print_json
 from rota.client.cluster import Cluster
 from rota.client.record import Fields
-from rota.model.units import plural
+from rota.model.units import SIGNAL_RECIPIENTS, parse_signal, plural
 from rota.protocol.options.table import ALTER_OPTIONS
 
 _MOST_NAMED = 8
@@ -31,6 +32,21 @@ def suspend(parser: Parser) -> int:
 
 def resume(parser: Parser) -> int:
     return _control(parser, "resume", "resumed", "rota resume 12")
+
+
+def signal(parser: Parser) -> int:
+    read_signal = partial(parse_signal, must_be_catchable=False)
+    parser.value("signal", read_signal, "SIGNAL", "a name or a number, such as USR1")
+    who = "the processes with a handler for it (default), the command alone, steps' ranks, or all"
+    parser.add_argument("--to", choices=SIGNAL_RECIPIENTS, default="handlers", help=who)
+    parser.add_selectors(by_task=True)
+    parser.add_json_switch()
+    arguments = parser.read("rota signal USR1 12", usage=f"SIGNAL {JOBS_USAGE}")
+    if arguments.to == "handlers" and arguments.signal.name in ("SIGKILL", "SIGSTOP"):
+        parser.error(f"no process can handle {arguments.signal.name}; say who gets it with --to")
+    which = {"select": selectors(arguments, required=True), "to": arguments.to}
+    answer = Cluster().gateway.change("signal", b"", signal=int(arguments.signal), **which)
+    return _report(answer, "signalled", arguments)
 
 
 def requeue(parser: Parser) -> int:

@@ -1,5 +1,6 @@
 """Holds one module for each Grid Engine command. Its `main` takes the command's arguments."""
 
+ENTRY = "rota.gridengine.entry"
 COMMANDS = (
     "qsub", "qstat", "qdel", "qhold", "qrls", "qalter", "qresub", "qmod", "qacct", "qhost",
     "qselect", "qquota", "qrsub", "qrstat", "qrdel", "qconf", "qrsh", "qlogin",

@@ -1,6 +1,5 @@
 """`qacct` prints the accounting records of finished tasks, or sums up their usage."""
 
-import json
 import math
 import time
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from rota.dialects.gridengine.options import values
 from rota.dialects.gridengine.output.effective_limits import with_granted_limits
 from rota.dialects.gridengine.output.exit_status import FAILURES, failed_and_exit_status
 from rota.dialects.gridengine.output.formats import GIB, group_name, rounded_size
+from rota.dialects.gridengine.stored_request import qsub_options
 from rota.dialects.gridengine.usage_and_warnings import invalid_option
 from rota.model.terminal_text import printable
 
@@ -88,11 +88,7 @@ def _passes_filters(record: Fields, options: dict[str, str], tasks: list[range] 
                 return False
     if tasks is not None and not any((record["task"] or 0) in each for each in tasks):
         return False
-    return "A" not in options or matches_any(_given(record).get("A", "sge"), options["A"])
-
-
-def _given(record: Fields) -> Fields:
-    return dict(json.loads(record["origin"] or "{}"))
+    return "A" not in options or matches_any(qsub_options(record).get("A", "sge"), options["A"])
 
 
 def _shown(record: Fields, field: str) -> str:
@@ -119,7 +115,7 @@ def _category(record: Fields, given: Fields) -> str:
 
 
 def _record_lines(record: Fields) -> Iterator[str]:
-    given = _given(record)
+    given = qsub_options(record)
     failed, status = failed_and_exit_status(record)
     padded = {
         "qname": record["queue"],

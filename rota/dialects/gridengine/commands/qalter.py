@@ -1,7 +1,5 @@
 """`qalter` changes the options that a job was submitted with, and translates them again."""
 
-import json
-
 from rota.client.cluster import Cluster
 from rota.client.submit.submission import current_folder
 from rota.dialects.gridengine import Fields, job_builder, job_lists
@@ -10,6 +8,7 @@ from rota.dialects.gridengine.commands.qhold import change_holds
 from rota.dialects.gridengine.errors import CommandError, JobRejected
 from rota.dialects.gridengine.options.parser import OptionParser, resolve_variables_and_folder
 from rota.dialects.gridengine.options.translation import SIMPLE_OPTIONS, Translation
+from rota.dialects.gridengine.stored_request import qsub_options
 from rota.dialects.gridengine.usage_and_warnings import print_help, print_warnings, usage
 from rota.model.errors import Refused
 from rota.protocol.connection import GatewayClient
@@ -130,9 +129,9 @@ def _request_fields(gateway: GatewayClient, job: Fields, changes: Fields) -> Fie
     """A list such as that of `-l` replaces the old one, but changes to the context add up."""
     not_from_qsub = f"job {job['id']} was not submitted with qsub; use `rota alter`"
     other_keys = changes.keys() - _ONE_TO_ONE.keys()
-    if job["origin"] is None and other_keys:
+    if not qsub_options(job) and other_keys:
         raise Refused(not_from_qsub)
-    before = json.loads(job["origin"]) if job["origin"] else {"t": job["array"] and [1, 1, 1]}
+    before = qsub_options(job) or {"t": job["array"] and [1, 1, 1]}
     given = {key: value for key, value in (before | changes).items() if value is not None}
     given["name"] = changes.get("N", job["name"])
     given["context"] = before.get("context", []) + changes.get("context", [])

@@ -1,12 +1,11 @@
 """`qresub` submits copies of jobs that are waiting or running."""
 
-import json
-
 from rota.client.cluster import Cluster
 from rota.dialects.gridengine.arguments import ONE_VALUE, read_options
 from rota.dialects.gridengine.commands.qsub import confirmation
 from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.job_lists import find_jobs, refuse_tasks
+from rota.dialects.gridengine.stored_request import qsub_options
 from rota.dialects.gridengine.usage_and_warnings import usage
 
 
@@ -26,6 +25,6 @@ def main(words: list[str]) -> int:
             is_held = any(state == "held" for state, *_ in job["queued"])
             hold = options["h"] != "n" if "h" in options else is_held
             reply = gateway.change("copy", id=str(job["id"]), hold=hold)
-            tasks = json.loads(job["origin"] or "{}").get("t")
+            tasks = qsub_options(job).get("t")
             print(confirmation(reply["id"], job["name"], tasks))
     return status

@@ -2,6 +2,7 @@
 
 import os
 
+from rota.client.submit.other_headers import Headers
 from rota.client.submit.scripts import Script
 from rota.dialects.gridengine import Fields
 from rota.dialects.gridengine.options.parser import OptionParser, directives
@@ -9,22 +10,10 @@ from rota.dialects.gridengine.options.translation import Translation, add_submit
 from rota.protocol.connection import GatewayClient
 
 _ONLY_FOR_QSUB = ("b", "sync", "terse", "verify", "w", "C", "shell", "help")
-# If one of these options of rota is given, it replaces what the `#$` lines say of the same thing.
-_REPLACES = {
-    "cpus": ("slots",),
-    "slots": ("cpus",),
-    "memory": ("slot_memory",),
-    "hosts": ("pe", "slots"),
-}
 
 
-def read(
-    script: Script, native: Fields, here: str, gateway: GatewayClient
-) -> tuple[Fields, Fields]:
-    """Returns the options that the `#$` lines give, and the request's `dialect` field.
-
-    `native` has the options from the command line and `#ROTA` lines, which take precedence.
-    """
+def read(script: Script, native: Fields, here: str, gateway: GatewayClient) -> Headers:
+    """`native` has the options from the command line and `#ROTA` lines, which take precedence."""
     parser = OptionParser()
     parser.parse_lines(directives(script.content), script.path)
     given = parser.given
@@ -42,9 +31,6 @@ def read(
         options["stdout"] = translation.stream_path("o", folder)
     if "e" in given and not given.get("j"):
         options["stderr"] = translation.stream_path("e", folder)
-    for name in native:
-        for replaced in _REPLACES.get(name, ()):
-            options.pop(replaced, None)
     if "S" in given:
         script.interpreter = [given["S"].rpartition(":")[2]]
 
@@ -53,4 +39,4 @@ def read(
     for key in _ONLY_FOR_QSUB:
         if given.get(key):
             script.notes.append(f"{script.path}: -{key} has an effect only with qsub")
-    return options, dialect_fields
+    return Headers(options, dialect_fields)

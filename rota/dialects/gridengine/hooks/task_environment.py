@@ -10,6 +10,7 @@ from rota.model.messages.host_orders import Start
 if TYPE_CHECKING:
     from rota.node.shepherd.message_types import Run
 
+PROGRAMS: dict[str, str] = {}
 _HOST_FILE = "pe_hostfile"
 
 

@@ -1,6 +1,5 @@
 """Describes one job in full, for `qstat -j`, `qstat -r` and `qsub -verify`."""
 
-import json
 import re
 import time
 from collections.abc import Iterable, Iterator
@@ -12,12 +11,13 @@ from rota.dialects.gridengine.output.effective_limits import with_granted_limits
 from rota.dialects.gridengine.output.formats import GIB, clock_time, rounded_size
 from rota.dialects.gridengine.output.qstat_rows import Row
 from rota.dialects.gridengine.resource_aliases import RESOURCES
+from rota.dialects.gridengine.stored_request import qsub_options
 from rota.model.terminal_text import printable
 
 
 def shown_options(job: Fields) -> Fields:
     """Returns the job's options of `qsub`, with the limits that it was granted, in seconds."""
-    given: Fields = json.loads(job["origin"]) if job["origin"] else _equivalent_options(job)
+    given: Fields = qsub_options(job) or _equivalent_options(job)
     request = job["request"]
     given["hard"] = with_granted_limits(
         given.get("hard", {}),

@@ -46,6 +46,7 @@ class Streams:
         self._chunks: deque[tuple[int, bytes]] = deque()
         self._first = self._unread = self._written = 0
         self._status: int | None = None
+        self._is_discarding = False
         self._is_input_open, self._is_draining, self._is_mid_line = True, False, False
         self._collector = threading.Thread(target=self._collect_output, daemon=True)
         self.is_delivered = threading.Event()
@@ -69,6 +70,12 @@ class Streams:
         self._collector.join()
         with self._changed:
             self._status = status
+            self._changed.notify_all()
+
+    def discard_output(self) -> None:
+        """Lets the process write on, although nobody will read its output."""
+        with self._changed:
+            self._is_discarding = True
             self._changed.notify_all()
 
     def signal(self, number: int) -> None:
@@ -112,7 +119,9 @@ class Streams:
 
     def _buffer(self, stream: int, data: bytes) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: self._unread < _MOST_UNREAD)
+            self._changed.wait_for(lambda: self._unread < _MOST_UNREAD or self._is_discarding)
+            if self._is_discarding:
+                return
             self._chunks.append((stream, data))
             self._unread += len(data)
             self._changed.notify_all()

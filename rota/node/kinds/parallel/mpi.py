@@ -13,6 +13,7 @@ _AGENT, _HOSTS = b"/bin/sh {agent}", b"{hosts}"
 
 VARIABLES = {
     # Open MPI 4. By default it binds every job from core 0, and uses qrsh in a qsub job.
+    b"OMPI_MCA_plm": b"^slurm,tm,lsf",  # It would pick these if it saw their variables.
     b"OMPI_MCA_plm_rsh_agent": _AGENT,
     b"OMPI_MCA_orte_default_hostfile": _HOSTS,
     b"OMPI_MCA_plm_rsh_no_tree_spawn": b"1",
@@ -20,6 +21,7 @@ VARIABLES = {
     b"OMPI_MCA_orte_keep_fqdn_hostnames": b"1",
     b"OMPI_MCA_hwloc_base_binding_policy": b"none",
     # Open MPI 5
+    b"PRTE_MCA_plm": b"^slurm,tm,lsf",
     b"PRTE_MCA_plm_ssh_agent": _AGENT,
     b"PRTE_MCA_prte_default_hostfile": _HOSTS,
     b"PRTE_MCA_plm_ssh_no_tree_spawn": b"1",

@@ -1,0 +1,44 @@
+"""Runs `sbatch`, `squeue` or another Slurm command, and turns its errors into an exit status.
+
+`rota slurm link` writes this module's path into programs in users' folders, so it cannot move.
+"""
+
+import atexit
+import gc
+import os
+import sys
+from io import TextIOWrapper
+
+from rota.dialects.slurm.errors import CommandError, print_error, print_line
+from rota.model.errors import RotaError, Unreachable
+
+
+def run(name: str) -> int:
+    gc.set_threshold(100_000)  # A long listing makes many objects, and no reference cycles.
+    atexit.register(gc.freeze)  # Collecting at exit would take an eighth of a short command's time.
+    if isinstance(sys.stdout, TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # A job's name may be in any alphabet.
+    try:
+        module = __import__(f"rota.dialects.slurm.commands.{name}", fromlist=["main"])
+        status: int = module.main(sys.argv[1:])
+        if sys.stdout is not None:
+            sys.stdout.flush()
+    except CommandError as error:
+        if error.is_verbatim:
+            print_line(str(error))
+        else:
+            print_error(name, str(error))
+        return error.status
+    except RotaError as error:
+        prefix = "Unable to contact slurm controller: " if isinstance(error, Unreachable) else ""
+        print_error(name, f"{prefix}{error}")
+        return 1
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        return 0
+    except OSError as error:
+        print_error(name, f"{error.filename or 'input or output'}: {error.strerror}")
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return status

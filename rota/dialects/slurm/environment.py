@@ -1,0 +1,48 @@
+"""Chooses which of the submitter's variables a job or a step inherits."""
+
+import os
+import re
+
+from rota.client.submit.submission import current_environment
+from rota.model.errors import Invalid
+
+_DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
+_LOGIN_VARIABLES = ("HOME", "USER", "LOGNAME", "SHELL", "TZ", "LANG")
+# Any other variable that starts with SLURM describes the job that is submitting.
+_SETTINGS = re.compile(
+    r"SLURM_(CONF|CPU_BIND|EXPORT_ENV|HINT|KILL_BAD_EXIT|LABELIO|MPI_TYPE|OVERLAP|UNBUFFEREDIO"
+    r"|TIME_FORMAT)$"
+)
+
+
+def for_new_job(export: str) -> dict[str, str]:
+    """Takes the value of --export."""
+    variables = current_environment()
+    if "SLURM_JOB_ID" in variables:
+        is_stale = [name for name in variables if name.startswith("SLURM")]
+        for name in (name for name in is_stale if not _SETTINGS.match(name)):
+            del variables[name]
+    return exported(export, variables, {"PATH": _DEFAULT_PATH})
+
+
+def exported(export: str, variables: dict[str, str], base: dict[str, str]) -> dict[str, str]:
+    """Without ALL, it keeps only `base`, the named variables, those of a login and Slurm's."""
+    entries = re.findall(r"""(?:[^,'"]|'[^']*'|"[^"]*"|['"])+""", export)
+    words = {entry.upper() for entry in entries}
+    if words & {"NONE", "NIL"} and len(entries) > 1:
+        raise Invalid("NONE cannot go with other variables; name only those")
+    if "ALL" in words or not entries:
+        kept = dict(variables)
+    else:
+        names = [name for name in variables if name in _LOGIN_VARIABLES or name.startswith("SLURM")]
+        kept = base | {name: variables[name] for name in names}
+    for entry in entries:
+        name, equals, value = entry.partition("=")
+        if not name:
+            raise Invalid(f'"{entry:.200}" has no name')
+        if equals:
+            is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
+            kept[name] = value[1:-1] if is_quoted else value
+        elif name in os.environ:
+            kept[name] = os.environ[name]
+    return kept

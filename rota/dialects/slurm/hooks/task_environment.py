@@ -1,0 +1,56 @@
+"""Gives a task of a Slurm job the variables and files that are known only when it starts."""
+
+import json
+import os
+from typing import TYPE_CHECKING
+
+from rota.dialects import command_links
+from rota.dialects.slurm import job_variables
+from rota.model.jobs.ids import task_number
+from rota.model.jobs.launch import Launch
+from rota.model.messages.host_orders import Start
+
+if TYPE_CHECKING:
+    from rota.node.shepherd.message_types import Output, Run
+
+# A script finds these wherever it runs, even on a host that also has the real ones.
+PROGRAMS = command_links.programs("slurm")
+
+
+def prepare(run: "Run", order: Start, launch: Launch, host: str, script: bytes | None) -> None:
+    empties = json.loads(launch.origin or "")["empties_output"]
+    for output, name in ((run["stdout"], launch.stdout), (run["stderr"], launch.stderr)):
+        if output is not None and name is not None:
+            _open_as_slurm_does(output, name, empties=empties)
+    variables = _variables(order, host)
+    run["variables"] |= {name.encode(): os.fsencode(value) for name, value in variables.items()}
+    cancelled = f"*** JOB {task_number(order.job, order.task)} ON {host} CANCELLED"
+    run["last_words"] = {
+        "time_limit": f"{cancelled} DUE TO TIME LIMIT *** ",
+        "memory_limit": f"{cancelled}: Out Of Memory (oom-kill) *** ",
+        "stopped": f"{cancelled} *** ",
+    }
+
+
+def _open_as_slurm_does(output: "Output", name: bytes, *, empties: bool) -> None:
+    """A file with this job's id in its name is another cluster's, so it is moved, not emptied."""
+    has_id = b"{job" in name or b"{task_number" in name
+    output["is_named_by_rota"], output["is_emptied"] = empties and has_id, empties
+    output["makes_folder"] = True
+
+
+def _variables(order: Start, host: str) -> dict[str, str]:
+    cpus = {grant.host: grant.resources.cpus for grant in order.grants}
+    shape = (order.ranks.count, order.ranks.cpus) if order.ranks else (None, 1)
+    cpus = cpus or {host: order.resources.cpus}
+    variables = job_variables.of_allocation(order.job, order.task, order.queue, cpus, *shape)
+    variables |= dict.fromkeys(("SLURM_PROCID", "SLURM_LOCALID", "SLURM_GTIDS"), "0")
+    variables |= {"SLURM_NODEID": str(order.rank), "SLURMD_NODENAME": host}
+    variables["SLURM_CPUS_ON_NODE"] = str(order.resources.cpus)
+    variables["SLURM_LAUNCH_NODE_IPADDR"] = order.address or "127.0.0.1"
+    if order.gpus:
+        variables["SLURM_JOB_GPUS"] = ",".join(order.gpus)
+        variables["SLURM_GPUS_ON_NODE"] = str(len(order.gpus))
+    if order.restarts:
+        variables["SLURM_RESTART_COUNT"] = str(order.restarts)
+    return variables
