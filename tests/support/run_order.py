@@ -32,7 +32,7 @@ def arrange(items):
 
 
 def _shares_a_cluster(item):
-    return "_shared_cluster" in item.fixturenames
+    return not {"_shared_cluster", "_conforming_cluster"}.isdisjoint(item.fixturenames)
 
 
 def _is_slow(item):

@@ -13,22 +13,22 @@ class SharedCluster(LiveCluster):
         self._config = folder / "rota.yaml"
         self._config.write_text("jobs: {kill_grace: 1s}\n")
 
-    def start(self):
-        options = ["--cpus", 4, "--gpus", 2, "--memory", "8G", "--config", self._config]
+    def start(self, gpus=2, memory="8G"):
+        options = ["--cpus", 4, "--gpus", gpus, "--memory", memory, "--config", self._config]
         run_rota("start", *options, env=self.env | {"HOME": str(self.users_home)})
 
 
 class ClusterOnDemand:
     """It starts a cluster when a test needs one, and a new one after each `close`."""
 
-    def __init__(self, tmp_path_factory):
-        self._tmp_path_factory = tmp_path_factory
+    def __init__(self, tmp_path_factory, **size):
+        self._tmp_path_factory, self._size = tmp_path_factory, size
         self._cluster = None
 
     def get(self):
         if self._cluster is None or not self._cluster.home.is_running:
             self._cluster = SharedCluster(self._tmp_path_factory.mktemp("shared"))
-            self._cluster.start()
+            self._cluster.start(**self._size)
         return self._cluster
 
     def close(self):

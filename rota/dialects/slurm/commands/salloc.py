@@ -106,4 +106,5 @@ def _hold_while_running(
     signal.signal(signal.SIGINT, signal.default_int_handler)
     os.write(writer, b"%d\n" % status)
     follower.join()
+    job.wait()
     return status
