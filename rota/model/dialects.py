@@ -30,6 +30,8 @@ DIALECTS = {
 }
 WITH_ACCOUNTING_FILE = ("gridengine",)
 WITH_SETTINGS = ("gridengine",)
+# In a task, this variable may list those that its dialect has set. No new job inherits them.
+VARIABLE_LIST = "ROTA_DIALECT_VARIABLES"
 
 
 def hook(dialect: str, name: str) -> "Any":

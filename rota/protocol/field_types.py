@@ -1,6 +1,5 @@
 """The types of the fields of requests, each with the checks that the gateway makes."""
 
-import re
 from collections.abc import Mapping
 from typing import Annotated, Any, TypeVar
 
@@ -18,6 +17,7 @@ from rota.model.errors import Invalid, did_you_mean
 from rota.model.jobs.ids import parse_id
 from rota.model.jobs.job import Target
 from rota.model.jobs.states import LABELS
+from rota.model.mail_addresses import is_mail_address
 from rota.protocol.options import table
 from rota.protocol.options.table import ALL_OPTIONS, Option, flag
 
@@ -71,8 +71,7 @@ def _state(label: str) -> str:
 
 
 def _mail_address(text: str) -> str:
-    """Some mailers take a path or a pipe in place of an address, and the mailer may be root."""
-    if not re.fullmatch(r"\w[\w.+=%'-]*(@[\w.-]+)?", text):
+    if not is_mail_address(text):
         raise ValueError(f"{text!r} is not a mail address")
     return text
 

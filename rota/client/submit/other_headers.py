@@ -22,10 +22,15 @@ class Headers:
     """What a dialect makes of its lines in a script."""
 
     def __init__(
-        self, options: Fields, dialect: Fields, environment: dict[str, str] | None = None
+        self,
+        options: Fields,
+        dialect: Fields,
+        environment: dict[str, str] | None = None,
+        umask: int | None = None,
     ) -> None:
-        """`dialect` has the request's `DialectFields`. `environment` replaces the submitter's."""
-        self.options, self.dialect, self.environment = options, dialect, environment
+        """`dialect` has the request's `DialectFields`. The other two replace the submitter's."""
+        self.options, self.dialect = options, dialect
+        self.environment, self.umask = environment, umask
 
     def options_besides(self, native: Fields) -> Fields:
         replaced = {other for name in native for other in _REPLACES.get(name, ())}

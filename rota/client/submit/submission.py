@@ -144,6 +144,8 @@ def current_folder() -> str:
 def current_environment() -> dict[str, str]:
     variables = dict(os.environ)
     variables.pop("", None)
+    for name in variables.pop(dialects.VARIABLE_LIST, "").split():
+        variables.pop(name, None)
     is_in_job = "ROTA_JOB_ID" in variables
     if is_in_job and variables.get("OMP_NUM_THREADS") == variables.get("ROTA_CPUS"):
         variables.pop("OMP_NUM_THREADS", None)  # rota set it for the job that is submitting.
@@ -176,6 +178,8 @@ def _add_script(
         headers: Headers = read(script, job.options, job.cwd, get_gateway())
         job.options = merge(headers.options_besides(job.options), job.options)
         job.other_fields["dialect"], job.inherited = headers.dialect, headers.environment
+        if headers.umask is not None:
+            job.other_fields["umask"] = headers.umask
     job.notes, job.payload = script.notes, script.content
     job.other_fields["interpreter"] = script.interpreter
 

@@ -48,8 +48,8 @@ class Mpi(Kind[bool]):
             _HOSTS: variables[b"ROTA_HOST_FILE"],
             b"{machines}": os.fsencode(f"{self.input.scratch}/hydra_hosts"),
         }
-        for name in VARIABLES.keys() - setup.submitted_variables:
-            variables[name] = values.get(VARIABLES[name], VARIABLES[name])
+        for name in VARIABLES.keys() - setup.submitted_variables:  # A dialect may have set some.
+            variables.setdefault(name, values.get(VARIABLES[name], VARIABLES[name]))
         variables |= {b"ROTA_ATTEMPT": b"%d" % order.attempt, b"ROTA_RANK": b"%d" % order.rank}
 
 
