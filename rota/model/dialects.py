@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 DIALECTS = {
     "#$": "gridengine",
     "#SBATCH": "slurm",
+    "#PBS": "pbs",
+    "#BSUB": "lsf",
 }
 WITH_ACCOUNTING_FILE = ("gridengine",)
 WITH_SETTINGS = ("gridengine",)

@@ -65,6 +65,11 @@ class Directives:
                 first_lines.setdefault(_prefix_of(line), line)
         return {prefix: self._place(line) for prefix, line in first_lines.items()}
 
+    def header_lines(self) -> Iterator[tuple[str, str]]:
+        """Yields the place and the text of each line before the first command, unindented."""
+        for number, line in enumerate(self._content[: self._header_end].split(b"\n"), 1):
+            yield f"{self._path}:{number}", os.fsdecode(line.strip())
+
     def first_after_header(self, prefix: str) -> str | None:
         """Returns the place of the first line with this prefix that follows a command."""
         late = (line for line in self._lines if line.start() >= self._header_end)

@@ -48,7 +48,8 @@ def submitted(text, name="s", **options):
         " #$ -h",
     ],
 )
-def test_a_script_with_another_schedulers_lines_is_refused_unless_they_are_to_be_ignored(line):
+def test_another_schedulers_lines_that_cannot_be_read_are_refused_unless_to_be_ignored(line):
+    """With no cluster to ask for the site's names, not even a dialect's lines can be read."""
     with pytest.raises(Invalid, match=r"s:3: .*#[A-Z$]+ lines are not read.* --ignore-other"):
         submitted(text := f"#!/bin/sh\n#ROTA --cpus 2\n{line}\ntrue\n")
     assert submitted(text, ignore_other_directives=True).fields["options"] == {"cpus": 2}

@@ -1,0 +1,1 @@
+"""What the dialects share in order to read a script's directives, and to run such a job."""

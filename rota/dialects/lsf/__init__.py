@@ -1,0 +1,1 @@
+"""The LSF dialect: its `#BSUB` lines, for `rota submit`. It has no commands."""

@@ -1,0 +1,1 @@
+"""The PBS dialect: the `#PBS` lines of Torque and PBS Pro. It has no commands."""

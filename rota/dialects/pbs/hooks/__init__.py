@@ -1,0 +1,1 @@
+"""Holds the modules that rota's core loads by name. `rota.model.dialects` lists them."""
