@@ -1,10 +1,8 @@
 """Checks the record that Slurm's commands store with a job, for `scontrol` and `sacct`."""
 
-import json
 from typing import Literal
 
-from pydantic import ValidationError
-
+from rota.dialects.headers.stored_options import check_record
 from rota.model.jobs.launch import Launch
 from rota.protocol.field_types import Model, Text
 
@@ -22,11 +20,4 @@ def submit_folder(launch: Launch) -> bytes:
 
 
 def check(text: str) -> None:
-    try:
-        _Origin.model_validate(json.loads(text))
-    except ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, ["origin", *first["loc"][:1]]))
-        raise ValueError(f"{place[:100]!r} is not as sbatch gives it: {first['msg']}") from None
-    except (ValueError, RecursionError):
-        raise ValueError("'origin' is not JSON") from None
+    check_record(text, _Origin, "sbatch")

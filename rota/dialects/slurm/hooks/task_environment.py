@@ -5,13 +5,14 @@ import os
 from typing import TYPE_CHECKING
 
 from rota.dialects import command_links
+from rota.dialects.headers.task_files import set_log_mode
 from rota.dialects.slurm import job_variables
 from rota.model.jobs.ids import task_number
 from rota.model.jobs.launch import Launch
 from rota.model.messages.host_orders import Start
 
 if TYPE_CHECKING:
-    from rota.node.shepherd.message_types import Output, Run
+    from rota.node.shepherd.message_types import Run
 
 # A script finds these wherever it runs, even on a host that also has the real ones.
 PROGRAMS = command_links.programs("slurm")
@@ -21,7 +22,7 @@ def prepare(run: "Run", order: Start, launch: Launch, host: str, script: bytes |
     empties = json.loads(launch.origin or "")["empties_output"]
     for output, name in ((run["stdout"], launch.stdout), (run["stderr"], launch.stderr)):
         if output is not None and name is not None:
-            _open_as_slurm_does(output, name, empties=empties)
+            set_log_mode(output, name, empties=empties)
     variables = _variables(order, host)
     run["variables"] |= {name.encode(): os.fsencode(value) for name, value in variables.items()}
     cancelled = f"*** JOB {task_number(order.job, order.task)} ON {host} CANCELLED"
@@ -30,13 +31,6 @@ def prepare(run: "Run", order: Start, launch: Launch, host: str, script: bytes |
         "memory_limit": f"{cancelled}: Out Of Memory (oom-kill) *** ",
         "stopped": f"{cancelled} *** ",
     }
-
-
-def _open_as_slurm_does(output: "Output", name: bytes, *, empties: bool) -> None:
-    """A file with this job's id in its name is another cluster's, so it is moved, not emptied."""
-    has_id = b"{job" in name or b"{task_number" in name
-    output["is_named_by_rota"], output["is_emptied"] = empties and has_id, empties
-    output["makes_folder"] = True
 
 
 def _variables(order: Start, host: str) -> dict[str, str]:

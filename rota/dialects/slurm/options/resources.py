@@ -2,13 +2,13 @@
 
 import re
 
+from rota.dialects.headers.site_resources import FEATURES, feature_requests
 from rota.dialects.slurm import Fields
 from rota.dialects.slurm.options import values
 from rota.dialects.slurm.options.geometry import generic_resources
 from rota.dialects.slurm.options.given import GivenOptions
 from rota.dialects.slurm.rejections import JobRejected
 
-FEATURES = "features"  # the site's resource of type `list` that --constraint is matched against
 _INVALID = {
     "gres": "Invalid generic resource (gres) specification",
     "licenses": "Invalid license specification",
@@ -37,16 +37,12 @@ def resource_name(name: str, kind: str | None = None) -> str:
 
 
 def _features(given: GivenOptions, option: str, site: Fields) -> list[tuple[str, str]]:
-    """A site may also have a resource of type `flag` for each feature."""
     if not (text := given.get(option, "").strip()):
         return []
     if "*" in text or "[" in text:
         raise given.refusal(option, "rota has no counts (*) or matching alternatives ([])")
-    expression = text.replace(",", "&")
-    if all(site["types"].get(name) == "flag" for name in expression.split("&")):
-        return [(name, "true") for name in expression.split("&")]
-    if site["types"].get(FEATURES) != "list":
+    if (requests := feature_requests(text.replace(",", "&"), site)) is None:
         how = f'a resource "{FEATURES}" of type list; for a type of GPU, use --gpus=TYPE:COUNT'
         cause = f"{given.at(option)}--{option} needs rota.yaml to have {how}"
         raise JobRejected("Invalid feature specification", cause)
-    return [(FEATURES, expression)]
+    return requests
