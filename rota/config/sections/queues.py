@@ -143,7 +143,7 @@ class Queue(Section):
 
 
 class Resource(Section):
-    type: Literal["number", "size", "time", "string", "flag"] | None = None
+    type: Literal["number", "size", "time", "string", "list", "flag"] | None = None
     relation: Literal["==", "!=", "<=", "<", ">=", ">"] | None = None
     consumable: bool = False
     per: Literal["job", "slot", "host"] = "job"
