@@ -66,6 +66,8 @@ class QueueCheck:
             default, most = getattr(queue, f"default_{limit}"), getattr(queue, f"max_{limit}")
             if default and most and default > most:
                 yield (*path, f"default_{limit}"), f"it is more than max_{limit}"
+        if queue.default_memory and queue.default_slot_memory:
+            yield (*path, "default_slot_memory"), "give either this or default_memory"
         has_subordinates = any(each.subordinates for each in queue.variants)
         if any(each.subordinate_slots for each in queue.variants) and not has_subordinates:
             yield (*path, "subordinate_slots"), "it has no effect unless the queue has subordinates"

@@ -122,6 +122,7 @@ class Queue(Section):
     default_time: PositiveDuration | None = None
     default_cpu_time: PositiveDuration | None = None
     default_memory: Size | None = None
+    default_slot_memory: Size | None = None
     max_time: PositiveDuration | None = None
     max_cpu_time: PositiveDuration | None = None
     max_memory: Size | None = None

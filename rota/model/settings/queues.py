@@ -51,6 +51,7 @@ class QueueSettings(Struct, frozen=True):
     default_time: Seconds | None = None
     default_cpu_time: Seconds | None = None
     default_memory: Bytes | None = None
+    default_slot_memory: Bytes | None = None
     slots: int | None = None
     sequence: int = 0
     max_time: Seconds | None = None

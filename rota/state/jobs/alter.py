@@ -119,12 +119,13 @@ def _altered(
 def _without_defaults(spec: JobSpec) -> JobSpec:
     """Removes the queue's defaults, which are looked up again since the queue may change."""
     request, limits, defaulted = spec.request, spec.limits, spec.limits.defaulted
-    resources = replace(request.resources, memory=0) if "memory" in defaulted else request.resources
+    if "memory" in defaulted:
+        request = replace(request, resources=replace(request.resources, memory=0), slot_memory=0)
     time_limit = None if "time" in defaulted else request.time_limit
     queue = "" if "queue" in defaulted else request.queue
     cpu_time = None if "cpu_time" in defaulted else limits.cpu_time
     return replace(
         spec,
-        request=replace(request, resources=resources, time_limit=time_limit, queue=queue),
+        request=replace(request, time_limit=time_limit, queue=queue),
         limits=replace(limits, cpu_time=cpu_time, defaulted=()),
     )

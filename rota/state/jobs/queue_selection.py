@@ -84,7 +84,8 @@ def _route(
 
 def _generosity(routed: Routed) -> list[float]:
     request, cpu_time, _ = routed
-    return [limit or math.inf for limit in (request.time_limit, cpu_time, request.resources.memory)]
+    memory = request.resources.memory or request.slot_memory * request.resources.cpus
+    return [limit or math.inf for limit in (request.time_limit, cpu_time, memory)]
 
 
 def _with_limits(bare: Routed, queues: Collection[QueueSettings], with_defaults: bool) -> Routed:
@@ -104,7 +105,11 @@ def _with_limits(bare: Routed, queues: Collection[QueueSettings], with_defaults:
         insisted = all(each.max_memory for each in queues)
         defaults = {key: value for key, value in defaults.items() if key != "memory" or insisted}
     filled = {key: value for key, value in defaults.items() if value and not given[key]}
-    if "memory" in filled:
+    per_slot = _most_generous((each.default_slot_memory, None) for each in queues)
+    if per_slot and with_defaults and not given["memory"]:
+        filled["memory"] = per_slot
+        request = replace(request, slot_memory=int(per_slot))
+    elif "memory" in filled:
         resources = replace(request.resources, memory=int(filled["memory"]))
         request = replace(request, resources=resources)
     request = replace(request, time_limit=filled.get("time", request.time_limit))
