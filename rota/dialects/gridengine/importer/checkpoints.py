@@ -4,7 +4,8 @@ import re
 
 from rota.dialects.gridengine.config_name_mapping import CHECKPOINT_COMMANDS, CHECKPOINT_OCCASIONS
 from rota.dialects.gridengine.importer.qconf_parser import Dump
-from rota.dialects.gridengine.importer.settings_builder import Draft, Tree
+from rota.dialects.gridengine.importer.settings_builder import Draft
+from rota.dialects.importing.settings_draft import Tree
 from rota.model.errors import Invalid
 from rota.model.units import parse_signal
 

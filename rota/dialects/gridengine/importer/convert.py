@@ -1,9 +1,8 @@
 """Runs the steps of `rota gridengine import`, which turn a cell's settings into a `rota.yaml`."""
 
 from pathlib import Path
-from typing import NamedTuple
 
-from rota.dialects.gridengine.importer import queues, scheduler_config, yaml_writer
+from rota.dialects.gridengine.importer import queues, scheduler_config
 from rota.dialects.gridengine.importer.accounting import import_accounting
 from rota.dialects.gridengine.importer.checkpoints import import_checkpoints
 from rota.dialects.gridengine.importer.input_sources import from_folder, from_live_cell, read_lines
@@ -12,11 +11,7 @@ from rota.dialects.gridengine.importer.quotas import import_quotas
 from rota.dialects.gridengine.importer.resources import Complexes
 from rota.dialects.gridengine.importer.settings_builder import Draft
 from rota.dialects.gridengine.importer.users_and_projects import import_share_tree, import_users
-
-
-class Imported(NamedTuple):
-    yaml: str
-    report: list[str]
+from rota.dialects.importing.yaml_writer import Imported, drop_invalid_keys, write
 
 
 def run_import(folder: Path | None, accounting: str | None, request: str | None) -> Imported:
@@ -49,8 +44,8 @@ def import_cell(cell: Cell, accounting: str | None = None) -> Imported:
     _report_missing_dumps(draft)
 
     if accounting is not None:
-        import_accounting(draft, accounting, yaml_writer.drop_invalid_keys(draft).shares.half_life)
-    return Imported(yaml_writer.write(draft), yaml_writer.report(draft))
+        import_accounting(draft, accounting, drop_invalid_keys(draft).shares.half_life)
+    return write(draft, "Imported from Grid Engine by `rota gridengine import`.")
 
 
 def _report_missing_dumps(draft: Draft) -> None:

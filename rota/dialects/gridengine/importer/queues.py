@@ -7,7 +7,8 @@ from rota.dialects.gridengine.config_name_mapping import ALLOCATIONS, SCRIPT_VAR
 from rota.dialects.gridengine.importer.field_values import Field
 from rota.dialects.gridengine.importer.qconf_parser import Dump
 from rota.dialects.gridengine.importer.resources import Complexes
-from rota.dialects.gridengine.importer.settings_builder import Draft, Tree
+from rota.dialects.gridengine.importer.settings_builder import Draft
+from rota.dialects.importing.settings_draft import Tree
 
 _LIMITS = {"h_rt": "max_time", "h_cpu": "max_cpu_time", "h_vmem": "max_memory"}
 # With these values, the keys that rota lacks make no difference, so they are not reported.

@@ -6,8 +6,9 @@ from rota.dialects.gridengine.config_name_mapping import QUOTA_FILTERS
 from rota.dialects.gridengine.importer.field_values import Field
 from rota.dialects.gridengine.importer.qconf_parser import Dump
 from rota.dialects.gridengine.importer.resources import Complexes
-from rota.dialects.gridengine.importer.settings_builder import Draft, Tree
+from rota.dialects.gridengine.importer.settings_builder import Draft
 from rota.dialects.gridengine.resource_aliases import RESOURCES
+from rota.dialects.importing.settings_draft import Tree
 
 _FILTER_KEYS = {theirs: ours for ours, theirs in QUOTA_FILTERS.items()}
 

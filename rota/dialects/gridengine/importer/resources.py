@@ -3,8 +3,9 @@
 from rota.dialects.gridengine.config_name_mapping import CLUSTER_SLOTS, COMPLEXES, HOST_SLOTS, TYPES
 from rota.dialects.gridengine.importer.field_values import Field
 from rota.dialects.gridengine.importer.qconf_parser import Dump
-from rota.dialects.gridengine.importer.settings_builder import Draft, Tree
+from rota.dialects.gridengine.importer.settings_builder import Draft
 from rota.dialects.gridengine.resource_aliases import PER_SLOT, RESOURCES
+from rota.dialects.importing.settings_draft import Tree
 from rota.model.cluster.resources import BUILT_IN, NUMERIC_TYPES
 
 _SAME_AS = {"load_medium": "load_avg", "np_load_medium": "np_load_avg"}

@@ -1,30 +1,16 @@
-"""Collects the imported settings, and what was left out or behaves differently in rota."""
-
-from typing import Any
+"""Extends the draft of the settings with a cell's dumps, access lists and host groups."""
 
 from rota.dialects.gridengine.importer.field_values import Field
 from rota.dialects.gridengine.importer.qconf_parser import Cell, Dump
-
-Tree = dict[str, Any]
+from rota.dialects.importing.settings_draft import SettingsDraft
 
 _UNSET = ("none", "infinity", "undefined")
 
 
-class Draft:
+class Draft(SettingsDraft):
     def __init__(self, cell: Cell) -> None:
+        super().__init__()
         self.cell = cell
-        self.tree: Tree = {}
-        self.omissions: list[str] = []
-        self.differences: list[str] = []
-
-    def section(self, *keys: str) -> Tree:
-        section = self.tree
-        for key in keys:
-            section = section.setdefault(key, {})
-        return section
-
-    def add_quota(self, quota: Tree) -> None:
-        self.tree.setdefault("quotas", []).append(quota)
 
     def omit(self, dump: Dump, entry: Field, reason: str = "") -> None:
         omission = f"{dump}: {entry.key} {entry.text}"

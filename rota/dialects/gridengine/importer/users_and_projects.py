@@ -2,7 +2,8 @@
 
 from rota.dialects.gridengine.config_name_mapping import SPECIAL_LISTS
 from rota.dialects.gridengine.importer.qconf_parser import Dump
-from rota.dialects.gridengine.importer.settings_builder import Draft, Tree, member_of, members_of
+from rota.dialects.gridengine.importer.settings_builder import Draft, member_of, members_of
+from rota.dialects.importing.settings_draft import Tree
 from rota.model.settings.ordering import DEFAULT_LEAF
 
 _MAX_DEPTH = 25

@@ -1,13 +1,13 @@
 """Writes the imported settings as a `rota.yaml` that passes the check and repeats no default."""
 
 import json
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import yaml
 
 from rota.config.site_file import read_settings
-from rota.dialects.gridengine.importer.settings_builder import Draft, Tree
+from rota.dialects.importing.settings_draft import SettingsDraft, Tree
 from rota.model.errors import Invalid
 from rota.model.settings.ordering import PriorityWeights
 from rota.model.settings.site import Settings
@@ -18,7 +18,12 @@ _NAME = "rota.yaml"
 _REMOVED = object()
 
 
-def drop_invalid_keys(draft: Draft) -> Settings:
+class Imported(NamedTuple):
+    yaml: str
+    report: list[str]
+
+
+def drop_invalid_keys(draft: SettingsDraft) -> Settings:
     """Checks the draft as a `rota.yaml`, and moves each refused key to the draft's omissions."""
     while True:
         draft.tree = json.loads(json.dumps(draft.tree))  # After this, no two keys share a list.
@@ -44,16 +49,16 @@ def drop_invalid_keys(draft: Draft) -> Settings:
         draft.tree = _without_removed(draft.tree)
 
 
-def write(draft: Draft) -> str:
+def write(draft: SettingsDraft, title: str) -> Imported:
     settings = drop_invalid_keys(draft)
     tree = _without_defaults(draft.tree, settings)
-    heading = ["Imported from Grid Engine by `rota gridengine import`.", *report(draft)]
-    parts = ["".join(f"# {printable(line)}\n" for line in heading)]
+    report = _report(draft)
+    parts = ["".join(f"# {printable(line)}\n" for line in (title, *report))]
     parts += [_yaml({key: tree[key]}) for key in Settings.__struct_fields__ if key in tree]
-    return "\n".join(parts)
+    return Imported("\n".join(parts), report)
 
 
-def report(draft: Draft) -> list[str]:
+def _report(draft: SettingsDraft) -> list[str]:
     lines = []
     for title, entries in (
         ("Not carried over:", draft.omissions),
