@@ -1,0 +1,1 @@
+"""Converts a site's `slurm.conf` and its `sacctmgr dump` to a `rota.yaml`."""
