@@ -11,7 +11,8 @@ dialect's `hooks` package by name:
 
 Only some dialects have these:
 
-- `accounting_file` reads the scheduler's logs, for `rota simulate`.
+- `accounting_file.recognizes` knows the scheduler's log by its first line, which may be a header,
+  and `accounting_file.read` reads that log for `rota simulate`.
 - `settings_section.SECTION` is the model of the dialect's section of `rota.yaml`, and
   `settings_section.cross_check` checks that section against the other settings.
 - `default_settings.section` returns the section as it is when `rota.yaml` does not set it.
@@ -28,7 +29,7 @@ DIALECTS = {
     "#$": "gridengine",
     "#SBATCH": "slurm",
 }
-WITH_ACCOUNTING_FILE = ("gridengine",)
+WITH_ACCOUNTING_FILE = ("gridengine", "slurm")
 WITH_SETTINGS = ("gridengine",)
 
 

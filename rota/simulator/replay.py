@@ -24,6 +24,7 @@ from rota.model.users import Caller
 from rota.policies.order.sort_keys import FAIR_SHARE
 from rota.policies.order.usage_decay import AttemptUsage, Ledger
 from rota.simulator.simulated_cluster import SimulatedCluster
+from rota.simulator.unsupported_settings import for_one_host, unix_groups_of
 from rota.simulator.workload import TraceJob, Workload
 
 _USAGE_INTERVAL: Seconds = 60.0
@@ -51,6 +52,8 @@ def replay(
 
 class _Replay:
     def __init__(self, workload: Workload, settings: Settings) -> None:
+        if workload.is_one_host:
+            settings = for_one_host(settings)
         scheduler = replace(settings.scheduler, look_ahead=0.0, record=None, first_job_id=1)
         job_settings = replace(settings.jobs, submit_hook=None)
         self._settings = settings = replace(settings, scheduler=scheduler, jobs=job_settings)
@@ -60,6 +63,7 @@ class _Replay:
         self._unplaced: Counter[str] = Counter()
         self._cut_short = 0
         self._requests: dict[Hashable, ResourceRequest] = {}  # Equal jobs share one.
+        self._unix_groups = {name: unix_groups_of(each) for name, each in settings.queues.items()}
 
         began = self._epoch + (workload.jobs[0].submit if workload.jobs else 0.0)
         self._cluster = SimulatedCluster(Snapshot(settings), self._run_time, began)
@@ -120,8 +124,9 @@ class _Replay:
         if (request := self._requests.get(key)) is None:
             request = self._requests[key] = self._request_of(job)
         spec = JobSpec(job.user, "", b"", request, project=job.project)
+        caller = Caller(job.user, self._unix_groups.get(job.queue, frozenset()))
         try:
-            self._cluster.state.command(Submit(Caller(job.user), spec), now)
+            self._cluster.state.command(Submit(caller, spec), now)
         except Refused as refusal:
             self._unplaced[f"refused: {str(refusal).partition('. ')[0]}"] += 1
         else:

@@ -11,14 +11,14 @@ import sys
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import accumulate, chain
+from itertools import chain
 from typing import Any
 
 from rota.model import dialects
 from rota.model.errors import RotaError
 from rota.model.files import text_encoding
-from rota.model.units import plural
-from rota.simulator.workload import AccountedJob, TraceJob, Workload, build_workload, single_host
+from rota.simulator.accounted_workload import accounted_workload
+from rota.simulator.workload import TraceJob, Workload, build_workload, single_host
 
 MAX_VALUE = 2**37
 _MAX_LINE_LENGTH = 1 << 20
@@ -35,13 +35,14 @@ class Log:
 
     def __init__(self, text: io.TextIOBase) -> None:
         self.line = 0  # the line that an error would be about, or 0 for the whole file
+        self.separator: str | None = None  # A line that has it is a record, however it starts.
         self._text = text
         self._header: dict[str, tuple[int, str]] = {}
 
     def records(self) -> Iterator[str]:
         lines = map(str.strip, iter(lambda: self._text.readline(_MAX_LINE_LENGTH), ""))
         for self.line, text in enumerate(lines, 1):
-            if text and text[0] not in ";#":
+            if text and (text[0] not in ";#" or (self.separator and self.separator in text)):
                 yield text
             elif ":" in text:
                 key, _, value = text[1:].partition(":")
@@ -79,7 +80,7 @@ def _decoded(file: io.BufferedReader) -> io.TextIOBase:
 
 
 def read_log(path: str, cpus: int | None) -> Workload:
-    """The first record tells the format. `cpus` overrides the size of the machine."""
+    """The first line after the comments tells the format. `cpus` overrides the machine's size."""
     with open_log(path) as log:
         rest = log.records()
         if (first := next(rest, None)) is None:
@@ -87,8 +88,8 @@ def read_log(path: str, cpus: int | None) -> Workload:
         records = chain([first], rest)
         for dialect in dialects.WITH_ACCOUNTING_FILE:
             accounting = dialects.hook(dialect, "accounting_file")
-            if accounting.is_record(first):
-                return _accounted_workload(list(map(accounting.parse_record, records)), cpus)
+            if accounting.recognizes(first):
+                return accounted_workload(accounting.read(log, records), cpus)
         return _swf_workload(log, records, cpus)
 
 
@@ -124,28 +125,6 @@ def _parse_swf_record(line: str) -> tuple[TraceJob, bool]:
     time_limit = limit if limit > 0 else None
     job = TraceJob((int(number), -1), submit, run, cpus, time_limit, user, project)
     return job, status in _PARTIAL_RUNS
-
-
-def _accounted_workload(records: list[AccountedJob | None], cpus: int | None) -> Workload:
-    jobs = [record for record in records if record is not None]
-    size = cpus or _peak_cpus(jobs)
-    workload = build_workload(single_host(size), (job for job, _ in jobs))
-    if parts := len(records) - len(jobs):
-        workload.dropped["part of a parallel job"] = parts
-    if cpus is None:
-        workload.notes.append(
-            f"the file gives no machine size, so it is taken to be {plural(size, 'CPU')}, "
-            "the most in use at once; --cpus sets it"
-        )
-    return workload
-
-
-def _peak_cpus(jobs: list[AccountedJob]) -> int:
-    changes = []
-    for job, start in jobs:
-        if job.run > 0:
-            changes += [(start, job.cpus), (start + job.run, -job.cpus)]
-    return max(accumulate(change for _, change in sorted(changes)), default=1)
 
 
 def parse_number(text: str, maximum: float = MAX_VALUE) -> float:

@@ -1,19 +1,27 @@
-"""Lists the settings that a replay cannot honour, because the log does not say enough."""
+"""Lists and replaces the settings that a replay cannot honour, since the log says too little."""
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from rota.model.settings.ordering import DEFAULT_LEAF, ShareNode
+from rota.model.settings.queues import QueueSettings
 from rota.model.settings.site import Settings
 from rota.model.units import first_few
+from rota.model.wildcards import list_matches_host
 from rota.simulator.workload import SINGLE_HOST, Workload
 
 _MAX_NAMES = 5
 
 
 def caveats(workload: Workload, settings: Settings) -> Iterator[str]:
-    is_one_host = [host.name for host in workload.hosts] == [SINGLE_HOST]
-    if is_one_host and (keys := _host_settings(settings)):
+    if workload.is_one_host and (keys := _host_settings(settings)):
         yield f'all CPUs are in one host, "{SINGLE_HOST}", which changes the meaning of {keys}'
+    if workload.is_one_host and (moved := _queues_elsewhere(settings)):
+        yield f"the jobs of {first_few(moved, _MAX_NAMES)} may use the whole machine"
+    if by_group := [name for name, queue in settings.queues.items() if unix_groups_of(queue)]:
+        queues = first_few(by_group, _MAX_NAMES)
+        yield f"Unix groups are not known, so the owners of jobs in {queues} count as members"
     if settings.shares.usage.memory or settings.shares.usage.io:
         yield "shares.usage counts no memory or I/O in a replay"
     if settings.shares.earlier_usage:
@@ -26,6 +34,27 @@ def caveats(workload: Workload, settings: Settings) -> Iterator[str]:
     owners = {name for job in workload.jobs for name in (job.user, job.project)}
     if idle := set(_leaves(settings.shares.tree)) - {DEFAULT_LEAF, *owners}:
         yield f"the log has no jobs of {first_few(sorted(idle), _MAX_NAMES)} in the share tree"
+
+
+def for_one_host(settings: Settings) -> Settings:
+    """Moves every queue to the single host, without the limits that were meant for a real one."""
+    queues = {name: replace(q, default_slot_memory=None) for name, q in settings.queues.items()}
+    for name in _queues_elsewhere(settings):
+        queues[name] = replace(queues[name], hosts=("*",), slots=None, overrides={})
+    return replace(settings, queues=queues)
+
+
+def unix_groups_of(queue: QueueSettings) -> frozenset[str]:
+    """Returns the Unix groups that the queue's `users` name."""
+    return frozenset(member[1:] for member in queue.users or () if member.startswith("%"))
+
+
+def _queues_elsewhere(settings: Settings) -> list[str]:
+    return [
+        name
+        for name, queue in settings.queues.items()
+        if queue.hosts and not list_matches_host(queue.hosts, SINGLE_HOST, settings.host_groups)
+    ]
 
 
 def _host_settings(settings: Settings) -> str:

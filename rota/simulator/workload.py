@@ -10,6 +10,7 @@ from rota.model.cluster.hosts import HostInfo
 from rota.model.units import Bytes, Moment, Seconds
 
 SINGLE_HOST = "machine"
+UNLIMITED_MEMORY: Bytes = 2**59
 _NOT_REPLAYED = (
     "dependencies, start times, holds, priorities, --max-running and --resource are not replayed"
 )
@@ -40,6 +41,15 @@ class AccountedJob(NamedTuple):
 
     job: TraceJob
     start: Moment
+    hosts: tuple[str, ...] = ()  # where it ran, if the file says so
+
+
+class Accounting(Struct):
+    """What a dialect has read from an accounting file."""
+
+    jobs: list[AccountedJob] = field(default_factory=list)
+    dropped: Counter[str] = field(default_factory=Counter)  # by reason
+    notes: list[str] = field(default_factory=list)
 
 
 class Workload(Struct):
@@ -53,10 +63,15 @@ class Workload(Struct):
     def cpus(self) -> int:
         return sum(host.cpus for host in self.hosts)
 
+    @property
+    def is_one_host(self) -> bool:
+        """Says whether the CPUs of all real hosts were put into a single one."""
+        return [host.name for host in self.hosts] == [SINGLE_HOST]
+
 
 def single_host(cpus: int) -> list[HostInfo]:
     """A log says nothing about hosts, so all its CPUs are put into one."""
-    return [HostInfo(SINGLE_HOST, cpus, 2**59)]
+    return [HostInfo(SINGLE_HOST, cpus, UNLIMITED_MEMORY)]
 
 
 def build_workload(hosts: list[HostInfo], records: Iterable[TraceJob]) -> Workload:

@@ -84,7 +84,7 @@ def simulate(parser: Parser) -> int:
 
 
 def _parse_arguments(parser: Parser) -> argparse.Namespace:
-    help = "an SWF log or a Grid Engine accounting file"
+    help = "an SWF log, a Grid Engine accounting file, or the output of Slurm's sacct -P"
     parser.add_argument("trace", nargs="?", metavar="TRACE", help=help)
     parser.value("--history", duration, "TIME", "replay this cluster's jobs of the last TIME")
     parser.switch("--example", help="replay a small made-up log")

@@ -1,9 +1,10 @@
 """Parses the records of Grid Engine's `accounting` file, for the simulator and the importer."""
 
 import re
+from collections.abc import Iterator
 
-from rota.simulator.trace_files import MAX_VALUE, MalformedLine, parse_number
-from rota.simulator.workload import AccountedJob, TraceJob
+from rota.simulator.trace_files import MAX_VALUE, Log, MalformedLine, parse_number
+from rota.simulator.workload import AccountedJob, Accounting, TraceJob
 
 # These are positions in a record, whose fields accounting(5) lists.
 _QUEUE, _OWNER, _PROJECT, _CATEGORY, _PE_TASK_ID = 0, 3, 31, 39, 41
@@ -12,9 +13,19 @@ _MIN_FIELDS = 43
 _TIME_LIMIT = re.compile(r"\b([hs])_rt=(\d*(?:[:\xff\ufffd]\d*){2}(?=[,: ])|\d+)")
 
 
-def is_record(line: str) -> bool:
+def recognizes(line: str) -> bool:
     """A record that is cut short still counts, so that it gets the error of this format."""
     return line.count(":") > 18
+
+
+def read(log: Log, lines: Iterator[str]) -> Accounting:
+    accounting = Accounting()
+    for record in map(parse_record, lines):
+        if record is None:
+            accounting.dropped["part of a parallel job"] += 1
+        else:
+            accounting.jobs.append(record)
+    return accounting
 
 
 def parse_record(line: str) -> AccountedJob | None:

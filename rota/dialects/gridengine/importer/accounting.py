@@ -15,7 +15,7 @@ def import_accounting(draft: Draft, path: str, half_life: Seconds) -> None:
     accounts: dict[tuple[str, str], tuple[float, Moment]] = {}
     last_job = 0
     with open_log(path, Invalid) as log:
-        for job, start in filter(None, map(parse_record, log.records())):
+        for job, start, _ in filter(None, map(parse_record, log.records())):
             last_job = max(last_job, job.number[0])
             if job.run <= 0 or job.cpus <= 0:
                 continue

@@ -1,0 +1,1 @@
+"""Reads the output of Slurm's own `sacct -P`, so that the simulator can replay it."""
