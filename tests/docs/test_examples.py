@@ -33,6 +33,8 @@ NOT_RUN = {
     "rota run --container": "needs an image from a registry",
     "rota submit --vm kernel": "needs a kernel to boot",
     "rota gridengine import > ": "needs a live cell of Grid Engine",
+    "sacctmgr dump": "needs a live site of Slurm",
+    "SLURM_TIME_FORMAT=%s sacct": "needs a live site of Slurm",
 }
 # A page is skipped where one of its programs is missing.
 NEEDS = {"docs/job-types.md": ("mpicc", "javac", "qemu-system-x86_64", "top", "gdb", "make")}
@@ -73,6 +75,7 @@ GIVEN = {
         python -c 'import lzma; open(1, "wb").write(lzma.compress(open(0, "rb").read()))' \\
             < "$PROJECT"/rota/simulator/example.swf > log.swf.xz
     """,
+    "docs/slurm-import.md": 'cp "$PROJECT"/tests/dialects/slurm/samples/* .',
 }
 
 # Steps that need more code around them. The step replaces the word STEP.
