@@ -123,7 +123,8 @@ def count_commit(database: sqlite3.Connection) -> None:
 
 def _job_row(job: Job) -> tuple[object, ...]:
     encoded = map(_encode, (job.spec, job.progress, job.tasks.counts))
-    return job.id, job.spec.user, job.spec.project, job.spec.name, job.ended, *encoded
+    spec = job.spec
+    return job.id, spec.user, spec.project, spec.name, job.ended, *encoded, job.progress.ended_at
 
 
 def _step_row(record: StepRecord) -> tuple[object, ...]:

@@ -124,12 +124,17 @@ MIGRATIONS = {
         job INTEGER, task_index INTEGER, attempt INTEGER, number INTEGER, body BLOB NOT NULL,
         checksum INTEGER, PRIMARY KEY (job, task_index, attempt, number)
     );
+    ALTER TABLE jobs ADD COLUMN job_ended_at REAL;  -- as in `progress`, so that it has an index
+    UPDATE jobs SET job_ended_at = end_in(progress) WHERE ended;
+    CREATE INDEX jobs_by_end ON jobs (job_ended_at) WHERE job_ended_at IS NOT NULL;
     UPDATE meta SET value = with_defaults_of_format_4(value) WHERE key = 'settings';
 
     ALTER TABLE meta ADD COLUMN checksum INTEGER;
     UPDATE meta SET checksum = checksum(key, value);
     ALTER TABLE jobs ADD COLUMN checksum INTEGER;
-    UPDATE jobs SET checksum = checksum(id, user, project, name, ended, spec, progress, counts);
+    UPDATE jobs SET checksum = checksum(
+        id, user, project, name, ended, spec, progress, counts, job_ended_at
+    );
     ALTER TABLE runs ADD COLUMN checksum INTEGER;
     UPDATE runs SET checksum = checksum(job, start, state);
     ALTER TABLE attempts ADD COLUMN checksum INTEGER;
@@ -202,6 +207,7 @@ def migrate(database: sqlite3.Connection, path: str, steps: Mapping[int, str] = 
     """Runs all steps in one transaction, so after a failure the older rota can still read it."""
     database.create_function("checksum", -1, checksums.checksum, deterministic=True)
     database.create_function("with_defaults_of_format_4", 1, _with_defaults_of_format_4)
+    database.create_function("end_in", 1, lambda body: msgpack.decode(body).get("ended_at"))
     version = _format_of(database, path, steps)
     if due := ";".join(script for number, script in steps.items() if number > version):
         with database:

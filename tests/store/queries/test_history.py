@@ -23,7 +23,7 @@ def test_a_large_history_and_its_housekeeping_make_no_job_dearer(scenario):
     for power in range(11):
         shift = 100 << power
         record = ", ".join(["NULL", f"attempt + {shift}", f"job + {shift}", *names[3:]])
-        job = f"id + {shift}, user, project, name, ended, spec, progress, counts, checksum"
+        job = f"id + {shift}, user, project, name, ended, spec, progress, counts, NULL, checksum"
         database.execute(f"INSERT INTO records SELECT {record} FROM records")
         database.execute(f"INSERT INTO jobs SELECT {job} FROM jobs")
         answer = f"token || '-{power}', at, body, checksum"
