@@ -9,6 +9,7 @@ from rota.model.errors import Refused
 from rota.model.messages.host_reports import SETUP_FAILED
 from rota.model.users import Caller
 from rota.model.views.accounting import DetailedHistoryRow, HistoryRow
+from rota.model.views.attempt_listing import JobWithAttempts
 from rota.model.views.job_details import EndedAttempt, JobDetails
 from rota.model.views.listings import JobView, TaskRow
 from rota.model.views.per_task_listing import JobWithTasks
@@ -92,6 +93,11 @@ class Visibility:
                 if row.message:
                     _redact_message(row)
         return rows
+
+    async def redact_launches(self, jobs: list[JobWithAttempts]) -> None:
+        for job in jobs:
+            if job.launch is not None and not await self.may_see(job.user):
+                job.launch = None
 
     async def redact_jobs_with_tasks(self, jobs: list[JobWithTasks]) -> list[JobWithTasks]:
         for job in jobs:

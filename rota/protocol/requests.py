@@ -19,7 +19,8 @@ from rota.model.errors import Invalid
 from rota.model.jobs.steps import Step
 from rota.model.priority import ShareRow
 from rota.model.views import cluster
-from rota.model.views.accounting import HistoryRow, UsageRow
+from rota.model.views.accounting import AccountView, HistoryRow, UsageRow
+from rota.model.views.attempt_listing import AttemptPage
 from rota.model.views.dashboard import DashboardView
 from rota.model.views.explanations import CycleStats
 from rota.model.views.job_details import JobDetails, StoredScript
@@ -274,6 +275,22 @@ class ListJobsWithTasks(
     sampled: bool = False
 
 
+class ListAttempts(Request[AttemptPage], op="attempts", access=Access.USER, is_slow=True):
+    """Gives a page of jobs with their attempts. `AttemptQuery` explains most of the fields."""
+
+    ids: Many[Id] | None = None
+    users: Many[Text] = []
+    names: Many[Text] = []
+    projects: Many[Text] = []
+    ended_after: float | None = None
+    submitted_before: float | None = None
+    superseded: bool = False
+    steps: bool = False
+    detailed: bool = False
+    ranked: bool = False  # Each of the first waiting jobs gets its `place` in the order.
+    start: Annotated[tuple[Position, Position], Field(strict=False)] = (0, 0)
+
+
 class ListTasks(Request[replies.TaskPage], op="task_rows", access=Access.USER, is_slow=True):
     id: Id
     states: Many[State] = []
@@ -318,6 +335,12 @@ class Scripts(Request[list[StoredScript]], op="scripts", access=Access.USER, is_
     select: JobSelector
 
 
+class Script(Request[replies.WithPayload[None]], op="script", access=Access.JOB_OWNER):
+    """Gives a job's script, as it was submitted, in the payload."""
+
+    id: Id
+
+
 class Events(Request[replies.EventPage], op="events", access=Access.USER):
     """Gives the changes of state after `place`. With `follow`, it waits a while for some."""
 
@@ -360,6 +383,10 @@ class Charge(Request[None], op="charge", access=Access.JOB_OWNER):
 
 
 class Shares(Request[list[ShareRow]], op="shares", access=Access.USER): ...
+
+
+class Accounts(Request[list[AccountView]], op="accounts", access=Access.USER):
+    """Lists the projects that users have charged, and those that the caller may charge."""
 
 
 class ResetUsage(Request[replies.Change], op="reset", access=Access.OPERATOR):

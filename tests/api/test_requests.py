@@ -132,6 +132,7 @@ RESTRICTED = {
     "output": {"id": "1", "stream": "stdout", "position": 0, "since": 0.0},
     "deliver": {"token": "t", "id": "1", "position": 0},
     "carry": {"id": "1"},
+    "script": {"id": "1"},
     "reset": {"token": "t", "path": "/"},
     "apply": {"token": "t", "file": "rota.yaml"},
     "operate": {"token": "t", "kind": "disabled", "is_on": True, "patterns": ["*"]},

@@ -1,6 +1,7 @@
 """Handles the requests about usage, efficiency and fair share."""
 
 import asyncio
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -8,9 +9,10 @@ from rota.api.context import Context
 from rota.api.queries.efficiency import efficiency_report, job_tallies
 from rota.model.messages.events import ResetUsage
 from rota.model.priority import ShareRow
-from rota.model.views.accounting import HistoryRow, UsageRow
+from rota.model.views.accounting import AccountView, HistoryRow, UsageRow
 from rota.policies.runtime.efficiency import Thresholds
 from rota.protocol import replies, requests
+from rota.state.explain import accounts
 from rota.store.queries import accounting
 
 
@@ -42,6 +44,12 @@ async def charge(request: requests.Charge, context: Context) -> None:
 @requests.Shares.handler
 async def shares(request: requests.Shares, context: Context) -> list[ShareRow]:
     return await context.scheduler.shares()
+
+
+@requests.Accounts.handler
+async def list_accounts(request: requests.Accounts, context: Context) -> list[AccountView]:
+    await context.scheduler.shares()  # This makes the scheduler learn of every account first.
+    return await context.scheduler.query(partial(accounts.accounts, context.caller))
 
 
 @requests.ResetUsage.handler

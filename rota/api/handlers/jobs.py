@@ -6,9 +6,13 @@ from msgspec import to_builtins
 
 from rota.api.actor_interfaces import DEFAULT_TIMEOUT
 from rota.api.context import Context
+from rota.api.queries import attempts
+from rota.model.errors import Refused
+from rota.model.views.attempt_listing import AttemptPage, AttemptQuery
 from rota.model.views.job_details import JobDetails, StoredScript
 from rota.model.views.listings import JobView, Selection
 from rota.protocol import replies, requests
+from rota.store import row_decoding
 from rota.store.queries import (
     job_details,
     job_list,
@@ -56,6 +60,14 @@ async def list_jobs_with_tasks(
     return replies.JobsWithTasks(await context.visibility.redact_jobs_with_tasks(jobs), priorities)
 
 
+@requests.ListAttempts.handler
+async def list_attempts(request: requests.ListAttempts, context: Context) -> AttemptPage:
+    query = AttemptQuery(**{name: getattr(request, name) for name in AttemptQuery._fields})
+    page = await attempts.page(query, context.store, context.scheduler, is_ranked=request.ranked)
+    await context.visibility.redact_launches(page.jobs)
+    return page
+
+
 @requests.ListTasks.handler
 async def list_tasks(request: requests.ListTasks, context: Context) -> replies.TaskPage:
     owner, rows, skip = await context.store.read(
@@ -101,6 +113,15 @@ async def wait(request: requests.Wait, context: Context) -> replies.Waited:
 async def scripts(request: requests.Scripts, context: Context) -> list[StoredScript]:
     user = context.caller.user
     return await context.store.read(job_details.scripts, request.select.selection(user), user)
+
+
+@requests.Script.handler
+async def script(request: requests.Script, context: Context) -> replies.WithPayload[None]:
+    _, launch = await context.store.read(row_decoding.read_spec_and_launch, request.id.job)
+    if launch.script is None:
+        raise Refused(f"job {request.id.job} runs a command, and has no script")
+    content = await context.store.read(row_decoding.read_blob, launch.script)
+    return replies.WithPayload(None, content)
 
 
 @requests.Events.handler

@@ -20,6 +20,15 @@ class UsageRow(Struct):
     efficiency: float | None
 
 
+class AccountView(Struct):
+    """A user in a project, or in none."""
+
+    user: str
+    project: str | None
+    is_default: bool  # The user's jobs are charged to it unless they name another.
+    path: str | None  # its leaf in the share tree, if it has been used
+
+
 class HistoryRow(Struct, gc=False):
     """The accounting record of one attempt."""
 

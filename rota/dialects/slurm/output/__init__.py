@@ -1,0 +1,1 @@
+"""Builds and lays out what `squeue`, `sacct`, `sinfo` and the other listings print."""

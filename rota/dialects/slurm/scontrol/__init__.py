@@ -1,0 +1,1 @@
+"""Holds the subcommands of `scontrol`."""
