@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+    from rota.node.steps.messages import Plan
+
 _FORWARDED = (signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
 _SECOND_INTERRUPT_WITHIN = 1.0
 _BACKGROUND_PAUSE = 0.5
@@ -47,6 +49,7 @@ class StepDriver:
     ) -> None:
         self._step, self._command, self._on_failure = step, command, on_failure
         self._ranks = ranks_of(step, is_cyclic=command.is_cyclic)
+        self._plans: dict[str, Plan] = {}
         self._links: list[AgentLink] = []
         self._exits: dict[int, RankExit] = {}
         self._counted: list[RankExit] = []  # Ranks that were ended for another's failure are not.
@@ -63,10 +66,10 @@ class StepDriver:
         step = self._step
         watchdog = Watchdog(step)  # If anything below raises, it ends the step as this exits.
         self._outputs = self._command.open_outputs(step)
-        host_plans = list(plans(step, self._command, self._ranks))
+        self._plans = plans(step, self._command, self._ranks)
         self._links = self._connect()
-        for link, plan in zip(self._links, host_plans, strict=True):
-            link.send("plan", plan=plan)
+        for link in self._links:
+            link.send("plan", plan=self._plans[link.host])
             link.start()
         self._forward_signals()
         threading.Thread(target=self._forward_input, daemon=True).start()
@@ -84,7 +87,7 @@ class StepDriver:
 
     def _connect(self) -> list[AgentLink]:
         """Each host takes several descriptors. The local agent keeps the old limit on them."""
-        step, hosts = self._step, [part["host"] for part in self._step.parts]
+        step, hosts = self._step, list(self._plans)
         links = {host: AgentLink(step, host) for host in hosts if step.is_local(host)}
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
@@ -119,8 +122,10 @@ class StepDriver:
             case "hungry":
                 self._is_hungry.set()
             case "exit":
-                rank = self._ranks[message["rank"]]
-                self._note_exit(RankExit(rank, message["status"], message.get("problem")))
+                rank, status = self._ranks[message["rank"]], message["status"]
+                if message.get("error_number"):
+                    status = self._command.status_if_not_started(status, message["error_number"])
+                self._note_exit(RankExit(rank, status, message.get("problem")))
             case "done":
                 self._usage["user_cpu"] += message["user_cpu"]
                 self._usage["system_cpu"] += message["system_cpu"]
@@ -128,9 +133,9 @@ class StepDriver:
 
     def _give_up(self, link: AgentLink) -> None:
         link.join()
-        for rank in self._ranks:
-            if rank.host == link.host and rank.number not in self._exits:
-                self._note_exit(RankExit(rank, _LOST, link.problem))
+        for number in (each["rank"] for each in self._plans[link.host]["ranks"]):
+            if number not in self._exits:
+                self._note_exit(RankExit(self._ranks[number], _LOST, link.problem))
 
     def _note_exit(self, end: RankExit) -> None:
         self._exits[end.rank.number] = end

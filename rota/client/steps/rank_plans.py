@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 
 from rota.client.record import Fields
+from rota.client.steps import mpi_launch
 from rota.client.steps.booking import BookedStep
 from rota.client.submit.submission import current_folder, current_umask
+from rota.model.errors import Invalid
 from rota.node.steps.rank_streams import open_output
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-
     from rota.node.steps.messages import Plan, RankPlan
 
 
@@ -40,6 +40,37 @@ class StepCommand:
         self.ends_on_failure = True  # When one rank fails, the others are ended.
         self.time_limit: float | None = None
         self.appends = True  # to the ranks' own output files
+
+        self.uses_mpirun = False
+
+    def choose_launcher(self, *, asks_for_mpi: bool = False) -> None:
+        """Call this last. An MPI program is started through `mpirun`, and so is one that asks."""
+        program = mpi_launch.find_program(self.words[0], self.cwd, self.variables)
+        is_linked = mpi_launch.is_mpi_program(program)
+        if not (is_linked or asks_for_mpi) or self.terminal_size is not None:
+            return
+        self.uses_mpirun = bool(mpi_launch.find_program("mpirun", self.cwd, self.variables))
+        if is_linked and not self.uses_mpirun:
+            raise Invalid(f"{self.words[0]} is an MPI program, so its mpirun must be on PATH")
+        has_own_options = self.has_labels or self.is_cyclic or self.request.get("rank_gpus")
+        has_gpus = self.request.get("gpus") and self.request.get("host_count") != 1
+        if self.uses_mpirun and (has_own_options or has_gpus or self.has_own_files):
+            raise Invalid(
+                "an MPI program is started by mpirun, so its ranks cannot have labels, files or "
+                "GPUs of their own, or a cyclic order"
+            )
+
+    @property
+    def has_own_files(self) -> bool:
+        """Says whether the ranks' output goes to different files."""
+        return False
+
+    def mpi_exports(self) -> str:
+        """Returns the shell's assignments of the variables of a rank that `mpirun` starts."""
+        return f"ROTA_STEP_RANK={mpi_launch.RANK} ROTA_STEP_LOCAL_RANK={mpi_launch.LOCAL_RANK}"
+
+    def status_if_not_started(self, status: int, error_number: int) -> int:
+        return status
 
     def step_variables(self, step: BookedStep, ranks: list[Rank]) -> dict[str, str]:
         return {}
@@ -72,20 +103,25 @@ def ranks_of(step: BookedStep, *, is_cyclic: bool) -> list[Rank]:
     ]
 
 
-def plans(step: BookedStep, command: StepCommand, ranks: list[Rank]) -> Iterator[Plan]:
-    """Yields the plan for each part of the step."""
-    variables = command.variables | command.step_variables(step, ranks)
+def plans(step: BookedStep, command: StepCommand, ranks: list[Rank]) -> dict[str, Plan]:
+    """Returns the plan for each host that needs an agent. With `mpirun`, only the first does."""
+    words, variables = command.words, command.variables | command.step_variables(step, ranks)
     has_default_size = not any(map(command.request.get, ("ranks", "ranks_per_host", "rank_cpus")))
     threads = None if has_default_size and step.rank_cpus == 1 else step.rank_cpus
-    by_host: list[list[RankPlan]] = [[] for _ in step.parts]
+    if command.uses_mpirun:
+        counts = {part["host"]: part["ranks"] for part in step.parts}
+        words = mpi_launch.command(words, counts, command.mpi_exports())
+        variables, ranks, threads = variables | mpi_launch.VARIABLES, ranks[:1], step.rank_cpus
+    by_host: dict[str, list[RankPlan]] = {}
     for rank in ranks:
-        by_host[rank.host_index].append(_rank_plan(step, command, rank))
-    for own in by_host:
-        yield {
+        by_host.setdefault(rank.host, []).append(_rank_plan(step, command, rank))
+    umask = current_umask()
+    return {
+        host: {
             "number": step.number,
-            "words": command.words,
+            "words": words,
             "cwd": command.cwd,
-            "umask": current_umask(),
+            "umask": umask,
             "variables": variables,
             "threads": command.threads or threads,
             "ranks": own,
@@ -93,6 +129,8 @@ def plans(step: BookedStep, command: StepCommand, ranks: list[Rank]) -> Iterator
             "in_whole_lines": step.size > 1 and not command.is_unbuffered,
             "appends": command.appends,
         }
+        for host, own in by_host.items()
+    }
 
 
 def _rank_plan(step: BookedStep, command: StepCommand, rank: Rank) -> RankPlan:

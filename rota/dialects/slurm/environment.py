@@ -18,7 +18,7 @@ _SETTINGS = re.compile(
 def for_new_job(export: str) -> dict[str, str]:
     """Takes the value of --export."""
     variables = current_environment()
-    if "SLURM_JOB_ID" in variables:
+    if "SLURM_JOB_ID" in os.environ:
         is_stale = [name for name in variables if name.startswith("SLURM")]
         for name in (name for name in is_stale if not _SETTINGS.match(name)):
             del variables[name]

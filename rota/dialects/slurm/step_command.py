@@ -5,6 +5,7 @@ import os
 
 from rota.client.jobs import local_terminal
 from rota.client.steps.booking import BookedStep
+from rota.client.steps.mpi_launch import LOCAL_RANK, RANK, find_program
 from rota.client.steps.rank_plans import Rank, StepCommand
 from rota.dialects.slurm import Fields, environment, file_patterns, host_lists, job_variables
 from rota.dialects.slurm.options import values
@@ -39,6 +40,22 @@ class SlurmStep(StepCommand):
         self.ends_on_failure = bool(given.read("kill-on-bad-exit", _is_on))
         self.time_limit = given.read("time", values.time_limit)
         self.appends = given.read("open-mode", open_mode) == "append"
+        is_on_path = find_program(words[0], self.cwd, self.variables) is not None
+        if not is_on_path and find_program(f"./{words[0]}", self.cwd, {}):  # Slurm looks here too.
+            self.words = [f"./{words[0]}", *words[1:]]
+        self.choose_launcher(asks_for_mpi=given.read("mpi", _is_pmi) or False)
+
+    @property
+    def has_own_files(self) -> bool:
+        patterns = self._pattern(1), self._pattern(2)
+        return any(each.isdecimal() or file_patterns.differs_by_rank(each) for each in patterns)
+
+    def mpi_exports(self) -> str:
+        ranks = "SLURM_PROCID=" + RANK, "SLURM_LOCALID=" + LOCAL_RANK
+        return " ".join([super().mpi_exports(), *ranks])
+
+    def status_if_not_started(self, status: int, error_number: int) -> int:
+        return error_number
 
     def step_variables(self, step: BookedStep, ranks: list[Rank]) -> dict[str, str]:
         hosts, counts = ([part[key] for part in step.parts] for key in ("host", "ranks"))
@@ -127,6 +144,12 @@ def _is_cyclic(text: str) -> bool:
     if (across_hosts := text.lower().replace(",", ":").partition(":")[0]) not in _DISTRIBUTIONS:
         raise Invalid("rota has only the distributions block and cyclic")
     return across_hosts == "cyclic"
+
+
+def _is_pmi(text: str) -> bool:
+    if text != "none" and not text.startswith("pmi"):
+        raise Invalid("write none, pmi2 or pmix")
+    return text != "none"
 
 
 def _is_on(text: str) -> bool:

@@ -85,13 +85,10 @@ class ResourceRequest(Struct, frozen=True, omit_defaults=True, cache_hash=True, 
     whole_hosts: bool = False  # It gets every CPU of each of its hosts.
 
     @property
-    def is_spread(self) -> bool:
-        return self.ranks is not None and self.ranks.is_spread
-
-    @property
     def is_parallel(self) -> bool:
-        """Says whether a task could get more than one host."""
-        return self.parallel_environment is not None or self.host_count > 1 or self.is_spread
+        """Says whether a task has a list of hosts, because it may get several or runs MPI."""
+        has_ranks = self.ranks is not None and self.ranks.count > 1
+        return self.parallel_environment is not None or self.host_count > 1 or has_ranks
 
     @property
     def slots(self) -> int:

@@ -6,6 +6,7 @@ they leave behind. It is inside the task, whose limits and accounting therefore 
 
 from __future__ import annotations
 
+import errno
 import fcntl
 import math
 import os
@@ -98,23 +99,26 @@ class _Agent:
             os.chdir(plan["cwd"])
         except OSError as error:
             for rank in plan["ranks"]:
-                self._report_not_started(rank, f"enter the folder {plan['cwd']}", error)
+                self._report_not_started(rank, f"enter the folder {plan['cwd']}: {error.strerror}")
             return
         variables["PWD"] = plan["cwd"]
         for rank in plan["ranks"]:
             try:
                 self._start(rank, rank_environment.of_rank(variables, rank))
-            except (OSError, ValueError) as error:
-                name = getattr(error, "filename", None) or plan["words"][0]
-                self._report_not_started(rank, f"run {name}", error)
+            except ValueError as error:
+                self._report_not_started(rank, f"start: {error}")
+            except OSError as error:
+                program = plan["words"][0]
+                if error.filename in (None, program):
+                    self._report_not_started(rank, f"run {program}: {error.strerror}", error.errno)
+                else:
+                    self._report_not_started(rank, f"open {error.filename}: {error.strerror}")
 
-    def _report_not_started(self, rank: RankPlan, what: str, error: Exception) -> None:
-        is_program = what == f"run {self._plan['words'][0]}"
-        if not is_program and what.startswith("run "):
-            what = what.replace("run", "open", 1)
-        status = 1 if not is_program else 127 if isinstance(error, FileNotFoundError) else 126
-        problem = f"cannot {what}: {getattr(error, 'strerror', None) or error}"
-        self._send("exit", rank=rank["rank"], status=status, problem=problem)
+    def _report_not_started(self, rank: RankPlan, what: str, number: int | None = None) -> None:
+        """`number` is the error of a program that cannot be run, whose status is a shell's."""
+        status = {None: 1, errno.ENOENT: 127}.get(number, 126)
+        fields = {"status": status, "problem": f"cannot {what}", "error_number": number}
+        self._send("exit", b"", rank=rank["rank"], **fields)
 
     def _start(self, rank: RankPlan, variables: dict[str, str]) -> None:
         with ExitStack() as child_ends:

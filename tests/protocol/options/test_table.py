@@ -14,7 +14,7 @@ from rota.protocol.options.table import ALL_OPTIONS, ALTER_OPTIONS
 from tests.support.scenario import ADA
 
 # Each option is tried with the first of these that its reader takes. So a new one needs no entry.
-SAMPLES = (True, "3-5", "3", "200M", "+2h", "2h", "USR1@9s", "disk", "a=b")
+SAMPLES = (True, "3-5", "3", "200M", "+2h", "2h", "USR1@9s", "disk", "steps", "slurm", "a=b")
 SENT = [name for name, option in ALL_OPTIONS.items() if not option.on_client]
 
 

@@ -31,6 +31,7 @@ def step(parser: Parser) -> int:
     parser.switch("--overlap", help="start at once, and share CPUs and GPUs with other steps")
     parser.switch("--label", help="start each line of output with its rank")
     parser.switch("--keep-going", help="let the other ranks go on when one fails")
+    parser.switch("--mpi", help="start the ranks with mpirun, as for a compiled MPI program")
     parser.switch("--pty", help="give rank 0 a terminal that is connected to yours")
     parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     examples = "rota step python train.py", "rota step --job 12 --ranks 1 --overlap --pty bash"
@@ -48,6 +49,9 @@ def step(parser: Parser) -> int:
     command = StepCommand(words, request)
     command.has_labels, command.ends_on_failure = arguments.label, not arguments.keep_going
     command.terminal_size = local_terminal.size() if arguments.pty else None
+    command.choose_launcher(asks_for_mpi=arguments.mpi)
+    if arguments.mpi and not command.uses_mpirun:
+        parser.error("--mpi needs mpirun on PATH, and cannot go with --pty")
     booked = BookedStep.book(Cluster().gateway, task, request, note)
 
     def report(end: RankExit) -> None:

@@ -38,7 +38,7 @@ def main(words: list[str]) -> int:
     allocation.patience(given)
 
     cluster, terminal = Cluster(), terminal_fields(with_terminal=False)
-    name = os.path.basename(command[0]) if command else "interactive"
+    name = "no-shell" if "no-shell" in given else "interactive"
     try:
         translation = Translation(given, name, current_folder(), cluster.start_if_personal())
         job = Job(cluster, _submit(cluster, given, translation, terminal))

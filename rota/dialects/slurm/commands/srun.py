@@ -18,7 +18,7 @@ from rota.model.errors import Busy, Refused
 _IS_IN_OWN_JOB = "SLURM_ROTA_OWN_JOB"  # set for the `srun` that is the command of a job
 _STEP_VARIABLES = {
     "EXPORT_ENV": "export", "GPUS_PER_TASK": "gpus-per-task", "KILL_BAD_EXIT": "kill-on-bad-exit",
-    "LABELIO": "label", "OPEN_MODE": "open-mode", "OVERLAP": "overlap",
+    "LABELIO": "label", "MPI_TYPE": "mpi", "OPEN_MODE": "open-mode", "OVERLAP": "overlap",
     "UNBUFFEREDIO": "unbuffered",
 }  # fmt: skip
 _JOB_VARIABLES = {
@@ -47,8 +47,6 @@ def main(words: list[str]) -> int:
     given.add(typed)
     if submitting.has_answered_help(given):
         return 0
-    if given.get("mpi", "none") != "none":
-        raise given.refusal("mpi", "rota has no PMI; start an MPI program with mpirun")
     if not command:
         raise CommandError("No command given to execute.")
     if command[0] == ":":
@@ -93,6 +91,8 @@ def _run_step(cluster: Cluster, task: str, given: GivenOptions, words: list[str]
     has_variables = "jobid" not in given and "SLURM_JOB_NODELIST" in os.environ
     of_job = {} if has_variables else job_variables.of_running_task(cluster.gateway, task)
     command = SlurmStep(given, words, of_job)
+    if given.get("mpi", "none") != "none" and not command.uses_mpirun:
+        print_warnings("srun", ["--mpi has no effect without mpirun on PATH, or with --pty"])
     job_id = command.variables.get("SLURM_JOB_ID", task)
     try:
         step = BookedStep.book(

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from rota.dialects import command_links
 from rota.dialects.headers.task_files import set_log_mode
 from rota.dialects.slurm import job_variables
+from rota.model.dialects import VARIABLE_LIST
 from rota.model.jobs.ids import task_number
 from rota.model.jobs.launch import Launch
 from rota.model.messages.host_orders import Start
@@ -24,6 +25,10 @@ def prepare(run: "Run", order: Start, launch: Launch, host: str, script: bytes |
         if output is not None and name is not None:
             set_log_mode(output, name, empties=empties)
     variables = _variables(order, host)
+    # No job that this one submits may inherit these, or the variables of a step.
+    of_steps = job_variables.of_step(0, (), ())
+    names = {*variables, *of_steps, *map(os.fsdecode, launch.variables)}
+    variables[VARIABLE_LIST] = " ".join(sorted(names))
     run["variables"] |= {name.encode(): os.fsencode(value) for name, value in variables.items()}
     cancelled = f"*** JOB {task_number(order.job, order.task)} ON {host} CANCELLED"
     run["last_words"] = {
@@ -41,6 +46,7 @@ def _variables(order: Start, host: str) -> dict[str, str]:
     variables |= dict.fromkeys(("SLURM_PROCID", "SLURM_LOCALID", "SLURM_GTIDS"), "0")
     variables |= {"SLURM_NODEID": str(order.rank), "SLURMD_NODENAME": host}
     variables["SLURM_CPUS_ON_NODE"] = str(order.resources.cpus)
+    variables["SLURM_JOB_ACCOUNT"] = order.project or ""
     variables["SLURM_LAUNCH_NODE_IPADDR"] = order.address or "127.0.0.1"
     if order.gpus:
         variables["SLURM_JOB_GPUS"] = ",".join(order.gpus)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     Value = TypeVar("Value")
 
 BAD_USAGE = 255  # Slurm's exit status for an option that it cannot read
+_COUNTS = ("ntasks", "cpus-per", "mincpus", "gpus", "gres", "licenses")  # For these, it is 1.
 _MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
 # An option replaces the others of its group that a weaker source has given.
 _GROUPS = (_MEMORY, ("requeue", "no-requeue"), ("cpus-per-task", "cpus-per-gpu"))
@@ -88,7 +89,8 @@ class GivenOptions(dict[str, str]):
             raise
         except Invalid as error:
             problem = f'Invalid --{name} specification "{self[name]:.200}": {error}'
-            raise CommandError(self.at(name) + problem, BAD_USAGE) from None
+            status = 1 if name.startswith(_COUNTS) else BAD_USAGE
+            raise CommandError(self.at(name) + problem, status) from None
 
     def refusal(self, name: str, why: str) -> CommandError:
         return CommandError(f"{self.at(name)}--{name} is refused: {why}")

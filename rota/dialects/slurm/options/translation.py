@@ -63,7 +63,7 @@ class Translation:
         }
         if given.read("kill-on-invalid-dep", _yes_or_no) is False:
             self.notes.append("a job whose dependency can never be met is cancelled all the same")
-        if given.get("exclusive") not in (None, "", "exclusive"):
+        if given.read("exclusive", _is_partly_exclusive):
             self.notes.append(
                 f"--exclusive={given['exclusive']} keeps all other jobs off the nodes"
             )
@@ -172,6 +172,7 @@ class Translation:
         given = self._given
         variables = {
             "SLURM_JOB_NAME": self.name,
+            "SLURM_JOB_QOS": "normal",
             "SLURM_JOB_USER": this_user(),
             "SLURM_JOB_UID": str(os.getuid()),
             "SLURM_JOB_GID": str(os.getgid()),
@@ -193,6 +194,12 @@ def open_mode(text: str) -> str:
         if text and mode.startswith(text.lower()):
             return mode
     raise Invalid("write append or truncate")
+
+
+def _is_partly_exclusive(text: str) -> bool:
+    if text.lower() not in ("", "exclusive", "user", "mcs", "topo"):
+        raise Invalid("give it no value")
+    return text.lower() not in ("", "exclusive")
 
 
 def _niceness(text: str) -> int:
