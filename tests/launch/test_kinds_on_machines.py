@@ -1,6 +1,7 @@
 """Jobs of an ordinary user over machines that share no folder. The head runs none."""
 
 import os
+import textwrap
 import threading
 from contextlib import suppress
 
@@ -22,7 +23,7 @@ class Site:
         self.network = network
         self.head, *self.workers = (network.add_machine() for _ in range(3))
         self.head.run(f"rota start --shared --head --submit-only --config {EXAMPLES}/rota.yaml")
-        self.head.run("rota gridengine link /srv/q")
+        self.head.run("rota gridengine link /srv/q && rota slurm link /srv/s")
         for worker in self.workers:
             worker.write("token", self.head.run("cat /var/lib/rota/ray-token"))
             worker.run("rota start --shared --join node1 --token-file token --cpus 2")
@@ -104,6 +105,112 @@ def test_exec_and_qrsh_inherit_pass_streams_variables_and_status(site):
         "3",
     ]
     assert site.alices() == []
+
+
+# Like PyTorch Lightning, this finds its peers from nothing but Slurm's variables.
+TRAIN = """
+import os, re, socket, time
+
+rank, size = int(os.environ["SLURM_PROCID"]), int(os.environ["SLURM_NTASKS"])
+leader = re.sub(r"\\[(.*?)[,-].*\\]", r"\\1", os.environ["SLURM_NODELIST"]).split(",")[0]
+address = leader, 15000 + int(os.environ["SLURM_JOB_ID"][-4:])
+place = os.environ["SLURM_NODEID"], os.environ["SLURM_LOCALID"], socket.gethostname()
+assert place[2] == os.environ["SLURMD_NODENAME"] == os.environ["ROTA_HOST"]
+if rank == 0:
+    server = socket.create_server(("", address[1]))
+    peers = [server.accept()[0].makefile().read() for _ in range(size - 1)]
+    print(*sorted(peers), sep=",")
+else:
+    while (peer := socket.socket()).connect_ex(address):
+        time.sleep(0.05)
+    peer.sendall(f"{rank} {place[0]} {place[1]} {place[2] == leader}".encode())
+"""
+
+
+def sbatch(site, body, options="-N 2 --ntasks-per-node=2 -t 2"):
+    site.head.write("job.sh", f"#!/bin/bash\n{textwrap.dedent(body)}", "alice")
+    return site.run(f"/srv/s/sbatch --parsable {options} job.sh")
+
+
+def log_of(site, job, status=0):
+    site.run(f"rota wait {job}", status)
+    return site.run(f"rota logs {job}").split("\n")
+
+
+def test_srun_starts_ranks_on_two_hosts_that_find_each_other_and_are_charged(site):
+    for worker in site.workers:
+        worker.write("train.py", TRAIN, "alice")
+    job = sbatch(
+        site,
+        """
+        srun python train.py
+        echo shared | srun -l -n 2 cat | sort
+        far=$(scontrol show hostnames | tail -n 1)
+        head -c 20000000 /dev/urandom > "$TMPDIR/a"
+        srun -n 1 -w $far cat < "$TMPDIR/a" | cmp - "$TMPDIR/a" && echo whole
+        srun -m cyclic -l printenv SLURM_NODEID | sort | xargs
+        srun -n 1 -w $far python -c 'import time
+        while time.process_time() < 1: pass'
+        srun -K sh -c '[ $SLURM_PROCID = 3 ] && exit 4; sleep 600' 2> /dev/null; echo $?
+        """,
+    )
+    assert log_of(site, job) == [
+        "1 0 1 True,2 1 0 False,3 1 1 False",
+        "0: shared",
+        "1: shared",
+        "whole",
+        "0: 0 1: 1 2: 0 3: 1",
+        "4",
+    ]
+    shown = site.show(job)
+    assert [len(step["hosts"]) for step in shown["steps"]] == [2, 2, 1, 2, 1, 2]
+    busy = shown["steps"][4]
+    assert 1 <= busy["user_cpu"] + busy["system_cpu"] + 0.05 < shown["cpu_seconds"]
+    assert site.alices() == []
+
+
+def test_signals_reach_each_rank_on_each_host_once_and_a_killed_srun_leaves_nothing(site):
+    job = sbatch(
+        site,
+        """
+        srun sh -c 'echo up $$; exec sleep 600' > started &
+        until [ $(wc -l < started) = 4 ]; do sleep 0.1; done
+        kill -KILL $!
+        srun sh -c 'trap "echo USR1" USR1; trap "echo TERM; sleep 1; exit" TERM
+            echo ready; while :; do sleep 0.1; done 2> /dev/null'
+        """,
+    )
+
+    def count(word):
+        return site.run(f"rota logs {job} 2>&1; true").split("\n").count(word)
+
+    until(lambda: count("ready") == 4)
+    until(lambda: all(each.cmdline() != ["sleep", "600"] for each in site.alices()))
+    site.run(f"/srv/s/scancel --signal=USR1 {job}")
+    until(lambda: count("USR1") == 4)
+    site.run(f"/srv/s/scancel {job}; rota wait {job}", status=1)
+    assert [step["state"] for step in site.show(job)["steps"]] == ["cancelled"] * 2
+    assert (count("USR1"), site.alices()) == (4, [])
+    assert 2 <= count("TERM") <= 4  # What is said on the far host after the script's end is lost.
+
+
+def test_salloc_and_srun_reach_the_hosts_from_a_machine_outside_the_job(site):
+    line = "salloc -Q -n 3 sh -c 'srun id -un | uniq -c; srun hostname | sort -u | wc -l'"
+    assert site.run(f"PATH=/srv/s:$PATH {line}").split() == ["3", "alice", "2"]
+    assert sorted(site.run("/srv/s/srun -N 2 hostname").split()) == ["node2", "node3"]
+
+
+@needs("mpirun", "mpicc")
+def test_an_mpi_program_spans_two_hosts_under_mpirun_and_under_srun(site):
+    for worker in site.workers:
+        worker.run(f"mpicc {EXAMPLES}/ranks.c -o ranks", "alice")
+    job = sbatch(site, "mpirun ./ranks 0 && srun ./ranks 0 && srun -N 1 -n 2 ./ranks 0", "-n 4")
+    places = [
+        line.split(" of ")[1] for line in log_of(site, job) if " of " in line and "node" in line
+    ]
+    everywhere = ["4 on node2", "4 on node2", "4 on node3", "4 on node3"]
+    assert sorted(places[:4]) == sorted(places[4:8]) == everywhere
+    assert places[8:] in (["2 on node2"] * 2, ["2 on node3"] * 2)
 
 
 def test_each_host_runs_the_command_with_its_rank_and_one_failure_ends_all(site):

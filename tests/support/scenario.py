@@ -37,6 +37,7 @@ from rota.model.messages.events import (
 from rota.model.messages.host_orders import (
     ApplySettings,
     LiftLeases,
+    SendSignal,
     Start,
     Stop,
     Suspend,
@@ -83,6 +84,7 @@ class FakeHost:
         self.suspended = set()
         self.tickets = {}
         self.warnings = []
+        self.signals = []
         self.unacknowledged = {}
         self._scenario = scenario
 
@@ -97,6 +99,8 @@ class FakeHost:
             self.reports += map(StillOnHost, order.attempts)
         elif isinstance(order, Warn):
             self.warnings.append(order.signal)
+        elif isinstance(order, SendSignal):
+            self.signals.append(order)
         elif isinstance(order, UpdateTickets):
             self.tickets |= order.tickets
         elif isinstance(order, Suspend):

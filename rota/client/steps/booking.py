@@ -78,11 +78,14 @@ class BookedStep:
 
 
 def _change(gateway: GatewayClient, task: str, op: str, fields: Fields) -> Any:
-    """A job outlives any outage of the scheduler, so inside it this waits without a limit."""
+    """A job outlives any outage of the scheduler, so inside it this waits without a limit.
+
+    The connection is not kept, since a job may have more steps under way than it may have those.
+    """
     token = os.urandom(12).hex()
     while True:
         try:
-            return gateway.change(op, b"", token=token, id=task, **fields)
+            return GatewayClient(gateway.home).change(op, b"", token=token, id=task, **fields)
         except Unreachable:
             if task != own_task():
                 raise

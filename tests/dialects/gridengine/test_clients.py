@@ -113,15 +113,6 @@ def test_the_commands_import_nothing_that_is_slow_to_load(q, linked):
         }
 
 
-@pytest.fixture(scope="session")
-def tools(request):
-    """The Python of an environment with the tools, which is kept from run to run."""
-    folder = request.config.rootpath / ".venv" / "clients"
-    if not (folder / "bin" / "toil").exists():
-        pytest.skip("the workflow tools are not installed; scripts/setup-clients does that")
-    return folder / "bin"
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["dask", "parsl", "snakemake", "toil"])
 def test_a_workflow_tool_runs_unchanged(tools, on_path, monkeypatch, name):

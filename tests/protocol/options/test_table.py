@@ -75,7 +75,7 @@ def test_none_puts_an_option_back_to_its_default(name):
 
 @pytest.mark.parametrize(
     ("name", "other"),
-    [(name, other) for name, option in ALL_OPTIONS.items() for other in option.conflicts],
+    [(name, other) for name in SENT for other in ALL_OPTIONS[name].conflicts],
 )
 def test_options_that_conflict_are_refused(name, other):
     with pytest.raises(Invalid, match="cannot go with"):

@@ -4,12 +4,13 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
+from rota.dialects.headers.site_resources import FEATURES
 from rota.dialects.slurm.importer.host_patterns import patterns_for
 from rota.dialects.slurm.importer.nodes import Nodes, features_of
 from rota.dialects.slurm.importer.records import Setting, amount
 from rota.dialects.slurm.importer.settings_builder import Draft
 from rota.dialects.slurm.options import values
-from rota.dialects.slurm.options.resources import FEATURES, resource_name
+from rota.dialects.slurm.options.resources import resource_name
 from rota.model.errors import Invalid
 
 

@@ -1,0 +1,117 @@
+"""`rota step` and `rota signal`, on one host. tests/launch has steps over several."""
+
+import os
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.cluster import ROTA
+from tests.support.terminal import Terminal
+from tests.support.waiting import gated, is_alive, lines, open_gate, pid_in, until
+
+STEP = f"{shlex.join(ROTA)} step"
+
+
+def output(cluster, line, *options):
+    return cluster.rota("run", *(options or ("--ranks", "2")), "--shell", line).stdout.splitlines()
+
+
+def test_a_step_starts_the_jobs_ranks_and_is_listed_with_the_job(cluster):
+    report = "echo $ROTA_STEP_RANK of $ROTA_STEP_SIZE with $OMP_NUM_THREADS"
+    line = f"{STEP} --label sh -c '{report}' | sort"
+    found = output(cluster, line, "--ranks", "2", "--rank-cpus", "2")
+    assert found == ["0: 0 of 2 with 2", "1: 1 of 2 with 2"]
+    shown = cluster.rota("show", cluster.api.records(all=True)[-1].id).stdout
+    assert "ranks        2, each with 2 CPUs" in shown
+    assert shown.splitlines()[-1].split()[:5] == ["0", "sh", "succeeded", "0", "2"]
+
+
+def test_one_failure_ends_the_other_ranks_and_what_they_left_behind(cluster):
+    rank = """if [ $ROTA_STEP_RANK = 0 ]; then setsid sleep 600 & echo $! > left; exec sleep 600; fi
+        until [ -s left ]; do sleep 0.05; done; exit 3"""
+    line = f"{STEP} sh -c {shlex.quote(rank)}; echo $?; kill -0 $(cat left) 2>&- || echo gone"
+    assert output(cluster, line)[1:] == ["3", "gone"]
+
+
+def test_a_rank_that_reads_no_input_does_not_hold_up_one_that_reads_it_all(cluster):
+    rank = """if [ $ROTA_STEP_RANK = 0 ]; then wc -c; touch read; fi
+        until [ -e read ]; do sleep 0.05; done"""
+    line = f"head -c 3000000 /dev/zero | {STEP} sh -c {shlex.quote(rank)}"
+    assert output(cluster, line) == ["3000000"]
+
+
+def test_the_lines_of_ranks_do_not_mix_and_a_closed_pipe_ends_them(cluster):
+    Path("rank.py").write_text(
+        "import os\nfor _ in range(200):\n"
+        "    for piece in [os.environb[b'ROTA_STEP_RANK']] * 9 + [b'\\n']: os.write(1, piece)"
+    )
+    line = f"{STEP} {sys.executable} rank.py | sort | uniq -c; {STEP} yes 2>&- | head -n 1"
+    assert [each.split() for each in output(cluster, line)] == [
+        ["200", "0" * 9],
+        ["200", "1" * 9],
+        ["y"],
+    ]
+
+
+def test_each_rank_can_have_its_own_gpu(cluster):
+    line = f"{STEP} --rank-gpus 1 printenv CUDA_VISIBLE_DEVICES | sort"
+    assert output(cluster, line, "--ranks", "2", "--gpus", "2") == ["0", "1"]
+
+
+def test_a_step_whose_command_is_killed_gives_its_cpus_back(cluster):
+    line = f"""{STEP} sh -c {shlex.quote(gated("rank"))} &
+        until [ -s rank.started ]; do sleep 0.05; done; kill -KILL $!; {STEP} echo next"""
+    assert output(cluster, line, "--cpus", "1") == ["next"]
+    assert not is_alive(pid_in("rank.started"))
+
+
+@pytest.mark.parametrize(
+    ("to", "expected"),
+    [("handlers", ["rank", "script"]), ("steps", ["rank"]), ("command", ["script"])],
+)
+def test_a_signal_reaches_the_chosen_processes_once(cluster, to, expected):
+    def listener(name):
+        return f'trap "echo {name} >> got" USR1; {gated(name)}'
+
+    line = f"{STEP} sh -c {shlex.quote(listener('rank'))} & {listener('script')}; wait"
+    job = cluster.submit("--shell", line)
+    pid_in("rank.started"), pid_in("script.started")
+    cluster.rota("signal", "USR1", "--to", to, job.id)
+    until(lambda: len(lines("got")) >= len(expected))
+    open_gate("rank"), open_gate("script")
+    assert (job.wait().state, sorted(lines("got"))) == ("succeeded", expected)
+
+
+def test_a_cancelled_job_sends_each_rank_one_sigterm(cluster):
+    Path("rank.py").write_text(
+        "import signal, time\n"
+        "signal.signal(signal.SIGTERM, lambda *_: print('TERM', file=open('got', 'a')))\n"
+        "open('up', 'w')\ntime.sleep(600)"
+    )
+    job = cluster.submit("--shell", f"{STEP} {sys.executable} rank.py")
+    until(lambda: os.path.exists("up"))
+    job.cancel()
+    assert [step["state"] for step in job.wait().steps] == ["cancelled"]
+    assert lines("got") == ["TERM"]
+
+
+def test_a_terminal_opens_inside_a_running_job(cluster):
+    job = cluster.submit("--shell", gated("job"))
+    pid_in("job.started")
+    terminal = Terminal([*ROTA, "step", "--job", job.id, "--pty", "sh"], cluster.env)
+    terminal.expect("ready> ")
+    terminal.type("echo in $ROTA_JOB_ID with $(stty size)\n")
+    terminal.expect(f"in {job.id} with 31 97")
+    terminal.type("exit 5\n")
+    assert terminal.process.wait() == 5
+    assert terminal.modes == terminal.modes_before
+    terminal.close()
+    assert job.state == "running"
+
+
+def test_a_step_needs_a_running_job(cluster):
+    assert "--job" in cluster.rota("step", "true", status=2).stderr
+    held = cluster.submit("--hold", "true")
+    assert "is held" in cluster.rota("step", "--job", held.id, "true", status=1).stderr
