@@ -77,6 +77,12 @@ class Rubbish:
             },
             "jobs": lambda: {"select": self._select() | {"all": truth}},
             "tasks": lambda: {"ids": some(_COUNTS), "names": some(_WORDS), "detailed": truth},
+            "attempts": lambda: {
+                "ids": pick([None, [job(), job()]]),
+                "ended_after": pick([None, 0]),
+                **dict.fromkeys(("superseded", "steps", "detailed", "ranked"), truth),
+            },
+            "accounts": dict,
             "usage": lambda: {"by": "project", "only": only},
             "history": lambda: {"since": 0, "after": 0, "job": pick([job(), *_WORDS])},
             "efficiency": lambda: {"select": self._select(), "by": "job", "only": only},

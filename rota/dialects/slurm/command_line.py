@@ -27,7 +27,9 @@ class CommandLine(dict[str, str]):
         tuning: str = "",
         refused: str = "",
         aliases: Mapping[str, str] | None = None,
+        adds_up_lists: bool = False,
     ) -> None:
+        self._adds_up_lists = adds_up_lists
         self.command, self._usage = usage.split()[0], usage
         self._honoured, unused = _syntax(f"help usage version/V {honoured}"), _syntax(tuning)
         syntax = _syntax(refused) | unused | self._honoured
@@ -47,7 +49,6 @@ class CommandLine(dict[str, str]):
         for suffix, name in options.items():
             if name not in self and (value := os.environ.get(prefix + suffix)):
                 self[name] = value
-                self.in_order.append((name, value))
 
     def has_answered_help(self, more: str = "") -> bool:
         if "version" in self:
@@ -70,7 +71,9 @@ class CommandLine(dict[str, str]):
         return next((name for name, _ in reversed(self.in_order) if name in names), None)
 
     def values_of(self, option: str) -> list[str]:
-        """Returns the entries of a list with commas. The option may be repeated."""
+        """Returns the entries of a list with commas. Most commands take only the last list."""
+        if not self._adds_up_lists:
+            return split_list(self.get(option, ""))
         texts = (value for name, value in self.in_order if name == option)
         return [each for text in texts for each in split_list(text)]
 

@@ -26,7 +26,7 @@ class AccountView(Struct):
     user: str
     project: str | None
     is_default: bool  # The user's jobs are charged to it unless they name another.
-    path: str | None  # its leaf in the share tree, if it has been used
+    path: str | None  # the leaf of the share tree that it counts for, if there is one yet
 
 
 class HistoryRow(Struct, gc=False):

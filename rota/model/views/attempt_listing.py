@@ -76,6 +76,7 @@ class JobWithAttempts(Struct, omit_defaults=True, gc=False):
     priority: int = 0
     place: int | None = None  # in the order of the waiting jobs, from 0
     start_at: Moment | None = None
+    has_started: bool = False  # Some task of it has.
     max_running: int | None = None
     awaited: list[Dependency] = []  # its dependencies on jobs that have not ended
     one_at_a_time: bool = False

@@ -22,7 +22,16 @@ def accounts(caller: Caller, tables: Tables, now: Moment) -> list[AccountView]:
                 found.add((user.user, name))
             else:
                 found.discard((user.user, name))
+
+    own_paths = {user: path for (user, name), path in paths.items() if name not in tree.projects}
+
+    def path_of(user: str, name: str) -> str | None:
+        """`tree.leaf` would add a leaf for an account that has never been used."""
+        if (node := tree.projects.get(name)) is None:
+            return own_paths.get(user)
+        return paths.get((user, name)) if node.children or node.default else node.path
+
     return [
-        AccountView(user, name or None, defaults.get(user, "") == name, paths.get((user, name)))
+        AccountView(user, name or None, defaults.get(user, "") == name, path_of(user, name))
         for user, name in sorted(found)
     ]

@@ -112,6 +112,7 @@ def _describe(
         comment=spec.comment,
         priority=spec.priority,
         start_at=spec.start_at,
+        has_started=job.progress.started_at is not None,
         max_running=spec.max_running,
         awaited=_awaited(database, spec) if may_wait else [],
         one_at_a_time=spec.one_at_a_time,

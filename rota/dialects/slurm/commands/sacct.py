@@ -55,6 +55,7 @@ def main(words: list[str]) -> int:
         tuning="federation use-local-uid verbose/v whole-hetjob?",
         refused=_REFUSED,
         aliases=_ALIASES,
+        adds_up_lists=True,
     )
     if given.has_answered_help():
         return 0
@@ -83,10 +84,9 @@ def main(words: list[str]) -> int:
 
 def _format(given: CommandLine) -> list[str]:
     names = [name for name in ("brief", "long") if name in given]
-    entries = [each for name in names for each in split_list(_FORMATS[name])]
-    entries += given.values_of("format")
-    default = split_list(os.environ.get("SACCT_FORMAT") or _FORMATS[""])
-    return [word for entry in entries or default for word in entry.split()]
+    entries = given.values_of("format")
+    entries += (each for name in names for each in split_list(_FORMATS[name]))
+    return entries or split_list(os.environ.get("SACCT_FORMAT") or _FORMATS[""])
 
 
 class _Selection:
@@ -106,7 +106,7 @@ class _Selection:
             start = min(time.time(), end or math.inf) if start is None else start
         elif start is None:
             start = values.moment("today")
-        self.start, self.end = float(int(start)), math.inf if end is None else int(end) + 1.0
+        self.start, self.end = start, math.inf if end is None else int(end) + 1.0
         if self.end <= self.start:
             after = f"Start time ({units.moment(start)}) requested is after end time"
             raise CommandError(f"{after} ({units.moment(end)}).")
@@ -164,8 +164,8 @@ class _Selection:
             return (row.ended_at or self.start) < self.end
         if "RUNNING" in self._states and row.started_at is not None and row.started_at < self.end:
             return True
-        has_waited = (row.started_at or math.inf) > self.start + 1 or not row.has_started
-        return "PENDING" in self._states and has_waited
+        waited_until = math.inf if row.outcome == "PENDING" else row.started_at or row.ended_at
+        return "PENDING" in self._states and (waited_until or 0) > self.start
 
 
 def _lines(

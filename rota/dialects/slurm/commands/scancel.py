@@ -49,7 +49,10 @@ def main(words: list[str]) -> int:
     texts, filters = split_ids(given.operands), given.keys() & _FILTERS
     if not texts and not filters:
         raise CommandError("No job identification provided")
-    for name in filters - {"me"}:  # An unset shell variable must not select every job.
+    # An unset shell variable must not select every job.
+    if given.operands and not texts:
+        raise CommandError("Invalid job id: it is empty")
+    for name in filters - {"me"}:
         if not given.values_of(name):
             raise CommandError(f"--{name} is empty")
     return _Cancellation(Cluster().gateway, given).run(texts)
@@ -78,7 +81,10 @@ class _Cancellation:
     def _act_on(self, named: list[SlurmId], step: str | None) -> None:
         given = self._given
         is_cancel = self._signal == _KILL and step in (None, "batch")
-        query: Fields = {"users": given.users(), "names": given.values_of("name")}
+        query: Fields = {
+            "users": given.users(),
+            "names": [given["name"]] if "name" in given else [],
+        }
         query |= {"projects": given.values_of("account"), "detailed": "wckey" in given}
         listed = list(job_rows.fetch(self._gateway, named or None, **query))
         if not given.keys() & _FILTERS:

@@ -9,8 +9,8 @@ _JOB_ACTIONS = ("hold", "uhold", "release", "requeue", "requeuehold", "suspend",
 _SUBCOMMANDS = ("show", "update", *_JOB_ACTIONS, "ping", "version", "help", "write")
 _ELSEWHERE = {  # what rota has in place of these
     "create": "`rota reserve` makes a reservation, and partitions are queues in rota.yaml",
-    "delete": "`rota unreserve` ends a reservation, and partitions are queues in rota.yaml",
-    "reconfigure": "`rota apply` puts a new rota.yaml in force",
+    "delete": "`rota reserve --cancel` ends a reservation, and partitions are queues in rota.yaml",
+    "reconfigure": "`rota config apply` puts a new rota.yaml in force",
     "shutdown": "`rota stop` stops the cluster",
     "listpids": "`rota show JOB` lists a job's processes",
 }

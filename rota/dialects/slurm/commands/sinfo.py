@@ -19,7 +19,7 @@ _OPTIONS = """
 # Each style has a short and a long format.
 _FORMATS = {
     "summarize": ("%#P %.5a %.10l %.16F %N",) * 2,
-    "Node": ("%#N %.6D %#P %6t", "%#N %.6D %#P %.11T %4c %.8z %.6m %.8d %.6w %.8f %20E"),
+    "Node": ("%#N %.6D %.#P %6t", "%#N %.6D %.#P %.11T %4c %.8z %.6m %.8d %.6w %.8f %20E"),
     "list-reasons": ("%20E %9u %19H %N", "%20E %12U %19H %6t %N"),
     "": ("%#P %.5a %.10l %.6D %.6t %N", "%#P %.5a %.10l %.10s %.4r %.8h %.10g %.6D %.11T %N"),
 }

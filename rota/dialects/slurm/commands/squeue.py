@@ -93,15 +93,16 @@ def _select(
     partitions, licences = set(given.values_of("partition")), set(given.values_of("licenses"))
     hosts, names = given.hosts("nodelist"), given.values_of("reservation")
     reservations = job_rows.find_reservations(gateway, names)
-    # Scripts learn from this error that a job has ended. Slurm gives it only for a single id.
-    if ids is not None and len(ids) == 1 and not _is_known(gateway, ids[0]):
-        raise CommandError("slurm_load_jobs error: Invalid job id specified", is_verbatim=True)
 
     query |= {"users": given.users(), "names": given.values_of("name")}
     query |= {"projects": given.values_of("account")}
     if not wanted <= states.UNFINISHED:
         query["ended_after"] = job_rows.recently()
-    for row in job_rows.fetch(gateway, ids, **query):
+    rows = list(job_rows.fetch(gateway, ids, **query))
+    # Scripts learn from this error that a job has ended. Slurm gives it only for a single id.
+    if not rows and ids and len(ids) == 1 and not _is_known(gateway, ids[0]):
+        raise CommandError("slurm_load_jobs error: Invalid job id specified", is_verbatim=True)
+    for row in rows:
         is_licensed = not licences or not licences.isdisjoint(_licences(row))
         is_wanted = row.slurm_state in wanted and is_licensed
         if is_wanted and row.is_within(partitions, hosts, reservations):

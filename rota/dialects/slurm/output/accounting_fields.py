@@ -53,6 +53,11 @@ def _both(width: int, value: Value) -> AccountingField:
 
 
 def _exit_code(line: JobRow | StepRow) -> str:
+    """If the scheduler has ended a job, only the lines of its steps show the signal."""
+    if line.outcome == "OUT_OF_MEMORY":
+        return "0:125"
+    if isinstance(line, JobRow) and line.outcome in ("CANCELLED", "TIMEOUT", "REQUEUED"):
+        return "0:0"
     return "{}:{}".format(*line.exit_status)
 
 

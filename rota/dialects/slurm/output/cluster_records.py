@@ -15,6 +15,8 @@ from rota.protocol.connection import GatewayClient
 
 Records = list[list[str]]
 
+_MACHINES = {"lx-amd64": "x86_64", "lx-arm64": "aarch64"}
+
 
 def _not_found(kind: str, name: str) -> CommandError:
     return CommandError(f"{kind} {name} not found", is_verbatim=True)
@@ -36,7 +38,7 @@ def nodes(gateway: GatewayClient, names: str | None, is_detailed: bool) -> Recor
 def _node(node: Node, partition_names: list[str], is_detailed: bool) -> list[str]:
     host, (used, _, _, cpus) = node.host, node.cpus
     return [
-        f"NodeName={node.name} Arch={host['arch']} CoresPerSocket=1",
+        f"NodeName={node.name} Arch={_MACHINES.get(host['arch'], host['arch'])} CoresPerSocket=1",
         f"CPUAlloc={used} CPUEfctv={cpus} CPUTot={cpus} CPULoad={node.cpu_load}",
         f"AvailableFeatures={node.features}",
         f"ActiveFeatures={node.features}",

@@ -1,10 +1,10 @@
 """Describes what a job asks for, in Slurm's words. Each function gives None for nothing."""
 
 from rota.dialects.slurm import host_lists
+from rota.dialects.slurm.options.resources import FEATURES
 from rota.dialects.slurm.output import units
 from rota.dialects.slurm.output.job_rows import JobRow
 
-FEATURES = "features"
 _DEPENDENCY_TYPES = {
     "after": "afterok", "after_any": "afterany", "after_failure": "afternotok",
     "after_start": "after", "after_each": "aftercorr", "after_each_end": "aftercorr",
@@ -24,14 +24,14 @@ def dependencies(row: JobRow) -> str | None:
     return ",".join(f"{entry}(unfulfilled)" for entry in entries) or None
 
 
+def is_feature(resource: str, value: str) -> bool:
+    """A site has either one list of features, or a flag for each."""
+    return resource == FEATURES or value == "true"
+
+
 def features(row: JobRow) -> str | None:
-    wants = row.request.get("wants", ())
-    found = [
-        value if name == FEATURES else name
-        for name, value in wants
-        if name == FEATURES or value == "true"
-    ]
-    return "&".join(found) or None
+    wants = (pair for pair in row.request.get("wants", ()) if is_feature(*pair))
+    return "&".join(value if name == FEATURES else name for name, value in wants) or None
 
 
 def gres(row: JobRow) -> str | None:

@@ -248,8 +248,9 @@ def fetch(
         for job in page["jobs"]:
             for fields in job.pop("rows"):
                 row = JobRow(job, fields)
-                # Slurm shows a task by itself once it has run, or if it was asked for.
-                is_apart = row.restarts or (row.has_one_task and job["id"] in named)
+                # Slurm shows a task by itself if it has run, is the last, or was singled out.
+                is_split = job["id"] in named or "has_started" in job or row.outcome == "CANCELLED"
+                is_apart = row.restarts or (row.has_one_task and is_split)
                 yield from row.each_task() if is_apart else (row,)
 
 

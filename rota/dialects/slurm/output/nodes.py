@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache
 
 from rota.dialects.slurm import Fields
-from rota.dialects.slurm.output.job_requests import FEATURES
+from rota.dialects.slurm.options.resources import FEATURES
 from rota.dialects.slurm.output.units import NULL
 from rota.protocol.connection import GatewayClient
 

@@ -122,6 +122,7 @@ def job_fields(unit: str | None) -> list[Field]:
         Field("hetjoboffset", "HET_JOB_OFFSET", lambda row: "N/A"),
         Field("maxcpus", "MAX_CPUS", lambda row: row.cpus),
         Field("maxnodes", "MAX_NODES", lambda row: row.nodes),
+        Field("mintime", "TIME_MIN", lambda row: "N/A"),
         Field("ntpernode", "TASKS_PER_NODE", lambda row: row.option("ntasks-per-node") or 0),
         Field("numtasks", "TASKS", lambda row: row.ranks[0]),
         Field("pendingtime", "PENDING_TIME", _time_waited),

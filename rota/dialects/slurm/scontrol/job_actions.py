@@ -7,16 +7,15 @@ from collections.abc import Callable
 from functools import partial
 
 from rota.dialects.slurm import Fields
-from rota.dialects.slurm.errors import CommandError, print_line, print_warnings
+from rota.dialects.slurm.errors import CommandError, print_error, print_line, print_warnings
 from rota.dialects.slurm.job_ids import SlurmId, find_ids, split_ids
 from rota.dialects.slurm.output import job_requests, job_rows, states
 from rota.dialects.slurm.output.job_rows import JobRow
-from rota.dialects.slurm.rejections import in_slurm_terms
+from rota.dialects.slurm.rejections import JobRejected, in_slurm_terms
 from rota.model.errors import Invalid, Refused
 from rota.protocol.cluster_folder import this_user
 from rota.protocol.connection import GatewayClient
 
-FINISHED = "Job has already finished"
 _PENDING = "Job is pending execution"
 _YEAR = 365 * 86400.0
 
@@ -24,8 +23,6 @@ Action = Callable[[SlurmId, list[JobRow]], None]
 
 
 def act(gateway: GatewayClient, name: str, arguments: list[str]) -> int:
-    if name.startswith("requeue"):  # A job that requeues itself is sent SIGTERM before the answer.
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
     texts = []
     for word in arguments:
         key, equals, value = word.partition("=")
@@ -35,8 +32,11 @@ def act(gateway: GatewayClient, name: str, arguments: list[str]) -> int:
             texts += split_ids([value if key.lower() in ("job", "jobid") else word])
     if not texts:
         raise CommandError(f"too few arguments for keyword:{name}", is_verbatim=True)
-    actions = {"requeue": _requeue, "requeuehold": _requeue}
-    return for_each_job(gateway, texts, partial(actions.get(name, _control), gateway, name))
+    if not name.startswith("requeue"):
+        return for_each_job(gateway, texts, partial(_control, gateway, name))
+    # A job that requeues itself is sent SIGTERM before the answer comes.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    return for_each_job(gateway, texts, partial(_requeue, gateway, name), ended_after=0.0)
 
 
 def jobs_named(gateway: GatewayClient, name: str) -> list[str]:
@@ -47,22 +47,36 @@ def jobs_named(gateway: GatewayClient, name: str) -> list[str]:
     return ids
 
 
-def for_each_job(gateway: GatewayClient, texts: list[str], action: Action) -> int:
-    """A job that is refused does not stop the others. Returns the exit status."""
+def for_each_job(
+    gateway: GatewayClient, texts: list[str], action: Action, ended_after: float | None = None
+) -> int:
+    """Gives `action` each job's unfinished rows, and those that have ended after `ended_after`.
+
+    A job that is refused does not stop the others. Returns the exit status.
+    """
     status = 0
     for named in find_ids(gateway, texts):
-        rows = list(job_rows.fetch(gateway, [named], ended_after=0.0, detailed=True))
+        rows = list(job_rows.fetch(gateway, [named], ended_after=ended_after, detailed=True))
         try:
             if not rows or named.step is not None:
-                raise Refused("Invalid job id specified")
+                ended = job_rows.fetch(gateway, [named], ended_after=0.0)
+                has_ended = named.step is None and next(ended, None) is not None
+                raise Refused(
+                    "Job has already finished" if has_ended else "Invalid job id specified"
+                )
             action(named, rows)
         except (Invalid, Refused) as refusal:
-            words = in_slurm_terms(str(refusal))
-            if "operator" in words:
-                words = f"Access/permission denied ({words})"
-            print_line(f"{words} for job {named.text}")
+            _print_refusal(str(refusal), named.text)
             status = 1
     return status
+
+
+def _print_refusal(message: str, job: str) -> None:
+    """Slurm's own words begin with a capital. After rota's, tools still need some of Slurm's."""
+    if not message[:1].isupper():
+        print_error("scontrol", in_slurm_terms(message))
+        message = JobRejected.of(Refused(message)).words
+    print_line(f"{message} for job {job}")
 
 
 def change(gateway: GatewayClient, op: str, ids: list[str], **fields: object) -> Fields:
@@ -74,9 +88,7 @@ def change(gateway: GatewayClient, op: str, ids: list[str], **fields: object) ->
 
 
 def _control(gateway: GatewayClient, name: str, named: SlurmId, rows: list[JobRow]) -> None:
-    found = {row.outcome for row in rows} & states.UNFINISHED
-    if not found:
-        raise Refused(FINISHED)
+    found = {row.outcome for row in rows}
     if name in ("suspend", "resume") and found == {"PENDING"}:
         raise Refused(_PENDING)
     if name == "resume" and "SUSPENDED" not in found:
@@ -103,7 +115,7 @@ def _requeue(gateway: GatewayClient, name: str, named: SlurmId, rows: list[JobRo
     elif all(row.outcome not in ("RUNNING", "SUSPENDED") for row in rows):
         _requeue_ended_and_hold(gateway, named, rows[0])
     else:
-        raise Refused("rota can requeue and hold only running Slurm jobs, or ended jobs, at once")
+        raise Refused("Not supported (rota requeues and holds a Slurm job, or one that has ended)")
 
 
 def _requeue_ended_and_hold(gateway: GatewayClient, named: SlurmId, row: JobRow) -> None:

@@ -7,8 +7,10 @@ from rota.dialects.slurm import Fields, host_lists
 from rota.dialects.slurm.errors import CommandError, print_warnings
 from rota.dialects.slurm.job_ids import SlurmId, split_ids
 from rota.dialects.slurm.options import dependencies, values
-from rota.dialects.slurm.output import job_rows, states
-from rota.dialects.slurm.output.job_requests import FEATURES
+from rota.dialects.slurm.options.given import GivenOptions
+from rota.dialects.slurm.options.resources import resource_options
+from rota.dialects.slurm.output import job_rows
+from rota.dialects.slurm.output.job_requests import is_feature
 from rota.dialects.slurm.output.job_rows import JobRow
 from rota.dialects.slurm.rejections import in_slurm_terms
 from rota.dialects.slurm.scontrol import job_actions
@@ -100,11 +102,6 @@ def _memory(option: str, text: str, row: JobRow) -> Fields:
     return {"memory": None, "slot_memory": None} | {option: amount or None}
 
 
-def _features(text: str, row: JobRow) -> Fields:
-    others = [pair for pair in row.request.get("wants", ()) if pair[0] != FEATURES]
-    return {"resource": others + ([(FEATURES, text.replace(",", "&"))] if text else [])}
-
-
 def _gres(text: str, row: JobRow) -> Fields:
     (name, kind, count), *others = values.typed_counts(text or "gpu:0")
     if name != "gpu" or others:
@@ -119,7 +116,6 @@ _JOB_OPTIONS: dict[str, Callable[[str, JobRow], Fields]] = {
     "ArrayTaskThrottle": lambda text, row: {"max_running": values.count(text, least=0) or None},
     "Comment": lambda text, row: {"comment": text or None},
     "ExcNodeList": lambda text, row: {"exclude_host": host_lists.expand(text) or None},
-    "Features": _features,
     "Gres": _gres,
     "JobName": lambda text, row: {"name": text},
     "MinMemoryCPU": partial(_memory, "slot_memory"),
@@ -130,7 +126,7 @@ _JOB_OPTIONS: dict[str, Callable[[str, JobRow], Fields]] = {
     "StartTime": lambda text, row: {"at": values.moment(text)},
     "TimeLimit": _time_limit,
 }
-_JOB_KEYS = sorted([*_JOB_OPTIONS, "Dependency", "ReservationName"])
+_JOB_KEYS = sorted([*_JOB_OPTIONS, "Dependency", "Features", "ReservationName"])
 
 
 def _update_jobs(gateway: GatewayClient, texts: list[str], pairs: dict[str, str]) -> int:
@@ -148,24 +144,23 @@ def _update_jobs(gateway: GatewayClient, texts: list[str], pairs: dict[str, str]
 def _update_job(
     gateway: GatewayClient, changes: dict[str, str], named: SlurmId, rows: list[JobRow]
 ) -> None:
-    found = {row.outcome for row in rows} & states.UNFINISHED
-    if not found:
-        raise Refused(job_actions.FINISHED)
     if named.tasks is not None:
-        raise Refused(f"rota changes the tasks of an array only together, as JobId={named.job},")
+        raise Refused(f"Not supported (rota changes all tasks of JobId={named.job} together)")
     options: Fields = {}
     fields: Fields = {}
     for key, text in changes.items():
         try:
             if key == "Dependency":
                 fields["dependencies"] = _dependencies(gateway, text, rows[0])
+            elif key == "Features":
+                options["resource"] = _resources_with_features(gateway, text, rows[0])
             elif key == "ReservationName":
                 options["reservation"] = _reservation(gateway, text)
             else:
                 options |= _JOB_OPTIONS[key](text, rows[0])
         except Invalid as error:
             raise Invalid(f"Invalid {key} value ({error})") from None
-    if "PENDING" not in found and (fields or options.keys() - _WHILE_RUNNING):
+    if all(row.has_started for row in rows) and (fields or options.keys() - _WHILE_RUNNING):
         what = "rota can change only JobName, Comment and Account once it runs"
         if "TimeLimit" in changes:
             what = "rota cannot change the time limit of a running job"
@@ -179,6 +174,13 @@ def _dependencies(gateway: GatewayClient, text: str, row: JobRow) -> Fields:
     if options.pop("one_at_a_time", False) != row.job.get("one_at_a_time", False):
         raise Invalid("rota cannot add or remove singleton")
     return {name: [] for name in (*dependencies.TYPES.values(), "after_each_end")} | options
+
+
+def _resources_with_features(gateway: GatewayClient, text: str, row: JobRow) -> list[object]:
+    given = GivenOptions("sbatch")
+    given.add([("constraint", text)])
+    features = resource_options(given, gateway.query("site_info")).get("resource", [])
+    return [*(pair for pair in row.request.get("wants", ()) if not is_feature(*pair)), *features]
 
 
 def _reservation(gateway: GatewayClient, text: str) -> int:
