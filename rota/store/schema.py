@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from urllib.parse import quote
 
-from msgspec import msgpack
+from msgspec import DecodeError, msgpack
 
 from rota.model.settings.queues import DEFAULT_QUEUE
 from rota.model.units import plural
@@ -207,11 +207,19 @@ def migrate(database: sqlite3.Connection, path: str, steps: Mapping[int, str] = 
     """Runs all steps in one transaction, so after a failure the older rota can still read it."""
     database.create_function("checksum", -1, checksums.checksum, deterministic=True)
     database.create_function("with_defaults_of_format_4", 1, _with_defaults_of_format_4)
-    database.create_function("end_in", 1, lambda body: msgpack.decode(body).get("ended_at"))
+    database.create_function("end_in", 1, _end_in)
     version = _format_of(database, path, steps)
     if due := ";".join(script for number, script in steps.items() if number > version):
         with database:
             database.executescript(f"BEGIN; {due}; PRAGMA user_version = {max(steps)}; COMMIT")
+
+
+def _end_in(progress: bytes) -> object:
+    """A damaged job that has ended must not keep the whole store from opening."""
+    try:
+        return msgpack.decode(progress, type=dict).get("ended_at")
+    except (DecodeError, TypeError):
+        return None
 
 
 def _with_defaults_of_format_4(encoded: bytes) -> bytes:
