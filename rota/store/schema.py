@@ -214,7 +214,7 @@ def migrate(database: sqlite3.Connection, path: str, steps: Mapping[int, str] = 
             database.executescript(f"BEGIN; {due}; PRAGMA user_version = {max(steps)}; COMMIT")
 
 
-def _end_in(progress: bytes) -> object:
+def _end_in(progress: bytes) -> float | None:
     """A damaged job that has ended must not keep the whole store from opening."""
     try:
         return msgpack.decode(progress, type=dict).get("ended_at")
