@@ -41,7 +41,11 @@ NEEDS = {"docs/job-types.md": ("mpicc", "javac", "qemu-system-x86_64", "top", "g
 # These pages show how a cluster starts, so they run without one. All others share one cluster.
 STARTS_ITS_OWN_CLUSTER = ("README.md", "docs/administration.md")
 # For each interactive command, the prompt to wait for and the keys to type.
-TYPED_INTO = {"rota shell": ("ready> ", "exit\n"), "rota run --pty": (">>> ", "exit()\n")}
+TYPED_INTO = {
+    "srun --pty": ("[$#>] ", "exit\n"),
+    "rota shell": ("ready> ", "exit\n"),
+    "rota run --pty": (">>> ", "exit()\n"),
+}
 
 # Shell commands that create the files which a page assumes that its reader has.
 GIVEN = {

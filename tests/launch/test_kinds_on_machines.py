@@ -190,8 +190,7 @@ def test_signals_reach_each_rank_on_each_host_once_and_a_killed_srun_leaves_noth
     until(lambda: count("USR1") == 4)
     site.run(f"/srv/s/scancel {job}; rota wait {job}", status=1)
     assert [step["state"] for step in site.show(job)["steps"]] == ["cancelled"] * 2
-    assert (count("USR1"), site.alices()) == (4, [])
-    assert 2 <= count("TERM") <= 4  # What is said on the far host after the script's end is lost.
+    assert (count("USR1"), count("TERM"), site.alices()) == (4, 4, [])
 
 
 def test_salloc_and_srun_reach_the_hosts_from_a_machine_outside_the_job(site):

@@ -54,6 +54,7 @@ class Start(_Order, frozen=True):
     # A task that could be rerun elsewhere may run for this long with no word from the scheduler.
     lease: Seconds | None = None
     ranks: Ranks | None = None
+    name: str = ""  # This and the project are for a dialect's variables.
     project: str | None = None
     restarts: int = 0  # how often this task's command has been started before
 

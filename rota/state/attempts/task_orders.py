@@ -50,6 +50,7 @@ class TaskOrders:
             rerun=restarts > 0,
             restarts=restarts,
             ranks=request.ranks,
+            name=spec.name,
             project=spec.project,
             queue=grant.queue,
             grants=attempt.grants if is_parallel else (),

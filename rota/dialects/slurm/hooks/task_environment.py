@@ -24,7 +24,7 @@ def prepare(run: "Run", order: Start, launch: Launch, host: str, script: bytes |
     for output, name in ((run["stdout"], launch.stdout), (run["stderr"], launch.stderr)):
         if output is not None and name is not None:
             set_log_mode(output, name, empties=empties)
-    variables = _variables(order, host)
+    variables = _variables(order, host) | _memory_variables(order, launch)
     # No job that this one submits may inherit these, or the variables of a step.
     of_steps = job_variables.of_step(0, (), ())
     names = {*variables, *of_steps, *map(os.fsdecode, launch.variables)}
@@ -38,6 +38,16 @@ def prepare(run: "Run", order: Start, launch: Launch, host: str, script: bytes |
     }
 
 
+def _memory_variables(order: Start, launch: Launch) -> dict[str, str]:
+    """The job's memory may have been changed since its submission, or be its queue's default."""
+    memory, cpus = order.resources.memory >> 20, order.resources.cpus
+    if not memory or b"SLURM_MEM_PER_GPU" in launch.variables:
+        return {}
+    if b"SLURM_MEM_PER_CPU" in launch.variables:
+        return {"SLURM_MEM_PER_CPU": str(memory // cpus)}
+    return {"SLURM_MEM_PER_NODE": str(memory)}
+
+
 def _variables(order: Start, host: str) -> dict[str, str]:
     cpus = {grant.host: grant.resources.cpus for grant in order.grants}
     shape = (order.ranks.count, order.ranks.cpus) if order.ranks else (None, 1)
@@ -46,7 +56,7 @@ def _variables(order: Start, host: str) -> dict[str, str]:
     variables |= dict.fromkeys(("SLURM_PROCID", "SLURM_LOCALID", "SLURM_GTIDS"), "0")
     variables |= {"SLURM_NODEID": str(order.rank), "SLURMD_NODENAME": host}
     variables["SLURM_CPUS_ON_NODE"] = str(order.resources.cpus)
-    variables["SLURM_JOB_ACCOUNT"] = order.project or ""
+    variables |= {"SLURM_JOB_NAME": order.name, "SLURM_JOB_ACCOUNT": order.project or ""}
     variables["SLURM_LAUNCH_NODE_IPADDR"] = order.address or "127.0.0.1"
     if order.gpus:
         variables["SLURM_JOB_GPUS"] = ",".join(order.gpus)
