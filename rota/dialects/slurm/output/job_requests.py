@@ -1,7 +1,7 @@
 """Describes what a job asks for, in Slurm's words. Each function gives None for nothing."""
 
+from rota.dialects.headers.site_resources import FEATURES
 from rota.dialects.slurm import host_lists
-from rota.dialects.slurm.options.resources import FEATURES
 from rota.dialects.slurm.output import units
 from rota.dialects.slurm.output.job_rows import JobRow
 

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Callable
 from functools import cache
 
+from rota.dialects.headers.site_resources import FEATURES
 from rota.dialects.slurm import Fields
-from rota.dialects.slurm.options.resources import FEATURES
 from rota.dialects.slurm.output.units import NULL
 from rota.protocol.connection import GatewayClient
 
