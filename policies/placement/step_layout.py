@@ -74,6 +74,8 @@ def _shape(attempt: Attempt, grants: list[Grant], request: StepRequest) -> _Shap
         ranks = sum(by_host[grant.host] for grant in grants[:hosts])
     elif request.ranks_per_host and hosts is None and not request.hosts:
         hosts = math.ceil(ranks / request.ranks_per_host)
+    if not (own or request.ranks or request.ranks_per_host or request.rank_cpus):
+        rank_cpus = min(grant.resources.cpus for grant in grants)
     if request.rank_cpus is None:  # More ranks than the job has can still share its CPUs.
         total = sum(grant.resources.cpus for grant in grants[:hosts])
         rank_cpus = max(min(rank_cpus, total // ranks), 1)

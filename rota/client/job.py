@@ -177,13 +177,15 @@ class Job:
         """Counts `utilization * vcpus` more busy CPUs towards the task's usage from now on."""
         self.cluster.gateway.query("charge", id=self.id, cpus=number(utilization) * number(vcpus))
 
-    def alter(self, *, first: bool = False, **options: object) -> None:
+    def alter(self, *, first: bool = False, running_too: bool = False, **options: object) -> None:
         """Changes the submit options of the tasks that have not started.
 
-        With `first=True`, it also puts the job ahead of its owner's other jobs.
+        With `first=True`, it also puts the job ahead of its owner's other jobs. With
+        `running_too=True`, a new `time` also applies to the tasks that are running.
         """
         select, values = {"ids": [self.id]}, read_keywords(options, ALTER_OPTIONS)
-        answer = self.cluster.gateway.change("alter", select=select, options=values, first=first)
+        how = {"first": first, "running_too": running_too}
+        answer = self.cluster.gateway.change("alter", b"", select=select, options=values, **how)
         if problems := answer["unaffected"] + answer["problems"]:
             raise Refused("; ".join(problems))
 

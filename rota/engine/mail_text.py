@@ -24,16 +24,16 @@ def mail_for(changes: Changes, now: Moment) -> Iterator[Mail]:
             if attempt and attempt.job in changes.jobs and host == attempt.host:
                 spec = changes.jobs[attempt.job].spec
                 if not _is_once_per_array(spec) or attempt.index == 0:
-                    yield from _mail(attempt, spec, _order_event(order), now)
-    last_of_arrays = {}
+                    yield from _mail(attempt.job, attempt, spec, _order_event(order), now)
     for record in changes.records:
-        if _is_once_per_array(record.spec):
-            last_of_arrays[record.attempt.job] = record
-        else:
-            yield from _mail(record.attempt, record.spec, _end_event(record), now)
-    for job_id, record in last_of_arrays.items():
+        if not _is_once_per_array(record.spec):
+            yield from _mail(
+                record.attempt.job, record.attempt, record.spec, _end_event(record), now
+            )
+    moves = (each for each in changes.task_transitions if each.after in ENDED)
+    for job_id in {each.job for each in moves if _is_once_per_array(each.spec)}:
         if (job := changes.jobs[job_id]).ended:
-            yield from _mail(record.attempt, record.spec, _array_end_event(job), now)
+            yield from _mail(job_id, None, job.spec, _array_end_event(job), now)
 
 
 def _is_once_per_array(spec: JobSpec) -> bool:
@@ -68,13 +68,16 @@ def _end_event(record: AccountingRecord) -> _Event:
     return "aef" if has_failed else "a", "Aborted", details
 
 
-def _mail(attempt: Attempt, spec: JobSpec, event: _Event, now: Moment) -> Iterator[Mail]:
+def _mail(
+    job: int, attempt: Attempt | None, spec: JobSpec, event: _Event, now: Moment
+) -> Iterator[Mail]:
     letters, word, details = event
     if spec.rerun_and_mail is not None and set(letters) & set(spec.rerun_and_mail.mail_on):
         name = "".join(each if each.isprintable() else "?" for each in spec.name)
-        task = None if _is_once_per_array(spec) else spec.task_id(attempt.index)
+        task = None if attempt is None or _is_once_per_array(spec) else spec.task_id(attempt.index)
         noun = "Job" if task is None else "Job-array task"
-        subject = f"{noun} {format_id(attempt.job, task)} ({name}) {word}"
-        fields = {"User": spec.user, "Queue": f"{attempt.grants[0].queue}@{attempt.host}"} | details
+        subject = f"{noun} {format_id(job, task)} ({name}) {word}"
+        place = {"Queue": f"{attempt.grants[0].queue}@{attempt.host}"} if attempt else {}
+        fields = {"User": spec.user} | place | details
         text = "".join(f" {key:<16} = {value}\n" for key, value in fields.items())
         yield Mail(now, subject, spec.rerun_and_mail.mail_to, f"{subject}\n{text}")

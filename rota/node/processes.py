@@ -240,6 +240,13 @@ def shares_memory(child: Process, parent: Process | None) -> bool:
     return is_same_size and (parent.state == b"D" or parent.thread_count > 1)
 
 
+def die_with_parent() -> None:
+    import ctypes
+
+    set_parent_death_signal = 1
+    ctypes.CDLL(None).prctl(set_parent_death_signal, int(signal.SIGKILL), 0, 0, 0)
+
+
 def become_subreaper() -> None:
     """Makes this process the parent of any of its descendants that become orphans."""
     import ctypes

@@ -181,6 +181,7 @@ class Alter(Request[replies.Change], op="alter", access=Access.USER):
     select: JobSelector
     options: AlterOptions
     first: bool = False
+    running_too: bool = False
     must_fit: bool = True
     launch: NewLaunch | None = None
     dependencies: dict[DependencyOption, Many[Id]] = {}  # These replace those of their kinds.

@@ -1,4 +1,4 @@
-"""`rota step` and `rota signal`, on one host. tests/launch has steps over several."""
+"""`rota step`, `rota signal` and a new time limit, on one host. tests/launch has several."""
 
 import os
 import shlex
@@ -53,6 +53,18 @@ def test_the_lines_of_ranks_do_not_mix_and_a_closed_pipe_ends_them(cluster):
         ["200", "1" * 9],
         ["y"],
     ]
+
+
+def test_fast_output_is_not_cut_in_the_middle_of_a_line(cluster):
+    line = f"{STEP} --label seq 300000 | grep -c '^[01]: [0-9]*$'"
+    assert output(cluster, line) == ["600000"]
+
+
+def test_a_step_inside_a_step_ends_with_it_and_closed_streams_do_no_harm(cluster):
+    inner = f"{STEP} sh -c {shlex.quote(gated('inner'))} &"
+    outer = f"{inner} until [ -s inner.started ]; do sleep 0.05; done"
+    line = f"{STEP} --overlap sh -c {shlex.quote(outer)}; {STEP} echo no <&- >&-; {STEP} echo next"
+    assert output(cluster, line, "--cpus", "1") == ["next"]
 
 
 def test_each_rank_can_have_its_own_gpu(cluster):
@@ -115,3 +127,16 @@ def test_a_step_needs_a_running_job(cluster):
     assert "--job" in cluster.rota("step", "true", status=2).stderr
     held = cluster.submit("--hold", "true")
     assert "is held" in cluster.rota("step", "--job", held.id, "true", status=1).stderr
+
+
+def test_a_new_time_limit_moves_the_warning_and_the_end_of_a_running_job(cluster):
+    line = f"trap 'touch warned' USR1; {gated('job')}"
+    job = cluster.submit("--time", "1h", "--signal", "USR1@30m", "--shell", line)
+    pid_in("job.started")
+    job.alter(time="30m1s", running_too=True)
+    until(lambda: os.path.exists("warned"))
+    other = cluster.submit("--time", "1h", "sleep", "600")
+    until(lambda: other.state == "running")
+    cluster.rota("alter", other.id, "--time", "1s", "--running-too")
+    assert "its time limit of 1s" in other.wait().message
+    assert job.state == "running"

@@ -148,23 +148,27 @@ def test_srun_starts_ranks_on_two_hosts_that_find_each_other_and_are_charged(sit
         far=$(scontrol show hostnames | tail -n 1)
         head -c 20000000 /dev/urandom > "$TMPDIR/a"
         srun -n 1 -w $far cat < "$TMPDIR/a" | cmp - "$TMPDIR/a" && echo whole
+        TMPDIR=/var/tmp srun printenv TMPDIR | uniq; head -c 400M /dev/zero | srun -n 2 wc -c
         srun -m cyclic -l printenv SLURM_NODEID | sort | xargs
         srun -n 1 -w $far python -c 'import time
         while time.process_time() < 1: pass'
         srun -K sh -c '[ $SLURM_PROCID = 3 ] && exit 4; sleep 600' 2> /dev/null; echo $?
         """,
+        "-N 2 --ntasks-per-node=2 -t 4 --mem=250M",
     )
     assert log_of(site, job) == [
         "1 0 1 True,2 1 0 False,3 1 1 False",
         "0: shared",
         "1: shared",
         "whole",
+        "/var/tmp",
+        *[str(400 << 20)] * 2,
         "0: 0 1: 1 2: 0 3: 1",
         "4",
     ]
     shown = site.show(job)
-    assert [len(step["hosts"]) for step in shown["steps"]] == [2, 2, 1, 2, 1, 2]
-    busy = shown["steps"][4]
+    assert [len(step["hosts"]) for step in shown["steps"]] == [2, 2, 1, 2, 2, 2, 1, 2]
+    busy = shown["steps"][6]
     assert 1 <= busy["user_cpu"] + busy["system_cpu"] + 0.05 < shown["cpu_seconds"]
     assert site.alices() == []
 

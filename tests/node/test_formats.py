@@ -71,6 +71,7 @@ ORDERS = [
     host_orders.Suspend(7, True),
     host_orders.Warn(7, 10),
     host_orders.SendSignal(7, 10, "steps", 2),
+    host_orders.SetTimeLimit(7, 90.0),
     host_orders.UpdateTickets({7: 2.0}),
     host_orders.ApplySettings(
         ExecutionSettings(scratch="/scratch", sensors=(Sensor("true", 1, 2),))

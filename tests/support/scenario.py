@@ -38,6 +38,7 @@ from rota.model.messages.host_orders import (
     ApplySettings,
     LiftLeases,
     SendSignal,
+    SetTimeLimit,
     Start,
     Stop,
     Suspend,
@@ -84,7 +85,7 @@ class FakeHost:
         self.suspended = set()
         self.tickets = {}
         self.warnings = []
-        self.signals = []
+        self.signals, self.time_limits = [], {}
         self.unacknowledged = {}
         self._scenario = scenario
 
@@ -101,6 +102,8 @@ class FakeHost:
             self.warnings.append(order.signal)
         elif isinstance(order, SendSignal):
             self.signals.append(order)
+        elif isinstance(order, SetTimeLimit):
+            self.time_limits[order.attempt] = order.time_limit
         elif isinstance(order, UpdateTickets):
             self.tickets |= order.tickets
         elif isinstance(order, Suspend):

@@ -35,7 +35,7 @@ async def serve_step(request: requests.ServeStep, context: Context) -> None:
     gateway = context.services.actors.gateway(request.host, _HOST_TIMEOUT)
     try:
         await gateway.ask_keeper(ServeStep(request.attempt, request.number))
-    except Refused as refusal:  # The task's start order may still be on its way there.
+    except Refused as refusal:  # The task is suspended, or its start order is still on its way.
         raise Unreachable(f"on {request.host}, {refusal}") from None
 
 

@@ -30,6 +30,13 @@ def size() -> tuple[int, int]:
     return _DEFAULT_SIZE
 
 
+def open_closed_streams() -> None:
+    """Otherwise a later file or socket would be taken for the input or the output."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+
+
 def is_in_background() -> bool:
     try:
         return os.tcgetpgrp(0) != os.getpgrp()

@@ -5,7 +5,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 
 from rota.client.job import Job
@@ -32,8 +32,12 @@ def attach(
     *,
     with_input: bool = True,
     on_start: Callable[[Record], None] | None = None,
+    forwarded: Sequence[int] = (),
 ) -> Record:
-    """Relays the job's streams until it has ended. SIGTERM or SIGHUP cancels the job and exits."""
+    """Relays the job's streams until it has ended. SIGTERM or SIGHUP cancels the job and exits.
+
+    SIGINT and the `forwarded` signals go on to the job.
+    """
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda received, _: sys.exit(128 + received))
     try:
@@ -44,7 +48,7 @@ def attach(
                 on_start(record)
             # The process is gone if it ended before we connected, or if the job was requeued.
             with suppress(ProcessGone), _time_limit_warning(record, terminal["size"] is not None):
-                _relay(job, record, terminal, with_input)
+                _relay(job, record, terminal, with_input, [signal.SIGINT, *forwarded])
     except BaseException:
         for number in (signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, signal.SIG_IGN)
@@ -95,7 +99,9 @@ def _running_attempt(record: Record) -> int | None:
     return len(record.history) if record.state in ("running", "suspended") else None
 
 
-def _relay(job: Job, record: Record, terminal: Fields, with_input: bool) -> None:
+def _relay(
+    job: Job, record: Record, terminal: Fields, with_input: bool, signals: list[int]
+) -> None:
     def is_same_attempt() -> bool:
         return _running_attempt(job.record()) == _running_attempt(record)
 
@@ -106,10 +112,14 @@ def _relay(job: Job, record: Record, terminal: Fields, with_input: bool) -> None
     has_terminal = terminal["size"] is not None and os.isatty(0)
     send = remote.call_in_background
     signal.signal(signal.SIGWINCH, lambda *_: send("resize", size=local_terminal.size()))
-    before = signal.signal(signal.SIGINT, lambda number, _: send("signal", number=number))
+    before = {
+        each: signal.signal(each, lambda number, _: send("signal", number=number))
+        for each in signals
+    }
     try:
         with local_terminal.raw_mode() if has_terminal else nullcontext():
             remote.relay_streams(0 if with_input else None)
     finally:
-        signal.signal(signal.SIGINT, before)
+        for each, handler in before.items():
+            signal.signal(each, handler)
         signal.signal(signal.SIGWINCH, signal.SIG_DFL)

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 _LONGEST_SILENCE = 60.0  # of a host that is within reach, before its agent counts as dead
+_LONGEST_START = 900.0  # An agent starts only after the task's prolog and its staging.
+_MOST_UNSENT = 16  # messages
 _LONGEST_GAP = 10.0
 _PAUSE = 0.1
 
@@ -35,6 +37,8 @@ class AgentLink:
         (self._their_input, self._input), (output, self._their_output) = os.pipe(), os.pipe()
         self.reader = messages.MessageReader(output)
         self._silent_since = self._asked_at = 0.0
+        self._longest_silence = _LONGEST_START
+        self._is_open = True
         self._pid = None
         if step.is_local(host):
             self._pid = _fork(agent.main, (self._their_input, self._their_output))
@@ -44,14 +48,20 @@ class AgentLink:
     def start(self) -> None:
         threading.Thread(target=self._write_messages, daemon=True).start()
         if self._pid is None:
-            self._relay_thread = threading.Thread(target=self._relay, daemon=True)
-            self._relay_thread.start()
+            threading.Thread(target=self._relay, daemon=True).start()
 
     def send(self, op: str, data: bytes = b"", **fields: object) -> None:
         """Never blocks, and is safe in a signal handler."""
-        self._unsent.put(messages.encode(op, data, **fields))
+        if self._is_open:
+            self._unsent.put(messages.encode(op, data, **fields))
 
-    def join(self) -> None:
+    @property
+    def is_backed_up(self) -> bool:
+        return self._is_open and self._unsent.qsize() > _MOST_UNSENT
+
+    def close(self) -> None:
+        """Call this when the agent's output has ended."""
+        self._is_open = False
         if self._pid is not None:
             os.waitpid(self._pid, 0)
 
@@ -65,6 +75,8 @@ class AgentLink:
             while not self._ask_for_server():
                 time.sleep(_PAUSE)
             remote = _remote(self._step, self.host, self._may_answer)
+            remote.call("beat")
+            self._longest_silence = _LONGEST_SILENCE
             remote.relay_streams(self._their_input, (self._their_output, 2))
         except (NotFound, ProcessGone):
             self.problem = "the job has ended there, or the process that runs the step has died"
@@ -74,7 +86,7 @@ class AgentLink:
             os.close(self._their_output)
 
     def _ask_for_server(self) -> bool:
-        """Says whether the host is within reach, and has its part of the task running."""
+        """Says whether the host is within reach, and its part of the task is not suspended."""
         try:
             self._step.serve_on(self.host)
         except Unreachable:
@@ -87,7 +99,7 @@ class AgentLink:
         if not self._ask_for_server() or now - self._asked_at > _LONGEST_GAP:
             self._silent_since = now
         self._asked_at = now
-        return now - self._silent_since < _LONGEST_SILENCE
+        return now - self._silent_since < self._longest_silence
 
 
 class Watchdog:
@@ -125,7 +137,6 @@ def _remote(step: BookedStep, host: str, may_answer: Callable[[], bool]) -> Remo
 
 def _fork(work: Callable[[], None], streams: tuple[int, int | None]) -> int:
     """Runs `work` in a session of its own, with this standard input and output."""
-    sys.stdout.flush()
     if pid := os.fork():
         return pid
     try:

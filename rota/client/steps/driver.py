@@ -7,7 +7,6 @@ import os
 import resource
 import select
 import signal
-import sys
 import threading
 import time
 from contextlib import nullcontext, suppress
@@ -26,7 +25,8 @@ if TYPE_CHECKING:
 
     from rota.node.steps.messages import Plan
 
-_FORWARDED = (signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
+FORWARDED_SIGNALS = (signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
+_INPUT_PAUSE = 0.005
 _SECOND_INTERRUPT_WITHIN = 1.0
 _BACKGROUND_PAUSE = 0.5
 _LOST = 255  # the status of a rank whose agent never reported on it
@@ -54,8 +54,8 @@ class StepDriver:
         self._exits: dict[int, RankExit] = {}
         self._counted: list[RankExit] = []  # Ranks that were ended for another's failure are not.
         self._usage = {"user_cpu": 0.0, "system_cpu": 0.0, "max_rss": 0}
-        self._is_hungry = threading.Event()
-        self._interrupted_at = -math.inf
+        self._wants_input = threading.Event()
+        self._interrupted_at, self._kill_at = -math.inf, math.inf
         self._has_failed = False
         self._outputs = 1, 2
         self.is_cancelled = False
@@ -102,7 +102,11 @@ class StepDriver:
             if time.monotonic() >= deadline:
                 deadline, self.is_timed_out = math.inf, True
                 self._cancel()
-            for descriptor, _ in poll.poll(1000 * min(max(deadline - time.monotonic(), 0), 60)):
+            if time.monotonic() >= self._kill_at:
+                self._kill_at = math.inf
+                self._send_all("signal", number=signal.SIGKILL)
+            timeout = min(deadline, self._kill_at) - time.monotonic()
+            for descriptor, _ in poll.poll(1000 * min(max(timeout, 0), 60)):
                 link = open_links[descriptor]
                 received = link.reader.read()
                 for message, data in received or ():
@@ -119,8 +123,8 @@ class StepDriver:
                     write_all(self._outputs[message["stream"] - 1], memoryview(data))
                 except BrokenPipeError:
                     self._send_all("signal", number=signal.SIGPIPE)
-            case "hungry":
-                self._is_hungry.set()
+            case "wants_input":
+                self._wants_input.set()
             case "exit":
                 rank, status = self._ranks[message["rank"]], message["status"]
                 if message.get("error_number"):
@@ -132,12 +136,14 @@ class StepDriver:
                 self._usage["max_rss"] = max(self._usage["max_rss"], message["max_rss"])
 
     def _give_up(self, link: AgentLink) -> None:
-        link.join()
+        link.close()
         for number in (each["rank"] for each in self._plans[link.host]["ranks"]):
             if number not in self._exits:
                 self._note_exit(RankExit(self._ranks[number], _LOST, link.problem))
 
     def _note_exit(self, end: RankExit) -> None:
+        if not self._exits and self._command.longest_wait:
+            self._kill_at = time.monotonic() + self._command.longest_wait
         self._exits[end.rank.number] = end
         if self._has_failed and end.status in (-signal.SIGTERM, -signal.SIGKILL):
             return
@@ -150,7 +156,9 @@ class StepDriver:
 
     def _forward_input(self) -> None:
         """Reads only when some rank is ready for more, so a long input is not held in memory."""
-        while self._is_hungry.wait():
+        while self._wants_input.wait():
+            while any(link.is_backed_up for link in self._links):
+                time.sleep(_INPUT_PAUSE)
             try:
                 data = _read_input()
             except OSError:
@@ -158,13 +166,13 @@ class StepDriver:
                     time.sleep(_BACKGROUND_PAUSE)
                     continue
                 data = b""
-            self._is_hungry.clear()
+            self._wants_input.clear()
             self._send_all("input", data)
             if not data:
                 return
 
     def _forward_signals(self) -> None:
-        for number in _FORWARDED:
+        for number in FORWARDED_SIGNALS:
             signal.signal(number, lambda number, _: self._send_all("signal", number=number))
         signal.signal(signal.SIGINT, lambda *_: self._interrupt())
         signal.signal(signal.SIGTERM, lambda *_: self._cancel())
@@ -191,7 +199,5 @@ class StepDriver:
 
 
 def _read_input() -> bytes:
-    if sys.stdin is None:  # It was closed, so descriptor 0 is now something else.
-        return b""
     select.select([0], [], [])  # mpirun makes the streams that it shares non-blocking.
     return os.read(0, 1 << 16)

@@ -39,6 +39,7 @@ class StepCommand:
         self.terminal_size: tuple[int, int] | None = None  # for rank 0
         self.ends_on_failure = True  # When one rank fails, the others are ended.
         self.time_limit: float | None = None
+        self.longest_wait: float | None = None  # for the other ranks, once the first has ended
         self.appends = True  # to the ranks' own output files
 
         self.uses_mpirun = False

@@ -4,25 +4,24 @@ import os
 import re
 
 from rota.client.submit.submission import current_environment
+from rota.model.dialects import VARIABLE_LIST
 from rota.model.errors import Invalid
 
 _DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
-_LOGIN_VARIABLES = ("HOME", "USER", "LOGNAME", "SHELL", "TZ", "LANG")
-# Any other variable that starts with SLURM describes the job that is submitting.
-_SETTINGS = re.compile(
-    r"SLURM_(CONF|CPU_BIND|EXPORT_ENV|HINT|KILL_BAD_EXIT|LABELIO|MPI_TYPE|OVERLAP|UNBUFFEREDIO"
-    r"|TIME_FORMAT)$"
-)
+_LOGIN_VARIABLES = ("HOME", "USER", "LOGNAME", "SHELL", "TZ", "LANG", VARIABLE_LIST)
+_TEMPORARY_BY_DEFAULT = r"|/tmp/?|/(tmp|run)/user/.*"  # A host may lack the last two.
 
 
 def for_new_job(export: str) -> dict[str, str]:
     """Takes the value of --export."""
-    variables = current_environment()
-    if "SLURM_JOB_ID" in os.environ:
-        is_stale = [name for name in variables if name.startswith("SLURM")]
-        for name in (name for name in is_stale if not _SETTINGS.match(name)):
-            del variables[name]
-    return exported(export, variables, {"PATH": _DEFAULT_PATH})
+    return exported(export, current_environment(), {"PATH": _DEFAULT_PATH})
+
+
+def chosen_temporary_folder(variables: dict[str, str]) -> str | None:
+    """Returns TMPDIR if the user has chosen it, and not a login or the job that is submitting."""
+    folder = variables.get("TMPDIR", "")
+    is_inherited = "ROTA_JOB_ID" in os.environ and folder == os.environ.get("TMPDIR")
+    return None if is_inherited or re.fullmatch(_TEMPORARY_BY_DEFAULT, folder) else folder
 
 
 def exported(export: str, variables: dict[str, str], base: dict[str, str]) -> dict[str, str]:

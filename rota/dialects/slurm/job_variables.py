@@ -1,8 +1,9 @@
 """Builds the `SLURM_*` variables that describe a job's allocation and its steps."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from rota.dialects.slurm import CLUSTER_NAME, host_lists
+from rota.model.dialects import VARIABLE_LIST
 from rota.model.jobs.ids import parse_id, task_number
 from rota.model.jobs.rank_counts import ranks_by_host
 from rota.protocol.connection import GatewayClient
@@ -16,9 +17,12 @@ def of_allocation(
     ranks: int | None,
     rank_cpus: int,
 ) -> dict[str, str]:
-    """`cpus` has the task's CPUs on each of its hosts, in order."""
+    """`cpus` has the task's CPUs on each of its hosts, in order.
+
+    A job that names no number of `ranks` counts as having all that fit, which `mpirun` goes by.
+    """
     own_id, hosts = str(task_number(job, task)), host_lists.fold(cpus)
-    counts = ranks_by_host(ranks, rank_cpus, list(cpus.values()))
+    counts = ranks_by_host(ranks or sum(cpus.values()), rank_cpus, list(cpus.values()))
     variables = {
         "SLURM_JOB_ID": own_id,
         "SLURM_JOBID": own_id,
@@ -45,10 +49,19 @@ def of_running_task(gateway: GatewayClient, rota_id: str) -> dict[str, str]:
                 places = [(*place.split("@", 1), cpus) for place, cpus in running["places"]]
                 cpus = {host: count for _, host, count in places}
                 ranks = job["request"].get("ranks", {})
-                shape = ranks.get("count"), ranks.get("cpus", 1)
+                is_open = job["request"].get("whole_hosts") and ranks.get("count") == len(cpus)
+                shape = None if is_open else ranks.get("count"), ranks.get("cpus", 1)
                 variables = of_allocation(job_id, running["task"], places[0][0], cpus, *shape)
-                return variables | {"SLURM_JOB_NAME": job["name"], "SLURM_JOB_USER": job["user"]}
+                variables |= {"SLURM_JOB_NAME": job["name"], "SLURM_JOB_USER": job["user"]}
+                return variables | listing(variables)
     return {}
+
+
+def listing(names: Iterable[str]) -> dict[str, str]:
+    """Returns the variable that keeps a new job from inheriting these, or those of a step."""
+    of_ranks = "PROCID", "LOCALID", "NODEID", "GTIDS", "CPUS_ON_NODE", "CPUS_PER_TASK"
+    of_steps = *of_step(0, (), ()), *(f"SLURM_{each}" for each in (*of_ranks, "NTASKS_PER_NODE"))
+    return {VARIABLE_LIST: " ".join(sorted({*names, *of_steps, "SLURMD_NODENAME"}))}
 
 
 def of_step(number: int, hosts: Sequence[str], counts: Sequence[int]) -> dict[str, str]:

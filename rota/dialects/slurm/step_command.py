@@ -16,6 +16,15 @@ from rota.model.errors import Invalid
 from rota.protocol.cluster_folder import this_user
 
 _DISTRIBUTIONS = ("block", "cyclic", "*", "")
+_SHAPE_OPTIONS = {
+    "ntasks",
+    "ntasks-per-node",
+    "nodes",
+    "nodelist",
+    "nodefile",
+    "exclude",
+    "relative",
+}
 
 
 class SlurmStep(StepCommand):
@@ -24,8 +33,11 @@ class SlurmStep(StepCommand):
         variables = dict(os.environ) | of_job
         self._job_hosts = host_lists.expand(variables.get("SLURM_JOB_NODELIST", ""))
         super().__init__(words, _request(given, words[0], self._job_hosts))
+        if not of_job and not given.keys() & _SHAPE_OPTIONS:
+            self.request |= _shape_from_variables(variables)
         self._given = given
-        self._host_cpus = host_lists.expand_counts(variables.get("SLURM_JOB_CPUS_PER_NODE", ""))
+        cpus = host_lists.expand_counts(variables.get("SLURM_JOB_CPUS_PER_NODE", ""))
+        self._host_cpus = dict(zip(self._job_hosts, cpus, strict=False))
         self._ranks_by_host: dict[str, str] = {}
         base = {"PATH": variables.get("PATH", os.defpath)}
         exported = given.read("export", lambda text: environment.exported(text, variables, base))
@@ -39,6 +51,7 @@ class SlurmStep(StepCommand):
         self.terminal_size = local_terminal.size() if "pty" in given else None
         self.ends_on_failure = bool(given.read("kill-on-bad-exit", _is_on))
         self.time_limit = given.read("time", values.time_limit)
+        self.longest_wait = given.read("wait", lambda text: values.count(text, least=0))
         self.appends = given.read("open-mode", open_mode) == "append"
         is_on_path = find_program(words[0], self.cwd, self.variables) is not None
         if not is_on_path and find_program(f"./{words[0]}", self.cwd, {}):  # Slurm looks here too.
@@ -64,7 +77,9 @@ class SlurmStep(StepCommand):
             numbers[rank.host].append(str(rank.number))
         self._ranks_by_host = {host: ",".join(own) for host, own in numbers.items()}
         variables = job_variables.of_step(step.number, hosts, counts)
-        for key in ("cpus-per-task", "ntasks-per-node"):
+        if self._given.keys() & {"cpus-per-task", "exact", "exclusive"}:
+            self._host_cpus = {host: len(own) * step.rank_cpus for host, own in numbers.items()}
+        for key in ("cpus-per-task", "ntasks-per-node", "job-name"):
             if key in self._given:
                 variables[f"SLURM_{key.upper().replace('-', '_')}"] = self._given[key]
         return variables
@@ -77,7 +92,7 @@ class SlurmStep(StepCommand):
             "SLURM_GTIDS": self._ranks_by_host[rank.host],
             "SLURMD_NODENAME": rank.host,
         }
-        cpus = dict(zip(self._job_hosts, self._host_cpus, strict=False)).get(rank.host)
+        cpus = self._host_cpus.get(rank.host)
         return variables | ({"SLURM_CPUS_ON_NODE": str(cpus)} if cpus else {})
 
     def input_of(self, step: BookedStep, rank: Rank) -> str | bool:
@@ -137,6 +152,15 @@ def _request(given: GivenOptions, program: str, job_hosts: list[str]) -> Fields:
         "rank_gpus": gpus.per_rank,
         "overlap": "overlap" in given or "overcommit" in given,
     }
+
+
+def _shape_from_variables(variables: dict[str, str]) -> Fields:
+    """A script may export other numbers of tasks than its job was given, for its steps."""
+    of_job = host_lists.expand_counts(variables.get("SLURM_TASKS_PER_NODE", ""))
+    ranks, per_host = (variables.get(f"SLURM_{name}", "") for name in ("NTASKS", "NTASKS_PER_NODE"))
+    if ranks.isdecimal():
+        return {"ranks": int(ranks)} if 0 < int(ranks) != sum(of_job) else {}
+    return {"ranks_per_host": int(per_host) or None} if per_host.isdecimal() else {}
 
 
 def _is_cyclic(text: str) -> bool:

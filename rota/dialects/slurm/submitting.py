@@ -62,6 +62,7 @@ def send(
     try:
         reply = _send(gateway, op, script, fields, notes)
     except (Invalid, Refused) as refusal:
+        print_warnings(given.command, notes)  # An option that has no effect may be the cause.
         raise JobRejected.of(refusal) from None
     print_warnings(given.command, [*notes, *map(in_slurm_terms, reply["notes"])])
     if op == "submit":

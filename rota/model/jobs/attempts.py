@@ -67,6 +67,7 @@ class Attempt(Struct, eq=False, omit_defaults=True, gc=False):
     may_still_run: bool = False  # The scheduler gave it up on a host that had no lease for it.
     steps: tuple[Step, ...] = ()  # those that are running
     steps_started: int = 0
+    has_new_time_limit: bool = False  # It differs from the one in the attempt's start order.
 
     @property
     def host(self) -> str:

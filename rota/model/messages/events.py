@@ -49,6 +49,7 @@ class Alter(Struct, frozen=True):
     first: bool = False  # The job moves ahead of its owner's other jobs.
     blobs: dict[bytes, bytes] = field(default_factory=dict)
     must_fit: bool = True
+    running_too: bool = False  # A new time limit also applies to the tasks that are running.
 
     def touches(self, *parts: str) -> bool:
         """Says whether it changes one of these fields of a spec, or anything inside one."""

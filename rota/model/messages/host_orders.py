@@ -101,6 +101,11 @@ class SendSignal(_Order, frozen=True):
     step: int | None = None
 
 
+class SetTimeLimit(_Order, frozen=True):
+    attempt: int
+    time_limit: Seconds | None
+
+
 class UpdateTickets(_Order, frozen=True, tag="Retick"):
     tickets: dict[int, float]  # of running tasks, by attempt
 
@@ -149,6 +154,7 @@ HostOrder = (
     | Suspend
     | Warn
     | SendSignal
+    | SetTimeLimit
     | UpdateTickets
     | ApplySettings
     | RenewLeases

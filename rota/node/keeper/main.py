@@ -31,7 +31,8 @@ from rota.node.processes import ProcessIdentity
 from rota.node.shepherd import host_lease
 from rota.node.spool import Spool
 from rota.node.tasks import exit_reports
-from rota.node.tasks.run_builder import LaunchCache, PreparedLaunch, build_run
+from rota.node.tasks.launch_cache import LaunchCache, PreparedLaunch
+from rota.node.tasks.run_builder import build_run
 from rota.node.usage.monitor import TaskMonitor
 from rota.node.user_identity import UnknownUser
 
@@ -185,6 +186,9 @@ class Keeper:
             case host_orders.SendSignal():
                 if shepherd := self._pool.busy.get(order.attempt):
                     shepherd.send(("signal", (order.signal, order.to, order.step)))
+            case host_orders.SetTimeLimit():
+                if shepherd := self._pool.busy.get(order.attempt):
+                    shepherd.set_time_limit(order.time_limit)
             case host_orders.UpdateTickets():
                 for attempt in order.tickets.keys() & self._pool.busy.keys():
                     self._monitor.tickets[attempt] = order.tickets[attempt]

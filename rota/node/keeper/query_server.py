@@ -102,9 +102,11 @@ class QueryServer:
     def _serve_step(self, query: ServeStep) -> None:
         if (shepherd := self._pool.busy.get(query.attempt)) is None:
             raise Refused("the task is not running")
+        if shepherd.is_suspended:
+            raise Refused("the task is suspended")
         channel = step_channel(query.attempt, query.number)
         words = [*python_command("rota.node.steps.server"), channel]
-        shepherd.send(("start_beside", list(map(os.fsencode, words))))
+        shepherd.send(("start_helper", list(map(os.fsencode, words))))
 
     def _charge(self, charge: Charge) -> None:
         if charge.attempt not in self._monitor.samples or charge.attempt not in self._pool.busy:

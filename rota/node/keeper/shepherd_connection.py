@@ -4,12 +4,16 @@ import asyncio
 import signal
 from socket import socket
 
+from msgspec.structs import replace
+
 from rota.model.messages.host_orders import Start, Stop
 from rota.model.messages.host_reports import MIGRATED, STOPPED
+from rota.model.units import Seconds
 from rota.node import processes
 from rota.node.confine.cgroups import Cgroup
 from rota.node.processes import Process, ProcessIdentity
 from rota.node.shepherd import protocol
+from rota.node.tasks.limit_alarms import time_alarms
 
 _HELLO_TIMEOUT = 5.0
 
@@ -75,6 +79,12 @@ class ShepherdConnection:
         self.send(("migrate" if order.migrate else "stop", order.why))
         if order.abort:
             self.send(("abort", order.why))
+
+    def set_time_limit(self, limit: Seconds | None) -> None:
+        if (order := self.order) is not None:
+            defaulted = tuple(each for each in order.limits.defaulted if each != "time")
+            limits = replace(order.limits, defaulted=defaulted)
+            self.send(("alarms", time_alarms(replace(order, time_limit=limit, limits=limits))))
 
     def send(self, message: object) -> None:
         if self.is_closed:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from rota.model.jobs.job import Resources
 from rota.model.messages.host_orders import Start
-from rota.node.tasks.run_builder import PreparedLaunch
+from rota.node.tasks.launch_cache import PreparedLaunch
 
 QueueKey = Resources | int
 

@@ -210,8 +210,10 @@ class Shepherd:
 def _handle_message(steps: TaskSteps, kind: str, body: Any) -> None:
     task = steps.task
     match kind:
-        case "start_beside":
+        case "start_helper":
             steps.add_helper(body)
+        case "alarms":
+            task.replace_alarms(body)
         case "signal":
             task.send_signal(*body)
         case "stop":

@@ -43,6 +43,8 @@ class RunningTask:
         self._step: str | None = None  # None for a plain command, a prolog or an epilog
         self.is_command_over = False
         self._alarms = list(run["alarms"])
+        self._set_aside: list[Alarm] | None = None  # the task's alarms, during an untimed step
+        self._untimed_seconds = 0.0
         self.warnings: dict[int, Alarm] = {}  # the warnings that were sent, by signal
         self._kill_at: float | None = None
         self._first_killed_at = math.inf
@@ -86,7 +88,7 @@ class RunningTask:
         self, step: Iterator[None], timeout: float = math.inf
     ) -> Generator[None, None, tuple[int | None, str | None, str]]:
         """Runs a step outside the task's time limits and outcome, and returns the step's own."""
-        result, alarms, began = self.result, self._alarms, self._run_time
+        result, self._set_aside, began = self.result, self._alarms, self._run_time
         saved = result["exit_code"], result["signal"], result["reason"], result["detail"]
         self._saved_outcome = saved
         self._alarms, self._kill_at = [(began + timeout, None, "timeout", "")], None
@@ -94,10 +96,21 @@ class RunningTask:
         yield from step
 
         outcome = result["exit_code"], result["reason"], result["detail"]
-        self._alarms = [(alarm[0] + self._run_time - began, *alarm[1:]) for alarm in alarms]
+        self._untimed_seconds += (seconds := self._run_time - began)
+        self._alarms = [(alarm[0] + seconds, *alarm[1:]) for alarm in self._set_aside]
+        self._set_aside = None
         self._kill_at = None
         result["exit_code"], result["signal"], result["reason"], result["detail"] = saved
         return outcome
+
+    def replace_alarms(self, alarms: list[Alarm]) -> None:
+        """Applies a new time limit. A warning is sent again only if it is now due later."""
+        shifted: list[Alarm] = [(each[0] + self._untimed_seconds, *each[1:]) for each in alarms]
+        kept = [a for a in shifted if a[0] > self._run_time or a[1] not in self.warnings]
+        if self._set_aside is not None:
+            self._set_aside = kept
+        elif self.result["reason"] is None:  # Otherwise it is being moved or ended.
+            self._alarms = kept
 
     def reap(self) -> bool:
         """Collects the children that have ended, and says whether the step is over."""
@@ -288,6 +301,8 @@ class RunningTask:
         for number in numbers:
             # A step's agent passes SIGTERM on, and sees to it that each rank gets it only once.
             chosen = process_names.without_ranks(tree) if number == signal.SIGTERM else tree
+            if number == signal.SIGUSR2:
+                chosen = process_names.without_helpers(tree)
             for process in reversed(chosen) if number == signal.SIGCONT else chosen:
                 process.signal(number)
 

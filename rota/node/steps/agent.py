@@ -17,6 +17,7 @@ import subprocess
 import termios
 import time
 from contextlib import ExitStack, suppress
+from functools import partial
 
 from rota.node import processes
 from rota.node.steps import messages, process_names, rank_environment
@@ -80,9 +81,9 @@ class _Agent:
             must_kill = is_overdue or not self._ranks or self._reader is None
             if must_kill:
                 self._signal_all(signal.SIGKILL)
-            if self._input.is_hungry and not self._has_asked_for_input:
+            if self._input.wants_more and not self._has_asked_for_input:
                 self._has_asked_for_input = True
-                self._send("hungry")
+                self._send("wants_input")
             began = time.monotonic()
             received, has_output = self._wait(woken, _KILL_AGAIN_AFTER if must_kill else 1.0)
             if has_output:  # The driver may be slow to take it, and none of it may be lost.
@@ -139,7 +140,7 @@ class _Agent:
                 stdout=streams[1],
                 stderr=streams[2],
                 start_new_session=True,
-                preexec_fn=None if rank["terminal"] is None else _take_terminal,
+                preexec_fn=partial(_prepare_rank, has_terminal=rank["terminal"] is not None),
             )
         self._ranks[process.pid] = rank["rank"], process
 
@@ -240,8 +241,10 @@ class _Agent:
                 self._signal_all(signal.SIGHUP)
 
     def _signal_all(self, number: int) -> None:
+        """The watchdog of a step inside this one is spared, so that it can end that step."""
         for process in processes.descendants(os.getpid()):
-            process.signal(number)
+            if process.name != process_names.WATCHDOG:
+                process.signal(number)
 
     def _reap(self) -> bool:
         """Collects the children that have ended, and says whether any is left."""
@@ -267,5 +270,7 @@ class _Agent:
             self._reader = None
 
 
-def _take_terminal() -> None:
-    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+def _prepare_rank(*, has_terminal: bool) -> None:
+    processes.die_with_parent()
+    if has_terminal:
+        fcntl.ioctl(0, termios.TIOCSCTTY, 0)

@@ -1,7 +1,7 @@
 """Defines the messages between a step's driver and the agent on each of its hosts.
 
 They travel on the agent's standard input and output. The driver sends a `Plan`, and then `input`,
-`signal`, `end` and `resize`. The agent sends `output`, `hungry` (it wants more input), `exit` for
+`signal`, `end` and `resize`. The agent sends `output`, `wants_input`, `exit` for
 each rank, and finally `done`. If its input ends before that, it kills its ranks.
 """
 

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from rota.node.steps.messages import Plan, RankPlan
 
 _THREADS = "OMP_NUM_THREADS"
+_KEEPS_THREADS = "ROTA_STEP_KEEPS_THREADS"  # A job that sets that variable itself has this one.
 _MPI_PREFIXES = ("OMPI_MCA_", "PRTE_MCA_", "HYDRA_")  # Some of these name files on the host.
 
 
@@ -19,9 +20,14 @@ def of_step(plan: Plan) -> dict[str, str]:
     given, own = plan["variables"], os.environ
     variables = {name: value for name, value in given.items() if not is_reserved(name)}
     for name, value in own.items():
-        if is_reserved(name) or name.startswith(_MPI_PREFIXES):
+        is_for_mpi = name.startswith(_MPI_PREFIXES) and ("/" in value or name not in given)
+        if is_reserved(name) or is_for_mpi:
             variables[name] = value
-    if given.get(_THREADS) in (None, given.get("ROTA_CPUS")):  # The user has not chosen a number.
+    callers_scratch = os.path.dirname(given.get("ROTA_HOST_FILE", ""))
+    if callers_scratch and not given.get("TMPDIR", callers_scratch).startswith(callers_scratch):
+        variables["TMPDIR"] = given["TMPDIR"]  # The job's script has chosen its own.
+    is_rotas = given.get(_THREADS) == given.get("ROTA_CPUS") and _KEEPS_THREADS not in given
+    if is_rotas or _THREADS not in given:
         threads = plan["threads"] or int(own["ROTA_CPUS"]) // len(plan["ranks"])
         variables[_THREADS] = str(max(threads, 1))
     return variables

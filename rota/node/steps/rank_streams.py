@@ -8,7 +8,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-_LONGEST_LINE = 1 << 16
+_LONGEST_LINE = 1 << 20
 _CHUNK = 1 << 16
 
 
@@ -29,8 +29,9 @@ class OutputPipe:
     def add(self, data: bytes) -> None:
         data = self._partial + data
         end = len(data)
-        if self._in_whole_lines and end < _LONGEST_LINE:
-            end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1  # A progress bar ends in \r.
+        if self._in_whole_lines:
+            line_end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1  # A progress bar ends in \r.
+            end = line_end if end - line_end < _LONGEST_LINE else end
         self._pass_on(data[:end])
         self._partial = data[end:]
 
@@ -88,7 +89,7 @@ class SharedInput:
         return [each for each, position in self._positions.items() if position < self._size]
 
     @property
-    def is_hungry(self) -> bool:
+    def wants_more(self) -> bool:
         return not self._has_ended and self._size in self._positions.values()
 
     def feed(self, descriptor: int) -> None:

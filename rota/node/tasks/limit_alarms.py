@@ -23,7 +23,8 @@ def time_alarms(order: Start) -> list[Alarm]:
             name = signal.Signals(number).name
             uncaught = f"it did not catch {name}, sent {_exact(before)} before {message}"
             alarms.append((max(limit - before, 0), number, code, uncaught))
-        alarms.append((limit, None, code, message))
+        if not order.rank:  # Only the first host of a parallel task enforces the limit.
+            alarms.append((limit, None, code, message))
     return sorted(alarms, key=lambda alarm: alarm[0])
 
 

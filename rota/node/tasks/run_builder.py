@@ -1,9 +1,6 @@
 """Turns a start order into a `Run`, which tells a shepherd what to run and how."""
 
 import os
-from collections.abc import Iterable
-from contextlib import suppress
-from typing import NamedTuple
 
 from msgspec import msgpack
 from msgspec.structs import astuple
@@ -13,26 +10,20 @@ from rota.model.files import output_names
 from rota.model.files.staged_paths import WORK_FOLDER, stays_inside
 from rota.model.jobs import sweeps
 from rota.model.jobs.ids import format_id
-from rota.model.jobs.launch import Environment, Launch
+from rota.model.jobs.launch import Launch
 from rota.model.jobs.limits import memory_ceiling
-from rota.model.jobs.reserved_variables import OPTIONAL_PREFIXES
 from rota.model.messages.host_orders import Start
-from rota.node import ray_tls
-from rota.node.atomic_write import write_atomically
 from rota.node.gpus.grant import GpuGrant
 from rota.node.kinds.base import INPUT_FILE, Kind, RunSetup, StarterInput
-from rota.node.kinds.parallel import mpi
 from rota.node.python_commands import python_command
 from rota.node.shepherd import protocol
-from rota.node.shepherd.message_types import LaunchSettings, Output, Run, Starter
+from rota.node.shepherd.message_types import Output, Run, Starter
 from rota.node.spool import Spool
 from rota.node.tasks import limit_alarms, script_command
 from rota.node.tasks.exit_reports import valid_utf8
-from rota.node.user_identity import Identity, identity_of
+from rota.node.tasks.launch_cache import PreparedLaunch
 
 _HOST_FILE = "hosts"
-# These would otherwise hold their output back, and lose it when the task is killed.
-_UNBUFFERED = {b"PYTHONUNBUFFERED": b"1", b"GFORTRAN_UNBUFFERED_PRECONNECTED": b"y"}
 _PRUNED = "its snapshot was pruned long after it ended; submit it again"
 _METHODS_BY_STEP = {
     "before": {"before"},
@@ -40,93 +31,6 @@ _METHODS_BY_STEP = {
     "after": {"after"},
     "last": {"last"},
 }
-
-
-class PreparedLaunch(NamedTuple):
-    launch: Launch
-    settings: bytes  # marshalled LaunchSettings
-    identity: Identity | None
-    script: bytes | None
-    variable_names: frozenset[bytes]  # those that the submitter set
-    templates: dict[bytes, bytes]  # the variables that may have placeholders
-    has_ids: bool  # whether {job} or {task} is to be filled in its words
-
-
-class LaunchCache:
-    def __init__(self, spool: Spool) -> None:
-        self._spool = spool
-        self._has_programs: set[str] = set()  # the dialects whose commands are up to date
-        self._supplied: dict[bytes, bytes] = {}
-        self._prepared: dict[tuple[bytes, str], PreparedLaunch] = {}
-
-    def supply(self, digest: bytes, content: bytes) -> None:
-        self._supplied[digest] = content
-
-    def forget(self, in_use: Iterable[Start]) -> None:
-        self._supplied.clear()
-        self._prepared.clear()
-        keep = {order.launch.hex() for order in in_use}
-        with suppress(OSError):  # What cannot be removed now is removed next time.
-            for script in self._spool.scripts.iterdir():
-                if script.name.partition("-")[0] not in keep:
-                    script.unlink()
-
-    def prepare(self, digest: bytes, user: str) -> PreparedLaunch:
-        if (digest, user) not in self._prepared:
-            identity = identity_of(user, self._spool.host)
-            self._prepared[digest, user] = self._prepare(digest, identity)
-        return self._prepared[digest, user]
-
-    def _programs_of(self, dialect: str) -> bytes | None:
-        """Returns a folder with the commands that a dialect's jobs call, if there are any."""
-        if not (programs := dialects.hook(dialect, "task_environment").PROGRAMS):
-            return None
-        folder = self._spool.runtime / "spool" / f"{dialect}-commands"
-        if dialect not in self._has_programs or not folder.is_dir():
-            folder.mkdir(exist_ok=True)
-            folder.chmod(0o755)
-            for name, text in programs.items():
-                write_atomically(folder / name, [os.fsencode(text)], mode=0o755)
-            self._has_programs.add(dialect)
-        return os.fsencode(folder)
-
-    def _prepare(self, digest: bytes, identity: Identity | None) -> PreparedLaunch:
-        launch = msgpack.decode(self._supplied[digest], type=Launch)
-        environment = msgpack.decode(self._supplied[launch.environment], type=Environment)
-        if b"ROTA_ATTEMPT" in environment:  # The job was submitted from a parallel job.
-            environment = {k: v for k, v in environment.items() if k not in mpi.VARIABLES}
-        environment |= ray_tls.on_this_host(environment, self._spool.home.host_folder)
-        environment |= launch.variables
-        for variable in [each for each in environment if each.startswith(OPTIONAL_PREFIXES)]:
-            del environment[variable]  # It can only have come from a job that submitted this one.
-        if launch.origin is not None and (programs := self._programs_of(launch.dialect)):
-            environment[b"PATH"] = programs + b":" + environment.get(b"PATH", b"/bin:/usr/bin")
-        environment[b"ROTA_HOME"] = os.fsencode(self._spool.home.path)
-        environment[b"ROTA_HOST"] = self._spool.host.encode()
-        folder = environment[b"PWD"] = launch.snapshot or launch.cwd
-        if launch.snapshot is not None:
-            environment[b"ROTA_SUBMIT_DIR"] = launch.cwd
-        for name, attachment in launch.attachments.items():
-            own_name = name if identity is None else f"{identity[0]}-{name}"
-            path = self._spool.scripts / f"{digest.hex()}-file-{own_name}"
-            write_atomically(path, [self._supplied[attachment]], mode=0o700, owner=identity)
-            environment[b"ROTA_FILE_" + name.upper().encode()] = os.fsencode(path)
-
-        settings: LaunchSettings = {
-            "command": list(launch.command),
-            "cwd": folder,
-            "environment": _UNBUFFERED | environment,
-            "umask": launch.umask,
-        }
-        return PreparedLaunch(
-            launch,
-            protocol.dump(settings),
-            identity,
-            None if launch.script is None else self._supplied[launch.script],
-            frozenset(environment),
-            {name: environment[name] for name in environment.keys() & launch.filled_variables},
-            launch.is_native and sweeps.fill_ids(launch.command, 1, 1) != list(launch.command),
-        )
 
 
 def build_run(
@@ -288,6 +192,8 @@ def _variables(
         (variables[name],) = sweeps.fill_values(with_ids, values)
     if b"OMP_NUM_THREADS" not in prepared.variable_names:
         variables[b"OMP_NUM_THREADS"] = cpus
+        if prepared.calls_mpirun and order.ranks is not None and order.ranks.count > 1:
+            variables[b"OMP_NUM_THREADS"] = b"%d" % order.ranks.cpus  # Each rank inherits it.
     return variables
 
 

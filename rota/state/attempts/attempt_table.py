@@ -17,7 +17,7 @@ from rota.model.jobs.attempts import Attempt, StopReason
 from rota.model.jobs.job import Job, Resources
 from rota.model.jobs.states import State
 from rota.model.jobs.steps import Step, StepEnd, StepRecord
-from rota.model.messages.host_orders import Recall, Suspend
+from rota.model.messages.host_orders import Recall, SetTimeLimit, Suspend
 from rota.model.messages.store_changes import Snapshot
 from rota.model.units import Moment, Seconds
 from rota.policies.placement.host_index import Host
@@ -230,6 +230,15 @@ class AttemptTable:
             self.unconfirmed.remove(attempt.id)
             if (start_queue := self._start_queue(attempt)) is not None:
                 start_queue.recalls -= 1
+
+    def set_time_limit(self, attempt: Attempt, limit: Seconds | None, now: Moment) -> None:
+        attempt.request, attempt.has_new_time_limit = (
+            replace(attempt.request, time_limit=limit),
+            True,
+        )
+        self._allocations.renew(attempt, now)
+        self._outbox.changes.attempts[attempt.id] = attempt
+        self._orders.tell_hosts(attempt, SetTimeLimit(attempt.id, limit))
 
     def set_held(self, attempt: Attempt, held: bool) -> None:
         attempt.held = held

@@ -6,7 +6,7 @@ from signal import SIGUSR1
 from rota.model.jobs.attempts import StopReason
 from rota.model.jobs.states import State
 from rota.model.messages.events import HostDown, HostLeaving, HostReported, HostsGone, HostUp
-from rota.model.messages.host_orders import ApplySettings, Stop, Warn
+from rota.model.messages.host_orders import ApplySettings, SetTimeLimit, Stop, Warn
 from rota.model.messages.store_changes import HostTransition
 from rota.model.units import Moment, Seconds
 from rota.policies.placement.host_index import Host
@@ -66,6 +66,8 @@ def host_up(tables: Tables, event: HostUp, now: Moment) -> None:
                 tables.orders.stop_other_parts(running)
             elif running.stop_reason is not StopReason.NONE:
                 tables.attempts.recall(running, running.stop_reason)
+            if running.has_new_time_limit:
+                tables.outbox.order(name, SetTimeLimit(attempt_id, running.request.time_limit))
             suspended = tables.jobs[running.job].tasks[running.index] is State.SUSPENDED
             if suspended != (attempt_id in inventory.suspended):
                 tables.attempts.suspend(running, suspended)

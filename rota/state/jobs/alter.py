@@ -1,5 +1,7 @@
 """Changes what a job asks for. The change applies to the tasks that have not started."""
 
+import math
+
 from msgspec.structs import replace
 
 from rota.model.errors import Refused
@@ -13,11 +15,14 @@ from rota.state.jobs import permissions
 from rota.state.jobs.admission import check_fit, complete
 from rota.state.tables import Tables
 
+_TIME_LIMIT = "request.time_limit"
 _MEANINGFUL_WHILE_RUNNING = {"name", "comment", "project", "retries", "launch", "rerun_and_mail"}
 
 
 def alter(tables: Tables, command: Alter, now: Moment) -> Answer:
     # Check every job first, so that a refusal changes nothing.
+    if command.running_too and command.changes.keys() - _MEANINGFUL_WHILE_RUNNING != {_TIME_LIMIT}:
+        raise Refused("--running-too needs --time, and no other request can change as a task runs")
     answer = Answer()
     altered = []
     for target in command.targets:
@@ -26,7 +31,7 @@ def alter(tables: Tables, command: Alter, now: Moment) -> Answer:
         if _is_too_late(tables, job, command):
             answer.unaffected.append(
                 f"job {target.job} has started, so only its name, project and retries can change; "
-                "to change more, cancel it, alter it and requeue it"
+                "--running-too changes its --time; to change more, cancel, alter and requeue it"
             )
         else:
             altered.append(_altered(tables, target, command, answer.notes, now))
@@ -50,7 +55,10 @@ def alter(tables: Tables, command: Alter, now: Moment) -> Answer:
             if attempt.started_at is None:
                 tables.attempts.recall(attempt)
                 answer.awaiting.append(attempt.id)
-        if (running := job.tasks.counts[State.RUNNING]) and command.touches("request", "limits"):
+            elif command.running_too:
+                tables.attempts.set_time_limit(attempt, spec.request.time_limit, now)
+        is_left_out = command.touches("request", "limits") and not command.running_too
+        if (running := job.tasks.counts[State.RUNNING]) and is_left_out:
             note = f"job {job.id}: the change does not apply to {plural(running, 'running task')}"
             answer.notes.append(note)
     return answer
@@ -79,6 +87,8 @@ def _is_too_late(tables: Tables, job: Job, command: Alter) -> bool:
     fields = set(command.changes)
     if "launch" in fields:  # A dialect sends it with every change, even of priority alone.
         fields -= {"priority", "job_share", "override_tickets"}
+    if command.running_too:
+        fields.discard(_TIME_LIMIT)
     if fields <= _MEANINGFUL_WHILE_RUNNING and not command.first:
         return False
     if job.ended or any(job.tasks.counts[state] for state in (*QUEUED, State.AHEAD)):
@@ -113,6 +123,11 @@ def _altered(
     spec = complete(tables, spec, command, notes, now)
     if command.touches("request"):
         check_fit(tables, spec, notes, must_fit=command.must_fit and job.state is not State.HELD)
+    limits = (each.request.time_limit for each in tables.attempts.of_job(job))
+    wanted = spec.request.time_limit or math.inf
+    if command.running_too and any(wanted > (limit or math.inf) for limit in limits):
+        # Backfill has promised the task's room to other jobs from the end of its old limit.
+        require_operator(command.caller, tables.settings, "give a running task more time")
     return job, spec
 
 

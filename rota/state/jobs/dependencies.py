@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from rota.model.errors import Refused
 from rota.model.jobs.ids import Span
 from rota.model.jobs.job import Cause, Dependency, DependencyKind, Job, JobSpec, Target
-from rota.model.jobs.states import ENDED, QUEUED, State
+from rota.model.jobs.states import ENDED, QUEUED, State, count_on_hosts
 from rota.model.messages.host_reports import DEPENDENCY_FAILED, MISSED_DEFERRAL
 from rota.model.units import Moment, format_moment
 from rota.state.jobs.job_table import JobTable
@@ -101,7 +101,7 @@ class Dependencies:
 
         if job.id in self._unmet or (job.spec.start_at or now) > now:
             return
-        if job.spec.one_at_a_time and self._waits_for_namesake(job):
+        if job.spec.one_at_a_time and self._waits_for_namesake(job, now):
             return
         spans = job.tasks.spans(span, {State.WAITING})
         for other in partners:
@@ -112,13 +112,26 @@ class Dependencies:
         for part in spans:
             self._jobs.move(job, part, State.PENDING, now)
 
-    def _waits_for_namesake(self, job: Job) -> bool:
-        """Waits for the owner's latest earlier job of this name. At its end, `admit` asks again."""
-        if job.ended:
+    def _waits_for_namesake(self, job: Job, now: Moment) -> bool:
+        """Waits for the owner's latest earlier job of this name. At its end, `admit` asks again.
+
+        If this job was requeued, later ones may have got their turn. It waits for one that has
+        started, and one that has not goes back to waiting.
+        """
+        if not job.tasks.counts[State.WAITING]:
             return False
-        earlier = (each for each in self._jobs.of_user(job.spec.user) if each < job.id)
-        namesakes = (each for each in earlier if self._jobs[each].spec.name == job.spec.name)
-        if (other := max(namesakes, default=None)) is None:
+        namesakes = self._jobs.namesakes(job)
+        earlier = namesakes.irange(maximum=job.id - 1, reverse=True)
+        other = next((each for each in earlier if job.id not in self._unmet.get(each, ())), None)
+        has_ended_before = job.progress.attempts or job.progress.cancel_cause
+        for later in list(namesakes.irange(job.id + 1)) if has_ended_before else ():
+            rival = self._jobs[later]
+            if rival.spec.one_at_a_time and count_on_hosts(rival.tasks.counts):
+                other = other or later
+            elif rival.spec.one_at_a_time and rival.tasks.counts[State.PENDING]:
+                self._jobs.move_all(rival, rival.all_tasks, {State.PENDING}, State.WAITING, now)
+                self.admit(rival, rival.all_tasks, now)
+        if other is None:
             return False
         self.dependants.setdefault(other, set()).add(job.id)
         self._unmet[job.id] = {other: [Dependency(DependencyKind.ANY, Target(other))]}

@@ -3,6 +3,8 @@
 from collections import deque
 from collections.abc import Container, Iterator, Set
 
+from sortedcontainers import SortedSet
+
 from rota.model.errors import NotFound
 from rota.model.jobs.ids import Span, merge_spans
 from rota.model.jobs.job import Cause, Job, JobSpec, Progress, intern_spec
@@ -27,8 +29,10 @@ class JobTable:
         self._unfinished: dict[str, set[int]] = {}  # by user
         self.just_moved: deque[tuple[Job, Span]] = deque()  # for their dependants
         self.awaited_starts: set[int] = set()  # For other jobs, only an end counts as such a move.
+        # The same by user and name, but only for the users whom `namesakes` was asked about.
+        self._by_name: dict[str, dict[str, SortedSet]] = {}
         for job in snapshot.jobs:
-            self._unfinished.setdefault(job.spec.user, set()).add(job.id)
+            self._add_unfinished(job)
         self.rebuild_backlog(backlog)
 
     def rebuild_backlog(self, backlog: Backlog) -> None:
@@ -46,6 +50,26 @@ class JobTable:
 
     def of_user(self, user: str) -> Set[int]:
         return self._unfinished.get(user, set())
+
+    def namesakes(self, job: Job) -> SortedSet:
+        """Returns the ids of its owner's unfinished jobs that have this job's name."""
+        if (user := job.spec.user) not in self._by_name:
+            self._by_name[user] = {}
+            for each in list(self.of_user(user)):
+                self._add_unfinished(self._jobs[each])
+        return self._by_name[user].get(job.spec.name, SortedSet())
+
+    def _add_unfinished(self, job: Job) -> None:
+        self._unfinished.setdefault(job.spec.user, set()).add(job.id)
+        if (names := self._by_name.get(job.spec.user)) is not None:
+            names.setdefault(job.spec.name, SortedSet()).add(job.id)
+
+    def _remove_unfinished(self, job: Job) -> None:
+        self._unfinished[job.spec.user].discard(job.id)
+        if (names := self._by_name.get(job.spec.user)) is not None and job.spec.name in names:
+            names[job.spec.name].discard(job.id)
+            if not names[job.spec.name]:
+                del names[job.spec.name]
 
     def __iter__(self) -> Iterator[Job]:
         return iter(self._jobs.values())
@@ -102,7 +126,7 @@ class JobTable:
         )
         self._last_id = job.last_id
         self._jobs[job.id] = job
-        self._unfinished.setdefault(spec.user, set()).add(job.id)
+        self._add_unfinished(job)
         self.touch(job)
         transition = TaskTransition(now, job.id, job.spec, job.all_tasks, None, state)
         self._outbox.changes.task_transitions.append(transition)
@@ -112,7 +136,12 @@ class JobTable:
         return job
 
     def set_spec(self, job: Job, spec: JobSpec) -> None:
+        is_renamed = spec.name != job.spec.name and not job.ended
+        if is_renamed:
+            self._remove_unfinished(job)
         self.backlog.set_spec(job, spec)
+        if is_renamed:
+            self._add_unfinished(job)
         self.touch(job)
 
     def touch(self, job: Job) -> None:
@@ -138,14 +167,14 @@ class JobTable:
                 self.just_moved.append((job, span))
             if job.progress.ended_at is not None:
                 job.progress.ended_at = None
-                self._unfinished.setdefault(job.spec.user, set()).add(job.id)
+                self._add_unfinished(job)
             return
 
         self.just_moved.append((job, span))
         if job.ended:
             job.progress.ended_at = now
             job.progress.retries_used = None
-            self._unfinished[job.spec.user].discard(job.id)
+            self._remove_unfinished(job)
             self._evictable.add(job.id)
 
     def move_all(

@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -78,6 +79,30 @@ def test_a_step_warns_once_of_the_options_that_only_a_job_has(s):
     assert (error.endswith("cannot run nosuch: No such file or directory"), status) == (True, "2")
 
 
+def test_a_step_goes_by_the_variables_that_its_script_has_exported(s):
+    report = "sh -c 'echo $SLURM_NTASKS $OMP_NUM_THREADS $SLURM_CPUS_ON_NODE $SLURM_JOB_NAME'"
+    body = f"export SLURM_NTASKS=1 OMP_NUM_THREADS=4; srun {report}; srun -c 1 -J own {report}"
+    finish(s, "-n 4 -J job -o log", body)
+    assert Path("log").read_text() == "1 4 4 job\n1 4 1 own\n"
+
+
+def test_a_whole_node_counts_as_all_the_tasks_that_fit_but_srun_starts_one(s):
+    finish(s, "--exclusive -c 2 -o log", "srun echo $SLURM_TASKS_PER_NODE")
+    assert Path("log").read_text() == "2\n"
+
+
+def test_wait_kills_the_tasks_that_outlive_the_first(s):
+    finish(s, "-n 2 -o log", "srun -W 1 sh -c 'exec sleep $((SLURM_PROCID * 600))' 2>&-; echo $?")
+    assert Path("log").read_text() == "137\n"
+
+
+def test_what_a_job_leaves_in_its_submitters_own_tmpdir_is_kept(s, monkeypatch):
+    os.mkdir("mine")
+    monkeypatch.setenv("TMPDIR", os.path.abspath("mine"))
+    finish(s, "", "touch $TMPDIR/result")
+    assert os.listdir("mine") == ["result"]
+
+
 def test_background_steps_each_get_their_own_gpu(s):
     rank = "echo $CUDA_VISIBLE_DEVICES >> seen; until [ $(wc -l < seen) = 2 ]; do sleep 0.05; done"
     finish(s, "-n 2 --gres=gpu:2", f"srun -n 1 --gres=gpu:1 sh -c '{rank}' &\n" * 2 + "wait")
@@ -109,6 +134,14 @@ def test_salloc_says_when_its_job_is_taken_away_and_ends_its_command(on_path, cl
     assert process.returncode == 143
 
 
+def test_srun_outside_a_job_passes_a_signal_on(on_path):
+    rank = "trap 'echo caught; exit 7' USR1; echo up; while :; do sleep 0.05; done 2>&-"
+    process = subprocess.Popen(["srun", "sh", "-c", rank], stdout=subprocess.PIPE, text=True)
+    assert process.stdout.readline() == "up\n"
+    process.send_signal(signal.SIGUSR1)
+    assert (process.communicate()[0], process.returncode) == ("caught\n", 7)
+
+
 def test_an_interrupted_srun_leaves_no_job_in_the_queue(s, cluster):
     process = subprocess.Popen(["srun", "--begin=now+1hour", "true"], stderr=subprocess.PIPE)
     assert b"queued and waiting" in process.stderr.readline()
@@ -127,6 +160,8 @@ def test_an_mpi_program_has_one_world_under_mpirun_and_under_srun(s, monkeypatch
     log = Path("log").read_text()
     assert re.findall(r"\d of (\d) on", log) == ["3"] * 6 + ["1"]
     assert log.splitlines()[-3:] == ["0", "1", "2"]
+    finish(s, "-n 2 -c 2 -o log", "mpirun printenv OMP_NUM_THREADS")
+    assert Path("log").read_text() == "2\n2\n"
 
 
 def test_sbatch_imports_nothing_that_is_slow_to_load(on_path, linked):

@@ -37,6 +37,7 @@ def run(monkeypatch, capsys):
         assert module.main(words) == 0
         return capsys.readouterr().out
 
+    monkeypatch.setattr(time, "time", lambda: NOW)
     run.answers, run.changes = {"resources": [], "reservations": []}, []
     return run
 

@@ -45,8 +45,10 @@ def test_update_changes_a_waiting_job_and_says_what_it_cannot(s, configure):
     assert "Requested time limit is invalid" in refusal
 
     until(s, f"squeue -h -j {running} -o %t", "R")
-    refusal = s(f"scontrol update JobId={running} TimeLimit=+5", status=1).stderr
-    assert "rota cannot change the time limit of a running job" in refusal
+    refusal = s(f"scontrol update JobId={running} Nice=5", status=1).stderr
+    assert "Job is no longer pending execution" in refusal
+    s(f"scontrol update JobId={running} TimeLimit=7")
+    assert s(f"squeue -h -j {running} -o '%t %l'").stdout == "R 7:00\n"
     assert s(f"scontrol write batch_script {running} -").stdout.endswith("sleep 600\n")
     assert "Total=3 Used=0 Free=3" in s("scontrol show licenses").stdout
 

@@ -1,8 +1,11 @@
 """Dependencies on a failure or a start, jobs of one name in turn, and the ids that tasks use up."""
 
+from rota.engine.mail_text import mail_for
 from rota.model.jobs.job import Cause, RerunAndMail
+from rota.model.messages.events import Action, Control
 from rota.store.queries import task_numbers
 from rota.store.reader import read_transaction
+from tests.support.scenario import ADA, target
 
 
 def test_after_failure_starts_on_a_failure_or_a_cancellation_and_is_cancelled_by_success(scenario):
@@ -44,6 +47,32 @@ def test_jobs_of_one_name_run_in_turn_even_if_one_between_them_is_cancelled(scen
     assert "earlier jobs of the same name" in scenario.show(third).message
     scenario.finish(first, exit_code=1)
     assert scenario.states(third) == ["running"]
+
+
+def test_a_requeued_job_does_not_run_beside_a_later_one_of_its_name(scenario):
+    scenario.add_host(cpus=8)
+    first, second, third = (scenario.submit(one_at_a_time=True) for _ in range(3))
+    scenario.finish(first, exit_code=1)
+    scenario.control("requeue", first)
+    assert scenario.states(first, second, third) == ["waiting", "running", "waiting"]
+    scenario.finish(second)
+    assert scenario.states(first, third) == ["running", "waiting"]
+
+    scenario.operate("disable", "all.q")
+    scenario.finish(first)
+    scenario.control("requeue", first)
+    assert scenario.states(first, third) == ["pending", "waiting"]
+
+
+def test_an_array_can_have_one_mail_for_its_end_even_if_its_last_tasks_never_start(scenario):
+    scenario.add_host()
+    array = scenario.submit(array="1-3", rerun_and_mail=RerunAndMail(False, "eo", ("ada",)))
+    scenario.operate("disable", "all.q")
+    scenario.finish(f"{array}.1", exit_code=1)
+    scenario.state.command(Control(ADA, Action.CANCEL, [target(array)]), scenario.now)
+    (mail,) = mail_for(scenario.state.advance(scenario.now), scenario.now)
+    assert mail.subject == f"Job {array} (job) Failed"
+    assert "Tasks cancelled  = 2" in mail.text
 
 
 def test_task_numbers_are_never_given_to_a_later_job(scenario):

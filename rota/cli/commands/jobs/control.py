@@ -70,6 +70,9 @@ def alter(parser: Parser) -> int:
     parser.add_selectors(name_flag="--named")
     parser.add_job_options(ALTER_OPTIONS)
     parser.switch("--first", help="put the job ahead of its owner's other jobs")
+    parser.switch(
+        "--running-too", help="apply --time to running tasks; only operators may raise it"
+    )
     parser.add_json_switch()
     parser.describe("With a job id or --named, --name renames the job. Otherwise it selects jobs.")
     examples = "rota alter 12 --time 4h --priority 5", "rota alter --name 'train*' --cpus 2"
@@ -78,7 +81,8 @@ def alter(parser: Parser) -> int:
     if "name" in options and not arguments.jobs and not arguments.names:
         arguments.names = [options.pop("name")]
     gateway, select = Cluster().gateway, selectors(arguments, required=True)
-    answer = gateway.change("alter", select=select, options=options, first=arguments.first)
+    how = {"first": arguments.first, "running_too": arguments.running_too}
+    answer = gateway.change("alter", b"", select=select, options=options, **how)
     if not arguments.jobs:
         answer["notes"], answer["unaffected"] = answer["notes"] + answer["unaffected"], []
     return _report(answer, "altered", arguments)

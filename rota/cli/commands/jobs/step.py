@@ -42,6 +42,7 @@ def step(parser: Parser) -> int:
     if (task := arguments.job or own_task()) is None:
         parser.error("outside a job, say which running job with --job")
 
+    local_terminal.open_closed_streams()
     request = {name: count for name in _COUNTS if (count := getattr(arguments, name))}
     request["host_count"] = request.pop("hosts", None)
     request |= {"hosts": arguments.host, "overlap": arguments.overlap}

@@ -52,7 +52,8 @@ def main(words: list[str]) -> int:
     # Without these two, `srun` would start its steps in the job that this command was run from.
     variables = translation.environment()
     variables = {k: v for k, v in variables.items() if k not in ("ROTA_JOB_ID", "ROTA_TASK_ID")}
-    variables |= translation.variables() | job_variables.of_running_task(cluster.gateway, job.id)
+    of_job = translation.variables() | job_variables.of_running_task(cluster.gateway, job.id)
+    variables |= of_job | job_variables.listing(of_job)
     command = command or [os.environ.get("SHELL") or "/bin/sh"]
     try:
         process = subprocess.Popen(command, env=variables, cwd=translation.folder)

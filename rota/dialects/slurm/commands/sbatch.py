@@ -59,11 +59,12 @@ def _submit(
             f"there is no folder {translation.folder}; the job fails without it"
         )
     is_file = os.path.isfile(script.path) and "wrap" not in given
+    is_array = "array" in translation.options
     fields = {
         "command": [os.path.join(here, script.path) if is_file else script.path, *arguments],
         "interpreter": script.interpreter,
         "environment": translation.environment(),
-        "options": translation.options | translation.output_options(is_array="array" in given),
+        "options": translation.options | translation.output_options(is_array=is_array),
     }
     return submitting.send(gateway, given, translation, fields, script.content)
 

@@ -2,10 +2,12 @@
 
 import os
 import signal
+from functools import partial
 
 from rota.client.cluster import Cluster
+from rota.client.jobs import local_terminal
 from rota.client.steps.booking import BookedStep, own_task
-from rota.client.steps.driver import RankExit, StepDriver
+from rota.client.steps.driver import FORWARDED_SIGNALS, RankExit, StepDriver
 from rota.dialects.slurm import allocation, job_variables, submitting
 from rota.dialects.slurm.errors import CommandError, print_error, print_warnings
 from rota.dialects.slurm.job_ids import find_ids
@@ -24,8 +26,8 @@ _STEP_VARIABLES = {
 _JOB_VARIABLES = {
     suffix: name
     for suffix, name in VARIABLES.items()
-    if name in ("account", "constraint", "partition", "qos", "reservation", "time")
-}
+    if name in ("account", "constraint", "job-name", "partition", "qos", "reservation", "time")
+} | {"NTASKS": "ntasks", "NNODES": "nodes", "NTASKS_PER_NODE": "ntasks-per-node"}
 # These describe a job. A step takes what its job has, so in a step they get a warning.
 _ONLY_FOR_JOBS = (
     "account", "begin", "comment", "constraint", "cpus-per-gpu", "dependency", "licenses",
@@ -40,6 +42,7 @@ _TAKEN_BY_OWN_JOB = (
 
 
 def main(words: list[str]) -> int:
+    local_terminal.open_closed_streams()
     given = GivenOptions("srun")
     typed, command = given.parse(words)
     given.add_variables("SLURM_", _STEP_VARIABLES)
@@ -47,10 +50,13 @@ def main(words: list[str]) -> int:
     given.add(typed)
     if submitting.has_answered_help(given):
         return 0
+    if given.get("mpi") == "list":
+        print("MPI plugin types are...\n\tnone\n\tpmi2\n\tpmix")
+        return 0
     if not command:
         raise CommandError("No command given to execute.")
-    if command[0] == ":":
-        raise CommandError("rota has no heterogeneous jobs")
+    if ":" in command:
+        raise CommandError('a lone ":" starts a heterogeneous job, and rota has none')
 
     cluster = Cluster()
     if (task := _task_to_join(cluster, given)) is not None:
@@ -155,9 +161,8 @@ def _run_as_job(cluster: Cluster, given: GivenOptions, words: list[str], command
     if (job_id := submitting.send(gateway, given, translation, fields)) is None:
         return 0
     allocation.wait_for_start(cluster, job_id, given)
-    record = terminal.attach(
-        Job(cluster, job_id), channel, lambda text: allocation.tell(given, text)
-    )
+    job, tell = Job(cluster, job_id), partial(allocation.tell, given)
+    record = terminal.attach(job, channel, tell, forwarded=FORWARDED_SIGNALS)
     if record.reason not in (None, "exit_code"):
         print_error("srun", f"job {job_id} has ended: {record.message}")
     return exit_status(record)

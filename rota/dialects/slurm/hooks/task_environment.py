@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from rota.dialects import command_links
 from rota.dialects.headers.task_files import set_log_mode
 from rota.dialects.slurm import job_variables
-from rota.model.dialects import VARIABLE_LIST
 from rota.model.jobs.ids import task_number
+from rota.model.jobs.job import Ranks
 from rota.model.jobs.launch import Launch
 from rota.model.messages.host_orders import Start
 
@@ -24,11 +24,10 @@ def prepare(run: "Run", order: Start, launch: Launch, host: str, script: bytes |
     for output, name in ((run["stdout"], launch.stdout), (run["stderr"], launch.stderr)):
         if output is not None and name is not None:
             set_log_mode(output, name, empties=empties)
-    variables = _variables(order, host) | _memory_variables(order, launch)
-    # No job that this one submits may inherit these, or the variables of a step.
-    of_steps = job_variables.of_step(0, (), ())
-    names = {*variables, *of_steps, *map(os.fsdecode, launch.variables)}
-    variables[VARIABLE_LIST] = " ".join(sorted(names))
+    variables = _variables(order, launch, host) | _memory_variables(order, launch)
+    variables |= job_variables.listing([*variables, *map(os.fsdecode, launch.variables)])
+    if b"TMPDIR" in launch.variables:  # What the job leaves in the submitter's own folder stays.
+        del run["variables"][b"TMPDIR"]
     run["variables"] |= {name.encode(): os.fsencode(value) for name, value in variables.items()}
     cancelled = f"*** JOB {task_number(order.job, order.task)} ON {host} CANCELLED"
     run["last_words"] = {
@@ -48,9 +47,11 @@ def _memory_variables(order: Start, launch: Launch) -> dict[str, str]:
     return {"SLURM_MEM_PER_NODE": str(memory)}
 
 
-def _variables(order: Start, host: str) -> dict[str, str]:
+def _variables(order: Start, launch: Launch, host: str) -> dict[str, str]:
     cpus = {grant.host: grant.resources.cpus for grant in order.grants}
-    shape = (order.ranks.count, order.ranks.cpus) if order.ranks else (None, 1)
+    has_count = order.ranks is not None and b"SLURM_NTASKS" in launch.variables
+    ranks = order.ranks or Ranks(1, order.resources.cpus)
+    shape = ranks.count if has_count else None, ranks.cpus
     cpus = cpus or {host: order.resources.cpus}
     variables = job_variables.of_allocation(order.job, order.task, order.queue, cpus, *shape)
     variables |= dict.fromkeys(("SLURM_PROCID", "SLURM_LOCALID", "SLURM_GTIDS"), "0")

@@ -29,7 +29,7 @@ def directives(script: Script) -> list[tuple[str, list[str]]]:
 
 
 def _split(text: str, place: str) -> list[str]:
-    text = text.replace("\xa0", " ")
+    text = text.replace("\xa0", " ").rstrip().removesuffix("\\")
     if not any(mark in text for mark in "\"'\\#"):
         return text.split()
     import shlex

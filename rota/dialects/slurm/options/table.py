@@ -21,7 +21,7 @@ _HONOURED = {
     "srun": """
         distribution/m= error/e= exact export= immediate/I? input/i= jobid= kill-on-bad-exit/K?
         label/l mpi= open-mode= output/o= overcommit/O overlap pty? relative/r= test-only
-        unbuffered/u
+        unbuffered/u wait/W=
     """,
     "salloc": "immediate/I? kill-command/K? no-bell no-shell",
 }
@@ -38,7 +38,7 @@ _TUNING = {
     "sbatch": "get-user-env? propagate? stepmgr wait-all-nodes=",
     "srun": """
         accel-bind= compress? cpu-bind= disable-status/X msg-timeout= preserve-env/E propagate?
-        quit-on-interrupt resv-ports? slurmd-debug= threads/T= wait/W= whole
+        quit-on-interrupt resv-ports? slurmd-debug= threads/T= whole
     """,
     "salloc": "bell wait-all-nodes=",
 }

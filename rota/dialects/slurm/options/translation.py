@@ -78,7 +78,7 @@ class Translation:
         raise JobRejected("Requested reservation is invalid", f'there is no reservation "{text}"')
 
     def _array(self) -> Fields:
-        if "array" not in self._given:
+        if not self._given.get("array"):
             return {}
         try:
             tasks, most = values.array(self._given["array"])
@@ -184,6 +184,8 @@ class Translation:
             variables[_MEMORY_VARIABLES[key]] = str(values.megabytes(given[key]))
         if given.keys() & {"ntasks", "ntasks-per-node", "ntasks-per-gpu"}:
             variables |= dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS"), str(self.options["ranks"]))
+        if folder := environment.chosen_temporary_folder(self.environment()):
+            variables["TMPDIR"] = folder
         if mode := given.read("open-mode", open_mode):
             variables["SLURM_OPEN_MODE"] = mode[0]
         return variables

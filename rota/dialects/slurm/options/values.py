@@ -56,7 +56,7 @@ def megabytes(text: str) -> int:
 def array(text: str) -> tuple[TaskIds, int | None]:
     """Returns the tasks, and the most that may run at once."""
     ranges, percent, most = text.strip().removeprefix("[").replace("]", "", 1).partition("%")
-    tasks = TaskIds.parse(ranges)
+    tasks = TaskIds.parse(ranges.strip(","))  # A shell loop leaves a comma at one end.
     if tasks[len(tasks) - 1] > LARGEST_TASK_ID:
         raise Invalid(f"the largest task id is {LARGEST_TASK_ID}")
     return tasks, count(most, least=0) or None if percent else None

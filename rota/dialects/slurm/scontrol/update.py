@@ -17,7 +17,7 @@ from rota.dialects.slurm.scontrol import job_actions
 from rota.model.errors import Invalid, Refused
 from rota.protocol.connection import GatewayClient
 
-_WHILE_RUNNING = {"name", "comment", "project"}
+_WHILE_RUNNING = {"name", "comment", "project", "time"}
 _ALIASES = {
     "job": "jobid", "name": "jobname", "eligibletime": "starttime", "nodelist": "reqnodelist",
     "node": "nodename", "trespernode": "gres",
@@ -160,11 +160,11 @@ def _update_job(
                 options |= _JOB_OPTIONS[key](text, rows[0])
         except Invalid as error:
             raise Invalid(f"Invalid {key} value ({error})") from None
-    if all(row.has_started for row in rows) and (fields or options.keys() - _WHILE_RUNNING):
-        what = "rota can change only JobName, Comment and Account once it runs"
-        if "TimeLimit" in changes:
-            what = "rota cannot change the time limit of a running job"
+    needs_pending = fields or options.keys() - _WHILE_RUNNING
+    if needs_pending and all(row.has_started for row in rows):
+        what = "rota can change only TimeLimit, JobName, Comment and Account once it runs"
         raise Refused(f"Job is no longer pending execution ({what})")
+    fields["running_too"] = "time" in options and not needs_pending
     reply = job_actions.change(gateway, "alter", named.rota_ids, options=options, **fields)
     print_warnings("scontrol", map(in_slurm_terms, reply["notes"]))
 

@@ -24,13 +24,12 @@ class ExecServer(Kind[bool]):
         self._starting = threading.Lock()
 
     def configure(self, setup: RunSetup) -> None:
-        """Only the first host writes the task's log and enforces its time limit."""
+        """Only the first host writes the task's log."""
         if self.order.rank:
             run, starter = setup.run, setup.starter
             starter["cwd"] = starter["cwd"] or os.fsencode(self.input.scratch)
             run["stdout"] = plain_output(os.devnull)
             run["stderr"] = run["stdin"] = None
-            run["alarms"] = [alarm for alarm in run["alarms"] if alarm[1] is not None]
 
     def started(self, running: RunningCommand) -> None:
         self._running = running
