@@ -1,6 +1,7 @@
 """Reads and sets the state of the terminal that this process was started from."""
 
 import os
+import sys
 import termios
 import tty
 from collections.abc import Iterator
@@ -34,6 +35,8 @@ def open_closed_streams() -> None:
     """Otherwise a later file or socket would be taken for the input or the output."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
+        name, mode = (("stdin", "r"), ("stdout", "w"), ("stderr", "w"))[descriptor]
+        setattr(sys, name, os.fdopen(descriptor, mode, closefd=False))
     os.close(descriptor)
 
 

@@ -25,14 +25,14 @@ def states(scenario, job):
 def test_steps_survive_a_restart_and_end_with_their_task(scenario):
     scenario.add_host(cpus=2)
     job = scenario.submit(cpus=2)
-    first, _ = start(scenario, job), start(scenario, job)
+    first, _ = start(scenario, job, ranks=1), start(scenario, job, ranks=1)
     scenario.restart()
     scenario.connect()
     with pytest.raises(Busy):
         start(scenario, job)
     for state in ("succeeded", "failed"):  # The second is a repeat, and changes nothing.
         scenario.command(EndStep(job, first.attempt, first.number, StepEnd(state, 0)))
-    assert start(scenario, job).number == 2
+    assert start(scenario, job, ranks=1).number == 2
     assert states(scenario, job) == ["succeeded", "running", "running"]
     scenario.finish(job)
     assert states(scenario, job) == ["succeeded", "cancelled", "cancelled"]
