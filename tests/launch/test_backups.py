@@ -133,7 +133,7 @@ def test_a_second_restore_over_an_unreadable_store_skips_the_ids_of_the_first(sc
     for _ in range(3):
         first_ids.append(start_stop.restore(home, "backup.zip", replace=True)["next_id"])
         Path(home.store).write_bytes(b"damaged")
-    assert first_ids == ["1000001", "2000001", "3000001"]
+    assert first_ids == ["10000001", "20000001", "30000001"]
 
 
 @pytest.mark.parametrize("dump", FORMATS, ids=lambda path: path.stem)
@@ -250,7 +250,7 @@ def test_a_live_cluster_is_backed_up_and_restored_in_place_and_elsewhere(own_clu
     until(lambda: not is_alive(later))
     open_gate("a")
     assert [job.wait(60).state for job in (goes_on, ends)] == ["succeeded", "error"]
-    assert own_cluster.api.submit("true").wait().id == "1000004"
+    assert own_cluster.api.submit("true").wait().id == "10000004"
     own_cluster.rota("stop")
 
     shutil.rmtree(own_cluster.home.path)

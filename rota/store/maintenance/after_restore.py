@@ -20,7 +20,8 @@ from rota.store.errors import StoreError, translate_errors
 from rota.store.reader import read_transaction
 from rota.store.writer import Store
 
-_IDS_SKIPPED = {"last_job": 1_000_000, "last_reservation": 10_000}
+# One array from `sbatch` can use up four million job ids.
+_IDS_SKIPPED = {"last_job": 10_000_000, "last_reservation": 10_000}
 _EVENTS_SKIPPED = 10**10
 
 
