@@ -4,23 +4,18 @@
 cannot move into `rota.dialects.gridengine`, where everything else of Grid Engine is.
 """
 
-import atexit
-import gc
 import os
 import sys
-from io import TextIOWrapper
 
 from rota.dialects.gridengine.commands import run_command
 from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.usage_and_warnings import print_error
+from rota.dialects.short_command import prepare_process
 from rota.model.errors import RotaError, Unreachable
 
 
 def run(name: str) -> int:
-    gc.set_threshold(100_000)  # A long listing makes many objects, and no reference cycles.
-    atexit.register(gc.freeze)  # Collecting at exit would take an eighth of a short command's time.
-    if isinstance(sys.stdout, TextIOWrapper) and sys.stdout.errors == "strict":
-        sys.stdout.reconfigure(errors="backslashreplace")  # A job's name may be in any alphabet.
+    prepare_process()
     try:
         status = run_command(name, sys.argv[1:])
         sys.stdout.flush()

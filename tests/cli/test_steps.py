@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import signal
 import sys
 from pathlib import Path
 
@@ -77,6 +78,16 @@ def test_a_step_whose_command_is_killed_gives_its_cpus_back(cluster):
         until [ -s rank.started ]; do sleep 0.05; done; kill -KILL $!; {STEP} echo next"""
     assert output(cluster, line, "--cpus", "1") == ["next"]
     assert not is_alive(pid_in("rank.started"))
+
+
+def test_a_rank_does_not_outlive_the_agent_that_started_it(cluster):
+    rank = "echo $PPID > agent; echo $$ > rank; exec sleep 600"
+    line = f"{STEP} sh -c {shlex.quote(rank)}; echo $? > status; {gated('job')}"
+    cluster.submit("--shell", line)
+    pid = pid_in("rank")
+    os.kill(pid_in("agent"), signal.SIGKILL)
+    until(lambda: lines("status") and not is_alive(pid))
+    assert lines("status") == ["255"]
 
 
 @pytest.mark.parametrize(

@@ -197,6 +197,20 @@ def test_signals_reach_each_rank_on_each_host_once_and_a_killed_srun_leaves_noth
     assert (count("USR1"), count("TERM"), site.alices()) == (4, 4, [])
 
 
+def test_a_step_on_two_hosts_goes_on_after_a_suspension_and_a_restart_of_the_head(site):
+    rank = "echo ready; until [ -e go ]; do sleep 0.1; done; rm go; echo done"
+    job = sbatch(site, f"srun sh -c '{rank}'", "-N 2 -t 4")
+    until(lambda: site.run(f"rota logs {job} 2>&1; true").count("ready") == 2)
+    site.run(f"rota suspend {job}")
+    until(lambda: {process.status() for process in site.alices()} == {"stopped"})
+    site.head.run("rota stop && rota start --shared --head --submit-only")
+    until(lambda: [each["state"] for each in site.head.json("rota hosts")].count("up") >= 2, 200)
+    site.run(f"rota resume {job}")
+    for worker in site.workers:
+        worker.write("go", "", "alice")
+    assert log_of(site, job) == ["ready", "ready", "done", "done"]
+
+
 def test_salloc_and_srun_reach_the_hosts_from_a_machine_outside_the_job(site):
     line = "salloc -Q -n 3 sh -c 'srun id -un | uniq -c; srun hostname | sort -u | wc -l'"
     assert site.run(f"PATH=/srv/s:$PATH {line}").split() == ["3", "alice", "2"]

@@ -1,5 +1,6 @@
 """Tests of other programs skip where those are missing."""
 
+import shlex
 import shutil
 import subprocess
 
@@ -35,3 +36,11 @@ def podman_wrapper(first="true"):
     # crun refuses a machine with both versions of cgroups, so one is hidden from it.
     line = f'umount -q /sys/fs/cgroup/unified; {first} && exec "$@"'
     return f"unshare -m sh -c '{line}' sh {wrapper}"
+
+
+def run_line(line, status=0, stdin=""):
+    """Runs a command line, split as a shell would but with nothing expanded."""
+    done = subprocess.run(shlex.split(line), input=stdin, capture_output=True, text=True)
+    assert "Traceback" not in done.stderr, done.stderr
+    assert status is None or done.returncode == status, done
+    return done

@@ -3,21 +3,16 @@
 `rota slurm link` writes this module's path into programs in users' folders, so it cannot move.
 """
 
-import atexit
-import gc
 import os
 import sys
-from io import TextIOWrapper
 
+from rota.dialects.short_command import prepare_process
 from rota.dialects.slurm.errors import CommandError, print_error, print_line
 from rota.model.errors import RotaError, Unreachable
 
 
 def run(name: str) -> int:
-    gc.set_threshold(100_000)  # A long listing makes many objects, and no reference cycles.
-    atexit.register(gc.freeze)  # Collecting at exit would take an eighth of a short command's time.
-    if isinstance(sys.stdout, TextIOWrapper) and sys.stdout.errors == "strict":
-        sys.stdout.reconfigure(errors="backslashreplace")  # A job's name may be in any alphabet.
+    prepare_process()
     try:
         module = __import__(f"rota.dialects.slurm.commands.{name}", fromlist=["main"])
         status: int = module.main(sys.argv[1:])

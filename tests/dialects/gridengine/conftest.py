@@ -1,11 +1,10 @@
 import os
-import shlex
-import subprocess
 from pathlib import Path
 
 import pytest
 
 from rota.dialects.command_links import link
+from tests.support.programs import run_line
 
 
 def pytest_collection_modifyitems(items):
@@ -32,10 +31,4 @@ def on_path(cluster, linked, tmp_path, monkeypatch):
 
 @pytest.fixture
 def q(on_path):
-    def run(line, status=0, stdin=""):
-        done = subprocess.run(shlex.split(line), input=stdin, capture_output=True, text=True)
-        assert "Traceback" not in done.stderr, done.stderr
-        assert status is None or done.returncode == status, done
-        return done
-
-    return run
+    return run_line

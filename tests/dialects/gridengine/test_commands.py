@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 import pytest
 
 from rota.protocol.cluster_folder import ClusterFolder
-from tests.support.cluster import run_rota
+from tests.support.cluster import ROTA, run_rota
 from tests.support.waiting import gated, is_alive, lines, open_gate, pid_in, until
 
 
@@ -21,6 +21,18 @@ def submit(q, options):
 
 def field(text, name):
     return re.search(rf"^{re.escape(name)}:? +(.*?) *$", text, re.MULTILINE)[1]
+
+
+def test_notify_warns_the_rank_of_a_step_once(q, cluster):
+    Path("rank.sh").write_text(f"trap 'echo USR2 >> got' USR2; {gated('rank')}")
+    Path("job.sh").write_text(f"trap : USR2; {shlex.join(ROTA)} step sh rank.sh")
+    job = submit(q, "-notify job.sh")
+    pid_in("rank.started")
+    q(f"qdel {job}")
+    until(lambda: lines("got"))
+    open_gate("rank")
+    assert [step["exit_code"] for step in cluster.api.job(job).wait().steps] == [0]
+    assert lines("got") == ["USR2"]
 
 
 def test_a_lower_priority_starts_later_and_equals_as_they_came(q, cluster):

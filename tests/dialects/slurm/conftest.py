@@ -1,6 +1,4 @@
 import os
-import shlex
-import subprocess
 from contextlib import closing
 from pathlib import Path
 
@@ -8,6 +6,7 @@ import pytest
 
 from rota.dialects.command_links import link
 from tests.support import run_order
+from tests.support.programs import run_line
 from tests.support.shared_cluster import ClusterOnDemand
 
 
@@ -56,12 +55,4 @@ def conforming_cluster(_conforming_cluster, linked, monkeypatch, request):
 
 @pytest.fixture
 def s(on_path):
-    """Runs a command line, split as a shell would but with nothing expanded."""
-
-    def run(line, status=0, stdin=""):
-        done = subprocess.run(shlex.split(line), input=stdin, capture_output=True, text=True)
-        assert "Traceback" not in done.stderr, done.stderr
-        assert status is None or done.returncode == status, done
-        return done
-
-    return run
+    return run_line
