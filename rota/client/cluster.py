@@ -276,6 +276,10 @@ class Cluster:
 
 
 def _auto_start(home: ClusterFolder) -> None:
+    if sys.flags.no_site:  # `sbatch` and `qsub` skip the installed packages, which a start needs.
+        import site
+
+        site.main()
     from rota.client.admin import start_stop
 
     print("rota: starting your personal cluster; `rota stop` ends it", file=sys.stderr)

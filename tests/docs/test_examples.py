@@ -39,7 +39,7 @@ NOT_RUN = {
 # A page is skipped where one of its programs is missing.
 NEEDS = {"docs/job-types.md": ("mpicc", "javac", "qemu-system-x86_64", "top", "gdb", "make")}
 # These pages show how a cluster starts, so they run without one. All others share one cluster.
-STARTS_ITS_OWN_CLUSTER = ("README.md", "docs/administration.md")
+STARTS_ITS_OWN_CLUSTER = ("README.md", "docs/administration.md", "docs/slurm.md")
 # For each interactive command, the prompt to wait for and the keys to type.
 TYPED_INTO = {
     "srun --pty": ("[$#>] ", "exit\n"),

@@ -38,12 +38,17 @@ class Site:
     def processes(self):
         return [each for machine in (self.head, *self.workers) for each in machine.processes()]
 
-    def alices(self):
-        """The processes of her jobs, on any of these machines."""
+    def alices(self, running=None):
+        """The processes of her jobs, on any of these machines, or those `running` some words."""
         found = []
         for process in self.processes():
             with suppress(psutil.Error):
-                if process.uids().real == USERS["alice"] and "ROTA_JOB_ID" in process.environ():
+                is_hers = process.uids().real == USERS["alice"]
+                if (
+                    is_hers
+                    and "ROTA_JOB_ID" in process.environ()
+                    and running in (None, process.cmdline())
+                ):
                     found.append(process)
         return found
 
@@ -177,7 +182,7 @@ def test_signals_reach_each_rank_on_each_host_once_and_a_killed_srun_leaves_noth
     job = sbatch(
         site,
         """
-        srun sh -c 'echo up $$; exec sleep 600' > started &
+        srun sh -c 'echo up; exec sleep 600' > started &
         until [ $(wc -l < started) = 4 ]; do sleep 0.1; done
         kill -KILL $!
         srun sh -c 'trap "echo USR1" USR1; trap "echo TERM; sleep 1; exit" TERM
@@ -189,7 +194,7 @@ def test_signals_reach_each_rank_on_each_host_once_and_a_killed_srun_leaves_noth
         return site.run(f"rota logs {job} 2>&1; true").split("\n").count(word)
 
     until(lambda: count("ready") == 4)
-    until(lambda: all(each.cmdline() != ["sleep", "600"] for each in site.alices()))
+    until(lambda: not site.alices(running=["sleep", "600"]))
     site.run(f"/srv/s/scancel --signal=USR1 {job}")
     until(lambda: count("USR1") == 4)
     site.run(f"/srv/s/scancel {job}; rota wait {job}", status=1)
