@@ -42,9 +42,15 @@ async def alter(request: requests.Alter, context: Context) -> replies.Change:
         raise Invalid("nothing to alter; give an option such as --priority or --time")
     targets = await _targets(request.select, context)
     changes = changes_for(request.options)
-    command = Alter(context.caller, targets, changes, request.first, must_fit=request.must_fit)
+    command = Alter(
+        context.caller,
+        targets,
+        changes,
+        request.first,
+        must_fit=request.must_fit,
+        running_too=request.running_too,
+    )
 
-    command = replace(command, running_too=request.running_too)
     if builds_on_the_job:
         if len(targets) != 1:
             raise Invalid("the command and the dependencies can change for one job at a time")

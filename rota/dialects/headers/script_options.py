@@ -6,6 +6,7 @@ import re
 import shlex
 
 from rota.client.submit.scripts import Script
+from rota.dialects import ignored_options
 from rota.model.errors import Invalid
 
 TYPE_CHECKING = False
@@ -117,10 +118,8 @@ class ScriptOptions:
         self._without_effect.append(entry.label)
 
     def warn_of_ignored(self) -> None:
-        if labels := list(dict.fromkeys(self._without_effect)):
-            verb = "has" if len(labels) == 1 else "have"
-            note = f"{self._script.path}: {', '.join(labels)} {verb} no effect in rota"
-            self._script.notes.append(note)
+        for warning in ignored_options.warnings_for(list(dict.fromkeys(self._without_effect))):
+            self._script.notes.append(f"{self._script.path}: {warning}")
 
     def _lines(self) -> Iterator[tuple[str, str]]:
         """Yields the place and the options of each directive. A near miss gets a note."""

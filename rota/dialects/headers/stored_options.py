@@ -1,11 +1,11 @@
-"""Checks the record that a dialect stores with a job, and defines that of PBS and LSF jobs."""
+"""Checks the record that is stored with a PBS or LSF job."""
 
-import json
 from typing import Annotated, Literal
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from rota.dialects.headers.layout import MOST_RANK_PROCESSES
+from rota.dialects.origin_check import check_record
 from rota.model.jobs.launch import Launch
 from rota.protocol.field_types import Many, Model
 
@@ -17,17 +17,6 @@ class _Origin(Model):
 
 def check(text: str) -> None:
     check_record(text, _Origin, "rota submit")
-
-
-def check_record(text: str, model: type[Model], command: str) -> None:
-    try:
-        model.model_validate(json.loads(text))
-    except ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, ["origin", *first["loc"][:1]]))
-        raise ValueError(f"{place[:100]!r} is not as {command} gives it: {first['msg']}") from None
-    except (ValueError, RecursionError):
-        raise ValueError("'origin' is not JSON") from None
 
 
 def submit_folder(launch: Launch) -> bytes:

@@ -17,6 +17,20 @@ class BadOption(CommandError):
     """The command line has an unknown option, or one with a missing or unwanted value."""
 
 
+def syntax_of(entries: str) -> dict[str, tuple[str, str]]:
+    """Takes entries such as `account/A= exclusive? hold/H`.
+
+    An entry has the long name, any letter after a slash, and `=` if it takes a value or `?` if it
+    may.
+    """
+    syntax = {}
+    for entry in entries.split():
+        kind = entry[-1] if entry[-1] in (VALUE, OPTIONAL_VALUE) else NO_VALUE
+        name, _, letter = entry.removesuffix(kind).partition("/")
+        syntax[name] = letter, kind
+    return syntax
+
+
 def read_arguments(
     command: str,
     words: Sequence[str],

@@ -6,8 +6,9 @@ import sys
 import time
 from collections.abc import Callable, Mapping
 
+from rota.dialects import ignored_options
 from rota.dialects.slurm import CLUSTER_NAME, host_lists
-from rota.dialects.slurm.arguments import NO_VALUE, OPTIONAL_VALUE, VALUE, read_arguments
+from rota.dialects.slurm.arguments import OPTIONAL_VALUE, VALUE, read_arguments, syntax_of
 from rota.dialects.slurm.errors import CommandError, print_version, print_warnings
 from rota.protocol.cluster_folder import this_host, this_user
 
@@ -15,7 +16,7 @@ from rota.protocol.cluster_folder import this_host, this_user
 class CommandLine(dict[str, str]):
     """Maps the long name of each option to its last value, which is "" for a switch.
 
-    The options are listed as in `options/table.py`. Those in `tuning` get one warning.
+    The options are listed as `syntax_of` reads them. Those in `tuning` get one warning.
     """
 
     def __init__(
@@ -31,18 +32,17 @@ class CommandLine(dict[str, str]):
     ) -> None:
         self._adds_up_lists = adds_up_lists
         self.command, self._usage = usage.split()[0], usage
-        self._honoured, unused = _syntax(f"help usage version/V {honoured}"), _syntax(tuning)
-        syntax = _syntax(refused) | unused | self._honoured
+        self._honoured = syntax_of(f"help usage version/V {honoured}")
+        unused, unsupported = syntax_of(tuning), syntax_of(refused)
+        syntax = unsupported | unused | self._honoured
         self.in_order, self.operands = read_arguments(self.command, words, syntax, aliases=aliases)
         super().__init__(self.in_order)
-        for name in self.keys() & _syntax(refused).keys():
+        for name in self.keys() & unsupported.keys():
             raise CommandError(f"--{name} is refused: rota cannot honour it")
         names = [f"--{name}" for name in self if name in unused]
         if set(self.values_of("clusters")) - {"all", CLUSTER_NAME}:
             names.append("--clusters")
-        if names:
-            verb = "has" if len(names) == 1 else "have"
-            print_warnings(self.command, [f"{', '.join(names)} {verb} no effect in rota"])
+        print_warnings(self.command, ignored_options.warnings_for(names))
 
     def add_variables(self, prefix: str, options: Mapping[str, str]) -> None:
         """`options` is by the end of the variable's name. The command line counts more."""
@@ -114,11 +114,3 @@ def _user_name(word: str) -> str:
         return pwd.getpwuid(int(word)).pw_name
     except (ValueError, KeyError, OverflowError):
         return word
-
-
-def _syntax(entries: str) -> dict[str, tuple[str, str]]:
-    syntax = {}
-    for entry in entries.split():
-        name, _, letter = entry.rstrip(VALUE + OPTIONAL_VALUE).partition("/")
-        syntax[name] = letter, entry[-1] if entry[-1] in (VALUE, OPTIONAL_VALUE) else NO_VALUE
-    return syntax

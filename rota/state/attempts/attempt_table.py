@@ -232,10 +232,8 @@ class AttemptTable:
                 start_queue.recalls -= 1
 
     def set_time_limit(self, attempt: Attempt, limit: Seconds | None, now: Moment) -> None:
-        attempt.request, attempt.has_new_time_limit = (
-            replace(attempt.request, time_limit=limit),
-            True,
-        )
+        attempt.request = replace(attempt.request, time_limit=limit)
+        attempt.has_new_time_limit = True
         self._allocations.renew(attempt, now)
         self._outbox.changes.attempts[attempt.id] = attempt
         self._orders.tell_hosts(attempt, SetTimeLimit(attempt.id, limit))

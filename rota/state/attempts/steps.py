@@ -20,11 +20,12 @@ def start(tables: Tables, command: StartStep, now: Moment) -> Answer:
     parts, rank_cpus = lay_out(attempt, request)
     if len(attempt.steps) >= _MOST_AT_ONCE:
         raise Busy(f"job {command.target} is running {_MOST_AT_ONCE:,} steps already")
-    step = Step(attempt.id, attempt.steps_started, request.name, now, parts, rank_cpus)
-    attempt.steps += (replace(step, overlap=request.overlap),)
+    number = attempt.steps_started
+    step = Step(attempt.id, number, request.name, now, parts, rank_cpus, request.overlap)
+    attempt.steps += (step,)
     attempt.steps_started += 1
     tables.outbox.changes.attempts[attempt.id] = attempt
-    return Answer(step=attempt.steps[-1])
+    return Answer(step=step)
 
 
 def end(tables: Tables, command: EndStep, now: Moment) -> Answer:

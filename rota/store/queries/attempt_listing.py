@@ -11,7 +11,7 @@ from sqlite3 import Connection
 
 from rota.model.files.output_names import default_name
 from rota.model.jobs.ids import Span, merge_spans
-from rota.model.jobs.job import Dependency, Job, JobSpec, Target
+from rota.model.jobs.job import Job, JobSpec, Target
 from rota.model.jobs.states import State
 from rota.model.jobs.task_state_map import TaskStateMap
 from rota.model.units import Moment
@@ -25,6 +25,7 @@ from rota.model.views.attempt_listing import (
 from rota.model.views.listings import WaitingRequest
 from rota.store import row_decoding
 from rota.store.queries.attempt_rows import AttemptRows
+from rota.store.queries.jobs_with_tasks import unfinished_dependencies
 from rota.store.row_decoding import IN_JSON_LIST
 
 PAGE = 5000  # rows and steps
@@ -114,19 +115,12 @@ def _describe(
         start_at=spec.start_at,
         has_started=job.progress.started_at is not None,
         max_running=spec.max_running,
-        awaited=_awaited(database, spec) if may_wait else [],
+        awaited=unfinished_dependencies(database, spec) if may_wait else [],
         one_at_a_time=spec.one_at_a_time,
         has_task_numbers=spec.reserves_task_numbers,
         is_interactive=spec.kinds is not None and spec.kinds.terminal is not None,
         launch=_launch(database, spec) if is_detailed else None,
     )
-
-
-def _awaited(database: Connection, spec: JobSpec) -> list[Dependency]:
-    query = "SELECT 1 FROM jobs WHERE id = ? AND NOT ended"
-    return [
-        each for each in spec.dependencies if database.execute(query, (each.target.job,)).fetchone()
-    ]
 
 
 def _launch(database: Connection, spec: JobSpec) -> LaunchView:

@@ -7,7 +7,7 @@ from sqlite3 import Connection
 from typing import NamedTuple
 
 from rota.model.jobs.attempts import StopReason
-from rota.model.jobs.job import DependencyKind, JobSpec
+from rota.model.jobs.job import Dependency, DependencyKind, JobSpec
 from rota.model.jobs.states import ENDED, State, overall_state
 from rota.model.settings.queues import queue_names
 from rota.model.views.per_task_listing import JobWithTasks, StartedTask
@@ -135,12 +135,16 @@ def _started(database: Connection, key: int, spec: JobSpec, is_rerun: bool) -> l
     ]
 
 
-def _add_details(database: Connection, job: JobWithTasks, spec: JobSpec) -> None:
-    launch = row_decoding.read_launch(database, spec.launch)
+def unfinished_dependencies(database: Connection, spec: JobSpec) -> list[Dependency]:
     query = "SELECT 1 FROM jobs WHERE id = ? AND NOT ended"
-    unfinished = [
+    return [
         each for each in spec.dependencies if database.execute(query, (each.target.job,)).fetchone()
     ]
+
+
+def _add_details(database: Connection, job: JobWithTasks, spec: JobSpec) -> None:
+    launch = row_decoding.read_launch(database, spec.launch)
+    unfinished = unfinished_dependencies(database, spec)
     whole = set(DependencyKind) - {DependencyKind.EACH, DependencyKind.EACH_END}
     latest_error = database.execute(
         "SELECT ended_at, message FROM records WHERE job = ? AND state = 'error' "

@@ -3,12 +3,12 @@
 Other users' `qstat` and `qacct` read them, so each must have the type that `qsub` gives it.
 """
 
-import json
 import re
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, ConfigDict, Field
 
+from rota.dialects.origin_check import check_record
 from rota.model.jobs.launch import Launch
 from rota.protocol.field_types import Count, Many, Model, Text
 
@@ -72,11 +72,4 @@ def submit_folder(launch: Launch) -> bytes:
 
 
 def check(text: str) -> None:
-    try:
-        _StoredOptions.model_validate(json.loads(text))
-    except ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, ["origin", *first["loc"][:1]]))
-        raise ValueError(f"{place[:100]!r} is not as qsub gives it: {first['msg']}") from None
-    except (ValueError, RecursionError):
-        raise ValueError("'origin' is not JSON") from None
+    check_record(text, _StoredOptions, "qsub")

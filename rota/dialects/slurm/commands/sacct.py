@@ -97,7 +97,7 @@ class _Selection:
         self._states = states.parse_states(given.values_of("state"))
         self._partitions, self._hosts = set(given.values_of("partition")), given.hosts("nodelist")
         self._cpus, self._nodes = self._range("ncpus"), self._range("nnodes")
-        self._limits = self._time_limits()
+        self._limits, self._wckeys = self._time_limits(), given.values_of("wckeys")
         start, end = self._moment("starttime"), self._moment("endtime")
         if "jobs" in given:
             start = start or 0.0
@@ -146,12 +146,11 @@ class _Selection:
 
     def takes(self, row: JobRow) -> bool:
         ranges = (self._cpus, row.cpus), (self._nodes, row.nodes)
-        keys = self._given.values_of("wckeys")
         return (
             row.is_within(self._partitions, self._hosts)
             and all(least <= count <= most for (least, most), count in ranges)
             and self._limits[0] <= (row.time_limit or math.inf) <= self._limits[1]
-            and (not keys or row.option("wckey") in keys)
+            and (not self._wckeys or row.option("wckey") in self._wckeys)
             and self._is_in_period(row)
         )
 

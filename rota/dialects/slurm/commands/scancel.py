@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from rota.client.cluster import Cluster
-from rota.dialects.slurm import Fields
+from rota.dialects.slurm import Fields, reservations
 from rota.dialects.slurm.command_line import CommandLine
 from rota.dialects.slurm.errors import CommandError, print_error, print_line, print_warnings
 from rota.dialects.slurm.job_ids import SlurmId, find_ids, split_ids
@@ -126,10 +126,10 @@ class _Cancellation:
 
     def _chosen(self, rows: list[JobRow], is_cancel: bool, *, is_named: bool) -> Iterator[JobRow]:
         given, hosts = self._given, self._given.hosts("nodelist")
-        reservations = job_rows.find_reservations(self._gateway, given.values_of("reservation"))
+        reservation_ids = reservations.find_ids(self._gateway, given.values_of("reservation"))
         partitions = set(given.values_of("partition"))
         for row in rows:
-            if not row.is_within(partitions, hosts, reservations):
+            if not row.is_within(partitions, hosts, reservation_ids):
                 continue
             if self._states and row.outcome not in self._states:
                 continue

@@ -1,7 +1,7 @@
 """`sinfo` lists partitions and the states of their nodes."""
 
 from rota.client.cluster import Cluster
-from rota.dialects.slurm import host_lists
+from rota.dialects.slurm import host_lists, reservations
 from rota.dialects.slurm.command_line import CommandLine
 from rota.dialects.slurm.errors import CommandError
 from rota.dialects.slurm.output import node_fields, nodes, units
@@ -106,7 +106,7 @@ def _states(given: CommandLine) -> set[str]:
 
 
 def _show_reservations(gateway: GatewayClient, given: CommandLine) -> None:
-    found = [each for each in gateway.query("reservations") if each["id"] is not None]
+    found = reservations.fetch(gateway)
     if not found:
         print("No reservations in the system")
         return
@@ -118,5 +118,5 @@ def _show_reservations(gateway: GatewayClient, given: CommandLine) -> None:
         start, end = each["start"], each["end"]
         state = "ACTIVE" if each["state"] == "active" else "INACTIVE"
         times = units.moment(start), units.moment(end), units.duration(end - start)
-        hosts = host_lists.fold(nodes.reserved_hosts(each))
+        hosts = host_lists.fold(reservations.hosts_of(each))
         print(printable(line.format(each["name"], state, *times, hosts)))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from rota.client.cluster import Cluster
+from rota.dialects.slurm import reservations
 from rota.dialects.slurm.command_line import CommandLine, split_list
 from rota.dialects.slurm.errors import CommandError
 from rota.dialects.slurm.job_ids import SlurmId, find_ids, split_ids
@@ -92,7 +93,7 @@ def _select(
     wanted = states.parse_states(given.values_of("states")) or default
     partitions, licences = set(given.values_of("partition")), set(given.values_of("licenses"))
     hosts, names = given.hosts("nodelist"), given.values_of("reservation")
-    reservations = job_rows.find_reservations(gateway, names)
+    reservation_ids = reservations.find_ids(gateway, names)
 
     query |= {"users": given.users(), "names": given.values_of("name")}
     query |= {"projects": given.values_of("account")}
@@ -105,7 +106,7 @@ def _select(
     for row in rows:
         is_licensed = not licences or not licences.isdisjoint(_licences(row))
         is_wanted = row.slurm_state in wanted and is_licensed
-        if is_wanted and row.is_within(partitions, hosts, reservations):
+        if is_wanted and row.is_within(partitions, hosts, reservation_ids):
             yield row
 
 

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from rota.dialects.headers.stored_options import check_record
+from rota.dialects.origin_check import check_record
 from rota.model.jobs.launch import Launch
 from rota.protocol.field_types import Model, Text
 

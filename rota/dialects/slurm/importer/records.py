@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from rota.dialects.slurm.command_line import split_list
 from rota.model.errors import Invalid, RotaError
 from rota.model.files.text_encoding import LATIN_1, decode
 
@@ -37,7 +38,7 @@ class Setting(NamedTuple):
         return self.text.lower() in _UNSET
 
     def words(self) -> list[str]:
-        return [word.strip() for word in self.text.split(",") if word.strip()]
+        return split_list(self.text)
 
     def lower_words(self) -> list[str]:
         return [word.lower() for word in self.words()]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from rota.dialects import ignored_options
 from rota.dialects.slurm.arguments import NO_VALUE, BadOption, read_arguments
 from rota.dialects.slurm.errors import CommandError
 from rota.dialects.slurm.options.table import VARIABLES, CommandOptions
@@ -102,6 +103,4 @@ class GivenOptions(dict[str, str]):
     def tuning_warnings(self, others: Iterable[str] = ()) -> list[str]:
         """Returns one warning for all options that have no effect, including these `others`."""
         unused = self.table.tuning.union(others)
-        names = [f"--{name}" for name in self if name in unused]
-        verb = "has" if len(names) == 1 else "have"
-        return [f"{', '.join(names)} {verb} no effect in rota"] if names else []
+        return ignored_options.warnings_for([f"--{name}" for name in self if name in unused])

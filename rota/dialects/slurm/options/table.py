@@ -1,9 +1,9 @@
 """Lists the options of `sbatch`, `srun` and `salloc`, and what rota does with each.
 
-An entry has the long name, any letter after a slash, and `=` if it takes a value or `?` if it may.
+`syntax_of` explains the form of an entry.
 """
 
-from rota.dialects.slurm.arguments import NO_VALUE, OPTIONAL_VALUE, VALUE
+from rota.dialects.slurm.arguments import syntax_of
 
 _HONOURED = {
     "all": """
@@ -75,17 +75,10 @@ VARIABLES = {
 
 class CommandOptions:
     def __init__(self, command: str) -> None:
-        self.honoured = _entries(_HONOURED, command)
-        self.tuning = _entries(_TUNING, command).keys() - self.honoured.keys()
-        self.refused = _entries(_REFUSED, command).keys()
-        self.syntax = _entries(_TUNING, command) | _entries(_REFUSED, command) | self.honoured
+        self.honoured, tuning, refused = (
+            syntax_of(f"{table['all']} {table[command]}")
+            for table in (_HONOURED, _TUNING, _REFUSED)
+        )
+        self.tuning, self.refused = tuning.keys() - self.honoured.keys(), refused.keys()
+        self.syntax = tuning | refused | self.honoured
         self.aliases = {alias: name for alias, name in ALIASES.items() if name in self.syntax}
-
-
-def _entries(table: dict[str, str], command: str) -> dict[str, tuple[str, str]]:
-    entries = {}
-    for entry in f"{table['all']} {table[command]}".split():
-        kind = entry[-1] if entry[-1] in (VALUE, OPTIONAL_VALUE) else NO_VALUE
-        name, _, letter = entry.removesuffix(kind).partition("/")
-        entries[name] = letter, kind
-    return entries

@@ -4,7 +4,7 @@ import json
 import os
 import re
 
-from rota.dialects.slurm import Fields, environment, file_patterns
+from rota.dialects.slurm import Fields, environment, file_patterns, reservations
 from rota.dialects.slurm.options import values
 from rota.dialects.slurm.options.geometry import Geometry
 from rota.dialects.slurm.options.given import GivenOptions
@@ -72,9 +72,8 @@ class Translation:
     def _reservation(self, text: str) -> int:
         if not text:
             return 0
-        for each in self._gateway.query("reservations"):
-            if each["id"] is not None and text in (each["id"], each["name"]):
-                return int(each["id"])
+        if found := reservations.fetch(self._gateway, [text]):
+            return int(found[0]["id"])
         raise JobRejected("Requested reservation is invalid", f'there is no reservation "{text}"')
 
     def _array(self) -> Fields:

@@ -11,6 +11,8 @@ from rota.dialects.slurm.output.job_rows import MIN_JOB_AGE
 from rota.dialects.slurm.output.node_fields import allowed
 from rota.dialects.slurm.output.nodes import Node, Partition
 from rota.dialects.slurm.output.units import NULL, duration, moment, tres
+from rota.dialects.slurm.reservations import fetch as fetch_reservations
+from rota.dialects.slurm.reservations import hosts_of
 from rota.protocol.connection import GatewayClient
 
 Records = list[list[str]]
@@ -86,15 +88,14 @@ def _partition(partition: Partition, settings: Fields) -> list[str]:
 
 
 def reservations(gateway: GatewayClient, name: str | None, is_detailed: bool) -> Records:
-    found = [each for each in gateway.query("reservations") if each["id"] is not None]
-    found = [each for each in found if name in (None, each["name"], each["id"])]
+    found = fetch_reservations(gateway, None if name is None else [name])
     if name is not None and not found:
         raise _not_found("Reservation", name)
     return [_reservation(each) for each in found]
 
 
 def _reservation(each: Fields) -> list[str]:
-    start, end, hosts = each["start"], each["end"], cluster.reserved_hosts(each)
+    start, end, hosts = each["start"], each["end"], hosts_of(each)
     queues = dict.fromkeys(place.partition("@")[0] for place in each["hosts"])
     return [
         f"ReservationName={each['name']} StartTime={moment(start)} EndTime={moment(end)} "

@@ -2,13 +2,12 @@
 
 from rota.dialects.headers.site_resources import FEATURES
 from rota.dialects.slurm import host_lists
+from rota.dialects.slurm.options.dependencies import TYPES
 from rota.dialects.slurm.output import units
 from rota.dialects.slurm.output.job_rows import JobRow
 
-_DEPENDENCY_TYPES = {
-    "after": "afterok", "after_any": "afterany", "after_failure": "afternotok",
-    "after_start": "after", "after_each": "aftercorr", "after_each_end": "aftercorr",
-}  # fmt: skip
+_DEPENDENCY_TYPES = {ours: theirs for theirs, ours in TYPES.items()}
+_DEPENDENCY_TYPES["after_each_end"] = _DEPENDENCY_TYPES["after_each"]
 
 
 def dependencies(row: JobRow) -> str | None:

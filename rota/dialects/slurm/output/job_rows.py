@@ -4,6 +4,7 @@ import json
 import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 
 from rota.dialects.slurm import Fields, host_lists
 from rota.dialects.slurm.file_patterns import NO_TASK
@@ -194,7 +195,7 @@ class JobRow:
             return 0, code - 128
         return code or int(self.outcome == "FAILED"), 0
 
-    @property
+    @cached_property
     def origin(self) -> Fields:
         """Returns what `sbatch` stored. That is nothing for other jobs, and for others' jobs."""
         launch = self.job.get("launch", {})
@@ -256,14 +257,6 @@ def fetch(
 
 def recently() -> Moment:
     return time.time() - MIN_JOB_AGE
-
-
-def find_reservations(gateway: GatewayClient, names: list[str]) -> set[int] | None:
-    """Takes names or ids. Returns None if there are none to find."""
-    if not names:
-        return None
-    known = (each for each in gateway.query("reservations") if each["id"] is not None)
-    return {int(each["id"]) for each in known if each["id"] in names or each["name"] in names}
 
 
 def add_expected_starts(gateway: GatewayClient, rows: Sequence[JobRow], most: int = 0) -> None:

@@ -120,10 +120,6 @@ class Partition:
         ]
 
 
-def reserved_hosts(reservation: Fields) -> list[str]:
-    return list(dict.fromkeys(place.partition("@")[2] for place in reservation["hosts"]))
-
-
 def queue_settings(gateway: GatewayClient) -> Callable[[str], Fields]:
     """Returns a function that gives a queue's settings. It asks the cluster once, if at all."""
     queues = cache(lambda: gateway.query("settings")["values"]["queues"])

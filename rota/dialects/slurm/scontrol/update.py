@@ -3,13 +3,12 @@
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from rota.dialects.slurm import Fields, host_lists
+from rota.dialects.slurm import Fields, host_lists, reservations
 from rota.dialects.slurm.errors import CommandError, print_warnings
 from rota.dialects.slurm.job_ids import SlurmId, split_ids
 from rota.dialects.slurm.options import dependencies, values
 from rota.dialects.slurm.options.given import GivenOptions
 from rota.dialects.slurm.options.resources import resource_options
-from rota.dialects.slurm.output import job_rows
 from rota.dialects.slurm.output.job_requests import is_feature
 from rota.dialects.slurm.output.job_rows import JobRow
 from rota.dialects.slurm.rejections import in_slurm_terms
@@ -184,6 +183,6 @@ def _resources_with_features(gateway: GatewayClient, text: str, row: JobRow) -> 
 
 
 def _reservation(gateway: GatewayClient, text: str) -> int:
-    if text and not (found := job_rows.find_reservations(gateway, [text])):
+    if text and not (found := reservations.find_ids(gateway, [text])):
         raise Invalid(f'there is no reservation "{text}"')
     return min(found or ()) if text else 0
