@@ -83,6 +83,7 @@ class ResourceRequest(Struct, frozen=True, omit_defaults=True, cache_hash=True, 
     capabilities: RequestedResources = field(default=(), name="needs")  # what its kinds require
     ranks: Ranks | None = None
     whole_hosts: bool = False  # It gets every CPU of each of its hosts.
+    preemptible: bool = False  # It may borrow what is guaranteed to other projects.
 
     @property
     def is_parallel(self) -> bool:

@@ -214,6 +214,10 @@ ALL_OPTIONS = {
         field="project", alterable=True,
         reservation_help="a project, for queues that admit only some projects",
     ),
+    "preemptible": Option(
+        read.switch, None, "also use what other projects leave idle, and go back to the queue "
+        "when they need it", field="request.preemptible",
+    ),
     "priority": Option(
         read.whole_number(-1023, 1024), "N", "from -1023 to 1024; only operators may go above 0",
         field="priority", alterable=True,
