@@ -8,7 +8,7 @@ import heapq
 import math
 from itertools import count
 
-from rota.model.units import Moment
+from rota.model.units import Moment, to_milli
 from rota.policies.backfill.timeline import Window
 from rota.policies.order.job_categories import Category
 from rota.policies.placement import host_fit
@@ -51,9 +51,9 @@ class _Sweep:
         hosts = 0
         for _, some in matches:
             hosts |= some
-        cpus = 0 if resolved.takes_busy_cpus else resolved.per_host
+        millicpus = 0 if resolved.takes_busy_cpus else to_milli(resolved.cpus_per_host)
         memory = 0 if resolved.reserved else resolved.request.resources.memory
-        for soonest, host in placer.index.by_free_time(hosts, cpus, memory):
+        for soonest, host in placer.index.by_free_time(hosts, millicpus, memory):
             if (found := self._sweep_to(max(soonest, since))) is not None:
                 return found
             for match, some in matches:
@@ -114,7 +114,8 @@ class _Sweep:
         changes = [math.inf]
         for instance in self._slots:
             pools = [host_fit.pool_of(instance, demand) for demand in instance[0].checked]
-            pools += host_fit.device_pools(instance).values()
+            pools += (each.pool for each in host_fit.device_demands(instance).values())
+            pools += host_fit.gpu_quota_pools(instance)
             changes += (pool.next_release(moment) for pool in pools)
         for calendar in {match.calendar for match, _ in self._slots}:
             opening = calendar and calendar.earliest_start(moment, self._category.length)

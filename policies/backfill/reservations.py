@@ -113,7 +113,7 @@ def _scarce_resource(category: Category) -> object | None:
         pool = demand.shared
         if pool is not None and pool.free < demand.amount.total(resolved.min_slots):
             return pool
-    return "gpus" if category.request.resources.gpus else None
+    return "gpus" if category.request.resources.gpu_count else None
 
 
 def _add(counts: dict[Key, int], key: Key, change: int) -> None:

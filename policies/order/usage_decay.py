@@ -7,7 +7,7 @@ from msgspec import Struct, field
 
 from rota.model.clock_changes import Clock
 from rota.model.settings.ordering import UsageWeights
-from rota.model.units import Bytes, Moment, Seconds
+from rota.model.units import Bytes, Cpus, Moment, Seconds
 from rota.model.users import Account
 
 _GIB = 1 << 30
@@ -37,7 +37,7 @@ class AttemptUsage(NamedTuple):
     project: str
     start: Moment
     end: Moment
-    slots: int
+    slots: Cpus
     gpus: float
     cpu_seconds: Seconds = 0.0
     rss_seconds: float = 0.0
@@ -101,7 +101,7 @@ class Ledger(Struct):
         }
 
 
-def expected_rate(cpus: int, gpus: float, memory: Bytes, weights: UsageWeights) -> float:
+def expected_rate(cpus: Cpus, gpus: float, memory: Bytes, weights: UsageWeights) -> float:
     """Returns how fast a task's usage grows if it uses all that it holds."""
     per_cpu = weights.slots + weights.cpu
     return cpus * per_cpu + gpus * weights.gpus + memory / _GIB * weights.memory

@@ -53,11 +53,10 @@ def check_limits(
     ):
         if most is not None and (asked is None or asked > most):
             return _over_limit(name, f"{option} {format_duration(most, exact=True)}")
-    slots = request.most_slots or request.resources.cpus
-    memory = request.resources.memory + request.slot_memory * slots
+    memory = request.memory_with(request.most_slots or request.resources.cpus)
     if queue.max_memory is not None and not 0 < memory <= queue.max_memory:
         return _over_limit(name, f"--memory {format_size(queue.max_memory)}")
-    if queue.max_cpus is not None and request.slots > queue.max_cpus:
+    if queue.max_cpus is not None and request.cpus > queue.max_cpus:
         return _over_limit(name, plural(queue.max_cpus, "CPU"))
     if queue.max_cpus is not None and request.whole_hosts:
         return _over_limit(name, f"{plural(queue.max_cpus, 'CPU')}, so it takes no --exclusive job")

@@ -1,32 +1,50 @@
 """Chooses which of a host's GPUs a task gets. Amounts are in thousandths of a GPU."""
 
 import re
+from collections.abc import Mapping
+from functools import lru_cache
 
+from rota.model.cluster.hosts import HostInfo
 from rota.model.jobs.job import Resources
+from rota.model.units import MILLI, to_milli
 from rota.model.wildcards import evaluate_expression
 
-WHOLE = 1000
+WHOLE = MILLI
 
 
-def share_of_each(need: Resources) -> int:
-    return min(round(need.gpus * WHOLE), WHOLE)
+def share_of(need: Resources, host: HostInfo, device: str) -> int:
+    """Returns how much a task takes of one GPU, which must be among its `eligible_shares`.
+
+    An amount of GPU memory is rounded up, so that the task gets at least what it asked for.
+    """
+    if need.gpus:
+        return min(to_milli(need.gpus), WHOLE)
+    return -(-need.gpu_memory * WHOLE // host.gpu_memory[device])
 
 
-def device_count(need: Resources) -> int:
-    return max(int(need.gpus), 1)
+def eligible_shares(need: Resources, host: HostInfo) -> dict[str, int]:
+    """Returns the GPUs of the right type and size, each with the share that the task would take."""
+    return {
+        device: share_of(need, host, device)
+        for device, name in host.gpus.items()
+        if is_type(need.gpu_type, name) and host.gpu_memory.get(device, 0) >= need.gpu_memory
+    }
 
 
+@lru_cache(maxsize=4096)
 def is_type(wanted: str | None, name: str) -> bool:
-    """Compares whole words, so `a100` matches "NVIDIA A100-SXM4-80GB" and `a10` does not."""
+    """Compares whole words, so `a100` matches "NVIDIA A100-SXM4-80GB" and `a10` does not.
+
+    A comma separates types of which any will do.
+    """
     return wanted is None or evaluate_expression(
-        wanted, lambda words: _words(words) <= _words(name)
+        wanted.replace(",", "|"), lambda words: _words(words) <= _words(name)
     )
 
 
-def choose(free: dict[str, int], need: Resources) -> tuple[str, ...] | None:
-    """A fraction goes to the fullest GPU that has room, which keeps the others whole."""
-    count, share = device_count(need), share_of_each(need)
-    usable = sorted((device for device in free if free[device] >= share), key=free.__getitem__)
+def choose(left_over: Mapping[str, int], count: int) -> tuple[str, ...] | None:
+    """Takes the GPUs on which the task leaves the least free, which keeps the others whole."""
+    usable = sorted(left_over, key=left_over.__getitem__)
     return tuple(usable[:count]) if len(usable) >= count else None
 
 

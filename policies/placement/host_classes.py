@@ -11,15 +11,15 @@ from rota.model.settings.calendars import Calendar
 from rota.model.settings.load_formula import Formula
 from rota.model.settings.queues import QueueSettings
 from rota.model.settings.site import Settings
+from rota.model.units import MILLI as MILLI
 from rota.model.wildcards import list_matches, list_matches_host
 from rota.policies.backfill.timeline import Pool, PoolLabel
 from rota.policies.limits.access_lists import users_of
 from rota.policies.runtime.subordinate_queues import Hierarchy
 
-MILLI = 1000
 # The capacity of an exclusive resource. A task takes all of it if it asks for it, and 1 if not.
 EXCLUSIVE = 1 << 30
-CPUS = PoolLabel("cpus", "CPU")
+CPUS = PoolLabel("cpus", "CPU", scale=MILLI)
 MEMORY = PoolLabel("memory", "memory", resource=Resource("size"))
 GPUS = PoolLabel("gpus", "GPU", scale=MILLI)
 
@@ -30,6 +30,10 @@ def host_key(resource: str) -> str:
 
 def queue_key(queue: str, resource: str) -> str:
     return f"queue {queue} {resource}"
+
+
+def _queue_slots(slots: int, place: str) -> tuple[int, PoolLabel]:
+    return slots * MILLI, PoolLabel("queue_slots", "slot", place, scale=MILLI)
 
 
 class HostClass:
@@ -56,8 +60,8 @@ class HostClass:
         self.capacities: dict[str, tuple[int, PoolLabel]] = {}
         for name, queue in queues.items():
             if queue.slots is not None:
-                label = PoolLabel("queue_slots", "slot", f'in the queue "{name}"')
-                self.capacities[queue_key(name, "slots")] = queue.slots, label
+                place = f'in the queue "{name}"'
+                self.capacities[queue_key(name, "slots")] = _queue_slots(queue.slots, place)
         for (name, resource), value in values.items():
             place = f'in the queue "{name}"' if name else "on a host"
             if (supply := classes.capacity(resource, value, place)) is not None:
@@ -65,7 +69,7 @@ class HostClass:
         for limit in self.hierarchy.limits:
             if limit.slots is not None:
                 place = f'that "{limit.top}" shares with its subordinates'
-                self.capacities[limit.key] = limit.slots, PoolLabel("queue_slots", "slot", place)
+                self.capacities[limit.key] = _queue_slots(limit.slots, place)
 
         # The pools whose capacity is corrected by what the host reports.
         self.corrected = [

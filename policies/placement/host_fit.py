@@ -15,7 +15,7 @@ from rota.policies.placement.resource_demand import PoolDemand
 QueueInstance = tuple[QueueMatch, Host]
 Spent = Mapping[Pool, int]  # what the task's other slots take
 
-_NOTHING: Spent = {}
+NOTHING_SPENT: Spent = {}
 _NO_GPU = Pool(0, GPUS)
 
 
@@ -31,6 +31,11 @@ class Shortfall(NamedTuple):
     available: int
 
 
+class DeviceDemand(NamedTuple):
+    pool: Pool
+    share: int  # in thousandths of the GPU
+
+
 def pool_of(instance: QueueInstance, demand: PoolDemand) -> Pool:
     match, host = instance
     pool, reserved = demand.pool_on(host), match.resolved.reserved
@@ -44,7 +49,7 @@ def slots_taken(instance: QueueInstance, slots: int) -> int:
 
 
 def room(
-    instance: QueueInstance, window: Window, wanted: int, role: Role, spent: Spent = _NOTHING
+    instance: QueueInstance, window: Window, wanted: int, role: Role, spent: Spent = NOTHING_SPENT
 ) -> int:
     """Returns how many of the wanted slots the queue instance can give during the window."""
     match, host = instance
@@ -62,7 +67,7 @@ def room(
             if is_whole or not amount.per_slot or free < fixed + amount.per_slot:
                 return 0
             wanted = (free - fixed) // amount.per_slot
-    if role and match.resolved.request.resources.gpus and devices(instance, window) is None:
+    if role and match.resolved.gpu_count and devices(instance, window, spent) is None:
         return 0
     return wanted
 
@@ -70,36 +75,68 @@ def room(
 def shortfalls(instance: QueueInstance, window: Window, slots: int) -> Iterator[Shortfall]:
     """Yields the pools that lack room for `slots` on the task's first host. GPUs come first."""
     match, _ = instance
-    asked = match.resolved.request.resources
-    if asked.gpus and devices(instance, window) is None:
-        share, pools = gpu_selection.share_of_each(asked), device_pools(instance).values()
-        free = {pool: pool.available(window, gpu_selection.WHOLE) for pool in pools}
-        lacking = [pool for pool, amount in free.items() if amount < share]
-        most = (len(free) - len(lacking)) * share
-        if not most and asked.gpus < 1:
-            most = max(free.values(), default=0)
-        nearest = max(lacking, key=lambda pool: pool.free, default=_NO_GPU)
-        yield Shortfall(nearest, share * gpu_selection.device_count(asked), most)
+    if match.resolved.gpu_count and devices(instance, window) is None:
+        yield _gpu_shortfall(instance, window)
     for each in match.checked:
         pool, needed = pool_of(instance, each), each.amount.total(slots_taken(instance, slots))
         if (available := pool.available(window, needed)) < needed:
             yield Shortfall(pool, needed, available)
 
 
-def device_pools(instance: QueueInstance) -> dict[str, Pool]:
-    """Returns the GPUs of the wanted type. An advance reservation with GPUs gives only its own."""
+def _gpu_shortfall(instance: QueueInstance, window: Window) -> Shortfall:
+    resolved, demands = instance[0].resolved, device_demands(instance).values()
+    free = {pool: pool.available(window, gpu_selection.WHOLE) for pool, _ in demands}
+    fitting = [share for pool, share in demands if free[pool] >= share]
+    for quota in gpu_quota_pools(instance) if fitting else ():
+        if (available := quota.available(window, min(fitting))) < min(fitting):
+            return Shortfall(quota, min(fitting), available)
+
+    lacking = [each for each in demands if free[each.pool] < each.share]
+    none = DeviceDemand(_NO_GPU, gpu_selection.WHOLE)
+    pool, share = max(lacking, key=lambda each: each.pool.free - each.share, default=none)
+    most = free.get(pool, 0) if resolved.request.resources.gpus < 1 else sum(fitting)
+    return Shortfall(pool, share * resolved.gpu_count, most)
+
+
+def device_demands(instance: QueueInstance) -> dict[str, DeviceDemand]:
+    """Returns the GPUs of the wanted type and size, each with what the task would take of it.
+
+    An advance reservation with GPUs gives only its own.
+    """
     match, host = instance
-    wanted, reserved = match.resolved.request.resources.gpu_type, match.resolved.reserved
-    types = host.info.gpus
-    pools = {key: host.gpus[key] for key in types if gpu_selection.is_type(wanted, types[key])}
-    inner = reserved.pools if reserved else {}
-    return {key: inner[pool] for key, pool in pools.items() if pool in inner} or pools
+    shares = gpu_selection.eligible_shares(match.resolved.request.resources, host.info)
+    demands = {key: DeviceDemand(host.gpus[key], share) for key, share in shares.items()}
+    if (reserved := match.resolved.reserved) is None:
+        return demands
+    own = (each for each in demands.items() if each[1].pool in reserved.pools)
+    return {key: DeviceDemand(reserved.pools[pool], share) for key, (pool, share) in own} or demands
 
 
-def devices(instance: QueueInstance, window: Window) -> tuple[str, ...] | None:
-    pools = device_pools(instance).items()
-    free = {device: pool.available(window, gpu_selection.WHOLE) for device, pool in pools}
-    return gpu_selection.choose(free, instance[0].resolved.request.resources)
+def gpu_quota_pools(instance: QueueInstance) -> list[Pool]:
+    return [pool_of(instance, demand) for demand in instance[0].gpu_quotas]
+
+
+def usable_devices(
+    instance: QueueInstance, window: Window, spent: Spent = NOTHING_SPENT
+) -> dict[str, int]:
+    """Returns the GPUs that have room for the task, each with what it would leave free there."""
+    allowed = gpu_selection.WHOLE
+    for quota in gpu_quota_pools(instance):
+        others = spent.get(quota, 0)
+        allowed = min(allowed, quota.available(window, allowed + others) - others)
+    return {
+        device: left_over
+        for device, (pool, share) in device_demands(instance).items()
+        if share <= allowed
+        and (left_over := pool.available(window, gpu_selection.WHOLE) - share) >= 0
+    }
+
+
+def devices(
+    instance: QueueInstance, window: Window, spent: Spent = NOTHING_SPENT
+) -> tuple[str, ...] | None:
+    usable = usable_devices(instance, window, spent)
+    return gpu_selection.choose(usable, instance[0].resolved.gpu_count)
 
 
 def earliest(
@@ -111,7 +148,7 @@ def earliest(
         (pool_of(instance, demand), demand.amount.total(slots, is_first=role is Role.FIRST_HOST))
         for demand in match.checked
     ]
-    gpus = match.resolved.request.resources.gpus
+    gpus = match.resolved.gpu_count
     is_plain = len(amounts) == 1 and not match.calendar and not gpus
     while True:
         start: Moment | None = since
@@ -128,8 +165,21 @@ def earliest(
 
 
 def _earliest_devices(instance: QueueInstance, since: Moment, length: Seconds) -> Moment | None:
-    asked = instance[0].resolved.request.resources
-    share, count = gpu_selection.share_of_each(asked), gpu_selection.device_count(asked)
-    moments = (pool.earliest(share, since, length) for pool in device_pools(instance).values())
+    count, quotas = instance[0].resolved.gpu_count, gpu_quota_pools(instance)
+    moments = (
+        _earliest_in_all([pool, *quotas], share, since, length)
+        for pool, share in device_demands(instance).values()
+    )
     soonest = sorted(moment for moment in moments if moment is not None)
     return soonest[count - 1] if len(soonest) >= count else None
+
+
+def _earliest_in_all(
+    pools: list[Pool], amount: int, since: Moment, length: Seconds
+) -> Moment | None:
+    """Returns a lower bound, which is `since` only if every pool has room then."""
+    for pool in pools:
+        if (start := pool.earliest(amount, since, length)) is None:
+            return None
+        since = start
+    return since

@@ -16,9 +16,9 @@ from rota.model.cluster.ray_capacity import Lease
 from rota.model.cluster.usage import HostLoad, LiveUsage
 from rota.model.jobs.attempts import Attempt
 from rota.model.jobs.job import Cause
-from rota.model.units import Moment
+from rota.model.units import MILLI, Cpus, Moment, from_milli, to_milli
 from rota.policies.backfill.timeline import Pool
-from rota.policies.placement.host_classes import CPUS, GPUS, MEMORY, MILLI, HostClass
+from rota.policies.placement.host_classes import CPUS, GPUS, MEMORY, HostClass
 
 _FEW = 8
 _MOST_CACHED = 128
@@ -55,7 +55,7 @@ class Host:
         self.closed: dict[str, list[Cause]] = {}  # by queue: why it takes no task here
         self.full_for: list[TracksFullHosts] = []  # the matches that have marked it as full
         self.indexed_free = 0
-        self.cpus = Pool(0, CPUS)
+        self.cpus = Pool(0, CPUS)  # This and the pools of GPUs count in thousandths.
         self.gpus: dict[str, Pool] = {}
         self.pools: dict[Hashable, Pool] = {"cpus": self.cpus, "memory": Pool(0, MEMORY)}
         self.pools |= {each.key: Pool(0, CPUS) for each in host_class.hierarchy.limits}
@@ -67,7 +67,7 @@ class Host:
         self.pools["memory"].resize(info.memory)
         for pool in self.pools.values():
             if pool.label is CPUS:
-                pool.resize(info.cpus, self.unleased_cpus)
+                pool.resize(info.cpus * MILLI, self.unleased_cpus * MILLI)
         for device in info.gpus:
             self.gpu(device)
 
@@ -96,20 +96,22 @@ class Host:
     def has_unlike_gpus(self) -> bool:
         """Says whether it matters to a task which of the GPUs it is offered."""
         has_unusable = self.gpus_used_outside() or self.gpus_out_of_service()
-        return bool(has_unusable) or len(set(self.info.gpus.values())) > 1
+        kinds = {(name, self.info.gpu_memory.get(key)) for key, name in self.info.gpus.items()}
+        return bool(has_unusable) or len(kinds) > 1
 
-    def occupants(self) -> Iterator[tuple[Attempt, str, int]]:
-        """Yields each attempt with its queue and its slots on this host."""
+    def occupants(self) -> Iterator[tuple[Attempt, str, Cpus]]:
+        """Yields each attempt with its queue and its CPUs on this host."""
         for attempt in self.attempts.values():
             for grant in attempt.grants:
                 if grant.host == self.info.name:
                     yield attempt, grant.queue, grant.resources.cpus
 
-    def slots_used(self) -> Counter[str]:
+    def slots_used(self) -> dict[str, Cpus]:
+        """Returns the CPUs that are held in each queue that has tasks here."""
         used: Counter[str] = Counter()
-        for _, queue, slots in self.occupants():
-            used[queue] += slots
-        return used
+        for _, queue, cpus in self.occupants():
+            used[queue] += to_milli(cpus)
+        return {queue: from_milli(amount) for queue, amount in used.items()}
 
 
 class _FreeTimes:
@@ -132,7 +134,9 @@ class _FreeTimes:
 class HostIndex:
     def __init__(self) -> None:
         self.hosts: list[Host] = []
-        self.by_free: dict[int, int] = {}  # sets of hosts, by their free CPUs from 1 up
+        # Sets of hosts, by their free CPUs from 1 up. These are rounded up like a request's slots,
+        # so a host that is listed below a request's slots has no room for it.
+        self.by_free: dict[int, int] = {}
         self.free_cpus = 0
         self.with_gpus = 0
         self.open: dict[str, int] = {}  # by queue: the hosts on which it takes tasks
@@ -152,7 +156,7 @@ class HostIndex:
 
     def update(self, host: Host, *, has_gained: bool) -> None:
         """Call this when one of a host's pools has changed."""
-        before, free = host.indexed_free, max(host.cpus.free, 0)
+        before, free = host.indexed_free, max(-(-host.cpus.free // MILLI), 0)
         if free != before:
             by_free = self.by_free
             if before and (others := by_free.pop(before) ^ host.bit):
@@ -172,7 +176,9 @@ class HostIndex:
             yield self.hosts[lowest.bit_length() - 1]
             hosts ^= lowest
 
-    def by_free_time(self, hosts: int, cpus: int, memory: int) -> Iterator[tuple[Moment, Host]]:
+    def by_free_time(
+        self, hosts: int, millicpus: int, memory: int
+    ) -> Iterator[tuple[Moment, Host]]:
         """Yields the hosts in order of the earliest time at which so much could be free."""
         if hosts.bit_count() <= _FEW:
             yield from ((-math.inf, host) for host in self.members(hosts))
@@ -181,7 +187,7 @@ class HostIndex:
         count = len(self.hosts)
         packed = np.frombuffer(hosts.to_bytes((count + 7) // 8, "little"), np.uint8)
         is_member = np.unpackbits(packed, count=count, bitorder="little").view(np.bool_)
-        moments = np.where(is_member, self._free_at("cpus", cpus), math.inf)
+        moments = np.where(is_member, self._free_at("cpus", millicpus), math.inf)
         if memory:
             np.maximum(moments, self._free_at("memory", memory), out=moments)
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from rota.model.cluster.resources import Value
 from rota.model.cluster.usage import HostLoad
 from rota.model.errors import Invalid
-from rota.model.units import Moment
+from rota.model.units import MILLI, Moment, from_milli
 from rota.policies.backfill.timeline import Pool
-from rota.policies.placement.host_classes import MILLI, HostClasses, host_key, queue_key
+from rota.policies.placement.host_classes import HostClasses, host_key, queue_key
 from rota.policies.placement.host_index import Host
 
 _LOAD_AVERAGES = {"short": 0, "avg": 1, "long": 2}
@@ -122,8 +122,8 @@ class LoadValues:
             "arch": info.arch,
             "num_proc": info.cpus,
             "mem_total": info.memory,
-            "cpus_free": host.cpus.free,
-            "cpus_used": host.cpus.used,
+            "cpus_free": from_milli(host.cpus.free),
+            "cpus_used": from_milli(host.cpus.used),
         }
         if name in known or load is None:
             return known.get(name)

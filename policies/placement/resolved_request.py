@@ -34,7 +34,7 @@ class ReservedResources:
         """Returns whether the reservation includes this resource. Quotas do not apply if so."""
         request = self.reservation.spec.request
         if measure == "gpus":
-            return bool(request.resources.gpus)
+            return bool(request.resources.gpu_count)
         if measure == "memory":
             return bool(request.resources.memory or request.slot_memory)
         return measure in ("cpus", "tasks", *dict(request.wants))
@@ -57,9 +57,13 @@ class QueueMatch:
         on_host = resource_demand.of_host(candidate)
         others = list(resource_demand.of_resources(candidate))
         rules = resolved.access.quotas
+        # A task that asks only for GPU memory takes from these whatever share its GPU works out at.
+        self.gpu_quotas: list[PoolDemand] = []
         for limit in quotas.limits(classes, rules, host_class, queue, request.parallel_environment):
             if resolved.reserved is None or not resolved.reserved.includes(limit.key.measure):
-                others += resource_demand.of_quota(candidate, limit)
+                depends_on_gpu = limit.key.measure == "gpus" and not request.resources.gpus
+                demands = self.gpu_quotas if depends_on_gpu else others
+                demands += resource_demand.of_quota(candidate, limit)
         # A task takes `demands`, but `protected` if it cannot be preempted, and `ahead` while it
         # waits on its host as look-ahead.
         self.ahead = [*others, *resource_demand.of_queue(candidate, is_protected=False)]
@@ -107,14 +111,18 @@ class ResolvedRequest:
             over = f"reservation {request.reservation} is over"
             self.refusal = Cause("advance_reservation", over)
 
+        self.gpu_count = request.resources.gpu_count  # on each host
         self.min_slots = self.max_slots = request.slots
         name = request.parallel_environment
-        rule = self.rule = request.resources.cpus if name is None else self._apply_environment(name)
+        rule = request.resources.slots if name is None else self._apply_environment(name)
+        self.rule = rule
         self.per_host = self.min_slots if rule == ONE_HOST else 1  # the fewest slots on one host
         if request.ranks is not None and request.ranks.is_spread:
             rule, self.rule, self.per_host = FILL_UP, FILL_UP, request.ranks.cpus
         if isinstance(rule, int):
             self.per_host = rule
+        self.has_part_of_cpu = request.resources.cpus != request.resources.slots
+        self.cpus_per_host = request.resources.cpus if self.has_part_of_cpu else self.per_host
         self.is_on_one_host = rule == ONE_HOST or self.max_slots == self.per_host
 
         self._patterns: dict[str, list[str]] = {}  # for hosts, by queue

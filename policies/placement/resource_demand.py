@@ -4,10 +4,12 @@ from collections.abc import Hashable, Iterator
 
 from msgspec import Struct
 
+from rota.model.jobs.job import ResourceRequest
+from rota.model.units import MILLI, to_milli
 from rota.policies.backfill.timeline import Pool, PoolLabel
 from rota.policies.limits import quotas
 from rota.policies.placement.eligibility import Candidate
-from rota.policies.placement.host_classes import EXCLUSIVE, MILLI, host_key, queue_key
+from rota.policies.placement.host_classes import EXCLUSIVE, host_key, queue_key
 from rota.policies.placement.host_index import Host
 
 
@@ -41,11 +43,24 @@ class PoolDemand(Struct, frozen=True, gc=False):
 _SLOTS = Amount(per_slot=1)
 
 
+def _cpus(request: ResourceRequest) -> Amount:
+    """Counts in thousandths. A task with part of a CPU takes the same amount on each host."""
+    asked = request.resources
+    return Amount(per_slot=MILLI) if asked.cpus == asked.slots else Amount(per_host=asked.millicpus)
+
+
+def _memory(request: ResourceRequest, scale: int = 1) -> Amount:
+    asked = request.resources
+    if asked.cpus == asked.slots:
+        return Amount(request.slot_memory * scale, asked.memory * scale)
+    return Amount(per_host=request.memory_with(asked.cpus) * scale)
+
+
 def of_host(candidate: Candidate) -> list[PoolDemand]:
     """Returns the demands for CPUs and memory, which a look-ahead task gets only at its start."""
     request, superiors = candidate.request, candidate.host_class.hierarchy.below
-    demands = [PoolDemand("cpus", _SLOTS, is_checked=candidate.queue not in superiors)]
-    if memory := Amount(request.slot_memory, request.resources.memory):
+    demands = [PoolDemand("cpus", _cpus(request), is_checked=candidate.queue not in superiors)]
+    if memory := _memory(request):
         demands.append(PoolDemand("memory", memory))
     return demands
 
@@ -53,12 +68,13 @@ def of_host(candidate: Candidate) -> list[PoolDemand]:
 def of_queue(candidate: Candidate, *, is_protected: bool) -> Iterator[PoolDemand]:
     """Yields the demands for queue slots. A protected task is one that cannot be preempted."""
     queue, hierarchy = candidate.queue, candidate.host_class.hierarchy
+    cpus = _cpus(candidate.request)
     if (key := queue_key(queue, "slots")) in candidate.host_class.capacities:
-        yield PoolDemand(key, _SLOTS)
+        yield PoolDemand(key, cpus)
     for limit in hierarchy.limits:
         counts = is_protected or not hierarchy.is_below(queue, limit.viewer)
         if counts and hierarchy.involves(limit, queue):
-            yield PoolDemand(limit.key, _SLOTS, is_checked=limit.viewer == queue)
+            yield PoolDemand(limit.key, cpus, is_checked=limit.viewer == queue)
 
 
 def of_resources(candidate: Candidate) -> Iterator[PoolDemand]:
@@ -81,9 +97,10 @@ def of_resources(candidate: Candidate) -> Iterator[PoolDemand]:
 def of_quota(candidate: Candidate, limit: quotas.Limit) -> Iterator[PoolDemand]:
     classes, request = candidate.classes, candidate.request
     amounts = {
-        "cpus": Amount(per_slot=MILLI),
-        "gpus": Amount(per_host=round(request.resources.gpus * MILLI)),
-        "memory": Amount(request.slot_memory * MILLI, request.resources.memory * MILLI),
+        "cpus": _cpus(request),
+        # With only GPU memory, the amount depends on the GPU; see `QueueMatch.gpu_quotas`.
+        "gpus": Amount(per_host=to_milli(request.resources.gpus) or request.resources.gpu_count),
+        "memory": _memory(request, MILLI),
         "tasks": Amount(once=MILLI),
     }
     key, measure = limit.key, limit.key.measure

@@ -8,10 +8,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rota.model.jobs.attempts import Grant
+from rota.model.jobs.job import Resources
 from rota.model.settings.queues import FILL_UP, ONE_HOST
+from rota.model.units import Cpus, from_milli
 from rota.policies.backfill.timeline import Pool, Window
 from rota.policies.placement import gpu_selection, host_fit
-from rota.policies.placement.host_fit import QueueInstance, Role
+from rota.policies.placement.host_fit import NOTHING_SPENT, QueueInstance, Role, Spent
 from rota.policies.placement.host_index import Host
 from rota.policies.placement.resolved_request import QueueMatch, ResolvedRequest
 from rota.policies.placement.resource_demand import PoolDemand
@@ -26,17 +28,31 @@ class Part(Struct, gc=False):
     host: Host
     slots: int
     gpus: tuple[str, ...] = ()
+    granted: Resources | None = None  # for a task that runs already
 
     @property
     def instance(self) -> QueueInstance:
         return self.match, self.host
 
+    @property
+    def cpus(self) -> Cpus:
+        """Returns the exact amount, which `slots` rounds up."""
+        resolved = self.match.resolved
+        return resolved.cpus_per_host if resolved.has_part_of_cpu else self.slots
+
+    @property
+    def gpu_share(self) -> int:
+        """Returns the thousandths that the task takes of each of its GPUs."""
+        need = self.granted or self.match.resolved.request.resources
+        return gpu_selection.share_of(need, self.host.info, self.gpus[0]) if self.gpus else 0
+
     def grant(self) -> Grant:
-        request = self.match.resolved.request
+        request, cpus = self.match.resolved.request, self.cpus
         resources = request.resources
-        if resources.cpus != self.slots or request.slot_memory:
-            memory = resources.memory + request.slot_memory * self.slots
-            resources = replace(resources, cpus=self.slots, memory=memory)
+        if resources.cpus != cpus or request.slot_memory:
+            resources = replace(resources, cpus=cpus, memory=request.memory_with(cpus))
+        if self.gpus and not resources.gpus:
+            resources = replace(resources, gpus=from_milli(self.gpu_share))
         return Grant(self.host.info.name, self.match.queue, resources, self.gpus)
 
     def charges(self, demands: Iterable[PoolDemand], *, is_first: bool) -> Iterator[Charge]:
@@ -47,7 +63,9 @@ class Part(Struct, gc=False):
         for device in self.gpus:
             pool = self.host.gpu(device)
             inner = resolved.reserved.pools.get(pool, pool) if resolved.reserved else pool
-            yield inner, gpu_selection.share_of_each(resolved.request.resources)
+            yield inner, self.gpu_share
+            for quota in host_fit.gpu_quota_pools(self.instance):
+                yield quota, self.gpu_share
 
 
 Allocation = Sequence[Part]  # The command runs on the first part.
@@ -78,9 +96,11 @@ def allocate(
     return _Spread(resolved, slots, window).over(instance, chain(passed, rest))
 
 
-def part_on(instance: QueueInstance, slots: int, window: Window) -> Part:
+def part_on(
+    instance: QueueInstance, slots: int, window: Window, spent: Spent = NOTHING_SPENT
+) -> Part:
     match, host = instance
-    gpus = host_fit.devices(instance, window) if match.resolved.request.resources.gpus else None
+    gpus = host_fit.devices(instance, window, spent) if match.resolved.gpu_count else None
     return Part(match, host, host_fit.slots_taken(instance, slots), gpus or ())
 
 
@@ -116,7 +136,9 @@ class _Spread:
         if role is Role.SAME_HOST:
             self._parts[host].slots += slots
         else:
-            self._parts[host] = part_on(instance, slots, self._window)
+            self._parts[host] = part = part_on(instance, slots, self._window, self._spent)
+            for quota in host_fit.gpu_quota_pools(instance):
+                self._spent[quota] += part.gpu_share
         hosts = 0 if role is Role.SAME_HOST else 1
         taken = host_fit.slots_taken(instance, slots)
         for demand in match.checked:

@@ -68,16 +68,16 @@ def _shape(attempt: Attempt, grants: list[Grant], request: StepRequest) -> _Shap
     if ranks is None and request.ranks_per_host:
         ranks = request.ranks_per_host * (hosts or len(grants))
     elif ranks is None:
-        cpus = [grant.resources.cpus for grant in attempt.grants]
+        cpus = [grant.resources.slots for grant in attempt.grants]
         counts = ranks_by_host(own.count if own else None, own.cpus if own else 1, cpus)
         by_host = dict(zip(attempt.hosts, counts, strict=True))
         ranks = sum(by_host[grant.host] for grant in grants[:hosts])
     elif request.ranks_per_host and hosts is None and not request.hosts:
         hosts = math.ceil(ranks / request.ranks_per_host)
     if not (own or request.ranks or request.ranks_per_host or request.rank_cpus):
-        rank_cpus = min(grant.resources.cpus for grant in grants)
+        rank_cpus = min(grant.resources.slots for grant in grants)
     if request.rank_cpus is None:  # More ranks than the job has can still share its CPUs.
-        total = sum(grant.resources.cpus for grant in grants[:hosts])
+        total = sum(grant.resources.slots for grant in grants[:hosts])
         rank_cpus = max(min(rank_cpus, total // ranks), 1)
     return _Shape(ranks, rank_cpus, hosts and min(hosts, ranks))
 
@@ -95,7 +95,7 @@ def _rooms(
     rooms = []
     for grant in grants:
         gpus = [at for at in range(len(grant.gpus)) if (grant.host, at) not in used_gpus]
-        ranks = (grant.resources.cpus - used_cpus[grant.host]) // shape.rank_cpus
+        ranks = (grant.resources.slots - used_cpus[grant.host]) // shape.rank_cpus
         if request.overlap and ranks * len(grants) < shape.ranks:
             ranks = _MOST_OVERLAPPING_RANKS
         ranks = min(ranks, request.ranks_per_host or ranks)
@@ -140,7 +140,7 @@ def _too_large(grants: list[Grant], request: StepRequest, shape: _Shape) -> str:
         asked += f" on {plural(shape.host_count, 'host')}"
     if request.gpus:
         asked += f", and {plural(request.gpus, 'GPU')} on each host"
-    has = plural(sum(grant.resources.cpus for grant in grants), "CPU")
+    has = plural(sum(grant.resources.slots for grant in grants), "CPU")
     if request.gpus or request.rank_gpus:
         has += f" and {plural(sum(len(grant.gpus) for grant in grants), 'GPU')}"
     return f"the step needs {asked}, but it can use only {has} on {plural(len(grants), 'host')}"

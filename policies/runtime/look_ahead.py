@@ -35,7 +35,7 @@ def is_short(spec: JobSpec, expected: Seconds, horizon: Seconds) -> bool:
         return False
     request = spec.request
     has_own_place = request.is_parallel or request.whole_hosts or request.reservation
-    return not (request.resources.gpus or has_own_place or spec.kinds)
+    return not (request.resources.gpu_count or has_own_place or spec.kinds)
 
 
 def return_timeout(horizon: Seconds) -> Seconds:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from rota.model.settings.queues import QueueSettings, Subordinate
-from rota.model.units import Moment
+from rota.model.units import MILLI, Cpus, Moment, to_milli
 
 Victims = dict[int, tuple[str, str]]  # by attempt: the superior queue and the action
 
@@ -25,10 +25,14 @@ class SlotLimit(NamedTuple):
 class Occupant(NamedTuple):
     attempt: int
     queue: str
-    slots: int
+    cpus: Cpus
     started_at: Moment
     is_preempted: bool
     is_protected: bool  # It was suspended by hand, or runs in an advance reservation.
+
+    @property
+    def millicpus(self) -> int:
+        return to_milli(self.cpus)
 
 
 class Position(NamedTuple):
@@ -69,7 +73,7 @@ class Hierarchy:
     def is_below(self, queue: str, superior: str) -> bool:
         return queue in self.below.get(superior, ())
 
-    def stopped(self, used: Mapping[str, int], cpus: int) -> dict[str, tuple[str, Subordinate]]:
+    def stopped(self, used: Mapping[str, Cpus], cpus: int) -> dict[str, tuple[str, Subordinate]]:
         """Returns the queues that are suspended whole, each with the superior that caused it."""
         stopped = {}
         for name in self.below:
@@ -84,8 +88,8 @@ class Hierarchy:
     def victims(self, occupants: Sequence[Occupant], cpus: int) -> Victims:
         used: Counter[str] = Counter()
         for occupant in occupants:
-            used[occupant.queue] += occupant.slots
-        stopped = self.stopped(used, cpus)
+            used[occupant.queue] += occupant.millicpus
+        stopped = self.stopped({queue: amount / MILLI for queue, amount in used.items()}, cpus)
         victims = {
             each.attempt: (stopped[each.queue][0], stopped[each.queue][1].action)
             for each in occupants
@@ -105,7 +109,7 @@ class Hierarchy:
         self, occupants: Sequence[Occupant], slots: int, superiors: list[str], victims: Victims
     ) -> None:
         running = [each for each in occupants if each.attempt not in victims]
-        excess = sum(each.slots for each in running) - slots
+        excess = sum(each.millicpus for each in running) - slots * MILLI
         places = {q: (top, place) for top in superiors for q, place in self.below[top].items()}
 
         def victim_order(occupant: Occupant) -> tuple[float, ...]:
@@ -126,10 +130,12 @@ class Hierarchy:
         for each in sorted(preemptible, key=victim_order):
             if excess > 0 and (each.is_preempted or has_protected or places[each.queue][0]):
                 chosen.append(each)
-                excess -= each.slots
+                excess -= each.millicpus
         for each in reversed(chosen):
-            if excess + each.slots <= 0:  # A wider victim has made enough room without this one.
-                excess += each.slots
+            if (
+                excess + each.millicpus <= 0
+            ):  # A wider victim has made enough room without this one.
+                excess += each.millicpus
             else:
                 top, place = places[each.queue]
                 victims[each.attempt] = top, place.settings.action

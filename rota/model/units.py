@@ -7,6 +7,7 @@ from rota.model.errors import Invalid
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
     from signal import Signals
 
 _UNCATCHABLE = ("KILL", "9", "STOP", "19")
@@ -17,12 +18,29 @@ SIGNAL_RECIPIENTS = ("handlers", "command", "steps", "all")
 Seconds = float
 Bytes = int
 Moment = float  # Unix seconds
+Cpus = int | float  # A multiple of 0.001. A whole number is an int, so JSON shows 2 and not 2.0.
+
+MILLI = 1000  # Parts of a CPU or GPU are added up in thousandths, so that the sums are exact.
 
 _NUMBER = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
 _SECONDS_IN = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _MAX_DURATION_LENGTH = 100  # in characters, which keeps a duration finite
 _SIZE_UNITS = "BKMGTP"
 _DURATION_FORMS = "write it as 90s, 5m, 1h30m, 7d or 1:30:00"
+
+
+def to_milli(amount: float) -> int:
+    return round(amount * MILLI)
+
+
+def from_milli(thousandths: int) -> int | float:
+    """Returns a whole amount as an int."""
+    return thousandths / MILLI if thousandths % MILLI else thousandths // MILLI
+
+
+def sum_cpus(amounts: "Iterable[Cpus]") -> Cpus:
+    """Adds without the error of floating point, which would show as 0.30000000000000004."""
+    return from_milli(sum(map(to_milli, amounts)))
 
 
 def parse_duration(text: str) -> Seconds:

@@ -13,7 +13,7 @@ from rota.model.cluster.ray_capacity import GuaranteeView
 from rota.model.cluster.usage import HostLoad
 from rota.model.jobs.job import Cause
 from rota.model.priority import Breakdown
-from rota.model.units import Bytes, Moment
+from rota.model.units import Bytes, Cpus, Moment
 from rota.model.views.accounting import GroupEfficiency, JobEfficiency
 from rota.model.views.events import Gap, HostEvent, JobEvent
 from rota.model.views.listings import JobView, TaskRow
@@ -77,7 +77,7 @@ class TaskPage(Struct):
 
 class UsageCurve(Struct):
     points: Sequence[Sequence[float]]  # each has the seconds run, the busy CPUs and the memory
-    cpus: int | None  # None if the task's CPUs are spread over several hosts
+    cpus: Cpus | None  # None if the task's CPUs are spread over several hosts
     memory: Bytes
 
 
@@ -121,7 +121,7 @@ class HostRow(Struct):
     arch: str
     running: int
     cpus: int
-    cpus_used: int
+    cpus_used: Cpus
     memory: Bytes
     memory_used: Bytes
     gpus: int

@@ -86,7 +86,7 @@ def _host_row(host: HostView) -> replies.HostRow:
         gpus=len(info.gpus),
         gpus_used=host.used.gpus,
         gpu_types=info.gpus,
-        cpus_leased=leased.cpus,
+        cpus_leased=leased.slots,
         gpus_leased=leased.gpus,
         labels=info.labels,
         capabilities=info.capabilities,

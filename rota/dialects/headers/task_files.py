@@ -36,8 +36,8 @@ class TaskFiles:
                 set_log_mode(output, name, empties=stream in origin["emptied"])
 
         # Only a parallel task has an agent through which `mpirun` knows hosts by rota's names.
-        cpus = {grant.host: grant.resources.cpus for grant in order.grants}
-        cpus = cpus or {os.uname().nodename: order.resources.cpus}
+        cpus = {grant.host: grant.resources.slots for grant in order.grants}
+        cpus = cpus or {os.uname().nodename: order.resources.slots}
         counts = list(cpus.values())
         if order.ranks is not None:
             counts = ranks_by_host(order.ranks.count, order.ranks.cpus, counts)

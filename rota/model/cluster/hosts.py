@@ -23,6 +23,7 @@ class HostInfo(Struct, frozen=True):
     address: str = ""  # where other hosts reach it
     capabilities: Capabilities = field(default_factory=dict)
     gpu_uuids: dict[str, str] = field(default_factory=dict)  # of the GPUs that a driver knows
+    gpu_memory: dict[str, Bytes] = field(default_factory=dict)  # of those whose size is known
 
     @property
     def resources(self) -> Resources:

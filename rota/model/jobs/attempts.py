@@ -10,7 +10,7 @@ from rota.model.jobs.job import Cause, JobSpec, ResourceRequest, Resources
 from rota.model.jobs.states import State
 from rota.model.jobs.steps import Step
 from rota.model.messages.host_reports import Ended
-from rota.model.units import Moment, Seconds
+from rota.model.units import Cpus, Moment, Seconds, sum_cpus
 
 
 class StopReason(IntEnum):
@@ -84,8 +84,16 @@ class Attempt(Struct, eq=False, omit_defaults=True, gc=False):
     def slots(self) -> int:
         grants = self.grants
         if len(grants) == 1:
+            return grants[0].resources.slots
+        return sum(grant.resources.slots for grant in grants)
+
+    @property
+    def cpus(self) -> Cpus:
+        """Returns the CPUs on all its hosts. Unlike `slots`, they are not rounded up."""
+        grants = self.grants
+        if len(grants) == 1:
             return grants[0].resources.cpus
-        return sum(grant.resources.cpus for grant in grants)
+        return sum_cpus(grant.resources.cpus for grant in grants)
 
     @property
     def total(self) -> Resources:
@@ -93,7 +101,7 @@ class Attempt(Struct, eq=False, omit_defaults=True, gc=False):
             return self.grants[0].resources
         parts = [grant.resources for grant in self.grants]
         memory, gpus = sum(part.memory for part in parts), sum(part.gpus for part in parts)
-        return Resources(self.slots, memory, gpus)
+        return Resources(self.cpus, memory, gpus)
 
 
 class AccountingRecord(Struct, frozen=True, gc=False):

@@ -4,7 +4,7 @@ from typing import TypedDict
 
 from msgspec import Struct
 
-from rota.model.units import Bytes, Moment, Seconds
+from rota.model.units import Bytes, Cpus, Moment, Seconds
 
 
 class UsageRow(Struct):
@@ -44,7 +44,7 @@ class HistoryRow(Struct, gc=False):
     environment: str | None
     host_count: int
     reservation: int | None
-    cpus: int
+    cpus: Cpus
     memory: Bytes
     gpus: float
     time_limit: Seconds | None
@@ -99,7 +99,7 @@ class JobEfficiency(Efficiency):
     user: str
     project: str | None
     state: str
-    cpus: int
+    cpus: Cpus
     memory: Bytes | None
     gpus: float
     suggestion: str | None  # the options that would have fitted the job

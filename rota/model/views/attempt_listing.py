@@ -7,7 +7,7 @@ from msgspec import Struct
 from rota.model.cluster.usage import Usage
 from rota.model.jobs.attempts import Grant
 from rota.model.jobs.job import Dependency, ResourceRequest, Target
-from rota.model.units import Bytes, Moment, Seconds
+from rota.model.units import Bytes, Cpus, Moment, Seconds
 from rota.model.views.job_details import StepView
 
 
@@ -39,7 +39,7 @@ class AttemptRow(Struct, omit_defaults=True, gc=False):
     stop_reason: str | None = None  # why a running attempt is being stopped, such as `cancel`
     queue: str | None = None
     hosts: list[str] = []
-    cpus: int = 0
+    cpus: Cpus = 0
     memory: Bytes = 0
     gpus: float = 0
     time_limit: Seconds | None = None

@@ -10,7 +10,7 @@ from rota.model.cluster.resources import Value
 from rota.model.jobs.job import Cause
 from rota.model.priority import ShareRow
 from rota.model.settings.site import Settings
-from rota.model.units import Bytes, Moment, Seconds
+from rota.model.units import Bytes, Cpus, Moment, Seconds
 
 
 class InstanceView(Struct, frozen=True):
@@ -19,9 +19,9 @@ class InstanceView(Struct, frozen=True):
     queue: str
     host: str
     slots: int
-    slots_used: int
+    slots_used: Cpus
     sequence: int
-    slots_reserved: int
+    slots_reserved: Cpus
     environments: list[str]
     states: list[Cause]
 
@@ -34,7 +34,7 @@ class QueueView(Struct, frozen=True):
     calendar: str | None
     subordinates: list[str]
     slots: int
-    slots_used: int
+    slots_used: Cpus
     instances: list[InstanceView]
 
 
@@ -70,9 +70,9 @@ class ReservationView(Struct, frozen=True):
     state: str
     start: Moment
     end: Moment
-    cpus: int
-    hosts: dict[str, int]
-    cpus_used: int = 0
+    cpus: Cpus
+    hosts: dict[str, Cpus]
+    cpus_used: Cpus = 0
     memory: int = 0
     gpus: float = 0
     users: tuple[str, ...] = ()
@@ -103,7 +103,7 @@ class HostSummary(TypedDict):
     reason: str | None
     running: int
     cpus: int
-    cpus_used: int
+    cpus_used: Cpus
     memory: Bytes
     memory_used: Bytes
     gpus: int
@@ -115,7 +115,7 @@ class QueueSummary(Struct):
     name: str
     priority: int
     slots: int
-    slots_used: int
+    slots_used: Cpus
     closed: dict[str, int]  # the number of hosts on which it starts nothing, by reason
 
 

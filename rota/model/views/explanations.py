@@ -3,7 +3,7 @@
 from msgspec import Struct, field
 
 from rota.model.jobs.job import Cause
-from rota.model.units import Moment, Seconds
+from rota.model.units import Cpus, Moment, Seconds
 
 
 class Why(Struct):
@@ -21,7 +21,7 @@ class Decision(Struct, frozen=True):
     task: int | None
     start: Moment
     duration: Seconds
-    hosts: dict[str, int]  # slots, by queue instance
+    hosts: dict[str, Cpus]  # slots, by queue instance
 
 
 class CycleStats(Struct):

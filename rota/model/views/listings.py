@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from rota.model.cluster.usage import Usage
 from rota.model.jobs.ids import Span
 from rota.model.jobs.job import JobSpec, Progress, ResourceRequest, Target
-from rota.model.units import Bytes, Moment, Seconds
+from rota.model.units import Bytes, Cpus, Moment, Seconds
 
 
 class WaitingRequest(NamedTuple):
@@ -56,7 +56,7 @@ class JobView(Struct, kw_only=True, omit_defaults=True, gc=False):
     message: str | None
     exit_code: int | None
     priority: int
-    cpus: int
+    cpus: Cpus
     memory: Bytes | None
     gpus: float
     time_limit: Seconds | None

@@ -10,7 +10,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
-from rota.model.units import Seconds
+from rota.model.units import Cpus, Seconds
 from rota.node import processes
 from rota.node.confine import cgroups
 from rota.node.confine.cgroups import Cgroup
@@ -31,7 +31,7 @@ class WeightMethod(StrEnum):
 
 class WeightedTask(NamedTuple):
     tickets: float
-    cpus: int
+    cpus: Cpus
     cpu_seconds: Seconds
     started: float
     leader: int
@@ -39,7 +39,7 @@ class WeightedTask(NamedTuple):
     group: Cgroup | None
 
 
-def weight_for_cpus(cpus: int) -> float:
+def weight_for_cpus(cpus: Cpus) -> float:
     """Returns a cgroup's weight where tickets do not set it."""
     return min(max(cpus, 1) / _CPUS_AT_GREATEST_WEIGHT, 1.0)
 

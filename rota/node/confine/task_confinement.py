@@ -23,7 +23,7 @@ class TaskConfinement:
         self.settings = ExecutionSettings()
 
     def cores(self, order: Start, taken: Iterable[int]) -> list[int]:
-        count, ours = order.resources.cpus, os.sched_getaffinity(0)
+        count, ours = order.resources.slots, os.sched_getaffinity(0)
         near = self._gpus.numa_nodes(order.gpus)
         return core_binding.choose_cores(count, ours, Counter(taken), self._numa_nodes, near)
 
@@ -31,7 +31,7 @@ class TaskConfinement:
         enforced = self._host.enforcement.enforced
         denied = self._gpus.denied_device_files(order.gpus) if Enforced.GPUS in enforced else []
         cpus = order.resources.cpus
-        processes = self.settings.processes_per_cpu * max(cpus, 1)
+        processes = self.settings.processes_per_cpu * max(order.resources.slots, 1)
         return {
             # A task that is weighted by tickets must not starve before its first sample.
             "cpu_weight": 1.0 if self.settings.reprioritize else weight_for_cpus(cpus),

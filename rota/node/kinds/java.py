@@ -23,7 +23,7 @@ class Java(Kind[kinds.Java]):
         if (java := shutil.which("java", path=self.input.path)) is None:
             raise StepFailure("jvm_failed", f"host {self.input.host} has no java", 127)
         resources, main = self.order.resources, command.words[0]
-        words = [os.fsencode(java), b"-XX:ActiveProcessorCount=%d" % resources.cpus]
+        words = [os.fsencode(java), b"-XX:ActiveProcessorCount=%d" % resources.slots]
         words.append(b"-Djava.io.tmpdir=" + command.variables[b"TMPDIR"])
         if resources.memory:
             words.append(b"-Xmx%dk" % (resources.memory * _HEAP_FRACTION // 1024))

@@ -53,7 +53,7 @@ class VirtualMachine(Kind[kinds.VirtualMachine]):
         guest = memory - max(_LEAST_OVERHEAD, memory // 10) if memory else _DEFAULT_MEMORY
         if guest < _SMALLEST_GUEST:
             raise StepFailure("cannot_start", "a virtual machine needs --memory 144M or more", 126)
-        words = ["-m", f"{guest // _MEGABYTE}M", "-smp", str(self.order.resources.cpus)]
+        words = ["-m", f"{guest // _MEGABYTE}M", "-smp", str(self.order.resources.slots)]
         if capabilities.has_kvm():
             words += ["-accel", "kvm"]
         words += ["-accel", "tcg,tb-size=32", "-cpu", "max"]

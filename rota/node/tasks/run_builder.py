@@ -49,7 +49,7 @@ def build_run(
     variables |= {name.encode(): value.encode() for name, value in gpus.variables.items()}
     files = {}
     if order.grants:  # This is the format of `mpirun --hostfile`.
-        lines = (f"{each.host} slots={each.resources.cpus}\n" for each in order.grants)
+        lines = (f"{each.host} slots={each.resources.slots}\n" for each in order.grants)
         files[_HOST_FILE] = "".join(lines).encode()
 
     words = list(launch.command)
@@ -167,7 +167,7 @@ def _variables(
     order: Start, prepared: PreparedLaunch, scratch: str, values: dict[str, bytes]
 ) -> dict[bytes, bytes]:
     """Returns the variables that differ among the tasks of one launch."""
-    cpus = b"%d" % order.resources.cpus
+    cpus = b"%d" % order.resources.slots
     variables = {
         b"ROTA_JOB_ID": b"%d" % order.job,
         b"ROTA_CPUS": cpus,
@@ -178,7 +178,7 @@ def _variables(
         variables[b"ROTA_GPUS"] = b"%g" % order.resources.gpus
     if order.grants:
         variables[b"ROTA_HOSTS"] = ",".join(grant.host for grant in order.grants).encode()
-        variables[b"ROTA_SLOTS"] = b"%d" % sum(grant.resources.cpus for grant in order.grants)
+        variables[b"ROTA_SLOTS"] = b"%d" % sum(grant.resources.slots for grant in order.grants)
         variables[b"ROTA_HOST_FILE"] = os.fsencode(f"{scratch}/{_HOST_FILE}")
         if order.parallel_environment:
             variables[b"ROTA_PE"] = order.parallel_environment.encode()

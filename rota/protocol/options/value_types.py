@@ -75,6 +75,29 @@ def number(value: Any) -> float:
         raise Invalid(f'"{value}" is not a number from 0 up') from None
 
 
+def cpus(value: Any) -> int | float:
+    if hasattr(value, "__index__"):
+        return whole_number(1)(value)
+    try:
+        amount = round(number(value), 9)  # This removes the error of a sum such as 0.1 + 0.2.
+    except Invalid:
+        amount = 0
+    if not amount or amount != round(amount, 3):
+        raise Invalid(f'"{value}" is not a number of CPUs; write 4, 0.5 or any multiple of 0.001')
+    whole = whole_number(0)(int(amount))
+    return whole if amount == whole else amount
+
+
+def gpu_types(value: Any) -> str:
+    """Reads one type of GPU, or several of which any will do, and joins them with commas."""
+    written = ",".join(map(text, value)) if isinstance(value, list | tuple) else value
+    types = [each.strip() for each in name(written).split(",")]
+    if not all(types):
+        raise Invalid(f'"{written}" has an empty type; write it as A100 or A100,H100')
+    pattern("|".join(types))
+    return ",".join(types)
+
+
 def gpus(value: Any) -> float:
     amount = number(value)
     if amount == int(amount):

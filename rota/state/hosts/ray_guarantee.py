@@ -8,6 +8,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from rota.model.cluster.ray_capacity import Capacity, GuaranteeView, HostSupply
+from rota.model.units import MILLI, to_milli
 from rota.policies.placement.host_index import Host
 from rota.policies.placement.slot_allocation import Allocation
 from rota.state.tables import Tables
@@ -37,7 +38,9 @@ def _leased(host: Host) -> Capacity:
 
 
 def used_on(host: Host) -> Capacity:
-    return Capacity(min(host.cpus.used, host.info.cpus), len(devices_in_use(host)))
+    """Leases are made of whole CPUs and GPUs, so this rounds up."""
+    cpus = min(math.ceil(host.cpus.used / MILLI), host.info.cpus)
+    return Capacity(cpus, len(devices_in_use(host)))
 
 
 def devices_in_use(host: Host) -> frozenset[str]:
@@ -50,6 +53,8 @@ class Entitlement:
     def __init__(self, tables: Tables) -> None:
         self._guaranteed = summary(tables).guaranteed
         self._devices = {host: devices_in_use(host) for host in tables.hosts}
+        # What the tasks leave of a host's last CPU, in thousandths. Other tasks can share it.
+        self._left_over = {host: -host.cpus.used % MILLI for host in tables.hosts}
         self.in_use = {host: used_on(host) for host in tables.hosts}
         self.by_host = dict(self.in_use)
         self._total = Capacity.sum(amount for host, amount in self.in_use.items() if host.up)
@@ -61,7 +66,9 @@ class Entitlement:
         for part in allocation:
             host = part.host
             self._devices[host] = devices = self._devices[host].union(part.gpus)
-            needed = Capacity(self.by_host[host].cpus + part.slots, len(devices))
+            lacking = to_milli(part.cpus) - self._left_over[host]
+            self._left_over[host] = -lacking % MILLI
+            needed = Capacity(self.by_host[host].cpus + math.ceil(lacking / MILLI), len(devices))
             self._raise_for_task(host, needed, bool(part.gpus))
         return True
 

@@ -124,8 +124,8 @@ def _check_limits(spec: JobSpec) -> None:
         before = format_duration(limits.signal[1], exact=True)
         needed = "a longer --time" if request.time_limit else "a --time"
         raise Refused(f"--signal warns {before} before the time limit, so it needs {needed}")
-    if resources.gpu_type and not resources.gpus:
-        raise Refused("--gpu-type needs --gpus")
+    if resources.gpu_type and not resources.gpu_count:
+        raise Refused("--gpu-type needs --gpus or --gpu-memory")
     if request.parallel_environment is None and request.most_slots is not None:
         raise Refused("a range of --slots needs a parallel environment, such as --pe mpi")
     if request.parallel_environment is not None and request.host_count > 1:

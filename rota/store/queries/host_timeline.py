@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rota.model.jobs.attempts import Attempt
 from rota.model.jobs.ids import format_id
-from rota.model.units import Moment
+from rota.model.units import Cpus, Moment
 from rota.model.views.dashboard import Bar, Timeline
 from rota.model.views.trends import STEPS
 from rota.store.queries import running_attempts
@@ -27,7 +27,7 @@ class HostJob(NamedTuple):
     user: str
     state: str
     tasks: int
-    cpus: int
+    cpus: Cpus
 
 
 def timeline(

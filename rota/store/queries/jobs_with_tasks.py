@@ -122,7 +122,7 @@ def _started(database: Connection, key: int, spec: JobSpec, is_rerun: bool) -> l
             "attempt": attempt.id,
             "task": spec.task_id(attempt.index),
             "started_at": attempt.started_at,
-            "places": [(f"{on.queue}@{on.host}", on.resources.cpus) for on in attempt.grants],
+            "places": [(f"{on.queue}@{on.host}", on.resources.slots) for on in attempt.grants],
             "environment": attempt.request.parallel_environment,
             "pauses": attempt.pauses,
             "is_ending": attempt.stop_reason is StopReason.CANCEL,

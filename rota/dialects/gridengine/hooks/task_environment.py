@@ -27,7 +27,7 @@ def prepare(run: "Run", order: Start, launch: Launch, host: str, script: bytes |
 
 def _variables(run: "Run", order: Start, host: str) -> dict[bytes, bytes]:
     hosts = b"%d" % max(len(order.grants), 1)
-    slots = sum(grant.resources.cpus for grant in order.grants) or order.resources.cpus
+    slots = sum(grant.resources.slots for grant in order.grants) or order.resources.slots
     variables = {
         b"JOB_ID": b"%d" % order.job,
         b"SGE_TASK_ID": b"undefined" if order.task is None else b"%d" % order.task,
@@ -50,7 +50,7 @@ def _variables(run: "Run", order: Start, host: str) -> dict[bytes, bytes]:
 
 def _host_file(order: Start) -> bytes:
     lines = (
-        f"{each.host} {each.resources.cpus} {each.queue}@{each.host} UNDEFINED\n"
+        f"{each.host} {each.resources.slots} {each.queue}@{each.host} UNDEFINED\n"
         for each in order.grants
     )
     return "".join(lines).encode()

@@ -23,11 +23,13 @@ def prepare(run: "Run", order: Start, launch: Launch, host: str, script: bytes |
         "PBS_NP": str(len(task.host_of_each_process)),
         "PBS_NUM_NODES": str(len(task.processes)),
         "PBS_NUM_PPN": str(max(task.processes.values())),
-        "PBS_NCPUS": str(sum(each.resources.cpus for each in order.grants) or order.resources.cpus),
+        "PBS_NCPUS": str(
+            sum(each.resources.slots for each in order.grants) or order.resources.slots
+        ),
         "PBS_NODENUM": str(order.rank),
     }
     if b"NCPUS" not in launch.variables:
-        variables["NCPUS"] = str(order.resources.cpus)
+        variables["NCPUS"] = str(order.resources.slots)
     if order.task is not None:
         variables |= {"PBS_JOBID": f"{order.job}[{order.task}]", "PBS_ARRAY_ID": f"{order.job}[]"}
         variables |= dict.fromkeys(("PBS_ARRAYID", "PBS_ARRAY_INDEX"), str(order.task))

@@ -39,7 +39,7 @@ def prepare(run: "Run", order: Start, launch: Launch, host: str, script: bytes |
 
 def _memory_variables(order: Start, launch: Launch) -> dict[str, str]:
     """The job's memory may have been changed since its submission, or be its queue's default."""
-    memory, cpus = order.resources.memory >> 20, order.resources.cpus
+    memory, cpus = order.resources.memory >> 20, order.resources.slots
     if not memory or b"SLURM_MEM_PER_GPU" in launch.variables:
         return {}
     if b"SLURM_MEM_PER_CPU" in launch.variables:
@@ -48,15 +48,15 @@ def _memory_variables(order: Start, launch: Launch) -> dict[str, str]:
 
 
 def _variables(order: Start, launch: Launch, host: str) -> dict[str, str]:
-    cpus = {grant.host: grant.resources.cpus for grant in order.grants}
+    cpus = {grant.host: grant.resources.slots for grant in order.grants}
     has_count = order.ranks is not None and b"SLURM_NTASKS" in launch.variables
-    ranks = order.ranks or Ranks(1, order.resources.cpus)
+    ranks = order.ranks or Ranks(1, order.resources.slots)
     shape = ranks.count if has_count else None, ranks.cpus
-    cpus = cpus or {host: order.resources.cpus}
+    cpus = cpus or {host: order.resources.slots}
     variables = job_variables.of_allocation(order.job, order.task, order.queue, cpus, *shape)
     variables |= dict.fromkeys(("SLURM_PROCID", "SLURM_LOCALID", "SLURM_GTIDS"), "0")
     variables |= {"SLURM_NODEID": str(order.rank), "SLURMD_NODENAME": host}
-    variables["SLURM_CPUS_ON_NODE"] = str(order.resources.cpus)
+    variables["SLURM_CPUS_ON_NODE"] = str(order.resources.slots)
     variables |= {"SLURM_JOB_NAME": order.name, "SLURM_JOB_ACCOUNT": order.project or ""}
     variables["SLURM_LAUNCH_NODE_IPADDR"] = order.address or "127.0.0.1"
     if order.gpus:

@@ -40,7 +40,7 @@ class Mpi(Kind[bool]):
 
     def configure(self, setup: RunSetup) -> None:
         order, variables = self.order, setup.run["variables"]
-        machines = "".join(f"{each.host}:{each.resources.cpus}\n" for each in order.grants)
+        machines = "".join(f"{each.host}:{each.resources.slots}\n" for each in order.grants)
         setup.run["files"]["hydra_hosts"] = machines.encode()
         values = {
             b"{agent}": (agent := _agent(setup.spool)),

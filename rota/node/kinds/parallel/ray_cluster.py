@@ -45,12 +45,12 @@ class RayCluster(Kind[kinds.JobRay]):
     def prepare(self, command: Command) -> None:
         python, order = self._python(command), self.order
         allocation = {
-            "cpus": order.resources.cpus,
+            "cpus": order.resources.slots,
             "gpus": math.ceil(order.resources.gpus),
             "memory": order.resources.memory,
             "hosts": max(len(order.grants), 1),
             "totals": {
-                "num_cpus": sum(each.resources.cpus for each in order.grants),
+                "num_cpus": sum(each.resources.slots for each in order.grants),
                 "num_gpus": sum(math.ceil(each.resources.gpus) for each in order.grants),
             },
             "head": order.address if self._has_several_hosts else "127.0.0.1",
@@ -71,7 +71,7 @@ class RayCluster(Kind[kinds.JobRay]):
         ready = self._start_cluster(words, given)
         if command.words[0] == python and ready["python"]:
             command.words[0] = os.fsencode(ready["python"])
-        command.variables = {_THREADS: b"%d" % order.resources.cpus} | {
+        command.variables = {_THREADS: b"%d" % order.resources.slots} | {
             os.fsencode(name): os.fsencode(value) for name, value in ready["variables"].items()
         }
         os.chdir(ready["cwd"])
