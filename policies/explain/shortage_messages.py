@@ -58,8 +58,8 @@ def shortage(label: PoolLabel, free: int, capacity: int) -> str:
 def too_large(hosts: list[HostInfo], resolved: ResolvedRequest) -> Cause:
     """Words the refusal of a request that is too large for these hosts, even when idle."""
     request = resolved.request
-    memory = request.resources.memory + request.slot_memory * resolved.per_host
-    need = replace(request.resources, cpus=resolved.per_host, memory=memory)
+    cpus = resolved.cpus_per_host
+    need = replace(request.resources, cpus=cpus, memory=request.memory_with(cpus))
     types = {name for host in hosts for name in host.gpus.values()}
     if types and not any(is_type(need.gpu_type, name) for name in types):
         known = ", ".join(sorted(name or "GPUs of no known type" for name in types))
@@ -79,5 +79,5 @@ def too_large(hosts: list[HostInfo], resolved: ResolvedRequest) -> Cause:
 def in_words(resolved: ResolvedRequest) -> str:
     if isinstance(resolved.rule, int):
         hosts = resolved.min_slots // resolved.per_host
-        return f"{plural(hosts, 'host')} with {plural(resolved.per_host, 'CPU')}"
+        return f"{plural(hosts, 'host')} with {plural(resolved.cpus_per_host, 'CPU')}"
     return plural(resolved.min_slots, "slot")

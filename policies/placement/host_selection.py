@@ -136,7 +136,7 @@ class Placer:
             hosts &= among.get(match.queue, 0) | self.index.subordinated.get(match.queue, 0)
         elif among is not None:
             hosts &= among.get(match.queue, 0)
-        return hosts & self.index.with_gpus if match.resolved.request.resources.gpus else hosts
+        return hosts & self.index.with_gpus if match.resolved.gpu_count else hosts
 
     def unmet(self, instance: QueueInstance, names: Container[str] | None = None) -> str | None:
         """Returns the first requested resource whose reported value the host does not meet."""

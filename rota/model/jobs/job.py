@@ -1,5 +1,6 @@
 """Defines a job: what its owner requested (`JobSpec`), and how far it has come (`Progress`)."""
 
+import math
 from collections.abc import Sequence
 from enum import Enum
 from functools import lru_cache
@@ -16,7 +17,7 @@ from rota.model.jobs.kinds import Kinds
 from rota.model.jobs.limits import Limits
 from rota.model.jobs.states import FIRST_ENDED, State, count_on_hosts, overall_state
 from rota.model.jobs.task_state_map import TaskStateMap
-from rota.model.units import Bytes, Moment, Seconds, format_size, plural
+from rota.model.units import Bytes, Cpus, Moment, Seconds, format_size, from_milli, plural, to_milli
 from rota.model.users import Account
 
 _PENDING = int(State.PENDING)  # for a hot path
@@ -37,22 +38,45 @@ class Cause(Struct, frozen=True, gc=False):
 class Resources(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=False):
     """What one task holds on its host."""
 
-    cpus: int = 1
+    cpus: Cpus = 1
     memory: Bytes = 0
     gpus: float = 0  # a whole number, or a fraction of one GPU
-    gpu_type: str | None = None
+    gpu_type: str | None = None  # such as `A100`, or `A100,H100` for either
+    # With `gpus`, each GPU must be this large. Without, the task gets this much of one GPU, and
+    # its grant has the resulting fraction in `gpus`.
+    gpu_memory: Bytes = 0
 
     def __str__(self) -> str:
         parts = [plural(self.cpus, "CPU")]
         if self.memory:
             parts.append(f"{format_size(self.memory)} of memory")
-        if self.gpus:
+        if self.gpu_count:
             parts.append(self.gpus_in_words)
         return ", ".join(parts)
 
     @property
+    def millicpus(self) -> int:
+        """Returns the CPUs in thousandths. Use this to add or compare amounts exactly."""
+        return to_milli(self.cpus)
+
+    @property
+    def slots(self) -> int:
+        """Returns the CPUs rounded up, for what comes only whole, such as threads and ranks."""
+        return math.ceil(self.cpus)
+
+    @property
+    def gpu_count(self) -> int:
+        """Returns how many GPUs the task uses, wholly or in part."""
+        return math.ceil(self.gpus) or (1 if self.gpu_memory else 0)
+
+    @property
     def gpus_in_words(self) -> str:
-        return plural(self.gpus, "GPU") + (f" of type {self.gpu_type}" if self.gpu_type else "")
+        kind = f" of type {self.gpu_type.replace(',', ' or ')}" if self.gpu_type else ""
+        size = format_size(self.gpu_memory)
+        if self.gpu_memory and not self.gpus:
+            return f"{size} of a GPU{kind}"
+        least = f" with at least {size}" if self.gpu_memory and self.gpus >= 1 else ""
+        return plural(self.gpus, "GPU") + kind + least
 
 
 class Ranks(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -93,7 +117,16 @@ class ResourceRequest(Struct, frozen=True, omit_defaults=True, cache_hash=True, 
 
     @property
     def slots(self) -> int:
-        return self.resources.cpus * self.host_count
+        return self.resources.slots * self.host_count
+
+    @property
+    def cpus(self) -> Cpus:
+        """Returns the CPUs on all its hosts. Unlike `slots`, they are not rounded up."""
+        return from_milli(self.resources.millicpus * self.host_count)
+
+    def memory_with(self, cpus: Cpus) -> Bytes:
+        """Returns the memory that a task holds on a host where it has this many CPUs."""
+        return self.resources.memory + round(self.slot_memory * cpus)
 
 
 class Target(Struct, frozen=True, omit_defaults=True, gc=False):

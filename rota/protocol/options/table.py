@@ -90,7 +90,7 @@ ALL_OPTIONS = {
 
     # What each task holds, and its limits
     "cpus": Option(
-        read.whole_number(1), "N", "CPUs for each task (default: 1)",
+        read.cpus, "N", "CPUs for each task, such as 4 or 0.5 (default: 1)",
         field="request.resources.cpus", alterable=True, instead_of="slots", standalone=True,
         reservation_help="CPUs on each host (default: 1)",
     ),
@@ -99,9 +99,14 @@ ALL_OPTIONS = {
         field="request.resources.gpus", alterable=True, reservation_help="GPUs on each host",
     ),
     "gpu_type": Option(
-        read.pattern, "TYPE", "use only GPUs with this in their name, such as a100",
+        read.gpu_types, "TYPE", "use only GPUs with one of these in their name, such as a100,h100",
         field="request.resources.gpu_type", alterable=True,
-        reservation_help="use only GPUs with this in their name, such as a100",
+        reservation_help="use only GPUs with one of these in their name, such as a100,h100",
+    ),
+    "gpu_memory": Option(
+        read.memory, "SIZE", "this much of one GPU's memory; with --gpus, the least size of each",
+        field="request.resources.gpu_memory", alterable=True,
+        reservation_help="this much of one GPU's memory; with --gpus, the least size of each",
     ),
     "memory": Option(
         read.memory, "SIZE", "memory to reserve for each task, which is also its limit",

@@ -132,7 +132,7 @@ def allocation_of(
     for grant in grants:
         host = hosts[grant.host]
         match = resolved.match(host.host_class, grant.queue)
-        parts.append(Part(match, host, grant.resources.cpus, grant.gpus))
+        parts.append(Part(match, host, grant.resources.slots, grant.gpus, grant.resources))
     return parts
 
 

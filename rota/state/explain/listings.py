@@ -7,7 +7,7 @@ from rota.model.cluster.hosts import HostView
 from rota.model.cluster.queue_flags import DRAINED
 from rota.model.cluster.resources import Value
 from rota.model.jobs.job import Resources
-from rota.model.units import Moment
+from rota.model.units import Cpus, Moment, from_milli, sum_cpus
 from rota.model.views.cluster import (
     HostSummary,
     InstanceView,
@@ -33,7 +33,7 @@ def hosts(tables: Tables) -> list[HostView]:
 
 
 def _host_view(tables: Tables, host: Host) -> HostView:
-    cpus = host.cpus.used
+    cpus = from_milli(host.cpus.used)
     if host.host_class.hierarchy.below:  # Preempted tasks keep their allocations.
         cpus = min(cpus, host.info.cpus)
     gpus = sum(pool.used for pool in host.gpus.values()) / MILLI
@@ -64,7 +64,7 @@ def instances(tables: Tables, now: Moment) -> list[InstanceView]:
     for reservation in tables.reservations:
         if reservation.start <= now:
             for grant in reservation.grants:
-                reserved[grant.queue, grant.host] += grant.resources.cpus
+                reserved[grant.queue, grant.host] += grant.resources.millicpus
     known = tables.settings.parallel_environments
     for host in tables.hosts:
         used, name = host.slots_used(), host.info.name
@@ -73,9 +73,9 @@ def instances(tables: Tables, now: Moment) -> list[InstanceView]:
                 queue=queue,
                 host=name,
                 slots=host.info.cpus if settings.slots is None else settings.slots,
-                slots_used=used[queue],
+                slots_used=used.get(queue, 0),
                 sequence=settings.sequence,
-                slots_reserved=reserved[queue, name],
+                slots_reserved=from_milli(reserved[queue, name]),
                 environments=[n for n in known if list_matches(settings.parallel_environments, n)],
                 states=host.closed.get(queue, []),
             )
@@ -98,7 +98,7 @@ def queues(tables: Tables, now: Moment) -> list[QueueView]:
             calendar=queue.calendar,
             subordinates=[each.queue for each in queue.subordinates],
             slots=sum(each.slots for each in by_queue[name]),
-            slots_used=sum(each.slots_used for each in by_queue[name]),
+            slots_used=sum_cpus(each.slots_used for each in by_queue[name]),
             instances=by_queue[name],
         )
         for name, queue in settings.queues.items()
@@ -167,7 +167,7 @@ def reservations(tables: Tables, now: Moment) -> list[ReservationView]:
                 state="planned",
                 start=each.start,
                 end=each.end,
-                cpus=sum(part.slots for part in each.allocation),
+                cpus=sum_cpus(part.cpus for part in each.allocation),
                 hosts=slots_by_queue_instance(each.allocation),
             )
             for each in trial.plan
@@ -188,9 +188,9 @@ def reservations(tables: Tables, now: Moment) -> list[ReservationView]:
                 state=state,
                 start=each.start,
                 end=each.end,
-                cpus=sum(grant.resources.cpus for grant in each.grants),
+                cpus=sum_cpus(grant.resources.cpus for grant in each.grants),
                 hosts={f"{g.queue}@{g.host}": g.resources.cpus for g in each.grants},
-                cpus_used=sum(attempt.slots for attempt in inside),
+                cpus_used=sum_cpus(attempt.cpus for attempt in inside),
                 memory=sum(grant.resources.memory for grant in each.grants),
                 gpus=sum(grant.resources.gpus for grant in each.grants),
                 users=each.users,
@@ -202,8 +202,8 @@ def reservations(tables: Tables, now: Moment) -> list[ReservationView]:
     return sorted([*views, *planned], key=lambda view: view.start)
 
 
-def slots_by_queue_instance(allocation: Allocation) -> dict[str, int]:
-    return {f"{part.match.queue}@{part.host.info.name}": part.slots for part in allocation}
+def slots_by_queue_instance(allocation: Allocation) -> dict[str, Cpus]:
+    return {f"{part.match.queue}@{part.host.info.name}": part.cpus for part in allocation}
 
 
 def host_summaries(tables: Tables) -> list[HostSummary]:

@@ -67,7 +67,9 @@ def _changes(tables: Tables, request: ResourceRequest) -> Iterator[Sequence[Chan
     option = "--cpus" if request.parallel_environment is None else "--slots"
     if request.ranks is not None:  # Its CPUs and hosts cannot be altered.
         cpus = hosts = 1
-    yield fewer(option, cpus, _counts(cpus), lambda n: replace(needing(cpus=n), most_slots=None))
+    yield fewer(
+        option, cpus, _counts(need.slots), lambda n: replace(needing(cpus=n), most_slots=None)
+    )
     yield fewer("--memory", need.memory, _ROUND_SIZES, lambda n: needing(memory=n))
     yield fewer("--gpus", need.gpus, _counts(int(need.gpus)), lambda n: needing(gpus=n))
     yield fewer("--hosts", hosts, _counts(hosts), lambda n: replace(request, host_count=n))
