@@ -7,10 +7,11 @@ from rota.model.jobs.job import Job
 from rota.model.settings.queues import BackfillSettings
 from rota.model.units import Moment, Seconds
 from rota.policies.backfill import earliest_start
-from rota.policies.backfill.timeline import Booking, Pool
+from rota.policies.backfill.timeline import UNBOOKED, Booking, Pool, Window
 from rota.policies.order.job_categories import Category
 from rota.policies.placement.host_selection import Placer
 from rota.policies.placement.slot_allocation import Allocation, Charge, charges
+from rota.policies.projects.project_tree import PROJECT_POOLS
 
 Key = TypeVar("Key")
 Booked = list[tuple[Pool, Booking]]
@@ -66,7 +67,8 @@ class BackfillPlan:
                 return False
             start, allocation = opening
             end = start + (self._duration(job) + settings.offset)
-            booked = bookings(charges(allocation), start, end, f"job {job.id}")
+            taken = _worth_booking(charges(allocation), Window(now, now + category.length, True))
+            booked = bookings(taken, start, end, f"job {job.id}")
             self.add(Reservation(job, category, start, end, allocation, booked, scarce))
         return True
 
@@ -102,6 +104,16 @@ class BackfillPlan:
                 unbook(reservation.booked)
 
 
+def _worth_booking(taken: list[Charge], from_now: Window) -> list[Charge]:
+    """A task that waits for its project's guarantee or limit books no room on hosts.
+
+    That room would stand idle meanwhile, though other projects could borrow it.
+    """
+    own = [each for each in taken if each[0].label.code in PROJECT_POOLS]
+    is_held_back = any(pool.available(from_now, amount) < amount for pool, amount in own)
+    return own if is_held_back else taken
+
+
 def _scarce_resource(category: Category) -> object | None:
     """Returns the quota, licence or GPUs that the category waits for, if any.
 
@@ -110,8 +122,8 @@ def _scarce_resource(category: Category) -> object | None:
     """
     resolved = category.alternatives[0]
     for demand in resolved.common_demands:
-        pool = demand.shared
-        if pool is not None and pool.free < demand.amount.total(resolved.min_slots):
+        pool, needed = demand.shared, demand.amount.total(resolved.min_slots)
+        if pool is not None and pool.available(UNBOOKED, needed) < needed:
             return pool
     return "gpus" if category.request.resources.gpu_count else None
 

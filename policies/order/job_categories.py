@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 from msgspec.structs import replace
 
@@ -15,6 +15,7 @@ from rota.policies.limits.applicable_rules import OwnerAccess, access_of
 from rota.policies.placement.host_classes import HostClasses
 from rota.policies.placement.host_index import HostIndex
 from rota.policies.placement.resolved_request import ReservedResources, ResolvedRequest
+from rota.policies.projects.project_tree import Measures, ProjectTree
 
 _MOST_KEPT = 20_000
 
@@ -24,7 +25,8 @@ class Category:
 
     def __init__(self, request: ResourceRequest, alternatives: list[ResolvedRequest]) -> None:
         self.request = request
-        self.alternatives = alternatives  # one for each parallel environment that it names
+        # There is one for each parallel environment that it names, and each group of GPU types.
+        self.alternatives = alternatives
         first, settings = alternatives[0], alternatives[0].classes.settings
         # Categories with the same value here differ only in how long they take.
         self.alike: object = first if len(alternatives) == 1 and not request.reservation else self
@@ -41,6 +43,7 @@ class Categories:
     def __init__(self, classes: HostClasses, index: HostIndex) -> None:
         self._classes = classes
         self._index = index
+        self.projects = ProjectTree(classes.settings.shares, classes.catalog)
         self.reserved: dict[int, ReservedResources] = {}
         self._access: dict[Hashable, OwnerAccess] = {}
         self._resolved: dict[Hashable, ResolvedRequest] = {}
@@ -53,7 +56,7 @@ class Categories:
 
     def access(self, user: str, project: str | None, groups: frozenset[str]) -> OwnerAccess:
         if (found := self._access.get((user, project, groups))) is None:
-            found = access_of(Caller(user, groups), project, self._classes.settings)
+            found = access_of(Caller(user, groups), project, self._classes.settings, self.projects)
             self._access[user, project, groups] = found
         return found
 
@@ -75,18 +78,28 @@ class Categories:
             if len(self._categories) >= _MOST_KEPT:  # Jobs keep the categories that they have.
                 self._categories.clear()
                 self._resolved.clear()
-            resolved = [self.resolve(each, cpu_time, access) for each in self._variants(request)]
+            resolved = [
+                self.resolve(each, cpu_time, access, group)
+                for each in self._variants(request)
+                for group in _gpu_groups(request, access)
+            ]
             category = self._categories[key] = Category(request, resolved)
         return category
 
     def resolve(
-        self, request: ResourceRequest, cpu_time: Seconds | None, access: OwnerAccess
+        self,
+        request: ResourceRequest,
+        cpu_time: Seconds | None,
+        access: OwnerAccess,
+        gpu_group: Measures | None,
     ) -> ResolvedRequest:
         times = self._time_class(request.time_limit), self._time_class(cpu_time)
-        key = replace(request, time_limit=None), times, access
+        key = replace(request, time_limit=None), times, access, gpu_group
         if (resolved := self._resolved.get(key)) is None:
             reserved = self.reserved.get(request.reservation or 0)
-            resolved = ResolvedRequest(self._classes, request, cpu_time, access, reserved)
+            resolved = ResolvedRequest(
+                self._classes, request, cpu_time, access, reserved, gpu_group
+            )
             self._resolved[key] = resolved
         resolved.add_new_hosts(self._index)
         return resolved
@@ -100,3 +113,11 @@ class Categories:
 
     def _time_class(self, limit: Seconds | None) -> int:
         return bisect_left(self._time_bounds, limit or math.inf)
+
+
+def _gpu_groups(request: ResourceRequest, access: OwnerAccess) -> Sequence[Measures | None]:
+    """GPU types are told apart only if a guarantee or a limit names one."""
+    node, count = access.project, request.resources.gpu_count
+    if node is None or not count or not node.tree.gpu_measures:
+        return [None]
+    return node.tree.gpu_groups(node, may_mix=count > 1 or request.is_parallel)

@@ -104,7 +104,7 @@ def device_demands(instance: QueueInstance) -> dict[str, DeviceDemand]:
     An advance reservation with GPUs gives only its own.
     """
     match, host = instance
-    shares = gpu_selection.eligible_shares(match.resolved.request.resources, host.info)
+    shares = match.resolved.gpu_shares(host.info)
     demands = {key: DeviceDemand(host.gpus[key], share) for key, share in shares.items()}
     if (reserved := match.resolved.reserved) is None:
         return demands

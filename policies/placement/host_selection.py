@@ -33,8 +33,10 @@ class Placer:
         one that misses the fewest preferences.
         """
         if len(category.alternatives) == 1:
-            return self._place(category.alternatives[0], category, now, length)
-        found = (self._place(resolved, category, now, length) for resolved in category.alternatives)
+            return self.place_as(category.alternatives[0], category, now, length)
+        found = (
+            self.place_as(resolved, category, now, length) for resolved in category.alternatives
+        )
 
         def score(parts: Allocation) -> tuple[int, int]:
             misses = sum(self.misses(each.instance) for each in parts)
@@ -42,9 +44,14 @@ class Placer:
 
         return max(filter(None, found), key=score, default=None)
 
-    def _place(
-        self, resolved: ResolvedRequest, category: Category, now: Moment, length: Seconds | None
+    def place_as(
+        self,
+        resolved: ResolvedRequest,
+        category: Category,
+        now: Moment,
+        length: Seconds | None = None,
     ) -> Allocation | None:
+        """Works like `place`, for one of the category's alternatives."""
         resolved.add_new_hosts(self.index)
         if (window := window_for(resolved, category, now, is_now=True)) is None:
             return None

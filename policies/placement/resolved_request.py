@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 from itertools import groupby
 
+from rota.model.cluster.hosts import HostInfo
 from rota.model.cluster.reservations import AdvanceReservation
 from rota.model.cluster.resources import RequestedResources, Value
 from rota.model.errors import Refused
@@ -14,10 +15,12 @@ from rota.model.units import Seconds
 from rota.policies.backfill.timeline import Pool
 from rota.policies.limits import quotas
 from rota.policies.limits.applicable_rules import OwnerAccess
-from rota.policies.placement import eligibility, resource_demand
+from rota.policies.placement import eligibility, gpu_selection, resource_demand
 from rota.policies.placement.host_classes import HostClass, HostClasses
 from rota.policies.placement.host_index import HostIndex
 from rota.policies.placement.resource_demand import PoolDemand
+from rota.policies.projects import project_demand
+from rota.policies.projects.project_tree import Measures
 
 EVERY_HOST = -1  # the set of hosts with every bit set
 
@@ -59,11 +62,14 @@ class QueueMatch:
         rules = resolved.access.quotas
         # A task that asks only for GPU memory takes from these whatever share its GPU works out at.
         self.gpu_quotas: list[PoolDemand] = []
-        for limit in quotas.limits(classes, rules, host_class, queue, request.parallel_environment):
-            if resolved.reserved is None or not resolved.reserved.includes(limit.key.measure):
-                depends_on_gpu = limit.key.measure == "gpus" and not request.resources.gpus
-                demands = self.gpu_quotas if depends_on_gpu else others
-                demands += resource_demand.of_quota(candidate, limit)
+        limits = quotas.limits(classes, rules, host_class, queue, request.parallel_environment)
+        limited = [
+            (x.key.measure, d) for x in limits for d in resource_demand.of_quota(candidate, x)
+        ]
+        for measure, demand in (*limited, *project_demand.demands(candidate, resolved.gpu_group)):
+            if resolved.reserved is None or not resolved.reserved.includes(measure):
+                depends_on_gpu = measure == "gpus" and not request.resources.gpus
+                (self.gpu_quotas if depends_on_gpu else others).append(demand)
         # A task takes `demands`, but `protected` if it cannot be preempted, and `ahead` while it
         # waits on its host as look-ahead.
         self.ahead = [*others, *resource_demand.of_queue(candidate, is_protected=False)]
@@ -98,7 +104,10 @@ class ResolvedRequest:
         cpu_time: Seconds | None,
         access: OwnerAccess,
         reserved: ReservedResources | None,
+        gpu_group: Measures | None,
     ) -> None:
+        """With `gpu_group`, it takes only GPUs of the types that count so for its project."""
+        self.gpu_group = gpu_group
         self.classes, self.request, self.cpu_time = classes, request, cpu_time
         self.access, self.reserved = access, reserved
         self.refusal: Cause | None = None  # a refusal that holds on every host
@@ -168,6 +177,16 @@ class ResolvedRequest:
                 uneven = f'the parallel environment "{name}" gives slots in multiples of {step}'
                 self.refusal = Cause("environment", uneven)
         return environment.allocation
+
+    def gpu_shares(self, host: HostInfo) -> dict[str, int]:
+        """Returns the GPUs that it could be given, each with the share that it would take."""
+        shares = gpu_selection.eligible_shares(self.request.resources, host)
+        if (group := self.gpu_group) is None or self.access.project is None:
+            return shares
+        tree = self.access.project.tree
+        return {
+            key: each for key, each in shares.items() if tree.is_in_group(host.gpus[key], group)
+        }
 
     def match(self, host_class: HostClass, queue: str) -> QueueMatch:
         if (match := self._matches.get((host_class, queue))) is None:

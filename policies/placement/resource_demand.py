@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterator
 
 from msgspec import Struct
 
+from rota.model.cluster.resources import Resource, Value
 from rota.model.jobs.job import ResourceRequest
 from rota.model.units import MILLI, to_milli
 from rota.policies.backfill.timeline import Pool, PoolLabel
@@ -94,8 +95,9 @@ def of_resources(candidate: Candidate) -> Iterator[PoolDemand]:
                 yield PoolDemand(None, amount, shared=classes.pools[name])
 
 
-def of_quota(candidate: Candidate, limit: quotas.Limit) -> Iterator[PoolDemand]:
-    classes, request = candidate.classes, candidate.request
+def amount_of(candidate: Candidate, measure: str) -> Amount:
+    """Returns what a task counts for in a quota, or in its project's pools, in thousandths."""
+    request = candidate.request
     amounts = {
         "cpus": _cpus(request),
         # With only GPU memory, the amount depends on the GPU; see `QueueMatch.gpu_quotas`.
@@ -103,9 +105,12 @@ def of_quota(candidate: Candidate, limit: quotas.Limit) -> Iterator[PoolDemand]:
         "memory": _memory(request, MILLI),
         "tasks": Amount(once=MILLI),
     }
-    key, measure = limit.key, limit.key.measure
-    amount = amounts[measure] if measure in amounts else _consumed(candidate, measure)
-    if not amount:
+    return amounts[measure] if measure in amounts else _consumed(candidate, measure)
+
+
+def of_quota(candidate: Candidate, limit: quotas.Limit) -> Iterator[PoolDemand]:
+    classes, key, measure = candidate.classes, limit.key, limit.key.measure
+    if not (amount := amount_of(candidate, measure)):
         return
     scope = "".join(f" for {kind.replace('_', ' ')} {name}" for kind, name in key.scope if name)
     place = f'the quota "{key.quota}"{scope}' + (" on a host" if limit.is_for_each_host else "")
@@ -117,8 +122,11 @@ def of_quota(candidate: Candidate, limit: quotas.Limit) -> Iterator[PoolDemand]:
 
 
 def _consumed(candidate: Candidate, name: str) -> Amount:
-    resource = candidate.classes.catalog[name]
-    amount = round(float(candidate.requested.get(name, 0)) * MILLI) if resource.consumable else 0
+    return consumed(candidate.classes.catalog[name], candidate.requested.get(name, 0))
+
+
+def consumed(resource: Resource, requested: Value) -> Amount:
+    amount = round(float(requested) * MILLI) if resource.consumable else 0
     if resource.per == "slot":
         return Amount(per_slot=amount)
     return Amount(per_host=amount) if resource.per == "host" else Amount(once=amount)

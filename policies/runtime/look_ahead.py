@@ -31,7 +31,7 @@ class RunTimes:
 
 def is_short(spec: JobSpec, expected: Seconds, horizon: Seconds) -> bool:
     """A task counts as short only if it can also take over another task's slot unchanged."""
-    if expected > horizon:
+    if expected > horizon or spec.request.preemptible:  # Preemption must free the task's slot.
         return False
     request = spec.request
     has_own_place = request.is_parallel or request.whole_hosts or request.reservation

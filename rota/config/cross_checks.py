@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from rota.config import project_cross_checks
 from rota.config.error_messages import Mistakes, unknown
 from rota.config.queue_cross_checks import QueueCheck, find_cycle
 from rota.config.yaml_document import Path
@@ -16,6 +17,7 @@ from rota.policies.order.sort_keys import FAIR_SHARE
 def mistakes(settings: Settings) -> Mistakes:
     projects: set[str] = set()
     yield from _check_share_tree(("shares", "tree"), settings.shares.tree, projects)
+    yield from project_cross_checks.mistakes(settings)
     yield from _check_groups(settings)
     yield from QueueCheck(settings).mistakes()
     for dialect in dialects.WITH_SETTINGS:

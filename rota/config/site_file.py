@@ -178,6 +178,7 @@ class _CoreSections(Section):
     backfill: placement.Backfill = placement.Backfill()
     order: ordering.Order = ordering.Order()
     shares: ordering.Shares = ordering.Shares()
+    preemption: ordering.Preemption = ordering.Preemption()
     tickets: ordering.Tickets = ordering.Tickets()
     urgency: ordering.Urgency = ordering.Urgency()
     caps: ordering.Caps = ordering.Caps()

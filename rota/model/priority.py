@@ -35,6 +35,13 @@ class Breakdown(Struct, frozen=True):
     tickets_part: float | None = None
 
 
+class BudgetUse(Struct, frozen=True):
+    hours: float
+    spent: float
+    per: str
+    renews_at: Moment
+
+
 class ShareRow(Struct, frozen=True):
     path: str
     shares: float
@@ -44,6 +51,13 @@ class ShareRow(Struct, frozen=True):
     long_term: float  # its fraction among those who have work now
     short_term: float  # the same, corrected for past usage
     slots: int
+    # The next five have an amount for each resource, such as `gpus`. Memory is in bytes.
+    guarantee: dict[str, float] = {}
+    limit: dict[str, float] = {}
+    used: dict[str, float] = {}  # what its running tasks hold
+    borrowed: dict[str, float] = {}  # how much of that is beyond its guarantee
+    lent: dict[str, float] = {}  # how much of its guarantee others hold
+    budget: dict[str, BudgetUse] = {}  # under `gpus` and `cpus`
 
 
 class QueuedJob(NamedTuple):

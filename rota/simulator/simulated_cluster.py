@@ -39,6 +39,9 @@ class _NoArchive:
     def specs_with_failed_dependencies(self) -> list[tuple[int, JobSpec]]:
         return []
 
+    def held_since(self, since: Moment) -> dict[tuple[str, str], tuple[float, float]]:
+        return {}
+
     def job(self, job_id: int) -> Job | None:
         return None
 

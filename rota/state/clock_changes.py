@@ -3,6 +3,8 @@
 Start times, calendars and advance reservations name a time of day, so they follow the new clock.
 """
 
+from msgspec.structs import replace
+
 from rota.model.clock_changes import Clock
 from rota.model.units import Moment, Seconds
 from rota.state.tables import Tables
@@ -16,6 +18,7 @@ def follow(tables: Tables, clock: Clock, now: Moment) -> Seconds:
     if jump:
         _shift(tables, jump)
         tables.rebuild(now)
+        tables.reload_budgets(now)
     return jump
 
 
@@ -37,3 +40,5 @@ def _shift(tables: Tables, by: Seconds) -> None:
             tables.outbox.changes.attempts[attempt.id] = attempt
         if attempt.paused_at is not None:
             attempt.paused_at += by
+        if (preemption := attempt.preemption) is not None:
+            attempt.preemption = replace(preemption, kill_at=preemption.kill_at + by)

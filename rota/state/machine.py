@@ -29,7 +29,7 @@ from rota.model.views.explanations import CycleStats, Why
 from rota.model.views.listings import WaitingRequest
 from rota.state import clock_changes, fair_share_updates, reconfiguration
 from rota.state.attempts import completion, signals, steps
-from rota.state.explain import listings
+from rota.state.explain import listings, project_usage
 from rota.state.explain.dry_run import DryRun, trial_job
 from rota.state.explain.why import why
 from rota.state.hosts import admin_actions, lost_hosts, membership, reports
@@ -191,6 +191,8 @@ class ClusterState:
             tables.quarantine.next_opening if tables.hosts.failing else math.inf,
             tables.suspensions.next_step,
             tables.reservations.next_change,
+            tables.claims.next_review,
+            tables.budgets.next_opening,
             conservative_reservations.next_start(tables.kept_plan, self._advanced_at),
         )
         return soonest if soonest < math.inf else None
@@ -246,8 +248,8 @@ class ClusterState:
         jobs.backlog.rerank_if_due(self.tables.hosts.slots, now)
         return jobs.backlog.breakdown(jobs[job_id])
 
-    def shares(self) -> list[ShareRow]:
-        return self.tables.jobs.backlog.share_rows()
+    def shares(self, now: Moment) -> list[ShareRow]:
+        return project_usage.share_rows(self.tables, now)
 
     def samples(self) -> dict[int, Usage]:
         """Returns the usage so far of each running attempt."""

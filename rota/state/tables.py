@@ -1,5 +1,6 @@
 """Holds the tables of the cluster's state, on which all steps of the state machine work."""
 
+import math
 from collections.abc import Callable, Hashable, Mapping
 from typing import NamedTuple
 
@@ -20,8 +21,10 @@ from rota.policies.order.predictive import Predictor
 from rota.policies.runtime.look_ahead import RunTimes
 from rota.state.attempts.allocations import Allocations
 from rota.state.attempts.attempt_table import AttemptTable
+from rota.state.attempts.budget_table import Budgets
 from rota.state.attempts.suspension import Suspensions
 from rota.state.attempts.task_orders import TaskOrders
+from rota.state.hosts.guaranteed_capacity import capacity
 from rota.state.hosts.host_table import HostTable
 from rota.state.hosts.launchable_hosts import LaunchableHosts
 from rota.state.hosts.quarantine import Quarantine
@@ -30,6 +33,11 @@ from rota.state.jobs.dependencies import Dependencies
 from rota.state.jobs.job_table import JobTable
 from rota.state.outbox import Outbox
 from rota.state.reservations.reservation_table import Reservations
+from rota.state.scheduling.claims import Claims
+
+_CAPACITY_INTERVAL: Seconds = (
+    30.0  # A GPU that fails changes no queue's state, so it is found late.
+)
 
 # A hook takes a job and its blobs, and returns the changed job and notes for the submitter.
 SubmitHook = Callable[[JobSpec, Mapping[bytes, bytes]], tuple[JobSpec, list[str]]]
@@ -77,12 +85,20 @@ class Tables:
         self.allocations = Allocations(self.hosts)
         self.jobs = JobTable(snapshot, archive, self.outbox, self._new_backlog())
         self.orders = TaskOrders(self.jobs, self.hosts, self.outbox, externals.head)
+        self.budgets = Budgets(self.hosts, archive, self.outbox)
         self.attempts = AttemptTable(
-            snapshot, self.jobs, self.hosts, self.allocations, self.outbox, self.orders
+            snapshot,
+            self.jobs,
+            self.hosts,
+            self.allocations,
+            self.outbox,
+            self.orders,
+            self.budgets,
         )
         self.suspensions = Suspensions(self.jobs, self.hosts, self.attempts, self.queue_states)
         self.quarantine = Quarantine(self.hosts, self.jobs)
         self._restore_allocations(now)
+        self.reload_budgets(now)
         self.jobs.number_from(self.settings.scheduler.first_job_id)
         self.dependencies = Dependencies(self.jobs)
         for job in snapshot.jobs:
@@ -93,12 +109,17 @@ class Tables:
         self.settings = self.outbox.changes.settings = settings
         self.jobs.number_from(settings.scheduler.first_job_id)
         self.rebuild(now)
+        self.reload_budgets(now)
         self.quarantine.reconfigure()
+
+    def reload_budgets(self, now: Moment) -> None:
+        self.budgets.reload(((self.jobs[each.job].spec, each) for each in self.attempts), now)
 
     def set_launchable(self, infos: list[HostInfo], now: Moment) -> None:
         if self.hosts.add_advertised(infos):
             self.rebuild(now)
         self.launchable = LaunchableHosts(self.hosts, infos)
+        self._capacity_due = now
         self.routes.clear()
 
     def rebuild(self, now: Moment) -> None:
@@ -122,7 +143,14 @@ class Tables:
         self.allocations.renew_overdue(now)
         if self.hosts.failing:
             self.quarantine.open_due(now)
+        if self.hosts.changed:
+            self._capacity_due = now
         self.queue_states.review(now)
+        if self.budgets.meters:
+            self.budgets.review(now)
+        if (projects := self.hosts.categories.projects).guaranteed and now >= self._capacity_due:
+            projects.set_capacity(capacity(self.hosts, self.launchable.hosts, self.allocations))
+            self._capacity_due = now + _CAPACITY_INTERVAL
 
     def new_plan(self) -> BackfillPlan:
         return BackfillPlan(self.hosts.placer, self.settings.backfill, self.duration)
@@ -143,6 +171,9 @@ class Tables:
 
     def _restore_allocations(self, now: Moment) -> None:
         self.allocations.forget()
+        cap = self.settings.caps.running_per_user
+        self.claims = Claims(self.hosts.placer, self.jobs.backlog, cap)
+        self._capacity_due = -math.inf
         self.kept_plan = self.new_plan() if self.settings.backfill.keep else None
         for attempt in self.attempts:
             self.allocations.restore(attempt, self.jobs[attempt.job].spec, now)

@@ -20,6 +20,7 @@ from rota.model.jobs.task_state_map import TaskStateMap
 from rota.model.messages.events import Answer
 from rota.model.messages.store_changes import Changes, Mail, Snapshot
 from rota.model.units import Bytes, Moment, format_size
+from rota.model.users import Account
 from rota.store import event_log, row_decoding, row_encoding, schema
 from rota.store.errors import Damaged, FaultFile, StoreError, WriteFailed, translate_errors
 from rota.store.maintenance import mirror
@@ -107,6 +108,16 @@ class Store:
         with self._reporting_errors("read"):
             rows = self._database.execute(query)
             return [(job, row_decoding.decode_spec(spec)) for job, spec in rows]
+
+    def held_since(self, since: Moment) -> dict[Account, tuple[float, float]]:
+        seconds = "max(ended_at - max(started_at, :since), 0)"
+        query = (
+            f"SELECT user, coalesce(project, ''), total({seconds} * cpus), total({seconds} * gpus) "
+            "FROM records WHERE ended_at > :since GROUP BY 1, 2"
+        )
+        with self._reporting_errors("read"):
+            rows = self._database.execute(query, {"since": since})
+            return {(user, project): (cpus, gpus) for user, project, cpus, gpus in rows}
 
     def hosts_with_undelivered_outputs(self) -> set[str]:
         with self._reporting_errors("read"):

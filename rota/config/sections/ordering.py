@@ -2,12 +2,14 @@
 
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, ValidationInfo
+from pydantic import AfterValidator, ValidationInfo, model_validator
 
 from rota.config.order_plugins import installed_orders
+from rota.config.sections.queues import Values
 from rota.config.value_types import (
     Amount,
     Count,
+    Duration,
     Members,
     Name,
     OneOrMore,
@@ -17,6 +19,7 @@ from rota.config.value_types import (
     SchemaHint,
     Section,
     SignedAmount,
+    between,
     one_of,
     requiring,
 )
@@ -49,10 +52,29 @@ _SortKey = Annotated[str, one_of("sort key", _SORT_KEYS), SchemaHint(enum=_SORT_
 _Policy = Annotated[str, AfterValidator(_policy), SchemaHint(examples=list(model.BUILT_IN_ORDERS))]
 
 
+class Budget(Section):
+    gpu_hours: Amount | None = None
+    cpu_hours: Amount | None = None
+    per: Literal["day", "week", "month", "quarter", "year"] = "month"
+
+    @model_validator(mode="after")
+    def _has_an_amount(self) -> "Budget":
+        if self.gpu_hours is None and self.cpu_hours is None:
+            raise Invalid("a budget needs gpu_hours or cpu_hours")
+        return self
+
+
 class ShareNode(Section):
     shares: Amount = model.ShareNode().shares
     user: bool = False
+    guarantee: Values = {}
+    limit: Values = {}
+    budget: Budget | None = None
     children: Annotated[dict[NodeName, "ShareNode"], OrEmptyDict] = {}
+
+
+class Preemption(Section):
+    grace: Annotated[Duration, between(0, 86400)] = model.PreemptionSettings().grace
 
 
 class UsageWeights(Section):

@@ -24,6 +24,7 @@ class StopReason(IntEnum):
     EXPIRE = 5  # Its advance reservation is over.
     HOST_LEAVES = 6
     MIGRATE = 7  # It saves a checkpoint first.
+    RECLAIM = 8  # It is preempted, since a project needs what it is guaranteed.
 
 
 class PauseReason(IntFlag):
@@ -43,6 +44,19 @@ class Grant(Struct, frozen=True, omit_defaults=True, gc=False):
     queue: str
     resources: Resources
     gpus: tuple[str, ...] = ()
+
+
+class Preemption(Struct, frozen=True, gc=False):
+    """Says for whom a task is preempted, and when its grace time ends."""
+
+    job: int
+    project: str
+    kill_at: Moment
+
+    def __str__(self) -> str:
+        return (
+            f"it was preempted for job {self.job}, which is within the guarantee of {self.project}"
+        )
 
 
 class Attempt(Struct, eq=False, omit_defaults=True, gc=False):
@@ -68,6 +82,7 @@ class Attempt(Struct, eq=False, omit_defaults=True, gc=False):
     steps: tuple[Step, ...] = ()  # those that are running
     steps_started: int = 0
     has_new_time_limit: bool = False  # It differs from the one in the attempt's start order.
+    preemption: Preemption | None = None
 
     @property
     def host(self) -> str:

@@ -1,6 +1,6 @@
 """Defines what the state machine writes to the store (`Changes`) and loads from it (`Snapshot`)."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple, Protocol
 
 from msgspec import Struct, field
@@ -93,6 +93,9 @@ class Archive(Protocol):
 
     def reasons(self, job_id: int, index: int) -> list[str | None]:
         """Returns why each attempt of a task ended, the oldest first."""
+
+    def held_since(self, since: Moment) -> Mapping[Account, tuple[float, float]]:
+        """Returns the CPU-seconds and GPU-seconds that each account's ended attempts have held."""
 
     def specs_with_failed_dependencies(self) -> Iterable[tuple[int, JobSpec]]:
         """Returns the jobs that had a task cancelled because a dependency failed."""

@@ -14,10 +14,24 @@ BUILT_IN_ORDERS = (PRIORITY_ORDER, PREDICTIVE_ORDER, *CLASSIC_ORDERS)
 Members = tuple[str, ...]  # user names, "*", "@group" and "%unix-group"
 
 
+class Budget(Struct, frozen=True):
+    gpu_hours: float | None = None
+    cpu_hours: float | None = None
+    per: str = "month"  # one of the periods in `rota.model.periods`
+
+
 class ShareNode(Struct, frozen=True):
     shares: float = 1.0
     user: bool = False
     children: dict[str, "ShareNode"] = field(default_factory=dict)
+    # These two have amounts as they were written, by resource.
+    guarantee: dict[str, str] = field(default_factory=dict)
+    limit: dict[str, str] = field(default_factory=dict)
+    budget: Budget | None = None
+
+
+class PreemptionSettings(Struct, frozen=True):
+    grace: Seconds = 30.0  # from the warning signal to the kill
 
 
 class UsageWeights(Struct, frozen=True):

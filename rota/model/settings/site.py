@@ -121,6 +121,7 @@ class Settings(Struct, frozen=True):
     backfill: BackfillSettings = BackfillSettings()
     order: ordering.OrderSettings = ordering.OrderSettings()
     shares: ordering.ShareSettings = field(default_factory=ordering.ShareSettings)
+    preemption: ordering.PreemptionSettings = ordering.PreemptionSettings()
     tickets: ordering.TicketSettings = ordering.TicketSettings()
     urgency: ordering.UrgencySettings = ordering.UrgencySettings()
     caps: ordering.Caps = ordering.Caps()

@@ -82,6 +82,8 @@ class JobDetails(JobView, kw_only=True):
     parameters: dict[str, str]  # the values of one task of a sweep
     start_at: Moment | None
     retries: int
+    preemptible: bool
+    preemptions: int
     max_running: int | None
     department: str | None
     job_share: int

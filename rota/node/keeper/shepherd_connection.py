@@ -76,7 +76,11 @@ class ShepherdConnection:
 
     def stop(self, order: Stop) -> None:
         self.stopped_as = MIGRATED if order.migrate else STOPPED
-        self.send(("migrate" if order.migrate else "stop", order.why))
+        if order.migrate or order.grace is None:
+            self.send(("migrate" if order.migrate else "stop", order.why))
+        if order.grace is not None and self.order is not None:
+            own = self.order.limits.signal
+            self.send(("preempt", (order.why, order.grace, own[0] if own else None)))
         if order.abort:
             self.send(("abort", order.why))
 

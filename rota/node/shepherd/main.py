@@ -222,6 +222,8 @@ def _handle_message(steps: TaskSteps, kind: str, body: Any) -> None:
             task.end("stopped", body)
         case "migrate":
             task.migrate(body)
+        case "preempt":
+            task.preempt(*body)
         case "alarm":
             task.raise_alarm(body)
         case "warn":

@@ -47,6 +47,7 @@ class RunningTask:
         self._untimed_seconds = 0.0
         self.warnings: dict[int, Alarm] = {}  # the warnings that were sent, by signal
         self._kill_at: float | None = None
+        self._grace_ends = math.inf  # for a task that is being preempted
         self._first_killed_at = math.inf
         self.has_unkillable = False
         self._saved_outcome: Outcome = None, None, None, ""  # the task's, during an untimed step
@@ -237,6 +238,29 @@ class RunningTask:
         """Ends the task, unless its outputs are already being saved or delivered."""
         if self._step not in _OUTPUT_STEPS:
             self.end("stopped", why)
+            # A task that is being preempted may have a longer grace time, which no longer holds.
+            self._kill_at = min(self.deadline, time.monotonic() + self._run["kill_grace"])
+
+    def preempt(self, why: str, grace: float, own_signal: int | None) -> None:
+        """Warns the task, and kills it after the grace time.
+
+        The warning is the task's own signal. A task that has none gets SIGUSR1 if some process
+        handles that, and SIGTERM if not. One that is saving a checkpoint needs no warning.
+        """
+        if self.is_command_over or self._kill_at is not None or self._grace_ends < math.inf:
+            return
+        self._grace_ends = time.monotonic() + grace
+        if self.result["reason"] is None:
+            self.resume()
+            tree = process_names.without_helpers(_task_processes())
+            is_before_command = self._set_aside is not None
+            if is_before_command or not (own_signal or expecting(tree, signal.SIGUSR1)):
+                self.end("stopped", why, grace)
+                return
+            self.result["reason"], self.result["detail"] = "stopped", why
+            self.send_signal(own_signal or signal.SIGUSR1, self._run.get("signal_to", "handlers"))
+        self._alarms.append((self._run_time + grace, None, "stopped", why))
+        self._alarms.sort(key=lambda alarm: alarm[0])
 
     def migrate(self, why: str) -> None:
         """Asks the starter to save a checkpoint, and ends the task if that takes too long."""
@@ -251,10 +275,12 @@ class RunningTask:
         self._alarms = [(self._run_time + starter["grace"], None, "migrated", why)]
         os.kill(self.pid, protocol.MIGRATE_SIGNAL)
 
-    def end(self, reason: str | None, detail: str) -> None:
+    def end(self, reason: str | None, detail: str, grace: float | None = None) -> None:
         """Asks every process to end. Those that are left after the grace time are killed."""
         if self._kill_at is None:
-            self._kill_at = time.monotonic() + self._run["kill_grace"]
+            self._kill_at = time.monotonic() + (self._run["kill_grace"] if grace is None else grace)
+            if not self.is_command_over:
+                self._kill_at = min(self._kill_at, self._grace_ends)
             if reason is not None:
                 self.result["reason"], self.result["detail"] = reason, detail
             self._end_suspension()

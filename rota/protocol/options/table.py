@@ -221,7 +221,8 @@ ALL_OPTIONS = {
     ),
     "preemptible": Option(
         read.switch, None, "also use what other projects leave idle, and go back to the queue "
-        "when they need it", field="request.preemptible",
+        "when they need it",
+        field="request.preemptible", alterable=True, conflicts=("reservation",), interactive=False,
     ),
     "priority": Option(
         read.whole_number(-1023, 1024), "N", "from -1023 to 1024; only operators may go above 0",

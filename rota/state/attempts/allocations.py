@@ -8,9 +8,10 @@ from contextlib import contextmanager
 from msgspec import Struct
 
 from rota.model.jobs.attempts import Attempt, Grant, PauseReason
-from rota.model.jobs.job import JobSpec
+from rota.model.jobs.job import JobSpec, ResourceRequest
 from rota.model.settings.queues import BackfillSettings
-from rota.model.units import Moment
+from rota.model.units import Moment, Seconds
+from rota.policies.limits.applicable_rules import OwnerAccess
 from rota.policies.placement.resolved_request import ResolvedRequest
 from rota.policies.placement.slot_allocation import Allocation, Charge, Part, charges
 from rota.state.hosts.host_table import HostTable
@@ -29,20 +30,25 @@ class Allocations:
         self._held: dict[int, HeldAllocation] = {}
         self._ends: list[tuple[Moment, int]] = []  # a heap, in which some entries are outdated
         self.has_plan_changes = False  # whether an attempt has ended early or late
+        self.preemptible: dict[int, HeldAllocation] = {}  # by attempt
 
     def __iter__(self) -> Iterator[HeldAllocation]:
         return iter(self._held.values())
+
+    def of(self, attempt: Attempt) -> HeldAllocation:
+        return self._held[attempt.id]
 
     def forget(self) -> None:
         """Forgets all allocations. Call it when the pools have been rebuilt."""
         self._held.clear()
         self._ends.clear()
+        self.preemptible.clear()
 
     def restore(self, attempt: Attempt, spec: JobSpec, now: Moment) -> None:
         categories = self._hosts.categories
         access = categories.access(spec.user, spec.project, spec.unix_groups)
-        resolved = categories.resolve(attempt.request, spec.limits.cpu_time, access)
-        self.take(attempt, allocation_of(self._hosts, resolved, attempt.grants), now)
+        asked = attempt.request, spec.limits.cpu_time, access
+        self.take(attempt, allocation_of(self._hosts, *asked, attempt.grants), now)
 
     def take(self, attempt: Attempt, allocation: Allocation, now: Moment) -> None:
         """A look-ahead task gets its host's CPUs and memory only once it has started."""
@@ -52,7 +58,9 @@ class Allocations:
         else:
             taken = charges(allocation, is_protected=attempt.pauses == PauseReason.MANUAL)
         until = _expected_end(attempt, match.resolved, self._hosts.classes.settings.backfill, now)
-        self._held[attempt.id] = HeldAllocation(attempt, allocation, taken, until)
+        held = self._held[attempt.id] = HeldAllocation(attempt, allocation, taken, until)
+        if attempt.request.preemptible and attempt.request.reservation is None:
+            self.preemptible[attempt.id] = held
         for pool, amount in taken:
             pool.take(amount, until)
         for part in allocation if taken else ():
@@ -67,6 +75,7 @@ class Allocations:
 
     def release(self, attempt: Attempt) -> Allocation:
         held = self._held.pop(attempt.id)
+        self.preemptible.pop(attempt.id, None)
         for pool, amount in held.charges:
             pool.release(amount, held.until)
         for part in held.allocation if held.charges else ():
@@ -126,8 +135,15 @@ class Allocations:
 
 
 def allocation_of(
-    hosts: HostTable, resolved: ResolvedRequest, grants: tuple[Grant, ...]
+    hosts: HostTable,
+    request: ResourceRequest,
+    cpu_time: Seconds | None,
+    access: OwnerAccess,
+    grants: tuple[Grant, ...],
 ) -> Allocation:
+    gpu_names = (hosts[each.host].info.gpus.get(key, "") for each in grants for key in each.gpus)
+    gpu_group = hosts.categories.projects.group_of(gpu_names)
+    resolved = hosts.categories.resolve(request, cpu_time, access, gpu_group)
     parts = []
     for grant in grants:
         host = hosts[grant.host]

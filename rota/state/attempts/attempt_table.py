@@ -13,7 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rota.model.cluster.usage import CurrentUsage, LiveUsage, sum_live_over_hosts
-from rota.model.jobs.attempts import Attempt, StopReason
+from rota.model.jobs.attempts import Attempt, Preemption, StopReason
 from rota.model.jobs.job import Job, Resources
 from rota.model.jobs.states import State
 from rota.model.jobs.steps import Step, StepEnd, StepRecord
@@ -23,6 +23,7 @@ from rota.model.units import Moment, Seconds
 from rota.policies.placement.host_index import Host
 from rota.policies.placement.slot_allocation import Allocation
 from rota.state.attempts.allocations import Allocations
+from rota.state.attempts.budget_table import Budgets
 from rota.state.attempts.task_orders import TaskOrders
 from rota.state.hosts.host_table import HostTable
 from rota.state.jobs.job_table import JobTable
@@ -50,9 +51,10 @@ class AttemptTable:
         allocations: Allocations,
         outbox: Outbox,
         orders: TaskOrders,
+        budgets: Budgets,
     ) -> None:
         self._jobs, self._hosts, self._allocations = jobs, hosts, allocations
-        self._outbox, self._orders = outbox, orders
+        self._outbox, self._orders, self._budgets = outbox, orders, budgets
         self._last_id = snapshot.last_attempt
         self._attempts: dict[int, Attempt] = {}
         self._by_job: dict[int, dict[int, Attempt]] = {}
@@ -60,6 +62,7 @@ class AttemptTable:
         self._start_queues: dict[Resources, dict[str, StartQueue]] = {}
         self.ahead: dict[int, Attempt] = {}
         self.unconfirmed: set[int] = set()  # those with an order that the host has yet to answer
+        self.preempted = {each.id: each for each in snapshot.attempts if each.preemption}
 
         for attempt in snapshot.attempts:
             start_queue = self._enter(attempt)
@@ -148,6 +151,8 @@ class AttemptTable:
     def remove(self, attempt: Attempt, now: Moment) -> None:
         """Takes an attempt off its host. Its slot goes to the next look-ahead task, if any."""
         self._allocations.end(attempt, now)
+        self._budgets.note_removal(attempt)
+        self.preempted.pop(attempt.id, None)
         for step in attempt.steps:
             self.end_step(attempt, step, StepEnd(State.CANCELLED.label), now)
         if attempt.started_at is not None:
@@ -201,6 +206,14 @@ class AttemptTable:
             self._orders.stop(attempt, abort=abort)
         elif attempt.id not in self.unconfirmed:
             self._outbox.order(attempt.host, Recall(attempt.id))
+        self.await_host(attempt)
+
+    def preempt(self, attempt: Attempt, preemption: Preemption, now: Moment) -> None:
+        """Has a running task warned, and then stopped. It goes back to the queue."""
+        attempt.stop_reason, attempt.preemption = StopReason.RECLAIM, preemption
+        self._outbox.changes.attempts[attempt.id] = attempt
+        self.preempted[attempt.id] = attempt
+        self._orders.preempt(attempt, max(preemption.kill_at - now, 0.0))
         self.await_host(attempt)
 
     def recall_look_ahead(self, host: str) -> None:
@@ -281,6 +294,7 @@ class AttemptTable:
 
         job = self._jobs[attempt.job]
         job.slots += attempt.slots
+        self._budgets.note_start(job.spec, attempt)
         self._jobs.move(job, (attempt.index, attempt.index + 1), State.RUNNING, now)
         progress, queue = job.progress, attempt.grants[0].queue
         had_choice = queue != attempt.request.queue or attempt.slots != attempt.request.slots

@@ -34,6 +34,7 @@ _SPECIAL_EXIT_CODES: dict[int | None, tuple[State, Cause | None]] = {
     100: (State.ERROR, Cause("asked_error", "it exited with status 100, to be put in error")),
 }
 FINAL = StopReason.CANCEL, StopReason.EXPIRE  # A task that is stopped for these does not run again.
+_GOES_AGAIN = codes.PROLOG_FAILED, codes.LEASE_EXPIRED, codes.PREEMPTED, "asked_again"
 _IN_ERROR = (
     codes.SETUP_FAILED, codes.PROLOG_FAILED, codes.TRANSFER_FAILED, codes.UNDELIVERED,
     codes.MISSED_DEFERRAL, codes.HOST_FAULT, codes.RESTORED,
@@ -125,6 +126,8 @@ def _outcome(attempt: Attempt, report: Ended) -> tuple[State, Cause | None]:
             return State.SUCCEEDED, None
         return State.FAILED, Cause.of_exit(report.exit_code)
     if report.cause.code in (codes.STOPPED, codes.MIGRATED):
+        if attempt.stop_reason is StopReason.RECLAIM:
+            return State.CANCELLED, Cause(codes.PREEMPTED, str(attempt.preemption))
         return _STOPPED.get(attempt.stop_reason, _STOPPED[StopReason.NONE])
     if attempt.stop_reason in FINAL and report.cause.code in _OVERRIDDEN_BY_FINAL:
         return _STOPPED[attempt.stop_reason]
@@ -163,6 +166,7 @@ def _record_end(
         warning=report.warning,
     )
     tables.outbox.changes.records.append(record)
+    tables.budgets.note_record(record)
     tables.attempts.remove(attempt, now)
     _update_progress(job, record)
 
@@ -173,7 +177,7 @@ def _record_end(
     code, rerun = cause and cause.code, job.spec.rerun_and_mail
     is_rerunnable = rerun is not None and rerun.rerunnable
     is_rerun = code == codes.HOST_LOST and (is_rerunnable or job.spec.migrates_on("loss"))
-    goes_again = is_rerun or code in (codes.PROLOG_FAILED, codes.LEASE_EXPIRED, "asked_again")
+    goes_again = is_rerun or code in _GOES_AGAIN
     may_go_on = not (would_overlap and state is State.ERROR)
     if may_go_on and (reason is StopReason.REQUEUE or was_moved or goes_again):
         job.progress.requeued = True
@@ -210,6 +214,8 @@ def _update_progress(job: Job, record: AccountingRecord) -> None:
     progress = job.progress
     progress.attempts += 1
     progress.was_warned |= record.warning is not None
+    made_room = record.attempt.stop_reason in (StopReason.PREEMPT, StopReason.RECLAIM)
+    progress.preemptions += made_room and record.state is State.CANCELLED
     if progress.usage is None:
         progress.usage = copy(record.usage)
     else:

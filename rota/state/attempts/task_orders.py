@@ -1,8 +1,11 @@
 """Builds the orders that start and stop an attempt, and queues them for its hosts."""
 
+from msgspec.structs import replace
+
 from rota.model.jobs.attempts import Attempt, Grant, StopReason
 from rota.model.messages.host_orders import HostOrder, QueueScripts, Start, Stop, Suspend
 from rota.model.settings.queues import QueueSettings
+from rota.model.units import Seconds
 from rota.policies.runtime.look_ahead import return_timeout
 from rota.state.hosts.host_table import HostTable
 from rota.state.jobs.job_table import JobTable
@@ -75,6 +78,13 @@ class TaskOrders:
             self._outbox.order(attempt.host, Stop(attempt.id, True, why))
         else:
             self.tell_hosts(attempt, Stop(attempt.id, False, why, abort))
+
+    def preempt(self, attempt: Attempt, grace: Seconds) -> None:
+        order = Stop(attempt.id, why=f"{attempt.preemption}; it will run again", grace=grace)
+        if self._jobs[attempt.job].spec.migrates_on("suspend"):
+            self._outbox.order(attempt.host, replace(order, migrate=True))
+        else:
+            self.tell_hosts(attempt, order)
 
     def stop_other_parts(self, attempt: Attempt) -> None:
         for grant in attempt.grants[1:]:

@@ -3,6 +3,8 @@
 import math
 from signal import SIGUSR1
 
+from msgspec.structs import replace
+
 from rota.model.jobs.attempts import StopReason
 from rota.model.jobs.states import State
 from rota.model.messages.events import HostDown, HostLeaving, HostReported, HostsGone, HostUp
@@ -64,6 +66,10 @@ def host_up(tables: Tables, event: HostUp, now: Moment) -> None:
                 tables.attempts.confirm(running)
             if running.has_ended_on(running.host):
                 tables.orders.stop_other_parts(running)
+            elif running.stop_reason is StopReason.RECLAIM and running.preemption is not None:
+                # A task that has been warned already keeps its time. Any other gets all of it.
+                kill_at = now + tables.settings.preemption.grace
+                tables.attempts.preempt(running, replace(running.preemption, kill_at=kill_at), now)
             elif running.stop_reason is not StopReason.NONE:
                 tables.attempts.recall(running, running.stop_reason)
             if running.has_new_time_limit:

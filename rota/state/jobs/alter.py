@@ -52,6 +52,7 @@ def alter(tables: Tables, command: Alter, now: Moment) -> Answer:
             if "project" in command.changes:  # It counts against other quotas now.
                 tables.allocations.release(attempt)
                 tables.allocations.restore(attempt, job.spec, now)
+                tables.budgets.note_start(job.spec, attempt)
             if attempt.started_at is None:
                 tables.attempts.recall(attempt)
                 answer.awaiting.append(attempt.id)

@@ -165,7 +165,8 @@ def _hold(tables: Tables, tasks: _Selection, now: Moment) -> int:
         spec = tasks.job.spec
         is_movable = spec.kinds is not None and spec.kinds.checkpoint is not None
         is_requeued = attempt.stop_reason is StopReason.REQUEUE
-        may_run_again = spec.retries or spec.rerun_and_mail or is_movable or is_requeued
+        may_be_moved = is_movable or is_requeued or attempt.request.preemptible
+        may_run_again = spec.retries or spec.rerun_and_mail or may_be_moved
         if attempt.started_at is None or may_run_again:
             tables.attempts.set_held(attempt, True)
             count += 1

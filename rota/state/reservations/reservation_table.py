@@ -75,7 +75,8 @@ class Reservations:
     def _book(self, reservation: AdvanceReservation) -> None:
         resolved = self.category(reservation.spec).alternatives[0]
         amounts: Counter[Pool] = Counter()
-        allocation = allocation_of(self._hosts, resolved, reservation.grants)
+        asked = resolved.request, resolved.cpu_time, resolved.access
+        allocation = allocation_of(self._hosts, *asked, reservation.grants)
         for pool, amount in charges(allocation, is_protected=True):
             amounts[pool] += amount
 

@@ -1,5 +1,6 @@
 """Runs one scheduling cycle, which starts tasks on hosts and reserves room for those that wait."""
 
+import math
 from collections.abc import Collection
 
 from rota.model.jobs.job import Job
@@ -8,7 +9,7 @@ from rota.model.views.explanations import CycleStats
 from rota.policies.backfill.reservations import BackfillPlan
 from rota.policies.order.job_categories import Category
 from rota.policies.order.ready_queues import Walk
-from rota.state.scheduling import conservative_reservations, head_of_line
+from rota.state.scheduling import conservative_reservations, head_of_line, reclaim
 from rota.state.scheduling.dispatch import Dispatcher
 from rota.state.tables import Tables
 
@@ -38,19 +39,30 @@ class Cycle:
         # 2. Unless some job could start, there is nothing to decide.
         candidates = self._candidates(self._backlog.categories)
         must_plan = tables.attempts.ahead or self._is_logged or tables.kept_plan is not None
-        if (candidates or must_plan) and self._may_start:
+        tables.claims.next_review = math.inf
+        has_guarantees = bool(tables.hosts.categories.projects.guaranteed) and (
+            bool(tables.claims) or any(map(reclaim.has_guarantee, self._backlog.categories))
+        )
+        if (candidates or must_plan or has_guarantees) and self._may_start:
             # 3. Bring priorities up to date.
             self._rank()
             self._lap("rank")
 
-            # 4. Start jobs, or reserve room for them, in order of rank.
-            self.plan = self._place(candidates)
+            # 4. Start the jobs that are within a guarantee, and preempt borrowers for them.
+            self._dispatcher = Dispatcher(tables, self.stats, self._now)
+            if has_guarantees:
+                self.is_cut_short = reclaim.Reclaim(tables, self._dispatcher, self._now).run()
+                candidates = self._candidates(self._backlog.categories)
+                self._lap("reclaim")
+
+            # 5. Start other jobs, or reserve room for them, in order of rank.
+            self.plan = tables.new_plan() if self.is_cut_short else self._place(candidates)
             self.stats.reserved = len(self.plan)
             self._lap("place")
         if not tables.attempts.ahead:
             self._backlog.newly_ready.clear()
 
-        # 5. Suspend, requeue and resume tasks, as the queues' states now require.
+        # 6. Suspend, requeue and resume tasks, as the queues' states now require.
         tables.suspensions.apply(self._now)
         self._lap("preempt")
 
@@ -62,7 +74,6 @@ class Cycle:
 
     def _place(self, candidates: set[Category]) -> BackfillPlan:
         tables = self._tables
-        self._dispatcher = Dispatcher(tables, self.stats, self._now)
         if (plan := tables.kept_plan) is not None:
             conservative_reservations.serve(tables, plan, self._dispatcher, self.stats, self._now)
             return plan
@@ -75,9 +86,12 @@ class Cycle:
 
     def _start_in_order(self, walk: Walk, candidates: set[Category], plan: BackfillPlan) -> None:
         tables, stats, dispatcher = self._tables, self.stats, self._dispatcher
-        most_free = self._most_free()
+        most_free, has_claims = self._most_free(), bool(tables.claims)
         while (candidates or tables.attempts.ahead or self._is_logged) and (found := walk.next()):
             job, category = found
+            if has_claims and tables.claims.is_served(job):
+                walk.skip()
+                continue
             stats.considered += 1
             if category in candidates and (
                 dispatcher.start(job, category) or dispatcher.send_ahead(job, category)

@@ -3,11 +3,14 @@
 from rota.model.jobs.job import Job, ResourceRequest
 from rota.model.units import Moment
 from rota.policies.backfill import earliest_start
-from rota.policies.backfill.timeline import Window
+from rota.policies.backfill.timeline import UNBOOKED, Window
 from rota.policies.order.job_categories import Category
 from rota.policies.placement.host_selection import calendar_allows
 from rota.policies.placement.slot_allocation import charges
+from rota.policies.projects.project_tree import PROJECT_POOLS
 from rota.state.tables import Tables
+
+_LIMITS = ("quota", *PROJECT_POOLS)
 
 
 def most_starved(tables: Tables, now: Moment) -> Job | None:
@@ -17,7 +20,7 @@ def most_starved(tables: Tables, now: Moment) -> Job | None:
     for job in backlog.longest_waiting():
         if now - job.progress.waiting_since <= limit:
             break
-        is_capped = backlog.is_capped(job.spec.user)
+        is_capped = backlog.is_capped(job.spec.user) or tables.claims.is_served(job)
         if not is_capped and waits_for_room(tables, backlog.category(job), now):
             return job
     return None
@@ -68,4 +71,5 @@ def waits_for_room(tables: Tables, category: Category, now: Moment) -> bool:
         return False
     if any(start == reservation.end for reservation in tables.reservations):
         return False
-    return not any(pool.label.code == "quota" and pool.free < n for pool, n in charges(allocation))
+    limited = (each for each in charges(allocation) if each[0].label.code in _LIMITS)
+    return all(pool.available(UNBOOKED, amount) >= amount for pool, amount in limited)

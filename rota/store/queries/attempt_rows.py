@@ -11,7 +11,7 @@ from rota.model.jobs.attempts import Attempt, StopReason
 from rota.model.jobs.ids import Span, merge_spans, subtract_spans
 from rota.model.jobs.job import Job, at_max_running
 from rota.model.jobs.states import ENDED, QUEUED, State
-from rota.model.messages.host_reports import LEASE_EXPIRED
+from rota.model.messages.host_reports import LEASE_EXPIRED, PREEMPTED
 from rota.model.units import Moment
 from rota.model.views.attempt_listing import AttemptQuery, AttemptRow
 from rota.store import row_decoding
@@ -31,7 +31,7 @@ _ENDED_ATTEMPTS = (
     "ORDER BY task_index, attempt"
 )
 _LAST_ATTEMPTS = f"SELECT task_index, {_EARLIER}, state, reason {RECORDS_OF_TASKS} AND {_IS_LAST}"
-_GOES_AGAIN = ("requeued", "asked_again", LEASE_EXPIRED)
+_GOES_AGAIN = ("requeued", "asked_again", LEASE_EXPIRED, PREEMPTED)
 
 
 class AttemptRows:

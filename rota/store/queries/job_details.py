@@ -55,6 +55,8 @@ def details(database: Connection, target: Target, view: JobView) -> JobDetails:
         parameters={},
         start_at=spec.start_at,
         retries=spec.retries,
+        preemptible=request.preemptible,
+        preemptions=found.progress.preemptions,
         max_running=spec.max_running,
         department=spec.department,
         job_share=spec.job_share,

@@ -146,7 +146,7 @@ def _set_array_cause(database: Connection, found: FoundJob) -> None:
         (found.target.job, start + index),
     ).fetchone()
 
-    if latest is None or latest[0] != state.label or latest[2] == "requeued":
+    if latest is None or latest[0] != state.label or latest[2] in ("requeued", "preempted"):
         progress.exit_code, progress.cause = None, progress.cancel_cause
     else:
         _, progress.exit_code, code, message, task = latest

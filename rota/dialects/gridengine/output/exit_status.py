@@ -19,6 +19,7 @@ _BY_REASON = {
     "cancelled": (100, _KILLED),
     "reservation_ended": (100, _KILLED),
     "requeued": (25, _KILLED),
+    "preempted": (25, _KILLED),
     "asked_again": (25, 99),
     "asked_error": (30, 100),
     "prolog_failed": (8, 1),

@@ -23,7 +23,7 @@ _ENDS = {
     "time_limit": "TIMEOUT", "cpu_time_limit": "TIMEOUT", "reservation_ended": "TIMEOUT",
     "memory_limit": "OUT_OF_MEMORY", "gpu_memory_limit": "OUT_OF_MEMORY",
     "host_lost": "NODE_FAIL", "lease_expired": "NODE_FAIL", "host_fault": "NODE_FAIL",
-    "requeued": "REQUEUED", "asked_again": "REQUEUED",
+    "requeued": "REQUEUED", "asked_again": "REQUEUED", "preempted": "PREEMPTED",
 }  # fmt: skip
 _END_REASONS = {
     "exit_code": "NonZeroExitCode", "signal": "NonZeroExitCode", "time_limit": "TimeLimit",
@@ -42,6 +42,8 @@ _WAITS = {
     "Reservation": "advance_reservation",
     "AssocMaxJobsLimit": "user_cap",
     "QOSResourceLimit": "quota",
+    "AssocGrpResourceLimit": "guarantee project_limit",
+    "AssocGrpTRESMinutes": "budget",
     "PartitionDown": "disabled suspended error calendar calendar_closed calendar_suspended",
     "PartitionConfig": "access queue_limit no_queue too_large environment",
     "ReqNodeNotAvail": "unknown drained failing leaving cleaning no_hosts stopping",

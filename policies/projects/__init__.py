@@ -1,0 +1,1 @@
+"""Policies for what projects are guaranteed, may borrow, and may spend."""

@@ -1,0 +1,224 @@
+"""Starts the tasks that are within their projects' guarantees, and preempts borrowers for them.
+
+This comes before all other starts in a cycle. It works on the pools as they will be once the tasks
+that are being preempted have gone. A task that fits only then gets a claim on that room.
+"""
+
+from collections import Counter
+from functools import partial
+
+from rota.model.jobs.attempts import Preemption, StopReason
+from rota.model.jobs.job import Job
+from rota.model.units import Moment, Seconds
+from rota.policies.backfill.timeline import Pool, Window
+from rota.policies.order.job_categories import Category
+from rota.policies.placement.host_index import Host
+from rota.policies.placement.host_selection import Placer
+from rota.policies.placement.resolved_request import ResolvedRequest
+from rota.policies.placement.slot_allocation import Allocation, allocate, charges
+from rota.policies.projects import guarantees
+from rota.policies.projects.preemptible_task import PreemptibleTask, is_covered
+from rota.policies.projects.project_tree import ProjectNode
+from rota.policies.projects.victims import VictimSearch
+from rota.state.attempts.allocations import HeldAllocation
+from rota.state.scheduling.claims import Claim
+from rota.state.scheduling.dispatch import Dispatcher
+from rota.state.tables import Tables
+
+_MOST_SEARCHES, _MOST_STARTS = 32, 500  # Then orders are sent, and the next cycle goes on.
+_OVERDUE: Seconds = 60.0  # A victim that is still there so long after its kill is not waited for.
+_LEASE_TIME: Seconds = 3.0  # how long Ray has to give rota more, before anything is preempted
+_LONGEST_OVERTAKING: Seconds = 86400.0
+
+
+class Reclaim:
+    def __init__(self, tables: Tables, dispatcher: Dispatcher, now: Moment) -> None:
+        self._tables, self._dispatcher, self._now = tables, dispatcher, now
+        self._claims, self._index = tables.claims, tables.hosts.index
+        self._leaving: list[PreemptibleTask] = []
+        self._still_held: Counter[Pool] = Counter()  # by those
+        self._by_host: dict[Host, list[PreemptibleTask]] | None = None
+        self._searches = self._starts = 0
+
+    def run(self) -> bool:
+        """Returns whether it was cut short."""
+        for attempt in self._tables.attempts.preempted.values():
+            held = self._tables.allocations.of(attempt)
+            until = attempt.preemption.kill_at + _OVERDUE if attempt.preemption else self._now
+            if until > self._now and _is_reachable(held):
+                self._count_as_gone(_task(held))
+                self._claims.wake_at(until)
+        try:
+            self._start_claimed()
+            self._serve_in_order()
+        finally:
+            for task in self._leaving:
+                task.restore(self._index)
+        return self._is_cut_short
+
+    @property
+    def _is_cut_short(self) -> bool:
+        return self._searches >= _MOST_SEARCHES or self._starts >= _MOST_STARTS
+
+    def _count_as_gone(self, task: PreemptibleTask) -> None:
+        task.release(self._index)
+        self._leaving.append(task)
+        self._still_held.update(task.amounts)
+
+    def _start_claimed(self) -> None:
+        """Starts the claims whose room is free, the oldest first, and drops those that are void."""
+        claims, later = self._claims, self._claims.amounts.copy()
+        for claim in list(claims):
+            later.subtract(claim.amounts)
+            if not claims.is_valid(claim):
+                claims.remove(claim)
+            elif all(pool.free + later[pool] >= self._still_held[pool] for pool in claim.checked):
+                claims.remove(claim)
+                self._dispatcher.start_on(claim.job, claim.allocation)
+
+    def _serve_in_order(self) -> None:
+        backlog = self._tables.jobs.backlog
+        walk = backlog.walk()
+        walk.wanted = {each for each in walk.wanted if has_guarantee(each)}
+        while not self._is_cut_short and (found := walk.next()):
+            job, category = found
+            if self._claims.is_served(job):
+                walk.skip()
+            elif not self._serve(job, category):
+                walk.wanted.discard(category)
+                if self._is_overtaken_too_long(job, category):
+                    own = _node(category).guarantor
+                    walk.wanted = {each for each in walk.wanted if _node(each).guarantor is not own}
+
+    def _serve(self, job: Job, category: Category) -> bool:
+        """Starts one task of the job or claims room for it, and returns whether it did."""
+        placer, lacking_room = self._tables.hosts.placer, []
+        for resolved in filter(may_be_covered, category.alternatives):
+            if (allocation := placer.place_as(resolved, category, self._now)) is None:
+                lacking_room.append(resolved)
+            elif is_covered(allocation, charges(allocation)):
+                self._take(job, category, allocation)
+                return True
+        may_preempt = bool(lacking_room) and self._may_preempt(job, category)
+        return may_preempt and self._preempt_for(job, category, lacking_room)
+
+    def _preempt_for(self, job: Job, category: Category, ways: list[ResolvedRequest]) -> bool:
+        window = Window(self._now, self._now + category.length, is_now=True)
+        results, examined = [], 0
+        for resolved in ways:
+            search = VictimSearch(self._tables.hosts.placer, resolved, window, self._preemptible())
+            results.append(search.run(partial(self._place_least, resolved, category, window)))
+            examined += search.hosts_examined
+        if (best := min(filter(None, results), key=lambda r: len(r[0]), default=None)) is None:
+            self._claims.note_failed_search(category, examined, self._now)
+            return False
+        self._searches += 1
+        guarantor = _node(category).guarantor or _node(category)
+        kill_at = self._now + self._tables.settings.preemption.grace
+        for task in best[0]:
+            self._tables.attempts.preempt(
+                task.attempt, Preemption(job.id, guarantor.name, kill_at), self._now
+            )
+            self._count_as_gone(task)
+        self._claims.wake_at(kill_at + _OVERDUE)
+        self._take(job, category, best[1])
+        return True
+
+    def _take(self, job: Job, category: Category, allocation: Allocation) -> None:
+        self._starts += 1
+        claim = Claim(job, category, allocation, self._now + self._tables.duration(job))
+        spare = ((pool.free - claim.amounts[pool], pool) for pool in claim.checked)
+        if all(amount >= self._still_held[pool] for amount, pool in spare):
+            self._dispatcher.start_on(job, allocation)
+        else:
+            self._claims.add(claim)
+
+    def _place_least(
+        self, resolved: ResolvedRequest, category: Category, window: Window
+    ) -> Allocation | None:
+        """A task with a range of slots preempts only for the fewest that it accepts."""
+        placer = self._tables.hosts.placer
+        if resolved.max_slots == resolved.min_slots:
+            allocation = placer.place_as(resolved, category, self._now)
+        else:
+            instances = placer.usable(resolved, window, placer.index.open)
+            allocation = allocate(resolved, instances, resolved.min_slots, window)
+        return allocation if allocation and is_covered(allocation, charges(allocation)) else None
+
+    def _may_preempt(self, job: Job, category: Category) -> bool:
+        tables, earliest = self._tables, self._claims.next_search(category)
+        if not tables.allocations.preemptible:
+            return False
+        if tables.hosts.unleased_cpus:
+            earliest = max(earliest, job.progress.waiting_since + _LEASE_TIME)
+        for attempt in tables.attempts.preempted.values():
+            # After a restart, the hosts of its victims may not have reconnected yet.
+            is_own = attempt.preemption is not None and attempt.preemption.job == job.id
+            if is_own and attempt.preemption and not _is_reachable(tables.allocations.of(attempt)):
+                earliest = max(earliest, attempt.preemption.kill_at)
+        if earliest > self._now:
+            self._claims.wake_at(earliest)
+        return earliest <= self._now
+
+    def _preemptible(self) -> dict[Host, list[PreemptibleTask]]:
+        if self._by_host is None:
+            self._by_host = {}
+            for _, held in sorted(self._tables.allocations.preemptible.items(), reverse=True):
+                if held.attempt.stop_reason is StopReason.NONE and _is_reachable(held):
+                    task = _task(held)
+                    for part in held.allocation:
+                        self._by_host.setdefault(part.host, []).append(task)
+        return self._by_host
+
+    def _is_overtaken_too_long(self, job: Job, category: Category) -> bool:
+        """Small jobs must not keep the guarantee from a wide job of their own project for ever."""
+        longest = self._tables.settings.order.max_starve or _LONGEST_OVERTAKING
+        if self._now - job.progress.waiting_since <= longest:
+            return False
+        alternatives = category.alternatives
+        if any(map(may_be_covered, alternatives)):  # It waits for something else.
+            return False
+        fits = self._tables.hosts.placer.fits_when_idle(category)
+        return fits and any(may_be_covered(each, when_idle=True) for each in alternatives)
+
+
+def _task(held: HeldAllocation) -> PreemptibleTask:
+    return PreemptibleTask(held.attempt, held.allocation, held.charges, held.until)
+
+
+def _is_reachable(held: HeldAllocation) -> bool:
+    return all(part.host.up for part in held.allocation)
+
+
+def _node(category: Category) -> ProjectNode:
+    node = category.alternatives[0].access.project
+    assert node is not None
+    return node
+
+
+def has_guarantee(category: Category) -> bool:
+    node = category.alternatives[0].access.project
+    return node is not None and node.guarantor is not None and not category.request.reservation
+
+
+def may_be_covered(resolved: ResolvedRequest, *, when_idle: bool = False) -> bool:
+    """Says whether the guarantee has room for the least that the task could take."""
+    if (node := resolved.access.project) is None or not resolved.matches:
+        return False
+    slots, match = resolved.min_slots, resolved.matches[0]
+    hosts = slots // resolved.per_host if isinstance(resolved.rule, int) else 1
+    least = [(each.shared, each.amount.total(slots, hosts)) for each in match.shared if each.shared]
+    least += [(each.shared, hosts) for each in match.gpu_quotas if each.shared]
+    has_gpus = bool(resolved.gpu_count)
+    return guarantees.is_covered(node, least, has_gpus=has_gpus, when_idle=when_idle)
+
+
+def place_covered(placer: Placer, category: Category, now: Moment) -> Allocation | None:
+    """Returns where a task could start now within its project's guarantee."""
+    for resolved in filter(
+        may_be_covered, category.alternatives if has_guarantee(category) else ()
+    ):
+        allocation = placer.place_as(resolved, category, now)
+        if allocation is not None and is_covered(allocation, charges(allocation)):
+            return allocation
+    return None
