@@ -102,6 +102,7 @@ class Host:
                 address=node.address,
                 capabilities=known,
                 gpu_uuids={key: gpu.uuid for key, gpu in gpus.items() if gpu},
+                gpu_memory={key: gpu.memory for key, gpu in gpus.items() if gpu and gpu.memory},
             )
             return Session(self._session, info, inventory, os.getpid())
 

@@ -7,6 +7,7 @@ from sortedcontainers import SortedList
 from rota.model.jobs.job import Job
 from rota.model.settings.ordering import TicketHolder
 from rota.model.settings.site import Settings
+from rota.model.units import Cpus, add_cpus
 from rota.policies.order.share_tree import Node, ShareTree
 
 OVERRIDE, FUNCTIONAL, SHARE_TREE = "OFS"
@@ -50,7 +51,7 @@ class Owners:
         self._holders: dict[object, Holder] = {}
         self.running: dict[int, tuple[Job, int]] = {}  # by id, with how many tasks are on hosts
         self.busy: dict[Owner, int] = {}  # those with tasks on hosts, and how many
-        self._slots: dict[int, int] = {}
+        self._slots: dict[int, Cpus] = {}
         self.with_job_share: dict[int, Job] = {}  # the ready jobs that have a job share
 
     def of(self, job: Job) -> Owner:
@@ -78,7 +79,7 @@ class Owners:
         holder = self._holders.get(("user", user))
         return holder.running if holder else 0
 
-    def set_running(self, job: Job, tasks: int, slots: int) -> bool:
+    def set_running(self, job: Job, tasks: int, slots: Cpus) -> bool:
         """Returns whether anything changed. Look-ahead tasks count here, but hold no slots."""
         more, more_slots = tasks - self.tasks_of(job), slots - self._slots.get(job.id, 0)
         if not more and not more_slots:
@@ -90,7 +91,7 @@ class Owners:
             holder.running += more
         for node in owner.leaf.lineage:
             node.running += more
-            node.slots += more_slots
+            node.slots = add_cpus(node.slots, more_slots)
         if tasks:
             self.running[job.id], self._slots[job.id] = (job, tasks), slots
         else:

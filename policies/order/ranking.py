@@ -188,7 +188,7 @@ class Ranking:
             department=spec.department,
             queue=spec.request.queue,
             priority=spec.priority,
-            cpus=spec.request.slots,
+            cpus=spec.request.cpus,
             memory=need.memory,
             gpus=need.gpus,
             time_limit=spec.request.time_limit,

@@ -13,7 +13,7 @@ def _wall_time(spec: JobSpec) -> float:
 
 
 def _cpu_time(spec: JobSpec) -> float:
-    return spec.limits.cpu_time or _wall_time(spec) * spec.request.slots
+    return spec.limits.cpu_time or _wall_time(spec) * spec.request.cpus
 
 
 SORT_KEYS: dict[str, Callable[[JobSpec], float]] = {

@@ -37,7 +37,8 @@ class Urgencies:
             return 0.0
         need, weights, slots = request.resources, self._weights, self._slots(request)
         memory = need.memory * request.host_count + request.slot_memory * slots
-        urgency = slots * weights.cpus + need.gpus * request.host_count * weights.gpus
+        gpus = need.gpus or need.gpu_count  # The fraction for GPU memory is not known yet.
+        urgency = slots * weights.cpus + gpus * request.host_count * weights.gpus
         urgency += memory / 2**30 * weights.memory
         for word, text in request.wants:
             try:
@@ -54,7 +55,7 @@ class Urgencies:
 
     def _slots(self, request: ResourceRequest) -> float:
         """Returns the number of slots that a request for a range of slots counts as."""
-        least, most = request.slots, request.most_slots
+        least, most = request.cpus, request.most_slots
         for name, environment in self._settings.parallel_environments.items():
             if most is not None and matches(request.parallel_environment or name, name):
                 most, rule = min(most, environment.slots or most), environment.urgency_slots

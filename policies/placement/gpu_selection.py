@@ -24,6 +24,8 @@ def share_of(need: Resources, host: HostInfo, device: str) -> int:
 
 def eligible_shares(need: Resources, host: HostInfo) -> dict[str, int]:
     """Returns the GPUs of the right type and size, each with the share that the task would take."""
+    if not need.gpu_count:
+        return {}
     return {
         device: share_of(need, host, device)
         for device, name in host.gpus.items()

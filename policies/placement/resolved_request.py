@@ -121,7 +121,7 @@ class ResolvedRequest:
             rule, self.rule, self.per_host = FILL_UP, FILL_UP, request.ranks.cpus
         if isinstance(rule, int):
             self.per_host = rule
-        self.has_part_of_cpu = request.resources.cpus != request.resources.slots
+        self.has_part_of_cpu = request.resources.has_part_of_cpu
         self.cpus_per_host = request.resources.cpus if self.has_part_of_cpu else self.per_host
         self.is_on_one_host = rule == ONE_HOST or self.max_slots == self.per_host
 

@@ -46,14 +46,14 @@ _SLOTS = Amount(per_slot=1)
 def _cpus(request: ResourceRequest) -> Amount:
     """Counts in thousandths. A task with part of a CPU takes the same amount on each host."""
     asked = request.resources
-    return Amount(per_slot=MILLI) if asked.cpus == asked.slots else Amount(per_host=asked.millicpus)
+    return Amount(per_host=asked.millicpus) if asked.has_part_of_cpu else Amount(per_slot=MILLI)
 
 
 def _memory(request: ResourceRequest, scale: int = 1) -> Amount:
     asked = request.resources
-    if asked.cpus == asked.slots:
-        return Amount(request.slot_memory * scale, asked.memory * scale)
-    return Amount(per_host=request.memory_with(asked.cpus) * scale)
+    if asked.has_part_of_cpu:
+        return Amount(per_host=request.memory_with(asked.cpus) * scale)
+    return Amount(request.slot_memory * scale, asked.memory * scale)
 
 
 def of_host(candidate: Candidate) -> list[PoolDemand]:

@@ -27,6 +27,7 @@ class ScaleUp:
     def __init__(self, autoscaling: Autoscaling, table: NodeTable, engine: Engine) -> None:
         self._autoscaling, self._table, self._engine = autoscaling, table, engine
         self._memory: dict[str, Bytes] = {}  # as seen on real nodes, by type
+        self._gpu_memory: dict[str, Bytes] = {}  # the same, of the smallest GPU; 0 if unknown
         self._new: dict[str, NodeType] = {}  # by the names of their launchable hosts
         self._present: list[Node] = []
         self._wanted_since: dict[str, float] = {}
@@ -37,14 +38,16 @@ class ScaleUp:
         if not self._autoscaling.types:
             return
         table, hosts = self._table, self._engine.state.tables.hosts
-        joined = {each.node.id for name, each in table.members.items() if hosts.get(name)}
-        joined.update(table.idle_nodes)
+        members = ((each.node.id, hosts.get(name)) for name, each in table.members.items())
+        joined = {node_id: host.info for node_id, host in members if host} | table.idle_nodes
         self._present = [node for node in table.nodes.values() if node.id in joined]
         counts = Counter[str]()
         for node in self._present:
             if (node_type := table.type_of(node)) is not None:
                 counts[node_type.name] += 1
                 self._memory[node_type.name] = node.memory
+                sizes = joined[node.id].gpu_memory.values()
+                self._gpu_memory[node_type.name] = min(sizes, default=0)
 
         room = self._autoscaling.max_workers - counts.total()
         self._new = {
@@ -63,6 +66,8 @@ class ScaleUp:
         labels = node_type.labels | {TYPE_LABEL: node_type.name}
         known = next(iter(self._engine.state.tables.hosts), None)
         info = HostInfo(name, node_type.cpus, memory, gpus, labels=labels, custom=node_type.custom)
+        if size := self._gpu_memory.get(node_type.name, _UNKNOWN_MEMORY):
+            info = replace(info, gpu_memory=dict.fromkeys(gpus, size))
         return replace(info, capabilities=known.info.capabilities) if known else info
 
     async def request(self, hosts: list[str]) -> None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from rota.model.units import Bytes, Moment, Seconds
+from rota.model.units import Bytes, Cpus, Moment, Seconds
 
 
 class Tickets(NamedTuple):
@@ -43,7 +43,7 @@ class ShareRow(Struct, frozen=True):
     actual: float  # its fraction of all usage
     long_term: float  # its fraction among those who have work now
     short_term: float  # the same, corrected for past usage
-    slots: int
+    slots: Cpus
 
 
 class QueuedJob(NamedTuple):
@@ -56,7 +56,7 @@ class QueuedJob(NamedTuple):
     department: str | None
     queue: str
     priority: int
-    cpus: int
+    cpus: Cpus
     memory: Bytes
     gpus: float
     time_limit: Seconds | None

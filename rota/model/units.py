@@ -38,6 +38,12 @@ def from_milli(thousandths: int) -> int | float:
     return thousandths / MILLI if thousandths % MILLI else thousandths // MILLI
 
 
+def add_cpus(amount: Cpus, change: Cpus) -> Cpus:
+    """Does what `sum_cpus` does for two amounts, and faster if they are whole."""
+    total = amount + change
+    return total if isinstance(total, int) else from_milli(to_milli(total))
+
+
 def sum_cpus(amounts: "Iterable[Cpus]") -> Cpus:
     """Adds without the error of floating point, which would show as 0.30000000000000004."""
     return from_milli(sum(map(to_milli, amounts)))
@@ -141,6 +147,16 @@ def format_size(size: float) -> str:
     power = min(max(int(size).bit_length() - 1, 0) // 10, len(_SIZE_UNITS) - 1)
     amount = size / (1 << 10 * power)
     return f"{round(amount, 1 if amount < 100 else 0):g}{_SIZE_UNITS[power]}"
+
+
+def format_gpus(gpus: float, gpu_type: str | None, gpu_memory: Bytes | None) -> str:
+    """Describes a request for GPUs, or what it was granted."""
+    kind = f" of type {gpu_type.replace(',', ' or ')}" if gpu_type else ""
+    if not gpu_memory:
+        return plural(gpus, "GPU") + kind
+    if gpus >= 1:
+        return f"{plural(gpus, 'GPU')}{kind} with at least {format_size(gpu_memory)}"
+    return f"{format_size(gpu_memory)} of a GPU{kind}" + (f" ({gpus:g} of it)" if gpus else "")
 
 
 def format_moment(moment: Moment) -> str:

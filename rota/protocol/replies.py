@@ -127,6 +127,7 @@ class HostRow(Struct):
     gpus: int
     gpus_used: float
     gpu_types: dict[str, str]
+    gpu_memory: dict[str, Bytes]  # of the GPUs whose size is known
     cpus_leased: int
     gpus_leased: float
     labels: dict[str, str]

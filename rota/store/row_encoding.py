@@ -66,7 +66,7 @@ def _write_attempts(database: sqlite3.Connection, changes: Changes) -> None:
     over = [(key,) for key, attempt in changes.attempts.items() if attempt is None]
     database.executemany("DELETE FROM attempts WHERE id = ?", over)
     rows = (
-        (each.id, each.job, each.slots, each.total.gpus, each.started_at, _encode(each))
+        (each.id, each.job, each.cpus, each.total.gpus, each.started_at, _encode(each))
         for each in changes.attempts.values()
         if each is not None
     )

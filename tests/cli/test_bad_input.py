@@ -15,7 +15,10 @@ from tests.support.cluster import run_rota
     ("words", "message"),
     [
         ("submit --cpu 2 true", 'unknown option "--cpu" (did you mean "--cpus"?)'),
-        ("submit --cpus 0 true", "--cpus: it must be at least 1, not 0"),
+        ("submit --cpus 0 true", '--cpus: "0" is not a number of CPUs'),
+        ("submit --cpus 0.0005 true", "or any multiple of 0.001"),
+        ("submit --gpus 1 --gpu-type A100, true", '--gpu-type: "A100," has an empty type'),
+        ("submit --gpu-memory 20 true", '--gpu-memory: "20" has no unit'),
         ("submit --time 90 true", '--time: the duration "90" could mean several things'),
         ("submit --memory 512 true", '--memory: "512" has no unit'),
         ("submit --array 9-1 true", '--array: the range "9-1" runs backwards'),

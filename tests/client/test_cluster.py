@@ -51,7 +51,7 @@ def test_threads_can_share_a_cluster(cluster):
     ("command", "options", "error", "message"),
     [
         ("true", {"cpu": 1}, rota.Invalid, 'did you mean "cpus"'),
-        ("true", {"cpus": 1.5}, rota.Invalid, "not a whole number"),
+        ("true", {"cpus": 1.0005}, rota.Invalid, "not a number of CPUs"),
         ("true", {"time": float("nan")}, rota.Invalid, "not a duration"),
         ("true", {"array": 10}, rota.Invalid, "not a range"),
         (["a\0b"], {}, rota.Invalid, "NUL"),

@@ -226,7 +226,9 @@ class Scenario:
         )
         caller = spec.pop("caller", None) or Caller(spec.get("user", "ada"), started_cluster=True)
         spec = {"user": caller.user, "name": "job", "launch": b""} | spec
-        resources = Resources(cpus, memory, gpus, spec.pop("gpu_type", None))
+        resources = Resources(
+            cpus, memory, gpus, spec.pop("gpu_type", None), spec.pop("gpu_memory", 0)
+        )
         more = {key: spec.pop(key) for key in ResourceRequest.__struct_fields__ if key in spec}
         for key in ("wants", "prefers"):
             more[key] = tuple((name, str(value)) for name, value in more.get(key, {}).items())

@@ -86,6 +86,7 @@ def _host_row(host: HostView) -> replies.HostRow:
         gpus=len(info.gpus),
         gpus_used=host.used.gpus,
         gpu_types=info.gpus,
+        gpu_memory=info.gpu_memory,
         cpus_leased=leased.slots,
         gpus_leased=leased.gpus,
         labels=info.labels,

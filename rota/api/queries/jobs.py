@@ -182,7 +182,7 @@ def _add_samples(job: JobView, ended: Progress, tasks: list[RunningAttempt]) -> 
     for task in tasks:
         if task.live is not None:
             usage.add(task.live.usage)
-            slot_seconds += task.live.run_seconds * task.attempt.slots
+            slot_seconds += task.live.run_seconds * task.attempt.cpus
             job.set_usage(usage, slot_seconds)
     return usage
 

@@ -20,7 +20,7 @@ def explanation(why: Fields) -> str:
     return "\n".join([headline, *(f"  {printable(each['message'])}" for each in why["reasons"])])
 
 
-def reserved_cpus(hosts: dict[str, int]) -> str:
+def reserved_cpus(hosts: dict[str, float]) -> str:
     first, *others = hosts
     more = f" and {plural(len(others), 'more host')}" if others else ""
     return f"{plural(sum(hosts.values()), 'CPU')} in {first}{more}"

@@ -114,8 +114,10 @@ class NewJob:
 
     def headers(self, dialect: str) -> Headers:
         options = self.layout.options(self.native, self.site) | self.options
-        if self.native.get("gpus") == 0:
+        if self.native.get("gpus") == 0 and not self.native.get("gpu_memory"):
             options.pop("gpu_type", None)
+        if (options | self.native).get("gpus", 0) < 1:  # The script gave the size of whole GPUs.
+            options.pop("gpu_memory", None)
         if self.resources.by_name:
             options["resource"] = list(self.resources.by_name.items())
         origin = {

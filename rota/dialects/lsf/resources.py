@@ -90,11 +90,13 @@ def _add_gpus(job: NewJob, entry: Entry) -> None:
         elif name == "gmodel":  # LSF calls a "Tesla V100-SXM2-32GB" TeslaV100_SXM2_32GB.
             model = re.sub(r"(?i)^(NVIDIA|Tesla|GeForce|Quadro)+", "", setting.value)
             job.set("gpu_type", setting, re.split("[_-]", model)[0])
+        elif name == "gmem":
+            job.set("gpu_memory", setting, setting.read(values.memory))
         elif name in _TUNING_FOR_GPUS:
             if setting.value != "no":
                 job.given.ignore(setting)
         elif name not in ("mode", "j_exclusive"):
-            raise setting.refusal("rota chooses GPUs only by num and gmodel")
+            raise setting.refusal("rota chooses GPUs only by num, gmodel and gmem")
 
 
 def _amount_and_scope(entry: Entry, scopes: tuple[str, ...]) -> tuple[Entry, str]:

@@ -8,7 +8,7 @@ from rota.model.cluster.usage import ProcessView, Usage
 from rota.model.jobs.attempts import Grant
 from rota.model.jobs.limits import Limits
 from rota.model.priority import Breakdown
-from rota.model.units import Bytes, Cpus, Moment, Seconds
+from rota.model.units import Bytes, Moment, Seconds
 from rota.model.views.listings import JobView
 
 
@@ -39,7 +39,7 @@ class StepView(Struct):
     state: str  # running, succeeded, failed or cancelled
     hosts: list[str]
     ranks: int
-    cpus: Cpus
+    cpus: int
     started_at: Moment
     ended_at: Moment | None = None
     exit_code: int | None = None  # the highest of its ranks', or 128 plus a signal

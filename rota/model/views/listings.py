@@ -58,7 +58,8 @@ class JobView(Struct, kw_only=True, omit_defaults=True, gc=False):
     priority: int
     cpus: Cpus
     memory: Bytes | None
-    gpus: float
+    gpus: float  # With only `gpu_memory`, this is 0 until a task starts, and then its fraction.
+    gpu_memory: Bytes | None
     time_limit: Seconds | None
     hosts: list[str]
     attempts: int

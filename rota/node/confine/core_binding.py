@@ -1,10 +1,13 @@
 """Chooses the cores for a task with `--bind`: in one NUMA node, and near its GPUs, if it fits."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
+from rota.model.units import MILLI, Cpus, to_milli
 from rota.node.confine.cgroups import parse_cpu_list
+
+Binding = tuple[Cpus, Sequence[int]]  # a task's CPUs, and the cores that were chosen for it
 
 
 def read_numa_nodes() -> dict[int, int]:
@@ -17,22 +20,38 @@ def read_numa_nodes() -> dict[int, int]:
 
 
 def choose_cores(
-    count: int,
+    cpus: Cpus,
     cores: Collection[int],
-    holders: Counter[int],
+    bound: Iterable[Binding],
     node_of: Mapping[int, int],
     near: Collection[int],
 ) -> list[int]:
-    """`holders` counts the tasks that are bound to each core, and `near` has the GPUs' nodes.
+    """`bound` has the other tasks, and `near` the GPUs' nodes. A part of a CPU gets the last core.
 
-    Cores are shared only if too few are free, as when more CPUs are offered than exist.
+    Whole cores are shared only if too few are free, as when more CPUs are offered than exist.
     """
-    free = Counter(node_of.get(core, 0) for core in cores if not holders[core])
+    held = _held_of_each_core(bound)
+    free = Counter(node_of.get(core, 0) for core in cores if not held[core])
 
     def node_rank(node: int) -> tuple[bool, bool, int, int]:
         """Of the nodes that fit, the fullest goes first, to keep whole nodes for larger tasks."""
-        fits = free[node] >= count
+        fits = free[node] >= cpus
         return not fits, node not in near, free[node] if fits else -free[node], node
 
-    ranked = sorted(cores, key=lambda core: (holders[core], node_rank(node_of.get(core, 0)), core))
-    return sorted(ranked[:count])
+    ranked = sorted(cores, key=lambda core: (held[core], node_rank(node_of.get(core, 0)), core))
+    count, part = divmod(to_milli(cpus), MILLI)
+    whole, rest = sorted(ranked[:count]), ranked[count:]
+    if not part or not rest:
+        return whole
+    # The part goes to the fullest core that has room, which keeps the others whole.
+    roomy = (core for core in rest if held[core] + part <= MILLI)
+    return [*whole, max(roomy, key=held.__getitem__, default=rest[0])]
+
+
+def _held_of_each_core(bound: Iterable[Binding]) -> Counter[int]:
+    """Counts in thousandths of a core."""
+    held: Counter[int] = Counter()
+    for cpus, cores in bound:
+        for position, core in enumerate(cores):
+            held[core] += min(to_milli(cpus - position), MILLI)
+    return held

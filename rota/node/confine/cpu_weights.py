@@ -41,7 +41,7 @@ class WeightedTask(NamedTuple):
 
 def weight_for_cpus(cpus: Cpus) -> float:
     """Returns a cgroup's weight where tickets do not set it."""
-    return min(max(cpus, 1) / _CPUS_AT_GREATEST_WEIGHT, 1.0)
+    return min(cpus / _CPUS_AT_GREATEST_WEIGHT, 1.0)
 
 
 def method_without_cgroups() -> WeightMethod:

@@ -1,7 +1,6 @@
 """Works out a task's cores, CPU weight and process limit, and the devices that it may not open."""
 
 import os
-from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -22,16 +21,16 @@ class TaskConfinement:
         self._numa_nodes = core_binding.read_numa_nodes()
         self.settings = ExecutionSettings()
 
-    def cores(self, order: Start, taken: Iterable[int]) -> list[int]:
-        count, ours = order.resources.slots, os.sched_getaffinity(0)
+    def cores(self, order: Start, bound: Iterable[core_binding.Binding]) -> list[int]:
+        cpus, ours = order.resources.cpus, os.sched_getaffinity(0)
         near = self._gpus.numa_nodes(order.gpus)
-        return core_binding.choose_cores(count, ours, Counter(taken), self._numa_nodes, near)
+        return core_binding.choose_cores(cpus, ours, bound, self._numa_nodes, near)
 
     def cgroup_limits(self, order: Start, cores: list[int]) -> CgroupLimits:
         enforced = self._host.enforcement.enforced
         denied = self._gpus.denied_device_files(order.gpus) if Enforced.GPUS in enforced else []
         cpus = order.resources.cpus
-        processes = self.settings.processes_per_cpu * max(order.resources.slots, 1)
+        processes = self.settings.processes_per_cpu * order.resources.slots
         return {
             # A task that is weighted by tickets must not starve before its first sample.
             "cpu_weight": 1.0 if self.settings.reprioritize else weight_for_cpus(cpus),

@@ -17,6 +17,7 @@ from rota.model.messages.host_orders import Start
 from rota.model.messages.host_reports import HOST_FAULT, Ended
 from rota.node import processes
 from rota.node.confine.cgroups import Cgroup
+from rota.node.confine.core_binding import Binding
 from rota.node.confine.host_cgroup import HostCgroup
 from rota.node.keeper.child_processes import ChildProcesses
 from rota.node.keeper.orphan_cleanup import OrphanCleanup, remove_spares
@@ -71,9 +72,9 @@ class ShepherdPool:
         return self.cgroup.group
 
     @property
-    def bound_cores(self) -> list[int]:
-        """Has each core once for every task that is bound to it."""
-        return [core for shepherd in self.busy.values() for core in shepherd.cores]
+    def bound_cores(self) -> list[Binding]:
+        shepherds = self.busy.values()
+        return [(each.order.resources.cpus, each.cores) for each in shepherds if each.order]
 
     def run(self, order: Start, run: Run) -> None:
         shepherd = self._idle.pop() if self._idle else self._spawn()

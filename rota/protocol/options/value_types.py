@@ -76,10 +76,9 @@ def number(value: Any) -> float:
 
 
 def cpus(value: Any) -> int | float:
-    if hasattr(value, "__index__"):
-        return whole_number(1)(value)
     try:
-        amount = round(number(value), 9)  # This removes the error of a sum such as 0.1 + 0.2.
+        given = whole_number(1)(value) if hasattr(value, "__index__") else number(value)
+        amount = round(given, 9)  # This removes the error of a sum such as 0.1 + 0.2.
     except Invalid:
         amount = 0
     if not amount or amount != round(amount, 3):

@@ -88,4 +88,4 @@ class TaskOrders:
     def tickets(self, attempt: Attempt, grant: Grant) -> float:
         """Returns the tickets of one part. A parallel task's tickets are split by slots."""
         whole = sum(self._jobs.backlog.ranking.tickets.running(self._jobs[attempt.job]))
-        return whole * grant.resources.cpus / attempt.slots
+        return whole * grant.resources.cpus / attempt.cpus

@@ -12,6 +12,7 @@ from rota.policies.placement.slot_allocation import Allocation
 from rota.state.explain import dry_run
 from rota.state.explain.why import why
 from rota.state.jobs import kind_requirements, permissions, queue_selection
+from rota.state.jobs.resource_checks import check_resources, unknown_gpu_types
 from rota.state.reservations import admission
 from rota.state.scheduling.cycle import Cycle
 from rota.state.scheduling.dispatch import Dispatcher
@@ -82,6 +83,7 @@ def complete(
         tables.hook = tables.hook or tables.externals.load_hook(hook)
         spec, told = tables.hook(spec, command.blobs)
         notes += told
+    check_resources(spec.request)
     spec = kind_requirements.complete(spec, tables.settings)
     spec = admission.enter(tables, spec, now)
     spec = queue_selection.route(tables, spec, insist=command.must_fit)
@@ -99,6 +101,8 @@ def check_fit(tables: Tables, spec: JobSpec, notes: list[str], *, must_fit: bool
             if must_fit and len(request.hosts) == 1 and pattern in request.hosts:
                 raise Refused(unknown)
             notes.append(unknown)
+    if request.resources.gpu_type and "," in request.resources.gpu_type:
+        notes += unknown_gpu_types(tables, request.resources.gpu_type)
     if cause := tables.launchable.never_fits(hosts.categories.of(spec)):
         advice = ". Ask for less, or hold the job (--hold) until such a host joins"
         is_size = cause.code in ("too_large", "no_hosts") and request.reservation is None
@@ -124,8 +128,6 @@ def _check_limits(spec: JobSpec) -> None:
         before = format_duration(limits.signal[1], exact=True)
         needed = "a longer --time" if request.time_limit else "a --time"
         raise Refused(f"--signal warns {before} before the time limit, so it needs {needed}")
-    if resources.gpu_type and not resources.gpu_count:
-        raise Refused("--gpu-type needs --gpus or --gpu-memory")
     if request.parallel_environment is None and request.most_slots is not None:
         raise Refused("a range of --slots needs a parallel environment, such as --pe mpi")
     if request.parallel_environment is not None and request.host_count > 1:

@@ -18,6 +18,7 @@ from rota.policies.limits import access_lists
 from rota.policies.order.job_categories import Category
 from rota.policies.placement.slot_allocation import Allocation, allocate
 from rota.state.jobs import permissions, queue_selection
+from rota.state.jobs.resource_checks import check_resources
 from rota.state.tables import Tables
 
 _STILL_NOW = 60.0  # A start that is up to so many seconds in the past means now.
@@ -30,6 +31,7 @@ def reserve(tables: Tables, command: CreateReservation, now: Moment) -> Answer:
     for member in (*command.users, *command.excluded_users):
         access_lists.check_member(member, settings)
     spec = permissions.identify(tables, caller, command.spec)
+    check_resources(spec.request)
     spec = queue_selection.route(tables, spec, with_defaults=False)
     if spec.start_at is not None and spec.start_at < now - _STILL_NOW:
         raise Refused(f"{format_moment(spec.start_at)} has passed; leave --at out to begin now")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rota.model.jobs.attempts import Attempt
 from rota.model.jobs.ids import format_id
-from rota.model.units import Cpus, Moment
+from rota.model.units import Cpus, Moment, add_cpus
 from rota.model.views.dashboard import Bar, Timeline
 from rota.model.views.trends import STEPS
 from rota.store.queries import running_attempts
@@ -98,7 +98,7 @@ def jobs_by_host(database: Connection) -> dict[str, list[HostJob]]:
             cpus = sum(each.resources.cpus for each in attempt.grants if each.host == host)
             job = HostJob(task, spec.name, spec.user, state, 1, cpus)
             if earlier := found[host].get((attempt.job, state)):
-                tasks, cpus = earlier.tasks + 1, earlier.cpus + cpus
+                tasks, cpus = earlier.tasks + 1, add_cpus(earlier.cpus, cpus)
                 job = job._replace(id=str(attempt.job), tasks=tasks, cpus=cpus)
             found[host][attempt.job, state] = job
     return {host: [jobs[key] for key in sorted(jobs)] for host, jobs in found.items()}

@@ -44,6 +44,7 @@ def bsub(lines):
         ),
         ("-n 8 -gpu num=1/task", {"hosts": 2, "ranks_per_host": 4, "gpus": 4}),
         ("-gpu gmodel=TeslaV100_SXM2_32GB", {"gpus": 1, "gpu_type": "V100"}),
+        ("-gpu num=2:gmem=10G", {"gpus": 2, "gpu_memory": 10 << 30}),
         (
             "-R 'select[ngpus>0] rusage[ngpus_excl_p=2,matlab=1]'",
             {"gpus": 2, "resource": [("matlab", "1")]},
@@ -83,7 +84,7 @@ def test_a_line_gives_rotas_options(translate, lines, options):
         ("-wt 5", "-wa and -wt must be given together"),
         ("-cwd run/%J", "-cwd is refused"),
         ("-oo gone/%J.out", "-oo: there is no folder"),
-        ("-gpu gmem=10G", "-gpu gmem is refused"),
+        ("-gpu mig=3", "-gpu mig is refused"),
         ("-R span[hosts=2]", "write span[hosts=1]"),
         ("-R rusage[mem=1G", "brackets"),
         ("-R rusage[abaqus=1]", "-R rusage abaqus is refused"),

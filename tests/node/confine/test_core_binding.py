@@ -11,7 +11,7 @@ NODE_OF = {core: core % 2 for core in range(8)}
 
 
 def choose(count, taken=(), near=()):
-    return choose_cores(count, range(8), Counter(taken), NODE_OF, near)
+    return choose_cores(count, range(8), [(1, [core]) for core in taken], NODE_OF, near)
 
 
 def test_a_task_stays_in_one_node_and_leaves_the_emptier_one_whole():
@@ -37,6 +37,13 @@ def test_cores_are_shared_and_nodes_are_spanned_only_when_they_must_be(count, ta
     free = Counter(NODE_OF[core] for core in range(8) if core not in taken)
     if max(free.values(), default=0) >= count:
         assert len({NODE_OF[core] for core in chosen}) == 1
+
+
+def test_parts_of_a_cpu_share_a_core_and_leave_the_others_whole():
+    bound = []
+    for cpus in (0.5, 1.25, 0.5, 0.25, 1):
+        bound.append((cpus, choose_cores(cpus, range(4), bound, {}, ())))
+    assert [cores for _, cores in bound] == [[0], [1, 0], [2], [0], [3]]
 
 
 def test_the_kernels_lists_of_cores_are_read():

@@ -42,7 +42,7 @@ def test_a_walk_gives_the_order_of_a_full_sort(seed, config):
             if job.ended:
                 jobs.remove(job)
             else:
-                backlog.note_start(job, 1, 1, 0)
+                backlog.note_start(job, job.spec.request.resources, 1, 0)
                 was_start = True
         elif roll < 0.95:
             backlog.set_spec(job := chance.choice(jobs), replace(job.spec, **changes))

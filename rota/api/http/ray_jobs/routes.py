@@ -153,7 +153,8 @@ class RayJobs:
             (await user.ask(requests.SiteInfo))["types"],
             await asyncio.to_thread(ray_nodes.live_nodes) if ray_nodes.ID_LABEL in selector else [],
         )
-        return placement(given, cluster, has_gpus=bool(options.get("gpus")))
+        has_gpus = bool(options.get("gpus") or options.get("gpu_memory"))
+        return placement(given, cluster, has_gpus=has_gpus)
 
     async def _list(self, request: web.Request) -> web.Response:
         user = user_of(request)

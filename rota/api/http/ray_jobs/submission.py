@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field, ValidationError
 
 from rota.model.errors import Invalid
+from rota.model.units import MILLI, Cpus, from_milli
 from rota.protocol.field_types import Model
 from rota.protocol.options.table import OPTIONS
 
@@ -13,7 +14,8 @@ _Id = Annotated[str, Field(pattern=r"^[^/\x00-\x1f]{1,256}$")]
 _Amount = Annotated[float, Field(ge=0, lt=2**62)]
 
 _FROM_METADATA = (
-    "name", "queue", "project", "priority", "cpus", "gpus", "memory", "time", "hosts", "retries",
+    "name", "queue", "project", "priority", "cpus", "gpus", "gpu_memory", "memory", "time",
+    "hosts", "retries",
 )  # fmt: skip
 
 
@@ -45,7 +47,7 @@ class RaySubmission(Model):
         """The resources that Ray would reserve for the entrypoint become the whole job's."""
         given = {
             "name": self.submission_id or self.job_id or _name_in(self.entrypoint),
-            "cpus": math.ceil(self.entrypoint_num_cpus or usual_cpus),
+            "cpus": _in_thousandths(self.entrypoint_num_cpus or usual_cpus),
             "gpus": self.entrypoint_num_gpus,
             "memory": int(self.entrypoint_memory or 0),
         }
@@ -57,6 +59,11 @@ class RaySubmission(Model):
             except Invalid as error:
                 raise Invalid(f"metadata: {key}: {error}") from None
         return options
+
+
+def _in_thousandths(cpus: float) -> Cpus:
+    """Rounds up, since Ray has finer amounts than rota."""
+    return from_milli(max(math.ceil(round(cpus * MILLI, 6)), 1))
 
 
 def _name_in(entrypoint: str) -> str:

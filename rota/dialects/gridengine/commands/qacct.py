@@ -103,8 +103,8 @@ def _category(record: Fields, given: Fields) -> str:
         time=record["time_limit"],
         cpu_time=record["cpu_time_limit"],
         memory=None if is_per_slot else record["memory"] // record["host_count"],
-        slot_memory=record["memory"] // record["cpus"] if is_per_slot else None,
-        slots=record["cpus"],
+        slot_memory=int(record["memory"] / record["cpus"]) if is_per_slot else None,
+        slots=math.ceil(record["cpus"]),
     )
     words = ["-u", record["user"]]
     if limits:
@@ -133,7 +133,7 @@ def _record_lines(record: Fields) -> Iterator[str]:
         "start_time": time.ctime(record["started_at"]),
         "end_time": time.ctime(record["ended_at"]),
         "granted_pe": _shown(record, "environment"),
-        "slots": record["cpus"],
+        "slots": math.ceil(record["cpus"]),
         "failed": f"{failed:<3} : {FAILURES[failed]}" if failed else "0",
         "exit_status": f"{status:<20} (Killed)" if status == 137 else status,
     }

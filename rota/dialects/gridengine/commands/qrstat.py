@@ -1,5 +1,6 @@
 """`qrstat` lists advance reservations, or describes some of them in full."""
 
+import math
 import time
 from fnmatch import fnmatchcase
 
@@ -35,6 +36,7 @@ def main(words: list[str]) -> int:
     site, users = Site(), given.get("-u", [this_user()])
     found = [each for each in site.cluster.reservations() if each["id"] is not None]
     found.sort(key=lambda each: int(each["id"]))
+    found = [each | {"hosts": _whole_slots(each["hosts"])} for each in found]
     if ids:
         found = [each for each in found if each["id"] in ids]
     else:
@@ -113,3 +115,7 @@ def _xml(site: Site, reservation: Fields, *, in_full: bool) -> list[str]:
             if entries:
                 lines += [f"<{tag}>", *(f"   {entry}" for entry in entries), f"</{tag}>"]
     return ["   <ar_summary>", *(f"      {line}" for line in lines), "   </ar_summary>"]
+
+
+def _whole_slots(cpus: dict[str, float]) -> dict[str, int]:
+    return {place: math.ceil(amount) for place, amount in cpus.items()}

@@ -39,7 +39,8 @@ def shown_options(job: Fields) -> Fields:
 def _equivalent_options(job: Fields) -> Fields:
     """Returns the options that `qsub` would need for a job that was submitted in another way."""
     request = job["request"]
-    gpus = request.get("resources", {}).get("gpus")
+    asked = request.get("resources", {})
+    gpus = asked.get("gpus") or int("gpu_memory" in asked)
     hard = {"gpu": f"{gpus:g}"} if gpus else {}
     given = {"hard": hard | dict(request.get("wants", ())), "q": [request["queue"]]}
     if "environment" in request:

@@ -1,5 +1,6 @@
 """Finds, filters and describes queue instances for `qstat`, `qhost`, `qselect` and `qmod`."""
 
+import math
 from functools import partial
 
 from rota.client.cluster import Cluster
@@ -46,6 +47,9 @@ def _described(instance: Fields, host: Fields) -> Fields:
         "qtype": "BP" if instance["environments"] else "B",  # batch, and parallel
         "letters": "".join(dict.fromkeys(letters)),
         "host_fields": host,
+        # Grid Engine counts only whole slots.
+        "slots_used": math.ceil(instance["slots_used"]),
+        "slots_reserved": math.ceil(instance["slots_reserved"]),
     }
 
 

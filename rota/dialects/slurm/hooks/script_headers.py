@@ -1,5 +1,6 @@
 """Reads a script's `#SBATCH` lines for `rota submit`."""
 
+import math
 import os
 
 from rota.client.submit.other_headers import Headers
@@ -56,4 +57,6 @@ def _override(given: GivenOptions, native: Fields) -> None:
             given.pop(replaced, None)
     same = {"ranks": "ntasks", "ranks_per_host": "ntasks-per-node", "hosts": "nodes"}
     same |= {"rank_cpus": "cpus-per-task", "cpus": "cpus-per-task", "project": "account"}
+    if "cpus" in native:  # Slurm counts only whole CPUs.
+        native = native | {"cpus": math.ceil(native["cpus"])}
     given.update({option: str(native[name]) for name, option in same.items() if name in native})

@@ -1,5 +1,7 @@
 """Describes what a job asks for, in Slurm's words. Each function gives None for nothing."""
 
+import math
+
 from rota.dialects.headers.site_resources import FEATURES
 from rota.dialects.slurm import host_lists
 from rota.dialects.slurm.options.dependencies import TYPES
@@ -35,7 +37,7 @@ def features(row: JobRow) -> str | None:
 
 def gres(row: JobRow) -> str | None:
     each = row.resources
-    kind = f":{each['gpu_type']}" if "gpu_type" in each else ""
+    kind = f":{each['gpu_type'].replace(',', '|')}" if "gpu_type" in each else ""
     return f"gres:gpu{kind}:{each['gpus']:g}" if each["gpus"] else None
 
 
@@ -49,7 +51,7 @@ def hosts(row: JobRow, key: str = "hosts") -> str | None:
 
 def cpus_on_a_node(row: JobRow) -> int:
     is_spread = row.request.get("ranks", {}).get("is_spread")
-    return row.ranks[1] if is_spread else int(row.resources["cpus"])
+    return row.ranks[1] if is_spread else math.ceil(float(row.resources["cpus"]))
 
 
 def memory(row: JobRow, unit: str | None = None) -> str:

@@ -1,6 +1,7 @@
 """Fetches jobs as Slurm sees them: each attempt is a job, and tasks that wait together are one."""
 
 import json
+import math
 import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -53,6 +54,9 @@ class JobRow:
         if not self.has_started:
             self.queue, self.time_limit = self.request.get("queue"), self.request.get("time_limit")
             self.cpus, self.memory, self.gpus = self.requested
+        elif self.resources["cpus"] % 1:
+            self.cpus = self.requested[0]
+        self.cpus = math.ceil(self.cpus)  # An earlier attempt may have had another request.
 
     def each_task(self) -> Iterator["JobRow"]:
         if self.tasks is None:
@@ -136,16 +140,20 @@ class JobRow:
 
     @property
     def resources(self) -> Fields:
-        """Returns what the job asks for on each host."""
-        return {"cpus": 1, "memory": 0, "gpus": 0, **self.request.get("resources", {})}
+        """Returns what the job asks for on each host. GPU memory alone counts as one GPU."""
+        asked = self.request.get("resources", {})
+        return {"cpus": 1, "memory": 0, "gpus": int("gpu_memory" in asked), **asked}
 
     @property
     def requested(self) -> tuple[int, int, float]:
-        """Returns the CPUs, memory and GPUs that the job asks for in all."""
+        """Returns the CPUs, memory and GPUs that the job asks for in all, with whole CPUs."""
         each, count = self.resources, self.request.get("host_count", 1)
-        cpus = each["cpus"] * count
-        memory = each["memory"] * self.nodes + cpus * self.request.get("slot_memory", 0)
-        return cpus, memory, each["gpus"] * count
+        for_cpus = round(each["cpus"] * count * self.request.get("slot_memory", 0))
+        return (
+            math.ceil(each["cpus"]) * count,
+            each["memory"] * self.nodes + for_cpus,
+            each["gpus"] * count,
+        )
 
     @property
     def ranks(self) -> tuple[int, int]:

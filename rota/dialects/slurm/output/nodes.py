@@ -1,5 +1,6 @@
 """Fetches hosts and queues as Slurm's nodes and partitions."""
 
+import math
 from collections import Counter
 from collections.abc import Callable
 from functools import cache
@@ -23,7 +24,7 @@ class Node:
         self.host, self.name, self._resources = host, str(host["name"]), resources
         self.reason: str | None = host["reason"] or closed_for
         self.load: Fields = host["load"] or {}
-        used = host["cpus_used"]
+        used = math.ceil(host["cpus_used"])
         if host["state"] in _STATES:
             self.state = _STATES[host["state"]]
         elif host["state"] != "up" or closed_for:
@@ -54,7 +55,7 @@ class Node:
     def cpus(self) -> tuple[int, int, int, int]:
         """Returns how many are allocated, idle, in another state, and there in all."""
         total = self.host["cpus"]
-        used = min(self.host["cpus_used"], total)
+        used = min(math.ceil(self.host["cpus_used"]), total)
         idle = total - used if self.is_in_service else 0
         return used, idle, total - used - idle, total
 
