@@ -182,7 +182,13 @@ class _Search:
         group = label.code, label.name, label.place
         asked = shortage_messages.quantity(label, needed)
         if label.code == "gpus":
-            asked = self._resolved.request.resources.gpus_in_words
+            need = self._resolved.request.resources
+            asked = need.gpus_in_words
+            if host and (too_small := shortage_messages.small_gpus([host.info], need)):
+                cause = Cause("too_large", f"needs {asked}; {too_small}")
+                return Obstacle(Stage.TOO_SMALL, cause)
+            if not need.gpus and pool.capacity:
+                asked += f", which is {number(label, needed)} of one there"
 
         # A host's own pools have been checked for size already, with the window IDLE.
         capacity = available if window is IDLE else pool.capacity

@@ -3,10 +3,10 @@
 from msgspec.structs import replace
 
 from rota.model.cluster.hosts import HostInfo
-from rota.model.jobs.job import Cause
+from rota.model.jobs.job import Cause, Resources
 from rota.model.units import format_size, plural
 from rota.policies.backfill.timeline import PoolLabel
-from rota.policies.placement.gpu_selection import is_type
+from rota.policies.placement.gpu_selection import eligible_shares, is_type
 from rota.policies.placement.host_index import Host
 from rota.policies.placement.resolved_request import ResolvedRequest
 
@@ -55,6 +55,25 @@ def shortage(label: PoolLabel, free: int, capacity: int) -> str:
     return f"{number(label, free)} of {number(label, capacity)} free {label.place}"
 
 
+def small_gpus(hosts: list[HostInfo], need: Resources) -> str | None:
+    """Describes the GPUs of the wanted type, if none is known to have the memory that is needed."""
+    sizes = {
+        host.gpu_memory.get(device, 0)
+        for host in hosts
+        for device, name in host.gpus.items()
+        if is_type(need.gpu_type, name)
+    }
+    if not sizes or max(sizes) >= need.gpu_memory:
+        return None
+    if not max(sizes):
+        return "no driver reports how much memory the GPUs have"
+    others = ", and the size of some is unknown" if 0 in sizes else ""
+    largest = format_size(max(sizes))
+    if largest == format_size(need.gpu_memory):
+        largest = f"{max(sizes) >> 20}M"
+    return f"the largest {'such ' if need.gpu_type else ''}GPU has {largest}{others}"
+
+
 def too_large(hosts: list[HostInfo], resolved: ResolvedRequest) -> Cause:
     """Words the refusal of a request that is too large for these hosts, even when idle."""
     request = resolved.request
@@ -64,14 +83,22 @@ def too_large(hosts: list[HostInfo], resolved: ResolvedRequest) -> Cause:
     if types and not any(is_type(need.gpu_type, name) for name in types):
         known = ", ".join(sorted(name or "GPUs of no known type" for name in types))
         return Cause("too_large", f"it asks for {need}, but the hosts have only {known}")
+    if (small := small_gpus(hosts, need)) is not None:
+        return Cause("too_large", f"it asks for {need}, but {small}")
 
     def closeness(host: HostInfo) -> list[float]:
-        gpus = sum(is_type(need.gpu_type, name) for name in host.gpus.values())
-        amounts = [(host.cpus, need.cpus), (host.memory, need.memory), (gpus, need.gpus)]
+        gpus = len(eligible_shares(need, host))
+        amounts = [
+            (host.cpus, need.cpus),
+            (host.memory, need.memory),
+            (gpus, need.gpus or need.gpu_count),
+        ]
         return sorted(has / needs for has, needs in amounts if needs)
 
     largest = max(hosts, key=closeness)
-    has = f"{largest.resources}{', no GPU' if need.gpus and not largest.gpus else ''}"
+    has = f"{largest.resources}{', no GPU' if need.gpu_count and not largest.gpus else ''}"
+    if need.gpu_memory and (suitable := len(eligible_shares(need, largest))) < len(largest.gpus):
+        has += f" ({suitable} suitable)"
     message = f"it asks for {need}, but the largest host, {largest.name}, has {has}"
     return Cause("too_large", message)
 

@@ -11,7 +11,7 @@ from bisect import bisect_left, insort
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Mapping
 
-from rota.model.jobs.job import Job, JobSpec
+from rota.model.jobs.job import Job, JobSpec, Resources
 from rota.model.jobs.states import count_on_hosts
 from rota.model.priority import Breakdown, OrderFunction, ShareRow
 from rota.model.settings.site import Settings
@@ -133,15 +133,14 @@ class Backlog:
         queue.entry = self.ranking.rank(queue.first), self._entries, queue
         return queue.entry
 
-    def note_start(self, job: Job, slots: int, expected: Seconds, now: Moment) -> None:
+    def note_start(self, job: Job, held: Resources, expected: Seconds, now: Moment) -> None:
         """Charges a start until the share tree sees it, so that no owner takes a whole cycle."""
         self.ranking.note_start(job)
         job.progress.waiting_since = now
         if job in self._ready:
             self._ready[job] = self._ready.pop(job)
         if self._settings.shares.rule != "gridengine":  # that rule counts running tasks instead
-            need = job.spec.request.resources
-            rate = expected_rate(slots, need.gpus, need.memory, self._settings.shares.usage)
+            rate = expected_rate(held.cpus, held.gpus, held.memory, self._settings.shares.usage)
             for node in self.owners.of(job).leaf.lineage:
                 node.usage += rate * expected
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from rota.model.priority import ShareRow
 from rota.model.settings.ordering import DEFAULT_LEAF, ShareNode, ShareSettings
+from rota.model.units import Cpus
 from rota.model.users import Account
 
 
@@ -19,7 +20,8 @@ class Node:
         self.is_user = settings.user
         self.lineage: tuple[Node, ...] = () if above is None else (*above, self)  # from the top
         self.usage = 0.0
-        self.running = self.slots = 0
+        self.running = 0
+        self.slots: Cpus = 0
         self.default = settings.children.get(DEFAULT_LEAF)
         self.children = {
             (name, child.user): Node(name, child, self.lineage)

@@ -23,9 +23,10 @@ class Record(dict):  # type: ignore[type-arg]
     message: str | None
     exit_code: int | None
     priority: int
-    cpus: int
+    cpus: float
     memory: int | None
     gpus: float
+    gpu_memory: int | None
     time_limit: float | None
     hosts: list[str]
     attempts: int

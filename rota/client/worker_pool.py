@@ -12,6 +12,7 @@ from rota.client.record import ENDED, Record
 from rota.client.submit.sending import send_one
 from rota.client.submit.submission import Submission
 from rota.model.errors import RotaError
+from rota.model.units import to_milli
 
 if TYPE_CHECKING:
     from rota.client.job import ClusterHandle
@@ -67,8 +68,9 @@ class WorkerPool:
     def _limit(self) -> int:
         if self._max_workers is not None:
             return self._max_workers
-        cpus = self._worker.options.get("cpus", 1)
-        return max(1, sum(host["cpus"] // cpus for host in self._cluster.gateway.query("hosts")))
+        each = to_milli(self._worker.options.get("cpus", 1))
+        hosts = self._cluster.gateway.query("hosts")
+        return max(1, sum(to_milli(host["cpus"]) // each for host in hosts))
 
     def _check_for_ended(self) -> None:
         if not self._jobs or time.monotonic() < self._next_check:

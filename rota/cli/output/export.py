@@ -61,7 +61,7 @@ def swf_lines(records: list[dict[str, Any]], cpus: int) -> Iterator[str]:
 
     for position, each in enumerate(records, 1):
         user, project, queue = (known.get(each[key], -1) for key, known in numbers.items())
-        width = each["cpus"]
+        width = math.ceil(each["cpus"])  # The format has only whole processors.
         fields = (
             position,
             math.floor(each["submitted_at"]) - epoch,

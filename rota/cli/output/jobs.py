@@ -9,7 +9,7 @@ from rota.client.jobs import output
 from rota.client.record import ENDED, Fields, Record
 from rota.model.jobs.ids import TaskIds
 from rota.model.terminal_text import printable
-from rota.model.units import format_duration, format_moment, format_size, plural
+from rota.model.units import format_duration, format_gpus, format_moment, format_size, plural
 
 _DEPENDENCIES = (
     "after",
@@ -144,12 +144,13 @@ def standalone_report(job: Record) -> str:
 
 def _request(job: Record) -> str:
     hosts = f"{job.host_count} hosts, each with " if job.host_count > 1 else ""
+    cpus = job.cpus // job.host_count if job.exclusive else round(job.cpus / job.host_count, 3)
     parts = [
-        hosts + plural(job.cpus // job.host_count, "CPU"),
+        hosts + plural(cpus, "CPU"),
         job.exclusive and "with no other job",
         job.slot_memory and f"{format_size(job.slot_memory)} of memory for each",
         job.memory and f"{format_size(job.memory)} of memory",
-        job.gpus and plural(job.gpus, "GPU") + (f" of type {job.gpu_type}" if job.gpu_type else ""),
+        (job.gpus or job.gpu_memory) and format_gpus(job.gpus, job.gpu_type, job.gpu_memory),
         job.limits["bind"] and "bound to cores",
         job.time_limit and f"for at most {format_duration(job.time_limit, exact=True)}",
         job.max_running and f"{job.max_running} at a time",

@@ -17,7 +17,17 @@ from rota.model.jobs.kinds import Kinds
 from rota.model.jobs.limits import Limits
 from rota.model.jobs.states import FIRST_ENDED, State, count_on_hosts, overall_state
 from rota.model.jobs.task_state_map import TaskStateMap
-from rota.model.units import Bytes, Cpus, Moment, Seconds, format_size, from_milli, plural, to_milli
+from rota.model.units import (
+    Bytes,
+    Cpus,
+    Moment,
+    Seconds,
+    format_gpus,
+    format_size,
+    from_milli,
+    plural,
+    to_milli,
+)
 from rota.model.users import Account
 
 _PENDING = int(State.PENDING)  # for a hot path
@@ -65,18 +75,17 @@ class Resources(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=Fal
         return math.ceil(self.cpus)
 
     @property
+    def has_part_of_cpu(self) -> bool:
+        return self.cpus != self.slots
+
+    @property
     def gpu_count(self) -> int:
         """Returns how many GPUs the task uses, wholly or in part."""
         return math.ceil(self.gpus) or (1 if self.gpu_memory else 0)
 
     @property
     def gpus_in_words(self) -> str:
-        kind = f" of type {self.gpu_type.replace(',', ' or ')}" if self.gpu_type else ""
-        size = format_size(self.gpu_memory)
-        if self.gpu_memory and not self.gpus:
-            return f"{size} of a GPU{kind}"
-        least = f" with at least {size}" if self.gpu_memory and self.gpus >= 1 else ""
-        return plural(self.gpus, "GPU") + kind + least
+        return format_gpus(self.gpus, self.gpu_type, self.gpu_memory)
 
 
 class Ranks(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -282,7 +291,8 @@ class Progress(Struct, omit_defaults=True, gc=False):
     cancel_cause: Cause | None = field(default=None, name="withdrawn")
     suspend_cause: Cause | None = field(default=None, name="paused")
     hosts: tuple[str, ...] = ()
-    granted: tuple[str, int] | None = None  # the latest queue and slots, if there was a choice
+    granted: tuple[str, Cpus] | None = None  # the latest queue and CPUs, if there was a choice
+    granted_gpus: float = 0  # the latest fraction that a request for GPU memory worked out at
     attempts: int = 0
     usage: Usage | None = None  # This and `retries_used` are made when needed: most jobs only wait.
     slot_seconds: Seconds = 0.0  # while not suspended
@@ -300,7 +310,7 @@ class Job(Struct, eq=False, gc=False):
     spec: JobSpec
     progress: Progress
     tasks: TaskStateMap
-    slots: int = 0  # The slots that its running tasks hold. They are recounted, and not stored.
+    slots: Cpus = 0  # The CPUs that its running tasks hold. They are recounted, and not stored.
 
     @property
     def arrival_rank(self) -> int:

@@ -6,7 +6,7 @@ Stopping a task destroys its work, so this acts only on what is certain and has 
 import os
 from collections.abc import Collection, Iterator, Mapping
 
-from rota.model.jobs.job import Cause
+from rota.model.jobs.job import Cause, Resources
 from rota.model.units import Seconds, format_size
 from rota.node import processes
 from rota.node.gpus.devices import Gpu
@@ -18,9 +18,12 @@ Violation = tuple[int, str, str]  # an attempt, a GPU's UUID, and the code of th
 
 
 def violations(
-    gpus: list[Gpu], granted: Collection[str], fraction: float, pids: Collection[int]
+    gpus: list[Gpu], granted: Collection[str], held: Resources, pids: Collection[int]
 ) -> Iterator[tuple[str, Cause]]:
     """Yields what one task does wrong now, and on which GPU. `granted` has UUIDs."""
+    fraction = held.gpus
+    option = "--gpu-memory" if held.gpu_memory else "--gpus"
+    asked = format_size(held.gpu_memory) if held.gpu_memory else f"{fraction:g}"
     for gpu in gpus:
         sizes = gpu.memory_by_pid or {}
         own = [pid for pid in sizes if pid in pids and _is_same_process(pid, gpu)]
@@ -28,9 +31,9 @@ def violations(
         if own and gpu.uuid not in granted:
             yield gpu.uuid, _not_granted(gpu, own[0], has_gpus=bool(granted))
         elif fraction < 1 and gpu.memory and used > fraction * gpu.memory + gpu.context_allowance:
-            limit = f"{format_size(fraction * gpu.memory)} (--gpus {fraction:g})"
+            limit = f"{format_size(fraction * gpu.memory)} ({option} {asked})"
             message = f"it used {format_size(used)} of GPU memory, over its limit of {limit}"
-            yield gpu.uuid, Cause("gpu_memory_limit", f"{message}; ask for more with --gpus")
+            yield gpu.uuid, Cause("gpu_memory_limit", f"{message}; ask for more with {option}")
 
 
 def _not_granted(gpu: Gpu, pid: int, *, has_gpus: bool) -> Cause:

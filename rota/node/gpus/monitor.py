@@ -105,6 +105,6 @@ class GpuMonitor:
                 continue
             # Adopted processes were not started with the task's variables, so they do not count.
             pids = {member.process.pid for member in samples[order.attempt].tree}
-            for uuid, cause in limits.violations(gpus, granted, order.resources.gpus, pids):
+            for uuid, cause in limits.violations(gpus, granted, order.resources, pids):
                 seen[order.attempt, uuid, cause.code] = cause
         return seen

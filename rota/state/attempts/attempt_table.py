@@ -19,7 +19,7 @@ from rota.model.jobs.states import State
 from rota.model.jobs.steps import Step, StepEnd, StepRecord
 from rota.model.messages.host_orders import Recall, SetTimeLimit, Suspend
 from rota.model.messages.store_changes import Snapshot
-from rota.model.units import Moment, Seconds
+from rota.model.units import Moment, Seconds, add_cpus
 from rota.policies.placement.host_index import Host
 from rota.policies.placement.slot_allocation import Allocation
 from rota.state.attempts.allocations import Allocations
@@ -68,7 +68,7 @@ class AttemptTable:
                 continue
             if start_queue is not None:
                 start_queue.width += 1
-            jobs[attempt.job].slots += attempt.slots
+            jobs[attempt.job].slots = add_cpus(jobs[attempt.job].slots, attempt.cpus)
             jobs.backlog.update(jobs[attempt.job])
 
     def __iter__(self) -> Iterator[Attempt]:
@@ -151,7 +151,8 @@ class AttemptTable:
         for step in attempt.steps:
             self.end_step(attempt, step, StepEnd(State.CANCELLED.label), now)
         if attempt.started_at is not None:
-            self._jobs[attempt.job].slots -= attempt.slots
+            job = self._jobs[attempt.job]
+            job.slots = add_cpus(job.slots, -attempt.cpus)
         if (start_queue := self._start_queue(attempt)) is not None:
             self._leave_start_queue(start_queue, attempt, now)
         self.unconfirmed.discard(attempt.id)
@@ -280,11 +281,13 @@ class AttemptTable:
         self._outbox.changes.attempts[attempt.id] = attempt
 
         job = self._jobs[attempt.job]
-        job.slots += attempt.slots
+        job.slots = add_cpus(job.slots, attempt.cpus)
         self._jobs.move(job, (attempt.index, attempt.index + 1), State.RUNNING, now)
         progress, queue = job.progress, attempt.grants[0].queue
         had_choice = queue != attempt.request.queue or attempt.slots != attempt.request.slots
-        progress.granted = (queue, attempt.slots) if had_choice else None
+        progress.granted = (queue, attempt.cpus) if had_choice else None
+        if attempt.request.resources.gpu_memory:
+            progress.granted_gpus = attempt.grants[0].resources.gpus
         if job.spec.array is None:
             progress.started_at = now
             progress.hosts = tuple([grant.host for grant in attempt.grants])

@@ -215,7 +215,7 @@ def _update_progress(job: Job, record: AccountingRecord) -> None:
     else:
         progress.usage.add(record.usage)
     run_seconds = record.ended_at - record.started_at - record.usage.suspended_seconds
-    progress.slot_seconds += max(run_seconds, 0.0) * record.attempt.slots
+    progress.slot_seconds += max(run_seconds, 0.0) * record.attempt.cpus
     if job.spec.array is None or progress.started_at is None or progress.attempts == 1:
         progress.started_at = record.started_at
     else:

@@ -16,7 +16,7 @@ def explain(tables: Tables, category: Category, reasons: list[Reason], now: Mome
     if not is_too_wide and not any(reason.cause.code == "ray" for reason in reasons):
         return []
 
-    view, has_gpus = ray_guarantee.summary(tables), bool(category.request.resources.gpus)
+    view, has_gpus = ray_guarantee.summary(tables), bool(category.request.resources.gpu_count)
     in_use = Capacity.sum(ray_guarantee.used_on(host) for host in tables.hosts if host.up)
     nouns = {"cpus": "CPU", "gpus": "GPU"} if has_gpus else {"cpus": "CPU"}
 

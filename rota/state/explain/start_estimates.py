@@ -50,5 +50,5 @@ def by_durations(
         return start
 
     unplanned = ((each, each.startable - len(plan.by_job.get(each, ()))) for each in ahead)
-    work = sum(tasks * each.spec.request.slots * duration(each) for each, tasks in unplanned)
+    work = sum(tasks * each.spec.request.cpus * duration(each) for each, tasks in unplanned)
     return start + work / max(tables.hosts.slots, 1)

@@ -1,5 +1,6 @@
 """Finds the smallest change with which a request would start now, by trying to place each."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -18,7 +19,12 @@ _MINUTES = (1, 2, 5, 10, 15, 20, 30, 45, 60, 90)
 _HOURS = (*range(2, 13), 15, 18, 21, 24, 36, *range(48, 24 * 15, 24))
 _ROUND_TIMES = [10, 30, *(60 * each for each in _MINUTES), *(3600 * each for each in _HOURS)]
 _ROUND_SIZES = [size << shift for shift in range(25, 45) for size in (2, 3)]
-_FORMATS: dict[str, Callable[[int], str]] = {"--time": format_duration, "--memory": format_size}
+_GPU_SIZES = [gigabytes << 30 for gigabytes in range(1, 256)]
+_FORMATS: dict[str, Callable[[int], str]] = {
+    "--time": format_duration,
+    "--memory": format_size,
+    "--gpu-memory": format_size,
+}
 
 
 class Change(NamedTuple):
@@ -68,10 +74,11 @@ def _changes(tables: Tables, request: ResourceRequest) -> Iterator[Sequence[Chan
     if request.ranks is not None:  # Its CPUs and hosts cannot be altered.
         cpus = hosts = 1
     yield fewer(
-        option, cpus, _counts(need.slots), lambda n: replace(needing(cpus=n), most_slots=None)
+        option, cpus, _counts(math.ceil(cpus)), lambda n: replace(needing(cpus=n), most_slots=None)
     )
     yield fewer("--memory", need.memory, _ROUND_SIZES, lambda n: needing(memory=n))
     yield fewer("--gpus", need.gpus, _counts(int(need.gpus)), lambda n: needing(gpus=n))
+    yield fewer("--gpu-memory", need.gpu_memory, _GPU_SIZES, lambda n: needing(gpu_memory=n))
     yield fewer("--hosts", hosts, _counts(hosts), lambda n: replace(request, host_count=n))
 
     for name, queue in tables.settings.queues.items():

@@ -128,4 +128,4 @@ class Dispatcher:
         short = expected if is_short(job.spec, expected, self._horizon) and not reacts else 0.0
         forecast = None if job.spec.request.time_limit else tables.likely_duration(job)
         attempt = tables.attempts.dispatch(job, allocation, short, forecast, self._now, ahead=ahead)
-        tables.jobs.backlog.note_start(job, attempt.slots, expected, self._now)
+        tables.jobs.backlog.note_start(job, attempt.total, expected, self._now)

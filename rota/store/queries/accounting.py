@@ -1,6 +1,7 @@
 """Queries the accounting records: totals of usage, history, and the input of fair share."""
 
 import json
+import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from sqlite3 import Connection
@@ -135,7 +136,7 @@ def past_runs(database: Connection) -> list[PastRun]:
         "WHERE number > ? AND state IN ('succeeded', 'failed') AND exit_code IS NOT NULL",
         (last_record(database) - _MOST_PAST_RUNS,),
     )
-    return list(map(PastRun._make, found))
+    return [PastRun(user, limit, math.ceil(cpus), run) for user, limit, cpus, run in found]
 
 
 def last_record(database: Connection) -> int:

@@ -110,7 +110,7 @@ def _progress_of(database: Connection, job: FoundJob, span: Span, state: State) 
     records, which = RECORDS_OF_TASKS, (job.target.job, *span)
     progress = Progress(job.progress.submitted_at, cancel_cause=job.progress.cancel_cause)
     progress.suspend_cause, progress.granted = job.progress.suspend_cause, job.progress.granted
-    progress.was_warned = job.progress.was_warned
+    progress.was_warned, progress.granted_gpus = job.progress.was_warned, job.progress.granted_gpus
     progress.cause = job.progress.cause if state is State.HELD else None
     summary = database.execute(
         "SELECT count(*), min(started_at), max(ended_at), "
@@ -180,7 +180,8 @@ def _describe(found: FoundJob, now: Moment) -> JobView:
     cause = _cause(found, state, now)
     resources = spec.request.resources
     granted = None if state in QUEUED else progress.granted
-    queue, cpus = granted or (spec.request.queue, spec.request.slots)
+    queue, cpus = granted or (spec.request.queue, spec.request.cpus)
+    has_granted_fraction = resources.gpu_memory and not resources.gpus and state not in QUEUED
     exit_code = progress.exit_code if state in _UNSUCCESSFUL else None
     view = JobView(
         id=str(target),
@@ -195,7 +196,8 @@ def _describe(found: FoundJob, now: Moment) -> JobView:
         priority=spec.priority,
         cpus=cpus,
         memory=resources.memory or None,
-        gpus=resources.gpus,
+        gpus=progress.granted_gpus if has_granted_fraction else resources.gpus,
+        gpu_memory=resources.gpu_memory or None,
         time_limit=spec.request.time_limit,
         hosts=list(progress.hosts),
         attempts=progress.attempts + counts[State.RUNNING] + counts[State.SUSPENDED],
