@@ -11,7 +11,7 @@ from rota.model.cluster.resources import STATIC_RESOURCES
 from rota.model.jobs.job import Cause
 from rota.model.units import Moment, format_duration, format_moment, format_size
 from rota.policies.backfill.timeline import IDLE, UNBOOKED, Window
-from rota.policies.explain import shortage_messages
+from rota.policies.explain import project_messages, shortage_messages
 from rota.policies.explain.shortage_messages import in_words, number, shortage, supply, unleased
 from rota.policies.order.job_categories import Category
 from rota.policies.placement import eligibility, host_fit
@@ -20,8 +20,11 @@ from rota.policies.placement.host_fit import QueueInstance, Role, Shortfall
 from rota.policies.placement.host_index import Host
 from rota.policies.placement.host_selection import Placer, calendar_allows, window_for
 from rota.policies.placement.resolved_request import ResolvedRequest
+from rota.policies.projects.project_tree import PROJECT_POOLS
 
 Names = Container[str]  # the names under which the job itself has booked
+
+_PROMISED = "it could delay an earlier job, which has reserved what its project may still hold"
 
 
 class Stage(IntEnum):
@@ -58,7 +61,12 @@ def find_reasons(
     """Lists the reasons, the closest first. If `now` is None, all hosts count as open and idle."""
     searches = (_Search(placer, each, category, now, own) for each in category.alternatives)
     found = (search.over(hosts) for search in searches)
-    return max(found, key=lambda reasons: reasons[0].stage if reasons else Stage.FITS)
+    return max(found, key=_nearness)
+
+
+def _nearness(reasons: list[Reason]) -> tuple[Stage, bool]:
+    """Of two alternatives that come equally close, one that a limit refuses says more."""
+    return (reasons[0].stage, not reasons[0].hosts) if reasons else (Stage.FITS, True)
 
 
 class _Search:
@@ -123,16 +131,16 @@ class _Search:
                 why = f"has {left} left, too little for its time limit"
             message = f"reservation {reservation.id} {why}"
             return Obstacle(Stage.BUSY, Cause("advance_reservation", message))
-        if self._window is None or resolved.reserved is not None:
+        has_gpus = resolved.has_its_gpus(self._placer.index)
+        if self._window is None or resolved.reserved is not None or not has_gpus:
             return None
         return self._shared_shortage(self._window)
 
     def _shared_shortage(self, window: Window) -> Obstacle | None:
         """Checks the pools that the task needs on every host, ignoring their bookings."""
         unbooked = IDLE if window is IDLE else UNBOOKED
-        for demand in self._resolved.common_demands:
-            pool, needed = demand.shared, demand.amount.total(self._resolved.min_slots)
-            if pool is not None and pool.available(unbooked, needed) < needed:
+        for pool, needed in self._resolved.least_of_shared_pools():
+            if pool.available(unbooked, needed) < needed:
                 shortfall = Shortfall(pool, needed, pool.available(window, needed))
                 return self._describe(shortfall, window, None)
         return None
@@ -180,9 +188,21 @@ class _Search:
         pool, needed, available = shortfall
         label = pool.label
         group = label.code, label.name, label.place
+        if label.code in PROJECT_POOLS and (node := self._resolved.access.project) is not None:
+            stage = Stage.TOO_SMALL if pool.capacity < needed else Stage.BUSY
+            cause = project_messages.shortage(node.tree, pool, needed)
+            if pool.available(UNBOOKED, needed) >= needed:
+                stage, cause = Stage.RESERVED, Cause("reserved", _PROMISED)
+            return Obstacle(stage, cause, group=group)
         asked = shortage_messages.quantity(label, needed)
         if label.code == "gpus":
-            asked = self._resolved.request.resources.gpus_in_words
+            need = self._resolved.request.resources
+            asked = need.gpus_in_words
+            if host and (too_small := shortage_messages.small_gpus([host.info], need)):
+                cause = Cause("too_large", f"needs {asked}; {too_small}")
+                return Obstacle(Stage.TOO_SMALL, cause)
+            if not need.gpus and pool.capacity:
+                asked += f", which is {number(label, needed)} of one there"
 
         # A host's own pools have been checked for size already, with the window IDLE.
         capacity = available if window is IDLE else pool.capacity

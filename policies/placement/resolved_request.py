@@ -130,7 +130,7 @@ class ResolvedRequest:
             rule, self.rule, self.per_host = FILL_UP, FILL_UP, request.ranks.cpus
         if isinstance(rule, int):
             self.per_host = rule
-        self.has_part_of_cpu = request.resources.cpus != request.resources.slots
+        self.has_part_of_cpu = request.resources.has_part_of_cpu
         self.cpus_per_host = request.resources.cpus if self.has_part_of_cpu else self.per_host
         self.is_on_one_host = rule == ONE_HOST or self.max_slots == self.per_host
 
@@ -187,6 +187,22 @@ class ResolvedRequest:
         return {
             key: each for key, each in shares.items() if tree.is_in_group(host.gpus[key], group)
         }
+
+    def has_its_gpus(self, index: HostIndex) -> bool:
+        """Says whether some host has GPUs of its group, unless it is bound to no group."""
+        hosts = index.members(index.with_gpus)
+        return self.gpu_group is None or any(self.gpu_shares(host.info) for host in hosts)
+
+    def least_of_shared_pools(self) -> list[tuple[Pool, int]]:
+        """Returns the least that it takes from each of the pools that it needs on any host."""
+        hosts = self.min_slots // self.per_host if isinstance(self.rule, int) else 1
+        quotas = [match.gpu_quotas for match in self.matches]
+        common = [each for some in quotas[:1] for each in some if all(each in q for q in quotas)]
+        return [
+            (each.shared, each.amount.total(self.min_slots, hosts))
+            for each in (*self.common_demands, *common)
+            if each.shared is not None
+        ]
 
     def match(self, host_class: HostClass, queue: str) -> QueueMatch:
         if (match := self._matches.get((host_class, queue))) is None:

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from rota.model.periods import period_around
 from rota.model.units import Moment
-from rota.policies.backfill.timeline import Pool
-from rota.policies.projects.project_tree import GPUS, UNLIMITED, ProjectNode
+from rota.policies.projects.project_tree import GPUS, UNLIMITED, BudgetPool, ProjectNode
 
 _HOUR = 3600.0
 
@@ -24,9 +23,8 @@ class BudgetMeter:
     """One budget in its current period. Running tasks count as they go."""
 
     def __init__(self, node: ProjectNode, measure: str, now: Moment) -> None:
-        assert node.budget is not None
-        self.path, self.measure, self.period = node.path, measure, node.budget.per
-        self.hours = (node.budget.gpu_hours if measure == GPUS else node.budget.cpu_hours) or 0.0
+        pool = node.budget_pools[measure]
+        self.measure, self.hours, self.period = measure, pool.hours, pool.period
         self.start, self.end = period_around(now, self.period)
         self.ended_seconds = 0.0
         # The running tasks have spent `_rate * t - _offset` by `t` seconds into the period.
@@ -45,9 +43,9 @@ class BudgetMeter:
         running = self._rate * (now - self.start) - self._offset
         return max(round(self.ended_seconds + running, 3), 0.0) / _HOUR
 
-    def open_or_close(self, pool: Pool, now: Moment) -> Moment:
+    def open_or_close(self, pool: BudgetPool, now: Moment) -> Moment:
         """Returns when the budget's pool opens again, or infinity if it is open."""
-        is_spent = self.spent_hours(now) >= self.hours
+        is_spent, pool.renews_at = self.spent_hours(now) >= self.hours, self.end
         if is_spent != bool(pool.external):
             pool.resize(UNLIMITED, UNLIMITED if is_spent else 0)
         return self.end if is_spent else math.inf

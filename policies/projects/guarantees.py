@@ -91,10 +91,19 @@ class GuaranteePool(HeldPool):
             return UNLIMITED
         version = self.node.tree.version
         if self._latest is None or self._latest[:2] != (window, version):
-            balance = _Balance(window, lambda node: False)
-            room = min(balance.room(self.node, each, self.measures) for each in self.measures)
-            self._latest = window, version, room
+            self._latest = window, version, min(self._rooms(window).values())
         return self._latest[2]
+
+    def room_when_idle(self) -> int:
+        return min(self._rooms(IDLE).values())
+
+    def scarcest_measure(self) -> str:
+        rooms = self._rooms(UNBOOKED)
+        return min(rooms, key=rooms.__getitem__)
+
+    def _rooms(self, window: Window) -> dict[str, int]:
+        balance = _Balance(window, lambda node: False)
+        return {each: balance.room(self.node, each, self.measures) for each in self.measures}
 
     def earliest(self, amount: int, since: Moment, length: Seconds) -> Moment | None:
         """Bisects, so between two bookings it may miss a gap and return a later time."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from rota.policies.backfill.timeline import Pool
 from rota.policies.placement.eligibility import Candidate
 from rota.policies.placement.resource_demand import PoolDemand, amount_of
 from rota.policies.projects.guarantees import pool_for
@@ -18,7 +19,7 @@ def demands(candidate: Candidate, gpu_group: Measures | None) -> Iterator[tuple[
         if not (amount := amount_of(candidate, resource)):
             continue
         measures = gpu_group if resource == GPUS and gpu_group else (resource,)
-        pools = [each.budget_pools.get(resource) for each in node.lineage]
+        pools: list[Pool | None] = [each.budget_pools.get(resource) for each in node.lineage]
         pools += [each.limits.get(measure) for each in node.lineage for measure in measures]
         if resource in tree.guaranteed:
             pools.append(pool_for(node, measures, is_preemptible=is_preemptible))

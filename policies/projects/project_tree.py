@@ -47,6 +47,16 @@ def gpu_type_of(measure: str) -> str | None:
     return measure.removeprefix(_OF_TYPE) if measure.startswith(_OF_TYPE) else None
 
 
+class BudgetPool(Pool):
+    """Tasks take from this pool, so making all of it unavailable keeps new ones from starting."""
+
+    __slots__ = ("hours", "period", "renews_at")
+
+    def __init__(self, label: PoolLabel, hours: float, period: str) -> None:
+        super().__init__(UNLIMITED, label)
+        self.hours, self.period, self.renews_at = hours, period, 0.0
+
+
 class ProjectNode:
     """The root stands for all the jobs that are under no other node."""
 
@@ -61,13 +71,12 @@ class ProjectNode:
             measure: Pool(amount, tree.label("project_limit", measure, self.name))
             for measure, amount in tree.read_amounts(settings.limit).items()
         }
-        # Tasks take from these pools too. One is closed by making all of it unavailable.
-        self.budget, self.budget_pools = settings.budget, dict[str, Pool]()
+        self.budget_pools: dict[str, BudgetPool] = {}
         if (budget := settings.budget) is not None:
             for measure, hours in ((GPUS, budget.gpu_hours), ("cpus", budget.cpu_hours)):
                 if hours is not None:
                     label = tree.label("budget", measure, self.name)
-                    self.budget_pools[measure] = Pool(UNLIMITED, label)
+                    self.budget_pools[measure] = BudgetPool(label, hours, budget.per)
         # What its own tasks hold, without those of its children. The flag means preemptible.
         self.held: dict[tuple[Measures, bool], Pool] = {}
 

@@ -103,11 +103,10 @@ class VictimSearch:
 
     def _free_shared_pools(self) -> bool:
         """Makes room in the pools that the task needs wherever it runs, such as a licence."""
-        for demand in self._resolved.common_demands:
-            pool, needed = demand.shared, demand.amount.total(self._resolved.min_slots)
-            while (
-                pool is not None and (lacking := needed - pool.available(self._window, needed)) > 0
-            ):
+        for pool, needed in self._resolved.least_of_shared_pools():
+            while (lacking := needed - pool.available(self._window, needed)) > 0:
+                if pool.external >= pool.capacity:  # A spent budget stays spent.
+                    return False
                 everywhere = {task: None for tasks in self._by_host.values() for task in tasks}
                 holders = self._borrowers(task for task in everywhere if task.amounts[pool])
                 if sum(task.amounts[pool] for task in holders) < lacking:

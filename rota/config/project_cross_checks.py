@@ -75,4 +75,4 @@ def _impossible_guarantees(node: ProjectNode) -> Iterator[str]:
             yield f"the guarantees within this one add up to {measure}: {needed}, which is more"
     for measure, pool in node.limits.items():
         if (amount := max(parts[measure], node.guarantee.get(measure, 0))) > pool.capacity:
-            yield f"the limit of {measure} is below the {shown(measure, amount)} that are guaranteed"
+            yield f"the limit of {measure} is below the guarantee of {shown(measure, amount)}"

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from rota.model.units import Bytes, Moment, Seconds
+from rota.model.units import Bytes, Cpus, Moment, Seconds
 
 
 class Tickets(NamedTuple):
@@ -50,7 +50,7 @@ class ShareRow(Struct, frozen=True):
     actual: float  # its fraction of all usage
     long_term: float  # its fraction among those who have work now
     short_term: float  # the same, corrected for past usage
-    slots: int
+    slots: Cpus
     # The next five have an amount for each resource, such as `gpus`. Memory is in bytes.
     guarantee: dict[str, float] = {}
     limit: dict[str, float] = {}
@@ -70,7 +70,7 @@ class QueuedJob(NamedTuple):
     department: str | None
     queue: str
     priority: int
-    cpus: int
+    cpus: Cpus
     memory: Bytes
     gpus: float
     time_limit: Seconds | None

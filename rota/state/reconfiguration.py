@@ -8,6 +8,7 @@ from rota.model.messages.events import Answer, Configure
 from rota.model.settings.queues import queue_names
 from rota.model.units import Moment, first_few, plural
 from rota.policies.limits.access_lists import require_operator
+from rota.state.explain import project_usage
 from rota.state.hosts import membership
 from rota.state.jobs import queue_selection
 from rota.state.tables import Tables
@@ -44,6 +45,7 @@ def configure(tables: Tables, command: Configure, now: Moment) -> Answer:
                 f'the default queue "{name}" has subordinates, so only operators may use it; '
                 'to open it to everybody, give it `users: ["*"]`'
             )
+    answer.notes += project_usage.impossible_guarantees(tables, now)
     for each in tables.reservations:
         if any(g.queue not in tables.hosts[g.host].host_class.queues for g in each.grants):
             answer.notes.append(

@@ -152,8 +152,10 @@ class Tables:
             projects.set_capacity(capacity(self.hosts, self.launchable.hosts, self.allocations))
             self._capacity_due = now + _CAPACITY_INTERVAL
 
-    def new_plan(self) -> BackfillPlan:
-        return BackfillPlan(self.hosts.placer, self.settings.backfill, self.duration)
+    def new_plan(self, **changed_settings: int) -> BackfillPlan:
+        settings = self.settings.backfill
+        settings = replace(settings, **changed_settings) if changed_settings else settings
+        return BackfillPlan(self.hosts.placer, settings, self.duration)
 
     def duration(self, job: Job) -> Seconds:
         """Returns for how long a task is assumed to hold its allocation."""

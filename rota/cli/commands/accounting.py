@@ -14,7 +14,7 @@ from rota.cli.output.accounting import (
     idle_gpu_table,
     usage_table,
 )
-from rota.cli.output.shares import share_table
+from rota.cli.output.shares import share_tables
 from rota.client.accounting_filters import read_past_time
 from rota.client.cluster import Cluster
 from rota.client.job import Job
@@ -95,7 +95,7 @@ def shares(parser: Parser) -> None:
         cluster.reset_usage(arguments.reset)
         note(f"the usage of {arguments.reset} is reset")
     if_none = "all users have equal shares, and nobody has used any yet"
-    print_result(cluster.shares(), share_table, as_json=arguments.json, if_none=if_none)
+    print_result(cluster.shares(), share_tables, as_json=arguments.json, if_none=if_none)
 
 
 def charge(parser: Parser) -> None:

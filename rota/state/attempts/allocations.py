@@ -59,7 +59,7 @@ class Allocations:
             taken = charges(allocation, is_protected=attempt.pauses == PauseReason.MANUAL)
         until = _expected_end(attempt, match.resolved, self._hosts.classes.settings.backfill, now)
         held = self._held[attempt.id] = HeldAllocation(attempt, allocation, taken, until)
-        if attempt.request.preemptible and attempt.request.reservation is None:
+        if attempt.request.preemptible:
             self.preemptible[attempt.id] = held
         for pool, amount in taken:
             pool.take(amount, until)

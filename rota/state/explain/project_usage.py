@@ -1,13 +1,14 @@
 """Lists what each node of the share tree is guaranteed, holds, borrows, lends and has spent."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
 from rota.model.priority import BudgetUse, ShareRow
 from rota.model.units import MILLI, Moment, from_milli, to_milli
 from rota.model.users import Account
+from rota.policies.explain.project_messages import quantity
 from rota.policies.placement.resource_demand import consumed
 from rota.policies.projects.lending import Amounts, Lending
 from rota.policies.projects.project_tree import GPUS, ProjectTree, gpu_type_of
@@ -48,15 +49,28 @@ def share_rows(tables: Tables, now: Moment) -> list[ShareRow]:
     return list(map(completed, rows))
 
 
+def impossible_guarantees(tables: Tables, now: Moment) -> Iterator[str]:
+    """Describes each resource of which the projects are guaranteed more than the hosts have."""
+    tree = tables.hosts.categories.projects
+    if not tree.guaranteed or not any(host.up for host in tables.hosts):  # None has joined yet.
+        return
+    tables.review(now)
+    for measure, amount in tree.root.whole_guarantee().items():
+        if amount > (capacity := tree.capacity.get(measure, 0)):
+            promised, there = (quantity(tree, measure, each) for each in (amount, capacity))
+            yield f"the guarantees add up to {promised}, but the usable hosts have {there}"
+
+
 def used_by_path(tables: Tables, paths: Iterable[str]) -> dict[str, Amounts]:
     """Adds up what the running tasks hold, for these nodes of the share tree."""
-    tree, alike = tables.hosts.categories.projects, Counter[object]()
-    examples: dict[object, HeldAllocation] = {}
+    tree, alike = tables.hosts.categories.projects, Counter[tuple[int, object]]()
+    examples: dict[tuple[int, object], HeldAllocation] = {}
     for held in tables.allocations:
         attempt = held.attempt
         if attempt.started_at is not None:
             is_plain = len(attempt.grants) == 1 and not attempt.grants[0].gpus
-            key = (attempt.job, attempt.grants[0].resources) if is_plain else attempt.id
+            key: tuple[int, object]
+            key = attempt.job, attempt.grants[0].resources if is_plain else attempt.id
             alike[key] += 1
             examples[key] = held
 

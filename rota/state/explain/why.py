@@ -10,10 +10,10 @@ from rota.model.views.explanations import Why
 from rota.policies.explain import blocking_reasons
 from rota.policies.explain.blocking_reasons import Reason, Stage
 from rota.policies.placement.slot_allocation import Allocation
-from rota.state.explain import ray_share, suggestions
+from rota.state.explain import guarantee_reasons, ray_share, suggestions
 from rota.state.explain.dry_run import DryRun
 from rota.state.explain.start_estimates import by_durations, by_forecasts
-from rota.state.scheduling import head_of_line
+from rota.state.scheduling import head_of_line, reclaim
 from rota.state.tables import Tables
 
 _MOST_REASONS, _MOST_NAMED = 6, 3
@@ -24,13 +24,18 @@ _MOST_COUNTED = 5000  # jobs ahead
 def why(tables: Tables, job: Job, now: Moment) -> Why:
     """Explains a job that has a task ready to start."""
     category, placer = tables.jobs.backlog.category(job), tables.hosts.placer
+    if (answer := guarantee_reasons.preempting(tables, job, now)) is not None:
+        return answer
     answer = Why()
+    tables.review(now)
+    covered = reclaim.place_covered(placer, category, now)
     with DryRun(tables, now, job) as dry_run:
-        blocker = dry_run.user_blocker(job.spec.user) or dry_run.predecessor(category)
-        if blocker is None and head_of_line.must_leave_headroom(tables, job, now):
+        blocker = dry_run.user_blocker(job.spec.user)
+        blocker = blocker or (None if covered else dry_run.predecessor(category))
+        if not (blocker or covered) and head_of_line.must_leave_headroom(tables, job, now):
             blocker = dry_run.headroom(job.spec.user, category)
         may_start = blocker is None and not dry_run.kept
-        if may_start and (allocation := placer.place(category, now)) is not None:
+        if may_start and (allocation := covered or placer.place(category, now)) is not None:
             what = "it" if job.startable == 1 else "its first task"
             message = f"there is room for {what} now on {_hosts_of(allocation)}"
             return Why([Cause("in_line", message)], now)
@@ -45,6 +50,10 @@ def why(tables: Tables, job: Job, now: Moment) -> Why:
         answer.reasons += map(_with_hosts, relevant[:_MOST_REASONS])
         answer.reasons += ray_share.explain(tables, category, relevant, now)
         answer.reasons += _advance_reservations(tables, job, relevant, now)
+        if (renewal := guarantee_reasons.budget_renewal(category)) is not None:
+            return Why(answer.reasons, renewal)
+        answer.reasons += guarantee_reasons.within_guarantee(category)
+        answer.reasons += guarantee_reasons.holders(tables, category)
         suggestion = None if blocker else suggestions.smallest(tables, job.spec, now)
 
         made = len(dry_run.plan)
@@ -58,7 +67,9 @@ def why(tables: Tables, job: Job, now: Moment) -> Why:
     if reserved and sum(other.startable for other in ahead) <= made:  # Or others take its room.
         answer.expected_start = start = reserved[0].start
         where = _hosts_of(reserved[0].allocation)
-        message = f"room is reserved for it on {where} from {_when(start, now)}"
+        has_hosts = any(pool.label.code == "cpus" for pool, _ in reserved[0].booked)
+        what = f"room is reserved for it on {where}" if has_hosts else "its project has room for it"
+        message = f"{what} from {_when(start, now)}"
         answer.reasons.append(Cause("reservation", message + _assumption(tables)))
     elif (estimate := by_durations(tables, job, ahead, now, tables.duration)) is not None:
         answer.expected_start = estimate

@@ -51,6 +51,9 @@ class Claims:
     def of(self, job: Job) -> list[Claim]:
         return [claim for claim in self._claims if claim.job is job] if self._of_job[job] else []
 
+    def has_one_like(self, category: Category) -> bool:
+        return any(each.category.alternatives == category.alternatives for each in self._claims)
+
     def add(self, claim: Claim) -> None:
         self._claims[claim] = None
         self._count(claim, 1)
@@ -79,7 +82,7 @@ class Claims:
         return is_capped or self._of_job[job] >= job.startable
 
     def is_valid(self, claim: Claim) -> bool:
-        """Says whether the job still wants the room, and will have it once the victims have gone."""
+        """Says whether the job still wants the room, and will have it once the victims are gone."""
         job, placer = claim.job, self._placer
         if job.startable < self._of_job[job] or self._backlog.category(job) is not claim.category:
             return False

@@ -93,7 +93,10 @@ class Reclaim:
     def _serve(self, job: Job, category: Category) -> bool:
         """Starts one task of the job or claims room for it, and returns whether it did."""
         placer, lacking_room = self._tables.hosts.placer, []
-        for resolved in filter(may_be_covered, category.alternatives):
+        for resolved in category.alternatives:
+            resolved.add_new_hosts(self._index)
+            if not may_be_covered(resolved):
+                continue
             if (allocation := placer.place_as(resolved, category, self._now)) is None:
                 lacking_room.append(resolved)
             elif is_covered(allocation, charges(allocation)):
@@ -187,7 +190,8 @@ def _task(held: HeldAllocation) -> PreemptibleTask:
 
 
 def _is_reachable(held: HeldAllocation) -> bool:
-    return all(part.host.up for part in held.allocation)
+    """A host's GPUs are withheld until it has reported its load."""
+    return all(part.host.up and part.host.load is not None for part in held.allocation)
 
 
 def _node(category: Category) -> ProjectNode:
@@ -203,14 +207,10 @@ def has_guarantee(category: Category) -> bool:
 
 def may_be_covered(resolved: ResolvedRequest, *, when_idle: bool = False) -> bool:
     """Says whether the guarantee has room for the least that the task could take."""
-    if (node := resolved.access.project) is None or not resolved.matches:
-        return False
-    slots, match = resolved.min_slots, resolved.matches[0]
-    hosts = slots // resolved.per_host if isinstance(resolved.rule, int) else 1
-    least = [(each.shared, each.amount.total(slots, hosts)) for each in match.shared if each.shared]
-    least += [(each.shared, hosts) for each in match.gpu_quotas if each.shared]
-    has_gpus = bool(resolved.gpu_count)
-    return guarantees.is_covered(node, least, has_gpus=has_gpus, when_idle=when_idle)
+    node, least = resolved.access.project, resolved.least_of_shared_pools()
+    return node is not None and guarantees.is_covered(
+        node, least, has_gpus=bool(resolved.gpu_count), when_idle=when_idle
+    )
 
 
 def place_covered(placer: Placer, category: Category, now: Moment) -> Allocation | None:

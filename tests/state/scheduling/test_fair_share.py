@@ -13,7 +13,7 @@ PROJECTS = "shares: {tree: {a: {shares: 5}, b: {shares: 2}, c: {shares: 1}}}"
 
 def rows(scenario):
     scenario.ask_share_tree()
-    return {row.path: row for row in scenario.state.shares()}
+    return {row.path: row for row in scenario.state.shares(scenario.now)}
 
 
 def run_for(scenario, seconds, lengths):
@@ -96,10 +96,10 @@ def test_a_repeated_or_reordered_usage_report_changes_nothing(scenario, seed):
     ]
     for report in reports:
         scenario.learn(report)
-    expected = scenario.pending_order(), scenario.state.shares()
+    expected = scenario.pending_order(), scenario.state.shares(scenario.now)
     for report in chance.choices(reports, k=10):
         scenario.learn(report)
-        assert (scenario.pending_order(), scenario.state.shares()) == expected
+        assert (scenario.pending_order(), scenario.state.shares(scenario.now)) == expected
 
 
 def test_editing_the_tree_keeps_the_usage_and_an_operator_can_reset_it(scenario):
