@@ -298,7 +298,6 @@ class Progress(Struct, omit_defaults=True, gc=False):
     slot_seconds: Seconds = 0.0  # while not suspended
     requeued: bool = False  # Some task has returned to the queue after an attempt.
     was_warned: bool = False  # Some attempt was warned of a limit.
-    preemptions: int = 0  # how many attempts were stopped to make room for other jobs
     # The next three let a job with dependencies come back when one of those is requeued.
     dependency_failed: bool = False  # The store has an index on this name.
     cancelled_on_request: tuple[Span, ...] = ()

@@ -214,8 +214,6 @@ def _update_progress(job: Job, record: AccountingRecord) -> None:
     progress = job.progress
     progress.attempts += 1
     progress.was_warned |= record.warning is not None
-    made_room = record.attempt.stop_reason in (StopReason.PREEMPT, StopReason.RECLAIM)
-    progress.preemptions += made_room and record.state is State.CANCELLED
     if progress.usage is None:
         progress.usage = copy(record.usage)
     else:

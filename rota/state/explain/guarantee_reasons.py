@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 from rota.model.jobs.attempts import Attempt
 from rota.model.jobs.job import Cause, Job, JobSpec
+from rota.model.jobs.states import State
+from rota.model.messages.host_reports import PREEMPTED
 from rota.model.units import MILLI, Moment, first_few, format_moment, plural
 from rota.model.views.explanations import Why
 from rota.policies.explain.project_messages import quantity, shortage
@@ -46,6 +48,14 @@ def _describe(tables: Tables, attempt: Attempt) -> str:
     spec = tables.jobs[attempt.job].spec
     task = "" if spec.array is None else f".{spec.task_id(attempt.index)}"
     return f"job {attempt.job}{task} of {spec.project or spec.user}"
+
+
+def was_preempted(tables: Tables, job: Job) -> Iterator[Cause]:
+    if job.spec.request.preemptible and job.progress.requeued:
+        index = job.tasks.first(State.PENDING)
+        if tables.jobs.reasons(job, index)[-1:] == [PREEMPTED]:
+            what = "it" if job.spec.array is None else f"task {job.id}.{job.spec.task_id(index)}"
+            yield Cause("was_preempted", f"{what} was preempted, and waits to run again")
 
 
 def within_guarantee(category: Category) -> Iterator[Cause]:

@@ -52,6 +52,7 @@ def why(tables: Tables, job: Job, now: Moment) -> Why:
         answer.reasons += _advance_reservations(tables, job, relevant, now)
         if (renewal := guarantee_reasons.budget_renewal(category)) is not None:
             return Why(answer.reasons, renewal)
+        answer.reasons += guarantee_reasons.was_preempted(tables, job)
         answer.reasons += guarantee_reasons.within_guarantee(category)
         answer.reasons += guarantee_reasons.holders(tables, category)
         suggestion = None if blocker else suggestions.smallest(tables, job.spec, now)

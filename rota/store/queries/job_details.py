@@ -15,6 +15,7 @@ from rota.model.jobs.job import DependencyKind, JobSpec, Target
 from rota.model.jobs.kinds import Kinds
 from rota.model.jobs.launch import Launch
 from rota.model.jobs.states import ENDED, State
+from rota.model.messages.host_reports import PREEMPTED
 from rota.model.views.job_details import (
     EndedAttempt,
     JobDetails,
@@ -56,7 +57,7 @@ def details(database: Connection, target: Target, view: JobView) -> JobDetails:
         start_at=spec.start_at,
         retries=spec.retries,
         preemptible=request.preemptible,
-        preemptions=found.progress.preemptions,
+        preemptions=_preemptions(database, found),
         max_running=spec.max_running,
         department=spec.department,
         job_share=spec.job_share,
@@ -96,6 +97,14 @@ def details(database: Connection, target: Target, view: JobView) -> JobDetails:
         job.history = _history(database, target.job, start)
         job.steps = steps.of_latest_attempt(database, target.job, start)
     return job
+
+
+def _preemptions(database: Connection, found: job_list.FoundJob) -> int:
+    if not (found.spec.request.preemptible or found.progress.requeued):
+        return 0
+    query = f"SELECT count(*) {job_list.RECORDS_OF_TASKS} AND reason = '{PREEMPTED}'"
+    tasks = found.target.job, *found.spec.span(found.target)
+    return int(database.execute(query, tasks).fetchone()[0])
 
 
 def _kept_files(database: Connection, spec: JobSpec, launch: Launch) -> str | None:

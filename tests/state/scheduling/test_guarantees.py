@@ -73,8 +73,7 @@ def test_the_youngest_borrower_goes_back_to_the_queue_and_spends_no_retry(scenar
     jobs = borrow(scenario, 1, 1, 1, 1, retries=1)
     owner = scenario.submit(gpus=1, project="vision")
     assert scenario.states(*jobs, owner) == ["running"] * 3 + ["pending", "running"]
-    progress = scenario.state.tables.jobs[jobs[3]].progress
-    assert (progress.preemptions, progress.retries_used) == (1, {})
+    assert "was_preempted" in scenario.why(jobs[3])
     scenario.finish(owner)
     scenario.finish(jobs[3], exit_code=1)
     assert scenario.states(jobs[3]) == ["running"]
