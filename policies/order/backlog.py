@@ -49,6 +49,8 @@ class Backlog:
         # The longest waiter comes first. A plain dict is smaller, but slow to read from the front.
         self._ready: dict[Job, Bucket] = OrderedDict() if settings.order.max_starve else {}
         self.newly_ready: set[Job] = set()  # They may outrank look-ahead that is on the hosts.
+        self.has_category_changes = False  # A cycle clears this, and runs again if it is set.
+        self._walk: Walk | None = None
         self._rerank_cost = 0
         self._changes = 1
 
@@ -86,6 +88,15 @@ class Backlog:
             self._enqueue(job)
         self.update(job, is_newly_ready=True)
 
+    def change_category(self, job: Job) -> None:
+        """Call this when a job's next task has another request. It ends a walk in progress."""
+        if job.ready and (bucket := self._ready.get(job)) is not None:
+            self._dequeue(job, bucket)
+            self._enqueue(job)
+            self.has_category_changes = True
+            if self._walk is not None:
+                self._walk.stop()
+
     def discard(self, job: Job) -> None:
         if (bucket := self._ready.pop(job, None)) is not None:
             self._dequeue(job, bucket)
@@ -96,7 +107,7 @@ class Backlog:
         self.owners.add_ready(job)
         if (queue := self._queues.get(key := self.ranking.ready_queue_key(job))) is None:
             queue = self._queues[key] = ReadyQueue(key)
-        category = self._categorize(job.spec)
+        category = self._categorize(job.next_spec)
         if category not in queue.buckets:
             self.categories[category] = self.categories.get(category, 0) + 1
         self._ready[job] = queue.add(job, category)
@@ -126,7 +137,9 @@ class Backlog:
                 insort(self._order, self._entry(queue))
         self._outdated.clear()
         is_capped = None if self._cap is None else self.is_capped
-        return Walk(self._order, set(self.categories), self.ranking.rank, is_capped, self._outdated)
+        wanted = set(self.categories)
+        self._walk = Walk(self._order, wanted, self.ranking.rank, is_capped, self._outdated)
+        return self._walk
 
     def _entry(self, queue: ReadyQueue) -> Entry:
         self._entries += 1

@@ -151,6 +151,10 @@ class Walk:
             self._current = job, bucket
             return job, bucket.category
 
+    def stop(self) -> None:
+        """Makes `next` find no more jobs."""
+        self._order, self._cursors = (), []
+
     def skip(self) -> None:
         """Moves past the job that `next` returned last. Later jobs of its category still come."""
         (job, bucket), cursor = self._current, self._cursors[0][2]

@@ -149,6 +149,11 @@ def _record_end(
     if would_overlap and cause is not None and state is not State.ERROR:
         how = "and the task may still be running there; release it to run it all the same"
         state, cause = State.ERROR, Cause(codes.HOST_LOST, f"{cause.message}, {how}")
+    retries = job.progress.retries_used = job.progress.retries_used or {}
+    retries_used = retries.pop(attempt.index, 0)
+    has_retry = retries_used < job.spec.retries and reason not in FINAL
+    if has_retry and state is State.FAILED and cause and reason is not StopReason.REQUEUE:
+        cause, has_retry = tables.larger_retries.grow(attempt, report, cause, now)
     record = AccountingRecord(
         attempt=attempt,
         spec=job.spec,
@@ -167,8 +172,6 @@ def _record_end(
     _update_progress(job, record)
 
     span = attempt.index, attempt.index + 1
-    retries = job.progress.retries_used = job.progress.retries_used or {}
-    retries_used = retries.pop(attempt.index, 0)
     was_moved = reason in (StopReason.PREEMPT, StopReason.MIGRATE) and state is State.CANCELLED
     code, rerun = cause and cause.code, job.spec.rerun_and_mail
     is_rerunnable = rerun is not None and rerun.rerunnable
@@ -183,19 +186,12 @@ def _record_end(
     elif code == codes.MISSED_DEFERRAL:
         job.progress.cause = cause
         tables.jobs.move(job, span, State.HELD, now)
-    elif may_go_on and _may_retry(job, record, retries_used):
+    elif may_go_on and has_retry and (state is State.FAILED or code == codes.HOST_LOST):
         retries[attempt.index] = retries_used + 1
         _queue_again(tables, job, attempt, now)
     else:
         job.progress.cause, job.progress.exit_code = cause, report.exit_code
         tables.jobs.move(job, span, state, now if state in QUEUED else report.ended_at)
-
-
-def _may_retry(job: Job, record: AccountingRecord, retries_used: int) -> bool:
-    if retries_used >= job.spec.retries or record.attempt.stop_reason in FINAL:
-        return False
-    was_lost = record.cause is not None and record.cause.code == codes.HOST_LOST
-    return record.state is State.FAILED or was_lost
 
 
 def _queue_again(tables: Tables, job: Job, attempt: Attempt, now: Moment) -> None:

@@ -1,11 +1,12 @@
 """Keeps the jobs that are in memory. Every change of a task's state goes through this table."""
 
 from collections import deque
-from collections.abc import Container, Iterator, Set
+from collections.abc import Callable, Container, Iterator, Set
 
 from sortedcontainers import SortedSet
 
 from rota.model.errors import NotFound
+from rota.model.jobs.growth import Growth
 from rota.model.jobs.ids import Span, merge_spans
 from rota.model.jobs.job import Cause, Job, JobSpec, Progress, intern_spec
 from rota.model.jobs.states import ENDED, State
@@ -14,6 +15,7 @@ from rota.model.messages.host_reports import DEPENDENCY_FAILED, NEVER_STARTED
 from rota.model.messages.store_changes import Archive, Snapshot, TaskTransition
 from rota.model.units import Moment
 from rota.policies.order.backlog import Backlog
+from rota.state.jobs.grown_tasks import GrownTasks
 from rota.state.outbox import Outbox
 
 
@@ -31,6 +33,7 @@ class JobTable:
         self.awaited_starts: set[int] = set()  # For other jobs, only an end counts as such a move.
         # The same by user and name, but only for the users whom `namesakes` was asked about.
         self._by_name: dict[str, dict[str, SortedSet]] = {}
+        self._grown = {job: GrownTasks(job) for job in snapshot.jobs if job.progress.grown}
         for job in snapshot.jobs:
             self._add_unfinished(job)
         self.rebuild_backlog(backlog)
@@ -144,6 +147,34 @@ class JobTable:
             self._add_unfinished(job)
         self.touch(job)
 
+    def next_task(self, job: Job) -> int:
+        """Returns the index of the pending task that starts next. `Job.next_spec` is for it."""
+        grown = self._grown.get(job)
+        return job.tasks.first(State.PENDING) if grown is None else grown.next_task()
+
+    def with_growth(self) -> list[Job]:
+        return list(self._grown)
+
+    def set_growth(self, job: Job, index: int, growth: Growth) -> None:
+        """Gives one task a request of its own, which it keeps until it ends."""
+        if job not in self._grown:
+            self._grown[job] = GrownTasks(job)
+        self._grown[job].set(index, growth)
+        self._update_next_growth(job)
+
+    def change_growths(self, job: Job, change: Callable[[Growth], Growth]) -> None:
+        if job in self._grown and self._grown[job].change_all(change):
+            self._update_next_growth(job)
+
+    def _update_next_growth(self, job: Job) -> None:
+        growth = self._grown[job].next_growth
+        if not self._grown[job]:
+            del self._grown[job]
+        if growth != job.progress.next_growth:
+            job.progress.next_growth = growth
+            self.backlog.change_category(job)
+        self.touch(job)
+
     def touch(self, job: Job) -> None:
         self._outbox.changes.jobs[job.id] = job
 
@@ -158,6 +189,9 @@ class JobTable:
             self._outbox.changes.task_transitions.append(move)
         was_ready = job.ready
         job.tasks.move(*span, state)
+        if job.progress.grown:
+            self._grown[job].note_move(span, state)
+            self._update_next_growth(job)
         self.touch(job)
         if not was_ready:
             job.progress.waiting_since = now
