@@ -66,7 +66,7 @@ class Predictor:
 
     def length(self, job: Job) -> Seconds:
         """Returns the length of the shortest backfill gap that the job is trusted to fit."""
-        request = job.spec.request
+        request = job.next_spec.request
         forecast = self._forecasts.forecast(job.spec.user, request)
         padded = max(_PADDING * forecast.mean, 1.0) if forecast else math.inf
         return min(padded, request.time_limit or math.inf) + self._backfill.offset

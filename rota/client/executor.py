@@ -41,7 +41,15 @@ Result = TypeVar("Result")
 
 _TIME_SLICE = 60.0
 _WORKER_DEFAULTS: dict[str, Any] = {"name": "executor", "stdout": os.devnull}
-_NOT_FOR_WORKERS = ("array", "max_running", "retries", "now", "after_each")
+_NOT_FOR_WORKERS = (
+    "array",
+    "max_running",
+    "retries",
+    "retry_memory",
+    "retry_time",
+    "now",
+    "after_each",
+)
 
 
 class Executor(concurrent.futures.Executor):

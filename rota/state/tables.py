@@ -20,6 +20,7 @@ from rota.policies.order.predictive import Predictor
 from rota.policies.runtime.look_ahead import RunTimes
 from rota.state.attempts.allocations import Allocations
 from rota.state.attempts.attempt_table import AttemptTable
+from rota.state.attempts.larger_retries import LargerRetries
 from rota.state.attempts.suspension import Suspensions
 from rota.state.attempts.task_orders import TaskOrders
 from rota.state.hosts.host_table import HostTable
@@ -82,6 +83,7 @@ class Tables:
         )
         self.suspensions = Suspensions(self.jobs, self.hosts, self.attempts, self.queue_states)
         self.quarantine = Quarantine(self.hosts, self.jobs)
+        self.larger_retries = LargerRetries(self.jobs, self.hosts, lambda: self.launchable)
         self._restore_allocations(now)
         self.jobs.number_from(self.settings.scheduler.first_job_id)
         self.dependencies = Dependencies(self.jobs)
@@ -120,6 +122,7 @@ class Tables:
         """Updates everything that placement depends on."""
         self.reservations.start_and_end(self.jobs, self.attempts, now)
         self.allocations.renew_overdue(now)
+        self.larger_retries.review(now)
         if self.hosts.failing:
             self.quarantine.open_due(now)
         self.queue_states.review(now)
@@ -129,7 +132,7 @@ class Tables:
 
     def duration(self, job: Job) -> Seconds:
         """Returns for how long a task is assumed to hold its allocation."""
-        return job.spec.request.time_limit or self.likely_duration(job)
+        return job.next_spec.request.time_limit or self.likely_duration(job)
 
     def likely_duration(self, job: Job) -> Seconds:
         forecast = self.forecasts.forecast(job.spec.user, job.spec.request)

@@ -94,6 +94,7 @@ def job_description(job: Record) -> str:
         ("job share", str(job.job_share) if job.job_share else None),
         ("deadline", job.deadline and format_moment(job.deadline)),
         ("request", _request(job)),
+        *(("larger retry", each) for each in job.larger_retries),
         *_placement(job),
         ("limits", _limits(job)),
         *((name.replace("_", " "), ", ".join(job[name])) for name in _DEPENDENCIES),
@@ -154,6 +155,8 @@ def _request(job: Record) -> str:
         job.time_limit and f"for at most {format_duration(job.time_limit, exact=True)}",
         job.max_running and f"{job.max_running} at a time",
         job.retries and f"up to {job.retries + 1} tries",
+        job.retry_memory and f"with {job.retry_memory:g}x the memory if that runs out",
+        job.retry_time and f"with {job.retry_time:g}x the time if that runs out",
     ]
     return ", ".join(str(part) for part in parts if part)
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from rota.model.cluster.resources import RequestedResources
 from rota.model.cluster.usage import Usage
 from rota.model.errors import NotFound
+from rota.model.jobs.growth import Growth
 from rota.model.jobs.ids import Span, TaskIds, task_number
 from rota.model.jobs.kinds import Kinds
 from rota.model.jobs.limits import Limits
@@ -155,6 +156,8 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     array: str | None = None
     max_running: int | None = None
     retries: int = 0
+    retry_memory: float = 0  # A retry gets this many times the memory that the task ran out of.
+    retry_time: float = 0
     start_at: Moment | None = None
     dependencies: tuple[Dependency, ...] = ()
     rerun_and_mail: RerunAndMail | None = field(default=None, name="manner")
@@ -260,6 +263,11 @@ class Progress(Struct, omit_defaults=True, gc=False):
     cancelled_on_request: tuple[Span, ...] = ()
     cancelled_while_held: tuple[Span, ...] = ()
     retries_used: dict[int, int] | None = None  # by index, for unfinished tasks
+    grown: list[tuple[Growth, set[int]]] | None = None  # the unfinished tasks that have each
+    next_growth: Growth | None = None  # that of the task which starts next
+
+    def growth_of(self, index: int) -> Growth | None:
+        return next((growth for growth, tasks in self.grown or () if index in tasks), None)
 
 
 class Job(Struct, eq=False, gc=False):
@@ -272,6 +280,12 @@ class Job(Struct, eq=False, gc=False):
     @property
     def arrival_rank(self) -> int:
         return self.spec.arrival_rank or self.id
+
+    @property
+    def next_spec(self) -> JobSpec:
+        """Returns the spec with the request of the task that starts next, which may have grown."""
+        growth = self.progress.next_growth
+        return self.spec if growth is None else growth.applied_to(self.spec)
 
     @property
     def last_id(self) -> int:

@@ -31,6 +31,8 @@ class EndedAttempt(Struct):
     warning: str | None
     max_rss: Bytes
     cpu_seconds: Seconds
+    memory: Bytes | None  # what it held on all its hosts
+    time_limit: Seconds | None
 
 
 class StepView(Struct):
@@ -82,6 +84,9 @@ class JobDetails(JobView, kw_only=True):
     parameters: dict[str, str]  # the values of one task of a sweep
     start_at: Moment | None
     retries: int
+    retry_memory: float | None
+    retry_time: float | None
+    larger_retries: list[str]  # describes the unfinished tasks that have more than the job asks for
     max_running: int | None
     department: str | None
     job_share: int

@@ -296,6 +296,14 @@ ALL_OPTIONS = {
         read.whole_number(0), "N", "run a failed task again, up to N times",
         field="retries", alterable=True, interactive=False,
     ),
+    "retry_memory": Option(
+        read.factor, "FACTOR", "retry a task that ran out of memory with more, such as 2x",
+        field="retry_memory", alterable=True, interactive=False,
+    ),
+    "retry_time": Option(
+        read.factor, "FACTOR", "retry a task that ran out of time with more, such as 1.5x",
+        field="retry_time", alterable=True, interactive=False,
+    ),
 
     # Its environment and files
     "env": Option(

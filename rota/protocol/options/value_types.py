@@ -84,6 +84,19 @@ def gpus(value: Any) -> float:
     return round(amount, 3)
 
 
+def factor(value: Any) -> float:
+    """Reads `2x`, `1.5x` or a number. 0 stands for no factor."""
+    try:
+        amount = number(
+            value.strip().lower().removesuffix("x") if isinstance(value, str) else value
+        )
+    except Invalid:
+        raise Invalid(f'"{value}" is not a factor; write it as 2x or 1.5x') from None
+    if amount and not 1 < amount <= 100:
+        raise Invalid(f"a factor is above 1x and at most 100x, and not {value}")
+    return amount
+
+
 def slot_range(value: Any) -> tuple[int, int]:
     if isinstance(value, range) and value and value.step == 1:
         value = value[0], value[-1]

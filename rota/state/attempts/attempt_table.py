@@ -115,13 +115,13 @@ class AttemptTable:
         ahead: bool,
     ) -> Attempt:
         """Sends a job's next task to its hosts. If `expected` is not 0, it joins a start queue."""
-        request, match = job.spec.request, allocation[0].match
+        request, match = job.next_spec.request, allocation[0].match
         environment = match.resolved.request.parallel_environment
         if environment != request.parallel_environment:
             request = replace(request, parallel_environment=environment)
         self._last_id += 1
         grants = tuple([part.grant() for part in allocation])
-        attempt = Attempt(self._last_id, job.id, job.tasks.first(State.PENDING), request, grants)
+        attempt = Attempt(self._last_id, job.id, self._jobs.next_task(job), request, grants)
         attempt.expected_run_time, attempt.forecast = expected, forecast
         if job.reruns_if_host_lost(attempt.index):
             settings = self._hosts.classes.settings

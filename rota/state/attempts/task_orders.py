@@ -30,6 +30,8 @@ class TaskOrders:
         """Starts the part on host number `rank`. Only the first needs `queue` and `width`."""
         job, settings = self._jobs[attempt.job], self._hosts.classes.settings
         spec, request, grant = job.spec, attempt.request, attempt.grants[rank]
+        if job.progress.grown and (growth := job.progress.growth_of(attempt.index)):
+            spec = growth.applied_to(spec)
         is_parallel, restarts = request.is_parallel, self._jobs.times_started(job, attempt.index)
         scripts = None
         if queue is not None and (queue.prolog or queue.epilog):

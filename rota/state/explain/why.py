@@ -25,6 +25,10 @@ def why(tables: Tables, job: Job, now: Moment) -> Why:
     """Explains a job that has a task ready to start."""
     category, placer = tables.jobs.backlog.category(job), tables.hosts.placer
     answer = Why()
+    if growth := job.progress.next_growth:
+        task = job.spec.task_id(tables.jobs.next_task(job))
+        what = "it" if task is None else f"task {job.id}.{task}"
+        answer.reasons.append(Cause("larger_retry", f"{what} is to be retried with {growth}"))
     with DryRun(tables, now, job) as dry_run:
         blocker = dry_run.user_blocker(job.spec.user) or dry_run.predecessor(category)
         if blocker is None and head_of_line.must_leave_headroom(tables, job, now):
@@ -33,7 +37,7 @@ def why(tables: Tables, job: Job, now: Moment) -> Why:
         if may_start and (allocation := placer.place(category, now)) is not None:
             what = "it" if job.startable == 1 else "its first task"
             message = f"there is room for {what} now on {_hosts_of(allocation)}"
-            return Why([Cause("in_line", message)], now)
+            return Why([*answer.reasons, Cause("in_line", message)], now)
 
         reasons = blocking_reasons.find_reasons(placer, category, placer.index.hosts, now)
         never = tables.launchable.never_fits(category)
@@ -45,7 +49,7 @@ def why(tables: Tables, job: Job, now: Moment) -> Why:
         answer.reasons += map(_with_hosts, relevant[:_MOST_REASONS])
         answer.reasons += ray_share.explain(tables, category, relevant, now)
         answer.reasons += _advance_reservations(tables, job, relevant, now)
-        suggestion = None if blocker else suggestions.smallest(tables, job.spec, now)
+        suggestion = None if blocker else suggestions.smallest(tables, job.next_spec, now)
 
         made = len(dry_run.plan)
         if may_start and head_of_line.may_reserve(tables, job, now):

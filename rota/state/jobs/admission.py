@@ -9,6 +9,7 @@ from rota.model.messages.events import Alter, Answer, Submit
 from rota.model.units import Moment, format_duration, format_moment, format_size
 from rota.model.views.explanations import CycleStats, Why
 from rota.policies.placement.slot_allocation import Allocation
+from rota.state.attempts import larger_retries
 from rota.state.explain import dry_run
 from rota.state.explain.why import why
 from rota.state.jobs import kind_requirements, permissions, queue_selection
@@ -86,6 +87,7 @@ def complete(
     spec = admission.enter(tables, spec, now)
     spec = queue_selection.route(tables, spec, insist=command.must_fit)
     _check_limits(spec)
+    larger_retries.check_options(spec)
     return permissions.cap_array(tables, spec, notes)
 
 

@@ -11,12 +11,14 @@ from rota.model.jobs.states import QUEUED, State
 from rota.model.messages.events import Alter, Answer
 from rota.model.units import Moment, plural
 from rota.policies.limits.access_lists import require_operator, require_owner
+from rota.state.attempts import larger_retries
 from rota.state.jobs import permissions
 from rota.state.jobs.admission import check_fit, complete
 from rota.state.tables import Tables
 
 _TIME_LIMIT = "request.time_limit"
 _MEANINGFUL_WHILE_RUNNING = {"name", "comment", "project", "retries", "launch", "rerun_and_mail"}
+_MEANINGFUL_WHILE_RUNNING |= {"retry_memory", "retry_time"}
 
 
 def alter(tables: Tables, command: Alter, now: Moment) -> Answer:
@@ -39,6 +41,7 @@ def alter(tables: Tables, command: Alter, now: Moment) -> Answer:
     tables.outbox.changes.blobs.update(command.blobs)
     for job, spec in reversed(altered):  # With --first, the first one named ends up in front.
         tables.jobs.set_spec(job, replace(spec, arrival_rank=job.spec.arrival_rank))
+        tables.larger_retries.note_alter(job, command.changes, now)
         if command.first:
             answer.notes += _put_first(tables, job, now)
         answer.notes += permissions.notes_on(tables, command.changes.get)
@@ -117,6 +120,7 @@ def _altered(
     permissions.check_rights(tables, command.caller, spec, job.spec)
     is_moved = command.touches("request", "limits", "project")
     if not is_moved and tables.settings.jobs.submit_hook is None:  # Its queue may no longer exist.
+        larger_retries.check_options(spec)
         return job, permissions.cap_array(tables, spec, notes)
 
     spec = with_changes(_without_defaults(job.spec), command.changes)

@@ -44,7 +44,10 @@ class Cycle:
             self._lap("rank")
 
             # 4. Start jobs, or reserve room for them, in order of rank.
+            self._backlog.has_category_changes = False
             self.plan = self._place(candidates)
+            if self._backlog.has_category_changes:  # An array has come to its larger retries.
+                self.is_cut_short = tables.allocations.has_plan_changes = True
             self.stats.reserved = len(self.plan)
             self._lap("place")
         if not tables.attempts.ahead:

@@ -1,6 +1,7 @@
 """Queries the details of a job: how it is launched, its attempts, its output files and scripts."""
 
 import os
+from collections.abc import Iterator
 from sqlite3 import Connection
 
 from msgspec.structs import asdict, astuple
@@ -15,6 +16,7 @@ from rota.model.jobs.job import DependencyKind, JobSpec, Target
 from rota.model.jobs.kinds import Kinds
 from rota.model.jobs.launch import Launch
 from rota.model.jobs.states import ENDED, State
+from rota.model.units import first_few
 from rota.model.views.job_details import (
     EndedAttempt,
     JobDetails,
@@ -35,6 +37,8 @@ def details(database: Connection, target: Target, view: JobView) -> JobDetails:
     """Extends a job's row of a listing. The caller adds its priority and its processes."""
     found = job_list.find_one(database, target)
     spec, request, is_array = found.spec, found.spec.request, found.spec.array is not None
+    if sum(found.counts) == 1:
+        spec, request = found.grown_spec, found.grown_spec.request
     launch = row_decoding.read_launch(database, spec.launch)
     stdout = os.fsdecode(launch.stdout or default_name(is_array))
     slots = request.slots, request.most_slots or request.slots
@@ -55,6 +59,9 @@ def details(database: Connection, target: Target, view: JobView) -> JobDetails:
         parameters={},
         start_at=spec.start_at,
         retries=spec.retries,
+        retry_memory=spec.retry_memory or None,
+        retry_time=spec.retry_time or None,
+        larger_retries=list(_larger_retries(found)),
         max_running=spec.max_running,
         department=spec.department,
         job_share=spec.job_share,
@@ -94,6 +101,17 @@ def details(database: Connection, target: Target, view: JobView) -> JobDetails:
         job.history = _history(database, target.job, start)
         job.steps = steps.of_latest_attempt(database, target.job, start)
     return job
+
+
+def _larger_retries(found: job_list.FoundJob) -> Iterator[str]:
+    span = range(*found.spec.span(found.target))
+    for growth, group in found.progress.grown or ():
+        indexes = sorted(index for index in group if index in span)
+        if indexes and len(span) == 1:
+            yield str(growth)
+        elif indexes:
+            ids = [f"{found.target.job}.{found.spec.task_id(index)}" for index in indexes[:6]]
+            yield f"{first_few(ids, 5)} with {growth}"
 
 
 def _kept_files(database: Connection, spec: JobSpec, launch: Launch) -> str | None:
@@ -210,7 +228,7 @@ def latest_warning(database: Connection, target: Target) -> str | None:
 def _history(database: Connection, job: int, index: int) -> list[EndedAttempt]:
     records = database.execute(
         "SELECT host, started_at, ended_at, state, exit_code, reason, message, warning, max_rss, "
-        "user_cpu + system_cpu FROM records "
+        "user_cpu + system_cpu, nullif(memory, 0), time_limit FROM records "
         "WHERE job = ? AND task_index = ? ORDER BY attempt DESC LIMIT ?",
         (job, index, _MOST_ATTEMPTS),
     )

@@ -42,6 +42,13 @@ class FoundJob(NamedTuple):
     counts: Sequence[int]
     capped: bool  # The array runs as many tasks as its `max_running` allows.
 
+    @property
+    def grown_spec(self) -> JobSpec:
+        """Returns the spec with the larger request of one task, or of the next to start of many."""
+        start, stop = self.spec.span(self.target)
+        growth = self.progress.growth_of(start) if stop - start == 1 else self.progress.next_growth
+        return self.spec if growth is None else growth.applied_to(self.spec)
+
 
 def find(database: Connection, selection: Selection) -> Iterator[FoundJob]:
     states = states_with_labels(selection.states)
@@ -74,7 +81,7 @@ def list_jobs(database: Connection, selection: Selection, now: Moment) -> Listin
         _set_array_cause(database, found)
         view, position = _describe(found, now), len(listing.jobs)
         if view.state == "pending" and view.reason is None:
-            listing.unexplained.setdefault(WaitingRequest.of(found.spec), []).append(position)
+            listing.unexplained.setdefault(WaitingRequest.of(found.grown_spec), []).append(position)
         if found.counts[State.RUNNING] or found.counts[State.SUSPENDED]:
             span = found.spec.span(found.target)
             listing.unsampled.append(Unsampled(position, found.target.job, span, found.progress))
@@ -111,6 +118,7 @@ def _progress_of(database: Connection, job: FoundJob, span: Span, state: State) 
     progress = Progress(job.progress.submitted_at, cancel_cause=job.progress.cancel_cause)
     progress.suspend_cause, progress.granted = job.progress.suspend_cause, job.progress.granted
     progress.was_warned = job.progress.was_warned
+    progress.grown, progress.next_growth = job.progress.grown, job.progress.next_growth
     progress.cause = job.progress.cause if state is State.HELD else None
     summary = database.execute(
         "SELECT count(*), min(started_at), max(ended_at), "
@@ -176,6 +184,8 @@ def latest_attempt(database: Connection, job: int, span: Span) -> tuple[int, str
 
 def _describe(found: FoundJob, now: Moment) -> JobView:
     target, spec, progress, counts, _ = found
+    if progress.grown and sum(counts) == 1:
+        spec = found.grown_spec
     state = overall_state(counts)
     cause = _cause(found, state, now)
     resources = spec.request.resources
