@@ -1,19 +1,14 @@
-"""Flags jobs that waste or exceed their resources, and suggests a request that would fit."""
+"""Flags jobs that waste or exceed their resources."""
 
-import math
 from typing import Self
 
 from msgspec import Struct
 
 from rota.model.cluster.usage import Usage
 from rota.model.jobs.job import Resources
-from rota.model.units import Bytes, Seconds, format_size
+from rota.model.units import Bytes, Seconds
 
-_MEMORY_MARGIN = 1.2
-# A suggested size is rounded up to 64M below 1G, to 512M below 16G, and to 1G above that.
-_MEMORY_STEPS = (1 << 30, 64 << 20), (16 << 30, 512 << 20), (math.inf, 1 << 30)
-_UNUSED_GPU = 0.01
-_SHORTEST_JUDGED: Seconds = 1.0  # A shorter task spends most of its time starting up.
+SHORTEST_JUDGED: Seconds = 1.0  # A shorter task spends most of its time starting up.
 
 
 class Thresholds(Struct, frozen=True):
@@ -32,7 +27,6 @@ class UsageTotals(Struct):
     gpu_watched_seconds: Seconds = 0.0
     gpu_busy_seconds: Seconds = 0.0
     max_rss: Bytes = 0
-    max_gpu_memory: Bytes = 0
     attempts: float = 0.0
 
     @classmethod
@@ -48,7 +42,6 @@ class UsageTotals(Struct):
             part * usage.gpu_watched_seconds,
             part * usage.gpu_busy_seconds,
             usage.max_rss,
-            usage.max_gpu_memory,
             part,
         )
 
@@ -80,7 +73,7 @@ class UsageTotals(Struct):
 
 def flags(totals: UsageTotals, thresholds: Thresholds) -> list[str]:
     memory, gpu = totals.memory, totals.gpu
-    if totals.run_seconds < _SHORTEST_JUDGED * totals.attempts:
+    if totals.run_seconds < SHORTEST_JUDGED * totals.attempts:
         return ["memory_over"] if memory is not None and memory > thresholds.above else []
     conditions = {
         "cpu_over": totals.cpu > thresholds.above,
@@ -90,33 +83,3 @@ def flags(totals: UsageTotals, thresholds: Thresholds) -> list[str]:
         "gpu_idle": gpu is not None and gpu < thresholds.below,
     }
     return [flag for flag, is_met in conditions.items() if is_met]
-
-
-def fitting_request(
-    totals: UsageTotals, asked: Resources, raised: list[str], *, was_cut_off: bool = False
-) -> str | None:
-    """Returns the options to change, for the flags that a different request would clear.
-
-    It suggests no memory size for a job that was killed for its memory, since its need is unknown.
-    """
-    options = []
-    cpus = max(math.ceil(totals.cpu_seconds / totals.run_seconds / Thresholds().above), 1)
-    if ("cpu_over" in raised and cpus > asked.cpus) or ("cpu_idle" in raised and cpus < asked.cpus):
-        options.append(f"--cpus {cpus}")
-
-    memory = _rounded_up(totals.max_rss * _MEMORY_MARGIN)
-    needs_more = "memory_over" in raised and not was_cut_off
-    if needs_more or ("memory_unused" in raised and memory < asked.memory):
-        options.append(f"--memory {format_size(memory)}")
-
-    if "gpu_idle" in raised and totals.gpu is not None:
-        if totals.gpu < _UNUSED_GPU and not totals.max_gpu_memory:
-            options.append("--gpus 0")
-        elif (gpus := max(math.ceil(totals.gpu * asked.gpus), 1)) < asked.gpus:
-            options.append(f"--gpus {gpus}")
-    return " ".join(options) or None
-
-
-def _rounded_up(size: float) -> Bytes:
-    step = next(step for below, step in _MEMORY_STEPS if size < below)
-    return max(math.ceil(size / step), 1) * step

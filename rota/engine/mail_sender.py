@@ -8,9 +8,16 @@ import logging
 import subprocess
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from rota.engine.commit_loop import Engine
+from rota.engine.mail_text import mail_line
+from rota.model.errors import NotFound
 from rota.model.messages.store_changes import Mail
-from rota.model.units import Seconds
+from rota.model.units import Seconds, plural
+from rota.store.errors import StoreError
+from rota.store.queries import job_list, needs
+from rota.store.reader import read_transaction
 
 _MAILER_TIMEOUT: Seconds = 60.0
 _FIRST_PAUSE, _MAX_PAUSE = 1.0, 600.0
@@ -47,6 +54,7 @@ async def _send_all(engine: Engine) -> bool:
         found := engine.store.mail_after(number)
     ):
         number, mail = found
+        mail = await asyncio.to_thread(with_advice, engine.store.path, mail)
         if await _send(mailer, mail):
             await engine.delete_mail(number)
         elif engine.now() - mail.written_at > _GIVE_UP_AFTER:
@@ -55,6 +63,18 @@ async def _send_all(engine: Engine) -> bool:
         else:
             all_sent = False
     return all_sent
+
+
+def with_advice(store: str, mail: Mail) -> Mail:
+    """This reads a job's history, which is too slow to do in the commit that writes the mail."""
+    advice = None
+    if mail.advice_on is not None:
+        with suppress(NotFound, StoreError), read_transaction(store) as database:
+            advice = needs.advice_on_ended(database, job_list.find_one(database, mail.advice_on))
+    if advice is None:
+        return mail
+    line = mail_line("Would Fit", f"{advice.options} (from {plural(advice.runs, 'run')})")
+    return replace(mail, text=mail.text + line)
 
 
 async def _send(mailer: str, mail: Mail) -> bool:

@@ -1,11 +1,12 @@
-"""Writes the mail about a task's start, suspension and end."""
+"""Writes the mail about a task's start, suspension, idle GPUs and end."""
 
 import time
 from collections.abc import Iterator
+from itertools import starmap
 
 from rota.model.jobs.attempts import AccountingRecord, Attempt
 from rota.model.jobs.ids import format_id
-from rota.model.jobs.job import Job, JobSpec
+from rota.model.jobs.job import Job, JobSpec, Target
 from rota.model.jobs.states import ENDED, State
 from rota.model.messages.host_orders import Start, Suspend
 from rota.model.messages.store_changes import Changes, Mail
@@ -25,6 +26,8 @@ def mail_for(changes: Changes, now: Moment) -> Iterator[Mail]:
                 spec = changes.jobs[attempt.job].spec
                 if not _is_once_per_array(spec) or attempt.index == 0:
                     yield from _mail(attempt.job, attempt, spec, _order_event(order), now)
+    for attempt, spec, message in changes.idle_warnings:
+        yield from _mail(attempt.job, attempt, spec, ("aefs", "Idle", {"Warning": message}), now)
     for record in changes.records:
         if not _is_once_per_array(record.spec):
             yield from _mail(
@@ -34,6 +37,10 @@ def mail_for(changes: Changes, now: Moment) -> Iterator[Mail]:
     for job_id in {each.job for each in moves if _is_once_per_array(each.spec)}:
         if (job := changes.jobs[job_id]).ended:
             yield from _mail(job_id, None, job.spec, _array_end_event(job), now)
+
+
+def mail_line(key: str, value: str) -> str:
+    return f" {key:<16} = {value}\n"
 
 
 def _is_once_per_array(spec: JobSpec) -> bool:
@@ -79,5 +86,7 @@ def _mail(
         subject = f"{noun} {format_id(job, task)} ({name}) {word}"
         place = {"Queue": f"{attempt.grants[0].queue}@{attempt.host}"} if attempt else {}
         fields = {"User": spec.user} | place | details
-        text = "".join(f" {key:<16} = {value}\n" for key, value in fields.items())
-        yield Mail(now, subject, spec.rerun_and_mail.mail_to, f"{subject}\n{text}")
+        text = "".join(starmap(mail_line, fields.items()))
+        is_end = word in ("Complete", "Failed", "Aborted")
+        ended = Target(job, None if task is None else (task, task)) if is_end else None
+        yield Mail(now, subject, spec.rerun_and_mail.mail_to, f"{subject}\n{text}", ended)

@@ -34,7 +34,7 @@ class Store:
     """The only writer of a store. A lock keeps a second one out."""
 
     def __init__(self, path: str, reserve: ReservedSpace | None = None) -> None:
-        self._path, self._reserve = path, reserve
+        self.path, self._reserve = path, reserve
         self._pruning: Pruning | None = None
         self._edits: row_encoding.Edits = {}  # changes of task states that are not yet on disk
         self._lock = lock(path)
@@ -171,9 +171,9 @@ class Store:
         self._reserve.refill()
         if not self._reserve.is_full_size:
             needed = format_size(2 * self._reserve.size)
-            return f"the disk of the store {self._path} is full (it needs {needed} free)"
+            return f"the disk of the store {self.path} is full (it needs {needed} free)"
         if not self._reserve.has_room_for(2 * wanted):  # once in the log, and once in the file
-            return f"the disk of the store {self._path} has no room for {format_size(wanted)}"
+            return f"the disk of the store {self.path} has no room for {format_size(wanted)}"
         return None
 
     @property
@@ -196,24 +196,24 @@ class Store:
     @contextmanager
     def _reporting_errors(self, verb: str) -> Iterator[None]:
         try:
-            with translate_errors(self._path, verb):
+            with translate_errors(self.path, verb):
                 yield
         except Damaged as damage:
-            FaultFile(self._path).write(damage)
+            FaultFile(self.path).write(damage)
             raise
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
         with self._reporting_errors("write"):
             if not self._is_in_place():  # SQLite would go on writing to a deleted file.
-                raise Damaged(self._path, "it was removed or replaced while in use")
+                raise Damaged(self.path, "it was removed or replaced while in use")
             self._database.execute("BEGIN")
             with self._database:
                 yield
 
     def _is_in_place(self) -> bool:
         try:
-            return os.path.samestat(os.stat(self._path), self._file)
+            return os.path.samestat(os.stat(self.path), self._file)
         except FileNotFoundError:
             return False
 

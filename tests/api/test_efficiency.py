@@ -14,7 +14,7 @@ def test_a_gpu_that_has_long_been_idle_is_listed_though_its_job_is_busy_on_avera
     scenario.submit(gpus=4)
     (attempt,) = host.running
     usage = Usage(user_cpu=1000, gpu_busy_seconds=3600, gpu_watched_seconds=4000)
-    idle = IdleGpu("node", "2", 700, 1 << 30), IdleGpu("node", "3", 990, 0)
+    idle = IdleGpu("node", "2", 700, 1 << 30, 300), IdleGpu("node", "3", 990, 0, 10)
     host.report_load(tasks=[LiveUsage(attempt, 1000, usage, CurrentUsage(), idle_gpus=idle)])
     scenario.deliver()
 

@@ -23,6 +23,22 @@ def test_a_job_ends_at_its_time_limit_with_that_as_the_cause(cluster):
     assert 2 <= record.ended_at - record.started_at < 30
 
 
+def test_a_task_that_runs_out_of_memory_is_retried_with_more_and_told_what_to_ask_for(cluster):
+    Path("eat.py").write_text(
+        "import os, time\n"
+        "held = b'x' * (int(os.environ['ROTA_TASK_ID']) << 20)\n"
+        "time.sleep(0 if len(held) < 64 << 20 or 'ROTA_RESTARTED' in os.environ else 600)\n"
+    )
+    grows = "--memory", "64M", "--retries", 2, "--retry-memory", "4x"
+    job = cluster.submit("--array", "1,100", *grows, "eat.py")
+    told = cluster.rota("wait", job.id).stderr
+    small, large = (cluster.json("show", f"{job.id}.{task}")["history"] for task in (1, 100))
+    assert [each["memory"] >> 20 for each in (*small, *large)] == [64, 64, 256]
+    assert large[0]["message"].endswith("limit of 64M; it is retried with 256M of memory")
+    assert re.search(r"going by 3 runs of jobs like it, ask for --memory 1(28|92)M\n", told)
+    assert re.search(r"would fit +--memory 1(28|92)M", cluster.rota("show", job.id).stdout)
+
+
 def test_a_queues_default_limit_says_that_it_was_a_default(cluster, configure):
     configure("queues:\n  all.q: {default_memory: 64M}\n  short: {default_time: 0.2s}\n")
     hog = [sys.executable, "-c", "import time; held = b'x' * (200 << 20); time.sleep(600)"]
@@ -103,7 +119,8 @@ def test_a_job_with_two_threads_and_one_cpu_is_flagged(cluster):
 @pytest.mark.slow
 def test_efficiency_covers_running_jobs_and_leaves_out_those_with_no_run_time(cluster, configure):
     configure("execution: {sample_interval: 0.2s}")
-    idle = cluster.submit("--project", "idlers", "--cpus", 3, "--memory", "4G", "sleep", "600")
+    options = "--project", "idlers", "--name", "idler", "--cpus", 3, "--memory", "4G"
+    idle = cluster.submit(*options, "sleep", "600")
     cluster.submit("--project", "idlers", "--hold", "true")
     (row,) = until(lambda: [row for row in cluster.json("efficiency", idle.id) if row["flags"]])
     assert (row["state"], row["suggestion"]) == ("running", "--cpus 1 --memory 64M")
@@ -122,12 +139,12 @@ def test_efficiency_covers_running_jobs_and_leaves_out_those_with_no_run_time(cl
 
 @pytest.mark.slow
 def test_run_tells_of_waste_only_after_a_long_job(cluster, configure):
-    assert cluster.rota("run", "--cpus", 4, "sleep", "1.1").stderr == ""
+    nap = "--name", "nap", "--cpus", 4, "sleep", "1.1"
+    assert cluster.rota("run", *nap).stderr == ""
     configure("jobs: {tell_waste_after: 0.2s}")
-    told = cluster.rota("run", "--cpus", 4, "sleep", "1.1").stderr
-    assert re.fullmatch(
-        r"rota: job \d+ used \d+% of its 4 CPUs; --cpus 1 would have fitted\n", told
-    )
+    told = cluster.rota("run", *nap).stderr
+    advice = "going by 2 runs of jobs like it, ask for --cpus 1"
+    assert re.fullmatch(rf"rota: job \d+ used \d+% of its 4 CPUs; {advice}\n", told)
 
 
 def test_a_job_charges_itself_for_outside_usage(cluster):

@@ -4,7 +4,8 @@ import asyncio
 import math
 import time
 from collections import Counter, defaultdict
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from rota.api.queries.jobs import JobQueries, RunningTasks
 from rota.model.jobs.attempts import RunningAttempt
@@ -13,18 +14,22 @@ from rota.model.jobs.states import State, overall_state
 from rota.model.units import Seconds
 from rota.model.views.accounting import Efficiency, GroupEfficiency, IdleGpuRow, JobEfficiency
 from rota.model.views.listings import Scope, Selection
-from rota.policies.runtime.efficiency import Thresholds, UsageTotals, fitting_request, flags
+from rota.policies.runtime.efficiency import SHORTEST_JUDGED, Thresholds, UsageTotals, flags
+from rota.policies.runtime.request_advice import Advice, Needs
 from rota.protocol.replies import EfficiencyReport
 from rota.store.queries.efficiency import JobTally, tallies
 from rota.store.queries.job_list import FoundJob
+from rota.store.queries.needs import advice_on_each
 
 _SHORTEST_IDLE: Seconds = 60.0  # A GPU that has rested for less is only between two steps.
 
 
-class JobUse(NamedTuple):
+class JobUse(Struct):
     job: FoundJob
     tally: UsageTotals
     idle_gpus: list[IdleGpuRow]
+    running: Needs  # those of its running tasks so far
+    advice: Advice | None = None
 
 
 def efficiency_report(jobs: list[JobUse], by: str, thresholds: Thresholds) -> EfficiencyReport:
@@ -51,7 +56,7 @@ async def job_tallies(queries: JobQueries, selection: Selection, scope: Scope) -
 def _with_samples(jobs: list[JobTally], running: RunningTasks, scope: Scope) -> list[JobUse]:
     now, queues, uses = time.time(), scope.queues, []
     for job, tally in jobs:
-        uses.append(use := JobUse(job, tally, []))
+        uses.append(use := JobUse(job, tally, [], Needs()))
         for task in running.within(job.target.job, job.spec.span(job.target)):
             if task.live is not None and (not queues or task.attempt.grants[0].queue in queues):
                 began = task.attempt.started_at or now
@@ -59,10 +64,26 @@ def _with_samples(jobs: list[JobTally], running: RunningTasks, scope: Scope) -> 
                 if overlap > 0:
                     held, live, part = task.attempt.total, task.live, overlap / (now - began)
                     tally.add(UsageTotals.of(held, live.run_seconds, live.usage, part))
+                    use.running += Needs.so_far(task.attempt, live)
                 if now <= (scope.until or math.inf):
                     use.idle_gpus.extend(idle_gpus(task))
     ran = [each for each in uses if each.tally.run_seconds > 0]
     return sorted(ran, key=lambda each: -each.tally.waste)
+
+
+async def add_advice(queries: JobQueries, jobs: list[JobUse], thresholds: Thresholds) -> None:
+    """Jobs that are too short to judge are passed over, unless they may have hit a limit."""
+    judged = [
+        use
+        for use in jobs
+        if use.tally.run_seconds >= SHORTEST_JUDGED
+        or use.job.progress.attempts > use.job.counts[State.SUCCEEDED]
+        or flags(use.tally, thresholds)
+    ]
+    pairs = [(use.job, use.running) for use in judged]
+    found = await queries.store.read(advice_on_each, pairs, thresholds)
+    for use, advice in zip(judged, found, strict=True):
+        use.advice = advice
 
 
 def idle_gpus(task: RunningAttempt) -> list[IdleGpuRow]:
@@ -70,9 +91,11 @@ def idle_gpus(task: RunningAttempt) -> list[IdleGpuRow]:
         return []
     name = format_id(task.attempt.job, task.task)
     return [
-        IdleGpuRow(task=name, host=gpu.host, gpu=gpu.id, idle_seconds=idle, memory=gpu.memory)
+        IdleGpuRow(
+            task=name, host=gpu.host, gpu=gpu.id, idle_seconds=gpu.seconds, memory=gpu.memory
+        )
         for gpu in live.idle_gpus
-        if (idle := live.run_seconds - gpu.since) >= _SHORTEST_IDLE
+        if gpu.seconds >= _SHORTEST_IDLE
     ]
 
 
@@ -81,10 +104,10 @@ def job_rows(jobs: list[JobUse], thresholds: Thresholds) -> list[JobEfficiency]:
 
 
 def _job_row(use: JobUse, thresholds: Thresholds) -> JobEfficiency:
-    job, tally, idle = use
+    job, tally, idle, advice = use.job, use.tally, use.idle_gpus, use.advice
     asked, measures = job.spec.request.resources, _measures(tally, thresholds)
-    was_cut_off = job.progress.cause is not None and job.progress.cause.code == "memory_limit"
-    suggestion = fitting_request(tally, asked, measures["flags"], was_cut_off=was_cut_off)
+    if advice is not None:
+        measures["flags"] += [flag for flag in advice.flags if flag not in measures["flags"]]
     if idle and thresholds.below and "gpu_idle" not in measures["flags"]:
         measures["flags"].append("gpu_idle")  # The average hides one GPU of many, or a late stall.
     return {
@@ -97,16 +120,17 @@ def _job_row(use: JobUse, thresholds: Thresholds) -> JobEfficiency:
         "memory": asked.memory or None,
         "gpus": asked.gpus,
         **measures,
-        "suggestion": suggestion,
+        "suggestion": advice.options if advice else None,
+        "suggestion_runs": advice.runs if advice else None,
         "idle_gpus": idle,
     }
 
 
 def _group_rows(jobs: list[JobUse], by: str, thresholds: Thresholds) -> list[GroupEfficiency]:
     totals, sizes = defaultdict[str | None, UsageTotals](UsageTotals), Counter[str | None]()
-    for job, tally, _ in jobs:
-        name = "cluster" if by == "cluster" else getattr(job.spec, by)
-        totals[name].add(tally)
+    for use in jobs:
+        name = "cluster" if by == "cluster" else getattr(use.job.spec, by)
+        totals[name].add(use.tally)
         sizes[name] += 1
     return [
         {"name": name, "jobs": sizes[name], **_measures(total, thresholds)}

@@ -74,6 +74,13 @@ class IdleGpu(Struct, frozen=True, gc=False):
     id: str
     since: Seconds  # the task's run time at the first sample that showed this
     memory: Bytes  # what the task has on it
+    seconds: Seconds = 0.0  # from that sample to the latest, which has shown it too
+    is_measured: bool = True  # If not, as on a MIG instance, the task only has no process on it.
+
+    @property
+    def stretch(self) -> tuple[str, str, Seconds]:
+        """Identifies one unbroken stretch of idleness."""
+        return self.host, self.id, self.since
 
 
 class LiveUsage(Struct, gc=False):

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from msgspec import Struct
 from msgspec.structs import replace
 
+from rota.model.jobs.limits import Limits
 from rota.model.units import Bytes, Seconds, format_duration, format_size
-
-if TYPE_CHECKING:
-    from rota.model.jobs.job import JobSpec
 
 # A failed attempt ran out of memory or time if it has one of these reasons, or if its warning ends
 # with these words. The warning counts because a task that catches the signal exits by itself.
@@ -47,20 +43,15 @@ class Growth(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=False)
     def without_time(self) -> Growth:
         return Growth(self.memory, self.slot_memory)
 
-    def applied_to(self, spec: JobSpec) -> JobSpec:
-        """Soft limits grow in proportion, or else they would still end the task as early."""
-        old, limits = spec.request, spec.limits
-        new = replace(
-            old,
-            resources=replace(old.resources, memory=self.memory or old.resources.memory),
-            slot_memory=self.slot_memory or old.slot_memory,
-            time_limit=self.time_limit or old.time_limit,
-        )
-        grown = {"time": self.time_limit, "memory": self.memory or self.slot_memory}
+    def scaled(self, limits: Limits, memory: Bytes, time_limit: Seconds | None) -> Limits:
+        """Grows the soft limits in proportion, or else they would still end the task as early.
+
+        `memory` is the sum of the job's own two sizes, and `time_limit` is its own limit.
+        """
+        grown = {"time": self.time_limit, "memory": self.memory + self.slot_memory}
         limits = replace(limits, defaulted=tuple(x for x in limits.defaulted if not grown.get(x)))
-        if limits.soft_time and self.time_limit and old.time_limit:
-            limits = replace(limits, soft_time=limits.soft_time * self.time_limit / old.time_limit)
-        if limits.soft_memory and (before := old.resources.memory + old.slot_memory):
-            after = new.resources.memory + new.slot_memory
-            limits = replace(limits, soft_memory=limits.soft_memory * after // before)
-        return replace(spec, request=new, limits=limits)
+        if limits.soft_time and self.time_limit and time_limit:
+            limits = replace(limits, soft_time=limits.soft_time * self.time_limit / time_limit)
+        if limits.soft_memory and 0 < memory < grown["memory"]:
+            limits = replace(limits, soft_memory=int(limits.soft_memory * grown["memory"] / memory))
+        return limits

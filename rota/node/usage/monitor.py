@@ -235,7 +235,9 @@ class TaskMonitor:
             self._pool.busy[attempt].send(("kill", pids))
 
     def _check_gpus(self, orders: Collection[Start]) -> None:
-        for attempt, cause in self._gpu_monitor.update(orders, self.samples, self.meters).items():
+        interval = self._settings.sample_interval
+        to_stop = self._gpu_monitor.update(orders, self.samples, self.meters, interval)
+        for attempt, cause in to_stop.items():
             if attempt in self._pool.busy:
                 self._pool.busy[attempt].send(("alarm", (0.0, None, cause.code, cause.message)))
 

@@ -18,6 +18,7 @@ from rota.state.tables import Tables
 CANCELLED = Cause("cancelled", "it was cancelled on request")
 _MOVED = Cause("requeued", "it was moved by its checkpoint environment")
 _PREEMPTED = Cause("requeued", "it was requeued for a superior queue")
+_IDLE_GPU = Cause("idle_gpu", "it was stopped because it left GPUs idle, even after a warning")
 
 # The state and cause of a stopped task, by the reason for which it was stopped.
 _STOPPED = {
@@ -28,6 +29,7 @@ _STOPPED = {
     StopReason.PREEMPT: (State.CANCELLED, _PREEMPTED),
     StopReason.HOST_LEAVES: (State.FAILED, Cause("host_lost", "Ray took its node away")),
     StopReason.MIGRATE: (State.CANCELLED, _MOVED),
+    StopReason.IDLE_GPU: (State.FAILED, _IDLE_GPU),
 }
 _SPECIAL_EXIT_CODES: dict[int | None, tuple[State, Cause | None]] = {
     99: (State.CANCELLED, Cause("asked_again", "it exited with status 99, to be run again")),
@@ -165,7 +167,7 @@ def _record_end(
         cause=cause,
         usage=report.usage,
         curve=report.curve,
-        warning=report.warning,
+        warning=attempt.idle_warning if cause is _IDLE_GPU else report.warning,
     )
     tables.outbox.changes.records.append(record)
     tables.attempts.remove(attempt, now)

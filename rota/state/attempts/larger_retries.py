@@ -77,7 +77,7 @@ class LargerRetries:
         self.review(now)
         wanted = _beyond(spec, wanted)  # `rota alter` may have asked for more while it ran.
         granted = self._capped(spec, wanted, now, memory_first=not is_memory)
-        gets = granted.applied_to(spec).request
+        gets = spec.with_growth(granted).request
         if is_memory:
             is_more = gets.resources.memory > sizes[0] or gets.slot_memory > sizes[1]
         else:
@@ -144,7 +144,7 @@ class LargerRetries:
 
     def _obstacle(self, spec: JobSpec, growth: Growth, now: Moment) -> str | None:
         """Returns why a task with this growth could never start."""
-        category = self._hosts.categories.of(growth.applied_to(spec))
+        category = self._hosts.categories.of(spec.with_growth(growth))
         if (cause := self._launchable().never_fits(category)) is not None:
             return "no host has more" if cause.code == "too_large" else cause.message
         if not growth.time_limit:

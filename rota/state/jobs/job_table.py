@@ -34,6 +34,8 @@ class JobTable:
         # The same by user and name, but only for the users whom `namesakes` was asked about.
         self._by_name: dict[str, dict[str, SortedSet]] = {}
         self._grown = {job: GrownTasks(job) for job in snapshot.jobs if job.progress.grown}
+        for job, grown in self._grown.items():  # A restored backup may have changed the states.
+            job.progress.next_growth = grown.next_growth
         for job in snapshot.jobs:
             self._add_unfinished(job)
         self.rebuild_backlog(backlog)

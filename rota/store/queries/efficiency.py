@@ -13,7 +13,7 @@ _SUMS = f"""
     SELECT total(run), total(run * cpus), total(part * (user_cpu + system_cpu)),
         total(run * memory), total(run * max_rss * (memory > 0)),
         total(part * gpu_watched_seconds), total(part * gpu_busy_seconds),
-        coalesce(max(max_rss), 0), coalesce(max(max_gpu_memory), 0), total(part)
+        coalesce(max(max_rss), 0), total(part)
     FROM (SELECT *, part * {RUN_SECONDS} AS run FROM (SELECT *, {{part}} AS part FROM records))
     WHERE job = ? AND task_index >= ? AND task_index < ? AND reason IS NOT 'host_lost'
 """

@@ -59,6 +59,25 @@ def test_use_goes_to_the_task_that_computes_and_the_other_is_idle(gpu_keeper):
     assert [each.max_gpu_memory for each in usages] == [1000, 9]
 
 
+def test_idleness_counts_only_while_it_is_measured_without_a_break(gpu_keeper):
+    attempt = gpu_keeper.start(gated("a"), **holding("0"))
+    pid, me = pid_in("a.started"), os.getpid()
+
+    def idle_after(**answers):
+        gpu_keeper.set_gpus(card(0, **answers), card(1))
+        return gpu_keeper.inspect(attempt).live.idle_gpus
+
+    (first,), (second,) = idle_after(), idle_after()
+    assert (first.seconds, second.since, second.seconds > 0) == (0, first.since, True)
+    gpu_keeper.kill()
+    gpu_keeper.connect()
+    assert idle_after()[0].since > first.since + second.seconds
+    assert idle_after(percent=50, processes={pid: GIB}) == ()
+    assert idle_after(percent=50, processes={me: 20 * GIB}) == ()  # It may work for the task.
+    assert idle_after()[0].seconds == 0
+    assert not idle_after(percent=error(pynvml.NVML_ERROR_NOT_SUPPORTED))[0].is_measured
+
+
 def test_an_idle_context_outside_rota_neither_bars_a_gpu_nor_takes_busy_time(gpu_keeper):
     attempt = gpu_keeper.start(gated("a"), **holding("0"))
     context = {os.getpid(): CONTEXT}

@@ -2,34 +2,32 @@ import pytest
 
 from rota.model.cluster.usage import Usage
 from rota.model.jobs.job import Resources
-from rota.policies.runtime.efficiency import Thresholds, UsageTotals, fitting_request, flags
+from rota.policies.runtime.efficiency import Thresholds, UsageTotals, flags
 
 GIB = 1 << 30
 
 
 @pytest.mark.parametrize(
-    ("asked", "usage", "raised", "suggestion"),
+    ("asked", "usage", "raised"),
     [
-        (Resources(1), Usage(60, 44), [], None),
-        (Resources(1), Usage(190), ["cpu_over"], "--cpus 2"),
-        (Resources(8), Usage(102), ["cpu_idle"], "--cpus 1"),
-        (Resources(1), Usage(1), ["cpu_idle"], None),
-        (Resources(1, 64 * GIB), Usage(100, max_rss=2 * GIB), ["memory_unused"], "--memory 2.5G"),
-        (Resources(1, GIB), Usage(100, max_rss=2 * GIB), ["memory_over"], "--memory 2.5G"),
-        (Resources(gpus=1), Usage(100, gpu_watched_seconds=100), ["gpu_idle"], "--gpus 0"),
+        (Resources(1), Usage(60, 44), []),
+        (Resources(1), Usage(190), ["cpu_over"]),
+        (Resources(8), Usage(102), ["cpu_idle"]),
+        (Resources(1), Usage(1), ["cpu_idle"]),
+        (Resources(1, 64 * GIB), Usage(100, max_rss=2 * GIB), ["memory_unused"]),
+        (Resources(1, GIB), Usage(100, max_rss=2 * GIB), ["memory_over"]),
+        (Resources(gpus=1), Usage(100, gpu_watched_seconds=100), ["gpu_idle"]),
         (
             Resources(gpus=4),
             Usage(100, gpu_watched_seconds=400, gpu_busy_seconds=90),
             ["gpu_idle"],
-            "--gpus 1",
         ),
-        (Resources(gpus=1), Usage(100), [], None),  # nothing measured its GPU
+        (Resources(gpus=1), Usage(100), []),  # nothing measured its GPU
     ],
 )
-def test_a_job_of_100_seconds_is_flagged_and_told_what_fits(asked, usage, raised, suggestion):
+def test_a_job_of_100_seconds_is_flagged(asked, usage, raised):
     tally = UsageTotals.of(asked, 100, usage)
     assert flags(tally, Thresholds()) == raised
-    assert fitting_request(tally, asked, raised) == suggestion
 
 
 def test_a_group_weighs_each_job_by_what_it_held():
