@@ -74,12 +74,27 @@ class _Scheduler(Section):
     close_after: Annotated[int, Field(ge=0, lt=2**31)] = model.SchedulerSettings().close_after
 
 
+class _IdleGpus(Section):
+    warn_after: PositiveDuration
+    stop_after: PositiveDuration | None = None
+    stop_when: Literal["all_idle", "any_idle"] = "all_idle"
+
+    @model_validator(mode="after")
+    def _warns_before_it_stops(self) -> "_IdleGpus":
+        if self.stop_after is None and self.stop_when != "all_idle":
+            raise Invalid("stop_when needs stop_after")
+        if self.stop_after is not None and self.stop_after <= self.warn_after:
+            raise Invalid("stop_after must be longer than warn_after; both count the time idle")
+        return self
+
+
 class _Jobs(Section):
     kill_grace: Duration = model.JobSettings().kill_grace
     tell_waste_after: Duration = model.JobSettings().tell_waste_after
     script_timeout: PositiveDuration = model.JobSettings().script_timeout
     submit_hook: Annotated[str, _NAMES_A_FUNCTION] | None = None
     mailer: ShellLine | None = None
+    idle_gpus: _IdleGpus | None = None
 
 
 class _Sensor(Section):

@@ -127,6 +127,7 @@ MIGRATIONS = {
     ALTER TABLE jobs ADD COLUMN job_ended_at REAL;  -- as in `progress`, so that it has an index
     UPDATE jobs SET job_ended_at = end_in(progress) WHERE ended;
     CREATE INDEX jobs_by_end ON jobs (job_ended_at) WHERE job_ended_at IS NOT NULL;
+    CREATE INDEX ended_jobs_by_name ON jobs (user, name) WHERE ended;
     UPDATE meta SET value = with_defaults_of_format_4(value) WHERE key = 'settings';
 
     ALTER TABLE meta ADD COLUMN checksum INTEGER;

@@ -6,7 +6,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from rota.api.context import Context
-from rota.api.queries.efficiency import efficiency_report, job_tallies
+from rota.api.queries.efficiency import add_advice, efficiency_report, job_tallies
 from rota.model.messages.events import ResetUsage
 from rota.model.priority import ShareRow
 from rota.model.views.accounting import AccountView, HistoryRow, UsageRow
@@ -33,6 +33,8 @@ async def efficiency(request: requests.Efficiency, context: Context) -> replies.
     selection = replace(request.select.selection(context.caller.user), ended_too=True)
     jobs = await job_tallies(context.services.jobs, selection, request.only.scope)
     thresholds = Thresholds(request.below, request.above)
+    if request.by == "job":
+        await add_advice(context.services.jobs, jobs, thresholds)
     return await asyncio.to_thread(efficiency_report, jobs, request.by, thresholds)
 
 

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from rota.api.actor_interfaces import Actors
 from rota.api.queries.cache import QueryCache
-from rota.api.queries.efficiency import job_rows, job_tallies
+from rota.api.queries.efficiency import add_advice, job_rows, job_tallies
 from rota.api.queries.job_pages import JobPages
 from rota.api.queries.jobs import JobQueries
 from rota.api.visibility import Visibility
@@ -108,6 +108,7 @@ class DashboardQueries:
         selection = Selection(await self._store.read(dashboard.jobs_that_ran, since, until))
         scope = Scope(since, None if until == now else until)
         jobs = await job_tallies(self._job_queries, selection, scope)
+        await add_advice(self._job_queries, jobs, Thresholds())
         rows = await asyncio.to_thread(job_rows, jobs, Thresholds())
         return {"flagged": [row for row in rows if row["flags"]], "jobs": len(rows)}
 

@@ -55,7 +55,10 @@ class JobQueries:
         found, running = await self._list(selection)
         for job in found.unsampled:
             tasks = running.within(job.job, job.span)
-            _add_samples(found.jobs[job.position], job.progress, tasks)
+            _add_samples(view := found.jobs[job.position], job.progress, tasks)
+            idle = [task for task in tasks if task.attempt.idle_warning]
+            if idle and view.reason is None:
+                view.reason, view.message = "idle_gpu", _warning(idle)
         return found.jobs
 
     async def _list(self, selection: Selection) -> tuple[Listing, RunningTasks]:
@@ -188,11 +191,11 @@ def _add_samples(job: JobView, ended: Progress, tasks: list[RunningAttempt]) -> 
 
 
 def _warning(tasks: list[RunningAttempt]) -> str | None:
-    """Returns the warning of the first running task that has been warned of a limit."""
+    """Returns the warning of the first running task that has been warned of a limit or idleness."""
     for each in tasks:
-        if each.live is not None and each.live.warning is not None:
+        if warning := each.attempt.idle_warning or (each.live and each.live.warning):
             which = f"task {format_id(each.attempt.job, each.task)}: " if len(tasks) > 1 else ""
-            return which + each.live.warning
+            return which + warning
     return None
 
 

@@ -10,6 +10,8 @@ _FLAGS = {
     "memory_over": "oversteps its memory",
     "memory_unused": "unused memory",
     "gpu_idle": "idle GPUs",
+    "gpu_over": "oversteps its GPU memory",
+    "time_over": "out of time",
 }
 _MEASURES = (">CPUS x TIME", ">CPU", ">MEMORY", ">GPU", "FLAGS")
 
@@ -33,7 +35,7 @@ def usage_table(by: str, rows: list[Fields]) -> str:
 
 def efficiency_table(by: str, rows: list[Fields]) -> str:
     if by == "job":
-        titles = (">ID", "NAME", "USER", "STATE", ">CPUS", *_MEASURES, "WOULD FIT")
+        titles = (">ID", "NAME", "USER", "STATE", ">CPUS", *_MEASURES, "WOULD FIT", ">FROM RUNS")
         return table(titles, map(_job_row, rows))
     lines = ([row["name"] or "(none)", f"{row['jobs']:,}", *_measures(row)] for row in rows)
     return table((by.upper(), ">JOBS", *_MEASURES), lines)
@@ -41,7 +43,8 @@ def efficiency_table(by: str, rows: list[Fields]) -> str:
 
 def _job_row(row: Fields) -> list[str]:
     job = [row["id"], shorten(row["name"], 28), row["user"], row["state"], str(row["cpus"])]
-    return [*job, *_measures(row), row["suggestion"] or ""]
+    runs = row["suggestion_runs"]
+    return [*job, *_measures(row), row["suggestion"] or "", f"{runs:,}" if runs else ""]
 
 
 def _measures(row: Fields) -> list[str]:
@@ -76,11 +79,25 @@ def efficiency_summary(total: Fields, *, is_cluster: bool) -> str:
     return f"{whose}: {plural(total['jobs'], 'job')} used {', '.join(parts)}."
 
 
-def waste_note(row: Fields) -> str:
-    used = {
-        "cpu": f"{percent(row['efficiency'])} of its {plural(row['cpus'], 'CPU')}",
-        "memory": f"{format_size(row['max_rss'])} of its {format_size(row['memory'] or 0)}",
-        "gpu": f"{percent(row['gpu_efficiency'])} of its {plural(row['gpus'], 'GPU')}",
+def advice_note(row: Fields) -> str:
+    """Says what the job used of each resource that the advice is about, and then the advice."""
+    options, flags = row["suggestion"], row["flags"]
+    amounts = {
+        "--cpus": f"{percent(row['efficiency'])} of its {plural(row['cpus'], 'CPU')}",
+        "--memory": f"{format_size(row['max_rss'])} of memory",
+        "--slot-memory": f"{format_size(row['max_rss'])} of memory",
+        "--gpu": f"{percent(row['gpu_efficiency'])} of its GPU time",
     }
-    flagged = " and ".join(used[flag.partition("_")[0]] for flag in row["flags"])
-    return f"job {row['id']} used {flagged}; {row['suggestion']} would have fitted"
+    used = " and ".join(amount for option, amount in amounts.items() if option in options)
+    facts = [
+        used and f"used {used}",
+        "gpu_over" in flags and "ran out of GPU memory",
+        "time_over" in flags and "ran out of time",
+    ]
+    what = ", and ".join(str(fact) for fact in facts if fact) or "ended well within its time limit"
+    return f"job {row['id']} {what}; {advice_basis(row)}, ask for {options}"
+
+
+def advice_basis(job: Fields) -> str:
+    runs = job["suggestion_runs"]
+    return "going by its only run" if runs == 1 else f"going by {runs:,} runs of jobs like it"

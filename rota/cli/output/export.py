@@ -22,7 +22,7 @@ _SWF_STATUS = {"succeeded": 1, "cancelled": 5}
 def efficiency_columns(by: str) -> Sequence[str]:
     of_job = ("id", "name", "user", "project", "state", "cpus", "memory", "gpus")
     if by == "job":
-        return *of_job, *_MEASURES, "suggestion", "idle_gpus"
+        return *of_job, *_MEASURES, "suggestion", "idle_gpus", "suggestion_runs"
     return "name", "jobs", *_MEASURES
 
 

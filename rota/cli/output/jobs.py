@@ -2,6 +2,7 @@
 
 import time
 
+from rota.cli.output.accounting import advice_basis
 from rota.cli.output.process_tree import process_tree_description
 from rota.cli.output.shares import priority_fields
 from rota.cli.output.tables import fields, host_summary, percent, shorten, state_phrase, table
@@ -115,6 +116,7 @@ def job_description(job: Record) -> str:
         ("ended", format_moment(job.ended_at) if job.ended_at else None),
         ("run time", _run_time(job)),
         *(_usage(job) if job.cpu_seconds is not None else ()),
+        ("would fit", job.suggestion and f"{job.suggestion} ({advice_basis(job)})"),
     )
     history = job.get("history", [])
     already_described = 1 if job.state in (*ENDED, "error") else 0

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
-from rota.model.cluster.usage import LiveUsage, Usage, UsageCurve
+from rota.model.cluster.usage import IdleGpu, LiveUsage, Usage, UsageCurve
 from rota.model.jobs.job import Cause, JobSpec, ResourceRequest, Resources
 from rota.model.jobs.states import State
 from rota.model.jobs.steps import Step
@@ -24,6 +24,7 @@ class StopReason(IntEnum):
     EXPIRE = 5  # Its advance reservation is over.
     HOST_LEAVES = 6
     MIGRATE = 7  # It saves a checkpoint first.
+    IDLE_GPU = 9
 
 
 class PauseReason(IntFlag):
@@ -65,6 +66,8 @@ class Attempt(Struct, eq=False, omit_defaults=True, gc=False):
     certain_end_after: Seconds = field(default=0.0, name="ends_unheard_after")
     lease_lifted_on: tuple[str, ...] = ()  # the hosts that ignore it while the cluster is stopped
     may_still_run: bool = False  # The scheduler gave it up on a host that had no lease for it.
+    warned_gpus: tuple[IdleGpu, ...] = ()  # the idle ones, each as it was when it was warned of
+    idle_warning: str | None = None
     steps: tuple[Step, ...] = ()  # those that are running
     steps_started: int = 0
     has_new_time_limit: bool = False  # It differs from the one in the attempt's start order.

@@ -216,6 +216,20 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     def size(self) -> int:
         return 1 if self.array is None else len(_task_ids(self.array))
 
+    def with_growth(self, growth: Growth | None) -> "JobSpec":
+        """Returns the spec of a task that is retried with more."""
+        if growth is None:
+            return self
+        own = self.request
+        request = replace(
+            own,
+            resources=replace(own.resources, memory=growth.memory or own.resources.memory),
+            slot_memory=growth.slot_memory or own.slot_memory,
+            time_limit=growth.time_limit or own.time_limit,
+        )
+        limits = growth.scaled(self.limits, own.memory_with(1), own.time_limit)
+        return replace(self, request=request, limits=limits)
+
     def migrates_on(self, occasion: str) -> bool:
         checkpoint = None if self.kinds is None else self.kinds.checkpoint
         return checkpoint is not None and occasion in checkpoint.environment.when
@@ -317,8 +331,7 @@ class Job(Struct, eq=False, gc=False):
     @property
     def next_spec(self) -> JobSpec:
         """Returns the spec with the request of the task that starts next, which may have grown."""
-        growth = self.progress.next_growth
-        return self.spec if growth is None else growth.applied_to(self.spec)
+        return self.spec.with_growth(self.progress.next_growth)
 
     @property
     def last_id(self) -> int:

@@ -11,7 +11,7 @@ from rota.model.cluster.queue_flags import QueueFlag
 from rota.model.cluster.reservations import AdvanceReservation
 from rota.model.jobs.attempts import AccountingRecord, Attempt, PastRun
 from rota.model.jobs.ids import Span
-from rota.model.jobs.job import Cause, Job, JobSpec
+from rota.model.jobs.job import Cause, Job, JobSpec, Target
 from rota.model.jobs.states import State
 from rota.model.jobs.steps import StepRecord
 from rota.model.messages.host_orders import HostOrder
@@ -46,6 +46,15 @@ class Mail(Struct, frozen=True):
     subject: str
     addressees: tuple[str, ...]
     text: str
+    advice_on: Target | None = None  # The advice on this job is added when the mail is sent.
+
+
+class IdleWarning(NamedTuple):
+    """A task has just been warned that it leaves GPUs idle."""
+
+    attempt: Attempt
+    spec: JobSpec
+    message: str
 
 
 class Changes(Struct):
@@ -65,6 +74,7 @@ class Changes(Struct):
     decisions: list[Decision] = field(default_factory=list)  # for the schedule record
     task_transitions: list[TaskTransition] = field(default_factory=list)
     host_transitions: list[HostTransition] = field(default_factory=list)
+    idle_warnings: list[IdleWarning] = field(default_factory=list)  # for the mail
     mail: list[Mail] = field(default_factory=list)
     sent_mail: list[int] = field(default_factory=list)  # row numbers in the store
     orders: dict[str, list[HostOrder]] = field(default_factory=dict)  # by host

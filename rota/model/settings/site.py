@@ -1,5 +1,6 @@
 """Defines `Settings`, which holds the checked contents of `rota.yaml`, with their defaults."""
 
+import math
 from typing import Any
 
 from msgspec import Struct, field
@@ -44,12 +45,23 @@ class SchedulerSettings(Struct, frozen=True):
         return max(self.host_grace, _SHORTEST_LEASE) * (1 + 1 / (RENEWALS_IN_A_LEASE - 1))
 
 
+class IdleGpuSettings(Struct, frozen=True):
+    warn_after: Seconds
+    stop_after: Seconds | None = None  # from the start of the idleness; None only warns
+    stop_when: str = "all_idle"  # or "any_idle", for a task with several GPUs
+
+    @property
+    def time_to_react(self) -> Seconds:
+        return (self.stop_after or math.inf) - self.warn_after
+
+
 class JobSettings(Struct, frozen=True):
     kill_grace: Seconds = 10.0  # the time from SIGTERM to SIGKILL
     tell_waste_after: Seconds = 60.0  # how long a job must run to get a note on unused resources
     script_timeout: Seconds = 300.0  # the time limit of a prolog or an epilog
     submit_hook: str | None = None
     mailer: str | None = None
+    idle_gpus: IdleGpuSettings | None = None
 
 
 class Sensor(Struct, frozen=True):

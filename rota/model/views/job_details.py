@@ -109,6 +109,8 @@ class JobDetails(JobView, kw_only=True):
     limits: LimitsView
     usage: UsageView
     warning: str | None
+    suggestion: str | None  # the options that would have fitted a job that has ended
+    suggestion_runs: int | None  # how many runs of jobs like it that stands on
     after: list[str]
     after_any: list[str]
     after_failure: list[str]

@@ -16,6 +16,7 @@ _WHY_STOPPED = {
     StopReason.PART_FAILED: "its part on another host failed",
     StopReason.EXPIRE: "its advance reservation was over; reserve for longer with --time",
     StopReason.HOST_LEAVES: "Ray took its node away; with --retries it runs again elsewhere",
+    StopReason.IDLE_GPU: "it left GPUs idle, and did not use them after a warning",
     StopReason.MIGRATE: "it was moved by its checkpoint environment, and will run again",
 }
 
@@ -30,8 +31,8 @@ class TaskOrders:
         """Starts the part on host number `rank`. Only the first needs `queue` and `width`."""
         job, settings = self._jobs[attempt.job], self._hosts.classes.settings
         spec, request, grant = job.spec, attempt.request, attempt.grants[rank]
-        if job.progress.grown and (growth := job.progress.growth_of(attempt.index)):
-            spec = growth.applied_to(spec)
+        if job.progress.grown:
+            spec = spec.with_growth(job.progress.growth_of(attempt.index))
         is_parallel, restarts = request.is_parallel, self._jobs.times_started(job, attempt.index)
         scripts = None
         if queue is not None and (queue.prolog or queue.epilog):

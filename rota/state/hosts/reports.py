@@ -6,7 +6,7 @@ from rota.model.jobs.attempts import Attempt
 from rota.model.messages.events import HostReported
 from rota.model.messages.host_reports import Ended, Probed, Returned, Sampled, StillOnHost
 from rota.model.units import Moment
-from rota.state.attempts import parallel_parts
+from rota.state.attempts import idle_gpus, parallel_parts
 from rota.state.hosts import lost_hosts
 from rota.state.tables import Tables
 
@@ -19,6 +19,7 @@ def receive(tables: Tables, event: HostReported, now: Moment) -> None:
             host.live = {live.attempt: live for live in report.tasks}
             tables.hosts.count_unreserved(host)
             lost_hosts.restore_leases(tables, host)
+            idle_gpus.review(tables, host)
             continue
         if isinstance(report, Probed):
             info = replace(host.info, capabilities=report.capabilities)

@@ -27,7 +27,7 @@ from rota.model.views.job_details import (
 from rota.model.views.listings import JobView, Selection
 from rota.protocol.options.job_fields import options_of
 from rota.store import row_decoding
-from rota.store.queries import job_list, steps
+from rota.store.queries import job_list, needs, steps
 
 _MOST_ATTEMPTS = 100
 _REQUEUED_FROM = (*ENDED, State.ERROR, State.RUNNING, State.SUSPENDED)
@@ -46,6 +46,7 @@ def details(database: Connection, target: Target, view: JobView) -> JobDetails:
     def dependencies(kind: DependencyKind) -> list[str]:
         return [str(each.target) for each in spec.dependencies if each.kind is kind]
 
+    advice = needs.advice_on_ended(database, found)
     job = JobDetails(
         **asdict(view),
         command=[os.fsdecode(word) for word in launch.command],
@@ -84,6 +85,8 @@ def details(database: Connection, target: Target, view: JobView) -> JobDetails:
         limits=LimitsView(*astuple(spec.limits)),
         usage=UsageView(*astuple(found.progress.usage or Usage())),
         warning=latest_warning(database, target),
+        suggestion=advice.options if advice else None,
+        suggestion_runs=advice.runs if advice else None,
         after=dependencies(DependencyKind.SUCCESS),
         after_any=dependencies(DependencyKind.ANY),
         after_failure=dependencies(DependencyKind.FAILURE),

@@ -47,7 +47,7 @@ class FoundJob(NamedTuple):
         """Returns the spec with the larger request of one task, or of the next to start of many."""
         start, stop = self.spec.span(self.target)
         growth = self.progress.growth_of(start) if stop - start == 1 else self.progress.next_growth
-        return self.spec if growth is None else growth.applied_to(self.spec)
+        return self.spec.with_growth(growth)
 
 
 def find(database: Connection, selection: Selection) -> Iterator[FoundJob]:

@@ -5,9 +5,9 @@ import signal
 import sys
 
 from rota.cli.arguments import Parser
+from rota.cli.commands.jobs.advice import tell_advice
 from rota.cli.commands.jobs.submit import build, read_arguments, send
 from rota.cli.console import discard_output, note, writer
-from rota.cli.output.accounting import waste_note
 from rota.cli.output.jobs import outcome
 from rota.client.cluster import Cluster
 from rota.client.jobs import output
@@ -51,7 +51,7 @@ def run(parser: Parser) -> int:
         note(f"job {job.id} exited with status 0, but {record.warning}")
     if _needs_explaining(record):
         note(outcome(record))
-    _report_waste(cluster, record)
+    tell_advice(cluster, [record])
     if record.state == "error" and not job.undelivered():
         job.cancel()  # If it were released later, nobody would see its output.
     return exit_status(record)
@@ -73,13 +73,3 @@ def _needs_explaining(job: Record) -> bool:
     if job.reason.endswith("_limit"):  # The last line of the log names the limit.
         return not sys.stdout.isatty() or job.stdout == os.devnull
     return job.reason not in ("exit_code", "cannot_start")
-
-
-def _report_waste(cluster: Cluster, job: Record) -> None:
-    """Tells the user of a long job if a smaller request would have been enough."""
-    if job.started_at is None or job.ended_at is None:
-        return
-    shortest = cluster.gateway.query("settings")["values"]["jobs"]["tell_waste_after"]
-    if job.ended_at - job.started_at >= shortest:
-        rows = cluster.gateway.query("efficiency", select={"ids": [job.id]}, by="job")["rows"]
-        note(*(waste_note(row) for row in rows if row["suggestion"]))

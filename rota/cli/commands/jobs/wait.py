@@ -4,6 +4,7 @@ import sys
 import time
 
 from rota.cli.arguments import JOBS_USAGE, Parser, selectors
+from rota.cli.commands.jobs.advice import tell_advice
 from rota.cli.console import note, print_json
 from rota.cli.output.jobs import outcome
 from rota.client.cluster import Cluster
@@ -47,6 +48,7 @@ def wait(parser: Parser) -> int:
     note(*map(outcome, unsuccessful[:_MOST_REPORTED]))
     if len(unsuccessful) > _MOST_REPORTED:
         note(f"{len(unsuccessful) - _MOST_REPORTED:,} more have not succeeded")
+    tell_advice(cluster, records)
     return 1 if unsuccessful else 0
 
 
