@@ -2,6 +2,7 @@
 
 import time
 
+from rota.cli.output.accounting import advice_basis
 from rota.cli.output.process_tree import process_tree_description
 from rota.cli.output.shares import priority_fields
 from rota.cli.output.tables import fields, host_summary, percent, shorten, state_phrase, table
@@ -95,6 +96,7 @@ def job_description(job: Record) -> str:
         ("job share", str(job.job_share) if job.job_share else None),
         ("deadline", job.deadline and format_moment(job.deadline)),
         ("request", _request(job)),
+        *(("larger retry", each) for each in job.larger_retries),
         *_placement(job),
         ("limits", _limits(job)),
         *((name.replace("_", " "), ", ".join(job[name])) for name in _DEPENDENCIES),
@@ -115,6 +117,7 @@ def job_description(job: Record) -> str:
         ("ended", format_moment(job.ended_at) if job.ended_at else None),
         ("run time", _run_time(job)),
         *(_usage(job) if job.cpu_seconds is not None else ()),
+        ("would fit", job.suggestion and f"{job.suggestion} ({advice_basis(job)})"),
     )
     history = job.get("history", [])
     already_described = 1 if job.state in (*ENDED, "error") else 0
@@ -157,6 +160,8 @@ def _request(job: Record) -> str:
         job.max_running and f"{job.max_running} at a time",
         job.preemptible and "preemptible",
         job.retries and f"up to {job.retries + 1} tries",
+        job.retry_memory and f"with {job.retry_memory:g}x the memory if that runs out",
+        job.retry_time and f"with {job.retry_time:g}x the time if that runs out",
     ]
     return ", ".join(str(part) for part in parts if part)
 

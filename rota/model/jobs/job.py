@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from rota.model.cluster.resources import RequestedResources
 from rota.model.cluster.usage import Usage
 from rota.model.errors import NotFound
+from rota.model.jobs.growth import Growth
 from rota.model.jobs.ids import Span, TaskIds, task_number
 from rota.model.jobs.kinds import Kinds
 from rota.model.jobs.limits import Limits
@@ -197,6 +198,8 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     array: str | None = None
     max_running: int | None = None
     retries: int = 0
+    retry_memory: float = 0  # A retry gets this many times the memory that the task ran out of.
+    retry_time: float = 0
     start_at: Moment | None = None
     dependencies: tuple[Dependency, ...] = ()
     rerun_and_mail: RerunAndMail | None = field(default=None, name="manner")
@@ -221,6 +224,20 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     @property
     def size(self) -> int:
         return 1 if self.array is None else len(_task_ids(self.array))
+
+    def with_growth(self, growth: Growth | None) -> "JobSpec":
+        """Returns the spec of a task that is retried with more."""
+        if growth is None:
+            return self
+        own = self.request
+        request = replace(
+            own,
+            resources=replace(own.resources, memory=growth.memory or own.resources.memory),
+            slot_memory=growth.slot_memory or own.slot_memory,
+            time_limit=growth.time_limit or own.time_limit,
+        )
+        limits = growth.scaled(self.limits, own.memory_with(1), own.time_limit)
+        return replace(self, request=request, limits=limits)
 
     def migrates_on(self, occasion: str) -> bool:
         checkpoint = None if self.kinds is None else self.kinds.checkpoint
@@ -303,6 +320,11 @@ class Progress(Struct, omit_defaults=True, gc=False):
     cancelled_on_request: tuple[Span, ...] = ()
     cancelled_while_held: tuple[Span, ...] = ()
     retries_used: dict[int, int] | None = None  # by index, for unfinished tasks
+    grown: list[tuple[Growth, set[int]]] | None = None  # the unfinished tasks that have each
+    next_growth: Growth | None = None  # that of the task which starts next
+
+    def growth_of(self, index: int) -> Growth | None:
+        return next((growth for growth, tasks in self.grown or () if index in tasks), None)
 
 
 class Job(Struct, eq=False, gc=False):
@@ -315,6 +337,11 @@ class Job(Struct, eq=False, gc=False):
     @property
     def arrival_rank(self) -> int:
         return self.spec.arrival_rank or self.id
+
+    @property
+    def next_spec(self) -> JobSpec:
+        """Returns the spec with the request of the task that starts next, which may have grown."""
+        return self.spec.with_growth(self.progress.next_growth)
 
     @property
     def last_id(self) -> int:

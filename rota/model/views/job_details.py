@@ -31,6 +31,8 @@ class EndedAttempt(Struct):
     warning: str | None
     max_rss: Bytes
     cpu_seconds: Seconds
+    memory: Bytes | None  # what it held on all its hosts
+    time_limit: Seconds | None
 
 
 class StepView(Struct):
@@ -84,6 +86,9 @@ class JobDetails(JobView, kw_only=True):
     retries: int
     preemptible: bool
     preemptions: int
+    retry_memory: float | None
+    retry_time: float | None
+    larger_retries: list[str]  # describes the unfinished tasks that have more than the job asks for
     max_running: int | None
     department: str | None
     job_share: int
@@ -106,6 +111,8 @@ class JobDetails(JobView, kw_only=True):
     limits: LimitsView
     usage: UsageView
     warning: str | None
+    suggestion: str | None  # the options that would have fitted a job that has ended
+    suggestion_runs: int | None  # how many runs of jobs like it that stands on
     after: list[str]
     after_any: list[str]
     after_failure: list[str]

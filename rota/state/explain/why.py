@@ -29,6 +29,10 @@ def why(tables: Tables, job: Job, now: Moment) -> Why:
     answer = Why()
     tables.review(now)
     covered = reclaim.place_covered(placer, category, now)
+    if growth := job.progress.next_growth:
+        task = job.spec.task_id(tables.jobs.next_task(job))
+        what = "it" if task is None else f"task {job.id}.{task}"
+        answer.reasons.append(Cause("larger_retry", f"{what} is to be retried with {growth}"))
     with DryRun(tables, now, job) as dry_run:
         blocker = dry_run.user_blocker(job.spec.user)
         blocker = blocker or (None if covered else dry_run.predecessor(category))
@@ -38,7 +42,7 @@ def why(tables: Tables, job: Job, now: Moment) -> Why:
         if may_start and (allocation := covered or placer.place(category, now)) is not None:
             what = "it" if job.startable == 1 else "its first task"
             message = f"there is room for {what} now on {_hosts_of(allocation)}"
-            return Why([Cause("in_line", message)], now)
+            return Why([*answer.reasons, Cause("in_line", message)], now)
 
         reasons = blocking_reasons.find_reasons(placer, category, placer.index.hosts, now)
         never = tables.launchable.never_fits(category)
@@ -55,7 +59,7 @@ def why(tables: Tables, job: Job, now: Moment) -> Why:
         answer.reasons += guarantee_reasons.was_preempted(tables, job)
         answer.reasons += guarantee_reasons.within_guarantee(category)
         answer.reasons += guarantee_reasons.holders(tables, category)
-        suggestion = None if blocker else suggestions.smallest(tables, job.spec, now)
+        suggestion = None if blocker else suggestions.smallest(tables, job.next_spec, now)
 
         made = len(dry_run.plan)
         if may_start and head_of_line.may_reserve(tables, job, now):

@@ -50,13 +50,17 @@ class Cycle:
 
             # 4. Start the jobs that are within a guarantee, and preempt borrowers for them.
             self._dispatcher = Dispatcher(tables, self.stats, self._now)
+            self._backlog.has_category_changes = False
             if has_guarantees:
                 self.is_cut_short = reclaim.Reclaim(tables, self._dispatcher, self._now).run()
                 candidates = self._candidates(self._backlog.categories)
                 self._lap("reclaim")
 
             # 5. Start other jobs, or reserve room for them, in order of rank.
-            self.plan = tables.new_plan() if self.is_cut_short else self._place(candidates)
+            is_over = self.is_cut_short or self._backlog.has_category_changes
+            self.plan = tables.new_plan() if is_over else self._place(candidates)
+            if self._backlog.has_category_changes:  # An array has come to its larger retries.
+                self.is_cut_short = tables.allocations.has_plan_changes = True
             self.stats.reserved = len(self.plan)
             self._lap("place")
         if not tables.attempts.ahead:

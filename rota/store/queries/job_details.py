@@ -1,6 +1,7 @@
 """Queries the details of a job: how it is launched, its attempts, its output files and scripts."""
 
 import os
+from collections.abc import Iterator
 from sqlite3 import Connection
 
 from msgspec.structs import asdict, astuple
@@ -16,6 +17,7 @@ from rota.model.jobs.kinds import Kinds
 from rota.model.jobs.launch import Launch
 from rota.model.jobs.states import ENDED, State
 from rota.model.messages.host_reports import PREEMPTED
+from rota.model.units import first_few
 from rota.model.views.job_details import (
     EndedAttempt,
     JobDetails,
@@ -26,7 +28,7 @@ from rota.model.views.job_details import (
 from rota.model.views.listings import JobView, Selection
 from rota.protocol.options.job_fields import options_of
 from rota.store import row_decoding
-from rota.store.queries import job_list, steps
+from rota.store.queries import job_list, needs, steps
 
 _MOST_ATTEMPTS = 100
 _REQUEUED_FROM = (*ENDED, State.ERROR, State.RUNNING, State.SUSPENDED)
@@ -36,6 +38,8 @@ def details(database: Connection, target: Target, view: JobView) -> JobDetails:
     """Extends a job's row of a listing. The caller adds its priority and its processes."""
     found = job_list.find_one(database, target)
     spec, request, is_array = found.spec, found.spec.request, found.spec.array is not None
+    if sum(found.counts) == 1:
+        spec, request = found.grown_spec, found.grown_spec.request
     launch = row_decoding.read_launch(database, spec.launch)
     stdout = os.fsdecode(launch.stdout or default_name(is_array))
     slots = request.slots, request.most_slots or request.slots
@@ -43,6 +47,7 @@ def details(database: Connection, target: Target, view: JobView) -> JobDetails:
     def dependencies(kind: DependencyKind) -> list[str]:
         return [str(each.target) for each in spec.dependencies if each.kind is kind]
 
+    advice = needs.advice_on_ended(database, found)
     job = JobDetails(
         **asdict(view),
         command=[os.fsdecode(word) for word in launch.command],
@@ -58,6 +63,9 @@ def details(database: Connection, target: Target, view: JobView) -> JobDetails:
         retries=spec.retries,
         preemptible=request.preemptible,
         preemptions=_preemptions(database, found),
+        retry_memory=spec.retry_memory or None,
+        retry_time=spec.retry_time or None,
+        larger_retries=list(_larger_retries(found)),
         max_running=spec.max_running,
         department=spec.department,
         job_share=spec.job_share,
@@ -80,6 +88,8 @@ def details(database: Connection, target: Target, view: JobView) -> JobDetails:
         limits=LimitsView(*astuple(spec.limits)),
         usage=UsageView(*astuple(found.progress.usage or Usage())),
         warning=latest_warning(database, target),
+        suggestion=advice.options if advice else None,
+        suggestion_runs=advice.runs if advice else None,
         after=dependencies(DependencyKind.SUCCESS),
         after_any=dependencies(DependencyKind.ANY),
         after_failure=dependencies(DependencyKind.FAILURE),
@@ -105,6 +115,17 @@ def _preemptions(database: Connection, found: job_list.FoundJob) -> int:
     query = f"SELECT count(*) {job_list.RECORDS_OF_TASKS} AND reason = '{PREEMPTED}'"
     tasks = found.target.job, *found.spec.span(found.target)
     return int(database.execute(query, tasks).fetchone()[0])
+
+
+def _larger_retries(found: job_list.FoundJob) -> Iterator[str]:
+    span = range(*found.spec.span(found.target))
+    for growth, group in found.progress.grown or ():
+        indexes = sorted(index for index in group if index in span)
+        if indexes and len(span) == 1:
+            yield str(growth)
+        elif indexes:
+            ids = [f"{found.target.job}.{found.spec.task_id(index)}" for index in indexes[:6]]
+            yield f"{first_few(ids, 5)} with {growth}"
 
 
 def _kept_files(database: Connection, spec: JobSpec, launch: Launch) -> str | None:
@@ -221,7 +242,7 @@ def latest_warning(database: Connection, target: Target) -> str | None:
 def _history(database: Connection, job: int, index: int) -> list[EndedAttempt]:
     records = database.execute(
         "SELECT host, started_at, ended_at, state, exit_code, reason, message, warning, max_rss, "
-        "user_cpu + system_cpu FROM records "
+        "user_cpu + system_cpu, nullif(memory, 0), time_limit FROM records "
         "WHERE job = ? AND task_index = ? ORDER BY attempt DESC LIMIT ?",
         (job, index, _MOST_ATTEMPTS),
     )
