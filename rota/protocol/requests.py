@@ -18,7 +18,7 @@ from pydantic import Field, ValidationError
 from rota.model.errors import Invalid
 from rota.model.jobs.steps import Step
 from rota.model.priority import ShareRow
-from rota.model.views import cluster
+from rota.model.views import cluster, usage_keys
 from rota.model.views.accounting import AccountView, HistoryRow, UsageRow
 from rota.model.views.attempt_listing import AttemptPage
 from rota.model.views.dashboard import DashboardView
@@ -44,6 +44,7 @@ from rota.protocol.field_types import (
     State,
     Text,
     Token,
+    UsageKey,
     Variables,
 )
 from rota.protocol.framing import MOST_JOBS
@@ -175,7 +176,7 @@ class Copy(Request[replies.Change], op="copy", access=Access.JOB_OWNER):
 
 
 class Alter(Request[replies.Change], op="alter", access=Access.USER):
-    """Changes the options of jobs. The last three fields are for one job at a time."""
+    """Changes the options of jobs. `launch` and `interpreter` are for one job at a time."""
 
     token: Token
     select: JobSelector
@@ -353,7 +354,14 @@ class Events(Request[replies.EventPage], op="events", access=Access.USER):
 
 
 class Usage(Request[list[UsageRow]], op="usage", access=Access.USER, is_slow=True):
-    by: Literal["user", "project", "queue"]
+    by: Annotated[Many[UsageKey], Field(min_length=1, max_length=len(usage_keys.KEYS))]
+    only: RecordFilter = RecordFilter()
+    days: dict[Name, float] = {}  # for the key `day`: when each day begins in the caller's zone
+
+
+class FirstUsage(Request[float | None], op="first_usage", access=Access.USER, is_slow=True):
+    """Gives the time at which the earliest of these attempts started."""
+
     only: RecordFilter = RecordFilter()
 
 

@@ -39,7 +39,7 @@ class Option:
     - `standalone` allows the option in a job that runs with no cluster.
     - `reservation_help` makes it an option of `rota reserve` too, with this help.
     - `shown` says where the option is offered: in `--help`, only in `--help-all`, or, for one that
-      only dialects send, nowhere.
+      only rota's own code sends, nowhere.
     """
 
     # This is not a dataclass, because importing `dataclasses` would slow down every command.
@@ -247,6 +247,14 @@ ALL_OPTIONS = {
     "each_line": Option(
         read.text, "FILE", "run one task for each line of FILE; {line} is its line",
         on_client=True,
+    ),
+    "each_row": Option(
+        read.text, "FILE", "run one task for each row of a CSV file; {COLUMN} is its cell",
+        on_client=True,
+    ),
+    "table_columns": Option(
+        read.whole_number(1), "N", "the first N names of the sweep are the columns of a table",
+        default=0, needs=("sweep",), shown="nowhere",
     ),
     "max_running": Option(
         read.whole_number(1), "N", "run at most N tasks of the array at once",
