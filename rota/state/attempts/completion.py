@@ -199,11 +199,14 @@ def _may_retry(job: Job, record: AccountingRecord, retries_used: int) -> bool:
 
 
 def _queue_again(tables: Tables, job: Job, attempt: Attempt, now: Moment) -> None:
-    """The task's dependencies were met when it was sent, but its start time may have changed."""
-    state = State.WAITING if (job.spec.start_at or now) > now else State.PENDING
+    """The task's start time and dependencies may have been altered since it was sent."""
+    is_blocked = tables.dependencies.blocks(job, attempt.index)
+    state = State.WAITING if is_blocked or (job.spec.start_at or now) > now else State.PENDING
     if attempt.held:
         state = State.HELD
     tables.jobs.move(job, (attempt.index, attempt.index + 1), state, now)
+    if is_blocked:  # This cancels the task if a dependency can no longer be met.
+        tables.dependencies.watch(job, now)
 
 
 def _update_progress(job: Job, record: AccountingRecord) -> None:
