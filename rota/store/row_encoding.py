@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections.abc import Mapping
+from functools import partial
 from itertools import starmap
 
 from msgspec import msgpack
@@ -15,6 +16,7 @@ from rota.model.messages.store_changes import Changes
 from rota.model.units import Moment, Seconds
 from rota.store import event_log
 from rota.store.checksums import checksum, insert_rows
+from rota.store.gpu_types import gpu_type_of
 from rota.store.queries import accounting
 
 Edits = dict[tuple[int, int], int | None]  # by job and index: the state of a run that starts there
@@ -42,7 +44,7 @@ def write_changes(database: sqlite3.Connection, changes: Changes, edits: Edits) 
 
 def _write_records(database: sqlite3.Connection, records: list[AccountingRecord]) -> None:
     numbered = enumerate(records, accounting.last_record(database) + 1)
-    insert_rows(database, "INSERT INTO records", starmap(_record_row, numbered))
+    insert_rows(database, "INSERT INTO records", starmap(partial(_record_row, database), numbered))
     curves = (_curve_row(each) for each in records if each.curve)
     insert_rows(database, "INSERT INTO curves", curves)
 
@@ -135,7 +137,9 @@ def _curve_row(record: AccountingRecord) -> tuple[object, ...]:
     return record.attempt.job, record.attempt.index, record.attempt.id, _encode(record.curve)
 
 
-def _record_row(number: int, record: AccountingRecord) -> tuple[object, ...]:
+def _record_row(
+    database: sqlite3.Connection, number: int, record: AccountingRecord
+) -> tuple[object, ...]:
     attempt, spec, cause = record.attempt, record.spec, record.cause
     (first, *others), total = attempt.grants, attempt.total
     return (
@@ -165,5 +169,6 @@ def _record_row(number: int, record: AccountingRecord) -> tuple[object, ...]:
         cause and cause.code,
         cause and cause.message,
         *astuple(record.usage),
+        gpu_type_of(database, attempt),
         record.warning,
     )

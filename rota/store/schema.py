@@ -113,6 +113,7 @@ MIGRATIONS = {
     INSERT INTO pruned VALUES (0, NULL, NULL);
     """,
     4: """
+    ALTER TABLE records ADD COLUMN gpu_type TEXT;  -- of the GPUs that the attempt held
     ALTER TABLE records ADD COLUMN warning TEXT;
     CREATE INDEX jobs_with_failed_dependencies ON jobs (id)
         WHERE instr(progress, CAST('dependency_failed' AS BLOB));
@@ -145,7 +146,7 @@ MIGRATIONS = {
         other_hosts, environment, reservation, cpus, memory, gpus, time_limit, submitted_at,
         started_at, ended_at, state, exit_code, reason, message, user_cpu, system_cpu, max_rss,
         max_vmem, max_swap, max_processes, max_gpu_memory, read_bytes, written_bytes, rss_seconds,
-        gpu_busy_seconds, gpu_watched_seconds, suspended_seconds, warning
+        gpu_busy_seconds, gpu_watched_seconds, suspended_seconds, gpu_type, warning
     );
     ALTER TABLE resets ADD COLUMN checksum INTEGER;
     UPDATE resets SET checksum = checksum(user, project, at);
