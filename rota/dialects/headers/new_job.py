@@ -56,7 +56,8 @@ class NewJob:
 
     @property
     def is_array(self) -> bool:
-        return "array" in self.options or bool(self.native.keys() & {"array", "sweep", "each_line"})
+        array_options = {"array", "sweep", "each_line", "each_row"}
+        return "array" in self.options or bool(self.native.keys() & array_options)
 
     def set(self, option: str, entry: Entry, value: object) -> None:
         """Checks the value here, so that an error names the line and not rota's own option."""

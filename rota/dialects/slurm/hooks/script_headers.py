@@ -38,7 +38,7 @@ def read(script: Script, native: Fields, here: str, gateway: GatewayClient) -> H
     )
 
     array = native.get("array") or translation.options.get("array")
-    is_array = array is not None or "sweep" in native or "each_line" in native
+    is_array = array is not None or bool(native.keys() & {"sweep", "each_line", "each_row"})
     if "stdout" in native or "stderr" in native:  # rota's own options never empty a file.
         given["open-mode"] = "append"
     options = translation.options | translation.output_options(is_array=is_array)
