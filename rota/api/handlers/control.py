@@ -37,8 +37,8 @@ async def signal(request: requests.Signal, context: Context) -> replies.Change:
 
 @requests.Alter.handler
 async def alter(request: requests.Alter, context: Context) -> replies.Change:
-    builds_on_the_job = request.launch or request.dependencies or request.interpreter
-    if not (request.options or request.first or builds_on_the_job):
+    builds_on_the_job = request.launch or request.interpreter
+    if not (request.options or request.first or request.dependencies or builds_on_the_job):
         raise Invalid("nothing to alter; give an option such as --priority or --time")
     targets = await _targets(request.select, context)
     changes = changes_for(request.options)
@@ -51,13 +51,13 @@ async def alter(request: requests.Alter, context: Context) -> replies.Change:
         running_too=request.running_too,
     )
 
+    if request.dependencies:
+        job_builder.replace_dependencies(command, request.dependencies)
     if builds_on_the_job:
         if len(targets) != 1:
-            raise Invalid("the command and the dependencies can change for one job at a time")
+            raise Invalid("the command can change for one job at a time")
         spec, launch = await context.store.read(row_decoding.read_spec_and_launch, targets[0].job)
         await context.visibility.require_owner(targets[0].job, spec.user)
-        if request.dependencies:
-            job_builder.replace_dependencies(command, request.dependencies, spec)
         if request.launch is not None:
             job_builder.replace_launch(command, request.launch, spec, launch)
         if request.interpreter:

@@ -6,7 +6,7 @@ from msgspec import Struct, field
 
 from rota.model.cluster.hosts import HostInfo
 from rota.model.cluster.ray_capacity import Lease
-from rota.model.jobs.job import Cause, JobSpec, SpecChanges, Target
+from rota.model.jobs.job import Cause, DependencyKind, JobSpec, SpecChanges, Target
 from rota.model.jobs.states import State
 from rota.model.jobs.steps import Step, StepEnd, StepRequest
 from rota.model.messages.host_reports import HostReport, Inventory
@@ -50,6 +50,8 @@ class Alter(Struct, frozen=True):
     blobs: dict[bytes, bytes] = field(default_factory=dict)
     must_fit: bool = True
     running_too: bool = False  # A new time limit also applies to the tasks that are running.
+    # If `changes` has dependencies, each job also keeps those of its own that have these kinds.
+    kept_dependencies: set[DependencyKind] = field(default_factory=set)
 
     def touches(self, *parts: str) -> bool:
         """Says whether it changes one of these fields of a spec, or anything inside one."""

@@ -4,9 +4,10 @@ import math
 
 from msgspec.structs import replace
 
+from rota.model import size_limits
 from rota.model.errors import Refused
 from rota.model.jobs.attempts import StopReason
-from rota.model.jobs.job import Job, JobSpec, Target, with_changes
+from rota.model.jobs.job import Dependency, Job, JobSpec, Target, with_changes
 from rota.model.jobs.states import QUEUED, State
 from rota.model.messages.events import Alter, Answer
 from rota.model.units import Moment, plural
@@ -43,10 +44,13 @@ def alter(tables: Tables, command: Alter, now: Moment) -> Answer:
             answer.notes += _put_first(tables, job, now)
         answer.notes += permissions.notes_on(tables, command.changes.get)
         answer.changed[str(job.id)] = job.tasks.size
+        had_ended, cancelled = job.ended, job.tasks.counts[State.CANCELLED]
         is_renamed = "name" in command.changes and spec.one_at_a_time
         if is_renamed or command.changes.keys() & {"start_at", "dependencies"}:
             tables.jobs.move_all(job, job.all_tasks, {State.PENDING}, State.WAITING, now)
             tables.dependencies.watch(job, now)
+        if "dependencies" in command.changes:
+            answer.notes += _notes_on_dependencies(job, had_ended, cancelled)
 
         for attempt in tables.attempts.of_job(job):
             if "project" in command.changes:  # It counts against other quotas now.
@@ -57,7 +61,9 @@ def alter(tables: Tables, command: Alter, now: Moment) -> Answer:
                 answer.awaiting.append(attempt.id)
             elif command.running_too:
                 tables.attempts.set_time_limit(attempt, spec.request.time_limit, now)
-        is_left_out = command.touches("request", "limits") and not command.running_too
+        is_left_out = (
+            command.touches("request", "limits", "dependencies") and not command.running_too
+        )
         if (running := job.tasks.counts[State.RUNNING]) and is_left_out:
             note = f"job {job.id}: the change does not apply to {plural(running, 'running task')}"
             answer.notes.append(note)
@@ -107,10 +113,10 @@ def _altered(
     if "max_running" in command.changes and job.spec.array is None:
         raise Refused(f"--max-running is for arrays, and job {job.id} is not one")
 
-    spec = with_changes(job.spec, command.changes)
-    if "dependencies" in command.changes:
-        tables.dependencies.check(spec)
-        tables.dependencies.check_circle(job, spec)
+    changes = command.changes
+    if "dependencies" in changes:
+        changes = changes | {"dependencies": _new_dependencies(tables, job, command)}
+    spec = with_changes(job.spec, changes)
     if spec.project != job.spec.project and job.slots:
         action = "move a running job's usage to another project"
         require_operator(command.caller, tables.settings, action)
@@ -119,7 +125,7 @@ def _altered(
     if not is_moved and tables.settings.jobs.submit_hook is None:  # Its queue may no longer exist.
         return job, permissions.cap_array(tables, spec, notes)
 
-    spec = with_changes(_without_defaults(job.spec), command.changes)
+    spec = with_changes(_without_defaults(job.spec), changes)
     spec = complete(tables, spec, command, notes, now)
     if command.touches("request"):
         check_fit(tables, spec, notes, must_fit=command.must_fit and job.state is not State.HELD)
@@ -129,6 +135,24 @@ def _altered(
         # Backfill has promised the task's room to other jobs from the end of its old limit.
         require_operator(command.caller, tables.settings, "give a running task more time")
     return job, spec
+
+
+def _new_dependencies(tables: Tables, job: Job, command: Alter) -> tuple[Dependency, ...]:
+    given = replace(job.spec, dependencies=command.changes["dependencies"])
+    kept = [each for each in job.spec.dependencies if each.kind in command.kept_dependencies]
+    size_limits.DEPENDENCIES.check(len(kept) + len(given.dependencies), "the list of dependencies")
+    tables.dependencies.check(given)
+    tables.dependencies.check_circle(job, given)
+    return *kept, *given.dependencies
+
+
+def _notes_on_dependencies(job: Job, had_ended: bool, cancelled_before: int) -> list[str]:
+    if had_ended:
+        return [f"job {job.id} has ended; `rota requeue {job.id}` queues it again"]
+    if job.tasks.counts[State.CANCELLED] > cancelled_before and job.progress.cancel_cause:
+        which = "is" if job.spec.array is None else "has tasks that are"
+        return [f"job {job.id} {which} now cancelled: {job.progress.cancel_cause.message}"]
+    return []
 
 
 def _without_defaults(spec: JobSpec) -> JobSpec:

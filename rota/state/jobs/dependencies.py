@@ -4,10 +4,11 @@ import heapq
 import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
+from contextlib import suppress
 
 from msgspec.structs import replace
 
-from rota.model.errors import Refused
+from rota.model.errors import NotFound, Refused
 from rota.model.jobs.ids import Span
 from rota.model.jobs.job import Cause, Dependency, DependencyKind, Job, JobSpec, Target
 from rota.model.jobs.states import ENDED, QUEUED, State, count_on_hosts
@@ -52,13 +53,23 @@ class Dependencies:
                 )
 
     def check_circle(self, job: Job, spec: JobSpec) -> None:
+        """Ended jobs count too, since they wait again when they are requeued."""
         to_visit, seen = [each.target.job for each in spec.dependencies], set()
         while to_visit:
             if (other := to_visit.pop()) == job.id:
                 raise Refused(f"these dependencies would make job {job.id} wait for itself")
-            if other not in seen and not self._jobs[other].ended:
+            if other not in seen:
                 seen.add(other)
-                to_visit += (each.target.job for each in self._jobs[other].spec.dependencies)
+                with suppress(NotFound):  # It has been pruned.
+                    to_visit += self._awaited_by(self._jobs[other])
+
+    def _awaited_by(self, job: Job) -> Iterator[int]:
+        yield from (each.target.job for each in job.spec.dependencies)
+        if job.spec.one_at_a_time and not job.ended:
+            for earlier in self._jobs.namesakes(job).irange(maximum=job.id - 1, reverse=True):
+                yield earlier
+                if self._jobs[earlier].spec.one_at_a_time:  # It waits for the rest.
+                    return
 
     def watch(self, job: Job, now: Moment) -> None:
         """Starts tracking a job that is new, reloaded or requeued, and admits what may start."""
@@ -111,6 +122,19 @@ class Dependencies:
                 spans = [part for whole in spans for part in _freed_by(self._jobs[key], job, whole)]
         for part in spans:
             self._jobs.move(job, part, State.PENDING, now)
+
+    def blocks(self, job: Job, index: int) -> bool:
+        """Says whether a task has a dependency that is not met."""
+        if not job.spec.dependencies:
+            return False
+        for other, kind in self._by_task.get(job.id, {}).items():
+            if kind is DependencyKind.EACH:
+                is_met = self._jobs[other].tasks[index] is State.SUCCEEDED
+            else:
+                is_met = any(_freed_by(self._jobs[other], job, (index, index + 1)))
+            if not is_met:
+                return True
+        return job.id in self._unmet
 
     def _waits_for_namesake(self, job: Job, now: Moment) -> bool:
         """Waits for the owner's latest earlier job of this name. At its end, `admit` asks again.

@@ -1,6 +1,10 @@
 import pytest
 
+from rota.api.job_builder import replace_dependencies
 from rota.model.errors import NotFound, Refused
+from rota.model.jobs.job import Target
+from rota.model.messages.events import Alter
+from tests.support.scenario import ADA
 
 
 @pytest.fixture(autouse=True)
@@ -99,3 +103,64 @@ def test_a_job_cannot_be_altered_to_wait_for_itself(scenario):
     circle = scenario.job(after=[second]).spec.dependencies
     with pytest.raises(Refused, match=f"would make job {first} wait for itself$"):
         scenario.alter(first, spec={"dependencies": circle})
+
+
+def depend(scenario, *jobs, **kinds):
+    command = Alter(ADA, list(map(Target, jobs)), {})
+    replace_dependencies(command, {kind: list(map(Target, ids)) for kind, ids in kinds.items()})
+    return scenario.command(command)
+
+
+def test_alter_replaces_one_kind_of_dependency_and_each_job_keeps_its_others(scenario):
+    old, new, other = (scenario.submit() for _ in range(3))
+    both, one = scenario.submit(after=[old], after_any=[other]), scenario.submit(after=[old])
+    depend(scenario, both, one, after=[new])
+    scenario.finish(old, exit_code=1)
+    assert scenario.states(both, one) == ["waiting", "waiting"]
+    scenario.finish(new)
+    assert scenario.states(both, one) == ["waiting", "running"]
+    depend(scenario, both, after_any=[])
+    assert scenario.states(both) == ["running"]
+
+
+def test_a_pending_job_that_is_given_a_dependency_waits_for_it(scenario):
+    blocker, later = scenario.submit(8), scenario.submit(hold=True)
+    job = scenario.submit()
+    depend(scenario, job, after=[later])
+    scenario.finish(blocker)
+    assert scenario.show(job).message == f"waits for job {later} to succeed"
+
+
+def test_alter_says_when_a_new_dependency_cancels_the_job_or_comes_after_its_end(scenario):
+    failed, job = scenario.submit(), scenario.submit(hold=True)
+    scenario.finish(failed, exit_code=1)
+    (note,) = depend(scenario, job, after=[failed]).notes
+    assert note == f"job {job} is now cancelled: it needed job {failed} to succeed, which failed"
+    assert "`rota requeue 2`" in depend(scenario, job, after=[]).notes[0]
+    scenario.control("requeue", job)
+    assert scenario.states(job) == ["running"]
+
+
+def test_a_circle_through_an_ended_job_or_a_namesake_is_refused(scenario):
+    first = scenario.submit(hold=True, name="a")
+    ended = scenario.submit(after_any=[first])
+    scenario.control("cancel", ended)
+    in_turn = scenario.submit(name="a", one_at_a_time=True)
+    for other in (first, ended, in_turn):
+        with pytest.raises(Refused, match="wait for itself"):
+            depend(scenario, first, after_any=[other])
+
+
+def test_tasks_that_wait_on_a_host_obey_a_new_dependency(scenario):
+    later, array = scenario.submit(hold=True), scenario.submit(array="1-200")
+    for _ in range(30):
+        scenario.finish(scenario.running[0], after=0.001)
+    assert scenario.query("SELECT count(*) FROM attempts WHERE started_at IS NULL") > [(0,)]
+    depend(scenario, array, after=[later])
+    running = list(scenario.running)
+    for task in running:
+        scenario.finish(task)
+    assert (scenario.running, scenario.show(array).state) == ([], "waiting")
+    scenario.control("release", later)
+    scenario.finish(later)
+    assert len(scenario.running) == 8

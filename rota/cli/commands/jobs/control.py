@@ -8,7 +8,6 @@ from rota.cli.console import note, print_json
 from rota.client.cluster import Cluster
 from rota.client.record import Fields
 from rota.model.units import SIGNAL_RECIPIENTS, parse_signal, plural
-from rota.protocol.options.table import ALTER_OPTIONS
 
 _MOST_NAMED = 8
 
@@ -67,22 +66,29 @@ def requeue(parser: Parser) -> int:
 
 
 def alter(parser: Parser) -> int:
+    from rota.client.jobs.alter import OPTIONS_OF_ALTER, request_fields
+
     parser.add_selectors(name_flag="--named")
-    parser.add_job_options(ALTER_OPTIONS)
+    parser.add_job_options(OPTIONS_OF_ALTER)
+    parser.switch("--no-dependencies", help="remove the dependencies of every kind not given here")
     parser.switch("--first", help="put the job ahead of its owner's other jobs")
     parser.switch(
         "--running-too", help="apply --time to running tasks; only operators may raise it"
     )
     parser.add_json_switch()
     parser.describe("With a job id or --named, --name renames the job. Otherwise it selects jobs.")
-    examples = "rota alter 12 --time 4h --priority 5", "rota alter --name 'train*' --cpus 2"
+    parser.describe(
+        "--after and the like replace the dependencies of their kind; none removes them."
+    )
+    examples = "rota alter 12 --time 4h --after 10,11", "rota alter --name 'train*' --cpus 2"
     arguments = parser.read(*examples, usage=JOBS_USAGE)
     options = job_options(arguments)
     if "name" in options and not arguments.jobs and not arguments.names:
         arguments.names = [options.pop("name")]
     gateway, select = Cluster().gateway, selectors(arguments, required=True)
-    how = {"first": arguments.first, "running_too": arguments.running_too}
-    answer = gateway.change("alter", b"", select=select, options=options, **how)
+    fields = request_fields(options, no_dependencies=arguments.no_dependencies)
+    fields |= {"select": select, "first": arguments.first, "running_too": arguments.running_too}
+    answer = gateway.change("alter", b"", **fields)
     if not arguments.jobs:
         answer["notes"], answer["unaffected"] = answer["notes"] + answer["unaffected"], []
     return _report(answer, "altered", arguments)
