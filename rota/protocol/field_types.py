@@ -18,6 +18,7 @@ from rota.model.jobs.ids import parse_id
 from rota.model.jobs.job import Target
 from rota.model.jobs.states import LABELS
 from rota.model.mail_addresses import is_mail_address
+from rota.model.views import usage_keys
 from rota.protocol.options import table
 from rota.protocol.options.table import ALL_OPTIONS, Option, flag
 
@@ -123,6 +124,7 @@ Count = Annotated[int, Field(ge=0, lt=2**31)]
 PositiveCount = Annotated[int, Field(ge=1, lt=2**31)]
 Position = Annotated[int, Field(ge=0, lt=2**63)]
 State = Annotated[Text, AfterValidator(_state)]
+UsageKey = Annotated[Text, AfterValidator(usage_keys.read_key)]
 
 _SENT_WITH_A_JOB = {name: option for name, option in ALL_OPTIONS.items() if not option.on_client}
 _Values = dict[str, Any]

@@ -83,7 +83,7 @@ class Rubbish:
                 **dict.fromkeys(("superseded", "steps", "detailed", "ranked"), truth),
             },
             "accounts": dict,
-            "usage": lambda: {"by": "project", "only": only},
+            "usage": lambda: {"by": ["project"], "only": only},
             "history": lambda: {"since": 0, "after": 0, "job": pick([job(), *_WORDS])},
             "efficiency": lambda: {"select": self._select(), "by": "job", "only": only},
             "dashboard": lambda: {

@@ -19,7 +19,13 @@ from rota.store.queries import accounting
 @requests.Usage.handler
 async def usage(request: requests.Usage, context: Context) -> list[UsageRow]:
     samples = await context.scheduler.samples()
-    return await context.store.read(accounting.usage, request.by, request.only.scope, samples)
+    scope = request.only.scope
+    return await context.store.read(accounting.usage, request.by, scope, samples, request.days)
+
+
+@requests.FirstUsage.handler
+async def first_usage(request: requests.FirstUsage, context: Context) -> float | None:
+    return await context.store.read(accounting.first_usage, request.only.scope)
 
 
 @requests.History.handler

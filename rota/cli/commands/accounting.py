@@ -18,17 +18,18 @@ from rota.cli.output.shares import share_table
 from rota.client.accounting_filters import read_past_time
 from rota.client.cluster import Cluster
 from rota.client.job import Job
+from rota.client.usage import read_keys, totals
 from rota.protocol.options.value_types import names, number, whole_number
 
 _MOST_ROWS = 40
 
 
 def usage(parser: Parser) -> None:
-    groups = ("user", "project", "queue")
-    parser.add_argument("--by", choices=groups, help="what each row stands for (default: user)")
+    help = "what each row stands for: user (default), project, queue, gpu_type, day, or several"
+    parser.value("--by", read_keys, "KEY,...", help)
     parser.switch("--swf", help="print every attempt in the Standard Workload Format")
-    _add_filters(parser, *groups)
-    examples = "rota usage --by project --since 30d --csv", "rota usage --swf > history.swf"
+    _add_filters(parser, "user", "project", "queue")
+    examples = "rota usage --by project,day --since 30d --csv", "rota usage --swf > history.swf"
     arguments = parser.read(*examples)
     cluster, only = Cluster(), _filters(parser, arguments)
     if arguments.swf:
@@ -38,10 +39,10 @@ def usage(parser: Parser) -> None:
         print(*export.swf_lines(cluster.history(), cpus), sep="\n")
         return
 
-    by = arguments.by or "user"
-    rows = cluster.gateway.query("usage", by=by, only=only)
+    by = arguments.by or ["user"]
+    rows = totals(cluster.gateway, by, only)
     if arguments.csv:
-        print_text(export.csv_text(rows, export.USAGE_COLUMNS))
+        print_text(export.csv_text(rows, export.usage_columns(by)))
     else:
         if_none = "no task matches" if only else "no task has run yet"
         print_result(rows, partial(usage_table, by), as_json=arguments.json, if_none=if_none)

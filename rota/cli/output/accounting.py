@@ -14,21 +14,23 @@ _FLAGS = {
 _MEASURES = (">CPUS x TIME", ">CPU", ">MEMORY", ">GPU", "FLAGS")
 
 
-def usage_table(by: str, rows: list[Fields]) -> str:
-    titles = ("JOBS", "ATTEMPTS", "FAILED", "SLOT TIME", "CPU TIME", "EFFICIENCY", "GPU TIME")
+def usage_table(by: list[str], rows: list[Fields]) -> str:
+    titles = ("JOBS", "ATTEMPTS", "FAILED", "SLOT TIME", "CPU TIME", "EFFICIENCY", "GPU HOURS")
+    keys = by if len(by) > 1 else ["name"]
     lines = (
         (
-            row["name"] or "(none)",
+            *(row[key] or "(none)" for key in keys),
             *(f"{row[key]:,}" for key in ("jobs", "attempts", "failed")),
             format_duration(row["slot_seconds"]),
             format_duration(row["cpu_seconds"]),
             percent(row["efficiency"]),
-            format_duration(row["gpu_seconds"]) if row["gpu_seconds"] else "-",
+            f"{row['gpu_hours']:,.2f}" if row["gpu_seconds"] else "-",
             format_size(row["max_rss"]),
         )
         for row in rows
     )
-    return table((by.upper(), *(f">{title}" for title in titles), ">PEAK MEMORY"), lines)
+    key_titles = (key.upper().replace("_", " ") for key in by)
+    return table((*key_titles, *(f">{title}" for title in titles), ">PEAK MEMORY"), lines)
 
 
 def efficiency_table(by: str, rows: list[Fields]) -> str:

@@ -2,21 +2,28 @@
 
 import csv
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from io import StringIO
 from typing import Any
 
 from rota.model.terminal_text import printable
+from rota.model.views.usage_keys import key_fields
 
-USAGE_COLUMNS = (
-    "name", "jobs", "attempts", "failed", "run_seconds", "slot_seconds", "gpu_seconds",
-    "cpu_seconds", "max_rss", "efficiency",
+_USAGE_TOTALS = (
+    "jobs", "attempts", "failed", "run_seconds", "slot_seconds", "gpu_seconds", "cpu_seconds",
+    "max_rss", "efficiency", "gpu_hours",
 )  # fmt: skip
 _MEASURES = (
     "run_seconds", "slot_seconds", "cpu_seconds", "max_rss", "efficiency", "memory_efficiency",
     "gpu_efficiency", "flags",
 )  # fmt: skip
+_NEGATIVE_NUMBER = re.compile(r"-[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?")
 _SWF_STATUS = {"succeeded": 1, "cancelled": 5}
+
+
+def usage_columns(by: Sequence[str]) -> Sequence[str]:
+    return *key_fields(by), *_USAGE_TOTALS
 
 
 def efficiency_columns(by: str) -> Sequence[str]:
@@ -29,7 +36,7 @@ def efficiency_columns(by: str) -> Sequence[str]:
 def csv_text(rows: Sequence[Mapping[str, object]], columns: Sequence[str]) -> str:
     """Each column has the name of a field in the JSON output."""
     writer = csv.writer(text := StringIO(), lineterminator="\n")
-    writer.writerow(columns)
+    writer.writerow(map(_cell, columns))
     writer.writerows([_cell(row[column]) for column in columns] for row in rows)
     return text.getvalue().removesuffix("\n")
 
@@ -41,8 +48,9 @@ def _cell(value: object) -> object:
         value = " ".join(words)
     if not isinstance(value, str):
         return value
+    text = "\n".join(map(printable, value.split("\n")))
     looks_like_formula = value.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{printable(value)}" if looks_like_formula else printable(value)
+    return f"'{text}" if looks_like_formula and not _NEGATIVE_NUMBER.fullmatch(value) else text
 
 
 def swf_lines(records: list[dict[str, Any]], cpus: int) -> Iterator[str]:

@@ -2,13 +2,18 @@
 
 from typing import TypedDict
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from rota.model.units import Bytes, Moment, Seconds
 
 
-class UsageRow(Struct):
-    name: str | None
+class UsageRow(Struct, kw_only=True):
+    name: str | None  # the keys of the group, with slashes between them
+    user: str | UnsetType | None = UNSET
+    project: str | UnsetType | None = UNSET
+    queue: str | UnsetType | None = UNSET
+    gpu_type: str | UnsetType | None = UNSET
+    day: str | UnsetType | None = UNSET
     jobs: int
     attempts: int
     failed: int
@@ -18,6 +23,7 @@ class UsageRow(Struct):
     cpu_seconds: Seconds
     max_rss: Bytes
     efficiency: float | None
+    gpu_hours: float
 
 
 class AccountView(Struct):

@@ -1,29 +1,31 @@
 """Queries the accounting records: totals of usage, history, and the input of fair share."""
 
 import json
+import math
 import time
+from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from sqlite3 import Connection
-from typing import Literal
+from typing import Any
 
 from msgspec import msgpack
 from msgspec.structs import astuple
 
 from rota.model.cluster.usage import Usage
+from rota.model.errors import Invalid
 from rota.model.jobs.attempts import PastRun
 from rota.model.units import Moment
 from rota.model.users import Account
 from rota.model.views.accounting import DetailedHistoryRow, HistoryRow, UsageRow
 from rota.model.views.listings import Scope
+from rota.model.views.usage_keys import key_fields
 from rota.policies.order.usage_decay import AttemptUsage, Ledger
 from rota.store import row_decoding
+from rota.store.gpu_types import gpu_type_of
 from rota.store.queries import running_attempts
-
-Grouping = Literal["user", "project", "queue"]
 
 _PAGE = 5000
 _MOST_PAST_RUNS = 50_000
-_GROUP_COLUMNS = {"user": "user", "project": "project", "queue": "queue"}
 _COMPUTED = {  # The other fields of a `HistoryRow` are columns of the same name.
     "host_count": "coalesce(length(other_hosts) - length(replace(other_hosts, ',', '')) + 2, 1)",
     "run_seconds": row_decoding.RUN_SECONDS,
@@ -31,41 +33,110 @@ _COMPUTED = {  # The other fields of a `HistoryRow` are columns of the same name
 }
 _HISTORY_COLUMNS = ", ".join(_COMPUTED.get(name, name) for name in HistoryRow.__struct_fields__)
 _USAGE_COLUMNS = (
-    "job", "user", "project", "queue", "state", "started_at", "ended_at", "cpus", "gpus",
-    "user_cpu", "system_cpu", "max_rss", "suspended_seconds",
+    "job", "user", "project", "queue", "gpu_type", "state", "started_at", "ended_at", "cpus",
+    "gpus", "user_cpu", "system_cpu", "max_rss", "suspended_seconds",
 )  # fmt: skip
+_KEYS = {  # the SQL for each key that is not simply a column
+    "gpu_type": "CASE WHEN gpus > 0 THEN coalesce(gpu_type, 'unknown') END",
+    "day": "day_name(day)",
+}
+_TOTALS = {
+    "jobs": "count(DISTINCT job)",
+    "attempts": "count(*)",
+    "failed": "sum(state = 'failed' AND ended_at < until)",
+    "run_seconds": "total(run)",
+    "slot_seconds": "total(run * cpus)",
+    "gpu_seconds": "total(run * gpus)",
+    "cpu_seconds": "total(cpu)",
+    "max_rss": "max(max_rss)",
+    "efficiency": f"total(cpu) / nullif(total(part * {row_decoding.RUN_SECONDS} * cpus), 0)",
+    "gpu_hours": "total(run * gpus) / 3600",
+}
 
 
 def usage(
-    database: Connection, by: Grouping, scope: Scope, samples: Mapping[int, Usage] | None = None
+    database: Connection,
+    by: str | Sequence[str],
+    scope: Scope,
+    samples: Mapping[int, Usage] | None = None,
+    days: Mapping[str, Moment] | None = None,
 ) -> list[UsageRow]:
-    """Adds up the attempts that ran in a period, running ones too, with the largest group first.
+    """Adds up the attempts that ran in a period, running ones too, by one or more `usage_keys`.
 
-    An attempt counts for the part of it that lies in the period, as if its usage were even. A
-    failure counts in the period in which it ended. `samples` has the usage of running attempts.
+    An attempt counts for the part of it that lies in the period, or in a day, as if its usage were
+    even. A failure counts where it ended. `samples` has the usage of running attempts, and `days`
+    the start of each day. The largest group is first, unless there are days or several keys.
     """
+    keys = [by] if isinstance(by, str) else list(by)
     condition, values = within(scope)
     running = ", ".join(f"json_extract(value, '$[{at}]')" for at in range(len(_USAGE_COLUMNS)))
+    groups = ", ".join(_KEYS.get(key, key) for key in keys)
+    order = groups if len(keys) > 1 or keys == ["day"] else "total(run * cpus) DESC"
+    periods = _periods_by_day(database, scope, days) if "day" in keys else _whole_period(scope)
     found = database.execute(
         f"""
-        SELECT {_GROUP_COLUMNS[by]}, count(DISTINCT job), count(*),
-            sum(state = 'failed' AND ended_at < {_end_of(scope)!r}),
-            total(run), total(run * cpus) AS slots, total(run * gpus), total(cpu), max(max_rss),
-            total(cpu) / nullif(total(part * {row_decoding.RUN_SECONDS} * cpus), 0)
-        FROM (
+        WITH RECURSIVE in_scope AS (
+            SELECT * FROM (
+                SELECT {", ".join(_USAGE_COLUMNS)} FROM records
+                UNION ALL SELECT {running} FROM json_each(?)
+            ) WHERE {condition}
+        ), {periods}
+        SELECT {groups}, {", ".join(_TOTALS.values())} FROM (
             SELECT *, part * (ended_at - started_at) AS run, part * (user_cpu + system_cpu) AS cpu
-            FROM (
-                SELECT *, {part_within(scope)} AS part FROM (
-                    SELECT {", ".join(_USAGE_COLUMNS)} FROM records
-                    UNION ALL SELECT {running} FROM json_each(?)
-                )
-            )
+            FROM (SELECT *, {_part_between("since", "until")} AS part FROM periods)
         )
-        WHERE {condition} GROUP BY 1 ORDER BY slots DESC
+        GROUP BY {groups} ORDER BY {order}
         """,
         [json.dumps(list(_running_usage(database, samples or {}))), *values],
     )
-    return [UsageRow(*row) for row in found]
+    return [_usage_row(keys, row) for row in found]
+
+
+def _whole_period(scope: Scope) -> str:
+    """Returns SQL for the table `periods`: each attempt, with the times between which it counts."""
+    times = f"{float(scope.since)!r} AS since, {_end_of(scope)!r} AS until"
+    return f"periods AS (SELECT *, {times} FROM in_scope)"
+
+
+def _periods_by_day(database: Connection, scope: Scope, days: Mapping[str, Moment] | None) -> str:
+    """The same, with a row for each day on which an attempt ran."""
+    if not days:
+        raise Invalid("usage by day needs the times at which the days begin")
+    names = sorted(days, key=days.__getitem__)
+    # The first and last days are open-ended, so that no usage is left out.
+    starts = [-math.inf, *(days[name] for name in names[1:]), math.inf]
+    database.create_function("day_of", 1, lambda moment: bisect_right(starts, moment) - 1)
+    database.create_function("day_start", 1, starts.__getitem__)
+    database.create_function("day_name", 1, names.__getitem__)
+    since, until = repr(float(scope.since)), repr(_end_of(scope))
+    return f"""
+        by_day AS (
+            SELECT *, day_of(max(started_at, {since})) AS day FROM in_scope
+            UNION ALL SELECT {", ".join(_USAGE_COLUMNS)}, day + 1 FROM by_day
+            WHERE day_start(day + 1) <= ended_at AND day_start(day + 1) < {until}
+        ), periods AS (
+            SELECT *, max(day_start(day), {since}) AS since,
+                min(day_start(day + 1), {until}) AS until FROM by_day
+        )"""
+
+
+def _usage_row(keys: list[str], row: tuple[Any, ...]) -> UsageRow:
+    group = row[: len(keys)]
+    fields = dict(zip(keys, group, strict=True))
+    fields["name"] = group[0] if len(keys) == 1 else "/".join(each or "" for each in group)
+    totals = dict(zip(_TOTALS, row[len(keys) :], strict=True))
+    return UsageRow(**{name: fields[name] for name in key_fields(keys)}, **totals)
+
+
+def first_usage(database: Connection, scope: Scope) -> Moment | None:
+    """Returns when the usage in a scope begins. The running attempts of other scopes count too."""
+    condition, values = within(scope)
+    (first,) = database.execute(
+        f"SELECT min(started_at) FROM (SELECT started_at FROM records WHERE {condition} "
+        "UNION ALL SELECT started_at FROM attempts)",
+        values,
+    ).fetchone()
+    return None if first is None else max(first, scope.since)
 
 
 def _running_usage(
@@ -76,7 +147,8 @@ def _running_usage(
     for attempt, spec, _, started_at in running_attempts.of_all_jobs(database):
         used, held = samples.get(attempt.id) or Usage(), attempt.total
         yield (
-            *(attempt.job, spec.user, spec.project, attempt.grants[0].queue, "running"),
+            *(attempt.job, spec.user, spec.project, attempt.grants[0].queue),
+            *(gpu_type_of(database, attempt), "running"),
             *(started_at, max(now, started_at), held.cpus, held.gpus),
             *(used.user_cpu, used.system_cpu, used.max_rss, used.suspended_seconds),
         )
@@ -84,7 +156,11 @@ def _running_usage(
 
 def part_within(scope: Scope) -> str:
     """Returns SQL for the fraction of a record's run that lies in the period."""
-    overlap = f"min(ended_at, {_end_of(scope)!r}) - max(started_at, {float(scope.since)!r})"
+    return _part_between(repr(float(scope.since)), repr(_end_of(scope)))
+
+
+def _part_between(since: str, until: str) -> str:
+    overlap = f"min(ended_at, {until}) - max(started_at, {since})"
     return f"coalesce(({overlap}) / nullif(ended_at - started_at, 0), 1)"
 
 
