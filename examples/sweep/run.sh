@@ -10,5 +10,5 @@ rota jobs "$job" --tasks
 rota alter "$job" --memory 1G
 rota requeue "$job" --failed
 rota wait "$job"
-rota jobs "$job" --tasks
+rota results "$job"
 echo "the best: $(rota logs "$job" | grep -v '^rota:' | sort -r | head -n 1)"

@@ -66,12 +66,14 @@ def submit_command(
     return Submit(caller, spec, blobs, options["hold"], options["now"], job.must_fit)
 
 
-def replace_dependencies(command: Alter, given: Mapping[Any, list[Target]], spec: JobSpec) -> None:
-    """Replaces the job's dependencies of the kinds that are given, and keeps the rest."""
-    kept = [each for each in spec.dependencies if each.kind.value not in given]
-    new = [Dependency(DependencyKind(kind), target) for kind in given for target in given[kind]]
-    size_limits.DEPENDENCIES.check(len(kept) + len(new), "the list of dependencies")
-    command.changes["dependencies"] = (*kept, *new)
+def replace_dependencies(command: Alter, given: Mapping[Any, list[Target]]) -> None:
+    """Replaces the jobs' dependencies of the kinds that are given, and keeps the rest."""
+    command.kept_dependencies.update(kind for kind in DependencyKind if kind.value not in given)
+    command.changes["dependencies"] = tuple(
+        Dependency(kind, target)
+        for kind in DependencyKind
+        for target in dict.fromkeys(given.get(kind.value, ()))
+    )
 
 
 def replace_launch(command: Alter, new: NewLaunch, spec: JobSpec, launch: Launch) -> None:
@@ -101,8 +103,11 @@ def replace_script(command: Alter, interpreter: list[bytes], script: bytes, laun
 
 def _launch(job: JobFields, options: _Options, payload: bytes, blobs: dict[bytes, bytes]) -> Launch:
     sweep = tuple((name.decode(), values) for name, values in options["sweep"])
+    columns = options["table_columns"]
+    if columns > len(sweep) or len({len(values) for _, values in sweep[:columns]}) > 1:
+        raise Invalid("the columns of a table must be names of the sweep, with equally many values")
     if sweep:
-        size_limits.SWEEP.check(size := sweeps.task_count(sweep), "the sweep")
+        size_limits.SWEEP.check(size := sweeps.task_count(sweep, columns), "the sweep")
         if options["array"] != str(TaskIds.parse(f"1-{size}")):
             raise Invalid("a sweep needs an array with a task for each combination")
     script, attachments = _split_payload(payload, job.attachments)
@@ -118,6 +123,7 @@ def _launch(job: JobFields, options: _Options, payload: bytes, blobs: dict[bytes
         interpreter=tuple(job.interpreter),
         attachments={name: _keep(content, blobs) for name, content in attachments.items()},
         sweep=sweep,
+        table_columns=columns,
         snapshot=job.snapshot,
         is_native=job.is_native,
         filled_variables=tuple(job.filled_variables),

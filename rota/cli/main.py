@@ -23,6 +23,7 @@ COMMANDS = {
     "show": ("jobs.list_and_show", "Show the details of a job or task"),
     "why": ("jobs.list_and_show", "Say why a job waits and when it should start, or how it ended"),
     "logs": ("jobs.logs_and_outputs", "Print a job's output"),
+    "results": ("jobs.results", "Print a table of a job's tasks, with their values and results"),
     "cancel": ("jobs.control", "End jobs or tasks, with all their processes"),
     "hold": ("jobs.control", "Keep jobs or tasks from starting until they are released"),
     "release": ("jobs.control", "Let held tasks start, and retry those in the error state"),

@@ -126,11 +126,18 @@ class Cluster:
         name: str | None = None,
         state: str | None = None,
         mine: bool = False,
+        project: str | None = None,
+        gpus: bool = False,
     ) -> list[Record]:
-        """Lists the unfinished jobs, or with `all` the finished ones too, as `rota jobs` does."""
-        given = {"users": user, "names": name, "states": state}
+        """Lists the unfinished jobs, or with `all` the finished ones too, as `rota jobs` does.
+
+        `gpus=True` lists only the jobs that ask for GPUs.
+        """
+        given = {"users": user, "names": name, "states": state, "projects": project}
         select = {key: [value] for key, value in given.items() if value is not None}
-        found = self.gateway.query("jobs", select={**select, "all": all, "mine": mine})
+        found = self.gateway.query(
+            "jobs", select={**select, "all": all, "mine": mine, "gpus": gpus}
+        )
         return Rows(map(Record, found))
 
     def wait(
@@ -203,15 +210,17 @@ class Cluster:
         """Ends advance reservations, and cancels the jobs in them."""
         self.gateway.change("unreserve", ids=list(map(value_types.whole_number(1), ids)))
 
-    def usage(self, by: str = "user", **only: object) -> list[dict[str, Any]]:
-        """Sums up what jobs have used, by `"user"`, `"project"` or `"queue"`, as `rota usage` does.
+    def usage(self, by: str | Sequence[str] = "user", **only: object) -> list[dict[str, Any]]:
+        """Sums up what jobs have used, as `rota usage` does.
 
+        `by` is `"user"`, `"project"`, `"queue"`, `"gpu_type"` or `"day"`, or a list of these.
         The keywords `since`, `until`, `user`, `project` and `queue` filter the records. `since` and
         `until` take a `datetime`, a Unix time, or how long ago, such as `"7d"`.
         """
+        from rota.client import usage
         from rota.client.accounting_filters import read_filters
 
-        return Rows(self.gateway.query("usage", by=by, only=read_filters(only)))
+        return Rows(usage.totals(self.gateway, usage.read_keys(by), read_filters(only)))
 
     def history(
         self, period: float | str | timedelta | None = None, *, job: str | int | None = None

@@ -19,7 +19,9 @@ from rota.node.shepherd.numbered_backup import move_aside
 from rota.protocol.cluster_folder import this_user
 from rota.protocol.connection import GatewayClient
 
-_NOT_FOR_FUNCTIONS = ("sweep", "each_line", "each_host", "java", "vm", "container", "snapshot")
+_NOT_FOR_FUNCTIONS = (
+    "sweep", "each_line", "each_row", "each_host", "java", "vm", "container", "snapshot",
+)  # fmt: skip
 _RAISED = 1  # the exit status of a job whose function has raised an exception
 
 

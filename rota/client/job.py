@@ -8,7 +8,6 @@ from rota.client.tables import Rows
 from rota.model.errors import NotFound, Refused
 from rota.model.jobs.ids import TaskIds, format_id, parse_id
 from rota.protocol.options.combining import read_keywords
-from rota.protocol.options.table import ALTER_OPTIONS
 from rota.protocol.options.value_types import number
 
 TYPE_CHECKING = False
@@ -94,6 +93,21 @@ class Job:
             skip = page["skip"]
         return rows
 
+    def results(
+        self, timeout: float | str | timedelta | None = None, *, wait: bool = True
+    ) -> list[Record]:
+        """Waits for the job, and lists its tasks with their results, as `rota results` does.
+
+        A row has the fields of `tasks`, `run_seconds` and `result`, which is None unless the task
+        has succeeded. With `wait=False`, it lists the tasks as they are now.
+        """
+        from rota.client.jobs.results import add_results
+
+        record = self.wait(timeout) if wait else self.record()
+        tasks, whole = self.tasks(), Job(self.cluster, str(parse_id(self.id)[0]))
+        add_results(self.cluster.gateway, record, tasks, tasks if whole == self else whole.tasks())
+        return tasks
+
     def __await__(self) -> Generator[Any, None, Record]:
         """`await job` waits as `wait` does, without blocking the asyncio event loop."""
         return waiting.wait_async(self.cluster.gateway, self.id).__await__()
@@ -177,15 +191,28 @@ class Job:
         """Counts `utilization * vcpus` more busy CPUs towards the task's usage from now on."""
         self.cluster.gateway.query("charge", id=self.id, cpus=number(utilization) * number(vcpus))
 
-    def alter(self, *, first: bool = False, running_too: bool = False, **options: object) -> None:
+    def alter(
+        self,
+        *,
+        first: bool = False,
+        running_too: bool = False,
+        no_dependencies: bool = False,
+        **options: object,
+    ) -> None:
         """Changes the submit options of the tasks that have not started.
 
         With `first=True`, it also puts the job ahead of its owner's other jobs. With
         `running_too=True`, a new `time` also applies to the tasks that are running.
+
+        `after` and the like replace the dependencies of their kind, so `after=[]` removes those.
+        `no_dependencies=True` removes those of every kind that is not given.
         """
-        select, values = {"ids": [self.id]}, read_keywords(options, ALTER_OPTIONS)
-        how = {"first": first, "running_too": running_too}
-        answer = self.cluster.gateway.change("alter", b"", select=select, options=values, **how)
+        from rota.client.jobs import alter
+
+        values = read_keywords(options, alter.OPTIONS_OF_ALTER)
+        fields = alter.request_fields(values, no_dependencies=no_dependencies)
+        fields |= {"select": {"ids": [self.id]}, "first": first, "running_too": running_too}
+        answer = self.cluster.gateway.change("alter", b"", **fields)
         if problems := answer["unaffected"] + answer["problems"]:
             raise Refused("; ".join(problems))
 

@@ -1,5 +1,7 @@
 """Defines `Record`, which holds what the cluster knew about a job at one moment."""
 
+import time
+
 from rota.client.tables import record_html
 
 TYPE_CHECKING = False
@@ -8,6 +10,7 @@ if TYPE_CHECKING:
 
 Fields = dict[str, "Any"]  # a JSON object, such as a request or a row of a reply
 ENDED = ("succeeded", "failed", "cancelled")
+ON_A_HOST = ("running", "suspended")
 
 
 class Record(dict):  # type: ignore[type-arg]
@@ -26,6 +29,7 @@ class Record(dict):  # type: ignore[type-arg]
     cpus: int
     memory: int | None
     gpus: float
+    total_gpus: float
     time_limit: float | None
     hosts: list[str]
     attempts: int
@@ -44,6 +48,11 @@ class Record(dict):  # type: ignore[type-arg]
             return self[name]
         except KeyError:
             raise AttributeError(f"the record of job {self.get('id')} has no {name}") from None
+
+
+def run_seconds(job: Fields) -> float | None:
+    end = time.time() if job["state"] in ON_A_HOST else job["ended_at"]
+    return None if job["started_at"] is None or end is None else max(end - job["started_at"], 0)
 
 
 def exit_status(record: Record) -> int:

@@ -11,9 +11,10 @@ if TYPE_CHECKING:
 
 _MOST_ROWS = 100
 _JOB_COLUMNS = (
-    "id", "name", "user", "state", "cpus", "hosts", "started_at", "cpu_seconds", "max_rss",
-    "message",
+    "id", "name", "user", "project", "state", "cpus", "total_gpus", "hosts", "started_at",
+    "cpu_seconds", "max_rss", "message",
 )  # fmt: skip
+_IF_USED = ("project", "total_gpus")
 
 
 class Rows(list["Any"]):
@@ -25,6 +26,7 @@ class Rows(list["Any"]):
             return "<p>none</p>"
         are_jobs = all(key in shown[0] for key in _JOB_COLUMNS)
         keys = _JOB_COLUMNS if are_jobs else [key for key in shown[0] if _is_short(shown, key)]
+        keys = [key for key in keys if key not in _IF_USED or any(row.get(key) for row in shown)]
         rest = f"<p>and {len(self) - len(shown):,} more</p>" if len(self) > len(shown) else ""
         return _table(keys, ([_cell(key, row.get(key)) for key in keys] for row in shown)) + rest
 

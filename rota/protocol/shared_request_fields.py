@@ -48,13 +48,24 @@ class JobSelector(Model):
     users: Many[Text] = []
     names: Many[Glob] = []
     states: Many[State] = []
+    projects: Many[Text] = []
+    gpus: bool = False
     mine: bool = False
     all: bool = False
     ended_after: float = 0.0
 
     def selection(self, caller: str) -> Selection:
         users = [*self.users, caller] if self.mine else self.users
-        return Selection(self.ids, users, self.names, self.states, self.all, self.ended_after)
+        return Selection(
+            self.ids,
+            users,
+            self.names,
+            self.states,
+            self.all,
+            self.ended_after,
+            self.projects,
+            self.gpus,
+        )
 
 
 class TerminalFields(Model):

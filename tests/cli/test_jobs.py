@@ -161,6 +161,37 @@ def test_usage_adds_up_the_records(cluster):
     for by in ("user", "queue"):
         (same,) = cluster.json("usage", "--by", by, "--project", "sums")
         assert same == row | {"name": cluster.api.records(all=True)[-1][by]}
+    days = cluster.json("usage", "--by", "project,day", "--project", "sums")
+    assert days == cluster.api.usage(["project", "day"], project="sums")
+    assert sum(day["slot_seconds"] for day in days) == pytest.approx(row["slot_seconds"])
+    assert (
+        "PROJECT  DAY" in cluster.rota("usage", "--by", "Project,day", "--project", "sums").stdout
+    )
+    assert 'did you mean "day"' in cluster.rota("usage", "--by", "days", status=2).stderr
+
+
+def test_jobs_shows_and_filters_by_project_and_gpus(cluster):
+    plain = cluster.submit("--hold", "true")
+    cpu = cluster.submit("--hold", "--project", "listed", "true")
+    gpu = cluster.submit("--hold", "--project", "listed", "--gpus", 2, "--hosts", 3, "true")
+    assert cluster.api.jobs(project="listed") == [cpu, gpu]
+    assert cluster.api.jobs(gpus=True) == [gpu]
+    titles, row = map(str.split, cluster.rota("jobs", "--gpus").stdout.splitlines())
+    assert (row[titles.index("PROJECT")], row[titles.index("GPUS")]) == ("listed", "6")
+    assert not {"PROJECT", "GPUS"} & set(cluster.rota("jobs", plain.id).stdout.split())
+    assert cluster.json("jobs", "--project", "other,another") == []
+
+
+def test_alter_replaces_and_removes_dependencies(cluster):
+    first, second = (cluster.submit("--hold", "true") for _ in range(2))
+    job = cluster.submit("--after", first.id, "--after-any", first.id, "true")
+    cluster.rota("alter", job.id, "--after", second.id, "--after-any", "none")
+    assert (job.record().after, job.record().after_any) == ([second.id], [])
+    assert "wait for itself" in cluster.rota("alter", second.id, "--after", job.id, status=1).stderr
+    job.alter(no_dependencies=True, after_start=first)
+    assert (job.record().after, job.record().after_start) == ([], [first.id])
+    job.alter(after_start=[])
+    assert job.wait().state == "succeeded"
 
 
 def test_config_is_applied_live_and_whole_or_not_at_all(cluster):

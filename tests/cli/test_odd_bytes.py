@@ -158,7 +158,9 @@ def test_a_job_just_under_the_limits_runs_over_http(cluster):
     assert (job.wait().state, f"length {size}" in job.logs()) == ("succeeded", True)
 
 
-@pytest.mark.parametrize("words", ["usage", "efficiency --all", "efficiency --by user"])
+@pytest.mark.parametrize(
+    "words", ["usage", "usage --by user,day", "efficiency --all", "efficiency --by user"]
+)
 def test_csv_has_the_fields_of_the_json_even_with_no_rows(cluster, words):
     cluster.api.submit("true").wait()
     (header,) = csv.reader(cluster.rota(*words.split(), "--csv", "--project", "no").stdout.split())

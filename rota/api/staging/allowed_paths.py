@@ -6,7 +6,6 @@ from rota.model.errors import Invalid, Refused
 from rota.model.files import output_names
 from rota.model.files.output_names import default_name, output_path, placeholders, result_name
 from rota.model.files.staged_paths import checkpoint_name, inputs_of_task, scheme_of, stays_inside
-from rota.model.jobs import sweeps
 from rota.model.jobs.ids import format_id
 from rota.model.jobs.job import JobSpec, Target
 from rota.model.jobs.launch import Launch
@@ -24,7 +23,7 @@ def allowed_paths(
         raise Invalid(f"name one task of job {target.job}")
     job, task, folder = target.job, spec.task_id(start), os.fsdecode(launch.cwd)
 
-    sweep, task_id = sweeps.values_of_task(launch.sweep, task or 1), format_id(job, task)
+    sweep, task_id = launch.values_of_task(task), format_id(job, task)
     values = placeholders(job, task, host, sweep)
     inputs = {
         name: _input(launch, source)

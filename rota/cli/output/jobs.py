@@ -1,12 +1,12 @@
 """Formats the tables of `rota jobs`, and the description of one job for `rota show`."""
 
-import time
+from collections.abc import Callable
 
 from rota.cli.output.process_tree import process_tree_description
 from rota.cli.output.shares import priority_fields
 from rota.cli.output.tables import fields, host_summary, percent, shorten, state_phrase, table
 from rota.client.jobs import output
-from rota.client.record import ENDED, Fields, Record
+from rota.client.record import ENDED, ON_A_HOST, Fields, Record, run_seconds
 from rota.model.jobs.ids import TaskIds
 from rota.model.terminal_text import printable
 from rota.model.units import format_duration, format_moment, format_size, plural
@@ -19,24 +19,29 @@ _DEPENDENCIES = (
     "after_each",
     "after_each_end",
 )
-_ON_A_HOST = ("running", "suspended")
 
 
 def job_table(jobs: list[Fields]) -> str:
-    rows = (
-        (
-            job["id"],
-            shorten(job["name"], 28),
-            job["user"],
-            job["state"],
-            str(job["cpus"]),
-            _run_time(job) or "-",
-            host_summary(job["hosts"]),
-            job_note(job),
-        )
-        for job in jobs
-    )
-    return table((">ID", "NAME", "USER", "STATE", ">CPUS", ">TIME", "HOST", "NOTE"), rows)
+    columns: dict[str, Callable[[Fields], str]] = {
+        ">ID": lambda job: job["id"],
+        "NAME": lambda job: shorten(job["name"], 28),
+        "USER": lambda job: job["user"],
+        "PROJECT": lambda job: shorten(job["project"] or "-", 28),
+        "STATE": lambda job: job["state"],
+        ">CPUS": lambda job: str(job["cpus"]),
+        ">GPUS": _gpus,
+        ">TIME": lambda job: _run_time(job) or "-",
+        "HOST": lambda job: host_summary(job["hosts"]),
+        "NOTE": job_note,
+    }
+    for title in ("PROJECT", ">GPUS"):
+        if all(columns[title](job) == "-" for job in jobs):
+            del columns[title]
+    return table(list(columns), ([cell(job) for cell in columns.values()] for job in jobs))
+
+
+def _gpus(job: Fields) -> str:
+    return f"{job['total_gpus']:g}" if job["total_gpus"] else "-"
 
 
 def task_table(tasks: list[Fields]) -> str:
@@ -75,7 +80,6 @@ def outcome(job: Record) -> str:
 def job_description(job: Record) -> str:
     from shlex import join
 
-    axes = (f"{plural(count, 'value')} of {name}" for name, count in job.sweep.items())
     description = fields(
         ("job", job.id),
         ("name", job.name),
@@ -101,7 +105,7 @@ def job_description(job: Record) -> str:
         ("not before", job.start_at and format_moment(job.start_at)),
         *_kinds(job.kinds),
         ("command", join(job.command)),
-        ("sweep", ", ".join(axes)),
+        ("sweep", _sweep(job)),
         ("values", join(f"{name}={value}" for name, value in job.parameters.items())),
         ("folder", job.cwd),
         ("runs in", job.snapshot),
@@ -119,13 +123,13 @@ def job_description(job: Record) -> str:
     already_described = 1 if job.state in (*ENDED, "error") else 0
     if len(history) > already_described:
         description += "\n\n" + _attempt_table(history)
-    unfinished = 1 if job.state in _ON_A_HOST else 0
+    unfinished = 1 if job.state in ON_A_HOST else 0
     if history and (earlier := job.attempts - len(history) - unfinished) > 0:
         description += f"\nand {earlier:,} earlier attempts, which `cluster.history()` lists"
     if job.get("steps"):
         description += "\n\n" + _step_table(job.steps)
     parts = [description, *map(process_tree_description, job.families)]
-    running = sum((job.get("tasks") or {}).get(state, 0) for state in _ON_A_HOST)
+    running = sum((job.get("tasks") or {}).get(state, 0) for state in ON_A_HOST)
     if job.families and (rest := running - len({each["id"] for each in job.families})) > 0:
         parts.append(f"and {rest:,} more running tasks, which `rota jobs {job.id} --tasks` lists")
     return "\n\n".join(parts)
@@ -140,6 +144,14 @@ def standalone_report(job: Record) -> str:
         ("run time", _run_time(job)),
         *_usage(job),
     )
+
+
+def _sweep(job: Record) -> str:
+    columns, counts = job.table_columns, job.sweep
+    parts = [f"{plural(counts[name], 'value')} of {name}" for name in counts if name not in columns]
+    if columns:
+        parts.insert(0, f"{plural(counts[columns[0]], 'row')} of ({', '.join(columns)})")
+    return ", ".join(parts)
 
 
 def _request(job: Record) -> str:
@@ -281,11 +293,6 @@ def _step_table(steps: list[Fields]) -> str:
         for step in steps
     )
     return table((">STEP", "NAME", "STATE", ">EXIT", ">RANKS", ">TIME", "HOST"), rows)
-
-
-def run_seconds(job: Fields) -> float | None:
-    end = time.time() if job["state"] in _ON_A_HOST else job["ended_at"]
-    return None if job["started_at"] is None or end is None else max(end - job["started_at"], 0)
 
 
 def _run_time(job: Fields) -> str | None:

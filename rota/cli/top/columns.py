@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from rota.cli.output.jobs import job_note, run_seconds
+from rota.cli.output.jobs import job_note
 from rota.cli.output.tables import percent, shorten
-from rota.client.record import Fields
+from rota.client.record import Fields, run_seconds
 from rota.model.units import format_duration, format_size
 
 

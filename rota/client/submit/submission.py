@@ -84,10 +84,10 @@ def build_submission(
 
     # 2. Some options take effect here, so the gateway never sees them.
     _resolve_paths(job)
-    if "sweep" in job.options or "each_line" in job.options:
+    if job.options.keys() & {"sweep", "each_line", "each_row"}:
         from rota.client.submit import sweeps
 
-        job.notes += sweeps.expand_into_array(job.options, command, job.payload)
+        job.notes += sweeps.expand_into_array(job.options, job.command, job.payload)
         must_exist = must_exist and "{" not in command[0]
     check_combination(job.options, is_interactive=terminal is not None)
     job.options.pop("ignore_other_directives", None)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from rota.model.errors import Invalid
 from rota.model.files import text_encoding
-from rota.model.units import format_size
+from rota.model.units import format_size, plural
 
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "vertical bars"}
 _NO_SEPARATOR = "\0"  # for a table with one column; the text never has this character
@@ -65,15 +65,15 @@ def parse_table(content: bytes, name: str) -> Table:
     titles = _titles(records, name)
     names = {position: column_name(title) for position, title in titles.items()}
     width = max(names) + 1
-    rows = []
+    rows: list[Row] = []
     for line, cells in records[1:]:
         if len(cells) < width or any(cell.strip() for cell in cells[width:]):
             hint = "Put a cell that has the separator in double quotes"
             if len(cells) < width:
                 hint = "Keep the separator of a cell that is empty"
             raise Invalid(
-                f"{name}:{line}: the header on line {records[0][0]} has {width} columns, but "
-                f"this row has {len(cells)}. {hint if rows or width > 1 else _TITLE_HINT}"
+                f"{name}:{line}: the header on line {records[0][0]} has {plural(width, 'column')}, "
+                f"but this row has {len(cells)}. {hint if rows or width > 1 else _TITLE_HINT}"
             )
         rows.append(Row(line, {column: cells[position] for position, column in names.items()}))
     return Table(records[0][0], {names[position]: titles[position] for position in names}, rows)

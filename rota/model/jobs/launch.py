@@ -7,6 +7,8 @@ from hashlib import blake2b
 
 from msgspec import Struct, field
 
+from rota.model.jobs import sweeps
+
 Environment = dict[bytes, bytes]
 
 
@@ -21,6 +23,7 @@ class Launch(Struct, frozen=True, omit_defaults=True):
     interpreter: tuple[bytes, ...] = ()
     attachments: dict[str, bytes] = field(default_factory=dict)  # digests, by name
     sweep: tuple[tuple[str, tuple[bytes, ...]], ...] = ()
+    table_columns: int = 0  # how many of the sweep's first names come from --each-row
     snapshot: bytes | None = None  # the copy of `cwd` that the job runs in
     # A native job follows rota's rules, and not a dialect's: {job} and {task} are filled in its
     # arguments, and its script sees itself under the path that it was submitted from.
@@ -36,6 +39,9 @@ class Launch(Struct, frozen=True, omit_defaults=True):
     def digests(self) -> list[bytes]:
         """Returns the digests of the blobs that a host needs besides the launch itself."""
         return list(filter(None, [self.environment, self.script, *self.attachments.values()]))
+
+    def values_of_task(self, task: int | None) -> dict[str, bytes]:
+        return sweeps.values_of_task(self.sweep, task or 1, self.table_columns)
 
 
 def digest(content: bytes) -> bytes:

@@ -1,12 +1,17 @@
-"""Implements sweeps: arrays with one task for each combination of some parameters' values."""
+"""Implements sweeps: arrays with one task for each combination of some parameters' values.
+
+The first `columns` axes of a sweep are the columns of a table. They are not combined with each
+other, because a task takes their values from one row.
+"""
 
 import math
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 
 Axes = Sequence[tuple[str, Sequence[bytes]]]
 
+RESERVED_NAMES = ("job", "task", "host")
 SHELLS = (b"sh", b"bash", b"dash", b"ksh", b"zsh")
 _PLACEHOLDER = re.compile(rb"\{(\w+)\}")
 # The braces in a Python format string, as after `python -c`, are not placeholders.
@@ -16,16 +21,18 @@ _ID = re.compile(rb"\{(\{(job|task)\})\}|(?<!\$)\{(job|task)\}|" + _FORMAT_STRIN
 _TOKEN = re.compile(rb"""(?<![^\s;])#|\n|\$\{\w+\}|\{(\w+)\}|\\.|\$\(\(|\$\(|['"`()]""", re.DOTALL)
 
 
-def task_count(axes: Axes) -> int:
-    return math.prod(len(values) for _, values in axes)
+def task_count(axes: Sequence[tuple[str, Sized]], columns: int = 0) -> int:
+    return math.prod(len(values) for _, values in axes[max(columns - 1, 0) :])
 
 
-def values_of_task(axes: Axes, task: int) -> dict[str, bytes]:
+def values_of_task(axes: Axes, task: int, columns: int = 0) -> dict[str, bytes]:
     """Returns one task's parameters. Tasks count from 1, and the last axis changes fastest."""
     found, rest = {}, task - 1
-    for name, values in reversed(axes):
+    for name, values in reversed(axes[columns:]):
         rest, index = divmod(rest, len(values))
         found[name] = values[index]
+    for name, values in reversed(axes[:columns]):
+        found[name] = values[rest]
     return dict(reversed(found.items()))
 
 

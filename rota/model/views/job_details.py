@@ -79,6 +79,7 @@ class JobDetails(JobView, kw_only=True):
     snapshot: str | None
     kept_files: str | None
     sweep: dict[str, int]  # the number of values of each parameter
+    table_columns: list[str]  # the parameters that come from the table of --each-row
     parameters: dict[str, str]  # the values of one task of a sweep
     start_at: Moment | None
     retries: int

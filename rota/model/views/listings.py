@@ -33,6 +33,8 @@ class Selection(Struct, frozen=True):
     states: list[str] = field(default_factory=list)  # The job has a task in one of them.
     ended_too: bool = False
     ended_after: Moment = 0.0  # Jobs that ended earlier are left out.
+    projects: list[str] = field(default_factory=list)
+    with_gpus: bool = False
 
 
 class Scope(Struct, frozen=True):
@@ -58,7 +60,8 @@ class JobView(Struct, kw_only=True, omit_defaults=True, gc=False):
     priority: int
     cpus: int
     memory: Bytes | None
-    gpus: float
+    gpus: float  # on each of its hosts
+    total_gpus: float  # on all its hosts
     time_limit: Seconds | None
     hosts: list[str]
     attempts: int

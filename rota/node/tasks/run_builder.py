@@ -44,7 +44,7 @@ def build_run(
     """`scratch` is the prefix of the task's scratch folder."""
     scratch, memory = f"{scratch}{order.attempt}", order.resources.memory
     launch = prepared.launch
-    values = sweeps.values_of_task(launch.sweep, order.task or 1)
+    values = launch.values_of_task(order.task)
     variables = _variables(order, prepared, scratch, values)
     variables |= {name.encode(): value.encode() for name, value in gpus.variables.items()}
     files = {}
@@ -116,7 +116,7 @@ def _add_starter(
     launch, scratch = prepared.launch, run["scratch"]
     path = ":".join(each for each in os.get_exec_path() if valid_utf8(each) == each)
     command, folder = run["command"] or list(launch.command), launch.snapshot or launch.cwd
-    values = sweeps.values_of_task(launch.sweep, order.task or 1)
+    values = launch.values_of_task(order.task)
     starter_input = StarterInput(
         order, spool.host, command, folder, scratch, path, values=values, gpus=gpus
     )

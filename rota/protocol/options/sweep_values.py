@@ -6,10 +6,11 @@ import re
 from collections.abc import Iterable, Mapping
 
 from rota.model.errors import Invalid
+from rota.model.jobs.sweeps import RESERVED_NAMES
 
 Axis = tuple[str, list[str]]
 
-_MOST_AXES = 64
+MOST_AXES = 64
 
 
 def read_axes(value: object) -> list[Axis]:
@@ -17,8 +18,8 @@ def read_axes(value: object) -> list[Axis]:
     if isinstance(value, Mapping):
         value = list(value.items())
     axes = value if isinstance(value, list | tuple) else [value]
-    if len(axes) > _MOST_AXES:
-        raise Invalid(f"a sweep can have at most {_MOST_AXES} names")
+    if len(axes) > MOST_AXES:
+        raise Invalid(f"a sweep can have at most {MOST_AXES} names")
     return [_axis(*_name_and_values(each)) for each in axes]
 
 
@@ -53,13 +54,16 @@ def _looks_like_a_range(value: str) -> bool:
     return ends is not None and int(ends[1]) < int(ends[2])
 
 
-def _axis(key: object, values: object) -> Axis:
-    name = str(key)
-    if not re.fullmatch(r"[A-Za-z_]\w{0,63}", name, re.ASCII) or name in ("job", "task", "host"):
+def check_name(name: str) -> None:
+    if not re.fullmatch(r"[A-Za-z_]\w{0,63}", name, re.ASCII) or name in RESERVED_NAMES:
         raise Invalid(
-            f'"{name}" cannot be a name; use up to 64 letters, digits and _, '
-            "but not job, task or host"
+            f'"{name}" cannot be a name; use up to 64 letters from a to z, digits and _, '
+            "with no digit first, and not job, task or host"
         )
+
+
+def _axis(key: object, values: object) -> Axis:
+    check_name(name := str(key))
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
         raise Invalid(f"expected a list of values for {name}, not {values!r}")
     texts = [os.fsdecode(each) if isinstance(each, bytes) else str(each) for each in values]

@@ -10,7 +10,6 @@ from rota.model.cluster.usage import Usage
 from rota.model.files.output_names import default_name, output_path, placeholders, result_name
 from rota.model.files.ray_output_paths import ray_output_folder
 from rota.model.files.staged_paths import for_display
-from rota.model.jobs import sweeps
 from rota.model.jobs.job import DependencyKind, JobSpec, Target
 from rota.model.jobs.kinds import Kinds
 from rota.model.jobs.launch import Launch
@@ -52,6 +51,7 @@ def details(database: Connection, target: Target, view: JobView) -> JobDetails:
         snapshot=None if launch.snapshot is None else os.fsdecode(launch.snapshot),
         kept_files=_kept_files(database, spec, launch),
         sweep={name: len(values) for name, values in launch.sweep},
+        table_columns=[name for name, _ in launch.sweep[: launch.table_columns]],
         parameters={},
         start_at=spec.start_at,
         retries=spec.retries,
@@ -89,7 +89,7 @@ def details(database: Connection, target: Target, view: JobView) -> JobDetails:
     )
     start, stop = spec.span(target)
     if stop - start == 1:
-        values = sweeps.values_of_task(launch.sweep, start + 1)
+        values = launch.values_of_task(start + 1)
         job.parameters = {name: os.fsdecode(value) for name, value in values.items()}
         job.history = _history(database, target.job, start)
         job.steps = steps.of_latest_attempt(database, target.job, start)
@@ -145,7 +145,7 @@ def output(database: Connection, target: Target, stream: str) -> tuple[str, str 
     if stream == "result_file":
         pattern = result_name(spec.array is not None)
     folder, task = os.fsdecode(launch.cwd), spec.task_id(span[0])
-    sweep = sweeps.values_of_task(launch.sweep, task or 1)
+    sweep = launch.values_of_task(task)
     path = output_path(folder, pattern, placeholders(target.job, task, host or "", sweep))
     staging = spec.kinds and spec.kinds.staging
     return spec.user, staging.host if staging and host else host, path

@@ -51,6 +51,10 @@ def find(database: Connection, selection: Selection) -> Iterator[FoundJob]:
             continue
         if selection.names and not any(matches_pattern(each, name) for each in selection.names):
             continue
+        if selection.projects and found.spec.project not in selection.projects:
+            continue
+        if selection.with_gpus and not found.spec.request.resources.gpus:
+            continue
         if (found.progress.ended_at or math.inf) <= selection.ended_after:
             continue
         if not states or any(found.counts[state] for state in states):
@@ -196,6 +200,7 @@ def _describe(found: FoundJob, now: Moment) -> JobView:
         cpus=cpus,
         memory=resources.memory or None,
         gpus=resources.gpus,
+        total_gpus=round(resources.gpus * spec.request.host_count, 3),
         time_limit=spec.request.time_limit,
         hosts=list(progress.hosts),
         attempts=progress.attempts + counts[State.RUNNING] + counts[State.SUSPENDED],

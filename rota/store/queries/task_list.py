@@ -4,7 +4,6 @@ import os
 from itertools import islice
 from sqlite3 import Connection
 
-from rota.model.jobs import sweeps
 from rota.model.jobs.ids import format_id
 from rota.model.jobs.job import Target
 from rota.model.jobs.states import ENDED, LABELS, State, states_with_labels
@@ -39,7 +38,7 @@ def page(
     records = {row[0]: row[2:] for row in database.execute(_LATEST, (target.job, first, last))}
     attempts = running_attempts.of_tasks(database, target.job, (first, last + 1))
     running = {attempt.index: attempt for attempt in attempts}
-    sweep, rows = row_decoding.read_launch(database, spec.launch).sweep, []
+    launch, rows = row_decoding.read_launch(database, spec.launch), []
     for index, state in states.items():
         task, record = spec.task_id(index), records.get(index)
         row = TaskRow(format_id(target.job, task), state.label)
@@ -53,7 +52,7 @@ def page(
                 row.state, row.reason, row.message = state.label, None, None
         if state is State.CANCELLED and not row.reason and (cause := job.progress.cancel_cause):
             row.reason, row.message = cause.code, cause.message
-        values = sweeps.values_of_task(sweep, task or 1)
+        values = launch.values_of_task(task)
         row.parameters = {name: os.fsdecode(value) for name, value in values.items()}
         rows.append(row)
     return spec.user, rows, last + 1 if len(states) == most else None

@@ -57,3 +57,10 @@ def test_the_line_is_found_among_a_shells_options(words):
 def test_a_value_stays_inside_its_word():
     words = sweeps.command_for([b"gcc", b"-c", b"{x}.c", b"--y={y}"], {"x": AWKWARD, "y": b""})
     assert words == [b"gcc", b"-c", AWKWARD + b".c", b"--y="]
+
+
+def test_the_columns_of_a_table_change_together_and_slowest():
+    axes = [("a", [b"1", b"2"]), ("b", [b"x", b"y"]), ("seed", [b"7", b"8", b"9"])]
+    tasks = range(1, sweeps.task_count(axes, columns=2) + 1)
+    found = [b"".join(sweeps.values_of_task(axes, task, columns=2).values()) for task in tasks]
+    assert found == [b"1x7", b"1x8", b"1x9", b"2y7", b"2y8", b"2y9"]

@@ -36,6 +36,8 @@ def submitted(options):
 def needed_by(name):
     if name == "sweep":
         return {"array": "1-1"}
+    if name == "table_columns":
+        return {"array": "1-1", "sweep": ["a=1", "b=2", "c=3"]}
     return {other: sample(other) for other in ALL_OPTIONS[name].needs[:1]}
 
 

@@ -9,6 +9,7 @@ from rota.client.cluster import Cluster
 from rota.client.job import Job
 from rota.client.record import Record
 from rota.model.units import format_duration
+from rota.protocol.options.value_types import names
 
 _MOST_FAILURES = 3
 _RECENT = 86400.0
@@ -16,13 +17,17 @@ _RECENT = 86400.0
 
 def jobs(parser: Parser) -> None:
     parser.add_selectors()
+    help = "only the jobs of this project"
+    parser.value("--project", names, "PROJECT", help, dest="projects", action="extend", default=[])
+    parser.switch("--gpus", help="only jobs that ask for GPUs")
     parser.switch("--all", help="list finished jobs too")
     parser.switch("--tasks", help="list each task of the jobs, with its sweep values")
     parser.add_json_switch()
-    examples = "rota jobs --mine", "rota jobs --all --name 'train*'", "rota jobs 12 --tasks"
+    examples = "rota jobs --mine", "rota jobs --project vision --gpus", "rota jobs 12 --tasks"
     arguments = parser.read(*examples, usage=JOBS_USAGE)
 
     cluster, select = Cluster(), selectors(arguments)
+    select |= {"projects": arguments.projects, "gpus": arguments.gpus}
     found = cluster.gateway.query("jobs", select=select | {"all": arguments.all})
     if arguments.tasks:
         found = [row for job in found for row in Job(cluster, job["id"]).tasks(*select["states"])]
@@ -31,7 +36,8 @@ def jobs(parser: Parser) -> None:
         if_none = "no job matches"
     view = task_table if arguments.tasks else job_table
     print_result(found, view, as_json=arguments.json, if_none=if_none)
-    if not (found or arguments.json or arguments.all or select["ids"] or select["users"]):
+    is_narrowed = any(select[key] for key in ("ids", "users", "projects", "gpus"))
+    if not (found or arguments.json or arguments.all or is_narrowed):
         _report_recent_failures(cluster)
 
 
