@@ -39,9 +39,10 @@ def is_type(wanted: str | None, name: str) -> bool:
 
     A comma separates types of which any will do.
     """
-    return wanted is None or evaluate_expression(
-        wanted.replace(",", "|"), lambda words: _words(words) <= _words(name)
-    )
+    if wanted is None:
+        return True
+    expression = "|".join(filter(str.strip, wanted.split(","))) or wanted
+    return evaluate_expression(expression, lambda words: _words(words) <= _words(name))
 
 
 def choose(left_over: Mapping[str, int], count: int) -> tuple[str, ...] | None:

@@ -5,7 +5,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from rota.model.units import Moment, Seconds
-from rota.policies.backfill.timeline import Pool, Window
+from rota.policies.backfill.timeline import UNBOOKED, Pool, Window
 from rota.policies.placement import gpu_selection
 from rota.policies.placement.host_classes import GPUS
 from rota.policies.placement.host_index import Host
@@ -76,7 +76,9 @@ def shortfalls(instance: QueueInstance, window: Window, slots: int) -> Iterator[
     """Yields the pools that lack room for `slots` on the task's first host. GPUs come first."""
     match, _ = instance
     if match.resolved.gpu_count and devices(instance, window) is None:
-        yield _gpu_shortfall(instance, window)
+        # What is in use comes before what is only booked, which may be for this very task.
+        is_in_use = window.is_now and devices(instance, UNBOOKED) is None
+        yield _gpu_shortfall(instance, UNBOOKED if is_in_use else window)
     for each in match.checked:
         pool, needed = pool_of(instance, each), each.amount.total(slots_taken(instance, slots))
         if (available := pool.available(window, needed)) < needed:

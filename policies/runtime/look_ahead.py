@@ -35,7 +35,8 @@ def is_short(spec: JobSpec, expected: Seconds, horizon: Seconds) -> bool:
         return False
     request = spec.request
     has_own_place = request.is_parallel or request.whole_hosts or request.reservation
-    return not (request.resources.gpu_count or has_own_place or spec.kinds)
+    has_gpus = request.resources.gpus or request.resources.gpu_memory
+    return not (has_gpus or has_own_place or spec.kinds)
 
 
 def return_timeout(horizon: Seconds) -> Seconds:

@@ -41,7 +41,7 @@ def from_milli(thousandths: int) -> int | float:
 def add_cpus(amount: Cpus, change: Cpus) -> Cpus:
     """Does what `sum_cpus` does for two amounts, and faster if they are whole."""
     total = amount + change
-    return total if isinstance(total, int) else from_milli(to_milli(total))
+    return total if type(total) is int else from_milli(to_milli(total))
 
 
 def sum_cpus(amounts: "Iterable[Cpus]") -> Cpus:

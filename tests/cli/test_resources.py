@@ -17,6 +17,23 @@ def test_every_descendant_is_gone_before_the_slot_is_handed_on(cluster):
     assert (following.wait().state, job.state) == ("succeeded", "cancelled")
 
 
+def test_parts_of_a_cpu_run_at_once_and_are_shown_and_charged_exactly(cluster):
+    cluster.submit("--cpus", 3, "sleep", "600")
+    threads = "echo $ROTA_CPUS $OMP_NUM_THREADS"
+    halves = [cluster.submit("--cpus", 0.5, "--shell", gated(name, threads)) for name in "ab"]
+    assert all(is_alive(pid_in(f"{name}.started")) for name in "ab")
+    waiting = cluster.api.submit("true", cpus=0.001)
+    assert "needs 0.001 CPUs; none free" in cluster.rota("why", waiting.id).stdout
+    assert re.search(r"request +0\.5 CPUs", cluster.rota("show", halves[0].id).stdout)
+
+    cluster.rota("alter", waiting.id, "--cpus", 0.25)
+    open_gate("a")
+    assert (waiting.wait().cpus, halves[0].wait().cpus) == (0.25, 0.5)
+    assert lines(f"rota-{halves[0].id}.out") == ["1 1"]
+    assert [record["cpus"] for record in cluster.api.history(job=waiting.id)] == [0.25]
+    assert cluster.json("hosts")[0]["cpus_used"] == 3.5
+
+
 def test_a_job_ends_at_its_time_limit_with_that_as_the_cause(cluster):
     record = cluster.submit("--time", "2s", "sleep", "60").wait()
     assert (record.state, record.reason) == ("failed", "time_limit")

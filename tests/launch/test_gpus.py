@@ -20,6 +20,8 @@ def test_a_host_with_a_lost_card_offers_the_rest_and_its_mig_instances(own_clust
 
     assert visible("--gpus", 1) == f"{uuid(1)}\n"
     assert visible("--gpus", 1, "--gpu-type", "1g.10gb") == f"{uuid(1, 'MIG')}\n"
+    by_memory = "--gpu-memory", "20G", "--gpu-type", "h100,a100"
+    assert own_cluster.rota("run", *by_memory, "printenv", "ROTA_GPUS").stdout == "0.25\n"
 
     driver.set(first, card(1, percent=lost), partitioned)
     note = "out of service: NVML reports: GPU is lost"

@@ -67,7 +67,7 @@ def test_a_submission_queues_with_its_metadata_and_can_be_listed_stopped_and_del
         {"project": "p", "priority": "-5", "time": "1h", "own": "x"},
     )
     name = client.submit_job(
-        entrypoint="python a.py", submission_id="mine", metadata=metadata, entrypoint_num_cpus=2
+        entrypoint="python a.py", submission_id="mine", metadata=metadata, entrypoint_num_cpus=0.5
     )
     info = client.get_job_info(name)
     record = cluster.api.job(info.job_id).record()
@@ -77,7 +77,7 @@ def test_a_submission_queues_with_its_metadata_and_can_be_listed_stopped_and_del
         "p",
         -5,
         3600,
-        2,
+        0.5,
     )
     assert (client.get_job_logs(name), client.list_jobs()[-1]) == ("", info)
 

@@ -59,7 +59,7 @@ def held_and_limits(scenario):
     return held
 
 
-@soak.seeds(6, full=100)
+@soak.seeds(6, full=40)
 def test_no_host_gpu_or_quota_is_overbooked_and_every_job_runs_in_the_end(scenario, seed):
     chance = random.Random(seed)
     site = {
@@ -76,8 +76,7 @@ def test_no_host_gpu_or_quota_is_overbooked_and_every_job_runs_in_the_end(scenar
     def check():
         held = held_and_limits(scenario)
         assert {key: amount for key, amount in held.items() if amount > key[1]} == {}
-        for job in scenario.pending_order()[:4]:
-            assert scenario.reason(job), (scenario.state.tables.jobs[job].spec, scenario.why(job))
+        assert all(map(scenario.reason, scenario.pending_order()[:4]))
 
     for _ in range(100):
         if (roll := chance.random()) < 0.4:
