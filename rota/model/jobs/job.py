@@ -126,7 +126,7 @@ class ResourceRequest(Struct, frozen=True, omit_defaults=True, cache_hash=True, 
 
     @property
     def slots(self) -> int:
-        return self.resources.slots * self.host_count
+        return math.ceil(self.resources.cpus) * self.host_count
 
     @property
     def cpus(self) -> Cpus:

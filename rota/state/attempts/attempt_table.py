@@ -280,13 +280,13 @@ class AttemptTable:
         attempt.started_at = now
         self._outbox.changes.attempts[attempt.id] = attempt
 
-        job = self._jobs[attempt.job]
-        job.slots = add_cpus(job.slots, attempt.cpus)
+        job, request, cpus = self._jobs[attempt.job], attempt.request, attempt.cpus
+        job.slots = add_cpus(job.slots, cpus)
         self._jobs.move(job, (attempt.index, attempt.index + 1), State.RUNNING, now)
         progress, queue = job.progress, attempt.grants[0].queue
-        had_choice = queue != attempt.request.queue or attempt.slots != attempt.request.slots
-        progress.granted = (queue, attempt.cpus) if had_choice else None
-        if attempt.request.resources.gpu_memory:
+        had_choice = queue != request.queue or cpus != request.resources.cpus * request.host_count
+        progress.granted = (queue, cpus) if had_choice else None
+        if request.resources.gpu_memory:
             progress.granted_gpus = attempt.grants[0].resources.gpus
         if job.spec.array is None:
             progress.started_at = now
