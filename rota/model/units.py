@@ -7,6 +7,7 @@ from rota.model.errors import Invalid
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
     from signal import Signals
 
 _UNCATCHABLE = ("KILL", "9", "STOP", "19")
@@ -17,12 +18,35 @@ SIGNAL_RECIPIENTS = ("handlers", "command", "steps", "all")
 Seconds = float
 Bytes = int
 Moment = float  # Unix seconds
+Cpus = int | float  # A multiple of 0.001. A whole number is an int, so JSON shows 2 and not 2.0.
+
+MILLI = 1000  # Parts of a CPU or GPU are added up in thousandths, so that the sums are exact.
 
 _NUMBER = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
 _SECONDS_IN = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _MAX_DURATION_LENGTH = 100  # in characters, which keeps a duration finite
 _SIZE_UNITS = "BKMGTP"
 _DURATION_FORMS = "write it as 90s, 5m, 1h30m, 7d or 1:30:00"
+
+
+def to_milli(amount: float) -> int:
+    return round(amount * MILLI)
+
+
+def from_milli(thousandths: int) -> int | float:
+    """Returns a whole amount as an int."""
+    return thousandths / MILLI if thousandths % MILLI else thousandths // MILLI
+
+
+def add_cpus(amount: Cpus, change: Cpus) -> Cpus:
+    """Does what `sum_cpus` does for two amounts, and faster if they are whole."""
+    total = amount + change
+    return total if type(total) is int else from_milli(to_milli(total))
+
+
+def sum_cpus(amounts: "Iterable[Cpus]") -> Cpus:
+    """Adds without the error of floating point, which would show as 0.30000000000000004."""
+    return from_milli(sum(map(to_milli, amounts)))
 
 
 def parse_duration(text: str) -> Seconds:
@@ -123,6 +147,16 @@ def format_size(size: float) -> str:
     power = min(max(int(size).bit_length() - 1, 0) // 10, len(_SIZE_UNITS) - 1)
     amount = size / (1 << 10 * power)
     return f"{round(amount, 1 if amount < 100 else 0):g}{_SIZE_UNITS[power]}"
+
+
+def format_gpus(gpus: float, gpu_type: str | None, gpu_memory: Bytes | None) -> str:
+    """Describes a request for GPUs, or what it was granted."""
+    kind = f" of type {gpu_type.replace(',', ' or ')}" if gpu_type else ""
+    if not gpu_memory:
+        return plural(gpus, "GPU") + kind
+    if gpus >= 1:
+        return f"{plural(gpus, 'GPU')}{kind} with at least {format_size(gpu_memory)}"
+    return f"{format_size(gpu_memory)} of a GPU{kind}" + (f" ({gpus:g} of it)" if gpus else "")
 
 
 def format_moment(moment: Moment) -> str:

@@ -180,6 +180,8 @@ def test_jobs_shows_and_filters_by_project_and_gpus(cluster):
     assert (row[titles.index("PROJECT")], row[titles.index("GPUS")]) == ("listed", "6")
     assert not {"PROJECT", "GPUS"} & set(cluster.rota("jobs", plain.id).stdout.split())
     assert cluster.json("jobs", "--project", "other,another") == []
+    part = cluster.submit("--hold", "--gpu-memory", "20G", "true")
+    assert "20G" in cluster.rota("jobs", "--gpus", part.id).stdout.split()
 
 
 def test_alter_replaces_and_removes_dependencies(cluster):

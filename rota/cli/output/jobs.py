@@ -9,7 +9,7 @@ from rota.client.jobs import output
 from rota.client.record import ENDED, ON_A_HOST, Fields, Record, run_seconds
 from rota.model.jobs.ids import TaskIds
 from rota.model.terminal_text import printable
-from rota.model.units import format_duration, format_moment, format_size, plural
+from rota.model.units import format_duration, format_gpus, format_moment, format_size, plural
 
 _DEPENDENCIES = (
     "after",
@@ -41,7 +41,10 @@ def job_table(jobs: list[Fields]) -> str:
 
 
 def _gpus(job: Fields) -> str:
-    return f"{job['total_gpus']:g}" if job["total_gpus"] else "-"
+    """Until a job that asks only for GPU memory starts, its part of a GPU is not known."""
+    if job["total_gpus"]:
+        return f"{job['total_gpus']:g}"
+    return format_size(job["gpu_memory"]) if job["gpu_memory"] else "-"
 
 
 def task_table(tasks: list[Fields]) -> str:
@@ -156,12 +159,13 @@ def _sweep(job: Record) -> str:
 
 def _request(job: Record) -> str:
     hosts = f"{job.host_count} hosts, each with " if job.host_count > 1 else ""
+    cpus = job.cpus // job.host_count if job.exclusive else round(job.cpus / job.host_count, 3)
     parts = [
-        hosts + plural(job.cpus // job.host_count, "CPU"),
+        hosts + plural(cpus, "CPU"),
         job.exclusive and "with no other job",
         job.slot_memory and f"{format_size(job.slot_memory)} of memory for each",
         job.memory and f"{format_size(job.memory)} of memory",
-        job.gpus and plural(job.gpus, "GPU") + (f" of type {job.gpu_type}" if job.gpu_type else ""),
+        (job.gpus or job.gpu_memory) and format_gpus(job.gpus, job.gpu_type, job.gpu_memory),
         job.limits["bind"] and "bound to cores",
         job.time_limit and f"for at most {format_duration(job.time_limit, exact=True)}",
         job.max_running and f"{job.max_running} at a time",

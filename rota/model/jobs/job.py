@@ -1,5 +1,6 @@
 """Defines a job: what its owner requested (`JobSpec`), and how far it has come (`Progress`)."""
 
+import math
 from collections.abc import Sequence
 from enum import Enum
 from functools import lru_cache
@@ -16,7 +17,17 @@ from rota.model.jobs.kinds import Kinds
 from rota.model.jobs.limits import Limits
 from rota.model.jobs.states import FIRST_ENDED, State, count_on_hosts, overall_state
 from rota.model.jobs.task_state_map import TaskStateMap
-from rota.model.units import Bytes, Moment, Seconds, format_size, plural
+from rota.model.units import (
+    Bytes,
+    Cpus,
+    Moment,
+    Seconds,
+    format_gpus,
+    format_size,
+    from_milli,
+    plural,
+    to_milli,
+)
 from rota.model.users import Account
 
 _PENDING = int(State.PENDING)  # for a hot path
@@ -37,22 +48,44 @@ class Cause(Struct, frozen=True, gc=False):
 class Resources(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=False):
     """What one task holds on its host."""
 
-    cpus: int = 1
+    cpus: Cpus = 1
     memory: Bytes = 0
     gpus: float = 0  # a whole number, or a fraction of one GPU
-    gpu_type: str | None = None
+    gpu_type: str | None = None  # such as `A100`, or `A100,H100` for either
+    # With `gpus`, each GPU must be this large. Without, the task gets this much of one GPU, and
+    # its grant has the resulting fraction in `gpus`.
+    gpu_memory: Bytes = 0
 
     def __str__(self) -> str:
         parts = [plural(self.cpus, "CPU")]
         if self.memory:
             parts.append(f"{format_size(self.memory)} of memory")
-        if self.gpus:
+        if self.gpu_count:
             parts.append(self.gpus_in_words)
         return ", ".join(parts)
 
     @property
+    def millicpus(self) -> int:
+        """Returns the CPUs in thousandths. Use this to add or compare amounts exactly."""
+        return to_milli(self.cpus)
+
+    @property
+    def slots(self) -> int:
+        """Returns the CPUs rounded up, for what comes only whole, such as threads and ranks."""
+        return math.ceil(self.cpus)
+
+    @property
+    def has_part_of_cpu(self) -> bool:
+        return self.cpus != self.slots
+
+    @property
+    def gpu_count(self) -> int:
+        """Returns how many GPUs the task uses, wholly or in part."""
+        return math.ceil(self.gpus) or (1 if self.gpu_memory else 0)
+
+    @property
     def gpus_in_words(self) -> str:
-        return plural(self.gpus, "GPU") + (f" of type {self.gpu_type}" if self.gpu_type else "")
+        return format_gpus(self.gpus, self.gpu_type, self.gpu_memory)
 
 
 class Ranks(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -93,7 +126,16 @@ class ResourceRequest(Struct, frozen=True, omit_defaults=True, cache_hash=True, 
 
     @property
     def slots(self) -> int:
-        return self.resources.cpus * self.host_count
+        return math.ceil(self.resources.cpus) * self.host_count
+
+    @property
+    def cpus(self) -> Cpus:
+        """Returns the CPUs on all its hosts. Unlike `slots`, they are not rounded up."""
+        return from_milli(self.resources.millicpus * self.host_count)
+
+    def memory_with(self, cpus: Cpus) -> Bytes:
+        """Returns the memory that a task holds on a host where it has this many CPUs."""
+        return self.resources.memory + round(self.slot_memory * cpus)
 
 
 class Target(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -249,7 +291,8 @@ class Progress(Struct, omit_defaults=True, gc=False):
     cancel_cause: Cause | None = field(default=None, name="withdrawn")
     suspend_cause: Cause | None = field(default=None, name="paused")
     hosts: tuple[str, ...] = ()
-    granted: tuple[str, int] | None = None  # the latest queue and slots, if there was a choice
+    granted: tuple[str, Cpus] | None = None  # the latest queue and CPUs, if there was a choice
+    granted_gpus: float = 0  # the latest fraction that a request for GPU memory worked out at
     attempts: int = 0
     usage: Usage | None = None  # This and `retries_used` are made when needed: most jobs only wait.
     slot_seconds: Seconds = 0.0  # while not suspended
@@ -267,7 +310,7 @@ class Job(Struct, eq=False, gc=False):
     spec: JobSpec
     progress: Progress
     tasks: TaskStateMap
-    slots: int = 0  # The slots that its running tasks hold. They are recounted, and not stored.
+    slots: Cpus = 0  # The CPUs that its running tasks hold. They are recounted, and not stored.
 
     @property
     def arrival_rank(self) -> int:

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from rota.model.cluster.usage import Usage
 from rota.model.jobs.ids import Span
 from rota.model.jobs.job import JobSpec, Progress, ResourceRequest, Target
-from rota.model.units import Bytes, Moment, Seconds
+from rota.model.units import Bytes, Cpus, Moment, Seconds
 
 
 class WaitingRequest(NamedTuple):
@@ -58,10 +58,11 @@ class JobView(Struct, kw_only=True, omit_defaults=True, gc=False):
     message: str | None
     exit_code: int | None
     priority: int
-    cpus: int
+    cpus: Cpus
     memory: Bytes | None
-    gpus: float  # on each of its hosts
+    gpus: float  # With only `gpu_memory`, this is 0 until a task starts, and then its fraction.
     total_gpus: float  # on all its hosts
+    gpu_memory: Bytes | None
     time_limit: Seconds | None
     hosts: list[str]
     attempts: int

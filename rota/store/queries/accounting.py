@@ -211,7 +211,7 @@ def past_runs(database: Connection) -> list[PastRun]:
         "WHERE number > ? AND state IN ('succeeded', 'failed') AND exit_code IS NOT NULL",
         (last_record(database) - _MOST_PAST_RUNS,),
     )
-    return list(map(PastRun._make, found))
+    return [PastRun(user, limit, math.ceil(cpus), run) for user, limit, cpus, run in found]
 
 
 def last_record(database: Connection) -> int:
