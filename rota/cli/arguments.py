@@ -13,7 +13,7 @@ from rota.protocol.options.value_types import job_ids
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
+    from collections.abc import Callable, Mapping, Sequence
     from typing import Any, NoReturn
 
 JOBS_USAGE = "[OPTION...] [JOB...]"
@@ -45,6 +45,8 @@ class Parser(argparse.ArgumentParser):
         self.description = f"{summary}."
         self._words = words
         self.given: set[str] = set()
+        # What tab completion offers for the value of an option that has no fixed `choices`.
+        self.suggestions: dict[str, Sequence[str]] = {}
         self.register("action", None, _StoreOnce)
 
     def error(self, message: str) -> NoReturn:

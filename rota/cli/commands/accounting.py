@@ -19,6 +19,7 @@ from rota.client.accounting_filters import read_past_time
 from rota.client.cluster import Cluster
 from rota.client.job import Job
 from rota.client.usage import read_keys, totals
+from rota.model.views import usage_keys
 from rota.protocol.options.value_types import names, number, whole_number
 
 _MOST_ROWS = 40
@@ -27,6 +28,7 @@ _MOST_ROWS = 40
 def usage(parser: Parser) -> None:
     help = "what each row stands for: user (default), project, queue, gpu_type, day, or several"
     parser.value("--by", read_keys, "KEY,...", help)
+    parser.suggestions["--by"] = usage_keys.KEYS
     parser.switch("--swf", help="print every attempt in the Standard Workload Format")
     _add_filters(parser, "user", "project", "queue")
     examples = "rota usage --by project,day --since 30d --csv", "rota usage --swf > history.swf"
