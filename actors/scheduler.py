@@ -40,6 +40,7 @@ from rota.protocol.deployment import Deployment
 from rota.protocol.replies import EventPage
 from rota.state.explain import listings, site_info
 from rota.state.hosts import ray_guarantee
+from rota.state.machine import ClusterState
 from rota.state.tables import Tables
 from rota.store.errors import Damaged, FaultFile, StoreError
 from rota.store.event_log import GAP
@@ -190,7 +191,7 @@ class Scheduler(SchedulerInterface):
     async def shares(self) -> list[ShareRow]:
         """Uses the usage of this moment, or else the last that the share tree gave."""
         await self._ask_share_tree(timeout=5)
-        return self._engine.state.shares()
+        return self._engine.ask(ClusterState.shares, self._engine.state)
 
     async def summary(self) -> ClusterSummary:
         engine, tables = self._engine, self._engine.state.tables
@@ -198,7 +199,7 @@ class Scheduler(SchedulerInterface):
             hosts=listings.host_summaries(tables),
             queues=engine.ask(listings.queue_summaries, tables),
             reservations=engine.ask(listings.reservations, tables),
-            shares=engine.state.shares(),
+            shares=engine.ask(ClusterState.shares, engine.state),
             problems=self._problems(),
             totals=engine.totals,
         )

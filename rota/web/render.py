@@ -15,6 +15,7 @@ from markupsafe import Markup
 from rota.model.jobs.states import LABELS
 from rota.model.paging import page_of
 from rota.model.units import format_duration, format_moment, format_size, plural
+from rota.model.views import guarantees
 from rota.web import charts
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -43,7 +44,7 @@ def _environment() -> Environment:
         finalize=_visible,
     )
     environment.globals |= {"charts": charts, "states": LABELS, "asset": asset, "plural": plural}
-    environment.globals |= {"page_of": page_of, "address": _address}
+    environment.globals |= {"page_of": page_of, "address": _address, "guarantees": guarantees}
     environment.filters |= {
         "duration": lambda seconds: "" if seconds is None else format_duration(seconds),
         "size": lambda size: format_size(size) if size else "",

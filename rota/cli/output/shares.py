@@ -5,11 +5,24 @@ import sys
 from rota.cli.output.tables import table
 from rota.client.record import Fields
 from rota.model.units import format_duration
+from rota.model.views import guarantees
 
 _BAR_WIDTH = 20
 
 
-def share_table(rows: list[Fields]) -> str:
+def share_tables(rows: list[Fields]) -> str:
+    """Shows the tree, and below it any guarantees, limits and budgets."""
+    tables = [_tree_table(rows)]
+    for names, lines in (
+        (guarantees.GUARANTEE_TITLES, list(guarantees.guarantee_lines(rows))),
+        (guarantees.BUDGET_TITLES, list(guarantees.budget_lines(rows))),
+    ):
+        titles = [(">" if at > 1 else "") + name.upper() for at, name in enumerate(names)]
+        tables += [table(titles, lines)] if lines else []
+    return "\n\n".join(tables)
+
+
+def _tree_table(rows: list[Fields]) -> str:
     titles = ["NAME", ">SHARES", ">TARGET", ">ACTUAL", ">USAGE", ">LONG", ">SHORT", ">SLOTS"]
     lines = [
         [

@@ -13,7 +13,7 @@ from rota.policies.backfill.reservations import BackfillPlan, Reservation
 from rota.policies.explain import blocking_reasons
 from rota.policies.order.job_categories import Category
 from rota.policies.placement.slot_allocation import Allocation
-from rota.state.scheduling import head_of_line
+from rota.state.scheduling import head_of_line, reclaim
 from rota.state.tables import Tables
 
 _HOSTS_SAMPLED = 200
@@ -67,6 +67,9 @@ class DryRun:
         walk, rank = tables.jobs.backlog.walk(), tables.jobs.backlog.ranking.rank
         while (found := walk.next()) and (until is None or rank(found[0]) < rank(until)):
             job, category = found
+            if tables.claims.is_served(job):
+                walk.skip()
+                continue
             if head_of_line.holds_up_its_queue(tables, category, now):
                 self._blocking[category.request.queue] = job
                 walk.wanted = head_of_line.outside_its_queue(walk.wanted, category)
@@ -106,6 +109,8 @@ class DryRun:
 
     def cause(self, user: str, category: Category) -> Cause | None:
         """Returns one reason for a listing, from the hosts that come closest to taking the job."""
+        if self._tables.claims.has_one_like(category):
+            return Cause("preempting", "its project takes its guarantee back from borrowers")
         if category not in self._causes:
             placer = self._tables.hosts.placer
             hosts = placer.likeliest_hosts(category, _HOSTS_SAMPLED)
@@ -137,8 +142,13 @@ def place_immediate(tables: Tables, spec: JobSpec, now: Moment) -> list[Allocati
     running = tables.jobs.backlog.owners.user_running(spec.user) + spec.size
     category = tables.hosts.categories.of(spec)
     trials: list[tuple[Attempt, Allocation]] = []
-    with trial_job(tables, spec, now) as job, DryRun(tables, now, job) as dry_run:
-        if cause := dry_run.user_blocker(spec.user) or dry_run.predecessor(category):
+    tables.review(now)
+    # No reservation of a waiting job holds up a task that is within its project's guarantee.
+    is_covered = spec.size == 1 and reclaim.place_covered(tables.hosts.placer, category, now)
+    plan = tables.new_plan(reservations=0) if is_covered else None
+    with trial_job(tables, spec, now) as job, DryRun(tables, now, job, plan) as dry_run:
+        earlier = None if is_covered else dry_run.predecessor(category)
+        if cause := dry_run.user_blocker(spec.user) or earlier:
             raise Refused(f"the job cannot start now: {cause.message}")
         cap = tables.settings.caps.running_per_user
         if (cap and running > cap) or job.startable < spec.size:

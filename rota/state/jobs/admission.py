@@ -9,7 +9,7 @@ from rota.model.messages.events import Alter, Answer, Submit
 from rota.model.units import Moment, format_duration, format_moment, format_size
 from rota.model.views.explanations import CycleStats, Why
 from rota.policies.placement.slot_allocation import Allocation
-from rota.state.explain import dry_run
+from rota.state.explain import dry_run, guarantee_reasons
 from rota.state.explain.why import why
 from rota.state.jobs import kind_requirements, permissions, queue_selection
 from rota.state.jobs.resource_checks import check_resources, unknown_gpu_types
@@ -71,6 +71,7 @@ def admit(tables: Tables, command: Submit, notes: list[str], now: Moment) -> Job
         notes += permissions.notes_on(tables, partial(getattr, command.spec))
     spec = complete(tables, spec, command, notes, now)
     check_fit(tables, spec, notes, must_fit=command.must_fit and not command.hold)
+    notes += guarantee_reasons.notes(tables, spec, now)
     tables.dependencies.check(spec)
     return spec
 
@@ -132,6 +133,9 @@ def _check_limits(spec: JobSpec) -> None:
         raise Refused("a range of --slots needs a parallel environment, such as --pe mpi")
     if request.parallel_environment is not None and request.host_count > 1:
         raise Refused("--hosts cannot go with --pe, whose rule decides on the hosts")
+    is_interactive = spec.kinds is not None and spec.kinds.terminal is not None
+    if request.preemptible and (request.reservation or is_interactive):
+        raise Refused("a job that is interactive or in a reservation cannot be --preemptible")
     if request.whole_hosts and (request.parallel_environment or request.reservation):
         raise Refused("an --exclusive job cannot have --pe or --reservation")
     if (ranks := request.ranks) is not None:
