@@ -13,7 +13,7 @@ from rota.protocol.options.value_types import job_ids
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping, Sequence
+    from collections.abc import Callable, Mapping
     from typing import Any, NoReturn
 
 JOBS_USAGE = "[OPTION...] [JOB...]"
@@ -37,6 +37,13 @@ class _AddJobOption(argparse.Action):
         setattr(found, self.dest, add(self.dest, getattr(found, self.dest), value))
 
 
+class ListChoices(tuple[str, ...]):
+    """The `choices` of an option whose value is a list of them. Tab completion offers each."""
+
+    def __contains__(self, value: object) -> bool:
+        return isinstance(value, list) and set(value) <= set(self)
+
+
 class Parser(argparse.ArgumentParser):
     """A command declares its arguments on this parser, and then calls `read`."""
 
@@ -45,8 +52,6 @@ class Parser(argparse.ArgumentParser):
         self.description = f"{summary}."
         self._words = words
         self.given: set[str] = set()
-        # What tab completion offers for the value of an option that has no fixed `choices`.
-        self.suggestions: dict[str, Sequence[str]] = {}
         self.register("action", None, _StoreOnce)
 
     def error(self, message: str) -> NoReturn:

@@ -5,7 +5,7 @@ import os
 from functools import partial
 from typing import Any
 
-from rota.cli.arguments import JOBS_USAGE, Parser, selectors
+from rota.cli.arguments import JOBS_USAGE, ListChoices, Parser, selectors
 from rota.cli.console import note, print_json, print_result, print_text
 from rota.cli.output import export
 from rota.cli.output.accounting import (
@@ -27,8 +27,7 @@ _MOST_ROWS = 40
 
 def usage(parser: Parser) -> None:
     help = "what each row stands for: user (default), project, queue, gpu_type, day, or several"
-    parser.value("--by", read_keys, "KEY,...", help)
-    parser.suggestions["--by"] = usage_keys.KEYS
+    parser.value("--by", read_keys, "KEY,...", help, choices=ListChoices(usage_keys.KEYS))
     parser.switch("--swf", help="print every attempt in the Standard Workload Format")
     _add_filters(parser, "user", "project", "queue")
     examples = "rota usage --by project,day --since 30d --csv", "rota usage --swf > history.swf"

@@ -54,13 +54,10 @@ def _choices(words: list[str]) -> list[str]:
     """Returns the completions of the last word. If there are none, the shell offers files."""
     if len(words) == 1 or words[0] == "help":
         return list(COMMANDS)
-    if words[0] not in COMMANDS:
-        return []
-    parser = _parser_of(words[0])
-    actions = parser._actions
+    actions = _actions_of(words[0])
     for action in actions:
         if words[-2] in action.option_strings and action.nargs != 0:
-            return list(map(str, action.choices or parser.suggestions.get(words[-2], ())))
+            return list(map(str, action.choices or ()))
     if words[-1].startswith("-"):
         return [name for action in actions for name in action.option_strings if name[1] == "-"]
     positionals = [action for action in actions if not action.option_strings]
@@ -71,8 +68,10 @@ def _choices(words: list[str]) -> list[str]:
     return [str(choice) for action in positionals for choice in action.choices or ()]
 
 
-def _parser_of(command: str) -> Parser:
+def _actions_of(command: str) -> list[argparse.Action]:
+    if command not in COMMANDS:
+        return []
     parser = _DeclaringParser(command, "", [])
     with suppress(_ArgumentsDeclared):
         run_command(command, parser)
-    return parser
+    return parser._actions
