@@ -54,6 +54,16 @@ def test_a_task_never_gets_the_result_of_another(cluster):
     assert "written to after it ended" in named.results()[0].message
 
 
+def test_the_host_reads_a_result_whose_file_is_not_on_this_machine(cluster, monkeypatch):
+    monkeypatch.setattr("rota.client.jobs.results.output_path", lambda *_: "not-here")
+    job = cluster.api.submit("seq 100000", stdout="long.log")
+    assert job.results()[0].result == "100000"
+    os.utime("long.log", (time.time() + 60,) * 2)
+    assert "written to after it ended" in job.results()[0].message
+    os.remove("long.log")
+    assert "no result: cannot read" in job.results()[0].message
+
+
 def test_results_need_no_end_and_have_the_values_of_functions(cluster):
     held = cluster.submit("--hold", "true")
     assert "1 task of 1 still to end" in cluster.rota("results", held.id).stderr
