@@ -37,6 +37,13 @@ class _AddJobOption(argparse.Action):
         setattr(found, self.dest, add(self.dest, getattr(found, self.dest), value))
 
 
+class ListChoices(tuple[str, ...]):
+    """The `choices` of an option whose value is a list of them. Tab completion offers each."""
+
+    def __contains__(self, value: object) -> bool:
+        return isinstance(value, list) and set(value) <= set(self)
+
+
 class Parser(argparse.ArgumentParser):
     """A command declares its arguments on this parser, and then calls `read`."""
 

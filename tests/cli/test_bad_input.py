@@ -43,7 +43,7 @@ from tests.support.cluster import run_rota
         ("submit", "there is no command to run"),
         ("cancel", "say which jobs"),
         ("show 1.x", '"1.x" is not a job id'),
-        ("usage --by colour", "invalid choice"),
+        ("usage --by colour", "cannot be grouped by"),
         ("job", 'there is no command "job" (did you mean "jobs"?)'),
     ],
 )

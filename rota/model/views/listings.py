@@ -33,6 +33,8 @@ class Selection(Struct, frozen=True):
     states: list[str] = field(default_factory=list)  # The job has a task in one of them.
     ended_too: bool = False
     ended_after: Moment = 0.0  # Jobs that ended earlier are left out.
+    projects: list[str] = field(default_factory=list)
+    with_gpus: bool = False
 
 
 class Scope(Struct, frozen=True):
@@ -59,6 +61,7 @@ class JobView(Struct, kw_only=True, omit_defaults=True, gc=False):
     cpus: Cpus
     memory: Bytes | None
     gpus: float  # With only `gpu_memory`, this is 0 until a task starts, and then its fraction.
+    total_gpus: float  # on all its hosts
     gpu_memory: Bytes | None
     time_limit: Seconds | None
     hosts: list[str]

@@ -58,6 +58,10 @@ def find(database: Connection, selection: Selection) -> Iterator[FoundJob]:
             continue
         if selection.names and not any(matches_pattern(each, name) for each in selection.names):
             continue
+        if selection.projects and found.spec.project not in selection.projects:
+            continue
+        if selection.with_gpus and not found.spec.request.resources.gpu_count:
+            continue
         if (found.progress.ended_at or math.inf) <= selection.ended_after:
             continue
         if not states or any(found.counts[state] for state in states):
@@ -193,6 +197,7 @@ def _describe(found: FoundJob, now: Moment) -> JobView:
     queue, cpus = granted or (spec.request.queue, spec.request.cpus)
     has_granted_fraction = resources.gpu_memory and not resources.gpus and state not in QUEUED
     exit_code = progress.exit_code if state in _UNSUCCESSFUL else None
+    gpus = progress.granted_gpus if has_granted_fraction else resources.gpus
     view = JobView(
         id=str(target),
         name=spec.name,
@@ -206,7 +211,8 @@ def _describe(found: FoundJob, now: Moment) -> JobView:
         priority=spec.priority,
         cpus=cpus,
         memory=resources.memory or None,
-        gpus=progress.granted_gpus if has_granted_fraction else resources.gpus,
+        gpus=gpus,
+        total_gpus=round(gpus * spec.request.host_count, 3),
         gpu_memory=resources.gpu_memory or None,
         time_limit=spec.request.time_limit,
         hosts=list(progress.hosts),
