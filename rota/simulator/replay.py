@@ -12,6 +12,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from rota.model.errors import Refused
+from rota.model.jobs.attempts import Grant
 from rota.model.jobs.job import JobSpec, ResourceRequest, Resources
 from rota.model.jobs.states import State
 from rota.model.messages.events import DecayedUsage, Submit
@@ -38,10 +39,20 @@ class ScheduledJob(NamedTuple):
     end: Moment
 
 
+class ScheduledAttempt(NamedTuple):
+    job: TraceJob
+    start: Moment
+    end: Moment
+    grants: tuple[Grant, ...]
+    was_preempted: bool  # Its work is lost, and the job runs again from its beginning.
+
+
 class Schedule(NamedTuple):
-    placed: list[ScheduledJob]  # in order of submission
+    placed: list[ScheduledJob]  # the last attempt of each job that finished, by submission
     unplaced: Counter[str]  # by reason
     cut_short: int  # how many jobs a time limit ended before they had run as long as in the log
+    attempts: list[ScheduledAttempt]  # in the order in which they ended
+    left_out: list[TraceJob]  # the jobs that `unplaced` counts
 
 
 def replay(
@@ -61,6 +72,8 @@ class _Replay:
         self._submitted: list[TraceJob] = []  # The job with id n is at index n - 1.
         self._placed: dict[int, ScheduledJob] = {}
         self._unplaced: Counter[str] = Counter()
+        self._refused: list[TraceJob] = []
+        self._attempts: list[ScheduledAttempt] = []
         self._cut_short = 0
         self._requests: dict[Hashable, ResourceRequest] = {}  # Equal jobs share one.
         self._unix_groups = {name: unix_groups_of(each) for name, each in settings.queues.items()}
@@ -105,10 +118,17 @@ class _Replay:
             self._record_ends(changes)
             cluster.apply_orders(changes, now)
 
-        if stuck := len(self._submitted) - len(self._placed):
-            self._unplaced["never started"] = stuck
+        return self._schedule()
+
+    def _schedule(self) -> Schedule:
+        stuck = [job for key, job in enumerate(self._submitted, 1) if key not in self._placed]
+        preempted = {each.job.number for each in self._attempts if each.was_preempted}
+        self._unplaced.update(
+            "never started again" if job.number in preempted else "never started" for job in stuck
+        )
         placed = [self._placed[key] for key in sorted(self._placed)]
-        return Schedule(placed, self._unplaced, self._cut_short)
+        left_out = self._refused + stuck
+        return Schedule(placed, self._unplaced, self._cut_short, self._attempts, left_out)
 
     def _run_time(self, order: Start) -> Seconds:
         """A task ends at its time limit, whether that is its own or its queue's."""
@@ -121,14 +141,15 @@ class _Replay:
 
     def _submit(self, job: TraceJob, now: Moment) -> None:
         key = job.cpus, job.limit, job.queue, job.memory, job.gpus, job.host_count, job.environment
-        if (request := self._requests.get(key)) is None:
+        if (request := job.request or self._requests.get(key)) is None:
             request = self._requests[key] = self._request_of(job)
         spec = JobSpec(job.user, "", b"", request, project=job.project)
         caller = Caller(job.user, self._unix_groups.get(job.queue, frozenset()))
         try:
-            self._cluster.state.command(Submit(caller, spec), now)
+            self._cluster.state.command(Submit(caller, spec, immediate=job.is_immediate), now)
         except Refused as refusal:
             self._unplaced[f"refused: {str(refusal).partition('. ')[0]}"] += 1
+            self._refused.append(job)
         else:
             self._submitted.append(job)
 
@@ -144,9 +165,11 @@ class _Replay:
     def _record_ends(self, changes: Changes) -> None:
         for record in changes.records:
             key, start, end = record.attempt.job, record.started_at, record.ended_at
-            if record.state is State.SUCCEEDED:
-                job = self._submitted[key - 1]
-                self._placed[key] = ScheduledJob(job, start - self._epoch, end - self._epoch)
+            ran = ScheduledJob(self._submitted[key - 1], start - self._epoch, end - self._epoch)
+            was_preempted = record.state is not State.SUCCEEDED  # No simulated task fails.
+            self._attempts.append(ScheduledAttempt(*ran, record.attempt.grants, was_preempted))
+            if not was_preempted:
+                self._placed[key] = ran
             if self._ledger is not None:
                 self._ended.append(_usage_of(record.spec, record.attempt.total, start, end))
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct, field
 
 from rota.model.cluster.hosts import HostInfo
+from rota.model.jobs.job import ResourceRequest
 from rota.model.units import Bytes, Moment, Seconds
 
 SINGLE_HOST = "machine"
@@ -29,9 +30,15 @@ class TraceJob(Struct, gc=False):
     gpus: float = 0
     host_count: int = 1
     environment: str | None = None
+    # A table or a cluster's history has the whole request, which then counts instead of its parts.
+    request: ResourceRequest | None = None
+    is_immediate: bool = False  # It starts at once or is refused, as with `--now`.
+    label: str | None = None  # what a table calls it
 
     @property
     def name(self) -> str:
+        if self.label is not None:
+            return self.label
         job, task = self.number
         return str(job) if task < 0 else f"{job}.{task}"
 
@@ -57,16 +64,21 @@ class Workload(Struct):
     jobs: list[TraceJob]  # in order of submission, and then of number
     dropped: Counter[str] = field(default_factory=Counter)  # by reason
     notes: list[str] = field(default_factory=list)
-    epoch: Moment = 0.0  # the Unix time of its moment 0, for calendars
+    epoch: Moment = 0.0  # the Unix time of its moment 0, for calendars and budgets
+    has_real_hosts: bool = False  # They are a table's or a cluster's, and not made up from a log.
 
     @property
     def cpus(self) -> int:
         return sum(host.cpus for host in self.hosts)
 
     @property
+    def gpus(self) -> int:
+        return sum(len(host.gpus) for host in self.hosts)
+
+    @property
     def is_one_host(self) -> bool:
         """Says whether the CPUs of all real hosts were put into a single one."""
-        return [host.name for host in self.hosts] == [SINGLE_HOST]
+        return not self.has_real_hosts and [host.name for host in self.hosts] == [SINGLE_HOST]
 
 
 def single_host(cpus: int) -> list[HostInfo]:

@@ -21,8 +21,9 @@ from rota.model.errors import Invalid, RotaError, did_you_mean
 from rota.model.settings.site import Settings
 from rota.model.units import plural
 from rota.protocol.options.value_types import duration, whole_number
-from rota.simulator import schedule_metrics, trace_files
+from rota.simulator import schedule_metrics, trace_files, workload_tables
 from rota.simulator.replay import Schedule, replay
+from rota.simulator.schedule_file import write_schedule
 from rota.simulator.unsupported_settings import caveats
 from rota.simulator.workload import Workload, from_history
 
@@ -39,6 +40,9 @@ def simulate(parser: Parser) -> int:
         cluster = Cluster()
         workload = from_history(cluster.hosts(), cluster.history(arguments.history), arguments.cpus)
         policies = policies or [_preset(_CURRENT)]
+    elif arguments.hosts is not None:
+        hosts = workload_tables.read_hosts(arguments.hosts)
+        workload = workload_tables.read_jobs(arguments.trace, hosts)
     else:
         example = str(files("rota.simulator") / "example.swf")
         workload = trace_files.read_log(arguments.trace or example, arguments.cpus)
@@ -68,7 +72,7 @@ def simulate(parser: Parser) -> int:
             rows = schedule_metrics.measure_each(schedule.placed, workload.cpus, arguments.by)
             result[f"{arguments.by}s"] = rows
         if arguments.schedule is not None:
-            _write_schedule(schedule, arguments.schedule)
+            write_schedule(arguments.schedule, schedule, workload)
         results.append(result)
         if arguments.report is not None:
             charted.append(result | schedule_metrics.charts(schedule.placed))
@@ -86,6 +90,7 @@ def simulate(parser: Parser) -> int:
 def _parse_arguments(parser: Parser) -> argparse.Namespace:
     help = "an SWF log, a Grid Engine accounting file, or the output of Slurm's sacct -P"
     parser.add_argument("trace", nargs="?", metavar="TRACE", help=help)
+    parser.add_argument("--hosts", metavar="FILE", help="a CSV table of the hosts")
     parser.value("--history", duration, "TIME", "replay this cluster's jobs of the last TIME")
     parser.switch("--example", help="replay a small made-up log")
     collected = {"dest": "policies", "action": "append", "default": []}
@@ -158,11 +163,3 @@ def _replay(workload: Workload, name: str, settings: Settings) -> Schedule:
 
     with counter_bar(name, len(workload.jobs)) as update:
         return replay(workload, settings, update)
-
-
-def _write_schedule(schedule: Schedule, path: str) -> None:
-    with open(path, "w") as file:
-        file.write("job,submit,start,end,cpus\n")
-        for job, start, end in schedule.placed:
-            times = [f"{each:.6f}".rstrip("0").rstrip(".") for each in (job.submit, start, end)]
-            file.write(f"{job.name},{','.join(times)},{job.cpus}\n")
