@@ -1,10 +1,14 @@
-"""Chooses the hosts on which a task starts now."""
+"""Chooses the hosts on which a task starts now.
+
+By default, tasks are spread over the hosts without GPUs, and packed on the hosts with GPUs.
+"""
 
 from collections.abc import Container, Iterator, Mapping
+from functools import partial
 from itertools import islice
 
 from rota.model.cluster.resources import STATIC_RESOURCES
-from rota.model.units import Moment, Seconds
+from rota.model.units import Moment, Seconds, to_milli
 from rota.policies.backfill.timeline import IDLE, Window
 from rota.policies.order.job_categories import Category
 from rota.policies.placement import eligibility, host_fit
@@ -12,17 +16,22 @@ from rota.policies.placement.host_classes import HostClasses
 from rota.policies.placement.host_fit import QueueInstance, Role
 from rota.policies.placement.host_index import Host, HostIndex
 from rota.policies.placement.load_values import LoadValues
+from rota.policies.placement.packing.packer import HostRanking, Packer
+from rota.policies.placement.packing.request_mix import RequestMix
 from rota.policies.placement.resolved_request import EVERY_HOST, QueueMatch, ResolvedRequest
 from rota.policies.placement.slot_allocation import Allocation, allocate
 from rota.policies.placement.slot_range_search import SlotSearch
 
 
 class Placer:
-    def __init__(self, classes: HostClasses, index: HostIndex, loads: LoadValues) -> None:
+    def __init__(
+        self, classes: HostClasses, index: HostIndex, loads: LoadValues, mix: RequestMix
+    ) -> None:
         self._classes = classes
         self.index = index
         self.loads = loads
         self._search = SlotSearch(classes.settings.scheduler.slot_search)
+        self._packer = Packer(index, mix)
 
     def place(
         self, category: Category, now: Moment, length: Seconds | None = None
@@ -60,10 +69,26 @@ class Placer:
             most = min(most, self.index.free_cpus)
         if most < resolved.min_slots:
             return None
-        if resolved.max_slots == resolved.min_slots:
-            return allocate(resolved, self._instances(resolved, window), most, window)
 
-        instances = list(self._instances(resolved, window))
+        ranking = HostRanking(self._packer, resolved) if self._packs(resolved) else None
+        instances = self._instances(resolved, window, ranking)
+        if resolved.max_slots == resolved.min_slots:
+            allocation = allocate(resolved, instances, most, window)
+        else:
+            allocation = self._largest(resolved, list(instances), most, window)
+        if allocation and ranking and resolved.gpu_count:
+            _choose_gpus(allocation, ranking, window)
+        return allocation
+
+    def _packs(self, resolved: ResolvedRequest) -> bool:
+        """A load formula replaces packing, and an advance reservation has its GPUs already."""
+        is_free_to_choose = self._classes.formula is None and resolved.reserved is None
+        return bool(self.index.with_gpus) and is_free_to_choose
+
+    def _largest(
+        self, resolved: ResolvedRequest, instances: list[QueueInstance], most: int, window: Window
+    ) -> Allocation | None:
+        """Returns the allocation with the most slots of the request's range, up to `most`."""
         most = min(most, sum(host.info.cpus for _, host in instances))
         if None not in (bounds := [match.settings.max_cpus for match, _ in instances]):
             most = min(most, max(filter(None, bounds), default=0))
@@ -156,11 +181,13 @@ class Placer:
             misses += not eligibility.meets(self._classes, name, wanted, value)
         return misses
 
-    def _instances(self, resolved: ResolvedRequest, window: Window) -> Iterator[QueueInstance]:
+    def _instances(
+        self, resolved: ResolvedRequest, window: Window, ranking: HostRanking | None
+    ) -> Iterator[QueueInstance]:
         """Yields queue instances, the best first. A full one is skipped until its host frees up."""
-        instances = self._by_free_cpus(resolved, window)
+        instances = self._by_level(resolved, window, ranking)
         if resolved.needs_sorting:
-            instances = iter(sorted(instances, key=self._preference))
+            instances = iter(sorted(instances, key=partial(self._preference, ranking)))
         for instance in instances:
             match, host = instance
             if match.live_requested and self.unmet(instance) is not None:
@@ -170,27 +197,74 @@ class Placer:
                 match.full |= host.bit
                 host.full_for.append(match)
 
-    def _by_free_cpus(self, resolved: ResolvedRequest, window: Window) -> Iterator[QueueInstance]:
+    def _by_level(
+        self, resolved: ResolvedRequest, window: Window, ranking: HostRanking | None
+    ) -> Iterator[QueueInstance]:
         index = self.index
-        if resolved.takes_busy_cpus:
-            levels = [EVERY_HOST]
-        else:
-            most_first = sorted(index.by_free, reverse=True)
-            levels = [index.by_free[free] for free in most_first if free >= resolved.per_host]
         for tier in resolved.tiers:
-            for level in levels:
-                for match in tier:
-                    hosts = level & self.hosts_of(match, index.open) & ~match.full
-                    if hosts and (match.calendar is None or calendar_allows(match, window)):
+            open_hosts = [
+                (match, self.hosts_of(match, index.open) & ~match.full)
+                for match in tier
+                if match.calendar is None or calendar_allows(match, window)
+            ]
+            candidates = 0
+            for _, hosts in open_hosts:
+                candidates |= hosts
+            for level in self._levels(resolved, candidates, ranking) if candidates else ():
+                for match, hosts in open_hosts:
+                    if hosts := hosts & level:
                         for host in index.members(hosts):
                             yield match, host
 
-    def _preference(self, instance: QueueInstance) -> tuple[float, ...]:
+    def _levels(
+        self, resolved: ResolvedRequest, hosts: int, ranking: HostRanking | None
+    ) -> Iterator[int]:
+        """Yields sets of equally good hosts, the best first. Those with GPUs come last."""
+        index = self.index
+        if resolved.takes_busy_cpus:
+            yield hosts
+        elif ranking is None:
+            yield from self._by_free_cpus(resolved, hosts)
+        else:
+            yield from self._by_free_cpus(resolved, hosts & ~index.with_gpus)
+            if _has_fixed_size(resolved):
+                yield from ranking.levels(hosts & index.with_gpus)
+            else:
+                yield from self._by_free_cpus(resolved, hosts & index.with_gpus)
+
+    def _by_free_cpus(self, resolved: ResolvedRequest, hosts: int) -> Iterator[int]:
+        by_free = self.index.by_free
+        most_first = sorted(by_free, reverse=True) if hosts else ()
+        return (by_free[free] & hosts for free in most_first if free >= resolved.per_host)
+
+    def _preference(
+        self, ranking: HostRanking | None, instance: QueueInstance
+    ) -> tuple[float, ...]:
         match, host = instance
-        load, sequence = self.loads.score(host, match.queue), match.settings.sequence
+        load: tuple[float, ...] = (self.loads.score(host, match.queue),)
+        if ranking is not None:  # The order of `_levels`, but hosts with too few free CPUs last.
+            resolved, has_gpus = match.resolved, bool(host.info.gpus)
+            cost = ranking.cost(host) if has_gpus and _has_fixed_size(resolved) else 0
+            is_busy = host.cpus.free < to_milli(resolved.cpus_per_host)
+            load = (is_busy, has_gpus and not is_busy, cost, *load)
+        sequence = match.settings.sequence
         if self._classes.settings.load.sort == "sequence":
-            return self.misses(instance), sequence, load, host.position
-        return self.misses(instance), load, sequence, host.position
+            return self.misses(instance), sequence, *load, host.position
+        return self.misses(instance), *load, sequence, host.position
+
+
+def _has_fixed_size(resolved: ResolvedRequest) -> bool:
+    """If the hosts decide how many slots each gives, the emptiest keep the task on the fewest."""
+    is_one_size = resolved.is_on_one_host and resolved.min_slots == resolved.max_slots
+    return is_one_size or isinstance(resolved.rule, int)
+
+
+def _choose_gpus(allocation: Allocation, ranking: HostRanking, window: Window) -> None:
+    """Replaces the GPUs that `allocate` has found with the cheapest ones on the same hosts."""
+    if len(allocation) > 1 and any(part.match.gpu_quotas for part in allocation):
+        return  # Other GPUs could mean larger shares, which together might exceed a quota.
+    for part in allocation:
+        part.gpus = ranking.best_gpus(part.host, host_fit.usable_devices(part.instance, window))
 
 
 def window_for(
