@@ -139,6 +139,7 @@ class HostIndex:
         self.by_free: dict[int, int] = {}
         self.free_cpus = 0
         self.with_gpus = 0
+        self.changed_gpu_hosts: set[Host] = set()  # since the packer last looked at them
         self.open: dict[str, int] = {}  # by queue: the hosts on which it takes tasks
         self.reservable: dict[str, int] = {}  # the same, plus those that only a calendar closes
         self.subordinated: dict[str, int] = {}  # those closed only by a superior queue
@@ -165,6 +166,8 @@ class HostIndex:
                 by_free[free] = by_free.get(free, 0) | host.bit
             host.indexed_free = free
             self.free_cpus += free - before
+        if host.info.gpus:
+            self.changed_gpu_hosts.add(host)
         for times in self._free_times.values():
             times.outdated.add(host.position)
         while has_gained and host.full_for:

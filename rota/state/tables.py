@@ -86,6 +86,7 @@ class Tables:
         self.jobs.number_from(self.settings.scheduler.first_job_id)
         self.dependencies = Dependencies(self.jobs)
         for job in snapshot.jobs:
+            self.hosts.note_request(job.spec)
             if job.spec.has_conditions:
                 self.dependencies.watch(job, now)
 

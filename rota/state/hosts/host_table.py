@@ -3,10 +3,13 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
+from msgspec.structs import replace
+
 from rota.model.cluster.hosts import HostInfo
 from rota.model.cluster.ray_capacity import Lease
 from rota.model.cluster.resources import Resource
 from rota.model.cluster.usage import HostLoad
+from rota.model.jobs.job import JobSpec
 from rota.model.jobs.limits import UNRESERVED_ALLOWANCE
 from rota.model.settings.site import Settings
 from rota.model.units import Moment
@@ -15,6 +18,7 @@ from rota.policies.placement.host_classes import MILLI, HostClass, HostClasses
 from rota.policies.placement.host_index import Host, HostIndex
 from rota.policies.placement.host_selection import Placer
 from rota.policies.placement.load_values import LoadValues
+from rota.policies.placement.packing.request_mix import RequestMix
 
 
 class HostTable:
@@ -29,6 +33,7 @@ class HostTable:
         self.down_since: dict[str, Moment] = {}  # oldest first, until their grace time is over
         self.past_grace: dict[str, Moment] = {}  # and from then on, until their tasks are given up
         self.changed: dict[Host, None] = {}  # those whose queue states must be recomputed
+        self._mix = RequestMix()
         self.configure(settings)
 
     def configure(self, settings: Settings) -> None:
@@ -37,7 +42,7 @@ class HostTable:
         self.index = HostIndex()
         self.loads = LoadValues(self.classes, self.index.hosts)
         self.categories = Categories(self.classes, self.index)
-        self.placer = Placer(self.classes, self.index, self.loads)
+        self.placer = Placer(self.classes, self.index, self.loads, self._mix)
         for position, host in enumerate(self._by_name.values()):
             host.reset_pools(position, self._class_of(host.info))
             self._enter(host)
@@ -50,6 +55,14 @@ class HostTable:
 
     def get(self, name: str) -> Host | None:
         return self._by_name.get(name)
+
+    def note_request(self, spec: JobSpec) -> None:
+        """Adds a job to the mix of requests for which packing keeps room."""
+        request = spec.request
+        if request.resources.gpu_count:
+            cpus = self.categories.of(spec).alternatives[0].cpus_per_host
+            need = replace(request.resources, cpus=cpus, memory=request.memory_with(cpus))
+            self._mix.add(need, spec.size * request.host_count)
 
     def add_or_update(self, info: HostInfo) -> Host:
         """Adds a host, or changes its size while its tasks keep running."""
@@ -181,3 +194,4 @@ class HostTable:
         for device in host.info.gpus:
             if (external := MILLI if device in skipped else 0) != host.gpus[device].external:
                 host.gpus[device].resize(MILLI, external)
+                self.index.changed_gpu_hosts.add(host)

@@ -24,6 +24,7 @@ def submit(tables: Tables, command: Submit, now: Moment) -> Answer:
     spec = admit(tables, command, answer.notes, now)
     allocations = _place_immediate(tables, spec, now) if command.immediate else []
 
+    tables.hosts.note_request(spec)
     tables.outbox.changes.blobs.update(command.blobs)
     if command.hold or spec.has_conditions:
         job = tables.jobs.add(spec, State.HELD if command.hold else State.WAITING, now)
