@@ -1,6 +1,9 @@
-"""Copies what is free on the hosts with GPUs into arrays, so that all can be scored at once."""
+"""Copies what is free on the hosts with GPUs into arrays, so that all can be scored at once.
 
-from itertools import accumulate
+Hosts in the same state share a row of the arrays, so a thousand idle hosts cost as much as one.
+"""
+
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -15,99 +18,116 @@ from rota.policies.placement.host_index import Host
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
-Flags = NDArray[np.bool_]
 
 
-class GpuGroups(NamedTuple):
-    """A group is the GPUs of one host that are of one model and have the same amount free."""
+class GpuState(NamedTuple):
+    model: int  # the number of its type and size
+    free: int  # in thousandths
 
-    first: Integers  # the number of its first GPU
-    row: Integers  # of its host
-    model: Integers
-    free: Integers  # on each of its GPUs, in thousandths
-    size: Integers
 
-    def select(self, which: Flags) -> "GpuGroups":
-        indices = which.nonzero()[0]
-        return GpuGroups(*(column[indices] for column in self))
+class _HostState(NamedTuple):
+    all_millicpus: int
+    millicpus: int
+    memory: Bytes
+    gpus: tuple[GpuState, ...]  # sorted
 
 
 class FreeResources:
-    """Each host has a row, and each GPU has a number. A model is a type and size of GPU."""
-
     def __init__(self, hosts: list[Host]) -> None:
-        self._rows = {host: row for row, host in enumerate(hosts)}
-        self.positions = np.array([host.position for host in hosts])
-        self.capacity = np.array(
-            [[host.info.cpus * MILLI for host in hosts], [host.info.memory for host in hosts]],
-            np.float64,
-        )
-        self.cpus_and_memory = np.zeros_like(self.capacity)
-        self.gpu_counts = np.array([len(host.info.gpus) for host in hosts])
-
-        models: dict[tuple[str, Bytes], int] = {}
-        self._models = [
-            models.setdefault((name, host.info.gpu_memory.get(device, 0)), len(models))
+        numbers: dict[tuple[str, Bytes], int] = {}
+        self._models = {
+            host: {
+                device: numbers.setdefault(
+                    (name, host.info.gpu_memory.get(device, 0)), len(numbers)
+                )
+                for device, name in host.info.gpus.items()
+            }
             for host in hosts
-            for device, name in host.info.gpus.items()
-        ]
-        self.gpus_by_model = np.bincount(self._models)
-        self.whole_gpus = np.zeros((len(models), len(hosts)))  # the idle ones, by model and row
+        }
         self._host_with_each_model = HostInfo(
             "",
             cpus=0,
             memory=0,
-            gpus={str(model): name for (name, _), model in models.items()},
-            gpu_memory={str(model): size for (_, size), model in models.items()},
+            gpus={str(model): name for (name, _), model in numbers.items()},
+            gpu_memory={str(model): size for (_, size), model in numbers.items()},
         )
+        models = [model for on_host in self._models.values() for model in on_host.values()]
+        self.gpus_by_model = np.bincount(models)
+        self.free_by_model = np.zeros(len(numbers), np.int64)  # in thousandths
 
-        self._starts = list(accumulate(self.gpu_counts.tolist(), initial=0))
-        numbers = np.arange(len(self._models))
-        rows = np.repeat(np.arange(len(hosts)), self.gpu_counts)
-        free, size = np.zeros_like(numbers), np.zeros_like(numbers)
-        # Only the first GPU of each group has a size here.
-        self._gpus = GpuGroups(numbers, rows, np.array(self._models), free, size)
+        self._states: dict[Host, _HostState] = {}
+        self._rows: dict[_HostState, int] = {}
+        self._unused_rows = list(reversed(range(rows := len(hosts))))
+        self.hosts = [0] * rows  # the set of hosts in each row
+        self.host_count = np.zeros(rows)
+        self.all_millicpus = np.zeros(rows)
+        self.cpus_and_memory = np.zeros((2, rows))  # in thousandths and in bytes
+        self.most_on_one_gpu = np.zeros(rows, np.int64)
+        self.whole_gpus = np.zeros((len(numbers), rows))  # the idle ones, by model
+        self.idle_host_gpus = np.zeros(rows)  # 0 unless all are idle
+
+        # A group is the GPUs of a host that are in the same state. Spare columns have the size 0.
+        width = max(len(host.info.gpus) for host in hosts)
+        self._groups = np.zeros((3, rows, width), np.int64)
+        self.group_model, self.group_free, self.group_size = self._groups
         for host in hosts:
             self.update(host)
 
     def update(self, host: Host) -> None:
-        row, gpus = self._rows[host], self._gpus
-        self.cpus_and_memory[:, row] = max(host.cpus.free, 0), max(host.pools["memory"].free, 0)
-        self.whole_gpus[:, row] = 0
-        gpus.size[self._starts[row] : self._starts[row + 1]] = 0
-        for first, devices in self.groups_on(host).items():
-            gpus.free[first] = free = host.gpus[devices[0]].free
-            gpus.size[first] = len(devices)
+        """Moves a host to the row of its present state."""
+        if (state := self._states.get(host)) is not None:
+            self._count(host, state, -1)
+            if not self.hosts[self._rows[state]]:
+                self._unused_rows.append(self._rows.pop(state))
+
+        state = self._states[host] = _HostState(
+            host.cpus.capacity,
+            max(host.cpus.free, 0),
+            max(host.pools["memory"].free, 0),
+            tuple(sorted(self.gpu_state(host, device) for device in host.info.gpus)),
+        )
+        if state not in self._rows:
+            self._rows[state] = row = self._unused_rows.pop()
+            self._fill_row(row, state)
+        self._count(host, state, 1)
+
+    def _count(self, host: Host, state: _HostState, sign: int) -> None:
+        row = self._rows[state]
+        self.hosts[row] ^= host.bit
+        self.host_count[row] += sign
+        for model, free in state.gpus:
+            self.free_by_model[model] += sign * free
+
+    def _fill_row(self, row: int, state: _HostState) -> None:
+        self.all_millicpus[row] = state.all_millicpus
+        self.cpus_and_memory[:, row] = state.millicpus, state.memory
+        amounts = [gpu.free for gpu in state.gpus]
+        self.most_on_one_gpu[row] = max(amounts)
+        self.idle_host_gpus[row] = len(amounts) if min(amounts) == WHOLE else 0
+        self.whole_gpus[:, row] = self._groups[:, row] = 0
+        for column, ((model, free), size) in enumerate(Counter(state.gpus).items()):
+            self._groups[:, row, column] = model, free, size
             if free == WHOLE:
-                self.whole_gpus[self._models[first], row] = len(devices)
+                self.whole_gpus[model, row] = size
 
-    def groups(self) -> GpuGroups:
-        """Returns the groups of all hosts, in the order of their rows, without the full GPUs."""
-        return self._gpus.select(self._gpus.size > 0)
+    def row_of(self, host: Host) -> int:
+        return self._rows[self._states[host]]
 
-    def groups_on(self, host: Host) -> dict[int, list[str]]:
-        """Returns the ids of the GPUs in each of a host's groups, by the number of the first."""
-        firsts: dict[tuple[int, int], int] = {}
-        groups: dict[int, list[str]] = {}
-        for number, device in enumerate(host.info.gpus, self._starts[self._rows[host]]):
-            if (free := host.gpus[device].free) > 0:
-                first = firsts.setdefault((self._models[number], free), number)
-                groups.setdefault(first, []).append(device)
-        return groups
+    def rows_with(self, share: int) -> Integers:
+        """Returns the rows in use whose hosts have so many thousandths free on some GPU."""
+        return ((self.most_on_one_gpu >= share) & (self.host_count > 0)).nonzero()[0]
 
-    def shares(self, need: Resources) -> Integers:
+    def gpu_state(self, host: Host, device: str) -> GpuState:
+        return GpuState(self._models[host][device], max(host.gpus[device].free, 0))
+
+    def shares(self, need: Resources) -> list[int]:
         """Returns what a task takes of one GPU of each model, or 0 if it cannot use that model."""
         host = self._host_with_each_model
-        shares = gpu_selection.eligible_shares(need, host) if need.gpu_count else {}
-        return np.array([shares.get(model, 0) for model in host.gpus])
+        shares = gpu_selection.eligible_shares(need, host)
+        return [shares.get(model, 0) for model in host.gpus]
 
     def average_task(self) -> Resources:
         """Returns a task for one GPU, with as many CPUs and bytes as the hosts have for each."""
-        millicpus, memory = self.capacity.sum(axis=1) / self.gpu_counts.sum()
-        return Resources(float(millicpus / MILLI), int(memory), gpus=1)
-
-    def rows_in(self, hosts: int) -> Flags:
-        """Says of each row whether its host is in a set of hosts, all of which have GPUs."""
-        packed = hosts.to_bytes(int(self.positions[-1]) // 8 + 1, "little")
-        bits = np.unpackbits(np.frombuffer(packed, np.uint8), bitorder="little")
-        return bits.take(self.positions).astype(np.bool_)
+        infos, gpus = [host.info for host in self._states], int(self.gpus_by_model.sum())
+        millicpus = sum(info.cpus for info in infos) * MILLI // gpus
+        return Resources(millicpus / MILLI, sum(info.memory for info in infos) // gpus, gpus=1)

@@ -5,17 +5,21 @@ really fits, with all bookings and quotas, is still for `host_fit` to say.
 """
 
 import math
-from collections.abc import Container, Iterator, Mapping
-from functools import cached_property
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property, reduce
+from itertools import groupby
+from operator import itemgetter, or_
 
 import numpy as np
 
 from rota.model.jobs.job import Resources
 from rota.model.units import to_milli
+from rota.policies.placement.gpu_selection import WHOLE
 from rota.policies.placement.host_index import Host, HostIndex
 from rota.policies.placement.packing.expected_demand import ExpectedDemand
-from rota.policies.placement.packing.free_resources import Floats, FreeResources, GpuGroups
-from rota.policies.placement.packing.placement_cost import Options, PlacementCost
+from rota.policies.placement.packing.free_resources import Floats, FreeResources, GpuState, Integers
+from rota.policies.placement.packing.placement_cost import Options, cost_of
 from rota.policies.placement.packing.request_mix import RequestMix
 from rota.policies.placement.resolved_request import ResolvedRequest
 
@@ -58,78 +62,76 @@ class HostRanking:
         if hosts.bit_count() <= 1:
             yield hosts
             return
-        free, costs = self._free, self._host_costs
-        rows = (free.rows_in(hosts) & (costs < math.inf)).nonzero()[0]
-        rows = rows[costs[rows].argsort()]
-        costs, start = costs[rows], 0
-        while start < len(rows):
-            end = int(costs.searchsorted(costs[start], "right"))
-            yield sum(1 << position for position in free.positions[rows[start:end]].tolist())
-            start = end
+        options, costs = self._scored
+        order = costs.argsort()
+        ranked = zip(costs[order].tolist(), options.row[order].tolist(), strict=True)
+        for _, equals in groupby(ranked, itemgetter(0)):
+            if level := hosts & reduce(or_, (self._free.hosts[row] for _, row in equals)):
+                yield level
+                hosts ^= level
 
     def cost(self, host: Host) -> float:
-        return float(self._host_costs[self._free.positions.searchsorted(host.position)])
+        """Returns the cost of the host's best option, or infinity if it has too little free."""
+        return self._cost_by_row.get(self._free.row_of(host), math.inf)
 
-    def best_gpus(self, host: Host, usable: Container[str]) -> tuple[str, ...]:
+    def best_gpus(self, host: Host, usable: Iterable[str]) -> tuple[str, ...]:
         """Chooses among GPUs that have room. A task gets GPUs of one model if there are enough."""
         count = self._resolved.gpu_count
-        groups = {
-            first: devices
-            for first, members in self._free.groups_on(host).items()
-            if (devices := [device for device in members if device in usable])
-        }
+        groups = defaultdict(list)
+        for device in usable:
+            groups[self._free.gpu_state(host, device)].append(device)
 
-        def preference(first: int) -> tuple[bool, float]:
-            options, costs = self._group_costs
-            return len(groups[first]) < count, costs[options.first.searchsorted(first)]
+        def preference(state: GpuState) -> tuple[bool, float]:
+            options, costs = self._scored
+            is_host = options.row == self._free.row_of(host)
+            is_group = is_host & (options.model == state.model) & (options.before == state.free)
+            return len(groups[state]) < count, costs[is_group].item()
 
         order = sorted(groups, key=preference) if len(groups) > 1 else groups
-        return tuple([device for first in order for device in groups[first]][:count])
+        return tuple([device for state in order for device in groups[state]][:count])
 
     @cached_property
     def _free(self) -> FreeResources:
         return self._packer.free_resources()
 
     @cached_property
-    def _left(self) -> Floats:
-        """Returns the CPUs and memory that the task leaves on each host, or lacks there."""
+    def _scored(self) -> tuple[Options, Floats]:
+        options = self._gpu_options() if self._resolved.gpu_count else Options(*self._with_room(0))
+        if not len(options.row):
+            return options, np.zeros(0)
+        return options, cost_of(options, self._free, self._packer.expected_demand())
+
+    @cached_property
+    def _cost_by_row(self) -> dict[int, float]:
+        options, costs = self._scored
+        lowest_last = costs.argsort()[::-1]
+        rows = options.row[lowest_last].tolist()
+        return dict(zip(rows, costs[lowest_last].tolist(), strict=True))
+
+    def _with_room(self, share: int) -> tuple[Integers, Floats]:
+        """Returns the rows with enough free, and the CPUs and memory that the task leaves there."""
         free, request, cpus = self._free, self._resolved.request, self._resolved.cpus_per_host
-        left = free.cpus_and_memory.copy()
-        left[0] -= free.capacity[0] if request.whole_hosts else to_milli(cpus)
+        rows = free.rows_with(share)
+        left = free.cpus_and_memory.take(rows, axis=1)
+        left[0] -= free.all_millicpus[rows] if request.whole_hosts else to_milli(cpus)
         left[1] -= request.memory_with(cpus)
-        return left
+        if self._resolved.takes_busy_cpus:
+            left[0] = np.maximum(left[0], 0)
+        enough = (np.minimum(*left) >= 0).nonzero()[0]
+        return rows[enough], left.take(enough, axis=1)
 
-    @cached_property
-    def _host_costs(self) -> Floats:
-        """Returns the cost of each host, which is infinite if the host has too little free."""
-        free = self._free
-        costs = np.full(len(free.positions), math.inf)
-        has_room = self._left.min(axis=0) >= 0
-        if self._resolved.gpu_count:
-            groups, group_costs = self._group_costs
-            np.minimum.at(costs, groups.row, group_costs)
-            costs[~has_room] = math.inf
-        elif len(rows := has_room.nonzero()[0]):
-            cost = PlacementCost(free, free.groups(), self._packer.expected_demand())
-            costs[rows] = cost.of(Options(rows, self._left.take(rows, axis=1)))
-        return costs
+    def _gpu_options(self) -> Options:
+        """Returns an option for each group of GPUs that could take the task."""
+        free, count = self._free, self._resolved.gpu_count
+        by_model = free.shares(self._resolved.request.resources)
+        shares = [share or WHOLE + 1 for share in by_model]  # No GPU has room for that.
+        rows, left = self._with_room(min(shares))
 
-    @cached_property
-    def _group_costs(self) -> tuple[GpuGroups, Floats]:
-        """Returns the groups of GPUs that could take the task, and the cost of each."""
-        free, resolved = self._free, self._resolved
-        groups, shares = free.groups(), free.shares(resolved.request.resources)
-        share = shares[groups.model]
-        fits = (share > 0) & (share <= groups.free)
-        fitting_gpus = np.bincount(groups.row, groups.size * fits, len(free.positions))
-        has_room = fitting_gpus >= resolved.gpu_count
-        if not resolved.takes_busy_cpus:
-            has_room &= self._left.min(axis=0) >= 0
-        usable = groups.select(fits & has_room[groups.row])
-        if not len(usable.row):
-            return usable, np.zeros(0)
-
-        left = np.maximum(self._left.take(usable.row, axis=1), 0)
-        after = usable.free - shares[usable.model]
-        options = Options(usable.row, left, resolved.gpu_count, usable.model, usable.free, after)
-        return usable, PlacementCost(free, groups, self._packer.expected_demand()).of(options)
+        models, before = free.group_model[rows], free.group_free[rows]
+        after = before - np.take(shares, models)
+        fits = after >= 0
+        if count > 1:
+            fits &= (free.group_size[rows] * fits).sum(axis=1, keepdims=True) >= count
+        which = fits.nonzero()[0]
+        left = left.take(which, axis=1)
+        return Options(rows[which], left, count, models[fits], before[fits], after[fits])
