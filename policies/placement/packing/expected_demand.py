@@ -34,7 +34,8 @@ class ExpectedDemand:
     """A `demand` here is a part of all the GPUs that the mix asks for, from 0 to 1."""
 
     def __init__(self, mix: Mapping[Resources, int], free: FreeResources) -> None:
-        shapes = _shapes(mix, free) or _shapes({free.average_task(): 1}, free)
+        seen = _shapes(mix, free)
+        shapes = seen or _shapes({free.average_task(): 1}, free)
         asked = sum(shape.gpus for shape in shapes)
         models = len(free.gpus_by_model)
 
@@ -53,7 +54,7 @@ class ExpectedDemand:
         self.model_set_demand = np.array(list(by_models.values()))
 
         # The commonest requests for whole GPUs, with a row for each shape.
-        whole = _commonest_whole(shapes)
+        whole = _commonest_whole(seen)
         self.whole_demand = np.array([shape.gpus / asked for shape in whole])
         self.whole_count = np.array([shape.gpu_count for shape in whole], np.float64)
         self.whole_need = np.array([shape.cpus_and_memory for shape in whole]).reshape(-1, 2).T
