@@ -33,7 +33,7 @@ class HostTable:
         self.down_since: dict[str, Moment] = {}  # oldest first, until their grace time is over
         self.past_grace: dict[str, Moment] = {}  # and from then on, until their tasks are given up
         self.changed: dict[Host, None] = {}  # those whose queue states must be recomputed
-        self._mix = RequestMix()
+        self.request_mix = RequestMix()
         self.configure(settings)
 
     def configure(self, settings: Settings) -> None:
@@ -42,7 +42,7 @@ class HostTable:
         self.index = HostIndex()
         self.loads = LoadValues(self.classes, self.index.hosts)
         self.categories = Categories(self.classes, self.index)
-        self.placer = Placer(self.classes, self.index, self.loads, self._mix)
+        self.placer = Placer(self.classes, self.index, self.loads, self.request_mix)
         for position, host in enumerate(self._by_name.values()):
             host.reset_pools(position, self._class_of(host.info))
             self._enter(host)
@@ -62,7 +62,7 @@ class HostTable:
         if request.resources.gpu_count:
             cpus = self.categories.of(spec).alternatives[0].cpus_per_host
             need = replace(request.resources, cpus=cpus, memory=request.memory_with(cpus))
-            self._mix.add(need, spec.size * request.host_count)
+            self.request_mix.add(need, spec.size * request.host_count)
 
     def add_or_update(self, info: HostInfo) -> Host:
         """Adds a host, or changes its size while its tasks keep running."""

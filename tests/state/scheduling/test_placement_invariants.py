@@ -125,10 +125,13 @@ def random_event(chance, scenario):
 
 
 def rebuild(scenario):
+    """It keeps the mix of requests, since a restart forgets the jobs in it that have ended."""
+    mix = scenario.state.tables.hosts.request_mix
     loads = {host.info.name: host.load for host in scenario.state.tables.hosts}
     scenario.state = ClusterState(
         scenario.store.load(), scenario.store, scenario.outside, scenario.now
     )
+    vars(scenario.state.tables.hosts.request_mix).update(vars(mix))
     for name, host in scenario.hosts.items():
         held = Inventory("first", list(host.running), [], list(host.suspended))
         scenario.state.notify(HostUp(host.info, held), scenario.now)
