@@ -145,5 +145,7 @@ def _nothing_leaks(world, stored_attempts):
     for view in engine.state.hosts():
         if view.used.cpus or view.state == "cleaning":
             yield f"host {view.info.name} is {view.state}, with {view.used.cpus} slots taken"
-    if list(engine.state.tables.jobs) or any(row.slots for row in engine.state.shares()):
+    if list(engine.state.tables.jobs) or any(
+        row.slots for row in engine.state.shares(engine.now())
+    ):
         yield "jobs are left in the scheduler's memory"

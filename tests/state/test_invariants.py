@@ -148,4 +148,4 @@ def test_nothing_is_oversubscribed_lost_repeated_or_leaked(scenario, seed):
         host.used.cpus + host.used.memory + host.used.gpus for host in scenario.state.hosts()
     ] == [0, 0]
     assert list(scenario.state.tables.jobs) == []
-    assert {row.slots for row in scenario.state.shares()} == {0}
+    assert {row.slots for row in scenario.state.shares(scenario.now)} == {0}

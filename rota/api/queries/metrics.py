@@ -24,6 +24,7 @@ from rota.store.queries import metrics as queries
 _PREFIX = "ray_rota_"
 
 _OTHER = "other"
+_BY_RESOURCE = ("path", "resource")
 _UNFINISHED = [label for label in LABELS if label not in {state.label for state in ENDED}]
 _OUTCOMES = [state.label for state in (*ENDED, State.ERROR)]
 _HOST_STATES = ("up", "down", "draining", "drained", "cleaning", "failing")
@@ -41,6 +42,12 @@ _GAUGES = {
     "slots_used": ("Slots of a queue that are in use", ("queue",)),
     "share_target": ("Fraction of the cluster that a node of the share tree is due", ("path",)),
     "share_actual": ("Fraction of recent usage that a node of the share tree has had", ("path",)),
+    "share_guaranteed": ("What a node of the share tree is guaranteed", _BY_RESOURCE),
+    "share_used": ("What its running tasks hold", _BY_RESOURCE),
+    "share_borrowed": ("What it holds beyond its guarantee", _BY_RESOURCE),
+    "share_lent": ("What others hold of its guarantee", _BY_RESOURCE),
+    "budget_hours": ("The hours that it may use in each period", _BY_RESOURCE),
+    "budget_spent_hours": ("The hours that it has used in this period", _BY_RESOURCE),
 }
 _COUNTERS = {
     "starts": ("Tasks that have started", ()),
@@ -170,7 +177,19 @@ def _cluster_gauges(summary: ClusterSummary) -> dict[str, Series]:
 
 
 def _share_gauges(summary: ClusterSummary) -> dict[str, Series]:
+    rows = summary.shares
+    budgets = {(row.path, name): each for row in rows for name, each in row.budget.items()}
+    # Only the resources that somebody is guaranteed have series, since each user adds to them.
+    guaranteed = [(row, name) for row in rows for name in row.borrowed]
     return {
+        "share_guaranteed": {
+            (row.path, name): row.guarantee.get(name, 0) for row, name in guaranteed
+        },
+        "share_used": {(row.path, name): row.used[name] for row, name in guaranteed},
+        "share_borrowed": {(row.path, name): row.borrowed[name] for row, name in guaranteed},
+        "share_lent": {(row.path, name): row.lent[name] for row, name in guaranteed},
+        "budget_hours": {labels: each.hours for labels, each in budgets.items()},
+        "budget_spent_hours": {labels: each.spent for labels, each in budgets.items()},
         "share_target": {(row.path,): row.target for row in summary.shares},
         "share_actual": {(row.path,): row.actual for row in summary.shares},
     }

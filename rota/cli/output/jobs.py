@@ -85,6 +85,7 @@ def job_description(job: Record) -> str:
         ("warning", job.warning),
         ("exit code", None if job.exit_code is None else str(job.exit_code)),
         ("tasks", f"{job.array}: {task_counts(job)}" if "tasks" in job else None),
+        ("preempted", plural(job.preemptions, "time") if job.preemptions else None),
         ("user", job.user),
         ("project", job.project),
         ("department", job.department),
@@ -154,6 +155,7 @@ def _request(job: Record) -> str:
         job.limits["bind"] and "bound to cores",
         job.time_limit and f"for at most {format_duration(job.time_limit, exact=True)}",
         job.max_running and f"{job.max_running} at a time",
+        job.preemptible and "preemptible",
         job.retries and f"up to {job.retries + 1} tries",
     ]
     return ", ".join(str(part) for part in parts if part)

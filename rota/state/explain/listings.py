@@ -33,11 +33,14 @@ def hosts(tables: Tables) -> list[HostView]:
 
 
 def _host_view(tables: Tables, host: Host) -> HostView:
-    cpus = from_milli(host.cpus.used)
+    def held(pool: Pool) -> int:
+        return pool.used - tables.claims.amounts[pool]
+
+    cpus = from_milli(held(host.cpus))
     if host.host_class.hierarchy.below:  # Preempted tasks keep their allocations.
         cpus = min(cpus, host.info.cpus)
-    gpus = sum(pool.used for pool in host.gpus.values()) / MILLI
-    used = Resources(cpus, host.pools["memory"].used, gpus)
+    gpus = sum(map(held, host.gpus.values())) / MILLI
+    used = Resources(cpus, held(host.pools["memory"]), gpus)
     leased = None if host.lease is None else Resources(host.lease.cpus, 0, len(host.lease.gpus))
     state, reason = _host_state(tables, host)
     return HostView(host.info, state, used, len(host.attempts), host.load, reason, leased)

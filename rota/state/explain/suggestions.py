@@ -84,6 +84,10 @@ def _changes(tables: Tables, request: ResourceRequest) -> Iterator[Sequence[Chan
     for name, queue in tables.settings.queues.items():
         if not any(each.subordinates for each in queue.variants):  # Never suggest preempting.
             yield [Change(0.1, f"with --queue {name}", replace(request, queue=name))]
+    if tables.hosts.categories.projects.guaranteed and not (
+        request.preemptible or request.reservation
+    ):
+        yield [Change(0.2, "with --preemptible", replace(request, preemptible=True))]
     if request.hosts or request.excluded_hosts:
         option = "--host" if request.hosts else "--exclude-host"
         yield [Change(0.5, f"without {option}", replace(request, hosts=(), excluded_hosts=()))]

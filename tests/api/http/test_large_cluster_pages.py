@@ -32,7 +32,7 @@ def view(scenario):
             "reservations": [],
             "queues": [],
             "hosts": listings.host_summaries(scenario.state.tables),
-            "shares": to_builtins(scenario.state.shares()),
+            "shares": to_builtins(scenario.state.shares(scenario.now)),
             "timeline": host_timeline.timeline(database, *period, None),
             "use": dashboard.cpu_use(database, *period),
             "waits": dashboard.waits(database, *period[:2]),
