@@ -12,6 +12,7 @@ from benchmarks import (
     latency,
     million,
     order,
+    packing,
     ray_backlog,
     scale,
     shares,
@@ -33,6 +34,7 @@ BENCHMARKS = {
         order,
         shares,
         scale,
+        packing,
         views,
         ray_backlog,
     )

@@ -160,6 +160,19 @@ def test_a_job_passes_the_best_host_if_its_gpu_is_booked(scenario):
     assert host_of(scenario, scenario.submit(gpus=1, time=10)) == "b"
 
 
+def test_a_superior_queue_is_packed_too_but_suspends_nothing_while_cpus_are_free(scenario):
+    scenario.configure("queues: {all.q: , urgent: {subordinates: [all.q]}}")
+    add_hosts(scenario, "abc", cpus=4, gpus="01")
+    scenario.submit(4, queue="all.q@a"), scenario.submit(gpus=1, queue="all.q@c")
+    jobs = [scenario.submit(gpus=1, queue="urgent") for _ in range(4)]
+    assert [host_of(scenario, job) for job in jobs] == list("cbba")
+
+
+def test_a_job_whose_hosts_decide_its_slots_takes_the_emptiest_gpu_host(scenario):
+    scenario.add_host("small", cpus=2, gpus="0"), scenario.add_host("large", cpus=8, gpus="0123")
+    assert scenario.where(scenario.submit(6, parallel_environment="mpi")) == {"all.q@large": 6}
+
+
 def could_start(scenario, job):
     """Asks each host in turn, with no ranking."""
     tables = scenario.state.tables
