@@ -8,6 +8,7 @@ import heapq
 import math
 from itertools import count
 
+from rota.model.jobs.job import Resources
 from rota.model.units import Moment, to_milli
 from rota.policies.backfill.timeline import Window
 from rota.policies.order.job_categories import Category
@@ -52,8 +53,8 @@ class _Sweep:
         for _, some in matches:
             hosts |= some
         millicpus = 0 if resolved.takes_busy_cpus else to_milli(resolved.cpus_per_host)
-        memory = 0 if resolved.reserved else resolved.request.resources.memory
-        for soonest, host in placer.index.by_free_time(hosts, millicpus, memory):
+        need = Resources() if resolved.reserved else resolved.request.resources
+        for soonest, host in placer.index.by_free_time(hosts, millicpus, need):
             if (found := self._sweep_to(max(soonest, since))) is not None:
                 return found
             for match, some in matches:

@@ -5,19 +5,22 @@ A set of hosts is an integer with one bit for each host, so large sets combine i
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
+from functools import partial
 from typing import Protocol
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from rota.model.cluster.hosts import HostInfo
 from rota.model.cluster.ray_capacity import Lease
 from rota.model.cluster.usage import HostLoad, LiveUsage
 from rota.model.jobs.attempts import Attempt
-from rota.model.jobs.job import Cause
+from rota.model.jobs.job import Cause, Resources
 from rota.model.units import MILLI, Cpus, Moment, from_milli, to_milli
 from rota.policies.backfill.timeline import Pool
+from rota.policies.placement import gpu_selection
 from rota.policies.placement.host_classes import CPUS, GPUS, MEMORY, HostClass
 
 _FEW = 8
@@ -115,20 +118,28 @@ class Host:
 
 
 class _FreeTimes:
-    """Caches for each host the earliest time at which an amount of CPUs or memory can be free."""
+    """Caches for each host the earliest time at which an amount of a resource can be free."""
 
-    def __init__(self, hosts: list[Host], key: str, amount: int) -> None:
-        self._hosts, self._key, self._amount = hosts, key, amount
-        moments = [host.pools[key].lower_bound(amount) for host in hosts]
-        self._moments = np.array(moments, np.float64)
+    def __init__(self, hosts: list[Host], earliest: Callable[[Host], Moment]) -> None:
+        self._hosts, self._earliest = hosts, earliest
+        self._moments = np.array(list(map(earliest, hosts)), np.float64)
         self.outdated: set[int] = set()
 
     def moments(self) -> NDArray[np.float64]:
         for position in self.outdated:
-            pool = self._hosts[position].pools[self._key]
-            self._moments[position] = pool.lower_bound(self._amount)
+            self._moments[position] = self._earliest(self._hosts[position])
         self.outdated.clear()
         return self._moments
+
+
+def _earliest_in_pool(key: str, amount: int, host: Host) -> Moment:
+    return host.pools[key].lower_bound(amount)
+
+
+def _earliest_gpus(need: Resources, host: Host) -> Moment:
+    shares = gpu_selection.eligible_shares(need, host.info).items()
+    moments = sorted(host.gpus[device].lower_bound(share) for device, share in shares)
+    return moments[need.gpu_count - 1] if len(moments) >= need.gpu_count else math.inf
 
 
 class HostIndex:
@@ -144,7 +155,7 @@ class HostIndex:
         self.reservable: dict[str, int] = {}  # the same, plus those that only a calendar closes
         self.subordinated: dict[str, int] = {}  # those closed only by a superior queue
         self.size_version = 0  # goes up when a host joins or changes its size
-        self._free_times: dict[tuple[str, int], _FreeTimes] = {}
+        self._free_times: dict[Hashable, _FreeTimes] = {}
 
     def add(self, host: Host) -> None:
         """Call this for a new host, and for one with a new size."""
@@ -180,9 +191,12 @@ class HostIndex:
             hosts ^= lowest
 
     def by_free_time(
-        self, hosts: int, millicpus: int, memory: int
+        self, hosts: int, millicpus: int, need: Resources
     ) -> Iterator[tuple[Moment, Host]]:
-        """Yields the hosts in order of the earliest time at which so much could be free."""
+        """Yields the hosts by the earliest time at which so many CPUs could be free.
+
+        The memory and the GPUs of `need` must be free too.
+        """
         if hosts.bit_count() <= _FEW:
             yield from ((-math.inf, host) for host in self.members(hosts))
             return
@@ -190,9 +204,14 @@ class HostIndex:
         count = len(self.hosts)
         packed = np.frombuffer(hosts.to_bytes((count + 7) // 8, "little"), np.uint8)
         is_member = np.unpackbits(packed, count=count, bitorder="little").view(np.bool_)
-        moments = np.where(is_member, self._free_at("cpus", millicpus), math.inf)
-        if memory:
-            np.maximum(moments, self._free_at("memory", memory), out=moments)
+        moments = np.where(is_member, self._free_at(_earliest_in_pool, "cpus", millicpus), math.inf)
+        if need.memory:
+            np.maximum(
+                moments, self._free_at(_earliest_in_pool, "memory", need.memory), out=moments
+            )
+        if need.gpu_count:
+            gpus = replace(need, cpus=1, memory=0)
+            np.maximum(moments, self._free_at(_earliest_gpus, gpus), out=moments)
 
         # One of the first few usually fits, so the rest are sorted only if none does.
         for _ in range(4 * _FEW):
@@ -205,12 +224,12 @@ class HostIndex:
         for position in np.argsort(moments, kind="stable")[:left].tolist():
             yield float(moments[position]), self.hosts[position]
 
-    def _free_at(self, key: str, amount: int) -> NDArray[np.float64]:
-        if (key, amount) not in self._free_times:
+    def _free_at(self, earliest: Callable[..., Moment], *what: Hashable) -> NDArray[np.float64]:
+        if what not in self._free_times:
             if len(self._free_times) >= _MOST_CACHED:
                 del self._free_times[next(iter(self._free_times))]
-            self._free_times[key, amount] = _FreeTimes(self.hosts, key, amount)
-        return self._free_times[key, amount].moments()
+            self._free_times[what] = _FreeTimes(self.hosts, partial(earliest, *what))
+        return self._free_times[what].moments()
 
 
 def with_bit(hosts: int, host: Host, is_member: bool) -> int:

@@ -13,6 +13,8 @@ from rota.model.units import Moment, Seconds
 from rota.policies.backfill.timeline import IDLE, UNBOOKED, Booking, Pool, Window
 from rota.policies.projects.project_tree import GPUS, UNLIMITED, Measures, ProjectNode
 
+_MOST_KEPT = 100
+
 
 class _Balance:
     """The state of the guarantees in one window, counting the preemptible tasks of some nodes.
@@ -71,11 +73,12 @@ class HeldPool(Pool):
 class GuaranteePool(HeldPool):
     """Counts what a node's other tasks hold. Its room depends on the pools of all the nodes."""
 
-    __slots__ = ("_latest",)
+    __slots__ = ("_known_rooms", "_version")
 
     def __init__(self, node: ProjectNode, measures: Measures) -> None:
         super().__init__(node, measures)
-        self._latest: tuple[Window, int, int] | None = None  # a window, a version and the room
+        self._known_rooms: dict[Window, int] = {}
+        self._version = -1  # of the tree, when those were worked out
 
     def book(self, booking: Booking) -> None:
         self.node.tree.version += 1
@@ -89,10 +92,11 @@ class GuaranteePool(HeldPool):
         """Hosts come and go, so a job that is too large for now is not refused for ever."""
         if window is IDLE:
             return UNLIMITED
-        version = self.node.tree.version
-        if self._latest is None or self._latest[:2] != (window, version):
-            self._latest = window, version, min(self._rooms(window).values())
-        return self._latest[2]
+        if self._version != self.node.tree.version or len(self._known_rooms) > _MOST_KEPT:
+            self._version, self._known_rooms = self.node.tree.version, {}
+        if window not in self._known_rooms:
+            self._known_rooms[window] = min(self._rooms(window).values())
+        return self._known_rooms[window]
 
     def room_when_idle(self) -> int:
         return min(self._rooms(IDLE).values())

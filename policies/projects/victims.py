@@ -50,17 +50,18 @@ class VictimSearch:
             if not self._free_shared_pools():
                 return None
             offers = self._offers()
-            while place() is None:
+            while (allocation := place()) is None:
                 if (victims := next(offers, None)) is None:
                     return None
                 self._choose(victims)
             # A later choice, or a victim with several hosts, can make an earlier choice needless.
-            for task in sorted(self._chosen, key=lambda each: each.attempt.id):
+            by_age = sorted(self._chosen, key=lambda each: each.attempt.id)
+            for task in by_age if len(by_age) > 1 else ():
                 self._spare(task)
-                if place() is None:
+                if (without := place()) is None:
                     self._choose([task])
-            allocation = place()
-            return None if allocation is None else (list(self._chosen), allocation)
+                allocation = without or allocation
+            return list(self._chosen), allocation
         finally:
             for task in list(self._chosen):
                 self._spare(task)

@@ -41,7 +41,7 @@ class ActorsWithoutRay:
             "breakdown": lambda job: state.breakdown(job, now),
             "explain": lambda waiters, jobs: (state.refusals(waiters, now), state.running(jobs)),
             "priorities_and_samples": lambda *_: (priorities(state.tables, [], now), [], []),
-            "shares": state.shares,
+            "shares": lambda: state.shares(now),
             "samples": dict,
             "rights": lambda caller: (caller.started_cluster, True),
             "confirm": lambda *_: [],

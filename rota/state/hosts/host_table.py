@@ -194,4 +194,4 @@ class HostTable:
         for device in host.info.gpus:
             if (external := MILLI if device in skipped else 0) != host.gpus[device].external:
                 host.gpus[device].resize(MILLI, external)
-                self.index.changed_gpu_hosts.add(host)
+                self.index.update(host, has_gained=False)
