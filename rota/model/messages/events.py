@@ -23,6 +23,8 @@ class Submit(Struct, frozen=True):
     hold: bool = False
     immediate: bool = False
     must_fit: bool = True  # If false, a request that fits no known host gets only a warning.
+    # If false, an immediate job that finds no room is not told what each host lacks.
+    explains_refusal: bool = True
 
 
 class Action(Enum):

@@ -17,6 +17,7 @@ from rota.state.scheduling import head_of_line
 from rota.state.tables import Tables
 
 _HOSTS_SAMPLED = 200
+_NO_ROOM = "there is no room"
 
 
 class DryRun:
@@ -132,7 +133,9 @@ def trial_job(tables: Tables, spec: JobSpec, now: Moment) -> Iterator[Job]:
         tables.jobs.backlog.ranking.clear_plug_in_keys()
 
 
-def place_immediate(tables: Tables, spec: JobSpec, now: Moment) -> list[Allocation]:
+def place_immediate(
+    tables: Tables, spec: JobSpec, now: Moment, *, explain: bool = True
+) -> list[Allocation]:
     """Places all tasks of an immediate job. Raises `Refused` unless all can start now."""
     running = tables.jobs.backlog.owners.user_running(spec.user) + spec.size
     category = tables.hosts.categories.of(spec)
@@ -149,11 +152,11 @@ def place_immediate(tables: Tables, spec: JobSpec, now: Moment) -> list[Allocati
             trials.append((Attempt(-1 - len(trials), job.id, 0, spec.request, grants, now), found))
             tables.allocations.take(*trials[-1], now)
             tables.queue_states.review(now)
-        cause = dry_run.cause(spec.user, category) if len(trials) < spec.size else None
+        cause = dry_run.cause(spec.user, category) if explain and len(trials) < spec.size else None
         for attempt, _ in trials:
             tables.allocations.release(attempt)
 
     if len(trials) == spec.size:
         return [allocation for _, allocation in trials]
-    why = f"there is room for {plural(len(trials), 'task')} of {spec.size}"
+    why = f"there is room for {plural(len(trials), 'task')} of {spec.size}" if trials else _NO_ROOM
     raise Refused(f"the job cannot start now: {cause.message if cause and not trials else why}")

@@ -21,7 +21,7 @@ from rota.state.tables import Tables
 def submit(tables: Tables, command: Submit, now: Moment) -> Answer:
     answer = Answer()
     spec = admit(tables, command, answer.notes, now)
-    allocations = _place_immediate(tables, spec, now) if command.immediate else []
+    allocations = _place_immediate(tables, command, spec, now) if command.immediate else []
 
     tables.outbox.changes.blobs.update(command.blobs)
     if command.hold or spec.has_conditions:
@@ -139,10 +139,12 @@ def _check_limits(spec: JobSpec) -> None:
             raise Refused("the job's CPUs and hosts follow from its ranks, so they cannot change")
 
 
-def _place_immediate(tables: Tables, spec: JobSpec, now: Moment) -> list[Allocation]:
+def _place_immediate(
+    tables: Tables, command: Submit, spec: JobSpec, now: Moment
+) -> list[Allocation]:
     """Runs full cycles first, so that an immediate job does not pass the waiting ones."""
     while True:
         cycle = Cycle(tables, now)
         cycle.run()
         if not cycle.is_cut_short:
-            return dry_run.place_immediate(tables, spec, now)
+            return dry_run.place_immediate(tables, spec, now, explain=command.explains_refusal)
