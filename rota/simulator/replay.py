@@ -145,8 +145,9 @@ class _Replay:
             request = self._requests[key] = self._request_of(job)
         spec = JobSpec(job.user, "", b"", request, project=job.project)
         caller = Caller(job.user, self._unix_groups.get(job.queue, frozenset()))
+        command = Submit(caller, spec, immediate=job.is_immediate, explains_refusal=False)
         try:
-            self._cluster.state.command(Submit(caller, spec, immediate=job.is_immediate), now)
+            self._cluster.state.command(command, now)
         except Refused as refusal:
             self._unplaced[f"refused: {str(refusal).partition('. ')[0]}"] += 1
             self._refused.append(job)
