@@ -25,6 +25,7 @@ from rota.model.views.dashboard import DashboardView
 from rota.model.views.explanations import CycleStats
 from rota.model.views.job_details import JobDetails, StoredScript
 from rota.model.views.listings import JobView
+from rota.model.views.past_workload import PastWorkload
 from rota.policies.runtime.efficiency import Thresholds
 from rota.protocol import replies
 from rota.protocol.field_types import (
@@ -363,6 +364,13 @@ class History(Request[list[HistoryRow]], op="history", access=Access.USER, is_sl
     since: float
     after: Position
     job: Glob | None = None
+
+
+class PastWorkloadPage(Request[PastWorkload], op="past_workload", access=Access.USER, is_slow=True):
+    """Gives the simulator the attempts that follow the record with the number `after`."""
+
+    since: float
+    after: Position
 
 
 class Efficiency(

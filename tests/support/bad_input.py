@@ -85,6 +85,7 @@ class Rubbish:
             "accounts": dict,
             "usage": lambda: {"by": "project", "only": only},
             "history": lambda: {"since": 0, "after": 0, "job": pick([job(), *_WORDS])},
+            "past_workload": lambda: {"since": pick([0, -1e308, 1e308]), "after": pick([0, 3])},
             "efficiency": lambda: {"select": self._select(), "by": "job", "only": only},
             "dashboard": lambda: {
                 "parts": [

@@ -10,10 +10,11 @@ from rota.api.queries.efficiency import efficiency_report, job_tallies
 from rota.model.messages.events import ResetUsage
 from rota.model.priority import ShareRow
 from rota.model.views.accounting import AccountView, HistoryRow, UsageRow
+from rota.model.views.past_workload import PastWorkload
 from rota.policies.runtime.efficiency import Thresholds
 from rota.protocol import replies, requests
 from rota.state.explain import accounts
-from rota.store.queries import accounting
+from rota.store.queries import accounting, past_workload
 
 
 @requests.Usage.handler
@@ -26,6 +27,11 @@ async def usage(request: requests.Usage, context: Context) -> list[UsageRow]:
 async def history(request: requests.History, context: Context) -> list[HistoryRow]:
     rows = await context.store.read(accounting.history, request.since, request.after, request.job)
     return await context.visibility.redact_history(rows)
+
+
+@requests.PastWorkloadPage.handler
+async def past_workload_page(request: requests.PastWorkloadPage, context: Context) -> PastWorkload:
+    return await context.store.read(past_workload.page, request.since, request.after)
 
 
 @requests.Efficiency.handler

@@ -248,6 +248,21 @@ def _with_field(struct: Any, path: str, value: object) -> Any:
     return replace(struct, **{name: value})
 
 
+def without_defaults(spec: JobSpec) -> JobSpec:
+    """Removes the defaults of the job's queue, which leaves what its owner asked for."""
+    request, limits, defaulted = spec.request, spec.limits, spec.limits.defaulted
+    if "memory" in defaulted:
+        request = replace(request, resources=replace(request.resources, memory=0), slot_memory=0)
+    time_limit = None if "time" in defaulted else request.time_limit
+    queue = "" if "queue" in defaulted else request.queue
+    cpu_time = None if "cpu_time" in defaulted else limits.cpu_time
+    return replace(
+        spec,
+        request=replace(request, time_limit=time_limit, queue=queue),
+        limits=replace(limits, cpu_time=cpu_time, defaulted=()),
+    )
+
+
 def intern_spec(spec: JobSpec) -> JobSpec:
     """Returns an equal spec that shares its common parts with other specs, to save memory."""
     return replace(

@@ -76,6 +76,7 @@ class Stop(_Order, frozen=True):
     migrate: bool = False  # The task may save a checkpoint first.
     why: str = ""  # for the last line of its log
     abort: bool = False  # The host does not wait for its staged outputs to be sent.
+    grace: Seconds | None = None  # A preempted task is warned, and is killed after this long.
 
 
 class Suspend(_Order, frozen=True):

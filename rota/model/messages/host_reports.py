@@ -14,6 +14,7 @@ PROLOG_FAILED = "prolog_failed"
 MIGRATED = "migrated"  # A Stop order let the task save a checkpoint.
 LEASE_EXPIRED = "lease_expired"  # The host lost touch with the scheduler, and so ended the task.
 HOST_LOST = "host_lost"
+PREEMPTED = "preempted"  # The scheduler gives this code to a task that it stopped for a guarantee.
 MISSED_DEFERRAL = "missed_deferral"
 TRANSFER_FAILED = "transfer_failed"  # The inputs could not be staged in.
 UNDELIVERED = "undelivered"  # The command ran, and its outputs are still on its host.
