@@ -5,7 +5,7 @@ At each instant, all tasks that are due end, then all new jobs arrive, and then 
 
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from itertools import count
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from rota.model.errors import Refused
 from rota.model.jobs.attempts import Grant
-from rota.model.jobs.job import JobSpec, ResourceRequest, Resources
+from rota.model.jobs.job import JobSpec, Resources
 from rota.model.jobs.states import State
 from rota.model.messages.events import DecayedUsage, Submit
 from rota.model.messages.host_orders import Start
@@ -24,6 +24,7 @@ from rota.model.units import Moment, Seconds
 from rota.model.users import Caller
 from rota.policies.order.sort_keys import FAIR_SHARE
 from rota.policies.order.usage_decay import AttemptUsage, Ledger
+from rota.simulator.job_requests import JobRequests
 from rota.simulator.simulated_cluster import SimulatedCluster
 from rota.simulator.unsupported_settings import for_one_host, unix_groups_of
 from rota.simulator.workload import TraceJob, Workload
@@ -45,6 +46,10 @@ class ScheduledAttempt(NamedTuple):
     end: Moment
     grants: tuple[Grant, ...]
     was_preempted: bool  # Its work is lost, and the job runs again from its beginning.
+
+    @property
+    def gpus(self) -> float:
+        return sum(grant.resources.gpus for grant in self.grants)
 
 
 class Schedule(NamedTuple):
@@ -75,7 +80,7 @@ class _Replay:
         self._refused: list[TraceJob] = []
         self._attempts: list[ScheduledAttempt] = []
         self._cut_short = 0
-        self._requests: dict[Hashable, ResourceRequest] = {}  # Equal jobs share one.
+        self._requests = JobRequests(workload, settings)
         self._unix_groups = {name: unix_groups_of(each) for name, each in settings.queues.items()}
 
         began = self._epoch + (workload.jobs[0].submit if workload.jobs else 0.0)
@@ -140,10 +145,7 @@ class _Replay:
         return order.time_limit
 
     def _submit(self, job: TraceJob, now: Moment) -> None:
-        key = job.cpus, job.limit, job.queue, job.memory, job.gpus, job.host_count, job.environment
-        if (request := job.request or self._requests.get(key)) is None:
-            request = self._requests[key] = self._request_of(job)
-        spec = JobSpec(job.user, "", b"", request, project=job.project)
+        spec = JobSpec(job.user, "", b"", self._requests.of(job), project=job.project)
         caller = Caller(job.user, self._unix_groups.get(job.queue, frozenset()))
         command = Submit(caller, spec, immediate=job.is_immediate, explains_refusal=False)
         try:
@@ -153,15 +155,6 @@ class _Replay:
             self._refused.append(job)
         else:
             self._submitted.append(job)
-
-    def _request_of(self, job: TraceJob) -> ResourceRequest:
-        """A queue or parallel environment that the settings lack is dropped from the request."""
-        queue = job.queue if job.queue in self._settings.queues else ""
-        if job.environment in self._settings.parallel_environments:
-            whole = Resources(job.cpus, job.memory, job.gpus)
-            return ResourceRequest(whole, job.limit, queue, parallel_environment=job.environment)
-        per_host = Resources(math.ceil(job.cpus / job.host_count), job.memory, job.gpus)
-        return ResourceRequest(per_host, job.limit, queue, host_count=job.host_count)
 
     def _record_ends(self, changes: Changes) -> None:
         for record in changes.records:

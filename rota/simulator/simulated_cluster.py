@@ -30,6 +30,7 @@ from rota.state.tables import Externals
 _EXTERNALS = Externals(load_order, SubmitHook, starter="*")
 _IDLE = HostLoad(0.0, (0, 0, 0), 0, 2**59, 0, 0, None, "", "")
 _NO_USAGE = Usage()
+_STOPPED = Cause(STOPPED, "")
 
 
 class _NoArchive:
@@ -60,6 +61,7 @@ class SimulatedCluster:
         self._ends: list[tuple[Moment, int, int]] = []  # a heap of (end, job, attempt)
         self._running: dict[int, tuple[str, int, Moment, Moment]] = {}  # (host, job, start, end)
         self._suspended: dict[int, Moment] = {}  # since when, by attempt
+        self._preempted: dict[int, Cause | None] = {}  # how each will end, by attempt
         self._other_hosts: dict[int, list[str]] = {}  # a parallel task's hosts after the first
         self._reports: dict[str, list[HostReport]] = {}  # not yet delivered, by host
 
@@ -79,7 +81,7 @@ class SimulatedCluster:
         while self._ends and self._ends[0][0] <= now:
             end, job, attempt = heapq.heappop(self._ends)
             if self._is_current(end, job, attempt):
-                self._end(attempt, end, None)
+                self._end(attempt, end, self._preempted.get(attempt))
         while self._reports:
             self.state.notify(HostReported(*self._reports.popitem()), now)
 
@@ -94,16 +96,32 @@ class SimulatedCluster:
         elif isinstance(order, Start):
             self._schedule_end(order.attempt, host, order.job, now, now + self._run_time(order))
         elif isinstance(order, Stop) and order.attempt in self._running:
-            self._suspended.pop(order.attempt, None)
-            self._end(order.attempt, now, Cause(STOPPED, ""))
+            self._stop(order, now)
         elif isinstance(order, Suspend) and self._running.get(order.attempt, ("",))[0] == host:
             self._reports.setdefault(host, []).append(StillOnHost(order.attempt))
-            if order.suspended:
+            if not order.suspended:
+                self._resume(order.attempt, now)
+            elif order.attempt not in self._preempted:
                 self._suspended[order.attempt] = now
-            else:
-                _, job, start, end = self._running[order.attempt]
-                end = end + now - self._suspended.pop(order.attempt)
-                self._schedule_end(order.attempt, host, job, start, end)
+
+    def _stop(self, order: Stop, now: Moment) -> None:
+        """A preempted task ignores its warning, so it runs on until its grace time is over."""
+        attempt = order.attempt
+        self._resume(attempt, now)
+        host, job, start, end = self._running[attempt]
+        if order.grace is None:
+            self._end(attempt, now, _STOPPED)
+        elif attempt not in self._preempted:  # Each of its hosts gets the order.
+            self._reports.setdefault(host, []).append(StillOnHost(attempt))
+            self._preempted[attempt] = None
+            if now + order.grace < end:
+                self._preempted[attempt] = _STOPPED
+                self._schedule_end(attempt, host, job, start, now + order.grace)
+
+    def _resume(self, attempt: int, now: Moment) -> None:
+        if attempt in self._suspended:
+            host, job, start, end = self._running[attempt]
+            self._schedule_end(attempt, host, job, start, end + now - self._suspended.pop(attempt))
 
     def _schedule_end(self, attempt: int, host: str, job: int, start: Moment, end: Moment) -> None:
         self._running[attempt] = host, job, start, end
@@ -116,6 +134,7 @@ class SimulatedCluster:
 
     def _end(self, attempt: int, now: Moment, cause: Cause | None) -> None:
         host, _, start, _ = self._running.pop(attempt)
+        self._preempted.pop(attempt, None)
         report = Ended(attempt, start, now, 0 if cause is None else None, _NO_USAGE, cause)
         for each in (*self._other_hosts.pop(attempt, ()), host):
             self._reports.setdefault(each, []).append(report)

@@ -7,6 +7,7 @@ import gzip
 import io
 import lzma
 import math
+import re
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
@@ -90,6 +91,8 @@ def read_log(path: str, cpus: int | None) -> Workload:
             accounting = dialects.hook(dialect, "accounting_file")
             if accounting.recognizes(first):
                 return accounted_workload(accounting.read(log, records), cpus)
+        if {"job", "submit"} <= set(re.findall(r"\w+", first.lower())):
+            raise MalformedLine("a table of jobs needs a table of hosts; give it with --hosts FILE")
         return _swf_workload(log, records, cpus)
 
 

@@ -2,26 +2,23 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from msgspec import Struct, field
 
 from rota.model.cluster.hosts import HostInfo
 from rota.model.jobs.job import ResourceRequest
-from rota.model.units import Bytes, Moment, Seconds
+from rota.model.units import Bytes, Cpus, Moment, Seconds
 
 SINGLE_HOST = "machine"
 UNLIMITED_MEMORY: Bytes = 2**59
-_NOT_REPLAYED = (
-    "dependencies, start times, holds, priorities, --max-running and --resource are not replayed"
-)
 
 
 class TraceJob(Struct, gc=False):
     number: tuple[int, int]  # the job id, and the task id or -1
     submit: Moment
     run: Seconds
-    cpus: int  # on all its hosts
+    cpus: Cpus  # on all its hosts
     limit: Seconds | None
     user: str
     project: str | None = None
@@ -66,6 +63,7 @@ class Workload(Struct):
     notes: list[str] = field(default_factory=list)
     epoch: Moment = 0.0  # the Unix time of its moment 0, for calendars and budgets
     has_real_hosts: bool = False  # They are a table's or a cluster's, and not made up from a log.
+    is_all_preemptible: bool = False  # Every job is submitted as with `--preemptible`.
 
     @property
     def cpus(self) -> int:
@@ -102,36 +100,4 @@ def build_workload(hosts: list[HostInfo], records: Iterable[TraceJob]) -> Worklo
         else:
             workload.jobs.append(job)
     workload.jobs.sort(key=lambda job: (job.submit, job.number))
-    return workload
-
-
-def from_history(
-    hosts: list[dict[str, Any]], records: list[dict[str, Any]], cpus: int | None
-) -> Workload:
-    """Builds a workload from a cluster's own hosts and accounting records."""
-    jobs = [
-        TraceJob(
-            number=(each["job"], -1 if each["task"] is None else each["task"]),
-            submit=each["submitted_at"],
-            run=each["run_seconds"],
-            cpus=each["cpus"],
-            limit=each["time_limit"],
-            user=each["user"],
-            project=each["project"],
-            queue=each["queue"],
-        )
-        for each in records
-    ]
-    ends: dict[tuple[int, int], Moment] = {}
-    for job, each in zip(jobs, records, strict=True):
-        job.submit = ends.get(job.number, job.submit)  # A retry arrives when the last attempt ends.
-        ends[job.number] = each["ended_at"]
-        if cpus is None:
-            job.host_count, job.environment = each["host_count"], each["environment"]
-            job.memory, job.gpus = each["memory"] // job.host_count, each["gpus"] / job.host_count
-    infos = [
-        HostInfo(each["name"], each["cpus"], each["memory"], each["gpu_types"]) for each in hosts
-    ]
-    workload = build_workload(infos if cpus is None else single_host(cpus), jobs)
-    workload.notes.append(_NOT_REPLAYED)
     return workload

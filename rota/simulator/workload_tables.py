@@ -21,7 +21,9 @@ _Reader = Callable[[str], Any]
 
 _DEFAULT_USER = "user"
 _MOST_GPUS = 1024  # on one host
-_REQUEST_COLUMNS = ("time", "cpus", "memory", "gpus", "gpu_type", "hosts", "preemptible")
+_REQUEST_COLUMNS = (
+    "time", "cpus", "memory", "gpus", "gpu_type", "gpu_memory", "hosts", "preemptible",
+)  # fmt: skip
 _EARLIEST_UNIX_TIME: Moment = 1e9  # A smaller time of submission counts from the replay's start.
 _FIRST_DAY = 2001, 1, 1  # It is a Monday, so a day, a week, a month and a year all begin on it.
 
@@ -32,11 +34,14 @@ def read_hosts(path: str) -> list[HostInfo]:
         "memory": value_types.memory_limit,
         "gpus": value_types.whole_number(0, _MOST_GPUS),
         "gpu_type": value_types.name,
+        "gpu_memory": value_types.memory_limit,
     }
     hosts = []
     for _, row in _read_rows(path, "host", required, optional):
         gpus = dict.fromkeys(map(str, range(row.get("gpus", 0))), row.get("gpu_type", ""))
-        hosts.append(HostInfo(row["host"], row["cpus"], row.get("memory", UNLIMITED_MEMORY), gpus))
+        sizes = dict.fromkeys(gpus, row["gpu_memory"]) if "gpu_memory" in row else {}
+        memory = row.get("memory", UNLIMITED_MEMORY)
+        hosts.append(HostInfo(row["host"], row["cpus"], memory, gpus, gpu_memory=sizes))
     return hosts
 
 
@@ -55,7 +60,7 @@ def read_jobs(path: str, hosts: list[HostInfo]) -> Workload:
             number=(line, -1),
             submit=row["submit"],
             run=row["run"],
-            cpus=request.slots,
+            cpus=request.cpus,
             limit=request.time_limit,
             user=row.get("user", _DEFAULT_USER),
             project=row.get("project"),

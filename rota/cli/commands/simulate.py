@@ -1,9 +1,10 @@
-"""`rota simulate` replays a log under one or more policies, and compares the results."""
+"""`rota simulate` replays a workload under one or more policies, and compares the results."""
 
 import argparse
 import gc
 import os
 import sys
+import time
 from collections import Counter
 from importlib.resources import files
 
@@ -19,13 +20,15 @@ from rota.config.presets import PRESETS
 from rota.config.site_file import read_settings
 from rota.model.errors import Invalid, RotaError, did_you_mean
 from rota.model.settings.site import Settings
-from rota.model.units import plural
+from rota.model.units import Seconds, plural
+from rota.model.views.past_workload import PastWorkload
 from rota.protocol.options.value_types import duration, whole_number
 from rota.simulator import schedule_metrics, trace_files, workload_tables
+from rota.simulator.history_workload import from_history
 from rota.simulator.replay import Schedule, replay
 from rota.simulator.schedule_file import write_schedule
 from rota.simulator.unsupported_settings import caveats
-from rota.simulator.workload import Workload, from_history
+from rota.simulator.workload import Workload
 
 _MAX_REASONS = 4
 _CURRENT = "current"
@@ -36,16 +39,13 @@ Policy = tuple[str, Settings]
 def simulate(parser: Parser) -> int:
     arguments = _parse_arguments(parser)
     policies: list[Policy] = arguments.policies
-    if arguments.history is not None:
-        cluster = Cluster()
-        workload = from_history(cluster.hosts(), cluster.history(arguments.history), arguments.cpus)
-        policies = policies or [_preset(_CURRENT)]
-    elif arguments.hosts is not None:
-        hosts = workload_tables.read_hosts(arguments.hosts)
-        workload = workload_tables.read_jobs(arguments.trace, hosts)
-    else:
-        example = str(files("rota.simulator") / "example.swf")
-        workload = trace_files.read_log(arguments.trace or example, arguments.cpus)
+    workload = _read_workload(arguments)
+    workload.is_all_preemptible = arguments.preemptible
+    if arguments.history is not None and not policies:
+        policies = [_preset(_CURRENT)]
+    by = arguments.by
+    if by is None and workload.has_real_hosts and any(job.project for job in workload.jobs):
+        by = "project"
     source = arguments.trace or ("the example" if arguments.example else "the history")
     _describe_workload(workload, source)
     gc.freeze()  # Otherwise every full collection would go through the whole log.
@@ -62,15 +62,14 @@ def simulate(parser: Parser) -> int:
             note(f"{name} ends {plural(schedule.cut_short, 'job')} early, at a time limit")
         result = {
             "policy": name,
-            **schedule_metrics.measure(schedule.placed, workload.cpus),
-            "left_out": schedule.unplaced.total(),
+            **schedule_metrics.measure_all(schedule, workload),
             "cut_short": schedule.cut_short,
             "cpus": workload.cpus,
+            "gpus": workload.gpus,
             "dropped": workload.dropped + schedule.unplaced,
         }
-        if arguments.by is not None:
-            rows = schedule_metrics.measure_each(schedule.placed, workload.cpus, arguments.by)
-            result[f"{arguments.by}s"] = rows
+        if by is not None:
+            result[f"{by}s"] = schedule_metrics.measure_each(schedule, workload, by)
         if arguments.schedule is not None:
             write_schedule(arguments.schedule, schedule, workload)
         results.append(result)
@@ -83,14 +82,39 @@ def simulate(parser: Parser) -> int:
     if arguments.json:
         print_json(results[0] if len(results) == 1 else results)
     else:
-        print_text(comparison(results, arguments.by))
+        print_text(comparison(results, by))
     return 0 if all(result["jobs"] for result in results) else 1
 
 
+def _read_workload(arguments: argparse.Namespace) -> Workload:
+    hosts = None if arguments.hosts is None else workload_tables.read_hosts(arguments.hosts)
+    if arguments.history is not None:
+        past = _read_history(arguments.history)
+        return from_history(hosts or past.hosts, past.attempts, arguments.cpus)
+    if hosts is not None:
+        return workload_tables.read_jobs(arguments.trace, hosts)
+    example = str(files("rota.simulator") / "example.swf")
+    return trace_files.read_log(arguments.trace or example, arguments.cpus)
+
+
+def _read_history(period: Seconds) -> PastWorkload:
+    gateway, since = Cluster().gateway, time.time() - period
+    attempts, page = [], PastWorkload([], next_after=0)
+    while page.next_after is not None:
+        reply = gateway.query("past_workload", since=since, after=page.next_after)
+        page = msgspec.convert(reply, PastWorkload)
+        attempts += page.attempts
+    return PastWorkload(attempts, hosts=page.hosts)
+
+
 def _parse_arguments(parser: Parser) -> argparse.Namespace:
-    help = "an SWF log, a Grid Engine accounting file, or the output of Slurm's sacct -P"
+    help = (
+        "a CSV table of jobs, an SWF log, a Grid Engine accounting file, "
+        "or the output of Slurm's sacct -P"
+    )
     parser.add_argument("trace", nargs="?", metavar="TRACE", help=help)
-    parser.add_argument("--hosts", metavar="FILE", help="a CSV table of the hosts")
+    help = "a CSV table of hosts, for a table of jobs or in place of the cluster's own"
+    parser.add_argument("--hosts", metavar="FILE", help=help)
     parser.value("--history", duration, "TIME", "replay this cluster's jobs of the last TIME")
     parser.switch("--example", help="replay a small made-up log")
     collected = {"dest": "policies", "action": "append", "default": []}
@@ -98,28 +122,36 @@ def _parse_arguments(parser: Parser) -> argparse.Namespace:
     parser.value("--policy", _preset, "NAME", names, **collected)
     parser.value("--config", _from_file, "FILE", "a rota.yaml; repeat it to compare", **collected)
     parser.value("--cpus", whole_number(1), "N", "the machine's CPUs (default: as the log says)")
+    parser.switch("--preemptible", help="replay every job as if it were preemptible")
     parser.add_argument("--by", choices=("user", "project"), help="also show results for each one")
-    parser.add_argument("--schedule", metavar="FILE", help="write each job's start and end as CSV")
+    parser.add_argument("--schedule", metavar="FILE", help="write when and where jobs ran as CSV")
     parser.add_argument("--report", metavar="FILE", help="write charts of each policy as HTML")
     parser.add_json_switch()
     arguments = parser.read(
         "rota simulate --example --policy easy --policy predictive",
-        "rota simulate --history 30d --config rota.yaml --config new.yaml --by project",
+        "rota simulate jobs.csv --hosts hosts.csv --config rota.yaml --schedule schedule.csv",
+        "rota simulate --history 30d --policy current --config new.yaml --by project",
         usage="(TRACE | --history TIME | --example) [OPTION...]",
     )
     if (arguments.trace is not None) + (arguments.history is not None) + arguments.example != 1:
         parser.error("give one of a log, --history and --example")
+    if arguments.hosts is not None and arguments.example:
+        parser.error("--hosts goes with a table of jobs or with --history, not with --example")
+    if arguments.hosts is not None and arguments.cpus is not None:
+        parser.error("--hosts and --cpus both give the machine's size; give one of them")
     if arguments.schedule is not None and len(arguments.policies) > 1:
         parser.error("--schedule writes one schedule, so it needs one --policy or --config")
+    inputs = {arguments.trace: "the log", arguments.hosts: "the table of hosts"}
     for path in filter(None, (arguments.schedule, arguments.report)):
-        _check_writable(parser, path, arguments.trace)
+        _check_writable(parser, path, inputs)
     return arguments
 
 
-def _check_writable(parser: Parser, path: str, trace: str | None) -> None:
+def _check_writable(parser: Parser, path: str, inputs: dict[str | None, str]) -> None:
     """Checks that an output file can be written before the replay, which can take minutes."""
-    if trace is not None and os.path.realpath(trace) == os.path.realpath(path):
-        parser.error(f"writing {path} would overwrite the log")
+    for other, what in inputs.items():
+        if other is not None and os.path.realpath(other) == os.path.realpath(path):
+            parser.error(f"writing {path} would overwrite {what}")
     try:
         open(path, "a").close()
     except OSError as error:
@@ -148,7 +180,12 @@ def _describe_workload(workload: Workload, source: str) -> None:
     if not workload.jobs:
         problem = f"{source} has no jobs to replay"
         raise RotaError(f"{problem}; {dropped}" if workload.dropped else problem)
-    note(f"{plural(len(workload.jobs), 'job')} on {plural(workload.cpus, 'CPU')}; {dropped}")
+    machine = plural(workload.cpus, "CPU")
+    if workload.gpus:
+        machine += f" and {plural(workload.gpus, 'GPU')}"
+    if workload.has_real_hosts:
+        machine = f"{plural(len(workload.hosts), 'host')} with {machine}"
+    note(f"{plural(len(workload.jobs), 'job')} on {machine}; {dropped}")
 
 
 def _reasons(counts: Counter[str]) -> str:

@@ -1,36 +1,76 @@
-"""Formats the table in which `rota simulate` compares policies."""
+"""Formats the tables in which `rota simulate` compares policies."""
+
+from collections.abc import Callable
+from typing import NamedTuple
 
 from rota.cli.output.tables import table
 from rota.client.record import Fields
 from rota.model.units import format_duration
 
-_TITLES = (">JOBS", ">MEAN WAIT", ">P99 WAIT", ">MAX WAIT", ">SLOWDOWN", ">UTILIZATION")
+
+class _Column(NamedTuple):
+    title: str
+    field: str
+    format: Callable[[float], str]
+
+    def cell(self, row: Fields) -> str:
+        return "-" if row[self.field] is None else self.format(row[self.field])
+
+
+def _hours(seconds: float) -> str:
+    hours = seconds / 3600
+    return f"{hours:,.1f}" if hours >= 1 else f"{hours:.2g}"
+
+
+_count, _percent = "{:,}".format, "{:.1%}".format
+_WAITS = (
+    _Column(">JOBS", "jobs", _count),
+    _Column(">MEAN WAIT", "mean_wait", format_duration),
+    _Column(">P99 WAIT", "p99_wait", format_duration),
+    _Column(">MAX WAIT", "max_wait", format_duration),
+    _Column(">SLOWDOWN", "mean_bounded_slowdown", "{:,.1f}".format),
+    _Column(">UTILIZATION", "utilization", _percent),
+)
+_LEFT_OUT = _Column(">LEFT OUT", "left_out", _count)
+_GPU_USE = (
+    _Column(">GPU-HOURS", "gpu_seconds", _hours),
+    _Column(">GPU USE", "gpu_utilization", _percent),
+)
+_PREEMPTIONS = _Column(">PREEMPTIONS", "preemptions", _count)
+_LOST_GPUS = _Column(">LOST GPU-HOURS", "lost_gpu_seconds", _hours)
+_LOST_CPUS = _Column(">LOST CPU-HOURS", "lost_slot_seconds", _hours)
 
 
 def comparison(results: list[Fields], by: str | None) -> str:
-    titles, totals = ["POLICY", *_TITLES], [[each["policy"], *_cells(each)] for each in results]
+    """Shows the waits, and then GPU use and lost work. Columns with nothing to tell are omitted."""
+    waits, work = [*_WAITS], list[_Column]()
     if any(each["left_out"] for each in results):  # The policies did not run the same jobs.
-        titles.append(">LEFT OUT")
-        for line, each in zip(totals, results, strict=True):
-            line.append(f"{each['left_out']:,}")
-    overall = table(titles, totals)
-    if by is None:
-        return overall
+        waits.append(_LEFT_OUT)
+    if has_gpus := any(each["gpus"] for each in results):
+        work += _GPU_USE
+    if any(each["preemptions"] for each in results):
+        work += [_PREEMPTIONS, _LOST_GPUS, _LOST_CPUS] if has_gpus else [_PREEMPTIONS, _LOST_CPUS]
+
+    tables = [_totals(results, columns) for columns in (waits, work) if columns]
+    if by is not None:
+        tables += [_groups(results, columns, by) for columns in (waits, work) if columns]
+    return "\n\n".join(tables)
+
+
+def _totals(results: list[Fields], columns: list[_Column]) -> str:
+    rows = ([result["policy"], *(each.cell(result) for each in columns)] for result in results)
+    return table(["POLICY", *(each.title for each in columns)], rows)
+
+
+def _groups(results: list[Fields], columns: list[_Column], by: str) -> str:
     groups: dict[str | None, list[list[str]]] = {}
     for result in results:
         for row in result[f"{by}s"]:
-            groups.setdefault(row["name"], []).append([result["policy"], *_cells(row)])
+            cells = [result["policy"], *(each.cell(row) for each in columns)]
+            groups.setdefault(row["name"], []).append(cells)
     rows = (
         ["" if position else name or "(none)", *cells]
         for name, lines in groups.items()
         for position, cells in enumerate(lines)
     )
-    return f"{overall}\n\n{table((by.upper(), 'POLICY', *_TITLES), rows)}"
-
-
-def _cells(row: Fields) -> list[str]:
-    if not row["jobs"]:
-        return ["0", *["-"] * 5]
-    waits = (format_duration(row[key]) for key in ("mean_wait", "p99_wait", "max_wait"))
-    slowdown, utilization = row["mean_bounded_slowdown"], row["utilization"]
-    return [f"{row['jobs']:,}", *waits, f"{slowdown:,.1f}", f"{utilization:.1%}"]
+    return table([by.upper(), "POLICY", *(each.title for each in columns)], rows)
