@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from rota.model import size_limits
 from rota.model.errors import Refused
 from rota.model.jobs.attempts import StopReason
-from rota.model.jobs.job import Dependency, Job, JobSpec, Target, with_changes
+from rota.model.jobs.job import Dependency, Job, JobSpec, Target, with_changes, without_defaults
 from rota.model.jobs.states import QUEUED, State
 from rota.model.messages.events import Alter, Answer
 from rota.model.units import Moment, plural
@@ -125,7 +125,7 @@ def _altered(
     if not is_moved and tables.settings.jobs.submit_hook is None:  # Its queue may no longer exist.
         return job, permissions.cap_array(tables, spec, notes)
 
-    spec = with_changes(_without_defaults(job.spec), changes)
+    spec = with_changes(without_defaults(job.spec), changes)
     spec = complete(tables, spec, command, notes, now)
     if command.touches("request"):
         check_fit(tables, spec, notes, must_fit=command.must_fit and job.state is not State.HELD)
@@ -153,18 +153,3 @@ def _notes_on_dependencies(job: Job, had_ended: bool, cancelled_before: int) -> 
         which = "is" if job.spec.array is None else "has tasks that are"
         return [f"job {job.id} {which} now cancelled: {job.progress.cancel_cause.message}"]
     return []
-
-
-def _without_defaults(spec: JobSpec) -> JobSpec:
-    """Removes the queue's defaults, which are looked up again since the queue may change."""
-    request, limits, defaulted = spec.request, spec.limits, spec.limits.defaulted
-    if "memory" in defaulted:
-        request = replace(request, resources=replace(request.resources, memory=0), slot_memory=0)
-    time_limit = None if "time" in defaulted else request.time_limit
-    queue = "" if "queue" in defaulted else request.queue
-    cpu_time = None if "cpu_time" in defaulted else limits.cpu_time
-    return replace(
-        spec,
-        request=replace(request, time_limit=time_limit, queue=queue),
-        limits=replace(limits, cpu_time=cpu_time, defaulted=()),
-    )
