@@ -79,6 +79,12 @@ def test_a_real_cluster_starts_a_log_in_the_simulators_order(cluster, configure)
     assert json.loads(
         cluster.rota("simulate", "--history", f"{time.time() - began}s", "--json").stdout
     )["jobs"] == len(LOG)
+    Path("hosts.csv").write_text("host,cpus\nlarge,64\n")
+    period = f"{time.time() - began}s"
+    cluster.rota("simulate", "--history", period, "--hosts", "hosts.csv", "--schedule", "new.csv")
+    rows = list(csv.DictReader(Path("new.csv").read_text().splitlines()))
+    assert [(row["host"], row["start"]) for row in rows] == [("large", r["submit"]) for r in rows]
+    assert len(rows) == len(LOG)
     Path("history.swf").write_text(cluster.rota("usage", "--swf").stdout)
     exported = json.loads(run_rota("simulate", "history.swf", "--json").stdout)
     assert (exported["jobs"], exported["cpus"]) == (len(cluster.api.history()), 4)
