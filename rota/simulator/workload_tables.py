@@ -1,5 +1,6 @@
 """Reads hosts and jobs from CSV tables, whose cells are spelt as the submit options are."""
 
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
@@ -24,15 +25,17 @@ _MOST_GPUS = 1024  # on one host
 _REQUEST_COLUMNS = (
     "time", "cpus", "memory", "gpus", "gpu_type", "gpu_memory", "hosts", "preemptible",
 )  # fmt: skip
+# Any other unknown column is refused, because it may be a request under the wrong name.
+_FREE_COLUMNS = ("index", "name", "comment", "comments", "note", "notes", "remark", "remarks")
 _EARLIEST_UNIX_TIME: Moment = 1e9  # A smaller time of submission counts from the replay's start.
 _FIRST_DAY = 2001, 1, 1  # It is a Monday, so a day, a week, a month and a year all begin on it.
 
 
 def read_hosts(path: str) -> list[HostInfo]:
-    required = {"host": value_types.name, "cpus": value_types.whole_number(1)}
+    required = {"host": _row_name, "cpus": _whole(value_types.whole_number(1))}
     optional = {
         "memory": value_types.memory_limit,
-        "gpus": value_types.whole_number(0, _MOST_GPUS),
+        "gpus": _whole(value_types.whole_number(0, _MOST_GPUS)),
         "gpu_type": value_types.name,
         "gpu_memory": value_types.memory_limit,
     }
@@ -47,10 +50,11 @@ def read_hosts(path: str) -> list[HostInfo]:
 
 def read_jobs(path: str, hosts: list[HostInfo]) -> Workload:
     """Keeps every job. One that no host could run is refused in the replay, as it is live."""
-    required = {"job": value_types.name, "submit": _seconds, "run": _seconds}
+    required = {"job": _row_name, "submit": _seconds, "run": _seconds}
     optional: dict[str, _Reader] = {"user": value_types.name}
     for name in ("project", "now", *_REQUEST_COLUMNS):
         optional[name] = _switch if OPTIONS[name].metavar is None else OPTIONS[name].read
+    optional["hosts"] = _whole(optional["hosts"])
 
     jobs = []
     request_of = cache(_request_of)
@@ -87,7 +91,7 @@ def _read_rows(
     readers = {name: cache(read) for name, read in {**required, **optional}.items()}
     header = f"{path}:{table.header_line}"
     for name, title in table.titles.items():
-        if name not in readers:
+        if name not in readers and name not in _FREE_COLUMNS:
             raise Invalid(f'{header}: unknown column "{title}"{did_you_mean(name, readers)}')
     if missing := [name for name in required if name not in table.titles]:
         needed = ", ".join(required)
@@ -95,12 +99,13 @@ def _read_rows(
     if not table.rows:
         raise Invalid(f"{path} has no {key}s, only a header")
 
+    columns = [name for name in table.titles if name in readers]
     lines: dict[str, int] = {}
     for line, cells in table.rows:
         row = {}
-        for name, cell in cells.items():
+        for name in columns:
             try:
-                if text := cell.strip():
+                if text := cells[name].strip():
                     row[name] = readers[name](text)
                 elif name in required:
                     raise Invalid(f"every {key} needs a value here")
@@ -113,6 +118,17 @@ def _read_rows(
 
 def _request_of(**options: Any) -> ResourceRequest:
     return with_changes(JobSpec("", "", b""), changes_for(options)).request
+
+
+def _row_name(text: str) -> str:
+    if text.lower().rstrip(":") in ("total", "totals", "grand total"):
+        raise Invalid(f'"{text}" looks like a row of sums; delete the row, or rename it')
+    return value_types.name(text)
+
+
+def _whole(read: _Reader) -> _Reader:
+    """pandas writes `4.0` for 4 if the column has an empty cell."""
+    return lambda text: read(re.sub(r"(?<=\d)\.0+$", "", text))
 
 
 def _seconds(text: str) -> Seconds:

@@ -71,7 +71,7 @@ def test_a_table_from_a_spreadsheet_is_the_same_as_a_plain_one():
     saved = "GPU Type;Job;Submit;Run;GPUs\r\nT4; zoé;0;5.0;1\r\n;;;;\r\n"
     Path("saved").write_text(saved, "utf-16")
     assert read_jobs("saved", []).jobs == read_jobs("plain", []).jobs
-    Path("hosts").write_text("Host\tCPUs\n\na\t4\n", "utf-8-sig")
+    Path("hosts").write_text("Host\tCPUs\tNotes\n\na\t4.0\tnew\n", "utf-8-sig")
     assert [(host.name, host.cpus) for host in read_hosts("hosts")] == [("a", 4)]
 
 
@@ -89,6 +89,7 @@ def test_a_table_from_a_spreadsheet_is_the_same_as_a_plain_one():
         ("jobs", "job,submit,run,memory 1,0,5,4096", 'jobs:2: column "memory": "4096" has no unit'),
         ("jobs", "job,submit,run,gpus 1,0,5,1.5", 'jobs:2: column "gpus": GPUs come whole'),
         ("jobs", "job,submit,run,now 1,0,5,soon", 'column "now": "soon" is neither true nor false'),
+        ("hosts", "host,cpus a,2 Total,2", 'hosts:3: column "host": "Total" looks like a row'),
         ("hosts", "host,cpus a,0", 'hosts:2: column "cpus": it must be at least 1'),
         ("hosts", "host,cpus a,1 a,2", 'hosts:3: column "host": the host "a" is on line 2 too'),
     ],
