@@ -9,6 +9,7 @@ from rota.model.settings.queues import QueueSettings
 from rota.model.settings.site import Settings
 from rota.model.units import first_few
 from rota.model.wildcards import list_matches_host
+from rota.simulator.job_requests import resources_with_values
 from rota.simulator.workload import SINGLE_HOST, Workload
 
 _MAX_NAMES = 5
@@ -29,11 +30,19 @@ def caveats(workload: Workload, settings: Settings) -> Iterator[str]:
     if settings.jobs.submit_hook is not None:
         yield "jobs.submit_hook is not run"
 
+    requests = {job.request for job in workload.jobs if job.request is not None}
+    can_borrow = workload.is_all_preemptible or any(each.preemptible for each in requests)
+    if _has_guarantee(settings.shares.tree) and not can_borrow:
+        yield "no job is preemptible, so nothing that is guaranteed is lent; try --preemptible too"
+    wanted = {name for each in requests for name, _ in (*each.wants, *each.prefers)}
+    if ignored := sorted(wanted - resources_with_values(workload, settings)):
+        yield f"requests for {first_few(ignored, _MAX_NAMES)} are ignored, for lack of values"
+
     if unknown := {job.queue for job in workload.jobs} - {"", *settings.queues}:
         yield f"the jobs of {first_few(sorted(unknown), _MAX_NAMES)} go to the default queue"
     owners = {name for job in workload.jobs for name in (job.user, job.project)}
     if idle := set(_leaves(settings.shares.tree)) - {DEFAULT_LEAF, *owners}:
-        yield f"the log has no jobs of {first_few(sorted(idle), _MAX_NAMES)} in the share tree"
+        yield f"there are no jobs of {first_few(sorted(idle), _MAX_NAMES)} in the share tree"
 
 
 def for_one_host(settings: Settings) -> Settings:
@@ -65,6 +74,10 @@ def _host_settings(settings: Settings) -> str:
         "quotas on hosts": any(rule.hosts for quota in settings.quotas for rule in quota.all_rules),
     }
     return ", ".join(key for key, is_used in used.items() if is_used)
+
+
+def _has_guarantee(tree: dict[str, ShareNode]) -> bool:
+    return any(node.guarantee or _has_guarantee(node.children) for node in tree.values())
 
 
 def _leaves(tree: dict[str, ShareNode]) -> Iterator[str]:
