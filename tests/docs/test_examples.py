@@ -75,6 +75,9 @@ GIVEN = {
     """,
     "docs/scheduling.md": """
         echo true > demo.sh; echo 'groups: {lab: bob}' > rota.yaml; rota config apply
+        rota run sleep 1
+    """,
+    "docs/simulator.md": """
         rota run sleep 1; echo 'preset: easy' > new.yaml
         python -c 'import lzma; open(1, "wb").write(lzma.compress(open(0, "rb").read()))' \\
             < "$PROJECT"/rota/simulator/example.swf > log.swf.xz
