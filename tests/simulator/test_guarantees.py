@@ -184,7 +184,9 @@ def check_random_workload(simulate_tables, seed):
     tree = {name: {"guarantee": {"gpus": gpus}} for name, gpus in GUARANTEES.items()}
     tree["guest"] = {"limit": {"gpus": GUEST_LIMIT}}
     config = {"shares": {"tree": tree}, "preemption": {"grace": f"{GRACE}s"}}
-    config |= chance.choice([{}, {}, *({"preset": each} for each in ("fcfs", "easy", "predictive"))])
+    config |= chance.choice(
+        [{}, {}, *({"preset": each} for each in ("fcfs", "easy", "predictive"))]
+    )
     table = " ".join(",".join(map(str, row)) for row in rows)
     outcome = simulate_tables(hosts, table, str(config))
     assert outcome.result["left_out"] == 0
