@@ -1,7 +1,8 @@
 """Places the waiting tasks on trial in room that rota lacks, to see where they could run."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from itertools import islice
 
 from rota.model.cluster.ray_capacity import Capacity, HostSupply, Lease
 from rota.model.jobs.job import Job
@@ -12,9 +13,12 @@ from rota.policies.placement.host_index import Host
 from rota.policies.placement.slot_allocation import Allocation, charges
 from rota.state.hosts.ray_guarantee import size_of, used_on
 from rota.state.scheduling import head_of_line
+from rota.state.scheduling.borrowers import Borrowers
+from rota.state.scheduling.reclaim import has_guarantee, may_be_covered
 from rota.state.tables import Tables
 
 _MOST_TRIED = 1000  # tasks. The rest are tried once these have started.
+_MOST_SEARCHES = 8  # for victims
 
 _Leases = dict[Host, Lease | None]
 _Placed = list[tuple[Job, Allocation]]
@@ -31,8 +35,9 @@ class TrialPlacement:
         }
         self._placed: _Placed = []
         self._opened = 0  # the set of launchable hosts in use
-        self._of_job: Counter[Job] = Counter()
-        self._of_user: Counter[str] = Counter()
+        # A task with a claim has its room already.
+        self._of_job = Counter(claim.job for claim in tables.claims)
+        self._of_user = Counter(claim.job.spec.user for claim in tables.claims)
 
         self.at_once: _Placed = []  # the tasks that fit in what is available
         self.later: _Placed = []  # those that wait for Ray, with the best claim first
@@ -59,7 +64,7 @@ class TrialPlacement:
     def _wait_for_ray(self) -> set[Host]:
         """Tries the hosts where rota already waits, then new ones, and then the stalled ones.
 
-        Returns the hosts to ask for whole, since a wide job can reserve only within a lease.
+        Returns the hosts to ask for whole, since a job can reserve or preempt only within a lease.
         """
         tables = self._tables
         awaited = self._leases(lambda offer: offer.likely if offer.is_awaited else offer.available)
@@ -74,9 +79,24 @@ class TrialPlacement:
         self.later = sorted(self._placed[len(self.at_once) :], key=lambda each: rank(each[0]))
         with tables.hosts.as_if_leased(possible):
             before = len(self._placed)
-            refused = self._fill(self._place)[: tables.settings.backfill.reservations]
+            refused = self._fill(self._place)
             self.later += self._placed[before:]
-            return {part.host for each in refused for part in future_room(tables, each, self._now)}
+            reserving = refused[: tables.settings.backfill.reservations]
+            rooms = [future_room(tables, each, self._now) for each in reserving]
+            rooms += self._rooms_to_take_back(refused)
+            return {part.host for room in rooms for part in room}
+
+    def _rooms_to_take_back(self, refused: list[Category]) -> Iterator[Allocation]:
+        """Yields where tasks within a guarantee could preempt, if rota had the whole hosts."""
+        borrowers = Borrowers(self._tables, self._now)
+        covered = (
+            (category, ways)
+            for category in filter(has_guarantee, refused)
+            if (ways := list(filter(may_be_covered, category.alternatives)))
+        )
+        for category, ways in islice(covered, _MOST_SEARCHES):
+            if (found := borrowers.search(category, ways)[0]) is not None:
+                yield found[1]
 
     def _leases(self, limit: Callable[[HostSupply], Capacity | None]) -> _Leases:
         return {host: _widened(host, limit(offer)) for host, offer in self._offers.items()}

@@ -40,6 +40,8 @@ class Claims:
         self._of_user: Counter[str] = Counter()
         self.amounts: Counter[Pool] = Counter()  # what all of them take
         self._next_searches: dict[Category, Moment] = {}
+        # When each category was first found to be within its guarantee, but to lack room.
+        self.lacking_since: dict[Category, Moment] = {}
         self.next_review = math.inf
 
     def __iter__(self) -> Iterator[Claim]:

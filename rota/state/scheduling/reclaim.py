@@ -5,22 +5,19 @@ that are being preempted have gone. A task that fits only then gets a claim on t
 """
 
 from collections import Counter
-from functools import partial
 
-from rota.model.jobs.attempts import Preemption, StopReason
+from rota.model.jobs.attempts import Preemption
 from rota.model.jobs.job import Job
 from rota.model.units import Moment, Seconds
-from rota.policies.backfill.timeline import Pool, Window
+from rota.policies.backfill.timeline import Pool
 from rota.policies.order.job_categories import Category
-from rota.policies.placement.host_index import Host
 from rota.policies.placement.host_selection import Placer
 from rota.policies.placement.resolved_request import ResolvedRequest
-from rota.policies.placement.slot_allocation import Allocation, allocate, charges
+from rota.policies.placement.slot_allocation import Allocation, charges
 from rota.policies.projects import guarantees
 from rota.policies.projects.preemptible_task import PreemptibleTask, is_covered
 from rota.policies.projects.project_tree import ProjectNode
-from rota.policies.projects.victims import VictimSearch
-from rota.state.attempts.allocations import HeldAllocation
+from rota.state.scheduling.borrowers import Borrowers, is_reachable, task_of
 from rota.state.scheduling.claims import Claim
 from rota.state.scheduling.dispatch import Dispatcher
 from rota.state.tables import Tables
@@ -37,7 +34,8 @@ class Reclaim:
         self._claims, self._index = tables.claims, tables.hosts.index
         self._leaving: list[PreemptibleTask] = []
         self._still_held: Counter[Pool] = Counter()  # by those
-        self._by_host: dict[Host, list[PreemptibleTask]] | None = None
+        self._borrowers = Borrowers(tables, now)
+        self._lacking_before, self._claims.lacking_since = self._claims.lacking_since, {}
         self._searches = self._starts = 0
 
     def run(self) -> bool:
@@ -45,8 +43,8 @@ class Reclaim:
         for attempt in self._tables.attempts.preempted.values():
             held = self._tables.allocations.of(attempt)
             until = attempt.preemption.kill_at + _OVERDUE if attempt.preemption else self._now
-            if until > self._now and _is_reachable(held):
-                self._count_as_gone(_task(held))
+            if until > self._now and is_reachable(held):
+                self._count_as_gone(task_of(held))
                 self._claims.wake_at(until)
         try:
             self._start_claimed()
@@ -106,25 +104,21 @@ class Reclaim:
         return may_preempt and self._preempt_for(job, category, lacking_room)
 
     def _preempt_for(self, job: Job, category: Category, ways: list[ResolvedRequest]) -> bool:
-        window = Window(self._now, self._now + category.length, is_now=True)
-        results, examined = [], 0
-        for resolved in ways:
-            search = VictimSearch(self._tables.hosts.placer, resolved, window, self._preemptible())
-            results.append(search.run(partial(self._place_least, resolved, category, window)))
-            examined += search.hosts_examined
-        if (best := min(filter(None, results), key=lambda r: len(r[0]), default=None)) is None:
-            self._claims.note_failed_search(category, examined, self._now)
+        found, hosts_examined = self._borrowers.search(category, ways)
+        if found is None:
+            self._claims.note_failed_search(category, hosts_examined, self._now)
             return False
+        victims, allocation = found
         self._searches += 1
         guarantor = _node(category).guarantor or _node(category)
         kill_at = self._now + self._tables.settings.preemption.grace
-        for task in best[0]:
+        for task in victims:
             self._tables.attempts.preempt(
                 task.attempt, Preemption(job.id, guarantor.name, kill_at), self._now
             )
             self._count_as_gone(task)
         self._claims.wake_at(kill_at + _OVERDUE)
-        self._take(job, category, best[1])
+        self._take(job, category, allocation)
         return True
 
     def _take(self, job: Job, category: Category, allocation: Allocation) -> None:
@@ -136,42 +130,22 @@ class Reclaim:
         else:
             self._claims.add(claim)
 
-    def _place_least(
-        self, resolved: ResolvedRequest, category: Category, window: Window
-    ) -> Allocation | None:
-        """A task with a range of slots preempts only for the fewest that it accepts."""
-        placer = self._tables.hosts.placer
-        if resolved.max_slots == resolved.min_slots:
-            allocation = placer.place_as(resolved, category, self._now)
-        else:
-            instances = placer.usable(resolved, window, placer.index.open)
-            allocation = allocate(resolved, instances, resolved.min_slots, window)
-        return allocation if allocation and is_covered(allocation, charges(allocation)) else None
-
     def _may_preempt(self, job: Job, category: Category) -> bool:
         tables, earliest = self._tables, self._claims.next_search(category)
         if not tables.allocations.preemptible:
             return False
         if tables.hosts.unleased_cpus:
-            earliest = max(earliest, job.progress.waiting_since + _LEASE_TIME)
+            since = max(self._lacking_before.get(category, self._now), job.progress.waiting_since)
+            self._claims.lacking_since[category] = since
+            earliest = max(earliest, since + _LEASE_TIME)
         for attempt in tables.attempts.preempted.values():
             # After a restart, the hosts of its victims may not have reconnected yet.
             is_own = attempt.preemption is not None and attempt.preemption.job == job.id
-            if is_own and attempt.preemption and not _is_reachable(tables.allocations.of(attempt)):
+            if is_own and attempt.preemption and not is_reachable(tables.allocations.of(attempt)):
                 earliest = max(earliest, attempt.preemption.kill_at)
         if earliest > self._now:
             self._claims.wake_at(earliest)
         return earliest <= self._now
-
-    def _preemptible(self) -> dict[Host, list[PreemptibleTask]]:
-        if self._by_host is None:
-            self._by_host = {}
-            for _, held in sorted(self._tables.allocations.preemptible.items(), reverse=True):
-                if held.attempt.stop_reason is StopReason.NONE and _is_reachable(held):
-                    task = _task(held)
-                    for part in held.allocation:
-                        self._by_host.setdefault(part.host, []).append(task)
-        return self._by_host
 
     def _is_overtaken_too_long(self, job: Job, category: Category) -> bool:
         """Small jobs must not keep the guarantee from a wide job of their own project for ever."""
@@ -183,15 +157,6 @@ class Reclaim:
             return False
         fits = self._tables.hosts.placer.fits_when_idle(category)
         return fits and any(may_be_covered(each, when_idle=True) for each in alternatives)
-
-
-def _task(held: HeldAllocation) -> PreemptibleTask:
-    return PreemptibleTask(held.attempt, held.allocation, held.charges, held.until)
-
-
-def _is_reachable(held: HeldAllocation) -> bool:
-    """A host's GPUs are withheld until it has reported its load."""
-    return all(part.host.up and part.host.load is not None for part in held.allocation)
 
 
 def _node(category: Category) -> ProjectNode:
