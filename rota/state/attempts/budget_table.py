@@ -37,7 +37,7 @@ class Budgets:
                 for meter in (each for each in self._meters_of(account) if each.start == start):
                     meter.ended_seconds += gpu_seconds if meter.measure == GPUS else cpu_seconds
         for record in self._outbox.changes.records:
-            self.note_record(record)
+            self.note_record(record, now)
         self._running.clear()
         for spec, attempt in running if self.meters else ():
             self.note_start(spec, attempt)
@@ -54,22 +54,27 @@ class Budgets:
         if attempt.id in self._running:
             self._add(*self._running.pop(attempt.id), sign=-1)
 
-    def note_record(self, record: AccountingRecord) -> None:
+    def note_record(self, record: AccountingRecord, now: Moment) -> None:
         if self.meters:
+            self._begin_due_periods(now)
             held = record.attempt.total
             holding = Holding(held.cpus, held.gpus, record.started_at, record.ended_at)
             self._add(record.spec.account, holding)
 
     def review(self, now: Moment) -> None:
+        self._begin_due_periods(now)
         nodes, self.next_opening = self._hosts.categories.projects.nodes, math.inf
         for (path, measure), meter in self.meters.items():
-            if now >= meter.end:
-                meter = self.meters[path, measure] = BudgetMeter(nodes[path], measure, now)
-                for account, holding in self._running.values():
-                    if meter in self._meters_of(account):
-                        meter.add(holding)
             opening = meter.open_or_close(nodes[path].budget_pools[measure], now)
             self.next_opening = min(self.next_opening, opening)
+
+    def _begin_due_periods(self, now: Moment) -> None:
+        nodes = self._hosts.categories.projects.nodes
+        for path, measure in [key for key, meter in self.meters.items() if now >= meter.end]:
+            meter = self.meters[path, measure] = BudgetMeter(nodes[path], measure, now)
+            for account, holding in self._running.values():
+                if meter in self._meters_of(account):
+                    meter.add(holding)
 
     def _add(self, account: Account, holding: Holding, sign: int = 1) -> None:
         for meter in self._meters_of(account):

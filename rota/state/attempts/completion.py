@@ -128,7 +128,8 @@ def _outcome(attempt: Attempt, report: Ended) -> tuple[State, Cause | None]:
             return State.SUCCEEDED, None
         return State.FAILED, Cause.of_exit(report.exit_code)
     if report.cause.code in (codes.STOPPED, codes.MIGRATED):
-        if attempt.stop_reason is StopReason.RECLAIM:
+        # Scripts for Slurm answer the warning by requeueing their own job.
+        if attempt.preemption is not None and attempt.stop_reason not in FINAL:
             return State.CANCELLED, Cause(codes.PREEMPTED, str(attempt.preemption))
         return _STOPPED.get(attempt.stop_reason, _STOPPED[StopReason.NONE])
     if attempt.stop_reason in FINAL and report.cause.code in _OVERRIDDEN_BY_FINAL:
@@ -173,7 +174,7 @@ def _record_end(
         warning=attempt.idle_warning if cause is _IDLE_GPU else report.warning,
     )
     tables.outbox.changes.records.append(record)
-    tables.budgets.note_record(record)
+    tables.budgets.note_record(record, now)
     tables.attempts.remove(attempt, now)
     _update_progress(job, record)
 

@@ -88,3 +88,9 @@ def test_a_project_that_has_spent_its_budget_preempts_nobody(cluster):
 def test_periods_follow_the_calendar(period, first, following):
     expected = tuple(datetime.fromisoformat(day).timestamp() for day in (first, following))
     assert period_around(datetime(2032, 2, 29, 23, 59).timestamp(), period) == expected
+
+
+def test_a_run_whose_end_is_the_first_event_of_a_period_counts_in_it(cluster):
+    job = cluster.submit(gpus=1, project="vision")
+    cluster.finish(job, after=datetime(2030, 4, 1, 2).timestamp() - cluster.now)
+    assert spent(cluster) == 2

@@ -189,6 +189,18 @@ def test_a_cancelled_owner_gives_its_claim_up(scenario):
     assert scenario.states(*jobs) == ["running"] * 4
 
 
+def test_a_victim_that_requeues_itself_when_warned_counts_as_preempted(scenario):
+    two_teams(scenario)
+    (victim,) = borrow(scenario, 4)
+    exchange = slow_victims(scenario)
+    scenario.submit(gpus=1, project="vision")
+    scenario.control("requeue", victim)
+    exchange()
+    scenario.finish(victim)
+    exchange()
+    assert (preempted(scenario), scenario.states(victim)) == ([victim], ["pending"])
+
+
 def test_a_victim_that_never_ends_is_not_waited_for(scenario):
     two_teams(scenario)
     borrow(scenario, 1, 1, 1, 1)
