@@ -106,6 +106,11 @@ class Process:
     def is_shell_with_exit_trap(self) -> bool:
         return self.name in (b"bash", b"sh") and self.catches(signal.SIGVTALRM)
 
+    @property
+    def catches_every_signal(self) -> bool:
+        """Every program that is written in Go does, though it ignores most of them."""
+        return self.catches(signal.SIGVTALRM) and self.catches(signal.SIGPWR)
+
     def is_still_there(self) -> bool:
         return find_again(self.identity) is not None
 

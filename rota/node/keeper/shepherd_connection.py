@@ -79,8 +79,7 @@ class ShepherdConnection:
         if order.migrate or order.grace is None:
             self.send(("migrate" if order.migrate else "stop", order.why))
         if order.grace is not None and self.order is not None:
-            own = self.order.limits.signal
-            self.send(("preempt", (order.why, order.grace, own[0] if own else None)))
+            self.send(("preempt", (order.why, order.grace, _own_warning(self.order))))
         if order.abort:
             self.send(("abort", order.why))
 
@@ -121,3 +120,11 @@ class ShepherdConnection:
         loop.remove_reader(self.socket)
         loop.remove_writer(self.socket)
         self.socket.close()
+
+
+def _own_warning(order: Start) -> int | None:
+    """SIGTERM would end a Ray node, which the program on the first host needs to save its work."""
+    if order.limits.signal is not None:
+        return order.limits.signal[0]
+    is_ray_node = order.rank and order.kinds is not None and order.kinds.ray is not None
+    return int(signal.SIGUSR1) if is_ray_node else None

@@ -253,6 +253,7 @@ class RunningTask:
         if self.result["reason"] is None:
             self.resume()
             tree = process_names.without_helpers(_task_processes())
+            tree = [each for each in tree if not each.catches_every_signal]
             is_before_command = self._set_aside is not None
             if is_before_command or not (own_signal or expecting(tree, signal.SIGUSR1)):
                 self.end("stopped", why, grace)
@@ -296,7 +297,7 @@ class RunningTask:
                 process.signal(signal.SIGKILL)
 
     def suspend(self) -> None:
-        if self._kill_at is not None or self.result["suspended_since"] is not None:
+        if not self.is_running or self._grace_ends < math.inf:  # That would stop its grace time.
             return
         self.result["suspended_since"] = time.monotonic()
 

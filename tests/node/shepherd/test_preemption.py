@@ -1,9 +1,10 @@
 """How a preempted task is warned and ended, under a real keeper."""
 
 import signal
+import sys
 
 from rota.model.jobs.limits import Limits
-from rota.model.messages.host_orders import Stop
+from rota.model.messages.host_orders import Stop, Suspend
 from tests.support.waiting import is_alive, lines, pid_in, until
 
 LOOP = "echo $$ >pid; while :; do sleep 0.05; done"
@@ -47,3 +48,25 @@ def test_a_cancellation_cuts_the_grace_time_short(keeper):
     attempt, _ = preempt(keeper, f"trap 'echo term >>got' TERM; {LOOP}", LONG)
     until(lambda: lines("got"))
     assert keeper.stop(attempt).exit_code == 137
+
+
+def test_a_helper_that_catches_every_signal_does_not_keep_sigterm_from_the_task(keeper):
+    """Programs in Go are like that. One runs beside every job that uses Weights & Biases."""
+    helper = (
+        "import os, signal, time\n"
+        "for number in set(range(1, 32)) - {signal.SIGKILL, signal.SIGSTOP, signal.SIGTERM}:\n"
+        "    signal.signal(number, lambda *_: None)\n"
+        "print(os.getpid(), file=open('pid', 'w'), flush=True)\n"
+        "time.sleep(600)"
+    )
+    script = """trap 'echo saved >got; exit' TERM; "$0" -c "$1" & wait"""
+    attempt, _ = preempt(keeper, ["/bin/sh", "-c", script, sys.executable, helper], LONG)
+    keeper.report(attempt)
+    assert lines("got") == ["saved"]
+
+
+def test_a_suspension_does_not_stop_the_grace_time(keeper):
+    """A scheduler that has restarted suspends again a task that the warning has resumed."""
+    attempt, _ = preempt(keeper, f"trap 'echo usr1 >>got' USR1; {LOOP}", 1)
+    keeper.send(Suspend(attempt, True))
+    assert keeper.report(attempt).cause.code == "stopped"
