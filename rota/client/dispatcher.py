@@ -203,6 +203,14 @@ class Dispatcher:
             pending.future.set_exception(error)
         self._fatal.pop(name, None)
 
+    def queue_calls_again(self, name: str) -> None:
+        with self._lock:
+            self._gone.add(name)
+            worker = self._workers.pop(name, _Worker())
+            self._waiting.extendleft(reversed([*worker.batch, *self._fatal.get(name, [])]))
+            self._fatal.pop(name, None)
+            self._assign_batches()
+
     def fail_waiting(self, error: Exception) -> None:
         with self._lock:
             waiting, self._waiting = self._waiting, deque()

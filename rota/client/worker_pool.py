@@ -77,8 +77,22 @@ class WorkerPool:
             return
         self._next_check = time.monotonic() + _CHECK_EVERY
         for record in waiting.wait(self._cluster.gateway, sorted(self._jobs), 0)[1]:
-            if record.state in (*ENDED, "error"):
+            if self._was_preempted(record):
+                self._replace(record.id)
+            elif record.state in (*ENDED, "error"):
                 self._handle_ended(record)
+
+    def _was_preempted(self, record: Record) -> bool:
+        has_been_requeued = record.attempts > (0 if record.state == "pending" else 1)
+        if not (has_been_requeued and self._worker.options.get("preemptible")):
+            return False
+        return bool(self._cluster.gateway.query("show", id=record.id)["preemptions"])
+
+    def _replace(self, job: str) -> None:
+        """A job that is requeued takes no more calls, so `_resize` must submit another."""
+        self._cluster.gateway.change("cancel", select={"ids": [job]})
+        self._jobs.remove(job)
+        self._dispatcher.queue_calls_again(job)
 
     def _handle_ended(self, record: Record) -> None:
         never_connected = record.id in self._expected()

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -41,6 +42,23 @@ def test_a_borrower_that_ignores_its_warning_is_killed_and_runs_again(cluster, c
     assert lines("log") == ["run-", "warned", "run-1"]
     shown = cluster.json("show", borrower.id)
     assert (shown["preemptions"], shown["history"][0]["reason"]) == (1, "preempted")
+
+
+def test_the_call_of_a_preempted_worker_runs_again(cluster, configure):
+    def call():
+        with open("log", "a") as log:
+            print("started", file=log)
+        while not Path("open").exists():
+            time.sleep(0.02)
+        return "done"
+
+    configure(TEAMS)
+    with cluster.api.executor(gpus=2, preemptible=True, max_workers=1) as pool:
+        future = pool.submit(call)
+        until(lambda: lines("log"))
+        assert cluster.api.submit("touch open", gpus=1, project="vision").wait().exit_code == 0
+        assert future.result() == "done"
+    assert (lines("log"), cluster.api.jobs()) == (["started"] * 2, [])
 
 
 @pytest.mark.slow
