@@ -144,11 +144,16 @@ def is_covered(
     *,
     has_gpus: bool,
     when_idle: bool = False,
+    strictly: bool = False,
 ) -> bool:
     """Says whether a task that takes these charges would be within its project's guarantee.
 
     It must fit in the guarantee of each measure that the project has one of, and GPUs always need
     one. Of any other measure it must take nothing that is guaranteed to others.
+
+    Other projects' preemptible tasks do not count, since they could be preempted. So several
+    projects can each count on the same part that is guaranteed to nobody. With `strictly`, the
+    preemptible tasks of every project that has a guarantee do count.
     """
     needs: Counter[Measures] = Counter()
     for pool, amount in charges:
@@ -157,8 +162,10 @@ def is_covered(
     if node.guarantor is None or (has_gpus and GPUS not in node.tree.guaranteed):
         return False
 
-    window = IDLE if when_idle else UNBOOKED
-    balance = _Balance(window, lambda each: each.lineage[:1] == node.lineage[:1])
+    def counts_preemptible(other: ProjectNode) -> bool:
+        return other.lineage[:1] == node.lineage[:1] or (strictly and other.guarantor is not None)
+
+    balance = _Balance(IDLE if when_idle else UNBOOKED, counts_preemptible)
     uses_guarantee = False
     for measures, amount in needs.items():
         if balance.guaranteed(node, measures[0], measures) >= amount:

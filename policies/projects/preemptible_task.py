@@ -31,9 +31,9 @@ class PreemptibleTask:
         for pool, amount in charges:
             self.amounts[pool] += amount
 
-    def is_covered(self) -> bool:
+    def is_covered(self, *, strictly: bool) -> bool:
         """Says whether a guarantee would cover the task if it came now. It must be released."""
-        return is_covered(self.allocation, self._charges)
+        return is_covered(self.allocation, self._charges, strictly=strictly)
 
     def release(self, index: HostIndex | None = None) -> None:
         """Without the index, the pools show the room, but placement does not find it."""
@@ -55,7 +55,11 @@ class PreemptibleTask:
                 index.update(part.host, has_gained=is_released)
 
 
-def is_covered(allocation: Allocation, charges: Sequence[Charge]) -> bool:
+def is_covered(
+    allocation: Allocation, charges: Sequence[Charge], *, strictly: bool = False
+) -> bool:
     node = allocation[0].match.resolved.access.project
     has_gpus = bool(allocation[0].gpus)
-    return node is not None and guarantees.is_covered(node, charges, has_gpus=has_gpus)
+    return node is not None and guarantees.is_covered(
+        node, charges, has_gpus=has_gpus, strictly=strictly
+    )

@@ -36,10 +36,12 @@ class VictimSearch:
         resolved: ResolvedRequest,
         window: Window,
         by_host: Mapping[Host, Tasks],
+        *,
+        strictly: bool,
     ) -> None:
         """`by_host` has the running preemptible tasks of each host, the youngest first."""
         self._placer, self._resolved, self._window = placer, resolved, window
-        self._by_host = by_host
+        self._by_host, self._strictly = by_host, strictly
         self._role = Role.FIRST_HOST if resolved.is_on_one_host else Role.OTHER_HOST
         self._chosen: list[PreemptibleTask] = []
         self.hosts_examined = 0
@@ -91,7 +93,7 @@ class VictimSearch:
         So a victim cannot preempt in its turn. The tasks must have been released.
         """
         alike = {task.kind: task for task in (*self._chosen, *tasks)}
-        return not any(task.is_covered() for task in alike.values())
+        return not any(task.is_covered(strictly=self._strictly) for task in alike.values())
 
     def _borrowers(self, tasks: Iterable[PreemptibleTask]) -> list[PreemptibleTask]:
         borrows: dict[object, bool] = {}

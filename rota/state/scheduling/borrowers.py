@@ -1,6 +1,6 @@
 """Searches the running preemptible tasks for those whose end would make room for another task."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import cached_property, partial
 
 from rota.model.jobs.attempts import StopReason
@@ -23,20 +23,28 @@ class Borrowers:
         self._tables, self._placer, self._now = tables, tables.hosts.placer, now
 
     def search(
-        self, category: Category, ways: Iterable[ResolvedRequest]
+        self, category: Category, ways: Sequence[ResolvedRequest]
     ) -> tuple[tuple[Tasks, Allocation] | None, int]:
-        """Returns the fewest victims with the room that they make, and how many hosts it tried."""
-        window = Window(self._now, self._now + category.length, is_now=True)
-        results, hosts_examined = [], 0
-        for resolved in ways:
-            search = VictimSearch(self._placer, resolved, window, self._by_host)
-            results.append(search.run(partial(self._place_least, resolved, category, window)))
-            hosts_examined += search.hosts_examined
-        best = min(filter(None, results), key=lambda result: len(result[0]), default=None)
-        return best, hosts_examined
+        """Returns the fewest victims with the room that they make, and how many hosts it tried.
 
-    def _place_least(
-        self, resolved: ResolvedRequest, category: Category, window: Window
+        The second search also finds tasks that borrow only when taken together. It holds the task
+        itself to the same strict rule, so that its victims cannot preempt it in their turn.
+        """
+        window = Window(self._now, self._now + category.length, is_now=True)
+        has_several_measures = len(self._tables.hosts.categories.projects.guaranteed) > 1
+        hosts_examined = 0
+        for strictly in (False, True) if has_several_measures else (False,):
+            results = []
+            for way in ways:
+                search = VictimSearch(self._placer, way, window, self._by_host, strictly=strictly)
+                results.append(search.run(partial(self._place, way, category, window, strictly)))
+                hosts_examined += search.hosts_examined
+            if found := [each for each in results if each is not None]:
+                return min(found, key=lambda each: len(each[0])), hosts_examined
+        return None, hosts_examined
+
+    def _place(
+        self, resolved: ResolvedRequest, category: Category, window: Window, strictly: bool
     ) -> Allocation | None:
         """A task with a range of slots preempts only for the fewest that it accepts."""
         placer = self._placer
@@ -45,7 +53,8 @@ class Borrowers:
         else:
             instances = placer.usable(resolved, window, placer.index.open)
             allocation = allocate(resolved, instances, resolved.min_slots, window)
-        return allocation if allocation and is_covered(allocation, charges(allocation)) else None
+        is_within = allocation and is_covered(allocation, charges(allocation), strictly=strictly)
+        return allocation if is_within else None
 
     @cached_property
     def _by_host(self) -> dict[Host, list[PreemptibleTask]]:

@@ -35,6 +35,11 @@ TREES = [
         },
         "v": {"guarantee": {"cpus": 3}},
     },
+    {
+        "vision": {"guarantee": {"gpus": 2, "cpus": 12}},
+        "speech": {"guarantee": {"gpus": 2, "memory": "64G"}},
+        "u": {"guarantee": {"gpus": 2}},
+    },
     {"vision": {"guarantee": {"gpus": 9, "cpus": 12}}, "speech": {"guarantee": {"cpus": 12}}},
 ]
 SHAPES = [

@@ -243,6 +243,23 @@ def test_borrowers_of_cpus_and_memory_make_room_for_a_guaranteed_gpu(scenario):
     assert (sorted(preempted(scenario)), scenario.states(owner)) == ([cpus, greedy], ["running"])
 
 
+def test_two_projects_cannot_both_keep_the_cpus_that_are_guaranteed_to_nobody(scenario):
+    scenario.configure("""
+        shares:
+          tree:
+            vision: {guarantee: {gpus: 1, cpus: 8}}
+            speech: {guarantee: {gpus: 1}}
+            robots: {guarantee: {gpus: 1}}
+            audio: {guarantee: {gpus: 1}}
+    """)
+    scenario.add_host(cpus=16, gpus="0123")
+    jobs = [borrow(scenario, 1, cpus=8, project=each)[0] for each in ("speech", "robots", "audio")]
+    assert preempted(scenario) == []
+    owner = scenario.submit(gpus=1, cpus=8, project="vision", preemptible=True)
+    scenario.pass_time(3600)
+    assert (preempted(scenario), scenario.running) == ([jobs[1]], [str(jobs[0]), str(owner)])
+
+
 def test_a_guarantee_of_one_gpu_type_holds_on_a_host_with_several(scenario):
     scenario.configure("shares: {tree: {vision: {guarantee: {gpus/a100: 2}}, speech: {}}}")
     scenario.add_host(cpus=8, gpus={"0": "NVIDIA A100", "1": "NVIDIA A100", "2": "Tesla T4"})
