@@ -7,7 +7,7 @@ preemptible task may use whatever is free. It *borrows* unless its project's gua
 import math
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from rota.model.units import Moment, Seconds
 from rota.policies.backfill.timeline import IDLE, UNBOOKED, Booking, Pool, Window
@@ -45,18 +45,18 @@ class _Balance:
         guarantee = node.guarantee.get(measure, 0)
         return guarantee and max(guarantee - self._demand(node, measure), 0)
 
-    def guaranteed(self, node: ProjectNode, measure: str, measures: Measures) -> int:
-        """Returns how much more a node's tasks can hold within its guarantee or a higher one."""
+    def guaranteed(self, nodes: Iterable[ProjectNode], measure: str, measures: Measures) -> int:
+        """Returns what is left of the guarantees of these nodes."""
         usable = measures if measure == GPUS and len(measures) == 2 else (measure,)
-        return sum(self._slack(above, each) for above in node.lineage for each in usable)
+        return sum(self._slack(node, each) for node in nodes for each in usable)
 
     def room(self, node: ProjectNode, measure: str, measures: Measures) -> int:
-        """Returns the same, plus what no node claims."""
+        """Returns what is left of a node's guarantee and those above it, plus what none claims."""
         tree = node.tree
         if measure not in tree.guaranteed:
             return UNLIMITED
         unclaimed = tree.capacity.get(measure, 0) - self._demand(tree.root, measure)
-        return self.guaranteed(node, measure, measures) + max(unclaimed, 0)
+        return self.guaranteed(node.lineage, measure, measures) + max(unclaimed, 0)
 
 
 class HeldPool(Pool):
@@ -159,19 +159,30 @@ def is_covered(
     for pool, amount in charges:
         if isinstance(pool, HeldPool):
             needs[pool.measures] += amount
-    if node.guarantor is None or (has_gpus and GPUS not in node.tree.guaranteed):
+    if has_gpus and GPUS not in node.tree.guaranteed:
         return False
+    window = IDLE if when_idle else UNBOOKED
+    return any(
+        _is_covered_by(node.lineage[depth:], needs, window, strictly)
+        for depth, each in enumerate(node.lineage)
+        if any(each.guarantee.values())
+    )
+
+
+def _is_covered_by(
+    nodes: Sequence[ProjectNode], needs: Counter[Measures], window: Window, strictly: bool
+) -> bool:
+    """`nodes` lead from a node with a guarantee down to the task's own."""
 
     def counts_preemptible(other: ProjectNode) -> bool:
-        return other.lineage[:1] == node.lineage[:1] or (strictly and other.guarantor is not None)
+        return nodes[0] in other.lineage or (strictly and other.guarantor is not None)
 
-    balance = _Balance(IDLE if when_idle else UNBOOKED, counts_preemptible)
-    uses_guarantee = False
+    balance, uses_guarantee = _Balance(window, counts_preemptible), False
     for measures, amount in needs.items():
-        if balance.guaranteed(node, measures[0], measures) >= amount:
+        if balance.guaranteed(nodes, measures[0], measures) >= amount:
             uses_guarantee = True
-        elif measures[0] == GPUS or node.guarantees(measures[0]):
+        elif measures[0] == GPUS or any(each.guarantee.get(measures[0]) for each in nodes):
             return False
-        if any(balance.room(node, each, measures) < amount for each in measures):
+        if any(balance.room(nodes[-1], each, measures) < amount for each in measures):
             return False
     return uses_guarantee

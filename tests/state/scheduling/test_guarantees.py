@@ -305,6 +305,22 @@ def test_a_child_takes_its_guarantee_back_from_a_sibling_under_their_parents_lim
         scenario.submit(gpus=4, project="speech")
 
 
+@pytest.mark.parametrize("parent", ["guarantee: {gpus: 4, cpus: 8}", "limit: {gpus: 4}"])
+def test_a_sibling_that_borrows_all_the_cpus_does_not_void_a_childs_guarantee(scenario, parent):
+    scenario.configure(f"""
+        shares:
+          tree:
+            office: {{guarantee: {{cpus: 2}}}}
+            lab:
+              {parent}
+              children: {{vision: {{guarantee: {{gpus: 2}}}}, speech: {{guarantee: {{gpus: 2}}}}}}
+    """)
+    scenario.add_host(cpus=10, gpus="0123")
+    jobs = borrow(scenario, 1, 1, 1, 1, cpus=2)
+    owner = scenario.submit(gpus=2, cpus=4, project="vision")
+    assert (sorted(preempted(scenario)), scenario.states(owner)) == (jobs[2:], ["running"])
+
+
 def test_tasks_on_a_drained_host_take_nothing_from_the_other_hosts(scenario):
     two_teams(scenario, hosts=2, speech="{}")
     scenario.submit(gpus=4, project="speech", hosts=("node0",))
