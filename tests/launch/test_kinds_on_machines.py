@@ -385,3 +385,31 @@ def test_two_users_of_rays_client_share_the_cluster_and_are_refused_each_others_
     order = [job["user"] for job in sorted(jobs, key=lambda job: job["started_at"])]
     assert order[:2] in (["alice", "bob"], ["bob", "alice"]), order
     assert with_client("print(c.get_job_logs('bob1'))", "bob").split()[-1] == "bob"
+
+
+def test_a_preempted_ray_program_keeps_its_nodes_while_it_saves_its_work(site):
+    driver = """
+        import signal, sys, time, ray
+
+        def save(*_):
+            time.sleep(3)
+            print("saved with", sum(node["Alive"] for node in ray.nodes()), "nodes")
+            sys.exit()
+
+        ray.init()
+        signal.signal(signal.SIGUSR1, save)
+        print("working", flush=True)
+        time.sleep(600)
+    """
+    site.run(f"cat >saving.py <<'END'{textwrap.dedent(driver)}END")
+    teams = "shares: {tree: {vision: {guarantee: {cpus: 4}}}}\n"
+    site.head.write("teams.yaml", (EXAMPLES / "rota.yaml").read_text() + teams)
+    site.head.run("rota config apply teams.yaml")
+    job = site.run("rota submit --preemptible --ray --hosts 2 --stage-in saving.py python saving.py")
+    try:
+        until(lambda: "working" in site.run(f"rota logs {job} || true"), timeout=120)
+        site.run("rota run --project vision --cpus 2 --cwd / --stdout /dev/null true")
+        assert "saved with 2 nodes" in site.run(f"rota logs {job}")
+    finally:
+        site.run(f"rota cancel {job}; rota wait {job} || true")
+        site.head.run(f"rota config apply {EXAMPLES}/rota.yaml")
