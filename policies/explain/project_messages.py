@@ -33,11 +33,17 @@ def shortage(tree: ProjectTree, pool: Pool, needed: int) -> Cause:
         return Cause(label.code, f"{label.place} has spent its budget of {budget}, until {until}")
     if isinstance(pool, GuaranteePool):
         return Cause(label.code, _guaranteed_to_others(tree, pool, needed))
-    asked, most = (quantity(tree, label.name, each) for each in (needed, pool.capacity))
+    asked, most = _needed(tree, label.name, needed), quantity(tree, label.name, pool.capacity)
     held = (
         "" if needed > pool.capacity else f", and holds {label.resource.format(pool.used / MILLI)}"
     )
     return Cause(label.code, f"needs {asked}; {label.place} has a limit of {most}{held}")
+
+
+def _needed(tree: ProjectTree, measure: str, amount: int) -> str:
+    """Until a task with only `--gpu-memory` has a GPU, it counts for a thousandth of one."""
+    is_unknown = amount == 1 and measure.partition("/")[0] == GPUS
+    return "a part of a GPU" if is_unknown else quantity(tree, measure, amount)
 
 
 def _guaranteed_to_others(tree: ProjectTree, pool: GuaranteePool, needed: int) -> str:
@@ -49,7 +55,7 @@ def _guaranteed_to_others(tree: ProjectTree, pool: GuaranteePool, needed: int) -
         if other not in node.lineage
         and other.whole_guarantee()[measure] > _passed_on(other, measure)
     ]
-    message = f"needs {quantity(tree, measure, needed)}, but can have {left} without borrowing"
+    message = f"needs {_needed(tree, measure, needed)}, but can have {left} without borrowing"
     if not owners:
         return message
     named = first_few(owners, _MOST_NAMED)

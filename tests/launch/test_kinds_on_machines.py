@@ -405,7 +405,9 @@ def test_a_preempted_ray_program_keeps_its_nodes_while_it_saves_its_work(site):
     teams = "shares: {tree: {vision: {guarantee: {cpus: 4}}}}\n"
     site.head.write("teams.yaml", (EXAMPLES / "rota.yaml").read_text() + teams)
     site.head.run("rota config apply teams.yaml")
-    job = site.run("rota submit --preemptible --ray --hosts 2 --stage-in saving.py python saving.py")
+    job = site.run(
+        "rota submit --preemptible --ray --hosts 2 --stage-in saving.py python saving.py"
+    )
     try:
         until(lambda: "working" in site.run(f"rota logs {job} || true"), timeout=120)
         site.run("rota run --project vision --cpus 2 --cwd / --stdout /dev/null true")

@@ -8,14 +8,15 @@ from rota.model.jobs.states import State
 from rota.model.messages.host_reports import PREEMPTED
 from rota.model.units import MILLI, Moment, first_few, format_moment, plural
 from rota.model.views.explanations import Why
+from rota.policies.backfill.timeline import UNBOOKED
 from rota.policies.explain.project_messages import quantity, shortage
 from rota.policies.order.job_categories import Category
 from rota.policies.placement.resolved_request import ResolvedRequest
-from rota.policies.projects.guarantees import GuaranteePool
+from rota.policies.projects.guarantees import GuaranteePool, is_covered
 from rota.policies.projects.lending import Lending
-from rota.policies.projects.project_tree import GPUS, BudgetPool, ProjectTree
+from rota.policies.projects.project_tree import GPUS, PROJECT_POOLS, BudgetPool, ProjectTree
 from rota.state.explain.project_usage import used_by_path
-from rota.state.scheduling.reclaim import has_guarantee, may_be_covered
+from rota.state.scheduling.reclaim import has_guarantee
 from rota.state.tables import Tables
 
 _MOST_NAMED, _MOST_HOLDERS = 3, 6
@@ -58,10 +59,30 @@ def was_preempted(tables: Tables, job: Job) -> Iterator[Cause]:
             yield Cause("was_preempted", f"{what} was preempted, and waits to run again")
 
 
-def within_guarantee(category: Category) -> Iterator[Cause]:
-    if has_guarantee(category) and any(map(may_be_covered, category.alternatives)):
+def within_guarantee(tables: Tables, category: Category) -> Iterator[Cause]:
+    ways = category.alternatives if has_guarantee(category) else ()
+    if any(_lacks_only_room(tables, each) for each in ways):
         message = "it is within its project's guarantee, so borrowers go as soon as that makes room"
         yield Cause("within_guarantee", message)
+
+
+def _lacks_only_room(tables: Tables, resolved: ResolvedRequest) -> bool:
+    """Says whether the task is within its project's guarantee, and within limits and quotas."""
+    index, least = tables.hosts.index, resolved.least_of_shared_pools()
+    if resolved.gpu_count:
+        hosts = index.members(index.with_gpus)
+        if not (shares := [n for host in hosts for n in resolved.gpu_shares(host.info).values()]):
+            return False
+        # With only `--gpu-memory`, these have the number of GPUs, since the share depends on each.
+        by_share = {each.shared for match in resolved.matches for each in match.gpu_quotas}
+        least = [(pool, n * min(shares) if pool in by_share else n) for pool, n in least]
+    limited = (each for each in least if each[0].label.code in ("quota", *PROJECT_POOLS))
+    node = resolved.access.project
+    return (
+        node is not None
+        and all(pool.available(UNBOOKED, amount) >= amount for pool, amount in limited)
+        and is_covered(node, least, has_gpus=bool(resolved.gpu_count))
+    )
 
 
 def holders(tables: Tables, category: Category) -> Iterator[Cause]:

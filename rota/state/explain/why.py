@@ -57,7 +57,7 @@ def why(tables: Tables, job: Job, now: Moment) -> Why:
         if (renewal := guarantee_reasons.budget_renewal(category)) is not None:
             return Why(answer.reasons, renewal)
         answer.reasons += guarantee_reasons.was_preempted(tables, job)
-        answer.reasons += guarantee_reasons.within_guarantee(category)
+        answer.reasons += guarantee_reasons.within_guarantee(tables, category)
         answer.reasons += guarantee_reasons.holders(tables, category)
         suggestion = None if blocker else suggestions.smallest(tables, job.next_spec, now)
 

@@ -361,3 +361,16 @@ def test_a_submitter_is_told_of_a_wait_that_no_other_jobs_end_shortens(scenario)
     scenario.configure("shares: {tree: {vision: {guarantee: {gpus: 2}}}}")
     (note,) = scenario.command(scenario.job(gpus=1)).notes
     assert note.startswith("the job will wait: needs 1 GPU, but can have 0 without borrowing")
+
+
+def test_why_promises_no_preemption_to_a_job_that_could_not_have_one(scenario):
+    scenario.configure("""
+        shares: {tree: {vision: {guarantee: {gpus: 1}}, speech: {guarantee: {gpus: 3}}}}
+        quotas: [{users: [bob], limit: {gpus: 1}}]
+    """)
+    scenario.add_host(cpus=8, gpus="0123", gpu_memory=dict.fromkeys("0123", 40 * GIB))
+    beyond = scenario.submit(gpu_memory=30 * GIB, project="vision", array="1-2")
+    at_quota = scenario.submit(gpus=1, project="speech", user="bob", array="1-2")
+    assert "within_guarantee" not in scenario.why(beyond) | scenario.why(at_quota)
+    outsider = scenario.submit(gpu_memory=30 * GIB)
+    assert scenario.reason(outsider).message.startswith("needs a part of a GPU, but can have 0")
