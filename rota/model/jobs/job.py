@@ -325,6 +325,7 @@ class Progress(Struct, omit_defaults=True, gc=False):
     hosts: tuple[str, ...] = ()
     granted: tuple[str, Cpus] | None = None  # the latest queue and CPUs, if there was a choice
     granted_gpus: float = 0  # the latest fraction that a request for GPU memory worked out at
+    spread_gpus: float = 0  # on all the hosts of the latest task, if it had several
     attempts: int = 0
     usage: Usage | None = None  # This and `retries_used` are made when needed: most jobs only wait.
     slot_seconds: Seconds = 0.0  # while not suspended

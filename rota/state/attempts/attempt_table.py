@@ -302,6 +302,7 @@ class AttemptTable:
         progress.granted = (queue, cpus) if had_choice else None
         if request.resources.gpu_memory:
             progress.granted_gpus = attempt.grants[0].resources.gpus
+        progress.spread_gpus = attempt.total.gpus if len(attempt.grants) > 1 else 0
         if job.spec.array is None:
             progress.started_at = now
             progress.hosts = tuple([grant.host for grant in attempt.grants])
