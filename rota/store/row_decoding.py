@@ -15,6 +15,7 @@ from rota.model.messages.events import Answer
 
 SELECT_JOBS = "SELECT id, spec, progress, counts FROM jobs"
 IN_JSON_LIST = "IN (SELECT value FROM json_each(?))"  # a list of any length, given as JSON
+HOST_COUNT = "coalesce(length(other_hosts) - length(replace(other_hosts, ',', '')) + 2, 1)"
 RUN_SECONDS = "max(ended_at - started_at - suspended_seconds, 0)"
 USAGE_SUMS = ", ".join(
     f"coalesce({'max' if name.startswith('max_') else 'sum'}({name}), 0)"

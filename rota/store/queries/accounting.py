@@ -27,7 +27,7 @@ from rota.store.queries import running_attempts
 _PAGE = 5000
 _MOST_PAST_RUNS = 50_000
 _COMPUTED = {  # The other fields of a `HistoryRow` are columns of the same name.
-    "host_count": "coalesce(length(other_hosts) - length(replace(other_hosts, ',', '')) + 2, 1)",
+    "host_count": row_decoding.HOST_COUNT,
     "run_seconds": row_decoding.RUN_SECONDS,
     "cpu_seconds": "user_cpu + system_cpu",
 }

@@ -121,7 +121,7 @@ def _progress_of(database: Connection, job: FoundJob, span: Span, state: State) 
     records, which = RECORDS_OF_TASKS, (job.target.job, *span)
     progress = Progress(job.progress.submitted_at, cancel_cause=job.progress.cancel_cause)
     progress.suspend_cause, progress.granted = job.progress.suspend_cause, job.progress.granted
-    progress.was_warned, progress.granted_gpus = job.progress.was_warned, job.progress.granted_gpus
+    progress.was_warned = job.progress.was_warned
     progress.grown, progress.next_growth = job.progress.grown, job.progress.next_growth
     progress.cause = job.progress.cause if state is State.HELD else None
     summary = database.execute(
@@ -132,12 +132,17 @@ def _progress_of(database: Connection, job: FoundJob, span: Span, state: State) 
     progress.attempts, progress.started_at, last_end, progress.slot_seconds = summary[:4]
     progress.usage = Usage(*summary[4:])
     hosts = [host for (host,) in database.execute(f"SELECT DISTINCT host {records}", which)]
+    latest = f"SELECT gpus, {row_decoding.HOST_COUNT} {records} ORDER BY attempt DESC LIMIT 1"
+    gpus, host_count = database.execute(latest, which).fetchone() or (0, 1)
 
     for attempt in running_attempts.of_tasks(database, job.target.job, span):
+        gpus, host_count = attempt.total.gpus, len(attempt.grants)
         starts = (attempt.started_at, progress.started_at)
         progress.started_at = min(moment for moment in starts if moment is not None)
         hosts += (grant.host for grant in attempt.grants)
     progress.hosts = tuple(dict.fromkeys(hosts))
+    progress.granted_gpus = round(gpus / host_count, 3)
+    progress.spread_gpus = gpus if host_count > 1 else 0
 
     if state in ENDED:
         progress.ended_at = last_end or job.progress.ended_at
@@ -198,6 +203,7 @@ def _describe(found: FoundJob, now: Moment) -> JobView:
     has_granted_fraction = resources.gpu_memory and not resources.gpus and state not in QUEUED
     exit_code = progress.exit_code if state in _UNSUCCESSFUL else None
     gpus = progress.granted_gpus if has_granted_fraction else resources.gpus
+    spread_gpus = 0 if state in QUEUED else progress.spread_gpus
     view = JobView(
         id=str(target),
         name=spec.name,
@@ -212,7 +218,7 @@ def _describe(found: FoundJob, now: Moment) -> JobView:
         cpus=cpus,
         memory=resources.memory or None,
         gpus=gpus,
-        total_gpus=round(gpus * spec.request.host_count, 3),
+        total_gpus=round(spread_gpus or gpus * spec.request.host_count, 3),
         gpu_memory=resources.gpu_memory or None,
         time_limit=spec.request.time_limit,
         hosts=list(progress.hosts),

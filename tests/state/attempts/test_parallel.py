@@ -56,6 +56,31 @@ def test_a_range_gets_the_most_that_can_be_had(scenario, search, environment, gr
     )
 
 
+def test_a_listing_counts_the_gpus_on_every_host_that_a_job_was_spread_over(scenario):
+    scenario.configure(CONFIG % "auto")
+    for name in "abc":
+        scenario.add_host(name, cpus=2, gpus="01")
+    job = scenario.submit(parallel_environment="mpi", cpus=6, gpus=2)
+    assert (scenario.show(job).gpus, scenario.show(job).total_gpus) == (2, 6)
+    scenario.finish(job)
+    array = scenario.submit(parallel_environment="mpi", cpus=4, gpus=1, array="1-2")
+    scenario.finish(f"{array}.1")
+    assert [scenario.show(each).total_gpus for each in (job, f"{array}.1", f"{array}.2")] == [
+        6,
+        2,
+        2,
+    ]
+
+
+def test_each_task_is_listed_with_its_own_part_of_a_gpu(scenario):
+    for name, size in (("a", 40), ("b", 80)):
+        scenario.add_host(name, gpus="0", gpu_memory={"0": size << 30})
+    job = scenario.submit(gpu_memory=20 << 30, array="1-2")
+    scenario.finish(f"{job}.1")
+    tasks = scenario.show(f"{job}.1"), scenario.show(f"{job}.2")
+    assert {task.hosts[0]: task.gpus for task in tasks} == {"a": 0.5, "b": 0.25}
+
+
 def test_all_slots_are_granted_together_or_none(scenario):
     three_hosts(scenario)
     scenario.submit(cpus=2, time=60)
