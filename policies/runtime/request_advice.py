@@ -70,12 +70,22 @@ class Needs(Struct):
         return Needs(self.runs + other.runs, self.succeeded + other.succeeded, *peaks)
 
 
+class LargestRequest(NamedTuple):
+    """The most that a job could get on one host."""
+
+    cpus: float = math.inf
+    memory: float = math.inf
+    seconds: Seconds = math.inf
+    gpu_memory: float = math.inf
+
+
 class Evidence(NamedTuple):
     spec: JobSpec
     own: Needs  # of the job's own runs
     alike: Needs  # of those, and the runs of jobs like it
     is_running: bool
     gpu_size: Callable[[], Bytes]  # that of the smallest GPU that it could get, or 0 if unknown
+    largest: Callable[[], LargestRequest]  # Both of these look at every host, so they are lazy.
 
     @property
     def allows_less(self) -> bool:
@@ -85,7 +95,7 @@ class Evidence(NamedTuple):
 
 
 class Advice(NamedTuple):
-    options: str
+    options: str | None  # None if it needed more, but already has the most that it can get
     runs: int  # how many it stands on
     flags: list[str]  # for the limits that the job ran into
 
@@ -98,14 +108,21 @@ def advise(evidence: Evidence, thresholds: Thresholds) -> Advice | None:
     options = [cpus and f"--cpus {cpus}", memory, gpus]
     if any(options) or own.seconds_that_ran_out or "time" not in spec.limits.defaulted:
         options.append(time)  # A queue's generous default is not worth a note by itself.
-    ran_out = {
-        "memory_over": memory and own.memory_that_ran_out,
-        "time_over": time and own.seconds_that_ran_out,
-        "gpu_over": gpus and own.gpus_that_ran_out,
-    }
     text = " ".join(str(option) for option in options if option)
-    flags = [flag for flag, is_met in ran_out.items() if is_met]
-    return Advice(text, evidence.alike.runs, flags) if text else None
+    flags = _limits_reached(evidence, thresholds)
+    return Advice(text or None, evidence.alike.runs, flags) if text or flags else None
+
+
+def _limits_reached(evidence: Evidence, thresholds: Thresholds) -> list[str]:
+    """Flags each limit that is too low for the job, whether or not it could have more."""
+    own, cpus = evidence.own, evidence.spec.request.resources.cpus
+    unlimited = evidence._replace(largest=LargestRequest)
+    ran_out = {
+        "memory_over": own.memory_that_ran_out and _memory(unlimited, cpus, thresholds),
+        "time_over": own.seconds_that_ran_out and _time(unlimited, thresholds),
+        "gpu_over": own.gpus_that_ran_out and _gpus(unlimited, thresholds),
+    }
+    return [flag for flag, is_met in ran_out.items() if is_met]
 
 
 def _cpus(evidence: Evidence, thresholds: Thresholds) -> int | None:
@@ -114,9 +131,11 @@ def _cpus(evidence: Evidence, thresholds: Thresholds) -> int | None:
         return None  # Its CPUs do not come from --cpus.
     asked, used = request.resources.cpus, evidence.own.cpus
     needed = max(math.ceil(evidence.alike.cpus / Thresholds().above), 1)
-    needs_more = used > thresholds.above * asked and needed > asked
+    if used > thresholds.above * asked and needed > asked:
+        needed = math.floor(min(needed, evidence.largest().cpus))
+        return needed if needed > asked else None
     needs_less = evidence.allows_less and used < thresholds.below * asked and needed < asked
-    return needed if needs_more or needs_less else None
+    return needed if needs_less else None
 
 
 def _memory(evidence: Evidence, cpus: Cpus, thresholds: Thresholds) -> str | None:
@@ -124,9 +143,9 @@ def _memory(evidence: Evidence, cpus: Cpus, thresholds: Thresholds) -> str | Non
     spec, own, alike = evidence[:3]
     request = spec.request
     if request.slot_memory and request.is_parallel:  # Its CPUs on each host are not recorded.
-        more = _size(_AFTER_A_LIMIT * request.slot_memory)
-        has_failed = own.memory_that_ran_out and not own.succeeded
-        return f"--slot-memory {more}" if has_failed else None
+        if own.succeeded or not own.memory_that_ran_out:
+            return None
+        return _more_slot_memory(evidence, _AFTER_A_LIMIT * request.slot_memory, cpus)
 
     least = _after_limit(alike.memory_that_ran_out, alike.memory_that_sufficed)
     needed = _rounded_up(max(_MEMORY_MARGIN * alike.memory, least), _MEMORY_STEPS)
@@ -136,9 +155,29 @@ def _memory(evidence: Evidence, cpus: Cpus, thresholds: Thresholds) -> str | Non
     needs_less = evidence.allows_less and own.memory < thresholds.below * would_have
     if not (needs_more or (needs_less and (spec.limits.soft_memory or 0) < needed < would_have)):
         return None
-    if request.slot_memory and needed > request.resources.memory:
-        return f"--slot-memory {_size((needed - request.resources.memory) / cpus)}"
-    return f"--memory {_size(needed)}"
+    if not request.slot_memory or needed <= request.resources.memory:
+        if needs_more:
+            return _more("--memory", would_have, needed, evidence.largest().memory)
+        return f"--memory {_size(needed)}"
+    per_slot = (needed - request.resources.memory) / cpus
+    if needs_more:
+        return _more_slot_memory(evidence, per_slot, cpus)
+    return f"--slot-memory {_size(per_slot)}"
+
+
+def _more_slot_memory(evidence: Evidence, needed: float, cpus: Cpus) -> str | None:
+    request = evidence.spec.request
+    most = (evidence.largest().memory - request.resources.memory) / (request.most_slots or cpus)
+    return _more("--slot-memory", request.slot_memory, needed, most)
+
+
+def _more(option: str, has: float, needed: float, most: float) -> str | None:
+    """Advises a larger size, but no more than `most`."""
+    size = _rounded_up(needed, _MEMORY_STEPS)
+    if size > most:
+        step = 1 << 20 if most < 1 << 30 else 512 << 20  # Such sizes are printed exactly.
+        size = most // step * step
+    return f"{option} {format_size(size)}" if size > has else None
 
 
 def _time(evidence: Evidence, thresholds: Thresholds) -> str | None:
@@ -149,11 +188,13 @@ def _time(evidence: Evidence, thresholds: Thresholds) -> str | None:
     least = _after_limit(alike.seconds_that_ran_out, alike.seconds_that_sufficed)
     needed = _rounded_up(max(_TIME_MARGIN * alike.seconds + warning, least), _TIME_STEPS)
     runs_in_parts = warning and spec.retries and own.succeeded and not spec.retry_time
-    needs_more = own.seconds_that_ran_out and needed > asked and not runs_in_parts
+    if own.seconds_that_ran_out and needed > asked and not runs_in_parts:
+        needed = min(needed, evidence.largest().seconds)
+        return f"--time {format_duration(needed, exact=True)}" if needed > asked else None
     is_short = evidence.allows_less and not evidence.is_running
     is_short &= own.seconds < thresholds.below * asked
     needs_less = is_short and (spec.limits.soft_time or 0) < needed < asked
-    return f"--time {format_duration(needed, exact=True)}" if needs_more or needs_less else None
+    return f"--time {format_duration(needed, exact=True)}" if needs_less else None
 
 
 def _gpus(evidence: Evidence, thresholds: Thresholds) -> str | None:
@@ -163,13 +204,16 @@ def _gpus(evidence: Evidence, thresholds: Thresholds) -> str | None:
     if not (is_idle or own.gpus_that_ran_out):
         return None
     if alike.gpus_busy < _UNUSED_GPU * held and not alike.gpu_memory:
-        return "--gpus 0" if asked.gpus else "--gpu-memory 0"
+        given = {"--gpus 0": asked.gpus, "--gpu-memory 0": asked.gpu_memory}
+        return " ".join(option for option, amount in given.items() if amount)
 
     memory = _MEMORY_MARGIN * alike.gpu_memory
+    if not asked.gpus and own.gpus_that_ran_out:
+        more = max(memory, _AFTER_A_LIMIT * asked.gpu_memory)
+        return _more("--gpu-memory", asked.gpu_memory, more, evidence.largest().gpu_memory)
     if not asked.gpus:
-        is_changed = own.gpus_that_ran_out or memory < thresholds.below * asked.gpu_memory
-        least = _AFTER_A_LIMIT * asked.gpu_memory if own.gpus_that_ran_out else 0
-        return f"--gpu-memory {_size(max(memory, least))}" if is_changed else None
+        is_less = memory < thresholds.below * asked.gpu_memory
+        return f"--gpu-memory {_size(memory)}" if is_less else None
     # Where the size of the GPUs is unknown, what the job keeps on them may fill all that it holds.
     filled = memory / size if (size := evidence.gpu_size()) else held if memory else 0
     doubled = min(_AFTER_A_LIMIT * alike.gpus_that_ran_out, 1)

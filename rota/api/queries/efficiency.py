@@ -121,7 +121,7 @@ def _job_row(use: JobUse, thresholds: Thresholds) -> JobEfficiency:
         "gpus": asked.gpus,
         **measures,
         "suggestion": advice.options if advice else None,
-        "suggestion_runs": advice.runs if advice else None,
+        "suggestion_runs": advice.runs if advice and advice.options else None,
         "idle_gpus": idle,
     }
 

@@ -5,6 +5,7 @@ from sqlite3 import Connection
 from msgspec import msgpack
 
 from rota.model.clock_changes import Clock
+from rota.model.cluster.hosts import HostInfo
 from rota.model.cluster.queue_flags import QueueFlag
 from rota.model.settings.site import Settings
 from rota.model.units import Moment
@@ -13,6 +14,11 @@ from rota.model.units import Moment
 def settings(database: Connection) -> Settings:
     row = database.execute("SELECT value FROM meta WHERE key = 'settings'").fetchone()
     return Settings() if row is None else msgpack.decode(row[0], type=Settings)
+
+
+def hosts(database: Connection) -> list[HostInfo]:
+    rows = database.execute("SELECT body FROM hosts ORDER BY rowid")
+    return [msgpack.decode(body, type=HostInfo) for (body,) in rows]
 
 
 def queue_flags(database: Connection) -> list[QueueFlag]:

@@ -4,23 +4,24 @@ import json
 import os
 import re
 from collections.abc import Hashable
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from sqlite3 import Connection
 
-from msgspec import msgpack
 from msgspec.structs import replace
 
 from rota.model.cluster.hosts import HostInfo
 from rota.model.jobs import growth
-from rota.model.jobs.job import JobSpec
+from rota.model.jobs.job import JobSpec, ResourceRequest, Resources
 from rota.model.jobs.states import count_on_hosts
 from rota.model.messages.host_reports import NEVER_STARTED
 from rota.model.units import Bytes
-from rota.policies.placement.gpu_selection import is_type
+from rota.policies.placement.host_classes import HostClasses
 from rota.policies.runtime.efficiency import SHORTEST_JUDGED, Thresholds
-from rota.policies.runtime.request_advice import Advice, Evidence, Needs, advise
+from rota.policies.runtime.request_advice import Advice, Evidence, LargestRequest, Needs, advise
 from rota.store import row_decoding
+from rota.store.queries import cluster_state
 from rota.store.queries.job_list import FoundJob
+from rota.store.queries.largest_request import gpu_sizes, largest_request
 
 _MOST_JOBS, _MOST_RUNS = 200, 10_000  # The history of a job reaches back no further.
 _INTERPRETER = re.compile(r"python[\d.]*|(ba|da|z)?sh|perl|Rscript|julia|node|java|torchrun")
@@ -57,8 +58,7 @@ _NEEDS = f"""
     SELECT count(*), count(CASE WHEN state = 'succeeded' THEN 1 END),
         {", ".join(f"coalesce(max({each}), 0)" for each in _PEAKS)}
     FROM (
-        SELECT *, {row_decoding.RUN_SECONDS} AS seconds,
-            coalesce(2 + length(other_hosts) - length(replace(other_hosts, ',', '')), 1) AS hosts
+        SELECT *, {row_decoding.RUN_SECONDS} AS seconds, {row_decoding.HOST_COUNT} AS hosts
         FROM records
         WHERE NOT coalesce({_is_in(("cannot_start", *sorted(NEVER_STARTED)))}, 0) AND {{which}}
     )
@@ -77,6 +77,7 @@ class Adviser:
         self._histories: dict[Hashable, tuple[set[int], Needs]] = {}
         self._program = cache(self._read_program)
         self._gpu_size = cache(self._read_gpu_size)
+        self._largest = cache(self._read_largest)
 
     def advice(self, job: FoundJob, running: Needs | None = None) -> Advice | None:
         """`running` has the needs so far of the job's running tasks."""
@@ -88,9 +89,10 @@ class Adviser:
             alike, is_counted = alike + self._needs(_OF_JOBS, json.dumps([job.target.job])), True
         runs = max(alike.runs, ended.runs) if is_counted else alike.runs + ended.runs
         alike = replace(alike + ended, runs=runs)  # A long history may have left its runs out.
-        gpu_size = partial(self._gpu_size, spec.request.resources.gpu_type)
+        gpu_size = partial(self._gpu_size, spec.request.resources)
+        largest = partial(self._largest, spec.request)
         is_running = count_on_hosts(job.counts) > 0
-        evidence = Evidence(spec, ended + running, alike + running, is_running, gpu_size)
+        evidence = Evidence(spec, ended + running, alike + running, is_running, gpu_size, largest)
         return advise(evidence, self._thresholds)
 
     def _history(self, spec: JobSpec) -> tuple[set[int], Needs]:
@@ -118,21 +120,26 @@ class Adviser:
         arguments = row_decoding.read_launch(self._database, launch).command[1:]
         return next((os.path.normpath(x) for x in arguments if not x.startswith(b"-")), None)
 
-    def _read_gpu_size(self, wanted: str | None) -> Bytes:
-        rows = self._database.execute("SELECT body FROM hosts")
-        sizes = (
-            host.gpu_memory.get(device, 0)
-            for host in (msgpack.decode(body, type=HostInfo) for (body,) in rows)
-            for device, name in host.gpus.items()
-            if is_type(wanted, name)
-        )
-        return min(sizes, default=0)
+    @cached_property
+    def _hosts(self) -> list[HostInfo]:
+        return cluster_state.hosts(self._database)
+
+    @cached_property
+    def _classes(self) -> HostClasses:
+        return HostClasses(cluster_state.settings(self._database))
+
+    def _read_gpu_size(self, wanted: Resources) -> Bytes:
+        return min((size for host in self._hosts for size in gpu_sizes(host, wanted)), default=0)
+
+    def _read_largest(self, request: ResourceRequest) -> LargestRequest:
+        return largest_request(self._classes, self._hosts, request)
 
 
 def advice_on_ended(database: Connection, job: FoundJob) -> Advice | None:
     if job.progress.ended_at is None or not job.progress.attempts:
         return None
-    return Adviser(database, Thresholds()).advice(job)
+    advice = Adviser(database, Thresholds()).advice(job)
+    return advice if advice and advice.options else None
 
 
 def advice_on_each(

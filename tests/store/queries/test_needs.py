@@ -12,6 +12,8 @@ from rota.model.jobs.limits import Limits
 from rota.model.messages.events import HostReported
 from rota.model.messages.host_reports import Ended
 from rota.model.messages.store_changes import Mail
+from rota.policies.runtime.efficiency import Thresholds
+from rota.policies.runtime.request_advice import Needs
 from rota.store.queries import job_list, needs
 from rota.store.reader import read_transaction
 from tests.support.scenario import target
@@ -76,6 +78,7 @@ def on_gpus(held, busy, memory=0):
         ({"time": 3600}, {"seconds": 3600, "reason": "time_limit"}, "--time 2h"),
         ({"cpus": 8, "memory": 64 * G, "time": 36000}, {"exit_code": 1}, None),  # It crashed.
         ({"gpus": 1}, on_gpus(1, 0), "--gpus 0"),
+        ({"gpus": 2, "gpu_memory": 40 * G}, on_gpus(2, 0), "--gpus 0 --gpu-memory 0"),
         ({"gpus": 1}, {}, None),  # Nothing measured its GPU.
         ({"gpus": 1}, on_gpus(1, 0.1, memory=10), "--gpus 0.25"),
         ({"gpus": 1}, on_gpus(1, 0.1, memory=70), None),
@@ -86,6 +89,40 @@ def on_gpus(held, busy, memory=0):
 )
 def test_what_one_run_is_told(scenario, asked, used, options):
     assert run(scenario, asked, **used) == (options and (options, 1))
+
+
+OUT_OF_MEMORY, OUT_OF_TIME = {"reason": "memory_limit"}, {"reason": "time_limit", "seconds": 3600}
+OUT_OF_GPU = on_gpus(0.75, 0.5, 61) | {"reason": "gpu_memory_limit"}
+
+
+@pytest.mark.parametrize(
+    ("queue", "asked", "used", "options"),
+    [
+        ("", {"memory": 200 * G}, OUT_OF_MEMORY, "--memory 256G"),
+        ("max_memory: 100M", {"memory": 64 << 20}, OUT_OF_MEMORY, "--memory 100M"),
+        ("max_memory: 6G", {"slot_memory": G, "cpus": 4}, OUT_OF_MEMORY, "--slot-memory 1.5G"),
+        ("max_time: 90m", {"time": 3600}, OUT_OF_TIME, "--time 1h30m"),
+        ("max_cpus: 2", {}, {"cpus": 6}, "--cpus 2"),
+        ("", {"gpu_memory": 60 * G}, OUT_OF_GPU, "--gpu-memory 80G"),
+    ],
+)
+def test_no_advice_is_more_than_the_job_could_get(scenario, queue, asked, used, options):
+    scenario.configure(f"queues: {{all.q: {{{queue}}}}}")
+    assert run(scenario, asked, **used) == (options, 1)
+
+
+def test_a_host_without_the_jobs_gpus_does_not_raise_the_advice(scenario):
+    scenario.add_host("large", cpus=8, memory=1024 * G)
+    assert run(scenario, {"memory": 200 * G, "gpus": 1}, **OUT_OF_MEMORY) == ("--memory 256G", 1)
+
+
+def test_a_job_that_ran_out_of_the_most_that_it_can_get_is_only_flagged(scenario):
+    scenario.configure("queues: {all.q: {max_time: 1h}}")
+    assert run(scenario, {}, **OUT_OF_TIME) is None
+    with read_transaction(scenario.path) as database:
+        found = job_list.find_one(database, target(1))
+        (flagged,) = needs.advice_on_each(database, [(found, Needs())], Thresholds())
+    assert (flagged.options, flagged.flags) == (None, ["time_over"])
 
 
 def test_no_advice_is_less_than_a_job_like_it_has_needed(scenario):
