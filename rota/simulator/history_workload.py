@@ -1,5 +1,6 @@
 """Builds a workload from a cluster's own history."""
 
+import math
 from collections.abc import Iterable
 
 from msgspec.structs import replace
@@ -42,13 +43,14 @@ def _jobs(attempts: Iterable[PastAttempt]) -> list[TraceJob]:
     ends: dict[tuple[int, int], Moment | None] = {}
     for each in attempts:
         number = each.job, -1 if each.task is None else each.task
+        run = min(each.run_seconds, each.time_limit or math.inf)  # It takes a while to stop a task.
         if (job := preempted.pop(number, None)) is not None:
-            job.run = max(job.run, each.run_seconds)
+            job.run = max(job.run, run)
         else:
             job = TraceJob(
                 number=number,
                 submit=ends.get(number) or each.submitted_at,
-                run=each.run_seconds,
+                run=run,
                 cpus=each.cpus,
                 limit=each.time_limit,
                 user=each.user,

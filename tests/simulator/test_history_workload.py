@@ -6,6 +6,7 @@ import msgspec
 import pytest
 
 from rota.config.site_file import read_settings
+from rota.model.jobs.job import Cause
 from rota.model.views.past_workload import PastWorkload
 from rota.simulator.history_workload import from_history
 from rota.simulator.replay import replay
@@ -91,6 +92,18 @@ def test_a_retry_arrives_when_it_did_and_a_running_task_ends_as_of_now(scenario,
     workload = history()
     assert [(each.submit - began, each.run) for each in workload.jobs] == [(0, 100), (100, 70)]
     assert "1 task still running" in workload.notes[-1]
+
+
+def test_a_larger_retry_asks_for_what_it_was_given(scenario, history):
+    scenario.add_host(memory=8 * GIB)
+    job = scenario.submit(memory=GIB, time=100, retries=2, retry_memory=2, retry_time=3)
+    scenario.finish(job, exit_code=137, cause=Cause("memory_limit", ""), after=10)
+    scenario.finish(job, exit_code=143, cause=Cause("time_limit", ""), after=101)
+    scenario.pass_time(250)
+    workload = history()
+    asked = [(each.request.resources.memory, each.request.time_limit) for each in workload.jobs]
+    assert asked == [(GIB, 100), (2 * GIB, 100), (2 * GIB, 300)]
+    assert replay(workload, settings()).cut_short == 0
 
 
 def test_a_preempted_job_is_one_job_that_the_replay_may_preempt_again(scenario, history):

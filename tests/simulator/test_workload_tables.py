@@ -1,5 +1,6 @@
 """Tables of hosts and jobs, through the `rota simulate` command."""
 
+import re
 from datetime import datetime
 from pathlib import Path
 
@@ -37,6 +38,15 @@ def test_a_job_on_several_hosts_has_a_row_for_each(simulate_tables):
     rows = [(row["host"], row["cpus"], row["gpus"], row["end"]) for row in outcome.schedule]
     assert sorted(rows) == [("a", "3", "0", "60"), ("b", "3", "0", "60")]
     assert (outcome.result["jobs"], outcome.result["gpu_seconds"]) == (1, 120)
+
+
+def test_the_report_has_the_figures_of_gpus_and_of_each_project(simulate_tables):
+    jobs = "job,submit,run,gpus,project 1,0,3600,2,<b>vision 2,0,3600,0,speech"
+    simulate_tables(HOSTS, jobs, "", "--report", "report.html")
+    page = Path("report.html").read_text()
+    text = " ".join(re.sub("<[^>]*>", " ", page).split())
+    assert "Policy GPU-hours GPU use rota.yaml 2.0 66.7%" in text
+    assert "&lt;b&gt;vision rota.yaml 2.0 66.7% speech rota.yaml 0 0.0%" in text
 
 
 def test_a_job_that_is_refused_has_an_empty_start_and_counts_for_its_project(simulate_tables):

@@ -14,7 +14,7 @@ from rota.cli.arguments import Parser
 from rota.cli.commands.cluster.config import read_config_file
 from rota.cli.commands.monitoring import write_page
 from rota.cli.console import note, print_json, print_text
-from rota.cli.output.simulation import comparison
+from rota.cli.output.simulation import comparison, figure_tables
 from rota.client.cluster import Cluster
 from rota.config.presets import PRESETS
 from rota.config.site_file import read_settings
@@ -78,7 +78,9 @@ def simulate(parser: Parser) -> int:
 
     if arguments.report is not None:
         title = f"rota: policies on {os.path.basename(source)}"
-        write_page(arguments.report, "comparison", {"title": title, "policies": charted})
+        tables = figure_tables(results, by)[1:]  # The page draws the first one with bars.
+        view = {"title": title, "policies": charted, "tables": tables}
+        write_page(arguments.report, "comparison", view)
     if arguments.json:
         print_json(results[0] if len(results) == 1 else results)
     else:

@@ -24,24 +24,34 @@ def _hours(seconds: float) -> str:
 
 _count, _percent = "{:,}".format, "{:.1%}".format
 _WAITS = (
-    _Column(">JOBS", "jobs", _count),
-    _Column(">MEAN WAIT", "mean_wait", format_duration),
-    _Column(">P99 WAIT", "p99_wait", format_duration),
-    _Column(">MAX WAIT", "max_wait", format_duration),
-    _Column(">SLOWDOWN", "mean_bounded_slowdown", "{:,.1f}".format),
-    _Column(">UTILIZATION", "utilization", _percent),
+    _Column(">Jobs", "jobs", _count),
+    _Column(">Mean wait", "mean_wait", format_duration),
+    _Column(">P99 wait", "p99_wait", format_duration),
+    _Column(">Max wait", "max_wait", format_duration),
+    _Column(">Slowdown", "mean_bounded_slowdown", "{:,.1f}".format),
+    _Column(">Utilization", "utilization", _percent),
 )
-_LEFT_OUT = _Column(">LEFT OUT", "left_out", _count)
+_LEFT_OUT = _Column(">Left out", "left_out", _count)
 _GPU_USE = (
-    _Column(">GPU-HOURS", "gpu_seconds", _hours),
-    _Column(">GPU USE", "gpu_utilization", _percent),
+    _Column(">GPU-hours", "gpu_seconds", _hours),
+    _Column(">GPU use", "gpu_utilization", _percent),
 )
-_PREEMPTIONS = _Column(">PREEMPTIONS", "preemptions", _count)
-_LOST_GPUS = _Column(">LOST GPU-HOURS", "lost_gpu_seconds", _hours)
-_LOST_CPUS = _Column(">LOST CPU-HOURS", "lost_slot_seconds", _hours)
+_PREEMPTIONS = _Column(">Preemptions", "preemptions", _count)
+_LOST_GPUS = _Column(">Lost GPU-hours", "lost_gpu_seconds", _hours)
+_LOST_CPUS = _Column(">Lost CPU-hours", "lost_slot_seconds", _hours)
+
+
+class FigureTable(NamedTuple):
+    titles: list[str]  # Those of numbers begin with `>`.
+    rows: list[list[str]]
 
 
 def comparison(results: list[Fields], by: str | None) -> str:
+    tables = figure_tables(results, by)
+    return "\n\n".join(table([title.upper() for title in titles], rows) for titles, rows in tables)
+
+
+def figure_tables(results: list[Fields], by: str | None) -> list[FigureTable]:
     """Shows the waits, and then GPU use and lost work. Columns with nothing to tell are omitted."""
     waits, work = [*_WAITS], list[_Column]()
     if any(each["left_out"] for each in results):  # The policies did not run the same jobs.
@@ -54,15 +64,15 @@ def comparison(results: list[Fields], by: str | None) -> str:
     tables = [_totals(results, columns) for columns in (waits, work) if columns]
     if by is not None:
         tables += [_groups(results, columns, by) for columns in (waits, work) if columns]
-    return "\n\n".join(tables)
+    return tables
 
 
-def _totals(results: list[Fields], columns: list[_Column]) -> str:
+def _totals(results: list[Fields], columns: list[_Column]) -> FigureTable:
     rows = ([result["policy"], *(each.cell(result) for each in columns)] for result in results)
-    return table(["POLICY", *(each.title for each in columns)], rows)
+    return FigureTable(["Policy", *(each.title for each in columns)], list(rows))
 
 
-def _groups(results: list[Fields], columns: list[_Column], by: str) -> str:
+def _groups(results: list[Fields], columns: list[_Column], by: str) -> FigureTable:
     groups: dict[str | None, list[list[str]]] = {}
     for result in results:
         for row in result[f"{by}s"]:
@@ -73,4 +83,4 @@ def _groups(results: list[Fields], columns: list[_Column], by: str) -> str:
         for name, lines in groups.items()
         for position, cells in enumerate(lines)
     )
-    return table([by.upper(), "POLICY", *(each.title for each in columns)], rows)
+    return FigureTable([by.capitalize(), "Policy", *(each.title for each in columns)], list(rows))
