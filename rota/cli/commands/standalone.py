@@ -6,7 +6,7 @@ import sys
 from rota.cli.arguments import Parser
 from rota.cli.console import print_json, print_result, writer
 from rota.cli.output.hosts import capability_report
-from rota.cli.output.jobs import standalone_report
+from rota.cli.output.job_details import standalone_report
 from rota.client.admin import run_without_cluster as local
 from rota.client.record import exit_status
 from rota.model.cluster.capabilities import CAPABILITIES

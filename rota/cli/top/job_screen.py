@@ -11,7 +11,8 @@ from textual.containers import VerticalScroll
 from textual.screen import ModalScreen, Screen
 from textual.widgets import Footer, Label, Static
 
-from rota.cli.output.jobs import job_description, task_table
+from rota.cli.output.job_details import job_description
+from rota.cli.output.jobs import task_table
 from rota.cli.output.schedule import explanation
 from rota.client.job import Job
 from rota.client.record import Record

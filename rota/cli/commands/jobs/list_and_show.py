@@ -4,7 +4,8 @@ import time
 
 from rota.cli.arguments import JOBS_USAGE, Parser, selectors
 from rota.cli.console import note, print_result
-from rota.cli.output.jobs import job_description, job_table, outcome, task_table
+from rota.cli.output.job_details import job_description
+from rota.cli.output.jobs import job_table, outcome, task_table
 from rota.client.cluster import Cluster
 from rota.client.job import Job
 from rota.client.record import Record
