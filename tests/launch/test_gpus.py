@@ -1,5 +1,7 @@
 """A real Ray and a real cluster, which both find their GPUs in the stand-in for NVML."""
 
+from pathlib import Path
+
 import pynvml
 import pytest
 
@@ -31,3 +33,15 @@ def test_a_host_with_a_lost_card_offers_the_rest_and_its_mig_instances(own_clust
     assert "1 GPU out of service" in own_cluster.rota("why", wide.id).stdout
     driver.set(first, card(1), partitioned)
     assert wide.wait().state == "succeeded"
+
+    # A task that leaves a measured GPU idle is warned, and stopped once the site asks for that.
+    config = "execution: {sample_interval: 1s}\njobs: {idle_gpus: {warn_after: 1s%s}}"
+    Path("rota.yaml").write_text(config % "")
+    own_cluster.apply_config("rota.yaml")
+    unmeasured = own_cluster.submit("--gpus", 1, "--gpu-type", "1g.10gb", "sleep", 600)
+    idle = own_cluster.submit("--gpu-memory", "20G", "sleep", 600)
+    until(lambda: "idle for 1s or more" in own_cluster.rota("jobs", idle.id).stdout)
+    Path("rota.yaml").write_text(config % ", stop_after: 2s")
+    own_cluster.apply_config("rota.yaml")
+    assert (idle.wait().reason, idle.state, unmeasured.state) == ("idle_gpu", "failed", "running")
+    assert "idle" in idle.logs()
