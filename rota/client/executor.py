@@ -42,14 +42,9 @@ Result = TypeVar("Result")
 _TIME_SLICE = 60.0
 _WORKER_DEFAULTS: dict[str, Any] = {"name": "executor", "stdout": os.devnull}
 _NOT_FOR_WORKERS = (
-    "array",
-    "max_running",
-    "retries",
-    "retry_memory",
-    "retry_time",
-    "now",
-    "after_each",
-)
+    "array", "sweep", "each_line", "each_row", "max_running", "retries", "retry_memory",
+    "retry_time", "now", "after_each",
+)  # fmt: skip
 
 
 class Executor(concurrent.futures.Executor):

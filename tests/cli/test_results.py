@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import rota
-from rota.cli.output.results import result_csv
+from rota.cli.output.results import result_csv, result_table
 from rota.client.jobs.results import result_in
 from rota.client.submit.sweeps import expand_into_array
 
@@ -97,6 +97,33 @@ def test_keys_and_lists_of_a_result_stay_text_in_csv():
     ]
 
 
+def test_keys_of_a_result_stay_text_on_the_terminal():
+    task = {"id": "1", "state": "succeeded", "exit_code": 0, "run_seconds": 1, "message": None}
+    task |= {"parameters": {}, "result": {"\x1b[2J\n": 1, ">0.5": 2}}
+    assert result_table([task]).splitlines()[0].split()[-2:] == [r"\x1b[2J\n", '">0.5"']
+
+
+@pytest.mark.parametrize("option", ["each_row", "each_line", "sweep"])
+def test_the_workers_of_an_executor_cannot_be_a_sweep(option):
+    with pytest.raises(rota.Invalid, match=f'an executor does not take "{option}"'):
+        rota.Cluster("nowhere").executor(**{option: "a=1,2"})
+
+
+def test_cells_in_brackets_are_values_if_later_rows_have_them_too():
+    Path("t.csv").write_text("layers,flag\n[relu],-\n[tanh],x\n")
+    expand_into_array(options := {"each_row": "t.csv"}, ["true"], b"")
+    assert options["array"] == "1-2"
+
+
+@pytest.mark.parametrize(
+    "rows", ["mean,1 max,2 sum,4", "mean,0 max,0 sum,0", "mean,1 total,3 max,2", "a,1 b, total,"]
+)
+def test_a_row_that_only_resembles_a_row_of_totals_is_a_task(rows):
+    Path("t.csv").write_text("\n".join(["pooling,size", *rows.split()]))
+    expand_into_array(options := {"each_row": "t.csv"}, ["true"], b"")
+    assert options["array"] == "1-3"
+
+
 def test_a_placeholder_may_be_spelt_as_its_title_is():
     Path("t.csv").write_text("Batch size,PATH\n1,2\n")
     command = ["run", "{Batch size}", "{BATCH_SIZE}", "{Path}", "${PATH}", "{ path }"]
@@ -119,8 +146,13 @@ def test_a_placeholder_may_be_spelt_as_its_title_is():
         ("A\n1\n", {"name": "run-{A}"}, "--name is shared by all tasks"),
         ("a,width\n1,2\n", {"env": "W={a}{widht}"}, 'no column {widht} .did you mean "width"'),
         ("My runs\n\nlr\n1\n", {"env": "W={lr}"}, "the first row names no column {lr}"),
+        ("a;b\nx;0,1\ny;0,2\nTotal;0,3\n", {}, "t.csv:4: this looks like a row of totals"),
+        ("a,b\nx,u\ny,v\n\nGrand total:,\n", {}, "t.csv:5: this looks like a row of totals"),
+        ("a,b,c\n,-,[ms]\nx,1,2\n", {}, "t.csv:2: this looks like a row of units or a rule"),
+        ("| a | b |\n|---|--:|\n| x | 1 |\n", {}, "t.csv:2: this looks like a row of units"),
+        ("```csv\na,b\n1,2\n```\n", {}, "t.csv:1: this line is a Markdown fence"),
     ],
-    ids=range(10),
+    ids=range(15),
 )
 def test_a_bad_table_is_refused_before_the_cluster_is_asked(text, options, told):
     Path("t.csv").write_text(text)

@@ -27,8 +27,7 @@ def result_table(tasks: list[Fields]) -> str:
         )
         for row in rows
     )
-    result_titles = ["RESULT" if name == "result" else shorten(name, 40) for name in results]
-    titles = (">ID", *values, "STATE", ">EXIT", ">TIME", *result_titles)
+    titles = (">ID", *values, "STATE", ">EXIT", ">TIME", *map(_terminal_title, results))
     return table((*titles, "NOTE") if has_notes else titles, lines)
 
 
@@ -74,6 +73,12 @@ def _titles(mappings: Iterable[Fields], prefix: str, taken: set[str]) -> dict[st
 
 def _flat_cell(value: object) -> object:
     return json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list | bool) else value
+
+
+def _terminal_title(key: str) -> str:
+    """A key such as `>0.5` is quoted, since a table takes a leading `>` for its alignment."""
+    title = f'"{key}"' if key.startswith(">") else key
+    return "RESULT" if key == "result" else shorten(title, 40)
 
 
 def _terminal_cell(value: object) -> str:

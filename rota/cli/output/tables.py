@@ -35,7 +35,8 @@ def state_phrase(state: str) -> str:
 
 def table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     """A title that starts with `>` aligns its column to the right."""
-    lines = [[title.lstrip(">") for title in titles], *([*map(printable, row)] for row in rows)]
+    header = [title.lstrip(">") for title in titles]
+    lines = [[*map(printable, row)] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     sides = [">" if title.startswith(">") else "<" for title in titles]
     formats = [f"{{:{side}{width}}}" for side, width in zip(sides, widths, strict=True)]

@@ -1,6 +1,7 @@
 """Reads the table of `--each-row`, whose columns become the first names of a sweep."""
 
 import difflib
+import math
 import os
 import re
 from collections.abc import Iterable
@@ -13,6 +14,8 @@ from rota.protocol.options.sweep_values import MOST_AXES, Axis, check_name
 
 # A placeholder as a user may spell it. `${HOME}` is the shell's, and `{{job}}` is escaped.
 _PLACEHOLDER = re.compile(r"(?<!\$)\{([^{}]+?)(:0[0-9]{1,2})?\}")
+_TOTAL = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
+_UNIT_OR_RULE = re.compile(r":?-+:?|\([^\d,]+\)|\[[^\d,]+\]")  # `-`, `---`, `(ms)` or `[GB]`
 _LIKELY_TYPO = 0.8  # how similar two names are, from 0 to 1
 
 
@@ -28,7 +31,48 @@ def columns_of(table: Table, path: str) -> list[Axis]:
             raise Invalid(f'{header}: the column "{title}": {error}{hint}') from None
     if not table.rows:
         raise Invalid(f"{header}: the table has a header, but no rows")
+    columns = [[row.cells[name].strip() for row in table.rows] for name in table.titles]
+    if _begins_with_units(columns):
+        raise Invalid(
+            f"{path}:{table.rows[0].line}: this looks like a row of units or a rule, and would "
+            "become a task; delete it, or move it down if it is a real task"
+        )
+    if _ends_with_totals(columns):
+        raise Invalid(
+            f"{path}:{table.rows[-1].line}: this looks like a row of totals, and would become a "
+            "task; delete it, or move it up if it is a real task"
+        )
     return [(name, _cells(table, name, path)) for name in table.titles]
+
+
+def _begins_with_units(columns: list[list[str]]) -> bool:
+    """Each cell of the first row is empty, or is the only one of its column to look like a unit."""
+    return len(columns[0]) > 1 and all(
+        _UNIT_OR_RULE.fullmatch(first) and not any(map(_UNIT_OR_RULE.fullmatch, below))
+        for first, *below in columns
+        if first
+    )
+
+
+def _ends_with_totals(columns: list[list[str]]) -> bool:
+    """The label alone does not tell, since a value such as a pooling method may be `sum`."""
+    label = next(cells[-1] for cells in columns if cells[-1])
+    if len(columns[0]) < 3 or not _TOTAL.fullmatch(label):
+        return False
+    return any(_is_sum(last, above) if last else all(above) for *above, last in columns)
+
+
+def _is_sum(cell: str, above: list[str]) -> bool:
+    """A spreadsheet leaves out text and empty cells, and may round the sum."""
+    total, parts = _number(cell), [part for part in map(_number, above) if part]
+    return total is not None and len(parts) > 1 and math.isclose(total, sum(parts), rel_tol=1e-3)
+
+
+def _number(cell: str) -> float | None:
+    try:
+        return float(cell.replace(",", "."))
+    except ValueError:
+        return None
 
 
 def _cells(table: Table, name: str, path: str) -> list[str]:

@@ -86,6 +86,9 @@ def _text(content: bytes, name: str) -> str:
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise Invalid(f"{name}:{line}: a table cannot have a NUL character")
+    if fence := re.match(r"(\s*)```", text):
+        line = fence[1].count("\n") + 1
+        raise Invalid(f"{name}:{line}: this line is a Markdown fence; delete it and its partner")
     return text
 
 
