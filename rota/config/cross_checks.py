@@ -7,10 +7,13 @@ from rota.config.queue_cross_checks import QueueCheck, find_cycle
 from rota.config.yaml_document import Path
 from rota.model import dialects
 from rota.model.settings import ordering
-from rota.model.settings.ordering import Members, OrderSettings, ShareNode, UrgencySettings
+from rota.model.settings.ordering import Members, ShareNode, UrgencySettings
 from rota.model.settings.site import Settings
 from rota.model.wildcards import patterns_in
 from rota.policies.order.sort_keys import FAIR_SHARE
+
+# Files that were saved from an earlier `rota config show` have this value under every order.
+_EXPORTED_PATIENCE = 58 * 3600.0
 
 
 def mistakes(settings: Settings) -> Mistakes:
@@ -48,7 +51,7 @@ def _ignored_by_order(settings: Settings) -> Mistakes:
         yield ("order", "sort_by"), "it needs the policy by_queue, round_robin or one_list"
     if FAIR_SHARE in order.sort_by and not settings.tickets.share_tree:
         yield ("order", "sort_by"), "fair_share needs tickets.share_tree to be more than 0"
-    if order.patience != OrderSettings().patience and not is_predictive:
+    if order.patience not in (None, _EXPORTED_PATIENCE) and not is_predictive:
         yield ("order", "patience"), ignored
     if settings.backfill.keep and (is_predictive or order.max_starve or policy == "strict_fifo"):
         problem = "it cannot be used with order.max_starve, or the policy strict_fifo or predictive"

@@ -114,7 +114,7 @@ class Order(Section):
     weights: Weights | None = None
     sort_by: Annotated[list[_SortKey], OneOrMore] = []
     max_starve: PositiveDuration | None = None
-    patience: PositiveDuration = model.OrderSettings().patience
+    patience: PositiveDuration | None = None
 
 
 class Caps(Section):

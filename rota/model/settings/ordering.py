@@ -81,7 +81,7 @@ class OrderSettings(Struct, frozen=True):
     weights: PriorityWeights | None = None  # With None, each part outweighs the next entirely.
     sort_by: tuple[str, ...] = ()
     max_starve: Seconds | None = None
-    patience: Seconds = 58 * 3600.0  # for the predictive order
+    patience: Seconds | None = None  # With None, the predictive order follows the cluster's waits.
 
 
 class Caps(Struct, frozen=True):
