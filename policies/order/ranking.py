@@ -56,7 +56,7 @@ class Ranking:
         self.clear_plug_in_keys()
         self._ticket_inputs = heads, slots
         if self.predictor is not None:
-            self.predictor.slots = max(slots, 1)
+            self.predictor.update(slots, now)
         self._tickets: TicketCalculator | None = None
         self._most_tickets, self._urgency_range = 0.0, (0.0, 0.0)
         running = [job for job, _ in self._owners.running.values()] if self._order.weights else []
@@ -92,6 +92,8 @@ class Ranking:
 
     def note_start(self, job: Job) -> None:
         self.clear_plug_in_keys()
+        if self.predictor is not None:
+            self.predictor.note_start(job, self.now)
         self._starts += 1
         self._last_starts[job.spec.request.queue] = self._starts
 

@@ -61,6 +61,53 @@ def test_no_stream_of_better_jobs_starves_a_wide_one_for_long(scenario, time):
     assert HOUR / 2 < job.started_at - job.submitted_at <= 1.75 * HOUR / 2 + 150
 
 
+@pytest.mark.parametrize(
+    ("patience", "earlier_wait", "since", "expected"),
+    [
+        ("null", 0, 0, DAY),
+        ("null", 4 * DAY, 0, 3 * DAY),
+        ("null", 4 * DAY, 21 * DAY, 2 * DAY),
+        ("null", 100 * DAY, 0, 7 * DAY),
+        ("58h", 100 * DAY, 0, 58 * HOUR),
+    ],
+)
+def test_patience_follows_recent_waits_within_bounds_unless_it_is_set(
+    scenario, patience, earlier_wait, since, expected
+):
+    scenario.configure(f"{{preset: predictive, order: {{patience: {patience}}}}}")
+    scenario.add_host(cpus=1)
+    _, delayed = scenario.submit(), scenario.submit()
+    scenario.finish(scenario.running[0], after=earlier_wait)
+    assert scenario.states(delayed) == ["running"]
+    scenario.pass_time(since)
+
+    # It needs the whole cluster, so it starves after half of the patience.
+    long = scenario.submit(time=7 * DAY, user="bob")
+    scenario.pass_time(0.9 * expected / 2)
+    short = scenario.submit(time=2 * HOUR, user="eve")
+    assert scenario.pending_order() == [short, long]
+    scenario.pass_time(0.11 * expected / 2)
+    assert scenario.pending_order() == [long, short]
+
+
+def test_a_user_whose_forecasts_are_too_short_cannot_starve_a_wide_job(predictive):
+    """Before each long job, quick ones make sure that it is forecast to be quick too."""
+    predictive.submit(time=5 * HOUR)
+    teach(predictive, 2500, user="eve", time=10 * HOUR)
+    wide = predictive.submit(cpus=2, time=7 * DAY, user="bob")
+    submitted, passed = predictive.now, 0
+    while predictive.states(job := predictive.submit(time=10 * HOUR, user="eve")) == ["running"]:
+        passed += 1
+        assert predictive.now - submitted <= 1.75 * DAY / 2
+        if passed % 10:
+            predictive.finish(job, after=1)
+        else:
+            predictive.finish(predictive.running[0], after=2 * HOUR)
+    predictive.finish(predictive.running[0])
+    assert passed > 100
+    assert predictive.states(wide, job) == ["running", "pending"]
+
+
 def test_with_a_share_tree_fair_share_chooses_the_owner_and_the_forecast_the_job(scenario):
     scenario.configure("{preset: predictive, shares: {tree: {a: , b: }}}")
     scenario.add_host()
@@ -92,11 +139,11 @@ def test_under_any_order_forecasts_sharpen_the_answer_to_why(scenario):
 
 def test_long_jobs_leave_a_few_cpus_for_short_ones_until_they_starve(scenario):
     scenario.configure("preset: predictive")
-    scenario.add_host(cpus=100)
-    scenario.submit(cpus=98, time=7 * DAY)
+    scenario.add_host(cpus=300)
+    scenario.submit(cpus=298, time=7 * DAY)
     long, short = scenario.submit(time=7 * DAY), scenario.submit(time=60)
     assert scenario.states(long, short) == ["pending", "running"]
     assert scenario.reason(long).code == "headroom"
     assert "must leave 2 CPUs" in scenario.why(long)["headroom"]
-    scenario.finish(short, after=59 * HOUR)
+    scenario.finish(short, after=25 * HOUR)
     assert scenario.states(long) == ["running"]
