@@ -4,6 +4,7 @@ import argparse
 import os
 import platform
 from functools import partial
+from pathlib import Path
 
 from benchmarks import (
     array,
@@ -20,6 +21,7 @@ from benchmarks import (
     watching,
 )
 from benchmarks.peers import comparison
+from rota.model.errors import RotaError
 
 BENCHMARKS = {
     module.__name__.split(".")[1]: module.measure
@@ -44,6 +46,10 @@ def main() -> int:
     known = f"{', '.join(BENCHMARKS)}; and peers and soak, which run only if named"
     parser.add_argument("names", nargs="*", metavar="NAME", help=known)
     parser.add_argument("--tasks", type=int, help=f"of the soak ({soak.TASKS})")
+    logs = f"makes order judge the predictive order on {', '.join(order.HELD_OUT_LOGS)}"
+    parser.add_argument("--logs", type=Path, metavar="FOLDER", help=logs)
+    seeds = f"one for each resampled copy of a log ({' '.join(map(str, order.SEEDS))})"
+    parser.add_argument("--seeds", type=int, nargs="+", metavar="N", help=seeds)
     given = parser.parse_args()
     names = given.names or list(BENCHMARKS)
     benchmarks = BENCHMARKS | {
@@ -54,6 +60,12 @@ def main() -> int:
         parser.error(f"there is no benchmark {name}")
     if given.tasks is not None and ("soak" not in names or given.tasks < 1000):
         parser.error("--tasks is for the soak, and must be at least 1000")
+    if given.logs is not None:
+        if "order" not in names:
+            parser.error("--logs is for the benchmark order")
+        benchmarks["order"] = partial(order.measure_on_logs, given.logs, given.seeds or order.SEEDS)
+    elif given.seeds is not None:
+        parser.error("--seeds needs --logs")
 
     cores, load = len(os.sched_getaffinity(0)), os.getloadavg()[0]
     print(f"{cores} cores, load {load:.1f}, Python {platform.python_version()}")
@@ -71,4 +83,7 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    try:
+        raise SystemExit(main())
+    except RotaError as error:
+        raise SystemExit(f"scripts/bench: {error}") from None
