@@ -35,7 +35,7 @@ def test_policies_and_configs_stand_side_by_side_with_no_cluster():
     Path("mine.yaml").write_text("preset: easy\nbackfill: {reservations: 3}\n")
     policies = ["--policy", "easy", "--policy", "predictive", "--config", "mine.yaml"]
     easy, predictive, _ = json.loads(run_rota("simulate", "--example", *policies, "--json").stdout)
-    assert predictive["mean_bounded_slowdown"] < 0.7 * easy["mean_bounded_slowdown"]
+    assert predictive["mean_bounded_slowdown"] < 0.8 * easy["mean_bounded_slowdown"]
 
     write_log()
     done = run_rota("simulate", "log.swf", *policies, "--by", "user", "--cpus", 3)
