@@ -121,8 +121,8 @@ def _job_row(use: JobUse, thresholds: Thresholds) -> JobEfficiency:
         "gpus": asked.gpus,
         **measures,
         "suggestion": advice.options if advice else None,
-        "suggestion_runs": advice.runs if advice and advice.options else None,
         "idle_gpus": idle,
+        "suggestion_runs": advice.runs if advice and advice.options else None,
     }
 
 

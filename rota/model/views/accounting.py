@@ -109,8 +109,8 @@ class JobEfficiency(Efficiency):
     memory: Bytes | None
     gpus: float
     suggestion: str | None  # the options that would have fitted the job
-    suggestion_runs: int | None  # how many runs of jobs like it that stands on
     idle_gpus: list[IdleGpuRow]
+    suggestion_runs: int | None  # how many runs of jobs like it the suggestion stands on
 
 
 class GroupEfficiency(Efficiency):

@@ -28,7 +28,7 @@ EXPLAINED_IN = {
     "scheduler.slot_search": "queues.md#parallel-environments",
     "scheduler.record": "scheduling.md#inspect-the-scheduling-cycles",
     "jobs.kill_grace": "limits.md#time-and-memory-limits",
-    "jobs.tell_waste_after": "monitoring.md#find-jobs-that-waste-resources",
+    "jobs.tell_waste_after": "monitoring.md#what-a-job-should-ask-for",
     "jobs.idle_gpus": "monitoring.md#stop-jobs-that-leave-gpus-idle",
     "jobs.script_timeout": "queues.md#queues",
     "jobs.submit_hook": "queues.md#the-submit-hook",
