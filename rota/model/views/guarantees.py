@@ -6,7 +6,7 @@ from typing import Any
 from rota.model.units import format_moment, format_size
 
 GUARANTEE_TITLES = ("Project", "Resource", "Guaranteed", "Used", "Borrowed", "Lent", "Limit")
-BUDGET_TITLES = ("Project", "Budget", "Spent", "Left", "Renewed")
+BUDGET_TITLES = ("Project", "Budget", "Spent", "Left", "Renews")
 
 _AMOUNTS = ("guarantee", "used", "borrowed", "lent", "limit")
 
