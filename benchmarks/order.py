@@ -14,7 +14,8 @@ from benchmarks.resampling import resample
 from benchmarks.rig import Figure
 from rota.config.site_file import read_settings
 from rota.model.errors import RotaError
-from rota.model.jobs.job import JobSpec, ResourceRequest
+from rota.model.jobs.job import JobSpec
+from rota.model.jobs.request import ResourceRequest
 from rota.model.messages.events import Submit
 from rota.model.users import Caller
 from rota.simulator import schedule_metrics

@@ -11,7 +11,8 @@ from statistics import mean
 
 from benchmarks.rig import Figure
 from rota.model.cluster.hosts import HostInfo
-from rota.model.jobs.job import JobSpec, ResourceRequest, Resources
+from rota.model.jobs.job import JobSpec
+from rota.model.jobs.request import ResourceRequest, Resources
 from rota.model.messages.store_changes import Snapshot
 from rota.model.settings.site import Settings
 from rota.policies.placement.slot_allocation import charges

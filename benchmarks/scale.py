@@ -16,8 +16,9 @@ import psutil
 from benchmarks.array import xargs_rate
 from benchmarks.rig import Figure
 from rota.model.cluster.hosts import HostInfo
-from rota.model.jobs.job import JobSpec, ResourceRequest, Resources
+from rota.model.jobs.job import JobSpec
 from rota.model.jobs.launch import digest
+from rota.model.jobs.request import ResourceRequest, Resources
 from rota.model.messages.events import DecayedUsage, Submit
 from rota.model.messages.store_changes import Snapshot
 from rota.model.settings.queues import BackfillSettings

@@ -8,7 +8,7 @@ import heapq
 import math
 from itertools import count
 
-from rota.model.jobs.job import Resources
+from rota.model.jobs.request import Resources
 from rota.model.units import Moment, to_milli
 from rota.policies.backfill.timeline import Window
 from rota.policies.order.job_categories import Category

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from rota.model.jobs.attempts import PastRun
-from rota.model.jobs.job import ResourceRequest
+from rota.model.jobs.request import ResourceRequest
 from rota.model.units import Seconds
 
 _RUNS_KEPT = 32

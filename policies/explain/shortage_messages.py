@@ -3,7 +3,8 @@
 from msgspec.structs import replace
 
 from rota.model.cluster.hosts import HostInfo
-from rota.model.jobs.job import Cause, Resources
+from rota.model.jobs.job import Cause
+from rota.model.jobs.request import Resources
 from rota.model.units import format_size, plural
 from rota.policies.backfill.timeline import PoolLabel
 from rota.policies.placement.gpu_selection import eligible_shares, is_type

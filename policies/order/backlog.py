@@ -11,7 +11,8 @@ from bisect import bisect_left, insort
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Mapping
 
-from rota.model.jobs.job import Job, JobSpec, Resources
+from rota.model.jobs.job import Job, JobSpec
+from rota.model.jobs.request import Resources
 from rota.model.jobs.states import count_on_hosts
 from rota.model.priority import Breakdown, OrderFunction, ShareRow
 from rota.model.settings.site import Settings

@@ -6,7 +6,8 @@ from collections.abc import Hashable, Sequence
 
 from msgspec.structs import replace
 
-from rota.model.jobs.job import JobSpec, ResourceRequest
+from rota.model.jobs.job import JobSpec
+from rota.model.jobs.request import ResourceRequest
 from rota.model.settings.ordering import PREDICTIVE_ORDER
 from rota.model.units import Seconds
 from rota.model.users import Caller

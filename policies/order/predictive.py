@@ -6,7 +6,8 @@ docs/performance.md says on which logs its constants were tuned, and on which it
 import math
 from enum import IntEnum
 
-from rota.model.jobs.job import Job, ResourceRequest
+from rota.model.jobs.job import Job
+from rota.model.jobs.request import ResourceRequest
 from rota.model.settings.site import Settings
 from rota.model.units import Moment, Seconds
 from rota.policies.backfill.runtime_forecast import Forecast, Forecaster

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from rota.model.cluster.resources import NUMERIC_TYPES, ResourceCatalog
 from rota.model.errors import Refused
-from rota.model.jobs.job import Job, ResourceRequest
+from rota.model.jobs.job import Job
+from rota.model.jobs.request import ResourceRequest
 from rota.model.settings.site import Settings
 from rota.model.units import Moment
 from rota.model.wildcards import matches

@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from rota.model.cluster.resources import BUILT_IN, NO_VALUE, Value
-from rota.model.jobs.job import Cause, ResourceRequest
+from rota.model.jobs.job import Cause
+from rota.model.jobs.request import ResourceRequest
 from rota.model.settings.queues import QueueSettings
 from rota.model.units import Seconds, format_duration, format_size, plural
 from rota.model.wildcards import list_matches, patterns_in

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from rota.model.cluster.hosts import HostInfo
-from rota.model.jobs.job import Resources
+from rota.model.jobs.request import Resources
 from rota.model.units import MILLI, to_milli
 from rota.model.wildcards import evaluate_expression
 

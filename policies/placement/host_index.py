@@ -17,7 +17,8 @@ from rota.model.cluster.hosts import HostInfo
 from rota.model.cluster.ray_capacity import Lease
 from rota.model.cluster.usage import HostLoad, LiveUsage
 from rota.model.jobs.attempts import Attempt
-from rota.model.jobs.job import Cause, Resources
+from rota.model.jobs.job import Cause
+from rota.model.jobs.request import Resources
 from rota.model.units import MILLI, Cpus, Moment, from_milli, to_milli
 from rota.policies.backfill.timeline import Pool
 from rota.policies.placement import gpu_selection

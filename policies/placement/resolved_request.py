@@ -9,7 +9,8 @@ from rota.model.cluster.hosts import HostInfo
 from rota.model.cluster.reservations import AdvanceReservation
 from rota.model.cluster.resources import RequestedResources, Value
 from rota.model.errors import Refused
-from rota.model.jobs.job import Cause, ResourceRequest
+from rota.model.jobs.job import Cause
+from rota.model.jobs.request import ResourceRequest
 from rota.model.settings.queues import FILL_UP, ONE_HOST, ParallelEnvironment, QueueSettings
 from rota.model.units import Seconds
 from rota.policies.backfill.timeline import Pool

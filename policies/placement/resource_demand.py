@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator
 from msgspec import Struct
 
 from rota.model.cluster.resources import Resource, Value
-from rota.model.jobs.job import ResourceRequest
+from rota.model.jobs.request import ResourceRequest
 from rota.model.units import MILLI, to_milli
 from rota.policies.backfill.timeline import Pool, PoolLabel
 from rota.policies.limits import quotas

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rota.model.jobs.attempts import Grant
-from rota.model.jobs.job import Resources
+from rota.model.jobs.request import Resources
 from rota.model.settings.queues import FILL_UP, ONE_HOST
 from rota.model.units import Cpus, from_milli
 from rota.policies.backfill.timeline import Pool, Window

@@ -5,7 +5,7 @@ from typing import Self
 from msgspec import Struct
 
 from rota.model.cluster.usage import Usage
-from rota.model.jobs.job import Resources
+from rota.model.jobs.request import Resources
 from rota.model.units import Bytes, Seconds
 
 SHORTEST_JUDGED: Seconds = 1.0  # A shorter task spends most of its time starting up.

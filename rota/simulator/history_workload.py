@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from rota.model.cluster.hosts import HostInfo
-from rota.model.jobs.job import ResourceRequest
+from rota.model.jobs.request import ResourceRequest
 from rota.model.units import Moment, plural
 from rota.model.views.past_workload import PastAttempt
 from rota.simulator.workload import TraceJob, Workload, build_workload, single_host

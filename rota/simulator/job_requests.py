@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable
 from msgspec.structs import replace
 
 from rota.model.cluster.resources import RequestedResources
-from rota.model.jobs.job import ResourceRequest, Resources
+from rota.model.jobs.request import ResourceRequest, Resources
 from rota.model.settings.site import Settings
 from rota.model.wildcards import matches, patterns_in
 from rota.simulator.workload import TraceJob, Workload

@@ -13,7 +13,8 @@ from msgspec.structs import replace
 
 from rota.model.errors import Refused
 from rota.model.jobs.attempts import Grant
-from rota.model.jobs.job import JobSpec, Resources
+from rota.model.jobs.job import JobSpec
+from rota.model.jobs.request import Resources
 from rota.model.jobs.states import State
 from rota.model.messages.events import DecayedUsage, Submit
 from rota.model.messages.host_orders import Start

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct, field
 
 from rota.model.cluster.hosts import HostInfo
-from rota.model.jobs.job import ResourceRequest
+from rota.model.jobs.request import ResourceRequest
 from rota.model.units import Bytes, Cpus, Moment, Seconds
 
 SINGLE_HOST = "machine"

@@ -10,7 +10,8 @@ from rota.model.cluster.hosts import HostInfo
 from rota.model.cluster.resources import Resource
 from rota.model.errors import Invalid, did_you_mean
 from rota.model.files.csv_tables import read_table
-from rota.model.jobs.job import JobSpec, ResourceRequest, with_changes
+from rota.model.jobs.job import JobSpec, with_changes
+from rota.model.jobs.request import ResourceRequest
 from rota.model.units import Moment, Seconds
 from rota.protocol.options import value_types
 from rota.protocol.options.job_fields import changes_for

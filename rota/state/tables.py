@@ -7,7 +7,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from rota.model.cluster.hosts import HostInfo
-from rota.model.jobs.job import Job, JobSpec, ResourceRequest
+from rota.model.jobs.job import Job, JobSpec
+from rota.model.jobs.request import ResourceRequest
 from rota.model.messages.events import DecayedUsage
 from rota.model.messages.store_changes import Archive, Snapshot
 from rota.model.priority import OrderFunction

@@ -6,15 +6,9 @@ from itertools import count
 
 from msgspec import msgpack
 
-from rota.model.jobs.job import (
-    Dependency,
-    DependencyKind,
-    JobSpec,
-    ResourceRequest,
-    Resources,
-    Target,
-)
+from rota.model.jobs.job import Dependency, DependencyKind, JobSpec, Target
 from rota.model.jobs.launch import Launch, digest
+from rota.model.jobs.request import ResourceRequest, Resources
 from rota.model.jobs.states import State
 from rota.model.messages.events import Action, Answer, Control, Submit
 from rota.model.users import Caller

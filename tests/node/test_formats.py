@@ -17,9 +17,10 @@ from msgspec import msgpack
 from rota.model.cluster.usage import CurrentUsage, HostLoad, LiveUsage, Usage
 from rota.model.jobs import kinds
 from rota.model.jobs.attempts import Grant
-from rota.model.jobs.job import Cause, Resources
+from rota.model.jobs.job import Cause
 from rota.model.jobs.launch import Launch
 from rota.model.jobs.limits import Limits
+from rota.model.jobs.request import Resources
 from rota.model.messages import host_orders, host_reports
 from rota.model.settings.site import ExecutionSettings, Sensor
 from rota.node import processes, spool

@@ -14,8 +14,8 @@ from itertools import count
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from rota.model.jobs.job import Resources
 from rota.model.jobs.launch import Launch, digest
+from rota.model.jobs.request import Resources
 from rota.model.messages.host_orders import (
     Acknowledge,
     ApplySettings,

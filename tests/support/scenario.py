@@ -12,15 +12,8 @@ from rota.model.clock_changes import Clock
 from rota.model.cluster.hosts import HostInfo
 from rota.model.cluster.usage import HostLoad, Usage
 from rota.model.jobs.ids import parse_id
-from rota.model.jobs.job import (
-    Cause,
-    Dependency,
-    DependencyKind,
-    JobSpec,
-    ResourceRequest,
-    Resources,
-    Target,
-)
+from rota.model.jobs.job import Cause, Dependency, DependencyKind, JobSpec, Target
+from rota.model.jobs.request import ResourceRequest, Resources
 from rota.model.messages.events import (
     Action,
     Alter,

@@ -5,7 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-from rota.model.jobs.job import Resources
+from rota.model.jobs.request import Resources
 from tests.support.keeper import KeeperRig
 from tests.support.waiting import pid_in
 

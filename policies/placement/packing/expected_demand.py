@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rota.model.jobs.job import Resources
+from rota.model.jobs.request import Resources
 from rota.policies.placement.gpu_selection import WHOLE
 from rota.policies.placement.packing.free_resources import Floats, FreeResources
 

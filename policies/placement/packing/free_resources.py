@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rota.model.cluster.hosts import HostInfo
-from rota.model.jobs.job import Resources
+from rota.model.jobs.request import Resources
 from rota.model.units import MILLI, Bytes
 from rota.policies.placement import gpu_selection
 from rota.policies.placement.gpu_selection import WHOLE

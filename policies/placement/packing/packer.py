@@ -13,7 +13,7 @@ from operator import itemgetter, or_
 
 import numpy as np
 
-from rota.model.jobs.job import Resources
+from rota.model.jobs.request import Resources
 from rota.model.units import to_milli
 from rota.policies.placement.gpu_selection import WHOLE
 from rota.policies.placement.host_index import Host, HostIndex

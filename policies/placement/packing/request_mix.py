@@ -3,7 +3,7 @@
 from collections import Counter, deque
 from collections.abc import Mapping
 
-from rota.model.jobs.job import Resources
+from rota.model.jobs.request import Resources
 
 JOBS_KEPT = 2000
 _MOST_TASKS = 20  # A larger array counts as this many tasks, so that it does not hide other jobs.

@@ -4,7 +4,7 @@ from msgspec import Struct, field
 
 from rota.model.cluster.capabilities import Capabilities
 from rota.model.cluster.usage import HostLoad
-from rota.model.jobs.job import Resources
+from rota.model.jobs.request import Resources
 from rota.model.units import Bytes
 
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from msgspec import Struct, field
 
 from rota.model.cluster.usage import IdleGpu, LiveUsage, Usage, UsageCurve
-from rota.model.jobs.job import Cause, JobSpec, ResourceRequest, Resources
+from rota.model.jobs.job import Cause, JobSpec
+from rota.model.jobs.request import ResourceRequest, Resources
 from rota.model.jobs.states import State
 from rota.model.jobs.steps import Step
 from rota.model.messages.host_reports import Ended

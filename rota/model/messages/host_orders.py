@@ -3,9 +3,9 @@
 from msgspec import Struct, field
 
 from rota.model.jobs.attempts import Grant
-from rota.model.jobs.job import Ranks, Resources
 from rota.model.jobs.kinds import Kinds
 from rota.model.jobs.limits import Limits
+from rota.model.jobs.request import Ranks, Resources
 from rota.model.settings.site import ExecutionSettings
 from rota.model.units import Bytes, Seconds
 

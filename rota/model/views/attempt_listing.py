@@ -6,7 +6,8 @@ from msgspec import Struct
 
 from rota.model.cluster.usage import Usage
 from rota.model.jobs.attempts import Grant
-from rota.model.jobs.job import Dependency, ResourceRequest, Target
+from rota.model.jobs.job import Dependency, Target
+from rota.model.jobs.request import ResourceRequest
 from rota.model.units import Bytes, Cpus, Moment, Seconds
 from rota.model.views.job_details import StepView
 

@@ -6,7 +6,8 @@ from msgspec import Struct, field
 
 from rota.model.cluster.usage import Usage
 from rota.model.jobs.ids import Span
-from rota.model.jobs.job import JobSpec, Progress, ResourceRequest, Target
+from rota.model.jobs.job import JobSpec, Progress, Target
+from rota.model.jobs.request import ResourceRequest
 from rota.model.units import Bytes, Cpus, Moment, Seconds
 
 

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from rota.model.cluster.hosts import HostInfo
-from rota.model.jobs.job import ResourceRequest
+from rota.model.jobs.request import ResourceRequest
 from rota.model.units import Cpus, Moment, Seconds
 
 

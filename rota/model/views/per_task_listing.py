@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TypedDict
 
-from rota.model.jobs.job import ResourceRequest
+from rota.model.jobs.request import ResourceRequest
 from rota.model.units import Bytes, Moment, Seconds
 
 

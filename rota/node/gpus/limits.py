@@ -6,7 +6,8 @@ Stopping a task destroys its work, so this acts only on what is certain and has 
 import os
 from collections.abc import Collection, Iterator, Mapping
 
-from rota.model.jobs.job import Cause, Resources
+from rota.model.jobs.job import Cause
+from rota.model.jobs.request import Resources
 from rota.model.units import Seconds, format_size
 from rota.node import processes
 from rota.node.gpus.devices import Gpu

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from rota.model.jobs.job import Resources
+from rota.model.jobs.request import Resources
 from rota.model.messages.host_orders import Start
 from rota.node.tasks.launch_cache import PreparedLaunch
 

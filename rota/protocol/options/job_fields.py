@@ -6,7 +6,8 @@ from operator import attrgetter
 from typing import Any
 
 from rota.model.errors import Invalid
-from rota.model.jobs.job import JobSpec, Ranks, SpecChanges
+from rota.model.jobs.job import JobSpec, SpecChanges
+from rota.model.jobs.request import Ranks
 from rota.model.units import plural
 from rota.protocol.options.table import ALL_OPTIONS, ALTER_OPTIONS, flag
 

@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from msgspec import Struct
 
 from rota.model.jobs.attempts import Attempt, Grant, PauseReason
-from rota.model.jobs.job import JobSpec, ResourceRequest
+from rota.model.jobs.job import JobSpec
+from rota.model.jobs.request import ResourceRequest
 from rota.model.settings.queues import BackfillSettings
 from rota.model.units import Moment, Seconds
 from rota.policies.limits.applicable_rules import OwnerAccess

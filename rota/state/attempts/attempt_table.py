@@ -14,7 +14,8 @@ from msgspec.structs import replace
 
 from rota.model.cluster.usage import CurrentUsage, LiveUsage, sum_live_over_hosts
 from rota.model.jobs.attempts import Attempt, Preemption, StopReason
-from rota.model.jobs.job import Job, Resources
+from rota.model.jobs.job import Job
+from rota.model.jobs.request import Resources
 from rota.model.jobs.states import State
 from rota.model.jobs.steps import Step, StepEnd, StepRecord
 from rota.model.messages.host_orders import Recall, SetTimeLimit, Suspend

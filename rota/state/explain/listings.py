@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from rota.model.cluster.hosts import HostView
 from rota.model.cluster.queue_flags import DRAINED
 from rota.model.cluster.resources import Value
-from rota.model.jobs.job import Resources
+from rota.model.jobs.request import Resources
 from rota.model.units import Cpus, Moment, from_milli, sum_cpus
 from rota.model.views.cluster import (
     HostSummary,

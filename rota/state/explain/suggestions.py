@@ -8,7 +8,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from rota.model.errors import Refused
-from rota.model.jobs.job import JobSpec, ResourceRequest
+from rota.model.jobs.job import JobSpec
+from rota.model.jobs.request import ResourceRequest
 from rota.model.units import Moment, format_duration, format_size
 from rota.policies.placement.slot_allocation import Allocation
 from rota.policies.placement.slot_range_search import BISECTION, last_success

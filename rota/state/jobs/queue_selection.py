@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from rota.model.cluster.resources import RequestedResources
 from rota.model.errors import Refused, did_you_mean
-from rota.model.jobs.job import Cause, JobSpec, ResourceRequest
+from rota.model.jobs.job import Cause, JobSpec
+from rota.model.jobs.request import ResourceRequest
 from rota.model.settings.queues import DEFAULT_QUEUE, QueueSettings
 from rota.model.settings.site import Settings
 from rota.model.wildcards import matches, patterns_in

@@ -1,7 +1,7 @@
 """Checks that the CPUs and GPUs of a job or an advance reservation make sense together."""
 
 from rota.model.errors import Refused
-from rota.model.jobs.job import ResourceRequest
+from rota.model.jobs.request import ResourceRequest
 from rota.policies.placement.gpu_selection import is_type
 from rota.state.tables import Tables
 

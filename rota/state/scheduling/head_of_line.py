@@ -1,6 +1,7 @@
 """Decides when a job that waits for room blocks the jobs behind it, and when it may reserve."""
 
-from rota.model.jobs.job import Job, ResourceRequest
+from rota.model.jobs.job import Job
+from rota.model.jobs.request import ResourceRequest
 from rota.model.units import Moment
 from rota.policies.backfill import earliest_start
 from rota.policies.backfill.timeline import UNBOOKED, Window

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 
 from rota.model.cluster.hosts import HostInfo
-from rota.model.jobs.job import ResourceRequest, Resources
+from rota.model.jobs.request import ResourceRequest, Resources
 from rota.policies.placement.gpu_selection import is_type
 from rota.policies.placement.host_classes import HostClasses
 from rota.policies.runtime.request_advice import LargestRequest

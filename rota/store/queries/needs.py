@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from rota.model.cluster.hosts import HostInfo
 from rota.model.jobs import growth
-from rota.model.jobs.job import JobSpec, ResourceRequest, Resources
+from rota.model.jobs.job import JobSpec
+from rota.model.jobs.request import ResourceRequest, Resources
 from rota.model.jobs.states import count_on_hosts
 from rota.model.messages.host_reports import NEVER_STARTED
 from rota.model.units import Bytes

@@ -8,7 +8,8 @@ from sqlite3 import Connection
 
 from msgspec.structs import replace
 
-from rota.model.jobs.job import JobSpec, ResourceRequest, without_defaults
+from rota.model.jobs.job import JobSpec, without_defaults
+from rota.model.jobs.request import ResourceRequest
 from rota.model.messages.host_reports import PREEMPTED
 from rota.model.units import Bytes, Moment, Seconds
 from rota.model.views.past_workload import PastAttempt, PastWorkload

@@ -8,8 +8,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from rota.model.jobs.job import Resources
 from rota.model.jobs.limits import Limits, memory_ceiling
+from rota.model.jobs.request import Resources
 from rota.model.messages.host_orders import QueueScripts, Suspend
 from rota.model.messages.host_reports import StillOnHost
 from rota.node.confine.core_binding import read_numa_nodes

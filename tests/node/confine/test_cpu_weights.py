@@ -5,7 +5,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from rota.model.jobs.job import Resources
+from rota.model.jobs.request import Resources
 from rota.model.messages.host_orders import UpdateTickets
 from rota.node import processes
 from rota.node.confine.cpu_weights import CpuWeights, WeightedTask, WeightMethod

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from rota.model.jobs.job import Resources
+from rota.model.jobs.request import Resources
 from tests.support.fake_nvml import FakeDriver, card
 from tests.support.keeper import KeeperRig
 from tests.support.waiting import lines

@@ -7,8 +7,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from rota.model.jobs.job import Resources
 from rota.model.jobs.limits import Limits
+from rota.model.jobs.request import Resources
 from rota.model.messages.host_orders import Suspend, Warn
 from rota.model.messages.host_reports import StillOnHost
 from rota.node import processes

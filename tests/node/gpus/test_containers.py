@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from rota.model.jobs.job import Resources
 from rota.model.jobs.kinds import Container, Kinds
+from rota.model.jobs.request import Resources
 from tests.support.fake_nvml import uuid
 from tests.support.machines import PROJECT
 from tests.support.programs import needs, podman_wrapper, shell_only_root

@@ -5,7 +5,7 @@ import os
 import pynvml
 import pytest
 
-from rota.model.jobs.job import Resources
+from rota.model.jobs.request import Resources
 from rota.model.messages.host_orders import ApplySettings
 from rota.model.settings.site import ExecutionSettings
 from tests.support.fake_nvml import GIB, card, error, mig_instance, uuid

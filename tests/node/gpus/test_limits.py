@@ -1,6 +1,6 @@
 import os
 
-from rota.model.jobs.job import Resources
+from rota.model.jobs.request import Resources
 from rota.node.gpus import limits
 from rota.node.gpus.devices import Gpu
 

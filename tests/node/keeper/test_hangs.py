@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from rota.model.jobs.job import Resources
+from rota.model.jobs.request import Resources
 from rota.model.messages.host_orders import QueueScripts, Stop
 from rota.node.keeper import query_server
 from rota.node.keeper.child_processes import ChildProcesses

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import pytest
 
-from rota.model.jobs.job import Resources
 from rota.model.jobs.kinds import (
     CheckpointEnvironment,
     Checkpointing,
@@ -21,6 +20,7 @@ from rota.model.jobs.kinds import (
     Tool,
     VirtualMachine,
 )
+from rota.model.jobs.request import Resources
 from rota.model.messages.host_orders import Stop, Suspend, Warn
 from rota.model.messages.host_reports import StillOnHost
 from rota.node.capabilities import QEMU

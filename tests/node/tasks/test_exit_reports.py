@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from rota.model.jobs.job import Resources
 from rota.model.jobs.limits import Limits
+from rota.model.jobs.request import Resources
 from rota.model.messages import host_orders
 from tests.support.keeper import python
 from tests.support.waiting import gated, is_alive, lines, open_gate, pid_in, until

@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from rota.model.jobs.attempts import Grant
-from rota.model.jobs.job import Resources
 from rota.model.jobs.kinds import (
     CheckpointEnvironment,
     Checkpointing,
@@ -15,6 +14,7 @@ from rota.model.jobs.kinds import (
     Kinds,
     Tool,
 )
+from rota.model.jobs.request import Resources
 from rota.model.messages.host_orders import QueueScripts
 from rota.node.staging.protocol import Reply, TransferFailed, describe_error, unwrap_reply, wrap
 from tests.support.keeper import KeeperRig, summoner

@@ -4,7 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from rota.config.site_file import read_settings
-from rota.model.jobs.job import Job, JobSpec, Progress, ResourceRequest, Resources
+from rota.model.jobs.job import Job, JobSpec, Progress
+from rota.model.jobs.request import ResourceRequest, Resources
 from rota.model.jobs.states import State
 from rota.model.jobs.task_state_map import TaskStateMap
 from rota.policies.order.backlog import Backlog

@@ -6,7 +6,8 @@ import pytest
 
 from rota.config.site_file import read_settings
 from rota.model.cluster.hosts import HostInfo
-from rota.model.jobs.job import JobSpec, ResourceRequest, Resources
+from rota.model.jobs.job import JobSpec
+from rota.model.jobs.request import ResourceRequest, Resources
 from rota.model.messages.store_changes import Snapshot
 from rota.model.settings.site import Settings
 from rota.policies.placement.packing.expected_demand import ExpectedDemand

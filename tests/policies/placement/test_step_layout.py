@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from rota.model.errors import Busy, Refused
 from rota.model.jobs.attempts import Attempt, Grant
-from rota.model.jobs.job import Ranks, ResourceRequest, Resources
+from rota.model.jobs.request import Ranks, ResourceRequest, Resources
 from rota.model.jobs.steps import Step, StepRequest
 from rota.policies.placement.step_layout import lay_out
 

@@ -1,7 +1,7 @@
 import pytest
 
 from rota.model.cluster.usage import Usage
-from rota.model.jobs.job import Resources
+from rota.model.jobs.request import Resources
 from rota.policies.runtime.efficiency import Thresholds, UsageTotals, flags
 
 GIB = 1 << 30

@@ -3,7 +3,7 @@
 import pytest
 
 from rota.model.errors import Busy, Invalid, Refused
-from rota.model.jobs.job import Ranks
+from rota.model.jobs.request import Ranks
 from rota.model.jobs.steps import StepEnd, StepRequest
 from rota.model.messages.events import EndStep, SignalTasks, StartStep
 from rota.model.users import Caller

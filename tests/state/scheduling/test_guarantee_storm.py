@@ -9,7 +9,8 @@ from rota.model.cluster.hosts import HostInfo
 from rota.model.cluster.ray_capacity import Lease
 from rota.model.cluster.usage import CurrentUsage, LiveUsage, Usage
 from rota.model.errors import Refused
-from rota.model.jobs.job import Cause, Ranks
+from rota.model.jobs.job import Cause
+from rota.model.jobs.request import Ranks
 from rota.model.messages.events import HostLeaving, LaunchableHostsChanged, LeaseChanged
 from rota.model.settings.ordering import BUILT_IN_ORDERS
 from tests.support import soak

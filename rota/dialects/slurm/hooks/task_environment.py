@@ -8,8 +8,8 @@ from rota.dialects import command_links
 from rota.dialects.headers.task_files import set_log_mode
 from rota.dialects.slurm import job_variables
 from rota.model.jobs.ids import task_number
-from rota.model.jobs.job import Ranks
 from rota.model.jobs.launch import Launch
+from rota.model.jobs.request import Ranks
 from rota.model.messages.host_orders import Start
 
 if TYPE_CHECKING:
