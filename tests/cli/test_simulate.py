@@ -76,11 +76,10 @@ def test_a_real_cluster_starts_a_log_in_the_simulators_order(cluster, configure)
     ] == expected
 
     # The same jobs come back from the cluster's history, and by way of an exported log.
-    assert json.loads(
-        cluster.rota("simulate", "--history", f"{time.time() - began}s", "--json").stdout
-    )["jobs"] == len(LOG)
+    period = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(began))
+    replayed = cluster.json("simulate", "--history", period)
+    assert replayed["jobs"] == len(LOG)
     Path("hosts.csv").write_text("host,cpus\nlarge,64\n")
-    period = f"{time.time() - began}s"
     cluster.rota("simulate", "--history", period, "--hosts", "hosts.csv", "--schedule", "new.csv")
     rows = list(csv.DictReader(Path("new.csv").read_text().splitlines()))
     assert [(row["host"], row["start"]) for row in rows] == [("large", r["submit"]) for r in rows]

@@ -4,7 +4,6 @@ import argparse
 import gc
 import os
 import sys
-import time
 from collections import Counter
 from importlib.resources import files
 
@@ -15,14 +14,15 @@ from rota.cli.commands.cluster.config import read_config_file
 from rota.cli.commands.monitoring import write_page
 from rota.cli.console import note, print_json, print_text
 from rota.cli.output.simulation import comparison, figure_tables
+from rota.client.accounting_filters import read_past_time
 from rota.client.cluster import Cluster
 from rota.config.presets import PRESETS
 from rota.config.site_file import read_settings
 from rota.model.errors import Invalid, RotaError, did_you_mean
 from rota.model.settings.site import Settings
-from rota.model.units import Seconds, plural
+from rota.model.units import Moment, plural
 from rota.model.views.past_workload import PastWorkload
-from rota.protocol.options.value_types import duration, whole_number
+from rota.protocol.options.value_types import whole_number
 from rota.simulator import schedule_metrics, trace_files, workload_tables
 from rota.simulator.history_workload import from_history
 from rota.simulator.replay import Schedule, replay
@@ -99,8 +99,8 @@ def _read_workload(arguments: argparse.Namespace) -> Workload:
     return trace_files.read_log(arguments.trace or example, arguments.cpus)
 
 
-def _read_history(period: Seconds) -> PastWorkload:
-    gateway, since = Cluster().gateway, time.time() - period
+def _read_history(since: Moment) -> PastWorkload:
+    gateway = Cluster().gateway
     attempts, page = [], PastWorkload([], next_after=0)
     while page.next_after is not None:
         reply = gateway.query("past_workload", since=since, after=page.next_after)
@@ -117,7 +117,8 @@ def _parse_arguments(parser: Parser) -> argparse.Namespace:
     parser.add_argument("trace", nargs="?", metavar="TRACE", help=help)
     help = "a CSV table of hosts, for a table of jobs or in place of the cluster's own"
     parser.add_argument("--hosts", metavar="FILE", help=help)
-    parser.value("--history", duration, "TIME", "replay this cluster's jobs of the last TIME")
+    help = "replay this cluster's jobs since a date, or a time ago such as 30d"
+    parser.value("--history", read_past_time, "TIME", help)
     parser.switch("--example", help="replay a small made-up log")
     collected = {"dest": "policies", "action": "append", "default": []}
     names = f"{', '.join(PRESETS)}, default, or current (the cluster's); repeat it to compare"
