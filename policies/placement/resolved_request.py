@@ -65,7 +65,9 @@ class QueueMatch:
         self.gpu_quotas: list[PoolDemand] = []
         limits = quotas.limits(classes, rules, host_class, queue, request.parallel_environment)
         limited = [
-            (x.key.measure, d) for x in limits for d in resource_demand.of_quota(candidate, x)
+            (limit.key.measure, demand)
+            for limit in limits
+            for demand in resource_demand.of_quota(candidate, limit)
         ]
         for measure, demand in (*limited, *project_demand.demands(candidate, resolved.gpu_group)):
             if resolved.reserved is None or not resolved.reserved.includes(measure):

@@ -132,9 +132,7 @@ class Hierarchy:
                 chosen.append(each)
                 excess -= each.millicpus
         for each in reversed(chosen):
-            if (
-                excess + each.millicpus <= 0
-            ):  # A wider victim has made enough room without this one.
+            if excess + each.millicpus <= 0:  # A wider victim has made room without this one.
                 excess += each.millicpus
             else:
                 top, place = places[each.queue]

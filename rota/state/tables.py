@@ -37,9 +37,8 @@ from rota.state.outbox import Outbox
 from rota.state.reservations.reservation_table import Reservations
 from rota.state.scheduling.claims import Claims
 
-_CAPACITY_INTERVAL: Seconds = (
-    30.0  # A GPU that fails changes no queue's state, so it is found late.
-)
+# A GPU that fails changes no queue's state, so it is found late.
+_CAPACITY_INTERVAL: Seconds = 30.0
 
 # A hook takes a job and its blobs, and returns the changed job and notes for the submitter.
 SubmitHook = Callable[[JobSpec, Mapping[bytes, bytes]], tuple[JobSpec, list[str]]]
@@ -157,10 +156,8 @@ class Tables:
             projects.set_capacity(capacity(self.hosts, self.launchable.hosts, self.allocations))
             self._capacity_due = now + _CAPACITY_INTERVAL
 
-    def new_plan(self, **changed_settings: int) -> BackfillPlan:
-        settings = self.settings.backfill
-        settings = replace(settings, **changed_settings) if changed_settings else settings
-        return BackfillPlan(self.hosts.placer, settings, self.duration)
+    def new_plan(self) -> BackfillPlan:
+        return BackfillPlan(self.hosts.placer, self.settings.backfill, self.duration)
 
     def duration(self, job: Job) -> Seconds:
         """Returns for how long a task is assumed to hold its allocation."""

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from msgspec.structs import replace
+
 from rota.model.errors import Refused
 from rota.model.jobs.attempts import Attempt
 from rota.model.jobs.job import Cause, Job, JobSpec, Progress
@@ -148,7 +150,10 @@ def place_immediate(
     tables.review(now)
     # No reservation of a waiting job holds up a task that is within its project's guarantee.
     is_covered = spec.size == 1 and reclaim.place_covered(tables.hosts.placer, category, now)
-    plan = tables.new_plan(reservations=0) if is_covered else None
+    plan = None
+    if is_covered:
+        no_reservations = replace(tables.settings.backfill, reservations=0)
+        plan = BackfillPlan(tables.hosts.placer, no_reservations, tables.duration)
     with trial_job(tables, spec, now) as job, DryRun(tables, now, job, plan) as dry_run:
         earlier = None if is_covered else dry_run.predecessor(category)
         if cause := dry_run.user_blocker(spec.user) or earlier:

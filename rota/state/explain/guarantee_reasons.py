@@ -3,19 +3,20 @@
 from collections.abc import Iterator
 
 from rota.model.jobs.attempts import Attempt
+from rota.model.jobs.ids import format_id
 from rota.model.jobs.job import Cause, Job, JobSpec
 from rota.model.jobs.states import State
 from rota.model.messages.host_reports import PREEMPTED
 from rota.model.units import MILLI, Moment, first_few, format_moment, plural
 from rota.model.views.explanations import Why
-from rota.policies.backfill.timeline import UNBOOKED
 from rota.policies.explain.project_messages import quantity, shortage
 from rota.policies.order.job_categories import Category
 from rota.policies.placement.resolved_request import ResolvedRequest
 from rota.policies.projects.guarantees import GuaranteePool, is_covered
 from rota.policies.projects.lending import Lending
-from rota.policies.projects.project_tree import GPUS, PROJECT_POOLS, BudgetPool, ProjectTree
+from rota.policies.projects.project_tree import GPUS, BudgetPool, ProjectTree
 from rota.state.explain.project_usage import used_by_path
+from rota.state.scheduling.head_of_line import is_within_limits
 from rota.state.scheduling.reclaim import has_guarantee
 from rota.state.tables import Tables
 
@@ -47,15 +48,17 @@ def _pools_of(tables: Tables, attempt: Attempt) -> set[object]:
 
 def _describe(tables: Tables, attempt: Attempt) -> str:
     spec = tables.jobs[attempt.job].spec
-    task = "" if spec.array is None else f".{spec.task_id(attempt.index)}"
-    return f"job {attempt.job}{task} of {spec.project or spec.user}"
+    return (
+        f"job {format_id(attempt.job, spec.task_id(attempt.index))} of {spec.project or spec.user}"
+    )
 
 
 def was_preempted(tables: Tables, job: Job) -> Iterator[Cause]:
     if job.spec.request.preemptible and job.progress.requeued:
         index = job.tasks.first(State.PENDING)
         if tables.jobs.reasons(job, index)[-1:] == [PREEMPTED]:
-            what = "it" if job.spec.array is None else f"task {job.id}.{job.spec.task_id(index)}"
+            task = job.spec.task_id(index)
+            what = "it" if task is None else f"task {format_id(job.id, task)}"
             yield Cause("was_preempted", f"{what} was preempted, and waits to run again")
 
 
@@ -76,11 +79,10 @@ def _lacks_only_room(tables: Tables, resolved: ResolvedRequest) -> bool:
         # With only `--gpu-memory`, these have the number of GPUs, since the share depends on each.
         by_share = {each.shared for match in resolved.matches for each in match.gpu_quotas}
         least = [(pool, n * min(shares) if pool in by_share else n) for pool, n in least]
-    limited = (each for each in least if each[0].label.code in ("quota", *PROJECT_POOLS))
     node = resolved.access.project
     return (
         node is not None
-        and all(pool.available(UNBOOKED, amount) >= amount for pool, amount in limited)
+        and is_within_limits(least)
         and is_covered(node, least, has_gpus=bool(resolved.gpu_count))
     )
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from rota.model.jobs.ids import format_id
 from rota.model.jobs.job import Cause, Job
 from rota.model.settings.ordering import PRIORITY_ORDER
 from rota.model.units import Moment, first_few, format_duration, format_moment, plural
@@ -31,7 +32,7 @@ def why(tables: Tables, job: Job, now: Moment) -> Why:
     covered = reclaim.place_covered(placer, category, now)
     if growth := job.progress.next_growth:
         task = job.spec.task_id(tables.jobs.next_task(job))
-        what = "it" if task is None else f"task {job.id}.{task}"
+        what = "it" if task is None else f"task {format_id(job.id, task)}"
         answer.reasons.append(Cause("larger_retry", f"{what} is to be retried with {growth}"))
     with DryRun(tables, now, job) as dry_run:
         blocker = dry_run.user_blocker(job.spec.user)

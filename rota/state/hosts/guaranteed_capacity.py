@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
+from rota.model.cluster.queue_flags import DISABLED, DRAINED, ERROR, SUSPENDED
 from rota.model.units import MILLI
 from rota.policies.placement.host_classes import host_key, queue_key
 from rota.policies.placement.host_index import Host
@@ -39,7 +40,7 @@ def capacity(hosts: HostTable, launchable: Iterable[Host], held: Allocations) ->
 
 def _unusable_queues(host: Host) -> set[str]:
     """A queue that is closed by its load, its calendar or a superior queue will open by itself."""
-    lasting = ("drained", "leaving", "failing", "disabled", "suspended", "error")
+    lasting = (DRAINED, DISABLED, SUSPENDED, ERROR, "leaving", "failing")
     return {name for name, causes in host.closed.items() if any(c.code in lasting for c in causes)}
 
 
@@ -47,9 +48,8 @@ def _add_host(total: Counter[str], host: Host, tree: ProjectTree) -> None:
     total["cpus"] += host.info.cpus * MILLI
     total["memory"] += host.info.memory * MILLI
     unusable = {*host.gpus_out_of_service(), *host.gpus_used_outside()}
-    for name, count in Counter(
-        n for key, n in host.info.gpus.items() if key not in unusable
-    ).items():
+    gpu_types = Counter(name for device, name in host.info.gpus.items() if device not in unusable)
+    for name, count in gpu_types.items():
         total.update(dict.fromkeys(tree.measures_of_gpu(name), count * MILLI))
     for name in tree.named if host.host_class.capacities else ():
         in_queues = [queue_key(queue, name) for queue in host.host_class.queues]

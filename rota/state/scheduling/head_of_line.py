@@ -1,10 +1,12 @@
 """Decides when a job that waits for room blocks the jobs behind it, and when it may reserve."""
 
+from collections.abc import Iterable
+
 from rota.model.jobs.job import Job
 from rota.model.jobs.request import ResourceRequest
 from rota.model.units import Moment
 from rota.policies.backfill import earliest_start
-from rota.policies.backfill.timeline import UNBOOKED, Window
+from rota.policies.backfill.timeline import UNBOOKED, Pool, Window
 from rota.policies.order.job_categories import Category
 from rota.policies.placement.host_selection import calendar_allows
 from rota.policies.placement.slot_allocation import charges
@@ -72,5 +74,10 @@ def waits_for_room(tables: Tables, category: Category, now: Moment) -> bool:
         return False
     if any(start == reservation.end for reservation in tables.reservations):
         return False
-    limited = (each for each in charges(allocation) if each[0].label.code in _LIMITS)
+    return is_within_limits(charges(allocation))
+
+
+def is_within_limits(needed: Iterable[tuple[Pool, int]]) -> bool:
+    """Says whether the quotas and project limits among these pools have room for the amounts."""
+    limited = (each for each in needed if each[0].label.code in _LIMITS)
     return all(pool.available(UNBOOKED, amount) >= amount for pool, amount in limited)
