@@ -7,6 +7,7 @@ from functools import partial, wraps
 from typing import Any, TypeVar, cast
 
 from rota.actors import registry
+from rota.actors.local_calls import LocalHandle
 from rota.actors.registry import Handle, NoAnswer
 from rota.api.actor_interfaces import (
     DEFAULT_TIMEOUT,
@@ -16,6 +17,7 @@ from rota.api.actor_interfaces import (
 )
 from rota.model.errors import RotaError, Unreachable
 from rota.model.units import Seconds
+from rota.protocol.deployment import Deployment
 
 Method = Callable[..., Awaitable[Any]]
 Actor = TypeVar("Actor", bound=type)
@@ -49,7 +51,8 @@ def returns_errors(actor: Actor) -> Actor:
 class RayActors:
     """The cluster's actors, as the gateway on `host` sees them. It calls itself without Ray."""
 
-    def __init__(self, host: str, own_gateway: GatewayInterface) -> None:
+    def __init__(self, deployment: Deployment, host: str, own_gateway: GatewayInterface) -> None:
+        self._deployment, self._is_head = deployment, host == deployment.head
         self._own_name, self._own_gateway = registry.gateway_name(host), own_gateway
         self._handles: dict[str, Handle] = {}
 
@@ -104,7 +107,10 @@ class RayActors:
 
     async def _find(self, name: str) -> Handle:
         if name not in self._handles:
-            self._handles[name] = await asyncio.to_thread(registry.find, name)
+            handle = await asyncio.to_thread(registry.find, name)
+            if self._is_head and name in (registry.SCHEDULER, registry.SHARE_TREE):
+                handle = LocalHandle(handle, self._deployment, name)
+            self._handles[name] = handle
         return self._handles[name]
 
 

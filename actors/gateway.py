@@ -57,7 +57,7 @@ class Gateway(GatewayInterface):
             home.make_shared()
         registry.start_log(home, f"gateway-{host}")
 
-        actors = RayActors(host, self)
+        actors = RayActors(deployment, host, self)
         store = StoreReader(home.store, host, deployment.head, actors)
         self._services = Services(deployment, host, actors, store, StagingWorkers(self._spool))
         self._output_reader = OutputReader()

@@ -10,8 +10,9 @@ from contextlib import suppress
 import psutil
 from msgspec import Struct, msgpack
 
-from rota.actors import registry
+from rota.actors import local_calls, registry
 from rota.capacity.ray_nodes import Node
+from rota.engine.background_tasks import in_background
 from rota.model.cluster.capabilities import Capabilities
 from rota.model.cluster.hosts import HostInfo
 from rota.model.errors import Refused, Unreachable
@@ -57,6 +58,8 @@ class Host:
         self._early_batches: dict[int, bytes] = {}  # those that overtook an earlier one, by number
         self._reader: asyncio.StreamReader
         self._writer: asyncio.StreamWriter | None = None
+        if name == deployment.head:
+            in_background(local_calls.listen(self, deployment, local_calls.HOST))
 
     def __repr__(self) -> str:
         return f"rota host {self._spool.host}"

@@ -4,9 +4,10 @@ import asyncio
 import logging
 import time
 from contextlib import suppress
+from functools import partial
 from itertools import count
 
-from rota.actors import node_check, registry
+from rota.actors import local_calls, node_check, registry
 from rota.actors.gateway import Gateway
 from rota.actors.host import Host
 from rota.actors.host_connection import HostConnection
@@ -29,11 +30,14 @@ log = logging.getLogger(__name__)
 
 def create_node_actors(
     deployment: Deployment, name: str, node: Node, is_elastic: bool = False
-) -> Handle:
-    """Creates a node's two actors, unless they exist. Returns the host actor."""
-    registry.create(Gateway, registry.gateway_name(name), node.id, deployment, name)
-    actor = registry.host_name(name, node.id)
-    return registry.create(Host, actor, node.id, deployment, name, node, is_elastic)
+) -> tuple[Handle, Handle]:
+    """Creates a node's gateway and host actor, unless they exist."""
+    is_niced = deployment.has_niced_workers or name != deployment.head
+    create = partial(registry.create, node_id=node.id, is_niced=is_niced)
+    return (
+        create(Gateway, registry.gateway_name(name), deployment, name),
+        create(Host, registry.host_name(name, node.id), deployment, name, node, is_elastic),
+    )
 
 
 class NodeActors:
@@ -150,8 +154,12 @@ class NodeActors:
         return None
 
     async def _create_actors(self, node: Node, name: str) -> Handle:
-        is_elastic = self._table.type_of(node) is not None
-        return await asyncio.to_thread(create_node_actors, self._deployment, name, node, is_elastic)
+        """Returns the host actor."""
+        deployment, is_elastic = self._deployment, self._table.type_of(node) is not None
+        _, host = await asyncio.to_thread(create_node_actors, deployment, name, node, is_elastic)
+        if name == deployment.head:
+            return local_calls.LocalHandle(host, deployment, local_calls.HOST)
+        return host
 
     async def _add(self, node: Node, name: str) -> None:
         connection = HostConnection(name, await self._create_actors(node, name), self._engine)

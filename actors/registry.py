@@ -46,8 +46,12 @@ def existing_hosts() -> dict[str, str]:
     return {node: host for host, _, node in pairs}
 
 
-def create(actor: type, name: str, node_id: str, *arguments: object) -> Handle:
-    """Creates an actor that Ray restarts for ever, unless it exists."""
+def create(actor: type, name: str, *arguments: object, node_id: str, is_niced: bool) -> Handle:
+    """Creates an actor that Ray restarts for ever, unless it exists.
+
+    On most nodes, workers are niced to 15, which jobs would inherit and an ordinary user cannot
+    undo. A runtime environment prevents that, but it needs Ray's agent and doubles the start time.
+    """
     options = {
         "name": name,
         "namespace": NAMESPACE,
@@ -58,8 +62,7 @@ def create(actor: type, name: str, node_id: str, *arguments: object) -> Handle:
         "num_cpus": 0,
         "enable_task_events": False,
         "scheduling_strategy": pinned_to(node_id),
-        # Workers run at nice 15, which jobs would inherit and an ordinary user cannot undo.
-        "runtime_env": {"env_vars": {"RAY_worker_niceness": "0"}},
+        "runtime_env": {"env_vars": {"RAY_worker_niceness": "0"}} if is_niced else None,
     }
     remote: Any = ray.remote(actor)
     return remote.options(**options).remote(*arguments)

@@ -1,6 +1,7 @@
 """Defines the scheduler actor, which is the only writer of the cluster's state."""
 
 import asyncio
+import gc
 import logging
 import os
 import time
@@ -11,10 +12,10 @@ from itertools import count, takewhile
 from pathlib import Path
 from typing import TypeVar
 
-from rota.actors import registry
+from rota.actors import local_calls, registry
 from rota.actors.calls import returns_errors
 from rota.actors.node_actors import NodeActors
-from rota.actors.registry import NoAnswer
+from rota.actors.registry import Handle, NoAnswer
 from rota.api.actor_interfaces import SchedulerInterface
 from rota.capacity import autoscaler, claims
 from rota.capacity.lease_controller import LeaseController
@@ -66,12 +67,15 @@ class Scheduler(SchedulerInterface):
         self._deployment, self._home = deployment, ClusterFolder(deployment.home)
         registry.start_log(self._home, "scheduler")
         self._usage_queries = count(1)
+        self._share_tree: Handle | None = None
+        gc.freeze()  # Otherwise each full collection would walk through all of Ray's objects.
         self._engine = self._open_store()
         self._nodes = NodeTable(deployment.autoscaling, self._engine)
         self._node_actors = NodeActors(deployment, self._nodes, self._engine)
         self._leases = LeaseController(deployment, self._nodes, self._engine)
         if closed:
             self._engine.state.command(Close(), self._engine.now())
+        in_background(local_calls.listen(self, deployment, registry.SCHEDULER))
         in_background(self._follow_usage())
         in_background(self._run_until_stopped())
         in_background(mail_sender.send_stored(self._engine))
@@ -267,12 +271,17 @@ class Scheduler(SchedulerInterface):
     async def _ask_share_tree(self, timeout: Seconds) -> bool:
         state = self._engine.state
         try:
-            share_tree = await asyncio.to_thread(registry.find, registry.SHARE_TREE)
+            share_tree = self._share_tree = self._share_tree or await self._find_share_tree()
             shares, weights = state.settings.shares, state.settings.shares.usage
             samples = state.samples() if weights.cpu or weights.memory or weights.io else {}
             call = share_tree.decayed_usage.remote(next(self._usage_queries), shares, samples)
             self._engine.notify(await registry.answer(call, timeout))
         except NoAnswer as failure:
             log.warning("the share tree does not answer: %s", failure)
+            self._share_tree = None
             return False
         return True
+
+    async def _find_share_tree(self) -> Handle:
+        handle = await asyncio.to_thread(registry.find, registry.SHARE_TREE)
+        return local_calls.LocalHandle(handle, self._deployment, registry.SHARE_TREE)

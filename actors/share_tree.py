@@ -2,19 +2,23 @@
 
 import os
 
-from rota.actors import registry
+from rota.actors import local_calls, registry
 from rota.engine import clock
+from rota.engine.background_tasks import in_background
 from rota.model.cluster.usage import Usage
 from rota.model.messages.events import DecayedUsage
 from rota.model.settings.ordering import ShareSettings
 from rota.protocol.cluster_folder import ClusterFolder
+from rota.protocol.deployment import Deployment
 from rota.store.decayed_usage_cache import UsageLedger
 
 
 class ShareTree:
-    def __init__(self, home: str) -> None:
-        registry.start_log(ClusterFolder(home), "share-tree")
-        self._ledger = UsageLedger(ClusterFolder(home).store)
+    def __init__(self, deployment: Deployment) -> None:
+        home = ClusterFolder(deployment.home)
+        registry.start_log(home, "share-tree")
+        self._ledger = UsageLedger(home.store)
+        in_background(local_calls.listen(self, deployment, registry.SHARE_TREE))
 
     def __repr__(self) -> str:
         return "rota share tree"

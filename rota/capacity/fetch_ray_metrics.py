@@ -18,7 +18,7 @@ async def ray_metrics() -> bytes:
     (node,) = (each for each in nodes if each["NodeID"] == this_node())
     host, port = node["NodeManagerAddress"], node["MetricsExportPort"]
     if port < 0:
-        return b"# This Ray collects no metrics.\n"
+        return b"# This Ray collects no metrics. A local cluster needs `rota start --dashboard`.\n"
     url = URL.build(scheme="http", host=host, port=port, path="/metrics")
     with suppress(ClientError, TimeoutError):
         async with (

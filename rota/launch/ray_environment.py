@@ -17,6 +17,13 @@ _NOT_INHERITED = (
 # Each of Ray's processes logs its statistics every minute, and would keep 3 GB of them.
 _LOG_ROTATION = {"RAY_ROTATION_MAX_BYTES": str(10 << 20), "RAY_ROTATION_BACKUP_COUNT": "1"}
 
+_WITHOUT_DASHBOARD = {
+    "RAY_enable_metrics_collection": "0",  # No agent would receive them.
+    "RAY_event_log_reporter_enabled": "false",
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_worker_niceness": "0",  # See `registry.create`.
+}
+
 
 def ray_environment(
     home: ClusterFolder, plan: StartOptions, inherited: Mapping[str, str]
@@ -31,6 +38,8 @@ def ray_environment(
     environment |= ray_credentials.for_plan(home, plan, site)
     if plan.visible_gpus is not None:
         environment["CUDA_VISIBLE_DEVICES"] = plan.visible_gpus
+    if not plan.runs_dashboard:
+        environment |= _WITHOUT_DASHBOARD
     if plan.mode == "join":
         environment[NODE_HOME] = home.path
         environment |= ray_credentials.NO_EVENT_REPORTS

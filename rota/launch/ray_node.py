@@ -6,13 +6,17 @@ that kills every Ray on the machine by name.
 
 import os
 import shutil
+import subprocess
+import sys
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import psutil
 
 from rota.capacity import private_ray_api
 from rota.capacity.ray_nodes import JOINED_LABEL
+from rota.launch import runtime_env_agent
 from rota.launch.host_address import LOOPBACK, free_ports
 from rota.launch.job_ray import private_node
 from rota.launch.ray_environment import decoy_home
@@ -22,6 +26,13 @@ from rota.node.confine import cgroups
 
 _ESSENTIAL_PROCESSES = ("gcs_server", "raylet")
 _EARLIER_SESSIONS_KEPT = 2
+_NO_PORTS = [-1, -2, -3]  # Ray takes a negative port for none, but no two may be equal.
+_WAIT_FOR_DAEMONS = """
+import os, sys
+os.closerange(3, 1 << 20)
+while str(os.wait()[0]) not in sys.argv[1:]:
+    pass
+"""
 
 
 class RayNode:
@@ -32,7 +43,9 @@ class RayNode:
         folder = runtime / "ray" / "t"
         remove_old_sessions(folder)
         real_home, is_head = str(Path.home()), plan.mode != "join"
-        dashboard_port, *agent_ports = free_ports(5)
+        dashboard_port, runtime_env_port, *agent_ports = free_ports(5)
+        if not plan.runs_dashboard:
+            agent_ports = _NO_PORTS
         parameters = private_node.parameters(
             node_ip_address=plan.ip or LOOPBACK,
             num_cpus=plan.cpus,
@@ -42,7 +55,7 @@ class RayNode:
             dashboard_agent_listen_port=agent_ports[0],
             metrics_agent_port=agent_ports[1],
             metrics_export_port=agent_ports[2],
-            runtime_env_agent_port=agent_ports[3],
+            runtime_env_agent_port=runtime_env_port,
             include_log_monitor=False,
             env_vars={"HOME": real_home},
             **(_head_parameters(plan, dashboard_port) if is_head else _member_parameters(plan)),
@@ -51,9 +64,11 @@ class RayNode:
             private_node.close_unprotected_metrics_ports()
         os.environ.setdefault("PYTHONUSERBASE", os.path.join(real_home, ".local"))
         os.environ["HOME"] = decoy_home(str(runtime / "home"))
+        without_dashboard = private_node.without_dashboard(_without_agents)
         try:
-            # With a reaper, the kernel kills the daemons if this process dies.
-            self._node = private_node.start(parameters, head=is_head, spawn_reaper=True)
+            with nullcontext() if plan.runs_dashboard else without_dashboard:
+                # With a reaper, the kernel kills the daemons if this process dies.
+                self._node = private_node.start(parameters, head=is_head, spawn_reaper=True)
         finally:
             os.environ["HOME"] = real_home
         if plan.autoscaling_config is not None:  # The autoscaler's keys are in the real HOME.
@@ -63,9 +78,18 @@ class RayNode:
 
     @property
     def is_alive(self) -> bool:
+        return all(each.poll() is None for each in self._essential_processes())
+
+    def exit_when_it_ends(self) -> NoReturn:
+        """Turns this process into one that only waits, and so frees the memory that Ray takes."""
+        pids = [str(each.pid) for each in self._essential_processes()]
+        if not self.is_alive:
+            os._exit(0)
+        os.execv(sys.executable, [sys.executable, "-IS", "-c", _WAIT_FOR_DAEMONS, *pids])
+
+    def _essential_processes(self) -> list[subprocess.Popen[bytes]]:
         processes = self._node.all_processes
-        essential = (each for kind in _ESSENTIAL_PROCESSES for each in processes.get(kind, ()))
-        return all(each.process.poll() is None for each in essential)
+        return [each.process for kind in _ESSENTIAL_PROCESSES for each in processes.get(kind, ())]
 
     def facts(self) -> dict[str, object]:
         node = self._node
@@ -75,7 +99,7 @@ class RayNode:
         return {
             "node": node.node_id,
             "address": node.gcs_address,
-            "dashboard_url": f"http://{node.webui_url}",
+            "dashboard_url": f"http://{node.webui_url}" if node.webui_url else None,
             "daemons": daemons,
         }
 
@@ -90,7 +114,7 @@ def _head_parameters(plan: StartOptions, dashboard_port: int) -> dict[str, Any]:
     """Leaves Ray's usual ports to any other Ray, except the one that other machines must know."""
     return {
         "gcs_server_port": plan.port if plan.mode == "head" else None,
-        "include_dashboard": True,
+        "include_dashboard": plan.runs_dashboard,
         "dashboard_host": LOOPBACK,
         "dashboard_port": dashboard_port,
         "no_monitor": True,
@@ -100,6 +124,17 @@ def _head_parameters(plan: StartOptions, dashboard_port: int) -> dict[str, Any]:
 
 def _member_parameters(plan: StartOptions) -> dict[str, Any]:
     return {"gcs_address": plan.address, "node_name": plan.name, "labels": {JOINED_LABEL: "true"}}
+
+
+def _without_agents(raylet_option: str) -> str:
+    """Leaves out the dashboard's agent, and puts off the start of the other one."""
+    name, _, command = raylet_option.partition("=")
+    if name == "--dashboard_agent_command":
+        return f"{name}="
+    if name == "--runtime_env_agent_command":
+        on_demand = subprocess.list2cmdline([sys.executable, "-IS", runtime_env_agent.__file__])
+        return f"{name}={on_demand} {command}"
+    return raylet_option
 
 
 def _is_agent(process: psutil.Process) -> bool:

@@ -8,6 +8,7 @@ import signal
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 
 import ray
 from ray.job_config import JobConfig
@@ -15,6 +16,7 @@ from ray.job_config import JobConfig
 import rota
 from rota.actors import node_check, registry
 from rota.actors.node_actors import create_node_actors
+from rota.actors.registry import Handle
 from rota.actors.scheduler import Scheduler
 from rota.actors.share_tree import ShareTree
 from rota.capacity import autoscaler, private_ray_api
@@ -56,10 +58,18 @@ def run(home: ClusterFolder, plan: StartOptions, *, closed: bool) -> None:
         node = RayNode(spool.runtime, plan)
         connect(node.address, plan.ip, node.folder)
     _write_facts(home, node.facts())
+    actors = []
     if plan.mode != "join":
-        _create_head_actors(deployment, RayHead(node.address), closed=closed)
+        actors = _create_head_actors(deployment, RayHead(node.address), closed=closed)
     log.info("Ray is up")
 
+    # A head with a dashboard keeps its driver, which the dashboard lists as rota's Ray job.
+    if plan.mode == "join" or not plan.runs_dashboard:
+        starting = [actor.__ray_ready__.remote() for actor in actors]
+        while starting and node.is_alive:  # Ray drops an actor whose creator leaves too early.
+            _, starting = ray.wait(starting, timeout=1.0)
+        ray.shutdown()
+        node.exit_when_it_ends()
     while node.is_alive:
         signal.sigtimedwait([signal.SIGCHLD], 1.0)
 
@@ -121,6 +131,7 @@ def _deployment_for(home: ClusterFolder, plan: StartOptions, autoscaling: str | 
         starter=this_user(),
         is_shared=plan.is_shared,
         owns_ray=plan.mode != "address",
+        has_niced_workers=plan.runs_dashboard,
         autoscaling=autoscaler.read_config(autoscaling) if autoscaling else Autoscaling(),
     )
 
@@ -139,12 +150,15 @@ def connect(address: str, ip: str | None, folder: str | None = None) -> str | No
     return context.dashboard_url
 
 
-def _create_head_actors(deployment: Deployment, head: RayHead, *, closed: bool) -> None:
+def _create_head_actors(deployment: Deployment, head: RayHead, *, closed: bool) -> list[Handle]:
     head.publish_deployment(deployment)
     node = own_node()
-    registry.create(ShareTree, registry.SHARE_TREE, node.id, deployment.home)
-    registry.create(Scheduler, registry.SCHEDULER, node.id, deployment, closed)
-    create_node_actors(deployment, deployment.head, node)
+    create = partial(registry.create, node_id=node.id, is_niced=deployment.has_niced_workers)
+    return [
+        create(Scheduler, registry.SCHEDULER, deployment, closed),
+        *create_node_actors(deployment, deployment.head, node),
+        create(ShareTree, registry.SHARE_TREE, deployment),
+    ]
 
 
 def _write_facts(home: ClusterFolder, facts: dict[str, object]) -> None:

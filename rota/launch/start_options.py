@@ -27,6 +27,7 @@ class StartOptions(msgspec.Struct, frozen=True, omit_defaults=True):
     is_shared: bool = False
     autoscaling_config: str | None = None
     is_unasked: bool = False  # A command started it on demand, so it stops when it is idle.
+    dashboard: bool = False  # It was asked for. Some clusters run it in any case.
 
     @classmethod
     def of(cls, fields: dict[str, Any]) -> "StartOptions":
@@ -47,6 +48,11 @@ class StartOptions(msgspec.Struct, frozen=True, omit_defaults=True):
                 f"--gpus {self.gpus} is more than the {plural(count, 'GPU')} that "
                 f'CUDA_VISIBLE_DEVICES="{self.visible_gpus}" allows; ask for fewer, or set it anew'
             )
+
+    @property
+    def runs_dashboard(self) -> bool:
+        """Ray's dashboard and agents double the memory, so one user's cluster does without."""
+        return self.dashboard or self.is_shared or self.mode != "local"
 
     @property
     def is_on_loopback(self) -> bool:

@@ -19,6 +19,7 @@ class Deployment(Struct, frozen=True):
     is_shared: bool = False
     owns_ray: bool = True
     autoscaling: Autoscaling = Autoscaling()
+    has_niced_workers: bool = True  # on the head
 
     @property
     def runs_as_submitters(self) -> bool:

@@ -4,8 +4,10 @@ from rota.cli.output.tables import fields, table
 from rota.client.record import Fields
 from rota.model.units import plural
 
+_HOW_TO_START = "off; `rota stop && rota start --dashboard` turns it on, and leaves jobs running"
 
-def status_description(status: Fields) -> str:
+
+def status_description(status: Fields, *, is_local: bool) -> str:
     account = status["jobs_run_as"] or "their submitters"
     summary = fields(
         ("cluster", f"{status['home']} {_health(status)}"),
@@ -15,7 +17,7 @@ def status_description(status: Fields) -> str:
         *(("problem", problem) for problem in status["problems"]),
         ("Ray", status["ray_address"]),
         ("Ray share", _ray_share(status.get("ray_share"))),
-        ("dashboard", status["dashboard_url"]),
+        ("dashboard", status["dashboard_url"] or (_HOW_TO_START if is_local else None)),
         ("web", status["web_url"]),
     )
     pids: dict[tuple[str, str], list[str]] = {}

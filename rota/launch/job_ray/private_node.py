@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import os
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 # Ray gives each of its processes a minute or less to start, which a busy machine cannot meet.
@@ -57,6 +58,29 @@ def parameters(**given: Any) -> Any:
     from ray._private.parameter import RayParams
 
     return RayParams(**given)
+
+
+@contextmanager
+def without_dashboard(rewrite_raylet_option: Callable[[str], str]) -> Iterator[None]:
+    """Keeps a node that starts meanwhile from running a dashboard, and edits its raylet's options.
+
+    With `include_dashboard=False`, Ray would still run one for its usage statistics.
+    """
+    from ray._private import services
+
+    patched: Any = services
+    originals = patched.start_api_server, patched.start_ray_process
+
+    def start_process(command: list[str], kind: str, *arguments: Any, **keywords: Any) -> Any:
+        command = list(map(rewrite_raylet_option, command)) if kind == "raylet" else command
+        return originals[1](command, kind, *arguments, **keywords)
+
+    patched.start_api_server = lambda *_, **__: (None, None)
+    patched.start_ray_process = start_process
+    try:
+        yield
+    finally:
+        patched.start_api_server, patched.start_ray_process = originals
 
 
 def start(parameters: Any, *, head: bool, spawn_reaper: bool) -> Any:

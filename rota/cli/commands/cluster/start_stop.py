@@ -22,6 +22,8 @@ _SIZES = ("cpus", "gpus", "memory")
 _MODES_OF = {
     **dict.fromkeys(_SIZES, ("local", "head", "join")),
     "config": ("local", "head", "address"),
+    "dashboard": ("local",),
+    "no_dashboard": ("local",),
     "submit_only": ("head", "join"),
     "ip": ("head", "join", "address"),
     "port": ("head",),
@@ -53,8 +55,11 @@ def start(parser: Parser) -> None:
         gpus=0 if arguments.submit_only else arguments.gpus,
         memory=arguments.memory,
         is_shared=arguments.shared,
+        dashboard=False if arguments.no_dashboard else arguments.dashboard or None,
         autoscaling_config=autoscaling and os.path.abspath(autoscaling),
     )
+    if arguments.no_dashboard and (arguments.dashboard or plan.is_shared):
+        parser.error("--no-dashboard cannot go with --dashboard or with a shared cluster")
     earlier = {key: value for key, value in home.plan.items() if key != "is_unasked"}
     is_new = start_stop.start(home, settings, plan, arguments.token_file)
     has_options = _modes(arguments) or arguments.shared or _given(arguments)
@@ -74,6 +79,8 @@ def _inherited_options(plan: dict[str, Any], arguments: argparse.Namespace) -> s
     for name in _SIZES:
         if name in plan and getattr(arguments, name) is None and not arguments.submit_only:
             words.append(f"--{name} {format_size(plan[name]) if name == 'memory' else plan[name]}")
+    if plan.get("dashboard") and not arguments.dashboard:
+        words.append("--dashboard")
     is_set_anew = os.environ.keys() & {"CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"}
     if "visible_gpus" in plan and not is_set_anew:
         words.append(f'CUDA_VISIBLE_DEVICES="{plan["visible_gpus"]}"')
@@ -94,6 +101,9 @@ def _read(parser: Parser) -> argparse.Namespace:
     parser.value("--memory", _or_all(_memory), "SIZE", "the memory for jobs (default: all)")
     parser.switch("--local", help="start a cluster of this machine alone, as a first start does")
     parser.switch("--shared", help="serve other users too; as root, each job runs as its submitter")
+    help = "run Ray's dashboard and metrics, which only an unshared local cluster does without"
+    parser.switch("--dashboard", help=help)
+    parser.switch("--no-dashboard", help="undo the --dashboard of an earlier start")
     parser.switch("--head", help="start a cluster that other machines can join")
     parser.add_argument("--join", metavar="HEAD", help="join the cluster at HOST or HOST:PORT")
     help = "run on an existing Ray cluster, at this address or at auto"
@@ -179,8 +189,9 @@ def _report_access(home: ClusterFolder, state: dict[str, Any]) -> None:
     plan, variables = home.plan, ray_variables.of_running_cluster(home)
     is_on_loopback = plan.get("ip", "127.").startswith("127.")
     if plan["mode"] != "join":
-        dashboard, token = state["dashboard_url"], variables["RAY_AUTH_TOKEN_PATH"]
-        note(f"Ray's dashboard is at {dashboard}; log in with the token in {token}")
+        if dashboard := state["dashboard_url"]:
+            token = variables["RAY_AUTH_TOKEN_PATH"]
+            note(f"Ray's dashboard is at {dashboard}; log in with the token in {token}")
         note("`rota web` prints a link to rota's own page")
     if plan["mode"] == "head":
         shared = " --shared" if state["shared"] else ""

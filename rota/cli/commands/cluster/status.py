@@ -1,5 +1,7 @@
 """Implements `rota status`, `rota doctor` and `rota cycles`, which show a cluster's health."""
 
+from functools import partial
+
 from rota.cli.arguments import Parser
 from rota.cli.console import print_json, print_result
 from rota.cli.output.schedule import cycle_table
@@ -12,14 +14,16 @@ from rota.protocol.options.value_types import whole_number
 def status(parser: Parser) -> int:
     parser.add_json_switch()
     arguments = parser.read("rota status", "rota status --json")
+    cluster = Cluster()
     try:
-        state = Cluster().status()
+        state = cluster.status()
     except Unreachable as error:
         if arguments.json:
             addresses = dict.fromkeys(("ray_address", "dashboard_url", "metrics_url", "web_url"))
             print_json({"healthy": False, "error": str(error), **addresses, "processes": []})
         raise
-    print_result(state, status_description, as_json=arguments.json)
+    view = partial(status_description, is_local=cluster.gateway.home.plan["mode"] == "local")
+    print_result(state, view, as_json=arguments.json)
     return 0 if state["healthy"] else 1
 
 
