@@ -130,7 +130,7 @@ def _without_agents(raylet_option: str) -> str:
     """Leaves out the dashboard's agent, and puts off the start of the other one."""
     name, _, command = raylet_option.partition("=")
     if name == "--dashboard_agent_command":
-        return f"{name}="
+        return f'{name}=/bin/sh -c "exec sleep 2147483647"'  # A raylet ends without this child.
     if name == "--runtime_env_agent_command":
         on_demand = subprocess.list2cmdline([sys.executable, "-IS", runtime_env_agent.__file__])
         return f"{name}={on_demand} {command}"
