@@ -12,16 +12,26 @@ from benchmarks.peers.schedulers import PEERS
 from benchmarks.peers.trials import Figures
 from benchmarks.rig import Figure
 
+_ROUNDS = 3
+_AT_REST = ("memory", "cpu at rest")
+
 # A name, the peer, its slots and its trials. Those that are compared closely run side by side.
+_Run = tuple[str, str, int, str]
 _RUNS = [
     ("Ray head", "ray-head", 2, "rest"),
-    ("qsub", "rota", 2, "rest latency separate commands backlog"),
-    ("Grid Engine", "gridengine", 2, "latency array separate backlog"),
-    ("Slurm", "slurm", 2, "latency array separate"),
-    ("xargs", "xargs", 2, "latency separate array"),
-    ("Python", "rota-python", 2, "array separate bulk latency calls"),
+    ("commands", "rota", 2, "rest latency separate commands backlog"),
+    ("Grid Engine", "gridengine", 2, "latency backlog"),
+    ("Slurm", "slurm", 2, "separate backlog"),
+    ("xargs", "xargs", 2, "array"),
+    ("Python", "rota-python", 2, "array separate"),
+    ("HyperQueue", "hyperqueue", 2, "separate"),
+]
+_BULK_RUNS = [
+    ("Grid Engine", "gridengine", 2, "array"),
+    ("Slurm", "slurm", 2, "array"),
+    ("Python", "rota-python", 2, "array bulk latency calls"),
     ("HyperQueue", "hyperqueue", 2, "array separate latency"),
-    ("Ray tasks", "ray-tasks", 2, "array separate latency calls"),
+    ("Ray tasks", "ray-tasks", 2, "array calls"),
     ("Ray Jobs", "ray-jobs", 2, "array"),
     ("64 slots", "rota-python", 64, "busy array"),
     ("Grid Engine, 64 slots", "gridengine", 64, "array"),
@@ -41,8 +51,32 @@ def _against(name: str, run: str, figure: str, peer: str, **target: float) -> _R
     return _Ratio(f"{name} / {peer}", (run, figure), (peer, figure), **target)
 
 
+_COMMANDS = ("rota submit", "qsub", "sbatch", "rota show", "qstat -j", "squeue -j")
 _RATIOS = [
-    _against("array", "Python", "array", "xargs", at_least=0.6),
+    _against("start to first job", "commands", "start", "Ray head", at_most=1.3),
+    _against("memory at rest", "commands", "memory", "Ray head", at_most=1.3),
+    *(
+        _Ratio(f"{name} / python -c pass", ("commands", name), ("commands", "python"), at_most=1.5)
+        for name in _COMMANDS
+    ),
+    _against("jobs by qsub", "commands", "separate", "Slurm", at_least=1),
+    _against("qsub to start", "commands", "latency", "Grid Engine", at_most=1),
+    _against("jobs from Python", "Python", "separate", "HyperQueue", at_least=1),
+    _against("array", "Python", "array", "xargs", at_least=0.8),
+    *(
+        _Ratio(f"{name} of 10,000 / {peer}", ("commands", figure), (peer, "listing"), at_most=1)
+        for name, figure in (("qstat", "listing"), ("squeue", "squeue"), ("rota jobs", "rota jobs"))
+        for peer in ("Grid Engine", "Slurm")
+    ),
+    _Ratio(
+        "qsub behind 10,000 / behind none",
+        ("commands", "submit behind many"),
+        ("commands", "submit behind none"),
+        at_most=1.2,
+    ),
+    _against("CPU at rest", "commands", "cpu at rest", "Ray head"),
+]
+_BULK_RATIOS = [
     _against("array", "Python", "array", "HyperQueue", at_least=1.5),
     _against("array", "Python", "array", "Ray tasks", at_least=1.5),
     _against("array", "Python", "array", "Slurm", at_least=20),
@@ -50,43 +84,43 @@ _RATIOS = [
     _against("array", "Python", "array", "Ray Jobs"),
     _against("array", "64 slots", "array", "Slurm, 64 slots"),
     _against("array", "64 slots", "array", "Grid Engine, 64 slots"),
-    _against("jobs from Python", "Python", "separate", "HyperQueue"),
     _Ratio("jobs in bulk / HyperQueue", ("Python", "bulk"), ("HyperQueue", "separate"), at_least=1),
-    _against("jobs by qsub", "qsub", "separate", "Slurm", at_least=1),
-    _against("jobs by qsub", "qsub", "separate", "Grid Engine", at_least=1),
-    _against("qsub to start", "qsub", "latency", "Grid Engine", at_most=1),
-    _against("qsub to start", "qsub", "latency", "Slurm", at_most=0.1),
     _against("Python to start", "Python", "latency", "HyperQueue", at_most=2),
-    *(
-        _Ratio(f"{command} / python -c pass", ("qsub", command), ("qsub", "python"), at_most=3)
-        for command in ("qsub", "rota submit", "qstat -j")
-    ),
-    _Ratio(
-        "qsub behind 10,000 / behind none",
-        ("qsub", "submit behind many"),
-        ("qsub", "submit behind none"),
-        at_most=1.2,
-    ),
-    _against("listing 10,000", "qsub", "listing", "Grid Engine", at_most=1),
     _against("executor calls", "Python", "calls", "Ray tasks", at_least=0.5),
-    _against("start to first job", "qsub", "start", "Ray head", at_most=1.5),
-    _against("memory at rest", "qsub", "memory", "Ray head", at_most=1.5),
 ]
 
 
 def measure() -> Iterator[Figure]:
+    """Measures what a user waits for."""
+    rounds = [_run_all(_RUNS) for _ in range(_ROUNDS)]
+    yield from (_median_of(ratio, rounds) for ratio in _RATIOS)
+    memory, cpu = (median(each["commands"][key] for each in rounds) for key in _AT_REST)
+    yield Figure("memory at rest, MB", memory, "", at_most=450)
+    yield Figure("percent of a core at rest", cpu, "", at_most=1)
+
+
+def measure_bulk() -> Iterator[Figure]:
+    """Measures the ways to run many tasks at once."""
+    runs = _run_all(_BULK_RUNS)
+    yield from (_median_of(ratio, [runs]) for ratio in _BULK_RATIOS)
+    yield Figure("percent of 64 slots busy, 1 s tasks", runs["64 slots"]["busy"], "", at_least=98)
+
+
+def _median_of(ratio: _Ratio, rounds: list[dict[str, Figures]]) -> Figure:
+    """Each ratio is taken within one round, and the detail shows the figures of the median one."""
+    pairs = [[runs[run][figure] for run, figure in (ratio.ours, ratio.theirs)] for runs in rounds]
+    pairs.sort(key=lambda pair: pair[0] / pair[1])
+    ours, theirs = pairs[len(pairs) // 2]
+    every = " ".join(f"{pair[0] / pair[1]:.2f}" for pair in pairs)
+    detail = f"{ours:,.1f} against {theirs:,.1f} ({every})"
+    return Figure(ratio.name, ours / theirs, detail, ratio.at_least, ratio.at_most)
+
+
+def _run_all(runs: list[_Run]) -> dict[str, Figures]:
     for peer in PEERS.values():
         if (need := peer.needs) and not (os.path.exists(need) if "/" in need else find_spec(need)):
             raise SystemExit(f"{need} is missing; docs/performance.md says how to get the peers")
-    runs = {name: _run(name, *rest) for name, *rest in _RUNS}
-    for ratio in _RATIOS:
-        ours, theirs = (runs[run][figure] for run, figure in (ratio.ours, ratio.theirs))
-        detail = f"{ours:,.1f} against {theirs:,.1f}"
-        yield Figure(ratio.name, ours / theirs, detail, ratio.at_least, ratio.at_most)
-    yield Figure("percent of 64 slots busy, 1 s tasks", runs["64 slots"]["busy"], "", at_least=98)
-    ours, theirs = runs["qsub"]["cpu at rest"], runs["Ray head"]["cpu at rest"]
-    detail = f"{ours:.1f} against {theirs:.1f}"
-    yield Figure("percent of a core at rest, above Ray's", ours - theirs, detail, at_most=1)
+    return {name: _run(name, *rest) for name, *rest in runs}
 
 
 def _run(name: str, peer: str, slots: int, trials: str) -> Figures:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.peers.work import STALL_SECONDS
+from rota.dialects.command_links import link
 
 
 def run(*command: object) -> str:
@@ -73,7 +74,24 @@ class Xargs(Peer):
             pipe.writelines(f"{script} {task}\n" for task in range(1, count + 1))
 
 
-class GridEngine(Peer):
+class CommandLinePeer(Peer):
+    def submit_held(self, script: Path) -> str:
+        """Returns the job's id."""
+        raise NotImplementedError
+
+    def listing(self) -> list[str]:
+        """Returns a line for each job."""
+        raise NotImplementedError
+
+    def fill(self, script: Path, count: int) -> None:
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(self.submit_held, [script] * count))
+
+    def settle(self) -> None:
+        wait_until(lambda: not self.listing())
+
+
+class GridEngine(CommandLinePeer):
     launcher: tuple[str, ...] = ("with-gridengine", "--tuned")
     needs: str | None = "/usr/lib/gridengine/sge_qmaster"
 
@@ -89,20 +107,18 @@ class GridEngine(Peer):
     def submit_held(self, script: Path) -> str:
         return run("qsub", *self.words(script, "-h", "-terse")).strip()
 
-    def fill(self, script: Path, count: int) -> None:
-        with ThreadPoolExecutor(4) as pool:
-            list(pool.map(self.submit_held, [script] * count))
-
     def listing(self) -> list[str]:
         return run("qstat").splitlines()[2:]
-
-    def settle(self) -> None:
-        wait_until(lambda: not self.listing())
 
 
 class RotaCommands(GridEngine):
     launcher = ("with-rota",)
     needs = None
+
+    def __init__(self, slots: int) -> None:
+        super().__init__(slots)
+        for dialect in ("gridengine", "slurm"):
+            link(Path(os.get_exec_path()[0]), dialect)
 
     def fill(self, script: Path, count: int) -> None:
         """The same `qsub`, without a start of Python for each."""
@@ -140,7 +156,7 @@ class RotaPython(Peer):
             return list(pool.map(square, range(count)))
 
 
-class Slurm(Peer):
+class Slurm(CommandLinePeer):
     launcher = ("with-slurm",)
     needs = "/usr/sbin/slurmctld"
 
@@ -150,8 +166,11 @@ class Slurm(Peer):
     def submit_array(self, script: Path, count: int) -> None:
         run("sbatch", "-o", script.parent / "%j.out", f"--array=1-{count}", script)
 
-    def settle(self) -> None:
-        wait_until(lambda: not run("squeue", "--noheader"))
+    def submit_held(self, script: Path) -> str:
+        return run("sbatch", "-o", script.parent / "%j.out", "--hold", "--parsable", script).strip()
+
+    def listing(self) -> list[str]:
+        return run("squeue").splitlines()[1:]
 
 
 class HyperQueue(Peer):
@@ -193,13 +212,20 @@ class HyperQueue(Peer):
 
 
 class RayHead(Peer):
-    """A job is a task from a driver that leaves again, so that only Ray is left at rest."""
+    """A job is a call of one actor, from a driver that leaves again."""
 
-    launcher = ("with-ray",)
-    _DRIVER = (
-        "import ray, subprocess, sys; ray.init('auto');"
-        "ray.get(ray.remote(lambda words: subprocess.call(words)).remote(sys.argv[1:]))"
-    )
+    launcher = ("with-ray", "--include-dashboard=false")
+    _DRIVER = """
+import ray, subprocess, sys
+
+@ray.remote(name="runner", namespace="jobs", lifetime="detached", get_if_exists=True)
+class Runner:
+    def run(self, words):
+        subprocess.call(words)
+
+ray.init("auto")
+ray.get(Runner.remote().run.remote(sys.argv[1:]))
+"""
 
     def submit(self, script: Path, task: int) -> None:
         run(sys.executable, "-c", self._DRIVER, script, task)
@@ -237,7 +263,7 @@ class RayTasks(Peer):
 
 
 class RayJobs(Peer):
-    launcher = ("with-ray",)
+    launcher = ("with-ray", "--include-dashboard=true")
     _ADDRESS = "http://127.0.0.1:8265"
 
     def __init__(self, slots: int) -> None:

@@ -11,7 +11,7 @@ from statistics import median
 
 import psutil
 
-from benchmarks.peers.schedulers import GridEngine, Peer, RotaPython, run
+from benchmarks.peers.schedulers import CommandLinePeer, Peer, RotaCommands, RotaPython, Slurm, run
 from benchmarks.peers.work import Work
 from benchmarks.rig import timed
 
@@ -74,21 +74,24 @@ def _in_turn(actions: dict[str, Callable[[], object]], samples: int) -> Figures:
     return {name: 1000 * median(seconds) for name, seconds in columns}
 
 
-def commands(peer: GridEngine) -> Figures:
+def commands(peer: RotaCommands) -> Figures:
     script = Work().script
     job = peer.submit_held(script)
     actions: dict[str, Callable[[], object]] = {
         "python": partial(run, sys.executable, "-c", "pass"),
         "qsub": partial(peer.submit_held, script),
         "rota submit": partial(run, "rota", "submit", "--hold", script),
+        "sbatch": partial(Slurm(peer.slots).submit_held, script),
+        "rota show": partial(run, "rota", "show", job),
         "qstat -j": partial(run, "qstat", "-j", job),
+        "squeue -j": partial(run, "squeue", "-j", job),
     }
     figures = _in_turn(actions, 40)
     run("rota", "cancel", "--mine")
     return figures
 
 
-def backlog(peer: GridEngine) -> Figures:
+def backlog(peer: CommandLinePeer) -> Figures:
     """The held jobs stay, so this goes last. A start of Python shows the machine's drift."""
     script = Work().script
     actions: dict[str, Callable[[], object]] = {
@@ -100,10 +103,13 @@ def backlog(peer: GridEngine) -> Figures:
     after = _in_turn(actions, 30)
     if len(peer.listing()) != _HELD:
         sys.exit("the listing does not show every held job")
+    listings: dict[str, Callable[[], object]] = {"listing": peer.listing}
+    if isinstance(peer, RotaCommands):
+        listings |= {"squeue": partial(run, "squeue"), "rota jobs": partial(run, "rota", "jobs")}
     return {
         "submit behind none": before["submit"],
         "submit behind many": after["submit"] * before["python"] / after["python"],
-        **_in_turn({"listing": peer.listing}, 5),
+        **_in_turn(listings, 7),
     }
 
 

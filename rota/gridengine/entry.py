@@ -1,37 +1,14 @@
-"""Runs `qsub`, `qstat` or another Grid Engine command, and turns its errors into an exit status.
+"""Starts `qsub`, `qstat` or another Grid Engine command, in a command server if it is short.
 
 `rota gridengine link` writes this module's path into programs in users' folders, so the module
 cannot move into `rota.dialects.gridengine`, where everything else of Grid Engine is.
 """
 
-import os
-import sys
+from rota.command_server import client
 
-from rota.dialects.gridengine.commands import run_command
-from rota.dialects.gridengine.errors import CommandError
-from rota.dialects.gridengine.usage_and_warnings import print_error
-from rota.dialects.short_command import prepare_process
-from rota.model.errors import RotaError, Unreachable
+_SHORT_COMMANDS = ("qsub", "qstat", "qdel", "qhold", "qrls", "qhost")
 
 
 def run(name: str) -> int:
-    prepare_process()
-    try:
-        status = run_command(name, sys.argv[1:])
-        sys.stdout.flush()
-    except CommandError as error:
-        print_error(str(error))
-        return error.status
-    except RotaError as error:
-        prefix = "unable to contact the scheduler: " if isinstance(error, Unreachable) else ""
-        print_error(f"error: {prefix}{error}")
-        return 1
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
-    except OSError as error:
-        print_error(f"error: {error.filename or 'input or output'}: {error.strerror}")
-        return 1
-    except KeyboardInterrupt:
-        return 130
-    return status
+    run = client.run if name in _SHORT_COMMANDS else client.run_here
+    return run("rota.dialects.gridengine.main", name)

@@ -42,6 +42,9 @@ class Connection:
 
     __del__ = close
 
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
     def interrupt(self) -> None:
         """Makes a `receive` in another thread fail."""
         self._socket.shutdown(2)

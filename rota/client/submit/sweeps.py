@@ -5,6 +5,7 @@ import sys
 from typing import Any
 
 from rota.client.submit import each_row
+from rota.command_server import own_process
 from rota.model import size_limits
 from rota.model.errors import Invalid
 from rota.model.files import csv_tables, text_encoding
@@ -106,6 +107,7 @@ def _lines(path: str) -> list[str]:
 def _read(option: str, path: str) -> bytes:
     try:
         with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
+            own_process.require_if_terminal(file)
             content = file.read(size_limits.LIST_FILE.maximum + 1)
     except OSError as error:
         raise Invalid(f"{option}: cannot read {path}: {error.strerror}") from None

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from rota.client.submit.scripts import Script
 from rota.client.submit.submission import current_environment, current_folder
+from rota.command_server import own_process
 from rota.dialects.gridengine import Fields
 from rota.dialects.gridengine.errors import CommandError, JobRejected
 from rota.dialects.gridengine.options.parser import OptionParser, directives
@@ -65,6 +66,7 @@ def _read_script(path: str | None) -> Script:
     unreadable = "Unable to read script file because of error: "
     try:
         with open(0 if path is None else path, "rb", closefd=path is not None) as file:
+            own_process.require_if_terminal(file)
             content = file.read(size_limits.SCRIPT.maximum + 1)
     except OSError as error:
         status = 4 if isinstance(error, IsADirectoryError) else 14

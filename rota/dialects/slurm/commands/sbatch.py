@@ -6,6 +6,7 @@ import sys
 from rota.client.cluster import Cluster
 from rota.client.submit.scripts import Script
 from rota.client.submit.submission import current_folder
+from rota.command_server import own_process
 from rota.dialects.slurm import submitting
 from rota.dialects.slurm.errors import CommandError
 from rota.dialects.slurm.options.directives import directives
@@ -79,6 +80,7 @@ def _script(given: GivenOptions, command: list[str]) -> Script:
     name = command[0] if command else "sbatch"
     try:
         with open(_on_path(name) if command else 0, "rb", closefd=bool(command)) as file:
+            own_process.require_if_terminal(file)
             content = file.read(size_limits.SCRIPT.maximum + 1)
     except OSError as error:
         raise CommandError(f"Unable to open file {name}: {error.strerror}") from None

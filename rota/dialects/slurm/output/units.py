@@ -10,14 +10,13 @@ from rota.model.units import Moment, Seconds
 NULL = "(null)"
 UNITS = ("", "K", "M", "G", "T", "P")
 _ISO = "%Y-%m-%dT%H:%M:%S"
-_TIME_FORMAT = os.environ.get("SLURM_TIME_FORMAT") or "standard"
 
 
 def moment(at: Moment | None, missing: str = "Unknown") -> str:
     if at is None:
         return missing
-    local = time.localtime(at)
-    pattern = _relative_pattern(local) if _TIME_FORMAT == "relative" else _TIME_FORMAT
+    local, chosen = time.localtime(at), os.environ.get("SLURM_TIME_FORMAT", "")
+    pattern = _relative_pattern(local) if chosen == "relative" else chosen
     return time.strftime(pattern if "%" in pattern else _ISO, local)
 
 

@@ -1,0 +1,45 @@
+"""Describes what a process may do, so that a command only ever runs in a server that is its equal.
+
+Every command imports this module, so it uses only modules that are built into Python.
+"""
+
+import posix
+from sys import byteorder
+
+CREDENTIALS_SIZE = 12
+
+_NAMESPACES = ("mnt", "user", "pid")  # The socket's name is only seen in one network namespace.
+_RIGHTS = (b"Uid:", b"Gid:", b"Groups:", b"Cap", b"NoNewPrivs:", b"Seccomp")
+
+
+def context_of(pid: int) -> bytes:
+    """Returns a process's ids, capabilities, sandbox, namespaces, cgroup, limits and root."""
+    folder = f"/proc/{pid}"
+    parts = [line for line in _read(f"{folder}/status").split(b"\n") if line.startswith(_RIGHTS)]
+    parts += [posix.readlink(f"{folder}/ns/{name}").encode() for name in _NAMESPACES]
+    parts += [_read(f"{folder}/cgroup"), _read(f"{folder}/limits")]
+    root = posix.stat(f"{folder}/root")
+    parts.append(b"%d %d" % (root.st_dev, root.st_ino))
+    try:  # noqa: SIM105  (`contextlib` is slow to import)
+        parts.append(_read(f"{folder}/attr/current"))
+    except OSError:
+        pass  # Only SELinux and AppArmor label processes.
+    return b"\n".join(parts)
+
+
+def is_own_user(credentials: bytes) -> bool:
+    """`credentials` is the kernel's `struct ucred` for the other end of a socket."""
+    return int.from_bytes(credentials[4:8], byteorder) == posix.getuid()
+
+
+def has_context(credentials: bytes, context: bytes) -> bool:
+    pid = int.from_bytes(credentials[:4], byteorder)
+    try:
+        return is_own_user(credentials) and context_of(pid) == context
+    except OSError:
+        return False
+
+
+def _read(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.readall()

@@ -1,0 +1,173 @@
+"""Runs one command after another, each as if it were in the process that sent it.
+
+The server ends when its cluster stops, or when no command has come for a while. It does not listen
+while it runs a command, so that other commands go to another server and never wait.
+"""
+
+import marshal
+import os
+import select
+import signal
+import socket
+import sys
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from fcntl import F_SETFL, F_SETOWN, fcntl
+from importlib import import_module
+from io import TextIOWrapper
+from typing import TextIO
+
+from rota.command_server import own_process
+from rota.command_server.client import EXITED, NEEDS_OWN_PROCESS, READY
+from rota.command_server.process_context import CREDENTIALS_SIZE, context_of, has_context
+from rota.protocol.cluster_folder import ClusterFolder
+from rota.protocol.connection import Connection
+
+_IDLE_SECONDS = 600.0
+_REQUEST_TIMEOUT = 10.0
+_MOST_CPU_SECONDS = 20.0  # Login nodes often limit the CPU time of a process.
+
+
+def main() -> None:
+    """Standard input is the lock of the server's slot, and standard output is its listener."""
+    lock, listener = socket.socket(fileno=os.dup(0)), socket.socket(fileno=os.dup(1))
+    address, context = listener.getsockname(), context_of(os.getpid())
+    own_process.is_server = True
+    _release_streams_and_folder()
+
+    with lock, closing(Connection(ClusterFolder(sys.argv[1]))) as gateway:
+        while _has_client(listener, gateway):
+            with listener.accept()[0] as client:
+                peer = client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, CREDENTIALS_SIZE)
+                if not has_context(peer, context):
+                    continue
+                listener.close()
+                reply = _serve(client)
+                listener = socket.socket(socket.AF_UNIX)
+                is_last = time.process_time() > _MOST_CPU_SECONDS
+                if not is_last:  # It listens before it replies, for the client's next command.
+                    listener.bind(address)
+                    listener.listen(0)
+                with suppress(OSError):
+                    client.sendall(reply)
+            if is_last:
+                return
+
+
+def _has_client(listener: socket.socket, gateway: Connection) -> bool:
+    """Waits for one. The gateway sends nothing, so its socket is readable only once it closes."""
+    readable, _, _ = select.select([gateway.fileno(), listener.fileno()], [], [], _IDLE_SECONDS)
+    return readable == [listener.fileno()]
+
+
+def _serve(client: socket.socket) -> bytes:
+    """Runs the client's command, and returns the reply."""
+    try:
+        client.settimeout(_REQUEST_TIMEOUT)
+        client.sendall(READY)
+        size, descriptors, _, _ = socket.recv_fds(client, 4, 4)
+        client.settimeout(None)
+        request = client.recv(int.from_bytes(size), socket.MSG_WAITALL)
+        module, arguments, sys.argv, environment, umask = marshal.loads(request)
+    except (OSError, EOFError):
+        with suppress(OSError):
+            client.sendall(NEEDS_OWN_PROCESS)
+        sys.exit()
+
+    _replace_environment(environment)
+    os.umask(umask)
+    try:
+        with _using_streams_and_folder(descriptors), _receiving_signals(client):
+            return EXITED + bytes([_run(module, arguments) & 0xFF])
+    except own_process.NeedsOwnProcess:
+        return NEEDS_OWN_PROCESS
+
+
+def _run(module: str, arguments: tuple[str, ...]) -> int:
+    """Returns the status with which Python would have exited."""
+    try:
+        return int(import_module(module).main(*arguments))
+    except SystemExit as exit:
+        if isinstance(exit.code, int | None):
+            return exit.code or 0
+        print(exit.code, file=sys.stderr)
+    except Exception:
+        traceback.print_exc()
+    return 1
+
+
+def _replace_environment(environment: dict[bytes, bytes]) -> None:
+    current = dict(os.environb)
+    for name in current.keys() - environment.keys():
+        del os.environb[name]
+    for name, value in environment.items() - current.items():
+        os.environb[name] = value
+
+
+@contextmanager
+def _using_streams_and_folder(descriptors: list[int]) -> Iterator[None]:
+    *streams, folder = descriptors
+    os.fchdir(folder)
+    for number, descriptor in enumerate(streams):
+        os.dup2(descriptor, number)
+    for descriptor in descriptors:
+        os.close(descriptor)
+
+    originals = sys.stdin, sys.stdout, sys.stderr
+    sys.stdin, sys.stdout, sys.stderr = opened = tuple(map(_reopened, originals))
+    try:
+        yield
+    finally:
+        sys.stdin, sys.stdout, sys.stderr = originals
+        for stream in opened:
+            with suppress(OSError):
+                stream.close()
+        _release_streams_and_folder()
+
+
+def _reopened(stream: TextIO) -> TextIOWrapper:
+    """Returns a stream like those that Python makes at its start, with nothing in its buffer."""
+    assert isinstance(stream, TextIOWrapper)
+    number = stream.fileno()
+    is_unbuffered = number > 0 and stream.write_through
+    return TextIOWrapper(
+        open(number, "wb" if number else "rb", 0 if is_unbuffered else -1, closefd=False),
+        stream.encoding,
+        stream.errors,
+        newline="\n",
+        line_buffering=number == 2 or os.isatty(number),
+        write_through=is_unbuffered,
+    )
+
+
+def _release_streams_and_folder() -> None:
+    """Otherwise a pipe's reader would never see its end, and a disk could not be unmounted."""
+    null = os.open(os.devnull, os.O_RDWR)
+    for number in range(3):
+        os.dup2(null, number)
+    os.close(null)
+    os.chdir("/")
+
+
+@contextmanager
+def _receiving_signals(client: socket.socket) -> Iterator[None]:
+    """Raises the signals that the client forwards. If the client is killed, so is the server."""
+
+    def receive(*_: object) -> None:
+        with suppress(BlockingIOError):
+            for number in client.recv(64, socket.MSG_DONTWAIT) or [signal.SIGKILL]:
+                signal.raise_signal(number)
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    signal.signal(signal.SIGIO, receive)
+    fcntl(client, F_SETOWN, os.getpid())
+    fcntl(client, F_SETFL, os.O_ASYNC)
+    try:
+        receive()
+        yield
+    finally:
+        signal.signal(signal.SIGIO, signal.SIG_IGN)

@@ -1,0 +1,41 @@
+"""Starts a command server in the background, unless the user already has as many as are allowed."""
+
+import os
+import sys
+from _socket import AF_UNIX, socket
+
+from rota.command_server.client import SERVERS_PER_USER
+from rota.protocol.cluster_folder import ClusterFolder
+
+_MAIN = "import sys; sys.path[:] = sys.argv[2:]; import rota.command_server.server as s; s.main()"
+
+
+def spawn_server(address: str) -> None:
+    """A server holds one of its user's slots, by means of a socket that is bound and never used.
+
+    Its listener is made here, so that the next command waits for it and does not start another.
+    """
+    for slot in range(SERVERS_PER_USER):
+        lock, listener = socket(AF_UNIX), socket(AF_UNIX)
+        try:
+            lock.bind(f"\0rota-commands.user-{os.getuid()}.{slot}")
+            listener.bind(f"{address}.{slot}")
+            listener.listen(0)
+            return _spawn(lock, listener)
+        except OSError:
+            continue
+        finally:
+            lock.close()
+            listener.close()
+    return None
+
+
+def _spawn(lock: socket, listener: socket) -> None:
+    flags = "-IS" if sys.flags.isolated and sys.flags.no_site else "-P"
+    command = [sys.executable, flags, "-c", _MAIN, ClusterFolder.find().path, *sys.path]
+    streams = [
+        (os.POSIX_SPAWN_DUP2, lock.fileno(), 0),
+        (os.POSIX_SPAWN_DUP2, listener.fileno(), 1),
+        (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0),
+    ]
+    os.posix_spawn(sys.executable, command, os.environ, file_actions=streams, setsid=True)
