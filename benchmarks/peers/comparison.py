@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from importlib.util import find_spec
+from statistics import median
 from typing import NamedTuple
 
 from benchmarks.peers.schedulers import PEERS

@@ -52,6 +52,7 @@ class Parser(argparse.ArgumentParser):
         self.description = f"{summary}."
         self._words = words
         self.given: set[str] = set()
+        self._unused_flags: list[str] = []  # job options that are not among the words
         self.register("action", None, _StoreOnce)
 
     def error(self, message: str) -> NoReturn:
@@ -81,8 +82,18 @@ class Parser(argparse.ArgumentParser):
         self.switch("--json", help="print the result as JSON")
 
     def add_job_options(self, options: Mapping[str, Option] = OPTIONS) -> None:
-        """Adds all submit options, or only `ALTER_OPTIONS` or `RESERVATION_OPTIONS`."""
+        """Adds all submit options, or only `ALTER_OPTIONS` or `RESERVATION_OPTIONS`.
+
+        Declaring a hundred options takes longer than a submission, so unless help is asked for,
+        only those among the words are declared.
+        """
+        typed = {word.partition("=")[0] for word in self._words}
+        wants_help = not typed.isdisjoint(("-h", "--help", "--help-all"))
         for name, option in options.items():
+            if not wants_help and flag(name) not in typed:
+                self._unused_flags.append(flag(name))
+                self.set_defaults(**{name: None})
+                continue
             help = option.help
             if options is RESERVATION_OPTIONS:
                 help = option.reservation_help or help
@@ -128,6 +139,7 @@ class Parser(argparse.ArgumentParser):
                 self.error(f'"{word}" is one word too many')
             option = word.partition("=")[0]
             known = [name for name in self._option_string_actions if name.startswith("--")]
+            known += self._unused_flags
             raise Invalid(f'unknown option "{option}"{did_you_mean(option, known)}')
         return arguments
 

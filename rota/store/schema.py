@@ -190,7 +190,9 @@ def connect(path: str, *, writable: bool) -> sqlite3.Connection:
 
     uri = f"file:{quote(os.fsencode(path))}?mode={'rw' if writable else 'ro'}"
     with translate_errors(path, "write" if writable else "read"), ExitStack() as on_failure:
-        database = sqlite3.connect(uri, uri=True, isolation_level=None, timeout=30)
+        database = sqlite3.connect(
+            uri, uri=True, isolation_level=None, timeout=30, check_same_thread=writable
+        )
         on_failure.callback(database.close)
         (application,) = database.execute("PRAGMA application_id").fetchone()
         if application != _APPLICATION_ID:

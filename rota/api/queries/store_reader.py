@@ -6,7 +6,7 @@ from sqlite3 import Connection
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from rota.api.actor_interfaces import Actors
-from rota.store.reader import read_transaction
+from rota.store.reader import ReusedConnection
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -14,7 +14,7 @@ Result = TypeVar("Result")
 
 class StoreReader:
     def __init__(self, store: str, host: str, head: str, actors: Actors) -> None:
-        self._store = store
+        self._connection = ReusedConnection(store)
         self._head = None if host == head else head
         self._actors = actors
 
@@ -29,5 +29,5 @@ class StoreReader:
         return await self._actors.gateway(self._head).read_store(query, arguments, keywords)
 
     def _read(self, query: Callable[..., Result], arguments: Any, keywords: Any) -> Result:
-        with read_transaction(self._store) as database:
+        with self._connection.read_transaction() as database:
             return query(database, *arguments, **keywords)

@@ -71,7 +71,7 @@ def _choices(words: list[str]) -> list[str]:
 def _actions_of(command: str) -> list[argparse.Action]:
     if command not in COMMANDS:
         return []
-    parser = _DeclaringParser(command, "", [])
+    parser = _DeclaringParser(command, "", ["--help"])
     with suppress(_ArgumentsDeclared):
         run_command(command, parser)
     return parser._actions
