@@ -12,7 +12,7 @@ from tests.support.waiting import until
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
 
 SCRIPT = """#!/bin/sh
-id -un; id -Gn; stat -c %U "$TMPDIR" "$TMPDIR/.rota-script/job.sh"
+id -un; id -Gn; stat -c %U "$TMPDIR" "$TMPDIR/.rota-script.sh"
 touch "$TMPDIR/litter"
 kill -0 $PPID 2> /dev/null && echo "it can signal its shepherd"
 for file in ray-token hosts/node2/ray-keys/host.key rota.db rota.db-wal rota.db.ledger; do

@@ -159,9 +159,13 @@ class TaskSetup:
 
 def _write(path: str, content: bytes) -> None:
     """The file may be a script, so it is private and executable."""
-    os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o700), "wb") as file:
-        file.write(content)
+    if not os.path.isdir(folder := os.path.dirname(path)):
+        os.makedirs(folder, 0o700, exist_ok=True)
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o700)
+    try:
+        protocol.write_whole(descriptor, content, 0)
+    finally:
+        os.close(descriptor)
 
 
 def _open_output(output: Output, is_first_time: bool) -> int:

@@ -90,6 +90,10 @@ def invoke(
     if _USES_OWN_SOURCE_PATH.search(content):
         return _by_relative_path(interpreter, content, original, scratch)
 
+    # Nothing shows this copy's name, and a folder for it would be a tenth of a short task's cost.
+    name = f"{_FOLDER}.sh"
+    copy = os.fsencode(f"{scratch}/{name}")
+
     # `eval` is used where the shell can tell that a file is sourced, since scripts test for that.
     quoted = b"'%s'" % copy.replace(b"'", b"'\\''")
     line = b'rota_script=$(<%s) || exit 126; eval "$rota_script"' % quoted

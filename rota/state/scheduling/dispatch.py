@@ -111,8 +111,8 @@ class Dispatcher:
             return
         jobs.backlog.newly_ready.remove(job)
         rank = jobs.backlog.ranking.rank
-        others = {attempt.job for attempt in attempts.ahead.values()}
-        outranked = {other for other in others if rank(job) < rank(jobs[other])}
+        own, others = rank(job), {attempt.job for attempt in attempts.ahead.values()}
+        outranked = {other for other in others if own < rank(jobs[other])}
         for attempt in attempts.ahead.values():
             if attempt.job in outranked and hosts.placer.could_use(category, hosts[attempt.host]):
                 attempts.recall(attempt)
