@@ -1,7 +1,9 @@
 """Plans reservations for waiting jobs. A later job may backfill if it delays none of them."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
+
+from msgspec import Struct
 
 from rota.model.jobs.job import Job
 from rota.model.settings.queues import BackfillSettings
@@ -17,7 +19,7 @@ Key = TypeVar("Key")
 Booked = list[tuple[Pool, Booking]]
 
 
-class Reservation(NamedTuple):
+class Reservation(Struct, frozen=True):
     job: Job
     category: Category
     start: Moment
@@ -67,7 +69,9 @@ class BackfillPlan:
                 return False
             start, allocation = opening
             end = start + (self._duration(job) + settings.offset)
-            taken = _worth_booking(charges(allocation), Window(now, now + category.length, True))
+            taken = charges(allocation)
+            if category.alternatives[0].access.project is not None:
+                taken = _worth_booking(taken, Window(now, now + category.length, True))
             booked = bookings(taken, start, end, f"job {job.id}")
             self.add(Reservation(job, category, start, end, allocation, booked, scarce))
         return True

@@ -8,7 +8,6 @@ estimates all ask it two questions: `available` and `earliest`.
 import math
 from bisect import bisect_left, bisect_right
 from itertools import accumulate
-from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -36,7 +35,7 @@ class PoolLabel(Struct, frozen=True):
     scale: int = 1  # Amounts are scaled to integers, so that fractions add up exactly.
 
 
-class Booking(NamedTuple):
+class Booking(Struct, frozen=True, gc=False):
     start: Moment
     end: Moment
     amount: int
@@ -139,9 +138,10 @@ class Pool:
         else:
             self.bookings.remove(booking)
         self._booked -= booking.amount
-        if not keep_profile:
+        if keep_profile:
+            self._update_profile(booking.start, booking.end, -booking.amount)
+        else:
             self._profile = None
-        self._update_profile(booking.start, booking.end, -booking.amount)
 
     def _update_profile(self, start: Moment, end: Moment, amount: int) -> None:
         if self._profile is not None and self.bookings:
@@ -182,8 +182,8 @@ class Pool:
 
     def _make_profile(self) -> _Profile:
         self._profile = _Profile(self.free, self._ends, self._amounts)
-        for start, end, amount, _ in self.bookings:
-            self._profile.subtract(start, end, amount)
+        for booking in self.bookings:
+            self._profile.subtract(booking.start, booking.end, booking.amount)
         return self._profile
 
 

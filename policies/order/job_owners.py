@@ -51,11 +51,12 @@ class Owners:
         self._holders: dict[object, Holder] = {}
         self.running: dict[int, tuple[Job, int]] = {}  # by id, with how many tasks are on hosts
         self.busy: dict[Owner, int] = {}  # those with tasks on hosts, and how many
-        self._slots: dict[int, Cpus] = {}
+        self._held: dict[int, tuple[int, Cpus]] = {}  # the tasks and slots of the same jobs
         self.with_job_share: dict[int, Job] = {}  # the ready jobs that have a job share
 
     def of(self, job: Job) -> Owner:
-        key = job.spec.user, job.spec.project, job.spec.department
+        spec = job.spec
+        key = spec.user, spec.project, spec.department
         owner = self._owners.get(key)
         if owner is None:
             settings = self._settings
@@ -66,7 +67,7 @@ class Owners:
                 for kind, name, table in zip(KINDS, key, tables, strict=True)
                 if name is not None
             }
-            leaf = self.tree.leaf(job.spec.account)
+            leaf = self.tree.leaf(spec.account)
             counts_jobs = settings.shares.rule == "gridengine"
             leaf_holder = self._holders.setdefault(leaf, Holder(None, in_share_tree=counts_jobs))
             owner = self._owners[key] = Owner(holders, leaf, leaf_holder)
@@ -81,21 +82,24 @@ class Owners:
 
     def set_running(self, job: Job, tasks: int, slots: Cpus) -> bool:
         """Returns whether anything changed. Look-ahead tasks count here, but hold no slots."""
-        more, more_slots = tasks - self.tasks_of(job), slots - self._slots.get(job.id, 0)
+        tasks_before, slots_before = self._held.get(job.id, (0, 0))
+        more, more_slots = tasks - tasks_before, slots - slots_before
         if not more and not more_slots:
             return False
         owner = self.of(job)
         if count := self.busy.pop(owner, 0) + more:
             self.busy[owner] = count
-        for holder in owner.holders.values():
-            holder.running += more
+        if more:
+            for holder in owner.holders.values():
+                holder.running += more
         for node in owner.leaf.lineage:
             node.running += more
-            node.slots = add_cpus(node.slots, more_slots)
+            if more_slots:
+                node.slots = add_cpus(node.slots, more_slots)
         if tasks:
-            self.running[job.id], self._slots[job.id] = (job, tasks), slots
+            self.running[job.id], self._held[job.id] = (job, tasks), (tasks, slots)
         else:
-            del self.running[job.id], self._slots[job.id]
+            del self.running[job.id], self._held[job.id]
         return True
 
     def add_ready(self, job: Job) -> None:

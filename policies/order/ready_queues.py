@@ -9,6 +9,7 @@ from __future__ import annotations
 import heapq
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Callable, Hashable, Sequence
+from operator import attrgetter
 
 from msgspec import Struct
 
@@ -27,15 +28,17 @@ class Bucket(Struct, eq=False):
     queue: ReadyQueue
     category: Category
     jobs: list[Job]  # by arrival
+    head: Arrival  # that of its first job
     gone: int = 0  # So many jobs at the front have left. They are deleted in batches.
 
     def after(self, job: Job) -> Job | None:
+        if job is self.jobs[-1]:
+            return None
         position = bisect_right(self.jobs, arrival(job), self.gone, key=arrival)
         return self.jobs[position] if position < len(self.jobs) else None
 
 
-def _head(bucket: Bucket) -> Arrival:
-    return arrival(bucket.jobs[bucket.gone])
+_head = attrgetter("head")
 
 
 class ReadyQueue(Struct, eq=False):
@@ -50,16 +53,17 @@ class ReadyQueue(Struct, eq=False):
         return bucket.jobs[bucket.gone]
 
     def add(self, job: Job, category: Category) -> Bucket:
-        bucket = self.buckets.get(category)
+        bucket, arrived = self.buckets.get(category), arrival(job)
         if bucket is None:
-            bucket = self.buckets[category] = Bucket(self, category, [job])
-        elif arrival(job) > _head(bucket):
+            bucket = self.buckets[category] = Bucket(self, category, [job], arrived)
+        elif arrived > bucket.head:
             insort(bucket.jobs, job, bucket.gone, key=arrival)
             return bucket
         else:
             self.ordered.remove(bucket)
             bucket.jobs.insert(bucket.gone, job)
-        if self.ordered and arrival(job) < _head(self.ordered[-1]):
+            bucket.head = arrived
+        if self.ordered and arrived < self.ordered[-1].head:
             insort(self.ordered, bucket, key=_head)
         else:
             self.ordered.append(bucket)
@@ -78,6 +82,7 @@ class ReadyQueue(Struct, eq=False):
         if 2 * bucket.gone >= len(jobs):
             del jobs[: bucket.gone]
             bucket.gone = 0
+        bucket.head = arrival(jobs[bucket.gone])
         insort(self.ordered, bucket, key=_head)
 
 
@@ -101,7 +106,7 @@ class _Cursor(Struct, eq=False):
             begin = 0 if self.reached is None else bisect_right(ordered, self.reached, key=_head)
             for bucket in ordered[begin:] if begin else ordered:
                 if bucket.category in wanted:
-                    if followers and followers[0][0] < _head(bucket):
+                    if followers and followers[0][0] < bucket.head:
                         break
                     return bucket.jobs[bucket.gone], bucket
         return followers[0][1:] if followers else None

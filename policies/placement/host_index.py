@@ -199,7 +199,8 @@ class HostIndex:
         The memory and the GPUs of `need` must be free too.
         """
         if hosts.bit_count() <= _FEW:
-            yield from ((-math.inf, host) for host in self.members(hosts))
+            for host in self.members(hosts):
+                yield -math.inf, host
             return
 
         count = len(self.hosts)

@@ -3,9 +3,9 @@
 By default, tasks are spread over the hosts without GPUs, and packed on the hosts with GPUs.
 """
 
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 
 from rota.model.cluster.resources import STATIC_RESOURCES
 from rota.model.units import Moment, Seconds, to_milli
@@ -72,12 +72,12 @@ class Placer:
                 return None
 
         most = resolved.max_slots
-        if not resolved.takes_busy_cpus:
-            most = min(most, self.index.free_cpus)
+        if most > self.index.free_cpus and not resolved.takes_busy_cpus:
+            most = self.index.free_cpus
         if most < resolved.min_slots:
             return None
 
-        ranking = HostRanking(self._packer, resolved) if self._packs(resolved) else None
+        ranking = self._ranking(resolved) if self.index.with_gpus else None
         instances = self._instances(resolved, window, ranking)
         if resolved.max_slots == resolved.min_slots:
             allocation = allocate(resolved, instances, most, window)
@@ -87,10 +87,10 @@ class Placer:
             _choose_gpus(allocation, ranking, window)
         return allocation
 
-    def _packs(self, resolved: ResolvedRequest) -> bool:
+    def _ranking(self, resolved: ResolvedRequest) -> HostRanking | None:
         """A load formula replaces packing, and an advance reservation has its GPUs already."""
         is_free_to_choose = self._classes.formula is None and resolved.reserved is None
-        return bool(self.index.with_gpus) and is_free_to_choose
+        return HostRanking(self._packer, resolved) if is_free_to_choose else None
 
     def _largest(
         self, resolved: ResolvedRequest, instances: list[QueueInstance], most: int, window: Window
@@ -163,12 +163,13 @@ class Placer:
 
     def hosts_of(self, match: QueueMatch, among: Mapping[str, int] | None) -> int:
         """Returns the set of hosts that the match covers. `among` narrows that down, by queue."""
-        hosts = match.host_class.hosts & match.resolved.allowed_hosts[match.queue]
-        if among is not None and match.resolved.reserved is not None:  # It is never preempted.
-            hosts &= among.get(match.queue, 0) | self.index.subordinated.get(match.queue, 0)
+        resolved, queue = match.resolved, match.queue
+        hosts = match.host_class.hosts & resolved.allowed_hosts[queue]
+        if among is not None and resolved.reserved is not None:  # It is never preempted.
+            hosts &= among.get(queue, 0) | self.index.subordinated.get(queue, 0)
         elif among is not None:
-            hosts &= among.get(match.queue, 0)
-        return hosts & self.index.with_gpus if match.resolved.gpu_count else hosts
+            hosts &= among.get(queue, 0)
+        return hosts & self.index.with_gpus if resolved.gpu_count else hosts
 
     def unmet(self, instance: QueueInstance, names: Container[str] | None = None) -> str | None:
         """Returns the first requested resource whose reported value the host does not meet."""
@@ -209,14 +210,12 @@ class Placer:
     ) -> Iterator[QueueInstance]:
         index = self.index
         for tier in resolved.tiers:
-            open_hosts = [
-                (match, self.hosts_of(match, index.open) & ~match.full)
-                for match in tier
-                if match.calendar is None or calendar_allows(match, window)
-            ]
-            candidates = 0
-            for _, hosts in open_hosts:
-                candidates |= hosts
+            open_hosts, candidates = [], 0
+            for match in tier:
+                if match.calendar is None or calendar_allows(match, window):
+                    hosts = self.hosts_of(match, index.open) & ~match.full
+                    open_hosts.append((match, hosts))
+                    candidates |= hosts
             for level in self._levels(resolved, candidates, ranking) if candidates else ():
                 for match, hosts in open_hosts:
                     if hosts := hosts & level:
@@ -225,24 +224,24 @@ class Placer:
 
     def _levels(
         self, resolved: ResolvedRequest, hosts: int, ranking: HostRanking | None
-    ) -> Iterator[int]:
-        """Yields sets of equally good hosts, the best first. Those with GPUs come last."""
-        index = self.index
+    ) -> Iterable[int]:
+        """Returns sets of equally good hosts, the best first. Those with GPUs come last."""
         if resolved.takes_busy_cpus:
-            yield hosts
-        elif ranking is None:
-            yield from self._by_free_cpus(resolved, hosts)
-        else:
-            yield from self._by_free_cpus(resolved, hosts & ~index.with_gpus)
-            if _has_fixed_size(resolved):
-                yield from ranking.levels(hosts & index.with_gpus)
-            else:
-                yield from self._by_free_cpus(resolved, hosts & index.with_gpus)
+            return [hosts]
+        if ranking is None:
+            return self._by_free_cpus(resolved, hosts)
+        with_gpus = hosts & self.index.with_gpus
+        first = self._by_free_cpus(resolved, hosts & ~with_gpus)
+        if _has_fixed_size(resolved):
+            return chain(first, ranking.levels(with_gpus))
+        return chain(first, self._by_free_cpus(resolved, with_gpus))
 
     def _by_free_cpus(self, resolved: ResolvedRequest, hosts: int) -> Iterator[int]:
         by_free = self.index.by_free
-        most_first = sorted(by_free, reverse=True) if hosts else ()
-        return (by_free[free] & hosts for free in most_first if free >= resolved.per_host)
+        for free in sorted(by_free, reverse=True) if hosts else ():
+            if free < resolved.per_host:
+                return
+            yield by_free[free] & hosts
 
     def _preference(
         self, ranking: HostRanking | None, instance: QueueInstance

@@ -1,7 +1,7 @@
 """Spreads a task's slots over queue instances by its allocation rule. It gets all or none."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 
 from msgspec import Struct
@@ -55,17 +55,19 @@ class Part(Struct, gc=False):
             resources = replace(resources, gpus=from_milli(self.gpu_share))
         return Grant(self.host.info.name, self.match.queue, resources, self.gpus)
 
-    def charges(self, demands: Iterable[PoolDemand], *, is_first: bool) -> Iterator[Charge]:
+    def charges(self, demands: Iterable[PoolDemand], *, is_first: bool) -> list[Charge]:
+        found = []
         for demand in demands:
             if amount := demand.amount.total(self.slots, is_first=is_first):
-                yield host_fit.pool_of((self.match, self.host), demand), amount
+                found.append((host_fit.pool_of((self.match, self.host), demand), amount))
         resolved = self.match.resolved
         for device in self.gpus:
             pool = self.host.gpu(device)
             inner = resolved.reserved.pools.get(pool, pool) if resolved.reserved else pool
-            yield inner, self.gpu_share
+            found.append((inner, self.gpu_share))
             for quota in host_fit.gpu_quota_pools(self.instance):
-                yield quota, self.gpu_share
+                found.append((quota, self.gpu_share))
+        return found
 
 
 Allocation = Sequence[Part]  # The command runs on the first part.

@@ -257,7 +257,8 @@ class Job(Struct, eq=False, gc=False):
     @property
     def next_spec(self) -> JobSpec:
         """Returns the spec with the request of the task that starts next, which may have grown."""
-        return self.spec.with_growth(self.progress.next_growth)
+        growth = self.progress.next_growth
+        return self.spec if growth is None else self.spec.with_growth(growth)
 
     @property
     def last_id(self) -> int:

@@ -8,7 +8,7 @@ from rota.model.units import Bytes, Seconds
 UNRESERVED_ALLOWANCE: Bytes = 128 << 20
 
 
-class Limits(Struct, frozen=True, omit_defaults=True, gc=False):
+class Limits(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=False):
     cpu_time: Seconds | None = None
     soft_time: Seconds | None = None
     soft_cpu_time: Seconds | None = None

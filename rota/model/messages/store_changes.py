@@ -21,7 +21,7 @@ from rota.model.users import Account
 from rota.model.views.explanations import Decision
 
 
-class TaskTransition(NamedTuple):
+class TaskTransition(Struct, frozen=True, gc=False):
     """Some tasks have changed their state in a way that users see."""
 
     at: Moment

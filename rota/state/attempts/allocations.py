@@ -55,7 +55,7 @@ class Allocations:
         """A look-ahead task gets its host's CPUs and memory only once it has started."""
         match = allocation[0].match
         if attempt.started_at is None:
-            taken = list(allocation[0].charges(match.ahead, is_first=True))
+            taken = allocation[0].charges(match.ahead, is_first=True)
         else:
             taken = charges(allocation, is_protected=attempt.pauses == PauseReason.MANUAL)
         until = _expected_end(attempt, match.resolved, self._hosts.classes.settings.backfill, now)
