@@ -40,16 +40,13 @@ class BackfillPlan:
         self.by_category: dict[Category, int] = {}
         self._by_scarce: dict[object, int] = {}
         self._count = self._ordinary = 0
+        self.is_full = settings.reservations <= 0
 
     def __len__(self) -> int:
         return self._count
 
     def __iter__(self) -> Iterator[Reservation]:
         return (each for own in self.by_job.values() for each in own)
-
-    @property
-    def is_full(self) -> bool:
-        return self._ordinary >= self._settings.reservations
 
     def reserve(self, job: Job, category: Category, tasks: int, now: Moment) -> bool:
         """Reserves for up to `tasks` tasks. Returns whether a later job like it could reserve."""
@@ -98,6 +95,7 @@ class BackfillPlan:
         _add(self.by_category, reservation.category, change)
         if reservation.scarce is None:
             self._ordinary += change
+            self.is_full = self._ordinary >= self._settings.reservations
         else:
             _add(self._by_scarce, reservation.scarce, change)
 

@@ -63,9 +63,10 @@ def check_submitter(caller: Caller, settings: Settings) -> None:
 
 
 def check_project(caller: Caller, name: str, in_tree: Collection[str], settings: Settings) -> None:
-    known = {*settings.projects, *in_tree}
-    if name not in known and settings.access.requires_known_project(known):
-        raise Refused(f'there is no project "{name}"{did_you_mean(name, known)}')
+    if name not in settings.projects and name not in in_tree:
+        known = {*settings.projects, *in_tree}
+        if settings.access.requires_known_project(known):
+            raise Refused(f'there is no project "{name}"{did_you_mean(name, known)}')
     project = settings.projects.get(name)
     if project is not None and not admits(caller, project.users, project.excluded_users, settings):
         raise Refused(f'{caller.user} may not submit to the project "{name}"')

@@ -130,6 +130,8 @@ class Allocations:
         return math.inf
 
     def renew_overdue(self, now: Moment) -> None:
+        if not self._ends or self._ends[0][0] > now:
+            return
         while self.next_end <= now:
             _, key = heapq.heappop(self._ends)
             self.renew(self._held[key].attempt, now)
@@ -170,4 +172,4 @@ def _expected_end(
         end, step = resolved.reserved.reservation.end, max(settings.offset, 1.0)
     if end <= now:
         end += step * (math.floor((now - end) / step) + 1)
-    return max(end, math.nextafter(now, math.inf))
+    return end if end > now else math.nextafter(now, math.inf)

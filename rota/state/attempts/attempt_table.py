@@ -61,6 +61,7 @@ class AttemptTable:
         self._by_job: dict[int, dict[int, Attempt]] = {}
         self._by_host: dict[str, dict[int, Attempt]] = {}
         self._start_queues: dict[Resources, dict[str, StartQueue]] = {}
+        self.has_start_queues = False
         self.ahead: dict[int, Attempt] = {}
         self.unconfirmed: set[int] = set()  # those with an order that the host has yet to answer
         self.preempted = {each.id: each for each in snapshot.attempts if each.preemption}
@@ -100,10 +101,6 @@ class AttemptTable:
             samples[host] = LiveUsage(attempt.id, run_time, end.usage, CurrentUsage())
         known = [sample for sample in samples.values() if sample is not None]
         return sum_live_over_hosts(known) if known else None
-
-    @property
-    def has_start_queues(self) -> bool:
-        return bool(self._start_queues)
 
     def start_queues(self, resources: Resources) -> Collection[StartQueue]:
         return self._start_queues[resources].values() if resources in self._start_queues else ()
@@ -188,6 +185,7 @@ class AttemptTable:
             start_queue.width -= 1
             if not start_queue.width:
                 _drop(self._start_queues, attempt.grants[0].resources, attempt.host)
+                self.has_start_queues = bool(self._start_queues)
 
     def pause(self, attempt: Attempt, pauses: int, now: Moment) -> None:
         if bool(pauses) != bool(attempt.pauses):
@@ -273,6 +271,7 @@ class AttemptTable:
         start_queues = self._start_queues.setdefault(grant.resources, {})
         if grant.host not in start_queues:
             start_queues[grant.host] = StartQueue(self._hosts[grant.host])
+            self.has_start_queues = True
         return start_queues[grant.host]
 
     def _add_ahead(self, start_queue: StartQueue, attempt: Attempt) -> None:
@@ -310,7 +309,7 @@ class AttemptTable:
             return
         if progress.started_at is None:
             progress.started_at = now
-        if attempt.host not in progress.hosts and len(progress.hosts) < _MOST_HOSTS_LISTED:
+        if len(progress.hosts) < _MOST_HOSTS_LISTED and attempt.host not in progress.hosts:
             progress.hosts += (attempt.host,)
 
 

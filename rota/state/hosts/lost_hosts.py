@@ -21,8 +21,9 @@ _RECONNECT_TIME: Seconds = 30.0
 
 
 def next_loss(tables: Tables) -> Moment:
-    hosts, grace = tables.hosts, tables.settings.scheduler.host_grace
-    soonest = next(iter(hosts.down_since.values()), math.inf) + grace
+    hosts, soonest = tables.hosts, math.inf
+    if hosts.down_since:
+        soonest = next(iter(hosts.down_since.values())) + tables.settings.scheduler.host_grace
     for name, since in hosts.past_grace.items():
         for attempt in attempts_on(tables, name):
             soonest = min(soonest, since + _timeout(tables, attempt, name))

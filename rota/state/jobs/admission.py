@@ -4,6 +4,7 @@ from functools import partial
 
 from rota.model.errors import Refused, did_you_mean
 from rota.model.jobs.job import Cause, JobSpec
+from rota.model.jobs.request import ResourceRequest
 from rota.model.jobs.states import State
 from rota.model.messages.events import Alter, Answer, Submit
 from rota.model.units import Moment, format_duration, format_moment, format_size
@@ -90,21 +91,18 @@ def complete(
     spec = kind_requirements.complete(spec, tables.settings)
     spec = admission.enter(tables, spec, now)
     spec = queue_selection.route(tables, spec, insist=command.must_fit)
-    _check_limits(spec)
-    larger_retries.check_options(spec)
+    if spec.limits.soft_time or spec.limits.soft_cpu_time or spec.limits.soft_memory:
+        _check_soft_limits(spec)
+    _check_options(spec)
+    if spec.retry_memory or spec.retry_time:
+        larger_retries.check_options(spec)
     return permissions.cap_array(tables, spec, notes)
 
 
 def check_fit(tables: Tables, spec: JobSpec, notes: list[str], *, must_fit: bool) -> None:
     hosts, request = tables.hosts, spec.request
-    patterns = *request.hosts, *request.excluded_hosts
-    known = [host.info.name for host in (*hosts, *tables.launchable.hosts)] if patterns else []
-    for pattern in patterns:
-        if not any(hosts.classes.covers((pattern,), name) for name in known):
-            unknown = f'there is no host "{pattern}"{did_you_mean(pattern, known)}'
-            if must_fit and len(request.hosts) == 1 and pattern in request.hosts:
-                raise Refused(unknown)
-            notes.append(unknown)
+    if request.hosts or request.excluded_hosts:
+        _check_host_names(tables, request, notes, must_fit=must_fit)
     if request.resources.gpu_type and "," in request.resources.gpu_type:
         notes += unknown_gpu_types(tables, request.resources.gpu_type)
     if cause := tables.launchable.never_fits(hosts.categories.of(spec)):
@@ -116,8 +114,20 @@ def check_fit(tables: Tables, spec: JobSpec, notes: list[str], *, must_fit: bool
         notes.append(unfit)
 
 
-def _check_limits(spec: JobSpec) -> None:
-    """Refuses an option that could never have an effect."""
+def _check_host_names(
+    tables: Tables, request: ResourceRequest, notes: list[str], *, must_fit: bool
+) -> None:
+    known = [host.info.name for host in (*tables.hosts, *tables.launchable.hosts)]
+    for pattern in (*request.hosts, *request.excluded_hosts):
+        if not any(tables.hosts.classes.covers((pattern,), name) for name in known):
+            unknown = f'there is no host "{pattern}"{did_you_mean(pattern, known)}'
+            if must_fit and len(request.hosts) == 1 and pattern in request.hosts:
+                raise Refused(unknown)
+            notes.append(unknown)
+
+
+def _check_soft_limits(spec: JobSpec) -> None:
+    """Refuses a soft limit that a task could never reach."""
     limits, request, resources = spec.limits, spec.request, spec.request.resources
     for option, soft, hard in (
         ("time", limits.soft_time, request.time_limit),
@@ -128,6 +138,11 @@ def _check_limits(spec: JobSpec) -> None:
             shown = format_size(hard) if option == "memory" else format_duration(hard, exact=True)
             whose = "the queue's default" if option.replace("-", "_") in limits.defaulted else "the"
             raise Refused(f"--soft-{option} must be less than {whose} --{option} of {shown}")
+
+
+def _check_options(spec: JobSpec) -> None:
+    """Refuses an option that could never have an effect."""
+    limits, request, resources = spec.limits, spec.request, spec.request.resources
     if limits.signal is not None and limits.signal[1] >= (request.time_limit or 0):
         before = format_duration(limits.signal[1], exact=True)
         needed = "a longer --time" if request.time_limit else "a --time"

@@ -15,7 +15,7 @@ def check_resources(request: ResourceRequest) -> None:
             f"--gpu-memory and --gpus {resources.gpus:g} both ask for part of a GPU; "
             "leave one out, or set it to 0"
         )
-    if resources.has_part_of_cpu and (request.parallel_environment or request.whole_hosts):
+    if (request.parallel_environment or request.whole_hosts) and resources.has_part_of_cpu:
         option = "--exclusive" if request.whole_hosts else "--pe"
         raise Refused(f"{option} takes whole CPUs, so it cannot go with --cpus {resources.cpus}")
 

@@ -145,6 +145,8 @@ class Cycle:
 
     def _candidates(self, categories: Collection[Category]) -> set[Category]:
         """Returns the categories for which some host has enough free CPUs, or a start queue."""
+        if not categories:
+            return set()
         most_free, attempts = self._most_free(), self._tables.attempts
         candidates = {each for each in categories if each.width <= most_free}
         if attempts.has_start_queues:
