@@ -169,7 +169,8 @@ class HostIndex:
 
     def update(self, host: Host, *, has_gained: bool) -> None:
         """Call this when one of a host's pools has changed."""
-        before, free = host.indexed_free, max(-(-host.cpus.free // MILLI), 0)
+        before, millicpus = host.indexed_free, host.cpus.free
+        free = -(-millicpus // MILLI) if millicpus > 0 else 0
         if free != before:
             by_free = self.by_free
             if before and (others := by_free.pop(before) ^ host.bit):

@@ -76,14 +76,14 @@ class SimulatedCluster:
     def next_end(self) -> Moment:
         if self._reports:
             return -math.inf
-        while self._ends and not self._is_current(*self._ends[0]):
+        while self._ends and not self._is_current(self._ends[0]):
             heapq.heappop(self._ends)
         return self._ends[0][0] if self._ends else math.inf
 
     def report_ends(self, now: Moment) -> None:
         while self._ends and self._ends[0][0] <= now:
-            end, job, attempt = heapq.heappop(self._ends)
-            if self._is_current(end, job, attempt):
+            if self._is_current(entry := heapq.heappop(self._ends)):
+                end, _, attempt = entry
                 self._end(attempt, end, self._preempted.get(attempt))
         while self._reports:
             self.state.notify(HostReported(*self._reports.popitem()), now)
@@ -130,8 +130,9 @@ class SimulatedCluster:
         self._running[attempt] = host, job, start, end
         heapq.heappush(self._ends, (end, job, attempt))
 
-    def _is_current(self, end: Moment, _: int, attempt: int) -> bool:
+    def _is_current(self, entry: tuple[Moment, int, int]) -> bool:
         """An entry of the heap is out of date if its task was stopped or suspended since."""
+        end, _, attempt = entry
         running = self._running.get(attempt)
         return running is not None and running[3] == end and attempt not in self._suspended
 

@@ -23,7 +23,8 @@ class State(IntEnum):
         return _LABELS[self]
 
 
-_LABELS = ["pending" if state is State.AHEAD else state.name.lower() for state in State]
+SHOWN_AS_PENDING = frozenset({State.PENDING, State.AHEAD})
+_LABELS = ["pending" if state in SHOWN_AS_PENDING else state.name.lower() for state in State]
 
 LABELS = tuple(dict.fromkeys(_LABELS))
 ENDED = frozenset({State.SUCCEEDED, State.FAILED, State.CANCELLED})

@@ -44,8 +44,8 @@ class TaskStateMap(ABC):
     def runs(self, start: int, stop: int) -> Iterable[tuple[int, int, State]]: ...
 
     @abstractmethod
-    def move(self, start: int, stop: int, state: State) -> None:
-        """Changes the state of some tasks, which must lie within one run."""
+    def move(self, start: int, stop: int, state: State) -> State:
+        """Changes the state of some tasks, which must lie within one run. Returns the old state."""
 
     @abstractmethod
     def take_edits(self) -> list[tuple[int, int | None]]:
@@ -84,10 +84,12 @@ class _SingleTask(TaskStateMap):
     def runs(self, start: int, stop: int) -> Iterable[tuple[int, int, State]]:
         return ((0, 1, self._state),)
 
-    def move(self, start: int, stop: int, state: State) -> None:
-        if state not in TRANSITIONS[self._state]:
-            raise AssertionError(f"a task cannot go from {self._state!r} to {state!r}")
+    def move(self, start: int, stop: int, state: State) -> State:
+        before = self._state
+        if state not in TRANSITIONS[before]:
+            raise AssertionError(f"a task cannot go from {before!r} to {state!r}")
         self._state, self.counts, self._is_edited = state, _COUNTS_OF_ONE[state], True
+        return before
 
     def take_edits(self) -> list[tuple[int, int | None]]:
         was_edited, self._is_edited = self._is_edited, False
@@ -122,7 +124,7 @@ class _TaskRuns(TaskStateMap):
             yield start, end, _STATES[self._states[position]]
             start, position = end, following
 
-    def move(self, start: int, stop: int, state: State) -> None:
+    def move(self, start: int, stop: int, state: State) -> State:
         starts, states = self._starts, self._states
         position = bisect_right(starts, start) - 1
         after = position + 1
@@ -153,6 +155,7 @@ class _TaskRuns(TaskStateMap):
         self._edited.add(start)
         if stop < self.size:
             self._edited.add(stop)
+        return before
 
     def take_edits(self) -> list[tuple[int, int | None]]:
         edits: list[tuple[int, int | None]] = []

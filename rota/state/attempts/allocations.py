@@ -163,6 +163,9 @@ def _expected_end(
     started_at = now if attempt.started_at is None else attempt.started_at
     length = (limit or attempt.forecast or unknown) + settings.offset
     end = started_at + length + attempt.paused_for
+    if end > now and attempt.paused_at is None and resolved.reserved is None:
+        return end
+
     while limit is None and end <= now:  # A task that outlives a guess may run as long again.
         end += max(end - started_at, 1.0)
     step = max(settings.offset, 1.0) if limit else unknown
@@ -172,4 +175,4 @@ def _expected_end(
         end, step = resolved.reserved.reservation.end, max(settings.offset, 1.0)
     if end <= now:
         end += step * (math.floor((now - end) / step) + 1)
-    return end if end > now else math.nextafter(now, math.inf)
+    return max(end, math.nextafter(now, math.inf))

@@ -36,6 +36,9 @@ _SPECIAL_EXIT_CODES: dict[int | None, tuple[State, Cause | None]] = {
     100: (State.ERROR, Cause("asked_error", "it exited with status 100, to be put in error")),
 }
 FINAL = StopReason.CANCEL, StopReason.EXPIRE  # A task that is stopped for these does not run again.
+_MOVES = StopReason.PREEMPT, StopReason.MIGRATE
+_FAILURES = State.FAILED, State.ERROR
+_RAN_TO_ITS_END = State.SUCCEEDED, State.FAILED
 _GOES_AGAIN = codes.PROLOG_FAILED, codes.LEASE_EXPIRED, codes.PREEMPTED, "asked_again"
 _IN_ERROR = (
     codes.SETUP_FAILED, codes.PROLOG_FAILED, codes.TRANSFER_FAILED, codes.UNDELIVERED,
@@ -51,8 +54,8 @@ def end(tables: Tables, attempt: Attempt, report: Ended, now: Moment) -> None:
         take_back(tables, attempt, now)
         return
     outcome, cause = _outcome(attempt, report)
-    has_exited = report.cause is None and attempt.stop_reason is StopReason.NONE
     if (rules := job.spec.rerun_and_mail) is not None:
+        has_exited = report.cause is None and attempt.stop_reason is StopReason.NONE
         if rules.has_error_state and has_exited:
             outcome, cause = _SPECIAL_EXIT_CODES.get(report.exit_code, (outcome, cause))
         elif not rules.has_error_state and cause and cause.code == codes.SETUP_FAILED:
@@ -61,13 +64,13 @@ def end(tables: Tables, attempt: Attempt, report: Ended, now: Moment) -> None:
         flag = QueueFlag(ERROR, attempt.grants[0].queue, attempt.host, report.queue_fault, now)
         tables.queue_states.set_flag(flag)
     run_time = report.ended_at - report.started_at
-    failed_at_once = outcome in (State.FAILED, State.ERROR) and run_time < FAST_FAILURE
+    failed_at_once = outcome in _FAILURES and run_time < FAST_FAILURE
     was_cut_short = outcome is State.CANCELLED or (cause and cause.code) == codes.HOST_LOST
     if not was_cut_short and len(attempt.grants) == 1:
         tables.quarantine.note_end(attempt.host, job.spec, cause if failed_at_once else None, now)
     if report.cause is None and not failed_at_once:  # Look-ahead would feed a failing host.
         tables.run_times.observe(job.spec, run_time)
-    if report.exit_code is not None and outcome in (State.SUCCEEDED, State.FAILED):
+    if report.exit_code is not None and outcome in _RAN_TO_ITS_END:
         seconds = max(run_time - report.usage.suspended_seconds, 0.0)
         run = PastRun(job.spec.user, attempt.request.time_limit, attempt.slots, seconds)
         tables.forecasts.observe(run)
@@ -179,7 +182,7 @@ def _record_end(
     _update_progress(job, record)
 
     span = attempt.index, attempt.index + 1
-    was_moved = reason in (StopReason.PREEMPT, StopReason.MIGRATE) and state is State.CANCELLED
+    was_moved = reason in _MOVES and state is State.CANCELLED
     code, rerun = cause and cause.code, job.spec.rerun_and_mail
     is_rerunnable = rerun is not None and rerun.rerunnable
     is_rerun = code == codes.HOST_LOST and (is_rerunnable or job.spec.migrates_on("loss"))

@@ -9,7 +9,7 @@ from rota.model.errors import NotFound
 from rota.model.jobs.growth import Growth
 from rota.model.jobs.ids import Span, merge_spans
 from rota.model.jobs.job import Cause, Job, JobSpec, Progress, intern_spec
-from rota.model.jobs.states import ENDED, State
+from rota.model.jobs.states import ENDED, SHOWN_AS_PENDING, State
 from rota.model.jobs.task_state_map import TaskStateMap
 from rota.model.messages.host_reports import DEPENDENCY_FAILED, NEVER_STARTED
 from rota.model.messages.store_changes import Archive, Snapshot, TaskTransition
@@ -17,6 +17,8 @@ from rota.model.units import Moment
 from rota.policies.order.backlog import Backlog
 from rota.state.jobs.grown_tasks import GrownTasks
 from rota.state.outbox import Outbox
+
+_PENDING, _WAITING = State.PENDING, State.WAITING  # for a hot path
 
 
 class JobTable:
@@ -135,7 +137,7 @@ class JobTable:
         self.touch(job)
         transition = TaskTransition(now, job.id, job.spec, job.all_tasks, None, state)
         self._outbox.changes.task_transitions.append(transition)
-        if state is State.PENDING:
+        if state is _PENDING:
             job.progress.waiting_since = now
             self.backlog.update(job, is_newly_ready=True)
         return job
@@ -182,22 +184,20 @@ class JobTable:
 
     def move(self, job: Job, span: Span, state: State, now: Moment) -> None:
         """Moves tasks that are all in one state to another."""
-        # A task that comes back from a host does not count as newly ready. Otherwise two jobs
-        # could keep recalling each other's look-ahead.
-        before = job.tasks[span[0]]
-        is_newly_ready = state is State.PENDING and before is State.WAITING
-        if before.label != state.label:
+        start, stop = span
+        if not job.ready:
+            job.progress.waiting_since = now
+        before = job.tasks.move(start, stop, state)
+        if before not in SHOWN_AS_PENDING or state not in SHOWN_AS_PENDING:
             move = TaskTransition(now, job.id, job.spec, span, before, state, job.progress.cause)
             self._outbox.changes.task_transitions.append(move)
-        was_ready = job.ready
-        job.tasks.move(*span, state)
         if job.progress.grown:
             self._grown[job].note_move(span, state)
             self._update_next_growth(job)
         self.touch(job)
-        if not was_ready:
-            job.progress.waiting_since = now
-        self.backlog.update(job, is_newly_ready=is_newly_ready)
+        # A task that comes back from a host does not count as newly ready. Otherwise two jobs
+        # could keep recalling each other's look-ahead.
+        self.backlog.update(job, is_newly_ready=before is _WAITING and state is _PENDING)
         if state not in ENDED:
             if job.id in self.awaited_starts and state is State.RUNNING:
                 self.just_moved.append((job, span))

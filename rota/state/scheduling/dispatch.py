@@ -91,7 +91,7 @@ class Dispatcher:
         placer, (resolved,) = self._tables.hosts.placer, category.alternatives
         if host.host_class.reacts_to_tasks or host.cpus.bookings or host.cpus.free < 0:
             return None
-        if any(placer.could_use(blocked, host) for blocked in self._blocked):
+        if self._blocked and any(placer.could_use(blocked, host) for blocked in self._blocked):
             return None
         window = Window(self._now, self._now + category.length, is_now=True)
         for match in resolved.matches:
@@ -99,8 +99,9 @@ class Dispatcher:
                 continue
             part = Part(match, host, resolved.min_slots)
             taken = part.charges(match.ahead, is_first=True)
-            has_room = all(pool.available(window, amount) >= amount for pool, amount in taken)
-            if has_room and not placer.unmet((match, host)):
+            if taken and any(pool.available(window, amount) < amount for pool, amount in taken):
+                continue
+            if not (match.live_requested and placer.unmet((match, host))):
                 return part
         return None
 
@@ -125,7 +126,8 @@ class Dispatcher:
     ) -> None:
         tables = self._tables
         reacts = allocation[0].host.host_class.reacts_to_tasks
-        short = expected if is_short(job.spec, expected, self._horizon) and not reacts else 0.0
+        is_queued = ahead or (is_short(job.spec, expected, self._horizon) and not reacts)
+        short = expected if is_queued else 0.0
         forecast = None if job.spec.request.time_limit else tables.likely_duration(job)
         attempt = tables.attempts.dispatch(job, allocation, short, forecast, self._now, ahead=ahead)
         tables.jobs.backlog.note_start(job, attempt.total, expected, self._now)
