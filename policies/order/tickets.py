@@ -51,7 +51,7 @@ class TicketCalculator:
 
     def waiting(self, job: Job) -> Tickets:
         """Returns the tickets of a ready job's next task."""
-        owner, tasks, settings = self._owners.of(job), self._owners.tasks_of(job), self._settings
+        owner, settings = self._owners.of(job), self._settings
         override = float(job.spec.override_tickets)
         for each in owner.sharers:
             if each.override_tickets:
@@ -61,7 +61,7 @@ class TicketCalculator:
         functional = 0.0
         for kind, shares, holder in self._functional_shares(job, owner):
             if holder is None:
-                divisor = tasks + 1
+                divisor = self._owners.tasks_of(job) + 1
             elif settings.divide_functional:
                 divisor = self._position(job, holder, FUNCTIONAL)
             else:

@@ -1,6 +1,7 @@
 """Adds up each account's usage for fair share, and decays it with a half-life."""
 
 import math
+from operator import mul
 from typing import NamedTuple
 
 from msgspec import Struct, field
@@ -95,10 +96,7 @@ class Ledger(Struct):
 
     def weighted(self, weights: UsageWeights) -> dict[Account, float]:
         factors = (weights.slots, weights.gpus, weights.cpu, weights.memory, weights.io)
-        return {
-            account: sum(factor * amount for factor, amount in zip(factors, kinds, strict=True))
-            for account, kinds in self.usage.items()
-        }
+        return {account: sum(map(mul, factors, kinds)) for account, kinds in self.usage.items()}
 
 
 def expected_rate(cpus: Cpus, gpus: float, memory: Bytes, weights: UsageWeights) -> float:
