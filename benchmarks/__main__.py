@@ -3,6 +3,7 @@
 import argparse
 import os
 import platform
+import shlex
 from functools import partial
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from benchmarks import (
     ray_backlog,
     scale,
     shares,
+    simulator,
     soak,
     views,
     watching,
@@ -45,17 +47,21 @@ BENCHMARKS = {
 
 def main() -> int:
     parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
-    known = f"{', '.join(BENCHMARKS)}; and peers and soak, which run only if named"
+    known = f"{', '.join(BENCHMARKS)}; and peers, simulator and soak, which run only if named"
     parser.add_argument("names", nargs="*", metavar="NAME", help=known)
     parser.add_argument("--tasks", type=int, help=f"of the soak ({soak.TASKS})")
     logs = f"makes order judge the predictive order on {', '.join(order.HELD_OUT_LOGS)}"
     parser.add_argument("--logs", type=Path, metavar="FOLDER", help=logs)
     seeds = f"one for each resampled copy of a log ({' '.join(map(str, order.SEEDS))})"
     parser.add_argument("--seeds", type=int, nargs="+", metavar="N", help=seeds)
+    parser.add_argument("--log", type=Path, metavar="FILE", help="the log that simulator replays")
+    reference = "the simulator to compare with; it gets the log as its last argument"
+    parser.add_argument("--reference", type=shlex.split, metavar="COMMAND", help=reference)
     given = parser.parse_args()
     names = given.names or list(BENCHMARKS)
     benchmarks = BENCHMARKS | {
         "peers": comparison.measure,
+        "simulator": partial(simulator.measure, given.log, given.reference),
         "soak": partial(soak.measure, given.tasks or soak.TASKS),
     }
     for name in set(names) - set(benchmarks):
@@ -68,6 +74,10 @@ def main() -> int:
         benchmarks["order"] = partial(order.measure_on_logs, given.logs, given.seeds or order.SEEDS)
     elif given.seeds is not None:
         parser.error("--seeds needs --logs")
+    if "simulator" in names and not (given.log and given.reference):
+        parser.error("the benchmark simulator needs --log and --reference")
+    if "simulator" not in names and (given.log or given.reference):
+        parser.error("--log and --reference are for the benchmark simulator")
 
     cores, load = len(os.sched_getaffinity(0)), os.getloadavg()[0]
     print(f"{cores} cores, load {load:.1f}, Python {platform.python_version()}")
