@@ -1,7 +1,9 @@
 """Plans reservations for waiting jobs. A later job may backfill if it delays none of them."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
+
+from msgspec import Struct
 
 from rota.model.jobs.job import Job
 from rota.model.settings.queues import BackfillSettings
@@ -17,7 +19,7 @@ Key = TypeVar("Key")
 Booked = list[tuple[Pool, Booking]]
 
 
-class Reservation(NamedTuple):
+class Reservation(Struct, frozen=True):
     job: Job
     category: Category
     start: Moment
@@ -38,16 +40,13 @@ class BackfillPlan:
         self.by_category: dict[Category, int] = {}
         self._by_scarce: dict[object, int] = {}
         self._count = self._ordinary = 0
+        self.is_full = settings.reservations <= 0
 
     def __len__(self) -> int:
         return self._count
 
     def __iter__(self) -> Iterator[Reservation]:
         return (each for own in self.by_job.values() for each in own)
-
-    @property
-    def is_full(self) -> bool:
-        return self._ordinary >= self._settings.reservations
 
     def reserve(self, job: Job, category: Category, tasks: int, now: Moment) -> bool:
         """Reserves for up to `tasks` tasks. Returns whether a later job like it could reserve."""
@@ -67,7 +66,9 @@ class BackfillPlan:
                 return False
             start, allocation = opening
             end = start + (self._duration(job) + settings.offset)
-            taken = _worth_booking(charges(allocation), Window(now, now + category.length, True))
+            taken = charges(allocation)
+            if category.alternatives[0].access.project is not None:
+                taken = _worth_booking(taken, Window(now, now + category.length, True))
             booked = bookings(taken, start, end, f"job {job.id}")
             self.add(Reservation(job, category, start, end, allocation, booked, scarce))
         return True
@@ -94,6 +95,7 @@ class BackfillPlan:
         _add(self.by_category, reservation.category, change)
         if reservation.scarce is None:
             self._ordinary += change
+            self.is_full = self._ordinary >= self._settings.reservations
         else:
             _add(self._by_scarce, reservation.scarce, change)
 

@@ -169,7 +169,8 @@ class HostIndex:
 
     def update(self, host: Host, *, has_gained: bool) -> None:
         """Call this when one of a host's pools has changed."""
-        before, free = host.indexed_free, max(-(-host.cpus.free // MILLI), 0)
+        before, millicpus = host.indexed_free, host.cpus.free
+        free = -(-millicpus // MILLI) if millicpus > 0 else 0
         if free != before:
             by_free = self.by_free
             if before and (others := by_free.pop(before) ^ host.bit):
@@ -199,7 +200,8 @@ class HostIndex:
         The memory and the GPUs of `need` must be free too.
         """
         if hosts.bit_count() <= _FEW:
-            yield from ((-math.inf, host) for host in self.members(hosts))
+            for host in self.members(hosts):
+                yield -math.inf, host
             return
 
         count = len(self.hosts)

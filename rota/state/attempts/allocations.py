@@ -55,7 +55,7 @@ class Allocations:
         """A look-ahead task gets its host's CPUs and memory only once it has started."""
         match = allocation[0].match
         if attempt.started_at is None:
-            taken = list(allocation[0].charges(match.ahead, is_first=True))
+            taken = allocation[0].charges(match.ahead, is_first=True)
         else:
             taken = charges(allocation, is_protected=attempt.pauses == PauseReason.MANUAL)
         until = _expected_end(attempt, match.resolved, self._hosts.classes.settings.backfill, now)
@@ -130,6 +130,8 @@ class Allocations:
         return math.inf
 
     def renew_overdue(self, now: Moment) -> None:
+        if not self._ends or self._ends[0][0] > now:
+            return
         while self.next_end <= now:
             _, key = heapq.heappop(self._ends)
             self.renew(self._held[key].attempt, now)
@@ -161,6 +163,9 @@ def _expected_end(
     started_at = now if attempt.started_at is None else attempt.started_at
     length = (limit or attempt.forecast or unknown) + settings.offset
     end = started_at + length + attempt.paused_for
+    if end > now and attempt.paused_at is None and resolved.reserved is None:
+        return end
+
     while limit is None and end <= now:  # A task that outlives a guess may run as long again.
         end += max(end - started_at, 1.0)
     step = max(settings.offset, 1.0) if limit else unknown
