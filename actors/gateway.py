@@ -142,6 +142,7 @@ class Gateway(GatewayInterface):
             in_background(self._idle_shutdown.watch())
             in_background(self._web.ray_dashboard.run())
         gc.freeze()  # Otherwise each large reply would pay for a walk through all of Ray's objects.
+        gc.set_threshold(50_000)  # A long listing makes many objects, and no reference cycles.
         self._is_ready.set()
         await SocketServer(services, self._spool.home, self._activity, self._idle_shutdown).run()
 

@@ -6,3 +6,8 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def all_printable(texts: list[str]) -> list[str]:
+    """Applies `printable` to each text, after one quick check of them all."""
+    return texts if "".join(texts).isprintable() else list(map(printable, texts))

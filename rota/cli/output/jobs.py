@@ -21,10 +21,11 @@ def job_table(jobs: list[Fields]) -> str:
         "HOST": lambda job: host_summary(job["hosts"]),
         "NOTE": job_note,
     }
+    cells = {title: list(map(cell, jobs)) for title, cell in columns.items()}
     for title in ("PROJECT", ">GPUS"):
-        if all(columns[title](job) == "-" for job in jobs):
-            del columns[title]
-    return table(list(columns), ([cell(job) for cell in columns.values()] for job in jobs))
+        if set(cells[title]) <= {"-"}:
+            del cells[title]
+    return table(list(cells), zip(*cells.values(), strict=True))
 
 
 def _gpus(job: Fields) -> str:
@@ -53,6 +54,8 @@ def task_table(tasks: list[Fields]) -> str:
 
 
 def job_note(job: Fields) -> str:
+    if "tasks" not in job:
+        return job["message"] or ""
     return "; ".join(filter(None, [task_counts(job), job["message"]]))
 
 

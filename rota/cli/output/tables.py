@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Iterable, Sequence
 
-from rota.model.terminal_text import printable
+from rota.model.terminal_text import all_printable, printable
 
 _COLOURS = {  # ANSI codes for green, yellow, red and dim
     **dict.fromkeys(("running", "up", "open", "active"), "32"),
@@ -36,21 +36,23 @@ def state_phrase(state: str) -> str:
 def table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     """A title that starts with `>` aligns its column to the right."""
     header = [title.lstrip(">") for title in titles]
-    lines = [[*map(printable, row)] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    sides = [">" if title.startswith(">") else "<" for title in titles]
-    formats = [f"{{:{side}{width}}}" for side, width in zip(sides, widths, strict=True)]
+    columns = [all_printable(list(column)) for column in zip(header, *rows, strict=True)]
+    widths = [max(map(len, column)) for column in columns]
 
     is_colour_refused = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
     if "STATE" in titles and sys.stdout.isatty() and not is_colour_refused:
         at = titles.index("STATE")
-        for line in lines:
-            padding = " " * (widths[at] - len(line[at]))
-            if colour := _COLOURS.get(line[at]):
-                line[at] = f"\x1b[{colour}m{line[at]}\x1b[0m{padding}"
+        columns[at] = [_coloured(state, widths[at]) for state in columns[at]]
 
-    layout = "  ".join(formats)
-    return "\n".join(layout.format(*line).rstrip() for line in lines)
+    sides = ["" if title.startswith(">") else "-" for title in titles]
+    layout = "  ".join(f"%{side}{width}s" for side, width in zip(sides, widths, strict=True))
+    return "\n".join([(layout % line).rstrip() for line in zip(*columns, strict=True)])
+
+
+def _coloured(state: str, width: int) -> str:
+    if state not in _COLOURS:
+        return state
+    return f"\x1b[{_COLOURS[state]}m{state}\x1b[0m{' ' * (width - len(state))}"
 
 
 def fields(*pairs: tuple[str, str | None]) -> str:

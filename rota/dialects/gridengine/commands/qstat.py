@@ -71,8 +71,7 @@ def _list(cluster: Cluster, options: dict[str, str]) -> int:
     elif "f" in options:
         _print(job_table.full_listing(rows, instances, options))
     elif rows:
-        layout = job_table.Layout(options)
-        _print([layout.heading(), *(line for row in rows for line in layout.lines(row))])
+        _print(job_table.Layout(options).listing(rows))
     return 0
 
 

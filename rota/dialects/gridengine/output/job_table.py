@@ -7,6 +7,7 @@ from rota.dialects.gridengine.output import job_details, queue_instances
 from rota.dialects.gridengine.output.formats import clock_time, timestamp
 from rota.dialects.gridengine.output.qstat_rows import Row
 
+_PLAIN_ROW = "%7d %.5f %-10.10s %-12.12s %-5s %s %-30.30s %5s %s"
 _PENDING_BANNER = f"\n{'#' * 76}\n{' - PENDING JOBS' * 5}\n{'#' * 76}"
 
 
@@ -20,6 +21,19 @@ class Layout:
         self._has_requests = "r" in options
         self._is_under_queue = "f" in options  # The row then does not name its queue.
         self._shows_slots = "t" not in options.get("g", "") and "t" not in options
+        self._is_plain = self._shows_slots and options.keys().isdisjoint(("ext", "urg", "pri", "r"))
+
+    def listing(self, rows: list[Row]) -> list[str]:
+        """Returns the heading and the rows. With the usual columns, a row takes only one step."""
+        if not self._is_plain:
+            return [self.heading(), *(line for row in rows for line in self.lines(row))]
+        return [self.heading()] + [
+            _PLAIN_ROW % (
+                row.job["id"], row.priority["prior"], row.name, row.job["user"], row.state,
+                timestamp(row.since), row.queue, row.slots, row.tasks or "       ",
+            )
+            for row in rows
+        ]  # fmt: skip
 
     def heading(self) -> str:
         columns = (

@@ -6,7 +6,7 @@ import os
 import re
 
 from rota.dialects.slurm.errors import CommandError
-from rota.model.terminal_text import printable
+from rota.model.terminal_text import all_printable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,10 +38,14 @@ class Column:
         self.field, self.is_right, self.suffix = field, is_right, suffix
         self.width = min(width, _WIDEST)
 
-    def cell(self, text: str) -> str:
-        if width := self.width:
-            text = text[:width].rjust(width) if self.is_right else text[:width].ljust(width)
-        return text + self.suffix
+    def cells(self, rows: Sequence[Any], *, with_heading: bool) -> Iterable[str]:
+        """Goes through a whole column at once, which is much faster than going row by row."""
+        texts = all_printable(list(map(str, map(self.field.value, rows))))
+        width = max([_LEAST_FITTED, *map(len, texts)]) if self.width == _FITTED else self.width
+        if with_heading:
+            texts.insert(0, self.field.heading)
+        size = f"{'' if self.is_right else '-'}{width}.{width}" if width else ""
+        return map(f"%{size}s{self.suffix.replace('%', '%%')}".__mod__, texts)
 
 
 class Format:
@@ -116,15 +120,11 @@ class Format:
                 rows.sort(key=field.key, reverse=entry.startswith("-"))
 
     def print(self, rows: Iterable[Any], *, with_heading: bool) -> None:
-        columns = self.columns
-        lines = [[printable(str(each.field.value(row))) for each in columns] for row in rows]
-        for at, column in enumerate(columns):
-            if column.width == _FITTED:
-                column.width = max([_LEAST_FITTED, *(len(line[at]) for line in lines)])
-        if with_heading:
-            lines.insert(0, [column.field.heading for column in columns])
-        texts = (self._prefix + "".join(map(Column.cell, columns, line)) for line in lines)
-        print("".join(f"{text}\n" for text in texts), end="")
+        rows = list(rows)
+        count = len(rows) + with_heading
+        columns = [column.cells(rows, with_heading=with_heading) for column in self.columns]
+        lines = zip([self._prefix] * count, *columns, ["\n"] * count, strict=True)
+        print("".join(map("".join, lines)), end="")
 
 
 def natural_key(text: str) -> list[str | int]:

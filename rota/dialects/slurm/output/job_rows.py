@@ -128,6 +128,8 @@ class JobRow:
     @property
     def partitions(self) -> list[str]:
         entries = (self.queue or "").split(",")
+        if len(entries) == 1:
+            return [entries[0].partition("@")[0]]
         return list(dict.fromkeys(entry.partition("@")[0] for entry in entries))
 
     @property

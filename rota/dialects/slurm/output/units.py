@@ -3,7 +3,7 @@
 import os
 import pwd
 import time
-from functools import cache
+from functools import cache, lru_cache
 
 from rota.model.units import Moment, Seconds
 
@@ -40,6 +40,7 @@ def duration(seconds: Seconds | None, missing: str = "UNLIMITED") -> str:
     return f"{days}-{clock}" if days else clock
 
 
+@lru_cache(maxsize=1)  # All the jobs that wait have run for the same time.
 def short_duration(seconds: Seconds | None, missing: str = "UNLIMITED") -> str:
     """Writes `[D-][H:]M:SS`."""
     if seconds is None or seconds >= 86400:
