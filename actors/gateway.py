@@ -140,7 +140,8 @@ class Gateway(GatewayInterface):
             await self._web.configure((await services.store.read(cluster_state.settings)).web)
             in_background(self._web.submitter.watch())
             in_background(self._idle_shutdown.watch())
-            in_background(self._web.ray_dashboard.run())
+            if services.deployment.has_ray_agents:
+                in_background(self._web.ray_dashboard.run())
         gc.freeze()  # Otherwise each large reply would pay for a walk through all of Ray's objects.
         gc.set_threshold(50_000)  # A long listing makes many objects, and no reference cycles.
         self._is_ready.set()

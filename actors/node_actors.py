@@ -32,7 +32,7 @@ def create_node_actors(
     deployment: Deployment, name: str, node: Node, is_elastic: bool = False
 ) -> tuple[Handle, Handle]:
     """Creates a node's gateway and host actor, unless they exist."""
-    is_niced = deployment.has_niced_workers or name != deployment.head
+    is_niced = deployment.has_ray_agents or name != deployment.head
     create = partial(registry.create, node_id=node.id, is_niced=is_niced)
     return (
         create(Gateway, registry.gateway_name(name), deployment, name),

@@ -27,7 +27,7 @@ from rota.node.confine import cgroups
 _ESSENTIAL_PROCESSES = ("gcs_server", "raylet")
 _EARLIER_SESSIONS_KEPT = 2
 _NO_PORTS = [-1, -2, -3]  # Ray takes a negative port for none, but no two may be equal.
-_WAIT_FOR_DAEMONS = """
+_WAIT_FOR_DAEMONS = """# rota.launch.run_ray_and_actors waits for Ray's daemons.
 import os, sys
 os.closerange(3, 1 << 20)
 while str(os.wait()[0]) not in sys.argv[1:]:

@@ -131,7 +131,7 @@ def _deployment_for(home: ClusterFolder, plan: StartOptions, autoscaling: str | 
         starter=this_user(),
         is_shared=plan.is_shared,
         owns_ray=plan.mode != "address",
-        has_niced_workers=plan.runs_dashboard,
+        has_ray_agents=plan.runs_dashboard,
         autoscaling=autoscaler.read_config(autoscaling) if autoscaling else Autoscaling(),
     )
 
@@ -153,7 +153,7 @@ def connect(address: str, ip: str | None, folder: str | None = None) -> str | No
 def _create_head_actors(deployment: Deployment, head: RayHead, *, closed: bool) -> list[Handle]:
     head.publish_deployment(deployment)
     node = own_node()
-    create = partial(registry.create, node_id=node.id, is_niced=deployment.has_niced_workers)
+    create = partial(registry.create, node_id=node.id, is_niced=deployment.has_ray_agents)
     return [
         create(Scheduler, registry.SCHEDULER, deployment, closed),
         *create_node_actors(deployment, deployment.head, node),

@@ -19,7 +19,7 @@ class Deployment(Struct, frozen=True):
     is_shared: bool = False
     owns_ray: bool = True
     autoscaling: Autoscaling = Autoscaling()
-    has_niced_workers: bool = True  # on the head
+    has_ray_agents: bool = True  # If not, the head's Ray has no dashboard, and nices no worker.
 
     @property
     def runs_as_submitters(self) -> bool:

@@ -4,8 +4,6 @@ import re
 import shutil
 import subprocess
 import sys
-import urllib.error
-import urllib.request
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,14 +22,6 @@ def processes_of(cluster):
     """All of a cluster's Ray, its keeper and its shepherds."""
     roots = [psutil.Process(cluster.pids(role)[0]) for role in ("supervisor", "keeper")]
     return [each for root in roots for each in (root, *root.children(recursive=True))]
-
-
-def fetch(url, token=None):
-    request = urllib.request.Request(
-        url, headers={"Authorization": f"Bearer {token}"} if token else {}
-    )
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as reply:
-        return reply.read().decode()
 
 
 def test_status_lists_every_role(cluster):
@@ -54,14 +44,25 @@ def test_ray_listens_on_loopback_only(cluster):
     assert all(ipaddress.ip_address(address).is_loopback for address in addresses)
 
 
-def test_the_dashboard_needs_the_token_and_shows_the_actors(cluster):
-    status, token = cluster.api.status(), Path(cluster.home.token)
-    actors = f"{status['dashboard_url']}/api/v0/actors"
-    with pytest.raises(urllib.error.HTTPError, match="401"):
-        fetch(actors)
-    assert f"gateway:{this_host()}" in fetch(actors, token.read_text())
-    assert "python_info" in fetch(status["metrics_url"], token.read_text())
-    assert token.stat().st_mode & 0o077 == 0
+def test_a_local_cluster_runs_no_dashboard_and_says_how_to_get_one(cluster):
+    assert cluster.api.status()["dashboard_url"] is None
+    assert "rota start --dashboard" in cluster.rota("status").stdout
+    assert not [each for each in processes_of(cluster) if "dashboard" in each.name().lower()]
+
+
+@pytest.mark.slow
+def test_a_plain_ray_program_has_its_runtime_environment_without_the_dashboard(cluster):
+    cluster.on_ray("""
+        import os
+        read = ray.remote(num_cpus=0, runtime_env={"env_vars": {"COLOUR": "red"}})
+        assert ray.get(read(lambda: os.environ["COLOUR"]).remote(), timeout=120) == "red"
+    """)
+
+
+def test_jobs_are_not_niced(cluster):
+    job = cluster.api.submit("nice > niceness")
+    assert job.wait().state == "succeeded"
+    assert int(Path("niceness").read_text()) <= max(os.nice(0), 0)
 
 
 def test_a_second_start_changes_nothing_and_says_so(cluster):

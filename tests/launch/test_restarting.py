@@ -101,7 +101,7 @@ def test_a_start_waits_for_a_slow_ray_and_changes_only_the_sizes_that_it_is_give
     Path("sitecustomize.py").write_text(SLOW_AGENTS)
     restarted.rota("stop")
     slow = restarted.env | {"PYTHONPATH": os.getcwd()}
-    run_rota("start", "--cpus", "all", "--memory", "3G", env=slow)
+    run_rota("start", "--cpus", "all", "--memory", "3G", "--dashboard", env=slow)
     assert restarted.api.submit("true").wait().state == "succeeded"
     cpus, gpus, memory = sizes(restarted)
     assert (gpus, memory) == (2, 3 << 30)

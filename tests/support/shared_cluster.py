@@ -13,9 +13,9 @@ class SharedCluster(LiveCluster):
         self._config = folder / "rota.yaml"
         self._config.write_text("jobs: {kill_grace: 1s}\n")
 
-    def start(self, gpus=2, memory="8G"):
+    def start(self, *others, gpus=2, memory="8G"):
         options = ["--cpus", 4, "--gpus", gpus, "--memory", memory, "--config", self._config]
-        run_rota("start", *options, env=self.env | {"HOME": str(self.users_home)})
+        run_rota("start", *options, *others, env=self.env | {"HOME": str(self.users_home)})
 
 
 class ClusterOnDemand:

@@ -8,16 +8,19 @@ import shutil
 import socket
 import subprocess
 import time
+import urllib.error
 import urllib.parse
 import urllib.request
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
 
+from rota.protocol.cluster_folder import this_host
 from tests.support.cluster import LiveCluster
 from tests.support.machines import PROJECT
 from tests.support.programs import needs
+from tests.support.shared_cluster import SharedCluster
 from tests.support.waiting import until
 
 MONITORING = PROJECT / "examples/monitoring"
@@ -38,6 +41,25 @@ def value(text, name, **labels):
     return sum(found) if found else None
 
 
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with closing(SharedCluster(tmp_path_factory.mktemp("dashboard"))) as cluster:
+        cluster.start("--dashboard")
+        yield cluster
+
+
+@pytest.mark.xdist_group("dashboard")
+def test_the_dashboard_needs_the_token_and_rays_metrics_are_served(cluster):
+    status, token = cluster.api.status(), Path(cluster.home.token)
+    actors, header = f"{status['dashboard_url']}/api/v0/actors", f"Bearer {token.read_text()}"
+    with pytest.raises(urllib.error.HTTPError, match="401"):
+        urllib.request.urlopen(actors)
+    assert f"gateway:{this_host()}" in get(actors, Authorization=header)
+    until(lambda: "python_info" in get(status["metrics_url"], Authorization=header))
+    assert token.stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.xdist_group("dashboard")
 def test_the_dashboard_has_the_actors_by_name_and_an_admins_events_in_their_log(cluster):
     status, (host,) = cluster.api.status(), cluster.api.hosts()
     token = {"Authorization": f"Bearer {Path(cluster.home.token).read_text()}"}
@@ -124,6 +146,7 @@ def test_the_metrics_have_the_right_values_and_need_no_token_here(new_cluster):
 
 
 @pytest.mark.skipif(os.getuid() != 0 or not shutil.which("curl"), reason="needs root and curl")
+@pytest.mark.xdist_group("dashboard")
 def test_a_personal_clusters_metrics_name_its_user_to_no_other_account(cluster):
     cluster.api.submit("sleep 0.1").wait()
     url = cluster.api.status()["metrics_url"]
@@ -132,6 +155,7 @@ def test_a_personal_clusters_metrics_name_its_user_to_no_other_account(cluster):
     assert (value(text, "cpus"), value(text, "share_actual")) == (4, None)
 
 
+@pytest.mark.xdist_group("dashboard")
 def test_the_dashboard_shows_what_runs_on_each_host_and_leads_to_the_page(cluster):
     status, (host,) = cluster.api.status(), cluster.api.hosts()
     token = {"Authorization": f"Bearer {Path(cluster.home.token).read_text()}"}
@@ -165,6 +189,7 @@ def plotted(address, query):
 
 
 @needs("prometheus")
+@pytest.mark.xdist_group("dashboard")
 def test_prometheus_scrapes_them_and_every_query_of_the_dashboard_has_data(cluster):
     place = urllib.parse.urlsplit(cluster.api.status()["metrics_url"]).netloc
     config = (MONITORING / "prometheus.yml").read_text()
