@@ -22,7 +22,7 @@ class SlowGateway:
 def test_a_call_to_the_own_gateway_times_out_and_its_work_goes_on():
     async def call():
         own = SlowGateway()
-        actors = RayActors(Deployment("/nowhere", "a", "ada", True), "a", own)
+        actors = RayActors(Deployment("1", "a", "/nowhere", False, "ada"), "a", own)
         with pytest.raises(Unreachable, match="has not answered"):
             await actors.gateway("a", 0.01).call_channel("ada", "channel", b"first")
         own.may_answer.set()

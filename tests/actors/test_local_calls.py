@@ -42,7 +42,7 @@ def spool(tmp_path):
 
 def with_listening_actor(spool, test):
     async def run():
-        deployment, actor = Deployment(spool.home.path, "head", "ada", True), Actor()
+        deployment, actor = Deployment("1", "head", spool.home.path, False, "ada"), Actor()
         ray_handle = SimpleNamespace(echo=SimpleNamespace(remote=_through_ray))
         handle = local_calls.LocalHandle(ray_handle, deployment, "actor")
         assert await handle.echo.remote(1) == "through Ray"

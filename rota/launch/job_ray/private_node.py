@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 # Ray gives each of its processes a minute or less to start, which a busy machine cannot meet.
@@ -17,6 +17,9 @@ START_TIMEOUTS = {
     "RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT": "900",
     "RAY_agent_register_timeout_ms": "300000",
     "RAY_worker_register_timeout_seconds": "300",
+    # A raylet's first try to reach its own object store fails, and it would then wait a second.
+    "RAY_raylet_client_connect_timeout_milliseconds": "100",
+    "RAY_raylet_client_num_connect_attempts": "3000",
 }
 
 _FIRST_WITH_TOKENS = (2, 52)
@@ -94,7 +97,6 @@ def start(parameters: Any, *, head: bool, spawn_reaper: bool) -> Any:
 
     options = {"head": head, "shutdown_at_exit": False, "spawn_reaper": spawn_reaper}
     try:
-        from ray._private.services import get_node
         from ray._raylet import (  # type: ignore[attr-defined]
             DASHBOARD_AGENT_LISTEN_PORT_NAME,
             persist_port,
@@ -108,8 +110,9 @@ def start(parameters: Any, *, head: bool, spawn_reaper: bool) -> Any:
             persist_port(self._session_dir, self.node_id, DASHBOARD_AGENT_LISTEN_PORT_NAME, port)
             super().start_ray_processes()  # type: ignore[no-untyped-call]
             while self.all_processes["raylet"][0].process.poll() is None:
-                with suppress(RuntimeError):  # The raylet has not registered yet.
-                    get_node(self.gcs_address, self.node_id)  # type: ignore[no-untyped-call]
+                # Ray's own wait for this looks only once a second.
+                nodes = self.get_gcs_client().get_all_node_info()  # type: ignore[no-untyped-call]
+                if any(each.hex() == self.node_id for each in nodes):
                     return
                 time.sleep(0.05)
 
