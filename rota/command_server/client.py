@@ -21,6 +21,7 @@ from rota.command_server.process_context import (
 )
 
 SERVERS_PER_USER = 4
+DESCRIPTOR_LIMIT = 900  # A command's descriptors are numbered below this, and a server's above.
 READY, EXITED, NEEDS_OWN_PROCESS = b"r", b"x", b"o"
 
 _FORWARDED_SIGNALS = (_signal.SIGINT, _signal.SIGTERM, _signal.SIGHUP)
@@ -37,23 +38,24 @@ _OWN_PROCESS_VARIABLES = (b"ROTA_JOB_ID", b"LD_PRELOAD", b"ROTA_NO_COMMAND_SERVE
 def run(module: str, *arguments: str) -> int:
     """Returns the exit status from the module's `main`, which is called with the arguments."""
     try:
-        context = context_of(posix.getpid()) if _may_use_server() else None
+        descriptors, context = _open_descriptors(), context_of(posix.getpid())
     except OSError:
-        context = None
-    if context is None:
+        return run_here(module, *arguments)
+    has_streams = descriptors[:3] == [0, 1, 2] and descriptors[-1] < DESCRIPTOR_LIMIT
+    if not has_streams or any(map(posix.environ.get, _OWN_PROCESS_VARIABLES)):
         return run_here(module, *arguments)
 
     address = _address(context)
     for slot in range(SERVERS_PER_USER):
         if (connection := _connect(f"{address}.{slot}", context)) is not None:
-            status = _run_in_server(connection, module, arguments)
+            status = _run_in_server(connection, module, arguments, descriptors)
             return run_here(module, *arguments) if status is None else status
 
     status = run_here(module, *arguments)
     if status == 0:
         from rota.command_server.spawn import spawn_server
 
-        spawn_server(address)
+        spawn_server(address, descriptors[3:])
     return status
 
 
@@ -61,13 +63,10 @@ def run_here(module: str, *arguments: str) -> int:
     return int(__import__(module, fromlist=["main"]).main(*arguments))
 
 
-def _may_use_server() -> bool:
-    """A server is given the three standard streams, so exactly those must be open."""
-    if any(map(posix.environ.get, _OWN_PROCESS_VARIABLES)):
-        return False
-    for number in range(3):
-        posix.fstat(number)
-    return len(posix.listdir("/proc/self/fd")) == 4  # The listing itself takes one.
+def _open_descriptors() -> list[int]:
+    """A command may name any of them, as in `qsub <(cat job.sh)`."""
+    posix.close(for_listing := posix.open("/", posix.O_PATH))  # The listing gets the same number.
+    return sorted(set(map(int, posix.listdir("/proc/self/fd"))) - {for_listing})
 
 
 def _address(context: bytes) -> str:
@@ -96,11 +95,13 @@ def _connect(address: str, context: bytes) -> socket | None:
     return None
 
 
-def _run_in_server(connection: socket, module: str, arguments: tuple[str, ...]) -> int | None:
+def _run_in_server(
+    connection: socket, module: str, arguments: tuple[str, ...], descriptors: list[int]
+) -> int | None:
     """Returns None if the server has done nothing, and the command must run here."""
     signals: list[int] = []
     try:
-        _send_request(connection, module, arguments)
+        _send_request(connection, module, arguments, descriptors)
     except OSError:
         reply = NEEDS_OWN_PROCESS
     else:
@@ -118,13 +119,15 @@ def _run_in_server(connection: socket, module: str, arguments: tuple[str, ...]) 
     return 1
 
 
-def _send_request(connection: socket, module: str, arguments: tuple[str, ...]) -> None:
+def _send_request(
+    connection: socket, module: str, arguments: tuple[str, ...], descriptors: list[int]
+) -> None:
     posix.umask(umask := posix.umask(0))
-    request = marshal.dumps((module, arguments, sys.argv, posix.environ, umask))
+    request = marshal.dumps((module, arguments, sys.argv, posix.environ, umask, descriptors))
     folder = posix.open(".", posix.O_PATH)
     try:
-        descriptors = b"".join(each.to_bytes(4, sys.byteorder) for each in (0, 1, 2, folder))
-        connection.sendmsg([len(request).to_bytes(4)], [(SOL_SOCKET, SCM_RIGHTS, descriptors)])
+        passed = b"".join(each.to_bytes(4, sys.byteorder) for each in (folder, *descriptors))
+        connection.sendmsg([len(request).to_bytes(4)], [(SOL_SOCKET, SCM_RIGHTS, passed)])
         connection.sendall(request)
     finally:
         posix.close(folder)

@@ -14,13 +14,13 @@ import time
 import traceback
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from fcntl import F_SETFL, F_SETOWN, fcntl
+from fcntl import F_DUPFD_CLOEXEC, F_SETFL, F_SETOWN, fcntl
 from importlib import import_module
 from io import TextIOWrapper
 from typing import TextIO
 
 from rota.command_server import own_process
-from rota.command_server.client import EXITED, NEEDS_OWN_PROCESS, READY
+from rota.command_server.client import DESCRIPTOR_LIMIT, EXITED, NEEDS_OWN_PROCESS, READY
 from rota.command_server.process_context import CREDENTIALS_SIZE, context_of, has_context
 from rota.protocol.cluster_folder import ClusterFolder
 from rota.protocol.connection import Connection
@@ -32,34 +32,44 @@ _MOST_CPU_SECONDS = 20.0  # Login nodes often limit the CPU time of a process.
 
 def main() -> None:
     """Standard input is the lock of the server's slot, and standard output is its listener."""
-    lock, listener = socket.socket(fileno=os.dup(0)), socket.socket(fileno=os.dup(1))
+    _copy_out_of_the_way(0)
+    listener = socket.socket(fileno=os.dup(1))
     address, context = listener.getsockname(), context_of(os.getpid())
     own_process.is_server = True
     _release_streams_and_folder()
+    with closing(Connection(ClusterFolder(sys.argv[1]))) as connection:
+        gateway = _copy_out_of_the_way(connection.fileno())
 
-    with lock, closing(Connection(ClusterFolder(sys.argv[1]))) as gateway:
-        while _has_client(listener, gateway):
-            with listener.accept()[0] as client:
-                peer = client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, CREDENTIALS_SIZE)
-                if not has_context(peer, context):
-                    continue
-                listener.close()
-                reply = _serve(client)
-                listener = socket.socket(socket.AF_UNIX)
-                is_last = time.process_time() > _MOST_CPU_SECONDS
-                if not is_last:  # It listens before it replies, for the client's next command.
-                    listener.bind(address)
-                    listener.listen(0)
-                with suppress(OSError):
-                    client.sendall(reply)
-            if is_last:
-                return
+    while _has_client(listener.fileno(), gateway):
+        with _accept(listener) as client:
+            peer = client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, CREDENTIALS_SIZE)
+            if not has_context(peer, context):
+                continue
+            listener.close()
+            reply = _serve(client)
+            is_last = time.process_time() > _MOST_CPU_SECONDS
+            if not is_last:  # It listens before it replies, for the client's next command.
+                listener = socket.create_server(address, family=socket.AF_UNIX, backlog=0)
+            with suppress(OSError):
+                client.sendall(reply)
+        if is_last:
+            return
 
 
-def _has_client(listener: socket.socket, gateway: Connection) -> bool:
+def _has_client(listener: int, gateway: int) -> bool:
     """Waits for one. The gateway sends nothing, so its socket is readable only once it closes."""
-    readable, _, _ = select.select([gateway.fileno(), listener.fileno()], [], [], _IDLE_SECONDS)
-    return readable == [listener.fileno()]
+    readable, _, _ = select.select([gateway, listener], [], [], _IDLE_SECONDS)
+    return readable == [listener]
+
+
+def _copy_out_of_the_way(descriptor: int) -> int:
+    """Returns a copy whose number no command uses."""
+    return fcntl(descriptor, F_DUPFD_CLOEXEC, DESCRIPTOR_LIMIT)
+
+
+def _accept(listener: socket.socket) -> socket.socket:
+    with listener.accept()[0] as client:
+        return socket.socket(fileno=_copy_out_of_the_way(client.fileno()))
 
 
 def _serve(client: socket.socket) -> bytes:
@@ -67,10 +77,12 @@ def _serve(client: socket.socket) -> bytes:
     try:
         client.settimeout(_REQUEST_TIMEOUT)
         client.sendall(READY)
-        size, descriptors, _, _ = socket.recv_fds(client, 4, 4)
+        size, received, _, _ = socket.recv_fds(client, 4, DESCRIPTOR_LIMIT + 1)
         client.settimeout(None)
         request = client.recv(int.from_bytes(size), socket.MSG_WAITALL)
-        module, arguments, sys.argv, environment, umask = marshal.loads(request)
+        module, arguments, sys.argv, environment, umask, numbers = marshal.loads(request)
+        os.fchdir(received[0])
+        _renumber(received, numbers)
     except (OSError, EOFError):
         with suppress(OSError):
             client.sendall(NEEDS_OWN_PROCESS)
@@ -79,10 +91,24 @@ def _serve(client: socket.socket) -> bytes:
     _replace_environment(environment)
     os.umask(umask)
     try:
-        with _using_streams_and_folder(descriptors), _receiving_signals(client):
+        with _using_new_streams(), _receiving_signals(client):
             return EXITED + bytes([_run(module, arguments) & 0xFF])
     except own_process.NeedsOwnProcess:
         return NEEDS_OWN_PROCESS
+    finally:
+        for number in numbers[3:]:
+            os.close(number)
+        _release_streams_and_folder()
+
+
+def _renumber(received: list[int], numbers: list[int]) -> None:
+    """Gives the client's descriptors the numbers that they have there. The first is its folder."""
+    copies = list(map(_copy_out_of_the_way, received[1:]))
+    for descriptor in received:
+        os.close(descriptor)
+    for copy, number in zip(copies, numbers, strict=True):
+        os.dup2(copy, number)
+        os.close(copy)
 
 
 def _run(module: str, arguments: tuple[str, ...]) -> int:
@@ -107,14 +133,7 @@ def _replace_environment(environment: dict[bytes, bytes]) -> None:
 
 
 @contextmanager
-def _using_streams_and_folder(descriptors: list[int]) -> Iterator[None]:
-    *streams, folder = descriptors
-    os.fchdir(folder)
-    for number, descriptor in enumerate(streams):
-        os.dup2(descriptor, number)
-    for descriptor in descriptors:
-        os.close(descriptor)
-
+def _using_new_streams() -> Iterator[None]:
     originals = sys.stdin, sys.stdout, sys.stderr
     sys.stdin, sys.stdout, sys.stderr = opened = tuple(map(_reopened, originals))
     try:
@@ -124,7 +143,6 @@ def _using_streams_and_folder(descriptors: list[int]) -> Iterator[None]:
         for stream in opened:
             with suppress(OSError):
                 stream.close()
-        _release_streams_and_folder()
 
 
 def _reopened(stream: TextIO) -> TextIOWrapper:

@@ -10,10 +10,11 @@ from rota.protocol.cluster_folder import ClusterFolder
 _MAIN = "import sys; sys.path[:] = sys.argv[2:]; import rota.command_server.server as s; s.main()"
 
 
-def spawn_server(address: str) -> None:
+def spawn_server(address: str, inherited: list[int]) -> None:
     """A server holds one of its user's slots, by means of a socket that is bound and never used.
 
     Its listener is made here, so that the next command waits for it and does not start another.
+    It gets none of the `inherited` descriptors, which may be locks or the ends of pipes.
     """
     for slot in range(SERVERS_PER_USER):
         lock, listener = socket(AF_UNIX), socket(AF_UNIX)
@@ -21,7 +22,7 @@ def spawn_server(address: str) -> None:
             lock.bind(f"\0rota-commands.user-{os.getuid()}.{slot}")
             listener.bind(f"{address}.{slot}")
             listener.listen(0)
-            return _spawn(lock, listener)
+            return _spawn(lock, listener, inherited)
         except OSError:
             continue
         finally:
@@ -30,12 +31,13 @@ def spawn_server(address: str) -> None:
     return None
 
 
-def _spawn(lock: socket, listener: socket) -> None:
+def _spawn(lock: socket, listener: socket, inherited: list[int]) -> None:
     flags = "-IS" if sys.flags.isolated and sys.flags.no_site else "-P"
     command = [sys.executable, flags, "-c", _MAIN, ClusterFolder.find().path, *sys.path]
     streams = [
         (os.POSIX_SPAWN_DUP2, lock.fileno(), 0),
         (os.POSIX_SPAWN_DUP2, listener.fileno(), 1),
         (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0),
+        *((os.POSIX_SPAWN_CLOSE, each) for each in inherited),
     ]
     os.posix_spawn(sys.executable, command, os.environ, file_actions=streams, setsid=True)

@@ -127,8 +127,12 @@ def test_a_command_has_its_own_streams_and_exit_status(session):
     assert session.runner() == server
 
 
-def test_a_command_with_another_open_file_runs_in_its_own_process(session):
-    session.warm()
+def test_a_command_has_its_other_open_files_and_the_server_keeps_none(session):
+    Path("lock").touch()
+    session.run("flock", "lock", *session.probe, "pid")
+    assert session.run("flock", "--nonblock", "lock", "true").returncode == 0
+    assert int(session.run("flock", "lock", *session.probe, "pid").out) == session.runner()
+    assert session.run("flock", "--nonblock", "lock", "true").returncode == 0
     done = session.run("bash", "-c", '"$@" <(echo piped)', "-", *session.probe, "copy")
     assert done.out == "piped\n"
 
