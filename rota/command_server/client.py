@@ -36,7 +36,7 @@ _OWN_PROCESS_VARIABLES = (b"ROTA_JOB_ID", b"LD_PRELOAD", b"ROTA_NO_COMMAND_SERVE
 
 
 def run(module: str, *arguments: str) -> int:
-    """Returns the exit status from the module's `main`, which is called with the arguments."""
+    """Calls the module's `main` with the arguments. Returns its status, or exits with it."""
     try:
         descriptors, context = _open_descriptors(), context_of(posix.getpid())
     except OSError:
@@ -49,7 +49,9 @@ def run(module: str, *arguments: str) -> int:
     for slot in range(SERVERS_PER_USER):
         if (connection := _connect(f"{address}.{slot}", context)) is not None:
             status = _run_in_server(connection, module, arguments, descriptors)
-            return run_here(module, *arguments) if status is None else status
+            if status is None:
+                return run_here(module, *arguments)
+            posix._exit(status)  # Nothing is buffered, and a normal exit takes a millisecond.
 
     status = run_here(module, *arguments)
     if status == 0:
