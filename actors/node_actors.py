@@ -32,8 +32,8 @@ def create_node_actors(
     deployment: Deployment, name: str, node: Node, is_elastic: bool = False
 ) -> tuple[Handle, Handle]:
     """Creates a node's gateway and host actor, unless they exist."""
-    is_niced = deployment.has_ray_agents or name != deployment.head
-    create = partial(registry.create, node_id=node.id, is_niced=is_niced)
+    needs_nice_override = deployment.has_ray_agents or name != deployment.head
+    create = partial(registry.create, node_id=node.id, needs_nice_override=needs_nice_override)
     return (
         create(Gateway, registry.gateway_name(name), deployment, name),
         create(Host, registry.host_name(name, node.id), deployment, name, node, is_elastic),

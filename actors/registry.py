@@ -46,7 +46,9 @@ def existing_hosts() -> dict[str, str]:
     return {node: host for host, _, node in pairs}
 
 
-def create(actor: type, name: str, *arguments: object, node_id: str, is_niced: bool) -> Handle:
+def create(
+    actor: type, name: str, *arguments: object, node_id: str, needs_nice_override: bool
+) -> Handle:
     """Creates an actor that Ray restarts for ever, unless it exists.
 
     On most nodes, workers are niced to 15, which jobs would inherit and an ordinary user cannot
@@ -62,7 +64,7 @@ def create(actor: type, name: str, *arguments: object, node_id: str, is_niced: b
         "num_cpus": 0,
         "enable_task_events": False,
         "scheduling_strategy": pinned_to(node_id),
-        "runtime_env": {"env_vars": {"RAY_worker_niceness": "0"}} if is_niced else None,
+        "runtime_env": {"env_vars": {"RAY_worker_niceness": "0"}} if needs_nice_override else None,
     }
     remote: Any = ray.remote(actor)
     return remote.options(**options).remote(*arguments)

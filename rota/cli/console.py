@@ -54,4 +54,5 @@ def writer(stream: TextIO) -> Callable[[bytes], None]:
 
 def discard_output() -> None:
     """Points a failed stdout at /dev/null, so that the flush at exit does not fail too."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    with open(os.devnull, "wb") as null:
+        os.dup2(null.fileno(), sys.stdout.fileno())

@@ -20,11 +20,11 @@ from rota.command_server.process_context import (
     is_own_user,
 )
 
-SERVERS_PER_USER = 4
+SERVERS_PER_USER = 8
 DESCRIPTOR_LIMIT = 900  # A command's descriptors are numbered below this, and a server's above.
 READY, EXITED, NEEDS_OWN_PROCESS = b"r", b"x", b"o"
 
-_FORWARDED_SIGNALS = (_signal.SIGINT, _signal.SIGTERM, _signal.SIGHUP)
+_FORWARDED_SIGNALS = (_signal.SIGINT, _signal.SIGTERM, _signal.SIGHUP, _signal.SIGTSTP)
 _READY_TIMEOUT = 2.0
 # These decide which cluster is meant, or take effect when Python or the C library starts.
 _FIXED_VARIABLES = (
@@ -41,8 +41,7 @@ def run(module: str, *arguments: str) -> int:
         descriptors, context = _open_descriptors(), context_of(posix.getpid())
     except OSError:
         return run_here(module, *arguments)
-    has_streams = descriptors[:3] == [0, 1, 2] and descriptors[-1] < DESCRIPTOR_LIMIT
-    if not has_streams or any(map(posix.environ.get, _OWN_PROCESS_VARIABLES)):
+    if not _can_be_handed_over(descriptors):
         return run_here(module, *arguments)
 
     address = _address(context)
@@ -63,6 +62,17 @@ def run(module: str, *arguments: str) -> int:
 
 def run_here(module: str, *arguments: str) -> int:
     return int(__import__(module, fromlist=["main"]).main(*arguments))
+
+
+def _can_be_handed_over(descriptors: list[int]) -> bool:
+    """A server has no terminal of its own, and cannot set a variable that has no name."""
+    return (
+        descriptors[:3] == [0, 1, 2]
+        and descriptors[-1] < DESCRIPTOR_LIMIT
+        and not any(map(posix.environ.get, _OWN_PROCESS_VARIABLES))
+        and b"" not in posix.environ
+        and not any("/dev/tty" in word for word in sys.argv)
+    )
 
 
 def _open_descriptors() -> list[int]:
@@ -138,12 +148,21 @@ def _send_request(
 def _wait_for_reply(connection: socket, signals: list[int]) -> bytes:
     """Meanwhile, forwards this process's signals to the server, and adds them to `signals`."""
 
-    def forward(number: int, _: object) -> None:
-        signals.append(number)
+    def send(number: int) -> None:
         try:  # noqa: SIM105  (`contextlib` is slow to import)
             connection.send(bytes([number]))
         except OSError:
             pass  # The server has replied, or has ended.
+
+    def forward(number: int, _: object) -> None:
+        send(number)
+        if number != _signal.SIGTSTP:
+            signals.append(number)
+            return
+        _signal.signal(number, _signal.SIG_DFL)
+        _signal.raise_signal(number)  # This returns when the shell lets the command continue.
+        _signal.signal(number, forward)
+        send(_signal.SIGCONT)
 
     handlers = {number: _signal.getsignal(number) for number in _FORWARDED_SIGNALS}
     for number, handler in handlers.items():

@@ -13,7 +13,7 @@ class NeedsOwnProcess(BaseException):
     """The server catches this, and tells its client to run the command."""
 
 
-def require_if_terminal(file: IO[bytes]) -> None:
+def leave_server_if_terminal(file: IO[bytes]) -> None:
     """Call this before reading a file, since a shell's job control does not reach a server."""
     if is_server and file.isatty():
         raise NeedsOwnProcess

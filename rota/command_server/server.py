@@ -13,7 +13,7 @@ import sys
 import time
 import traceback
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from fcntl import F_DUPFD_CLOEXEC, F_SETFL, F_SETOWN, fcntl
 from importlib import import_module
 from io import TextIOWrapper
@@ -27,6 +27,8 @@ from rota.protocol.connection import Connection
 
 _IDLE_SECONDS = 600.0
 _REQUEST_TIMEOUT = 10.0
+_CHECK_CODE_EVERY = 1.0
+_FLUSH_FAILED = 120  # Python exits with this status if it cannot write its last output.
 _MOST_CPU_SECONDS = 20.0  # Login nodes often limit the CPU time of a process.
 
 
@@ -36,11 +38,16 @@ def main() -> None:
     listener = socket.socket(fileno=os.dup(1))
     address, context = listener.getsockname(), context_of(os.getpid())
     own_process.is_server = True
+    started_at = checked_at = time.time()
     _release_streams_and_folder()
     with closing(Connection(ClusterFolder(sys.argv[1]))) as connection:
         gateway = _copy_out_of_the_way(connection.fileno())
 
-    while _has_client(listener.fileno(), gateway):
+    while _wait_for_client(listener.fileno(), gateway):
+        if abs(time.time() - checked_at) > _CHECK_CODE_EVERY:
+            if _has_code_changed(started_at):
+                return
+            checked_at = time.time()
         with _accept(listener) as client:
             peer = client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, CREDENTIALS_SIZE)
             if not has_context(peer, context):
@@ -56,10 +63,16 @@ def main() -> None:
             return
 
 
-def _has_client(listener: int, gateway: int) -> bool:
+def _wait_for_client(listener: int, gateway: int) -> bool:
     """Waits for one. The gateway sends nothing, so its socket is readable only once it closes."""
     readable, _, _ = select.select([gateway, listener], [], [], _IDLE_SECONDS)
     return readable == [listener]
+
+
+def _has_code_changed(since: float) -> bool:
+    """Raises OSError if a file of rota has been removed, which ends the server too."""
+    modules = [module for name, module in sys.modules.items() if name.startswith("rota.")]
+    return any(os.stat(each.__file__).st_ctime > since for each in modules if each.__file__)
 
 
 def _copy_out_of_the_way(descriptor: int) -> int:
@@ -91,8 +104,11 @@ def _serve(client: socket.socket) -> bytes:
     _replace_environment(environment)
     os.umask(umask)
     try:
-        with _using_new_streams(), _receiving_signals(client):
-            return EXITED + bytes([_run(module, arguments) & 0xFF])
+        with _receiving_signals(client), _using_new_streams():
+            status = _run(module, arguments)
+        return EXITED + bytes([status & 0xFF])
+    except OSError:
+        return EXITED + bytes([_FLUSH_FAILED])
     except own_process.NeedsOwnProcess:
         return NEEDS_OWN_PROCESS
     finally:
@@ -135,14 +151,13 @@ def _replace_environment(environment: dict[bytes, bytes]) -> None:
 @contextmanager
 def _using_new_streams() -> Iterator[None]:
     originals = sys.stdin, sys.stdout, sys.stderr
-    sys.stdin, sys.stdout, sys.stderr = opened = tuple(map(_reopened, originals))
     try:
-        yield
+        with ExitStack() as streams:
+            opened = (streams.enter_context(_reopened(each)) for each in originals)
+            sys.stdin, sys.stdout, sys.stderr = opened
+            yield
     finally:
         sys.stdin, sys.stdout, sys.stderr = originals
-        for stream in opened:
-            with suppress(OSError):
-                stream.close()
 
 
 def _reopened(stream: TextIO) -> TextIOWrapper:
@@ -174,9 +189,12 @@ def _receiving_signals(client: socket.socket) -> Iterator[None]:
     """Raises the signals that the client forwards. If the client is killed, so is the server."""
 
     def receive(*_: object) -> None:
-        with suppress(BlockingIOError):
-            for number in client.recv(64, socket.MSG_DONTWAIT) or [signal.SIGKILL]:
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGIO])
+        try:
+            while (number := _next_signal(client)) is not None:
                 signal.raise_signal(number)
+        finally:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGIO])
 
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -189,3 +207,14 @@ def _receiving_signals(client: socket.socket) -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGIO, signal.SIG_IGN)
+
+
+def _next_signal(client: socket.socket) -> int | None:
+    """While the client is stopped, this waits, so that the command is stopped too."""
+    try:
+        message = client.recv(1, socket.MSG_DONTWAIT)
+    except BlockingIOError:
+        return None
+    while message == bytes([signal.SIGTSTP]):
+        message = client.recv(1)
+    return message[0] if message else signal.SIGKILL

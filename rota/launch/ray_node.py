@@ -80,7 +80,7 @@ class RayNode:
     def is_alive(self) -> bool:
         return all(each.poll() is None for each in self._essential_processes())
 
-    def exit_when_it_ends(self) -> NoReturn:
+    def wait_for_daemons_and_exit(self) -> NoReturn:
         """Turns this process into one that only waits, and so frees the memory that Ray takes."""
         pids = [str(each.pid) for each in self._essential_processes()]
         if not self.is_alive:
@@ -127,7 +127,7 @@ def _member_parameters(plan: StartOptions) -> dict[str, Any]:
 
 
 def _without_agents(raylet_option: str) -> str:
-    """Leaves out the dashboard's agent, and puts off the start of the other one."""
+    """Leaves out the dashboard's agent, and starts the runtime environment agent on demand."""
     name, _, command = raylet_option.partition("=")
     if name == "--dashboard_agent_command":
         return f'{name}=/bin/sh -c "exec sleep 2147483647"'  # A raylet ends without this child.

@@ -69,7 +69,7 @@ def run(home: ClusterFolder, plan: StartOptions, *, closed: bool) -> None:
         while starting and node.is_alive:  # Ray drops an actor whose creator leaves too early.
             _, starting = ray.wait(starting, timeout=1.0)
         ray.shutdown()
-        node.exit_when_it_ends()
+        node.wait_for_daemons_and_exit()
     while node.is_alive:
         signal.sigtimedwait([signal.SIGCHLD], 1.0)
 
@@ -153,7 +153,9 @@ def connect(address: str, ip: str | None, folder: str | None = None) -> str | No
 def _create_head_actors(deployment: Deployment, head: RayHead, *, closed: bool) -> list[Handle]:
     head.publish_deployment(deployment)
     node = own_node()
-    create = partial(registry.create, node_id=node.id, is_niced=deployment.has_ray_agents)
+    create = partial(
+        registry.create, node_id=node.id, needs_nice_override=deployment.has_ray_agents
+    )
     return [
         create(Scheduler, registry.SCHEDULER, deployment, closed),
         *create_node_actors(deployment, deployment.head, node),

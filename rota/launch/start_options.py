@@ -27,7 +27,7 @@ class StartOptions(msgspec.Struct, frozen=True, omit_defaults=True):
     is_shared: bool = False
     autoscaling_config: str | None = None
     is_unasked: bool = False  # A command started it on demand, so it stops when it is idle.
-    dashboard: bool = False  # It was asked for. Some clusters run it in any case.
+    dashboard: bool = False  # whether `--dashboard` was given
 
     @classmethod
     def of(cls, fields: dict[str, Any]) -> "StartOptions":

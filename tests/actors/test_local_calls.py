@@ -1,6 +1,7 @@
 """Tests the calls between the head's actors, which go over Unix sockets and need no Ray."""
 
 import asyncio
+import gc
 import stat
 from types import SimpleNamespace
 
@@ -23,6 +24,11 @@ class Actor:
     async def slowly(self, value):
         await self.may_answer.wait()
         return value
+
+    async def lose_connections(self):
+        for each in gc.get_objects():
+            if isinstance(each, local_calls._Callee) and each._actor is self:
+                each._transport.abort()
 
     async def fail(self):
         raise LookupError("broken")
@@ -72,6 +78,16 @@ def test_a_method_that_fails_gives_no_answer_and_the_next_call_works(spool):
     async def test(actor, handle):
         with pytest.raises(NoAnswer, match="broken"):
             await handle.fail.remote()
+        assert await handle.echo.remote(2) == 2
+
+    with_listening_actor(spool, test)
+
+
+def test_calls_in_flight_get_no_answer_when_the_connection_ends(spool):
+    async def test(actor, handle):
+        calls = handle.slowly.remote(1), handle.lose_connections.remote()
+        failures = await asyncio.gather(*calls, return_exceptions=True)
+        assert [type(each) for each in failures] == [NoAnswer, NoAnswer]
         assert await handle.echo.remote(2) == 2
 
     with_listening_actor(spool, test)

@@ -145,6 +145,7 @@ def test_a_command_has_its_other_open_files_and_the_server_keeps_none(session):
         ["setpriv", "--no-new-privs"],
         ["unshare", "--mount"],
         ["prlimit", "--fsize=1000000000"],
+        ["nice"],
     ],
     ids=" ".join,
 )
@@ -200,6 +201,33 @@ def test_a_signal_to_the_command_ends_its_work_in_the_server(session, number, st
         command.send_signal(number)
         assert command.communicate() == ("", "")  # The server too has let go of the pipes.
     assert command.returncode == status
+
+
+def test_a_command_that_is_stopped_is_stopped_in_the_server_too(session):
+    server = session.warm()
+    with session.popen(*session.probe, "copy", stdin=subprocess.PIPE, process_group=0) as command:
+        call = Path(f"/proc/{server}/syscall")
+        until(lambda: call.read_text().split()[1:2] == ["0x0"])  # It reads descriptor 0.
+        until(lambda: psutil.Process(command.pid).status() == psutil.STATUS_SLEEPING)
+        command.send_signal(signal.SIGTSTP)
+        until(lambda: psutil.Process(command.pid).status() == psutil.STATUS_STOPPED)
+        until(lambda: call.read_text().split()[1:2] not in (["0x0"], []))
+        command.send_signal(signal.SIGCONT)
+        assert command.communicate("text") == ("text", "")
+    assert (command.returncode, session.runner()) == (0, server)
+
+
+def test_failed_output_has_pythons_status_and_leaves_nothing_open(session):
+    session.run(ROTA, "hosts")
+    session.run(ROTA, "hosts")
+    (server,) = session.servers()
+    before = server.num_fds()
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer) as closed_pipe, open("/dev/full", "w") as full:
+        assert session.run(ROTA, "hosts", stdout=closed_pipe).returncode == 0
+        assert session.run(ROTA, "hosts", "--help", stdout=full).returncode == 120
+    until(lambda: server.num_fds() <= before, timeout=20)
 
 
 def test_a_command_whose_server_is_killed_fails_and_is_not_run_again(session):

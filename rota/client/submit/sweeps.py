@@ -107,7 +107,7 @@ def _lines(path: str) -> list[str]:
 def _read(option: str, path: str) -> bytes:
     try:
         with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
-            own_process.require_if_terminal(file)
+            own_process.leave_server_if_terminal(file)
             content = file.read(size_limits.LIST_FILE.maximum + 1)
     except OSError as error:
         raise Invalid(f"{option}: cannot read {path}: {error.strerror}") from None

@@ -66,7 +66,7 @@ def _read_script(path: str | None) -> Script:
     unreadable = "Unable to read script file because of error: "
     try:
         with open(0 if path is None else path, "rb", closefd=path is not None) as file:
-            own_process.require_if_terminal(file)
+            own_process.leave_server_if_terminal(file)
             content = file.read(size_limits.SCRIPT.maximum + 1)
     except OSError as error:
         status = 4 if isinstance(error, IsADirectoryError) else 14

@@ -1,12 +1,11 @@
 """Runs `qsub`, `qstat` or another Grid Engine command, and turns its errors into an exit status."""
 
-import os
 import sys
 
 from rota.dialects.gridengine.commands import run_command
 from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.usage_and_warnings import print_error
-from rota.dialects.short_command import prepare_process
+from rota.dialects.short_command import discard_output, prepare_process
 from rota.model.errors import RotaError, Unreachable
 
 
@@ -23,7 +22,7 @@ def main(name: str) -> int:
         print_error(f"error: {prefix}{error}")
         return 1
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        discard_output()
         return 0
     except OSError as error:
         print_error(f"error: {error.filename or 'input or output'}: {error.strerror}")

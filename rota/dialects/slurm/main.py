@@ -1,9 +1,8 @@
 """Runs `sbatch`, `squeue` or another Slurm command, and turns its errors into an exit status."""
 
-import os
 import sys
 
-from rota.dialects.short_command import prepare_process
+from rota.dialects.short_command import discard_output, prepare_process
 from rota.dialects.slurm.errors import CommandError, print_error, print_line
 from rota.model.errors import RotaError, Unreachable
 
@@ -26,7 +25,7 @@ def main(name: str) -> int:
         print_error(name, f"{prefix}{error}")
         return 1
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        discard_output()
         return 0
     except OSError as error:
         print_error(name, f"{error.filename or 'input or output'}: {error.strerror}")

@@ -101,7 +101,7 @@ def _read(parser: Parser) -> argparse.Namespace:
     parser.value("--memory", _or_all(_memory), "SIZE", "the memory for jobs (default: all)")
     parser.switch("--local", help="start a cluster of this machine alone, as a first start does")
     parser.switch("--shared", help="serve other users too; as root, each job runs as its submitter")
-    help = "run Ray's dashboard and metrics, which only an unshared local cluster does without"
+    help = "run Ray's dashboard and metrics; shared and multi-node clusters always do"
     parser.switch("--dashboard", help=help)
     parser.switch("--no-dashboard", help="undo the --dashboard of an earlier start")
     parser.switch("--head", help="start a cluster that other machines can join")

@@ -80,7 +80,7 @@ def _script(given: GivenOptions, command: list[str]) -> Script:
     name = command[0] if command else "sbatch"
     try:
         with open(_on_path(name) if command else 0, "rb", closefd=bool(command)) as file:
-            own_process.require_if_terminal(file)
+            own_process.leave_server_if_terminal(file)
             content = file.read(size_limits.SCRIPT.maximum + 1)
     except OSError as error:
         raise CommandError(f"Unable to open file {name}: {error.strerror}") from None
