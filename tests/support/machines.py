@@ -28,7 +28,7 @@ hostname "$NAME"
 mount -t tmpfs -o mode=755 none /mnt
 cp -a /etc /mnt/etc
 mount --bind /mnt/etc /etc
-for n in 1 2 3; do echo "10.77.0.$n node$n"; done >> /etc/hosts
+for n in $(seq 254); do echo "10.77.0.$n node$n"; done >> /etc/hosts
 n=0; for path; do n=$((n + 1)); mkdir /mnt/$n; mount --bind "$path" /mnt/$n; done
 for folder in $COVERED; do mount -t tmpfs -o mode=755 none "$folder"; done
 mount -t tmpfs none /dev/shm
