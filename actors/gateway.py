@@ -20,14 +20,14 @@ from rota.api.housekeeping.idle_shutdown import Activity, IdleShutdown
 from rota.api.queries.store_reader import StoreReader
 from rota.api.socket_server import SocketServer
 from rota.api.staging.worker_pool import StagingWorkers
-from rota.capacity.ray_nodes import this_node
+from rota.capacity.ray_nodes import own_address, this_node
 from rota.engine.background_tasks import in_background
 from rota.model.cluster.usage import ProcessTree
 from rota.model.errors import Refused
 from rota.node import processes
 from rota.node.keeper import query_server
 from rota.node.spool import Spool
-from rota.node.staging.protocol import AllowedPaths
+from rota.node.staging.protocol import AllowedPaths, StreamAccess
 from rota.node.tasks.output_reader import OutputReader
 from rota.node.user_identity import UnknownUser, identity_of
 from rota.protocol import replies
@@ -117,6 +117,12 @@ class Gateway(GatewayInterface):
 
     async def stage_files(self, user: str, paths: AllowedPaths, message: bytes) -> bytes:
         return await self._services.staging_workers.ask(user, paths, message)
+
+    async def open_staging_stream(
+        self, user: str, paths: AllowedPaths, is_for_outputs: bool
+    ) -> StreamAccess | None:
+        workers = self._services.staging_workers
+        return await workers.open_stream(user, paths, own_address(), is_for_outputs)
 
     async def leave(self) -> None:
         """Removes the socket, so that commands on this node do not wait for it to come back."""

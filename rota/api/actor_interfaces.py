@@ -21,7 +21,7 @@ from rota.model.views.cluster import ClusterSummary, Overview
 from rota.model.views.explanations import CycleStats, Why
 from rota.model.views.listings import WaitingRequest
 from rota.node.keeper.query_server import Query
-from rota.node.staging.protocol import AllowedPaths
+from rota.node.staging.protocol import AllowedPaths, StreamAccess
 from rota.protocol import replies
 from rota.protocol.read_log_chunk import Excerpt
 from rota.state.tables import Tables
@@ -115,6 +115,10 @@ class GatewayInterface(Protocol):
     async def call_channel(self, user: str, channel: str, payload: bytes) -> bytes: ...
 
     async def stage_files(self, user: str, paths: AllowedPaths, message: bytes) -> bytes: ...
+
+    async def open_staging_stream(
+        self, user: str, paths: AllowedPaths, is_for_outputs: bool
+    ) -> StreamAccess | None: ...
 
 
 class ShareTreeInterface(Protocol):

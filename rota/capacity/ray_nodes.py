@@ -80,6 +80,11 @@ def this_node() -> str:
     return ray.get_runtime_context().get_node_id()
 
 
+def own_address() -> str:
+    """Returns the IP address at which Ray's other nodes reach this one."""
+    return str(ray.util.get_node_ip_address())
+
+
 def own_node() -> Node:
     (node,) = (each for each in live_nodes() if each.id == this_node())
     return node

@@ -544,6 +544,14 @@ class StageFiles(Request[replies.WithPayload[None]], op="carry", access=Access.J
     attempt: Position | None = None
 
 
+class OpenStream(Request[replies.WithPayload[None]], op="open_stream", access=Access.JOB_ACCOUNT):
+    """Opens a direct stream for a task's staged files. The payload is empty if none is free."""
+
+    id: Id
+    attempt: Position
+    is_for_outputs: bool
+
+
 class DeliverOutputs(Request[int | None], op="deliver", access=Access.JOB_OWNER):
     """Moves one chunk of a task's undelivered outputs, and gives the position of the next."""
 

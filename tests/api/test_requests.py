@@ -132,6 +132,7 @@ RESTRICTED = {
     "output": {"id": "1", "stream": "stdout", "position": 0, "since": 0.0},
     "deliver": {"token": "t", "id": "1", "position": 0},
     "carry": {"id": "1"},
+    "open_stream": {"id": "1", "attempt": 1, "is_for_outputs": False},
     "script": {"id": "1"},
     "start_step": {"token": "t", "id": "1", "name": "step"},
     "serve_step": {"id": "1", "attempt": 1, "number": 0, "host": "a"},

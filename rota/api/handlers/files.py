@@ -2,11 +2,14 @@
 
 from contextlib import suppress
 
+from msgspec import msgpack
 from msgspec.structs import replace
 
+from rota.api.actor_interfaces import GatewayInterface
 from rota.api.context import Context
 from rota.api.staging.allowed_paths import allowed_paths
 from rota.model.errors import NotFound, Unreachable
+from rota.model.jobs.job import Target
 from rota.model.messages.events import OutputsDelivered
 from rota.model.units import Seconds
 from rota.node.staging import protocol
@@ -38,14 +41,27 @@ async def output(request: requests.Output, context: Context) -> replies.WithPayl
 
 @requests.StageFiles.handler
 async def stage_files(request: requests.StageFiles, context: Context) -> replies.WithPayload[None]:
-    spec, launch = await context.store.read(row_decoding.read_spec_and_launch, request.id.job)
-    submit_host, paths = allowed_paths(request.id, spec, launch, context.services.host)
-    if request.attempt is not None:
-        span = spec.span(request.id)
-        latest, _ = await context.store.read(job_list.latest_attempt, request.id.job, span)
-        paths = replace(paths, is_superseded=latest > request.attempt)
-    gateway = context.services.actors.gateway(submit_host, _STAGING_TIMEOUT)
-    return replies.WithPayload(None, await gateway.stage_files(spec.user, paths, context.payload))
+    gateway, owner, paths = await _submitters_side(request.id, request.attempt, context)
+    return replies.WithPayload(None, await gateway.stage_files(owner, paths, context.payload))
+
+
+@requests.OpenStream.handler
+async def open_stream(request: requests.OpenStream, context: Context) -> replies.WithPayload[None]:
+    gateway, owner, paths = await _submitters_side(request.id, request.attempt, context)
+    access = await gateway.open_staging_stream(owner, paths, request.is_for_outputs)
+    return replies.WithPayload(None, b"" if access is None else msgpack.encode(access))
+
+
+async def _submitters_side(
+    task: Target, attempt: int | None, context: Context
+) -> tuple[GatewayInterface, str, protocol.AllowedPaths]:
+    """Returns the gateway of the submitter's host, the job's owner, and what the task may touch."""
+    spec, launch = await context.store.read(row_decoding.read_spec_and_launch, task.job)
+    submit_host, paths = allowed_paths(task, spec, launch, context.services.host)
+    if attempt is not None:
+        latest, _ = await context.store.read(job_list.latest_attempt, task.job, spec.span(task))
+        paths = replace(paths, is_superseded=latest > attempt)
+    return context.services.actors.gateway(submit_host, _STAGING_TIMEOUT), spec.user, paths
 
 
 @requests.DeliverOutputs.handler

@@ -26,7 +26,7 @@ from rota.node.staging.client import StagingClient
 from rota.node.staging.log_shipping import LogSender
 from rota.node.staging.outgoing_files import FileSource
 from rota.node.staging.output_files import Outputs, restore_outputs
-from rota.node.staging.protocol import Entry, Request, describe_error
+from rota.node.staging.protocol import Entry, Request, StreamAccess, describe_error
 from rota.node.staging.urls import Urls
 from rota.protocol.cluster_folder import ClusterFolder
 from rota.protocol.connection import GatewayClient
@@ -92,8 +92,7 @@ class Staging(Kind[kinds.Staging]):
             outputs.upload_to_urls(Urls(self.input.path))
 
         def send_files() -> None:
-            for request in self._file_requests(outputs, is_final):
-                self._client.ask(request)
+            self._client.deliver(self._file_requests(outputs, is_final))
 
         if not isinstance(failure, Unreachable):
             failure = _error_from(lambda: outputs.skipping_unreadable(send_files))
@@ -175,10 +174,18 @@ class Staging(Kind[kinds.Staging]):
 
     @cached_property
     def _client(self) -> StagingClient:
-        request = {"op": "carry", "id": self.input.id, "attempt": self.order.attempt}
+        task = {"id": self.input.id, "attempt": self.order.attempt}
         gateway = GatewayClient(ClusterFolder.find())
-        secret, key = self.options.encrypt_patterns, self.options.key
-        return StagingClient(lambda message: gateway.exchange(request, message)[1], secret, key)
+
+        def exchange(message: bytes) -> bytes:
+            return gateway.exchange({"op": "carry", **task}, message)[1]
+
+        def open_stream(is_for_outputs: bool) -> StreamAccess | None:
+            request = {"op": "open_stream", "is_for_outputs": is_for_outputs, **task}
+            _, access = gateway.exchange(request)
+            return msgpack.decode(access, type=StreamAccess) if access else None
+
+        return StagingClient(exchange, open_stream, self.options.encrypt_patterns, self.options.key)
 
     @property
     def _logs(self) -> list[LogSender]:

@@ -1,23 +1,34 @@
 """Implements the staging client, which fetches a job's inputs and sends its outputs."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import groupby, islice
 
+from rota.model.errors import RotaError, Unreachable
 from rota.node.staging import encryption, protocol
 from rota.node.staging.encryption import FileCipher
 from rota.node.staging.incoming_files import Draft
 from rota.node.staging.outgoing_files import FileSource, batches
-from rota.node.staging.protocol import Entry, Reply, Request, TransferFailed
+from rota.node.staging.protocol import Entry, Reply, Request, StreamAccess, TransferFailed
 
 _TRIES = 3
 
 
 class StagingClient:
     def __init__(
-        self, exchange: Callable[[bytes], bytes], secret: tuple[bytes, ...] = (), key: bytes = b""
+        self,
+        exchange: Callable[[bytes], bytes],
+        open_stream: Callable[[bool], StreamAccess | None],
+        secret: tuple[bytes, ...] = (),
+        key: bytes = b"",
     ) -> None:
-        """`exchange` sends a message to the worker and returns its reply. `key` is the worker's."""
-        self._exchange, self._secret = exchange, secret
+        """`exchange` sends a message to the worker and returns its reply. `key` is the worker's.
+
+        `open_stream` is told whether the stream is for outputs. It returns None if none is free.
+        """
+        self._exchange, self._open_stream, self._secret = exchange, open_stream, secret
+        self._may_stream = True
         self.cipher = FileCipher(secret, key)
 
     def ask(self, request: Request) -> Reply:
@@ -37,8 +48,8 @@ class StagingClient:
         public = encryption.public_key(private) if self._secret else b""
         draft, cipher = Draft(folder, "inputs"), FileCipher(self._secret, private)
         entries = self.ask(protocol.List(with_checkpoint, is_first_run)).entries
-        for spans in batches(entries):
-            for piece in self.ask(protocol.Fetch(spans, public)).pieces:
+        for reply in self._transfer(protocol.Fetch(spans, public) for spans in batches(entries)):
+            for piece in reply.pieces:
                 draft.write(cipher.decrypt(piece))
         draft.commit(entries, sync=False)
         return entries
@@ -51,3 +62,35 @@ class StagingClient:
         for spans in batches(entries):
             yield protocol.Put([self.cipher.encrypt(source.read(span)) for span in spans])
         yield protocol.Commit(entries, is_checkpoint)
+
+    def deliver(self, requests: Iterable[Request]) -> None:
+        for is_content, group in groupby(requests, lambda each: isinstance(each, protocol.Put)):
+            for _ in self._transfer(group) if is_content else map(self.ask, group):
+                pass
+
+    def _transfer(self, requests: Iterator[Request]) -> Iterator[Reply]:
+        """Yields the replies to requests for file contents. Several of them go on a stream."""
+        unanswered = deque(islice(requests, 2))
+        while unanswered:
+            if len(unanswered) > 1 and self._may_stream:
+                yield from self._stream(unanswered, requests)
+            if unanswered:
+                yield self.ask(unanswered.popleft())
+                unanswered.extend(islice(requests, 1))
+
+    def _stream(self, unanswered: deque[Request], later: Iterator[Request]) -> Iterator[Reply]:
+        """After a stream that has carried nothing, as behind a firewall, no other is tried."""
+        from rota.node.staging import stream_client  # A job with small files need not load `ssl`.
+
+        try:
+            access = self._open_stream(isinstance(unanswered[0], protocol.Put))
+        except Unreachable:
+            raise
+        except RotaError:  # A gateway of an earlier release does not know the request.
+            self._may_stream = False
+            return
+        if access is not None:
+            self._may_stream = False
+            for reply in stream_client.exchange(access, unanswered, later):
+                self._may_stream = True
+                yield reply

@@ -25,6 +25,13 @@ class Draft:
         with suppress(FileNotFoundError):
             shutil.rmtree(self._path)
 
+    def add_marker(self) -> bytes:
+        """Returns a new path that exists until the draft is discarded or committed."""
+        self._make_folder()
+        marker = os.path.join(self._path, b"marker-" + os.urandom(8).hex().encode())
+        os.mkdir(marker, 0o700)
+        return marker
+
     def write(self, piece: Piece) -> None:
         path = self._draft_path(piece.name)
         with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
@@ -62,13 +69,16 @@ class Draft:
         """Makes room for a name in the draft. Only we write there, so no link leads out of it."""
         if not stays_inside(name) or b"\0" in name or name.startswith(PREFIX):
             raise TransferFailed(f"the name {for_display(name)} leads out of the job's folder")
+        self._make_folder()
+        path = os.path.join(self._files, name)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        return path
+
+    def _make_folder(self) -> None:
         with suppress(FileExistsError):
             os.mkdir(self._path, 0o700)
         if (found := os.lstat(self._path)).st_uid != os.getuid() or not stat.S_ISDIR(found.st_mode):
             raise TransferFailed(f"{for_display(self._path)} is in the way, and is not rota's")
-        path = os.path.join(self._files, name)
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        return path
 
     def _finish(self, entry: Entry, sync: bool) -> None:
         drafted = os.path.join(self._files, entry.name)

@@ -4,12 +4,14 @@ import os
 from hashlib import sha256
 from typing import Any
 
-from msgspec import Struct, msgpack
+from msgspec import DecodeError, Struct, msgpack
 
 from rota.model.errors import RotaError
 from rota.model.jobs.job import Cause
+from rota.model.units import Seconds
 
 MAX_CONTENT_BYTES = 4 << 20  # the most bytes of file content in one message
+STREAM_TIMEOUT: Seconds = 60.0  # A stream is closed if one message takes longer.
 _DIGEST = 32
 
 
@@ -20,6 +22,9 @@ class TransferFailed(RotaError):
 class Corrupt(TransferFailed):
     def __init__(self) -> None:
         super().__init__("a staging message does not match its checksum")
+
+
+REQUEST_ERRORS = TransferFailed, OSError, DecodeError, RecursionError  # A worker survives these.
 
 
 class Entry(Struct, frozen=True, array_like=True):
@@ -103,6 +108,25 @@ class Reply(Message, frozen=True, omit_defaults=True):
     was_corrupt: bool = False
 
 
+class StreamOrder(Struct, frozen=True):
+    """Tells a worker to serve one direct stream. The key and the certificate are in PEM format."""
+
+    address: str
+    is_for_outputs: bool
+    private_key: str
+    certificate: str
+    password: bytes
+
+
+class StreamAccess(Struct, frozen=True):
+    """Tells a job where its stream is, how to recognise the worker, and how to identify itself."""
+
+    address: str
+    port: int
+    certificate: str
+    password: bytes
+
+
 class AllowedPaths(Struct, frozen=True):
     """Lists what a staging worker may touch. It comes from the store, and never from the job."""
 
@@ -118,6 +142,7 @@ class AllowedPaths(Struct, frozen=True):
     log_folders: tuple[bytes, ...] = ()  # These are created if they are missing.
     is_superseded: bool = False  # If set, a later attempt has started, whose outputs must stay.
     names_outputs: bool = True  # If not set, the user has not agreed to replace any file.
+    stream: StreamOrder | None = None  # If set, the requests come on a stream.
 
 
 def wrap(message: Message) -> bytes:

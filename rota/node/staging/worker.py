@@ -7,19 +7,23 @@ import os
 import sys
 from contextlib import suppress
 
-from msgspec import DecodeError, msgpack
+from msgspec import msgpack
 
 from rota.model.files.staged_paths import checkpoint_name
 from rota.node.shepherd.numbered_backup import move_aside
-from rota.node.staging import log_shipping, protocol, undelivered_outputs
+from rota.node.staging import log_shipping, protocol, stream_server, undelivered_outputs
 from rota.node.staging.encryption import FileCipher
 from rota.node.staging.incoming_files import Draft
 from rota.node.staging.outgoing_files import FileSource
-from rota.node.staging.protocol import AllowedPaths, Reply
+from rota.node.staging.protocol import AllowedPaths, Reply, StreamOrder
 
 
 def main() -> None:
-    """A request is two frames, the allowed paths and a staging message. A reply is one frame."""
+    """A request is two frames, the allowed paths and a staging message. A reply is one frame.
+
+    An order for a stream has no message. The worker sends its port, unless it cannot listen, and
+    an empty frame when the stream is over.
+    """
     if identity := json.loads(sys.argv[1]):
         # Import it as root, since the user may be unable to read it.
         importlib.import_module("cryptography.hazmat.primitives.hpke")
@@ -27,22 +31,35 @@ def main() -> None:
         os.setgroups(groups)
         os.setresgid(gid, gid, gid)
         os.setresuid(uid, uid, uid)
-    while allowed := _frame():
-        reply = answer(msgpack.decode(allowed, type=AllowedPaths), _frame())
-        sys.stdout.buffer.write(len(reply).to_bytes(4, "big"))
-        sys.stdout.buffer.write(reply)
-        sys.stdout.buffer.flush()
+    while header := _read_frame():
+        allowed = msgpack.decode(header, type=AllowedPaths)
+        if allowed.stream is None:
+            _write_frame(answer(allowed, _read_frame()))
+        else:
+            _serve_stream(allowed, allowed.stream)
 
 
-def _frame() -> bytes:
+def _read_frame() -> bytes:
     return sys.stdin.buffer.read(int.from_bytes(sys.stdin.buffer.read(4), "big"))
+
+
+def _write_frame(content: bytes) -> None:
+    sys.stdout.buffer.write(len(content).to_bytes(4, "big"))
+    sys.stdout.buffer.write(content)
+    sys.stdout.buffer.flush()
+
+
+def _serve_stream(allowed: AllowedPaths, order: StreamOrder) -> None:
+    os.umask(allowed.umask)
+    stream_server.serve(order, allowed, _handle_request, lambda port: _write_frame(b"%d" % port))
+    _write_frame(b"")
 
 
 def answer(allowed: AllowedPaths, message: bytes) -> bytes:
     os.umask(allowed.umask)
     try:
         reply = _handle_request(allowed, protocol.unwrap(message, protocol.Request))
-    except (protocol.TransferFailed, OSError, DecodeError, RecursionError) as error:
+    except protocol.REQUEST_ERRORS as error:
         was_corrupt = isinstance(error, protocol.Corrupt)
         reply = Reply(problem=protocol.describe_error(error), was_corrupt=was_corrupt)
     return protocol.wrap(reply)

@@ -38,7 +38,7 @@ class Link:
             Path(folder).mkdir()
         home = os.fsencode(Path("home").absolute())
         self.terms = AllowedPaths("1", home, {b"in": home + b"/in"}, {}, 0o022, secret, KEY)
-        self.client = StagingClient(self._carry, secret, encryption.public_key(KEY))
+        self.client = StagingClient(self._carry, lambda _: None, secret, encryption.public_key(KEY))
         self.seen = bytearray()
         self.there = self.back = lambda chunk: chunk
         self.repeats = 1

@@ -1,0 +1,45 @@
+"""Sends and receives staging messages on a TLS connection, each as a length and MessagePack.
+
+These messages have no checksum of their own, because TLS detects any change to them.
+"""
+
+import ssl
+from typing import Any
+
+from msgspec import msgpack
+
+from rota.model import size_limits
+from rota.node.staging.protocol import Message
+
+_LENGTH = 4
+
+
+class Frames:
+    """Its methods raise OSError if the connection fails or ends."""
+
+    def __init__(self, connection: ssl.SSLSocket) -> None:
+        self._connection = connection
+        self._encoder = msgpack.Encoder()
+        self._buffer = bytearray()  # It is reused, since fresh memory costs a fault for each page.
+
+    def send(self, message: Message) -> None:
+        self._encoder.encode_into(message, self._buffer, _LENGTH)
+        self._buffer[:_LENGTH] = (len(self._buffer) - _LENGTH).to_bytes(_LENGTH, "big")
+        self._connection.sendall(self._buffer)
+
+    def receive(self, kind: Any) -> Any:
+        length = int.from_bytes(self.read(_LENGTH), "big")
+        if length > size_limits.PAYLOAD.maximum:
+            raise ConnectionAbortedError("a staging message is too large")
+        return msgpack.decode(self.read(length), type=kind)
+
+    def read(self, length: int) -> memoryview:
+        """The result must be dropped before the next call."""
+        if len(self._buffer) < length:
+            self._buffer = bytearray(length)
+        content, filled = memoryview(self._buffer)[:length], 0
+        while filled < length:
+            if not (count := self._connection.recv_into(content[filled:])):
+                raise ConnectionResetError("the stream has ended")
+            filled += count
+        return content
