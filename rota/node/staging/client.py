@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby, islice
 
 from rota.model.errors import RotaError, Unreachable
-from rota.node.staging import encryption, protocol
+from rota.node.staging import encryption, protocol, stream_client
 from rota.node.staging.encryption import FileCipher
 from rota.node.staging.incoming_files import Draft
 from rota.node.staging.outgoing_files import FileSource, batches
@@ -80,13 +80,11 @@ class StagingClient:
 
     def _stream(self, unanswered: deque[Request], later: Iterator[Request]) -> Iterator[Reply]:
         """After a stream that has carried nothing, as behind a firewall, no other is tried."""
-        from rota.node.staging import stream_client  # A job with small files need not load `ssl`.
-
         try:
             access = self._open_stream(isinstance(unanswered[0], protocol.Put))
         except Unreachable:
             raise
-        except RotaError:  # A gateway of an earlier release does not know the request.
+        except RotaError:  # The worker cannot listen, or the gateway is of an earlier release.
             self._may_stream = False
             return
         if access is not None:

@@ -20,24 +20,25 @@ class Frames:
     def __init__(self, connection: ssl.SSLSocket) -> None:
         self._connection = connection
         self._encoder = msgpack.Encoder()
-        self._buffer = bytearray()  # It is reused, since fresh memory costs a fault for each page.
+        # These are reused, since fresh memory costs a fault for each page.
+        self._outgoing, self._incoming = bytearray(), bytearray()
 
     def send(self, message: Message) -> None:
-        self._encoder.encode_into(message, self._buffer, _LENGTH)
-        self._buffer[:_LENGTH] = (len(self._buffer) - _LENGTH).to_bytes(_LENGTH, "big")
-        self._connection.sendall(self._buffer)
+        self._encoder.encode_into(message, self._outgoing, _LENGTH)
+        self._outgoing[:_LENGTH] = (len(self._outgoing) - _LENGTH).to_bytes(_LENGTH, "big")
+        self._connection.sendall(self._outgoing)
 
     def receive(self, kind: Any) -> Any:
-        length = int.from_bytes(self.read(_LENGTH), "big")
+        length = int.from_bytes(self._read(_LENGTH), "big")
         if length > size_limits.PAYLOAD.maximum:
             raise ConnectionAbortedError("a staging message is too large")
-        return msgpack.decode(self.read(length), type=kind)
+        return msgpack.decode(self._read(length), type=kind)
 
-    def read(self, length: int) -> memoryview:
-        """The result must be dropped before the next call."""
-        if len(self._buffer) < length:
-            self._buffer = bytearray(length)
-        content, filled = memoryview(self._buffer)[:length], 0
+    def _read(self, length: int) -> memoryview:
+        """The next call overwrites the result."""
+        if len(self._incoming) < length:
+            self._incoming = bytearray(length)
+        content, filled = memoryview(self._incoming)[:length], 0
         while filled < length:
             if not (count := self._connection.recv_into(content[filled:])):
                 raise ConnectionResetError("the stream has ended")
