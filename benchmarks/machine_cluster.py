@@ -27,6 +27,9 @@ def start_head(head: Machine) -> None:
     head.run("rota start --shared --head --submit-only")
 
 
-def join(machine: Machine, head: Machine, cpus: int) -> None:
+def join(machine: Machine, head: Machine, cpus: int) -> str | None:
+    """Returns the error, if the machine could not join."""
     machine.write("token", head.run("cat /var/lib/rota/ray-token"))
-    machine.run(f"rota start --shared --join {head.name} --token-file token --cpus {cpus}")
+    line = f"rota start --shared --join {head.name} --token-file token --cpus {cpus}"
+    errors = (process := machine.popen(line)).communicate()[1]
+    return errors.strip() if process.returncode else None

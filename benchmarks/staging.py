@@ -27,7 +27,9 @@ def measure(size: int = SIZE) -> Iterator[Figure]:
     with throw_away_machines(2) as (head, host):
         _connect_directly(head, host)
         start_head(head)
-        join(host, head, cpus=1)
+        if (error := join(host, head, cpus=1)) is not None:
+            raise SystemExit(error)
+        head.run("rota run --cwd / --stdout /dev/null true", USER)  # This waits for the host.
 
         # The jobs move and link files, so these must be on the file system of their scratch folder.
         with tempfile.TemporaryDirectory(dir=Path(host.runtime_folder()).parent) as folder:
