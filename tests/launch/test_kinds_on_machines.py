@@ -292,6 +292,42 @@ def test_a_large_file_goes_there_and_back_in_flat_memory(site):
     assert site.show(job)["max_rss"] < 256 << 20
 
 
+@needs("iptables")
+@pytest.mark.parametrize("verdict", ["ACCEPT", "DROP"])
+def test_large_files_go_on_encrypted_streams_or_through_ray_behind_a_firewall(site, verdict):
+    worker, size = site.workers[0], 20 << 20
+    site.run(f"yes staged-words | head -c {size} > words; rm -f back")
+    worker.run(f"iptables -A OUTPUT -m owner --uid-owner alice -j {verdict}")
+    try:
+        with site.network.capturing(worker) as link:
+            site.run(
+                f"rota run --host {worker.name} --stage-in words --stage-out back mv words back"
+            )
+        sent_by_alice = int(worker.run("iptables -nvxL OUTPUT 1").split()[1])
+    finally:
+        worker.run("iptables -F OUTPUT")
+    assert site.run("cmp words back && stat -c %U back; rm words back") == "alice"
+    assert (link.shows(["staged-words"]), link.openings() - {"TLS"}) == ([], set())
+    assert (sent_by_alice > 0, sent_by_alice > size) == (True, verdict == "ACCEPT")
+
+
+def test_a_transfer_goes_on_when_both_gateways_are_killed(site):
+    worker = site.workers[0]
+    site.run("head -c 60M /dev/urandom > slow")
+    worker.run("tc qdisc add dev eth0 root tbf rate 20mbit burst 256k latency 100ms")
+    try:
+        options = f"--host {worker.name} --stage-in slow --stage-out arrived"
+        job = site.run(f"rota submit {options} mv slow arrived")
+        until(lambda: site.run("find . -path './.rota-draft-*' -name arrived"))
+        for each in site.head.json("rota status")["processes"]:
+            if each["role"] == "gateway" and each["host"] in (site.head.name, worker.name):
+                psutil.Process(each["pid"]).kill()
+    finally:
+        worker.run("tc qdisc delete dev eth0 root", status=None)
+    site.run(f"rota wait {job} && cmp slow arrived && rm slow arrived")
+    assert ".rota-draft" not in site.run("ls -A")
+
+
 def test_files_are_read_and_written_as_their_owner_and_for_nobody_else(site):
     site.head.write("/srv/work/secret", "root's")
     site.head.run("chmod 600 /srv/work/secret")
