@@ -1,6 +1,7 @@
 """An array of tiny tasks on many real Ray nodes, all on this machine: what breaks first?"""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -104,7 +105,7 @@ def _at_rest(head: Machine, hosts: list[Machine]) -> Iterator[Figure]:
 
 def _array(head: Machine, hosts: list[Machine], tasks: int, marks: Path) -> Iterator[Figure]:
     head.write("job.sh", f'#!/bin/sh\necho "$ROTA_TASK_ID" >>"{marks}/$ROTA_HOST"\n', USER)
-    roles = _roles(head)
+    roles, lost_before = _roles(head), _lost_sessions(head)
     costs, statuses = ProcessCosts([head, *hosts], roles), Statuses()
     busy_before, start = _busy_seconds(), time.perf_counter()
     job = head.run(f"rota submit --array 1-{tasks} --stdout /dev/null job.sh", USER)
@@ -132,6 +133,8 @@ def _array(head: Machine, hosts: list[Machine], tasks: int, marks: Path) -> Iter
     yield Figure("MB of memory, all nodes", memory.total(), _by_size(memory, 0))
 
     yield from _trouble(head, len(hosts), tasks, statuses)
+    lost = _lost_sessions(head) - lost_before
+    yield Figure("times a host did not answer", lost.total(), _by_size(lost, 0), at_most=0)
     ended = Counter(role for pid, role in roles.items() if pid not in roles_after)
     yield Figure("daemons restarted or lost", ended.total(), _by_size(ended, 0), at_most=0)
 
@@ -165,15 +168,15 @@ def _trouble(head: Machine, hosts: int, tasks: int, statuses: Statuses) -> Itera
     fewest = min([*statuses.hosts_up, len(_hosts_up(head))])
     yield Figure("most hosts down at once", hosts - fewest, f"of {hosts}", at_most=0)
 
-    events = [json.loads(line) for line in head.run("rota events").splitlines()]
-    of_hosts = (each for each in events if each["event"] == "host")
-    downs = Counter(each["host"] for each in of_hosts if each["state"] == "down")
-    detail = f"in the latest {len(events):,} events {_by_size(downs, 0)}"
-    yield Figure("times a host was marked down", downs.total(), detail, at_most=0)
-
     (usage,) = _ask(head, "rota usage")
     detail = f"{usage['attempts']:,} attempts, of which {usage['failed']} failed"
     yield Figure("tasks requeued", max(usage["attempts"] - tasks, 0), detail, at_most=0)
+
+
+def _lost_sessions(head: Machine) -> Counter[str]:
+    """Reads the scheduler's log, since a large array pushes the hosts' events out of the store."""
+    log = head.run("cat /var/lib/rota/logs/scheduler.log*")
+    return Counter(re.findall(r"host (\S+) does not answer", log))
 
 
 def _ask(head: Machine, line: str, user: str = "root") -> Any:

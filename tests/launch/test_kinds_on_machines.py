@@ -279,7 +279,7 @@ def test_a_large_file_goes_there_and_back_in_flat_memory(site):
         site.run(f"cd {folder}; head -c {size} /dev/urandom > big")
         before = dict(own_memory())
         threading.Thread(target=watch).start()
-        options = "--stage-in big --stage-out back --encrypt back"
+        options = "--stage-in big --stage-out back --encrypt back --memory 96M"
         job = site.run(f"cd {folder}; rota submit {options} mv big back")
         site.run(f"cd {folder}; rota wait {job} && cmp big back")
     finally:
