@@ -82,7 +82,7 @@ def this_node() -> str:
 
 def own_address() -> str:
     """Returns the IP address at which Ray's other nodes reach this one."""
-    return str(ray.util.get_node_ip_address())
+    return str(ray.util.get_node_ip_address())  # type: ignore[no-untyped-call]
 
 
 def own_node() -> Node:
