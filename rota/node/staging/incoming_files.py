@@ -13,6 +13,9 @@ from rota.node.shepherd.numbered_backup import move_aside
 from rota.node.staging.protocol import Entry, Piece, TransferFailed
 
 PREFIX = b".rota-draft-"
+# Linux caches a large write in large blocks of memory. A virtual machine may have given those back
+# to its host, and getting them again can take longer than the transfer.
+_WRITE_BYTES = 32 << 10
 
 
 class Draft:
@@ -39,7 +42,9 @@ class Draft:
                 name = for_display(piece.name)
                 raise TransferFailed(f"the start of {name} was removed while it was arriving")
             file.seek(piece.offset)
-            file.write(piece.content)
+            content = memoryview(piece.content)
+            for start in range(0, len(content), _WRITE_BYTES):
+                file.write(content[start : start + _WRITE_BYTES])
 
     def commit(
         self,
