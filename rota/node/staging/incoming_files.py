@@ -13,6 +13,9 @@ from rota.node.shepherd.numbered_backup import move_aside
 from rota.node.staging.protocol import Entry, Piece, TransferFailed
 
 PREFIX = b".rota-draft-"
+# Linux caches a large write in large blocks of memory. A virtual machine may have given those back
+# to its host, and getting them again can take longer than the transfer.
+_WRITE_BYTES = 32 << 10
 
 
 class Draft:
@@ -25,6 +28,13 @@ class Draft:
         with suppress(FileNotFoundError):
             shutil.rmtree(self._path)
 
+    def add_marker(self) -> bytes:
+        """Returns a new path that exists until the draft is discarded or committed."""
+        self._make_folder()
+        marker = os.path.join(self._path, b"marker-" + os.urandom(8).hex().encode())
+        os.mkdir(marker, 0o700)
+        return marker
+
     def write(self, piece: Piece) -> None:
         path = self._draft_path(piece.name)
         with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
@@ -32,7 +42,9 @@ class Draft:
                 name = for_display(piece.name)
                 raise TransferFailed(f"the start of {name} was removed while it was arriving")
             file.seek(piece.offset)
-            file.write(piece.content)
+            content = memoryview(piece.content)
+            for start in range(0, len(content), _WRITE_BYTES):
+                file.write(content[start : start + _WRITE_BYTES])
 
     def commit(
         self,
@@ -62,13 +74,16 @@ class Draft:
         """Makes room for a name in the draft. Only we write there, so no link leads out of it."""
         if not stays_inside(name) or b"\0" in name or name.startswith(PREFIX):
             raise TransferFailed(f"the name {for_display(name)} leads out of the job's folder")
+        self._make_folder()
+        path = os.path.join(self._files, name)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        return path
+
+    def _make_folder(self) -> None:
         with suppress(FileExistsError):
             os.mkdir(self._path, 0o700)
         if (found := os.lstat(self._path)).st_uid != os.getuid() or not stat.S_ISDIR(found.st_mode):
             raise TransferFailed(f"{for_display(self._path)} is in the way, and is not rota's")
-        path = os.path.join(self._files, name)
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        return path
 
     def _finish(self, entry: Entry, sync: bool) -> None:
         drafted = os.path.join(self._files, entry.name)
