@@ -13,6 +13,7 @@ from benchmarks import (
     executor,
     latency,
     million,
+    nodes,
     order,
     packing,
     ray_backlog,
@@ -20,6 +21,7 @@ from benchmarks import (
     shares,
     simulator,
     soak,
+    staging,
     views,
     watching,
 )
@@ -47,7 +49,8 @@ BENCHMARKS = {
 
 def main() -> int:
     parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
-    known = f"{', '.join(BENCHMARKS)}; and peers, simulator and soak, which run only if named"
+    only_if_named = "peers, bulk_peers, staging, nodes, simulator and soak"
+    known = f"{', '.join(BENCHMARKS)}; and {only_if_named}, which run only if named"
     parser.add_argument("names", nargs="*", metavar="NAME", help=known)
     parser.add_argument("--tasks", type=int, help=f"of the soak ({soak.TASKS})")
     logs = f"makes order judge the predictive order on {', '.join(order.HELD_OUT_LOGS)}"
@@ -61,6 +64,9 @@ def main() -> int:
     names = given.names or list(BENCHMARKS)
     benchmarks = BENCHMARKS | {
         "peers": comparison.measure,
+        "bulk_peers": comparison.measure_bulk,
+        "staging": staging.measure,
+        "nodes": nodes.measure,
         "simulator": partial(simulator.measure, given.log, given.reference),
         "soak": partial(soak.measure, given.tasks or soak.TASKS),
     }
