@@ -56,7 +56,7 @@ def run(module: str, *arguments: str) -> int:
     if status == 0:
         from rota.command_server.spawn import spawn_server
 
-        spawn_server(address, descriptors[3:])
+        spawn_server(address, SERVERS_PER_USER, descriptors[3:])
     return status
 
 

@@ -4,19 +4,18 @@ import os
 import sys
 from _socket import AF_UNIX, socket
 
-from rota.command_server.client import SERVERS_PER_USER
 from rota.protocol.cluster_folder import ClusterFolder
 
 _MAIN = "import sys; sys.path[:] = sys.argv[2:]; import rota.command_server.server as s; s.main()"
 
 
-def spawn_server(address: str, inherited: list[int]) -> None:
+def spawn_server(address: str, slots: int, inherited: list[int]) -> None:
     """A server holds one of its user's slots, by means of a socket that is bound and never used.
 
     Its listener is made here, so that the next command waits for it and does not start another.
     It gets none of the `inherited` descriptors, which may be locks or the ends of pipes.
     """
-    for slot in range(SERVERS_PER_USER):
+    for slot in range(slots):
         lock, listener = socket(AF_UNIX), socket(AF_UNIX)
         try:
             lock.bind(f"\0rota-commands.user-{os.getuid()}.{slot}")
