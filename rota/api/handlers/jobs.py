@@ -45,7 +45,7 @@ async def list_jobs_with_tasks(
     jobs = await context.store.read(jobs_with_tasks.tasks, query)
 
     # The scheduler is always asked, so that a cluster without one never looks idle.
-    running = [job["id"] for job in jobs if job["running"]]
+    running = [job["id"] for job in jobs if job.get("running")]
     priorities, samples, successors = await context.scheduler.priorities_and_samples(
         running if request.ranked else None,
         running if request.sampled else [],
@@ -54,7 +54,8 @@ async def list_jobs_with_tasks(
     for job, others in zip(jobs, successors, strict=False):
         job["successors"] = others
     live = {each.attempt.id: each.live for each in samples if each.live is not None}
-    for task in (task for job in jobs for task in job["running"] if task["attempt"] in live):
+    tasks = (task for job in jobs for task in job.get("running", ()))
+    for task in (task for task in tasks if task["attempt"] in live):
         sample = live[task["attempt"]]
         task["usage"], task["vmem"] = to_builtins(sample.usage), sample.current.vmem
     return replies.JobsWithTasks(await context.visibility.redact_jobs_with_tasks(jobs), priorities)

@@ -22,6 +22,11 @@ class StartedTask(TypedDict):
 
 
 class _OptionalKeys(TypedDict, total=False):
+    # A `bare` request leaves these out for a job that just waits, since there may be very many:
+    array: str | None
+    is_rerun: bool
+    waits_for_jobs: bool
+    running: Sequence[StartedTask]
     # Unless the request is `bare`:
     project: str | None
     department: str | None
@@ -52,8 +57,4 @@ class JobWithTasks(_OptionalKeys):
     user: str
     submitted_at: Moment
     cpus: int
-    array: str | None
-    is_rerun: bool
-    waits_for_jobs: bool
     queued: list[tuple[str, int, int, int]]  # a state, and the first id, last id and step
-    running: Sequence[StartedTask]

@@ -43,12 +43,12 @@ def tasks(database: Connection, query: Query) -> list[JobWithTasks]:
             "user": spec.user,
             "submitted_at": progress.submitted_at,
             "cpus": spec.request.slots,
-            "array": spec.array,
-            "is_rerun": is_rerun,
-            "waits_for_jobs": bool(spec.dependencies),
             "queued": _queued(database, key, spec, state, query.ended),
-            "running": _started(database, key, spec, is_rerun) if has_started else (),
         }
+        if not query.bare or has_started or is_rerun or spec.array or spec.dependencies:
+            job["array"], job["is_rerun"] = spec.array, is_rerun
+            job["waits_for_jobs"] = bool(spec.dependencies)
+            job["running"] = _started(database, key, spec, is_rerun) if has_started else ()
         if not query.bare:
             _add_scheduling_fields(job, spec)
         if query.detailed:
@@ -65,6 +65,11 @@ def _candidates(database: Connection, query: Query) -> Iterator[tuple[int, bytes
         return
     which = f"ended ORDER BY id DESC LIMIT {_RECENT}" if query.ended else "NOT ended ORDER BY id"
     ids = set(query.ids)
+    is_one_user = len(query.users) == 1 and set(query.users[0]).isdisjoint("*?[")
+    if is_one_user and not (ids or query.names or query.ended):  # SQLite filters faster.
+        by_user = f"{row_decoding.SELECT_JOBS} WHERE user = ? AND {which}"
+        yield from database.execute(by_user, query.users)
+        return
     for user, name, key, spec, progress, counts in database.execute(
         f"SELECT user, name, id, spec, progress, counts FROM jobs WHERE {which}"
     ):

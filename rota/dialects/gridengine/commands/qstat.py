@@ -117,7 +117,7 @@ def _is_in_state(row: Row, state: str) -> bool:
     if state == "ha":  # The job waits for its start time.
         return "waiting" in queued and not shows_hold
     if state in ("hj", "hd"):
-        return "waiting" in queued and bool(row.job["waits_for_jobs"])
+        return "waiting" in queued and bool(row.job.get("waits_for_jobs"))
     return shows_hold and ("held" in queued or row.task is not None)
 
 

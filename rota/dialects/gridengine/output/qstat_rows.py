@@ -48,7 +48,7 @@ def build_rows(reply: Fields, *, each_task: bool) -> list[Row]:
     running, waiting = [], []
     for job in reply["jobs"]:
         priority = priorities.get(job["id"], _NO_PRIORITY)
-        for task in job["running"]:
+        for task in job.get("running", ()):
             task_id = "" if task["task"] is None else str(task["task"])
             running.append(Row(job, _running_state(task), task_id, task, priority))
         for state, tasks in _waiting(job, each_task):
@@ -72,13 +72,13 @@ def _running_state(task: Fields) -> str:
 def _waiting_state(job: Fields, state: str) -> str:
     if state in _FIXED_STATES:
         return _FIXED_STATES[state]
-    is_held = state == "held" or (state == "waiting" and job["waits_for_jobs"])
-    return ("h" if is_held else "") + ("Rq" if job["is_rerun"] else "qw")
+    is_held = state == "held" or (state == "waiting" and job.get("waits_for_jobs"))
+    return ("h" if is_held else "") + ("Rq" if job.get("is_rerun") else "qw")
 
 
 def _waiting(job: Fields, each_task: bool) -> Iterable[tuple[str, str]]:
     """Returns the state and the task ids of each row for the job's waiting tasks."""
-    if job["array"] is not None:
+    if job.get("array") is not None:
         return _waiting_tasks(job, each_task)
     return [(_waiting_state(job, job["queued"][0][0]), "")] if job["queued"] else []
 
