@@ -53,6 +53,7 @@ def main() -> int:
     known = f"{', '.join(BENCHMARKS)}; and {only_if_named}, which run only if named"
     parser.add_argument("names", nargs="*", metavar="NAME", help=known)
     parser.add_argument("--tasks", type=int, help=f"of the soak ({soak.TASKS})")
+    parser.add_argument("--nodes", type=int, help=f"of the benchmark nodes ({nodes.NODES})")
     logs = f"makes order judge the predictive order on {', '.join(order.HELD_OUT_LOGS)}"
     parser.add_argument("--logs", type=Path, metavar="FOLDER", help=logs)
     seeds = f"one for each resampled copy of a log ({' '.join(map(str, order.SEEDS))})"
@@ -66,7 +67,7 @@ def main() -> int:
         "peers": comparison.measure,
         "bulk_peers": comparison.measure_bulk,
         "staging": staging.measure,
-        "nodes": nodes.measure,
+        "nodes": partial(nodes.measure, given.nodes or nodes.NODES),
         "simulator": partial(simulator.measure, given.log, given.reference),
         "soak": partial(soak.measure, given.tasks or soak.TASKS),
     }
@@ -74,6 +75,8 @@ def main() -> int:
         parser.error(f"there is no benchmark {name}")
     if given.tasks is not None and ("soak" not in names or given.tasks < 1000):
         parser.error("--tasks is for the soak, and must be at least 1000")
+    if given.nodes is not None and ("nodes" not in names or given.nodes < 2):
+        parser.error("--nodes is for the benchmark nodes, and must be at least 2")
     if given.logs is not None:
         if "order" not in names:
             parser.error("--logs is for the benchmark order")

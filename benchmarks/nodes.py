@@ -25,6 +25,7 @@ from rota.model.units import Seconds
 from tests.support.machines import Machine
 from tests.support.waiting import until
 
+NODES = 16
 SLOTS = 2  # of each node but the head, which runs no tasks
 JOIN_TRIES = 3
 LEAST_FREE_MEMORY = 1500 * MB  # No further node is started with less.
@@ -54,7 +55,7 @@ class Statuses:
             self.problems[errors.strip()] += 1
 
 
-def measure(nodes: int = 16, tasks: int = 100_000) -> Iterator[Figure]:
+def measure(nodes: int = NODES, tasks: int = 100_000) -> Iterator[Figure]:
     with throw_away_machines(nodes) as machines:
         head, *hosts = machines
         start_head(head)
@@ -101,6 +102,8 @@ def _at_rest(head: Machine, hosts: list[Machine]) -> Iterator[Figure]:
     for name, costs, count in (("head", of_head, 1), ("each host", of_hosts, len(hosts))):
         shares = {kind: 100 * used / REST / count for kind, used in costs.cpu_seconds().items()}
         yield Figure(f"{name} at rest, % of a core", sum(shares.values()), _by_size(shares, 1))
+    for name, amounts in (("MB", of_head.megabytes()), ("open files", of_head.open_files())):
+        yield Figure(f"head at rest, {name}", amounts.total(), _by_size(amounts, 0))
 
 
 def _array(head: Machine, hosts: list[Machine], tasks: int, marks: Path) -> Iterator[Figure]:

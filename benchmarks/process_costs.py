@@ -1,4 +1,4 @@
-"""Measures the CPU time and memory of a cluster's processes, by kind of process."""
+"""Measures the CPU time, memory and open files of a cluster's processes, by kind of process."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -38,6 +38,13 @@ class ProcessCosts:
         for process in self._processes():
             with suppress(psutil.Error):
                 costs[self._kind(process)] += process.memory_full_info().pss / MB
+        return costs
+
+    def open_files(self) -> _Costs:
+        costs = _Costs()
+        for process in self._processes():
+            with suppress(psutil.Error):
+                costs[self._kind(process)] += process.num_fds()
         return costs
 
     def _cpu_so_far(self) -> Counter[tuple[int, str]]:
