@@ -102,9 +102,10 @@ def measure() -> Iterator[Figure]:
 
 def measure_bulk() -> Iterator[Figure]:
     """Measures the ways to run many tasks at once."""
-    runs = _run_all(_BULK_RUNS)
-    yield from (_median_of(ratio, [runs]) for ratio in _BULK_RATIOS)
-    yield Figure("percent of 64 slots busy, 1 s tasks", runs["64 slots"]["busy"], "", at_least=98)
+    rounds = [_run_all(_BULK_RUNS) for _ in range(_ROUNDS)]
+    yield from (_median_of(ratio, rounds) for ratio in _BULK_RATIOS)
+    busy = median(each["64 slots"]["busy"] for each in rounds)
+    yield Figure("percent of 64 slots busy, 1 s tasks", busy, "", at_least=98)
 
 
 def _median_of(ratio: _Ratio, rounds: list[dict[str, Figures]]) -> Figure:

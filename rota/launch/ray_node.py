@@ -5,6 +5,7 @@ that kills every Ray on the machine by name.
 """
 
 import os
+import resource
 import shutil
 import subprocess
 import sys
@@ -26,6 +27,7 @@ from rota.node.confine import cgroups
 
 _ESSENTIAL_PROCESSES = ("gcs_server", "raylet")
 _EARLIER_SESSIONS_KEPT = 2
+_OPEN_FILES = 65536  # as in the shipped systemd unit
 _NO_PORTS = [-1, -2, -3]  # Ray takes a negative port for none, but no two may be equal.
 _WAIT_FOR_DAEMONS = """# rota.launch.run_ray_and_actors waits for Ray's daemons.
 import os, sys
@@ -42,6 +44,7 @@ class RayNode:
         (runtime / "ray").mkdir(0o700, exist_ok=True)
         folder = runtime / "ray" / "t"
         remove_old_sessions(folder)
+        _raise_open_file_limit()
         real_home, is_head = str(Path.home()), plan.mode != "join"
         dashboard_port, runtime_env_port, *agent_ports = free_ports(5)
         if not plan.runs_dashboard:
@@ -108,6 +111,12 @@ def remove_old_sessions(folder: Path) -> None:
     """Deletes old logs. Each run of Ray has a folder on every node, named after its start time."""
     for session in sorted(folder.glob("session_[0-9]*"))[:-_EARLIER_SESSIONS_KEPT]:
         shutil.rmtree(session, ignore_errors=True)
+
+
+def _raise_open_file_limit() -> None:
+    """Ray's control store opens some 20 files for each node, and a shell often allows only 1024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
 
 
 def _head_parameters(plan: StartOptions, dashboard_port: int) -> dict[str, Any]:

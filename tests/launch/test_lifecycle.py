@@ -1,6 +1,7 @@
 import ipaddress
 import os
 import re
+import resource
 import shutil
 import subprocess
 import sys
@@ -119,6 +120,14 @@ def test_the_personal_cluster_starts_unasked_and_dies_whole(tmp_path):
         assert "is not running" in run_rota("jobs", env=env, status=1).stderr
     finally:
         personal.close()
+
+
+@pytest.mark.slow
+def test_ray_may_open_more_files_than_the_shell_that_started_it(own_cluster):
+    start = ["prlimit", "--nofile=1024:4000", *ROTA, "start"]
+    subprocess.run(start, env=os.environ | own_cluster.env, check=True)
+    daemons = [*own_cluster.pids("ray"), *own_cluster.pids("scheduler")]
+    assert {resource.prlimit(pid, resource.RLIMIT_NOFILE) for pid in daemons} == {(4000, 4000)}
 
 
 def test_a_damaged_store_is_reported_by_start(own_cluster):
