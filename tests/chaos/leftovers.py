@@ -51,11 +51,16 @@ def _processes_at_rest(site, machine):
 
     sessions = {each.pid for each in processes if role_of(each) == "supervisor"}
     keepers = {each.pid for each in processes if role_of(each) == "keeper"}
+    command_servers = 0
     for process in processes:
         with suppress(psutil.Error, ProcessLookupError):
             is_kept = role_of(process) == "shepherd" and process.ppid() in keepers
-            if not (is_kept or process.pid in keepers or os.getsid(process.pid) in sessions):
+            if "rota.command_server.server" in " ".join(process.cmdline()):
+                command_servers += 1  # These stay until the cluster stops.
+            elif not (is_kept or process.pid in keepers or os.getsid(process.pid) in sessions):
                 yield _described(process, machine)
+    if command_servers > 8:
+        yield f"{machine.name} has {command_servers} command servers"
 
 
 def after_stop(site):
