@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import psutil
 
+from rota.command_server.client import SERVERS_PER_USER
 from tests.chaos.site import ON_HEAD, SLOTS, SOLE_ROLES, role_of
 
 _TIMEOUT = 45.0
@@ -59,7 +60,7 @@ def _processes_at_rest(site, machine):
                 command_servers += 1  # These stay until the cluster stops.
             elif not (is_kept or process.pid in keepers or os.getsid(process.pid) in sessions):
                 yield _described(process, machine)
-    if command_servers > 8:
+    if command_servers > SERVERS_PER_USER:
         yield f"{machine.name} has {command_servers} command servers"
 
 
