@@ -6,7 +6,11 @@ from _socket import AF_UNIX, socket
 
 from rota.protocol.cluster_folder import ClusterFolder
 
-_MAIN = "import sys; sys.path[:] = sys.argv[2:]; import rota.command_server.server as s; s.main()"
+# The server leaves the session itself, since `posix_spawn` cannot do that in conda's Python.
+_MAIN = (
+    "import os, sys; os.setsid(); sys.path[:] = sys.argv[2:]; "
+    "import rota.command_server.server as s; s.main()"
+)
 
 
 def spawn_server(address: str, slots: int, inherited: list[int]) -> None:
@@ -39,4 +43,4 @@ def _spawn(lock: socket, listener: socket, inherited: list[int]) -> None:
         (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0),
         *((os.POSIX_SPAWN_CLOSE, each) for each in inherited),
     ]
-    os.posix_spawn(sys.executable, command, os.environ, file_actions=streams, setsid=True)
+    os.posix_spawn(sys.executable, command, os.environ, file_actions=streams)
