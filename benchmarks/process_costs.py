@@ -1,8 +1,9 @@
 """Measures the CPU time, memory and open files of a cluster's processes, by kind of process."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from typing import Any
 
 import psutil
 
@@ -34,17 +35,16 @@ class ProcessCosts:
 
     def megabytes(self) -> _Costs:
         """Pages that several processes share are divided among them (PSS)."""
-        costs = _Costs()
-        for process in self._processes():
-            with suppress(psutil.Error):
-                costs[self._kind(process)] += process.memory_full_info().pss / MB
-        return costs
+        return self._sum_by_kind(lambda process: process.memory_full_info().pss / MB)
 
     def open_files(self) -> _Costs:
+        return self._sum_by_kind(psutil.Process.num_fds)
+
+    def _sum_by_kind(self, read: Callable[[psutil.Process], Any]) -> _Costs:
         costs = _Costs()
         for process in self._processes():
             with suppress(psutil.Error):
-                costs[self._kind(process)] += process.num_fds()
+                costs[self._kind(process)] += read(process)
         return costs
 
     def _cpu_so_far(self) -> Counter[tuple[int, str]]:

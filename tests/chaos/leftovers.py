@@ -49,19 +49,18 @@ def _processes_at_rest(site, machine):
     for role in SOLE_ROLES:
         if roles[role] != int(machine is site.head or role not in ON_HEAD):
             yield f"{machine.name} has {roles[role]} processes as its {role}"
+    if roles["command server"] > SERVERS_PER_USER:
+        yield f"{machine.name} has {roles['command server']} command servers"
 
     sessions = {each.pid for each in processes if role_of(each) == "supervisor"}
     keepers = {each.pid for each in processes if role_of(each) == "keeper"}
-    command_servers = 0
     for process in processes:
+        if role_of(process) == "command server":  # These stay until the cluster stops.
+            continue
         with suppress(psutil.Error, ProcessLookupError):
             is_kept = role_of(process) == "shepherd" and process.ppid() in keepers
-            if "rota.command_server.server" in " ".join(process.cmdline()):
-                command_servers += 1  # These stay until the cluster stops.
-            elif not (is_kept or process.pid in keepers or os.getsid(process.pid) in sessions):
+            if not (is_kept or process.pid in keepers or os.getsid(process.pid) in sessions):
                 yield _described(process, machine)
-    if command_servers > SERVERS_PER_USER:
-        yield f"{machine.name} has {command_servers} command servers"
 
 
 def after_stop(site):

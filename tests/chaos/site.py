@@ -31,6 +31,7 @@ _ROLES = {
     "ray::Host": "host actor",
     "rota.node.keeper.daemon": "keeper",
     "rota.node.shepherd.main": "shepherd",
+    "rota.command_server.server": "command server",
     "rota.launch.supervisor": "supervisor",
     "rota.launch.run_ray_and_actors": "Ray session",
     "raylet/raylet ": "raylet",
@@ -38,7 +39,7 @@ _ROLES = {
     "ray::DashboardAgent": "Ray's agent",
 }
 ON_HEAD = ("scheduler", "share tree", "GCS")
-SOLE_ROLES = [role for role in _ROLES.values() if role != "shepherd"]
+SOLE_ROLES = [role for role in _ROLES.values() if role not in ("shepherd", "command server")]
 
 
 def role_of(process):
