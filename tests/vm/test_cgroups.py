@@ -35,7 +35,10 @@ def test_the_unit_holds_its_tasks_in_cgroups_through_a_restart(vm):
     assert " 1 skipped" in report  # the test of cpusets
     assert vm.run(f"cat /sys/fs/cgroup{task['cgroup']}/memory.max").stdout == f"{96 << 20}\n"
     assert is_alive(vm, task)
-    vm.run("systemctl kill --signal=KILL rota")
+    # The keeper may remove a dead task's cgroup while systemd is still reading it. Before version
+    # 258, systemd reports that as an error, though it goes on to signal all the other processes.
+    killing = vm.run("systemctl kill --signal=KILL rota", check=False)
+    assert killing.returncode == 0 or "No such device" in killing.stderr, killing.stderr
     until(lambda: not is_alive(vm, task))
 
 
