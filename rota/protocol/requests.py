@@ -256,6 +256,7 @@ class EndStep(StepEndFields, Request[None], op="end_step", access=Access.JOB_ACC
 
 class ListJobs(Request[list[JobView]], op="jobs", access=Access.USER, is_slow=True):
     select: JobSelector
+    grouped: bool = False  # Unless jobs are selected by id, they may come as others' `lookalikes`.
 
 
 class LatestJobs(Request[list[JobView]], op="latest", access=Access.USER):
@@ -290,7 +291,8 @@ class ListAttempts(Request[AttemptPage], op="attempts", access=Access.USER, is_s
     superseded: bool = False
     steps: bool = False
     detailed: bool = False
-    ranked: bool = False  # Each of the first waiting jobs gets its `place` in the order.
+    ranked: bool = False  # The page lists the first waiting jobs in their order.
+    grouped: bool = False
     start: Annotated[tuple[Position, Position], Field(strict=False)] = (0, 0)
 
 

@@ -25,7 +25,8 @@ from rota.store.queries import (
 
 @requests.ListJobs.handler
 async def list_jobs(request: requests.ListJobs, context: Context) -> list[JobView]:
-    jobs = await context.services.jobs.jobs(request.select.selection(context.caller.user))
+    selection = request.select.selection(context.caller.user)
+    jobs = await context.services.jobs.jobs(selection, grouped=request.grouped)
     return await context.visibility.redact_jobs(jobs)
 
 

@@ -33,7 +33,5 @@ async def page(
 
     if is_ranked and unexplained:
         priorities, _, _ = await scheduler.priorities_and_samples([], [], [])
-        places = {job: place for place, (job, _) in enumerate(priorities)}
-        for job in found.jobs:
-            job.place = places.get(job.id)
+        found.ranked = [job for job, _ in priorities]
     return found

@@ -51,8 +51,8 @@ class JobQueries:
         causes, tasks = await self._actors.scheduler().explain(waiters, jobs)
         return causes, RunningTasks(tasks)
 
-    async def jobs(self, selection: Selection) -> list[JobView]:
-        found, running = await self._list(selection)
+    async def jobs(self, selection: Selection, *, grouped: bool = False) -> list[JobView]:
+        found, running = await self._list(selection, grouped)
         for job in found.unsampled:
             tasks = running.within(job.job, job.span)
             _add_samples(view := found.jobs[job.position], job.progress, tasks)
@@ -61,8 +61,10 @@ class JobQueries:
                 view.reason, view.message = "idle_gpu", _warning(idle)
         return found.jobs
 
-    async def _list(self, selection: Selection) -> tuple[Listing, RunningTasks]:
-        found = await self.store.read(job_list.list_jobs, selection, time.time())
+    async def _list(
+        self, selection: Selection, grouped: bool = False
+    ) -> tuple[Listing, RunningTasks]:
+        found = await self.store.read(job_list.list_jobs, selection, time.time(), grouped)
 
         # The scheduler is always asked, so that a cluster without one never looks idle.
         jobs = list({job.job for job in found.unsampled})

@@ -7,13 +7,15 @@ from rota.client.record import Fields, Record, run_seconds
 from rota.model.terminal_text import printable
 from rota.model.units import format_duration, format_size
 
+_LONGEST_NAME = 28
+
 
 def job_table(jobs: list[Fields]) -> str:
     columns: dict[str, Callable[[Fields], str]] = {
         ">ID": lambda job: job["id"],
-        "NAME": lambda job: shorten(job["name"], 28),
+        "NAME": lambda job: shorten(job["name"], _LONGEST_NAME),
         "USER": lambda job: job["user"],
-        "PROJECT": lambda job: shorten(job["project"] or "-", 28),
+        "PROJECT": lambda job: shorten(job["project"] or "-", _LONGEST_NAME),
         "STATE": lambda job: job["state"],
         ">CPUS": lambda job: str(job["cpus"]),
         ">GPUS": _gpus,
@@ -25,7 +27,21 @@ def job_table(jobs: list[Fields]) -> str:
     for title in ("PROJECT", ">GPUS"):
         if set(cells[title]) <= {"-"}:
             del cells[title]
-    return table(list(cells), zip(*cells.values(), strict=True))
+    rows = list(zip(*cells.values(), strict=True))
+    return table(list(cells), _with_lookalikes(jobs, rows))
+
+
+def _with_lookalikes(jobs: list[Fields], rows: list[tuple[str, ...]]) -> list[tuple[str, ...]]:
+    """Adds a row for each lookalike. A listing that has any is in the order of the ids."""
+    added = {}
+    for job, row in zip(jobs, rows, strict=True):
+        other_cells = row[2:]
+        for job_id, name, _ in job.get("lookalikes", ()):
+            added[job_id] = (str(job_id), shorten(name, _LONGEST_NAME), *other_cells)
+    if not added:
+        return rows
+    by_id = added | {int(row[0]): row for row in rows}
+    return [by_id[job_id] for job_id in sorted(by_id)]
 
 
 def _gpus(job: Fields) -> str:

@@ -10,6 +10,7 @@ from rota.model.jobs.job import Dependency, Target
 from rota.model.jobs.request import ResourceRequest
 from rota.model.units import Bytes, Cpus, Moment, Seconds
 from rota.model.views.job_details import StepView
+from rota.model.views.listings import Lookalike
 
 
 class AttemptQuery(NamedTuple):
@@ -25,6 +26,7 @@ class AttemptQuery(NamedTuple):
     steps: bool
     detailed: bool  # Each job gets its `launch`, and each running attempt its `grants`.
     start: tuple[int, int]  # the job and the index of the task at which the page starts
+    grouped: bool = False  # Without `ids` and `detailed`, jobs may come as others' `lookalikes`.
 
 
 class AttemptRow(Struct, omit_defaults=True, gc=False):
@@ -75,7 +77,6 @@ class JobWithAttempts(Struct, omit_defaults=True, gc=False):
     project: str | None = None
     comment: str | None = None
     priority: int = 0
-    place: int | None = None  # in the order of the waiting jobs, from 0
     start_at: Moment | None = None
     has_started: bool = False  # Some task of it has.
     max_running: int | None = None
@@ -84,8 +85,10 @@ class JobWithAttempts(Struct, omit_defaults=True, gc=False):
     has_task_numbers: bool = False
     is_interactive: bool = False
     launch: LaunchView | None = None
+    lookalikes: list[Lookalike] = []
 
 
 class AttemptPage(Struct):
     jobs: list[JobWithAttempts]  # A large array may go on in the next page.
     next: tuple[int, int] | None = None  # the `start` of that page
+    ranked: list[int] = []  # the first waiting jobs of the whole cluster, in the scheduler's order

@@ -10,6 +10,9 @@ from rota.model.jobs.job import JobSpec, Progress, Target
 from rota.model.jobs.request import ResourceRequest
 from rota.model.units import Bytes, Cpus, Moment, Seconds
 
+# This is the id, the name and the time of submission of a job that is otherwise like another one.
+Lookalike = tuple[int, str, Moment]
+
 
 class WaitingRequest(NamedTuple):
     """The fields that decide where a job may run. Jobs that agree in them wait for one reason."""
@@ -75,6 +78,7 @@ class JobView(Struct, kw_only=True, omit_defaults=True, gc=False):
     efficiency: float | None
     array: str | None = None
     tasks: dict[str, int] | None = None
+    lookalikes: list[Lookalike] | None = None  # only in a grouped listing
 
     def set_usage(self, usage: Usage, slot_seconds: Seconds) -> None:
         self.cpu_seconds, self.max_rss = usage.cpu_seconds, usage.max_rss

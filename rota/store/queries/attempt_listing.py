@@ -6,12 +6,12 @@ The cost follows what is listed. Tasks that wait share a row, and indexes find t
 import json
 import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from sqlite3 import Connection
 
 from rota.model.files.output_names import default_name
 from rota.model.jobs.ids import Span, merge_spans
-from rota.model.jobs.job import Job, JobSpec, Target
+from rota.model.jobs.job import Job, JobSpec, Progress, Target
 from rota.model.jobs.states import State
 from rota.model.jobs.task_state_map import TaskStateMap
 from rota.model.units import Moment
@@ -22,10 +22,11 @@ from rota.model.views.attempt_listing import (
     JobWithAttempts,
     LaunchView,
 )
-from rota.model.views.listings import WaitingRequest
+from rota.model.views.listings import Lookalike, WaitingRequest
 from rota.store import row_decoding
 from rota.store.queries.attempt_rows import AttemptRows
 from rota.store.queries.jobs_with_tasks import unfinished_dependencies
+from rota.store.queries.lookalikes import group_key
 from rota.store.row_decoding import IN_JSON_LIST
 
 PAGE = 5000  # rows and steps
@@ -38,30 +39,60 @@ def page(
     database: Connection, query: AttemptQuery, now: Moment
 ) -> tuple[AttemptPage, dict[WaitingRequest, list[int]]]:
     """Also returns the positions of the jobs that wait for room, which the scheduler explains."""
-    found, unexplained, room = AttemptPage([]), defaultdict(list), PAGE
-    reader = AttemptRows(database, query, now)
-    targets = defaultdict(list)
-    for target in query.ids or ():
-        targets[target.job].append(target)
-
-    for job in _jobs(database, query):
-        first = query.start[1] if job.id == query.start[0] else 0
-        spans = _spans(job.spec, targets.get(job.id) or [Target(job.id)])
-        rows, goes_on_at = reader.ended(job, spans, first, room)
-        if goes_on_at is None:
-            rows += [*reader.running(job, spans), *reader.without_attempt(job, spans)]
-        if any(row.state == "pending" and row.reason is None for row in rows):
-            unexplained[WaitingRequest.of(job.spec)].append(len(found.jobs))
-        if rows:
-            found.jobs.append(_describe(database, job, rows, query.detailed))
-        room -= sum(1 + len(row.steps) for row in rows)
-        if room <= 0:
-            found.next = (job.id + 1, 0) if goes_on_at is None else (job.id, goes_on_at)
+    builder = _PageBuilder(database, query, now)
+    for job_id, spec, progress, counts in _jobs(database, query):
+        goes_on_at = builder.add(job_id, spec, progress, counts)
+        if builder.room <= 0:
+            builder.page.next = (job_id + 1, 0) if goes_on_at is None else (job_id, goes_on_at)
             break
-    return found, dict(unexplained)
+    return builder.page, dict(builder.unexplained)
 
 
-def _jobs(database: Connection, query: AttemptQuery) -> Iterator[Job]:
+class _PageBuilder:
+    def __init__(self, database: Connection, query: AttemptQuery, now: Moment) -> None:
+        self.page, self.room = AttemptPage([]), PAGE
+        self.unexplained: dict[WaitingRequest, list[int]] = defaultdict(list)
+        self._database, self._query = database, query
+        self._reader = AttemptRows(database, query, now)
+        self._is_grouped = query.grouped and query.ids is None and not query.detailed
+        self._groups: dict[Hashable, list[Lookalike]] = {}
+        self._targets = defaultdict(list)
+        for target in query.ids or ():
+            self._targets[target.job].append(target)
+
+    def add(self, job_id: int, spec: JobSpec, progress: Progress, counts: list[int]) -> int | None:
+        """If only some of the job's tasks fit on the page, it returns the index of the next."""
+        key = group_key(spec, progress, counts) if self._is_grouped else None
+        if (group := self._groups.get(key)) is not None:
+            group.append((job_id, spec.name, progress.submitted_at))
+            self.room -= 1
+            return None
+
+        job = Job(job_id, spec, progress, _tasks(self._database, job_id, spec, counts))
+        rows, goes_on_at = self._rows(job)
+        if any(row.state == "pending" and row.reason is None for row in rows):
+            self.unexplained[WaitingRequest.of(spec)].append(len(self.page.jobs))
+        if rows:
+            described = _describe(self._database, job, rows, self._query.detailed)
+            self.page.jobs.append(described)
+            if key is not None:
+                self._groups[key] = described.lookalikes
+        self.room -= sum(1 + len(row.steps) for row in rows)
+        return goes_on_at
+
+    def _rows(self, job: Job) -> tuple[list[AttemptRow], int | None]:
+        first_job, first_index = self._query.start
+        first = first_index if job.id == first_job else 0
+        spans = _spans(job.spec, self._targets.get(job.id) or [Target(job.id)])
+        rows, goes_on_at = self._reader.ended(job, spans, first, self.room)
+        if goes_on_at is None:
+            rows += [*self._reader.running(job, spans), *self._reader.without_attempt(job, spans)]
+        return rows, goes_on_at
+
+
+def _jobs(
+    database: Connection, query: AttemptQuery
+) -> Iterator[tuple[int, JobSpec, Progress, list[int]]]:
     values: dict[str, object] = {"first": query.start[0], "end": query.ended_after}
     filters: dict[str, object] = {"user": query.users, "name": query.names}
     filters = {key: it for key, it in (filters | {"project": query.projects}).items() if it}
@@ -77,16 +108,16 @@ def _jobs(database: Connection, query: AttemptQuery) -> Iterator[Job]:
         values[column] = json.dumps(wanted)
 
     statement = f"{row_decoding.SELECT_JOBS} WHERE {' AND '.join(conditions)} ORDER BY id"
-    for key, encoded_spec, encoded_progress, counts in database.execute(statement, values):
+    for key, spec, encoded_progress, counts in database.execute(statement, values):
         progress = row_decoding.decode_progress(encoded_progress)
-        if query.submitted_before is not None and progress.submitted_at > query.submitted_before:
-            continue
-        spec = row_decoding.decode_spec(encoded_spec)
-        if spec.array is None:
-            tasks = TaskStateMap.of(1, [(0, row_decoding.decode_counts(counts).index(1))])
-        else:
-            tasks = row_decoding.read_tasks(database, key, spec.size)
-        yield Job(key, spec, progress, tasks)
+        if query.submitted_before is None or progress.submitted_at <= query.submitted_before:
+            yield key, row_decoding.decode_spec(spec), progress, row_decoding.decode_counts(counts)
+
+
+def _tasks(database: Connection, job_id: int, spec: JobSpec, counts: list[int]) -> TaskStateMap:
+    if spec.array is None:
+        return TaskStateMap.of(1, [(0, counts.index(1))])
+    return row_decoding.read_tasks(database, job_id, spec.size)
 
 
 def _spans(spec: JobSpec, targets: list[Target]) -> tuple[Span, ...]:

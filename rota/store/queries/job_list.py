@@ -1,10 +1,11 @@
 """Finds the jobs that a selection names, and builds their rows for `rota jobs`."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from itertools import starmap
 from sqlite3 import Connection
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from rota.model.cluster.usage import Usage
 from rota.model.errors import NotFound
@@ -14,10 +15,18 @@ from rota.model.jobs.states import ENDED, LABELS, QUEUED, State, overall_state, 
 from rota.model.jobs.task_state_map import TaskStateMap
 from rota.model.messages.host_reports import MISSED_DEFERRAL, RESTORED
 from rota.model.units import Moment, format_moment, plural
-from rota.model.views.listings import JobView, Listing, Selection, Unsampled, WaitingRequest
+from rota.model.views.listings import (
+    JobView,
+    Listing,
+    Lookalike,
+    Selection,
+    Unsampled,
+    WaitingRequest,
+)
 from rota.model.wildcards import matches_pattern
 from rota.store import row_decoding
 from rota.store.queries import running_attempts
+from rota.store.queries.lookalikes import group_key
 
 _RUNS = (  # the runs of equal states that overlap a span, with indexes counted from its start
     "SELECT max(start - :start, 0), state FROM runs WHERE job = :job AND start < :stop "
@@ -33,7 +42,7 @@ _LATE = Cause(
 )
 
 
-class FoundJob(NamedTuple):
+class FoundJob(Struct, frozen=True, gc=False):
     """A job, or some of its tasks. `progress` and `counts` cover just those tasks."""
 
     target: Target
@@ -79,11 +88,21 @@ def select(database: Connection, selection: Selection) -> list[Target]:
     return [found.target for found in find(database, selection)]
 
 
-def list_jobs(database: Connection, selection: Selection, now: Moment) -> Listing:
+def list_jobs(
+    database: Connection, selection: Selection, now: Moment, grouped: bool = False
+) -> Listing:
     listing = Listing([], {}, [])
+    grouped = grouped and selection.targets is None
+    groups: dict[Hashable, list[Lookalike]] = {}
     for found in find(database, selection):
+        key = group_key(found.spec, found.progress, found.counts) if grouped else None
+        if (group := groups.get(key)) is not None:
+            group.append((found.target.job, found.spec.name, found.progress.submitted_at))
+            continue
         _set_array_cause(database, found)
         view, position = _describe(found, now), len(listing.jobs)
+        if key is not None:
+            view.lookalikes = groups[key] = []
         if view.state == "pending" and view.reason is None:
             listing.unexplained.setdefault(WaitingRequest.of(found.grown_spec), []).append(position)
         if found.counts[State.RUNNING] or found.counts[State.SUSPENDED]:
@@ -192,7 +211,7 @@ def latest_attempt(database: Connection, job: int, span: Span) -> tuple[int, str
 
 
 def _describe(found: FoundJob, now: Moment) -> JobView:
-    target, spec, progress, counts, _ = found
+    target, spec, progress, counts = found.target, found.spec, found.progress, found.counts
     if progress.grown and sum(counts) == 1:
         spec = found.grown_spec
     state = overall_state(counts)

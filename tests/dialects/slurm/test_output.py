@@ -23,7 +23,9 @@ def run(monkeypatch, capsys):
             return list(map(str, fields["numbers"]))
         if isinstance(answer := run.answers[op], Exception):
             raise answer
-        return {"jobs": [dict(job) for job in answer], "next": None} if op == "attempts" else answer
+        if op == "attempts":
+            return {"jobs": [dict(job) for job in answer], "next": None, "ranked": run.ranked}
+        return answer
 
     def change(op, **fields):
         run.changes.append((op, fields))
@@ -38,7 +40,7 @@ def run(monkeypatch, capsys):
         return capsys.readouterr().out
 
     monkeypatch.setattr(time, "time", lambda: NOW)
-    run.answers, run.changes = {"resources": [], "reservations": []}, []
+    run.answers, run.changes, run.ranked = {"resources": [], "reservations": []}, [], []
     return run
 
 
@@ -127,8 +129,8 @@ def test_sacct_takes_a_state_at_a_moment_or_in_a_period(run):
 
 def test_squeue_lists_waiting_jobs_in_the_schedulers_order(run):
     waiting, held = {"state": "pending", "reason": "cpus"}, {"state": "held", "reason": "held"}
-    jobs = [job(1, attempt("running")), job(2, held), job(3, waiting, place=1)]
-    run.answers["attempts"] = [*jobs, job(10, waiting, place=0)]
+    jobs = [job(1, attempt("running")), job(2, held), job(3, waiting), job(10, waiting)]
+    run.answers["attempts"], run.ranked = jobs, [10, 3]
     assert run("squeue -h -o %i").split() == ["10", "3", "2", "1"]
     assert run("squeue -h -o %i -S -i").split() == ["10", "3", "2", "1"]
     assert run("squeue -h -o %i --sort=t,i").split() == ["2", "3", "10", "1"]

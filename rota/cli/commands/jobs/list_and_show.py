@@ -29,7 +29,8 @@ def jobs(parser: Parser) -> None:
 
     cluster, select = Cluster(), selectors(arguments)
     select |= {"projects": arguments.projects, "gpus": arguments.gpus}
-    found = cluster.gateway.query("jobs", select=select | {"all": arguments.all})
+    grouped = not (arguments.json or arguments.tasks)
+    found = cluster.gateway.query("jobs", select=select | {"all": arguments.all}, grouped=grouped)
     if arguments.tasks:
         found = [row for job in found for row in Job(cluster, job["id"]).tasks(*select["states"])]
     if_none = "no jobs" if arguments.all else "no unfinished jobs; --all shows the finished ones"

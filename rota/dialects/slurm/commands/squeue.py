@@ -64,7 +64,7 @@ def _show_jobs(gateway: GatewayClient, given: CommandLine, ids: list[SlurmId] | 
     layout.choose(given, _FORMATS[style], is_default_asked_for=bool(style))
     order = given.get("sort") or ("S" if "start" in given else "P,t,-p")
     detailed = layout.uses(queue_fields.NEED_DETAILS) or "licenses" in given
-    rows = list(_select(gateway, given, ids, detailed=detailed, ranked=True))
+    rows = list(_select(gateway, given, ids, detailed=detailed, ranked=True, grouped=True))
     if "array" in given:
         rows = [task for row in rows for task in row.each_task()]
     if "priority" in given:

@@ -30,7 +30,29 @@ class Field:
         key: Callable[[Any], Any] | None = None,
     ) -> None:
         self.names, self.heading, self.value = names.split(), heading, value
-        self.key = key or (lambda row: natural_key(str(value(row))))  # for sorting
+        self.key = key or (lambda row: natural_key(str(value(row))))
+        self.is_same_for_lookalikes = False
+
+
+class _Rows:
+    """Works out a field for all rows at once, which is much faster than going row by row."""
+
+    def __init__(self, rows: Sequence[Any]) -> None:
+        self._rows = rows
+        self._originals = [getattr(row, "original", None) or row for row in self._rows]
+
+    def keys(self, field: Field) -> list[Any]:
+        return self._apply(field, lambda rows: map(field.key, rows))
+
+    def texts(self, field: Field) -> list[str]:
+        return self._apply(field, lambda rows: all_printable([*map(str, map(field.value, rows))]))
+
+    def _apply(self, field: Field, work: Callable[[Sequence[Any]], Iterable[Any]]) -> list[Any]:
+        if not field.is_same_for_lookalikes:
+            return list(work(self._rows))
+        distinct = list(set(self._originals))
+        results = dict(zip(distinct, work(distinct), strict=True))
+        return list(map(results.__getitem__, self._originals))
 
 
 class Column:
@@ -38,14 +60,11 @@ class Column:
         self.field, self.is_right, self.suffix = field, is_right, suffix
         self.width = min(width, _WIDEST)
 
-    def cells(self, rows: Sequence[Any], *, with_heading: bool) -> Iterable[str]:
-        """Goes through a whole column at once, which is much faster than going row by row."""
-        texts = all_printable(list(map(str, map(self.field.value, rows))))
+    def layout(self, texts: list[str]) -> str:
+        """Returns this column's part of a line, as a format for the `%` operator."""
         width = max([_LEAST_FITTED, *map(len, texts)]) if self.width == _FITTED else self.width
-        if with_heading:
-            texts.insert(0, self.field.heading)
         size = f"{'' if self.is_right else '-'}{width}.{width}" if width else ""
-        return map(f"%{size}s{self.suffix.replace('%', '%%')}".__mod__, texts)
+        return f"%{size}s{self.suffix.replace('%', '%%')}"
 
 
 class Format:
@@ -109,6 +128,7 @@ class Format:
 
     def sort(self, rows: list[Any], order: str) -> None:
         """Takes an order such as `P,t,-p`. Rows that are equal in it keep their order."""
+        values, positions = _Rows(rows), list(range(len(rows)))
         for entry in reversed(re.findall(r"[+-]?[^,+\s-]+", order)):
             name = entry.lstrip("+-")
             fields = [self._by_name.get(name) or self._by_name.get(name.lower())]
@@ -117,14 +137,17 @@ class Format:
             for field in reversed(fields):
                 if field is None:
                     raise CommandError(f"Invalid sort specification: {name}")
-                rows.sort(key=field.key, reverse=entry.startswith("-"))
+                positions.sort(key=values.keys(field).__getitem__, reverse=entry.startswith("-"))
+        rows[:] = [rows[position] for position in positions]
 
-    def print(self, rows: Iterable[Any], *, with_heading: bool) -> None:
-        rows = list(rows)
-        count = len(rows) + with_heading
-        columns = [column.cells(rows, with_heading=with_heading) for column in self.columns]
-        lines = zip([self._prefix] * count, *columns, ["\n"] * count, strict=True)
-        print("".join(map("".join, lines)), end="")
+    def print(self, rows: Sequence[Any], *, with_heading: bool) -> None:
+        values = _Rows(rows)
+        texts = [values.texts(column.field) for column in self.columns]
+        parts = map(Column.layout, self.columns, texts)
+        layout = "".join([self._prefix.replace("%", "%%"), *parts, "\n"])
+        lines = [tuple(column.field.heading for column in self.columns)] if with_heading else []
+        lines += zip(*texts, strict=True) if texts else [()] * len(rows)
+        print("".join(map(layout.__mod__, lines)), end="")
 
 
 def natural_key(text: str) -> list[str | int]:

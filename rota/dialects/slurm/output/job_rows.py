@@ -46,6 +46,7 @@ class JobRow:
     def __init__(self, job: Fields, fields: Fields) -> None:
         self.__dict__.update(fields)
         self.job = job
+        self.original: JobRow | None = None  # the row that a lookalike was copied from
         self.request: Fields = job["request"]
         self.has_started = self.started_at is not None
         # `sacct` shows the `outcome`. The other commands also tell if a job is being stopped.
@@ -57,6 +58,12 @@ class JobRow:
         elif self.resources["cpus"] % 1:
             self.cpus = self.requested[0]
         self.cpus = math.ceil(self.cpus)  # An earlier attempt may have had another request.
+
+    def lookalike(self, own: Fields) -> "JobRow":
+        """Copies the row for a job that differs only in these fields, with no new calculation."""
+        row = object.__new__(JobRow)
+        row.__dict__ = {**self.__dict__, "job": self.job | own, "original": self}
+        return row
 
     def each_task(self) -> Iterator["JobRow"]:
         if self.tasks is None:
@@ -256,13 +263,27 @@ def fetch(
     while start is not None:
         page = gateway.query("attempts", start=start, **query)
         start = page["next"]
-        for job in page["jobs"]:
-            for fields in job.pop("rows"):
-                row = JobRow(job, fields)
-                # Slurm shows a task by itself if it has run, is the last, or was singled out.
-                is_split = job["id"] in named or "has_started" in job or row.outcome == "CANCELLED"
-                is_apart = row.restarts or (row.has_one_task and is_split)
-                yield from row.each_task() if is_apart else (row,)
+        yield from _rows_of_page(page, named)
+
+
+def _rows_of_page(page: Fields, named: set[int]) -> Iterator[JobRow]:
+    places = {job_id: place for place, job_id in enumerate(page["ranked"])}
+    lookalikes = []
+    for job in page["jobs"]:
+        job["place"] = places.get(job["id"], math.inf)
+        for fields in job.pop("rows"):
+            row = JobRow(job, fields)
+            # Slurm shows a task by itself if it has run, is the last, or was singled out.
+            is_split = job["id"] in named or "has_started" in job or row.outcome == "CANCELLED"
+            is_apart = row.restarts or (row.has_one_task and is_split)
+            yield from row.each_task() if is_apart else (row,)
+            lookalikes += [(*each, row) for each in job.pop("lookalikes", ())]
+
+    # Rows that lie in memory in the order in which they are printed take half the time to print.
+    for job_id, name, submitted_at, original in sorted(lookalikes):
+        own = {"id": job_id, "name": name, "submitted_at": submitted_at}
+        own["place"] = places.get(job_id, math.inf)
+        yield original.lookalike(own)
 
 
 def recently() -> Moment:

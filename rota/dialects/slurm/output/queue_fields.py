@@ -15,6 +15,7 @@ NEED_DETAILS = (
     "tres-per-job", "tres-per-task", "ntpernode",
 )  # fmt: skip
 NEED_EXPECTED_START = ("S", "e")
+_SAME_FOR_LOOKALIKES = frozenset("almrtuCDMNPRT")  # These are the usual ones, and not all.
 _SHOW_A_REASON = ("PENDING", "FAILED", "TIMEOUT", "OUT_OF_MEMORY")
 
 
@@ -32,7 +33,8 @@ def _time_waited(row: JobRow) -> int:
 
 def _rank(row: JobRow) -> tuple[bool, float, int]:
     """Follows the scheduler's own order, in which fair share counts too."""
-    return row.priority > 0, -row.job.get("place", math.inf), row.priority
+    priority = row.priority
+    return priority > 0, -row.job["place"], priority
 
 
 def _last(value: float | None) -> float:
@@ -47,7 +49,7 @@ def _wait_status(row: JobRow) -> int:
 def job_fields(unit: str | None) -> list[Field]:
     """`unit` is that of sizes, or None for the largest that fits."""
     # fmt: off
-    return [
+    fields = [
         Field("a account", "ACCOUNT", lambda row: row.job.get("project", NULL)),
         Field("b tres-per-node gres", "TRES_PER_NODE", lambda row: asked.gres(row) or "N/A"),
         Field("c mincpus", "MIN_CPUS", asked.cpus_on_a_node),
@@ -137,6 +139,9 @@ def job_fields(unit: str | None) -> list[Field]:
               lambda row: asked.gpus_of(row, "gpus-per-task") or "N/A"),
     ]
     # fmt: on
+    for field in fields:
+        field.is_same_for_lookalikes = field.names[0] in _SAME_FOR_LOOKALIKES
+    return fields
 
 
 def step_fields() -> list[Field]:
