@@ -279,7 +279,7 @@ def _rows_of_page(page: Fields, named: set[int]) -> Iterator[JobRow]:
             yield from row.each_task() if is_apart else (row,)
             lookalikes += [(*each, row) for each in job.pop("lookalikes", ())]
 
-    # Rows that lie in memory in the order in which they are printed take half the time to print.
+    # Later passes over the rows are faster if the rows lie in memory in the order of their ids.
     for job_id, name, submitted_at, original in sorted(lookalikes):
         own = {"id": job_id, "name": name, "submitted_at": submitted_at}
         own["place"] = places.get(job_id, math.inf)
