@@ -3,11 +3,11 @@
 import os
 import re
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
+from tests.support.imports import modules_loaded_by
 from tests.support.waiting import gated, open_gate, until
 
 CLIENTS = Path(__file__).parent / "clients"
@@ -94,14 +94,7 @@ def test_names_for_memory_reserve_it_and_do_not_add_up(q, cluster, options, cpus
 def test_the_commands_import_nothing_that_is_slow_to_load(q, linked):
     job = submit(q, "-h -b y true")
     for line in (["qsub", "-verify", "-b", "y", "true"], ["qstat", "-j", job], ["qdel", job]):
-        command = [sys.executable, "-IS", "-X", "importtime", linked / line[0], *line[1:]]
-        loaded = set(
-            re.findall(
-                r"\| +(\w+)",
-                subprocess.run(command, capture_output=True, text=True, check=True).stderr,
-            )
-        )
-        assert "json" in loaded
+        loaded = modules_loaded_by(linked / line[0], *line[1:])
         assert not loaded & {
             "argparse",
             "typing",

@@ -4,11 +4,11 @@ import os
 import re
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
+from tests.support.imports import modules_loaded_by
 from tests.support.programs import EXAMPLES, needs
 from tests.support.terminal import Terminal
 from tests.support.waiting import until
@@ -165,9 +165,6 @@ def test_an_mpi_program_has_one_world_under_mpirun_and_under_srun(s, monkeypatch
 
 
 def test_sbatch_imports_nothing_that_is_slow_to_load(on_path, linked):
-    command = [sys.executable, "-IS", "-X", "importtime", linked / "sbatch", "-H", "-o", os.devnull]
     script = "#!/bin/sh\n#SBATCH -n 2 -t 5 --mem=1G\n"
-    done = subprocess.run(command, input=script, capture_output=True, text=True, check=True)
-    loaded = set(re.findall(r"\| +(\w+)", done.stderr))
-    assert "json" in loaded
+    loaded = modules_loaded_by(linked / "sbatch", "-H", "-o", os.devnull, input=script)
     assert not loaded & {"argparse", "typing", "dataclasses", "pathlib", "subprocess", "socket"}

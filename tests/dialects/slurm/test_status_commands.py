@@ -1,10 +1,10 @@
 """What the conformance suite leaves out of the commands that list and control jobs."""
 
 import re
-import subprocess
-import sys
 import time
 from pathlib import Path
+
+from tests.support.imports import modules_loaded_by
 
 SITE = """
 queues:
@@ -130,8 +130,5 @@ def test_the_commands_import_nothing_that_is_slow_to_load(s, linked):
     lines = ["squeue", f"sacct -j {job}", "sinfo", f"scontrol show job {job}", "sshare"]
     for line in [*lines, f"scontrol update JobId={job} Nice=1", f"seff {job}", f"scancel {job}"]:
         name, *words = line.split()
-        command = [sys.executable, "-IS", "-X", "importtime", linked / name, *words]
-        report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-        loaded = set(re.findall(r"\| +(\w+)", report))
-        assert "json" in loaded
+        loaded = modules_loaded_by(linked / name, *words)
         assert not loaded & {"argparse", "typing", "dataclasses", "pathlib", "subprocess"}, line

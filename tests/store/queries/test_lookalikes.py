@@ -14,8 +14,9 @@ from rota.cli.main import main
 from rota.dialects.slurm.commands import squeue
 from rota.dialects.slurm.output import queue_fields
 from rota.model.jobs.kinds import Kinds
+from rota.model.jobs.launch import Launch, digest
 from rota.store.queries import attempt_listing
-from tests.store.queries.test_attempt_listing import ask
+from tests.store.queries.test_attempt_listing import ask, pages
 from tests.support.scenario import ADA
 
 SITE = """
@@ -44,6 +45,13 @@ class Gateway:
         return reply
 
 
+def submit(scenario, program, **options):
+    launch = msgspec.msgpack.encode(Launch((program,), b"/home/ada", b"", 0))
+    command = scenario.job(launch=digest(launch), **options)
+    command.blobs[digest(launch)] = launch
+    return scenario.command(command).job
+
+
 def submit_a_mix(scenario, seed):
     scenario.configure(SITE)
     scenario.add_host(cpus=4)
@@ -54,10 +62,11 @@ def submit_a_mix(scenario, seed):
         {"start_at": scenario.now + 9000}, {"after": [1]}, {"kinds": Kinds(each_host=False)},
         {"one_at_a_time": True},
     ]  # fmt: skip
-    scenario.submit(hold=True)
+    submit(scenario, b"first", hold=True)
     for number in range(90):
         options = chance.choice(variations) if chance.random() < 0.7 else {}
-        job = scenario.submit(name=chance.choice([f"run{number}", "a\x1b" * 20]), **options)
+        name = chance.choice([f"run{number}", "a\x1b" * 20])
+        job = submit(scenario, b"program%d" % number, name=name, **options)
         scenario.pass_time(chance.choice([1, 70]))
         if number % 9 == 4 and scenario.running:
             scenario.finish(chance.choice(scenario.running), exit_code=number % 2)
@@ -91,7 +100,7 @@ def compare(request, scenario, monkeypatch, capsys):
 def test_rota_jobs_prints_the_same(compare):
     for line in ("", "--all", "--mine", "--state held", "--name 'run*'"):
         assert compare(main, f"jobs {line}") > 0
-    for line in ("--json", "90 80 70 60 50 40"):
+    for line in ("--json", "--tasks", "90 80 70 60 50 40"):
         assert compare(main, f"jobs {line}") == 0
 
 
@@ -101,3 +110,17 @@ def test_squeue_prints_the_same_in_every_field_and_order(compare):
     assert compare(squeue.main, f"-t all -O {','.join(f'{name}:|' for name in FIELDS)}") > 0
     for name in FIELDS:
         assert compare(squeue.main, f"-o %i --sort=-{name}") > 0
+    for line in ("-o '%i %o'", "-j 90,80,70,60,50,40"):
+        assert compare(squeue.main, line) == 0
+
+
+def test_lookalikes_count_towards_the_size_of_a_page(scenario, monkeypatch):
+    monkeypatch.setattr(attempt_listing, "PAGE", 4)
+    for _ in range(7):
+        scenario.submit(hold=True)
+    groups = [
+        (job.id, [each[0] for each in job.lookalikes])
+        for page in pages(scenario, grouped=True)
+        for job in page.jobs
+    ]
+    assert groups == [(1, [2, 3, 4]), (5, [6, 7])]

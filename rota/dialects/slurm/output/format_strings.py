@@ -35,7 +35,11 @@ class Field:
 
 
 class _Rows:
-    """Works out a field for all rows at once, which is much faster than going row by row."""
+    """Works out a field for all rows at once, which is much faster than going row by row.
+
+    A row that has an `original` is a lookalike of that row (see `JobRow.lookalike`), and takes its
+    result for a field that is the same for both.
+    """
 
     def __init__(self, rows: Sequence[Any]) -> None:
         self._rows = rows

@@ -21,7 +21,10 @@ _SHORT_RANGE = 10  # A range with a step is written in full up to here, since fe
 
 
 class JobRow:
-    """Has the fields of an `AttemptRow`. `job` has those of its `JobWithAttempts`."""
+    """Has the fields of an `AttemptRow`.
+
+    `job` has those of its `JobWithAttempts`, and its `place` in the scheduler's order, from 0.
+    """
 
     state: str
     reason: str | None = None
@@ -271,13 +274,14 @@ def _rows_of_page(page: Fields, named: set[int]) -> Iterator[JobRow]:
     lookalikes = []
     for job in page["jobs"]:
         job["place"] = places.get(job["id"], math.inf)
-        for fields in job.pop("rows"):
-            row = JobRow(job, fields)
+        rows = [JobRow(job, fields) for fields in job.pop("rows")]
+        # A job that has lookalikes has only waited, and so has a single row.
+        lookalikes += [(*each, rows[0]) for each in job.pop("lookalikes", ())]
+        for row in rows:
             # Slurm shows a task by itself if it has run, is the last, or was singled out.
             is_split = job["id"] in named or "has_started" in job or row.outcome == "CANCELLED"
             is_apart = row.restarts or (row.has_one_task and is_split)
             yield from row.each_task() if is_apart else (row,)
-            lookalikes += [(*each, row) for each in job.pop("lookalikes", ())]
 
     # Later passes over the rows are faster if the rows lie in memory in the order of their ids.
     for job_id, name, submitted_at, original in sorted(lookalikes):

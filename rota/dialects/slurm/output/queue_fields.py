@@ -15,7 +15,8 @@ NEED_DETAILS = (
     "tres-per-job", "tres-per-task", "ntpernode",
 )  # fmt: skip
 NEED_EXPECTED_START = ("S", "e")
-_SAME_FOR_LOOKALIKES = frozenset("almrtuCDMNPRT")  # These are the usual ones, and not all.
+# These common fields never depend on a job's id, name, time of submission, place or expected start.
+_SAME_FOR_LOOKALIKES = frozenset("almrtuCDMNPRT")
 _SHOW_A_REASON = ("PENDING", "FAILED", "TIMEOUT", "OUT_OF_MEMORY")
 
 
