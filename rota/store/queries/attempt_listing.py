@@ -108,10 +108,11 @@ def _jobs(
         values[column] = json.dumps(wanted)
 
     statement = f"{row_decoding.SELECT_JOBS} WHERE {' AND '.join(conditions)} ORDER BY id"
-    for key, spec, encoded_progress, counts in database.execute(statement, values):
+    for key, encoded_spec, encoded_progress, encoded_counts in database.execute(statement, values):
         progress = row_decoding.decode_progress(encoded_progress)
         if query.submitted_before is None or progress.submitted_at <= query.submitted_before:
-            yield key, row_decoding.decode_spec(spec), progress, row_decoding.decode_counts(counts)
+            spec = row_decoding.decode_spec(encoded_spec)
+            yield key, spec, progress, row_decoding.decode_counts(encoded_counts)
 
 
 def _tasks(database: Connection, job_id: int, spec: JobSpec, counts: list[int]) -> TaskStateMap:

@@ -35,6 +35,13 @@ def rows(scenario, **query):
     ]
 
 
+def submit_command(scenario, *words, **options):
+    launch = msgpack.encode(Launch(words, b"/home/ada", b"", 0))
+    command = scenario.job(launch=digest(launch), **options)
+    command.blobs[digest(launch)] = launch
+    return scenario.command(command).job
+
+
 def ask(scenario, caller, **message):
     async def send():
         return await serve(services_of(scenario), caller, message)
@@ -119,10 +126,7 @@ def test_the_cost_does_not_grow_with_the_jobs_that_ended_earlier(scenario):
 
 
 def test_only_the_owner_and_operators_see_a_jobs_command(scenario):
-    launch = msgpack.encode(Launch((b"train", b"--key=secret"), b"/home/ada", b"", 0))
-    command = scenario.job(launch=digest(launch), hold=True)
-    command.blobs[digest(launch)] = launch
-    scenario.command(command)
+    submit_command(scenario, b"train", b"--key=secret", hold=True)
 
     def launch_seen_by(caller):
         return ask(scenario, caller, op="attempts", detailed=True).jobs[0].launch

@@ -14,9 +14,8 @@ from rota.cli.main import main
 from rota.dialects.slurm.commands import squeue
 from rota.dialects.slurm.output import queue_fields
 from rota.model.jobs.kinds import Kinds
-from rota.model.jobs.launch import Launch, digest
 from rota.store.queries import attempt_listing
-from tests.store.queries.test_attempt_listing import ask, pages
+from tests.store.queries.test_attempt_listing import ask, pages, submit_command
 from tests.support.scenario import ADA
 
 SITE = """
@@ -45,13 +44,6 @@ class Gateway:
         return reply
 
 
-def submit(scenario, program, **options):
-    launch = msgspec.msgpack.encode(Launch((program,), b"/home/ada", b"", 0))
-    command = scenario.job(launch=digest(launch), **options)
-    command.blobs[digest(launch)] = launch
-    return scenario.command(command).job
-
-
 def submit_a_mix(scenario, seed):
     scenario.configure(SITE)
     scenario.add_host(cpus=4)
@@ -62,11 +54,11 @@ def submit_a_mix(scenario, seed):
         {"start_at": scenario.now + 9000}, {"after": [1]}, {"kinds": Kinds(each_host=False)},
         {"one_at_a_time": True},
     ]  # fmt: skip
-    submit(scenario, b"first", hold=True)
+    submit_command(scenario, b"first", hold=True)
     for number in range(90):
         options = chance.choice(variations) if chance.random() < 0.7 else {}
         name = chance.choice([f"run{number}", "a\x1b" * 20])
-        job = submit(scenario, b"program%d" % number, name=name, **options)
+        job = submit_command(scenario, b"program%d" % number, name=name, **options)
         scenario.pass_time(chance.choice([1, 70]))
         if number % 9 == 4 and scenario.running:
             scenario.finish(chance.choice(scenario.running), exit_code=number % 2)

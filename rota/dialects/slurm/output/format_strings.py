@@ -30,7 +30,7 @@ class Field:
         key: Callable[[Any], Any] | None = None,
     ) -> None:
         self.names, self.heading, self.value = names.split(), heading, value
-        self.key = key or (lambda row: natural_key(str(value(row))))
+        self.key = key or (lambda row: natural_key(str(value(row))))  # for sorting
         self.is_same_for_lookalikes = False
 
 
