@@ -170,7 +170,7 @@ class WebServer:
         if scheme.lower() == "bearer" and token:
             user = self.store.user_of_token(token)
         elif key:
-            user = self.store.user_of_view_key(key)
+            user, token = self.store.user_of_view_key(key), key
         else:
             raise web.HTTPUnauthorized(
                 text=f"this needs a token; {_HINT}", headers={"WWW-Authenticate": "Bearer"}

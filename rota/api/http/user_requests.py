@@ -19,7 +19,8 @@ class HttpUser(NamedTuple):
     """The user of an HTTP request, whose token or login has been checked."""
 
     context: Context
-    token: str
+    token: str  # the secret that the caller has sent: a token, or the key in a browser's cookie
+    may_act: bool = True  # False for a browser that has logged in with a read-only link
 
     @property
     def name(self) -> str:
