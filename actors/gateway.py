@@ -34,7 +34,6 @@ from rota.protocol import replies
 from rota.protocol.cluster_folder import this_host
 from rota.protocol.deployment import Deployment
 from rota.protocol.read_log_chunk import Excerpt
-from rota.store.http_state import view_key
 from rota.store.queries import cluster_state
 
 if TYPE_CHECKING:
@@ -88,12 +87,16 @@ class Gateway(GatewayInterface):
         await web.configure((await self._services.store.read(cluster_state.settings)).web)
         return web.problems
 
-    async def token(self, user: str, revoke: bool) -> replies.WebToken:
-        web = await self._web_server()
-        if revoke:
-            return replies.WebToken(user, revoked=web.store.revoke(user))
-        token = web.store.token_of(user)
-        return replies.WebToken(user, token=token, key=view_key(token), web_url=web.url)
+    async def token(self, user: str, name: str, lifetime: float | None) -> replies.WebToken:
+        return (await self._web_server()).token(user, name, lifetime)
+
+    async def tokens(self, user: str) -> list[replies.TokenRow]:
+        tokens = (await self._web_server()).store.tokens.of_user(user)
+        valid = (token for token in tokens if not token.has_expired)
+        return [replies.TokenRow(each.name, each.created_at, each.expires_at) for each in valid]
+
+    async def revoke_tokens(self, user: str, name: str | None) -> bool:
+        return (await self._web_server()).store.tokens.revoke(user, name)
 
     async def read_store(
         self, query: Callable[..., Result], arguments: Any, keywords: Any

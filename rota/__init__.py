@@ -48,9 +48,4 @@ def __getattr__(name: str) -> object:
         raise AttributeError(f"module 'rota' has no attribute '{name}'")
     from importlib import import_module
 
-    from rota.model import errors
-
-    if name not in _MODULES:
-        return getattr(errors, name)
-    errors.require_linux()
-    return getattr(import_module(f"rota.{_MODULES[name]}"), name)
+    return getattr(import_module(f"rota.{_MODULES.get(name, 'model.errors')}"), name)

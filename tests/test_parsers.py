@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from rota.api.connection import decode_message, encode_frame
 from rota.api.http.ray_jobs.submission import RaySubmission
 from rota.client.accounting_filters import read_past_time
+from rota.client.cluster import Cluster
 from rota.client.submit import runtime_env
 from rota.client.submit.scripts import Script
 from rota.config.site_file import export_settings, read_settings
@@ -194,7 +195,7 @@ def test_qsubs_options_give_a_job_or_a_complaint(site, line):
     with suppress(RotaError):
         reader = parser.OptionParser()
         reader.parse_lines(parser.directives(os.fsencode(f"#$ {line}")), "s")
-        add_submitter(reader.given, "job", "/")
+        add_submitter(reader.given, "job", "/", Cluster().gateway)
         translation = Translation(reader.given, site, None)
         translation.stream_path("o", "/")
         check_origin(translation.dialect_fields("/")["origin"])

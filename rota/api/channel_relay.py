@@ -5,6 +5,7 @@ must be able to repeat a call.
 """
 
 import asyncio
+import secrets
 from collections.abc import Awaitable, Callable
 from itertools import count
 
@@ -13,7 +14,7 @@ from rota.protocol.framing import NoListener, SilentListener
 _ANSWER_TIMEOUT = 60.0  # This is shorter than the time for which a caller waits for the gateway.
 _RESTART_GRACE = 15.0  # After a gateway's restart, its listeners take a moment to come back.
 
-Send = Callable[[object, bytes], None]
+Send = Callable[[dict[str, str], bytes], None]
 Receive = Callable[[], Awaitable[tuple[dict[str, object], bytes]]]
 
 
@@ -30,7 +31,8 @@ class ChannelRelay:
     def __init__(self, timeout: float = _ANSWER_TIMEOUT) -> None:
         self._timeout = timeout
         self._channels: dict[tuple[str, str], _Channel] = {}  # by user and name
-        self._numbers = count()
+        # An answer that was meant for the gateway before a restart must match none of these calls.
+        self._numbers = count(secrets.randbits(60))
         self._loop = asyncio.get_running_loop()
         self._started = self._loop.time()
         self._closed: set[tuple[str, str]] = set()

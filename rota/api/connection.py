@@ -35,7 +35,7 @@ class ClientConnection:
         writer.transport.set_write_buffer_limits(0)
         self._user, self._rate_limits = user, rate_limits
         self._reserved = ExitStack()  # the latest frame's part of the user's limit on bytes
-        self._is_large = False
+        self._message_size = 0
 
     def close(self) -> None:
         self._reserved.close()
@@ -46,7 +46,7 @@ class ClientConnection:
 
         sizes = framing.HEADER.unpack(await self._reader.readexactly(framing.HEADER.size))
         framing.check_sizes(*sizes)
-        self._is_large = sizes[0] > _SMALL
+        self._message_size = sizes[0]
         if sum(sizes) <= _SMALL:
             body, payload = [await self._reader.readexactly(size) for size in sizes]
         else:
@@ -59,11 +59,9 @@ class ClientConnection:
         return await self.read(decode_message, body), payload
 
     async def read(self, reader: Callable[[Given], Read], given: Given) -> Read:
-        """Parses the latest message, in a thread if it is large, so that others are not held up."""
-        if not self._is_large:
-            return reader(given)
-        async with self._rate_limits.concurrency_limit(self._user):
-            return await asyncio.get_running_loop().run_in_executor(_large_reader, reader, given)
+        """Parses the latest message."""
+        limit = self._rate_limits.concurrency_limit(self._user)
+        return await parse(reader, given, self._message_size, limit)
 
     def send(self, message: object, payload: bytes = b"") -> None:
         self._writer.write(encode_frame(message, payload))
@@ -73,12 +71,25 @@ class ClientConnection:
         await self._writer.drain()
 
 
+async def parse(
+    reader: Callable[[Given], Read], given: Given, size: int, limit: asyncio.Semaphore
+) -> Read:
+    """Parses a message, in a thread if it is large, so that others are not held up."""
+    if size <= _SMALL:
+        return reader(given)
+    async with limit:
+        return await asyncio.get_running_loop().run_in_executor(_large_reader, reader, given)
+
+
 def encode_frame(message: object, payload: bytes = b"") -> bytes:
+    return framing.frame(encode_message(message), payload)
+
+
+def encode_message(message: object) -> bytes:
     try:
-        body = msgspec.json.encode(message)
+        return msgspec.json.encode(message)
     except UnicodeEncodeError:  # The slower encoder can escape a path that is not UTF-8.
-        body = framing.encode(msgspec.to_builtins(message))
-    return framing.frame(body, payload)
+        return framing.encode(msgspec.to_builtins(message))
 
 
 def decode_message(body: bytes) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from rota.api.actor_interfaces import Actors, SchedulerInterface
 from rota.api.channel_relay import ChannelRelay
 from rota.api.connection import ClientConnection
+from rota.api.polled_channels import PolledChannels
 from rota.api.queries.dashboard import DashboardQueries
 from rota.api.queries.jobs import JobQueries
 from rota.api.queries.store_reader import StoreReader
@@ -12,10 +13,11 @@ from rota.api.staging.worker_pool import StagingWorkers
 from rota.api.user_limits import RateLimits
 from rota.api.visibility import Visibility
 from rota.model.messages.events import Command
-from rota.model.units import Seconds
+from rota.model.units import Moment, Seconds
 from rota.model.users import Caller
 from rota.protocol import replies
 from rota.protocol.deployment import Deployment
+from rota.store.web_tokens import StoredToken
 
 _CONFIRM_TIMEOUT: Seconds = 10.0
 
@@ -35,6 +37,8 @@ class Services:
         self.staging_workers = staging_workers
         self.rate_limits = RateLimits()
         self.relay = ChannelRelay()
+        self.polled_channels = PolledChannels(self.relay)
+        self.snapshots_pruned_at: dict[str, Moment] = {}  # by user
         self.jobs = JobQueries(actors, store)
         self.dashboard = DashboardQueries(actors, self.jobs)
 
@@ -46,6 +50,7 @@ class Context:
     visibility: Visibility
     payload: bytes = b""
     connection: ClientConnection | None = None  # Only a request on the Unix socket has one.
+    token: StoredToken | None = None  # Only a request over HTTP has one.
 
     @property
     def store(self) -> StoreReader:

@@ -9,7 +9,7 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from rota.model import size_limits
-from rota.model.errors import Invalid
+from rota.model.errors import Invalid, Refused
 from rota.model.files import staged_paths
 from rota.model.files.staged_paths import for_display
 from rota.model.jobs import kinds, sweeps
@@ -42,7 +42,12 @@ _DEFAULTS = {name: option.default for name, option in ALL_OPTIONS.items()}
 
 
 def submit_command(
-    job: JobFields, payload: bytes, caller: Caller, host: str, key: bytes = b""
+    job: JobFields,
+    payload: bytes,
+    caller: Caller,
+    host: str,
+    key: bytes = b"",
+    remote: kinds.RemoteFolder | None = None,
 ) -> Submit:
     """`host` is the submitter's host, and `key` is their public key there, for `--encrypt`."""
     check_combination(job.options, is_interactive=job.terminal is not None)
@@ -59,7 +64,7 @@ def submit_command(
         dependencies=_dependencies(options),
         rerun_and_mail=None if dialect is None else _rerun_and_mail(dialect),
         start_at=None if defer is None else max(defer - options["defer_lead"], 0),
-        kinds=_kinds(job, options, host, key),
+        kinds=_kinds(job, options, _staging(options, host, key, remote)),
         reserves_task_numbers=bool(dialect and dialect.reserves_task_numbers and options["array"]),
     )
     spec = with_changes(spec, changes_for(job.options) | changes_for_ranks(options))
@@ -77,6 +82,8 @@ def replace_dependencies(command: Alter, given: Mapping[Any, list[Target]]) -> N
 
 
 def replace_launch(command: Alter, new: NewLaunch, spec: JobSpec, launch: Launch) -> None:
+    if spec.remote_folder is not None:
+        raise Refused("the job's folder came from another machine, so only `rota alter` changes it")
     size_limits.check_command(map(len, [*new.command, *new.interpreter]), new.dialect.variables)
     launch = replace(
         launch,
@@ -180,15 +187,18 @@ def _rerun_and_mail(dialect: DialectFields) -> RerunAndMail:
     return RerunAndMail(dialect.rerunnable, dialect.mail_on, mail_to, dialect.has_error_state)
 
 
-def _kinds(job: JobFields, options: _Options, host: str, key: bytes) -> kinds.Kinds | None:
+def _kinds(job: JobFields, options: _Options, staging: kinds.Staging | None) -> kinds.Kinds | None:
     """Returns None for a plain command."""
     for name, least in _LEAST_MEMORY.items():
         if options[name] and 0 < (options["memory"] or 0) < least:
             raise Invalid(f"{flag(name)} needs --memory {format_size(least)} or more")
+    if staging and staging.remote and 0 < (options["memory"] or 0) < _LEAST_MEMORY["stage_in"]:
+        least_size = format_size(_LEAST_MEMORY["stage_in"])
+        raise Invalid(f"a job whose folder is sent with it needs --memory {least_size} or more")
     defer, terminal = options["defer"], job.terminal
     found = kinds.Kinds(
         deferral=None if defer is None else kinds.Deferral(defer, options["defer_window"]),
-        staging=_staging(options, host, key),
+        staging=staging,
         checkpoint=kinds.Checkpointing(options["checkpoint"]) if options["checkpoint"] else None,
         java=kinds.Java(options["class_path"]) if options["java"] else None,
         vm=kinds.VirtualMachine(options["vm"]) if options["vm"] else None,
@@ -201,10 +211,12 @@ def _kinds(job: JobFields, options: _Options, host: str, key: bytes) -> kinds.Ki
     return None if found == _PLAIN else found
 
 
-def _staging(options: _Options, host: str, key: bytes) -> kinds.Staging | None:
-    if not options["stage_in"] and not options["stage_out"]:
+def _staging(
+    options: _Options, host: str, key: bytes, remote: kinds.RemoteFolder | None
+) -> kinds.Staging | None:
+    if not options["stage_in"] and not options["stage_out"] and remote is None:
         return None
-    sources: dict[bytes, bytes] = {}
+    sources: dict[bytes, bytes] = {} if remote is None else {b".": b"."}
     for source, name in map(staged_paths.parse_input, options["stage_in"]):
         other = sources.setdefault(name, source)
         if other.strip(b"./") != source.strip(b"./") or (b".." in other) != (b".." in source):
@@ -213,4 +225,4 @@ def _staging(options: _Options, host: str, key: bytes) -> kinds.Staging | None:
     inputs = tuple((source, name) for name, source in sources.items())
     outputs = tuple(dict.fromkeys(map(staged_paths.parse_output, options["stage_out"])))
     patterns = tuple(map(staged_paths.parse_encrypt_pattern, options["encrypt"]))
-    return kinds.Staging(host, inputs, outputs, patterns, key)
+    return kinds.Staging(host, inputs, outputs, patterns, key, remote)

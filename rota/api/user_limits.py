@@ -1,5 +1,6 @@
-"""Limits each user's connections, buffered bytes and slow requests, so nobody can hog a gateway."""
+"""Limits each user's connections, buffered bytes and requests, so nobody can hog a gateway."""
 
+import time
 from asyncio import Semaphore
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from rota.model import size_limits
 from rota.model.errors import Refused
 
 _MOST_AT_ONCE = 4
+_BURST_SECONDS = 2.0  # A user may send this many seconds' worth of HTTP requests at once.
 _FREE_FOR_A_TASK = 8  # These connections count against no limit, so any number of tasks can run.
 
 Key = TypeVar("Key")
@@ -25,6 +27,14 @@ class RateLimits:
         self._of_tasks: Counter[int] = Counter()
         self._bytes: Counter[str] = Counter()
         self._semaphores = defaultdict[str, Semaphore](lambda: Semaphore(_MOST_AT_ONCE))
+        self._paid_until: dict[str, float] = {}  # Each HTTP request of a user moves this on.
+
+    def count_http_request(self, user: str) -> None:
+        now, limit = time.monotonic(), size_limits.HTTP_RATE
+        paid_until = max(self._paid_until.get(user, now), now) + 1 / limit.maximum
+        if paid_until > now + _BURST_SECONDS:
+            raise TooManyRequests(limit.error_message(f"what {user} sends over HTTP"))
+        self._paid_until[user] = paid_until
 
     def count_connection(
         self, user: str, shepherd: int | None = None

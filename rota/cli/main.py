@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import atexit
 import gc
+import os
 import sys
 
 from rota.cli.console import discard_output, note
-from rota.model.errors import Invalid, RotaError, did_you_mean, require_linux
+from rota.model.errors import Invalid, Refused, RotaError, did_you_mean, require_linux
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ COMMANDS = {
     "why": ("jobs.list_and_show", "Say why a job waits and when it should start, or how it ended"),
     "logs": ("jobs.logs_and_outputs", "Print a job's output"),
     "results": ("jobs.results", "Print a table of a job's tasks, with their values and results"),
+    "fetch": ("jobs.fetch", "Bring back the files that a job from this machine wrote on a cluster"),
     "cancel": ("jobs.control", "End jobs or tasks, with all their processes"),
     "hold": ("jobs.control", "Keep jobs or tasks from starting until they are released"),
     "release": ("jobs.control", "Let held tasks start, and retry those in the error state"),
@@ -54,7 +56,9 @@ COMMANDS = {
     "simulate": ("simulate", "Replay a log, or the cluster's history, under other policies"),
     "gridengine": ("gridengine", "Install Grid Engine's commands, or import a cell's settings"),
     "slurm": ("slurm", "Install Slurm's commands, or import a site's slurm.conf"),
-    "token": ("cluster.token", "Print or revoke your token for Ray's job tools"),
+    "token": ("cluster.token", "Print, list or revoke your tokens for other machines and tools"),
+    "login": ("cluster.login", "Make commands use a cluster on another machine"),
+    "logout": ("cluster.login", "Forget the cluster and the token of `rota login`"),
     "ray-env": ("cluster.ray_env", "Print the variables that plain Ray needs to use this cluster"),
     "standalone": ("standalone", "Run one job on this host, with no cluster"),
     "capabilities": ("standalone", "List the hardware and software that this host offers to jobs"),
@@ -67,6 +71,8 @@ COMMANDS = {
     "completion": ("completion", "Print the tab completion script for bash or zsh"),
     "config": ("cluster.config", "Check, apply or show the cluster's settings in rota.yaml"),
 }
+_NEED_THE_CLUSTERS_MACHINE = ("start", "stop", "backup", "restore", "ray-env", "step", "exec")
+_NEED_LINUX = (*_NEED_THE_CLUSTERS_MACHINE, "standalone", "capabilities")
 
 
 def main(words: list[str] | None = None) -> int:
@@ -91,7 +97,6 @@ def main(words: list[str] | None = None) -> int:
 
 
 def _dispatch(words: list[str]) -> int:
-    require_linux()
     if words[:1] == ["help"]:
         words = [*words[1:2], "--help"]
     if not words or words[0] in ("-h", "--help"):
@@ -106,9 +111,24 @@ def _dispatch(words: list[str]) -> int:
     name, *rest = words
     if name not in COMMANDS:
         raise Invalid(f'there is no command "{name}"{did_you_mean(name, COMMANDS)}')
+    if name in _NEED_LINUX:
+        require_linux()
+    if name in _NEED_THE_CLUSTERS_MACHINE and not {"-h", "--help"}.intersection(rest):
+        _refuse_if_remote(name)
     from rota.cli import arguments
 
     return run_command(name, arguments.Parser(name, COMMANDS[name][1], rest))
+
+
+def _refuse_if_remote(name: str) -> None:
+    """It would act on another cluster than all other commands do, unless ROTA_HOME names one."""
+    from rota.protocol.saved_login import remote_address
+
+    if not os.environ.get("ROTA_HOME") and (address := remote_address()) is not None:
+        raise Refused(
+            f"`rota {name}` works only on a machine of the cluster, and you are using {address}; "
+            "to use this machine's cluster, run `rota logout` and unset ROTA_ADDRESS"
+        )
 
 
 def run_command(name: str, parser: Parser) -> int:

@@ -6,11 +6,13 @@ import os
 import sys
 import time
 
+from rota.client import tokens
 from rota.client.job import Job
 from rota.client.jobs import waiting
 from rota.client.record import Record
 from rota.client.tables import Rows
-from rota.model.errors import Invalid, did_you_mean
+from rota.model.errors import Invalid, did_you_mean, require_linux
+from rota.protocol import saved_login
 from rota.protocol.cluster_folder import ClusterFolder
 from rota.protocol.connection import GatewayClient
 from rota.protocol.options import value_types
@@ -38,23 +40,33 @@ OPERATIONS = {
 }
 
 
-def connect(home: Path | None = None) -> Cluster:
-    """Connects to the cluster whose folder is `home`.
+def connect(
+    home: Path | None = None, *, address: str | None = None, token: str | None = None
+) -> Cluster:
+    """Connects to the cluster whose folder is `home`, or to a remote one at an `address`.
 
-    The default is the folder in ROTA_HOME, or else the machine's shared cluster, or else your
-    personal cluster, which is started if need be. Raises `Unreachable` if any other is not running.
+    The first argument can be an address too, such as `"https://head01:8266"`. The default `token`
+    is ROTA_TOKEN, or else that of `rota login`.
+
+    The default cluster is the one at ROTA_ADDRESS, or else the one in ROTA_HOME, or else that of
+    `rota login`, or else the machine's shared cluster, or else your personal cluster, which is
+    started if need be. Raises `Unreachable` if any other is not running.
     """
-    cluster = Cluster(home)
+    cluster = Cluster(home, address=address, token=token)
     cluster.start_if_personal().query("hosts")
     return cluster
 
 
 class Cluster:
-    """A connection to a cluster, from `connect`. Threads may share it, and it can be pickled."""
+    """A connection to a cluster, from `connect`. Threads may share it, and it can be pickled.
 
-    def __init__(self, home: Path | None = None) -> None:
-        folder = ClusterFolder.find() if home is None else ClusterFolder(home)
-        self.gateway = GatewayClient(folder, restart=_auto_start)
+    A pickle has no token in it, so its copy uses ROTA_TOKEN or the token of `rota login`.
+    """
+
+    def __init__(
+        self, home: Path | None = None, *, address: str | None = None, token: str | None = None
+    ) -> None:
+        self.gateway = _gateway_of(home, address, token)
 
     def __repr__(self) -> str:
         return f"<rota.Cluster {self.home}>"
@@ -64,11 +76,13 @@ class Cluster:
 
     @property
     def home(self) -> str:
-        """The path of the cluster's folder."""
-        return self.gateway.home.path
+        """The path of the cluster's folder, or the address of a remote cluster."""
+        return self.gateway.location
 
     def start_if_personal(self) -> GatewayClient:
         """Starts the cluster if it is a stopped personal one, and returns its gateway client."""
+        if self.gateway.is_remote:
+            return self.gateway
         # No other cluster starts automatically, or colleagues would each get their own scheduler.
         home = self.gateway.home
         may_start = home.is_personal and not home.is_running and "ROTA_JOB_ID" not in os.environ
@@ -84,7 +98,7 @@ class Cluster:
         """
         from rota.client.submit import python_arguments, sending
 
-        build = python_arguments.builder(options, self.start_if_personal)
+        build = python_arguments.builder(options, self)
         job, notes = sending.send_one(self, build(command))
         sending.warn(notes, stacklevel=3)
         return job
@@ -98,16 +112,14 @@ class Cluster:
 
         if isinstance(commands, str | bytes | dict) or not hasattr(commands, "__iter__"):
             raise Invalid(f"expected several commands, such as in a list, not {commands!r}")
-        build = python_arguments.builder(options, self.start_if_personal)
+        build = python_arguments.builder(options, self)
         return Rows(sending.send_many(self, map(build, commands)))
 
     def dry_run(self, command: Command, **options: object) -> dict[str, Any]:
         """Says where and when a job would start. Raises `Refused` if `submit` would refuse it."""
-        from rota.client.submit import python_arguments
+        from rota.client.submit import python_arguments, sending
 
-        job = python_arguments.builder(options, self.start_if_personal)(command)
-        answer = self.gateway.change("dry_run", job.payload, **job.fields)
-        return dict(answer, notes=job.notes + answer["notes"])
+        return sending.dry_run(self.gateway, python_arguments.builder(options, self)(command))
 
     def job(self, id: str | int) -> Job:
         """Finds a job (`12`), a task (`"12.3"`) or tasks (`"12.3-9"`), or raises `NotFound`."""
@@ -271,17 +283,42 @@ class Cluster:
         """Makes fair share forget the usage at and below `path`. Accounting records are kept."""
         self.gateway.change("reset", path=path)
 
-    def token(self) -> str:
-        """Returns your secret token for the HTTP server at `status()["web_url"]`."""
-        return str(self.gateway.query("token")["token"])
+    def token(self, name: str | None = None, expires: float | str | timedelta | None = None) -> str:
+        """Returns your secret token for the HTTP server at `status()["web_url"]`.
 
-    def revoke_token(self, user: str | None = None) -> bool:
-        """Revokes your token, or as an operator that of `user`. Returns whether there was one."""
-        return bool(self.gateway.query("token", revoke=True, user=user)["revoked"])
+        With a `name`, it is a separate token, which can be revoked by itself. With `expires`, such
+        as `"90d"`, it is a new token that ends after that long.
+        """
+        return str(tokens.get(self.gateway, name, expires)["token"])
+
+    def revoke_token(self, user: str | None = None, name: str | None = None) -> bool:
+        """Revokes all your tokens or the named one, or as an operator those of `user`.
+
+        Returns whether there were any.
+        """
+        return bool(self.gateway.query("token", revoke=True, user=user, name=name)["revoked"])
 
     def status(self) -> dict[str, Any]:
         """Returns the fields of `rota status --json`, or raises `Unreachable` within seconds."""
-        return dict(GatewayClient(self.gateway.home, retry_for=5.0, timeout=10.0).query("status"))
+        return dict(self.gateway.with_timeouts(retry_for=5.0, timeout=10.0).query("status"))
+
+
+def _gateway_of(home: Path | None, address: str | None, token: str | None) -> GatewayClient:
+    if home is not None and address is not None:
+        raise Invalid("give a cluster's folder or its address, and not both")
+    if isinstance(home, str) and "://" in home:
+        address = home
+    elif home is None and address is None:
+        address = saved_login.remote_address()
+    if address is not None:
+        from rota.protocol.remote_gateway import RemoteGatewayClient
+
+        return RemoteGatewayClient(address, token)
+    if token is not None:
+        raise Invalid("a token needs the cluster's address, such as https://head01:8266")
+    require_linux()
+    folder = ClusterFolder.find() if home is None else ClusterFolder(home)
+    return GatewayClient(folder, restart=_auto_start)
 
 
 def _auto_start(home: ClusterFolder) -> None:

@@ -2,7 +2,6 @@
 
 import codecs
 import math
-import os
 import sys
 import threading
 import time
@@ -63,7 +62,8 @@ class _Printer:
 
 
 class Dispatcher:
-    def __init__(self) -> None:
+    def __init__(self, import_path: Callable[[], list[str]]) -> None:
+        self._import_path = import_path
         self.changed = threading.Event()
         self._lock = threading.Lock()
         self._waiting: deque[Pending] = deque()
@@ -157,7 +157,7 @@ class Dispatcher:
     def _assign_batches(self) -> None:
         for worker in self._workers.values():
             if self._waiting and worker.reply is not None and (batch := self._next_batch()):
-                path = list(map(os.path.abspath, sys.path)) if worker.visit == 0 else None
+                path = self._import_path() if worker.visit == 0 else None
                 worker.batch = batch
                 worker.last_reply = Batch([pending.call for pending in batch], path)
                 reply, worker.reply = worker.reply, None

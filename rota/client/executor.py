@@ -18,18 +18,17 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 import cloudpickle
 
+from rota.client import channels, functions
 from rota.client.calls import LARGEST_VALUE, Batch, Call
 from rota.client.dispatcher import Dispatcher, Pending
 from rota.client.submit.submission import build_submission
 from rota.client.worker_pool import WorkerPool
-from rota.model.errors import Invalid, RotaError
-from rota.protocol.connection import Connection
+from rota.model.errors import Invalid
 from rota.protocol.options.combining import read_keywords
 from rota.protocol.options.value_types import whole_number
 
@@ -60,17 +59,14 @@ class Executor(concurrent.futures.Executor):
         if max_workers is not None:
             max_workers = whole_number(1)(max_workers)
 
-        self._cluster = cluster
-        self._channel = secrets.token_hex(12)
-        self._dispatcher = Dispatcher()
-        self._sending = threading.Lock()
-        self._stopped = False
-
-        host = self._open_channel()
-        time_slice = min(_TIME_SLICE, values.get("time", 2 * _TIME_SLICE) / 2)
+        gateway, channel = cluster.gateway, secrets.token_hex(12)
         command = [sys.executable, "-P", "-m", "rota.client.worker"]
-        command += [host, self._channel, str(time_slice), _forwarded_streams(given)]
-        worker = build_submission(command, values, must_exist=False)
+        worker = build_submission(command, values, must_exist=False, is_remote=gateway.is_remote)
+        functions.check_can_run(gateway, worker)
+        self._listener = channels.listen(gateway, channel)
+        time_slice = min(_TIME_SLICE, values.get("time", 2 * _TIME_SLICE) / 2)
+        worker.command += [self._listener.host, channel, str(time_slice), _forwarded_streams(given)]
+        self._dispatcher = Dispatcher(partial(functions.import_path, gateway, worker))
         self._pool = WorkerPool(cluster, self._dispatcher, worker, max_workers)
 
         self._manager = threading.Thread(target=self._manage, name="rota executor", daemon=True)
@@ -124,34 +120,16 @@ class Executor(concurrent.futures.Executor):
         try:
             self._pool.manage()
         finally:
-            self._stopped = True
             atexit.unregister(self.shutdown)
-            with suppress(OSError):
-                self._connection.interrupt()
-
-    def _open_channel(self) -> str:
-        connection = Connection(self._cluster.gateway.home)
-        host: str = connection.request({"op": "listen", "channel": self._channel})[0]
-        self._connection = connection
-        return host
+            self._listener.close()
 
     def _listen(self) -> None:
-        while not self._stopped:
-            connection = self._connection
-            try:
-                message, payload = connection.receive()
-            except OSError:
-                time.sleep(0.1)
-                with suppress(OSError, RotaError):
-                    if not self._stopped:
-                        self._open_channel()
-                continue
-            reply = partial(self._reply, connection, message["call"])
-            self._dispatcher.receive(pickle.loads(payload), reply)
+        for payload, answer in self._listener.calls():
+            self._dispatcher.receive(pickle.loads(payload), partial(_send_batch, answer))
 
-    def _reply(self, connection: Connection, call: str, batch: Batch) -> None:
-        with self._sending, suppress(OSError):  # The worker asks again if this reply is lost.
-            connection.send({"call": call}, pickle.dumps(batch))
+
+def _send_batch(answer: channels.Answer, batch: Batch) -> None:
+    answer(pickle.dumps(batch))
 
 
 def _forwarded_streams(options: dict[str, Any]) -> str:

@@ -16,7 +16,6 @@ from rota.client.submit.submission import Submission, build_submission
 from rota.model.errors import Invalid, JobFailed, Refused
 from rota.model.files.output_names import result_name
 from rota.node.shepherd.numbered_backup import move_aside
-from rota.protocol.cluster_folder import this_user
 from rota.protocol.connection import GatewayClient
 
 _NOT_FOR_FUNCTIONS = (
@@ -30,6 +29,7 @@ def build_call_submission(
     arguments: Iterable[object],
     keywords: Mapping[str, object],
     options: Fields,
+    gateway: GatewayClient,
 ) -> Submission:
     if option := next(filter(options.get, _NOT_FOR_FUNCTIONS), None):
         raise Invalid(f"a function cannot be submitted with {option}")
@@ -43,13 +43,31 @@ def build_call_submission(
     options = {"name": getattr(function, "__name__", "function")} | options
     if options.get("stage_out"):  # Without it, staging brings every new file back.
         options["stage_out"] = [*options["stage_out"], result_name("array" in options)]
-    job = build_submission([sys.executable, "-P", "-m", __spec__.name], options, must_exist=False)
-    job.attach({"function": pickle.dumps((list(map(os.path.abspath, sys.path)), *call))})
+    command = [sys.executable, "-P", "-m", __spec__.name]
+    job = build_submission(command, options, must_exist=False, is_remote=gateway.is_remote)
+    check_can_run(gateway, job)
+    job.attach({"function": pickle.dumps((import_path(gateway, job), *call))})
     return job
 
 
-def check_has_result(job: Record) -> None:
-    if job.user != this_user():  # Even an operator is refused, since unpickling runs code.
+def import_path(gateway: GatewayClient, job: Submission) -> list[str]:
+    """Returns the folders from which a job that runs this program's functions must import."""
+    if not gateway.is_remote:
+        return list(map(os.path.abspath, sys.path))
+    from rota.client.remote import submit
+
+    return submit.import_path(job.cwd)
+
+
+def check_can_run(gateway: GatewayClient, job: Submission) -> None:
+    if gateway.is_remote:
+        from rota.client.remote import submit
+
+        submit.check_can_run_functions(gateway, job.environment)
+
+
+def check_has_result(gateway: GatewayClient, job: Record) -> None:
+    if job.user != gateway.user:  # Even an operator is refused, since unpickling runs code.
         raise Refused(f"job {job.id} is {job.user}'s, and so is its result")
     if job.result_file is None:
         raise Refused(f"job {job.id} is not a function, so it has no result")
@@ -76,7 +94,7 @@ def main() -> int:
         move_aside(path)
     with open(os.environ["ROTA_FILE_FUNCTION"], "rb") as attachment:
         folders, *call = pickle.load(attachment)
-    sys.path[:] = dict.fromkeys([*folders, *sys.path, os.getcwd()])
+    sys.path[:] = dict.fromkeys([*map(os.path.abspath, folders), *sys.path, os.getcwd()])
 
     outcome = calls.run(calls.Call(*call), largest=sys.maxsize)
     with open(f"{path}.new", "wb") as file:

@@ -14,6 +14,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Generator
     from datetime import timedelta
+    from os import PathLike
     from typing import Any, Protocol
 
     from rota.protocol.connection import GatewayClient
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
         """The part of `Cluster` that is used by the modules which `Cluster` itself imports."""
 
         gateway: GatewayClient
+
+        def start_if_personal(self) -> GatewayClient: ...
 
         def wait(self, jobs: list[str], timeout: Any, /) -> list[Record]: ...
 
@@ -50,7 +53,7 @@ class Job:
 
     @property
     def _identity(self) -> tuple[str, str]:
-        return self.cluster.gateway.home.path, self.id
+        return self.cluster.gateway.location, self.id
 
     def record(self) -> Record:
         """Fetches the job's current record, which has the fields of `rota show --json`."""
@@ -77,7 +80,7 @@ class Job:
         from rota.client import functions
 
         record = self.wait(timeout)
-        functions.check_has_result(record)
+        functions.check_has_result(self.cluster.gateway, record)
         if "array" in record:
             ids = (format_id(parse_id(self.id)[0], task) for task in TaskIds.parse(record.array))
             return [Job(self.cluster, task).result() for task in ids]
@@ -118,6 +121,16 @@ class Job:
 
         files = output_files(self.cluster.gateway, self.record(), "stderr" if stderr else "stdout")
         return b"".join(chunk for file in files for chunk in file.read()).decode(errors="replace")
+
+    def fetch(self, to: str | PathLike[str] = ".") -> list[str]:
+        """Brings back what a remote job wrote, as `rota fetch` does. Returns the files' paths."""
+        from pathlib import Path
+
+        from rota.client.remote.fetch import fetch
+
+        return [
+            file["path"] for file in fetch(self.cluster.gateway, self.id, Path(to).expanduser())
+        ]
 
     def why(self) -> str:
         """Explains in a sentence why the job is waiting, or how it ended."""

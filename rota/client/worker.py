@@ -120,7 +120,8 @@ def _serve(pipe: Connection, outcomes: int) -> None:
     os.setpgid(0, 0)  # so that a call which kills its process group spares the parent
     while (batch := pipe.recv()).calls:
         if batch.path is not None:
-            sys.path[:0] = [folder for folder in batch.path if folder not in sys.path]
+            folders = map(os.path.abspath, batch.path)  # A remote client's are relative.
+            sys.path[:0] = [folder for folder in folders if folder not in sys.path]
         size, stop_at = 0, time.monotonic() + _LONGEST_BATCH
         for call in batch.calls:
             size += os.write(outcomes, pickle.dumps(tuple(run(call))))

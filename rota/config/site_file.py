@@ -153,11 +153,16 @@ class _Web(Section):
     private_key: FullPath | None = None
     max_upload: Annotated[Size, _UPLOAD_BOUNDS] = _LARGEST_UPLOAD
     cpus: Annotated[int, Field(ge=1, le=10**6)] = model.WebSettings().cpus
+    https: bool | None = None
+    token_lifetime: PositiveDuration | None = None
+    remote_folder: FullPath | None = None
 
     @model_validator(mode="after")
     def _has_key_only_for_certificate(self) -> "_Web":
         if self.private_key and not self.certificate:
             raise Invalid("a private_key needs a certificate")
+        if self.certificate and self.https is False:
+            raise Invalid("a certificate has no use with `https: false`")
         return self
 
 

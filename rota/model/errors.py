@@ -37,7 +37,10 @@ class Unreachable(RotaError):
 
 def require_linux() -> None:
     if not sys.platform.startswith("linux"):
-        raise RotaError(f"rota runs only on Linux, and this system is {sys.platform}")
+        raise RotaError(
+            f"a cluster runs only on Linux, and this system is {sys.platform}; to use one on "
+            "another machine, run `rota login URL`"
+        )
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

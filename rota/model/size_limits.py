@@ -57,6 +57,12 @@ PAYLOAD = SizeLimit(1 << 30, None, "pass large data in files")
 CONNECTIONS = SizeLimit(2048, "connections", "wait for many jobs with one command")
 IN_FLIGHT = SizeLimit(4 << 30, None, "send fewer large requests at once")
 ANONYMOUS_CONNECTIONS = SizeLimit(1024, "connections", "send a request with a token")
+HTTP_RATE = SizeLimit(200, "requests a second", "wait a moment, and send it again")
+TOKENS = SizeLimit(100, "tokens", "revoke some")
+
+REMOTE_FOLDER = SizeLimit(1 << 30, None, "keep large data on the cluster")
+REMOTE_FILES = SizeLimit(20_000, "files", "put those that the job does not need in .gitignore")
+UPLOAD = SizeLimit(4 << 20, None, "send it in several parts")
 
 
 def check_command(lengths: Iterable[int], environment: Mapping[bytes, bytes]) -> None:

@@ -47,7 +47,7 @@ def write(folder: Path, secret: bytes) -> None:
         .add_extension(_ONLY_SIGNS_CERTIFICATES, critical=True)
     )
     host = _certificate(_HOST, host_key, authority_key)
-    host = host.add_extension(x509.SubjectAlternativeName(_own_names()), critical=False)
+    host = host.add_extension(x509.SubjectAlternativeName(own_names()), critical=False)
 
     contents = {
         ray_tls.AUTHORITY: authority.sign(authority_key, SHA256()).public_bytes(Encoding.PEM),
@@ -83,8 +83,8 @@ def _certificate(
     )
 
 
-def _own_names() -> list[x509.GeneralName]:
-    """Returns every address and name by which one of Ray's processes may call this host."""
+def own_names() -> list[x509.GeneralName]:
+    """Returns every address and name by which another process may call this host."""
     addresses = {
         ip_address(each.address)
         for interface in psutil.net_if_addrs().values()

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import fcntl
+import _socket
 import json
 import os
 import struct
-from io import FileIO
+from io import FileIO, IOBase
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,11 +15,9 @@ if TYPE_CHECKING:
 
 NODE_HOME = "ROTA_NODE_HOME"  # On a Ray node, this variable names the folder for rota's files.
 
-_WRITE_LOCK = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)  # a `struct flock`
-
 
 def this_host() -> str:
-    return os.uname().nodename
+    return _socket.gethostname()
 
 
 def user_name(uid: int) -> str:
@@ -72,6 +70,7 @@ class ClusterFolder:
         self.path = os.path.abspath(os.path.expanduser(path))
         self.store = os.path.join(self.path, "rota.db")
         self.web_store = os.path.join(self.path, "web.db")
+        self.web_certificate = os.path.join(self.path, "web-certificate.pem")
         self.idle_marker = os.path.join(self.path, "dozing")  # left by a stop for idleness
         self.token = os.path.join(self.path, "ray-token")
         self.logs = os.path.join(self.path, "logs")
@@ -153,7 +152,7 @@ class ClusterFolder:
     def lock_as_running(self) -> FileIO:
         """Takes the lock that marks the cluster as running. It is held while any copy is open."""
         lock = FileIO(self.lock, "a", opener=open_private)
-        fcntl.fcntl(lock, fcntl.F_OFD_SETLK, _WRITE_LOCK)
+        _write_lock(lock, is_test=False)
         return lock
 
     @property
@@ -161,9 +160,17 @@ class ClusterFolder:
         """Whether the cluster's supervisor is alive."""
         try:
             with open(self.lock, "rb") as file:
-                holder = fcntl.fcntl(file, fcntl.F_OFD_GETLK, _WRITE_LOCK)
+                return _write_lock(file, is_test=True)
         except (FileNotFoundError, NotADirectoryError):
             return False
         except PermissionError:  # it is another user's
             return bool(self.local_gateways())
-        return bool(struct.unpack_from("h", holder)[0] != fcntl.F_UNLCK)
+
+
+def _write_lock(file: IOBase, *, is_test: bool) -> bool:
+    """Takes the lock on a whole file, or only tests it. Returns whether anybody holds it."""
+    import fcntl  # A client of a remote cluster may be on a system that has none.
+
+    flock = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
+    holder = fcntl.fcntl(file, fcntl.F_OFD_GETLK if is_test else fcntl.F_OFD_SETLK, flock)
+    return bool(struct.unpack_from("h", holder)[0] != fcntl.F_UNLCK)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import _socket  # `socket` itself would add a tenth to a command's time
 import json
 import os
 import sys
 import time
-from _socket import AF_UNIX, socket  # `socket` itself would add a tenth to a command's time
 
 from rota.model.errors import Unreachable
 from rota.protocol import framing
-from rota.protocol.cluster_folder import ClusterFolder, this_host
+from rota.protocol.cluster_folder import ClusterFolder, this_host, this_user
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,16 +21,15 @@ _RETRY_FOR = 60.0  # long enough for the supervisor to start Ray again
 _REPLY_TIMEOUT = 180.0
 _SHORT_TIMEOUT = 15.0
 _PAUSE = 0.05
-_COMMON_FIELDS: dict[str, object] = {"version": framing.VERSION}
-if sys.getfilesystemencoding() != "utf-8":
-    _COMMON_FIELDS["encoding"] = sys.getfilesystemencoding()
+_ENCODING = sys.getfilesystemencoding()
+LOCALE_FIELDS = {} if _ENCODING == "utf-8" else {"encoding": _ENCODING}  # for every request
 
 
 class Connection:
     """One connection to the gateway's socket. Its methods raise OSError if the socket fails."""
 
     def __init__(self, home: ClusterFolder) -> None:
-        self._socket = socket(AF_UNIX)
+        self._socket = _socket.socket(_socket.AF_UNIX)
         try:
             self._socket.connect(socket_path(home))
         except OSError:
@@ -63,7 +62,7 @@ class Connection:
     ) -> tuple[Any, bytes]:
         self._socket.settimeout(timeout)
         try:  # noqa: SIM105  (`contextlib` is slow to import)
-            self.send({**_COMMON_FIELDS, **message}, payload)
+            self.send({"version": framing.VERSION, **LOCALE_FIELDS, **message}, payload)
         except ConnectionError:
             pass  # The gateway may have sent an error before it closed the connection.
         reply, content = self.receive()
@@ -84,6 +83,9 @@ class Connection:
 class GatewayClient:
     """The client of a gateway. Its connection pool is safe to use in threads and after a fork."""
 
+    is_remote = False  # `RemoteGatewayClient` shares no files or accounts with its cluster.
+    _identity: dict[str, Any] | None = None
+
     def __init__(
         self,
         home: ClusterFolder,
@@ -92,10 +94,30 @@ class GatewayClient:
         restart: Callable[[ClusterFolder], None] | None = None,
     ) -> None:
         """`timeout` is for each reply. `restart` starts a cluster that has stopped when idle."""
-        self.home = home
+        self._home = home
         self._retry_for, self._timeout, self._restart = retry_for, timeout, restart
         self._idle_connections: list[Connection] = []
         self._pid = os.getpid()
+
+    @property
+    def home(self) -> ClusterFolder:
+        return self._home
+
+    @property
+    def location(self) -> str:
+        """The cluster's folder, or the address of a remote one."""
+        return self.home.path
+
+    @property
+    def user(self) -> str:
+        """The name by which the cluster knows the caller."""
+        return this_user()
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """The answer to `whoami`, which is asked only once."""
+        self._identity = self._identity or dict(self.query("whoami"))
+        return self._identity
 
     def query(self, op: str, **fields: object) -> Any:
         """Sends a request that is harmless to repeat, such as a listing, and returns its result."""
@@ -105,8 +127,12 @@ class GatewayClient:
         """Sends a request with a token, so that a retry does not make its change a second time."""
         return self.exchange({"op": op, "token": os.urandom(12).hex(), **fields}, payload)[0]
 
+    def with_timeouts(self, retry_for: float, timeout: float) -> GatewayClient:
+        """Returns a client of the same cluster, which does not start one that has stopped."""
+        return GatewayClient(self.home, retry_for, timeout)
+
     def without_retries(self) -> GatewayClient:
-        return GatewayClient(self.home, retry_for=0.0, timeout=_SHORT_TIMEOUT)
+        return self.with_timeouts(0.0, _SHORT_TIMEOUT)
 
     def exchange(self, message: dict[str, Any], payload: bytes = b"") -> tuple[Any, bytes]:
         """Sends a whole message, and returns the result and the payload of the reply."""

@@ -11,9 +11,11 @@ from pydantic import (
     Field,
     PlainValidator,
     ValidationInfo,
+    WithJsonSchema,
 )
 
 from rota.model.errors import Invalid, did_you_mean
+from rota.model.files.staged_paths import for_display, stays_inside
 from rota.model.jobs.ids import parse_id
 from rota.model.jobs.job import Target
 from rota.model.jobs.states import LABELS
@@ -56,6 +58,12 @@ def _valid_unicode(text: object) -> object:
 def _variable_name(name: bytes) -> bytes:
     if not name or b"=" in name:
         raise ValueError(f'"{name.decode(errors="replace")}" cannot be the name of a variable')
+    return name
+
+
+def _relative_path(name: bytes) -> bytes:
+    if not stays_inside(name):
+        raise ValueError(f'"{for_display(name):.200}" is not a path inside the folder')
     return name
 
 
@@ -110,10 +118,25 @@ def _options_from(known: Mapping[str, Option], purpose: str) -> PlainValidator:
     return PlainValidator(check)
 
 
+def _schema_of(known: Mapping[str, Option]) -> WithJsonSchema:
+    """Describes options for OpenAPI. A value may be written as on the command line."""
+    properties = {name: {"description": option.help} for name, option in known.items()}
+    return WithJsonSchema(
+        {"type": "object", "properties": properties, "additionalProperties": False}
+    )
+
+
 Many = Annotated[list[Item], Field(fail_fast=True)]  # A million mistakes cost no more than one.
-Raw = Annotated[bytes, PlainValidator(lambda text, info: _client_bytes(text, info.context))]
+Raw = Annotated[
+    bytes,
+    PlainValidator(lambda text, info: _client_bytes(text, info.context)),
+    WithJsonSchema({"type": "string"}),
+]
+RelativePath = Annotated[Raw, AfterValidator(_relative_path)]
+Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]  # SHA-256
+FileName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
 Variables = dict[Annotated[Raw, AfterValidator(_variable_name)], Raw]
-Id = Annotated[Target, PlainValidator(_target)]
+Id = Annotated[Target, PlainValidator(_target), WithJsonSchema({"type": ["string", "integer"]})]
 Text = Annotated[str, BeforeValidator(_valid_unicode)]
 Name = Annotated[str, Field(min_length=1, max_length=512), BeforeValidator(_valid_unicode)]
 Glob = Annotated[str, Field(max_length=4096), BeforeValidator(_valid_unicode)]  # SQLite's limit
@@ -128,6 +151,16 @@ UsageKey = Annotated[Text, AfterValidator(usage_keys.read_key)]
 
 _SENT_WITH_A_JOB = {name: option for name, option in ALL_OPTIONS.items() if not option.on_client}
 _Values = dict[str, Any]
-JobOptions = Annotated[_Values, _options_from(_SENT_WITH_A_JOB, "a job")]
-AlterOptions = Annotated[_Values, _options_from(table.ALTER_OPTIONS, "a job that exists")]
-ReservationOptions = Annotated[_Values, _options_from(table.RESERVATION_OPTIONS, "a reservation")]
+JobOptions = Annotated[
+    _Values, _options_from(_SENT_WITH_A_JOB, "a job"), _schema_of(_SENT_WITH_A_JOB)
+]
+AlterOptions = Annotated[
+    _Values,
+    _options_from(table.ALTER_OPTIONS, "a job that exists"),
+    _schema_of(table.ALTER_OPTIONS),
+]
+ReservationOptions = Annotated[
+    _Values,
+    _options_from(table.RESERVATION_OPTIONS, "a reservation"),
+    _schema_of(table.RESERVATION_OPTIONS),
+]

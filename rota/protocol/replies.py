@@ -87,7 +87,7 @@ class EventPage(TypedDict):
 
 
 class EfficiencyReport(Struct):
-    rows: list[JobEfficiency] | list[GroupEfficiency]
+    rows: Sequence[JobEfficiency | GroupEfficiency]
     total: GroupEfficiency | None
 
 
@@ -104,13 +104,43 @@ class Output(Struct, omit_defaults=True):
 
 
 class WebToken(Struct):
-    """Has `revoked` after a revocation, and otherwise the other three fields."""
+    """Has `revoked` after a revocation, and otherwise the fields that follow it."""
 
     user: str
     revoked: bool | UnsetType = UNSET
+    name: str | UnsetType = UNSET
     token: str | UnsetType = UNSET
-    key: str | UnsetType = UNSET  # logs a browser in to the page
+    expires_at: Moment | UnsetType | None = UNSET
+    key: str | UnsetType = UNSET  # logs a browser in to the page, where it can only look
+    page_key: str | UnsetType = UNSET  # logs a browser in to the page, where it can act too
     web_url: str | UnsetType | None = UNSET
+
+
+class TokenRow(Struct):
+    name: str
+    created_at: Moment
+    expires_at: Moment | None
+
+
+class WhoAmI(Struct):
+    user: str
+    token_expires_at: Moment | None
+    version: str  # of rota on the cluster
+    python: str  # the path of the cluster's Python
+    python_version: str
+
+
+class Snapshot(Struct):
+    id: str | None  # None for as long as any content is missing
+    missing: list[str]  # the digests of the files to upload
+
+
+class JobFile(Struct):
+    name: str
+    size: Bytes
+    modified_at: Moment
+    is_executable: bool
+    inode: int  # changes if the file is replaced
 
 
 class HostRow(Struct):

@@ -15,6 +15,7 @@ from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar
 
 from pydantic import Field, ValidationError
 
+from rota.model import size_limits
 from rota.model.errors import Invalid
 from rota.model.jobs.steps import Step
 from rota.model.priority import ShareRow
@@ -31,6 +32,7 @@ from rota.protocol import replies
 from rota.protocol.field_types import (
     AlterOptions,
     Count,
+    FileName,
     Glob,
     Id,
     Identifier,
@@ -41,6 +43,7 @@ from rota.protocol.field_types import (
     Position,
     PositiveCount,
     Raw,
+    RelativePath,
     ReservationOptions,
     State,
     Text,
@@ -51,9 +54,12 @@ from rota.protocol.field_types import (
 from rota.protocol.framing import MOST_JOBS
 from rota.protocol.shared_request_fields import (
     DialectFields,
+    FilePart,
     JobSelector,
     NewLaunch,
     RecordFilter,
+    RemoteFields,
+    SnapshotFile,
     StepEndFields,
     StepFields,
     TerminalFields,
@@ -91,6 +97,7 @@ class Request(Model, Generic[Reply]):
     access: ClassVar[Access]
     action: ClassVar[str] = "do this"  # A refusal says "only an operator may", and then this.
     is_slow: ClassVar[bool]  # Its cost grows with the store, so a user has only a few under way.
+    takes_payload: ClassVar[bool] = False
 
     def __init_subclass__(
         cls, op: str | None = None, access: Access | None = None, is_slow: bool = False
@@ -100,6 +107,12 @@ class Request(Model, Generic[Reply]):
                 raise TypeError(f"{cls.__name__} needs an access rule, and an op of its own")
             cls.op, cls.access, cls.is_slow = op, access, is_slow
             REQUESTS[op] = cls
+
+    @classmethod
+    def reply_type(cls) -> Any:
+        """Returns what is in the brackets of `Request[...]`."""
+        bases = (base for base in cls.__mro__ if issubclass(base, Request))
+        return next(each for base in bases for each in base.__pydantic_generic_metadata__["args"])
 
     @classmethod
     def read(cls, fields: dict[str, Any], encoding: str = "utf-8") -> Self:
@@ -146,14 +159,19 @@ class JobFields(Model):
     makes_log_folder: bool = False
     is_native: bool = False  # `Launch` explains this field and the next.
     filled_variables: Many[Raw] = []
+    remote: RemoteFields | None = None
 
 
 class Submit(JobFields, Request[replies.Change], op="submit", access=Access.USER):
     """Queues a job."""
 
+    takes_payload = True
+
 
 class DryRun(JobFields, Request[replies.DryRun], op="dry_run", access=Access.USER):
     """Says where and when a job would start, and submits nothing."""
+
+    takes_payload = True
 
 
 class BatchedJob(JobFields):
@@ -163,6 +181,7 @@ class BatchedJob(JobFields):
 class SubmitMany(Request[replies.SubmittedMany], op="submit_many", access=Access.USER):
     """Queues jobs in order, up to the first refusal. The payload has each job's in turn."""
 
+    takes_payload = True
     token: Token
     jobs: Annotated[Many[BatchedJob], Field(min_length=1, max_length=MOST_JOBS)]
     sizes: Many[Count]
@@ -179,6 +198,7 @@ class Copy(Request[replies.Change], op="copy", access=Access.JOB_OWNER):
 class Alter(Request[replies.Change], op="alter", access=Access.USER):
     """Changes the options of jobs. `launch` and `interpreter` are for one job at a time."""
 
+    takes_payload = True
     token: Token
     select: JobSelector
     options: AlterOptions
@@ -197,22 +217,28 @@ class Control(Request[replies.Change]):
     select: JobSelector
 
 
-class Cancel(Control, op="cancel", access=Access.USER): ...
+class Cancel(Control, op="cancel", access=Access.USER):
+    """Ends the selected tasks."""
 
 
-class Hold(Control, op="hold", access=Access.USER): ...
+class Hold(Control, op="hold", access=Access.USER):
+    """Keeps the selected tasks from starting."""
 
 
-class Release(Control, op="release", access=Access.USER): ...
+class Release(Control, op="release", access=Access.USER):
+    """Lets held tasks start, and retries those in the error state."""
 
 
-class Requeue(Control, op="requeue", access=Access.USER): ...
+class Requeue(Control, op="requeue", access=Access.USER):
+    """Runs the selected tasks again."""
 
 
-class Suspend(Control, op="suspend", access=Access.USER): ...
+class Suspend(Control, op="suspend", access=Access.USER):
+    """Pauses running tasks."""
 
 
-class Resume(Control, op="resume", access=Access.USER): ...
+class Resume(Control, op="resume", access=Access.USER):
+    """Lets suspended tasks continue."""
 
 
 class Signal(Request[replies.Change], op="signal", access=Access.USER):
@@ -245,6 +271,8 @@ class ServeStep(Request[None], op="serve_step", access=Access.JOB_ACCOUNT):
 
 
 class EndStep(StepEndFields, Request[None], op="end_step", access=Access.JOB_ACCOUNT):
+    """Records how a step has ended."""
+
     token: Token
     id: Id
     attempt: Position
@@ -255,6 +283,8 @@ class EndStep(StepEndFields, Request[None], op="end_step", access=Access.JOB_ACC
 
 
 class ListJobs(Request[list[JobView]], op="jobs", access=Access.USER, is_slow=True):
+    """Lists jobs."""
+
     select: JobSelector
     grouped: bool = False  # Unless jobs are selected by id, they may come as others' `lookalikes`.
 
@@ -297,6 +327,8 @@ class ListAttempts(Request[AttemptPage], op="attempts", access=Access.USER, is_s
 
 
 class ListTasks(Request[replies.TaskPage], op="task_rows", access=Access.USER, is_slow=True):
+    """Gives a page of a job's tasks."""
+
     id: Id
     states: Many[State] = []
     skip: Annotated[int, Field(ge=0, lt=2**62)] = 0
@@ -316,10 +348,14 @@ class FindNumbers(Request[list[str | None]], op="find_numbers", access=Access.US
 
 
 class Show(Request[JobDetails], op="show", access=Access.USER):
+    """Gives the details of a job or task."""
+
     id: Id
 
 
 class Why(Request[replies.Why], op="why", access=Access.USER):
+    """Says why a job waits, or how it ended."""
+
     id: Id
 
 
@@ -330,6 +366,8 @@ class UsageCurve(Request[replies.UsageCurve], op="curve", access=Access.USER):
 
 
 class Wait(Request[replies.Waited], op="wait", access=Access.USER):
+    """Waits up to `timeout` seconds for jobs to end, and lists them."""
+
     ids: Many[Id]
     timeout: Annotated[float, Field(ge=0, le=60)]
 
@@ -357,6 +395,8 @@ class Events(Request[replies.EventPage], op="events", access=Access.USER):
 
 
 class Usage(Request[list[UsageRow]], op="usage", access=Access.USER, is_slow=True):
+    """Sums up what jobs have used."""
+
     by: Annotated[Many[UsageKey], Field(min_length=1, max_length=len(usage_keys.KEYS))]
     only: RecordFilter = RecordFilter()
     days: dict[Name, float] = {}  # for the key `day`: when each day begins in the caller's zone
@@ -386,6 +426,8 @@ class PastWorkloadPage(Request[PastWorkload], op="past_workload", access=Access.
 class Efficiency(
     Request[replies.EfficiencyReport], op="efficiency", access=Access.USER, is_slow=True
 ):
+    """Compares what jobs used with what they requested."""
+
     select: JobSelector
     by: Literal["job", "user", "project", "cluster"]
     only: RecordFilter = RecordFilter()
@@ -401,7 +443,8 @@ class Charge(Request[None], op="charge", access=Access.JOB_OWNER):
     cpus: Annotated[float, Field(ge=0, le=10**6)] = 0.0
 
 
-class Shares(Request[list[ShareRow]], op="shares", access=Access.USER): ...
+class Shares(Request[list[ShareRow]], op="shares", access=Access.USER):
+    """Lists the nodes of the share tree."""
 
 
 class Accounts(Request[list[AccountView]], op="accounts", access=Access.USER):
@@ -409,6 +452,8 @@ class Accounts(Request[list[AccountView]], op="accounts", access=Access.USER):
 
 
 class ResetUsage(Request[replies.Change], op="reset", access=Access.OPERATOR):
+    """Makes fair share forget the usage at and below a path of the share tree."""
+
     action = "reset usage"
     token: Token
     path: Text
@@ -417,25 +462,32 @@ class ResetUsage(Request[replies.Change], op="reset", access=Access.OPERATOR):
 # Looking at the cluster
 
 
-class Status(Request[replies.Status], op="status", access=Access.USER): ...
+class Status(Request[replies.Status], op="status", access=Access.USER):
+    """Says whether the cluster takes jobs, and lists its processes."""
 
 
-class Hosts(Request[list[replies.HostRow]], op="hosts", access=Access.USER): ...
+class Hosts(Request[list[replies.HostRow]], op="hosts", access=Access.USER):
+    """Lists the hosts."""
 
 
-class Queues(Request[list[cluster.QueueView]], op="queues", access=Access.USER): ...
+class Queues(Request[list[cluster.QueueView]], op="queues", access=Access.USER):
+    """Lists the queues."""
 
 
-class Resources(Request[list[cluster.ResourceView]], op="resources", access=Access.USER): ...
+class Resources(Request[list[cluster.ResourceView]], op="resources", access=Access.USER):
+    """Lists the site's resources."""
 
 
-class Quotas(Request[list[cluster.QuotaView]], op="quotas", access=Access.USER): ...
+class Quotas(Request[list[cluster.QuotaView]], op="quotas", access=Access.USER):
+    """Lists the quotas and their use."""
 
 
-class Cycles(Request[list[CycleStats]], op="cycles", access=Access.USER): ...
+class Cycles(Request[list[CycleStats]], op="cycles", access=Access.USER):
+    """Lists the latest scheduling cycles."""
 
 
-class Settings(Request[replies.Settings], op="settings", access=Access.USER): ...
+class Settings(Request[replies.Settings], op="settings", access=Access.USER):
+    """Gives the settings that are in force."""
 
 
 class SiteInfo(Request[cluster.SiteInfo], op="site_info", access=Access.USER):
@@ -480,6 +532,8 @@ class Reservations(Request[list[cluster.ReservationView]], op="reservations", ac
 
 
 class Reserve(Request[replies.Change], op="reserve", access=Access.USER):
+    """Makes an advance reservation."""
+
     token: Token
     options: ReservationOptions
     users: Many[Name] = []
@@ -487,6 +541,8 @@ class Reserve(Request[replies.Change], op="reserve", access=Access.USER):
 
 
 class CancelReservations(Request[replies.Change], op="unreserve", access=Access.USER):
+    """Ends advance reservations."""
+
     token: Token
     ids: Many[PositiveCount]
 
@@ -498,11 +554,14 @@ class ApplySettings(Request[replies.Change], op="apply", access=Access.OPERATOR)
     """Puts the `rota.yaml` in the payload in force. Reading that file can load plug-ins."""
 
     action = "change the settings"
+    takes_payload = True
     token: Token
     file: Text  # its name, for messages
 
 
 class SetQueueState(Request[replies.Change], op="operate", access=Access.OPERATOR):
+    """Sets or clears a state of queues or hosts."""
+
     action = "change the state of a queue or host"
     token: Token
     kind: Literal["disabled", "suspended", "error", "drained"]
@@ -521,10 +580,26 @@ class StopCluster(Request[replies.Change], op="close", access=Access.CLUSTER_OWN
 
 
 class WebToken(Request[replies.WebToken], op="token", access=Access.USER):
-    """Gives or revokes the caller's token. An operator may revoke another user's."""
+    """Gives the caller's token of this name, and makes it if there is none. Or revokes tokens.
+
+    Without a name, it gives the token in use or the default one, and revokes all of them. An
+    operator may revoke another user's.
+    """
 
     revoke: bool = False
     user: Name | None = None
+    name: FileName | None = None
+    lifetime: Annotated[float, Field(gt=0, le=2**32)] | None = None
+
+
+class ListTokens(Request[list[replies.TokenRow]], op="tokens", access=Access.USER):
+    """Lists the caller's tokens, without their secrets. An operator may list another user's."""
+
+    user: Name | None = None
+
+
+class WhoAmI(Request[replies.WhoAmI], op="whoami", access=Access.USER):
+    """Says who the caller is on the cluster, and which rota and Python the cluster has."""
 
 
 # Files and streams
@@ -542,6 +617,7 @@ class Output(Request[replies.WithPayload[replies.Output]], op="output", access=A
 class StageFiles(Request[replies.WithPayload[None]], op="carry", access=Access.JOB_ACCOUNT):
     """Passes a task's staging message, which is the payload, to the submitter's host."""
 
+    takes_payload = True
     id: Id
     attempt: Position | None = None
 
@@ -562,15 +638,66 @@ class DeliverOutputs(Request[int | None], op="deliver", access=Access.JOB_OWNER)
     position: Position
 
 
-class Listen(Request[None], op="listen", access=Access.USER):
-    """Turns the connection into a channel, on which the caller's jobs can call the caller."""
+class MakeSnapshot(Request[replies.Snapshot], op="snapshot", access=Access.USER):
+    """Makes a folder for a remote job on the head, or says which contents must be uploaded."""
+
+    files: Annotated[Many[SnapshotFile], Field(max_length=size_limits.REMOTE_FILES.maximum)]
+    folders: Annotated[Many[RelativePath], Field(max_length=size_limits.REMOTE_FILES.maximum)] = []
+
+
+class Upload(Request[None], op="upload", access=Access.USER):
+    """Stores contents for snapshots. The payload has the bytes of each part in turn."""
+
+    takes_payload = True
+    parts: Annotated[Many[FilePart], Field(max_length=size_limits.REMOTE_FILES.maximum)]
+
+
+class ListJobFiles(Request[list[replies.JobFile]], op="job_files", access=Access.JOB_OWNER):
+    """Lists the files that a remote job has written in its folder."""
+
+    id: Id
+
+
+class ReadJobFile(Request[replies.WithPayload[None]], op="job_file", access=Access.JOB_OWNER):
+    """Gives a piece of a file that `job_files` has listed, in the payload."""
+
+    id: Id
+    name: RelativePath
+    inode: Annotated[int, Field(ge=0, lt=2**64)]
+    offset: Position
+
+
+class Listen(Request[str], op="listen", access=Access.USER):
+    """Opens a channel on which the caller's jobs can call the caller, and gives its host.
+
+    On the socket, the calls then arrive on the same connection. Over HTTP, `next_calls` gets them.
+    """
 
     channel: Token
+
+
+class NextCalls(Request[replies.WithPayload[dict[str, int]]], op="next_calls", access=Access.USER):
+    """Waits a while for calls on a channel, and gives the size of each, by its id.
+
+    The payload has each call's in turn. A call is given again until `received` names it.
+    """
+
+    channel: Token
+    received: Many[Token] = []
+
+
+class AnswerCalls(Request[None], op="answer_calls", access=Access.USER):
+    """Answers calls from `next_calls`. The payload has each answer in turn."""
+
+    takes_payload = True
+    channel: Token
+    sizes: dict[Token, Count]  # by the id of the call
 
 
 class Call(Request[replies.WithPayload[None]], op="call", access=Access.USER):
     """Sends the payload to whoever listens on a channel of a host, and gives their answer."""
 
+    takes_payload = True
     host: Name
     channel: Token
 

@@ -9,6 +9,8 @@ from rota.model.errors import Invalid, did_you_mean
 from rota.model.views.listings import Scope, Selection
 from rota.protocol.field_types import (
     Count,
+    Digest,
+    FileName,
     Glob,
     Id,
     MailAddress,
@@ -17,6 +19,7 @@ from rota.protocol.field_types import (
     Name,
     PositiveCount,
     Raw,
+    RelativePath,
     State,
     Text,
     Token,
@@ -73,6 +76,39 @@ class TerminalFields(Model):
 
     channel: Token
     size: Annotated[tuple[_TerminalSide, _TerminalSide], Field(strict=False)] | None
+
+
+class RemoteFields(Model):
+    """Marks a job from another machine. It gets a login's variables besides those that it names.
+
+    With a `snapshot`, the job runs in a copy of that, `cwd` is the client's own folder, and what
+    the job writes goes to a folder on the head that is named `results`. Without one, `cwd` is a
+    folder of the cluster, and may be relative to the user's home folder.
+    """
+
+    snapshot: FileName | None = None
+    results: FileName = ""
+
+    @model_validator(mode="after")
+    def _check_results(self) -> Self:
+        if (self.snapshot is None) == bool(self.results):
+            raise Invalid("remote: give both `snapshot` and `results`, or neither")
+        return self
+
+
+class SnapshotFile(Model):
+    name: RelativePath
+    digest: Digest
+    is_executable: bool = False
+
+
+class FilePart(Model):
+    """Describes a part of the file whose SHA-256 is `digest`. Parts are sent in order."""
+
+    digest: Digest
+    offset: Count = 0
+    size: Count
+    is_last: bool = True
 
 
 class DialectFields(Model):

@@ -1,19 +1,18 @@
-"""Stores the web server's state: its port, users' tokens, and the submissions of Ray's Jobs API.
+"""Stores the web server's port and certificate, users' tokens, and Ray's Jobs API's submissions.
 
 This is a separate file, since the head's gateway writes it and only the scheduler writes the store.
 """
 
 import json
 import os
-import secrets
 import sqlite3
 from contextlib import closing, suppress
-from hashlib import sha256
 from typing import NamedTuple
 
 from rota.model.units import Moment
 from rota.store import row_decoding, schema
 from rota.store.errors import StoreError, translate_errors
+from rota.store.web_tokens import WebTokens
 
 _MIGRATIONS = {
     2: """
@@ -24,7 +23,17 @@ _MIGRATIONS = {
         id TEXT, user TEXT, job INTEGER UNIQUE, body BLOB NOT NULL, token TEXT, sent_at REAL,
         PRIMARY KEY (id, user)
     );
-    """
+    """,
+    3: """
+    ALTER TABLE tokens RENAME TO one_token_each;
+    CREATE TABLE tokens (
+        user TEXT, name TEXT, token TEXT NOT NULL, digest BLOB NOT NULL UNIQUE,
+        created_at REAL NOT NULL, expires_at REAL, PRIMARY KEY (user, name)
+    );
+    INSERT INTO tokens
+        SELECT user, 'default', token, digest, strftime('%s', 'now'), NULL FROM one_token_each;
+    DROP TABLE one_token_each;
+    """,
 }
 _SUBMISSIONS = "SELECT id, user, job, body FROM submissions"
 
@@ -52,6 +61,7 @@ class HttpState:
         self._database = sqlite3.connect(path, isolation_level=None)
         schema.migrate(self._database, path, _MIGRATIONS)
         self._path = path
+        self.tokens = WebTokens(self._database, self._write)
 
     @property
     def port(self) -> int:
@@ -64,26 +74,14 @@ class HttpState:
             with suppress(StoreError):
                 self._write("INSERT OR REPLACE INTO meta VALUES ('port', ?)", port)
 
-    def token_of(self, user: str) -> str:
-        new = f"rota-{secrets.token_urlsafe(32)}"
-        self._write("INSERT OR IGNORE INTO tokens VALUES (?, ?, ?)", user, new, _digest(new))
-        row = self._database.execute("SELECT token FROM tokens WHERE user = ?", (user,)).fetchone()
-        return str(row[0])
+    @property
+    def certificate(self) -> tuple[str, str] | None:
+        """The private key and the certificate that rota has made. Tokens name it, so it is kept."""
+        row = self._database.execute("SELECT value FROM meta WHERE key = 'certificate'").fetchone()
+        return row and tuple(json.loads(row[0]))
 
-    def revoke(self, user: str) -> bool:
-        return self._write("DELETE FROM tokens WHERE user = ?", user)
-
-    def user_of_token(self, token: str) -> str | None:
-        """Looks the token up by its digest, so that the time taken reveals nothing of any token."""
-        query = "SELECT user FROM tokens WHERE digest = ?"
-        row = self._database.execute(query, (_digest(token),)).fetchone()
-        return row[0] if row else None
-
-    def user_of_view_key(self, key: str) -> str | None:
-        for user, token in self._database.execute("SELECT user, token FROM tokens"):
-            if secrets.compare_digest(view_key(token).encode(), key.encode(errors="replace")):
-                return str(user)
-        return None
+    def keep_certificate(self, key: str, certificate: str) -> None:
+        self._write("INSERT INTO meta VALUES ('certificate', ?)", json.dumps([key, certificate]))
 
     def reserve(self, sending: PendingSubmission) -> PendingSubmission | None:
         """Returns the first submission with this id, or None if that already has its job."""
@@ -142,12 +140,3 @@ def job_for_token(database: sqlite3.Connection, token: str) -> int | None:
     """Queries the scheduler's store, which keeps the answer to each token for a day."""
     answer = row_decoding.read_answer(database, token)
     return None if answer is None else answer.job
-
-
-def view_key(token: str) -> str:
-    """Returns a key for links, which opens only the web page and is revoked with the token."""
-    return _digest(f"view {token}").hex()[:40]
-
-
-def _digest(token: str) -> bytes:
-    return sha256(token.encode(errors="replace")).digest()

@@ -1,10 +1,9 @@
-"""Handles the requests that run the cluster: settings, queue states, tokens and stopping."""
+"""Handles the requests that run the cluster: settings, queue states and stopping."""
 
 import asyncio
 
 from rota.api.context import Context
 from rota.config.site_file import read_settings
-from rota.model.errors import Refused
 from rota.model.messages.events import Close, Configure, SetQueueFlag
 from rota.protocol import replies, requests
 
@@ -31,13 +30,3 @@ async def set_queue_state(request: requests.SetQueueState, context: Context) -> 
 async def stop_cluster(request: requests.StopCluster, context: Context) -> replies.Change:
     only_host = context.services.host if request.only_here else None
     return await context.apply(request.token, Close(request.kill, only_host))
-
-
-@requests.WebToken.handler
-async def web_token(request: requests.WebToken, context: Context) -> replies.WebToken:
-    user = request.user or context.caller.user
-    is_own = user == context.caller.user
-    if not is_own and not (request.revoke and await context.visibility.is_operator()):
-        raise Refused("only an operator may revoke another user's token; nobody may print it")
-    head = context.services.actors.gateway(context.services.deployment.head)
-    return await head.token(user, request.revoke)

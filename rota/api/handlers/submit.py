@@ -4,7 +4,7 @@ from io import BytesIO
 
 from msgspec.structs import asdict, replace
 
-from rota.api import job_builder
+from rota.api import job_builder, remote_jobs
 from rota.api.context import Context
 from rota.model.errors import Invalid
 from rota.model.messages.events import Submit
@@ -14,7 +14,7 @@ from rota.store import row_decoding
 
 @requests.Submit.handler
 async def submit(request: requests.Submit, context: Context) -> replies.Change:
-    return await context.apply(request.token, _command_for(request, context.payload, context))
+    return await context.apply(request.token, await _command_for(request, context.payload, context))
 
 
 @requests.DryRun.handler
@@ -31,7 +31,7 @@ async def submit_many(request: requests.SubmitMany, context: Context) -> replies
         raise Invalid("sizes: expected one for each job, adding up to the size of the payload")
     payloads = BytesIO(context.payload)
     commands = {
-        f"{request.token}/{job.token}": _command_for(job, payloads.read(size), context)
+        f"{request.token}/{job.token}": await _command_for(job, payloads.read(size), context)
         for job, size in zip(request.jobs, request.sizes, strict=True)
     }
     answers, refusal = await context.scheduler.submit_many(commands)
@@ -47,7 +47,8 @@ async def copy(request: requests.Copy, context: Context) -> replies.Change:
     return await context.apply(request.token, command)
 
 
-def _command_for(job: requests.JobFields, payload: bytes, context: Context) -> Submit:
+async def _command_for(job: requests.JobFields, payload: bytes, context: Context) -> Submit:
+    job, remote = await remote_jobs.localize(job, context)
     services, caller = context.services, context.caller
     key = services.staging_workers.public_key(caller.user) if job.options.get("encrypt") else b""
-    return job_builder.submit_command(job, payload, caller, services.host, key)
+    return job_builder.submit_command(job, payload, caller, services.host, key, remote)

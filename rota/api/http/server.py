@@ -1,9 +1,8 @@
-"""Runs the HTTP server where the settings say, and identifies each caller by a token."""
+"""Runs the HTTP server where the settings say, and admits each request for its user."""
 
 import asyncio
 import logging
 import os
-import ssl
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext, suppress
 from functools import partial
@@ -12,7 +11,9 @@ from aiohttp import web
 
 from rota.api.context import Context, Services
 from rota.api.housekeeping.idle_shutdown import Activity
+from rota.api.http import api_routes, certificate
 from rota.api.http.anonymous_limits import AnonymousConnections
+from rota.api.http.authentication import Authentication, Login
 from rota.api.http.local_clients import is_from_this_machine, uid_of_client
 from rota.api.http.pages import ASSETS, WebPages
 from rota.api.http.ray_dashboard_events import RayDashboard
@@ -27,15 +28,18 @@ from rota.capacity.fetch_ray_metrics import ray_metrics
 from rota.model import size_limits
 from rota.model.errors import Refused
 from rota.model.settings.site import WebSettings
+from rota.model.units import Seconds
+from rota.protocol import http_api, replies, requests
 from rota.protocol.cluster_folder import ClusterFolder
+from rota.store.errors import StoreError
 from rota.store.http_state import HttpState
 
-_HINT = "`rota token` prints yours, and `rota web` a link that logs in"
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _WITHOUT_SHARES = b"# The shares name users and projects, so they need a token: `rota token`.\n"
 _HANDSHAKE_TIMEOUT = 10.0
-_LOGIN_LASTS = 30 * 86400
 _ALL_ADDRESSES = ("0.0.0.0", "::")
+# These do not keep an idle cluster from stopping.
+_MONITORING_PATHS = ("/metrics", f"{http_api.PREFIX}/{requests.Status.op}")
 
 _Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
@@ -48,7 +52,10 @@ class WebServer:
         self._services, self._deployment, self._activity = services, deployment, activity
         self._rate_limits, self._anonymous = services.rate_limits, AnonymousConnections()
         self._exporting = asyncio.Lock()
-        self.store = HttpState(ClusterFolder(deployment.home).web_store)
+        self._home = ClusterFolder(deployment.home)
+        self.store = HttpState(self._home.web_store)
+        self._authentication = Authentication(self.store)
+        self._certificate: certificate.ServerCertificate | None = None
         self.submitter = IdempotentSubmitter(self.store, services.store)
         self._ray_jobs = RayJobs(services, self.store, self.submitter)
         self._pages = WebPages(deployment.head)
@@ -64,7 +71,9 @@ class WebServer:
     async def configure(self, settings: WebSettings) -> None:
         async with self._configuring:
             self._ray_jobs.settings = settings
-            endpoint = settings.host, settings.port, settings.certificate, settings.private_key
+            self.store.tokens.longest_life = settings.token_lifetime
+            tls = settings.https, settings.certificate, settings.private_key
+            endpoint = settings.host, settings.port, *tls
             if endpoint == self._endpoint and not self.problems:
                 return
             if self._listener is not None:
@@ -74,25 +83,34 @@ class WebServer:
             self._endpoint, self.url, self.problems = endpoint, None, []
             try:
                 self.url = await self._listen(settings)
-            except OSError as error:
+            except (OSError, StoreError) as error:
                 where = f"{settings.host}:{settings.port}" if settings.port else settings.host
                 self.problems = [f"the web server cannot start on {where}: {error}"]
                 log.error("%s", *self.problems)
+
+    def token(self, user: str, name: str, lifetime: Seconds | None) -> replies.WebToken:
+        token = self.store.tokens.get_or_create(user, name, lifetime)
+        return replies.WebToken(
+            user,
+            name=name,
+            token=self._certificate.added_to(token.secret) if self._certificate else token.secret,
+            expires_at=token.expires_at,
+            key=token.read_only_key,
+            page_key=token.page_key,
+            web_url=self.url,
+        )
 
     async def _listen(self, settings: WebSettings) -> str:
         """Returns the URL. With no port set, the server keeps its last port if that is free."""
         application = web.Application(
             middlewares=[self._admit], client_max_size=size_limits.HTTP_REQUEST.maximum
         )
-        application.add_routes(
-            [*self._ray_jobs.routes(), *self._pages.routes(), web.get("/metrics", self._export)]
-        )
+        application.add_routes([*api_routes.routes(), *self._ray_jobs.routes()])
+        application.add_routes([*self._pages.routes(), web.get("/metrics", self._export)])
         runner = self._runner = web.AppRunner(application, access_log=None, shutdown_timeout=1.0)
         await runner.setup()
-        context = None
-        if settings.certificate is not None:
-            context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-            context.load_cert_chain(settings.certificate, settings.private_key, password="")
+        self._certificate = certificate.load(settings, self.store, self._home)
+        context = None if self._certificate is None else self._certificate.context
         connect = runner.server
         assert connect is not None
         listen = partial(
@@ -117,6 +135,8 @@ class WebServer:
 
     @web.middleware
     async def _admit(self, request: web.Request, handler: _Handler) -> web.StreamResponse:
+        if api_routes.is_api_path(request.path):
+            return await api_routes.with_json_errors(self._authenticate(request, handler))
         is_for_programs = request.path == "/metrics" or request.path.startswith("/api/")
         with_errors = with_text_errors if is_for_programs else with_error_pages
         return await with_errors(self._authenticate(request, handler))
@@ -126,12 +146,13 @@ class WebServer:
             return await handler(request)
         if request.path == "/metrics" and is_from_this_machine(request):
             with suppress(web.HTTPUnauthorized, web.HTTPForbidden):
-                return await self._serve(request, handler, *self._identify(request))
-            async with self._exporting:
-                return await handler(request)
+                return await self._serve(request, handler, self._authentication.identify(request))
+            with self._anonymous.exempt(request.protocol):
+                async with self._exporting:
+                    return await handler(request)
         if not request.path.startswith("/api/") and (key := request.query.get("key")):
-            return self._log_in(request, key)
-        return await self._serve(request, handler, *self._identify(request))
+            return self._authentication.log_in(request, key)
+        return await self._serve(request, handler, self._authentication.identify(request))
 
     async def _export(self, request: web.Request) -> web.Response:
         """Serves rota's metrics, and those of the head's Ray node. It needs no token of Ray's.
@@ -147,54 +168,20 @@ class WebServer:
         return web.Response(body=body, headers={"Content-Type": _METRICS_TYPE})
 
     async def _serve(
-        self, request: web.Request, handler: _Handler, user: str, token: str
+        self, request: web.Request, handler: _Handler, login: Login
     ) -> web.StreamResponse:
+        user = login.token.user
+        self._rate_limits.count_http_request(user)
         with self._rate_limits.count_connection(user), self._anonymous.exempt(request.protocol):
-            request[USER_KEY] = HttpUser(await self._context_of(user), token)
-            with self._activity if request.path != "/metrics" else nullcontext():
+            request[USER_KEY] = HttpUser(await self._context_of(login), login.secret, login.may_act)
+            with nullcontext() if request.path in _MONITORING_PATHS else self._activity:
                 return await handler(request)
 
-    async def _context_of(self, user: str) -> Context:
+    async def _context_of(self, login: Login) -> Context:
         try:
-            caller = await asyncio.to_thread(caller_named, user, self._deployment)
+            caller = await asyncio.to_thread(caller_named, login.token.user, self._deployment)
             visibility = Visibility(caller, self._services.actors)
             await visibility.require_served(self._deployment)
         except Refused as refusal:
             raise web.HTTPForbidden(text=str(refusal)) from None
-        return Context(self._services, caller, visibility)
-
-    def _identify(self, request: web.Request) -> tuple[str, str]:
-        """Returns the user and token. Ray's client expects 401 for no token and 403 if refused."""
-        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-        key = None if request.path.startswith("/api/") else request.cookies.get(self._cookie)
-        if scheme.lower() == "bearer" and token:
-            user = self.store.user_of_token(token)
-        elif key:
-            user, token = self.store.user_of_view_key(key), key
-        else:
-            raise web.HTTPUnauthorized(
-                text=f"this needs a token; {_HINT}", headers={"WWW-Authenticate": "Bearer"}
-            )
-        if user is None:
-            raise web.HTTPForbidden(text=f"the token is unknown or revoked; {_HINT}")
-        return user, token
-
-    def _log_in(self, request: web.Request, key: str) -> web.Response:
-        """Moves the key from the URL into a cookie."""
-        if self.store.user_of_view_key(key) is None:
-            raise web.HTTPForbidden(text=f"the link is wrong or revoked; {_HINT}")
-        response = web.Response(status=303, headers={"Location": "/"})
-        response.set_cookie(
-            self._cookie,
-            key,
-            max_age=_LOGIN_LASTS,
-            httponly=True,
-            samesite="Lax",
-            secure=request.secure,
-        )
-        return response
-
-    @property
-    def _cookie(self) -> str:
-        """A browser shares cookies among the ports of a host, and each may be another cluster."""
-        return f"rota-{self.store.port}"
+        return Context(self._services, caller, visibility, token=login.token)

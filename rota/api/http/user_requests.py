@@ -19,14 +19,16 @@ class HttpUser(NamedTuple):
     """The user of an HTTP request, whose token or login has been checked."""
 
     context: Context
-    token: str  # the secret that the caller has sent: a token, or the key in a browser's cookie
-    may_act: bool = True  # False for a browser that has logged in with a read-only link
+    token: str  # the secret that the caller has sent: a token's, or the key in a browser's cookie
+    may_act: bool  # False for a browser that has logged in with a read-only link
 
     @property
     def name(self) -> str:
         return self.context.caller.user
 
-    async def ask(self, kind: type[Request[Reply]], payload: bytes = b"", **fields: Any) -> Reply:
+    async def ask(
+        self, kind: type[Request[Reply]], /, payload: bytes = b"", **fields: Any
+    ) -> Reply:
         """Serves a request with the same checks, rights and limits as on the Unix socket."""
         return await dispatch.serve(kind.read(fields), replace(self.context, payload=payload))
 

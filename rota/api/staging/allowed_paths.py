@@ -8,6 +8,7 @@ from rota.model.files.output_names import default_name, output_path, placeholder
 from rota.model.files.staged_paths import checkpoint_name, inputs_of_task, scheme_of, stays_inside
 from rota.model.jobs.ids import format_id
 from rota.model.jobs.job import JobSpec, Target
+from rota.model.jobs.kinds import RemoteFolder
 from rota.model.jobs.launch import Launch
 from rota.node.staging.protocol import AllowedPaths
 
@@ -26,7 +27,7 @@ def allowed_paths(
     sweep, task_id = launch.values_of_task(task), format_id(job, task)
     values = placeholders(job, task, host, sweep)
     inputs = {
-        name: _input(launch, source)
+        name: _input(launch, source, staging.remote)
         for source, name in inputs_of_task(staging.inputs, placeholders(job, task, sweep=sweep))
         if not scheme_of(source)
     }
@@ -59,6 +60,7 @@ def allowed_paths(
     return staging.host, paths
 
 
-def _input(launch: Launch, path: bytes) -> bytes:
-    folder = launch.snapshot if launch.snapshot and stays_inside(path) else launch.cwd
+def _input(launch: Launch, path: bytes, remote: RemoteFolder | None) -> bytes:
+    snapshot = launch.snapshot if remote is None else remote.snapshot
+    folder = snapshot if snapshot and stays_inside(path) else launch.cwd
     return os.path.join(folder, path)

@@ -5,9 +5,8 @@ from contextlib import suppress
 
 from rota.cli.arguments import Parser
 from rota.cli.main import COMMANDS, run_command
+from rota.client.cluster import Cluster
 from rota.model.errors import RotaError
-from rota.protocol.cluster_folder import ClusterFolder
-from rota.protocol.connection import GatewayClient
 
 _SCRIPTS = {
     "bash": """_rota() {
@@ -63,7 +62,7 @@ def _choices(words: list[str]) -> list[str]:
     positionals = [action for action in actions if not action.option_strings]
     if any(action.metavar == "JOB" for action in positionals):
         with suppress(RotaError):
-            gateway = GatewayClient(ClusterFolder.find(), retry_for=0.0, timeout=2.0)
+            gateway = Cluster().gateway.with_timeouts(retry_for=0.0, timeout=2.0)
             return [job["id"] for job in gateway.query("latest")]
     return [str(choice) for action in positionals for choice in action.choices or ()]
 

@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from rota.cli.arguments import Parser
+from rota.cli.commands.cluster.token import web_url
 from rota.cli.console import note, print_json
 from rota.client.accounting_filters import read_past_time
 from rota.client.cluster import Cluster
@@ -26,17 +27,20 @@ def top(parser: Parser) -> None:
 
 
 def web(parser: Parser) -> None:
+    parser.switch("--read-only", help="print a link with which the page changes nothing")
     parser.add_json_switch()
-    arguments = parser.read("rota web", 'xdg-open "$(rota web)"')
-    answer = Cluster().start_if_personal().query("token")
-    if answer["web_url"] is None:
-        raise RotaError("the web server is not up; `rota status` says why")
-    link = f"{answer['web_url']}/?key={answer['key']}"
+    arguments = parser.read("rota web --read-only", 'xdg-open "$(rota web)"')
+    cluster = Cluster()
+    answer = cluster.start_if_personal().query("token")
+    link = f"{web_url(cluster, answer)}/?key={answer['key' if arguments.read_only else 'page_key']}"
     if arguments.json:
         print_json({"url": link})
-    else:
-        print(link)
+        return
+    print(link)
+    if arguments.read_only:
         note("whoever has this link sees what you can; `rota token --revoke` ends that")
+    else:
+        note("whoever has this link acts as you on the page; to share it, add --read-only")
 
 
 def report(parser: Parser) -> None:

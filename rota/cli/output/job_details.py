@@ -140,6 +140,7 @@ def _placement(job: Record) -> list[tuple[str, str | None]]:
 
 def _kinds(kinds: Fields) -> list[tuple[str, str | None]]:
     runs = {
+        "remote": "in a copy of {} from its submitter's machine",
         "interactive": "on its submitter's terminal",
         "each_host": "on each host",
         "ray": "with a Ray cluster of its own",

@@ -19,7 +19,6 @@ from rota.model.errors import Invalid, Refused, RotaError
 from rota.model.paging import Page, page_of
 from rota.model.terminal_text import printable
 from rota.model.text_search import has_words, search_words
-from rota.protocol.connection import GatewayClient
 
 _REFRESH_EVERY = 2.0
 _ROWS_A_PAGE = 500
@@ -59,7 +58,7 @@ class Top(App[None]):
 
     def __init__(self, cluster: Cluster) -> None:
         super().__init__()
-        cluster.gateway = GatewayClient(cluster.gateway.home, retry_for=1.0, timeout=10.0)
+        cluster.gateway = cluster.gateway.with_timeouts(retry_for=1.0, timeout=10.0)
         self._cluster = cluster
         self._view: Fields = {}
         self._filter = ""

@@ -1,7 +1,6 @@
 """Runs the checks of `rota doctor` on this machine and its cluster, and suggests remedies."""
 
 import os
-import resource
 import shutil
 import time
 from collections import Counter
@@ -11,7 +10,6 @@ from typing import Any, NamedTuple
 
 from rota.client.admin import enforcement_summary
 from rota.client.cluster import Cluster
-from rota.launch import prepare_folder, store_location
 from rota.model.errors import RotaError
 from rota.model.units import format_duration, format_size, plural
 from rota.protocol.cluster_folder import ClusterFolder
@@ -29,6 +27,13 @@ class Finding(NamedTuple):
 
 
 def check(cluster: Cluster) -> Iterator[Finding]:
+    if cluster.gateway.is_remote:  # This machine is no part of it.
+        try:
+            yield from _check_cluster(cluster, cluster.status())
+        except RotaError as error:
+            yield Finding("failure", "cluster", str(error))
+        return
+
     home = cluster.gateway.home
     yield from _check_machine(Path(home.path))
     if (fault := _store_fault(home)) is not None:
@@ -42,6 +47,10 @@ def check(cluster: Cluster) -> Iterator[Finding]:
             remedy = f"`rota start`, or read the logs in {home.logs}"
             yield Finding("failure", "cluster", str(error), remedy)
         return
+    yield from _check_cluster(cluster, status)
+
+
+def _check_cluster(cluster: Cluster, status: dict[str, Any]) -> Iterator[Finding]:
     if status["healthy"]:
         hosts = plural(status["hosts_up"], "host")
         yield Finding("ok", "cluster", f"it takes jobs, with {hosts} up")
@@ -59,6 +68,8 @@ def check(cluster: Cluster) -> Iterator[Finding]:
 
 def _store_fault(home: ClusterFolder) -> str | None:
     """Returns what is wrong with this machine's store, including its history."""
+    from rota.launch import prepare_folder  # A client of a remote cluster may not be on Linux.
+
     if not home.is_member and os.access(home.path, os.W_OK):
         try:
             prepare_folder.check_store(home, with_history=True)
@@ -68,6 +79,10 @@ def _store_fault(home: ClusterFolder) -> str | None:
 
 
 def _check_machine(home: Path) -> Iterator[Finding]:
+    import resource
+
+    from rota.launch import store_location
+
     folder = next(each for each in (home, *home.parents) if each.exists()).resolve()
     if (kind := store_location.network_file_system(str(home))) is not None:
         why = f"{home} is on {kind}, so a head cannot keep its store there"

@@ -1,6 +1,8 @@
 """Reads and follows the output files of a job, for `rota logs` and `rota run`."""
 
+import errno
 import math
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
@@ -15,9 +17,9 @@ from rota.model.files.output_names import (
 )
 from rota.model.jobs.ids import TaskIds, format_id, parse_id
 from rota.protocol.connection import GatewayClient
-from rota.protocol.read_log_chunk import LARGEST_EXCERPT, read_excerpt
+from rota.protocol.read_log_chunk import LARGEST_EXCERPT, Excerpt, read_excerpt
 
-_POLL_EVERY = 0.1
+_POLL_EVERY, _POLL_REMOTE_EVERY = 0.1, 0.5
 _SLOWEST_START = 10.0  # A staged task on a busy host takes seconds to create its log.
 _CLOCK_SLACK = 2.0  # File times are coarse, and may come from another machine's clock.
 
@@ -32,6 +34,13 @@ def path_of(
     host = record.hosts[0] if record.hosts else "{host}"
     values = placeholders(job, task, host, sweep or record.parameters)
     return output_path(record.cwd, record[stream], values)
+
+
+def read_here(gateway: GatewayClient, path: str, position: int, since: float) -> Excerpt:
+    """Reads one of the cluster's files on this machine, where a remote cluster has none."""
+    if gateway.is_remote:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
+    return read_excerpt(path, position, since)
 
 
 def _has_sweep_values(record: Record, stream: str) -> bool:
@@ -86,7 +95,7 @@ class OutputFile:
         submitted = self._submitted_at - (0.0 if self.may_be_starting else _CLOCK_SLACK)
         since = submitted if self._is_named_by_rota else 0.0
         try:
-            content, self.position = read_excerpt(self.path, self.position, submitted)
+            content, self.position = read_here(self._gateway, self.path, self.position, submitted)
             return content
         except OSError:
             request: dict[str, object] = {"op": "output", "id": self._id, "stream": self._stream}
@@ -96,7 +105,7 @@ class OutputFile:
             self.position = found["position"]
             return content
         try:
-            content, self.position = read_excerpt(self.path, self.position, since)
+            content, self.position = read_here(self._gateway, self.path, self.position, since)
         except OSError:
             self.problem = found["problem"]
         return content
@@ -144,9 +153,9 @@ def _poll_until_settled(gateway: GatewayClient, id: str) -> Iterator[bool]:
 
     The value says whether the task may not have opened its files yet.
     """
-    settled = False
+    settled, interval = False, _POLL_REMOTE_EVERY if gateway.is_remote else _POLL_EVERY
     while not settled:
-        settled, (record,) = waiting.wait(gateway, [id], _POLL_EVERY)
+        settled, (record,) = waiting.wait(gateway, [id], interval)
         if record.started_at is not None:
             yield not settled and _has_just_started(record)
 

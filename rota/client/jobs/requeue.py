@@ -25,7 +25,8 @@ def requeue(gateway: GatewayClient, select: Fields, script: str | None) -> Field
     if script not in (None, "old", "new"):
         raise Invalid(f'script: expected "old" or "new", not {script!r}')
     must_read = script == "new"
-    edited = [] if script == "old" else list(_edited_scripts(gateway, select, must_read=must_read))
+    stored = [] if script == "old" else gateway.query("scripts", select=select)
+    edited = list(_edited_scripts(stored, must_read=must_read))
     if edited and script is None:
         jobs, _, new = edited[0]
         raise Refused(
@@ -34,6 +35,11 @@ def requeue(gateway: GatewayClient, select: Fields, script: str | None) -> Field
         )
 
     notes = []
+    if remote := [job for each in stored if each["is_remote"] for job in each["jobs"]]:
+        notes.append(
+            f"job {_named(remote)} gets the files of its folder as they were when it was "
+            "submitted; submit a new job to send them again"
+        )
     changes = [_changed_options(old, new) for _, old, new in edited]  # Any refusal comes first.
     for (jobs, old, new), changed in zip(edited, changes, strict=True):
         before = old.directives.options()
@@ -54,10 +60,10 @@ def requeue(gateway: GatewayClient, select: Fields, script: str | None) -> Field
 
 
 def _edited_scripts(
-    gateway: GatewayClient, select: Fields, *, must_read: bool
+    stored: list[Fields], *, must_read: bool
 ) -> Iterator[tuple[Fields, Script, Script]]:
     """Yields, for each edited script, its jobs' options by id, the submitted copy and the file."""
-    for each in gateway.query("scripts", select=select):
+    for each in stored:
         path, is_native = each["path"], each["is_native"]
         if each["snapshot"]:
             _check_snapshot(each["snapshot"], each["jobs"], but=path if each["copy"] else None)

@@ -13,12 +13,12 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from rota.client.jobs.output import read_here
 from rota.client.record import Record, run_seconds
 from rota.model.errors import JobFailed, Refused
 from rota.model.files.output_names import output_path, placeholders
 from rota.model.jobs.ids import parse_id
 from rota.protocol.connection import GatewayClient
-from rota.protocol.read_log_chunk import read_excerpt
 
 _TAIL = 64 << 10
 _CLOCK_SLACK = 2.0  # File times are coarse, and may come from another machine's clock.
@@ -41,7 +41,7 @@ def add_results(
     else:
         from rota.client import functions
 
-        functions.check_has_result(job)
+        functions.check_has_result(gateway, job)
         read = partial(_returned_value, gateway)
 
     for task in tasks:
@@ -112,7 +112,7 @@ def _printed_result(
 def _read_tail(gateway: GatewayClient, task: Record, path: str, since: float) -> tuple[bytes, int]:
     """Returns the end of the file, and its size. The task's host reads a file that is not here."""
     with suppress(OSError):
-        return read_excerpt(path, -_TAIL, since)
+        return read_here(gateway, path, -_TAIL, since)
     request = {"op": "output", "id": task.id, "stream": "stdout", "position": -_TAIL}
     found, content = gateway.exchange(request | {"since": since})
     if "problem" in found:
@@ -122,7 +122,8 @@ def _read_tail(gateway: GatewayClient, task: Record, path: str, since: float) ->
 
 def _has_changed(gateway: GatewayClient, task: Record, path: str, since: float) -> bool:
     with suppress(OSError):
-        if (changed_at := os.stat(path).st_mtime) >= (task.started_at or 0.0) - _CLOCK_SLACK:
+        changed_at = -math.inf if gateway.is_remote else os.stat(path).st_mtime
+        if changed_at >= (task.started_at or 0.0) - _CLOCK_SLACK:
             return changed_at >= since
     try:
         _read_tail(gateway, task, path, since)

@@ -20,7 +20,8 @@ _TOO_OLD = 86400.0  # A job that ended this long before the others were submitte
 class UnreportedJobs:
     def __init__(self, gateway: GatewayClient, select: Fields) -> None:
         self._gateway, self._select = gateway, select
-        key = json.dumps([gateway.home.path, this_host(), select], sort_keys=True).encode()
+        caller = gateway.user if gateway.is_remote else this_host()
+        key = json.dumps([gateway.location, caller, select], sort_keys=True).encode()
         name = blake2b(key, digest_size=12).hexdigest()
         self._path = os.path.join(state_folder(), ".waits", name)
         # The latest wait reported the jobs that ended between these two times.

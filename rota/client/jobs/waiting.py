@@ -7,6 +7,7 @@ from rota.protocol import framing
 from rota.protocol.connection import GatewayClient, socket_path
 
 _LONGEST_POLL = 30.0  # the time that one request waits at the gateway
+_ASK_REMOTE_EVERY = 1.0
 
 
 def wait(gateway: GatewayClient, ids: list[str], timeout: float) -> tuple[bool, list[Record]]:
@@ -27,6 +28,9 @@ async def wait_async(gateway: GatewayClient, job: str) -> Record:
     request = {"version": framing.VERSION, "op": "wait", "ids": [job], "timeout": _LONGEST_POLL}
     # The blocking call decides when the wait is over, since it handles retries and errors.
     while not (await asyncio.to_thread(wait, gateway, [job], 0))[0]:
+        if gateway.is_remote:
+            await asyncio.sleep(_ASK_REMOTE_EVERY)
+            continue
         with suppress(OSError, asyncio.IncompleteReadError):
             reader, writer = await asyncio.open_unix_connection(socket_path(gateway.home))
             with closing(writer):

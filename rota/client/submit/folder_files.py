@@ -6,7 +6,8 @@ import shutil
 import subprocess
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 
 from rota.model.errors import Invalid
 from rota.model.files.output_names import FILES_OF_RUNNING_JOBS
@@ -28,10 +29,22 @@ def list_files(folder: str, excludes: Sequence[str] = ()) -> list[str]:
     return sorted(name for name, at in paths.items() if os.path.islink(at) or os.path.isfile(at))
 
 
-def check_size(folder: str, names: list[str], limit: int, *, follow_links: bool = False) -> None:
+def empty_folders(folder: str, above: str) -> Iterator[str]:
+    """Yields those in `above`. git does not list them, but a job may need one for its results."""
+    for entry in os.scandir(os.path.join(folder, above)):
+        with suppress(PermissionError):
+            if entry.is_dir(follow_symlinks=False) and not os.listdir(entry):
+                yield os.path.join(above, entry.name)
+
+
+def check_size(
+    folder: str, names: list[str] | Mapping[str, str], limit: int, *, follow_links: bool = False
+) -> None:
+    """A mapping has the path of each file by its name, since some may be outside the folder."""
     sizes: Counter[str] = Counter()  # by entry of the top folder
     for name in names:
-        size = os.stat(os.path.join(folder, name), follow_symlinks=follow_links).st_size
+        path = names[name] if isinstance(names, Mapping) else os.path.join(folder, name)
+        size = os.stat(path, follow_symlinks=follow_links).st_size
         sizes[name.partition("/")[0]] += size
     if (total := sizes.total()) > limit:
         largest = max(sizes, key=sizes.__getitem__)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from rota.client.job import ClusterHandle
+    from rota.client.record import Fields
     from rota.client.submit.submission import Submission
     from rota.protocol.connection import GatewayClient
 
@@ -22,6 +23,7 @@ _BATCH_BYTES = 200 << 10  # The gateway is slower to read a request of over 256K
 
 def send_one(cluster: ClusterHandle, submission: Submission) -> tuple[Job, list[str]]:
     """Returns the job and its notes. After Ctrl-C, the error's `submitted` has any job made."""
+    (submission,) = _uploaded(cluster.gateway, [submission])
     sender, snapshot = _Sender(cluster, retry_after=KeyboardInterrupt), submission.snapshot
     try:
         if snapshot is None:
@@ -46,7 +48,7 @@ def send_many(cluster: ClusterHandle, submissions: Iterable[Submission]) -> list
     sender = _Sender(cluster, retry_after=BaseException)
     try:
         try:
-            for batch in _batches(submissions):
+            for batch in _batches(_uploaded(cluster.gateway, submissions)):
                 sender.send_batch(batch)
         finally:
             warn(dict.fromkeys(sender.notes), stacklevel=4)
@@ -60,6 +62,36 @@ def send_many(cluster: ClusterHandle, submissions: Iterable[Submission]) -> list
         if in_doubt:
             error.add_note(f"it did not answer for the next {in_doubt}, but may have accepted them")
         raise
+
+
+def dry_run(gateway: GatewayClient, submission: Submission) -> Fields:
+    fields = for_cluster(gateway, submission.fields, submission.notes, is_dry_run=True)
+    answer = gateway.change("dry_run", submission.payload, **fields)
+    return dict(answer, notes=submission.notes + answer["notes"])
+
+
+def for_cluster(
+    gateway: GatewayClient, fields: Fields, notes: list[str], *, is_dry_run: bool = False
+) -> Fields:
+    """Returns a job's fields as they are sent. For a remote cluster, it uploads the folder."""
+    if not gateway.is_remote:
+        return fields
+    from rota.client.remote.submit import RemoteSubmitter
+
+    return RemoteSubmitter(gateway, is_dry_run=is_dry_run).adapt(fields, notes)
+
+
+def _uploaded(gateway: GatewayClient, submissions: Iterable[Submission]) -> Iterator[Submission]:
+    """A submission that is sent again, as an executor's workers are, keeps its snapshot."""
+    if not gateway.is_remote:
+        yield from submissions
+        return
+    from rota.client.remote.submit import RemoteSubmitter
+
+    submitter = RemoteSubmitter(gateway)
+    for job in submissions:
+        job.remote_fields = job.remote_fields or submitter.adapt(job.fields, job.notes)
+        yield job
 
 
 def warn(notes: Iterable[str], stacklevel: int) -> None:

@@ -75,18 +75,12 @@ class Snapshot:
                 else:
                     shutil.copy2(source, target)
             for above in {"", *map(os.path.dirname, self._names)}:
-                self._copy_empty_folders(above)
+                for name in folder_files.empty_folders(self._folder, above):
+                    os.makedirs(os.path.join(self.path, name), exist_ok=True)
             fingerprint = snapshot_cleanup.fingerprint
             self._fingerprints = {name: fingerprint(self.path, name) for name in self._names}
         except OSError as error:
             raise Invalid(f"--snapshot: {error.filename or self.path}: {error.strerror}") from None
-
-    def _copy_empty_folders(self, above: str) -> None:
-        """git does not list empty folders, but a job may need one for its results."""
-        for entry in os.scandir(os.path.join(self._folder, above)):
-            with suppress(PermissionError):
-                if entry.is_dir(follow_symlinks=False) and not os.listdir(entry):
-                    os.makedirs(os.path.join(self.path, above, entry.name), exist_ok=True)
 
 
 def plan_snapshot(folder: str, variables: dict[str, str], programs: list[str]) -> Snapshot:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 import time
 
 from rota.client.record import Fields
@@ -26,6 +27,11 @@ if TYPE_CHECKING:
 _OWN_STREAMS = ("/dev/std", "/dev/fd/", "/dev/tty", "/proc/self/")
 _PATH_LIST_OPTIONS = {"stage_in", "stage_out", "encrypt", "class_path"}
 _SCRIPT_ENDINGS = (".sh", ".bash", ".py", ".r", ".pl", ".job")
+# These describe this machine or are its secrets, so a remote job never inherits them.
+_OF_THIS_MACHINE = (
+    r"HOME|USER|LOGNAME|SHELL|PATH|PWD|OLDPWD|TMPDIR|LANG|DISPLAY|VIRTUAL_ENV|PYTHONHOME|ROTA_TOKEN"
+    r"|ROTA_ADDRESS|(LC|LD|DYLD|SSH|XDG|CONDA)_.*"
+)
 
 
 class Submission:
@@ -39,9 +45,13 @@ class Submission:
         self.payload = b""  # the script, and then the attachments
         self.notes: list[str] = []  # for the submitter
         self.snapshot: Snapshot | None = None
+        self.is_remote = False
+        self.remote_fields: Fields | None = None  # These replace all, once its folder is uploaded.
 
     @property
     def fields(self) -> Fields:
+        if self.remote_fields is not None:
+            return self.remote_fields
         main = {"command": self.command, "options": self.options, "cwd": self.cwd}
         return {**main, "environment": self.environment, **self.other_fields}
 
@@ -61,6 +71,7 @@ def build_submission(
     options: Fields,
     *,
     must_exist: bool,
+    is_remote: bool = False,
     get_gateway: Callable[[], GatewayClient] | None = None,
     terminal: Fields | None = None,
     has_default_log: bool = True,
@@ -74,6 +85,7 @@ def build_submission(
         raise Invalid("there is no command to run")
     job = Submission(command, options, current_folder())
     job.other_fields = {"umask": current_umask(), "is_native": True}
+    job.is_remote = is_remote
 
     # 1. If the command is a script, it is sent with the job, and its directives are options too.
     file, script = _find_file(job), None
@@ -98,7 +110,7 @@ def build_submission(
 
         job.attach(runtime_env.pack(job.options.pop("runtime_env")))
         must_exist = False  # The program may be in the runtime environment.
-    if job.options.pop("snapshot", False):
+    if job.options.pop("snapshot", False) and not is_remote:  # A remote job always has one.
         from rota.client.submit.snapshots import plan_snapshot
 
         programs = [command[0], *(script.interpreter[:1] if script else ()), "python"]
@@ -108,17 +120,19 @@ def build_submission(
     # 3. The files that the job reads and writes are checked.
     if file is None:
         _check_program(job, must_exist)
-    if job.is_staged:
+    is_in_clusters_folder = "remote_cwd" in job.options
+    if job.is_staged and not is_in_clusters_folder:
         from rota.client.submit import staged_files
 
         staged_files.check(job.options, job.cwd)
     if file is not None:
         _point_command_at(job, file, script)
-    if terminal is None:
-        _resolve_output_names(job)
-        _check_output_folders(job, has_default_log)
-    else:
+    if terminal is not None:
         job.other_fields["terminal"] = terminal
+    else:
+        _resolve_output_names(job)
+        if not is_in_clusters_folder:
+            _check_output_folders(job, has_default_log)
     _check_times(job)
     return job
 
@@ -141,6 +155,15 @@ def current_folder() -> str:
         raise Invalid("the current folder has been removed; change to another") from None
 
 
+def inherited_environment(*, is_remote: bool, is_asked: bool = False) -> dict[str, str]:
+    """Returns the variables that a new job gets. A remote job gets none unless that is asked."""
+    variables = current_environment()
+    if not is_remote:
+        return variables
+    names = (name for name in variables if is_asked and not re.fullmatch(_OF_THIS_MACHINE, name))
+    return {name: variables[name] for name in names}
+
+
 def current_environment() -> dict[str, str]:
     variables = dict(os.environ)
     variables.pop("", None)
@@ -154,6 +177,8 @@ def current_environment() -> dict[str, str]:
 
 def current_umask() -> int:
     """`os.umask` can only read the mask by setting it, which other threads would see."""
+    if sys.platform != "linux":
+        return 0o022
     with open("/proc/self/status", "rb") as status:
         return int(status.read().partition(b"\nUmask:")[2].split()[0], 8)
 
@@ -181,12 +206,17 @@ def _add_script(
         if headers.umask is not None:
             job.other_fields["umask"] = headers.umask
     job.notes, job.payload = script.notes, script.content
+    if job.is_remote and script.is_python and not script.content.startswith(b"#!"):
+        script.interpreter = [sys.executable]  # This stands for the cluster's Python.
     job.other_fields["interpreter"] = script.interpreter
 
 
 def _resolve_paths(job: Submission) -> None:
     for name in job.options.keys() & _PATH_LIST_OPTIONS:
         job.options[name] = [os.path.expanduser(path) for path in job.options[name]]
+    if "remote_cwd" in job.options and not job.is_remote:  # This machine has the cluster's folders.
+        home = os.path.expanduser("~")
+        job.options["cwd"] = os.path.join(home, os.path.expanduser(job.options.pop("remote_cwd")))
     folder = os.path.expanduser(job.options.pop("cwd", "."))
     job.cwd = os.path.abspath(os.path.join(job.cwd, folder))
     if not os.path.isdir(job.cwd):
@@ -195,7 +225,9 @@ def _resolve_paths(job: Submission) -> None:
 
 def _set_environment(job: Submission) -> None:
     given = job.options.pop("env", ())
-    inherited = current_environment() if job.inherited is None else job.inherited
+    is_asked, inherited = job.options.pop("send_env", False), job.inherited or {}
+    if job.inherited is None or (is_asked and job.is_remote):
+        inherited = inherited_environment(is_remote=job.is_remote, is_asked=is_asked) | inherited
     job.environment = inherited | dict(given)
     if with_placeholders := [name for name, value in given if "{" in value]:
         job.other_fields["filled_variables"] = with_placeholders
@@ -208,6 +240,10 @@ def _check_program(job: Submission, must_exist: bool) -> None:
         name = os.path.join(".", name)
     elif options.get("java") or options.get("container"):
         return
+    if job.is_remote and (os.path.isabs(name) or "remote_cwd" in options):
+        return  # It can be a file of the cluster's.
+    if job.is_remote and "/" not in name and " " not in name:
+        must_exist = False  # It can be on the cluster's PATH.
     if not must_exist and not name.lower().endswith(_SCRIPT_ENDINGS):
         return
     if "/" in name:
@@ -222,7 +258,7 @@ def _check_program(job: Submission, must_exist: bool) -> None:
 
 def _point_command_at(job: Submission, file: str, script: Script | None) -> None:
     """Makes the command name the file by the path that it will have when the job runs."""
-    if job.is_staged and script is None:
+    if job.is_staged and script is None and "remote_cwd" not in job.options:
         from rota.client.submit import staged_files
 
         file = staged_files.stage_program(file, job.options, job.cwd)
@@ -243,12 +279,13 @@ def _resolve_output_names(job: Submission) -> None:
         if stream not in job.options:
             continue
         name = job.options[stream] = os.path.expanduser(job.options[stream])
+        is_here = "remote_cwd" not in job.options
         if name.startswith(_OWN_STREAMS):
             problem = f"a job cannot write to this command's {name}; try `rota run`"
             raise Invalid(f"--{stream}: {problem}")
         if "{task}" in name and not is_array:
             raise Invalid(f"--{stream}: {{task}} is for arrays, and this job is not one")
-        if name.endswith("/") or os.path.isdir(os.path.join(job.cwd, name)):
+        if name.endswith("/") or (is_here and os.path.isdir(os.path.join(job.cwd, name))):
             job.options[stream] = os.path.join(name, default(is_array))
 
 
@@ -263,7 +300,7 @@ def _check_output_folders(job: Submission, has_default_log: bool) -> None:
         path, folder = os.path.join(job.cwd, name), os.path.dirname(os.path.join(job.cwd, fixed))
         if not os.path.isdir(folder):
             raise Invalid(f"--{stream}: there is no folder {folder}; make it first")
-        if not os.access(path if os.path.exists(path) else folder, os.W_OK):
+        if not job.is_remote and not os.access(path if os.path.exists(path) else folder, os.W_OK):
             advice = f"choose a place with --{stream}"
             raise Invalid(f"cannot write the job's output in {folder}; {advice}")
 

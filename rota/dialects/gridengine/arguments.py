@@ -3,11 +3,12 @@
 import sys
 from collections.abc import Collection, Mapping
 
+from rota.dialects.caller import user_on_cluster
 from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.job_lists import with_tasks
 from rota.dialects.gridengine.options import values
 from rota.dialects.gridengine.usage_and_warnings import invalid_option, print_help, usage
-from rota.protocol.cluster_folder import this_host, this_user
+from rota.protocol.cluster_folder import this_host
 
 NO_VALUE, ONE_VALUE, OPTIONAL_VALUE = range(3)  # what follows an option
 _TASKS_FOLLOW_JOBS = ("qdel", "qhold", "qrls")
@@ -85,4 +86,4 @@ def read_list_options(
 
 
 def user_at_host() -> str:
-    return f"{this_user()}@{this_host()}"
+    return f"{user_on_cluster()}@{this_host()}"

@@ -5,20 +5,26 @@ import sys
 from collections.abc import Sequence
 
 from rota.client.submit.scripts import Script
-from rota.client.submit.submission import current_environment, current_folder
+from rota.client.submit.submission import current_environment, current_folder, inherited_environment
 from rota.command_server import own_process
 from rota.dialects.gridengine import Fields
 from rota.dialects.gridengine.errors import CommandError, JobRejected
 from rota.dialects.gridengine.options.parser import OptionParser, directives
 from rota.dialects.gridengine.options.translation import Translation, add_submitter
 from rota.model import size_limits
+from rota.protocol.connection import GatewayClient
 
 _DEFAULT_PATH = "/usr/local/bin:/bin:/usr/bin"
 _NOT_INHERITED = ("PE", "PE_HOSTFILE", "ARC", "SGE_TASK_ID")  # They describe the submitting job.
 
 
 def collect_options(
-    words: list[str], site: Fields, *, implied: Sequence[str] = (), interactive: bool = False
+    words: list[str],
+    site: Fields,
+    gateway: GatewayClient,
+    *,
+    implied: Sequence[str] = (),
+    interactive: bool = False,
 ) -> tuple[Fields, Script | None, list[str]]:
     """Reads the options from all their sources. Returns them, the script, and any warnings.
 
@@ -57,7 +63,7 @@ def collect_options(
     given |= {"b": is_binary, "script": program, "args": command[1:]}
     if is_binary:
         program = next(iter(program.split()), "")
-    add_submitter(given, os.path.basename(program) or "job", here)
+    add_submitter(given, os.path.basename(program) or "job", here, gateway)
     return given, script, parser.notes
 
 
@@ -123,8 +129,11 @@ def launch_fields(given: Fields, translation: Translation) -> Fields:
     }
 
 
-def environment(given: Fields) -> dict[str, str]:
+def environment(given: Fields, gateway: GatewayClient) -> dict[str, str]:
     """The folder of the q* commands is on the default PATH, so that a job can submit others."""
+    if gateway.is_remote:  # The cluster adds the variables of a login.
+        variables = inherited_environment(is_remote=True, is_asked=bool(given.get("V")))
+        return variables | {"ENVIRONMENT": "BATCH"}
     path = f"{os.path.dirname(os.path.abspath(sys.argv[0]))}:{_DEFAULT_PATH}"
     variables = {"PATH": path, "SHELL": given["login_shell"], "HOME": given["home"]}
     variables |= {"USER": given["user"], "LOGNAME": given["user"]}

@@ -3,11 +3,11 @@
 import re
 from fnmatch import fnmatchcase
 
+from rota.dialects.caller import user_on_cluster
 from rota.dialects.gridengine import Fields
 from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.options import values
 from rota.model.wildcards import matches_pattern
-from rota.protocol.cluster_folder import this_user
 from rota.protocol.connection import GatewayClient
 
 _JOB_AND_TASKS = re.compile(r"(\d+|.+(?=\.\d+-\d+:\d+$))\.([\d:-]*)")
@@ -70,7 +70,7 @@ def find_jobs(
     ids, names = values.ids_and_names(patterns)
     jobs = gateway.query("tasks", ids=ids, names=names, detailed=detailed)["jobs"]
     by_id = {job["id"]: job for job in jobs if matches_any(job["user"], users or "*")}
-    own_jobs = [job for job in jobs if matches_any(job["user"], users or this_user())]
+    own_jobs = [job for job in jobs if matches_any(job["user"], users or user_on_cluster())]
     for entry, pattern in zip(entries, patterns, strict=True):
         if not values.is_job_id(pattern):
             entry.jobs = [job for job in own_jobs if matches_pattern(pattern, job["name"])]

@@ -6,14 +6,14 @@ import re
 
 from rota.client.record import Fields
 from rota.client.submit.other_headers import Headers
-from rota.client.submit.submission import current_environment
+from rota.client.submit.submission import inherited_environment
 from rota.dialects.headers.layout import Layout
 from rota.dialects.headers.script_options import Entry, ScriptOptions
 from rota.dialects.headers.site_resources import ResourceRequests
 from rota.model.errors import did_you_mean
 from rota.model.files.output_names import fixed_start, has_task_placeholder
 from rota.model.mail_addresses import is_mail_address
-from rota.protocol.cluster_folder import this_user
+from rota.protocol.connection import GatewayClient
 from rota.protocol.options.table import OPTIONS
 
 # An Open MPI that was built for PBS or LSF would call their daemons when it sees their variables.
@@ -29,13 +29,17 @@ _MPI_VARIABLES = {
 
 
 class NewJob:
-    def __init__(self, given: ScriptOptions, native: Fields, here: str, site: Fields) -> None:
+    def __init__(
+        self, given: ScriptOptions, native: Fields, here: str, gateway: GatewayClient
+    ) -> None:
         """`native` has the options from the command line and `#ROTA` lines, which win."""
-        self.given, self.native, self.here, self.site = given, native, here, site
+        self.given, self.native, self.here = given, native, here
+        self.site = gateway.query("site_info")
+        self.user, self.is_remote = gateway.user, gateway.is_remote
         self.options: Fields = {}
         self.layout = Layout()
-        self.resources = ResourceRequests(site)
-        self.environment = current_environment()
+        self.resources = ResourceRequests(self.site)
+        self.environment = inherited_environment(is_remote=self.is_remote)
         self.variables: dict[str, str] = {}  # those of the dialect that are known at submission
         self.stdin: str | None = None
         self.umask: int | None = None
@@ -92,6 +96,10 @@ class NewJob:
         if is_emptied and (has_task_placeholder(path) or not self.is_array):
             self._emptied.append(stream)
 
+    def inherit_all_variables(self) -> None:
+        """Only a job on a remote cluster does not have them already."""
+        self.environment = inherited_environment(is_remote=self.is_remote, is_asked=True)
+
     def set_variable(self, entry: Entry, name: str, value: str | None) -> None:
         """Without a value, the job gets the submitter's."""
         if value is not None:
@@ -106,7 +114,7 @@ class NewJob:
         if not self.site["has_mailer"]:
             self.given.note(entry, "no mail will be sent, since rota.yaml has no jobs.mailer")
             return
-        self._mail_on, self._mail_to = "".join(sorted(set(letters))), [this_user()]
+        self._mail_on, self._mail_to = "".join(sorted(set(letters))), [self.user]
         if recipients is not None:
             self._mail_to = re.findall(r"[^,\s]+", recipients.value)
             for address in self._mail_to:

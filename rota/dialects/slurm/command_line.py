@@ -7,10 +7,11 @@ import time
 from collections.abc import Callable, Mapping
 
 from rota.dialects import ignored_options
+from rota.dialects.caller import user_on_cluster
 from rota.dialects.slurm import CLUSTER_NAME, host_lists
 from rota.dialects.slurm.arguments import OPTIONAL_VALUE, VALUE, read_arguments, syntax_of
 from rota.dialects.slurm.errors import CommandError, print_version, print_warnings
-from rota.protocol.cluster_folder import this_host, this_user
+from rota.protocol.cluster_folder import this_host
 
 
 class CommandLine(dict[str, str]):
@@ -79,7 +80,7 @@ class CommandLine(dict[str, str]):
 
     def users(self) -> list[str]:
         if "me" in self:
-            return [this_user()]
+            return [user_on_cluster()]
         return [_user_name(each) for each in self.values_of("user")]
 
     def hosts(self, option: str) -> set[str]:

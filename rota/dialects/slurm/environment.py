@@ -3,7 +3,7 @@
 import os
 import re
 
-from rota.client.submit.submission import current_environment
+from rota.client.submit.submission import inherited_environment
 from rota.model.dialects import VARIABLE_LIST
 from rota.model.errors import Invalid
 
@@ -12,9 +12,10 @@ _LOGIN_VARIABLES = ("HOME", "USER", "LOGNAME", "SHELL", "TZ", "LANG", VARIABLE_L
 _TEMPORARY_BY_DEFAULT = r"|/tmp/?|/(tmp|run)/user/.*"  # A host may lack the last two.
 
 
-def for_new_job(export: str) -> dict[str, str]:
-    """Takes the value of --export."""
-    return exported(export, current_environment(), {"PATH": _DEFAULT_PATH})
+def for_new_job(export: str, *, is_remote: bool) -> dict[str, str]:
+    """Takes the value of --export, or "" without that. A remote job inherits only with ALL."""
+    variables = inherited_environment(is_remote=is_remote, is_asked=bool(export))
+    return exported(export, variables, {} if is_remote else {"PATH": _DEFAULT_PATH})
 
 
 def chosen_temporary_folder(variables: dict[str, str]) -> str | None:

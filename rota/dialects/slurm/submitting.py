@@ -2,6 +2,7 @@
 
 import time
 
+from rota.client.submit.sending import for_cluster
 from rota.client.submit.submission import current_umask
 from rota.dialects.slurm import Fields
 from rota.dialects.slurm.errors import print_line, print_version, print_warnings
@@ -60,6 +61,7 @@ def send(
     fields["dialect"] = translation.dialect_fields(array=fields["options"].get("array"))
     notes = [*given.tuning_warnings(), *translation.notes]
     try:
+        fields = for_cluster(gateway, fields, notes, is_dry_run=op == "dry_run")
         reply = _send(gateway, op, script, fields, notes)
     except (Invalid, Refused) as refusal:
         print_warnings(given.command, notes)  # An option that has no effect may be the cause.

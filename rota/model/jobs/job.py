@@ -12,7 +12,7 @@ from rota.model.cluster.usage import Usage
 from rota.model.errors import NotFound
 from rota.model.jobs.growth import Growth
 from rota.model.jobs.ids import Span, TaskIds, task_number
-from rota.model.jobs.kinds import Kinds
+from rota.model.jobs.kinds import Kinds, RemoteFolder
 from rota.model.jobs.limits import Limits
 from rota.model.jobs.request import ResourceRequest
 from rota.model.jobs.states import FIRST_ENDED, State, count_on_hosts, overall_state
@@ -145,6 +145,11 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, gc=False):
 
     def task_id(self, index: int) -> int | None:
         return None if self.array is None else _task_ids(self.array)[index]
+
+    @property
+    def remote_folder(self) -> RemoteFolder | None:
+        staging = None if self.kinds is None else self.kinds.staging
+        return None if staging is None else staging.remote
 
     def span(self, target: Target) -> Span:
         if target.tasks is None:

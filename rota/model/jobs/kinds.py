@@ -20,6 +20,13 @@ class Deferral(_KindOptions, frozen=True):
         return self.at + self.window
 
 
+class RemoteFolder(_KindOptions, frozen=True):
+    """The folder of a job that was submitted from another machine."""
+
+    snapshot: bytes  # its copy on the head, which has the job's inputs
+    client_path: bytes  # the original
+
+
 class Staging(_KindOptions, frozen=True):
     """Files to copy. Names are relative to the job's folder on `host`, and to where it runs."""
 
@@ -28,6 +35,7 @@ class Staging(_KindOptions, frozen=True):
     outputs: tuple[tuple[bytes, bytes | None], ...] = ()  # a pattern, and perhaps a URL for it
     encrypt_patterns: tuple[bytes, ...] = field(default=(), name="secret")
     key: bytes = b""  # the owner's public key on `host`
+    remote: RemoteFolder | None = None
 
     @property
     def schemes(self) -> set[str]:

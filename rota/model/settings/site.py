@@ -88,6 +88,9 @@ class WebSettings(Struct, frozen=True):
     private_key: str | None = None
     max_upload: int = 100 << 20
     cpus: int = 1  # the CPUs of a job from Ray's Jobs API that requests none
+    https: bool | None = None  # None means that only loopback goes without
+    token_lifetime: Seconds | None = None
+    remote_folder: str | None = None  # for remote jobs' files; None is each user's home folder
 
 
 class RayGuarantee(Struct, frozen=True):

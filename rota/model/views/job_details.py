@@ -108,7 +108,7 @@ class JobDetails(JobView, kw_only=True):
     slots: tuple[int, int] | None
     slot_memory: Bytes | None
     reservation: str | None
-    kinds: dict[str, object]  # the options, such as `ray` or `container`, that the job has
+    kinds: dict[str, Any]  # the options, such as `ray` or `container`, that the job has
     limits: LimitsView
     usage: UsageView
     warning: str | None
@@ -135,4 +135,5 @@ class StoredScript(Struct):
     interpreter: list[str]
     is_native: bool
     snapshot: str | None
+    is_remote: bool  # If set, `path` is on the machine that the jobs were submitted from.
     jobs: dict[str, dict[str, Any]]  # the options of each job, by its id

@@ -20,7 +20,7 @@ from rota.model.jobs import kinds
 from rota.model.jobs.job import Cause
 from rota.model.messages.host_reports import LEASE_EXPIRED, MIGRATED, TRANSFER_FAILED, UNDELIVERED
 from rota.node.kinds.base import Kind, LogName, RunSetup, StarterInput, plain_output, write_to_log
-from rota.node.kinds.command_process import RunningCommand, StepFailure
+from rota.node.kinds.command_process import Command, RunningCommand, StepFailure
 from rota.node.staging import protocol, undelivered_outputs
 from rota.node.staging.client import StagingClient
 from rota.node.staging.log_shipping import LogSender
@@ -70,6 +70,20 @@ class Staging(Kind[kinds.Staging]):
         except (RotaError, OSError) as error:
             why = f"its inputs did not reach {self.input.host}: {describe_error(error)}"
             raise StepFailure(TRANSFER_FAILED, why) from None
+
+    def prepare(self, command: Command) -> None:
+        """Makes the variables that name a remote client's files, such as PYTHONPATH, lead here."""
+        if (remote := self.options.remote) is None:
+            return
+
+        def in_copy(path: bytes) -> bytes:
+            if not (path + b"/").startswith(remote.client_path + b"/"):
+                return path
+            copy = self.input.folder + path.removeprefix(remote.client_path)
+            return copy if os.path.exists(copy) else path
+
+        for name in command.variables.keys() - {b"HOME"}:
+            command.variables[name] = b":".join(map(in_copy, command.variables[name].split(b":")))
 
     def started(self, running: RunningCommand) -> None:
         self._log_sender = running.in_thread(self._send_logs_periodically)

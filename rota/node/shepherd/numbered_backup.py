@@ -14,15 +14,16 @@ cp -R "${0%/*}" "$1" && rm "$1/${0##*/}" &&
 """
 
 
-def move_aside(path: str | bytes | os.PathLike[str]) -> None:
-    """Renames a file or folder, if it exists, to `PATH.~N~` with the first free N.
+def move_aside(path: str | bytes | os.PathLike[str]) -> str | None:
+    """Renames a file or folder, if it exists, to `PATH.~N~` with the first free N. Returns that.
 
     Job ids start from 1 in every cluster, so a name that rota chooses may be another job's already.
     """
     path, number = os.fsdecode(path), 1
     while os.path.lexists(f"{path}.~{number}~"):
         number += 1
-    try:  # noqa: SIM105 (contextlib is slow to import)
-        os.rename(path, f"{path}.~{number}~")
+    try:
+        os.rename(path, backup := f"{path}.~{number}~")
     except FileNotFoundError:
-        pass
+        return None
+    return backup

@@ -143,6 +143,7 @@ class AllowedPaths(Struct, frozen=True):
     is_superseded: bool = False  # If set, a later attempt has started, whose outputs must stay.
     names_outputs: bool = True  # If not set, the user has not agreed to replace any file.
     stream: StreamOrder | None = None  # If set, the requests come on a stream.
+    is_remote_folder: bool = False  # If set, the request is one of `remote_folders`.
 
 
 def wrap(message: Message) -> bytes:

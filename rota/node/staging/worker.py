@@ -11,7 +11,13 @@ from msgspec import msgpack
 
 from rota.model.files.staged_paths import checkpoint_name
 from rota.node.shepherd.numbered_backup import move_aside
-from rota.node.staging import log_shipping, protocol, stream_server, undelivered_outputs
+from rota.node.staging import (
+    log_shipping,
+    protocol,
+    remote_folders,
+    stream_server,
+    undelivered_outputs,
+)
 from rota.node.staging.encryption import FileCipher
 from rota.node.staging.incoming_files import Draft
 from rota.node.staging.outgoing_files import FileSource
@@ -33,7 +39,9 @@ def main() -> None:
         os.setresuid(uid, uid, uid)
     while header := _read_frame():
         allowed = msgpack.decode(header, type=AllowedPaths)
-        if allowed.stream is None:
+        if allowed.is_remote_folder:
+            _write_frame(_answer_about_remote_folder(allowed, _read_frame()))
+        elif allowed.stream is None:
             _write_frame(answer(allowed, _read_frame()))
         else:
             _serve_stream(allowed, allowed.stream)
@@ -53,6 +61,16 @@ def _serve_stream(allowed: AllowedPaths, order: StreamOrder) -> None:
     os.umask(allowed.umask)
     stream_server.serve(order, allowed, _handle_request, lambda port: _write_frame(b"%d" % port))
     _write_frame(b"")
+
+
+def _answer_about_remote_folder(allowed: AllowedPaths, message: bytes) -> bytes:
+    os.umask(allowed.umask)
+    try:
+        request = protocol.unwrap(message, remote_folders.Request)
+        reply = remote_folders.handle(allowed.folder, request)
+    except protocol.REQUEST_ERRORS as error:
+        reply = remote_folders.Reply(problem=protocol.describe_error(error))
+    return protocol.wrap(reply)
 
 
 def answer(allowed: AllowedPaths, message: bytes) -> bytes:

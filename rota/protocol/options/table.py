@@ -324,6 +324,14 @@ ALL_OPTIONS = {
         read.variables, "NAME=VALUE", "set an environment variable for the job",
         repeats="by_name", on_client=True, standalone=True,
     ),
+    "send_env": Option(
+        read.switch, None, "give a job on a remote cluster this machine's environment",
+        on_client=True, shown="help_all",
+    ),
+    "remote_cwd": Option(
+        read.text, "DIR", "run in this folder of a remote cluster, and send it no files",
+        on_client=True, conflicts=("cwd", "snapshot"), shown="help_all",
+    ),
     "cwd": Option(
         read.text, "DIR", "the folder to run in (default: the current folder)",
         on_client=True, standalone=True,

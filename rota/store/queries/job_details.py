@@ -156,7 +156,10 @@ def _kinds(kinds: Kinds) -> dict[str, object]:
         "tool": kinds.tool and os.fsdecode(kinds.tool.line),
     }
     if (staging := kinds.staging) is not None:
-        found["stage_in"] = [for_display(source) for source, _ in staging.inputs]
+        sources = [source for source, _ in staging.inputs]
+        if staging.remote is not None:  # Its first input is the whole folder.
+            found["remote"], sources = for_display(staging.remote.client_path), sources[1:]
+        found["stage_in"] = list(map(for_display, sources))
         found["stage_out"] = [
             for_display(name) + (f"={for_display(url)}" if url else "")
             for name, url in staging.outputs
@@ -194,9 +197,13 @@ def scripts(database: Connection, selection: Selection, user: str) -> list[Store
     stored: dict[object, StoredScript] = {}
     for name, specs in by_launch.items():
         launch = row_decoding.read_launch(database, name)
-        if launch.script is None and launch.snapshot is None:
+        remote = next(iter(specs.values())).remote_folder
+        if launch.script is None and launch.snapshot is None and remote is None:
             continue
-        key = _original_path(launch), launch.script, launch.interpreter, launch.snapshot
+        path = _original_path(launch)
+        if remote is not None:
+            path = os.path.join(remote.client_path, launch.command[0])
+        key = path, launch.script, launch.interpreter, launch.snapshot, remote is not None
         if key not in stored:
             stored[key] = StoredScript(
                 path=os.fsdecode(key[0]),
@@ -204,6 +211,7 @@ def scripts(database: Connection, selection: Selection, user: str) -> list[Store
                 interpreter=list(map(os.fsdecode, launch.interpreter)),
                 is_native=launch.origin is None or launch.is_native,
                 snapshot=None if launch.snapshot is None else os.fsdecode(launch.snapshot),
+                is_remote=remote is not None,
                 jobs={},
             )
         stored[key].jobs |= {job: options_of(spec) for job, spec in specs.items()}

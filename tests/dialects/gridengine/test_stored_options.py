@@ -5,6 +5,7 @@ import shlex
 
 import pytest
 
+from rota.client.cluster import Cluster
 from rota.dialects.gridengine.options.parser import OptionParser
 from rota.dialects.gridengine.options.translation import add_submitter
 from rota.model.errors import Invalid
@@ -27,7 +28,7 @@ def submitted(origin):
 def test_the_options_that_qsub_gives_are_kept_as_they_are():
     reader = OptionParser()
     assert not reader.parse_words(shlex.split(OPTIONS))
-    add_submitter(reader.given, "job", "/")
+    add_submitter(reader.given, "job", "/", Cluster().gateway)
     origin = json.dumps(reader.given)
     assert submitted(origin).dialect.origin == origin
 

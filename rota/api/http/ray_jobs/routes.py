@@ -5,9 +5,7 @@ import codecs
 import errno
 import json
 import os
-import pwd
 import secrets
-import sys
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from importlib.metadata import version
@@ -17,11 +15,13 @@ from typing import Any
 from aiohttp import web
 
 from rota.api.context import Services
+from rota.api.http import slow_clients
 from rota.api.http.ray_jobs.idempotency import IdempotentSubmitter
 from rota.api.http.ray_jobs.placement import Cluster, placement
 from rota.api.http.ray_jobs.submission import RaySubmission
 from rota.api.http.ray_jobs.uploads import Uploads
 from rota.api.http.user_requests import HttpUser, user_of
+from rota.api.remote_jobs import login_environment
 from rota.capacity import ray_nodes
 from rota.model import size_limits
 from rota.model.errors import Invalid, NotFound, Refused, RotaError
@@ -35,7 +35,6 @@ from rota.protocol.read_log_chunk import LARGEST_EXCERPT
 from rota.store.http_state import HttpState, Submission
 
 _API_VERSION = "4"
-_PATH = "/usr/local/bin:/usr/bin:/bin"
 _POLL_INTERVAL = 0.5
 _STATUSES = {
     "running": "RUNNING",
@@ -84,7 +83,7 @@ class RayJobs:
         user, name = user_of(request).name, request.match_info["name"]
         content, size, limit = bytearray(), 0, self.settings.max_upload
         with self._rate_limits.reserve_bytes(user, min(request.content_length or limit, limit)):
-            async for chunk in request.content.iter_chunked(1 << 20):
+            async for chunk in slow_clients.chunks_of(request):
                 if (size := size + len(chunk)) <= limit:  # The client reads no error until the end.
                     content += chunk
             if size > limit:
@@ -95,12 +94,13 @@ class RayJobs:
         return web.Response()
 
     async def _submit(self, request: web.Request) -> web.Response:
-        user, most = user_of(request), size_limits.HTTP_REQUEST.maximum
-        try:
-            given = RaySubmission.read(await request.read())
-        except web.HTTPRequestEntityTooLarge:
-            text = size_limits.HTTP_REQUEST.error_message("the request")
-            raise web.HTTPRequestEntityTooLarge(most, most + 1, text=text) from None
+        user, most, body = user_of(request), size_limits.HTTP_REQUEST.maximum, bytearray()
+        async for chunk in slow_clients.chunks_of(request):
+            body += chunk
+            if len(body) > most:
+                text = size_limits.HTTP_REQUEST.error_message("the request")
+                raise web.HTTPRequestEntityTooLarge(most, len(body), text=text)
+        given = RaySubmission.read(bytes(body))
         fields, payload = await asyncio.to_thread(self._job_of, given, user.name)
         fields["options"] |= await self._placement(user, given, fields["options"])
         name = given.submission_id or given.job_id or f"raysubmit_{secrets.token_hex(8)}"
@@ -123,16 +123,11 @@ class RayJobs:
             raise Invalid(f"runtime_env: {error}") from None
         attachments["runtime_env"] = json.dumps(runtime_env).encode()
 
-        # A submission has no environment, so it gets a bare one, with the cluster's own Python.
-        owner = self._deployment.starter
-        runs_as = user if self._deployment.runs_as_submitters else owner
-        home = str(Path.home()) if runs_as == owner else pwd.getpwnam(user).pw_dir
-        environment = {"HOME": home, "USER": runs_as, "LOGNAME": runs_as, "LANG": "C.UTF-8"}
-        environment["PATH"] = f"{os.path.dirname(sys.executable)}:{_PATH}"
+        environment = login_environment(user, self._deployment)  # A submission has none.
         log = f"{HTTP_JOBS_FOLDER}/{{job}}-{secrets.token_hex(4)}.out"
         fields = {
             "command": ["/bin/sh", "-c", given.entrypoint],
-            "cwd": home,
+            "cwd": environment["HOME"],
             "environment": environment,
             "umask": 0o077,
             "options": given.options(self.settings.cpus) | {"ray": True, "stdout": log},
@@ -196,7 +191,7 @@ class RayJobs:
         socket, log = web.WebSocketResponse(), _Log(user, job.id)
         await socket.prepare(request)
         with suppress(ConnectionError):
-            while not socket.closed and self._store.user_of_token(user.token):
+            while not socket.closed and self._is_still_valid(user.token):
                 (job,) = await self._views(user, [submission])
                 async for text in log.read_new():
                     await socket.send_str(text)
@@ -208,6 +203,10 @@ class RayJobs:
                     await socket.receive(_POLL_INTERVAL)  # This notices a client that has gone.
         await socket.close()
         return socket
+
+    def _is_still_valid(self, secret: str) -> bool:
+        token = self._store.tokens.find(secret)
+        return token is not None and not token.has_expired
 
     async def _named_in(self, request: web.Request) -> tuple[Submission, JobView]:
         user, name = user_of(request), request.match_info["id"]

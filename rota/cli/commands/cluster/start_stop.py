@@ -37,7 +37,7 @@ def start(parser: Parser) -> None:
     arguments = _read(parser)
     serves_all_users = arguments.shared and os.getuid() == 0
     takes_shared_folder = serves_all_users and ClusterFolder.find().is_personal
-    cluster = Cluster(shared_path() if takes_shared_folder else None)
+    cluster = Cluster(shared_path() if takes_shared_folder else ClusterFolder.find().path)
     home = cluster.gateway.home
     start_stop.localize_folder(home)
     last_mode = home.plan["mode"]

@@ -22,7 +22,8 @@ def status(parser: Parser) -> int:
             addresses = dict.fromkeys(("ray_address", "dashboard_url", "metrics_url", "web_url"))
             print_json({"healthy": False, "error": str(error), **addresses, "processes": []})
         raise
-    view = partial(status_description, is_local=cluster.gateway.home.plan["mode"] == "local")
+    is_local = not cluster.gateway.is_remote and cluster.gateway.home.plan["mode"] == "local"
+    view = partial(status_description, is_local=is_local)
     print_result(state, view, as_json=arguments.json)
     return 0 if state["healthy"] else 1
 

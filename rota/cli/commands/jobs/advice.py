@@ -1,11 +1,14 @@
-"""Tells the user, when jobs have ended, what they should have asked for."""
+"""Tells the user, when jobs have ended, what they should have asked for and what they can fetch."""
 
+import re
 from collections.abc import Sequence
 
 from rota.cli.console import note
 from rota.cli.output.accounting import advice_note
 from rota.client.cluster import Cluster
 from rota.client.record import Record
+from rota.model.files.output_names import FILES_OF_RUNNING_JOBS
+from rota.model.units import first_few
 
 _MOST_ASKED, _MOST_TOLD = 200, 5
 _RAN_OUT = {"memory_over", "time_over", "gpu_over"}
@@ -28,6 +31,14 @@ def tell_advice(cluster: Cluster, jobs: Sequence[Record]) -> None:
     note(*list(notes.values())[:_MOST_TOLD])
     if len(notes) > _MOST_TOLD:
         note("`rota efficiency --mine` has advice on more jobs")
+
+
+def tell_of_files(cluster: Cluster, job: Record) -> None:
+    """The files of a remote job, unlike those of any other, do not appear in the user's folder."""
+    if "remote" in job.kinds:
+        names = [file["name"] for file in cluster.gateway.query("job_files", id=job.id)]
+        if names := [name for name in names if not re.fullmatch(FILES_OF_RUNNING_JOBS, name)]:
+            note(f"`rota fetch {job.id}` brings back {first_few(names, 3)}")
 
 
 def _may_have_run_out(job: Record) -> bool:

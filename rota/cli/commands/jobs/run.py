@@ -5,7 +5,7 @@ import signal
 import sys
 
 from rota.cli.arguments import Parser
-from rota.cli.commands.jobs.advice import tell_advice
+from rota.cli.commands.jobs.advice import tell_advice, tell_of_files
 from rota.cli.commands.jobs.submit import build, read_arguments, send
 from rota.cli.console import discard_output, note, writer
 from rota.cli.output.jobs import outcome
@@ -27,8 +27,8 @@ def run(parser: Parser) -> int:
         return run_interactively(cluster, submission)
 
     submission = build(cluster, arguments)
-    sizes_before = _output_sizes(submission)
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    sizes_before = {} if submission.is_remote else _output_sizes(submission)
+    for number in {signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)}:  # Windows has none.
         if signal.getsignal(number) is signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
 
@@ -52,6 +52,7 @@ def run(parser: Parser) -> int:
     if _needs_explaining(record):
         note(outcome(record))
     tell_advice(cluster, [record])
+    tell_of_files(cluster, record)
     if record.state == "error" and not job.undelivered():
         job.cancel()  # If it were released later, nobody would see its output.
     return exit_status(record)

@@ -3,6 +3,7 @@
 import os
 
 from rota.cli.arguments import Parser, job_options
+from rota.cli.commands.jobs.advice import tell_of_files
 from rota.cli.commands.jobs.submit import send
 from rota.cli.console import note
 from rota.cli.output.jobs import outcome
@@ -16,11 +17,18 @@ from rota.model.units import format_duration
 def shell(parser: Parser) -> int:
     parser.add_job_options()
     options = {"name": "shell"} | job_options(parser.read("rota shell --gpus 1 --time 2h"))
-    program = "/bin/sh" if "container" in options else os.environ.get("SHELL") or "/bin/sh"
+    cluster = Cluster()
+    is_remote, command = cluster.gateway.is_remote, [os.environ.get("SHELL") or "/bin/sh", "-i"]
+    if "container" in options:
+        command = ["/bin/sh", "-i"]
+    elif is_remote:  # The user's shell on the cluster may not be the one here.
+        command = ["/bin/sh", "-c", 'exec "$SHELL" -i']
     options["env"] = [*_prompt_variables().items(), *options.get("env", ())]
     request = terminal.terminal_fields(with_terminal=True)
-    submission = build_submission([program, "-i"], options, must_exist=False, terminal=request)
-    return run_interactively(Cluster(), submission, is_shell=True)
+    job = build_submission(
+        command, options, must_exist=False, is_remote=is_remote, terminal=request
+    )
+    return run_interactively(cluster, job, is_shell=True)
 
 
 def _prompt_variables() -> dict[str, str]:
@@ -44,4 +52,5 @@ def run_interactively(cluster: Cluster, submission: Submission, *, is_shell: boo
         note(outcome(record))
     elif is_shell:
         note(f"you have left job {job.id}")
+    tell_of_files(cluster, record)
     return exit_status(record)

@@ -7,7 +7,7 @@ from rota.cli.console import note, print_json, print_result
 from rota.client.cluster import Cluster
 from rota.client.job import Job
 from rota.client.record import Fields
-from rota.client.submit.sending import send_one
+from rota.client.submit.sending import dry_run, send_one
 from rota.client.submit.submission import Submission, build_shell_submission, build_submission
 from rota.model.errors import Invalid
 
@@ -29,9 +29,8 @@ def submit(parser: Parser) -> None:
     if arguments.dry_run:
         from rota.cli.output.schedule import explanation
 
-        gateway = cluster.start_if_personal()
-        answer = gateway.change("dry_run", submission.payload, **submission.fields)
-        note(*submission.notes, *answer.pop("notes"))
+        answer = dry_run(cluster.start_if_personal(), submission)
+        note(*answer.pop("notes"))
         print_result(answer, explanation, as_json=arguments.json)
     elif arguments.json:
         print_json({"id": send(cluster, submission).id})
@@ -50,15 +49,14 @@ def build(
     cluster: Cluster, arguments: argparse.Namespace, terminal: Fields | None = None
 ) -> Submission:
     options, command = job_options(arguments), arguments.command
+    where: Fields = {"terminal": terminal, "is_remote": cluster.gateway.is_remote}
     if arguments.shell is not None:
         if command:
             raise Invalid(f'--shell takes one line in quotes, but "{command[0]}" follows it')
-        return build_shell_submission(arguments.shell, options, terminal=terminal)
+        return build_shell_submission(arguments.shell, options, **where)
     must_exist = command[:1] != ["--"]
     words, connect = command if must_exist else command[1:], cluster.start_if_personal
-    return build_submission(
-        words, options, must_exist=must_exist, get_gateway=connect, terminal=terminal
-    )
+    return build_submission(words, options, must_exist=must_exist, get_gateway=connect, **where)
 
 
 def send(cluster: Cluster, submission: Submission, *, cancel_on_interrupt: bool = False) -> Job:

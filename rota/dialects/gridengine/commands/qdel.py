@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from rota.client.cluster import Cluster
+from rota.dialects.caller import user_on_cluster
 from rota.dialects.gridengine import Fields
 from rota.dialects.gridengine.arguments import NO_VALUE, ONE_VALUE, read_options
 from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.job_lists import JobListEntry, find_jobs
 from rota.dialects.gridengine.usage_and_warnings import print_warnings, usage
-from rota.protocol.cluster_folder import this_user
 
 
 def main(words: list[str]) -> int:
@@ -29,7 +29,7 @@ def main(words: list[str]) -> int:
                 status = 1
             else:
                 ids += entry.selectors(job)
-                lines += _confirmations(entry, job, this_user())
+                lines += _confirmations(entry, job, user_on_cluster())
 
     problems = gateway.change("cancel", select={"ids": ids})["problems"] if ids else []
     print("\n".join(lines))

@@ -2,6 +2,7 @@
 
 from fnmatch import fnmatchcase
 
+from rota.dialects.caller import user_on_cluster
 from rota.dialects.gridengine import Fields
 from rota.dialects.gridengine.arguments import read_list_options
 from rota.dialects.gridengine.config_name_mapping import QUOTA_FILTERS
@@ -10,7 +11,6 @@ from rota.dialects.gridengine.qconf_output import layout
 from rota.dialects.gridengine.qconf_output.config_objects import limit_name, quotas_by_name
 from rota.dialects.gridengine.qconf_output.settings_lookup import Site
 from rota.model.wildcards import evaluate_list, list_matches
-from rota.protocol.cluster_folder import this_user
 
 _Filters = dict[str, list[str]]
 
@@ -39,7 +39,9 @@ _SCHEMA = (
 
 
 def main(words: list[str]) -> int:
-    given = {"-u": [this_user()]} | read_list_options(words, (*_OPTIONS, "-l"), ["-xml"], _HELP)
+    given = {"-u": [user_on_cluster()]} | read_list_options(
+        words, (*_OPTIONS, "-l"), ["-xml"], _HELP
+    )
 
     site, counters = Site(), []
     quotas = quotas_by_name(site)

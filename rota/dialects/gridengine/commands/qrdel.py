@@ -3,12 +3,12 @@
 from fnmatch import fnmatchcase
 
 from rota.client.cluster import Cluster
+from rota.dialects.caller import user_on_cluster
 from rota.dialects.gridengine.arguments import read_list_options
 from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.qconf_output.layout import print_lines
 from rota.dialects.gridengine.usage_and_warnings import print_error
 from rota.model.errors import Refused
-from rota.protocol.cluster_folder import this_user
 
 _HELP = """\
 SGE 8.1.9 (rota)
@@ -24,7 +24,7 @@ def main(words: list[str]) -> int:
     if not given.keys() & {"", "-u"}:
         raise CommandError(f"{_HELP}\nERROR! no option argument")
 
-    cluster, me, status = Cluster(), this_user(), 0
+    cluster, me, status = Cluster(), user_on_cluster(), 0
     users = given.get("-u", [me])
     left = {each["id"]: each for each in cluster.reservations() if each["id"] is not None}
     for word in given.get("", ["*"]):

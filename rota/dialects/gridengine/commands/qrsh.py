@@ -6,6 +6,7 @@ from rota.client.cluster import Cluster
 from rota.client.job import Job
 from rota.client.jobs import terminal
 from rota.client.record import exit_status
+from rota.client.submit.sending import for_cluster
 from rota.dialects.gridengine import Fields, job_builder
 from rota.dialects.gridengine.errors import CommandError, JobRejected
 from rota.dialects.gridengine.options.parser import OptionParser
@@ -60,7 +61,7 @@ def _submit(words: list[str], name: str, *, is_login: bool) -> int:
         implied += ["-N", "QLOGIN" if name == "qlogin" else "QRLOGIN", "-pty", "y"]
         words = [*words, "login"]
     given, script, notes = job_builder.collect_options(
-        words, site, implied=implied, interactive=True
+        words, site, cluster.gateway, implied=implied, interactive=True
     )
     given = {key: value for key, value in given.items() if key not in _BATCH_ONLY}
     request = terminal.terminal_fields(with_terminal=given.pop("pty", False))
@@ -73,9 +74,14 @@ def _submit(words: list[str], name: str, *, is_login: bool) -> int:
     for stream in ("stdout", "stderr"):
         fields["options"].pop(stream, None)
     fields["options"] |= translation.dependencies() | {"now": given.get("now", True)}
-    fields |= {"environment": job_builder.environment(given), "umask": 0o022, "terminal": request}
+    fields |= {
+        "environment": job_builder.environment(given, cluster.gateway),
+        "umask": 0o022,
+        "terminal": request,
+    }
     if request["size"] and "TERM" in os.environ:
         fields["environment"]["TERM"] = os.environ["TERM"]
+    fields = for_cluster(cluster.gateway, fields, notes)
     print_warnings(name, notes + translation.notes)
     try:
         reply = cluster.gateway.change("submit", script.content if script else b"", **fields)

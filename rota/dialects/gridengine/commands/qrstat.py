@@ -4,13 +4,13 @@ import math
 import time
 from fnmatch import fnmatchcase
 
+from rota.dialects.caller import user_on_cluster
 from rota.dialects.gridengine import Fields
 from rota.dialects.gridengine.arguments import read_list_options
 from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.output.xml import SCHEMAS, with_entities
 from rota.dialects.gridengine.qconf_output import layout
 from rota.dialects.gridengine.qconf_output.settings_lookup import Site
-from rota.protocol.cluster_folder import this_user
 
 _HELP = """\
 SGE 8.1.9 (rota)
@@ -33,7 +33,7 @@ def main(words: list[str]) -> int:
         raise CommandError("error: ERROR! invalid id, must be an unsigned integer")
     ids = [word.lstrip("0") or "0" for word in given.get("-ar", ())]
 
-    site, users = Site(), given.get("-u", [this_user()])
+    site, users = Site(), given.get("-u", [user_on_cluster()])
     found = [each for each in site.cluster.reservations() if each["id"] is not None]
     found.sort(key=lambda each: int(each["id"]))
     found = [each | {"hosts": _whole_slots(each["hosts"])} for each in found]

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 
 from rota.client.cluster import Cluster
+from rota.dialects.caller import user_on_cluster
 from rota.dialects.gridengine import Fields
 from rota.dialects.gridengine.arguments import NO_VALUE, ONE_VALUE, OPTIONAL_VALUE, read_options
 from rota.dialects.gridengine.errors import CommandError
@@ -13,7 +14,6 @@ from rota.dialects.gridengine.options.values import ids_and_names
 from rota.dialects.gridengine.output import job_details, job_table, queue_instances
 from rota.dialects.gridengine.output.qstat_rows import Row, build_rows
 from rota.dialects.gridengine.usage_and_warnings import invalid_option
-from rota.protocol.cluster_folder import this_user
 
 _OPTIONS = (
     dict.fromkeys(("f", "ext", "urg", "pri", "r", "t", "ne", "ncb", "xml"), NO_VALUE)
@@ -28,7 +28,7 @@ def main(words: list[str]) -> int:
     options = read_options("qstat", _default_words(), _OPTIONS)[0] | options
     if "u" in options and "j" not in options:
         users = ",".join([options["u"], *others])
-        options["u"], others = users.replace("$user", this_user()), []
+        options["u"], others = users.replace("$user", user_on_cluster()), []
     if "j" in options:
         job_list = ",".join(filter(None, [options["j"], *others]))
         return _describe_jobs(Cluster(), job_list, as_xml="xml" in options)
@@ -93,7 +93,7 @@ def _rows_in_states(cluster: Cluster, options: dict[str, str]) -> list[Row]:
 def _fetch_rows(cluster: Cluster, options: dict[str, str], *, ended: bool) -> list[Row]:
     reply = cluster.gateway.query(
         "tasks",
-        users=(options.get("u") or this_user()).split(","),
+        users=(options.get("u") or user_on_cluster()).split(","),
         bare=options.keys() <= {"g", "s", "u"},
         detailed="r" in options,
         ranked=True,

@@ -4,6 +4,7 @@ import os
 import sys
 
 from rota.client.cluster import Cluster
+from rota.client.submit.sending import for_cluster
 from rota.dialects.gridengine import Fields, job_builder
 from rota.dialects.gridengine.errors import CommandError, JobRejected
 from rota.dialects.gridengine.options.translation import Translation
@@ -32,16 +33,19 @@ def _submit(words: list[str]) -> int:
     cluster = Cluster()
     cluster.start_if_personal()
     site = cluster.gateway.query("site_info")
-    given, script, notes = job_builder.collect_options(words, site)
+    given, script, notes = job_builder.collect_options(words, site, cluster.gateway)
     if given.get("help"):
         return print_help("qsub")
 
     translation = Translation(given, site, cluster.gateway)
     fields = job_builder.launch_fields(given, translation)
     fields["options"] |= translation.dependencies()
-    fields |= {"environment": job_builder.environment(given), "umask": 0o022}
+    fields |= {"environment": job_builder.environment(given, cluster.gateway), "umask": 0o022}
     payload = script.content if script else b""
-    print_warnings("qsub", [*notes, *(script.notes if script else ()), *translation.notes])
+    notes += [*(script.notes if script else ()), *translation.notes]
+    is_dry_run = bool(given.get("verify")) or given.get("w", "n") in "vp"
+    fields = for_cluster(cluster.gateway, fields, notes, is_dry_run=is_dry_run)
+    print_warnings("qsub", notes)
     if given.get("verify"):
         from rota.dialects.gridengine.output.job_details import describe_unsubmitted
 

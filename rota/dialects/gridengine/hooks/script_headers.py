@@ -19,12 +19,12 @@ def read(script: Script, native: Fields, here: str, gateway: GatewayClient) -> H
     given = parser.given
     if "name" in native and "N" in given:
         given["N"] = native["name"]
-    add_submitter(given, native.get("name") or os.path.basename(script.path), here)
+    add_submitter(given, native.get("name") or os.path.basename(script.path), here, gateway)
     translation = Translation(given, gateway.query("site_info"), gateway)
 
     folder = os.path.join(here, native.get("cwd") or given.get("wd", "."))
     options = translation.options | translation.dependencies()
-    for key, option in (("h", "hold"), ("now", "now"), ("wd", "cwd")):
+    for key, option in (("h", "hold"), ("now", "now"), ("wd", "cwd"), ("V", "send_env")):
         if given.get(key):
             options[option] = given[key]
     if "o" in given:

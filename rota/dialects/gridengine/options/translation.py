@@ -9,6 +9,7 @@ from rota.dialects.gridengine.errors import JobRejected
 from rota.dialects.gridengine.options import values
 from rota.dialects.gridengine.options.parser import resolve_variables_and_folder
 from rota.dialects.gridengine.options.resource_requests import TO_ACCEPT, ResourceRequests
+from rota.protocol.cluster_folder import this_host
 from rota.protocol.connection import GatewayClient
 
 # These options of qsub differ from rota's only in their names.
@@ -81,7 +82,7 @@ class Translation:
             entry.split(":", 1) if ":" in entry else ["", entry]
             for entry in self._given.get(key, "").split(",")
         ]
-        here = ("", "localhost", os.uname().nodename)
+        here = ("", "localhost", this_host())
         usable = [entry for entry in entries if entry[0] in here]
         chosen = min(usable, key=lambda entry: entry[0], default=None)
         for entry in entries:
@@ -146,8 +147,29 @@ class Translation:
         return name
 
 
-def add_submitter(given: Fields, default_name: str, here: str) -> None:
+def add_submitter(given: Fields, default_name: str, here: str, gateway: GatewayClient) -> None:
     """Adds to `given` the job's name, who submits it, and from where."""
+    submitter = {"workdir": here, "host": this_host()}
+    if gateway.is_remote:  # The job gets this folder, and nothing of the user's account here.
+        given |= {
+            "user": gateway.user,
+            "home": here,
+            "login_shell": "/bin/sh",
+            "uid": -1,
+            "gid": -1,
+        }
+    else:
+        given |= _local_account()
+        recorded = ("HOME", "LOGNAME", "PATH", "SHELL", "TZ", "MAIL")
+        submitter = {
+            key.lower(): os.environ[key] for key in recorded if key in os.environ
+        } | submitter
+    given["submitter"] = submitter
+    given["name"] = given.get("N") or re.sub(r"[\s/:@\\*?]", "_", default_name)[:500]
+    resolve_variables_and_folder(given, here)
+
+
+def _local_account() -> Fields:
     import pwd
 
     uid, gid = os.getuid(), os.getgid()
@@ -157,12 +179,7 @@ def add_submitter(given: Fields, default_name: str, here: str) -> None:
     except KeyError:
         user, home, shell = str(uid), "/", "/bin/sh"
     home = os.environ.get("HOME") or home
-    recorded = ("HOME", "LOGNAME", "PATH", "SHELL", "TZ", "MAIL")
-    submitter = {key.lower(): os.environ[key] for key in recorded if key in os.environ}
-    given["submitter"] = submitter | {"workdir": here, "host": os.uname().nodename}
-    given |= {"user": user, "home": home, "login_shell": shell, "uid": uid, "gid": gid}
-    given["name"] = given.get("N") or re.sub(r"[\s/:@\\*?]", "_", default_name)[:500]
-    resolve_variables_and_folder(given, here)
+    return {"user": user, "home": home, "login_shell": shell, "uid": uid, "gid": gid}
 
 
 def _check_options(given: Fields) -> None:

@@ -1,6 +1,5 @@
 """Formats access lists, users, projects and the share tree for `qconf`."""
 
-import os
 from collections.abc import Iterator
 
 from rota.dialects.gridengine import Fields
@@ -9,15 +8,13 @@ from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.qconf_output import layout
 from rota.dialects.gridengine.qconf_output.layout import key_lines, name_list, number
 from rota.dialects.gridengine.qconf_output.settings_lookup import Site
-from rota.protocol.cluster_folder import user_name
 
 _NO_TICKETS = {"functional_shares": 0, "override_tickets": 0}
 
 
 def managers(site: Site) -> list[str]:
-    """The only manager is the user who started the cluster, and so owns its folder."""
-    site.cluster.gateway.query("hosts")  # Like every option, this fails if no cluster answers.
-    return [user_name(os.stat(site.cluster.home).st_uid)]
+    """The only manager is the user who started the cluster."""
+    return [site.cluster.status()["jobs_run_as"] or "root"]
 
 
 def operators(site: Site) -> list[str]:

@@ -14,7 +14,7 @@ from rota.dialects.lsf.dependencies import add_dependencies
 from rota.dialects.lsf.resources import add_resources
 from rota.model.jobs.ids import TaskIds
 from rota.model.units import parse_signal
-from rota.protocol.cluster_folder import this_host, this_user
+from rota.protocol.cluster_folder import this_host
 from rota.protocol.connection import GatewayClient
 
 _TUNING_SWITCHES = "ar hl ul"
@@ -47,7 +47,7 @@ _DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
 def read(script: Script, native: Fields, here: str, gateway: GatewayClient) -> Headers:
     """`native` has the options from the command line and `#ROTA` lines, which take precedence."""
     given = ScriptOptions(script, _SYNTAX)
-    job = NewJob(given, native, here, gateway.query("site_info"))
+    job = NewJob(given, native, here, gateway)
     job.options["name"] = os.path.basename(script.path)
     if entry := given.last("J"):
         _add_name_and_array(job, entry)
@@ -78,7 +78,9 @@ def _add_name_and_array(job: NewJob, entry: Entry) -> None:
 
 def _choose_environment(job: NewJob, entry: Entry) -> None:
     assignments = list(entry.assignments())
-    if ("all", None) not in assignments:
+    if ("all", None) in assignments:
+        job.inherit_all_variables()
+    elif not job.is_remote:
         kept = {name: os.environ[name] for name in _LOGIN_VARIABLES if name in os.environ}
         job.environment = kept | {"PATH": _DEFAULT_PATH}
     for name, value in assignments:
@@ -123,7 +125,7 @@ def _add_files(job: NewJob) -> None:
     """Without -o, LSF mails the output. Here it goes to rota's default log."""
     given = job.given
     if entry := given.last("cwd"):
-        folder = entry.value.replace("%U", this_user())
+        folder = entry.value.replace("%U", job.user)
         if "%" in folder:
             raise entry.refusal("of the patterns in a folder, rota fills in only %U")
         job.set_folder(entry, folder)
@@ -160,7 +162,7 @@ def _add_variables(job: NewJob) -> None:
         "LSB_JOBNAME": job.name,
         "LS_SUBCWD": job.here,
         "LSB_SUB_HOST": this_host(),
-        "LSB_SUB_USER": this_user(),
+        "LSB_SUB_USER": job.user,
         "LSB_PROJECT_NAME": job.native.get("project") or job.options.get("project", "default"),
     }
     if text := job.native.get("array") or job.options.get("array"):

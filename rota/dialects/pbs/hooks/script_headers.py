@@ -13,7 +13,7 @@ from rota.dialects.pbs.attributes import add_attributes
 from rota.dialects.pbs.logs import add_logs, expand_variables
 from rota.dialects.pbs.resources import add_resources
 from rota.model.errors import Invalid
-from rota.protocol.cluster_folder import this_host, this_user
+from rota.protocol.cluster_folder import this_host
 from rota.protocol.connection import GatewayClient
 from rota.protocol.options.value_types import whole_number
 
@@ -35,7 +35,7 @@ _MAIL_LETTERS = {"a": "a", "b": "b", "e": "ea", "f": "f", "j": "", "n": "", "p":
 
 def read(script: Script, native: Fields, here: str, gateway: GatewayClient) -> Headers:
     """`native` has the options from the command line and `#ROTA` lines, which take precedence."""
-    job = NewJob(ScriptOptions(script, _SYNTAX), native, here, gateway.query("site_info"))
+    job = NewJob(ScriptOptions(script, _SYNTAX), native, here, gateway)
     job.options["name"] = os.path.basename(script.path)
     _add_identity(job)
     _add_scheduling(job)
@@ -62,7 +62,7 @@ def _add_identity(job: NewJob) -> None:
             given.note(account, "the job is charged to the project of -P")
     if entry := given.last("u"):
         users = {each.partition("@")[0] for each in entry.value.split(",")}
-        if users != {this_user()}:
+        if users != {job.user}:
             raise entry.refusal("a job runs as the user who submits it")
 
 
@@ -92,7 +92,9 @@ def _add_scheduling(job: NewJob) -> None:
 
 
 def _add_variables(job: NewJob) -> None:
-    """The job always gets the submitter's variables, as with -V, since no login shell runs."""
+    """A local job always gets the submitter's variables, as with -V, since no login shell runs."""
+    if "V" in job.given:
+        job.inherit_all_variables()
     inherited = [name for name in _SUBMITTERS_VARIABLES if name in job.environment]
     job.variables |= {f"PBS_O_{name}": job.environment[name] for name in inherited}
     job.variables |= {
@@ -101,7 +103,7 @@ def _add_variables(job: NewJob) -> None:
         "ENVIRONMENT": "BATCH",
         "PBS_O_WORKDIR": job.here,
         "PBS_O_HOST": this_host(),
-        "PBS_O_LOGNAME": this_user(),
+        "PBS_O_LOGNAME": job.user,
         "PBS_O_SYSTEM": "Linux",
         "PBS_TASKNUM": "1",
         "PBS_VNODENUM": "0",
@@ -118,7 +120,7 @@ def _add_folder(job: NewJob, starts_here: bool) -> None:
         if entry is not None:
             job.set_folder(entry, expand_variables(job, entry.value))
             job.variables[variable] = job.folder
-    uses_copy = any(map(job.native.get, ("snapshot", "stage_in", "stage_out")))
+    uses_copy = job.is_remote or any(map(job.native.get, ("snapshot", "stage_in", "stage_out")))
     if not (work or start or starts_here or uses_copy or "cwd" in job.native):
         job.options["cwd"] = home = os.path.expanduser("~")
         if not os.path.isdir(home):

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from rota.client.cluster import Cluster
+from rota.dialects.caller import user_on_cluster
 from rota.dialects.slurm import Fields
 from rota.dialects.slurm.command_line import CommandLine, split_list
 from rota.dialects.slurm.errors import CommandError
@@ -17,7 +18,6 @@ from rota.dialects.slurm.output.accounting_fields import NEED_DETAILS, accountin
 from rota.dialects.slurm.output.job_rows import JobRow
 from rota.dialects.slurm.output.step_rows import StepRow, is_named, steps_of
 from rota.model.errors import Invalid
-from rota.protocol.cluster_folder import this_user
 from rota.protocol.connection import GatewayClient
 
 _OPTIONS = """
@@ -112,7 +112,7 @@ class _Selection:
             raise CommandError(f"{after} ({units.moment(end)}).")
 
         is_for_all = given.keys() & {"allusers", "jobs"} or os.getuid() == 0
-        users = given.users() or ([] if is_for_all else [this_user()])
+        users = given.users() or ([] if is_for_all else [user_on_cluster()])
         self.query: Fields = {
             "users": [] if given.last_of("user", "allusers") == "allusers" else users,
             "names": given.values_of("name"),

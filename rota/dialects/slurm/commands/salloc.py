@@ -38,6 +38,8 @@ def main(words: list[str]) -> int:
     allocation.patience(given)
 
     cluster, terminal = Cluster(), terminal_fields(with_terminal=False)
+    if cluster.gateway.is_remote:
+        raise CommandError("salloc works only on a machine of the cluster; use srun or sbatch")
     name = "no-shell" if "no-shell" in given else "interactive"
     try:
         translation = Translation(given, name, current_folder(), cluster.start_if_personal())

@@ -151,10 +151,13 @@ def _run_as_job(cluster: Cluster, given: GivenOptions, words: list[str], command
     here, gateway = current_folder(), cluster.start_if_personal()
     translation = Translation(given, os.path.basename(command[0]), here, gateway)
     channel = terminal.terminal_fields(with_terminal="pty" in given)
+    # The step applies --export to these, inside the job.
+    export = given.get("export", "") if gateway.is_remote else ""
+    variables = environment.for_new_job(export, is_remote=gateway.is_remote)
     fields = {
         "command": ["srun", *words],
         "cwd": here,
-        "environment": environment.for_new_job("ALL") | {_IS_IN_OWN_JOB: "1"},
+        "environment": variables | {_IS_IN_OWN_JOB: "1"},
         "options": translation.options,
         "terminal": channel,
     }

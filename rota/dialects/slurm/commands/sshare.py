@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from rota.client.cluster import Cluster
+from rota.dialects.caller import user_on_cluster
 from rota.dialects.slurm import CLUSTER_NAME, Fields
 from rota.dialects.slurm.command_line import CommandLine, split_list
 from rota.dialects.slurm.output import columns
-from rota.protocol.cluster_folder import this_user
 
 _OPTIONS = """
     accounts/A= all/a clusters/M= format/o= helpformat/e long/l noheader/n parsable/p parsable2/P
@@ -51,7 +51,7 @@ def main(words: list[str]) -> int:
 
 def _lines(given: CommandLine, accounts: list[Fields], tree: dict[str, Fields]) -> Iterator[Fields]:
     """A user's line has the figures of the leaf that the user's jobs in that account count for."""
-    users, projects = given.users() or [this_user()], given.values_of("accounts")
+    users, projects = given.users() or [user_on_cluster()], given.values_of("accounts")
     members: dict[str, list[Fields]] = {}
     for each in accounts:
         if "all" in given or each["user"] in users:

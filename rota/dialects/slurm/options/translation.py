@@ -13,7 +13,7 @@ from rota.dialects.slurm.rejections import JobRejected
 from rota.model.errors import Invalid
 from rota.model.files.output_names import has_task_placeholder
 from rota.model.jobs.ids import TaskIds
-from rota.protocol.cluster_folder import this_host, this_user
+from rota.protocol.cluster_folder import this_host
 from rota.protocol.connection import GatewayClient
 
 _MAIL_LETTERS = {"NONE": "", "BEGIN": "b", "END": "ea", "FAIL": "f", "REQUEUE": "a", "ALL": "beaf"}
@@ -122,10 +122,15 @@ class Translation:
     def _file(self, pattern: str, is_array: bool) -> str:
         if pattern.lower() == "none":
             return os.devnull
-        return file_patterns.for_batch_job(pattern, self.name, this_user(), is_array=is_array)
+        return file_patterns.for_batch_job(
+            pattern, self.name, self._gateway.user, is_array=is_array
+        )
 
     def environment(self) -> dict[str, str]:
-        return self._given.read("export", environment.for_new_job) or environment.for_new_job("ALL")
+        def exported(export: str) -> dict[str, str]:
+            return environment.for_new_job(export, is_remote=self._gateway.is_remote)
+
+        return self._given.read("export", exported) or exported("")
 
     def dialect_fields(self, *, array: str | None = None) -> Fields:
         """Returns the request's `dialect` field. `array` has the job's tasks, if it is an array."""
@@ -148,7 +153,7 @@ class Translation:
             "notify": False,
             "rerunnable": "requeue" in given,
             "mail_on": mail_on,
-            "mail_to": mail_to or [this_user()] if mail_on else [],
+            "mail_to": mail_to or [self._gateway.user] if mail_on else [],
             "has_error_state": False,
             "reserves_task_numbers": True,
         }
@@ -172,12 +177,12 @@ class Translation:
         variables = {
             "SLURM_JOB_NAME": self.name,
             "SLURM_JOB_QOS": "normal",
-            "SLURM_JOB_USER": this_user(),
-            "SLURM_JOB_UID": str(os.getuid()),
-            "SLURM_JOB_GID": str(os.getgid()),
+            "SLURM_JOB_USER": self._gateway.user,
             "SLURM_SUBMIT_DIR": self._here,
             "SLURM_SUBMIT_HOST": this_host(),
         }
+        if not self._gateway.is_remote:  # This machine's ids mean nothing on a remote cluster.
+            variables |= {"SLURM_JOB_UID": str(os.getuid()), "SLURM_JOB_GID": str(os.getgid())}
         variables |= {name: given[key] for key, name in _OPTION_VARIABLES.items() if given.get(key)}
         for key in _MEMORY_VARIABLES.keys() & given.keys():
             variables[_MEMORY_VARIABLES[key]] = str(values.megabytes(given[key]))

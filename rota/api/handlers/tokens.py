@@ -1,0 +1,53 @@
+"""Handles the requests about the caller's identity and tokens."""
+
+import sys
+
+from rota import __version__
+from rota.api.actor_interfaces import GatewayInterface
+from rota.api.context import Context
+from rota.model.errors import Invalid, Refused
+from rota.protocol import replies, requests
+from rota.store.web_tokens import DEFAULT_NAME
+
+
+@requests.WhoAmI.handler
+async def who_am_i(request: requests.WhoAmI, context: Context) -> replies.WhoAmI:
+    return replies.WhoAmI(
+        user=context.caller.user,
+        token_expires_at=None if context.token is None else context.token.expires_at,
+        version=__version__,
+        python=sys.executable,
+        python_version="{}.{}".format(*sys.version_info),
+    )
+
+
+@requests.WebToken.handler
+async def web_token(request: requests.WebToken, context: Context) -> replies.WebToken:
+    user = request.user or context.caller.user
+    is_own = user == context.caller.user
+    if not is_own and not (request.revoke and await context.visibility.is_operator()):
+        raise Refused("only an operator may revoke another user's token; nobody may print it")
+    if request.revoke:
+        if request.lifetime is not None:
+            raise Invalid("lifetime: it has no meaning for a token that is revoked")
+        return replies.WebToken(
+            user, revoked=await _head(context).revoke_tokens(user, request.name)
+        )
+
+    in_use = context.token
+    name = request.name or (DEFAULT_NAME if in_use is None else in_use.name)
+    if in_use is not None and in_use.expires_at is not None and name != in_use.name:
+        raise Refused("a token that expires cannot give another; run this on the cluster")
+    return await _head(context).token(user, name, request.lifetime)
+
+
+@requests.ListTokens.handler
+async def list_tokens(request: requests.ListTokens, context: Context) -> list[replies.TokenRow]:
+    user = request.user or context.caller.user
+    if user != context.caller.user and not await context.visibility.is_operator():
+        raise Refused("only an operator may list another user's tokens")
+    return await _head(context).tokens(user)
+
+
+def _head(context: Context) -> GatewayInterface:
+    return context.services.actors.gateway(context.services.deployment.head)
