@@ -506,16 +506,17 @@ class Dashboard(Request[DashboardView], op="dashboard", access=Access.USER, is_s
 
     parts: Many[
         Literal[
-            "tasks", "jobs", "job_tasks", "names", "use", "usage", "waits", "timeline", "efficiency"
+            "tasks", "jobs", "job_tasks", "names", "use", "usage", "waits", "timeline",
+            "efficiency", "dependencies", "team_gpus",
         ]
-    ]
+    ]  # fmt: skip
     period: Annotated[float, Field(ge=1, le=2**31)] = 3600.0
     since: Annotated[float, Field(ge=0)] | None = None  # in place of `period`
     until: Annotated[float, Field(ge=0)] | None = None
     text: Glob = ""
     state: State | None = None
     host: Name | None = None  # the only host on the timeline
-    id: Id | None = None  # the array whose tasks `job_tasks` lists
+    id: Id | None = None  # the job that `job_tasks` and `dependencies` are about
     page: Annotated[int, Field(ge=1, lt=2**31)] = 1  # of `jobs` or `job_tasks`
     sort: (
         Literal["id", "name", "user", "state", "cpus", "time", "efficiency", "max_rss", "reason"]

@@ -20,11 +20,11 @@ from rota.model.errors import Invalid, Unreachable
 from rota.model.units import Moment
 from rota.model.views.accounting import UsageRow
 from rota.model.views.cluster import ClusterSummary
-from rota.model.views.dashboard import DashboardView, FlaggedJobs
+from rota.model.views.dashboard import DashboardView, DependencyGraph, FlaggedJobs, TeamGpus
 from rota.model.views.listings import Scope, Selection
 from rota.policies.runtime.efficiency import Thresholds
 from rota.protocol import requests
-from rota.store.queries import accounting, dashboard, host_timeline
+from rota.store.queries import accounting, dashboard, dependency_graph, gpus_by_team, host_timeline
 
 Result = TypeVar("Result")
 
@@ -37,6 +37,7 @@ class DashboardQueries:
         self._actors, self._store, self._job_queries = actors, job_queries.store, job_queries
         self._cache = QueryCache()
         self._pages = JobPages(job_queries, self._cache)
+        self._summary_key = object()
 
     async def answer(self, request: requests.Dashboard, visibility: Visibility) -> DashboardView:
         summary = await self.summary()
@@ -62,6 +63,7 @@ class DashboardQueries:
             "waits": lambda: read(dashboard.waits, since, until),
             "timeline": lambda: read(host_timeline.timeline, since, until, now, request.host),
             "efficiency": lambda: self._flagged_jobs(since, until, now),
+            "team_gpus": lambda: self._team_gpus(summary),
         }
         for part in request.parts:
             match part:
@@ -69,6 +71,8 @@ class DashboardQueries:
                     view[part] = await self._pages.jobs(request, is_down, visibility)
                 case "job_tasks":
                     view[part] = await self._pages.tasks(request, visibility)
+                case "dependencies":
+                    view[part] = await self._dependencies(request)
                 case "efficiency" if is_down:
                     view[part] = None
                 case _:
@@ -88,7 +92,11 @@ class DashboardQueries:
             except Unreachable:
                 return None
 
-        return await self._cache.get("summary", ask)
+        return await self._cache.get(self._summary_key, ask)
+
+    def forget_summary(self) -> None:
+        """Makes the next view ask the scheduler again, so that it shows a change to a host."""
+        self._summary_key = object()
 
     async def cached_read(self, query: Callable[[Connection], Result]) -> Result:
         return await self._cache.get(query, partial(self._store.read, query))
@@ -102,6 +110,17 @@ class DashboardQueries:
             "user": await read(accounting.usage, "user", scope, samples),
             "project": await read(accounting.usage, "project", scope, samples),
         }
+
+    async def _team_gpus(self, summary: ClusterSummary | None) -> list[TeamGpus]:
+        return await self._store.read(gpus_by_team.teams, summary.shares) if summary else []
+
+    async def _dependencies(self, request: requests.Dashboard) -> DependencyGraph:
+        """Finding the jobs is costly, so viewers share that. Their states are always current."""
+        if request.id is None:
+            raise Invalid("id: dependencies needs the id of a job")
+        find = partial(self._store.read, dependency_graph.structure, request.id.job)
+        graph = await self._cache.get(("dependencies", request.id.job), find)
+        return await self._store.read(dependency_graph.with_states, graph)
 
     async def _flagged_jobs(self, since: Moment, until: Moment, now: Moment) -> FlaggedJobs:
         """Returns the jobs that `rota efficiency` flags."""

@@ -64,6 +64,45 @@ class FlaggedJobs(TypedDict):
     jobs: int  # how many were looked at
 
 
+class DependencyNode(TypedDict):
+    """A whole job. Its name, user and state are None if it has been pruned."""
+
+    id: int
+    name: str | None
+    user: str | None
+    state: str | None
+    more_awaited: int  # how many of the jobs that it waits for are left out of the graph
+    more_dependants: int  # the same for the jobs that wait for it
+
+
+class DependencyEdge(TypedDict):
+    awaited: int
+    dependant: int
+    kind: str  # the name of the submit option, such as `after_any`
+    tasks: str | None  # such as "12.3", if only some tasks of an array are awaited
+
+
+class DependencyGraph(TypedDict):
+    """The jobs around one job. It has only what every user may see of any job."""
+
+    job: int
+    nodes: list[DependencyNode]
+    edges: list[DependencyEdge]
+    unfinished_dependants: int  # of that one job, whether they are in the graph or not
+
+
+class TeamGpus(TypedDict):
+    """The GPUs of one team. An amount that does not apply to it is None."""
+
+    team: str | None  # a path in the share tree, another project, or None for no project
+    gpu_type: str | None  # None for GPUs of every type
+    used: float
+    guarantee: float | None
+    borrowed: float | None
+    lent: float | None
+    limit: float | None
+
+
 class DashboardParts(TypedDict, total=False):
     """A reply has only the parts that its request names."""
 
@@ -76,6 +115,8 @@ class DashboardParts(TypedDict, total=False):
     waits: list[int]
     timeline: Timeline
     efficiency: FlaggedJobs | None  # None while the scheduler is down
+    dependencies: DependencyGraph
+    team_gpus: list[TeamGpus]  # empty while the scheduler is down
 
 
 class DashboardView(DashboardParts):
