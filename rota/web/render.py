@@ -16,7 +16,7 @@ from rota.model.jobs.states import LABELS
 from rota.model.paging import page_of
 from rota.model.units import format_duration, format_moment, format_size, plural
 from rota.model.views import guarantees
-from rota.web import charts
+from rota.web import charts, dependency_chart
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
@@ -45,6 +45,7 @@ def _environment() -> Environment:
     )
     environment.globals |= {"charts": charts, "states": LABELS, "asset": asset, "plural": plural}
     environment.globals |= {"page_of": page_of, "address": _address, "guarantees": guarantees}
+    environment.globals |= {"dependency_chart": dependency_chart}
     environment.filters |= {
         "duration": lambda seconds: "" if seconds is None else format_duration(seconds),
         "size": lambda size: format_size(size) if size else "",

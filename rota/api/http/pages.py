@@ -1,11 +1,15 @@
-"""Serves the web page. None of its routes changes anything."""
+"""Serves the web page. Only its forms, which are sent with POST, change anything."""
 
 import re
 from collections.abc import Mapping
+from functools import partial
+from urllib.parse import quote
 
 from aiohttp import web
 from msgspec import to_builtins
 
+from rota.api.http import cross_site, page_actions, page_confirmations
+from rota.api.http.page_outcomes import RecentOutcomes
 from rota.api.http.responses import html_response
 from rota.api.http.user_requests import user_of
 from rota.model.errors import Invalid, Refused, Unreachable
@@ -16,8 +20,9 @@ from rota.web import render
 ASSETS = {"/page.css": "text/css", "/page.js": "text/javascript"}
 
 _LOG_TAIL = 1 << 16
+_OUTCOME_KEY_LENGTH = 16
 _PARTS = {
-    "overview": ["tasks", "names", "use", "waits"],
+    "overview": ["tasks", "names", "use", "waits", "team_gpus"],
     "jobs": ["jobs"],
     "hosts": ["timeline"],
     "shares": ["usage", "efficiency"],
@@ -27,17 +32,21 @@ _PARTS = {
 class WebPages:
     def __init__(self, head: str) -> None:
         self._head = head
+        self._outcomes = RecentOutcomes()
 
     def routes(self) -> list[web.RouteDef]:
         return [
             web.get("/{page:|jobs|hosts|shares}", self._page),
             web.get("/jobs/{id}", self._job),
+            web.get("/confirm/{action}", self._confirm),
+            web.post("/actions/{action}", self._act),
             *(web.get(path, _asset) for path in ASSETS),
         ]
 
     async def _page(self, request: web.Request) -> web.Response:
         page, query = request.match_info["page"] or "overview", request.query
-        view = await user_of(request).ask(
+        user = user_of(request)
+        view = await user.ask(
             requests.Dashboard,
             parts=_PARTS[page],
             period=parse_duration(query.get("period") or "1h"),
@@ -46,10 +55,15 @@ class WebPages:
             host=query.get("host") or None,
             page=_page_numbers(request).get("page", 1),
         )
-        return await self._respond(request, page, view)
+        host_actions = {}
+        can_act = page == "hosts" and user.may_act and not view["is_down"]
+        if can_act and await user.context.visibility.is_operator():
+            host_actions = {host["name"]: page_actions.for_host(host) for host in view["hosts"]}
+        return await self._respond(request, page, {**view, "host_actions": host_actions})
 
     async def _job(self, request: web.Request) -> web.Response:
-        ask, name = user_of(request).ask, request.match_info["id"]
+        user = user_of(request)
+        ask, name = user.ask, request.match_info["id"]
         view = dict(await ask(requests.Dashboard, parts=[]))
         if view["is_down"]:
             view["problem"] = f"Job {name} cannot be shown now."
@@ -57,6 +71,9 @@ class WebPages:
         job = view["job"] = await ask(requests.Show, id=name)
         view["why"] = await ask(requests.Why, id=name)
         view["curve"] = await ask(requests.UsageCurve, id=name)
+        view |= await ask(requests.Dashboard, parts=["dependencies"], id=name)
+        may_change = user.may_act and await user.context.visibility.may_see(job.user)
+        view["actions"] = page_actions.for_job(job) if may_change else []
         if job.tasks is not None:
             state, page = request.query.get("state") or None, _page_numbers(request).get("page", 1)
             view |= await ask(
@@ -67,11 +84,42 @@ class WebPages:
             view["logs"] = {each: await _log_tail(request, name, each) for each in streams}
         return await self._respond(request, "job", view)
 
+    async def _confirm(self, request: web.Request) -> web.Response:
+        action, target = request.match_info["action"], request.query.get("target", "")
+        if action not in page_confirmations.ACTIONS:
+            raise web.HTTPNotFound()
+        view = await page_confirmations.view(user_of(request), action, target)
+        return await self._respond(request, f"confirm_{action}", view)
+
+    async def _act(self, request: web.Request) -> web.Response:
+        """Carries a form out, and sends the browser on to a page that tells of the outcome."""
+        if request.match_info["action"] not in (
+            *page_actions.JOB_ACTIONS,
+            *page_actions.HOST_ACTIONS,
+        ):
+            raise web.HTTPNotFound()
+        user, form = user_of(request), await page_actions.read_form(request)
+        try:
+            outcome = await page_actions.perform(user, form)
+        except Unreachable as error:
+            raise Unreachable(
+                f"{error}, so it is unknown whether the change was made; "
+                "reloading this page tries again, and will not make it twice"
+            ) from None
+        key = form.token[:_OUTCOME_KEY_LENGTH]
+        self._outcomes.add(user.name, key, outcome)
+        is_host = form.action in page_actions.HOST_ACTIONS
+        path = "/hosts" if is_host else f"/jobs/{quote(form.target, safe='')}"
+        return web.Response(status=303, headers={"Location": f"{path}?outcome={key}"})
+
     async def _respond(
         self, request: web.Request, page: str, replies: Mapping[str, object]
     ) -> web.Response:
-        view = to_builtins(replies) | {"cluster": self._head, "user": user_of(request).name}
-        view |= {"query": dict(request.query), "page_numbers": _page_numbers(request)}
+        user, query = user_of(request), dict(request.query)
+        outcome = self._outcomes.find(user.name, query.pop("outcome", ""))  # Links leave it out.
+        view = to_builtins(replies) | {"cluster": self._head, "user": user.name}
+        view |= {"query": query, "page_numbers": _page_numbers(request), "outcome": outcome}
+        view |= {"may_act": user.may_act, "form_token": partial(cross_site.form_token, user.token)}
         return await html_response(page, view)
 
 

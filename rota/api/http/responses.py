@@ -16,10 +16,14 @@ _STATUSES = {NotFound: 404, Invalid: 400, Refused: 400, TooManyRequests: 429, Un
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; "
     "connect-src 'self'; img-src data:; form-action 'self'; frame-ancestors 'none'",
-    "Referrer-Policy": "no-referrer",
+    # With "no-referrer", a browser would send the page's own forms with the origin "null".
+    "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
-_ROUTER_ERRORS = {404: "there is no page at this address", 405: "these pages can only be read"}
+_ROUTER_ERRORS = {
+    404: "there is no page at this address",
+    405: "this address does not take such a request; only the page's buttons make changes",
+}
 
 log = logging.getLogger(__name__)
 

@@ -1,5 +1,5 @@
 // Fetches the page again every few seconds, and changes only what differs, so that the reader keeps
-// their place, their focus and the text that they have selected.
+// their place, their focus, and the text that they have selected or typed.
 "use strict";
 
 // Nodes with the same key stand for the same thing, before and after.
@@ -21,6 +21,8 @@ function updateText(node, text) {
 function update(node, fresh) {
   if (node.nodeType !== Node.ELEMENT_NODE) return updateText(node, fresh.data);
   if (node.matches(".log")) return updateLog(node, fresh);
+  // A form keeps its token, so that it acts only once however often it is sent.
+  if (node.matches("input[name=token]")) return;
   for (const name of node.getAttributeNames()) {
     if (!fresh.hasAttribute(name)) node.removeAttribute(name);
   }
@@ -68,6 +70,13 @@ function scrollNewLogsToEnd() {
     if (!knownLogs.has(log)) log.scrollTop = log.scrollHeight;
     knownLogs.add(log);
   }
+}
+
+// A wide graph opens with the page's own job in the middle.
+function centreGraph() {
+  const own = document.querySelector(".graph .own"), frame = own?.closest(".scroll");
+  const middle = (element) => element.getBoundingClientRect().left + element.getBoundingClientRect().width / 2;
+  if (own) frame.scrollLeft += middle(own) - middle(frame);
 }
 
 // A row that has moved has lost the focus and the selection, so they are given back.
@@ -124,5 +133,15 @@ document.addEventListener("visibilitychange", () => {
     refresh();
   }
 });
+// The second half of a double click may land on the next page, where another button has its place.
+addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target.closest("form.action button")) event.preventDefault();
+});
+// A page that the Back button brings out of the browser's memory may have forms that were used.
+addEventListener("pageshow", (event) => {
+  if (event.persisted && document.querySelector("form.action")) location.reload();
+});
 scrollNewLogsToEnd();
-timer = setTimeout(refresh, 3000);
+centreGraph();
+// The answer to a form, which is an error if it is shown at all, cannot be fetched again.
+if (!location.pathname.startsWith("/actions/")) timer = setTimeout(refresh, 3000);

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import signal
 import sqlite3
 import sys
@@ -13,20 +12,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.browser import HOSTILE, wait_for_refresh
 from tests.support.programs import needs
 from tests.support.waiting import until
 from tests.support.web import call
-
-HOSTILE = '<img src=x onerror="document.title=1">'
-
-
-@pytest.fixture
-def browser():
-    from playwright.sync_api import expect, sync_playwright
-
-    expect.set_options(timeout=60_000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
 
 
 def get(url, **headers):
@@ -220,24 +209,6 @@ def test_the_page_and_the_report_have_every_job_that_is_flagged(disposable_clust
     cluster.rota("report", "--out", "report.html")
     table = Path("report.html").read_text().partition("Efficiency")[2]
     assert re.findall(r'<tr[^>]*><td class="n">([0-9.-]+)<', table) == flagged
-
-
-@pytest.fixture
-def tab(cluster, browser):
-    """Opens a path in a tab that is logged in."""
-    link, page = cluster.rota("web").stdout.strip(), browser.new_page()
-    page.goto(link)
-
-    def open_path(path):
-        page.goto(link.partition("/?")[0] + path)
-        return page
-
-    return open_path
-
-
-def wait_for_refresh(page):
-    before = page.locator("footer").inner_text()
-    page.wait_for_selector(f"footer:not(:has-text('{before}'))", timeout=20_000)
 
 
 SELECT = "element => getSelection().selectAllChildren(element)"
