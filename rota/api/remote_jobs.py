@@ -58,7 +58,7 @@ async def localize(job: JobFields, context: Context) -> tuple[JobFields, RemoteF
     login = await _login_environment(context)
     environment = {os.fsencode(name): os.fsencode(value) for name, value in login.items()}
     changes: dict[str, object] = {"environment": environment | job.environment}
-    if job.remote.snapshot is None:
+    if job.remote.snapshot is None or job.remote.results is None:
         changes["cwd"] = _expand_home(job.cwd, os.fsencode(login["HOME"]))
         return job.model_copy(update=changes), None
 

@@ -114,6 +114,11 @@ class GatewayClient:
         return this_user()
 
     @property
+    def ids(self) -> tuple[int, int]:
+        """The caller's uid and gid on the cluster."""
+        return os.getuid(), os.getgid()
+
+    @property
     def identity(self) -> dict[str, Any]:
         """The answer to `whoami`, which is asked only once."""
         self._identity = self._identity or dict(self.query("whoami"))

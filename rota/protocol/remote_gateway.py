@@ -57,6 +57,10 @@ class RemoteGatewayClient(GatewayClient):
     def user(self) -> str:
         return str(self.identity["user"])
 
+    @property
+    def ids(self) -> tuple[int, int]:
+        return self.identity["uid"], self.identity["gid"]
+
     def with_timeouts(self, retry_for: float, timeout: float) -> Self:
         other = copy.copy(self)
         other._retry_for, other._timeout, other._connections = retry_for, timeout, []

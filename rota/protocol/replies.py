@@ -86,9 +86,12 @@ class EventPage(TypedDict):
     place: int  # where the next page starts
 
 
-class EfficiencyReport(Struct):
-    rows: Sequence[JobEfficiency | GroupEfficiency]
+class EfficiencyRows(Struct, Generic[Result]):
+    rows: list[Result]
     total: GroupEfficiency | None
+
+
+EfficiencyReport = EfficiencyRows[JobEfficiency] | EfficiencyRows[GroupEfficiency]
 
 
 class Waited(Struct):
@@ -124,6 +127,8 @@ class TokenRow(Struct):
 
 class WhoAmI(Struct):
     user: str
+    uid: int  # This and the next are those of the account that the user's jobs run as.
+    gid: int
     token_expires_at: Moment | None
     version: str  # of rota on the cluster
     python: str  # the path of the cluster's Python

@@ -87,11 +87,11 @@ class RemoteFields(Model):
     """
 
     snapshot: FileName | None = None
-    results: FileName = ""
+    results: FileName | None = None
 
     @model_validator(mode="after")
     def _check_results(self) -> Self:
-        if (self.snapshot is None) == bool(self.results):
+        if (self.snapshot is None) != (self.results is None):
             raise Invalid("remote: give both `snapshot` and `results`, or neither")
         return self
 

@@ -1,19 +1,28 @@
 """Handles the requests about the caller's identity and tokens."""
 
+import asyncio
+import os
 import sys
 
 from rota import __version__
 from rota.api.actor_interfaces import GatewayInterface
 from rota.api.context import Context
 from rota.model.errors import Invalid, Refused
+from rota.node.user_identity import UnknownUser, identity_of
 from rota.protocol import replies, requests
 from rota.store.web_tokens import DEFAULT_NAME
 
 
 @requests.WhoAmI.handler
 async def who_am_i(request: requests.WhoAmI, context: Context) -> replies.WhoAmI:
+    try:
+        account = await asyncio.to_thread(identity_of, context.caller.user, context.services.host)
+    except UnknownUser as error:
+        raise Refused(str(error)) from None
     return replies.WhoAmI(
         user=context.caller.user,
+        uid=account[0] if account else os.getuid(),
+        gid=account[1] if account else os.getgid(),
         token_expires_at=None if context.token is None else context.token.expires_at,
         version=__version__,
         python=sys.executable,

@@ -1,7 +1,9 @@
 """Describes the table of requests in OpenAPI 3.1, from the types that check and answer them."""
 
 import inspect
-from typing import Any, get_args, get_origin
+from itertools import chain
+from types import UnionType
+from typing import Any, Union, get_args, get_origin
 
 import msgspec
 from pydantic.json_schema import models_json_schema
@@ -49,10 +51,14 @@ def document() -> Schema:
     fields, definitions = models_json_schema(
         [(kind, "validation") for kind in kinds], ref_template=_REQUEST_SCHEMAS
     )
-    results, schemas = msgspec.json.schema_components(
-        [_result_type(kind) for kind in kinds], ref_template=_REPLY_SCHEMAS
-    )
+    result_types = list(dict.fromkeys(chain.from_iterable(map(_result_types, kinds))))
+    results, schemas = msgspec.json.schema_components(result_types, ref_template=_REPLY_SCHEMAS)
     schemas |= {f"request.{name}": schema for name, schema in definitions["$defs"].items()}
+
+    def result_of(kind: type[Request[Any]]) -> Schema:
+        choices = [results[result_types.index(each)] for each in _result_types(kind)]
+        return choices[0] if len(choices) == 1 else {"anyOf": choices}
+
     error = _object(error={"type": "string"}, message={"type": "string"})
     return {
         "openapi": "3.1.0",
@@ -60,9 +66,9 @@ def document() -> Schema:
         "security": [{"token": []}],
         "paths": {
             f"{http_api.PREFIX}/{kind.op}": {
-                "post": _operation(kind, fields[kind, "validation"], result)
+                "post": _operation(kind, fields[kind, "validation"], result_of(kind))
             }
-            for kind, result in zip(kinds, results, strict=True)
+            for kind in kinds
         },
         "components": {
             "schemas": schemas,
@@ -75,9 +81,11 @@ def document() -> Schema:
     }
 
 
-def _result_type(kind: type[Request[Any]]) -> Any:
+def _result_types(kind: type[Request[Any]]) -> tuple[Any, ...]:
+    """Returns the members of a union one by one, since msgspec describes few unions."""
     reply = kind.reply_type()
-    return get_args(reply)[0] if get_origin(reply) is WithPayload else reply
+    result = get_args(reply)[0] if get_origin(reply) is WithPayload else reply
+    return get_args(result) if get_origin(result) in (Union, UnionType) else (result,)
 
 
 def _operation(kind: type[Request[Any]], fields: Schema, result: Schema) -> Schema:

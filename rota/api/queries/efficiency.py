@@ -16,7 +16,7 @@ from rota.model.views.accounting import Efficiency, GroupEfficiency, IdleGpuRow,
 from rota.model.views.listings import Scope, Selection
 from rota.policies.runtime.efficiency import SHORTEST_JUDGED, Thresholds, UsageTotals, flags
 from rota.policies.runtime.request_advice import Advice, Needs
-from rota.protocol.replies import EfficiencyReport
+from rota.protocol.replies import EfficiencyReport, EfficiencyRows
 from rota.store.queries.efficiency import JobTally, tallies
 from rota.store.queries.job_list import FoundJob
 from rota.store.queries.needs import advice_on_each
@@ -35,8 +35,8 @@ class JobUse(Struct):
 def efficiency_report(jobs: list[JobUse], by: str, thresholds: Thresholds) -> EfficiencyReport:
     total = next(iter(_group_rows(jobs, "cluster", thresholds)), None)
     if by == "job":
-        return EfficiencyReport(job_rows(jobs, thresholds), total)
-    return EfficiencyReport(_group_rows(jobs, by, thresholds), total)
+        return EfficiencyRows(job_rows(jobs, thresholds), total)
+    return EfficiencyRows(_group_rows(jobs, by, thresholds), total)
 
 
 async def job_tallies(queries: JobQueries, selection: Selection, scope: Scope) -> list[JobUse]:

@@ -151,20 +151,14 @@ def add_submitter(given: Fields, default_name: str, here: str, gateway: GatewayC
     """Adds to `given` the job's name, who submits it, and from where."""
     submitter = {"workdir": here, "host": this_host()}
     if gateway.is_remote:  # The job gets this folder, and nothing of the user's account here.
-        given |= {
-            "user": gateway.user,
-            "home": here,
-            "login_shell": "/bin/sh",
-            "uid": -1,
-            "gid": -1,
-        }
+        given |= {"user": gateway.user, "home": here, "login_shell": "/bin/sh"}
     else:
         given |= _local_account()
         recorded = ("HOME", "LOGNAME", "PATH", "SHELL", "TZ", "MAIL")
         submitter = {
             key.lower(): os.environ[key] for key in recorded if key in os.environ
         } | submitter
-    given["submitter"] = submitter
+    given["submitter"], (given["uid"], given["gid"]) = submitter, gateway.ids
     given["name"] = given.get("N") or re.sub(r"[\s/:@\\*?]", "_", default_name)[:500]
     resolve_variables_and_folder(given, here)
 
@@ -172,14 +166,14 @@ def add_submitter(given: Fields, default_name: str, here: str, gateway: GatewayC
 def _local_account() -> Fields:
     import pwd
 
-    uid, gid = os.getuid(), os.getgid()
+    uid = os.getuid()
     try:
         account = pwd.getpwuid(uid)
         user, home, shell = account.pw_name, account.pw_dir, account.pw_shell
     except KeyError:
         user, home, shell = str(uid), "/", "/bin/sh"
     home = os.environ.get("HOME") or home
-    return {"user": user, "home": home, "login_shell": shell, "uid": uid, "gid": gid}
+    return {"user": user, "home": home, "login_shell": shell}
 
 
 def _check_options(given: Fields) -> None:

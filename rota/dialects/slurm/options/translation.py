@@ -181,8 +181,8 @@ class Translation:
             "SLURM_SUBMIT_DIR": self._here,
             "SLURM_SUBMIT_HOST": this_host(),
         }
-        if not self._gateway.is_remote:  # This machine's ids mean nothing on a remote cluster.
-            variables |= {"SLURM_JOB_UID": str(os.getuid()), "SLURM_JOB_GID": str(os.getgid())}
+        uid, gid = self._gateway.ids
+        variables |= {"SLURM_JOB_UID": str(uid), "SLURM_JOB_GID": str(gid)}
         variables |= {name: given[key] for key, name in _OPTION_VARIABLES.items() if given.get(key)}
         for key in _MEMORY_VARIABLES.keys() & given.keys():
             variables[_MEMORY_VARIABLES[key]] = str(values.megabytes(given[key]))
