@@ -20,7 +20,7 @@ from rota.api.actor_interfaces import SchedulerInterface
 from rota.capacity import autoscaler, claims
 from rota.capacity.lease_controller import LeaseController
 from rota.capacity.node_table import NodeTable
-from rota.engine import history_retention, mail_sender
+from rota.engine import event_pages, history_retention, mail_sender
 from rota.engine.background_tasks import in_background
 from rota.engine.commit_loop import Engine
 from rota.model.cluster.usage import Usage
@@ -44,15 +44,12 @@ from rota.state.hosts import ray_guarantee
 from rota.state.machine import ClusterState
 from rota.state.tables import Tables
 from rota.store.errors import Damaged, FaultFile, StoreError
-from rota.store.event_log import GAP
 from rota.store.maintenance import integrity_check
 from rota.store.maintenance.reserved_space import ReservedSpace
 from rota.store.writer import Store
 
 _USAGE_INTERVAL: Seconds = 1.0
 _QUIET_USAGE_INTERVAL: Seconds = 9.0  # in addition, while no task starts or ends
-_EVENT_POLL_INTERVAL: Seconds = 0.1
-_MAX_POLL: Seconds = 20.0
 _PAUSE: Seconds = 1.0
 _PAUSE_IF_DAMAGED: Seconds = 30.0
 
@@ -208,22 +205,8 @@ class Scheduler(SchedulerInterface):
             totals=engine.totals,
         )
 
-    async def events(self, place: int | None, follow: bool) -> EventPage:
-        """Returns the events after `place`. A follower who has seen all waits for a batch."""
-        store = self._engine.store
-        if place is None and follow:
-            return {"events": [], "place": store.latest_event}
-        if place is None:  # Start from the oldest that are kept.
-            events, after = store.events_after(0)
-            return {"events": events[1:] if events[:1] == [GAP] else events, "place": after}
-        if place > store.latest_event:  # The caller was following another store.
-            return {"events": [GAP], "place": store.latest_event}
-
-        give_up_at = time.monotonic() + _MAX_POLL
-        while follow and store.latest_event == place and time.monotonic() < give_up_at:
-            await asyncio.sleep(_EVENT_POLL_INTERVAL)
-        events, after = store.events_after(place)
-        return {"events": events, "place": after}
+    async def events(self, place: int | None, follow: bool, audit_only: bool) -> EventPage:
+        return await event_pages.next_page(self._engine.store, place, follow, audit_only)
 
     async def overview(self) -> Overview:
         state = self._engine.state

@@ -10,6 +10,7 @@ from rota.model.messages.host_reports import SETUP_FAILED
 from rota.model.users import Caller
 from rota.model.views.accounting import DetailedHistoryRow, HistoryRow
 from rota.model.views.attempt_listing import JobWithAttempts
+from rota.model.views.events import AuditEvent, Event
 from rota.model.views.job_details import EndedAttempt, JobDetails
 from rota.model.views.listings import JobView, TaskRow
 from rota.model.views.per_task_listing import JobWithTasks
@@ -93,6 +94,12 @@ class Visibility:
                 if row.message:
                     _redact_message(row)
         return rows
+
+    async def redact_events(self, events: list[Event]) -> None:
+        """An audit record's details are for the operators, its author and its jobs' owners."""
+        for record in (event for event in events if isinstance(event, AuditEvent)):
+            if self._caller.user not in record.owners and not await self.may_see(record.by):
+                record.details = {}
 
     async def redact_launches(self, jobs: list[JobWithAttempts]) -> None:
         for job in jobs:

@@ -262,18 +262,30 @@ class Cluster:
         which = {"select": {"users": filters.get("users", [])}, "only": filters, "by": by}
         return Rows(self.gateway.query("efficiency", **which, below=below, above=above)["rows"])
 
-    def events(self, *, follow: bool = True) -> Iterator[dict[str, Any]]:
-        """Yields each change of state from now on, or with `follow=False` all the past ones."""
+    def events(self, *, follow: bool = True, audit: bool = False) -> Iterator[dict[str, Any]]:
+        """Yields each event from now on, or with `follow=False` all the past ones.
+
+        With `audit=True`, it yields only the audit records, which say who did what.
+        """
+
+        def page_after(place: int | None, follow: bool) -> Any:
+            return self.gateway.query("events", place=place, follow=follow, audit=audit)
 
         def read_from(page: dict[str, Any]) -> Iterator[dict[str, Any]]:
-            yield from page["events"]
-            while follow or page["place"] < end:
-                page = self.gateway.query("events", place=page["place"], follow=follow)
-                yield from page["events"]
+            # The oldest audit records come before the other events that are kept. A reader of
+            # past events has missed nothing while it is among those.
+            can_miss = follow
+            while True:
+                for event in page["events"]:
+                    can_miss = can_miss or event["event"] in ("job", "host")
+                    if can_miss or event["event"] != "gap":
+                        yield event
+                if not follow and page["place"] >= now["place"]:
+                    return
+                page = page_after(page["place"], follow)
 
-        now = self.gateway.query("events", place=None, follow=True)
-        end = now["place"]
-        return read_from(now if follow else self.gateway.query("events", place=None, follow=False))
+        now = page_after(None, follow=True)
+        return read_from(now if follow else page_after(None, follow=False))
 
     def shares(self) -> list[dict[str, Any]]:
         """Lists the target and actual share of each node of the share tree, as in `rota shares`."""

@@ -121,7 +121,6 @@ class Engine:
                     self._new_work[token] = command
                 elif isinstance(command, Alter):
                     self._altered_blobs.update(command.blobs)
-                admin_log.log_command(command)
         return answer
 
     def refusal_error(self, reason: str | None = None) -> Refused:

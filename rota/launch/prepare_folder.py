@@ -10,11 +10,12 @@ from pathlib import Path
 from rota.launch import store_location
 from rota.launch.cluster_token import read_token, write_token
 from rota.launch.start_options import StartOptions
+from rota.model.audit import settings_records
 from rota.model.errors import Refused
 from rota.model.messages.store_changes import Changes
 from rota.model.settings.site import Settings
 from rota.node.spool import Spool
-from rota.protocol.cluster_folder import ClusterFolder, this_host
+from rota.protocol.cluster_folder import ClusterFolder, this_host, this_user
 from rota.store import schema
 from rota.store.errors import FaultFile, StoreError
 from rota.store.maintenance import integrity_check
@@ -75,5 +76,8 @@ def prepare(home: ClusterFolder, plan: StartOptions, settings: Settings | None) 
     if plan.mode != "join":
         schema.create(home.store)
         with closing(Store(home.store, ReservedSpace(home.store))) as store:
-            store.commit(Changes(settings=settings), {}, time.time())
+            changes, now = Changes(settings=settings), time.time()
+            if settings is not None:
+                changes.audit = settings_records(now, this_user(), store.settings(), settings)
+            store.commit(changes, {}, now)
         FaultFile(home.store).clear()

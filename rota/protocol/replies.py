@@ -15,7 +15,7 @@ from rota.model.jobs.job import Cause
 from rota.model.priority import Breakdown
 from rota.model.units import Bytes, Cpus, Moment
 from rota.model.views.accounting import GroupEfficiency, JobEfficiency
-from rota.model.views.events import Gap, HostEvent, JobEvent
+from rota.model.views.events import Event
 from rota.model.views.listings import JobView, TaskRow
 from rota.model.views.per_task_listing import JobWithTasks
 
@@ -82,7 +82,7 @@ class UsageCurve(Struct):
 
 
 class EventPage(TypedDict):
-    events: list[JobEvent | HostEvent | Gap]
+    events: list[Event]
     place: int  # where the next page starts
 
 

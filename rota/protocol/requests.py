@@ -389,6 +389,7 @@ class Events(Request[replies.EventPage], op="events", access=Access.USER):
 
     place: Position | None
     follow: bool
+    audit: bool = False  # only the audit records
 
 
 # Accounting
@@ -441,6 +442,7 @@ class Charge(Request[None], op="charge", access=Access.JOB_OWNER):
     id: Id
     pid: PositiveCount | None = None
     cpus: Annotated[float, Field(ge=0, le=10**6)] = 0.0
+    token: Token | None = None  # With one, a repeat does not add a second audit record.
 
 
 class Shares(Request[list[ShareRow]], op="shares", access=Access.USER):

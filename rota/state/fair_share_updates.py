@@ -7,6 +7,7 @@ from rota.model.messages.events import Answer, DecayedUsage, ResetUsage
 from rota.model.messages.host_orders import UpdateTickets
 from rota.model.units import Moment
 from rota.policies.limits.access_lists import require_operator
+from rota.state import audit_log
 from rota.state.tables import Tables
 
 _TICKET_TOLERANCE = 0.05  # A host is sent a task's tickets again once they differ by this fraction.
@@ -53,4 +54,6 @@ def reset_usage(tables: Tables, command: ResetUsage, now: Moment) -> Answer:
     for account in accounts:
         tables.decayed.usage.pop(account, None)
     tables.jobs.backlog.set_usage(tables.decayed.usage)
+    if accounts:
+        audit_log.record(tables, command.caller, "reset_usage", now, {"path": command.path})
     return Answer()

@@ -27,7 +27,7 @@ from rota.model.units import Moment, Seconds
 from rota.model.users import Caller
 from rota.model.views.explanations import CycleStats, Why
 from rota.model.views.listings import WaitingRequest
-from rota.state import clock_changes, fair_share_updates, reconfiguration
+from rota.state import audit_log, clock_changes, fair_share_updates, reconfiguration, shutdown
 from rota.state.attempts import completion, signals, steps
 from rota.state.explain import listings, project_usage
 from rota.state.explain.dry_run import DryRun, trial_job
@@ -72,7 +72,7 @@ class ClusterState:
             case events.Alter():
                 answer = alter.alter(tables, command, now)
             case events.SignalTasks():
-                answer = signals.send(tables, command)
+                answer = signals.send(tables, command, now)
             case events.StartStep():
                 answer = steps.start(tables, command, now)
             case events.EndStep():
@@ -80,7 +80,7 @@ class ClusterState:
             case events.ResetUsage():
                 answer = fair_share_updates.reset_usage(tables, command, now)
             case events.Close():
-                answer = control.close(tables, command, now)
+                answer = shutdown.close(tables, command, now)
             case events.Configure():
                 answer = reconfiguration.configure(tables, command, now)
                 self._decision_log = DecisionLog(tables)
@@ -92,6 +92,8 @@ class ClusterState:
                 answer = reserving.unreserve(tables, command, now)
             case events.OutputsDelivered():
                 answer = completion.delivered(tables, command, now)
+            case events.RecordAction():
+                answer = audit_log.record_outside_action(tables, command, now)
         tables.dependencies.propagate(now)
         return answer
 
@@ -162,6 +164,7 @@ class ClusterState:
         changes.task_transitions = [t for t in changes.task_transitions if t.job not in jobs]
         changes.decisions = [each for each in changes.decisions if each.job not in jobs]
         changes.blobs = {name: each for name, each in changes.blobs.items() if name in needed_blobs}
+        audit_log.retract(tables, jobs, reservations)
         keys = [key for key in reservations if key in self.tables.reservations]
         self.command(events.CancelReservations(Caller("", started_cluster=True), keys), now)
 

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from rota.model.audit import settings_records
 from rota.model.errors import Refused
 from rota.model.jobs.states import QUEUED
 from rota.model.messages.events import Answer, Configure
@@ -22,7 +23,9 @@ def configure(tables: Tables, command: Configure, now: Moment) -> Answer:
     hook = settings.jobs.submit_hook  # It is loaded first, since a failure refuses the settings.
     tables.hook = tables.externals.load_hook(hook) if hook else None
     could_run = {job.id for job in tables.jobs if not job.ended and _fits(tables, job.id)}
+    records = settings_records(now, command.caller.user, tables.settings, settings)
     tables.configure(settings, now)
+    tables.outbox.changes.audit += records
     for host in tables.hosts:
         membership.send_settings(tables, host)
 

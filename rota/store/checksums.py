@@ -23,6 +23,7 @@ TABLES = {
     "steps": ("false", "a step of job {0}"),
     "pruned": ("false", "the usage of pruned jobs"),
     "events": ("false", "event {0}"),
+    "audit": ("false", "audit record {0}"),
     "mail": ("false", "unsent mail"),
 }
 

@@ -35,7 +35,7 @@ def write_changes(database: sqlite3.Connection, changes: Changes, edits: Edits) 
         _write_records(database, changes.records)
     if changes.steps:
         insert_rows(database, "INSERT OR REPLACE INTO steps", map(_step_row, changes.steps))
-    if changes.task_transitions or changes.host_transitions:
+    if changes.task_transitions or changes.host_transitions or changes.audit:
         event_log.write(database, changes)
     if changes.mail or changes.sent_mail:
         _write_mail(database, changes)

@@ -119,6 +119,11 @@ MIGRATIONS = {
         WHERE instr(progress, CAST('dependency_failed' AS BLOB));
     -- The events of one commit, up to and including this number.
     CREATE TABLE events (through INTEGER PRIMARY KEY, body BLOB NOT NULL, checksum INTEGER);
+    -- Who did what. `number` is the record's place among the events.
+    CREATE TABLE audit (
+        number INTEGER PRIMARY KEY, at REAL NOT NULL, body BLOB NOT NULL, checksum INTEGER
+    );
+    CREATE INDEX audit_by_time ON audit (at);
     CREATE TABLE mail (number INTEGER PRIMARY KEY, body BLOB NOT NULL, checksum INTEGER);
     -- The steps that have ended. Those that are running are in the body of their attempt.
     CREATE TABLE steps (

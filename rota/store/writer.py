@@ -19,8 +19,10 @@ from rota.model.jobs.job import Job, JobSpec, intern_spec
 from rota.model.jobs.task_state_map import TaskStateMap
 from rota.model.messages.events import Answer
 from rota.model.messages.store_changes import Changes, Mail, Snapshot
+from rota.model.settings.site import Settings
 from rota.model.units import Bytes, Moment, format_size
 from rota.model.users import Account
+from rota.model.views.events import Event
 from rota.store import event_log, row_decoding, row_encoding, schema
 from rota.store.errors import Damaged, FaultFile, StoreError, WriteFailed, translate_errors
 from rota.store.maintenance import mirror
@@ -75,6 +77,10 @@ class Store:
                 clock=cluster_state.clock(self._database),
             )
 
+    def settings(self) -> Settings:
+        with self._reporting_errors("read"):
+            return cluster_state.settings(self._database)
+
     def _unfinished_jobs(self) -> Iterator[Job]:
         found = self._database.execute(
             "SELECT id, spec, progress, start, state FROM jobs JOIN runs ON runs.job = jobs.id "
@@ -123,9 +129,13 @@ class Store:
         with self._reporting_errors("read"):
             return undelivered_outputs.hosts_with_outputs(self._database)
 
-    def events_after(self, number: int) -> tuple[list[event_log.Event], int]:
+    def events_after(self, number: int) -> tuple[list[Event], int]:
         with self._reporting_errors("read"):
             return event_log.after(self._database, number)
+
+    def audit_records_after(self, number: int) -> tuple[list[Event], int]:
+        with self._reporting_errors("read"):
+            return event_log.audit_records_after(self._database, number)
 
     @property
     def latest_event(self) -> int:

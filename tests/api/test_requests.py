@@ -15,6 +15,7 @@ from rota.api.connection import encode_frame
 from rota.api.context import Context, Services
 from rota.api.queries.store_reader import StoreReader
 from rota.api.visibility import Visibility
+from rota.engine import event_pages
 from rota.model.errors import Refused, RotaError, Unreachable
 from rota.model.users import Caller
 from rota.protocol.deployment import Deployment
@@ -47,7 +48,8 @@ class ActorsWithoutRay:
             "confirm": lambda *_: [],
         }
         methods = {name: partial(_refusing_only, answer) for name, answer in answers.items()}
-        return SimpleNamespace(summary=_unreachable, **methods)
+        events = partial(event_pages.next_page, self._scenario.store)
+        return SimpleNamespace(summary=_unreachable, events=events, **methods)
 
     def gateway(self, host, timeout=None):
         return SimpleNamespace(ask_keeper=_unreachable)

@@ -79,6 +79,16 @@ def test_events_tell_each_change_of_state_in_order_and_go_on_after_a_restart(clu
     assert "gap" not in [each["event"] for each in between]
 
 
+def test_audit_records_say_who_did_what(cluster):
+    following = cluster.api.events(audit=True)
+    job = cluster.api.submit("true", hold=True)
+    job.cancel()
+    record = next(following)
+    assert (record["action"], record["jobs"]) == ("cancel", {job.id: record["by"]})
+    assert json.loads(cluster.rota("events", "--audit").stdout.splitlines()[-1]) == record
+    assert json.loads(cluster.rota("events").stdout.splitlines()[-2]) == record
+
+
 def test_usage_and_efficiency_filter_and_their_csv_has_no_formula(cluster):
     cluster.api.submit("sleep 0.1", name=HOSTILE, project="@sum").wait()
     only = ["--project", "@sum", "--since", "1h", "--queue", "all.q", "--csv"]

@@ -5,6 +5,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from rota.api.audit import record_action
 from rota.api.context import Context
 from rota.api.queries.efficiency import add_advice, efficiency_report, job_tallies
 from rota.model.messages.events import ResetUsage
@@ -14,6 +15,7 @@ from rota.model.views.past_workload import PastWorkload
 from rota.policies.runtime.efficiency import Thresholds
 from rota.protocol import replies, requests
 from rota.state.explain import accounts
+from rota.store import row_decoding
 from rota.store.queries import accounting, past_workload
 
 
@@ -53,6 +55,9 @@ async def efficiency(request: requests.Efficiency, context: Context) -> replies.
 @requests.Charge.handler
 async def charge(request: requests.Charge, context: Context) -> None:
     await context.services.jobs.charge(request.id, request.pid, request.cpus)
+    if await context.store.read(row_decoding.read_owner, request.id.job) != context.caller.user:
+        details = {"pid": request.pid} if request.pid else {"cpus": request.cpus}
+        await record_action(context, "charge", details, jobs=[request.id], token=request.token)
 
 
 @requests.Shares.handler

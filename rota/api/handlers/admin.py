@@ -29,4 +29,4 @@ async def set_queue_state(request: requests.SetQueueState, context: Context) -> 
 @requests.StopCluster.handler
 async def stop_cluster(request: requests.StopCluster, context: Context) -> replies.Change:
     only_host = context.services.host if request.only_here else None
-    return await context.apply(request.token, Close(request.kill, only_host))
+    return await context.apply(request.token, Close(request.kill, only_host, context.caller))

@@ -49,6 +49,7 @@ async def alter(request: requests.Alter, context: Context) -> replies.Change:
         request.first,
         must_fit=request.must_fit,
         running_too=request.running_too,
+        options=request.options,
     )
 
     if request.dependencies:

@@ -85,7 +85,7 @@ async def deliver_outputs(request: requests.DeliverOutputs, context: Context) ->
     if not isinstance(message, protocol.Outcome):
         await send(submit_host, kept)
         return next_position(request.position, kept)
-    delivered = OutputsDelivered(task, message.exit_code, message.cause)
+    delivered = OutputsDelivered(context.caller, task, message.exit_code, message.cause)
     await context.scheduler.command(request.token, delivered)
     await send(task_host, protocol.wrap(protocol.RemoveUndelivered()))
     return None

@@ -129,4 +129,6 @@ async def script(request: requests.Script, context: Context) -> replies.WithPayl
 @requests.Events.handler
 async def events(request: requests.Events, context: Context) -> replies.EventPage:
     scheduler = context.services.actors.scheduler(2 * DEFAULT_TIMEOUT)
-    return await scheduler.events(request.place, request.follow)
+    page = await scheduler.events(request.place, request.follow, request.audit)
+    await context.visibility.redact_events(page["events"])
+    return page

@@ -43,7 +43,9 @@ async def submit_many(request: requests.SubmitMany, context: Context) -> replies
 async def copy(request: requests.Copy, context: Context) -> replies.Change:
     original, _ = await context.store.read(row_decoding.read_spec_and_launch, request.id.job)
     spec = replace(original, user=context.caller.user, arrival_rank=None)
-    command = Submit(context.caller, spec, hold=request.hold, must_fit=False)
+    command = Submit(
+        context.caller, spec, hold=request.hold, must_fit=False, copy_of=request.id.job
+    )
     return await context.apply(request.token, command)
 
 

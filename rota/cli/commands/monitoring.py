@@ -77,7 +77,9 @@ def write_page(path: str, name: str, view: dict[str, Any]) -> None:
 
 def events(parser: Parser) -> None:
     parser.switch("-f", "--follow", help="print new changes as they happen, instead of past ones")
+    parser.switch("--audit", help="print only the audit records, which say who did what")
     parser.switch("--json", help="print JSON lines, which is also the default")
-    arguments = parser.read("rota events -f | jq 'select(.state == \"failed\")'")
-    for event in Cluster().events(follow=arguments.follow):
+    examples = "rota events -f | jq 'select(.state == \"failed\")'", "rota events --audit"
+    arguments = parser.read(*examples)
+    for event in Cluster().events(follow=arguments.follow, audit=arguments.audit):
         print(json.dumps(event), flush=arguments.follow)

@@ -1,6 +1,7 @@
 """Defines the state machine's inputs: commands, which get an answer, and notifications."""
 
 from enum import Enum
+from typing import Any
 
 from msgspec import Struct, field
 
@@ -25,6 +26,7 @@ class Submit(Struct, frozen=True):
     must_fit: bool = True  # If false, a request that fits no known host gets only a warning.
     # If false, an immediate job that finds no room is not told what each host lacks.
     explains_refusal: bool = True
+    copy_of: int | None = None  # the job that this one is a copy of
 
 
 class Action(Enum):
@@ -54,6 +56,7 @@ class Alter(Struct, frozen=True):
     running_too: bool = False  # A new time limit also applies to the tasks that are running.
     # If `changes` has dependencies, each job also keeps those of its own that have these kinds.
     kept_dependencies: set[DependencyKind] = field(default_factory=set)
+    options: dict[str, Any] = field(default_factory=dict)  # as they were given, for the audit log
 
     def touches(self, *parts: str) -> bool:
         """Says whether it changes one of these fields of a spec, or anything inside one."""
@@ -95,6 +98,7 @@ class Close(Struct, frozen=True):
 
     kill: bool = False
     host: str | None = None
+    caller: Caller | None = None  # None if the scheduler has been started closed
 
 
 class SetQueueFlag(Struct, frozen=True):
@@ -122,9 +126,19 @@ class CancelReservations(Struct, frozen=True):
 class OutputsDelivered(Struct, frozen=True):
     """A task's undelivered outputs have arrived, so it gets the outcome of its command."""
 
+    caller: Caller
     target: Target
     exit_code: int
     cause: Cause | None
+
+
+class RecordAction(Struct, frozen=True):
+    """Adds an audit record of something that was done outside the state machine."""
+
+    caller: Caller
+    action: str
+    details: dict[str, Any]
+    targets: list[Target]  # the jobs that it was done to
 
 
 Command = (
@@ -141,6 +155,7 @@ Command = (
     | CreateReservation
     | CancelReservations
     | OutputsDelivered
+    | RecordAction
 )
 
 

@@ -18,6 +18,7 @@ from rota.model.messages.host_orders import HostOrder
 from rota.model.settings.site import Settings
 from rota.model.units import Moment
 from rota.model.users import Account
+from rota.model.views.events import AuditEvent
 from rota.model.views.explanations import Decision
 
 
@@ -74,6 +75,7 @@ class Changes(Struct):
     decisions: list[Decision] = field(default_factory=list)  # for the schedule record
     task_transitions: list[TaskTransition] = field(default_factory=list)
     host_transitions: list[HostTransition] = field(default_factory=list)
+    audit: list[AuditEvent] = field(default_factory=list)
     idle_warnings: list[IdleWarning] = field(default_factory=list)  # for the mail
     mail: list[Mail] = field(default_factory=list)
     sent_mail: list[int] = field(default_factory=list)  # row numbers in the store

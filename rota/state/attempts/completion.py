@@ -12,6 +12,7 @@ from rota.model.messages.events import Answer, OutputsDelivered
 from rota.model.messages.host_reports import Ended
 from rota.model.units import Moment
 from rota.policies.runtime.failing_hosts import FAST_FAILURE
+from rota.state import audit_log
 from rota.state.reservations.reservation_table import EXPIRED
 from rota.state.tables import Tables
 
@@ -121,7 +122,9 @@ def delivered(tables: Tables, command: OutputsDelivered, now: Moment) -> Answer:
         job.progress.cancel_cause = cause
     if job.tasks.spans(span := job.spec.span(command.target), {State.ERROR}):
         job.progress.cause, job.progress.exit_code = cause, command.exit_code
-    count = tables.jobs.move_all(job, span, {State.ERROR}, state, now)
+    if count := tables.jobs.move_all(job, span, {State.ERROR}, state, now):
+        jobs = {str(command.target): job.spec.user}
+        audit_log.record_on_jobs(tables, command.caller, "deliver", now, {}, jobs)
     return Answer(changed={str(command.target): count})
 
 

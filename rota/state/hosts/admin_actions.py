@@ -2,15 +2,27 @@
 
 from msgspec.structs import replace
 
-from rota.model.cluster.queue_flags import DRAINED, QueueFlag
+from rota.model.cluster.queue_flags import DISABLED, DRAINED, ERROR, SUSPENDED, QueueFlag
 from rota.model.errors import Invalid, NotFound, Refused, did_you_mean
 from rota.model.messages.events import Answer, SetQueueFlag
 from rota.model.units import Moment
 from rota.model.wildcards import matches
 from rota.policies.limits.access_lists import require_operator
+from rota.state import audit_log
 from rota.state.tables import Tables
 
 _Place = tuple[str, str]  # a queue and a host. An empty name stands for all of them.
+
+_AUDIT_ACTIONS = {  # by the kind of flag, and whether it is set
+    (DRAINED, True): "drain",
+    (DRAINED, False): "undrain",
+    (DISABLED, True): "disable_queue",
+    (DISABLED, False): "enable_queue",
+    (SUSPENDED, True): "suspend_queue",
+    (SUSPENDED, False): "resume_queue",
+    (ERROR, True): "set_queue_error",
+    (ERROR, False): "clear_queue_error",
+}
 
 
 def operate(tables: Tables, command: SetQueueFlag, now: Moment) -> Answer:
@@ -22,10 +34,14 @@ def operate(tables: Tables, command: SetQueueFlag, now: Moment) -> Answer:
         raise Refused(str(error)) from None
     already_asked = set(tables.attempts.unconfirmed)
 
-    answer = Answer()
+    answer, already_set = Answer(), set()
     for queue, host in dict.fromkeys(places):
         flag = QueueFlag(command.kind, queue, host, command.reason, now)
+        name = "@".join(filter(None, (queue, host)))
         if command.is_on:
+            earlier = tables.queue_states.flags.get((command.kind, queue, host))
+            if earlier is not None and earlier.reason == command.reason:
+                already_set.add(name)
             tables.queue_states.set_flag(flag)
         was_failing = False
         if command.kind == DRAINED and command.is_on:
@@ -34,11 +50,21 @@ def operate(tables: Tables, command: SetQueueFlag, now: Moment) -> Answer:
         elif command.kind == DRAINED:
             was_failing = tables.quarantine.reopen(host)
         if command.is_on or _clear_flag(tables, flag) or was_failing:
-            answer.changed["@".join(filter(None, (queue, host)))] = 1
+            answer.changed[name] = 1
+    if changed := [name for name in answer.changed if name not in already_set]:
+        _record(tables, command, changed, now)
     tables.review(now)
     tables.suspensions.apply(now)
     answer.awaiting = sorted(tables.attempts.unconfirmed - already_asked)
     return answer
+
+
+def _record(tables: Tables, command: SetQueueFlag, names: list[str], now: Moment) -> None:
+    details: dict[str, object] = {"hosts" if command.kind == DRAINED else "queues": names}
+    if command.is_on:
+        details["reason"] = command.reason
+    action = _AUDIT_ACTIONS[command.kind, command.is_on]
+    audit_log.record(tables, command.caller, action, now, details)
 
 
 def _clear_flag(tables: Tables, flag: QueueFlag) -> bool:

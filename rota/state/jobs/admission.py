@@ -3,13 +3,14 @@
 from functools import partial
 
 from rota.model.errors import Refused, did_you_mean
-from rota.model.jobs.job import Cause, JobSpec
+from rota.model.jobs.job import Cause, Job, JobSpec
 from rota.model.jobs.request import ResourceRequest
 from rota.model.jobs.states import State
 from rota.model.messages.events import Alter, Answer, Submit
 from rota.model.units import Moment, format_duration, format_moment, format_size
 from rota.model.views.explanations import CycleStats, Why
 from rota.policies.placement.slot_allocation import Allocation
+from rota.state import audit_log
 from rota.state.attempts import larger_retries
 from rota.state.explain import dry_run, guarantee_reasons
 from rota.state.explain.why import why
@@ -23,6 +24,7 @@ from rota.state.tables import Tables
 
 def submit(tables: Tables, command: Submit, now: Moment) -> Answer:
     answer = Answer()
+    original = None if command.copy_of is None else tables.jobs[command.copy_of]
     spec = admit(tables, command, answer.notes, now)
     allocations = _place_immediate(tables, command, spec, now) if command.immediate else []
 
@@ -36,10 +38,27 @@ def submit(tables: Tables, command: Submit, now: Moment) -> Answer:
     for allocation in allocations:
         Dispatcher(tables, CycleStats(now), now).start_on(job, allocation)
 
+    _record_if_privileged(tables, command, job, original, now)
     answer.job = job.id
     if job.progress.cause is not None and job.ended:
         answer.notes.append(f"job {job.id} is cancelled: {job.progress.cause.message}")
     return answer
+
+
+def _record_if_privileged(
+    tables: Tables, command: Submit, job: Job, original: Job | None, now: Moment
+) -> None:
+    """A new job gets an audit record only if nobody but an operator could have submitted it."""
+    caller = command.caller
+    options = permissions.operator_options(tables, caller, command.spec)
+    if original is not None and original.spec.user != caller.user:
+        action, subject = "copy", original
+    elif options:
+        action, subject = "submit", job
+    else:
+        return
+    details = {"new_job": str(job.id)} | options
+    audit_log.record(tables, caller, action, now, details, {str(subject.id): subject.spec.user})
 
 
 def try_out(tables: Tables, command: Submit, now: Moment) -> tuple[Why, list[str]]:

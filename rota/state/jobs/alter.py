@@ -7,11 +7,20 @@ from msgspec.structs import replace
 from rota.model import size_limits
 from rota.model.errors import Refused
 from rota.model.jobs.attempts import StopReason
-from rota.model.jobs.job import Dependency, Job, JobSpec, Target, with_changes, without_defaults
+from rota.model.jobs.job import (
+    Dependency,
+    DependencyKind,
+    Job,
+    JobSpec,
+    Target,
+    with_changes,
+    without_defaults,
+)
 from rota.model.jobs.states import QUEUED, State
 from rota.model.messages.events import Alter, Answer
 from rota.model.units import Moment, plural
 from rota.policies.limits.access_lists import require_operator, require_owner
+from rota.state import audit_log
 from rota.state.attempts import larger_retries
 from rota.state.jobs import permissions
 from rota.state.jobs.admission import check_fit, complete
@@ -40,6 +49,7 @@ def alter(tables: Tables, command: Alter, now: Moment) -> Answer:
             altered.append(_altered(tables, target, command, answer.notes, now))
 
     tables.outbox.changes.blobs.update(command.blobs)
+    before = {job: _alterable_values(tables, job) for job, _ in altered}
     for job, spec in reversed(altered):  # With --first, the first one named ends up in front.
         tables.jobs.set_spec(job, replace(spec, arrival_rank=job.spec.arrival_rank))
         tables.larger_retries.note_alter(job, command.changes, now)
@@ -71,7 +81,33 @@ def alter(tables: Tables, command: Alter, now: Moment) -> Answer:
         if (running := job.tasks.counts[State.RUNNING]) and is_left_out:
             note = f"job {job.id}: the change does not apply to {plural(running, 'running task')}"
             answer.notes.append(note)
+
+    changed = (job for job, values in before.items() if values != _alterable_values(tables, job))
+    owners = {str(job.id): job.spec.user for job in changed}
+    audit_log.record_on_jobs(tables, command.caller, "alter", now, _details(command), owners)
     return answer
+
+
+def _alterable_values(tables: Tables, job: Job) -> tuple[object, ...]:
+    """Returns what an alter can change. If it is equal afterwards, the job has not changed."""
+    limits = [attempt.request.time_limit for attempt in tables.attempts.of_job(job)]
+    growths = [growth for growth, _ in job.progress.grown or ()]
+    return replace(job.spec, arrival_rank=job.arrival_rank), limits, growths
+
+
+def _details(command: Alter) -> dict[str, object]:
+    """Describes the command for its audit record, which never has the text of a job's command."""
+    details: dict[str, object] = dict(command.options)
+    if "dependencies" in command.changes:
+        for kind in (each for each in DependencyKind if each not in command.kept_dependencies):
+            given = (each for each in command.changes["dependencies"] if each.kind is kind)
+            details[kind.value] = [str(each.target) for each in given]
+    switches = {
+        "first": command.first,
+        "running_too": command.running_too,
+        "new_launch": "launch" in command.changes,
+    }
+    return details | {name: True for name, is_on in switches.items() if is_on}
 
 
 def _put_first(tables: Tables, job: Job, now: Moment) -> list[str]:

@@ -1,4 +1,4 @@
-"""Cancels, holds, releases, requeues, suspends and resumes jobs, and stops the cluster's work."""
+"""Cancels, holds, releases, requeues, suspends and resumes jobs."""
 
 from collections.abc import Callable, Set
 from functools import partial
@@ -7,18 +7,15 @@ from rota.model.jobs.attempts import Attempt, PauseReason, StopReason
 from rota.model.jobs.ids import Span, merge_spans, subtract_spans
 from rota.model.jobs.job import Job, Target
 from rota.model.jobs.states import ENDED, QUEUED, State, overall_state
-from rota.model.messages.events import Action, Answer, Close, Control, HostLeaving
+from rota.model.messages.events import Action, Answer, Control
 from rota.model.messages.host_reports import MISSED_DEFERRAL, NEVER_STARTED, RESTORED, UNDELIVERED
 from rota.model.units import Moment, plural
-from rota.model.users import Caller
 from rota.policies.limits.access_lists import require_owner
+from rota.state import audit_log
 from rota.state.attempts.completion import CANCELLED
-from rota.state.hosts import lost_hosts, membership
 from rota.state.jobs import dependent_requeue
 from rota.state.jobs.permissions import queue_is_full
 from rota.state.tables import Tables
-
-_CLUSTER_OWNER = Caller("", started_cluster=True)
 
 
 class _Selection:
@@ -31,6 +28,7 @@ class _Selection:
         self.states, self.is_named = command.states, command.has_explicit_ids
         self.left_out: str | None = None
         self.obstacle: str | None = None
+        self.repeated = 0  # the tasks that had been given the same order before
         self._tables = tables
 
     def attempts(self, *states: State) -> list[Attempt]:
@@ -44,8 +42,10 @@ class _Selection:
     def recall(self, intent: StopReason, *states: State) -> int:
         attempts = self.attempts(*states)
         for attempt in attempts:
-            is_repeated = intent is StopReason.CANCEL and attempt.stop_reason is intent
-            self._tables.attempts.recall(attempt, intent, abort=is_repeated and self.is_named)
+            is_repeated = intent is not StopReason.NONE and attempt.stop_reason is intent
+            aborts = is_repeated and intent is StopReason.CANCEL and self.is_named
+            self.repeated += is_repeated and not aborts
+            self._tables.attempts.recall(attempt, intent, abort=aborts)
             self.answer.awaiting.append(attempt.id)
         return len(attempts)
 
@@ -81,8 +81,12 @@ def control(tables: Tables, command: Control, now: Moment) -> Answer:
     selections = [_Selection(tables, target, command, answer) for target in targets]
 
     act, already_done = _ACTIONS[command.action]
+    owners, task_count = {}, 0
     for selection in selections:
         count = act(tables, selection, now)
+        if count > selection.repeated:
+            owners[str(selection.target)] = selection.job.spec.user
+            task_count += count - selection.repeated
         state = overall_state(selection.job.tasks.count(selection.span))
         if selection.left_out is not None:
             answer.left_out.append(selection.left_out)
@@ -100,6 +104,8 @@ def control(tables: Tables, command: Control, now: Moment) -> Answer:
                 f"nothing to {command.action.value}: job {selection.target} {verb} {state.label}"
             )
 
+    details = {"tasks": task_count}
+    audit_log.record_on_jobs(tables, command.caller, command.action.value, now, details, owners)
     if command.action is Action.REQUEUE:
         requeued = [each.job for each in selections if str(each.target) in answer.changed]
         answer.notes += [
@@ -107,32 +113,6 @@ def control(tables: Tables, command: Control, now: Moment) -> Answer:
             for job in dependent_requeue.requeue_dependants(tables, requeued, now)
         ]
     return answer
-
-
-def close(tables: Tables, command: Close, now: Moment) -> Answer:
-    if command.host is not None:
-        return _close_host(tables, command.host, command.kill, now)
-    tables.closed = True
-    answer = Answer()
-    if command.kill:
-        running = {attempt.job for attempt in tables.attempts if attempt.started_at is not None}
-        targets = [Target(job) for job in running]
-        answer = control(tables, Control(_CLUSTER_OWNER, Action.CANCEL, targets), now)
-    for attempt in tables.attempts.ahead.values():
-        tables.attempts.recall(attempt)
-        answer.awaiting.append(attempt.id)
-    for host in (host for host in tables.hosts if host.up):
-        answer.awaiting += lost_hosts.lift_leases(tables, host)
-    return answer
-
-
-def _close_host(tables: Tables, name: str, kill: bool, now: Moment) -> Answer:
-    membership.begin_leaving(tables, HostLeaving(name), now)
-    host = tables.hosts.get(name)
-    for attempt in host.attempts.values() if host and kill else ():
-        tables.attempts.recall(attempt, StopReason.CANCEL)
-    own = {attempt.id for attempt in tables.attempts.on_host(name)}
-    return Answer(awaiting=sorted(own & tables.attempts.unconfirmed))
 
 
 def _cancel(tables: Tables, tasks: _Selection, now: Moment) -> int:
@@ -168,6 +148,7 @@ def _hold(tables: Tables, tasks: _Selection, now: Moment) -> int:
         may_be_moved = is_movable or is_requeued or attempt.request.preemptible
         may_run_again = spec.retries or spec.rerun_and_mail or may_be_moved
         if attempt.started_at is None or may_run_again:
+            tasks.repeated += attempt.held
             tables.attempts.set_held(attempt, True)
             count += 1
     tasks.recall(StopReason.NONE, State.AHEAD)

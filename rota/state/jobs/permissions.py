@@ -12,21 +12,37 @@ from rota.policies.limits import access_lists
 from rota.state.tables import Tables
 
 _PLAIN = JobSpec("", "", b"")
+_OPERATOR_ACTIONS = {
+    "priority": "raise a priority above 0",
+    "override_tickets": "set override tickets",
+    "deadline": "set a deadline here",
+}
 
 
 def check_rights(tables: Tables, caller: Caller, spec: JobSpec, before: JobSpec = _PLAIN) -> None:
     """Checks only what differs from `before`, so that a job keeps what an operator gave it."""
     settings = tables.settings
-    if spec.priority > max(before.priority, 0):
-        access_lists.require_operator(caller, settings, "raise a priority above 0")
-    if spec.override_tickets != before.override_tickets:
-        access_lists.require_operator(caller, settings, "set override tickets")
-    allowed = settings.access.deadline_users
-    if spec.deadline != before.deadline and not access_lists.is_among(caller, allowed, settings):
-        access_lists.require_operator(caller, settings, "set a deadline here")
+    for option in operator_options(tables, caller, spec, before):
+        access_lists.require_operator(caller, settings, _OPERATOR_ACTIONS[option])
     if spec.project is not None and spec.project != before.project:
         in_tree = tables.jobs.backlog.owners.tree.projects
         access_lists.check_project(caller, spec.project, in_tree, settings)
+
+
+def operator_options(
+    tables: Tables, caller: Caller, spec: JobSpec, before: JobSpec = _PLAIN
+) -> dict[str, object]:
+    """Returns the values that differ from `before`, and that only an operator may give."""
+    settings = tables.settings
+    options: dict[str, object] = {}
+    if spec.priority > max(before.priority, 0):
+        options["priority"] = spec.priority
+    if spec.override_tickets != before.override_tickets:
+        options["override_tickets"] = spec.override_tickets
+    allowed = settings.access.deadline_users
+    if spec.deadline != before.deadline and not access_lists.is_among(caller, allowed, settings):
+        options["deadline"] = spec.deadline
+    return options
 
 
 def identify(tables: Tables, caller: Caller, spec: JobSpec) -> JobSpec:

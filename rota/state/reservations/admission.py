@@ -17,6 +17,7 @@ from rota.policies.explain import blocking_reasons
 from rota.policies.limits import access_lists
 from rota.policies.order.job_categories import Category
 from rota.policies.placement.slot_allocation import Allocation, allocate
+from rota.state import audit_log
 from rota.state.jobs import permissions, queue_selection
 from rota.state.jobs.resource_checks import check_resources
 from rota.state.tables import Tables
@@ -50,6 +51,15 @@ def reserve(tables: Tables, command: CreateReservation, now: Moment) -> Answer:
     for grant in grants:
         tables.attempts.recall_look_ahead(grant.host)
     tables.review(now)
+    details = {
+        "reservation": str(key),
+        "name": spec.name,
+        "start": start,
+        "end": window.end,
+        "hosts": list(dict.fromkeys(grant.host for grant in grants)),
+        "users": command.users,
+    }
+    audit_log.record(tables, caller, "reserve", now, details)
     return Answer(job=key)
 
 
@@ -89,10 +99,26 @@ def unreserve(tables: Tables, command: CancelReservations, now: Moment) -> Answe
     if any(each.spec.user != command.caller.user for each in reservations):
         action = "cancel another's reservation"
         access_lists.require_operator(command.caller, tables.settings, action)
+    if ending := [each for each in reservations if each.end > now]:
+        _record_cancellation(tables, command.caller, ending, now)
     for reservation in reservations:
         tables.reservations.end_now(reservation.id, now)
     tables.review(now)
     return Answer(changed={str(each.id): 1 for each in reservations})
+
+
+def _record_cancellation(
+    tables: Tables, caller: Caller, reservations: list[AdvanceReservation], now: Moment
+) -> None:
+    """The record names the jobs in the reservations too, since those are cancelled with them."""
+    ids = {each.id for each in reservations}
+    inside = (job for job in tables.jobs if job.spec.request.reservation in ids and not job.ended)
+    details = {
+        "reservations": [str(each.id) for each in reservations],
+        "reserved_by": [each.spec.user for each in reservations],
+    }
+    jobs = {str(job.id): job.spec.user for job in inside}
+    audit_log.record(tables, caller, "cancel_reservation", now, details, jobs)
 
 
 def enter(tables: Tables, spec: JobSpec, now: Moment) -> JobSpec:

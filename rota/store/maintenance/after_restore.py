@@ -10,11 +10,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from rota.model.audit import audit_record
 from rota.model.jobs.job import Cause
 from rota.model.jobs.states import State
 from rota.model.messages.host_reports import RESTORED
 from rota.model.messages.store_changes import Changes, Snapshot
 from rota.model.units import Moment, format_moment
+from rota.protocol.cluster_folder import this_user
 from rota.store import event_log, row_encoding, schema
 from rota.store.errors import StoreError, translate_errors
 from rota.store.reader import read_transaction
@@ -64,6 +66,9 @@ def make_safe(
         for key, value in (last | {"last_attempt": last_attempt}).items():
             row_encoding.raise_counter(database, key, value)
         event_log.skip(database, _EVENTS_SKIPPED)
+        held = {str(job.id): job.spec.user for job in changes.jobs.values()}
+        record = audit_record(now, this_user(), "restore", {"backup_made_at": made_at}, held)
+        event_log.write(database, Changes(audit=[record]))
         database.execute("DELETE FROM mail")  # It has probably been sent.
         # Only the main file is moved into place, and closing would hide a failed checkpoint.
         database.execute("PRAGMA wal_checkpoint(TRUNCATE)")

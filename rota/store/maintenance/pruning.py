@@ -1,4 +1,4 @@
-"""Deletes jobs that ended long ago, in steps that are each one small transaction."""
+"""Deletes old jobs and audit records, in steps that are each one small transaction."""
 
 import json
 import sqlite3
@@ -10,7 +10,7 @@ from msgspec import msgpack
 from rota.model.jobs.job import JobSpec
 from rota.model.messages.store_changes import Changes
 from rota.model.units import Moment
-from rota.store import checksums, row_decoding
+from rota.store import audit_log, checksums, row_decoding
 from rota.store.queries import accounting, cluster_state
 from rota.store.row_decoding import IN_JSON_LIST
 
@@ -34,7 +34,7 @@ class Pruning:
         self._unused: set[bytes] = set()  # the blobs for which no job has been found so far
 
     def steps(self, horizon: Moment, now: Moment) -> Iterator[None]:
-        """Deletes the jobs that ended before `horizon`, and then the blobs that no job uses."""
+        """Deletes the jobs and audit records from before `horizon`, and the blobs of no job."""
         for page in self._pages("spec", "NOT ended"):
             for _, spec in page:
                 self._keep_dependencies(row_decoding.decode_spec(spec))
@@ -44,6 +44,7 @@ class Pruning:
             old = [job for job, end in ends.items() if end and end < horizon]
             yield from self._delete_jobs(old, now)
             yield
+        yield from self._delete_audit_records(horizon)
         yield from self._sweep_blobs()
         with self._transaction():
             self._database.execute("UPDATE pruned SET at = ?", (now,))
@@ -110,6 +111,13 @@ class Pruning:
                 parameters,
             )
         database.execute(f"DELETE FROM records WHERE number {IN_JSON_LIST}", parameters)
+
+    def _delete_audit_records(self, horizon: Moment) -> Iterator[None]:
+        deleted = _ROWS_PER_STEP
+        while deleted == _ROWS_PER_STEP:
+            with self._transaction():
+                deleted = audit_log.delete_some_before(self._database, horizon, _ROWS_PER_STEP)
+            yield
 
     def _sweep_blobs(self) -> Iterator[None]:
         """Takes a batch of blobs, removes those that a job uses from it, and deletes the rest."""

@@ -9,7 +9,7 @@ from rota.model.jobs.kinds import Checkpointing, Container, Deferral, Java, Kind
 from rota.model.messages.events import HostReported, OutputsDelivered
 from rota.model.messages.host_orders import Stop
 from rota.model.messages.host_reports import MISSED_DEFERRAL, UNDELIVERED, Ended, Probed
-from tests.support.scenario import target
+from tests.support.scenario import ADA, target
 
 SAVED = Kinds(checkpoint=Checkpointing("usr2"))
 
@@ -154,5 +154,5 @@ def test_a_task_whose_outputs_arrive_late_ends_as_its_command_did(
     follower = scenario.submit(after=[job])
     scenario.finish(job, status, cause=Cause(UNDELIVERED, "they are kept"))
     assert scenario.states(job, follower) == ["error", "waiting"]
-    scenario.command(OutputsDelivered(target(job), status, None))
+    scenario.command(OutputsDelivered(ADA, target(job), status, None))
     assert scenario.states(job, follower) == [state, next_one]
