@@ -20,9 +20,10 @@ from rota.api.actor_interfaces import SchedulerInterface
 from rota.capacity import autoscaler, claims
 from rota.capacity.lease_controller import LeaseController
 from rota.capacity.node_table import NodeTable
-from rota.engine import event_pages, history_retention, mail_sender
+from rota.engine import event_pages, history_retention
 from rota.engine.background_tasks import in_background
 from rota.engine.commit_loop import Engine
+from rota.engine.message_delivery import MessageDelivery
 from rota.model.cluster.usage import Usage
 from rota.model.errors import Invalid, Refused, RotaError
 from rota.model.jobs.attempts import RunningAttempt
@@ -70,12 +71,13 @@ class Scheduler(SchedulerInterface):
         self._nodes = NodeTable(deployment.autoscaling, self._engine)
         self._node_actors = NodeActors(deployment, self._nodes, self._engine)
         self._leases = LeaseController(deployment, self._nodes, self._engine)
+        self._messages = MessageDelivery(self._engine)
         if closed:
             self._engine.state.command(Close(), self._engine.now())
         in_background(local_calls.listen(self, deployment, registry.SCHEDULER))
         in_background(self._follow_usage())
         in_background(self._run_until_stopped())
-        in_background(mail_sender.send_stored(self._engine))
+        in_background(self._messages.run())
         in_background(history_retention.prune_regularly(self._engine, self._home))
         log.info("the scheduler has started")
 
@@ -229,7 +231,8 @@ class Scheduler(SchedulerInterface):
         )
 
     def _problems(self) -> list[str]:
-        return [*self._engine.problems, *self._node_actors.problems.values()]
+        nodes = self._node_actors.problems.values()
+        return [*self._engine.problems, *nodes, *self._messages.problems]
 
     async def _run_until_stopped(self) -> None:
         """Once the cluster is stopped on somebody else's Ray, gives back all that rota holds."""

@@ -62,7 +62,7 @@ class Visibility:
     async def redact_details(self, job: JobDetails) -> JobDetails:
         if not await self.may_see(job.user):
             job.cwd = job.stdout = job.stderr = job.snapshot = job.kept_files = None
-            job.command, job.families, job.table_columns = [], [], []
+            job.command, job.families, job.table_columns, job.notify = [], [], [], []
             job.kinds, job.sweep, job.parameters = {}, {}, {}
             _redact_message(job)
             for attempt in job.history or ():

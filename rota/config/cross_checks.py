@@ -98,6 +98,8 @@ def _member_lists(settings: Settings) -> Iterator[tuple[Path, Members]]:
         yield ("groups", name), members
     for name, department in settings.departments.items():
         yield ("departments", name, "users"), department.users
+    for name, webhook in settings.webhooks.items():
+        yield ("webhooks", name, "users"), webhook.users
     for name, project in settings.projects.items():
         yield ("projects", name, "users"), project.users
         yield ("projects", name, "excluded_users"), project.excluded_users

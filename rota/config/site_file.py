@@ -12,6 +12,7 @@ from rota.config import cross_checks, error_messages
 from rota.config.presets import PRESETS, with_preset
 from rota.config.sections import ordering
 from rota.config.sections import queues as placement
+from rota.config.sections.webhooks import Webhook, WebhookName
 from rota.config.value_types import (
     Count,
     CountOrPercentage,
@@ -39,6 +40,7 @@ from rota.model.jobs import kinds
 from rota.model.settings import site as model
 from rota.model.settings.queues import DEFAULT_QUEUE, ONE_HOST
 from rota.model.settings.site import Settings
+from rota.model.settings.webhooks import with_urls_hidden
 from rota.model.units import format_size, parse_signal
 
 _NAMES_A_FUNCTION = requiring(
@@ -180,6 +182,7 @@ class _CoreSections(Section):
     ray: _Ray = _Ray()
     web: _Web = _Web()
     retention: _Retention = _Retention()
+    webhooks: Annotated[dict[WebhookName, Webhook], OrEmptyDict] = {}
     queues: Annotated[dict[placement.Word, placement.Queue], Field(min_length=1)] = {
         DEFAULT_QUEUE: placement.Queue()
     }
@@ -235,7 +238,11 @@ def read_settings(content: bytes, name: str) -> Settings:
 
 
 def export_settings(settings: Settings) -> dict[str, Any]:
-    """Returns every key, as `values` for JSON and as `yaml` that reads back the same."""
+    """Returns every key, as `values` for JSON and as `yaml` that reads back the same.
+
+    Every user may read the result, so the webhooks' URLs are hidden.
+    """
+    settings = msgspec.structs.replace(settings, webhooks=with_urls_hidden(settings.webhooks))
     values = msgspec.json.decode(msgspec.json.encode(settings))
     site = SiteFile.model_validate(values, context={"checked": True})
     text = yaml.safe_dump(site.model_dump(), sort_keys=False)

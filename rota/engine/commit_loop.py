@@ -16,6 +16,7 @@ from rota.config.order_plugins import load_order
 from rota.config.submit_hook import SubmitHook
 from rota.engine import admin_log, clock
 from rota.engine.background_tasks import restart_on_error
+from rota.engine.job_end_messages import job_end_messages
 from rota.engine.mail_text import mail_for
 from rota.engine.schedule_log import ScheduleLog
 from rota.model.errors import Refused
@@ -54,7 +55,7 @@ class Engine:
         externals = Externals(load_order, SubmitHook, time.perf_counter, starter, head)
         self.state = ClusterState(store.load(), store, externals, *clock.read())
         self.has_new_usage = asyncio.Event()
-        self.has_new_mail = asyncio.Event()
+        self.has_new_messages = asyncio.Event()
         self._send = send
         self.totals = {"cycles": 0.0, "cycle_seconds": 0.0, "commit_seconds": 0.0, "starts": 0.0}
         self._schedule_log = ScheduleLog()
@@ -65,7 +66,7 @@ class Engine:
         self._on_disk: asyncio.Future[None] = self._loop.create_future()
         self._new_work: dict[str, Submit | CreateReservation] = {}  # by token, until committed
         self._altered_blobs: set[bytes] = set()  # until they are committed
-        self._sent_mail: list[int] = []
+        self._sent_messages: list[int] = []
         self._failure: str | None = None  # why the last write failed
         self._shortage = store.space_shortage()
         self._timer: asyncio.TimerHandle | None = None
@@ -126,9 +127,9 @@ class Engine:
     def refusal_error(self, reason: str | None = None) -> Refused:
         return Refused(f"{reason or self.refusal}, so this was not accepted; running jobs go on")
 
-    def delete_mail(self, number: int) -> "asyncio.Future[None]":
-        """Returns a future that is done once the mail has left the store."""
-        self._sent_mail.append(number)
+    def delete_message(self, number: int) -> "asyncio.Future[None]":
+        """Returns a future that is done once the message has left the store."""
+        self._sent_messages.append(number)
         self.commit_soon()
         return asyncio.shield(self._on_disk)
 
@@ -182,7 +183,7 @@ class Engine:
             self._answers.clear()
             self._new_work.clear()
             self._altered_blobs.clear()
-            self._sent_mail.clear()
+            self._sent_messages.clear()
             self._failure = None
             for host, orders in changes.orders.items():
                 self._send(host, orders)
@@ -210,9 +211,10 @@ class Engine:
         opened = time.perf_counter()
         changes = self.state.advance(now, may_start=self._shortage is None)
         began = time.perf_counter()
-        changes.sent_mail = self._sent_mail.copy()
+        changes.sent_messages = self._sent_messages.copy()
+        changes.messages = list(job_end_messages(changes, self.state.tables.externals.head, now))
         if self.state.settings.jobs.mailer is not None:
-            changes.mail = list(mail_for(changes, now))
+            changes.messages += mail_for(changes, now)
         try:
             self.store.commit(changes, self._answers, now)
         except WriteFailed:
@@ -233,8 +235,8 @@ class Engine:
                 watcher.set()
         for watcher in self.after_commit:
             watcher.set()
-        if changes.mail or changes.settings:
-            self.has_new_mail.set()
+        if changes.messages or changes.settings:
+            self.has_new_messages.set()
         admin_log.log_changes(changes)
         self.totals["starts"] += sum(
             move.after is State.RUNNING and move.before is not State.SUSPENDED

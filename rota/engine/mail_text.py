@@ -9,7 +9,8 @@ from rota.model.jobs.ids import format_id
 from rota.model.jobs.job import Job, JobSpec, Target
 from rota.model.jobs.states import ENDED, State
 from rota.model.messages.host_orders import Start, Suspend
-from rota.model.messages.store_changes import Changes, Mail
+from rota.model.messages.outgoing import Mail
+from rota.model.messages.store_changes import Changes
 from rota.model.units import Moment, format_duration, format_size
 
 # An event has the letters of `mail_on` that ask for it, a word for the subject, and its details.
@@ -40,7 +41,12 @@ def mail_for(changes: Changes, now: Moment) -> Iterator[Mail]:
 
 
 def mail_line(key: str, value: str) -> str:
-    return f" {key:<16} = {value}\n"
+    return f" {key:<16} = {one_line(value)}\n"
+
+
+def one_line(text: str) -> str:
+    """A new line in a user's text could add a header, or a command for the mailer, to a mail."""
+    return "".join(each if each.isprintable() else "?" for each in text)
 
 
 def _is_once_per_array(spec: JobSpec) -> bool:
@@ -80,10 +86,9 @@ def _mail(
 ) -> Iterator[Mail]:
     letters, word, details = event
     if spec.rerun_and_mail is not None and set(letters) & set(spec.rerun_and_mail.mail_on):
-        name = "".join(each if each.isprintable() else "?" for each in spec.name)
         task = None if attempt is None or _is_once_per_array(spec) else spec.task_id(attempt.index)
         noun = "Job" if task is None else "Job-array task"
-        subject = f"{noun} {format_id(job, task)} ({name}) {word}"
+        subject = f"{noun} {format_id(job, task)} ({one_line(spec.name)}) {word}"
         place = {"Queue": f"{attempt.grants[0].queue}@{attempt.host}"} if attempt else {}
         fields = {"User": spec.user} | place | details
         text = "".join(starmap(mail_line, fields.items()))

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from rota.launch import store_location
 from rota.launch.cluster_token import read_token, write_token
 from rota.launch.start_options import StartOptions
@@ -14,6 +16,8 @@ from rota.model.audit import settings_records
 from rota.model.errors import Refused
 from rota.model.messages.store_changes import Changes
 from rota.model.settings.site import Settings
+from rota.model.settings.webhooks import with_urls_restored
+from rota.model.units import Moment
 from rota.node.spool import Spool
 from rota.protocol.cluster_folder import ClusterFolder, this_host, this_user
 from rota.store import schema
@@ -76,8 +80,13 @@ def prepare(home: ClusterFolder, plan: StartOptions, settings: Settings | None) 
     if plan.mode != "join":
         schema.create(home.store)
         with closing(Store(home.store, ReservedSpace(home.store))) as store:
-            changes, now = Changes(settings=settings), time.time()
-            if settings is not None:
-                changes.audit = settings_records(now, this_user(), store.settings(), settings)
+            now = time.time()
+            changes = Changes() if settings is None else _apply(settings, store.settings(), now)
             store.commit(changes, {}, now)
         FaultFile(home.store).clear()
+
+
+def _apply(new: Settings, stored: Settings, now: Moment) -> Changes:
+    """Returns the changes for `rota start --config`, which sends no command to the scheduler."""
+    new = replace(new, webhooks=with_urls_restored(new.webhooks, stored.webhooks))
+    return Changes(settings=new, audit=settings_records(now, this_user(), stored, new))

@@ -2,16 +2,19 @@
 
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from rota.model.audit import settings_records
 from rota.model.errors import Refused
 from rota.model.jobs.states import QUEUED
 from rota.model.messages.events import Answer, Configure
 from rota.model.settings.queues import queue_names
+from rota.model.settings.webhooks import with_urls_restored
 from rota.model.units import Moment, first_few, plural
 from rota.policies.limits.access_lists import require_operator
 from rota.state.explain import project_usage
 from rota.state.hosts import membership
-from rota.state.jobs import queue_selection
+from rota.state.jobs import notify_targets, queue_selection
 from rota.state.tables import Tables
 
 _MOST_NAMED = 5
@@ -19,7 +22,8 @@ _MOST_NAMED = 5
 
 def configure(tables: Tables, command: Configure, now: Moment) -> Answer:
     require_operator(command.caller, tables.settings, "change the settings")
-    settings = command.settings
+    webhooks = with_urls_restored(command.settings.webhooks, tables.settings.webhooks)
+    settings = replace(command.settings, webhooks=webhooks)
     hook = settings.jobs.submit_hook  # It is loaded first, since a failure refuses the settings.
     tables.hook = tables.externals.load_hook(hook) if hook else None
     could_run = {job.id for job in tables.jobs if not job.ended and _fits(tables, job.id)}
@@ -49,6 +53,7 @@ def configure(tables: Tables, command: Configure, now: Moment) -> Answer:
                 'to open it to everybody, give it `users: ["*"]`'
             )
     answer.notes += project_usage.impossible_guarantees(tables, now)
+    answer.notes += notify_targets.notes_on_lost_targets(settings, tables.jobs)
     for each in tables.reservations:
         if any(g.queue not in tables.hosts[g.host].host_class.queues for g in each.grants):
             answer.notes.append(

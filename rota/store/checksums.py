@@ -24,7 +24,7 @@ TABLES = {
     "pruned": ("false", "the usage of pruned jobs"),
     "events": ("false", "event {0}"),
     "audit": ("false", "audit record {0}"),
-    "mail": ("false", "unsent mail"),
+    "unsent_messages": ("false", "an unsent message"),
 }
 
 _encode = msgpack.Encoder().encode

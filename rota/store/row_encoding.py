@@ -14,7 +14,7 @@ from rota.model.jobs.steps import StepRecord
 from rota.model.messages.events import Answer
 from rota.model.messages.store_changes import Changes
 from rota.model.units import Moment, Seconds
-from rota.store import event_log
+from rota.store import event_log, unsent_messages
 from rota.store.checksums import checksum, insert_rows
 from rota.store.gpu_types import gpu_type_of
 from rota.store.queries import accounting
@@ -37,8 +37,8 @@ def write_changes(database: sqlite3.Connection, changes: Changes, edits: Edits) 
         insert_rows(database, "INSERT OR REPLACE INTO steps", map(_step_row, changes.steps))
     if changes.task_transitions or changes.host_transitions or changes.audit:
         event_log.write(database, changes)
-    if changes.mail or changes.sent_mail:
-        _write_mail(database, changes)
+    if changes.messages or changes.sent_messages:
+        unsent_messages.write(database, changes)
     _write_other_tables(database, changes)
 
 
@@ -47,12 +47,6 @@ def _write_records(database: sqlite3.Connection, records: list[AccountingRecord]
     insert_rows(database, "INSERT INTO records", starmap(partial(_record_row, database), numbered))
     curves = (_curve_row(each) for each in records if each.curve)
     insert_rows(database, "INSERT INTO curves", curves)
-
-
-def _write_mail(database: sqlite3.Connection, changes: Changes) -> None:
-    (last,) = database.execute("SELECT coalesce(max(number), 0) FROM mail").fetchone()
-    insert_rows(database, "INSERT INTO mail", enumerate(map(_encode, changes.mail), last + 1))
-    database.executemany("DELETE FROM mail WHERE number = ?", zip(changes.sent_mail))
 
 
 def _write_jobs(database: sqlite3.Connection, changes: Changes, edits: Edits) -> None:

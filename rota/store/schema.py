@@ -124,7 +124,11 @@ MIGRATIONS = {
         number INTEGER PRIMARY KEY, at REAL NOT NULL, body BLOB NOT NULL, checksum INTEGER
     );
     CREATE INDEX audit_by_time ON audit (at);
-    CREATE TABLE mail (number INTEGER PRIMARY KEY, body BLOB NOT NULL, checksum INTEGER);
+    -- Mail and webhook posts. The receiver is a webhook's name, or '' for the mailer.
+    CREATE TABLE unsent_messages (
+        number INTEGER PRIMARY KEY, receiver TEXT NOT NULL, body BLOB NOT NULL, checksum INTEGER
+    );
+    CREATE INDEX unsent_messages_by_receiver ON unsent_messages (receiver, number);
     -- The steps that have ended. Those that are running are in the body of their attempt.
     CREATE TABLE steps (
         job INTEGER, task_index INTEGER, attempt INTEGER, number INTEGER, body BLOB NOT NULL,

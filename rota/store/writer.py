@@ -18,12 +18,13 @@ from rota.model.cluster.reservations import AdvanceReservation
 from rota.model.jobs.job import Job, JobSpec, intern_spec
 from rota.model.jobs.task_state_map import TaskStateMap
 from rota.model.messages.events import Answer
-from rota.model.messages.store_changes import Changes, Mail, Snapshot
+from rota.model.messages.outgoing import OutgoingMessage
+from rota.model.messages.store_changes import Changes, Snapshot
 from rota.model.settings.site import Settings
 from rota.model.units import Bytes, Moment, format_size
 from rota.model.users import Account
 from rota.model.views.events import Event
-from rota.store import event_log, row_decoding, row_encoding, schema
+from rota.store import event_log, row_decoding, row_encoding, schema, unsent_messages
 from rota.store.errors import Damaged, FaultFile, StoreError, WriteFailed, translate_errors
 from rota.store.maintenance import mirror
 from rota.store.maintenance.pruning import Pruning
@@ -142,12 +143,17 @@ class Store:
         with self._reporting_errors("read"):
             return event_log.latest(self._database)
 
-    def mail_after(self, number: int) -> tuple[int, Mail] | None:
-        """Returns the next unsent mail, with its number."""
-        query = "SELECT number, body FROM mail WHERE number > ? ORDER BY number LIMIT 1"
+    def message_receivers(self) -> list[str]:
         with self._reporting_errors("read"):
-            found = self._database.execute(query, (number,)).fetchone()
-            return (found[0], msgpack.decode(found[1], type=Mail)) if found else None
+            return unsent_messages.receivers(self._database)
+
+    def count_messages(self, receiver: str) -> int:
+        with self._reporting_errors("read"):
+            return unsent_messages.count(self._database, receiver)
+
+    def message_after(self, receiver: str, number: int) -> tuple[int, OutgoingMessage] | None:
+        with self._reporting_errors("read"):
+            return unsent_messages.after(self._database, receiver, number)
 
     def blob(self, digest: bytes) -> bytes:
         with self._reporting_errors("read"):

@@ -57,3 +57,16 @@ def test_a_charge_is_recorded_only_if_the_job_is_anothers(scenario, monkeypatch)
         send(scenario, caller, op="charge", id=str(job), cpus=2.0)
     (record,) = seen_by(ADA, scenario)
     assert (record.by, record.details, record.owners) == ("ada", {"cpus": 2}, {"bob": 1})
+
+
+def test_a_copy_of_anothers_job_is_recorded_and_its_targets_stay_private(scenario):
+    scenario.configure("jobs: {mailer: mail}")
+    scenario.add_host("a")
+    fields = {"command": ["true"], "cwd": "/", "environment": {}, "umask": 0}
+    job = send(scenario, BOB, op="submit", token="t", options={"notify": "b@b.org"}, **fields).id
+    copy = send(scenario, ADA, op="copy", token="u", id=job, hold=True).id
+    assert seen_by(ADA, scenario)[-1].details == {"new_job": copy}
+
+    views = [(BOB, job), (EVE, job), (ADA, copy)]
+    targets = [send(scenario, caller, op="show", id=each).notify for caller, each in views]
+    assert targets == [["b@b.org"], [], []]

@@ -43,6 +43,8 @@ async def submit_many(request: requests.SubmitMany, context: Context) -> replies
 async def copy(request: requests.Copy, context: Context) -> replies.Change:
     original, _ = await context.store.read(row_decoding.read_spec_and_launch, request.id.job)
     spec = replace(original, user=context.caller.user, arrival_rank=None)
+    if original.user != spec.user:  # Its owner did not ask to be told of somebody else's job.
+        spec = replace(spec, notify=())
     command = Submit(
         context.caller, spec, hold=request.hold, must_fit=False, copy_of=request.id.job
     )

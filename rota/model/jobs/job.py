@@ -105,6 +105,7 @@ class JobSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     rerun_and_mail: RerunAndMail | None = field(default=None, name="manner")
     kinds: Kinds | None = None
     comment: str | None = None
+    notify: tuple[str, ...] = ()  # the mail addresses and webhooks that are told of its end
     one_at_a_time: bool = False  # It waits for its owner's earlier jobs of the same name.
     reserves_task_numbers: bool = False  # No later job has a `task_number` of this one as its id.
 
@@ -207,6 +208,7 @@ def intern_spec(spec: JobSpec) -> JobSpec:
         department=spec.department and _interned(spec.department),
         unix_groups=_interned(spec.unix_groups),
         rerun_and_mail=spec.rerun_and_mail and _interned(spec.rerun_and_mail),
+        notify=spec.notify and _interned(spec.notify),
     )
 
 

@@ -11,10 +11,11 @@ from rota.model.cluster.queue_flags import QueueFlag
 from rota.model.cluster.reservations import AdvanceReservation
 from rota.model.jobs.attempts import AccountingRecord, Attempt, PastRun
 from rota.model.jobs.ids import Span
-from rota.model.jobs.job import Cause, Job, JobSpec, Target
+from rota.model.jobs.job import Cause, Job, JobSpec
 from rota.model.jobs.states import State
 from rota.model.jobs.steps import StepRecord
 from rota.model.messages.host_orders import HostOrder
+from rota.model.messages.outgoing import OutgoingMessage
 from rota.model.settings.site import Settings
 from rota.model.units import Moment
 from rota.model.users import Account
@@ -38,16 +39,6 @@ class HostTransition(NamedTuple):
     at: Moment
     host: str
     state: str  # up or down
-
-
-class Mail(Struct, frozen=True):
-    """A message about a task. It is stored until the mailer has accepted it."""
-
-    written_at: Moment
-    subject: str
-    addressees: tuple[str, ...]
-    text: str
-    advice_on: Target | None = None  # The advice on this job is added when the mail is sent.
 
 
 class IdleWarning(NamedTuple):
@@ -77,8 +68,8 @@ class Changes(Struct):
     host_transitions: list[HostTransition] = field(default_factory=list)
     audit: list[AuditEvent] = field(default_factory=list)
     idle_warnings: list[IdleWarning] = field(default_factory=list)  # for the mail
-    mail: list[Mail] = field(default_factory=list)
-    sent_mail: list[int] = field(default_factory=list)  # row numbers in the store
+    messages: list[OutgoingMessage] = field(default_factory=list)
+    sent_messages: list[int] = field(default_factory=list)  # row numbers in the store
     orders: dict[str, list[HostOrder]] = field(default_factory=dict)  # by host
 
 

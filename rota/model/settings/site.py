@@ -21,6 +21,7 @@ from rota.model.settings.queues import (
     QueueSettings,
     Quota,
 )
+from rota.model.settings.webhooks import Webhook
 from rota.model.units import Seconds
 
 RENEWALS_IN_A_LEASE = 11
@@ -121,6 +122,7 @@ class Settings(Struct, frozen=True):
     ray: RaySettings = RaySettings()
     web: WebSettings = WebSettings()
     retention: RetentionSettings = RetentionSettings()
+    webhooks: dict[str, Webhook] = field(default_factory=dict)
     queues: dict[str, QueueSettings] = field(
         default_factory=lambda: {DEFAULT_QUEUE: QueueSettings()}
     )

@@ -104,6 +104,7 @@ class JobDetails(JobView, kw_only=True):
     rank_cpus: int | None
     exclusive: bool
     comment: str | None
+    notify: list[str]
     pe: str | None
     slots: tuple[int, int] | None
     slot_memory: Bytes | None

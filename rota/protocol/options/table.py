@@ -88,6 +88,12 @@ ALL_OPTIONS = {
         field="comment", alterable=True, shown="help_all",
     ),
 
+    "notify": Option(
+        read.notify_targets, "TARGET",
+        "tell a mail address or one of the site's webhooks when the job ends; none tells nobody",
+        field="notify", alterable=True, repeats="replace",
+    ),
+
     # What each task holds, and its limits
     "cpus": Option(
         read.cpus, "N", "CPUs for each task, such as 4 or 0.5 (default: 1)",

@@ -26,6 +26,7 @@ _LONGEST_COMMENT = 1024
 _LATEST_TIME = 2**37
 _LONGEST_NAME = 512
 _LONGEST_QUEUE_LIST = 65536
+_MOST_NOTIFY_TARGETS = 20
 _MOST_PATHS = 4096
 _MOST_RESOURCES = 256
 
@@ -208,6 +209,12 @@ def names(value: Any) -> list[str]:
     if not isinstance(words, list | tuple | set):
         raise Invalid(f"expected a name or a list of names, not {value!r}")
     return [text(word).strip() for word in words] if value else []
+
+
+def notify_targets(value: Any) -> list[str]:
+    """Only the cluster can check the targets themselves, since it knows the site's webhooks."""
+    _check_length(found := names(value), _MOST_NOTIFY_TARGETS, "targets")
+    return [name(each) for each in found if each.lower() != "none"]
 
 
 def pattern(value: Any) -> str:

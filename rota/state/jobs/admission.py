@@ -14,7 +14,7 @@ from rota.state import audit_log
 from rota.state.attempts import larger_retries
 from rota.state.explain import dry_run, guarantee_reasons
 from rota.state.explain.why import why
-from rota.state.jobs import kind_requirements, permissions, queue_selection
+from rota.state.jobs import kind_requirements, notify_targets, permissions, queue_selection
 from rota.state.jobs.resource_checks import check_resources, unknown_gpu_types
 from rota.state.reservations import admission
 from rota.state.scheduling.cycle import Cycle
@@ -104,7 +104,9 @@ def complete(
     """Applies the submit hook, and fills in the job's queues and their default limits."""
     if (hook := tables.settings.jobs.submit_hook) is not None:
         tables.hook = tables.hook or tables.externals.load_hook(hook)
-        spec, told = tables.hook(spec, command.blobs)
+        given = spec
+        spec, told = tables.hook(given, command.blobs)
+        notify_targets.check(tables.settings, None, spec, given)
         notes += told
     check_resources(spec.request)
     spec = kind_requirements.complete(spec, tables.settings)

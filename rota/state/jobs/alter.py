@@ -28,7 +28,7 @@ from rota.state.tables import Tables
 
 _TIME_LIMIT = "request.time_limit"
 _MEANINGFUL_WHILE_RUNNING = {"name", "comment", "project", "retries", "launch", "rerun_and_mail"}
-_MEANINGFUL_WHILE_RUNNING |= {"retry_memory", "retry_time"}
+_MEANINGFUL_WHILE_RUNNING |= {"retry_memory", "retry_time", "notify"}
 
 
 def alter(tables: Tables, command: Alter, now: Moment) -> Answer:
@@ -64,6 +64,9 @@ def alter(tables: Tables, command: Alter, now: Moment) -> Answer:
             tables.dependencies.watch(job, now)
         if "dependencies" in command.changes:
             answer.notes += _notes_on_dependencies(job, had_ended, cancelled)
+
+        if had_ended and command.changes.get("notify"):
+            answer.notes.append(f"job {job.id} has ended, so --notify applies once it is requeued")
 
         for attempt in tables.attempts.of_job(job):
             if "project" in command.changes:  # It counts against other quotas now.

@@ -9,6 +9,7 @@ from rota.model.settings.ordering import CLASSIC_ORDERS, PREDICTIVE_ORDER
 from rota.model.units import plural
 from rota.model.users import Caller
 from rota.policies.limits import access_lists
+from rota.state.jobs import notify_targets
 from rota.state.tables import Tables
 
 _PLAIN = JobSpec("", "", b"")
@@ -27,6 +28,8 @@ def check_rights(tables: Tables, caller: Caller, spec: JobSpec, before: JobSpec 
     if spec.project is not None and spec.project != before.project:
         in_tree = tables.jobs.backlog.owners.tree.projects
         access_lists.check_project(caller, spec.project, in_tree, settings)
+    if spec.notify:
+        notify_targets.check(settings, caller, spec, before)
 
 
 def operator_options(

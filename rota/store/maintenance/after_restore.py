@@ -69,7 +69,7 @@ def make_safe(
         held = {str(job.id): job.spec.user for job in changes.jobs.values()}
         record = audit_record(now, this_user(), "restore", {"backup_made_at": made_at}, held)
         event_log.write(database, Changes(audit=[record]))
-        database.execute("DELETE FROM mail")  # It has probably been sent.
+        database.execute("DELETE FROM unsent_messages")  # They have probably been sent.
         # Only the main file is moved into place, and closing would hide a failed checkpoint.
         database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
     running = sorted({attempt.job for attempt in snapshot.attempts})

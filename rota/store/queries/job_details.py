@@ -80,6 +80,7 @@ def details(database: Connection, target: Target, view: JobView) -> JobDetails:
         rank_cpus=request.ranks.cpus if request.ranks else None,
         exclusive=request.whole_hosts,
         comment=spec.comment,
+        notify=list(spec.notify),
         pe=request.parallel_environment,
         slots=slots if request.parallel_environment else None,
         slot_memory=request.slot_memory or None,

@@ -26,6 +26,7 @@ scheduler: {host_grace: 10m}
 jobs: {kill_grace: 3s, mailer: "mail -s done"}
 execution: {container: "apptainer exec {image}", sensors: [{command: uptime}]}
 web: {port: 8266}
+webhooks: {lab: {url: "https://chat.invalid/hook", format: slack, users: ["@lab"]}}
 host_groups: {gpu: [one]}
 resources:
   licence: {consumable: true, cluster: 4}
@@ -115,6 +116,7 @@ def fill(scenario):
         rerun_and_mail=RerunAndMail(True, "e", ("ada@lab",)),
     )
     submit("later", start_at=scenario.now + 600, priority=-5, deadline=scenario.now + 9000)
+    scenario.alter(9, spec={"notify": ("lab", "ada@lab")})
     for name, kind in KINDS.items():
         submit(name, hold=True, kinds=kind)
 

@@ -11,7 +11,7 @@ from rota.model.jobs.launch import Launch, digest
 from rota.model.jobs.limits import Limits
 from rota.model.messages.events import HostReported
 from rota.model.messages.host_reports import Ended
-from rota.model.messages.store_changes import Mail
+from rota.model.messages.outgoing import Mail
 from rota.policies.runtime.efficiency import Thresholds
 from rota.policies.runtime.request_advice import Needs
 from rota.store.queries import job_list, needs
