@@ -69,6 +69,9 @@ GIVEN = {
         touch 'a b' c; printf 'a b\\nc\\n' > files.txt
     """,
     "docs/monitoring.md": "rota run --name align false || true",
+    "docs/notifications.md": """
+        touch fit.py; echo 'jobs: {mailer: true}' > rota.yaml; rota config apply
+    """,
     "docs/python-and-ray.md": """
         touch data.csv; cp -r "$PROJECT"/examples .
         echo 'import ray; ray.init()' > examples/ray_program/train.py
