@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 def log_changes(changes: Changes) -> None:
     for each in changes.audit:
         jobs = f" on {plural(each.job_count, 'job')}" if each.job_count else ""
-        log.info("%s did %s%s: %r", each.by, each.action, jobs, each.details)
+        log.info("audit record: %s by %s%s: %r", each.action, each.by, jobs, each.details)
     for _, host, state in changes.host_transitions:
         log.log(logging.INFO if state == "up" else logging.WARNING, "host %s is %s", host, state)
     for record in changes.records:

@@ -15,6 +15,7 @@ def test_a_flag_a_directive_and_a_keyword_each_tell_their_targets(cluster, confi
         mailer = f"jobs: {{mailer: sh {Path.cwd()}/mailer}}"
         configure(f"{mailer}\nwebhooks: {{lab: {{url: '{lab.url}'}}}}")
         cluster.submit("--notify", "none", "job.sh").wait()
+        assert "is empty" in cluster.rota("submit", "--notify=", "true", status=2).stderr
         script = cluster.submit("job.sh")
         array = cluster.api.submit("true", array="1-3", notify="lab")
         altered = cluster.api.submit(gated("a"))

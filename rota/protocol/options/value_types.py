@@ -213,6 +213,8 @@ def names(value: Any) -> list[str]:
 
 def notify_targets(value: Any) -> list[str]:
     """Only the cluster can check the targets themselves, since it knows the site's webhooks."""
+    if value == "":  # It probably comes from a shell variable that is not set.
+        raise Invalid("it is empty; give a mail address, a webhook's name, or none")
     _check_length(found := names(value), _MOST_NOTIFY_TARGETS, "targets")
     return [name(each) for each in found if each.lower() != "none"]
 
