@@ -20,7 +20,9 @@ from rota.cli.commands.completion import _actions_of
 from rota.cli.main import COMMANDS
 from rota.config import site_file
 from rota.dialects.gridengine.output.help_text import SYNOPSES
+from rota.protocol.http_api import PREFIX
 from rota.protocol.options.table import OPTIONS
+from rota.protocol.requests import REQUESTS
 
 LISTED = Path(__file__).with_name("interface.txt")
 
@@ -92,6 +94,10 @@ def keys(kind=site_file.SiteFile, path="", above=()):
 def routes():
     for server in (RayJobs, WebPages):
         yield from (f"{each.method} {each.path}" for each in server.routes(object.__new__(server)))
+    # Clients of every release send these, so a field may be added but never go.
+    for op, kind in REQUESTS.items():
+        yield f"POST {PREFIX}/{op}"
+        yield from (f"POST {PREFIX}/{op} {field}" for field in kind.model_fields)
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,7 @@ _TIME_SLICE = 60.0
 _WORKER_DEFAULTS: dict[str, Any] = {"name": "executor", "stdout": os.devnull}
 _NOT_FOR_WORKERS = (
     "array", "sweep", "each_line", "each_row", "max_running", "retries", "retry_memory",
-    "retry_time", "now", "after_each",
+    "retry_time", "now", "after_each", "notify",
 )  # fmt: skip
 
 

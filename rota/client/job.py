@@ -198,11 +198,11 @@ class Job:
 
     def charge_process(self, pid: int) -> None:
         """Adds the usage of a process of yours on the task's host, with its descendants."""
-        self.cluster.gateway.query("charge", id=self.id, pid=pid)
+        self.cluster.gateway.change("charge", id=self.id, pid=pid)
 
     def charge_utilization(self, utilization: float, vcpus: int = 1) -> None:
         """Counts `utilization * vcpus` more busy CPUs towards the task's usage from now on."""
-        self.cluster.gateway.query("charge", id=self.id, cpus=number(utilization) * number(vcpus))
+        self.cluster.gateway.change("charge", id=self.id, cpus=number(utilization) * number(vcpus))
 
     def alter(
         self,

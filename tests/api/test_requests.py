@@ -136,6 +136,8 @@ RESTRICTED = {
     "carry": {"id": "1"},
     "open_stream": {"id": "1", "attempt": 1, "is_for_outputs": False},
     "script": {"id": "1"},
+    "job_files": {"id": "1"},
+    "job_file": {"id": "1", "name": "result", "inode": 1, "offset": 0},
     "start_step": {"token": "t", "id": "1", "name": "step"},
     "serve_step": {"id": "1", "attempt": 1, "number": 0, "host": "a"},
     "end_step": {"token": "t", "id": "1", "attempt": 1, "number": 0, "is_cancelled": False},

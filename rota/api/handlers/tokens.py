@@ -6,6 +6,7 @@ import sys
 
 from rota import __version__
 from rota.api.actor_interfaces import GatewayInterface
+from rota.api.audit import record_action
 from rota.api.context import Context
 from rota.model.errors import Invalid, Refused
 from rota.node.user_identity import UnknownUser, identity_of
@@ -39,9 +40,11 @@ async def web_token(request: requests.WebToken, context: Context) -> replies.Web
     if request.revoke:
         if request.lifetime is not None:
             raise Invalid("lifetime: it has no meaning for a token that is revoked")
-        return replies.WebToken(
-            user, revoked=await _head(context).revoke_tokens(user, request.name)
-        )
+        revoked = await _head(context).revoke_tokens(user, request.name)
+        if revoked and not is_own:
+            named = {"name": request.name} if request.name else {}
+            await record_action(context, "revoke_token", {"user": user, **named})
+        return replies.WebToken(user, revoked=revoked)
 
     in_use = context.token
     name = request.name or (DEFAULT_NAME if in_use is None else in_use.name)

@@ -48,6 +48,7 @@ def job_description(job: Record) -> str:
         *((name.replace("_", " "), ", ".join(job[name])) for name in _DEPENDENCIES),
         ("after", "its owner's earlier jobs of the same name" if job.one_at_a_time else None),
         ("not before", job.start_at and format_moment(job.start_at)),
+        ("notifies", ", ".join(job.notify)),
         *_kinds(job.kinds),
         ("command", join(job.command)),
         ("sweep", _sweep(job)),

@@ -88,10 +88,13 @@ class FolderSnapshot:
             for name in names
             if name.endswith(os.sep + marker)
         )
+        names = [
+            name
+            for name in names
+            if not name.startswith(environments) and _NEVER_SENT.isdisjoint(name.split(os.sep))
+        ]
         top, outside = os.path.realpath(self._folder), []
         for name in names:
-            if name.startswith(environments) or _NEVER_SENT.intersection(name.split(os.sep)):
-                continue
             path = os.path.join(self._folder, name)
             target = os.path.realpath(path) if os.path.islink(path) else None
             if target is not None and not Path(target).is_relative_to(top):

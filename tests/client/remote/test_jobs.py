@@ -1,0 +1,326 @@
+import asyncio
+import json
+import os
+import pickle
+import subprocess
+import sys
+from itertools import count
+from pathlib import Path
+
+import pytest
+
+import rota
+from rota.model import size_limits
+from tests.support.remote import write_files
+from tests.support.waiting import until
+
+TRAIN = """
+import os, helper
+print(helper.ANSWER, os.environ.get("SECRET"))
+open("results/model.txt", "w").write("trained")
+"""
+
+
+def files_here(folder="."):
+    paths = (path for path in Path(folder).rglob("*") if path.is_file())
+    return sorted(str(path.relative_to(folder)) for path in paths)
+
+
+def test_a_script_imports_its_neighbour_and_its_results_can_be_fetched(laptop):
+    write_files({"train.py": TRAIN, "helper.py": "ANSWER = 42"})
+    Path("results").mkdir()
+    done = laptop.rota("run", "train.py", env={"SECRET": "hunter2"})
+    assert done.stdout == "42 None\n"
+    assert files_here() == ["helper.py", "train.py"]
+
+    _, command, advice = done.stderr.split("`")
+    assert advice == " brings back results/model.txt\n"
+    job = command.split()[-1]
+    assert laptop.rota("fetch", job).stdout.split() == ["results/model.txt", f"rota-{job}.out"]
+    assert Path("results/model.txt").read_text() == "trained"
+    assert "here already" in laptop.rota("fetch", job).stderr
+
+    Path("results/model.txt").write_text("my own work")
+    assert "is now results/model.txt.~1~" in laptop.rota("fetch", job).stderr
+    assert Path("results/model.txt.~1~").read_text() == "my own work"
+    assert Path("results/model.txt").read_text() == "trained"
+
+
+def test_the_environment_goes_only_if_asked_and_the_token_never(laptop, link, cluster):
+    def variables(*options):
+        done = laptop.rota("run", *options, "env", env={"SECRET": "hunter2"})
+        return dict(line.partition("=")[::2] for line in done.stdout.splitlines())
+
+    plain = variables("--env", "MODE=fast")
+    assert (plain["MODE"], plain["HOME"]) == ("fast", str(cluster.users_home))
+    assert b"hunter2" not in link.sent
+    asked = variables("--send-env")
+    assert (asked["SECRET"], asked["HOME"]) == ("hunter2", str(cluster.users_home))
+    assert not {"ROTA_TOKEN", "ROTA_ADDRESS"} & asked.keys()
+
+
+@pytest.mark.parametrize(
+    ("header", "folder", "asking"),
+    [
+        ("#SBATCH -J x", "SLURM_SUBMIT_DIR", "#SBATCH --export=ALL"),
+        ("#PBS -N x", "PBS_O_WORKDIR", "#PBS -V"),
+        ("#BSUB -J x", "LS_SUBCWD", "#BSUB -env all"),
+        ("#$ -N x", "SGE_O_WORKDIR", "#$ -V"),
+    ],
+)
+def test_another_schedulers_script_finds_its_folder(remote, monkeypatch, header, folder, asking):
+    monkeypatch.setenv("SECRET", "hunter2")
+    body = f'rm data; cd "${folder}" && ! test -e data && echo "[$SECRET]"\n'  # It is in the copy.
+    write_files({"a.sh": f"#!/bin/sh\n{header}\n{body}", "b.sh": f"#!/bin/sh\n{asking}\n{body}"})
+    Path("data").touch()
+    jobs = [remote.submit(Path(name)) for name in ("a.sh", "b.sh")]
+    remote.wait(jobs)
+    assert [job.logs() for job in jobs] == ["[]\n", "[hunter2]\n"]
+
+
+@pytest.mark.slow
+def test_the_commands_of_slurm_and_grid_engine_work(cluster, link, tmp_path):
+    for dialect in ("slurm", "gridengine"):
+        cluster.rota(dialect, "link", tmp_path / "bin")
+    write_files({"job.sh": "#!/bin/sh\ncat data\n", "data": "from here\n"})
+    variables = {"ROTA_ADDRESS": link.url, "ROTA_TOKEN": cluster.api.token()}
+    variables["PATH"] = f"{tmp_path}/bin:{os.environ['PATH']}"
+
+    def run(line):
+        return subprocess.check_output(line, shell=True, env=os.environ | variables, text=True)
+
+    for line in ("sbatch --parsable --wait job.sh", "qsub -terse -sync y job.sh"):
+        job = cluster.api.job(run(line).split()[0])
+        assert (job.logs(), job.record().kinds["remote"]) == ("from here\n", os.getcwd())
+    assert run("srun cat data") == run("qrsh cat data") == "from here\n"
+    held = run("qsub -terse -h job.sh").strip()
+    assert held in run("squeue --me")
+    assert "has deleted job" in run(f"qdel {held}")
+
+
+def test_a_content_is_sent_once_and_each_job_keeps_its_own(remote, link):
+    Path("large").write_bytes(os.urandom(size := 2 * size_limits.UPLOAD.maximum + 5))
+    line = "cat version; cksum <large"
+    checksum = subprocess.check_output("cksum <large", shell=True, text=True)
+    jobs, sent = [], []
+    for version in ("one", "one", "two"):
+        Path("version").write_text(f"{version}\n")
+        link.sent.clear()
+        jobs.append(remote.submit(line, hold=True))
+        sent.append(len(link.sent))
+    assert sent[0] > size
+    assert max(sent[1:]) < 10_000
+
+    for job in jobs:
+        job.release()
+    remote.wait(jobs)
+    assert [job.logs() for job in jobs] == [f"{each}\n{checksum}" for each in ("one", "one", "two")]
+
+
+def test_only_the_projects_own_files_are_sent(remote, tmp_path):
+    write_files(
+        {
+            ".gitignore": "data/\nlogs/\n",
+            "data/set.csv": "",
+            "data/wanted.csv": "",
+            "logs/old.txt": "",
+            "venv/pyvenv.cfg": "",
+            "venv/lib/package.py": "",
+            "code/__pycache__/a.pyc": "",
+            "code/é x.py": "",
+            "tool": "#!/bin/sh\nfind . -type f | sort\n",
+            tmp_path / "private": "",
+            tmp_path / "extra": "",
+        }
+    )
+    Path("tool").chmod(0o755)
+    Path("outside").symlink_to(tmp_path / "private")
+    Path("inside").symlink_to("code")
+    with pytest.warns(UserWarning, match="links that lead out of the folder are not sent: outside"):
+        job = remote.submit(
+            "./tool", stdout="logs/job.txt", stage_in=["data/wanted.csv", tmp_path / "extra"]
+        )
+    assert job.wait().state == "succeeded"
+    sent = [".gitignore", "code/é x.py", "data/wanted.csv", "extra", "inside/é x.py", "tool"]
+    assert job.logs().splitlines() == [f"./{name}" for name in sent]
+
+
+def test_a_home_folder_is_never_sent_whole(laptop, monkeypatch):
+    monkeypatch.chdir(laptop.env["HOME"])
+    write_files({".ssh/id_rsa": "", "diary.txt": "", "helper.py": "", "input.txt": ""})
+    done = laptop.rota("run", "find", ".", "input.txt", "-type", "f")
+    assert sorted(done.stdout.split()) == ["./helper.py", "./input.txt", "input.txt"]
+    assert "is not a project's folder" in done.stderr
+
+
+def test_what_cannot_work_is_refused_before_anything_is_sent(remote, link, tmp_path):
+    with pytest.raises(rota.Invalid, match=r"--stdout: .* is outside"):
+        remote.submit("true", stdout=tmp_path / "log")
+    with open("checkpoint", "wb") as file:
+        file.truncate(size_limits.REMOTE_FOLDER.maximum + 1)
+    with pytest.raises(rota.Invalid, match=r"checkpoint has 1G, and can be put in \.gitignore"):
+        remote.submit("true")
+    assert b"/upload" not in link.sent
+
+
+def test_a_dry_run_uploads_nothing(remote, link):
+    Path("data").write_text(os.urandom(8).hex())
+    assert remote.dry_run("cat data")["expected_start"] is not None
+    assert b"/upload" not in link.sent
+
+
+def test_a_job_can_run_in_a_folder_of_the_cluster(remote, cluster, link):
+    (cluster.users_home / "project").mkdir(exist_ok=True)
+    Path("data").write_text(os.urandom(8).hex())
+    job = remote.submit("pwd; ls data", remote_cwd="~/project")
+    assert (job.wait().state, b"/upload" in link.sent) == ("failed", False)
+    assert job.logs().splitlines()[0] == str(cluster.users_home / "project")
+    with pytest.raises(rota.Refused, match="nothing to fetch"):
+        job.fetch()
+
+
+def test_a_file_of_the_same_name_here_is_not_taken_for_the_log(remote, cluster, monkeypatch):
+    """The two machines may have the same paths, as with /home/ada."""
+    job = remote.submit("echo real")
+    job.wait()
+    monkeypatch.setattr("rota.client.jobs.output.read_excerpt", lambda *_: (b"local", 5))
+    assert (job.logs(), job.results()[0].result) == ("real\n", "real")
+    assert cluster.api.job(job.id).logs() == "local"
+
+
+def test_an_arrays_tasks_share_a_folder_and_lose_no_file(remote):
+    job = remote.submit("echo {task} > own-{task}; echo {task} > same", array="1-2")
+    job.wait()
+    job.fetch("out")
+    logs = [f"rota-{job.id}.{task}.out" for task in (1, 2)]
+    assert set(files_here("out")) - set(logs) == {"own-1", "own-2", "same", "same.~1~"}
+
+
+def test_a_fetch_writes_nothing_outside_its_folder(remote, tmp_path):
+    job = remote.submit("mkdir results; echo a > a; echo b > results/b")
+    job.wait()
+    (tmp_path / "elsewhere").mkdir()
+    Path("results").symlink_to(tmp_path / "elsewhere")
+    with pytest.raises(rota.Refused, match="through a link"):
+        job.fetch()
+    assert (os.listdir(), files_here(tmp_path / "elsewhere")) == (["results"], [])
+    with pytest.raises(rota.Invalid, match="not a path inside the folder"):
+        remote.gateway.query("job_file", id=job.id, name="../x", inode=1, offset=0)
+
+
+def test_a_requeue_notices_an_edited_script(remote):
+    Path("job.sh").write_text("#!/bin/sh\necho old\n")
+    job = remote.submit(Path("job.sh"))
+    job.wait()
+    Path("job.sh").write_text("#!/bin/sh\necho new\n")
+    with pytest.raises(rota.Refused, match=r"job\.sh has changed"):
+        job.requeue()
+    job.requeue(script="new")
+    job.wait()
+    assert job.logs() == "old\nnew\n"
+
+
+def test_functions_and_an_executor_import_from_the_folder(laptop):
+    program = """
+import rota, helper
+cluster = rota.connect()
+print(cluster.submit(helper.double, args=[21]).result())
+with cluster.executor(max_workers=2) as pool:
+    print(sum(pool.map(helper.double, range(1000))))
+    pool.submit(print, "from a worker").result()
+    print(repr(pool.submit(helper.double, None).exception())[:9])
+"""
+    write_files({"src/main.py": program, "src/helper.py": "def double(x): return 2 * x"})
+    lines = laptop.python("src/main.py").stdout.splitlines()
+    assert lines == ["42", "999000", "from a worker", "TypeError"]
+
+
+def test_a_function_is_refused_if_the_clusters_python_is_another(remote):
+    remote.gateway.identity["python_version"] = "3.0"
+    for call in (lambda: remote.submit(print), remote.executor):
+        with pytest.raises(rota.Refused, match=r"the cluster has Python 3\.0, and this is 3\."):
+            call()
+    path = {"PATH": os.path.dirname(sys.executable)}
+    assert remote.submit(abs, args=[-1], env=path).result() == 1
+
+
+def test_lost_replies_lose_and_repeat_nothing(remote, cluster, link, tmp_path):
+    Path("data").write_bytes(os.urandom(100))
+    requests, name = count(), f"lossy-{os.urandom(4).hex()}"
+    link.loses = lambda _: next(requests) % 2 == 0
+    job = remote.submit("seq 400000; cp data copy", name=name)
+    job.wait()
+    assert job.logs().split() == list(map(str, range(1, 400_001)))
+    job.fetch()
+    assert Path("copy").read_bytes() == Path("data").read_bytes()
+    assert cluster.api.jobs(name=name, all=True) == [cluster.api.job(job.id)]
+
+    def record(number, path=str(tmp_path / "calls")):
+        with open(path, "a") as file:
+            print(number, file=file)
+        return number
+
+    with remote.executor(max_workers=2) as pool:
+        assert [pool.submit(record, number).result() for number in range(20)] == list(range(20))
+    assert (tmp_path / "calls").read_text().split() == list(map(str, range(20)))
+    assert link.lost > 20
+
+
+@pytest.mark.slow
+def test_a_run_and_an_executor_ride_out_a_restart_of_the_gateway(laptop, remote, cluster, tmp_path):
+    gate = tmp_path / "gate"
+    line = f"seq 5; until [ -e {gate} ]; do sleep 0.05; done; seq 6 10; exit 3"
+
+    def wait_for_gate(path=str(gate)):
+        import time
+
+        Path(f"{path}.reached").touch()
+        while not os.path.exists(path):
+            time.sleep(0.05)
+        return "done"
+
+    with laptop.start("-m", "rota", "run", "--shell", line) as run, remote.executor() as pool:
+        future = pool.submit(wait_for_gate)
+        first = [run.stdout.readline() for _ in range(5)]
+        until(Path(f"{gate}.reached").exists)
+        cluster.kill("gateway")
+        gate.touch()
+        assert first + run.stdout.readlines() == [f"{number}\n" for number in range(1, 11)]
+        assert (run.wait(), future.result(), pool.submit(abs, -1).result()) == (3, "done", 1)
+
+
+def test_a_job_can_be_awaited_and_a_pickle_has_no_token(remote, cluster, monkeypatch):
+    async def wait(job):
+        return await job
+
+    job = remote.submit("true")
+    assert asyncio.run(wait(job)).state == "succeeded"
+    pickled = pickle.dumps(job)
+    assert cluster.api.token().encode() not in pickled
+    with pytest.raises(rota.RotaError, match="there is no token for"):
+        pickle.loads(pickled).record()
+    monkeypatch.setenv("ROTA_TOKEN", cluster.api.token())
+    assert pickle.loads(pickled).state == "succeeded"
+
+
+@pytest.mark.slow
+def test_every_command_works_or_says_that_it_needs_the_clusters_machine(laptop, cluster, configure):
+    configure("")
+    done = laptop.rota("submit", "echo", "hello").stdout.strip()
+    held = laptop.rota("submit", "--hold", "true").stdout.strip()
+    Path("shown.yaml").write_text(laptop.rota("config", "show").stdout)
+    working = [
+        f"wait {done}", "jobs --all", f"show {done}", f"why {held}", f"logs -f {done}",
+        f"results {done}", f"fetch {done}", f"alter {held} --name other", f"hold {held}",
+        f"cancel {held}", f"requeue {done}", "hosts", "queues", "resources", "quotas",
+        "reservations", "cycles", "usage", "shares", "efficiency", "web", "events", "token",
+        "status", "doctor", "completion bash", "logout", "wait --name echo",
+    ]  # fmt: skip
+    for line in working:
+        laptop.rota(*line.split(), status=None if line.startswith("hold") else 0)
+    assert json.loads(laptop.rota("status", "--json").stdout)["healthy"]
+    for name in ("start", "stop", "backup", "restore", "ray-env", "step", "exec", "standalone"):
+        assert "only on Linux" in laptop.rota(name, status=1).stderr
+    on_linux = laptop.env | {"PYTHONPATH": ""}
+    assert "only on a machine of the cluster" in laptop.rota("stop", env=on_linux, status=1).stderr
+    assert cluster.home.is_running
