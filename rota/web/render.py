@@ -2,6 +2,7 @@
 
 import math
 import re
+import secrets
 import shlex
 import time
 from functools import cache
@@ -45,7 +46,7 @@ def _environment() -> Environment:
     )
     environment.globals |= {"charts": charts, "states": LABELS, "asset": asset, "plural": plural}
     environment.globals |= {"page_of": page_of, "address": _address, "guarantees": guarantees}
-    environment.globals |= {"dependency_chart": dependency_chart}
+    environment.globals |= {"dependency_chart": dependency_chart, "new_form_id": secrets.token_hex}
     environment.filters |= {
         "duration": lambda seconds: "" if seconds is None else format_duration(seconds),
         "size": lambda size: format_size(size) if size else "",

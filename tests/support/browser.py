@@ -5,6 +5,10 @@ HOSTILE = '<img src=x onerror="document.title=1">'
 OTHER_NAME = "head.test"
 
 
+def press(page, label):
+    page.locator("main").get_by_text(label, exact=True).click()
+
+
 def wait_for_refresh(page):
-    before = page.locator("footer").inner_text()
-    page.wait_for_selector(f"footer:not(:has-text('{before}'))", timeout=20_000)
+    before = page.locator("footer time").inner_text()
+    page.wait_for_selector(f"footer time:not(:has-text('{before}'))", timeout=20_000)

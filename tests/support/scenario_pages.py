@@ -3,13 +3,14 @@
 import asyncio
 import html
 import re
+import secrets
 from types import SimpleNamespace
 
 from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
 from rota.api.context import Context, Services
-from rota.api.http import cross_site
+from rota.api.http.authentication import Login
 from rota.api.http.pages import WebPages
 from rota.api.http.responses import with_error_pages
 from rota.api.http.user_requests import USER_KEY, HttpUser
@@ -21,6 +22,7 @@ from rota.model.views.cluster import ClusterSummary
 from rota.policies.limits.access_lists import is_operator
 from rota.protocol.deployment import Deployment
 from rota.state.explain import listings
+from rota.store.web_tokens import StoredToken
 
 
 class _Actors:
@@ -70,7 +72,7 @@ class _Actors:
         return ClusterSummary(hosts, queues, [], state.shares(now), [], {})
 
 
-def application(scenario, user, may_act=True):
+def application(scenario, user):
     actors = _Actors(scenario)
     deployment = Deployment("0", "head", "/nowhere", False, "root", is_shared=True)
     store = StoreReader(scenario.path, "head", "head", actors)
@@ -79,7 +81,7 @@ def application(scenario, user, may_act=True):
     @web.middleware
     async def log_in(request, handler):
         context = Context(services, caller, Visibility(caller, actors))
-        request[USER_KEY] = HttpUser(context, secret_of(user), may_act)
+        request[USER_KEY] = HttpUser(context, Login(token_of(user), token_of(user).read_only_key))
         return await with_error_pages(handler(request))
 
     served = web.Application(middlewares=[log_in])
@@ -87,19 +89,20 @@ def application(scenario, user, may_act=True):
     return served
 
 
-def secret_of(user):
-    return f"the secret of {user}"
+def token_of(user):
+    return StoredToken(user, "default", f"the secret of {user}", 0.0, None)
 
 
 class Visitor:
     """Each of its methods returns the status and the text of the page that it ends on."""
 
-    def __init__(self, scenario, user, may_act=True):
-        self._scenario, self._user, self._may_act = scenario, user, may_act
+    def __init__(self, scenario, user):
+        self._scenario, self._user = scenario, user
+        self.page_key = token_of(user).page_key
 
     def request(self, method, path, **options):
         async def send():
-            served = application(self._scenario, self._user, self._may_act)
+            served = application(self._scenario, self._user)
             async with TestClient(TestServer(served)) as client:
                 response = await client.request(method, path, **options)
                 return response.status, await response.text()
@@ -110,9 +113,9 @@ class Visitor:
         return self.request("GET", path)
 
     def act(self, action, target, headers=None, **fields):
-        """Sends a form with a valid token, whether or not the page would have offered it."""
-        token = cross_site.form_token(secret_of(self._user), action, str(target))
-        form = {"token": token, "target": str(target)} | fields
+        """Sends a form with the page key, whether or not the page would have offered it."""
+        form = {"page_key": self.page_key, "form_id": secrets.token_hex(), "target": str(target)}
+        form |= fields
         return self.request("POST", f"/actions/{action}", data=form, headers=headers)
 
     def buttons(self, path):

@@ -3,12 +3,12 @@
 Each action sends the same request as its command, and the scheduler checks the user's rights.
 """
 
+import json
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from aiohttp import web
 
-from rota.api import dispatch
 from rota.api.http import cross_site
 from rota.api.http.user_requests import HttpUser, user_of
 from rota.model.errors import Invalid, NotFound, Refused
@@ -17,6 +17,7 @@ from rota.model.views.cluster import HostSummary
 from rota.model.views.listings import JobView
 from rota.model.wildcards import list_matches_host
 from rota.protocol import replies, requests
+from rota.store.web_tokens import digest
 
 # An action applies to a job that has a task in one of these states.
 JOB_ACTIONS = {
@@ -37,7 +38,7 @@ _CONTROLS: dict[str, tuple[type[requests.Control], str]] = {
 
 
 class Form(NamedTuple):
-    """A form that has passed the checks against cross-site requests."""
+    """A form that has come from the page's own origin, with the page key of its login."""
 
     action: str
     target: str  # the id of a job, or the name of a host
@@ -74,30 +75,28 @@ def for_host(host: HostSummary) -> list[str]:
     return ["drain"] if host["reason"] is None else ["undrain"]
 
 
-def require_may_act(user: HttpUser) -> None:
-    if not user.may_act:
-        raise web.HTTPForbidden(
-            text="this login is read-only; `rota web` prints a link that can make changes"
-        )
-
-
 async def read_form(request: web.Request) -> Form:
-    """Raises an HTTP error unless the form comes from a page of this login, which may act."""
+    """Raises an HTTP error unless the form comes from the page and has this login's page key."""
     user, action = user_of(request), request.match_info["action"]
     cross_site.require_same_origin(request)
-    require_may_act(user)
     if request.content_type != "application/x-www-form-urlencoded":
         raise web.HTTPUnsupportedMediaType(text="the request is not a form of the page")
     try:
         fields = await request.post()
     except (ValueError, LookupError):
         raise Invalid("the form is not written in UTF-8") from None
-    token, target, priority, reason = (
-        str(fields.get(name, "")) for name in ("token", "target", "priority", "reason")
+    if not user.login.is_page_key(str(fields.get("page_key", ""))):
+        raise web.HTTPForbidden(
+            text="this login is read-only, so nothing was done; to make changes, open the link "
+            "that `rota web` prints in a browser that runs JavaScript"
+        )
+    form_id, target, priority, reason = (
+        str(fields.get(name, "")) for name in ("form_id", "target", "priority", "reason")
     )
-    cross_site.require_form_token(token, user.token, action, target)
-    once = cross_site.sign(user.token, "request", token, priority, reason)
-    return Form(action, target, priority.strip(), reason.strip(), once)
+    if not form_id:
+        raise Invalid("the form has no id, so nothing was done; load the page again")
+    token = digest(json.dumps([user.name, form_id, action, target, priority, reason])).hex()
+    return Form(action, target, priority.strip(), reason.strip(), token)
 
 
 async def perform(user: HttpUser, form: Form) -> Outcome:
@@ -135,10 +134,14 @@ async def _set_priority(user: HttpUser, form: Form) -> Outcome:
 async def _set_drained(user: HttpUser, form: Form) -> Outcome:
     host, is_on = form.target, form.action == "drain"
     _require_plain_name(host, [each.name for each in await user.ask(requests.Hosts)])
-    fields = {"kind": "drained", "is_on": is_on, "patterns": [host], "reason": form.reason}
-    # `user.ask` cannot pass on a field that is called `kind`.
-    request = requests.SetQueueState.read(fields | {"token": form.token})
-    change = await dispatch.serve(request, user.context)
+    change = await user.ask(
+        requests.SetQueueState,
+        token=form.token,
+        kind="drained",
+        is_on=is_on,
+        patterns=[host],
+        reason=form.reason,
+    )
     user.context.services.dashboard.forget_summary()
     if not change.changed:
         return Outcome(None, [f"no operator has drained host {host}"])

@@ -15,15 +15,16 @@ ACTIONS = ("cancel", "requeue", "drain")
 _SCRIPT_SHOWN = 1 << 16
 
 
-async def view(user: HttpUser, action: str, target: str) -> dict[str, object]:
+async def view(user: HttpUser, action: str, target: str, page_key: str) -> dict[str, object]:
     """Refuses a user who could not carry the action out."""
-    page_actions.require_may_act(user)
     cluster = await user.ask(requests.Dashboard, parts=[])
     if cluster["is_down"]:  # With this status, an open page keeps what has been typed into it.
         raise Unreachable("the scheduler is down, so nothing can be changed now")
     if action == "drain":
         return {**cluster, **await _host_view(user, cluster, target)}
-    return {**cluster, **await _job_view(user, action, target)}
+    job_view = await _job_view(user, action, target)
+    script = await _stored_script(user, target, page_key) if action == "requeue" else None
+    return {**cluster, **job_view, "script": script}
 
 
 async def _host_view(user: HttpUser, cluster: DashboardView, name: str) -> dict[str, object]:
@@ -49,13 +50,15 @@ async def _job_view(user: HttpUser, action: str, name: str) -> dict[str, object]
         "actions": page_actions.for_job(job),
         "affected": {state: counts.get(state, 0) for state in page_actions.JOB_ACTIONS[action]},
         "dependencies": graph["dependencies"],
-        "script": await _stored_script(user, name) if action == "requeue" else None,
     }
 
 
-async def _stored_script(user: HttpUser, job: str) -> dict[str, object] | None:
+async def _stored_script(user: HttpUser, job: str, page_key: str) -> dict[str, object] | None:
+    """A script may hold passwords, so the cookie alone is not enough to read its text."""
     with suppress(Refused):  # The job runs a command.
         content = (await user.ask(requests.Script, id=job)).payload
+        if not user.login.is_page_key(page_key):
+            return {"text": None, "is_cut": False}
         text = content[:_SCRIPT_SHOWN].decode(errors="replace")
         return {"text": text, "is_cut": len(content) > _SCRIPT_SHOWN}
     return None

@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Mapping
-from functools import partial
 from urllib.parse import quote
 
 from aiohttp import web
 from msgspec import to_builtins
 
-from rota.api.http import cross_site, page_actions, page_confirmations
+from rota.api.http import page_actions, page_confirmations
 from rota.api.http.page_outcomes import RecentOutcomes
 from rota.api.http.responses import html_response
 from rota.api.http.user_requests import user_of
@@ -17,7 +16,7 @@ from rota.model.units import parse_duration
 from rota.protocol import requests
 from rota.web import render
 
-ASSETS = {"/page.css": "text/css", "/page.js": "text/javascript"}
+ASSETS = {"/page.css": "text/css", "/login.js": "text/javascript", "/page.js": "text/javascript"}
 
 _LOG_TAIL = 1 << 16
 _OUTCOME_KEY_LENGTH = 16
@@ -56,8 +55,7 @@ class WebPages:
             page=_page_numbers(request).get("page", 1),
         )
         host_actions = {}
-        can_act = page == "hosts" and user.may_act and not view["is_down"]
-        if can_act and await user.context.visibility.is_operator():
+        if page == "hosts" and not view["is_down"] and await user.context.visibility.is_operator():
             host_actions = {host["name"]: page_actions.for_host(host) for host in view["hosts"]}
         return await self._respond(request, page, {**view, "host_actions": host_actions})
 
@@ -72,7 +70,7 @@ class WebPages:
         view["why"] = await ask(requests.Why, id=name)
         view["curve"] = await ask(requests.UsageCurve, id=name)
         view |= await ask(requests.Dashboard, parts=["dependencies"], id=name)
-        may_change = user.may_act and await user.context.visibility.may_see(job.user)
+        may_change = await user.context.visibility.may_see(job.user)
         view["actions"] = page_actions.for_job(job) if may_change else []
         if job.tasks is not None:
             state, page = request.query.get("state") or None, _page_numbers(request).get("page", 1)
@@ -88,7 +86,8 @@ class WebPages:
         action, target = request.match_info["action"], request.query.get("target", "")
         if action not in page_confirmations.ACTIONS:
             raise web.HTTPNotFound()
-        view = await page_confirmations.view(user_of(request), action, target)
+        page_key = request.headers.get("Rota-Page-Key", "")
+        view = await page_confirmations.view(user_of(request), action, target, page_key)
         return await self._respond(request, f"confirm_{action}", view)
 
     async def _act(self, request: web.Request) -> web.Response:
@@ -119,7 +118,7 @@ class WebPages:
         outcome = self._outcomes.find(user.name, query.pop("outcome", ""))  # Links leave it out.
         view = to_builtins(replies) | {"cluster": self._head, "user": user.name}
         view |= {"query": query, "page_numbers": _page_numbers(request), "outcome": outcome}
-        view |= {"may_act": user.may_act, "form_token": partial(cross_site.form_token, user.token)}
+        view |= {"login_id": user.login.id}
         return await html_response(page, view)
 
 

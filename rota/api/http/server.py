@@ -173,7 +173,7 @@ class WebServer:
         user = login.token.user
         self._rate_limits.count_http_request(user)
         with self._rate_limits.count_connection(user), self._anonymous.exempt(request.protocol):
-            request[USER_KEY] = HttpUser(await self._context_of(login), login.secret, login.may_act)
+            request[USER_KEY] = HttpUser(await self._context_of(login), login)
             with nullcontext() if request.path in _MONITORING_PATHS else self._activity:
                 return await handler(request)
 

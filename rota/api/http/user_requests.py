@@ -7,6 +7,7 @@ from aiohttp import web
 
 from rota.api import dispatch
 from rota.api.context import Context
+from rota.api.http.authentication import Login
 from rota.protocol import replies
 from rota.protocol.requests import Output, Request
 
@@ -19,8 +20,12 @@ class HttpUser(NamedTuple):
     """The user of an HTTP request, whose token or login has been checked."""
 
     context: Context
-    token: str  # the secret that the caller has sent: a token's, or the key in a browser's cookie
-    may_act: bool  # False for a browser that has logged in with a read-only link
+    login: Login
+
+    @property
+    def token(self) -> str:
+        """The secret that the caller has sent: a token's, or the key in a browser's cookie."""
+        return self.login.secret
 
     @property
     def name(self) -> str:

@@ -21,8 +21,8 @@ function updateText(node, text) {
 function update(node, fresh) {
   if (node.nodeType !== Node.ELEMENT_NODE) return updateText(node, fresh.data);
   if (node.matches(".log")) return updateLog(node, fresh);
-  // A form keeps its token, so that it acts only once however often it is sent.
-  if (node.matches("input[name=token]")) return;
+  // A form keeps its id, so that it acts only once however often it is sent.
+  if (node.matches("input[name=form_id]")) return;
   for (const name of node.getAttributeNames()) {
     if (!fresh.hasAttribute(name)) node.removeAttribute(name);
   }
@@ -86,6 +86,7 @@ function show(page) {
   const [anchor, , focus] = ends(), before = selection.isCollapsed ? null : ends();
   update(document.querySelector("main"), page.querySelector("main"));
   document.title = page.title;
+  showOrHideButtons();
   if (active.isConnected && active !== document.activeElement) active.focus({ preventScroll: true });
   const hasMoved = selection.anchorNode !== anchor || selection.focusNode !== focus;
   if (before && hasMoved && anchor.isConnected && focus.isConnected) {
@@ -95,11 +96,15 @@ function show(page) {
   scrollNewLogsToEnd();
 }
 
+// The server shows a job's stored script only for the page key, which following a link cannot send.
+const showsScript = location.pathname === "/confirm/requeue";
+
 // Returns the reason why the page could not be updated, or "" if it was.
 async function fetchAndShow() {
+  const key = showsScript && pageKey(), headers = key ? { "Rota-Page-Key": key } : {};
   let response, text;
   try {
-    response = await fetch(location.href, { signal: AbortSignal.timeout(30000) });
+    response = await fetch(location.href, { headers, signal: AbortSignal.timeout(30000) });
     text = await response.text();
   } catch {
     return "The cluster does not answer.";
@@ -144,4 +149,4 @@ addEventListener("pageshow", (event) => {
 scrollNewLogsToEnd();
 centreGraph();
 // The answer to a form, which is an error if it is shown at all, cannot be fetched again.
-if (!location.pathname.startsWith("/actions/")) timer = setTimeout(refresh, 3000);
+if (!location.pathname.startsWith("/actions/")) timer = setTimeout(refresh, showsScript ? 0 : 3000);

@@ -57,7 +57,7 @@ def test_the_next_page_leads_to_every_row(view, page, name, word):
     seen, numbers = set(), {}
     while True:
         visit = {"cluster": "head", "user": "ada", "query": numbers, "page_numbers": numbers}
-        visit |= {"outcome": None, "may_act": False, "host_actions": {}}
+        visit |= {"outcome": None, "login_id": "", "host_actions": {}}
         text = section(render.page(page, view | visit), name)
         assert f"of {COUNT}</span>" in text
         seen.update(re.findall(rf"{word}[0-9]{{3}}", text))

@@ -29,7 +29,7 @@ def get(url, **headers):
 def test_the_page_needs_a_key_which_opens_nothing_else_and_goes_with_the_token(cluster):
     job = cluster.api.submit(["ls", HOSTILE], name=HOSTILE, stderr="errors")
     job.wait()
-    url, _, key = cluster.rota("web").stdout.strip().partition("/?key=")
+    url, _, key = cluster.rota("web", "--read-only").stdout.strip().partition("/?key=")
     cookie = f"rota-{url.rpartition(':')[2]}={key}"
     assert (get(url)[0], get(f"{url}/?key=wrong")[0]) == (401, 403)
     for path in ("/", "/jobs?q=img", "/hosts", "/shares?period=1d", f"/jobs/{job.id}"):
@@ -45,7 +45,8 @@ def test_the_page_needs_a_key_which_opens_nothing_else_and_goes_with_the_token(c
         ("/api/jobs/", 401),
     ):
         assert get(url + path, Cookie=cookie)[0] == status
-    assert get(f"{url}/api/jobs/", Authorization=f"Bearer {key}")[0] == 403
+    for each in (key, cluster.api.gateway.query("token")["page_key"]):
+        assert get(f"{url}/api/jobs/", Authorization=f"Bearer {each}")[0] == 403
     cluster.api.revoke_token()
     assert get(url, Cookie=cookie)[0] == 403
 

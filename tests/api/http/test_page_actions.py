@@ -1,39 +1,25 @@
 """The page's buttons, in a real browser on a real cluster."""
 
-import html
 import os
 import re
 import signal
-import threading
 import urllib.parse
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 
-from tests.support.browser import HOSTILE, OTHER_NAME, wait_for_refresh
+from tests.support.browser import HOSTILE, OTHER_NAME, press, wait_for_refresh
 from tests.support.programs import needs
 from tests.support.waiting import lines, until
 from tests.support.web import call
-
-
-@pytest.fixture
-def expect():
-    from playwright.sync_api import expect
-
-    return expect
 
 
 def shown(cluster, job):
     return cluster.api.gateway.query("show", id=job.id)
 
 
-def press(page, label):
-    page.locator("main").get_by_text(label, exact=True).click()
-
-
 def buttons(page):
-    return page.locator("#actions button, #actions a").all_inner_texts()
+    return page.locator("#actions :is(button, a):visible").all_inner_texts()
 
 
 @needs("chromium")
@@ -97,9 +83,9 @@ def test_failed_tasks_run_the_stored_script_again_and_only_once(cluster, tab, ex
     expect(page.locator("#confirmation")).to_contain_text("This runs 2 failed tasks again")
     expect(page.locator("#confirmation")).to_contain_text(re.compile("stored copy of .*job.sh"))
     assert page.locator("#script pre").text_content() == script
-    token = page.locator("[name=token]").input_value()
+    form_id = page.locator("[name=form_id]").input_value()
     wait_for_refresh(page)
-    assert page.locator("[name=token]").input_value() == token
+    assert page.locator("[name=form_id]").input_value() == form_id
     with page.expect_request("**/actions/requeue") as sent:
         page.get_by_role("button", name="Requeue 2 tasks").dblclick()
     expect(page.get_by_role("status")).to_contain_text(f"Requeued 2 tasks of job {job.id}.")
@@ -166,26 +152,9 @@ def test_an_open_confirmation_outlasts_a_scheduler_that_is_down(cluster, tab, ex
     expect(page.get_by_label("Reason")).to_have_value("a new di")
 
 
-@pytest.fixture
-def other_site():
-    """A server on another port, which answers everything with its `text`."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.send_response(200)
-            self.send_header("Content-Type", "text/html")
-            self.end_headers()
-            self.wfile.write(server.text.encode())
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever).start()
-        yield server
-        server.shutdown()
-
-
 @needs("chromium")
 @pytest.mark.parametrize("name", ["127.0.0.1", OTHER_NAME])  # The second gets no Sec-Fetch-Site.
-def test_a_page_on_another_port_cannot_act_even_with_a_valid_token(
+def test_a_page_on_another_port_cannot_act_even_with_the_page_key(
     cluster, browser, other_site, expect, name
 ):
     job = cluster.api.submit("true", hold=True, at="+1h")
@@ -195,6 +164,8 @@ def test_a_page_on_another_port_cannot_act_even_with_a_valid_token(
     page.goto(f"{url}/jobs/{job.id}")
     form = page.locator("form[data-key=release]").evaluate("form => form.outerHTML")
     form = form.replace('action="/', f'action="{url}/')
+    key = link.partition("?key=")[2]
+    form = form.replace("</form>", f'<input type="hidden" name="page_key" value="{key}"></form>')
 
     for head in ("", '<meta name="referrer" content="no-referrer">'):
         other_site.text = f"{head}<main>{form}</main>"
@@ -215,11 +186,12 @@ def test_a_page_on_another_port_cannot_act_even_with_a_valid_token(
 def test_a_form_that_is_sent_again_changes_nothing_unless_its_value_differs(cluster):
     job = cluster.api.submit("true", hold=True)
     text = call(cluster, "GET", f"/jobs/{job.id}")[1].partition("/actions/priority")[2]
-    assert cluster.api.gateway.query("token")["token"] not in text
-    token = html.unescape(re.search(r'name="token" value="([^"]*)"', text)[1])
+    form_id = re.search(r'name="form_id" value="([^"]*)"', text)[1]
+    page_key = cluster.api.gateway.query("token")["page_key"]
+    fields = {"form_id": form_id, "page_key": page_key, "target": job.id}
 
     def send(priority):
-        form = urllib.parse.urlencode({"token": token, "target": job.id, "priority": priority})
+        form = urllib.parse.urlencode(fields | {"priority": priority})
         assert call(cluster, "POST", "/actions/priority", form.encode())[0] == 200
         return shown(cluster, job)["priority"]
 

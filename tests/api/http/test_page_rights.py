@@ -1,15 +1,14 @@
 """Who is offered which action on the page, and what the server refuses."""
 
 import re
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import pytest
 
-from rota.api.http import cross_site
 from rota.model.errors import Unreachable
 from tests.store.queries.test_attempt_listing import submit_command
 from tests.support.browser import HOSTILE
-from tests.support.scenario_pages import Visitor, secret_of, section_text
+from tests.support.scenario_pages import Visitor, section_text, token_of
 
 
 @pytest.fixture
@@ -98,15 +97,15 @@ def test_a_drain_reaches_only_the_host_that_was_confirmed(scenario, submit):
     assert host_states(scenario) == {"node": "up", "n*": "up", HOSTILE: "drained"}
 
 
-def test_a_read_only_login_has_no_buttons_and_is_refused(scenario, submit):
-    job, olga = submit(hold=True), Visitor(scenario, "olga", may_act=False)
-    assert (olga.buttons(f"/jobs/{job}"), olga.buttons("/hosts")) == ([], [])
-    for status, text in (
-        olga.act("release", job),
-        olga.act("drain", "node"),
-        olga.get(f"/confirm/cancel?target={job}"),
-    ):
-        assert (status, "This login is read-only" in text) == (403, True)
+@pytest.mark.parametrize(
+    "key", ["", "é", token_of("olga").read_only_key, token_of("ada").page_key],
+    ids=["none", "nonsense", "read-only", "of another user"],
+)  # fmt: skip
+def test_a_form_without_the_page_key_of_its_login_is_refused(scenario, submit, key):
+    job, olga = submit(hold=True), Visitor(scenario, "olga")
+    for action, target in (("release", job), ("drain", "node")):
+        status, text = olga.act(action, target, page_key=key)
+        assert (status, "This login is read-only, so nothing was done" in text) == (403, True)
     assert (scenario.states(job), host_states(scenario)) == (["held"], {"node": "up"})
 
 
@@ -144,19 +143,6 @@ def test_a_requeue_that_brings_back_many_jobs_has_a_short_message(scenario, subm
     assert (said.count("waits again"), said.endswith("Not shown: 15 more notes.")) == (10, True)
 
 
-def test_a_token_is_valid_only_for_its_login_action_and_job(scenario, submit):
-    job, other, ada = submit(hold=True), submit(hold=True), Visitor(scenario, "ada")
-    for token in (
-        "",
-        "é.é",
-        cross_site.form_token(secret_of("olga"), "cancel", str(job)),
-        cross_site.form_token(secret_of("ada"), "hold", str(job)),
-        cross_site.form_token(secret_of("ada"), "cancel", str(other)),
-    ):
-        assert ada.act("cancel", job, token=token)[0] == 403
-    assert scenario.states(job, other) == ["held", "held"]
-
-
 @pytest.mark.parametrize(
     ("headers", "status"),
     [
@@ -177,15 +163,16 @@ def test_a_form_must_come_from_the_pages_own_origin(scenario, submit, headers, s
 
 def test_what_is_not_a_form_is_refused(scenario, submit):
     job, ada = submit(hold=True), Visitor(scenario, "ada")
-    token = cross_site.form_token(secret_of("ada"), "cancel", str(job))
+    fields = {"target": str(job), "form_id": "1", "page_key": ada.page_key}
     form = {"Content-Type": "application/x-www-form-urlencoded"}
     answers = [
-        ada.get(f"/actions/cancel?target={job}&token={token}"),
-        ada.request("POST", "/actions/cancel", json={"target": str(job), "token": token}),
+        ada.get(f"/actions/cancel?{urlencode(fields)}"),
+        ada.request("POST", "/actions/cancel", json=fields),
         ada.request("POST", "/actions/cancel", data=b"target=\xff", headers=form),
+        ada.act("cancel", job, form_id=""),
         ada.act("suspend", job),
         ada.get(f"/confirm/hold?target={job}"),
         ada.get("/confirm/cancel?target=x"),
     ]
-    assert [status for status, _ in answers] == [405, 415, 400, 404, 404, 400]
+    assert [status for status, _ in answers] == [405, 415, 400, 400, 404, 404, 400]
     assert scenario.states(job) == ["held"]
