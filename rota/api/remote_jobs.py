@@ -14,9 +14,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from rota.api.context import Context
+from rota.model import size_limits
 from rota.model.errors import Refused, RotaError
 from rota.model.files.output_names import fixed_start
 from rota.model.files.staged_paths import stays_inside
+from rota.model.jobs.ids import parse_id
+from rota.model.jobs.job import DependencyKind
 from rota.model.jobs.kinds import RemoteFolder
 from rota.model.units import Seconds
 from rota.node.staging import protocol, remote_folders
@@ -62,11 +65,12 @@ async def localize(job: JobFields, context: Context) -> tuple[JobFields, RemoteF
         changes["cwd"] = _expand_home(job.cwd, os.fsencode(login["HOME"]))
         return job.model_copy(update=changes), None
 
+    earlier = await _earlier_results(job, context)
     root, name = await user_folder(context), job.remote.results.encode()
     await ask(context, root, remote_folders.MakeJobFolder(name, _log_folders(job)))
     changes["cwd"] = os.path.join(root, remote_folders.JOBS, name)
     snapshot = os.path.join(root, remote_folders.SNAPSHOTS, job.remote.snapshot.encode())
-    return job.model_copy(update=changes), RemoteFolder(snapshot, client_path=job.cwd)
+    return job.model_copy(update=changes), RemoteFolder(snapshot, job.cwd, earlier)
 
 
 async def user_folder(context: Context) -> bytes:
@@ -106,6 +110,17 @@ async def prune_now_and_then(context: Context, root: bytes) -> None:
         await ask(context, root, remote_folders.Prune(in_use, before))
     except RotaError as error:
         log.warning("the old snapshots of %s are not removed this time: %s", user, error)
+
+
+async def _earlier_results(job: JobFields, context: Context) -> tuple[bytes, ...]:
+    """In a shared folder, a job would find what the jobs that it waits for have written there."""
+    ids = (text for kind in DependencyKind for text in job.options.get(kind.value) or ())
+    if not (awaited := [parse_id(text)[0] for text in ids]):
+        return ()
+    user = context.caller.user
+    folders = await context.store.read(remote_jobs.results_of, awaited, user, job.cwd)
+    size_limits.REMOTE_DEPENDENCIES.check(len(folders), "what the job waits for, directly or not,")
+    return tuple(folders)
 
 
 async def _login_environment(context: Context) -> dict[str, str]:

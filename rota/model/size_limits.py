@@ -62,6 +62,7 @@ TOKENS = SizeLimit(100, "tokens", "revoke some")
 
 REMOTE_FOLDER = SizeLimit(1 << 30, None, "keep large data on the cluster")
 REMOTE_FILES = SizeLimit(20_000, "files", "put those that the job does not need in .gitignore")
+REMOTE_DEPENDENCIES = SizeLimit(1000, "remote jobs", "use an array, or --remote-cwd")
 UPLOAD = SizeLimit(4 << 20, None, "send it in several parts")
 
 

@@ -71,6 +71,7 @@ class ClusterFolder:
         self.store = os.path.join(self.path, "rota.db")
         self.web_store = os.path.join(self.path, "web.db")
         self.web_certificate = os.path.join(self.path, "web-certificate.pem")
+        self.web_key = os.path.join(self.path, "web-key.pem")
         self.idle_marker = os.path.join(self.path, "dozing")  # left by a stop for idleness
         self.token = os.path.join(self.path, "ray-token")
         self.logs = os.path.join(self.path, "logs")

@@ -29,6 +29,9 @@ NOT_RUN = {
     "rota run --hosts 2": SEVERAL_HOSTS,
     "rota submit --ray --hosts 4": SEVERAL_HOSTS,
     "rota run --ray --runtime-env": "needs a package index",
+    "ssh head01": SEVERAL_HOSTS,
+    "rota run --gpus 1 train.py": SEVERAL_HOSTS,
+    "rota fetch 12": SEVERAL_HOSTS,
     "rota why 41": "shows a busy cluster of several hosts",
     "rota run --container": "needs an image from a registry",
     "rota submit --vm kernel": "needs a kernel to boot",
@@ -37,7 +40,10 @@ NOT_RUN = {
     "SLURM_TIME_FORMAT=%s sacct": "needs a live site of Slurm",
 }
 # A page is skipped where one of its programs is missing.
-NEEDS = {"docs/job-types.md": ("mpicc", "javac", "qemu-system-x86_64", "top", "gdb", "make")}
+NEEDS = {
+    "docs/job-types.md": ("mpicc", "javac", "qemu-system-x86_64", "top", "gdb", "make"),
+    "docs/remote.md": ("curl",),
+}
 # These pages show how a cluster starts, so they run without one. All others share one cluster.
 STARTS_ITS_OWN_CLUSTER = ("README.md", "docs/administration.md", "docs/slurm.md")
 # For each interactive command, the prompt to wait for and the keys to type.

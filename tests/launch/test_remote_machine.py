@@ -104,6 +104,10 @@ def test_a_user_works_from_another_machine_and_a_second_can_see_and_touch_nothin
         laptop.write("ask.py", ASK_FOR_CONTENT, account)
         assert (digest in laptop.run(f"python ask.py {digest}", account)) == is_missing
 
+    head.run("mkdir -p project && touch project/own")
+    assert "to a new folder" in head.run(f"rota fetch {job} --to project", status=1)
+    assert "new/result.txt" in head.run(f"rota fetch {job} --to new")
+
     head.run("rota token --revoke --user alice")
     assert "unknown or revoked" in laptop.run("rota jobs", alice, status=1)
     audit = laptop.run("rota events --audit", bob).splitlines()[-1]

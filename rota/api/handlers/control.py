@@ -5,15 +5,17 @@ from msgspec.structs import replace
 from rota.api import job_builder
 from rota.api.context import Context
 from rota.model.errors import Invalid
+from rota.model.jobs.ids import parse_id
 from rota.model.jobs.job import Target
 from rota.model.jobs.states import LABELS, states_with_labels
 from rota.model.messages.events import Action, Alter, Control, SignalTasks
+from rota.model.units import first_few
 from rota.model.views.listings import Selection
 from rota.protocol import replies, requests
 from rota.protocol.options.job_fields import changes_for
 from rota.protocol.shared_request_fields import JobSelector
 from rota.store import row_decoding
-from rota.store.queries import job_list
+from rota.store.queries import job_list, remote_jobs
 
 
 @requests.Control.handler
@@ -63,7 +65,13 @@ async def alter(request: requests.Alter, context: Context) -> replies.Change:
             job_builder.replace_launch(command, request.launch, spec, launch)
         if request.interpreter:
             job_builder.replace_script(command, request.interpreter, context.payload, launch)
-    return await context.apply(request.token, command)
+    change = await context.apply(request.token, command)
+    if request.dependencies:
+        altered = [parse_id(job)[0] for job in change.changed]
+        if remote := await context.store.read(remote_jobs.among, altered):
+            files = "still gets the files of the jobs that it waited for when it was submitted"
+            change.notes = [*change.notes, f"job {first_few(remote, 5)} {files}"]
+    return change
 
 
 async def _targets(selector: JobSelector, context: Context) -> list[Target]:

@@ -2,7 +2,6 @@
 
 import ssl
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 from typing import NamedTuple
 
 from rota.model.settings.site import WebSettings
@@ -37,11 +36,15 @@ def load(settings: WebSettings, store: HttpState, home: ClusterFolder) -> Server
         )
     assert store.certificate is not None
     key, certificate = store.certificate
-    write_atomically(Path(home.web_certificate), [certificate.encode()], mode=0o644)
-    with NamedTemporaryFile("w", dir=home.path) as file:  # `ssl` reads a key only from a file.
-        file.write(key)
-        file.flush()
-        return _load(home.web_certificate, file.name, is_from_site=False)
+    _write_if_changed(Path(home.web_key), key, 0o600)
+    _write_if_changed(Path(home.web_certificate), certificate, 0o644)
+    return _load(home.web_certificate, home.web_key, is_from_site=False)
+
+
+def _write_if_changed(path: Path, text: str, mode: int) -> None:
+    """A full disk must not keep the server from starting again."""
+    if not path.exists() or path.read_bytes() != text.encode():
+        write_atomically(path, [text.encode()], mode=mode)
 
 
 def _load(path: str, key_path: str | None, *, is_from_site: bool) -> ServerCertificate:

@@ -51,6 +51,7 @@ def allowed_paths(
         staging.encrypt_patterns,
         named_by_rota=tuple(map(path_of, named_by_rota)),
         names_outputs=bool(staging.outputs),
+        earlier_results=staging.remote.earlier_results if staging.remote else (),
         log_folders=tuple(
             os.path.dirname(path_of(name))
             for name in logs.values()

@@ -18,7 +18,10 @@ def fetch(gateway: GatewayClient, job: str, folder: Path) -> Iterator[Fields]:
 
     A file with other content is never lost, but renamed to the path in `backup`.
     """
-    files = gateway.query("job_files", id=job)
+    files, owner = gateway.query("job_files", id=job), gateway.query("show", id=job)["user"]
+    if owner != gateway.user and folder.is_dir() and any(folder.iterdir()):
+        # Otherwise that user could plant a file such as .bashrc on an operator.
+        raise Refused(f"job {job} is {owner}'s, so fetch it to a new folder with --to")
     paths = [_checked_path(folder, file["name"]) for file in files]  # Any refusal comes first.
     for file, path in zip(files, paths, strict=True):
         is_new, backup = not _is_here(path, file), None

@@ -25,6 +25,7 @@ class RemoteFolder(_KindOptions, frozen=True):
 
     snapshot: bytes  # its copy on the head, which has the job's inputs
     client_path: bytes  # the original
+    earlier_results: tuple[bytes, ...] = ()  # the folders of the jobs that it waits for, in order
 
 
 class Staging(_KindOptions, frozen=True):

@@ -32,6 +32,7 @@ from rota.protocol.cluster_folder import ClusterFolder
 from rota.protocol.connection import GatewayClient
 
 _LOG_EVERY = 0.5, 30.0  # The interval is a twentieth of the run so far, within these bounds.
+_REMOTE_LOG_EVERY = 0.5, 1.0  # A remote job's user did not ask for staging, and may be watching.
 
 
 class Staging(Kind[kinds.Staging]):
@@ -89,7 +90,8 @@ class Staging(Kind[kinds.Staging]):
         self._log_sender = running.in_thread(self._send_logs_periodically)
 
     def _send_logs_periodically(self) -> None:
-        began, (least, most) = time.monotonic(), _LOG_EVERY
+        is_watched = self.options.remote is not None and self.order.task is None
+        began, (least, most) = time.monotonic(), _REMOTE_LOG_EVERY if is_watched else _LOG_EVERY
         while not self._is_over.wait(min(max(least, (time.monotonic() - began) / 20), most)):
             _error_from(self._send_logs)  # Only the last try, after the command, reports errors.
 

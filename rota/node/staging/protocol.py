@@ -144,6 +144,7 @@ class AllowedPaths(Struct, frozen=True):
     names_outputs: bool = True  # If not set, the user has not agreed to replace any file.
     stream: StreamOrder | None = None  # If set, the requests come on a stream.
     is_remote_folder: bool = False  # If set, the request is one of `remote_folders`.
+    earlier_results: tuple[bytes, ...] = ()  # folders whose files are added to the inputs
 
 
 def wrap(message: Message) -> bytes:

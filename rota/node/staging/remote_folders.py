@@ -11,13 +11,14 @@ import shutil
 import stat
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from msgspec import Struct, msgpack
 
 from rota.model.files.staged_paths import for_display, stays_inside
 from rota.node.staging.incoming_files import PREFIX as DRAFT_PREFIX
+from rota.node.staging.outgoing_files import is_job_file
 from rota.node.staging.protocol import MAX_CONTENT_BYTES, Message, TransferFailed
 
 SNAPSHOTS, JOBS, _CONTENTS = b"snapshots", b"jobs", b"contents"
@@ -108,9 +109,36 @@ def handle(root: bytes, request: Request) -> Reply:
     return Reply()
 
 
+def with_earlier_results(
+    inputs: dict[bytes, bytes], folders: Iterable[bytes]
+) -> dict[bytes, bytes]:
+    """Adds what earlier jobs wrote to the paths of a task's inputs, as in a shared folder.
+
+    If the job names inputs besides its snapshot, it gets only those of the earlier jobs' files.
+    """
+    named = tuple(name + b"/" for name in inputs if name != b".")
+    results = {
+        file.name: os.path.join(folder, file.name)
+        for folder in filter(os.path.isdir, folders)
+        for file in _job_files(folder)
+        if (file.name + b"/").startswith(named or b"")
+        and not is_job_file(os.path.basename(file.name))
+    }
+
+    def is_only_a_result(name: bytes) -> bool:
+        is_above = any(each.startswith(name + b"/") for each in results)
+        return is_above and not os.path.exists(inputs[name])
+
+    return {name: path for name, path in inputs.items() if not is_only_a_result(name)} | results
+
+
 def _prepare(root: bytes) -> None:
     """The folder above may be one that all users can write to, so the owner is checked."""
-    os.makedirs(root, 0o700, exist_ok=True)
+    try:
+        os.makedirs(root, 0o700, exist_ok=True)
+    except OSError as error:
+        problem = f"cannot make {for_display(root)} for your jobs' files: {error.strerror}"
+        raise TransferFailed(f"{problem}; the site can set web.remote_folder") from None
     if os.lstat(root).st_uid != os.getuid():
         raise TransferFailed(f"{for_display(root)} belongs to another user")
     for part in (SNAPSHOTS, JOBS, _CONTENTS):

@@ -86,7 +86,10 @@ def answer(allowed: AllowedPaths, message: bytes) -> bytes:
 def _handle_request(allowed: AllowedPaths, request: protocol.Request) -> Reply:
     draft, cipher = Draft(allowed.folder, allowed.id), FileCipher(allowed.secret, allowed.key)
     checkpoint = checkpoint_name(allowed.id)
-    with_checkpoint = allowed.inputs | {checkpoint: os.path.join(allowed.folder, checkpoint)}
+    inputs = allowed.inputs
+    if allowed.earlier_results and isinstance(request, protocol.List | protocol.Fetch):
+        inputs = remote_folders.with_earlier_results(inputs, allowed.earlier_results)
+    with_checkpoint = inputs | {checkpoint: os.path.join(allowed.folder, checkpoint)}
     match request:
         case protocol.Discard() | protocol.Put() | protocol.Commit() if allowed.is_superseded:
             pass
@@ -94,7 +97,7 @@ def _handle_request(allowed: AllowedPaths, request: protocol.Request) -> Reply:
             for path in allowed.named_by_rota if request.is_first_run else ():
                 move_aside(path)
             is_wanted = request.with_checkpoint and os.path.isdir(with_checkpoint[checkpoint])
-            source = FileSource(with_checkpoint if is_wanted else allowed.inputs)
+            source = FileSource(with_checkpoint if is_wanted else inputs)
             return Reply(entries=tuple(source.entries()))
         case protocol.Fetch():
             pieces = map(FileSource(with_checkpoint).read, request.spans)

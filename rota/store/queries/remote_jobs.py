@@ -1,7 +1,11 @@
 """Queries the folders that the head keeps for jobs from other machines."""
 
+import json
+from collections.abc import Iterator
 from sqlite3 import Connection
 
+from rota.model.jobs.job import JobSpec
+from rota.model.jobs.kinds import RemoteFolder
 from rota.model.units import Moment
 from rota.store import row_decoding
 
@@ -18,3 +22,31 @@ def folders_in_use(database: Connection, user: str, ended_after: Moment) -> list
         if (remote := spec.remote_folder) is not None:
             paths |= {remote.snapshot, row_decoding.read_launch(database, spec.launch).cwd}
     return sorted(paths)
+
+
+def results_of(database: Connection, jobs: list[int], user: str, client_path: bytes) -> list[bytes]:
+    """Lists the folders of those jobs that the user sent from this folder, in order of their ids.
+
+    Each comes after the folders of the jobs that it has waited for itself.
+    """
+    folders: dict[bytes, None] = {}
+    for _, spec, remote in _remote_jobs(database, jobs):
+        if (spec.user, remote.client_path) == (user, client_path):
+            own = row_decoding.read_launch(database, spec.launch).cwd
+            folders |= dict.fromkeys([*remote.earlier_results, own])
+    return list(folders)
+
+
+def among(database: Connection, jobs: list[int]) -> list[str]:
+    """Lists the ids of those jobs whose folders came from another machine."""
+    return [str(job) for job, _, _ in _remote_jobs(database, jobs)]
+
+
+def _remote_jobs(
+    database: Connection, jobs: list[int]
+) -> Iterator[tuple[int, JobSpec, RemoteFolder]]:
+    query = f"SELECT id, spec FROM jobs WHERE id {row_decoding.IN_JSON_LIST} ORDER BY id"
+    for job, body in database.execute(query, (json.dumps(jobs),)):
+        spec = row_decoding.decode_spec(body)
+        if spec.remote_folder is not None:
+            yield job, spec, spec.remote_folder

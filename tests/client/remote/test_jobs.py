@@ -196,6 +196,22 @@ def test_an_arrays_tasks_share_a_folder_and_lose_no_file(remote):
     assert set(files_here("out")) - set(logs) == {"own-1", "own-2", "same", "same.~1~"}
 
 
+def test_a_job_finds_what_the_jobs_that_it_waits_for_have_written(remote, cluster):
+    write_files({"data/clean": "stale\n", "data/raw": "raw\n"})
+    prepare = remote.submit("echo fresh > data/clean; mkdir parts; echo 1 >parts/1; echo 2 >big")
+    train = remote.submit("cat data/* > model", after=prepare)
+    test = remote.submit("cat model data/clean", after=train)
+    choosy = remote.submit("ls -d */* big", after=prepare, stage_in="parts")
+    unrelated = remote.submit("cat data/clean", hold=True)
+    notes = cluster.rota("alter", unrelated.id, "--after", prepare.id).stderr
+    assert "still gets the files of the jobs that it waited for when it was submitted" in notes
+    remote.wait([test, choosy])
+
+    assert test.logs() == "fresh\nraw\nfresh\n"
+    assert choosy.logs().splitlines()[1:] == ["data/clean", "data/raw", "parts/1"]
+    assert train.fetch("out") == ["out/model", f"out/rota-{train.id}.out"]
+
+
 def test_a_fetch_writes_nothing_outside_its_folder(remote, tmp_path):
     job = remote.submit("mkdir results; echo a > a; echo b > results/b")
     job.wait()
