@@ -32,7 +32,7 @@ def test_only_the_listed_modules_import_rays_private_api():
 def test_ray_has_no_upper_bound_and_errors_recommend_the_locked_version():
     needs = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]["dependencies"]
     (requirement,) = (each for each in needs if each.startswith("ray["))
-    assert re.fullmatch(r"ray\[default\]>=[\d.]+", requirement)
+    assert re.fullmatch(r"ray\[default\]>=[\d.]+; sys_platform == 'linux'", requirement)
     assert f"\nray=={private_ray_api.NEWEST_TESTED}." in (PROJECT / "requirements.lock").read_text()
 
 

@@ -79,7 +79,7 @@ def test_the_dashboard_has_the_actors_by_name_and_an_admins_events_in_their_log(
     cluster.api.operate("enable", "all.q")
     log = f"{status['dashboard_url']}/api/v0/logs/file?suffix=err"
     log += f"&actor_id={alive['rota scheduler']['actor_id']}"
-    until(lambda: "set disabled on ['all.q']: 'a test'" in get(log, **token))
+    until(lambda: re.search(r"disable_queue by .*all\.q.*a test", get(log, **token)))
 
 
 @pytest.fixture(scope="module")

@@ -5,6 +5,7 @@ import pytest
 
 from rota.client.submit.submission import build_submission
 from rota.dialects.headers.stored_options import check
+from rota.protocol.connection import GatewayClient
 from rota.protocol.options.combining import read_keywords
 
 SITE = {
@@ -21,7 +22,7 @@ SITE = {
 }  # fmt: skip
 
 
-class Site:
+class Site(GatewayClient):
     """Answers the two questions that a translation asks of a cluster."""
 
     def __init__(self, changes):

@@ -11,11 +11,12 @@ from rota.dialects.slurm import file_patterns, host_lists
 from rota.dialects.slurm.hooks import script_headers
 from rota.dialects.slurm.options import values
 from rota.model.errors import Invalid
+from rota.protocol.connection import GatewayClient
 
 MEGA = 1 << 20
 
 
-class Site:
+class Site(GatewayClient):
     """Its largest host has 16 CPUs and 4 GPUs."""
 
     def query(self, op, numbers=()):
@@ -27,7 +28,7 @@ class Site:
 
 def read(header, **native):
     script = Script("job.sh", f"#!/bin/sh\n#SBATCH {header}\ntrue\n".encode())
-    return script_headers.read(script, native, "/work", Site()), script.notes
+    return script_headers.read(script, native, "/work", Site(home=None)), script.notes
 
 
 @pytest.mark.parametrize(

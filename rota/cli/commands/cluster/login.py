@@ -19,8 +19,8 @@ def login(parser: Parser) -> None:
     parser.describe("It reads the token, which `rota token` prints on the cluster, from stdin.")
     parser.add_argument("url", metavar="URL", help="the web address that `rota status` shows")
     parser.add_json_switch()
-    example = "ssh head01 rota token | rota login https://head01:8266"
-    arguments = parser.read(example, usage="[--json] URL")
+    example = "rota login https://head01:8266"
+    arguments = parser.read(example, f"ssh head01 rota token | {example}", usage="[--json] URL")
 
     address = RemoteGatewayClient(arguments.url).location  # A wrong one is refused at once.
     token = _read_token()
