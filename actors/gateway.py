@@ -95,8 +95,8 @@ class Gateway(GatewayInterface):
         valid = (token for token in tokens if not token.has_expired)
         return [replies.TokenRow(each.name, each.created_at, each.expires_at) for each in valid]
 
-    async def revoke_tokens(self, user: str, name: str | None) -> bool:
-        return (await self._web_server()).store.tokens.revoke(user, name)
+    async def revoke_tokens(self, user: str, name: str | None, request: str | None) -> bool:
+        return (await self._web_server()).store.tokens.revoke_once(user, name, request)
 
     async def read_store(
         self, query: Callable[..., Result], arguments: Any, keywords: Any

@@ -11,6 +11,7 @@ import pwd
 import sys
 import time
 from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
 
 from rota.api.context import Context
@@ -65,22 +66,27 @@ async def localize(job: JobFields, context: Context) -> tuple[JobFields, RemoteF
         changes["cwd"] = _expand_home(job.cwd, os.fsencode(login["HOME"]))
         return job.model_copy(update=changes), None
 
+    if job.options.get("encrypt") and context.services.host != context.services.deployment.head:
+        raise Refused("--encrypt needs the head's key, so a remote job cannot submit it from here")
     earlier = await _earlier_results(job, context)
     root, name = await user_folder(context), job.remote.results.encode()
     await ask(context, root, remote_folders.MakeJobFolder(name, _log_folders(job)))
     changes["cwd"] = os.path.join(root, remote_folders.JOBS, name)
     snapshot = os.path.join(root, remote_folders.SNAPSHOTS, job.remote.snapshot.encode())
-    return job.model_copy(update=changes), RemoteFolder(snapshot, job.cwd, earlier)
+    return job.model_copy(update=changes), RemoteFolder(snapshot, job.cwd, time.time(), earlier)
 
 
 async def user_folder(context: Context) -> bytes:
-    """Returns the folder on the head that has the caller's uploads and their jobs' files."""
-    if context.services.host != context.services.deployment.head:
-        raise Refused("only the head takes the files of remote jobs")
+    """Returns the folder on the head that has the caller's uploads and their jobs' files.
+
+    Clusters may share home folders, and none must prune what the jobs of another need.
+    """
+    deployment = context.services.deployment
     settings = await context.store.read(cluster_state.settings)
     home = (await _login_environment(context))["HOME"]
     above = settings.web.remote_folder or os.path.join(home, ".rota", "remote")
-    return os.fsencode(os.path.join(above, context.caller.user))
+    cluster = f"{deployment.head}-{sha256(os.fsencode(deployment.home)).hexdigest()[:6]}"
+    return os.fsencode(os.path.join(above, f"{context.caller.user}@{cluster}"))
 
 
 async def ask(

@@ -121,10 +121,11 @@ def _dispatch(words: list[str]) -> int:
 
 
 def _refuse_if_remote(name: str) -> None:
-    """It would act on another cluster than all other commands do, unless ROTA_HOME names one."""
+    """It would act on another cluster than the rest do, unless ROTA_HOME overrides a login."""
     from rota.protocol.saved_login import remote_address
 
-    if not os.environ.get("ROTA_HOME") and (address := remote_address()) is not None:
+    is_overridden = os.environ.get("ROTA_HOME") and not os.environ.get("ROTA_ADDRESS")
+    if not is_overridden and (address := remote_address()) is not None:
         raise Refused(
             f"`rota {name}` works only on a machine of the cluster, and you are using {address}; "
             "to use this machine's cluster, run `rota logout` and unset ROTA_ADDRESS"

@@ -308,7 +308,7 @@ class Cluster:
 
         Returns whether there were any.
         """
-        return bool(self.gateway.query("token", revoke=True, user=user, name=name)["revoked"])
+        return bool(self.gateway.change("token", revoke=True, user=user, name=name)["revoked"])
 
     def status(self) -> dict[str, Any]:
         """Returns the fields of `rota status --json`, or raises `Unreachable` within seconds."""

@@ -12,7 +12,7 @@ import cloudpickle
 from rota.client import calls
 from rota.client.jobs.output import OutputFile
 from rota.client.record import Fields, Record
-from rota.client.submit.submission import Submission, build_submission
+from rota.client.submit.submission import Submission, build_submission, takes_folder_along
 from rota.model.errors import Invalid, JobFailed, Refused
 from rota.model.files.output_names import result_name
 from rota.node.shepherd.numbered_backup import move_aside
@@ -52,11 +52,11 @@ def build_call_submission(
 
 def import_path(gateway: GatewayClient, job: Submission) -> list[str]:
     """Returns the folders from which a job that runs this program's functions must import."""
-    if not gateway.is_remote:
+    if not takes_folder_along(job.cwd, is_remote=gateway.is_remote):
         return list(map(os.path.abspath, sys.path))
     from rota.client.remote import submit
 
-    return submit.import_path(job.cwd)
+    return submit.import_path(gateway, job.cwd)
 
 
 def check_can_run(gateway: GatewayClient, job: Submission) -> None:

@@ -41,12 +41,12 @@ def open_private(path: str, flags: int) -> int:
 
 def replace_durably(draft: str, path: str) -> None:
     """Renames a file so that, even after a power cut, `path` is the old file or all of the new."""
-    _sync(draft)
+    sync(draft)
     os.replace(draft, path)
-    _sync(os.path.dirname(os.path.abspath(path)))
+    sync(os.path.dirname(os.path.abspath(path)))
 
 
-def _sync(path: str) -> None:
+def sync(path: str | bytes) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -1,5 +1,6 @@
 """The types of the fields of requests, each with the checks that the gateway makes."""
 
+import os
 from collections.abc import Mapping
 from typing import Annotated, Any, TypeVar
 
@@ -64,7 +65,7 @@ def _variable_name(name: bytes) -> bytes:
 def _relative_path(name: bytes) -> bytes:
     if not stays_inside(name):
         raise ValueError(f'"{for_display(name):.200}" is not a path inside the folder')
-    return name
+    return os.path.normpath(name)
 
 
 def _target(text: object) -> Target:

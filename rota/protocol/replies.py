@@ -143,8 +143,8 @@ class Snapshot(Struct):
 class JobFile(Struct):
     name: str
     size: Bytes
-    modified_at: Moment
-    is_executable: bool
+    modified_ns: int
+    mode: int
     inode: int  # changes if the file is replaced
 
 

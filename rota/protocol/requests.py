@@ -589,6 +589,7 @@ class WebToken(Request[replies.WebToken], op="token", access=Access.USER):
     operator may revoke another user's.
     """
 
+    token: Token | None = None  # With this, a revocation that is sent again gets the same answer.
     revoke: bool = False
     user: Name | None = None
     name: FileName | None = None

@@ -17,6 +17,7 @@ from rota.protocol.field_types import (
     Many,
     Model,
     Name,
+    Position,
     PositiveCount,
     Raw,
     RelativePath,
@@ -99,7 +100,8 @@ class RemoteFields(Model):
 class SnapshotFile(Model):
     name: RelativePath
     digest: Digest
-    is_executable: bool = False
+    mode: Annotated[int, Field(ge=0, le=0o777)] = 0o644
+    modified_ns: Position = 0
 
 
 class FilePart(Model):

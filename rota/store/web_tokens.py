@@ -3,6 +3,7 @@
 import math
 import secrets
 import time
+from collections import deque
 from collections.abc import Callable
 from hashlib import sha256
 from sqlite3 import Connection
@@ -44,6 +45,7 @@ class WebTokens:
         self._database, self._write = database, write
         self.longest_life: Seconds | None = None  # The site's limit applies to older tokens too.
         self._by_key: dict[bytes, bytes] = {}  # the digests of tokens, by those of their keys
+        self._revocations: deque[tuple[str, str]] = deque(maxlen=1000)  # the latest requests
         for token in self._select("true"):
             self._add_keys(token)
 
@@ -78,6 +80,15 @@ class WebTokens:
         for token in revoked:
             del self._by_key[digest(token.page_key)], self._by_key[digest(token.read_only_key)]
         return bool(revoked)
+
+    def revoke_once(self, user: str, name: str | None, request: str | None) -> bool:
+        """A request that comes again gets the same answer, and spares any token made since."""
+        if (user, request) in self._revocations:
+            return True
+        was_revoked = self.revoke(user, name)
+        if was_revoked and request is not None:
+            self._revocations.append((user, request))
+        return was_revoked
 
     def find(self, secret: str) -> StoredToken | None:
         """Looks the token up by its digest, so that the time taken reveals nothing of any token."""

@@ -86,7 +86,7 @@ def test_a_user_works_from_another_machine_and_a_second_can_see_and_touch_nothin
             None,
             {},
         )
-        assert "denied" in head.run("ls /srv/alice/.rota/remote/alice", "bob", status=2)
+        assert "denied" in head.run("ls /srv/alice/.rota/remote", "bob", status=2)
         assert "only an operator" in laptop.run("rota token --revoke --user alice", bob, status=1)
 
         worker.run("touch /srv/work/finish")

@@ -16,14 +16,12 @@ from rota.store import row_decoding
 
 @requests.MakeSnapshot.handler
 async def make_snapshot(request: requests.MakeSnapshot, context: Context) -> replies.Snapshot:
-    files = [
-        remote_folders.SnapshotFile(file.name, file.digest, file.is_executable)
+    files = {
+        file.name: remote_folders.SnapshotFile(file.digest, file.mode, file.modified_ns)
         for file in request.files
-    ]
+    }
     root = await remote_jobs.user_folder(context)
-    reply = await remote_jobs.ask(
-        context, root, remote_folders.MakeSnapshot(files, request.folders)
-    )
+    reply = await remote_jobs.ask(context, root, remote_folders.Snapshot(files, request.folders))
     if reply.snapshot is not None:
         in_background(remote_jobs.prune_now_and_then(context, root))
     return replies.Snapshot(reply.snapshot, reply.missing)
@@ -49,7 +47,7 @@ async def list_job_files(request: requests.ListJobFiles, context: Context) -> li
     reply = await remote_jobs.ask(context, folder, remote_folders.ListJobFiles(folder), owner)
     return [
         replies.JobFile(
-            os.fsdecode(file.name), file.size, file.modified / 1e9, file.is_executable, file.inode
+            os.fsdecode(file.name), file.size, file.modified, file.mode & 0o777, file.inode
         )
         for file in reply.files
     ]

@@ -55,4 +55,5 @@ async def _command_for(job: requests.JobFields, payload: bytes, context: Context
     job, remote = await remote_jobs.localize(job, context)
     services, caller = context.services, context.caller
     key = services.staging_workers.public_key(caller.user) if job.options.get("encrypt") else b""
-    return job_builder.submit_command(job, payload, caller, services.host, key, remote)
+    host = services.host if remote is None else services.deployment.head
+    return job_builder.submit_command(job, payload, caller, host, key, remote)

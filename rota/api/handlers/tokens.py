@@ -40,10 +40,12 @@ async def web_token(request: requests.WebToken, context: Context) -> replies.Web
     if request.revoke:
         if request.lifetime is not None:
             raise Invalid("lifetime: it has no meaning for a token that is revoked")
-        revoked = await _head(context).revoke_tokens(user, request.name)
+        revoked = await _head(context).revoke_tokens(user, request.name, request.token)
         if revoked and not is_own:
             named = {"name": request.name} if request.name else {}
-            await record_action(context, "revoke_token", {"user": user, **named})
+            await record_action(
+                context, "revoke_token", {"user": user, **named}, token=request.token
+            )
         return replies.WebToken(user, revoked=revoked)
 
     in_use = context.token

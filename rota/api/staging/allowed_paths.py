@@ -8,7 +8,6 @@ from rota.model.files.output_names import default_name, output_path, placeholder
 from rota.model.files.staged_paths import checkpoint_name, inputs_of_task, scheme_of, stays_inside
 from rota.model.jobs.ids import format_id
 from rota.model.jobs.job import JobSpec, Target
-from rota.model.jobs.kinds import RemoteFolder
 from rota.model.jobs.launch import Launch
 from rota.node.staging.protocol import AllowedPaths
 
@@ -27,7 +26,7 @@ def allowed_paths(
     sweep, task_id = launch.values_of_task(task), format_id(job, task)
     values = placeholders(job, task, host, sweep)
     inputs = {
-        name: _input(launch, source, staging.remote)
+        name: _input(launch, source)
         for source, name in inputs_of_task(staging.inputs, placeholders(job, task, sweep=sweep))
         if not scheme_of(source)
     }
@@ -51,7 +50,7 @@ def allowed_paths(
         staging.encrypt_patterns,
         named_by_rota=tuple(map(path_of, named_by_rota)),
         names_outputs=bool(staging.outputs),
-        earlier_results=staging.remote.earlier_results if staging.remote else (),
+        remote=staging.remote,
         log_folders=tuple(
             os.path.dirname(path_of(name))
             for name in logs.values()
@@ -61,7 +60,6 @@ def allowed_paths(
     return staging.host, paths
 
 
-def _input(launch: Launch, path: bytes, remote: RemoteFolder | None) -> bytes:
-    snapshot = launch.snapshot if remote is None else remote.snapshot
-    folder = snapshot if snapshot and stays_inside(path) else launch.cwd
+def _input(launch: Launch, path: bytes) -> bytes:
+    folder = launch.snapshot if launch.snapshot and stays_inside(path) else launch.cwd
     return os.path.join(folder, path)

@@ -1,15 +1,14 @@
-"""Turns a job that was built with this machine's paths into one for a remote cluster."""
+"""Turns a job that was built with this machine's paths into one that takes its folder along."""
 
-import glob
 import os
-import re
 import sys
 import time
 
 from rota.client.record import Fields
-from rota.client.remote.snapshot import FolderSnapshot
+from rota.client.remote import staged_inputs
+from rota.client.remote.folder_contents import FolderContents, is_home
+from rota.client.remote.upload import upload
 from rota.model.errors import Invalid, Refused
-from rota.model.files import staged_paths
 from rota.protocol.connection import GatewayClient
 from rota.protocol.remote_gateway import require_same_release
 
@@ -19,7 +18,7 @@ class RemoteSubmitter:
 
     def __init__(self, gateway: GatewayClient, *, is_dry_run: bool = False) -> None:
         self._gateway, self._is_dry_run = gateway, is_dry_run
-        self._snapshots: dict[object, tuple[FolderSnapshot, str | None]] = {}
+        self._snapshots: dict[object, tuple[FolderContents, str | None]] = {}
 
     def adapt(self, fields: Fields, notes: list[str]) -> Fields:
         """Uploads the job's folder, and returns the fields to send. It may add to `notes`."""
@@ -27,7 +26,7 @@ class RemoteSubmitter:
         folder, options = fields["cwd"], fields["options"]
         for key in ("command", "interpreter"):
             fields[key] = words = list(fields.get(key, ()))
-            if words[:1] == [sys.executable]:
+            if words[:1] == [sys.executable] and self._gateway.is_remote:
                 words[0] = _python_of_job(self._gateway, fields["environment"])
         if fields.get("terminal") and "TERM" in os.environ:
             fields["environment"] = {"TERM": os.environ["TERM"]} | fields["environment"]
@@ -35,35 +34,28 @@ class RemoteSubmitter:
             fields["command"][0] = _relative_if_inside(fields["command"][0], folder)
             return fields | {"cwd": there}
 
-        for stream in options.keys() & {"stdout", "stderr"}:
-            options[stream] = _output_name(stream, options[stream], folder)
-        if fields.get("dialect") and (stdin := fields["dialect"]["stdin"]) not in (
-            None,
-            os.devnull,
-        ):
-            raise Invalid(f"a remote job cannot take its input from {stdin}; use < in the script")
-        inputs = _take_inputs(options, folder)
-        snapshot, snapshot_id = self._snapshot(folder, fields["command"], inputs, notes)
-        fields["command"] = [_in_snapshot(word, folder, snapshot) for word in fields["command"]]
-        if fields["interpreter"]:  # The job has its own copy of the script.
-            fields["command"][0] = _relative_if_inside(fields["command"][0], folder)
-            if os.path.isabs(script := fields["command"][0]):
-                notes.append(f"{script} is outside {folder}, so the files beside it are not sent")
-        if snapshot_id is not None:
+        _move_streams_inside(fields)
+        inputs = _named_files(fields) | staged_inputs.files_by_name(options, folder)
+        contents, snapshot = self._snapshot(folder, inputs, notes)
+        fields["command"] = [_in_snapshot(word, folder, contents) for word in fields["command"]]
+        if fields["interpreter"] and os.path.isabs(script := fields["command"][0]):
+            notes.append(f"{script} is outside {folder}, so the files beside it are not sent")
+        if options.get("one_at_a_time"):
+            notes.append("the job gets the files of earlier jobs only if it names them in --after")
+        if snapshot is not None:
             results = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(4).hex()}"
-            fields["remote"] = {"snapshot": snapshot_id, "results": results}
+            fields["remote"] = {"snapshot": snapshot, "results": results}
         return fields
 
     def _snapshot(
-        self, folder: str, command: list[str], inputs: dict[str, str], notes: list[str]
-    ) -> tuple[FolderSnapshot, str | None]:
-        named = [word for word in command if os.path.isfile(os.path.join(folder, word))]
-        key = folder, *inputs.items(), *(named if FolderSnapshot.is_home(folder) else ())
+        self, folder: str, inputs: dict[str, str], notes: list[str]
+    ) -> tuple[FolderContents, str | None]:
+        key = folder, *inputs.items()
         if key not in self._snapshots:
-            snapshot = FolderSnapshot(folder, named, inputs)
-            notes += snapshot.notes
-            snapshot_id = None if self._is_dry_run else snapshot.upload(self._gateway)
-            self._snapshots[key] = snapshot, snapshot_id
+            contents = FolderContents(folder, inputs)
+            notes += contents.notes
+            snapshot = None if self._is_dry_run else upload(self._gateway, contents)
+            self._snapshots[key] = contents, snapshot
         return self._snapshots[key]
 
 
@@ -78,10 +70,10 @@ def check_can_run_functions(gateway: GatewayClient, environment: dict[str, str])
         )
 
 
-def import_path(folder: str) -> list[str]:
-    """Returns the entries of `sys.path` that are in the job's folder, relative to that."""
+def import_path(gateway: GatewayClient, folder: str) -> list[str]:
+    """Returns `sys.path` with the entries in the job's folder made relative to that."""
     entries = (_relative_if_inside(os.path.abspath(entry), folder) for entry in sys.path)
-    return [".", *(entry for entry in entries if not os.path.isabs(entry))]
+    return [".", *(each for each in entries if not (gateway.is_remote and os.path.isabs(each)))]
 
 
 def _python_of_job(gateway: GatewayClient, environment: dict[str, str]) -> str:
@@ -97,9 +89,9 @@ def _relative_if_inside(path: str, folder: str) -> str:
     return os.path.relpath(path, folder).replace(os.sep, "/")
 
 
-def _in_snapshot(word: str, folder: str, snapshot: FolderSnapshot) -> str:
+def _in_snapshot(word: str, folder: str, contents: FolderContents) -> str:
     name = _relative_if_inside(word, folder)
-    return f"./{name}" if name != word and snapshot.has(name) else word
+    return f"./{name}" if name != word and contents.has(name) else word
 
 
 def _output_name(stream: str, path: str, folder: str) -> str:
@@ -114,24 +106,21 @@ def _output_name(stream: str, path: str, folder: str) -> str:
     return name
 
 
-def _take_inputs(options: Fields, folder: str) -> dict[str, str]:
-    """Returns the files of `--stage-in` by name, and makes the option name their copies."""
-    inputs, entries = {}, []
-    for entry in options.get("stage_in", ()):
-        source, name = map(os.fsdecode, staged_paths.parse_input(os.fsencode(entry)))
-        if staged_paths.scheme_of(os.fsencode(source)):
-            entries.append(entry)
-            continue
-        entries.append(name)
-        is_inside = staged_paths.stays_inside(os.fsencode(os.path.normpath(source)))
-        pattern = re.sub(r"\{[\w:]+\}", "*", glob.escape(source))  # Any task may need these.
-        if pattern == "*":
-            continue  # A value of the sweep is the whole path, or a URL.
-        for found in glob.glob(pattern, root_dir=folder):
-            own_name = os.path.normpath(found)
-            inputs[own_name if is_inside else os.path.basename(own_name)] = os.path.join(
-                folder, found
-            )
-    if entries:
-        options["stage_in"] = entries
-    return inputs
+def _move_streams_inside(fields: Fields) -> None:
+    options = fields["options"]
+    for stream in options.keys() & {"stdout", "stderr"}:
+        options[stream] = _output_name(stream, options[stream], fields["cwd"])
+    stdin = fields["dialect"]["stdin"] if fields.get("dialect") else None
+    if stdin not in (None, os.devnull):
+        raise Invalid(f"a remote job cannot take its input from {stdin}; use < in the script")
+
+
+def _named_files(fields: Fields) -> dict[str, str]:
+    """Returns the program even if git ignores it, and in a home folder the arguments too."""
+    folder, words = fields["cwd"], fields["command"]
+    paths = (
+        os.path.abspath(os.path.join(folder, word))
+        for word in words[: None if is_home(folder) else 1]
+    )
+    names = {_relative_if_inside(path, folder): path for path in paths if os.path.isfile(path)}
+    return {name: path for name, path in names.items() if not os.path.isabs(name)}

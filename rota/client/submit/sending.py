@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from rota.client.job import Job
+from rota.client.submit.submission import takes_folder_along
 from rota.model.errors import Invalid, Refused, RotaError, Unreachable
 from rota.protocol import framing
 
@@ -74,7 +75,7 @@ def for_cluster(
     gateway: GatewayClient, fields: Fields, notes: list[str], *, is_dry_run: bool = False
 ) -> Fields:
     """Returns a job's fields as they are sent. For a remote cluster, it uploads the folder."""
-    if not gateway.is_remote:
+    if not takes_folder_along(fields["cwd"], is_remote=gateway.is_remote):
         return fields
     from rota.client.remote.submit import RemoteSubmitter
 
@@ -83,14 +84,13 @@ def for_cluster(
 
 def _uploaded(gateway: GatewayClient, submissions: Iterable[Submission]) -> Iterator[Submission]:
     """A submission that is sent again, as an executor's workers are, keeps its snapshot."""
-    if not gateway.is_remote:
-        yield from submissions
-        return
-    from rota.client.remote.submit import RemoteSubmitter
-
-    submitter = RemoteSubmitter(gateway)
+    submitter = None
     for job in submissions:
-        job.remote_fields = job.remote_fields or submitter.adapt(job.fields, job.notes)
+        if job.remote_fields is None and takes_folder_along(job.cwd, is_remote=gateway.is_remote):
+            from rota.client.remote.submit import RemoteSubmitter
+
+            submitter = submitter or RemoteSubmitter(gateway)
+            job.remote_fields = submitter.adapt(job.fields, job.notes)
         yield job
 
 

@@ -13,6 +13,7 @@ from rota.client.submit.scripts import Script
 from rota.model import dialects
 from rota.model.errors import Invalid
 from rota.model.files.output_names import default_name, error_name, fixed_start
+from rota.model.jobs.reserved_variables import SENT_FOLDER
 from rota.model.units import format_moment
 from rota.protocol.options.combining import check_combination, merge
 
@@ -30,8 +31,9 @@ _SCRIPT_ENDINGS = (".sh", ".bash", ".py", ".r", ".pl", ".job")
 # These describe this machine or are its secrets, so a remote job never inherits them.
 _OF_THIS_MACHINE = (
     r"HOME|USER|LOGNAME|SHELL|PATH|PWD|OLDPWD|TMPDIR|LANG|DISPLAY|VIRTUAL_ENV|PYTHONHOME|ROTA_TOKEN"
-    r"|ROTA_ADDRESS|(LC|LD|DYLD|SSH|XDG|CONDA)_.*"
+    r"|ROTA_ADDRESS|RAY_(AUTH_.*|ADDRESS|API_SERVER_ADDRESS)|(LC|LD|DYLD|SSH|XDG|CONDA)_.*"
 )
+_TOKEN = r"\brota-[\w-]{43}(?![\w-])"  # It may be in a variable of any name.
 
 
 class Submission:
@@ -110,7 +112,7 @@ def build_submission(
 
         job.attach(runtime_env.pack(job.options.pop("runtime_env")))
         must_exist = False  # The program may be in the runtime environment.
-    if job.options.pop("snapshot", False) and not is_remote:  # A remote job always has one.
+    if job.options.pop("snapshot", False) and not takes_folder_along(job.cwd, is_remote=is_remote):
         from rota.client.submit.snapshots import plan_snapshot
 
         programs = [command[0], *(script.interpreter[:1] if script else ()), "python"]
@@ -155,13 +157,19 @@ def current_folder() -> str:
         raise Invalid("the current folder has been removed; change to another") from None
 
 
+def takes_folder_along(folder: str, *, is_remote: bool) -> bool:
+    """A remote job's copy of its folder ends with it, so a job that it submits needs its own."""
+    copy = os.environ.get(SENT_FOLDER)
+    return is_remote or (copy is not None and f"{folder}/".startswith(f"{copy}/"))
+
+
 def inherited_environment(*, is_remote: bool, is_asked: bool = False) -> dict[str, str]:
     """Returns the variables that a new job gets. A remote job gets none unless that is asked."""
     variables = current_environment()
     if not is_remote:
         return variables
     names = (name for name in variables if is_asked and not re.fullmatch(_OF_THIS_MACHINE, name))
-    return {name: variables[name] for name in names}
+    return {name: variables[name] for name in names if not re.search(_TOKEN, variables[name])}
 
 
 def current_environment() -> dict[str, str]:

@@ -3,7 +3,6 @@
 import re
 from fnmatch import fnmatchcase
 
-from rota.dialects.caller import user_on_cluster
 from rota.dialects.gridengine import Fields
 from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.options import values
@@ -70,7 +69,7 @@ def find_jobs(
     ids, names = values.ids_and_names(patterns)
     jobs = gateway.query("tasks", ids=ids, names=names, detailed=detailed)["jobs"]
     by_id = {job["id"]: job for job in jobs if matches_any(job["user"], users or "*")}
-    own_jobs = [job for job in jobs if matches_any(job["user"], users or user_on_cluster())]
+    own_jobs = [job for job in jobs if matches_any(job["user"], users or gateway.user)]
     for entry, pattern in zip(entries, patterns, strict=True):
         if not values.is_job_id(pattern):
             entry.jobs = [job for job in own_jobs if matches_pattern(pattern, job["name"])]

@@ -23,8 +23,9 @@ class Deferral(_KindOptions, frozen=True):
 class RemoteFolder(_KindOptions, frozen=True):
     """The folder of a job that was submitted from another machine."""
 
-    snapshot: bytes  # its copy on the head, which has the job's inputs
-    client_path: bytes  # the original
+    snapshot: bytes  # the file on the head that lists what was sent
+    client_path: bytes
+    submitted_at: Moment
     earlier_results: tuple[bytes, ...] = ()  # the folders of the jobs that it waits for, in order
 
 

@@ -18,6 +18,7 @@ from rota.model.files.output_names import placeholders
 from rota.model.files.staged_paths import WORK_FOLDER, checkpoint_name, fill
 from rota.model.jobs import kinds
 from rota.model.jobs.job import Cause
+from rota.model.jobs.reserved_variables import SENT_FOLDER
 from rota.model.messages.host_reports import LEASE_EXPIRED, MIGRATED, TRANSFER_FAILED, UNDELIVERED
 from rota.node.kinds.base import Kind, LogName, RunSetup, StarterInput, plain_output, write_to_log
 from rota.node.kinds.command_process import Command, RunningCommand, StepFailure
@@ -50,6 +51,8 @@ class Staging(Kind[kinds.Staging]):
         setup.starter["folders"] += [work, temporary]
         self.input.folder = setup.starter["cwd"] = run["variables"][b"PWD"] = os.fsencode(work)
         run["variables"][b"TMPDIR"] = os.fsencode(temporary)
+        if self.options.remote is not None:
+            run["variables"][SENT_FOLDER.encode()] = os.fsencode(os.path.realpath(work))
         self.input.kept = f"{setup.spool.undelivered_folder(run['identity'])}/{self.input.id}"
         for stream, output in (("stdout", run["stdout"]), ("stderr", run["stderr"])):
             if output is not None and output["path"] != os.devnull:
@@ -61,7 +64,9 @@ class Staging(Kind[kinds.Staging]):
         with_checkpoint = self._carries_checkpoint and self.order.rerun
         try:
             is_first_run = not self.order.rerun and not self.order.rank
-            self._client.fetch(folder, with_checkpoint=with_checkpoint, is_first_run=is_first_run)
+            self._client.fetch(
+                folder, protocol.List(with_checkpoint, is_first_run, self.order.rerun)
+            )
             for source, name in staged_paths.inputs_of_task(self.options.inputs, self._values):
                 if staged_paths.scheme_of(source):
                     target = Path(os.fsdecode(os.path.join(folder, name)))
@@ -154,7 +159,7 @@ class Staging(Kind[kinds.Staging]):
             own_url = os.fsdecode(fill(url, self._values)) if url else None
             outputs.add(fill(pattern, self._values), own_url)
         if not self.options.outputs:
-            outputs.add_all_new_files()
+            outputs.add_all_new_files(skips_tool_folders=self.options.remote is not None)
         return outputs
 
     def _file_requests(self, outputs: Outputs, is_final: bool) -> Iterator[Request]:

@@ -13,6 +13,7 @@ from rota.node.staging.outgoing_files import FileSource, batches
 from rota.node.staging.protocol import Entry, Reply, Request, StreamAccess, TransferFailed
 
 _TRIES = 3
+_ONLY_INPUTS = protocol.List(with_checkpoint=False)
 
 
 class StagingClient:
@@ -40,14 +41,12 @@ class StagingClient:
                 continue
         raise TransferFailed(f"a staging message did not match its checksum in {_TRIES} tries")
 
-    def fetch(
-        self, folder: bytes, *, with_checkpoint: bool = False, is_first_run: bool = False
-    ) -> Sequence[Entry]:
+    def fetch(self, folder: bytes, listing: protocol.List = _ONLY_INPUTS) -> Sequence[Entry]:
         """Fetches the inputs. Secret ones are encrypted to a key that exists only for this call."""
         private = os.urandom(32)
         public = encryption.public_key(private) if self._secret else b""
         draft, cipher = Draft(folder, "inputs"), FileCipher(self._secret, private)
-        entries = self.ask(protocol.List(with_checkpoint, is_first_run)).entries
+        entries = self.ask(listing).entries
         for reply in self._transfer(protocol.Fetch(spans, public) for spans in batches(entries)):
             for piece in reply.pieces:
                 draft.write(cipher.decrypt(piece))

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rota.model.files.staged_paths import PARTIAL_OUTPUTS, for_display
+from rota.model.files.tool_folders import is_tool_folder
 from rota.node.staging.client import StagingClient
 from rota.node.staging.incoming_files import merge
 from rota.node.staging.outgoing_files import FileSource, Unreadable, is_job_file
@@ -52,12 +53,15 @@ class Outputs:
         self._matches.append(_Match(paths, url, is_literal))
         self._to_submitter |= {} if url else paths
 
-    def add_all_new_files(self) -> None:
+    def add_all_new_files(self, *, skips_tool_folders: bool = False) -> None:
         """Adds the outputs of a task that names none. It skips links that leave its folder."""
         paths, top = {}, os.path.join(os.path.realpath(self._folder), b"")
         inputs = {entry.name for entry in self._inputs}
         for parent, folders, files in os.walk(self._folder):
             folders[:] = [name for name in folders if not is_job_file(name) and name != _CACHE]
+            if skips_tool_folders:  # They would replace those on the client's machine.
+                below = {name: os.fsdecode(os.path.join(parent, name)) for name in folders}
+                folders[:] = [name for name in folders if not is_tool_folder(below[name])]
             for each in (name for name in (*files, *folders) if not is_job_file(name)):
                 path = os.path.join(parent, each)
                 name = os.path.relpath(path, self._folder)

@@ -8,6 +8,7 @@ from msgspec import DecodeError, Struct, msgpack
 
 from rota.model.errors import RotaError
 from rota.model.jobs.job import Cause
+from rota.model.jobs.kinds import RemoteFolder
 from rota.model.units import Seconds
 
 MAX_CONTENT_BYTES = 4 << 20  # the most bytes of file content in one message
@@ -27,11 +28,12 @@ class Corrupt(TransferFailed):
 REQUEST_ERRORS = TransferFailed, OSError, DecodeError, RecursionError  # A worker survives these.
 
 
-class Entry(Struct, frozen=True, array_like=True):
+class Entry(Struct, frozen=True, array_like=True, omit_defaults=True):
     name: bytes
     mode: int
     size: int
     modified: int  # in nanoseconds
+    inode: int = 0  # only for what a remote job has left on the head
 
 
 class Span(Struct, frozen=True, array_like=True):
@@ -53,6 +55,7 @@ class Message(Struct, frozen=True, tag=True):
 class List(Message, frozen=True):
     with_checkpoint: bool
     is_first_run: bool = False  # If set, existing files with rota's names for it are another job's.
+    is_rerun: bool = False
 
 
 class Fetch(Message, frozen=True):
@@ -144,7 +147,7 @@ class AllowedPaths(Struct, frozen=True):
     names_outputs: bool = True  # If not set, the user has not agreed to replace any file.
     stream: StreamOrder | None = None  # If set, the requests come on a stream.
     is_remote_folder: bool = False  # If set, the request is one of `remote_folders`.
-    earlier_results: tuple[bytes, ...] = ()  # folders whose files are added to the inputs
+    remote: RemoteFolder | None = None  # If set, the inputs come from there.
 
 
 def wrap(message: Message) -> bytes:

@@ -1,35 +1,43 @@
 """Keeps one user's files of remote jobs on the head. A staging worker runs this as that user.
 
 The user's folder has three parts. `contents` has each file that was uploaded, under its SHA-256.
-`snapshots` has the folders that jobs are staged from, made of hard links to those files. `jobs` has
-a folder for each job, which gets only what that job writes.
+`snapshots` has a list of names and digests for each folder that was sent. `jobs` has a folder for
+each job, which gets only what that job writes.
 """
 
 import hashlib
 import os
-import shutil
 import stat
-import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 
 from msgspec import Struct, msgpack
 
+from rota.model import size_limits
 from rota.model.files.staged_paths import for_display, stays_inside
 from rota.node.staging.incoming_files import PREFIX as DRAFT_PREFIX
-from rota.node.staging.outgoing_files import is_job_file
-from rota.node.staging.protocol import MAX_CONTENT_BYTES, Message, TransferFailed
+from rota.node.staging.protocol import MAX_CONTENT_BYTES, Entry, Message, TransferFailed
+from rota.protocol.cluster_folder import replace_durably, sync
 
 SNAPSHOTS, JOBS, _CONTENTS = b"snapshots", b"jobs", b"contents"
 
 _UNUSED_CONTENT_KEPT = 86400.0
+_DRAFT = b".part"
 
 
 class SnapshotFile(Struct, frozen=True, array_like=True):
-    name: bytes
     digest: str
-    is_executable: bool
+    mode: int
+    modified: int  # in nanoseconds
+
+
+class Snapshot(Message, frozen=True):
+    """Asks for a snapshot. It is stored as it is, so its fields must not change."""
+
+    files: dict[bytes, SnapshotFile]
+    folders: list[bytes]
 
 
 class Part(Struct, frozen=True, array_like=True):
@@ -39,21 +47,8 @@ class Part(Struct, frozen=True, array_like=True):
     is_last: bool
 
 
-class JobFile(Struct, frozen=True):
-    name: bytes
-    size: int
-    modified: int  # in nanoseconds
-    is_executable: bool
-    inode: int
-
-
 class Upload(Message, frozen=True):
     parts: list[Part]
-
-
-class MakeSnapshot(Message, frozen=True):
-    files: list[SnapshotFile]
-    folders: list[bytes]
 
 
 class MakeJobFolder(Message, frozen=True):
@@ -77,13 +72,13 @@ class Prune(Message, frozen=True):
     before: float
 
 
-Request = Upload | MakeSnapshot | MakeJobFolder | ListJobFiles | ReadJobFile | Prune
+Request = Upload | Snapshot | MakeJobFolder | ListJobFiles | ReadJobFile | Prune
 
 
 class Reply(Message, frozen=True, omit_defaults=True):
     snapshot: str | None = None
     missing: list[str] = []  # the digests that must be uploaded before there is a snapshot
-    files: list[JobFile] = []
+    files: list[Entry] = []
     content: bytes = b""
     problem: str | None = None
 
@@ -99,37 +94,43 @@ def handle(root: bytes, request: Request) -> Reply:
         case Upload():
             for part in request.parts:
                 _add_part(os.path.join(root, _CONTENTS, part.digest.encode()), part)
-        case MakeSnapshot():
+        case Snapshot():
             return _make_snapshot(root, request)
         case MakeJobFolder():
             for inner in (b"", *request.inner_folders):
                 os.makedirs(os.path.join(root, JOBS, request.name, inner), exist_ok=True)
+            sync(os.path.join(root, JOBS))
         case Prune():
             _prune(root, request)
     return Reply()
 
 
-def with_earlier_results(
-    inputs: dict[bytes, bytes], folders: Iterable[bytes]
-) -> dict[bytes, bytes]:
-    """Adds what earlier jobs wrote to the paths of a task's inputs, as in a shared folder.
+def read_snapshot(path: bytes) -> Snapshot:
+    if not os.path.exists(path):
+        raise TransferFailed("the folder that was sent with it has been pruned; submit it again")
+    return _read_snapshot(path)
 
-    If the job names inputs besides its snapshot, it gets only those of the earlier jobs' files.
-    """
-    named = tuple(name + b"/" for name in inputs if name != b".")
-    results = {
-        file.name: os.path.join(folder, file.name)
-        for folder in filter(os.path.isdir, folders)
-        for file in _job_files(folder)
-        if (file.name + b"/").startswith(named or b"")
-        and not is_job_file(os.path.basename(file.name))
-    }
 
-    def is_only_a_result(name: bytes) -> bool:
-        is_above = any(each.startswith(name + b"/") for each in results)
-        return is_above and not os.path.exists(inputs[name])
+@lru_cache(maxsize=4)  # A snapshot is named after its content, so it never changes.
+def _read_snapshot(path: bytes) -> Snapshot:
+    with open(path, "rb") as file:
+        return msgpack.decode(file.read(), type=Snapshot)
 
-    return {name: path for name, path in inputs.items() if not is_only_a_result(name)} | results
+
+def content_path(snapshot: bytes, digest: str) -> bytes:
+    return os.path.join(os.path.dirname(os.path.dirname(snapshot)), _CONTENTS, digest.encode())
+
+
+def walk(top: bytes, below: bytes = b"") -> Iterator[tuple[bytes, os.stat_result]]:
+    """Yields the plain files and the folders that a job has left, but none that still arrive."""
+    for entry in os.scandir(os.path.join(top, below)):
+        with suppress(FileNotFoundError):  # Another task of the job may have moved it aside.
+            name, status = os.path.join(below, entry.name), entry.stat(follow_symlinks=False)
+            if stat.S_ISREG(status.st_mode):
+                yield name, status
+            elif stat.S_ISDIR(status.st_mode) and not entry.name.startswith(DRAFT_PREFIX):
+                yield name, status
+                yield from walk(top, name)
 
 
 def _prepare(root: bytes) -> None:
@@ -149,8 +150,7 @@ def _add_part(path: bytes, part: Part) -> None:
     """A part may come twice, and two clients may be sending the same file."""
     if os.path.exists(path):
         return
-    draft = path + b".part"
-    with open(os.open(draft, os.O_RDWR | os.O_CREAT, 0o644), "r+b") as file:
+    with open(os.open(path + _DRAFT, os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file:
         if part.offset > os.fstat(file.fileno()).st_size:
             return  # The snapshot will name the file as missing.
         file.seek(part.offset)
@@ -163,77 +163,42 @@ def _add_part(path: bytes, part: Part) -> None:
         os.fsync(file.fileno())
     with suppress(FileNotFoundError):
         if is_whole:
-            os.rename(draft, path)
+            os.rename(path + _DRAFT, path)
         else:
-            os.unlink(draft)
+            os.unlink(path + _DRAFT)
 
 
-def _make_snapshot(root: bytes, request: MakeSnapshot) -> Reply:
-    name = hashlib.sha256(msgpack.encode(request)).hexdigest()[:32]
-    snapshot = os.path.join(root, SNAPSHOTS, name.encode())
-    with suppress(FileNotFoundError):
-        os.utime(snapshot)  # This keeps it from being pruned before its job exists.
-        return Reply(snapshot=name)
-    contents = {
-        file.digest: os.path.join(root, _CONTENTS, file.digest.encode()) for file in request.files
-    }
-    if missing := [digest for digest, path in contents.items() if not os.path.exists(path)]:
-        return Reply(missing=missing)
+def _make_snapshot(root: bytes, snapshot: Snapshot) -> Reply:
+    """It touches all that the snapshot needs, so that none is pruned before its job exists."""
+    encoded = msgpack.encode(snapshot)
+    name = hashlib.sha256(encoded).hexdigest()[:32]
+    path = os.path.join(root, SNAPSHOTS, name.encode())
+    missing, size = dict[str, None](), 0
+    for file in snapshot.files.values():
+        try:
+            os.utime(content := content_path(path, file.digest))
+            size += os.path.getsize(content)
+        except FileNotFoundError:
+            missing[file.digest] = None
+    if size > size_limits.REMOTE_FOLDER.maximum:
+        raise TransferFailed(size_limits.REMOTE_FOLDER.error_message("the job's folder"))
+    if missing:
+        return Reply(missing=list(missing))
 
-    draft = tempfile.mkdtemp(prefix=b"draft-", dir=os.path.dirname(snapshot))
     try:
-        for folder in {*request.folders, *(os.path.dirname(file.name) for file in request.files)}:
-            os.makedirs(os.path.join(draft, folder), exist_ok=True)
-        for file in request.files:
-            _add_file(contents[file.digest], os.path.join(draft, file.name), file.is_executable)
-        _sync_folders(draft)
-        if not os.path.exists(snapshot):  # Another request may have made it meanwhile.
-            os.rename(draft, snapshot)
-        _sync(os.path.dirname(snapshot))
-    except OSError:
-        if not os.path.exists(snapshot):
-            raise
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        os.utime(path)
+    except FileNotFoundError:  # A job that is accepted must find its files even after a power cut.
+        sync(os.path.join(root, _CONTENTS))
+        with open(b"%s.%d%s" % (path, os.getpid(), _DRAFT), "wb") as draft:
+            draft.write(encoded)
+        replace_durably(os.fsdecode(draft.name), os.fsdecode(path))
     return Reply(snapshot=name)
 
 
-def _add_file(content: bytes, path: bytes, is_executable: bool) -> None:
-    """Links share their permissions, and a file system allows only so many to one empty file."""
-    if is_executable or not os.path.getsize(content):
-        shutil.copyfile(content, path)
-        os.chmod(path, 0o755 if is_executable else 0o644)
-        if is_executable:
-            _sync(path)
-    else:
-        os.link(content, path)
-
-
-def _sync_folders(top: bytes) -> None:
-    """A job that has been accepted must find all its files, even after a power cut."""
-    for folder, _, _ in os.walk(top):
-        _sync(folder)
-
-
-def _sync(path: bytes) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def _job_files(top: bytes, below: bytes = b"") -> Iterator[JobFile]:
-    for entry in os.scandir(os.path.join(top, below)):
-        if entry.name.startswith(DRAFT_PREFIX):  # These files are still arriving.
-            continue
-        name = os.path.join(below, entry.name)
-        if entry.is_dir(follow_symlinks=False):
-            yield from _job_files(top, name)
-        elif entry.is_file(follow_symlinks=False):
-            found = entry.stat()
-            is_executable = bool(found.st_mode & stat.S_IXUSR)
-            yield JobFile(name, found.st_size, found.st_mtime_ns, is_executable, found.st_ino)
+def _job_files(folder: bytes) -> Iterator[Entry]:
+    for name, status in walk(folder):
+        if stat.S_ISREG(status.st_mode):
+            yield Entry(name, status.st_mode, status.st_size, status.st_mtime_ns, status.st_ino)
 
 
 def _read(request: ReadJobFile) -> bytes:
@@ -249,18 +214,23 @@ def _read(request: ReadJobFile) -> bytes:
 def _prune(root: bytes, request: Prune) -> None:
     """Removes only what can be sent again. A job's folder goes only if it is empty."""
     in_use = set(request.in_use)
-    for part in (SNAPSHOTS, JOBS):
-        for entry in list(os.scandir(os.path.join(root, part))):
+    for part, remove in ((SNAPSHOTS, os.unlink), (JOBS, os.rmdir)):
+        for path in _older(os.path.join(root, part), request.before):
             with suppress(OSError):
-                if entry.path in in_use or entry.stat().st_mtime >= request.before:
-                    continue
-                if part == JOBS:
-                    os.rmdir(entry.path)
-                else:  # No job must find half of it.
-                    os.rename(entry.path, doomed := entry.path + b".removed")
-                    shutil.rmtree(doomed)
-    for entry in list(os.scandir(os.path.join(root, _CONTENTS))):
+                if path not in in_use:
+                    remove(path)
+
+    for entry in os.scandir(os.path.join(root, SNAPSHOTS)):
+        if not entry.name.endswith(_DRAFT):
+            files = read_snapshot(entry.path).files.values()
+            in_use.update(content_path(entry.path, file.digest) for file in files)
+    for path in _older(os.path.join(root, _CONTENTS), time.time() - _UNUSED_CONTENT_KEPT):
+        if path not in in_use:
+            os.unlink(path)
+
+
+def _older(folder: bytes, moment: float) -> Iterator[bytes]:
+    for name in os.listdir(folder):
         with suppress(FileNotFoundError):
-            found = entry.stat()
-            if found.st_nlink == 1 and found.st_ctime < time.time() - _UNUSED_CONTENT_KEPT:
-                os.unlink(entry.path)
+            if os.stat(path := os.path.join(folder, name)).st_mtime < moment:
+                yield path

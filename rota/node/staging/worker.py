@@ -22,6 +22,7 @@ from rota.node.staging.encryption import FileCipher
 from rota.node.staging.incoming_files import Draft
 from rota.node.staging.outgoing_files import FileSource
 from rota.node.staging.protocol import AllowedPaths, Reply, StreamOrder
+from rota.node.staging.remote_inputs import RemoteInputs
 
 
 def main() -> None:
@@ -86,21 +87,24 @@ def answer(allowed: AllowedPaths, message: bytes) -> bytes:
 def _handle_request(allowed: AllowedPaths, request: protocol.Request) -> Reply:
     draft, cipher = Draft(allowed.folder, allowed.id), FileCipher(allowed.secret, allowed.key)
     checkpoint = checkpoint_name(allowed.id)
-    inputs = allowed.inputs
-    if allowed.earlier_results and isinstance(request, protocol.List | protocol.Fetch):
-        inputs = remote_folders.with_earlier_results(inputs, allowed.earlier_results)
-    with_checkpoint = inputs | {checkpoint: os.path.join(allowed.folder, checkpoint)}
+    of_checkpoint = {checkpoint: os.path.join(allowed.folder, checkpoint)}
     match request:
         case protocol.Discard() | protocol.Put() | protocol.Commit() if allowed.is_superseded:
             pass
         case protocol.List():
             for path in allowed.named_by_rota if request.is_first_run else ():
                 move_aside(path)
-            is_wanted = request.with_checkpoint and os.path.isdir(with_checkpoint[checkpoint])
-            source = FileSource(with_checkpoint if is_wanted else inputs)
-            return Reply(entries=tuple(source.entries()))
+            if not (request.with_checkpoint and os.path.isdir(of_checkpoint[checkpoint])):
+                of_checkpoint = {}
+            if allowed.remote is None:
+                return Reply(entries=tuple(FileSource(allowed.inputs | of_checkpoint).entries()))
+            inputs = RemoteInputs(allowed, allowed.remote, of_checkpoint)
+            return Reply(entries=tuple(inputs.entries(is_rerun=request.is_rerun)))
         case protocol.Fetch():
-            pieces = map(FileSource(with_checkpoint).read, request.spans)
+            read = FileSource(allowed.inputs | of_checkpoint).read
+            if allowed.remote is not None:
+                read = RemoteInputs(allowed, allowed.remote, of_checkpoint).read
+            pieces = map(read, request.spans)
             return Reply(pieces=tuple(map(FileCipher(allowed.secret, request.key).encrypt, pieces)))
         case protocol.Discard():
             draft.discard()

@@ -2,6 +2,7 @@ import asyncio
 import json
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 from itertools import count
@@ -45,10 +46,14 @@ def test_a_script_imports_its_neighbour_and_its_results_can_be_fetched(laptop):
     assert Path("results/model.txt.~1~").read_text() == "my own work"
     assert Path("results/model.txt").read_text() == "trained"
 
+    Path(".gitignore").write_text("results/\n")  # The job still needs the folder.
+    laptop.rota("run", "train.py")
+
 
 def test_the_environment_goes_only_if_asked_and_the_token_never(laptop, link, cluster):
     def variables(*options):
-        done = laptop.rota("run", *options, "env", env={"SECRET": "hunter2"})
+        own = {"SECRET": "hunter2", "HEADER": f"Bearer {cluster.api.token()}"}
+        done = laptop.rota("run", *options, "env", env=own)
         return dict(line.partition("=")[::2] for line in done.stdout.splitlines())
 
     plain = variables("--env", "MODE=fast")
@@ -56,7 +61,7 @@ def test_the_environment_goes_only_if_asked_and_the_token_never(laptop, link, cl
     assert b"hunter2" not in link.sent
     asked = variables("--send-env")
     assert (asked["SECRET"], asked["HOME"]) == ("hunter2", str(cluster.users_home))
-    assert not {"ROTA_TOKEN", "ROTA_ADDRESS"} & asked.keys()
+    assert not {"ROTA_TOKEN", "ROTA_ADDRESS", "HEADER"} & asked.keys()
 
 
 @pytest.mark.parametrize(
@@ -151,6 +156,8 @@ def test_a_home_folder_is_never_sent_whole(laptop, monkeypatch):
     done = laptop.rota("run", "find", ".", "input.txt", "-type", "f")
     assert sorted(done.stdout.split()) == ["./helper.py", "./input.txt", "input.txt"]
     assert "is not a project's folder" in done.stderr
+    write_files({"sub/main.py": "import beside", "sub/beside.py": "print('found')"})
+    assert laptop.rota("run", "python", "sub/main.py").stdout == "found\n"
 
 
 def test_what_cannot_work_is_refused_before_anything_is_sent(remote, link, tmp_path):
@@ -210,6 +217,76 @@ def test_a_job_finds_what_the_jobs_that_it_waits_for_have_written(remote, cluste
     assert test.logs() == "fresh\nraw\nfresh\n"
     assert choosy.logs().splitlines()[1:] == ["data/clean", "data/raw", "parts/1"]
     assert train.fetch("out") == ["out/model", f"out/rota-{train.id}.out"]
+
+
+def test_an_edit_after_a_job_has_ended_wins_over_what_that_job_wrote(remote):
+    write_files({"a": "sent\n", "b": "sent\n"})
+    first = remote.submit("echo written | tee a > b")
+    first.wait()
+    Path("a").write_text("edited\n")
+    second = remote.submit("cat a b", after=first, stage_in="a")
+    second.wait()
+    assert second.logs() == "edited\nwritten\n"
+
+
+def test_a_retry_finds_what_the_earlier_attempt_wrote(remote):
+    job = remote.submit("cat saved 2>/dev/null || { echo resumed > saved; exit 1; }", retries=1)
+    assert (job.wait().state, job.logs().splitlines()[-1]) == ("succeeded", "resumed")
+
+
+def test_files_keep_their_times_and_modes_both_ways(remote):
+    write_files({"new": "same", "old": "same"})
+    os.utime("old", (1000, 1000))
+    Path("old").chmod(0o700)
+    job = remote.submit("stat -c '%a %Y' old; [ new -nt old ] && cp -p old copy")
+    assert (job.wait().state, job.logs()) == ("succeeded", "700 1000\n")
+    job.fetch()
+    assert (os.stat("copy").st_mode & 0o777, os.stat("copy").st_mtime) == (0o700, 1000)
+
+
+def test_a_job_needs_no_file_of_this_machine_once_it_is_submitted(remote, tmp_path, monkeypatch):
+    write_files({"a/project/.gitignore": "build/\n", "a/x.txt": "x\n", "a/y.txt": "y\n"})
+    monkeypatch.chdir("a/project")
+    Path("build").mkdir()
+    shutil.copy(shutil.which("cat"), "build/cat")
+    sweep = {"input": [os.path.abspath("../x.txt"), "../y.txt"]}
+    jobs = [
+        remote.submit(["build/cat", os.path.abspath(".gitignore")], hold=True),
+        remote.submit('cat "$(basename {input})"', sweep=sweep, stage_in="{input}", hold=True),
+    ]
+    (tmp_path / "work/a").rename(tmp_path / "work/gone")
+    for job in jobs:
+        job.release()
+    remote.wait(jobs)
+    assert [job.logs() for job in jobs] == ["build/\n", "x\ny\n"]
+
+
+def test_two_inputs_that_would_get_one_name_are_refused(remote, monkeypatch):
+    write_files({"a/in.csv": "", "b/in.csv": "", "project/job.py": ""})
+    monkeypatch.chdir("project")
+    with pytest.raises(rota.Invalid, match=r"would both be sent as in\.csv"):
+        remote.submit("cat in.csv", sweep={"x": ["a", "b"]}, stage_in="../{x}/in.csv")
+
+
+def test_a_job_that_a_remote_job_submits_has_a_folder_of_its_own(remote):
+    Path("data").write_text("sent\n")
+    parent = remote.submit("echo made > more; rota submit --hold --shell 'cat data more > both'")
+    parent.wait()
+    child = remote.job(parent.logs().strip())
+    child.release()
+    child.wait()
+    child.fetch()
+    assert Path("both").read_text() == "sent\nmade\n"
+
+
+def test_a_fetch_spares_the_repository_and_the_environment_here(remote):
+    line = "mkdir .git .venv; echo theirs | tee .git/HEAD .venv/pyvenv.cfg result"
+    jobs = remote.submit(line), remote.submit(line, stage_out=".git")
+    remote.wait(jobs)
+    write_files({".git/HEAD": "mine"})
+    assert jobs[0].fetch() == ["result", f"rota-{jobs[0].id}.out"]
+    with pytest.raises(rota.Refused, match=r"would change \.git"):
+        jobs[1].fetch()
 
 
 def test_a_fetch_writes_nothing_outside_its_folder(remote, tmp_path):
@@ -280,6 +357,8 @@ def test_lost_replies_lose_and_repeat_nothing(remote, cluster, link, tmp_path):
         assert [pool.submit(record, number).result() for number in range(20)] == list(range(20))
     assert (tmp_path / "calls").read_text().split() == list(map(str, range(20)))
     assert link.lost > 20
+    remote.token("lossy")
+    assert remote.revoke_token(name="lossy")
 
 
 @pytest.mark.slow
@@ -337,6 +416,6 @@ def test_every_command_works_or_says_that_it_needs_the_clusters_machine(laptop, 
     assert json.loads(laptop.rota("status", "--json").stdout)["healthy"]
     for name in ("start", "stop", "backup", "restore", "ray-env", "step", "exec", "standalone"):
         assert "only on Linux" in laptop.rota(name, status=1).stderr
-    on_linux = laptop.env | {"PYTHONPATH": ""}
+    on_linux = cluster.env | {"PYTHONPATH": ""}
     assert "only on a machine of the cluster" in laptop.rota("stop", env=on_linux, status=1).stderr
     assert cluster.home.is_running

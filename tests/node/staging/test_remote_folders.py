@@ -5,18 +5,21 @@ from pathlib import Path
 
 import pytest
 
+from rota.model.jobs.kinds import RemoteFolder
+from rota.node.shepherd.numbered_backup import move_aside
 from rota.node.staging import remote_folders
-from rota.node.staging.protocol import TransferFailed
+from rota.node.staging.protocol import AllowedPaths, Span, TransferFailed
 from rota.node.staging.remote_folders import (
     ListJobFiles,
     MakeJobFolder,
-    MakeSnapshot,
     Part,
     Prune,
     ReadJobFile,
+    Snapshot,
     SnapshotFile,
     Upload,
 )
+from rota.node.staging.remote_inputs import RemoteInputs
 
 
 def ask(request):
@@ -26,19 +29,27 @@ def ask(request):
 def snapshot_of(content):
     digest = sha256(content).hexdigest()
     ask(Upload([Part(digest, 0, content, is_last=True)]))
-    name = ask(MakeSnapshot([SnapshotFile(b"file", digest, False)], [])).snapshot
+    name = ask(Snapshot({b"file": SnapshotFile(digest, 0o644, 0)}, [])).snapshot
     return Path("ada/snapshots", name).absolute()
 
 
 def test_parts_may_be_repeated_and_a_wrong_content_is_not_kept():
     digest = sha256(b"abcdef").hexdigest()
-    snapshot = MakeSnapshot([SnapshotFile(b"a/b", digest, False)], [])
+    snapshot = Snapshot({b"a/b": SnapshotFile(digest, 0o644, 0)}, [])
     start, end = Part(digest, 0, b"abc", is_last=False), Part(digest, 3, b"def", is_last=True)
     for parts in ([end], [start, Part(digest, 3, b"xyz", is_last=True)], [start]):
         ask(Upload(parts))
         assert ask(snapshot).missing == [digest]
     ask(Upload([start, start, end, end]))
-    assert Path("ada/snapshots", ask(snapshot).snapshot, "a/b").read_bytes() == b"abcdef"
+    assert ask(snapshot).missing == []
+    assert Path("ada/contents", digest).read_bytes() == b"abcdef"
+
+
+def test_a_snapshot_that_names_one_content_many_times_is_limited_too():
+    snapshot_of(content := bytes(1 << 20))
+    file = SnapshotFile(sha256(content).hexdigest(), 0o644, 0)
+    with pytest.raises(TransferFailed, match="over the limit of 1G"):
+        ask(Snapshot({b"%d" % number: file for number in range(1025)}, []))
 
 
 def test_pruning_removes_only_what_no_job_needs_and_never_a_result(monkeypatch):
@@ -74,3 +85,19 @@ def test_a_folder_that_another_user_has_made_is_not_used():
     os.chown("ada", 59002, 59002)
     with pytest.raises(TransferFailed, match="belongs to another user"):
         snapshot_of(b"private")
+
+
+def test_a_log_that_grows_and_a_result_that_is_written_again_arrive_as_they_were_listed():
+    Path("earlier").mkdir()
+    for name in ("log", "result"):
+        Path("earlier", name).write_text(f"first {name}")
+    remote = RemoteFolder(os.fsencode(snapshot_of(b"sent")), b"/project", 0.0, (b"earlier",))
+    inputs = RemoteInputs(AllowedPaths("1", b"own", {}, {}), remote, {})
+    entries = inputs.entries(is_rerun=False)
+
+    with open("earlier/log", "a") as log:
+        log.write(", and more")
+    move_aside("earlier/result")
+    Path("earlier/result").write_text("second result")
+    contents = [inputs.read(Span(entry, 0, entry.size)).content for entry in entries]
+    assert contents == [b"sent", b"first log", b"first result"]

@@ -193,7 +193,8 @@ def test_a_checkpoint_replaces_the_last_one_and_comes_back_only_if_it_is_asked_f
     write({f"home/{name}/old": b"1", f"work/{name}/new": b"2", "home/in": b""})
     link.send(name, is_checkpoint=True)
     assert tree(f"home/{name}") == {"new": b"2"}
-    assert [len(link.client.fetch(b"work", with_checkpoint=each)) for each in (False, True)] == [
+    listings = [protocol.List(with_checkpoint=each) for each in (False, True)]
+    assert [len(link.client.fetch(b"work", each)) for each in listings] == [
         1,
         3,
     ]

@@ -70,7 +70,9 @@ def web_url(cluster: Cluster, answer: Fields) -> str:
 
 
 def _revoke(arguments: argparse.Namespace) -> None:
-    answer = Cluster().gateway.query("token", revoke=True, user=arguments.user, name=arguments.name)
+    answer = Cluster().gateway.change(
+        "token", revoke=True, user=arguments.user, name=arguments.name
+    )
     if arguments.json:
         print_json(answer)
     named = f' "{arguments.name}"' if arguments.name else ""

@@ -1,5 +1,6 @@
 """Implements `rota fetch`."""
 
+import re
 from pathlib import Path
 
 from rota.cli.arguments import JOB_HELP, Parser
@@ -7,7 +8,9 @@ from rota.cli.console import note, print_json, print_text
 from rota.client.cluster import Cluster
 from rota.client.remote.fetch import fetch as fetch_files
 from rota.model.terminal_text import printable
-from rota.model.units import format_size, plural
+from rota.model.units import first_few, format_size, plural
+
+_BACKUP = re.compile(r"(.*)\.~\d+~")
 
 
 def fetch(parser: Parser) -> None:
@@ -33,6 +36,11 @@ def fetch(parser: Parser) -> None:
         note(f"fetched {plural(len(new), 'file')} ({format_size(sum(new))})")
     else:
         note("every file is here already" if files else f"job {record.id} has left no files")
+    if rewritten := sorted(
+        {found[1] for file in files if (found := _BACKUP.fullmatch(file["path"]))}
+    ):
+        names = first_few(rewritten, 3)
+        note(f"several tasks or attempts wrote {names}; the earlier versions end in .~1~ and so on")
     if "." in record.id:
         note("the tasks of an array share one folder, so this has the files of all of them")
     if record.ended_at is None:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from rota.client.cluster import Cluster
-from rota.dialects.caller import user_on_cluster
 from rota.dialects.gridengine import Fields
 from rota.dialects.gridengine.arguments import NO_VALUE, ONE_VALUE, read_options
 from rota.dialects.gridengine.errors import CommandError
@@ -29,7 +28,7 @@ def main(words: list[str]) -> int:
                 status = 1
             else:
                 ids += entry.selectors(job)
-                lines += _confirmations(entry, job, user_on_cluster())
+                lines += _confirmations(entry, job, gateway.user)
 
     problems = gateway.change("cancel", select={"ids": ids})["problems"] if ids else []
     print("\n".join(lines))

@@ -1,7 +1,6 @@
 """`qmod` suspends, resumes or reschedules jobs, changes the state of queues, and clears errors."""
 
 from rota.client.cluster import Cluster
-from rota.dialects.caller import user_on_cluster
 from rota.dialects.gridengine import Fields
 from rota.dialects.gridengine.arguments import user_at_host
 from rota.dialects.gridengine.errors import CommandError
@@ -102,8 +101,8 @@ def _change_task(cluster: Cluster, option: str, job: Fields, task: Fields, is_fo
     if option in ("sj", "usj"):
         action, result = ("suspend", "suspended") if option == "sj" else ("resume", "unsuspended")
         if cluster.gateway.change(action, select={"ids": [task_id]})["changed"]:
-            return f"{user_on_cluster()} - {result} {what}"
-        return f"{user_on_cluster()} - {what} is already {result}"
+            return f"{cluster.gateway.user} - {result} {what}"
+        return f"{cluster.gateway.user} - {what} is already {result}"
 
     queue, _, host = task["places"][0][0].partition("@")
     if not (is_forced or job["rerunnable"]):
