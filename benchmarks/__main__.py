@@ -17,6 +17,7 @@ from benchmarks import (
     order,
     packing,
     ray_backlog,
+    remote,
     scale,
     shares,
     simulator,
@@ -43,6 +44,7 @@ BENCHMARKS = {
         packing,
         views,
         ray_backlog,
+        remote,
     )
 }
 

@@ -65,8 +65,9 @@ async def with_json_errors(response: Awaitable[web.StreamResponse]) -> web.Strea
         how = f"POST a request to {http_api.PREFIX}/OP; {http_api.PREFIX}/openapi.json lists them"
         return _error_response(error.status, Invalid(f"this cluster serves no such thing; {how}"))
     except web.HTTPError as error:
-        kind = Refused if error.status in (401, 403) else Invalid
-        answer = _error_response(error.status, kind(error.text))
+        if error.status in (401, 403):
+            return _error_response(error.status, Refused(error.text))
+        answer = _error_response(error.status, Invalid(error.text))
         answer.force_close()  # The rest of its body may still be on its way.
         return answer
     except Exception as error:

@@ -150,9 +150,14 @@ class WebServer:
             with self._anonymous.exempt(request.protocol):
                 async with self._exporting:
                     return await handler(request)
-        if not request.path.startswith("/api/") and (key := request.query.get("key")):
-            return self._authentication.log_in(request, key)
-        return await self._serve(request, handler, self._authentication.identify(request))
+        try:
+            if not request.path.startswith("/api/") and (key := request.query.get("key")):
+                return self._authentication.log_in(request, key)
+            login = self._authentication.identify(request)
+        except web.HTTPError:
+            await self._anonymous.delay_refusal()
+            raise
+        return await self._serve(request, handler, login)
 
     async def _export(self, request: web.Request) -> web.Response:
         """Serves rota's metrics, and those of the head's Ray node. It needs no token of Ray's.
