@@ -50,7 +50,9 @@ def submit_command(
     remote: kinds.RemoteFolder | None = None,
 ) -> Submit:
     """`host` is the submitter's host, and `key` is their public key there, for `--encrypt`."""
-    check_combination(job.options, is_interactive=job.terminal is not None)
+    check_combination(
+        job.options, is_interactive=job.terminal is not None, is_staged=remote is not None
+    )
     options = _DEFAULTS | {name: value for name, value in job.options.items() if value is not None}
     blobs: dict[bytes, bytes] = {}
     launch = _launch(job, options, payload, blobs)

@@ -21,7 +21,7 @@ from rota.model.files.output_names import fixed_start
 from rota.model.files.staged_paths import stays_inside
 from rota.model.jobs.ids import parse_id
 from rota.model.jobs.job import DependencyKind
-from rota.model.jobs.kinds import RemoteFolder
+from rota.model.jobs.kinds import EarlierJob, RemoteFolder
 from rota.model.units import Seconds
 from rota.node.staging import protocol, remote_folders
 from rota.protocol.deployment import Deployment
@@ -68,12 +68,15 @@ async def localize(job: JobFields, context: Context) -> tuple[JobFields, RemoteF
 
     if job.options.get("encrypt") and context.services.host != context.services.deployment.head:
         raise Refused("--encrypt needs the head's key, so a remote job cannot submit it from here")
-    earlier = await _earlier_results(job, context)
+    origin = job.remote.origin or job.cwd
+    earlier = await _earlier_jobs(job, origin, context)
     root, name = await user_folder(context), job.remote.results.encode()
     await ask(context, root, remote_folders.MakeJobFolder(name, _log_folders(job)))
     changes["cwd"] = os.path.join(root, remote_folders.JOBS, name)
     snapshot = os.path.join(root, remote_folders.SNAPSHOTS, job.remote.snapshot.encode())
-    return job.model_copy(update=changes), RemoteFolder(snapshot, job.cwd, time.time(), earlier)
+    return job.model_copy(update=changes), RemoteFolder(
+        snapshot, job.cwd, origin, time.time(), earlier
+    )
 
 
 async def user_folder(context: Context) -> bytes:
@@ -118,15 +121,15 @@ async def prune_now_and_then(context: Context, root: bytes) -> None:
         log.warning("the old snapshots of %s are not removed this time: %s", user, error)
 
 
-async def _earlier_results(job: JobFields, context: Context) -> tuple[bytes, ...]:
+async def _earlier_jobs(job: JobFields, origin: bytes, context: Context) -> tuple[EarlierJob, ...]:
     """In a shared folder, a job would find what the jobs that it waits for have written there."""
     ids = (text for kind in DependencyKind for text in job.options.get(kind.value) or ())
     if not (awaited := [parse_id(text)[0] for text in ids]):
         return ()
     user = context.caller.user
-    folders = await context.store.read(remote_jobs.results_of, awaited, user, job.cwd)
-    size_limits.REMOTE_DEPENDENCIES.check(len(folders), "what the job waits for, directly or not,")
-    return tuple(folders)
+    jobs = await context.store.read(remote_jobs.from_folder, awaited, user, origin)
+    size_limits.REMOTE_DEPENDENCIES.check(len(jobs), "what the job waits for, directly or not,")
+    return tuple(jobs)
 
 
 async def _login_environment(context: Context) -> dict[str, str]:

@@ -12,7 +12,8 @@ import cloudpickle
 from rota.client import calls
 from rota.client.jobs.output import OutputFile
 from rota.client.record import Fields, Record
-from rota.client.submit.submission import Submission, build_submission, takes_folder_along
+from rota.client.submit.inherited import takes_folder_along
+from rota.client.submit.submission import Submission, build_submission
 from rota.model.errors import Invalid, JobFailed, Refused
 from rota.model.files.output_names import result_name
 from rota.node.shepherd.numbered_backup import move_aside

@@ -89,6 +89,7 @@ class RemoteFields(Model):
 
     snapshot: FileName | None = None
     results: FileName | None = None
+    origin: Raw | None = None  # If `cwd` is itself a job's copy of a folder, this is the original.
 
     @model_validator(mode="after")
     def _check_results(self) -> Self:

@@ -1,7 +1,11 @@
 """A shared cluster of two machines, used from a third that has no Ray and none of their files."""
 
+import shlex
+
 import pytest
 
+from tests.support.machines import PROJECT
+from tests.support.programs import needs
 from tests.support.remote import NOT_LINUX
 from tests.support.waiting import until
 
@@ -31,6 +35,7 @@ print(rota.connect().gateway.query("snapshot", files=[{"name": "a", "digest": sy
 """
 
 
+@needs("curl")
 def test_a_user_works_from_another_machine_and_a_second_can_see_and_touch_nothing(network):
     head, worker, laptop = (network.add_machine() for _ in range(3))
     head.write("rota.yaml", "web: {host: 0.0.0.0}")
@@ -108,7 +113,64 @@ def test_a_user_works_from_another_machine_and_a_second_can_see_and_touch_nothin
     assert "to a new folder" in head.run(f"rota fetch {job} --to project", status=1)
     assert "new/result.txt" in head.run(f"rota fetch {job} --to new")
 
+    curl = "curl -sf --cacert /var/lib/rota/web-certificate.pem"
+    curl += ' -H "Authorization: Bearer $(rota token)"'
+    ray_job = """-d '{"entrypoint": "true", "submission_id": "hers"}'"""
+    head.run(f"{curl} {url}/api/jobs/ {ray_job} && rota cancel --name hers", "alice")
+    head.run("rota wait --name hers", "alice", status=None)
+    head.run(f"{curl} -X DELETE {url}/api/jobs/hers")
+    assert '"delete_submission"' in laptop.run("rota events --audit", alice).splitlines()[-1]
+
     head.run("rota token --revoke --user alice")
     assert "unknown or revoked" in laptop.run("rota jobs", alice, status=1)
     audit = laptop.run("rota events --audit", bob).splitlines()[-1]
     assert ('"revoke_token"' in audit, "alice" in audit) == (True, False)
+
+
+ON_RAY = """
+import ray, helper
+ray.init()
+task = ray.remote(lambda: helper.host())
+places = [{"node:" + node["NodeManagerAddress"]: 0.01} for node in ray.nodes()]
+print(*sorted(ray.get([task.options(resources=place).remote() for place in places])))
+"""
+
+
+@needs("mpirun", "mpicc")
+def test_a_remote_job_on_two_hosts_works_as_if_they_shared_its_folder(network):
+    *hosts, laptop = head, worker, _ = [network.add_machine() for _ in range(3)]
+    head.write("rota.yaml", "web: {host: 0.0.0.0}")
+    head.run("rota start --shared --head --cpus 1 --config rota.yaml")
+    worker.write("token", head.run("cat /var/lib/rota/ray-token"))
+    worker.run("rota start --join node1 --token-file token --cpus 1 --shared")
+    for one, other in (hosts, hosts[::-1]):  # The machines share /tmp, which real ones do not.
+        one.run(f"mount -t tmpfs -o mode=0 none {other.runtime_folder()}")
+        one.run("mount -t tmpfs none /var/tmp")
+    laptop.variables["ROTA_ADDRESS"] = head.json("rota status")["web_url"]
+    laptop.variables["ROTA_TOKEN"] = head.run("rota token", "alice")
+
+    helper = "import socket\ndef host(): return socket.gethostname()"
+    for name, text in {"sub/data": "sent\n", "helper.py": helper, "on_ray.py": ON_RAY}.items():
+        laptop.write(f"project/{name}", text, "alice")
+
+    def run(line):
+        return laptop.run(f"cd project && {line}", "alice")
+
+    step = """cd sub; rota step sh -c 'cat "$0" > from-$(hostname)' "$PWD/data\""""
+    job = run(f"rota submit --hosts 2 --shell {shlex.quote(step)}")
+    run(f"rota logs -f {job} && rota wait {job} && rota fetch {job}")
+    assert run("cat sub/from-node1 sub/from-node2") == "sent\nsent"
+
+    unreadable = "[ $RANK = 0 ] || { echo > result; chmod 0 result; }"
+    failing = f"cd project && rota run --hosts 2 --each-host --shell '{unreadable}'"
+    assert "some outputs were lost" in laptop.run(failing, "alice", status=1)
+
+    run(f"mpicc {PROJECT}/examples/kinds/ranks.c -o ranks")
+    for launcher in ("mpirun", "rota step"):
+        printed = run(f"rota run --hosts 2 -- {launcher} ./ranks")
+        assert ("node1" in printed, "node2" in printed) == (True, True), printed
+    assert run("rota run --hosts 2 --ray python on_ray.py").splitlines()[-1] == "node1 node2"
+
+    head.run(f"mpicc {PROJECT}/examples/kinds/ranks.c -o ranks", "alice")  # It is only staged.
+    assert "node2" in head.run("rota run --hosts 2 --stage-in ranks mpirun ./ranks", "alice")
+    assert [host.run("find /var/tmp -type l") for host in hosts] == ["", ""]

@@ -7,6 +7,7 @@ from msgspec.structs import asdict, replace
 from rota.api import job_builder, remote_jobs
 from rota.api.context import Context
 from rota.model.errors import Invalid
+from rota.model.jobs.kinds import RemoteFolder
 from rota.model.messages.events import Submit
 from rota.protocol import framing, replies, requests
 from rota.store import row_decoding
@@ -20,7 +21,11 @@ async def submit(request: requests.Submit, context: Context) -> replies.Change:
 @requests.DryRun.handler
 async def dry_run(request: requests.DryRun, context: Context) -> replies.DryRun:
     host = context.services.host
-    command = job_builder.submit_command(request, context.payload, context.caller, host)
+    is_staged = request.remote is not None and request.remote.snapshot is not None
+    remote = RemoteFolder(b"", request.cwd, request.cwd, 0.0) if is_staged else None
+    command = job_builder.submit_command(
+        request, context.payload, context.caller, host, b"", remote
+    )
     why, notes = await context.scheduler.dry_run(command)
     return replies.DryRun(id=None, state=None, notes=notes, **asdict(why))
 

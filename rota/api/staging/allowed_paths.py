@@ -49,7 +49,8 @@ def allowed_paths(
         launch.umask,
         staging.encrypt_patterns,
         named_by_rota=tuple(map(path_of, named_by_rota)),
-        names_outputs=bool(staging.outputs),
+        names_outputs=bool(staging.outputs) and staging.remote is None,
+        draft="" if staging.remote is None else f"{task_id}-{host}",
         remote=staging.remote,
         log_folders=tuple(
             os.path.dirname(path_of(name))

@@ -9,6 +9,7 @@ from rota.client.remote import staged_inputs
 from rota.client.remote.folder_contents import FolderContents, is_home
 from rota.client.remote.upload import upload
 from rota.model.errors import Invalid, Refused
+from rota.model.jobs.reserved_variables import SENT_FOLDER, SENT_FROM
 from rota.protocol.connection import GatewayClient
 from rota.protocol.remote_gateway import require_same_release
 
@@ -18,7 +19,7 @@ class RemoteSubmitter:
 
     def __init__(self, gateway: GatewayClient, *, is_dry_run: bool = False) -> None:
         self._gateway, self._is_dry_run = gateway, is_dry_run
-        self._snapshots: dict[object, tuple[FolderContents, str | None]] = {}
+        self._snapshots: dict[object, tuple[FolderContents, str]] = {}
 
     def adapt(self, fields: Fields, notes: list[str]) -> Fields:
         """Uploads the job's folder, and returns the fields to send. It may add to `notes`."""
@@ -42,19 +43,21 @@ class RemoteSubmitter:
             notes.append(f"{script} is outside {folder}, so the files beside it are not sent")
         if options.get("one_at_a_time"):
             notes.append("the job gets the files of earlier jobs only if it names them in --after")
-        if snapshot is not None:
-            results = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(4).hex()}"
-            fields["remote"] = {"snapshot": snapshot, "results": results}
+        results = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(4).hex()}"
+        fields["remote"] = {"snapshot": snapshot, "results": results}
+        if not self._gateway.is_remote:  # This is a remote job, which submits another.
+            below = folder.removeprefix(os.environ[SENT_FOLDER])
+            fields["remote"]["origin"] = os.environ[SENT_FROM] + below
         return fields
 
     def _snapshot(
         self, folder: str, inputs: dict[str, str], notes: list[str]
-    ) -> tuple[FolderContents, str | None]:
+    ) -> tuple[FolderContents, str]:
         key = folder, *inputs.items()
         if key not in self._snapshots:
             contents = FolderContents(folder, inputs)
             notes += contents.notes
-            snapshot = None if self._is_dry_run else upload(self._gateway, contents)
+            snapshot = "not-sent" if self._is_dry_run else upload(self._gateway, contents)
             self._snapshots[key] = contents, snapshot
         return self._snapshots[key]
 

@@ -7,7 +7,7 @@ import os
 from rota.client.record import Fields
 from rota.client.steps import mpi_launch
 from rota.client.steps.booking import BookedStep
-from rota.client.submit.submission import current_folder, current_umask
+from rota.client.submit.inherited import current_folder, current_umask
 from rota.model.errors import Invalid
 from rota.node.steps.rank_streams import open_output
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from rota.client.job import Job
-from rota.client.submit.submission import takes_folder_along
+from rota.client.submit.inherited import takes_folder_along
 from rota.model.errors import Invalid, Refused, RotaError, Unreachable
 from rota.protocol import framing
 

@@ -8,12 +8,17 @@ import sys
 import time
 
 from rota.client.record import Fields
+from rota.client.submit.inherited import (
+    current_folder,
+    current_umask,
+    inherited_environment,
+    takes_folder_along,
+)
 from rota.client.submit.other_headers import Headers, choose_dialect
 from rota.client.submit.scripts import Script
 from rota.model import dialects
 from rota.model.errors import Invalid
 from rota.model.files.output_names import default_name, error_name, fixed_start
-from rota.model.jobs.reserved_variables import SENT_FOLDER
 from rota.model.units import format_moment
 from rota.protocol.options.combining import check_combination, merge
 
@@ -28,12 +33,6 @@ if TYPE_CHECKING:
 _OWN_STREAMS = ("/dev/std", "/dev/fd/", "/dev/tty", "/proc/self/")
 _PATH_LIST_OPTIONS = {"stage_in", "stage_out", "encrypt", "class_path"}
 _SCRIPT_ENDINGS = (".sh", ".bash", ".py", ".r", ".pl", ".job")
-# These describe this machine or are its secrets, so a remote job never inherits them.
-_OF_THIS_MACHINE = (
-    r"HOME|USER|LOGNAME|SHELL|PATH|PWD|OLDPWD|TMPDIR|LANG|DISPLAY|VIRTUAL_ENV|PYTHONHOME|ROTA_TOKEN"
-    r"|ROTA_ADDRESS|RAY_(AUTH_.*|ADDRESS|API_SERVER_ADDRESS)|(LC|LD|DYLD|SSH|XDG|CONDA)_.*"
-)
-_TOKEN = r"\brota-[\w-]{43}(?![\w-])"  # It may be in a variable of any name.
 
 
 class Submission:
@@ -103,7 +102,9 @@ def build_submission(
 
         job.notes += sweeps.expand_into_array(job.options, job.command, job.payload)
         must_exist = must_exist and "{" not in command[0]
-    check_combination(job.options, is_interactive=terminal is not None)
+    takes_folder = takes_folder_along(job.cwd, is_remote=is_remote)
+    is_staged = takes_folder and "remote_cwd" not in job.options
+    check_combination(job.options, is_interactive=terminal is not None, is_staged=is_staged)
     job.options.pop("ignore_other_directives", None)
     job.options.pop("directives", None)
     _set_environment(job)
@@ -112,7 +113,7 @@ def build_submission(
 
         job.attach(runtime_env.pack(job.options.pop("runtime_env")))
         must_exist = False  # The program may be in the runtime environment.
-    if job.options.pop("snapshot", False) and not takes_folder_along(job.cwd, is_remote=is_remote):
+    if job.options.pop("snapshot", False) and not takes_folder:
         from rota.client.submit.snapshots import plan_snapshot
 
         programs = [command[0], *(script.interpreter[:1] if script else ()), "python"]
@@ -148,47 +149,6 @@ def build_shell_submission(line: str, options: Fields, **keywords: Any) -> Submi
     first_word = re.search(r"[\w.-]+(?=\s|;|$)", re.sub(r"^(\s*\w+=\S*)+", "", line))
     options = {"name": first_word[0][:64] if first_word else "sh"} | options
     return build_submission(["/bin/sh", "-c", line], options, must_exist=False, **keywords)
-
-
-def current_folder() -> str:
-    try:
-        return os.getcwd()
-    except FileNotFoundError:
-        raise Invalid("the current folder has been removed; change to another") from None
-
-
-def takes_folder_along(folder: str, *, is_remote: bool) -> bool:
-    """A remote job's copy of its folder ends with it, so a job that it submits needs its own."""
-    copy = os.environ.get(SENT_FOLDER)
-    return is_remote or (copy is not None and f"{folder}/".startswith(f"{copy}/"))
-
-
-def inherited_environment(*, is_remote: bool, is_asked: bool = False) -> dict[str, str]:
-    """Returns the variables that a new job gets. A remote job gets none unless that is asked."""
-    variables = current_environment()
-    if not is_remote:
-        return variables
-    names = (name for name in variables if is_asked and not re.fullmatch(_OF_THIS_MACHINE, name))
-    return {name: variables[name] for name in names if not re.search(_TOKEN, variables[name])}
-
-
-def current_environment() -> dict[str, str]:
-    variables = dict(os.environ)
-    variables.pop("", None)
-    for name in variables.pop(dialects.VARIABLE_LIST, "").split():
-        variables.pop(name, None)
-    is_in_job = "ROTA_JOB_ID" in variables
-    if is_in_job and variables.get("OMP_NUM_THREADS") == variables.get("ROTA_CPUS"):
-        variables.pop("OMP_NUM_THREADS", None)  # rota set it for the job that is submitting.
-    return variables
-
-
-def current_umask() -> int:
-    """`os.umask` can only read the mask by setting it, which other threads would see."""
-    if sys.platform != "linux":
-        return 0o022
-    with open("/proc/self/status", "rb") as status:
-        return int(status.read().partition(b"\nUmask:")[2].split()[0], 8)
 
 
 def _find_file(job: Submission) -> str | None:

@@ -4,8 +4,8 @@ import os
 import sys
 from collections.abc import Sequence
 
+from rota.client.submit.inherited import current_environment, current_folder, inherited_environment
 from rota.client.submit.scripts import Script
-from rota.client.submit.submission import current_environment, current_folder, inherited_environment
 from rota.command_server import own_process
 from rota.dialects.gridengine import Fields
 from rota.dialects.gridengine.errors import CommandError, JobRejected

@@ -5,8 +5,8 @@ import os
 import re
 
 from rota.client.record import Fields
+from rota.client.submit.inherited import inherited_environment
 from rota.client.submit.other_headers import Headers
-from rota.client.submit.submission import inherited_environment
 from rota.dialects.headers.layout import Layout
 from rota.dialects.headers.script_options import Entry, ScriptOptions
 from rota.dialects.headers.site_resources import ResourceRequests

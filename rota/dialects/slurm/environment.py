@@ -3,7 +3,7 @@
 import os
 import re
 
-from rota.client.submit.submission import inherited_environment
+from rota.client.submit.inherited import inherited_environment
 from rota.model.dialects import VARIABLE_LIST
 from rota.model.errors import Invalid
 

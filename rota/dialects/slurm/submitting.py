@@ -2,8 +2,8 @@
 
 import time
 
+from rota.client.submit.inherited import current_umask
 from rota.client.submit.sending import for_cluster
-from rota.client.submit.submission import current_umask
 from rota.dialects.slurm import Fields
 from rota.dialects.slurm.errors import print_line, print_version, print_warnings
 from rota.dialects.slurm.options.given import GivenOptions

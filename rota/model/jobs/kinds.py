@@ -20,13 +20,21 @@ class Deferral(_KindOptions, frozen=True):
         return self.at + self.window
 
 
+class EarlierJob(_KindOptions, frozen=True):
+    """The folder on the head that has a remote job's results, and that job's snapshot."""
+
+    results: bytes
+    snapshot: bytes
+
+
 class RemoteFolder(_KindOptions, frozen=True):
     """The folder of a job that was submitted from another machine."""
 
     snapshot: bytes  # the file on the head that lists what was sent
     client_path: bytes
+    origin: bytes  # This differs from `client_path` if another remote job has sent its own copy.
     submitted_at: Moment
-    earlier_results: tuple[bytes, ...] = ()  # the folders of the jobs that it waits for, in order
+    earlier_jobs: tuple[EarlierJob, ...] = ()  # those that it waits for, directly or not
 
 
 class Staging(_KindOptions, frozen=True):

@@ -18,10 +18,11 @@ from rota.model.files.output_names import placeholders
 from rota.model.files.staged_paths import WORK_FOLDER, checkpoint_name, fill
 from rota.model.jobs import kinds
 from rota.model.jobs.job import Cause
-from rota.model.jobs.reserved_variables import SENT_FOLDER
+from rota.model.jobs.reserved_variables import SENT_FOLDER, SENT_FROM
 from rota.model.messages.host_reports import LEASE_EXPIRED, MIGRATED, TRANSFER_FAILED, UNDELIVERED
 from rota.node.kinds.base import Kind, LogName, RunSetup, StarterInput, plain_output, write_to_log
 from rota.node.kinds.command_process import Command, RunningCommand, StepFailure
+from rota.node.sent_folder import FolderLink
 from rota.node.staging import protocol, undelivered_outputs
 from rota.node.staging.client import StagingClient
 from rota.node.staging.log_shipping import LogSender
@@ -37,13 +38,16 @@ _REMOTE_LOG_EVERY = 0.5, 1.0  # A remote job's user did not ask for staging, and
 
 
 class Staging(Kind[kinds.Staging]):
-    on_every_host = True
+    on_every_host = ends_on_every_host = True
 
     def __init__(self, starter_input: StarterInput, options: kinds.Staging) -> None:
         super().__init__(starter_input, options)
         self._inputs = Path(self.input.scratch, ".rota-inputs")
         self._values = placeholders(self.order.job, self.order.task, sweep=self.input.values)
         self._is_over = threading.Event()
+        has_container = self.order.kinds is not None and self.order.kinds.container is not None
+        needs_link = len(self.order.grants) > 1 and not has_container
+        self._link = FolderLink(self.order.launch, self.order.attempt) if needs_link else None
 
     def configure(self, setup: RunSetup) -> None:
         scratch, run = self.input.scratch, setup.run
@@ -51,8 +55,11 @@ class Staging(Kind[kinds.Staging]):
         setup.starter["folders"] += [work, temporary]
         self.input.folder = setup.starter["cwd"] = run["variables"][b"PWD"] = os.fsencode(work)
         run["variables"][b"TMPDIR"] = os.fsencode(temporary)
+        if self._link is not None:
+            run["variables"][b"PWD"] = self._link.path.encode()
+        run["variables"][SENT_FOLDER.encode()] = os.fsencode(os.path.realpath(work))
         if self.options.remote is not None:
-            run["variables"][SENT_FOLDER.encode()] = os.fsencode(os.path.realpath(work))
+            run["variables"][SENT_FROM.encode()] = self.options.remote.origin
         self.input.kept = f"{setup.spool.undelivered_folder(run['identity'])}/{self.input.id}"
         for stream, output in (("stdout", run["stdout"]), ("stderr", run["stderr"])):
             if output is not None and output["path"] != os.devnull:
@@ -73,6 +80,8 @@ class Staging(Kind[kinds.Staging]):
                     Urls(self.input.path).get(os.fsdecode(source), target)
             self._inputs.write_bytes(msgpack.encode(FileSource({b".": folder}).entries()))
             restore_outputs(folder, checkpoint_name(self.input.id))
+            if self._link is not None:
+                self._link.make(folder)
         except (RotaError, OSError) as error:
             why = f"its inputs did not reach {self.input.host}: {describe_error(error)}"
             raise StepFailure(TRANSFER_FAILED, why) from None
@@ -88,8 +97,11 @@ class Staging(Kind[kinds.Staging]):
             copy = self.input.folder + path.removeprefix(remote.client_path)
             return copy if os.path.exists(copy) else path
 
-        for name in command.variables.keys() - {b"HOME"}:
+        for name in command.variables.keys() - {b"HOME", SENT_FROM.encode()}:
             command.variables[name] = b":".join(map(in_copy, command.variables[name].split(b":")))
+        if self.order.kinds and self.order.kinds.ray:  # Ray looks for modules at the driver's path.
+            paths = filter(None, [command.variables.get(b"PYTHONPATH"), self.input.folder])
+            command.variables[b"PYTHONPATH"] = b":".join(paths)
 
     def started(self, running: RunningCommand) -> None:
         self._log_sender = running.in_thread(self._send_logs_periodically)
@@ -105,6 +117,11 @@ class Staging(Kind[kinds.Staging]):
         self._log_sender.join(5.0)
 
     def after(self, status: int, cause: Cause | None) -> None:
+        if self._link is not None:
+            self._link.remove()
+        if self.order.rank:
+            self._send_outputs_of_other_host(cause)
+            return
         signal.signal(signal.SIGTERM, lambda *_: self._abort())
         has_succeeded, is_final = not status and not cause, not _will_rerun(cause)
         failure = _error_from(self._send_logs)
@@ -149,6 +166,25 @@ class Staging(Kind[kinds.Staging]):
         elif (failure := _error_from(self._send_logs)) and not _will_rerun(cause):
             messages = chain(self._unsent_logs(), [protocol.Outcome(status, cause)])
             self._fail_undelivered(lambda: undelivered_outputs.save(path, messages), failure)
+
+    def _send_outputs_of_other_host(self, cause: Cause | None) -> None:
+        """A remote job's user expects one folder, as on a file server, so each host adds to it."""
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # The first host's end must not stop this.
+        if self.options.remote is None or _will_rerun(cause):
+            return
+        outputs = self._find_outputs()
+        outputs.upload_to_urls(Urls(self.input.path))
+
+        def send_files() -> None:
+            self._client.deliver(outputs.output_requests())
+
+        failure = _error_from(lambda: outputs.skipping_unreadable(send_files))
+        problems = [describe_error(failure)] if failure is not None else []
+        problems += [each.message for each in outputs.problems if not each.is_absence]
+        if problems:
+            self._discard_partial_transfer()
+            # This part has been stopped on purpose, and no other cause would replace that one.
+            raise StepFailure(UNDELIVERED, f"some outputs were lost: {problems[0]}")
 
     def _find_outputs(self) -> Outputs:
         inputs: list[Entry] = []

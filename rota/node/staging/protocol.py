@@ -147,6 +147,7 @@ class AllowedPaths(Struct, frozen=True):
     names_outputs: bool = True  # If not set, the user has not agreed to replace any file.
     stream: StreamOrder | None = None  # If set, the requests come on a stream.
     is_remote_folder: bool = False  # If set, the request is one of `remote_folders`.
+    draft: str = ""  # names the folder for arriving files, if several hosts of the task send some
     remote: RemoteFolder | None = None  # If set, the inputs come from there.
 
 

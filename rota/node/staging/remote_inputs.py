@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 from rota.model.files.output_names import FILES_OF_RUNNING_JOBS
 from rota.model.files.staged_paths import for_display, stays_inside
-from rota.model.jobs.kinds import RemoteFolder
+from rota.model.jobs.kinds import EarlierJob, RemoteFolder
 from rota.node.staging import remote_folders
 from rota.node.staging.outgoing_files import FileSource, Unreadable
 from rota.node.staging.protocol import (
@@ -47,14 +47,15 @@ class RemoteInputs:
 
         # A job that names inputs which it has not sent gets only those of the other jobs' files.
         wanted = tuple(name + b"/" for name in self._named() if not _has(found, name))
-        sent = dict(found)
-        for name, status in self._results(self._remote.earlier_results):
-            is_wanted = not wanted or name in sent or (name + b"/").startswith(wanted)
-            if is_wanted and not self._was_edited_since(sent.get(name), status):
+        results = [
+            (job, *file) for job in self._remote.earlier_jobs for file in _results(job.results)
+        ]
+        for job, name, status in sorted(results, key=lambda result: result[2].st_ctime_ns):
+            is_wanted = not wanted or name in found or (name + b"/").startswith(wanted)
+            if is_wanted and not self._was_edited_since(job, name, status):
                 found[name] = _entry(name, status)
         if is_rerun:
-            own = self._results((self._allowed.folder,))
-            found |= {name: _entry(name, status) for name, status in own}
+            found |= {name: _entry(name, status) for name, status in _results(self._allowed.folder)}
         found |= {entry.name: entry for entry in FileSource(self._checkpoint).entries()}
 
         if missing := [name for name in self._named() if not _has(found, name)]:
@@ -81,7 +82,7 @@ class RemoteInputs:
         if not entry.inode and entry.name in self._snapshot.files:
             yield self._content(entry.name)
         elif entry.inode and stays_inside(entry.name):
-            folders = *reversed(self._remote.earlier_results), self._allowed.folder
+            folders = self._allowed.folder, *(job.results for job in self._remote.earlier_jobs)
             paths = [os.path.join(folder, entry.name) for folder in folders]
             yield from filter(os.path.isfile, paths)
             for path in paths:
@@ -93,16 +94,22 @@ class RemoteInputs:
     def _content(self, name: bytes) -> bytes:
         return remote_folders.content_path(self._remote.snapshot, self._snapshot.files[name].digest)
 
-    def _results(self, folders: tuple[bytes, ...]) -> Iterator[tuple[bytes, os.stat_result]]:
-        for folder in filter(os.path.isdir, folders):
-            for name, status in remote_folders.walk(folder):
-                if not _NOT_PASSED_ON.search(name):
-                    yield name, status
-
-    def _was_edited_since(self, sent: Entry | None, result: os.stat_result) -> bool:
-        """Whether the user changed their own file after a job that had ended wrote this one."""
+    def _was_edited_since(self, job: EarlierJob, name: bytes, result: os.stat_result) -> bool:
+        """Whether the user changed their own file after an earlier job's had arrived."""
+        sent = self._snapshot.files.get(name)
         was_there = result.st_ctime < self._remote.submitted_at
-        return sent is not None and was_there and sent.modified > result.st_mtime_ns
+        if sent is None or not was_there or sent.modified <= result.st_ctime_ns:
+            return False
+        if not os.path.exists(job.snapshot):  # It has been pruned.
+            return True
+        before = remote_folders.read_snapshot(job.snapshot).files.get(name)
+        return before is None or before.digest != sent.digest  # A new checkout is no edit.
+
+
+def _results(folder: bytes) -> Iterator[tuple[bytes, os.stat_result]]:
+    for name, status in remote_folders.walk(folder) if os.path.isdir(folder) else ():
+        if not _NOT_PASSED_ON.search(name):
+            yield name, status
 
 
 def _entry(name: bytes, status: os.stat_result) -> Entry:

@@ -30,7 +30,11 @@ def serve(
     """
     with suppress(*protocol.REQUEST_ERRORS):
         # Otherwise an attempt that was given up could write into the draft of a later attempt.
-        marker = Draft(allowed.folder, allowed.id).add_marker() if order.is_for_outputs else None
+        marker = (
+            Draft(allowed.folder, allowed.draft or allowed.id).add_marker()
+            if order.is_for_outputs
+            else None
+        )
         family = socket.AF_INET6 if ":" in order.address else socket.AF_INET
         with socket.create_server((order.address, 0), family=family) as listener:
             context = _tls_context(order)

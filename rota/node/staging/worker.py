@@ -85,7 +85,10 @@ def answer(allowed: AllowedPaths, message: bytes) -> bytes:
 
 
 def _handle_request(allowed: AllowedPaths, request: protocol.Request) -> Reply:
-    draft, cipher = Draft(allowed.folder, allowed.id), FileCipher(allowed.secret, allowed.key)
+    draft, cipher = (
+        Draft(allowed.folder, allowed.draft or allowed.id),
+        FileCipher(allowed.secret, allowed.key),
+    )
     checkpoint = checkpoint_name(allowed.id)
     of_checkpoint = {checkpoint: os.path.join(allowed.folder, checkpoint)}
     match request:

@@ -20,6 +20,7 @@ from contextlib import ExitStack, suppress
 from functools import partial
 
 from rota.node import processes
+from rota.node.sent_folder import in_own_folder
 from rota.node.steps import messages, process_names, rank_environment
 from rota.node.steps.rank_streams import OutputPipe, SharedInput, open_output
 from rota.protocol.remote_process import write_all
@@ -47,7 +48,7 @@ def main() -> None:
 
 class _Agent:
     def __init__(self, plan: Plan, reader: messages.MessageReader) -> None:
-        self._plan = plan
+        self._plan = in_own_folder(plan)
         self._reader: messages.MessageReader | None = reader
         self._ranks: dict[int, tuple[int, subprocess.Popen[bytes]]] = {}  # the running ones, by pid
         self._outputs: dict[int, OutputPipe] = {}  # by descriptor
@@ -102,7 +103,8 @@ class _Agent:
             for rank in plan["ranks"]:
                 self._report_not_started(rank, f"enter the folder {plan['cwd']}: {error.strerror}")
             return
-        variables["PWD"] = plan["cwd"]
+        if os.path.realpath(variables.get("PWD", "/")) != os.getcwd():  # It may be a link's name.
+            variables["PWD"] = plan["cwd"]
         for rank in plan["ranks"]:
             try:
                 self._start(rank, rank_environment.of_rank(variables, rank))

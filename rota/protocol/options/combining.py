@@ -61,12 +61,18 @@ def merge(weaker: dict[str, Any], stronger: Mapping[str, Any]) -> dict[str, Any]
     return merged
 
 
-def check_combination(options: Mapping[str, Any], *, is_interactive: bool = False) -> None:
-    """Refuses a new job whose options contradict each other, or lack one that they need."""
+def check_combination(
+    options: Mapping[str, Any], *, is_interactive: bool = False, is_staged: bool = False
+) -> None:
+    """Refuses a new job whose options contradict each other, or lack one that they need.
+
+    With `is_staged`, the job has staged inputs although no option names any, as a remote job does.
+    """
     given = [name for name, value in options.items() if value]
     for name in given:
         option = ALL_OPTIONS[name]
-        if option.needs and not any(other in given for other in option.needs):
+        is_met = is_staged and "stage_in" in option.needs
+        if option.needs and not is_met and not any(other in given for other in option.needs):
             raise Invalid(f"{flag(name)} needs {' or '.join(map(flag, option.needs))}")
         for other in option.conflicts:
             if other in given:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from rota.model.cluster.usage import Usage, sum_over_hosts
 from rota.model.jobs.attempts import Attempt, StopReason
 from rota.model.jobs.job import Cause
-from rota.model.messages.host_reports import HOST_FAULT, STOPPED, Ended
+from rota.model.messages.host_reports import HOST_FAULT, STOPPED, UNDELIVERED, Ended
 from rota.model.units import Moment
 from rota.state.attempts import completion
 from rota.state.tables import Tables
@@ -70,5 +70,9 @@ def _combined_report(attempt: Attempt, ends: dict[str, Ended]) -> Ended:
         cause = culprit.cause or Cause("part_failed", "the process that serves `rota exec` ended")
         if cause.code != "host_lost":
             cause = Cause(cause.code, f"on {host}, {cause.message}")
+    for host in attempt.hosts[1:]:  # Only the first host keeps outputs for `rota deliver`.
+        own, was_stopped_for_it = ends[host].cause, cause != first.cause
+        if own is not None and own.code == UNDELIVERED and (cause is None or was_stopped_for_it):
+            cause = Cause("missing_output", f"on {host}, {own.message}")
     usage = sum_over_hosts([ends[host].usage for host in attempt.hosts])
     return replace(first, usage=usage, cause=cause)

@@ -159,7 +159,7 @@ def _kinds(kinds: Kinds) -> dict[str, object]:
     if (staging := kinds.staging) is not None:
         sources = [source for source, _ in staging.inputs]
         if staging.remote is not None:  # Its first input is the whole folder.
-            found["remote"], sources = for_display(staging.remote.client_path), sources[1:]
+            found["remote"], sources = for_display(staging.remote.origin), sources[1:]
         found["stage_in"] = list(map(for_display, sources))
         found["stage_out"] = [
             for_display(name) + (f"={for_display(url)}" if url else "")

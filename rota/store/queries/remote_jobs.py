@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from sqlite3 import Connection
 
 from rota.model.jobs.job import JobSpec
-from rota.model.jobs.kinds import RemoteFolder
+from rota.model.jobs.kinds import EarlierJob, RemoteFolder
 from rota.model.units import Moment
 from rota.store import row_decoding
 
@@ -21,20 +21,20 @@ def folders_in_use(database: Connection, user: str, ended_after: Moment) -> list
         spec = row_decoding.decode_spec(body)
         if (remote := spec.remote_folder) is not None:
             paths |= {remote.snapshot, row_decoding.read_launch(database, spec.launch).cwd}
+            paths.update(job.snapshot for job in remote.earlier_jobs)
     return sorted(paths)
 
 
-def results_of(database: Connection, jobs: list[int], user: str, client_path: bytes) -> list[bytes]:
-    """Lists the folders of those jobs that the user sent from this folder, in order of their ids.
-
-    Each comes after the folders of the jobs that it has waited for itself.
-    """
-    folders: dict[bytes, None] = {}
+def from_folder(
+    database: Connection, jobs: list[int], user: str, origin: bytes
+) -> list[EarlierJob]:
+    """Lists those jobs that the user sent from this folder, and the jobs that they waited for."""
+    found: dict[EarlierJob, None] = {}
     for _, spec, remote in _remote_jobs(database, jobs):
-        if (spec.user, remote.client_path) == (user, client_path):
-            own = row_decoding.read_launch(database, spec.launch).cwd
-            folders |= dict.fromkeys([*remote.earlier_results, own])
-    return list(folders)
+        if (spec.user, remote.origin) == (user, origin):
+            own = EarlierJob(row_decoding.read_launch(database, spec.launch).cwd, remote.snapshot)
+            found |= dict.fromkeys([*remote.earlier_jobs, own])
+    return list(found)
 
 
 def among(database: Connection, jobs: list[int]) -> list[str]:

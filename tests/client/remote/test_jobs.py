@@ -221,12 +221,35 @@ def test_a_job_finds_what_the_jobs_that_it_waits_for_have_written(remote, cluste
 
 def test_an_edit_after_a_job_has_ended_wins_over_what_that_job_wrote(remote):
     write_files({"a": "sent\n", "b": "sent\n"})
-    first = remote.submit("echo written | tee a > b")
+    first = remote.submit("echo written | tee a > b; touch -d 2020-01-01 a b")
     first.wait()
-    Path("a").write_text("edited\n")
+    write_files({"a": "edited\n", "b": "sent\n"})  # The second is as after a new checkout.
     second = remote.submit("cat a b", after=first, stage_in="a")
     second.wait()
     assert second.logs() == "edited\nwritten\n"
+
+
+def test_the_later_of_two_jobs_that_wrote_a_file_wins(remote):
+    later, earlier = remote.submit("echo later > a", hold=True), remote.submit("echo earlier > a")
+    earlier.wait()
+    later.release()
+    last = remote.submit("cat a", after=[later, earlier], encrypt="*")
+    last.wait()
+    assert last.logs() == "later\n"
+
+
+def test_a_job_that_submits_its_successor_hands_its_results_on(remote):
+    script = """#!/bin/sh
+        number=$(cat state)
+        [ $number = 2 ] && echo done || rota submit --after $ROTA_JOB_ID chain.sh
+        echo $((number + 1)) > state
+    """
+    write_files({"chain.sh": script, "state": "0"})
+    job = remote.submit(Path("chain.sh"))
+    for _ in range(2):
+        job.wait()
+        job = remote.job(job.logs().strip())
+    assert (job.wait().kinds["remote"], job.logs()) == (os.getcwd(), "done\n")
 
 
 def test_a_retry_finds_what_the_earlier_attempt_wrote(remote):

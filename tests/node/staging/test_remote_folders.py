@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from rota.model.jobs.kinds import RemoteFolder
+from rota.model.jobs.kinds import EarlierJob, RemoteFolder
 from rota.node.shepherd.numbered_backup import move_aside
 from rota.node.staging import remote_folders
 from rota.node.staging.protocol import AllowedPaths, Span, TransferFailed
@@ -91,7 +91,13 @@ def test_a_log_that_grows_and_a_result_that_is_written_again_arrive_as_they_were
     Path("earlier").mkdir()
     for name in ("log", "result"):
         Path("earlier", name).write_text(f"first {name}")
-    remote = RemoteFolder(os.fsencode(snapshot_of(b"sent")), b"/project", 0.0, (b"earlier",))
+    remote = RemoteFolder(
+        os.fsencode(snapshot_of(b"sent")),
+        b"/project",
+        b"/project",
+        0.0,
+        (EarlierJob(b"earlier", b""),),
+    )
     inputs = RemoteInputs(AllowedPaths("1", b"own", {}, {}), remote, {})
     entries = inputs.entries(is_rerun=False)
 

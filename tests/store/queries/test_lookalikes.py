@@ -74,6 +74,8 @@ def compare(request, scenario, monkeypatch, capsys):
     submit_a_mix(scenario, request.param)
     cluster = SimpleNamespace(gateway=(gateway := Gateway(scenario)))
     monkeypatch.setattr(time, "time", lambda: scenario.now)
+    now, strftime = time.localtime(scenario.now), time.strftime  # `squeue -l` prints the time.
+    monkeypatch.setattr(time, "strftime", lambda form, moment=now: strftime(form, moment))
     monkeypatch.setattr(attempt_listing, "PAGE", 40)
     for module in (squeue, list_and_show):
         monkeypatch.setattr(module, "Cluster", lambda: cluster)

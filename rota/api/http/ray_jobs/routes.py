@@ -14,6 +14,7 @@ from typing import Any
 
 from aiohttp import web
 
+from rota.api.audit import record_action
 from rota.api.context import Services
 from rota.api.http import slow_clients
 from rota.api.http.ray_jobs.idempotency import IdempotentSubmitter
@@ -27,6 +28,7 @@ from rota.model import size_limits
 from rota.model.errors import Invalid, NotFound, Refused, RotaError
 from rota.model.files import code_archives
 from rota.model.files.ray_output_paths import HTTP_JOBS_FOLDER
+from rota.model.jobs.job import Target
 from rota.model.settings.site import WebSettings
 from rota.model.units import format_size
 from rota.model.views.listings import JobView
@@ -171,6 +173,9 @@ class RayJobs:
             raise Refused(f"job {submission.id} has not ended, so it cannot be deleted")
         await self._cancel(user_of(request), job)  # A job in error is still queued.
         self._store.forget(submission.id, submission.user)
+        if submission.user != (user := user_of(request)).name:
+            jobs = [Target(submission.job)]
+            await record_action(user.context, "delete_submission", {"id": submission.id}, jobs=jobs)
         return web.json_response({"deleted": True})
 
     async def _logs(self, request: web.Request) -> web.StreamResponse:

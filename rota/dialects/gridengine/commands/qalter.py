@@ -1,7 +1,7 @@
 """`qalter` changes the options that a job was submitted with, and translates them again."""
 
 from rota.client.cluster import Cluster
-from rota.client.submit.submission import current_folder
+from rota.client.submit.inherited import current_folder
 from rota.dialects.gridengine import Fields, job_builder, job_lists
 from rota.dialects.gridengine.arguments import user_at_host
 from rota.dialects.gridengine.commands.qhold import change_holds

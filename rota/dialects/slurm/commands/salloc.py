@@ -9,7 +9,7 @@ from contextlib import suppress
 from rota.client.cluster import Cluster
 from rota.client.job import Job
 from rota.client.jobs.terminal import terminal_fields
-from rota.client.submit.submission import current_folder
+from rota.client.submit.inherited import current_folder
 from rota.dialects.slurm import Fields, allocation, job_variables, submitting
 from rota.dialects.slurm.errors import CommandError, print_line
 from rota.dialects.slurm.options.given import GivenOptions

@@ -4,8 +4,8 @@ import os
 import sys
 
 from rota.client.cluster import Cluster
+from rota.client.submit.inherited import current_folder
 from rota.client.submit.scripts import Script
-from rota.client.submit.submission import current_folder
 from rota.command_server import own_process
 from rota.dialects.slurm import submitting
 from rota.dialects.slurm.errors import CommandError

@@ -140,7 +140,7 @@ def _run_as_job(cluster: Cluster, given: GivenOptions, words: list[str], command
     from rota.client.job import Job
     from rota.client.jobs import terminal
     from rota.client.record import exit_status
-    from rota.client.submit.submission import current_folder
+    from rota.client.submit.inherited import current_folder
     from rota.dialects.slurm import environment
     from rota.dialects.slurm.options.translation import Translation
 

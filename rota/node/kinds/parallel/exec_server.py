@@ -5,9 +5,11 @@ import subprocess
 import threading
 from typing import Any
 
+from rota.model.jobs.reserved_variables import SENT_FOLDER
 from rota.node.kinds.base import Kind, RunSetup, StarterInput, plain_output
 from rota.node.kinds.command_process import Command, RunningCommand, StepFailure, spawn
 from rota.node.kinds.interactive.remote_streams import Answer, ChannelServer, Streams
+from rota.node.sent_folder import in_own_folder
 from rota.protocol.remote_exec import exec_channel
 
 _THREADS = b"OMP_NUM_THREADS"
@@ -57,6 +59,7 @@ class ExecServer(Kind[bool]):
 
     def _start(self, name: str, call: dict[str, Any]) -> dict[str, Any]:
         own, host = self._running.command, self.input.host
+        call = in_own_folder(call)
         words = own.words if call["words"] is None else list(map(os.fsencode, call["words"]))
         folder, note = self._folder(call["cwd"])
         command = Command(words, self._variables(call["variables"]) | {b"PWD": folder})
@@ -87,7 +90,12 @@ class ExecServer(Kind[bool]):
     def _folder(self, wanted: str) -> tuple[bytes, str | None]:
         job_folder, host = self.input.folder, self.input.host
         is_staged = self.order.kinds is not None and self.order.kinds.staging is not None
-        for folder in [job_folder] if is_staged else [os.fsencode(wanted), job_folder]:
+        is_own = SENT_FOLDER in os.environ and f"{wanted}/".startswith(
+            f"{os.environ[SENT_FOLDER]}/"
+        )
+        for folder in (
+            [job_folder] if is_staged and not is_own else [os.fsencode(wanted), job_folder]
+        ):
             if os.path.isdir(folder):
                 return folder, None
         note = f"{host} has no folder {wanted}, so the command runs in $TMPDIR there"
