@@ -96,6 +96,10 @@ GIVEN = {
 
 # Steps that need more code around them. The step replaces the word STEP.
 AROUND = {
+    'curl -s -H "Authorization: Bearer $ROTA_TOKEN': """
+        ROTA_TOKEN=$(rota token) ROTA_ADDRESS=$(rota web | cut -d / -f 1-3)
+        STEP
+    """,
     "rota suspend": """
         until rota logs | grep -q 'from 0'; do sleep 0.5; done
         STEP

@@ -184,12 +184,12 @@ def test_tokens_have_names_and_can_expire_and_be_revoked(api, cluster):
         return api.send("whoami", Authorization=f"Bearer {token}")[0]
 
     for_ci = cluster.rota("token", "--name", "ci", "--expires", "1h").stdout.strip()
-    brief = cluster.api.token(expires=0.2)
     assert cluster.api.token("ci") == cluster.api.token("ci", "1h") == for_ci != api.token
     assert (
         "expires at another time"
         in cluster.rota("token", "--name=ci", "--expires=2h", status=1).stderr
     )
+    brief = cluster.api.token(expires=0.2)
     until(lambda: status_with(brief) == 403)
     assert (
         "the token expired at" in api.send("hosts", Authorization=f"Bearer {brief}")[1]["message"]

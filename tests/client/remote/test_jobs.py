@@ -422,20 +422,20 @@ def test_a_job_can_be_awaited_and_a_pickle_has_no_token(remote, cluster, monkeyp
 
 
 @pytest.mark.slow
-def test_every_command_works_or_says_that_it_needs_the_clusters_machine(laptop, cluster, configure):
-    configure("")
-    done = laptop.rota("submit", "echo", "hello").stdout.strip()
+def test_every_command_works_or_says_that_it_needs_the_clusters_machine(laptop, cluster):
+    done = laptop.rota("submit", "--name", "from-laptop", "echo", "hello").stdout.strip()
     held = laptop.rota("submit", "--hold", "true").stdout.strip()
-    Path("shown.yaml").write_text(laptop.rota("config", "show").stdout)
+    waiting = laptop.rota("submit", "--after", held, "true").stdout.strip()
+    assert "queues:" in laptop.rota("config", "show").stdout
     working = [
         f"wait {done}", "jobs --all", f"show {done}", f"why {held}", f"logs -f {done}",
-        f"results {done}", f"fetch {done}", f"alter {held} --name other", f"hold {held}",
+        f"results {done}", f"fetch {done}", f"alter {held} --name other", f"hold {waiting}",
         f"cancel {held}", f"requeue {done}", "hosts", "queues", "resources", "quotas",
         "reservations", "cycles", "usage", "shares", "efficiency", "web", "events", "token",
-        "status", "doctor", "completion bash", "logout", "wait --name echo",
+        "status", "doctor", "completion bash", "logout", "wait --name from-laptop",
     ]  # fmt: skip
     for line in working:
-        laptop.rota(*line.split(), status=None if line.startswith("hold") else 0)
+        laptop.rota(*line.split())
     assert json.loads(laptop.rota("status", "--json").stdout)["healthy"]
     for name in ("start", "stop", "backup", "restore", "ray-env", "step", "exec", "standalone"):
         assert "only on Linux" in laptop.rota(name, status=1).stderr
