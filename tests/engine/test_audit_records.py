@@ -16,7 +16,7 @@ from rota.model.messages.events import Action, Control, RecordAction
 from rota.protocol.cluster_folder import this_user
 from rota.store import audit_log, event_log
 from rota.store.errors import WriteFailed
-from rota.store.maintenance import integrity_check
+from rota.store.maintenance import compact_copy, integrity_check
 from rota.store.maintenance.after_restore import make_safe
 from rota.store.writer import Store
 from tests.support.disks import failing_writes
@@ -88,7 +88,7 @@ def test_records_survive_a_restore_which_is_recorded_too(scenario, tmp_path):
     scenario.add_host()
     scenario.control("cancel", scenario.submit())
     waiting = scenario.submit(start_at=scenario.now + 60)
-    scenario.store._database.execute("VACUUM INTO ?", [copy := str(tmp_path / "copy.db")])
+    compact_copy.write(scenario.store._database, copy := str(tmp_path / "copy.db"))
     make_safe(copy, made_at=5.0, now=9.0, used={}, old_head=None)
     with closing(Store(copy)) as store:
         cancel, restore = events(store, follow=False)
