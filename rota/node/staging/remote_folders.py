@@ -195,10 +195,15 @@ def _make_snapshot(root: bytes, snapshot: Snapshot) -> Reply:
     return Reply(snapshot=name)
 
 
+def entry_of(name: bytes, status: os.stat_result) -> Entry:
+    size = status.st_size if stat.S_ISREG(status.st_mode) else 0
+    return Entry(name, status.st_mode, size, status.st_mtime_ns, status.st_ino)
+
+
 def _job_files(folder: bytes) -> Iterator[Entry]:
     for name, status in walk(folder):
         if stat.S_ISREG(status.st_mode):
-            yield Entry(name, status.st_mode, status.st_size, status.st_mtime_ns, status.st_ino)
+            yield entry_of(name, status)
 
 
 def _read(request: ReadJobFile) -> bytes:

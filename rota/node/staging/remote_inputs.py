@@ -23,6 +23,7 @@ from rota.node.staging.protocol import (
     Span,
     TransferFailed,
 )
+from rota.node.staging.remote_folders import entry_of
 
 # rota's own files, and the earlier versions of files that were written again
 _NOT_PASSED_ON = re.compile(
@@ -53,9 +54,11 @@ class RemoteInputs:
         for job, name, status in sorted(results, key=lambda result: result[2].st_ctime_ns):
             is_wanted = not wanted or name in found or (name + b"/").startswith(wanted)
             if is_wanted and not self._was_edited_since(job, name, status):
-                found[name] = _entry(name, status)
+                found[name] = entry_of(name, status)
         if is_rerun:
-            found |= {name: _entry(name, status) for name, status in _results(self._allowed.folder)}
+            found |= {
+                name: entry_of(name, status) for name, status in _results(self._allowed.folder)
+            }
         found |= {entry.name: entry for entry in FileSource(self._checkpoint).entries()}
 
         if missing := [name for name in self._named() if not _has(found, name)]:
@@ -110,11 +113,6 @@ def _results(folder: bytes) -> Iterator[tuple[bytes, os.stat_result]]:
     for name, status in remote_folders.walk(folder) if os.path.isdir(folder) else ():
         if not _NOT_PASSED_ON.search(name):
             yield name, status
-
-
-def _entry(name: bytes, status: os.stat_result) -> Entry:
-    size = status.st_size if stat.S_ISREG(status.st_mode) else 0
-    return Entry(name, status.st_mode, size, status.st_mtime_ns, status.st_ino)
 
 
 def _has(entries: dict[bytes, Entry], name: bytes) -> bool:

@@ -3,7 +3,6 @@
 from fnmatch import fnmatchcase
 
 from rota.client.cluster import Cluster
-from rota.dialects.caller import user_on_cluster
 from rota.dialects.gridengine.arguments import read_list_options
 from rota.dialects.gridengine.errors import CommandError
 from rota.dialects.gridengine.qconf_output.layout import print_lines
@@ -24,7 +23,8 @@ def main(words: list[str]) -> int:
     if not given.keys() & {"", "-u"}:
         raise CommandError(f"{_HELP}\nERROR! no option argument")
 
-    cluster, me, status = Cluster(), user_on_cluster(), 0
+    cluster = Cluster()
+    me, status = cluster.gateway.user, 0
     users = given.get("-u", [me])
     left = {each["id"]: each for each in cluster.reservations() if each["id"] is not None}
     for word in given.get("", ["*"]):

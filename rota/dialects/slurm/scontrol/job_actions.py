@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from rota.dialects.caller import user_on_cluster
 from rota.dialects.slurm import Fields
 from rota.dialects.slurm.errors import CommandError, print_error, print_line, print_warnings
 from rota.dialects.slurm.job_ids import SlurmId, find_ids, split_ids
@@ -41,7 +40,7 @@ def act(gateway: GatewayClient, name: str, arguments: list[str]) -> int:
 
 def jobs_named(gateway: GatewayClient, name: str) -> list[str]:
     """Returns the ids of the caller's own unfinished jobs that have this name."""
-    rows = job_rows.fetch(gateway, None, names=[name], users=[user_on_cluster()])
+    rows = job_rows.fetch(gateway, None, names=[name], users=[gateway.user])
     if not (ids := list(dict.fromkeys(str(row.job["id"]) for row in rows))):
         raise CommandError(f'you have no unfinished job named "{name}"')
     return ids
